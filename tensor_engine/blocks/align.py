@@ -1,0 +1,70 @@
+"""Reading several scans in step."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from operator import itemgetter
+
+import numpy as np
+
+from tensor_engine.blocks.block import Block
+from tensor_engine.blocks.scan import Scan
+from tensor_engine.keys import first_at_least, search, sort_keys
+from tensor_engine.runtime import Task
+
+
+def aligned(task: Task, scans: Sequence[Scan], batch: int) -> Iterator[list[tuple[int, Block]]]:
+    """For one key range after another, of about `batch` entries, the blocks of the scans within it.
+
+    Each block comes with the position of its scan, and they are ordered by that position. Reading holds
+    two blocks of each scan whose keys have begun and not ended, and one batch.
+    """
+    readers = [scan.read(task) for scan in scans]
+    # Each scan with the key up to which it is loaded. The least of them is where complete ranges end.
+    heap = sorted((scan.first - 1, position) for position, scan in enumerate(scans))
+    loaded: list[tuple[int, Block]] = []
+    while heap:
+        # Loading a block per open scan at a time keeps the cost of visiting them all small.
+        wanted, count = 2 * len(loaded), 0
+        while heap and (len(loaded) < wanted or count < batch):
+            position = heap[0][1]
+            if (block := next(readers[position], None)) is None:
+                heapq.heappop(heap)
+            else:
+                heapq.heapreplace(heap, (block.last, position))
+                loaded.append((position, block))
+                count += len(block)
+        ready, loaded = _split(loaded, heap[0][0] + 1) if heap else (loaded, [])
+        yield from _in_batches(sorted(ready, key=itemgetter(0)), batch)
+        del ready
+
+
+def _split(blocks: list[tuple[int, Block]], bound: int) -> tuple[list[tuple[int, Block]], ...]:
+    below, rest = [], []
+    for position, block in blocks:
+        count = first_at_least(block.keys, bound)
+        if count:
+            below.append((position, block[:count]))
+        if count < len(block):
+            rest.append((position, block[count:]))
+    return below, rest
+
+
+def _in_batches(blocks: list[tuple[int, Block]], batch: int) -> Iterator[list[tuple[int, Block]]]:
+    total = sum(len(block) for _, block in blocks)
+    if total <= batch:
+        yield from [blocks] * bool(blocks)
+        return
+    # Between two neighbouring samples lie at most `step` entries of each block.
+    step = max(1, batch // (4 * len(blocks)))
+    samples = sort_keys(np.concatenate([block.keys[::step] for _, block in blocks]))
+    ranges = -(-total // batch)
+    splitters = samples[np.arange(1, ranges) * len(samples) // ranges]
+    edges = [[0, *search(block.keys, splitters).tolist(), len(block)] for _, block in blocks]
+    for i in range(ranges):
+        within = [
+            (position, block[edge[i] : edge[i + 1]])
+            for (position, block), edge in zip(blocks, edges, strict=True)
+            if edge[i] < edge[i + 1]
+        ]
+        if within:
+            yield within

@@ -1,0 +1,162 @@
+"""Parts: consecutive entries of a block list, in memory or in a few files."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.blocks import layout
+from tensor_engine.blocks.block import Block
+from tensor_engine.blocks.layout import INDEX_FILE, Layout
+from tensor_engine.errors import CorruptionError
+from tensor_engine.keys import Array, accumulate, first_at_least, key_at
+from tensor_engine.runtime import Lease
+from tensor_engine.storage import Storage, checksum
+
+
+class Part(ABC):
+    """At least one entry. Keys and key ranges mean something only if the part is sorted."""
+
+    __slots__ = ()
+    count: int
+    first: int
+    last: int
+
+    @abstractmethod
+    def read(self, low: int = 0, high: int | None = None) -> Iterator[Block]:
+        """The entries with ``low <= key < high``, in blocks that may be empty."""
+
+    @abstractmethod
+    def fences(self, grain: int, low: int, high: int | None) -> Iterator[tuple[int, int]]:
+        """The first key and length of stretches of at most `grain` entries that cover a key range."""
+
+    def delete(self) -> None:  # noqa: B027
+        """Remove the part's files."""
+
+
+def _sampled(keys: Array, grain: int) -> list[tuple[int, int]]:
+    return [(key_at(keys, start), min(grain, len(keys) - start)) for start in range(0, len(keys), grain)]
+
+
+class MemoryPart(Part):
+    __slots__ = ("block", "count", "first", "last", "lease")
+
+    def __init__(self, block: Block, lease: Lease | None) -> None:
+        self.block, self.lease = block, lease
+        self.count, self.first, self.last = len(block), block.first, block.last
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MemoryPart, (self.block, None)
+
+    def read(self, low: int = 0, high: int | None = None) -> Iterator[Block]:
+        yield self.block.between(low, high) if low or high is not None else self.block
+
+    def fences(self, grain: int, low: int, high: int | None) -> Iterator[tuple[int, int]]:
+        return iter(_sampled(self.block.between(low, high).keys, grain))
+
+
+@dataclass(frozen=True, slots=True)
+class StoredPart(Part):
+    """A small descriptor. Its checksum covers the part's index, whose checksums cover the blocks."""
+
+    storage: Storage
+    name: str
+    layout: Layout
+    count: int
+    first: int
+    last: int
+    block_length: int
+    checksum: int
+
+    @property
+    def files(self) -> list[str]:
+        return [f"{self.name}/{file}" for file in self.layout.files]
+
+    def _damage(self, file: str, state: str) -> CorruptionError:
+        return CorruptionError(
+            f"{self.storage.describe(f'{self.name}/{file}')} is {state}. "
+            "Restore it from a backup, or make the data again."
+        )
+
+    def _load(self, file: str, start: int = 0, length: int | None = None) -> bytes:
+        try:
+            return self.storage.read(f"{self.name}/{file}", start, length)
+        except FileNotFoundError:
+            raise self._damage(file, "missing") from None
+
+    def _index(self) -> Array:
+        shape = -(-self.count // self.block_length), self.layout.index_width
+        data = self._load(INDEX_FILE, 0, 8 * shape[0] * shape[1] + 1)
+        if len(data) != 8 * shape[0] * shape[1] or checksum(data) != self.checksum:
+            raise self._damage(INDEX_FILE, "damaged: its checksum does not match")
+        return np.frombuffer(data, "<u8").reshape(shape)
+
+    def _blocks(self, low: int, high: int | None) -> Iterator[tuple[int, Array, Array]]:
+        """For each block that can hold keys of a range: its number, its first key and where it lies."""
+        index, words = self._index(), self.layout.schema.words
+        firsts, lasts = (index[:, 0], index[:, 1]) if words == 1 else (index[:, :words], index[:, words : 2 * words])
+        sizes, sums = index[:, 2 * words :: 2], index[:, 2 * words + 1 :: 2]
+        places = np.stack([sizes.cumsum(axis=0) - sizes, sizes, sums], axis=2)
+        stop = len(index) if high is None else first_at_least(firsts, high)
+        for number in range(first_at_least(lasts, low), stop):
+            yield number, firsts[number : number + 1], places[number]
+
+    def _length(self, number: int) -> int:
+        return min(self.block_length, self.count - number * self.block_length)
+
+    def _array(self, position: int, number: int, place: Array) -> Array:
+        start, size, expected = place.tolist()
+        file = self.layout.shards[position]
+        data = self._load(file, start, size)
+        if len(data) < size:
+            raise self._damage(file, f"cut short in block {number}")
+        if checksum(data) != expected:
+            raise self._damage(file, f"damaged: the checksum of block {number} does not match")
+        array = layout.decode(data, self.layout.schema.fields[position], self.block_length)
+        if (length := self._length(number)) < self.block_length:
+            array = array[:length]
+        if position == 0:
+            accumulate(array)
+        return array
+
+    def read(self, low: int = 0, high: int | None = None) -> Iterator[Block]:
+        for number, _, places in self._blocks(low, high):
+            place = iter(places)
+            block = Block(
+                *[
+                    self._array(position, number, next(place)) if field.nbytes else field.empty(self._length(number))
+                    for position, field in enumerate(self.layout.schema.fields)
+                ]
+            )
+            inside = (not low or low <= block.first) and (high is None or block.last < high)
+            yield block if inside else block.between(low, high)
+
+    def fences(self, grain: int, low: int, high: int | None) -> Iterator[tuple[int, int]]:
+        if self.count <= grain:
+            yield self.first, self.count
+            return
+        for number, first, places in self._blocks(low, high):
+            if self._length(number) <= grain:
+                yield key_at(first, 0), self._length(number)
+            else:
+                yield from _sampled(Block(self._array(0, number, places[0])).between(low, high).keys, grain)
+
+    def verify(self) -> None:
+        """Check every byte of every file, also those that only other readers use."""
+        for _ in self.read():
+            pass
+        sizes = self._index()[:, 2 * self.layout.schema.words :: 2]
+        for file, column in zip(self.layout.shards.values(), sizes.T, strict=True):
+            footer = layout.shard_footer(column)
+            if self._load(file, int(column.sum()), len(footer) + 1) != footer:
+                raise self._damage(file, "damaged: its shard index is wrong")
+        for file, content in self.layout.metadata(self.count, self.block_length).items():
+            if self._load(file, 0, len(content) + 1) != content:
+                raise self._damage(file, "damaged: it does not describe the data")
+
+    def delete(self) -> None:
+        for file in self.files:
+            self.storage.delete(file)
+        self.storage.prune(self.name)

@@ -1,0 +1,117 @@
+"""Scans: sorted entries that can be cut into key ranges, and the pieces of work that read them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
+
+from tensor_engine.blocks.block import Block, Schema
+from tensor_engine.runtime import Task
+
+#: A step that turns a task's blocks into other blocks, a few at a time.
+Transform: TypeAlias = Callable[[Task, Iterator[Block]], Iterator[Block]]
+
+_GRAINS = 8  # a key range's length is known to about one part in this many
+
+
+def _chained(read: Callable[[Task], Iterator[Block]], transform: Transform, task: Task) -> Iterator[Block]:
+    return transform(task, read(task))
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The entries that one task works through. It can be sent to a worker and read more than once."""
+
+    read: Callable[[Task], Iterator[Block]]
+    count: int  # an estimate, for progress
+
+    def then(self, transform: Transform) -> "Piece":
+        return Piece(partial(_chained, self.read, transform), self.count)
+
+
+class Scan(ABC):
+    """Entries with distinct keys, in order."""
+
+    schema: Schema
+    #: No key is smaller.
+    first = 0
+
+    @property
+    @abstractmethod
+    def count(self) -> int:
+        """There are at most this many entries."""
+
+    @property
+    @abstractmethod
+    def memory(self) -> int:
+        """The bytes of stored blocks that reading has loaded at any time."""
+
+    @abstractmethod
+    def read(self, task: Task) -> Iterator[Block]:
+        """The entries, in blocks that are not empty."""
+
+    @abstractmethod
+    def narrow(self, low: int, high: int | None) -> "Scan":
+        """The entries with ``low <= key < high``, described without the parts that hold none of them."""
+
+    @abstractmethod
+    def fences(self, grain: int) -> Iterator[tuple[int, int]]:
+        """Ascending keys, each with a count of entries at or after it.
+
+        The counts of the fences below any key exceed the entries below it by at most about `grain`, and
+        by whatever reading drops or combines.
+        """
+
+
+class Mapped(Scan):
+    """A scan through a transform that changes columns or drops entries, and keeps the keys."""
+
+    def __init__(self, inner: Scan, transform: Transform, schema: Schema) -> None:
+        self._inner, self._transform, self.schema = inner, transform, schema
+        self.first = inner.first
+
+    @property
+    def count(self) -> int:
+        return self._inner.count
+
+    @property
+    def memory(self) -> int:
+        return self._inner.memory
+
+    def read(self, task: Task) -> Iterator[Block]:
+        return filter(len, self._transform(task, self._inner.read(task)))
+
+    def narrow(self, low: int, high: int | None) -> Scan:
+        return Mapped(self._inner.narrow(low, high), self._transform, self.schema)
+
+    def fences(self, grain: int) -> Iterator[tuple[int, int]]:
+        return self._inner.fences(grain)
+
+
+def key_ranges(
+    scan: Scan, size: int, floor: Callable[[int], int] | None = None
+) -> Iterator[tuple[int, int | None, int]]:
+    """Cut a scan into ranges of about `size` entries, whatever its skew: each one's low, high and count.
+
+    `floor` gives the start of the group of keys that a key is in. No group is cut, and a range that is
+    longer than `size` is one group.
+    """
+    if scan.count <= size:
+        yield from [(0, None, scan.count)] * bool(scan.count)
+        return
+    low = group = before = within = 0  # the range so far: `before` entries, then `within` from `group` on
+    for key, count in scan.fences(max(1, size // _GRAINS)):
+        start = floor(key) if floor else key
+        if start > group:
+            before, within, group = before + within, 0, start
+        within += count
+        if before and before + within > size:
+            yield low, group, before
+            low, before = group, 0
+    yield low, None, before + within
+
+
+def cut(scan: Scan, size: int, floor: Callable[[int], int] | None = None) -> Iterator[Piece]:
+    for low, high, count in key_ranges(scan, size, floor):
+        yield Piece(scan.narrow(low, high).read, count)

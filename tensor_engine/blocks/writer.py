@@ -1,0 +1,127 @@
+"""Writing block lists: to memory while there is room, and to storage beyond that."""
+
+import itertools
+import uuid
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
+
+import numpy as np
+
+from tensor_engine.blocks import layout
+from tensor_engine.blocks.block import Block, Schema, batches, exact_batches
+from tensor_engine.blocks.layout import INDEX_FILE, Layout
+from tensor_engine.blocks.lists import BlockList
+from tensor_engine.blocks.parts import MemoryPart, Part, StoredPart
+from tensor_engine.blocks.scan import Piece
+from tensor_engine.keys import differences, to_keys
+from tensor_engine.runtime import Area, Job, Stay, Task
+from tensor_engine.storage import Storage, Upload, checksum
+
+_BLOCK_ENTRIES = 2**15
+_BLOCK_BYTES = 2**19
+_PART_BLOCKS = 512  # keeps a part's index small enough to read for one block
+_PART_OVERHEAD = 600  # bytes of Python objects around a part in memory
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a list goes."""
+
+    #: How long the list is needed, or None if it must not stay in memory.
+    stay: Stay | None
+    #: Scratch space (by default the job's), or a store, whose files are made durable.
+    place: Area | Storage | None = None
+    folder: str = ""
+    block_length: int | None = None
+
+
+def write_list(task: Task, blocks: Iterable[Block], schema: Schema, target: Target) -> BlockList:
+    """Write blocks under names that no other attempt uses. Blocks that own their arrays are not copied."""
+    length = target.block_length or max(
+        1, min(_BLOCK_ENTRIES, min(_BLOCK_BYTES, task.memory // 16) // schema.entry_bytes)
+    )
+    parts: list[Part] = []
+    rest = iter(blocks)
+    if target.stay is not None:
+        rest = batches(rest, 2**62, length // 4 + 1)
+        for block in rest:
+            if not (lease := task.hold(block.nbytes + _PART_OVERHEAD, target.stay)):
+                rest = itertools.chain(iter([block]), rest)
+                del block
+                break
+            parts.append(MemoryPart(block.owned(), lease))
+            del block
+    files, rest = Layout(schema), exact_batches(rest, length)
+    for block in rest:
+        parts.append(_write_part(task, block, rest, files, target))
+    return BlockList(schema, parts)
+
+
+def _write_part(task: Task, block: Block, more: Iterator[Block], files: Layout, target: Target) -> StoredPart:
+    """Write `block`, and as many of `more` as a part takes."""
+    place = target.place or task.scratch
+    storage = place.storage() if isinstance(place, Area) else place
+    name = target.folder + uuid.uuid4().hex
+    length, first, words = len(block), block.first, files.schema.words
+    uploads: dict[int, Upload] = {}
+    rows = []
+    count = written = 0
+    try:
+        for position, shard in files.shards.items():
+            uploads[position] = storage.upload(f"{name}/{shard}")
+        for block in itertools.chain([block], itertools.islice(more, _PART_BLOCKS - 1)):  # noqa: B020
+            task.checkpoint()
+            row = to_keys([block.first, block.last], words).ravel().tolist()
+            for position, upload in uploads.items():
+                data = layout.encode(block.arrays[position] if position else differences(block.keys), length)
+                upload.write(data)
+                row += len(data), checksum(data)
+                written += len(data)
+            rows.append(row)
+            count += len(block)
+            if storage.buffers_uploads and written > task.memory // 8:
+                break
+        index = np.array(rows, "<u8")
+        for upload, sizes in zip(uploads.values(), index[:, 2 * words :: 2].T, strict=True):
+            upload.write(layout.shard_footer(sizes))
+            upload.finish()
+    finally:
+        for upload in uploads.values():
+            upload.abandon()
+    for file, content in {INDEX_FILE: index.tobytes(), **files.metadata(count, length)}.items():
+        storage.put(f"{name}/{file}", content)
+    part = StoredPart(storage, name, files, count, first, block.last, length, checksum(index.tobytes()))
+    if isinstance(place, Area):
+        task.counts["bytes_spilled"] += written
+    else:
+        storage.sync(part.files)
+    return part
+
+
+def _write_piece(schema: Schema, target: Target, task: Task, piece: Piece) -> BlockList:
+    return write_list(task, piece.read(task), schema, target)
+
+
+def write_pieces(
+    job: Job, phase: str, pieces: Iterable[Piece], schema: Schema, target: Target, total: int | None = None
+) -> Iterator[BlockList]:
+    """Run a task for each piece, and give the lists that they write, in order."""
+    write = partial(_write_piece, schema, target)
+    return job.map(phase, write, pieces, total=total, weigh=attrgetter("count"))
+
+
+def deliver(
+    job: Job, phase: str, pieces: Iterable[Piece], schema: Schema, total: int | None = None
+) -> Iterator[Block]:
+    """Run a task for each piece, and bring their blocks to the driver as it asks for them."""
+    for written in write_pieces(job, phase, pieces, schema, Target(Stay.TRANSIT), total):
+        parts = list(reversed(written.parts))
+        del written
+        while parts:  # each part's room is free again as soon as it has been read
+            for block in parts[-1].read():
+                job.check_running()
+                yield block
+            del block
+            parts.pop().delete()

@@ -1,0 +1,51 @@
+"""The exception classes. Each takes one message, so it crosses a process boundary unchanged."""
+
+import importlib
+from types import ModuleType
+
+
+class TensorEngineError(Exception):
+    """Base class of the errors that the engine defines."""
+
+
+class CoordinateError(TensorEngineError, ValueError, IndexError):
+    """A coordinate is negative, out of range, fractional or missing, or a block has the wrong form."""
+
+
+class DuplicateError(TensorEngineError, ValueError):
+    """A cell was given twice under the ``"error"`` policy."""
+
+
+class FormatError(TensorEngineError, ValueError):
+    """A file or store is not in the format that it should be."""
+
+
+class CorruptionError(TensorEngineError, OSError):
+    """Data that the engine wrote is missing or damaged."""
+
+
+class ConflictError(TensorEngineError, OSError):
+    """Another writer committed first, or the version being read was vacuumed."""
+
+
+class BudgetError(TensorEngineError, MemoryError):
+    """The work cannot fit the engine's memory budget."""
+
+
+class UsageError(TensorEngineError, RuntimeError, ValueError):
+    """A stream, generator or engine was used after its end."""
+
+
+class StorageError(TensorEngineError, OSError):
+    """A store or scratch space cannot be used for what was asked of it."""
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"This needs the optional package {module.partition('.')[0]}. "
+            f'Install it with `pip install ".[{extra}]"` in a checkout of tensor_engine.'
+        ) from error

@@ -1,0 +1,40 @@
+"""Coordinates to offsets and back; sorting and searching keys in memory.
+
+A key array is ``uint32`` or ``uint64`` of shape ``(n,)``, or, when it is *wide*, ``uint64`` of shape
+``(n, words)`` with the most significant word first. A single key is a Python int.
+"""
+
+from tensor_engine.keys.arrays import (
+    Array,
+    accumulate,
+    differences,
+    first_at_least,
+    key_at,
+    locate,
+    low_words,
+    search,
+    to_keys,
+)
+from tensor_engine.keys.lazy import LazyModule
+from tensor_engine.keys.order import drop_repeats, group_starts, is_sorted, sort_keys, stable_order
+from tensor_engine.keys.space import KeySpace, checked_shape
+
+__all__ = [
+    "Array",
+    "KeySpace",
+    "LazyModule",
+    "accumulate",
+    "checked_shape",
+    "differences",
+    "drop_repeats",
+    "first_at_least",
+    "group_starts",
+    "is_sorted",
+    "key_at",
+    "locate",
+    "low_words",
+    "search",
+    "sort_keys",
+    "stable_order",
+    "to_keys",
+]

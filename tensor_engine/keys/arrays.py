@@ -1,0 +1,75 @@
+"""Reading, building and searching key arrays of any width."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensor_engine.keys.lazy import LazyModule
+
+Array: TypeAlias = NDArray[Any]
+
+_kernels = LazyModule("tensor_engine.keys.order_kernels")
+
+
+def as_words(keys: Array) -> Array:
+    """A view with one row of words per key."""
+    return keys if keys.ndim == 2 else keys.reshape(-1, 1)
+
+
+def low_words(keys: Array) -> Array:
+    """The least significant word of each key."""
+    return keys if keys.ndim == 1 else keys[:, -1]
+
+
+def key_at(keys: Array, position: int) -> int:
+    if keys.ndim == 1:
+        return int(keys[position])
+    return int.from_bytes(keys[position].astype(">u8").tobytes())
+
+
+def to_keys(values: Sequence[int], words: int) -> Array:
+    """Python ints as a uint64 array of shape ``(n, words)``."""
+    data = b"".join(value.to_bytes(8 * words) for value in values)
+    return np.frombuffer(data, ">u8").astype(np.uint64).reshape(-1, words)
+
+
+def first_at_least(keys: Array, bound: int) -> int:
+    """The position of the first of the sorted `keys` that is not below `bound`, which may be any int."""
+    if bound <= 0:
+        return 0
+    if keys.ndim == 1:
+        if bound >> (8 * keys.itemsize):
+            return len(keys)
+        # A Python int would make NumPy compare as floats, and copy the whole array to do so.
+        return int(keys.searchsorted(keys.dtype.type(bound)))
+    if bound >> (64 * keys.shape[1]):
+        return len(keys)
+    return int(locate(keys, to_keys([bound], keys.shape[1]))[0][0])
+
+
+def locate(keys: Array, wanted: Array) -> tuple[Array, Array]:
+    """Where each of `wanted` belongs among `keys`, and whether it is there. Both must be sorted."""
+    positions = np.empty(len(wanted), np.int64)
+    found = np.empty(len(wanted), np.bool_)
+    _kernels.locate(as_words(np.ascontiguousarray(keys)), as_words(wanted), positions, found)
+    return positions, found
+
+
+def search(keys: Array, wanted: Array) -> Array:
+    """Where each of a few sorted keys belongs among the sorted `keys`."""
+    return keys.searchsorted(wanted) if keys.ndim == 1 else locate(keys, wanted)[0]
+
+
+def differences(keys: Array) -> Array:
+    """The first key, then each word less the same word of the key before, wrapping around."""
+    steps = np.empty(keys.shape, keys.dtype)
+    steps[:1] = keys[:1]
+    np.subtract(keys[1:], keys[:-1], out=steps[1:])
+    return steps
+
+
+def accumulate(steps: Array) -> None:
+    """Undo `differences` in place."""
+    _kernels.accumulate(as_words(steps))

@@ -1,0 +1,110 @@
+"""The keys of one shape."""
+
+import itertools
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.keys.arrays import Array, to_keys
+from tensor_engine.keys.lazy import LazyModule
+
+MAX_AXES = 32
+MAX_AXIS_SIZE = 2**63 - 1
+
+_kernels = LazyModule("tensor_engine.keys.space_kernels")
+
+
+def checked_shape(shape: Any) -> tuple[int, ...]:
+    """A caller's shape as a tuple of Python ints."""
+    try:
+        sizes = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
+    except TypeError:
+        raise TypeError(f"shape must be integers, one per axis, such as (100, 200); got {shape!r}.") from None
+    if not 1 <= len(sizes) <= MAX_AXES:
+        raise ValueError(f"shape must have 1 to {MAX_AXES} axes; got {len(sizes)}.")
+    for axis, size in enumerate(sizes):
+        if not 0 <= size <= MAX_AXIS_SIZE:
+            raise ValueError(f"Axis {axis} of the shape is {size}; an axis holds 0 to 2**63 - 1 cells.")
+    return sizes
+
+
+def _words(cells: int) -> int:
+    return max(1, -(-(cells - 1).bit_length() // 64))
+
+
+class KeySpace:
+    """Turns the coordinates of a shape into row-major offsets, in the narrowest type that holds them."""
+
+    def __init__(self, shape: Iterable[int]) -> None:
+        self.shape = tuple(shape)
+        self.ndim = len(self.shape)
+        self.cells = math.prod(self.shape)
+        self.words = _words(self.cells)
+        self.dtype: np.dtype[Any] = np.dtype(np.uint32 if self.cells <= 2**32 else np.uint64)
+        self.key_shape = (self.words,) if self.words > 1 else ()
+        self.key_bytes = self.words * self.dtype.itemsize
+        self._sizes = np.array(self.shape, np.uint64)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KeySpace, (self.shape,)
+
+    def try_encode(self, groups: Sequence[Array]) -> Array | None:
+        """The keys of int64 coordinates, or None if one is out of range.
+
+        `groups` hold the axes in order: a 2-D array has several of them and a 1-D array has one.
+        """
+        keys = np.zeros((len(groups[0]), *self.key_shape), self.dtype)
+        extend = _kernels.extend_wide if self.key_shape else _kernels.extend
+        axis = 0
+        for group in groups:
+            columns = group[:, None] if group.ndim == 1 else group.view()
+            columns.flags.writeable = False  # so that one compiled version serves all callers
+            if not extend(keys, columns, self._sizes[axis:]):
+                return None
+            axis += columns.shape[1]
+        return keys
+
+    def encode(self, *groups: Array) -> Array:
+        """As `try_encode`, for coordinates that are known to be in range."""
+        keys = self.try_encode(groups)
+        assert keys is not None
+        return keys
+
+    def decode(self, keys: Array, *, by_axis: bool = False) -> Array:
+        """Coordinates as a new int64 array of shape ``(n, ndim)``, or ``(ndim, n)`` if `by_axis`."""
+        coords = np.empty((self.ndim, len(keys)) if by_axis else (len(keys), self.ndim), np.int64)
+        if len(keys):
+            split = _kernels.split_wide if self.key_shape else _kernels.split
+            split(np.ascontiguousarray(keys), self._sizes, *self._divisors, coords.T if by_axis else coords)
+        return coords
+
+    def offset(self, point: Iterable[int]) -> int:
+        key = 0
+        for index, size in zip(point, self.shape, strict=True):
+            key = key * size + index
+        return key
+
+    def point(self, key: int) -> tuple[int, ...]:
+        point = []
+        for size in self.shape[:0:-1]:
+            key, index = divmod(key, size)
+            point.append(index)
+        return (key, *reversed(point))
+
+    def array(self, keys: Sequence[int]) -> Array:
+        """Python ints as a key array of this space."""
+        return to_keys(keys, self.words).astype(self.dtype).reshape(-1, *self.key_shape)
+
+    @cached_property
+    def _divisors(self) -> tuple[Array, ...]:
+        """Constants that turn division by each axis size into multiplication."""
+        if not self.key_shape:
+            return (np.array([(2**64 - 1) // size for size in self.shape], np.uint64),)
+        shifts = [64 - size.bit_length() for size in self.shape]
+        inverses = [(2**128 - 1) // (size << n) - 2**64 for size, n in zip(self.shape, shifts, strict=True)]
+        used = [_words(cells) for cells in itertools.accumulate(self.shape, operator.mul)]
+        return np.array(shifts, np.uint64), np.array(inverses, np.uint64), np.array(used, np.int64)

@@ -1,0 +1,113 @@
+"""Compiled loops between coordinates and keys.
+
+Every operand is cast to uint64 first, because numba, like NumPy, makes a float of uint64 + int64.
+"""
+
+import numpy as np
+from numpy import uint64
+
+from tensor_engine.keys.arrays import Array
+from tensor_engine.keys.jit import high_product, inline, kernel
+
+_TILE = 512  # rows that stay in the first-level cache while each axis is visited
+
+
+@kernel
+def extend(keys: Array, coords: Array, sizes: Array) -> bool:
+    """Append the axes in `coords` to `keys`. False if a coordinate is out of range."""
+    valid = True
+    for start in range(0, len(keys), _TILE):
+        tile = keys[start : start + _TILE]
+        for axis in range(coords.shape[1]):
+            size = sizes[axis]
+            column = coords[start : start + _TILE, axis]
+            for i in range(len(tile)):
+                index = uint64(column[i])
+                valid &= index < size
+                tile[i] = uint64(tile[i]) * size + index
+    return valid
+
+
+@kernel
+def extend_wide(keys: Array, coords: Array, sizes: Array) -> bool:
+    valid = True
+    for i in range(len(keys)):
+        for axis in range(coords.shape[1]):
+            size = sizes[axis]
+            carry = uint64(coords[i, axis])
+            valid &= carry < size
+            for word in range(keys.shape[1] - 1, -1, -1):
+                old = keys[i, word]
+                low = old * size + carry
+                carry = high_product(old, size) + uint64(low < carry)
+                keys[i, word] = low
+    return valid
+
+
+@inline
+def _divide(value: uint64, size: uint64, inverse: uint64) -> tuple[uint64, uint64]:
+    """Quotient and remainder. With inverse = (2**64 - 1) // size the estimate is at most one too low."""
+    quotient = high_product(value, inverse)
+    rest = value - quotient * size
+    short = uint64(rest >= size)
+    return quotient + short, rest - short * size
+
+
+@kernel
+def split(keys: Array, sizes: Array, inverses: Array, coords: Array) -> None:
+    """Write the coordinates of `keys` into `coords`."""
+    buffer = np.empty(_TILE, uint64)
+    for start in range(0, len(keys), _TILE):
+        tile = keys[start : start + _TILE]
+        out = coords[start : start + _TILE]
+        for i in range(len(tile)):
+            buffer[i] = tile[i]
+        for axis in range(len(sizes) - 1, 0, -1):
+            size, inverse = sizes[axis], inverses[axis]
+            for i in range(len(tile)):
+                buffer[i], out[i, axis] = _divide(buffer[i], size, inverse)
+        for i in range(len(tile)):
+            out[i, 0] = buffer[i]
+
+
+@inline
+def _divide_pair(
+    high: uint64, low: uint64, size: uint64, shift: uint64, inverse: uint64
+) -> tuple[uint64, uint64]:
+    """Divide two words by one, given high < size < 2**63: Möller and Granlund's division by a reciprocal."""
+    divisor = size << shift
+    upper = (high << shift) | (low >> (uint64(64) - shift))
+    lower = low << shift
+    fraction = inverse * upper + lower
+    quotient = high_product(inverse, upper) + upper + uint64(fraction < lower) + uint64(1)
+    rest = lower - quotient * divisor
+    over = uint64(rest > fraction)
+    quotient -= over
+    rest += over * divisor
+    if rest >= divisor:
+        quotient += uint64(1)
+        rest -= divisor
+    return quotient, rest >> shift
+
+
+@kernel
+def split_wide(keys: Array, sizes: Array, shifts: Array, inverses: Array, used: Array, coords: Array) -> None:
+    """As `split`. `used[axis]` is the number of words that the axes up to and including `axis` need."""
+    words = keys.shape[1]
+    buffer = np.empty((words, _TILE), uint64)
+    rests = np.empty(_TILE, uint64)
+    for start in range(0, len(keys), _TILE):
+        count = min(_TILE, len(keys) - start)
+        for word in range(words):
+            for i in range(count):
+                buffer[word, i] = keys[start + i, word]
+        for axis in range(len(sizes) - 1, 0, -1):
+            size, shift, inverse = sizes[axis], shifts[axis], inverses[axis]
+            rests[:] = 0
+            for word in range(words - used[axis], words):
+                for i in range(count):
+                    buffer[word, i], rests[i] = _divide_pair(rests[i], buffer[word, i], size, shift, inverse)
+            for i in range(count):
+                coords[start + i, axis] = rests[i]
+        for i in range(count):
+            coords[start + i, 0] = buffer[words - 1, i]

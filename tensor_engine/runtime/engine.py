@@ -1,0 +1,170 @@
+"""The Engine: the settings and resources that jobs share."""
+
+import operator
+import os
+import threading
+import uuid
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol, Self
+
+from tensor_engine.errors import UsageError
+from tensor_engine.runtime import budget, machine, schedulers
+from tensor_engine.runtime.progress import ProgressCallback
+from tensor_engine.runtime.scratch import Area, Scratch
+from tensor_engine.storage import local_path
+
+
+class _DefaultMemory(str):
+    """Tells the default budget, which may shrink, from the same size given by the caller."""
+
+
+_DEFAULT_MEMORY = _DefaultMemory("1GiB")
+
+
+class _Closable(Protocol):
+    def close(self) -> None: ...
+
+
+class Engine:
+    """The memory budget, scratch space and scheduler that work runs under.
+
+    Parameters
+    ----------
+    memory
+        Bytes or a size string, at least 16 MiB: the working memory of all this engine's jobs and threads
+        in one process, and so per worker on a cluster. The default shrinks to fit a cgroup or worker limit.
+    scratch
+        The folder under which spills go. By default dask's temporary directory, or a real disk if that
+        is a tmpfs. On a cluster, the client and every worker must see it.
+    scheduler
+        ``None`` (the active ``distributed.Client``, else threads), ``"threads"``, ``"synchronous"`` or a
+        ``Client``.
+    workers
+        Local threads. By default the cores that this process may use. Fewer run if the budget is too
+        small for them.
+    progress
+        ``None`` (a bar on a terminal or in a notebook), ``False``, ``True``, or a function that is called
+        with ``(phase, done, total)``; ``total`` is ``None`` while it is unknown.
+
+    Examples
+    --------
+    >>> with te.Engine(memory="64MiB") as engine:
+    ...     te.sorted_coords([[1, 0], [0, 1]], (2, 2), engine=engine).collect().tolist()
+    [[0, 1], [1, 0]]
+    """
+
+    def __init__(
+        self,
+        *,
+        memory: int | str = _DEFAULT_MEMORY,
+        scratch: str | os.PathLike[str] | None = None,
+        scheduler: Any = None,
+        workers: int | None = None,
+        progress: bool | ProgressCallback | None = None,
+    ) -> None:
+        self._memory = budget.parse_memory(memory)
+        self._memory_is_default = isinstance(memory, _DefaultMemory)
+        if self._memory_is_default and (limit := machine.memory_limit()):
+            self._memory = max(budget.LEAST_MEMORY, min(self._memory, limit * 2 // 5))
+        if not (scheduler in (None, "threads", "synchronous") or schedulers.is_client(scheduler)):
+            raise ValueError(
+                f"scheduler must be None, 'threads', 'synchronous' or a distributed.Client; got {scheduler!r}."
+            )
+        if workers is not None and operator.index(workers) < 1:
+            raise ValueError(f"workers must be at least 1; got {workers}.")
+        if not (progress is None or isinstance(progress, bool) or callable(progress)):
+            raise TypeError(f"progress must be None, True, False or a function; got {progress!r}.")
+        self._scratch_parent = local_path(scratch)
+        if scratch is not None and self._scratch_parent is None:
+            raise ValueError("scratch must be a folder on a file system, not a URL or a store.")
+        self._scheduler = scheduler
+        self._workers = min(workers or machine.usable_cores(), budget.most_threads(self._memory))
+        self._progress = progress
+        self._closed = False
+        self._id = uuid.uuid4().hex
+        self._start()
+        _engines[self._id] = self
+
+    def _start(self) -> None:
+        """Make what belongs to one process."""
+        self._ledger = budget.Ledger(self._memory)
+        self._scratch = Scratch(self._scratch_parent)
+        self._pool = ThreadPoolExecutor(self._workers, schedulers.THREAD_PREFIX)
+        self._jobs: weakref.WeakSet[_Closable] = weakref.WeakSet()
+        self._kept: list[Area] = []  # scratch that stays until the engine closes
+
+    @property
+    def memory(self) -> int:
+        """The budget in bytes."""
+        return self._memory
+
+    def close(self) -> None:
+        """Stop this engine's jobs and remove its scratch space. Stored tensors are not affected."""
+        self._closed = True
+        for job in list(self._jobs):
+            job.close()
+        self._pool.shutdown(wait=False)
+        self._kept.clear()
+        self._scratch.close()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise UsageError(
+                "The engine is closed. Finish with its streams and tensors before it closes, or make a new one."
+            )
+
+    def __enter__(self) -> Self:
+        self._check_open()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        state = ", closed" if self._closed else ""
+        return f"<Engine memory={budget.format_size(self._memory)}, workers={self._workers}{state}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        scheduler = self._scheduler if isinstance(self._scheduler, str) else None
+        memory = _DEFAULT_MEMORY if self._memory_is_default else self._memory
+        return _restore, (self._id, memory, self._scratch_parent, scheduler, self._workers)
+
+
+_engines: weakref.WeakValueDictionary[str, Engine] = weakref.WeakValueDictionary()
+_default: Engine | None = None
+_lock = threading.Lock()
+
+
+def _restore(identity: str, memory: int | str, scratch: str | None, scheduler: Any, workers: int) -> Engine:
+    """All the copies of an engine in one process are one object, so they share one budget."""
+    with _lock:
+        engine = _engines.get(identity)
+        if engine is None or engine._closed:
+            engine = Engine(memory=memory, scratch=scratch, scheduler=scheduler, workers=workers, progress=False)
+            _engines[identity] = engine
+        return engine
+
+
+def resolve_engine(engine: Engine | None) -> Engine:
+    """`engine`, or the one that calls without an engine share."""
+    global _default
+    if engine is None:
+        with _lock:
+            if _default is None or _default._closed:
+                _default = Engine()
+            return _default
+    if not isinstance(engine, Engine):
+        raise TypeError(f"engine must be a te.Engine; got {type(engine).__name__}.")
+    return engine
+
+
+def _after_fork() -> None:
+    """A child has none of its parent's threads, and does not own its scratch space."""
+    global _lock
+    _lock = threading.Lock()
+    for engine in set(_engines.values()):
+        engine._start()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,167 @@
+"""A job: the tasks of one piece of work, with their share of the engine."""
+
+import functools
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self, TypeVar
+
+from tensor_engine.errors import UsageError
+from tensor_engine.runtime import budget, machine, schedulers
+from tensor_engine.runtime.budget import Need, Stay
+from tensor_engine.runtime.engine import Engine
+from tensor_engine.runtime.progress import Progress
+from tensor_engine.runtime.scratch import Area
+from tensor_engine.runtime.task import Task
+from tensor_engine.storage import Storage
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class _Call:
+    """One task as dask runs it. It returns its counts with its result, so a repeat is counted once."""
+
+    def __init__(self, function: Callable[[Task, Any], Any], item: Any, start: Callable[[], Task], room: int):
+        self._function, self._item, self._start, self._room = function, item, start, room
+
+    def __call__(self) -> list[Any]:
+        task = self._start()
+        if task.ledger is None:
+            return [self._function(task, self._item), task.counts]
+        item, self._item = self._item, None  # held input goes as soon as the task is done with it
+        with task.ledger.running(self._room):
+            task.checkpoint()
+            return [self._function(task, item), task.counts]
+
+
+class Job:
+    """Closing a job stops its tasks and removes its scratch space."""
+
+    def __init__(self, engine: Engine, need: Need | None = None, counts: Counter[str] | None = None) -> None:
+        engine._check_open()
+        self.engine = engine
+        self.counts = Counter[str]() if counts is None else counts
+        self.scratch = Area(engine._scratch)
+        self._stopped = threading.Event()
+        need = need or Need()
+        choice = schedulers.choose(engine._scheduler)
+        self.is_local = isinstance(choice, str)
+        self._scheduler: schedulers.Scheduler
+        if self.is_local:
+            self._budget = engine.memory
+            self._shares = budget.divide(self._budget, engine._workers if choice == "threads" else 1, need)
+            self.parallel = self._shares.threads
+            self._window = self.parallel + 1
+            if choice == "threads":
+                self._scheduler = schedulers.Threads(engine._pool, self._window)
+            else:
+                self._scheduler, self._window = schedulers.Synchronous(), 1
+        else:
+            self._scheduler = cluster = schedulers.Cluster(choice)
+            self._budget = cluster.budget(engine.memory, is_default=engine._memory_is_default)
+            self._shares = budget.divide(self._budget, cluster.threads_per_worker, need, fixed_threads=True)
+            self.parallel = cluster.threads
+            self._window = 2 * self.parallel
+        #: The working memory of one task, in bytes.
+        self.memory = self._shares.working
+        self._progress = Progress(engine._progress)
+        engine._jobs.add(self)
+        try:
+            engine._scratch.sweep()
+            if not self.is_local:
+                self.require_shared(self.scratch.storage(), "scratch space")
+        except BaseException:
+            self.close()
+            raise
+
+    def room(self, stay: Stay) -> int:
+        """The bytes that this job could hold in memory between tasks, as things stand."""
+        return self.engine._ledger.room(stay, self._shares.holdable) if self.is_local else 0
+
+    def result_bytes(self) -> int:
+        """How large a task's result may be if the results of all tasks in flight are to stay in memory."""
+        if not self.is_local:
+            return self.memory
+        return max(self.room(Stay.TRANSIT) // (self._window + 1), self.memory // 16)
+
+    def require_shared(self, storage: Storage, what: str) -> None:
+        self._scheduler.require_shared(storage, what)
+
+    def local_task(self) -> Task:
+        """The context for work in the driver itself, which is limited to a block at a time."""
+        return self._starter()(counts=self.counts)
+
+    def _starter(self) -> Callable[..., Task]:
+        if not self.is_local:
+            return functools.partial(Task, self.memory, self.scratch)
+        local = self.engine._ledger, self._shares.holdable, self._stopped
+        return functools.partial(Task, self.memory, self.scratch, *local)
+
+    def map(
+        self,
+        phase: str,
+        function: Callable[[Task, Item], Result],
+        items: Iterable[Item],
+        *,
+        total: int | None = None,
+        weigh: Callable[[Item], int] | None = None,
+    ) -> Iterator[Result]:
+        """Run ``function(task, item)`` for each item on dask, and give the results in order.
+
+        Items are drawn only as results are taken, so a slow consumer holds the producer back. `weigh`
+        says how many of the phase's `total` entries an item stands for.
+        """
+        flying: deque[tuple[schedulers.Pending, int]] = deque()
+        remaining, done, exhausted = iter(items), 0, False
+        self._progress.update(phase, 0, total)
+        while True:
+            while not exhausted and len(flying) < self._window:
+                self.check_running()
+                try:
+                    item = next(remaining)
+                except StopIteration:
+                    exhausted = True
+                    break
+                call = _Call(function, item, self._starter(), self._shares.reserved)
+                flying.append((self._scheduler.submit(phase.split()[0], call), weigh(item) if weigh else 0))
+                del item, call
+            if not flying:
+                break
+            done += flying[0][1]
+            outcome = self._wait(flying.popleft()[0])
+            self.counts.update(outcome.pop())
+            self._progress.update(phase, done if total is None else min(done, total), total)
+            yield outcome.pop()  # with no reference left here, held memory goes when the caller is done
+        self._progress.update(phase, done if total is None else total, done if total is None else total)
+        if done > 2**16:
+            machine.return_freed_memory()
+
+    def _wait(self, pending: schedulers.Pending) -> list[Any]:
+        try:
+            return pending.result()
+        except Exception:
+            self.check_running()
+            raise
+
+    def check_running(self) -> None:
+        if self._stopped.is_set():
+            raise UsageError("The stream or its engine was closed before the work was done.") from None
+
+    def stop(self) -> None:
+        """End the tasks. Locally, none is running when this returns."""
+        self._stopped.set()
+        self._scheduler.stop()
+
+    def close(self) -> None:
+        try:
+            self.stop()
+        finally:
+            self.scratch.close()
+            self._progress.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,39 @@
+"""What a running task knows of its job."""
+
+import threading
+from collections import Counter
+from dataclasses import dataclass, field
+
+from tensor_engine.runtime.budget import Lease, Ledger, Stay
+from tensor_engine.runtime.scratch import Area
+
+_BATCH = 2**17  # larger batches fall out of the processor's caches and save no overhead worth having
+
+
+class Cancelled(Exception):
+    """Ends a task whose job has stopped. Callers never see it."""
+
+
+@dataclass
+class Task:
+    """On a cluster there is no ledger and no stop signal, and all results go through scratch."""
+
+    memory: int  # working memory, in bytes
+    scratch: Area
+    ledger: Ledger | None = None
+    holdable: int = 0
+    stopped: threading.Event | None = None
+    counts: Counter[str] = field(default_factory=Counter)
+
+    def checkpoint(self) -> None:
+        """Call between blocks, so that a stopped job ends promptly."""
+        if self.stopped is not None and self.stopped.is_set():
+            raise Cancelled
+
+    def batch(self, entry_bytes: int) -> int:
+        """How many entries to work on at once, if each takes `entry_bytes` with its temporaries."""
+        return max(1, min(_BATCH, self.memory // 8 // max(1, entry_bytes)))
+
+    def hold(self, nbytes: int, stay: Stay) -> Lease | None:
+        """Room to keep `nbytes` in memory after the task ends, if there is any."""
+        return self.ledger.hold(nbytes, stay, self.holdable) if self.ledger else None

@@ -1,0 +1,38 @@
+"""Changing the type of values without changing what they are."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.keys import Array
+
+
+def checked_cast(values: Array, dtype: np.dtype[Any], subject: Callable[[int], str]) -> Array:
+    """`values` as `dtype`. Floats may round; nothing may wrap around or lose a fraction.
+
+    `subject` names the value at a position, for the error.
+    """
+    if values.dtype == dtype:
+        return values
+
+    def refuse(wrong: Array, error: type[Exception], wider: str) -> None:
+        if wrong.any():
+            position = int(wrong.argmax())
+            raise error(
+                f"{subject(position)} is {values[position]}, which {dtype} cannot hold. Pass {wider} as dtype=."
+            )
+
+    if values.dtype.kind == "c" and dtype.kind not in "cb":
+        refuse(values.imag != 0, ValueError, "a complex type")
+        values = values.real
+    if dtype.kind in "iu" and not np.can_cast(values.dtype, dtype):
+        limits = np.iinfo(dtype)
+        if values.dtype.kind == "f":
+            exact = values.astype(np.promote_types(values.dtype, np.float64), copy=False)
+            refuse(~np.isfinite(exact) | (exact != np.trunc(exact)), ValueError, "a float type")
+            refuse((exact < float(limits.min)) | (exact >= float(limits.max + 1)), OverflowError, "a wider type")
+        else:
+            refuse((values < limits.min) | (values > limits.max), OverflowError, "a wider type")
+    with np.errstate(over="ignore"):
+        return values.astype(dtype)

@@ -1,0 +1,55 @@
+"""The merge of sorted runs."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+
+from tensor_engine.blocks import Block, Scan, Schema, aligned, concatenate
+from tensor_engine.runtime import Task
+from tensor_engine.sort.combine import Combine, combined, sorted_batches
+
+_BATCH = 2**16  # sorts faster than a longer one, as it stays in the second-level cache
+_SLICE = 2**11  # but each run should add enough to a batch to be worth a visit
+
+
+def sorting_bytes(schema: Schema) -> int:
+    """What sorting and combining a batch takes per entry."""
+    return 3 * schema.entry_bytes + 16
+
+
+class Merged(Scan):
+    """Runs read as one scan. Equal keys are combined in the order of the runs."""
+
+    def __init__(self, schema: Schema, runs: Sequence[Scan], combine: Combine | None, depth: int = 0) -> None:
+        """`depth` is the most runs whose key ranges overlap, if it is known."""
+        self.schema, self._combine = schema, combine
+        self._runs = [run for run in runs if run.count]
+        self._depth = min(depth or len(self._runs), len(self._runs))
+        self.first = min((run.first for run in self._runs), default=0)
+
+    @property
+    def count(self) -> int:
+        return sum(run.count for run in self._runs)
+
+    @property
+    def memory(self) -> int:
+        return 2 * sum(heapq.nlargest(self._depth, (run.memory for run in self._runs)))
+
+    def read(self, task: Task) -> Iterator[Block]:
+        if len(self._runs) == 1:
+            yield from self._runs[0].read(task)
+            return
+        batch = min(max(_BATCH, self._depth * _SLICE), max(1, task.memory // 8 // sorting_bytes(self.schema)))
+        for found in aligned(task, self._runs, batch):
+            task.checkpoint()
+            blocks = [block for _, block in found]
+            if found[0][0] == found[-1][0]:
+                yield from blocks
+            else:
+                block = concatenate(blocks)
+                yield combined(next(sorted_batches(block, len(block))), self._combine)
+
+    def narrow(self, low: int, high: int | None) -> Scan:
+        return Merged(self.schema, [run.narrow(low, high) for run in self._runs], self._combine, self._depth)
+
+    def fences(self, grain: int) -> Iterator[tuple[int, int]]:
+        return heapq.merge(*(run.fences(max(1, grain // self._depth)) for run in self._runs))

@@ -1,0 +1,31 @@
+"""Compiled loops that add up groups of rows."""
+
+from numpy import uint64
+
+from tensor_engine.keys.arrays import Array
+from tensor_engine.keys.jit import kernel
+
+
+@kernel
+def sum_groups(rows: Array, starts: Array, totals: Array) -> None:
+    for group in range(len(starts)):
+        start = starts[group]
+        stop = starts[group + 1] if group + 1 < len(starts) else len(rows)
+        for column in range(rows.shape[1]):
+            total = rows[start, column]
+            for row in range(start + 1, stop):
+                total += rows[row, column]
+            totals[group, column] = total
+
+
+@kernel
+def sum_wide_groups(rows: Array, starts: Array, totals: Array) -> None:
+    """Each row is a 128-bit integer: the high word, then the low one."""
+    for group in range(len(starts)):
+        stop = starts[group + 1] if group + 1 < len(starts) else len(rows)
+        high = low = uint64(0)
+        for row in range(starts[group], stop):
+            low += rows[row, 1]
+            high += rows[row, 0] + uint64(low < rows[row, 1])
+        totals[group, 0] = high
+        totals[group, 1] = low

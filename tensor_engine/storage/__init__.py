@@ -1,0 +1,17 @@
+"""The one seam between the engine and the places where it keeps bytes."""
+
+from tensor_engine.storage.base import Storage, Upload, checksum
+from tensor_engine.storage.local import LocalStorage
+from tensor_engine.storage.locations import Location, StorageOptions, local_path, open_storage, zarr_store
+
+__all__ = [
+    "LocalStorage",
+    "Location",
+    "Storage",
+    "StorageOptions",
+    "Upload",
+    "checksum",
+    "local_path",
+    "open_storage",
+    "zarr_store",
+]

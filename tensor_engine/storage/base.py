@@ -1,0 +1,90 @@
+"""What the engine asks of a place that keeps files."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+
+import google_crc32c
+
+
+def checksum(data: bytes) -> int:
+    """CRC-32C."""
+    return google_crc32c.value(data)  # type: ignore[no-untyped-call]
+
+
+class Upload(ABC):
+    """A file that is being written from front to back."""
+
+    @abstractmethod
+    def write(self, data: bytes) -> None: ...
+
+    @abstractmethod
+    def finish(self) -> None:
+        """Complete the file."""
+
+    @abstractmethod
+    def abandon(self) -> None:
+        """Let go of what the upload holds. Never raises, and does nothing after `finish`."""
+
+
+class Storage(ABC):
+    """Files under one root, named by relative paths with forward slashes."""
+
+    #: Whether an upload is held in memory until it is finished.
+    buffers_uploads = False
+    #: Whether a copy that was sent to another process reaches the same files.
+    shareable = True
+
+    @abstractmethod
+    def describe(self, name: str = "") -> str:
+        """The file's location, for messages. It holds no credentials."""
+
+    @abstractmethod
+    def read(self, name: str, start: int = 0, length: int | None = None) -> bytes:
+        """The bytes in a range, fewer if the file ends early. Raises FileNotFoundError.
+
+        A negative `start`, with no `length`, counts from the end.
+        """
+
+    @abstractmethod
+    def upload(self, name: str) -> Upload:
+        """Start a file. Until it is finished, readers may see any part of it."""
+
+    @abstractmethod
+    def create(self, name: str, data: bytes) -> bool:
+        """Publish a whole, durable file unless the name is taken. Of racing callers, one gets True."""
+
+    @abstractmethod
+    def children(self, folder: str = "") -> list[str]:
+        """The names directly in a folder; none if it is missing."""
+
+    @abstractmethod
+    def walk(self, folder: str) -> Iterator[str]:
+        """The full names of all the files below a folder."""
+
+    @abstractmethod
+    def modified(self, name: str) -> float | None:
+        """When a file was last written, in seconds since the epoch, if the storage knows."""
+
+    @abstractmethod
+    def delete(self, name: str) -> None:
+        """Remove a file if it is there."""
+
+    def prepare(self) -> None:  # noqa: B027
+        """Make the root ready for writing. Only the driver calls this."""
+
+    def check_atomic(self) -> None:  # noqa: B027
+        """Raise unless `create` can be trusted to choose one winner."""
+
+    def sync(self, names: Iterable[str]) -> None:  # noqa: B027
+        """Make finished files survive a power cut."""
+
+    def prune(self, folder: str) -> None:  # noqa: B027
+        """Remove the empty folders at and below `folder`."""
+
+    def put(self, name: str, data: bytes) -> None:
+        upload = self.upload(name)
+        try:
+            upload.write(data)
+            upload.finish()
+        finally:
+            upload.abandon()

@@ -1,0 +1,163 @@
+"""Storage in a folder of a POSIX file system."""
+
+import errno
+import os
+import posixpath
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+from tensor_engine.errors import StorageError
+from tensor_engine.storage.base import Storage, Upload
+
+#: Files that `create` has not yet published start with this.
+PENDING_PREFIX = ".pending-"
+
+
+@contextmanager
+def _explain_full_disk(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise StorageError(
+            error.errno,
+            f"{os.strerror(error.errno)} while writing {path}. Free some space, or put the store or the "
+            "scratch space (scratch=, --scratch) on a larger disk.",
+        ) from error
+
+
+def _fsync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        with _explain_full_disk(path):
+            os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some file systems cannot sync a folder
+            raise
+    finally:
+        os.close(descriptor)
+
+
+class _LocalUpload(Upload):
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._file = open(path, "wb", buffering=0)  # noqa: SIM115
+
+    def write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        with _explain_full_disk(self._path):
+            while rest:
+                rest = rest[self._file.write(rest) :]
+
+    def finish(self) -> None:
+        with _explain_full_disk(self._path):
+            self._file.close()
+
+    def abandon(self) -> None:
+        with suppress(OSError):
+            self._file.close()
+
+
+class LocalStorage(Storage):
+    """A read opens and closes its file, so any number of runs merge under a low limit on open files."""
+
+    def __init__(self, root: str) -> None:
+        self.root = os.path.abspath(root)
+
+    def describe(self, name: str = "") -> str:
+        return f"{self.root}/{name}" if name else self.root
+
+    def read(self, name: str, start: int = 0, length: int | None = None) -> bytes:
+        try:
+            descriptor = os.open(self.describe(name), os.O_RDONLY)
+        except NotADirectoryError as error:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), error.filename) from None
+        try:
+            if length is None:
+                size = os.fstat(descriptor).st_size
+                start = max(0, size + start) if start < 0 else start
+                length = max(0, size - start)
+            data = os.pread(descriptor, length, start)
+            while len(data) < length and (more := os.pread(descriptor, length - len(data), start + len(data))):
+                data += more
+            return data
+        finally:
+            os.close(descriptor)
+
+    def upload(self, name: str) -> Upload:
+        path = self.describe(name)
+        with _explain_full_disk(path):
+            self._make_folder(posixpath.dirname(name))
+            return _LocalUpload(path)
+
+    def _make_folder(self, folder: str) -> None:
+        # The root is never made here. A task that outlives its job, or runs on a host that cannot see
+        # the root, must fail rather than write where nobody will look.
+        if not os.path.isdir(self.describe(folder)):
+            if not folder:
+                raise StorageError(f"The folder {self.root} was removed, or this host cannot see it.")
+            self._make_folder(posixpath.dirname(folder))
+            with suppress(FileExistsError):
+                os.mkdir(self.describe(folder))
+
+    def create(self, name: str, data: bytes) -> bool:
+        pending = posixpath.join(posixpath.dirname(name), PENDING_PREFIX + uuid.uuid4().hex)
+        try:
+            self.put(pending, data)
+            _fsync(self.describe(pending))
+            with _explain_full_disk(self.describe(name)):
+                os.link(self.describe(pending), self.describe(name))
+        except FileExistsError:
+            return False
+        finally:
+            with suppress(OSError):
+                os.unlink(self.describe(pending))
+        self._sync_folders([name])
+        return True
+
+    def children(self, folder: str = "") -> list[str]:
+        try:
+            return os.listdir(self.describe(folder))
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def walk(self, folder: str) -> Iterator[str]:
+        for parent, _, files in os.walk(self.describe(folder)):
+            for file in files:
+                yield os.path.relpath(os.path.join(parent, file), self.root)
+
+    def modified(self, name: str) -> float:
+        return os.stat(self.describe(name)).st_mtime
+
+    def delete(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(self.describe(name))
+
+    def prepare(self) -> None:
+        if not os.path.isdir(self.root):
+            with _explain_full_disk(self.root):
+                os.makedirs(self.root, exist_ok=True)
+            with suppress(PermissionError):
+                _fsync(os.path.dirname(self.root))
+
+    def sync(self, names: Iterable[str]) -> None:
+        names = list(names)
+        for name in names:
+            _fsync(self.describe(name))
+        self._sync_folders(names)
+
+    def _sync_folders(self, names: Iterable[str]) -> None:
+        folders = set()
+        for name in names:
+            while name:
+                name = posixpath.dirname(name)
+                folders.add(name)
+        for folder in sorted(folders, reverse=True):
+            _fsync(self.describe(folder))
+
+    def prune(self, folder: str) -> None:
+        for parent, _, _ in os.walk(self.describe(folder), topdown=False):
+            with suppress(OSError):
+                os.rmdir(parent)

@@ -1,0 +1,64 @@
+"""From a caller's path, URL or zarr store to something that reads and writes."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+from urllib.parse import unquote, urlsplit
+
+from tensor_engine.storage.base import Storage
+from tensor_engine.storage.local import LocalStorage
+
+#: A path, a URL or a zarr store.
+Location: TypeAlias = Any
+StorageOptions: TypeAlias = Mapping[str, Any] | None
+
+
+def local_path(location: Location) -> str | None:
+    """The absolute path that `location` names, or None if it is a remote URL or no path at all."""
+    if not isinstance(location, str | os.PathLike):
+        return None
+    text = os.fsdecode(location)
+    if text.startswith("file://"):
+        text = unquote(urlsplit(text).path)
+    elif "://" in text:
+        return None
+    if not text:
+        raise ValueError("The path is empty. Give the path of a file or folder.")
+    return os.path.abspath(os.path.expanduser(text))
+
+
+def zarr_store(location: Location, options: StorageOptions = None) -> tuple[Any, str]:
+    """The zarr store that holds `location`, and the path within it."""
+    from zarr.abc.store import Store
+    from zarr.storage import FsspecStore, LocalStore, StorePath
+
+    if isinstance(location, Store):
+        return location, ""
+    if isinstance(location, StorePath):
+        return location.store, location.path
+    if (path := local_path(location)) is not None:
+        return LocalStore(path), ""
+    if isinstance(location, str):
+        settings = {name: value for name, value in (options or {}).items() if name != "single_writer"}
+        return FsspecStore.from_url(location, storage_options=settings), ""
+    raise TypeError(f"Expected a path, a URL or a zarr store; got {type(location).__name__}.")
+
+
+def open_storage(location: Location, options: StorageOptions = None) -> Storage:
+    if isinstance(location, Storage):
+        return location
+    if (path := local_path(location)) is not None:
+        return LocalStorage(path)
+
+    from zarr.storage import LocalStore
+
+    from tensor_engine.storage.zarr_stores import ZarrStorage
+
+    store, prefix = zarr_store(location, options)
+    if type(store) is LocalStore and not store.read_only:
+        return LocalStorage(os.path.join(store.root, prefix))
+    label = ""
+    if isinstance(location, str):  # a URL's user and query may hold credentials
+        url = urlsplit(location)
+        label = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+    return ZarrStorage(store, prefix, label=label, single_writer=bool((options or {}).get("single_writer")))

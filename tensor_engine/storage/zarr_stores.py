@@ -1,0 +1,112 @@
+"""Storage in any zarr store."""
+
+import threading
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from zarr.abc.store import OffsetByteRequest, RangeByteRequest, Store, SuffixByteRequest
+from zarr.core.buffer import cpu
+from zarr.core.sync import sync
+from zarr.storage import LocalStore, MemoryStore, ObjectStore, WrapperStore, ZipStore
+
+from tensor_engine.errors import StorageError
+from tensor_engine.storage.base import Storage, Upload
+from tensor_engine.storage.local import LocalStorage
+
+_creating = threading.Lock()  # makes `create` atomic for stores that live in this process
+
+
+async def _listed(names: AsyncIterator[str]) -> list[str]:
+    return [name async for name in names]
+
+
+def innermost(store: Store) -> Store:
+    while isinstance(store, WrapperStore):
+        store = store._store
+    return store
+
+
+class _BufferedUpload(Upload):
+    def __init__(self, store: Store, key: str) -> None:
+        self._store, self._key = store, key
+        self._data = bytearray()
+
+    def write(self, data: bytes) -> None:
+        self._data += data
+
+    def finish(self) -> None:
+        sync(self._store.set(self._key, cpu.Buffer.from_bytes(self._data)))
+
+    def abandon(self) -> None:
+        self._data = bytearray()
+
+
+class ZarrStorage(Storage):
+    buffers_uploads = True
+
+    def __init__(self, store: Store, prefix: str = "", *, label: str = "", single_writer: bool = False) -> None:
+        self.store = store
+        self._prefix = f"{prefix.strip('/')}/".lstrip("/")
+        self._single_writer = single_writer
+        inner = innermost(store)
+        self.shareable = not isinstance(inner, MemoryStore | ZipStore) and not label.startswith("memory:")
+        self._label = label or f"<{type(inner).__name__}>/{self._prefix}"
+        self._local = LocalStorage(f"{inner.root}/{self._prefix}") if isinstance(inner, LocalStore) else None
+
+    def describe(self, name: str = "") -> str:
+        return self._local.describe(name) if self._local else f"{self._label.rstrip('/')}/{name}".rstrip("/")
+
+    def read(self, name: str, start: int = 0, length: int | None = None) -> bytes:
+        request: Any = None
+        if length is not None:
+            request = RangeByteRequest(start, start + length)
+        elif start:
+            request = OffsetByteRequest(start) if start > 0 else SuffixByteRequest(-start)
+        data = sync(self.store.get(self._prefix + name, cpu.buffer_prototype, request))
+        if data is None:
+            raise FileNotFoundError(self.describe(name))
+        return data.to_bytes()
+
+    def upload(self, name: str) -> Upload:
+        return _BufferedUpload(self.store, self._prefix + name)
+
+    def create(self, name: str, data: bytes) -> bool:
+        with _creating:
+            sync(self.store.set_if_not_exists(self._prefix + name, cpu.Buffer.from_bytes(data)))
+        # zarr does not say who won. Callers that need to know put a token of their own in `data`.
+        won = self.read(name) == data
+        if won:
+            self.sync([name])
+        return won
+
+    def children(self, folder: str = "") -> list[str]:
+        return sync(_listed(self.store.list_dir((self._prefix + folder).rstrip("/"))))
+
+    def walk(self, folder: str) -> Iterator[str]:
+        keys = sync(_listed(self.store.list_prefix(f"{self._prefix}{folder}/")))
+        return (key.removeprefix(self._prefix) for key in keys)
+
+    def modified(self, name: str) -> float | None:
+        return self._local.modified(name) if self._local else None
+
+    def delete(self, name: str) -> None:
+        sync(self.store.delete(self._prefix + name))
+
+    def prepare(self) -> None:
+        if self.store.read_only:
+            raise StorageError(f"{self.describe()} is a read-only store. Open it for writing.")
+
+    def check_atomic(self) -> None:
+        if not (self._single_writer or isinstance(innermost(self.store), LocalStore | MemoryStore | ObjectStore)):
+            raise StorageError(
+                f"{self.describe()} cannot create a file atomically, so two writers could both commit one "
+                'version. If yours is the only writer, pass storage_options={"single_writer": True}.'
+            )
+
+    def sync(self, names: Any) -> None:
+        if self._local:
+            self._local.sync(names)
+
+    def prune(self, folder: str) -> None:
+        if self._local:
+            self._local.prune(folder)
