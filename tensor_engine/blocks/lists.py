@@ -33,12 +33,15 @@ class BlockList(Scan):
     def last(self) -> int:
         return self.parts[-1].last
 
-    def read(self, task: Task) -> Iterator[Block]:
-        most = task.batch(2 * self.schema.entry_bytes)
+    def blocks(self) -> Iterator[Block]:
+        """The entries in blocks as they were written, some of which may be empty."""
         for part in self.parts:
-            for block in batches(part.read(self._low, self._high), most):
-                task.checkpoint()
-                yield block
+            yield from part.read(self._low, self._high)
+
+    def read(self, task: Task) -> Iterator[Block]:
+        for block in batches(self.blocks(), task.batch(2 * self.schema.entry_bytes)):
+            task.checkpoint()
+            yield block
 
     def narrow(self, low: int, high: int | None) -> "BlockList":
         low = max(low, self._low)

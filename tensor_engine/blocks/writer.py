@@ -112,9 +112,7 @@ def write_pieces(
     return job.map(phase, write, pieces, total=total, weigh=attrgetter("count"))
 
 
-def deliver(
-    job: Job, phase: str, pieces: Iterable[Piece], schema: Schema, total: int | None = None
-) -> Iterator[Block]:
+def deliver(job: Job, phase: str, pieces: Iterable[Piece], schema: Schema, total: int | None = None) -> Iterator[Block]:
     """Run a task for each piece, and bring their blocks to the driver as it asks for them."""
     for written in write_pieces(job, phase, pieces, schema, Target(Stay.TRANSIT), total):
         parts = list(reversed(written.parts))

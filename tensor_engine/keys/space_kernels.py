@@ -71,9 +71,7 @@ def split(keys: Array, sizes: Array, inverses: Array, coords: Array) -> None:
 
 
 @inline
-def _divide_pair(
-    high: uint64, low: uint64, size: uint64, shift: uint64, inverse: uint64
-) -> tuple[uint64, uint64]:
+def _divide_pair(high: uint64, low: uint64, size: uint64, shift: uint64, inverse: uint64) -> tuple[uint64, uint64]:
     """Divide two words by one, given high < size < 2**63: Möller and Granlund's division by a reciprocal."""
     divisor = size << shift
     upper = (high << shift) | (low >> (uint64(64) - shift))

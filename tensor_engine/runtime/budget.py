@@ -63,6 +63,9 @@ class Need:
     nbytes: int = 0
     what: str = ""
 
+    def __add__(self, other: "Need") -> "Need":
+        return Need(self.nbytes + other.nbytes, (self if self.nbytes >= other.nbytes else other).what)
+
 
 @dataclass(frozen=True)
 class Shares:

@@ -26,6 +26,7 @@ _RUN_SHARE = 0.5  # of a task's memory; the rest is for whatever feeds the run, 
 _CURSOR_SHARE = 0.25  # of a task's memory, for the loaded blocks of the runs that it merges
 _LONGEST_RUN = 2**24  # entries; a longer sort cannot be interrupted promptly
 _LEAST_PIECE = 2**16  # entries that are worth a task
+_SHORT_PIECE = 2**22
 _BLOCK_BYTES = 2**12, 2**19  # the least and the most in a run's block
 _FAN_IN = 64, 512  # what block sizes allow for when the input's size is unknown, and the most in any case
 
@@ -35,6 +36,14 @@ def piece_size(job: Job, count: int, most: int) -> int:
     most = max(1, most)
     rounds = max(1, -(-count // (most * job.parallel)))
     return min(most, max(_LEAST_PIECE, -(-count // (rounds * job.parallel))))
+
+
+def result_pieces(job: Job, scan: Scan, schema: Schema) -> Iterator[Piece]:
+    """Cut a scan so that the results, of `schema`, can pass to the driver in memory."""
+    most = job.result_bytes() // schema.entry_bytes * 7 // 8
+    # Short pieces reach the caller sooner, but each reads a block of every run in vain.
+    enough = max(_SHORT_PIECE, 2 * scan.memory // scan.schema.entry_bytes)
+    return cut(scan, piece_size(job, scan.count, min(most, enough)))
 
 
 @dataclass(frozen=True)
@@ -125,7 +134,8 @@ class Sorter:
     def _merge_pass(self, runs: list[BlockList]) -> list[BlockList]:
         """Merge neighbouring runs, which keeps the sort stable, and no more of them than is needed."""
         self._job.counts["merge_passes"] += 1
-        groups, start = [], 0
+        groups: list[list[BlockList]] = []
+        start = 0
         while (excess := len(groups) + len(runs) - start - self._fan_in) > 0 and len(runs) - start > 1:
             groups.append(runs[start : start + min(self._fan_in, excess + 1)])
             start += len(groups[-1])

@@ -1,15 +1,18 @@
 """The one seam between the engine and the places where it keeps bytes."""
 
 from tensor_engine.storage.base import Storage, Upload, checksum
+from tensor_engine.storage.files import File, as_file
 from tensor_engine.storage.local import LocalStorage
 from tensor_engine.storage.locations import Location, StorageOptions, local_path, open_storage, zarr_store
 
 __all__ = [
+    "File",
     "LocalStorage",
     "Location",
     "Storage",
     "StorageOptions",
     "Upload",
+    "as_file",
     "checksum",
     "local_path",
     "open_storage",

@@ -27,6 +27,12 @@ def local_path(location: Location) -> str | None:
     return os.path.abspath(os.path.expanduser(text))
 
 
+def public_url(location: str) -> str:
+    """Without its user and query, which may hold credentials."""
+    url = urlsplit(location)
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+
+
 def zarr_store(location: Location, options: StorageOptions = None) -> tuple[Any, str]:
     """The zarr store that holds `location`, and the path within it."""
     from zarr.abc.store import Store
@@ -44,7 +50,7 @@ def zarr_store(location: Location, options: StorageOptions = None) -> tuple[Any,
     raise TypeError(f"Expected a path, a URL or a zarr store; got {type(location).__name__}.")
 
 
-def open_storage(location: Location, options: StorageOptions = None) -> Storage:
+def open_storage(location: Location, options: StorageOptions = None, *, to_read: bool = False) -> Storage:
     if isinstance(location, Storage):
         return location
     if (path := local_path(location)) is not None:
@@ -55,10 +61,7 @@ def open_storage(location: Location, options: StorageOptions = None) -> Storage:
     from tensor_engine.storage.zarr_stores import ZarrStorage
 
     store, prefix = zarr_store(location, options)
-    if type(store) is LocalStore and not store.read_only:
+    if type(store) is LocalStore and (to_read or not store.read_only):
         return LocalStorage(os.path.join(store.root, prefix))
-    label = ""
-    if isinstance(location, str):  # a URL's user and query may hold credentials
-        url = urlsplit(location)
-        label = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+    label = public_url(location) if isinstance(location, str) else ""
     return ZarrStorage(store, prefix, label=label, single_writer=bool((options or {}).get("single_writer")))

@@ -1,0 +1,108 @@
+"""Timing contenders side by side, each run in a fresh process."""
+
+import argparse
+import multiprocessing
+import re
+import statistics
+import tempfile
+import time
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+MIB = 2**20
+
+
+@dataclass(frozen=True)
+class Contender:
+    """``run(data)`` does the job, or returns an iterator that does it when it is drained.
+
+    ``answer(result, data)`` turns that into blocks, each a tuple of arrays, that are the same for all contenders
+    however they are cut. It is not timed. A floor has none.
+    """
+
+    name: str
+    run: Callable[[Any], Any]
+    answer: Callable[[Any, Any], Iterable[Sequence[np.ndarray]]] | None = None
+
+
+@dataclass(frozen=True)
+class Measurement:
+    seconds: float
+    peak: int  # resident bytes beyond the idle process
+
+
+def _status(field: str) -> int:
+    return int(re.findall(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[0]) * 1024
+
+
+def _drain(result: Any) -> None:
+    if isinstance(result, Iterator):
+        for _ in result:
+            pass
+
+
+def _measure(contender: Contender, warm_up: Any, data: Any) -> Measurement:
+    """The warm-up is the same job on little data: it does the imports and loads the kernels."""
+    _drain(contender.run(warm_up))
+    idle = _status("VmRSS")
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    start = time.perf_counter()
+    _drain(contender.run(data))
+    return Measurement(time.perf_counter() - start, _status("VmHWM") - idle)
+
+
+def _digest(contender: Contender, data: Any) -> tuple[int, list[int]]:
+    assert contender.answer
+    count, sums = 0, []
+    for arrays in contender.answer(contender.run(data), data):
+        count += len(arrays[0])
+        sums = [zlib.crc32(np.ascontiguousarray(array), sums[i] if sums else 0) for i, array in enumerate(arrays)]
+    return count, sums
+
+
+def in_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def measure(contender: Contender, warm_up: Any, data: Any) -> Measurement:
+    return in_process(_measure, contender, warm_up, data)
+
+
+def compare(title: str, contenders: Sequence[Contender], warm_up: Any, data: Any, rounds: int) -> None:
+    """Check that the answers agree, then time the contenders in turn. Times are given relative to the first."""
+    digests = {each.name: in_process(_digest, each, data) for each in contenders if each.answer}
+    if any(digest != digests[contenders[0].name] for digest in digests.values()):
+        raise SystemExit(f"{title}: the answers differ: {digests}")
+    runs = [[measure(each, warm_up, data) for each in contenders] for _ in range(rounds)]
+    agreement = f"{digests[contenders[0].name][0]:,} entries; the answers agree" if digests else "checked apart"
+    print(f"\n{title} ({agreement})\n\n| | median s | range s | time / first | peak MiB |\n|---|---|---|---|---|")
+    base = statistics.median(run[0].seconds for run in runs)
+    for each, measured in zip(contenders, zip(*runs, strict=True), strict=True):
+        times = [run.seconds for run in measured]
+        median, peak = statistics.median(times), max(run.peak for run in measured) / MIB
+        print(f"| {each.name} | {median:.2f} | {min(times):.2f}-{max(times):.2f} | {median / base:.1f} | {peak:.0f} |")
+    print(flush=True)
+
+
+def arguments(description: str | None, entries: float, jobs: Iterable[str] = ()) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--entries", type=lambda text: int(float(text)), default=int(entries))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--folder", help="where the data is made, and removed from afterwards")
+    if jobs := list(jobs):
+        parser.add_argument("--jobs", nargs="+", choices=jobs, default=jobs)
+    return parser.parse_args()
+
+
+@contextmanager
+def workspace(parent: str | None) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="tensor-engine-bench-", dir=parent) as folder:
+        yield Path(folder)

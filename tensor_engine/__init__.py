@@ -1,0 +1,35 @@
+"""Out-of-core sparse tensors on NumPy, zarr and dask. The names in ``__all__`` are public; all else is internal."""
+
+from tensor_engine.api.dense import open_dense
+from tensor_engine.api.streams import gather, sorted_coords, sorted_values
+from tensor_engine.dense import DenseTensor
+from tensor_engine.errors import (
+    BudgetError,
+    ConflictError,
+    CoordinateError,
+    CorruptionError,
+    DuplicateError,
+    FormatError,
+    TensorEngineError,
+)
+from tensor_engine.runtime import Engine
+from tensor_engine.streams import Stream
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BudgetError",
+    "ConflictError",
+    "CoordinateError",
+    "CorruptionError",
+    "DenseTensor",
+    "DuplicateError",
+    "Engine",
+    "FormatError",
+    "Stream",
+    "TensorEngineError",
+    "gather",
+    "open_dense",
+    "sorted_coords",
+    "sorted_values",
+]

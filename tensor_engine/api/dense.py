@@ -1,0 +1,31 @@
+"""Opening dense storage."""
+
+from typing import Any
+
+from tensor_engine.api.files import open_array
+from tensor_engine.dense import DenseTensor, as_source
+from tensor_engine.storage import StorageOptions
+from tensor_engine.streams import is_location
+
+
+def open_dense(x: Any, *, decode: bool | None = None, storage_options: StorageOptions = None) -> DenseTensor:
+    """Open dense storage without reading its values.
+
+    Parameters
+    ----------
+    x
+        A NumPy array or memory map, a zarr, dask, h5py or xarray array, or the path, URL or store of a
+        ``.npy`` file, a zarr array or an HDF5 dataset (``"file.h5/name"``).
+    decode
+        Whether to unpack by the CF conventions, as xarray does: missing values become NaN, and
+        ``scale_factor`` and ``add_offset`` are applied. An array with either of those two attributes is
+        refused until this is given.
+    storage_options
+        Settings for a URL.
+
+    Examples
+    --------
+    >>> te.open_dense(np.ones((2, 3), "float32")).shape
+    (2, 3)
+    """
+    return DenseTensor(as_source(open_array(x, storage_options) if is_location(x) else x, decode))

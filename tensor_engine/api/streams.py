@@ -1,0 +1,163 @@
+"""The main job."""
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from tensor_engine.api.dense import open_dense
+from tensor_engine.api.files import coordinate_options
+from tensor_engine.dense import Join, is_instance
+from tensor_engine.keys import KeySpace, checked_shape
+from tensor_engine.runtime import Engine, resolve_engine
+from tensor_engine.storage import StorageOptions
+from tensor_engine.streams import (
+    Intake,
+    Stream,
+    gather_stream,
+    open_entries,
+    sorted_coords_stream,
+    sorted_values_stream,
+)
+
+
+def _intake(coords: Any, space: KeySpace, columns: Any, storage_options: StorageOptions) -> Intake:
+    return open_entries(coords, None, space, coordinate_options(space.ndim, columns, storage_options))
+
+
+def _variables(dataset: Any) -> dict[Any, Any]:
+    """Those of an xarray Dataset, with their axes in the order of the first."""
+    variables = dict(dataset.data_vars)
+    dims = next((variable.dims for variable in variables.values()), ())
+    if odd := [name for name, variable in variables.items() if set(variable.dims) != set(dims)]:
+        raise ValueError(
+            f"The variable {odd[0]!r} has dimensions {variables[odd[0]].dims}, and the first has {dims}. "
+            "Select variables with the same dimensions, as in dataset[['a', 'b']]."
+        )
+    return {name: variable.transpose(*dims) for name, variable in variables.items()}
+
+
+def _join(source: Any, axes: Any, storage_options: StorageOptions) -> tuple[Join, list[Any] | None]:
+    """The join, and the names of its sources if there is a mapping of them."""
+    if is_instance(source, "xarray", "Dataset"):
+        source = _variables(source)
+    elif is_instance(source, "zarr", "Group"):
+        source = dict(sorted(source.arrays()))
+    named = source if isinstance(source, Mapping) else {None: source}
+    if not named:
+        raise ValueError("The mapping of sources is empty. Give at least one.")
+    sources = {name: open_dense(array, storage_options=storage_options)._source for name, array in named.items()}
+    if len({opened.shape for opened in sources.values()}) > 1:
+        shapes = ", ".join(f"{name!r} has {opened.shape}" for name, opened in sources.items())
+        raise ValueError(f"The sources must have one shape, but {shapes}. Join them separately.")
+    ndim = len(checked_shape(next(iter(sources.values())).shape))
+    if axes is not None:
+        axes = tuple(map(operator.index, axes if isinstance(axes, Sequence) or hasattr(axes, "__len__") else [axes]))
+    if axes == ():
+        raise ValueError("axes is empty. Give the source axis that each coordinate column indexes.")
+    chosen = normalize_axis_tuple(range(ndim) if axes is None else axes, ndim, "axes")
+    return Join(list(sources.values()), tuple(chosen)), list(named) if named is source else None
+
+
+def _row_chunks(coords: Any) -> Sequence[float] | None:
+    """Those of coordinates that are in dask."""
+    first = coords[0] if isinstance(coords, tuple) and coords else coords
+    if is_instance(first, "dask.dataframe", "DataFrame", "Series"):
+        return [math.nan] * first.npartitions
+    if is_instance(first, "dask.array", "Array") and (first is coords or first.ndim == 1):
+        return first.chunks[0]
+    return None
+
+
+def sorted_coords(
+    coords: Any,
+    shape: Sequence[int] | int,
+    *,
+    columns: Sequence[str | int] | None = None,
+    storage_options: StorageOptions = None,
+    engine: Engine | None = None,
+) -> Stream:
+    """The distinct points of `coords` in row-major order, as a stream of int64 blocks of shape ``(n, ndim)``.
+
+    Parameters
+    ----------
+    coords
+        0-based integers with a row per point: an array (NumPy, memory map, zarr, dask), a tuple with an
+        array per axis, a pandas, Arrow or dask table, the path of a coordinate file, or an iterable of those.
+    shape
+        The size of each axis. The number of cells has no limit.
+    columns
+        The columns of a table that are the coordinates, by name or position, in the order of the axes.
+    storage_options
+        Settings for a URL.
+    engine
+        The engine to run under, if not the default one.
+
+    Examples
+    --------
+    >>> te.sorted_coords([[1, 0], [0, 2], [1, 0]], (2, 3)).collect()
+    array([[0, 2],
+           [1, 0]])
+    """
+    space = KeySpace(checked_shape(shape))
+    return sorted_coords_stream(resolve_engine(engine), _intake(coords, space, columns, storage_options))
+
+
+def sorted_values(
+    source: Any,
+    coords: Any,
+    *,
+    axes: Sequence[int] | int | None = None,
+    columns: Sequence[str | int] | None = None,
+    storage_options: StorageOptions = None,
+    engine: Engine | None = None,
+) -> Stream:
+    """The distinct points of `coords` with the values of `source` there, in row-major order of the points.
+
+    The stream's blocks are pairs ``(coordinates, values)``. Each touched chunk of `source` is read once.
+
+    Parameters
+    ----------
+    source
+        Anything that `open_dense` takes, or a mapping of such sources of one shape, such as an xarray
+        Dataset. Then the values come as a dict.
+    coords, columns, storage_options, engine
+        As for `sorted_coords`.
+    axes
+        The source axis that each coordinate column indexes. The other axes come along whole, so values
+        have the shape ``(n, *other_axes)``.
+
+    Examples
+    --------
+    >>> te.sorted_values(np.array([[1, 2], [3, 4]]), [[1, 1], [0, 0], [1, 1]]).collect()
+    (array([[0, 0],
+           [1, 1]]), array([1, 4]))
+    """
+    join, names = _join(source, axes, storage_options)
+    intake = _intake(coords, join.space, columns, storage_options)
+    return sorted_values_stream(resolve_engine(engine), intake, join, names)
+
+
+def gather(
+    source: Any,
+    coords: Any,
+    *,
+    axes: Sequence[int] | int | None = None,
+    columns: Sequence[str | int] | None = None,
+    storage_options: StorageOptions = None,
+    engine: Engine | None = None,
+) -> Stream:
+    """The values of `source` at `coords`, in input order and with repeats kept, as a stream of blocks.
+
+    The parameters are those of `sorted_values`.
+
+    Examples
+    --------
+    >>> te.gather(np.array([[1, 2], [3, 4]]), [[1, 1], [0, 0]]).collect()
+    array([4, 1])
+    """
+    join, names = _join(source, axes, storage_options)
+    intake = _intake(coords, join.space, columns, storage_options)
+    return gather_stream(resolve_engine(engine), intake, join, names, _row_chunks(coords))

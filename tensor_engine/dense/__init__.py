@@ -1,0 +1,25 @@
+"""Dense storage, and reading points from it chunk by chunk."""
+
+from tensor_engine.dense.adapters import as_source, is_array, is_instance
+from tensor_engine.dense.join import ROWS, Join
+from tensor_engine.dense.memory import ArraySource, RawSource, is_mapped, map_file
+from tensor_engine.dense.rows import RowReader, UnevenError, in_step
+from tensor_engine.dense.source import Source
+from tensor_engine.dense.tensor import DenseTensor
+
+__all__ = [
+    "ROWS",
+    "ArraySource",
+    "DenseTensor",
+    "Join",
+    "RawSource",
+    "RowReader",
+    "Source",
+    "UnevenError",
+    "as_source",
+    "in_step",
+    "is_array",
+    "is_instance",
+    "is_mapped",
+    "map_file",
+]

@@ -1,0 +1,59 @@
+"""How an array is divided into chunks."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from tensor_engine.keys import Array
+
+#: Storage that has no chunks of its own is read in pieces that span this many bytes.
+VIRTUAL_CHUNK_BYTES = 2**20
+
+
+class Ruler:
+    """One axis, cut every `step` cells, or else at `edges`, which run from 0 to its size."""
+
+    def __init__(self, size: int, step: int = 0, edges: Array | None = None) -> None:
+        self.size, self.edges = size, edges
+        if edges is None:
+            self.step = self.longest = max(1, min(step or size, size))
+            self.count = -(-size // self.step)
+        else:
+            self.step, self.longest, self.count = 0, int(np.diff(edges).max()), len(edges) - 1
+
+    @classmethod
+    def of(cls, lengths: Sequence[int]) -> Self:
+        """From the length of each chunk. Some may be empty."""
+        if all(length == lengths[0] for length in lengths[:-1]) and 0 < lengths[-1] <= lengths[0]:
+            return cls(sum(lengths), lengths[0])
+        return cls(sum(lengths), edges=np.cumsum([0, *lengths])) if sum(lengths) else cls(0)
+
+    def chunk_of(self, indices: Any) -> Any:
+        """The chunk of one cell, or of each in an array."""
+        return indices // self.step if self.edges is None else self.edges.searchsorted(indices, "right") - 1
+
+    def start_of(self, chunks: Any) -> Any:
+        return chunks * self.step if self.edges is None else self.edges[chunks]
+
+    def span(self, chunk: int) -> slice:
+        return slice(int(self.start_of(chunk)), min(int(self.start_of(chunk + 1)), self.size))
+
+    def common(self, other: "Ruler") -> "Ruler":
+        """The cuts that both rulers make."""
+        if self.edges is None:
+            return Ruler(self.size, math.lcm(self.step, other.step)) if other.edges is None else other.common(self)
+        inner = self.edges[self.edges < self.size]
+        return Ruler(self.size, edges=np.append(inner[other.start_of(other.chunk_of(inner)) == inner], self.size))
+
+
+def regular_grid(shape: Sequence[int], chunks: Sequence[int]) -> tuple[Ruler, ...]:
+    return tuple(Ruler(size, step) for size, step in zip(shape, chunks, strict=True))
+
+
+def virtual_grid(shape: Sequence[int], itemsize: int, strides: Sequence[int] = ()) -> tuple[Ruler, ...]:
+    """Chunks that are each a short stretch of flat storage with these byte strides, by default C order."""
+    strides = strides or [itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    chunks = [VIRTUAL_CHUNK_BYTES // max(1, abs(stride)) or 1 for stride in strides]
+    return regular_grid(shape, chunks)

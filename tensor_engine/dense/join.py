@@ -1,0 +1,151 @@
+"""Planning a join of points with sources, so that each touched chunk is read once."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+
+import numpy as np
+
+from tensor_engine.blocks import Block, Field, Piece, Scan, Schema, batches, concatenate, cut, key_ranges
+from tensor_engine.dense.detour import Detour
+from tensor_engine.dense.grid import Ruler
+from tensor_engine.dense.pick import Selection
+from tensor_engine.dense.source import Index, Source
+from tensor_engine.keys import KeySpace
+from tensor_engine.runtime import Job, Need, Task
+from tensor_engine.sort import piece_size, result_pieces
+
+#: The keys of points that keep their input order are their row numbers.
+ROWS = KeySpace((2**63 - 1,))
+
+_POINTS_SHARE = 0.75  # of a task's memory, for points, their values and the scan that they come from
+_WORTH_A_TASK = 2**24  # bytes of chunks
+_DETOUR_BYTES = 200  # a request takes as long on the detour as reading this much of a chunk
+
+
+class Join:
+    """Sources of one shape, to be read at points whose coordinate i indexes their axis ``axes[i]``."""
+
+    def __init__(self, sources: Sequence[Source], axes: Index) -> None:
+        self._selections = [Selection(source, axes) for source in sources]
+        self._axes, self.space = axes, self._selections[0].space
+        self.fields = tuple(Field(s.source.dtype, s.row_shape) for s in self._selections)
+        self._row_bytes = sum(field.nbytes for field in self.fields)
+        self._chunked = [s for s in self._selections if not s.source.resident] if self._row_bytes else []
+        # Sources are read in turn. One that is converted holds its cells and its values for a moment.
+        converted = (s for s in self._selections if s.source.dtype != s.source.stored_dtype)
+        self._spare_bytes = max(
+            (math.prod(s.row_shape) * (s.source.stored_dtype.itemsize + 1) for s in converted), default=0
+        )
+
+    @property
+    def need(self) -> Need:
+        chunk = max((s.source.need for s in self._selections), key=lambda need: need.nbytes)
+        return chunk + Need(4 * self._row_bytes, "the values of one point")
+
+    def for_job(self, job: Job) -> "Join":
+        return Join([selection.source.for_job(job) for selection in self._selections], self._axes)
+
+    @property
+    def is_resident(self) -> bool:
+        """Whether any few points can be read at no cost beyond their own."""
+        return not self._chunked
+
+    def sorted_pieces(self, job: Job, points: Scan) -> Iterator[Piece]:
+        """The entries of `points`, in order, with a column from each source in place of their own."""
+        schema = Schema.of(self.space, *self.fields)
+        if self.is_resident:
+            yield from (piece.then(self._read_batches) for piece in result_pieces(job, points, schema))
+            return
+        room = int(job.memory * _POINTS_SHARE) - points.memory
+        most = min(room // self._bytes(1), job.result_bytes() // schema.entry_bytes)
+        size = piece_size(job, points.count, most)
+        if self._is_mostly_reading(points.count):
+            size = max(1, min(size, points.count // (4 * job.parallel)))
+        alone = self._slabs[1].count * math.prod(self.space.shape[: self._slabs[0]]) < job.parallel
+
+        def is_direct(span: tuple[int, int | None, int]) -> bool:
+            low, high, count = span
+            if alone and self._is_mostly_reading(count):
+                return False
+            return count <= most or self._bytes(count, low, high) <= room
+
+        for direct, spans in itertools.groupby(key_ranges(points, size, self._slab_start), is_direct):
+            if direct:
+                for low, high, count in spans:
+                    yield Piece(points.narrow(low, high).read, count).then(self._read_all)
+            else:
+                lows, highs, counts = zip(*spans, strict=True)
+                detour = Detour(self._selections, schema)
+                length = piece_size(job, sum(counts), job.memory // 64 // detour.slots)
+                pieces = cut(points.narrow(lows[0], highs[-1]), length)
+                yield from result_pieces(job, detour.run(job, pieces, sum(counts)), schema)
+
+    def row_pieces(self, job: Job, pieces: Iterable[Piece], count: int | None) -> Iterator[Piece]:
+        """For pieces of row numbers and points, the rows in order with a column from each source.
+
+        `count` is exact. It may be unknown only if the join `is_resident`.
+        """
+        if self.is_resident:
+            yield from (piece.then(functools.partial(self._read_batches, numbered=True)) for piece in pieces)
+        elif count:
+            spread = job.parallel > 1 and self._is_mostly_reading(count)
+            if not spread and count * (self._bytes(1) + 16) <= job.memory * _POINTS_SHARE:
+                whole = Piece(functools.partial(_read_pieces, list(pieces)), count)
+                yield whole.then(functools.partial(self._read_all, numbered=True))
+            else:
+                schema = Schema.of(ROWS, *self.fields)
+                yield from result_pieces(job, Detour(self._selections, schema, count).run(job, pieces, count), schema)
+
+    def _bytes(self, count: int, low: int = 0, high: int | None = None) -> int:
+        """The memory that a task needs to read `count` points of a key range at once."""
+        key = self.space.key_bytes
+        segments = max(s.most_segments(count, low, high) * s.segment_bytes for s in self._selections)
+        return count * (key + max(key, self._row_bytes + self._spare_bytes)) + segments
+
+    def _is_mostly_reading(self, count: int) -> bool:
+        """Whether chunks cost so much more than points that few points are worth several tasks."""
+        requests = sum(count * s.tile_space.cells for s in self._chunked)
+        reading = sum(
+            min(count, s.chunk_space.cells) * s.tile_space.cells * s.source.chunk_bytes for s in self._chunked
+        )
+        return reading > max(_WORTH_A_TASK, requests * _DETOUR_BYTES)
+
+    @functools.cached_property
+    def _slabs(self) -> tuple[int, Ruler]:
+        """A *slab* is a shortest key range that shares no chunk with other keys. This axis and ruler cut them."""
+        for axis in range(self.space.ndim):
+            ruler = functools.reduce(Ruler.common, (selection.rulers[axis] for selection in self._chunked))
+            if ruler.longest > 1:
+                break
+        return axis, ruler
+
+    def _slab_start(self, key: int) -> int:
+        axis, ruler = self._slabs
+        below = math.prod(self.space.shape[axis + 1 :])
+        line, index = divmod(key // below, ruler.size)
+        return (line * ruler.size + int(ruler.start_of(ruler.chunk_of(index)))) * below
+
+    def _read_all(self, task: Task, blocks: Iterator[Block], numbered: bool = False) -> Iterator[Block]:
+        if found := [block.owned() for block in blocks]:
+            block, columns = concatenate(found), []
+            del found
+            for selection in self._selections:
+                with selection.open(task) as picker:
+                    columns.append(picker.rows(block.values if numbered else block.keys))
+                del picker
+            yield Block(block.keys, *columns)
+
+    def _read_batches(self, task: Task, blocks: Iterator[Block], numbered: bool = False) -> Iterator[Block]:
+        with ExitStack() as stack:
+            pickers = [stack.enter_context(selection.open(task)) for selection in self._selections]
+            for block in batches(blocks, task.batch(self._bytes(1))):
+                keys = np.ascontiguousarray(block.values if numbered else block.keys)
+                yield Block(block.keys, *(picker.rows(keys) for picker in pickers))
+
+
+def _read_pieces(pieces: Sequence[Piece], task: Task) -> Iterator[Block]:
+    for piece in pieces:
+        yield from piece.read(task)

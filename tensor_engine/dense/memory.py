@@ -1,0 +1,158 @@
+"""Sources that are flat bytes: NumPy arrays, mapped files, and files read by range."""
+
+import math
+import mmap
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from tensor_engine.dense.grid import VIRTUAL_CHUNK_BYTES, regular_grid, virtual_grid
+from tensor_engine.dense.source import ChunkReader, Index, Source
+from tensor_engine.errors import FormatError
+from tensor_engine.keys import Array
+from tensor_engine.runtime import Job, Need
+from tensor_engine.storage import Storage
+
+_LARGE_PAGE = 2**21  # touching one byte of a file can map this much of it
+
+
+class ArraySource(Source):
+    resident = True
+    overhead = 0
+
+    def __init__(self, array: Array, attributes: Mapping[str, Any] | None = None) -> None:
+        super().__init__(regular_grid(array.shape, array.shape), array.dtype, "the array", attributes)
+        self.array = array
+
+    def open(self) -> AbstractContextManager[ChunkReader]:
+        return nullcontext(lambda index: self.array)
+
+    def for_job(self, job: Job) -> Source:
+        """A large array goes to a cluster once, through scratch, and not with every task."""
+        if job.is_local or self.array.nbytes <= VIRTUAL_CHUNK_BYTES:
+            return self
+        storage, name = job.scratch.storage(), uuid.uuid4().hex
+        shared = RawSource(storage, name, 0, self.shape, self.stored_dtype)
+        shared.unpacker = self.unpacker
+        upload = storage.upload(name)
+        try:
+            for index in shared.indices():
+                upload.write(self.array[shared.spans(index)].tobytes())
+            upload.finish()
+        finally:
+            upload.abandon()
+        return shared
+
+
+def _mapping(array: Any) -> "np.memmap[Any, Any] | None":
+    """The memory map that `array` is a view of, if dropping its pages loses nothing."""
+    while isinstance(getattr(array, "base", None), np.ndarray):
+        array = array.base
+    shared = isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap) and array.mode != "c"
+    return array if shared else None
+
+
+def is_mapped(array: Array) -> bool:
+    return array.base is not None and _mapping(array) is not None
+
+
+def map_file(path: str, offset: int, shape: Index, dtype: np.dtype[Any], strides: Index | None = None) -> Array:
+    """A read-only array over a file, whose first cell is `offset` bytes in."""
+    if not math.prod(shape) * dtype.itemsize:
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, np.memmap(path, np.uint8, "r"), offset, strides)
+
+
+class MappedSource(Source):
+    """Pages count as resident memory, so each chunk's are given back when the reader moves on."""
+
+    def __init__(self, array: Array, attributes: Mapping[str, Any] | None = None) -> None:
+        mapping = _mapping(array)
+        assert mapping is not None
+        grid = virtual_grid(array.shape, array.itemsize, array.strides)
+        super().__init__(grid, array.dtype, str(mapping.filename or "the mapped file"), attributes)
+        self.array = array
+
+    @property
+    def need(self) -> Need:
+        return Need(min(self.array.nbytes, 2 * _LARGE_PAGE), f"a stretch of {self.label}")
+
+    def __getstate__(self) -> dict[str, Any]:
+        mapping = _mapping(self.array)
+        if mapping is None or not mapping.filename:
+            return self.__dict__
+        offset = mapping.offset + self.array.ctypes.data - mapping.ctypes.data
+        place = str(mapping.filename), offset, self.shape, self.stored_dtype, self.array.strides
+        return {**self.__dict__, "array": place}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if isinstance(state["array"], tuple):
+            self.array = map_file(*state["array"])
+
+    def _release(self, chunk: Array) -> None:
+        if (mapping := _mapping(chunk)) is None or not chunk.size:
+            return
+        pages: Any = mapping.base
+        origin = mapping.ctypes.data - mapping.offset % mmap.ALLOCATIONGRANULARITY
+        low, high = byte_bounds(chunk)
+        start = max(0, low - low % _LARGE_PAGE - origin)
+        pages.madvise(mmap.MADV_DONTNEED, start, high + -high % _LARGE_PAGE - origin - start)
+
+    @contextmanager
+    def open(self) -> Iterator[ChunkReader]:
+        current: list[Array] = []
+
+        def read(index: Index) -> Array:
+            if current:
+                self._release(current.pop())
+            current.append(np.asarray(self.array[self.spans(index)]))
+            return current[0]
+
+        try:
+            yield read
+        finally:
+            if current:
+                self._release(current.pop())
+
+
+def array_source(array: Array, attributes: Mapping[str, Any] | None = None) -> Source:
+    kind = MappedSource if is_mapped(array) else ArraySource
+    return kind(np.asarray(array), attributes)
+
+
+class RawSource(Source):
+    """A C-ordered or Fortran-ordered array at an offset of a file that cannot be mapped."""
+
+    overhead = 1
+
+    def __init__(
+        self,
+        storage: Storage,
+        name: str,
+        offset: int,
+        shape: Index,
+        dtype: np.dtype[Any],
+        fortran: bool = False,
+    ) -> None:
+        lengths = [shape[:axis] if fortran else shape[axis + 1 :] for axis in range(len(shape))]
+        self._strides = [dtype.itemsize * math.prod(sizes) for sizes in lengths]
+        super().__init__(virtual_grid(shape, dtype.itemsize, self._strides), dtype, storage.describe(name))
+        self._storage, self._name, self._offset = storage, name, offset
+
+    def open(self) -> AbstractContextManager[ChunkReader]:
+        return nullcontext(self._read)
+
+    def _read(self, index: Index) -> Array:
+        spans = self.spans(index)
+        shape = [span.stop - span.start for span in spans]
+        start = sum(span.start * stride for span, stride in zip(spans, self._strides, strict=True))
+        length = math.prod(shape) * self.stored_dtype.itemsize
+        data = self._storage.read(self._name, self._offset + start, length)
+        if len(data) < length:
+            raise FormatError(f"{self.label} is shorter than its array. Copy or write the file again.")
+        return np.ndarray(shape, self.stored_dtype, data, strides=self._strides)

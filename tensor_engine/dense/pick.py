@@ -1,0 +1,179 @@
+"""Reading points that are in memory from a source, each touched chunk once.
+
+A *segment* is a stretch of consecutive points that lie in one chunk and differ only on their last axis.
+Points are grouped by chunk a segment at a time, so sorted points that lie close cost little each.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from tensor_engine.dense.source import ChunkReader, Index, Source
+from tensor_engine.keys import Array, KeySpace, LazyModule, group_starts, is_sorted, low_words, stable_order
+from tensor_engine.runtime import Task
+
+_kernels = LazyModule("tensor_engine.dense.pick_kernels")
+_NO_EDGES = np.empty(0, np.int64)
+
+
+class Selection:
+    """A source whose `axes` are indexed by points, while its other axes come along whole."""
+
+    def __init__(self, source: Source, axes: Index) -> None:
+        self.source, self.axes = source, axes
+        self.others = tuple(axis for axis in range(source.ndim) if axis not in axes)
+        self.rulers = [source.grid[axis] for axis in axes]
+        self.space = KeySpace(ruler.size for ruler in self.rulers)
+        self.chunk_space = KeySpace(ruler.count for ruler in self.rulers)
+        self.row_shape = tuple(source.shape[axis] for axis in self.others)
+        #: A *tile* is the part of a point's row that one chunk holds.
+        self.tile_space = KeySpace(source.grid[axis].count for axis in self.others)
+        self.tile_shape = tuple(source.grid[axis].longest for axis in self.others)
+
+    def tile(self, number: int) -> tuple[Index, tuple[slice, ...]]:
+        """A tile's chunk on each of the other axes, and its place in a row."""
+        index = self.tile_space.point(number) if self.others else ()
+        return index, tuple(self.source.grid[axis].span(i) for axis, i in zip(self.others, index, strict=True))
+
+    def most_segments(self, count: int, low: int = 0, high: int | None = None) -> int:
+        """How many segments `count` sorted points of a key range can make."""
+        if self.space.words > 1 or not count:
+            return count
+        lines = ((high or self.space.cells) - low) // self.space.shape[-1] + 2
+        return min(count, lines * self.rulers[-1].count)
+
+    @property
+    def segment_bytes(self) -> int:
+        return 24 + 2 * self.chunk_space.key_bytes
+
+    @contextmanager
+    def open(self, task: Task) -> Iterator["Picker"]:
+        with self.source.open() as read:
+            yield Picker(self, read, task)
+
+
+@functools.lru_cache(8)
+def _runs(shape: Index, cell_strides: Index, out_strides: Index) -> tuple[Array, int, int]:
+    """A box as equal runs that are contiguous in the output: where each starts, their length and stride."""
+    axes = [axis for axis in zip(shape, cell_strides, out_strides, strict=True) if axis[0] != 1]
+    length = stride = 1
+    while axes and axes[-1][2] == length and (length == 1 or axes[-1][1] == length * stride):
+        size, cell_stride, _ = axes.pop()
+        length, stride = length * size, cell_stride if length == 1 else stride
+    starts = np.zeros((1, 2), np.int64)
+    for size, *strides in axes:
+        starts = (starts[:, None] + np.arange(size)[:, None] * strides).reshape(-1, 2)
+    return starts, length, stride
+
+
+def _flat(chunk: Array) -> tuple[Array, int]:
+    """All the memory that `chunk` spans, in the widest unsigned type that fits its layout, and its first cell."""
+    (low, high), address = byte_bounds(chunk), chunk.__array_interface__["data"][0]
+    unit = math.gcd(8, chunk.itemsize, address, *chunk.strides)
+    interface = {"version": 3, "data": (low, True), "shape": ((high - low) // unit,)}
+    interface["typestr"] = np.dtype(f"u{unit}").str
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=chunk)), (address - low) // unit
+
+
+class Picker:
+    """One task's access to a selection. It keeps the latest chunk."""
+
+    def __init__(self, selection: Selection, read: ChunkReader, task: Task) -> None:
+        self._selection, self._read, self._task = selection, read, task
+        self._latest: tuple[Index, Array] | None = None
+        self._batch = task.batch(32 * selection.space.ndim + 16)
+        self._source_order = np.argsort(selection.axes + selection.others).tolist()
+
+    def rows(self, keys: Array) -> Array:
+        """The values at points, in their order."""
+        selection = self._selection
+        out = np.empty((len(keys), *selection.row_shape), selection.source.stored_dtype)
+        if out.nbytes:
+            tiles = map(selection.tile, range(selection.tile_space.cells))
+            self._fill(keys, out, [(index, out[(slice(None), *spans)]) for index, spans in tiles])
+        return selection.source.finish(out)
+
+    def tiles(self, keys: Array, number: int) -> Array:
+        """One tile of each point as it is stored, padded to the shape of the largest tile."""
+        selection = self._selection
+        out = np.zeros((len(keys), *selection.tile_shape), selection.source.stored_dtype)
+        index, spans = selection.tile(number)
+        self._fill(keys, out, [(index, out[(slice(None), *(slice(span.stop - span.start) for span in spans))])])
+        return out
+
+    def _fill(self, keys: Array, out: Array, tiles: Sequence[tuple[Index, Array]]) -> None:
+        """Each of `tiles` is a chunk index on the other axes and the view of `out` that it fills."""
+        selection = self._selection
+        starts = self._segments(keys)
+        low = np.ascontiguousarray(low_words(keys))
+        for chunk_index, segments in self._by_chunk(keys, starts):
+            origin = [ruler.start_of(i) for ruler, i in zip(selection.rulers, chunk_index, strict=True)]
+            for tile_index, target in tiles:
+                index = chunk_index + tile_index
+                chunk = self._chunk(tuple(index[axis] for axis in self._source_order))
+                for first in range(0, len(segments), self._batch):
+                    some = segments[first : first + self._batch]
+                    coords = selection.space.decode(keys.take(starts.take(some), axis=0))
+                    coords -= origin
+                    self._copy(chunk, out, target, low, starts, some, coords)
+                del chunk
+
+    def _segments(self, keys: Array) -> Array:
+        if keys.ndim > 1:
+            return np.arange(len(keys) + 1)
+        ruler = self._selection.rulers[-1]
+        starts = np.empty(len(keys) + 1, np.int64)  # only the filled front becomes resident
+        edges = _NO_EDGES if ruler.edges is None else ruler.edges
+        count = _kernels.find_segments(keys, np.uint64(ruler.size), np.uint64(ruler.step), edges, starts)
+        return starts[: count + 1]
+
+    def _by_chunk(self, keys: Array, starts: Array) -> Iterator[tuple[Index, Array]]:
+        """Each touched chunk's index on the points' axes, and the numbers of its segments."""
+        selection, count = self._selection, len(starts) - 1
+        grid = selection.chunk_space
+        if grid.cells == 1:
+            yield (0,) * grid.ndim, np.arange(count)
+            return
+        chunks = np.empty((count, *grid.key_shape), grid.dtype)
+        for first in range(0, count, self._batch):
+            span = slice(first, min(first + self._batch, count))
+            coords = selection.space.decode(keys.take(starts[span], axis=0), by_axis=True)
+            chunks[span] = grid.encode(
+                *(ruler.chunk_of(axis) for ruler, axis in zip(selection.rulers, coords, strict=True))
+            )
+        chunks, order = (chunks, np.arange(count)) if is_sorted(chunks) else stable_order(chunks)
+        firsts = group_starts(chunks)
+        for first, stop in itertools.pairwise(range(count + 1) if firsts is None else np.append(firsts, count)):
+            yield tuple(grid.decode(chunks[first : first + 1])[0].tolist()), order[first:stop]
+
+    def _chunk(self, index: Index) -> Array:
+        """With the points' axes first."""
+        selection = self._selection
+        if self._latest is None or self._latest[0] != index:
+            self._task.checkpoint()
+            self._latest = None
+            self._latest = index, self._read(index).transpose(selection.axes + selection.others)
+            self._task.counts["chunks_read"] += not selection.source.resident
+        return self._latest[1]
+
+    def _copy(self, chunk: Array, out: Array, target: Array, keys: Array, *segments: Array) -> None:
+        cells, origin = _flat(chunk)
+        unit, ndim = cells.itemsize, self._selection.space.ndim
+        strides = [stride // unit for stride in chunk.strides]
+        runs, length, stride = _runs(
+            (*target.shape[1:], chunk.itemsize // unit),
+            (*strides[ndim:], 1),
+            (*(stride // unit for stride in target.strides[1:]), 1),
+        )
+        offset = target.__array_interface__["data"][0] - out.__array_interface__["data"][0]
+        flat = out.reshape(-1).view(np.uint8)[offset:].view(cells.dtype)
+        row = out.nbytes // len(out) // unit
+        _kernels.copy_segments(
+            cells, flat, keys, *segments, np.array(strides[:ndim]), origin, row, runs, length, stride
+        )

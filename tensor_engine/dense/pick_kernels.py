@@ -1,0 +1,69 @@
+"""Compiled loops that copy cells out of a chunk."""
+
+import numpy as np
+from numpy import int64, uint64
+
+from tensor_engine.keys.arrays import Array
+from tensor_engine.keys.jit import kernel
+
+
+@kernel
+def find_segments(keys: Array, size: uint64, step: uint64, edges: Array, starts: Array) -> int:
+    """Where each segment starts, then the end. Chunks of the last axis end every `step`, or else at `edges`."""
+    count, first, room = 0, uint64(0), uint64(0)
+    for i in range(len(keys)):
+        key = uint64(keys[i])
+        if key < first or key - first >= room:
+            index = key % size
+            if step:
+                end = min(index - index % step + step, size)
+            else:
+                end = uint64(edges[np.searchsorted(edges, int64(index), "right")])
+            first, room = key, end - index
+            starts[count] = i
+            count += 1
+    starts[count] = len(keys)
+    return count
+
+
+@kernel
+def copy_segments(
+    cells: Array,
+    out: Array,
+    keys: Array,
+    starts: Array,
+    segments: Array,
+    coords: Array,
+    strides: Array,
+    origin: int,
+    row: int,
+    runs: Array,
+    run_length: int,
+    run_stride: int,
+) -> None:
+    """Copy the cells of the points in `segments`, whose first points lie at `coords` of the chunk.
+
+    `cells` and `out` are flat, and all distances are in their elements. A point's cells are runs: each row of
+    `runs` has where one starts, from the point in `cells` and from the point's `row` elements in `out`.
+    """
+    step = strides[-1]
+    for j in range(len(segments)):
+        start, stop = starts[segments[j]], starts[segments[j] + 1]
+        base, first = origin, keys[start]
+        for axis in range(len(strides)):
+            base += coords[j, axis] * strides[axis]
+        if len(runs) == 1 and run_length == 1:
+            base += runs[0, 0]
+            for i in range(start, stop):
+                out[uint64(i * row + runs[0, 1])] = cells[uint64(base + int64(keys[uint64(i)] - first) * step)]
+            continue
+        for i in range(start, stop):
+            point = base + int64(keys[i] - first) * step
+            for run in range(len(runs)):
+                source, target = point + runs[run, 0], i * row + runs[run, 1]
+                if run_stride == 1:
+                    for k in range(run_length):
+                        out[uint64(target + k)] = cells[uint64(source + k)]
+                else:
+                    for k in range(run_length):
+                        out[uint64(target + k)] = cells[uint64(source + k * run_stride)]

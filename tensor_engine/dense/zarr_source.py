@@ -1,0 +1,172 @@
+"""zarr arrays as sources.
+
+Indexing a `zarr.Array` costs several copies and a trip through an event loop, and reads a shard's index
+anew for each chunk. So chunks in the common codecs are fetched and decoded here, and only the rest by zarr.
+"""
+
+import base64
+import math
+import struct
+from collections import OrderedDict
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numcodecs
+import numpy as np
+
+from tensor_engine.dense.grid import regular_grid
+from tensor_engine.dense.packing import CF_ATTRIBUTES
+from tensor_engine.dense.source import ChunkReader, Index, Source
+from tensor_engine.errors import CorruptionError
+from tensor_engine.keys import Array
+from tensor_engine.runtime import Need
+from tensor_engine.storage import checksum, open_storage
+
+_ABSENT = 2**64 - 1  # a shard index's mark for a chunk that was never written
+_INDEX_BYTES = 2**18  # of shard indexes that a reader keeps, beyond the latest
+
+
+@dataclass(frozen=True)
+class _Coding:
+    """How bytes become an array."""
+
+    codecs: tuple[Any, ...]  # numcodecs codecs, or "crc32c", in the order of decoding
+    dtype: np.dtype[Any]
+    order: Index  # the array's axes, as they lie in the bytes
+
+    def decode(self, data: Any, shape: Index) -> Array:
+        for codec in self.codecs:
+            if isinstance(codec, str):
+                data, expected = bytes(data[:-4]), bytes(data[-4:])
+                if checksum(data).to_bytes(4, "little") != expected:
+                    raise ValueError("its checksum does not match")
+            elif isinstance(codec, numcodecs.Blosc) and int.from_bytes(data[12:16], "little") > len(data):
+                raise ValueError("it is cut short")  # blosc would read beyond the end
+            else:
+                data = codec.decode(data)
+        flat = (
+            data.reshape(-1, order="A").view(self.dtype)
+            if isinstance(data, np.ndarray)
+            else np.frombuffer(data, self.dtype)
+        )
+        return flat.reshape([shape[axis] for axis in self.order]).transpose(np.argsort(self.order))
+
+
+def _coding(codecs: Any, dtype: np.dtype[Any], ndim: int) -> _Coding | None:
+    """That of a list of zarr 3 codecs, if all of them are known here."""
+    known = {
+        "blosc": numcodecs.Blosc(),
+        "zstd": numcodecs.Zstd(),
+        "gzip": numcodecs.GZip(),
+        "crc32c": "crc32c",
+    }
+    steps: list[Any] = []
+    order = tuple(range(ndim))
+    for codec in codecs:
+        name, settings = codec["name"], codec.get("configuration") or {}
+        if name == "transpose":
+            order = tuple(order[axis] for axis in settings["order"])
+        elif name == "bytes":
+            dtype = dtype.newbyteorder(">" if settings.get("endian") == "big" else "<")
+        elif name in known:
+            steps.insert(0, known[name])
+        else:
+            return None
+    return _Coding(tuple(steps), dtype, order)
+
+
+def _attributes(array: Any) -> dict[str, Any]:
+    """The CF attributes. The fill value is taken from where xarray keeps it."""
+    attributes = {name: array.attrs[name] for name in CF_ATTRIBUTES if name in array.attrs}
+    if array.metadata.zarr_format == 2 and array.metadata.fill_value is not None:
+        attributes["_FillValue"] = array.fill_value
+    elif isinstance(fill := attributes.get("_FillValue"), str) and array.dtype.kind == "f":
+        attributes["_FillValue"] = struct.unpack("<d", base64.b64decode(fill))[0] if len(fill) == 12 else float(fill)
+    return attributes
+
+
+class ZarrSource(Source):
+    def __init__(self, array: Any) -> None:
+        self._array, self._chunks = array, tuple(array.chunks)
+        self._storage = open_storage(array.store_path, to_read=True)
+        self._coding: _Coding | None = None
+        self._index_coding: _Coding | None = None
+        self._per_shard: Index = ()
+        if array.dtype.kind in "biufcmM" and array.ndim:
+            self._choose_coding(array)
+        dtype = self._coding.dtype if self._coding else array.dtype
+        super().__init__(regular_grid(array.shape, self._chunks), dtype, self._storage.describe(), _attributes(array))
+
+    def _choose_coding(self, array: Any) -> None:
+        metadata, axes = array.metadata, tuple(range(array.ndim))
+        if metadata.zarr_format == 2:
+            steps = [step for step in (*(metadata.filters or ()), metadata.compressor) if step is not None]
+            self._coding = _Coding(tuple(steps[::-1]), array.dtype, axes[::-1] if metadata.order == "F" else axes)
+            return
+        codecs = [codec.to_dict() for codec in metadata.codecs]
+        if len(codecs) == 1 and codecs[0]["name"] == "sharding_indexed":
+            sharding = codecs[0]["configuration"]
+            names = [codec["name"] for codec in sharding["index_codecs"]]
+            if names not in (["bytes"], ["bytes", "crc32c"]):
+                return
+            self._per_shard = tuple(shard // chunk for shard, chunk in zip(array.shards, self._chunks, strict=True))
+            self._index_coding = _coding(sharding["index_codecs"], np.dtype(np.uint64), array.ndim + 1)
+            self._index_bytes = 16 * math.prod(self._per_shard) + 4 * (len(names) - 1)
+            self._index_at_end = sharding["index_location"] == "end"
+            codecs = sharding["codecs"]
+        self._coding = _coding(codecs, array.dtype, array.ndim)
+
+    @property
+    def need(self) -> Need:
+        # A chunk is stored whole, even if the array is smaller.
+        nbytes = math.prod(self._chunks) * self.stored_dtype.itemsize
+        copies = min(3, 1 + len(self._coding.codecs)) if self._coding else 3
+        return Need(nbytes * copies + 32 * math.prod(self._per_shard or (0,)), f"a chunk of {self.label}")
+
+    def open(self) -> AbstractContextManager[ChunkReader]:
+        if self._coding is None:
+            return nullcontext(lambda index: np.asarray(self._array[self.spans(index)], self.stored_dtype))
+        return nullcontext(partial(self._read, OrderedDict()))
+
+    def _read(self, indexes: OrderedDict[str, Array | None], index: Index) -> Array:
+        assert self._coding
+        file, inner = index, ()
+        if self._per_shard:
+            file, inner = zip(*map(divmod, index, self._per_shard), strict=True)
+        name = self._array.metadata.encode_chunk_key(file)
+        data = self._from_shard(indexes, name, inner) if inner else self._fetch(name)
+        if data is None:
+            fill = self._array.fill_value
+            return np.broadcast_to(np.array(0 if fill is None else fill).astype(self.stored_dtype), self._chunks)
+        return self._decode(name, self._coding, data, self._chunks)
+
+    def _from_shard(self, indexes: OrderedDict[str, Array | None], name: str, inner: Index) -> bytes | None:
+        assert self._index_coding
+        if name not in indexes:
+            data = self._fetch(name, *((-self._index_bytes,) if self._index_at_end else (0, self._index_bytes)))
+            while len(indexes) * (self._index_bytes + 200) > _INDEX_BYTES:
+                indexes.popitem(last=False)
+            indexes[name] = (
+                None if data is None else self._decode(name, self._index_coding, data, (*self._per_shard, 2))
+            )
+        if (table := indexes[name]) is None or table[inner][0] == _ABSENT:
+            return None
+        return self._storage.read(name, *table[inner].tolist())
+
+    def _fetch(self, name: str, *where: int) -> bytes | None:
+        try:
+            return self._storage.read(name, *where)
+        except FileNotFoundError:
+            return None
+
+    def _decode(self, name: str, coding: _Coding, data: bytes, shape: Index) -> Array:
+        try:
+            return coding.decode(data, shape)
+        except MemoryError:
+            raise
+        except Exception as error:  # each codec has errors of its own
+            raise CorruptionError(
+                f"Cannot decode the chunk {self._storage.describe(name)}: {error}. Restore or rewrite it."
+            ) from error

@@ -1,0 +1,87 @@
+"""A caller's input files, on this machine or at a URL."""
+
+import glob
+import os
+import posixpath
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO
+
+from tensor_engine.storage.base import Storage
+from tensor_engine.storage.locations import StorageOptions, local_path, open_storage, public_url
+
+
+@dataclass(frozen=True)
+class File:
+    """It can be sent to a worker, and prints without credentials."""
+
+    location: str
+    options: StorageOptions = field(default=None, repr=False)
+
+    @property
+    def path(self) -> str | None:
+        """None unless the file is local."""
+        return local_path(self.location)
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(str(self).rstrip("/"))
+
+    def __str__(self) -> str:
+        return self.path or public_url(self.location)
+
+    __repr__ = __str__
+
+    def _remote(self) -> tuple[Any, str]:
+        from fsspec.core import url_to_fs
+
+        settings = {name: value for name, value in (self.options or {}).items() if name != "single_writer"}
+        return url_to_fs(self.location, **settings)
+
+    def open(self) -> BinaryIO:
+        if self.path:
+            return open(self.path, "rb")
+        system, path = self._remote()
+        return system.open(path, "rb", block_size=2**20)
+
+    def in_storage(self) -> tuple[Storage, str]:
+        """The folder that holds the file, and its name there."""
+        folder, name = posixpath.split(self.path or self.location)
+        return open_storage(folder, self.options, to_read=True), name
+
+    def is_file(self) -> bool:
+        if self.path:
+            return os.path.exists(self.path) and not os.path.isdir(self.path)
+        system, path = self._remote()
+        return bool(system.isfile(path))
+
+    def child(self, name: str) -> "File":
+        return File(f"{self.location.rstrip('/')}/{name}", self.options)
+
+    def expand(self) -> list["File"]:
+        """This file, or else those below this folder or matching this pattern, in order of name.
+
+        Files whose names start with a dot or an underscore, and those below such folders, are left out of a folder.
+        """
+        if self.is_file():
+            return [self]
+        if root := self.path:
+            pattern = os.path.join(glob.escape(root), "**") if os.path.isdir(root) else root
+            names = [name for name in glob.glob(pattern, recursive=True) if os.path.isfile(name)]
+            locations = names
+        else:
+            system, root = self._remote()
+            names = (
+                [name for name in system.glob(root) if system.isfile(name)]
+                if glob.has_magic(root)
+                else system.find(root)
+            )
+            locations = [system.unstrip_protocol(name) for name in names]
+        return [
+            File(location, self.options)
+            for name, location in sorted(zip(names, locations, strict=True))
+            if not (name.startswith(root + "/") and any(part[:1] in "._" for part in name[len(root) + 1 :].split("/")))
+        ]
+
+
+def as_file(location: Any, options: StorageOptions = None) -> File:
+    return File(local_path(location) or location, options)

@@ -1,0 +1,27 @@
+"""Taking coordinate blocks in, the Stream that hands results out, and the three main jobs."""
+
+from tensor_engine.streams.frames import arrow_column, choose_columns
+from tensor_engine.streams.inputs import Options, is_location, open_blocks, open_entries
+from tensor_engine.streams.intake import Intake
+from tensor_engine.streams.jobs import gather_stream, sorted_coords_stream, sorted_values_stream
+from tensor_engine.streams.plan import Plan, Work
+from tensor_engine.streams.stream import Stream
+from tensor_engine.streams.tables import Section, Table
+
+__all__ = [
+    "Intake",
+    "Options",
+    "Plan",
+    "Section",
+    "Stream",
+    "Table",
+    "Work",
+    "arrow_column",
+    "choose_columns",
+    "gather_stream",
+    "is_location",
+    "open_blocks",
+    "open_entries",
+    "sorted_coords_stream",
+    "sorted_values_stream",
+]

@@ -1,0 +1,185 @@
+"""Tables of named columns in pandas and Arrow, and dask collections of unknown length."""
+
+import numbers
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.dense import is_instance
+from tensor_engine.errors import CoordinateError
+from tensor_engine.keys import Array
+from tensor_engine.runtime import Evaluator, Graph
+from tensor_engine.streams.tables import Section, Table
+
+
+def choose_columns(
+    names: Sequence[Any],
+    columns: Sequence[Any] | None,
+    value: Any,
+    ndim: int | None,
+    label: str = "the table",
+) -> list[int]:
+    """The positions of the coordinate columns, then that of the `value` column unless it is None.
+
+    A column is given by its name, or else by its position.
+    """
+    names = list(names)
+    listing = ", ".join(map(repr, names[:20])) + ", ..." * (len(names) > 20)
+
+    def position(column: Any) -> int:
+        if names.count(column) > 1:
+            raise CoordinateError(f"Several columns of {label} are named {column!r}. Pick one by its position.")
+        if column in names:
+            return names.index(column)
+        if isinstance(column, numbers.Integral) and -len(names) <= int(column) < len(names):
+            return int(column) % len(names)
+        raise CoordinateError(f"There is no column {column!r} in {label}. Its columns are {listing}.")
+
+    last = [] if value is None else [position(value)]
+    chosen = [i for i in range(len(names)) if i not in last] if columns is None else list(map(position, columns))
+    if ndim is not None and len(chosen) != ndim:
+        raise CoordinateError(
+            f"{ndim} axes are indexed, but {len(chosen)} columns of {label} would be coordinates. "
+            f"Pick one column per axis with columns= from {listing}."
+        )
+    return chosen + last
+
+
+def arrow_column(column: Any) -> Array:
+    """An Arrow array in NumPy, masked where it is null."""
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if not column.null_count:
+        return column.to_numpy(zero_copy_only=False)
+    mask = column.is_null().to_numpy(zero_copy_only=False)
+    present = column.drop_null().to_numpy(zero_copy_only=False)
+    data = np.zeros(len(column), present.dtype)
+    data[~mask] = present
+    return np.ma.MaskedArray(data, mask)
+
+
+def pandas_column(series: Any) -> Array:
+    if isinstance(series.dtype, np.dtype):
+        return series.to_numpy()
+    import pyarrow as pa
+
+    return arrow_column(pa.array(series))
+
+
+def is_frame(value: object) -> bool:
+    return is_instance(value, "pandas", "DataFrame") or is_instance(value, "pyarrow", "Table", "RecordBatch")
+
+
+def _rows(frame: Any, start: int, stop: int) -> Any:
+    return frame.iloc[start:stop] if hasattr(frame, "iloc") else frame.slice(start, stop - start)
+
+
+def _columns(frame: Any, positions: Sequence[int]) -> list[Array]:
+    if hasattr(frame, "iloc"):
+        return [pandas_column(frame.iloc[:, position]) for position in positions]
+    return [arrow_column(frame.column(position)) for position in positions]
+
+
+def _read_frame(positions: Sequence[int], frame: Any, batch: int) -> Iterator[list[Array]]:
+    for start in range(0, len(frame), batch):
+        yield _columns(_rows(frame, start, start + batch), positions)
+
+
+class _Rows:
+    """Some rows of a frame. Only they are pickled, and only the chosen columns."""
+
+    def __init__(self, frame: Any, positions: Sequence[int]) -> None:
+        self._frame, self._positions = frame, positions
+
+    def __call__(self, batch: int) -> Iterator[list[Array]]:
+        return _read_frame(self._positions, self._frame, batch)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial, (_read_arrays, _columns(self._frame, self._positions))
+
+
+def _read_arrays(arrays: Sequence[Array], batch: int) -> Iterator[list[Array]]:
+    for start in range(0, len(arrays[0]), batch):
+        yield [array[start : start + batch] for array in arrays]
+
+
+class FrameTable(Table):
+    count: int
+
+    def __init__(self, frame: Any, columns: Sequence[Any] | None, value: Any, ndim: int) -> None:
+        names = frame.columns if hasattr(frame, "iloc") else frame.schema.names
+        self._frame, self._positions = frame, choose_columns(names, columns, value, ndim)
+        self.count = len(frame)
+        if value is not None:
+            self.dtype = _columns(_rows(frame, 0, 1), self._positions[-1:])[0].dtype
+
+    def sections(self, length: int) -> Iterator[Section]:
+        for start in range(0, self.count, length):
+            rows = _rows(self._frame, start, start + length)
+            yield Section(_Rows(rows, self._positions), len(rows), start)
+
+
+class LooseTable(Table):
+    """NumPy arrays of any kind, such as masked ones or those of Python objects."""
+
+    def __init__(self, arrays: Sequence[Array]) -> None:
+        self._arrays, self.count = arrays, len(arrays[0])
+
+    def sections(self, length: int) -> Iterator[Section]:
+        for number, arrays in enumerate(_read_arrays(self._arrays, length)):
+            yield Section(partial(_read_arrays, arrays), len(arrays[0]), number * length)
+
+
+def _read_partition(graphs: Sequence[Graph], positions: Sequence[int], batch: int) -> Iterator[list[Array]]:
+    columns: list[Array] = []
+    for graph in graphs:
+        for chunk in map(Evaluator(graph), sorted(graph.keys)):
+            columns += _columns(chunk, positions) if is_frame(chunk) else [np.asanyarray(chunk)]
+    if len(lengths := {len(column) for column in columns}) > 1:
+        raise CoordinateError(
+            f"Chunks of dask collections that should lie side by side have {min(lengths)} and {max(lengths)} rows. "
+            "Call compute_chunk_sizes() on each array first."
+        )
+    return _read_arrays(columns, batch)
+
+
+class PartitionTable(Table):
+    """dask collections whose partitions go together. `positions` are the columns to take of a frame."""
+
+    def __init__(self, collections: Sequence[Any], positions: Sequence[int] = ()) -> None:
+        self._collections, self._positions = collections, positions
+
+    @classmethod
+    def of_frame(cls, frame: Any, columns: Sequence[Any] | None, value: Any, ndim: int) -> "PartitionTable":
+        names = [frame.columns[i] for i in choose_columns(frame.columns, columns, value, ndim)]
+        distinct = list(dict.fromkeys(names))
+        table = cls([frame[distinct]], list(map(distinct.index, names)))
+        table.dtype = None if value is None else pandas_column(frame._meta_nonempty[names[-1]]).dtype
+        return table
+
+    def with_values(self, values: Any) -> "PartitionTable | None":
+        """None unless `values` is a dask array that is partitioned alike."""
+        first = self._collections[0]
+        partitions = first.npartitions if self._positions else first.numblocks[0]
+        if not (
+            is_instance(values, "dask.array", "Array") and np.isnan(values.size) and values.npartitions == partitions
+        ):
+            return None
+        table = PartitionTable([*self._collections, values], self._positions)
+        table.dtype = values.dtype
+        return table
+
+    def sections(self, length: int) -> Iterator[Section]:
+        graphs = [Graph.of(collection) for collection in self._collections]
+        indices: list[dict[int, list[tuple[int, ...]]]] = [{} for _ in graphs]
+        for graph, by_row in zip(graphs, indices, strict=True):
+            for index in graph.keys:
+                by_row.setdefault(index[0], []).append(index)
+        for number in range(len(indices[0])):
+            some = [graph.only(by_row[number]) for graph, by_row in zip(graphs, indices, strict=True)]
+            label = f"{'partition' if self._positions else 'chunk'} {number}"
+            yield Section(partial(_read_partition, some, self._positions), None, 0, label)

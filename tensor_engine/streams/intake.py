@@ -1,0 +1,184 @@
+"""Input as pieces of checked keys, from a table that tasks read or from blocks that the driver is fed."""
+
+import inspect
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensor_engine.blocks import Block, Piece, Schema, Target, write_list
+from tensor_engine.dense import UnevenError, in_step
+from tensor_engine.errors import BudgetError, UsageError
+from tensor_engine.keys import Array, KeySpace
+from tensor_engine.runtime import Job, Need, Stay, Task, format_size
+from tensor_engine.streams.checks import checked_values, encode
+from tensor_engine.streams.tables import Section, Table
+
+#: Turns a block of keys and values, as they were given, into one of the schema that is wanted.
+Lift: TypeAlias = Callable[[Block], Block]
+
+
+class Intake(ABC):
+    space: KeySpace
+    #: The number of entries, if it is known.
+    count: int | None = None
+    #: Whether the count of each piece is exact.
+    exact = True
+    #: The type of the values. Of blocks that are fed, that of the first.
+    dtype: np.dtype[Any] | None = None
+    need = Need()
+
+    @abstractmethod
+    def pieces(self, job: Job, schema: Schema, length: int, lift: Lift | None = None) -> Iterator[Piece]:
+        """The entries in input order, about `length` to a piece."""
+
+
+def _batch(task: Task, space: KeySpace) -> int:
+    return task.batch(24 * space.ndim + 48)
+
+
+def _where(label: str, start: int, row: int) -> str:
+    return f"Row {start + row}" + (f" of {label}" if label else "")
+
+
+def _block(space: KeySpace, columns: list[Array], has_values: bool, where: Callable[[int], str]) -> Block:
+    if has_values:
+        return Block(encode(space, columns[:-1], where), checked_values(columns[-1], where))
+    return Block(encode(space, columns, where))
+
+
+def _read_section(
+    space: KeySpace, has_values: bool, lift: Lift | None, section: Section, task: Task
+) -> Iterator[Block]:
+    start = section.start
+    for columns in section.read(_batch(task, space)):
+        if len(columns[0]):
+            block = _block(space, columns, has_values, partial(_where, section.label, start))
+            del columns
+            start += len(block)
+            task.counts["entries_in"] += len(block)
+            yield lift(block) if lift else block
+
+
+class TableIntake(Intake):
+    def __init__(self, table: Table, space: KeySpace) -> None:
+        self._table, self.space = table, space
+        self.count, self.dtype, self.need = table.count, table.dtype, table.need
+        self.exact = table.count is not None
+
+    def pieces(self, job: Job, schema: Schema, length: int, lift: Lift | None = None) -> Iterator[Piece]:
+        for section in self._table.sections(length):
+            yield Piece(partial(_read_section, self.space, self.dtype is not None, lift, section), section.count or 0)
+
+
+def check_unused(blocks: Any) -> None:
+    if inspect.isgenerator(blocks) and inspect.getgeneratorstate(blocks) == inspect.GEN_CLOSED:
+        raise UsageError("The input generator is already exhausted. Make a new one for each use.")
+
+
+class Feed(Intake):
+    """Blocks that only the driver can draw. Each is used up before the next, as it may be overwritten then.
+
+    `open_block` gives the columns of one of `blocks`, or a table to read them from. `values`, if given, are
+    columns of values that go with the blocks row by row.
+    """
+
+    def __init__(
+        self,
+        blocks: Iterable[Any],
+        open_block: Callable[[Any], Table | list[Array]],
+        space: KeySpace,
+        values: Iterable[Table | list[Array]] | None = None,
+    ) -> None:
+        check_unused(blocks)
+        self._blocks, self._open, self.space, self._values = blocks, open_block, space, values
+        self._opened: Iterator[Table | list[Array]] | None = None
+
+    def _open_all(self) -> Iterator[Table | list[Array]]:
+        check_unused(self._blocks)
+        return self._opened or map(self._open, self._blocks)
+
+    def find_dtype(self) -> None:
+        """Draw blocks up to the first that has values."""
+        rest = self._open_all() if self._values is None else iter(self._values)
+        self.dtype, ahead = np.dtype(np.float64), []
+        for opened in rest:
+            dtype, count = (
+                (opened.dtype, opened.count) if isinstance(opened, Table) else (opened[-1].dtype, len(opened[0]))
+            )
+            assert dtype is not None
+            self.dtype, ahead = dtype, [opened]
+            if count != 0:
+                break
+        if self._values is None:
+            self._opened, self._blocks = itertools.chain(iter(ahead), rest), ()
+        else:
+            self._values = itertools.chain(iter(ahead), rest)
+
+    def pieces(self, job: Job, schema: Schema, length: int, lift: Lift | None = None) -> Iterator[Piece]:
+        task = job.local_task()
+        blocks = self._encoded(job, task)
+        blocks = map(lift, blocks) if lift else blocks
+        waiting: list[Block] = []
+
+        def some() -> Iterator[Block]:
+            room = length
+            while room and (block := waiting.pop() if waiting else next(blocks, None)) is not None:
+                if len(block) > room:
+                    waiting.append(block[room:])
+                    block = block[:room]
+                room -= len(block)
+                yield block
+
+        while (spool := write_list(task, some(), schema, Target(Stay.TRANSIT))).count:
+            piece = [Piece(spool.read, spool.count)]
+            del spool
+            yield piece.pop()  # with no reference left here, its memory goes when its task is done
+
+    def _encoded(self, job: Job, task: Task) -> Iterator[Block]:
+        batch, start = _batch(task, self.space), 0
+        place = [0, 0]  # the current block's number and first row
+
+        def where(row: int) -> str:
+            return f"Row {start + row}" + (f" (row {start + row - place[1]} of block {place[0]})" if place[0] else "")
+
+        def columns_of(blocks: Iterable[Table | list[Array]], place: list[int]) -> Iterator[list[Array]]:
+            for number, opened in enumerate(blocks):
+                place[:] = number, start
+                job.check_running()
+                if isinstance(opened, Table):
+                    yield from _read_table(opened, job, batch)
+                elif len(opened[0]) > batch:
+                    for first in range(0, len(opened[0]), batch):
+                        yield [column[first : first + batch] for column in opened]
+                elif len(opened[0]):
+                    yield opened
+
+        rows = columns_of(self._open_all(), place)
+        if self._values is not None:
+            rows = (coords + values for coords, values in in_step([rows, columns_of(self._values, [])]))
+        try:
+            for columns in rows:
+                if len(columns[0]):
+                    block = _block(self.space, columns, self.dtype is not None, where)
+                    start += len(block)
+                    task.counts["entries_in"] += len(block)
+                    yield Block(block.keys, *(column.copy() for column in block.columns))
+        except UnevenError as error:
+            short, long = ("values", "coordinates") if error.reader else ("coordinates", "values")
+            raise ValueError(
+                f"The {short} end after {error.rows} rows, but the {long} go on. Give one value per point."
+            ) from None
+
+
+def _read_table(table: Table, job: Job, batch: int) -> Iterator[list[Array]]:
+    if table.need.nbytes > max(job.memory * job.parallel, 2**23) * 3 // 4:
+        raise BudgetError(
+            f"Reading {table.need.what} takes {format_size(table.need.nbytes)}, which is too much for a block of "
+            "an iterable under this budget. Pass the array by itself, or give a larger memory=."
+        )
+    for section in table.sections(2**62):
+        yield from section.read(batch)
