@@ -1,6 +1,7 @@
 """Out-of-core sparse tensors on NumPy, zarr and dask. The names in ``__all__`` are public; all else is internal."""
 
 from tensor_engine.api.dense import open_dense
+from tensor_engine.api.sparse import asarray, from_blocks, from_coords, open, vacuum, verify
 from tensor_engine.api.streams import gather, sorted_coords, sorted_values
 from tensor_engine.dense import DenseTensor
 from tensor_engine.errors import (
@@ -13,6 +14,7 @@ from tensor_engine.errors import (
     TensorEngineError,
 )
 from tensor_engine.runtime import Engine
+from tensor_engine.sparse import SparseTensor
 from tensor_engine.streams import Stream
 
 __version__ = "0.1.0"
@@ -26,10 +28,17 @@ __all__ = [
     "DuplicateError",
     "Engine",
     "FormatError",
+    "SparseTensor",
     "Stream",
     "TensorEngineError",
+    "asarray",
+    "from_blocks",
+    "from_coords",
     "gather",
+    "open",
     "open_dense",
     "sorted_coords",
     "sorted_values",
+    "vacuum",
+    "verify",
 ]

@@ -28,6 +28,10 @@ class ConflictError(TensorEngineError, OSError):
     """Another writer committed first, or the version being read was vacuumed."""
 
 
+class ExistsError(ConflictError, FileExistsError):
+    """A destination already holds something."""
+
+
 class BudgetError(TensorEngineError, MemoryError):
     """The work cannot fit the engine's memory budget."""
 

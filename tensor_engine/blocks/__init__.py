@@ -2,15 +2,17 @@
 
 from tensor_engine.blocks.align import aligned
 from tensor_engine.blocks.block import Block, Field, Schema, batches, concatenate, exact_batches
+from tensor_engine.blocks.layout import Layout
 from tensor_engine.blocks.lists import BlockList
 from tensor_engine.blocks.parts import MemoryPart, Part, StoredPart
-from tensor_engine.blocks.scan import Mapped, Piece, Scan, Transform, cut, key_ranges
-from tensor_engine.blocks.writer import Target, deliver, write_list, write_pieces
+from tensor_engine.blocks.scan import Mapped, Piece, Scan, Transform, cut, grouped, key_ranges
+from tensor_engine.blocks.writer import Target, block_bytes, deliver, write_list, write_pieces
 
 __all__ = [
     "Block",
     "BlockList",
     "Field",
+    "Layout",
     "Mapped",
     "MemoryPart",
     "Part",
@@ -22,10 +24,12 @@ __all__ = [
     "Transform",
     "aligned",
     "batches",
+    "block_bytes",
     "concatenate",
     "cut",
     "deliver",
     "exact_batches",
+    "grouped",
     "key_ranges",
     "write_list",
     "write_pieces",

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tensor_engine.keys import Array, KeySpace, first_at_least, key_at
+from tensor_engine.keys import Array, KeySpace, first_at_least, key_at, locate
 
 
 class Block:
@@ -60,6 +60,13 @@ class Block:
         """The entries of a sorted block with ``low <= key < high``."""
         stop = None if high is None else first_at_least(self.keys, high)
         return self[first_at_least(self.keys, low) : stop]
+
+    def among(self, keys: Array) -> "Block":
+        """The entries of a sorted block whose keys are among the sorted `keys`."""
+        if len(self):
+            keys = keys[first_at_least(keys, self.first) : first_at_least(keys, self.last + 1)]
+        positions, found = locate(self.keys, keys)
+        return self.take(positions[found])
 
     def owned(self) -> "Block":
         """The same entries in arrays that keep nothing larger alive."""

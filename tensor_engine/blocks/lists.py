@@ -8,6 +8,7 @@ from operator import attrgetter
 from tensor_engine.blocks.block import Block, Schema, batches
 from tensor_engine.blocks.parts import Part, StoredPart
 from tensor_engine.blocks.scan import Scan
+from tensor_engine.keys import Array, key_at
 from tensor_engine.runtime import Task
 
 
@@ -54,6 +55,14 @@ class BlockList(Scan):
         for part in self.parts:
             for key, count in part.fences(grain, self._low, self._high):
                 yield max(key, self._low), count
+
+    def find(self, task: Task, keys: Array) -> Iterator[Block]:
+        keys = Block(keys).between(self._low, self._high).keys
+        for part in self.narrow(key_at(keys, 0), key_at(keys, -1) + 1).parts if len(keys) else ():
+            if len(some := Block(keys).between(part.first, part.last + 1)):
+                for block in part.find(some.keys):
+                    task.checkpoint()
+                    yield block
 
     def delete(self) -> None:
         for part in self.parts:

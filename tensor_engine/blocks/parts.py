@@ -11,7 +11,7 @@ from tensor_engine.blocks import layout
 from tensor_engine.blocks.block import Block
 from tensor_engine.blocks.layout import INDEX_FILE, Layout
 from tensor_engine.errors import CorruptionError
-from tensor_engine.keys import Array, accumulate, first_at_least, key_at
+from tensor_engine.keys import Array, accumulate, first_at_least, key_at, locate
 from tensor_engine.runtime import Lease
 from tensor_engine.storage import Storage, checksum
 
@@ -31,6 +31,10 @@ class Part(ABC):
     @abstractmethod
     def fences(self, grain: int, low: int, high: int | None) -> Iterator[tuple[int, int]]:
         """The first key and length of stretches of at most `grain` entries that cover a key range."""
+
+    @abstractmethod
+    def find(self, keys: Array) -> Iterator[Block]:
+        """The entries whose keys are among the sorted `keys`, from only the blocks that can hold them."""
 
     def delete(self) -> None:  # noqa: B027
         """Remove the part's files."""
@@ -56,6 +60,9 @@ class MemoryPart(Part):
     def fences(self, grain: int, low: int, high: int | None) -> Iterator[tuple[int, int]]:
         return iter(_sampled(self.block.between(low, high).keys, grain))
 
+    def find(self, keys: Array) -> Iterator[Block]:
+        yield self.block.among(keys)
+
 
 @dataclass(frozen=True, slots=True)
 class StoredPart(Part):
@@ -74,7 +81,7 @@ class StoredPart(Part):
     def files(self) -> list[str]:
         return [f"{self.name}/{file}" for file in self.layout.files]
 
-    def _damage(self, file: str, state: str) -> CorruptionError:
+    def _damage(self, file: str, state: str) -> OSError:
         return CorruptionError(
             f"{self.storage.describe(f'{self.name}/{file}')} is {state}. "
             "Restore it from a backup, or make the data again."
@@ -93,14 +100,19 @@ class StoredPart(Part):
             raise self._damage(INDEX_FILE, "damaged: its checksum does not match")
         return np.frombuffer(data, "<u8").reshape(shape)
 
-    def _blocks(self, low: int, high: int | None) -> Iterator[tuple[int, Array, Array]]:
-        """For each block that can hold keys of a range: its number, its first key and where it lies."""
+    def _blocks(self, low: int, high: int | None, wanted: Array | None = None) -> Iterator[tuple[int, Array, Array]]:
+        """For each block that can hold keys of a range, or `wanted` ones: its number, first key and place."""
         index, words = self._index(), self.layout.schema.words
         firsts, lasts = (index[:, 0], index[:, 1]) if words == 1 else (index[:, :words], index[:, words : 2 * words])
         sizes, sums = index[:, 2 * words :: 2], index[:, 2 * words + 1 :: 2]
         places = np.stack([sizes.cumsum(axis=0) - sizes, sizes, sums], axis=2)
-        stop = len(index) if high is None else first_at_least(firsts, high)
-        for number in range(first_at_least(lasts, low), stop):
+        numbers = np.arange(first_at_least(lasts, low), len(index) if high is None else first_at_least(firsts, high))
+        if wanted is not None:
+            (starts, _), (stops, found) = (
+                locate(wanted, keys[numbers].astype(wanted.dtype)) for keys in (firsts, lasts)
+            )
+            numbers = numbers[starts < stops + found]
+        for number in numbers.tolist():
             yield number, firsts[number : number + 1], places[number]
 
     def _length(self, number: int) -> int:
@@ -121,15 +133,21 @@ class StoredPart(Part):
             accumulate(array)
         return array
 
+    def _block(self, number: int, places: Array) -> Block:
+        place = iter(places)
+        arrays = (
+            self._array(position, number, next(place)) if field.nbytes else field.empty(self._length(number))
+            for position, field in enumerate(self.layout.schema.fields)
+        )
+        return Block(*arrays)
+
+    def find(self, keys: Array) -> Iterator[Block]:
+        for number, _, places in self._blocks(0, None, keys):
+            yield self._block(number, places).among(keys)
+
     def read(self, low: int = 0, high: int | None = None) -> Iterator[Block]:
         for number, _, places in self._blocks(low, high):
-            place = iter(places)
-            block = Block(
-                *[
-                    self._array(position, number, next(place)) if field.nbytes else field.empty(self._length(number))
-                    for position, field in enumerate(self.layout.schema.fields)
-                ]
-            )
+            block = self._block(number, places)
             inside = (not low or low <= block.first) and (high is None or block.last < high)
             yield block if inside else block.between(low, high)
 

@@ -1,12 +1,13 @@
 """Scans: sorted entries that can be cut into key ranges, and the pieces of work that read them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
 from tensor_engine.blocks.block import Block, Schema
+from tensor_engine.keys import Array, key_at
 from tensor_engine.runtime import Task
 
 #: A step that turns a task's blocks into other blocks, a few at a time.
@@ -28,6 +29,25 @@ class Piece:
 
     def then(self, transform: Transform) -> "Piece":
         return Piece(partial(_chained, self.read, transform), self.count)
+
+
+def _read_in_turn(pieces: Sequence[Piece], task: Task) -> Iterator[Block]:
+    for piece in pieces:
+        yield from piece.read(task)
+
+
+def grouped(pieces: Iterable[Piece], size: int) -> Iterator[Piece]:
+    """Neighbouring pieces joined into pieces of at most `size` entries, where they are shorter."""
+    group: list[Piece] = []
+    count = 0
+    for piece in pieces:
+        if group and count + piece.count > size:
+            yield Piece(partial(_read_in_turn, group), count)
+            group, count = [], 0
+        group.append(piece)
+        count += piece.count
+    if group:
+        yield Piece(partial(_read_in_turn, group), count)
 
 
 class Scan(ABC):
@@ -63,6 +83,11 @@ class Scan(ABC):
         by whatever reading drops or combines.
         """
 
+    def find(self, task: Task, keys: Array) -> Iterator[Block]:
+        """The entries whose keys are among the sorted, distinct, non-empty `keys`. Blocks may be empty."""
+        span = self.narrow(key_at(keys, 0), key_at(keys, -1) + 1)
+        return (block.among(keys) for block in span.read(task))
+
 
 class Mapped(Scan):
     """A scan through a transform that changes columns or drops entries, and keeps the keys."""
@@ -87,6 +112,9 @@ class Mapped(Scan):
 
     def fences(self, grain: int) -> Iterator[tuple[int, int]]:
         return self._inner.fences(grain)
+
+    def find(self, task: Task, keys: Array) -> Iterator[Block]:
+        return self._transform(task, filter(len, self._inner.find(task, keys)))
 
 
 def key_ranges(

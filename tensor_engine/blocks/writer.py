@@ -37,6 +37,11 @@ class Target:
     block_length: int | None = None
 
 
+def block_bytes(schema: Schema, count: int) -> int:
+    """The most that a block takes in a list of `count` entries with the default block length."""
+    return min(min(count, _BLOCK_ENTRIES) * schema.entry_bytes, _BLOCK_BYTES)
+
+
 def write_list(task: Task, blocks: Iterable[Block], schema: Schema, target: Target) -> BlockList:
     """Write blocks under names that no other attempt uses. Blocks that own their arrays are not copied."""
     length = target.block_length or max(

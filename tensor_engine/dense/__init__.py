@@ -1,6 +1,7 @@
 """Dense storage, and reading points from it chunk by chunk."""
 
 from tensor_engine.dense.adapters import as_source, is_array, is_instance
+from tensor_engine.dense.grid import virtual_grid
 from tensor_engine.dense.join import ROWS, Join
 from tensor_engine.dense.memory import ArraySource, RawSource, is_mapped, map_file
 from tensor_engine.dense.rows import RowReader, UnevenError, in_step
@@ -22,4 +23,5 @@ __all__ = [
     "is_instance",
     "is_mapped",
     "map_file",
+    "virtual_grid",
 ]

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from tensor_engine.blocks import Block, Field, Piece, Scan, Schema, batches, concatenate, cut, key_ranges
+from tensor_engine.blocks import Block, Field, Piece, Scan, Schema, batches, concatenate, cut, grouped, key_ranges
 from tensor_engine.dense.detour import Detour
 from tensor_engine.dense.grid import Ruler
 from tensor_engine.dense.pick import Selection
@@ -93,7 +93,7 @@ class Join:
         elif count:
             spread = job.parallel > 1 and self._is_mostly_reading(count)
             if not spread and count * (self._bytes(1) + 16) <= job.memory * _POINTS_SHARE:
-                whole = Piece(functools.partial(_read_pieces, list(pieces)), count)
+                (whole,) = grouped(pieces, count)
                 yield whole.then(functools.partial(self._read_all, numbered=True))
             else:
                 schema = Schema.of(ROWS, *self.fields)
@@ -144,8 +144,3 @@ class Join:
             for block in batches(blocks, task.batch(self._bytes(1))):
                 keys = np.ascontiguousarray(block.values if numbered else block.keys)
                 yield Block(block.keys, *(picker.rows(keys) for picker in pickers))
-
-
-def _read_pieces(pieces: Sequence[Piece], task: Task) -> Iterator[Block]:
-    for piece in pieces:
-        yield from piece.read(task)

@@ -31,6 +31,11 @@ class ArraySource(Source):
     def open(self) -> AbstractContextManager[ChunkReader]:
         return nullcontext(lambda index: self.array)
 
+    def sliced(self, spans: tuple[slice, ...]) -> "ArraySource":
+        part = ArraySource(self.array[spans])
+        part.unpacker = self.unpacker
+        return part
+
     def for_job(self, job: Job) -> Source:
         """A large array goes to a cluster once, through scratch, and not with every task."""
         if job.is_local or self.array.nbytes <= VIRTUAL_CHUNK_BYTES:

@@ -53,7 +53,7 @@ def locate(keys: Array, wanted: Array) -> tuple[Array, Array]:
     """Where each of `wanted` belongs among `keys`, and whether it is there. Both must be sorted."""
     positions = np.empty(len(wanted), np.int64)
     found = np.empty(len(wanted), np.bool_)
-    _kernels.locate(as_words(np.ascontiguousarray(keys)), as_words(wanted), positions, found)
+    _kernels.locate(as_words(np.ascontiguousarray(keys)), as_words(np.ascontiguousarray(wanted)), positions, found)
     return positions, found
 
 

@@ -33,4 +33,14 @@ def _high_product(typing_context: Any, left: Any, right: Any) -> Any:
     return numba.uint64(numba.uint64, numba.uint64), generate
 
 
+def _trailing_zeros(typing_context: Any, word: Any) -> Any:
+    """Those of a uint64 that is not zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.Constant(ir.IntType(1), 1))
+
+    return numba.uint64(numba.uint64), generate
+
+
 high_product: Any = intrinsic(_high_product)
+trailing_zeros: Any = intrinsic(_trailing_zeros)

@@ -6,6 +6,11 @@ from tensor_engine.keys.arrays import Array, as_words, key_at
 from tensor_engine.keys.lazy import LazyModule
 
 _kernels = LazyModule("tensor_engine.keys.order_kernels")
+_radix = LazyModule("tensor_engine.keys.radix_kernels")
+
+_RADIX_LEAST = 2**13
+_SAMPLE = 128
+_BITMAP_BITS = 2**23  # a larger bitmap would not stay in the cache
 
 
 def is_sorted(keys: Array) -> bool:
@@ -16,8 +21,29 @@ def sort_keys(keys: Array) -> Array:
     """The keys in order. `keys` may be overwritten."""
     if keys.ndim == 2:
         return stable_order(keys)[0]
-    keys.sort()
+    if keys.itemsize == 8 and _RADIX_LEAST <= len(keys) < 2**32 and _is_spread(keys):
+        _radix.radix_sort(keys, np.empty(len(keys) if len(keys) > _radix.CACHED else 0, keys.dtype))
+    else:
+        keys.sort()
     return keys
+
+
+def _is_spread(keys: Array) -> bool:
+    """Whether the keys lie evenly enough over their range for a radix sort to beat NumPy's."""
+    sample = np.sort(keys[:: len(keys) // _SAMPLE])
+    usual_gap = int(np.sort(np.diff(sample))[len(sample) // 2])
+    return usual_gap * len(sample) * 64 > int(sample[-1] - sample[0])
+
+
+def sort_distinct(keys: Array) -> Array:
+    """The distinct ones of the non-empty `keys`, in order. `keys` may be overwritten."""
+    if is_sorted(keys):
+        return drop_repeats(keys)
+    if keys.ndim == 1 and len(keys) <= _BITMAP_BITS:
+        low = keys.min()
+        if (span := int(keys.max() - low)) < min(_BITMAP_BITS, 32 * len(keys)):
+            return keys[: _kernels.sort_by_bitmap(keys, np.uint64(low), np.zeros(span // 64 + 1, np.uint64))]
+    return drop_repeats(sort_keys(keys))
 
 
 def stable_order(keys: Array) -> tuple[Array, Array]:
@@ -40,8 +66,7 @@ def stable_order(keys: Array) -> tuple[Array, Array]:
 
     packed = np.empty(len(keys), np.uint64)
     _kernels.pack(words, words.shape[1] - 1 - dropped // 64, np.uint64(dropped % 64), base, bits, packed)
-    packed.sort()
-    rows = packed.view(np.int64)
+    rows = sort_keys(packed).view(np.int64)
     if keys.ndim == 1 and not dropped:
         _kernels.unpack(packed, base, bits, keys)
         return keys, rows

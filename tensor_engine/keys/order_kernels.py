@@ -4,7 +4,7 @@ import numpy as np
 from numpy import uint64
 
 from tensor_engine.keys.arrays import Array
-from tensor_engine.keys.jit import inline, kernel
+from tensor_engine.keys.jit import inline, kernel, trailing_zeros
 
 _SHORT = 16  # the longest stretch that insertion sort handles
 
@@ -74,6 +74,22 @@ def drop_repeats(keys: Array) -> int:
         keys[count] = key
         count += uint64(key != last)
         last = key
+    return int(count)
+
+
+@kernel
+def sort_by_bitmap(keys: Array, low: uint64, bitmap: Array) -> int:
+    """As sorting and then `drop_repeats`. `bitmap` is clear, and has a bit for each key from `low` on."""
+    for i in range(len(keys)):
+        bit = uint64(keys[i]) - low
+        bitmap[bit >> uint64(6)] |= uint64(1) << (bit & uint64(63))
+    count = uint64(0)
+    for word in bitmap:
+        while word:
+            keys[count] = low + trailing_zeros(word)
+            word &= word - uint64(1)
+            count += uint64(1)
+        low += uint64(64)
     return int(count)
 
 

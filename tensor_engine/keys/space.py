@@ -14,6 +14,7 @@ from tensor_engine.keys.lazy import LazyModule
 
 MAX_AXES = 32
 MAX_AXIS_SIZE = 2**63 - 1
+_UNROLLED = 4  # up to this many axes have kernels of their own
 
 _kernels = LazyModule("tensor_engine.keys.space_kernels")
 
@@ -58,12 +59,18 @@ class KeySpace:
         `groups` hold the axes in order: a 2-D array has several of them and a 1-D array has one.
         """
         keys = np.zeros((len(groups[0]), *self.key_shape), self.dtype)
-        extend = _kernels.extend_wide if self.key_shape else _kernels.extend
         axis = 0
         for group in groups:
             columns = group[:, None] if group.ndim == 1 else group.view()
             columns.flags.writeable = False  # so that one compiled version serves all callers
-            if not extend(keys, columns, self._sizes[axis:]):
+            sizes = self._sizes[axis : axis + columns.shape[1]]
+            if self.key_shape:
+                valid = _kernels.extend_wide(keys, columns, sizes)
+            elif columns.flags.c_contiguous and len(sizes) <= _UNROLLED:
+                valid = _kernels.extend_flat(keys, columns.reshape(-1), tuple(sizes))
+            else:
+                valid = _kernels.extend(keys, columns, sizes)
+            if not valid:
                 return None
             axis += columns.shape[1]
         return keys
@@ -77,7 +84,12 @@ class KeySpace:
     def decode(self, keys: Array, *, by_axis: bool = False) -> Array:
         """Coordinates as a new int64 array of shape ``(n, ndim)``, or ``(ndim, n)`` if `by_axis`."""
         coords = np.empty((self.ndim, len(keys)) if by_axis else (len(keys), self.ndim), np.int64)
-        if len(keys):
+        if self.ndim == 1:
+            coords.reshape(-1)[:] = keys
+        elif len(keys) and self._divides_exactly and not by_axis:
+            inverses = tuple(self._divisors[0])
+            _kernels.split_flat(np.ascontiguousarray(keys), tuple(self._sizes), inverses, coords.reshape(-1))
+        elif len(keys):
             split = _kernels.split_wide if self.key_shape else _kernels.split
             split(np.ascontiguousarray(keys), self._sizes, *self._divisors, coords.T if by_axis else coords)
         return coords
@@ -98,6 +110,10 @@ class KeySpace:
     def array(self, keys: Sequence[int]) -> Array:
         """Python ints as a key array of this space."""
         return to_keys(keys, self.words).astype(self.dtype).reshape(-1, *self.key_shape)
+
+    @cached_property
+    def _divides_exactly(self) -> bool:
+        return self.ndim <= _UNROLLED and all(size > 1 and self.cells * size < 2**64 for size in self.shape[1:])
 
     @cached_property
     def _divisors(self) -> tuple[Array, ...]:

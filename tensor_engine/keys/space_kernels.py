@@ -29,6 +29,20 @@ def extend(keys: Array, coords: Array, sizes: Array) -> bool:
 
 
 @kernel
+def extend_flat(keys: Array, coords: Array, sizes: tuple[uint64, ...]) -> bool:
+    """As `extend`, for contiguous rows. It is compiled for each number of axes, which unrolls the inner loop."""
+    valid = True
+    for i in range(len(keys)):
+        key = uint64(keys[i])
+        for axis in range(len(sizes)):
+            index = uint64(coords[uint64(i * len(sizes) + axis)])
+            valid &= index < sizes[axis]  # type: ignore[assignment]
+            key = key * sizes[axis] + index
+        keys[i] = key
+    return valid
+
+
+@kernel
 def extend_wide(keys: Array, coords: Array, sizes: Array) -> bool:
     valid = True
     for i in range(len(keys)):
@@ -68,6 +82,18 @@ def split(keys: Array, sizes: Array, inverses: Array, coords: Array) -> None:
                 buffer[i], out[i, axis] = _divide(buffer[i], size, inverse)
         for i in range(len(tile)):
             out[i, 0] = buffer[i]
+
+
+@kernel
+def split_flat(keys: Array, sizes: tuple[uint64, ...], inverses: tuple[uint64, ...], coords: Array) -> None:
+    """As `split`, into contiguous rows. Rounded-up inverses are exact while key * size is below 2**64."""
+    for i in range(len(keys)):
+        key = uint64(keys[i])
+        for axis in range(len(sizes) - 1, 0, -1):
+            quotient = high_product(key, inverses[axis] + uint64(1))
+            coords[uint64(i * len(sizes) + axis)] = key - quotient * sizes[axis]
+            key = quotient
+        coords[uint64(i * len(sizes))] = key
 
 
 @inline

@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self, TypeVar
@@ -13,7 +14,7 @@ from tensor_engine.runtime.engine import Engine
 from tensor_engine.runtime.progress import Progress
 from tensor_engine.runtime.scratch import Area
 from tensor_engine.runtime.task import Task
-from tensor_engine.storage import Storage
+from tensor_engine.storage import PENDING_PREFIX, Storage
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -86,7 +87,17 @@ class Job:
         return max(self.room(Stay.TRANSIT) // (self._window + 1), self.memory // 16)
 
     def require_shared(self, storage: Storage, what: str) -> None:
-        self._scheduler.require_shared(storage, what)
+        """Raise unless all tasks can reach a place that is to be written."""
+        if not self.is_local:
+            probe = PENDING_PREFIX + uuid.uuid4().hex
+            storage.put(probe, b"probe")
+            try:
+                self.require_visible(storage, probe, what)
+            finally:
+                storage.delete(probe)
+
+    def require_visible(self, storage: Storage, name: str, what: str) -> None:
+        self._scheduler.require_visible(storage, name, what)
 
     def local_task(self) -> Task:
         """The context for work in the driver itself, which is limited to a block at a time."""

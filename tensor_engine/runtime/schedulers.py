@@ -36,8 +36,8 @@ class Scheduler(ABC):
     def stop(self) -> None:  # noqa: B027
         """Drop the tasks that have not started."""
 
-    def require_shared(self, storage: Storage, what: str) -> None:  # noqa: B027
-        """Raise unless every task will reach `storage`."""
+    def require_visible(self, storage: Storage, name: str, what: str) -> None:  # noqa: B027
+        """Raise unless every task can read the file `name`."""
 
 
 class _Deferred:
@@ -143,15 +143,10 @@ class Cluster(Scheduler):
             self._client.cancel(list(self._live))
         self._live.clear()
 
-    def require_shared(self, storage: Storage, what: str) -> None:
+    def require_visible(self, storage: Storage, name: str, what: str) -> None:
         if not storage.shareable:
             raise StorageError(f"Workers cannot reach an in-memory {what}. Use a shared folder or a URL.")
-        probe = f".pending-{uuid.uuid4().hex}"
-        storage.put(probe, b"probe")
-        try:
-            blind = sorted(worker for worker, sees in self._client.run(_sees, storage, probe).items() if not sees)
-        finally:
-            storage.delete(probe)
+        blind = sorted(worker for worker, sees in self._client.run(_sees, storage, name).items() if not sees)
         if blind:
             raise StorageError(
                 f"{len(blind)} of the workers, such as {blind[0]}, cannot see the {what} at "

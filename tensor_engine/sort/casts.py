@@ -20,7 +20,8 @@ def checked_cast(values: Array, dtype: np.dtype[Any], subject: Callable[[int], s
         if wrong.any():
             position = int(wrong.argmax())
             raise error(
-                f"{subject(position)} is {values[position]}, which {dtype} cannot hold. Pass {wider} as dtype=."
+                f"{subject(position)} is {values[position]}, which {dtype} cannot hold. "
+                f"Store the values as {wider}, with dtype=."
             )
 
     if values.dtype.kind == "c" and dtype.kind not in "cb":

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
 from tensor_engine.blocks import Block, concatenate
-from tensor_engine.keys import Array, drop_repeats, group_starts, is_sorted, sort_keys, stable_order
+from tensor_engine.keys import Array, group_starts, is_sorted, sort_distinct, stable_order
 
 #: Given a sorted block and where each group of equal keys starts, the columns with one row per group.
 #: It must be associative; each group is in input order.
@@ -14,10 +14,10 @@ Combine: TypeAlias = Callable[[Block, Array], tuple[Array, ...]]
 def sorted_batches(block: Block, batch: int) -> Iterator[Block]:
     """The entries in stable order, `batch` at a time. The block's keys are overwritten."""
     keys, rows = block.keys, None
-    if not is_sorted(keys):
-        keys, rows = stable_order(keys) if block.columns else (sort_keys(keys), None)
     if not block.columns:
-        keys = drop_repeats(keys)
+        keys = sort_distinct(keys)
+    elif not is_sorted(keys):
+        keys, rows = stable_order(keys)
     for start in range(0, len(keys), batch):
         span = slice(start, start + batch)
         columns = [column[span] if rows is None else column.take(rows[span], axis=0) for column in block.columns]

@@ -7,7 +7,7 @@ from tensor_engine.blocks import Block, Scan, Schema, aligned, concatenate
 from tensor_engine.runtime import Task
 from tensor_engine.sort.combine import Combine, combined, sorted_batches
 
-_BATCH = 2**16  # sorts faster than a longer one, as it stays in the second-level cache
+_BATCH_BYTES = 2**20  # of keys; a longer batch falls out of the cache and sorts more slowly
 _SLICE = 2**11  # but each run should add enough to a batch to be worth a visit
 
 
@@ -38,7 +38,8 @@ class Merged(Scan):
         if len(self._runs) == 1:
             yield from self._runs[0].read(task)
             return
-        batch = min(max(_BATCH, self._depth * _SLICE), max(1, task.memory // 8 // sorting_bytes(self.schema)))
+        best = max(_BATCH_BYTES * 7 // 8 // self.schema.fields[0].nbytes, self._depth * _SLICE)
+        batch = max(1, min(best, task.memory // 8 // sorting_bytes(self.schema)))
         for found in aligned(task, self._runs, batch):
             task.checkpoint()
             blocks = [block for _, block in found]

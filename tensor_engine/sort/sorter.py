@@ -24,7 +24,10 @@ from tensor_engine.sort.merge import Merged, sorting_bytes
 
 _RUN_SHARE = 0.5  # of a task's memory; the rest is for whatever feeds the run, and for writing it
 _CURSOR_SHARE = 0.25  # of a task's memory, for the loaded blocks of the runs that it merges
-_LONGEST_RUN = 2**24  # entries; a longer sort cannot be interrupted promptly
+# A run of the first length sorts fastest, and is used while that makes few runs. A sort longer than the second
+# could not be interrupted promptly.
+_RUN_LENGTH = 2**21, 2**24
+_FEW_RUNS = 8
 _LEAST_PIECE = 2**16  # entries that are worth a task
 _SHORT_PIECE = 2**22
 _BLOCK_BYTES = 2**12, 2**19  # the least and the most in a run's block
@@ -95,14 +98,16 @@ class Sorter:
     def __init__(self, job: Job, schema: Schema, combine: Combine | None, count: int | None) -> None:
         self._job, self._schema, self._combine, self._count = job, schema, combine, count
         entry_bytes, key_bytes = schema.entry_bytes, schema.fields[0].nbytes
-        # Narrow keys alone are sorted in place. Others need a packed word and a sorted copy of the key.
-        in_place = not schema.columns and schema.words == 1
-        run_bytes = entry_bytes if in_place else entry_bytes + 8 + key_bytes
-        self._capacity = max(1, min(_LONGEST_RUN, int(job.memory * _RUN_SHARE) // run_bytes))
+        # Keys alone are sorted with at most one spare word. Otherwise a packed word and a copy of the key are added.
+        alone = not schema.columns and schema.words == 1
+        run_bytes = entry_bytes + (8 * (key_bytes == 8) if alone else 8 + max(8, key_bytes))
+        longest = min(max(_RUN_LENGTH[0], (count or 2**62) // _FEW_RUNS), _RUN_LENGTH[1])
+        self._capacity = max(1, min(longest, int(job.memory * _RUN_SHARE) // run_bytes))
         #: How many entries a piece should have to make one run.
         self.run_length = self._capacity if count is None else piece_size(job, count, self._capacity)
 
-        runs = _FAN_IN[0] if count is None else min(_FAN_IN[1], count // self.run_length * 5 // 4 + 2)
+        # Pieces end where the input's chunks do, so they may be only half as long as was asked.
+        runs = _FAN_IN[0] if count is None else min(_FAN_IN[1], 2 * (count // self.run_length + 1))
         cursors = int(job.memory * _CURSOR_SHARE)
         block_bytes = min(max(cursors // (2 * runs), _BLOCK_BYTES[0], job.memory // 2**10), _BLOCK_BYTES[1])
         self._block_length = max(1, block_bytes // entry_bytes)

@@ -2,10 +2,12 @@
 
 from tensor_engine.storage.base import Storage, Upload, checksum
 from tensor_engine.storage.files import File, as_file
-from tensor_engine.storage.local import LocalStorage
+from tensor_engine.storage.local import PENDING_PREFIX, LocalStorage
 from tensor_engine.storage.locations import Location, StorageOptions, local_path, open_storage, zarr_store
+from tensor_engine.storage.outputs import whole_file, whole_folder
 
 __all__ = [
+    "PENDING_PREFIX",
     "File",
     "LocalStorage",
     "Location",
@@ -16,5 +18,7 @@ __all__ = [
     "checksum",
     "local_path",
     "open_storage",
+    "whole_file",
+    "whole_folder",
     "zarr_store",
 ]

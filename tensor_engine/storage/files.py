@@ -31,7 +31,8 @@ class File:
 
     __repr__ = __str__
 
-    def _remote(self) -> tuple[Any, str]:
+    def remote(self) -> tuple[Any, str]:
+        """The fsspec file system of a URL, and the path in it."""
         from fsspec.core import url_to_fs
 
         settings = {name: value for name, value in (self.options or {}).items() if name != "single_writer"}
@@ -40,7 +41,7 @@ class File:
     def open(self) -> BinaryIO:
         if self.path:
             return open(self.path, "rb")
-        system, path = self._remote()
+        system, path = self.remote()
         return system.open(path, "rb", block_size=2**20)
 
     def in_storage(self) -> tuple[Storage, str]:
@@ -51,7 +52,7 @@ class File:
     def is_file(self) -> bool:
         if self.path:
             return os.path.exists(self.path) and not os.path.isdir(self.path)
-        system, path = self._remote()
+        system, path = self.remote()
         return bool(system.isfile(path))
 
     def child(self, name: str) -> "File":
@@ -69,7 +70,7 @@ class File:
             names = [name for name in glob.glob(pattern, recursive=True) if os.path.isfile(name)]
             locations = names
         else:
-            system, root = self._remote()
+            system, root = self.remote()
             names = (
                 [name for name in system.glob(root) if system.isfile(name)]
                 if glob.has_magic(root)

@@ -15,11 +15,11 @@ PENDING_PREFIX = ".pending-"
 
 
 @contextmanager
-def _explain_full_disk(path: str) -> Iterator[None]:
+def explain_full_disk(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if isinstance(error, StorageError) or error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         raise StorageError(
             error.errno,
@@ -31,7 +31,7 @@ def _explain_full_disk(path: str) -> Iterator[None]:
 def _fsync(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        with _explain_full_disk(path):
+        with explain_full_disk(path):
             os.fsync(descriptor)
     except OSError as error:
         if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some file systems cannot sync a folder
@@ -47,12 +47,12 @@ class _LocalUpload(Upload):
 
     def write(self, data: bytes) -> None:
         rest = memoryview(data)
-        with _explain_full_disk(self._path):
+        with explain_full_disk(self._path):
             while rest:
                 rest = rest[self._file.write(rest) :]
 
     def finish(self) -> None:
-        with _explain_full_disk(self._path):
+        with explain_full_disk(self._path):
             self._file.close()
 
     def abandon(self) -> None:
@@ -88,7 +88,7 @@ class LocalStorage(Storage):
 
     def upload(self, name: str) -> Upload:
         path = self.describe(name)
-        with _explain_full_disk(path):
+        with explain_full_disk(path):
             self._make_folder(posixpath.dirname(name))
             return _LocalUpload(path)
 
@@ -107,7 +107,7 @@ class LocalStorage(Storage):
         try:
             self.put(pending, data)
             _fsync(self.describe(pending))
-            with _explain_full_disk(self.describe(name)):
+            with explain_full_disk(self.describe(name)):
                 os.link(self.describe(pending), self.describe(name))
         except FileExistsError:
             return False
@@ -137,7 +137,7 @@ class LocalStorage(Storage):
 
     def prepare(self) -> None:
         if not os.path.isdir(self.root):
-            with _explain_full_disk(self.root):
+            with explain_full_disk(self.root):
                 os.makedirs(self.root, exist_ok=True)
             with suppress(PermissionError):
                 _fsync(os.path.dirname(self.root))

@@ -1,8 +1,9 @@
 """Taking coordinate blocks in, the Stream that hands results out, and the three main jobs."""
 
-from tensor_engine.streams.frames import arrow_column, choose_columns
+from tensor_engine.streams.checks import check_value_type, encode
+from tensor_engine.streams.frames import LooseTable, arrow_column, choose_columns
 from tensor_engine.streams.inputs import Options, is_location, open_blocks, open_entries
-from tensor_engine.streams.intake import Intake
+from tensor_engine.streams.intake import Intake, Lift, TableIntake
 from tensor_engine.streams.jobs import gather_stream, sorted_coords_stream, sorted_values_stream
 from tensor_engine.streams.plan import Plan, Work
 from tensor_engine.streams.stream import Stream
@@ -10,14 +11,19 @@ from tensor_engine.streams.tables import Section, Table
 
 __all__ = [
     "Intake",
+    "Lift",
+    "LooseTable",
     "Options",
     "Plan",
     "Section",
     "Stream",
     "Table",
+    "TableIntake",
     "Work",
     "arrow_column",
+    "check_value_type",
     "choose_columns",
+    "encode",
     "gather_stream",
     "is_location",
     "open_blocks",

@@ -3,7 +3,7 @@
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from typing import Any, Self
@@ -95,10 +95,11 @@ class Stream:
             return self._plan.item(dask_arrays(job, self._plan, work))
 
     @contextmanager
-    def _running(self) -> Iterator[tuple[Job, Work]]:
-        """For consumers that keep the results on the workers."""
+    def _running(self, check: Callable[[Job], None] = lambda job: None) -> Iterator[tuple[Job, Work]]:
+        """For consumers that keep the results on the workers. `check` comes before any work."""
         self._claim()
         with self._open() as job:
+            check(job)
             yield job, self._plan.start(job)
 
     def close(self) -> None:

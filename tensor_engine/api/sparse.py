@@ -1,0 +1,180 @@
+"""Making, opening and looking after sparse tensors."""
+
+import operator
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from tensor_engine import sparse
+from tensor_engine.api.files import coordinate_options, open_array
+from tensor_engine.keys import KeySpace, checked_shape
+from tensor_engine.runtime import Engine, Job, resolve_engine
+from tensor_engine.sparse import Destination, Recipe, Snapshot, SparseTensor, Store
+from tensor_engine.storage import Location, StorageOptions, open_storage
+from tensor_engine.streams import Intake, Stream, TableIntake, is_location, open_blocks, open_entries
+
+SparseTensor._coordinate_options = coordinate_options
+
+
+def destination(store: Location | None, storage_options: StorageOptions, engine: Engine | None) -> Destination:
+    return Destination(resolve_engine(engine), None if store is None else Store(open_storage(store, storage_options)))
+
+
+def build(intake: Intake, recipe: Recipe, place: Destination) -> SparseTensor:
+    return SparseTensor(sparse.from_intake(intake, recipe, place), place.engine)
+
+
+def from_coords(
+    coords: Any,
+    values: Any,
+    shape: Sequence[int] | int,
+    *,
+    duplicates: str = "sum",
+    dtype: DTypeLike | None = None,
+    fill_value: Any = 0,
+    store: Location | None = None,
+    columns: Sequence[str | int] | None = None,
+    storage_options: StorageOptions = None,
+    engine: Engine | None = None,
+) -> SparseTensor:
+    """Build a tensor from unsorted entries.
+
+    Parameters
+    ----------
+    coords, shape, columns, storage_options, engine
+        As for `sorted_coords`.
+    values
+        One per point: a 1-D array, an iterable of such arrays, the name of a column of `coords`, or one number
+        for all points. They stay stored even where they equal `fill_value`.
+    duplicates
+        What a cell that is given several times gets: ``"sum"``, ``"min"``, ``"max"``, ``"mean"``,
+        ``"count"``, ``"first"``, ``"last"`` or ``"error"``. Sums are exact for integers and in double
+        precision otherwise, and an integer total that leaves its type raises OverflowError.
+    dtype
+        The type to store. By default that of the values; int64 for counts, and float64 for means of integers.
+    fill_value
+        The value of all other cells.
+    store
+        A new or empty path, URL or zarr store. Without it, the tensor lives in memory or scratch space while it
+        is referenced.
+
+    Examples
+    --------
+    >>> te.from_coords([[0, 1], [1, 0], [0, 1]], [1, 5, 2], (2, 2), duplicates="max").todense()
+    array([[0, 2],
+           [5, 0]])
+    """
+    space, recipe = KeySpace(checked_shape(shape)), Recipe(duplicates, dtype, fill_value)
+    place, options = (
+        destination(store, storage_options, engine),
+        coordinate_options(space.ndim, columns, storage_options),
+    )
+    return build(open_entries(coords, sparse.required(values), space, options), recipe, place)
+
+
+def from_blocks(
+    blocks: Any,
+    shape: Sequence[int] | int,
+    *,
+    duplicates: str = "sum",
+    dtype: DTypeLike | None = None,
+    fill_value: Any = 0,
+    store: Location | None = None,
+    columns: Sequence[str | int] | None = None,
+    storage_options: StorageOptions = None,
+    engine: Engine | None = None,
+) -> SparseTensor:
+    """Build a tensor from an iterable of ``(coords, values)`` pairs, with the options of `from_coords`.
+
+    Without `dtype`, the first values set the type, and a later value that it cannot hold is an error. A `Stream`
+    is not iterated: its tasks write the tensor, and its engine is the default.
+
+    Examples
+    --------
+    >>> te.from_blocks([([[1]], [4]), ([[1], [2]], [5, 6])], (3,)).todense()
+    array([0, 9, 6])
+    """
+    space, recipe = KeySpace(checked_shape(shape)), Recipe(duplicates, dtype, fill_value)
+    if isinstance(blocks, Stream):
+        place = destination(store, storage_options, engine or blocks._engine)
+        return SparseTensor(sparse.from_stream(blocks, space, recipe, place), place.engine)
+    place, options = (
+        destination(store, storage_options, engine),
+        coordinate_options(space.ndim, columns, storage_options),
+    )
+    return build(open_blocks(blocks, space, options), recipe, place)
+
+
+def asarray(
+    x: Any,
+    *,
+    dtype: DTypeLike | None = None,
+    fill_value: Any = None,
+    store: Location | None = None,
+    storage_options: StorageOptions = None,
+    engine: Engine | None = None,
+) -> SparseTensor:
+    """A tensor with the cells of a scipy.sparse or pydata/sparse array, or of anything that `open_dense` takes.
+
+    A dense array is scanned chunk by chunk for the cells that differ from `fill_value`, which is 0 by default.
+    A sparse one keeps its own fill value. The other options are those of `from_coords`.
+
+    Examples
+    --------
+    >>> te.asarray(np.eye(3)).nnz
+    3
+    """
+    if isinstance(x, SparseTensor):
+        if fill_value is not None and sparse.differs(x.fill_value, fill_value):
+            raise ValueError(f"The tensor's fill value is {x.fill_value}, not {fill_value}. Leave fill_value out.")
+        if store is None and engine in (None, x._engine) and (dtype is None or x.dtype == dtype):
+            return x
+        options = {"dtype": dtype, "fill_value": x.fill_value, "store": store, "storage_options": storage_options}
+        return from_blocks(x.blocks(engine=engine), x.shape, **options)
+    table, shape, fill = sparse.array_entries(open_array(x, storage_options) if is_location(x) else x, fill_value)
+    intake = TableIntake(table, KeySpace(checked_shape(shape)))
+    return build(intake, Recipe("sum", dtype, fill), destination(store, storage_options, engine))
+
+
+def open(
+    store: Location, *, version: int | None = None, storage_options: StorageOptions = None, engine: Engine | None = None
+) -> SparseTensor:
+    """Open the newest version of a stored tensor, or a given one. Only its manifest is read.
+
+    Examples
+    --------
+    >>> _ = te.from_coords([[1, 2]], [7], (3, 3), store="counts.tensor")
+    >>> te.open("counts.tensor").version
+    1
+    """
+    opened = Store(open_storage(store, storage_options))
+    manifest = opened.open(None if version is None else operator.index(version))
+    return SparseTensor(Snapshot(opened, manifest), resolve_engine(engine))
+
+
+def verify(store: Location, *, storage_options: StorageOptions = None, engine: Engine | None = None) -> None:
+    """Read every file of every version of a stored tensor. Raises `CorruptionError` naming a damaged one."""
+    with Job(resolve_engine(engine)) as job:
+        sparse.verify(job, Store(open_storage(store, storage_options)))
+
+
+def vacuum(
+    store: Location,
+    *,
+    older_than: timedelta = timedelta(days=1),
+    storage_options: StorageOptions = None,
+    engine: Engine | None = None,
+) -> None:
+    """Delete the versions that were replaced more than `older_than` ago, and as old remains of failed writes.
+
+    The newest version stays, and so does every file that the engine did not write. A reader of a deleted version,
+    and a writer whose files are deleted, get `ConflictError`.
+    """
+    if not isinstance(older_than, timedelta):
+        raise TypeError(f"older_than must be a datetime.timedelta; got {older_than!r}.")
+    if older_than < timedelta(0):
+        raise ValueError(f"older_than must not be negative; got {older_than}.")
+    resolve_engine(engine)._check_open()
+    sparse.vacuum(Store(open_storage(store, storage_options)), older_than.total_seconds())

@@ -1,0 +1,97 @@
+"""The commands of the main job."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import click
+
+import tensor_engine as te
+from tensor_engine.cli import options
+from tensor_engine.formats import results
+from tensor_engine.storage import as_file, whole_file, whole_folder
+
+
+def _arrays(item: Any) -> list[Any]:
+    parts = item if isinstance(item, tuple) else [item]
+    return [array for part in parts for array in (part.values() if isinstance(part, dict) else [part])]
+
+
+def _write(stream: te.Stream, output: str, overwrite: bool, engine: te.Engine) -> None:
+    plan = stream._plan
+    suffix = ".csv" if output == "-" else os.path.splitext(output.rstrip("/"))[1].lower()
+    single = "values" if suffix == ".zarr" else "value"
+    names = [results.COORDS] * bool(plan.space) + list(plan.names or [single] * len(plan.schema.columns))
+
+    def write(writer: Callable[..., None], target: Any) -> None:
+        with stream:
+            writer(target, names, plan.arrays(plan.schema.empty()), map(_arrays, stream), engine.memory)
+
+    if output == "-":
+        write(results.write_csv, click.get_binary_stream("stdout"))
+    elif suffix == ".zarr":
+        with whole_folder(as_file(output), overwrite, partial(results.is_zarr_result, names=names)) as folder:
+            write(results.write_zarr, folder)
+    elif suffix in (".csv", ".parquet", ".pq"):
+        with whole_file(as_file(output), overwrite) as file:
+            write(results.write_csv if suffix == ".csv" else results.write_parquet, file)
+    else:
+        raise click.BadParameter(f"{output} must end in .parquet, .zarr or .csv.", param_hint="-o")
+
+
+def _job(command: Callable[..., None]) -> click.Command:
+    for decorate in (
+        options.with_engine,
+        click.option("--overwrite", is_flag=True, help="Replace the output if it exists."),
+        click.option("--columns", metavar="A,B,...", callback=options.columns, help="The coordinates' columns."),
+        click.option("-o", "--output", default="-", help="A .parquet, .zarr or .csv path.  [default: CSV on stdout]"),
+        click.argument("coords"),
+    ):
+        command = decorate(command)
+    return click.command()(command)
+
+
+def _open_sources(sources: Sequence[str], decode: bool | None) -> Any:
+    opened = {}
+    for text in sources:
+        named = None if os.path.exists(text) else re.fullmatch(r"(\w+)=(.+)", text)
+        name, path = named.groups() if named else (os.path.splitext(os.path.basename(text.rstrip("/")))[0], text)
+        try:
+            tensor = te.open_dense(path, decode=decode)
+        except ValueError as error:
+            if decode is None and "decode=" in str(error):
+                raise ValueError(
+                    f"The values of {path} are packed. Give --decode to unpack them, or --no-decode."
+                ) from None
+            raise
+        if len(sources) == 1 and not named:
+            return tensor
+        if name in opened or name == results.COORDS:
+            raise click.BadParameter(f"The name {name} is taken. Name each source, as in other={path}.")
+        opened[name] = tensor
+    return opened
+
+
+def _reading(name: str, function: Callable[..., te.Stream], description: str) -> click.Command:
+    @click.option("--axes", metavar="I,J,...", callback=options.integers, help="The source axis of each column.")
+    @click.option("--decode/--no-decode", default=None, help="Whether to unpack by the CF conventions.")
+    def command(sources: Sequence[str], decode: bool | None, output: str, overwrite: bool, **settings: Any) -> None:
+        _write(function(_open_sources(sources, decode), **settings), output, overwrite, settings["engine"])
+
+    made = _job(command)
+    made.params.insert(0, click.Argument(["sources"], nargs=-1, required=True, metavar="[NAME=]SOURCE..."))
+    made.name, made.help = name, description
+    return made
+
+
+@_job
+@click.option("--shape", required=True, metavar="N,M,...", callback=options.integers, help="The size of each axis.")
+def sort(output: str, overwrite: bool, **settings: Any) -> None:
+    """Write the distinct points of COORDS in row-major order."""
+    _write(te.sorted_coords(**settings), output, overwrite, settings["engine"])
+
+
+join = _reading("join", te.sorted_values, "Write the distinct points of COORDS in order, with each SOURCE's values.")
+gather = _reading("gather", te.gather, "Write each SOURCE's values at COORDS, in input order.")

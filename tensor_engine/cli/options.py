@@ -1,0 +1,53 @@
+"""Options that several commands share."""
+
+import functools
+import re
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import click
+
+import tensor_engine as te
+from tensor_engine.errors import import_extra
+
+
+def integers(context: click.Context, parameter: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+    """A callback for a list such as 100,200 or 100x200."""
+    try:
+        return None if text is None else tuple(map(int, re.split(r"[,x\s]+", text.strip("()[], "))))
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not integers between commas, such as 100,200.") from None
+
+
+def column(text: str) -> str | int:
+    """A column's name, or else its position."""
+    return int(text) if re.fullmatch(r"-?\d+", text.strip()) else text.strip()
+
+
+def columns(context: click.Context, parameter: click.Parameter, text: str | None) -> list[str | int] | None:
+    return None if text is None else list(map(column, text.split(",")))
+
+
+def with_engine(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the engine's options. The command gets an open `engine` in their place."""
+
+    @click.option("--memory", metavar="SIZE", help="The memory budget, such as 512MiB.  [default: 1GiB]")
+    @click.option("--scratch", metavar="FOLDER", help="Where spills go.  [default: the temporary folder]")
+    @click.option("--workers", type=click.IntRange(1), help="Threads.  [default: the usable cores]")
+    @click.option("--scheduler", metavar="ADDRESS", help="Run on the dask cluster whose scheduler is here.")
+    @click.option("--progress/--no-progress", default=None, help="Show each phase.  [default: on a terminal]")
+    @functools.wraps(command)
+    def run(memory: str | None, scheduler: str | None, progress: bool | None, **options: Any) -> None:
+        settings = {name: options.pop(name) for name in ("scratch", "workers")}
+        settings["progress"] = click.get_text_stream("stderr").isatty() if progress is None else progress
+        if memory is not None:
+            settings["memory"] = memory
+        with ExitStack() as stack:
+            if scheduler:
+                settings["scheduler"] = stack.enter_context(
+                    import_extra("distributed", "distributed").Client(scheduler)
+                )
+            command(engine=stack.enter_context(te.Engine(**settings)), **options)
+
+    return run

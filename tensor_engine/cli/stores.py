@@ -1,0 +1,67 @@
+"""The commands that look after stored tensors."""
+
+import json
+import math
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import click
+from dask.utils import parse_timedelta
+
+import tensor_engine as te
+from tensor_engine.cli import options
+from tensor_engine.sparse import Snapshot
+
+
+def _json_number(value: Any) -> Any:
+    """JSON has no NaN, infinity or complex numbers, so they are written as in zarr's metadata."""
+    if isinstance(value, complex):
+        return [_json_number(value.real), _json_number(value.imag)]
+    return value if math.isfinite(value) else json.dumps(value)
+
+
+@click.command()
+@click.argument("store")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.option("--version", type=int, help="The version to describe.  [default: the newest]")
+@options.with_engine
+def info(store: str, as_json: bool, version: int | None, engine: te.Engine) -> None:
+    """Describe a stored tensor."""
+    tensor = te.open(store, version=version, engine=engine)
+    assert isinstance(tensor._node, Snapshot)
+    manifest = tensor._node.manifest
+    facts = {
+        "shape": tensor.shape,
+        "dtype": tensor.dtype.name,
+        "fill_value": _json_number(tensor.fill_value.item()),
+        "nnz": tensor.nnz,
+        "version": tensor.version,
+        "oldest_version": tensor._node.store.versions()[0],
+        "committed": datetime.fromtimestamp(manifest.time, UTC).isoformat(timespec="seconds"),
+        "layers": len(manifest.layers),
+    }
+    click.echo(json.dumps(facts) if as_json else "\n".join(f"{name:15} {fact}" for name, fact in facts.items()))
+
+
+@click.command()
+@click.argument("store")
+@options.with_engine
+def verify(store: str, engine: te.Engine) -> None:
+    """Check every file of a stored tensor."""
+    te.verify(store, engine=engine)
+    click.echo("ok")
+
+
+def _duration(context: click.Context, parameter: click.Parameter, text: str) -> timedelta:
+    try:
+        return timedelta(seconds=parse_timedelta(text))
+    except (IndexError, KeyError, ValueError, OverflowError):
+        raise click.BadParameter(f"{text!r} is not a time such as 7d, 12h or 0s.") from None
+
+
+@click.command()
+@click.argument("store")
+@click.option("--older-than", default="1d", show_default=True, callback=_duration, metavar="TIME", help="Such as 12h.")
+def vacuum(store: str, older_than: timedelta) -> None:
+    """Delete replaced versions and the remains of failed writes."""
+    te.vacuum(store, older_than=older_than)

@@ -1,0 +1,21 @@
+"""SparseTensor: building it, its stored versions and its operations."""
+
+from tensor_engine.sparse.build import Destination, Recipe, from_intake, from_stream
+from tensor_engine.sparse.from_arrays import array_entries, differs
+from tensor_engine.sparse.store import Snapshot, Store, vacuum, verify
+from tensor_engine.sparse.tensor import SparseTensor, required
+
+__all__ = [
+    "Destination",
+    "Recipe",
+    "Snapshot",
+    "SparseTensor",
+    "Store",
+    "array_entries",
+    "differs",
+    "from_intake",
+    "from_stream",
+    "required",
+    "vacuum",
+    "verify",
+]

@@ -1,0 +1,145 @@
+"""The stored cells of dense arrays and of other libraries' sparse ones, as tables of entries."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.dense import ArraySource, Source, as_source, is_instance, virtual_grid
+from tensor_engine.keys import Array
+from tensor_engine.runtime import Evaluator, Graph
+from tensor_engine.streams import LooseTable, Section, Table
+
+_SECTION_CELLS = 4  # dense cells to a section, for each entry that was asked for
+
+
+def differs(values: Array, fill: Any) -> Array:
+    """NaN counts as equal to NaN."""
+    return values != fill if fill == fill else values == values
+
+
+def _cells(chunk: Array, origin: Sequence[int], fill: Any, finish: Any, batch: int) -> Iterator[list[Array]]:
+    grid = virtual_grid(chunk.shape, max(1, 2**20 // batch))
+    for index in itertools.product(*(range(ruler.count) for ruler in grid)):
+        spans = [ruler.span(i) for ruler, i in zip(grid, index, strict=True)]
+        values = finish(chunk[tuple(spans)])
+        if len(found := np.flatnonzero(differs(values, fill))):
+            axes = np.unravel_index(found, values.shape)
+            yield [
+                *(axis + (start + span.start) for axis, start, span in zip(axes, origin, spans, strict=True)),
+                values[axes],
+            ]
+
+
+def _read_dense(
+    source: Source, indices: Sequence[Any], offset: Sequence[int], fill: Any, batch: int
+) -> Iterator[list[Array]]:
+    with source.open() as read:
+        for index in indices:
+            origin = [span.start + start for span, start in zip(source.spans(index), offset, strict=True)]
+            yield from _cells(source.trimmed(read(index), index), origin, fill, source.finish, batch)
+
+
+class _DenseTable(Table):
+    def __init__(self, source: Source, fill: Any) -> None:
+        self._source, self._fill = source, fill
+        self.dtype, self.need = source.dtype, source.need
+
+    def sections(self, length: int) -> Iterator[Section]:
+        source, cells = self._source, length * _SECTION_CELLS
+        if isinstance(source, ArraySource):  # each section takes only its own part of the array along
+            grid = virtual_grid(source.shape, max(1, 2**20 // cells))
+            for index in itertools.product(*(range(ruler.count) for ruler in grid)):
+                spans = tuple(ruler.span(i) for ruler, i in zip(grid, index, strict=True))
+                part = source.sliced(spans)
+                yield Section(
+                    partial(_read_dense, part, list(part.indices()), [s.start for s in spans], self._fill), None
+                )
+            return
+        indices = source.indices()
+        chunks = min(4096, max(1, cells // math.prod(ruler.longest for ruler in source.grid)))
+        while some := list(itertools.islice(indices, chunks)):
+            yield Section(partial(_read_dense, source.only(some), some, [0] * source.ndim, self._fill), None)
+
+
+def _read_compressed(
+    pointers: Array, first: int, minor: Array, data: Array, by_column: bool, batch: int
+) -> Iterator[list[Array]]:
+    for start in range(0, len(data), batch):
+        stop = min(start + batch, len(data))
+        major = pointers.searchsorted(np.arange(start, stop, dtype=pointers.dtype), "right") + (first - 1)
+        axes = [major, minor[start:stop]]
+        yield [*(axes[::-1] if by_column else axes), data[start:stop]]
+
+
+class _CompressedTable(Table):
+    """A CSR or CSC matrix."""
+
+    count: int
+
+    def __init__(self, matrix: Any) -> None:
+        self._matrix, self.count, self.dtype = matrix, int(matrix.indptr[-1]), matrix.dtype
+
+    def sections(self, length: int) -> Iterator[Section]:
+        matrix = self._matrix
+        for start in range(0, self.count, length):
+            stop = min(start + length, self.count)
+            first, last = matrix.indptr.searchsorted(np.array([start, stop], matrix.indptr.dtype), "right") - 1
+            pointers, span = matrix.indptr[first : last + 1] - start, slice(start, stop)
+            read = partial(
+                _read_compressed, pointers, first, matrix.indices[span], matrix.data[span], matrix.format == "csc"
+            )
+            yield Section(read, stop - start, start)
+
+
+def is_scipy(value: object) -> bool:
+    return is_instance(value, "scipy.sparse", "sparray", "spmatrix")
+
+
+def is_sparse(value: object) -> bool:
+    return is_scipy(value) or is_instance(value, "sparse", "SparseArray")
+
+
+def _sparse_table(array: Any) -> Table:
+    if is_scipy(array) and array.ndim == 2 and array.format in ("csr", "csc"):
+        return _CompressedTable(array)
+    array = array.tocoo() if is_scipy(array) else array.asformat("coo")
+    table = LooseTable([*array.coords, array.data])
+    table.dtype = array.dtype
+    return table
+
+
+def _read_sparse_chunk(graph: Graph, origin: Sequence[int], batch: int) -> Iterator[list[Array]]:
+    for index in graph.keys:
+        for section in _sparse_table(Evaluator(graph)(index)).sections(2**62):
+            for *axes, values in section.read(batch):
+                yield [*(axis.astype(np.int64) + start for axis, start in zip(axes, origin, strict=True)), values]
+
+
+class _SparseChunkTable(Table):
+    """A dask array of sparse chunks."""
+
+    def __init__(self, array: Any) -> None:
+        self._array, self.dtype = array, array.dtype
+
+    def sections(self, length: int) -> Iterator[Section]:
+        graph = Graph.of(self._array)
+        edges = [[0, *itertools.accumulate(lengths)] for lengths in self._array.chunks]
+        for index in graph.keys:
+            origin = [axis[i] for axis, i in zip(edges, index, strict=True)]
+            yield Section(partial(_read_sparse_chunk, graph.only([index]), origin), None)
+
+
+def array_entries(array: Any, fill_value: Any) -> tuple[Table, tuple[int, ...], Any]:
+    """An array's entries, its shape and its fill value. `fill_value` may be None."""
+    in_dask = is_instance(array, "dask.array", "Array") and is_sparse(array._meta)
+    if not (in_dask or is_sparse(array)):
+        source, fill = as_source(array), 0 if fill_value is None else fill_value
+        return _DenseTable(source, fill), source.shape, fill
+    own = getattr(array._meta if in_dask else array, "fill_value", 0)
+    if fill_value is not None and differs(np.asarray(fill_value), own):
+        raise ValueError(f"The sparse array's fill value is {own}, not {fill_value}. Leave fill_value out.")
+    return _SparseChunkTable(array) if in_dask else _sparse_table(array), array.shape, own

@@ -1,0 +1,112 @@
+"""One version of a stored tensor, as a node."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from tensor_engine.blocks import Block, BlockList, Field, Layout, Scan, Schema, StoredPart, batches, cut
+from tensor_engine.keys import KeySpace
+from tensor_engine.runtime import Job, Need, Task
+from tensor_engine.sort import piece_size
+from tensor_engine.sparse.node import COUNTING_PIECE, Node, count_entries, reading_need
+from tensor_engine.sparse.store import manifest as documents
+from tensor_engine.sparse.store.layers import Layered
+from tensor_engine.sparse.store.manifest import Layer, Manifest
+from tensor_engine.sparse.store.versions import Store
+from tensor_engine.sparse.window import grown
+
+
+@dataclass(frozen=True, slots=True)
+class _VersionPart(StoredPart):
+    """Knows that a missing file is no damage if its version was vacuumed meanwhile."""
+
+    version: int
+
+    def _damage(self, file: str, state: str) -> OSError:
+        store = Store(self.storage)
+        return (
+            store.vacuumed(self.version) if store.was_vacuumed(self.version) else StoredPart._damage(self, file, state)
+        )
+
+
+def describe_parts(parts: Sequence[Any]) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": part.name.rpartition("/")[2],
+            "entries": part.count,
+            "first": part.first,
+            "last": part.last,
+            "block_length": part.block_length,
+            "checksum": part.checksum,
+        }
+        for part in parts
+    ]
+
+
+def _absent(below: Scan, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+    """As many entries as have keys that `below` lacks."""
+    for block in batches(blocks, task.batch(3 * below.schema.entry_bytes)):
+        yield block[sum(map(len, below.find(task, block.keys))) :]
+
+
+class Snapshot(Node):
+    def __init__(self, store: Store, manifest: Manifest) -> None:
+        super().__init__(manifest.space, manifest.fill)
+        self.store, self.manifest = store, manifest
+        self.nnz, self.token = manifest.entries, manifest.token
+        self.need = sum((reading_need(self.schema, layer.entries) for layer in manifest.layers), Need())
+        self._lists: dict[str, BlockList] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Snapshot, (self.store, self.manifest)
+
+    def block_list(self, layer: Layer) -> BlockList:
+        """With the keys of the layer's own shape."""
+        if layer.name not in self._lists:
+            storage, layout = self.store.storage, Layout(Schema.of(KeySpace(layer.shape), Field(self.dtype)))
+            try:
+                described = documents.load(storage, layer.file, layer.checksum)
+            except OSError:
+                self.store.check_kept(self.manifest)
+                raise
+            self._lists[layer.name] = BlockList(
+                layout.schema,
+                (
+                    _VersionPart(
+                        storage,
+                        f"layers/{layer.name}/{part['name']}",
+                        layout,
+                        part["entries"],
+                        part["first"],
+                        part["last"],
+                        part["block_length"],
+                        part["checksum"],
+                        self.manifest.version,
+                    )
+                    for part in described
+                ),
+            )
+        return self._lists[layer.name]
+
+    def stack(self, layers: Sequence[Layer], space: KeySpace) -> list[tuple[str, Scan]]:
+        return [(layer.existing, grown(self.block_list(layer), KeySpace(layer.shape), space)) for layer in layers]
+
+    def check_readable(self, job: Job) -> None:
+        self.store.check_kept(self.manifest)
+        job.require_visible(self.store.storage, documents.manifest_file(self.manifest.version), "store")
+
+    def scan(self, job: Job) -> Scan:
+        self.check_readable(job)
+        stack = self.stack(self.manifest.layers, self.space)
+        return stack[0][1] if len(stack) == 1 else Layered(self.schema, stack)
+
+    def count(self, job: Job) -> int:
+        """Reads only the blocks of the lowest layer in which the others have keys."""
+        self.check_readable(job)
+        (_, base), *stack = self.stack(self.manifest.layers, self.space)
+        uppers = Layered(self.schema, stack)
+        pieces = cut(uppers, piece_size(job, uppers.count, COUNTING_PIECE))
+        return self.manifest.layers[0].entries + count_entries(
+            job, (piece.then(partial(_absent, base)) for piece in pieces)
+        )

@@ -1,0 +1,100 @@
+"""A caller's output files, which appear whole or not at all."""
+
+import errno
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from tensor_engine.errors import ExistsError
+from tensor_engine.storage.files import File
+from tensor_engine.storage.local import LocalStorage, explain_full_disk
+
+
+def _taken(file: File) -> ExistsError:
+    return ExistsError(f"{file} already exists. Choose another name, or allow it to be replaced with overwrite.")
+
+
+def _beside(path: str) -> str:
+    folder, name = os.path.split(path)
+    if not os.path.isdir(folder):
+        raise FileNotFoundError(errno.ENOENT, "No such folder for the output", folder)
+    return os.path.join(folder, f".{name[:100]}.{uuid.uuid4().hex}.partial")
+
+
+def _sync(path: str) -> None:
+    storage, name = LocalStorage(os.path.dirname(path)), os.path.basename(path)
+    storage.sync(storage.walk(name) if os.path.isdir(path) else [name])
+
+
+@contextmanager
+def whole_file(file: File, overwrite: bool) -> Iterator[BinaryIO]:
+    """A stream whose bytes become `file` if the block ends without an error."""
+    if file.path is None:
+        system, path = file.remote()
+        if not overwrite and system.exists(path):
+            raise _taken(file)
+        remote = system.open(path, "wb", autocommit=False)
+        try:
+            with remote:
+                yield remote
+            remote.commit()
+        except BaseException:
+            with suppress(Exception):
+                remote.discard()
+            raise
+        return
+    path = os.path.realpath(file.path)
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise ExistsError(f"{file} is a folder or a device. Give the name of a file.")
+    if not overwrite and os.path.exists(path):
+        raise _taken(file)
+    partial = _beside(path)
+    try:
+        with explain_full_disk(path), open(partial, "xb") as stream:
+            yield stream
+        _sync(partial)
+        if not overwrite and os.path.exists(path):
+            raise _taken(file)
+        os.replace(partial, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(partial)
+
+
+@contextmanager
+def whole_folder(file: File, overwrite: bool, is_replaceable: Callable[[str], bool]) -> Iterator[str]:
+    """An empty folder that becomes the local `file` if the block ends without an error.
+
+    What is there already is replaced only with `overwrite`, and only if its path `is_replaceable`.
+    """
+    if file.path is None:
+        raise ValueError(f"A folder cannot be published whole at {file}. Write it locally and copy it there.")
+    path = os.path.realpath(file.path)
+
+    def is_taken() -> bool:
+        if not os.path.exists(path) or (os.path.isdir(path) and not os.listdir(path)):
+            return False
+        if not overwrite:
+            raise _taken(file)
+        if not is_replaceable(path):
+            raise ExistsError(f"{file} holds something of another kind, which is never replaced. Choose another name.")
+        return True
+
+    is_taken()
+    partial, old = _beside(path), _beside(path)
+    try:
+        with explain_full_disk(path):
+            os.mkdir(partial)
+            yield partial
+        _sync(partial)
+        if is_taken():
+            os.rename(path, old)
+        os.rename(partial, path)
+    finally:
+        if os.path.exists(old) and not os.path.exists(path):
+            os.rename(old, path)
+        for folder in (partial, old):
+            shutil.rmtree(folder, ignore_errors=True)
