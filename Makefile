@@ -4,13 +4,17 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 BENCHMARKS = main_job memory stored
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-interop lint bench clean
 
 demo: $(VENV)/.core
 	$(BIN)/tensor-engine demo
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+# Checks against TensorFlow, torch and finalfusion, which are too heavy for `make test`.
+test-interop: $(VENV)/.interop
+	$(BIN)/pytest -q tests/interop/test_*.py
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .

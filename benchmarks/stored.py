@@ -98,7 +98,8 @@ def _scan(store: str) -> None:
 
 def open_and_append(folder: Path, count: int, rounds: int) -> None:
     print(
-        "\n| entries | open ms | append of 1,000, median ms | scan s | scan after 1,000 appends s |\n|---|---|---|---|---|"
+        "\n| entries | open ms | append of 1,000, median ms | scan s | scan after 1,000 appends s |\n"
+        "|---|---|---|---|---|"
     )
     for size in (count // 50, count * 2):
         store = str(folder / f"append-{size}")

@@ -30,9 +30,10 @@ def _points() -> Iterator[Array]:
 def _make_data(points: str, source: str) -> Array:
     """Write the input files, and return a mask of the cells that the points name."""
     import zarr
+    from zarr.codecs import BloscCodec
 
     array = zarr.create_array(
-        source, shape=_SHAPE, chunks=_CHUNKS, dtype="float32", compressors=zarr.codecs.BloscCodec(cname="lz4")
+        source, shape=_SHAPE, chunks=_CHUNKS, dtype="float32", compressors=BloscCodec(cname="lz4")
     )
     plane = math.prod(_SHAPE[1:])
     for start in range(0, _SHAPE[0], _CHUNKS[0]):

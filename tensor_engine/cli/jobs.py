@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -30,7 +31,7 @@ def _write(stream: te.Stream, output: str, overwrite: bool, engine: te.Engine) -
             writer(target, names, plan.arrays(plan.schema.empty()), map(_arrays, stream), engine.memory)
 
     if output == "-":
-        write(results.write_csv, click.get_binary_stream("stdout"))
+        write(results.write_csv, sys.stdout.buffer)
     elif suffix == ".zarr":
         with whole_folder(as_file(output), overwrite, partial(results.is_zarr_result, names=names)) as folder:
             write(results.write_zarr, folder)

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -40,7 +41,7 @@ def with_engine(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(memory: str | None, scheduler: str | None, progress: bool | None, **options: Any) -> None:
         settings = {name: options.pop(name) for name in ("scratch", "workers")}
-        settings["progress"] = click.get_text_stream("stderr").isatty() if progress is None else progress
+        settings["progress"] = sys.stderr.isatty() if progress is None else progress
         if memory is not None:
             settings["memory"] = memory
         with ExitStack() as stack:
