@@ -28,4 +28,6 @@ def open_dense(x: Any, *, decode: bool | None = None, storage_options: StorageOp
     >>> te.open_dense(np.ones((2, 3), "float32")).shape
     (2, 3)
     """
+    if isinstance(x, DenseTensor):
+        return DenseTensor(as_source(x, decode), x.strides, x.offset)
     return DenseTensor(as_source(open_array(x, storage_options) if is_location(x) else x, decode))

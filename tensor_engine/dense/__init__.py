@@ -4,6 +4,7 @@ from tensor_engine.dense.adapters import as_source, is_array, is_instance
 from tensor_engine.dense.grid import virtual_grid
 from tensor_engine.dense.join import ROWS, Join
 from tensor_engine.dense.memory import ArraySource, RawSource, is_mapped, map_file
+from tensor_engine.dense.reading import read_all, read_rows, slabs
 from tensor_engine.dense.rows import RowReader, UnevenError, in_step
 from tensor_engine.dense.source import Source
 from tensor_engine.dense.tensor import DenseTensor
@@ -23,5 +24,8 @@ __all__ = [
     "is_instance",
     "is_mapped",
     "map_file",
+    "read_all",
+    "read_rows",
+    "slabs",
     "virtual_grid",
 ]

@@ -1,9 +1,11 @@
 """Joining more points than memory holds: sort them by chunk, read, and sort the values back.
 
-Each point makes one request per *slot*, which is a tile of a source. A request's key is its slot, its chunk
-and its place in the chunk. The answer's key is the point's *tag* and the slot.
+Each point makes one request per *slot*, which is a tile of one of its inner points in one source. A request's key
+is its tile, its chunk and its place in the chunk. The answer's key is the point's *tag* and the slot. Where a
+request's place does not tell its tag, the request carries it.
 """
 
+import bisect
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,6 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from tensor_engine.blocks import Block, Field, Piece, Scan, Schema, batches, cut, exact_batches
+from tensor_engine.dense.grid import Ruler
 from tensor_engine.dense.pick import Selection
 from tensor_engine.keys import Array, KeySpace, group_starts
 from tensor_engine.runtime import Job, Task
@@ -24,18 +27,23 @@ class Detour:
 
     def __init__(self, selections: Sequence[Selection], schema: Schema, rows: int | None = None) -> None:
         self._selections, self.schema, self._rows = selections, schema, rows
-        self._space = selections[0].space
-        self._firsts = [0, *itertools.accumulate(selection.tile_space.cells for selection in selections)]
-        self.slots = self._firsts[-1]
-        across = list(zip(*(selection.rulers for selection in selections), strict=True))
+        self._space, inner = selections[0].space, [selection.inner for selection in selections]
+        self._first_tiles = [0, *itertools.accumulate(s.tile_space.cells for s in inner)]
+        self._first_slots = [0, *itertools.accumulate(s.spread * s.inner.tile_space.cells for s in selections)]
+        self.slots = self._first_slots[-1]
+        across = list(itertools.zip_longest(*(s.rulers for s in inner), fillvalue=Ruler(1)))
         counts = [max(ruler.count for ruler in rulers) for rulers in across]
-        within = [max(ruler.longest for ruler in rulers) for rulers in across] + ([rows] if rows else [])
+        within = [max(ruler.longest for ruler in rulers) for rulers in across]
+        tags = (rows,) if rows else self._space.shape
+        self._ndim, self._tagged = len(across), bool(rows) or any(s.inner is not s for s in selections)
+        if self._tagged:
+            within += [*tags, max(selection.spread for selection in selections)]
         self._chunk_keys = math.prod(within)
-        self._sizes = [self.slots, *counts, *within]
+        self._sizes = [self._first_tiles[-1], *counts, *within]
         self._used = [axis for axis, size in enumerate(self._sizes) if size > 1] or [0]
         self._requests = KeySpace(self._sizes[axis] for axis in self._used)
-        self._answers = KeySpace((*((rows,) if rows else self._space.shape), self.slots))
-        self._widths = [math.prod(s.tile_shape) * s.source.stored_dtype.itemsize for s in selections]
+        self._answers = KeySpace((*tags, self.slots))
+        self._widths = [math.prod(s.tile_shape) * s.source.stored_dtype.itemsize for s in inner]
         unit = math.gcd(8, *self._widths)
         self._payload = Field(np.dtype(f"u{unit}"), () if max(self._widths) == unit else (max(self._widths) // unit,))
 
@@ -57,45 +65,63 @@ class Detour:
         batch = task.batch(16 * len(self._sizes) + 32)
         for block in batches(blocks, batch):
             coords = self._space.decode(block.values if self._rows else block.keys, by_axis=True)
-            rows = [block.keys.astype(np.int64)] if self._rows else []
-            for selection, first in zip(self._selections, self._firsts, strict=False):
-                chunks = [ruler.chunk_of(axis) for ruler, axis in zip(selection.rulers, coords, strict=True)]
-                within = [
-                    axis - r.start_of(chunk) for r, axis, chunk in zip(selection.rulers, coords, chunks, strict=True)
-                ]
-                tiles, step = selection.tile_space.cells, max(1, batch // len(block))
-                for tile in range(0, tiles, step):
-                    slots = np.arange(first + tile, first + min(tile + step, tiles))
-                    axes = [axis if len(slots) == 1 else np.tile(axis, len(slots)) for axis in chunks + within + rows]
-                    axes.insert(0, np.repeat(slots, len(block)))
-                    yield Block(self._requests.encode(*(axes[axis] for axis in self._used)))
+            tags = [block.keys.astype(np.int64)] if self._rows else list(coords)
+            step = max(1, batch // len(block))
+            for number, selection in enumerate(self._selections):
+                for first in range(0, selection.spread, step):
+                    cells = range(first, min(first + step, selection.spread))
+                    axes = self._places(selection.inner, selection.inner_points(coords, cells))
+                    if self._tagged:
+                        axes += [np.repeat(tag, len(cells)) if len(cells) > 1 else tag for tag in tags]
+                        axes.append(np.tile(np.arange(cells.start, cells.stop), len(block)))
+                    yield from self._for_each_tile(number, axes, batch)
+
+    def _places(self, selection: Selection, coords: Sequence[Array]) -> list[Array]:
+        """The chunk on each axis, then the place in the chunk on each."""
+        chunks = [ruler.chunk_of(axis) for ruler, axis in zip(selection.rulers, coords, strict=True)]
+        within = [axis - r.start_of(chunk) for r, axis, chunk in zip(selection.rulers, coords, chunks, strict=True)]
+        padding = [np.zeros_like(chunks[0]) for _ in range(self._ndim - len(chunks))]
+        return chunks + padding + within + padding
+
+    def _for_each_tile(self, number: int, places: list[Array], batch: int) -> Iterator[Block]:
+        count, (start, stop) = len(places[0]), self._first_tiles[number : number + 2]
+        step = max(1, batch // count)
+        for first in range(start, stop, step):
+            tiles = np.arange(first, min(first + step, stop))
+            axes = [
+                np.repeat(tiles, count),
+                *(axis if len(tiles) == 1 else np.tile(axis, len(tiles)) for axis in places),
+            ]
+            yield Block(self._requests.encode(*(axes[axis] for axis in self._used)))
 
     def _answer(self, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
-        for number, requests in itertools.groupby(self._by_slot(task, blocks), lambda request: request[0]):
-            selection, ndim = self._selections[number], self._space.ndim
+        for number, requests in itertools.groupby(self._by_tile(task, blocks), lambda request: request[0]):
+            selection = self._selections[number].inner
             with selection.open(task) as picker:
-                for _, slot, axes in requests:
-                    coords = [r.start_of(axes[1 + i]) + axes[1 + ndim + i] for i, r in enumerate(selection.rulers)]
-                    keys = self._space.encode(*coords)
-                    tiles = picker.tiles(keys, slot - self._firsts[number])
-                    if self._rows or self.slots > 1:
-                        keys = self._answers.encode(*(axes[-1:] if self._rows else coords), axes[0])
+                for _, tile, axes in requests:
+                    coords = [
+                        r.start_of(axes[1 + i]) + axes[1 + self._ndim + i] for i, r in enumerate(selection.rulers)
+                    ]
+                    keys = selection.space.encode(*coords)
+                    tiles, slot = picker.tiles(keys, tile), self._first_slots[number] + tile
+                    if self._tagged:
+                        *tags, cells = axes[1 + 2 * self._ndim :]
+                        keys = self._answers.encode(*tags, cells * selection.tile_space.cells + slot)
+                    elif self.slots > 1:
+                        keys = self._answers.encode(*coords, axes[0])
                     yield Block(keys, self._padded(tiles))
 
-    def _by_slot(self, task: Task, blocks: Iterator[Block]) -> Iterator[tuple[int, int, list[Array]]]:
-        """Requests of one slot at a time: the number of its source, the slot, and all the requests' axes."""
+    def _by_tile(self, task: Task, blocks: Iterator[Block]) -> Iterator[tuple[int, int, list[Array]]]:
+        """Requests for one tile at a time: the number of its source, its number there, and all the requests' axes."""
         for block in batches(blocks, task.batch(16 * len(self._sizes) + 64 + 2 * self._payload.nbytes)):
             axes = [np.zeros(len(block), np.int64)] * len(self._sizes)
             for position, axis in zip(self._used, self._requests.decode(block.keys, by_axis=True), strict=True):
                 axes[position] = axis
             starts = group_starts(axes[0].view(np.uint64))
             for start, stop in itertools.pairwise(range(len(block) + 1) if starts is None else [*starts, len(block)]):
-                slot = int(axes[0][start])
-                yield (
-                    int(np.searchsorted(self._firsts, slot, "right")) - 1,
-                    slot,
-                    [axis[start:stop] for axis in axes],
-                )
+                tile = int(axes[0][start])
+                number = bisect.bisect_right(self._first_tiles, tile) - 1
+                yield number, tile - self._first_tiles[number], [axis[start:stop] for axis in axes]
 
     def _padded(self, tiles: Array) -> Array:
         words = tiles.reshape(len(tiles), -1).view(np.uint8).view(self._payload.dtype)
@@ -116,19 +142,20 @@ class Detour:
             yield Block(tags.astype(self.schema.fields[0].dtype), *rows)
 
     def _rows_of(self, number: int, data: Array) -> Array:
-        selection = self._selections[number]
+        outer, slots = self._selections[number], slice(*self._first_slots[number : number + 2])
+        selection, count = outer.inner, len(data) * outer.spread
         grid, tile, others = selection.tile_space.shape, selection.tile_shape, len(selection.others)
-        tiles = np.ascontiguousarray(data[:, self._firsts[number] : self._firsts[number + 1], : self._widths[number]])
-        tiles = tiles.view(selection.source.stored_dtype).reshape(len(data), *grid, *tile)
+        tiles = np.ascontiguousarray(data[:, slots, : self._widths[number]])
+        tiles = tiles.view(selection.source.stored_dtype).reshape(count, *grid, *tile)
         # Interleave each axis's chunk number with the place in the chunk, then drop the padding.
         rows = tiles.transpose(0, *(1 + axis + half for axis in range(others) for half in (0, others)))
-        rows = rows.reshape(len(data), *map(math.prod, zip(grid, tile, strict=True)))
+        rows = rows.reshape(count, *map(math.prod, zip(grid, tile, strict=True)))
         for position, axis in enumerate(selection.others, 1):
             if (ruler := selection.source.grid[axis]).count * ruler.longest != ruler.size:
                 cells = np.arange(ruler.size)
                 chunks = ruler.chunk_of(cells)
                 rows = rows.take(chunks * ruler.longest + cells - ruler.start_of(chunks), axis=position)
-        return selection.source.finish(np.ascontiguousarray(rows))
+        return outer.source.finish(outer.arranged(np.ascontiguousarray(rows)))
 
 
 class _Assembled(Scan):

@@ -11,7 +11,7 @@ import numpy as np
 from tensor_engine.blocks import Block, Field, Piece, Scan, Schema, batches, concatenate, cut, grouped, key_ranges
 from tensor_engine.dense.detour import Detour
 from tensor_engine.dense.grid import Ruler
-from tensor_engine.dense.pick import Selection
+from tensor_engine.dense.remapped import select
 from tensor_engine.dense.source import Index, Source
 from tensor_engine.keys import KeySpace
 from tensor_engine.runtime import Job, Need, Task
@@ -29,11 +29,11 @@ class Join:
     """Sources of one shape, to be read at points whose coordinate i indexes their axis ``axes[i]``."""
 
     def __init__(self, sources: Sequence[Source], axes: Index) -> None:
-        self._selections = [Selection(source, axes) for source in sources]
+        self._selections = [select(source, axes) for source in sources]
         self._axes, self.space = axes, self._selections[0].space
         self.fields = tuple(Field(s.source.dtype, s.row_shape) for s in self._selections)
         self._row_bytes = sum(field.nbytes for field in self.fields)
-        self._chunked = [s for s in self._selections if not s.source.resident] if self._row_bytes else []
+        self._chunked = [s for s in self._selections if not s.inner.source.resident] if self._row_bytes else []
         # Sources are read in turn. One that is converted holds its cells and its values for a moment.
         converted = (s for s in self._selections if s.source.dtype != s.source.stored_dtype)
         self._spare_bytes = max(
@@ -42,8 +42,8 @@ class Join:
 
     @property
     def need(self) -> Need:
-        chunk = max((s.source.need for s in self._selections), key=lambda need: need.nbytes)
-        return chunk + Need(4 * self._row_bytes, "the values of one point")
+        chunk = max((s.inner.source.need for s in self._selections), key=lambda need: need.nbytes)
+        return chunk + Need(4 * self._row_bytes + self._bytes(1), "the values of one point")
 
     def for_job(self, job: Job) -> "Join":
         return Join([selection.source.for_job(job) for selection in self._selections], self._axes)
@@ -102,14 +102,15 @@ class Join:
     def _bytes(self, count: int, low: int = 0, high: int | None = None) -> int:
         """The memory that a task needs to read `count` points of a key range at once."""
         key = self.space.key_bytes
-        segments = max(s.most_segments(count, low, high) * s.segment_bytes for s in self._selections)
+        segments = max(s.working_bytes(count, low, high) for s in self._selections)
         return count * (key + max(key, self._row_bytes + self._spare_bytes)) + segments
 
     def _is_mostly_reading(self, count: int) -> bool:
         """Whether chunks cost so much more than points that few points are worth several tasks."""
-        requests = sum(count * s.tile_space.cells for s in self._chunked)
+        inner = [(count * s.spread, s.inner) for s in self._chunked]
+        requests = sum(points * s.tile_space.cells for points, s in inner)
         reading = sum(
-            min(count, s.chunk_space.cells) * s.tile_space.cells * s.source.chunk_bytes for s in self._chunked
+            min(points, s.chunk_space.cells) * s.tile_space.cells * s.source.chunk_bytes for points, s in inner
         )
         return reading > max(_WORTH_A_TASK, requests * _DETOUR_BYTES)
 

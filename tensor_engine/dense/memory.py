@@ -1,16 +1,18 @@
 """Sources that are flat bytes: NumPy arrays, mapped files, and files read by range."""
 
+import copy
 import math
 import mmap
 import uuid
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from tensor_engine.dense.grid import VIRTUAL_CHUNK_BYTES, regular_grid, virtual_grid
+from tensor_engine.dense.grid import VIRTUAL_CHUNK_BYTES, Ruler, regular_grid, virtual_grid
 from tensor_engine.dense.source import ChunkReader, Index, Source
 from tensor_engine.errors import FormatError
 from tensor_engine.keys import Array
@@ -20,13 +22,43 @@ from tensor_engine.storage import Storage
 _LARGE_PAGE = 2**21  # touching one byte of a file can map this much of it
 
 
-class ArraySource(Source):
+class FlatSource(Source):
+    """A source that is a NumPy array."""
+
+    array: Array
+
+    @staticmethod
+    @abstractmethod
+    def _grid(array: Array) -> tuple[Ruler, ...]: ...
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether the cells are the values."""
+        return self.unpacker is None and self.dtype == self.stored_dtype
+
+    def over(self, view: Array) -> Self:
+        """The same kind of source over a view of its array."""
+        source = copy.copy(self)
+        source.array, source.grid, source.shape, source.ndim = view, self._grid(view), view.shape, view.ndim
+        return source
+
+    def __copy__(self) -> Self:
+        source = object.__new__(type(self))
+        source.__dict__.update(self.__dict__)
+        return source
+
+
+class ArraySource(FlatSource):
     resident = True
     overhead = 0
 
     def __init__(self, array: Array, attributes: Mapping[str, Any] | None = None) -> None:
-        super().__init__(regular_grid(array.shape, array.shape), array.dtype, "the array", attributes)
+        super().__init__(self._grid(array), array.dtype, "the array", attributes)
         self.array = array
+
+    @staticmethod
+    def _grid(array: Array) -> tuple[Ruler, ...]:
+        return regular_grid(array.shape, array.shape)
 
     def open(self) -> AbstractContextManager[ChunkReader]:
         return nullcontext(lambda index: self.array)
@@ -72,15 +104,18 @@ def map_file(path: str, offset: int, shape: Index, dtype: np.dtype[Any], strides
     return np.ndarray(shape, dtype, np.memmap(path, np.uint8, "r"), offset, strides)
 
 
-class MappedSource(Source):
+class MappedSource(FlatSource):
     """Pages count as resident memory, so each chunk's are given back when the reader moves on."""
 
     def __init__(self, array: Array, attributes: Mapping[str, Any] | None = None) -> None:
         mapping = _mapping(array)
         assert mapping is not None
-        grid = virtual_grid(array.shape, array.itemsize, array.strides)
-        super().__init__(grid, array.dtype, str(mapping.filename or "the mapped file"), attributes)
+        super().__init__(self._grid(array), array.dtype, str(mapping.filename or "the mapped file"), attributes)
         self.array = array
+
+    @staticmethod
+    def _grid(array: Array) -> tuple[Ruler, ...]:
+        return virtual_grid(array.shape, array.itemsize, array.strides)
 
     @property
     def need(self) -> Need:
@@ -115,7 +150,7 @@ class MappedSource(Source):
         def read(index: Index) -> Array:
             if current:
                 self._release(current.pop())
-            current.append(np.asarray(self.array[self.spans(index)]))
+            current.append(self.array[(*self.spans(index), ...)])
             return current[0]
 
         try:

@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -20,10 +21,14 @@ from tensor_engine.runtime import Task
 
 _kernels = LazyModule("tensor_engine.dense.pick_kernels")
 _NO_EDGES = np.empty(0, np.int64)
+_BATCH = 2**14  # outside a task
 
 
 class Selection:
     """A source whose `axes` are indexed by points, while its other axes come along whole."""
+
+    #: How many points of `inner` each point stands for.
+    spread = 1
 
     def __init__(self, source: Source, axes: Index) -> None:
         self.source, self.axes = source, axes
@@ -36,24 +41,37 @@ class Selection:
         self.tile_space = KeySpace(source.grid[axis].count for axis in self.others)
         self.tile_shape = tuple(source.grid[axis].longest for axis in self.others)
 
+    @property
+    def inner(self) -> "Selection":
+        """The selection whose chunks are read. It is another one if the source's cells must be traced to them."""
+        return self
+
+    def inner_points(self, coords: Any, cells: range) -> Sequence[Array]:
+        """For points with an array per axis, those numbered `cells` of each one's inner points."""
+        return coords
+
+    def arranged(self, rows: Array) -> Array:
+        """The rows of points, from the rows of their inner points."""
+        return rows
+
     def tile(self, number: int) -> tuple[Index, tuple[slice, ...]]:
         """A tile's chunk on each of the other axes, and its place in a row."""
         index = self.tile_space.point(number) if self.others else ()
         return index, tuple(self.source.grid[axis].span(i) for axis, i in zip(self.others, index, strict=True))
 
-    def most_segments(self, count: int, low: int = 0, high: int | None = None) -> int:
-        """How many segments `count` sorted points of a key range can make."""
-        if self.space.words > 1 or not count:
-            return count
-        lines = ((high or self.space.cells) - low) // self.space.shape[-1] + 2
-        return min(count, lines * self.rulers[-1].count)
+    def working_bytes(self, count: int, low: int = 0, high: int | None = None) -> int:
+        """What reading `count` sorted points of a key range takes, beside their keys and their rows."""
+        if self.space.words == 1 and count:
+            lines = ((high or self.space.cells) - low) // self.space.shape[-1] + 2
+            count = min(count, lines * self.rulers[-1].count)
+        return count * self.segment_bytes
 
     @property
     def segment_bytes(self) -> int:
         return 24 + 2 * self.chunk_space.key_bytes
 
     @contextmanager
-    def open(self, task: Task) -> Iterator["Picker"]:
+    def open(self, task: Task | None) -> Iterator["Picker"]:
         with self.source.open() as read:
             yield Picker(self, read, task)
 
@@ -84,23 +102,27 @@ def _flat(chunk: Array) -> tuple[Array, int]:
 class Picker:
     """One task's access to a selection. It keeps the latest chunk."""
 
-    def __init__(self, selection: Selection, read: ChunkReader, task: Task) -> None:
-        self._selection, self._read, self._task = selection, read, task
+    def __init__(self, selection: Selection, read: ChunkReader, task: Task | None) -> None:
+        self._outer, self._selection, self._read, self._task = selection, selection.inner, read, task
         self._latest: tuple[Index, Array] | None = None
-        self._batch = task.batch(32 * selection.space.ndim + 16)
-        self._source_order = np.argsort(selection.axes + selection.others).tolist()
+        self._batch = task.batch(32 * self._selection.space.ndim + 16) if task else _BATCH
+        self._source_order = np.argsort(self._selection.axes + self._selection.others).tolist()
 
     def rows(self, keys: Array) -> Array:
         """The values at points, in their order."""
+        return self._outer.source.finish(self.cells(keys))
+
+    def cells(self, keys: Array) -> Array:
+        """As `rows`, but as they are stored."""
         selection = self._selection
         out = np.empty((len(keys), *selection.row_shape), selection.source.stored_dtype)
         if out.nbytes:
             tiles = map(selection.tile, range(selection.tile_space.cells))
             self._fill(keys, out, [(index, out[(slice(None), *spans)]) for index, spans in tiles])
-        return selection.source.finish(out)
+        return out
 
     def tiles(self, keys: Array, number: int) -> Array:
-        """One tile of each point as it is stored, padded to the shape of the largest tile."""
+        """One tile of each inner point as it is stored, padded to the shape of the largest tile."""
         selection = self._selection
         out = np.zeros((len(keys), *selection.tile_shape), selection.source.stored_dtype)
         index, spans = selection.tile(number)
@@ -156,10 +178,11 @@ class Picker:
         """With the points' axes first."""
         selection = self._selection
         if self._latest is None or self._latest[0] != index:
-            self._task.checkpoint()
+            if self._task:
+                self._task.checkpoint()
+                self._task.counts["chunks_read"] += not selection.source.resident
             self._latest = None
             self._latest = index, self._read(index).transpose(selection.axes + selection.others)
-            self._task.counts["chunks_read"] += not selection.source.resident
         return self._latest[1]
 
     def _copy(self, chunk: Array, out: Array, target: Array, keys: Array, *segments: Array) -> None:

@@ -26,6 +26,8 @@ class Source(ABC):
     resident = False
     #: What reading a chunk takes, in sizes of the chunk.
     overhead = 2.0
+    #: Checks the stored bytes, and raises if they are damaged. It is called before the whole array is read.
+    verifier: Callable[[], None] | None = None
 
     def __init__(
         self,
@@ -84,4 +86,4 @@ class Source(ABC):
 
     def trimmed(self, chunk: Array, index: Index) -> Array:
         """`chunk` without what lies beyond the array's edge."""
-        return chunk[tuple(slice(span.stop - span.start) for span in self.spans(index))]
+        return chunk[tuple(slice(span.stop - span.start) for span in self.spans(index))] if index else chunk

@@ -1,0 +1,82 @@
+"""Reading a source in the caller's thread: whole, in slabs, or by rows."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tensor_engine.dense.remapped import Remapped, select
+from tensor_engine.dense.source import Source
+from tensor_engine.dense.views import reshaped, sliced
+from tensor_engine.keys import Array
+
+_TRACED_CELLS = 2**20
+_TRACED_PASSES = 8  # tracing takes several times the memory of the values, so a large view is read in parts
+
+
+def read_all(source: Source) -> Array:
+    """The values as a new C-ordered array. Each chunk is read once."""
+    out = np.empty(source.shape, source.dtype)
+    if out.size and isinstance(source, Remapped):
+        _read_traced(source, out)
+    elif out.size:
+        with source.open() as read:
+            for index in source.indices():
+                out[source.spans(index)] = source.finish(source.trimmed(read(index), index))
+    return out
+
+
+def _read_traced(source: Remapped, out: Array) -> None:
+    selection = select(source, tuple(axis for axis in range(source.ndim) if axis not in source.plain))
+    space, target = selection.space, out.transpose(selection.axes + selection.others)
+    step = max(_TRACED_CELLS, -(-space.cells // _TRACED_PASSES))
+    with selection.open(None) as picker:
+        for start in range(0, space.cells, step):
+            keys = np.arange(start, min(start + step, space.cells), dtype=space.dtype)
+            rows = picker.rows(keys)
+            for first in range(0, len(keys), _TRACED_CELLS):
+                some = slice(first, first + _TRACED_CELLS)
+                target[tuple(space.decode(keys[some], by_axis=True))] = rows[some]
+
+
+def read_rows(source: Source, axis: int, rows: Array) -> Array:
+    """The values at valid positions of one axis, which comes first. Each touched chunk is read once."""
+    selection = select(source, (axis,))
+    with selection.open(None) as picker:
+        return picker.rows(rows.astype(selection.space.dtype))
+
+
+def slabs(source: Source, nbytes: int) -> Iterator[Array]:
+    """All the values in row-major order, as new flat arrays. Reading one takes `nbytes` and the source's need.
+
+    Slabs end where chunks do. If a whole layer of chunks is larger than `nbytes`, its chunks are read again
+    for each slab that they reach into.
+    """
+    if source.verifier:
+        source.verifier()
+    if not math.prod(source.shape):
+        return
+    source = source if source.ndim else reshaped(source, (1,))
+    cell_bytes = source.dtype.itemsize
+    if isinstance(source, Remapped):
+        cell_bytes = 3 * cell_bytes + 96 // math.prod(source.shape[axis] for axis in source.plain)
+    elif source.dtype != source.stored_dtype:
+        cell_bytes = 2 * cell_bytes + source.stored_dtype.itemsize
+    cells = max(1, nbytes // cell_bytes)
+    axis = next(axis for axis in range(source.ndim) if math.prod(source.shape[axis + 1 :]) <= cells)
+    rest = [range(size) for size in source.shape[axis + 1 :]]
+    for outer in itertools.product(*map(range, source.shape[:axis])):
+        for some in _stretches(source, axis, cells // math.prod(map(len, rest))):
+            box: Sequence[range] = [*(range(i, i + 1) for i in outer), some, *rest]
+            yield read_all(sliced(source, box)).reshape(-1)
+
+
+def _stretches(source: Source, axis: int, length: int) -> Iterator[range]:
+    ruler, start = source.grid[axis], 0
+    while start < ruler.size:
+        stop = min(start + length, ruler.size)
+        if stop < ruler.size and (edge := int(ruler.start_of(ruler.chunk_of(stop)))) > start:
+            stop = edge
+        yield range(start, stop)
+        start = stop
