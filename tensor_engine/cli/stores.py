@@ -2,6 +2,8 @@
 
 import json
 import math
+import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -53,10 +55,11 @@ def verify(store: str, engine: te.Engine) -> None:
 
 
 def _duration(context: click.Context, parameter: click.Parameter, text: str) -> timedelta:
-    try:
-        return timedelta(seconds=parse_timedelta(text))
-    except (IndexError, KeyError, ValueError, OverflowError):
-        raise click.BadParameter(f"{text!r} is not a time such as 7d, 12h or 0s.") from None
+    # A bare 7 could be meant as days, and would be taken as seconds.
+    if re.fullmatch(r"0|[0-9.]+ ?[a-zA-Z]+", text):
+        with suppress(KeyError, ValueError, OverflowError):
+            return timedelta(seconds=parse_timedelta(text))
+    raise click.BadParameter(f"{text!r} is not a time such as 7d, 12h or 0s.")
 
 
 @click.command()

@@ -112,9 +112,15 @@ def _sparse_table(array: Any) -> Table:
     return table
 
 
-def _read_sparse_chunk(graph: Graph, origin: Sequence[int], batch: int) -> Iterator[list[Array]]:
+def _read_sparse_chunk(graph: Graph, origin: Sequence[int], fill: Any, batch: int) -> Iterator[list[Array]]:
     for index in graph.keys:
-        for section in _sparse_table(Evaluator(graph)(index)).sections(2**62):
+        chunk = Evaluator(graph)(index)
+        if differs(np.asarray(own := getattr(chunk, "fill_value", 0)), fill):
+            raise ValueError(
+                f"Chunk {index} of the dask array has the fill value {own}, and its meta has {fill}. "
+                "Give all chunks, and the meta, one fill value."
+            )
+        for section in _sparse_table(chunk).sections(2**62):
             for *axes, values in section.read(batch):
                 yield [*(axis.astype(np.int64) + start for axis, start in zip(axes, origin, strict=True)), values]
 
@@ -122,15 +128,15 @@ def _read_sparse_chunk(graph: Graph, origin: Sequence[int], batch: int) -> Itera
 class _SparseChunkTable(Table):
     """A dask array of sparse chunks."""
 
-    def __init__(self, array: Any) -> None:
-        self._array, self.dtype = array, array.dtype
+    def __init__(self, array: Any, fill: Any) -> None:
+        self._array, self._fill, self.dtype = array, fill, array.dtype
 
     def sections(self, length: int) -> Iterator[Section]:
         graph = Graph.of(self._array)
         edges = [[0, *itertools.accumulate(lengths)] for lengths in self._array.chunks]
         for index in graph.keys:
             origin = [axis[i] for axis, i in zip(edges, index, strict=True)]
-            yield Section(partial(_read_sparse_chunk, graph.only([index]), origin), None)
+            yield Section(partial(_read_sparse_chunk, graph.only([index]), origin, self._fill), None)
 
 
 def array_entries(array: Any, fill_value: Any) -> tuple[Table, tuple[int, ...], Any]:
@@ -142,4 +148,4 @@ def array_entries(array: Any, fill_value: Any) -> tuple[Table, tuple[int, ...], 
     own = getattr(array._meta if in_dask else array, "fill_value", 0)
     if fill_value is not None and differs(np.asarray(fill_value), own):
         raise ValueError(f"The sparse array's fill value is {own}, not {fill_value}. Leave fill_value out.")
-    return _SparseChunkTable(array) if in_dask else _sparse_table(array), array.shape, own
+    return _SparseChunkTable(array, own) if in_dask else _sparse_table(array), array.shape, own

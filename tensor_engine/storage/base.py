@@ -1,7 +1,8 @@
 """What the engine asks of a place that keeps files."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import google_crc32c
 
@@ -80,6 +81,14 @@ class Storage(ABC):
 
     def prune(self, folder: str) -> None:  # noqa: B027
         """Remove the empty folders at and below `folder`."""
+
+    def delete_all(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.delete(name)
+
+    def start_read(self, name: str, start: int = 0, length: int | None = None) -> Callable[[], bytes]:
+        """A function that gives what `read` would. A storage with long delays starts the request at once."""
+        return partial(self.read, name, start, length)
 
     def put(self, name: str, data: bytes) -> None:
         upload = self.upload(name)

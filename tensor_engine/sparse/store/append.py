@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.blocks import Block, BlockList, Field, Mapped, Piece, Scan, Schema, Target, batches, cut
+from tensor_engine.blocks import Block, BlockList, Field, Piece, Scan, Schema, Target, batches, cut
 from tensor_engine.errors import ConflictError, DuplicateError
 from tensor_engine.keys import KeySpace, locate
 from tensor_engine.runtime import Job, Stay, Task
 from tensor_engine.sort import make_policy
-from tensor_engine.sparse.store.layers import SETTLE, Layered
+from tensor_engine.sparse.store.layers import SETTLE, Against, Layered
 from tensor_engine.sparse.store.manifest import Layer
 from tensor_engine.sparse.store.snapshot import Snapshot
 from tensor_engine.sparse.store.writing import Draft, Written, part_length, write_entries
@@ -20,7 +20,7 @@ from tensor_engine.sparse.store.writing import Draft, Written, part_length, writ
 _RECENT_IDS = 64  # commit ids that a manifest holds itself
 
 
-def _refuse_stored(stored: Scan, space: KeySpace, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+def _refuse_stored(space: KeySpace, stored: Scan, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
     for block in blocks:
         for found in filter(len, stored.find(task, block.keys)):
             raise DuplicateError(
@@ -30,7 +30,7 @@ def _refuse_stored(stored: Scan, space: KeySpace, task: Task, blocks: Iterator[B
         yield block
 
 
-def _add_stored(stored: Scan, space: KeySpace, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+def _add_stored(space: KeySpace, stored: Scan, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
     """Exact totals with the stored values, or OverflowError."""
     dtype = stored.schema.columns[0].dtype
     policy = make_policy("sum", space, dtype)
@@ -84,7 +84,7 @@ class _Append:
 
     def _against_stored(self, batch: Scan, transform: Callable[..., Iterator[Block]]) -> Written:
         stored = Layered(self._schema, self._stack())
-        return self._hold(Mapped(batch, partial(transform, stored, self._space), self._schema))
+        return self._hold(Against(batch, stored, partial(transform, self._space)))
 
     def run(self, draft: Draft, scan: Scan, existing: str) -> dict[str, Any]:
         """Write the new layer, and return what the manifest is to say of the entries."""
@@ -109,7 +109,7 @@ class _Append:
         merged: Scan = Layered(self._schema, [*self._stack(kept), (existing, batch.entries)])
         if kept and any(layer.existing != existing for layer in self._layers[kept:]):
             whole = Layered(self._schema, [*self._stack(), (existing, batch.entries)])
-            merged, existing = Mapped(merged, partial(_look_up, whole), self._schema), "replace"
+            merged, existing = Against(merged, whole, _look_up), "replace"
         layers, written = draft.write_layer(self._pieces(merged), self._space, self._base.dtype, merged.count, existing)
         if not kept:
             return {"entries": written.entries.count, "bounds": written.bounds, "layers": layers}
@@ -122,7 +122,10 @@ def _already_in(base: Snapshot, commit_id: str | None) -> Snapshot | None:
     if commit_id is None:
         return None
     newest = base.store.open()
-    return Snapshot(base.store, newest) if commit_id in base.store.commit_ids(newest) else None
+    if commit_id not in base.store.commit_ids(newest):
+        return None
+    base.store.add_seal(newest)  # the first attempt may have ended just before that
+    return Snapshot(base.store, newest)
 
 
 def _commit_ids(draft: Draft, base: Snapshot, commit_id: str | None) -> dict[str, Any]:
@@ -152,7 +155,7 @@ def append(
         store.check_kept(base.manifest)
         if done := _already_in(base, commit_id):
             return done
-        with sort_batch() as (job, batch), Draft(job, store, version) as draft:
+        with sort_batch() as (job, batch), Draft(job, store, version, base.manifest.token) as draft:
             content = _Append(job, base, space).run(draft, batch, existing)
             return draft.commit(space, base.fill, **content, **_commit_ids(draft, base, commit_id))
     except ConflictError:

@@ -2,13 +2,14 @@
 
 import heapq
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from tensor_engine.blocks import Block, Scan, Schema, aligned, concatenate
+from tensor_engine.blocks import Block, Mapped, Scan, Schema, aligned, concatenate
 from tensor_engine.keys import Array, locate, sort_distinct
 from tensor_engine.runtime import Task
 
@@ -46,6 +47,18 @@ def _fold(base: Block, uppers: Sequence[tuple[str, Block]]) -> Block:
             merged[places] = new
             arrays.append(merged)
     return Block(*arrays)
+
+
+class Against(Mapped):
+    """A scan through a transform that looks its keys up in another. A task is sent only its own range of both."""
+
+    def __init__(self, inner: Scan, other: Scan, transform: Callable[[Scan, Task, Iterator[Block]], Iterator[Block]]):
+        super().__init__(inner, partial(transform, other), inner.schema)
+        self._given = inner, other, transform
+
+    def narrow(self, low: int, high: int | None) -> Scan:
+        inner, other, transform = self._given
+        return Against(inner.narrow(low, high), other.narrow(low, high), transform)
 
 
 class Layered(Scan):

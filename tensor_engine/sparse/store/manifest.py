@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any, Self
 
 import numpy as np
@@ -44,6 +44,11 @@ def load(storage: Storage, name: str, expected: int | None = None) -> Any:
     return json.loads(match[2])
 
 
+def _known(kind: Any, members: dict[str, Any]) -> Any:
+    """Later releases may add members that a reader can do without."""
+    return kind(*(members[field.name] for field in fields(kind)))
+
+
 @dataclass(frozen=True)
 class Layer:
     """One sorted list of entries, and how its values settle against those of the layers below."""
@@ -51,6 +56,7 @@ class Layer:
     name: str
     checksum: int  # of its list of parts
     entries: int
+    block_length: int  # the greatest among its parts
     shape: list[int]  # that its keys were made for
     existing: str
     first: list[int]
@@ -71,6 +77,7 @@ class Manifest:
 
     version: int
     token: str  # tells this commit from any other with the same number
+    parent: str | None  # the token of the version before
     time: float
     shape: list[int]
     dtype: str
@@ -99,7 +106,7 @@ class Manifest:
         if isinstance(content, dict):
             check_format(content.pop("format", None), storage.describe(name))
             if content.get("version") == version and "layers" in content:
-                return cls(**{**content, "layers": [Layer(**layer) for layer in content["layers"]]})
+                return _known(cls, {**content, "layers": [_known(Layer, layer) for layer in content["layers"]]})
         raise damage(storage, name, f"not the manifest of version {version}")
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from tensor_engine.blocks import Block, BlockList, Field, Layout, Scan, Schema, StoredPart, batches, cut
@@ -11,7 +10,7 @@ from tensor_engine.runtime import Job, Need, Task
 from tensor_engine.sort import piece_size
 from tensor_engine.sparse.node import COUNTING_PIECE, Node, count_entries, reading_need
 from tensor_engine.sparse.store import manifest as documents
-from tensor_engine.sparse.store.layers import Layered
+from tensor_engine.sparse.store.layers import Against, Layered
 from tensor_engine.sparse.store.manifest import Layer, Manifest
 from tensor_engine.sparse.store.versions import Store
 from tensor_engine.sparse.window import grown
@@ -55,7 +54,7 @@ class Snapshot(Node):
         super().__init__(manifest.space, manifest.fill)
         self.store, self.manifest = store, manifest
         self.nnz, self.token = manifest.entries, manifest.token
-        self.need = sum((reading_need(self.schema, layer.entries) for layer in manifest.layers), Need())
+        self.need = sum((reading_need(self.schema, layer.block_length) for layer in manifest.layers), Need())
         self._lists: dict[str, BlockList] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -105,8 +104,6 @@ class Snapshot(Node):
         """Reads only the blocks of the lowest layer in which the others have keys."""
         self.check_readable(job)
         (_, base), *stack = self.stack(self.manifest.layers, self.space)
-        uppers = Layered(self.schema, stack)
-        pieces = cut(uppers, piece_size(job, uppers.count, COUNTING_PIECE))
-        return self.manifest.layers[0].entries + count_entries(
-            job, (piece.then(partial(_absent, base)) for piece in pieces)
-        )
+        new = Against(Layered(self.schema, stack), base, _absent)
+        pieces = cut(new, piece_size(job, new.count, COUNTING_PIECE))
+        return self.manifest.layers[0].entries + count_entries(job, pieces)

@@ -67,8 +67,8 @@ def _written(storage: Storage, name: str, otherwise: float) -> float:
         return otherwise
 
 
-def _files_in_use(snapshot: Snapshot, layers: set[str]) -> Iterator[str]:
-    """Those of a version, apart from the `layers` that are known. Adds its layers to them."""
+def _in_use(snapshot: Snapshot, layers: set[str]) -> Iterator[str]:
+    """A version's documents and the folders of its parts, apart from the known `layers`. Adds its layers to them."""
     if older := snapshot.manifest.older_commit_ids:
         yield older["name"]
     for layer in snapshot.manifest.layers:
@@ -76,24 +76,22 @@ def _files_in_use(snapshot: Snapshot, layers: set[str]) -> Iterator[str]:
             layers.add(layer.name)
             yield layer.file
             parts: Any = snapshot.block_list(layer).parts
-            yield from (file for part in parts for file in part.files)
+            yield from (part.name for part in parts)
 
 
-def _may_remove_draft(storage: Storage, name: str, started: float) -> bool:
-    """Make sure that a layer that is for a future version will never be committed."""
+def _may_remove_draft(storage: Storage, name: str, started: float, now: float) -> bool:
+    """Make sure that a layer for a version that was in the future at `now` will never be committed."""
     claim = parts_file(name)
-    if storage.create(claim, _ABANDONED):
-        return True
-    with suppress(FileNotFoundError):
-        return storage.read(claim) == _ABANDONED or _written(storage, claim, started) < time.time() - _COMMIT_SECONDS
-    return False
+    try:
+        if storage.create(claim, _ABANDONED):
+            return True
+        return storage.read(claim) == _ABANDONED or _written(storage, claim, started) < now - _COMMIT_SECONDS
+    except FileNotFoundError:  # its writer, or another vacuum, is removing it
+        return False
 
 
-def vacuum(store: Store, seconds: float) -> None:
-    """Remove the versions that were replaced more than `seconds` ago, and unused files that are as old."""
-    storage, cutoff = store.storage, time.time() - seconds
-    store.require_ours()
-    storage.prepare()
+def _remove_versions(store: Store, cutoff: float) -> tuple[int, set[str]]:
+    """Returns the newest version's number, and what the kept ones use."""
     versions = store.versions()
     newest = max(versions, default=0)
     # Nothing is removed until all that must stay has been read.
@@ -101,27 +99,45 @@ def vacuum(store: Store, seconds: float) -> None:
     layers: set[str] = set()
     while versions:
         manifest = store.load(versions.pop())
-        used.update(_files_in_use(Snapshot(store, manifest), layers))
-        if min(manifest.time, _written(storage, manifest_file(manifest.version), manifest.time)) <= cutoff:
+        used.update(_in_use(Snapshot(store, manifest), layers))
+        if manifest.version == newest:
+            store.add_seal(manifest)  # its writer may have ended before that
+        if min(manifest.time, _written(store.storage, manifest_file(manifest.version), manifest.time)) <= cutoff:
             break
     for version in versions:  # the oldest first, so that the kept ones stay consecutive
-        storage.delete(seal_file(version))
-        storage.delete(manifest_file(version))
+        store.remove(version)
+    if versions:  # a power cut must not bring back a manifest whose layers are gone
+        with suppress(FileNotFoundError):
+            store.storage.sync([manifest_file(newest)])
+    return newest, used
+
+
+def vacuum(store: Store, seconds: float) -> None:
+    """Remove the versions that were replaced more than `seconds` ago, and unused files that are as old."""
+    storage, now = store.storage, time.time()
+    cutoff = now - seconds
+    store.require_ours()
+    storage.prepare()
+    while True:
+        with suppress(ConflictError):  # another vacuum removed a version that this one would have kept
+            newest, used = _remove_versions(store, cutoff)
+            break
 
     unused = defaultdict(list)
     for file in storage.walk("layers"):
-        if file not in used and (match := _LAYER_FILE.fullmatch(file)):
+        if (match := _LAYER_FILE.fullmatch(file)) and "/".join(file.split("/")[:3]) not in used:
             unused[match[1]].append(file)
     for name, files in unused.items():
         version, started = map(int, name.split("-")[:2])
         if any(_written(storage, file, started) > cutoff for file in files):
             continue
-        if version > newest:
-            if not _may_remove_draft(storage, name, started):
-                continue
-            files = [file for file in files if file != parts_file(name)] + [parts_file(name)]
-        for file in files:
-            storage.delete(file)
+        if version <= newest:
+            storage.delete_all(files)
+        elif _may_remove_draft(storage, name, started, now):
+            storage.delete_all(file for file in files if file != parts_file(name))
+            storage.delete(parts_file(name))
+        else:
+            continue
         storage.prune(f"layers/{name}")
     for folder in ("", "versions/"):
         for name in filter(re.compile(_PENDING).fullmatch, storage.children(folder)):

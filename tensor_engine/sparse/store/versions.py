@@ -8,7 +8,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from tensor_engine.errors import ConflictError, CorruptionError, ExistsError, FormatError
+from tensor_engine.errors import ConflictError, CorruptionError, ExistsError, FormatError, StorageError
 from tensor_engine.sparse.store import manifest as documents
 from tensor_engine.sparse.store.manifest import FORMAT, Manifest, manifest_file, seal_file
 from tensor_engine.storage import PENDING_PREFIX, LocalStorage, Storage
@@ -137,12 +137,44 @@ class Store:
             manifest_file(manifest.version), manifest.dump()
         ):
             raise self.conflict(manifest.version)
+        self.add_seal(manifest)
+        try:
+            later = [version for version in self.versions() if version > manifest.version]
+            successor = self.load(later[0]) if later and later[0] == manifest.version + 1 else None
+        except OSError:  # the version stands, and the caller must not add it again
+            return
+        if not later:
+            return
+        # This writer was held up. Either others built on its version, or they took the number before it and
+        # vacuum freed it again.
+        if successor and successor.parent in (manifest.token, None):
+            return
+        self.remove(manifest.version)
+        if successor:
+            raise self.conflict(manifest.version)
+        raise StorageError(
+            f"Others wrote to {self} and vacuumed it during this commit, so it is unknown whether the commit counts. "
+            "Look at the newest version, or try again if the append has a commit_id."
+        )
+
+    def add_seal(self, manifest: Manifest) -> None:
         try:
             self.storage.create(seal_file(manifest.version), seal(manifest))
         except OSError as error:  # the version stands, and the caller must not add it again
             logging.getLogger("tensor_engine").warning(
                 "Version %d of %s has no seal: %s", manifest.version, self, error
             )
+
+    def remove(self, version: int) -> None:
+        self.storage.delete(seal_file(version))  # first, as a seal alone means a lost manifest
+        self.storage.delete(manifest_file(version))
+
+    def token(self, version: int) -> str | None:
+        """None if there is no such version, or if it is damaged."""
+        try:
+            return Manifest.load(self.storage, version).token if version else None
+        except CorruptionError:
+            return None
 
     def commit_ids(self, manifest: Manifest) -> list[Any]:
         older = manifest.older_commit_ids

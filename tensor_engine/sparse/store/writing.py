@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -60,11 +61,12 @@ def write_entries(job: Job, pieces: Iterable[Piece], schema: Schema, target: Tar
 class Draft:
     """A version that is being written. If it fails before it could have been published, its files are removed."""
 
-    def __init__(self, job: Job, store: Store, version: int) -> None:
+    def __init__(self, job: Job, store: Store, version: int, parent: str | None) -> None:
         self._job, self._store, self._storage, self.version = job, store, store.storage, version
+        self._parent = parent
         self._name = f"{version}-{int(time.time())}-{uuid.uuid4().hex}"
         self._folder = f"layers/{self._name}"
-        self._files: list[str] = []
+        self._files: dict[str, int] = {}  # how many there are under each name in the folder
         self._parts = documents.dump([])
         self._may_be_published = False
 
@@ -82,30 +84,35 @@ class Draft:
         if not entries.count:
             return [], written
         self._parts = documents.dump(describe_parts(entries.parts))
-        self._files += [file for part in entries.parts for file in part.files]
+        self._files |= {part.name.rpartition("/")[2]: len(part.layout.files) for part in entries.parts}
         ends = list(space.point(entries.first)), list(space.point(entries.last))
-        return [Layer(self._name, checksum(self._parts), entries.count, list(space.shape), existing, *ends)], written
+        sizes = entries.count, max(part.block_length for part in entries.parts)
+        return [Layer(self._name, checksum(self._parts), *sizes, list(space.shape), existing, *ends)], written
 
     def write_commit_ids(self, ids: list[str]) -> dict[str, Any]:
         name, data = f"{self._folder}/commit_ids.json", documents.dump(ids)
         self._storage.put(name, data)
         self._storage.sync([name])
-        self._files.append(name)
+        self._files["commit_ids.json"] = 1
         return {"name": name, "checksum": checksum(data)}
+
+    def _is_whole(self) -> bool:
+        found = Counter(file.split("/")[2] for file in self._storage.walk(self._folder))
+        return all(found[name] >= count for name, count in self._files.items())
+
+    def _removed(self) -> ConflictError:
+        return ConflictError(
+            f"Files written to {self._store} were removed before they were committed, and nothing was changed. "
+            "Try again, and give vacuum an older_than that is longer than any write."
+        )
 
     def commit(self, space: KeySpace, fill: np.generic, **content: Any) -> Snapshot:
         # Vacuum takes the name of the list of parts before it removes a draft, and gives it up afterwards.
         # So files that are all there once this writer has the name will stay.
-        if self._files and not (
-            self._storage.create(parts_file(self._name), self._parts)
-            and set(self._storage.walk(self._folder)).issuperset(self._files)
-        ):
-            raise ConflictError(
-                f"Files written to {self._store} were removed before they were committed, and nothing was changed. "
-                "Try again, and give vacuum an older_than that is longer than any write."
-            )
+        if self._files and not (self._storage.create(parts_file(self._name), self._parts) and self._is_whole()):
+            raise self._removed()
         self._job.check_running()
-        identity = self.version, uuid.uuid4().hex, time.time()
+        identity = self.version, uuid.uuid4().hex, self._parent, time.time()
         manifest = Manifest(*identity, list(space.shape), fill.dtype.name, fill.tobytes().hex(), **content)
         self._may_be_published = True
         try:
@@ -119,16 +126,17 @@ class Draft:
         if error is not None and not self._may_be_published:
             self._job.stop()
             with suppress(OSError):  # what stays is vacuum's to remove
-                for file in list(self._storage.walk(self._folder)):
-                    self._storage.delete(file)
+                self._storage.delete_all(self._storage.walk(self._folder))
                 self._storage.prune(self._folder)
+            if isinstance(error, FileNotFoundError) and self._name in str(error):
+                raise self._removed() from error
 
 
 def publish(
     job: Job, store: Store, version: int, pieces: Iterable[Piece], space: KeySpace, fill: np.generic, total: int
 ) -> Snapshot:
     """Commit sorted pieces as a version that owes nothing to earlier ones."""
-    with Draft(job, store, version) as draft:
+    with Draft(job, store, version, store.token(version - 1)) as draft:
         layers, written = draft.write_layer(pieces, space, fill.dtype, total, "replace")
         count, bounds = written.entries.count, written.bounds
         return draft.commit(
