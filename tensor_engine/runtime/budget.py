@@ -81,22 +81,18 @@ def most_threads(memory: int) -> int:
     return max(1, int(memory * _TASKS) // LEAST_SHARE)
 
 
-def divide(memory: int, threads: int, need: Need, *, fixed_threads: bool = False) -> Shares:
+def divide(memory: int, threads: int, need: Need) -> Shares:
     """Share out `memory`. A large `need` costs threads first, and then the room for held data."""
     pool, planned = int(memory * _TASKS), int(memory * _PLANNED)
     least = max(LEAST_SHARE, min(need.nbytes, memory // 32))
-    if not fixed_threads:
-        threads = max(1, min(threads, pool // (need.nbytes + least)))
+    threads = max(1, min(threads, pool // (need.nbytes + least)))
     working = max(pool // threads - need.nbytes, least)
     reserved = working + need.nbytes
     if threads * reserved > planned:
-        enough = threads * (need.nbytes + LEAST_SHARE) / (_PLANNED - threads / 32 if threads < 16 else _TASKS)
-        subject = f"Reading {need.what} takes {format_size(need.nbytes)}" if need.nbytes else "A task runs"
-        each = f" on each of a worker's {threads} threads" if threads > 1 else ""
+        enough = (need.nbytes + LEAST_SHARE) / (_PLANNED - 1 / 32)
         raise BudgetError(
-            f"{subject}{each}, which a budget of {format_size(memory)} cannot cover. "
-            f"Give memory='{math.ceil(enough / MIB) + 1}MiB' or more"
-            + (", or store the data in smaller chunks." if need.nbytes else ", or use fewer threads.")
+            f"Reading {need.what} takes {format_size(need.nbytes)}, which a budget of {format_size(memory)} cannot "
+            f"cover. Give memory='{math.ceil(enough / MIB) + 1}MiB' or more, or store the data in smaller chunks."
         )
     return Shares(threads, working, reserved, planned - threads * reserved)
 

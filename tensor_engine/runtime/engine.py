@@ -11,8 +11,8 @@ from typing import Any, Protocol, Self
 from tensor_engine.errors import UsageError
 from tensor_engine.runtime import budget, machine, schedulers
 from tensor_engine.runtime.progress import ProgressCallback
-from tensor_engine.runtime.scratch import Area, Scratch
-from tensor_engine.storage import local_path
+from tensor_engine.runtime.scratch import Area, RemoteScratch, Scratch
+from tensor_engine.storage import LocalStorage, Location, StorageOptions, open_storage
 
 
 class _DefaultMemory(str):
@@ -35,8 +35,8 @@ class Engine:
         Bytes or a size string, at least 16 MiB: the working memory of all this engine's jobs and threads
         in one process, and so per worker on a cluster. The default shrinks to fit a cgroup or worker limit.
     scratch
-        The folder under which spills go. By default dask's temporary directory, or a real disk if that
-        is a tmpfs. On a cluster, the client and every worker must see it.
+        The folder, URL or zarr store under which spills go. By default dask's temporary directory, or a real
+        disk if that is a tmpfs. On a cluster, the client and every worker must see it.
     scheduler
         ``None`` (the active ``distributed.Client``, else threads), ``"threads"``, ``"synchronous"`` or a
         ``Client``.
@@ -46,6 +46,8 @@ class Engine:
     progress
         ``None`` (a bar on a terminal or in a notebook), ``False``, ``True``, or a function that is called
         with ``(phase, done, total)``; ``total`` is ``None`` while it is unknown.
+    storage_options
+        Settings for a `scratch` that is a URL.
 
     Examples
     --------
@@ -58,10 +60,11 @@ class Engine:
         self,
         *,
         memory: int | str = _DEFAULT_MEMORY,
-        scratch: str | os.PathLike[str] | None = None,
+        scratch: Location | None = None,
         scheduler: Any = None,
         workers: int | None = None,
         progress: bool | ProgressCallback | None = None,
+        storage_options: StorageOptions = None,
     ) -> None:
         self._memory = budget.parse_memory(memory)
         self._memory_is_default = isinstance(memory, _DefaultMemory)
@@ -75,9 +78,7 @@ class Engine:
             raise ValueError(f"workers must be at least 1; got {workers}.")
         if not (progress is None or isinstance(progress, bool) or callable(progress)):
             raise TypeError(f"progress must be None, True, False or a function; got {progress!r}.")
-        self._scratch_parent = local_path(scratch)
-        if scratch is not None and self._scratch_parent is None:
-            raise ValueError("scratch must be a folder on a file system, not a URL or a store.")
+        self._scratch_root = None if scratch is None else open_storage(scratch, storage_options)
         self._scheduler = scheduler
         self._workers = min(workers or machine.usable_cores(), budget.most_threads(self._memory))
         self._progress = progress
@@ -89,7 +90,9 @@ class Engine:
     def _start(self) -> None:
         """Make what belongs to one process."""
         self._ledger = budget.Ledger(self._memory)
-        self._scratch = Scratch(self._scratch_parent)
+        root = self._scratch_root
+        is_folder = root is None or isinstance(root, LocalStorage)
+        self._scratch = RemoteScratch(root) if root and not is_folder else Scratch(root.describe() if root else None)
         self._pool = ThreadPoolExecutor(self._workers, schedulers.THREAD_PREFIX)
         self._jobs: weakref.WeakSet[_Closable] = weakref.WeakSet()
         self._kept: list[Area] = []  # scratch that stays until the engine closes
@@ -128,7 +131,8 @@ class Engine:
     def __reduce__(self) -> tuple[Any, ...]:
         scheduler = self._scheduler if isinstance(self._scheduler, str) else None
         memory = _DEFAULT_MEMORY if self._memory_is_default else self._memory
-        return _restore, (self._id, memory, self._scratch_parent, scheduler, self._workers)
+        scratch = self._scratch_root if self._scratch_root and self._scratch_root.shareable else None
+        return _restore, (self._id, memory, scratch, scheduler, self._workers)
 
 
 _engines: weakref.WeakValueDictionary[str, Engine] = weakref.WeakValueDictionary()
@@ -136,7 +140,7 @@ _default: Engine | None = None
 _lock = threading.Lock()
 
 
-def _restore(identity: str, memory: int | str, scratch: str | None, scheduler: Any, workers: int) -> Engine:
+def _restore(identity: str, memory: int | str, scratch: Location, scheduler: Any, workers: int) -> Engine:
     """All the copies of an engine in one process are one object, so they share one budget."""
     with _lock:
         engine = _engines.get(identity)

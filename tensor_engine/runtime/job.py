@@ -14,22 +14,31 @@ from tensor_engine.runtime.engine import Engine
 from tensor_engine.runtime.progress import Progress
 from tensor_engine.runtime.scratch import Area
 from tensor_engine.runtime.task import Task
+from tensor_engine.runtime.workers import Ticket
 from tensor_engine.storage import PENDING_PREFIX, Storage
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+def cluster_window(threads: int) -> int:
+    """The tasks that a phase has in flight: for each thread, one that runs and one that is ready to."""
+    return 2 * threads
+
+
 class _Call:
     """One task as dask runs it. It returns its counts with its result, so a repeat is counted once."""
 
-    def __init__(self, function: Callable[[Task, Any], Any], item: Any, start: Callable[[], Task], room: int):
-        self._function, self._item, self._start, self._room = function, item, start, room
+    def __init__(self, job: "Job", function: Callable[[Task, Any], Any], item: Any) -> None:
+        self._function, self._item = function, item
+        self._start, self._room, self._ticket = job._starter(), job._shares.reserved, job._ticket
 
     def __call__(self) -> list[Any]:
         task = self._start()
         if task.ledger is None:
-            return [self._function(task, self._item), task.counts]
+            with self._ticket.running(self._room) as task.stopped:
+                task.checkpoint()
+                return [self._function(task, self._item), task.counts]
         item, self._item = self._item, None  # held input goes as soon as the task is done with it
         with task.ledger.running(self._room):
             task.checkpoint()
@@ -49,9 +58,10 @@ class Job:
         choice = schedulers.choose(engine._scheduler)
         self.is_local = isinstance(choice, str)
         self._scheduler: schedulers.Scheduler
+        identity = uuid.uuid4().hex
         if self.is_local:
-            self._budget = engine.memory
-            self._shares = budget.divide(self._budget, engine._workers if choice == "threads" else 1, need)
+            self.budget = engine.memory
+            self._shares = budget.divide(self.budget, engine._workers if choice == "threads" else 1, need)
             self.parallel = self._shares.threads
             self._window = self.parallel + 1
             if choice == "threads":
@@ -59,11 +69,11 @@ class Job:
             else:
                 self._scheduler, self._window = schedulers.Synchronous(), 1
         else:
-            self._scheduler = cluster = schedulers.Cluster(choice)
-            self._budget = cluster.budget(engine.memory, is_default=engine._memory_is_default)
-            self._shares = budget.divide(self._budget, cluster.threads_per_worker, need, fixed_threads=True)
-            self.parallel = cluster.threads
-            self._window = 2 * self.parallel
+            self._scheduler = cluster = schedulers.Cluster(choice, identity)
+            self.budget = cluster.budget(engine.memory, is_default=engine._memory_is_default)
+            self._shares = budget.divide(self.budget, cluster.threads_per_worker, need)
+            self._follow_workers()
+        self._ticket = Ticket(engine._id, identity, self.budget)
         #: The working memory of one task, in bytes.
         self.memory = self._shares.working
         self._progress = Progress(engine._progress)
@@ -75,6 +85,12 @@ class Job:
         except BaseException:
             self.close()
             raise
+
+    def _follow_workers(self) -> None:
+        """Keep all of a cluster's threads busy, also those that join during the job."""
+        if isinstance(self._scheduler, schedulers.Cluster):
+            self.parallel = self._scheduler.threads(self._shares.threads)
+            self._window = cluster_window(self.parallel)
 
     def room(self, stay: Stay) -> int:
         """The bytes that this job could hold in memory between tasks, as things stand."""
@@ -89,6 +105,8 @@ class Job:
     def require_shared(self, storage: Storage, what: str) -> None:
         """Raise unless all tasks can reach a place that is to be written."""
         if not self.is_local:
+            if not storage.shareable:  # refused with nothing written
+                self.require_visible(storage, "", what)
             probe = PENDING_PREFIX + uuid.uuid4().hex
             storage.put(probe, b"probe")
             try:
@@ -127,6 +145,7 @@ class Job:
         remaining, done, exhausted = iter(items), 0, False
         self._progress.update(phase, 0, total)
         while True:
+            self._follow_workers()
             while not exhausted and len(flying) < self._window:
                 self.check_running()
                 try:
@@ -134,7 +153,7 @@ class Job:
                 except StopIteration:
                     exhausted = True
                     break
-                call = _Call(function, item, self._starter(), self._shares.reserved)
+                call = _Call(self, function, item)
                 flying.append((self._scheduler.submit(phase.split()[0], call), weigh(item) if weigh else 0))
                 del item, call
             if not flying:
@@ -160,7 +179,7 @@ class Job:
             raise UsageError("The stream or its engine was closed before the work was done.") from None
 
     def stop(self) -> None:
-        """End the tasks. Locally, none is running when this returns."""
+        """End the tasks. None is running when this returns, unless a worker's is stuck or out of reach."""
         self._stopped.set()
         self._scheduler.stop()
 

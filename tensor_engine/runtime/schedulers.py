@@ -1,21 +1,27 @@
 """Handing single tasks to one of dask's schedulers."""
 
+import asyncio
+import logging
 import sys
 import threading
+import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, Protocol
 
 import dask.config
 
-from tensor_engine.errors import BudgetError, StorageError
+from tensor_engine.errors import BudgetError, StorageError, UsageError
 from tensor_engine.runtime.budget import format_size
+from tensor_engine.runtime.workers import halt
 from tensor_engine.storage import Storage
 
 THREAD_PREFIX = "tensor-engine"
 _WORKER_FRACTION = 0.6  # of a worker's memory limit; dask pauses a worker at 0.8
+_CENSUS_SECONDS = 1.0  # between two counts of the workers
 
 
 class Pending(Protocol):
@@ -80,12 +86,13 @@ class Threads(Scheduler):
         self._waiters.shutdown(wait=not inside, cancel_futures=True)
 
 
-def _sees(storage: Storage, name: str) -> bool:
+async def _blindness(storage: Storage, name: str) -> str:
+    """Why this worker cannot read a file; empty if it can. A slow storage must not block its event loop."""
     try:
-        storage.read(name)
-    except OSError:
-        return False
-    return True
+        await asyncio.to_thread(storage.read, name, 0, 1)
+    except OSError as error:
+        return error.strerror or str(error)
+    return ""
 
 
 class _Opaque:
@@ -110,18 +117,28 @@ class _Submitted:
 
 
 class Cluster(Scheduler):
-    def __init__(self, client: Any) -> None:
-        self._client = client
+    def __init__(self, client: Any, job: str) -> None:
+        if client.asynchronous or client.status not in ("running", "connecting"):
+            raise UsageError("The dask Client is closed or asynchronous. Give the engine an open, blocking one.")
+        self._client, self._job = client, job
         self._live: set[Any] = set()
         if not client.nthreads():
+            logging.getLogger("tensor_engine").warning("The cluster has no worker yet. Waiting for one.")
             client.wait_for_workers(1)
         try:
             workers = client.scheduler_info(n_workers=-1)["workers"].values()
         except TypeError:  # older releases always list every worker
             workers = client.scheduler_info()["workers"].values()
         self.threads_per_worker = max((worker["nthreads"] for worker in workers), default=1)
-        self.threads = max(1, sum(worker["nthreads"] for worker in workers))
+        self._threads, self._counted = [worker["nthreads"] for worker in workers], time.monotonic()
         self._limit = min((worker["memory_limit"] for worker in workers if worker["memory_limit"]), default=0)
+
+    def threads(self, most: int) -> int:
+        """Of all the workers as they are now, if each uses at most `most`."""
+        if time.monotonic() - self._counted > _CENSUS_SECONDS and self._client.status == "running":
+            self._threads = list(self._client.nthreads().values()) or self._threads
+            self._counted = time.monotonic()
+        return max(1, sum(min(most, threads) for threads in self._threads))
 
     def budget(self, memory: int, *, is_default: bool) -> int:
         """The budget of one worker."""
@@ -139,18 +156,27 @@ class Cluster(Scheduler):
         return _Submitted(self._client.submit(_Opaque(call), key=_key(name), pure=False), self._live)
 
     def stop(self) -> None:
-        if self._live and self._client.status == "running":
-            self._client.cancel(list(self._live))
+        live = list(self._live)
         self._live.clear()
+        # The garbage collector can end a job inside the client's event loop, which must not wait for itself.
+        if live and self._client.status == "running" and not self._client.asynchronous:
+            with suppress(OSError):  # the scheduler is gone, and the tasks with it
+                self._client.cancel(live)
+                self._client.run(halt, self._job, on_error="ignore")
 
     def require_visible(self, storage: Storage, name: str, what: str) -> None:
         if not storage.shareable:
             raise StorageError(f"Workers cannot reach an in-memory {what}. Use a shared folder or a URL.")
-        blind = sorted(worker for worker, sees in self._client.run(_sees, storage, name).items() if not sees)
-        if blind:
+        replies = self._client.run(_blindness, storage, name, on_error="return")
+        for worker, reply in replies.items():
+            if isinstance(reply, ImportError):
+                raise ImportError(f"The worker {worker} lacks a package: {reply}. Install it on every worker.")
+        # Any other exception comes from a worker that is leaving.
+        if blind := {worker: reply for worker, reply in replies.items() if reply and isinstance(reply, str)}:
             raise StorageError(
-                f"{len(blind)} of the workers, such as {blind[0]}, cannot see the {what} at "
-                f"{storage.describe()}. Put the {what} on a file system that the client and all workers share."
+                f"{len(blind)} of the workers, such as {min(blind)}, cannot see the {what} at {storage.describe()} "
+                f"({blind[min(blind)]}). Put the {what} on a file system that the client and all workers share, "
+                "or on object storage" + (", with scratch= or --scratch." if what.startswith("scratch") else ".")
             )
 
 

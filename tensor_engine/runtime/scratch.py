@@ -7,6 +7,7 @@ an orphan. Only this host's folders are examined, as shared file systems may not
 
 import fcntl
 import hashlib
+import logging
 import os
 import re
 import shutil
@@ -18,8 +19,7 @@ import weakref
 from contextlib import suppress
 
 from tensor_engine.errors import StorageError, UsageError
-from tensor_engine.runtime.machine import temporary_folder
-from tensor_engine.storage import LocalStorage, Storage
+from tensor_engine.storage import LocalStorage, Storage, temporary_folder
 
 _LOCK = "owner.lock"
 _UNCLAIMED_SECONDS = 3600  # a folder this old that has no lock file lost its owner while it was being made
@@ -110,7 +110,7 @@ class Scratch:
             self._swept = True
             _remove_orphans(self._parent)
 
-    def acquire(self) -> str:
+    def acquire(self) -> Storage:
         with self._lock:
             if self._closed:
                 raise UsageError("The engine is closed. Make a new te.Engine.")
@@ -120,15 +120,16 @@ class Scratch:
             self._areas.add(name)  # first, so that an area collected meanwhile cannot take the folder away
             try:
                 self._folder = self._folder or _Folder(self._parent)
-                path = os.path.join(self._folder.path, name)
-                LocalStorage(path).prepare()
+                storage = LocalStorage(os.path.join(self._folder.path, name))
+                storage.prepare()
             except BaseException:
                 self._forget(name)
                 raise
-            return path
+            return storage
 
-    def release(self, path: str) -> None:
+    def release(self, storage: Storage) -> None:
         if os.getpid() == self._owner:
+            path = storage.describe()
             doomed = path + ".removed"
             with suppress(OSError):
                 os.rename(path, doomed)  # from here on, stray tasks fail at their next file
@@ -150,6 +151,42 @@ class Scratch:
             self._forget("")
 
 
+class RemoteScratch(Scratch):
+    """Scratch space at a URL or in a zarr store. It has no locks, so what a killed process leaves there stays."""
+
+    def __init__(self, root: Storage) -> None:
+        super().__init__(None)
+        self._root = root
+        self._held: set[Storage] = set()
+
+    def sweep(self) -> None:
+        pass
+
+    def acquire(self) -> Storage:
+        with self._lock:
+            if self._closed:
+                raise UsageError("The engine is closed. Make a new te.Engine.")
+            self._held.add(storage := self._root.below(f"tensor-engine-{uuid.uuid4().hex}"))
+            return storage
+
+    def release(self, storage: Storage) -> None:
+        with self._lock:
+            if os.getpid() != self._owner or storage not in self._held:
+                return
+            self._held.remove(storage)
+        try:
+            storage.delete_all(storage.walk(""))
+            storage.prune("")
+        except OSError as error:  # it must not hide the job's result, or its own error
+            logging.getLogger("tensor_engine").warning("Scratch space was left behind: %s", error)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        for storage in list(self._held):
+            self.release(storage)
+
+
 class Area:
     """A piece of scratch space that is made on first use and removed by `close` or when unreferenced."""
 
@@ -165,9 +202,8 @@ class Area:
             if self._closed:
                 raise UsageError("The job has ended and its scratch space is gone.")
             if self._storage is None:
-                path = self._scratch.acquire()
-                self._release = weakref.finalize(self, self._scratch.release, path)
-                self._storage = LocalStorage(path)
+                self._storage = self._scratch.acquire()
+                self._release = weakref.finalize(self, self._scratch.release, self._storage)
             return self._storage
 
     def close(self) -> None:

@@ -16,7 +16,7 @@ class Cancelled(Exception):
 
 @dataclass
 class Task:
-    """On a cluster there is no ledger and no stop signal, and all results go through scratch."""
+    """On a cluster there is no ledger, and all results go through scratch."""
 
     memory: int  # working memory, in bytes
     scratch: Area

@@ -1,10 +1,11 @@
 """The one seam between the engine and the places where it keeps bytes."""
 
-from tensor_engine.storage.base import Storage, Upload, checksum
+from tensor_engine.storage.base import PENDING_PREFIX, Storage, Upload, checksum
 from tensor_engine.storage.files import File, as_file
-from tensor_engine.storage.local import PENDING_PREFIX, LocalStorage
+from tensor_engine.storage.local import LocalStorage
 from tensor_engine.storage.locations import Location, StorageOptions, local_path, open_storage, zarr_store
 from tensor_engine.storage.outputs import whole_file, whole_folder
+from tensor_engine.storage.temporary import temporary_folder
 
 __all__ = [
     "PENDING_PREFIX",
@@ -18,6 +19,7 @@ __all__ = [
     "checksum",
     "local_path",
     "open_storage",
+    "temporary_folder",
     "whole_file",
     "whole_folder",
     "zarr_store",

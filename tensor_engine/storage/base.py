@@ -6,6 +6,11 @@ from functools import partial
 
 import google_crc32c
 
+from tensor_engine.errors import StorageError
+
+#: The names of files that are not yet published, and of probes, start with this.
+PENDING_PREFIX = ".pending-"
+
 
 def checksum(data: bytes) -> int:
     """CRC-32C."""
@@ -27,6 +32,25 @@ class Upload(ABC):
         """Let go of what the upload holds. Never raises, and does nothing after `finish`."""
 
 
+class BufferedUpload(Upload):
+    """Gives all its bytes to `store` at the end."""
+
+    def __init__(self, store: Callable[[bytes], None]) -> None:
+        self._store = store
+        self._pieces: list[bytes] = []
+
+    def write(self, data: bytes) -> None:
+        self._pieces.append(bytes(data))
+
+    def finish(self) -> None:
+        data = b"".join(self._pieces)
+        self._pieces.clear()
+        self._store(data)
+
+    def abandon(self) -> None:
+        self._pieces.clear()
+
+
 class Storage(ABC):
     """Files under one root, named by relative paths with forward slashes."""
 
@@ -34,6 +58,10 @@ class Storage(ABC):
     buffers_uploads = False
     #: Whether a copy that was sent to another process reaches the same files.
     shareable = True
+
+    @abstractmethod
+    def below(self, folder: str) -> "Storage":
+        """The storage whose root is a folder of this one."""
 
     @abstractmethod
     def describe(self, name: str = "") -> str:
@@ -76,6 +104,12 @@ class Storage(ABC):
     def check_atomic(self) -> None:  # noqa: B027
         """Raise unless `create` can be trusted to choose one winner."""
 
+    def not_atomic(self) -> StorageError:
+        return StorageError(
+            f"{self.describe()} cannot create a file atomically, so two writers could both commit one "
+            'version. If yours is the only writer, pass storage_options={"single_writer": True}.'
+        )
+
     def sync(self, names: Iterable[str]) -> None:  # noqa: B027
         """Make finished files survive a power cut."""
 
@@ -89,6 +123,10 @@ class Storage(ABC):
     def start_read(self, name: str, start: int = 0, length: int | None = None) -> Callable[[], bytes]:
         """A function that gives what `read` would. A storage with long delays starts the request at once."""
         return partial(self.read, name, start, length)
+
+    def put_all(self, files: dict[str, bytes]) -> None:
+        for name, data in files.items():
+            self.put(name, data)
 
     def put(self, name: str, data: bytes) -> None:
         upload = self.upload(name)

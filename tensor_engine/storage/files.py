@@ -1,13 +1,18 @@
 """A caller's input files, on this machine or at a URL."""
 
 import glob
+import io
 import os
 import posixpath
+import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
+from tensor_engine.storage import s3
 from tensor_engine.storage.base import Storage
 from tensor_engine.storage.locations import StorageOptions, local_path, open_storage, public_url
+from tensor_engine.storage.reader import RangeReader
 
 
 @dataclass(frozen=True)
@@ -31,8 +36,15 @@ class File:
 
     __repr__ = __str__
 
+    def in_bucket(self) -> tuple[Any, str] | None:
+        """The ObjectStorage of an S3 URL's bucket, and the key in it."""
+        if not s3.is_s3(self.location):
+            return None
+        bucket, key = s3.split(self.location)
+        return open_storage(f"s3://{bucket}", self.options), key
+
     def remote(self) -> tuple[Any, str]:
-        """The fsspec file system of a URL, and the path in it."""
+        """The fsspec file system of any other URL, and the path in it."""
         from fsspec.core import url_to_fs
 
         settings = {name: value for name, value in (self.options or {}).items() if name != "single_writer"}
@@ -41,8 +53,26 @@ class File:
     def open(self) -> BinaryIO:
         if self.path:
             return open(self.path, "rb")
+        if found := self.in_bucket():
+            storage, key = found
+            return io.BufferedReader(RangeReader(storage, key, storage.size(key)), 2**16)
         system, path = self.remote()
         return system.open(path, "rb", block_size=2**20)
+
+    def size(self) -> int:
+        if self.path:
+            return os.path.getsize(self.path)
+        system, path = self.in_bucket() or self.remote()
+        return int(system.size(path))
+
+    def delete(self) -> None:
+        """Remove the file if it is there."""
+        with suppress(FileNotFoundError):
+            if self.path:
+                os.unlink(self.path)
+            else:
+                system, path = self.in_bucket() or self.remote()
+                system.delete(path)
 
     def in_storage(self) -> tuple[Storage, str]:
         """The folder that holds the file, and its name there."""
@@ -52,6 +82,11 @@ class File:
     def is_file(self) -> bool:
         if self.path:
             return os.path.exists(self.path) and not os.path.isdir(self.path)
+        if found := self.in_bucket():
+            try:
+                return bool(found[1]) and self.size() >= 0
+            except FileNotFoundError:
+                return False
         system, path = self.remote()
         return bool(system.isfile(path))
 
@@ -69,6 +104,10 @@ class File:
             pattern = os.path.join(glob.escape(root), "**") if os.path.isdir(root) else root
             names = [name for name in glob.glob(pattern, recursive=True) if os.path.isfile(name)]
             locations = names
+        elif found := self.in_bucket():
+            storage, root = found
+            names = _keys(storage, root)
+            locations = [storage.describe(name) for name in names]
         else:
             system, root = self.remote()
             names = (
@@ -77,11 +116,27 @@ class File:
                 else system.find(root)
             )
             locations = [system.unstrip_protocol(name) for name in names]
+        inside = f"{root}/" if root else ""
         return [
             File(location, self.options)
             for name, location in sorted(zip(names, locations, strict=True))
-            if not (name.startswith(root + "/") and any(part[:1] in "._" for part in name[len(root) + 1 :].split("/")))
+            if not (name.startswith(inside) and any(part[:1] in "._" for part in name[len(inside) :].split("/")))
         ]
+
+
+def _keys(bucket: Any, root: str) -> list[str]:
+    """Those below a folder, or else those that match a pattern."""
+    from fsspec.utils import glob_translate
+
+    def below(folder: str) -> list[str]:
+        sizes = dict(bucket.sizes(folder))
+        folders = set(map(posixpath.dirname, sizes))  # some tools mark a folder with an empty object
+        return [key for key, size in sizes.items() if size or key not in folders]
+
+    if (keys := below(root)) or not glob.has_magic(root):
+        return keys
+    matches = re.compile(glob_translate(root)).match
+    return list(filter(matches, below(posixpath.dirname(re.split(r"[*?[]", root)[0]))))
 
 
 def as_file(location: Any, options: StorageOptions = None) -> File:

@@ -1,17 +1,16 @@
 """Storage in a folder of a POSIX file system."""
 
 import errno
+import functools
 import os
 import posixpath
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from tensor_engine.errors import StorageError
-from tensor_engine.storage.base import Storage, Upload
-
-#: Files that `create` has not yet published start with this.
-PENDING_PREFIX = ".pending-"
+from tensor_engine.storage.base import PENDING_PREFIX, Storage, Upload
 
 
 @contextmanager
@@ -65,6 +64,12 @@ class LocalStorage(Storage):
 
     def __init__(self, root: str) -> None:
         self.root = os.path.abspath(root)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self.root,)
+
+    def below(self, folder: str) -> "LocalStorage":
+        return LocalStorage(self.describe(folder))
 
     def describe(self, name: str = "") -> str:
         return f"{self.root}/{name}" if name else self.root
@@ -161,3 +166,9 @@ class LocalStorage(Storage):
         for parent, _, _ in os.walk(self.describe(folder), topdown=False):
             with suppress(OSError):
                 os.rmdir(parent)
+
+
+@functools.lru_cache(64)
+def _restore(root: str) -> LocalStorage:
+    """Each part that a task returns comes with a copy of its storage, and all of them become one object."""
+    return LocalStorage(root)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 from urllib.parse import unquote, urlsplit
 
+from tensor_engine.storage import s3
 from tensor_engine.storage.base import Storage
 from tensor_engine.storage.local import LocalStorage
 
@@ -29,6 +30,8 @@ def local_path(location: Location) -> str | None:
 
 def public_url(location: str) -> str:
     """Without its user and query, which may hold credentials."""
+    if s3.is_s3(location):
+        return "s3://" + "/".join(s3.split(location)).rstrip("/")
     url = urlsplit(location)
     return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
 
@@ -36,7 +39,7 @@ def public_url(location: str) -> str:
 def zarr_store(location: Location, options: StorageOptions = None) -> tuple[Any, str]:
     """The zarr store that holds `location`, and the path within it."""
     from zarr.abc.store import Store
-    from zarr.storage import FsspecStore, LocalStore, StorePath
+    from zarr.storage import FsspecStore, LocalStore, ObjectStore, StorePath
 
     if isinstance(location, Store):
         return location, ""
@@ -44,6 +47,9 @@ def zarr_store(location: Location, options: StorageOptions = None) -> tuple[Any,
         return location.store, location.path
     if (path := local_path(location)) is not None:
         return LocalStore(path), ""
+    if s3.is_s3(location):
+        bucket, key = s3.split(location)
+        return ObjectStore(s3.open_bucket(bucket, options or {})), key
     if isinstance(location, str):
         settings = {name: value for name, value in (options or {}).items() if name != "single_writer"}
         return FsspecStore.from_url(location, storage_options=settings), ""
@@ -56,12 +62,18 @@ def open_storage(location: Location, options: StorageOptions = None, *, to_read:
     if (path := local_path(location)) is not None:
         return LocalStorage(path)
 
-    from zarr.storage import LocalStore
+    from zarr.storage import LocalStore, ObjectStore
 
     from tensor_engine.storage.zarr_stores import ZarrStorage
 
     store, prefix = zarr_store(location, options)
-    if type(store) is LocalStore and (to_read or not store.read_only):
-        return LocalStorage(os.path.join(store.root, prefix))
+    single_writer = bool((options or {}).get("single_writer"))
+    if to_read or not store.read_only:
+        if type(store) is LocalStore:
+            return LocalStorage(os.path.join(store.root, prefix))
+        if type(store) is ObjectStore:
+            from tensor_engine.storage.objects import ObjectStorage
+
+            return ObjectStorage(store.store, prefix, single_writer=single_writer)
     label = public_url(location) if isinstance(location, str) else ""
-    return ZarrStorage(store, prefix, label=label, single_writer=bool((options or {}).get("single_writer")))
+    return ZarrStorage(store, prefix, label=label, single_writer=single_writer)

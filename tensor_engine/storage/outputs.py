@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +12,7 @@ from typing import BinaryIO
 from tensor_engine.errors import ExistsError
 from tensor_engine.storage.files import File
 from tensor_engine.storage.local import LocalStorage, explain_full_disk
+from tensor_engine.storage.temporary import temporary_folder
 
 
 def _taken(file: File) -> ExistsError:
@@ -32,6 +34,17 @@ def _sync(path: str) -> None:
 @contextmanager
 def whole_file(file: File, overwrite: bool) -> Iterator[BinaryIO]:
     """A stream whose bytes become `file` if the block ends without an error."""
+    if found := file.in_bucket():
+        if not overwrite and file.is_file():
+            raise _taken(file)
+        # Writers may seek, and a failed one must leave nothing in the bucket, so the bytes go to a disk first.
+        folder = temporary_folder()
+        with explain_full_disk(folder), tempfile.TemporaryFile(dir=folder) as spool:
+            with open(spool.fileno(), "wb", closefd=False) as stream:  # which the writer may close
+                yield stream
+            if not found[0].send(found[1], spool, overwrite):
+                raise _taken(file)
+        return
     if file.path is None:
         system, path = file.remote()
         if not overwrite and system.exists(path):

@@ -1,7 +1,8 @@
 """Storage in any zarr store."""
 
 import threading
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
 from typing import Any
 
 from zarr.abc.store import OffsetByteRequest, RangeByteRequest, Store, SuffixByteRequest
@@ -10,35 +11,21 @@ from zarr.core.sync import sync
 from zarr.storage import LocalStore, MemoryStore, ObjectStore, WrapperStore, ZipStore
 
 from tensor_engine.errors import StorageError
-from tensor_engine.storage.base import Storage, Upload
+from tensor_engine.storage.base import BufferedUpload, Storage, Upload
 from tensor_engine.storage.local import LocalStorage
 
 _creating = threading.Lock()  # makes `create` atomic for stores that live in this process
 
 
-async def _listed(names: AsyncIterator[str]) -> list[str]:
-    return [name async for name in names]
+async def _listed(method: Callable[[str], AsyncIterator[str]], prefix: str) -> list[str]:
+    """Some stores' methods can only be called inside the event loop."""
+    return [name async for name in method(prefix)]
 
 
 def innermost(store: Store) -> Store:
     while isinstance(store, WrapperStore):
         store = store._store
     return store
-
-
-class _BufferedUpload(Upload):
-    def __init__(self, store: Store, key: str) -> None:
-        self._store, self._key = store, key
-        self._data = bytearray()
-
-    def write(self, data: bytes) -> None:
-        self._data += data
-
-    def finish(self) -> None:
-        sync(self._store.set(self._key, cpu.Buffer.from_bytes(self._data)))
-
-    def abandon(self) -> None:
-        self._data = bytearray()
 
 
 class ZarrStorage(Storage):
@@ -52,6 +39,10 @@ class ZarrStorage(Storage):
         self.shareable = not isinstance(inner, MemoryStore | ZipStore) and not label.startswith("memory:")
         self._label = label or f"<{type(inner).__name__}>/{self._prefix}"
         self._local = LocalStorage(f"{inner.root}/{self._prefix}") if isinstance(inner, LocalStore) else None
+
+    def below(self, folder: str) -> "ZarrStorage":
+        label = f"{self._label.rstrip('/')}/{folder}"
+        return ZarrStorage(self.store, self._prefix + folder, label=label, single_writer=self._single_writer)
 
     def describe(self, name: str = "") -> str:
         return self._local.describe(name) if self._local else f"{self._label.rstrip('/')}/{name}".rstrip("/")
@@ -67,8 +58,11 @@ class ZarrStorage(Storage):
             raise FileNotFoundError(self.describe(name))
         return data.to_bytes()
 
+    def put(self, name: str, data: bytes) -> None:
+        sync(self.store.set(self._prefix + name, cpu.Buffer.from_bytes(data)))
+
     def upload(self, name: str) -> Upload:
-        return _BufferedUpload(self.store, self._prefix + name)
+        return BufferedUpload(partial(self.put, name))
 
     def create(self, name: str, data: bytes) -> bool:
         with _creating:
@@ -80,10 +74,10 @@ class ZarrStorage(Storage):
         return won
 
     def children(self, folder: str = "") -> list[str]:
-        return sync(_listed(self.store.list_dir((self._prefix + folder).rstrip("/"))))
+        return sync(_listed(self.store.list_dir, (self._prefix + folder).rstrip("/")))
 
     def walk(self, folder: str) -> Iterator[str]:
-        keys = sync(_listed(self.store.list_prefix(f"{self._prefix}{folder}/")))
+        keys = sync(_listed(self.store.list_prefix, f"{self._prefix}{folder}/" if folder else self._prefix))
         return (key.removeprefix(self._prefix) for key in keys)
 
     def modified(self, name: str) -> float | None:
@@ -98,10 +92,7 @@ class ZarrStorage(Storage):
 
     def check_atomic(self) -> None:
         if not (self._single_writer or isinstance(innermost(self.store), LocalStore | MemoryStore | ObjectStore)):
-            raise StorageError(
-                f"{self.describe()} cannot create a file atomically, so two writers could both commit one "
-                'version. If yours is the only writer, pass storage_options={"single_writer": True}.'
-            )
+            raise self.not_atomic()
 
     def sync(self, names: Any) -> None:
         if self._local:

@@ -55,6 +55,8 @@ class Snapshot(Node):
         self.store, self.manifest = store, manifest
         self.nnz, self.token = manifest.entries, manifest.token
         self.need = sum((reading_need(self.schema, layer.block_length) for layer in manifest.layers), Need())
+        self.most = sum(layer.entries for layer in manifest.layers)
+        self.label = f"read {store}, version {manifest.version}"
         self._lists: dict[str, BlockList] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,0 +1,59 @@
+"""What the tasks in one worker process share: an engine's budget, and the news that a job has stopped.
+
+All of it lasts only while tasks run, so a worker that has just joined lacks nothing.
+"""
+
+import asyncio
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tensor_engine.runtime.budget import Ledger
+
+_HALT_SECONDS = 10  # a task that is stuck in a caller's code is not waited for any longer
+
+_lock = threading.Lock()
+_ledgers: weakref.WeakValueDictionary[str, Ledger] = weakref.WeakValueDictionary()
+_running: dict[threading.Event, str] = {}  # each task's stop signal, and its job
+_halted: deque[str] = deque(maxlen=256)  # a task that was on its way may start after its job has stopped
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """Admits a job's tasks to a worker."""
+
+    engine: str
+    job: str
+    budget: int
+
+    @contextmanager
+    def running(self, nbytes: int) -> Iterator[threading.Event]:
+        """Wait for room, which a worker with more threads than the budget can feed may lack."""
+        stopped = threading.Event()
+        with _lock:
+            ledger = _ledgers.setdefault(self.engine, Ledger(self.budget))
+            _running[stopped] = self.job
+            if self.job in _halted:
+                stopped.set()
+        try:
+            with ledger.running(nbytes):
+                yield stopped
+        finally:
+            with _lock:
+                del _running[stopped]
+
+
+async def halt(job: str) -> None:
+    """Stop a job's running tasks and wait for them, so that none writes after its files are removed."""
+    with _lock:
+        _halted.append(job)
+        tasks = [stopped for stopped, owner in _running.items() if owner == job]
+    for stopped in tasks:
+        stopped.set()
+    deadline = time.monotonic() + _HALT_SECONDS
+    while any(stopped in _running for stopped in tasks) and time.monotonic() < deadline:
+        await asyncio.sleep(0.01)

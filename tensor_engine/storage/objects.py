@@ -1,0 +1,228 @@
+"""Storage in a bucket, through obstore, which retries transient errors itself."""
+
+import errno
+import functools
+import itertools
+import os
+import pickle
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO
+
+import obstore
+from obstore import exceptions
+
+from tensor_engine.errors import StorageError
+from tensor_engine.storage.base import PENDING_PREFIX, BufferedUpload, Storage, Upload
+
+_REQUESTS = 32  # that a process has in flight on behalf of waiting threads
+_RANGE_BYTES = 2**22  # a longer read is made of several requests at once
+_PART_BYTES = 5 * 2**20  # the least that S3 takes as a part of an upload
+_MOST_PARTS = 10_000
+_SECRET_WORDS = "key", "secret", "token", "password"
+
+
+@functools.cache
+def _requests() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_REQUESTS, "object-requests")
+
+
+@functools.lru_cache(16)
+def _connect(pickled: bytes) -> Any:
+    """One client for all the tasks of a process, so that they share its connections."""
+    return pickle.loads(pickled)
+
+
+@functools.lru_cache(64)
+def _restore(pickled: bytes, *settings: Any) -> "ObjectStorage":
+    """Each part that a task returns comes with a copy of its storage, and all of them become one object."""
+    storage = ObjectStorage(_connect(pickled), *settings)
+    storage._pickled = pickled
+    return storage
+
+
+for _cache in (_requests, _connect, _restore):  # a child has neither its parent's threads nor its connections
+    os.register_at_fork(after_in_child=_cache.cache_clear)
+
+
+class ObjectStorage(Storage):
+    buffers_uploads = True
+
+    def __init__(self, store: Any, prefix: str = "", label: str = "", single_writer: bool = False) -> None:
+        """`label` names the root of the obstore `store`."""
+        self._store, self._single_writer = store, single_writer
+        self._prefix = f"{prefix.strip('/')}/".lstrip("/")
+        self._label = label or _label_of(store)
+        self._checked = single_writer
+        self.shareable = type(store).__name__ != "MemoryStore"
+
+    @functools.cached_property
+    def _pickled(self) -> bytes:
+        return pickle.dumps(self._store)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self._pickled, self._prefix, self._label, self._single_writer)
+
+    def below(self, folder: str) -> "ObjectStorage":
+        return ObjectStorage(self._store, self._prefix + folder, self._label, self._single_writer)
+
+    def describe(self, name: str = "") -> str:
+        return f"{self._label}/{self._prefix}{name}".rstrip("/")
+
+    @contextmanager
+    def _doing(self, verb: str, name: str) -> Iterator[None]:
+        """Turns obstore's errors into ones that can leave a worker, and that repeat no credential."""
+        try:
+            yield
+        except (FileNotFoundError, exceptions.NotFoundError) as error:
+            if verb == "read":
+                raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.describe(name)) from None
+            raise self._failure(verb, name, error) from None
+        except exceptions.BaseError as error:
+            raise self._failure(verb, name, error) from None
+
+    def _failure(self, verb: str, name: str, error: Exception) -> StorageError:
+        reason = " ".join(str(error).partition("\n\nDebug source")[0].split())
+        for setting, value in getattr(self._store, "config", {}).items():
+            if value and any(word in setting for word in _SECRET_WORDS):
+                reason = reason.replace(value, "***")
+        return StorageError(
+            f"Cannot {verb} {self.describe(name)}. Check the bucket, and the endpoint, region and credentials "
+            f"in storage_options. The client says: {reason[:600]}"
+        )
+
+    def _get(self, name: str, start: int, length: int | None) -> bytes:
+        span: Any = {"suffix": -start} if start < 0 else {"offset": start}
+        options: Any = {"range": (start, start + length)} if length else {"range": span} if start else None
+        with self._doing("read", name):
+            try:
+                data = obstore.get(self._store, self._prefix + name, options=options).bytes()
+            except exceptions.GenericError as error:
+                # A range that starts at or after the end is an error of no class of its own.
+                if options and "range" in str(error).lower() and self.size(name) <= max(start, 0):
+                    return b""
+                raise
+            return bytes(data)
+
+    def read(self, name: str, start: int = 0, length: int | None = None) -> bytes:
+        if length is None or length <= _RANGE_BYTES:
+            return self._get(name, start, length) if length != 0 else b""
+        starts = range(start, start + length, _RANGE_BYTES)
+        ranges = [self.start_read(name, first, min(_RANGE_BYTES, start + length - first)) for first in starts]
+        return b"".join(wait() for wait in ranges)
+
+    def start_read(self, name: str, start: int = 0, length: int | None = None) -> Callable[[], bytes]:
+        if length and length > _RANGE_BYTES:  # the pool's threads must not wait for each other
+            return super().start_read(name, start, length)
+        return _requests().submit(self.read, name, start, length).result
+
+    def _head(self, name: str) -> Any:
+        with self._doing("read", name):
+            return obstore.head(self._store, self._prefix + name)
+
+    def size(self, name: str) -> int:
+        return int(self._head(name)["size"])
+
+    def modified(self, name: str) -> float:
+        return float(self._head(name)["last_modified"].timestamp())
+
+    def put(self, name: str, data: bytes) -> None:
+        with self._doing("write", name):
+            obstore.put(self._store, self._prefix + name, data, use_multipart=False)
+
+    def put_all(self, files: dict[str, bytes]) -> None:
+        requests = [_requests().submit(self.put, *file) for file in files.items()]
+        for error in [request.exception() for request in requests]:
+            if error:
+                raise error
+
+    def upload(self, name: str) -> Upload:
+        return BufferedUpload(functools.partial(self.put, name))
+
+    def send(self, name: str, file: BinaryIO, overwrite: bool) -> bool:
+        """Publish a whole local file. False if the name is taken: for a large file, when the upload starts."""
+        size = file.seek(0, os.SEEK_END)
+        file.seek(0)
+        if not overwrite:
+            if size <= _PART_BYTES and not self._single_writer:
+                return self.create(name, file.read())
+            with suppress(FileNotFoundError):
+                self._head(name)
+                return False
+        with self._doing("write", name):
+            part = max(_PART_BYTES, -(-size // _MOST_PARTS))
+            obstore.put(self._store, self._prefix + name, file, chunk_size=part, max_concurrency=2)
+        return True
+
+    def _put_if_absent(self, name: str, data: bytes) -> bool:
+        with self._doing("write", name):
+            try:
+                obstore.put(self._store, self._prefix + name, data, mode="create")
+            except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
+                return False
+            return True
+
+    def create(self, name: str, data: bytes) -> bool:
+        for _ in range(8):
+            if not self._single_writer and self._put_if_absent(name, data):
+                return True
+            # A put whose reply was lost is sent again, and then refused because of itself. S3 also refuses one
+            # while another is in progress, which may yet fail.
+            try:
+                return self.read(name, 0, len(data) + 1) == data
+            except FileNotFoundError:
+                if self._single_writer:
+                    self.put(name, data)
+                    return True
+        raise StorageError(f"{self.describe(name)} is refused as existing, but cannot be read. Try again.")
+
+    def prepare(self) -> None:
+        """Some servers accept the condition of a put and ignore it."""
+        for _ in range(0 if self._checked else 2):  # twice, as a vacuum may take a probe away
+            probe = PENDING_PREFIX + uuid.uuid4().hex
+            self.put(probe, b"probe")
+            try:
+                self._checked = not self._put_if_absent(probe, b"probe")
+            finally:
+                self.delete(probe)
+            if self._checked:
+                return
+        if not self._checked:
+            raise self.not_atomic()
+
+    def children(self, folder: str = "") -> list[str]:
+        with self._doing("list", folder):
+            found = obstore.list_with_delimiter(self._store, (self._prefix + folder).rstrip("/") or None)
+        paths = *found["common_prefixes"], *(entry["path"] for entry in found["objects"])
+        return [path.rpartition("/")[2] for path in paths if path != (self._prefix + folder).rstrip("/")]
+
+    def sizes(self, folder: str) -> Iterator[tuple[str, int]]:
+        """The name and size of each file below a folder."""
+        prefix = (self._prefix + folder).rstrip("/")
+        with self._doing("list", folder):
+            for entries in obstore.list(self._store, prefix or None, chunk_size=1000):
+                yield from ((e["path"].removeprefix(self._prefix), e["size"]) for e in entries if e["path"] != prefix)
+
+    def walk(self, folder: str) -> Iterator[str]:
+        return (name for name, _ in self.sizes(folder))
+
+    def delete(self, name: str) -> None:
+        with self._doing("delete", name), suppress(FileNotFoundError):
+            obstore.delete(self._store, self._prefix + name)
+
+    def delete_all(self, names: Iterable[str]) -> None:
+        names = iter(names)
+        while some := list(itertools.islice(names, 1000)):
+            try:
+                with self._doing("delete", some[0]):
+                    obstore.delete(self._store, [self._prefix + name for name in some])
+            except StorageError:  # some backends stop at a file that is already gone
+                super().delete_all(some)
+
+
+def _label_of(store: Any) -> str:
+    bucket = getattr(store, "config", {}).get("bucket") if type(store).__name__ == "S3Store" else None
+    root = f"s3://{bucket}" if bucket else f"<{type(store).__name__}>"
+    return f"{root}/{getattr(store, 'prefix', None) or ''}".rstrip("/")

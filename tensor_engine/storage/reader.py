@@ -1,0 +1,59 @@
+"""A remote file as a stream."""
+
+import io
+import os
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+from tensor_engine.errors import StorageError
+from tensor_engine.storage.base import Storage
+
+_WINDOW = 2**19  # the bytes of one request
+_AHEAD = 2  # windows that are requested early, once reading is seen to go from one to the next
+_KEPT = 6
+
+
+class RangeReader(io.RawIOBase):
+    def __init__(self, storage: Storage, name: str, size: int) -> None:
+        self._storage, self._name, self._size = storage, name, size
+        self._position = 0
+        self._windows: OrderedDict[int, Callable[[], bytes]] = OrderedDict()
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if (position := offset + (0, self._position, self._size)[whence]) < 0:
+            raise OSError(f"Cannot seek to before the start of {self._storage.describe(self._name)}.")
+        self._position = position
+        return position
+
+    def _request(self, number: int) -> None:
+        if number * _WINDOW < self._size:
+            if number not in self._windows:
+                self._windows[number] = self._storage.start_read(self._name, number * _WINDOW, _WINDOW)
+            self._windows.move_to_end(number)
+
+    def readinto(self, buffer: Any) -> int:
+        if self._position >= self._size:
+            return 0
+        number, start = divmod(self._position, _WINDOW)
+        wanted = min(_AHEAD, (start + len(buffer) - 1) // _WINDOW)
+        for each in range(number, number + 1 + (_AHEAD if number - 1 in self._windows else wanted)):
+            self._request(each)
+        while len(self._windows) > _KEPT:
+            self._windows.popitem(last=False)
+        data = memoryview(self._windows[number]())[start : start + min(len(buffer), self._size - self._position)]
+        if not data and len(buffer):
+            raise StorageError(f"{self._storage.describe(self._name)} shrank while it was read. Try again.")
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def close(self) -> None:
+        self._windows.clear()
+        super().close()
