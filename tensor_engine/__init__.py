@@ -1,6 +1,7 @@
 """Out-of-core sparse tensors on NumPy, zarr and dask. The names in ``__all__`` are public; all else is internal."""
 
 from tensor_engine.api.dense import open_dense
+from tensor_engine.api.formats import read, write
 from tensor_engine.api.sparse import asarray, from_blocks, from_coords, open, vacuum, verify
 from tensor_engine.api.streams import gather, sorted_coords, sorted_values
 from tensor_engine.dense import DenseTensor
@@ -37,8 +38,10 @@ __all__ = [
     "gather",
     "open",
     "open_dense",
+    "read",
     "sorted_coords",
     "sorted_values",
     "vacuum",
     "verify",
+    "write",
 ]

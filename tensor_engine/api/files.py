@@ -3,27 +3,82 @@
 import errno
 import os
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensor_engine.errors import FormatError, import_extra
 from tensor_engine.formats import npy
 from tensor_engine.storage import File, Location, StorageOptions, as_file, zarr_store
 from tensor_engine.streams import Options
 
-_PARQUET, _HDF5, _ZIP = b"PAR1", b"\x89HDF", b"PK"
+if TYPE_CHECKING:
+    from tensor_engine.formats.text.source import Text
+
+_PARQUET, _HDF5, _ZIP = b"PAR1", b"\x89HDF", (b"PK\x03\x04", b"PK\x05\x06")
+#: The text formats that have no header of their own.
+TABLES = ("csv", "tsv", "tns")
+_CODECS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd", ".zstd": "zstd"}
+#: The kind of file that a suffix promises.
+_CONTAINERS = {
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    **dict.fromkeys((".h5", ".hdf5", ".h5ad"), "hdf5"),
+    **dict.fromkeys((".npz", ".zip"), "zip"),
+    ".npy": "npy",
+}
 
 
 def _magic(file: File) -> bytes:
+    if file.path and not os.path.isfile(file.path):
+        raise FormatError(f"{file} is a pipe or a device, which cannot be read twice. Save its content to a file.")
     with file.open() as stream:
         return stream.read(8)
 
 
-def _missing(file: File) -> FileNotFoundError:
+def missing(file: File) -> FileNotFoundError:
     return FileNotFoundError(errno.ENOENT, "No such file or folder", str(file))
 
 
-def _is_zarr(file: File) -> bool:
+def is_zarr(file: File) -> bool:
     return any(file.child(name).is_file() for name in ("zarr.json", ".zarray", ".zgroup"))
+
+
+def suffix_of(file: File) -> tuple[str, str]:
+    """That of the format, in lower case, and the codec that a further suffix names, if there is one."""
+    stem, suffix = os.path.splitext(file.name.lower())
+    return (os.path.splitext(stem)[1], _CODECS[suffix]) if suffix in _CODECS else (suffix, "")
+
+
+def container_of(file: File) -> str:
+    """One of parquet, hdf5, zip, npy and text: by the first bytes, or else by the suffix."""
+    magic = _magic(file)
+    for kind, start in ("parquet", _PARQUET), ("hdf5", _HDF5), ("zip", _ZIP), ("npy", npy.MAGIC):
+        if magic.startswith(start):
+            return kind
+    return _CONTAINERS.get(suffix_of(file)[0], "text")
+
+
+def text_format(text: "Text") -> str:
+    """By the first line, or else by the suffix."""
+    from tensor_engine.formats import matrix_market, sptensor
+
+    suffix = suffix_of(text.file)[0]
+    if matrix_market.recognises(text):
+        return "mtx"
+    if sptensor.recognises(text):
+        return "sptensor"
+    by_suffix = {".tns": "tns", ".mtx": "mtx", ".mm": "mtx", ".ttx": "mtx", ".sptensor": "sptensor", ".tsv": "tsv"}
+    return by_suffix.get(suffix, "csv")
+
+
+def table_files(whole: File) -> list[File]:
+    """The file at a path, or the parts of one table that are in a folder or match a pattern."""
+    files = whole.expand()
+    kinds = {suffix_of(file)[0] for file in files}
+    if len(kinds) > 1 and any(container_of(file) != "parquet" for file in files):
+        raise FormatError(
+            f"{whole} has files of several kinds: {', '.join(sorted(kinds)[:10])}. "
+            "Give the path of one file, or a pattern such as folder/*.csv."
+        )
+    return files
 
 
 def _only_array(arrays: dict[str, Any], label: str) -> Any:
@@ -49,7 +104,7 @@ def _open_hdf5(path: str, name: str) -> Any:
     try:
         node = h5py.File(path, "r")[name or "/"]
     except KeyError:
-        raise _missing(File(f"{path}/{name}")) from None
+        raise missing(File(f"{path}/{name}")) from None
     if isinstance(node, h5py.Dataset):
         return node
     return _only_array(
@@ -63,7 +118,7 @@ def open_array(location: Location, options: StorageOptions) -> Any:
     if not isinstance(location, str | os.PathLike):
         return _open_zarr(location, options, "the store")
     file = as_file(location, options)
-    if _is_zarr(file):
+    if is_zarr(file):
         return _open_zarr(file.location, options, str(file))
     inside = ""
     while file.path and not os.path.exists(file.path):
@@ -77,24 +132,33 @@ def open_array(location: Location, options: StorageOptions) -> Any:
 
         return _open_zarr(StorePath(ZipStore(file.path, mode="r"), inside), None, str(file))
     if inside or not (file.path or magic):
-        raise _missing(as_file(location, options))
+        raise missing(as_file(location, options))
     if magic.startswith(npy.MAGIC) or file.name.lower().endswith(".npy"):
         return npy.open_npy(*file.in_storage())
     raise FormatError(f"{file} is not a .npy file, a zarr array or an HDF5 file. Convert it to one of those.")
 
 
 def _open_coords(storage_options: StorageOptions, location: Location, options: Options) -> Any:
-    if isinstance(location, str | os.PathLike) and not _is_zarr(whole := as_file(location, storage_options)):
-        files = whole.expand()
-        if files and (
-            files != [whole] or _magic(whole).startswith(_PARQUET) or whole.name.lower().endswith((".parquet", ".pq"))
-        ):
-            from tensor_engine.formats.parquet import ParquetTable
+    is_path = isinstance(location, str | os.PathLike)
+    whole = as_file(location, storage_options) if is_path else None
+    if whole is None or is_zarr(whole) or not (files := table_files(whole)):
+        return open_array(location, storage_options)
+    if (kind := container_of(files[0])) == "parquet":
+        from tensor_engine.formats.parquet import ParquetTable
 
-            return ParquetTable(files, options.columns, options.value, options.ndim)
-        if files and not _magic(whole).startswith((npy.MAGIC, _HDF5, _ZIP)) and not whole.name.lower().endswith(".npy"):
-            raise FormatError(f"{whole} is not a .npy, zarr or Parquet file. Convert it to one of those.")
-    return open_array(location, storage_options)
+        return ParquetTable(files, options.columns, options.value, options.ndim)
+    if kind != "text":
+        return open_array(location, storage_options)
+
+    from tensor_engine.formats.delimited import TextTable
+    from tensor_engine.formats.entries import Request
+    from tensor_engine.formats.text.source import Text
+
+    texts = [Text.of(file) for file in files]
+    if (format := text_format(texts[0])) not in TABLES:
+        raise FormatError(f"{files[0]} is a tensor in {format} format, not a table of coordinates. Use te.read.")
+    request = Request(getattr(options, "shape", None), columns=options.columns, value_column=options.value)
+    return TextTable(texts, request, format, options.ndim)
 
 
 def coordinate_options(ndim: int, columns: Any, storage_options: StorageOptions) -> Options:

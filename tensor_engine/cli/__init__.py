@@ -9,9 +9,10 @@ from typing import Any, NoReturn
 import click
 
 import tensor_engine as te
-from tensor_engine.cli import demo, jobs, stores
+from tensor_engine.cli import convert, demo, jobs, stores
 
 COMMANDS = [jobs.sort, jobs.join, jobs.gather, stores.info, stores.verify, stores.vacuum, demo.demo]
+COMMANDS += [convert.convert, convert.plot]
 
 
 @click.group(commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})

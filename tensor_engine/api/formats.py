@@ -1,0 +1,163 @@
+"""Reading and writing the files of other tools."""
+
+import os
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tensor_engine.api import files, reading, writing
+from tensor_engine.api.sparse import asarray, build, destination, open
+from tensor_engine.errors import CoordinateError, FormatError
+from tensor_engine.formats.entries import FileCoordinateError, Request
+from tensor_engine.keys import KeySpace, checked_shape
+from tensor_engine.runtime import Area, Engine, resolve_engine
+from tensor_engine.sparse import Destination, Recipe, SparseTensor, Store, differs
+from tensor_engine.storage import Location, StorageOptions, as_file, open_storage
+from tensor_engine.streams import TableIntake
+
+
+def is_stored(location: Location, options: StorageOptions) -> bool:
+    if isinstance(location, str | os.PathLike) and not files.is_zarr(as_file(location, options)):
+        return False
+    return Store(open_storage(location, options, to_read=True)).is_ours()
+
+
+def make_request(
+    recipe: Recipe, shape: Any = None, index_base: Any = None, columns: Any = None, **options: Any
+) -> Request:
+    """The type to store says how to parse values only if they are stored as they come, or added up."""
+    as_given = recipe.dtype is not None and recipe.duplicates not in ("count", "mean")
+    return Request(
+        None if shape is None else checked_shape(shape),
+        tuple(index_base) if np.iterable(index_base) else index_base,
+        [columns] if isinstance(columns, str) else None if columns is None else list(columns),
+        dtype=np.dtype(recipe.dtype) if as_given else None,
+        fill_value=recipe.fill_value,
+        **options,
+    )
+
+
+def read_into(
+    place: Destination, path: Location, options: StorageOptions, format: str | None, request: Request, recipe: Recipe
+) -> SparseTensor:
+    """The recipe's fill value may be None."""
+    place.engine._check_open()
+    with closing(Area(place.engine._scratch)) as area:
+        entries = reading.entries_at(path, options, reading.checked_format(format), request, place.engine, area)
+        request.check_rank(len(entries.shape), as_file(path) if isinstance(path, str | os.PathLike) else "The store")
+        fills = [fill for fill in (entries.fill, recipe.fill_value) if fill is not None] or [0]
+        if differs(np.asarray(fills[0]), fills[-1]):
+            raise ValueError(f"The file's fill value is {fills[0]}, not {fills[-1]}. Leave fill_value out.")
+        intake = TableIntake(entries.table, KeySpace(request.shape or entries.shape))
+        try:
+            return build(intake, Recipe(recipe.duplicates, recipe.dtype, fills[0]), place)
+        except CoordinateError as error:
+            raise FileCoordinateError(str(error)) from None
+
+
+def read(
+    path: Location,
+    *,
+    format: str | None = None,
+    shape: Sequence[int] | int | None = None,
+    index_base: int | Sequence[int] | None = None,
+    columns: Sequence[str | int] | None = None,
+    value_column: str | int | None = None,
+    key: str | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+    skip_rows: int | None = None,
+    duplicates: str = "sum",
+    dtype: DTypeLike | None = None,
+    fill_value: Any = None,
+    store: Location | None = None,
+    storage_options: StorageOptions = None,
+    engine: Engine | None = None,
+) -> SparseTensor:
+    """Read a sparse file of any size, within the memory budget.
+
+    Parameters
+    ----------
+    path
+        A path, a URL or a zarr store. A table may be a folder of files, or a pattern such as ``parts/*.parquet``.
+        Text may be compressed with gzip, bz2, xz or zstd.
+    format
+        ``"tns"``, ``"sptensor"``, ``"mtx"``, ``"ttx"``, ``"csv"``, ``"tsv"``, ``"parquet"``, ``"npz"`` (also
+        ``"scipy"`` or ``"pydata"``), ``"anndata"`` or ``"binsparse"``. By default the content tells, or else the name.
+    shape
+        By default the one that the file declares, or else what its largest indices need.
+    index_base
+        The first index: 0, 1, or one of those per axis. By default 0 in a table and 1 in Matrix Market. In .tns and
+        sptensor text it is 1, unless the file says otherwise or holds a 0.
+    columns, value_column
+        A table's coordinates and value, by name or position. By default the last column is the value.
+    key
+        The matrix of AnnData: ``"X"``, a path such as ``"layers/counts"``, or just ``"counts"``. In binsparse, a group.
+    delimiter, decimal, header, skip_rows
+        For a table in text, where they cannot be told from its first lines: the character between cells (``" "`` for
+        any run of spaces and tabs), the decimal mark, whether the first row has names, and the lines above the table.
+    duplicates, dtype, fill_value, store, storage_options, engine
+        As for `from_coords`. Values of no declared type are int64 if all are written as integers, else float64.
+
+    Raises
+    ------
+    FormatError
+        If the file is broken or ambiguous. The message names the line, and nothing is stored.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> _ = Path("tiny.tns").write_text("1 1 2\\n2 3 5\\n1 1 2\\n")
+    >>> te.read("tiny.tns").todense()
+    array([[4, 0, 0],
+           [0, 0, 5]])
+    """
+    recipe = Recipe(duplicates, dtype, fill_value)
+    text = {"delimiter": delimiter, "decimal": decimal, "header": header, "skip_rows": skip_rows}
+    request = make_request(recipe, shape, index_base, columns, value_column=value_column, key=key, **text)
+    if is_stored(path, storage_options):
+        request.allow("a stored tensor")
+        tensor = open(path, storage_options=storage_options, engine=engine)
+        if format is not None or request.shape not in (None, tensor.shape):
+            raise FormatError(f"This is a stored tensor of shape {tensor.shape}. Leave format= and shape= out.")
+        return asarray(tensor, dtype=dtype, fill_value=fill_value, store=store, storage_options=storage_options)
+    return read_into(destination(store, storage_options, engine), path, storage_options, format, request, recipe)
+
+
+def write(
+    tensor: SparseTensor,
+    path: Location,
+    *,
+    format: str | None = None,
+    overwrite: bool = False,
+    storage_options: StorageOptions = None,
+    engine: Engine | None = None,
+) -> None:
+    """Write a tensor for other tools, within the memory budget. The file appears whole or not at all.
+
+    Parameters
+    ----------
+    format
+        As for `read`. By default the suffix tells: .tns, .sptensor, .mtx, .ttx, .csv and .tsv, each of which may be
+        followed by .gz, .bz2, .xz or .zst; .parquet; .npz, which scipy and pydata/sparse both load; .zarr and .h5ad
+        for AnnData; .h5, .binsparse.zarr and .binsparse.npz for binsparse.
+
+    Raises
+    ------
+    FormatError
+        If the format cannot hold the tensor's fill value, rank or type.
+
+    Examples
+    --------
+    >>> te.write(te.from_coords([[0, 1]], [2.5], (2, 2)), "tiny.mtx")
+    >>> te.read("tiny.mtx").todense().tolist()
+    [[0.0, 2.5], [0.0, 0.0]]
+    """
+    if not isinstance(tensor, SparseTensor):
+        raise TypeError(f"write takes a SparseTensor and then a path; got {type(tensor).__name__}. See te.asarray.")
+    engine = tensor._engine if engine is None else resolve_engine(engine)
+    writing.write_to(tensor, path, storage_options, reading.checked_format(format), overwrite, engine)

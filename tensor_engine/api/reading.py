@@ -1,0 +1,98 @@
+"""Choosing the reader of a file. Those that need pyarrow are imported on first use, as it is slow to load."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+from tensor_engine.api import files
+from tensor_engine.errors import FormatError
+from tensor_engine.formats import anndata, binsparse, groups, npz
+from tensor_engine.formats.entries import Decoded, Entries, Request, declared_shape, decoding
+from tensor_engine.runtime import Area, Engine
+from tensor_engine.sparse import array_entries
+from tensor_engine.storage import File, Location, StorageOptions, as_file, zarr_store
+
+#: The containers that each format can be in.
+FORMATS = {
+    **dict.fromkeys(("tns", "sptensor", "mtx", "ttx", "csv", "tsv"), ("text",)),
+    "parquet": ("parquet",),
+    **dict.fromkeys(("npz", "scipy", "pydata"), ("zip",)),
+    **dict.fromkeys(("anndata", "binsparse"), ("hdf5", "zarr", "zip")),
+}
+
+
+def checked_format(format: Any) -> str | None:
+    if format is not None and (name := str(format).lower().lstrip(".")) not in FORMATS:
+        raise ValueError(f"format must be one of {', '.join(FORMATS)}; got {format!r}.")
+    return None if format is None else name
+
+
+def _from_texts(found: list[File], format: str | None, request: Request, engine: Engine, area: Area) -> Entries:
+    from tensor_engine.formats import delimited, matrix_market, sptensor
+    from tensor_engine.formats.text.source import Text
+
+    texts = [Text.of(file) for file in found]
+    # Tensor Toolbox's files are often called .tns too.
+    format = "sptensor" if format == "tns" and sptensor.recognises(texts[0]) else format or files.text_format(texts[0])
+    if format in files.TABLES:
+        return delimited.read(texts, request, format, engine, area)
+    if len(texts) > 1:
+        raise FormatError(f"{found[0]} is one of {len(found)} files, but each in {format} is a tensor. Give one file.")
+    return (sptensor if format == "sptensor" else matrix_market).read(texts[0], request, engine, area)
+
+
+def _from_group(group: groups.Group, format: str | None, request: Request) -> Entries:
+    key = (request.key or "").strip("/")
+    request.allow(group.label, *["key"] * isinstance(group, groups.Tree))
+    with decoding(group.label):
+        if format == "binsparse" or (format is None and binsparse.recognises(group, key)):
+            entries = binsparse.read(group, key, request.fill_value)
+        elif isinstance(group, groups.Tree):
+            entries = anndata.read(group, request.key, request.fill_value)
+        else:
+            assert isinstance(group, groups.Archive)
+            entries = npz.read(group)
+    return replace(entries, table=Decoded(entries.table, group.label))
+
+
+def _zipped(file: File) -> groups.Group:
+    archive = groups.Archive(file)
+    if (root := archive.zarr_root()) is None:
+        return archive
+    if file.path is None:
+        raise FormatError(f"{file} is zipped zarr, which is only read from a local file. Copy it here, or unzip it.")
+    from zarr.storage import ZipStore
+
+    return groups.ZarrTree(ZipStore(file.path, mode="r"), root, str(file))
+
+
+def entries_at(
+    location: Location, options: StorageOptions, format: str | None, request: Request, engine: Engine, area: Area
+) -> Entries:
+    """Text is parsed at once, into `area`. Other formats are read when the entries are."""
+    if not isinstance(location, str | os.PathLike):
+        return _from_group(groups.ZarrTree(*zarr_store(location, options), "the store"), format, request)
+    whole = as_file(location, options)
+    found = [whole] if (is_zarr := files.is_zarr(whole)) else files.table_files(whole)
+    if not found:
+        raise files.missing(whole)
+    kind = "zarr" if is_zarr else files.container_of(found[0])
+    if format and kind not in FORMATS[format]:
+        if kind == "zarr" or len(FORMATS[format]) > 1:
+            raise FormatError(f"{whole} is not in {format} format. Leave format= out.")
+        (kind,) = FORMATS[format]
+    if kind == "text":
+        return _from_texts(found, format, request, engine, area)
+    if kind == "parquet":
+        from tensor_engine.formats import parquet
+
+        return parquet.read(found, request, engine)
+    if len(found) > 1:
+        raise FormatError(f"{whole} has {len(found)} files, but only tables can be in several. Give one file.")
+    if kind == "npy":
+        request.allow(str(whole))
+        table, shape, _ = array_entries(files.open_array(found[0].location, options), request.fill_value)
+        return Entries(table, declared_shape(shape, whole))
+    if kind == "zarr":
+        return _from_group(groups.ZarrTree(*zarr_store(whole.location, options), str(whole)), format, request)
+    return _from_group(groups.Hdf5Tree(found[0]) if kind == "hdf5" else _zipped(found[0]), format, request)

@@ -1,0 +1,166 @@
+"""Choosing the writer of a file, and refusing what its format cannot hold."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import Any, BinaryIO
+
+from tensor_engine.api import files
+from tensor_engine.errors import ExistsError, FormatError, import_extra
+from tensor_engine.formats import anndata, binsparse, npz, sinks
+from tensor_engine.runtime import Area, Engine
+from tensor_engine.sparse import SparseTensor
+from tensor_engine.storage import (
+    File,
+    Location,
+    StorageOptions,
+    as_file,
+    local_path,
+    whole_file,
+    whole_folder,
+    zarr_store,
+)
+
+_BY_SUFFIX = {
+    **{f".{name}": name for name in ("tns", "sptensor", "mtx", "ttx", "csv", "tsv", "parquet", "npz")},
+    ".mm": "mtx",
+    ".pq": "parquet",
+    ".h5": "binsparse",
+    ".hdf5": "binsparse",
+    ".h5ad": "anndata",
+    ".zarr": "anndata",
+}
+_TEXT = ("tns", "sptensor", "mtx", "ttx", "csv", "tsv")
+
+
+def format_by_name(file: File) -> str | None:
+    """A name such as x.binsparse.zarr says more than its last suffix."""
+    suffix = files.suffix_of(file)[0]
+    inner = os.path.splitext(file.name.lower().removesuffix(suffix))[1]
+    if inner in (".binsparse", ".bsp") and suffix in (".zarr", ".npz"):
+        return "binsparse"
+    return _BY_SUFFIX.get(suffix)
+
+
+def _check_fits(tensor: SparseTensor, format: str) -> None:
+    problem, advice = "", "Write .npz or binsparse, or use tensor.save"
+    if tensor.fill_value != 0 and format not in ("npz", "pydata", "binsparse"):
+        problem = f"has no fill value but zero, and the tensor's is {tensor.fill_value}"
+    elif tensor.ndim != 2 and format in ("mtx", "anndata"):
+        problem = f"holds a matrix, and the tensor has {tensor.ndim} axes"
+        advice = "Write .ttx or .tns" if format == "mtx" else "Give format='binsparse', or use tensor.save"
+    elif tensor.dtype.kind == "c" and format in ("tns", "sptensor"):
+        problem, advice = "has no complex values", "Write .ttx, .csv or .parquet"
+    elif format == "anndata" and tensor.shape[0] > anndata.MOST_ROWS:
+        problem = f"takes a pointer for each row, and the tensor has {tensor.shape[0]}"
+    if problem:
+        raise FormatError(f"The {format} format {problem}. {advice}.")
+
+
+def _write_text(format: str, codec: str, stream: BinaryIO, tensor: SparseTensor, engine: Engine) -> None:
+    from tensor_engine.formats import delimited, matrix_market, sptensor
+    from tensor_engine.formats.text.writing import compressed
+
+    writers: dict[str, Callable[[BinaryIO, SparseTensor, Engine], None]] = {
+        "tns": delimited.write_tns,
+        "csv": partial(delimited.write_table, ","),
+        "tsv": partial(delimited.write_table, "\t"),
+        "mtx": partial(matrix_market.write, "matrix"),
+        "ttx": partial(matrix_market.write, "tensor"),
+        "sptensor": sptensor.write,
+    }
+    with compressed(stream, codec, engine.memory) as outer:
+        writers[format](outer, tensor, engine)
+
+
+def _is_written_group(location: Any, path: str = "") -> bool:
+    """Whether there is a zarr group of a kind that is written here."""
+    import zarr
+
+    try:
+        attributes = zarr.open_group(location, path=path, mode="r").attrs
+    except (OSError, KeyError, TypeError, ValueError):
+        return False
+    return binsparse.NAME in attributes or attributes.get("encoding-type") == "anndata"
+
+
+@contextmanager
+def _zarr_group(location: Location, options: StorageOptions, overwrite: bool, version: Any) -> Iterator[Any]:
+    """Only a local folder can appear whole. Elsewhere, the attributes that make it readable are written last."""
+    import zarr
+    from zarr.core.sync import sync
+
+    if local_path(location):
+        with whole_folder(as_file(location), overwrite, _is_written_group) as folder:
+            yield zarr.create_group(folder, zarr_format=version)
+        return
+    store, path = zarr_store(location, options)
+    if not sync(store.is_empty(path)) and not (overwrite and _is_written_group(store, path)):
+        label = as_file(location) if isinstance(location, str) else "The store"
+        raise ExistsError(f"{label} is not empty. Choose another; overwrite replaces only AnnData or binsparse.")
+    try:
+        yield zarr.create_group(store, path=path, zarr_format=version, overwrite=True)
+    except BaseException:
+        sync(store.delete_dir(path))
+        raise
+
+
+@contextmanager
+def _hdf5_group(file: File, stream: BinaryIO, engine: Engine) -> Iterator[Any]:
+    """HDF5 reads back and rewrites parts of its file, so for a URL it is made in scratch space."""
+    h5py = import_extra("h5py", "h5py")
+    with closing(Area(engine._scratch)) as area:
+        path = stream.name if file.path else area.storage().describe("output.h5")
+        with h5py.File(path, "w") as root:
+            yield root
+        if not file.path:
+            with open(path, "rb") as made:
+                shutil.copyfileobj(made, stream)
+
+
+def write_to(
+    tensor: SparseTensor,
+    location: Location,
+    options: StorageOptions,
+    format: str | None,
+    overwrite: bool,
+    engine: Engine,
+) -> None:
+    file = as_file(location, options) if isinstance(location, str | os.PathLike) else File("store.zarr")
+    suffix, codec = files.suffix_of(file)
+    if (format := format or format_by_name(file)) is None:
+        raise FormatError(
+            f"The name {file.name} says no format. Give format=, or a name that ends in one of "
+            f"{', '.join(_BY_SUFFIX)}. For a stored tensor, use tensor.save."
+        )
+    if codec and format not in _TEXT:
+        raise FormatError(f"Only text is written with {codec}. Leave the last suffix off {file.name}.")
+    _check_fits(tensor, format)
+    is_group = format in ("anndata", "binsparse")
+    if is_group and suffix == ".zip":
+        raise FormatError(f"Zipped zarr is not written. Write {file.name.removesuffix('.zip')}, and zip that.")
+    if not is_group and not isinstance(location, str | os.PathLike):
+        raise TypeError(f"The {format} format needs the path or URL of a file; got {type(location).__name__}.")
+    write_group = anndata.write if format == "anndata" else binsparse.write
+    if is_group and suffix not in (".h5", ".hdf5", ".h5ad") and (suffix != ".npz" or format == "anndata"):
+        # Every release of anndata reads version 2.
+        with _zarr_group(location, options, overwrite, 2 if format == "anndata" else 3) as root:
+            write_group(sinks.TreeSink(root, engine.memory), tensor, engine)
+        return
+    with whole_file(file, overwrite) as stream:
+        if format in _TEXT:
+            _write_text(format, codec, stream, tensor, engine)
+        elif format == "parquet":
+            from tensor_engine.formats import parquet
+
+            parquet.write(stream, tensor, engine)
+        elif not is_group:
+            npz.write(format == "scipy", stream, tensor, engine)
+        elif suffix == ".npz":
+            with (sink := sinks.NpzSink(stream)).archive:
+                binsparse.write(sink, tensor, engine)
+        else:
+            with _hdf5_group(file, stream, engine) as root:
+                write_group(sinks.TreeSink(root, engine.memory), tensor, engine)

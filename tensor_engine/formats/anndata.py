@@ -1,0 +1,97 @@
+"""The matrices of AnnData."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.errors import FormatError
+from tensor_engine.formats import sinks
+from tensor_engine.formats.entries import Entries, declared_shape
+from tensor_engine.formats.groups import Tree
+from tensor_engine.formats.levels import compressed_matrix
+from tensor_engine.keys import Array
+from tensor_engine.runtime import Engine
+from tensor_engine.sparse import SparseTensor, array_entries
+
+_FOLDERS = ("layers", "obsp", "varp", "obsm", "varm")
+_STEP = 2**14
+#: The longest axis whose cells are given names. anndata numbers those of a file that has none.
+_NAMED = 2**26
+#: A pointer is written for each row, however empty.
+MOST_ROWS = 2**34
+
+
+def _layout(tree: Tree, name: str) -> str | None:
+    """One of csr, csc and dense, or None for what is no matrix."""
+    if name not in tree:
+        return None
+    if tree.children(name) is None:
+        return "dense"
+    attributes = tree.attributes(name)
+    layout = str(attributes.get("encoding-type", attributes.get("h5sparse_format"))).removesuffix("_matrix")
+    return layout if layout in ("csr", "csc") else None
+
+
+def _find(tree: Tree, key: str | None) -> str:
+    """A key is a path, or the name of a matrix in one of the usual folders."""
+    if key is None and _layout(tree, ""):
+        return ""
+    wanted = "X" if key is None else key.strip("/")
+    if _layout(tree, wanted):
+        return wanted
+    folders = [folder for folder in _FOLDERS if folder in tree]
+    paths = ["X", "raw/X", "raw.X", *(f"{folder}/{name}" for folder in folders for name in tree.children(folder) or ())]
+    paths = [path for path in paths if _layout(tree, path)]
+    found = [path for path in paths if key and wanted in (path.partition("/")[2], path.removesuffix("/X"))]
+    if len(found) == 1:
+        return found[0]
+    if paths:
+        advice = f"Pick one with key= from {', '.join(found or paths[:30])}"
+    else:
+        advice = f"Its members are: {', '.join((tree.children('') or ())[:30])}. Give the path of a matrix as key="
+    raise FormatError(f"{tree.label} has {'several matrices named' if found else 'no matrix'} {wanted!r}. {advice}.")
+
+
+def read(tree: Tree, key: str | None, fill_value: Any) -> Entries:
+    name = _find(tree, key)
+    if (layout := _layout(tree, name)) == "dense":
+        table, shape, _ = array_entries(tree.source(name), fill_value)
+        return Entries(table, declared_shape(shape, tree.label))
+    attributes = tree.attributes(name)
+    shape = declared_shape(attributes.get("shape", attributes.get("h5sparse_shape")), f"{tree.label}/{name}")
+    vectors = (tree.vector(f"{name}/{part}".lstrip("/")) for part in ("indptr", "indices", "data"))
+    return Entries(compressed_matrix(shape, layout == "csc", *vectors), shape)
+
+
+def _pointers(rows: Iterable[Array], size: int) -> Iterator[Array]:
+    """Those of `size` rows, from the row of each entry."""
+    done = count = 0
+    for block in rows:
+        block, end = np.ascontiguousarray(block), int(block[-1]) + 1
+        for start in range(done, end, _STEP):
+            yield count + block.searchsorted(np.arange(start, min(start + _STEP, end)))
+        done, count = end, count + len(block)
+    for start in range(done, size + 1, _STEP):
+        yield np.full(min(_STEP, size + 1 - start), count)
+
+
+def _encoding(kind: str, version: str = "0.1.0") -> dict[str, Any]:
+    return {"encoding-type": kind, "encoding-version": version}
+
+
+def write(sink: sinks.TreeSink, tensor: SparseTensor, engine: Engine) -> None:
+    """The tensor becomes X, as CSR."""
+    tensor = tensor.persist(engine=engine)  # it is read once for each array
+    count, index = tensor.nnz, sinks.index_type(max(tensor.nnz, *tensor.shape))
+    sink.describe("X", {**_encoding("csr_matrix"), "shape": list(tensor.shape)})
+    pointers = _pointers(sinks.axis_blocks(tensor, engine, 0), tensor.shape[0])
+    sink.array("X/indptr", [tensor.shape[0] + 1], index, pointers)
+    sink.array("X/indices", [count], index, sinks.axis_blocks(tensor, engine, 1))
+    sink.array("X/data", [count], sinks.without_half(tensor.dtype), sinks.value_blocks(tensor, engine))
+    for frame, size in zip(("obs", "var"), tensor.shape, strict=True) if max(tensor.shape) <= _NAMED else ():
+        sink.describe(frame, {**_encoding("dataframe", "0.2.0"), "_index": "_index", "column-order": []})
+        names = (np.arange(start, min(start + _STEP, size)).astype("U8") for start in range(0, size, _STEP))
+        sink.array(f"{frame}/_index", [size], str, names)
+        sink.describe(f"{frame}/_index", _encoding("string-array", "0.2.0"))
+    sink.describe("", _encoding("anndata"))

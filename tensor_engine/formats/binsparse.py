@@ -1,0 +1,160 @@
+"""binsparse 0.1, in HDF5, zarr or an .npz file."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.errors import FormatError
+from tensor_engine.formats import sinks
+from tensor_engine.formats.entries import Entries, Symmetry, declared_shape, mirrored
+from tensor_engine.formats.groups import Archive, Group, Tree
+from tensor_engine.formats.levels import Dense, Level, LevelTable, Sparse, permuted
+from tensor_engine.formats.vectors import Derived, Repeated, Vector
+from tensor_engine.keys import Array
+from tensor_engine.runtime import Engine
+from tensor_engine.sparse import SparseTensor, differs
+
+NAME = "binsparse"
+_DENSE, _SPARSE, _PAIRS = ("dense", 1), ("sparse", 1), ("sparse", 2)
+#: The kind and rank of each level, and whether the two axes are swapped.
+_FORMATS = {
+    "DVEC": ([_DENSE], False),
+    "DMAT": ([_DENSE, _DENSE], False),
+    "DMATR": ([_DENSE, _DENSE], False),
+    "DMATC": ([_DENSE, _DENSE], True),
+    "CVEC": ([_SPARSE], False),
+    "CSR": ([_DENSE, _SPARSE], False),
+    "CSC": ([_DENSE, _SPARSE], True),
+    "DCSR": ([_SPARSE, _SPARSE], False),
+    "DCSC": ([_SPARSE, _SPARSE], True),
+    "COO": ([_PAIRS], False),
+    "COOR": ([_PAIRS], False),
+    "COOC": ([_PAIRS], True),
+}
+_STRUCTURES: dict[str, Symmetry] = {"symmetric": "symmetric", "hermitian": "hermitian", "skew_symmetric": "skew"}
+
+
+def recognises(group: Group, key: str) -> bool:
+    return NAME in group if not isinstance(group, Tree) else key in group and NAME in group.attributes(key)
+
+
+def _descriptor(group: Group, key: str) -> Mapping[str, Any]:
+    if not recognises(group, key):
+        raise FormatError(f"{group.label} has no binsparse descriptor. Give the group that has one as key=.")
+    found: Any = group.attributes(key)[NAME] if isinstance(group, Tree) else None
+    found = group.text(NAME) if isinstance(group, Archive) else found
+    found = json.loads(found) if isinstance(found, str) else found
+    descriptor = found.get(NAME, found)
+    for name in ("version", "format", "shape", "number_of_stored_values", "data_types"):
+        if name not in descriptor:
+            raise FormatError(f"The binsparse descriptor of {group.label} lacks {name!r}. Write it again.")
+    if not re.fullmatch(r"0\.1(\.\d+)?", str(descriptor["version"])):
+        raise FormatError(f"{group.label} is binsparse {descriptor['version']}, and only 0.1 is read. Convert it.")
+    return descriptor
+
+
+def _structure(descriptor: Mapping[str, Any], ndim: int, label: str) -> tuple[list[tuple[str, int]], list[int]]:
+    """The kind and rank of each level, and the axis of each index."""
+    format, kinds, order = descriptor["format"], [], list(range(ndim))
+    if format == "custom":
+        level, order = descriptor["custom"]["level"], descriptor["custom"].get("transpose") or order
+        while level["level_desc"] != "element":
+            kinds.append((level["level_desc"], level["rank"]))
+            level = level["level"]
+    elif format in _FORMATS:
+        kinds, order = _FORMATS[format][0], [1, 0] if _FORMATS[format][1] else order
+    else:
+        raise FormatError(f"{label} has the binsparse format {format!r}, not one of {', '.join(_FORMATS)} or custom.")
+    is_known = all(kind in ("dense", "sparse") and rank >= 1 for kind, rank in kinds)
+    if not is_known or sum(rank for _, rank in kinds) != ndim or sorted(order) != list(range(ndim)):
+        raise FormatError(f"The levels of {label} do not describe its {ndim} axes. Write it again.")
+    return kinds, order
+
+
+def _values(vector: Vector, declared: str, count: int) -> Vector:
+    if inner := re.fullmatch(r"iso\[(.+)\]", declared):
+        if (single := _values(vector, inner[1], 1)).length != 1:
+            raise FormatError(f"{vector.label} should hold one value, but holds {single.length}. Write it again.")
+        return Repeated(single.item(0), count, vector.label)
+    if (inner := re.fullmatch(r"complex\[float(32|64)\]", declared)) and vector.dtype.kind == "f":
+        return Derived(vector, 0, 2, vector.length // 2, np.dtype(f"complex{2 * int(inner[1])}"))
+    if declared == "bint8":
+        return Derived(vector, 0, 1, vector.length, np.dtype(bool))
+    if not re.fullmatch(r"u?int(8|16|32|64)|float(32|64)", declared) or not np.can_cast(vector.dtype, declared):
+        raise FormatError(f"{vector.label} holds {vector.dtype}, but is declared as {declared!r}. Write it again.")
+    return Derived(vector, 0, 1, vector.length, np.dtype(declared))
+
+
+def _arrange(order: Sequence[int], symmetry: Symmetry | None, fill: Any, label: str, columns: list[Array]) -> Any:
+    """`fill` is None unless the values are dense, and then those that equal it are dropped."""
+    columns = permuted(order, columns)
+    if fill is not None:
+        kept = np.flatnonzero(differs(columns[-1], fill))
+        columns = [column[kept] for column in columns]
+    return mirrored(symmetry, label, columns) if symmetry else columns
+
+
+def read(group: Group, key: str, fill_value: Any) -> Entries:
+    descriptor, label = _descriptor(group, key), group.label
+    shape, count = declared_shape(descriptor["shape"], label), descriptor["number_of_stored_values"]
+    kinds, order = _structure(descriptor, len(shape), label)
+
+    def vector(name: str) -> Vector:
+        return group.vector(f"{key}/{name}".lstrip("/"))
+
+    levels: list[Level] = []
+    depth = 0
+    for kind, rank in kinds:
+        if kind == "dense":
+            levels += [Dense(shape[axis]) for axis in order[depth : depth + rank]]
+        else:
+            indices = [vector(f"indices_{index}") for index in range(depth, depth + rank)]
+            levels.append(Sparse(indices, vector(f"pointers_to_{depth}") if depth else None))
+        depth += rank
+    types, fill, symmetry = descriptor["data_types"], None, None
+    values = _values(vector("values"), types["values"], count)
+    if values.length != count:
+        raise FormatError(f"{label} declares {count} values, but holds {values.length}. Copy or write it again.")
+    if descriptor.get("fill"):
+        declared = types.get("fill_value") or re.sub(r"^iso\[(.+)\]$", r"\1", types["values"])
+        fill = _values(vector("fill_value"), f"iso[{declared}]", 1).item(0)
+    if (structure := descriptor.get("structure") or "general") != "general":
+        symmetry = _STRUCTURES.get(re.sub("_(lower|upper)$", "", structure))
+        if symmetry is None or len(shape) != 2 or shape[0] != shape[1]:
+            raise FormatError(f"{label} has the structure {structure!r}, which the shape {shape} cannot have.")
+    absent = next(each for each in (fill, fill_value, 0) if each is not None) if kinds[-1][0] == "dense" else None
+    return Entries(LevelTable(levels, values, partial(_arrange, order, symmetry, absent, label)), shape, fill)
+
+
+def write(sink: sinks.Sink, tensor: SparseTensor, engine: Engine) -> None:
+    """As COO, of any rank."""
+    tensor = tensor.persist(engine=engine)  # it is read once for each array
+    count, index, dtype = tensor.nnz, sinks.index_type(max(tensor.shape)), sinks.without_half(tensor.dtype)
+    stored = np.dtype(np.uint8) if dtype.kind == "b" else np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+    declared = {"b": "bint8", "c": f"complex[{stored}]"}.get(dtype.kind, dtype.name)
+    types = {"values": declared, "fill_value": declared}
+    for axis in range(tensor.ndim):
+        sink.array(f"indices_{axis}", [count], index, sinks.axis_blocks(tensor, engine, axis))
+        types[f"indices_{axis}"] = index.name
+    parts, fill = dtype.itemsize // stored.itemsize, [np.array([tensor.fill_value])]
+    for name, length, blocks in ("values", count, sinks.value_blocks(tensor, engine)), ("fill_value", 1, fill):
+        sink.array(name, [parts * length], stored, (np.ascontiguousarray(each, dtype).view(stored) for each in blocks))
+    descriptor = {
+        "version": "0.1.0",
+        "format": {1: "CVEC", 2: "COOR"}.get(tensor.ndim, "custom"),
+        "shape": list(tensor.shape),
+        "number_of_stored_values": count,
+        "fill": True,
+        "data_types": types,
+    }
+    if tensor.ndim > 2:
+        level = {"level_desc": "sparse", "rank": tensor.ndim, "level": {"level_desc": "element"}}
+        descriptor["custom"] = {"level": level}
+    if isinstance(sink, sinks.TreeSink):
+        sink.describe("", {NAME: {NAME: descriptor} if sink.is_zarr else json.dumps({NAME: descriptor})})
+    elif isinstance(sink, sinks.NpzSink):
+        sink.small(NAME, json.dumps({NAME: descriptor}))

@@ -1,0 +1,148 @@
+"""What a reader is asked for, and what it gives back."""
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from tensor_engine.errors import BudgetError, CoordinateError, FormatError
+from tensor_engine.keys import Array
+from tensor_engine.keys.space import MAX_AXES, MAX_AXIS_SIZE
+from tensor_engine.streams import Section, Table
+
+Symmetry: TypeAlias = Literal["symmetric", "skew", "hermitian"]
+
+
+class FileCoordinateError(FormatError, CoordinateError):
+    """A file holds a coordinate that is not valid, or lacks a column that was asked for."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """The caller's options for reading a file. None means that the file decides."""
+
+    shape: tuple[int, ...] | None = None
+    index_base: int | tuple[int, ...] | None = None
+    columns: Sequence[Any] | None = None
+    value_column: Any = None
+    key: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    skip_rows: int | None = None
+    #: The type that the values will be stored as.
+    dtype: np.dtype[Any] | None = None
+    fill_value: Any = None
+
+    def __post_init__(self) -> None:
+        bases = self.index_base if isinstance(self.index_base, tuple) else (self.index_base or 0,)
+        if not all(base in (0, 1) for base in bases):
+            raise ValueError(f"index_base must be 0, 1, or one of those per axis; got {self.index_base!r}.")
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"decimal must be '.' or ','; got {self.decimal!r}.")
+        mark = self.delimiter
+        if mark is not None and not (len(mark) == 1 and mark.isascii() and not mark.isalnum() and mark not in '\r\n"'):
+            raise ValueError(f"delimiter must be one character, such as ',', ';', '\\t' or ' '; got {mark!r}.")
+        if self.header not in (None, True, False):
+            raise TypeError(f"header must be True, False or None; got {self.header!r}. To skip lines, use skip_rows=.")
+        if self.skip_rows is not None and operator.index(self.skip_rows) < 0:
+            raise ValueError(f"skip_rows must not be negative; got {self.skip_rows}.")
+
+    def allow(self, what: str, *names: str) -> None:
+        """Refuse the options, other than `names`, that only some formats have."""
+        for name in ("index_base", "columns", "value_column", "key", "delimiter", "decimal", "header", "skip_rows"):
+            if name not in names and getattr(self, name) is not None:
+                raise ValueError(f"{name}= has no meaning for {what}. Leave it out.")
+
+    def bases(self, ndim: int) -> tuple[int, ...] | None:
+        if not isinstance(self.index_base, tuple):
+            return None if self.index_base is None else (int(self.index_base),) * ndim
+        if len(self.index_base) != ndim:
+            raise ValueError(f"index_base has {len(self.index_base)} items, but the file has {ndim} axes.")
+        return tuple(map(int, self.index_base))
+
+    def check_rank(self, ndim: int, label: object) -> None:
+        if self.shape is not None and len(self.shape) != ndim:
+            raise FileCoordinateError(f"{label} has {ndim} axes, but shape= has {len(self.shape)}. Correct shape=.")
+
+
+@dataclass(frozen=True)
+class Entries:
+    """A table of 0-based coordinates and values, in any order."""
+
+    table: Table
+    shape: tuple[int, ...]
+    #: None unless the file states one.
+    fill: Any = None
+
+
+def declared_shape(sizes: Any, where: object) -> tuple[int, ...]:
+    """The shape that a file states, checked."""
+    try:
+        shape = tuple(map(operator.index, sizes))
+    except TypeError:
+        shape = ()
+    if not 1 <= len(shape) <= MAX_AXES or not all(0 <= size <= MAX_AXIS_SIZE for size in shape):
+        raise FormatError(
+            f"{where}: the shape is {str(sizes)[:200]}, but a tensor has 1 to {MAX_AXES} axes of 0 to 2**63 - 1 "
+            "cells. Correct the file."
+        )
+    return shape
+
+
+def check_numeric(dtype: np.dtype[Any], what: object) -> None:
+    if dtype.kind not in "biufc" or dtype.itemsize > (16 if dtype.kind == "c" else 8):
+        raise FormatError(f"{what} holds {dtype}, not numbers of up to 64 bits. Convert it first.")
+
+
+def mirrored(symmetry: Symmetry, label: str, columns: list[Array]) -> list[Array]:
+    """A matrix's entries, each that is off the diagonal followed by its mirror image."""
+    rows, across, values = columns
+    copies = 1 + (rows != across)
+    second = (copies.cumsum() - 1)[copies == 2]
+    rows, across, values = (column.astype(np.int64) if i < 2 else column for i, column in enumerate(columns))
+    rows, across, values = rows.repeat(copies), across.repeat(copies), values.repeat(copies)
+    rows[second], across[second] = across[second], rows[second]
+    if symmetry == "hermitian" and values.dtype.kind == "c":
+        values[second] = values[second].conj()
+    elif symmetry == "skew":
+        kind, images = values.dtype.kind, values[second]
+        if (kind in "bu" and images.any()) or (kind == "i" and (images == np.iinfo(values.dtype).min).any()):
+            raise FormatError(f"{label} is skew-symmetric, but {values.dtype} cannot hold the negative of a value.")
+        values[second] = images if kind in "bu" else -images
+    return [rows, across, values]
+
+
+@contextmanager
+def decoding(label: object) -> Iterator[None]:
+    """Turn whatever a library raises for a damaged file into FormatError. The system's own errors pass."""
+    try:
+        yield
+    except (FormatError, BudgetError, ImportError):
+        raise
+    except Exception as error:  # zipfile, zarr, h5py and the codecs have no common class
+        if isinstance(error, OSError) and error.errno not in (None, 22):  # 22 is a seek to a false offset
+            raise
+        reason = " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
+        raise FormatError(f"Cannot read {label}: {reason}. It is damaged or cut off; copy or write it again.") from None
+
+
+def _decoded(label: str, read: Callable[[int], Iterator[list[Array]]], batch: int) -> Iterator[list[Array]]:
+    with decoding(label):
+        yield from read(batch)
+
+
+class Decoded(Table):
+    """A table that is read under `decoding`."""
+
+    def __init__(self, table: Table, label: str) -> None:
+        self._table, self._label = table, label
+        self.count, self.dtype, self.need = table.count, table.dtype, table.need
+
+    def sections(self, length: int) -> Iterator[Section]:
+        for section in self._table.sections(length):
+            yield replace(section, read=partial(_decoded, self._label, section.read), label=self._label)

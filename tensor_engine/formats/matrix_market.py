@@ -1,0 +1,151 @@
+"""Matrix Market, with its vectors and taco's tensors."""
+
+import itertools
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from tensor_engine.formats.entries import Entries, Request, Symmetry, declared_shape, mirrored
+from tensor_engine.formats.text import reading
+from tensor_engine.formats.text.layout import EMPTY_ROW, SPACES, Layout, content, is_comment
+from tensor_engine.formats.text.parser import Kind, Parser
+from tensor_engine.formats.text.source import Line, Place, Text
+from tensor_engine.formats.text.spool import Spool, SpooledTable, rebased
+from tensor_engine.formats.text.writing import write_lines
+from tensor_engine.keys import Array
+from tensor_engine.runtime import Area, Engine
+from tensor_engine.sparse import SparseTensor, differs
+
+_BANNER = re.compile(r"\s*%+\s*MatrixMarket\b", re.IGNORECASE)
+_RANKS = {"matrix": 2, "vector": 1, "tensor": None}
+#: How each field's numbers are read, and how many make a value.
+_FIELDS: dict[str, tuple[Kind, int]] = {
+    "real": ("float", 1),
+    "double": ("float", 1),
+    "integer": ("integer", 1),
+    "unsigned-integer": ("integer", 1),
+    "complex": ("float", 2),
+    "pattern": ("float", 0),
+}
+_SYMMETRIES: dict[str, Symmetry | None] = {
+    "general": None,
+    "symmetric": "symmetric",
+    "skew-symmetric": "skew",
+    "hermitian": "hermitian",
+}
+
+
+def _banner(text: Text) -> Line | None:
+    """It may come after other comments."""
+    top = itertools.takewhile(lambda line: is_comment(line.text) or re.match(EMPTY_ROW, line.text), text.lines())
+    return next((line for line in top if _BANNER.match(line.text)), None)
+
+
+def recognises(text: Text) -> bool:
+    return _banner(text) is not None
+
+
+def _keywords(text: Text) -> list[str]:
+    """The object, the format, the field and the symmetry."""
+    if (banner := _banner(text)) is None:
+        raise text.error(
+            Place(0), "there is no %%MatrixMarket banner. Add it, or read a plain table with format='tns' or 'csv'."
+        )
+    words = _BANNER.sub("", banner.text).lower().strip(" \t,;").split()
+    words += ["general"] * (len(words) == 3)
+    allowed = _RANKS, ("coordinate", "array"), _FIELDS, _SYMMETRIES
+    for word, choices in itertools.zip_longest(words[:4], allowed, fillvalue=""):
+        if word not in choices:
+            raise text.error(
+                Place(banner.offset),
+                f"the banner has {word[:40]!r} in place of one of {', '.join(choices)}. Correct it.",
+            )
+    if words[1:3] == ["array", "pattern"]:
+        raise text.error(Place(banner.offset), "an array cannot be a pattern. Correct the banner.")
+    return words[:4]
+
+
+@dataclass(frozen=True)
+class _Finish:
+    label: str
+    shape: Sequence[int]
+    dtype: np.dtype[Any]
+    symmetry: Symmetry | None
+    #: None for an array, whose cells are kept where they differ from `fill`.
+    bases: Sequence[int] | None
+    fill: Any
+
+    def __call__(self, start: int, columns: list[Array]) -> list[Array]:
+        if self.bases is None:
+            columns = [*self._cells(np.arange(start, start + len(columns[0]))), columns[0].astype(self.dtype)]
+        else:
+            columns = rebased(self.bases, self.dtype, start, columns)
+            if len(columns) == len(self.bases):
+                columns.append(np.ones(len(columns[0]), self.dtype))
+        if self.symmetry:
+            columns = mirrored(self.symmetry, self.label, columns)
+        if self.bases is None:
+            kept = np.flatnonzero(differs(columns[-1], self.fill))
+            columns = [column[kept] for column in columns]
+        return columns
+
+    def _cells(self, positions: Array) -> Sequence[Array]:
+        """Column by column, and with a symmetry only the lower triangle."""
+        if not self.symmetry:
+            return np.unravel_index(positions, self.shape, order="F")
+        below = int(self.symmetry == "skew")
+        lengths = np.arange(self.shape[0] - below, 0, -1)
+        starts = lengths.cumsum() - lengths
+        across = starts.searchsorted(positions, "right") - 1
+        return positions - starts[across] + across + below, across
+
+
+def read(text: Text, request: Request, engine: Engine, area: Area) -> Entries:
+    request.allow("Matrix Market", "index_base", "decimal")
+    kind, form, field, structure = _keywords(text)
+    (numbers, width), symmetry, is_array = _FIELDS[field], _SYMMETRIES[structure], form == "array"
+    line = next(content(text.lines()), None)
+    what = "the size of each axis" + " and the number of entries" * (not is_array)
+    sizes = reading.whole_numbers(text, line, what)
+    assert line
+    count = 0 if is_array else sizes.pop()
+    if _RANKS[kind] not in (None, len(sizes)):
+        raise text.error(Place(line.offset), f"expected {what} of a {kind}, but found {line.text[:80]!r}. Correct it.")
+    shape = declared_shape(sizes, text.where(Place(line.offset)))
+    if symmetry and (len(shape) != 2 or shape[0] != shape[1]):
+        raise text.error(
+            Place(line.offset), f"only a square matrix can be {structure}. Correct the size or the banner."
+        )
+    if is_array:
+        count = shape[0] * (shape[0] + (-1 if symmetry == "skew" else 1)) // 2 if symmetry else math.prod(shape)
+        if symmetry == "skew" and request.fill_value not in (None, 0):
+            raise ValueError("A skew-symmetric array leaves out its diagonal of zeros. Leave fill_value out.")
+    ndim = 0 if is_array else len(shape)
+    reading.check_room(text, line, count, ndim + width)
+    limits, bases = reading.common_shape(request, shape, text), request.bases(ndim) or (1,) * ndim
+    line_bytes = max(2, text.size / max(1, count)) if text.is_seekable else 8 * (ndim + width)
+    values = range(ndim, ndim + width)
+    layout = Layout(line.end, SPACES, ndim + width, range(ndim), values, request.decimal, line_bytes=line_bytes)
+    spool = Spool(engine, area, [Parser(text, layout, numbers, bases, limits).primed()])
+    reading.check_count(text, line, count, spool)
+    dtype = spool.dtype
+    if field == "unsigned-integer" and "negative" not in spool.marks:
+        dtype = np.dtype(np.uint64)
+    fill = 0 if request.fill_value is None else request.fill_value
+    finish = _Finish(str(text), shape, dtype, symmetry, None if is_array else bases, fill)
+    return Entries(SpooledTable(spool, finish, dtype), shape)
+
+
+def write(kind: str, stream: BinaryIO, tensor: SparseTensor, engine: Engine) -> None:
+    """`kind` is "matrix" or "tensor"."""
+    tensor = tensor.persist(engine=engine)  # as it is counted first
+    field = {"f": "real", "c": "complex"}.get(tensor.dtype.kind, "integer")
+    field = "unsigned-integer" if tensor.dtype == np.uint64 else field
+    kind = "vector" if kind == "matrix" and tensor.ndim == 1 else kind
+    sizes = " ".join(map(str, (*tensor.shape, tensor.nnz)))
+    stream.write(f"%%MatrixMarket {kind} coordinate {field} general\n{sizes}\n".encode())
+    write_lines(stream, tensor, engine, " ", 1)

@@ -1,0 +1,147 @@
+"""The .npz files of scipy.sparse and pydata/sparse."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import BinaryIO
+
+import numpy as np
+
+from tensor_engine.dense import as_source
+from tensor_engine.errors import FormatError
+from tensor_engine.formats import sinks
+from tensor_engine.formats.entries import Entries, check_numeric, declared_shape
+from tensor_engine.formats.groups import Archive
+from tensor_engine.formats.levels import Dense, Level, LevelTable, Sparse, compressed_matrix, permuted
+from tensor_engine.formats.vectors import SMALL, Chunked, Derived, Member, Vector
+from tensor_engine.keys import Array
+from tensor_engine.runtime import Engine
+from tensor_engine.sparse import SparseTensor
+from tensor_engine.streams import Table
+
+
+def _member(archive: Archive, name: str, ndim: int = 1) -> Member:
+    if len((member := archive.vector(name)).shape) != ndim:
+        raise FormatError(f"{member.label} has shape {member.shape}, but should have {ndim} axes. Write it again.")
+    return member
+
+
+def _row_major(member: Member) -> Vector:
+    if not member.is_fortran:
+        return member
+    if member.nbytes > SMALL:
+        raise FormatError(f"{member.label} is in Fortran order, which cannot be streamed. Save the matrix as CSR.")
+    return Chunked(as_source(member.whole().reshape(-1)))
+
+
+def _coo(archive: Archive, shape: Sequence[int]) -> Table:
+    axes: list[Vector]
+    if "coords" in archive:
+        coords = _member(archive, "coords", 2)
+        ndim, count = coords.shape
+        first, step = (1, ndim) if coords.is_fortran else (count, 1)
+        axes = [Derived(coords, axis * first, step, count) for axis in range(min(ndim, len(shape) + 1))]
+    else:
+        axes = [_member(archive, name) for name in ("row", "col")[-len(shape) :]]
+    if len(axes) != len(shape):
+        raise FormatError(f"The coordinates in {archive.label} do not fit its shape {tuple(shape)}. Write it again.")
+    return LevelTable([Sparse(axes)], _member(archive, "data"))
+
+
+def _from_blocks(height: int, width: int, columns: list[Array]) -> list[Array]:
+    """Without the zeros that fill up a block."""
+    kept = np.flatnonzero(columns[-1])
+    rows, across, down, along, values = (column[kept] for column in columns)
+    across = np.clip(across.astype(np.int64), -1, (2**63 - 1) // width)  # so that a wrong one cannot wrap into range
+    return [rows * height + down, across * width + along, values]
+
+
+def _from_diagonals(shape: Sequence[int], columns: list[Array]) -> list[Array]:
+    offsets, across, values = columns
+    rows = across - offsets.astype(np.int64)
+    kept = np.flatnonzero((values != 0) & (rows >= 0) & (rows < shape[0]) & (across < shape[1]))
+    return [rows[kept], across[kept], values[kept]]
+
+
+def _unflattened(sizes: Sequence[int], split: int, order: Sequence[int], columns: list[Array]) -> list[Array]:
+    axes: list[Array] = []
+    for flat, part in (columns[0], sizes[:split]), (columns[1].astype(np.int64), sizes[split:]):
+        indices = []
+        for size in part[:0:-1]:
+            flat, index = np.divmod(flat, max(1, size))
+            indices.append(index)
+        axes += [flat, *reversed(indices)]
+    return permuted(order, [*axes, columns[2]])
+
+
+def _gcxs(archive: Archive, shape: Sequence[int]) -> Table:
+    indices, data = _member(archive, "indices"), _member(archive, "data")
+    if len(shape) == 1:
+        return LevelTable([Sparse([indices])], data)
+    major = _member(archive, "compressed_axes").whole().tolist()
+    order = major + [axis for axis in range(len(shape)) if axis not in major]
+    if sorted(order) != list(range(len(shape))) or not 0 < len(major) < len(shape):
+        raise FormatError(f"{archive.label} compresses the axes {major} of the shape {tuple(shape)}. Write it again.")
+    sizes = [shape[axis] for axis in order]
+    levels: list[Level] = [Dense(math.prod(sizes[: len(major)])), Sparse([indices], _member(archive, "indptr"))]
+    return LevelTable(levels, data, partial(_unflattened, sizes, len(major), order))
+
+
+def _scipy(archive: Archive, format: str, shape: Sequence[int]) -> Table:
+    if format == "dia" and len(shape) == 2:
+        data = _member(archive, "data", 2)
+        levels: list[Level] = [Sparse([_member(archive, "offsets")]), Dense(data.shape[1])]
+        return LevelTable(levels, _row_major(data), partial(_from_diagonals, shape))
+    if format not in ("csr", "csc", "bsr") or len(shape) not in ((1, 2) if format == "csr" else (2,)):
+        raise FormatError(f"{archive.label} has the format {format[:40]!r} with {len(shape)} axes. Save it as COO.")
+    pointers, indices = _member(archive, "indptr"), _member(archive, "indices")
+    if len(shape) == 1:
+        return LevelTable([Sparse([indices], pointers)], _member(archive, "data"))
+    if format != "bsr":
+        return compressed_matrix(shape, format == "csc", pointers, indices, _member(archive, "data"))
+    data = _member(archive, "data", 3)
+    _, height, width = data.shape
+    levels = [Dense(shape[0] // height), Sparse([indices], pointers), Dense(height), Dense(width)]
+    return LevelTable(levels, _row_major(data), partial(_from_blocks, height, width))
+
+
+def read(archive: Archive) -> Entries:
+    if "shape" not in archive or "data" not in archive:
+        listing = ", ".join(name.removesuffix(".npy") for name in archive.names[:20])
+        raise FormatError(
+            f"{archive.label} holds no sparse array of scipy, pydata/sparse or binsparse, but: {listing or 'nothing'}. "
+            "Give arrays of your own to te.from_coords."
+        )
+    shape, fill = declared_shape(archive.vector("shape").whole().tolist(), archive.label), None
+    if "fill_value" in archive:
+        fill = archive.vector("fill_value").whole().reshape(())[()]
+        check_numeric(fill.dtype, f"fill_value in {archive.label}")
+    if "format" in archive or fill is None:
+        format = archive.text("format").lower()
+    else:
+        format = "coo" if "coords" in archive else "gcxs"
+    if format == "coo":
+        return Entries(_coo(archive, shape), shape, fill)
+    is_general = format == "gcxs" or "compressed_axes" in archive
+    return Entries(_gcxs(archive, shape) if is_general else _scipy(archive, format, shape), shape, fill)
+
+
+def write(for_scipy: bool, stream: BinaryIO, tensor: SparseTensor, engine: Engine) -> None:
+    """As COO. Unless it is `for_scipy` alone, with members that both libraries load."""
+    tensor, sink = tensor.persist(engine=engine), sinks.NpzSink(stream)  # it is read once for each axis
+    count, index = tensor.nnz, sinks.index_type(max(tensor.shape)) if for_scipy else np.dtype(np.int64)
+    with sink.archive:
+        sink.small("format", b"coo" if for_scipy else "coo")
+        sink.small("shape", tensor.shape)
+        sink.small("_is_array", True)
+        if not for_scipy:
+            sink.small("fill_value", tensor.fill_value)
+        axes = (sinks.axis_blocks(tensor, engine, axis) for axis in range(tensor.ndim))
+        if for_scipy and tensor.ndim == 2:
+            for name, blocks in zip(("row", "col"), axes, strict=True):
+                sink.array(name, [count], index, blocks)
+        else:
+            sink.array("coords", [tensor.ndim, count], index, itertools.chain.from_iterable(axes))
+        dtype = sinks.without_half(tensor.dtype) if for_scipy else tensor.dtype
+        sink.array("data", [count], dtype, sinks.value_blocks(tensor, engine))

@@ -1,0 +1,85 @@
+"""Writing long 1-D arrays, whose length is known, into zarr, HDF5 or an .npz file."""
+
+import zipfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from tensor_engine.blocks import Block, exact_batches
+from tensor_engine.errors import import_extra
+from tensor_engine.keys import Array
+from tensor_engine.runtime import Engine
+from tensor_engine.sparse import SparseTensor
+
+_CHUNK = 2**12, 2**16  # the least and the most items in a chunk
+
+
+def index_type(largest: int) -> np.dtype[Any]:
+    return np.dtype(np.int32 if largest < 2**31 else np.int64)
+
+
+def without_half(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """For the libraries that have no float16."""
+    return np.dtype(np.float32) if dtype == np.float16 else dtype
+
+
+def axis_blocks(tensor: SparseTensor, engine: Engine, axis: int) -> Iterator[Array]:
+    return (coords[:, axis] for coords, _ in tensor.blocks(engine=engine))
+
+
+def value_blocks(tensor: SparseTensor, engine: Engine) -> Iterator[Array]:
+    return (values for _, values in tensor.blocks(engine=engine))
+
+
+class Sink(ABC):
+    @abstractmethod
+    def array(self, name: str, shape: Sequence[int], dtype: Any, blocks: Iterable[Array]) -> None:
+        """`blocks` are its items, flat. Only an .npz file takes several axes."""
+
+
+class NpzSink(Sink):
+    def __init__(self, stream: BinaryIO) -> None:
+        self.archive = zipfile.ZipFile(stream, "w")
+
+    def array(self, name: str, shape: Sequence[int], dtype: Any, blocks: Iterable[Array]) -> None:
+        with self.archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+            header = {"descr": npy.dtype_to_descr(np.dtype(dtype)), "fortran_order": False, "shape": tuple(shape)}
+            npy.write_array_header_1_0(member, header)
+            for block in blocks:
+                member.write(np.ascontiguousarray(block, dtype).view(np.uint8).data)
+
+    def small(self, name: str, value: Any) -> None:
+        array = np.asarray(value)
+        self.array(name, array.shape, array.dtype, [array.reshape(-1)])
+
+
+class TreeSink(Sink):
+    """A zarr or HDF5 group."""
+
+    def __init__(self, root: Any, memory: int) -> None:
+        self.root, self._chunk = root, min(max(memory // 2**10, _CHUNK[0]), _CHUNK[1])
+        self._batch = self._chunk * min(max(1, memory // 2**25), 16)  # zarr encodes the chunks of one call in parallel
+        self.is_zarr = hasattr(root, "create_array")
+
+    def array(self, name: str, shape: Sequence[int], dtype: Any, blocks: Iterable[Array]) -> None:
+        if self.is_zarr:
+            chunks = (max(1, min(self._chunk, shape[0])),)
+            target = self.root.create_array(
+                name, shape=shape, dtype=dtype, chunks=chunks, config={"write_empty_chunks": True}
+            )
+        else:
+            target = self.root.create_dataset(
+                name, shape, import_extra("h5py", "h5py").string_dtype() if dtype is str else dtype
+            )
+        start = 0
+        for block in exact_batches(map(Block, blocks), self._batch):
+            target[start : start + len(block)] = block.keys.astype(object if dtype is str else dtype, copy=False)
+            start += len(block)
+
+    def describe(self, name: str, attributes: Mapping[str, Any]) -> None:
+        """Give attributes to a member, which is made as a group if it is not there."""
+        node = self.root if not name else self.root[name] if name in self.root else self.root.create_group(name)
+        node.attrs.update(attributes)

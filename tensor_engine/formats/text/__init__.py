@@ -1,0 +1,1 @@
+"""What the text formats share: lines from bytes, the layout of a table, numbers from lines, and writing."""

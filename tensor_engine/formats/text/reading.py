@@ -1,0 +1,83 @@
+"""From parsed lines of indices and values to entries."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from tensor_engine.errors import FormatError
+from tensor_engine.formats.entries import Entries, Request
+from tensor_engine.formats.text.parser import Kind
+from tensor_engine.formats.text.source import Line, Place, Text
+from tensor_engine.formats.text.spool import Spool, SpooledTable, Survey, rebased
+from tensor_engine.keys.space import MAX_AXIS_SIZE
+
+
+def undeclared_kind(request: Request) -> Kind:
+    """How to read values whose type the format does not state."""
+    if request.dtype is None or request.dtype.kind == "b":
+        return "inferred"
+    return "integer" if request.dtype.kind in "iu" else "float"
+
+
+def whole_numbers(text: Text, line: Line | None, what: str) -> list[int]:
+    """Those on a line of a header."""
+    if line is None:
+        raise FormatError(f"{text} ends before the line with {what}. It is cut off; copy or write it again.")
+    words = line.text.partition("#")[0].partition("%")[0].strip(" \t,;").split()
+    if not words or not all(word.isascii() and word.isdigit() and len(word) < 40 for word in words):
+        raise text.error(
+            Place(line.offset), f"expected {what}, but found {line.text.strip()[:80]!r}. Correct the line."
+        )
+    return list(map(int, words))
+
+
+def check_room(text: Text, line: Line, count: int, width: int) -> None:
+    """Refuse at once a header that declares more entries than the rest of the file has bytes for."""
+    if text.is_seekable and count * 2 * width - 1 > text.size - line.end:
+        raise text.error(
+            Place(line.offset),
+            f"the header declares {count} entries, more than the file can hold. It is cut off, or the count is wrong.",
+        )
+
+
+def check_count(text: Text, line: Line, count: int, spool: Spool) -> None:
+    if spool.survey.count != count:
+        raise text.error(
+            Place(line.offset),
+            f"the header declares {count} entries, but the file holds {spool.survey.count}. "
+            f"{'It is cut off, or the' if spool.survey.count < count else 'The'} count is wrong.",
+        )
+
+
+def common_shape(request: Request, declared: Sequence[int], text: Text) -> tuple[int, ...]:
+    """The cells that are in both the declared shape and the one that was asked for."""
+    request.check_rank(len(declared), text)
+    return tuple(map(min, declared, request.shape or declared))
+
+
+def guess_bases(survey: Survey, shape: Sequence[int] | None, ndim: int, label: object) -> tuple[int, ...]:
+    """1 unless there is an index 0."""
+    if 0 not in survey.least:
+        return (1,) * ndim
+    for axis, (least, greatest) in enumerate(zip(survey.least, survey.greatest, strict=True)):
+        if least == 1 if shape is None else least > 0 and greatest == shape[axis]:
+            sign = "starts at 1" if shape is None else f"reaches its size of {greatest}"
+            each = tuple(min(1, least) for least in survey.least)
+            raise FormatError(
+                f"The axes of {label} seem to disagree about the first index: axis {survey.least.index(0)} holds a 0, "
+                f"but axis {axis} {sign}. Say which it is with index_base=0, or for each axis as in index_base={each}."
+            )
+    return (0,) * ndim
+
+
+def spooled_entries(spool: Spool) -> Entries:
+    """With the first index and the shape that the parsers were given, or else those that the indices suggest."""
+    parser, survey = spool.parsers[0], spool.survey
+    ndim = len(parser.layout.axes)
+    bases = parser.bases or guess_bases(survey, parser.shape, ndim, parser.text)
+    needed = [min(greatest - base + 1, MAX_AXIS_SIZE) for greatest, base in zip(survey.greatest, bases, strict=False)]
+    shape = tuple(parser.shape or needed or [0] * ndim)
+    spool.check_limits(bases, shape)
+    dtype = spool.dtype if survey.count or parser.kind != "inferred" else np.dtype(np.float64)
+    return Entries(SpooledTable(spool, partial(rebased, bases, dtype), dtype), shape)

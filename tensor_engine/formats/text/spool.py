@@ -1,0 +1,146 @@
+"""Parsing texts once, into block lists.
+
+The sort needs the shape, the first index and the type of the values, and only the last line settles those. So tasks
+first put the parsed columns aside, which costs far less than parsing them again.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensor_engine.blocks import Block, BlockList, Field, Schema, Target, batches, write_list
+from tensor_engine.formats.text.parser import Parser, Span, chunk_bytes, value_type
+from tensor_engine.formats.text.source import Place
+from tensor_engine.keys import Array
+from tensor_engine.runtime import Area, Engine, Job, Stay, Task
+from tensor_engine.streams import Section, Table
+
+#: Given the position of their first row in the input, turns parsed columns into coordinates and values.
+Finish: TypeAlias = Callable[[int, list[Array]], list[Array]]
+
+_SPAN_BYTES = 2**20, 2**25  # what is worth a task, and what is enough for one
+_MOST_SPANS = 2048  # of one text, as the driver keeps a little for each
+_FED_BYTES = 2**19, 2**23  # the least and the most that the driver decompresses for a task
+
+
+@dataclass
+class Survey:
+    """What is known of some rows."""
+
+    count: int = 0
+    least: list[int] = field(default_factory=list)
+    greatest: list[int] = field(default_factory=list)
+
+    def add(self, count: int, least: list[int], greatest: list[int]) -> None:
+        if count:
+            self.least = list(map(min, self.least, least)) if self.count else least
+            self.greatest = list(map(max, self.greatest, greatest)) if self.count else greatest
+            self.count += count
+
+
+def _blocks(task: Task, parser: Parser, span: Span, survey: Survey) -> Iterator[Block]:
+    ndim = len(parser.layout.axes)
+    for columns in parser.read(span, chunk_bytes(task.memory)):
+        task.checkpoint()
+        survey.add(len(columns[0]), *parser.extent)
+        narrow = np.uint32 if max(survey.greatest, default=0) < 2**32 else np.uint64
+        # A block needs keys. Those of an unsorted list can be any unsigned column.
+        axes = [axis.astype(narrow) for axis in columns[:ndim]] or [np.zeros(len(columns[0]), narrow)]
+        yield Block(*axes, *columns[ndim:])
+
+
+def _schema(block: Block) -> Schema:
+    return Schema(tuple(Field(array.dtype) for array in block.arrays))
+
+
+def _spool(
+    target: Target, task: Task, item: tuple[int, Parser, Span]
+) -> tuple[int, dict[str, Place], Survey, list[BlockList]]:
+    number, parser, survey = item[0], item[1].copy(), Survey()
+    alike = itertools.groupby(_blocks(task, parser, item[2], survey), _schema)
+    lists = [write_list(task, blocks, schema, target) for schema, blocks in alike]
+    return number, parser.marks, survey, lists
+
+
+def _spans(job: Job, parser: Parser) -> Iterator[Span]:
+    text, room = parser.text, job.memory // 8
+    if text.is_seekable or room < _FED_BYTES[0]:
+        even = max(text.size // (2 * job.parallel), _SPAN_BYTES[0])
+        yield from parser.spans(max(min(room, even, _SPAN_BYTES[1]), text.size // _MOST_SPANS, 1))
+        return
+    size = chunk_bytes(job.memory)
+    chunks = text.chunks(size, parser.layout.start)
+    while data := list(itertools.islice(chunks, max(1, min(room, _FED_BYTES[1]) // size))):
+        yield Span(data[0][0], data[-1][0] + len(data[-1][1]), data)
+
+
+def _lines(item: tuple[int, Parser, Span]) -> int:
+    """An estimate."""
+    _, parser, span = item
+    return 0 if span.stop is None else round((span.stop - span.start) / parser.layout.line_bytes)
+
+
+def _read(lists: Sequence[BlockList], start: int, ndim: int, finish: Finish, batch: int) -> Iterator[list[Array]]:
+    for entries in lists:
+        for block in batches(entries.blocks(), batch):
+            yield finish(start, list(block.arrays[0 if ndim else 1 :]))
+            start += len(block)
+
+
+class Spool:
+    """The rows of texts with the same columns. They stay in memory or in `area` for as long as this is referenced."""
+
+    def __init__(self, engine: Engine, area: Area, parsers: Sequence[Parser]) -> None:
+        self._engine, self._area, self.parsers = engine, area, parsers
+        self.survey = Survey()
+        self.parts: list[BlockList] = []
+        need = max((parser.text.need for parser in parsers), key=lambda need: need.nbytes)
+        with Job(engine, need) as job:
+            is_small = sum(parser.text.size for parser in parsers) < job.room(Stay.JOB) // 2
+            spool = partial(_spool, Target(Stay.JOB if is_small else None, area))
+            items = ((i, parser, span) for i, parser in enumerate(parsers) for span in _spans(job, parser))
+            total = None
+            if all(parser.text.is_seekable for parser in parsers):
+                total = sum(_lines((0, parser, Span(parser.layout.start, parser.text.size))) for parser in parsers)
+            found: list[dict[str, Place]] = [{} for _ in parsers]
+            for number, marks, survey, lists in job.map("parse", spool, items, total=total, weigh=_lines):
+                found[number] = marks | found[number]
+                self.survey.add(survey.count, survey.least, survey.greatest)
+                self.parts += [BlockList(each.schema, [part]) for each in lists for part in each.parts]
+        self.marks = {mark for marks in found for mark in marks}
+        self.dtype = value_type([replace(parser, marks=marks) for parser, marks in zip(parsers, found, strict=True)])
+
+    def check_limits(self, bases: Sequence[int], shape: Sequence[int]) -> None:
+        """Raise for the first line with an index out of range, now that the range is known."""
+        limits = zip(self.survey.least, self.survey.greatest, bases, shape, strict=False)
+        if any(least < base or greatest - base >= size for least, greatest, base, size in limits):
+            self.parts.clear()
+            Spool(self._engine, self._area, [replace(each, bases=bases, shape=shape) for each in self.parsers])
+
+
+def rebased(bases: Sequence[int], dtype: np.dtype[Any] | None, start: int, columns: list[Array]) -> list[Array]:
+    """Indices from 0, and values of one type."""
+    axes = [np.subtract(axis, base, dtype=np.int64, casting="unsafe") for axis, base in zip(columns, bases)]  # noqa: B905
+    return axes + [values.astype(dtype, copy=False) for values in columns[len(bases) :]]
+
+
+class SpooledTable(Table):
+    """Its counts are those of the lines, of which `finish` may make more or fewer entries."""
+
+    def __init__(self, spool: Spool, finish: Finish, dtype: np.dtype[Any]) -> None:
+        self._spool, self._finish = spool, finish
+        self.count, self.dtype = spool.survey.count, dtype
+
+    def sections(self, length: int) -> Iterator[Section]:
+        parser, parts = self._spool.parsers[0], self._spool.parts
+        first = start = count = 0
+        for number, part in enumerate(parts, 1):
+            count += part.count
+            if number == len(parts) or count + parts[number].count > length:
+                read = partial(_read, parts[first:number], start, len(parser.layout.axes), self._finish)
+                yield Section(read, count, start, str(parser.text))
+                first, start, count = number, start + count, 0

@@ -1,0 +1,80 @@
+"""Writing entries as lines of text."""
+
+import bz2
+import gzip
+import io
+import lzma
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from tensor_engine.keys import Array
+from tensor_engine.runtime import Engine
+from tensor_engine.sparse import SparseTensor
+
+
+class _KeptOpen(io.RawIOBase):
+    """Arrow closes the stream that it compresses into."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        return self._stream.write(data)
+
+
+@contextmanager
+def compressed(stream: BinaryIO, codec: str, memory: int) -> Iterator[Any]:
+    """The levels are fast ones, whose tables fit the budget."""
+    is_roomy = memory >= 2**27
+    if not codec:
+        yield stream
+        return
+    outer: Any
+    if codec == "gzip":
+        outer = gzip.GzipFile("", "wb", 3, stream, mtime=0)
+    elif codec == "bz2":
+        outer = bz2.BZ2File(stream, "wb", compresslevel=9 if is_roomy else 1)
+    elif codec == "xz":
+        outer = lzma.LZMAFile(stream, "wb", preset=int(is_roomy))  # noqa: SIM115
+    else:
+        outer = pa.CompressedOutputStream(_KeptOpen(stream), "zstd")
+    with outer:
+        yield outer
+
+
+def _floats(values: Array) -> Any:
+    """The shortest text that reads back as the same float64, and never as an integer."""
+    values = values.astype(np.float64)
+    strings = pa.array(values).cast(pa.string())
+    if not (values == np.trunc(values)).any():
+        return strings
+    are_digits = pc.ascii_is_decimal(pc.ascii_ltrim(strings, "-"))
+    return pc.binary_join_element_wise(strings, pc.if_else(are_digits, ".0", ""), "")
+
+
+def _value_columns(values: Array) -> list[Any]:
+    if values.dtype.kind == "c":
+        return [_floats(values.real), _floats(values.imag)]
+    return [_floats(values) if values.dtype.kind == "f" else values.view(np.uint8) if values.dtype == bool else values]
+
+
+def write_lines(stream: BinaryIO, tensor: SparseTensor, engine: Engine, delimiter: str, base: int) -> None:
+    options = csv.WriteOptions(include_header=False, delimiter=delimiter, quoting_style="none", batch_size=2**12)
+    step = max(1, min(2**16, engine.memory // 32 // (48 * tensor.ndim + 200)))
+    with tensor.blocks(engine=engine) as blocks:
+        for coords, values in blocks:
+            for start in range(0, len(values), step):
+                columns = [axis + base for axis in coords[start : start + step].T]
+                columns += _value_columns(values[start : start + step])
+                lines = pa.BufferOutputStream()
+                csv.write_csv(pa.table(columns, list(map(str, range(len(columns))))), lines, options)
+                stream.write(lines.getvalue())

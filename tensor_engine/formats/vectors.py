@@ -1,0 +1,134 @@
+"""Long 1-D arrays in files, read from front to back."""
+
+import io
+import math
+import zipfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+import numpy as np
+
+from tensor_engine.dense import RowReader, Source
+from tensor_engine.errors import FormatError
+from tensor_engine.formats import npy
+from tensor_engine.formats.entries import decoding
+from tensor_engine.keys import Array
+from tensor_engine.runtime import Need
+from tensor_engine.storage import File
+
+SMALL = 2**20  # bytes of an array that may be read whole
+_STEP = 2**16
+
+
+class Vector(ABC):
+    """It can be sent to a worker."""
+
+    #: Whether a read can start anywhere at little cost.
+    is_seekable = True
+    need = Need()
+
+    def __init__(self, length: int, dtype: np.dtype[Any], label: str) -> None:
+        self.length, self.dtype, self.label = length, dtype.newbyteorder("="), label
+
+    @abstractmethod
+    def read(self, start: int, stop: int, batch: int) -> Iterator[Array]:
+        """At most `batch` items at a time."""
+
+    def item(self, position: int) -> Any:
+        (items,) = self.read(position, position + 1, 1)
+        return items[0]
+
+
+class Chunked(Vector):
+    """A zarr array or an HDF5 dataset."""
+
+    def __init__(self, source: Source) -> None:
+        if source.ndim != 1:
+            raise FormatError(f"{source.label} has shape {source.shape}, but should have one axis. Write it again.")
+        super().__init__(source.shape[0], source.dtype, source.label)
+        self._source, self.need = source, source.need
+
+    def read(self, start: int, stop: int, batch: int) -> Iterator[Array]:
+        return (arrays[0] for arrays in RowReader(self._source, start, stop).read(batch))
+
+
+class Repeated(Vector):
+    def __init__(self, value: np.generic, length: int, label: str) -> None:
+        super().__init__(length, value.dtype, label)
+        self._value = value
+
+    def read(self, start: int, stop: int, batch: int) -> Iterator[Array]:
+        return (np.full(min(batch, stop - first), self._value) for first in range(start, stop, batch))
+
+
+class Derived(Vector):
+    """Of the items of another vector, `length` from `first` on that are `step` apart, as `dtype`.
+
+    To make complex numbers of real ones, each item is taken with the next.
+    """
+
+    def __init__(self, base: Vector, first: int, step: int, length: int, dtype: np.dtype[Any] | None = None) -> None:
+        super().__init__(length, base.dtype if dtype is None else dtype, base.label)
+        self._base, self._first, self._step = base, first, step
+        self.is_seekable, self.need = base.is_seekable, base.need
+
+    def read(self, start: int, stop: int, batch: int) -> Iterator[Array]:
+        step, in_pairs = self._step, self.dtype.kind == "c" and self._base.dtype.kind != "c"
+        origin = self._first + start * step
+        rest, skip = np.empty(0, self._base.dtype), 0
+        for items in self._base.read(origin, min(self._base.length, origin + (stop - start) * step), batch):
+            if in_pairs:
+                items = np.concatenate([rest, items])
+                items, rest = np.split(items, [len(items) // 2 * 2])
+                items = items.astype(np.finfo(self.dtype).dtype).view(self.dtype)
+            else:
+                items, skip = items[skip::step], (skip - len(items)) % step
+            if len(items):
+                yield items.astype(self.dtype, copy=False)
+
+
+class Member(Vector):
+    """An array of an .npz file, flat, in the order in which it is stored. Its checksum is tested at its end."""
+
+    is_seekable = False
+
+    def __init__(self, file: File, name: str) -> None:
+        self._file, self._name, label = file, name, f"{name} in {file}"
+        with self._open() as (stream, size):
+            head = io.BytesIO(stream.read(_STEP))
+        self.shape, self.is_fortran, self._stored = npy.read_header(head, label)
+        super().__init__(math.prod(self.shape), self._stored, label)
+        self._offset, self.nbytes = head.tell(), self.length * self._stored.itemsize
+        if self.nbytes != size - self._offset or not self._stored.itemsize:
+            raise FormatError(
+                f"{label} declares the shape {self.shape} of {self._stored}, but has {size - self._offset} bytes of "
+                "data. Copy or write it again."
+            )
+
+    @contextmanager
+    def _open(self) -> Iterator[tuple[IO[bytes], int]]:
+        with (
+            self._file.open() as raw,
+            decoding(f"{self._name} in {self._file}"),
+            zipfile.ZipFile(raw) as archive,
+            archive.open(self._name) as stream,
+        ):
+            yield stream, archive.getinfo(self._name).file_size
+
+    def read(self, start: int, stop: int, batch: int) -> Iterator[Array]:
+        itemsize = self._stored.itemsize
+        with self._open() as (stream, _):
+            skip = self._offset + start * itemsize
+            while skip and (data := stream.read(min(skip, _STEP))):  # `seek` would take 16 MiB at a time
+                skip -= len(data)
+            for first in range(start, stop, batch):
+                count = min(batch, stop - first)
+                yield np.frombuffer(stream.read(count * itemsize), self._stored, count).astype(self.dtype, copy=False)
+
+    def whole(self) -> Array:
+        if self.nbytes > SMALL:
+            raise FormatError(f"{self.label} has shape {self.shape}, which is more than it should. Write it again.")
+        flat = np.concatenate([np.empty(0, self.dtype), *self.read(0, self.length, SMALL)])
+        return flat.reshape(self.shape, order="F" if self.is_fortran else "C")
