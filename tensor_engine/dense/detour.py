@@ -1,143 +1,115 @@
-"""Joining more points than memory holds: sort them by chunk, read, and sort the values back.
+"""Joining more points than memory holds: sort their requests by chunk, read, and sort the answers back.
 
-Each point makes one request per *slot*, which is a tile of one of its inner points in one source. A request's key
-is its tile, its chunk and its place in the chunk. The answer's key is the point's *tag* and the slot. Where a
-request's place does not tell its tag, the request carries it.
+Each of a point's requests fills one of its *slots*. An answer's key is the point's tag and the slot. Its value
+is a tile as it is stored, which rides in the key's spare bits if it fits there, as keys alone sort fastest.
 """
 
-import bisect
+import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 
 import numpy as np
 
 from tensor_engine.blocks import Block, Field, Piece, Scan, Schema, batches, cut, exact_batches
-from tensor_engine.dense.grid import Ruler
 from tensor_engine.dense.pick import Selection
-from tensor_engine.keys import Array, KeySpace, group_starts
+from tensor_engine.dense.requests import Requests, key_strides
+from tensor_engine.dense.source import Index
+from tensor_engine.dense.sums import weighted_sum
+from tensor_engine.keys import Array, KeySpace
 from tensor_engine.runtime import Job, Task
 from tensor_engine.sort import Sorter
 
 _TASKS_PER_THREAD = 4  # chunks differ in cost, so equal counts of points are not equal work
+_OFFSETS = np.dtype(np.int64)
 
 
 class Detour:
-    """With `rows`, blocks come as row numbers and points, and a point's tag is its row; else it is its key."""
+    """`rows` is as for `Requests`."""
 
     def __init__(self, selections: Sequence[Selection], schema: Schema, rows: int | None = None) -> None:
-        self._selections, self.schema, self._rows = selections, schema, rows
-        self._space, inner = selections[0].space, [selection.inner for selection in selections]
-        self._first_tiles = [0, *itertools.accumulate(s.tile_space.cells for s in inner)]
+        self._selections, self.schema = selections, schema
+        self._requests = Requests(selections, rows)
         self._first_slots = [0, *itertools.accumulate(s.spread * s.inner.tile_space.cells for s in selections)]
         self.slots = self._first_slots[-1]
-        across = list(itertools.zip_longest(*(s.rulers for s in inner), fillvalue=Ruler(1)))
-        counts = [max(ruler.count for ruler in rulers) for rulers in across]
-        within = [max(ruler.longest for ruler in rulers) for rulers in across]
-        tags = (rows,) if rows else self._space.shape
-        self._ndim, self._tagged = len(across), bool(rows) or any(s.inner is not s for s in selections)
-        if self._tagged:
-            within += [*tags, max(selection.spread for selection in selections)]
-        self._chunk_keys = math.prod(within)
-        self._sizes = [self._first_tiles[-1], *counts, *within]
-        self._used = [axis for axis, size in enumerate(self._sizes) if size > 1] or [0]
-        self._requests = KeySpace(self._sizes[axis] for axis in self._used)
-        self._answers = KeySpace((*tags, self.slots))
-        self._widths = [math.prod(s.tile_shape) * s.source.stored_dtype.itemsize for s in inner]
-        unit = math.gcd(8, *self._widths)
-        self._payload = Field(np.dtype(f"u{unit}"), () if max(self._widths) == unit else (max(self._widths) // unit,))
+        self._tags = KeySpace(self._requests.tag_shape)
+        self._widths = [math.prod(s.inner.tile_shape) * s.source.stored_dtype.itemsize for s in selections]
+        width, unit = max(self._widths), math.gcd(8, *self._widths)
+        self._payload = Field(np.dtype(f"u{unit}"), () if width == unit else (width // unit,))
+        self._bits = 8 * width if width == unit < 8 and self._tags.cells * self.slots << 8 * width < 2**64 else 0
+        self._answers = KeySpace((*self._tags.shape, self.slots, 1 << self._bits))
+        #: The answers' keys per tag.
+        self.scale = self.slots << self._bits
 
-    def run(self, job: Job, pieces: Iterable[Piece], count: int) -> Scan:
-        """The tags of `count` points, each with a row of values from each source."""
-        total = count * self.slots
-        by_chunk = Sorter(job, Schema.of(self._requests), None, total)
-        asking = (Piece(piece.read, piece.count * self.slots).then(self._ask) for piece in pieces)
+    def run(self, job: Job, pieces: Callable[[int], Iterable[Piece]], count: int) -> Scan:
+        """The distinct tags of about `count` points, each with a row of values from each source.
+
+        `pieces` gives the points, about so many at a time.
+        """
+        by_chunk = Sorter(job, Schema.of(self._requests.space), None, count * self.slots)
+        some = pieces(max(1, by_chunk.run_length // self.slots))
+        asking = (Piece(piece.read, piece.count * self.slots).then(self._requests.ask) for piece in some)
         requests = by_chunk.sort(asking, "sort by chunk")
-        back = Sorter(job, Schema.of(self._answers, self._payload), None, total)
-        size = min(back.run_length, -(-total // (_TASKS_PER_THREAD * job.parallel)))
-        reading = (piece.then(self._answer) for piece in cut(requests, max(1, size), self._chunk_start))
+        back = Sorter(job, Schema.of(self._answers, *[self._payload] * (not self._bits)), None, requests.count)
+        size = min(back.run_length * 7 // 8, -(-requests.count // (_TASKS_PER_THREAD * job.parallel)))
+        reading = (piece.then(self._answer) for piece in cut(requests, max(1, size), self._requests.chunk_start))
         return _Assembled(self, back.sort(reading, "read chunks"))
 
-    def _chunk_start(self, key: int) -> int:
-        return key - key % self._chunk_keys
-
-    def _ask(self, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
-        batch = task.batch(16 * len(self._sizes) + 32)
-        for block in batches(blocks, batch):
-            coords = self._space.decode(block.values if self._rows else block.keys, by_axis=True)
-            tags = [block.keys.astype(np.int64)] if self._rows else list(coords)
-            step = max(1, batch // len(block))
-            for number, selection in enumerate(self._selections):
-                for first in range(0, selection.spread, step):
-                    cells = range(first, min(first + step, selection.spread))
-                    axes = self._places(selection.inner, selection.inner_points(coords, cells))
-                    if self._tagged:
-                        axes += [np.repeat(tag, len(cells)) if len(cells) > 1 else tag for tag in tags]
-                        axes.append(np.tile(np.arange(cells.start, cells.stop), len(block)))
-                    yield from self._for_each_tile(number, axes, batch)
-
-    def _places(self, selection: Selection, coords: Sequence[Array]) -> list[Array]:
-        """The chunk on each axis, then the place in the chunk on each."""
-        chunks = [ruler.chunk_of(axis) for ruler, axis in zip(selection.rulers, coords, strict=True)]
-        within = [axis - r.start_of(chunk) for r, axis, chunk in zip(selection.rulers, coords, chunks, strict=True)]
-        padding = [np.zeros_like(chunks[0]) for _ in range(self._ndim - len(chunks))]
-        return chunks + padding + within + padding
-
-    def _for_each_tile(self, number: int, places: list[Array], batch: int) -> Iterator[Block]:
-        count, (start, stop) = len(places[0]), self._first_tiles[number : number + 2]
-        step = max(1, batch // count)
-        for first in range(start, stop, step):
-            tiles = np.arange(first, min(first + step, stop))
-            axes = [
-                np.repeat(tiles, count),
-                *(axis if len(tiles) == 1 else np.tile(axis, len(tiles)) for axis in places),
-            ]
-            yield Block(self._requests.encode(*(axes[axis] for axis in self._used)))
-
     def _answer(self, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
-        for number, requests in itertools.groupby(self._by_tile(task, blocks), lambda request: request[0]):
-            selection = self._selections[number].inner
-            with selection.open(task) as picker:
-                for _, tile, axes in requests:
-                    coords = [
-                        r.start_of(axes[1 + i]) + axes[1 + self._ndim + i] for i, r in enumerate(selection.rulers)
-                    ]
-                    keys = selection.space.encode(*coords)
-                    tiles, slot = picker.tiles(keys, tile), self._first_slots[number] + tile
-                    if self._tagged:
-                        *tags, cells = axes[1 + 2 * self._ndim :]
-                        keys = self._answers.encode(*tags, cells * selection.tile_space.cells + slot)
-                    elif self.slots > 1:
-                        keys = self._answers.encode(*coords, axes[0])
-                    yield Block(keys, self._padded(tiles))
+        wide = self._requests.space.words + self._answers.words > 2
+        batch = task.batch(16 * self._requests.space.ndim * wide + 32 + 2 * self._payload.nbytes)
+        current, picker = -1, None
+        with ExitStack() as stack:
+            for block in batches(blocks, batch):
+                keys = np.empty((len(block), *self._answers.key_shape), self._answers.dtype)
+                payload = np.zeros((len(block), *self._payload.shape), self._payload.dtype)
+                for number, tile, index, some in self._requests.by_chunk(block.keys):
+                    selection = self._selections[number].inner
+                    if picker is None or number != current:
+                        picker = None
+                        stack.close()
+                        current, picker = number, stack.enter_context(selection.open(task))
+                    space, places = self._requests.places(block.keys[some])
+                    keys[some] = self._answer_keys(number, tile, index, space, places)
+                    own = payload[some].reshape(len(places), -1).view(np.uint8)
+                    tiles = own if own.shape[1] == self._widths[number] else own[:, : self._widths[number]].copy()
+                    cells = tiles.view(selection.source.stored_dtype).reshape(len(places), *selection.tile_shape)
+                    picker.tiles_at(index, tile, functools.partial(self._offsets, space, places), cells)
+                    if tiles is not own:
+                        own[:, : self._widths[number]] = tiles
+                yield Block(keys | payload) if self._bits else Block(keys, payload)
 
-    def _by_tile(self, task: Task, blocks: Iterator[Block]) -> Iterator[tuple[int, int, list[Array]]]:
-        """Requests for one tile at a time: the number of its source, its number there, and all the requests' axes."""
-        for block in batches(blocks, task.batch(16 * len(self._sizes) + 64 + 2 * self._payload.nbytes)):
-            axes = [np.zeros(len(block), np.int64)] * len(self._sizes)
-            for position, axis in zip(self._used, self._requests.decode(block.keys, by_axis=True), strict=True):
-                axes[position] = axis
-            starts = group_starts(axes[0].view(np.uint64))
-            for start, stop in itertools.pairwise(range(len(block) + 1) if starts is None else [*starts, len(block)]):
-                tile = int(axes[0][start])
-                number = bisect.bisect_right(self._first_tiles, tile) - 1
-                yield number, tile - self._first_tiles[number], [axis[start:stop] for axis in axes]
+    def _offsets(self, space: KeySpace, places: Array, strides: Sequence[int]) -> Array:
+        return weighted_sum(space, places, [*strides, *[0] * (self._requests.place_axes - len(strides))], 0, _OFFSETS)
 
-    def _padded(self, tiles: Array) -> Array:
-        words = tiles.reshape(len(tiles), -1).view(np.uint8).view(self._payload.dtype)
-        if missing := math.prod(self._payload.shape) - words.shape[1]:
-            words = np.pad(words, ((0, 0), (0, missing)))
-        return words.reshape(len(tiles), *self._payload.shape)
+    def _answer_keys(self, number: int, tile: int, index: Index, space: KeySpace, places: Array) -> Array:
+        requests, selection = self._requests, self._selections[number].inner
+        slot, tiles = self._first_slots[number] + tile, selection.tile_space.cells
+        corner = [int(ruler.start_of(chunk)) for ruler, chunk in zip(selection.rulers, index, strict=True)]
+        if self._answers.words > 1:
+            axes = space.decode(places, by_axis=True)[-requests.place_axes :]
+            zeros = np.zeros(len(places), np.int64)
+            if requests.tagged:
+                return self._answers.encode(*axes[requests.ndim : -1], axes[-1] * tiles + slot, zeros)
+            return self._answers.encode(axes.T + corner, zeros + slot, zeros)
+        weights = key_strides(self._answers.shape)[:-2]
+        if requests.tagged:
+            return weighted_sum(space, places, [*weights, tiles << self._bits], slot << self._bits, self._answers.dtype)
+        return weighted_sum(space, places, weights, self._answers.offset([*corner, slot, 0]), self._answers.dtype)
 
     def assemble(self, task: Task, answers: Iterator[Block]) -> Iterator[Block]:
         """From the answers in order to one entry per tag."""
-        points = task.batch(3 * self.slots * (self._payload.nbytes + self._answers.key_bytes) + 8 * self._answers.ndim)
-        for block in exact_batches(answers, points * self.slots):
+        answer_bytes = self._payload.nbytes + self._answers.key_bytes
+        points = task.batch(3 * self.slots * answer_bytes + 8 * self._answers.ndim * (self._answers.words > 1))
+        for block in exact_batches(answers, points * self.slots) if self.slots > 1 else batches(answers, points):
             tags = block.keys[:: self.slots]
-            if self.slots > 1:
-                coords = self._answers.decode(tags)[:, :-1]
-                tags = coords[:, 0] if self._rows else self._space.encode(coords)
-            data = np.ascontiguousarray(block.values).reshape(len(tags), self.slots, -1).view(np.uint8)
+            if self._answers.words > 1 and self.scale > 1:
+                tags = self._tags.encode(self._answers.decode(tags)[:, :-2])
+            elif self.scale > 1:
+                tags = tags // tags.dtype.type(self.scale) if self._tags.cells > 1 else np.zeros_like(tags)
+            payload = block.keys.astype(self._payload.dtype) if self._bits else np.ascontiguousarray(block.values)
+            data = payload.reshape(len(tags), self.slots, -1).view(np.uint8)
             rows = [self._rows_of(number, data) for number in range(len(self._selections))]
             yield Block(tags.astype(self.schema.fields[0].dtype), *rows)
 
@@ -161,7 +133,7 @@ class Detour:
 class _Assembled(Scan):
     def __init__(self, detour: Detour, answers: Scan) -> None:
         self._detour, self._answers, self.schema = detour, answers, detour.schema
-        self.first = answers.first // detour.slots
+        self.first = answers.first // detour.scale
 
     @property
     def count(self) -> int:
@@ -175,11 +147,11 @@ class _Assembled(Scan):
         return self._detour.assemble(task, self._answers.read(task))
 
     def narrow(self, low: int, high: int | None) -> Scan:
-        slots = self._detour.slots
-        return _Assembled(self._detour, self._answers.narrow(low * slots, None if high is None else high * slots))
+        scale = self._detour.scale
+        return _Assembled(self._detour, self._answers.narrow(low * scale, None if high is None else high * scale))
 
     def fences(self, grain: int) -> Iterator[tuple[int, int]]:
         slots, owed = self._detour.slots, 0
         for key, count in self._answers.fences(grain * slots):
             points, owed = divmod(owed + count, slots)
-            yield key // slots, points
+            yield key // self._detour.scale, points

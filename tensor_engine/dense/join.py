@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 
 import numpy as np
@@ -22,6 +22,7 @@ ROWS = KeySpace((2**63 - 1,))
 
 _POINTS_SHARE = 0.75  # of a task's memory, for points, their values and the scan that they come from
 _WORTH_A_TASK = 2**24  # bytes of chunks
+_FEW_SLOTS = 4  # with more, repeated points are worth dropping before they make their requests
 _DETOUR_BYTES = 200  # a request takes as long on the detour as reading this much of a chunk
 
 
@@ -64,7 +65,7 @@ class Join:
         size = piece_size(job, points.count, most)
         if self._is_mostly_reading(points.count):
             size = max(1, min(size, points.count // (4 * job.parallel)))
-        alone = self._slabs[1].count * math.prod(self.space.shape[: self._slabs[0]]) < job.parallel
+        alone = self._slab_count < job.parallel
 
         def is_direct(span: tuple[int, int | None, int]) -> bool:
             low, high, count = span
@@ -78,10 +79,18 @@ class Join:
                     yield Piece(points.narrow(low, high).read, count).then(self._read_all)
             else:
                 lows, highs, counts = zip(*spans, strict=True)
-                detour = Detour(self._selections, schema)
-                length = piece_size(job, sum(counts), job.memory // 64 // detour.slots)
-                pieces = cut(points.narrow(lows[0], highs[-1]), length)
-                yield from result_pieces(job, detour.run(job, pieces, sum(counts)), schema)
+                joined = self.detour(job, functools.partial(cut, points.narrow(lows[0], highs[-1])), sum(counts))
+                yield from result_pieces(job, joined, schema)
+
+    def is_crowded(self, job: Job, count: int) -> bool:
+        """Whether so many points are bound for the detour, which needs them neither sorted nor distinct."""
+        if self.is_resident or sum(s.spread * s.inner.tile_space.cells for s in self._selections) > _FEW_SLOTS:
+            return False
+        return count * (self.space.key_bytes + self._row_bytes) > self._slab_count * job.memory * _POINTS_SHARE
+
+    def detour(self, job: Job, points: Callable[[int], Iterable[Piece]], count: int) -> Scan:
+        """The distinct ones of about `count` points, with their values. `points` gives about so many to a piece."""
+        return Detour(self._selections, Schema.of(self.space, *self.fields)).run(job, points, count)
 
     def row_pieces(self, job: Job, pieces: Iterable[Piece], count: int | None) -> Iterator[Piece]:
         """For pieces of row numbers and points, the rows in order with a column from each source.
@@ -97,7 +106,8 @@ class Join:
                 yield whole.then(functools.partial(self._read_all, numbered=True))
             else:
                 schema = Schema.of(ROWS, *self.fields)
-                yield from result_pieces(job, Detour(self._selections, schema, count).run(job, pieces, count), schema)
+                answers = Detour(self._selections, schema, count).run(job, functools.partial(grouped, pieces), count)
+                yield from result_pieces(job, answers, schema)
 
     def _bytes(self, count: int, low: int = 0, high: int | None = None) -> int:
         """The memory that a task needs to read `count` points of a key range at once."""
@@ -122,6 +132,11 @@ class Join:
             if ruler.longest > 1:
                 break
         return axis, ruler
+
+    @property
+    def _slab_count(self) -> int:
+        axis, ruler = self._slabs
+        return ruler.count * math.prod(self.space.shape[:axis])
 
     def _slab_start(self, key: int) -> int:
         axis, ruler = self._slabs

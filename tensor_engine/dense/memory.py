@@ -150,7 +150,7 @@ class MappedSource(FlatSource):
         def read(index: Index) -> Array:
             if current:
                 self._release(current.pop())
-            current.append(self.array[(*self.spans(index), ...)])
+            current.append(self.array[self.spans(index) or ...])
             return current[0]
 
         try:

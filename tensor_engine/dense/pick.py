@@ -7,7 +7,7 @@ Points are grouped by chunk a segment at a time, so sorted points that lie close
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
@@ -21,6 +21,7 @@ from tensor_engine.runtime import Task
 
 _kernels = LazyModule("tensor_engine.dense.pick_kernels")
 _NO_EDGES = np.empty(0, np.int64)
+_UNIT = np.ones(1, np.int64)
 _BATCH = 2**14  # outside a task
 
 
@@ -99,6 +100,12 @@ def _flat(chunk: Array) -> tuple[Array, int]:
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=chunk)), (address - low) // unit
 
 
+def _flat_from(out: Array, target: Array, dtype: np.dtype[Any]) -> Array:
+    """The memory of `out` from where its view `target` starts."""
+    offset = target.__array_interface__["data"][0] - out.__array_interface__["data"][0]
+    return out.reshape(-1).view(np.uint8)[offset:].view(dtype)
+
+
 class Picker:
     """One task's access to a selection. It keeps the latest chunk."""
 
@@ -129,22 +136,34 @@ class Picker:
         self._fill(keys, out, [(index, out[(slice(None), *(slice(span.stop - span.start) for span in spans))])])
         return out
 
+    def tiles_at(self, chunk_index: Index, number: int, offsets: Callable[[Sequence[int]], Array], out: Array) -> None:
+        """As `tiles`, into `out`, for points of one chunk. `offsets` weighs their positions in it by axis."""
+        tile_index, spans = self._selection.tile(number)
+        chunk = self._chunk(chunk_index + tile_index)
+        target = out[(slice(None), *(slice(span.stop - span.start) for span in spans))]
+        cells, origin, strides, runs = self._layout(chunk, out, target)
+        found, whole = offsets(strides.tolist()), np.array([0, len(out)])
+        # As one segment of a flat chunk.
+        _kernels.copy_segments(
+            cells, _flat_from(out, target, cells.dtype), found, whole, whole[:1], found[:1, None], _UNIT, origin, *runs
+        )
+
     def _fill(self, keys: Array, out: Array, tiles: Sequence[tuple[Index, Array]]) -> None:
         """Each of `tiles` is a chunk index on the other axes and the view of `out` that it fills."""
         selection = self._selection
         starts = self._segments(keys)
         low = np.ascontiguousarray(low_words(keys))
         for chunk_index, segments in self._by_chunk(keys, starts):
-            origin = [ruler.start_of(i) for ruler, i in zip(selection.rulers, chunk_index, strict=True)]
+            corner = [ruler.start_of(i) for ruler, i in zip(selection.rulers, chunk_index, strict=True)]
             for tile_index, target in tiles:
-                index = chunk_index + tile_index
-                chunk = self._chunk(tuple(index[axis] for axis in self._source_order))
+                cells, origin, strides, runs = self._layout(self._chunk(chunk_index + tile_index), out, target)
+                flat = _flat_from(out, target, cells.dtype)
                 for first in range(0, len(segments), self._batch):
                     some = segments[first : first + self._batch]
                     coords = selection.space.decode(keys.take(starts.take(some), axis=0))
-                    coords -= origin
-                    self._copy(chunk, out, target, low, starts, some, coords)
-                del chunk
+                    coords -= corner
+                    _kernels.copy_segments(cells, flat, low, starts, some, coords, strides, origin, *runs)
+                del cells
 
     def _segments(self, keys: Array) -> Array:
         if keys.ndim > 1:
@@ -175,17 +194,19 @@ class Picker:
             yield tuple(grid.decode(chunks[first : first + 1])[0].tolist()), order[first:stop]
 
     def _chunk(self, index: Index) -> Array:
-        """With the points' axes first."""
+        """The chunk and its `index` have the points' axes first."""
         selection = self._selection
         if self._latest is None or self._latest[0] != index:
             if self._task:
                 self._task.checkpoint()
                 self._task.counts["chunks_read"] += not selection.source.resident
             self._latest = None
-            self._latest = index, self._read(index).transpose(selection.axes + selection.others)
+            chunk = self._read(tuple(index[axis] for axis in self._source_order))
+            self._latest = index, chunk.transpose(selection.axes + selection.others)
         return self._latest[1]
 
-    def _copy(self, chunk: Array, out: Array, target: Array, keys: Array, *segments: Array) -> None:
+    def _layout(self, chunk: Array, out: Array, target: Array) -> tuple[Array, int, Array, tuple[Any, ...]]:
+        """For `copy_segments`: the flat chunk, its first cell, its strides on the points' axes, and the rest."""
         cells, origin = _flat(chunk)
         unit, ndim = cells.itemsize, self._selection.space.ndim
         strides = [stride // unit for stride in chunk.strides]
@@ -194,9 +215,4 @@ class Picker:
             (*strides[ndim:], 1),
             (*(stride // unit for stride in target.strides[1:]), 1),
         )
-        offset = target.__array_interface__["data"][0] - out.__array_interface__["data"][0]
-        flat = out.reshape(-1).view(np.uint8)[offset:].view(cells.dtype)
-        row = out.nbytes // len(out) // unit
-        _kernels.copy_segments(
-            cells, flat, keys, *segments, np.array(strides[:ndim]), origin, row, runs, length, stride
-        )
+        return cells, origin, np.array(strides[:ndim]), (out.nbytes // len(out) // unit, runs, length, stride)

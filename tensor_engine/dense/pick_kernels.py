@@ -1,10 +1,12 @@
-"""Compiled loops that copy cells out of a chunk."""
+"""Compiled loops that find cells in a chunk and copy them out."""
 
 import numpy as np
 from numpy import int64, uint64
 
 from tensor_engine.keys.arrays import Array
-from tensor_engine.keys.jit import kernel
+from tensor_engine.keys.jit import high_product, inline, kernel
+
+_TILE = 512  # keys that stay in the first-level cache while each axis is visited
 
 
 @kernel
@@ -67,3 +69,34 @@ def copy_segments(
                 else:
                     for k in range(run_length):
                         out[uint64(target + k)] = cells[uint64(source + k * run_stride)]
+
+
+@inline
+def _quotient(value: uint64, size: uint64, inverse: uint64) -> uint64:
+    estimate = high_product(value, inverse)
+    return estimate + uint64(value - estimate * size >= size)
+
+
+@kernel
+def weighted_sum(keys: Array, table: Array, constant: uint64, sums: Array) -> None:
+    """`table` has a row per axis from the last on: its size and inverse, weight, step and inverse, and jump."""
+    rests, indices, totals = np.empty(_TILE, uint64), np.empty(_TILE, uint64), np.empty(_TILE, uint64)
+    for start in range(0, len(keys), _TILE):
+        tile, out = keys[start : start + _TILE], sums[start : start + _TILE]
+        for i in range(len(tile)):
+            rests[i], totals[i] = tile[i], constant
+        for axis in range(len(table)):
+            size, inverse, weight, step, step_inverse, jump = table[axis]
+            if axis + 1 < len(table):
+                for i in range(len(tile)):
+                    quotient = _quotient(rests[i], size, inverse)
+                    rests[i], indices[i] = quotient, rests[i] - quotient * size
+            else:
+                rests, indices = indices, rests
+            if jump:
+                for i in range(len(tile)):
+                    totals[i] += _quotient(indices[i], step, step_inverse) * jump
+            for i in range(len(tile)):
+                totals[i] += indices[i] * weight
+        for i in range(len(tile)):
+            out[i] = totals[i]

@@ -31,8 +31,12 @@ def sorted_coords_stream(engine: Engine, intake: Intake) -> Stream:
 
 def sorted_values_stream(engine: Engine, intake: Intake, join: Join, names: Sequence[Any] | None) -> Stream:
     def start(job: Job) -> Work:
+        ready = join.for_job(job)
+        if intake.count and ready.is_crowded(job, intake.count):
+            joined = ready.detour(job, partial(intake.pieces, job, Schema.of(intake.space)), intake.count)
+            return Work("join", result_pieces(job, joined, joined.schema), joined.count)
         points = _sorted_points(job, intake)
-        return Work("join", join.for_job(job).sorted_pieces(job, points), points.count)
+        return Work("join", ready.sorted_pieces(job, points), points.count)
 
     need = max(intake.need, join.need, key=lambda need: need.nbytes)
     return Stream(engine, Plan(start, Schema.of(join.space, *join.fields), need, join.space, names))

@@ -154,7 +154,8 @@ def test_views_of_a_mapped_file_share_it_and_pickle_by_path(tmp_path, engine):
     view = tensor[250:3:-2, 5:].T
     assert np.shares_memory(np.asarray(view), np.asarray(tensor))
     assert not np.shares_memory(np.array(view), np.asarray(tensor))
-    assert len(sent := pickle.dumps(view)) < 2000
+    sent = pickle.dumps(view)
+    assert len(sent) < 2000
     assert_same(np.asarray(pickle.loads(sent)), data[250:3:-2, 5:].T)
     assert te.open_dense(view).offset == view.offset == (250 * 200 + 5) * 4
     assert_same(
