@@ -1,6 +1,5 @@
 """What the engine needs of dense storage."""
 
-import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -11,7 +10,7 @@ import numpy as np
 
 from tensor_engine.dense.grid import Ruler
 from tensor_engine.dense.packing import Unpacker
-from tensor_engine.keys import Array
+from tensor_engine.keys import Array, KeySpace
 from tensor_engine.runtime import Job, Need
 
 Index: TypeAlias = tuple[int, ...]
@@ -79,7 +78,12 @@ class Source(ABC):
 
     def indices(self) -> Iterator[Index]:
         """Those of all chunks, in row-major order."""
-        return itertools.product(*(range(ruler.count) for ruler in self.grid))
+        chunks = KeySpace(ruler.count for ruler in self.grid)
+        return map(chunks.point, range(chunks.cells)) if self.grid else iter([()])
+
+    def stored_indices(self) -> Iterator[Index]:
+        """As `indices`, in any order, but of the chunks that were never written there may be only one."""
+        return self.indices()
 
     def spans(self, index: Index) -> tuple[slice, ...]:
         return tuple(ruler.span(number) for ruler, number in zip(self.grid, index, strict=True))

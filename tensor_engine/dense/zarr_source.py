@@ -5,9 +5,13 @@ anew for each chunk. So chunks in the common codecs are fetched and decoded here
 """
 
 import base64
+import itertools
 import math
+import operator
+import re
 import struct
 from collections import OrderedDict
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -20,11 +24,12 @@ from tensor_engine.dense.grid import regular_grid
 from tensor_engine.dense.packing import CF_ATTRIBUTES
 from tensor_engine.dense.source import ChunkReader, Index, Source
 from tensor_engine.errors import CorruptionError
-from tensor_engine.keys import Array
+from tensor_engine.keys import Array, KeySpace
 from tensor_engine.runtime import Need
 from tensor_engine.storage import checksum, open_storage
 
 _ABSENT = 2**64 - 1  # a shard index's mark for a chunk that was never written
+_FEW_CHUNKS = 10_000  # up to this many are tried one by one rather than listed
 _INDEX_BYTES = 2**18  # of shard indexes that a reader keeps, beyond the latest
 
 
@@ -124,6 +129,23 @@ class ZarrSource(Source):
         nbytes = math.prod(self._chunks) * self.stored_dtype.itemsize
         copies = min(3, 1 + len(self._coding.codecs)) if self._coding else 3
         return Need(nbytes * copies + 32 * math.prod(self._per_shard or (0,)), f"a chunk of {self.label}")
+
+    def stored_indices(self) -> Iterator[Index]:
+        if math.prod(ruler.count for ruler in self.grid) <= _FEW_CHUNKS or not self._array.store.supports_listing:
+            yield from self.indices()
+            return
+        per_file = [size // chunk for size, chunk in zip(self._array.shards or self._chunks, self._chunks, strict=True)]
+        files = KeySpace(-(-ruler.count // count) for ruler, count in zip(self.grid, per_file, strict=True))
+        present = set()
+        for name in self._storage.walk(""):
+            file = tuple(map(int, re.findall(r"\d+", name)))
+            inside = len(file) == self.ndim and all(map(operator.lt, file, files.shape))
+            if inside and self._array.metadata.encode_chunk_key(file) == name:
+                present.add(files.offset(file))
+                axes = zip(file, per_file, self.grid, strict=True)
+                yield from itertools.product(*(range(i * n, min(i * n + n, ruler.count)) for i, n, ruler in axes))
+        if (absent := next(number for number in itertools.count() if number not in present)) < files.cells:
+            yield tuple(map(operator.mul, files.point(absent), per_file))
 
     def open(self) -> AbstractContextManager[ChunkReader]:
         if self._coding is None:

@@ -37,6 +37,8 @@ class Options:
     columns: Sequence[Any] | None = None
     #: The column that holds the values, if one does.
     value: Any = None
+    #: The size of each axis, once it is known.
+    shape: tuple[int, ...] | None = None
 
 
 def is_location(value: object) -> bool:
@@ -259,6 +261,7 @@ def _value_block(options: Options, block: Any) -> Table | list[Array]:
 
 def open_entries(coords: Any, values: Any, space: KeySpace, options: Options) -> Intake:
     """`values` is None, a column's name, a number, an array, or an iterable of arrays."""
+    options = replace(options, shape=space.shape)
     if isinstance(values, str):
         options, values = replace(options, value=values), None
     table = _table(coords, options)
@@ -304,6 +307,6 @@ def open_blocks(blocks: Any, space: KeySpace, options: Options) -> Intake:
     """Pairs of coordinates and values."""
     if not isinstance(blocks, Iterable) or is_array(blocks) or is_location(blocks):
         raise TypeError(f"blocks must be an iterable of (coords, values) pairs; got {type(blocks).__name__}.")
-    feed = Feed(blocks, partial(_open_pair, options), space)
+    feed = Feed(blocks, partial(_open_pair, replace(options, shape=space.shape)), space)
     feed.find_dtype()
     return feed
