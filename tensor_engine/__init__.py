@@ -1,6 +1,7 @@
 """Out-of-core sparse tensors on NumPy, zarr and dask. The names in ``__all__`` are public; all else is internal."""
 
 from tensor_engine.api.dense import open_dense
+from tensor_engine.api.factorize import cp_als, mttkrp
 from tensor_engine.api.formats import read, write
 from tensor_engine.api.sparse import asarray, from_blocks, from_coords, open, vacuum, verify
 from tensor_engine.api.streams import gather, sorted_coords, sorted_values
@@ -16,6 +17,7 @@ from tensor_engine.errors import (
 )
 from tensor_engine.runtime import Engine
 from tensor_engine.sparse import SparseTensor
+from tensor_engine.sparse.functions import concatenate, einsum, matmul, stack, tensordot, where
 from tensor_engine.streams import Stream
 
 __version__ = "0.1.0"
@@ -33,15 +35,23 @@ __all__ = [
     "Stream",
     "TensorEngineError",
     "asarray",
+    "concatenate",
+    "cp_als",
+    "einsum",
     "from_blocks",
     "from_coords",
     "gather",
+    "matmul",
+    "mttkrp",
     "open",
     "open_dense",
     "read",
     "sorted_coords",
     "sorted_values",
+    "stack",
+    "tensordot",
     "vacuum",
     "verify",
+    "where",
     "write",
 ]

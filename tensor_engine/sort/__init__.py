@@ -3,7 +3,7 @@
 from tensor_engine.sort.casts import checked_cast
 from tensor_engine.sort.combine import Combine, combine_neighbours
 from tensor_engine.sort.merge import Merged
-from tensor_engine.sort.policies import Policy, check_policy, make_policy
+from tensor_engine.sort.policies import Policy, check_policy, group_lengths, make_policy, reduce_groups, sum_groups
 from tensor_engine.sort.sorter import Sorter, piece_size, result_pieces
 
 __all__ = [
@@ -14,7 +14,10 @@ __all__ = [
     "check_policy",
     "checked_cast",
     "combine_neighbours",
+    "group_lengths",
     "make_policy",
     "piece_size",
+    "reduce_groups",
     "result_pieces",
+    "sum_groups",
 ]

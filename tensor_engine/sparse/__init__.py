@@ -3,7 +3,7 @@
 from tensor_engine.sparse.build import Destination, Recipe, from_intake, from_stream
 from tensor_engine.sparse.from_arrays import array_entries, differs
 from tensor_engine.sparse.store import Snapshot, Store, vacuum, verify
-from tensor_engine.sparse.tensor import SparseTensor, required
+from tensor_engine.sparse.tensor import SparseTensor, joined, required
 
 __all__ = [
     "Destination",
@@ -15,6 +15,7 @@ __all__ = [
     "differs",
     "from_intake",
     "from_stream",
+    "joined",
     "required",
     "vacuum",
     "verify",

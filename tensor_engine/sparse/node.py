@@ -2,12 +2,26 @@
 
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tensor_engine.blocks import BlockList, Field, MemoryPart, Piece, Scan, Schema, Target, block_bytes, cut, write_list
+from tensor_engine.blocks import (
+    BlockList,
+    Field,
+    MemoryPart,
+    Piece,
+    Scan,
+    Schema,
+    Target,
+    Transform,
+    block_bytes,
+    cut,
+    write_list,
+)
 from tensor_engine.keys import KeySpace
 from tensor_engine.runtime import Area, Engine, Job, Need, Task
 from tensor_engine.sort import piece_size
@@ -16,26 +30,79 @@ _INLINE_BYTES = 2**15  # a tensor in memory that is no larger than this is pickl
 COUNTING_PIECE = 2**24  # entries for a task whose result is small
 
 
+@dataclass(frozen=True)
+class Flow:
+    """Entries in any order."""
+
+    #: Given about how many entries a piece should have, the pieces.
+    pieces: Callable[[int], Iterator[Piece]]
+    #: At most, if that is known.
+    count: int | None
+
+    def then(self, transform: Transform, growth: int = 1) -> "Flow":
+        """`transform` makes up to `growth` entries of each."""
+
+        def pieces(length: int) -> Iterator[Piece]:
+            for piece in self.pieces(max(1, length // max(1, growth))):
+                yield Piece(piece.read, piece.count * growth).then(transform)
+
+        return Flow(pieces, None if self.count is None else self.count * growth)
+
+
+@dataclass(frozen=True)
+class Outline:
+    """How a node would give its entries, for `explain`."""
+
+    label: str
+    #: The nodes that it reads, each with whether their entries must be in order.
+    inputs: Sequence[tuple["Node", bool]] = ()
+    #: The bytes that go through each of its sorts, and through each list that it writes without sorting.
+    sorts: Sequence[int] = ()
+    spools: Sequence[int] = ()
+
+
 class Node(ABC):
     """Entries of a key and a value, and the value of all other cells."""
 
     #: The number of entries, if it is known without work.
     nnz: int | None = None
+    #: What a task needs in the most demanding phase.
     need = Need()
+    #: False if `flow` saves a sort that `scan` has to do.
+    is_ordered = True
+    label = "read entries"
 
     def __init__(self, space: KeySpace, fill: np.generic) -> None:
         self.space, self.fill = space, fill
-        self.shape, self.dtype = space.shape, fill.dtype
+        self.shape, self.ndim, self.dtype = space.shape, space.ndim, fill.dtype
         self.schema = Schema.of(space, Field(self.dtype))
         self.token = uuid.uuid4().hex
+        #: A bound on the number of entries.
+        self.most = space.cells
+
+    @property
+    def reading(self) -> int:
+        """The part of `need` that is in use while the scan is read."""
+        return self.need.nbytes
 
     @abstractmethod
     def scan(self, job: Job) -> Scan:
         """The entries, readable until `job` ends. Any sorts that they need are done first."""
 
-    def count(self, job: Job) -> int:
+    def flow(self, job: Job) -> Flow:
         scan = self.scan(job)
-        return count_entries(job, cut(scan, piece_size(job, scan.count, COUNTING_PIECE)))
+        return Flow(partial(cut, scan), scan.count)
+
+    def pushed(self, ranges: Sequence[range]) -> "Node | None":
+        """A box of this node, made from boxes of its inputs, if it can be. Steps are positive."""
+        return None
+
+    def outline(self, ordered: bool) -> Outline:
+        return Outline(self.label)
+
+    def count(self, job: Job) -> int:
+        flow = self.flow(job)
+        return count_entries(job, flow.pieces(piece_size(job, flow.count or 2**62, COUNTING_PIECE)))
 
 
 def _count(task: Task, piece: Piece) -> int:
@@ -59,7 +126,7 @@ class Held(Node):
     def __init__(self, space: KeySpace, fill: np.generic, entries: BlockList, area: Area | None, engine: Engine):
         super().__init__(space, fill)
         self._entries, self._area, self._engine = entries, area, engine
-        self.nnz = entries.count
+        self.nnz = self.most = entries.count
         if entries.memory:
             self.need = reading_need(self.schema, self.nnz)
 

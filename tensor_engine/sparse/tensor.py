@@ -8,23 +8,30 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 
 from tensor_engine.blocks import Scan
+from tensor_engine.dense import Join, Source
 from tensor_engine.errors import import_extra
 from tensor_engine.keys import Array, KeySpace, checked_shape
 from tensor_engine.runtime import Engine, Job, resolve_engine
 from tensor_engine.sort import result_pieces
+from tensor_engine.sparse import numpy_api
 from tensor_engine.sparse import store as stores
 from tensor_engine.sparse.build import Destination, Recipe, sorted_entries
-from tensor_engine.sparse.node import Held, Node
+from tensor_engine.sparse.node import Held
+from tensor_engine.sparse.ops.explain import explain
+from tensor_engine.sparse.ops.source import SparseJoin
+from tensor_engine.sparse.ops.to_dask import to_dask
+from tensor_engine.sparse.reductions import Reductions
 from tensor_engine.sparse.store import Snapshot, Store
 from tensor_engine.storage import Location, StorageOptions, open_storage
 from tensor_engine.streams import Options, Plan, Stream, Work, open_entries
 
 
-class SparseTensor:
+class SparseTensor(Reductions):
     """An immutable N-d array of which only some cells are stored. All others have the `fill_value`.
 
     Make one with `from_coords`, `from_blocks`, `asarray`, `read` or `open`. Methods that do work run under the
-    engine that the tensor was made with, unless they are given another.
+    engine that the tensor was made with, unless they are given another. Operators, NumPy's ufuncs and many of its
+    functions work on tensors, lazily.
 
     Examples
     --------
@@ -35,27 +42,6 @@ class SparseTensor:
 
     #: How `append` reads coordinates. The api package sets it, as only that one knows the file formats.
     _coordinate_options: ClassVar[Callable[[int, Any, StorageOptions], Options]]
-
-    def __init__(self, node: Node, engine: Engine) -> None:
-        if not isinstance(node, Node):
-            raise TypeError("Make a SparseTensor with te.from_coords, te.from_blocks, te.asarray, te.read or te.open.")
-        self._node, self._engine = node, engine
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._node.shape
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self._node.dtype
-
-    @property
-    def fill_value(self) -> Any:
-        return self._node.fill
 
     @property
     def nnz(self) -> int:
@@ -188,6 +174,20 @@ class SparseTensor:
         axes = np.ascontiguousarray(coords.T)
         return sparse.COO(axes, values, self.shape, has_duplicates=False, sorted=True, fill_value=self.fill_value)
 
+    def to_dask(self, *, engine: Engine | None = None) -> Any:
+        """A dask array of pydata/sparse chunks with about equally many entries. A lazy tensor is computed first."""
+        return to_dask(self.persist(engine=engine)._node, self._under(engine))
+
+    def explain(self) -> None:
+        """Print the steps that computing this tensor takes, with its passes, sorts and scratch space."""
+        print(explain(self._node))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *arguments: Any, **options: Any) -> Any:
+        return numpy_api.array_ufunc(ufunc, method, arguments, options)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        return numpy_api.array_function(function, arguments, options)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         raise TypeError("A SparseTensor is never made dense by accident. Call todense() if it fits in memory.")
 
@@ -217,6 +217,14 @@ class SparseTensor:
 
     def __dask_tokenize__(self) -> tuple[str, str]:
         return "SparseTensor", self._node.token
+
+
+def joined(sources: Sequence[Source | SparseTensor], axes: tuple[int, ...]) -> Join:
+    """The main job's join with sources of one shape, which may be tensors."""
+    dense = [source for source in sources if isinstance(source, Source)]
+    if len(dense) == len(sources):
+        return Join(dense, axes)
+    return SparseJoin([source if isinstance(source, Source) else source._node for source in sources], axes)
 
 
 def required(values: Any) -> Any:

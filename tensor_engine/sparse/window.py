@@ -1,6 +1,8 @@
 """Moving a box of one shape into another shape. That keeps the order of the entries, so it needs no sort."""
 
+import functools
 from collections.abc import Iterator, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -8,63 +10,88 @@ from tensor_engine.blocks import Block, Scan, Schema, batches
 from tensor_engine.keys import Array, KeySpace
 from tensor_engine.runtime import Task
 
+#: Ascending indices on one axis.
+Span: TypeAlias = range | Array
+
+
+def _below(span: Span, index: int) -> int:
+    if isinstance(span, range):
+        return len(range(span.start, min(index, span.stop), span.step))
+    return int(span.searchsorted(index))
+
 
 class Box:
-    """The cells of a space whose index on each axis is in a range with a positive step."""
+    """The cells of a space whose index on each axis is in that axis's span."""
 
-    def __init__(self, space: KeySpace, ranges: Sequence[range]) -> None:
-        self.space, self.ranges = space, tuple(ranges)
-        self.inner = KeySpace(map(len, self.ranges))
+    def __init__(self, space: KeySpace, spans: Sequence[Span]) -> None:
+        self.space, self.spans = space, tuple(spans)
+        self.inner = KeySpace(map(len, self.spans))
+        self.first = self.key(0)
+        self.is_stretch = self.key(self.inner.cells) - self.first == self.inner.cells  # of consecutive keys
+
+    @classmethod
+    def whole(cls, space: KeySpace) -> "Box":
+        return cls(space, [range(size) for size in space.shape])
 
     def rank(self, key: int | None) -> int:
         """How many of the box's cells lie below a key of the space."""
         if key is None or key >= self.space.cells:
             return self.inner.cells
         rank, inside = 0, True
-        for index, span in zip(self.space.point(key), self.ranges, strict=True):
-            rank = rank * len(span) + (len(range(span.start, min(index, span.stop), span.step)) if inside else 0)
-            inside &= index in span
+        for index, span in zip(self.space.point(key), self.spans, strict=True):
+            below = _below(span, index) if inside else 0
+            rank = rank * len(span) + below
+            inside = inside and below < len(span) and span[below] == index
         return rank
 
     def key(self, rank: int) -> int:
         """The key in the space of the box's cell of that rank. After the last cell, the next key."""
         if rank >= self.inner.cells:
             return self.key(self.inner.cells - 1) + 1 if self.inner.cells else 0
-        return self.space.offset(span[i] for span, i in zip(self.ranges, self.inner.point(rank), strict=True))
+        return self.space.offset(int(span[i]) for span, i in zip(self.spans, self.inner.point(rank), strict=True))
 
-    @property
-    def is_stretch(self) -> bool:
-        """Whether the box's keys are consecutive."""
-        return self.key(self.inner.cells) - self.key(0) == self.inner.cells
+
+def _to_places(indices: Array, span: Span) -> Array:
+    """Replace indices by their places in a span that is not empty. Returns which of them are in it."""
+    if not isinstance(span, range):
+        places = span.searchsorted(indices)
+        inside = span.take(places, mode="clip") == indices
+        indices[:] = places
+        return inside
+    indices -= span.start
+    inside = indices.view(np.uint64) <= span[-1] - span.start
+    if span.step > 1 and len(span) > 1:
+        places = indices // span.step
+        inside &= places * span.step == indices
+        indices[:] = places
+    return inside
 
 
 def move(block: Block, source: Box, target: Box) -> Block:
     """The entries that lie in `source`, keyed by their places in `target`, which has the same size."""
+    if not source.inner.cells:
+        return Block(target.space.array([]), *block[:0].columns)
     if source.is_stretch and target.is_stretch and source.space.words == target.space.words == 1:
-        offsets = block.keys - np.uint64(source.key(0))
-        block = Block(offsets, *block.columns).where(offsets < source.inner.cells)
-        return Block((block.keys + np.uint64(target.key(0))).astype(target.space.dtype, copy=False), *block.columns)
+        offsets = block.keys - np.uint64(source.first)
+        block = Block(offsets, *block.columns).where(offsets <= source.inner.cells - 1)
+        return Block((block.keys + np.uint64(target.first)).astype(target.space.dtype, copy=False), *block.columns)
     coords = source.space.decode(block.keys, by_axis=True)
-    inside: Array | None = None
-    for axis, span, size in zip(coords, source.ranges, source.space.shape, strict=True):
-        if len(span) < size:
-            axis -= span.start
-            within = axis.view(np.uint64) < max(0, span.stop - span.start)
-            if len(span) != 1 and span.step > 1:
-                within &= axis % span.step == 0
-                axis //= span.step
-            elif span.step > 1:
-                within = axis == 0
-            inside = within if inside is None else inside & within
-    if inside is not None and not inside.all():
-        rows = np.flatnonzero(inside)
+    axes = zip(coords, source.spans, source.space.shape, strict=True)
+    if masks := [_to_places(axis, span) for axis, span, size in axes if len(span) < size]:
+        rows = np.flatnonzero(functools.reduce(np.logical_and, masks))
         coords, block = coords.take(rows, axis=1), block.take(rows)
-    for axis, span in zip(coords, target.ranges, strict=True):
-        if span.step > 1 and len(span) > 1:
-            axis *= span.step
-        if span.start:
+    for axis, span in zip(coords, target.spans, strict=True):
+        if not isinstance(span, range):
+            axis[:] = span[axis]
+        elif span != range(len(span)):
+            axis *= span.step if len(span) > 1 else 1
             axis += span.start
     return Block(target.space.encode(*coords), *block.columns)
+
+
+def moved(source: Box, target: Box, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+    most = task.batch(16 * source.space.ndim + 48)
+    return filter(len, (move(block, source, target) for block in batches(blocks, most)))
 
 
 class Window(Scan):
@@ -90,8 +117,7 @@ class Window(Scan):
         return self._inner.memory
 
     def read(self, task: Task) -> Iterator[Block]:
-        most = task.batch(16 * self._source.space.ndim + 2 * self.schema.entry_bytes)
-        return filter(len, (move(block, self._source, self._target) for block in batches(self._inner.read(task), most)))
+        return moved(self._source, self._target, task, self._inner.read(task))
 
     def narrow(self, low: int, high: int | None) -> Scan:
         return Window(self._inner, self._source, self._target, low, high)
@@ -109,5 +135,5 @@ def grown(scan: Scan, old: KeySpace, new: KeySpace) -> Scan:
     """The same points, keyed for a shape that is no smaller on any axis."""
     if old.shape[1:] == new.shape[1:] and old.key_bytes == new.key_bytes:
         return scan
-    ranges = [range(size) for size in old.shape]
-    return Window(scan, Box(old, ranges), Box(new, ranges))
+    whole = Box.whole(old)
+    return Window(scan, whole, Box(new, whole.spans))

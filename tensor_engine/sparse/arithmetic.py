@@ -1,0 +1,93 @@
+"""SparseTensor's elementwise methods."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import DTypeLike
+
+from tensor_engine.sparse.arrays import TensorBase
+from tensor_engine.sparse.ops import elementwise
+
+
+class Arithmetic(TensorBase, NDArrayOperatorsMixin):
+    """All are lazy. They map the fill value too, unless they say otherwise."""
+
+    def _apply(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Self:
+        return self._like(elementwise.apply(function, list(map(self._operand, arguments)), self._engine))
+
+    def astype(self, dtype: DTypeLike, *, casting: Any = "unsafe", copy: bool = True) -> Self:
+        """Converted as NumPy converts. `copy` changes nothing, as a tensor is immutable."""
+        wanted = np.dtype(dtype).newbyteorder("=")
+        if not np.can_cast(self.dtype, wanted, casting):
+            raise TypeError(f"Cannot cast {self.dtype} to {wanted} by the rule {casting!r}.")
+        return self._like(elementwise.cast(self._node, wanted))
+
+    def clip(self, min: Any = None, max: Any = None) -> Self:
+        """Limited to bounds that are numbers, tensors or dense arrays."""
+        return self._apply(np.clip, [self, min, max])
+
+    def round(self, decimals: int = 0) -> Self:
+        """Rounded to even."""
+        return self._apply(partial(np.round, decimals=decimals), [self])
+
+    def conj(self) -> Self:
+        """The complex conjugate."""
+        return self._apply(np.conj, [self]) if self.dtype.kind == "c" else self
+
+    @property
+    def real(self) -> Self:
+        return self._apply(np.real, [self]) if self.dtype.kind == "c" else self
+
+    @property
+    def imag(self) -> Self:
+        return self._apply(np.imag, [self])
+
+    def map_stored(self, func: Callable[..., Any], *operands: Any) -> Self:
+        """Apply ``func(values, *operand_values)`` to the stored entries only. The fill value stays.
+
+        `func` gets 1-D arrays of a few entries at a time, and is tried once on ones to find the result's type.
+        Operands are numbers, tensors or dense arrays that broadcast to this shape, and are read only at the entries.
+
+        Examples
+        --------
+        >>> t = te.asarray([[1.0, 3.0], [0.0, 0.0]])
+        >>> t.map_stored(np.divide, t.sum(axis=1, keepdims=True)).todense()
+        array([[0.25, 0.75],
+               [0.  , 0.  ]])
+        """
+        return self._like(elementwise.map_stored(self._node, func, list(map(self._operand, operands))))
+
+    def prune(self) -> Self:
+        """Without the entries that equal the fill value."""
+        return self._like(elementwise.prune(self._node))
+
+    def with_fill_value(self, fill_value: Any) -> Self:
+        """The same stored entries, with another value for all other cells."""
+        return self._like(elementwise.with_fill(self._node, fill_value))
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise ValueError(f"A tensor of {self.size} cells has no single truth value. Use any() or all().")
+        return bool(self._scalar())
+
+
+# A tensor is immutable, so ``t += 1`` binds a new one.
+for _name in (
+    "add",
+    "sub",
+    "mul",
+    "matmul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "lshift",
+    "rshift",
+    "and",
+    "xor",
+    "or",
+):
+    setattr(Arithmetic, f"__i{_name}__", getattr(Arithmetic, f"__{_name}__"))

@@ -1,0 +1,159 @@
+"""Which of NumPy's functions take tensors. The others raise TypeError, so nothing is made dense by accident."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.dense import is_instance
+from tensor_engine.keys import KeySpace, checked_shape
+from tensor_engine.sparse import functions
+from tensor_engine.sparse.arrays import TensorBase
+from tensor_engine.sparse.ops import shape as shapes
+
+_METHODS = [
+    "all",
+    "any",
+    "argmax",
+    "argmin",
+    "astype",
+    "broadcast_to",
+    "clip",
+    "count_nonzero",
+    "diagonal",
+    "expand_dims",
+    "flip",
+    "max",
+    "mean",
+    "min",
+    "moveaxis",
+    "nanmax",
+    "nanmean",
+    "nanmin",
+    "nansum",
+    "prod",
+    "round",
+    "squeeze",
+    "std",
+    "sum",
+    "swapaxes",
+    "tile",
+    "var",
+]
+_REDUCERS = {np.add: "sum", np.multiply: "prod", np.minimum: "min", np.maximum: "max", np.fmin: "nanmin"}
+_REDUCERS |= {np.fmax: "nanmax", np.logical_or: "any", np.logical_and: "all"}  # type: ignore[dict-item]
+_RENAMED = {"a_min": "min", "a_max": "max", "correction": "ddof", "newshape": "shape", "arrays": "tensors"}
+_IGNORED = ("optimize", "subok", "copy", "device")
+
+
+def _method(name: str) -> Callable[..., Any]:
+    return lambda first, **options: getattr(first, name)(**options)
+
+
+def _elementwise(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    return functions.first_tensor(arguments)._apply(partial(function, **options) if options else function, arguments)
+
+
+def _full_like(tensor: Any, fill_value: Any, dtype: Any = None, shape: Any = None) -> Any:
+    fill = np.full(1, fill_value, tensor.dtype if dtype is None else dtype)[0]
+    return tensor._like(shapes.empty(KeySpace(checked_shape(tensor.shape if shape is None else shape)), fill))
+
+
+def _spread(
+    root: bool, tensor: Any, axis: Any = None, dtype: Any = None, ddof: float = 0, keepdims: bool = False
+) -> Any:
+    return tensor._spread(root, tensor.dtype.kind in "fc", axis, dtype, ddof, keepdims)
+
+
+def _dot(a: Any, b: Any, out: Any = None) -> Any:
+    if not (np.ndim(a) and np.ndim(b)):
+        return np.multiply(a, b, out=out)
+    return functions.tensordot(a, b, (-1, -min(2, np.ndim(b))), out=out)
+
+
+def _clip(a: Any, min: Any = None, max: Any = None) -> Any:
+    return _elementwise(np.clip, a, min, max)
+
+
+#: Each is called with the first argument, and the others by the names that NumPy gives them.
+_BY_NAME: dict[Any, Callable[..., Any]] = {getattr(np, name): _method(name) for name in _METHODS} | {
+    np.amax: _method("max"),
+    np.amin: _method("min"),
+    np.around: _method("round"),
+    np.clip: _clip,
+    np.linalg.norm: _method("norm"),
+    np.transpose: lambda a, axes=None: a.transpose(axes),
+    np.matrix_transpose: lambda x: x.swapaxes(-1, -2),
+    np.reshape: lambda a, shape, order="C": a.reshape(shape, order=order),
+    np.ravel: lambda a, order="C": a.reshape(-1, order=order),
+    np.real: lambda value: value.real,
+    np.imag: lambda value: value.imag,
+    np.shape: lambda a: a.shape,
+    np.ndim: lambda a: a.ndim,
+    np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],
+    np.iscomplexobj: lambda x: x.dtype.kind == "c",
+    np.nanprod: lambda a, **options: a._without_nan(1).prod(**options),
+    np.nanvar: partial(_spread, False),
+    np.nanstd: partial(_spread, True),
+    np.nan_to_num: lambda x, **options: _elementwise(np.nan_to_num, x, **options),
+    np.isclose: lambda a, b, **options: _elementwise(np.isclose, a, b, **options),
+    np.full_like: _full_like,
+    np.zeros_like: partial(_full_like, fill_value=0),
+    np.ones_like: partial(_full_like, fill_value=1),
+    np.tensordot: functions.tensordot,
+    np.stack: functions.stack,
+}
+
+#: NumPy does not tell the signatures of these.
+_AS_GIVEN: dict[Any, Callable[..., Any]] = {
+    np.concatenate: functions.concatenate,
+    np.dot: _dot,
+    np.einsum: lambda *operands, optimize=None, out=None: functions.einsum(*operands, out=out),
+    np.where: functions.where,
+    np.result_type: lambda *given: np.result_type(
+        *(each.dtype if isinstance(each, TensorBase) else each for each in given)
+    ),
+}
+
+
+def array_function(function: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    if function in _AS_GIVEN:
+        return _AS_GIVEN[function](*arguments, **options)
+    if function not in _BY_NAME:
+        return NotImplemented
+    signature = inspect.signature(function)
+    (_, first), *rest = signature.bind(*arguments, **options).arguments.items()
+    given = {
+        _RENAMED.get(name, name): value
+        for name, value in rest
+        if name not in _IGNORED and value is not signature.parameters[name].default
+    }
+    if refused := given.keys() & {"out", "where", "initial", "mean", "kwargs"}:
+        raise TypeError(f"np.{function.__name__} takes no {refused.pop()}= for a SparseTensor. Leave it out.")
+    return _BY_NAME[function](first, **given)
+
+
+def _output(ufunc: np.ufunc, number: int, *arguments: Any, **options: Any) -> Any:
+    return ufunc(*arguments, **options)[number]
+
+
+def array_ufunc(ufunc: Any, method: str, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+    if any(is_instance(each, "xarray", "DataArray", "Variable", "Dataset") for each in arguments):
+        return NotImplemented  # xarray aligns by name, and then comes back with the arrays inside
+    if ufunc is np.matmul and method == "__call__" and options.keys() <= {"out"}:
+        return functions.matmul(*arguments, out=options.get("out", [None])[0])
+    if refused := options.keys() & {"out", "where", "initial"}:
+        raise TypeError(f"np.{ufunc.__name__} takes no {refused.pop()}= for a SparseTensor. Use its result instead.")
+    if method == "reduce" and ufunc in _REDUCERS:
+        given = {name: value for name, value in options.items() if name != "dtype" or value is not None}
+        return getattr(arguments[0], _REDUCERS[ufunc])(**{"axis": 0, **given})
+    if method == "outer":
+        first, second = (each if hasattr(each, "shape") else np.asarray(each) for each in arguments)
+        return ufunc(first[(..., *[None] * second.ndim)], second, **options)
+    if method != "__call__" or ufunc.signature:
+        return NotImplemented
+    if ufunc.nout > 1:
+        return tuple(_elementwise(partial(_output, ufunc, i), *arguments, **options) for i in range(ufunc.nout))
+    return _elementwise(ufunc, *arguments, **options)

@@ -1,0 +1,145 @@
+"""MTTKRP, and the CP decomposition by alternating least squares."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.blocks import Piece, batches
+from tensor_engine.dense import ArraySource, DenseTensor, Source
+from tensor_engine.keys import Array, KeySpace
+from tensor_engine.runtime import Engine, Job, Need, Task
+from tensor_engine.sort import piece_size
+from tensor_engine.sparse.node import Flow, Node
+from tensor_engine.sparse.ops.base import flow_of
+from tensor_engine.sparse.ops.einsum import require_zero_fill
+from tensor_engine.sparse.ops.lookup import load
+from tensor_engine.sparse.ops.products import kernels
+from tensor_engine.sparse.ops.reducers import widest
+
+_LONGEST_PIECE = 2**26
+
+
+@dataclass(frozen=True)
+class Decomposition:
+    """The sum over r of ``weights[r]`` times the outer product of column r of each factor."""
+
+    #: In descending order.
+    weights: Array
+    #: One of shape ``(size, rank)`` for each axis, with columns of unit length.
+    factors: list[DenseTensor]
+    #: 1 - the norm of the residual / the norm of the tensor.
+    fit: float
+    #: Whether the fit changed by less than `tol` in the last iteration.
+    converged: bool
+
+
+def _partial_product(
+    space: KeySpace, factors: Sequence[Array], mode: int, dtype: np.dtype[Any], task: Task, piece: Piece
+) -> Array:
+    out = np.zeros((space.shape[mode], factors[0].shape[1]), dtype)
+    for block in batches(piece.read(task), task.batch(16 * space.ndim + 32)):
+        coords = space.decode(block.keys, by_axis=True)
+        kernels.add_khatri_rao(
+            coords[mode], np.delete(coords, mode, 0), block.values.astype(dtype), tuple(factors), out
+        )
+    return out
+
+
+def _mttkrp(job: Job, flow: Flow, space: KeySpace, others: Sequence[Array], mode: int, dtype: np.dtype[Any]) -> Array:
+    """`others` are the factors of all other modes: contiguous, writable and of one type."""
+    size = piece_size(job, flow.count or 2**62, _LONGEST_PIECE)
+    pieces = flow.pieces(size + size // 4)  # with slack, so that no task is left with a sliver
+    function = partial(_partial_product, space, others, mode, dtype)
+    total = None
+    for part in job.map("multiply", function, pieces, total=flow.count, weigh=lambda piece: piece.count):
+        total = part if total is None else np.add(total, part, out=total)
+    return np.zeros((space.shape[mode], others[0].shape[1]), dtype) if total is None else total
+
+
+def _need(node: Node, rank: int, itemsize: int, results: int, size: int) -> Need:
+    return node.need + Need(rank * itemsize * (sum(node.shape) + results * size), f"the factors of rank {rank}")
+
+
+def _check(node: Node, factors: Sequence[Source | None], name: str) -> int:
+    """Returns the rank."""
+    require_zero_fill(node)
+    if node.ndim < 2:
+        raise ValueError("The tensor has one axis. Give one with two or more.")
+    if len(factors) != node.ndim:
+        raise ValueError(f"{name} has {len(factors)} matrices. Give one for each of the tensor's {node.ndim} axes.")
+    rank = next((factor.shape[-1] for factor in factors if factor is not None and factor.ndim), 0)
+    for axis, (factor, size) in enumerate(zip(factors, node.shape, strict=True)):
+        if factor is not None and factor.shape != (size, rank):
+            raise ValueError(f"{name}[{axis}] has shape {factor.shape}. Give one of shape {(size, rank)}.")
+    return rank
+
+
+def mttkrp(node: Node, factors: Sequence[Source | None], mode: int, engine: Engine) -> Array:
+    """The factor of `mode` is None."""
+    rank, sources = _check(node, factors, "factors"), [factor for factor in factors if factor is not None]
+    common = np.result_type(*(source.dtype for source in sources))
+    dtype = np.result_type(node.dtype, common)
+    wide = widest(dtype)
+    common = common if common.kind in "fc" and common.itemsize > 2 else wide
+    with Job(engine, _need(node, rank, wide.itemsize, 2, node.shape[mode])) as job:
+        others = [np.require(load(source), common, ["C", "A", "W", "E"]) for source in sources]
+        with np.errstate(all="ignore"):
+            return _mttkrp(job, node.flow(job), node.space, others, mode, wide).astype(dtype, copy=False)
+
+
+def _squares(task: Task, piece: Piece) -> float:
+    return math.fsum(np.square(block.values, dtype=np.float64).sum() for block in piece.read(task))
+
+
+def _gram(factor: Array) -> Array:
+    wide = factor.astype(np.float64, copy=False)
+    return wide.T @ wide
+
+
+def cp_als(
+    node: Node,
+    rank: int,
+    init: Sequence[Source] | None,
+    seed: Any,
+    max_iter: int,
+    tol: float,
+    dtype: np.dtype[Any],
+    engine: Engine,
+) -> Decomposition:
+    if _check(node, init or [None] * node.ndim, "init") != rank and init:
+        raise ValueError(f"The matrices of init have {init[0].shape[1]} columns. Give {rank}, the rank.")
+    if node.dtype.kind == "c" or dtype not in (np.float32, np.float64):
+        raise TypeError(f"cp_als takes a real tensor and a dtype of float32 or float64; got {node.dtype} and {dtype}.")
+    with Job(engine, _need(node, rank, 8, 3, max(node.shape))) as job:
+        random = np.random.default_rng(seed)
+        starts = map(load, init) if init else (random.random((size, rank)) for size in node.shape)
+        factors = [np.array(start, dtype, order="C") for start in starts]
+        grams, flow = list(map(_gram, factors)), flow_of(node.scan(job))
+        squares = math.fsum(job.map("measure", _squares, flow.pieces(piece_size(job, flow.count or 0, _LONGEST_PIECE))))
+        if not (math.isfinite(squares) and np.isfinite(grams).all()):
+            raise ValueError("The tensor or init holds NaN or an infinity. Replace those first, as with np.nan_to_num.")
+        fit, converged = math.nan, False
+        for _ in range(max_iter):
+            for mode in range(node.ndim):
+                product = _mttkrp(
+                    job, flow, node.space, factors[:mode] + factors[mode + 1 :], mode, np.dtype(np.float64)
+                )
+                factor = product @ np.linalg.pinv(np.prod(grams[:mode] + grams[mode + 1 :], axis=0), hermitian=True)
+                inner, weights = np.vdot(product, factor), np.sqrt(np.einsum("ij,ij->j", factor, factor))
+                factor /= np.where(weights > 0, weights, 1)
+                factors[mode], grams[mode] = factor.astype(dtype, copy=False), _gram(factor)
+                del product, factor
+            residual = math.sqrt(max(0, squares + weights @ np.prod(grams, axis=0) @ weights - 2 * inner))
+            previous, fit = fit, 1 - residual / math.sqrt(squares) if squares else 1.0
+            if converged := abs(fit - previous) < tol:
+                break
+    order = np.argsort(-weights, kind="stable")
+    for mode, factor in enumerate(factors):
+        factors[mode] = factor.take(order, axis=1)
+    return Decomposition(
+        weights[order].astype(dtype), [DenseTensor(ArraySource(factor)) for factor in factors], fit, converged
+    )

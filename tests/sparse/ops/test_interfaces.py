@@ -1,0 +1,96 @@
+"""Tensors in NumPy, dask, xarray and the main job."""
+
+import numpy as np
+import pytest
+import sparse
+import xarray as xr
+import zarr
+
+import tensor_engine as te
+from tests.sparse.ops import models
+from tests.support import assert_same, distinct, random_points
+
+CELLS = np.random.default_rng(0).integers(-1, 3, (12, 30, 20)) * 1.0
+
+
+@pytest.fixture
+def t(tiny):
+    return te.asarray(CELLS, fill_value=1, engine=tiny)
+
+
+@pytest.mark.parametrize("call", [np.asarray, np.sort, np.cumsum, np.linalg.inv, np.median, lambda t: np.ones(3)[t]])
+def test_nothing_is_made_dense_by_accident(t, call):
+    with pytest.raises(TypeError):
+        call(t)
+
+
+@pytest.mark.parametrize("key", [12, (0, 0, 0, 0), (..., ...), 1.5, [0.5], [12], np.ones(3, bool), ([0, 1], [0, 1, 2])])
+def test_bad_indices(t, key):
+    with pytest.raises(IndexError):
+        t[key]
+
+
+def test_small_protocols(t):
+    assert (len(t), np.size(t), np.ndim(t), np.result_type(t, 1)) == (12, 7200, 3, np.float64)
+    assert bool(t[:1, 0, 0]) == bool(CELLS[0, 0, 0])
+    models.check(next(iter(t)), CELLS[0])
+    models.check(t[np.ix_([3, 1], [0, 5, 5])], CELLS[np.ix_([3, 1], [0, 5, 5])])
+    with pytest.raises(ValueError, match="any"):
+        bool(t)
+    with pytest.raises(ValueError, match="fill value"):
+        np.concatenate([t, t + 1])
+
+
+def test_to_dask_is_cut_by_entry_count(t):
+    skewed = np.concatenate([np.ones_like(t, shape=(10**6, 30, 20)), t])
+    array = skewed.to_dask()
+    assert isinstance(array._meta, sparse.COO) and array.chunks[0][0] >= 10**6 and 4 < array.npartitions <= 13
+    assert_same(array[10**6 :].compute().todense(), CELLS)
+    assert_same(te.asarray(array)[10**6 :].todense(), CELLS)
+
+
+def test_to_dask_on_a_cluster(on_cluster, client):
+    array = te.asarray(CELLS, engine=on_cluster).T.to_dask()
+    assert_same(client.compute(array).result().todense(), CELLS.T)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda a: a.isel(x=3, z=slice(None, None, -2)),
+        lambda a: a.isel(x=[3, 1], y=[0, 2, 2]),
+        lambda a: a.sel(x="c").transpose("z", "y"),
+        lambda a: a.isel(x=0, y=1, z=2),
+        lambda a: a.sum("y"),
+        lambda a: a.mean(["x", "z"]),
+        lambda a: a.max("z"),
+        lambda a: a.std("x"),
+        lambda a: a.min(),
+        lambda a: a.count("x"),
+        lambda a: a.argmax("y"),
+        lambda a: (a > 0).any("x"),
+        lambda a: np.exp(a) * a.sum("x"),
+    ],
+)
+def test_xarray(engine, use):
+    ours, theirs = (
+        use(xr.DataArray(data, dims=("x", "y", "z"), coords={"x": list("abcdefghijkl")}))
+        for data in (te.asarray(CELLS, engine=engine), CELLS)
+    )
+    assert ours.dims == theirs.dims and repr(ours) and ours._repr_html_()
+    assert isinstance(ours.data, te.SparseTensor) or not ours.dims
+    np.testing.assert_allclose(ours.data.todense() if ours.dims else ours.data, theirs.data)
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2), (2, 0), (1,)])
+def test_a_tensor_is_a_source(t, tiny, axes):
+    cells = CELLS[:3, :, :4] if len(axes) == 1 else CELLS
+    source = t[:3, :, :4] if len(axes) == 1 else t
+    moved = np.moveaxis(cells, axes, range(len(axes)))
+    points = random_points(1, moved.shape[: len(axes)], 3000)
+    assert_same(te.gather(source, points, axes=axes).collect(), moved[tuple(points.T)])
+    mixed = {"dense": zarr.create_array({}, data=-cells, chunks=(5, 5, 5)), "sparse": source}
+    coords, values = te.sorted_values(mixed, points, axes=axes, engine=tiny).collect()
+    assert_same(coords, distinct(points))
+    assert_same(values["sparse"], moved[tuple(coords.T)])
+    assert_same(values["dense"], -values["sparse"])
