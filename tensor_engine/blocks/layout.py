@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,9 @@ class Layout:
 
     schema: Schema
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _shared, (self.schema,)
+
     @cached_property
     def arrays(self) -> dict[int, str]:
         """The name of the zarr array of each field, by position. A field of no bytes has none."""
@@ -119,3 +122,9 @@ class Layout:
                 {"name": "sharding_indexed", "configuration": sharding},
             )
         return files
+
+
+@lru_cache(64)
+def _shared(schema: Schema) -> Layout:
+    """Each part that a worker returns comes with a copy of its layout, and all of them become one object."""
+    return Layout(schema)

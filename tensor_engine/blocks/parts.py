@@ -1,7 +1,7 @@
 """Parts: consecutive entries of a block list, in memory or in a few files."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -118,10 +118,17 @@ class StoredPart(Part):
     def _length(self, number: int) -> int:
         return min(self.block_length, self.count - number * self.block_length)
 
-    def _array(self, position: int, number: int, place: Array) -> Array:
+    def _request(self, position: int, place: Array) -> tuple[Callable[[], bytes], int, int]:
+        """A way to wait for a chunk, its size and its checksum."""
         start, size, expected = place.tolist()
+        return self.storage.start_read(f"{self.name}/{self.layout.shards[position]}", start, size), size, expected
+
+    def _array(self, position: int, number: int, wait: Callable[[], bytes], size: int, expected: int) -> Array:
         file = self.layout.shards[position]
-        data = self._load(file, start, size)
+        try:
+            data = wait()
+        except FileNotFoundError:
+            raise self._damage(file, "missing") from None
         if len(data) < size:
             raise self._damage(file, f"cut short in block {number}")
         if checksum(data) != expected:
@@ -133,21 +140,29 @@ class StoredPart(Part):
             accumulate(array)
         return array
 
-    def _block(self, number: int, places: Array) -> Block:
-        place = iter(places)
+    def _block(self, number: int, requests: dict[int, Any]) -> Block:
         arrays = (
-            self._array(position, number, next(place)) if field.nbytes else field.empty(self._length(number))
-            for position, field in enumerate(self.layout.schema.fields)
+            self._array(i, number, *requests.pop(i)) if field.nbytes else field.empty(self._length(number))
+            for i, field in enumerate(self.layout.schema.fields)
         )
         return Block(*arrays)
 
+    def _loaded(self, blocks: Iterator[tuple[int, Array, Array]]) -> Iterator[Block]:
+        """Object storage fetches a block's chunks side by side, and while the block before is in use."""
+        ahead = None
+        for number, _, places in blocks:
+            requests = {i: self._request(i, place) for i, place in zip(self.layout.shards, places, strict=True)}
+            if ahead:
+                yield self._block(*ahead)
+            ahead = number, requests
+        if ahead:
+            yield self._block(*ahead)
+
     def find(self, keys: Array) -> Iterator[Block]:
-        for number, _, places in self._blocks(0, None, keys):
-            yield self._block(number, places).among(keys)
+        return (block.among(keys) for block in self._loaded(self._blocks(0, None, keys)))
 
     def read(self, low: int = 0, high: int | None = None) -> Iterator[Block]:
-        for number, _, places in self._blocks(low, high):
-            block = self._block(number, places)
+        for block in self._loaded(self._blocks(low, high)):
             inside = (not low or low <= block.first) and (high is None or block.last < high)
             yield block if inside else block.between(low, high)
 
@@ -159,7 +174,8 @@ class StoredPart(Part):
             if self._length(number) <= grain:
                 yield key_at(first, 0), self._length(number)
             else:
-                yield from _sampled(Block(self._array(0, number, places[0])).between(low, high).keys, grain)
+                keys = self._array(0, number, *self._request(0, places[0]))
+                yield from _sampled(Block(keys).between(low, high).keys, grain)
 
     def verify(self) -> None:
         """Check every byte of every file, also those that only other readers use."""
@@ -175,6 +191,5 @@ class StoredPart(Part):
                 raise self._damage(file, "damaged: it does not describe the data")
 
     def delete(self) -> None:
-        for file in self.files:
-            self.storage.delete(file)
+        self.storage.delete_all(self.files)
         self.storage.prune(self.name)

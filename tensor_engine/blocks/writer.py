@@ -95,8 +95,8 @@ def _write_part(task: Task, block: Block, more: Iterator[Block], files: Layout, 
     finally:
         for upload in uploads.values():
             upload.abandon()
-    for file, content in {INDEX_FILE: index.tobytes(), **files.metadata(count, length)}.items():
-        storage.put(f"{name}/{file}", content)
+    small = {INDEX_FILE: index.tobytes(), **files.metadata(count, length)}
+    storage.put_all({f"{name}/{file}": content for file, content in small.items()})
     part = StoredPart(storage, name, files, count, first, block.last, length, checksum(index.tobytes()))
     if isinstance(place, Area):
         task.counts["bytes_spilled"] += written

@@ -128,7 +128,7 @@ class Held(Node):
         self._entries, self._area, self._engine = entries, area, engine
         self.nnz = self.most = entries.count
         if entries.memory:
-            self.need = reading_need(self.schema, self.nnz)
+            self.need = reading_need(self.schema, self._entries.memory // self.schema.entry_bytes)
 
     def scan(self, job: Job) -> Scan:
         if self._area and self._entries.memory:
@@ -141,7 +141,7 @@ class Held(Node):
         if self._area and sum(part.block.nbytes for part in parts if isinstance(part, MemoryPart)) > _INLINE_BYTES:
             task = Task(self._engine.memory // 4, self._area)
             self._entries = write_list(task, self._entries.read(task), self.schema, Target(None))
-            self.need = reading_need(self.schema, self.nnz)
+            self.need = reading_need(self.schema, self._entries.memory // self.schema.entry_bytes)
         if self._area and self._entries.memory and self._area not in self._engine._kept:
             self._engine._kept.append(self._area)
         return {**self.__dict__, "_area": None}

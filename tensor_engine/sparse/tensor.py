@@ -21,6 +21,7 @@ from tensor_engine.sparse.ops.explain import explain
 from tensor_engine.sparse.ops.source import SparseJoin
 from tensor_engine.sparse.ops.to_dask import to_dask
 from tensor_engine.sparse.reductions import Reductions
+from tensor_engine.sparse.spy import spy
 from tensor_engine.sparse.store import Snapshot, Store
 from tensor_engine.storage import Location, StorageOptions, open_storage
 from tensor_engine.streams import Options, Plan, Stream, Work, open_entries
@@ -177,6 +178,15 @@ class SparseTensor(Reductions):
     def to_dask(self, *, engine: Engine | None = None) -> Any:
         """A dask array of pydata/sparse chunks with about equally many entries. A lazy tensor is computed first."""
         return to_dask(self.persist(engine=engine)._node, self._under(engine))
+
+    def spy(
+        self, *, axes: Sequence[int] | None = None, bins: int = 256, ax: Any = None, engine: Engine | None = None
+    ) -> Any:
+        """Draw where the entries lie over two `axes`, by default the first two, from one pass. Needs matplotlib.
+
+        Each axis is cut into at most `bins`. Returns the matplotlib Axes, which is `ax` if that is given.
+        """
+        return spy(self, axes=axes, bins=bins, ax=ax, engine=engine)
 
     def explain(self) -> None:
         """Print the steps that computing this tensor takes, with its passes, sorts and scratch space."""

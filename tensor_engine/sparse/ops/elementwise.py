@@ -139,7 +139,9 @@ def apply(function: Callable[..., Any], arguments: Sequence[Any], engine: Engine
     bound, arrays = _split(function, arguments)
     space = KeySpace(broadcast_shapes(*(each.shape for each in arrays)))
     fill = _fill(bound, arrays, engine)
-    if sum(isinstance(each, Node) for each in arrays) == 1 or not space.cells:
+    if not space.cells:
+        return shapes.empty(space, fill)
+    if sum(isinstance(each, Node) for each in arrays) == 1:
         arrays = [shapes.broadcast(each, space.shape) if isinstance(each, Node) else each for each in arrays]
         return fuse(
             Kind.APPLY, bound, [Operand(each, space) if isinstance(each, Source) else each for each in arrays], fill
@@ -193,5 +195,7 @@ def map_stored(node: Node, function: Callable[..., Any], operands: Sequence[Any]
             f"The function gives {dtype}, which cannot hold the fill value {node.fill}. "
             "Change that first, with with_fill_value."
         ) from None
+    if not node.space.cells:
+        return shapes.empty(node.space, fill)
     others = [_own_shape(each, node.ndim) if isinstance(each, Node) else each for each in arrays[1:]]
     return fuse(Kind.STORED, bound, [node, *(Operand(each, node.space) for each in others)], fill)
