@@ -1,0 +1,127 @@
+import statistics
+from collections import defaultdict
+from functools import partial
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tensor_engine as te
+from tensor_engine.blocks import Block, Piece, Schema, batches, concatenate, deliver
+from tensor_engine.keys import KeySpace
+from tensor_engine.runtime import Job
+from tensor_engine.sort import Sorter, checked_cast, make_policy, result_pieces
+from tests.support import assert_same, distinct, random_points
+
+SHAPES = [(70, 50), (2**20, 2**40), (2**62, 2**62, 3)]
+MODELS = {
+    "sum": sum,
+    "min": min,
+    "max": max,
+    "mean": statistics.fmean,
+    "count": len,
+    "first": lambda values: values[0],
+    "last": lambda values: values[-1],
+}
+
+
+def _read(block, task):
+    return batches([block], 100)
+
+
+def sort(engine, shape, points, values=None, duplicates="sum", dtype=None, length=None, known=True):
+    """The points and values that come out, and the job's counts."""
+    space = KeySpace(shape)
+    block = Block(space.encode(np.asarray(points)))
+    policy = None if values is None else make_policy(duplicates, space, values.dtype, dtype)
+    block, schema = (policy.lift(Block(block.keys, values)), policy.schema) if policy else (block, Schema.of(space))
+    with Job(engine) as job:
+        sorter = Sorter(job, schema, policy and policy.combine, len(block) if known else None)
+        scan = sorter.sort(Piece(partial(_read, some), len(some)) for some in batches([block], length or sorter.run_length))
+        found = concatenate(list(deliver(job, "merge", result_pieces(job, scan, schema), schema)))
+    return space.decode(found.keys), policy and policy.finish(found).values, job.counts
+
+
+def repeated_points(seed, shape, count, skew):
+    cells, random = random_points(seed, shape, count), np.random.default_rng(seed)
+    points = cells[(random.zipf(1.3, count) if skew == "zipf" else random.integers(0, count // 2 + 1, count)) % count]
+    return points[np.lexsort(points.T[::-1])] if skew == "sorted" else points
+
+
+def model(points, values, duplicates):
+    groups = defaultdict(list)
+    for point, value in zip(map(tuple, points.tolist()), values.tolist(), strict=True):
+        groups[point].append(value)
+    return [MODELS[duplicates](groups[point]) for point in sorted(groups)]
+
+
+@given(
+    st.sampled_from(SHAPES),
+    st.sampled_from([1, 300, 3000]),
+    st.sampled_from(["uniform", "zipf", "sorted"]),
+    st.sampled_from(list(MODELS)),
+    st.sampled_from(["i8", "f8"]),
+    st.booleans(),
+)
+def test_policies_match_a_dict(tiny, shape, count, skew, duplicates, dtype, known):
+    points, values = repeated_points(0, shape, count, skew), np.random.default_rng(1).permutation(count).astype(dtype)
+    coords, found, _ = sort(tiny, shape, points, values, duplicates, known=known)
+    assert_same(coords, distinct(points))
+    assert found.tolist() == model(points, values, duplicates)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("duplicates", ["first", "last"])
+def test_several_passes_keep_the_input_order(tiny, shape, duplicates):
+    points, values = repeated_points(0, shape, 3000, "uniform"), np.arange(3000)
+    _, found, counts = sort(tiny, shape, points, values, duplicates, length=70)
+    assert found.tolist() == model(points, values, duplicates)
+    assert counts["merge_passes"] >= 3 and counts["runs"] == 43 and counts["bytes_spilled"]
+
+
+@settings(max_examples=15)
+@given(st.sampled_from(SHAPES), st.sampled_from(["uniform", "zipf", "sorted"]), st.integers(0, 9))
+def test_keys_alone(tiny, shape, skew, seed):
+    points = repeated_points(seed, shape, 8000, skew)
+    assert_same(sort(tiny, shape, points)[0], distinct(points))
+
+
+def test_sorted_input_is_not_merged(tiny):
+    counts = sort(tiny, (10**6,), np.arange(30_000)[:, None])[2]
+    assert counts["runs"] > 5 and counts["merge_passes"] == 0
+
+
+def test_the_same_sort_on_worker_processes(on_cluster):
+    points, values = repeated_points(0, SHAPES[2], 5000, "zipf"), np.arange(5000)
+    _, found, counts = sort(on_cluster, SHAPES[2], points, values, "last", length=700)
+    assert found.tolist() == model(points, values, "last") and counts["runs"] == 8
+
+
+@pytest.mark.parametrize("length", [1, 3])
+def test_only_an_integer_total_has_to_fit(tiny, length):
+    total = partial(sort, tiny, (5, 5), [[1, 2]] * 3, length=length)
+    assert_same(total(np.array([100, 100, -100], "i1"))[1], np.array([100], "i1"))
+    assert total(np.array([2**63 - 1, 2**63 - 1, -(2**63)]))[1].tolist() == [2**63 - 2]
+    assert total(np.array([200, 100, 0], "u1"), dtype=np.dtype("i8"))[1].tolist() == [300]
+    for values in (np.array([200, 100, 0], "u1"), np.array([2**64 - 1, 1, 0], "u8"), np.array([-(2**63), -1, 0])):
+        with pytest.raises(OverflowError, match=r"\(1, 2\).*dtype="):
+            total(values)
+
+
+def test_floats_are_summed_in_double_precision(tiny):
+    assert sort(tiny, (1,), [[0]] * 3, np.array([2**24, 1, 1], "f4"), length=1)[1].tolist() == [2**24 + 2]
+
+
+@pytest.mark.parametrize("length", [1, 3])
+def test_a_refused_duplicate_is_named(tiny, length):
+    with pytest.raises(te.DuplicateError, match=r"\(4, 2\)"):
+        sort(tiny, (5, 5), [[4, 2], [0, 0], [4, 2]], np.ones(3), "error", length=length)
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"), [(256, "u1"), (-1, "u8"), (1.5, "i4"), (np.nan, "i4"), (2.0**63, "i8"), (1j, "f8")]
+)
+def test_a_cast_never_changes_a_value(value, dtype):
+    with pytest.raises((ValueError, OverflowError), match="Value 1 is"):
+        checked_cast(np.array([0, value]), np.dtype(dtype), "Value {}".format)
