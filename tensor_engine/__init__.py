@@ -5,6 +5,7 @@ from tensor_engine.api.factorize import cp_als, mttkrp
 from tensor_engine.api.formats import read, write
 from tensor_engine.api.sparse import asarray, from_blocks, from_coords, open, vacuum, verify
 from tensor_engine.api.streams import gather, sorted_coords, sorted_values
+from tensor_engine.api.training import read_checkpoint, read_finalfusion, write_checkpoint, write_finalfusion
 from tensor_engine.dense import DenseTensor
 from tensor_engine.errors import (
     BudgetError,
@@ -15,6 +16,7 @@ from tensor_engine.errors import (
     FormatError,
     TensorEngineError,
 )
+from tensor_engine.loaders import JointLoader, RecordDataset
 from tensor_engine.runtime import Engine
 from tensor_engine.sparse import SparseTensor
 from tensor_engine.sparse.functions import concatenate, einsum, matmul, stack, tensordot, where
@@ -31,6 +33,8 @@ __all__ = [
     "DuplicateError",
     "Engine",
     "FormatError",
+    "JointLoader",
+    "RecordDataset",
     "SparseTensor",
     "Stream",
     "TensorEngineError",
@@ -46,6 +50,8 @@ __all__ = [
     "open",
     "open_dense",
     "read",
+    "read_checkpoint",
+    "read_finalfusion",
     "sorted_coords",
     "sorted_values",
     "stack",
@@ -54,4 +60,6 @@ __all__ = [
     "verify",
     "where",
     "write",
+    "write_checkpoint",
+    "write_finalfusion",
 ]

@@ -1,0 +1,6 @@
+"""TensorFlow checkpoints: an index table, and data shards of raw bytes."""
+
+from tensor_engine.formats.checkpoint.reading import Checkpoint
+from tensor_engine.formats.checkpoint.writing import write
+
+__all__ = ["Checkpoint", "write"]

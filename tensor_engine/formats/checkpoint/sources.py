@@ -1,0 +1,72 @@
+"""The sources of tensors that are not one range of one shard."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tensor_engine.dense import Source, read_all, virtual_grid
+from tensor_engine.dense.source import ChunkReader, Index
+from tensor_engine.dense.views import sliced
+from tensor_engine.errors import CorruptionError
+from tensor_engine.formats.checkpoint.wire import masked_crc
+from tensor_engine.keys import Array
+from tensor_engine.runtime import Need
+
+
+def chunks_of(raw: Source) -> Iterator[Array]:
+    with raw.open() as read:
+        yield from map(read, raw.indices())
+
+
+def verify(raw: Source, expected: int, label: str) -> None:
+    """`raw` is a tensor's bytes."""
+    if masked_crc(chunks_of(raw)) != expected:
+        raise CorruptionError(f"{label} is damaged: its checksum does not match. Restore or copy the checkpoint again.")
+
+
+class UnreadableSource(Source):
+    """A tensor of which only the shape and the type are known."""
+
+    def __init__(self, shape: Index, dtype: np.dtype[Any], label: str, error: Exception) -> None:
+        super().__init__(virtual_grid(shape, dtype.itemsize), dtype, label)
+        self._error = error
+        self.verifier = self.open
+
+    def open(self) -> NoReturn:
+        raise type(self._error)(*self._error.args)
+
+
+class SlicedSource(Source):
+    """A variable that was saved as boxes, which together cover each cell once."""
+
+    def __init__(self, shape: Index, label: str, pieces: Sequence[Source], corners: Array) -> None:
+        dtype = pieces[0].dtype
+        super().__init__(virtual_grid(shape, dtype.itemsize), dtype, label)
+        self._pieces, self._starts = pieces, corners
+        self._stops = corners + np.array([piece.shape for piece in pieces], np.int64)
+        self.verifier = self._verify
+
+    def _verify(self) -> None:
+        for piece in self._pieces:
+            if piece.verifier:
+                piece.verifier()
+
+    @property
+    def need(self) -> Need:
+        return super().need + max((piece.need for piece in self._pieces), key=lambda need: need.nbytes)
+
+    def open(self) -> AbstractContextManager[ChunkReader]:
+        return nullcontext(self._read)
+
+    def _read(self, index: Index) -> Array:
+        spans = self.spans(index)
+        starts, stops = np.array([(span.start, span.stop) for span in spans], np.int64).reshape(-1, 2).T
+        out = np.empty(stops - starts, self.stored_dtype)
+        lows, highs = np.maximum(self._starts, starts), np.minimum(self._stops, stops)
+        for number in np.flatnonzero((lows < highs).all(axis=1)).tolist():
+            low, high, corner = lows[number], highs[number], self._starts[number]
+            part = sliced(self._pieces[number], list(map(range, low - corner, high - corner)))
+            out[tuple(map(slice, low - starts, high - starts))] = read_all(part)
+        return out

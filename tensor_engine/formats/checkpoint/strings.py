@@ -1,0 +1,40 @@
+"""String tensors: a varint length for each cell, a checksum of the lengths, then the bytes end to end."""
+
+import math
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensor_engine.formats.checkpoint.wire import Malformed, Mismatch, Reader, masked_crc, varint
+from tensor_engine.keys import Array
+
+
+class Strings(np.ndarray):
+    """An array of ``bytes`` objects, which a `DenseTensor` cannot hold. It is read in the same ways."""
+
+    def materialize(self) -> Array:
+        return np.array(self)
+
+
+def _hashed(lengths: Sequence[int]) -> bytes:
+    """The lengths as both checksums see them."""
+    return b"".join(length.to_bytes(4 if length < 2**32 else 8, "little") for length in lengths)
+
+
+def encode_strings(cells: Sequence[bytes]) -> tuple[bytes, int]:
+    """The bytes and their checksum."""
+    lengths = list(map(len, cells))
+    rest = struct.pack("<I", masked_crc([_hashed(lengths)])) + b"".join(cells)
+    return b"".join(map(varint, lengths)) + rest, masked_crc([_hashed(lengths), rest])
+
+
+def decode_strings(data: bytes, shape: tuple[int, ...], crc: int) -> Array:
+    reader = Reader(data)
+    lengths = [reader.varint() for _ in range(math.prod(shape))]
+    if sum(lengths) + 4 != reader.left:
+        raise Malformed("the lengths of its strings do not add up to its size")
+    if masked_crc([_hashed(lengths), data[reader.position :]]) != crc:
+        raise Mismatch("its checksum does not match")
+    reader.take(4)
+    return np.array([reader.take(length) for length in lengths], object).reshape(shape)

@@ -1,0 +1,134 @@
+"""The index file: a sorted table in LevelDB's layout.
+
+Data blocks come first, then an empty metaindex block, a block that points to the data blocks, and a footer.
+Keys share prefixes with their predecessors, except at a block's *restart points*.
+"""
+
+import struct
+from collections.abc import Iterable, Iterator
+
+from tensor_engine.formats.checkpoint.wire import Malformed, Mismatch, Reader, masked_crc, varint
+
+_MAGIC = bytes.fromhex("57fb808b247547db")
+_HANDLES = 40  # bytes of the footer before the magic number
+_TRAILER = 5
+_RAW, _SNAPPY = 0, 1
+_SNAPPY_GROWTH = 22  # three bytes of Snappy give at most 64
+_RESTART_INTERVAL = 16
+_BLOCK_BYTES = 2**18
+
+
+def _shared(first: bytes, second: bytes) -> int:
+    """The length of their common prefix."""
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((i for i, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
+class _BlockBuilder:
+    def __init__(self, interval: int) -> None:
+        self._interval, self._data, self._restarts = interval, bytearray(), [0]
+        self.count, self.last = 0, b""
+
+    @property
+    def nbytes(self) -> int:
+        return len(self._data) + 4 * len(self._restarts) + 4
+
+    def add(self, key: bytes, value: bytes) -> None:
+        shared = 0
+        if self.count % self._interval:
+            shared = _shared(self.last, key)
+        elif self.count:
+            self._restarts.append(len(self._data))
+        self._data += varint(shared) + varint(len(key) - shared) + varint(len(value)) + key[shared:] + value
+        self.count, self.last = self.count + 1, key
+
+    def append_to(self, table: bytearray) -> bytes:
+        """Returns the block's handle."""
+        block = bytes(self._data) + struct.pack(
+            f"<{len(self._restarts) + 1}IB", *self._restarts, len(self._restarts), 0
+        )
+        handle = varint(len(table)) + varint(self.nbytes)
+        table += block + struct.pack("<I", masked_crc([block]))
+        return handle
+
+
+def _separator(last: bytes, following: bytes | None) -> bytes:
+    """A short key that is at least `last` and below `following`."""
+    if following is None:
+        at = len(last) - len(last.lstrip(b"\xff"))
+        can_shorten = at < len(last)
+    else:
+        at = _shared(last, following)
+        can_shorten = at < min(len(last), len(following)) and last[at] + 1 < following[at]
+    return last[:at] + bytes([last[at] + 1]) if can_shorten else last
+
+
+def build_table(entries: Iterable[tuple[bytes, bytes]]) -> bytes:
+    table, block, index = bytearray(), _BlockBuilder(_RESTART_INTERVAL), _BlockBuilder(1)
+    for key, value in sorted(entries):
+        if block.nbytes >= _BLOCK_BYTES:
+            index.add(_separator(block.last, key), block.append_to(table))
+            block = _BlockBuilder(_RESTART_INTERVAL)
+        block.add(key, value)
+    index.add(_separator(block.last, None), block.append_to(table))
+    handles = _BlockBuilder(1).append_to(table) + index.append_to(table)
+    return bytes(table) + handles.ljust(_HANDLES, b"\0") + _MAGIC
+
+
+def _decompressed(data: bytes) -> bytes:
+    import cramjam
+
+    if (length := Reader(data).varint()) > _SNAPPY_GROWTH * len(data):
+        raise Malformed(f"a Snappy block of {len(data)} bytes claims to hold {length}")
+    try:
+        return bytes(cramjam.snappy.decompress_raw(data))
+    except cramjam.DecompressionError as error:
+        raise Malformed(f"a Snappy block cannot be decompressed: {error}") from None
+
+
+def _block(table: bytes, handle: Reader) -> bytes:
+    offset, size = handle.varint(), handle.varint()
+    if offset + size + _TRAILER > len(table) - _HANDLES - len(_MAGIC):
+        raise Malformed(f"a block of {size} bytes at byte {offset} lies outside the file")
+    data = table[offset : offset + size]
+    kind, expected = struct.unpack_from("<BI", table, offset + size)
+    if masked_crc([data, bytes([kind])]) != expected:
+        raise Mismatch(f"the checksum of the block at byte {offset} does not match")
+    if kind not in (_RAW, _SNAPPY):
+        raise Malformed(f"the block at byte {offset} has the unknown compression {kind}")
+    return _decompressed(data) if kind == _SNAPPY else data
+
+
+def _entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:
+    end = len(block) - 4 - 4 * int.from_bytes(block[-4:], "little")
+    if end < 0:
+        raise Malformed("a block has more restart points than room for them")
+    reader, key = Reader(block[:end]), b""
+    while reader.left:
+        shared, fresh, length = reader.varint(), reader.varint(), reader.varint()
+        if shared > len(key):
+            raise Malformed("a key shares more bytes than the key before it has")
+        key = key[:shared] + reader.take(fresh)
+        yield key, reader.take(length)
+
+
+def check_footer(ending: bytes) -> None:
+    if len(ending) < _HANDLES + len(_MAGIC) or not ending.endswith(_MAGIC):
+        raise Malformed("it does not end as an index does, so it is cut short or of another kind")
+
+
+def read_table(table: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """The keys and values in order, after verifying each block's checksum."""
+    check_footer(table)
+    footer = Reader(table[-_HANDLES - len(_MAGIC) : -len(_MAGIC)])
+    _block(table, footer)
+    index = _block(table, footer)
+    if any(footer.take(footer.left)):
+        raise Malformed("the footer's padding is not zero")
+    previous = None
+    for _, handle in _entries(index):
+        for key, value in _entries(_block(table, Reader(handle))):
+            if previous is not None and key <= previous:
+                raise Malformed(f"the key {key[:100]!r} is out of order")
+            previous = key
+            yield key, value

@@ -1,0 +1,56 @@
+"""The encodings that the index and the shards share: varints and masked checksums."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import google_crc32c
+
+
+class Malformed(Exception):
+    """Says what is wrong with some bytes. The reader adds which file they are from."""
+
+
+class Mismatch(Malformed):
+    """A checksum does not match."""
+
+
+def varint(value: int) -> bytes:
+    data = bytearray()
+    while value > 0x7F:
+        data.append(value & 0x7F | 0x80)
+        value >>= 7
+    data.append(value)
+    return bytes(data)
+
+
+def masked_crc(pieces: Iterable[Any]) -> int:
+    """CRC-32C, rotated and offset so that it can itself be part of checksummed data."""
+    crc = 0
+    for piece in pieces:
+        crc = google_crc32c.extend(crc, piece)  # type: ignore[no-untyped-call]
+        del piece
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
+
+
+class Reader:
+    def __init__(self, data: bytes, position: int = 0) -> None:
+        self._data, self.position = data, position
+
+    @property
+    def left(self) -> int:
+        return len(self._data) - self.position
+
+    def take(self, nbytes: int) -> bytes:
+        if nbytes > self.left:
+            raise Malformed(f"a field needs {nbytes} bytes where {self.left} are left")
+        self.position += nbytes
+        return self._data[self.position - nbytes : self.position]
+
+    def varint(self) -> int:
+        value = 0
+        for count, byte in enumerate(self._data[self.position : self.position + 10]):
+            value |= (byte & 0x7F) << 7 * count
+            if byte < 0x80:
+                self.position += count + 1
+                return value
+        raise Malformed("a number has no end")

@@ -1,0 +1,86 @@
+"""Writing a checkpoint."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from tensor_engine.dense import Source
+from tensor_engine.errors import TensorEngineError
+from tensor_engine.formats.checkpoint.entries import STRING, Entry, Header, dtype_code
+from tensor_engine.formats.checkpoint.reading import index_file, read_index, shard_file
+from tensor_engine.formats.checkpoint.strings import encode_strings
+from tensor_engine.formats.checkpoint.table import build_table
+from tensor_engine.formats.checkpoint.wire import masked_crc
+from tensor_engine.formats.flat import raw_bytes
+from tensor_engine.keys import Array
+from tensor_engine.runtime import Engine
+from tensor_engine.storage import File, whole_file
+
+
+def _code(name: Any, tensor: Source | Array) -> int:
+    if not isinstance(name, str):
+        raise TypeError(f"A tensor's name must be a string; got {name!r}.")
+    if not name or name.startswith("\0"):
+        raise ValueError(f"The name {name!r} is reserved by the format. Start a name with any character but NUL.")
+    if isinstance(tensor, np.ndarray):
+        if not all(isinstance(cell, bytes | str) for cell in tensor.flat):
+            raise TypeError(f"{name!r} holds Python objects other than bytes and str. Convert it to numbers.")
+        return STRING
+    if (code := dtype_code(tensor.dtype)) is None:
+        raise TypeError(f"{name!r} is {tensor.dtype}, for which TensorFlow has no type. Convert it first.")
+    return code
+
+
+def _written(stream: BinaryIO, pieces: Iterator[Array]) -> Iterator[Array]:
+    for piece in pieces:
+        stream.write(piece.data)
+        yield piece
+        del piece
+
+
+def _write_tensor(stream: BinaryIO, tensor: Source | Array, engine: Engine) -> int:
+    """Returns its checksum."""
+    if isinstance(tensor, Source):
+        return masked_crc(_written(stream, raw_bytes(tensor, tensor.dtype.newbyteorder("<"), engine)))
+    data, crc = encode_strings([cell.encode() if isinstance(cell, str) else bytes(cell) for cell in tensor.flat])
+    stream.write(data)
+    return crc
+
+
+def _old_shards(prefix: File, shards: int) -> list[File]:
+    """Those of the checkpoint that is being replaced, unless the new ones take their names."""
+    try:
+        old = read_index(index_file(prefix))[0].shards
+    except (FileNotFoundError, TensorEngineError):
+        return []
+    return [shard_file(prefix, shard, old) for shard in range(old if old != shards and old < 10**5 else 0)]
+
+
+def write(prefix: File, tensors: Mapping[str, Source | Array], shards: int, engine: Engine) -> None:
+    """An array among the `tensors` holds strings. Each tensor goes to the shard that is smallest so far."""
+    codes = {name: _code(name, tensor) for name, tensor in tensors.items()}
+    keys = {name: name.encode(errors="surrogateescape") for name in tensors}
+    stale = _old_shards(prefix, shards)
+    values = {b"": Header(shards).encode()}
+    with ExitStack() as stack:  # files are published in the reverse order, so the index comes last
+        index = stack.enter_context(whole_file(index_file(prefix), overwrite=True))
+        streams = [
+            stack.enter_context(whole_file(shard_file(prefix, i, shards), overwrite=True)) for i in range(shards)
+        ]
+        sizes = [0] * shards
+        for name, tensor in tensors.items():
+            shard = sizes.index(offset := min(sizes))
+            crc = _write_tensor(streams[shard], tensor, engine)
+            sizes[shard] = streams[shard].tell()
+            values[keys[name]] = Entry(codes[name], tensor.shape, shard, offset, sizes[shard] - offset, crc).encode()
+        index.write(build_table(values.items()))
+        for stream in (index, *streams) if prefix.path else ():  # a full disk must show while the old one is whole
+            stream.flush()
+            os.fsync(stream.fileno())
+        if not stale:
+            index_file(prefix).delete()  # an old index must never describe new shards
+    for file in stale:
+        file.delete()

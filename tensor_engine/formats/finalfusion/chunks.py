@@ -1,0 +1,109 @@
+"""The framing of a finalfusion file: a header, then chunks that each have an id and a length."""
+
+import enum
+import math
+import struct
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from tensor_engine.dense import Source, as_source
+from tensor_engine.errors import FormatError
+from tensor_engine.formats.flat import FlatFile
+from tensor_engine.keys import Array
+
+MAGIC = b"FiFu"
+FLOAT = np.dtype("<f4")
+U8_ID, FLOAT_ID = 1, 10
+
+
+class Chunk(enum.IntEnum):
+    SIMPLE_VOCABULARY = 1
+    MATRIX = 2
+    BUCKET_VOCABULARY = 3
+    QUANTIZED_MATRIX = 4
+    METADATA = 5
+    NORMS = 6
+    FASTTEXT_VOCABULARY = 7
+    EXPLICIT_VOCABULARY = 8
+    FLORET_VOCABULARY = 9
+
+    @property
+    def role(self) -> str:
+        """A file has at most one chunk in each role."""
+        return self.name.rpartition("_")[2].lower()
+
+
+def padding(position: int) -> int:
+    """The zero bytes before an array's data. An aligned position gets four."""
+    return 4 - position % 4
+
+
+def packed_string(text: str) -> bytes:
+    data = text.encode()
+    return struct.pack("<I", len(data)) + data
+
+
+class Cursor:
+    """Reads fields in turn. Every length is checked against the file's before anything is allocated."""
+
+    def __init__(self, flat: FlatFile, stream: BinaryIO, mmap: bool) -> None:
+        self._flat, self._stream, self._mmap = flat, stream, mmap
+        self.position = 0
+        self.within = "header"
+
+    @property
+    def left(self) -> int:
+        return self._flat.size - self.position
+
+    def error(self, problem: str) -> FormatError:
+        return FormatError(
+            f"{self._flat.file} is not a sound finalfusion file: {problem} "
+            f"(in the {self.within}, near byte {self.position}). Copy or write it again."
+        )
+
+    def require(self, nbytes: int) -> None:
+        if nbytes > self.left:
+            raise self.error(f"it is cut short, with {self.left} bytes left where {nbytes} are needed")
+
+    def take(self, nbytes: int) -> bytes:
+        self.require(nbytes)
+        self.position += nbytes
+        return self._stream.read(nbytes)
+
+    def fields(self, layout: str) -> tuple[int, ...]:
+        return struct.unpack(f"<{layout}", self.take(struct.calcsize(f"<{layout}")))
+
+    def text(self, nbytes: int) -> str:
+        try:
+            return self.take(nbytes).decode()
+        except UnicodeDecodeError:
+            raise self.error("some text is not UTF-8") from None
+
+    def string(self) -> str:
+        return self.text(int.from_bytes(self.take(4), "little"))
+
+    def start_data(self, *type_ids: int) -> None:
+        """Pass the type ids and the padding."""
+        if (found := self.fields("I" * len(type_ids))) != type_ids:
+            raise self.error(f"the type ids are {list(found)} and not {list(type_ids)}")
+        self.take(padding(self.position))
+
+    def _pass(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
+        if math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
+            raise self.error(f"an array has the shape {shape}")
+        self.require(nbytes := math.prod(shape) * dtype.itemsize)
+        self.position += nbytes
+        return nbytes
+
+    def array(self, shape: tuple[int, ...], dtype: np.dtype[Any] = FLOAT) -> Array:
+        """In memory, and read-only."""
+        return np.frombuffer(self._stream.read(self._pass(shape, dtype)), dtype).reshape(shape)
+
+    def source(self, shape: tuple[int, ...], dtype: np.dtype[Any] = FLOAT) -> Source:
+        """Left in the file if the caller chose so."""
+        if not self._mmap:
+            return as_source(self.array(shape, dtype))
+        nbytes = self._pass(shape, dtype)
+        self._stream.seek(self.position)
+        return self._flat.source(self.position - nbytes, shape, dtype)

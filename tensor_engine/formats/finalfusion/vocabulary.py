@@ -1,0 +1,106 @@
+"""Word lists, and the n-grams that subword vocabularies add to them."""
+
+import struct
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from tensor_engine.formats.finalfusion.chunks import Chunk, Cursor, packed_string
+
+
+def _fnv1a(data: Iterable[int], state: int, prime: int, bits: int) -> int:
+    for byte in data:
+        state = (state ^ byte) * prime % 2**bits
+    return state
+
+
+@dataclass(frozen=True)
+class Subwords:
+    """How the n-grams of a word choose among the rows that follow those of the words."""
+
+    chunk: Chunk
+    shortest: int
+    longest: int
+    buckets: int = 0  # as the file has it: an exponent in a bucket vocabulary, and else a count
+    ngrams: dict[str, int] = field(default_factory=dict, repr=False)  # of an explicit vocabulary
+    hashing: bytes = field(default=b"", repr=False)  # floret's settings, kept to be written back
+
+    @cached_property
+    def rows(self) -> int:
+        if self.chunk is Chunk.EXPLICIT_VOCABULARY:
+            return max(self.ngrams.values(), default=-1) + 1
+        return 2**self.buckets if self.chunk is Chunk.BUCKET_VOCABULARY else self.buckets
+
+    def _row(self, ngram: str) -> int | None:
+        if self.chunk is Chunk.BUCKET_VOCABULARY:
+            data = struct.pack("<Q", len(ngram)) + ngram.encode("utf-32-le")
+            return _fnv1a(data, 0xCBF29CE484222325, 0x100000001B3, 64) % self.rows
+        if self.chunk is Chunk.FASTTEXT_VOCABULARY and self.rows:
+            return _fnv1a(memoryview(ngram.encode()).cast("b"), 0x811C9DC5, 0x01000193, 32) % self.rows
+        return self.ngrams.get(ngram)
+
+    def rows_of(self, word: str) -> list[int]:
+        if self.chunk is Chunk.FLORET_VOCABULARY:
+            raise NotImplementedError("Words cannot be looked up in a floret vocabulary. Look rows up by number.")
+        text = f"<{word}>"
+        lengths = range(min(self.longest, len(text)), max(self.shortest, 1) - 1, -1)
+        ngrams = (text[start : start + n] for start in range(len(text)) for n in lengths if start + n <= len(text))
+        return [row for row in map(self._row, ngrams) if row is not None]
+
+
+class Words(list[str]):
+    """A file's words. They carry its subword settings, so that it can be written again."""
+
+    subwords: Subwords | None = None
+
+    @property
+    def chunk(self) -> Chunk:
+        return self.subwords.chunk if self.subwords else Chunk.SIMPLE_VOCABULARY
+
+    @property
+    def rows(self) -> int:
+        """Those of the matrix."""
+        return len(self) + (self.subwords.rows if self.subwords else 0)
+
+
+def _words(cursor: Cursor, count: int, subwords: Subwords | None = None) -> Words:
+    cursor.require(4 * count)
+    words = Words(cursor.string() for _ in range(count))
+    words.subwords = subwords
+    return words
+
+
+def read_words(cursor: Cursor, chunk: Chunk) -> Words:
+    if chunk is Chunk.SIMPLE_VOCABULARY:
+        return _words(cursor, cursor.fields("Q")[0])
+    if chunk is Chunk.FLORET_VOCABULARY:
+        shortest, longest, buckets = cursor.fields("IIQ")
+        hashing = cursor.take(8) + packed_string(cursor.string()) + packed_string(cursor.string())
+        return _words(cursor, 0, Subwords(chunk, shortest, longest, buckets, hashing=hashing))
+    if chunk is Chunk.EXPLICIT_VOCABULARY:
+        count, ngram_count, shortest, longest = cursor.fields("QQII")
+        words = _words(cursor, count)
+        cursor.require(12 * ngram_count)
+        ngrams = {cursor.string(): cursor.fields("Q")[0] for _ in range(ngram_count)}
+        words.subwords = Subwords(chunk, shortest, longest, ngrams=ngrams)
+        return words
+    count, shortest, longest, buckets = cursor.fields("QIII")
+    if chunk is Chunk.BUCKET_VOCABULARY and buckets > 63:
+        raise cursor.error(f"it declares 2**{buckets} buckets")
+    return _words(cursor, count, Subwords(chunk, shortest, longest, buckets))
+
+
+def packed_words(words: Words) -> Iterator[bytes]:
+    """The body of the vocabulary's chunk."""
+    subwords = words.subwords
+    if subwords is None:
+        yield struct.pack("<Q", len(words))
+    elif subwords.chunk is Chunk.FLORET_VOCABULARY:
+        yield struct.pack("<IIQ", subwords.shortest, subwords.longest, subwords.buckets) + subwords.hashing
+    elif subwords.chunk is Chunk.EXPLICIT_VOCABULARY:
+        yield struct.pack("<QQII", len(words), len(subwords.ngrams), subwords.shortest, subwords.longest)
+    else:
+        yield struct.pack("<QIII", len(words), subwords.shortest, subwords.longest, subwords.buckets)
+    yield from map(packed_string, words)
+    for ngram, row in subwords.ngrams.items() if subwords else ():
+        yield packed_string(ngram) + struct.pack("<Q", row)

@@ -1,0 +1,6 @@
+"""Record datasets and minibatches."""
+
+from tensor_engine.loaders.joint import JointLoader
+from tensor_engine.loaders.records import RecordDataset
+
+__all__ = ["JointLoader", "RecordDataset"]

@@ -1,0 +1,68 @@
+"""Sparse rows in memory."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from tensor_engine.errors import import_extra
+from tensor_engine.keys import Array, LazyModule
+
+_kernels = LazyModule("tensor_engine.loaders.csr_kernels")
+
+
+def pointers_of(lengths: Array) -> Array:
+    pointers = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=pointers[1:])
+    return pointers
+
+
+@dataclass(frozen=True)
+class Csr:
+    """Row i has the entries from ``pointers[i]`` up to ``pointers[i + 1]``."""
+
+    pointers: Array
+    columns: Array
+    values: Array
+
+    def __len__(self) -> int:
+        return len(self.pointers) - 1
+
+    def __getitem__(self, rows: Array) -> "Csr":
+        """A copy of the rows at valid positions."""
+        pointers = np.empty(len(rows) + 1, np.int64)
+        _kernels.taken_pointers(self.pointers, rows, pointers)
+        taken = []
+        for entries in (self.columns, self.values):
+            taken.append(np.empty(pointers[-1], entries.dtype))
+            unit = math.gcd(8, entries.itemsize)  # so that a few compiled versions serve all types
+            source, out = entries.view(f"u{unit}"), taken[-1].view(f"u{unit}")
+            _kernels.take_entries(self.pointers, rows, entries.itemsize // unit, source, out)
+        return Csr(pointers, *taken)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            pointers_of(np.concatenate([np.diff(part.pointers) for part in parts])),
+            np.concatenate([part.columns for part in parts]),
+            np.concatenate([part.values for part in parts]),
+        )
+
+    def to_dense(self, row_shape: tuple[int, ...], fill: np.generic) -> Array:
+        shape, dtype = (len(self), math.prod(row_shape)), self.values.dtype
+        dense = np.full(shape, fill, dtype) if any(fill.tobytes()) else np.zeros(shape, dtype)
+        cells = np.repeat(np.arange(len(self)) * shape[1], np.diff(self.pointers))
+        cells += self.columns
+        dense.reshape(-1)[cells] = self.values
+        return dense.reshape(len(self), *row_shape)
+
+    def to_scipy(self, width: int) -> Any:
+        fits = self.columns.dtype == np.int32 and len(self.values) < 2**31
+        pointers = self.pointers.astype(np.int32) if fits else self.pointers  # or scipy would widen the columns
+        array = import_extra("scipy.sparse", "scipy").csr_array(
+            (self.values, self.columns, pointers), shape=(len(self), width)
+        )
+        array.has_canonical_format = True
+        return array

@@ -1,0 +1,117 @@
+"""Drawing one epoch's batches in this process's memory."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensor_engine.keys import Array
+from tensor_engine.loaders.csr import Csr
+from tensor_engine.loaders.modalities import Buffer, Modality, Resident, Rows, Stored, take
+from tensor_engine.loaders.plan import Planner, Sampling, Window, rows_in
+from tensor_engine.runtime import Engine, Job, Stay, Task
+
+#: Row numbers, and those rows of each modality.
+Drawn: TypeAlias = tuple[Array, list[Rows]]
+
+
+def _read_piece(task: Task, work: Sequence[Callable[[Task], Any]]) -> list[Any]:
+    return [read(task) for read in work]
+
+
+class _Filling:
+    """A window on its way into buffers, which are not touched before the first piece is taken."""
+
+    def __init__(self, window: Window, pieces: int, results: Iterator[list[Any]], buffers: Sequence[Buffer]) -> None:
+        self.window, self._pieces, self._results, self._buffers = window, pieces, results, buffers
+        self._done = 0
+
+    def advance(self, fraction: float) -> None:
+        while self._done < fraction * self._pieces:
+            for buffer, piece in zip(self._buffers, next(self._results), strict=True):
+                if not self._done:
+                    buffer.start(self.window.starts, self.window.stops)
+                buffer.add(piece)
+            self._done += 1
+
+    def finish(self) -> list[Rows]:
+        self.advance(1)
+        return [buffer.finish() for buffer in self._buffers]
+
+
+def _joined(parts: Sequence[Drawn]) -> Drawn:
+    if len(parts) == 1:
+        return parts[0]
+    columns: Iterator[Any] = zip(*(tables for _, tables in parts), strict=True)
+    tables = [Csr.joined(each) if isinstance(each[0], Csr) else np.concatenate(each) for each in columns]
+    return np.concatenate([rows for rows, _ in parts]), tables
+
+
+class Epochs:
+    def __init__(self, modalities: Sequence[Modality], sampling: Sampling, engine: Engine) -> None:
+        self.modalities, self.sampling, self.engine = modalities, sampling, engine
+        self._stored = [each for each in modalities if isinstance(each, Stored)]
+        self._planner = None
+        if self._stored:
+            need = max((each.need for each in self._stored), key=lambda need: need.nbytes)  # they are read in turn
+            self._planner = Planner(sampling, [each.storing for each in self._stored], engine.memory, need)
+
+    def rows(self, epoch: int) -> Array:
+        """All that `batches` draws, without reading anything."""
+        if self._planner is None:
+            return self.sampling.resident_rows(epoch)
+        return np.concatenate([rows_in(w.starts, w.stops)[w.positions()] for w in self._planner.windows(epoch)])
+
+    def batches(self, epoch: int) -> Iterator[Drawn]:
+        if not self.sampling.draws:
+            return
+        size = self.sampling.batch_size
+        if self._planner is None:
+            order = self.rows(epoch)
+            for start in range(0, len(order), size):
+                yield self._completed(order[start : start + size].copy(), [])
+            return
+        parts: list[Drawn] = []
+        for part in self._parts(self._planner, epoch):
+            parts.append(part)
+            del part
+            if sum(len(rows) for rows, _ in parts) == size:
+                parts = [_joined(parts)]
+                yield self._completed(*parts.pop())
+        if parts:
+            yield self._completed(*_joined(parts))
+
+    def _completed(self, rows: Array, stored: list[Rows]) -> Drawn:
+        rest = iter(stored)
+        return rows, [each.take(rows) if isinstance(each, Resident) else next(rest) for each in self.modalities]
+
+    def _parts(self, planner: Planner, epoch: int) -> Iterator[Drawn]:
+        """The stored modalities' rows, cut where a batch or a window ends.
+
+        The next window fills at the pace at which this one is drawn, so tasks read while the caller trains.
+        """
+        size = self.sampling.batch_size
+        with Job(self.engine, planner.need) as job:
+            ahead, behind = itertools.tee((each, each.pieces(planner.piece_bytes)) for each in planner.windows(epoch))
+            readers = [each.reader(job) for each in self._stored]
+            work = ([reader(*piece) for reader in readers] for _, pieces in ahead for piece in pieces)
+            results = job.map("load", _read_piece, work)
+            # One window is needed in any case. The second is given up when other jobs hold the room.
+            leases = [job.local_task().hold(planner.window_bytes, Stay.TRANSIT) for _ in range(2)]
+            prefetches = all(leases) or not job.is_local
+            buffers = itertools.cycle([[each.buffer() for each in self._stored] for _ in range(1 + prefetches)])
+            fillings = (_Filling(window, len(pieces), results, next(buffers)) for window, pieces in behind)
+            drawn, current = 0, next(fillings, None)
+            while current:
+                tables, window, following = current.finish(), current.window, next(fillings, None)
+                rows, positions = rows_in(window.starts, window.stops), window.positions()
+                ends = range(size - drawn % size, window.draws, size)
+                for start, stop in itertools.pairwise(itertools.chain([0], ends, [window.draws])):
+                    job.check_running()
+                    some = positions[start:stop]
+                    yield rows[some], [take(table, some) for table in tables]
+                    if following and prefetches:
+                        following.advance(stop / window.draws)
+                drawn, current = drawn + window.draws, following
+                del tables, rows, positions, some

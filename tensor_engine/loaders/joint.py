@@ -1,0 +1,202 @@
+"""Aligned minibatches over several arrays."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.errors import import_extra
+from tensor_engine.loaders.csr import Csr
+from tensor_engine.loaders.device import Device
+from tensor_engine.loaders.epochs import Epochs
+from tensor_engine.loaders.modalities import Modality, Rows, as_modality
+from tensor_engine.loaders.plan import ORDERS, Sampling
+from tensor_engine.runtime import Engine, resolve_engine
+from tensor_engine.sparse import SparseTensor
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Each list has an item for each modality, which is None where the loader was given none."""
+
+    inputs: list[Any]
+    input_nulls: list[Any]
+    outputs: list[Any]
+    output_nulls: list[Any]
+    #: The row numbers that were drawn.
+    rows: Any
+
+
+def _integer(name: str, value: Any, least: int) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer; got {value!r}.") from None
+    if number < least:
+        raise ValueError(f"{name} must be at least {least}; got {number}.")
+    return number
+
+
+def _named(**lists: Sequence[Any] | None) -> list[tuple[str, Any]]:
+    """Every array with its name, or None in its place, list after list."""
+    for name, given in lists.items():
+        if not (isinstance(given, list | tuple) or (given is None and name != "inputs")):
+            raise TypeError(
+                f"{name} must be a list with an array for each modality; got {type(given).__name__}. "
+                f"For one modality, write {name}=[array]."
+            )
+    inputs = lists["inputs"]
+    if not inputs:
+        raise ValueError("inputs is empty. Give at least one modality.")
+    named = []
+    for name, given in lists.items():
+        if given is not None and len(given) != len(inputs):
+            raise ValueError(
+                f"{name} has length {len(given)} and inputs has length {len(inputs)}. "
+                "Give an item for each modality, with None where there is no array."
+            )
+        named += [(f"{name}[{i}]", array) for i, array in enumerate(given or [None] * len(inputs))]
+    for name, array in named[: len(inputs)]:
+        if array is None:
+            raise ValueError(f"{name} is None. Every modality needs an input.")
+    return named
+
+
+def _check_csr(modality: Modality, for_scipy: bool) -> None:
+    if modality.fill != 0:
+        raise ValueError(
+            f"The fill value of {modality.name} is {modality.fill}, and CSR has none but zero. "
+            "Use sparse_format='dense'."
+        )
+    if for_scipy:
+        import_extra("scipy.sparse", "scipy")
+        if modality.dtype.kind not in "biufc" or modality.dtype == np.float16:
+            raise TypeError(f"{modality.name} is {modality.dtype}, which scipy cannot hold. Convert it with astype.")
+
+
+class JointLoader:
+    """Minibatches of the same rows of several arrays. Each pass over it is a new epoch.
+
+    A batch has ``inputs``, ``input_nulls``, ``outputs`` and ``output_nulls``, each a list with an item per
+    modality (None where absent), and ``rows``, the row numbers drawn.
+
+    Parameters
+    ----------
+    inputs, input_nulls, outputs, output_nulls
+        Lists with an array for each modality, all with equally many rows: dense storage, scipy.sparse or
+        `SparseTensor`, in memory or on disk. All but `inputs` may be left out, or hold None.
+    batch_size
+        The rows in a batch. The last may be shorter.
+    order
+        ``"sequential"``, ``"shuffle"`` (every row once) or ``"bootstrap"`` (full batches, drawn with
+        replacement). Rows on disk are read in blocks, in random order, and mixed within the budget.
+    seed
+        With the same data and budget, the same seed gives the same epochs. Several ranks need one.
+    drop_last
+        Whether to drop rows so that all batches are full and all ranks even. Otherwise rows are repeated
+        to make the ranks even.
+    rank, world_size
+        This process's number, and how many share each epoch. All get the same number of batches.
+    sparse_format
+        ``"dense"``, or ``"csr"`` to keep the batches of sparse arrays sparse, with the other axes flattened.
+    device
+        A torch device on which batches are to be tensors. Data that fits there is uploaded once.
+    engine
+        Whose budget holds the rows that are being mixed. By default that of the first `SparseTensor`.
+
+    Examples
+    --------
+    >>> counts = te.from_coords([[0, 1], [2, 0]], [5, 7], (3, 2))
+    >>> loader = te.JointLoader([counts], outputs=[np.array([10, 11, 12])], batch_size=2, order="sequential")
+    >>> [(batch.inputs[0].tolist(), batch.outputs[0].tolist()) for batch in loader]
+    [([[0, 5], [0, 0]], [10, 11]), ([[7, 0]], [12])]
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Any],
+        *,
+        input_nulls: Sequence[Any] | None = None,
+        outputs: Sequence[Any] | None = None,
+        output_nulls: Sequence[Any] | None = None,
+        batch_size: int,
+        order: str = "shuffle",
+        seed: int | None = None,
+        drop_last: bool = False,
+        rank: int = 0,
+        world_size: int = 1,
+        sparse_format: str = "dense",
+        device: Any = None,
+        engine: Engine | None = None,
+    ) -> None:
+        named = _named(inputs=inputs, input_nulls=input_nulls, outputs=outputs, output_nulls=output_nulls)
+        batch_size, world_size = _integer("batch_size", batch_size, 1), _integer("world_size", world_size, 1)
+        if (rank := _integer("rank", rank, 0)) >= world_size:
+            raise ValueError(f"rank must be below world_size, which is {world_size}; got {rank}.")
+        if order not in ORDERS:
+            raise ValueError(f"order must be 'sequential', 'shuffle' or 'bootstrap'; got {order!r}.")
+        if sparse_format not in ("dense", "csr"):
+            raise ValueError(f"sparse_format must be 'dense' or 'csr'; got {sparse_format!r}.")
+        if seed is None and world_size > 1 and order != "sequential":
+            raise ValueError("Several ranks must agree on the order of rows. Give them all the same seed.")
+        seed = int(np.random.default_rng().integers(2**63)) if seed is None else _integer("seed", seed, 0)
+        if engine is None:
+            engine = next((array._engine for _, array in named if isinstance(array, SparseTensor)), None)
+        engine = resolve_engine(engine)
+
+        self._present = [array is not None for _, array in named]
+        modalities = [as_modality(name, array, engine) for name, array in named if array is not None]
+        count = modalities[0].shape[0]
+        for each in modalities:
+            if each.shape[0] != count:
+                raise ValueError(
+                    f"{each.name} has {each.shape[0]} rows and inputs[0] has {count}. "
+                    "Give every array a row for each sample."
+                )
+            if sparse_format == "csr" and each.fill is not None:
+                _check_csr(each, device is None)
+        sampling = Sampling(count, batch_size, order, seed, bool(drop_last), rank, world_size)
+        self._epochs, self._epoch = Epochs(modalities, sampling, engine), 0
+        self._keeps_sparse = sparse_format == "csr"
+        self._device = None if device is None else Device(device, self._epochs, self._keeps_sparse)
+
+    def __len__(self) -> int:
+        """The number of batches in an epoch, which is the same on every rank."""
+        return -(-self._epochs.sampling.draws // self._epochs.sampling.batch_size)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass that of this epoch, counted from 0. Later passes go on from there.
+
+        Examples
+        --------
+        >>> loader = te.JointLoader([np.arange(100)], batch_size=100, seed=1)
+        >>> first = next(iter(loader)).rows
+        >>> loader.set_epoch(0)
+        >>> np.array_equal(next(iter(loader)).rows, first)
+        True
+        """
+        self._epoch = _integer("epoch", epoch, 0)
+
+    def __iter__(self) -> Iterator[Batch]:
+        self._epoch += 1
+        return self._batches(self._epoch - 1)
+
+    def _batches(self, epoch: int) -> Iterator[Batch]:
+        count = len(self._present) // 4
+        for rows, tables in (self._device or self._epochs).batches(epoch):
+            arrays = iter(tables) if self._device else map(self._finished, self._epochs.modalities, tables)
+            items = [next(arrays) if is_present else None for is_present in self._present]
+            yield Batch(items[:count], items[count : 2 * count], items[2 * count : -count], items[-count:], rows)
+            del tables, arrays, items
+
+    def _finished(self, modality: Modality, rows: Rows) -> Any:
+        if not isinstance(rows, Csr):
+            return rows
+        assert modality.fill is not None
+        return rows.to_scipy(modality.width) if self._keeps_sparse else rows.to_dense(modality.shape[1:], modality.fill)
+
+    def __repr__(self) -> str:
+        sampling = self._epochs.sampling
+        return f"<JointLoader rows={sampling.count}, batches={len(self)}, order={sampling.order}, epoch={self._epoch}>"

@@ -1,0 +1,234 @@
+"""The arrays that a loader draws rows from, behind one interface."""
+
+import math
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from tensor_engine.dense import ArraySource, Source, as_source, is_instance, read_rows
+from tensor_engine.dense.memory import MappedSource
+from tensor_engine.keys import Array
+from tensor_engine.loaders.csr import Csr, pointers_of
+from tensor_engine.loaders.plan import Storing, rows_in
+from tensor_engine.runtime import Engine, Job, Need, Task
+from tensor_engine.sparse import SparseTensor
+from tensor_engine.sparse.rows import RowEntries, SparseRows, column_dtype
+
+Rows: TypeAlias = Array | Csr
+#: From the starts and stops of ascending ranges of rows to the work of reading them.
+Reader: TypeAlias = Callable[[Array, Array], Callable[[Task], Any]]
+
+_DENSE_BLOCK_BYTES = 2**18
+_STORED_BLOCK = 2**15  # entries that a sparse tensor decodes at once
+_SPARSE_BLOCK = 4 * _STORED_BLOCK  # a range of rows decodes one stored block more than it holds
+
+
+class Buffer(Protocol):
+    """Collects what tasks read for one window. It is used again for later ones."""
+
+    def start(self, starts: Array, stops: Array) -> None: ...
+
+    def add(self, piece: Any) -> None: ...
+
+    def finish(self) -> Rows: ...
+
+
+class Modality(ABC):
+    """One array. If it is sparse it has a `fill`, and its rows come as `Csr`."""
+
+    def __init__(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any], fill: np.generic | None) -> None:
+        if not shape:
+            raise ValueError(f"{name} has no axes. Give an array with a row for each sample.")
+        self.name, self.shape, self.dtype, self.fill = name, shape, dtype, fill
+        self.width = math.prod(shape[1:])
+        self.entry_bytes = dtype.itemsize + (0 if fill is None else column_dtype(self.width).itemsize)
+
+    @property
+    @abstractmethod
+    def entries(self) -> int:
+        """About how many values are stored."""
+
+
+class Resident(Modality):
+    """In the caller's memory, where any row is as near as any other."""
+
+    @abstractmethod
+    def take(self, rows: Array) -> Rows: ...
+
+
+class Stored(Modality):
+    """Read a window at a time."""
+
+    need: Need
+    storing: Storing
+
+    @abstractmethod
+    def reader(self, job: Job) -> Reader: ...
+
+    @abstractmethod
+    def buffer(self) -> Buffer: ...
+
+
+def take(table: Rows, rows: Array) -> Rows:
+    if isinstance(table, Csr):
+        return table[rows]
+    # `take` is the faster, but it would first copy a table that is strided or unaligned.
+    is_plain = table.flags.c_contiguous and table.flags.aligned
+    return table.take(rows, axis=0) if is_plain else np.ascontiguousarray(table[rows])
+
+
+class _DenseResident(Resident):
+    def __init__(self, name: str, source: ArraySource) -> None:
+        super().__init__(name, source.shape, source.dtype, None)
+        self._source = source
+
+    @property
+    def entries(self) -> int:
+        return math.prod(self.shape)
+
+    def take(self, rows: Array) -> Array:
+        return self._source.finish(np.asarray(take(self._source.array, rows)))
+
+
+class _SparseResident(Resident):
+    def __init__(self, name: str, array: Any) -> None:
+        super().__init__(name, tuple(map(int, array.shape)), array.dtype, array.dtype.type(0))
+        matrix = (array if array.ndim == 2 else array.tocoo().reshape((self.shape[0], self.width))).tocsr()
+        if not matrix.has_canonical_format:
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+        self._table = Csr(*map(np.ascontiguousarray, (matrix.indptr, matrix.indices, matrix.data)))
+
+    @property
+    def entries(self) -> int:
+        return len(self._table.values)
+
+    def take(self, rows: Array) -> Csr:
+        return self._table[rows]
+
+
+class _Growing:
+    """An array that is filled from the front. Its memory is kept while the sizes asked for stay alike."""
+
+    def __init__(self, dtype: np.dtype[Any], row_shape: tuple[int, ...] = ()) -> None:
+        self._array, self._count = np.empty((0, *row_shape), dtype), 0
+
+    def _resize(self, length: int) -> None:
+        kept = self.filled if self._count else self.filled.copy()
+        del self._array
+        self._array = np.empty((length + length // 4, *kept.shape[1:]), kept.dtype)  # only what is filled is resident
+        self._array[: self._count] = kept
+
+    def start(self, expected: int) -> None:
+        self._count = 0
+        if not expected <= len(self._array) <= expected * 3 // 2:
+            self._resize(expected)
+
+    def add(self, arrays: Sequence[Array]) -> None:
+        stop = self._count + sum(map(len, arrays))
+        if stop > len(self._array):
+            self._resize(stop)
+        if arrays:
+            np.concatenate(arrays, out=self._array[self._count : stop])
+        self._count = stop
+
+    @property
+    def filled(self) -> Array:
+        return self._array[: self._count]
+
+
+class _DenseBuffer:
+    def __init__(self, modality: Modality) -> None:
+        self._rows = _Growing(modality.dtype, modality.shape[1:])
+
+    def start(self, starts: Array, stops: Array) -> None:
+        self._rows.start(int((stops - starts).sum()))
+
+    def add(self, piece: Array) -> None:
+        self._rows.add([piece])
+
+    def finish(self) -> Array:
+        return self._rows.filled
+
+
+def _read_dense(source: Source, starts: Array, stops: Array, task: Task) -> Array:
+    return read_rows(source, 0, rows_in(starts, stops))
+
+
+class _DenseStored(Stored):
+    def __init__(self, name: str, source: Source) -> None:
+        super().__init__(name, source.shape, source.dtype, None)
+        self._source, self.need = source, source.need
+        count, row_bytes = self.shape[0], self.width * self.entry_bytes
+        chunk_rows = 1 if isinstance(source, MappedSource) else source.grid[0].longest
+        sizes = np.array([0.0, count]), np.array([0.0, count * row_bytes])
+        self.storing = Storing(*sizes, _DENSE_BLOCK_BYTES, chunk_rows)
+
+    @property
+    def entries(self) -> int:
+        return math.prod(self.shape)
+
+    def reader(self, job: Job) -> Reader:
+        return partial(partial, _read_dense, self._source.for_job(job))
+
+    def buffer(self) -> Buffer:
+        return _DenseBuffer(self)
+
+
+class _SparseBuffer:
+    def __init__(self, modality: Stored) -> None:
+        self._modality = modality
+        self._lengths = _Growing(np.dtype(np.int64))
+        self._columns, self._values = _Growing(column_dtype(modality.width)), _Growing(modality.dtype)
+
+    def start(self, starts: Array, stops: Array) -> None:
+        self._lengths.start(int((stops - starts).sum()))
+        for array in (self._columns, self._values):
+            array.start(int(self._modality.storing.nbytes(starts, stops).sum()) // self._modality.entry_bytes)
+
+    def add(self, piece: RowEntries) -> None:
+        self._lengths.add([piece.lengths])
+        self._columns.add(piece.columns)
+        self._values.add(piece.values)
+
+    def finish(self) -> Csr:
+        return Csr(pointers_of(self._lengths.filled), self._columns.filled, self._values.filled)
+
+
+class _SparseStored(Stored):
+    def __init__(self, name: str, tensor: SparseTensor, engine: Engine) -> None:
+        super().__init__(name, tensor.shape, tensor.dtype, tensor.fill_value)
+        self._rows = SparseRows(tensor, engine)
+        self.need = self._rows.need
+        positions, before = self._rows.profile(min(_STORED_BLOCK, engine.memory // 512))
+        self._entries = int(before[-1])
+        grain = max(1, _STORED_BLOCK * self.shape[0] // max(1, self._entries))
+        self.storing = Storing(positions, before * self.entry_bytes, _SPARSE_BLOCK * self.entry_bytes, grain, False)
+
+    @property
+    def entries(self) -> int:
+        return self._entries
+
+    def reader(self, job: Job) -> Reader:
+        work = self._rows.reader(job)
+        return lambda starts, stops: work(zip(starts.tolist(), stops.tolist(), strict=True))
+
+    def buffer(self) -> Buffer:
+        return _SparseBuffer(self)
+
+
+def as_modality(name: str, array: Any, engine: Engine) -> Modality:
+    if isinstance(array, SparseTensor):
+        return _SparseStored(name, array, engine)
+    if is_instance(array, "scipy.sparse", "sparray", "spmatrix"):
+        return _SparseResident(name, array)
+    if isinstance(array, str | os.PathLike):
+        raise TypeError(f"{name} is a path. Open it first, with te.open, te.read or te.open_dense.")
+    if is_instance(array, "sparse", "SparseArray"):
+        raise TypeError(f"{name} is a pydata/sparse array. Convert it first, with te.asarray.")
+    source = as_source(array)
+    return _DenseResident(name, source) if isinstance(source, ArraySource) else _DenseStored(name, source)

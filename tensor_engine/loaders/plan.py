@@ -1,0 +1,216 @@
+"""The order of an epoch.
+
+Rows on disk are cut into *blocks*. The blocks are put in random order, and each rank takes an equal stretch of
+that order. This much depends on the data and the seed alone, so ranks agree on it whatever their budgets. A rank
+then packs its blocks into *windows* that fit its budget, and draws the rows of each window in random order.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensor_engine.errors import BudgetError
+from tensor_engine.keys import Array
+from tensor_engine.runtime import Need, format_size
+
+ORDERS = "sequential", "shuffle", "bootstrap"
+_WINDOW_SHARE = 0.2  # of the budget, for the window in use and again for the next
+_SEQUENTIAL_WINDOW = 2**24  # bytes; with nothing to mix, more would only delay the first batch
+_PIECE_BYTES = 2**22  # what one task reads
+_ROW_BYTES = 40  # for a row's number, its place in the order, and its pointers
+_BLOCKS_IN_WINDOW = 64  # blocks are cut smaller, where the storage allows, until a window has this many
+_BLOCKS_OF_RANK = 16
+_MOST_BLOCKS = 2**16  # that are planned at once
+
+
+def rows_in(starts: Array, stops: Array) -> Array:
+    lengths = stops - starts
+    rows = np.repeat(stops - lengths.cumsum(), lengths)
+    rows += np.arange(len(rows))
+    return rows
+
+
+@dataclass(frozen=True)
+class Storing:
+    """How the rows of one stored array lie."""
+
+    positions: Array  # rows, from 0 to their count
+    before: Array  # the bytes that the rows before each position take in memory
+    block_bytes: int  # what is worth a read of its own
+    grain: int  # reading fewer rows than this saves nothing
+    aligned: bool = True  # whether chunks start at the multiples of the grain
+
+    def nbytes(self, starts: Array, stops: Array) -> Array:
+        return np.interp(stops, self.positions, self.before) - np.interp(starts, self.positions, self.before)
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """What one rank is to draw in an epoch."""
+
+    count: int  # of all rows
+    batch_size: int
+    order: str
+    seed: int
+    drop_last: bool
+    rank: int
+    world_size: int
+
+    @property
+    def share(self) -> int:
+        """The rows that each rank draws from."""
+        rounds_down = self.drop_last and self.order != "bootstrap"
+        return self.count // self.world_size if rounds_down else -(-self.count // self.world_size)
+
+    @property
+    def draws(self) -> int:
+        if self.order == "bootstrap":
+            return self.share + -self.share % self.batch_size
+        return self.share - self.share % self.batch_size if self.drop_last else self.share
+
+    def random(self, epoch: int, *stream: int) -> np.random.Generator:
+        """With no `stream`, it is the same on all ranks."""
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(epoch, *stream)))
+
+    def stretches(self) -> list[tuple[int, int]]:
+        """This rank's places in an order of all rows. Padding wraps round to the front."""
+        low = self.rank * self.share % self.count
+        high = low + self.share
+        return [(low, high)] if high <= self.count else [(low, self.count), (0, high - self.count)]
+
+    def resident_rows(self, epoch: int) -> Array:
+        """The draws if any row can be had at any time."""
+        if self.order == "bootstrap":
+            return self.random(epoch, self.rank).integers(0, self.count, self.draws)
+        places = rows_in(*np.array(self.stretches()).T)[: self.draws]
+        return places if self.order == "sequential" else self.random(epoch).permutation(self.count)[places]
+
+
+@dataclass(frozen=True)
+class Window:
+    """Blocks that are in memory together, in ascending order."""
+
+    starts: Array
+    stops: Array
+    sizes: Array  # in bytes
+    draws: int
+    order: str
+    seed: int
+
+    def positions(self) -> Array:
+        """The draws, as positions among the window's rows."""
+        count, random = int((self.stops - self.starts).sum()), np.random.default_rng(self.seed)
+        if self.order == "bootstrap":
+            return random.integers(0, count, self.draws)
+        return np.arange(self.draws) if self.order == "sequential" else random.permutation(count)[: self.draws]
+
+    def pieces(self, nbytes: int) -> list[tuple[Array, Array]]:
+        """The ranges of rows for each task, with neighbouring blocks joined."""
+        numbers = (self.sizes.cumsum() - self.sizes) // nbytes
+        pieces = []
+        for first, stop in itertools.pairwise([0, *np.flatnonzero(np.diff(numbers)) + 1, len(numbers)]):
+            starts, stops = self.starts[first:stop], self.stops[first:stop]
+            apart = starts[1:] != stops[:-1]
+            pieces.append((starts[np.append(True, apart)], stops[np.append(apart, True)]))
+        return pieces
+
+
+def _cut(starts: Array, stops: Array, step: int) -> tuple[Array, Array]:
+    """The same rows, also cut at the multiples of `step`."""
+    firsts, ends = starts // step, -(-stops // step)
+    edges, counts = rows_in(firsts, ends) * step, ends - firsts
+    return np.maximum(edges, starts.repeat(counts)), np.minimum(edges + step, stops.repeat(counts))
+
+
+class Planner:
+    """Plans the windows of arrays on disk. The largest of them decides where blocks are cut."""
+
+    def __init__(self, sampling: Sampling, stored: Sequence[Storing], memory: int, need: Need) -> None:
+        self._sampling, self._stored = sampling, stored
+        count, largest = max(1, sampling.count), max(stored, key=lambda each: each.before[-1])
+        row_bytes = sum(each.before[-1] for each in stored) / count + _ROW_BYTES
+        self.window_bytes = max(memory // 32, int(_WINDOW_SHARE * (memory - 2 * need.nbytes)))
+        self._heaviest = max(self.window_bytes, memory // 4)  # of a row, which then has a window to itself
+
+        grain = min(largest.grain, count)
+        layer = int(grain * row_bytes) if largest.aligned else 0
+        grain = 1 if grain == count else grain  # all rows share their chunks, so any choice costs the same
+        unit = grain if largest.aligned else 1
+        rows = int(largest.block_bytes / row_bytes)
+        if sampling.world_size > 1:
+            rows = min(rows, count // (_BLOCKS_OF_RANK * sampling.world_size))
+        self._block_rows = max(1, rows // unit, -(-count // (_MOST_BLOCKS * unit))) * unit
+        finer = max(grain, int(self.window_bytes / _BLOCKS_IN_WINDOW / row_bytes) // unit * unit)
+        self._finer_rows = min(self._block_rows, finer)
+
+        if sampling.order == "sequential":
+            self.window_bytes = min(self.window_bytes, max(_SEQUENTIAL_WINDOW, 2 * layer))
+        usual = self._finer_rows * row_bytes
+        self._block_bytes = min(self.window_bytes, int(max(self.window_bytes / 32, 1.5 * usual)))
+        self.piece_bytes = min(self.window_bytes, max(layer, min(_PIECE_BYTES, self.window_bytes // 16)))
+        #: For each task, whose result stays in memory until the window takes it.
+        self.need = need + Need(self.piece_bytes + self._block_bytes, "a block of rows")
+
+    def _nbytes(self, starts: Array, stops: Array) -> Array:
+        return sum((each.nbytes(starts, stops) for each in self._stored), (stops - starts) * float(_ROW_BYTES))
+
+    def _share(self, epoch: int) -> tuple[Array, Array]:
+        """This rank's blocks."""
+        sampling = self._sampling
+        starts = np.arange(0, sampling.count, self._block_rows)
+        if sampling.order != "sequential":
+            sampling.random(epoch).shuffle(starts)
+        lengths = np.minimum(self._block_rows, sampling.count - starts)
+        places = lengths.cumsum() - lengths
+        bounds = [starts + np.clip(np.array(each)[:, None] - places, 0, lengths) for each in sampling.stretches()]
+        starts, stops = np.concatenate(bounds, axis=1)
+        return starts[starts < stops], stops[starts < stops]
+
+    def _fitted(self, starts: Array, stops: Array) -> tuple[Array, Array]:
+        """The same rows in the same order, in blocks that suit the budget."""
+        starts, stops = _cut(starts, stops, self._finer_rows)
+        while (heavy := (self._nbytes(starts, stops) > self._block_bytes) & (stops - starts > 1)).any():
+            middles, at = (starts[heavy] + stops[heavy]) // 2, np.flatnonzero(heavy)
+            starts, stops = np.insert(starts, at + 1, middles), np.insert(stops, at, middles)
+        return starts, stops
+
+    def _packed(self, starts: Array, stops: Array) -> Iterator[tuple[Array, Array, Array]]:
+        """Windows of about equal size, so that the last mixes as well as the others."""
+        sizes = self._nbytes(starts, stops)
+        if (size := sizes.max()) > self._heaviest:
+            raise BudgetError(
+                f"Row {starts[sizes.argmax()]} takes about {format_size(size)}, over a quarter of the budget. "
+                f"Give the loader an engine with memory='{int(size) // 2**18 + 1}MiB' or more."
+            )
+        totals, first = np.append(0, sizes.cumsum()), 0
+        while first < len(starts):
+            left = totals[-1] - totals[first]
+            even = int(totals.searchsorted(totals[first] + left / np.ceil(left / self.window_bytes)))
+            most = int(totals.searchsorted(totals[first] + self.window_bytes, "right")) - 1
+            stop = max(first + 1, min(even, most))
+            yield starts[first:stop], stops[first:stop], sizes[first:stop]
+            first = stop
+
+    def windows(self, epoch: int) -> Iterator[Window]:
+        sampling = self._sampling
+        random, order = sampling.random(epoch, sampling.rank), sampling.order
+        all_starts, all_stops = self._share(epoch)
+        rows_left, draws_left = sampling.share, sampling.draws
+        # A rank whose share wraps round keeps the two stretches apart in sequential order.
+        step = max(1, _MOST_BLOCKS * self._finer_rows // self._block_rows)
+        wraps = np.flatnonzero(np.diff(all_starts) < 0) + 1 if order == "sequential" else ()
+        for first, stop in itertools.pairwise(sorted({*range(0, len(all_starts), step), *wraps, len(all_starts)})):
+            blocks = self._fitted(all_starts[first:stop], all_stops[first:stop])
+            mixed = slice(None) if order == "sequential" else random.permutation(len(blocks[0]))
+            for starts, stops, sizes in self._packed(blocks[0][mixed], blocks[1][mixed]):
+                rows, rising = int((stops - starts).sum()), np.argsort(starts)
+                # Binomials in turn share the draws out among the windows just as independent draws would fall.
+                is_drawn = order == "bootstrap"
+                draws = int(random.binomial(draws_left, rows / rows_left)) if is_drawn else min(rows, draws_left)
+                rows_left, draws_left = rows_left - rows, draws_left - draws
+                if draws:
+                    yield Window(
+                        starts[rising], stops[rising], sizes[rising], draws, order, int(random.integers(2**63))
+                    )

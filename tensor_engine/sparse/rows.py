@@ -1,0 +1,100 @@
+"""Reading ranges of a tensor's rows in compressed-row form. A row is all the cells at one position of axis 0."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensor_engine.blocks import Scan
+from tensor_engine.keys import Array, KeySpace, LazyModule, key_at
+from tensor_engine.runtime import Engine, Job, Task
+from tensor_engine.sparse.node import Held, reading_need
+from tensor_engine.sparse.tensor import SparseTensor
+
+_kernels = LazyModule("tensor_engine.sparse.rows_kernels")
+_MOST_FENCES = 2**16
+
+
+class RowEntries(NamedTuple):
+    """The number of entries in each of some rows, then those entries in order, in several arrays."""
+
+    lengths: Array
+    columns: list[Array]
+    values: list[Array]
+
+
+def column_dtype(width: int) -> np.dtype[Any]:
+    return np.dtype(np.int32 if width < 2**31 else np.int64)
+
+
+def _read(space: KeySpace, ranges: Sequence[tuple[int, int, Scan]], task: Task) -> RowEntries:
+    width = space.shape[1]
+    entries = RowEntries(np.zeros(sum(stop - start for start, stop, _ in ranges), np.int64), [], [])
+    done = 0
+    for start, stop, scan in ranges:
+        lengths = entries.lengths[done : done + stop - start]
+        done += stop - start
+        for block in scan.read(task):
+            columns = np.empty(len(block), column_dtype(width))
+            if space.words == 1:
+                _kernels.split_rows(block.keys, np.uint64(start), np.uint64(width), lengths, columns)
+            else:
+                rows, columns[:] = space.decode(block.keys, by_axis=True)
+                np.add.at(lengths, rows - start, 1)
+            values = block.values
+            is_cut = isinstance(values.base, np.ndarray) and values.base.nbytes > values.nbytes
+            entries.columns.append(columns)
+            entries.values.append(values.copy() if is_cut else values)
+    return entries
+
+
+def _counted_fences(scan: Scan, task: Task, grain: int) -> Iterator[tuple[int, int]]:
+    """Those of exactly `grain` entries each, however the entries were laid out."""
+    done = 0
+    for block in scan.read(task):
+        for position in range(-done % grain, len(block), grain):
+            yield key_at(block.keys, position), min(grain, scan.count - done - position)
+        done += len(block)
+
+
+class SparseRows:
+    """A tensor as a matrix, with its other axes flattened. A lazy tensor is computed first."""
+
+    def __init__(self, tensor: SparseTensor, engine: Engine) -> None:
+        self.width = math.prod(tensor.shape[1:])
+        if self.width >= 2**63:
+            raise ValueError(f"A row of a tensor of shape {tensor.shape} has 2**63 cells or more. Use fewer axes.")
+        self._node, self._engine = tensor.persist(engine=engine)._node, engine
+        self._space = KeySpace((tensor.shape[0], self.width))
+        node = self._node
+        #: The same whether or not unstored entries happened to spill, as a loader's order depends on it.
+        self.need = reading_need(node.schema, node.nnz) if isinstance(node, Held) else node.need
+
+    def profile(self, grain: int) -> tuple[Array, Array]:
+        """Ascending fractional row positions, and the entries before each, to within about `grain`.
+
+        They are the same whenever the same stored version, or the same unstored entries, are profiled.
+        """
+        with Job(self._engine, self.need) as job:
+            scan = self._node.scan(job)
+            grain = max(grain, scan.count // _MOST_FENCES)
+            is_held = isinstance(self._node, Held)
+            positions, before, total = [0.0], [0], 0
+            for key, count in _counted_fences(scan, job.local_task(), grain) if is_held else scan.fences(grain):
+                if len(before) == 1 or total - before[-1] >= grain // 2:
+                    positions.append(key / self.width)
+                    before.append(total)
+                total += count
+        return np.array([*positions, self._space.shape[0]], np.float64), np.array([*before, total], np.float64)
+
+    def reader(self, job: Job) -> Callable[[Iterable[tuple[int, int]]], Callable[[Task], RowEntries]]:
+        """Turns the starts and stops of ranges of rows into the work of reading them, for a task of `job`."""
+        scan, width = self._node.scan(job), self.width
+
+        def work(ranges: Iterable[tuple[int, int]]) -> Callable[[Task], RowEntries]:
+            narrowed = [(start, stop, scan.narrow(start * width, stop * width)) for start, stop in ranges]
+            return partial(_read, self._space, narrowed)
+
+        return work
