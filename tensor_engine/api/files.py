@@ -157,7 +157,7 @@ def _open_coords(storage_options: StorageOptions, location: Location, options: O
     texts = [Text.of(file) for file in files]
     if (format := text_format(texts[0])) not in TABLES:
         raise FormatError(f"{files[0]} is a tensor in {format} format, not a table of coordinates. Use te.read.")
-    request = Request(getattr(options, "shape", None), columns=options.columns, value_column=options.value)
+    request = Request(options.shape, columns=options.columns, value_column=options.value)
     return TextTable(texts, request, format, options.ndim)
 
 

@@ -105,7 +105,7 @@ def convert(
     place = Destination(engine, Store(open_storage(output)), overwrite) if to == _STORED else None
     if not place and not overwrite and file.is_file():  # before the input is read
         raise FileExistsError(f"{file} already exists. Choose another name, or give --overwrite.")
-    tensor: Any = _read(source, None if transpose else place, engine, settings)
+    tensor = _read(source, None if transpose else place, engine, settings)
     if transpose:
         tensor = tensor.transpose(transpose)
         tensor = tensor._keep(place) if place else tensor

@@ -61,20 +61,24 @@ def _greatest(groups: Sequence[Any], name: str) -> int | None:
     return max(found, default=-1)
 
 
-def _read(file: File, groups: Sequence[int], names: Sequence[str], parts: int, batch: int) -> Iterator[list[Array]]:
+def _read(
+    file: File, groups: Sequence[int], start: int, names: Sequence[str], parts: int, batch: int
+) -> Iterator[list[Array]]:
     """The last `parts` columns hold the value."""
     with _opened(file) as parquet:
-        expected = sum(parquet.metadata.row_group(group).num_rows for group in groups)
+        stop = start + sum(parquet.metadata.row_group(group).num_rows for group in groups)
         for rows in parquet.iter_batches(batch, groups, list(dict.fromkeys(names)), use_threads=False):
             columns = [arrow_column(rows.column(name)) for name in names]
-            expected -= len(rows)
+            for column in filter(np.ma.is_masked, columns[len(columns) - parts :]):
+                row = start + np.ma.getmaskarray(column).argmax()
+                raise FormatError(f"Row {row} of {file}: the value is missing. Drop such rows, or fill them in.")
+            start += len(rows)
             if parts == 2:
                 values = np.empty(len(rows), np.result_type(*columns[-2:], np.complex64))
-                mask = np.ma.getmask(columns[-2]) | np.ma.getmask(columns[-1])
                 values.imag, values.real = columns.pop(), columns.pop()
-                columns.append(np.ma.MaskedArray(values, mask) if mask.any() else values)
+                columns.append(values)
             yield columns
-        if expected:
+        if start != stop:
             raise ValueError("it holds another number of rows than it declares")
     pa.default_memory_pool().release_unused()
 
@@ -126,7 +130,8 @@ class ParquetTable(Table):
                 groups.append(number)
                 count += rows
                 if number + 1 == len(lengths) or count + lengths[number + 1] > length:
-                    yield Section(partial(_read, file, groups, names, len(names) - self.ndim), count, start, str(file))
+                    read = partial(_read, file, groups, start, names, len(names) - self.ndim)
+                    yield Section(read, count, start, str(file))
                     groups, start, count = [], start + count, 0
 
 

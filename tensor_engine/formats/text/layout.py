@@ -131,6 +131,12 @@ def _header(above: Sequence[list[str]], width: int, wanted: Sequence[Any]) -> li
     return max(fitting, key=lambda cells: (len(asked & set(map(folded, cells))), len(set(cells) - {""})), default=None)
 
 
+def _is_only_a_header(rows: Sequence[Sequence[str]], ndim: int | None) -> bool:
+    """Whether lines with no numbers are at most a title and the names of enough columns."""
+    widths = list(map(_filled, rows))
+    return not widths or (len(widths) < 4 and widths[-1] >= (ndim or 1) and widths[-1] not in widths[:-1])
+
+
 def find_layout(text: Text, request: Request, value: Any, ndim: int | None, delimiters: str) -> Layout | None:
     """None if the text has no rows. The likeliest of `delimiters` is first. `value` is as in `pick_columns`."""
     lines = itertools.islice(text.lines(), request.skip_rows, None)
@@ -143,13 +149,16 @@ def find_layout(text: Text, request: Request, value: Any, ndim: int | None, deli
     usual = _usual(rows[1:] if request.header else rows)[0]
     first = _first_row(rows, usual) if request.header is None else int(request.header)
     if first >= len(rows):
-        if len(rows) > 3 or any(re.search(r"[\x00-\x08\ufffd]", line.text) for line in sample):
+        has_digits = any(re.search(r"\d", line.text) for line in sample[1:])
+        if any(re.search(r"[\x00-\x08\ufffd]", line.text) for line in sample) or not (
+            has_digits or _is_only_a_header(rows, ndim)
+        ):
             raise text.error(
-                Place(sample[1].offset if len(sample) > 1 else 0),
+                Place(sample[:2][-1].offset),
                 "there are no rows of numbers. Give a table of coordinates, or say how to read it with format=, "
                 "delimiter= or skip_rows=.",
             )
-        if not any(re.search(r"\d", line.text) for line in sample[1:]):
+        if not has_digits:
             return None
         first = 1  # so that the first broken row is reported
     data, above = rows[first:], rows[:first]
@@ -160,7 +169,7 @@ def find_layout(text: Text, request: Request, value: Any, ndim: int | None, deli
     names = _header(above, width, wanted)
     if names is None and above and (request.header or delimiter != SPACES):
         last = above[-1][: _filled(above[-1])]
-        is_plain = not any(" " in cell for cell in last)
+        is_plain = " " not in sample[first - 1].text.strip()  # as names often are, and titles seldom
         if len(last) > width and (is_plain or len(last) <= length or request.header):
             names, width = last, len(last)
         elif request.header or (is_plain and len(last) == width - 1 > 1 and request.columns is None):

@@ -1,4 +1,8 @@
-"""From chunks of lines to columns of numbers. Regular chunks go straight through Arrow's CSV reader."""
+"""From chunks of lines to columns of numbers.
+
+A chunk takes the first of three ways that can read it: a kernel for plain lines, Arrow's CSV reader for regular ones,
+and `Cells` for the rest. Only the last reports errors, and the others take nothing that it would read differently.
+"""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -13,7 +17,7 @@ from tensor_engine.errors import FormatError
 from tensor_engine.formats.text.cells import EXACT, SETTLE, Cells
 from tensor_engine.formats.text.layout import SPACES, Layout
 from tensor_engine.formats.text.source import Place, Text
-from tensor_engine.keys import Array
+from tensor_engine.keys import Array, LazyModule
 from tensor_engine.keys.space import MAX_AXIS_SIZE
 
 #: How values are read. "inferred" are integers if all are written so, and otherwise floats.
@@ -22,6 +26,8 @@ Kind: TypeAlias = Literal["inferred", "integer", "float"]
 _CHUNK = 2**8, 2**19  # the least and the most bytes that are parsed at once
 _EXPANSION = 48  # the memory that parsing an irregular chunk of short cells takes, in sizes of the chunk
 _TABS = bytes.maketrans(b"\t", b" ")
+
+_kernels = LazyModule("tensor_engine.formats.text.plain_kernels")
 
 
 def chunk_bytes(memory: int) -> int:
@@ -58,7 +64,6 @@ class Parser:
     marks: dict[str, Place] = field(default_factory=dict)
     #: The least and the greatest index of each axis in the latest chunk.
     extent: tuple[list[int], list[int]] = field(default_factory=lambda: ([], []))
-    _padded: bool = False
     _float_axes: bool = False
 
     def primed(self) -> "Parser":
@@ -94,7 +99,7 @@ class Parser:
             columns = self._irregular(offset, data)
         if not len(columns[0]):
             return []
-        if self.layout.values and columns[-1].dtype.kind == "i" and columns[-1].min() < 0:
+        if self.layout.values and columns[-1].dtype.kind == "i" and b"-" in data and columns[-1].min() < 0:
             self._note("negative", Place(offset))
         if len(self.layout.values) == 2:
             values = np.empty(len(columns[0]), np.complex128)
@@ -129,26 +134,44 @@ class Parser:
         used = {*layout.axes, *layout.values}
         decimal = layout.decimal or ("," if "comma" in self.marks else ".")
         is_noted = layout.decimal or decimal == "," or "point" in self.marks
-        if (
-            (layout.values and self._has_floats and not is_noted and b"." in data)
-            or ((b"x" in data or b"X" in data) and (b"0x" in data or b"0X" in data))  # Arrow takes hexadecimal
-            or (0 not in used and not layout.labelled and any(mark in data for mark in (b"#", b"%", b"//", b"`")))
-        ):
+        if layout.values and self._has_floats and not is_noted and b"." in data:
+            return None
+        if decimal == "." and (columns := self._plain(data)):
+            return columns
+        if (b"x" in data or b"X" in data) and (b"0x" in data or b"0X" in data):  # Arrow takes hexadecimal
+            return None
+        if 0 not in used and not layout.labelled and any(mark in data for mark in (b"#", b"%", b"//", b"`")):
             return None
         if layout.delimiter != SPACES:
             return self._with_any_axes(data, layout.delimiter, decimal)
         if len(used) < layout.width and b"#" in data:
             return None
-        # An unused column would take the empty cell between two spaces for one of its own.
-        is_plain = not self._padded and len(used) == layout.width
-        if is_plain and (columns := self._with_any_axes(data, "\t" if b"\t" in data else " ", decimal)):
-            return columns
-        squeezed = _squeezed(data)
-        self._padded = squeezed != data
-        return self._with_any_axes(squeezed, " ", decimal) if self._padded or len(used) < layout.width else None
+        return self._with_any_axes(_squeezed(data), " ", decimal)
+
+    def _plain(self, data: bytes) -> list[Array] | None:
+        """For rows with no cells but indices in plain digits and then at most one for the value."""
+        layout = self.layout
+        order = [*layout.axes, *layout.values]
+        if sorted(layout.axes) + order[len(layout.axes) :] != list(range(layout.width)) or len(layout.values) > 1:
+            return None
+        chars = np.frombuffer(data if data.endswith((b"\n", b"\r")) else data + b"\n", np.uint8)
+        has_text, most = bool(layout.values) and self._has_floats, len(chars) // (2 * layout.width)
+        integers = np.empty((layout.width - has_text, most), np.int64)
+        cells, ends = np.empty(len(chars) * has_text, np.uint8), np.empty((most + 1) * has_text, np.int32)
+        ends[:1] = 0
+        if (count := _kernels.split_lines(chars, ord(layout.delimiter), integers, cells, ends)) < 0:
+            return None
+        columns = list(integers[:, :count])
+        if has_text:
+            strings = pa.StringArray.from_buffers(count, pa.py_buffer(ends), pa.py_buffer(cells))
+            try:
+                columns.append(strings.cast(pa.float64()).to_numpy())
+            except pa.ArrowInvalid:
+                return None
+        return [columns[position] for position in order]
 
     def _with_any_axes(self, data: bytes, delimiter: str, decimal: str) -> list[Array] | None:
-        if not self._float_axes and (columns := self._arrow(data, delimiter, decimal, pa.int64())) is not None:
+        if not self._float_axes and (columns := self._arrow(data, delimiter, decimal, pa.int64())):
             return columns
         if not self.layout.decimal and (delimiter == ";" or decimal == ","):  # where 1.000 or 1,000 is in doubt
             return None

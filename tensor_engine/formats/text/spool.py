@@ -43,14 +43,18 @@ class Survey:
 
 
 def _blocks(task: Task, parser: Parser, span: Span, survey: Survey) -> Iterator[Block]:
-    ndim = len(parser.layout.axes)
+    """In the narrowest types that have held all so far, which makes few changes of type and few bytes."""
+    ndim, reach = len(parser.layout.axes), 0
     for columns in parser.read(span, chunk_bytes(task.memory)):
         task.checkpoint()
         survey.add(len(columns[0]), *parser.extent)
-        narrow = np.uint32 if max(survey.greatest, default=0) < 2**32 else np.uint64
-        # A block needs keys. Those of an unsorted list can be any unsigned column.
-        axes = [axis.astype(narrow) for axis in columns[:ndim]] or [np.zeros(len(columns[0]), narrow)]
-        yield Block(*axes, *columns[ndim:])
+        types = [np.min_scalar_type(max(2**8 if i else 2**16, top)) for i, top in enumerate(survey.greatest)]
+        if len(columns) > ndim and (values := columns[-1]).dtype.kind == "i":
+            reach = max(reach, int(values.max()), ~int(values.min()))
+            types.append(np.min_scalar_type(~reach))
+        narrowed = [column.astype(dtype) for column, dtype in zip(columns, types, strict=False)] + columns[len(types) :]
+        # A block needs keys. Those of an unsorted list can be any column of 32 or 64 unsigned bits.
+        yield Block(*narrowed) if ndim else Block(np.zeros(len(columns[0]), np.uint32), *narrowed)
 
 
 def _schema(block: Block) -> Schema:
@@ -124,7 +128,7 @@ class Spool:
 
 def rebased(bases: Sequence[int], dtype: np.dtype[Any] | None, start: int, columns: list[Array]) -> list[Array]:
     """Indices from 0, and values of one type."""
-    axes = [np.subtract(axis, base, dtype=np.int64, casting="unsafe") for axis, base in zip(columns, bases)]  # noqa: B905
+    axes = [axis - base if base else axis for axis, base in zip(columns, bases, strict=False)]
     return axes + [values.astype(dtype, copy=False) for values in columns[len(bases) :]]
 
 

@@ -1,0 +1,110 @@
+"""Reading a .tns file into a stored tensor, against pyarrow only parsing it; and the other formats, in and out.
+
+python -m benchmarks.files --entries 5e7 --jobs counts floats
+python -m benchmarks.files --entries 1e7 --jobs formats
+"""
+
+import shutil
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv
+
+import tensor_engine as te
+from benchmarks import harness
+from benchmarks.data import Data, points
+from benchmarks.harness import Contender
+
+SHAPE = (12_092, 9_184, 28_818)  # that of FROSTT's nell-2
+MATRIX = (1_000_000, 30_000)
+MEMORY = "512MiB"
+NAMES = ["i", "j", "k", "value"]
+SUFFIXES = ".tns", ".tns.gz", ".tns.zst", ".csv", ".mtx", ".parquet", ".npz", ".zarr", ".h5"
+
+
+def make_tns(folder: Path, count: int, job: str) -> Data:
+    """Unsorted lines. The values are counts below 100, or floats with all their digits."""
+    data, random = Data(folder, SHAPE, count), np.random.default_rng(1)
+    with open(data / "input.tns", "wb") as file:
+        for coords in points(SHAPE, count):
+            values = random.integers(1, 100, len(coords)) if job == "counts" else random.random(len(coords))
+            table = pa.table([*(axis + 1 for axis in coords.T), values], NAMES)
+            csv.write_csv(table, file, csv.WriteOptions(include_header=False, delimiter=" "))
+    return data
+
+
+def _arrow_options(job: str, threads: bool) -> tuple[csv.ReadOptions, csv.ParseOptions, csv.ConvertOptions]:
+    types = dict.fromkeys(NAMES, pa.int64()) | {"value": pa.int64() if job == "counts" else pa.float64()}
+    return (
+        csv.ReadOptions(column_names=NAMES, use_threads=threads),
+        csv.ParseOptions(delimiter=" ", quote_char=False),
+        csv.ConvertOptions(column_types=types, null_values=[]),
+    )
+
+
+def arrow_whole(job: str, data: Data) -> pa.Table:
+    return csv.read_csv(data / "input.tns", *_arrow_options(job, True))
+
+
+def arrow_streamed(job: str, data: Data) -> Iterator[pa.RecordBatch]:
+    return iter(csv.open_csv(data / "input.tns", *_arrow_options(job, True)))
+
+
+def arrow_answer(table: pa.Table, data: Data) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """NumPy sorts and adds up what pyarrow parsed."""
+    keys = np.zeros(len(table), np.int64)
+    for name, size in zip(NAMES, SHAPE, strict=False):
+        keys = keys * size + (table[name].to_numpy() - 1)
+    order = keys.argsort()
+    keys, values = keys[order], table["value"].to_numpy()[order]
+    starts = np.flatnonzero(np.diff(keys, prepend=-1))
+    yield keys[starts], np.add.reduceat(values, starts)
+
+
+def to_store(name: str, data: Data) -> te.SparseTensor:
+    """No shape is given, so it has to be found."""
+    shutil.rmtree(data / "output.tensor", ignore_errors=True)
+    return te.read(data / name, store=data / "output.tensor", engine=te.Engine(memory=MEMORY, progress=False))
+
+
+def stored_answer(tensor: te.SparseTensor, data: Data) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    return ((np.ravel_multi_index(coords.T, data.shape), values) for coords, values in tensor.blocks())
+
+
+def make_matrix(folder: Path, count: int) -> Data:
+    data, random = Data(folder, MATRIX, count), np.random.default_rng(1)
+    blocks = ((coords, random.random(len(coords))) for coords in points(MATRIX, count))
+    te.from_blocks(blocks, MATRIX, store=data / "input.tensor")
+    return data
+
+
+def to_file(name: str, data: Data) -> None:
+    tensor = te.open(data / "input.tensor", engine=te.Engine(memory=MEMORY, progress=False))
+    te.write(tensor, data / name, overwrite=True)
+
+
+def main() -> None:
+    options = harness.arguments(__doc__, 5e7, ["counts", "floats", "formats"])
+    for job in options.jobs:
+        with harness.workspace(options.folder) as folder:
+            make = make_matrix if job == "formats" else partial(make_tns, job=job)
+            inputs = make(folder / "small", 10**5), make(folder / "large", options.entries)
+            if job == "formats":
+                writers = [Contender(suffix, partial(to_file, f"x{suffix}")) for suffix in SUFFIXES]
+                harness.compare(f"te.write, {options.entries:,} entries", writers, *inputs, options.rounds)
+                readers = [Contender(suffix, partial(to_store, f"x{suffix}"), stored_answer) for suffix in SUFFIXES]
+                harness.compare("te.read to a stored tensor", readers, *inputs, options.rounds)
+                continue
+            contenders = [
+                Contender("pyarrow read_csv, all cores: parse only", partial(arrow_whole, job), arrow_answer),
+                Contender("pyarrow open_csv, streaming: parse only", partial(arrow_streamed, job)),
+                Contender(f"te.read to a stored tensor at {MEMORY}", partial(to_store, "input.tns"), stored_answer),
+            ]
+            harness.compare(f"{options.entries:,} lines of {job}", contenders, *inputs, options.rounds)
+
+
+if __name__ == "__main__":
+    main()

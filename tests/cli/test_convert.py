@@ -1,0 +1,71 @@
+import itertools
+
+import anndata
+import matplotlib.image
+import pytest
+
+import tensor_engine as te
+from tensor_engine import cli
+from tests.formats.entries import assert_same_entries, random_tensor, saved
+from tests.support import entries_of
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, status=0):
+        assert cli.run(line.split()) == status, capsys.readouterr().err
+        return capsys.readouterr()
+
+    return run
+
+
+def test_a_chain_of_conversions(run):
+    tensor = random_tensor((20, 30), 300, store="start")
+    names = "start a.tns.gz b.zarr c.mtx d.parquet e.anndata.zarr f.npz g.h5 h.csv end.tensor copy".split()  # noqa: SIM905
+    for source, output in itertools.pairwise(names):
+        run(f"convert {source} {output} --memory 16MiB")
+    for name in "b.zarr", "copy":
+        assert_same_entries(te.open(name), tensor)
+    assert anndata.read_zarr("e.anndata.zarr").shape == (20, 30)
+
+
+def test_options_and_progress(run, tmp_path):
+    saved(tmp_path, "t.txt", "n\ti\tj\n1,500\t1\t2\n2,500\t1\t2\n")
+    flags = r"--columns j,i --value-column n --index-base 1 --shape 3x3 --decimal . --delimiter \t --duplicates max"
+    shown = run(f"convert t.txt out {flags} --dtype int16 --fill-value -1 --progress").err
+    assert "parse" in shown and "write" in shown
+    tensor = te.open("out")
+    assert (tensor.shape, tensor.dtype, tensor.fill_value, entries_of(tensor)) == ((3, 3), "int16", -1, {(1, 0): 2500})
+
+
+@pytest.mark.parametrize("output", ["out", "out.tns"])
+def test_transposing_and_overwriting(run, tmp_path, output):
+    saved(tmp_path, "t.tns", "1 2 3 4\n")
+    run(f"convert t.tns {output}")
+    assert "already" in run(f"convert t.tns {output}", 1).err
+    run(f"convert t.tns {output} --transpose 2,0,1 --overwrite")
+    assert entries_of(te.read(output)) == {(2, 0, 1): 4}
+
+
+def test_errors_name_flags(run, tmp_path):
+    saved(tmp_path, "t.tns", "0 1 2\n")
+    assert "with --index-base 0, or for each axis as in --index-base 0,1." in run("convert t.tns out", 1).err
+    assert "--to" in run("convert t.tns out.txt", 2).err
+    assert [path.name for path in tmp_path.iterdir()] == ["t.tns"]
+
+
+def test_text_as_coordinates(run, tmp_path):
+    saved(tmp_path, "c.csv", "Title\nrow;col\n2;1\n0;3\n2;1\n")
+    assert run("sort c.csv --shape 3,4").out.split() == ["dim_0,dim_1", "0,3", "2,1"]
+
+
+def test_plot(run, tmp_path):
+    te.write(random_tensor((20, 30, 40), 300), "t.tns")
+    run("plot t.tns --axes 2,0")
+    assert matplotlib.image.imread("t.png").std() > 0
+    assert "already" in run("plot t.tns", 1).err
+    run("plot t.tns -o t.svg")
+    assert "axis 1" in (tmp_path / "t.svg").read_text()
+    assert "must end in" in run("plot t.tns -o t.tns --overwrite", 2).err

@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+
+import tensor_engine as te
+from tests.formats.entries import described, saved
+from tests.support import assert_same
+
+
+def market(folder, keywords, body):
+    return saved(folder, "m.mtx", f"%%MatrixMarket {keywords}\n{body}")
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.coo_array])
+@pytest.mark.parametrize("symmetry", ["general", "symmetric", "skew-symmetric", "hermitian"])
+@pytest.mark.parametrize("dtype", ["int64", "float64", "complex128"])
+def test_what_scipy_writes(tmp_path, tiny, form, symmetry, dtype):
+    random = np.random.default_rng(0)
+    cells = random.integers(-2, 3, (40, 40)) * {"i": 1, "f": 0.1, "c": 0.5 + 1j}[dtype[0]]
+    cells = (
+        cells + {"general": 0, "symmetric": cells.T, "skew-symmetric": -cells.T, "hermitian": cells.T.conj()}[symmetry]
+    )
+    scipy.io.mmwrite(tmp_path / "m.mtx", form(cells), symmetry=symmetry)
+    tensor = te.read(tmp_path / "m.mtx", engine=tiny)
+    assert_same(tensor.todense(), cells)
+    assert tensor.nnz == np.count_nonzero(cells)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "body", "dtype", "cells"),
+    [
+        ("matrix coordinate real general", "1 2 2\n1 1 1.5D+02\n1 2 +1.5", "float64", [[150, 1.5]]),
+        ("matrix coordinate real general", "1 1 1\n1 1 3", "float64", [[3]]),
+        (
+            "matrix coordinate integer general",
+            "1 2 2\n1 1 9123456789012345\n1 2 1e3",
+            "int64",
+            [[9123456789012345, 1000]],
+        ),
+        ("matrix coordinate unsigned-integer general", "1 1 1\n1 1 3", "uint64", [[3]]),
+        ("MATRIX Coordinate Pattern Symmetric", "%\n\n 2 2 2\n% so\n2 1\r\n\n2 2", "float64", [[0, 1], [1, 1]]),
+        ("matrix coordinate complex general", "1 1 0\n", "complex128", [[0]]),
+        ("vector coordinate integer general", "3 2\n3 1\n3 1\n", "int64", [0, 0, 2]),
+        ("vector array real general", "2\n0\n-.82\n", "float64", [0, -0.82]),
+        ("tensor array integer general", "2 1 2\n1\n2\n3\n4\n", "int64", [[[1, 3]], [[2, 4]]]),
+        ("tensor coordinate integer general", "1 1 2 1\n1 1 2 9\n", "int64", [[[0, 9]]]),
+    ],
+)
+def test_fields_and_objects(tmp_path, keywords, body, dtype, cells):
+    assert_same(te.read(market(tmp_path, keywords, body)).todense(), np.array(cells, dtype))
+
+
+def test_options(tmp_path):
+    path = market(tmp_path, "matrix coordinate integer general", "2 2 1\n0 1 5\n")
+    assert described(te.read(path, index_base=0, shape=(1, 9), dtype="int8")) == ((1, 9), "int8", {(0, 1): 5})
+    path = market(tmp_path, "vector array integer general", "3\n0\n1\n2\n")
+    assert described(te.read(path, fill_value=1)) == ((3,), "int64", {(0,): 0, (2,): 2})
+
+
+@pytest.mark.parametrize(
+    ("keywords", "body", "message"),
+    [
+        ("matrix coordinate real general", "3 3 3\n1 1 1.00000000000000\n", "line 2.*3 entries.*holds 1"),
+        ("matrix coordinate real general", "3 3 1\n1 1 1\n2 2 2\n", "line 2.*holds 2"),
+        ("matrix coordinate real general", "3 3 1\n0 1 1\n", "line 3.*index_base"),
+        ("matrix coordinate real general", "3 3 1\n1 4 1\n", "line 3.*size 3"),
+        ("matrix coordinate real general", "3 3 1\n1 1 1 1\n", "line 3.*4 cells"),
+        ("matrix coordinate real general", "3 3\n", "line 2"),
+        ("matrix coordinate real general", "-3 3 0\n", "line 2"),
+        ("matrix coordinate real general", f"{2**63} 3 0\n", "line 2.*shape"),
+        ("matrix coordinate real general", "% no size\n", "cut off"),
+        ("matrix coordinate integer general", "3 3 1\n1 1 1.5\n", "line 3.*whole"),
+        ("matrix coordinate integer skew-symmetric", f"3 3 1\n2 1 {-(2**63)}\n", "negative"),
+        ("matrix coordinate real symmetric", "3 4 0\n", "square"),
+        ("matrix coordinate quaternion general", "3 3 0\n", "line 1.*'quaternion'"),
+        ("matrix array real general", f"{10**9} {10**9}\n1\n", "more than the file can hold"),
+        ("matrix array pattern general", "1 1\n", "pattern"),
+        ("", "1 1 0\n", "line 1"),
+    ],
+)
+def test_broken_files(tmp_path, keywords, body, message):
+    with pytest.raises(te.FormatError, match=message):
+        te.read(market(tmp_path, keywords, body))
+
+
+def test_a_missing_banner(tmp_path):
+    with pytest.raises(te.FormatError, match="banner"):
+        te.read(saved(tmp_path, "m.mtx", "3 3 1\n1 1 1\n"))
