@@ -24,12 +24,14 @@ class Contender:
     """``run(data)`` does the job, or returns an iterator that does it when it is drained.
 
     ``answer(result, data)`` turns that into blocks, each a tuple of arrays, that are the same for all contenders
-    however they are cut. It is not timed. A floor has none.
+    however they are cut. It is not timed. A floor has none. ``load(data)`` is not timed either: it is for a peer
+    that works in memory.
     """
 
     name: str
     run: Callable[[Any], Any]
     answer: Callable[[Any, Any], Iterable[Sequence[np.ndarray]]] | None = None
+    load: Callable[[Any], Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ def _drain(result: Any) -> None:
 def _measure(contender: Contender, warm_up: Any, data: Any) -> Measurement:
     """The warm-up is the same job on little data: it does the imports and loads the kernels."""
     _drain(contender.run(warm_up))
+    if contender.load:
+        contender.load(data)
     idle = _status("VmRSS")
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     start = time.perf_counter()
@@ -58,8 +62,12 @@ def _measure(contender: Contender, warm_up: Any, data: Any) -> Measurement:
     return Measurement(time.perf_counter() - start, _status("VmHWM") - idle)
 
 
-def _digest(contender: Contender, data: Any) -> tuple[int, list[int]]:
+def _digest(contender: Contender, data: Any, tolerance: float) -> tuple[int, Any]:
+    """The number of rows, and a checksum of each column, or with a tolerance the values themselves."""
     assert contender.answer
+    if tolerance:
+        values = np.concatenate([arrays[0] for arrays in contender.answer(contender.run(data), data)])
+        return len(values), values
     count, sums = 0, []
     for arrays in contender.answer(contender.run(data), data):
         count += len(arrays[0])
@@ -76,11 +84,15 @@ def measure(contender: Contender, warm_up: Any, data: Any) -> Measurement:
     return in_process(_measure, contender, warm_up, data)
 
 
-def compare(title: str, contenders: Sequence[Contender], warm_up: Any, data: Any, rounds: int) -> None:
+def compare(
+    title: str, contenders: Sequence[Contender], warm_up: Any, data: Any, rounds: int, tolerance: float = 0
+) -> None:
     """Check that the answers agree, then time the contenders in turn. Times are given relative to the first."""
-    digests = {each.name: in_process(_digest, each, data) for each in contenders if each.answer}
-    if any(digest != digests[contenders[0].name] for digest in digests.values()):
-        raise SystemExit(f"{title}: the answers differ: {digests}")
+    digests = {each.name: in_process(_digest, each, data, tolerance) for each in contenders if each.answer}
+    for count, digest in digests.values():
+        expected = digests[contenders[0].name]
+        if count != expected[0] or not np.allclose(digest, expected[1], tolerance, 0):
+            raise SystemExit(f"{title}: the answers differ: {digests}")
     runs = [[measure(each, warm_up, data) for each in contenders] for _ in range(rounds)]
     agreement = f"{digests[contenders[0].name][0]:,} entries; the answers agree" if digests else "checked apart"
     print(f"\n{title} ({agreement})\n\n| | median s | range s | time / first | peak MiB |\n|---|---|---|---|---|")

@@ -155,7 +155,7 @@ def batches(blocks: Iterable[Block], most: int, least: int = 1) -> Iterator[Bloc
         if len(block) > most:
             step = -(-len(block) // -(-len(block) // most))
             yield from (block[start : start + step] for start in range(0, len(block), step))
-        elif len(block) >= least:
+        elif len(block) >= max(1, least):
             yield block
         elif len(block):
             waiting.append(block.owned())

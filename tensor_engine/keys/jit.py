@@ -5,6 +5,7 @@ from typing import Any
 
 import numba
 from llvmlite import ir
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 
@@ -42,5 +43,20 @@ def _trailing_zeros(typing_context: Any, word: Any) -> Any:
     return numba.uint64(numba.uint64), generate
 
 
+def _prefetch(typing_context: Any, array: Any, position: Any) -> Any:
+    """Start fetching an element of a contiguous array, by its flat position. Any position is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # to read, into all caches, as data
+        return context.get_dummy_value()
+
+    return numba.void(array, numba.uint64), generate
+
+
+prefetch: Any = intrinsic(_prefetch)
 high_product: Any = intrinsic(_high_product)
 trailing_zeros: Any = intrinsic(_trailing_zeros)

@@ -42,6 +42,8 @@ class KeySpace:
 
     def __init__(self, shape: Iterable[int]) -> None:
         self.shape = tuple(shape)
+        if max(self.shape, default=0) > MAX_AXIS_SIZE:
+            raise ValueError(f"The shape {self.shape} is too large; an axis holds 0 to 2**63 - 1 cells.")
         self.ndim = len(self.shape)
         self.cells = math.prod(self.shape)
         self.words = _words(self.cells)

@@ -8,6 +8,17 @@ from tensor_engine.keys.jit import kernel
 
 @kernel
 def sum_groups(rows: Array, starts: Array, totals: Array) -> None:
+    if rows.shape[1] == 1:  # the usual case, whose short groups an unrolled loop would only slow down
+        cells, sums = rows.reshape(-1), totals.reshape(-1)
+        for group in range(len(starts)):
+            start = starts[group]
+            stop = starts[group + 1] if group + 1 < len(starts) else len(rows)
+            total = cells[uint64(start)]
+            while start + 1 < stop:
+                start += 1
+                total += cells[uint64(start)]
+            sums[group] = total
+        return
     for group in range(len(starts)):
         start = starts[group]
         stop = starts[group + 1] if group + 1 < len(starts) else len(rows)

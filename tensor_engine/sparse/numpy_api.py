@@ -67,6 +67,12 @@ def _spread(
     return tensor._spread(root, tensor.dtype.kind in "fc", axis, dtype, ddof, keepdims)
 
 
+def _nan_position(name: str, worst: float, tensor: Any, axis: int | None = None, keepdims: bool = False) -> Any:
+    if tensor.dtype.kind in "fc" and np.any(np.isnan(tensor).all(axis)):
+        raise ValueError(f"Some cells of nan{name}'s result would have only NaN to choose from.")
+    return getattr(tensor._without_nan(worst), name)(axis, keepdims=keepdims)
+
+
 def _dot(a: Any, b: Any, out: Any = None) -> Any:
     if not (np.ndim(a) and np.ndim(b)):
         return np.multiply(a, b, out=out)
@@ -95,6 +101,8 @@ _BY_NAME: dict[Any, Callable[..., Any]] = {getattr(np, name): _method(name) for 
     np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],
     np.iscomplexobj: lambda x: x.dtype.kind == "c",
     np.nanprod: lambda a, **options: a._without_nan(1).prod(**options),
+    np.nanargmin: partial(_nan_position, "argmin", np.inf),
+    np.nanargmax: partial(_nan_position, "argmax", -np.inf),
     np.nanvar: partial(_spread, False),
     np.nanstd: partial(_spread, True),
     np.nan_to_num: lambda x, **options: _elementwise(np.nan_to_num, x, **options),

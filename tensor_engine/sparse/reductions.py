@@ -19,7 +19,7 @@ from tensor_engine.sparse.ops.reduce import Reduced, position
 from tensor_engine.sparse.shaping import Axes, Shaping, integers
 
 
-def _nan_to(replacement: int, values: Any) -> Any:
+def _nan_to(replacement: float, values: Any) -> Any:
     return np.where(values != values, values.dtype.type(replacement), values)
 
 
@@ -181,7 +181,7 @@ class Reductions(Shaping, Arithmetic):
             axis, keepdims
         )
 
-    def _without_nan(self, replacement: int) -> Self:
+    def _without_nan(self, replacement: float) -> Self:
         return self._apply(partial(_nan_to, replacement), [self]) if self.dtype.kind in "fc" else self
 
     def nansum(self, axis: Axes | None = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Any:

@@ -137,7 +137,8 @@ class Blockwise:
         self._function, self._entry_bytes = function, entry_bytes
 
     def __call__(self, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
-        return filter(len, map(self._function, batches(blocks, task.batch(self._entry_bytes))))
+        batch = task.batch(self._entry_bytes)
+        return filter(len, map(self._function, batches(blocks, batch, batch // 2)))
 
 
 class Projection:
@@ -175,6 +176,9 @@ class Projection:
             return keys
         if self.keeps_order and keys.ndim == 1:
             return (keys // keys.dtype.type(self.group)).astype(self.target.dtype, copy=False)
+        if self._order == [self._source.ndim - 1] and keys.ndim == 1:
+            size = keys.dtype.type(self.target.cells)
+            return (keys - keys // size * size).astype(self.target.dtype, copy=False)  # NumPy's % is slow
         coords = self._source.decode(keys, by_axis=True)
         return self._joined.encode(*(coords[group] for group in self._order))
 

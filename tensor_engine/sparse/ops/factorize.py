@@ -41,11 +41,20 @@ def _partial_product(
     space: KeySpace, factors: Sequence[Array], mode: int, dtype: np.dtype[Any], task: Task, piece: Piece
 ) -> Array:
     out = np.zeros((space.shape[mode], factors[0].shape[1]), dtype)
-    for block in batches(piece.read(task), task.batch(16 * space.ndim + 32)):
-        coords = space.decode(block.keys, by_axis=True)
-        kernels.add_khatri_rao(
-            coords[mode], np.delete(coords, mode, 0), block.values.astype(dtype), tuple(factors), out
-        )
+    axes, rank = [axis for axis in range(space.ndim) if axis != mode], out.shape[1]
+    for block in batches(
+        piece.read(task), task.batch(8 * space.ndim + 32 + 2 * rank * dtype.itemsize * (len(axes) > 2))
+    ):
+        coords, values = space.decode(block.keys, by_axis=True), block.values.astype(dtype)
+        rows, matrix = coords[axes[0]], factors[0]
+        if len(axes) == 1:
+            kernels.add_rows(coords[mode], rows, values, matrix, out)
+            continue
+        for axis, factor in zip(axes[1:-1], factors[1:-1], strict=True):  # into one row for each entry
+            entries, products = np.arange(len(block)), np.zeros((len(block), rank), dtype)
+            kernels.add_row_products(entries, values, rows, matrix, coords[axis], factor, products)
+            rows, matrix, values = entries, products, np.ones(len(block), dtype)
+        kernels.add_row_products(coords[mode], values, rows, matrix, coords[axes[-1]], factors[-1], out)
     return out
 
 

@@ -31,7 +31,7 @@ def _multiply(
 ) -> Iterator[Block]:
     """For entries in the order of their targets."""
     most_rows = task.batch(3 * matrix.shape[1] * dtype.itemsize)
-    for block in batches(blocks, task.batch(64)):
+    for block in batches(blocks, batch := task.batch(64), batch // 2):
         keys, edges = distinct(targets.keys(block.keys))
         rows, values = sources.keys(block.keys), block.values.astype(dtype)
         for start in range(0, len(keys), most_rows):

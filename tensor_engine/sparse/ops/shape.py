@@ -12,9 +12,10 @@ from tensor_engine.keys import KeySpace
 from tensor_engine.runtime import Job, Need, Task
 from tensor_engine.sort import Merged
 from tensor_engine.sparse.node import Flow, Node, Outline
-from tensor_engine.sparse.ops.base import Blockwise, Derived, Projection, Unordered, lean_scan, sort
+from tensor_engine.sparse.ops.base import Blockwise, Derived, Projection, Spooled, Unordered, lean_scan, sort
 from tensor_engine.sparse.window import Box, Span, Window, moved
 
+_FEW_COPIES = 4
 _MOST_INTERLEAVED = 8  # operands of a concatenation that are read in step; more go through the sort
 
 
@@ -180,14 +181,16 @@ class Broadcast(Unordered):
 
     def __init__(self, node: Node, shape: Sequence[int]) -> None:
         self._copies = math.prod(new for old, new in zip(node.shape, shape, strict=True) if old != new)
-        super().__init__(KeySpace(shape), node.fill, [node], node.most * self._copies)
+        # Work is planned by counts, and a bound that is far too high would be multiplied here.
+        counted = Spooled(node) if node.nnz is None and self._copies > _FEW_COPIES else node
+        super().__init__(KeySpace(shape), node.fill, [counted], node.most * self._copies)
         self.node, self.label = node, f"broadcast to {self.shape}"
         self.nnz = None if node.nnz is None else node.nnz * self._copies
 
     def flow(self, job: Job) -> Flow:
         if not self.most:
             return Flow(lambda length: iter(()), 0)
-        return self.node.flow(job).then(partial(_repeat, self.node.space, self.space), self._copies)
+        return self.inputs[0].flow(job).then(partial(_repeat, self.node.space, self.space), self._copies)
 
     def pushed(self, ranges: Sequence[range]) -> Node:
         return broadcast(sliced(self.node, operand_ranges(self.node.shape, ranges)), tuple(map(len, ranges)))

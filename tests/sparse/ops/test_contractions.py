@@ -98,7 +98,7 @@ def test_results_that_are_dense_by_nature_are_arrays(engine):
 @pytest.mark.parametrize("kind", ["numpy", "zarr", "h5py"])
 def test_out_is_written_whole(tiny, tmp_path, kind, on_the_left):
     random = np.random.default_rng(1)
-    x, dense = random.integers(1, 9, (300, 200)) * (random.random((300, 1)) < 0.3), random.integers(0, 5, (200, 7))
+    x, dense = random.integers(1, 9, (300, 40)) * (random.random((300, 1)) < 0.1), random.integers(0, 5, (40, 17))
     t, source = te.asarray(x, engine=tiny), zarr.create_array({}, data=dense, chunks=(16, 4))
     expected = (x @ dense).T if on_the_left else x @ dense
     stale = np.full(expected.shape, -1)
