@@ -1,7 +1,7 @@
 """Reading a .tns file into a stored tensor, against pyarrow only parsing it; and the other formats, in and out.
 
 python -m benchmarks.files --entries 5e7 --jobs counts floats
-python -m benchmarks.files --entries 1e7 --jobs formats
+python -m benchmarks.files --entries 1e7 --jobs formats tight
 """
 
 import shutil
@@ -20,7 +20,7 @@ from benchmarks.harness import Contender
 
 SHAPE = (12_092, 9_184, 28_818)  # that of FROSTT's nell-2
 MATRIX = (1_000_000, 30_000)
-MEMORY = "512MiB"
+MEMORY = {"counts": "512MiB", "floats": "512MiB", "formats": "512MiB", "tight": "32MiB"}
 NAMES = ["i", "j", "k", "value"]
 SUFFIXES = ".tns", ".tns.gz", ".tns.zst", ".csv", ".mtx", ".parquet", ".npz", ".zarr", ".h5"
 
@@ -64,10 +64,10 @@ def arrow_answer(table: pa.Table, data: Data) -> Iterator[tuple[np.ndarray, np.n
     yield keys[starts], np.add.reduceat(values, starts)
 
 
-def to_store(name: str, data: Data) -> te.SparseTensor:
+def to_store(name: str, memory: str, data: Data) -> te.SparseTensor:
     """No shape is given, so it has to be found."""
     shutil.rmtree(data / "output.tensor", ignore_errors=True)
-    return te.read(data / name, store=data / "output.tensor", engine=te.Engine(memory=MEMORY, progress=False))
+    return te.read(data / name, store=data / "output.tensor", engine=te.Engine(memory=memory, progress=False))
 
 
 def stored_answer(tensor: te.SparseTensor, data: Data) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -81,29 +81,38 @@ def make_matrix(folder: Path, count: int) -> Data:
     return data
 
 
-def to_file(name: str, data: Data) -> None:
-    tensor = te.open(data / "input.tensor", engine=te.Engine(memory=MEMORY, progress=False))
+def to_file(name: str, memory: str, data: Data) -> None:
+    tensor = te.open(data / "input.tensor", engine=te.Engine(memory=memory, progress=False))
     te.write(tensor, data / name, overwrite=True)
 
 
+def compare_formats(memory: str, folder: Path, entries: int, rounds: int) -> None:
+    inputs = make_matrix(folder / "small", 10**5), make_matrix(folder / "large", entries)
+    writers = [Contender(suffix, partial(to_file, f"x{suffix}", memory)) for suffix in SUFFIXES]
+    harness.compare(f"te.write of {entries:,} entries at {memory}", writers, *inputs, rounds)
+    readers = [Contender(suffix, partial(to_store, f"x{suffix}", memory), stored_answer) for suffix in SUFFIXES]
+    harness.compare(f"te.read to a stored tensor at {memory}", readers, *inputs, rounds)
+
+
+def compare_with_arrow(job: str, folder: Path, entries: int, rounds: int) -> None:
+    inputs = make_tns(folder / "small", 10**5, job), make_tns(folder / "large", entries, job)
+    ours = partial(to_store, "input.tns", MEMORY[job])
+    contenders = [
+        Contender("pyarrow read_csv on all cores, parsing only", partial(arrow_whole, job), arrow_answer),
+        Contender("pyarrow open_csv, streaming, parsing only", partial(arrow_streamed, job)),
+        Contender(f"te.read to a stored tensor at {MEMORY[job]}", ours, stored_answer),
+    ]
+    harness.compare(f"{entries:,} lines of {job}", contenders, *inputs, rounds)
+
+
 def main() -> None:
-    options = harness.arguments(__doc__, 5e7, ["counts", "floats", "formats"])
+    options = harness.arguments(__doc__, 5e7, MEMORY)
     for job in options.jobs:
         with harness.workspace(options.folder) as folder:
-            make = make_matrix if job == "formats" else partial(make_tns, job=job)
-            inputs = make(folder / "small", 10**5), make(folder / "large", options.entries)
-            if job == "formats":
-                writers = [Contender(suffix, partial(to_file, f"x{suffix}")) for suffix in SUFFIXES]
-                harness.compare(f"te.write, {options.entries:,} entries", writers, *inputs, options.rounds)
-                readers = [Contender(suffix, partial(to_store, f"x{suffix}"), stored_answer) for suffix in SUFFIXES]
-                harness.compare("te.read to a stored tensor", readers, *inputs, options.rounds)
-                continue
-            contenders = [
-                Contender("pyarrow read_csv, all cores: parse only", partial(arrow_whole, job), arrow_answer),
-                Contender("pyarrow open_csv, streaming: parse only", partial(arrow_streamed, job)),
-                Contender(f"te.read to a stored tensor at {MEMORY}", partial(to_store, "input.tns"), stored_answer),
-            ]
-            harness.compare(f"{options.entries:,} lines of {job}", contenders, *inputs, options.rounds)
+            if job in ("counts", "floats"):
+                compare_with_arrow(job, folder, options.entries, options.rounds)
+            else:
+                compare_formats(MEMORY[job], folder, options.entries, options.rounds)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from tensor_engine.streams import choose_columns
 
 #: As the value's column: the last one that is not a coordinate.
 LAST = ...
+_VALUE_NAMES = ("value", "values", "val", "count")
 
 
 def folded(name: Any) -> Any:
@@ -61,6 +62,12 @@ def pick_columns(
     else:
         last = folded(str(names[rest[-1]]))
         values = (last.endswith("_imag") and _complex_pair(names, last.removesuffix("_imag"))) or rest[-1:]
+        others = [names[i] for i in rest[:-1] if folded(names[i]) in _VALUE_NAMES]
+        if others and columns is None and last not in _VALUE_NAMES:
+            raise FileCoordinateError(
+                f"The last column of {label} would be the value, but another is named {others[0]!r}. "
+                "Say which it is with value_column=."
+            )
     axes = [i for i in rest if i not in values] if axes is None else axes
     if ndim is not None and len(axes) != ndim:
         listing = ", ".join(map(repr, names[:20])) + ", ..." * (len(names) > 20)

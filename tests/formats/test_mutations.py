@@ -40,29 +40,7 @@ def mutated(data, changes):
     return data
 
 
-@pytest.fixture(
-    scope="module",
-    params=SUFFIXES.split(),
-        "tns",
-        "sptensor",
-        "ttx",
-        "csv",
-        "tsv.gz",
-        "tns.bz2",
-        "tns.xz",
-        "tns.zst",
-        "parquet",
-        "npz",
-        "csr.npz",
-        "binsparse.npz",
-        "zarr",
-        "binsparse.zarr",
-        "h5",
-        "h5ad",
-        "mtx",
-        "txt",
-    ],
-)
+@pytest.fixture(scope="module", params=SUFFIXES.split())
 def valid(request, tmp_path_factory):
     path, tensor = tmp_path_factory.mktemp("valid") / f"t.{request.param}", random_tensor((9, 8), 12)
     if path.name in TEXTS:

@@ -89,6 +89,10 @@ class Cells:
     def place(self, row: int) -> Place:
         return Place(self._offset, int(self._lines[row]))
 
+    def _is_first(self, row: int) -> bool:
+        """Whether this row was taken for the first of a table with no header."""
+        return self._offset == self._layout.start and not row and 0 in self._layout.names
+
     def _check_widths(self, lengths: Array) -> None:
         width, wrong = self._layout.width, lengths < self._layout.width
         if self._layout.blank or (lengths > width).any():
@@ -103,7 +107,7 @@ class Cells:
             advice = "Correct or remove the line"
             if count > usual and self._layout.delimiter == ",":
                 advice += "; a number with a comma in it needs quotes"
-            elif self._layout.names and not row and self._offset == self._layout.start:
+            elif self._is_first(row):
                 advice += ", or pass over it with skip_rows="
             shown = self._layout.delimiter.join(cells)[:80]
             raise self._text.error(
@@ -123,11 +127,13 @@ class Cells:
         elif (
             layout.decimal is None
             and re.fullmatch(r"[-+]?[1-9]\d{0,2}([., ']\d{3})+([.,]\d*)?", cell)
-            and (re.search(r"[, ']|\..*\.", cell) or (is_axis and layout.delimiter == ";"))
+            and (re.search(r"[, ']|\..*\.", cell) or (is_axis and re.search(r"\.\d{3}$", cell)))
         ):
             problem = f"is {cell!r}, which may have a thousands separator. {SETTLE}"
         else:
             problem = f"is {cell[:60]!r}, {problem}"
+        if self._is_first(row):
+            problem += " If the line is a title or a header, give skip_rows= or header=."
         error = FileCoordinateError if is_axis else FormatError
         raise error(f"{self._text.where(self.place(row))}: {subject} {problem}")
 
@@ -152,10 +158,15 @@ class Cells:
             if (in_semicolons or commas.any()) and (wrong := _matches(strings, _DOUBTFUL.format(marks))).any():
                 self.refuse(column, wrong, "")
         else:
-            self._note_any("point", _holds(strings, "."))
+            points = _holds(strings, ".")
+            if in_semicolons and points.any():  # where 2.500 is as likely to be thousands
+                doubtful = _matches(strings, _DOUBTFUL.format("."))
+                self._note_any("doubtful point", doubtful)
+                points &= ~doubtful
+            self._note_any("point", points)
             if commas.any():
                 doubtful = _matches(strings, _DOUBTFUL.format(",")) & (not in_semicolons)
-                self._note_any("doubt", doubtful)
+                self._note_any("doubtful comma", doubtful)
                 self._note_any("comma", commas & ~doubtful)
         return pc.replace_substring(strings, ",", ".") if commas.any() else strings
 

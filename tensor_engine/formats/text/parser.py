@@ -258,8 +258,9 @@ def value_type(parsers: Sequence[Parser]) -> np.dtype[Any]:
         raise FormatError(
             f"{where('comma')}: the value has a comma, but that of {where('point')} has a point. {SETTLE}"
         )
-    if "doubt" in first and "comma" not in first:
-        raise FormatError(f"{where('doubt')}: the comma in the value may be a thousands separator. {SETTLE}")
+    for mark in "comma", "point":
+        if (doubt := f"doubtful {mark}") in first and mark not in first:
+            raise FormatError(f"{where(doubt)}: the {mark} in the value may be a thousands separator. {SETTLE}")
     if any(len(parser.layout.values) == 2 for parser in parsers):
         return np.dtype(np.complex128)
     if "float" in first or parsers[0].kind == "float":
