@@ -5,13 +5,15 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tensor_engine.api.dense import open_dense
 from tensor_engine.api.files import coordinate_options
-from tensor_engine.dense import Join, is_instance
+from tensor_engine.dense import Join, Source, is_instance
 from tensor_engine.keys import KeySpace, checked_shape
 from tensor_engine.runtime import Engine, resolve_engine
+from tensor_engine.sparse import SparseTensor, joined
 from tensor_engine.storage import StorageOptions
 from tensor_engine.streams import (
     Intake,
@@ -39,8 +41,22 @@ def _variables(dataset: Any) -> dict[Any, Any]:
     return {name: variable.transpose(*dims) for name, variable in variables.items()}
 
 
-def _join(source: Any, axes: Any, storage_options: StorageOptions) -> tuple[Join, list[Any] | None]:
-    """The join, and the names of its sources if there is a mapping of them."""
+def _axes(axes: Any, ndim: int) -> tuple[int, ...]:
+    if axes is None:
+        return tuple(range(ndim))
+    try:
+        given = tuple(map(operator.index, axes if np.iterable(axes) else [axes]))
+    except TypeError:
+        raise TypeError(f"axes must be the positions of source axes, such as (1, 2); got {axes!r}.") from None
+    if not given:
+        raise ValueError("axes is empty. Give the source axis that each coordinate column indexes.")
+    return tuple(normalize_axis_tuple(given, ndim, "axes"))
+
+
+def _join(
+    source: Any, axes: Any, storage_options: StorageOptions, engine: Engine | None
+) -> tuple[Join, list[Any] | None, Engine]:
+    """The join, the names of its sources if there is a mapping of them, and the engine to run under."""
     if is_instance(source, "xarray", "Dataset"):
         source = _variables(source)
     elif is_instance(source, "zarr", "Group"):
@@ -48,17 +64,18 @@ def _join(source: Any, axes: Any, storage_options: StorageOptions) -> tuple[Join
     named = source if isinstance(source, Mapping) else {None: source}
     if not named:
         raise ValueError("The mapping of sources is empty. Give at least one.")
-    sources = {name: open_dense(array, storage_options=storage_options)._source for name, array in named.items()}
+    sources: dict[Any, Source | SparseTensor] = {
+        name: array if isinstance(array, SparseTensor) else open_dense(array, storage_options=storage_options)._source
+        for name, array in named.items()
+    }
     if len({opened.shape for opened in sources.values()}) > 1:
         shapes = ", ".join(f"{name!r} has {opened.shape}" for name, opened in sources.items())
         raise ValueError(f"The sources must have one shape, but {shapes}. Join them separately.")
     ndim = len(checked_shape(next(iter(sources.values())).shape))
-    if axes is not None:
-        axes = tuple(map(operator.index, axes if isinstance(axes, Sequence) or hasattr(axes, "__len__") else [axes]))
-    if axes == ():
-        raise ValueError("axes is empty. Give the source axis that each coordinate column indexes.")
-    chosen = normalize_axis_tuple(range(ndim) if axes is None else axes, ndim, "axes")
-    return Join(list(sources.values()), tuple(chosen)), list(named) if named is source else None
+    if engine is None:
+        engine = next((each._engine for each in sources.values() if isinstance(each, SparseTensor)), None)
+    join = joined(list(sources.values()), _axes(axes, ndim))
+    return join, list(named) if named is source else None, resolve_engine(engine)
 
 
 def _row_chunks(coords: Any) -> Sequence[float] | None:
@@ -121,8 +138,8 @@ def sorted_values(
     Parameters
     ----------
     source
-        Anything that `open_dense` takes, or a mapping of such sources of one shape, such as an xarray
-        Dataset. Then the values come as a dict.
+        Anything that `open_dense` takes, a `SparseTensor`, or a mapping of such sources of one shape, such as
+        an xarray Dataset. Then the values come as a dict.
     coords, columns, storage_options, engine
         As for `sorted_coords`.
     axes
@@ -135,9 +152,9 @@ def sorted_values(
     (array([[0, 0],
            [1, 1]]), array([1, 4]))
     """
-    join, names = _join(source, axes, storage_options)
+    join, names, engine = _join(source, axes, storage_options, engine)
     intake = _intake(coords, join.space, columns, storage_options)
-    return sorted_values_stream(resolve_engine(engine), intake, join, names)
+    return sorted_values_stream(engine, intake, join, names)
 
 
 def gather(
@@ -158,6 +175,6 @@ def gather(
     >>> te.gather(np.array([[1, 2], [3, 4]]), [[1, 1], [0, 0]]).collect()
     array([4, 1])
     """
-    join, names = _join(source, axes, storage_options)
+    join, names, engine = _join(source, axes, storage_options, engine)
     intake = _intake(coords, join.space, columns, storage_options)
-    return gather_stream(resolve_engine(engine), intake, join, names, _row_chunks(coords))
+    return gather_stream(engine, intake, join, names, _row_chunks(coords))

@@ -54,11 +54,17 @@ def _job(command: Callable[..., None]) -> click.Command:
     return click.command()(command)
 
 
+def _named(text: str) -> tuple[str | None, str]:
+    """The name and the path in NAME=PATH."""
+    found = None if os.path.exists(text) else re.fullmatch(r"(\w+)=(.+)", text)
+    return (found[1], found[2]) if found else (None, text)
+
+
 def _open_sources(sources: Sequence[str], decode: bool | None) -> Any:
     opened = {}
     for text in sources:
-        named = None if os.path.exists(text) else re.fullmatch(r"(\w+)=(.+)", text)
-        name, path = named.groups() if named else (os.path.splitext(os.path.basename(text.rstrip("/")))[0], text)
+        given, path = _named(text)
+        name = given or os.path.splitext(os.path.basename(path.rstrip("/")))[0]
         try:
             tensor = te.open_dense(path, decode=decode)
         except ValueError as error:
@@ -67,7 +73,7 @@ def _open_sources(sources: Sequence[str], decode: bool | None) -> Any:
                     f"The values of {path} are packed. Give --decode to unpack them, or --no-decode."
                 ) from None
             raise
-        if len(sources) == 1 and not named:
+        if len(sources) == 1 and not given:
             return tensor
         if name in opened or name == results.COORDS:
             raise click.BadParameter(f"The name {name} is taken. Name each source, as in other={path}.")
@@ -79,6 +85,8 @@ def _reading(name: str, function: Callable[..., te.Stream], description: str) ->
     @click.option("--axes", metavar="I,J,...", callback=options.integers, help="The source axis of each column.")
     @click.option("--decode/--no-decode", default=None, help="Whether to unpack by the CF conventions.")
     def command(sources: Sequence[str], decode: bool | None, output: str, overwrite: bool, **settings: Any) -> None:
+        if output != "-" and as_file(output.rstrip("/")) in [as_file(_named(text)[1].rstrip("/")) for text in sources]:
+            raise click.BadParameter(f"{output} is an input. Choose another name.", param_hint="-o")
         _write(function(_open_sources(sources, decode), **settings), output, overwrite, settings["engine"])
 
     made = _job(command)

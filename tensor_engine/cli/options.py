@@ -30,6 +30,11 @@ def columns(context: click.Context, parameter: click.Parameter, text: str | None
     return None if text is None else list(map(column, text.split(",")))
 
 
+def _in_options(message: str) -> str:
+    """A message of the library, with the options in place of the arguments that it names."""
+    return re.sub(r"(?<= )(columns|axes|memory)=(?:'(.*?)')?", lambda m: f"--{m[1]} {m[2] or ''}".strip(), message)
+
+
 def with_engine(command: Callable[..., None]) -> Callable[..., None]:
     """Add the engine's options. The command gets an open `engine` in their place."""
 
@@ -49,6 +54,10 @@ def with_engine(command: Callable[..., None]) -> Callable[..., None]:
                 settings["scheduler"] = stack.enter_context(
                     import_extra("distributed", "distributed").Client(scheduler)
                 )
-            command(engine=stack.enter_context(te.Engine(**settings)), **options)
+            try:
+                command(engine=stack.enter_context(te.Engine(**settings)), **options)
+            except (te.CoordinateError, te.BudgetError) as error:
+                error.args = (_in_options(str(error)),)
+                raise
 
     return run

@@ -1,6 +1,7 @@
 """From the arrays of other libraries to sources. A library is only looked at if the caller has imported it."""
 
 import copy
+import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -38,7 +39,7 @@ class DaskSource(Source):
     overhead = 1  # what the graph's own tasks use is the caller's
 
     def __init__(self, array: Any, attributes: Mapping[str, Any] | None = None) -> None:
-        if np.isnan(array.size):
+        if any(map(math.isnan, array.shape)):
             raise ValueError("The dask array has chunks of unknown size. Call its compute_chunk_sizes() first.")
         super().__init__([Ruler.of(lengths) for lengths in array.chunks], array.dtype, "the dask array", attributes)
         self._array = array

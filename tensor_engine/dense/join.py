@@ -11,6 +11,7 @@ import numpy as np
 from tensor_engine.blocks import Block, Field, Piece, Scan, Schema, batches, concatenate, cut, grouped, key_ranges
 from tensor_engine.dense.detour import Detour
 from tensor_engine.dense.grid import Ruler
+from tensor_engine.dense.pick import Selection
 from tensor_engine.dense.remapped import select
 from tensor_engine.dense.source import Index, Source
 from tensor_engine.keys import KeySpace
@@ -28,6 +29,9 @@ _DETOUR_BYTES = 200  # a request takes as long on the detour as reading this muc
 
 class Join:
     """Sources of one shape, to be read at points whose coordinate i indexes their axis ``axes[i]``."""
+
+    #: The selections that are read by chunk.
+    _chunked: Sequence[Selection] = ()
 
     def __init__(self, sources: Sequence[Source], axes: Index) -> None:
         self._selections = [select(source, axes) for source in sources]
@@ -84,7 +88,7 @@ class Join:
 
     def is_crowded(self, job: Job, count: int) -> bool:
         """Whether so many points are bound for the detour, which needs them neither sorted nor distinct."""
-        if self.is_resident or sum(s.spread * s.inner.tile_space.cells for s in self._selections) > _FEW_SLOTS:
+        if not self._chunked or sum(s.spread * s.inner.tile_space.cells for s in self._selections) > _FEW_SLOTS:
             return False
         return count * (self.space.key_bytes + self._row_bytes) > self._slab_count * job.memory * _POINTS_SHARE
 

@@ -62,7 +62,7 @@ class Selection:
 
     def working_bytes(self, count: int, low: int = 0, high: int | None = None) -> int:
         """What reading `count` sorted points of a key range takes, beside their keys and their rows."""
-        if self.space.words == 1 and count:
+        if self.space.words == 1 and count and self.space.cells:
             lines = ((high or self.space.cells) - low) // self.space.shape[-1] + 2
             count = min(count, lines * self.rulers[-1].count)
         return count * self.segment_bytes

@@ -8,7 +8,9 @@ import base64
 import itertools
 import math
 import operator
+import os
 import re
+import socket
 import struct
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -23,7 +25,7 @@ import numpy as np
 from tensor_engine.dense.grid import regular_grid
 from tensor_engine.dense.packing import CF_ATTRIBUTES
 from tensor_engine.dense.source import ChunkReader, Index, Source
-from tensor_engine.errors import CorruptionError
+from tensor_engine.errors import CorruptionError, StorageError
 from tensor_engine.keys import Array, KeySpace
 from tensor_engine.runtime import Need
 from tensor_engine.storage import checksum, open_storage
@@ -99,6 +101,7 @@ class ZarrSource(Source):
         self._coding: _Coding | None = None
         self._index_coding: _Coding | None = None
         self._per_shard: Index = ()
+        self._seen_by: tuple[str, int] | None = None
         if array.dtype.kind in "biufcmM" and array.ndim:
             self._choose_coding(array)
         dtype = self._coding.dtype if self._coding else array.dtype
@@ -149,6 +152,7 @@ class ZarrSource(Source):
 
     def open(self) -> AbstractContextManager[ChunkReader]:
         if self._coding is None:
+            self._require_visible()
             return nullcontext(lambda index: np.asarray(self._array[self.spans(index)], self.stored_dtype))
         return nullcontext(partial(self._read, OrderedDict()))
 
@@ -181,7 +185,19 @@ class ZarrSource(Source):
         try:
             return self._storage.read(name, *where)
         except FileNotFoundError:
+            self._require_visible()
             return None
+
+    def _require_visible(self) -> None:
+        """A missing chunk means fill, unless the whole array is out of this process's sight."""
+        if self._seen_by != (here := (socket.gethostname(), os.getpid())):
+            try:
+                self._storage.read(".zarray" if self._array.metadata.zarr_format == 2 else "zarr.json", 0, 1)
+            except FileNotFoundError:
+                raise StorageError(
+                    f"{self.label} was removed, or this host cannot see it. Put it where all workers can."
+                ) from None
+            self._seen_by = here
 
     def _decode(self, name: str, coding: _Coding, data: bytes, shape: Index) -> Array:
         try:

@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
@@ -43,7 +44,10 @@ def _table(names: Sequence[str], arrays: Sequence[Array], nested: bool) -> Any:
     import pyarrow as pa
 
     columns = [column for name, array in zip(names, arrays, strict=True) for column in _columns(name, array, nested)]
-    return pa.table([column for _, column in columns], [name for name, _ in columns])
+    headings = [name for name, _ in columns]
+    if len(set(headings)) < len(headings):
+        raise ValueError(f"Two columns would be named {Counter(headings).most_common(1)[0][0]}. Rename a source.")
+    return pa.table([column for _, column in columns], headings)
 
 
 def write_parquet(
@@ -65,8 +69,10 @@ def write_csv(
 
     schema = _table(names, empty, False).schema
     header = ('"' + name.replace('"', '""') + '"' if set(name) & set(',"\r\n') else name for name in schema.names)
+    rest = iter(blocks)
+    first = list(itertools.islice(rest, 1))  # most failures come before it, and then nothing is written
     stream.write(",".join(header).encode() + b"\n")
-    for arrays in blocks:
+    for arrays in itertools.chain(first, rest):
         csv.write_csv(_table(names, arrays, False), stream, csv.WriteOptions(include_header=False))
 
 

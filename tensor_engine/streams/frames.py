@@ -89,19 +89,6 @@ def _read_frame(positions: Sequence[int], frame: Any, batch: int) -> Iterator[li
         yield _columns(_rows(frame, start, start + batch), positions)
 
 
-class _Rows:
-    """Some rows of a frame. Only they are pickled, and only the chosen columns."""
-
-    def __init__(self, frame: Any, positions: Sequence[int]) -> None:
-        self._frame, self._positions = frame, positions
-
-    def __call__(self, batch: int) -> Iterator[list[Array]]:
-        return _read_frame(self._positions, self._frame, batch)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return partial, (_read_arrays, _columns(self._frame, self._positions))
-
-
 def _read_arrays(arrays: Sequence[Array], batch: int) -> Iterator[list[Array]]:
     for start in range(0, len(arrays[0]), batch):
         yield [array[start : start + batch] for array in arrays]
@@ -109,6 +96,7 @@ def _read_arrays(arrays: Sequence[Array], batch: int) -> Iterator[list[Array]]:
 
 class FrameTable(Table):
     count: int
+    resident = True
 
     def __init__(self, frame: Any, columns: Sequence[Any] | None, value: Any, ndim: int) -> None:
         names = frame.columns if hasattr(frame, "iloc") else frame.schema.names
@@ -120,11 +108,13 @@ class FrameTable(Table):
     def sections(self, length: int) -> Iterator[Section]:
         for start in range(0, self.count, length):
             rows = _rows(self._frame, start, start + length)
-            yield Section(_Rows(rows, self._positions), len(rows), start)
+            yield Section(partial(_read_frame, self._positions, rows), len(rows), start)
 
 
 class LooseTable(Table):
     """NumPy arrays of any kind, such as masked ones or those of Python objects."""
+
+    resident = True
 
     def __init__(self, arrays: Sequence[Array]) -> None:
         self._arrays, self.count = arrays, len(arrays[0])

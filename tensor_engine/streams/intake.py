@@ -70,6 +70,11 @@ class TableIntake(Intake):
         self.exact = table.count is not None
 
     def pieces(self, job: Job, schema: Schema, length: int, lift: Lift | None = None) -> Iterator[Piece]:
+        if self._table.resident and not job.is_local:  # keys in scratch are far smaller than arrays in tasks
+            feed = Feed([self._table], lambda table: table, self.space)
+            feed.dtype = self.dtype
+            yield from feed.pieces(job, schema, length, lift)
+            return
         for section in self._table.sections(length):
             yield Piece(partial(_read_section, self.space, self.dtype is not None, lift, section), section.count or 0)
 

@@ -1,9 +1,10 @@
 """The Stream: a job that runs when its results are asked for."""
 
+import inspect
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from typing import Any, Self
@@ -51,7 +52,7 @@ class Stream:
         self._counts = Counter[str]()
         self._unused = threading.Lock()
         self._job: weakref.ref[Job] | None = None
-        self._own_iterator: Iterator[Any] | None = None
+        self._own_iterator: Generator[Any, None, None] | None = None
 
     @property
     def stats(self) -> Stats:
@@ -67,13 +68,17 @@ class Stream:
         self._job = weakref.ref(job)
         return job
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Generator[Any, None, None]:
+        if self._own_iterator is not None:  # a loop goes on where `next` left off
+            rest, self._own_iterator = self._own_iterator, None
+            if inspect.getgeneratorstate(rest) == inspect.GEN_SUSPENDED:
+                return rest
         self._claim()
         # The stream holds no reference to the iterator, so leaving a loop ends the job.
         return _items(self._plan, self._open(), self._counts)
 
     def __next__(self) -> Any:
-        self._own_iterator = self._own_iterator or iter(self)
+        self._own_iterator = self._own_iterator or self.__iter__()
         return next(self._own_iterator)
 
     def collect(self) -> Any:
@@ -127,7 +132,7 @@ def _blocks(plan: Plan, job: Job, work: Work, counts: Counter[str]) -> Iterator[
         del block
 
 
-def _items(plan: Plan, job: Job, counts: Counter[str]) -> Iterator[Any]:
+def _items(plan: Plan, job: Job, counts: Counter[str]) -> Generator[Any, None, None]:
     with job:
         job.check_running()
         for arrays in map(plan.arrays, _blocks(plan, job, plan.start(job), counts)):

@@ -34,6 +34,8 @@ class Table(ABC):
     #: The type of the values, if the table has any.
     dtype: np.dtype[Any] | None = None
     need = Need()
+    #: Whether some of it is in the caller's memory, and would have to travel with the tasks.
+    resident = False
 
     @abstractmethod
     def sections(self, length: int) -> Iterator[Section]:
@@ -59,6 +61,7 @@ class ArrayTable(Table):
     def __init__(self, sources: Sequence[Source]) -> None:
         self._sources, self.count = sources, sources[0].shape[0]
         self.need = sum(map(_need, sources), Need())
+        self.resident = any(source.resident for source in sources)
 
     def sections(self, length: int) -> Iterator[Section]:
         chunked = [source.grid[0] for source in self._sources if not source.resident]
@@ -80,6 +83,7 @@ class WithValues(Table):
     def __init__(self, table: Table, values: Source) -> None:
         self._table, self._values = table, values
         self.count, self.dtype, self.need = table.count, values.dtype, table.need + values.need
+        self.resident = table.resident or values.resident
 
     def sections(self, length: int) -> Iterator[Section]:
         start = 0
@@ -99,7 +103,7 @@ class Converted(Table):
 
     def __init__(self, table: Table, convert: Callable[[list[Array]], list[Array]], dtype: np.dtype[Any] | None = None):
         self._table, self._convert = table, convert
-        self.count, self.dtype, self.need = table.count, dtype, table.need
+        self.count, self.dtype, self.need, self.resident = table.count, dtype, table.need, table.resident
 
     def sections(self, length: int) -> Iterator[Section]:
         for section in self._table.sections(length):

@@ -28,7 +28,9 @@ SPREADS = {
 @st.composite
 def key_arrays(draw, lengths=(1, 2, 17, 300, 9000)):
     random, count = np.random.default_rng(draw(st.integers(0, 99))), draw(st.sampled_from(lengths))
-    words = [SPREADS[name](random, count) for name in draw(st.lists(st.sampled_from(list(SPREADS)), min_size=1, max_size=3))]
+    words = [
+        SPREADS[name](random, count) for name in draw(st.lists(st.sampled_from(list(SPREADS)), min_size=1, max_size=3))
+    ]
     return np.column_stack(words) if len(words) > 1 else words[0].astype(draw(st.sampled_from(["u4", "u8"])))
 
 

@@ -53,7 +53,9 @@ def test_keys_are_as_narrow_as_they_can_be(shape, nbytes):
 @given(SHAPES, st.data())
 def test_a_coordinate_outside_its_axis_is_refused(shape, data):
     points, axis = edge_points(shape), data.draw(st.integers(0, len(shape) - 1))
-    points[data.draw(st.sampled_from([0, 511, 512, -1])), axis] = data.draw(st.sampled_from([-1, -(2**63), shape[axis]]))
+    points[data.draw(st.sampled_from([0, 511, 512, -1])), axis] = data.draw(
+        st.sampled_from([-1, -(2**63), shape[axis]])
+    )
     assert KeySpace(shape).try_encode([points]) is None
     assert KeySpace(shape).try_encode(list(points.T)) is None
 

@@ -38,7 +38,9 @@ def sort(engine, shape, points, values=None, duplicates="sum", dtype=None, lengt
     block, schema = (policy.lift(Block(block.keys, values)), policy.schema) if policy else (block, Schema.of(space))
     with Job(engine) as job:
         sorter = Sorter(job, schema, policy and policy.combine, len(block) if known else None)
-        scan = sorter.sort(Piece(partial(_read, some), len(some)) for some in batches([block], length or sorter.run_length))
+        scan = sorter.sort(
+            Piece(partial(_read, some), len(some)) for some in batches([block], length or sorter.run_length)
+        )
         found = concatenate(list(deliver(job, "merge", result_pieces(job, scan, schema), schema)))
     return space.decode(found.keys), policy and policy.finish(found).values, job.counts
 
