@@ -2,9 +2,13 @@
 
 import ctypes
 import functools
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+_MMAP_THRESHOLDS = 2**17, 2**25  # glibc's first and greatest
 
 
 def usable_cores() -> int:
@@ -29,11 +33,26 @@ def memory_limit(membership: str = "/proc/self/cgroup", root: str = "/sys/fs/cgr
 
 
 @functools.cache
-def _malloc_trim() -> Any:
-    return getattr(ctypes.CDLL(None), "malloc_trim", None)
+def _libc(function: str) -> Any:
+    return getattr(ctypes.CDLL(None), function, None)
 
 
 def return_freed_memory() -> None:
     """Ask glibc to give freed pages back to the system. It would otherwise keep each thread's peak."""
-    if trim := _malloc_trim():
+    if trim := _libc("malloc_trim"):
         trim(0)
+
+
+def reuse_freed_memory(nbytes: int | None) -> None:
+    """Let glibc keep freed blocks of up to `nbytes` for reuse. None goes back to how the process was started.
+
+    glibc learns to do so by itself, unless MALLOC_TRIM_THRESHOLD_ is set, as dask does for its workers. Then every
+    temporary array is made of fresh pages, which doubles the time of a sort.
+    """
+    started_with = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
+    if started_with.isdigit() and "MALLOC_MMAP_THRESHOLD_" not in os.environ and (mallopt := _libc("mallopt")):
+        largest = min(max(nbytes or 0, _MMAP_THRESHOLDS[0]), _MMAP_THRESHOLDS[1])
+        mallopt(_M_MMAP_THRESHOLD, largest)
+        mallopt(_M_TRIM_THRESHOLD, 2 * largest if nbytes else int(started_with))
+        if not nbytes:
+            return_freed_memory()

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from tensor_engine.runtime import machine
 from tensor_engine.runtime.budget import Ledger
 
 _HALT_SECONDS = 10  # a task that is stuck in a caller's code is not waited for any longer
@@ -37,6 +38,7 @@ class Ticket:
         with _lock:
             ledger = _ledgers.setdefault(self.engine, Ledger(self.budget))
             _running[stopped] = self.job
+            machine.reuse_freed_memory(nbytes // 8)
             if self.job in _halted:
                 stopped.set()
         try:
@@ -45,6 +47,8 @@ class Ticket:
         finally:
             with _lock:
                 del _running[stopped]
+                if not _running:
+                    machine.reuse_freed_memory(None)
 
 
 async def halt(job: str) -> None:

@@ -2,25 +2,30 @@
 
 import heapq
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 
 from tensor_engine.blocks import (
     Block,
     BlockList,
+    MemoryPart,
     Part,
     Piece,
     Scan,
     Schema,
     Target,
     cut,
+    key_ranges,
     write_list,
-    write_pieces,
 )
-from tensor_engine.runtime import Job, Stay, Task
+from tensor_engine.errors import BudgetError
+from tensor_engine.runtime import Job, Stay, Task, format_size
 from tensor_engine.sort.combine import Combine, combine_neighbours, sorted_batches
 from tensor_engine.sort.merge import Merged, sorting_bytes
+from tensor_engine.sort.survey import surveyed
 
 _RUN_SHARE = 0.5  # of a task's memory; the rest is for whatever feeds the run, and for writing it
 _CURSOR_SHARE = 0.25  # of a task's memory, for the loaded blocks of the runs that it merges
@@ -32,6 +37,10 @@ _LEAST_PIECE = 2**16  # entries that are worth a task
 _SHORT_PIECE = 2**22
 _BLOCK_BYTES = 2**12, 2**19  # the least and the most in a run's block
 _FAN_IN = 64, 512  # what block sizes allow for when the input's size is unknown, and the most in any case
+_REQUEST_BYTES = 2**16  # a smaller block is not worth a request to shared storage
+_DELETIONS = 64  # parts that are worth a task
+_RUN_RECORD = 2**10  # the driver's bytes for a run, and for what it is merged into
+_DRIVER_BYTES = 2**26  # that the driver may use for those under any budget
 
 
 def piece_size(job: Job, count: int, most: int) -> int:
@@ -92,6 +101,31 @@ def _depth(runs: Sequence[BlockList]) -> int:
     return depth
 
 
+def _ranges(size: int, task: Task, scan: Scan) -> list[tuple[int, int | None, int]]:
+    return list(key_ranges(scan, size))
+
+
+def _delete(task: Task | None, parts: Sequence[Part]) -> None:
+    for part in parts:
+        part.delete()
+
+
+def _merge(schema: Schema, target: Target, task: Task, step: tuple[Piece, list[Part]]) -> BlockList:
+    """Removes some spent runs first, so that a pass takes little more scratch space than its input."""
+    _delete(task, step[1])
+    return write_list(task, step[0].read(task), schema, target)
+
+
+def _check_driver(job: Job, count: int, runs: int) -> None:
+    if runs * _RUN_RECORD > (allowed := max(_DRIVER_BYTES, job.budget // 4)):
+        # A larger budget makes fewer runs, until they are of the greatest length, and leaves more room for them.
+        enough = 1.1 * max(math.sqrt(4 * job.budget * runs * _RUN_RECORD), 4 * count / _RUN_LENGTH[1] * _RUN_RECORD)
+        raise BudgetError(
+            f"Sorting {count:,} entries under a budget of {format_size(job.budget)} makes {runs:,} runs, and keeping "
+            f"track of them takes more than {format_size(allowed)}. Give a memory= of {format_size(enough)} or more."
+        )
+
+
 class Sorter:
     """One sort of a job. `count` is about how many entries will come, if that is known."""
 
@@ -110,10 +144,20 @@ class Sorter:
         runs = _FAN_IN[0] if count is None else min(_FAN_IN[1], 2 * (count // self.run_length + 1))
         cursors = int(job.memory * _CURSOR_SHARE)
         block_bytes = min(max(cursors // (2 * runs), _BLOCK_BYTES[0], job.memory // 2**10), _BLOCK_BYTES[1])
-        self._block_length = max(1, block_bytes // entry_bytes)
-        self._fan_in = max(2, min(_FAN_IN[1], cursors // (2 * self._block_length * entry_bytes)))
+        widest = _FAN_IN[1]
+        if count is not None:
+            _check_driver(job, count, made := count // self.run_length + 1)
+            if not job.is_local:
+                # Many threads make many runs and short key ranges, and each range reads a block of each run in
+                # vain. Smaller blocks, and then a narrower merge, keep that below half of what it needs.
+                waste = min(count // job.parallel, _RUN_LENGTH[1]) * entry_bytes // 2
+                depth = runs if made <= widest // 2 else math.isqrt(2 * made) + 1
+                block_bytes = min(block_bytes, max(_REQUEST_BYTES, waste // depth))
+                widest = min(widest, max(depth, waste // block_bytes))
+        self.block_length = max(1, block_bytes // entry_bytes)
+        self._fan_in = max(2, min(widest, cursors // (2 * self.block_length * entry_bytes)))
         fits = count is None or count * entry_bytes <= job.room(Stay.JOB)
-        self._target = Target(Stay.JOB if fits else None, block_length=self._block_length)
+        self._target = Target(Stay.JOB if fits else None, block_length=self.block_length)
 
     def sort(self, pieces: Iterable[Piece], phase: str = "sort") -> Scan:
         """Read the pieces and return their entries, which stay readable until the job ends."""
@@ -121,7 +165,7 @@ class Sorter:
         while (depth := _depth(runs)) > self._fan_in:
             runs = self._merge_pass(runs)
         self._job.counts["merge_passes"] += depth > 1
-        return runs[0] if len(runs) == 1 else Merged(self._schema, runs, self._combine, depth)
+        return surveyed(self._job, runs[0] if len(runs) == 1 else Merged(self._schema, runs, self._combine, depth))
 
     def _make_runs(self, pieces: Iterable[Piece], phase: str) -> list[BlockList]:
         # Room for a little more than a piece is expected to hold saves a tiny second run.
@@ -136,28 +180,51 @@ class Sorter:
                     chains.append(list(run.parts))
         return [BlockList(self._schema, parts) for parts in chains]
 
+    def merge_groups(self, runs: int) -> list[int]:
+        """How many of the first runs each merge of a pass takes: no more than are needed to finish in one more."""
+        groups: list[int] = []
+        while (excess := len(groups) + runs - self._fan_in) > 0 and runs > 1:
+            groups.append(min(self._fan_in, excess + 1, runs))
+            runs -= groups[-1]
+        return groups
+
+    def merge_length(self, total: int) -> int:
+        """The entries for one task of a pass that merges `total`."""
+        return piece_size(self._job, total, max(8 * self._fan_in * self.block_length, 4 * self._capacity))
+
     def _merge_pass(self, runs: list[BlockList]) -> list[BlockList]:
-        """Merge neighbouring runs, which keeps the sort stable, and no more of them than is needed."""
-        self._job.counts["merge_passes"] += 1
-        groups: list[list[BlockList]] = []
-        start = 0
-        while (excess := len(groups) + len(runs) - start - self._fan_in) > 0 and len(runs) - start > 1:
-            groups.append(runs[start : start + min(self._fan_in, excess + 1)])
-            start += len(groups[-1])
-        total = sum(run.count for run in runs[:start])
-        size = piece_size(self._job, total, max(8 * self._fan_in * self._block_length, 4 * self._capacity))
-        owners: list[int] = []
+        """Merge neighbouring runs, which keeps the sort stable. It takes `runs` apart, to free them early."""
+        job = self._job
+        job.counts["merge_passes"] += 1
+        groups = []
+        for length in self.merge_groups(len(runs)):
+            groups.append(runs[:length])
+            del runs[:length]
+        total = sum(run.count for group in groups for run in group)
+        size = self.merge_length(total)
+        scans = (Merged(self._schema, group, self._combine) for group in groups)
+        if job.is_local:
+            ranges = [list(key_ranges(scan, size)) for scan in scans]
+        else:
+            ranges = list(job.map("plan", partial(_ranges, size), scans, weigh=attrgetter("count")))
+        spent: list[Part] = []  # of groups whose results are all in, so that no task can need them again
 
-        def pieces() -> Iterator[Piece]:
-            for number, group in enumerate(groups):
-                for piece in cut(Merged(self._schema, group, self._combine), size):
-                    owners.append(number)
-                    yield piece
+        def steps() -> Iterator[tuple[Piece, list[Part]]]:
+            for group, spans in zip(groups, ranges, strict=True):
+                for low, high, count in spans:
+                    some = [spent.pop() for _ in range(min(len(spent), self._fan_in))]
+                    yield Piece(Merged(self._schema, group, self._combine).narrow(low, high).read, count), some
 
-        merged: list[list[Part]] = [[] for _ in groups]
-        written = write_pieces(self._job, "merge", pieces(), self._schema, self._target, total)
-        for index, result in enumerate(written):
-            merged[owners[index]] += result.parts
-        for run in itertools.chain(*groups):  # only now, as a task may have had to run again
-            run.delete()
-        return [BlockList(self._schema, parts) for parts in merged] + runs[start:]
+        merge = partial(_merge, self._schema, self._target)
+        written, merged = job.map("merge", merge, steps(), total=total, weigh=lambda step: step[0].count), []
+        for group, spans in zip(groups, ranges, strict=True):
+            results = itertools.islice(written, len(spans))
+            merged.append(BlockList(self._schema, (part for result in results for part in result.parts)))
+            spent += (part for run in group for part in run.parts if not isinstance(part, MemoryPart))
+            group.clear()
+        next(written, None)  # ends the phase
+        if job.is_local:
+            _delete(None, spent)
+        else:
+            list(job.map("clean", _delete, (spent[i : i + _DELETIONS] for i in range(0, len(spent), _DELETIONS))))
+        return merged + runs

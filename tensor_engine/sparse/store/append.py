@@ -12,6 +12,7 @@ from tensor_engine.errors import ConflictError, DuplicateError
 from tensor_engine.keys import KeySpace, locate
 from tensor_engine.runtime import Job, Stay, Task
 from tensor_engine.sort import make_policy
+from tensor_engine.sort.survey import surveyed
 from tensor_engine.sparse.store.layers import SETTLE, Against, Layered
 from tensor_engine.sparse.store.manifest import Layer
 from tensor_engine.sparse.store.snapshot import Snapshot
@@ -77,7 +78,7 @@ class _Append:
         return self._base.stack(self._layers[start:], self._space)
 
     def _pieces(self, scan: Scan) -> Iterator[Piece]:
-        return cut(scan, part_length(self._job, scan.count))
+        return cut(surveyed(self._job, scan), part_length(self._job, scan.count))
 
     def _hold(self, scan: Scan) -> Written:
         return write_entries(self._job, self._pieces(scan), self._schema, Target(Stay.JOB), scan.count)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Self
 
@@ -26,14 +27,21 @@ def check_format(number: Any, label: str) -> None:
         )
 
 
+def _text(content: Any) -> bytes:
+    return json.dumps(content, separators=(",", ":")).encode()
+
+
 def dump(content: Any) -> bytes:
-    """A document that carries its own checksum."""
-    text = json.dumps(content, separators=(",", ":")).encode()
+    """A document that carries its own checksum. An iterator becomes an array, an item at a time."""
+    text = b"[%s]" % b",".join(map(_text, content)) if isinstance(content, Iterator) else _text(content)
     return b'{"crc32c":"%08x","content":%s}\n' % (checksum(text), text)
 
 
-def load(storage: Storage, name: str, expected: int | None = None) -> Any:
-    """A document's content. `expected` is the checksum of the whole file, if another document records it."""
+def load(storage: Storage, name: str, expected: int | None = None, convert: Callable[[Any], Any] | None = None) -> Any:
+    """A document's content. `expected` is the checksum of the whole file, if another document records it.
+
+    Each JSON object goes through `convert` as it is parsed.
+    """
     try:
         data = storage.read(name)
     except FileNotFoundError:
@@ -41,7 +49,7 @@ def load(storage: Storage, name: str, expected: int | None = None) -> Any:
     match = _ENVELOPE.fullmatch(data)
     if not match or int(match[1], 16) != checksum(match[2]) or expected not in (None, checksum(data)):
         raise damage(storage, name, "damaged: its checksum does not match")
-    return json.loads(match[2])
+    return json.loads(match[2], object_hook=convert)
 
 
 def _known(kind: Any, members: dict[str, Any]) -> Any:

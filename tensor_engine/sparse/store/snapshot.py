@@ -8,6 +8,7 @@ from tensor_engine.blocks import Block, BlockList, Field, Layout, Scan, Schema, 
 from tensor_engine.keys import KeySpace
 from tensor_engine.runtime import Job, Need, Task
 from tensor_engine.sort import piece_size
+from tensor_engine.sort.survey import surveyed
 from tensor_engine.sparse.node import COUNTING_PIECE, Node, count_entries, reading_need
 from tensor_engine.sparse.store import manifest as documents
 from tensor_engine.sparse.store.layers import Against, Layered
@@ -29,8 +30,8 @@ class _VersionPart(StoredPart):
         )
 
 
-def describe_parts(parts: Sequence[Any]) -> list[dict[str, Any]]:
-    return [
+def describe_parts(parts: Sequence[Any]) -> Iterator[dict[str, Any]]:
+    return (
         {
             "name": part.name.rpartition("/")[2],
             "entries": part.count,
@@ -40,7 +41,7 @@ def describe_parts(parts: Sequence[Any]) -> list[dict[str, Any]]:
             "checksum": part.checksum,
         }
         for part in parts
-    ]
+    )
 
 
 def _absent(below: Scan, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
@@ -66,28 +67,21 @@ class Snapshot(Node):
         """With the keys of the layer's own shape."""
         if layer.name not in self._lists:
             storage, layout = self.store.storage, Layout(Schema.of(KeySpace(layer.shape), Field(self.dtype)))
+
+            def part_of(part: dict[str, Any]) -> Any:
+                if "block_length" not in part:  # inside a member that a later release added
+                    return None
+                facts = [part[name] for name in ("entries", "first", "last", "block_length", "checksum")]
+                return _VersionPart(
+                    storage, f"layers/{layer.name}/{part['name']}", layout, *[*facts, self.manifest.version]
+                )
+
             try:
-                described = documents.load(storage, layer.file, layer.checksum)
+                parts = documents.load(storage, layer.file, layer.checksum, part_of)
             except OSError:
                 self.store.check_kept(self.manifest)
                 raise
-            self._lists[layer.name] = BlockList(
-                layout.schema,
-                (
-                    _VersionPart(
-                        storage,
-                        f"layers/{layer.name}/{part['name']}",
-                        layout,
-                        part["entries"],
-                        part["first"],
-                        part["last"],
-                        part["block_length"],
-                        part["checksum"],
-                        self.manifest.version,
-                    )
-                    for part in described
-                ),
-            )
+            self._lists[layer.name] = BlockList(layout.schema, parts)
         return self._lists[layer.name]
 
     def stack(self, layers: Sequence[Layer], space: KeySpace) -> list[tuple[str, Scan]]:
@@ -100,12 +94,12 @@ class Snapshot(Node):
     def scan(self, job: Job) -> Scan:
         self.check_readable(job)
         stack = self.stack(self.manifest.layers, self.space)
-        return stack[0][1] if len(stack) == 1 else Layered(self.schema, stack)
+        return surveyed(job, stack[0][1] if len(stack) == 1 else Layered(self.schema, stack))
 
     def count(self, job: Job) -> int:
         """Reads only the blocks of the lowest layer in which the others have keys."""
         self.check_readable(job)
         (_, base), *stack = self.stack(self.manifest.layers, self.space)
         new = Against(Layered(self.schema, stack), base, _absent)
-        pieces = cut(new, piece_size(job, new.count, COUNTING_PIECE))
+        pieces = cut(surveyed(job, new), piece_size(job, new.count, COUNTING_PIECE))
         return self.manifest.layers[0].entries + count_entries(job, pieces)

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tensor_engine.blocks import Block, BlockList, Field, Piece, Schema, Target, grouped, write_list
+from tensor_engine.blocks import Block, BlockList, Field, Part, Piece, Schema, Target, grouped, write_list
 from tensor_engine.errors import ConflictError
 from tensor_engine.keys import KeySpace
 from tensor_engine.runtime import Job, Task
@@ -52,10 +52,13 @@ def _write(schema: Schema, target: Target, task: Task, piece: Piece) -> Written:
 def write_entries(job: Job, pieces: Iterable[Piece], schema: Schema, target: Target, total: int) -> Written:
     """Sorted pieces as one list."""
     pieces = grouped(pieces, part_length(job, total))
-    results = list(job.map("write", partial(_write, schema, target), pieces, total=total, weigh=lambda p: p.count))
-    limits = [0, *(limit for result in results for limit in result.bounds or ())]
-    bounds = [min(limits), max(limits)] if schema.columns[0].dtype.kind in "iu" else None
-    return Written(BlockList(schema, (part for result in results for part in result.entries.parts)), bounds)
+    parts: list[Part] = []
+    bounds = [0, 0] if schema.columns[0].dtype.kind in "iu" else None
+    for result in job.map("write", partial(_write, schema, target), pieces, total=total, weigh=lambda p: p.count):
+        parts += result.entries.parts
+        if bounds and result.bounds:
+            bounds = [min(bounds[0], result.bounds[0]), max(bounds[1], result.bounds[1])]
+    return Written(BlockList(schema, parts), bounds)
 
 
 class Draft:

@@ -1,0 +1,61 @@
+"""A caller's local files and folders."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tensor_engine.storage import as_file, local_path, whole_file, whole_folder
+
+
+def test_paths_and_urls(tmp_path):
+    assert local_path((tmp_path / "a b").as_uri()) == local_path(tmp_path / "a b") == f"{tmp_path}/a b"
+    assert str(as_file("memory://user:secret@host/a?token=secret")) == "memory://host/a"
+    with pytest.raises(ValueError, match="empty"):
+        local_path("")
+
+
+@pytest.mark.parametrize("kind", ["folder", "s3", "fsspec"])
+def test_folders_and_patterns_expand_alike(request, tmp_path, kind):
+    s3 = request.getfixturevalue("s3") if kind == "s3" else None
+    root = as_file({"folder": tmp_path, "fsspec": f"memory://{tmp_path.name}"}.get(kind) or s3.url, s3 and s3.options)
+    for name in ("d/b.tns", "d/a.tns", "d/x/c.tns", "d/_SUCCESS", "d/.hidden/e.tns", "d2/f.tns"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        with whole_file(root.child(name), False) as stream:
+            stream.write(name.encode())
+    expected = {"d": "abc", "d/": "abc", "d/*.tns": "ab", "d/a.tns": "a", "*/[af].tns": "af", "absent": ""}
+    assert {pattern: "".join(f.name[0] for f in root.child(pattern).expand()) for pattern in expected} == expected
+    (file,) = root.child("d2").expand()
+    with file.open() as stream:
+        assert (stream.read(), file.size()) == (b"d2/f.tns", 8)
+    file.delete()
+    file.delete()
+    assert not file.is_file()
+
+
+def test_a_failed_output_leaves_the_old_one(tmp_path):
+    (path := tmp_path / "out").write_text("old")
+    with pytest.raises(FileExistsError), whole_file(as_file(path), False):
+        pass
+    with pytest.raises(KeyError), whole_file(as_file(path), True) as stream:
+        stream.write(b"new")
+        raise KeyError
+    assert (os.listdir(tmp_path), path.read_text()) == (["out"], "old")
+
+
+def test_a_writer_may_close_its_stream(tmp_path):
+    with whole_file(as_file(tmp_path / "out"), False) as stream, stream:
+        stream.write(b"new")
+    assert (tmp_path / "out").read_text() == "new"
+
+
+def test_a_folder_is_replaced_only_if_it_is_of_the_right_kind(tmp_path):
+    (tmp_path / "out/old").mkdir(parents=True)
+    with (
+        pytest.raises(FileExistsError, match="another kind"),
+        whole_folder(as_file(tmp_path / "out"), True, os.path.isfile),
+    ):
+        pass
+    with whole_folder(as_file(tmp_path / "out"), True, os.path.isdir) as folder:
+        Path(folder, "new").touch()
+    assert (os.listdir(tmp_path), os.listdir(tmp_path / "out")) == (["out"], ["new"])
