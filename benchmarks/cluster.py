@@ -27,6 +27,7 @@ from benchmarks.data import Data
 from benchmarks.harness import MIB, arguments, workspace
 from benchmarks.main_job import MEMORY, SHAPE, prepare
 
+PEER = "dask.dataframe, cluster"  # it is so slow that it runs in the first round only
 WORKERS, WORKER_LIMIT = 2, "3GiB"  # dask.dataframe needs the room
 
 
@@ -89,9 +90,9 @@ def _drop_neighbours(frame: Any) -> Any:
 
 
 @contextmanager
-def dataframe_sort(client: Client, data: Data) -> Iterator[Iterator[np.ndarray]]:
+def dataframe_sort(client: Client, shuffle: str, data: Data) -> Iterator[Iterator[np.ndarray]]:
     """Sorts one 32-bit column. Equal keys end in one partition, so duplicates go without a second shuffle."""
-    with client.as_current(), dask.config.set({"scheduler": client, "dataframe.shuffle.method": "p2p"}):
+    with client.as_current(), dask.config.set({"scheduler": client, "dataframe.shuffle.method": shuffle}):
         frame = dd.read_parquet(data / "points.parquet", blocksize="24MiB")
         offsets = ((frame.i * data.shape[1] + frame.j) * data.shape[2] + frame.k).astype("uint32").to_frame("o")
         result = client.persist(offsets.sort_values("o").map_partitions(_drop_neighbours))
@@ -104,6 +105,8 @@ def compare(title: str, contenders: dict[str, Any], warm_up: Data, data: Data, r
     moved, digests = {}, {}
     for number in range(rounds):
         for name, run in contenders.items():
+            if number and name.startswith(PEER):
+                continue
             for _ in range(0 if number else 2 * WORKERS):  # so that each worker has likely had its turn
                 with run(warm_up):
                     pass
@@ -130,7 +133,9 @@ def measure(folder: Path, warm_up: Data, data: Data, jobs: list[str], rounds: in
             run = {"sort": engine_sort, "join": engine_join}[job]
             contenders = {"engine, cluster": partial(run, client), "engine, threads": partial(run, "threads")}
             if job == "sort":
-                contenders["dask.dataframe, cluster"] = partial(dataframe_sort, client)
+                contenders |= {
+                    f"{PEER}, {way} shuffle": partial(dataframe_sort, client, way) for way in ("p2p", "tasks")
+                }
             compare(job, contenders, warm_up, data, rounds, traffic)
     log = (folder / "cluster.log").read_text()
     print(

@@ -1,0 +1,34 @@
+"""Each kind of file, written to a bucket and read from it."""
+
+import numpy as np
+import pytest
+
+import tensor_engine as te
+from tests.support import assert_same, entries_of, random_points
+
+
+@pytest.fixture
+def options(s3):
+    """With scratch space in the bucket too, so that nothing can count on a local one."""
+    with te.Engine(memory="64MiB", scratch=f"{s3.url}/scratch", storage_options=s3.options) as engine:
+        yield {"storage_options": s3.options, "engine": engine}
+
+
+@pytest.mark.parametrize("name", ["t.tns", "t.tns.gz", "t.mtx", "t.csv", "t.parquet", "t.npz"])
+def test_sparse_files(s3, options, name):
+    tensor = te.from_coords(random_points(0, (40, 50), 500), 1.5, (40, 50), engine=options["engine"])
+    te.write(tensor, f"{s3.url}/{name}", **options)
+    assert entries_of(te.read(f"{s3.url}/{name}", shape=(40, 50), **options)) == entries_of(tensor)
+    with pytest.raises(FileExistsError):
+        te.write(tensor, f"{s3.url}/{name}", **options)
+
+
+def test_embeddings_and_checkpoints(s3, options):
+    matrix = np.arange(6, dtype="float32").reshape(3, 2)
+    te.write_finalfusion(f"{s3.url}/words.fifu", matrix, ["a", "b", "c"], **options)
+    for shards in (2, 1):
+        te.write_checkpoint(f"{s3.url}/model", {"weights": matrix}, shards=shards, **options)
+    assert len(s3.storage().children()) == 3
+    embeddings = te.read_finalfusion(f"{s3.url}/words.fifu", storage_options=s3.options).matrix
+    for source in (embeddings, te.read_checkpoint(f"{s3.url}/model", storage_options=s3.options)["weights"]):
+        assert_same(te.gather(source, [[2], [0]], axes=(0,), engine=options["engine"]).collect(), matrix[[2, 0]])
