@@ -13,7 +13,7 @@ from tensor_engine.dense import ArraySource, Source, as_source, is_instance, rea
 from tensor_engine.dense.memory import MappedSource
 from tensor_engine.keys import Array
 from tensor_engine.loaders.csr import Csr, pointers_of
-from tensor_engine.loaders.plan import Storing, rows_in
+from tensor_engine.loaders.plan import Storing, cut_at, rows_in
 from tensor_engine.runtime import Engine, Job, Need, Task
 from tensor_engine.sparse import SparseTensor
 from tensor_engine.sparse.rows import RowEntries, SparseRows, column_dtype
@@ -159,6 +159,20 @@ def _read_dense(source: Source, starts: Array, stops: Array, task: Task) -> Arra
     return read_rows(source, 0, rows_in(starts, stops))
 
 
+def _read_mapped(source: Source, starts: Array, stops: Array, task: Task) -> Array:
+    """Chunks hold whole rows, and are so small that finding each row's chunk would take longer than copying."""
+    out = np.empty((int((stops - starts).sum()), *source.shape[1:]), source.stored_dtype)
+    step, across, done, number = source.grid[0].step, (0,) * (source.ndim - 1), 0, -1
+    with source.open() as read:
+        for start, stop in np.transpose(cut_at(starts, stops, step)).tolist():
+            if start // step != number:
+                number = start // step
+                chunk = read((number, *across))
+            out[done : done + stop - start] = chunk[start - number * step : stop - number * step]
+            done += stop - start
+    return source.finish(out)
+
+
 class _DenseStored(Stored):
     def __init__(self, name: str, source: Source) -> None:
         super().__init__(name, source.shape, source.dtype, None)
@@ -173,7 +187,9 @@ class _DenseStored(Stored):
         return math.prod(self.shape)
 
     def reader(self, job: Job) -> Reader:
-        return partial(partial, _read_dense, self._source.for_job(job))
+        source = self._source.for_job(job)
+        is_plain = isinstance(source, MappedSource) and all(ruler.count == 1 for ruler in source.grid[1:])
+        return partial(partial, _read_mapped if is_plain else _read_dense, source)
 
     def buffer(self) -> Buffer:
         return _DenseBuffer(self)

@@ -117,7 +117,7 @@ class Window:
         return pieces
 
 
-def _cut(starts: Array, stops: Array, step: int) -> tuple[Array, Array]:
+def cut_at(starts: Array, stops: Array, step: int) -> tuple[Array, Array]:
     """The same rows, also cut at the multiples of `step`."""
     firsts, ends = starts // step, -(-stops // step)
     edges, counts = rows_in(firsts, ends) * step, ends - firsts
@@ -170,7 +170,7 @@ class Planner:
 
     def _fitted(self, starts: Array, stops: Array) -> tuple[Array, Array]:
         """The same rows in the same order, in blocks that suit the budget."""
-        starts, stops = _cut(starts, stops, self._finer_rows)
+        starts, stops = cut_at(starts, stops, self._finer_rows)
         while (heavy := (self._nbytes(starts, stops) > self._block_bytes) & (stops - starts > 1)).any():
             middles, at = (starts[heavy] + stops[heavy]) // 2, np.flatnonzero(heavy)
             starts, stops = np.insert(starts, at + 1, middles), np.insert(stops, at, middles)

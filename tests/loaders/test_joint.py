@@ -37,6 +37,7 @@ KINDS = {
     "numpy": lambda array, folder, engine: array,
     "fortran": lambda array, folder, engine: np.asfortranarray(array).astype(">f4"),
     "memmap": lambda array, folder, engine: mapped(folder, array),
+    "fortran memmap": lambda array, folder, engine: mapped(folder, np.asfortranarray(array).astype(">f4")),
     "zarr": lambda array, folder, engine: chunked(array, 37),
     "one chunk": lambda array, folder, engine: chunked(array, len(array)),
     "dask": lambda array, folder, engine: da.from_array(array, ((7, 293, 1700), 5)),
@@ -64,7 +65,7 @@ def small(scratch, tiny):
 @pytest.mark.parametrize("kind", KINDS)
 def test_batches_hold_the_rows_that_they_name(tmp_path, small, kind, order):
     array, labels = sparse_values((2000, 12 if kind != "view" else 15)), np.arange(2000)
-    if kind in ("memmap", "view", "one chunk"):  # their chunks need more
+    if kind in ("memmap", "fortran memmap", "view", "one chunk"):  # their chunks need more
         small = te.Engine(memory="3MiB" if kind == "view" else "1MiB", scratch=tmp_path, workers=2)
     source = KINDS[kind](array, tmp_path, small)
     loader = te.JointLoader([source], outputs=[labels], batch_size=96, order=order, seed=1, engine=small)
