@@ -3,7 +3,7 @@
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol, TypeAlias
 
@@ -128,12 +128,11 @@ class _Growing:
         if not expected <= len(self._array) <= expected * 3 // 2:
             self._resize(expected)
 
-    def add(self, arrays: Sequence[Array]) -> None:
-        stop = self._count + sum(map(len, arrays))
+    def add(self, array: Array) -> None:
+        stop = self._count + len(array)
         if stop > len(self._array):
             self._resize(stop)
-        if arrays:
-            np.concatenate(arrays, out=self._array[self._count : stop])
+        self._array[self._count : stop] = array
         self._count = stop
 
     @property
@@ -149,7 +148,7 @@ class _DenseBuffer:
         self._rows.start(int((stops - starts).sum()))
 
     def add(self, piece: Array) -> None:
-        self._rows.add([piece])
+        self._rows.add(piece)
 
     def finish(self) -> Array:
         return self._rows.filled
@@ -196,7 +195,7 @@ class _DenseStored(Stored):
 
 
 class _SparseBuffer:
-    def __init__(self, modality: Stored) -> None:
+    def __init__(self, modality: "_SparseStored") -> None:
         self._modality = modality
         self._lengths = _Growing(np.dtype(np.int64))
         self._columns, self._values = _Growing(column_dtype(modality.width)), _Growing(modality.dtype)
@@ -204,10 +203,10 @@ class _SparseBuffer:
     def start(self, starts: Array, stops: Array) -> None:
         self._lengths.start(int((stops - starts).sum()))
         for array in (self._columns, self._values):
-            array.start(int(self._modality.storing.nbytes(starts, stops).sum()) // self._modality.entry_bytes)
+            array.start(self._modality.expected(starts, stops))
 
     def add(self, piece: RowEntries) -> None:
-        self._lengths.add([piece.lengths])
+        self._lengths.add(piece.lengths)
         self._columns.add(piece.columns)
         self._values.add(piece.values)
 
@@ -229,9 +228,15 @@ class _SparseStored(Stored):
     def entries(self) -> int:
         return self._entries
 
+    def expected(self, starts: Array, stops: Array) -> int:
+        """About how many entries these ranges of rows have."""
+        return int(self.storing.nbytes(starts, stops).sum()) // self.entry_bytes
+
     def reader(self, job: Job) -> Reader:
         work = self._rows.reader(job)
-        return lambda starts, stops: work(zip(starts.tolist(), stops.tolist(), strict=True))
+        return lambda starts, stops: work(
+            zip(starts.tolist(), stops.tolist(), strict=True), self.expected(starts, stops)
+        )
 
     def buffer(self) -> Buffer:
         return _SparseBuffer(self)

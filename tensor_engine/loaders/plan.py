@@ -149,7 +149,7 @@ class Planner:
             self.window_bytes = min(self.window_bytes, max(_SEQUENTIAL_WINDOW, 2 * layer))
         usual = self._finer_rows * row_bytes
         self._block_bytes = min(self.window_bytes, int(max(self.window_bytes / 32, 1.5 * usual)))
-        self.piece_bytes = min(self.window_bytes, max(layer, min(_PIECE_BYTES, self.window_bytes // 16)))
+        self.piece_bytes = min(self.window_bytes, max(layer, min(_PIECE_BYTES, self.window_bytes // 8)))
         #: For each task, whose result stays in memory until the window takes it.
         self.need = need + Need(self.piece_bytes + self._block_bytes, "a block of rows")
 

@@ -18,36 +18,45 @@ _MOST_FENCES = 2**16
 
 
 class RowEntries(NamedTuple):
-    """The number of entries in each of some rows, then those entries in order, in several arrays."""
+    """The number of entries in each of some rows, then those entries in order."""
 
     lengths: Array
-    columns: list[Array]
-    values: list[Array]
+    columns: Array
+    values: Array
 
 
 def column_dtype(width: int) -> np.dtype[Any]:
     return np.dtype(np.int32 if width < 2**31 else np.int64)
 
 
-def _read(space: KeySpace, ranges: Sequence[tuple[int, int, Scan]], task: Task) -> RowEntries:
-    width = space.shape[1]
-    entries = RowEntries(np.zeros(sum(stop - start for start, stop, _ in ranges), np.int64), [], [])
-    done = 0
+def _read(space: KeySpace, ranges: Sequence[tuple[int, int, Scan]], expected: int, task: Task) -> RowEntries:
+    """Each block is copied while it is in the processor's cache, and its memory then serves the next."""
+    width, dtypes = np.uint64(space.shape[1]), (column_dtype(space.shape[1]), ranges[0][2].schema.columns[0].dtype)
+    lengths = np.zeros(sum(stop - start for start, stop, _ in ranges), np.int64)
+    columns, values = (np.empty(expected + expected // 4, dtype) for dtype in dtypes)  # resident only where filled
+    rows_done = count = 0
     for start, stop, scan in ranges:
-        lengths = entries.lengths[done : done + stop - start]
-        done += stop - start
+        counts = lengths[rows_done : rows_done + stop - start]
+        rows_done += stop - start
         for block in scan.read(task):
-            columns = np.empty(len(block), column_dtype(width))
+            span = slice(count, count + len(block))
+            if span.stop > len(columns):
+                columns, values = (_grown(array[:count], span.stop * 3 // 2) for array in (columns, values))
             if space.words == 1:
-                _kernels.split_rows(block.keys, np.uint64(start), np.uint64(width), lengths, columns)
+                _kernels.split_rows(block.keys, np.uint64(start), width, counts, columns[span])
             else:
-                rows, columns[:] = space.decode(block.keys, by_axis=True)
-                np.add.at(lengths, rows - start, 1)
-            values = block.values
-            is_cut = isinstance(values.base, np.ndarray) and values.base.nbytes > values.nbytes
-            entries.columns.append(columns)
-            entries.values.append(values.copy() if is_cut else values)
-    return entries
+                rows, columns[span] = space.decode(block.keys, by_axis=True)
+                np.add.at(counts, rows - start, 1)
+            # A memoryview makes this short copy without handing the GIL to another thread.
+            values[span].view(np.uint8).data[:] = np.ascontiguousarray(block.values).view(np.uint8).data
+            count = span.stop
+    return RowEntries(lengths, columns[:count], values[:count])
+
+
+def _grown(array: Array, length: int) -> Array:
+    longer = np.empty(length, array.dtype)
+    longer[: len(array)] = array
+    return longer
 
 
 def _counted_fences(scan: Scan, task: Task, grain: int) -> Iterator[tuple[int, int]]:
@@ -89,12 +98,12 @@ class SparseRows:
                 total += count
         return np.array([*positions, self._space.shape[0]], np.float64), np.array([*before, total], np.float64)
 
-    def reader(self, job: Job) -> Callable[[Iterable[tuple[int, int]]], Callable[[Task], RowEntries]]:
-        """Turns the starts and stops of ranges of rows into the work of reading them, for a task of `job`."""
+    def reader(self, job: Job) -> Callable[[Iterable[tuple[int, int]], int], Callable[[Task], RowEntries]]:
+        """From the starts and stops of ranges of rows, and a guess at their entries, to a task's work."""
         scan, width = self._node.scan(job), self.width
 
-        def work(ranges: Iterable[tuple[int, int]]) -> Callable[[Task], RowEntries]:
+        def work(ranges: Iterable[tuple[int, int]], expected: int) -> Callable[[Task], RowEntries]:
             narrowed = [(start, stop, scan.narrow(start * width, stop * width)) for start, stop in ranges]
-            return partial(_read, self._space, narrowed)
+            return partial(_read, self._space, narrowed, expected)
 
         return work
