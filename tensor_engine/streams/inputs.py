@@ -26,6 +26,8 @@ from tensor_engine.streams.frames import (
 from tensor_engine.streams.intake import Feed, Intake, TableIntake, check_unused
 from tensor_engine.streams.tables import ArrayTable, Converted, Table, WithValues
 
+_SHORT_MAPPING = 2**18
+
 
 @dataclass(frozen=True)
 class Options:
@@ -197,11 +199,21 @@ def _blocks(coords: Any) -> Iterable[Any]:
     return coords
 
 
+def _is_plain(block: Any) -> bool:
+    """Whether `block` can be used as it is. A long stretch of a mapped file is read so that its pages go back."""
+    if type(block) not in (np.ndarray, np.memmap) or block.dtype.names:
+        return False
+    return block.nbytes <= _SHORT_MAPPING or not is_mapped(block)
+
+
 def _open_block(options: Options, block: Any) -> Table | list[Array]:
     plain = options.columns is None and options.value is None
     rank = min(2, options.ndim)
-    if plain and type(block) is np.ndarray and rank <= block.ndim <= 2 and not (block.dtype.names or is_mapped(block)):
-        return [block]
+    if plain and _is_plain(block) and rank <= block.ndim <= 2:
+        return [np.asarray(block)]
+    per_axis = plain and type(block) is tuple and len(block) == options.ndim
+    if per_axis and all(_is_plain(axis) and axis.ndim == 1 and axis.shape == block[0].shape for axis in block):
+        return list(map(np.asarray, block))
     if plain and _depth(block) < rank:  # a single point
         return [as_numbers(block).reshape(1, -1) if np.size(block) else np.empty((0, options.ndim), np.int64)]
     if (table := _table(block, options)) is not None:

@@ -15,6 +15,7 @@ from tensor_engine.errors import BudgetError, UsageError
 from tensor_engine.keys import Array, KeySpace
 from tensor_engine.runtime import Job, Need, Stay, Task, format_size
 from tensor_engine.streams.checks import checked_values, encode
+from tensor_engine.streams.rebatch import Rebatcher
 from tensor_engine.streams.tables import Section, Table
 
 #: Turns a block of keys and values, as they were given, into one of the schema that is wanted.
@@ -145,26 +146,15 @@ class Feed(Intake):
 
     def _encoded(self, job: Job, task: Task) -> Iterator[Block]:
         batch, start = _batch(task, self.space), 0
-        place = [0, 0]  # the current block's number and first row
+        rebatcher = partial(Rebatcher, batch, partial(_read_table, job=job, batch=batch), job.check_running)
+        points = rebatcher()
+        rows = points(self._open_all())
+        if self._values is not None:
+            rows = (coords + values for coords, values in in_step([rows, rebatcher()(self._values)]))
 
         def where(row: int) -> str:
-            return f"Row {start + row}" + (f" (row {start + row - place[1]} of block {place[0]})" if place[0] else "")
+            return points.name(start + row)
 
-        def columns_of(blocks: Iterable[Table | list[Array]], place: list[int]) -> Iterator[list[Array]]:
-            for number, opened in enumerate(blocks):
-                place[:] = number, start
-                job.check_running()
-                if isinstance(opened, Table):
-                    yield from _read_table(opened, job, batch)
-                elif len(opened[0]) > batch:
-                    for first in range(0, len(opened[0]), batch):
-                        yield [column[first : first + batch] for column in opened]
-                elif len(opened[0]):
-                    yield opened
-
-        rows = columns_of(self._open_all(), place)
-        if self._values is not None:
-            rows = (coords + values for coords, values in in_step([rows, columns_of(self._values, [])]))
         try:
             for columns in rows:
                 if len(columns[0]):

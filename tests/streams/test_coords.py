@@ -141,6 +141,15 @@ def test_a_bad_coordinate_is_named(tiny, form, value, dtype):
     assert_same(points, before)
 
 
+@pytest.mark.parametrize("form", [np.asarray, lambda block: tuple(block.T), frame])
+def test_a_bad_coordinate_is_found_among_short_blocks(engine, form):
+    blocks = [POINTS[:7].astype("u1"), POINTS[:0], *np.split(POINTS.copy(), 300)]
+    assert_same(te.sorted_coords(map(form, blocks), SHAPE, engine=engine).collect(), distinct(POINTS))
+    blocks[52][3, 0] = -1
+    with pytest.raises(te.CoordinateError, match=r"Row 510 \(row 3 of block 52\)"):
+        te.sorted_coords(map(form, blocks), SHAPE, engine=engine).collect()
+
+
 @pytest.mark.parametrize("form", ["npy", "zarr", "dask", "pandas", "parquet"])
 def test_a_bad_coordinate_arrives_from_a_worker(on_cluster, tmp_path, form):
     points = POINTS.copy()
