@@ -15,24 +15,47 @@ import struct
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numcodecs
 import numpy as np
 
+from tensor_engine.dense.buffers import LARGE, Buffer
 from tensor_engine.dense.grid import regular_grid
 from tensor_engine.dense.packing import CF_ATTRIBUTES
 from tensor_engine.dense.source import ChunkReader, Index, Source
 from tensor_engine.errors import CorruptionError, StorageError
 from tensor_engine.keys import Array, KeySpace
 from tensor_engine.runtime import Need
-from tensor_engine.storage import checksum, open_storage
+from tensor_engine.storage import LocalStorage, checksum, open_storage
 
 _ABSENT = 2**64 - 1  # a shard index's mark for a chunk that was never written
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _FEW_CHUNKS = 10_000  # up to this many are tried one by one rather than listed
 _INDEX_BYTES = 2**18  # of shard indexes that a reader keeps, beyond the latest
+
+
+def _declared(codec: Any, data: Any) -> int | None:
+    """The decoded size that a header gives. A codec would fill part of a larger buffer without a word."""
+    head = bytes(data[:18])
+    if isinstance(codec, numcodecs.Blosc):
+        return int.from_bytes(head[4:8], "little")
+    if isinstance(codec, numcodecs.Zstd) and head[:4] == _ZSTD_MAGIC and len(head) == 18 and head[4] >> 6 >= 2:
+        # After the flags: a window size unless the frame is one segment, a dictionary's number, then the size.
+        start = 5 + (not head[4] & 32) + (0, 1, 2, 4)[head[4] & 3]
+        return int.from_bytes(head[start : start + 2 ** (head[4] >> 6)], "little")
+    return None
+
+
+@dataclass
+class _Reader:
+    """What one thread keeps from chunk to chunk."""
+
+    indexes: OrderedDict[str, Array | None] = field(default_factory=OrderedDict)
+    stored: Buffer = field(default_factory=Buffer)
+    decoded: Buffer = field(default_factory=Buffer)
 
 
 @dataclass(frozen=True)
@@ -43,14 +66,17 @@ class _Coding:
     dtype: np.dtype[Any]
     order: Index  # the array's axes, as they lie in the bytes
 
-    def decode(self, data: Any, shape: Index) -> Array:
-        for codec in self.codecs:
+    def decode(self, data: Any, shape: Index, room: Buffer | None = None) -> Array:
+        nbytes = math.prod(shape) * self.dtype.itemsize
+        for position, codec in enumerate(self.codecs, 1):
             if isinstance(codec, str):
                 data, expected = bytes(data[:-4]), bytes(data[-4:])
                 if checksum(data).to_bytes(4, "little") != expected:
                     raise ValueError("its checksum does not match")
             elif isinstance(codec, numcodecs.Blosc) and int.from_bytes(data[12:16], "little") > len(data):
                 raise ValueError("it is cut short")  # blosc would read beyond the end
+            elif room and position == len(self.codecs) and nbytes >= LARGE and _declared(codec, data) == nbytes:
+                data = codec.decode(data, room.take(nbytes))
             else:
                 data = codec.decode(data)
         flat = (
@@ -154,22 +180,23 @@ class ZarrSource(Source):
         if self._coding is None:
             self._require_visible()
             return nullcontext(lambda index: np.asarray(self._array[self.spans(index)], self.stored_dtype))
-        return nullcontext(partial(self._read, OrderedDict()))
+        return nullcontext(partial(self._read, _Reader()))
 
-    def _read(self, indexes: OrderedDict[str, Array | None], index: Index) -> Array:
+    def _read(self, reader: _Reader, index: Index) -> Array:
         assert self._coding
         file, inner = index, ()
         if self._per_shard:
             file, inner = zip(*map(divmod, index, self._per_shard), strict=True)
         name = self._array.metadata.encode_chunk_key(file)
-        data = self._from_shard(indexes, name, inner) if inner else self._fetch(name)
+        data = self._from_shard(reader, name, inner) if inner else self._fetch(name, room=reader.stored)
         if data is None:
             fill = self._array.fill_value
             return np.broadcast_to(np.array(0 if fill is None else fill).astype(self.stored_dtype), self._chunks)
-        return self._decode(name, self._coding, data, self._chunks)
+        return self._decode(name, self._coding, data, self._chunks, reader.decoded)
 
-    def _from_shard(self, indexes: OrderedDict[str, Array | None], name: str, inner: Index) -> bytes | None:
+    def _from_shard(self, reader: _Reader, name: str, inner: Index) -> Any:
         assert self._index_coding
+        indexes = reader.indexes
         if name not in indexes:
             data = self._fetch(name, *((-self._index_bytes,) if self._index_at_end else (0, self._index_bytes)))
             while len(indexes) * (self._index_bytes + 200) > _INDEX_BYTES:
@@ -179,11 +206,22 @@ class ZarrSource(Source):
             )
         if (table := indexes[name]) is None or table[inner][0] == _ABSENT:
             return None
-        return self._storage.read(name, *table[inner].tolist())
+        return self._load(name, reader.stored, *table[inner].tolist())
 
-    def _fetch(self, name: str, *where: int) -> bytes | None:
+    def _load(self, name: str, room: Buffer | None, start: int = 0, length: int | None = None) -> Any:
+        if room is None or self.chunk_bytes < LARGE or not isinstance(self._storage, LocalStorage):
+            return self._storage.read(name, start, length)
+        with open(self._storage.describe(name), "rb") as file:
+            rest = os.fstat(file.fileno()).st_size - start
+            if (length := rest if length is None else min(length, rest)) < LARGE:
+                return self._storage.read(name, start, max(0, length))
+            file.seek(start)
+            data = memoryview(room.take(length))  # type: ignore[arg-type]
+            return data[: file.readinto(data)]
+
+    def _fetch(self, name: str, *where: int, room: Buffer | None = None) -> Any:
         try:
-            return self._storage.read(name, *where)
+            return self._load(name, room, *where)
         except FileNotFoundError:
             self._require_visible()
             return None
@@ -199,9 +237,9 @@ class ZarrSource(Source):
                 ) from None
             self._seen_by = here
 
-    def _decode(self, name: str, coding: _Coding, data: bytes, shape: Index) -> Array:
+    def _decode(self, name: str, coding: _Coding, data: Any, shape: Index, room: Buffer | None = None) -> Array:
         try:
-            return coding.decode(data, shape)
+            return coding.decode(data, shape, room)
         except MemoryError:
             raise
         except Exception as error:  # each codec has errors of its own

@@ -149,6 +149,25 @@ def test_an_array_that_is_gone_is_not_fill(engine, tmp_path, kind):
         stream.collect()
 
 
+@pytest.mark.parametrize("shards", [None, (600, 300)])
+@pytest.mark.parametrize("compressors", ["auto", None, BloscCodec(), [GzipCodec(level=1), Crc32cCodec()]])
+def test_a_large_chunk_stays_valid_while_others_are_read(tmp_path, compressors, shards):
+    data = np.random.default_rng(0).random((900, 300))
+    with as_source(in_zarr(data, (300, 300), tmp_path, compressors=compressors, shards=shards)).open() as read:
+        read((2, 0))
+        kept = [read((row, 0))[1:] for row in range(3)]
+    assert_same(np.stack(kept), data.reshape(3, 300, 300)[:, 1:])
+
+
+@pytest.mark.parametrize("compressors", ["auto", BloscCodec()])
+def test_a_large_chunk_of_the_wrong_size_is_an_error(tmp_path, compressors):
+    array = in_zarr(np.ones(10**5), (10**5,), tmp_path / "a", compressors=compressors)
+    in_zarr(np.ones(90_000), (90_000,), tmp_path / "b", compressors=compressors)
+    shutil.copy(tmp_path / "b/c/0", tmp_path / "a/c/0")
+    with pytest.raises(te.CorruptionError):
+        te.open_dense(array).materialize()
+
+
 def test_a_chunk_beyond_the_budget_is_refused_before_any_work(engine):
     array = zarr.create_array({}, shape=(9000, 9000), chunks=(3000, 3000), dtype="f8")
     with pytest.raises(te.BudgetError, match="memory='[0-9]+MiB'"):
