@@ -35,6 +35,8 @@ class Target:
     place: Area | Storage | None = None
     folder: str = ""
     block_length: int | None = None
+    #: False if the caller makes a store's files durable itself.
+    syncs: bool = True
 
 
 def block_bytes(schema: Schema, count: int) -> int:
@@ -70,13 +72,16 @@ def _write_part(task: Task, block: Block, more: Iterator[Block], files: Layout, 
     storage = place.storage() if isinstance(place, Area) else place
     name = target.folder + uuid.uuid4().hex
     length, first, words = len(block), block.first, files.schema.words
+    most_blocks = _PART_BLOCKS
+    if target.block_length:  # it is for reading many lists at once, each with its part's index beside its block
+        most_blocks = min(most_blocks, max(32, length * files.schema.entry_bytes // (40 * files.index_width)))
     uploads: dict[int, Upload] = {}
     rows = []
     count = written = 0
     try:
         for position, shard in files.shards.items():
             uploads[position] = storage.upload(f"{name}/{shard}")
-        for block in itertools.chain([block], itertools.islice(more, _PART_BLOCKS - 1)):  # noqa: B020
+        for block in itertools.chain([block], itertools.islice(more, most_blocks - 1)):  # noqa: B020
             task.checkpoint()
             row = to_keys([block.first, block.last], words).ravel().tolist()
             for position, upload in uploads.items():
@@ -100,7 +105,7 @@ def _write_part(task: Task, block: Block, more: Iterator[Block], files: Layout, 
     part = StoredPart(storage, name, files, count, first, block.last, length, checksum(index.tobytes()))
     if isinstance(place, Area):
         task.counts["bytes_spilled"] += written
-    else:
+    elif target.syncs:
         storage.sync(part.files)
     return part
 

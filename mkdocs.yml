@@ -1,0 +1,40 @@
+site_name: tensor_engine
+site_description: Out-of-core sparse tensors on NumPy, zarr and dask
+theme:
+  name: readthedocs
+  highlightjs: false
+nav:
+  - Getting started: index.md
+  - main-job.md
+  - stored-tensors.md
+  - operations.md
+  - files.md
+  - training.md
+  - clusters.md
+  - memory.md
+  - command-line.md
+  - performance.md
+  - format.md
+  - architecture.md
+  - api.md
+validation:
+  anchors: warn
+  omitted_files: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_options:
+              warnings: false
+            filters: ["!^_"]
+            heading_level: 3
+            inherited_members: true
+            members_order: source
+            merge_init_into_class: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
