@@ -1,11 +1,13 @@
 """Named arrays with attributes, in zarr, HDF5 or an .npz file."""
 
+import io
 import posixpath
+import struct
 import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -105,10 +107,42 @@ class ZarrTree(Tree):
         return source
 
 
+class _HeapGuard(io.RawIOBase):
+    """Checks each heap of strings as the HDF5 library reads it, since a damaged one makes the library loop forever."""
+
+    def __init__(self, raw: BinaryIO) -> None:
+        self._raw = raw
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return self._raw.seek(offset, whence)
+
+    def readinto(self, buffer: Any) -> int:
+        start, data = self._raw.tell(), self._raw.read(len(buffer))
+        if data.startswith(b"GCOL\x01"):
+            self._check(start, int.from_bytes(data[8:16], "little"))
+            self._raw.seek(start + len(data))
+        memoryview(buffer).cast("B")[: len(data)] = data
+        return len(data)
+
+    def _check(self, start: int, size: int) -> None:
+        """The heap and each of its objects have a header of 16 bytes. Object 0 is free space, header included."""
+        at = 16
+        while at + 16 <= size:
+            self._raw.seek(start + at)
+            number, length = struct.unpack("<H6xQ", self._raw.read(16))
+            step = 16 + -(-length // 8) * 8 if number else length
+            if not 0 < step <= size - at:
+                raise ValueError("a heap of strings is broken")
+            at += step
+
+
 @contextmanager
-def _hdf5(file: File) -> Iterator[Any]:
+def _hdf5(file: File, for_strings: bool = False) -> Iterator[Any]:
     h5py = import_extra("h5py", "h5py")
-    with file.open() as raw, h5py.File(file.path or raw, "r", rdcc_nbytes=0) as opened:
+    with (
+        file.open() as raw,
+        h5py.File(_HeapGuard(raw) if for_strings else file.path or raw, "r", rdcc_nbytes=0) as opened,
+    ):
         yield opened
 
 
@@ -138,8 +172,13 @@ class Hdf5Tree(Tree):
             return (name or "/") in opened
 
     def attributes(self, name: str) -> Mapping[str, Any]:
-        with _hdf5(self._file) as opened:
-            found = dict(opened[name or "/"].attrs)
+        with _hdf5(self._file, for_strings=True) as opened:
+            attributes, kinds = opened[name or "/"].attrs, import_extra("h5py", "h5py").h5t
+            # No others are needed, and a string whose type is damaged counts as another and crashes the library.
+            plain = kinds.STRING, kinds.INTEGER
+            found = {
+                key: attributes[key] for key in attributes if attributes.get_id(key).get_type().get_class() in plain
+            }
         return {key: value.decode() if isinstance(value, bytes) else value for key, value in found.items()}
 
     def children(self, name: str) -> list[str] | None:

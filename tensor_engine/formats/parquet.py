@@ -49,18 +49,6 @@ def _column_names(schema: Any) -> list[str]:
     return [name for name in schema.names if not (name in indexes and name.startswith("__index_level_"))]
 
 
-def _greatest(groups: Sequence[Any], name: str) -> int | None:
-    """A column's largest integer, if the file's statistics tell."""
-    found = []
-    for group in filter(lambda group: group.num_rows, groups):
-        columns = map(group.column, range(group.num_columns))
-        stats = next((column.statistics for column in columns if column.path_in_schema == name), None)
-        if stats is None or not stats.has_min_max or type(stats.max) is not int:
-            return None
-        found.append(stats.max)
-    return max(found, default=-1)
-
-
 def _read(
     file: File, groups: Sequence[int], start: int, names: Sequence[str], parts: int, batch: int
 ) -> Iterator[list[Array]]:
@@ -93,9 +81,8 @@ class ParquetTable(Table):
 
     def __init__(self, files: Sequence[File], columns: Sequence[Any] | None, value: Any, ndim: int | None) -> None:
         self._files: list[tuple[File, list[str], list[int]]] = []
-        #: For each file, each axis's size as `write` noted it, and its largest index. Either may be None.
+        #: For each file, each axis's size as `write` noted it, or None.
         self.sizes: list[list[Any]] = []
-        self.greatest: list[list[int | None]] = []
         types, largest = set(), 0
         for file in files:
             with _opened(file) as parquet:
@@ -111,12 +98,12 @@ class ParquetTable(Table):
                     raise FormatError(f"{file} has no single column {missing[0]!r}. Give files with the same columns.")
                 self._files.append((file, chosen, [group.num_rows for group in groups]))
                 self.sizes.append([_noted(schema, _SIZES).get(name) for name in chosen[: self.ndim]])
-                self.greatest.append([_greatest(groups, name) for name in chosen[: self.ndim]])
                 largest = max(largest, *(group.num_rows for group in groups), 0)
                 for name in chosen[self.ndim :]:
                     dtype = arrow_column(pa.array([], schema.field(name).type)).dtype
                     check_numeric(dtype, f"The column {name!r} of {file}, which would be the value,")
                     types.add(dtype)
+        self.axis_names = wanted[: self.ndim]
         self.count = sum(sum(lengths) for *_, lengths in self._files)
         if types:
             self.dtype = np.result_type(*types, *[np.complex64] * (len(values) == 2))
@@ -147,12 +134,13 @@ def _largest_indices(ndim: int, task: Task, section: Section) -> list[int]:
 
 
 def _shape(table: ParquetTable, bases: Sequence[int], engine: Engine, label: str) -> tuple[int, ...]:
-    """What the indices need, or more where the files note it."""
-    greatest: list[Any] = table.greatest
-    if any(None in each for each in greatest):
-        with Job(engine, table.need) as job:
-            scan, sections = partial(_largest_indices, table.ndim), table.sections(2**22)
-            greatest = list(job.map("measure", scan, sections, total=table.count, weigh=lambda each: each.count or 0))
+    """What the indices need, or more where the files note it.
+
+    Column statistics would save this pass, but pyarrow ends the process if it is asked for damaged ones.
+    """
+    with Job(engine, table.need) as job:
+        scan, sections = partial(_largest_indices, table.ndim), table.sections(2**22)
+        greatest = list(job.map("measure", scan, sections, total=table.count, weigh=lambda each: each.count or 0))
     needed = [
         min(max((each[axis] - base + 1 for each in greatest), default=0), MAX_AXIS_SIZE)
         for axis, base in enumerate(bases)
@@ -173,7 +161,7 @@ def read(files: Sequence[File], request: Request, engine: Engine) -> Entries:
     value = LAST if request.value_column is None else request.value_column
     table = ParquetTable(files, request.columns, value, None if request.shape is None else len(request.shape))
     bases = request.bases(table.ndim) or (0,) * table.ndim
-    shape = request.shape or _shape(table, bases, engine, str(files[0]))
+    shape = request.shape or _shape(ParquetTable(files, table.axis_names, None, None), bases, engine, str(files[0]))
     return Entries(Converted(table, partial(_rebased, bases), table.dtype), shape)
 
 

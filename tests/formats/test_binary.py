@@ -219,11 +219,27 @@ def test_broken_binsparse(tmp_path, more, message):
         te.read(binsparse_file(tmp_path, **{"format": "DCSR", "shape": (3, 3), "arrays": DOUBLY} | more))
 
 
-@pytest.mark.parametrize("statistics", [True, False])
-def test_parquet_in_a_folder(tmp_path, statistics):
+def test_a_damaged_heap_of_strings_does_not_hang(tmp_path):
+    data = bytearray((path := binsparse_file(tmp_path, "DCSR", (3, 3), DOUBLY)).read_bytes())
+    start = data.index(b"GCOL") + 16
+    data[start : start + 16] = bytes(16)
+    path.write_bytes(data)
+    with pytest.raises(te.FormatError, match="heap"):
+        te.read(path)
+
+
+def test_a_damaged_type_of_string_does_not_crash(tmp_path):
+    data = (path := binsparse_file(tmp_path, "DCSR", (3, 3), DOUBLY)).read_bytes()
+    assert data.count(string := b"\x19\x01\x01\x00\x10") == 1
+    path.write_bytes(data.replace(string, b"\x19\x09" + string[2:]))
+    with pytest.raises(te.FormatError):
+        te.read(path)
+
+
+def test_parquet_in_a_folder(tmp_path):
     first = pd.DataFrame({"I": np.uint8([1, 3]), "j": [2, 2**60], "n": np.int8([5, 6])}, index=[7, 2])
-    first.to_parquet(tmp_path / "a.parquet", write_statistics=statistics)
-    pq.write_table(pa.table({"j": [2], "i": [1.0 if statistics is False else 1], "n": [1]}), tmp_path / "b.parquet")
+    first.to_parquet(tmp_path / "a.parquet")
+    pq.write_table(pa.table({"j": [2], "i": [1.0], "n": [1]}), tmp_path / "b.parquet")
     for path in tmp_path, tmp_path / "*.parquet":
         assert described(te.read(path)) == ((4, 2**60 + 1), "int64", {(1, 2): 6, (3, 2**60): 6})
     assert entries_of(te.read(tmp_path, columns=["n", "i"], value_column="J", index_base=1, shape=(6, 3))) == {
