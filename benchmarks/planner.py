@@ -25,6 +25,7 @@ from tensor_engine.sparse.store import part_length
 from tensor_engine.sparse.store.manifest import Layer, Manifest
 from tensor_engine.sparse.store.snapshot import describe_parts
 from tensor_engine.storage import LocalStorage
+from tensor_engine.storage.objects import UPLOAD_PART_BYTES
 
 SPACE, DTYPE = KeySpace((10**7, 10**6, 10**5)), np.dtype("float32")
 SUMS, STORED = make_policy("sum", SPACE, DTYPE).schema, Schema.of(SPACE, Field(DTYPE))
@@ -59,7 +60,7 @@ def _descriptors() -> tuple[float, float, float]:
 
 
 def _parts(job: Any, schema: Schema, block: int, entries: float, length: float) -> int:
-    """Those that tasks of `length` entries write to object storage, where an upload is held in memory."""
+    """Those that tasks of `length` entries write to object storage."""
     longest = min(writer._PART_BLOCKS * block, job.memory // 8 // schema.entry_bytes + block)
     return math.ceil(entries / length) * math.ceil(min(entries, length) / longest)
 
@@ -75,7 +76,8 @@ def plan(count: int, workers: int, threads: int, memory: int) -> Plan:
     runs = [float(sorter.run_length)] * math.ceil(count / sorter.run_length)
     result = Plan(len(runs), in_flight=cluster_window(job.parallel), scratch=count * SUMS.entry_bytes)
     parts = most_parts = _parts(job, SUMS, block, count, sorter.run_length)
-    result.requests = parts * (files + 1)  # a put for each file, and one request that deletes them
+    # A put for each file, more for the pieces of large ones, and one request that deletes a part.
+    result.requests = parts * (files + 1) + count * (SUMS.entry_bytes + STORED.entry_bytes) / UPLOAD_PART_BYTES
 
     def reads(entries: float, depth: int, length: float) -> float:
         """Each task reads an index and a partly wasted block of each run. Planning reads indexes, and maybe keys."""
@@ -91,6 +93,7 @@ def plan(count: int, workers: int, threads: int, memory: int) -> Plan:
             written = _parts(job, SUMS, block, merged[-1], length)
             result.requests += reads(merged[-1], size, length) + written * (files + 1)
             parts += written - before * merged[-1] / count
+        result.requests += total * SUMS.entry_bytes / UPLOAD_PART_BYTES
         # A group's input goes once the whole group is merged.
         twice = min(total, merged[0] + result.in_flight * length)
         result.scratch = max(result.scratch, (count + twice) * SUMS.entry_bytes)

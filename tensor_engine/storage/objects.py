@@ -5,6 +5,7 @@ import functools
 import itertools
 import os
 import pickle
+import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -15,11 +16,13 @@ import obstore
 from obstore import exceptions
 
 from tensor_engine.errors import StorageError
-from tensor_engine.storage.base import PENDING_PREFIX, BufferedUpload, Storage, Upload
+from tensor_engine.storage.base import PENDING_PREFIX, Storage, Upload
+from tensor_engine.storage.local import explain_full_disk
+from tensor_engine.storage.temporary import temporary_folder
 
 _REQUESTS = 32  # that a process has in flight on behalf of waiting threads
 _RANGE_BYTES = 2**22  # a longer read is made of several requests at once
-_PART_BYTES = 5 * 2**20  # the least that S3 takes as a part of an upload
+UPLOAD_PART_BYTES = 5 * 2**20  # the least that S3 takes as a part of an upload
 _MOST_PARTS = 10_000
 _SECRET_WORDS = "key", "secret", "token", "password"
 
@@ -45,6 +48,38 @@ def _restore(pickled: bytes, *settings: Any) -> "ObjectStorage":
 
 for _cache in (_requests, _connect, _restore):  # a child has neither its parent's threads nor its connections
     os.register_at_fork(after_in_child=_cache.cache_clear)
+
+
+class _SpooledUpload(Upload):
+    """Held in memory while one request can carry it, and in a temporary file beyond that."""
+
+    def __init__(self, storage: "ObjectStorage", name: str) -> None:
+        self._storage, self._name = storage, name
+        self._data = bytearray()
+        self._file: BinaryIO | None = None
+
+    def write(self, data: bytes) -> None:
+        if not self._file and len(self._data) + len(data) <= UPLOAD_PART_BYTES:
+            self._data += data
+            return
+        with explain_full_disk(f"a temporary copy of {self._storage.describe(self._name)}"):
+            self._file = self._file or tempfile.TemporaryFile(dir=temporary_folder())  # noqa: SIM115
+            self._file.writelines([self._data, data])
+            self._file.flush()
+            self._data.clear()
+
+    def finish(self) -> None:
+        if self._file:
+            self._storage.send(self._name, self._file, overwrite=True)
+        else:
+            self._storage.put(self._name, bytes(self._data))
+        self.abandon()
+
+    def abandon(self) -> None:
+        self._data.clear()
+        if self._file:
+            with suppress(OSError):
+                self._file.close()
 
 
 class ObjectStorage(Storage):
@@ -139,20 +174,20 @@ class ObjectStorage(Storage):
                 raise error
 
     def upload(self, name: str) -> Upload:
-        return BufferedUpload(functools.partial(self.put, name))
+        return _SpooledUpload(self, name)
 
     def send(self, name: str, file: BinaryIO, overwrite: bool) -> bool:
         """Publish a whole local file. False if the name is taken: for a large file, when the upload starts."""
         size = file.seek(0, os.SEEK_END)
         file.seek(0)
         if not overwrite:
-            if size <= _PART_BYTES and not self._single_writer:
+            if size <= UPLOAD_PART_BYTES and not self._single_writer:
                 return self.create(name, file.read())
             with suppress(FileNotFoundError):
                 self._head(name)
                 return False
         with self._doing("write", name):
-            part = max(_PART_BYTES, -(-size // _MOST_PARTS))
+            part = max(UPLOAD_PART_BYTES, -(-size // _MOST_PARTS))
             obstore.put(self._store, self._prefix + name, file, chunk_size=part, max_concurrency=2)
         return True
 

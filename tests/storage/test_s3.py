@@ -4,6 +4,7 @@ import logging
 import pickle
 import threading
 import traceback
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -202,6 +203,18 @@ def test_large_files_are_read_by_concurrent_ranges(s3):
         assert s3.most_active > 1
     with file.open() as stream:
         assert (stream.seek(-3, 2), stream.read(), stream.read(1)) == (len(data) - 3, data[-3:], b"")
+
+
+def test_a_long_upload_is_not_held_in_memory(s3):
+    upload, piece = (storage := s3.storage()).upload("long"), bytes(range(256)) * 2**12
+    tracemalloc.start()
+    for _ in range(16):
+        upload.write(piece)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    upload.finish()
+    assert peak < 8 * 2**20
+    assert storage.read("long") == piece * 16
 
 
 def test_an_output_appears_whole_or_not_at_all(s3):
