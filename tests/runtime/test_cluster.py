@@ -196,7 +196,7 @@ def test_an_unshared_source_is_never_read_as_fill(on_cluster, unshared):
 
 def test_a_blind_worker_that_joins_late_fails_the_job(client, unshared, monkeypatch):
     monkeypatch.setattr(schedulers.Cluster, "require_visible", lambda *arguments: None)
-    with te.Engine(scratch=unshared, scheduler=client) as engine, pytest.raises(OSError, match="cannot see"):
+    with te.Engine(scratch=unshared, scheduler=client) as engine, pytest.raises(OSError, match=unshared):
         te.sorted_coords([[1, 1]], SHAPE, engine=engine).collect()
 
 
