@@ -2,15 +2,16 @@
 
 import os
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, BinaryIO
 
 from tensor_engine.api import files
 from tensor_engine.errors import ExistsError, FormatError, import_extra
 from tensor_engine.formats import anndata, binsparse, npz, sinks
-from tensor_engine.runtime import Area, Engine
+from tensor_engine.runtime import Engine
 from tensor_engine.sparse import SparseTensor
 from tensor_engine.storage import (
     File,
@@ -18,6 +19,7 @@ from tensor_engine.storage import (
     StorageOptions,
     as_file,
     local_path,
+    temporary_folder,
     whole_file,
     whole_folder,
     zarr_store,
@@ -108,11 +110,11 @@ def _zarr_group(location: Location, options: StorageOptions, overwrite: bool, ve
 
 
 @contextmanager
-def _hdf5_group(file: File, stream: BinaryIO, engine: Engine) -> Iterator[Any]:
-    """HDF5 reads back and rewrites parts of its file, so for a URL it is made in scratch space."""
+def _hdf5_group(file: File, stream: BinaryIO) -> Iterator[Any]:
+    """HDF5 reads back and rewrites parts of its file, so for a URL it is made in a temporary folder."""
     h5py = import_extra("h5py", "h5py")
-    with closing(Area(engine._scratch)) as area:
-        path = stream.name if file.path else area.storage().describe("output.h5")
+    with tempfile.TemporaryDirectory(dir=temporary_folder()) as folder:
+        path = stream.name if file.path else os.path.join(folder, "output.h5")
         with h5py.File(path, "w") as root:
             yield root
         if not file.path:
@@ -162,5 +164,5 @@ def write_to(
             with (sink := sinks.NpzSink(stream)).archive:
                 binsparse.write(sink, tensor, engine)
         else:
-            with _hdf5_group(file, stream, engine) as root:
+            with _hdf5_group(file, stream) as root:
                 write_group(sinks.TreeSink(root, engine.memory), tensor, engine)

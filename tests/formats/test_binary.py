@@ -230,7 +230,8 @@ def test_a_damaged_heap_of_strings_does_not_hang(tmp_path):
 
 def test_a_damaged_type_of_string_does_not_crash(tmp_path):
     data = (path := binsparse_file(tmp_path, "DCSR", (3, 3), DOUBLY)).read_bytes()
-    assert data.count(string := b"\x19\x01\x01\x00\x10") == 1
+    string = b"\x19\x01\x01\x00\x10"
+    assert data.count(string) == 1
     path.write_bytes(data.replace(string, b"\x19\x09" + string[2:]))
     with pytest.raises(te.FormatError):
         te.read(path)

@@ -14,7 +14,7 @@ def options(s3):
         yield {"storage_options": s3.options, "engine": engine}
 
 
-@pytest.mark.parametrize("name", ["t.tns", "t.tns.gz", "t.mtx", "t.csv", "t.parquet", "t.npz"])
+@pytest.mark.parametrize("name", ["t.tns", "t.tns.gz", "t.mtx", "t.csv", "t.parquet", "t.npz", "t.bsp.h5"])
 def test_sparse_files(s3, options, name):
     tensor = te.from_coords(random_points(0, (40, 50), 500), 1.5, (40, 50), engine=options["engine"])
     te.write(tensor, f"{s3.url}/{name}", **options)
