@@ -1,5 +1,6 @@
 """Planning a join of points with sources, so that each touched chunk is read once."""
 
+import copy
 import functools
 import itertools
 import math
@@ -23,6 +24,7 @@ ROWS = KeySpace((2**63 - 1,))
 
 _POINTS_SHARE = 0.75  # of a task's memory, for points, their values and the scan that they come from
 _WORTH_A_TASK = 2**24  # bytes of chunks
+_MOST_SHARES = 3  # the detour takes about this many times as long
 _FEW_SLOTS = 4  # with more, repeated points are worth dropping before they make their requests
 _DETOUR_BYTES = 200  # a request takes as long on the detour as reading this much of a chunk
 
@@ -32,6 +34,8 @@ class Join:
 
     #: The selections that are read by chunk.
     _chunked: Sequence[Selection] = ()
+    #: What each task has for a slab's points beyond its share, as part of `need`.
+    _slab_room = 0
 
     def __init__(self, sources: Sequence[Source], axes: Index) -> None:
         self._selections = [select(source, axes) for source in sources]
@@ -48,10 +52,29 @@ class Join:
     @property
     def need(self) -> Need:
         chunk = max((s.inner.source.need for s in self._selections), key=lambda need: need.nbytes)
-        return chunk + Need(4 * self._row_bytes + self._bytes(1), "the values of one point")
+        return chunk + Need(4 * self._row_bytes + self._bytes(1) + self._slab_room, "the values of one point")
+
+    def with_slab_room(self, count: int, pool: int, threads: int) -> "Join":
+        """The join for `count` points under `threads` that share `pool` bytes.
+
+        If an average slab is too large for a thread's share but fits that of a few, the join asks for the room.
+        That costs threads, but far less time than the detour.
+        """
+        if not self._chunked or not count or not self.space.cells:
+            return self
+        slab = self._bytes(-(-count // self._slab_count), 0, -(-self.space.cells // self._slab_count))
+        share, need = pool // threads, self.need.nbytes
+        if slab <= (share - need) // 2 or slab + need > min(pool * 5 // 8, _MOST_SHARES * share) or threads == 1:
+            return self
+        join = copy.copy(self)
+        # Enough to leave only as many threads as can have a slab and as much again to work in.
+        join._slab_room = max(slab, pool // (max(1, pool // (need + 2 * slab)) + 1) - need)
+        return join
 
     def for_job(self, job: Job) -> "Join":
-        return Join([selection.source.for_job(job) for selection in self._selections], self._axes)
+        join = Join([selection.source.for_job(job) for selection in self._selections], self._axes)
+        join._slab_room = self._slab_room
+        return join
 
     @property
     def is_resident(self) -> bool:
@@ -64,7 +87,7 @@ class Join:
         if self.is_resident:
             yield from (piece.then(self._read_batches) for piece in result_pieces(job, points, schema))
             return
-        room = int(job.memory * _POINTS_SHARE) - points.memory
+        room = int(job.memory * _POINTS_SHARE) + self._slab_room - points.memory
         most = min(room // self._bytes(1), job.result_bytes() // schema.entry_bytes)
         size = piece_size(job, points.count, most)
         if self._is_mostly_reading(points.count):
@@ -88,6 +111,8 @@ class Join:
 
     def is_crowded(self, job: Job, count: int) -> bool:
         """Whether so many points are bound for the detour, which needs them neither sorted nor distinct."""
+        if self._slab_room:
+            return False
         if not self._chunked or sum(s.spread * s.inner.tile_space.cells for s in self._selections) > _FEW_SLOTS:
             return False
         return count * (self.space.key_bytes + self._row_bytes) > self._slab_count * job.memory * _POINTS_SHARE

@@ -74,6 +74,15 @@ def test_vast_sources_on_the_detour(tiny, shape):
         te.gather(series, [[0] * series.ndim], engine=tiny).collect()
 
 
+def test_a_slab_that_fits_fewer_threads_takes_no_detour(scratch):
+    source, phases = Counted(numbered((32, 300, 300), "f4"), (16, 50, 50)), set()
+    points = random_points(0, source.shape, 800_000)
+    with te.Engine(memory="16MiB", scratch=scratch, workers=2, progress=lambda phase, *_: phases.add(phase)) as engine:
+        values = te.sorted_values(source, points, engine=engine).collect()[1]
+    assert_same(values, np.unique(source.data[tuple(points.T)]))
+    assert phases == {"sort", "join"} and set(source.reads.values()) == {1}
+
+
 def test_wide_points_in_one_slab(tiny):
     shape = (8, 2**62, 2**20)
     array = zarr.create_array({}, shape=shape, chunks=(8, 8, 8), dtype="i2", fill_value=-1)
