@@ -143,7 +143,9 @@ class Sorter:
         # Pieces end where the input's chunks do, so they may be only half as long as was asked.
         runs = _FAN_IN[0] if count is None else min(_FAN_IN[1], 2 * (count // self.run_length + 1))
         cursors = int(job.memory * _CURSOR_SHARE)
-        block_bytes = min(max(cursors // (2 * runs), _BLOCK_BYTES[0], job.memory // 2**10), _BLOCK_BYTES[1])
+        # Very short blocks cost more than another pass does, as long as the fan-in stays at 12 or more.
+        least = max(_BLOCK_BYTES[0], job.memory // 2**10, min(2048 * entry_bytes, cursors // 24))
+        block_bytes = min(max(cursors // (2 * runs), least), _BLOCK_BYTES[1])
         widest = _FAN_IN[1]
         if count is not None:
             _check_driver(job, count, made := count // self.run_length + 1)

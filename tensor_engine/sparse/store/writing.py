@@ -20,7 +20,7 @@ from tensor_engine.sparse.store import manifest as documents
 from tensor_engine.sparse.store.manifest import Layer, Manifest, parts_file
 from tensor_engine.sparse.store.snapshot import Snapshot, describe_parts
 from tensor_engine.sparse.store.versions import Store
-from tensor_engine.storage import checksum
+from tensor_engine.storage import Storage, checksum
 
 _PART_ENTRIES = 2**18, 14 * 2**20
 _MOST_TASKS = 128  # until parts are of the greatest length, as each is seven files
@@ -56,6 +56,9 @@ def write_entries(job: Job, pieces: Iterable[Piece], schema: Schema, target: Tar
     bounds = [0, 0] if schema.columns[0].dtype.kind in "iu" else None
     for result in job.map("write", partial(_write, schema, target), pieces, total=total, weigh=lambda p: p.count):
         parts += result.entries.parts
+        if isinstance(target.place, Storage) and not target.syncs:  # here, while the tasks keep the cores busy
+            stored: Any = result.entries.parts
+            target.place.sync([file for part in stored for file in part.files])
         if bounds and result.bounds:
             bounds = [min(bounds[0], result.bounds[0]), max(bounds[1], result.bounds[1])]
     return Written(BlockList(schema, parts), bounds)
@@ -81,7 +84,7 @@ class Draft:
         self, pieces: Iterable[Piece], space: KeySpace, dtype: np.dtype[Any], total: int, existing: str
     ) -> tuple[list[Layer], Written]:
         """The one layer that the version adds, or none if there are no entries."""
-        target = Target(None, self._storage, f"{self._folder}/")
+        target = Target(None, self._storage, f"{self._folder}/", syncs=not self._job.is_local)
         written = write_entries(self._job, pieces, Schema.of(space, Field(dtype)), target, total)
         entries: Any = written.entries
         if not entries.count:
