@@ -102,7 +102,7 @@ class DenseProduct(Derived):
 
     def _matrix(self, job: Job) -> Array | None:
         """The source with a row for each cell of its shared axes, if that can be had in memory."""
-        if not is_loadable(self._source, job):
+        if self._own and not is_loadable(self._source, job):
             return None
         array = load(self._source).transpose(self._theirs + self._free)
         usable = array.dtype not in (np.float16, np.uint64) and array.flags.aligned

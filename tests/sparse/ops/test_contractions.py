@@ -110,6 +110,11 @@ def test_out_is_written_whole(tiny, tmp_path, kind, on_the_left):
         assert_same(out[...], expected)
 
 
+def test_an_outer_product_with_an_array_on_disk(tiny):
+    dense = zarr.create_array({}, data=np.arange(400.0), chunks=(50,))
+    assert_same(np.tensordot(te.asarray([0, 2], engine=tiny), dense, 0), np.outer([0, 2], dense[:]))
+
+
 def test_a_heavy_key_is_paired_in_batches(tiny):
     column = te.from_coords((np.arange(300), np.zeros(300, int)), np.arange(300), (300, 5), engine=tiny)
     assert_same((column @ column.T).todense(), np.outer(np.arange(300), np.arange(300)))
