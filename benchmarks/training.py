@@ -160,9 +160,8 @@ def main() -> None:
                 Contender("JointLoader, shuffle", partial(csr_epoch, "shuffle"), batch_sums),
                 Contender("JointLoader, sequential", partial(csr_epoch, "sequential"), batch_sums),
             ]
-            for rows, chunks in [(512, 32), (512, 128)] * has_peer:  # its default, and a window as large as ours
-                name = f"annbatch, {chunks} chunks of {rows} rows"
-                contenders.append(Contender(name, partial(annbatch_epoch, rows, chunks), batch_sums))
+            if has_peer:  # with a window as large as the loader's, which is faster than its default
+                contenders.append(Contender("annbatch, 128 x 512 rows", partial(annbatch_epoch, 512, 128), batch_sums))
             if "csr" in options.jobs:
                 compare(f"CSR batches of {BATCH} from {title}, at {MEMORY}", contenders, warm_up, data, options.rounds)
             if "mixing" in options.jobs:

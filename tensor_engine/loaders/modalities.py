@@ -24,7 +24,7 @@ Reader: TypeAlias = Callable[[Array, Array], Callable[[Task], Any]]
 
 _DENSE_BLOCK_BYTES = 2**18
 _STORED_BLOCK = 2**15  # entries that a sparse tensor decodes at once
-_SPARSE_BLOCK = 4 * _STORED_BLOCK  # a range of rows decodes one stored block more than it holds
+_SPARSE_BLOCK = 6 * _STORED_BLOCK  # a range of rows decodes one stored block more than it holds
 
 
 class Buffer(Protocol):
@@ -209,6 +209,7 @@ class _SparseBuffer:
         self._lengths.add(piece.lengths)
         self._columns.add(piece.columns)
         self._values.add(piece.values)
+        piece.release()
 
     def finish(self) -> Csr:
         return Csr(pointers_of(self._lengths.filled), self._columns.filled, self._values.filled)

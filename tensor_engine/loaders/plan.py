@@ -18,7 +18,7 @@ from tensor_engine.runtime import Need, format_size
 ORDERS = "sequential", "shuffle", "bootstrap"
 _WINDOW_SHARE = 0.2  # of the budget, for the window in use and again for the next
 _SEQUENTIAL_WINDOW = 2**24  # bytes; with nothing to mix, more would only delay the first batch
-_PIECE_BYTES = 2**22  # what one task reads
+_PIECE_BYTES = 2**23  # what one task reads
 _ROW_BYTES = 40  # for a row's number, its place in the order, and its pointers
 _BLOCKS_IN_WINDOW = 64  # blocks are cut smaller, where the storage allows, until a window has this many
 _BLOCKS_OF_RANK = 16

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -23,17 +23,27 @@ class RowEntries(NamedTuple):
     lengths: Array
     columns: Array
     values: Array
+    spares: list[list[Array]]  # the reader's, if this was read in the same process
+
+    def release(self) -> None:
+        """Let a later task overwrite the entries. Fresh memory would cost it more than the copying does."""
+        self.spares.append([cast(Array, self.columns.base), cast(Array, self.values.base)])
 
 
 def column_dtype(width: int) -> np.dtype[Any]:
     return np.dtype(np.int32 if width < 2**31 else np.int64)
 
 
-def _read(space: KeySpace, ranges: Sequence[tuple[int, int, Scan]], expected: int, task: Task) -> RowEntries:
+def _read(
+    space: KeySpace, ranges: Sequence[tuple[int, int, Scan]], expected: int, spares: list[list[Array]], task: Task
+) -> RowEntries:
     """Each block is copied while it is in the processor's cache, and its memory then serves the next."""
     width, dtypes = np.uint64(space.shape[1]), (column_dtype(space.shape[1]), ranges[0][2].schema.columns[0].dtype)
     lengths = np.zeros(sum(stop - start for start, stop, _ in ranges), np.int64)
-    columns, values = (np.empty(expected + expected // 4, dtype) for dtype in dtypes)  # resident only where filled
+    try:
+        columns, values = spares.pop()
+    except IndexError:
+        columns, values = (np.empty(expected + expected // 4, dtype) for dtype in dtypes)  # resident where filled
     rows_done = count = 0
     for start, stop, scan in ranges:
         counts = lengths[rows_done : rows_done + stop - start]
@@ -50,7 +60,7 @@ def _read(space: KeySpace, ranges: Sequence[tuple[int, int, Scan]], expected: in
             # A memoryview makes this short copy without handing the GIL to another thread.
             values[span].view(np.uint8).data[:] = np.ascontiguousarray(block.values).view(np.uint8).data
             count = span.stop
-    return RowEntries(lengths, columns[:count], values[:count])
+    return RowEntries(lengths, columns[:count], values[:count], spares)
 
 
 def _grown(array: Array, length: int) -> Array:
@@ -101,9 +111,10 @@ class SparseRows:
     def reader(self, job: Job) -> Callable[[Iterable[tuple[int, int]], int], Callable[[Task], RowEntries]]:
         """From the starts and stops of ranges of rows, and a guess at their entries, to a task's work."""
         scan, width = self._node.scan(job), self.width
+        spares: list[list[Array]] = []
 
         def work(ranges: Iterable[tuple[int, int]], expected: int) -> Callable[[Task], RowEntries]:
             narrowed = [(start, stop, scan.narrow(start * width, stop * width)) for start, stop in ranges]
-            return partial(_read, self._space, narrowed, expected)
+            return partial(_read, self._space, narrowed, expected, spares)
 
         return work

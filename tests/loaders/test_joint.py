@@ -171,8 +171,10 @@ def test_five_rows_on_two_ranks():
 @pytest.mark.parametrize("order", ["shuffle", "bootstrap"])
 @pytest.mark.parametrize("kind", ["numpy", "zarr", "tensor"])
 def test_the_seed_and_the_epoch_decide_the_order(tmp_path, small, kind, order):
+    usual = KINDS[kind](sparse_values((2000, 12)), tmp_path, small)
+
     def loader(seed, engine):
-        source = KINDS[kind](sparse_values((2000, 12)), tmp_path, engine)
+        source = KINDS[kind](sparse_values((2000, 12)), tmp_path, engine) if engine is not small else usual
         return te.JointLoader([source], batch_size=100, order=order, seed=seed, engine=small if seed else engine)
 
     first = loader(7, small)
@@ -183,7 +185,7 @@ def test_the_seed_and_the_epoch_decide_the_order(tmp_path, small, kind, order):
         again.set_epoch(1)
         assert_same(drawn(again), epochs[1])
         assert_same(drawn(pickle.loads(pickle.dumps(again))), epochs[2])
-    assert not np.array_equal(drawn(loader(None, small)), drawn(loader(None, small)))
+    assert not np.array_equal(*(next(iter(loader(None, small))).rows for _ in range(2)))
 
 
 def test_threads_and_clusters_do_not_change_the_order(tmp_path, on_cluster):
