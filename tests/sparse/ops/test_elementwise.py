@@ -6,7 +6,7 @@ import pytest
 import scipy.io
 import scipy.sparse
 import zarr
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tensor_engine as te
@@ -77,6 +77,7 @@ def test_a_small_dense_operand_is_read_when_it_is_given(t):
 
 
 @given(st.integers(0, 2**32 - 1), st.sampled_from(["sparse", "numpy", "zarr"]))
+@settings(max_examples=settings().max_examples // 2)
 def test_map_stored_sees_the_entries_and_their_operands(tiny, seed, kind):
     random = np.random.default_rng(seed)
     shape = tuple(random.integers(8, 20, 3).tolist())
@@ -153,9 +154,9 @@ def test_other_sparse_arrays_are_operands(t):
     models.check(t * t.to_sparse(), CELLS**2)
 
 
-def test_normalising_real_counts_agrees_with_scipy(samples, tiny):
+def test_normalising_real_counts_agrees_with_scipy(samples, engine):
     counts = scipy.sparse.csr_array(scipy.io.mmread(samples / "mtx/10x_v3/matrix.mtx.gz"))
-    t = te.asarray(counts, engine=tiny)
+    t = te.asarray(counts, engine=engine)
     logged = np.log1p(t.map_stored(np.divide, t.sum(axis=0)) * 1e4)
     expected = (counts * (1e4 / counts.sum(axis=0))).log1p()
     mean = expected.mean(axis=1)

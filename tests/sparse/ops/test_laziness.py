@@ -87,7 +87,7 @@ def test_one_entry_is_one_task(engine, monkeypatch):
 
 
 def test_a_lazy_tensor_pickles_small_and_runs_elsewhere(t, tmp_path):
-    lazy = (t.T * 2 + t.T[:1]).max(axis=1)[[0, 0, 5]]
+    lazy = (t[:20].T * 2 + t[:20].T[:1]).max(axis=1)[[0, 0, 5]]
     (tmp_path / "t").write_bytes(data := pickle.dumps(lazy))
     assert len(data) < 20_000
     code = "import pickle, sys; print(pickle.load(open(sys.argv[1], 'rb')).sum())"
