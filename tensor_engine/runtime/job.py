@@ -52,6 +52,8 @@ class Job:
         engine._check_open()
         self.engine = engine
         self.counts = Counter[str]() if counts is None else counts
+        #: Results that several steps use, by name. They go when the job closes.
+        self.made: dict[str, Any] = {}
         self.scratch = Area(engine._scratch)
         self._stopped = threading.Event()
         need = need or Need()
@@ -187,6 +189,7 @@ class Job:
         try:
             self.stop()
         finally:
+            self.made.clear()
             self.scratch.close()
             self._progress.close()
 

@@ -25,6 +25,7 @@ from tensor_engine.blocks import (
 from tensor_engine.keys import KeySpace
 from tensor_engine.runtime import Area, Engine, Job, Need, Task
 from tensor_engine.sort import piece_size
+from tensor_engine.sort.survey import surveyed
 
 _INLINE_BYTES = 2**15  # a tensor in memory that is no larger than this is pickled by value
 COUNTING_PIECE = 2**24  # entries for a task whose result is small
@@ -131,9 +132,11 @@ class Held(Node):
             self.need = reading_need(self.schema, self._entries.memory // self.schema.entry_bytes)
 
     def scan(self, job: Job) -> Scan:
-        if self._area and self._entries.memory:
+        if not self._entries.memory:
+            return self._entries
+        if self._area:
             self._engine._check_open()
-        return self._entries
+        return surveyed(job, self._entries)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy reads the same scratch space, which therefore stays until the engine closes."""

@@ -1,7 +1,6 @@
 """What the operations share: nodes that are made from others, and the ways to get their entries in order."""
 
 import math
-import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -26,8 +25,6 @@ from tensor_engine.runtime import Engine, Job, Need, Stay, Task
 from tensor_engine.sort import Combine, Sorter, combine_neighbours, piece_size
 from tensor_engine.sparse.node import COUNTING_PIECE, Flow, Node, Outline
 
-_scans: weakref.WeakKeyDictionary[Job, dict[str, Scan]] = weakref.WeakKeyDictionary()
-
 
 class Derived(Node):
     """A node that is computed from `inputs`. A job makes its scan once, however often it is used."""
@@ -47,10 +44,9 @@ class Derived(Node):
         return self._reading
 
     def scan(self, job: Job) -> Scan:
-        made = _scans.setdefault(job, {})
-        if self.token not in made:
-            made[self.token] = self.make_scan(job) if self.most else BlockList(self.schema, ())
-        return made[self.token]
+        if self.token not in job.made:
+            job.made[self.token] = self.make_scan(job) if self.most else BlockList(self.schema, ())
+        return job.made[self.token]
 
     @abstractmethod
     def make_scan(self, job: Job) -> Scan: ...

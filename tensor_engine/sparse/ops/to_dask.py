@@ -40,7 +40,7 @@ def to_dask(node: Node, engine: Engine) -> Any:
             node.scan(job),
             min(_CHUNK_ENTRIES, job.memory // 2 // (8 * node.ndim + 2 * node.schema.entry_bytes)),
         )
-    edges = [low // row for low, _, _ in key_ranges(scan, size, lambda key: key - key % row)] or [0]
+        edges = [low // row for low, _, _ in key_ranges(scan, size, lambda key: key - key % row)] or [0]
     spans = list(itertools.starmap(range, itertools.pairwise([*edges, node.shape[axis]])))
     name, owner = f"sparse-tensor-{uuid.uuid4().hex}", node if isinstance(node, Held) else None
     graph = {}

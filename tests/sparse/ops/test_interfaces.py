@@ -50,8 +50,10 @@ def test_to_dask_is_cut_by_entry_count(t):
 
 
 def test_to_dask_on_a_cluster(on_cluster, client):
-    array = te.asarray(CELLS, engine=on_cluster).T.to_dask()
-    assert_same(client.compute(array).result().todense(), CELLS.T)
+    cells = np.tile(CELLS, (1, 30, 1))
+    array = te.asarray(cells, engine=on_cluster).T.to_dask()
+    assert array.npartitions > 1
+    assert_same(client.compute(array).result().todense(), cells.T)
 
 
 @pytest.mark.parametrize(
