@@ -17,7 +17,7 @@ from tensor_engine.dense.source import ChunkReader, Index, Source
 from tensor_engine.dense.tensor import DenseTensor
 from tensor_engine.errors import import_extra
 from tensor_engine.keys import Array
-from tensor_engine.runtime import Evaluator, Graph, Job
+from tensor_engine.runtime import Evaluator, Graph, Job, Need
 
 
 def is_instance(value: object, module: str, *names: str) -> bool:
@@ -85,6 +85,14 @@ class Hdf5Source(Source):
         super().__init__(grid, dataset.dtype, f"{dataset.file.filename}{dataset.name}", _cf(dataset.attrs))
         self._dataset = dataset
         self._place = dataset.file.filename, dataset.name
+        # HDF5 decodes into a buffer of its own, which it may then keep in the dataset's cache.
+        self.overhead = 3.0 if dataset.compression else 2.0
+        cache = min(dataset.id.get_access_plist().get_chunk_cache()[1], dataset.nbytes) if dataset.chunks else 0
+        self._cache = Need(cache if self.chunk_bytes <= cache else 0, f"through the chunk cache of {self.label}")
+
+    @property
+    def need(self) -> Need:
+        return super().need + self._cache
 
     def __getstate__(self) -> dict[str, Any]:
         if self._dataset:  # false once its file is closed

@@ -18,6 +18,7 @@ from numpy.lib.array_utils import byte_bounds
 from tensor_engine.dense.source import ChunkReader, Index, Source
 from tensor_engine.keys import Array, KeySpace, LazyModule, group_starts, is_sorted, low_words, stable_order
 from tensor_engine.runtime import Task
+from tensor_engine.runtime.machine import return_freed_memory
 
 _kernels = LazyModule("tensor_engine.dense.pick_kernels")
 _NO_EDGES = np.empty(0, np.int64)
@@ -111,6 +112,8 @@ class Picker:
 
     def __init__(self, selection: Selection, read: ChunkReader, task: Task | None) -> None:
         self._outer, self._selection, self._read, self._task = selection, selection.inner, read, task
+        # The allocator keeps a few freed chunks, which a task cannot afford if one is large beside its share.
+        self._is_tight = task is not None and selection.source.need.nbytes > max(2**21, task.memory)
         self._latest: tuple[Index, Array] | None = None
         self._batch = task.batch(32 * self._selection.space.ndim + 16) if task else _BATCH
         self._source_order = np.argsort(self._selection.axes + self._selection.others).tolist()
@@ -201,6 +204,8 @@ class Picker:
                 self._task.checkpoint()
                 self._task.counts["chunks_read"] += not selection.source.resident
             self._latest = None
+            if self._is_tight:
+                return_freed_memory()
             chunk = self._read(tuple(index[axis] for axis in self._source_order))
             self._latest = index, chunk.transpose(selection.axes + selection.others)
         return self._latest[1]

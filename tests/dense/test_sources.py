@@ -228,3 +228,15 @@ def test_zarr_that_xarray_packed(engine, tmp_path, zarr_format, dtype):
     expected = xr.open_zarr(tmp_path)["a"]
     for source in (te.open_dense(tmp_path / "a", decode=True), expected):
         assert_same(te.gather(source, [0, 1, 2], engine=engine).collect(), expected.values)
+
+
+def test_hdf5s_chunk_cache_counts_against_the_budget(tmp_path, engine):
+    for cache in (2**20, 2**26):
+        with h5py.File(tmp_path / f"{cache}.h5", "w", rdcc_nbytes=cache) as file:
+            dataset = file.create_dataset("a", (10**4, 10**4), "f4", chunks=(100, 100), fillvalue=3)
+            stream = te.gather(dataset, [[0, 0]], engine=engine)
+            if cache < engine.memory:
+                assert stream.collect().tolist() == [3]
+            else:
+                with pytest.raises(te.BudgetError, match="chunk cache"):
+                    stream.collect()
