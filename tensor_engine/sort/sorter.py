@@ -23,6 +23,7 @@ from tensor_engine.blocks import (
 )
 from tensor_engine.errors import BudgetError
 from tensor_engine.runtime import Job, Stay, Task, format_size
+from tensor_engine.runtime.machine import return_freed_memory
 from tensor_engine.sort.combine import Combine, combine_neighbours, sorted_batches
 from tensor_engine.sort.merge import Merged, sorting_bytes
 from tensor_engine.sort.survey import surveyed
@@ -33,6 +34,7 @@ _CURSOR_SHARE = 0.25  # of a task's memory, for the loaded blocks of the runs th
 # could not be interrupted promptly.
 _RUN_LENGTH = 2**21, 2**24
 _FEW_RUNS = 8
+_FEW_ENTRIES = 2**12  # a job of no more than this is not worth tidying the heap for
 _LEAST_PIECE = 2**16  # entries that are worth a task
 _SHORT_PIECE = 2**22
 _BLOCK_BYTES = 2**12, 2**19  # the least and the most in a run's block
@@ -81,6 +83,12 @@ class _RunMaker:
                     filled = 0
         if filled:
             runs.append(self._write(task, buffer[:filled]))
+        is_short = len(runs) == 1 and not runs[0].memory and runs[0].count < self.capacity // 2
+        if is_short and piece.count > _FEW_ENTRIES:
+            # A short run that stays in memory splits the hole that the buffer leaves, so the next buffer goes
+            # elsewhere, and the heap would grow by one for each task.
+            del buffer, block, destination, array
+            return_freed_memory()
         return runs
 
     def _write(self, task: Task, entries: Block) -> BlockList:
