@@ -5,7 +5,7 @@ from tensor_engine.blocks.block import Block, Field, Schema, batches, concatenat
 from tensor_engine.blocks.layout import Layout
 from tensor_engine.blocks.lists import BlockList
 from tensor_engine.blocks.parts import MemoryPart, Part, StoredPart
-from tensor_engine.blocks.scan import Mapped, Piece, Scan, Transform, cut, grouped, key_ranges
+from tensor_engine.blocks.scan import Mapped, Piece, Scan, Transform, Wrapper, cut, grouped, key_ranges
 from tensor_engine.blocks.writer import Target, block_bytes, deliver, write_list, write_pieces
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "StoredPart",
     "Target",
     "Transform",
+    "Wrapper",
     "aligned",
     "batches",
     "block_bytes",

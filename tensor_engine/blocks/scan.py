@@ -89,12 +89,10 @@ class Scan(ABC):
         return (block.among(keys) for block in span.read(task))
 
 
-class Mapped(Scan):
-    """A scan through a transform that changes columns or drops entries, and keeps the keys."""
+class Wrapper(Scan):
+    """A scan that reads one other, and gives no more entries than that has."""
 
-    def __init__(self, inner: Scan, transform: Transform, schema: Schema) -> None:
-        self._inner, self._transform, self.schema = inner, transform, schema
-        self.first = inner.first
+    _inner: Scan
 
     @property
     def count(self) -> int:
@@ -103,6 +101,14 @@ class Mapped(Scan):
     @property
     def memory(self) -> int:
         return self._inner.memory
+
+
+class Mapped(Wrapper):
+    """A scan through a transform that changes columns or drops entries, and keeps the keys."""
+
+    def __init__(self, inner: Scan, transform: Transform, schema: Schema) -> None:
+        self._inner, self._transform, self.schema = inner, transform, schema
+        self.first = inner.first
 
     def read(self, task: Task) -> Iterator[Block]:
         return filter(len, self._transform(task, self._inner.read(task)))

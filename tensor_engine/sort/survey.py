@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from tensor_engine.blocks import Block, Scan, key_ranges
+from tensor_engine.blocks import Block, Scan, Wrapper, key_ranges
 from tensor_engine.keys import Array
 from tensor_engine.runtime import Job, Task
 
@@ -35,21 +35,13 @@ def _itself(scan: Scan) -> Scan:
     return scan
 
 
-class _Surveyed(Scan):
+class _Surveyed(Wrapper):
     def __init__(self, job: Job, inner: Scan) -> None:
         self._job, self._inner = job, inner
         self.schema, self.first = inner.schema, inner.first
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _itself, (self._inner,)  # a worker does its own reading
-
-    @property
-    def count(self) -> int:
-        return self._inner.count
-
-    @property
-    def memory(self) -> int:
-        return self._inner.memory
 
     def read(self, task: Task) -> Iterator[Block]:
         return self._inner.read(task)

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tensor_engine.blocks import Block, Scan, Schema, batches
+from tensor_engine.blocks import Block, Scan, Schema, Wrapper, batches
 from tensor_engine.keys import Array, KeySpace
 from tensor_engine.runtime import Task
 
@@ -94,7 +94,7 @@ def moved(source: Box, target: Box, task: Task, blocks: Iterator[Block]) -> Iter
     return filter(len, (move(block, source, target) for block in batches(blocks, most)))
 
 
-class Window(Scan):
+class Window(Wrapper):
     """The entries of a scan that lie in one box, moved to another."""
 
     def __init__(self, inner: Scan, source: Box, target: Box, low: int = 0, high: int | None = None) -> None:
@@ -107,14 +107,6 @@ class Window(Scan):
 
     def _image(self, key: int) -> int:
         return self._target.key(self._source.rank(key))
-
-    @property
-    def count(self) -> int:
-        return self._inner.count
-
-    @property
-    def memory(self) -> int:
-        return self._inner.memory
 
     def read(self, task: Task) -> Iterator[Block]:
         return moved(self._source, self._target, task, self._inner.read(task))

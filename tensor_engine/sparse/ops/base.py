@@ -15,6 +15,7 @@ from tensor_engine.blocks import (
     Schema,
     Target,
     Transform,
+    Wrapper,
     batches,
     cut,
     deliver,
@@ -22,7 +23,7 @@ from tensor_engine.blocks import (
 )
 from tensor_engine.keys import Array, KeySpace
 from tensor_engine.runtime import Engine, Job, Need, Stay, Task
-from tensor_engine.sort import Combine, Sorter, combine_neighbours, piece_size
+from tensor_engine.sort import Combine, Sorter, combine_neighbours, piece_size, sum_groups
 from tensor_engine.sparse.node import COUNTING_PIECE, Flow, Node, Outline
 
 
@@ -89,6 +90,10 @@ class Spooled(Derived):
 def sort(job: Job, flow: Flow, schema: Schema, combine: Combine | None = None) -> Scan:
     sorter = Sorter(job, schema, combine, flow.count)
     return sorter.sort(flow.pieces(sorter.run_length))
+
+
+def add_values(block: Block, starts: Array) -> tuple[Array]:
+    return (sum_groups(block.values, starts),)
 
 
 def flow_of(scan: Scan) -> Flow:
@@ -186,20 +191,12 @@ class Projection:
         return Blockwise(self, self.entry_bytes)
 
 
-class Grouped(Scan):
+class Grouped(Wrapper):
     """One entry for each `group` consecutive keys of a scan. `transform` gives each entry the key of its group."""
 
     def __init__(self, inner: Scan, group: int, transform: Transform, combine: Combine, schema: Schema) -> None:
         self._inner, self._group, self._transform, self._combine = inner, group, transform, combine
         self.schema, self.first = schema, inner.first // group
-
-    @property
-    def count(self) -> int:
-        return self._inner.count
-
-    @property
-    def memory(self) -> int:
-        return self._inner.memory
 
     def read(self, task: Task) -> Iterator[Block]:
         return combine_neighbours(self._transform(task, self._inner.read(task)), self._combine)

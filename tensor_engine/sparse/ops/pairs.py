@@ -9,9 +9,8 @@ import numpy as np
 from tensor_engine.blocks import Block, Piece, Scan, batches, key_ranges
 from tensor_engine.keys import Array, KeySpace, group_starts, is_sorted, key_at, locate, stable_order
 from tensor_engine.runtime import Job, Task
-from tensor_engine.sort import sum_groups
 from tensor_engine.sparse.node import Flow, Node, Outline
-from tensor_engine.sparse.ops.base import Projection, Unordered, searchable_scan, sort
+from tensor_engine.sparse.ops.base import Projection, Unordered, add_values, searchable_scan, sort
 from tensor_engine.sparse.ops.shape import leading
 
 _SKIPPED = 2**16  # entries that make it worth looking up each group by itself
@@ -84,10 +83,6 @@ class _Pairing:
                     yield Block(self.target.encode(*axes) if axes else np.zeros(len(result), np.uint32), result)
 
 
-def _sum(block: Block, starts: Array) -> tuple[Array]:
-    return (sum_groups(block.values, starts),)
-
-
 class Paired(Unordered):
     """An entry ``function(left value, right value)`` for each two entries that agree on their `shared` axes.
 
@@ -147,7 +142,7 @@ class Paired(Unordered):
         return Node.flow(self, job) if self._summed else self._pairs(job)
 
     def make_scan(self, job: Job) -> Scan:
-        return sort(job, self._pairs(job), self.schema, _sum if self._summed else None)
+        return sort(job, self._pairs(job), self.schema, add_values if self._summed else None)
 
     def outline(self, ordered: bool) -> Outline:
         sorts = [self.most * self.schema.entry_bytes] * (ordered or self._summed)

@@ -12,18 +12,14 @@ from tensor_engine.blocks import Block, BlockList, Field, Mapped, Scan, Schema, 
 from tensor_engine.dense import Join, Source, virtual_grid
 from tensor_engine.keys import Array, KeySpace, LazyModule
 from tensor_engine.runtime import Engine, Job, Need, Task
-from tensor_engine.sort import piece_size, sum_groups
+from tensor_engine.sort import piece_size
 from tensor_engine.sparse.node import Flow, Node, Outline
 from tensor_engine.sparse.ops import shape as shapes
-from tensor_engine.sparse.ops.base import Blockwise, Derived, Grouped, Projection, flow_of, sort
+from tensor_engine.sparse.ops.base import Blockwise, Derived, Grouped, Projection, add_values, flow_of, sort
 from tensor_engine.sparse.ops.lookup import find_sorted, group_keys, is_loadable, joined, load
 from tensor_engine.sparse.ops.pairs import distinct
 
 kernels = LazyModule("tensor_engine.sparse.ops.product_kernels")
-
-
-def _sum(block: Block, starts: Array) -> tuple[Array]:
-    return (sum_groups(block.values, starts),)
 
 
 def _multiply(
@@ -126,17 +122,22 @@ class DenseProduct(Derived):
             steps = partial(_scatter, matrix, Projection(node.space, own), Projection(node.space, kept), self.dtype)
             flow = node.flow(job).then(steps)
             length = max(2**16, min((flow.count or 2**62) // job.parallel + 1, 2**24))
-            return sort(job, Flow(lambda _: flow.pieces(length), None), schema, _sum)
+            return sort(job, Flow(lambda _: flow.pieces(length), None), schema, add_values)
         first = own if matrix is None else kept
         order = [*first, *(axis for axis in range(node.ndim) if axis not in first)]
         turned = shapes.transpose(node, order)
         sources, targets = (Projection(turned.space, [order.index(axis) for axis in axes]) for axes in (own, kept))
         scan = turned.scan(job)
         if matrix is not None:
-            return Grouped(scan, targets.group, partial(_multiply, matrix, sources, targets, self.dtype), _sum, schema)
+            return Grouped(
+                scan, targets.group, partial(_multiply, matrix, sources, targets, self.dtype), add_values, schema
+            )
         found = joined(job, group_keys(scan, sources), Join([self._source], tuple(self._theirs)))
         return sort(
-            job, flow_of(scan).then(partial(_multiply_found, found, sources, targets, schema.columns[0])), schema, _sum
+            job,
+            flow_of(scan).then(partial(_multiply_found, found, sources, targets, schema.columns[0])),
+            schema,
+            add_values,
         )
 
     def _spreading(self) -> Blockwise:
