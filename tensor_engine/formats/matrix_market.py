@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -57,8 +57,9 @@ def _keywords(text: Text) -> list[str]:
         )
     words = _BANNER.sub("", banner.text).lower().strip(" \t,;").split()
     words += ["general"] * (len(words) == 3)
-    allowed = _RANKS, ("coordinate", "array"), _FIELDS, _SYMMETRIES
-    for word, choices in itertools.zip_longest(words[:4], allowed, fillvalue=""):
+    words += [""] * (4 - len(words))
+    allowed: list[Collection[str]] = [_RANKS, ("coordinate", "array"), _FIELDS, _SYMMETRIES]
+    for word, choices in zip(words[:4], allowed, strict=True):
         if word not in choices:
             raise text.error(
                 Place(banner.offset),
