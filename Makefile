@@ -3,14 +3,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 BENCHMARKS = main_job hard_inputs memory stored files algebra algebra_memory training cluster planner scale
+EXTRAS = distributed h5py plot s3 scipy sparse
 
-.PHONY: demo test test-interop lint docs bench clean
+.PHONY: demo test test-lowest test-interop lint docs bench clean
 
 demo: $(VENV)/.core
 	$(BIN)/tensor-engine demo
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+# The same tests with the oldest releases that pyproject.toml allows and that have wheels for this Python.
+test-lowest: $(VENV)/lowest/.test
+	$(VENV)/lowest/bin/pytest -q -n auto --maxprocesses 4
 
 # Checks against TensorFlow, torch and finalfusion, which are too heavy for `make test`.
 test-interop: $(VENV)/.interop
@@ -37,6 +42,16 @@ $(BIN)/pip:
 
 $(VENV)/.core: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e .
+	@touch $@
+
+# binsparse, which only the tests use, asks for a newer h5py than the engine needs.
+$(VENV)/lowest/.test: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q uv
+	$(BIN)/uv venv -q --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip compile -q --python $(@D) --resolution lowest-direct --only-binary :all: --no-deps \
+		$(EXTRAS:%=--extra %) pyproject.toml -o $(@D)/pins.txt
+	grep ^h5py $(@D)/pins.txt > $(@D)/overrides.txt
+	$(BIN)/uv pip install -q --python $(@D) --constraint $(@D)/pins.txt --overrides $(@D)/overrides.txt -e ".[test]"
 	@touch $@
 
 $(VENV)/.%: pyproject.toml | $(BIN)/pip
