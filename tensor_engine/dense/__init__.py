@@ -1,7 +1,7 @@
 """Dense storage, and reading points from it chunk by chunk."""
 
 from tensor_engine.dense.adapters import as_source, is_array, is_instance
-from tensor_engine.dense.grid import virtual_grid
+from tensor_engine.dense.grid import boxes, virtual_grid
 from tensor_engine.dense.join import ROWS, Join
 from tensor_engine.dense.memory import ArraySource, RawSource, is_mapped, map_file
 from tensor_engine.dense.reading import read_all, read_rows, slabs
@@ -19,6 +19,7 @@ __all__ = [
     "Source",
     "UnevenError",
     "as_source",
+    "boxes",
     "in_step",
     "is_array",
     "is_instance",

@@ -1,12 +1,12 @@
 """How an array is divided into chunks."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from tensor_engine.keys import Array
+from tensor_engine.keys import Array, KeySpace
 
 #: Storage that has no chunks of its own is read in pieces that span this many bytes.
 VIRTUAL_CHUNK_BYTES = 2**20
@@ -57,3 +57,11 @@ def virtual_grid(shape: Sequence[int], itemsize: int, strides: Sequence[int] = (
     strides = strides or [itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     chunks = [VIRTUAL_CHUNK_BYTES // max(1, abs(stride)) or 1 for stride in strides]
     return regular_grid(shape, chunks)
+
+
+def boxes(shape: Sequence[int], cells: int) -> Iterator[tuple[slice, ...]]:
+    """Cut a shape into boxes of at most `cells` cells, or one. Each is the next stretch of row-major order."""
+    grid = regular_grid(shape, [cells // (math.prod(shape[axis + 1 :]) or 1) or 1 for axis in range(len(shape))])
+    numbers = KeySpace(ruler.count for ruler in grid)
+    for number in range(numbers.cells):
+        yield tuple(map(Ruler.span, grid, numbers.point(number)))

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.dense import ArraySource, Source, as_source, is_instance, virtual_grid
+from tensor_engine.dense import ArraySource, Source, as_source, boxes, is_instance
 from tensor_engine.keys import Array
 from tensor_engine.runtime import Evaluator, Graph
 from tensor_engine.streams import LooseTable, Section, Table
 
 _SECTION_CELLS = 4  # dense cells to a section, for each entry that was asked for
+_LARGEST_PART = 2**20  # cells of an array in memory
 
 
 def differs(values: Array, fill: Any) -> Array:
@@ -22,10 +23,8 @@ def differs(values: Array, fill: Any) -> Array:
 
 
 def _cells(chunk: Array, origin: Sequence[int], fill: Any, finish: Any, batch: int) -> Iterator[list[Array]]:
-    grid = virtual_grid(chunk.shape, max(1, 2**20 // batch))
-    for index in itertools.product(*(range(ruler.count) for ruler in grid)):
-        spans = [ruler.span(i) for ruler, i in zip(grid, index, strict=True)]
-        values = finish(chunk[tuple(spans)])
+    for spans in boxes(chunk.shape, batch):
+        values = finish(chunk[spans])
         if len(found := np.flatnonzero(differs(values, fill))):
             axes = np.unravel_index(found, values.shape)
             yield [
@@ -51,9 +50,7 @@ class _DenseTable(Table):
     def sections(self, length: int) -> Iterator[Section]:
         source, cells = self._source, length * _SECTION_CELLS
         if isinstance(source, ArraySource):  # each section takes only its own part of the array along
-            grid = virtual_grid(source.shape, max(1, 2**20 // cells))
-            for index in itertools.product(*(range(ruler.count) for ruler in grid)):
-                spans = tuple(ruler.span(i) for ruler, i in zip(grid, index, strict=True))
+            for spans in boxes(source.shape, min(cells, _LARGEST_PART)):
                 part = source.sliced(spans)
                 yield Section(
                     partial(_read_dense, part, list(part.indices()), [s.start for s in spans], self._fill), None

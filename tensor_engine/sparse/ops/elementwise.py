@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.dense import ArraySource, DenseTensor, Source, virtual_grid
+from tensor_engine.dense import ArraySource, DenseTensor, Source, boxes
 from tensor_engine.keys import Array, KeySpace
 from tensor_engine.runtime import Engine, Job, Task
 from tensor_engine.sparse.build import fill_of
@@ -23,6 +23,7 @@ from tensor_engine.sparse.ops.program import Kind
 from tensor_engine.streams import check_value_type
 
 _CHECKED_BYTES = 2**26  # of a dense operand, by one task
+_CHECKED_CELLS = 2**15  # at a time
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,6 @@ def _outcomes(results: Iterable[Array]) -> list[Any]:
     return found
 
 
-def _boxes(shape: Sequence[int], itemsize: int) -> Iterator[tuple[slice, ...]]:
-    return itertools.product(*(map(ruler.span, range(ruler.count)) for ruler in virtual_grid(shape, itemsize)))
-
-
 def _chunk_outcomes(function: Bound, task: Task, work: tuple[Source, list[Any]]) -> list[Any]:
     source, indices = work
 
@@ -72,7 +69,7 @@ def _chunk_outcomes(function: Bound, task: Task, work: tuple[Source, list[Any]])
             for index in indices:
                 task.checkpoint()
                 chunk = source.trimmed(read(index), index)
-                yield from (function(source.finish(chunk[box])) for box in _boxes(chunk.shape, 32))
+                yield from (function(source.finish(chunk[box])) for box in boxes(chunk.shape, _CHECKED_CELLS))
                 del chunk
 
     return _outcomes(results())
@@ -88,7 +85,7 @@ def _dense_outcomes(function: Bound, sources: Sequence[Source], engine: Engine) 
             )
             return np.asarray(DenseTensor(source)[own])
 
-        return _outcomes(function(*(part(source, box) for source in sources)) for box in _boxes(shape, 32))
+        return _outcomes(function(*(part(source, box) for source in sources)) for box in boxes(shape, _CHECKED_CELLS))
     source = sources[0]
     indices, step = source.stored_indices(), min(4096, _CHECKED_BYTES // source.chunk_bytes + 1)
     with Job(engine, source.need) as job:

@@ -1,6 +1,5 @@
 """The contraction of a node with a dense operand: each entry times a row of that operand, added to a row."""
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.blocks import Block, BlockList, Field, Mapped, Scan, Schema, batches, cut, deliver
-from tensor_engine.dense import Join, Source, virtual_grid
+from tensor_engine.dense import Join, Source, boxes
 from tensor_engine.keys import Array, KeySpace, LazyModule
 from tensor_engine.runtime import Engine, Job, Need, Task
 from tensor_engine.sort import piece_size
@@ -179,9 +178,8 @@ def write_dense(node: Node, order: Sequence[int], out: Any, engine: Engine, *, i
                 )
             return
         # Boxes that are each a key range, so that the output is written once and in order.
-        scale = max(1, 2**20 * out.dtype.itemsize * math.prod(rest) // (engine.memory // 32))
-        grid, ahead = virtual_grid(space.shape, scale), next(blocks, None)
-        for box in itertools.product(*(map(ruler.span, range(ruler.count)) for ruler in grid)):
+        ahead = next(blocks, None)
+        for box in boxes(space.shape, engine.memory // 32 // (out.dtype.itemsize * math.prod(rest))):
             shape, low = [span.stop - span.start for span in box], space.offset(span.start for span in box)
             cells, high = np.zeros((math.prod(shape), *rest), out.dtype), low + math.prod(shape)
             while ahead is not None and ahead.first < high:
