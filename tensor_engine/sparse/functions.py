@@ -13,6 +13,7 @@ from tensor_engine.dense import Source
 from tensor_engine.sparse.arrays import TensorBase
 from tensor_engine.sparse.from_arrays import differs
 from tensor_engine.sparse.node import Node
+from tensor_engine.sparse.ops import concatenate as joining
 from tensor_engine.sparse.ops import einsum as contractions
 from tensor_engine.sparse.ops import elementwise
 from tensor_engine.sparse.ops import shape as shapes
@@ -63,7 +64,7 @@ def _concatenate(nodes: Sequence[Node], axis: int) -> Node:
             raise ValueError(
                 f"Tensor {number} has shape {node.shape}, which differs from {shape} on more than axis {axis}."
             )
-    return shapes.concatenate(nodes, axis)
+    return joining.concatenate(nodes, axis)
 
 
 def concatenate(tensors: Iterable[Any], axis: int | None = 0, *, dtype: DTypeLike | None = None) -> Any:

@@ -11,7 +11,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from tensor_engine.keys import checked_shape
 from tensor_engine.sparse.arrays import TensorBase
 from tensor_engine.sparse.ops import shape as shapes
-from tensor_engine.sparse.ops.index import broadcast_shapes, index
+from tensor_engine.sparse.ops.broadcast import broadcast, broadcast_shapes, tile
+from tensor_engine.sparse.ops.index import index
 
 Axes: TypeAlias = int | Sequence[int]
 
@@ -98,13 +99,13 @@ class Shaping(TensorBase):
         sizes = checked_shape(shape)
         if broadcast_shapes(self.shape, sizes) != sizes:
             raise ValueError(f"Cannot broadcast a tensor of shape {self.shape} to {sizes}.")
-        return self._like(shapes.broadcast(self._node, sizes))
+        return self._like(broadcast(self._node, sizes))
 
     def tile(self, reps: Axes) -> Self:
         """Repeated whole along each axis."""
         if min(integers(reps), default=0) < 0:
             raise ValueError(f"reps must not be negative; got {reps}.")
-        return self._like(shapes.tile(self._node, integers(reps)))
+        return self._like(tile(self._node, integers(reps)))
 
     def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Self:
         """The cells whose index on `axis2` is that on `axis1` plus `offset`, as the last axis."""

@@ -14,7 +14,8 @@ from tensor_engine.runtime import Task
 Span: TypeAlias = range | Array
 
 
-def _below(span: Span, index: int) -> int:
+def below(span: Span, index: int) -> int:
+    """How many of the span's indices are smaller."""
     if isinstance(span, range):
         return len(range(span.start, min(index, span.stop), span.step))
     return int(span.searchsorted(index))
@@ -39,9 +40,9 @@ class Box:
             return self.inner.cells
         rank, inside = 0, True
         for index, span in zip(self.space.point(key), self.spans, strict=True):
-            below = _below(span, index) if inside else 0
-            rank = rank * len(span) + below
-            inside = inside and below < len(span) and span[below] == index
+            place = below(span, index) if inside else 0
+            rank = rank * len(span) + place
+            inside = inside and place < len(span) and span[place] == index
         return rank
 
     def key(self, rank: int) -> int:

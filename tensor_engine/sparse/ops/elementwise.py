@@ -15,8 +15,8 @@ from tensor_engine.sparse.build import fill_of
 from tensor_engine.sparse.from_arrays import differs
 from tensor_engine.sparse.node import Node
 from tensor_engine.sparse.ops import shape as shapes
+from tensor_engine.sparse.ops.broadcast import Broadcast, broadcast, broadcast_shapes, padded
 from tensor_engine.sparse.ops.fused import fuse
-from tensor_engine.sparse.ops.index import broadcast_shapes
 from tensor_engine.sparse.ops.lookup import Operand
 from tensor_engine.sparse.ops.pairs import Paired
 from tensor_engine.sparse.ops.program import Kind
@@ -116,8 +116,8 @@ def _fill(function: Bound, arrays: Sequence[Any], engine: Engine) -> np.generic:
 
 def _own_shape(node: Node, ndim: int) -> Node:
     """Without any broadcasting that is yet to be done."""
-    node = node.node if isinstance(node, shapes.Broadcast) else node
-    return shapes.reshape(node, shapes.padded(node.shape, ndim))
+    node = node.node if isinstance(node, Broadcast) else node
+    return shapes.reshape(node, padded(node.shape, ndim))
 
 
 def _nothing(left: Array, right: Array) -> Array:
@@ -128,7 +128,7 @@ def _meetings(left: Node, right: Node, shape: Sequence[int]) -> Node:
     """The cells that both of two broadcast nodes store."""
     shared = [axis for axis, size in enumerate(left.shape) if size == right.shape[axis]]
     axes = [(int(left.shape[axis] == 1), axis) for axis in range(len(shape))]
-    return shapes.broadcast(Paired((left, right), (shared, shared), axes, _nothing, np.False_, label="pair"), shape)
+    return broadcast(Paired((left, right), (shared, shared), axes, _nothing, np.False_, label="pair"), shape)
 
 
 def apply(function: Callable[..., Any], arguments: Sequence[Any], engine: Engine) -> Node:
@@ -139,7 +139,7 @@ def apply(function: Callable[..., Any], arguments: Sequence[Any], engine: Engine
     if not space.cells:
         return shapes.empty(space, fill)
     if sum(isinstance(each, Node) for each in arrays) == 1:
-        arrays = [shapes.broadcast(each, space.shape) if isinstance(each, Node) else each for each in arrays]
+        arrays = [broadcast(each, space.shape) if isinstance(each, Node) else each for each in arrays]
         return fuse(
             Kind.APPLY, bound, [Operand(each, space) if isinstance(each, Source) else each for each in arrays], fill
         )
@@ -151,7 +151,7 @@ def apply(function: Callable[..., Any], arguments: Sequence[Any], engine: Engine
     visiting = []
     for i in narrow:
         alone = prune(fuse(Kind.APPLY, Bound(bound, _fills(arrays, i)), [arrays[i]], fill)) if simple else arrays[i]
-        visiting.append(shapes.broadcast(alone, space.shape))
+        visiting.append(broadcast(alone, space.shape))
     if simple and len(narrow) == 2:
         visiting.append(_meetings(arrays[narrow[0]], arrays[narrow[1]], space.shape))
     given = [Operand(each, space) if i in narrow or isinstance(each, Source) else each for i, each in enumerate(arrays)]

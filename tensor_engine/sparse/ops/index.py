@@ -16,21 +16,11 @@ from tensor_engine.sparse.build import Destination
 from tensor_engine.sparse.node import Flow, Node
 from tensor_engine.sparse.ops import shape as shapes
 from tensor_engine.sparse.ops.base import scalar, sort
+from tensor_engine.sparse.ops.broadcast import broadcast_shapes, padded
 from tensor_engine.sparse.ops.pairs import Paired
 from tensor_engine.sparse.window import Span
 
 _WORTH_SKIPPING = 2**16  # entries between the wanted rows
-
-
-def broadcast_shapes(*given: Sequence[int]) -> tuple[int, ...]:
-    """NumPy's own refuses shapes of many cells."""
-    ndim = max(map(len, given), default=0)
-    sizes = [set(sizes) - {1} for sizes in zip(*(shapes.padded(shape, ndim) for shape in given), strict=True)]
-    if any(len(size) > 1 for size in sizes):
-        raise ValueError(
-            f"The shapes {' and '.join(str(tuple(shape)) for shape in given)} cannot be broadcast together."
-        )
-    return tuple(size.pop() if size else 1 for size in sizes)
 
 
 def _item(item: Any) -> Any:
@@ -115,7 +105,7 @@ def _take(node: Node, axis: int, indices: Array, engine: Engine) -> Node:
 
 def _is_mesh(arrays: Sequence[Array], ndim: int) -> bool:
     """Whether each array varies along axes of its own, after those of the one before, as from ``np.ix_``."""
-    varying = [axis for array in arrays for axis, size in enumerate(shapes.padded(array.shape, ndim)) if size != 1]
+    varying = [axis for array in arrays for axis, size in enumerate(padded(array.shape, ndim)) if size != 1]
     return all(first < second for first, second in itertools.pairwise(varying))
 
 

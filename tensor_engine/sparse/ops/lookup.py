@@ -15,6 +15,7 @@ from tensor_engine.sort import result_pieces
 from tensor_engine.sparse.node import Node
 from tensor_engine.sparse.ops import shape as shapes
 from tensor_engine.sparse.ops.base import Blockwise, Grouped, Projection, flow_of, keep, searchable_scan, sort, spool
+from tensor_engine.sparse.ops.broadcast import operand_ranges, padded
 from tensor_engine.sparse.ops.pairs import distinct
 
 #: Given keys, the values there, and which of them are stored (None if that means nothing).
@@ -105,7 +106,7 @@ class Operand:
     def __init__(self, data: Node | Source, space: KeySpace) -> None:
         self.data, self.space, self.dtype = data, space, data.dtype
         self.fill = data.fill if isinstance(data, Node) else data.dtype.type(0)
-        self._shape = shapes.padded(data.shape, space.ndim)
+        self._shape = padded(data.shape, space.ndim)
         self._axes = [axis for axis, size in enumerate(self._shape) if size != 1]
         self._projection = Projection(space, self._axes)
 
@@ -131,7 +132,7 @@ class Operand:
         return Join([self.data], tuple(range(self.data.ndim)))
 
     def sliced(self, ranges: Sequence[range]) -> "Operand":
-        own = shapes.operand_ranges(self._shape, ranges)[self.space.ndim - self.data.ndim :]
+        own = operand_ranges(self._shape, ranges)[self.space.ndim - self.data.ndim :]
         if isinstance(self.data, Node):
             data: Node | Source = shapes.sliced(self.data, own)
         else:

@@ -1,22 +1,16 @@
-"""Operations that move entries and leave their values alone."""
+"""Operations that select or move the entries of one node, and leave their values alone."""
 
-import itertools
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from tensor_engine.blocks import Block, BlockList, Piece, Scan, batches, grouped
+from tensor_engine.blocks import Block, BlockList, Scan
 from tensor_engine.keys import KeySpace
-from tensor_engine.runtime import Job, Need, Task
-from tensor_engine.sort import Merged
+from tensor_engine.runtime import Job
 from tensor_engine.sparse.node import Flow, Node, Outline
-from tensor_engine.sparse.ops.base import Blockwise, Derived, Projection, Spooled, Unordered, lean_scan, sort
+from tensor_engine.sparse.ops.base import Blockwise, Derived, Projection, Unordered, sort
 from tensor_engine.sparse.window import Box, Span, Window, moved
-
-_FEW_COPIES = 4
-_MOST_INTERLEAVED = 8  # operands of a concatenation that are read in step; more go through the sort
 
 
 def _long_axes(shape: Sequence[int]) -> list[int]:
@@ -157,67 +151,6 @@ def flip(node: Node, axes: Sequence[int]) -> Node:
     return _Flipped(node, sorted(flipped)) if flipped else node
 
 
-def _repeat(source: KeySpace, target: KeySpace, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
-    axes = [axis for axis in range(target.ndim) if source.shape[axis] != target.shape[axis]]
-    copies, batch = KeySpace(target.shape[axis] for axis in axes), task.batch(24 * target.ndim + 48)
-    step = min(batch, copies.cells)
-    for block in batches(blocks, batch // step):
-        points = source.decode(block.keys, by_axis=True)
-        for start in range(0, copies.cells, step):
-            task.checkpoint()
-            count = min(step, copies.cells - start)
-            numbers = (
-                np.arange(start, start + count, dtype=copies.dtype)
-                if copies.words == 1
-                else copies.array(range(start, start + count))
-            )
-            coords = points.repeat(count, axis=1)
-            coords[axes] = np.tile(copies.decode(numbers, by_axis=True), len(block))
-            yield Block(target.encode(*coords), block.values.repeat(count))
-
-
-class Broadcast(Unordered):
-    """`node` has as many axes."""
-
-    def __init__(self, node: Node, shape: Sequence[int]) -> None:
-        self._copies = math.prod(new for old, new in zip(node.shape, shape, strict=True) if old != new)
-        # Work is planned by counts, and a bound that is far too high would be multiplied here.
-        counted = Spooled(node) if node.nnz is None and self._copies > _FEW_COPIES else node
-        super().__init__(KeySpace(shape), node.fill, [counted], node.most * self._copies)
-        self.node, self.label = node, f"broadcast to {self.shape}"
-        self.nnz = None if node.nnz is None else node.nnz * self._copies
-
-    def flow(self, job: Job) -> Flow:
-        if not self.most:
-            return Flow(lambda length: iter(()), 0)
-        return self.inputs[0].flow(job).then(partial(_repeat, self.node.space, self.space), self._copies)
-
-    def pushed(self, ranges: Sequence[range]) -> Node:
-        return broadcast(sliced(self.node, operand_ranges(self.node.shape, ranges)), tuple(map(len, ranges)))
-
-
-def operand_ranges(shape: Sequence[int], ranges: Sequence[range]) -> list[range]:
-    """The part of an operand of `shape` that is broadcast to a box."""
-    return [range(1) if size == 1 else span for size, span in zip(shape, ranges, strict=True)]
-
-
-def padded(shape: Sequence[int], ndim: int) -> tuple[int, ...]:
-    return (1,) * (ndim - len(shape)) + tuple(shape)
-
-
-def broadcast(node: Node, shape: Sequence[int]) -> Node:
-    node = node.node if isinstance(node, Broadcast) else node
-    node = reshape(node, padded(node.shape, len(shape)))
-    return node if node.shape == tuple(shape) else Broadcast(node, shape)
-
-
-def tile(node: Node, repeats: Sequence[int]) -> Node:
-    ndim = max(node.ndim, len(repeats))
-    pairs = list(zip(padded(repeats, ndim), padded(node.shape, ndim), strict=True))
-    apart = reshape(node, [size for _, length in pairs for size in (1, length)])
-    return reshape(broadcast(apart, [size for pair in pairs for size in pair]), [times * size for times, size in pairs])
-
-
 def _on_diagonal(space: KeySpace, first: int, second: int, target: KeySpace, block: Block) -> Block:
     coords = space.decode(block.keys, by_axis=True)
     rows = np.flatnonzero(coords[first] == coords[second])
@@ -243,73 +176,6 @@ def diagonal(node: Node, offset: int, first: int, second: int) -> Node:
     rows, columns = spans[first][max(0, -offset) :], spans[second][max(0, offset) :]
     spans[first], spans[second] = tidy(rows[: len(columns)]), tidy(columns[: len(rows)])
     return _Diagonal(sliced(node, spans), first, second)
-
-
-class _Concatenated(Derived):
-    """The nodes have one type and one fill value."""
-
-    label = "concatenate"
-
-    def __init__(self, nodes: Sequence[Node], axis: int) -> None:
-        first, self.axis = nodes[0], axis
-        self._edges = [0, *itertools.accumulate(node.shape[axis] for node in nodes)]
-        space = KeySpace((*first.shape[:axis], self._edges[-1], *first.shape[axis + 1 :]))
-        super().__init__(space, first.fill, (), sum(node.most for node in nodes))
-        self.inputs = tuple(nodes)
-        counts = [node.nnz for node in nodes if node.nnz is not None]
-        self.nnz = sum(counts) if len(counts) == len(nodes) else None
-        #: How many of them are read in step.
-        self._depth = len(nodes) if math.prod(self.shape[:axis]) > 1 else 1
-        self.is_ordered = self._depth <= _MOST_INTERLEAVED and all(node.is_ordered for node in nodes)
-        if self.is_ordered:
-            self._reading = sum(sorted(node.reading for node in nodes)[-self._depth - 1 :])
-        self.require(Need(self._reading, "a block of each stored operand"), *(node.need for node in nodes))
-
-    def _boxes(self) -> Iterator[tuple[Node, Box, Box]]:
-        for node, start in zip(self.inputs, self._edges, strict=False):
-            whole = Box.whole(node.space)
-            spans = [*whole.spans]
-            spans[self.axis] = range(start, start + node.shape[self.axis])
-            if node.most:
-                yield node, whole, Box(self.space, spans)
-
-    def make_scan(self, job: Job) -> Scan:
-        if not self.is_ordered:
-            return sort(job, self.flow(job), self.schema)
-        scans = [Window(lean_scan(job, node, self._depth), source, target) for node, source, target in self._boxes()]
-        return Merged(self.schema, scans, None, self._depth)
-
-    def flow(self, job: Job) -> Flow:
-        flows = [node.flow(job).then(partial(moved, source, target)) for node, source, target in self._boxes()]
-        counts = [flow.count for flow in flows if flow.count is not None]
-
-        def pieces(length: int) -> Iterator[Piece]:
-            return grouped((piece for flow in flows for piece in flow.pieces(length)), length)
-
-        return Flow(pieces, sum(counts) if len(counts) == len(flows) else None)
-
-    def pushed(self, ranges: Sequence[range]) -> Node:
-        span = ranges[self.axis]
-        parts: list[Node] = []
-        for node, start in zip(self.inputs, self._edges, strict=False):
-            low, high = (
-                len(range(span.start, min(edge, span.stop), span.step))
-                for edge in (start, start + node.shape[self.axis])
-            )
-            own = range(span.start - start, span.stop - start, span.step)[low:high]
-            if own or not (parts or span):
-                parts.append(sliced(node, [*ranges[: self.axis], tidy(own), *ranges[self.axis + 1 :]]))
-        return concatenate(parts, self.axis)
-
-    def outline(self, ordered: bool) -> Outline:
-        sorts = [self.most * self.schema.entry_bytes] * (ordered and not self.is_ordered)
-        return Outline(self.label, [(node, ordered and self.is_ordered) for node in self.inputs], sorts)
-
-
-def concatenate(nodes: Sequence[Node], axis: int) -> Node:
-    """One that grows in a loop stays flat."""
-    nested = [node.inputs if isinstance(node, _Concatenated) and node.axis == axis else [node] for node in nodes]
-    return nodes[0] if len(nodes) == 1 else _Concatenated(list(itertools.chain(*nested)), axis)
 
 
 class _Empty(Derived):
