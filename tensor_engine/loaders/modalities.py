@@ -9,13 +9,14 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from tensor_engine.dense import ArraySource, Source, as_source, is_instance, read_rows
+from tensor_engine.dense import ArraySource, Source, as_source, read_rows
 from tensor_engine.dense.memory import MappedSource
 from tensor_engine.keys import Array
 from tensor_engine.loaders.csr import Csr, pointers_of
 from tensor_engine.loaders.plan import Storing, cut_at, rows_in
 from tensor_engine.runtime import Engine, Job, Need, Task
 from tensor_engine.sparse import SparseTensor
+from tensor_engine.sparse.from_arrays import is_scipy, is_sparse
 from tensor_engine.sparse.rows import RowEntries, SparseRows, column_dtype
 
 Rows: TypeAlias = Array | Csr
@@ -246,11 +247,11 @@ class _SparseStored(Stored):
 def as_modality(name: str, array: Any, engine: Engine) -> Modality:
     if isinstance(array, SparseTensor):
         return _SparseStored(name, array, engine)
-    if is_instance(array, "scipy.sparse", "sparray", "spmatrix"):
+    if is_scipy(array):
         return _SparseResident(name, array)
     if isinstance(array, str | os.PathLike):
         raise TypeError(f"{name} is a path. Open it first, with te.open, te.read or te.open_dense.")
-    if is_instance(array, "sparse", "SparseArray"):
+    if is_sparse(array):
         raise TypeError(f"{name} is a pydata/sparse array. Convert it first, with te.asarray.")
     source = as_source(array)
     return _DenseResident(name, source) if isinstance(source, ArraySource) else _DenseStored(name, source)

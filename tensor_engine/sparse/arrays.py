@@ -6,13 +6,11 @@ from typing import Any, Self
 import numpy as np
 
 from tensor_engine.dense import as_source, is_array
-from tensor_engine.keys import KeySpace, checked_shape
+from tensor_engine.keys import checked_shape
 from tensor_engine.runtime import Engine
-from tensor_engine.sparse.build import Destination, Recipe, from_intake
-from tensor_engine.sparse.from_arrays import array_entries, is_sparse
+from tensor_engine.sparse.from_arrays import as_node, is_sparse
 from tensor_engine.sparse.node import Node
 from tensor_engine.sparse.ops.base import scalar
-from tensor_engine.streams import TableIntake
 
 _COPIED_BYTES = 2**20  # a NumPy operand up to this size is copied, so that later changes to it do no harm
 
@@ -60,8 +58,7 @@ class TensorBase:
         if isinstance(value, TensorBase):
             return value._node
         if is_sparse(value) and value.ndim:
-            table, shape, fill = array_entries(value, None)
-            return from_intake(TableIntake(table, KeySpace(shape)), Recipe(fill_value=fill), Destination(self._engine))
+            return as_node(value, self._engine)
         if value is None or isinstance(value, int | float | complex | np.generic | str):
             return value
         value = value if is_array(value) else np.asarray(value)

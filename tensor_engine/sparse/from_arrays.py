@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.dense import ArraySource, Source, as_source, boxes, is_instance
-from tensor_engine.keys import Array
-from tensor_engine.runtime import Evaluator, Graph
-from tensor_engine.streams import LooseTable, Section, Table
+from tensor_engine.keys import Array, KeySpace
+from tensor_engine.runtime import Engine, Evaluator, Graph
+from tensor_engine.sparse.build import Destination, Recipe, from_intake
+from tensor_engine.sparse.node import Node
+from tensor_engine.streams import LooseTable, Section, Table, TableIntake
 
 _SECTION_CELLS = 4  # dense cells to a section, for each entry that was asked for
 _LARGEST_PART = 2**20  # cells of an array in memory
@@ -146,3 +148,9 @@ def array_entries(array: Any, fill_value: Any) -> tuple[Table, tuple[int, ...], 
     if fill_value is not None and differs(np.asarray(fill_value), own):
         raise ValueError(f"The sparse array's fill value is {own}, not {fill_value}. Leave fill_value out.")
     return _SparseChunkTable(array, own) if in_dask else _sparse_table(array), array.shape, own
+
+
+def as_node(array: Any, engine: Engine) -> Node:
+    """A sparse array's entries, or the cells of a dense one that are not zero."""
+    table, shape, fill = array_entries(array, None)
+    return from_intake(TableIntake(table, KeySpace(shape)), Recipe(fill_value=fill), Destination(engine))

@@ -1,6 +1,5 @@
 """SparseTensor's methods that index it and change its shape."""
 
-import math
 import operator
 from collections.abc import Sequence
 from typing import Any, Self, TypeAlias
@@ -8,6 +7,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from tensor_engine.dense import resolved_shape
 from tensor_engine.keys import checked_shape
 from tensor_engine.sparse.arrays import TensorBase
 from tensor_engine.sparse.ops import shape as shapes
@@ -60,14 +60,7 @@ class Shaping(TensorBase):
 
     def reshape(self, *shape: Any, order: str = "C") -> Any:
         """The same cells in another shape, of which one size may be -1. In C order no entry is touched."""
-        sizes = integers(shape[0] if len(shape) == 1 else shape)
-        known = math.prod(size for size in sizes if size != -1)
-        if sizes.count(-1) == 1 and known:
-            sizes = tuple(self.size // known if size == -1 else size for size in sizes)
-        if math.prod(sizes) != self.size or min(sizes, default=0) < 0:
-            raise ValueError(
-                f"Cannot reshape a tensor of shape {self.shape} into {shape[0] if len(shape) == 1 else shape}."
-            )
+        sizes = resolved_shape(self.shape, integers(shape[0] if len(shape) == 1 else shape))
         if order not in ("C", "F"):
             raise ValueError(f'order must be "C" or "F"; got {order!r}.')
         if not sizes:

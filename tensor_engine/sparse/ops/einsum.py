@@ -13,8 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tensor_engine.dense import ArraySource, Source
 from tensor_engine.keys import Array, KeySpace
 from tensor_engine.runtime import Engine
-from tensor_engine.sparse.build import Destination, Recipe, from_intake
-from tensor_engine.sparse.from_arrays import array_entries
+from tensor_engine.sparse.from_arrays import as_node
 from tensor_engine.sparse.node import Node
 from tensor_engine.sparse.ops import elementwise
 from tensor_engine.sparse.ops import shape as shapes
@@ -24,7 +23,7 @@ from tensor_engine.sparse.ops.pairs import Paired
 from tensor_engine.sparse.ops.products import DenseProduct, write_dense
 from tensor_engine.sparse.ops.reduce import Reduced
 from tensor_engine.sparse.ops.reducers import Sum, widest
-from tensor_engine.streams import TableIntake, check_value_type
+from tensor_engine.streams import check_value_type
 
 _LARGE_RESULT = 2**27  # cells; such a result stays sparse if most of its rows are sure to be empty
 _SMALL_BYTES = 2**20  # dense intermediates up to this size are always allowed
@@ -36,12 +35,6 @@ def require_zero_fill(node: Node) -> None:
             f"A contraction needs a fill value of zero, and this tensor's is {node.fill}. "
             "Subtract it first, or change it with with_fill_value(0)."
         )
-
-
-def as_node(source: Source, engine: Engine) -> Node:
-    """The cells of a source that are not zero."""
-    table, shape, _ = array_entries(source, 0)
-    return from_intake(TableIntake(table, KeySpace(shape)), Recipe(), Destination(engine))
 
 
 @dataclass(frozen=True)
