@@ -11,6 +11,7 @@ from tensor_engine.runtime import Engine
 from tensor_engine.sparse.from_arrays import as_node, is_sparse
 from tensor_engine.sparse.node import Node
 from tensor_engine.sparse.ops.base import scalar
+from tensor_engine.sparse.ops.stages import staged
 
 _COPIED_BYTES = 2**20  # a NumPy operand up to this size is copied, so that later changes to it do no harm
 
@@ -44,7 +45,7 @@ class TensorBase:
 
     def _like(self, node: Node) -> Self:
         checked_shape(node.shape)
-        return type(self)(node, self._engine)
+        return type(self)(staged(node), self._engine)
 
     def _result(self, result: Any) -> Any:
         """A tensor for a node. Arrays and scalars stay as they are."""

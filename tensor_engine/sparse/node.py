@@ -4,7 +4,7 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -52,7 +52,7 @@ class Flow:
 
 @dataclass(frozen=True)
 class Outline:
-    """How a node would give its entries, for `explain`."""
+    """How a node would give its entries."""
 
     label: str
     #: The nodes that it reads, each with whether their entries must be in order.
@@ -100,6 +100,19 @@ class Node(ABC):
 
     def outline(self, ordered: bool) -> Outline:
         return Outline(self.label)
+
+    @cached_property
+    def depth(self) -> int:
+        """Of the calls from node to node that making its scan takes."""
+        return 1 + max((node.depth for node, _ in self.outline(True).inputs), default=0)
+
+    @cached_property
+    def breadth(self) -> int:
+        """How many inputs of elementwise steps its scan reads in step. One that is read twice counts twice."""
+        outline = self.outline(True)
+        if outline.sorts or outline.spools:
+            return 1
+        return max((node.breadth for node, ordered in outline.inputs if ordered), default=1)
 
     def count(self, job: Job) -> int:
         flow = self.flow(job)

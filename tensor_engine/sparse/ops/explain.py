@@ -9,8 +9,9 @@ def explain(root: Node) -> str:
     seen: set[str] = set()
     sorts: list[int] = []
     spools: list[int] = []
-
-    def visit(node: Node, ordered: bool, depth: int) -> None:
+    waiting = [(root, True, 0)]
+    while waiting:
+        node, ordered, depth = waiting.pop()
         outline = node.outline(ordered)
         count = f"{node.nnz:,}" if node.nnz is not None else f"up to {node.most:,}"
         again = ordered and node.token in seen and bool(outline.inputs)
@@ -20,9 +21,6 @@ def explain(root: Node) -> str:
             seen.update([node.token] * ordered)
             sorts.extend(outline.sorts)
             spools.extend(outline.spools)
-            for child, in_order in outline.inputs:
-                visit(child, in_order, depth + 1)
-
-    visit(root, True, 0)
+            waiting += [(child, in_order, depth + 1) for child, in_order in reversed(outline.inputs)]
     summary = f"passes: {1 + len(sorts) + len(spools)}, sorts: {len(sorts)}, scratch: "
     return "\n".join([*lines, summary + (f"up to {format_size(sum(sorts + spools))}" if sorts or spools else "none")])

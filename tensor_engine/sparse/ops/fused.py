@@ -19,6 +19,18 @@ from tensor_engine.sparse.ops.program import Kind, Program, Step, Zipped
 _MOST_INPUTS = 8  # that are read in step; a longer chain is cut, and its first part is written to scratch
 
 
+def _breadth(*arguments: Node | Operand) -> int:
+    inputs = (each.data if isinstance(each, Operand) else each for each in arguments)
+    return sum(each.breadth if isinstance(each, Node) else 1 for each in inputs)
+
+
+def _spooled(argument: Any) -> Any:
+    """A node or an operand with the same cells and a breadth of one."""
+    if _breadth(argument) == 1:
+        return argument
+    return Operand(_spooled(argument.data), argument.space) if isinstance(argument, Operand) else Spooled(argument)
+
+
 class Fused(Derived):
     """`names` tell which steps of two chains are the same. The last step is the result."""
 
@@ -29,6 +41,7 @@ class Fused(Derived):
         self.operands, self.steps, self.names = operands, steps, names
         self._reading += sum(operand.data.reading for operand in operands if isinstance(operand.data, Node))
         self.require(*(Need(self._reading + operand.need.nbytes, operand.need.what) for operand in operands))
+        self.breadth = _breadth(*leaves, *operands)
         self._passes_on = len(leaves) == 1 and all(operand.is_resident for operand in operands)
         self.is_ordered = leaves[0].is_ordered or not self._passes_on
         if len(leaves) == 1 and not any(step.kind in (Kind.PRUNE, Kind.SPARSE) for step in steps):
@@ -57,8 +70,11 @@ class Fused(Derived):
         if not all(ranges):
             return None
         leaves = [shapes.sliced(leaf, ranges) for leaf in self.inputs]
+        operands = [operand.sliced(ranges) for operand in self.operands]
+        if _breadth(*leaves, *operands) > _MOST_INPUTS:  # a thin slice may need none of a leaf's sorts
+            leaves, operands = list(map(_spooled, leaves)), list(map(_spooled, operands))
         names = [leaves[step.number].token if step.kind is Kind.LEAF else new_name() for step in self.steps]
-        return Fused(leaves, [operand.sliced(ranges) for operand in self.operands], self.steps, names)
+        return Fused(leaves, operands, self.steps, names)
 
     def outline(self, ordered: bool) -> Outline:
         inputs = [(leaf, ordered or not self._passes_on) for leaf in self.inputs]
@@ -119,12 +135,10 @@ def fuse(
     while True:
         chain = _Chain()
         places = [chain.include(argument) for argument in given]
-        sizes = [len(each.inputs) + len(each.operands) if isinstance(each, Fused) else 1 for each in given]
-        if len(chain.leaves) + len(chain.operands) <= _MOST_INPUTS or max(sizes) == 1:
+        broadest = max(given, key=_breadth)
+        if _breadth(*chain.leaves, *chain.operands) <= _MOST_INPUTS or _breadth(broadest) == 1:
             break
-        longest = given[sizes.index(max(sizes))]
-        assert isinstance(longest, Node)
-        spooled = Spooled(longest)
-        given = [spooled if each is longest else each for each in given]
+        spooled = _spooled(broadest)
+        given = [spooled if each is broadest else each for each in given]
     chain.add(new_name(), Step(kind, fill, tuple(places[: len(arguments)]), function))
     return Fused(chain.leaves, chain.operands, chain.steps, list(chain.positions))

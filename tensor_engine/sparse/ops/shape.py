@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from tensor_engine.runtime import Job
 from tensor_engine.sparse.node import Flow, Node, Outline
 from tensor_engine.sparse.ops.base import Blockwise, Derived, Projection, Unordered, sort
 from tensor_engine.sparse.window import Box, Span, Window, moved
+
+#: The boxes of each node that are in use. A node that many paths lead to is then sliced, and computed, once.
+_BOXES: WeakKeyDictionary[Node, WeakValueDictionary[tuple[range, ...], Node]] = WeakKeyDictionary()
 
 
 def _long_axes(shape: Sequence[int]) -> list[int]:
@@ -86,8 +90,12 @@ def sliced(node: Node, spans: Sequence[Span]) -> Node:
     """The cells at ascending indices of each axis. Ranges are passed on toward the stored blocks."""
     if tuple(map(len, spans)) == node.shape:
         return node
-    ranges = [span for span in spans if isinstance(span, range)]
-    return (node.pushed(ranges) if len(ranges) == len(spans) else None) or _Sliced(node, spans)
+    ranges = tuple(span for span in spans if isinstance(span, range))
+    if len(ranges) < len(spans):
+        return _Sliced(node, spans)
+    known = _BOXES.setdefault(node, WeakValueDictionary())
+    known[ranges] = box = known.get(ranges) or node.pushed(ranges) or _Sliced(node, spans)
+    return box
 
 
 class _Transposed(Unordered):
