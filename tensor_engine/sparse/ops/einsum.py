@@ -18,7 +18,7 @@ from tensor_engine.sparse.node import Node
 from tensor_engine.sparse.ops import elementwise
 from tensor_engine.sparse.ops import shape as shapes
 from tensor_engine.sparse.ops.base import scalar
-from tensor_engine.sparse.ops.lookup import load
+from tensor_engine.sparse.ops.lookup import is_loaded, load
 from tensor_engine.sparse.ops.pairs import Paired
 from tensor_engine.sparse.ops.products import DenseProduct, write_dense
 from tensor_engine.sparse.ops.reduce import Reduced
@@ -71,7 +71,7 @@ class _Contraction:
         kept = "".join(dict.fromkeys(label for label in rest if label in wanted))
         if kept == labels:
             return term
-        if isinstance(data, ArraySource) and self._is_small(kept):
+        if is_loaded(data) and self._is_small(kept):
             array = load(data).squeeze(tuple(stretched))
             return self._dense([(array, rest)], kept)
         node = data if term.is_sparse else as_node(data, self._engine)
@@ -108,7 +108,7 @@ class _Contraction:
         first, second = opt_einsum.contract_path(equation, *sizes, shapes=True)[0][0][:2]
         pair = terms[first], terms[second]
         others = [term for i, term in enumerate(terms) if i not in (first, second)]
-        in_memory = all(isinstance(term.data, ArraySource) for term in pair)
+        in_memory = all(is_loaded(term.data) for term in pair)
         if any(term.is_sparse for term in pair) or (in_memory and self._is_small(self._kept(pair, others))):
             return first, second
         sparse = [i for i, term in enumerate(terms) if term.is_sparse]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.dense import ArraySource, DenseTensor, Source, boxes
+from tensor_engine.dense import DenseTensor, Source, boxes
 from tensor_engine.keys import Array, KeySpace
 from tensor_engine.runtime import Engine, Job, Task
 from tensor_engine.sparse.build import fill_of
@@ -75,17 +75,24 @@ def _chunk_outcomes(function: Bound, task: Task, work: tuple[Source, list[Any]])
     return _outcomes(results())
 
 
+def _part(source: Source, box: tuple[slice, ...]) -> Array:
+    """What is broadcast to a box. A mapped file is copied, which gives its pages back."""
+    spans = zip(source.shape, box[-source.ndim :], strict=True)
+    part = DenseTensor(source)[tuple(slice(None) if size == 1 else span for size, span in spans)]
+    return np.asarray(part) if source.resident else part.materialize()
+
+
+def _joint_outcomes(function: Bound, sources: Sequence[Source]) -> list[Any]:
+    shape = broadcast_shapes(*(source.shape for source in sources))
+    return _outcomes(function(*(_part(source, box) for source in sources)) for box in boxes(shape, _CHECKED_CELLS))
+
+
 def _dense_outcomes(function: Bound, sources: Sequence[Source], engine: Engine) -> list[Any]:
-    if len(sources) > 1 or isinstance(sources[0], ArraySource):
-        shape = broadcast_shapes(*(source.shape for source in sources))
-
-        def part(source: Source, box: tuple[slice, ...]) -> Array:
-            own = tuple(
-                slice(None) if size == 1 else span for size, span in zip(source.shape, box[-source.ndim :], strict=True)
-            )
-            return np.asarray(DenseTensor(source)[own])
-
-        return _outcomes(function(*(part(source, box) for source in sources)) for box in boxes(shape, _CHECKED_CELLS))
+    if all(source.resident for source in sources):
+        return _joint_outcomes(function, sources)
+    if len(sources) > 1:
+        with Job(engine, max((source.need for source in sources), key=lambda need: need.nbytes)):
+            return _joint_outcomes(function, sources)
     source = sources[0]
     indices, step = source.stored_indices(), min(4096, _CHECKED_BYTES // source.chunk_bytes + 1)
     with Job(engine, source.need) as job:

@@ -32,8 +32,13 @@ def load(source: Source) -> Array:
     return np.asarray(DenseTensor(source))
 
 
+def is_loaded(data: Node | Source) -> bool:
+    """Whether `load` would copy nothing."""
+    return isinstance(data, ArraySource) and data.is_finished
+
+
 def is_loadable(source: Source, job: Job, among: int = 1) -> bool:
-    if isinstance(source, ArraySource) and job.is_local and source.dtype == source.stored_dtype:
+    if is_loaded(source) and job.is_local:
         return True
     return math.prod(source.shape) * source.dtype.itemsize <= job.memory // (_LOADED_SHARE * among)
 
@@ -88,7 +93,7 @@ def _in_array(
     values: Array, stored: Array | None, projection: Projection, task: Task, keys: Array
 ) -> tuple[Array, Array | None]:
     places = projection.keys(keys)
-    if not values.flags.c_contiguous:
+    if not (values.flags.c_contiguous and values.flags.aligned):  # `take` would first copy it all
         return values[tuple(KeySpace(values.shape).decode(places, by_axis=True))], None
     places = places.astype(np.intp)
     return values.reshape(-1).take(places), None if stored is None else stored.take(places)
