@@ -2,6 +2,7 @@
 
 from tensor_engine.dense.adapters import as_source, is_array, is_instance
 from tensor_engine.dense.grid import boxes, virtual_grid
+from tensor_engine.dense.indexing import as_integer
 from tensor_engine.dense.join import ROWS, Join
 from tensor_engine.dense.memory import ArraySource, RawSource, is_mapped, map_file
 from tensor_engine.dense.reading import read_all, read_rows, slabs
@@ -19,6 +20,7 @@ __all__ = [
     "RowReader",
     "Source",
     "UnevenError",
+    "as_integer",
     "as_source",
     "boxes",
     "in_step",

@@ -43,10 +43,13 @@ def _positions(item: Any, axis: int, size: int) -> Array:
     return np.where(rows < 0, rows + size, rows)
 
 
-def _is_integer(item: Any) -> bool:
-    if isinstance(item, np.ndarray):
-        return not item.ndim and item.dtype.kind in "iu"
-    return isinstance(item, int | np.integer) and not isinstance(item, bool)
+def as_integer(item: Any) -> int | None:
+    """The one position that an item of an index stands for, if NumPy would take it as an integer."""
+    if getattr(item, "shape", None) == ():
+        item = np.asarray(item)[()]
+    elif hasattr(item, "shape"):
+        return None
+    return operator.index(item) if hasattr(item, "__index__") and not isinstance(item, bool | np.bool_) else None
 
 
 def parse(key: Any, shape: Index) -> Subscript:
@@ -65,8 +68,8 @@ def parse(key: Any, shape: Index) -> Subscript:
         axis = len(found.cells)
         if item is None:
             found.axes.append(None)
-        elif _is_integer(item):
-            if not -shape[axis] <= (position := operator.index(item)) < shape[axis]:
+        elif (position := as_integer(item)) is not None:
+            if not -shape[axis] <= position < shape[axis]:
                 raise _outside(position, axis, shape[axis])
             found.cells.append(range(position % shape[axis], position % shape[axis] + 1))
         else:

@@ -1,7 +1,8 @@
 """Which of NumPy's functions take tensors. The others raise TypeError, so nothing is made dense by accident."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -56,7 +57,19 @@ def _elementwise(function: Callable[..., Any], *arguments: Any, **options: Any) 
     return functions.first_tensor(arguments)._apply(partial(function, **options) if options else function, arguments)
 
 
-def _full_like(tensor: Any, fill_value: Any, dtype: Any = None, shape: Any = None) -> Any:
+def _by_keyword(function: Callable[..., Any], names: Sequence[str], *cells: Any, **options: Any) -> Any:
+    return function(**dict(zip(names, np.broadcast_arrays(*cells), strict=True)), **options)
+
+
+def _with_array_options(function: Callable[..., Any], **given: Any) -> Any:
+    """Every argument that is an array is an operand, so that it is broadcast and read at the entries."""
+    arrays = {name: given.pop(name) for name in list(given) if np.ndim(given[name])}
+    return _elementwise(partial(_by_keyword, function, list(arrays)), *arrays.values(), **given)
+
+
+def _full_like(tensor: Any, fill_value: Any, dtype: Any = None, shape: Any = None, order: str = "K") -> Any:
+    if np.size(fill_value) != 1:
+        raise ValueError(f"fill_value has shape {np.shape(fill_value)}. Give one number, as the result is sparse.")
     fill = np.full(1, fill_value, tensor.dtype if dtype is None else dtype)[0]
     return tensor._like(shapes.empty(KeySpace(checked_shape(tensor.shape if shape is None else shape)), fill))
 
@@ -75,8 +88,16 @@ def _nan_position(name: str, worst: float, tensor: Any, axis: int | None = None,
 
 def _dot(a: Any, b: Any, out: Any = None) -> Any:
     if not (np.ndim(a) and np.ndim(b)):
+        # Here, unlike in a ufunc, the type of a Python number counts.
+        a, b = (each if np.ndim(each) else np.asarray(each) for each in (a, b))
         return np.multiply(a, b, out=out)
     return functions.tensordot(a, b, (-1, -min(2, np.ndim(b))), out=out)
+
+
+def _where(condition: Any, *choices: Any) -> Any:
+    if len(choices) != 2:
+        raise TypeError("np.where needs x and y for a SparseTensor. For the positions of its entries, use blocks().")
+    return functions.where(condition, *choices)
 
 
 def _clip(a: Any, min: Any = None, max: Any = None) -> Any:
@@ -98,15 +119,15 @@ _BY_NAME: dict[Any, Callable[..., Any]] = {getattr(np, name): _method(name) for 
     np.imag: lambda value: value.imag,
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
-    np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],
+    np.size: lambda a, axis=None: math.prod(a.shape[each] for each in a._axes(axis)),
     np.iscomplexobj: lambda x: x.dtype.kind == "c",
     np.nanprod: lambda a, **options: a._without_nan(1).prod(**options),
     np.nanargmin: partial(_nan_position, "argmin", np.inf),
     np.nanargmax: partial(_nan_position, "argmax", -np.inf),
     np.nanvar: partial(_spread, False),
     np.nanstd: partial(_spread, True),
-    np.nan_to_num: lambda x, **options: _elementwise(np.nan_to_num, x, **options),
-    np.isclose: lambda a, b, **options: _elementwise(np.isclose, a, b, **options),
+    np.nan_to_num: lambda x, **options: _with_array_options(np.nan_to_num, x=x, **options),
+    np.isclose: lambda a, b, **options: _with_array_options(np.isclose, a=a, b=b, **options),
     np.full_like: _full_like,
     np.zeros_like: partial(_full_like, fill_value=0),
     np.ones_like: partial(_full_like, fill_value=1),
@@ -119,15 +140,25 @@ _AS_GIVEN: dict[Any, Callable[..., Any]] = {
     np.concatenate: functions.concatenate,
     np.dot: _dot,
     np.einsum: lambda *operands, optimize=None, out=None: functions.einsum(*operands, out=out),
-    np.where: functions.where,
+    np.where: _where,
     np.result_type: lambda *given: np.result_type(
         *(each.dtype if isinstance(each, TensorBase) else each for each in given)
     ),
 }
 
 
+def _is_default(value: Any, default: Any) -> bool:
+    return value is default or (isinstance(value, str) and value == default)
+
+
+def _refuse(function: Any, names: Iterable[str], advice: str = "Leave it out.") -> None:
+    if name := min(names, default=None):
+        raise TypeError(f"np.{function.__name__} takes no {name}= for a SparseTensor. {advice}")
+
+
 def array_function(function: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
     if function in _AS_GIVEN:
+        _refuse(function, options.keys() - inspect.signature(_AS_GIVEN[function]).parameters.keys())
         return _AS_GIVEN[function](*arguments, **options)
     if function not in _BY_NAME:
         return NotImplemented
@@ -136,10 +167,9 @@ def array_function(function: Any, arguments: Sequence[Any], options: Mapping[str
     given = {
         _RENAMED.get(name, name): value
         for name, value in rest
-        if name not in _IGNORED and value is not signature.parameters[name].default
+        if name not in _IGNORED and not _is_default(value, signature.parameters[name].default)
     }
-    if refused := given.keys() & {"out", "where", "initial", "mean", "kwargs"}:
-        raise TypeError(f"np.{function.__name__} takes no {refused.pop()}= for a SparseTensor. Leave it out.")
+    _refuse(function, [*given.pop("kwargs", ()), *given.keys() & {"out", "where", "initial", "mean", "casting"}])
     return _BY_NAME[function](first, **given)
 
 
@@ -150,10 +180,10 @@ def _output(ufunc: np.ufunc, number: int, *arguments: Any, **options: Any) -> An
 def array_ufunc(ufunc: Any, method: str, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
     if any(is_instance(each, "xarray", "DataArray", "Variable", "Dataset") for each in arguments):
         return NotImplemented  # xarray aligns by name, and then comes back with the arrays inside
-    if ufunc is np.matmul and method == "__call__" and options.keys() <= {"out"}:
+    if ufunc is np.matmul and method == "__call__":
+        _refuse(ufunc, options.keys() - {"out"})
         return functions.matmul(*arguments, out=options.get("out", [None])[0])
-    if refused := options.keys() & {"out", "where", "initial"}:
-        raise TypeError(f"np.{ufunc.__name__} takes no {refused.pop()}= for a SparseTensor. Use its result instead.")
+    _refuse(ufunc, options.keys() & {"out", "where", "initial"}, "Use its result instead.")
     if method == "reduce" and ufunc in _REDUCERS:
         given = {name: value for name, value in options.items() if name != "dtype" or value is not None}
         return getattr(arguments[0], _REDUCERS[ufunc])(**{"axis": 0, **given})

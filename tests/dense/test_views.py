@@ -125,6 +125,7 @@ def test_rows_by_list(tmp_path, kind):
     for key in [*keys, ([1, 1], None, slice(1, 3)), (..., range(2)), (3, 2, 1), (np.int8(-1), 0, np.array(2))]:
         assert_same(tensor[key], data[key])
     assert isinstance(tensor[0, 0, 0], np.int32)
+    assert_same(tensor[0, 1, da.asarray(2)], data[0, 1, 2])
     assert_same(np.stack(list(tensor)), data)
 
 

@@ -234,6 +234,8 @@ def parse(subscripts: str, sizes: Sequence[Sequence[int]]) -> tuple[list[str], s
 
 def tensordot_labels(left: Sequence[int], right: Sequence[int], axes: Any) -> tuple[list[str], str]:
     if not np.iterable(axes):
+        if axes > min(len(left), len(right)):
+            raise ValueError(f"Shapes {left} and {right} do not both have {axes} axes to contract. Give fewer.")
         axes = range(len(left) - axes, len(left)), range(axes)
     own, theirs = (normalize_axis_tuple(each, len(shape)) for each, shape in zip(axes, (left, right), strict=True))
     if [left[axis] for axis in own] != [right[axis] for axis in theirs]:

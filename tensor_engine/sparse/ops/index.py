@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.blocks import Block, Field, Piece, Schema
-from tensor_engine.dense import boxes
+from tensor_engine.dense import as_integer, boxes
 from tensor_engine.keys import Array, KeySpace
 from tensor_engine.runtime import Engine, Job, Task
 from tensor_engine.sparse.build import Destination
@@ -29,9 +28,9 @@ def _item(item: Any) -> Any:
         return item
     if hasattr(item, "_node"):
         raise TypeError("A SparseTensor cannot be an index. Use np.where(mask, t, fill) or te.gather.")
+    if (position := as_integer(item)) is not None:
+        return position
     array = np.asarray(item)
-    if array.ndim == 0 and isinstance(item, int | np.integer | np.ndarray) and array.dtype.kind in "iuO":
-        return operator.index(item)
     if array.ndim and (array.dtype.kind in "biu" or (not array.size and not isinstance(item, np.ndarray))):
         return array if array.dtype.kind in "biu" else array.astype(np.int64)
     raise IndexError(

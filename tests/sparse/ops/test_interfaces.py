@@ -96,3 +96,37 @@ def test_a_tensor_is_a_source(t, tiny, axes):
     assert_same(coords, distinct(points))
     assert_same(values["sparse"], moved[tuple(coords.T)])
     assert_same(values["dense"], -values["sparse"])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: np.isclose(x, 2 * x, atol=np.arange(20) % 2 / 2 + 1),
+        lambda x: np.isclose(x, 0, atol=x * x, equal_nan=True),
+        lambda x: np.nan_to_num(np.where(x == 2, np.nan, x), nan=np.arange(20.0)),
+        lambda x: np.dot(x.astype("int8"), 100),
+        lambda x: np.dot(0.1, x.astype("float32")),
+        lambda x: np.zeros_like(x, order="C"),
+        lambda x: x[xr.DataArray(2)],
+    ],
+)
+def test_less_common_arguments_mean_what_they_do_in_numpy(t, call):
+    models.check(call(t), call(CELLS))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda t: np.einsum("ijk->i", t, dtype="f4"), "np.einsum takes no dtype="),
+        (lambda t: np.concatenate([t, t], casting="no"), "np.concatenate takes no casting="),
+        (lambda t: np.stack([t, t], casting="no"), "np.stack takes no casting="),
+        (lambda t: np.clip(t, 0, 1, dtype="f4"), "np.clip takes no dtype="),
+        (lambda t: np.matmul(t, t.T, dtype="f4"), "np.matmul takes no dtype="),
+        (np.where, "use blocks"),
+        (lambda t: np.full_like(t, np.arange(20)), "one number"),
+        (lambda t: np.tensordot(t, t, 4), "4 axes to contract"),
+    ],
+)
+def test_a_refused_argument_is_named(t, call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call(t)
