@@ -143,6 +143,8 @@ def array_entries(array: Any, fill_value: Any) -> tuple[Table, tuple[int, ...], 
     in_dask = is_instance(array, "dask.array", "Array") and is_sparse(array._meta)
     if not (in_dask or is_sparse(array)):
         source, fill = as_source(array), 0 if fill_value is None else fill_value
+        if source.verifier:
+            source.verifier()
         return _DenseTable(source, fill), source.shape, fill
     own = getattr(array._meta if in_dask else array, "fill_value", 0)
     if fill_value is not None and differs(np.asarray(fill_value), own):

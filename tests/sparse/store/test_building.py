@@ -191,3 +191,11 @@ def test_repr(engine, path):
     tensor = te.from_coords([[1, 2]], [7], (3, 4), store=path, engine=engine)
     assert repr(tensor) == f"<SparseTensor shape=(3, 4), dtype=int64, nnz=1, fill_value=0, version=1, store={path}>"
     assert "<td>(3, 4)</td>" in tensor._repr_html_()
+
+
+def test_asarray_verifies_a_source_that_has_a_checksum(engine, tmp_path):
+    te.write_checkpoint(tmp_path / "model", {"weights": np.eye(4)})
+    (shard,) = tmp_path.glob("model.data*")
+    shard.write_bytes(shard.read_bytes()[:-1] + b"\x40")
+    with pytest.raises(te.CorruptionError):
+        te.asarray(te.read_checkpoint(tmp_path / "model")["weights"], engine=engine)
