@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tensor_engine as te
+from tensor_engine.sparse.ops import fused, stages
 from tests.sparse.ops import models
 
 seeds = st.integers(0, 2**32 - 1)
@@ -52,6 +53,13 @@ def test_chains_match_numpy(engine, seed):
 @settings(max_examples=settings().max_examples // 2)
 def test_chains_match_numpy_when_they_spill(tiny, seed):
     run_chain(seed, tiny, models.OPERATIONS, longest=16, steps=3, ndim=3)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_chains_match_numpy_when_they_are_cut_short(engine, monkeypatch, seed):
+    monkeypatch.setattr(stages, "_DEEPEST", 3)
+    monkeypatch.setattr(fused, "_MOST_INPUTS", 2)
+    run_chain(seed, engine, models.OPERATIONS, longest=5, steps=8, ndim=3)
 
 
 @pytest.mark.parametrize("seed", range(6))
