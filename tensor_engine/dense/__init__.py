@@ -1,10 +1,12 @@
 """Dense storage, and reading points from it chunk by chunk."""
 
 from tensor_engine.dense.adapters import as_source, is_array, is_instance
-from tensor_engine.dense.grid import virtual_grid
+from tensor_engine.dense.grid import boxes, virtual_grid
+from tensor_engine.dense.indexing import as_integer
 from tensor_engine.dense.join import ROWS, Join
 from tensor_engine.dense.memory import ArraySource, RawSource, is_mapped, map_file
 from tensor_engine.dense.reading import read_all, read_rows, slabs
+from tensor_engine.dense.reshaping import resolved_shape
 from tensor_engine.dense.rows import RowReader, UnevenError, in_step
 from tensor_engine.dense.source import Source
 from tensor_engine.dense.tensor import DenseTensor
@@ -18,7 +20,9 @@ __all__ = [
     "RowReader",
     "Source",
     "UnevenError",
+    "as_integer",
     "as_source",
+    "boxes",
     "in_step",
     "is_array",
     "is_instance",
@@ -26,6 +30,7 @@ __all__ = [
     "map_file",
     "read_all",
     "read_rows",
+    "resolved_shape",
     "slabs",
     "virtual_grid",
 ]

@@ -6,13 +6,12 @@ from typing import Any, Self
 import numpy as np
 
 from tensor_engine.dense import as_source, is_array
-from tensor_engine.keys import KeySpace, checked_shape
+from tensor_engine.keys import checked_shape
 from tensor_engine.runtime import Engine
-from tensor_engine.sparse.build import Destination, Recipe, from_intake
-from tensor_engine.sparse.from_arrays import array_entries, is_sparse
+from tensor_engine.sparse.from_arrays import as_node, is_sparse
 from tensor_engine.sparse.node import Node
 from tensor_engine.sparse.ops.base import scalar
-from tensor_engine.streams import TableIntake
+from tensor_engine.sparse.ops.stages import staged
 
 _COPIED_BYTES = 2**20  # a NumPy operand up to this size is copied, so that later changes to it do no harm
 
@@ -46,7 +45,7 @@ class TensorBase:
 
     def _like(self, node: Node) -> Self:
         checked_shape(node.shape)
-        return type(self)(node, self._engine)
+        return type(self)(staged(node), self._engine)
 
     def _result(self, result: Any) -> Any:
         """A tensor for a node. Arrays and scalars stay as they are."""
@@ -60,8 +59,7 @@ class TensorBase:
         if isinstance(value, TensorBase):
             return value._node
         if is_sparse(value) and value.ndim:
-            table, shape, fill = array_entries(value, None)
-            return from_intake(TableIntake(table, KeySpace(shape)), Recipe(fill_value=fill), Destination(self._engine))
+            return as_node(value, self._engine)
         if value is None or isinstance(value, int | float | complex | np.generic | str):
             return value
         value = value if is_array(value) else np.asarray(value)

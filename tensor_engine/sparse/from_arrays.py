@@ -8,12 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.dense import ArraySource, Source, as_source, is_instance, virtual_grid
-from tensor_engine.keys import Array
-from tensor_engine.runtime import Evaluator, Graph
-from tensor_engine.streams import LooseTable, Section, Table
+from tensor_engine.dense import ArraySource, Source, as_source, boxes, is_instance
+from tensor_engine.keys import Array, KeySpace
+from tensor_engine.runtime import Engine, Evaluator, Graph
+from tensor_engine.sparse.build import Destination, Recipe, from_intake
+from tensor_engine.sparse.node import Node
+from tensor_engine.streams import LooseTable, Section, Table, TableIntake
 
 _SECTION_CELLS = 4  # dense cells to a section, for each entry that was asked for
+_LARGEST_PART = 2**20  # cells of an array in memory
 
 
 def differs(values: Array, fill: Any) -> Array:
@@ -22,10 +25,8 @@ def differs(values: Array, fill: Any) -> Array:
 
 
 def _cells(chunk: Array, origin: Sequence[int], fill: Any, finish: Any, batch: int) -> Iterator[list[Array]]:
-    grid = virtual_grid(chunk.shape, max(1, 2**20 // batch))
-    for index in itertools.product(*(range(ruler.count) for ruler in grid)):
-        spans = [ruler.span(i) for ruler, i in zip(grid, index, strict=True)]
-        values = finish(chunk[tuple(spans)])
+    for spans in boxes(chunk.shape, batch):
+        values = finish(chunk[spans])
         if len(found := np.flatnonzero(differs(values, fill))):
             axes = np.unravel_index(found, values.shape)
             yield [
@@ -51,9 +52,7 @@ class _DenseTable(Table):
     def sections(self, length: int) -> Iterator[Section]:
         source, cells = self._source, length * _SECTION_CELLS
         if isinstance(source, ArraySource):  # each section takes only its own part of the array along
-            grid = virtual_grid(source.shape, max(1, 2**20 // cells))
-            for index in itertools.product(*(range(ruler.count) for ruler in grid)):
-                spans = tuple(ruler.span(i) for ruler, i in zip(grid, index, strict=True))
+            for spans in boxes(source.shape, min(cells, _LARGEST_PART)):
                 part = source.sliced(spans)
                 yield Section(
                     partial(_read_dense, part, list(part.indices()), [s.start for s in spans], self._fill), None
@@ -144,8 +143,16 @@ def array_entries(array: Any, fill_value: Any) -> tuple[Table, tuple[int, ...], 
     in_dask = is_instance(array, "dask.array", "Array") and is_sparse(array._meta)
     if not (in_dask or is_sparse(array)):
         source, fill = as_source(array), 0 if fill_value is None else fill_value
+        if source.verifier:
+            source.verifier()
         return _DenseTable(source, fill), source.shape, fill
     own = getattr(array._meta if in_dask else array, "fill_value", 0)
     if fill_value is not None and differs(np.asarray(fill_value), own):
         raise ValueError(f"The sparse array's fill value is {own}, not {fill_value}. Leave fill_value out.")
     return _SparseChunkTable(array, own) if in_dask else _sparse_table(array), array.shape, own
+
+
+def as_node(array: Any, engine: Engine) -> Node:
+    """A sparse array's entries, or the cells of a dense one that are not zero."""
+    table, shape, fill = array_entries(array, None)
+    return from_intake(TableIntake(table, KeySpace(shape)), Recipe(fill_value=fill), Destination(engine))

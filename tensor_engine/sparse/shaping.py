@@ -1,6 +1,5 @@
 """SparseTensor's methods that index it and change its shape."""
 
-import math
 import operator
 from collections.abc import Sequence
 from typing import Any, Self, TypeAlias
@@ -8,10 +7,12 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from tensor_engine.dense import resolved_shape
 from tensor_engine.keys import checked_shape
 from tensor_engine.sparse.arrays import TensorBase
 from tensor_engine.sparse.ops import shape as shapes
-from tensor_engine.sparse.ops.index import broadcast_shapes, index
+from tensor_engine.sparse.ops.broadcast import broadcast, broadcast_shapes, tile
+from tensor_engine.sparse.ops.index import index
 
 Axes: TypeAlias = int | Sequence[int]
 
@@ -59,14 +60,7 @@ class Shaping(TensorBase):
 
     def reshape(self, *shape: Any, order: str = "C") -> Any:
         """The same cells in another shape, of which one size may be -1. In C order no entry is touched."""
-        sizes = integers(shape[0] if len(shape) == 1 else shape)
-        known = math.prod(size for size in sizes if size != -1)
-        if sizes.count(-1) == 1 and known:
-            sizes = tuple(self.size // known if size == -1 else size for size in sizes)
-        if math.prod(sizes) != self.size or min(sizes, default=0) < 0:
-            raise ValueError(
-                f"Cannot reshape a tensor of shape {self.shape} into {shape[0] if len(shape) == 1 else shape}."
-            )
+        sizes = resolved_shape(self.shape, integers(shape[0] if len(shape) == 1 else shape))
         if order not in ("C", "F"):
             raise ValueError(f'order must be "C" or "F"; got {order!r}.')
         if not sizes:
@@ -98,13 +92,13 @@ class Shaping(TensorBase):
         sizes = checked_shape(shape)
         if broadcast_shapes(self.shape, sizes) != sizes:
             raise ValueError(f"Cannot broadcast a tensor of shape {self.shape} to {sizes}.")
-        return self._like(shapes.broadcast(self._node, sizes))
+        return self._like(broadcast(self._node, sizes))
 
     def tile(self, reps: Axes) -> Self:
         """Repeated whole along each axis."""
         if min(integers(reps), default=0) < 0:
             raise ValueError(f"reps must not be negative; got {reps}.")
-        return self._like(shapes.tile(self._node, integers(reps)))
+        return self._like(tile(self._node, integers(reps)))
 
     def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Self:
         """The cells whose index on `axis2` is that on `axis1` plus `offset`, as the last axis."""

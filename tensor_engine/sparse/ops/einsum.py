@@ -13,18 +13,17 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tensor_engine.dense import ArraySource, Source
 from tensor_engine.keys import Array, KeySpace
 from tensor_engine.runtime import Engine
-from tensor_engine.sparse.build import Destination, Recipe, from_intake
-from tensor_engine.sparse.from_arrays import array_entries
+from tensor_engine.sparse.from_arrays import as_node
 from tensor_engine.sparse.node import Node
 from tensor_engine.sparse.ops import elementwise
 from tensor_engine.sparse.ops import shape as shapes
 from tensor_engine.sparse.ops.base import scalar
-from tensor_engine.sparse.ops.lookup import load
+from tensor_engine.sparse.ops.lookup import is_loaded, load
 from tensor_engine.sparse.ops.pairs import Paired
 from tensor_engine.sparse.ops.products import DenseProduct, write_dense
 from tensor_engine.sparse.ops.reduce import Reduced
 from tensor_engine.sparse.ops.reducers import Sum, widest
-from tensor_engine.streams import TableIntake, check_value_type
+from tensor_engine.streams import check_value_type
 
 _LARGE_RESULT = 2**27  # cells; such a result stays sparse if most of its rows are sure to be empty
 _SMALL_BYTES = 2**20  # dense intermediates up to this size are always allowed
@@ -36,12 +35,6 @@ def require_zero_fill(node: Node) -> None:
             f"A contraction needs a fill value of zero, and this tensor's is {node.fill}. "
             "Subtract it first, or change it with with_fill_value(0)."
         )
-
-
-def as_node(source: Source, engine: Engine) -> Node:
-    """The cells of a source that are not zero."""
-    table, shape, _ = array_entries(source, 0)
-    return from_intake(TableIntake(table, KeySpace(shape)), Recipe(), Destination(engine))
 
 
 @dataclass(frozen=True)
@@ -78,7 +71,7 @@ class _Contraction:
         kept = "".join(dict.fromkeys(label for label in rest if label in wanted))
         if kept == labels:
             return term
-        if isinstance(data, ArraySource) and self._is_small(kept):
+        if is_loaded(data) and self._is_small(kept):
             array = load(data).squeeze(tuple(stretched))
             return self._dense([(array, rest)], kept)
         node = data if term.is_sparse else as_node(data, self._engine)
@@ -115,7 +108,7 @@ class _Contraction:
         first, second = opt_einsum.contract_path(equation, *sizes, shapes=True)[0][0][:2]
         pair = terms[first], terms[second]
         others = [term for i, term in enumerate(terms) if i not in (first, second)]
-        in_memory = all(isinstance(term.data, ArraySource) for term in pair)
+        in_memory = all(is_loaded(term.data) for term in pair)
         if any(term.is_sparse for term in pair) or (in_memory and self._is_small(self._kept(pair, others))):
             return first, second
         sparse = [i for i, term in enumerate(terms) if term.is_sparse]
@@ -241,6 +234,8 @@ def parse(subscripts: str, sizes: Sequence[Sequence[int]]) -> tuple[list[str], s
 
 def tensordot_labels(left: Sequence[int], right: Sequence[int], axes: Any) -> tuple[list[str], str]:
     if not np.iterable(axes):
+        if axes > min(len(left), len(right)):
+            raise ValueError(f"Shapes {left} and {right} do not both have {axes} axes to contract. Give fewer.")
         axes = range(len(left) - axes, len(left)), range(axes)
     own, theirs = (normalize_axis_tuple(each, len(shape)) for each, shape in zip(axes, (left, right), strict=True))
     if [left[axis] for axis in own] != [right[axis] for axis in theirs]:

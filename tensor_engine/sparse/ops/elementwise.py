@@ -8,21 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.dense import ArraySource, DenseTensor, Source, virtual_grid
+from tensor_engine.dense import DenseTensor, Source, boxes
 from tensor_engine.keys import Array, KeySpace
 from tensor_engine.runtime import Engine, Job, Task
 from tensor_engine.sparse.build import fill_of
 from tensor_engine.sparse.from_arrays import differs
 from tensor_engine.sparse.node import Node
 from tensor_engine.sparse.ops import shape as shapes
+from tensor_engine.sparse.ops.broadcast import Broadcast, broadcast, broadcast_shapes, padded
 from tensor_engine.sparse.ops.fused import fuse
-from tensor_engine.sparse.ops.index import broadcast_shapes
 from tensor_engine.sparse.ops.lookup import Operand
 from tensor_engine.sparse.ops.pairs import Paired
 from tensor_engine.sparse.ops.program import Kind
 from tensor_engine.streams import check_value_type
 
 _CHECKED_BYTES = 2**26  # of a dense operand, by one task
+_CHECKED_CELLS = 2**15  # at a time
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,6 @@ def _outcomes(results: Iterable[Array]) -> list[Any]:
     return found
 
 
-def _boxes(shape: Sequence[int], itemsize: int) -> Iterator[tuple[slice, ...]]:
-    return itertools.product(*(map(ruler.span, range(ruler.count)) for ruler in virtual_grid(shape, itemsize)))
-
-
 def _chunk_outcomes(function: Bound, task: Task, work: tuple[Source, list[Any]]) -> list[Any]:
     source, indices = work
 
@@ -72,23 +69,30 @@ def _chunk_outcomes(function: Bound, task: Task, work: tuple[Source, list[Any]])
             for index in indices:
                 task.checkpoint()
                 chunk = source.trimmed(read(index), index)
-                yield from (function(source.finish(chunk[box])) for box in _boxes(chunk.shape, 32))
+                yield from (function(source.finish(chunk[box])) for box in boxes(chunk.shape, _CHECKED_CELLS))
                 del chunk
 
     return _outcomes(results())
 
 
+def _part(source: Source, box: tuple[slice, ...]) -> Array:
+    """What is broadcast to a box. A mapped file is copied, which gives its pages back."""
+    spans = zip(source.shape, box[-source.ndim :], strict=True)
+    part = DenseTensor(source)[tuple(slice(None) if size == 1 else span for size, span in spans)]
+    return np.asarray(part) if source.resident else part.materialize()
+
+
+def _joint_outcomes(function: Bound, sources: Sequence[Source]) -> list[Any]:
+    shape = broadcast_shapes(*(source.shape for source in sources))
+    return _outcomes(function(*(_part(source, box) for source in sources)) for box in boxes(shape, _CHECKED_CELLS))
+
+
 def _dense_outcomes(function: Bound, sources: Sequence[Source], engine: Engine) -> list[Any]:
-    if len(sources) > 1 or isinstance(sources[0], ArraySource):
-        shape = broadcast_shapes(*(source.shape for source in sources))
-
-        def part(source: Source, box: tuple[slice, ...]) -> Array:
-            own = tuple(
-                slice(None) if size == 1 else span for size, span in zip(source.shape, box[-source.ndim :], strict=True)
-            )
-            return np.asarray(DenseTensor(source)[own])
-
-        return _outcomes(function(*(part(source, box) for source in sources)) for box in _boxes(shape, 32))
+    if all(source.resident for source in sources):
+        return _joint_outcomes(function, sources)
+    if len(sources) > 1:
+        with Job(engine, max((source.need for source in sources), key=lambda need: need.nbytes)):
+            return _joint_outcomes(function, sources)
     source = sources[0]
     indices, step = source.stored_indices(), min(4096, _CHECKED_BYTES // source.chunk_bytes + 1)
     with Job(engine, source.need) as job:
@@ -119,8 +123,8 @@ def _fill(function: Bound, arrays: Sequence[Any], engine: Engine) -> np.generic:
 
 def _own_shape(node: Node, ndim: int) -> Node:
     """Without any broadcasting that is yet to be done."""
-    node = node.node if isinstance(node, shapes.Broadcast) else node
-    return shapes.reshape(node, shapes.padded(node.shape, ndim))
+    node = node.node if isinstance(node, Broadcast) else node
+    return shapes.reshape(node, padded(node.shape, ndim))
 
 
 def _nothing(left: Array, right: Array) -> Array:
@@ -131,7 +135,7 @@ def _meetings(left: Node, right: Node, shape: Sequence[int]) -> Node:
     """The cells that both of two broadcast nodes store."""
     shared = [axis for axis, size in enumerate(left.shape) if size == right.shape[axis]]
     axes = [(int(left.shape[axis] == 1), axis) for axis in range(len(shape))]
-    return shapes.broadcast(Paired((left, right), (shared, shared), axes, _nothing, np.False_, label="pair"), shape)
+    return broadcast(Paired((left, right), (shared, shared), axes, _nothing, np.False_, label="pair"), shape)
 
 
 def apply(function: Callable[..., Any], arguments: Sequence[Any], engine: Engine) -> Node:
@@ -142,7 +146,7 @@ def apply(function: Callable[..., Any], arguments: Sequence[Any], engine: Engine
     if not space.cells:
         return shapes.empty(space, fill)
     if sum(isinstance(each, Node) for each in arrays) == 1:
-        arrays = [shapes.broadcast(each, space.shape) if isinstance(each, Node) else each for each in arrays]
+        arrays = [broadcast(each, space.shape) if isinstance(each, Node) else each for each in arrays]
         return fuse(
             Kind.APPLY, bound, [Operand(each, space) if isinstance(each, Source) else each for each in arrays], fill
         )
@@ -154,7 +158,7 @@ def apply(function: Callable[..., Any], arguments: Sequence[Any], engine: Engine
     visiting = []
     for i in narrow:
         alone = prune(fuse(Kind.APPLY, Bound(bound, _fills(arrays, i)), [arrays[i]], fill)) if simple else arrays[i]
-        visiting.append(shapes.broadcast(alone, space.shape))
+        visiting.append(broadcast(alone, space.shape))
     if simple and len(narrow) == 2:
         visiting.append(_meetings(arrays[narrow[0]], arrays[narrow[1]], space.shape))
     given = [Operand(each, space) if i in narrow or isinstance(each, Source) else each for i, each in enumerate(arrays)]
