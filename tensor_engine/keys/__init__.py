@@ -16,7 +16,7 @@ from tensor_engine.keys.arrays import (
     to_keys,
 )
 from tensor_engine.keys.lazy import LazyModule
-from tensor_engine.keys.order import group_starts, is_sorted, sort_distinct, sort_keys, stable_order
+from tensor_engine.keys.order import distribute, group_starts, is_sorted, sort_distinct, sort_keys, stable_order
 from tensor_engine.keys.space import KeySpace, checked_shape
 
 __all__ = [
@@ -26,6 +26,7 @@ __all__ = [
     "accumulate",
     "checked_shape",
     "differences",
+    "distribute",
     "first_at_least",
     "group_starts",
     "is_sorted",

@@ -13,9 +13,13 @@ Array: TypeAlias = NDArray[Any]
 _kernels = LazyModule("tensor_engine.keys.order_kernels")
 
 
-def as_words(keys: Array) -> Array:
-    """A view with one row of words per key."""
-    return keys if keys.ndim == 2 else keys.reshape(-1, 1)
+def flat_rows(array: Array) -> tuple[Array, Any]:
+    """For a kernel: the elements of a vector or a matrix, and a *width* that is as long as a row.
+
+    A tuple's length is part of its type, so kernels are compiled for the usual widths, without an inner loop.
+    """
+    length = array.shape[1] if array.ndim == 2 else 1
+    return array.reshape(-1), (0,) * length if length <= 2 else np.empty(length, np.uint8)
 
 
 def low_words(keys: Array) -> Array:
@@ -53,7 +57,7 @@ def locate(keys: Array, wanted: Array) -> tuple[Array, Array]:
     """Where each of `wanted` belongs among `keys`, and whether it is there. Both must be sorted."""
     positions = np.empty(len(wanted), np.int64)
     found = np.empty(len(wanted), np.bool_)
-    _kernels.locate(as_words(np.ascontiguousarray(keys)), as_words(np.ascontiguousarray(wanted)), positions, found)
+    _kernels.locate(*flat_rows(np.ascontiguousarray(keys)), np.ascontiguousarray(wanted).reshape(-1), positions, found)
     return positions, found
 
 
@@ -71,5 +75,5 @@ def differences(keys: Array) -> Array:
 
 
 def accumulate(steps: Array) -> None:
-    """Undo `differences` in place."""
-    _kernels.accumulate(as_words(steps))
+    """Undo `differences` in place, in a contiguous array."""
+    _kernels.accumulate(*flat_rows(steps))

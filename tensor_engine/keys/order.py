@@ -1,8 +1,12 @@
 """Sorting and grouping keys in memory."""
 
+import itertools
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
-from tensor_engine.keys.arrays import Array, as_words, key_at
+from tensor_engine.keys.arrays import Array, flat_rows, key_at
 from tensor_engine.keys.lazy import LazyModule
 
 _kernels = LazyModule("tensor_engine.keys.order_kernels")
@@ -11,17 +15,19 @@ _radix = LazyModule("tensor_engine.keys.radix_kernels")
 _RADIX_LEAST = 2**13
 _SAMPLE = 128
 _BITMAP_BITS = 2**23  # a larger bitmap would not stay in the cache
+_DIGIT_BITS = 11  # that tell buckets apart
+_BUCKETS = 255  # any two neighbours are longer together than one may be
 
 
 def is_sorted(keys: Array) -> bool:
-    return _kernels.is_sorted(as_words(keys))
+    return _kernels.is_sorted(*flat_rows(keys))
 
 
 def sort_keys(keys: Array) -> Array:
     """The keys in order. `keys` may be overwritten."""
     if keys.ndim == 2:
         return stable_order(keys)[0]
-    if keys.itemsize == 8 and _RADIX_LEAST <= len(keys) < 2**32 and _is_spread(keys):
+    if _RADIX_LEAST <= len(keys) < 2**32 and _is_spread(keys):
         _radix.radix_sort(keys, np.empty(len(keys) if len(keys) > _radix.CACHED else 0, keys.dtype))
     else:
         keys.sort()
@@ -40,8 +46,8 @@ def sort_distinct(keys: Array) -> Array:
     if is_sorted(keys):
         return drop_repeats(keys)
     if keys.ndim == 1 and len(keys) <= _BITMAP_BITS:
-        low = keys.min()
-        if (span := int(keys.max() - low)) < min(_BITMAP_BITS, 32 * len(keys)):
+        low, high = _extremes(keys)
+        if (span := high - low) < min(_BITMAP_BITS, 32 * len(keys)):
             return keys[: _kernels.sort_by_bitmap(keys, np.uint64(low), np.zeros(span // 64 + 1, np.uint64))]
     return drop_repeats(sort_keys(keys))
 
@@ -53,33 +59,58 @@ def stable_order(keys: Array) -> tuple[Array, Array]:
     is stable. If the keys' range leaves too few bits for that, their leading bits are packed, and the
     rest is consulted only where those tie.
     """
-    words = as_words(keys)
-    if keys.ndim == 1:
-        low, high = int(keys.min()), int(keys.max())
-    else:
-        low, high = (key_at(keys, position) for position in _kernels.extremes(keys))
     row_bits = max(1, (len(keys) - 1).bit_length())
-    dropped = max(0, (high - low).bit_length() + row_bits - 64)
-    if ((high >> dropped) - (low >> dropped)) >> (64 - row_bits):
-        dropped += 1
-    base, bits = np.uint64((low >> dropped) % 2**64), np.uint64(row_bits)
-
-    packed = np.empty(len(keys), np.uint64)
-    _kernels.pack(words, words.shape[1] - 1 - dropped // 64, np.uint64(dropped % 64), base, bits, packed)
+    word, shift, base = _window(keys, 64 - row_bits)
+    packed, bits = np.empty(len(keys), np.uint64), np.uint64(row_bits)
+    _kernels.pack(*flat_rows(keys), word, shift, base, bits, packed)
     rows = sort_keys(packed).view(np.int64)
-    if keys.ndim == 1 and not dropped:
+    if keys.ndim == 1 and not shift:
         _kernels.unpack(packed, base, bits, keys)
         return keys, rows
-    _kernels.settle_ties(packed, bits, words)
+    _kernels.settle_ties(packed, bits, *flat_rows(keys))
     return keys.take(rows, axis=0), rows
+
+
+def distribute(arrays: Sequence[Array], targets: Sequence[Array], length: int) -> list[slice]:
+    """Copy the rows of `arrays`, whose first is the keys, into buckets of `targets`. All must be contiguous.
+
+    The buckets are ascending key ranges of about `length` rows, within which rows keep their order. One may be
+    longer where keys are crowded, but there are two or more unless all keys are equal.
+    """
+    keys = arrays[0]
+    most = max(min(length, len(keys) - 1), -(-len(keys) // (_BUCKETS // 2)))
+    buckets = np.empty(len(keys), np.uint8)
+    lengths = _kernels.choose_buckets(*flat_rows(keys), *_window(keys, _DIGIT_BITS), 2**_DIGIT_BITS, most, buckets)
+    edges = [0, *itertools.accumulate(lengths.tolist())]
+    for source, target in zip(arrays, targets, strict=True):
+        if source.nbytes:
+            unit = f"u{math.gcd(8, source.nbytes // len(keys))}"
+            rows, out = (array.reshape(len(keys), -1).view(unit) for array in (source, target))
+            _kernels.scatter(*flat_rows(rows), buckets, np.array(edges), out.reshape(-1))
+    return list(itertools.starmap(slice, itertools.pairwise(edges)))
+
+
+def _extremes(keys: Array) -> tuple[int, int]:
+    least, greatest = _kernels.extremes(*flat_rows(keys))
+    return key_at(least[None], 0), key_at(greatest[None], 0)
+
+
+def _window(keys: Array, bits: int) -> tuple[int, np.uint64, np.uint64]:
+    """The word and the bit at which to cut the keys, and what to subtract, so that what is above fits `bits`."""
+    low, high = _extremes(keys)
+    dropped = max(0, (high - low).bit_length() - bits)
+    if ((high >> dropped) - (low >> dropped)) >> bits:
+        dropped += 1
+    words = keys.size // len(keys)
+    return words - 1 - dropped // 64, np.uint64(dropped % 64), np.uint64((low >> dropped) % 2**64)
 
 
 def group_starts(keys: Array) -> Array | None:
     """Where each stretch of equal keys starts, or None if no key equals its neighbour."""
-    if len(keys) < 2 or (count := _kernels.count_groups(as_words(keys))) == len(keys):
+    if len(keys) < 2 or (count := _kernels.count_groups(*flat_rows(keys))) == len(keys):
         return None
     starts = np.empty(count + 1, np.int64)
-    _kernels.group_starts(as_words(keys), starts)
+    _kernels.group_starts(*flat_rows(keys), starts)
     return starts[:count]
 
 

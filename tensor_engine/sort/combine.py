@@ -3,16 +3,49 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
-from tensor_engine.blocks import Block, concatenate
-from tensor_engine.keys import Array, group_starts, is_sorted, sort_distinct, stable_order
+import numpy as np
+
+from tensor_engine.blocks import Block, Schema, concatenate
+from tensor_engine.keys import Array, distribute, group_starts, is_sorted, sort_distinct, stable_order
 
 #: Given a sorted block and where each group of equal keys starts, the columns with one row per group.
 #: It must be associative; each group is in input order.
 Combine: TypeAlias = Callable[[Block, Array], tuple[Array, ...]]
 
+_CACHED = 2**18  # entries that can be put in order without missing the cache for each
+_LONG_ENTRY = 32  # bytes beyond which a miss for each matters little
+
+
+def _is_bare(block: Block) -> bool:
+    return not block.columns and block.keys.ndim == 1
+
+
+def run_bytes(schema: Schema) -> int:
+    """What `sorted_batches` takes for each entry, the entry included."""
+    if _is_bare(schema.empty()):
+        return 2 * schema.entry_bytes
+    in_one = schema.entry_bytes + 8 + max(8, schema.fields[0].nbytes)
+    return max(in_one, 2 * schema.entry_bytes + 1) if schema.entry_bytes <= _LONG_ENTRY else in_one
+
 
 def sorted_batches(block: Block, batch: int) -> Iterator[Block]:
-    """The entries in stable order, `batch` at a time. The block's keys are overwritten."""
+    """The entries in stable order, at most `batch` at a time. The block is overwritten."""
+    is_long = len(block) > max(_CACHED, batch) and block.nbytes <= _LONG_ENTRY * len(block)
+    if is_long and not _is_bare(block):
+        return _by_buckets(block, Block(*map(np.empty_like, block.arrays)), batch)
+    return _in_one(block, batch)
+
+
+def _by_buckets(block: Block, spare: Block, batch: int) -> Iterator[Block]:
+    """Entries move into short key ranges first, so that each range is sorted within the cache."""
+    if len(block) <= batch or is_sorted(block.keys):
+        yield from _in_one(block, batch)
+        return
+    for bucket in distribute(block.arrays, spare.arrays, batch * 3 // 4):
+        yield from _by_buckets(spare[bucket], block[bucket], batch)
+
+
+def _in_one(block: Block, batch: int) -> Iterator[Block]:
     keys, rows = block.keys, None
     if not block.columns:
         keys = sort_distinct(keys)

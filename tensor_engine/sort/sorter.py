@@ -24,7 +24,7 @@ from tensor_engine.blocks import (
 from tensor_engine.errors import BudgetError
 from tensor_engine.runtime import Job, Stay, Task, format_size
 from tensor_engine.runtime.machine import return_freed_memory
-from tensor_engine.sort.combine import Combine, combine_neighbours, sorted_batches
+from tensor_engine.sort.combine import Combine, combine_neighbours, run_bytes, sorted_batches
 from tensor_engine.sort.merge import Merged, sorting_bytes
 from tensor_engine.sort.survey import surveyed
 
@@ -139,12 +139,9 @@ class Sorter:
 
     def __init__(self, job: Job, schema: Schema, combine: Combine | None, count: int | None) -> None:
         self._job, self._schema, self._combine, self._count = job, schema, combine, count
-        entry_bytes, key_bytes = schema.entry_bytes, schema.fields[0].nbytes
-        # Keys alone are sorted with at most one spare word. Otherwise a packed word and a copy of the key are added.
-        alone = not schema.columns and schema.words == 1
-        run_bytes = entry_bytes + (8 * (key_bytes == 8) if alone else 8 + max(8, key_bytes))
+        entry_bytes = schema.entry_bytes
         longest = min(max(_RUN_LENGTH[0], (count or 2**62) // _FEW_RUNS), _RUN_LENGTH[1])
-        self._capacity = max(1, min(longest, int(job.memory * _RUN_SHARE) // run_bytes))
+        self._capacity = max(1, min(longest, int(job.memory * _RUN_SHARE) // run_bytes(schema)))
         #: How many entries a piece should have to make one run.
         self.run_length = self._capacity if count is None else piece_size(job, count, self._capacity)
 
