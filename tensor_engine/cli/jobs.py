@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -30,14 +31,14 @@ def _write(stream: te.Stream, output: str, overwrite: bool, engine: te.Engine) -
         with stream:
             writer(target, names, plan.arrays(plan.schema.empty()), map(_arrays, stream), engine.memory)
 
-    if output == "-":
-        write(results.write_csv, sys.stdout.buffer)
-    elif suffix == ".zarr":
+    if suffix == ".zarr":
         with whole_folder(as_file(output), overwrite, partial(results.is_zarr_result, names=names)) as folder:
             write(results.write_zarr, folder)
     elif suffix in (".csv", ".parquet", ".pq"):
-        with whole_file(as_file(output), overwrite) as file:
-            write(results.write_csv if suffix == ".csv" else results.write_parquet, file)
+        from tensor_engine.formats import result_tables  # pyarrow is slow to load
+
+        with nullcontext(sys.stdout.buffer) if output == "-" else whole_file(as_file(output), overwrite) as file:
+            write(result_tables.write_csv if suffix == ".csv" else result_tables.write_parquet, file)
     else:
         raise click.BadParameter(f"{output} must end in .parquet, .zarr or .csv.", param_hint="-o")
 

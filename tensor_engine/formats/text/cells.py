@@ -10,9 +10,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tensor_engine.errors import FormatError
+from tensor_engine.formats import arrow
+from tensor_engine.formats.arrow import compute as pc
 from tensor_engine.formats.entries import FileCoordinateError
 from tensor_engine.formats.text.layout import CELL_ERROR, COMMENT, EMPTY_ROW, SPACES, Layout
 from tensor_engine.formats.text.source import Place, Text
@@ -27,17 +28,22 @@ SETTLE = 'Say which is the decimal mark, with decimal="." or decimal=","; the ot
 _BOUNDARY = "\x1f"
 
 
+def _mask(bits: Any) -> Array:
+    """`to_numpy` would unpack them with Arrow's own allocator."""
+    return pc.cast(bits, pa.uint8()).to_numpy().view(bool)
+
+
 def _matches(strings: Any, pattern: str) -> Array:
-    return pc.match_substring_regex(strings, pattern).to_numpy(zero_copy_only=False)
+    return _mask(pc.match_substring_regex(strings, pattern))
 
 
 def _holds(strings: Any, part: str) -> Array:
-    return pc.match_substring(strings, part).to_numpy(zero_copy_only=False)
+    return _mask(pc.match_substring(strings, part))
 
 
 def _cast(strings: Any, kind: Any) -> Array | None:
     try:
-        return strings.cast(kind).to_numpy()
+        return pc.cast(strings, kind).to_numpy()
     except pa.ArrowInvalid:
         return None
 
@@ -69,14 +75,15 @@ class Cells:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
         if not data.isascii():
             data = data.decode(errors="replace").translate(_PLAIN).encode()
-        lines = pc.split_pattern(pa.array([data], pa.string()), "\n").flatten()
+        lines = pc.split_pattern(arrow.array([data], pa.string()), "\n").flatten()
         rows = _split(lines, layout.delimiter, data)
         lengths = pc.list_value_length(rows).to_numpy()
         comments = _matches(lines, COMMENT)
         if comments.any():
-            comments &= ~_matches(lines, CELL_ERROR) & ~(layout.labelled & (lengths == layout.width + layout.padding))
+            is_labelled_row = layout.labelled & (lengths == layout.width + layout.padding)
+            comments = comments & ~_matches(lines, CELL_ERROR) & ~is_labelled_row
         self._lines = np.flatnonzero(~(comments | _matches(lines, EMPTY_ROW)))
-        rows, lengths = rows.take(self._lines), lengths[self._lines]
+        rows, lengths = pc.take(rows, self._lines), lengths[self._lines]
         self._starts = lengths.cumsum() - lengths
         self._cells = pc.ascii_trim(rows.flatten(), " \t\x1a")
         if b'"' in data:
@@ -96,10 +103,10 @@ class Cells:
     def _check_widths(self, lengths: Array) -> None:
         width, wrong = self._layout.width, lengths < self._layout.width
         if self._layout.blank or (lengths > width).any():
-            owners = np.arange(len(self)).repeat(lengths)
-            positions = np.arange(len(owners)) - self._starts[owners]
-            spare = (positions >= width) | np.isin(positions, self._layout.blank)
-            wrong[owners[spare & (pc.binary_length(self._cells).to_numpy() > 0)]] = True
+            filled = np.flatnonzero(pc.binary_length(self._cells).to_numpy())  # empty cells can be a byte each
+            owners = self._starts.searchsorted(filled, "right") - 1
+            positions = filled - self._starts[owners]
+            wrong[owners[(positions >= width) | np.isin(positions, self._layout.blank)]] = True
         if wrong.any():
             row = int(wrong.argmax())
             cells = self._cells[self._starts[row] : self._starts[row] + lengths[row]].to_pylist()
@@ -143,12 +150,14 @@ class Cells:
 
     def _strings(self, column: int) -> Any:
         """A column's cells with a decimal point and no thousands separators."""
-        strings, decimal = self._cells.take(self._starts + column), self._layout.decimal
+        strings, decimal = pc.take(self._cells, self._starts + column), self._layout.decimal
         in_semicolons = self._layout.delimiter == ";"
         if decimal:
             other = "," if decimal == "." else "."
             if (grouped := _matches(strings, _GROUPED.format(other + " '", re.escape(decimal)))).any():
-                strings = pc.if_else(grouped, pc.replace_substring_regex(strings, f"[{other} ']", ""), strings)
+                strings = pc.if_else(
+                    arrow.array(grouped), pc.replace_substring_regex(strings, f"[{other} ']", ""), strings
+                )
             if (wrong := _holds(strings, other)).any():
                 self.refuse(column, wrong, f"not a number with decimal={decimal!r}. Correct the cell or the option.")
             return pc.replace_substring(strings, ",", ".")
@@ -162,7 +171,7 @@ class Cells:
             if in_semicolons and points.any():  # where 2.500 is as likely to be thousands
                 doubtful = _matches(strings, _DOUBTFUL.format("."))
                 self._note_any("doubtful point", doubtful)
-                points &= ~doubtful
+                points = points & ~doubtful
             self._note_any("point", points)
             if commas.any():
                 doubtful = _matches(strings, _DOUBTFUL.format(",")) & (not in_semicolons)
@@ -199,7 +208,7 @@ class Cells:
         if (integers := _as_integers(pc.replace_substring_regex(strings, r"\.0*$", ""))) is not None:
             return integers
         exact = np.where(large, 0, numbers).astype(np.int64).astype(object)
-        exact[large] = [Decimal(cell) for cell in strings.filter(large).to_pylist()]
+        exact[large] = [Decimal(cell) for cell in pc.filter(strings, arrow.array(large)).to_pylist()]
         kind = np.int64 if (exact < 0).any() or (exact < 2**63).all() else np.uint64
         if (wrong := (exact < np.iinfo(kind).min) | (exact > np.iinfo(kind).max)).any():
             self.refuse(column, wrong, "beyond the 64-bit integers. Correct or remove the line.")

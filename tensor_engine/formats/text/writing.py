@@ -10,9 +10,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import csv
 
+from tensor_engine.formats import arrow
+from tensor_engine.formats.arrow import compute as pc
 from tensor_engine.keys import Array
 from tensor_engine.runtime import Engine
 from tensor_engine.sparse import SparseTensor
@@ -54,7 +55,7 @@ def compressed(stream: BinaryIO, codec: str, memory: int) -> Iterator[Any]:
 def _floats(values: Array) -> Any:
     """The shortest text that reads back as the same float64, and never as an integer."""
     values = values.astype(np.float64)
-    strings = pa.array(values).cast(pa.string())
+    strings = pc.cast(values, pa.string())
     if not (values == np.trunc(values)).any():
         return strings
     are_digits = pc.ascii_is_decimal(pc.ascii_ltrim(strings, "-"))
@@ -75,6 +76,6 @@ def write_lines(stream: BinaryIO, tensor: SparseTensor, engine: Engine, delimite
             for start in range(0, len(values), step):
                 columns = [axis + base for axis in coords[start : start + step].T]
                 columns += _value_columns(values[start : start + step])
-                lines = pa.BufferOutputStream()
-                csv.write_csv(pa.table(columns, list(map(str, range(len(columns))))), lines, options)
+                lines = pa.BufferOutputStream(arrow.POOL)
+                csv.write_csv(pa.table(columns, list(map(str, range(len(columns))))), lines, options, arrow.POOL)
                 stream.write(lines.getvalue())

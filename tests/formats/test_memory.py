@@ -1,0 +1,53 @@
+"""The memory promise for text."""
+
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import tensor_engine as te
+from tensor_engine import cli
+from tests.formats.entries import random_tensor
+from tests.support import random_points, run_python
+
+READING = r"""
+    import re, sys, pyarrow as pa, tensor_engine as te
+    from pathlib import Path
+    from tensor_engine.runtime.machine import return_freed_memory
+
+    def status(field):
+        return int(re.findall(field + r":\s*(\d+)", open("/proc/self/status").read())[0]) / 1024
+
+    path, lines = Path(sys.argv[1], "table"), sys.argv[2]
+    for nbytes in (10**5, 2 * 10**6):
+        path.write_text(lines * (nbytes // len(lines)))
+        pa.default_memory_pool().release_unused()
+        return_freed_memory()
+        idle = status("VmRSS")
+        open("/proc/self/clear_refs", "w").write("5")
+        with te.Engine(memory="24MiB", scratch=sys.argv[1], workers=2) as engine:
+            te.read(path, engine=engine)
+    print(status("VmHWM") - idle)
+"""
+IRREGULAR = {
+    "comments": "1 2 3\n" * 50 + "#\n",
+    "padded cells": "1 ,  2, 3,,,,,,,,,,\n1,2,3,,,\n",
+    "long lines": "1,2,3\n" * 300 + "1,2,3" + "," * 90_000 + "\n",
+}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("kind", IRREGULAR)
+def test_irregular_text_stays_within_the_budget(tmp_path, kind):
+    assert float(run_python(READING, tmp_path, IRREGULAR[kind])) <= 1.1 * 24
+
+
+def test_text_is_not_written_through_arrows_own_allocator(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("points.npy", random_points(0, (99, 99), 10_000))
+    np.save("source.npy", np.ones((99, 99)))
+    tensor, before = random_tensor((999, 999), 10_000) // 0.5, pa.default_memory_pool().total_bytes_allocated()
+    te.write(tensor, "t.tns")
+    assert cli.run(["join", "source.npy", "points.npy", "-o", "t.csv"]) == 0
+    assert pa.default_memory_pool().total_bytes_allocated() - before < 10_000
