@@ -1,6 +1,8 @@
 """What a reader is asked for, and what it gives back."""
 
+import errno
 import operator
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -9,7 +11,8 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from tensor_engine.errors import BudgetError, CoordinateError, FormatError
+from tensor_engine.dense import is_instance
+from tensor_engine.errors import BudgetError, CoordinateError, FormatError, StorageError
 from tensor_engine.keys import Array
 from tensor_engine.keys.space import MAX_AXES, MAX_AXIS_SIZE
 from tensor_engine.streams import Section, Table
@@ -117,16 +120,31 @@ def mirrored(symmetry: Symmetry, label: str, columns: list[Array]) -> list[Array
     return [rows, across, values]
 
 
+def _is_io_failure(error: BaseException | None) -> bool:
+    """Whether bytes could not be fetched, which says nothing of what they are."""
+    if isinstance(error, StorageError | ConnectionError | TimeoutError | PermissionError):
+        return True
+    return isinstance(error, OSError) and error.errno not in (None, errno.EINVAL)  # that is a seek to a false offset
+
+
 @contextmanager
 def decoding(label: object) -> Iterator[None]:
-    """Turn whatever a library raises for a damaged file into FormatError. The system's own errors pass."""
+    """Turn whatever a library raises for a damaged file into FormatError. Failures of the storage pass."""
+    callers = sys.exception()
     try:
         yield
     except (FormatError, BudgetError, ImportError):
         raise
     except Exception as error:  # zipfile, zarr, h5py and the codecs have no common class
-        if isinstance(error, OSError) and error.errno not in (None, 22):  # 22 is a seek to a false offset
+        if _is_io_failure(error):
             raise
+        if (hidden := error.__context__) and hidden is not callers and _is_io_failure(hidden):  # zipfile hides them
+            raise hidden from None
+        if is_instance(error, "obstore.exceptions", "BaseError"):  # through zarr. Its text may repeat a credential.
+            raise StorageError(
+                f"Cannot read {label}: a request failed with {type(error).__name__}. "
+                "Try again, or check storage_options."
+            ) from None
         reason = " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
         raise FormatError(f"Cannot read {label}: {reason}. It is damaged or cut off; copy or write it again.") from None
 

@@ -1,9 +1,12 @@
 """Each kind of file, written to a bucket and read from it."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import tensor_engine as te
+from tests.storage.s3 import KEY
 from tests.support import assert_same, entries_of, random_points
 
 
@@ -32,3 +35,15 @@ def test_embeddings_and_checkpoints(s3, options):
     embeddings = te.read_finalfusion(f"{s3.url}/words.fifu", storage_options=s3.options).matrix
     for source in (embeddings, te.read_checkpoint(f"{s3.url}/model", storage_options=s3.options)["weights"]):
         assert_same(te.gather(source, [[2], [0]], axes=(0,), engine=options["engine"]).collect(), matrix[[2, 0]])
+
+
+@pytest.mark.parametrize("name", ["t.tns.gz", "t.parquet", "t.npz", "t.h5", "t.zarr"])
+def test_a_failed_request_is_not_taken_for_a_damaged_file(s3, engine, name):
+    url, options = f"{s3.url}/{name}", {"storage_options": s3.options, "engine": engine}
+    te.write(te.from_coords([[1, 2]], 1.5, (4, 5)), url, **options)
+    for allowed in (0, 1, 2, 3):
+        gets = itertools.count()
+        s3.fault = lambda method, path: "deny" if method == "GET" and next(gets) >= allowed else None  # noqa: B023
+        with pytest.raises(OSError, match="storage_options") as caught:
+            te.read(url, **options)
+        assert KEY not in str(caught.value)
