@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensor_engine.errors import FormatError, import_extra
 from tensor_engine.formats import npy
+from tensor_engine.formats.groups import ZARR_ROOTS
 from tensor_engine.storage import File, Location, StorageOptions, as_file, zarr_store
 from tensor_engine.streams import Options
 
@@ -38,7 +39,7 @@ def missing(file: File) -> FileNotFoundError:
 
 
 def is_zarr(file: File) -> bool:
-    return any(file.child(name).is_file() for name in ("zarr.json", ".zarray", ".zgroup"))
+    return any(file.child(name).is_file() for name in ZARR_ROOTS)
 
 
 def suffix_of(file: File) -> tuple[str, str]:

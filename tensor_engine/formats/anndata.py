@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tensor_engine.dense.packing import PACKING
 from tensor_engine.errors import FormatError
 from tensor_engine.formats import sinks
 from tensor_engine.formats.entries import Entries, declared_shape
@@ -55,10 +56,15 @@ def _find(tree: Tree, key: str | None) -> str:
 
 def read(tree: Tree, key: str | None, fill_value: Any) -> Entries:
     name = _find(tree, key)
-    if (layout := _layout(tree, name)) == "dense":
+    layout, attributes = _layout(tree, name), tree.attributes(name)
+    if layout == "dense":
+        if packing := [each for each in PACKING if each in attributes]:
+            raise FormatError(
+                f"The values of {f'{tree.label}/{name}'.rstrip('/')} are packed with {' and '.join(packing)}. Read "
+                "them with te.asarray(te.open_dense(..., decode=True)), or decode=False for the stored numbers."
+            )
         table, shape, _ = array_entries(tree.source(name), fill_value)
         return Entries(table, declared_shape(shape, tree.label))
-    attributes = tree.attributes(name)
     shape = declared_shape(attributes.get("shape", attributes.get("h5sparse_shape")), f"{tree.label}/{name}")
     vectors = (tree.vector(f"{name}/{part}".lstrip("/")) for part in ("indptr", "indices", "data"))
     return Entries(compressed_matrix(shape, layout == "csc", *vectors), shape)

@@ -19,7 +19,8 @@ from tensor_engine.formats.entries import check_numeric, decoding
 from tensor_engine.formats.vectors import Chunked, Member, Vector
 from tensor_engine.storage import File
 
-_ZARR_ROOTS = ("zarr.json", ".zgroup", ".zarray")
+#: The names of the files that make a folder a zarr array or group.
+ZARR_ROOTS = ("zarr.json", ".zgroup", ".zarray")
 
 
 class Group(ABC):
@@ -59,7 +60,7 @@ class Archive(Group):
 
     def zarr_root(self) -> str | None:
         """Where the zarr group is, if the archive holds one. It may have been zipped along with its folder."""
-        roots = [posixpath.dirname(name) for name in self.names if posixpath.basename(name) in _ZARR_ROOTS]
+        roots = [posixpath.dirname(name) for name in self.names if posixpath.basename(name) in ZARR_ROOTS]
         return min(roots, key=len, default=None)
 
 
@@ -73,7 +74,7 @@ class Tree(Group):
 
     @abstractmethod
     def source(self, name: str) -> Source:
-        """An array of numbers."""
+        """An array of numbers, as they are stored."""
 
     def vector(self, name: str) -> Vector:
         self.require(name)
@@ -102,7 +103,7 @@ class ZarrTree(Tree):
 
     def source(self, name: str) -> Source:
         check_numeric(self._node(name).dtype, f"{self.label}/{name}")
-        source = as_source(self._node(name), None if not name else False)
+        source = as_source(self._node(name), decode=False)
         source.label = f"{self.label}/{name}".rstrip("/")
         return source
 
@@ -175,7 +176,7 @@ class Hdf5Tree(Tree):
         with _hdf5(self._file, for_strings=True) as opened:
             attributes, kinds = opened[name or "/"].attrs, import_extra("h5py", "h5py").h5t
             # No others are needed, and a string whose type is damaged counts as another and crashes the library.
-            plain = kinds.STRING, kinds.INTEGER
+            plain = kinds.STRING, kinds.INTEGER, kinds.FLOAT
             found = {
                 key: attributes[key] for key in attributes if attributes.get_id(key).get_type().get_class() in plain
             }

@@ -273,3 +273,13 @@ def test_dense_arrays_and_stored_tensors(tmp_path):
     te.asarray(cells, store=tmp_path / "t")
     for name in "d.npy", "d.zarr", "t":
         assert_same(te.read(tmp_path / name).todense(), cells)
+
+
+@pytest.mark.parametrize(("name", "key"), [("d.zarr/heat", None), ("d.zarr", "heat"), ("d.h5", "heat")])
+def test_packed_numbers_are_never_read_by_accident(tmp_path, name, key):
+    cells = np.ones((2, 2), "int16")
+    zarr.create_group(tmp_path / "d.zarr").create_array("heat", data=cells).attrs["scale_factor"] = 0.5
+    with h5py.File(tmp_path / "d.h5", "w") as file:
+        file.create_dataset("heat", data=cells).attrs["scale_factor"] = 0.5
+    with pytest.raises(te.FormatError, match=r"heat are packed.*decode=True.*numbers\.$"):
+        te.read(tmp_path / name, key=key)
