@@ -82,6 +82,17 @@ def table_files(whole: File) -> list[File]:
     return files
 
 
+def check_unpartitioned(whole: File, files: list[File]) -> None:
+    """Writers leave a column out of the files if they name folders for it, and entries would collapse along it."""
+    folders = [str(file).split("/")[:-1] for file in files]
+    for names in zip(*folders, strict=False):
+        if "=" in names[0] and len(set(names)) > 1:
+            raise FormatError(
+                f"{whole} is partitioned into folders such as {names[0]}, whose names are not read as a column. "
+                "Read it with dask.dataframe for te.from_coords, or pick from the files' own columns with columns=."
+            )
+
+
 def _only_array(arrays: dict[str, Any], label: str) -> Any:
     if len(arrays) != 1:
         listing = f": {', '.join(sorted(arrays)[:20])}" if arrays else ""

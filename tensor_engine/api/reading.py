@@ -76,6 +76,8 @@ def entries_at(
     found = [whole] if (is_zarr := files.is_zarr(whole)) else files.table_files(whole)
     if not found:
         raise files.missing(whole)
+    if request.columns is None:
+        files.check_unpartitioned(whole, found)
     kind = "zarr" if is_zarr else files.container_of(found[0])
     if format and kind not in FORMATS[format]:
         if kind == "zarr" or len(FORMATS[format]) > 1:

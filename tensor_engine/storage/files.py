@@ -94,7 +94,7 @@ class File:
         return File(f"{self.location.rstrip('/')}/{name}", self.options)
 
     def expand(self) -> list["File"]:
-        """This file, or else those below this folder or matching this pattern, in order of name.
+        """This file, or else those below this folder or matching this pattern, in order of name: 2 before 10.
 
         Files whose names start with a dot or an underscore, and those below such folders, are left out of a folder.
         """
@@ -119,9 +119,14 @@ class File:
         inside = f"{root}/" if root else ""
         return [
             File(location, self.options)
-            for name, location in sorted(zip(names, locations, strict=True))
+            for name, location in sorted(zip(names, locations, strict=True), key=lambda pair: _numbered(pair[0]))
             if not (name.startswith(inside) and any(part[:1] in "._" for part in name[len(inside) :].split("/")))
         ]
+
+
+def _numbered(name: str) -> tuple[str, str]:
+    """A key to sort by. dask and Arrow number the parts of a table without leading zeros."""
+    return re.sub(r"[0-9]+", lambda number: number[0].zfill(20), name), name
 
 
 def _keys(bucket: Any, root: str) -> list[str]:

@@ -283,3 +283,21 @@ def test_packed_numbers_are_never_read_by_accident(tmp_path, name, key):
         file.create_dataset("heat", data=cells).attrs["scale_factor"] = 0.5
     with pytest.raises(te.FormatError, match=r"heat are packed.*decode=True.*numbers\.$"):
         te.read(tmp_path / name, key=key)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+def test_numbered_parts_are_read_in_their_order(tmp_path, suffix):
+    for part in range(12):
+        frame = pd.DataFrame({"i": [0], "part": [part]})
+        getattr(frame, f"to_{suffix}")(tmp_path / f"part.{part}.{suffix}", index=False)
+    assert entries_of(te.read(tmp_path, duplicates="last")) == {(0,): 11}
+    assert_same(te.gather(np.arange(12), tmp_path, columns="part").collect(), np.arange(12))
+
+
+def test_a_column_in_the_names_of_folders_is_not_dropped_silently(tmp_path):
+    pd.DataFrame({"day": [0, 1], "i": [2, 2], "n": [3, 4]}).to_parquet(tmp_path, partition_cols=["day"])
+    for path in tmp_path, tmp_path / "*/*.parquet":
+        with pytest.raises(te.FormatError, match=r"day=0.*columns="):
+            te.read(path)
+    assert entries_of(te.read(tmp_path, columns="i")) == {(2,): 7}
+    assert entries_of(te.read(tmp_path / "day=1")) == {(2,): 4}
