@@ -14,8 +14,8 @@ def open_dense(x: Any, *, decode: bool | None = None, storage_options: StorageOp
     Parameters
     ----------
     x
-        A NumPy array or memory map, a zarr, dask, h5py or xarray array, or the path, URL or store of a
-        ``.npy`` file, a zarr array or an HDF5 dataset (``"file.h5/name"``).
+        A NumPy array or memory map, a zarr, dask, h5py or xarray array, the path, URL or store of a
+        ``.npy`` file or a zarr array, or the local path of an HDF5 dataset (``"file.h5/name"``).
     decode
         Whether to unpack by the CF conventions, as xarray does: missing values become NaN, and
         ``scale_factor`` and ``add_offset`` are applied. An array with either of those two attributes is

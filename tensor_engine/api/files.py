@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensor_engine.errors import FormatError, import_extra
 from tensor_engine.formats import npy
+from tensor_engine.formats.entries import Request, decoding
 from tensor_engine.formats.groups import ZARR_ROOTS
 from tensor_engine.storage import File, Location, StorageOptions, as_file, zarr_store
 from tensor_engine.streams import Options
@@ -113,8 +114,10 @@ def _open_zarr(location: Location, options: StorageOptions, label: str) -> Any:
 
 def _open_hdf5(path: str, name: str) -> Any:
     h5py = import_extra("h5py", "h5py")
+    with decoding(path):
+        opened = h5py.File(path, "r", rdcc_nbytes=0)  # chunks are read whole and once, so a cache only takes memory
     try:
-        node = h5py.File(path, "r")[name or "/"]
+        node = opened[name or "/"]
     except KeyError:
         raise missing(File(f"{path}/{name}")) from None
     if isinstance(node, h5py.Dataset):
@@ -143,6 +146,8 @@ def open_array(location: Location, options: StorageOptions) -> Any:
         from zarr.storage import StorePath, ZipStore
 
         return _open_zarr(StorePath(ZipStore(file.path, mode="r"), inside), None, str(file))
+    if magic.startswith((_HDF5, *_ZIP)):
+        raise FormatError(f"{file} is an HDF5 or zip file, whose arrays are only opened locally. Copy it here.")
     if inside or not (file.path or magic):
         raise missing(as_file(location, options))
     if magic.startswith(npy.MAGIC) or file.name.lower().endswith(".npy"):
@@ -163,7 +168,6 @@ def _open_coords(storage_options: StorageOptions, location: Location, options: O
         return open_array(location, storage_options)
 
     from tensor_engine.formats.delimited import TextTable
-    from tensor_engine.formats.entries import Request
     from tensor_engine.formats.text.source import Text
 
     texts = [Text.of(file) for file in files]

@@ -7,6 +7,7 @@ import shutil
 import zipfile
 
 import anndata
+import fsspec
 import h5py
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ import sparse
 import zarr
 
 import tensor_engine as te
-from tests.formats.entries import described
+from tests.formats.entries import described, saved
 from tests.support import assert_same, entries_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::scipy.sparse.SparseEfficiencyWarning")
@@ -301,3 +302,16 @@ def test_a_column_in_the_names_of_folders_is_not_dropped_silently(tmp_path):
             te.read(path)
     assert entries_of(te.read(tmp_path, columns="i")) == {(2,): 7}
     assert entries_of(te.read(tmp_path / "day=1")) == {(2,): 4}
+
+
+def test_hdf5_as_a_source_by_its_path(tmp_path, engine):
+    with h5py.File(tmp_path / "d.h5", "w") as file:
+        file.create_dataset("a", (10**4, 10**4), "f4", chunks=(1000, 700), fillvalue=3, compression="gzip")
+    assert te.gather(tmp_path / "d.h5/a", [[0, 0]], engine=engine).collect().tolist() == [3]
+    data = (tmp_path / "d.h5").read_bytes()
+    with pytest.raises(te.FormatError, match=r"cut\.h5.*damaged or cut off"):
+        te.open_dense(saved(tmp_path, "cut.h5", data[:100]))
+    with fsspec.open(url := f"memory://{tmp_path.name}/d.h5", "wb") as remote:
+        remote.write(data)
+    with pytest.raises(te.FormatError, match="Copy it here"):
+        te.open_dense(url)
