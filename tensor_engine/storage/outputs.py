@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import stat
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
@@ -14,6 +15,8 @@ from tensor_engine.storage.files import File
 from tensor_engine.storage.local import LocalStorage, explain_full_disk
 from tensor_engine.storage.temporary import temporary_folder
 
+_OTHERS = stat.S_IRWXG | stat.S_IRWXO  # the permissions of all but the owner
+
 
 def _taken(file: File) -> ExistsError:
     return ExistsError(f"{file} already exists. Choose another name, or allow it to be replaced with overwrite.")
@@ -23,7 +26,13 @@ def _beside(path: str) -> str:
     folder, name = os.path.split(path)
     if not os.path.isdir(folder):
         raise FileNotFoundError(errno.ENOENT, "No such folder for the output", folder)
-    return os.path.join(folder, f".{name[:100]}.{uuid.uuid4().hex}.partial")
+    return os.path.join(folder, f".{name[:50]}.{uuid.uuid4().hex}.partial")  # at most 255 bytes, in any script
+
+
+def _keep_permissions(path: str, partial: str) -> None:
+    """What was private stays so when it is replaced. Some file systems have no permissions to set."""
+    with suppress(OSError):
+        os.chmod(partial, os.stat(path).st_mode & _OTHERS | stat.S_IMODE(os.stat(partial).st_mode) & ~_OTHERS)
 
 
 def _sync(path: str) -> None:
@@ -67,6 +76,7 @@ def whole_file(file: File, overwrite: bool) -> Iterator[BinaryIO]:
     partial = _beside(path)
     try:
         with explain_full_disk(path), open(partial, "xb") as stream:
+            _keep_permissions(path, partial)
             yield stream
         _sync(partial)
         if not overwrite and os.path.exists(path):
@@ -101,6 +111,7 @@ def whole_folder(file: File, overwrite: bool, is_replaceable: Callable[[str], bo
     try:
         with explain_full_disk(path):
             os.mkdir(partial)
+            _keep_permissions(path, partial)
             yield partial
         _sync(partial)
         if is_taken():

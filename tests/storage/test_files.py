@@ -59,3 +59,17 @@ def test_a_folder_is_replaced_only_if_it_is_of_the_right_kind(tmp_path):
     with whole_folder(as_file(tmp_path / "out"), True, os.path.isdir) as folder:
         Path(folder, "new").touch()
     assert (os.listdir(tmp_path), os.listdir(tmp_path / "out")) == (["out"], ["new"])
+
+
+def test_what_is_private_stays_so_when_it_is_replaced(tmp_path):
+    (tmp_path / "file").touch(0o600)
+    (tmp_path / "folder").mkdir(0o700)
+    with whole_file(as_file(tmp_path / "file"), True), whole_folder(as_file(tmp_path / "folder"), True, os.path.isdir):
+        assert {path.stat().st_mode & 0o777 for path in tmp_path.iterdir()} == {0o600, 0o700}
+    assert [(tmp_path / name).stat().st_mode & 0o777 for name in ("file", "folder")] == [0o600, 0o700]
+
+
+def test_an_output_may_have_a_long_name(tmp_path):
+    with whole_file(as_file(tmp_path / ("\u8868" * 80)), False):
+        pass
+    assert os.listdir(tmp_path) == ["\u8868" * 80]
