@@ -12,6 +12,8 @@ from typing import Any
 from tensor_engine.errors import StorageError
 from tensor_engine.storage.base import PENDING_PREFIX, Storage, Upload
 
+_NO_LINKS = errno.EPERM, errno.ENOTSUP, errno.ENOSYS  # from FAT, some network shares, and mounted buckets
+
 
 @contextmanager
 def explain_full_disk(path: str) -> Iterator[None]:
@@ -62,14 +64,14 @@ class _LocalUpload(Upload):
 class LocalStorage(Storage):
     """A read opens and closes its file, so any number of runs merge under a low limit on open files."""
 
-    def __init__(self, root: str) -> None:
-        self.root = os.path.abspath(root)
+    def __init__(self, root: str, single_writer: bool = False) -> None:
+        self.root, self._single_writer = os.path.abspath(root), single_writer
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.root,)
+        return _restore, (self.root, self._single_writer)
 
     def below(self, folder: str) -> "LocalStorage":
-        return LocalStorage(self.describe(folder))
+        return LocalStorage(self.describe(folder), self._single_writer)
 
     def describe(self, name: str = "") -> str:
         return f"{self.root}/{name}" if name else self.root
@@ -113,13 +115,30 @@ class LocalStorage(Storage):
             self.put(pending, data)
             _fsync(self.describe(pending))
             with explain_full_disk(self.describe(name)):
-                os.link(self.describe(pending), self.describe(name))
-        except FileExistsError:
-            return False
+                if not self._publish(self.describe(pending), self.describe(name)):
+                    return False
         finally:
             with suppress(OSError):
                 os.unlink(self.describe(pending))
         self._sync_folders([name])
+        return True
+
+    def _publish(self, pending: str, path: str) -> bool:
+        try:
+            os.link(pending, path)
+        except FileExistsError:
+            # NFS sends a link again if its reply is lost, and then refuses it because of itself.
+            with suppress(FileNotFoundError):
+                return os.path.samefile(pending, path)
+            return False
+        except OSError as error:
+            if error.errno not in _NO_LINKS:
+                raise
+            if not self._single_writer:
+                raise self.not_atomic() from error
+            if os.path.exists(path):
+                return False
+            os.rename(pending, path)
         return True
 
     def children(self, folder: str = "") -> list[str]:
@@ -169,6 +188,6 @@ class LocalStorage(Storage):
 
 
 @functools.lru_cache(64)
-def _restore(root: str) -> LocalStorage:
+def _restore(root: str, single_writer: bool) -> LocalStorage:
     """Each part that a task returns comes with a copy of its storage, and all of them become one object."""
-    return LocalStorage(root)
+    return LocalStorage(root, single_writer)

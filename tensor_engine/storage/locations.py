@@ -59,18 +59,18 @@ def zarr_store(location: Location, options: StorageOptions = None) -> tuple[Any,
 def open_storage(location: Location, options: StorageOptions = None, *, to_read: bool = False) -> Storage:
     if isinstance(location, Storage):
         return location
+    single_writer = bool((options or {}).get("single_writer"))
     if (path := local_path(location)) is not None:
-        return LocalStorage(path)
+        return LocalStorage(path, single_writer)
 
     from zarr.storage import LocalStore, ObjectStore
 
     from tensor_engine.storage.zarr_stores import ZarrStorage
 
     store, prefix = zarr_store(location, options)
-    single_writer = bool((options or {}).get("single_writer"))
     if to_read or not store.read_only:
         if type(store) is LocalStore:
-            return LocalStorage(os.path.join(store.root, prefix))
+            return LocalStorage(os.path.join(store.root, prefix), single_writer)
         if type(store) is ObjectStore:
             from tensor_engine.storage.objects import ObjectStorage
 
