@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 from tensor_engine.storage import s3
 from tensor_engine.storage.base import Storage
-from tensor_engine.storage.locations import StorageOptions, local_path, open_storage, public_url
+from tensor_engine.storage.locations import StorageOptions, fsspec_options, local_path, open_storage, public_url
 from tensor_engine.storage.reader import RangeReader
 
 
@@ -47,8 +47,7 @@ class File:
         """The fsspec file system of any other URL, and the path in it."""
         from fsspec.core import url_to_fs
 
-        settings = {name: value for name, value in (self.options or {}).items() if name != "single_writer"}
-        return url_to_fs(self.location, **settings)
+        return url_to_fs(self.location, **fsspec_options(self.options))
 
     def open(self) -> BinaryIO:
         if self.path:
@@ -91,7 +90,9 @@ class File:
         return bool(system.isfile(path))
 
     def child(self, name: str) -> "File":
-        return File(f"{self.location.rstrip('/')}/{name}", self.options)
+        is_web = self.location.lower().startswith(("http://", "https://"))
+        folder, mark, query = self.location.partition("?") if is_web else (self.location, "", "")
+        return File(f"{folder.rstrip('/')}/{name}{mark}{query}", self.options)
 
     def expand(self) -> list["File"]:
         """This file, or else those below this folder or matching this pattern, in order of name: 2 before 10.

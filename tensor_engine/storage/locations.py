@@ -36,6 +36,10 @@ def public_url(location: str) -> str:
     return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
 
 
+def fsspec_options(options: StorageOptions) -> dict[str, Any]:
+    return {name: value for name, value in (options or {}).items() if name != "single_writer"}
+
+
 def zarr_store(location: Location, options: StorageOptions = None) -> tuple[Any, str]:
     """The zarr store that holds `location`, and the path within it."""
     from zarr.abc.store import Store
@@ -51,8 +55,7 @@ def zarr_store(location: Location, options: StorageOptions = None) -> tuple[Any,
         bucket, key = s3.split(location)
         return ObjectStore(s3.open_bucket(bucket, options or {})), key
     if isinstance(location, str):
-        settings = {name: value for name, value in (options or {}).items() if name != "single_writer"}
-        return FsspecStore.from_url(location, storage_options=settings), ""
+        return FsspecStore.from_url(location, storage_options=fsspec_options(options)), ""
     raise TypeError(f"Expected a path, a URL or a zarr store; got {type(location).__name__}.")
 
 

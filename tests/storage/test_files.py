@@ -73,3 +73,8 @@ def test_an_output_may_have_a_long_name(tmp_path):
     with whole_file(as_file(tmp_path / ("\u8868" * 80)), False):
         pass
     assert os.listdir(tmp_path) == ["\u8868" * 80]
+
+
+def test_a_query_stays_at_the_end_of_a_web_address():
+    assert as_file("http://127.0.0.1/t.tns?download=1").child("a").location == "http://127.0.0.1/t.tns/a?download=1"
+    assert as_file("/data/what?").child("a").location == "/data/what?/a"
