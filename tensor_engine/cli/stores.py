@@ -55,8 +55,8 @@ def verify(store: str, engine: te.Engine) -> None:
 
 
 def _duration(context: click.Context, parameter: click.Parameter, text: str) -> timedelta:
-    # A bare 7 could be meant as days, and would be taken as seconds.
-    if re.fullmatch(r"0|[0-9.]+ ?[a-zA-Z]+", text):
+    # A bare 7 could be meant as days, and would be taken as seconds. 7M could be months, and would be minutes.
+    if re.fullmatch(r"0|[0-9.]+ ?(?!M$)[a-zA-Z]+", text):
         with suppress(KeyError, ValueError, OverflowError):
             return timedelta(seconds=parse_timedelta(text))
     raise click.BadParameter(f"{text!r} is not a time such as 7d, 12h or 0s.")

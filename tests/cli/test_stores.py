@@ -39,7 +39,7 @@ def test_vacuum(store):
         te.open(store, version=1)
 
 
-@pytest.mark.parametrize("age", ["soon", "7", "-1d", ""])
+@pytest.mark.parametrize("age", ["soon", "7", "1M", "-1d", ""])
 def test_vacuum_wants_a_time_with_a_unit(store, capsys, age):
     assert run(["vacuum", store, "--older-than", age]) == 2
     assert "such as 7d" in capsys.readouterr().err
