@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 _PARQUET, _HDF5, _ZIP = b"PAR1", b"\x89HDF", (b"PK\x03\x04", b"PK\x05\x06")
 #: The text formats that have no header of their own.
 TABLES = ("csv", "tsv", "tns")
+TEXTS = ("tns", "sptensor", "mtx", "ttx", "csv", "tsv")
+TEXT_SUFFIXES = {**{f".{name}": name for name in TEXTS}, ".mm": "mtx"}
 _CODECS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd", ".zstd": "zstd"}
 #: The kind of file that a suffix promises.
 _CONTAINERS = {
@@ -62,13 +64,12 @@ def text_format(text: "Text") -> str:
     """By the first line, or else by the suffix."""
     from tensor_engine.formats import matrix_market, sptensor
 
-    suffix = suffix_of(text.file)[0]
     if matrix_market.recognises(text):
         return "mtx"
     if sptensor.recognises(text):
         return "sptensor"
-    by_suffix = {".tns": "tns", ".mtx": "mtx", ".mm": "mtx", ".ttx": "mtx", ".sptensor": "sptensor", ".tsv": "tsv"}
-    return by_suffix.get(suffix, "csv")
+    format = TEXT_SUFFIXES.get(suffix_of(text.file)[0], "csv")
+    return "mtx" if format == "ttx" else format
 
 
 def table_files(whole: File) -> list[File]:
@@ -177,6 +178,9 @@ def _open_coords(storage_options: StorageOptions, location: Location, options: O
     return TextTable(texts, request, format, options.ndim)
 
 
+def column_list(columns: Any) -> list[Any] | None:
+    return [columns] if isinstance(columns, str) else None if columns is None else list(columns)
+
+
 def coordinate_options(ndim: int, columns: Any, storage_options: StorageOptions) -> Options:
-    columns = [columns] if isinstance(columns, str) else None if columns is None else list(columns)
-    return Options(ndim, partial(_open_coords, storage_options), columns)
+    return Options(ndim, partial(_open_coords, storage_options), column_list(columns))

@@ -33,7 +33,7 @@ def make_request(
     return Request(
         None if shape is None else checked_shape(shape),
         tuple(index_base) if np.iterable(index_base) else index_base,
-        [columns] if isinstance(columns, str) else None if columns is None else list(columns),
+        files.column_list(columns),
         dtype=np.dtype(recipe.dtype) if as_given else None,
         fill_value=recipe.fill_value,
         **options,

@@ -14,7 +14,7 @@ from tensor_engine.storage import File, Location, StorageOptions, as_file, zarr_
 
 #: The containers that each format can be in.
 FORMATS = {
-    **dict.fromkeys(("tns", "sptensor", "mtx", "ttx", "csv", "tsv"), ("text",)),
+    **dict.fromkeys(files.TEXTS, ("text",)),
     "parquet": ("parquet",),
     **dict.fromkeys(("npz", "scipy", "pydata"), ("zip",)),
     **dict.fromkeys(("anndata", "binsparse"), ("hdf5", "zarr", "zip")),

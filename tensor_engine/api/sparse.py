@@ -67,10 +67,8 @@ def from_coords(
            [5, 0]])
     """
     space, recipe = KeySpace(checked_shape(shape)), Recipe(duplicates, dtype, fill_value)
-    place, options = (
-        destination(store, storage_options, engine),
-        coordinate_options(space.ndim, columns, storage_options),
-    )
+    place = destination(store, storage_options, engine)
+    options = coordinate_options(space.ndim, columns, storage_options)
     return build(open_entries(coords, sparse.required(values), space, options), recipe, place)
 
 
@@ -100,10 +98,8 @@ def from_blocks(
     if isinstance(blocks, Stream):
         place = destination(store, storage_options, engine or blocks._engine)
         return SparseTensor(sparse.from_stream(blocks, space, recipe, place), place.engine)
-    place, options = (
-        destination(store, storage_options, engine),
-        coordinate_options(space.ndim, columns, storage_options),
-    )
+    place = destination(store, storage_options, engine)
+    options = coordinate_options(space.ndim, columns, storage_options)
     return build(open_blocks(blocks, space, options), recipe, place)
 
 

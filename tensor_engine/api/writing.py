@@ -26,15 +26,15 @@ from tensor_engine.storage import (
 )
 
 _BY_SUFFIX = {
-    **{f".{name}": name for name in ("tns", "sptensor", "mtx", "ttx", "csv", "tsv", "parquet", "npz")},
-    ".mm": "mtx",
+    **files.TEXT_SUFFIXES,
+    ".parquet": "parquet",
     ".pq": "parquet",
+    ".npz": "npz",
     ".h5": "binsparse",
     ".hdf5": "binsparse",
     ".h5ad": "anndata",
     ".zarr": "anndata",
 }
-_TEXT = ("tns", "sptensor", "mtx", "ttx", "csv", "tsv")
 
 
 def format_by_name(file: File) -> str | None:
@@ -137,7 +137,7 @@ def write_to(
             f"The name {file.name} says no format. Give format=, or a name that ends in one of "
             f"{', '.join(_BY_SUFFIX)}. For a stored tensor, use tensor.save."
         )
-    if codec and format not in _TEXT:
+    if codec and format not in files.TEXTS:
         raise FormatError(f"Only text is written with {codec}. Leave the last suffix off {file.name}.")
     _check_fits(tensor, format)
     is_group = format in ("anndata", "binsparse")
@@ -152,7 +152,7 @@ def write_to(
             write_group(sinks.TreeSink(root, engine.memory), tensor, engine)
         return
     with whole_file(file, overwrite) as stream:
-        if format in _TEXT:
+        if format in files.TEXTS:
             _write_text(format, codec, stream, tensor, engine)
         elif format == "parquet":
             from tensor_engine.formats import parquet

@@ -128,7 +128,7 @@ def read(text: Text, request: Request, engine: Engine, area: Area) -> Entries:
     ndim = 0 if is_array else len(shape)
     reading.check_room(text, line, count, ndim + width)
     limits, bases = reading.common_shape(request, shape, text), request.bases(ndim) or (1,) * ndim
-    line_bytes = max(2, text.size / max(1, count)) if text.is_seekable else 8 * (ndim + width)
+    line_bytes = reading.line_bytes(text, count, ndim + width)
     values = range(ndim, ndim + width)
     layout = Layout(line.end, SPACES, ndim + width, range(ndim), values, request.decimal, line_bytes=line_bytes)
     spool = Spool(engine, area, [Parser(text, layout, numbers, bases, limits).primed()])
@@ -146,7 +146,6 @@ def write(kind: str, stream: BinaryIO, tensor: SparseTensor, engine: Engine) -> 
     tensor = tensor.persist(engine=engine)  # as it is counted first
     field = {"f": "real", "c": "complex"}.get(tensor.dtype.kind, "integer")
     field = "unsigned-integer" if tensor.dtype == np.uint64 else field
-    kind = "vector" if kind == "matrix" and tensor.ndim == 1 else kind
     sizes = " ".join(map(str, (*tensor.shape, tensor.nnz)))
     stream.write(f"%%MatrixMarket {kind} coordinate {field} general\n{sizes}\n".encode())
     write_lines(stream, tensor, engine, " ", 1)

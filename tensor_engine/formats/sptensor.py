@@ -44,7 +44,7 @@ def read(text: Text, request: Request, engine: Engine, area: Area) -> Entries:
     shape, ndim = declared_shape(sizes, text.where(Place(header[1].offset))), len(sizes)
     reading.check_room(text, header[2], count[0], ndim + 1)
     bases = request.bases(ndim) or ((_BASES[notes[0]],) * ndim if notes else None)
-    line_bytes = max(2, text.size / max(1, count[0])) if text.is_seekable else 8 * ndim + 8
+    line_bytes = reading.line_bytes(text, count[0], ndim + 1)
     layout = Layout(header[2].end, SPACES, ndim + 1, range(ndim), [ndim], request.decimal, line_bytes=line_bytes)
     limits = reading.common_shape(request, shape, text)
     spool = Spool(engine, area, [Parser(text, layout, reading.undeclared_kind(request), bases, limits).primed()])

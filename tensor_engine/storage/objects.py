@@ -18,6 +18,7 @@ from obstore import exceptions
 from tensor_engine.errors import StorageError
 from tensor_engine.storage.base import PENDING_PREFIX, Storage, Upload
 from tensor_engine.storage.local import explain_full_disk
+from tensor_engine.storage.s3 import reason_of
 from tensor_engine.storage.temporary import temporary_folder
 
 _REQUESTS = 32  # that a process has in flight on behalf of waiting threads
@@ -119,10 +120,8 @@ class ObjectStorage(Storage):
             raise self._failure(verb, name, error) from None
 
     def _failure(self, verb: str, name: str, error: Exception) -> StorageError:
-        reason = " ".join(str(error).partition("\n\nDebug source")[0].split())
-        for setting, value in getattr(self._store, "config", {}).items():
-            if value and any(word in setting for word in _SECRET_WORDS):
-                reason = reason.replace(value, "***")
+        config = getattr(self._store, "config", {})
+        reason = reason_of(error, (config[key] for key in config if any(word in key for word in _SECRET_WORDS)))
         return StorageError(
             f"Cannot {verb} {self.describe(name)}. Check the bucket, and the endpoint, region and credentials "
             f"in storage_options. The client says: {reason[:600]}"

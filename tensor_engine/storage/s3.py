@@ -1,7 +1,7 @@
 """From an s3:// URL and its options to an obstore store."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import Any
 
@@ -32,6 +32,14 @@ def split(url: str) -> tuple[str, str]:
     return bucket, key.strip("/")
 
 
+def reason_of(error: Exception, secrets: Iterable[str]) -> str:
+    """An error of obstore's in one line, which repeats none of the `secrets`."""
+    reason = " ".join(str(error).partition("\n\nDebug source")[0].split())
+    for secret in filter(None, secrets):
+        reason = reason.replace(secret, "***")
+    return reason
+
+
 def open_bucket(bucket: str, options: Mapping[str, Any]) -> Any:
     stores = import_extra("obstore.store", "s3")
     given = {**options.get("client_kwargs", {}), **options}
@@ -49,7 +57,5 @@ def open_bucket(bucket: str, options: Mapping[str, Any]) -> Any:
     try:
         return stores.S3Store(bucket, **{"conditional_put": "etag", **config}, **settings)
     except Exception as error:  # obstore has several classes for this
-        reason = " ".join(str(error).partition("\n\nDebug source")[0].split())
-        for value in config.values():
-            reason = reason.replace(value, "***") if isinstance(value, str) and len(value) > 7 else reason
+        reason = reason_of(error, (value for value in config.values() if isinstance(value, str) and len(value) > 7))
         raise ValueError(f"storage_options {sorted(config)} do not describe an S3 store: {reason}") from None

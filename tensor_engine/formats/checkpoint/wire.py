@@ -33,8 +33,8 @@ def masked_crc(pieces: Iterable[Any]) -> int:
 
 
 class Reader:
-    def __init__(self, data: bytes, position: int = 0) -> None:
-        self._data, self.position = data, position
+    def __init__(self, data: bytes) -> None:
+        self._data, self.position = data, 0
 
     @property
     def left(self) -> int:

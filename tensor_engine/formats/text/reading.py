@@ -41,6 +41,11 @@ def check_room(text: Text, line: Line, count: int, width: int) -> None:
         )
 
 
+def line_bytes(text: Text, count: int, width: int) -> float:
+    """An estimate, for a text that declares `count` lines of `width` numbers."""
+    return max(2, text.size / max(1, count)) if text.is_seekable else 8 * width
+
+
 def check_count(text: Text, line: Line, count: int, spool: Spool) -> None:
     if spool.survey.count != count:
         raise text.error(
