@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from tensor_engine.errors import FormatError, import_extra
 from tensor_engine.formats import npy
+from tensor_engine.formats.entries import Request, decoding
+from tensor_engine.formats.groups import ZARR_ROOTS
 from tensor_engine.storage import File, Location, StorageOptions, as_file, zarr_store
 from tensor_engine.streams import Options
 
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
 _PARQUET, _HDF5, _ZIP = b"PAR1", b"\x89HDF", (b"PK\x03\x04", b"PK\x05\x06")
 #: The text formats that have no header of their own.
 TABLES = ("csv", "tsv", "tns")
+TEXTS = ("tns", "sptensor", "mtx", "ttx", "csv", "tsv")
+TEXT_SUFFIXES = {**{f".{name}": name for name in TEXTS}, ".mm": "mtx"}
 _CODECS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd", ".zstd": "zstd"}
 #: The kind of file that a suffix promises.
 _CONTAINERS = {
@@ -38,7 +42,7 @@ def missing(file: File) -> FileNotFoundError:
 
 
 def is_zarr(file: File) -> bool:
-    return any(file.child(name).is_file() for name in ("zarr.json", ".zarray", ".zgroup"))
+    return any(file.child(name).is_file() for name in ZARR_ROOTS)
 
 
 def suffix_of(file: File) -> tuple[str, str]:
@@ -60,13 +64,12 @@ def text_format(text: "Text") -> str:
     """By the first line, or else by the suffix."""
     from tensor_engine.formats import matrix_market, sptensor
 
-    suffix = suffix_of(text.file)[0]
     if matrix_market.recognises(text):
         return "mtx"
     if sptensor.recognises(text):
         return "sptensor"
-    by_suffix = {".tns": "tns", ".mtx": "mtx", ".mm": "mtx", ".ttx": "mtx", ".sptensor": "sptensor", ".tsv": "tsv"}
-    return by_suffix.get(suffix, "csv")
+    format = TEXT_SUFFIXES.get(suffix_of(text.file)[0], "csv")
+    return "mtx" if format == "ttx" else format
 
 
 def table_files(whole: File) -> list[File]:
@@ -79,6 +82,17 @@ def table_files(whole: File) -> list[File]:
             "Give the path of one file, or a pattern such as folder/*.csv."
         )
     return files
+
+
+def check_unpartitioned(whole: File, files: list[File]) -> None:
+    """Writers leave a column out of the files if they name folders for it, and entries would collapse along it."""
+    folders = [str(file).split("/")[:-1] for file in files]
+    for names in zip(*folders, strict=False):
+        if "=" in names[0] and len(set(names)) > 1:
+            raise FormatError(
+                f"{whole} is partitioned into folders such as {names[0]}, whose names are not read as a column. "
+                "Read it with dask.dataframe for te.from_coords, or pick from the files' own columns with columns=."
+            )
 
 
 def _only_array(arrays: dict[str, Any], label: str) -> Any:
@@ -101,8 +115,10 @@ def _open_zarr(location: Location, options: StorageOptions, label: str) -> Any:
 
 def _open_hdf5(path: str, name: str) -> Any:
     h5py = import_extra("h5py", "h5py")
+    with decoding(path):
+        opened = h5py.File(path, "r", rdcc_nbytes=0)  # chunks are read whole and once, so a cache only takes memory
     try:
-        node = h5py.File(path, "r")[name or "/"]
+        node = opened[name or "/"]
     except KeyError:
         raise missing(File(f"{path}/{name}")) from None
     if isinstance(node, h5py.Dataset):
@@ -131,6 +147,8 @@ def open_array(location: Location, options: StorageOptions) -> Any:
         from zarr.storage import StorePath, ZipStore
 
         return _open_zarr(StorePath(ZipStore(file.path, mode="r"), inside), None, str(file))
+    if magic.startswith((_HDF5, *_ZIP)):
+        raise FormatError(f"{file} is an HDF5 or zip file, whose arrays are only opened locally. Copy it here.")
     if inside or not (file.path or magic):
         raise missing(as_file(location, options))
     if magic.startswith(npy.MAGIC) or file.name.lower().endswith(".npy"):
@@ -151,7 +169,6 @@ def _open_coords(storage_options: StorageOptions, location: Location, options: O
         return open_array(location, storage_options)
 
     from tensor_engine.formats.delimited import TextTable
-    from tensor_engine.formats.entries import Request
     from tensor_engine.formats.text.source import Text
 
     texts = [Text.of(file) for file in files]
@@ -161,6 +178,9 @@ def _open_coords(storage_options: StorageOptions, location: Location, options: O
     return TextTable(texts, request, format, options.ndim)
 
 
+def column_list(columns: Any) -> list[Any] | None:
+    return [columns] if isinstance(columns, str) else None if columns is None else list(columns)
+
+
 def coordinate_options(ndim: int, columns: Any, storage_options: StorageOptions) -> Options:
-    columns = [columns] if isinstance(columns, str) else None if columns is None else list(columns)
-    return Options(ndim, partial(_open_coords, storage_options), columns)
+    return Options(ndim, partial(_open_coords, storage_options), column_list(columns))

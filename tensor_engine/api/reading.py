@@ -14,7 +14,7 @@ from tensor_engine.storage import File, Location, StorageOptions, as_file, zarr_
 
 #: The containers that each format can be in.
 FORMATS = {
-    **dict.fromkeys(("tns", "sptensor", "mtx", "ttx", "csv", "tsv"), ("text",)),
+    **dict.fromkeys(files.TEXTS, ("text",)),
     "parquet": ("parquet",),
     **dict.fromkeys(("npz", "scipy", "pydata"), ("zip",)),
     **dict.fromkeys(("anndata", "binsparse"), ("hdf5", "zarr", "zip")),
@@ -76,6 +76,8 @@ def entries_at(
     found = [whole] if (is_zarr := files.is_zarr(whole)) else files.table_files(whole)
     if not found:
         raise files.missing(whole)
+    if request.columns is None:
+        files.check_unpartitioned(whole, found)
     kind = "zarr" if is_zarr else files.container_of(found[0])
     if format and kind not in FORMATS[format]:
         if kind == "zarr" or len(FORMATS[format]) > 1:

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 from tensor_engine.storage import s3
 from tensor_engine.storage.base import Storage
-from tensor_engine.storage.locations import StorageOptions, local_path, open_storage, public_url
+from tensor_engine.storage.locations import StorageOptions, fsspec_options, local_path, open_storage, public_url
 from tensor_engine.storage.reader import RangeReader
 
 
@@ -47,8 +47,7 @@ class File:
         """The fsspec file system of any other URL, and the path in it."""
         from fsspec.core import url_to_fs
 
-        settings = {name: value for name, value in (self.options or {}).items() if name != "single_writer"}
-        return url_to_fs(self.location, **settings)
+        return url_to_fs(self.location, **fsspec_options(self.options))
 
     def open(self) -> BinaryIO:
         if self.path:
@@ -91,10 +90,12 @@ class File:
         return bool(system.isfile(path))
 
     def child(self, name: str) -> "File":
-        return File(f"{self.location.rstrip('/')}/{name}", self.options)
+        is_web = self.location.lower().startswith(("http://", "https://"))
+        folder, mark, query = self.location.partition("?") if is_web else (self.location, "", "")
+        return File(f"{folder.rstrip('/')}/{name}{mark}{query}", self.options)
 
     def expand(self) -> list["File"]:
-        """This file, or else those below this folder or matching this pattern, in order of name.
+        """This file, or else those below this folder or matching this pattern, in order of name: 2 before 10.
 
         Files whose names start with a dot or an underscore, and those below such folders, are left out of a folder.
         """
@@ -119,9 +120,14 @@ class File:
         inside = f"{root}/" if root else ""
         return [
             File(location, self.options)
-            for name, location in sorted(zip(names, locations, strict=True))
+            for name, location in sorted(zip(names, locations, strict=True), key=lambda pair: _numbered(pair[0]))
             if not (name.startswith(inside) and any(part[:1] in "._" for part in name[len(inside) :].split("/")))
         ]
+
+
+def _numbered(name: str) -> tuple[str, str]:
+    """A key to sort by. dask and Arrow number the parts of a table without leading zeros."""
+    return re.sub(r"[0-9]+", lambda number: number[0].zfill(20), name), name
 
 
 def _keys(bucket: Any, root: str) -> list[str]:

@@ -36,6 +36,10 @@ def public_url(location: str) -> str:
     return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
 
 
+def fsspec_options(options: StorageOptions) -> dict[str, Any]:
+    return {name: value for name, value in (options or {}).items() if name != "single_writer"}
+
+
 def zarr_store(location: Location, options: StorageOptions = None) -> tuple[Any, str]:
     """The zarr store that holds `location`, and the path within it."""
     from zarr.abc.store import Store
@@ -51,26 +55,25 @@ def zarr_store(location: Location, options: StorageOptions = None) -> tuple[Any,
         bucket, key = s3.split(location)
         return ObjectStore(s3.open_bucket(bucket, options or {})), key
     if isinstance(location, str):
-        settings = {name: value for name, value in (options or {}).items() if name != "single_writer"}
-        return FsspecStore.from_url(location, storage_options=settings), ""
+        return FsspecStore.from_url(location, storage_options=fsspec_options(options)), ""
     raise TypeError(f"Expected a path, a URL or a zarr store; got {type(location).__name__}.")
 
 
 def open_storage(location: Location, options: StorageOptions = None, *, to_read: bool = False) -> Storage:
     if isinstance(location, Storage):
         return location
+    single_writer = bool((options or {}).get("single_writer"))
     if (path := local_path(location)) is not None:
-        return LocalStorage(path)
+        return LocalStorage(path, single_writer)
 
     from zarr.storage import LocalStore, ObjectStore
 
     from tensor_engine.storage.zarr_stores import ZarrStorage
 
     store, prefix = zarr_store(location, options)
-    single_writer = bool((options or {}).get("single_writer"))
     if to_read or not store.read_only:
         if type(store) is LocalStore:
-            return LocalStorage(os.path.join(store.root, prefix))
+            return LocalStorage(os.path.join(store.root, prefix), single_writer)
         if type(store) is ObjectStore:
             from tensor_engine.storage.objects import ObjectStorage
 

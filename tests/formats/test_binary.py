@@ -7,6 +7,7 @@ import shutil
 import zipfile
 
 import anndata
+import fsspec
 import h5py
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ import sparse
 import zarr
 
 import tensor_engine as te
-from tests.formats.entries import described
+from tests.formats.entries import described, saved
 from tests.support import assert_same, entries_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::scipy.sparse.SparseEfficiencyWarning")
@@ -273,3 +274,44 @@ def test_dense_arrays_and_stored_tensors(tmp_path):
     te.asarray(cells, store=tmp_path / "t")
     for name in "d.npy", "d.zarr", "t":
         assert_same(te.read(tmp_path / name).todense(), cells)
+
+
+@pytest.mark.parametrize(("name", "key"), [("d.zarr/heat", None), ("d.zarr", "heat"), ("d.h5", "heat")])
+def test_packed_numbers_are_never_read_by_accident(tmp_path, name, key):
+    cells = np.ones((2, 2), "int16")
+    zarr.create_group(tmp_path / "d.zarr").create_array("heat", data=cells).attrs["scale_factor"] = 0.5
+    with h5py.File(tmp_path / "d.h5", "w") as file:
+        file.create_dataset("heat", data=cells).attrs["scale_factor"] = 0.5
+    with pytest.raises(te.FormatError, match=r"heat are packed.*decode=True.*numbers\.$"):
+        te.read(tmp_path / name, key=key)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+def test_numbered_parts_are_read_in_their_order(tmp_path, suffix):
+    for part in range(12):
+        frame = pd.DataFrame({"i": [0], "part": [part]})
+        getattr(frame, f"to_{suffix}")(tmp_path / f"part.{part}.{suffix}", index=False)
+    assert entries_of(te.read(tmp_path, duplicates="last")) == {(0,): 11}
+    assert_same(te.gather(np.arange(12), tmp_path, columns="part").collect(), np.arange(12))
+
+
+def test_a_column_in_the_names_of_folders_is_not_dropped_silently(tmp_path):
+    pd.DataFrame({"day": [0, 1], "i": [2, 2], "n": [3, 4]}).to_parquet(tmp_path, partition_cols=["day"])
+    for path in tmp_path, tmp_path / "*/*.parquet":
+        with pytest.raises(te.FormatError, match=r"day=0.*columns="):
+            te.read(path)
+    assert entries_of(te.read(tmp_path, columns="i")) == {(2,): 7}
+    assert entries_of(te.read(tmp_path / "day=1")) == {(2,): 4}
+
+
+def test_hdf5_as_a_source_by_its_path(tmp_path, engine):
+    with h5py.File(tmp_path / "d.h5", "w") as file:
+        file.create_dataset("a", (10**4, 10**4), "f4", chunks=(1000, 700), fillvalue=3, compression="gzip")
+    assert te.gather(tmp_path / "d.h5/a", [[0, 0]], engine=engine).collect().tolist() == [3]
+    data = (tmp_path / "d.h5").read_bytes()
+    with pytest.raises(te.FormatError, match=r"cut\.h5.*damaged or cut off"):
+        te.open_dense(saved(tmp_path, "cut.h5", data[:100]))
+    with fsspec.open(url := f"memory://{tmp_path.name}/d.h5", "wb") as remote:
+        remote.write(data)
+    with pytest.raises(te.FormatError, match="Copy it here"):
+        te.open_dense(url)
