@@ -1,5 +1,6 @@
 """How kernels are compiled. Import this only from modules that are loaded through `LazyModule`."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,16 @@ from numba.extending import intrinsic
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first call, release the GIL, and cache the machine code where a folder is writable."""
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+    return _compiled(function, nogil=True)
+
+
+def brief_kernel(function: Callable[..., Any]) -> Any:
+    """As `kernel`, for one that is done in less time than it takes to get the GIL back."""
+    return _compiled(function, nogil=False)
+
+
+def _compiled(function: Callable[..., Any], *, nogil: bool) -> Any:
+    options: dict[str, Any] = {"nogil": nogil, "error_model": "numpy"}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # a read-only install and a read-only home
@@ -57,6 +67,18 @@ def _prefetch(typing_context: Any, array: Any, position: Any) -> Any:
     return numba.void(array, numba.uint64), generate
 
 
+def _word_at(typing_context: Any, data: Any, position: Any) -> Any:
+    """The eight bytes of a contiguous array from any position on, the first as the lowest. All must be inside it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        start = builder.gep(context.make_array(data)(context, builder, arguments[0]).data, [arguments[1]])
+        word = builder.load(builder.bitcast(start, ir.IntType(64).as_pointer()), align=1)
+        return word if sys.byteorder == "little" else builder.bswap(word)
+
+    return numba.uint64(data, numba.uint64), generate
+
+
+word_at: Any = intrinsic(_word_at)
 prefetch: Any = intrinsic(_prefetch)
 high_product: Any = intrinsic(_high_product)
 trailing_zeros: Any = intrinsic(_trailing_zeros)

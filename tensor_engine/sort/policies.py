@@ -10,6 +10,7 @@ from tensor_engine.keys import Array, KeySpace, LazyModule, key_at
 from tensor_engine.sort.casts import checked_cast
 
 POLICIES = ("sum", "min", "max", "mean", "count", "first", "last", "error")
+_SMALL_TOTAL = 2**61  # leaves room for a symmetric matrix, which has twice the entries that its file counts
 
 _kernels = LazyModule("tensor_engine.sort.policy_kernels")
 
@@ -156,7 +157,9 @@ class _IntegerSum(Policy):
         return (totals,)
 
     def finish(self, block: Block) -> Block:
-        high, low = block.values.T
+        return self._narrowed(block, *block.values.T)
+
+    def _narrowed(self, block: Block, high: Array, low: Array) -> Block:
         totals = low.astype(self.dtype)
         wrong = (totals.astype(np.int64) != low) | (high != (low >> 63 if self.dtype.kind == "i" else 0))
         if wrong.any():
@@ -170,17 +173,55 @@ class _IntegerSum(Policy):
         return Block(block.keys, totals)
 
 
+class _SmallSum(_IntegerSum):
+    """For integers within `reach` of zero that are too few for any sum of them to leave one word."""
+
+    def __init__(self, space: KeySpace, dtype: np.dtype[Any], reach: int) -> None:
+        super().__init__(space, dtype)
+        self._reach = reach
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        return (Field(np.dtype(np.int64)),)
+
+    def lift(self, block: Block) -> Block:
+        values = self._cast(block.keys, block.values, np.dtype(np.int64))
+        if len(values) and max(int(values.max()), -int(values.min())) > self._reach:
+            raise ValueError("The values are larger than their declared type can be. Declare the type that they have.")
+        return Block(block.keys, values)
+
+    def combine(self, block: Block, starts: Array) -> tuple[Array, ...]:
+        return (sum_groups(block.values, starts),)
+
+    def finish(self, block: Block) -> Block:
+        return block if self.dtype == np.int64 else self._narrowed(block, block.values >> 63, block.values)
+
+
 def check_policy(name: str) -> None:
     if not isinstance(name, str) or name not in POLICIES:
         raise ValueError(f"duplicates must be one of {', '.join(POLICIES)}; got {name!r}.")
 
 
-def make_policy(name: str, space: KeySpace, given: np.dtype[Any], wanted: np.dtype[Any] | None = None) -> Policy:
-    """The policy `name` for values of type `given`. Its result is of type `wanted`, if there is one."""
+def make_policy(
+    name: str,
+    space: KeySpace,
+    given: np.dtype[Any],
+    wanted: np.dtype[Any] | None = None,
+    count: int | None = None,
+    reach: int | None = None,
+) -> Policy:
+    """The policy `name` for values of type `given`. Its result is of type `wanted`, if there is one.
+
+    It may be faster if it knows that about `count` values come, and that none is further from zero than `reach`.
+    """
     check_policy(name)
     if wanted is None:
         natural = {"count": np.int64, "mean": given if given.kind in "fc" else np.float64}.get(name, given)
         wanted = np.dtype(natural).newbyteorder("=")
+    if name == "sum" and given.kind in "biu" and wanted.kind in "iu" and count is not None:
+        reach = reach or 256**given.itemsize
+        if count * reach < _SMALL_TOTAL:
+            return _SmallSum(space, wanted, reach)
     sums = {"b": _Greatest, "i": _IntegerSum, "u": _IntegerSum}.get(wanted.kind, _FloatSum)
     kinds = sums, _Least, _Greatest, _Mean, _Count, Policy, _Last, _Refuse
     return kinds[POLICIES.index(name)](space, wanted)

@@ -80,11 +80,12 @@ class Recipe:
         if self.dtype is not None:
             check_value_type(np.dtype(self.dtype))
 
-    def policy(self, space: KeySpace, given: np.dtype[Any]) -> Policy:
+    def policy(
+        self, space: KeySpace, given: np.dtype[Any], count: int | None = None, reach: int | None = None
+    ) -> Policy:
         check_value_type(given)
-        return make_policy(
-            self.duplicates, space, given, None if self.dtype is None else np.dtype(self.dtype).newbyteorder("=")
-        )
+        wanted = None if self.dtype is None else np.dtype(self.dtype).newbyteorder("=")
+        return make_policy(self.duplicates, space, given, wanted, count, reach)
 
 
 def _lift_unrounded(policy: Policy, block: Block) -> Block:
@@ -117,7 +118,7 @@ def sorted_entries(job: Job, intake: Intake, policy: Policy, type_is_guessed: bo
 
 def from_intake(intake: Intake, recipe: Recipe, destination: Destination) -> Node:
     assert intake.dtype is not None
-    policy = recipe.policy(intake.space, intake.dtype)
+    policy = recipe.policy(intake.space, intake.dtype, intake.count, intake.reach)
     fill = fill_of(recipe.fill_value, policy.dtype)
     with Job(destination.engine, intake.need) as job:
         destination.check(job)

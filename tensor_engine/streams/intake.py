@@ -30,6 +30,8 @@ class Intake(ABC):
     exact = True
     #: The type of the values. Of blocks that are fed, that of the first.
     dtype: np.dtype[Any] | None = None
+    #: As a table's.
+    reach: int | None = None
     need = Need()
 
     @abstractmethod
@@ -67,7 +69,7 @@ def _read_section(
 class TableIntake(Intake):
     def __init__(self, table: Table, space: KeySpace) -> None:
         self._table, self.space = table, space
-        self.count, self.dtype, self.need = table.count, table.dtype, table.need
+        self.count, self.dtype, self.reach, self.need = table.count, table.dtype, table.reach, table.need
         self.exact = table.count is not None
 
     def pieces(self, job: Job, schema: Schema, length: int, lift: Lift | None = None) -> Iterator[Piece]:

@@ -33,6 +33,8 @@ class Table(ABC):
     count: int | None = None
     #: The type of the values, if the table has any.
     dtype: np.dtype[Any] | None = None
+    #: No integer value is further from zero, if more is known of that than their type says.
+    reach: int | None = None
     need = Need()
     #: Whether some of it is in the caller's memory, and would have to travel with the tasks.
     resident = False

@@ -14,6 +14,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from tensor_engine.errors import FormatError
+from tensor_engine.formats import arrow
 from tensor_engine.formats.text.cells import EXACT, SETTLE, Cells
 from tensor_engine.formats.text.layout import SPACES, Layout
 from tensor_engine.formats.text.source import Place, Text
@@ -165,7 +166,7 @@ class Parser:
         if has_text:
             strings = pa.StringArray.from_buffers(count, pa.py_buffer(ends), pa.py_buffer(cells))
             try:
-                columns.append(strings.cast(pa.float64()).to_numpy())
+                columns.append(arrow.compute.cast(strings, pa.float64()).to_numpy())
             except pa.ArrowInvalid:
                 return None
         return [columns[position] for position in order]
@@ -203,6 +204,7 @@ class Parser:
                     null_values=[""] if layout.blank or layout.padding else [],
                     decimal_point=decimal,
                 ),
+                memory_pool=arrow.POOL,
             )
         except pa.ArrowInvalid:
             return None

@@ -34,6 +34,7 @@ class Survey:
     count: int = 0
     least: list[int] = field(default_factory=list)
     greatest: list[int] = field(default_factory=list)
+    reach: int = 1  # no value that is written as an integer is further from zero
 
     def add(self, count: int, least: list[int], greatest: list[int]) -> None:
         if count:
@@ -44,14 +45,15 @@ class Survey:
 
 def _blocks(task: Task, parser: Parser, span: Span, survey: Survey) -> Iterator[Block]:
     """In the narrowest types that have held all so far, which makes few changes of type and few bytes."""
-    ndim, reach = len(parser.layout.axes), 0
+    ndim = len(parser.layout.axes)
     for columns in parser.read(span, chunk_bytes(task.memory)):
         task.checkpoint()
         survey.add(len(columns[0]), *parser.extent)
         types = [np.min_scalar_type(max(2**8 if i else 2**16, top)) for i, top in enumerate(survey.greatest)]
-        if len(columns) > ndim and (values := columns[-1]).dtype.kind == "i":
-            reach = max(reach, int(values.max()), ~int(values.min()))
-            types.append(np.min_scalar_type(~reach))
+        if len(columns) > ndim and (values := columns[-1]).dtype.kind in "iu":
+            survey.reach = max(survey.reach, int(values.max()), -int(values.min()))
+            if survey.reach < 2**31:
+                types.append(np.min_scalar_type(~survey.reach))
         narrowed = [column.astype(dtype) for column, dtype in zip(columns, types, strict=False)] + columns[len(types) :]
         # A block needs keys. Those of an unsorted list can be any column of 32 or 64 unsigned bits.
         yield Block(*narrowed) if ndim else Block(np.zeros(len(columns[0]), np.uint32), *narrowed)
@@ -114,6 +116,7 @@ class Spool:
             for number, marks, survey, lists in job.map("parse", spool, items, total=total, weigh=_lines):
                 found[number] = marks | found[number]
                 self.survey.add(survey.count, survey.least, survey.greatest)
+                self.survey.reach = max(self.survey.reach, survey.reach)
                 self.parts += [BlockList(each.schema, [part]) for each in lists for part in each.parts]
         self.marks = {mark for marks in found for mark in marks}
         self.dtype = value_type([replace(parser, marks=marks) for parser, marks in zip(parsers, found, strict=True)])
@@ -137,7 +140,7 @@ class SpooledTable(Table):
 
     def __init__(self, spool: Spool, finish: Finish, dtype: np.dtype[Any]) -> None:
         self._spool, self._finish = spool, finish
-        self.count, self.dtype = spool.survey.count, dtype
+        self.count, self.dtype, self.reach = spool.survey.count, dtype, spool.survey.reach
 
     def sections(self, length: int) -> Iterator[Section]:
         parser, parts = self._spool.parsers[0], self._spool.parts
