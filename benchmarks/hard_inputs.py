@@ -64,8 +64,8 @@ def in_memory(data: Data) -> np.ndarray:
 
 
 def sort(name: str, data: Data) -> Iterator[Any]:
-    small = (in_memory(data)[start : start + 1000] for start in range(0, data.count, 1000))
-    coords, shape = small if name == SMALL else path_of(name, data), WIDE if name == WIDE_KEYS else data.shape
+    coords = iter(in_memory(data).reshape(-1, 1000, 3)) if name == SMALL else path_of(name, data)
+    shape = WIDE if name == WIDE_KEYS else data.shape
     with new_engine(data) as engine:
         yield from te.sorted_coords(coords, shape, engine=engine)
 

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 import tensor_engine as te
 from tensor_engine.runtime import budget
-from tensor_engine.sort import sorter
+from tensor_engine.sort import combine, sorter
 
 settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -33,6 +33,7 @@ def tiny(scratch, monkeypatch):
     monkeypatch.setattr(budget, "LEAST_MEMORY", 0)
     monkeypatch.setattr(budget, "LEAST_SHARE", 2**12)
     monkeypatch.setattr(sorter, "_BLOCK_BYTES", (2**9, 2**9))
+    monkeypatch.setattr(combine, "_CACHED", 100)
     with te.Engine(memory="64KiB", scratch=scratch, workers=2) as engine:
         yield engine
 

@@ -1,6 +1,6 @@
 """Block lists on zarr: writing them, and scanning a key range of one or several."""
 
-from tensor_engine.blocks.align import aligned
+from tensor_engine.blocks.align import Interleaved, aligned
 from tensor_engine.blocks.block import Block, Field, Schema, batches, concatenate, exact_batches
 from tensor_engine.blocks.layout import Layout
 from tensor_engine.blocks.lists import BlockList
@@ -12,6 +12,7 @@ __all__ = [
     "Block",
     "BlockList",
     "Field",
+    "Interleaved",
     "Layout",
     "Mapped",
     "MemoryPart",

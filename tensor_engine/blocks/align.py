@@ -6,10 +6,34 @@ from operator import itemgetter
 
 import numpy as np
 
-from tensor_engine.blocks.block import Block
+from tensor_engine.blocks.block import Block, Schema
 from tensor_engine.blocks.scan import Scan
 from tensor_engine.keys import first_at_least, search, sort_keys
 from tensor_engine.runtime import Task
+
+
+class Interleaved(Scan):
+    """A scan that reads several others in step. At most `depth` of them overlap at any key, if that is known."""
+
+    def __init__(self, schema: Schema, scans: Sequence[Scan], depth: int = 0) -> None:
+        self.schema, self._scans = schema, scans
+        self._depth = min(depth or len(scans), len(scans))
+        self.first = min((scan.first for scan in scans), default=0)
+
+    @property
+    def count(self) -> int:
+        return sum(scan.count for scan in self._scans)
+
+    @property
+    def memory(self) -> int:
+        return 2 * sum(heapq.nlargest(self._depth, (scan.memory for scan in self._scans)))
+
+    @property
+    def free_grain(self) -> int:
+        return self._depth * max((scan.free_grain for scan in self._scans), default=0)
+
+    def fences(self, grain: int) -> Iterator[tuple[int, int]]:
+        return heapq.merge(*(scan.fences(max(1, grain // self._depth)) for scan in self._scans))
 
 
 def aligned(task: Task, scans: Sequence[Scan], batch: int) -> Iterator[list[tuple[int, Block]]]:

@@ -26,9 +26,12 @@ class BlockList(Scan):
         return sum(part.count for part in self.parts)
 
     @cached_property
+    def free_grain(self) -> int:
+        return max((part.block_length for part in self.parts if isinstance(part, StoredPart)), default=0)
+
+    @property
     def memory(self) -> int:
-        lengths = (part.block_length for part in self.parts if isinstance(part, StoredPart))
-        return max(lengths, default=0) * self.schema.entry_bytes
+        return self.free_grain * self.schema.entry_bytes
 
     @property
     def last(self) -> int:

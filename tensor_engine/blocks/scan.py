@@ -83,6 +83,11 @@ class Scan(ABC):
         by whatever reading drops or combines.
         """
 
+    @property
+    @abstractmethod
+    def free_grain(self) -> int:
+        """The finest grain at which `fences` needs only indexes, and reads no block."""
+
     def find(self, task: Task, keys: Array) -> Iterator[Block]:
         """The entries whose keys are among the sorted, distinct, non-empty `keys`. Blocks may be empty."""
         span = self.narrow(key_at(keys, 0), key_at(keys, -1) + 1)
@@ -101,6 +106,10 @@ class Wrapper(Scan):
     @property
     def memory(self) -> int:
         return self._inner.memory
+
+    @property
+    def free_grain(self) -> int:
+        return self._inner.free_grain
 
 
 class Mapped(Wrapper):
@@ -124,18 +133,18 @@ class Mapped(Wrapper):
 
 
 def key_ranges(
-    scan: Scan, size: int, floor: Callable[[int], int] | None = None
+    scan: Scan, size: int, floor: Callable[[int], int] | None = None, grain: int = 0
 ) -> Iterator[tuple[int, int | None, int]]:
     """Cut a scan into ranges of about `size` entries, whatever its skew: each one's low, high and count.
 
     `floor` gives the start of the group of keys that a key is in. No group is cut, and a range that is
-    longer than `size` is one group.
+    longer than `size` is one group. Counts are off by at most about an eighth of `size`, or `grain` if that is more.
     """
     if scan.count <= size:
         yield from [(0, None, scan.count)] * bool(scan.count)
         return
     low = group = before = within = 0  # the range so far: `before` entries, then `within` from `group` on
-    for key, count in scan.fences(max(1, size // _GRAINS)):
+    for key, count in scan.fences(max(1, size // _GRAINS, grain)):
         start = floor(key) if floor else key
         if start > group:
             before, within, group = before + within, 0, start
@@ -147,5 +156,7 @@ def key_ranges(
 
 
 def cut(scan: Scan, size: int, floor: Callable[[int], int] | None = None) -> Iterator[Piece]:
-    for low, high, count in key_ranges(scan, size, floor):
+    """Pieces that are read a block at a time, so one may be half as long again if that saves reading all keys twice."""
+    grain = scan.free_grain
+    for low, high, count in key_ranges(scan, size, floor, grain if grain <= size // 2 else 0):
         yield Piece(scan.narrow(low, high).read, count)

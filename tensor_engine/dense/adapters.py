@@ -113,9 +113,9 @@ class Hdf5Source(Source):
     def _reopen(self) -> Any:
         h5py = import_extra("h5py", "h5py")
         try:
-            return h5py.File(self._place[0], "r")
+            return h5py.File(self._place[0], "r", rdcc_nbytes=0)
         except BlockingIOError:  # the process that sent this has the file open for writing
-            return h5py.File(self._place[0], "r", locking=False)
+            return h5py.File(self._place[0], "r", rdcc_nbytes=0, locking=False)
 
 
 class LazyVariableSource(Source):

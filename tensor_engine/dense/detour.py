@@ -143,6 +143,10 @@ class _Assembled(Scan):
     def memory(self) -> int:
         return self._answers.memory
 
+    @property
+    def free_grain(self) -> int:
+        return -(-self._answers.free_grain // self._detour.slots)
+
     def read(self, task: Task) -> Iterator[Block]:
         return self._detour.assemble(task, self._answers.read(task))
 

@@ -9,7 +9,19 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from tensor_engine.blocks import Block, Field, Piece, Scan, Schema, batches, concatenate, cut, grouped, key_ranges
+from tensor_engine.blocks import (
+    Block,
+    Field,
+    Piece,
+    Scan,
+    Schema,
+    Transform,
+    batches,
+    concatenate,
+    cut,
+    grouped,
+    key_ranges,
+)
 from tensor_engine.dense.detour import Detour
 from tensor_engine.dense.grid import Ruler
 from tensor_engine.dense.pick import Selection
@@ -23,6 +35,7 @@ from tensor_engine.sort import piece_size, result_pieces
 ROWS = KeySpace((2**63 - 1,))
 
 _POINTS_SHARE = 0.75  # of a task's memory, for points, their values and the scan that they come from
+_CHUNKS_SHARE = 0.625  # what that scan usually leaves of it for a slab's chunks
 _WORTH_A_TASK = 2**24  # bytes of chunks
 _MOST_SHARES = 3  # the detour takes about this many times as long
 _FEW_SLOTS = 4  # with more, repeated points are worth dropping before they make their requests
@@ -63,8 +76,11 @@ class Join:
         if not self._chunked or not count or not self.space.cells:
             return self
         slab = self._bytes(-(-count // self._slab_count), 0, -(-self.space.cells // self._slab_count))
+        slab = int(min(slab, self._slab_bytes))
         share, need = pool // threads, self.need.nbytes
-        if slab <= (share - need) // 2 or slab + need > min(pool * 5 // 8, _MOST_SHARES * share) or threads == 1:
+        if threads == 1 or slab <= (share - need) // 2 or self._slab_bytes <= (share - need) * _CHUNKS_SHARE:
+            return self
+        if slab + need > min(pool * 5 // 8, _MOST_SHARES * share):
             return self
         join = copy.copy(self)
         # Enough to leave only as many threads as can have a slab and as much again to work in.
@@ -94,16 +110,23 @@ class Join:
             size = max(1, min(size, points.count // (4 * job.parallel)))
         alone = self._slab_count < job.parallel
 
-        def is_direct(span: tuple[int, int | None, int]) -> bool:
+        def way(span: tuple[int, int | None, int], doubt: int) -> Transform | None:
+            """Hold the points while the chunks pass, or the chunks while the points pass. None is the detour."""
             low, high, count = span
             if alone and self._is_mostly_reading(count):
-                return False
-            return count <= most or self._bytes(count, low, high) <= room
+                return None
+            if count + doubt <= most or self._bytes(count + doubt, low, high) <= room:
+                return self._read_all
+            return self._read_batches if self._slab_bytes <= room else None
 
-        for direct, spans in itertools.groupby(key_ranges(points, size, self._slab_start), is_direct):
-            if direct:
+        # Counting closely reads all the keys once more, which is needless if even the greatest error leaves room.
+        ranges, grain = functools.partial(key_ranges, points, size, self._slab_start), points.free_grain
+        if not size // 8 < grain <= 2 * size or not all(way(span, grain) for span in ranges(grain)):
+            grain = 0
+        for read, spans in itertools.groupby(ranges(grain), lambda span: way(span, grain)):
+            if read:
                 for low, high, count in spans:
-                    yield Piece(points.narrow(low, high).read, count).then(self._read_all)
+                    yield Piece(points.narrow(low, high).read, count).then(read)
             else:
                 lows, highs, counts = zip(*spans, strict=True)
                 joined = self.detour(job, functools.partial(cut, points.narrow(lows[0], highs[-1])), sum(counts))
@@ -111,9 +134,11 @@ class Join:
 
     def is_crowded(self, job: Job, count: int) -> bool:
         """Whether so many points are bound for the detour, which needs them neither sorted nor distinct."""
-        if self._slab_room:
+        if self._slab_room or not self._chunked:
             return False
-        if not self._chunked or sum(s.spread * s.inner.tile_space.cells for s in self._selections) > _FEW_SLOTS:
+        if self._slab_count >= job.parallel and self._slab_bytes <= job.memory * _CHUNKS_SHARE:
+            return False
+        if sum(s.spread * s.inner.tile_space.cells for s in self._selections) > _FEW_SLOTS:
             return False
         return count * (self.space.key_bytes + self._row_bytes) > self._slab_count * job.memory * _POINTS_SHARE
 
@@ -167,6 +192,10 @@ class Join:
         axis, ruler = self._slabs
         return ruler.count * math.prod(self.space.shape[:axis])
 
+    @property
+    def _slab_bytes(self) -> float:
+        return sum(selection.slab_bytes for selection in self._chunked)
+
     def _slab_start(self, key: int) -> int:
         axis, ruler = self._slabs
         below = math.prod(self.space.shape[axis + 1 :])
@@ -184,8 +213,9 @@ class Join:
             yield Block(block.keys, *columns)
 
     def _read_batches(self, task: Task, blocks: Iterator[Block], numbered: bool = False) -> Iterator[Block]:
+        """Unless all sources are resident, the points must be sorted."""
         with ExitStack() as stack:
-            pickers = [stack.enter_context(selection.open(task)) for selection in self._selections]
+            pickers = [stack.enter_context(selection.open(task, keep_slab=True)) for selection in self._selections]
             for block in batches(blocks, task.batch(self._bytes(1))):
                 keys = np.ascontiguousarray(block.values if numbered else block.keys)
                 yield Block(block.keys, *(picker.rows(keys) for picker in pickers))

@@ -24,6 +24,7 @@ _kernels = LazyModule("tensor_engine.dense.pick_kernels")
 _NO_EDGES = np.empty(0, np.int64)
 _UNIT = np.ones(1, np.int64)
 _BATCH = 2**14  # outside a task
+_CHUNK_OVERHEAD = 2**12  # bytes of objects and of a part-used page, around a chunk that is kept
 
 
 class Selection:
@@ -72,10 +73,25 @@ class Selection:
     def segment_bytes(self) -> int:
         return 24 + 2 * self.chunk_space.key_bytes
 
+    @property
+    def slab_axes(self) -> int:
+        """Sorted points never come back to a chunk once its index on this many leading axes has changed."""
+        return next((axis for axis, ruler in enumerate(self.rulers, 1) if ruler.longest > 1), len(self.rulers))
+
+    @property
+    def slab_bytes(self) -> float:
+        """What the chunks take that share those indices. It is infinite for cells that must be traced."""
+        if self.inner is not self:
+            return math.inf
+        first, rest = self.rulers[: self.slab_axes], self.rulers[self.slab_axes :]
+        cells = math.prod([*(ruler.longest for ruler in first), *(ruler.size for ruler in rest), *self.row_shape])
+        chunks = math.prod(ruler.count for ruler in rest) * self.tile_space.cells
+        return cells * self.source.stored_dtype.itemsize + chunks * _CHUNK_OVERHEAD
+
     @contextmanager
-    def open(self, task: Task | None) -> Iterator["Picker"]:
+    def open(self, task: Task | None, keep_slab: bool = False) -> Iterator["Picker"]:
         with self.source.open() as read:
-            yield Picker(self, read, task)
+            yield Picker(self, read, task, keep_slab)
 
 
 @functools.lru_cache(8)
@@ -108,13 +124,14 @@ def _flat_from(out: Array, target: Array, dtype: np.dtype[Any]) -> Array:
 
 
 class Picker:
-    """One task's access to a selection. It keeps the latest chunk."""
+    """One task's access to a selection. It keeps the latest chunk, or with `keep_slab` those of the latest slab."""
 
-    def __init__(self, selection: Selection, read: ChunkReader, task: Task | None) -> None:
+    def __init__(self, selection: Selection, read: ChunkReader, task: Task | None, keep_slab: bool = False) -> None:
         self._outer, self._selection, self._read, self._task = selection, selection.inner, read, task
         # The allocator keeps a few freed chunks, which a task cannot afford if one is large beside its share.
         self._is_tight = task is not None and selection.source.need.nbytes > max(2**21, task.memory)
-        self._latest: tuple[Index, Array] | None = None
+        self._kept: dict[Index, Array] = {}
+        self._slab_axes = selection.slab_axes if keep_slab and not selection.source.resident else None
         self._batch = task.batch(32 * self._selection.space.ndim + 16) if task else _BATCH
         self._source_order = np.argsort(self._selection.axes + self._selection.others).tolist()
 
@@ -199,16 +216,19 @@ class Picker:
     def _chunk(self, index: Index) -> Array:
         """The chunk and its `index` have the points' axes first."""
         selection = self._selection
-        if self._latest is None or self._latest[0] != index:
+        if index not in self._kept:
             if self._task:
                 self._task.checkpoint()
                 self._task.counts["chunks_read"] += not selection.source.resident
-            self._latest = None
+            if self._kept and next(iter(self._kept))[: self._slab_axes] != index[: self._slab_axes]:
+                self._kept.clear()
             if self._is_tight:
                 return_freed_memory()
-            chunk = self._read(tuple(index[axis] for axis in self._source_order))
-            self._latest = index, chunk.transpose(selection.axes + selection.others)
-        return self._latest[1]
+            chunk = self._read(place := tuple(index[axis] for axis in self._source_order))
+            if self._slab_axes:  # the reader's memory may be larger, or be a file's pages
+                chunk = np.array(selection.source.trimmed(chunk, place))
+            self._kept[index] = chunk.transpose(selection.axes + selection.others)
+        return self._kept[index]
 
     def _layout(self, chunk: Array, out: Array, target: Array) -> tuple[Array, int, Array, tuple[Any, ...]]:
         """For `copy_segments`: the flat chunk, its first cell, its strides on the points' axes, and the rest."""

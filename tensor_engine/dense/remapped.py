@@ -147,7 +147,8 @@ class TracedSelection(Selection):
         return count * (row + self.spread * (inner.space.key_bytes + inner.segment_bytes))
 
     @contextmanager
-    def open(self, task: Task | None) -> Iterator[Picker]:
+    def open(self, task: Task | None, keep_slab: bool = False) -> Iterator[Picker]:
+        """No slab is kept, as traced points come to the base's chunks in any order."""
         with self._inner.source.open() as read:
             yield _TracedPicker(self, read, task)
 

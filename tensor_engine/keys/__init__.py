@@ -16,7 +16,7 @@ from tensor_engine.keys.arrays import (
     to_keys,
 )
 from tensor_engine.keys.lazy import LazyModule
-from tensor_engine.keys.order import distribute, group_starts, is_sorted, sort_distinct, sort_keys, stable_order
+from tensor_engine.keys.order import distribute, group_starts, is_sorted, sort_distinct, sort_keys, stable_order, take
 from tensor_engine.keys.space import KeySpace, checked_shape
 
 __all__ = [
@@ -37,5 +37,6 @@ __all__ = [
     "sort_distinct",
     "sort_keys",
     "stable_order",
+    "take",
     "to_keys",
 ]

@@ -1,5 +1,6 @@
 """Reading, building and searching key arrays of any width."""
 
+import bisect
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -29,8 +30,11 @@ def low_words(keys: Array) -> Array:
 
 def key_at(keys: Array, position: int) -> int:
     if keys.ndim == 1:
-        return int(keys[position])
-    return int.from_bytes(keys[position].astype(">u8").tobytes())
+        return keys.item(position)
+    key = 0
+    for word in keys[position].tolist():
+        key = key << 64 | word
+    return key
 
 
 def to_keys(values: Sequence[int], words: int) -> Array:
@@ -40,17 +44,18 @@ def to_keys(values: Sequence[int], words: int) -> Array:
 
 
 def first_at_least(keys: Array, bound: int) -> int:
-    """The position of the first of the sorted `keys` that is not below `bound`, which may be any int."""
+    """The position of the first of the sorted `keys` that is not below `bound`, which may be any int.
+
+    NumPy's search would compare a Python int as a float. It would also let go of the GIL, and getting that back from
+    another thread takes longer than the search.
+    """
     if bound <= 0:
         return 0
     if keys.ndim == 1:
-        if bound >> (8 * keys.itemsize):
-            return len(keys)
-        # A Python int would make NumPy compare as floats, and copy the whole array to do so.
-        return int(keys.searchsorted(keys.dtype.type(bound)))
-    if bound >> (64 * keys.shape[1]):
-        return len(keys)
-    return int(locate(keys, to_keys([bound], keys.shape[1]))[0][0])
+        return bisect.bisect_left(range(len(keys)), bound, key=keys.item)
+    shifts = range(64 * keys.shape[1] - 64, -1, -64)
+    words = [bound >> shifts[0], *(bound >> shift & 2**64 - 1 for shift in shifts[1:])]
+    return bisect.bisect_left(keys, words, key=np.ndarray.tolist)
 
 
 def locate(keys: Array, wanted: Array) -> tuple[Array, Array]:
@@ -62,8 +67,10 @@ def locate(keys: Array, wanted: Array) -> tuple[Array, Array]:
 
 
 def search(keys: Array, wanted: Array) -> Array:
-    """Where each of a few sorted keys belongs among the sorted `keys`."""
-    return keys.searchsorted(wanted) if keys.ndim == 1 else locate(keys, wanted)[0]
+    """Where each of a few sorted keys belongs among the sorted `keys`. It keeps the GIL."""
+    positions = np.empty(len(wanted), np.int64)
+    _kernels.search(*flat_rows(keys), wanted.reshape(-1), positions)
+    return positions
 
 
 def differences(keys: Array) -> Array:

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -68,7 +69,7 @@ def stable_order(keys: Array) -> tuple[Array, Array]:
         _kernels.unpack(packed, base, bits, keys)
         return keys, rows
     _kernels.settle_ties(packed, bits, *flat_rows(keys))
-    return keys.take(rows, axis=0), rows
+    return take(keys, rows), rows
 
 
 def distribute(arrays: Sequence[Array], targets: Sequence[Array], length: int) -> list[slice]:
@@ -84,10 +85,21 @@ def distribute(arrays: Sequence[Array], targets: Sequence[Array], length: int) -
     edges = [0, *itertools.accumulate(lengths.tolist())]
     for source, target in zip(arrays, targets, strict=True):
         if source.nbytes:
-            unit = f"u{math.gcd(8, source.nbytes // len(keys))}"
-            rows, out = (array.reshape(len(keys), -1).view(unit) for array in (source, target))
-            _kernels.scatter(*flat_rows(rows), buckets, np.array(edges), out.reshape(-1))
+            _kernels.scatter(*_raw_rows(source), buckets, np.array(edges), _raw_rows(target)[0])
     return list(itertools.starmap(slice, itertools.pairwise(edges)))
+
+
+def take(array: Array, rows: Array) -> Array:
+    """As NumPy's, for a contiguous array and int64 `rows` that are known to be in range. It fetches rows ahead."""
+    taken = np.empty((len(rows), *array.shape[1:]), array.dtype)
+    if taken.nbytes:
+        _kernels.take(*_raw_rows(array), rows, _raw_rows(taken)[0])
+    return taken
+
+
+def _raw_rows(array: Array) -> tuple[Array, Any]:
+    """`flat_rows` of the bytes, in the widest unsigned type, so that few kernels serve all types."""
+    return flat_rows(array.reshape(len(array), -1).view(f"u{math.gcd(8, array.nbytes // len(array))}"))
 
 
 def _extremes(keys: Array) -> tuple[int, int]:

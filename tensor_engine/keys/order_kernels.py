@@ -6,9 +6,10 @@ import numpy as np
 from numpy import uint64
 
 from tensor_engine.keys.arrays import Array
-from tensor_engine.keys.jit import inline, kernel, trailing_zeros
+from tensor_engine.keys.jit import brief_kernel, inline, kernel, prefetch, trailing_zeros
 
 _SHORT = 16  # the longest stretch that insertion sort handles
+_AHEAD = 24  # rows that are asked of the memory before they are needed
 
 
 @inline
@@ -56,6 +57,23 @@ def extremes(keys: Array, width: Any) -> tuple[Array, Array]:
     return least, greatest
 
 
+@inline
+def _bisect(keys: Array, low: int, high: int, wanted: Array, j: int, width: Any) -> int:
+    while low < high:
+        middle = (low + high) // 2
+        if _less(keys, middle, wanted, j, width):
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@brief_kernel
+def search(keys: Array, width: Any, wanted: Array, positions: Array) -> None:
+    for j in range(len(positions)):
+        positions[j] = _bisect(keys, 0, len(keys) // len(width), wanted, j, width)
+
+
 @kernel
 def locate(keys: Array, width: Any, wanted: Array, positions: Array, found: Array) -> None:
     """Gallop from the last position, so that both few and many wanted keys are cheap."""
@@ -66,14 +84,7 @@ def locate(keys: Array, width: Any, wanted: Array, positions: Array, found: Arra
             low = high + 1
             high += step
             step *= 2
-        high = min(high, count)
-        while low < high:
-            middle = (low + high) // 2
-            if _less(keys, middle, wanted, j, width):
-                low = middle + 1
-            else:
-                high = middle
-        positions[j] = low
+        positions[j] = low = _bisect(keys, low, min(high, count), wanted, j, width)
         found[j] = low < count and not _differ(keys, low, wanted, j, width)
 
 
@@ -170,6 +181,14 @@ def scatter(source: Array, width: Any, buckets: Array, places: Array, target: Ar
         places[buckets[i]] = place + 1
         for word in range(len(width)):
             target[uint64(place * len(width) + word)] = source[uint64(i * len(width) + word)]
+
+
+@kernel
+def take(source: Array, width: Any, rows: Array, target: Array) -> None:
+    for i in range(len(rows)):
+        prefetch(source, uint64(rows[uint64(min(i + _AHEAD, len(rows) - 1))] * len(width)))
+        for word in range(len(width)):
+            target[uint64(i * len(width) + word)] = source[uint64(rows[uint64(i)] * len(width) + word)]
 
 
 @kernel

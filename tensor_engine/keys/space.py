@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.keys.arrays import Array, to_keys
+from tensor_engine.keys.arrays import Array, flat_rows, to_keys
 from tensor_engine.keys.lazy import LazyModule
 
 MAX_AXES = 32
@@ -67,7 +67,7 @@ class KeySpace:
             columns.flags.writeable = False  # so that one compiled version serves all callers
             sizes = self._sizes[axis : axis + columns.shape[1]]
             if self.key_shape:
-                valid = _kernels.extend_wide(keys, columns, sizes)
+                valid = _kernels.extend_wide(*flat_rows(keys), columns, sizes)
             elif columns.flags.c_contiguous and len(sizes) <= _UNROLLED:
                 valid = _kernels.extend_flat(keys, columns.reshape(-1), tuple(sizes))
             else:
@@ -120,9 +120,10 @@ class KeySpace:
     @cached_property
     def _divisors(self) -> tuple[Array, ...]:
         """Constants that turn division by each axis size into multiplication."""
+        inverses = np.array([(2**64 - 1) // size for size in self.shape], np.uint64)
         if not self.key_shape:
-            return (np.array([(2**64 - 1) // size for size in self.shape], np.uint64),)
+            return (inverses,)
         shifts = [64 - size.bit_length() for size in self.shape]
-        inverses = [(2**128 - 1) // (size << n) - 2**64 for size, n in zip(self.shape, shifts, strict=True)]
+        reciprocals = [(2**128 - 1) // (size << n) - 2**64 for size, n in zip(self.shape, shifts, strict=True)]
         used = [_words(cells) for cells in itertools.accumulate(self.shape, operator.mul)]
-        return np.array(shifts, np.uint64), np.array(inverses, np.uint64), np.array(used, np.int64)
+        return inverses, np.array(shifts, np.uint64), np.array(reciprocals, np.uint64), np.array(used, np.int64)

@@ -3,6 +3,8 @@
 Every operand is cast to uint64 first, because numba, like NumPy, makes a float of uint64 + int64.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy import uint64
 
@@ -43,18 +45,22 @@ def extend_flat(keys: Array, coords: Array, sizes: tuple[uint64, ...]) -> bool:
 
 
 @kernel
-def extend_wide(keys: Array, coords: Array, sizes: Array) -> bool:
+def extend_wide(keys: Array, width: Any, coords: Array, sizes: Array) -> bool:
+    """As `extend`, for keys as `flat_rows` gives them."""
     valid = True
-    for i in range(len(keys)):
+    for start in range(0, len(coords), _TILE):
+        tile = keys[start * len(width) :]
         for axis in range(coords.shape[1]):
             size = sizes[axis]
-            carry = uint64(coords[i, axis])
-            valid &= carry < size
-            for word in range(keys.shape[1] - 1, -1, -1):
-                old = keys[i, word]
-                low = old * size + carry
-                carry = high_product(old, size) + uint64(low < carry)
-                keys[i, word] = low
+            column = coords[start : start + _TILE, axis]
+            for i in range(len(column)):
+                carry = uint64(column[uint64(i)])
+                valid &= carry < size
+                for word in range(len(width) - 1, -1, -1):
+                    old = tile[uint64(i * len(width) + word)]
+                    low = old * size + carry
+                    carry = high_product(old, size) + uint64(low < carry)
+                    tile[uint64(i * len(width) + word)] = low
     return valid
 
 
@@ -115,23 +121,30 @@ def _divide_pair(high: uint64, low: uint64, size: uint64, shift: uint64, inverse
 
 
 @kernel
-def split_wide(keys: Array, sizes: Array, shifts: Array, inverses: Array, used: Array, coords: Array) -> None:
+def split_wide(
+    keys: Array, sizes: Array, inverses: Array, shifts: Array, reciprocals: Array, used: Array, coords: Array
+) -> None:
     """As `split`. `used[axis]` is the number of words that the axes up to and including `axis` need."""
     words = keys.shape[1]
     buffer = np.empty((words, _TILE), uint64)
     rests = np.empty(_TILE, uint64)
     for start in range(0, len(keys), _TILE):
-        count = min(_TILE, len(keys) - start)
+        tile, out = keys[start : start + _TILE], coords[start : start + _TILE]
         for word in range(words):
-            for i in range(count):
-                buffer[word, i] = keys[start + i, word]
+            line = buffer[word]
+            for i in range(len(tile)):
+                line[i] = tile[i, word]
         for axis in range(len(sizes) - 1, 0, -1):
-            size, shift, inverse = sizes[axis], shifts[axis], inverses[axis]
-            rests[:] = 0
-            for word in range(words - used[axis], words):
-                for i in range(count):
-                    buffer[word, i], rests[i] = _divide_pair(rests[i], buffer[word, i], size, shift, inverse)
-            for i in range(count):
-                coords[start + i, axis] = rests[i]
-        for i in range(count):
-            coords[start + i, 0] = buffer[words - 1, i]
+            size, inverse, shift, reciprocal = sizes[axis], inverses[axis], shifts[axis], reciprocals[axis]
+            line = buffer[words - used[axis]]
+            for i in range(len(tile)):
+                line[i], rests[i] = _divide(line[i], size, inverse)
+            for word in range(words - used[axis] + 1, words):
+                line = buffer[word]
+                for i in range(len(tile)):
+                    line[i], rests[i] = _divide_pair(rests[i], line[i], size, shift, reciprocal)
+            for i in range(len(tile)):
+                out[i, axis] = rests[i]
+        line = buffer[words - 1]
+        for i in range(len(tile)):
+            out[i, 0] = line[i]

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tensor_engine.blocks import Block, Schema, concatenate
-from tensor_engine.keys import Array, distribute, group_starts, is_sorted, sort_distinct, stable_order
+from tensor_engine.keys import Array, distribute, group_starts, is_sorted, sort_distinct, stable_order, take
 
 #: Given a sorted block and where each group of equal keys starts, the columns with one row per group.
 #: It must be associative; each group is in input order.
@@ -53,7 +53,7 @@ def _in_one(block: Block, batch: int) -> Iterator[Block]:
         keys, rows = stable_order(keys)
     for start in range(0, len(keys), batch):
         span = slice(start, start + batch)
-        columns = [column[span] if rows is None else column.take(rows[span], axis=0) for column in block.columns]
+        columns = [column[span] if rows is None else take(column, rows[span]) for column in block.columns]
         yield Block(keys if len(keys) <= batch else keys[span], *columns)
 
 

@@ -1,9 +1,8 @@
 """The merge of sorted runs."""
 
-import heapq
 from collections.abc import Iterator, Sequence
 
-from tensor_engine.blocks import Block, Scan, Schema, aligned, concatenate
+from tensor_engine.blocks import Block, Interleaved, Scan, Schema, aligned, concatenate
 from tensor_engine.runtime import Task
 from tensor_engine.sort.combine import Combine, combined, sorted_batches
 
@@ -16,31 +15,20 @@ def sorting_bytes(schema: Schema) -> int:
     return 3 * schema.entry_bytes + 16
 
 
-class Merged(Scan):
+class Merged(Interleaved):
     """Runs read as one scan. Equal keys are combined in the order of the runs."""
 
     def __init__(self, schema: Schema, runs: Sequence[Scan], combine: Combine | None, depth: int = 0) -> None:
-        """`depth` is the most runs whose key ranges overlap, if it is known."""
-        self.schema, self._combine = schema, combine
-        self._runs = [run for run in runs if run.count]
-        self._depth = min(depth or len(self._runs), len(self._runs))
-        self.first = min((run.first for run in self._runs), default=0)
-
-    @property
-    def count(self) -> int:
-        return sum(run.count for run in self._runs)
-
-    @property
-    def memory(self) -> int:
-        return 2 * sum(heapq.nlargest(self._depth, (run.memory for run in self._runs)))
+        super().__init__(schema, [run for run in runs if run.count], depth)
+        self._combine = combine
 
     def read(self, task: Task) -> Iterator[Block]:
-        if len(self._runs) == 1:
-            yield from self._runs[0].read(task)
+        if len(self._scans) == 1:
+            yield from self._scans[0].read(task)
             return
         best = max(_BATCH_BYTES * 7 // 8 // self.schema.fields[0].nbytes, self._depth * _SLICE)
         batch = max(1, min(best, task.memory // 8 // sorting_bytes(self.schema)))
-        for found in aligned(task, self._runs, batch):
+        for found in aligned(task, self._scans, batch):
             task.checkpoint()
             blocks = [block for _, block in found]
             if found[0][0] == found[-1][0]:
@@ -50,7 +38,4 @@ class Merged(Scan):
                 yield combined(next(sorted_batches(block, len(block))), self._combine)
 
     def narrow(self, low: int, high: int | None) -> Scan:
-        return Merged(self.schema, [run.narrow(low, high) for run in self._runs], self._combine, self._depth)
-
-    def fences(self, grain: int) -> Iterator[tuple[int, int]]:
-        return heapq.merge(*(run.fences(max(1, grain // self._depth)) for run in self._runs))
+        return Merged(self.schema, [run.narrow(low, high) for run in self._scans], self._combine, self._depth)

@@ -38,7 +38,7 @@ _FEW_ENTRIES = 2**12  # a job of no more than this is not worth tidying the heap
 _LEAST_PIECE = 2**16  # entries that are worth a task
 _SHORT_PIECE = 2**22
 _BLOCK_BYTES = 2**12, 2**19  # the least and the most in a run's block
-_FAN_IN = 64, 512  # what block sizes allow for when the input's size is unknown, and the most in any case
+_FAN_IN = 256, 512  # what block sizes allow for when the input's size is unknown, and the most in any case
 _REQUEST_BYTES = 2**16  # a smaller block is not worth a request to shared storage
 _DELETIONS = 64  # parts that are worth a task
 _RUN_RECORD = 2**10  # the driver's bytes for a run, and for what it is merged into
@@ -139,28 +139,34 @@ class Sorter:
 
     def __init__(self, job: Job, schema: Schema, combine: Combine | None, count: int | None) -> None:
         self._job, self._schema, self._combine, self._count = job, schema, combine, count
-        entry_bytes = schema.entry_bytes
         longest = min(max(_RUN_LENGTH[0], (count or 2**62) // _FEW_RUNS), _RUN_LENGTH[1])
         self._capacity = max(1, min(longest, int(job.memory * _RUN_SHARE) // run_bytes(schema)))
         #: How many entries a piece should have to make one run.
         self.run_length = self._capacity if count is None else piece_size(job, count, self._capacity)
+        if count is not None:
+            _check_driver(job, count, count // self.run_length + 1)
+        self._plan_blocks(self.run_length)
 
-        # Pieces end where the input's chunks do, so they may be only half as long as was asked.
-        runs = _FAN_IN[0] if count is None else min(_FAN_IN[1], 2 * (count // self.run_length + 1))
+    def _plan_blocks(self, piece: int) -> None:
+        """Make blocks as long as lets one pass merge all runs, if pieces have about `piece` entries."""
+        job, count, entry_bytes = self._job, self._count, self._schema.entry_bytes
+        runs = _FAN_IN[0]
+        if count is not None:
+            made = (count // piece + 1) * -(-piece // self._capacity)
+            runs = min(_FAN_IN[1], made + made // 8 + 1)
         cursors = int(job.memory * _CURSOR_SHARE)
         # Very short blocks cost more than another pass does, as long as the fan-in stays at 12 or more.
-        least = max(_BLOCK_BYTES[0], job.memory // 2**10, min(2048 * entry_bytes, cursors // 24))
+        # On a cluster each is also a request.
+        least = max(_BLOCK_BYTES[0], job.memory // 2**10 * (not job.is_local), min(2048 * entry_bytes, cursors // 24))
         block_bytes = min(max(cursors // (2 * runs), least), _BLOCK_BYTES[1])
         widest = _FAN_IN[1]
-        if count is not None:
-            _check_driver(job, count, made := count // self.run_length + 1)
-            if not job.is_local:
-                # Many threads make many runs and short key ranges, and each range reads a block of each run in
-                # vain. Smaller blocks, and then a narrower merge, keep that below half of what it needs.
-                waste = min(count // job.parallel, _RUN_LENGTH[1]) * entry_bytes // 2
-                depth = runs if made <= widest // 2 else math.isqrt(2 * made) + 1
-                block_bytes = min(block_bytes, max(_REQUEST_BYTES, waste // depth))
-                widest = min(widest, max(depth, waste // block_bytes))
+        if count is not None and not job.is_local:
+            # Many threads make many runs and short key ranges, and each range reads a block of each run in
+            # vain. Smaller blocks, and then a narrower merge, keep that below half of what it needs.
+            waste = min(count // job.parallel, _RUN_LENGTH[1]) * entry_bytes // 2
+            depth = runs if made <= widest // 2 else math.isqrt(2 * made) + 1
+            block_bytes = min(block_bytes, max(_REQUEST_BYTES, waste // depth))
+            widest = min(widest, max(depth, waste // block_bytes))
         self.block_length = max(1, block_bytes // entry_bytes)
         self._fan_in = max(2, min(widest, cursors // (2 * self.block_length * entry_bytes)))
         fits = count is None or count * entry_bytes <= job.room(Stay.JOB)
@@ -175,6 +181,13 @@ class Sorter:
         return surveyed(self._job, runs[0] if len(runs) == 1 else Merged(self._schema, runs, self._combine, depth))
 
     def _make_runs(self, pieces: Iterable[Piece], phase: str) -> list[BlockList]:
+        # Pieces end where the input's chunks do, so they may be shorter or longer than was asked.
+        pieces = iter(pieces)
+        ahead = list(itertools.islice(pieces, self._count is not None))
+        if ahead:
+            self._plan_blocks(max(ahead[0].count, self.run_length // 2, 1))
+        pieces = itertools.chain(iter(ahead), pieces)
+        del ahead
         # Room for a little more than a piece is expected to hold saves a tiny second run.
         capacity = min(self._capacity, self.run_length * 3 // 2)
         maker = _RunMaker(self._schema, self._combine, self._target, capacity)

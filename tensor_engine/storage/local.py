@@ -5,12 +5,14 @@ import functools
 import os
 import posixpath
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from tensor_engine.errors import StorageError
 from tensor_engine.storage.base import PENDING_PREFIX, Storage, Upload
+
+_READ_AHEAD = 2**19
 
 _NO_LINKS = errno.EPERM, errno.ENOTSUP, errno.ENOSYS  # from FAT, some network shares, and mounted buckets
 
@@ -92,6 +94,13 @@ class LocalStorage(Storage):
             return data
         finally:
             os.close(descriptor)
+
+    def start_read(self, name: str, start: int = 0, length: int | None = None) -> Callable[[], bytes]:
+        """Now and then, ask the system to fetch what follows. It does that unasked only for a file that stays open."""
+        if length and start % _READ_AHEAD + length >= _READ_AHEAD and hasattr(os, "posix_fadvise"):
+            with suppress(OSError), open(self.describe(name), "rb", buffering=0) as file:
+                os.posix_fadvise(file.fileno(), start, 2 * _READ_AHEAD, os.POSIX_FADV_WILLNEED)
+        return super().start_read(name, start, length)
 
     def upload(self, name: str) -> Upload:
         path = self.describe(name)

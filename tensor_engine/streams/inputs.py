@@ -208,13 +208,12 @@ def _is_plain(block: Any) -> bool:
 
 def _open_block(options: Options, block: Any) -> Table | list[Array]:
     plain = options.columns is None and options.value is None
-    rank = min(2, options.ndim)
-    if plain and _is_plain(block) and rank <= block.ndim <= 2:
+    if plain and _is_plain(block) and (block.ndim == 2 or block.ndim == 1 == options.ndim):
         return [np.asarray(block)]
     per_axis = plain and type(block) is tuple and len(block) == options.ndim
     if per_axis and all(_is_plain(axis) and axis.ndim == 1 and axis.shape == block[0].shape for axis in block):
         return list(map(np.asarray, block))
-    if plain and _depth(block) < rank:  # a single point
+    if plain and _depth(block) < min(2, options.ndim):  # a single point
         return [as_numbers(block).reshape(1, -1) if np.size(block) else np.empty((0, options.ndim), np.int64)]
     if (table := _table(block, options)) is not None:
         return table

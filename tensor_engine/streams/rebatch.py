@@ -31,9 +31,8 @@ class Rebatcher:
         form, filled, rows = None, 0, 0
         for number, block in enumerate(blocks):
             self._check()
-            count = 0 if isinstance(block, Table) else len(block[0])
-            own = None
-            if isinstance(block, list) and 0 < count <= short:
+            count, own = 0, None
+            if isinstance(block, list) and 0 < (count := len(block[0])) <= short:
                 own = [(type(column), column.dtype, column.shape[1:]) for column in block]
             if filled and (own != form or filled + count > batch):
                 yield [buffer[:filled] for buffer in buffers]
@@ -41,7 +40,7 @@ class Rebatcher:
             if not filled:
                 self._first, self._starts = number, []
             self._starts.append(rows)
-            if isinstance(block, Table):
+            if not isinstance(block, list):
                 for columns in self._read(block):
                     rows += len(columns[0])
                     yield columns

@@ -7,6 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tensor_engine as te
+from tensor_engine.dense import Join, as_source, pick
+from tensor_engine.dense.remapped import Remapped, Transpose
 from tensor_engine.dense.sums import weighted_sum
 from tensor_engine.keys import KeySpace
 from tests.dense.stores import Counted, in_zarr, numbered
@@ -140,3 +142,26 @@ def test_weighted_sums_wrap_exactly(shape, dtype, data):
     expected = 5 + exact @ np.array(weights, object) + ((exact // steps) @ np.array(jumps, object) if steps else 0)
     found = weighted_sum(space, space.encode(points), weights, 5, np.dtype(dtype), steps, jumps)
     assert found.tolist() == (expected % 256**found.itemsize).tolist()
+
+
+@pytest.mark.parametrize("fed", [True, False])
+@pytest.mark.parametrize(("chunks", "axes"), [((2, 9, 7), (0, 1, 2)), ((1, 30, 16), (0, 1, 2)), ((2, 9, 7), (0, 2))])
+def test_a_slab_of_chunks_is_held_where_its_points_would_not_fit(tiny, monkeypatch, chunks, axes, fed):
+    monkeypatch.setattr(pick, "_CHUNK_OVERHEAD", 0)
+    monkeypatch.delattr(Join, "detour")
+    shape = (8, 40, 50) if len(axes) == 3 else (8, 2, 1000)
+    source = Counted(numbered(shape).astype("u1"), chunks)
+    points = random_points(0, [shape[axis] for axis in axes], 30_000)
+    stream = te.sorted_values(source, iter([points]) if fed else points, axes=axes, engine=tiny)
+    coords, values = stream.collect()
+    assert_same(coords, distinct(points))
+    assert_same(values, np.moveaxis(source.data, axes, range(len(axes)))[tuple(coords.T)])
+    assert set(source.reads.values()) == {1}
+
+
+@pytest.mark.parametrize("job", [te.sorted_values, te.gather])
+def test_a_traced_view_of_an_array_in_memory(engine, job):
+    data = numbered((6, 10))
+    view = Remapped(as_source(data), [Transpose((1, 0))], {}, (10, 6))
+    found = job(te.open_dense(view), [[3, 1], [9, 5]], engine=engine).collect()
+    assert (found if job is te.gather else found[1]).tolist() == [data[1, 3], data[5, 9]]

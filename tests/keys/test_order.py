@@ -38,12 +38,13 @@ def numpy_order(keys):
     return np.lexsort(keys.reshape(len(keys), -1).T[::-1])
 
 
+@pytest.mark.parametrize("dtype", ["u4", "u8"])
 @pytest.mark.parametrize("spread", SPREADS)
-def test_radix_sort_at_the_lengths_where_it_changes_method(spread):
+def test_radix_sort_at_the_lengths_where_it_changes_method(spread, dtype):
     for count in (1, 2, 32, 33, 2**11, CACHED, CACHED + 1, 3 * CACHED):
-        words = SPREADS[spread](np.random.default_rng(count), count)
+        words = SPREADS[spread](np.random.default_rng(count), count).astype(dtype)
         expected = np.sort(words)
-        radix_sort(words, np.empty(count if count > CACHED else 0, np.uint64))
+        radix_sort(words, np.empty(count if count > CACHED else 0, dtype))
         assert_same(words, expected)
 
 
@@ -84,6 +85,7 @@ def test_searching_is_exact(keys):
         assert k.first_at_least(keys, bound) == bisect.bisect_left(numbers, bound)
     positions, found = k.locate(keys[::2], keys)
     assert positions.tolist() == [bisect.bisect_left(numbers[::2], number) for number in numbers]
+    assert_same(k.search(keys[::2], keys), positions)
     assert found.tolist() == [number in numbers[::2] for number in numbers]
 
 
@@ -92,3 +94,20 @@ def test_differences_of_unsorted_keys_accumulate_again(keys):
     steps = k.differences(keys)
     k.accumulate(steps)
     assert_same(steps, keys)
+
+
+@given(
+    key_arrays((2, 300, 9000)), st.sampled_from([1, 40, 10**6]), st.sampled_from(["u1", "f4", "c16", "S3", "(3,)f8"])
+)
+def test_buckets_are_key_ranges_that_keep_the_order_of_rows(keys, length, dtype):
+    rows, values = np.arange(len(keys)), np.zeros(len(keys), dtype)
+    values.view("u1").flat = np.random.default_rng(0).integers(0, 99, values.nbytes)
+    arrays = [keys, rows, values]
+    targets = [np.empty_like(array) for array in arrays]
+    buckets = k.distribute(arrays, targets, length)
+    assert len(buckets) > 1 or (keys == keys[0]).all()
+    assert_same(targets[0], keys[targets[1]])
+    assert_same(targets[2], k.take(values, targets[1]))
+    assert_same(
+        np.concatenate([targets[1][span][numpy_order(targets[0][span])] for span in buckets]), numpy_order(keys)
+    )

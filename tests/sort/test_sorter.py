@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tensor_engine as te
-from tensor_engine.blocks import Block, Piece, Schema, batches, concatenate, deliver
+from tensor_engine.blocks import Block, Piece, Schema, batches, concatenate, deliver, layout
 from tensor_engine.keys import KeySpace
 from tensor_engine.runtime import Job
 from tensor_engine.sort import Sorter, checked_cast, make_policy, result_pieces
@@ -34,10 +34,11 @@ def sort(engine, shape, points, values=None, duplicates="sum", dtype=None, lengt
     """The points and values that come out, and the job's counts."""
     space = KeySpace(shape)
     block = Block(space.encode(np.asarray(points)))
-    policy = None if values is None else make_policy(duplicates, space, values.dtype, dtype)
+    count = len(block) if known else None
+    policy = None if values is None else make_policy(duplicates, space, values.dtype, dtype, count)
     block, schema = (policy.lift(Block(block.keys, values)), policy.schema) if policy else (block, Schema.of(space))
     with Job(engine) as job:
-        sorter = Sorter(job, schema, policy and policy.combine, len(block) if known else None)
+        sorter = Sorter(job, schema, policy and policy.combine, count)
         scan = sorter.sort(
             Piece(partial(_read, some), len(some)) for some in batches([block], length or sorter.run_length)
         )
@@ -63,7 +64,7 @@ def model(points, values, duplicates):
     st.sampled_from([1, 300, 3000]),
     st.sampled_from(["uniform", "zipf", "sorted"]),
     st.sampled_from(list(MODELS)),
-    st.sampled_from(["i8", "f8"]),
+    st.sampled_from(["i4", "i8", "f8"]),
     st.booleans(),
 )
 def test_policies_match_a_dict(tiny, shape, count, skew, duplicates, dtype, known):
@@ -127,3 +128,33 @@ def test_a_refused_duplicate_is_named(tiny, length):
 def test_a_cast_never_changes_a_value(value, dtype):
     with pytest.raises((ValueError, OverflowError), match="Value 1 is"):
         checked_cast(np.array([0, value]), np.dtype(dtype), "Value {}".format)
+
+
+@pytest.mark.parametrize("known", [True, False])
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i4", "u4"])
+def test_sums_of_short_integers_are_checked_against_their_type(tiny, dtype, known):
+    limits, points = np.iinfo(dtype), np.zeros((2001, 1), int)
+    values = np.full(2001, limits.max, dtype)
+    assert sort(tiny, (5,), points, values, dtype=np.dtype("u8"), known=known)[1].tolist() == [2001 * limits.max]
+    with pytest.raises(OverflowError, match=f"The sum at .0,. is {2001 * limits.max}"):
+        sort(tiny, (5,), points, values, known=known)
+    if limits.min:
+        values[1001:] *= -1
+        assert sort(tiny, (5,), points, values, known=known)[1].tolist() == [limits.max]
+        with pytest.raises(OverflowError, match=f"is {-limits.max},"):
+            sort(tiny, (5,), points, -values, dtype=np.dtype("u8"), known=known)
+
+
+def test_values_beyond_their_declared_type_never_wrap():
+    policy = make_policy("sum", KeySpace((5,)), np.dtype("i4"), np.dtype("i8"), 4)
+    with pytest.raises(ValueError, match="declared type"):
+        policy.lift(Block(np.zeros(4, "u4"), np.full(4, 2**62)))
+
+
+def test_cutting_the_merge_reads_no_block(scratch, monkeypatch):
+    """Each block is read for the merge, and one of each run is read again where a piece ends."""
+    decode, decoded = layout.decode, []
+    monkeypatch.setattr(layout, "decode", lambda data, *rest: decoded.append(len(data)) or decode(data, *rest))
+    with te.Engine(memory="16MiB", scratch=scratch, workers=2) as engine:
+        counts = sort(engine, SHAPES[1], random_points(0, SHAPES[1], 10**6))[2]
+    assert counts["bytes_spilled"] <= sum(decoded) < 1.8 * counts["bytes_spilled"]

@@ -1,6 +1,5 @@
 """A chain of elementwise operations as a list of steps, run on one block after another."""
 
-import heapq
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensor_engine.blocks import Block, Scan, Schema, aligned, batches, concatenate
+from tensor_engine.blocks import Block, Interleaved, Scan, Schema, aligned, batches, concatenate
 from tensor_engine.keys import Array, locate, sort_distinct
 from tensor_engine.runtime import Task
 from tensor_engine.sparse.from_arrays import differs
@@ -110,20 +109,12 @@ class Program:
                 yield block
 
 
-class Zipped(Scan):
+class Zipped(Interleaved):
     """A program over the keys that any of several scans has. `fills` are their fill values."""
 
     def __init__(self, scans: Sequence[Scan], fills: Sequence[Any], program: Program, schema: Schema) -> None:
-        self._scans, self._fills, self._program, self.schema = scans, fills, program, schema
-        self.first = min(scan.first for scan in scans)
-
-    @property
-    def count(self) -> int:
-        return sum(scan.count for scan in self._scans)
-
-    @property
-    def memory(self) -> int:
-        return 2 * sum(scan.memory for scan in self._scans)
+        super().__init__(schema, scans)
+        self._fills, self._program = fills, program
 
     def read(self, task: Task) -> Iterator[Block]:
         entry_bytes = self._program.entry_bytes + 3 * self.schema.entry_bytes + 17 * len(self._scans)
@@ -141,9 +132,6 @@ class Zipped(Scan):
 
     def narrow(self, low: int, high: int | None) -> Scan:
         return Zipped([scan.narrow(low, high) for scan in self._scans], self._fills, self._program, self.schema)
-
-    def fences(self, grain: int) -> Iterator[tuple[int, int]]:
-        return heapq.merge(*(scan.fences(max(1, grain // len(self._scans))) for scan in self._scans))
 
 
 def _spread(keys: Array, block: Block | None, fill: Any) -> Cells:

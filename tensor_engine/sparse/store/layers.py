@@ -1,6 +1,5 @@
 """Reading a stack of layers as one scan."""
 
-import heapq
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.blocks import Block, Mapped, Scan, Schema, aligned, concatenate
+from tensor_engine.blocks import Block, Interleaved, Mapped, Scan, Schema, aligned, concatenate
 from tensor_engine.keys import Array, locate, sort_distinct
 from tensor_engine.runtime import Task
 
@@ -61,22 +60,12 @@ class Against(Mapped):
         return Against(inner.narrow(low, high), other.narrow(low, high), transform)
 
 
-class Layered(Scan):
+class Layered(Interleaved):
     """Scans from the lowest to the highest, each with the name of its way to settle."""
 
     def __init__(self, schema: Schema, layers: Sequence[tuple[str, Scan]]) -> None:
-        self.schema = schema
         self._layers = [(existing, scan) for existing, scan in layers if scan.count]
-        self._scans = [scan for _, scan in self._layers]
-        self.first = min((scan.first for scan in self._scans), default=0)
-
-    @property
-    def count(self) -> int:
-        return sum(scan.count for scan in self._scans)
-
-    @property
-    def memory(self) -> int:
-        return 2 * sum(scan.memory for scan in self._scans)
+        super().__init__(schema, [scan for _, scan in self._layers])
 
     def _settled(self, found: Sequence[tuple[int, Block]]) -> Iterator[Block]:
         if found and found[0][0] == found[-1][0]:
@@ -97,9 +86,6 @@ class Layered(Scan):
 
     def narrow(self, low: int, high: int | None) -> Scan:
         return Layered(self.schema, [(existing, scan.narrow(low, high)) for existing, scan in self._layers])
-
-    def fences(self, grain: int) -> Iterator[tuple[int, int]]:
-        return heapq.merge(*(scan.fences(max(1, grain // len(self._scans))) for scan in self._scans))
 
     def find(self, task: Task, keys: Array) -> Iterator[Block]:
         step = task.batch((2 + len(self._scans)) * self.schema.entry_bytes + 48)
