@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import tensor_engine as te
-from benchmarks import stored
+from benchmarks import floors, stored
 from benchmarks.data import Data
 from benchmarks.harness import Contender, arguments, compare, workspace
 from benchmarks.stored import SHAPE, duckdb_copy, from_parquet, from_store, new_engine, new_store
@@ -39,10 +39,21 @@ def duckdb_saves(query: str, data: Data) -> str:
     return duckdb_copy(data, query.format(f"'{data / 'sorted.parquet'}'"))
 
 
+def saving_floor(data: Data) -> None:
+    floors.read_bytes(data / "tensor")
+    stored.write_floor(data)
+
+
+def dense_floor(name: str, shape: tuple[int, int], dtype: str, data: Data) -> None:
+    floors.read_bytes(data / name)
+    np.ones(shape, dtype)
+
+
 def against_duckdb(operation: Any, query: str) -> list[Contender]:
     return [
-        Contender("tensor_engine", partial(engine_saves, operation), from_store),
-        Contender("DuckDB, same limit", partial(duckdb_saves, query), from_parquet),
+        Contender("tensor_engine", partial(engine_saves, operation), from_store, reads=["tensor"]),
+        Contender("DuckDB, same limit", partial(duckdb_saves, query), from_parquet, reads=["sorted.parquet"]),
+        Contender("floor", saving_floor, reads=["tensor"]),
     ]
 
 
@@ -97,12 +108,14 @@ JOBS = {
     "sum0": against_duckdb(partial(np.sum, axis=0), "SELECT j, k, sum(v)::FLOAT FROM {} GROUP BY ALL ORDER BY j, k"),
     "sum2": against_duckdb(partial(np.sum, axis=2), "SELECT i, j, sum(v)::FLOAT FROM {} GROUP BY ALL ORDER BY i, j"),
     "mttkrp": [
-        Contender("tensor_engine, from disk", engine_mttkrp, whole),
+        Contender("tensor_engine, from disk", engine_mttkrp, whole, reads=["tensor"]),
         Contender("pyttb, in memory", pyttb_mttkrp, whole, load=in_pyttb),
+        Contender("floor", partial(dense_floor, "tensor", (SHAPE[0], RANK), "float64"), reads=["tensor"]),
     ],
     "matmul": [
-        Contender("tensor_engine, from disk", engine_product, whole),
+        Contender("tensor_engine, from disk", engine_product, whole, reads=["matrix"]),
         Contender("scipy CSR, in memory", scipy_product, whole, load=in_scipy),
+        Contender("floor", partial(dense_floor, "matrix", (SHAPE[0], COLUMNS), "float32"), reads=["matrix"]),
     ],
 }
 
@@ -113,7 +126,6 @@ def main() -> None:
         warm_up, large = prepare(folder / "warm-up", 300_000), prepare(folder / "large", options.entries)
         for job in options.jobs:
             data = prepare(folder / "small", options.entries // 10) if job == "mttkrp" else large
-            os.sync()
             tolerance = {"mttkrp": 1e-9, "matmul": 1e-4}.get(job, 0)
             compare(f"{job}, {data.count:,} entries in {SHAPE}", JOBS[job], warm_up, data, options.rounds, tolerance)
             for output in data.folder.glob("out-*"):

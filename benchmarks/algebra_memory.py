@@ -42,7 +42,7 @@ def run(name: str, budget: int, data: Data) -> None:
 
 
 def main() -> None:
-    options = arguments(__doc__, 2e7)
+    options = arguments(__doc__, 5e6)
     with workspace(options.folder) as folder:
         warm_up, data = prepare(folder / "warm-up", 300_000), prepare(folder / "data", options.entries)
         print(f"Peak MiB beyond the idle process, for {data.count:,} entries in {SHAPE}\n")

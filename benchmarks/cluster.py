@@ -24,11 +24,13 @@ from distributed import Client, wait
 
 import tensor_engine as te
 from benchmarks.data import Data
-from benchmarks.harness import MIB, arguments, workspace
+from benchmarks.floors import read_bytes
+from benchmarks.harness import MIB, arguments, spread, workspace
 from benchmarks.main_job import MEMORY, SHAPE, prepare
 
 PEER = "dask.dataframe, cluster"  # it is so slow that it runs in the first round only
 WORKERS, WORKER_LIMIT = 2, "3GiB"  # dask.dataframe needs the room
+INPUTS = {"sort": ["points.parquet"], "join": ["points.npy", "source.zarr"]}
 
 
 @contextmanager
@@ -110,6 +112,8 @@ def compare(title: str, contenders: dict[str, Any], warm_up: Data, data: Data, r
             for _ in range(0 if number else 2 * WORKERS):  # so that each worker has likely had its turn
                 with run(warm_up):
                     pass
+            for file in INPUTS[title]:
+                read_bytes(data / file)
             before, start = traffic.total(), time.perf_counter()
             with run(data) as answer:
                 seconds[name].append(time.perf_counter() - start)
@@ -119,11 +123,11 @@ def compare(title: str, contenders: dict[str, Any], warm_up: Data, data: Data, r
     if len(set(digests.values())) > 1:
         raise SystemExit(f"{title}: the answers differ: {json.dumps(digests)}")
     print(f"\n{title}, {data.count:,} points in {data.shape} (the answers agree)\n")
-    print("| | median s | range s | time / first | MiB through the client |\n|---|---|---|---|---|")
+    print("| | s | relative | MiB through the client |\n|---|---|---|---|")
     base = statistics.median(next(iter(seconds.values())))
     for name, times in seconds.items():
-        median, spread = statistics.median(times), f"{min(times):.2f}-{max(times):.2f}"
-        print(f"| {name} | {median:.2f} | {spread} | {median / base:.2f} | {moved[name] / MIB:.2f} |", flush=True)
+        relative = statistics.median(times) / base
+        print(f"| {name} | {spread(times)} | {relative:.2f} | {moved[name] / MIB:.2f} |", flush=True)
 
 
 def measure(folder: Path, warm_up: Data, data: Data, jobs: list[str], rounds: int) -> None:
@@ -144,7 +148,7 @@ def measure(folder: Path, warm_up: Data, data: Data, jobs: list[str], rounds: in
 
 
 def main() -> None:
-    options = arguments(__doc__, 1e8, ["sort", "join"])
+    options = arguments(__doc__, 1e8, INPUTS)
     with workspace(options.folder) as folder:
         warm_up = prepare(folder / "warm-up", (100, 150, 130), 200_000)
         measure(folder, warm_up, prepare(folder / "data", SHAPE, options.entries), options.jobs, options.rounds)

@@ -1,10 +1,8 @@
 """Reading a .tns file into a stored tensor, against pyarrow only parsing it; and the other formats, in and out.
 
-python -m benchmarks.files --entries 5e7 --jobs counts floats
-python -m benchmarks.files --entries 1e7 --jobs formats tight
+The other formats get a 25th of the entries, and one round.
 """
 
-import shutil
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -14,9 +12,10 @@ import pyarrow as pa
 from pyarrow import csv
 
 import tensor_engine as te
-from benchmarks import harness
+from benchmarks import floors, harness
 from benchmarks.data import Data, points
 from benchmarks.harness import Contender
+from benchmarks.stored import new_store, write_floor
 
 SHAPE = (12_092, 9_184, 28_818)  # that of FROSTT's nell-2
 MATRIX = (1_000_000, 30_000)
@@ -66,12 +65,16 @@ def arrow_answer(table: pa.Table, data: Data) -> Iterator[tuple[np.ndarray, np.n
 
 def to_store(name: str, memory: str, data: Data) -> te.SparseTensor:
     """No shape is given, so it has to be found."""
-    shutil.rmtree(data / "output.tensor", ignore_errors=True)
-    return te.read(data / name, store=data / "output.tensor", engine=te.Engine(memory=memory, progress=False))
+    return te.read(data / name, store=new_store(data), engine=te.Engine(memory=memory, progress=False))
 
 
 def stored_answer(tensor: te.SparseTensor, data: Data) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     return ((np.ravel_multi_index(coords.T, data.shape), values) for coords, values in tensor.blocks())
+
+
+def floor(data: Data) -> None:
+    floors.read_bytes(data / "input.tns")
+    write_floor(data)
 
 
 def make_matrix(folder: Path, count: int) -> Data:
@@ -97,11 +100,13 @@ def compare_formats(memory: str, folder: Path, entries: int, rounds: int) -> Non
 def compare_with_arrow(job: str, folder: Path, entries: int, rounds: int) -> None:
     inputs = make_tns(folder / "small", 10**5, job), make_tns(folder / "large", entries, job)
     ours = partial(to_store, "input.tns", MEMORY[job])
-    contenders = [
+    contenders = harness.reading(
+        ["input.tns"],
         Contender("pyarrow read_csv on all cores, parsing only", partial(arrow_whole, job), arrow_answer),
         Contender("pyarrow open_csv, streaming, parsing only", partial(arrow_streamed, job)),
         Contender(f"te.read to a stored tensor at {MEMORY[job]}", ours, stored_answer),
-    ]
+        Contender("floor", floor),
+    )
     harness.compare(f"{entries:,} lines of {job}", contenders, *inputs, rounds)
 
 
@@ -112,7 +117,7 @@ def main() -> None:
             if job in ("counts", "floats"):
                 compare_with_arrow(job, folder, options.entries, options.rounds)
             else:
-                compare_formats(MEMORY[job], folder, options.entries, options.rounds)
+                compare_formats(MEMORY[job], folder, options.entries // 25, 1)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import statistics
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -17,7 +16,7 @@ import tensor_engine as te
 from benchmarks import checks
 from benchmarks import data as make
 from benchmarks.data import Data
-from benchmarks.harness import Contender, arguments, compare, workspace
+from benchmarks.harness import Contender, arguments, compare, spread, workspace
 from benchmarks.main_job import CHUNKS, SHAPE
 from benchmarks.stored import new_engine, seconds
 
@@ -45,8 +44,12 @@ def points(name: str, data: Data) -> Iterator[np.ndarray]:
     return make.points(WIDE if name == WIDE_KEYS else data.shape, data.count, "zipf" if name == ZIPF else "uniform")
 
 
+def file_of(name: str) -> str:
+    return f"{INPUTS.index(UNIFORM if name == SMALL else name)}.npy"
+
+
 def path_of(name: str, data: Data) -> str:
-    return data / f"{INPUTS.index(UNIFORM if name == SMALL else name)}.npy"
+    return data / file_of(name)
 
 
 def prepare(folder: Path, shape: tuple[int, ...], count: int) -> Data:
@@ -91,10 +94,21 @@ def check(data: Data) -> None:
         )
 
 
-def overheads() -> None:
+_FIRST_JOB = """
+import time, tensor_engine as te
+start = time.perf_counter()
+te.sorted_coords([[1, 0], [0, 1]], (2, 2)).collect()
+print(time.perf_counter() - start)
+"""
+
+
+def overheads(folder: Path) -> None:
+    empty_cache = os.environ | {"NUMBA_CACHE_DIR": str(folder / "kernels")}
+    first, second = (float(subprocess.check_output([sys.executable, "-c", _FIRST_JOB], env=empty_cache)) for _ in "12")
+    print(f"a process's first job: {first:.2f} s after an install, and {second:.2f} s from then on")
     program = "import time; start = time.perf_counter(); import tensor_engine; print(time.perf_counter() - start)"
     imports = [float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(5)]
-    print(f"import tensor_engine: median {statistics.median(imports):.2f} s")
+    print(f"import tensor_engine: {spread(imports)} s")
     shape = (100, 110, 120)
     coords, source = next(make.points(shape, 1000)), np.ones(shape)
     for function, given in (
@@ -103,23 +117,25 @@ def overheads() -> None:
         (te.gather, (source, coords)),
     ):
         times = [seconds(lambda function=function, given=given: function(*given).collect()) for _ in range(51)]
-        print(f"{function.__name__} of 1,000 points in memory: median {statistics.median(times) * 1e3:.1f} ms")
+        print(f"{function.__name__} of 1,000 points in memory: {spread([1e3 * each for each in times[1:]])} ms")
 
 
 def main() -> None:
-    options = arguments(__doc__, 1e8)
-    overheads()
+    options = arguments(__doc__, 1e8, rounds=5)
     with workspace(options.folder) as folder:
+        overheads(folder)
         warm_up, data = (
             prepare(folder / "warm-up", (100, 150, 130), 300_000),
             prepare(folder / "data", SHAPE, options.entries),
         )
         check(data)
         in_memory.cache_clear()
-        os.sync()
-        sorts = [Contender(name, partial(sort, name), load=in_memory if name == SMALL else None) for name in INPUTS]
+        sorts = [
+            Contender(name, partial(sort, name), load=in_memory if name == SMALL else None, reads=[file_of(name)])
+            for name in INPUTS
+        ]
         compare(f"sorted_coords, {data.count:,} points", sorts, warm_up, data, options.rounds)
-        joins = [Contender(name, partial(join, file)) for name, file in SOURCES.items()]
+        joins = [Contender(name, partial(join, file), reads=[file, file_of(UNIFORM)]) for name, file in SOURCES.items()]
         compare(f"sorted_values, {data.count:,} points", joins, warm_up, data, options.rounds)
 
 

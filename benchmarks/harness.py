@@ -2,6 +2,7 @@
 
 import argparse
 import multiprocessing
+import os
 import re
 import statistics
 import tempfile
@@ -10,11 +11,13 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from benchmarks.floors import read_bytes
 
 MIB = 2**20
 
@@ -25,13 +28,14 @@ class Contender:
 
     ``answer(result, data)`` turns that into blocks, each a tuple of arrays, that are the same for all contenders
     however they are cut. It is not timed. A floor has none. ``load(data)`` is not timed either: it is for a peer
-    that works in memory.
+    that works in memory. The files of `data` that are named in `reads` are brought into the page cache before each run.
     """
 
     name: str
     run: Callable[[Any], Any]
     answer: Callable[[Any, Any], Iterable[Sequence[np.ndarray]]] | None = None
     load: Callable[[Any], Any] | None = None
+    reads: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,9 @@ def _drain(result: Any) -> None:
 def _measure(contender: Contender, warm_up: Any, data: Any) -> Measurement:
     """The warm-up is the same job on little data: it does the imports and loads the kernels."""
     _drain(contender.run(warm_up))
+    os.sync()  # so that no run pays for another's writes
+    for name in contender.reads:
+        read_bytes(data / name)
     if contender.load:
         contender.load(data)
     idle = _status("VmRSS")
@@ -84,6 +91,16 @@ def measure(contender: Contender, warm_up: Any, data: Any) -> Measurement:
     return in_process(_measure, contender, warm_up, data)
 
 
+def spread(times: Sequence[float]) -> str:
+    """The median and the range, as docs/performance.md gives them."""
+    digits = 1 if min(times) >= 10 else 2
+    return "{:.{n}f} ({:.{n}f}-{:.{n}f})".format(statistics.median(times), min(times), max(times), n=digits)
+
+
+def reading(names: Sequence[str], *contenders: Contender) -> list[Contender]:
+    return [replace(each, reads=names) for each in contenders]
+
+
 def compare(
     title: str, contenders: Sequence[Contender], warm_up: Any, data: Any, rounds: int, tolerance: float = 0
 ) -> None:
@@ -95,19 +112,19 @@ def compare(
             raise SystemExit(f"{title}: the answers differ: {digests}")
     runs = [[measure(each, warm_up, data) for each in contenders] for _ in range(rounds)]
     agreement = f"{digests[contenders[0].name][0]:,} entries; the answers agree" if digests else "checked apart"
-    print(f"\n{title} ({agreement})\n\n| | median s | range s | time / first | peak MiB |\n|---|---|---|---|---|")
+    print(f"\n{title} ({agreement})\n\n| | s | relative | peak |\n|---|---|---|---|")
     base = statistics.median(run[0].seconds for run in runs)
     for each, measured in zip(contenders, zip(*runs, strict=True), strict=True):
         times = [run.seconds for run in measured]
-        median, peak = statistics.median(times), max(run.peak for run in measured) / MIB
-        print(f"| {each.name} | {median:.2f} | {min(times):.2f}-{max(times):.2f} | {median / base:.1f} | {peak:.0f} |")
+        relative, peak = statistics.median(times) / base, max(run.peak for run in measured) / MIB
+        print(f"| {each.name} | {spread(times)} | {relative:.2f} | {peak:,.0f} |")
     print(flush=True)
 
 
-def arguments(description: str | None, entries: float, jobs: Iterable[str] = ()) -> argparse.Namespace:
+def arguments(description: str | None, entries: float, jobs: Iterable[str] = (), rounds: int = 3) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--entries", type=lambda text: int(float(text)), default=int(entries))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=rounds)
     parser.add_argument("--folder", help="where the data is made, and removed from afterwards")
     if jobs := list(jobs):
         parser.add_argument("--jobs", nargs="+", choices=jobs, default=jobs)

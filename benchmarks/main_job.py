@@ -1,6 +1,5 @@
 """sorted_coords and sorted_values, beside their peers and their floors."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,11 +8,11 @@ import numpy as np
 
 import tensor_engine as te
 from benchmarks import data as make
+from benchmarks import floors
 from benchmarks.data import Data
-from benchmarks.harness import Contender, arguments, compare, workspace
+from benchmarks.harness import Contender, arguments, compare, reading, workspace
 
 SHAPE, CHUNKS, MEMORY = (1000, 1021, 509), (64, 128, 128), "512MiB"
-CORES = len(os.sched_getaffinity(0))
 
 
 def prepare(folder: Path, shape: tuple[int, ...], count: int) -> Data:
@@ -37,7 +36,7 @@ def engine_join(data: Data) -> Iterator[Any]:
 def connect(data: Data) -> Any:
     import duckdb
 
-    return duckdb.connect(config={"memory_limit": MEMORY, "threads": CORES, "temp_directory": data / "duckdb"})
+    return duckdb.connect(config={"memory_limit": MEMORY, "threads": floors.CORES, "temp_directory": data / "duckdb"})
 
 
 def _distinct(offsets: np.ndarray, previous: int = -1) -> np.ndarray:
@@ -86,39 +85,18 @@ def tensorstore_join(data: Data) -> Iterator[Any]:
     yield axes, source.vindex[axes].read().result()
 
 
-def _write_output(data: Data) -> None:
-    """As many bytes as the coordinates that come out take at most, a block at a time."""
-    for _ in range(0, data.count, 2**17):
-        np.empty((2**17, 3), np.int64).fill(1)
-
-
-def _on_all_cores(function: Any, items: Any) -> None:
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(CORES) as pool:
-        list(pool.map(function, items))
-
-
 def sort_floor(data: Data) -> None:
-    import pyarrow.parquet as pq
-
-    def read(group: int) -> None:
-        for _ in pq.ParquetFile(data / "points.parquet").iter_batches(2**17, [group], use_threads=False):
-            pass
-
-    _on_all_cores(read, range(pq.ParquetFile(data / "points.parquet").num_row_groups))
-    _write_output(data)
+    floors.read_parquet(data / "points.parquet")
+    floors.fill_coords(data.count)
 
 
 def join_floor(data: Data) -> None:
     from numcodecs import blosc
 
     blosc.use_threads = False
-    points = np.load(data / "points.npy", mmap_mode="r")
-    _on_all_cores(np.max, np.array_split(points, 64))
-    chunks = [path for path in Path(data / "source.zarr/c").rglob("*") if path.is_file()]
-    _on_all_cores(lambda path: len(blosc.decompress(path.read_bytes())), chunks)
-    _write_output(data)
+    floors.on_all_cores(np.max, np.array_split(np.load(data / "points.npy", mmap_mode="r"), 64))
+    floors.on_all_cores(lambda path: len(blosc.decompress(path.read_bytes())), floors.files_of(data / "source.zarr/c"))
+    floors.fill_coords(data.count)
 
 
 def from_coords(blocks: Any, data: Data) -> Iterator[tuple[np.ndarray]]:
@@ -135,27 +113,28 @@ def from_pairs(blocks: Any, data: Data) -> Iterator[tuple[np.ndarray, np.ndarray
 
 
 JOBS = {
-    "sort": [
+    "sort": reading(
+        ["points.parquet"],
         Contender("sorted_coords", engine_sort, from_coords),
         Contender("DuckDB, same limit", duckdb_sort, from_offsets),
         Contender("Polars, in memory", polars_sort, from_offsets),
         Contender("NumPy, in memory", numpy_sort, from_offsets),
         Contender("floor", sort_floor),
-    ],
-    "join": [
+    ),
+    "join": reading(
+        ["points.npy", "source.zarr"],
         Contender("sorted_values", engine_join, from_pairs),
         Contender("NumPy and TensorStore, in memory", tensorstore_join, from_pairs),
         Contender("floor", join_floor),
-    ],
+    ),
 }
 
 
 def main() -> None:
-    options = arguments(__doc__, 1e8, JOBS)
+    options = arguments(__doc__, 1e8, JOBS, rounds=5)
     with workspace(options.folder) as folder:
         warm_up = prepare(folder / "warm-up", (100, 150, 130), 200_000)
         data = prepare(folder / "data", SHAPE, options.entries)
-        os.sync()
         for job in options.jobs:
             compare(f"{job}, {data.count:,} points in {SHAPE}", JOBS[job], warm_up, data, options.rounds)
 

@@ -65,7 +65,7 @@ def report(warm_up: Data, data: Data, jobs: list[str], budgets: list[int]) -> bo
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--entries", nargs="+", type=lambda text: int(float(text)), default=[10**7, 10**8])
-    parser.add_argument("--budgets", nargs="+", type=int, default=[16, 128, 512], metavar="MIB")
+    parser.add_argument("--budgets", nargs="+", type=int, default=[128, 512], metavar="MIB")
     parser.add_argument("--skews", nargs="+", choices=["uniform", "zipf"], default=["uniform", "zipf"])
     parser.add_argument("--jobs", nargs="+", choices=list(JOBS), default=list(JOBS))
     parser.add_argument("--folder", help="where the data is made, and removed from afterwards")

@@ -77,7 +77,7 @@ def run(folder: Path, count: int) -> None:
         Data(folder / str(count), stored.SHAPE, count),
     )
     for job, function in JOBS.items():
-        result = measure(Contender(job, function), warm_up, data)
+        result = measure(Contender(job, function, reads=["../source.zarr"] * (job == "join")), warm_up, data)
         check(job, data)
         per_entry, peak = result.seconds / count * 1e9, result.peak / MIB
         print(f"| {job} | {count:,} | {result.seconds:.1f} | {per_entry:.0f} | {peak:.0f} |", flush=True)

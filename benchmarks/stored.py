@@ -1,6 +1,5 @@
 """Building, opening and appending to a stored tensor."""
 
-import os
 import shutil
 import statistics
 import time
@@ -12,8 +11,9 @@ import numpy as np
 
 import tensor_engine as te
 from benchmarks import data as make
+from benchmarks import floors
 from benchmarks.data import Data
-from benchmarks.harness import Contender, arguments, compare, workspace
+from benchmarks.harness import Contender, arguments, compare, reading, workspace
 from benchmarks.main_job import MEMORY, connect
 
 SHAPE = (100003, 50021, 1009)
@@ -58,6 +58,16 @@ def duckdb_build(data: Data) -> str:
     return duckdb_copy(data, f"SELECT {columns} FROM '{data / 'entries.parquet'}' GROUP BY ALL ORDER BY i, j, k")
 
 
+def write_floor(data: Data) -> None:
+    """As many bytes as the engine's first output has."""
+    floors.write_like(min(data.folder.glob("out-*")), new_store(data))
+
+
+def build_floor(data: Data) -> None:
+    floors.read_parquet(data / "entries.parquet")
+    write_floor(data)
+
+
 def from_store(store: str, data: Data) -> Iterator[Any]:
     return ((*coords.T, values) for coords, values in te.open(store).blocks())
 
@@ -72,14 +82,15 @@ def from_parquet(path: str, data: Data) -> Iterator[Any]:
 
 def build(folder: Path, count: int, rounds: int) -> None:
     warm_up, data = prepare(folder / "warm-up", 200_000), prepare(folder / "build", count)
-    os.sync()
-    contenders = [
+    contenders = reading(
+        ["entries.parquet"],
         Contender("from_coords", engine_build, from_store),
         Contender("DuckDB, same limit", duckdb_build, from_parquet),
-    ]
+        Contender("floor", build_floor),
+    )
     compare(f"build, {count:,} float32 entries in {SHAPE}", contenders, warm_up, data, rounds)
     store, parquet = sorted(data.folder.glob("out-*"))[:2]
-    files = [file for file in store.rglob("*") if file.is_file()]
+    files = floors.files_of(store)
     print(f"store: {sum(file.stat().st_size for file in files) / count:.2f} bytes an entry, in {len(files)} files")
     print(f"DuckDB's Parquet file: {parquet.stat().st_size / count:.2f} bytes an entry")
     shutil.rmtree(data.folder)

@@ -13,7 +13,7 @@ import zarr
 
 import tensor_engine as te
 from benchmarks.data import Data
-from benchmarks.harness import Contender, arguments, compare, workspace
+from benchmarks.harness import Contender, arguments, compare, reading, workspace
 
 MEMORY = "512MiB"
 BATCH = 1024
@@ -155,13 +155,15 @@ def main() -> None:
             sizes = {"few counts": 10**6, "counts": options.entries}
             warm_up, data = (make_counts(folder / name, n, for_annbatch=has_peer) for name, n in sizes.items())
             title = f"{data.shape[0]:,} x {WIDTH:,} with {data.count:,} entries"
-            contenders = [
+            contenders = reading(
+                ["tensor"],
                 Contender("sequential scan: blocks()", scan, scanned_sums),
                 Contender("JointLoader, shuffle", partial(csr_epoch, "shuffle"), batch_sums),
                 Contender("JointLoader, sequential", partial(csr_epoch, "sequential"), batch_sums),
-            ]
+            )
             if has_peer:  # with a window as large as the loader's, which is faster than its default
-                contenders.append(Contender("annbatch, 128 x 512 rows", partial(annbatch_epoch, 512, 128), batch_sums))
+                peer = partial(annbatch_epoch, 512, 128)
+                contenders.append(Contender("annbatch, 128 x 512 rows", peer, batch_sums, reads=["anndata"]))
             if "csr" in options.jobs:
                 compare(f"CSR batches of {BATCH} from {title}, at {MEMORY}", contenders, warm_up, data, options.rounds)
             if "mixing" in options.jobs:
@@ -177,7 +179,9 @@ def main() -> None:
                 ]
                 contenders.append(Contender("DataLoader, whole batches from a memmap", torch_batched_epoch, batch_sums))
             if "records" in options.jobs:
-                compare(f"Batches of {BATCH} from {title}", contenders, warm_up, data, options.rounds)
+                compare(
+                    f"Batches of {BATCH} from {title}", reading(["records"], *contenders), warm_up, data, options.rounds
+                )
             if "mixing" in options.jobs:
                 mixing(title, {memory: record_loader(data, memory) for memory in budgets}, data.count)
 
