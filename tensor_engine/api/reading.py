@@ -27,6 +27,13 @@ def checked_format(format: Any) -> str | None:
     return None if format is None else name
 
 
+def _several(found: list[File]) -> FormatError:
+    return FormatError(
+        f"{found[0]} is one of {len(found)} files, but only a table can be spread over several. "
+        "Read them one by one, and join them with te.concatenate."
+    )
+
+
 def _from_texts(found: list[File], format: str | None, request: Request, engine: Engine, area: Area) -> Entries:
     from tensor_engine.formats import delimited, matrix_market, sptensor
     from tensor_engine.formats.text.source import Text
@@ -37,7 +44,7 @@ def _from_texts(found: list[File], format: str | None, request: Request, engine:
     if format in files.TABLES:
         return delimited.read(texts, request, format, engine, area)
     if len(texts) > 1:
-        raise FormatError(f"{found[0]} is one of {len(found)} files, but each in {format} is a tensor. Give one file.")
+        raise _several(found)
     return (sptensor if format == "sptensor" else matrix_market).read(texts[0], request, engine, area)
 
 
@@ -90,7 +97,7 @@ def entries_at(
 
         return parquet.read(found, request, engine)
     if len(found) > 1:
-        raise FormatError(f"{whole} has {len(found)} files, but only tables can be in several. Give one file.")
+        raise _several(found)
     if kind == "npy":
         request.allow(str(whole))
         table, shape, _ = array_entries(files.open_array(found[0].location, options), request.fill_value)

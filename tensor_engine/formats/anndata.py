@@ -47,7 +47,9 @@ def _find(tree: Tree, key: str | None) -> str:
     found = [path for path in paths if key and wanted in (path.partition("/")[2], path.removesuffix("/X"))]
     if len(found) == 1:
         return found[0]
-    if paths:
+    if wanted in tree and not paths:
+        advice = "It is there, but is not marked as AnnData's CSR or CSC. Convert the file with anndata or scanpy"
+    elif paths:
         advice = f"Pick one with key= from {', '.join(found or paths[:30])}"
     else:
         advice = f"Its members are: {', '.join((tree.children('') or ())[:30])}. Give the path of a matrix as key="

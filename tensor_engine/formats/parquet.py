@@ -1,7 +1,7 @@
 """Parquet files as tables."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, BinaryIO
@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tensor_engine.blocks import Block, exact_batches
-from tensor_engine.errors import FormatError
+from tensor_engine.errors import BudgetError, FormatError
 from tensor_engine.formats.columns import LAST, column_names, folded, pick_columns
 from tensor_engine.formats.entries import Entries, Request, check_numeric, declared_shape, decoding
 from tensor_engine.keys import Array
 from tensor_engine.keys.space import MAX_AXIS_SIZE
-from tensor_engine.runtime import Engine, Job, Need, Task
+from tensor_engine.runtime import Engine, Job, Need, Task, format_size
 from tensor_engine.sparse import SparseTensor
 from tensor_engine.storage import File
 from tensor_engine.streams import Section, Table, arrow_column
@@ -24,6 +24,7 @@ from tensor_engine.streams.tables import Converted
 
 _BUFFER = 2**16  # with a buffer, a row group is read page by page and not whole
 _PAGE_BYTES = 3 * 2**20  # a column's page, as stored and decoded, and its dictionary, at writers' default sizes
+_FOOTER_BYTES = 2400, 1400  # for each column of each row group, while a file is read and while it is written
 _SIZES = b"tensor_engine.sizes"  # in a file's metadata: the size of the axis of each column, by name
 _GROUP = 2**20  # the most rows that are written as a group
 
@@ -83,7 +84,7 @@ class ParquetTable(Table):
         self._files: list[tuple[File, list[str], list[int]]] = []
         #: For each file, each axis's size as `write` noted it, or None.
         self.sizes: list[list[Any]] = []
-        types, largest = set(), 0
+        types, largest, footer = set(), 0, Need()
         for file in files:
             with _opened(file) as parquet:
                 schema, metadata = parquet.schema_arrow, parquet.metadata
@@ -99,6 +100,8 @@ class ParquetTable(Table):
                 self._files.append((file, chosen, [group.num_rows for group in groups]))
                 self.sizes.append([_noted(schema, _SIZES).get(name) for name in chosen[: self.ndim]])
                 largest = max(largest, *(group.num_rows for group in groups), 0)
+                if (nbytes := len(groups) * metadata.num_columns * _FOOTER_BYTES[0]) > footer.nbytes:
+                    footer = Need(nbytes, f"the footer of {file}, with its {len(groups):,} row groups,")
                 for name in chosen[self.ndim :]:
                     dtype = arrow_column(pa.array([], schema.field(name).type)).dtype
                     check_numeric(dtype, f"The column {name!r} of {file}, which would be the value,")
@@ -108,6 +111,7 @@ class ParquetTable(Table):
         if types:
             self.dtype = np.result_type(*types, *[np.complex64] * (len(values) == 2))
         self.need = Need(len(wanted) * min(_PAGE_BYTES, 16 * largest), f"a page of each column of {files[0]}")
+        self.need += footer
 
     def sections(self, length: int) -> Iterator[Section]:
         for file, names, lengths in self._files:
@@ -170,14 +174,29 @@ def _rows(names: Sequence[str], coords: Array, values: Array) -> Any:
     return pa.table([np.ascontiguousarray(column) for column in (*coords.T, *parts)], list(names))
 
 
+def _check_footer(groups: int, schema: Any, memory: int) -> None:
+    if groups * len(schema) * _FOOTER_BYTES[1] > memory // 4:
+        raise BudgetError(
+            f"The footer of a Parquet file of {groups:,} row groups does not fit a budget of {format_size(memory)}. "
+            "Give more memory, as twice as much is enough for two to four times the rows, or write another format."
+        )
+
+
+def write_groups(stream: BinaryIO, schema: Any, tables: Iterable[Any], memory: int) -> None:
+    """Each table becomes a row group. The writer keeps something of each until the end."""
+    with pq.ParquetWriter(stream, schema, use_dictionary=False, write_page_checksum=True) as writer:
+        for number, table in enumerate(tables):
+            _check_footer(number, schema, memory)
+            writer.write_table(table)
+            del table  # before the next one is made
+
+
 def write(stream: BinaryIO, tensor: SparseTensor, engine: Engine) -> None:
     names = column_names(tensor.ndim, tensor.dtype)
     schema = _rows(names, np.empty((0, tensor.ndim), np.int64), np.empty(0, tensor.dtype)).schema
     schema = schema.with_metadata({_SIZES: json.dumps(dict(zip(names, tensor.shape, strict=False)))})
     length = max(1, min(_GROUP, engine.memory // 32 // (8 * tensor.ndim + 16)))
-    with (
-        pq.ParquetWriter(stream, schema, use_dictionary=False, write_page_checksum=True) as writer,
-        tensor.blocks(engine=engine) as blocks,
-    ):
-        for block in exact_batches((Block(*arrays) for arrays in blocks), length):
-            writer.write_table(_rows(names, *block.arrays))
+    _check_footer((tensor._node.nnz or 0) // length, schema, engine.memory)
+    with tensor.blocks(engine=engine) as blocks:
+        groups = exact_batches((Block(*arrays) for arrays in blocks), length)
+        write_groups(stream, schema, (_rows(names, *block.arrays) for block in groups), engine.memory)

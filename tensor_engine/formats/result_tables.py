@@ -7,10 +7,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from pyarrow import csv
 
 from tensor_engine.formats import arrow
+from tensor_engine.formats.parquet import write_groups
 from tensor_engine.formats.results import COORDS, in_batches
 from tensor_engine.keys import Array
 
@@ -44,9 +44,8 @@ def write_parquet(
     stream: BinaryIO, names: Sequence[str], empty: Sequence[Array], blocks: Iterable[Sequence[Array]], memory: int
 ) -> None:
     """Rows of values become fixed-size lists. `empty` is a block of no rows, and `memory` is the engine's."""
-    with pq.ParquetWriter(stream, _table(names, empty, True).schema, use_dictionary=False) as writer:
-        for block in in_batches(empty, blocks, memory // 32):
-            writer.write_table(_table(names, block.arrays, True))
+    tables = (_table(names, block.arrays, True) for block in in_batches(empty, blocks, memory // 32))
+    write_groups(stream, _table(names, empty, True).schema, tables, memory)
 
 
 def write_csv(

@@ -114,7 +114,8 @@ class Engine:
     def _check_open(self) -> None:
         if self._closed:
             raise UsageError(
-                "The engine is closed. Finish with its streams and tensors before it closes, or make a new one."
+                "The engine is closed. Finish with its streams and tensors before it closes. "
+                "A stored tensor can be opened again, with te.open."
             )
 
     def __enter__(self) -> Self:

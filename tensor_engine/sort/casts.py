@@ -21,7 +21,7 @@ def checked_cast(values: Array, dtype: np.dtype[Any], subject: Callable[[int], s
             position = int(wrong.argmax())
             raise error(
                 f"{subject(position)} is {values[position]}, which {dtype} cannot hold. "
-                f"Store the values as {wider}, with dtype=."
+                f"Build the tensor as {wider}, with dtype=."
             )
 
     if values.dtype.kind == "c" and dtype.kind not in "cb":

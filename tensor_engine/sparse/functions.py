@@ -41,7 +41,8 @@ def where(condition: Any, x: Any, y: Any) -> Any:
 
 def _alike(tensors: Iterable[Any], dtype: DTypeLike | None) -> tuple[Any, list[Node]]:
     """The first tensor, and all as nodes of one type and fill value."""
-    given = list(tensors)
+    if not (given := list(tensors)):
+        raise ValueError("There are no tensors to join. Give at least one.")
     first = first_tensor(given)
     nodes = list(map(first._operand, given))
     if not all(isinstance(node, Node) for node in nodes):

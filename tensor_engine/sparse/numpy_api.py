@@ -161,7 +161,10 @@ def array_function(function: Any, arguments: Sequence[Any], options: Mapping[str
         _refuse(function, options.keys() - inspect.signature(_AS_GIVEN[function]).parameters.keys())
         return _AS_GIVEN[function](*arguments, **options)
     if function not in _BY_NAME:
-        return NotImplemented
+        raise TypeError(
+            f"np.{function.__name__} does not take a SparseTensor. Use an operation that does, or call todense() "
+            "if the tensor fits in memory."
+        )
     signature = inspect.signature(function)
     (_, first), *rest = signature.bind(*arguments, **options).arguments.items()
     given = {

@@ -1,6 +1,7 @@
 """The SparseTensor class."""
 
 import html
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, NoReturn
@@ -25,6 +26,8 @@ from tensor_engine.sparse.spy import spy
 from tensor_engine.sparse.store import Snapshot, Store
 from tensor_engine.storage import Location, StorageOptions, open_storage
 from tensor_engine.streams import Options, Plan, Stream, Work, open_entries
+
+_FILE_SUFFIXES = (".csv", ".gz", ".h5", ".h5ad", ".mtx", ".npy", ".npz", ".parquet", ".tns", ".tsv")
 
 
 class SparseTensor(Reductions):
@@ -89,7 +92,10 @@ class SparseTensor(Reductions):
         The place must be new or empty. With `overwrite` it may hold a stored tensor, which gets a new version,
         so that its open readers go on.
         """
-        return self._keep(Destination(self._under(engine), Store(open_storage(store, storage_options)), overwrite))
+        place = Store(open_storage(store, storage_options))
+        if str(place).lower().endswith(_FILE_SUFFIXES):
+            warnings.warn(f"{place} will be a stored tensor. For a file in that format, use te.write.", stacklevel=2)
+        return self._keep(Destination(self._under(engine), place, overwrite))
 
     def persist(self, *, engine: Engine | None = None) -> "SparseTensor":
         """Compute a lazy tensor once, into memory or scratch space."""
@@ -132,6 +138,8 @@ class SparseTensor(Reductions):
         base, engine = self._node, self._under(engine)
         if not isinstance(base, Snapshot):
             raise ValueError("Only a stored tensor can be appended to. Store this one first, with save().")
+        if isinstance(coords, SparseTensor):
+            raise TypeError("append takes coordinates and values, not a tensor. Give those of the tensor's blocks().")
         if not (commit_id is None or isinstance(commit_id, str)):
             raise TypeError(f"commit_id must be a string; got {commit_id!r}.")
         space = base.space if shape is None else KeySpace(checked_shape(shape))

@@ -1,6 +1,7 @@
 import itertools
 
 import anndata
+import h5py
 import matplotlib.image
 import pytest
 
@@ -69,3 +70,13 @@ def test_plot(run, tmp_path):
     run("plot t.tns -o t.svg")
     assert "axis 1" in (tmp_path / "t.svg").read_text()
     assert "must end in" in run("plot t.tns -o t.tns --overwrite", 2).err
+
+
+def test_advice_for_files_that_are_not_one_tensor(run, tmp_path):
+    for name in "ab":
+        te.write(random_tensor((4, 4), 3), tmp_path / f"{name}.mtx")
+    assert "te.concatenate" in run("convert *.mtx out", 1).err
+    assert "convert" in run("info a.mtx", 1).err
+    with h5py.File(tmp_path / "10x.h5", "w") as file:
+        file["matrix/data"] = [1]
+    assert "not marked" in run("convert 10x.h5 out --key matrix", 1).err

@@ -1,9 +1,10 @@
-"""The memory promise for text."""
+"""The memory promise for files."""
 
 import sys
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import tensor_engine as te
@@ -51,3 +52,17 @@ def test_text_is_not_written_through_arrows_own_allocator(tmp_path, monkeypatch)
     te.write(tensor, "t.tns")
     assert cli.run(["join", "source.npy", "points.npy", "-o", "t.csv"]) == 0
     assert pa.default_memory_pool().total_bytes_allocated() - before < 10_000
+
+
+def test_the_footer_of_parquet_counts(tmp_path, engine):
+    pq.write_table(pa.table({name: np.arange(3000) for name in "ijv"}), tmp_path / "t.parquet", row_group_size=1)
+    with pytest.raises(te.BudgetError, match="footer of .*3,000 row groups"):
+        te.read(tmp_path / "t.parquet", engine=engine)
+
+
+@pytest.mark.parametrize("is_counted", [True, False])
+def test_parquet_whose_footer_would_outgrow_the_budget_is_not_written(tmp_path, tiny, is_counted):
+    tensor = random_tensor((99, 99), 3000)
+    with pytest.raises(te.BudgetError, match="footer"):
+        te.write(tensor if is_counted else tensor.prune(), tmp_path / "t.parquet", engine=tiny)
+    assert not list(tmp_path.iterdir())

@@ -27,7 +27,7 @@ def _item(item: Any) -> Any:
     if item is None or item is ... or isinstance(item, slice):
         return item
     if hasattr(item, "_node"):
-        raise TypeError("A SparseTensor cannot be an index. Use np.where(mask, t, fill) or te.gather.")
+        raise TypeError("A SparseTensor cannot be an index. Call its todense() first, or use np.where(mask, t, fill).")
     if (position := as_integer(item)) is not None:
         return position
     array = np.asarray(item)

@@ -66,7 +66,7 @@ class Store:
         if self.is_ours():
             return
         if self._is_occupied():
-            raise FormatError(f"{self} is not a stored tensor. For a file in another format, use te.read.")
+            raise FormatError(f"{self} is not a stored tensor. For a file in another format, use te.read or convert.")
         raise FileNotFoundError(errno.ENOENT, "No stored tensor at", str(self))
 
     def open(self, version: int | None = None) -> Manifest:
@@ -111,7 +111,7 @@ class Store:
             if not overwrite:
                 raise ExistsError(
                     f"{self} already holds a tensor. Choose another path, append to it, or replace it with "
-                    "tensor.save(path, overwrite=True)."
+                    "tensor.save(path, overwrite=True) or convert's --overwrite."
                 )
             with suppress(CorruptionError):
                 Manifest.load(self.storage, newest)  # refuses a newer format

@@ -130,3 +130,23 @@ def test_less_common_arguments_mean_what_they_do_in_numpy(t, call):
 def test_a_refused_argument_is_named(t, call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call(t)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "advice"),
+    [
+        (lambda t, folder: t[t.sum(axis=1) > 0], TypeError, "todense"),
+        (lambda t, folder: np.median(t), TypeError, "np.median does not take"),
+        (lambda t, folder: te.concatenate([]), ValueError, "no tensors"),
+        (lambda t, folder: te.stack([]), ValueError, "no tensors"),
+        (lambda t, folder: t.save(folder / "t").append(t, 1), TypeError, "blocks"),
+    ],
+)
+def test_a_new_users_mistakes_get_advice(t, tmp_path, call, error, advice):
+    with pytest.raises(error, match=advice):
+        call(t, tmp_path)
+
+
+def test_saving_under_the_name_of_a_file_format_warns(t, tmp_path):
+    with pytest.warns(UserWarning, match="te.write"):
+        t.save(tmp_path / "t.h5ad")
