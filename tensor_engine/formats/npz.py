@@ -130,18 +130,19 @@ def read(archive: Archive) -> Entries:
 def write(for_scipy: bool, stream: BinaryIO, tensor: SparseTensor, engine: Engine) -> None:
     """As COO. Unless it is `for_scipy` alone, with members that both libraries load."""
     tensor, sink = tensor.persist(engine=engine), sinks.NpzSink(stream)  # it is read once for each axis
-    count, index = tensor.nnz, sinks.index_type(max(tensor.shape)) if for_scipy else np.dtype(np.int64)
+    count, index = tensor.nnz, sinks.index_type(max(tensor.shape))
     with sink.archive:
         sink.small("format", b"coo" if for_scipy else "coo")
         sink.small("shape", tensor.shape)
         sink.small("_is_array", True)
         if not for_scipy:
             sink.small("fill_value", tensor.fill_value)
-        axes = (sinks.axis_blocks(tensor, engine, axis) for axis in range(tensor.ndim))
-        if for_scipy and tensor.ndim == 2:
-            for name, blocks in zip(("row", "col"), axes, strict=True):
-                sink.array(name, [count], index, blocks)
-        else:
-            sink.array("coords", [tensor.ndim, count], index, itertools.chain.from_iterable(axes))
+        if tensor.ndim == 2:  # scipy before 1.17 knows only these
+            for axis, name in enumerate(("row", "col")):
+                sink.array(name, [count], index, sinks.axis_blocks(tensor, engine, axis))
+        if tensor.ndim != 2 or not for_scipy:
+            axes = (sinks.axis_blocks(tensor, engine, axis) for axis in range(tensor.ndim))
+            blocks = itertools.chain.from_iterable(axes)
+            sink.array("coords", [tensor.ndim, count], index if for_scipy else np.dtype(np.int64), blocks)
         dtype = sinks.without_half(tensor.dtype) if for_scipy else tensor.dtype
         sink.array("data", [count], dtype, sinks.value_blocks(tensor, engine))

@@ -82,7 +82,7 @@ KINDS = {
         compressors=None,
     ),
     "zarr compressed shards": lambda folder: in_zarr(
-        DATA, (8, 16, 10), folder, serializer=ShardingCodec(chunk_shape=CHUNKS)
+        DATA, (8, 16, 10), folder, serializer=ShardingCodec(chunk_shape=CHUNKS), config={"write_empty_chunks": True}
     ),
     "zarr 2": zarr_kind(zarr_format=2),
     "zarr 2, fortran": zarr_kind(zarr_format=2, order="F", filters=[numcodecs.Delta("<f4")]),

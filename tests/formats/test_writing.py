@@ -156,6 +156,8 @@ def _binsparse(path):
     ],
 )
 def test_other_libraries_open_it(tmp_path, name, format, shape, load):
+    if len(shape) > 2 and "scipy" in load.__code__.co_names:
+        pytest.importorskip("scipy", "1.17", reason="this scipy loads only matrices")
     te.write(tensor := random_tensor(shape, 30), tmp_path / name, format=format)
     assert_same(load(tmp_path / name), tensor.todense())
 
