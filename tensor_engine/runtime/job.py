@@ -66,6 +66,7 @@ class Job:
             self._shares = budget.divide(self.budget, engine._workers if choice == "threads" else 1, need)
             self.parallel = self._shares.threads
             self._window = self.parallel + 1
+            machine.expect_temporaries(self._shares.working // 16)
             if choice == "threads":
                 self._scheduler = schedulers.Threads(engine._pool, self._window)
             else:

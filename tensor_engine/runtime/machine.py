@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 _MMAP_THRESHOLDS = 2**17, 2**25  # glibc's first and greatest
 
@@ -41,6 +43,14 @@ def return_freed_memory() -> None:
     """Ask glibc to give freed pages back to the system. It would otherwise keep each thread's peak."""
     if trim := _libc("malloc_trim"):
         trim(0)
+
+
+def expect_temporaries(nbytes: int) -> None:
+    """Let glibc keep twice `nbytes` of a thread's freed memory, so that a batch does not fault its pages in anew.
+
+    It does that once it has seen a block of this size freed. The block is never touched, so it is never resident.
+    """
+    np.empty(min(nbytes, _MMAP_THRESHOLDS[1] // 2), np.uint8)
 
 
 def reuse_freed_memory(nbytes: int | None) -> None:
