@@ -37,6 +37,8 @@ class Target:
     block_length: int | None = None
     #: False if the caller makes a store's files durable itself.
     syncs: bool = True
+    #: The most entries in a part, unless one block has more.
+    part_length: int = 2**62
 
 
 def block_bytes(schema: Schema, count: int) -> int:
@@ -72,7 +74,7 @@ def _write_part(task: Task, block: Block, more: Iterator[Block], files: Layout, 
     storage = place.storage() if isinstance(place, Area) else place
     name = target.folder + uuid.uuid4().hex
     length, first, words = len(block), block.first, files.schema.words
-    most_blocks = _PART_BLOCKS
+    most_blocks = max(1, min(_PART_BLOCKS, target.part_length // length))
     if target.block_length:  # it is for reading many lists at once, each with its part's index beside its block
         most_blocks = min(most_blocks, max(32, length * files.schema.entry_bytes // (40 * files.index_width)))
     uploads: dict[int, Upload] = {}

@@ -29,13 +29,14 @@ from tensor_engine.dense.remapped import select
 from tensor_engine.dense.source import Index, Source
 from tensor_engine.keys import KeySpace
 from tensor_engine.runtime import Job, Need, Task
+from tensor_engine.runtime.task import batch_length
 from tensor_engine.sort import piece_size, result_pieces
 
 #: The keys of points that keep their input order are their row numbers.
 ROWS = KeySpace((2**63 - 1,))
 
 _POINTS_SHARE = 0.75  # of a task's memory, for points, their values and the scan that they come from
-_CHUNKS_SHARE = 0.625  # what that scan usually leaves of it for a slab's chunks
+_CHUNKS_SHARE = 0.5  # what that scan leaves of it in any case
 _WORTH_A_TASK = 2**24  # bytes of chunks
 _MOST_SHARES = 3  # the detour takes about this many times as long
 _FEW_SLOTS = 4  # with more, repeated points are worth dropping before they make their requests
@@ -76,15 +77,15 @@ class Join:
         if not self._chunked or not count or not self.space.cells:
             return self
         slab = self._bytes(-(-count // self._slab_count), 0, -(-self.space.cells // self._slab_count))
-        slab = int(min(slab, self._slab_bytes))
         share, need = pool // threads, self.need.nbytes
-        if threads == 1 or slab <= (share - need) // 2 or self._slab_bytes <= (share - need) * _CHUNKS_SHARE:
-            return self
-        if slab + need > min(pool * 5 // 8, _MOST_SHARES * share):
+        chunks = self._slab_bytes(share)
+        least = int(min(slab, chunks))
+        if least <= (share - need) // 2 or least + need > min(pool * 5 // 8, _MOST_SHARES * share) or threads == 1:
             return self
         join = copy.copy(self)
-        # Enough to leave only as many threads as can have a slab and as much again to work in.
-        join._slab_room = max(slab, pool // (max(1, pool // (need + 2 * slab)) + 1) - need)
+        join._slab_room = least
+        if slab < chunks:  # leave only as many threads as can have a slab's points and as much again to work in
+            join._slab_room = max(slab, pool // (max(1, pool // (need + 2 * slab)) + 1) - need)
         return join
 
     def for_job(self, job: Job) -> "Join":
@@ -110,6 +111,8 @@ class Join:
             size = max(1, min(size, points.count // (4 * job.parallel)))
         alone = self._slab_count < job.parallel
 
+        slab_fits = self._slab_bytes(job.memory) <= room
+
         def way(span: tuple[int, int | None, int], doubt: int) -> Transform | None:
             """Hold the points while the chunks pass, or the chunks while the points pass. None is the detour."""
             low, high, count = span
@@ -117,7 +120,7 @@ class Join:
                 return None
             if count + doubt <= most or self._bytes(count + doubt, low, high) <= room:
                 return self._read_all
-            return self._read_batches if self._slab_bytes <= room else None
+            return self._read_batches if slab_fits else None
 
         # Counting closely reads all the keys once more, which is needless if even the greatest error leaves room.
         ranges, grain = functools.partial(key_ranges, points, size, self._slab_start), points.free_grain
@@ -136,7 +139,7 @@ class Join:
         """Whether so many points are bound for the detour, which needs them neither sorted nor distinct."""
         if self._slab_room or not self._chunked:
             return False
-        if self._slab_count >= job.parallel and self._slab_bytes <= job.memory * _CHUNKS_SHARE:
+        if self._slab_count >= job.parallel and self._slab_bytes(job.memory) <= job.memory * _CHUNKS_SHARE:
             return False
         if sum(s.spread * s.inner.tile_space.cells for s in self._selections) > _FEW_SLOTS:
             return False
@@ -192,9 +195,9 @@ class Join:
         axis, ruler = self._slabs
         return ruler.count * math.prod(self.space.shape[:axis])
 
-    @property
-    def _slab_bytes(self) -> float:
-        return sum(selection.slab_bytes for selection in self._chunked)
+    def _slab_bytes(self, memory: int) -> float:
+        """What a task with so much memory would need to keep a slab's chunks."""
+        return sum(selection.slab_bytes(batch_length(memory, self._bytes(1))) for selection in self._chunked)
 
     def _slab_start(self, key: int) -> int:
         axis, ruler = self._slabs
@@ -216,6 +219,6 @@ class Join:
         """Unless all sources are resident, the points must be sorted."""
         with ExitStack() as stack:
             pickers = [stack.enter_context(selection.open(task, keep_slab=True)) for selection in self._selections]
-            for block in batches(blocks, task.batch(self._bytes(1))):
+            for block in batches(blocks, batch := task.batch(self._bytes(1)), batch // 2):
                 keys = np.ascontiguousarray(block.values if numbered else block.keys)
                 yield Block(block.keys, *(picker.rows(keys) for picker in pickers))

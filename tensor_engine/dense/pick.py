@@ -24,7 +24,7 @@ _kernels = LazyModule("tensor_engine.dense.pick_kernels")
 _NO_EDGES = np.empty(0, np.int64)
 _UNIT = np.ones(1, np.int64)
 _BATCH = 2**14  # outside a task
-_CHUNK_OVERHEAD = 2**12  # bytes of objects and of a part-used page, around a chunk that is kept
+_WORTH_A_VISIT = 1024  # cells of a chunk
 
 
 class Selection:
@@ -78,15 +78,17 @@ class Selection:
         """Sorted points never come back to a chunk once its index on this many leading axes has changed."""
         return next((axis for axis, ruler in enumerate(self.rulers, 1) if ruler.longest > 1), len(self.rulers))
 
-    @property
-    def slab_bytes(self) -> float:
-        """What the chunks take that share those indices. It is infinite for cells that must be traced."""
-        if self.inner is not self:
-            return math.inf
+    def slab_bytes(self, batch: int) -> float:
+        """What it takes to keep the chunks that share those indices, for points that come `batch` at a time.
+
+        It is infinite if cells must be traced, or if a batch could have too few points for each chunk that it visits.
+        """
         first, rest = self.rulers[: self.slab_axes], self.rulers[self.slab_axes :]
-        cells = math.prod([*(ruler.longest for ruler in first), *(ruler.size for ruler in rest), *self.row_shape])
         chunks = math.prod(ruler.count for ruler in rest) * self.tile_space.cells
-        return cells * self.source.stored_dtype.itemsize + chunks * _CHUNK_OVERHEAD
+        if self.inner is not self or chunks * _WORTH_A_VISIT > batch * math.prod(self.row_shape):
+            return math.inf
+        cells = math.prod([*(ruler.longest for ruler in first), *(ruler.size for ruler in rest), *self.row_shape])
+        return cells * self.source.stored_dtype.itemsize
 
     @contextmanager
     def open(self, task: Task | None, keep_slab: bool = False) -> Iterator["Picker"]:

@@ -24,7 +24,7 @@ from tensor_engine.streams.tables import Converted
 
 _BUFFER = 2**16  # with a buffer, a row group is read page by page and not whole
 _PAGE_BYTES = 3 * 2**20  # a column's page, as stored and decoded, and its dictionary, at writers' default sizes
-_FOOTER_BYTES = 2400, 1400  # for each column of each row group, while a file is read and while it is written
+_FOOTER_BYTES = 1200, 1400  # for each column of each row group, while a file is read and while it is written
 _SIZES = b"tensor_engine.sizes"  # in a file's metadata: the size of the axis of each column, by name
 _GROUP = 2**20  # the most rows that are written as a group
 
@@ -101,7 +101,9 @@ class ParquetTable(Table):
                 self.sizes.append([_noted(schema, _SIZES).get(name) for name in chosen[: self.ndim]])
                 largest = max(largest, *(group.num_rows for group in groups), 0)
                 if (nbytes := len(groups) * metadata.num_columns * _FOOTER_BYTES[0]) > footer.nbytes:
-                    footer = Need(nbytes, f"the footer of {file}, with its {len(groups):,} row groups,")
+                    footer = Need(
+                        nbytes, f"the footer of {file}, with its {len(groups):,} row groups,", "write fewer of them"
+                    )
                 for name in chosen[self.ndim :]:
                     dtype = arrow_column(pa.array([], schema.field(name).type)).dtype
                     check_numeric(dtype, f"The column {name!r} of {file}, which would be the value,")

@@ -10,7 +10,7 @@ import operator
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dask.utils import parse_bytes
 
@@ -62,9 +62,10 @@ class Need:
 
     nbytes: int = 0
     what: str = ""
+    advice: str = "store the data in smaller chunks"
 
     def __add__(self, other: "Need") -> "Need":
-        return Need(self.nbytes + other.nbytes, (self if self.nbytes >= other.nbytes else other).what)
+        return replace(self if self.nbytes >= other.nbytes else other, nbytes=self.nbytes + other.nbytes)
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ def divide(memory: int, threads: int, need: Need) -> Shares:
         enough = (need.nbytes + LEAST_SHARE) / (_PLANNED - 1 / 32)
         raise BudgetError(
             f"Reading {need.what} takes {format_size(need.nbytes)}, which a budget of {format_size(memory)} cannot "
-            f"cover. Give memory='{math.ceil(enough / MIB) + 1}MiB' or more, or store the data in smaller chunks."
+            f"cover. Give memory='{math.ceil(enough / MIB) + 1}MiB' or more, or {need.advice}."
         )
     return Shares(threads, working, reserved, planned - threads * reserved)
 

@@ -10,6 +10,11 @@ from tensor_engine.runtime.scratch import Area
 _BATCH = 2**17  # larger batches fall out of the processor's caches and save no overhead worth having
 
 
+def batch_length(memory: int, entry_bytes: int) -> int:
+    """How many entries a task works on at once, if each takes `entry_bytes` with its temporaries."""
+    return max(1, min(_BATCH, memory // 8 // max(1, entry_bytes)))
+
+
 class Cancelled(Exception):
     """Ends a task whose job has stopped. Callers never see it."""
 
@@ -31,8 +36,7 @@ class Task:
             raise Cancelled
 
     def batch(self, entry_bytes: int) -> int:
-        """How many entries to work on at once, if each takes `entry_bytes` with its temporaries."""
-        return max(1, min(_BATCH, self.memory // 8 // max(1, entry_bytes)))
+        return batch_length(self.memory, entry_bytes)
 
     def hold(self, nbytes: int, stay: Stay) -> Lease | None:
         """Room to keep `nbytes` in memory after the task ends, if there is any."""

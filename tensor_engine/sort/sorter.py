@@ -34,6 +34,7 @@ _CURSOR_SHARE = 0.25  # of a task's memory, for the loaded blocks of the runs th
 # could not be interrupted promptly.
 _RUN_LENGTH = 2**21, 2**24
 _FEW_RUNS = 8
+_SAMPLED_PIECES = 8
 _FEW_ENTRIES = 2**12  # a job of no more than this is not worth tidying the heap for
 _LEAST_PIECE = 2**16  # entries that are worth a task
 _SHORT_PIECE = 2**23
@@ -147,12 +148,12 @@ class Sorter:
             _check_driver(job, count, count // self.run_length + 1)
         self._plan_blocks(self.run_length)
 
-    def _plan_blocks(self, piece: int) -> None:
-        """Make blocks as long as lets one pass merge all runs, if pieces have about `piece` entries."""
+    def _plan_blocks(self, length: int) -> None:
+        """Make blocks as long as lets one pass merge all runs, if they have about `length` entries."""
         job, count, entry_bytes = self._job, self._count, self._schema.entry_bytes
         runs = _FAN_IN[0]
         if count is not None:
-            made = (count // piece + 1) * -(-piece // self._capacity)
+            made = count // length + 1
             runs = min(_FAN_IN[1], made + made // 8 + 1)
         cursors = int(job.memory * _CURSOR_SHARE)
         # Very short blocks cost more than another pass does, as long as the fan-in stays at 12 or more.
@@ -183,9 +184,9 @@ class Sorter:
     def _make_runs(self, pieces: Iterable[Piece], phase: str) -> list[BlockList]:
         # Pieces end where the input's chunks do, so they may be shorter or longer than was asked.
         pieces = iter(pieces)
-        ahead = list(itertools.islice(pieces, self._count is not None))
-        if ahead:
-            self._plan_blocks(max(ahead[0].count, self.run_length // 2, 1))
+        if ahead := list(itertools.islice(pieces, 0 if self._count is None else _SAMPLED_PIECES)):
+            made = sum(max(1, -(-piece.count // self._capacity)) for piece in ahead)
+            self._plan_blocks(max(sum(piece.count for piece in ahead) // made, self.run_length // 8, 1))
         pieces = itertools.chain(iter(ahead), pieces)
         del ahead
         # Room for a little more than a piece is expected to hold saves a tiny second run.

@@ -33,6 +33,11 @@ class Plan:
     #: The names of the columns, if the values are a dict.
     names: Sequence[Any] | None = None
 
+    @property
+    def item_bytes(self) -> int:
+        """Those of an entry and of its coordinates."""
+        return self.schema.entry_bytes + (8 * self.space.ndim if self.space else 0)
+
     def arrays(self, block: Block) -> list[Array]:
         """New arrays of the coordinates and of each column."""
         coords = [self.space.decode(block.keys)] if self.space else []

@@ -124,7 +124,7 @@ class Stream:
 
 
 def _blocks(plan: Plan, job: Job, work: Work, counts: Counter[str]) -> Iterator[Block]:
-    most = job.local_task().batch(plan.schema.entry_bytes + (8 * plan.space.ndim if plan.space else 0))
+    most = job.local_task().batch(plan.item_bytes)
     for block in batches(deliver(job, work.phase, work.pieces, plan.schema, work.total), most):
         job.check_running()
         counts["entries_out"] += len(block)

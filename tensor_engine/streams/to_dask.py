@@ -10,6 +10,8 @@ from tensor_engine.keys import Array, KeySpace
 from tensor_engine.runtime import Area, Job
 from tensor_engine.streams.plan import Plan, Work
 
+_CHUNK_BYTES = 2**28
+
 
 def _load(entries: BlockList, space: KeySpace | None, position: int) -> Array:
     """One array of some entries: their coordinates, or a column."""
@@ -23,8 +25,10 @@ def dask_arrays(job: Job, plan: Plan, work: Work) -> list[Any]:
     import dask.array
 
     area = Area(job.engine._scratch)
+    # Each part becomes a chunk, which a dask task loads whole.
+    target = Target(None, area, part_length=min(job.budget // 2, _CHUNK_BYTES) // plan.item_bytes)
     try:
-        written = list(write_pieces(job, work.phase, work.pieces, plan.schema, Target(None, area), work.total))
+        written = list(write_pieces(job, work.phase, work.pieces, plan.schema, target, work.total))
     except BaseException:
         job.stop()
         area.close()

@@ -147,7 +147,7 @@ def test_weighted_sums_wrap_exactly(shape, dtype, data):
 @pytest.mark.parametrize("fed", [True, False])
 @pytest.mark.parametrize(("chunks", "axes"), [((2, 9, 7), (0, 1, 2)), ((1, 30, 16), (0, 1, 2)), ((2, 9, 7), (0, 2))])
 def test_a_slab_of_chunks_is_held_where_its_points_would_not_fit(tiny, monkeypatch, chunks, axes, fed):
-    monkeypatch.setattr(pick, "_CHUNK_OVERHEAD", 0)
+    monkeypatch.setattr(pick, "_WORTH_A_VISIT", 0)
     monkeypatch.delattr(Join, "detour")
     shape = (8, 40, 50) if len(axes) == 3 else (8, 2, 1000)
     source = Counted(numbered(shape).astype("u1"), chunks)
@@ -165,3 +165,16 @@ def test_a_traced_view_of_an_array_in_memory(engine, job):
     view = Remapped(as_source(data), [Transpose((1, 0))], {}, (10, 6))
     found = job(te.open_dense(view), [[3, 1], [9, 5]], engine=engine).collect()
     assert (found if job is te.gather else found[1]).tolist() == [data[1, 3], data[5, 9]]
+
+
+def test_a_slab_of_many_thin_chunks_is_not_held():
+    """Each batch of points would visit all of them."""
+    thin, thick = (Counted(numbered((8, 200, 200)), chunks) for chunks in ((8, 4, 4), (8, 100, 100)))
+    assert pick.Selection(thin, (0, 1, 2)).slab_bytes(2**17) == np.inf
+    assert pick.Selection(thick, (0, 1, 2)).slab_bytes(2**17) == thick.data.nbytes
+
+
+def test_a_slab_is_cut_into_dask_chunks_that_fit_the_budget(engine):
+    source, points = Counted(np.ones((20, 300, 300), "u1"), (10, 150, 150)), random_points(0, (20, 300, 300), 10**6)
+    coords, _ = te.sorted_values(source, points, engine=engine).to_dask()
+    assert coords.shape[0] == len(distinct(points)) and 24 * max(coords.chunks[0]) <= engine.memory // 2

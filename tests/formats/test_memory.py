@@ -55,8 +55,8 @@ def test_text_is_not_written_through_arrows_own_allocator(tmp_path, monkeypatch)
 
 
 def test_the_footer_of_parquet_counts(tmp_path, engine):
-    pq.write_table(pa.table({name: np.arange(3000) for name in "ijv"}), tmp_path / "t.parquet", row_group_size=1)
-    with pytest.raises(te.BudgetError, match="footer of .*3,000 row groups"):
+    pq.write_table(pa.table({name: np.arange(5000) for name in "ijv"}), tmp_path / "t.parquet", row_group_size=1)
+    with pytest.raises(te.BudgetError, match="footer of .*5,000 row groups.*fewer"):
         te.read(tmp_path / "t.parquet", engine=engine)
 
 

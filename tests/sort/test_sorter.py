@@ -158,3 +158,13 @@ def test_cutting_the_merge_reads_no_block(scratch, monkeypatch):
     with te.Engine(memory="16MiB", scratch=scratch, workers=2) as engine:
         counts = sort(engine, SHAPES[1], random_points(0, SHAPES[1], 10**6))[2]
     assert counts["bytes_spilled"] <= sum(decoded) < 1.8 * counts["bytes_spilled"]
+
+
+def test_pieces_of_uneven_lengths_merge_in_one_pass(engine):
+    space, points = KeySpace(SHAPES[1]), random_points(0, SHAPES[1], 10**6)
+    with Job(engine) as job:
+        sorter = Sorter(job, Schema.of(space), None, len(points))
+        pairs = batches([Block(space.encode(points))], sorter.run_length)
+        blocks = [some for pair in pairs for some in (pair[:-100], pair[-100:])]
+        sorter.sort(Piece(lambda task, block=block: iter([block]), len(block)) for block in blocks)
+    assert job.counts["runs"] == len(blocks) > 12 and job.counts["merge_passes"] == 1
