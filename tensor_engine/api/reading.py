@@ -6,7 +6,7 @@ from typing import Any
 
 from tensor_engine.api import files
 from tensor_engine.errors import FormatError
-from tensor_engine.formats import anndata, binsparse, groups, npz
+from tensor_engine.formats import anndata, binsparse, groups, hdf5, npz
 from tensor_engine.formats.entries import Decoded, Entries, Request, declared_shape, decoding
 from tensor_engine.runtime import Area, Engine
 from tensor_engine.sparse import array_entries
@@ -104,4 +104,4 @@ def entries_at(
         return Entries(table, declared_shape(shape, whole))
     if kind == "zarr":
         return _from_group(groups.ZarrTree(*zarr_store(whole.location, options), str(whole)), format, request)
-    return _from_group(groups.Hdf5Tree(found[0]) if kind == "hdf5" else _zipped(found[0]), format, request)
+    return _from_group(hdf5.Hdf5Tree(found[0]) if kind == "hdf5" else _zipped(found[0]), format, request)

@@ -1,11 +1,14 @@
 """Each kind of file, written to a bucket and read from it."""
 
+import gc
 import itertools
 
 import numpy as np
 import pytest
+from h5py._objects import phil
 
 import tensor_engine as te
+from tensor_engine.storage.reader import RangeReader
 from tests.storage.s3 import KEY
 from tests.support import assert_same, entries_of, random_points
 
@@ -24,6 +27,22 @@ def test_sparse_files(s3, options, name):
     assert entries_of(te.read(f"{s3.url}/{name}", shape=(40, 50), **options)) == entries_of(tensor)
     with pytest.raises(FileExistsError):
         te.write(tensor, f"{s3.url}/{name}", **options)
+
+
+def test_no_thread_collects_garbage_while_h5py_waits_for_it(s3, options, monkeypatch):
+    """It could free an h5py object, which takes the lock that the waiting thread holds."""
+    tensor = te.from_coords(random_points(0, (40, 50), 500), 1.5, (40, 50), engine=options["engine"])
+    te.write(tensor, f"{s3.url}/t.h5", **options)
+    readinto, collecting = RangeReader.readinto, []
+
+    def watched(self, buffer):
+        if phil._is_owned():
+            collecting.append(gc.isenabled())
+        return readinto(self, buffer)
+
+    monkeypatch.setattr(RangeReader, "readinto", watched)
+    assert entries_of(te.read(f"{s3.url}/t.h5", **options)) == entries_of(tensor)
+    assert collecting and not any(collecting) and gc.isenabled()
 
 
 def test_embeddings_and_checkpoints(s3, options):
