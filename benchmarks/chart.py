@@ -1,4 +1,4 @@
-"""Draw docs/performance.svg from the tables of docs/performance.md that give seconds with their range."""
+"""Draw docs/performance.svg from the tables of docs/performance.md whose first figures are seconds."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 _TABLE = re.compile(r"^\| ([^|]+) \| s \|.*\n\|[-|]+\n((?:\|.*\n)+)", re.MULTILINE)
-_ROW = re.compile(r"^\| ([^|]+) \| ([\d.]+) \(([\d.]+)-([\d.]+)\)", re.MULTILINE)
+_ROW = re.compile(r"^\| ([^|]+) \| ([\d.]+)(?: \(([\d.]+)-([\d.]+)\))?", re.MULTILINE)
 _OURS, _PEER, _FLOOR = "#1f6fb2", "#c9772b", "#9a9a9a"
 #: Tables that compare the engine with itself are left out.
 _PEERS = re.compile("DuckDB|Polars|NumPy|pyttb|scipy|pyarrow|annbatch|DataLoader|dask.dataframe")
@@ -19,7 +19,8 @@ Rows = list[tuple[str, float, float, float]]
 
 def tables(page: str) -> Iterator[tuple[str, Rows]]:
     for title, body in _TABLE.findall(page):
-        rows = [(name.replace("`", ""), *map(float, times)) for name, *times in _ROW.findall(body)]
+        cells = _ROW.findall(body)  # a single run has no range
+        rows = [(name.replace("`", ""), float(s), float(low or s), float(high or s)) for name, s, low, high in cells]
         if any(_PEERS.search(row[0]) for row in rows):
             yield title.replace("`", ""), rows
 
