@@ -84,7 +84,7 @@ def plan(count: int, workers: int, threads: int, memory: int) -> Plan:
         surveyed = entries / block if length / 8 / depth < block else 0
         return arrays * entries / block + math.ceil(entries / length) * depth * (arrays + 2) + surveyed
 
-    while groups := sorter.merge_groups(len(runs)):
+    while groups := sorter.merge_groups([1] * len(runs)):
         merged, total = [], sum(runs[: sum(groups)])
         length, before = sorter.merge_length(int(total)), parts
         for size in groups:

@@ -28,12 +28,21 @@ class Interleaved(Scan):
     def memory(self) -> int:
         return 2 * sum(heapq.nlargest(self._depth, (scan.memory for scan in self._scans)))
 
+    def _grains(self) -> list[int]:
+        """The free grain of each scan. One that is free at any grain gets the mean of the others'."""
+        grains = [scan.free_grain for scan in self._scans]
+        mean = sum(grains) // max(1, len(grains) - grains.count(0))
+        return [grain or mean for grain in grains]
+
     @property
     def free_grain(self) -> int:
-        return self._depth * max((scan.free_grain for scan in self._scans), default=0)
+        return sum(heapq.nlargest(self._depth, self._grains()))
 
     def fences(self, grain: int) -> Iterator[tuple[int, int]]:
-        return heapq.merge(*(scan.fences(max(1, grain // self._depth)) for scan in self._scans))
+        weights = [each or 1 for each in self._grains()]
+        total = sum(heapq.nlargest(self._depth, weights))
+        shares = zip(self._scans, weights, strict=True)
+        return heapq.merge(*(scan.fences(max(1, grain * weight // total)) for scan, weight in shares))
 
 
 def aligned(task: Task, scans: Sequence[Scan], batch: int) -> Iterator[list[tuple[int, Block]]]:

@@ -30,7 +30,7 @@ def _compiled(function: Callable[..., Any], *, nogil: bool) -> Any:
 
 def inline(function: Callable[..., Any]) -> Any:
     """Compile a helper into the kernels that call it."""
-    return numba.njit(inline="always", error_model="numpy")(function)
+    return numba.njit(forceinline=True, error_model="numpy")(function)
 
 
 def _high_product(typing_context: Any, left: Any, right: Any) -> Any:

@@ -26,10 +26,8 @@ def is_sorted(keys: Array) -> bool:
 
 def sort_keys(keys: Array) -> Array:
     """The keys in order. `keys` may be overwritten."""
-    if keys.ndim == 2:
-        return stable_order(keys)[0]
-    if _RADIX_LEAST <= len(keys) < 2**32 and _is_spread(keys):
-        _radix.radix_sort(keys, np.empty(len(keys) if len(keys) > _radix.CACHED else 0, keys.dtype))
+    if keys.ndim == 2 or (_RADIX_LEAST <= len(keys) < 2**32 and _is_spread(keys)):
+        _radix.radix_sort(*flat_rows(keys), np.empty(keys.size if len(keys) > _radix.CACHED else 0, keys.dtype))
     else:
         keys.sort()
     return keys
@@ -127,8 +125,5 @@ def group_starts(keys: Array) -> Array | None:
 
 
 def drop_repeats(keys: Array) -> Array:
-    """The distinct ones of the sorted `keys`, which may be overwritten."""
-    if keys.ndim == 1 and len(keys):
-        return keys[: _kernels.drop_repeats(keys)]
-    starts = group_starts(keys)
-    return keys if starts is None else keys.take(starts, axis=0)
+    """The distinct ones of the sorted, non-empty, contiguous `keys`, which may be overwritten."""
+    return keys[: _kernels.drop_repeats(*flat_rows(keys))]

@@ -7,32 +7,16 @@ from numpy import uint64
 
 from tensor_engine.keys.arrays import Array
 from tensor_engine.keys.jit import brief_kernel, inline, kernel, prefetch, trailing_zeros
+from tensor_engine.keys.row_kernels import copy_row, differ, leading, less
 
 _SHORT = 16  # the longest stretch that insertion sort handles
 _AHEAD = 24  # rows that are asked of the memory before they are needed
 
 
-@inline
-def _less(left: Array, i: int, right: Array, j: int, width: Any) -> bool:
-    less = False
-    for word in range(len(width) - 1, -1, -1):
-        one, other = left[uint64(i * len(width) + word)], right[uint64(j * len(width) + word)]
-        less = (one < other) | ((one == other) & less)
-    return less
-
-
-@inline
-def _differ(left: Array, i: int, right: Array, j: int, width: Any) -> bool:
-    differ = False
-    for word in range(len(width)):
-        differ |= left[uint64(i * len(width) + word)] != right[uint64(j * len(width) + word)]
-    return differ
-
-
 @kernel
 def is_sorted(keys: Array, width: Any) -> bool:
     i, count = 1, len(keys) // len(width)
-    while i < count and not _less(keys, i, keys, i - 1, width):
+    while i < count and not less(keys, i, keys, i - 1, width):
         i += 1
     return i >= count
 
@@ -48,12 +32,10 @@ def extremes(keys: Array, width: Any) -> tuple[Array, Array]:
         least[0], greatest[0] = low, high
         return least, greatest
     for i in range(1, len(keys) // len(width)):
-        if _less(keys, i, least, 0, width):
-            for word in range(len(width)):
-                least[word] = keys[uint64(i * len(width) + word)]
-        elif _less(greatest, 0, keys, i, width):
-            for word in range(len(width)):
-                greatest[word] = keys[uint64(i * len(width) + word)]
+        if less(keys, i, least, 0, width):
+            copy_row(keys, i, least, 0, width)
+        elif less(greatest, 0, keys, i, width):
+            copy_row(keys, i, greatest, 0, width)
     return least, greatest
 
 
@@ -61,7 +43,7 @@ def extremes(keys: Array, width: Any) -> tuple[Array, Array]:
 def _bisect(keys: Array, low: int, high: int, wanted: Array, j: int, width: Any) -> int:
     while low < high:
         middle = (low + high) // 2
-        if _less(keys, middle, wanted, j, width):
+        if less(keys, middle, wanted, j, width):
             low = middle + 1
         else:
             high = middle
@@ -80,23 +62,25 @@ def locate(keys: Array, width: Any, wanted: Array, positions: Array, found: Arra
     low, count = 0, len(keys) // len(width)
     for j in range(len(positions)):
         high, step = low, 1
-        while high < count and _less(keys, high, wanted, j, width):
+        while high < count and less(keys, high, wanted, j, width):
             low = high + 1
             high += step
             step *= 2
         positions[j] = low = _bisect(keys, low, min(high, count), wanted, j, width)
-        found[j] = low < count and not _differ(keys, low, wanted, j, width)
+        found[j] = low < count and not differ(keys, low, wanted, j, width)
 
 
 @kernel
-def drop_repeats(keys: Array) -> int:
-    """Move the distinct keys of a sorted, non-empty 1-D array to its front, and count them."""
-    count, last = uint64(1), keys[0]
-    for key in keys[1:]:
-        keys[count] = key
-        count += uint64(key != last)
-        last = key
-    return int(count)
+def drop_repeats(keys: Array, width: Any) -> int:
+    """Move the distinct ones of the sorted, non-empty keys to the front, and count them."""
+    count, total = 1, len(keys) // len(width)
+    while count < total and differ(keys, count, keys, count - 1, width):
+        count += 1
+    for i in range(count + 1, total):
+        is_new = differ(keys, i, keys, i - 1, width)
+        copy_row(keys, i, keys, count, width)
+        count += is_new
+    return count
 
 
 @kernel
@@ -119,7 +103,7 @@ def sort_by_bitmap(keys: Array, low: uint64, bitmap: Array) -> int:
 def count_groups(keys: Array, width: Any) -> int:
     count, later = 1, keys[len(width) :]
     for i in range(len(later) // len(width)):
-        count += _differ(later, i, keys, i, width)
+        count += differ(later, i, keys, i, width)
     return count
 
 
@@ -130,25 +114,14 @@ def group_starts(keys: Array, width: Any, starts: Array) -> None:
     count = uint64(1)
     for i in range(1, len(keys) // len(width)):
         starts[count] = i
-        count += uint64(_differ(keys, i, keys, i - 1, width))
-
-
-@inline
-def _leading(keys: Array, i: int, width: Any, word: int, shift: uint64, base: uint64) -> uint64:
-    """64 bits of a key, from bit `shift` of `word` upward, less `base`."""
-    if len(width) == 1:
-        return (uint64(keys[uint64(i)]) >> shift) - base
-    bits = uint64(keys[uint64(i * len(width) + word)]) >> shift
-    if word and shift:
-        bits |= uint64(keys[uint64(i * len(width) + word - 1)]) << (uint64(64) - shift)
-    return bits - base
+        count += uint64(differ(keys, i, keys, i - 1, width))
 
 
 @kernel
 def pack(keys: Array, width: Any, word: int, shift: uint64, base: uint64, row_bits: uint64, packed: Array) -> None:
     """Put each key's leading bits above its row number."""
     for i in range(len(packed)):
-        packed[i] = (_leading(keys, i, width, word, shift, base) << row_bits) | uint64(i)
+        packed[i] = (leading(keys, i, width, word, shift, base) << row_bits) | uint64(i)
 
 
 @kernel
@@ -161,7 +134,7 @@ def choose_buckets(
     """
     counts, of_digit, lengths = np.zeros(digits, np.int64), np.empty(digits, np.uint8), np.zeros(256, np.int64)
     for i in range(len(buckets)):
-        counts[_leading(keys, i, width, word, shift, base)] += 1
+        counts[leading(keys, i, width, word, shift, base)] += 1
     bucket = 0
     for digit in range(digits):
         if counts[digit] and lengths[bucket] and lengths[bucket] + counts[digit] > most:
@@ -169,7 +142,7 @@ def choose_buckets(
         of_digit[digit] = bucket
         lengths[bucket] += counts[digit]
     for i in range(len(buckets)):
-        buckets[i] = of_digit[_leading(keys, i, width, word, shift, base)]
+        buckets[i] = of_digit[leading(keys, i, width, word, shift, base)]
     return lengths[: bucket + 1]
 
 
@@ -179,16 +152,14 @@ def scatter(source: Array, width: Any, buckets: Array, places: Array, target: Ar
     for i in range(len(buckets)):
         place = places[buckets[i]]
         places[buckets[i]] = place + 1
-        for word in range(len(width)):
-            target[uint64(place * len(width) + word)] = source[uint64(i * len(width) + word)]
+        copy_row(source, i, target, place, width)
 
 
 @kernel
 def take(source: Array, width: Any, rows: Array, target: Array) -> None:
     for i in range(len(rows)):
         prefetch(source, uint64(rows[uint64(min(i + _AHEAD, len(rows) - 1))] * len(width)))
-        for word in range(len(width)):
-            target[uint64(i * len(width) + word)] = source[uint64(rows[uint64(i)] * len(width) + word)]
+        copy_row(source, rows[uint64(i)], target, i, width)
 
 
 @kernel
@@ -205,7 +176,7 @@ def _sort_rows(keys: Array, width: Any, rows: Array) -> None:
     """A stable merge sort of `rows` by their keys."""
     for i in range(1, len(rows)):
         row, j = rows[i], i
-        while j % _SHORT and _less(keys, row, keys, rows[j - 1], width):
+        while j % _SHORT and less(keys, row, keys, rows[j - 1], width):
             rows[j] = rows[j - 1]
             j -= 1
         rows[j] = row
@@ -213,11 +184,11 @@ def _sort_rows(keys: Array, width: Any, rows: Array) -> None:
     while half < len(rows):
         for start in range(0, len(rows) - half, 2 * half):
             right, stop = start + half, min(start + 2 * half, len(rows))
-            if _less(keys, rows[right], keys, rows[right - 1], width):
+            if less(keys, rows[right], keys, rows[right - 1], width):
                 left = rows[start:right].copy()
                 taken, out = 0, start
                 while taken < half:
-                    if right < stop and _less(keys, rows[right], keys, left[taken], width):
+                    if right < stop and less(keys, rows[right], keys, left[taken], width):
                         rows[out] = rows[right]
                         right += 1
                     else:
@@ -246,8 +217,10 @@ def settle_ties(packed: Array, row_bits: uint64, keys: Array, width: Any) -> Non
 @kernel
 def accumulate(keys: Array, width: Any) -> None:
     """Turn differences back into keys, word by word and wrapping around."""
-    for word in range(len(width)):
-        total = uint64(0)
+    for word in range(0, len(width), 2):  # two at a time, whose sums stay in registers
+        one = other = uint64(0)
         for i in range(len(keys) // len(width)):
-            total += uint64(keys[uint64(i * len(width) + word)])
-            keys[uint64(i * len(width) + word)] = total
+            place = uint64(i * len(width) + word)
+            keys[place] = one = one + uint64(keys[place])
+            if word + 1 < len(width):
+                keys[place + uint64(1)] = other = other + uint64(keys[place + uint64(1)])

@@ -1,22 +1,28 @@
-"""A radix sort of unsigned words.
+"""A radix sort of keys of any width.
 
 A long stretch is distributed by its leading bits into stretches that fit the cache. Such a stretch is sorted on
-a few more leading bits than it takes to tell uniform words apart, in two counting passes, and the words that are
-still out of order are settled by insertion. Bits are counted from each stretch's own least word, so that skew
-costs further rounds only for the words that are crowded.
+a few more leading bits than it takes to tell uniform keys apart, in two counting passes, and the keys that are
+still out of order are settled by insertion. Bits are counted from each stretch's own least key, so that skew
+costs further rounds only for the keys that are crowded.
+
+A wide key is seen through a window of 64 bits, which moves down as the keys of a stretch come to share more.
 """
+
+from typing import Any
 
 import numpy as np
 from numpy import uint64
 
 from tensor_engine.keys.arrays import Array
 from tensor_engine.keys.jit import inline, kernel
+from tensor_engine.keys.row_kernels import copy_row, leading, less
 
 CACHED = 2**17  # the longest stretch that is sorted without being distributed first
 _BUCKET_BITS = 13  # distribution aims at stretches of this many bits in length
 _FAN_BITS = 9
 _DIGIT_BITS = 11
 _SHORT = 32  # the longest stretch that insertion handles
+_COARSE = 8  # a range of fewer bits says too little of the bits below it
 
 
 @inline
@@ -29,13 +35,36 @@ def _bit_length(value: uint64) -> int:
 
 
 @inline
-def _insert(words: Array, start: int, stop: int) -> None:
+def _seen(keys: Array, i: int, width: Any, lowest: int, base: uint64) -> uint64:
+    """A key through the window whose lowest bit is `lowest`, less `base`."""
+    lowest *= len(width) > 1  # for the compiler
+    return leading(keys, i, width, len(width) - 1 - (lowest >> 6), uint64(lowest & 63), base)
+
+
+@kernel
+def _fit(keys: Array, width: Any, lowest: int, base: uint64) -> tuple[int, uint64, int]:
+    """The lowest window that holds the range of the keys: its lowest bit, its base, and the bits in use."""
+    while True:
+        least, greatest = ~uint64(0), uint64(0)
+        for i in range(len(keys) // len(width)):
+            seen = _seen(keys, i, width, lowest, base)
+            least, greatest = min(least, seen), max(greatest, seen)
+        bits = _bit_length(greatest - least)
+        step = min(lowest, 63, 64 - bits)
+        lowest, base = lowest - step, (base + least) << uint64(step)
+        if bits >= _COARSE or not step:
+            return lowest, base, bits + step
+
+
+@inline
+def _insert(keys: Array, width: Any, start: int, stop: int) -> None:
     for i in range(start + 1, stop):
-        word, j = words[uint64(i)], i
-        while j > start and word < words[uint64(j - 1)]:
-            words[uint64(j)] = words[uint64(j - 1)]
+        j = i
+        while j > start and less(keys, j, keys, j - 1, width):
+            for word in range(j * len(width), (j + 1) * len(width)):
+                here, before = uint64(word), uint64(word - len(width))
+                keys[here], keys[before] = keys[before], keys[here]
             j -= 1
-        words[uint64(j)] = word
 
 
 @inline
@@ -46,79 +75,91 @@ def _to_starts(counts: Array) -> None:
 
 
 @inline
-def _scatter(source: Array, target: Array, starts: Array, low: uint64, shift: uint64) -> None:
-    """Leaves each of `starts` at the end of its digit's words."""
+def _ordered_up_to(keys: Array, width: Any, i: int) -> int:
+    """The first key from `i` on that is less than the one before it."""
+    count = len(keys) // len(width)
+    while i < count and not less(keys, i, keys, i - 1, width):
+        i += 1
+    return i
+
+
+@kernel
+def _count_two(
+    keys: Array, width: Any, lower: Array, upper: Array, lowest: int, base: uint64, shift: uint64, size: uint64
+) -> None:
+    """Where the keys of each digit start, for two digits of `size` bits."""
+    mask = uint64(len(lower) - 1)
+    lower[:] = 0
+    upper[:] = 0
+    for i in range(len(keys) // len(width)):
+        digits = _seen(keys, i, width, lowest, base) >> shift
+        lower[digits & mask] += 1
+        upper[digits >> size] += 1
+    _to_starts(lower)
+    _to_starts(upper)
+
+
+@kernel
+def _scatter(source: Array, target: Array, width: Any, starts: Array, lowest: int, base: uint64, shift: uint64) -> None:
+    """Leaves each of `starts` at the end of its digit's keys."""
     mask = uint64(len(starts) - 1)
-    for i in range(len(source)):
-        word = source[uint64(i)]
-        digit = ((uint64(word) - low) >> shift) & mask
+    for i in range(len(source) // len(width)):
+        digit = (_seen(source, i, width, lowest, base) >> shift) & mask
         place = starts[digit]
-        target[place] = word
+        copy_row(source, i, target, place, width)
         starts[digit] = place + 1
 
 
 @kernel
-def radix_sort(words: Array, spare: Array) -> None:
-    """Sort fewer than 2**32 words in place. `spare` is as long, unless they are at most `CACHED`."""
-    middle = np.empty(min(len(words), CACHED), words.dtype)
+def radix_sort(keys: Array, width: Any, spare: Array) -> None:
+    """Sort fewer than 2**32 keys in place. `spare` is as long, unless they are at most `CACHED`."""
+    words = len(width)
+    middle = np.empty(min(len(keys), CACHED * words), keys.dtype)
     tables = np.empty((2, 1 << _DIGIT_BITS), np.uint32)
-    waiting = [(0, len(words), False)]  # stretches, and whether each is in `spare`
+    waiting = [(0, len(keys) // words, False, 64 * words - 64, uint64(0))]  # stretches: if in `spare`, and a window
     while waiting:
-        start, stop, moved = waiting.pop()
-        home = words[start:stop]
-        source = spare[start:stop] if moved else home
-        count, ordered = stop - start, 1
-        while ordered < count and source[uint64(ordered - 1)] <= source[uint64(ordered)]:
-            ordered += 1
+        start, stop, moved, lowest, base = waiting.pop()
+        home = keys[start * words : stop * words]
+        source = spare[start * words : stop * words] if moved else home
+        count, ordered = stop - start, _ordered_up_to(source, width, 1)
         if ordered == count or count <= _SHORT:
-            for i in range(count * moved):
+            for i in range(len(home) * moved):
                 home[uint64(i)] = source[uint64(i)]
-            _insert(home, 0, count * (ordered < count))
+            _insert(home, width, 0, count * (ordered < count))
             continue
-        least = greatest = source[0]
-        for i in range(count):
-            least, greatest = min(least, source[uint64(i)]), max(greatest, source[uint64(i)])
-        low, count_bits = uint64(least), _bit_length(uint64(count))
-        bits = _bit_length(uint64(greatest) - low)
+        lowest, base, bits = _fit(source, width, lowest, base)
+        count_bits = _bit_length(uint64(count))
 
         if count > CACHED:
             fan = min(_FAN_BITS, count_bits - _BUCKET_BITS + 2, bits)
             ends, shift = tables[0, : 1 << fan], uint64(bits - fan)
             ends[:] = 0
             for i in range(count):
-                ends[(uint64(source[uint64(i)]) - low) >> shift] += 1
+                ends[_seen(source, i, width, lowest, base) >> shift] += 1
             _to_starts(ends)
-            _scatter(source, home if moved else spare[start:stop], ends, low, shift)
+            _scatter(source, home if moved else spare[start * words : stop * words], width, ends, lowest, base, shift)
             stop = start
             for end in ends:
                 if start + end > stop:
-                    waiting.append((stop, start + end, not moved))
+                    waiting.append((stop, start + end, not moved, lowest, base))
                     stop = start + end
             continue
 
-        width = min(_DIGIT_BITS, (count_bits + 7) // 2, (bits + 1) // 2)
-        shift = uint64(max(0, bits - 2 * width))
-        lower, upper, mask = tables[0, : 1 << width], tables[1, : 1 << width], uint64((1 << width) - 1)
-        lower[:] = 0
-        upper[:] = 0
-        for i in range(count):
-            digits = (uint64(source[uint64(i)]) - low) >> shift
-            lower[digits & mask] += 1
-            upper[digits >> uint64(width)] += 1
-        _to_starts(lower)
-        _to_starts(upper)
-        _scatter(source, middle, lower, low, shift)
-        _scatter(middle[:count], home, upper, low, shift + uint64(width))
-        i = 1 if shift else count
-        while i < count:
-            if home[uint64(i)] < home[uint64(i - 1)]:  # among words whose leading bits are equal
-                leading, first = (uint64(home[i]) - low) >> shift, i - 1
-                while first and (uint64(home[first - 1]) - low) >> shift == leading:
-                    first -= 1
-                while i < count and (uint64(home[i]) - low) >> shift == leading:
-                    i += 1
-                if i - first <= _SHORT:
-                    _insert(home, first, i)
-                else:
-                    waiting.append((start + first, start + i, False))
-            i += 1
+        size = min(_DIGIT_BITS, (count_bits + 7) // 2, (bits + 1) // 2)
+        shift = uint64(max(0, bits - 2 * size))
+        lower, upper = tables[0, : 1 << size], tables[1, : 1 << size]
+        _count_two(source, width, lower, upper, lowest, base, shift, uint64(size))
+        _scatter(source, middle, width, lower, lowest, base, shift)
+        _scatter(middle[: len(home)], home, width, upper, lowest, base, shift + uint64(size))
+        i = _ordered_up_to(home, width, 1) if shift or lowest else count
+        while i < count:  # among keys whose leading bits are equal
+            digits, first = _seen(home, i, width, lowest, base) >> shift, i - 1
+            while first and _seen(home, first - 1, width, lowest, base) >> shift == digits:
+                first -= 1
+            while i < count and _seen(home, i, width, lowest, base) >> shift == digits:
+                i += 1
+            if i - first <= _SHORT:
+                _insert(home, width, first, i)
+            else:
+                waiting.append((start + first, start + i, False, lowest, base))
+            i = _ordered_up_to(home, width, i)

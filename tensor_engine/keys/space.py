@@ -37,6 +37,12 @@ def _words(cells: int) -> int:
     return max(1, -(-(cells - 1).bit_length() // 64))
 
 
+def _as_matrix(group: Array) -> Array:
+    matrix = group[:, None] if group.ndim == 1 else group.view()
+    matrix.flags.writeable = False  # so that one compiled version serves all callers
+    return matrix
+
+
 class KeySpace:
     """Turns the coordinates of a shape into row-major offsets, in the narrowest type that holds them."""
 
@@ -51,6 +57,7 @@ class KeySpace:
         self.key_shape = (self.words,) if self.words > 1 else ()
         self.key_bytes = self.words * self.dtype.itemsize
         self._sizes = np.array(self.shape, np.uint64)
+        self._is_unrolled = self.ndim <= _UNROLLED and self.words <= 2
 
     def __reduce__(self) -> tuple[Any, ...]:
         return KeySpace, (self.shape,)
@@ -60,16 +67,17 @@ class KeySpace:
 
         `groups` hold the axes in order: a 2-D array has several of them and a 1-D array has one.
         """
-        keys = np.zeros((len(groups[0]), *self.key_shape), self.dtype)
-        axis = 0
-        for group in groups:
-            columns = group[:, None] if group.ndim == 1 else group.view()
-            columns.flags.writeable = False  # so that one compiled version serves all callers
+        shape, matrices = (len(groups[0]), *self.key_shape), list(map(_as_matrix, groups))
+        if len(groups) == 1 and matrices[0].flags.c_contiguous and self._is_unrolled:
+            keys, coords = np.empty(shape, self.dtype), matrices[0].reshape(-1)
+            return keys if _kernels.encode_flat(*flat_rows(keys), coords, tuple(self._sizes), self._narrow) else None
+        keys, axis = np.zeros(shape, self.dtype), 0
+        for columns in matrices:
             sizes = self._sizes[axis : axis + columns.shape[1]]
             if self.key_shape:
                 valid = _kernels.extend_wide(*flat_rows(keys), columns, sizes)
-            elif columns.flags.c_contiguous and len(sizes) <= _UNROLLED:
-                valid = _kernels.extend_flat(keys, columns.reshape(-1), tuple(sizes))
+            elif columns.flags.c_contiguous and len(sizes) == 1:
+                valid = _kernels.extend_by_one(keys, columns.reshape(-1), sizes[0])
             else:
                 valid = _kernels.extend(keys, columns, sizes)
             if not valid:
@@ -91,6 +99,9 @@ class KeySpace:
         elif len(keys) and self._divides_exactly and not by_axis:
             inverses = tuple(self._divisors[0])
             _kernels.split_flat(np.ascontiguousarray(keys), tuple(self._sizes), inverses, coords.reshape(-1))
+        elif len(keys) and self._is_unrolled and self.key_shape and not by_axis:
+            divisors = tuple(zip(self._sizes, *self._divisors[:3], strict=True))
+            _kernels.split_pairs(np.ascontiguousarray(keys).reshape(-1), divisors, self._narrow, coords.reshape(-1))
         elif len(keys):
             split = _kernels.split_wide if self.key_shape else _kernels.split
             split(np.ascontiguousarray(keys), self._sizes, *self._divisors, coords.T if by_axis else coords)
@@ -112,6 +123,11 @@ class KeySpace:
     def array(self, keys: Sequence[int]) -> Array:
         """Python ints as a key array of this space."""
         return to_keys(keys, self.words).astype(self.dtype).reshape(-1, *self.key_shape)
+
+    @cached_property
+    def _narrow(self) -> int:
+        """How many of the first axes fit one word together."""
+        return sum(cells <= 2**64 for cells in itertools.accumulate(self.shape, operator.mul))
 
     @cached_property
     def _divides_exactly(self) -> bool:

@@ -31,16 +31,33 @@ def extend(keys: Array, coords: Array, sizes: Array) -> bool:
 
 
 @kernel
-def extend_flat(keys: Array, coords: Array, sizes: tuple[uint64, ...]) -> bool:
-    """As `extend`, for contiguous rows. It is compiled for each number of axes, which unrolls the inner loop."""
+def extend_by_one(keys: Array, indices: Array, size: uint64) -> bool:
+    """As `extend`, for one contiguous axis."""
     valid = True
     for i in range(len(keys)):
-        key = uint64(keys[i])
+        valid &= uint64(indices[i]) < size  # type: ignore[assignment]
+        keys[i] = uint64(keys[i]) * size + uint64(indices[i])
+    return valid
+
+
+@kernel
+def encode_flat(keys: Array, width: Any, coords: Array, sizes: tuple[uint64, ...], narrow: int) -> bool:
+    """Write the keys, of one or two words, of contiguous rows whose first `narrow` axes fit one word.
+
+    It is compiled for each number of axes, which unrolls the inner loop. False if a coordinate is out of range.
+    """
+    valid = True
+    for i in range(len(keys) // len(width)):
+        high = low = uint64(0)
         for axis in range(len(sizes)):
-            index = uint64(coords[uint64(i * len(sizes) + axis)])
-            valid &= index < sizes[axis]  # type: ignore[assignment]
-            key = key * sizes[axis] + index
-        keys[i] = key
+            index, size = uint64(coords[uint64(i * len(sizes) + axis)]), sizes[axis]
+            valid &= index < size  # type: ignore[assignment]
+            if len(width) > 1 and axis >= narrow:
+                high = high * size + high_product(low, size) + uint64(low * size + index < index)
+            low = low * size + index
+        if len(width) > 1:
+            keys[uint64(2 * i)] = high
+        keys[uint64((i + 1) * len(width) - 1)] = low
     return valid
 
 
@@ -118,6 +135,23 @@ def _divide_pair(high: uint64, low: uint64, size: uint64, shift: uint64, inverse
         quotient += uint64(1)
         rest -= divisor
     return quotient, rest >> shift
+
+
+@kernel
+def split_pairs(keys: Array, divisors: tuple[tuple[uint64, ...], ...], narrow: int, coords: Array) -> None:
+    """As `split_flat`, for keys of two words. An axis's divisor is its size, inverse, shift and reciprocal."""
+    for i in range(len(keys) // 2):
+        high, low = keys[uint64(2 * i)], keys[uint64(2 * i + 1)]
+        for back in range(1, len(divisors)):
+            axis = len(divisors) - back
+            size, inverse, shift, reciprocal = divisors[axis]
+            if axis < narrow:
+                low, rest = _divide(low, size, inverse)
+            else:
+                high, rest = _divide(high, size, inverse) if axis > narrow else (uint64(0), high)
+                low, rest = _divide_pair(rest, low, size, shift, reciprocal)
+            coords[uint64(i * len(divisors) + axis)] = rest
+        coords[uint64(i * len(divisors))] = low
 
 
 @kernel

@@ -16,13 +16,9 @@ _CACHED = 2**18  # entries that can be put in order without missing the cache fo
 _LONG_ENTRY = 32  # bytes beyond which a miss for each matters little
 
 
-def _is_bare(block: Block) -> bool:
-    return not block.columns and block.keys.ndim == 1
-
-
 def run_bytes(schema: Schema) -> int:
     """What `sorted_batches` takes for each entry, the entry included."""
-    if _is_bare(schema.empty()):
+    if not schema.columns:
         return 2 * schema.entry_bytes
     in_one = schema.entry_bytes + 8 + max(8, schema.fields[0].nbytes)
     return max(in_one, 2 * schema.entry_bytes + 1) if schema.entry_bytes <= _LONG_ENTRY else in_one
@@ -31,7 +27,7 @@ def run_bytes(schema: Schema) -> int:
 def sorted_batches(block: Block, batch: int) -> Iterator[Block]:
     """The entries in stable order, at most `batch` at a time. The block is overwritten."""
     is_long = len(block) > max(_CACHED, batch) and block.nbytes <= _LONG_ENTRY * len(block)
-    if is_long and not _is_bare(block):
+    if is_long and block.columns:
         return _by_buckets(block, Block(*map(np.empty_like, block.arrays)), batch)
     return _in_one(block, batch)
 

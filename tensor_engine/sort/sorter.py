@@ -4,7 +4,7 @@ import heapq
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
 
@@ -40,6 +40,7 @@ _LEAST_PIECE = 2**16  # entries that are worth a task
 _SHORT_PIECE = 2**23
 _BLOCK_BYTES = 2**12, 2**19  # the least and the most in a run's block
 _FAN_IN = 256, 512  # what block sizes allow for when the input's size is unknown, and the most in any case
+_FIRST_RUNS = 16  # of an input of unknown size, which may be all there are, have longer blocks
 _REQUEST_BYTES = 2**16  # a smaller block is not worth a request to shared storage
 _DELETIONS = 64  # parts that are worth a task
 _RUN_RECORD = 2**10  # the driver's bytes for a run, and for what it is merged into
@@ -67,11 +68,15 @@ class _RunMaker:
     combine: Combine | None
     target: Target
     capacity: int
+    first_target: Target  # for the first run of each of the first pieces
 
-    def __call__(self, task: Task, piece: Piece) -> list[BlockList]:
+    def __call__(self, task: Task, numbered: tuple[int, Piece]) -> list[BlockList]:
+        number, piece = numbered
+        target = self.first_target if number < _FIRST_RUNS else self.target
         # Pages of the buffer that are never filled are never resident.
         buffer = self.schema.empty(self.capacity)
-        runs, filled = [], 0
+        runs: list[BlockList] = []
+        filled = 0
         for block in piece.read(task):
             task.checkpoint()
             while len(block):
@@ -80,10 +85,10 @@ class _RunMaker:
                     destination[filled : filled + count] = array[:count]
                 block, filled = block[count:], filled + count
                 if filled == self.capacity:
-                    runs.append(self._write(task, buffer[:]))
-                    filled = 0
+                    runs.append(self._write(task, buffer[:], target))
+                    filled, target = 0, self.target
         if filled:
-            runs.append(self._write(task, buffer[:filled]))
+            runs.append(self._write(task, buffer[:filled], target))
         is_short = len(runs) == 1 and not runs[0].memory and runs[0].count < self.capacity // 2
         if is_short and piece.count > _FEW_ENTRIES:
             # A short run that stays in memory splits the hole that the buffer leaves, so the next buffer goes
@@ -92,10 +97,15 @@ class _RunMaker:
             return_freed_memory()
         return runs
 
-    def _write(self, task: Task, entries: Block) -> BlockList:
+    def _write(self, task: Task, entries: Block, target: Target) -> BlockList:
         task.counts["runs"] += 1
         ordered = sorted_batches(entries, task.batch(sorting_bytes(self.schema)))
-        return write_list(task, combine_neighbours(ordered, self.combine), self.schema, self.target)
+        return write_list(task, combine_neighbours(ordered, self.combine), self.schema, target)
+
+
+def _numbered(numbers: Iterator[int], piece: Piece) -> tuple[int, Piece]:
+    """`enumerate` would keep the latest piece, and the memory that it holds, until the next has been made."""
+    return next(numbers), piece
 
 
 def _depth(runs: Sequence[BlockList]) -> int:
@@ -176,7 +186,7 @@ class Sorter:
     def sort(self, pieces: Iterable[Piece], phase: str = "sort") -> Scan:
         """Read the pieces and return their entries, which stay readable until the job ends."""
         runs = self._make_runs(pieces, phase)
-        while (depth := _depth(runs)) > self._fan_in:
+        while (depth := _depth(runs)) + sum(self._cursors(runs)) - len(runs) > self._fan_in:
             runs = self._merge_pass(runs)
         self._job.counts["merge_passes"] += depth > 1
         return surveyed(self._job, runs[0] if len(runs) == 1 else Merged(self._schema, runs, self._combine, depth))
@@ -191,9 +201,13 @@ class Sorter:
         del ahead
         # Room for a little more than a piece is expected to hold saves a tiny second run.
         capacity = min(self._capacity, self.run_length * 3 // 2)
-        maker = _RunMaker(self._schema, self._combine, self._target, capacity)
+        longest = _BLOCK_BYTES[1] // (self.block_length * self._schema.entry_bytes)
+        times = max(1, min(longest, self._fan_in // (2 * _FIRST_RUNS))) if self._count is None else 1
+        first_target = replace(self._target, block_length=times * self.block_length)
+        maker = _RunMaker(self._schema, self._combine, self._target, capacity, first_target)
+        numbered = map(partial(_numbered, itertools.count()), pieces)
         chains: list[list[Part]] = []
-        for runs in self._job.map(phase, maker, pieces, total=self._count, weigh=attrgetter("count")):
+        for runs in self._job.map(phase, maker, numbered, total=self._count, weigh=lambda item: item[1].count):
             for run in runs:
                 if chains and chains[-1][-1].last < run.first:  # sorted input makes one long run
                     chains[-1] += run.parts
@@ -201,13 +215,23 @@ class Sorter:
                     chains.append(list(run.parts))
         return [BlockList(self._schema, parts) for parts in chains]
 
-    def merge_groups(self, runs: int) -> list[int]:
+    def _cursors(self, runs: Sequence[BlockList]) -> list[int]:
+        """How much of the fan-in each run takes: longer blocks take the room of several."""
+        return [max(1, -(-run.free_grain // self.block_length)) for run in runs]
+
+    def merge_groups(self, cursors: Sequence[int]) -> list[int]:
         """How many of the first runs each merge of a pass takes: no more than are needed to finish in one more."""
         groups: list[int] = []
-        while (excess := len(groups) + runs - self._fan_in) > 0 and runs > 1:
-            groups.append(min(self._fan_in, excess + 1, runs))
-            runs -= groups[-1]
-        return groups
+        excess, taken = sum(cursors) - self._fan_in, self._fan_in
+        for each in cursors:
+            if excess <= 0:
+                break
+            if taken + each > self._fan_in:
+                groups.append(0)
+                excess, taken = excess + 1, 0
+            groups[-1] += 1
+            excess, taken = excess - each, taken + each
+        return groups[:-1] if taken == 1 else groups  # a last run by itself can stay as it is
 
     def merge_length(self, total: int) -> int:
         """The entries for one task of a pass that merges `total`."""
@@ -218,7 +242,7 @@ class Sorter:
         job = self._job
         job.counts["merge_passes"] += 1
         groups = []
-        for length in self.merge_groups(len(runs)):
+        for length in self.merge_groups(self._cursors(runs)):
             groups.append(runs[:length])
             del runs[:length]
         total = sum(run.count for group in groups for run in group)

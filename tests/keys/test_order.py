@@ -44,8 +44,25 @@ def test_radix_sort_at_the_lengths_where_it_changes_method(spread, dtype):
     for count in (1, 2, 32, 33, 2**11, CACHED, CACHED + 1, 3 * CACHED):
         words = SPREADS[spread](np.random.default_rng(count), count).astype(dtype)
         expected = np.sort(words)
-        radix_sort(words, np.empty(count if count > CACHED else 0, dtype))
+        radix_sort(words, (0,), np.empty(count if count > CACHED else 0, dtype))
         assert_same(words, expected)
+
+
+@pytest.mark.parametrize("high", ["uniform", "narrow", "equal", "extremes", "exponential", "outlier"])
+@pytest.mark.parametrize("low", [["uniform"], ["narrow"], ["exponential"], ["equal", "clusters"]])
+def test_long_stretches_of_wide_keys(high, low):
+    random = np.random.default_rng(0)
+    keys = np.column_stack([SPREADS[name](random, CACHED + 1) for name in (high, *low)])
+    assert_same(k.sort_keys(keys.copy()), keys[numpy_order(keys)])
+
+
+@pytest.mark.parametrize("bits", [1, 7, 8, 9, 56, 63, 64, 65, 71, 72, 127, 128, 129, 191])
+def test_wide_keys_on_both_sides_of_a_carry(bits):
+    random = np.random.default_rng(bits)
+    for middle in (2**128, 2**191, 2**192 - 2 ** (bits - 1), 2 ** (bits - 1)):
+        low = max(0, middle - 2 ** (bits - 1))
+        numbers = [low + int.from_bytes(random.bytes(24)) % 2**bits for _ in range(300)]
+        assert_same(k.sort_keys(k.to_keys(numbers, 3)), k.to_keys(sorted(numbers), 3))
 
 
 @pytest.mark.parametrize("dtype", ["u4", "u8"])

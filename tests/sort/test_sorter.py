@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import tensor_engine as te
 from tensor_engine.blocks import Block, Piece, Schema, batches, concatenate, deliver, layout
 from tensor_engine.keys import KeySpace
-from tensor_engine.runtime import Job
+from tensor_engine.runtime import Job, Stay
 from tensor_engine.sort import Sorter, checked_cast, make_policy, result_pieces
 from tests.support import assert_same, distinct, random_points
 
@@ -158,6 +158,20 @@ def test_cutting_the_merge_reads_no_block(scratch, monkeypatch):
     with te.Engine(memory="16MiB", scratch=scratch, workers=2) as engine:
         counts = sort(engine, SHAPES[1], random_points(0, SHAPES[1], 10**6))[2]
     assert counts["bytes_spilled"] <= sum(decoded) < 1.8 * counts["bytes_spilled"]
+
+
+@pytest.mark.parametrize(("runs", "passes"), [(10, 1), (140, 1), (200, 2), (600, 2)])
+def test_the_longer_blocks_of_the_first_runs_fit_the_merge(scratch, runs, passes):
+    space, points = KeySpace(SHAPES[1]), random_points(0, SHAPES[1], 16 * 2**17 + 40 * runs)
+    keys, lengths = space.encode(points), [2**17] * min(16, runs) + [40] * (runs - 16)
+    blocks = [Block(some) for some in np.split(keys, np.cumsum(lengths))[:-1]]
+    with te.Engine(memory="128MiB", scratch=scratch, workers=2) as engine, Job(engine) as job:
+        room = job.local_task().hold(job.room(Stay.JOB), Stay.JOB)
+        sorter = Sorter(job, schema := Schema.of(space), None, None)
+        scan = sorter.sort(Piece(lambda task, block=block: iter([block]), len(block)) for block in blocks)
+        found = concatenate(list(deliver(job, "merge", result_pieces(job, scan, schema), schema)))
+        assert room and scan.memory <= job.memory // 4 and job.counts["merge_passes"] == passes
+    assert np.array_equal(found.keys, np.unique(keys[: sum(lengths)]))
 
 
 def test_pieces_of_uneven_lengths_merge_in_one_pass(engine):
