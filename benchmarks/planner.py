@@ -70,7 +70,7 @@ def plan(count: int, workers: int, threads: int, memory: int) -> Plan:
     job: Any = SimpleNamespace(
         budget=memory, memory=shares.working, parallel=workers * shares.threads, is_local=False, room=lambda stay: 0
     )
-    sorter = Sorter(job, SUMS, None, count)
+    sorter = Sorter(job, SUMS, None, count, plain=True)
     block, files, arrays = sorter.block_length, len(Layout(SUMS).files), len(Layout(SUMS).arrays)
     held, committing, listed = _descriptors()
     runs = [float(sorter.run_length)] * math.ceil(count / sorter.run_length)

@@ -1,6 +1,6 @@
 """Block lists on zarr: writing them, and scanning a key range of one or several."""
 
-from tensor_engine.blocks.align import Interleaved, aligned
+from tensor_engine.blocks.align import Interleaved, aligned, mingled
 from tensor_engine.blocks.block import Block, Field, Schema, batches, concatenate, exact_batches
 from tensor_engine.blocks.layout import Layout
 from tensor_engine.blocks.lists import BlockList
@@ -33,6 +33,7 @@ __all__ = [
     "exact_batches",
     "grouped",
     "key_ranges",
+    "mingled",
     "write_list",
     "write_pieces",
 ]

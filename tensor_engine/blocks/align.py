@@ -1,6 +1,7 @@
 """Reading several scans in step."""
 
 import heapq
+import itertools
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from tensor_engine.blocks.block import Block, Schema
 from tensor_engine.blocks.scan import Scan
-from tensor_engine.keys import first_at_least, search, sort_keys
+from tensor_engine.keys import Array, Joiner, first_at_least, search, sort_keys
 from tensor_engine.runtime import Task
 
 
@@ -51,6 +52,30 @@ def aligned(task: Task, scans: Sequence[Scan], batch: int) -> Iterator[list[tupl
     Each block comes with the position of its scan, and they are ordered by that position. Reading holds
     two blocks of each scan whose keys have begun and not ended, and one batch.
     """
+    for blocks in _rounds(task, scans, batch):
+        yield from filter(None, (_slices(blocks, *span) for span in itertools.pairwise(_edges(blocks, batch))))
+        del blocks
+
+
+def mingled(task: Task, scans: Sequence[Scan], batch: int) -> Iterator[tuple[Block, bool]]:
+    """As `aligned`, but each range's blocks are put end to end in a new one, unless all are of one scan.
+
+    Each block comes with whether it is a new one.
+    """
+    for blocks in _rounds(task, scans, batch):
+        joiners: list[Joiner] = []
+        for starts, stops in itertools.pairwise(_edges(blocks, batch)):
+            present = np.flatnonzero(starts < stops)
+            if len(present) and blocks[present[0]][0] != blocks[present[-1]][0]:
+                joiners = joiners or list(map(Joiner, zip(*(block.arrays for _, block in blocks), strict=True)))
+                yield Block(*[joiner.join(starts, stops) for joiner in joiners]), True
+            else:
+                yield from ((block, False) for _, block in _slices(blocks, starts, stops))
+        del blocks, joiners
+
+
+def _rounds(task: Task, scans: Sequence[Scan], batch: int) -> Iterator[list[tuple[int, Block]]]:
+    """As `aligned`, for key ranges that are as long as the loaded blocks allow."""
     readers = [scan.read(task) for scan in scans]
     # Each scan with the key up to which it is loaded. The least of them is where complete ranges end.
     heap = sorted((scan.first - 1, position) for position, scan in enumerate(scans))
@@ -67,7 +92,8 @@ def aligned(task: Task, scans: Sequence[Scan], batch: int) -> Iterator[list[tupl
                 loaded.append((position, block))
                 count += len(block)
         ready, loaded = _split(loaded, heap[0][0] + 1) if heap else (loaded, [])
-        yield from _in_batches(sorted(ready, key=itemgetter(0)), batch)
+        if ready:
+            yield sorted(ready, key=itemgetter(0))
         del ready
 
 
@@ -82,22 +108,21 @@ def _split(blocks: list[tuple[int, Block]], bound: int) -> tuple[list[tuple[int,
     return below, rest
 
 
-def _in_batches(blocks: list[tuple[int, Block]], batch: int) -> Iterator[list[tuple[int, Block]]]:
-    total = sum(len(block) for _, block in blocks)
-    if total <= batch:
-        yield from [blocks] * bool(blocks)
-        return
-    # Between two neighbouring samples lie at most `step` entries of each block.
-    step = max(1, batch // (4 * len(blocks)))
-    samples = sort_keys(np.concatenate([block.keys[::step] for _, block in blocks]))
-    ranges = -(-total // batch)
-    splitters = samples[np.arange(1, ranges) * len(samples) // ranges]
-    edges = [[0, *search(block.keys, splitters).tolist(), len(block)] for _, block in blocks]
-    for i in range(ranges):
-        within = [
-            (position, block[edge[i] : edge[i + 1]])
-            for (position, block), edge in zip(blocks, edges, strict=True)
-            if edge[i] < edge[i + 1]
-        ]
-        if within:
-            yield within
+def _edges(blocks: list[tuple[int, Block]], batch: int) -> Array:
+    """Where to cut the blocks into key ranges of about `batch` entries: a row for each cut, with both ends."""
+    lengths = [len(block) for _, block in blocks]
+    ranges = -(-sum(lengths) // batch)
+    edges = np.zeros((ranges + 1, len(blocks)), np.int64)
+    edges[-1] = lengths
+    if ranges > 1:
+        # Between two neighbouring samples lie at most `step` entries of each block.
+        step = max(1, batch // (4 * len(blocks)))
+        samples = sort_keys(np.concatenate([block.keys[::step] for _, block in blocks]))
+        splitters = samples[np.arange(1, ranges) * len(samples) // ranges]
+        edges[1:-1].T[:] = [search(block.keys, splitters) for _, block in blocks]
+    return edges
+
+
+def _slices(blocks: list[tuple[int, Block]], starts: Array, stops: Array) -> list[tuple[int, Block]]:
+    spans = zip(blocks, starts.tolist(), stops.tolist(), strict=True)
+    return [(position, block[start:stop]) for (position, block), start, stop in spans if start < stop]

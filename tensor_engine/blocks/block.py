@@ -10,8 +10,6 @@ import numpy as np
 
 from tensor_engine.keys import Array, KeySpace, first_at_least, key_at, locate
 
-_FEW, _SHORT_BYTES = 8, 2**17
-
 
 class Block:
     """Keys, and columns with a row for each. Whoever is handed a block must not write to it."""
@@ -118,16 +116,7 @@ class Schema:
 
 def concatenate(blocks: Sequence[Block]) -> Block:
     """One or more blocks as a new one."""
-    return Block(*map(_end_to_end, zip(*[block.arrays for block in blocks], strict=True)))
-
-
-def _end_to_end(arrays: Sequence[Any]) -> Array:
-    """NumPy lets go of the GIL for each array, and getting it back takes longer than copying a short one."""
-    first = arrays[0]
-    are_short = len(arrays) > _FEW and 0 < first.nbytes < _SHORT_BYTES
-    if are_short and all(array.dtype == first.dtype and array.flags.c_contiguous for array in arrays):
-        return np.frombuffer(bytearray().join(arrays), first.dtype).reshape(-1, *first.shape[1:])
-    return np.concatenate(arrays)
+    return Block(*map(np.concatenate, zip(*[block.arrays for block in blocks], strict=True)))
 
 
 def _joined(blocks: list[Block]) -> Block:

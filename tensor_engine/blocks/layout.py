@@ -28,11 +28,13 @@ def _stored(field: Field) -> Field:
     return field if is_zarr_type(field.dtype) else Field(np.dtype(np.uint8), (field.nbytes,))
 
 
-def _shuffled_bytes(field: Field) -> int:
+@lru_cache(64)
+def _shuffled_bytes(dtype: np.dtype[Any], row: tuple[int, ...]) -> int:
     """Of a number in two words, the high one is mostly zeros, which compress only if they lie side by side.
 
     Readers take this size from a chunk's own header, and not from zarr.json.
     """
+    field = _stored(Field(dtype, row))
     return 16 if field.nbytes == 16 and field.dtype.itemsize == 8 else field.dtype.itemsize
 
 
@@ -40,7 +42,7 @@ def encode(array: Array, length: int) -> bytes:
     """One chunk: `array`, padded with zeros to `length` rows."""
     if len(array) < length:
         array = np.concatenate([array, np.zeros((length - len(array), *array.shape[1:]), array.dtype)])
-    width = _shuffled_bytes(_stored(Field(array.dtype, array.shape[1:])))
+    width = _shuffled_bytes(array.dtype, array.shape[1:])
     data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
     return blosc.compress(data, b"lz4", _LEVEL, blosc.SHUFFLE, 0, typesize=width)
 

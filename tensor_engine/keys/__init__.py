@@ -6,6 +6,7 @@ A key array is ``uint32`` or ``uint64`` of shape ``(n,)``, or, when it is *wide*
 
 from tensor_engine.keys.arrays import (
     Array,
+    Joiner,
     accumulate,
     differences,
     first_at_least,
@@ -21,6 +22,7 @@ from tensor_engine.keys.space import KeySpace, checked_shape
 
 __all__ = [
     "Array",
+    "Joiner",
     "KeySpace",
     "LazyModule",
     "accumulate",

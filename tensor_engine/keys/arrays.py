@@ -73,6 +73,27 @@ def search(keys: Array, wanted: Array) -> Array:
     return positions
 
 
+class Joiner:
+    """Puts a slice of each of many like arrays end to end.
+
+    NumPy would let go of the GIL for each slice, and getting it back takes longer than copying a short one.
+    """
+
+    def __init__(self, arrays: Sequence[Array]) -> None:
+        self._dtype, self._row = arrays[0].dtype, arrays[0].shape[1:]
+        assert not self._dtype.hasobject and all(array.shape[1:] == self._row for array in arrays)
+        self._arrays = [np.ascontiguousarray(array, self._dtype) for array in arrays]  # which keeps them alive
+        self._addresses = np.array([array.ctypes.data for array in self._arrays], np.intp)
+
+    def join(self, starts: Array, stops: Array) -> Array:
+        """The bounds are int64, in order, and within their arrays."""
+        joined = np.empty((int((stops - starts).sum()), *self._row), self._dtype)
+        if joined.nbytes:
+            row_bytes = joined.nbytes // len(joined)
+            _kernels.join_slices(self._addresses, starts, stops, row_bytes, joined.reshape(-1).view(np.uint8))
+        return joined
+
+
 def differences(keys: Array) -> Array:
     """The first key, then each word less the same word of the key before, wrapping around."""
     steps = np.empty(keys.shape, keys.dtype)

@@ -78,6 +78,18 @@ def _word_at(typing_context: Any, data: Any, position: Any) -> Any:
     return numba.uint64(data, numba.uint64), generate
 
 
+def _copy_bytes(typing_context: Any, source: Any, target: Any, count: Any) -> Any:
+    """From one address to another."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        origin, goal = (builder.inttoptr(address, cgutils.voidptr_t) for address in arguments[:2])
+        cgutils.raw_memcpy(builder, goal, origin, arguments[2], 1)
+        return context.get_dummy_value()
+
+    return numba.void(numba.intp, numba.intp, numba.intp), generate
+
+
+copy_bytes: Any = intrinsic(_copy_bytes)
 word_at: Any = intrinsic(_word_at)
 prefetch: Any = intrinsic(_prefetch)
 high_product: Any = intrinsic(_high_product)

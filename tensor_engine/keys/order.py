@@ -24,10 +24,11 @@ def is_sorted(keys: Array) -> bool:
     return _kernels.is_sorted(*flat_rows(keys))
 
 
-def sort_keys(keys: Array) -> Array:
-    """The keys in order. `keys` may be overwritten."""
+def sort_keys(keys: Array, spare: Array | None = None) -> Array:
+    """The keys in order. `keys` may be overwritten, and so may `spare`, which is like them."""
     if keys.ndim == 2 or (_RADIX_LEAST <= len(keys) < 2**32 and _is_spread(keys)):
-        _radix.radix_sort(*flat_rows(keys), np.empty(keys.size if len(keys) > _radix.CACHED else 0, keys.dtype))
+        spare = np.empty(keys.size * (len(keys) > _radix.CACHED), keys.dtype) if spare is None else spare
+        _radix.radix_sort(*flat_rows(keys), spare.reshape(-1))
     else:
         keys.sort()
     return keys
@@ -40,15 +41,15 @@ def _is_spread(keys: Array) -> bool:
     return usual_gap * len(sample) * 64 > int(sample[-1] - sample[0])
 
 
-def sort_distinct(keys: Array) -> Array:
-    """The distinct ones of the non-empty `keys`, in order. `keys` may be overwritten."""
+def sort_distinct(keys: Array, spare: Array | None = None) -> Array:
+    """As `sort_keys`, but only the distinct ones. There must be some."""
     if is_sorted(keys):
         return drop_repeats(keys)
     if keys.ndim == 1 and len(keys) <= _BITMAP_BITS:
         low, high = _extremes(keys)
         if (span := high - low) < min(_BITMAP_BITS, 32 * len(keys)):
             return keys[: _kernels.sort_by_bitmap(keys, np.uint64(low), np.zeros(span // 64 + 1, np.uint64))]
-    return drop_repeats(sort_keys(keys))
+    return drop_repeats(sort_keys(keys, spare))
 
 
 def stable_order(keys: Array) -> tuple[Array, Array]:
@@ -126,4 +127,5 @@ def group_starts(keys: Array) -> Array | None:
 
 def drop_repeats(keys: Array) -> Array:
     """The distinct ones of the sorted, non-empty, contiguous `keys`, which may be overwritten."""
-    return keys[: _kernels.drop_repeats(*flat_rows(keys))]
+    count = _kernels.drop_repeats(*flat_rows(keys))
+    return keys if count == len(keys) else keys[:count]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import uint64
 
 from tensor_engine.keys.arrays import Array
-from tensor_engine.keys.jit import brief_kernel, inline, kernel, prefetch, trailing_zeros
+from tensor_engine.keys.jit import brief_kernel, copy_bytes, inline, kernel, prefetch, trailing_zeros
 from tensor_engine.keys.row_kernels import copy_row, differ, leading, less
 
 _SHORT = 16  # the longest stretch that insertion sort handles
@@ -160,6 +160,15 @@ def take(source: Array, width: Any, rows: Array, target: Array) -> None:
     for i in range(len(rows)):
         prefetch(source, uint64(rows[uint64(min(i + _AHEAD, len(rows) - 1))] * len(width)))
         copy_row(source, rows[uint64(i)], target, i, width)
+
+
+@kernel
+def join_slices(addresses: Array, starts: Array, stops: Array, row_bytes: int, target: Array) -> None:
+    place = np.intp(target.ctypes.data)
+    for i in range(len(addresses)):
+        nbytes = (stops[i] - starts[i]) * row_bytes
+        copy_bytes(addresses[i] + starts[i] * row_bytes, place, nbytes)
+        place += nbytes
 
 
 @kernel

@@ -99,9 +99,8 @@ class KeySpace:
         elif len(keys) and self._divides_exactly and not by_axis:
             inverses = tuple(self._divisors[0])
             _kernels.split_flat(np.ascontiguousarray(keys), tuple(self._sizes), inverses, coords.reshape(-1))
-        elif len(keys) and self._is_unrolled and self.key_shape and not by_axis:
-            divisors = tuple(zip(self._sizes, *self._divisors[:3], strict=True))
-            _kernels.split_pairs(np.ascontiguousarray(keys).reshape(-1), divisors, self._narrow, coords.reshape(-1))
+        elif len(keys) and self._halves and not by_axis:
+            _kernels.split_pairs(np.ascontiguousarray(keys).reshape(-1), *self._halves, coords.reshape(-1))
         elif len(keys):
             split = _kernels.split_wide if self.key_shape else _kernels.split
             split(np.ascontiguousarray(keys), self._sizes, *self._divisors, coords.T if by_axis else coords)
@@ -132,6 +131,23 @@ class KeySpace:
     @cached_property
     def _divides_exactly(self) -> bool:
         return self.ndim <= _UNROLLED and all(size > 1 and self.cells * size < 2**64 for size in self.shape[1:])
+
+    @cached_property
+    def _halves(self) -> tuple[Any, ...] | None:
+        """An axis that cuts keys of two words into numbers below 2**63, if there is one, and constants to divide by.
+
+        The leading 63 bits of a key, times a rounded-down inverse, give a front half that is at most one too low.
+        Within a half, each axis's rounded-up inverse is exact.
+        """
+        dropped = (self.cells - 1).bit_length() - 63
+        for cut in range(1, self.ndim) if self.words == 2 and self._is_unrolled else ():
+            cells = math.prod(self.shape[cut:])
+            if cells < 2**63 and (shift := cells.bit_length() - 1 - dropped) > 0:
+                halves = cells, dropped, (2 ** (64 + dropped + shift) - 1) // cells, shift
+                logs = [(size - 1).bit_length() for size in self.shape]
+                axes = [(size, -(-(2 ** (63 + n)) // size), n) for size, n in zip(self.shape, logs, strict=True)]
+                return cut, tuple(map(np.uint64, halves)), tuple(tuple(map(np.uint64, axis)) for axis in axes)
+        return None
 
     @cached_property
     def _divisors(self) -> tuple[Array, ...]:

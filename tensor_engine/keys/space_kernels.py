@@ -138,20 +138,28 @@ def _divide_pair(high: uint64, low: uint64, size: uint64, shift: uint64, inverse
 
 
 @kernel
-def split_pairs(keys: Array, divisors: tuple[tuple[uint64, ...], ...], narrow: int, coords: Array) -> None:
-    """As `split_flat`, for keys of two words. An axis's divisor is its size, inverse, shift and reciprocal."""
+def split_pairs(
+    keys: Array, cut: int, halves: tuple[uint64, ...], divisors: tuple[tuple[uint64, ...], ...], coords: Array
+) -> None:
+    """As `split_flat`, for keys of two words that are first divided into the axes before `cut` and the rest.
+
+    See `KeySpace._halves` for the constants.
+    """
+    cells, dropped, inverse, shift = halves
     for i in range(len(keys) // 2):
         high, low = keys[uint64(2 * i)], keys[uint64(2 * i + 1)]
+        front = high_product((high << (uint64(64) - dropped)) | (low >> dropped), inverse) >> shift
+        rest = low - front * cells
+        front, rest = front + uint64(rest >= cells), min(rest, rest - cells)
         for back in range(1, len(divisors)):
             axis = len(divisors) - back
-            size, inverse, shift, reciprocal = divisors[axis]
-            if axis < narrow:
-                low, rest = _divide(low, size, inverse)
+            if axis == cut:
+                coords[uint64(i * len(divisors) + axis)], rest = rest, front
             else:
-                high, rest = _divide(high, size, inverse) if axis > narrow else (uint64(0), high)
-                low, rest = _divide_pair(rest, low, size, shift, reciprocal)
-            coords[uint64(i * len(divisors) + axis)] = rest
-        coords[uint64(i * len(divisors))] = low
+                size, factor, bits = divisors[axis]
+                quotient = high_product(rest + rest, factor) >> bits
+                coords[uint64(i * len(divisors) + axis)], rest = rest - quotient * size, quotient
+        coords[uint64(i * len(divisors))] = rest
 
 
 @kernel

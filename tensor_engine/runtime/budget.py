@@ -8,9 +8,11 @@ import enum
 import math
 import operator
 import threading
+import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 from dask.utils import parse_bytes
 
@@ -109,6 +111,21 @@ class Lease:
             self._ledger._held[self._stay] -= self._nbytes
 
 
+class Buffers:
+    """Working memory that a task leaves to the next of its phase, which saves the system from clearing new pages.
+
+    Meanwhile it lies in the share of a task that is not running, so it goes as soon as any other work starts.
+    """
+
+    def __init__(self) -> None:
+        self.idle: list[Any] = []
+
+    def take(self) -> Any:
+        """None if there is none."""
+        with suppress(IndexError):
+            return self.idle.pop()
+
+
 class Ledger:
     """The memory in use by all of an engine's jobs in this process."""
 
@@ -117,13 +134,18 @@ class Ledger:
         self._changed = threading.Condition()  # re-entrant, as a Lease may be collected at any point
         self._running = 0
         self._held = dict.fromkeys(Stay, 0)
+        self._buffers: weakref.WeakSet[Buffers] = weakref.WeakSet()
 
     @contextmanager
-    def running(self, nbytes: int) -> Iterator[None]:
+    def running(self, nbytes: int, buffers: Buffers) -> Iterator[None]:
         """Wait for room to run a task. A task that is alone always has room."""
         with self._changed:
             self._changed.wait_for(lambda: not self._running or self._running + nbytes <= self._memory * _TASKS)
             self._running += nbytes
+            self._buffers.add(buffers)
+            for other in self._buffers:
+                if other is not buffers:
+                    other.idle.clear()
         try:
             yield
         finally:

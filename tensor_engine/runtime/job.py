@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 
 from tensor_engine.errors import UsageError
 from tensor_engine.runtime import budget, machine, schedulers
-from tensor_engine.runtime.budget import Need, Stay
+from tensor_engine.runtime.budget import Buffers, Need, Stay
 from tensor_engine.runtime.engine import Engine
 from tensor_engine.runtime.progress import Progress
 from tensor_engine.runtime.scratch import Area
@@ -29,8 +29,8 @@ def cluster_window(threads: int) -> int:
 class _Call:
     """One task as dask runs it. It returns its counts with its result, so a repeat is counted once."""
 
-    def __init__(self, job: "Job", function: Callable[[Task, Any], Any], item: Any) -> None:
-        self._function, self._item = function, item
+    def __init__(self, job: "Job", function: Callable[[Task, Any], Any], item: Any, buffers: Buffers) -> None:
+        self._function, self._item, self._buffers = function, item, buffers
         self._start, self._room, self._ticket = job._starter(), job._shares.reserved, job._ticket
 
     def __call__(self) -> list[Any]:
@@ -40,7 +40,8 @@ class _Call:
                 task.checkpoint()
                 return [self._function(task, self._item), task.counts]
         item, self._item = self._item, None  # held input goes as soon as the task is done with it
-        with task.ledger.running(self._room):
+        task.buffers = self._buffers
+        with task.ledger.running(self._room, task.buffers):
             task.checkpoint()
             return [self._function(task, item), task.counts]
 
@@ -145,7 +146,7 @@ class Job:
         says how many of the phase's `total` entries an item stands for.
         """
         flying: deque[tuple[schedulers.Pending, int]] = deque()
-        remaining, done, exhausted = iter(items), 0, False
+        remaining, done, exhausted, buffers = iter(items), 0, False, Buffers()
         self._progress.update(phase, 0, total)
         while True:
             self._follow_workers()
@@ -156,7 +157,7 @@ class Job:
                 except StopIteration:
                     exhausted = True
                     break
-                call = _Call(self, function, item)
+                call = _Call(self, function, item, buffers)
                 flying.append((self._scheduler.submit(phase.split()[0], call), weigh(item) if weigh else 0))
                 del item, call
             if not flying:
@@ -167,6 +168,7 @@ class Job:
             self._progress.update(phase, done if total is None else min(done, total), total)
             yield outcome.pop()  # with no reference left here, held memory goes when the caller is done
         self._progress.update(phase, done if total is None else total, done if total is None else total)
+        buffers.idle.clear()
         if done > 2**16:
             machine.return_freed_memory()
 

@@ -4,7 +4,7 @@ import threading
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tensor_engine.runtime.budget import Lease, Ledger, Stay
+from tensor_engine.runtime.budget import Buffers, Lease, Ledger, Stay
 from tensor_engine.runtime.scratch import Area
 
 _BATCH = 2**17  # larger batches fall out of the processor's caches and save no overhead worth having
@@ -29,6 +29,7 @@ class Task:
     holdable: int = 0
     stopped: threading.Event | None = None
     counts: Counter[str] = field(default_factory=Counter)
+    buffers: Buffers = field(default_factory=Buffers)
 
     def checkpoint(self) -> None:
         """Call between blocks, so that a stopped job ends promptly."""

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tensor_engine.runtime import machine
-from tensor_engine.runtime.budget import Ledger
+from tensor_engine.runtime.budget import Buffers, Ledger
 
 _HALT_SECONDS = 10  # a task that is stuck in a caller's code is not waited for any longer
 
@@ -42,7 +42,7 @@ class Ticket:
             if self.job in _halted:
                 stopped.set()
         try:
-            with ledger.running(nbytes):
+            with ledger.running(nbytes, Buffers()):
                 yield stopped
         finally:
             with _lock:

@@ -24,12 +24,17 @@ def run_bytes(schema: Schema) -> int:
     return max(in_one, 2 * schema.entry_bytes + 1) if schema.entry_bytes <= _LONG_ENTRY else in_one
 
 
-def sorted_batches(block: Block, batch: int) -> Iterator[Block]:
-    """The entries in stable order, at most `batch` at a time. The block is overwritten."""
-    is_long = len(block) > max(_CACHED, batch) and block.nbytes <= _LONG_ENTRY * len(block)
-    if is_long and block.columns:
-        return _by_buckets(block, Block(*map(np.empty_like, block.arrays)), batch)
-    return _in_one(block, batch)
+def spare_for(block: Block) -> Block | None:
+    """The second buffer that a long block is sorted through."""
+    is_long = len(block) > _CACHED and (not block.columns or block.nbytes <= _LONG_ENTRY * len(block))
+    return Block(*map(np.empty_like, block.arrays)) if is_long else None
+
+
+def sorted_batches(block: Block, batch: int, spare: Block | None = None) -> Iterator[Block]:
+    """The entries in stable order, at most `batch` at a time. The block is overwritten, and so is its `spare`."""
+    if spare is not None and block.columns and len(block) > _CACHED:
+        return _by_buckets(block, spare, batch)
+    return _in_one(block, batch, None if spare is None else spare.keys)
 
 
 def _by_buckets(block: Block, spare: Block, batch: int) -> Iterator[Block]:
@@ -41,10 +46,10 @@ def _by_buckets(block: Block, spare: Block, batch: int) -> Iterator[Block]:
         yield from _by_buckets(spare[bucket], block[bucket], batch)
 
 
-def _in_one(block: Block, batch: int) -> Iterator[Block]:
+def _in_one(block: Block, batch: int, spare: Array | None = None) -> Iterator[Block]:
     keys, rows = block.keys, None
     if not block.columns:
-        keys = sort_distinct(keys)
+        keys = sort_distinct(keys, spare)
     elif not is_sorted(keys):
         keys, rows = stable_order(keys)
     for start in range(0, len(keys), batch):

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from tensor_engine.blocks import Block, Interleaved, Scan, Schema, aligned, concatenate
+from tensor_engine.blocks import Block, Interleaved, Scan, Schema, mingled
 from tensor_engine.runtime import Task
 from tensor_engine.sort.combine import Combine, combined, sorted_batches
 
-_BATCH_BYTES = 2**20  # of keys; a longer batch falls out of the cache and sorts more slowly
+_BATCH_BYTES = 2**20  # of one word for each key; a longer batch falls out of the cache and sorts more slowly
 _SLICE = 2**11  # but each run should add enough to a batch to be worth a visit
 
 
@@ -26,16 +26,11 @@ class Merged(Interleaved):
         if len(self._scans) == 1:
             yield from self._scans[0].read(task)
             return
-        best = max(_BATCH_BYTES * 7 // 8 // self.schema.fields[0].nbytes, self._depth * _SLICE)
+        best = max(_BATCH_BYTES * 7 // 8 // self.schema.fields[0].dtype.itemsize, self._depth * _SLICE)
         batch = max(1, min(best, task.memory // 8 // sorting_bytes(self.schema)))
-        for found in aligned(task, self._scans, batch):
+        for block, is_mixed in mingled(task, self._scans, batch):
             task.checkpoint()
-            blocks = [block for _, block in found]
-            if found[0][0] == found[-1][0]:
-                yield from blocks
-            else:
-                block = concatenate(blocks)
-                yield combined(next(sorted_batches(block, len(block))), self._combine)
+            yield combined(next(sorted_batches(block, len(block))), self._combine) if is_mixed else block
 
     def narrow(self, low: int, high: int | None) -> Scan:
         return Merged(self.schema, [run.narrow(low, high) for run in self._scans], self._combine, self._depth)

@@ -4,12 +4,11 @@ import heapq
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 
 from tensor_engine.blocks import (
-    Block,
     BlockList,
     MemoryPart,
     Part,
@@ -23,19 +22,19 @@ from tensor_engine.blocks import (
 )
 from tensor_engine.errors import BudgetError
 from tensor_engine.runtime import Job, Stay, Task, format_size
-from tensor_engine.runtime.machine import return_freed_memory
-from tensor_engine.sort.combine import Combine, combine_neighbours, run_bytes, sorted_batches
-from tensor_engine.sort.merge import Merged, sorting_bytes
+from tensor_engine.sort.combine import Combine, run_bytes
+from tensor_engine.sort.merge import Merged
+from tensor_engine.sort.runs import RunMaker, RunStep
 from tensor_engine.sort.survey import surveyed
 
 _RUN_SHARE = 0.5  # of a task's memory; the rest is for whatever feeds the run, and for writing it
+_BATCHES_BYTES = 2**25  # or a quarter of a task's memory, if that is more, is enough to read input and write a run
 _CURSOR_SHARE = 0.25  # of a task's memory, for the loaded blocks of the runs that it merges
 # A run of the first length sorts fastest, and is used while that makes few runs. A sort longer than the second
 # could not be interrupted promptly.
 _RUN_LENGTH = 2**21, 2**24
 _FEW_RUNS = 8
 _SAMPLED_PIECES = 8
-_FEW_ENTRIES = 2**12  # a job of no more than this is not worth tidying the heap for
 _LEAST_PIECE = 2**16  # entries that are worth a task
 _SHORT_PIECE = 2**23
 _BLOCK_BYTES = 2**12, 2**19  # the least and the most in a run's block
@@ -60,52 +59,6 @@ def result_pieces(job: Job, scan: Scan, schema: Schema) -> Iterator[Piece]:
     # Short pieces reach the caller sooner, but each reads a block of every run in vain.
     enough = max(_SHORT_PIECE, 2 * scan.memory // scan.schema.entry_bytes)
     return cut(scan, piece_size(job, scan.count, min(most, enough)))
-
-
-@dataclass(frozen=True)
-class _RunMaker:
-    schema: Schema
-    combine: Combine | None
-    target: Target
-    capacity: int
-    first_target: Target  # for the first run of each of the first pieces
-
-    def __call__(self, task: Task, numbered: tuple[int, Piece]) -> list[BlockList]:
-        number, piece = numbered
-        target = self.first_target if number < _FIRST_RUNS else self.target
-        # Pages of the buffer that are never filled are never resident.
-        buffer = self.schema.empty(self.capacity)
-        runs: list[BlockList] = []
-        filled = 0
-        for block in piece.read(task):
-            task.checkpoint()
-            while len(block):
-                count = min(len(block), self.capacity - filled)
-                for destination, array in zip(buffer.arrays, block.arrays, strict=True):
-                    destination[filled : filled + count] = array[:count]
-                block, filled = block[count:], filled + count
-                if filled == self.capacity:
-                    runs.append(self._write(task, buffer[:], target))
-                    filled, target = 0, self.target
-        if filled:
-            runs.append(self._write(task, buffer[:filled], target))
-        is_short = len(runs) == 1 and not runs[0].memory and runs[0].count < self.capacity // 2
-        if is_short and piece.count > _FEW_ENTRIES:
-            # A short run that stays in memory splits the hole that the buffer leaves, so the next buffer goes
-            # elsewhere, and the heap would grow by one for each task.
-            del buffer, block, destination, array
-            return_freed_memory()
-        return runs
-
-    def _write(self, task: Task, entries: Block, target: Target) -> BlockList:
-        task.counts["runs"] += 1
-        ordered = sorted_batches(entries, task.batch(sorting_bytes(self.schema)))
-        return write_list(task, combine_neighbours(ordered, self.combine), self.schema, target)
-
-
-def _numbered(numbers: Iterator[int], piece: Piece) -> tuple[int, Piece]:
-    """`enumerate` would keep the latest piece, and the memory that it holds, until the next has been made."""
-    return next(numbers), piece
 
 
 def _depth(runs: Sequence[BlockList]) -> int:
@@ -146,12 +99,18 @@ def _check_driver(job: Job, count: int, runs: int) -> None:
 
 
 class Sorter:
-    """One sort of a job. `count` is about how many entries will come, if that is known."""
+    """One sort of a job. `count` is about how many entries will come, if that is known.
 
-    def __init__(self, job: Job, schema: Schema, combine: Combine | None, count: int | None) -> None:
+    Pieces that are `plain` input read no other sort's runs, which leaves room for longer runs.
+    """
+
+    def __init__(
+        self, job: Job, schema: Schema, combine: Combine | None, count: int | None, *, plain: bool = False
+    ) -> None:
         self._job, self._schema, self._combine, self._count = job, schema, combine, count
         longest = min(max(_RUN_LENGTH[0], (count or 2**62) // _FEW_RUNS), _RUN_LENGTH[1])
-        self._capacity = max(1, min(longest, int(job.memory * _RUN_SHARE) // run_bytes(schema)))
+        room = max(int(job.memory * _RUN_SHARE), plain * (job.memory - max(_BATCHES_BYTES, job.memory // 4)))
+        self._capacity = max(1, min(longest, room // run_bytes(schema)))
         #: How many entries a piece should have to make one run.
         self.run_length = self._capacity if count is None else piece_size(job, count, self._capacity)
         if count is not None:
@@ -204,10 +163,11 @@ class Sorter:
         longest = _BLOCK_BYTES[1] // (self.block_length * self._schema.entry_bytes)
         times = max(1, min(longest, self._fan_in // (2 * _FIRST_RUNS))) if self._count is None else 1
         first_target = replace(self._target, block_length=times * self.block_length)
-        maker = _RunMaker(self._schema, self._combine, self._target, capacity, first_target)
-        numbered = map(partial(_numbered, itertools.count()), pieces)
+        maker = RunMaker(self._schema, self._combine, self._target, capacity)
+        targets = itertools.chain([first_target] * _FIRST_RUNS, itertools.repeat(self._target))
+        steps = map(RunStep, pieces, targets)  # `zip` would keep a piece's memory until the next has been made
         chains: list[list[Part]] = []
-        for runs in self._job.map(phase, maker, numbered, total=self._count, weigh=lambda item: item[1].count):
+        for runs in self._job.map(phase, maker, steps, total=self._count, weigh=attrgetter("piece.count")):
             for run in runs:
                 if chains and chains[-1][-1].last < run.first:  # sorted input makes one long run
                     chains[-1] += run.parts

@@ -28,6 +28,11 @@ def edge_points(shape):
 @example([2**20, 2**22])
 @example([(2**64 - 1) // 9, 3])
 @example([1, 1, 5, 1])
+@example([2**61, 2**63 - 1])  # the largest that are cut into halves
+@example([2**61 + 1, 2**63 - 1])
+@example([2**60 - 1, 2**31, 2**31])
+@example([2**30 + 1, 2**30 - 1, 1, 2**61 + 1])
+@example([3, 2**31 + 1, 2**32 - 1, 1])
 @example([2**63 - 1] * 32)
 def test_keys_are_row_major_offsets_and_decode_again(shape):
     space, points = KeySpace(shape), edge_points(shape)
@@ -41,6 +46,16 @@ def test_keys_are_row_major_offsets_and_decode_again(shape):
     assert_same(space.decode(keys), points)
     assert_same(space.decode(keys[::2], by_axis=True), points[::2].T)
     assert space.point(offsets[0]) == tuple(points[0]) and space.offset(points[0].tolist()) == offsets[0]
+
+
+@pytest.mark.parametrize("bits", range(65, 129))
+def test_keys_of_two_words_decode_whatever_their_length(bits):
+    random = np.random.default_rng(bits)
+    for ndim in (2, 3, 3, 4, 4):
+        lengths = random.multinomial(bits, random.dirichlet([4] * ndim)).clip(1, 62).tolist()
+        shape = [2**length + int(random.choice([-1, 0, 1, -random.integers(2 ** (length - 1))])) for length in lengths]
+        space, points = KeySpace(shape), edge_points(shape)
+        assert_same(space.decode(space.encode(points)), points)
 
 
 @pytest.mark.parametrize(
