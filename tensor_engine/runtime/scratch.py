@@ -192,7 +192,7 @@ class Area:
 
     def __init__(self, scratch: Scratch) -> None:
         self._scratch = scratch
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._storage: Storage | None = None
         self._release: weakref.finalize[..., Area] | None = None
         self._closed = False
@@ -207,10 +207,10 @@ class Area:
             return self._storage
 
     def close(self) -> None:
-        with self._lock:
+        with self._lock:  # so that the files are gone when any of several callers returns
             self._closed = True
-        if self._release:
-            self._release()
+            if self._release:
+                self._release()
 
     def __reduce__(self) -> tuple[type["_SentArea"], tuple[Storage]]:
         return _SentArea, (self.storage(),)

@@ -45,6 +45,17 @@ def test_shares_fit_the_budget_or_the_advice_does(memory, threads, nbytes):
     assert shares.threads * (shares.working + nbytes) + shares.holdable <= memory
 
 
+def test_scratch_is_gone_when_either_of_two_closers_returns(engine, scratch, monkeypatch):
+    release, started = engine._scratch.release, threading.Event()
+    monkeypatch.setattr(engine._scratch, "release", lambda storage: (started.set(), time.sleep(0.1), release(storage)))
+    area = Area(engine._scratch)
+    area.storage()
+    threading.Thread(target=area.close).start()
+    started.wait()
+    area.close()
+    assert not list(scratch.iterdir())
+
+
 def test_held_memory_is_given_back(engine):
     with Job(engine) as job:
         room, task = job.room(Stay.JOB), job.local_task()
