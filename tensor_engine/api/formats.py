@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tensor_engine.api import files, reading, writing
-from tensor_engine.api.sparse import asarray, build, destination, open
+from tensor_engine.api.sparse import asarray, build, open
 from tensor_engine.errors import CoordinateError, FormatError
 from tensor_engine.formats.entries import FileCoordinateError, Request
 from tensor_engine.keys import KeySpace, checked_shape
 from tensor_engine.runtime import Area, Engine, resolve_engine
-from tensor_engine.sparse import Destination, Recipe, SparseTensor, Store, differs
+from tensor_engine.sparse import Destination, Recipe, SparseTensor, Store, destination, differs
 from tensor_engine.storage import Location, StorageOptions, as_file, open_storage
 from tensor_engine.streams import TableIntake
 

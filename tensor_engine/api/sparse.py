@@ -11,15 +11,11 @@ from tensor_engine import sparse
 from tensor_engine.api.files import coordinate_options, open_array
 from tensor_engine.keys import KeySpace, checked_shape
 from tensor_engine.runtime import Engine, Job, resolve_engine
-from tensor_engine.sparse import Destination, Recipe, Snapshot, SparseTensor, Store
+from tensor_engine.sparse import Destination, Recipe, Snapshot, SparseTensor, Store, destination
 from tensor_engine.storage import Location, StorageOptions, open_storage
 from tensor_engine.streams import Intake, Stream, TableIntake, is_location, open_blocks, open_entries
 
 SparseTensor._coordinate_options = coordinate_options
-
-
-def destination(store: Location | None, storage_options: StorageOptions, engine: Engine | None) -> Destination:
-    return Destination(resolve_engine(engine), None if store is None else Store(open_storage(store, storage_options)))
 
 
 def build(intake: Intake, recipe: Recipe, place: Destination) -> SparseTensor:

@@ -52,10 +52,12 @@ def regular_grid(shape: Sequence[int], chunks: Sequence[int]) -> tuple[Ruler, ..
     return tuple(Ruler(size, step) for size, step in zip(shape, chunks, strict=True))
 
 
-def virtual_grid(shape: Sequence[int], itemsize: int, strides: Sequence[int] = ()) -> tuple[Ruler, ...]:
+def virtual_grid(
+    shape: Sequence[int], itemsize: int, strides: Sequence[int] = (), nbytes: int = VIRTUAL_CHUNK_BYTES
+) -> tuple[Ruler, ...]:
     """Chunks that are each a short stretch of flat storage with these byte strides, by default C order."""
     strides = strides or [itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    chunks = [VIRTUAL_CHUNK_BYTES // max(1, abs(stride)) or 1 for stride in strides]
+    chunks = [nbytes // max(1, abs(stride)) or 1 for stride in strides]
     return regular_grid(shape, chunks)
 
 

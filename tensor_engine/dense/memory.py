@@ -63,11 +63,6 @@ class ArraySource(FlatSource):
     def open(self) -> AbstractContextManager[ChunkReader]:
         return nullcontext(lambda index: self.array)
 
-    def sliced(self, spans: tuple[slice, ...]) -> "ArraySource":
-        part = ArraySource(self.array[spans])
-        part.unpacker = self.unpacker
-        return part
-
     def for_job(self, job: Job) -> Source:
         """A large array goes to a cluster once, through scratch, and not with every task."""
         if job.is_local or self.array.nbytes <= VIRTUAL_CHUNK_BYTES:
@@ -178,10 +173,11 @@ class RawSource(Source):
         shape: Index,
         dtype: np.dtype[Any],
         fortran: bool = False,
+        chunk_bytes: int = VIRTUAL_CHUNK_BYTES,
     ) -> None:
         lengths = [shape[:axis] if fortran else shape[axis + 1 :] for axis in range(len(shape))]
         self._strides = [dtype.itemsize * math.prod(sizes) for sizes in lengths]
-        super().__init__(virtual_grid(shape, dtype.itemsize, self._strides), dtype, storage.describe(name))
+        super().__init__(virtual_grid(shape, dtype.itemsize, self._strides, chunk_bytes), dtype, storage.describe(name))
         self._storage, self._name, self._offset = storage, name, offset
 
     def open(self) -> AbstractContextManager[ChunkReader]:

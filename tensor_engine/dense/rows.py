@@ -15,7 +15,7 @@ class RowReader:
 
     def __init__(self, source: Source, start: int, stop: int) -> None:
         if isinstance(source, ArraySource):
-            source, start, stop = source.sliced((slice(start, stop),)), 0, stop - start
+            source, start, stop = source.over(source.array[start:stop]), 0, stop - start
         ruler = source.grid[0]
         self._start, self._stop = start, stop
         self._chunks = range(ruler.chunk_of(start), ruler.chunk_of(stop - 1) + 1) if stop > start else range(0)

@@ -97,11 +97,6 @@ def declared_shape(sizes: Any, where: object) -> tuple[int, ...]:
     return shape
 
 
-def check_numeric(dtype: np.dtype[Any], what: object) -> None:
-    if dtype.kind not in "biufc" or dtype.itemsize > (16 if dtype.kind == "c" else 8):
-        raise FormatError(f"{what} holds {dtype}, not numbers of up to 64 bits. Convert it first.")
-
-
 def mirrored(symmetry: Symmetry, label: str, columns: list[Array]) -> list[Array]:
     """A matrix's entries, each that is off the diagonal followed by its mirror image."""
     rows, across, values = columns

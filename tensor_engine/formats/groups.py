@@ -8,9 +8,11 @@ from typing import Any
 
 from tensor_engine.dense import Source, as_source
 from tensor_engine.errors import FormatError
-from tensor_engine.formats.entries import check_numeric, decoding
-from tensor_engine.formats.vectors import Chunked, Member, Vector
+from tensor_engine.formats.entries import decoding
+from tensor_engine.formats.vectors import Member
 from tensor_engine.storage import File
+from tensor_engine.streams import check_numeric
+from tensor_engine.streams.vectors import Chunked, Vector
 
 #: The names of the files that make a folder a zarr array or group.
 ZARR_ROOTS = ("zarr.json", ".zgroup", ".zarray")

@@ -14,10 +14,10 @@ from tensor_engine.dense import Source, virtual_grid
 from tensor_engine.dense.grid import regular_grid
 from tensor_engine.dense.source import ChunkReader, Index
 from tensor_engine.errors import import_extra
-from tensor_engine.formats.entries import check_numeric
 from tensor_engine.formats.groups import Tree
 from tensor_engine.keys import Array
 from tensor_engine.storage import File
+from tensor_engine.streams import check_numeric
 
 
 class _CollectorPause:

@@ -1,9 +1,7 @@
 """The .npz files of scipy.sparse and pydata/sparse."""
 
 import itertools
-import math
 from collections.abc import Sequence
-from functools import partial
 from typing import BinaryIO
 
 import numpy as np
@@ -11,14 +9,20 @@ import numpy as np
 from tensor_engine.dense import as_source
 from tensor_engine.errors import FormatError
 from tensor_engine.formats import sinks
-from tensor_engine.formats.entries import Entries, check_numeric, declared_shape
+from tensor_engine.formats.entries import Entries, declared_shape
 from tensor_engine.formats.groups import Archive
-from tensor_engine.formats.levels import Dense, Level, LevelTable, Sparse, compressed_matrix, permuted
-from tensor_engine.formats.vectors import SMALL, Chunked, Derived, Member, Vector
-from tensor_engine.keys import Array
+from tensor_engine.formats.vectors import SMALL, Derived, Member
 from tensor_engine.runtime import Engine
 from tensor_engine.sparse import SparseTensor
-from tensor_engine.streams import Table
+from tensor_engine.streams import Table, check_numeric
+from tensor_engine.streams.compressed import (
+    block_matrix,
+    compressed_array,
+    compressed_matrix,
+    diagonal_matrix,
+)
+from tensor_engine.streams.levels import LevelTable, Sparse
+from tensor_engine.streams.vectors import Chunked, Vector
 
 
 def _member(archive: Archive, name: str, ndim: int = 1) -> Member:
@@ -49,50 +53,18 @@ def _coo(archive: Archive, shape: Sequence[int]) -> Table:
     return LevelTable([Sparse(axes)], _member(archive, "data"))
 
 
-def _from_blocks(height: int, width: int, columns: list[Array]) -> list[Array]:
-    """Without the zeros that fill up a block."""
-    kept = np.flatnonzero(columns[-1])
-    rows, across, down, along, values = (column[kept] for column in columns)
-    across = np.clip(across.astype(np.int64), -1, (2**63 - 1) // width)  # so that a wrong one cannot wrap into range
-    return [rows * height + down, across * width + along, values]
-
-
-def _from_diagonals(shape: Sequence[int], columns: list[Array]) -> list[Array]:
-    offsets, across, values = columns
-    rows = across - offsets.astype(np.int64)
-    kept = np.flatnonzero((values != 0) & (rows >= 0) & (rows < shape[0]) & (across < shape[1]))
-    return [rows[kept], across[kept], values[kept]]
-
-
-def _unflattened(sizes: Sequence[int], split: int, order: Sequence[int], columns: list[Array]) -> list[Array]:
-    axes: list[Array] = []
-    for flat, part in (columns[0], sizes[:split]), (columns[1].astype(np.int64), sizes[split:]):
-        indices = []
-        for size in part[:0:-1]:
-            flat, index = np.divmod(flat, max(1, size))
-            indices.append(index)
-        axes += [flat, *reversed(indices)]
-    return permuted(order, [*axes, columns[2]])
-
-
 def _gcxs(archive: Archive, shape: Sequence[int]) -> Table:
     indices, data = _member(archive, "indices"), _member(archive, "data")
     if len(shape) == 1:
         return LevelTable([Sparse([indices])], data)
     major = _member(archive, "compressed_axes").whole().tolist()
-    order = major + [axis for axis in range(len(shape)) if axis not in major]
-    if sorted(order) != list(range(len(shape))) or not 0 < len(major) < len(shape):
-        raise FormatError(f"{archive.label} compresses the axes {major} of the shape {tuple(shape)}. Write it again.")
-    sizes = [shape[axis] for axis in order]
-    levels: list[Level] = [Dense(math.prod(sizes[: len(major)])), Sparse([indices], _member(archive, "indptr"))]
-    return LevelTable(levels, data, partial(_unflattened, sizes, len(major), order))
+    return compressed_array(shape, major, _member(archive, "indptr"), indices, data)
 
 
 def _scipy(archive: Archive, format: str, shape: Sequence[int]) -> Table:
     if format == "dia" and len(shape) == 2:
         data = _member(archive, "data", 2)
-        levels: list[Level] = [Sparse([_member(archive, "offsets")]), Dense(data.shape[1])]
-        return LevelTable(levels, _row_major(data), partial(_from_diagonals, shape))
+        return diagonal_matrix(shape, data.shape[1], _member(archive, "offsets"), _row_major(data))
     if format not in ("csr", "csc", "bsr") or len(shape) not in ((1, 2) if format == "csr" else (2,)):
         raise FormatError(f"{archive.label} has the format {format[:40]!r} with {len(shape)} axes. Save it as COO.")
     pointers, indices = _member(archive, "indptr"), _member(archive, "indices")
@@ -101,9 +73,7 @@ def _scipy(archive: Archive, format: str, shape: Sequence[int]) -> Table:
     if format != "bsr":
         return compressed_matrix(shape, format == "csc", pointers, indices, _member(archive, "data"))
     data = _member(archive, "data", 3)
-    _, height, width = data.shape
-    levels = [Dense(shape[0] // height), Sparse([indices], pointers), Dense(height), Dense(width)]
-    return LevelTable(levels, _row_major(data), partial(_from_blocks, height, width))
+    return block_matrix(shape, data.shape[1:], pointers, indices, _row_major(data))
 
 
 def read(archive: Archive) -> Entries:

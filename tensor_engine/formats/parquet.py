@@ -13,13 +13,13 @@ import pyarrow.parquet as pq
 from tensor_engine.blocks import Block, exact_batches
 from tensor_engine.errors import BudgetError, FormatError
 from tensor_engine.formats.columns import LAST, column_names, folded, pick_columns
-from tensor_engine.formats.entries import Entries, Request, check_numeric, declared_shape, decoding
+from tensor_engine.formats.entries import Entries, Request, declared_shape, decoding
 from tensor_engine.keys import Array
 from tensor_engine.keys.space import MAX_AXIS_SIZE
 from tensor_engine.runtime import Engine, Job, Need, Task, format_size
 from tensor_engine.sparse import SparseTensor
 from tensor_engine.storage import File
-from tensor_engine.streams import Section, Table, arrow_column
+from tensor_engine.streams import Section, Table, arrow_column, check_numeric
 from tensor_engine.streams.tables import Converted
 
 _BUFFER = 2**16  # with a buffer, a row group is read page by page and not whole

@@ -1,57 +1,23 @@
-"""Long 1-D arrays in files, read from front to back."""
+"""The vectors that only files have."""
 
 import io
 import math
 import zipfile
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
 import numpy as np
 
-from tensor_engine.dense import RowReader, Source
 from tensor_engine.errors import FormatError
 from tensor_engine.formats import npy
 from tensor_engine.formats.entries import decoding
 from tensor_engine.keys import Array
-from tensor_engine.runtime import Need
 from tensor_engine.storage import File
+from tensor_engine.streams.vectors import Vector
 
 SMALL = 2**20  # bytes of an array that may be read whole
 _STEP = 2**16
-
-
-class Vector(ABC):
-    """It can be sent to a worker."""
-
-    #: Whether a read can start anywhere at little cost.
-    is_seekable = True
-    need = Need()
-
-    def __init__(self, length: int, dtype: np.dtype[Any], label: str) -> None:
-        self.length, self.dtype, self.label = length, dtype.newbyteorder("="), label
-
-    @abstractmethod
-    def read(self, start: int, stop: int, batch: int) -> Iterator[Array]:
-        """At most `batch` items at a time."""
-
-    def item(self, position: int) -> Any:
-        (items,) = self.read(position, position + 1, 1)
-        return items[0]
-
-
-class Chunked(Vector):
-    """A zarr array or an HDF5 dataset."""
-
-    def __init__(self, source: Source) -> None:
-        if source.ndim != 1:
-            raise FormatError(f"{source.label} has shape {source.shape}, but should have one axis. Write it again.")
-        super().__init__(source.shape[0], source.dtype, source.label)
-        self._source, self.need = source, source.need
-
-    def read(self, start: int, stop: int, batch: int) -> Iterator[Array]:
-        return (arrays[0] for arrays in RowReader(self._source, start, stop).read(batch))
 
 
 class Repeated(Vector):

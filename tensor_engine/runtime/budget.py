@@ -80,13 +80,18 @@ class Shares:
     holdable: int  # what is left for held data
 
 
+def task_pool(memory: int) -> int:
+    """What all running tasks share."""
+    return int(memory * _TASKS)
+
+
 def most_threads(memory: int) -> int:
-    return max(1, int(memory * _TASKS) // LEAST_SHARE)
+    return max(1, task_pool(memory) // LEAST_SHARE)
 
 
 def divide(memory: int, threads: int, need: Need) -> Shares:
     """Share out `memory`. A large `need` costs threads first, and then the room for held data."""
-    pool, planned = int(memory * _TASKS), int(memory * _PLANNED)
+    pool, planned = task_pool(memory), int(memory * _PLANNED)
     least = max(LEAST_SHARE, min(need.nbytes, memory // 32))
     threads = max(1, min(threads, pool // (need.nbytes + least)))
     working = max(pool // threads - need.nbytes, least)
@@ -140,7 +145,7 @@ class Ledger:
     def running(self, nbytes: int, buffers: Buffers) -> Iterator[None]:
         """Wait for room to run a task. A task that is alone always has room."""
         with self._changed:
-            self._changed.wait_for(lambda: not self._running or self._running + nbytes <= self._memory * _TASKS)
+            self._changed.wait_for(lambda: not self._running or self._running + nbytes <= task_pool(self._memory))
             self._running += nbytes
             self._buffers.add(buffers)
             for other in self._buffers:

@@ -15,6 +15,10 @@ _SMALL_TOTAL = 2**61  # leaves room for a symmetric matrix, which has twice the 
 _kernels = LazyModule("tensor_engine.sort.policy_kernels")
 
 
+def sum_columns(block: Block, starts: Array) -> tuple[Array, ...]:
+    return tuple(sum_groups(column, starts) for column in block.columns)
+
+
 def group_lengths(block: Block, starts: Array) -> Array:
     return np.diff(starts, append=len(block))
 
@@ -105,7 +109,7 @@ class _FloatSum(Policy):
         return Block(block.keys, self._cast(block.keys, block.values, self.fields[0].dtype))
 
     def combine(self, block: Block, starts: Array) -> tuple[Array, ...]:
-        return tuple(sum_groups(column, starts) for column in block.columns)
+        return sum_columns(block, starts)
 
 
 class _Count(_FloatSum):
@@ -191,7 +195,7 @@ class _SmallSum(_IntegerSum):
         return Block(block.keys, values)
 
     def combine(self, block: Block, starts: Array) -> tuple[Array, ...]:
-        return (sum_groups(block.values, starts),)
+        return sum_columns(block, starts)
 
     def finish(self, block: Block) -> Block:
         return block if self.dtype == np.int64 else self._narrowed(block, block.values >> 63, block.values)

@@ -1,5 +1,7 @@
 """Making a tensor: sorting entries, settling their duplicates, and keeping the result."""
 
+import re
+import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -22,11 +24,14 @@ from tensor_engine.blocks import (
 )
 from tensor_engine.errors import CoordinateError
 from tensor_engine.keys import Array, KeySpace
-from tensor_engine.runtime import Area, Engine, Job, Stay, Task
+from tensor_engine.runtime import Area, Engine, Job, Stay, Task, resolve_engine
 from tensor_engine.sort import Policy, Sorter, check_policy, checked_cast, make_policy
 from tensor_engine.sparse.node import Held, Node
 from tensor_engine.sparse.store import Store, part_length, publish
+from tensor_engine.storage import Location, StorageOptions, open_storage
 from tensor_engine.streams import Intake, Stream, check_value_type, encode
+
+_FILE_NAME = re.compile(r"\.(bz2|csv|gz|h5|h5ad|hdf5|mm|mtx|npy|npz|parquet|pq|sptensor|tns|tsv|ttx|xz|zst)$", re.I)
 
 
 class Destination:
@@ -56,6 +61,16 @@ class Destination:
             area.close()
             raise
         return Held(space, fill, BlockList(schema, (part for each in lists for part in each.parts)), area, self.engine)
+
+
+def destination(
+    store: Location | None, storage_options: StorageOptions, engine: Engine | None, overwrite: bool = False
+) -> Destination:
+    """For the arguments of a public function."""
+    place = None if store is None else Store(open_storage(store, storage_options))
+    if _FILE_NAME.search(str(place)):
+        warnings.warn(f"{place} will be a stored tensor. For a file in that format, use te.write.", stacklevel=3)
+    return Destination(resolve_engine(engine), place, overwrite)
 
 
 def fill_of(value: Any, dtype: np.dtype[Any]) -> np.generic:
@@ -116,13 +131,13 @@ def sorted_entries(job: Job, intake: Intake, policy: Policy, type_is_guessed: bo
     return finished(policy, sorter.sort(intake.pieces(job, policy.schema, sorter.run_length, lift)))
 
 
-def from_intake(intake: Intake, recipe: Recipe, destination: Destination) -> Node:
+def from_intake(intake: Intake, recipe: Recipe, place: Destination) -> Node:
     assert intake.dtype is not None
     policy = recipe.policy(intake.space, intake.dtype, intake.count, intake.reach)
     fill = fill_of(recipe.fill_value, policy.dtype)
-    with Job(destination.engine, intake.need) as job:
-        destination.check(job)
-        return destination.keep_scan(job, sorted_entries(job, intake, policy, recipe.dtype is None), intake.space, fill)
+    with Job(place.engine, intake.need) as job:
+        place.check(job)
+        return place.keep_scan(job, sorted_entries(job, intake, policy, recipe.dtype is None), intake.space, fill)
 
 
 def _take_over(old: KeySpace, policy: Policy, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
@@ -138,7 +153,7 @@ def _name_point(coords: Array, row: int) -> str:
     return f"The stream's point {tuple(coords[row].tolist())}"
 
 
-def from_stream(stream: Stream, space: KeySpace, recipe: Recipe, destination: Destination) -> Node:
+def from_stream(stream: Stream, space: KeySpace, recipe: Recipe, place: Destination) -> Node:
     """A stream's points are sorted and distinct, so its last tasks write the tensor themselves."""
     plan = stream._plan
     if plan.space is None or plan.names is not None or [field.shape for field in plan.schema.columns] != [()]:
@@ -150,6 +165,6 @@ def from_stream(stream: Stream, space: KeySpace, recipe: Recipe, destination: De
         raise CoordinateError(f"The stream's points have {plan.space.ndim} axes. Give a shape with as many.")
     policy = recipe.policy(space, plan.schema.columns[0].dtype)
     fill = fill_of(recipe.fill_value, policy.dtype)
-    with stream._running(destination.check) as (job, work):
+    with stream._running(place.check) as (job, work):
         pieces = (piece.then(partial(_take_over, plan.space, policy)) for piece in work.pieces)
-        return destination.keep(job, pieces, space, fill, work.total or 0)
+        return place.keep(job, pieces, space, fill, work.total or 0)

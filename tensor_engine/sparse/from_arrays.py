@@ -13,7 +13,8 @@ from tensor_engine.keys import Array, KeySpace
 from tensor_engine.runtime import Engine, Evaluator, Graph
 from tensor_engine.sparse.build import Destination, Recipe, from_intake
 from tensor_engine.sparse.node import Node
-from tensor_engine.streams import LooseTable, Section, Table, TableIntake
+from tensor_engine.streams import LooseTable, Section, Table, TableIntake, check_value_type, compressed
+from tensor_engine.streams.vectors import Chunked, Vector
 
 _SECTION_CELLS = 4  # dense cells to a section, for each entry that was asked for
 _LARGEST_PART = 2**20  # cells of an array in memory
@@ -53,7 +54,7 @@ class _DenseTable(Table):
         source, cells = self._source, length * _SECTION_CELLS
         if isinstance(source, ArraySource):  # each section takes only its own part of the array along
             for spans in boxes(source.shape, min(cells, _LARGEST_PART)):
-                part = source.sliced(spans)
+                part = source.over(source.array[spans])
                 yield Section(
                     partial(_read_dense, part, list(part.indices()), [s.start for s in spans], self._fill), None
                 )
@@ -64,36 +65,6 @@ class _DenseTable(Table):
             yield Section(partial(_read_dense, source.only(some), some, [0] * source.ndim, self._fill), None)
 
 
-def _read_compressed(
-    pointers: Array, first: int, minor: Array, data: Array, by_column: bool, batch: int
-) -> Iterator[list[Array]]:
-    for start in range(0, len(data), batch):
-        stop = min(start + batch, len(data))
-        major = pointers.searchsorted(np.arange(start, stop, dtype=pointers.dtype), "right") + (first - 1)
-        axes = [major, minor[start:stop]]
-        yield [*(axes[::-1] if by_column else axes), data[start:stop]]
-
-
-class _CompressedTable(Table):
-    """A CSR or CSC matrix."""
-
-    count: int
-
-    def __init__(self, matrix: Any) -> None:
-        self._matrix, self.count, self.dtype = matrix, int(matrix.indptr[-1]), matrix.dtype
-
-    def sections(self, length: int) -> Iterator[Section]:
-        matrix = self._matrix
-        for start in range(0, self.count, length):
-            stop = min(start + length, self.count)
-            first, last = matrix.indptr.searchsorted(np.array([start, stop], matrix.indptr.dtype), "right") - 1
-            pointers, span = matrix.indptr[first : last + 1] - start, slice(start, stop)
-            read = partial(
-                _read_compressed, pointers, first, matrix.indices[span], matrix.data[span], matrix.format == "csc"
-            )
-            yield Section(read, stop - start, start)
-
-
 def is_scipy(value: object) -> bool:
     return is_instance(value, "scipy.sparse", "sparray", "spmatrix")
 
@@ -102,11 +73,56 @@ def is_sparse(value: object) -> bool:
     return is_scipy(value) or is_instance(value, "sparse", "SparseArray")
 
 
+def _items(array: Any) -> Iterator[tuple[Any, Any]]:
+    if array.format == "lil":
+        for i, (columns, values) in enumerate(zip(array.rows, array.data, strict=True)):
+            yield from zip(((i, j) for j in columns), values, strict=True)
+    else:
+        yield from (array if is_scipy(array) else array.data).items()
+
+
+def _read_items(array: Any, batch: int) -> Iterator[list[Array]]:
+    items, entry = _items(array), np.dtype([("point", np.int64, (array.ndim,)), ("value", array.dtype)], align=True)
+    while len(entries := np.fromiter(itertools.islice(items, batch), entry)):
+        yield [*entries["point"].T, entries["value"]]
+
+
+class _ItemTable(Table):
+    """A LIL or DOK array, whose entries are Python objects."""
+
+    resident = True
+
+    def __init__(self, array: Any) -> None:
+        self._array, self.count, self.dtype = array, array.nnz, array.dtype
+
+    def sections(self, length: int) -> Iterator[Section]:
+        yield Section(partial(_read_items, self._array), self.count)
+
+
+def _vector(array: Array) -> Vector:
+    source = as_source(array.reshape(-1))
+    source.label = "a part of the sparse array"
+    return Chunked(source)
+
+
 def _sparse_table(array: Any) -> Table:
-    if is_scipy(array) and array.ndim == 2 and array.format in ("csr", "csc"):
-        return _CompressedTable(array)
-    array = array.tocoo() if is_scipy(array) else array.asformat("coo")
-    table = LooseTable([*array.coords, array.data])
+    """No format is converted to another, which would copy it whole."""
+    check_value_type(array.dtype)
+    format, shape = getattr(array, "format", ""), array.shape
+    if format in ("lil", "dok"):
+        return _ItemTable(array)
+    if format == "dia":
+        return compressed.diagonal_matrix(shape, array.data.shape[1], _vector(array.offsets), _vector(array.data))
+    if hasattr(array, "indptr") and array.ndim > 1:
+        used = slice(array.indptr[-1])  # scipy may keep room for more
+        vectors = _vector(array.indptr), _vector(array.indices[used]), _vector(array.data[used])
+        if not is_scipy(array):
+            return compressed.compressed_array(shape, array.compressed_axes, *vectors)
+        if format == "bsr":
+            return compressed.block_matrix(shape, array.blocksize, *vectors)
+        return compressed.compressed_matrix(shape, format == "csc", *vectors)
+    axes = [array.indices] if hasattr(array, "indptr") else array.coords
+    table = LooseTable([column[: array.nnz] for column in (*axes, array.data)])
     table.dtype = array.dtype
     return table
 

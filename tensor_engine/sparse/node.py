@@ -40,6 +40,10 @@ class Flow:
     #: At most, if that is known.
     count: int | None
 
+    @classmethod
+    def of(cls, scan: Scan) -> "Flow":
+        return cls(partial(cut, scan), scan.count)
+
     def then(self, transform: Transform, growth: int = 1) -> "Flow":
         """`transform` makes up to `growth` entries of each."""
 
@@ -91,8 +95,7 @@ class Node(ABC):
         """The entries, readable until `job` ends. Any sorts that they need are done first."""
 
     def flow(self, job: Job) -> Flow:
-        scan = self.scan(job)
-        return Flow(partial(cut, scan), scan.count)
+        return Flow.of(self.scan(job))
 
     def pushed(self, ranges: Sequence[range]) -> "Node | None":
         """A box of this node, made from boxes of its inputs, if it can be. Steps are positive."""

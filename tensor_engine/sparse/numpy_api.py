@@ -156,11 +156,13 @@ def _refuse(function: Any, names: Iterable[str], advice: str = "Leave it out.") 
         raise TypeError(f"np.{function.__name__} takes no {name}= for a SparseTensor. {advice}")
 
 
-def array_function(function: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
+def array_function(function: Any, types: Iterable[type], arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
     if function in _AS_GIVEN:
         _refuse(function, options.keys() - inspect.signature(_AS_GIVEN[function]).parameters.keys())
         return _AS_GIVEN[function](*arguments, **options)
     if function not in _BY_NAME:
+        if not all(issubclass(kind, TensorBase | np.ndarray) for kind in types):
+            return NotImplemented  # another operand may know what to do
         raise TypeError(
             f"np.{function.__name__} does not take a SparseTensor. Use an operation that does, or call todense() "
             "if the tensor fits in memory."

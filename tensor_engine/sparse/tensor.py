@@ -1,7 +1,6 @@
 """The SparseTensor class."""
 
 import html
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, NoReturn
@@ -16,18 +15,16 @@ from tensor_engine.runtime import Engine, Job, resolve_engine
 from tensor_engine.sort import result_pieces
 from tensor_engine.sparse import numpy_api
 from tensor_engine.sparse import store as stores
-from tensor_engine.sparse.build import Destination, Recipe, sorted_entries
+from tensor_engine.sparse.build import Destination, Recipe, destination, sorted_entries
 from tensor_engine.sparse.node import Held
 from tensor_engine.sparse.ops.explain import explain
 from tensor_engine.sparse.ops.source import SparseJoin
 from tensor_engine.sparse.ops.to_dask import to_dask
 from tensor_engine.sparse.reductions import Reductions
 from tensor_engine.sparse.spy import spy
-from tensor_engine.sparse.store import Snapshot, Store
-from tensor_engine.storage import Location, StorageOptions, open_storage
+from tensor_engine.sparse.store import Snapshot
+from tensor_engine.storage import Location, StorageOptions
 from tensor_engine.streams import Options, Plan, Stream, Work, open_entries
-
-_FILE_SUFFIXES = (".csv", ".gz", ".h5", ".h5ad", ".mtx", ".npy", ".npz", ".parquet", ".tns", ".tsv")
 
 
 class SparseTensor(Reductions):
@@ -73,11 +70,11 @@ class SparseTensor(Reductions):
 
         return Stream(self._under(engine), Plan(start, node.schema, node.need, node.space))
 
-    def _keep(self, destination: Destination) -> "SparseTensor":
+    def _keep(self, place: Destination) -> "SparseTensor":
         node = self._node
-        with Job(destination.engine, node.need) as job:
-            destination.check(job)
-            return SparseTensor(destination.keep_scan(job, node.scan(job), node.space, node.fill), destination.engine)
+        with Job(place.engine, node.need) as job:
+            place.check(job)
+            return SparseTensor(place.keep_scan(job, node.scan(job), node.space, node.fill), place.engine)
 
     def save(
         self,
@@ -92,10 +89,9 @@ class SparseTensor(Reductions):
         The place must be new or empty. With `overwrite` it may hold a stored tensor, which gets a new version,
         so that its open readers go on.
         """
-        place = Store(open_storage(store, storage_options))
-        if str(place).lower().endswith(_FILE_SUFFIXES):
-            warnings.warn(f"{place} will be a stored tensor. For a file in that format, use te.write.", stacklevel=2)
-        return self._keep(Destination(self._under(engine), place, overwrite))
+        if store is None:
+            raise TypeError("store is None. Give a path, a URL or a zarr store, or use persist().")
+        return self._keep(destination(store, storage_options, self._under(engine), overwrite))
 
     def persist(self, *, engine: Engine | None = None) -> "SparseTensor":
         """Compute a lazy tensor once, into memory or scratch space."""
@@ -204,7 +200,7 @@ class SparseTensor(Reductions):
         return numpy_api.array_ufunc(ufunc, method, arguments, options)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-        return numpy_api.array_function(function, arguments, options)
+        return numpy_api.array_function(function, types, arguments, options)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         raise TypeError("A SparseTensor is never made dense by accident. Call todense() if it fits in memory.")

@@ -1,6 +1,6 @@
 """Taking coordinate blocks in, the Stream that hands results out, and the three main jobs."""
 
-from tensor_engine.streams.checks import check_value_type, encode
+from tensor_engine.streams.checks import check_numeric, check_value_type, encode
 from tensor_engine.streams.frames import LooseTable, arrow_column, choose_columns
 from tensor_engine.streams.inputs import Options, is_location, open_blocks, open_entries
 from tensor_engine.streams.intake import Intake, Lift, TableIntake
@@ -21,6 +21,7 @@ __all__ = [
     "TableIntake",
     "Work",
     "arrow_column",
+    "check_numeric",
     "check_value_type",
     "choose_columns",
     "encode",

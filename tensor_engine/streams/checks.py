@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.errors import CoordinateError
+from tensor_engine.errors import CoordinateError, FormatError
 from tensor_engine.keys import Array, KeySpace
 
 WIDTH_ADVICE = (
@@ -95,9 +95,19 @@ def checked_values(values: Array, where: Callable[[int], str]) -> Array:
     return np.asarray(values)
 
 
+def _is_numeric(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biufc" and dtype.itemsize <= (16 if dtype.kind == "c" else 8)
+
+
 def check_value_type(dtype: np.dtype[Any]) -> None:
-    if dtype.kind not in "biufc" or dtype.itemsize > (16 if dtype.kind == "c" else 8):
+    if not _is_numeric(dtype):
         raise TypeError(
             f"Values must be booleans, or integers, floats or complex numbers of up to 64 bits; got {dtype}. "
             "Convert them first."
         )
+
+
+def check_numeric(dtype: np.dtype[Any], what: object) -> None:
+    """As `check_value_type`, for a part of a file."""
+    if not _is_numeric(dtype):
+        raise FormatError(f"{what} holds {dtype}, not numbers of up to 64 bits. Convert it first.")

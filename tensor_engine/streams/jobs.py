@@ -9,6 +9,7 @@ import numpy as np
 from tensor_engine.blocks import Block, Piece, Scan, Schema, Target, write_pieces
 from tensor_engine.dense import ROWS, Join
 from tensor_engine.runtime import Engine, Job, Stay, Task
+from tensor_engine.runtime.budget import task_pool
 from tensor_engine.runtime.schedulers import choose
 from tensor_engine.sort import Sorter, piece_size, result_pieces
 from tensor_engine.streams.intake import Intake
@@ -32,7 +33,7 @@ def sorted_coords_stream(engine: Engine, intake: Intake) -> Stream:
 
 def sorted_values_stream(engine: Engine, intake: Intake, join: Join, names: Sequence[Any] | None) -> Stream:
     if choose(engine._scheduler) == "threads":
-        join = join.with_slab_room(intake.count or 0, engine.memory // 2, engine._workers)
+        join = join.with_slab_room(intake.count or 0, task_pool(engine.memory), engine._workers)
 
     def start(job: Job) -> Work:
         ready = join.for_job(job)

@@ -45,6 +45,20 @@ def test_shares_fit_the_budget_or_the_advice_does(memory, threads, nbytes):
     assert shares.threads * (shares.working + nbytes) + shares.holdable <= memory
 
 
+def test_buffers_pass_from_task_to_task_until_other_work_starts(scratch):
+    def use(task, item):
+        buffer = task.buffers.take() or []
+        task.buffers.idle.append(buffer)
+        buffer.append(item)
+        return list(buffer)
+
+    with te.Engine(scheduler="synchronous", scratch=scratch) as engine, Job(engine) as job:
+        results = job.map("first", use, range(4))
+        assert [next(results), next(results)] == [[0], [0, 1]]
+        assert list(job.map("other", use, "a")) == [["a"]]
+        assert list(results) == [[2], [2, 3]]
+
+
 def test_scratch_is_gone_when_either_of_two_closers_returns(engine, scratch, monkeypatch):
     release, started = engine._scratch.release, threading.Event()
     monkeypatch.setattr(engine._scratch, "release", lambda storage: (started.set(), time.sleep(0.1), release(storage)))

@@ -207,14 +207,15 @@ def test_large_files_are_read_by_concurrent_ranges(s3):
 
 def test_a_long_upload_is_not_held_in_memory(s3):
     upload, piece = (storage := s3.storage()).upload("long"), bytes(range(256)) * 2**12
+    # Only what this test's calls hold: the server and a cluster's client have threads in this process.
+    own, held = [tracemalloc.Filter(True, __file__, all_frames=True)], []
     tracemalloc.start(10)
     for _ in range(16):
         upload.write(bytearray(piece))
-    # Only what this test's calls hold: the server and a cluster's client have threads in this process.
-    held = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, __file__, all_frames=True)])
+        held.append(sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces(own).traces))
     tracemalloc.stop()
     upload.finish()
-    assert sum(trace.size for trace in held.traces) < 8 * 2**20
+    assert max(held) < 8 * 2**20
     assert storage.read("long") == piece * 16
 
 

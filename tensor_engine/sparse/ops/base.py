@@ -23,7 +23,7 @@ from tensor_engine.blocks import (
 )
 from tensor_engine.keys import Array, KeySpace
 from tensor_engine.runtime import Engine, Job, Need, Stay, Task
-from tensor_engine.sort import Combine, Sorter, combine_neighbours, piece_size, sum_groups
+from tensor_engine.sort import Combine, Sorter, combine_neighbours, piece_size
 from tensor_engine.sparse.node import COUNTING_PIECE, Flow, Node, Outline
 
 
@@ -90,14 +90,6 @@ class Spooled(Derived):
 def sort(job: Job, flow: Flow, schema: Schema, combine: Combine | None = None) -> Scan:
     sorter = Sorter(job, schema, combine, flow.count)
     return sorter.sort(flow.pieces(sorter.run_length))
-
-
-def add_values(block: Block, starts: Array) -> tuple[Array]:
-    return (sum_groups(block.values, starts),)
-
-
-def flow_of(scan: Scan) -> Flow:
-    return Flow(lambda length: cut(scan, length), scan.count)
 
 
 def keep(job: Job, pieces: Iterator[Piece], schema: Schema, block_bytes: int, total: int | None = None) -> BlockList:

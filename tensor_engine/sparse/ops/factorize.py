@@ -14,7 +14,6 @@ from tensor_engine.keys import Array, KeySpace
 from tensor_engine.runtime import Engine, Job, Need, Task
 from tensor_engine.sort import piece_size
 from tensor_engine.sparse.node import Flow, Node
-from tensor_engine.sparse.ops.base import flow_of
 from tensor_engine.sparse.ops.einsum import require_zero_fill
 from tensor_engine.sparse.ops.lookup import load
 from tensor_engine.sparse.ops.products import kernels
@@ -127,7 +126,7 @@ def cp_als(
         random = np.random.default_rng(seed)
         starts = map(load, init) if init else (random.random((size, rank)) for size in node.shape)
         factors = [np.array(start, dtype, order="C") for start in starts]
-        grams, flow = list(map(_gram, factors)), flow_of(node.scan(job))
+        grams, flow = list(map(_gram, factors)), Flow.of(node.scan(job))
         squares = math.fsum(job.map("measure", _squares, flow.pieces(piece_size(job, flow.count or 0, _LONGEST_PIECE))))
         if not (math.isfinite(squares) and np.isfinite(grams).all()):
             raise ValueError("The tensor or init holds NaN or an infinity. Replace those first, as with np.nan_to_num.")

@@ -2,37 +2,46 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
 
-from tensor_engine.blocks import Block, Field, Piece, Schema
-from tensor_engine.dense import as_integer, boxes
-from tensor_engine.keys import Array, KeySpace
-from tensor_engine.runtime import Engine, Job, Task
-from tensor_engine.sparse.build import Destination
-from tensor_engine.sparse.node import Flow, Node
+from tensor_engine.dense import Source, as_integer, as_source, is_array, is_instance
+from tensor_engine.keys import Array
+from tensor_engine.runtime import Area, Engine
+from tensor_engine.sparse.node import Node
 from tensor_engine.sparse.ops import shape as shapes
-from tensor_engine.sparse.ops.base import scalar, sort
+from tensor_engine.sparse.ops.base import scalar
 from tensor_engine.sparse.ops.broadcast import broadcast_shapes, padded
 from tensor_engine.sparse.ops.pairs import Paired
+from tensor_engine.sparse.ops.positions import check_bounds, fits, mask_indices, positions, read_indices
 from tensor_engine.sparse.window import Span
 
 _WORTH_SKIPPING = 2**16  # entries between the wanted rows
 
 
 def _item(item: Any) -> Any:
+    """An array becomes a source, and a sparse mask a node."""
     if item is None or item is ... or isinstance(item, slice):
         return item
-    if hasattr(item, "_node"):
-        raise TypeError("A SparseTensor cannot be an index. Call its todense() first, or use np.where(mask, t, fill).")
+    if isinstance(mask := getattr(item, "_node", None), Node):
+        if mask.dtype != bool or mask.fill:
+            raise TypeError(
+                f"A SparseTensor is an index only if it is boolean and its fill value is False; got {mask.dtype} with "
+                f"the fill value {mask.fill}. Call its todense() first, or use np.where(mask, t, fill)."
+            )
+        return mask
     if (position := as_integer(item)) is not None:
         return position
-    array = np.asarray(item)
-    if array.ndim and (array.dtype.kind in "biu" or (not array.size and not isinstance(item, np.ndarray))):
-        return array if array.dtype.kind in "biu" else array.astype(np.int64)
+    if is_instance(item, "dask.array", "Array") and math.isnan(item.size):
+        item = item.copy().compute_chunk_sizes()
+    array = item if is_array(item) and not isinstance(item, np.ndarray) else np.asarray(item)
+    if not array.size and not isinstance(item, np.ndarray) and array.dtype.kind not in "biu":
+        array = np.empty(array.shape, np.int64)
+    if array.ndim and array.dtype.kind in "biu":
+        return as_source(array)
     raise IndexError(
         f"An index must be an integer, a slice, None, ..., or an array of integers or booleans; got {item!r}."
     )
@@ -41,127 +50,55 @@ def _item(item: Any) -> Any:
 def _width(item: Any) -> int:
     if item is None or item is ...:
         return 0
-    return item.ndim if isinstance(item, np.ndarray) and item.dtype == bool else 1
-
-
-def _check_bounds(indices: Any, axis: int, size: int) -> None:
-    for index in (indices,) if isinstance(indices, int) else (indices.min(), indices.max()) if indices.size else ():
-        if not -size <= int(index) < size:
-            raise IndexError(f"Index {index} is out of bounds for axis {axis} with size {size}.")
-
-
-def _wrapped(indices: Array, size: int) -> Array:
-    indices = indices.astype(np.int64)
-    indices[indices < 0] += size
-    return indices
-
-
-def _read_positions(space: KeySpace, arrays: Sequence[Array], start: int, task: Task) -> Iterator[Block]:
-    batch = task.batch(16 * space.ndim + 32)
-    for first in range(0, len(arrays[0]), batch):
-        axes = [_wrapped(array[first : first + batch], size) for array, size in zip(arrays, space.shape, strict=False)]
-        numbers = np.arange(start + first, start + first + len(axes[0]))
-        yield Block(space.encode(*axes, numbers), np.ones(len(numbers), bool))
-
-
-def _read_mask(space: KeySpace, mask: Array, origin: Sequence[int], start: int, task: Task) -> Iterator[Block]:
-    for box in boxes(mask.shape, task.batch(32 * space.ndim + 32)):
-        found = [
-            axis + (span.start + first) for axis, span, first in zip(mask[box].nonzero(), box, origin, strict=True)
-        ]
-        yield from _read_positions(space, found, start, task)
-        start += len(found[0])
-
-
-def _positions(space: KeySpace, pieces: Callable[[int], Iterator[Piece]], engine: Engine) -> Node:
-    """An entry at each indexed point followed by its position. It is made now, as the caller's arrays may change."""
-    with Job(engine) as job:
-        scan = sort(job, Flow(pieces, space.shape[-1]), Schema.of(space, Field(np.dtype(bool))))
-        return Destination(engine).keep_scan(job, scan, space, np.False_)
-
-
-def _mask_positions(mask: Array, engine: Engine) -> Node:
-    space = KeySpace((*mask.shape, int(np.count_nonzero(mask))))
-
-    def pieces(length: int) -> Iterator[Piece]:
-        start = 0
-        for box in boxes(mask.shape, length):
-            if count := int(np.count_nonzero(mask[box])):
-                yield Piece(partial(_read_mask, space, mask[box], [span.start for span in box], start), count)
-            start += count
-
-    return _positions(space, pieces, engine)
-
-
-def _array_positions(arrays: Sequence[Array], sizes: Sequence[int], engine: Engine) -> Node:
-    arrays = np.broadcast_arrays(*arrays)
-    count = arrays[0].size
-    space = KeySpace((*sizes, count))
-
-    def pieces(length: int) -> Iterator[Piece]:
-        for start in range(0, count, length):
-            span = slice(start, start + length)
-            some = [array[span] if array.ndim == 1 else array.flat[span] for array in arrays]
-            yield Piece(partial(_read_positions, space, some, start), len(some[0]))
-
-    return _positions(space, pieces, engine)
+    return item.ndim if isinstance(item, Source | Node) and item.dtype == bool else 1
 
 
 def _first(values: Array, others: Array) -> Array:
     return values
 
 
-def _pick(node: Node, axes: Sequence[int], positions: Node) -> Node:
-    """The points of `axes` that `positions` lists, along one axis in the place of the first of them."""
+def _pick(node: Node, given: dict[int, Source], picked: Sequence[int], engine: Engine) -> Node:
+    """The points that are `given` for some axes, along one axis in the place of the first of them."""
+    axes, points = list(given), positions(given, node.shape, picked, engine)
     result = [(1, len(axes)) if axis == axes[0] else (0, axis) for axis in range(node.ndim) if axis not in axes[1:]]
-    return Paired((node, positions), (axes, range(len(axes))), result, _first, node.fill, label="pick by index arrays")
+    return Paired((node, points), (axes, range(len(axes))), result, _first, node.fill, label="pick by index arrays")
 
 
-def _fits(count: int, engine: Engine) -> bool:
-    """Whether so many indices may be held."""
-    return count * 8 <= engine.memory // 16
-
-
-def _take(node: Node, axis: int, indices: Array, engine: Engine) -> Node:
-    few_rows = axis == 0 and indices.size * _WORTH_SKIPPING < node.most
-    if not few_rows and indices.size and _fits(indices.size, engine):
-        wanted = _wrapped(indices.reshape(-1), node.shape[axis])
+def _take(node: Node, axis: int, indices: Source, engine: Engine) -> Node:
+    count = math.prod(indices.shape)
+    few_rows = axis == 0 and count * _WORTH_SKIPPING < node.most
+    if not few_rows and fits(count, engine):
+        wanted = read_indices(indices, axis, node.shape[axis]).reshape(-1)
         if (wanted[1:] > wanted[:-1]).all():  # the order survives
             spans: list[Span] = [wanted if i == axis else range(size) for i, size in enumerate(node.shape)]
             return shapes.sliced(node, spans)
-    return _pick(node, [axis], _array_positions([indices], [node.shape[axis]], engine))
+    return _pick(node, {axis: indices}, indices.shape, engine)
 
 
-def _is_mesh(arrays: Sequence[Array], ndim: int) -> bool:
+def _is_mesh(arrays: Sequence[Source], ndim: int) -> bool:
     """Whether each array varies along axes of its own, after those of the one before, as from ``np.ix_``."""
     varying = [axis for array in arrays for axis, size in enumerate(padded(array.shape, ndim)) if size != 1]
     return all(first < second for first, second in itertools.pairwise(varying))
 
 
-def _by_arrays(node: Node, given: dict[int, Array], engine: Engine) -> tuple[Node, list[int], tuple[int, ...]]:
+def _by_arrays(node: Node, given: dict[int, Source | Node], engine: Engine) -> tuple[Node, list[int], tuple[int, ...]]:
     """Index with arrays, each under its first axis. Also gives the result's axes that they make, and their shape."""
-    arrays: dict[int, Array] = {}
-    for axis, array in given.items():
-        if array.dtype != bool:
-            arrays[axis] = array
-        elif len(given) > 1 or _fits(array.ndim * int(np.count_nonzero(array)), engine):
-            arrays.update(enumerate(array.nonzero(), axis))
-        else:
-            positions = _mask_positions(array, engine)
-            return _pick(node, range(axis, axis + array.ndim), positions), [axis], positions.shape[-1:]
-    try:
-        picked = broadcast_shapes(*(array.shape for array in arrays.values()))
-    except ValueError as error:
-        raise IndexError(f"The index arrays do not go together. {error}") from None
-    for axis, array in arrays.items() if math.prod(picked) else ():
-        _check_bounds(array, axis, node.shape[axis])
-    axes = list(arrays)
-    if math.prod(picked) and _is_mesh(list(arrays.values()), len(picked)):
-        for axis, array in arrays.items():
-            node = _take(node, axis, array, engine)
-        return node, axes, picked
-    positions = _array_positions(list(arrays.values()), [node.shape[axis] for axis in axes], engine)
-    return _pick(node, axes, positions), axes[:1], picked
+    with closing(Area(engine._scratch)) as area:
+        arrays: dict[int, Source] = {}
+        for axis, array in given.items():
+            if isinstance(array, Source) and array.dtype != bool:
+                arrays[axis] = array
+            else:
+                arrays.update(enumerate(mask_indices(array, engine, area), axis))
+        try:
+            picked = broadcast_shapes(*(array.shape for array in arrays.values()))
+        except ValueError as error:
+            raise IndexError(f"The index arrays do not go together. {error}") from None
+        if not math.prod(picked) or not _is_mesh(list(arrays.values()), len(picked)):
+            return _pick(node, arrays, picked, engine), [min(arrays)], picked
+        for axis, indices in arrays.items():
+            node = _take(node, axis, indices, engine)
+        return node, list(arrays), picked
 
 
 def index(node: Node, key: Any, engine: Engine) -> Any:
@@ -171,11 +108,11 @@ def index(node: Node, key: Any, engine: Engine) -> Any:
         raise IndexError("An index can have only one ellipsis.")
     if (rest := node.ndim - sum(map(_width, items))) < 0:
         raise IndexError(f"Too many indices: the tensor has {node.ndim} axes, and {node.ndim - rest} are indexed.")
-    advanced = [i for i, item in enumerate(items) if isinstance(item, int | np.ndarray)]
+    advanced = [i for i, item in enumerate(items) if isinstance(item, int | Source | Node)]
     together = not advanced or advanced[-1] - advanced[0] < len(advanced)
 
     ranges: list[range] = []
-    arrays: dict[int, Array] = {}
+    arrays: dict[int, Source | Node] = {}
     shape: list[int] = []
     place = 0  # of the arrays' axes in the result
     for number, item in enumerate(items + [...] * (1 - ellipses)):
@@ -189,7 +126,7 @@ def index(node: Node, key: Any, engine: Engine) -> Any:
             ranges += [range(size) if item is ... else range(size)[item] for size in sizes]
             shape += map(len, ranges[axis:])
         elif isinstance(item, int):
-            _check_bounds(item, axis, sizes[0])
+            check_bounds(item, axis, sizes[0])
             ranges.append(range(item % sizes[0], item % sizes[0] + 1))
         else:
             if item.dtype == bool and item.shape != sizes:

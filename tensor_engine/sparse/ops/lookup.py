@@ -12,9 +12,9 @@ from tensor_engine.dense import ArraySource, DenseTensor, Join, Source
 from tensor_engine.keys import Array, KeySpace, locate
 from tensor_engine.runtime import Job, Need, Task
 from tensor_engine.sort import result_pieces
-from tensor_engine.sparse.node import Node
+from tensor_engine.sparse.node import Flow, Node
 from tensor_engine.sparse.ops import shape as shapes
-from tensor_engine.sparse.ops.base import Blockwise, Grouped, Projection, flow_of, keep, searchable_scan, sort, spool
+from tensor_engine.sparse.ops.base import Blockwise, Grouped, Projection, keep, searchable_scan, sort, spool
 from tensor_engine.sparse.ops.broadcast import operand_ranges, padded
 from tensor_engine.sparse.ops.pairs import distinct
 
@@ -163,10 +163,10 @@ class Operand:
         order = [*self._axes, *(axis for axis in range(self.space.ndim) if axis not in self._axes)]
         there = Projection(self.space, order)
         back = Projection(there.target, np.argsort(order).tolist())
-        turned = sort(job, flow_of(points).then(there.transform), Schema.of(there.target))
+        turned = sort(job, Flow.of(points).then(there.transform), Schema.of(there.target))
         find = self._by_prefix(job, turned, Projection(there.target, range(len(self._axes))), 1)
         schema = Schema.of(self.space, Field(self.dtype))
-        found = sort(job, flow_of(turned).then(partial(_stored_values, find)).then(back.transform), schema)
+        found = sort(job, Flow.of(turned).then(partial(_stored_values, find)).then(back.transform), schema)
         whole = Projection(self.space, range(self.space.ndim))
         return partial(_in_scan, spool(job, found, job.memory // (16 * among)), whole, self.fill)
 

@@ -9,8 +9,9 @@ import numpy as np
 from tensor_engine.blocks import Block, Piece, Scan, batches, key_ranges
 from tensor_engine.keys import Array, KeySpace, group_starts, is_sorted, key_at, locate, stable_order
 from tensor_engine.runtime import Job, Task
+from tensor_engine.sort import sum_columns
 from tensor_engine.sparse.node import Flow, Node, Outline
-from tensor_engine.sparse.ops.base import Projection, Unordered, add_values, searchable_scan, sort
+from tensor_engine.sparse.ops.base import Projection, Unordered, searchable_scan, sort
 from tensor_engine.sparse.ops.shape import leading
 
 _SKIPPED = 2**16  # entries that make it worth looking up each group by itself
@@ -142,7 +143,7 @@ class Paired(Unordered):
         return Node.flow(self, job) if self._summed else self._pairs(job)
 
     def make_scan(self, job: Job) -> Scan:
-        return sort(job, self._pairs(job), self.schema, add_values if self._summed else None)
+        return sort(job, self._pairs(job), self.schema, sum_columns if self._summed else None)
 
     def outline(self, ordered: bool) -> Outline:
         sorts = [self.most * self.schema.entry_bytes] * (ordered or self._summed)

@@ -11,10 +11,10 @@ from tensor_engine.blocks import Block, BlockList, Field, Mapped, Scan, Schema, 
 from tensor_engine.dense import Join, Source, boxes
 from tensor_engine.keys import Array, KeySpace, LazyModule
 from tensor_engine.runtime import Engine, Job, Need, Task
-from tensor_engine.sort import piece_size
+from tensor_engine.sort import piece_size, sum_columns
 from tensor_engine.sparse.node import Flow, Node, Outline
 from tensor_engine.sparse.ops import shape as shapes
-from tensor_engine.sparse.ops.base import Blockwise, Derived, Grouped, Projection, add_values, flow_of, sort
+from tensor_engine.sparse.ops.base import Blockwise, Derived, Grouped, Projection, sort
 from tensor_engine.sparse.ops.lookup import find_sorted, group_keys, is_loadable, joined, load
 from tensor_engine.sparse.ops.pairs import distinct
 
@@ -121,7 +121,7 @@ class DenseProduct(Derived):
             steps = partial(_scatter, matrix, Projection(node.space, own), Projection(node.space, kept), self.dtype)
             flow = node.flow(job).then(steps)
             length = max(2**16, min((flow.count or 2**62) // job.parallel + 1, 2**24))
-            return sort(job, Flow(lambda _: flow.pieces(length), None), schema, add_values)
+            return sort(job, Flow(lambda _: flow.pieces(length), None), schema, sum_columns)
         first = own if matrix is None else kept
         order = [*first, *(axis for axis in range(node.ndim) if axis not in first)]
         turned = shapes.transpose(node, order)
@@ -129,21 +129,21 @@ class DenseProduct(Derived):
         scan = turned.scan(job)
         if matrix is not None:
             return Grouped(
-                scan, targets.group, partial(_multiply, matrix, sources, targets, self.dtype), add_values, schema
+                scan, targets.group, partial(_multiply, matrix, sources, targets, self.dtype), sum_columns, schema
             )
         found = joined(job, group_keys(scan, sources), Join([self._source], tuple(self._theirs)))
         return sort(
             job,
-            flow_of(scan).then(partial(_multiply_found, found, sources, targets, schema.columns[0])),
+            Flow.of(scan).then(partial(_multiply_found, found, sources, targets, schema.columns[0])),
             schema,
-            add_values,
+            sum_columns,
         )
 
     def _spreading(self) -> Blockwise:
         return Blockwise(partial(_spread, self.row_space, self._width), self._width * (8 * self.row_space.ndim + 48))
 
     def flow(self, job: Job) -> Flow:
-        return flow_of(self.rows(job)).then(self._spreading(), self._width)
+        return Flow.of(self.rows(job)).then(self._spreading(), self._width)
 
     def make_scan(self, job: Job) -> Scan:
         if self._width == 1:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensor_engine.blocks import Block, Field
 from tensor_engine.keys import Array
-from tensor_engine.sort import group_lengths, reduce_groups, sum_groups
+from tensor_engine.sort import group_lengths, reduce_groups, sum_columns, sum_groups
 
 _COUNT = Field(np.dtype(np.int64))
 
@@ -55,7 +55,7 @@ class Sum(Reducer):
         return values.astype(self._wide, copy=False), *(np.ones(len(values), np.int64) for _ in self.fields[1:])
 
     def combine(self, block: Block, starts: Array) -> tuple[Array, ...]:
-        return tuple(sum_groups(column, starts) for column in block.columns)
+        return sum_columns(block, starts)
 
     def finish(self, *columns: Array) -> Array:
         totals = columns[0]

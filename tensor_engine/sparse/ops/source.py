@@ -14,7 +14,7 @@ from tensor_engine.runtime import Job, Need, Task
 from tensor_engine.sort import result_pieces
 from tensor_engine.sparse.node import Flow, Node
 from tensor_engine.sparse.ops import shape as shapes
-from tensor_engine.sparse.ops.base import Blockwise, Projection, flow_of, searchable_scan, sort
+from tensor_engine.sparse.ops.base import Blockwise, Projection, searchable_scan, sort
 from tensor_engine.sparse.ops.lookup import find_sorted, group_keys, joined
 from tensor_engine.sparse.ops.pairs import groups_of
 
@@ -94,4 +94,4 @@ class SparseJoin(Join):
         requests = sort(job, Flow(lambda _: iter(pieces), count).then(asking), Schema.of(space))
         points, rows = Projection(space, range(self.space.ndim)), Projection(space, [self.space.ndim])
         answer = partial(_answer, joined(job, group_keys(requests, points), self), points, rows)
-        return result_pieces(job, sort(job, flow_of(requests).then(answer), schema), schema)
+        return result_pieces(job, sort(job, Flow.of(requests).then(answer), schema), schema)

@@ -7,6 +7,7 @@ import xarray as xr
 import zarr
 
 import tensor_engine as te
+from tensor_engine.api import writing
 from tests.sparse.ops import models
 from tests.support import assert_same, distinct, random_points
 
@@ -135,7 +136,8 @@ def test_a_refused_argument_is_named(t, call, message):
 @pytest.mark.parametrize(
     ("call", "error", "advice"),
     [
-        (lambda t, folder: t[t.sum(axis=1) > 0], TypeError, "todense"),
+        (lambda t, folder: t[t == 1], TypeError, "fill value True"),
+        (lambda t, folder: t[t.sum(axis=1)], TypeError, "todense"),
         (lambda t, folder: np.median(t), TypeError, "np.median does not take"),
         (lambda t, folder: te.concatenate([]), ValueError, "no tensors"),
         (lambda t, folder: te.stack([]), ValueError, "no tensors"),
@@ -145,6 +147,21 @@ def test_a_refused_argument_is_named(t, call, message):
 def test_a_new_users_mistakes_get_advice(t, tmp_path, call, error, advice):
     with pytest.raises(error, match=advice):
         call(t, tmp_path)
+
+
+def test_another_operand_may_implement_a_function(t):
+    class Other:
+        def __array_function__(self, function, types, arguments, options):
+            return function.__name__
+
+    assert np.kron(t, Other()) == "kron"
+
+
+@pytest.mark.parametrize("suffix", sorted(set(writing._BY_SUFFIX) - {".zarr"}))
+def test_a_store_under_the_name_of_a_file_format_warns(tmp_path, suffix):
+    with pytest.warns(UserWarning, match="te.write") as caught:
+        te.from_coords([1], [1], 2, store=tmp_path / f"t{suffix}")
+    assert caught[0].filename == __file__
 
 
 def test_saving_under_the_name_of_a_file_format_warns(t, tmp_path):

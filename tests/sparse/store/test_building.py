@@ -137,16 +137,35 @@ def in_zarr(array):
 
 
 DENSE = [np.asarray, np.asfortranarray, np.ndarray.tolist, in_zarr, lambda array: da.from_array(array, (7, 11))]
-SCIPY = [getattr(scipy.sparse, f"{name}_array") for name in ("csr", "csc", "coo", "lil", "dok", "bsr")]
-PYDATA = [sparse.COO, lambda array: da.from_array(array, (17, 21)).map_blocks(sparse.COO)]
+SCIPY = [getattr(scipy.sparse, f"{name}_array") for name in ("csr", "csc", "coo", "lil", "dok", "bsr", "dia")]
+SCIPY += [lambda array: scipy.sparse.bsr_array(array, blocksize=(2, array.shape[1]))]
+PYDATA = [sparse.COO, sparse.GCXS, sparse.DOK, lambda array: da.from_array(array, (17, 21)).map_blocks(sparse.COO)]
 
 
+@pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
 @pytest.mark.parametrize("convert", [*DENSE, *SCIPY, scipy.sparse.csr_matrix, *PYDATA])
 def test_asarray(tiny, convert):
     dense = mostly(0)
     tensor = te.asarray(convert(dense), engine=tiny)
     assert tensor.shape == dense.shape
     assert entries_of(tensor) == {(i, j): dense[i, j] for i, j in np.argwhere(dense).tolist()}
+
+
+@pytest.mark.parametrize("convert", [scipy.sparse.csr_array, scipy.sparse.dok_array, sparse.GCXS, sparse.DOK])
+def test_asarray_of_a_sparse_vector(tiny, convert):
+    dense = mostly(0).reshape(-1)
+    assert_same(te.asarray(convert(dense), engine=tiny).todense(), dense)
+
+
+@pytest.mark.parametrize("axes", [(0,), (1,), (0, 2), (1, 2)])
+def test_asarray_of_compressed_axes(tiny, axes):
+    dense = np.stack([mostly(0), mostly(0)[::-1]])
+    assert_same(te.asarray(sparse.GCXS.from_numpy(dense, compressed_axes=axes), engine=tiny).todense(), dense)
+
+
+@pytest.mark.parametrize("convert", [scipy.sparse.csc_array, scipy.sparse.lil_array, sparse.GCXS])
+def test_asarray_on_worker_processes(on_cluster, convert):
+    assert_same(te.asarray(convert(mostly(0)), engine=on_cluster).todense(), mostly(0))
 
 
 @pytest.mark.parametrize("convert", DENSE)

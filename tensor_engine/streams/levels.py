@@ -12,10 +12,10 @@ from typing import TypeAlias
 import numpy as np
 
 from tensor_engine.errors import FormatError
-from tensor_engine.formats.entries import check_numeric
-from tensor_engine.formats.vectors import Vector
 from tensor_engine.keys import Array
-from tensor_engine.streams import Section, Table
+from tensor_engine.streams.checks import check_numeric
+from tensor_engine.streams.tables import Section, Table
+from tensor_engine.streams.vectors import Vector
 
 #: Turns the indices of the levels and the values into coordinates and values.
 Arrange: TypeAlias = Callable[[list[Array]], list[Array]]
@@ -51,7 +51,7 @@ class _Cursor:
         self._windows = self._windows or self._vector.read(self._start, self._vector.length, self._batch)
         self._start += len(self._window)
         if (window := next(self._windows, None)) is None:
-            raise FormatError(f"{self._vector.label} ends too soon. Copy or write the file again.")
+            raise FormatError(f"{self._vector.label} ends too soon. Copy or write it again.")
         self._window = window
 
     def take(self, positions: Array) -> Array:
@@ -91,9 +91,7 @@ def _check_pointers(levels: Sequence[Level], batch: int) -> Iterator[list[Array]
                 is_valid &= last <= window[0] and bool((window[1:] >= window[:-1]).all())
                 last = int(window[-1])
             if not is_valid or last != count:
-                raise FormatError(
-                    f"{pointers.label} does not rise from 0 to the {count} indices. Write the file again."
-                )
+                raise FormatError(f"{pointers.label} does not rise from 0 to the {count} indices. Write it again.")
     yield from ()
 
 
@@ -121,9 +119,7 @@ def _vectors(levels: Sequence[Level]) -> list[Vector]:
 
 def _check_length(vector: Vector, length: int) -> None:
     if vector.length != length:
-        raise FormatError(
-            f"{vector.label} has {vector.length} items where {length} are expected. Write the file again."
-        )
+        raise FormatError(f"{vector.label} has {vector.length} items where {length} are expected. Write it again.")
 
 
 class LevelTable(Table):
@@ -147,8 +143,9 @@ class LevelTable(Table):
         check_numeric(values.dtype, values.label)
         for vector in _vectors(levels):
             if vector.dtype.kind not in "iu" and vector.length:
-                raise FormatError(f"{vector.label} holds {vector.dtype}, not integers. Write the file again.")
+                raise FormatError(f"{vector.label} holds {vector.dtype}, not integers. Write it again.")
         self.dtype, self.need = values.dtype, sum((vector.need for vector in _vectors(levels)), values.need)
+        self.resident = any(vector.resident for vector in (*_vectors(levels), values))
 
     def sections(self, length: int) -> Iterator[Section]:
         yield Section(partial(_check_pointers, self._levels), 0)
@@ -157,15 +154,3 @@ class LevelTable(Table):
         for start in range(0, self.count, length):
             stop = min(start + length, self.count)
             yield Section(partial(_read, self._levels, self._values, self._arrange, start, stop), stop - start, start)
-
-
-def permuted(order: Sequence[int], columns: list[Array]) -> list[Array]:
-    """For levels whose i-th index is that of axis ``order[i]``."""
-    return [*(columns[level] for level in np.argsort(order)), columns[-1]]
-
-
-def compressed_matrix(shape: Sequence[int], by_column: bool, pointers: Vector, indices: Vector, data: Vector) -> Table:
-    if len(shape) != 2:
-        raise FormatError(f"{data.label} belongs to a matrix, but the shape is {tuple(shape)}. Write the file again.")
-    levels: list[Level] = [Dense(shape[by_column]), Sparse([indices], pointers)]
-    return LevelTable(levels, data, partial(permuted, (1, 0)) if by_column else None)
