@@ -25,6 +25,9 @@ from tensor_engine.streams.tables import Converted
 _BUFFER = 2**16  # with a buffer, a row group is read page by page and not whole
 _PAGE_BYTES = 3 * 2**20  # a column's page, as stored and decoded, and its dictionary, at writers' default sizes
 _FOOTER_BYTES = 1200, 1400  # for each column of each row group, while a file is read and while it is written
+# Arrow's allocator keeps tens of megabytes of freed pages. A task whose batches are short has no room for those, and
+# has them given back after every few batches.
+_SHORT_BATCH, _TIDY_BATCHES = 2**16, 8
 _SIZES = b"tensor_engine.sizes"  # in a file's metadata: the size of the axis of each column, by name
 _GROUP = 2**20  # the most rows that are written as a group
 
@@ -56,7 +59,10 @@ def _read(
     """The last `parts` columns hold the value."""
     with _opened(file) as parquet:
         stop = start + sum(parquet.metadata.row_group(group).num_rows for group in groups)
-        for rows in parquet.iter_batches(batch, groups, list(dict.fromkeys(names)), use_threads=False):
+        batches = parquet.iter_batches(batch, groups, list(dict.fromkeys(names)), use_threads=False)
+        for number, rows in enumerate(batches, 1):
+            if batch < _SHORT_BATCH and number % _TIDY_BATCHES == 0:
+                pa.default_memory_pool().release_unused()
             columns = [arrow_column(rows.column(name)) for name in names]
             for column in filter(np.ma.is_masked, columns[len(columns) - parts :]):
                 row = start + np.ma.getmaskarray(column).argmax()

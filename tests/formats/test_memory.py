@@ -12,14 +12,15 @@ from tensor_engine import cli
 from tests.formats.entries import random_tensor
 from tests.support import random_points, run_python
 
-READING = r"""
+STATUS = r"""
     import re, sys, pyarrow as pa, tensor_engine as te
     from pathlib import Path
     from tensor_engine.runtime.machine import return_freed_memory
 
     def status(field):
         return int(re.findall(field + r":\s*(\d+)", open("/proc/self/status").read())[0]) / 1024
-
+"""
+READING = r"""
     path, lines = Path(sys.argv[1], "table"), sys.argv[2]
     for nbytes in (10**5, 2 * 10**6):
         path.write_text(lines * (nbytes // len(lines)))
@@ -41,7 +42,27 @@ IRREGULAR = {
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("kind", IRREGULAR)
 def test_irregular_text_stays_within_the_budget(tmp_path, kind):
-    assert float(run_python(READING, tmp_path, IRREGULAR[kind])) <= 1.1 * 24
+    assert float(run_python(STATUS + READING, tmp_path, IRREGULAR[kind])) <= 1.1 * 24
+
+
+PARQUET = r"""
+    for _ in range(2):
+        pa.default_memory_pool().release_unused()
+        return_freed_memory()
+        idle = status("VmRSS")
+        open("/proc/self/clear_refs", "w").write("5")
+        with te.Engine(memory="20MiB", scratch=sys.argv[1]) as engine:
+            te.read(sys.argv[2], engine=engine)
+    print(status("VmHWM") - idle)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_one_long_row_group_stays_within_the_budget(tmp_path):
+    axes, path = random_points(0, (10**9, 10**9, 10), 2 * 10**6).T, tmp_path / "t.parquet"
+    table = pa.table([*axes, np.random.default_rng(0).random(axes.shape[1])], list("ijkv"))
+    pq.write_table(table, path, row_group_size=len(table))
+    assert float(run_python(STATUS + PARQUET, tmp_path, path)) <= 1.1 * 20
 
 
 def test_text_is_not_written_through_arrows_own_allocator(tmp_path, monkeypatch):
