@@ -39,7 +39,12 @@ def _high_product(typing_context: Any, left: Any, right: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         double = ir.IntType(128)
         product = builder.mul(*(builder.zext(argument, double) for argument in arguments))
-        return builder.trunc(builder.lshr(product, ir.Constant(double, 64)), ir.IntType(64))
+        high = builder.trunc(builder.lshr(product, ir.Constant(double, 64)), ir.IntType(64))
+        # An empty piece of assembly keeps the loop scalar. Vector units have no such product, and LLVM's way of
+        # vectorizing around it takes half as long again.
+        barrier = builder.asm(ir.FunctionType(high.type, [high.type]), "", "=r,0", [high], side_effect=False)
+        barrier.attributes.add("readnone")
+        return barrier
 
     return numba.uint64(numba.uint64, numba.uint64), generate
 

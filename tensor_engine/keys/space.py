@@ -134,7 +134,7 @@ class KeySpace:
 
     @cached_property
     def _halves(self) -> tuple[Any, ...] | None:
-        """An axis that cuts keys of two words into numbers below 2**63, if there is one, and constants to divide by.
+        """Constants to divide keys of two words by, if some axis cuts them into two numbers below 2**63.
 
         The leading 63 bits of a key, times a rounded-down inverse, give a front half that is at most one too low.
         Within a half, each axis's rounded-up inverse is exact.
@@ -146,7 +146,7 @@ class KeySpace:
                 halves = cells, dropped, (2 ** (64 + dropped + shift) - 1) // cells, shift
                 logs = [(size - 1).bit_length() for size in self.shape]
                 axes = [(size, -(-(2 ** (63 + n)) // size), n) for size, n in zip(self.shape, logs, strict=True)]
-                return cut, tuple(map(np.uint64, halves)), tuple(tuple(map(np.uint64, axis)) for axis in axes)
+                return tuple(tuple(np.array(part, np.uint64).flat) for part in (halves, axes[:cut], axes[cut:]))
         return None
 
     @cached_property

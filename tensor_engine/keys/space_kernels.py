@@ -137,29 +137,28 @@ def _divide_pair(high: uint64, low: uint64, size: uint64, shift: uint64, inverse
     return quotient, rest >> shift
 
 
+@inline
+def _split_half(half: uint64, axes: tuple[uint64, ...], coords: Array, first: int) -> None:
+    """`axes` has three numbers for each: its size, its inverse, and the shift that goes with that."""
+    for axis in range(len(axes) // 3 - 1, 0, -1):
+        quotient = high_product(half + half, axes[3 * axis + 1]) >> axes[3 * axis + 2]
+        coords[uint64(first + axis)], half = half - quotient * axes[3 * axis], quotient
+    coords[uint64(first)] = half
+
+
 @kernel
 def split_pairs(
-    keys: Array, cut: int, halves: tuple[uint64, ...], divisors: tuple[tuple[uint64, ...], ...], coords: Array
+    keys: Array, halves: tuple[uint64, ...], front: tuple[uint64, ...], back: tuple[uint64, ...], coords: Array
 ) -> None:
-    """As `split_flat`, for keys of two words that are first divided into the axes before `cut` and the rest.
-
-    See `KeySpace._halves` for the constants.
-    """
+    """As `split_flat`, for keys of two words that are first divided in two. `KeySpace._halves` has the constants."""
     cells, dropped, inverse, shift = halves
+    cut, ndim = len(front) // 3, (len(front) + len(back)) // 3
     for i in range(len(keys) // 2):
         high, low = keys[uint64(2 * i)], keys[uint64(2 * i + 1)]
-        front = high_product((high << (uint64(64) - dropped)) | (low >> dropped), inverse) >> shift
-        rest = low - front * cells
-        front, rest = front + uint64(rest >= cells), min(rest, rest - cells)
-        for back in range(1, len(divisors)):
-            axis = len(divisors) - back
-            if axis == cut:
-                coords[uint64(i * len(divisors) + axis)], rest = rest, front
-            else:
-                size, factor, bits = divisors[axis]
-                quotient = high_product(rest + rest, factor) >> bits
-                coords[uint64(i * len(divisors) + axis)], rest = rest - quotient * size, quotient
-        coords[uint64(i * len(divisors))] = rest
+        quotient = high_product((high << (uint64(64) - dropped)) | (low >> dropped), inverse) >> shift
+        rest = low - quotient * cells
+        _split_half(quotient + uint64(rest >= cells), front, coords, i * ndim)
+        _split_half(min(rest, rest - cells), back, coords, i * ndim + cut)
 
 
 @kernel

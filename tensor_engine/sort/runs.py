@@ -47,5 +47,6 @@ class RunMaker:
     def _write(self, task: Task, buffer: Block, spare: Block | None, count: int, target: Target) -> BlockList:
         task.counts["runs"] += 1
         batch = task.batch(sorting_bytes(self.schema))
+        batch = batch - batch % (target.block_length or 1) or batch  # whole blocks are written without a copy
         ordered = sorted_batches(buffer[:count], batch, None if spare is None else spare[:count])
         return write_list(task, combine_neighbours(ordered, self.combine), self.schema, target)
