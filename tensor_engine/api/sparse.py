@@ -111,7 +111,8 @@ def asarray(
     """A tensor with the cells of a scipy.sparse or pydata/sparse array, or of anything that `open_dense` takes.
 
     A dense array is scanned chunk by chunk for the cells that differ from `fill_value`, which is 0 by default.
-    A sparse one keeps its own fill value. The other options are those of `from_coords`.
+    A sparse one keeps its own fill value, and the zeros that fill up BSR and DIA are left out. The other
+    options are those of `from_coords`.
 
     Examples
     --------

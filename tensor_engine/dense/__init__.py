@@ -5,7 +5,7 @@ from tensor_engine.dense.grid import boxes, virtual_grid
 from tensor_engine.dense.indexing import as_integer
 from tensor_engine.dense.join import ROWS, Join
 from tensor_engine.dense.memory import ArraySource, RawSource, is_mapped, map_file
-from tensor_engine.dense.reading import read_all, read_rows, slabs
+from tensor_engine.dense.reading import read_all, read_rows, recalling, slabs
 from tensor_engine.dense.reshaping import resolved_shape
 from tensor_engine.dense.rows import RowReader, UnevenError, in_step
 from tensor_engine.dense.source import Source
@@ -30,6 +30,7 @@ __all__ = [
     "map_file",
     "read_all",
     "read_rows",
+    "recalling",
     "resolved_shape",
     "slabs",
     "virtual_grid",

@@ -3,11 +3,13 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 
+from tensor_engine.dense.memory import FlatSource
 from tensor_engine.dense.remapped import Remapped, select
-from tensor_engine.dense.source import Source
+from tensor_engine.dense.source import ChunkReader, Index, Source
 from tensor_engine.dense.views import reshaped, sliced
 from tensor_engine.keys import Array
 
@@ -38,6 +40,32 @@ def _read_traced(source: Remapped, out: Array) -> None:
             for first in range(0, len(keys), _TRACED_CELLS):
                 some = slice(first, first + _TRACED_CELLS)
                 target[tuple(space.decode(keys[some], by_axis=True))] = rows[some]
+
+
+class _Recalling(Source):
+    def __init__(self, base: Source, read: ChunkReader) -> None:
+        super().__init__(base.grid, base.stored_dtype, base.label)
+        self.unpacker, self._read = base.unpacker, read
+        self._last: dict[Index, Array] = {}
+
+    def open(self) -> AbstractContextManager[ChunkReader]:
+        return nullcontext(self._recall)
+
+    def _recall(self, index: Index) -> Array:
+        if index not in self._last:
+            self._last.clear()
+            self._last[index] = self._read(index)
+        return self._last[index]
+
+
+@contextmanager
+def recalling(source: Source) -> Iterator[Source]:
+    """The same cells, for one thread that reads one short slice after another: the latest chunk is kept."""
+    if isinstance(source, FlatSource | Remapped):
+        yield source
+    else:
+        with source.open() as read:
+            yield _Recalling(source, read)
 
 
 def read_rows(source: Source, axis: int, rows: Array) -> Array:

@@ -80,7 +80,7 @@ class Joiner:
     """
 
     def __init__(self, arrays: Sequence[Array]) -> None:
-        self._dtype, self._row = arrays[0].dtype, arrays[0].shape[1:]
+        self._dtype, self._row = np.result_type(*{array.dtype for array in arrays}), arrays[0].shape[1:]
         assert not self._dtype.hasobject and all(array.shape[1:] == self._row for array in arrays)
         self._arrays = [np.ascontiguousarray(array, self._dtype) for array in arrays]  # which keeps them alive
         self._addresses = np.array([array.ctypes.data for array in self._arrays], np.intp)

@@ -26,6 +26,7 @@ def is_sorted(keys: Array) -> bool:
 
 def sort_keys(keys: Array, spare: Array | None = None) -> Array:
     """The keys in order. `keys` may be overwritten, and so may `spare`, which is like them."""
+    keys = np.ascontiguousarray(keys)
     if keys.ndim == 2 or (_RADIX_LEAST <= len(keys) < 2**32 and _is_spread(keys)):
         spare = np.empty(keys.size * (len(keys) > _radix.CACHED), keys.dtype) if spare is None else spare
         _radix.radix_sort(*flat_rows(keys), spare.reshape(-1))
@@ -43,6 +44,7 @@ def _is_spread(keys: Array) -> bool:
 
 def sort_distinct(keys: Array, spare: Array | None = None) -> Array:
     """As `sort_keys`, but only the distinct ones. There must be some."""
+    keys = np.ascontiguousarray(keys)
     if is_sorted(keys):
         return drop_repeats(keys)
     if keys.ndim == 1 and len(keys) <= _BITMAP_BITS:

@@ -68,7 +68,7 @@ class KeySpace:
         `groups` hold the axes in order: a 2-D array has several of them and a 1-D array has one.
         """
         shape, matrices = (len(groups[0]), *self.key_shape), list(map(_as_matrix, groups))
-        if len(groups) == 1 and matrices[0].flags.c_contiguous and self._is_unrolled:
+        if matrices[0].shape[1] == self.ndim and matrices[0].flags.c_contiguous and self._is_unrolled:
             keys, coords = np.empty(shape, self.dtype), matrices[0].reshape(-1)
             return keys if _kernels.encode_flat(*flat_rows(keys), coords, tuple(self._sizes), self._narrow) else None
         keys, axis = np.zeros(shape, self.dtype), 0

@@ -148,15 +148,19 @@ class Ledger:
             self._changed.wait_for(lambda: not self._running or self._running + nbytes <= task_pool(self._memory))
             self._running += nbytes
             self._buffers.add(buffers)
-            for other in self._buffers:
-                if other is not buffers:
-                    other.idle.clear()
+            self.drop_buffers(buffers)
         try:
             yield
         finally:
             with self._changed:
                 self._running -= nbytes
                 self._changed.notify_all()
+
+    def drop_buffers(self, kept: Buffers | None = None) -> None:
+        with self._changed:
+            for buffers in list(self._buffers):
+                if buffers is not kept:
+                    buffers.idle.clear()
 
     def room(self, stay: Stay, holdable: int) -> int:
         with self._changed:

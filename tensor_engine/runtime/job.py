@@ -193,6 +193,7 @@ class Job:
             self.stop()
         finally:
             self.made.clear()
+            self.engine._ledger.drop_buffers()  # which a traceback would keep
             self.scratch.close()
             self._progress.close()
 

@@ -82,6 +82,7 @@ def test_sorting_matches_numpy(keys):
     assert_same(in_order, keys[order])
     assert_same(k.sort_keys(keys.copy()), keys[order])
     assert_same(k.sort_distinct(keys.copy()), expected)
+    assert_same(k.sort_distinct(keys.copy("F")), expected)
     assert k.is_sorted(in_order) and k.is_sorted(keys) == np.array_equal(keys, in_order)
     found = k.group_starts(in_order)
     assert found is None if len(expected) == len(keys) else np.array_equal(found, starts)

@@ -41,7 +41,7 @@ def _item(item: Any) -> Any:
     if not array.size and not isinstance(item, np.ndarray) and array.dtype.kind not in "biu":
         array = np.empty(array.shape, np.int64)
     if array.ndim and array.dtype.kind in "biu":
-        return as_source(array)
+        return as_source(array, decode=False)  # as np.asarray would read it
     raise IndexError(
         f"An index must be an integer, a slice, None, ..., or an array of integers or booleans; got {item!r}."
     )

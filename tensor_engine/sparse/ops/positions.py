@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from tensor_engine.blocks import Block, Field, Piece, Schema, batches, deliver
-from tensor_engine.dense import ArraySource, RawSource, Source, boxes, read_all, views
+from tensor_engine.dense import ArraySource, RawSource, Source, boxes, read_all, recalling, views
 from tensor_engine.keys import Array, KeySpace
 from tensor_engine.runtime import Area, Engine, Job, Need, Task
 from tensor_engine.sort import result_pieces
@@ -74,6 +74,12 @@ def mask_indices(mask: Source | Node, engine: Engine, area: Area) -> list[Source
     return [RawSource(storage, name, 0, (count,), np.dtype(np.int64), chunk_bytes=nbytes) for name in names]
 
 
+def _held(source: Source, among: int, engine: Engine) -> Source:
+    """In memory, if it fits there beside others, `among` in all."""
+    is_small = not source.resident and fits(among * math.prod(source.shape), engine)
+    return ArraySource(read_all(source)) if is_small else source
+
+
 def _within(source: Source, box: Sequence[slice]) -> Source:
     """The part of a source that is broadcast over a box."""
     cells = [range(size) if size == 1 else range(size)[span] for size, span in zip(source.shape, box, strict=True)]
@@ -85,14 +91,16 @@ def _sizes(box: Sequence[slice]) -> list[int]:
 
 
 def _read(space: KeySpace, given: dict[int, Source], shape: Sequence[int], start: int, task: Task) -> Iterator[Block]:
-    for box in boxes(shape, task.memory // 8 // (24 * space.ndim + 16) or 1):
-        axes = [
-            np.broadcast_to(read_indices(_within(source, box), axis, size), _sizes(box)).reshape(-1)
-            for (axis, source), size in zip(given.items(), space.shape, strict=False)
-        ]
-        count = len(axes[0])
-        yield Block(space.encode(*axes, np.arange(start, start + count)), np.ones(count, bool))
-        start += count
+    with ExitStack() as stack:
+        sources = {axis: stack.enter_context(recalling(source)) for axis, source in given.items()}
+        for box in boxes(shape, task.memory // 8 // (24 * space.ndim + 16) or 1):
+            axes = [
+                np.broadcast_to(read_indices(_within(source, box), axis, size), _sizes(box)).reshape(-1)
+                for (axis, source), size in zip(sources.items(), space.shape, strict=False)
+            ]
+            count = len(axes[0])
+            yield Block(space.encode(*axes, np.arange(start, start + count)), np.ones(count, bool))
+            start += count
 
 
 def positions(given: dict[int, Source], shape: Sequence[int], picked: Sequence[int], engine: Engine) -> Node:
@@ -100,13 +108,15 @@ def positions(given: dict[int, Source], shape: Sequence[int], picked: Sequence[i
 
     It is made now, as the caller's arrays may change.
     """
+    given = {axis: _held(source, len(given), engine) for axis, source in given.items()}
+    chunk = max(source.chunk_bytes // source.stored_dtype.itemsize * (not source.resident) for source in given.values())
     space = KeySpace((*(shape[axis] for axis in given), math.prod(picked)))
     with Job(engine, sum((source.need for source in given.values()), Need())) as job:
 
         def pieces(length: int) -> Iterator[Piece]:
             ready, start = [source.for_job(job) for source in given.values()], 0
             ready = [views.reshaped(source, tuple(padded(source.shape, len(picked)))) for source in ready]
-            for box in boxes(picked, length):
+            for box in boxes(picked, max(length, chunk)):
                 parts = (_within(source, box) for source in ready)
                 some = {axis: part.only(part.indices()) for axis, part in zip(given, parts, strict=True)}
                 yield Piece(partial(_read, space, some, _sizes(box), start), count := math.prod(_sizes(box)))

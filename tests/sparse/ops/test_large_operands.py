@@ -115,6 +115,19 @@ def test_indexes_on_worker_processes(on_cluster):
     models.check(t[rows[rows < 3], t.sum(axis=0) > 12], cells[[2, 0, 2], 1:].diagonal())
 
 
+@pytest.mark.parametrize(("length", "others"), [(2**19, 0), (1000, np.zeros((500, 1), int))])
+def test_a_chunk_of_an_index_is_computed_once(engine, length, others):
+    calls, t = [], te.from_coords([[1, 0]], [1], (2, 2), engine=engine)
+    rows = da.zeros(length, chunks=length // 2, dtype=int)
+    rows = rows.map_blocks(lambda x: calls.append(1) or x, meta=np.zeros(0, int))
+    assert t[rows, others].nnz == 0 and len(calls) == 2
+
+
+def test_an_index_is_not_unpacked(engine):
+    rows = xr.DataArray([2, 1], attrs={"scale_factor": 3})
+    assert te.asarray(np.arange(3), engine=engine)[rows].todense().tolist() == [2, 1]
+
+
 def test_a_stored_index_out_of_bounds(tiny):
     with pytest.raises(IndexError, match="Index 999 is out of bounds for axis 1 with size 999"):
         te.from_coords([[0, 0]], [1], (2, 999), engine=tiny)[:, in_zarr(np.arange(1000), 300)]
