@@ -101,7 +101,7 @@ def _check_driver(job: Job, count: int, runs: int) -> None:
 class Sorter:
     """One sort of a job. `count` is about how many entries will come, if that is known.
 
-    Pieces that are `plain` input read no other sort's runs, which leaves room for longer runs.
+    Pieces of `plain` input neither wait in memory nor read another sort's runs, which leaves room for longer runs.
     """
 
     def __init__(

@@ -126,7 +126,7 @@ def finished(policy: Policy, accumulators: Scan) -> Scan:
 
 
 def sorted_entries(job: Job, intake: Intake, policy: Policy, type_is_guessed: bool = False) -> Scan:
-    sorter = Sorter(job, policy.schema, policy.combine, intake.count, plain=True)
+    sorter = Sorter(job, policy.schema, policy.combine, intake.count, plain=intake.is_plain)
     lift = partial(_lift_unrounded, policy) if type_is_guessed else policy.lift
     return finished(policy, sorter.sort(intake.pieces(job, policy.schema, sorter.run_length, lift)))
 

@@ -33,6 +33,8 @@ class Intake(ABC):
     #: As a table's.
     reach: int | None = None
     need = Need()
+    #: Whether tasks read it for themselves, so that none of it waits for them in memory.
+    is_plain = False
 
     @abstractmethod
     def pieces(self, job: Job, schema: Schema, length: int, lift: Lift | None = None) -> Iterator[Piece]:
@@ -67,6 +69,8 @@ def _read_section(
 
 
 class TableIntake(Intake):
+    is_plain = True
+
     def __init__(self, table: Table, space: KeySpace) -> None:
         self._table, self.space = table, space
         self.count, self.dtype, self.reach, self.need = table.count, table.dtype, table.reach, table.need

@@ -19,7 +19,7 @@ from tensor_engine.streams.stream import Stream
 
 def _sorted_points(job: Job, intake: Intake) -> Scan:
     schema = Schema.of(intake.space)
-    sorter = Sorter(job, schema, None, intake.count, plain=True)
+    sorter = Sorter(job, schema, None, intake.count, plain=intake.is_plain)
     return sorter.sort(intake.pieces(job, schema, sorter.run_length))
 
 
