@@ -7,7 +7,7 @@ from numpy import uint64
 
 from tensor_engine.keys.arrays import Array
 from tensor_engine.keys.jit import brief_kernel, copy_bytes, inline, kernel, prefetch, trailing_zeros
-from tensor_engine.keys.row_kernels import copy_row, differ, leading, less
+from tensor_engine.keys.row_kernels import copy_row, differ, leading, less, ordered_up_to
 
 _SHORT = 16  # the longest stretch that insertion sort handles
 _AHEAD = 24  # rows that are asked of the memory before they are needed
@@ -15,10 +15,7 @@ _AHEAD = 24  # rows that are asked of the memory before they are needed
 
 @kernel
 def is_sorted(keys: Array, width: Any) -> bool:
-    i, count = 1, len(keys) // len(width)
-    while i < count and not less(keys, i, keys, i - 1, width):
-        i += 1
-    return i >= count
+    return ordered_up_to(keys, width, 1) >= len(keys) // len(width)
 
 
 @kernel

@@ -15,7 +15,7 @@ from numpy import uint64
 
 from tensor_engine.keys.arrays import Array
 from tensor_engine.keys.jit import inline, kernel
-from tensor_engine.keys.row_kernels import copy_row, leading, less
+from tensor_engine.keys.row_kernels import copy_row, leading, less, ordered_up_to
 
 CACHED = 2**17  # the longest stretch that is sorted without being distributed first
 _BUCKET_BITS = 13  # distribution aims at stretches of this many bits in length
@@ -74,15 +74,6 @@ def _to_starts(counts: Array) -> None:
         counts[digit], total = total, total + counts[digit]
 
 
-@inline
-def _ordered_up_to(keys: Array, width: Any, i: int) -> int:
-    """The first key from `i` on that is less than the one before it."""
-    count = len(keys) // len(width)
-    while i < count and not less(keys, i, keys, i - 1, width):
-        i += 1
-    return i
-
-
 @kernel
 def _count_two(
     keys: Array, width: Any, lower: Array, upper: Array, lowest: int, base: uint64, shift: uint64, size: uint64
@@ -121,7 +112,7 @@ def radix_sort(keys: Array, width: Any, spare: Array) -> None:
         start, stop, moved, lowest, base = waiting.pop()
         home = keys[start * words : stop * words]
         source = spare[start * words : stop * words] if moved else home
-        count, ordered = stop - start, _ordered_up_to(source, width, 1)
+        count, ordered = stop - start, ordered_up_to(source, width, 1)
         if ordered == count or count <= _SHORT:
             for i in range(len(home) * moved):
                 home[uint64(i)] = source[uint64(i)]
@@ -151,7 +142,7 @@ def radix_sort(keys: Array, width: Any, spare: Array) -> None:
         _count_two(source, width, lower, upper, lowest, base, shift, uint64(size))
         _scatter(source, middle, width, lower, lowest, base, shift)
         _scatter(middle[: len(home)], home, width, upper, lowest, base, shift + uint64(size))
-        i = _ordered_up_to(home, width, 1) if shift or lowest else count
+        i = ordered_up_to(home, width, 1) if shift or lowest else count
         while i < count:  # among keys whose leading bits are equal
             digits, first = _seen(home, i, width, lowest, base) >> shift, i - 1
             while first and _seen(home, first - 1, width, lowest, base) >> shift == digits:
@@ -162,4 +153,4 @@ def radix_sort(keys: Array, width: Any, spare: Array) -> None:
                 _insert(home, width, first, i)
             else:
                 waiting.append((start + first, start + i, False, lowest, base))
-            i = _ordered_up_to(home, width, i)
+            i = ordered_up_to(home, width, i)

@@ -1,4 +1,4 @@
-"""What kernels do with single keys of any width, which arrive as `flat_rows` gives them."""
+"""What kernels do with keys of any width, which arrive as `flat_rows` gives them."""
 
 from typing import Any
 
@@ -23,6 +23,15 @@ def differ(left: Array, i: int, right: Array, j: int, width: Any) -> bool:
     for word in range(len(width)):
         result |= left[uint64(i * len(width) + word)] != right[uint64(j * len(width) + word)]
     return result
+
+
+@inline
+def ordered_up_to(keys: Array, width: Any, i: int) -> int:
+    """The first key from `i` on that is less than the one before it."""
+    count = len(keys) // len(width)
+    while i < count and not less(keys, i, keys, i - 1, width):
+        i += 1
+    return i
 
 
 @inline

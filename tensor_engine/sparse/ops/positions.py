@@ -10,6 +10,7 @@ import numpy as np
 
 from tensor_engine.blocks import Block, Field, Piece, Schema, batches, deliver
 from tensor_engine.dense import ArraySource, RawSource, Source, boxes, read_all, recalling, views
+from tensor_engine.dense.grid import VIRTUAL_CHUNK_BYTES
 from tensor_engine.keys import Array, KeySpace
 from tensor_engine.runtime import Area, Engine, Job, Need, Task
 from tensor_engine.sort import result_pieces
@@ -70,7 +71,7 @@ def mask_indices(mask: Source | Node, engine: Engine, area: Area) -> list[Source
                 upload.write(indices.tobytes())
         for upload in uploads:
             upload.finish()
-    nbytes = min(2**20, engine.memory // (64 * mask.ndim))
+    nbytes = min(VIRTUAL_CHUNK_BYTES, engine.memory // (64 * mask.ndim))
     return [RawSource(storage, name, 0, (count,), np.dtype(np.int64), chunk_bytes=nbytes) for name in names]
 
 
@@ -93,7 +94,7 @@ def _sizes(box: Sequence[slice]) -> list[int]:
 def _read(space: KeySpace, given: dict[int, Source], shape: Sequence[int], start: int, task: Task) -> Iterator[Block]:
     with ExitStack() as stack:
         sources = {axis: stack.enter_context(recalling(source)) for axis, source in given.items()}
-        for box in boxes(shape, task.memory // 8 // (24 * space.ndim + 16) or 1):
+        for box in boxes(shape, task.batch(24 * space.ndim + 16)):
             axes = [
                 np.broadcast_to(read_indices(_within(source, box), axis, size), _sizes(box)).reshape(-1)
                 for (axis, source), size in zip(sources.items(), space.shape, strict=False)
