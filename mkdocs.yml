@@ -9,6 +9,9 @@ nav:
   - stored-tensors.md
   - operations.md
   - files.md
+  - tables.md
+  - text.md
+  - hdf5.md
   - training.md
   - clusters.md
   - memory.md

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tensor_engine.api.files import open_array
+from tensor_engine.api.sources import open_array
 from tensor_engine.dense import DenseTensor, as_source
 from tensor_engine.storage import StorageOptions
 from tensor_engine.streams import is_location

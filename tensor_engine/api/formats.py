@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tensor_engine.api import files, reading, writing
+from tensor_engine.api import files, reading, tables, writing
 from tensor_engine.api.sparse import asarray, build, open
 from tensor_engine.errors import CoordinateError, FormatError
 from tensor_engine.formats.entries import FileCoordinateError, Request
@@ -33,7 +33,7 @@ def make_request(
     return Request(
         None if shape is None else checked_shape(shape),
         tuple(index_base) if np.iterable(index_base) else index_base,
-        files.column_list(columns),
+        tables.column_list(columns),
         dtype=np.dtype(recipe.dtype) if as_given else None,
         fill_value=recipe.fill_value,
         **options,

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from tensor_engine.api import files
+from tensor_engine.api import files, sources, tables
 from tensor_engine.errors import FormatError
 from tensor_engine.formats import anndata, binsparse, groups, hdf5, npz
 from tensor_engine.formats.entries import Decoded, Entries, Request, declared_shape, decoding
@@ -80,11 +80,11 @@ def entries_at(
     if not isinstance(location, str | os.PathLike):
         return _from_group(groups.ZarrTree(*zarr_store(location, options), "the store"), format, request)
     whole = as_file(location, options)
-    found = [whole] if (is_zarr := files.is_zarr(whole)) else files.table_files(whole)
+    found = [whole] if (is_zarr := files.is_zarr(whole)) else tables.table_files(whole)
     if not found:
         raise files.missing(whole)
     if request.columns is None:
-        files.check_unpartitioned(whole, found)
+        tables.check_unpartitioned(whole, found)
     kind = "zarr" if is_zarr else files.container_of(found[0])
     if format and kind not in FORMATS[format]:
         if kind == "zarr" or len(FORMATS[format]) > 1:
@@ -100,7 +100,7 @@ def entries_at(
         raise _several(found)
     if kind == "npy":
         request.allow(str(whole))
-        table, shape, _ = array_entries(files.open_array(found[0].location, options), request.fill_value)
+        table, shape, _ = array_entries(sources.open_array(found[0].location, options), request.fill_value)
         return Entries(table, declared_shape(shape, whole))
     if kind == "zarr":
         return _from_group(groups.ZarrTree(*zarr_store(whole.location, options), str(whole)), format, request)

@@ -8,7 +8,8 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from tensor_engine import sparse
-from tensor_engine.api.files import coordinate_options, open_array
+from tensor_engine.api.sources import open_array
+from tensor_engine.api.tables import coordinate_options
 from tensor_engine.keys import KeySpace, checked_shape
 from tensor_engine.runtime import Engine, Job, resolve_engine
 from tensor_engine.sparse import Destination, Recipe, Snapshot, SparseTensor, Store, destination

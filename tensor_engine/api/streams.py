@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tensor_engine.api.dense import open_dense
-from tensor_engine.api.files import coordinate_options
+from tensor_engine.api.tables import coordinate_options
 from tensor_engine.dense import Join, Source, is_instance
 from tensor_engine.keys import KeySpace, checked_shape
 from tensor_engine.runtime import Engine, resolve_engine

@@ -41,6 +41,8 @@ class Options:
     value: Any = None
     #: The size of each axis, once it is known.
     shape: tuple[int, ...] | None = None
+    #: The name of each indexed axis, if the source has names for them.
+    dims: tuple[str, ...] | None = None
 
 
 def is_location(value: object) -> bool:

@@ -1,0 +1,67 @@
+"""Finding the files of a table, and opening a path as coordinates."""
+
+import os
+from functools import partial
+from typing import Any
+
+from tensor_engine.api.files import TABLES, container_of, is_zarr, suffix_of, text_format
+from tensor_engine.api.sources import open_array
+from tensor_engine.errors import FormatError
+from tensor_engine.formats.entries import Request
+from tensor_engine.storage import File, Location, StorageOptions, as_file
+from tensor_engine.streams import Options
+
+
+def table_files(whole: File) -> list[File]:
+    """The file at a path, or the parts of one table that are in a folder or match a pattern."""
+    files = whole.expand()
+    kinds = {suffix_of(file)[0] for file in files}
+    if len(kinds) > 1 and any(container_of(file) != "parquet" for file in files):
+        raise FormatError(
+            f"{whole} has files of several kinds: {', '.join(sorted(kinds)[:10])}. "
+            "Give the path of one file, or a pattern such as folder/*.csv."
+        )
+    return files
+
+
+def check_unpartitioned(whole: File, files: list[File]) -> None:
+    """Writers leave a column out of the files if they name folders for it, and entries would collapse along it."""
+    folders = [str(file).split("/")[:-1] for file in files]
+    for names in zip(*folders, strict=False):
+        if "=" in names[0] and len(set(names)) > 1:
+            raise FormatError(
+                f"{whole} is partitioned into folders such as {names[0]}, whose names are not read as a column. "
+                "Read it with dask.dataframe for te.from_coords, or pick from the files' own columns with columns=."
+            )
+
+
+def _open_coords(storage_options: StorageOptions, location: Location, options: Options) -> Any:
+    is_path = isinstance(location, str | os.PathLike)
+    whole = as_file(location, storage_options) if is_path else None
+    if whole is None or is_zarr(whole) or not (files := table_files(whole)):
+        return open_array(location, storage_options)
+    if (kind := container_of(files[0])) == "parquet":
+        from tensor_engine.formats.parquet import ParquetTable
+
+        return ParquetTable(files, options.columns, options.value, options.ndim)
+    if kind != "text":
+        return open_array(location, storage_options)
+
+    from tensor_engine.formats.delimited import TextTable
+    from tensor_engine.formats.text.source import Text
+
+    texts = [Text.of(file) for file in files]
+    if (format := text_format(texts[0])) not in TABLES:
+        raise FormatError(f"{files[0]} is a tensor in {format} format, not a table of coordinates. Use te.read.")
+    request = Request(options.shape, columns=options.columns, value_column=options.value)
+    return TextTable(texts, request, format, options.ndim)
+
+
+def column_list(columns: Any) -> list[Any] | None:
+    return [columns] if isinstance(columns, str) else None if columns is None else list(columns)
+
+
+def coordinate_options(
+    ndim: int, columns: Any, storage_options: StorageOptions, dims: tuple[str, ...] | None = None
+) -> Options:
+    return Options(ndim, partial(_open_coords, storage_options), column_list(columns), dims=dims)
