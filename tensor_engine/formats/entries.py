@@ -40,6 +40,9 @@ class Request:
     #: The type that the values will be stored as.
     dtype: np.dtype[Any] | None = None
     fill_value: Any = None
+    encoding: str | None = None
+    #: The names of the dimensions that a table's columns index, if it holds coordinates into a source that has names.
+    dims: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         bases = self.index_base if isinstance(self.index_base, tuple) else (self.index_base or 0,)
