@@ -7,16 +7,14 @@ import numpy as np
 
 from tensor_engine.errors import CoordinateError
 from tensor_engine.formats.entries import FileCoordinateError
+from tensor_engine.formats.headers import objection
 from tensor_engine.keys.space import MAX_AXES
-from tensor_engine.streams import choose_columns
+from tensor_engine.streams.columns import choose_columns, folded, listed, match_dims
+
+__all__ = ["LAST", "column_names", "folded", "pick_columns"]
 
 #: As the value's column: the last one that is not a coordinate.
 LAST = ...
-_VALUE_NAMES = ("value", "values", "val", "count")
-
-
-def folded(name: Any) -> Any:
-    return name.strip().casefold() if isinstance(name, str) else name
 
 
 def _as_spelled(names: Sequence[Any], column: Any) -> Any:
@@ -32,6 +30,17 @@ def _complex_pair(names: Sequence[Any], stem: Any) -> list[int]:
     return [known.index(part) for part in parts] if all(part in known for part in parts) else []
 
 
+def _check_last(names: Sequence[Any], has_axes: bool, label: str) -> None:
+    if found := objection(names, has_axes):
+        reason, options = found
+        advice = ", ".join(f"{option}={setting!r}" for option, setting in options.items())
+        effect = "to count each row as 1" if options["value_column"] is False else "if that column is the value"
+        raise FileCoordinateError(
+            f"The last column of {label} would be the value, but {reason}. Give {advice} {effect}. "
+            "If the last column is the value after all, name it in that option."
+        )
+
+
 def pick_columns(
     names: Sequence[Any],
     columns: Sequence[Any] | None,
@@ -39,10 +48,12 @@ def pick_columns(
     ndim: int | None,
     label: str,
     ignored: Sequence[int] = (),
+    dims: Sequence[str] | None = None,
 ) -> tuple[list[int], list[int]]:
     """The positions of the coordinates, and of the value: none, one, or a real and an imaginary part.
 
-    The `ignored` positions are used only if they are asked for.
+    `value` is a column, `LAST`, or else None or False if no column is the value. The `ignored` positions are used only
+    if they are asked for. Without `columns`, the names are matched to `dims`, the dimensions of a source.
     """
 
     def positions(wanted: Sequence[Any]) -> list[int]:
@@ -53,27 +64,30 @@ def pick_columns(
 
     axes = None if columns is None else positions(columns)
     rest = [i for i in range(len(names)) if i not in ignored and i not in (axes or ())]
-    if value is None:
+    if value is None or value is False or value is np.False_:
         values = []
     elif value is not LAST:
         values = ([] if _as_spelled(names, value) in names else _complex_pair(names, value)) or positions([value])
     elif not rest or (len(rest) > 1 and any(axis > rest[-1] for axis in axes or ())):
-        raise FileCoordinateError(f"It is not clear which column of {label} is the value. Name it with value_column=.")
+        raise FileCoordinateError(
+            f"It is not clear which column of {label} is the value. Name it with value_column=, or count each row "
+            "as 1 with value_column=False."
+        )
     else:
         last = folded(str(names[rest[-1]]))
         values = (last.endswith("_imag") and _complex_pair(names, last.removesuffix("_imag"))) or rest[-1:]
-        others = [names[i] for i in rest[:-1] if folded(names[i]) in _VALUE_NAMES]
-        if others and columns is None and last not in _VALUE_NAMES:
-            raise FileCoordinateError(
-                f"The last column of {label} would be the value, but another is named {others[0]!r}. "
-                "Say which it is with value_column=."
-            )
-    axes = [i for i in rest if i not in values] if axes is None else axes
+        _check_last([names[i] for i in rest], axes is not None, label)
+    if axes is None:
+        try:
+            axes = match_dims(names, [i for i in rest if i not in values], dims, label)
+        except CoordinateError as error:
+            raise FileCoordinateError(str(error)) from None
     if ndim is not None and len(axes) != ndim:
-        listing = ", ".join(map(repr, names[:20])) + ", ..." * (len(names) > 20)
+        no_value = value is LAST and columns is None and len(rest) == ndim
         raise FileCoordinateError(
             f"{ndim} axes are indexed, but {len(axes)} columns of {label} would be coordinates. "
-            f"Pick one column per axis with columns= from {listing}."
+            + "If no column is a value, give value_column=False. " * no_value
+            + f"Pick one column per axis with columns= from {listed(names)}."
         )
     if not 1 <= len(axes) <= MAX_AXES:
         raise FileCoordinateError(

@@ -1,6 +1,5 @@
 """Tables of named columns in pandas and Arrow, and dask collections of unknown length."""
 
-import numbers
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -11,40 +10,8 @@ from tensor_engine.dense import is_instance
 from tensor_engine.errors import CoordinateError
 from tensor_engine.keys import Array
 from tensor_engine.runtime import Evaluator, Graph
+from tensor_engine.streams.columns import choose_columns
 from tensor_engine.streams.tables import Section, Table
-
-
-def choose_columns(
-    names: Sequence[Any],
-    columns: Sequence[Any] | None,
-    value: Any,
-    ndim: int | None,
-    label: str = "the table",
-) -> list[int]:
-    """The positions of the coordinate columns, then that of the `value` column unless it is None.
-
-    A column is given by its name, or else by its position.
-    """
-    names = list(names)
-    listing = ", ".join(map(repr, names[:20])) + ", ..." * (len(names) > 20)
-
-    def position(column: Any) -> int:
-        if names.count(column) > 1:
-            raise CoordinateError(f"Several columns of {label} are named {column!r}. Pick one by its position.")
-        if column in names:
-            return names.index(column)
-        if isinstance(column, numbers.Integral) and -len(names) <= int(column) < len(names):
-            return int(column) % len(names)
-        raise CoordinateError(f"There is no column {column!r} in {label}. Its columns are {listing}.")
-
-    last = [] if value is None else [position(value)]
-    chosen = [i for i in range(len(names)) if i not in last] if columns is None else list(map(position, columns))
-    if ndim is not None and len(chosen) != ndim:
-        raise CoordinateError(
-            f"{ndim} axes are indexed, but {len(chosen)} columns of {label} would be coordinates. "
-            f"Pick one column per axis with columns= from {listing}."
-        )
-    return chosen + last
 
 
 def arrow_column(column: Any) -> Array:

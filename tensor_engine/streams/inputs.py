@@ -14,12 +14,12 @@ from tensor_engine.dense import as_source, is_array, is_instance, is_mapped
 from tensor_engine.errors import CoordinateError
 from tensor_engine.keys import Array, KeySpace
 from tensor_engine.streams.checks import WIDTH_ADVICE, as_numbers, checked_values
+from tensor_engine.streams.columns import choose_columns
 from tensor_engine.streams.frames import (
     FrameTable,
     LooseTable,
     PartitionTable,
     arrow_column,
-    choose_columns,
     is_frame,
     pandas_column,
 )

@@ -1,0 +1,92 @@
+"""Whether the names of a table's columns speak against taking the last one as the value.
+
+Names only ever lead to a refusal that says which options settle the matter, never to another reading.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensor_engine.streams.columns import INDEX_WORDS, folded, words_of
+
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+_VALUES = _set("value values val count")
+#: Often the value, but also an axis of a table of totals, such as `movie, rating, votes`.
+_MEASURES = _set("rating ratings stars weight score amount quantity qty counts")
+_TOTALS = _VALUES | _set("counts n num number freq frequency total sum size votes prob probability")
+_STAMPS = _set("timestamp tstamp datetime unix unixts unixtime")
+_DATES = _set("time ts date day week month year hour epoch created updated")
+#: With one of these before it, `time` is a moment. Otherwise it may be a duration, as in `travel_time`.
+_EVENTS = _set("event start end create created creation update click view review rating order purchase epoch utc date")
+_STARTS = _set("source src from")
+_AXES = _STARTS | _set(
+    "to dst dest destination tgt trg sink origin head tail start end sender receiver recipient follower followee "
+    "followed friend neighbor neighbour citing cited parent child subject relation predicate object node vertex "
+    "row col i j k lat lon dim axis user customer session item movie product song track artist book business "
+    "author paper page tag doc document word term cell barcode gene protein uid iid pre post"
+)
+_RUN_ON = _set("nodeid node id idx index")
+#: An id of one of these is what a map of labels holds in its cells.
+_LABELS = _set("class label cluster category type group region zone segment community")
+
+
+def _is_time(name: Any) -> bool:
+    words = words_of(name)
+    if len(words) < 2:
+        return bool(words) and words[0] in _STAMPS | _DATES
+    return bool(_STAMPS.intersection(words)) or (
+        words[-1] in ("date", "ts", "at", "stamp") or (words[-1] == "time" and words[-2] in _EVENTS)
+    )
+
+
+def _stem(word: str) -> str:
+    """`fromnodeid` gives `from`."""
+    stems = (word.removesuffix(suffix) for suffix in _RUN_ON)
+    return next((stem for stem in stems if len(stem) > 1 and stem in _AXES | {"target"}), word)
+
+
+def _is_axis(name: Any, before: Any = None) -> bool:
+    """`before` is the name to the left. `target` is an axis after `source`, and a value after `id`."""
+    words = list(map(_stem, words_of(name)))
+    if len(words) > 1 and (words[-1].isdigit() or words[-1] in ("a", "b")):  # node1, geneB; but col1 says nothing
+        words = [] if words[0] == "col" else words[:-1]
+    if not words or _LABELS.intersection(words):
+        return False
+    known = _AXES | INDEX_WORDS
+    if _STARTS.intersection(map(_stem, words_of(before))):
+        known |= {"target"}
+    return words[-1] == "id" or known.issuperset(words)
+
+
+def objection(names: Sequence[Any], has_axes: bool) -> tuple[str, dict[str, Any]] | None:
+    """Why the last of `names` does not seem to be the value, and the options that the names suggest.
+
+    `has_axes` says that the coordinates have been picked, and are not among `names`.
+    """
+    *others, last = names
+    if not others or folded(last) in _VALUES:
+        return None
+    values = [name for name in others if folded(name) in _VALUES]
+    measures = [name for name in others if folded(name) in _MEASURES]
+    is_edge = list(map(folded, names)) == ["u", "v"] or (
+        _is_axis(last, others[-1]) and (_is_axis(others[-1]) or _is_time(others[-1]) or others[-1] in measures)
+    )
+    if values and not has_axes:
+        reason = f"another is named {values[0]!r}"
+    elif _is_time(last):
+        reason = f"its name, {last!r}, is that of a time"
+    elif is_edge:
+        reason = f"its name, {last!r}, is that of a coordinate"
+    elif not _TOTALS.intersection(words_of(last)) and (late := [n for n in others[2:] if n in measures]):
+        reason = f"another is named {late[0]!r}"
+    else:
+        return None
+    value = next(iter(values + measures[::-1]), False)
+    options: dict[str, Any] = {"value_column": value}
+    axes = [name for name in names if name is not value]
+    if not has_axes and len(axes) > 1 and (_is_time(last) or (value and not values and not is_edge)):
+        options = {"columns": axes[:-1], **options}
+    return reason, options

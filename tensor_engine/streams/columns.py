@@ -1,0 +1,89 @@
+"""Choosing a table's columns by name or position, and matching them to a source's dimensions."""
+
+import numbers
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from tensor_engine.errors import CoordinateError
+
+#: Words that say only that a column holds positions, as in `lat_index`.
+INDEX_WORDS = frozenset({"id", "idx", "ind", "index", "ix"})
+_SYNONYMS = {"latitude": "lat", "longitude": "lon", "long": "lon", "lng": "lon", "column": "col"}
+
+
+def folded(name: Any) -> Any:
+    return name.strip().casefold() if isinstance(name, str) else name
+
+
+def words_of(name: Any) -> list[str]:
+    """`FromNodeID2` and `from_node_id_2` both give from, node, id, 2. A name that is not text has no words."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name) if isinstance(name, str) else ""
+    return [_SYNONYMS.get(word, word) for word in re.findall(r"[^\W\d_]+|\d+", spaced.casefold())]
+
+
+def listed(names: Sequence[Any]) -> str:
+    return ", ".join(map(repr, names[:20])) + ", ..." * (len(names) > 20)
+
+
+def _stem(name: Any) -> list[str]:
+    return [word for word in words_of(name) if word not in INDEX_WORDS]
+
+
+def match_dims(names: Sequence[Any], candidates: list[int], dims: Sequence[str] | None, label: str) -> list[int]:
+    """The positions among `candidates` of the columns that are named for `dims`, in the order of `dims`.
+
+    Unless every dimension has such a column, the candidates stay as they are, and no name may suggest another order.
+    """
+    if not dims:
+        return candidates
+    for spelling in (str, folded):
+        matches = [[i for i in candidates if spelling(names[i]) == spelling(dim)] for dim in dims]
+        if all(len(match) == 1 for match in matches) and len({match[0] for match in matches}) == len(dims):
+            return [match[0] for match in matches]
+    stems = list(map(_stem, dims))
+    chosen = [names[i] for i in candidates]
+    if len(chosen) == len(dims) and any(
+        stem and stem != own and stem in stems for stem, own in zip(map(_stem, chosen), stems, strict=True)
+    ):
+        raise CoordinateError(
+            f"The columns of {label} are {listed(chosen)}, but the source's dimensions are {listed(dims)}, which "
+            "seems to be another order. Give a column for each dimension, in the source's order, with columns=."
+        )
+    return candidates
+
+
+def choose_columns(
+    names: Sequence[Any],
+    columns: Sequence[Any] | None,
+    value: Any,
+    ndim: int | None,
+    label: str = "the table",
+    dims: Sequence[str] | None = None,
+) -> list[int]:
+    """The positions of the coordinate columns, then that of the `value` column unless it is None.
+
+    A column is given by its name, or else by its position. Without `columns`, the names are matched to `dims`.
+    """
+    names = list(names)
+
+    def position(column: Any) -> int:
+        if names.count(column) > 1:
+            raise CoordinateError(f"Several columns of {label} are named {column!r}. Pick one by its position.")
+        if column in names:
+            return names.index(column)
+        if isinstance(column, numbers.Integral) and -len(names) <= int(column) < len(names):
+            return int(column) % len(names)
+        raise CoordinateError(f"There is no column {column!r} in {label}. Its columns are {listed(names)}.")
+
+    last = [] if value is None else [position(value)]
+    if columns is None:
+        chosen = match_dims(names, [i for i in range(len(names)) if i not in last], dims, label)
+    else:
+        chosen = list(map(position, columns))
+    if ndim is not None and len(chosen) != ndim:
+        raise CoordinateError(
+            f"{ndim} axes are indexed, but {len(chosen)} columns of {label} would be coordinates. "
+            f"Pick one column per axis with columns= from {listed(names)}."
+        )
+    return chosen + last
