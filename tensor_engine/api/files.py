@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tensor_engine.formats.text.source import Text
 
 _PARQUET, HDF5, ZIP = b"PAR1", b"\x89HDF", (b"PK\x03\x04", b"PK\x05\x06")
+_HDF5_SIGNATURE = HDF5 + b"\r\n\x1a\n"
 #: The text formats that have no header of their own.
 TABLES = ("csv", "tsv", "tns")
 TEXTS = ("tns", "sptensor", "mtx", "ttx", "csv", "tsv")
@@ -28,10 +29,20 @@ _CONTAINERS = {
 
 
 def magic_of(file: File) -> bytes:
+    """The first eight bytes, or else HDF5's signature if that follows a user block."""
     if file.path and not os.path.isfile(file.path):
         raise FormatError(f"{file} is a pipe or a device, which cannot be read twice. Save its content to a file.")
     with file.open() as stream:
-        return stream.read(8)
+        head = stream.read(512)
+        if not head.startswith((_PARQUET, HDF5, *ZIP, npy.MAGIC)) and head[257:262] != b"ustar":
+            # A user block has 512 bytes, or 1024, and so on. At a URL, each far offset would cost a request.
+            # A tar archive is left out because its members start at such offsets too.
+            end = min(stream.seek(0, os.SEEK_END), 2**40 if file.path else 2**18)
+            for power in range(9, end.bit_length()):
+                stream.seek(2**power)
+                if stream.read(8) == _HDF5_SIGNATURE:
+                    return _HDF5_SIGNATURE
+        return head[:8]
 
 
 def missing(file: File) -> FileNotFoundError:
