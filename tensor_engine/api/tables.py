@@ -8,6 +8,7 @@ from tensor_engine.api.files import TABLES, container_of, is_zarr, suffix_of, te
 from tensor_engine.api.sources import open_array
 from tensor_engine.errors import FormatError
 from tensor_engine.formats.entries import Request
+from tensor_engine.formats.partitions import partition_keys
 from tensor_engine.storage import File, Location, StorageOptions, as_file
 from tensor_engine.streams import Options
 
@@ -25,14 +26,13 @@ def table_files(whole: File) -> list[File]:
 
 
 def check_unpartitioned(whole: File, files: list[File]) -> None:
-    """Writers leave a column out of the files if they name folders for it, and entries would collapse along it."""
-    folders = [str(file).split("/")[:-1] for file in files]
-    for names in zip(*folders, strict=False):
-        if "=" in names[0] and len(set(names)) > 1:
-            raise FormatError(
-                f"{whole} is partitioned into folders such as {names[0]}, whose names are not read as a column. "
-                "Read it with dask.dataframe for te.from_coords, or pick from the files' own columns with columns=."
-            )
+    """For a reader that does not use `pick_partitioned`, as entries would collapse along the key of the folders."""
+    if any(partition_keys(file) != partition_keys(files[0]) for file in files) and container_of(files[0]) != "parquet":
+        folder = next(folder for file in files for folder in file.folders if "=" in folder)
+        raise FormatError(
+            f"{whole} is partitioned into folders such as {folder}, whose names are not read as a column. "
+            "Read it with dask.dataframe for te.from_coords, or pick from the files' own columns with columns=."
+        )
 
 
 def _open_coords(storage_options: StorageOptions, location: Location, options: Options) -> Any:
@@ -43,7 +43,7 @@ def _open_coords(storage_options: StorageOptions, location: Location, options: O
     if (kind := container_of(files[0])) == "parquet":
         from tensor_engine.formats.parquet import ParquetTable
 
-        return ParquetTable(files, options.columns, options.value, options.ndim)
+        return ParquetTable(files, options.columns, options.value, options.ndim, options.dims)
     if kind != "text":
         return open_array(location, storage_options)
 
@@ -53,7 +53,7 @@ def _open_coords(storage_options: StorageOptions, location: Location, options: O
     texts = [Text.of(file) for file in files]
     if (format := text_format(texts[0])) not in TABLES:
         raise FormatError(f"{files[0]} is a tensor in {format} format, not a table of coordinates. Use te.read.")
-    request = Request(options.shape, columns=options.columns, value_column=options.value)
+    request = Request(options.shape, columns=options.columns, value_column=options.value, dims=options.dims)
     return TextTable(texts, request, format, options.ndim)
 
 

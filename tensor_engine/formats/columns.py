@@ -49,11 +49,14 @@ def pick_columns(
     label: str,
     ignored: Sequence[int] = (),
     dims: Sequence[str] | None = None,
+    leading: Sequence[int] = (),
+    trailing: Sequence[int] = (),
 ) -> tuple[list[int], list[int]]:
     """The positions of the coordinates, and of the value: none, one, or a real and an imaginary part.
 
     `value` is a column, `LAST`, or else None or False if no column is the value. The `ignored` positions are used only
-    if they are asked for. Without `columns`, the names are matched to `dims`, the dimensions of a source.
+    if they are asked for. Without `columns`, the names are matched to `dims`, the dimensions of a source. The `leading`
+    and `trailing` positions are the first and last coordinates, and `LAST` passes over them.
     """
 
     def positions(wanted: Sequence[Any]) -> list[int]:
@@ -63,7 +66,10 @@ def pick_columns(
             raise FileCoordinateError(str(error)) from None
 
     axes = None if columns is None else positions(columns)
-    rest = [i for i in range(len(names)) if i not in ignored and i not in (axes or ())]
+    free = [i for i in range(len(names)) if i not in ignored and i not in (axes or ())]
+    rest = [i for i in free if i not in leading and i not in trailing]
+    if axes is not None:
+        rest = rest or free
     if value is None or value is False or value is np.False_:
         values = []
     elif value is not LAST:
@@ -76,14 +82,16 @@ def pick_columns(
     else:
         last = folded(str(names[rest[-1]]))
         values = (last.endswith("_imag") and _complex_pair(names, last.removesuffix("_imag"))) or rest[-1:]
-        _check_last([names[i] for i in rest], axes is not None, label)
+        before = [i for i in (*leading, *trailing) if i in free and axes is None]
+        _check_last([names[i] for i in (*before, *rest)], axes is not None, label)
     if axes is None:
         try:
-            axes = match_dims(names, [i for i in rest if i not in values], dims, label)
+            unused = [i for i in (*leading, *rest, *trailing) if i in free and i not in values]
+            axes = match_dims(names, unused, dims, label)
         except CoordinateError as error:
             raise FileCoordinateError(str(error)) from None
     if ndim is not None and len(axes) != ndim:
-        no_value = value is LAST and columns is None and len(rest) == ndim
+        no_value = value is LAST and columns is None and len(free) == ndim
         raise FileCoordinateError(
             f"{ndim} axes are indexed, but {len(axes)} columns of {label} would be coordinates. "
             + "If no column is a value, give value_column=False. " * no_value

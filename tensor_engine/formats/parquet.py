@@ -1,10 +1,12 @@
 """Parquet files as tables."""
 
+import itertools
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -12,14 +14,16 @@ import pyarrow.parquet as pq
 
 from tensor_engine.blocks import Block, exact_batches
 from tensor_engine.errors import BudgetError, FormatError
-from tensor_engine.formats.columns import LAST, column_names, folded, pick_columns
+from tensor_engine.formats.columns import LAST, column_names, folded
 from tensor_engine.formats.entries import Entries, Request, declared_shape, decoding
+from tensor_engine.formats.partitions import partition_keys, pick_partitioned
 from tensor_engine.keys import Array
 from tensor_engine.keys.space import MAX_AXIS_SIZE
 from tensor_engine.runtime import Engine, Job, Need, Task, format_size
 from tensor_engine.sparse import SparseTensor
 from tensor_engine.storage import File
 from tensor_engine.streams import Section, Table, arrow_column, check_numeric
+from tensor_engine.streams.pandas_index import PandasIndex, is_placeholder, noted
 from tensor_engine.streams.tables import Converted
 
 _BUFFER = 2**16  # with a buffer, a row group is read page by page and not whole
@@ -30,6 +34,10 @@ _FOOTER_BYTES = 1200, 1400  # for each column of each row group, while a file is
 _SHORT_BATCH, _TIDY_BATCHES = 2**16, 8
 _SIZES = b"tensor_engine.sizes"  # in a file's metadata: the size of the axis of each column, by name
 _GROUP = 2**20  # the most rows that are written as a group
+_COMPARED_ROWS = 4096  # to tell whether an index is a copy of a column
+
+#: Where a column comes from: the name that it has in the file, the numbers of a RangeIndex, or one key for all rows.
+_Source: TypeAlias = str | range | Array
 
 
 @contextmanager
@@ -40,30 +48,106 @@ def _opened(file: File) -> Iterator[Any]:
         )
 
 
-def _noted(schema: Any, key: bytes) -> dict[str, Any]:
-    try:
-        return dict(json.loads((schema.metadata or {})[key]))
-    except (KeyError, TypeError, ValueError):
-        return {}
+@dataclass(frozen=True)
+class _Part:
+    """What is kept of a file's footer."""
+
+    file: File
+    #: The columns that the file holds. Parts whose schemas are equal share one.
+    schema: Any
+    index: PandasIndex
+    #: The number of rows in each row group.
+    lengths: list[int]
+    footer_bytes: int
+
+    @property
+    def count(self) -> int:
+        return sum(self.lengths)
 
 
-def _column_names(schema: Any) -> list[str]:
-    """Without the columns in which pandas keeps an unnamed index."""
-    indexes = _noted(schema, b"pandas").get("index_columns", [])
-    return [name for name in schema.names if not (name in indexes and name.startswith("__index_level_"))]
+def _parts(files: Sequence[File]) -> list[_Part]:
+    parts: list[_Part] = []
+    for file in files:
+        with _opened(file) as parquet:
+            schema, metadata = parquet.schema_arrow, parquet.metadata
+            lengths = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
+            is_same = parts and schema.equals(parts[-1].schema, check_metadata=True)
+            described = (parts[-1].schema, parts[-1].index) if is_same else (schema, PandasIndex.of(schema))
+            parts.append(_Part(file, *described, lengths, len(lengths) * metadata.num_columns * _FOOTER_BYTES[0]))
+    return parts
+
+
+def _row_numbers(parts: Sequence[_Part]) -> list[range | None]:
+    """Each file's stretch of a named RangeIndex. None where the range no longer fits the rows.
+
+    Arrow notes the whole range in every file when it splits a table. In partitions, the rows have been reordered.
+    """
+    whole, starts = parts[0].index.numbers, list(itertools.accumulate((part.count for part in parts), initial=0))
+    if whole and len(whole) == starts[-1] and all(part.index.numbers == whole for part in parts):
+        is_in_order = len({part.file.folders for part in parts}) == 1
+        return [whole[start:stop] if is_in_order else None for start, stop in itertools.pairwise(starts)]
+    return [part.index.numbers if len(part.index.numbers or ()) == part.count else None for part in parts]
+
+
+def _repeats_a_column(part: _Part, level: str, numbers: range | None) -> bool:
+    """Whether a level of the index is a copy of the column whose name it has, as after `set_index(drop=False)`."""
+    name = part.index.levels[level]
+    if name == level or name in part.index.levels or name not in part.schema.names:
+        return False
+    sources: list[_Source] = [name, level if numbers is None else numbers]
+    with closing(_read(part.file, range(len(part.lengths)), 0, sources, 0, _COMPARED_ROWS)) as batches:
+        return all(np.array_equal(column, copy) for column, copy in itertools.islice(batches, 1))
+
+
+def _index_columns(parts: Sequence[_Part], numbers: Sequence[range | None]) -> list[str]:
+    """The named levels of the index. pandas passes over those that are noted but are no longer there."""
+    part, first = next(
+        ((part, each) for part, each in zip(parts, numbers, strict=True) if part.count), (parts[0], None)
+    )
+    is_range = part.index.numbers is not None and (first is not None or not part.count or len(parts) > 1)
+    present = {*part.schema.names, *partition_keys(part.file)}
+    levels = [level for level in part.index.levels if is_range or level in present]
+    if is_range and first is None:
+        return [level for level in levels if not is_placeholder(level)]
+    return [level for level in levels if not _repeats_a_column(part, level, first)]
+
+
+def _source(part: _Part, numbers: range | None, name: str) -> _Source:
+    stored = part.schema.names
+    found = [each for each in stored if each == name] or [each for each in stored if folded(each) == folded(name)]
+    if len(found) == 1:
+        return found[0]
+    if not found and name in (keys := partition_keys(part.file)):
+        return np.array(keys[name], object if isinstance(keys[name], str) else None)
+    if not found and part.index.numbers is not None and name in part.index.levels:
+        if numbers is None and part.count:
+            raise FormatError(
+                f"The index {name!r} of {part.file} was written as a range, which does not fit the file's rows. "
+                "Write the table again with index=True, or leave the index out with columns=."
+            )
+        return numbers or range(0)
+    raise FormatError(f"{part.file} has no single column {name!r}. Give files with the same columns.")
+
+
+def _column(source: _Source, rows: Any, start: int) -> Array:
+    if isinstance(source, str):
+        return arrow_column(rows.column(source))
+    if isinstance(source, range):
+        return source.start + source.step * np.arange(start, start + len(rows))
+    return np.full(len(rows), source)
 
 
 def _read(
-    file: File, groups: Sequence[int], start: int, names: Sequence[str], parts: int, batch: int
-) -> Iterator[list[Array]]:
+    file: File, groups: Sequence[int], start: int, sources: Sequence[_Source], parts: int, batch: int
+) -> Generator[list[Array], None, None]:
     """The last `parts` columns hold the value."""
     with _opened(file) as parquet:
         stop = start + sum(parquet.metadata.row_group(group).num_rows for group in groups)
-        batches = parquet.iter_batches(batch, groups, list(dict.fromkeys(names)), use_threads=False)
-        for number, rows in enumerate(batches, 1):
+        names = list(dict.fromkeys(source for source in sources if isinstance(source, str)))
+        for number, rows in enumerate(parquet.iter_batches(batch, groups, names, use_threads=False), 1):
             if batch < _SHORT_BATCH and number % _TIDY_BATCHES == 0:
                 pa.default_memory_pool().release_unused()
-            columns = [arrow_column(rows.column(name)) for name in names]
+            columns = [_column(source, rows, start) for source in sources]
             for column in filter(np.ma.is_masked, columns[len(columns) - parts :]):
                 row = start + np.ma.getmaskarray(column).argmax()
                 raise FormatError(f"Row {row} of {file}: the value is missing. Drop such rows, or fill them in.")
@@ -81,55 +165,59 @@ def _read(
 class ParquetTable(Table):
     """One or more files with the same columns. A section is some row groups of one file.
 
-    `value` is as in `pick_columns`.
+    `value` and `dims` are as in `pick_columns`.
     """
 
     count: int
 
-    def __init__(self, files: Sequence[File], columns: Sequence[Any] | None, value: Any, ndim: int | None) -> None:
-        self._files: list[tuple[File, list[str], list[int]]] = []
+    def __init__(
+        self,
+        files: Sequence[File],
+        columns: Sequence[Any] | None,
+        value: Any,
+        ndim: int | None,
+        dims: Sequence[str] | None = None,
+    ) -> None:
+        parts = _parts(files)
+        numbers, first = _row_numbers(parts), parts[0]
+        with decoding(f"{first.file} as Parquet"):
+            index = _index_columns(parts, numbers)
+            stored = [name for name in first.schema.names if name in index or not is_placeholder(name)]
+        names, axes, values = pick_partitioned(
+            files, stored, columns, value, ndim, (), dims, index, first.index.written
+        )
+        wanted, self.ndim = [names[i] for i in (*axes, *values)], len(axes)
+        self._files: list[tuple[File, list[_Source], list[int]]] = []
         #: For each file, each axis's size as `write` noted it, or None.
-        self.sizes: list[list[Any]] = []
-        types, largest, footer = set(), 0, Need()
-        for file in files:
-            with _opened(file) as parquet:
-                schema, metadata = parquet.schema_arrow, parquet.metadata
-                groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
-                names = _column_names(schema)
-                if not self._files:
-                    axes, values = pick_columns(names, columns, value, ndim, str(file))
-                    wanted, self.ndim = [names[i] for i in (*axes, *values)], len(axes)
-                spelled = {folded(name): name for name in names}
-                chosen = [name if name in names else spelled.get(folded(name), name) for name in wanted]
-                if missing := [name for name in chosen if names.count(name) != 1]:
-                    raise FormatError(f"{file} has no single column {missing[0]!r}. Give files with the same columns.")
-                self._files.append((file, chosen, [group.num_rows for group in groups]))
-                self.sizes.append([_noted(schema, _SIZES).get(name) for name in chosen[: self.ndim]])
-                largest = max(largest, *(group.num_rows for group in groups), 0)
-                if (nbytes := len(groups) * metadata.num_columns * _FOOTER_BYTES[0]) > footer.nbytes:
-                    footer = Need(
-                        nbytes, f"the footer of {file}, with its {len(groups):,} row groups,", "write fewer of them"
-                    )
-                for name in chosen[self.ndim :]:
-                    dtype = arrow_column(pa.array([], schema.field(name).type)).dtype
-                    check_numeric(dtype, f"The column {name!r} of {file}, which would be the value,")
-                    types.add(dtype)
-        self.axis_names = wanted[: self.ndim]
-        self.count = sum(sum(lengths) for *_, lengths in self._files)
+        self.sizes = [[noted(part.schema, _SIZES).get(name) for name in wanted[: self.ndim]] for part in parts]
+        types = set()
+        for part, each in zip(parts, numbers, strict=True):
+            sources = [_source(part, each, name) for name in wanted]
+            self._files.append((part.file, sources, part.lengths))
+            for name, source in zip(wanted[self.ndim :], sources[self.ndim :], strict=True):
+                with decoding(f"{part.file} as Parquet"):
+                    dtype = _column(source, part.schema.empty_table(), 0).dtype
+                check_numeric(dtype, f"The column {name!r} of {part.file}, which would be the value,")
+                types.add(dtype)
+        self.count = sum(part.count for part in parts)
         if types:
             self.dtype = np.result_type(*types, *[np.complex64] * (len(values) == 2))
-        self.need = Need(len(wanted) * min(_PAGE_BYTES, 16 * largest), f"a page of each column of {files[0]}")
-        self.need += footer
+        longest = max((length for part in parts for length in part.lengths), default=0)
+        self.need = Need(len(wanted) * min(_PAGE_BYTES, 16 * longest), f"a page of each column of {files[0]}")
+        most = max(parts, key=lambda part: part.footer_bytes)
+        footer = f"the footer of {most.file}, with its {len(most.lengths):,} row groups,"
+        self.need += Need(most.footer_bytes, footer, "write fewer of them")
 
-    def sections(self, length: int) -> Iterator[Section]:
-        for file, names, lengths in self._files:
+    def sections(self, length: int, with_values: bool = True) -> Iterator[Section]:
+        for file, sources, lengths in self._files:
+            sources = sources if with_values else sources[: self.ndim]
             groups: list[int] = []
             start = count = 0
             for number, rows in enumerate(lengths):
                 groups.append(number)
                 count += rows
                 if number + 1 == len(lengths) or count + lengths[number + 1] > length:
-                    read = partial(_read, file, groups, start, names, len(names) - self.ndim)
+                    read = partial(_read, file, groups, start, sources, len(sources) - self.ndim)
                     yield Section(read, count, start, str(file))
                     groups, start, count = [], start + count, 0
 
@@ -151,14 +239,14 @@ def _shape(table: ParquetTable, bases: Sequence[int], engine: Engine, label: str
     Column statistics would save this pass, but pyarrow ends the process if it is asked for damaged ones.
     """
     with Job(engine, table.need) as job:
-        scan, sections = partial(_largest_indices, table.ndim), table.sections(2**22)
+        scan, sections = partial(_largest_indices, table.ndim), table.sections(2**22, with_values=False)
         greatest = list(job.map("measure", scan, sections, total=table.count, weigh=lambda each: each.count or 0))
     needed = [
         min(max((each[axis] - base + 1 for each in greatest), default=0), MAX_AXIS_SIZE)
         for axis, base in enumerate(bases)
     ]
-    noted = [declared_shape([size or 0 for size in sizes], label) for sizes in table.sizes]
-    return tuple(map(max, needed, *noted))
+    declared = [declared_shape([size or 0 for size in sizes], label) for sizes in table.sizes]
+    return tuple(map(max, needed, *declared))
 
 
 def _rebased(bases: Sequence[int], columns: list[Array]) -> list[Array]:
@@ -168,13 +256,18 @@ def _rebased(bases: Sequence[int], columns: list[Array]) -> list[Array]:
     return columns
 
 
+def _with_ones(columns: list[Array]) -> list[Array]:
+    return [*columns, np.ones(len(columns[0]), np.int64)]
+
+
 def read(files: Sequence[File], request: Request, engine: Engine) -> Entries:
     request.allow("Parquet", "index_base", "columns", "value_column")
     value = LAST if request.value_column is None else request.value_column
     table = ParquetTable(files, request.columns, value, None if request.shape is None else len(request.shape))
     bases = request.bases(table.ndim) or (0,) * table.ndim
-    shape = request.shape or _shape(ParquetTable(files, table.axis_names, None, None), bases, engine, str(files[0]))
-    return Entries(Converted(table, partial(_rebased, bases), table.dtype), shape)
+    shape = request.shape or _shape(table, bases, engine, str(files[0]))
+    entries = Converted(table, partial(_rebased, bases), table.dtype)
+    return Entries(Converted(entries, _with_ones, np.dtype(np.int64)) if table.dtype is None else entries, shape)
 
 
 def _rows(names: Sequence[str], coords: Array, values: Array) -> Any:

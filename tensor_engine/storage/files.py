@@ -21,6 +21,8 @@ class File:
 
     location: str
     options: StorageOptions = field(default=None, repr=False)
+    #: If `expand` found it: the folders between it and the one that was given, or a pattern's first wildcard.
+    folders: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def path(self) -> str | None:
@@ -118,8 +120,9 @@ class File:
             )
             locations = [system.unstrip_protocol(name) for name in names]
         inside = f"{root}/" if root else ""
+        top = inside if all(name.startswith(inside) for name in names) else re.split(r"[*?[]", root)[0]
         return [
-            File(location, self.options)
+            File(location, self.options, tuple(name.split("/")[top.count("/") : -1]))
             for name, location in sorted(zip(names, locations, strict=True), key=lambda pair: _numbered(pair[0]))
             if not (name.startswith(inside) and any(part[:1] in "._" for part in name[len(inside) :].split("/")))
         ]

@@ -1,0 +1,50 @@
+"""The index of a pandas or dask frame, as it is noted in an Arrow schema."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+#: What pandas and dask call an index that has no name, or one whose name is taken.
+_PLACEHOLDER = re.compile(r"__index_level_\d+__|__null_dask_index__")
+
+
+def is_placeholder(name: Any) -> bool:
+    return isinstance(name, str) and bool(_PLACEHOLDER.fullmatch(name))
+
+
+def noted(schema: Any, key: bytes) -> dict[str, Any]:
+    """A JSON object in the metadata, or an empty one."""
+    try:
+        return dict(json.loads((schema.metadata or {})[key]))
+    except (KeyError, TypeError, ValueError):
+        return {}
+
+
+@dataclass(frozen=True)
+class PandasIndex:
+    #: The name of each level that has one, by the name of the column that holds it. They differ if the name is taken.
+    levels: dict[str, str]
+    #: The numbers of a named RangeIndex, which no column holds.
+    numbers: range | None
+    #: The columns of the frame that was written, in their order.
+    written: list[str]
+
+    @classmethod
+    def of(cls, schema: Any) -> "PandasIndex":
+        """See "Storing pandas DataFrame objects in Apache Parquet format" in pandas' developer guide."""
+        metadata, levels, numbers = noted(schema, b"pandas"), {}, None
+        try:
+            names = {str(each.get("field_name", each["name"])): each["name"] for each in metadata.get("columns", [])}
+            for level in metadata.get("index_columns", []):
+                is_range = isinstance(level, dict)
+                name = level["name"] if is_range else names.get(level, level)
+                if name not in (None, "") and not is_placeholder(name):
+                    name = str(tuple(name) if isinstance(name, list) else name)
+                    if is_range:
+                        numbers = range(level["start"], level["stop"], level["step"])
+                        level = "__index_level_0__" if name in schema.names else name
+                    levels[level] = name
+        except (AttributeError, KeyError, TypeError, ValueError):  # pandas did not write this note
+            return cls({}, None, [])
+        return cls(levels, numbers, list(names))
