@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -20,15 +21,16 @@ def usable_cores() -> int:
 
 
 def memory_limit(membership: str = "/proc/self/cgroup", root: str = "/sys/fs/cgroup") -> int | None:
-    """The tightest limit among this process's cgroup and its ancestors."""
+    """The tightest limit among this process's cgroup and its ancestors. Above memory.high, it is slowed to a crawl."""
     limits = []
     with suppress(OSError):
-        for line in Path(membership).read_text().splitlines():
+        for line in filter(None, os.fsdecode(Path(membership).read_bytes()).split("\n")):
             _, controllers, group = line.split(":", 2)
             if controllers and "memory" not in controllers.split(","):
                 continue
-            top, file = (Path(root, "memory"), "memory.limit_in_bytes") if controllers else (root, "memory.max")
-            for folder in (Path(group), *Path(group).parents):
+            top = Path(root, "memory" if controllers else "")
+            files = ["memory.limit_in_bytes"] if controllers else ["memory.max", "memory.high"]
+            for folder, file in itertools.product((Path(group), *Path(group).parents), files):
                 with suppress(OSError, ValueError):
                     limits.append(int(Path(top, str(folder).lstrip("/"), file).read_text()))
     return min(limits, default=None)

@@ -1,6 +1,7 @@
 """Storage in a folder of a POSIX file system."""
 
 import errno
+import fcntl
 import functools
 import os
 import posixpath
@@ -31,11 +32,23 @@ def explain_full_disk(path: str) -> Iterator[None]:
         ) from error
 
 
+def sync_descriptor(descriptor: int) -> None:
+    """On macOS, fsync leaves the bytes in the drive's cache, and only F_FULLFSYNC makes them survive a power cut."""
+    if hasattr(fcntl, "F_FULLFSYNC"):
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY):  # network shares
+                raise
+    os.fsync(descriptor)
+
+
 def _fsync(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         with explain_full_disk(path):
-            os.fsync(descriptor)
+            sync_descriptor(descriptor)
     except OSError as error:
         if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some file systems cannot sync a folder
             raise

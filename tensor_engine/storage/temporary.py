@@ -1,6 +1,7 @@
 """Where temporary files go."""
 
 import os
+import re
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -10,13 +11,15 @@ import dask.config
 
 def is_in_memory(folder: str, mounts: str = "/proc/mounts") -> bool:
     """Whether files in `folder` take up RAM."""
-    path, deepest, kind = Path(os.path.realpath(folder)), -1, ""
+    path, deepest, kind = Path(os.path.realpath(folder)), -1, b""
     with suppress(OSError):
-        for line in Path(mounts).read_text().splitlines():
-            _, point, system, *_ = line.split()
+        # Names are any bytes. The kernel writes a space, a tab, a newline and a backslash in them as octal escapes.
+        for line in filter(None, Path(mounts).read_bytes().split(b"\n")):
+            _, escaped, system, *_ = line.split(b" ")
+            point = os.fsdecode(re.sub(rb"\\([0-3][0-7]{2})", lambda code: bytes([int(code[1], 8)]), escaped))
             if path.is_relative_to(point) and len(point) >= deepest:
                 deepest, kind = len(point), system
-    return kind in ("tmpfs", "ramfs")
+    return kind in (b"tmpfs", b"ramfs")
 
 
 def temporary_folder() -> str:
