@@ -1,4 +1,16 @@
-"""A remote file as a stream."""
+"""A remote file as a stream.
+
+The libraries' readers are each slow at one of our two patterns. Seconds for a 24 MiB file, with 3 MiB of buffers and
+20 ms for each request:
+
+                                  from front to back    three Parquet columns, page by page
+    this reader                   0.4                   1.1
+    obstore.open_reader           0.2                   7.1 (a seek empties its buffer)
+    fsspec, "readahead" cache     0.2                   2.2
+    fsspec, "background" cache    1.1                   0.7
+
+obstore's also hangs after a fork.
+"""
 
 import io
 import os
@@ -10,14 +22,15 @@ from tensor_engine.errors import StorageError
 from tensor_engine.storage.base import Storage
 
 _WINDOW = 2**19  # the bytes of one request
-_AHEAD = 2  # windows that are requested early, once reading is seen to go from one to the next
+_AHEAD = 2  # windows that are requested early, once reading is seen to go straight on
+_STRAIGHT = 2**21  # bytes without a jump that show this. Parquet's reader jumps between pages of about half as many.
 _KEPT = 6
 
 
 class RangeReader(io.RawIOBase):
     def __init__(self, storage: Storage, name: str, size: int) -> None:
         self._storage, self._name, self._size = storage, name, size
-        self._position = 0
+        self._position = self._last_jump = 0
         self._windows: OrderedDict[int, Callable[[], bytes]] = OrderedDict()
 
     def readable(self) -> bool:
@@ -29,7 +42,8 @@ class RangeReader(io.RawIOBase):
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         if (position := offset + (0, self._position, self._size)[whence]) < 0:
             raise OSError(f"Cannot seek to before the start of {self._storage.describe(self._name)}.")
-        self._position = position
+        if position != self._position:
+            self._position = self._last_jump = position
         return position
 
     def _request(self, number: int) -> None:
@@ -42,8 +56,9 @@ class RangeReader(io.RawIOBase):
         if self._position >= self._size:
             return 0
         number, start = divmod(self._position, _WINDOW)
-        wanted = min(_AHEAD, (start + len(buffer) - 1) // _WINDOW)
-        for each in range(number, number + 1 + (_AHEAD if number - 1 in self._windows else wanted)):
+        is_straight = self._position - self._last_jump >= _STRAIGHT
+        ahead = _AHEAD if is_straight else min(_AHEAD, (start + len(buffer) - 1) // _WINDOW)
+        for each in range(number, number + 1 + ahead):
             self._request(each)
         while len(self._windows) > _KEPT:
             self._windows.popitem(last=False)
