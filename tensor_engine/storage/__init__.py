@@ -1,6 +1,7 @@
 """The one seam between the engine and the places where it keeps bytes."""
 
-from tensor_engine.storage.base import PENDING_PREFIX, Storage, Upload, checksum
+from tensor_engine.storage import relay as relay  # notes each fork from now on
+from tensor_engine.storage.base import PENDING_PREFIX, NoListingError, Storage, Upload, checksum
 from tensor_engine.storage.files import File, as_file
 from tensor_engine.storage.local import LocalStorage
 from tensor_engine.storage.locations import Location, StorageOptions, local_path, open_storage, zarr_store
@@ -12,6 +13,7 @@ __all__ = [
     "File",
     "LocalStorage",
     "Location",
+    "NoListingError",
     "Storage",
     "StorageOptions",
     "Upload",

@@ -12,6 +12,10 @@ from tensor_engine.errors import StorageError
 PENDING_PREFIX = ".pending-"
 
 
+class NoListingError(StorageError):
+    """Listing is not allowed. If a read raises this, the file may be either missing or forbidden."""
+
+
 def checksum(data: bytes) -> int:
     """CRC-32C."""
     return google_crc32c.value(data)  # type: ignore[no-untyped-call]

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 from tensor_engine.storage import s3
-from tensor_engine.storage.base import Storage
+from tensor_engine.storage.base import NoListingError, Storage
 from tensor_engine.storage.locations import StorageOptions, fsspec_options, local_path, open_storage, public_url
 from tensor_engine.storage.reader import RangeReader
 
@@ -81,12 +81,13 @@ class File:
         return open_storage(folder, self.options, to_read=True), name
 
     def is_file(self) -> bool:
+        """In a bucket that may not be listed, a file that is forbidden counts as missing."""
         if self.path:
             return os.path.exists(self.path) and not os.path.isdir(self.path)
         if found := self.in_bucket():
             try:
                 return bool(found[1]) and self.size() >= 0
-            except FileNotFoundError:
+            except (FileNotFoundError, NoListingError):
                 return False
         system, path = self.remote()
         return bool(system.isfile(path))

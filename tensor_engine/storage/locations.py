@@ -40,20 +40,25 @@ def fsspec_options(options: StorageOptions) -> dict[str, Any]:
     return {name: value for name, value in (options or {}).items() if name != "single_writer"}
 
 
+def _bucket_store(bucket: Any, read_only: bool = False) -> Any:
+    from tensor_engine.storage.bucket_store import BucketStore
+
+    return BucketStore(bucket, read_only=read_only)
+
+
 def zarr_store(location: Location, options: StorageOptions = None) -> tuple[Any, str]:
     """The zarr store that holds `location`, and the path within it."""
     from zarr.abc.store import Store
     from zarr.storage import FsspecStore, LocalStore, ObjectStore, StorePath
 
-    if isinstance(location, Store):
-        return location, ""
-    if isinstance(location, StorePath):
-        return location.store, location.path
+    if isinstance(location, Store | StorePath):
+        store, prefix = (location, "") if isinstance(location, Store) else (location.store, location.path)
+        return _bucket_store(store.store, store.read_only) if type(store) is ObjectStore else store, prefix
     if (path := local_path(location)) is not None:
         return LocalStore(path), ""
     if s3.is_s3(location):
         bucket, key = s3.split(location)
-        return ObjectStore(s3.open_bucket(bucket, options or {})), key
+        return _bucket_store(s3.open_bucket(bucket, options or {})), key
     if isinstance(location, str):
         return FsspecStore.from_url(location, storage_options=fsspec_options(options)), ""
     raise TypeError(f"Expected a path, a URL or a zarr store; got {type(location).__name__}.")
@@ -74,9 +79,11 @@ def open_storage(location: Location, options: StorageOptions = None, *, to_read:
     if to_read or not store.read_only:
         if type(store) is LocalStore:
             return LocalStorage(os.path.join(store.root, prefix), single_writer)
-        if type(store) is ObjectStore:
+        if isinstance(store, ObjectStore):
+            from tensor_engine.storage.bucket_store import BucketStore
             from tensor_engine.storage.objects import ObjectStorage
 
-            return ObjectStorage(store.store, prefix, single_writer=single_writer)
+            if type(store) is BucketStore:  # a caller's subclass may do more than pass requests on
+                return ObjectStorage(store.store, prefix, single_writer=single_writer)
     label = public_url(location) if isinstance(location, str) else ""
     return ZarrStorage(store, prefix, label=label, single_writer=single_writer)

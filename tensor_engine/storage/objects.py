@@ -5,50 +5,61 @@ import functools
 import itertools
 import os
 import pickle
+import posixpath
+import re
+import shutil
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, BinaryIO
 
-import obstore
 from obstore import exceptions
 
 from tensor_engine.errors import StorageError
-from tensor_engine.storage.base import PENDING_PREFIX, Storage, Upload
+from tensor_engine.storage.base import PENDING_PREFIX, NoListingError, Storage, Upload
 from tensor_engine.storage.local import explain_full_disk
+from tensor_engine.storage.relay import REQUESTS, connect, perform, relay
 from tensor_engine.storage.s3 import reason_of
 from tensor_engine.storage.temporary import temporary_folder
 
-_REQUESTS = 32  # that a process has in flight on behalf of waiting threads
 _RANGE_BYTES = 2**22  # a longer read is made of several requests at once
 UPLOAD_PART_BYTES = 5 * 2**20  # the least that S3 takes as a part of an upload
 _MOST_PARTS = 10_000
 _SECRET_WORDS = "key", "secret", "token", "password"
+#: The codes of a 403 that refuses the credentials themselves, whatever is asked for.
+_BAD_CREDENTIALS = re.compile("InvalidAccessKeyId|SignatureDoesNotMatch|Token(Refresh|</Code>)|RequestTimeTooSkewed")
 
 
 @functools.cache
 def _requests() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_REQUESTS, "object-requests")
-
-
-@functools.lru_cache(16)
-def _connect(pickled: bytes) -> Any:
-    """One client for all the tasks of a process, so that they share its connections."""
-    return pickle.loads(pickled)
+    return ThreadPoolExecutor(REQUESTS, "object-requests")
 
 
 @functools.lru_cache(64)
 def _restore(pickled: bytes, *settings: Any) -> "ObjectStorage":
     """Each part that a task returns comes with a copy of its storage, and all of them become one object."""
-    storage = ObjectStorage(_connect(pickled), *settings)
+    storage = ObjectStorage(connect(pickled), *settings)
     storage._pickled = pickled
     return storage
 
 
-for _cache in (_requests, _connect, _restore):  # a child has neither its parent's threads nor its connections
-    os.register_at_fork(after_in_child=_cache.cache_clear)
+os.register_at_fork(after_in_child=_requests.cache_clear)  # a child does not have its parent's threads
+
+
+@contextmanager
+def _sendable(file: BinaryIO) -> Iterator[BinaryIO | Path]:
+    """The file itself, or a copy with a name if another process is to read it."""
+    if not relay():
+        yield file
+        return
+    with tempfile.NamedTemporaryFile(dir=temporary_folder()) as copy:
+        with explain_full_disk(copy.name):
+            shutil.copyfileobj(file, copy)
+            copy.flush()
+        yield Path(copy.name)
 
 
 class _SpooledUpload(Upload):
@@ -107,38 +118,67 @@ class ObjectStorage(Storage):
     def describe(self, name: str = "") -> str:
         return f"{self._label}/{self._prefix}{name}".rstrip("/")
 
+    def _request(self, function: str, *arguments: Any, **options: Any) -> Any:
+        if self.shareable and (process := relay()):
+            return process.perform(self._pickled, function, *arguments, **options)
+        return perform(self._store, function, *arguments, **options)
+
     @contextmanager
     def _doing(self, verb: str, name: str) -> Iterator[None]:
         """Turns obstore's errors into ones that can leave a worker, and that repeat no credential."""
         try:
             yield
-        except (FileNotFoundError, exceptions.NotFoundError) as error:
-            if verb == "read":
-                raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.describe(name)) from None
-            raise self._failure(verb, name, error) from None
-        except exceptions.BaseError as error:
+        except (FileNotFoundError, exceptions.BaseError) as error:
             raise self._failure(verb, name, error) from None
 
-    def _failure(self, verb: str, name: str, error: Exception) -> StorageError:
+    def _failure(self, verb: str, name: str, error: Exception) -> OSError:
         config = getattr(self._store, "config", {})
         reason = reason_of(error, (config[key] for key in config if any(word in key for word in _SECRET_WORDS)))
-        return StorageError(
-            f"Cannot {verb} {self.describe(name)}. Check the bucket, and the endpoint, region and credentials "
-            f"in storage_options. The client says: {reason[:600]}"
-        )
+        is_missing = isinstance(error, FileNotFoundError) or type(error).__name__ == "NotFoundError"
+        # obstore gives a refused listing no class of its own.
+        is_refused = isinstance(error, exceptions.PermissionDeniedError) or "403 Forbidden" in reason
+        kind, advice = StorageError, "Check the bucket, and the endpoint, region and credentials in storage_options."
+        if is_refused and verb in ("read", "list") and not _BAD_CREDENTIALS.search(reason):
+            # When it refuses a read, S3 names the right to list only if the key is not there.
+            is_there = None if verb == "list" else "s3:ListBucket" not in reason and self._is_listed(name)
+            is_missing = is_there is False
+            if is_there is None:
+                kind = NoListingError
+                advice += " They may lack the right to list (s3:ListBucket)"
+                advice += "." if verb == "list" else ", without which a missing object looks like a forbidden one."
+        if is_missing and verb == "read":
+            return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.describe(name))
+        return kind(f"Cannot {verb} {self.describe(name)}. {advice} The client says: {reason[:600]}")
+
+    def _is_listed(self, name: str) -> bool | None:
+        """None if the listing is refused too.
+
+        A missing key gets a 403 unless the whole bucket may be listed, even where its own folder may be.
+        """
+        key = self._prefix + name
+        folder, after = posixpath.dirname(key) or None, key[:-1].rstrip("/") or None
+        with suppress(NoListingError), self._doing("list", posixpath.dirname(name)):
+            while page := [*itertools.chain(*self._request("list", folder, offset=after, chunk_size=1000, pages=1))]:
+                if (after := page[-1]["path"]) >= key:  # keys are listed in order
+                    return any(entry["path"] == key for entry in page)
+            return False
+        return None
 
     def _get(self, name: str, start: int, length: int | None) -> bytes:
         span: Any = {"suffix": -start} if start < 0 else {"offset": start}
         options: Any = {"range": (start, start + length)} if length else {"range": span} if start else None
         with self._doing("read", name):
             try:
-                data = obstore.get(self._store, self._prefix + name, options=options).bytes()
+                return self._request("get", self._prefix + name, options=options)
+            except exceptions.NotSupportedError:  # Azure has no ranges that count from the end
+                if start >= 0:
+                    raise
             except exceptions.GenericError as error:
                 # A range that starts at or after the end is an error of no class of its own.
                 if options and "range" in str(error).lower() and self.size(name) <= max(start, 0):
                     return b""
                 raise
-            return bytes(data)
+        return self._get(name, max(0, self.size(name) + start), None)
 
     def read(self, name: str, start: int = 0, length: int | None = None) -> bytes:
         if length is None or length <= _RANGE_BYTES:
@@ -154,7 +194,7 @@ class ObjectStorage(Storage):
 
     def _head(self, name: str) -> Any:
         with self._doing("read", name):
-            return obstore.head(self._store, self._prefix + name)
+            return self._request("head", self._prefix + name)
 
     def size(self, name: str) -> int:
         return int(self._head(name)["size"])
@@ -164,7 +204,7 @@ class ObjectStorage(Storage):
 
     def put(self, name: str, data: bytes) -> None:
         with self._doing("write", name):
-            obstore.put(self._store, self._prefix + name, data, use_multipart=False)
+            self._request("put", self._prefix + name, data, use_multipart=False)
 
     def put_all(self, files: dict[str, bytes]) -> None:
         requests = [_requests().submit(self.put, *file) for file in files.items()]
@@ -185,22 +225,22 @@ class ObjectStorage(Storage):
             with suppress(FileNotFoundError):
                 self._head(name)
                 return False
-        with self._doing("write", name):
+        with _sendable(file) as source, self._doing("write", name):
             part = max(UPLOAD_PART_BYTES, -(-size // _MOST_PARTS))
-            obstore.put(self._store, self._prefix + name, file, chunk_size=part, max_concurrency=2)
+            self._request("put", self._prefix + name, source, chunk_size=part, max_concurrency=2)
         return True
 
-    def _put_if_absent(self, name: str, data: bytes) -> bool:
+    def put_if_absent(self, name: str, data: bytes) -> bool:
         with self._doing("write", name):
             try:
-                obstore.put(self._store, self._prefix + name, data, mode="create")
+                self._request("put", self._prefix + name, data, mode="create")
             except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
                 return False
             return True
 
     def create(self, name: str, data: bytes) -> bool:
         for _ in range(8):
-            if not self._single_writer and self._put_if_absent(name, data):
+            if not self._single_writer and self.put_if_absent(name, data):
                 return True
             # A put whose reply was lost is sent again, and then refused because of itself. S3 also refuses one
             # while another is in progress, which may yet fail.
@@ -218,7 +258,7 @@ class ObjectStorage(Storage):
             probe = PENDING_PREFIX + uuid.uuid4().hex
             self.put(probe, b"probe")
             try:
-                self._checked = not self._put_if_absent(probe, b"probe")
+                self._checked = not self.put_if_absent(probe, b"probe")
             finally:
                 self.delete(probe)
             if self._checked:
@@ -228,7 +268,7 @@ class ObjectStorage(Storage):
 
     def children(self, folder: str = "") -> list[str]:
         with self._doing("list", folder):
-            found = obstore.list_with_delimiter(self._store, (self._prefix + folder).rstrip("/") or None)
+            found = self._request("list_with_delimiter", (self._prefix + folder).rstrip("/") or None)
         paths = *found["common_prefixes"], *(entry["path"] for entry in found["objects"])
         return [path.rpartition("/")[2] for path in paths if path != (self._prefix + folder).rstrip("/")]
 
@@ -236,7 +276,7 @@ class ObjectStorage(Storage):
         """The name and size of each file below a folder."""
         prefix = (self._prefix + folder).rstrip("/")
         with self._doing("list", folder):
-            for entries in obstore.list(self._store, prefix or None, chunk_size=1000):
+            for entries in self._request("list", prefix or None, chunk_size=1000):
                 yield from ((e["path"].removeprefix(self._prefix), e["size"]) for e in entries if e["path"] != prefix)
 
     def walk(self, folder: str) -> Iterator[str]:
@@ -244,14 +284,14 @@ class ObjectStorage(Storage):
 
     def delete(self, name: str) -> None:
         with self._doing("delete", name), suppress(FileNotFoundError):
-            obstore.delete(self._store, self._prefix + name)
+            self._request("delete", self._prefix + name)
 
     def delete_all(self, names: Iterable[str]) -> None:
         names = iter(names)
         while some := list(itertools.islice(names, 1000)):
             try:
                 with self._doing("delete", some[0]):
-                    obstore.delete(self._store, [self._prefix + name for name in some])
+                    self._request("delete", [self._prefix + name for name in some])
             except StorageError:  # some backends stop at a file that is already gone
                 super().delete_all(some)
 

@@ -6,7 +6,10 @@ from functools import partial
 from typing import Any
 
 from zarr.abc.store import OffsetByteRequest, RangeByteRequest, Store, SuffixByteRequest
-from zarr.core.buffer import cpu
+from zarr.buffer import cpu
+
+# zarr has no public way to wait for a store's method. Another event loop would not do, as the sessions of fsspec's
+# file systems belong to the loop that first used them, which is zarr's.
 from zarr.core.sync import sync
 from zarr.storage import LocalStore, MemoryStore, ObjectStore, WrapperStore, ZipStore
 
@@ -24,7 +27,7 @@ async def _listed(method: Callable[[str], AsyncIterator[str]], prefix: str) -> l
 
 def innermost(store: Store) -> Store:
     while isinstance(store, WrapperStore):
-        store = store._store
+        store = store._store  # WrapperStore has no public name for what it wraps
     return store
 
 
@@ -56,7 +59,10 @@ class ZarrStorage(Storage):
         data = sync(self.store.get(self._prefix + name, cpu.buffer_prototype, request))
         if data is None:
             raise FileNotFoundError(self.describe(name))
-        return data.to_bytes()
+        content = data.to_bytes()
+        if len(content) > (length or (-start if start < 0 else len(content))):  # an HTTP server may ignore the range
+            return content[start:][:length]
+        return content
 
     def put(self, name: str, data: bytes) -> None:
         sync(self.store.set(self._prefix + name, cpu.Buffer.from_bytes(data)))

@@ -24,6 +24,8 @@ class Server:
 
     def reset(self):
         self.fault, self.delay, self.conditional = lambda method, path: None, 0, True
+        #: If set, the body of the 403 that listings and missing keys get, as with credentials that may only get.
+        self.refusal, self.lists_folders = None, False
         self.requests, self.active, self.most_active = [], 0, 0
 
     def __call__(self, environ, start_response):
@@ -44,6 +46,10 @@ class Server:
                 response = Response.from_app(self._app, environ, buffered=True)
             else:
                 request.get_data()
+        if self.refusal and not fault:
+            is_listing = "list-type" in request.args
+            if response.status_code == 404 or (is_listing and not self.lists_folders):
+                response = Response(f"<Error>{self.refusal}</Error>", 403)
         if fault == "deny":  # S3 repeats the key like this
             response = Response(f"<Error><AWSAccessKeyId>{KEY}</AWSAccessKeyId></Error>", 403)
         elif fault:

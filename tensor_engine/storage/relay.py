@@ -1,0 +1,131 @@
+"""Requests through obstore, which also work after a fork.
+
+obstore has one runtime for a process, which cannot be started again. A forked child has that runtime's sockets but not
+its threads, so a request would hang the child and upset the parent. The child therefore hands its requests to a new
+process. That one runs this file as a script, and imports nothing of the engine.
+"""
+
+import itertools
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import lru_cache
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
+
+#: The requests that a process has in flight on behalf of waiting threads.
+REQUESTS = 32
+
+
+def perform(store: Any, function: str, *arguments: Any, pages: int | None = None, **options: Any) -> Any:
+    """Call one of obstore's functions. `get` gives bytes, and `list` an iterator over at most `pages` lists."""
+    import obstore
+
+    result = getattr(obstore, function)(store, *arguments, **options)
+    if function == "list":
+        return itertools.islice(result, pages)
+    return bytes(result.bytes()) if function == "get" else result
+
+
+@lru_cache(16)
+def connect(pickled: bytes) -> Any:
+    """One client for all the tasks of a process, so that they share its connections."""
+    return pickle.loads(pickled)
+
+
+class Relay:
+    """A process that performs requests. It ends when this one does."""
+
+    def __init__(self) -> None:
+        self.connection, theirs = Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", __file__, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            )
+        self._sending, self._numbers = threading.Lock(), itertools.count()
+        self._waiting: dict[int, Future[Any]] = {}
+        threading.Thread(target=self._receive, name="object-relay", daemon=True).start()
+
+    def _receive(self) -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                number, *reply = self.connection.recv()
+                self._waiting.pop(number).set_result(reply)
+        with self._sending:
+            self.connection.close()
+        for future in list(self._waiting.values()):
+            future.set_result(("GenericError", "the process that made the requests of this forked one has ended"))
+
+    def perform(self, pickled: bytes, *arguments: Any, **options: Any) -> Any:
+        """As the function `perform`, for a store that is `pickled`."""
+        from obstore import exceptions
+
+        with self._sending:
+            future = self._waiting[number := next(self._numbers)] = Future()
+            self.connection.send((number, pickled, arguments, options))
+        failure, result = future.result()
+        if failure is None:
+            return result
+        known = {"FileNotFoundError": FileNotFoundError, **vars(exceptions)}
+        raise known.get(failure, exceptions.GenericError)(result)
+
+
+class _State:
+    def __init__(self, is_forked: bool) -> None:
+        self.is_forked, self.lock = is_forked, threading.Lock()
+        self.relay: Relay | None = None
+
+
+_state = _State(False)
+
+
+def relay() -> Relay | None:
+    """None unless this process was forked from one in which obstore may have been at work."""
+    if not _state.is_forked:
+        return None
+    with _state.lock:
+        if _state.relay is None or _state.relay.connection.closed:
+            _state.relay = Relay()
+        return _state.relay
+
+
+def _after_fork() -> None:
+    global _state
+    if _state.relay:
+        _state.relay.connection.close()
+    _state = _State("obstore" in sys.modules)
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def _serve(connection: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the caller, who may need requests to clean up
+    sending = threading.Lock()
+
+    def answer(number: int, pickled: bytes, arguments: Any, options: Any) -> None:
+        try:
+            result = perform(connect(pickled), *arguments, **options)
+            reply = pickle.dumps((number, None, list(result) if arguments[0] == "list" else result))
+        except BaseException as error:  # obstore's errors cannot be pickled, and its panics are no Exception
+            reply = pickle.dumps((number, type(error).__name__, str(error)))
+        with sending:
+            connection.send_bytes(reply)
+
+    pool = ThreadPoolExecutor(REQUESTS)
+    with suppress(EOFError, OSError):
+        while True:
+            pool.submit(answer, *connection.recv())
+    os._exit(0)  # nobody waits for the requests in flight
+
+
+if __name__ == "__main__":
+    _serve(Connection(int(sys.argv[1])))
