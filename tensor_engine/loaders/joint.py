@@ -39,8 +39,8 @@ def _integer(name: str, value: Any, least: int) -> int:
     return number
 
 
-def _named(**lists: Sequence[Any] | None) -> list[tuple[str, Any]]:
-    """Every array with its name, or None in its place, list after list."""
+def _checked(**lists: Sequence[Any] | None) -> dict[str, Sequence[Any]]:
+    """The lists, with None for each item of one that was left out."""
     for name, given in lists.items():
         if not (isinstance(given, list | tuple) or (given is None and name != "inputs")):
             raise TypeError(
@@ -50,18 +50,19 @@ def _named(**lists: Sequence[Any] | None) -> list[tuple[str, Any]]:
     inputs = lists["inputs"]
     if not inputs:
         raise ValueError("inputs is empty. Give at least one modality.")
-    named = []
+    if missing := [i for i, array in enumerate(inputs) if array is None]:
+        raise ValueError(f"inputs[{missing[0]}] is None. Every modality needs an input.")
+    filled: dict[str, Sequence[Any]] = {}
     for name, given in lists.items():
-        if given is not None and len(given) != len(inputs):
+        leader = "outputs" if name == "output_nulls" and lists["outputs"] is not None else "inputs"
+        count = len(lists[leader] or ())
+        if given is not None and name != "outputs" and len(given) != count:
             raise ValueError(
-                f"{name} has length {len(given)} and inputs has length {len(inputs)}. "
+                f"{name} has length {len(given)} and {leader} has length {count}. "
                 "Give an item for each modality, with None where there is no array."
             )
-        named += [(f"{name}[{i}]", array) for i, array in enumerate(given or [None] * len(inputs))]
-    for name, array in named[: len(inputs)]:
-        if array is None:
-            raise ValueError(f"{name} is None. Every modality needs an input.")
-    return named
+        filled[name] = [None] * count if given is None else given
+    return filled
 
 
 def _check_csr(modality: Modality, for_scipy: bool) -> None:
@@ -86,7 +87,9 @@ class JointLoader:
     ----------
     inputs, input_nulls, outputs, output_nulls
         Lists with an array for each modality, all with equally many rows: dense storage, scipy.sparse or
-        `SparseTensor`, in memory or on disk. All but `inputs` may be left out, or hold None.
+        `SparseTensor`, in memory or on disk. All but `inputs` may be left out, or hold None. There may be more
+        or fewer outputs than inputs, and each list of nulls is as long as the list that it goes with. A pandas
+        Categorical whose categories are not numbers gives its codes.
     batch_size
         The rows in a batch. The last may be shorter.
     order
@@ -131,7 +134,8 @@ class JointLoader:
         device: Any = None,
         engine: Engine | None = None,
     ) -> None:
-        named = _named(inputs=inputs, input_nulls=input_nulls, outputs=outputs, output_nulls=output_nulls)
+        lists = _checked(inputs=inputs, input_nulls=input_nulls, outputs=outputs, output_nulls=output_nulls)
+        named = [(f"{name}[{i}]", array) for name, arrays in lists.items() for i, array in enumerate(arrays)]
         batch_size, world_size = _integer("batch_size", batch_size, 1), _integer("world_size", world_size, 1)
         if (rank := _integer("rank", rank, 0)) >= world_size:
             raise ValueError(f"rank must be below world_size, which is {world_size}; got {rank}.")
@@ -146,7 +150,7 @@ class JointLoader:
             engine = next((array._engine for _, array in named if isinstance(array, SparseTensor)), None)
         engine = resolve_engine(engine)
 
-        self._present = [array is not None for _, array in named]
+        self._present = {name: [array is not None for array in arrays] for name, arrays in lists.items()}
         modalities = [as_modality(name, array, engine) for name, array in named if array is not None]
         count = modalities[0].shape[0]
         for each in modalities:
@@ -184,11 +188,12 @@ class JointLoader:
         return self._batches(self._epoch - 1)
 
     def _batches(self, epoch: int) -> Iterator[Batch]:
-        count = len(self._present) // 4
         for rows, tables in (self._device or self._epochs).batches(epoch):
             arrays = iter(tables) if self._device else map(self._finished, self._epochs.modalities, tables)
-            items = [next(arrays) if is_present else None for is_present in self._present]
-            yield Batch(items[:count], items[count : 2 * count], items[2 * count : -count], items[-count:], rows)
+            items = {
+                name: [next(arrays) if is_there else None for is_there in each] for name, each in self._present.items()
+            }
+            yield Batch(**items, rows=rows)
             del tables, arrays, items
 
     def _finished(self, modality: Modality, rows: Rows) -> Any:

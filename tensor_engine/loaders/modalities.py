@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from tensor_engine.dense import ArraySource, Source, as_source, read_rows
+from tensor_engine.dense import ArraySource, Source, as_source, is_instance, read_rows
 from tensor_engine.dense.memory import MappedSource
 from tensor_engine.keys import Array
 from tensor_engine.loaders.csr import Csr, pointers_of
@@ -244,6 +244,14 @@ class _SparseStored(Stored):
         return _SparseBuffer(self)
 
 
+def _coded(column: Any) -> Any:
+    """The codes of a pandas column whose categories are not numbers. Anything else stays as it is."""
+    is_categorical = is_instance(getattr(column, "dtype", None), "pandas", "CategoricalDtype")
+    if not is_categorical or np.asarray(column.dtype.categories).dtype != object:
+        return column
+    return np.asarray(getattr(column, "array", column).codes, np.int64)
+
+
 def as_modality(name: str, array: Any, engine: Engine) -> Modality:
     if isinstance(array, SparseTensor):
         return _SparseStored(name, array, engine)
@@ -253,5 +261,7 @@ def as_modality(name: str, array: Any, engine: Engine) -> Modality:
         raise TypeError(f"{name} is a path. Open it first, with te.open, te.read or te.open_dense.")
     if is_sparse(array):
         raise TypeError(f"{name} is a pydata/sparse array. Convert it first, with te.asarray.")
-    source = as_source(array)
+    if is_instance(array, "pandas", "DataFrame"):
+        array = array.apply(_coded)
+    source = as_source(_coded(array))
     return _DenseResident(name, source) if isinstance(source, ArraySource) else _DenseStored(name, source)

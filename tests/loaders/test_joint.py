@@ -3,6 +3,7 @@ import tracemalloc
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 import zarr
@@ -319,3 +320,30 @@ def test_what_csr_cannot_hold_is_refused():
         te.JointLoader([te.from_coords([[0, 0]], 1.0, (2, 2), fill_value=np.nan)], batch_size=1, sparse_format="csr")
     with pytest.raises(TypeError, match="float16, which scipy cannot hold"):
         te.JointLoader([te.asarray(ONES.astype("f2"))], batch_size=1, sparse_format="csr")
+
+
+def test_one_input_and_two_targets():
+    first, second = np.arange(4), np.arange(4.0) / 2
+    (batch,) = te.JointLoader([ONES], outputs=[first, second], output_nulls=[None, first > 1], batch_size=4, seed=0)
+    assert (len(batch.inputs), batch.input_nulls, batch.output_nulls[0]) == (1, [None], None)
+    for actual, array in zip((*batch.outputs, batch.output_nulls[1]), (first, second, first > 1), strict=True):
+        assert_same(actual, array[batch.rows])
+    (batch,) = te.JointLoader([ONES, second], outputs=[first], batch_size=4, order="sequential")
+    assert (batch.outputs[0].tolist(), batch.output_nulls) == ([0, 1, 2, 3], [None])
+    with pytest.raises(ValueError, match="output_nulls has length 1 and outputs has length 2"):
+        te.JointLoader([ONES], outputs=[first, second], output_nulls=[None], batch_size=4)
+
+
+@pytest.mark.parametrize("form", [lambda labels: labels, pd.Series, pd.Index, pd.DataFrame])
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        (pd.Categorical(["B", "T", None, "B"], ["T", "NK", "B"]), [2, 0, -1, 2]),
+        (pd.Categorical(pd.array(list("baab"), "string")), [1, 0, 0, 1]),
+        (pd.cut([0, 9, 9, 0], 2), [0, 1, 1, 0]),
+        (pd.Categorical([10, 30, 10, 20]), [10, 30, 10, 20]),
+    ],
+)
+def test_categories_that_are_not_numbers_come_as_codes(form, labels, expected):
+    (batch,) = te.JointLoader([ONES], outputs=[form(labels)], batch_size=4, seed=0)
+    assert_same(batch.outputs[0].ravel(), np.array(expected)[batch.rows])
