@@ -61,7 +61,7 @@ def pick_columns(
 
     def positions(wanted: Sequence[Any]) -> list[int]:
         try:
-            return choose_columns(names, [_as_spelled(names, column) for column in wanted], None, None, label)
+            return choose_columns(names, [_as_spelled(names, column) for column in wanted], None, None, label=label)
         except CoordinateError as error:
             raise FileCoordinateError(str(error)) from None
 

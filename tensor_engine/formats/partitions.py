@@ -1,6 +1,5 @@
 """Columns that a table's files do not hold, such as the keys in the names of Hive's folders (`day=1/`)."""
 
-import numbers
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,7 +9,7 @@ from urllib.parse import unquote
 from tensor_engine.formats.columns import LAST, pick_columns
 from tensor_engine.formats.entries import FileCoordinateError
 from tensor_engine.storage import File
-from tensor_engine.streams.columns import folded, listed
+from tensor_engine.streams.columns import folded, from_start, listed
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -53,13 +52,8 @@ def pick_partitioned(
     names = [*stored, *(name for name in dict.fromkeys([*index, *keys]) if name not in stored)]
     leading = [names.index(name) for name in index]
     trailing = [i for i in range(len(stored), len(names)) if i not in leading]
-
-    def from_start(column: Any) -> Any:
-        """A position from the end counts the stored columns alone."""
-        is_position = isinstance(column, numbers.Integral) and column not in stored
-        return int(column) + len(stored) if is_position and -len(stored) <= int(column) < 0 else column
-
-    columns, value = None if columns is None else list(map(from_start, columns)), from_start(value)
+    columns = None if columns is None else [from_start(column, stored) for column in columns]
+    value = from_start(value, stored)
 
     def pick(count: int | None, without: Sequence[int] = ()) -> tuple[list[int], list[int]]:
         return pick_columns(names, columns, value, count, label, [*ignored, *without], dims, leading, trailing)

@@ -53,13 +53,21 @@ def match_dims(names: Sequence[Any], candidates: list[int], dims: Sequence[str] 
     return candidates
 
 
+def check_width(names: Sequence[Any], count: int, ndim: int | None, label: str) -> None:
+    if ndim is not None and count != ndim:
+        raise CoordinateError(
+            f"{ndim} axes are indexed, but {count} columns of {label} would be coordinates. "
+            f"Pick one column per axis with columns= from {listed(names)}."
+        )
+
+
 def choose_columns(
     names: Sequence[Any],
     columns: Sequence[Any] | None,
     value: Any,
     ndim: int | None,
-    label: str = "the table",
     dims: Sequence[str] | None = None,
+    label: str = "the table",
 ) -> list[int]:
     """The positions of the coordinate columns, then that of the `value` column unless it is None.
 
@@ -81,9 +89,11 @@ def choose_columns(
         chosen = match_dims(names, [i for i in range(len(names)) if i not in last], dims, label)
     else:
         chosen = list(map(position, columns))
-    if ndim is not None and len(chosen) != ndim:
-        raise CoordinateError(
-            f"{ndim} axes are indexed, but {len(chosen)} columns of {label} would be coordinates. "
-            f"Pick one column per axis with columns= from {listed(names)}."
-        )
+    check_width(names, len(chosen), ndim, label)
     return chosen + last
+
+
+def from_start(column: Any, stored: Sequence[Any]) -> Any:
+    """A position from the end of the `stored` columns as one from their start, so that more columns can follow them."""
+    is_position = isinstance(column, numbers.Integral) and column not in stored
+    return int(column) + len(stored) if is_position and -len(stored) <= int(column) < 0 else column

@@ -1,5 +1,6 @@
-"""Tables of named columns in pandas and Arrow, and dask collections of unknown length."""
+"""Tables of named columns in pandas, Arrow and Polars, and dask collections of unknown length."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -10,7 +11,8 @@ from tensor_engine.dense import is_instance
 from tensor_engine.errors import CoordinateError
 from tensor_engine.keys import Array
 from tensor_engine.runtime import Evaluator, Graph
-from tensor_engine.streams.columns import choose_columns
+from tensor_engine.streams.columns import check_width, choose_columns, folded, from_start, listed, match_dims
+from tensor_engine.streams.pandas_index import PandasIndex, is_placeholder
 from tensor_engine.streams.tables import Section, Table
 
 
@@ -45,9 +47,51 @@ def _rows(frame: Any, start: int, stop: int) -> Any:
     return frame.iloc[start:stop] if hasattr(frame, "iloc") else frame.slice(start, stop - start)
 
 
+def _choose(
+    frame: Any, columns: Sequence[Any] | None, value: Any, ndim: int, dims: Sequence[str] | None
+) -> tuple[list[Any], list[int]]:
+    """The names of a frame's columns, then those of its index's levels, and the positions of `choose_columns`.
+
+    The named levels are the first coordinates, unless the other columns are enough.
+    """
+    if hasattr(frame, "iloc"):
+        stored = list(frame.columns)
+        names = stored + [
+            f"__index_level_{n}__" if name in (None, *stored) else name for n, name in enumerate(frame.index.names)
+        ]
+        levels = [i for i in range(len(stored), len(names)) if not is_placeholder(names[i])]
+        names = names if levels else stored
+    else:
+        names = stored = frame.schema.names
+        named = PandasIndex.of(frame.schema).levels
+        levels = [names.index(level) for level in named if level in names and not is_placeholder(level)]
+    value = from_start(value, stored)
+    if columns is not None:
+        return names, choose_columns(names, [from_start(column, stored) for column in columns], value, ndim)
+    last = choose_columns(names, [], value, None)
+    levels = [i for i in levels if i not in last]
+    others = [i for i, name in enumerate(names) if i not in (*levels, *last) and not is_placeholder(name)]
+    has_dims = dims and {folded(names[i]) for i in levels + others}.issuperset(map(folded, dims))
+    if levels and len(others) == ndim and not has_dims:
+        if len(levels) == ndim:
+            warnings.warn(
+                f"The columns {listed([names[i] for i in others])} are taken as the coordinates, and not the index "
+                f"{listed([names[i] for i in levels])}. Say which are meant with columns=.",
+                stacklevel=2,
+            )
+        levels = []
+    chosen = match_dims(names, levels + others, dims, "the table")
+    check_width(names, len(chosen), ndim, "the table")
+    return names, chosen + last
+
+
 def _columns(frame: Any, positions: Sequence[int]) -> list[Array]:
     if hasattr(frame, "iloc"):
-        return [pandas_column(frame.iloc[:, position]) for position in positions]
+        width = frame.shape[1]
+        return [
+            pandas_column(frame.iloc[:, i] if i < width else frame.index.get_level_values(frame.index.names[i - width]))
+            for i in positions
+        ]
     return [arrow_column(frame.column(position)) for position in positions]
 
 
@@ -65,9 +109,10 @@ class FrameTable(Table):
     count: int
     resident = True
 
-    def __init__(self, frame: Any, columns: Sequence[Any] | None, value: Any, ndim: int) -> None:
-        names = frame.columns if hasattr(frame, "iloc") else frame.schema.names
-        self._frame, self._positions = frame, choose_columns(names, columns, value, ndim)
+    def __init__(
+        self, frame: Any, columns: Sequence[Any] | None, value: Any, ndim: int, dims: Sequence[str] | None
+    ) -> None:
+        self._frame, self._positions = frame, _choose(frame, columns, value, ndim, dims)[1]
         self.count = len(frame)
         if value is not None:
             self.dtype = _columns(_rows(frame, 0, 1), self._positions[-1:])[0].dtype
@@ -76,6 +121,29 @@ class FrameTable(Table):
         for start in range(0, self.count, length):
             rows = _rows(self._frame, start, start + length)
             yield Section(partial(_read_frame, self._positions, rows), len(rows), start)
+
+
+def _read_query(query: Any, positions: Sequence[int], batch: int) -> Iterator[list[Array]]:
+    for frame in query.collect_batches(chunk_size=batch, engine="streaming"):
+        yield from _read_frame(positions, frame.to_arrow(), batch)
+
+
+class QueryTable(Table):
+    """A Polars LazyFrame. It is one section of any length, so it is fed to a job and not read by a task."""
+
+    resident = True
+
+    def __init__(
+        self, query: Any, columns: Sequence[Any] | None, value: Any, ndim: int, dims: Sequence[str] | None
+    ) -> None:
+        empty = query.collect_schema().to_frame().to_arrow()
+        names, positions = _choose(empty, columns, value, ndim, dims)
+        distinct = list(dict.fromkeys(positions))
+        self._query, self._positions = query.select([names[i] for i in distinct]), list(map(distinct.index, positions))
+        self.dtype = None if value is None else arrow_column(empty.column(positions[-1])).dtype
+
+    def sections(self, length: int) -> Iterator[Section]:
+        yield Section(partial(_read_query, self._query, self._positions), None)
 
 
 class LooseTable(Table):
@@ -111,11 +179,18 @@ class PartitionTable(Table):
         self._collections, self._positions = collections, positions
 
     @classmethod
-    def of_frame(cls, frame: Any, columns: Sequence[Any] | None, value: Any, ndim: int) -> "PartitionTable":
-        names = [frame.columns[i] for i in choose_columns(frame.columns, columns, value, ndim)]
-        distinct = list(dict.fromkeys(names))
-        table = cls([frame[distinct]], list(map(distinct.index, names)))
-        table.dtype = None if value is None else pandas_column(frame._meta_nonempty[names[-1]]).dtype
+    def of_frame(
+        cls, frame: Any, columns: Sequence[Any] | None, value: Any, ndim: int, dims: Sequence[str] | None
+    ) -> "PartitionTable":
+        from dask.dataframe.dispatch import make_meta, meta_nonempty
+
+        example = meta_nonempty(make_meta(frame))
+        names, positions = _choose(example, columns, value, ndim, dims)
+        # Each partition keeps its index, whose levels follow the columns that are kept.
+        kept = list(dict.fromkeys(i for i in positions if i < example.shape[1]))
+        order = kept + list(range(example.shape[1], len(names)))
+        table = cls([frame[[names[i] for i in kept]]], list(map(order.index, positions)))
+        table.dtype = None if value is None else _columns(example, positions[-1:])[0].dtype
         return table
 
     def with_values(self, values: Any) -> "PartitionTable | None":

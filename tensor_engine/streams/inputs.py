@@ -19,6 +19,7 @@ from tensor_engine.streams.frames import (
     FrameTable,
     LooseTable,
     PartitionTable,
+    QueryTable,
     arrow_column,
     is_frame,
     pandas_column,
@@ -44,6 +45,11 @@ class Options:
     #: The name of each indexed axis, if the source has names for them.
     dims: tuple[str, ...] | None = None
 
+    @property
+    def choice(self) -> tuple[Sequence[Any] | None, Any, int, tuple[str, ...] | None]:
+        """What decides which columns of a table are read."""
+        return self.columns, self.value, self.ndim, self.dims
+
 
 def is_location(value: object) -> bool:
     return (
@@ -67,6 +73,8 @@ def _as_array(value: Any, options: Options, convert: Callable[[Any], Array] = as
         return pandas_column(value)
     if is_instance(value, "pyarrow", "Array", "ChunkedArray"):
         return arrow_column(value)
+    if is_instance(value, "polars", "Series"):
+        return arrow_column(value.to_arrow())
     if is_instance(value, "dask.dataframe", "Series"):
         return value.to_dask_array()
     if isinstance(value, list | tuple | range) or hasattr(value, "__array__"):
@@ -74,11 +82,19 @@ def _as_array(value: Any, options: Options, convert: Callable[[Any], Array] = as
     return None
 
 
+def _is_column(value: Any) -> bool:
+    return (
+        is_instance(value, "pandas", "Series")
+        or is_instance(value, "pyarrow", "Array", "ChunkedArray")
+        or is_instance(value, "polars", "Series")
+    )
+
+
 def _depth(value: Any) -> int:
     """How deep the first number is nested in `value`. What is opened to be read counts as a block."""
     if isinstance(value, list | tuple):
         return 1 + (_depth(value[0]) if value else 0)
-    if isinstance(value, range) or is_instance(value, "pyarrow", "Array", "ChunkedArray"):
+    if isinstance(value, range) or _is_column(value):
         return 1
     if value is None or isinstance(value, numbers.Number):
         return 0
@@ -123,7 +139,7 @@ def _matrix_table(array: Any, options: Options) -> Table:
         raise TypeError(f"values={options.value!r} names a column, but the coordinates have no column names.")
     width = array.shape[1] if array.ndim == 2 else 1
     if array.ndim == 2 and options.columns is not None:
-        positions = choose_columns(range(width), options.columns, None, options.ndim, "the array")
+        positions = choose_columns(range(width), options.columns, None, options.ndim, label="the array")
         return Converted(_array_table([array]), partial(_pick, positions))
     if array.shape != (0,) and (array.ndim not in (1, 2) or width != options.ndim):
         hint = (
@@ -138,7 +154,7 @@ def _matrix_table(array: Any, options: Options) -> Table:
 
 def _named_table(columns: Mapping[Any, Any], options: Options) -> Table:
     names = list(columns)
-    chosen = [columns[names[i]] for i in choose_columns(names, options.columns, options.value, options.ndim)]
+    chosen = [columns[names[i]] for i in choose_columns(names, *options.choice)]
     table = _vector_table(chosen, options)
     if options.value is not None:
         table.dtype = _as_array(chosen[-1], options, np.asarray).dtype
@@ -159,9 +175,9 @@ def _table(coords: Any, options: Options) -> Table | None:
     if isinstance(coords, Table):
         return coords
     if is_frame(coords):
-        return FrameTable(coords, options.columns, options.value, options.ndim)
+        return FrameTable(coords, *options.choice)
     if is_instance(coords, "dask.dataframe", "DataFrame"):
-        return PartitionTable.of_frame(coords, options.columns, options.value, options.ndim)
+        return PartitionTable.of_frame(coords, *options.choice)
     if isinstance(coords, np.ndarray) and coords.dtype.names:
         return _named_table({name: coords[name] for name in coords.dtype.names}, options)
     if isinstance(coords, Mapping):
@@ -181,12 +197,14 @@ def _table(coords: Any, options: Options) -> Table | None:
 
 def _is_batches(coords: Any) -> bool:
     """Whether `coords` is a table of another library that can be read as Arrow batches."""
-    if is_instance(coords, "pandas", "Series") or is_instance(coords, "pyarrow", "ChunkedArray"):
+    if _is_column(coords):
         return False
     return hasattr(coords, "__arrow_c_stream__") or is_instance(coords, "pyarrow.dataset", "Dataset")
 
 
 def _blocks(coords: Any) -> Iterable[Any]:
+    if is_instance(coords, "polars", "LazyFrame"):
+        return [coords]
     if _is_batches(coords):
         import pyarrow as pa
 
@@ -221,10 +239,12 @@ def _open_block(options: Options, block: Any) -> Table | list[Array]:
         return table
     if isinstance(block, list | tuple):
         return _matrix_table(as_numbers(block), options)
+    if is_instance(block, "polars", "LazyFrame"):
+        return QueryTable(block, *options.choice)
     if _is_batches(block):
         import pyarrow as pa
 
-        return FrameTable(pa.table(block), options.columns, options.value, options.ndim)
+        return FrameTable(pa.table(block), *options.choice)
     raise TypeError(f"A block of coordinates is a {type(block).__name__}. Give arrays with a row per point.")
 
 
