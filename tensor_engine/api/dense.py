@@ -14,12 +14,12 @@ def open_dense(x: Any, *, decode: bool | None = None, storage_options: StorageOp
     Parameters
     ----------
     x
-        A NumPy array or memory map, a zarr, dask, h5py or xarray array, the path, URL or store of a
-        ``.npy`` file or a zarr array, or the local path of an HDF5 dataset (``"file.h5/name"``).
+        A NumPy array or memory map; a zarr, dask, h5py, netCDF or xarray array; the path, URL or store of a
+        ``.npy`` file or a zarr array; or the path or URL of a variable in HDF5 or netCDF (``"file.nc/name"``).
     decode
-        Whether to unpack by the CF conventions, as xarray does: missing values become NaN, and
-        ``scale_factor`` and ``add_offset`` are applied. An array with either of those two attributes is
-        refused until this is given.
+        Whether to decode by the CF conventions, as xarray does: missing values become NaN, ``scale_factor`` and
+        ``add_offset`` are applied, and times become ``datetime64``. Until this is given, an array with either of
+        those two attributes is refused, and one with other such attributes gives its stored numbers and a warning.
     storage_options
         Settings for a URL.
 

@@ -109,7 +109,7 @@ def asarray(
     storage_options: StorageOptions = None,
     engine: Engine | None = None,
 ) -> SparseTensor:
-    """A tensor with the cells of a scipy.sparse or pydata/sparse array, or of anything that `open_dense` takes.
+    """A tensor with the cells of a scipy.sparse, pydata/sparse or backed anndata array, or what `open_dense` takes.
 
     A dense array is scanned chunk by chunk for the cells that differ from `fill_value`, which is 0 by default.
     A sparse one keeps its own fill value, and the zeros that fill up BSR and DIA are left out. The other
@@ -127,9 +127,11 @@ def asarray(
             return x
         options = {"dtype": dtype, "fill_value": x.fill_value, "store": store, "storage_options": storage_options}
         return from_blocks(x.blocks(engine=engine), x.shape, **options)
-    table, shape, fill = sparse.array_entries(open_array(x, storage_options) if is_location(x) else x, fill_value)
+    place = destination(store, storage_options, engine)
+    array = open_array(x, storage_options) if is_location(x) else x
+    table, shape, fill = sparse.array_entries(array, fill_value, place.engine)
     intake = TableIntake(table, KeySpace(checked_shape(shape)))
-    return build(intake, Recipe("sum", dtype, fill), destination(store, storage_options, engine))
+    return build(intake, Recipe("sum", dtype, fill), place)
 
 
 def open(

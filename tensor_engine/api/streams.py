@@ -2,15 +2,15 @@
 
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tensor_engine.api.dense import open_dense
+from tensor_engine.api import source_sets
 from tensor_engine.api.tables import coordinate_options
-from tensor_engine.dense import Join, Source, is_instance
+from tensor_engine.dense import Join, is_instance
 from tensor_engine.keys import KeySpace, checked_shape
 from tensor_engine.runtime import Engine, resolve_engine
 from tensor_engine.sparse import SparseTensor, joined
@@ -25,20 +25,10 @@ from tensor_engine.streams import (
 )
 
 
-def _intake(coords: Any, space: KeySpace, columns: Any, storage_options: StorageOptions) -> Intake:
-    return open_entries(coords, None, space, coordinate_options(space.ndim, columns, storage_options))
-
-
-def _variables(dataset: Any) -> dict[Any, Any]:
-    """Those of an xarray Dataset, with their axes in the order of the first."""
-    variables = dict(dataset.data_vars)
-    dims = next((variable.dims for variable in variables.values()), ())
-    if odd := [name for name, variable in variables.items() if set(variable.dims) != set(dims)]:
-        raise ValueError(
-            f"The variable {odd[0]!r} has dimensions {variables[odd[0]].dims}, and the first has {dims}. "
-            "Select variables with the same dimensions, as in dataset[['a', 'b']]."
-        )
-    return {name: variable.transpose(*dims) for name, variable in variables.items()}
+def _intake(
+    coords: Any, space: KeySpace, columns: Any, storage_options: StorageOptions, dims: tuple[str, ...] | None = None
+) -> Intake:
+    return open_entries(coords, None, space, coordinate_options(space.ndim, columns, storage_options, dims=dims))
 
 
 def _axes(axes: Any, ndim: int) -> tuple[int, ...]:
@@ -54,28 +44,22 @@ def _axes(axes: Any, ndim: int) -> tuple[int, ...]:
 
 
 def _join(
-    source: Any, axes: Any, storage_options: StorageOptions, engine: Engine | None
-) -> tuple[Join, list[Any] | None, Engine]:
-    """The join, the names of its sources if there is a mapping of them, and the engine to run under."""
-    if is_instance(source, "xarray", "Dataset"):
-        source = _variables(source)
-    elif is_instance(source, "zarr", "Group"):
-        source = dict(sorted(source.arrays()))
-    named = source if isinstance(source, Mapping) else {None: source}
-    if not named:
-        raise ValueError("The mapping of sources is empty. Give at least one.")
-    sources: dict[Any, Source | SparseTensor] = {
-        name: array if isinstance(array, SparseTensor) else open_dense(array, storage_options=storage_options)._source
-        for name, array in named.items()
-    }
-    if len({opened.shape for opened in sources.values()}) > 1:
-        shapes = ", ".join(f"{name!r} has {opened.shape}" for name, opened in sources.items())
-        raise ValueError(f"The sources must have one shape, but {shapes}. Join them separately.")
-    ndim = len(checked_shape(next(iter(sources.values())).shape))
+    source: Any, coords: Any, axes: Any, columns: Any, storage_options: StorageOptions, engine: Engine | None
+) -> tuple[Engine, Intake, Join, list[Any] | None]:
+    """The engine to run under, the points, the join, and the names of its sources if there is a set of them."""
+    named = source_sets.members(source)
+    sources, dims = source_sets.open_sources({None: source} if named is None else named, storage_options)
+    indexed = _axes(axes, len(checked_shape(sources[0].shape)))
     if engine is None:
-        engine = next((each._engine for each in sources.values() if isinstance(each, SparseTensor)), None)
-    join = joined(list(sources.values()), _axes(axes, ndim))
-    return join, list(named) if named is source else None, resolve_engine(engine)
+        engine = next((each._engine for each in sources if isinstance(each, SparseTensor)), None)
+    join, engine = joined(sources, indexed), resolve_engine(engine)
+    names = tuple(dims[axis] or f"dim_{axis}" for axis in indexed) if dims else None
+    return (
+        engine,
+        _intake(coords, join.space, columns, storage_options, names),
+        join,
+        None if named is None else [*named],
+    )
 
 
 def _row_chunks(coords: Any) -> Sequence[float] | None:
@@ -139,7 +123,8 @@ def sorted_values(
     ----------
     source
         Anything that `open_dense` takes, a `SparseTensor`, or a mapping of such sources of one shape, such as
-        an xarray Dataset. Then the values come as a dict.
+        an xarray Dataset. Then the values come as a dict, and sources that name their dimensions are aligned
+        with the first.
     coords, columns, storage_options, engine
         As for `sorted_coords`.
     axes
@@ -152,8 +137,7 @@ def sorted_values(
     (array([[0, 0],
            [1, 1]]), array([1, 4]))
     """
-    join, names, engine = _join(source, axes, storage_options, engine)
-    intake = _intake(coords, join.space, columns, storage_options)
+    engine, intake, join, names = _join(source, coords, axes, columns, storage_options, engine)
     return sorted_values_stream(engine, intake, join, names)
 
 
@@ -175,6 +159,5 @@ def gather(
     >>> te.gather(np.array([[1, 2], [3, 4]]), [[1, 1], [0, 0]]).collect()
     array([4, 1])
     """
-    join, names, engine = _join(source, axes, storage_options, engine)
-    intake = _intake(coords, join.space, columns, storage_options)
+    engine, intake, join, names = _join(source, coords, axes, columns, storage_options, engine)
     return gather_stream(engine, intake, join, names, _row_chunks(coords))

@@ -1,6 +1,7 @@
 """Dense storage, and reading points from it chunk by chunk."""
 
-from tensor_engine.dense.adapters import as_source, is_array, is_instance
+from tensor_engine.dense.adapters import as_source, is_array
+from tensor_engine.dense.foreign import is_instance
 from tensor_engine.dense.grid import boxes, virtual_grid
 from tensor_engine.dense.indexing import as_integer
 from tensor_engine.dense.join import ROWS, Join

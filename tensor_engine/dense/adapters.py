@@ -2,37 +2,29 @@
 
 import copy
 import math
-import sys
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from tensor_engine.dense.grid import Ruler, regular_grid, virtual_grid
+from tensor_engine.dense import hdf5_source, packing
+from tensor_engine.dense.foreign import files_within, found_within, is_instance, unmasked
+from tensor_engine.dense.grid import Ruler
 from tensor_engine.dense.memory import array_source
-from tensor_engine.dense.packing import CF_ATTRIBUTES, PACKING, Unpacker
-from tensor_engine.dense.source import ChunkReader, Index, Source
+from tensor_engine.dense.source import ChunkReader, Index, Source, StoredFile, require_visible
 from tensor_engine.dense.tensor import DenseTensor
-from tensor_engine.errors import import_extra
+from tensor_engine.dense.variables import (
+    ArrayLikeSource,
+    LazyVariableSource,
+    NetcdfSource,
+    ScipyVariableSource,
+    is_array_like,
+)
 from tensor_engine.keys import Array
-from tensor_engine.runtime import Evaluator, Graph, Job, Need
-
-
-def is_instance(value: object, module: str, *names: str) -> bool:
-    loaded = sys.modules.get(module)
-    return loaded is not None and isinstance(value, tuple(getattr(loaded, name) for name in names))
-
-
-def _cf(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: attributes[name] for name in CF_ATTRIBUTES if name in attributes}
-
-
-def _unmasked(array: Any, label: str) -> Array:
-    if np.ma.is_masked(array):
-        raise ValueError(f"Some cells of {label} are masked. Give them a value first, as with .filled(np.nan).")
-    return np.asarray(array)
+from tensor_engine.notes import warn
+from tensor_engine.runtime import Evaluator, Graph, Job
 
 
 class DaskSource(Source):
@@ -56,7 +48,11 @@ class DaskSource(Source):
     def only(self, indices: Iterable[Index]) -> Source:
         return self._with(self._graph.only(indices))
 
+    def files(self) -> Iterable[StoredFile]:
+        return files_within(self._array)
+
     def for_job(self, job: Job) -> Source:
+        require_visible(job, self.files())
         return self._with(self._graph)
 
     def open(self) -> AbstractContextManager[ChunkReader]:
@@ -64,7 +60,7 @@ class DaskSource(Source):
 
         def read(index: Index) -> Array:
             chunk = evaluate(index)
-            chunk = _unmasked(chunk.todense() if hasattr(chunk, "todense") else chunk, self.label)
+            chunk = unmasked(chunk.todense() if hasattr(chunk, "todense") else chunk, self.label)
             if chunk.shape != (expected := tuple(span.stop - span.start for span in self.spans(index))):
                 raise ValueError(
                     f"Chunk {index} of the dask array has shape {chunk.shape}, not {expected}. Correct its chunks."
@@ -78,63 +74,6 @@ class DaskSource(Source):
         return nullcontext(read)
 
 
-class Hdf5Source(Source):
-    def __init__(self, dataset: Any) -> None:
-        shape = dataset.shape
-        grid = regular_grid(shape, dataset.chunks) if dataset.chunks else virtual_grid(shape, dataset.dtype.itemsize)
-        super().__init__(grid, dataset.dtype, f"{dataset.file.filename}{dataset.name}", _cf(dataset.attrs))
-        self._dataset = dataset
-        self._place = dataset.file.filename, dataset.name
-        # HDF5 decodes into a buffer of its own, which it may then keep in the dataset's cache.
-        self.overhead = 3.0 if dataset.compression else 2.0
-        cache = min(dataset.id.get_access_plist().get_chunk_cache()[1], dataset.nbytes) if dataset.chunks else 0
-        self._cache = Need(cache if self.chunk_bytes <= cache else 0, f"through the chunk cache of {self.label}")
-
-    @property
-    def need(self) -> Need:
-        return super().need + self._cache
-
-    def __getstate__(self) -> dict[str, Any]:
-        if self._dataset:  # false once its file is closed
-            self._dataset.file.flush()
-        return {**self.__dict__, "_dataset": None}
-
-    def __copy__(self) -> "Hdf5Source":
-        source = object.__new__(Hdf5Source)
-        source.__dict__.update(self.__dict__)
-        return source
-
-    @contextmanager
-    def open(self) -> Iterator[ChunkReader]:
-        with nullcontext() if self._dataset else self._reopen() as file:
-            dataset = self._dataset if file is None else file[self._place[1]]
-            yield lambda index: np.asarray(dataset[self.spans(index)], self.stored_dtype)
-
-    def _reopen(self) -> Any:
-        h5py = import_extra("h5py", "h5py")
-        try:
-            return h5py.File(self._place[0], "r", rdcc_nbytes=0)
-        except BlockingIOError:  # the process that sent this has the file open for writing
-            return h5py.File(self._place[0], "r", rdcc_nbytes=0, locking=False)
-
-
-class LazyVariableSource(Source):
-    """An xarray variable that is backed by a file, without dask."""
-
-    overhead = 4
-
-    def __init__(self, variable: Any) -> None:
-        preferred = variable.encoding.get("preferred_chunks") or {}
-        grid = virtual_grid(variable.shape, variable.dtype.itemsize)
-        if preferred and all(isinstance(preferred.get(name), int) for name in variable.dims):
-            grid = regular_grid(variable.shape, [preferred[name] for name in variable.dims])
-        super().__init__(grid, variable.dtype, "the xarray variable", _cf(variable.attrs))
-        self._variable = variable
-
-    def open(self) -> AbstractContextManager[ChunkReader]:
-        return nullcontext(lambda index: np.asarray(self._variable[self.spans(index)].values, self.stored_dtype))
-
-
 def is_array(value: object) -> bool:
     """Whether `value` is one of the kinds of array that are read where they lie."""
     return (
@@ -143,7 +82,23 @@ def is_array(value: object) -> bool:
         or is_instance(value, "dask.array", "Array")
         or is_instance(value, "h5py", "Dataset")
         or is_instance(value, "xarray", "DataArray", "Variable")
+        or is_instance(value, "netCDF4", "Variable")
+        or is_instance(value, "h5netcdf.core", "BaseVariable")
+        or (is_array_like(value) and hasattr(value, "ndim"))
     )
+
+
+def _from_xarray(variable: Any) -> Source:
+    attributes = packing.cf_attributes(variable.attrs)
+    if "dtype" in variable.encoding:  # xarray has read it, and the valid range is that of numbers which are gone
+        attributes = {name: value for name, value in attributes.items() if name not in packing.VALID}
+    # `data` would load a variable that is still in its file. xarray has every backend wrap its arrays in these.
+    lazy = "xarray.core.indexing", "LazilyIndexedArray", "LazilyVectorizedIndexedArray"
+    if variable.chunks is None and found_within(variable, *lazy):
+        source: Source = LazyVariableSource(variable, attributes)
+    else:
+        source = _adapt(variable.data, attributes)
+    return source.named(variable.dims)
 
 
 def _adapt(array: Any, attributes: Mapping[str, Any] | None = None) -> Source:
@@ -158,32 +113,53 @@ def _adapt(array: Any, attributes: Mapping[str, Any] | None = None) -> Source:
     if is_instance(array, "dask.array", "Array"):
         return DaskSource(array, attributes)
     if is_instance(array, "h5py", "Dataset"):
-        return Hdf5Source(array)
+        return hdf5_source.of_dataset(array)
     if is_instance(array, "xarray", "DataArray", "Variable"):
-        variable = getattr(array, "variable", array)
-        if variable.chunks is None and not variable._in_memory:
-            return LazyVariableSource(variable)
-        return _adapt(variable.data, _cf(variable.attrs))
+        return _from_xarray(getattr(array, "variable", array))
+    if is_instance(array, "netCDF4", "Variable"):
+        return NetcdfSource(array)
+    if is_instance(array, "scipy.io", "netcdf_variable"):
+        return ScipyVariableSource(array)
+    # h5netcdf has no public way to its file, and its own indexing loads all of a variable whose last records were
+    # never written.
+    if is_instance(array, "h5netcdf.core", "BaseVariable") and is_instance(array._h5ds, "h5py", "Dataset"):
+        return hdf5_source.of_dataset(array._h5ds, as_netcdf=True)
+    if is_array_like(array):
+        return ArrayLikeSource(array)
     if not (isinstance(array, list | tuple) or hasattr(array, "__array__")):
         raise TypeError(
             f"Cannot read a {type(array).__name__} as dense storage. "
-            "Give a NumPy, zarr, dask, h5py or xarray array, or the path of one."
+            "Give a NumPy, zarr, dask, h5py, netCDF or xarray array, or the path of one."
         )
-    return array_source(_unmasked(array, "the array"), attributes)
+    return array_source(unmasked(array, "the array"), attributes)
 
 
 def as_source(array: Any, decode: bool | None = None) -> Source:
-    """`decode` says whether to unpack by the CF conventions. A packed array is refused until it does."""
+    """`decode` says whether to decode by the CF conventions.
+
+    Until it does, a packed array is refused, and other attributes that change what a number means are warned of.
+    """
     source = _adapt(array)
-    if decode is None:
-        if packing := [name for name in PACKING if name in source.attributes]:
-            raise ValueError(
-                f"The values of {source.label} are packed with {' and '.join(packing)}. Open it with "
-                "te.open_dense(..., decode=True) to unpack them as xarray would, "
-                "or decode=False for the stored numbers."
-            )
-    elif source.attributes:
-        source = copy.copy(source)
-        source.unpacker = Unpacker(source.stored_dtype, source.attributes) if decode else None
+    attributes, dtype, label = source.attributes, source.stored_dtype, source.label
+    if not attributes or (decode is None and source.is_explained):
+        return source
+    source = copy.copy(source)
+    if decode is not None:
+        source.unpacker = packing.unpacker(dtype, attributes, label) if decode else None
         source.attributes = {}
+        return source
+    applied = packing.applied_by_default(attributes)
+    left = {name: value for name, value in attributes.items() if name not in applied}
+    if packed := [name for name in packing.PACKING if name in left]:
+        raise ValueError(
+            f"The values of {label} are packed with {' and '.join(packed)}. Open it with "
+            "te.open_dense(..., decode=True) to unpack them as xarray would, "
+            "or decode=False for the stored numbers."
+        )
+    if meanings := packing.meanings(dtype, left):
+        warn(
+            f"The stored numbers of {label} are read as they are, though it has {' and '.join(meanings)}. Open it with "
+            "te.open_dense(..., decode=True) to decode them as xarray would, or decode=False to keep them."
+        )
+    source.unpacker, source.is_explained = packing.unpacker(dtype, applied, label), True
     return source

@@ -11,7 +11,7 @@ import numpy as np
 
 from tensor_engine.dense.grid import Ruler
 from tensor_engine.dense.reshaping import Group
-from tensor_engine.dense.source import ChunkReader, Index, Source
+from tensor_engine.dense.source import ChunkReader, Index, Source, StoredFile
 from tensor_engine.keys import Array, KeySpace
 from tensor_engine.runtime import Job, Need
 
@@ -31,7 +31,7 @@ class View(Source):
 
     def __init__(self, base: Source, grid: Sequence[Ruler]) -> None:
         super().__init__(grid, base.stored_dtype, base.label, base.attributes)
-        self.base = base
+        self.base, self.portable = base, base.portable
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -42,11 +42,14 @@ class View(Source):
 
     def _over(self, base: Source) -> Self:
         view = copy.copy(self)
-        view.base = base
+        view.base, view.portable = base, base.portable
         return view
 
     def for_job(self, job: Job) -> Source:
         return self._over(self.base.for_job(job))
+
+    def files(self) -> Iterable[StoredFile]:
+        return self.base.files()
 
 
 class _Boxed(View):

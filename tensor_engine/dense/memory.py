@@ -5,15 +5,15 @@ import math
 import mmap
 import uuid
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Self
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from tensor_engine.dense.grid import VIRTUAL_CHUNK_BYTES, Ruler, regular_grid, virtual_grid
-from tensor_engine.dense.source import ChunkReader, Index, Source
+from tensor_engine.dense.grid import VIRTUAL_CHUNK_BYTES, Ruler, boxes, regular_grid, virtual_grid
+from tensor_engine.dense.source import ChunkReader, Index, Source, StoredFile, local_file
 from tensor_engine.errors import FormatError
 from tensor_engine.keys import Array
 from tensor_engine.runtime import Job, Need
@@ -67,17 +67,23 @@ class ArraySource(FlatSource):
         """A large array goes to a cluster once, through scratch, and not with every task."""
         if job.is_local or self.array.nbytes <= VIRTUAL_CHUNK_BYTES:
             return self
-        storage, name = job.scratch.storage(), uuid.uuid4().hex
-        shared = RawSource(storage, name, 0, self.shape, self.stored_dtype)
+        parts = (self.array[spans] for spans in boxes(self.shape, VIRTUAL_CHUNK_BYTES // self.array.itemsize))
+        shared = RawSource(*write_scratch(job, parts), 0, self.shape, self.stored_dtype)
         shared.unpacker = self.unpacker
-        upload = storage.upload(name)
-        try:
-            for index in shared.indices():
-                upload.write(self.array[shared.spans(index)].tobytes())
-            upload.finish()
-        finally:
-            upload.abandon()
         return shared
+
+
+def write_scratch(job: Job, parts: Iterable[Array]) -> StoredFile:
+    """A new file that holds the cells of each part in turn."""
+    storage, name = job.scratch.storage(), uuid.uuid4().hex
+    upload = storage.upload(name)
+    try:
+        for part in parts:
+            upload.write(part.tobytes())
+        upload.finish()
+    finally:
+        upload.abandon()
+    return storage, name
 
 
 def _mapping(array: Any) -> "np.memmap[Any, Any] | None":
@@ -115,6 +121,10 @@ class MappedSource(FlatSource):
     @property
     def need(self) -> Need:
         return Need(min(self.array.nbytes, 2 * _LARGE_PAGE), f"a stretch of {self.label}")
+
+    def files(self) -> Iterable[StoredFile]:
+        mapping = _mapping(self.array)
+        return [local_file(str(mapping.filename))] if mapping is not None and mapping.filename else []
 
     def __getstate__(self) -> dict[str, Any]:
         mapping = _mapping(self.array)
@@ -161,7 +171,7 @@ def array_source(array: Array, attributes: Mapping[str, Any] | None = None) -> S
 
 
 class RawSource(Source):
-    """A C-ordered or Fortran-ordered array at an offset of a file that cannot be mapped."""
+    """An array at an offset of a file that cannot be mapped: in C or Fortran order, or with positive `strides`."""
 
     overhead = 1
 
@@ -174,11 +184,24 @@ class RawSource(Source):
         dtype: np.dtype[Any],
         fortran: bool = False,
         chunk_bytes: int = VIRTUAL_CHUNK_BYTES,
+        strides: Sequence[int] = (),
     ) -> None:
         lengths = [shape[:axis] if fortran else shape[axis + 1 :] for axis in range(len(shape))]
-        self._strides = [dtype.itemsize * math.prod(sizes) for sizes in lengths]
+        self._strides = strides or [dtype.itemsize * math.prod(sizes) for sizes in lengths]
         super().__init__(virtual_grid(shape, dtype.itemsize, self._strides, chunk_bytes), dtype, storage.describe(name))
         self._storage, self._name, self._offset = storage, name, offset
+
+    def _extent(self, shape: Iterable[int]) -> int:
+        """The bytes from the first cell of a box to the end of its last."""
+        steps = zip(shape, self._strides, strict=True)
+        return sum((size - 1) * stride for size, stride in steps) + self.stored_dtype.itemsize
+
+    @property
+    def chunk_bytes(self) -> int:
+        return self._extent(ruler.longest for ruler in self.grid)
+
+    def files(self) -> Iterable[StoredFile]:
+        return [(self._storage, self._name)]
 
     def open(self) -> AbstractContextManager[ChunkReader]:
         return nullcontext(self._read)
@@ -187,7 +210,7 @@ class RawSource(Source):
         spans = self.spans(index)
         shape = [span.stop - span.start for span in spans]
         start = sum(span.start * stride for span, stride in zip(spans, self._strides, strict=True))
-        length = math.prod(shape) * self.stored_dtype.itemsize
+        length = self._extent(shape)
         data = self._storage.read(self._name, self._offset + start, length)
         if len(data) < length:
             raise FormatError(f"{self.label} is shorter than its array. Copy or write the file again.")

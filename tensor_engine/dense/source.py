@@ -1,21 +1,59 @@
 """What the engine needs of dense storage."""
 
+import copy
 import math
+import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from tensor_engine.dense.grid import Ruler
 from tensor_engine.dense.packing import Unpacker
+from tensor_engine.errors import StorageError
 from tensor_engine.keys import Array, KeySpace
 from tensor_engine.runtime import Job, Need
+from tensor_engine.storage import LocalStorage, Storage
 
 Index: TypeAlias = tuple[int, ...]
 #: Gives the chunk at an index of the grid. At the array's edge it may be longer than its span.
 ChunkReader: TypeAlias = Callable[[Index], Array]
+#: A file, by its storage and its name there.
+StoredFile: TypeAlias = tuple[Storage, str]
+
+
+def dimension_names(names: Iterable[Any]) -> tuple[str | None, ...]:
+    """The names that libraries make up for axes, such as dim_0, count as none."""
+    found = (None if name is None or re.fullmatch(r"((phony_)?dim_\d+)?", str(name)) else str(name) for name in names)
+    return dims if any(dims := tuple(found)) else ()
+
+
+def local_file(path: str) -> StoredFile:
+    folder, name = os.path.split(os.path.abspath(path))
+    return LocalStorage(folder), name
+
+
+def require_present(files: Iterable[StoredFile]) -> None:
+    """Raise unless this process sees the files, since some libraries read a missing one as fill values."""
+    for storage, name in files:
+        try:
+            # zarr's metadata is read whole, as a plain web server gives no ranges.
+            storage.read(name, 0, None if name in ("zarr.json", ".zarray", ".zgroup") else 1)
+        except FileNotFoundError:
+            raise StorageError(
+                f"{storage.describe(name)} was removed, or this host cannot see it. Put it where all workers can."
+            ) from None
+
+
+def require_visible(job: Job, files: Iterable[StoredFile]) -> None:
+    """Raise unless all workers see the files. One file stands for the others in its folder."""
+    if not job.is_local:
+        for storage, name in {storage.describe(): (storage, name) for storage, name in files}.values():
+            if storage.shareable:  # what is in memory is sent along with the tasks
+                job.require_visible(storage, name, "source")
 
 
 class Source(ABC):
@@ -27,6 +65,12 @@ class Source(ABC):
     overhead = 2.0
     #: Checks the stored bytes, and raises if they are damaged. It is called before the whole array is read.
     verifier: Callable[[], None] | None = None
+    #: Whether it can be sent to a worker as it is. What `for_job` gives always can.
+    portable = True
+    #: The name of each axis, or None for an axis without one. It is empty if the source names none.
+    dims: tuple[str | None, ...] = ()
+    #: Whether the caller has been told what the `attributes` mean.
+    is_explained = False
 
     def __init__(
         self,
@@ -74,7 +118,17 @@ class Source(ABC):
 
     def for_job(self, job: Job) -> "Source":
         """The same cells in a form that every task of `job` can be given."""
+        require_visible(job, self.files())
         return self
+
+    def files(self) -> Iterable[StoredFile]:
+        """The files that a worker has to see."""
+        return ()
+
+    def named(self, dims: Iterable[Any]) -> Self:
+        source = copy.copy(self)
+        source.dims = dimension_names(dims)
+        return source
 
     def indices(self) -> Iterator[Index]:
         """Those of all chunks, in row-major order."""

@@ -1,7 +1,7 @@
 """The public face of a source."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tensor_engine.dense import indexing, views
 from tensor_engine.dense.memory import FlatSource
 from tensor_engine.dense.reading import read_all, read_rows
-from tensor_engine.dense.reshaping import c_strides, reshaped_strides, resolved_shape
+from tensor_engine.dense.reshaping import axis_groups, c_strides, reshaped_strides, resolved_shape
 from tensor_engine.dense.source import Source
 from tensor_engine.keys import Array
 
@@ -101,7 +101,12 @@ class DenseTensor:
             return rows if found.rows_first else np.moveaxis(rows, axes, [found.rows_axis + axis for axis in axes])
         strides = tuple(0 if axis is None else self._strides[axis] * found.cells[axis].step for axis in found.axes)
         shift = sum(cells.start * stride for cells, stride in zip(found.cells, self._strides, strict=True) if cells)
-        return DenseTensor(source, strides, self._offset + shift)
+        return DenseTensor(self._named(source, found.axes), strides, self._offset + shift)
+
+    def _named(self, view: Source, axes: Iterable[int | None]) -> Source:
+        """`axes` has, for each axis of the view, the axis of this tensor that it was."""
+        dims = self._source.dims
+        return view.named(None if axis is None else dims[axis] for axis in axes) if dims else view
 
     def transpose(self, *axes: Any) -> "DenseTensor":
         """A view with the axes in the given order, by default reversed.
@@ -116,7 +121,7 @@ class DenseTensor:
         if len(order) != self.ndim:
             raise ValueError(f"axes is {order}, but the tensor has {self.ndim} axes. Name each of them once.")
         strides = tuple(self._strides[axis] for axis in order)
-        return DenseTensor(views.transposed(self._source, order), strides, self._offset)
+        return DenseTensor(self._named(views.transposed(self._source, order), order), strides, self._offset)
 
     @property
     def T(self) -> "DenseTensor":
@@ -132,7 +137,12 @@ class DenseTensor:
         """
         new = resolved_shape(self.shape, _spread(shape))
         strides = reshaped_strides(self.shape, self._strides, new, self._source.stored_dtype.itemsize)
-        return DenseTensor(views.reshaped(self._source, new), strides, 0 if strides is None else self._offset)
+        groups = axis_groups(self.shape, new) if self.size else []
+        kept = {after[0]: before[0] for before, after in groups if len(before) == len(after) == 1}
+        view = self._source
+        if new != self.shape:
+            view = self._named(views.reshaped(view, new), map(kept.get, range(len(new))))
+        return DenseTensor(view, strides, 0 if strides is None else self._offset)
 
     def materialize(self) -> Array:
         """The values as a new C-ordered NumPy array.

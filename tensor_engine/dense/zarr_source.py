@@ -13,20 +13,22 @@ import re
 import socket
 import struct
 from collections import OrderedDict
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numcodecs
 import numpy as np
+from zarr.storage import FsspecStore, MemoryStore, ObjectStore, ZipStore
 
 from tensor_engine.dense.buffers import LARGE, Buffer
+from tensor_engine.dense.foreign import is_instance
 from tensor_engine.dense.grid import regular_grid
-from tensor_engine.dense.packing import CF_ATTRIBUTES
-from tensor_engine.dense.source import ChunkReader, Index, Source
-from tensor_engine.errors import CorruptionError, StorageError
+from tensor_engine.dense.packing import STORAGE_FILL, cf_attributes
+from tensor_engine.dense.source import ChunkReader, Index, Source, StoredFile, dimension_names, require_present
+from tensor_engine.errors import CorruptionError
 from tensor_engine.keys import Array, KeySpace
 from tensor_engine.runtime import Need
 from tensor_engine.storage import LocalStorage, checksum, open_storage
@@ -112,12 +114,47 @@ def _coding(codecs: Any, dtype: np.dtype[Any], ndim: int) -> _Coding | None:
 
 def _attributes(array: Any) -> dict[str, Any]:
     """The CF attributes. The fill value is taken from where xarray keeps it."""
-    attributes = {name: array.attrs[name] for name in CF_ATTRIBUTES if name in array.attrs}
-    if array.metadata.zarr_format == 2 and array.metadata.fill_value is not None:
-        attributes["_FillValue"] = array.fill_value
-    elif isinstance(fill := attributes.get("_FillValue"), str) and array.dtype.kind == "f":
+    attributes = cf_attributes(array.attrs)
+    if isinstance(fill := attributes.get("_FillValue"), str) and array.dtype.kind == "f":
         attributes["_FillValue"] = struct.unpack("<d", base64.b64decode(fill))[0] if len(fill) == 12 else float(fill)
+    if array.metadata.zarr_format == 2 and array.metadata.fill_value is not None:
+        # Every zarr 2 array has one, by default zero. Only in xarray's arrays is another value a sign of intent.
+        if "_ARRAY_DIMENSIONS" in array.attrs and "_FillValue" not in attributes and array.fill_value:
+            attributes["_FillValue"] = array.fill_value
+        elif "_FillValue" not in attributes or array.fill_value:
+            attributes[STORAGE_FILL] = array.fill_value
     return attributes
+
+
+def zarr_dims(array: Any) -> Iterable[Any]:
+    """The names of its dimensions, from where zarr 3 or xarray keeps them."""
+    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
+    return names if isinstance(names, list | tuple) and len(names) == array.ndim else ()
+
+
+def metadata_file(node: Any) -> StoredFile:
+    """That of a zarr array or group."""
+    name = "zarr.json" if node.metadata.zarr_format == 3 else ".zarray" if hasattr(node, "shape") else ".zgroup"
+    return open_storage(node.store_path, to_read=True), name
+
+
+def _lists_everything(store: Any) -> bool:
+    """A listing can be empty or partial while every read works, as over HTTP, so only that of known stores counts."""
+    if type(store) is ObjectStore:
+        return is_instance(store.store, "obstore.store", "S3Store", "GCSStore", "AzureStore", "MemoryStore")
+    if type(store) is FsspecStore:
+        return bool({"s3", "gs", "abfs", "memory"} & set(np.ravel(store.fs.protocol)))
+    return type(store) in (MemoryStore, ZipStore)
+
+
+def _walk(folder: str, depth: int) -> Iterator[str]:
+    """The files at most `depth` folders down, through symbolic links too."""
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not entry.is_dir():
+                yield entry.name
+            elif depth:
+                yield from (f"{entry.name}/{name}" for name in _walk(entry.path, depth - 1))
 
 
 class ZarrSource(Source):
@@ -132,6 +169,7 @@ class ZarrSource(Source):
             self._choose_coding(array)
         dtype = self._coding.dtype if self._coding else array.dtype
         super().__init__(regular_grid(array.shape, self._chunks), dtype, self._storage.describe(), _attributes(array))
+        self.dims = dimension_names(zarr_dims(array))
 
     def _choose_coding(self, array: Any) -> None:
         metadata, axes = array.metadata, tuple(range(array.ndim))
@@ -159,14 +197,26 @@ class ZarrSource(Source):
         copies = min(3, 1 + len(self._coding.codecs)) if self._coding else 3
         return Need(nbytes * copies + 32 * math.prod(self._per_shard or (0,)), f"a chunk of {self.label}")
 
+    def files(self) -> Iterable[StoredFile]:
+        return [metadata_file(self._array)]
+
     def stored_indices(self) -> Iterator[Index]:
-        if math.prod(ruler.count for ruler in self.grid) <= _FEW_CHUNKS or not self._array.store.supports_listing:
-            yield from self.indices()
-            return
+        is_local = isinstance(self._storage, LocalStorage)
+        if math.prod(ruler.count for ruler in self.grid) > _FEW_CHUNKS and (
+            is_local or _lists_everything(self._array.store)
+        ):
+            with suppress(OSError):  # reading may be allowed where listing is not
+                yield from self._listed(
+                    _walk(self._storage.describe(), self.ndim) if is_local else self._storage.walk("")
+                )
+                return
+        yield from self.indices()
+
+    def _listed(self, names: Iterable[str]) -> Iterator[Index]:
         per_file = [size // chunk for size, chunk in zip(self._array.shards or self._chunks, self._chunks, strict=True)]
         files = KeySpace(-(-ruler.count // count) for ruler, count in zip(self.grid, per_file, strict=True))
         present = set()
-        for name in self._storage.walk(""):
+        for name in names:
             file = tuple(map(int, re.findall(r"\d+", name)))
             inside = len(file) == self.ndim and all(map(operator.lt, file, files.shape))
             if inside and self._array.metadata.encode_chunk_key(file) == name:
@@ -229,12 +279,7 @@ class ZarrSource(Source):
     def _require_visible(self) -> None:
         """A missing chunk means fill, unless the whole array is out of this process's sight."""
         if self._seen_by != (here := (socket.gethostname(), os.getpid())):
-            try:
-                self._storage.read(".zarray" if self._array.metadata.zarr_format == 2 else "zarr.json", 0, 1)
-            except FileNotFoundError:
-                raise StorageError(
-                    f"{self.label} was removed, or this host cannot see it. Put it where all workers can."
-                ) from None
+            require_present(self.files())
             self._seen_by = here
 
     def _decode(self, name: str, coding: _Coding, data: Any, shape: Index, room: Buffer | None = None) -> Array:

@@ -27,7 +27,7 @@ def _layout(tree: Tree, name: str) -> str | None:
     """One of csr, csc and dense, or None for what is no matrix."""
     if name not in tree:
         return None
-    if tree.children(name) is None:
+    if tree.is_array(name):
         return "dense"
     attributes = tree.attributes(name)
     layout = str(attributes.get("encoding-type", attributes.get("h5sparse_format"))).removesuffix("_matrix")
@@ -42,18 +42,26 @@ def _find(tree: Tree, key: str | None) -> str:
     if _layout(tree, wanted):
         return wanted
     folders = [folder for folder in _FOLDERS if folder in tree]
-    paths = ["X", "raw/X", "raw.X", *(f"{folder}/{name}" for folder in folders for name in tree.children(folder) or ())]
-    paths = [path for path in paths if _layout(tree, path)]
-    found = [path for path in paths if key and wanted in (path.partition("/")[2], path.removesuffix("/X"))]
+    # A listing may be incomplete, so it only serves the message.
+    named = [f"{folder}/{wanted}" for folder in folders] + ["raw/X"] * (wanted == "raw") if key else []
+    found = [path for path in named if _layout(tree, path)]
     if len(found) == 1:
         return found[0]
+    paths = ["X", "raw/X", "raw.X", *(f"{folder}/{name}" for folder in folders for name in tree.children(folder))]
+    paths = found or [path for path in paths if _layout(tree, path)]
     if wanted in tree and not paths:
         advice = "It is there, but is not marked as AnnData's CSR or CSC. Convert the file with anndata or scanpy"
     elif paths:
-        advice = f"Pick one with key= from {', '.join(found or paths[:30])}"
+        advice = f"Pick one with key= from {', '.join(paths[:30])}"
     else:
-        advice = f"Its members are: {', '.join((tree.children('') or ())[:30])}. Give the path of a matrix as key="
+        advice = f"Its members are: {', '.join(tree.children('')[:30])}. Give the path of a matrix as key="
     raise FormatError(f"{tree.label} has {'several matrices named' if found else 'no matrix'} {wanted!r}. {advice}.")
+
+
+def _sizes(shape: Any) -> Any:
+    """R's numbers are floats unless they are made otherwise, and it may write a vector as a matrix of one row."""
+    sizes = np.ravel(shape).tolist()
+    return [int(size) if isinstance(size, float) and size.is_integer() else size for size in sizes]
 
 
 def read(tree: Tree, key: str | None, fill_value: Any) -> Entries:
@@ -65,9 +73,9 @@ def read(tree: Tree, key: str | None, fill_value: Any) -> Entries:
                 f"The values of {f'{tree.label}/{name}'.rstrip('/')} are packed with {' and '.join(packing)}. Read "
                 "them with te.asarray(te.open_dense(..., decode=True)), or decode=False for the stored numbers."
             )
-        table, shape, _ = array_entries(tree.source(name), fill_value)
+        table, shape, _ = array_entries(tree.source(name, with_attributes=True), fill_value)
         return Entries(table, declared_shape(shape, tree.label))
-    shape = declared_shape(attributes.get("shape", attributes.get("h5sparse_shape")), f"{tree.label}/{name}")
+    shape = declared_shape(_sizes(attributes.get("shape", attributes.get("h5sparse_shape"))), f"{tree.label}/{name}")
     vectors = (tree.vector(f"{name}/{part}".lstrip("/")) for part in ("indptr", "indices", "data"))
     return Entries(compressed_matrix(shape, layout == "csc", *vectors), shape)
 

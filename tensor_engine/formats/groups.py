@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tensor_engine.dense import Source, as_source
+from tensor_engine.dense.packing import plain_attribute
 from tensor_engine.errors import FormatError
 from tensor_engine.formats.entries import decoding
 from tensor_engine.formats.vectors import Member
@@ -64,12 +65,23 @@ class Tree(Group):
     def attributes(self, name: str) -> Mapping[str, Any]: ...
 
     @abstractmethod
-    def children(self, name: str) -> list[str] | None:
-        """None for an array."""
+    def is_array(self, name: str) -> bool: ...
 
     @abstractmethod
-    def source(self, name: str) -> Source:
-        """An array of numbers, as they are stored."""
+    def children(self, name: str) -> list[str]:
+        """A store may list fewer than it holds, as over HTTP. Only `in` tells that a member is absent."""
+
+    @abstractmethod
+    def length(self, name: str) -> int:
+        """That of a 1-D array of any type."""
+
+    @abstractmethod
+    def items(self, name: str, span: slice) -> list[Any]:
+        """Some items of a 1-D array of any type."""
+
+    @abstractmethod
+    def source(self, name: str, *, with_attributes: bool = False) -> Source:
+        """An array of numbers as they are stored, and if asked for, its CF attributes."""
 
     def vector(self, name: str) -> Vector:
         self.require(name)
@@ -91,13 +103,24 @@ class ZarrTree(Tree):
         return not name or (hasattr(self._root, "keys") and name in self._root)
 
     def attributes(self, name: str) -> Mapping[str, Any]:
-        return dict(self._node(name).attrs)
+        return {key: plain_attribute(value) for key, value in self._node(name).attrs.items()}
 
-    def children(self, name: str) -> list[str] | None:
-        return sorted(node.keys()) if hasattr(node := self._node(name), "keys") else None
+    def is_array(self, name: str) -> bool:
+        return not hasattr(self._node(name), "keys")
 
-    def source(self, name: str) -> Source:
+    def children(self, name: str) -> list[str]:
+        return sorted(node.keys()) if hasattr(node := self._node(name), "keys") else []
+
+    def length(self, name: str) -> int:
+        return self._node(name).shape[0]
+
+    def items(self, name: str, span: slice) -> list[Any]:
+        return self._node(name)[span].tolist()
+
+    def source(self, name: str, *, with_attributes: bool = False) -> Source:
+        from tensor_engine.dense.zarr_source import ZarrSource
+
         check_numeric(self._node(name).dtype, f"{self.label}/{name}")
-        source = as_source(self._node(name), decode=False)
+        source = ZarrSource(self._node(name))
         source.label = f"{self.label}/{name}".rstrip("/")
-        return source
+        return source if with_attributes else as_source(source, decode=False)

@@ -2,15 +2,18 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tensor_engine.dense import ArraySource, Source, as_source, boxes, is_instance
+from tensor_engine.dense import ArraySource, Source, as_source, boxes, hdf5_files, is_instance
+from tensor_engine.dense.foreign import files_within
+from tensor_engine.dense.source import StoredFile, require_visible
 from tensor_engine.keys import Array, KeySpace
-from tensor_engine.runtime import Engine, Evaluator, Graph
+from tensor_engine.runtime import Engine, Evaluator, Graph, Job
 from tensor_engine.sparse.build import Destination, Recipe, from_intake
 from tensor_engine.sparse.node import Node
 from tensor_engine.streams import LooseTable, Section, Table, TableIntake, check_value_type, compressed
@@ -46,27 +49,41 @@ def _read_dense(
 
 
 class _DenseTable(Table):
-    def __init__(self, source: Source, fill: Any) -> None:
-        self._source, self._fill = source, fill
+    """With `in_driver`, the chunks are read as the sections are made, and sent along with them."""
+
+    def __init__(self, source: Source, fill: Any, in_driver: bool) -> None:
+        self._source, self._fill, self._in_driver = source, fill, in_driver
         self.dtype, self.need = source.dtype, source.need
 
     def sections(self, length: int) -> Iterator[Section]:
         source, cells = self._source, length * _SECTION_CELLS
         if isinstance(source, ArraySource):  # each section takes only its own part of the array along
             for spans in boxes(source.shape, min(cells, _LARGEST_PART)):
-                part = source.over(source.array[spans])
-                yield Section(
-                    partial(_read_dense, part, list(part.indices()), [s.start for s in spans], self._fill), None
-                )
+                yield self._section(source.over(source.array[spans]), spans)
+            return
+        if self._in_driver:
+            with source.open() as read:
+                for index in source.indices():
+                    values = np.array(source.finish(source.trimmed(read(index), index)))
+                    yield self._section(ArraySource(values), source.spans(index))
             return
         indices = source.indices()
         chunks = min(4096, max(1, cells // math.prod(ruler.longest for ruler in source.grid)))
         while some := list(itertools.islice(indices, chunks)):
             yield Section(partial(_read_dense, source.only(some), some, [0] * source.ndim, self._fill), None)
 
+    def _section(self, part: Source, spans: Sequence[slice]) -> Section:
+        origin = [span.start for span in spans]
+        return Section(partial(_read_dense, part, list(part.indices()), origin, self._fill), None)
+
 
 def is_scipy(value: object) -> bool:
     return is_instance(value, "scipy.sparse", "sparray", "spmatrix")
+
+
+def _is_backed(value: object) -> bool:
+    """Whether it is a sparse matrix that anndata leaves in its file."""
+    return is_instance(value, "anndata.abc", "CSRDataset", "CSCDataset")
 
 
 def is_sparse(value: object) -> bool:
@@ -154,21 +171,42 @@ class _SparseChunkTable(Table):
             yield Section(partial(_read_sparse_chunk, graph.only([index]), origin, self._fill), None)
 
 
-def array_entries(array: Any, fill_value: Any) -> tuple[Table, tuple[int, ...], Any]:
-    """An array's entries, its shape and its fill value. `fill_value` may be None."""
+def _on_cluster(engine: Engine | None, files: Iterable[StoredFile]) -> bool:
+    """Whether `engine` runs on a cluster. It raises if the workers cannot see the files."""
+    if engine is None:
+        return False
+    with Job(engine) as job:
+        require_visible(job, files)
+        return not job.is_local
+
+
+def _backed_table(matrix: Any, engine: Engine | None) -> Table:
+    member = hdf5_files.uncached if matrix.backend == "hdf5" else operator.getitem
+    sources = [as_source(member(matrix.group, name), decode=False) for name in ("indptr", "indices", "data")]
+    check_value_type(sources[-1].dtype)
+    _on_cluster(engine, (file for source in sources for file in source.files()))
+    return compressed.compressed_matrix(matrix.shape, matrix.format == "csc", *map(Chunked, sources))
+
+
+def array_entries(array: Any, fill_value: Any, engine: Engine | None = None) -> tuple[Table, tuple[int, ...], Any]:
+    """An array's entries, its shape and its fill value. `fill_value` may be None. `engine` is the one to read them."""
     in_dask = is_instance(array, "dask.array", "Array") and is_sparse(array._meta)
-    if not (in_dask or is_sparse(array)):
+    if not (in_dask or is_sparse(array) or _is_backed(array)):
         source, fill = as_source(array), 0 if fill_value is None else fill_value
         if source.verifier:
             source.verifier()
-        return _DenseTable(source, fill), source.shape, fill
+        is_sent = not source.resident and _on_cluster(engine, source.files())
+        return _DenseTable(source, fill, is_sent and not source.portable), source.shape, fill
     own = getattr(array._meta if in_dask else array, "fill_value", 0)
     if fill_value is not None and differs(np.asarray(fill_value), own):
         raise ValueError(f"The sparse array's fill value is {own}, not {fill_value}. Leave fill_value out.")
-    return _SparseChunkTable(array, own) if in_dask else _sparse_table(array), array.shape, own
+    if in_dask:
+        _on_cluster(engine, files_within(array))
+        return _SparseChunkTable(array, own), array.shape, own
+    return _backed_table(array, engine) if _is_backed(array) else _sparse_table(array), array.shape, own
 
 
 def as_node(array: Any, engine: Engine) -> Node:
     """A sparse array's entries, or the cells of a dense one that are not zero."""
-    table, shape, fill = array_entries(array, None)
+    table, shape, fill = array_entries(array, None, engine)
     return from_intake(TableIntake(table, KeySpace(shape)), Recipe(fill_value=fill), Destination(engine))

@@ -1,0 +1,94 @@
+"""The variables of classic netCDF, which are flat arrays behind a header. netCDF 4 is HDF5."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from tensor_engine.dense import RawSource, Source, map_file
+from tensor_engine.dense.memory import array_source
+from tensor_engine.dense.variables import scipy_attributes, scipy_name
+from tensor_engine.errors import FormatError, import_extra
+from tensor_engine.formats.entries import decoding
+from tensor_engine.storage import File, temporary_folder
+
+MAGIC = b"CDF\x01", b"CDF\x02", b"CDF\x05"
+_STREAMING = b"\xff" * 4  # in place of the number of records
+_HEADER_BYTES = 2**16, 2**20, 2**24  # the lengths that are tried in turn
+
+
+@dataclass(frozen=True)
+class Variable:
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+    dims: tuple[str, ...]
+    #: All that the file gives it, and those that bear on its values.
+    attrs: dict[str, Any]
+    cf_attributes: dict[str, Any]
+
+
+def _described(variable: Any) -> Variable:
+    """`variable.data` is a view of an array over the whole mapped file, of which no page is touched."""
+    array = whole = variable.data
+    while isinstance(whole.base, np.ndarray):
+        whole = whole.base
+    offset, dims = array.ctypes.data - whole.ctypes.data, tuple(map(scipy_name, variable.dimensions))
+    attrs = {name: value for name, value in vars(variable).items() if isinstance(value, bytes)}
+    return Variable(offset, array.shape, array.strides, array.dtype, dims, attrs, scipy_attributes(variable))
+
+
+def _parse(stream: BinaryIO) -> tuple[dict[str, Variable], int]:
+    """The variables, and the length of the header."""
+    with import_extra("scipy.io", "scipy").netcdf_file(stream, mmap=True) as dataset:
+        return {scipy_name(name): _described(each) for name, each in dataset.variables.items()}, stream.tell()
+
+
+@contextmanager
+def _stand_in(head: bytes, size: int) -> Iterator[BinaryIO]:
+    """scipy loads all of a file that it cannot map. So it is given a local one with the same start, and then a hole."""
+    with tempfile.TemporaryFile(dir=temporary_folder()) as stream:
+        stream.write(head)
+        stream.truncate(size)
+        stream.seek(0)
+        yield stream
+
+
+def variables(file: File) -> dict[str, Variable]:
+    with file.open() as stream:
+        start = stream.read(8)
+        if start.startswith(MAGIC[2]) or start.endswith(_STREAMING):
+            raise FormatError(
+                f"{file} is netCDF in the 64-bit data (CDF-5) or streaming variant, which is not read by its path. "
+                "Give netCDF4.Dataset(path)[name] as the source, or convert it with `nccopy -k nc4`."
+            )
+        stream.seek(0)
+        if file.path:
+            with decoding(file):
+                return _parse(stream)[0]
+        head, size = b"", file.size()
+        for nbytes in _HEADER_BYTES:
+            head += stream.read(nbytes - len(head))
+            try:
+                with decoding(file), _stand_in(head, size) as local:
+                    found, length = _parse(local)
+                if length <= len(head):
+                    return found
+            except FormatError:
+                if len(head) == size:
+                    raise
+    raise FormatError(f"The header of {file} is damaged, or longer than 16 MiB. Copy the file here.")
+
+
+def source(file: File, name: str, variable: Variable) -> Source:
+    offset, shape, dtype, strides = variable.offset, variable.shape, variable.dtype, variable.strides
+    if file.path:
+        opened = array_source(map_file(file.path, offset, shape, dtype, strides))
+    else:
+        opened = RawSource(*file.in_storage(), offset, shape, dtype, strides=strides)
+    opened.label, opened.attributes = f"{file}/{name}", variable.cf_attributes
+    return opened.named(variable.dims)
