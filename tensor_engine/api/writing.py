@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, BinaryIO
 
-from tensor_engine.api import files
+from tensor_engine.api import files, replacing
 from tensor_engine.errors import ExistsError, FormatError, import_extra
-from tensor_engine.formats import anndata, binsparse, npz, sinks
+from tensor_engine.formats import anndata, binsparse, groups, npz, sinks
+from tensor_engine.notes import warn
 from tensor_engine.runtime import Engine
 from tensor_engine.sparse import SparseTensor
 from tensor_engine.storage import (
@@ -94,14 +95,18 @@ def _zarr_group(location: Location, options: StorageOptions, overwrite: bool, ve
     import zarr
     from zarr.core.sync import sync
 
+    label = str(as_file(location)) if isinstance(location, str | os.PathLike) else "The store"
     if local_path(location):
         with whole_folder(as_file(location), overwrite, _is_written_group) as folder:
+            replacing.warn_of_members(location, options, label)
             yield zarr.create_group(folder, zarr_format=version)
         return
     store, path = zarr_store(location, options)
-    if not sync(store.is_empty(path)) and not (overwrite and _is_written_group(store, path)):
-        label = as_file(location) if isinstance(location, str) else "The store"
-        raise ExistsError(f"{label} is not empty. Choose another; overwrite replaces only AnnData or binsparse.")
+    has_root = any(sync(store.exists(f"{path}/{name}".lstrip("/"))) for name in groups.ZARR_ROOTS)
+    if has_root or not sync(store.is_empty(path)):  # a listing may leave out what is there
+        if not (overwrite and _is_written_group(store, path)):
+            raise ExistsError(f"{label} is not empty. Choose another; overwrite replaces only AnnData or binsparse.")
+        replacing.warn_of_members(location, options, label)
     try:
         yield zarr.create_group(store, path=path, zarr_format=version, overwrite=True)
     except BaseException:
@@ -132,6 +137,7 @@ def write_to(
 ) -> None:
     file = as_file(location, options) if isinstance(location, str | os.PathLike) else File("store.zarr")
     suffix, codec = files.suffix_of(file)
+    is_unsaid = format is None and suffix == ".zarr" and not file.name.lower().endswith(".anndata.zarr")
     if (format := format or format_by_name(file)) is None:
         raise FormatError(
             f"The name {file.name} says no format. Give format=, or a name that ends in one of "
@@ -145,6 +151,12 @@ def write_to(
         raise FormatError(f"Zipped zarr is not written. Write {file.name.removesuffix('.zip')}, and zip that.")
     if not is_group and not isinstance(location, str | os.PathLike):
         raise TypeError(f"The {format} format needs the path or URL of a file; got {type(location).__name__}.")
+    if is_unsaid and format == "anndata":
+        warn(
+            f"{file if isinstance(location, str | os.PathLike) else 'The store'} is written as AnnData, with the "
+            "tensor as its sparse matrix X. Give format='anndata' to say so, or format='binsparse'. For a dense zarr "
+            "array, use tensor.to_dask().map_blocks(lambda chunk: chunk.todense()).rechunk('auto').to_zarr(path)."
+        )
     write_group = anndata.write if format == "anndata" else binsparse.write
     if is_group and suffix not in (".h5", ".hdf5", ".h5ad") and (suffix != ".npz" or format == "anndata"):
         # Every release of anndata reads version 2.
@@ -152,6 +164,8 @@ def write_to(
             write_group(sinks.TreeSink(root, engine.memory), tensor, engine)
         return
     with whole_file(file, overwrite) as stream:
+        if overwrite:
+            replacing.warn_of_contents(file, tensor.ndim + 1 + (tensor.dtype.kind == "c"))
         if format in files.TEXTS:
             _write_text(format, codec, stream, tensor, engine)
         elif format == "parquet":

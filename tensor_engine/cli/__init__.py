@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -33,10 +34,16 @@ def _describe(error: Exception) -> str:
     return str(error) or type(error).__name__
 
 
+def _show_warning(message: Warning | str, *where: Any) -> None:
+    click.echo(f"tensor-engine: warning: {' '.join(str(message).split())}", err=True)
+
+
 def run(arguments: Sequence[str] | None = None) -> int:
-    """The exit status. An error is one line, unless TENSOR_ENGINE_TRACEBACK is set."""
+    """The exit status. A warning is one line, and so is an error unless TENSOR_ENGINE_TRACEBACK is set."""
     try:
-        group.main(arguments, "tensor-engine", standalone_mode=False)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning  # type: ignore[assignment]
+            group.main(arguments, "tensor-engine", standalone_mode=False)
     except click.Abort:
         click.echo("tensor-engine: interrupted", err=True)
         return 128 + signal.SIGINT

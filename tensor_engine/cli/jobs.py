@@ -3,14 +3,16 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import click
 
 import tensor_engine as te
+from tensor_engine.api import replacing
 from tensor_engine.cli import options
 from tensor_engine.formats import results
 from tensor_engine.storage import as_file, whole_file, whole_folder
@@ -38,6 +40,9 @@ def _write(stream: te.Stream, output: str, overwrite: bool, engine: te.Engine) -
         from tensor_engine.formats import result_tables  # pyarrow is slow to load
 
         with nullcontext(sys.stdout.buffer) if output == "-" else whole_file(as_file(output), overwrite) as file:
+            if output != "-":
+                written = result_tables.headings(names, plan.arrays(plan.schema.empty()), suffix == ".csv")
+                replacing.warn_of_columns(as_file(output), written)
             write(result_tables.write_csv if suffix == ".csv" else result_tables.write_parquet, file)
     else:
         raise click.BadParameter(f"{output} must end in .parquet, .zarr or .csv.", param_hint="-o")
@@ -61,19 +66,31 @@ def _named(text: str) -> tuple[str | None, str]:
     return (found[1], found[2]) if found else (None, text)
 
 
+def _with_flags(message: object) -> str:
+    text = str(message).replace("Open it with te.open_dense(..., decode=True)", "Give --decode")
+    return text.replace("decode=False", "--no-decode")
+
+
+@contextmanager
+def _naming_flags() -> Iterator[None]:
+    """Warnings and errors name these commands' flags in place of the argument `decode`."""
+    show = warnings.showwarning
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *where: show(_with_flags(message), *where)  # type: ignore[assignment]
+        try:
+            yield
+        except ValueError as error:
+            if "decode=" in str(error):
+                raise ValueError(_with_flags(error)) from None
+            raise
+
+
 def _open_sources(sources: Sequence[str], decode: bool | None) -> Any:
     opened = {}
     for text in sources:
         given, path = _named(text)
         name = given or os.path.splitext(os.path.basename(path.rstrip("/")))[0]
-        try:
-            tensor = te.open_dense(path, decode=decode)
-        except ValueError as error:
-            if decode is None and "decode=" in str(error):
-                raise ValueError(
-                    f"The values of {path} are packed. Give --decode to unpack them, or --no-decode."
-                ) from None
-            raise
+        tensor = te.open_dense(path, decode=decode)
         if len(sources) == 1 and not given:
             return tensor
         if name in opened or name == results.COORDS:
@@ -84,11 +101,12 @@ def _open_sources(sources: Sequence[str], decode: bool | None) -> Any:
 
 def _reading(name: str, function: Callable[..., te.Stream], description: str) -> click.Command:
     @click.option("--axes", metavar="I,J,...", callback=options.integers, help="The source axis of each column.")
-    @click.option("--decode/--no-decode", default=None, help="Whether to unpack by the CF conventions.")
+    @click.option("--decode/--no-decode", default=None, help="Whether to decode by the CF conventions.")
     def command(sources: Sequence[str], decode: bool | None, output: str, overwrite: bool, **settings: Any) -> None:
         if output != "-" and as_file(output.rstrip("/")) in [as_file(_named(text)[1].rstrip("/")) for text in sources]:
             raise click.BadParameter(f"{output} is an input. Choose another name.", param_hint="-o")
-        _write(function(_open_sources(sources, decode), **settings), output, overwrite, settings["engine"])
+        with _naming_flags():
+            _write(function(_open_sources(sources, decode), **settings), output, overwrite, settings["engine"])
 
     made = _job(command)
     made.params.insert(0, click.Argument(["sources"], nargs=-1, required=True, metavar="[NAME=]SOURCE..."))

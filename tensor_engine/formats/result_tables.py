@@ -1,6 +1,7 @@
 """Writing a stream's blocks, as `results` has them, in Parquet or CSV."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
@@ -13,6 +14,9 @@ from tensor_engine.formats import arrow
 from tensor_engine.formats.parquet import write_groups
 from tensor_engine.formats.results import COORDS, in_batches
 from tensor_engine.keys import Array
+
+#: How a cell starts that a spreadsheet would run. An apostrophe before it keeps it text.
+_FORMULA = r"^([\t\r]|\s*[=+\-@])"
 
 
 def _columns(name: str, array: Array, nested: bool) -> Iterator[tuple[str, Any]]:
@@ -29,15 +33,24 @@ def _columns(name: str, array: Array, nested: bool) -> Iterator[tuple[str, Any]]
     else:
         array = array.astype(np.float32) if array.dtype == np.float16 else array
         for index in np.ndindex(array.shape[1:]):
-            yield "_".join([name, *map(str, index)]), arrow.array(array[:, *index])
+            column = arrow.array(array[:, *index])
+            if array.dtype.kind in "SU":
+                column = arrow.compute.replace_substring_regex(column, _FORMULA, r"'\1")
+            yield "_".join([name, *map(str, index)]), column
 
 
 def _table(names: Sequence[str], arrays: Sequence[Array], nested: bool) -> Any:
     columns = [column for name, array in zip(names, arrays, strict=True) for column in _columns(name, array, nested)]
-    headings = [name for name, _ in columns]
-    if len(set(headings)) < len(headings):
-        raise ValueError(f"Two columns would be named {Counter(headings).most_common(1)[0][0]}. Rename a source.")
-    return pa.table([column for _, column in columns], headings)
+    titles = [name for name, _ in columns]
+    if len(set(titles)) < len(titles):
+        raise ValueError(f"Two columns would be named {Counter(titles).most_common(1)[0][0]}. Rename a source.")
+    return pa.table([column for _, column in columns], titles)
+
+
+def headings(names: Sequence[str], empty: Sequence[Array], is_csv: bool) -> list[str]:
+    """The names of the columns, as they are written."""
+    found = _table(names, empty, not is_csv).schema.names
+    return [re.sub(_FORMULA, r"'\1", name) for name in found] if is_csv else found
 
 
 def write_parquet(
@@ -52,8 +65,8 @@ def write_csv(
     stream: BinaryIO, names: Sequence[str], empty: Sequence[Array], blocks: Iterable[Sequence[Array]], memory: int
 ) -> None:
     """With a header. Rows of values become a column for each cell."""
-    schema = _table(names, empty, False).schema
-    header = ('"' + name.replace('"', '""') + '"' if set(name) & set(',"\r\n') else name for name in schema.names)
+    cells = headings(names, empty, True)
+    header = ('"' + name.replace('"', '""') + '"' if set(name) & set(',;"\t\r\n') else name for name in cells)
     rest = iter(blocks)
     first = list(itertools.islice(rest, 1))  # most failures come before it, and then nothing is written
     stream.write(",".join(header).encode() + b"\n")

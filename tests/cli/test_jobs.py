@@ -1,15 +1,19 @@
+import csv
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+import xarray as xr
 import zarr
 
 from tensor_engine import cli
 from tensor_engine.cli import demo
-from tests.dense.stores import in_zarr, numbered
+from tests.dense.stores import in_netcdf, in_zarr, numbered
 from tests.support import assert_same, distinct, random_points
 
 DATA, POINTS = numbered((20, 30), "f4") / 7, random_points(0, (20, 30), 500)
@@ -122,3 +126,45 @@ def test_the_demo_checks_its_answer(capsys, monkeypatch, tmp_path):
     make = demo._make_data
     monkeypatch.setattr(demo, "_make_data", lambda *paths: np.roll(make(*paths), 1))
     assert cli.run(["demo", "--scratch", "spill"]) == 1
+
+
+@pytest.mark.parametrize("format", ["NETCDF3_CLASSIC", "NETCDF4"])
+@pytest.mark.parametrize("source", ["air.nc/t", "air.nc"])
+def test_gather_from_netcdf_at_points_from_pandas_matches_xarray(capsys, format, source):
+    variable = in_netcdf("air.nc", format)
+    points = pd.DataFrame(random_points(0, (7, 5, 7), 400), columns=["lon", "time", "lat"]).query("lat != 3")
+    points.to_parquet("places.parquet")
+    run(f"gather {source} places.parquet --decode -o out.parquet")
+    expected = variable.isel({dim: xr.DataArray(points[dim].to_numpy()) for dim in variable.dims}).values
+    assert np.isnan(expected).any() and capsys.readouterr() == ("", "")
+    assert_same(pd.read_parquet("out.parquet")["value"].to_numpy(), expected)
+
+
+def test_marks_are_warned_of_in_one_line_and_sources_are_aligned(capsys):
+    dataset = xr.Dataset({"u": (("y", "x"), [[1, np.nan], [3, 4]]), "when": (("x", "y"), [[0, 1], [2, 3]])})
+    dataset["when"].attrs["units"] = "days since 2026-01-01"
+    dataset.to_netcdf("a.nc", encoding={"u": {"_FillValue": -999}})
+    np.save("one.npy", [[0, 1]])
+    run("gather a.nc/u one.npy")
+    out, err = capsys.readouterr()
+    assert out == "value\n-999\n" and re.fullmatch("tensor-engine: warning: .*-999.*--decode.*--no-decode.*\n", err)
+    run("gather a.nc/u a.nc/when one.npy --decode")
+    assert capsys.readouterr() == ("u,when\nnan,2026-01-03 00:00:00.000000000\n", "")
+
+
+def test_names_and_text_stay_text_in_a_spreadsheet():
+    names = ["=1+1", "+a", "-b", "@c", "\td", "\re", "f;=1"]
+    for name in names:
+        np.save(f"{name}.npy", np.array(["=2", "a-b"]))
+    np.save("two.npy", [0, 1])
+    assert cli.run(["gather", "-o", "out.csv", "--", *(f"{name}.npy" for name in names), "two.npy"]) == 0
+    with open("out.csv", newline="") as file:
+        assert list(csv.reader(file)) == [[*(f"'{name}" for name in names[:-1]), "f;=1"], ["'=2"] * 7, ["a-b"] * 7]
+    assert b'"f;=1"' in Path("out.csv").read_bytes()
+
+
+def test_replacing_a_table_with_other_columns_is_warned_of(capsys):
+    for output in ("points.parquet", "points.parquet"):
+        run(f"gather a=source.zarr points.npy -o {output} --overwrite")
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("tensor-engine: warning: Replacing") and "the column note" in line
