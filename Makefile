@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 BENCHMARKS = main_job hard_inputs memory stored files algebra algebra_memory training cluster planner scale
-EXTRAS = distributed h5py netcdf4 plot s3 scipy sparse xarray
+EXTRAS = distributed h5py netcdf4 plot polars s3 scipy sparse xarray
 
 .PHONY: demo test test-lowest test-interop lint docs bench clean
 

@@ -73,7 +73,7 @@ def _choose(
     others = [i for i, name in enumerate(names) if i not in (*levels, *last) and not is_placeholder(name)]
     has_dims = dims and {folded(names[i]) for i in levels + others}.issuperset(map(folded, dims))
     if levels and len(others) == ndim and not has_dims:
-        if len(levels) == ndim:
+        if len(levels) == ndim and len(others + last) > 1:  # a lone column has clearly been picked
             warnings.warn(
                 f"The columns {listed([names[i] for i in others])} are taken as the coordinates, and not the index "
                 f"{listed([names[i] for i in levels])}. Say which are meant with columns=.",
