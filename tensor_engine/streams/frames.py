@@ -1,5 +1,6 @@
 """Tables of named columns in pandas, Arrow and Polars, and dask collections of unknown length."""
 
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -136,6 +137,11 @@ class QueryTable(Table):
     def __init__(
         self, query: Any, columns: Sequence[Any] | None, value: Any, ndim: int, dims: Sequence[str] | None
     ) -> None:
+        if tuple(map(int, sys.modules["polars"].__version__.split(".")[:2])) < (1, 37):
+            raise ImportError(
+                "Reading a LazyFrame needs Polars 1.37 or newer, as earlier ones drop the rows of a query that fails "
+                "without an error. Upgrade it, or write the rows with sink_parquet and give the path."
+            )
         empty = query.collect_schema().to_frame().to_arrow()
         names, positions = _choose(empty, columns, value, ndim, dims)
         distinct = list(dict.fromkeys(positions))
