@@ -17,6 +17,9 @@ _HDF5_SIGNATURE = HDF5 + b"\r\n\x1a\n"
 #: The text formats that have no header of their own.
 TABLES = ("csv", "tsv", "tns")
 TEXTS = ("tns", "sptensor", "mtx", "ttx", "csv", "tsv")
+#: The text formats that are read but not written.
+READ_ONLY = ("dense", "libsvm")
+_LIBSVM_SUFFIXES = (".svm", ".libsvm", ".svmlight")
 TEXT_SUFFIXES = {**{f".{name}": name for name in TEXTS}, ".mm": "mtx"}
 _CODECS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd", ".zstd": "zstd"}
 #: The kind of file that a suffix promises.
@@ -65,16 +68,20 @@ def container_of(file: File) -> str:
     for kind, start in ("parquet", _PARQUET), ("hdf5", HDF5), ("zip", ZIP), ("npy", npy.MAGIC):
         if magic.startswith(start):
             return kind
-    return _CONTAINERS.get(suffix_of(file)[0], "text")
+    suffix, codec = suffix_of(file)
+    return "text" if codec else _CONTAINERS.get(suffix, "text")
 
 
 def text_format(text: "Text") -> str:
-    """By the first line, or else by the suffix."""
-    from tensor_engine.formats import matrix_market, sptensor
+    """By the first lines, or else by the suffix."""
+    from tensor_engine.formats import libsvm, matrix_market, sptensor
 
+    suffix = suffix_of(File(text.content.member) if text.content.member else text.content.file)[0]
+    if suffix in _LIBSVM_SUFFIXES:
+        return "libsvm"
     if matrix_market.recognises(text):
         return "mtx"
     if sptensor.recognises(text):
         return "sptensor"
-    format = TEXT_SUFFIXES.get(suffix_of(text.file)[0], "csv")
+    format = TEXT_SUFFIXES.get(suffix) or ("libsvm" if libsvm.recognises(text) else "csv")
     return "mtx" if format == "ttx" else format

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import closing
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -65,12 +65,13 @@ def read(
     shape: Sequence[int] | int | None = None,
     index_base: int | Sequence[int] | None = None,
     columns: Sequence[str | int] | None = None,
-    value_column: str | int | None = None,
+    value_column: str | int | Literal[False] | None = None,
     key: str | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
     header: bool | None = None,
     skip_rows: int | None = None,
+    encoding: str | None = None,
     duplicates: str = "sum",
     dtype: DTypeLike | None = None,
     fill_value: Any = None,
@@ -84,22 +85,27 @@ def read(
     ----------
     path
         A path, a URL or a zarr store. A table may be a folder of files, or a pattern such as ``parts/*.parquet``.
-        Text may be compressed with gzip, bz2, xz or zstd.
+        Text may be compressed with gzip, bz2, xz or zstd, and may be in a tar or zip archive.
     format
         ``"tns"``, ``"sptensor"``, ``"mtx"``, ``"ttx"``, ``"csv"``, ``"tsv"``, ``"parquet"``, ``"npz"`` (also
-        ``"scipy"`` or ``"pydata"``), ``"anndata"`` or ``"binsparse"``. By default the content tells, or else the name.
+        ``"scipy"`` or ``"pydata"``), ``"anndata"``, ``"binsparse"``, ``"libsvm"``, or ``"dense"`` for a table of
+        cells in text. By default the content tells, or else the name.
     shape
         By default the one that the file declares, or else what its largest indices need.
     index_base
-        The first index: 0, 1, or one of those per axis. By default 0 in a table and 1 in Matrix Market. In .tns and
-        sptensor text it is 1, unless the file says otherwise or holds a 0.
+        The first index: 0, 1, or one of those per axis. By default 0 in a table and 1 in Matrix Market and libsvm. In
+        .tns and sptensor text it is 1, unless the file says otherwise or holds a 0.
     columns, value_column
-        A table's coordinates and value, by name or position. By default the last column is the value.
+        A table's coordinates and value, by name or position. By default the last column is the value. With
+        ``value_column=False`` none is, and each row counts 1. In a table of cells, `columns` picks those to read.
     key
         The matrix of AnnData: ``"X"``, a path such as ``"layers/counts"``, or just ``"counts"``. In binsparse, a group.
+        In a MATLAB file, a variable. In an archive, a file.
     delimiter, decimal, header, skip_rows
-        For a table in text, where they cannot be told from its first lines: the character between cells (``" "`` for
+        For a table in text, where they cannot be told from its first lines: what stands between cells (``" "`` for
         any run of spaces and tabs), the decimal mark, whether the first row has names, and the lines above the table.
+    encoding
+        That of text, such as ``"cp932"``. By default UTF-8, UTF-16, UTF-32 and Windows-1252 are recognised.
     duplicates, dtype, fill_value, store, storage_options, engine
         As for `from_coords`. Values of no declared type are int64 if all are written as integers, else float64.
 
@@ -117,7 +123,7 @@ def read(
            [0, 0, 5]])
     """
     recipe = Recipe(duplicates, dtype, fill_value)
-    text = {"delimiter": delimiter, "decimal": decimal, "header": header, "skip_rows": skip_rows}
+    text = {"delimiter": delimiter, "decimal": decimal, "header": header, "skip_rows": skip_rows, "encoding": encoding}
     request = make_request(recipe, shape, index_base, columns, value_column=value_column, key=key, **text)
     if is_stored(path, storage_options):
         request.allow("a stored tensor")
@@ -142,9 +148,9 @@ def write(
     Parameters
     ----------
     format
-        As for `read`. By default the suffix tells: .tns, .sptensor, .mtx, .ttx, .csv and .tsv, each of which may be
-        followed by .gz, .bz2, .xz or .zst; .parquet; .npz, which scipy and pydata/sparse both load; .zarr and .h5ad
-        for AnnData; .h5, .binsparse.zarr and .binsparse.npz for binsparse.
+        As for `read`, but not ``"libsvm"`` or ``"dense"``. By default the suffix tells: .tns, .sptensor, .mtx, .ttx,
+        .csv and .tsv, each of which may be followed by .gz, .bz2, .xz or .zst; .parquet; .npz, which scipy and
+        pydata/sparse both load; .zarr and .h5ad for AnnData; .h5, .binsparse.zarr and .binsparse.npz for binsparse.
 
     Raises
     ------
@@ -160,4 +166,4 @@ def write(
     if not isinstance(tensor, SparseTensor):
         raise TypeError(f"write takes a SparseTensor and then a path; got {type(tensor).__name__}. See te.asarray.")
     engine = tensor._engine if engine is None else resolve_engine(engine)
-    writing.write_to(tensor, path, storage_options, reading.checked_format(format), overwrite, engine)
+    writing.write_to(tensor, path, storage_options, reading.checked_format(format, reading.FORMATS), overwrite, engine)

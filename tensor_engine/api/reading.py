@@ -1,29 +1,33 @@
 """Choosing the reader of a file. Those that need pyarrow are imported on first use, as it is slow to load."""
 
 import os
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 from tensor_engine.api import files, sources, tables
 from tensor_engine.errors import FormatError
-from tensor_engine.formats import anndata, binsparse, groups, hdf5, npz
+from tensor_engine.formats import anndata, binsparse, groups, hdf5, matlab, npz
 from tensor_engine.formats.entries import Decoded, Entries, Request, declared_shape, decoding
 from tensor_engine.runtime import Area, Engine
 from tensor_engine.sparse import array_entries
 from tensor_engine.storage import File, Location, StorageOptions, as_file, zarr_store
 
-#: The containers that each format can be in.
+#: The formats that are read and written, and the containers that each can be in.
 FORMATS = {
     **dict.fromkeys(files.TEXTS, ("text",)),
     "parquet": ("parquet",),
     **dict.fromkeys(("npz", "scipy", "pydata"), ("zip",)),
     **dict.fromkeys(("anndata", "binsparse"), ("hdf5", "zarr", "zip")),
 }
+READABLE = {**FORMATS, **dict.fromkeys(files.READ_ONLY, ("text",))}
 
 
-def checked_format(format: Any) -> str | None:
-    if format is not None and (name := str(format).lower().lstrip(".")) not in FORMATS:
-        raise ValueError(f"format must be one of {', '.join(FORMATS)}; got {format!r}.")
+def checked_format(format: Any, known: Collection[str] = READABLE) -> str | None:
+    if format is not None and (name := str(format).lower().lstrip(".")) not in known:
+        if name in READABLE:
+            raise ValueError(f"The {name} format is read but not written. Give one of {', '.join(known)}.")
+        raise ValueError(f"format must be one of {', '.join(known)}; got {format!r}.")
     return None if format is None else name
 
 
@@ -35,17 +39,28 @@ def _several(found: list[File]) -> FormatError:
 
 
 def _from_texts(found: list[File], format: str | None, request: Request, engine: Engine, area: Area) -> Entries:
-    from tensor_engine.formats import delimited, matrix_market, sptensor
+    from tensor_engine.formats import delimited, dense_text, libsvm, matrix_market, sptensor
     from tensor_engine.formats.text.source import Text
 
-    texts = [Text.of(file) for file in found]
-    # Tensor Toolbox's files are often called .tns too.
-    format = "sptensor" if format == "tns" and sptensor.recognises(texts[0]) else format or files.text_format(texts[0])
+    texts = [Text.of(file, request.encoding, request.key) for file in found]
+    request = replace(request, encoding=None, key=None if texts[0].content.member else request.key)
+    has_columns = request.columns is not None or request.value_column is not None
+    if format is None:
+        format = files.text_format(texts[0])
+        format = "csv" if format == "libsvm" and has_columns else format
+    elif format in files.TABLES and not has_columns and request.skip_rows is None:
+        # Such files are often called .tns too, and the sizes in their headers must not become entries.
+        format = (
+            "sptensor" if sptensor.recognises(texts[0]) else "mtx" if matrix_market.recognises(texts[0]) else format
+        )
     if format in files.TABLES:
         return delimited.read(texts, request, format, engine, area)
+    if format == "libsvm":
+        tables.check_unpartitioned(found[0], found)
+        return libsvm.read(texts, request, engine, area)
     if len(texts) > 1:
         raise _several(found)
-    return (sptensor if format == "sptensor" else matrix_market).read(texts[0], request, engine, area)
+    return {"sptensor": sptensor, "dense": dense_text}.get(format, matrix_market).read(texts[0], request, engine, area)
 
 
 def _from_group(group: groups.Group, format: str | None, request: Request) -> Entries:
@@ -60,6 +75,13 @@ def _from_group(group: groups.Group, format: str | None, request: Request) -> En
             assert isinstance(group, groups.Archive)
             entries = npz.read(group)
     return replace(entries, table=Decoded(entries.table, group.label))
+
+
+def _holds_text(file: File) -> bool:
+    """Whether a zip file is neither .npz nor zarr."""
+    archive = groups.Archive(file)
+    is_npz = files.suffix_of(file)[0] == ".npz" or any(name.endswith(".npy") for name in archive.names)
+    return bool(archive.names) and not is_npz and archive.zarr_root() is None
 
 
 def _zipped(file: File) -> groups.Group:
@@ -83,13 +105,13 @@ def entries_at(
     found = [whole] if (is_zarr := files.is_zarr(whole)) else tables.table_files(whole)
     if not found:
         raise files.missing(whole)
-    if request.columns is None:
-        tables.check_unpartitioned(whole, found)
     kind = "zarr" if is_zarr else files.container_of(found[0])
-    if format and kind not in FORMATS[format]:
-        if kind == "zarr" or len(FORMATS[format]) > 1:
+    if kind == "zip" and _holds_text(found[0]):
+        kind = "text"
+    if format and kind not in READABLE[format]:
+        if kind == "zarr" or len(READABLE[format]) > 1:
             raise FormatError(f"{whole} is not in {format} format. Leave format= out.")
-        (kind,) = FORMATS[format]
+        (kind,) = READABLE[format]
     if kind == "text":
         return _from_texts(found, format, request, engine, area)
     if kind == "parquet":
@@ -104,4 +126,9 @@ def entries_at(
         return Entries(table, declared_shape(shape, whole))
     if kind == "zarr":
         return _from_group(groups.ZarrTree(*zarr_store(whole.location, options), str(whole)), format, request)
+    if kind == "hdf5" and format is None and matlab.recognises(found[0]):
+        request.allow(str(whole), "key")
+        with decoding(whole):
+            entries = matlab.read(hdf5.Hdf5Tree(found[0]), request)
+        return replace(entries, table=Decoded(entries.table, str(whole)))
     return _from_group(hdf5.Hdf5Tree(found[0]) if kind == "hdf5" else _zipped(found[0]), format, request)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Callable
 from typing import Any
 
@@ -18,8 +19,13 @@ from tensor_engine.storage import File, as_file, open_storage, whole_file
 
 _STORED = "stored"
 #: Suffixes that promise a file of some other tool, which a stored tensor must not be taken for.
-_FOREIGN = (".txt", ".dat", ".zip", ".npy", ".json", ".mat", ".xlsx", ".nc", ".pt", ".pkl", ".feather", ".arrow")
-_FLAGS = "index_base|value_column|columns|key|delimiter|decimal|header|skip_rows|shape|dtype|duplicates|fill_value"
+_FOREIGN = (
+    *(".txt", ".dat", ".zip", ".npy", ".json", ".mat", ".xlsx", ".nc", ".pt", ".pkl", ".feather", ".arrow"),
+    *(".svm", ".libsvm", ".svmlight"),
+)
+_FLAGS = (
+    "index_base|value_column|columns|key|delimiter|decimal|header|skip_rows|encoding|shape|dtype|duplicates|fill_value"
+)
 
 
 def _bases(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
@@ -40,13 +46,15 @@ def _with_input(command: Callable[..., None]) -> Callable[..., None]:
     for decorate in reversed(
         [
             click.argument("source", metavar="IN"),
-            click.option("--from", "format", type=click.Choice(list(reading.FORMATS)), help="The input's format."),
+            click.option("--from", "format", type=click.Choice(list(reading.READABLE)), help="The input's format."),
             click.option("--shape", metavar="N,M,...", callback=options.integers, help="The size of each axis."),
             click.option("--index-base", metavar="0|1", callback=_bases, help="The first index, or one per axis."),
             click.option("--columns", metavar="A,B,...", callback=options.columns, help="The coordinates' columns."),
             click.option("--value-column", type=options.column, metavar="NAME", help="[default: the last]"),
-            click.option("--key", help="The matrix of AnnData, or the group of binsparse."),
-            click.option("--delimiter", type=lambda text: text.replace("\\t", "\t"), metavar="CHARACTER"),
+            click.option("--no-value-column", is_flag=True, help="No column is a value: each row counts 1."),
+            click.option("--key", help="The matrix of AnnData or MATLAB, a group, or a file in an archive."),
+            click.option("--delimiter", type=lambda text: text.replace("\\t", "\t"), metavar="CHARACTERS"),
+            click.option("--encoding", metavar="NAME", help="That of text, such as cp932."),
             click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
             click.option("--header/--no-header", default=None, help="Whether a table's first row has names."),
             click.option("--skip-rows", type=click.IntRange(0), help="The lines above a table."),
@@ -59,8 +67,26 @@ def _with_input(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
+def _as_flag(found: re.Match[str]) -> str:
+    name, setting = found[1], found[2] or ""
+    flag = "from" if name == "format" else name.replace("_", "-")
+    if setting in ("True", "False"):
+        return f"--{'no-' * (setting == 'False')}{flag}"
+    if setting.startswith(("(", "[")):
+        setting = shlex.quote(re.sub(r"['\"]|(?<=,) ", "", setting[1:-1]))
+    return f"--{flag} {setting}".strip()
+
+
+def _in_flags(message: str) -> str:
+    """A message of the library, with this command's flags in place of the function's arguments."""
+    return re.sub(rf"(?<=\s)(format|{_FLAGS})=(\[.*?\]|\([\d, ]+\)|'.*?'|\".*?\"|-?\w+)?", _as_flag, message)
+
+
 def _read(source: str, place: Destination | None, engine: te.Engine, settings: dict[str, Any]) -> te.SparseTensor:
-    """Messages name this command's flags in place of the function's arguments."""
+    if settings.pop("no_value_column"):
+        if settings["value_column"] is not None:
+            raise click.UsageError("Give --value-column or --no-value-column, but not both.")
+        settings["value_column"] = False
     try:
         if place is None or formats.is_stored(source, None):
             tensor = te.read(source, engine=engine, **settings)
@@ -69,10 +95,7 @@ def _read(source: str, place: Destination | None, engine: te.Engine, settings: d
         format = settings.pop("format")
         return formats.read_into(place, source, None, format, formats.make_request(recipe, **settings), recipe)
     except (ValueError, OverflowError) as error:
-        message = re.sub(r"(?<=base=)\((\d(?:, \d)+)\)(?=\.$)", lambda found: found[1].replace(" ", ""), str(error))
-        message = re.sub(rf"(?<=\s)({_FLAGS})=(?=[\w'\"])", r"\1= ", message).replace(" format=", " --from ")
-        message = re.sub(rf"(?<=\s)({_FLAGS})=", lambda found: "--" + found[1].replace("_", "-"), message)
-        raise click.ClickException(message.replace("--from .", "--from.").replace("--from ,", "--from,")) from error
+        raise click.ClickException(_in_flags(str(error))) from error
 
 
 def _output_format(file: File) -> str:

@@ -1,5 +1,7 @@
 """Tables in text with no declared shape: CSV, TSV and FROSTT's .tns."""
 
+import re
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,8 +11,9 @@ import numpy as np
 
 from tensor_engine.errors import FormatError
 from tensor_engine.formats.columns import LAST, column_names, folded
-from tensor_engine.formats.entries import Entries, Request
-from tensor_engine.formats.text.layout import find_layout
+from tensor_engine.formats.entries import Entries, FileCoordinateError, Request, no_entries
+from tensor_engine.formats.partitions import partition_keys, pick_partitioned
+from tensor_engine.formats.text.layout import SPACES, Layout, find_layout
 from tensor_engine.formats.text.parser import Parser, Span, chunk_bytes, value_type
 from tensor_engine.formats.text.reading import guess_bases, spooled_entries, undeclared_kind
 from tensor_engine.formats.text.source import Text
@@ -19,46 +22,113 @@ from tensor_engine.formats.text.writing import write_lines
 from tensor_engine.keys import Array
 from tensor_engine.runtime import Area, Engine
 from tensor_engine.sparse import SparseTensor
-from tensor_engine.streams import LooseTable, Section, Table
+from tensor_engine.streams import Section, Table
+from tensor_engine.streams.columns import words_of
 
 _DELIMITERS = {"csv": ",\t;| ", "tsv": "\t,;| ", "tns": " ,;|"}
+_VALUE_WORDS = {
+    *("value", "values", "val", "v", "x", "n", "count", "counts", "freq", "data"),
+    *("weight", "rating", "score", "amount", "total", "sum", "imag"),
+}
+_AXIS_WORDS = {"i", "row", "dim", "id", "idx", "index", "user", "source", "src", "from"}
 _SURVEY_BYTES = 2**16  # parsed at a time by the driver, which has no share of the budget
+
+
+def _check_coordinates(text: Text, layout: Layout) -> None:
+    """For a table whose columns were left to us. Its header may be that of a table of cells."""
+    names = [name for name in layout.names[layout.has_row_names : layout.width] if isinstance(name, str)]
+    stems = {re.sub(r"\d+$", "", name) if re.search(r"\d$", name) else None for name in names}
+    is_series = len(names) > 1 and len(stems) == 1 and None not in stems
+    advice = 'If it is a table of cells, give format="dense". If its last column is the value, give value_column=-1.'
+    if layout.has_row_names and layout.labelled and 0 not in layout.blank:
+        is_named = _VALUE_WORDS.intersection(words_of(names[-1])) or _AXIS_WORDS.intersection(words_of(names[0]))
+        if is_series or not is_named:
+            raise FormatError(f"{text} has a name for each row, and no column that is named as a value. {advice}")
+    elif is_series:
+        warnings.warn(f"{text} is read as coordinates, but its columns are numbered alike. {advice}", stacklevel=2)
+
+
+def _matched(text: Text, names: Sequence[Any], first: Layout) -> list[int] | None:
+    """The positions of the columns that were picked in the first text, if their names tell."""
+    picked = [*first.axes, *first.values]
+    if list(names) == list(first.names):
+        return picked
+    ours, theirs = [folded(first.names[i]) for i in picked], list(map(folded, names))
+    if not all(isinstance(each[0], str) for each in (ours, theirs)):
+        return None
+    if missing := [name for name in ours if name not in theirs]:
+        raise FormatError(f"{text} has no column {missing[0]!r}. Give files with the same columns.")
+    return list(map(theirs.index, ours)) if len(set(ours)) == len(ours) else None
 
 
 def _parsers(texts: Sequence[Text], request: Request, format: str, value: Any, ndim: int | None) -> list[Parser]:
     """One for each text that has rows. Columns are matched with the first text's by name, if they have names."""
     parsers: list[Parser] = []
+    is_asked = any(isinstance(name, str) for name in (*(request.columns or ()), value))
     for text in texts:
-        if (layout := find_layout(text, request, value, ndim, _DELIMITERS[format])) is None:
+        if (layout := find_layout(text, request, ndim, _DELIMITERS[format])) is None:
             continue
-        if parsers:
-            first = parsers[0].layout
-            ours, theirs = (
-                [folded(first.names[i]) for i in (*first.axes, *first.values)],
-                list(map(folded, layout.names)),
-            )
-            if all(isinstance(names[0], str) for names in (ours, theirs)):
-                if missing := [name for name in ours if name not in theirs]:
-                    raise FormatError(f"{text} has no column {missing[0]!r}. Give files with the same columns.")
-                if len(set(ours)) == len(ours):
-                    positions = list(map(theirs.index, ours))
-                    layout = replace(layout, axes=positions[: len(first.axes)], values=positions[len(first.axes) :])
-        ndim = len(layout.axes)
+        stored, keys = layout.hints or layout.names, partition_keys(text.content.file)
+        ignored = [*layout.blank, *[0] * layout.has_row_names]
+        files = [each.content.file for each in ([text] if parsers else texts)]
+        found = [*stored, *(name for name in keys if folded(name) not in map(folded, stored))]
+        names = found if is_asked else [*layout.names, *found[layout.width :]]
+        first = parsers[0].layout if parsers else None
+        positions = _matched(text, names, first) if first else None
+        if first is None or positions is None or len(names) != len(first.names):
+            found, axes, values = pick_partitioned(files, stored, request.columns, value, ndim, ignored, request.dims)
+            names = [*names[: layout.width], *found[layout.width :]]
+        if first and positions is not None:
+            axes, values = positions[: len(first.axes)], positions[len(first.axes) :]
+        blank = [i for i in layout.blank if request.columns is None and i not in values]
+        layout = replace(
+            layout,
+            axes=axes,
+            values=values,
+            names=names,
+            constants={i: str(keys.get(name, "")) for i, name in enumerate(names) if i >= layout.width},
+            blank=blank,
+            labelled=layout.labelled and 0 not in (*axes, *values, *blank),
+        )
+        ndim = len(axes)
         bases = request.bases(ndim) or (None if format == "tns" else (0,) * ndim)
         parsers.append(Parser(text, layout, undeclared_kind(request), bases, request.shape).primed())
     return parsers
 
 
+def _check_size_line(parser: Parser, survey: Survey) -> None:
+    """Matrix Market that has lost its banner and its suffix looks like a table."""
+    layout = parser.layout
+    if layout.delimiter in (SPACES, "\t") and list(layout.names) == [0, 1, 2] and survey.count > 1:
+        first = next(parser.copy().read(Span(layout.start), 2**8))
+        if [column[0] for column in first] == [*survey.greatest, survey.count - 1]:
+            warnings.warn(
+                f"The first row of {parser.text} is read as an entry, but it looks like the size line of Matrix "
+                'Market. If it is, give format="mtx". If not, give value_column=-1.',
+                stacklevel=2,
+            )
+
+
 def read(texts: Sequence[Text], request: Request, format: str, engine: Engine, area: Area) -> Entries:
     request.allow("a table", "index_base", "columns", "value_column", "delimiter", "decimal", "header", "skip_rows")
     value = LAST if request.value_column is None else request.value_column
-    if parsers := _parsers(texts, request, format, value, None if request.shape is None else len(request.shape)):
-        return spooled_entries(Spool(engine, area, parsers))
-    if request.shape is None:
-        raise FormatError(f"{texts[0]} holds no entries, so it has no shape. If it should be empty, give shape=.")
-    table = LooseTable([np.empty(0)])
-    table.dtype = np.dtype(np.float64)
-    return Entries(table, request.shape)
+    is_left_to_us = value is LAST and request.columns is None
+    try:
+        parsers = _parsers(texts, request, format, value, None if request.shape is None else len(request.shape))
+    except FileCoordinateError as error:
+        if is_left_to_us and re.search("not a (whole )?number|never negative|a tensor has|axes are ind", str(error)):
+            error.args = (f'{error} If the file is a table of cells and has no coordinates, give format="dense".',)
+        raise
+    if not parsers:
+        if request.shape is None:
+            raise FormatError(f"{texts[0]} holds no entries, so it has no shape. If it should be empty, give shape=.")
+        return no_entries(request.shape)
+    if is_left_to_us:
+        _check_coordinates(parsers[0].text, parsers[0].layout)
+    spool = Spool(engine, area, parsers)
+    if is_left_to_us:
+        _check_size_line(parsers[0], spool.survey)
+    return spooled_entries(spool)
 
 
 def _read_span(parser: Parser, span: Span, dtype: np.dtype[Any] | None, batch: int) -> Iterator[list[Array]]:

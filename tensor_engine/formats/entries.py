@@ -2,6 +2,7 @@
 
 import errno
 import operator
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,9 +16,10 @@ from tensor_engine.dense import is_instance
 from tensor_engine.errors import BudgetError, CoordinateError, FormatError, StorageError
 from tensor_engine.keys import Array
 from tensor_engine.keys.space import MAX_AXES, MAX_AXIS_SIZE
-from tensor_engine.streams import Section, Table
+from tensor_engine.streams import LooseTable, Section, Table
 
 Symmetry: TypeAlias = Literal["symmetric", "skew", "hermitian"]
+_OPTIONS = "index_base", "columns", "value_column", "key", "delimiter", "decimal", "header", "skip_rows", "encoding"
 
 
 class FileCoordinateError(FormatError, CoordinateError):
@@ -51,8 +53,15 @@ class Request:
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"decimal must be '.' or ','; got {self.decimal!r}.")
         mark = self.delimiter
-        if mark is not None and not (len(mark) == 1 and mark.isascii() and not mark.isalnum() and mark not in '\r\n"'):
-            raise ValueError(f"delimiter must be one character, such as ',', ';', '\\t' or ' '; got {mark!r}.")
+        if mark is not None and (not mark or mark.isalnum() or re.search(r'[\d\r\n"]|\\s', mark)):
+            raise ValueError(
+                "delimiter must be the characters between cells, such as ',', '\\t' or '::', or ' ' for any run of "
+                f"spaces and tabs; got {mark!r}."
+            )
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise ValueError(f"encoding must be a name such as 'latin-1' or 'cp932'; got {self.encoding!r}.") from None
         if self.header not in (None, True, False):
             raise TypeError(f"header must be True, False or None; got {self.header!r}. To skip lines, use skip_rows=.")
         if self.skip_rows is not None and operator.index(self.skip_rows) < 0:
@@ -60,7 +69,7 @@ class Request:
 
     def allow(self, what: str, *names: str) -> None:
         """Refuse the options, other than `names`, that only some formats have."""
-        for name in ("index_base", "columns", "value_column", "key", "delimiter", "decimal", "header", "skip_rows"):
+        for name in _OPTIONS:
             if name not in names and getattr(self, name) is not None:
                 raise ValueError(f"{name}= has no meaning for {what}. Leave it out.")
 
@@ -84,6 +93,12 @@ class Entries:
     shape: tuple[int, ...]
     #: None unless the file states one.
     fill: Any = None
+
+
+def no_entries(shape: tuple[int, ...]) -> Entries:
+    table = LooseTable([np.empty(0)])
+    table.dtype = np.dtype(np.float64)
+    return Entries(table, shape)
 
 
 def declared_shape(sizes: Any, where: object) -> tuple[int, ...]:

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO
@@ -11,8 +12,9 @@ import numpy as np
 
 from tensor_engine.formats.entries import Entries, Request, Symmetry, declared_shape, mirrored
 from tensor_engine.formats.text import reading
-from tensor_engine.formats.text.layout import EMPTY_ROW, SPACES, Layout, content, is_comment
-from tensor_engine.formats.text.parser import Kind, Parser
+from tensor_engine.formats.text.cells import Kind
+from tensor_engine.formats.text.layout import EMPTY_ROW, SPACES, Layout, content, is_comment, split
+from tensor_engine.formats.text.parser import Parser
 from tensor_engine.formats.text.source import Line, Place, Text
 from tensor_engine.formats.text.spool import Spool, SpooledTable, rebased
 from tensor_engine.formats.text.writing import write_lines
@@ -20,12 +22,11 @@ from tensor_engine.keys import Array
 from tensor_engine.runtime import Area, Engine
 from tensor_engine.sparse import SparseTensor, differs
 
-_BANNER = re.compile(r"\s*%+\s*MatrixMarket\b", re.IGNORECASE)
+_BANNER = re.compile(r"\s*%+\s*MatrixMarket\S*", re.IGNORECASE)
 _RANKS = {"matrix": 2, "vector": 1, "tensor": None}
 #: How each field's numbers are read, and how many make a value.
 _FIELDS: dict[str, tuple[Kind, int]] = {
     "real": ("float", 1),
-    "double": ("float", 1),
     "integer": ("integer", 1),
     "unsigned-integer": ("integer", 1),
     "complex": ("float", 2),
@@ -36,6 +37,12 @@ _SYMMETRIES: dict[str, Symmetry | None] = {
     "symmetric": "symmetric",
     "skew-symmetric": "skew",
     "hermitian": "hermitian",
+}
+#: Words that older readers pass, and so some writers use.
+_SYNONYMS = {
+    **dict.fromkeys(("double", "float"), "real"),
+    **dict.fromkeys(("asymmetric", "unsymmetric", "nonsymmetric"), "general"),
+    **{"int": "integer", "skew": "skew-symmetric", "sparse": "coordinate", "dense": "array"},
 }
 
 
@@ -49,13 +56,38 @@ def recognises(text: Text) -> bool:
     return _banner(text) is not None
 
 
+def _implied_keywords(text: Text) -> list[str]:
+    """Those of a file with no banner, as its first lines show them. The field is "" if the values have to tell."""
+    lines = list(itertools.islice(content(text.lines()), 100))
+    sizes, *rows = [split(line.text, SPACES) for line in lines] or [[]]
+    ndim, width = len(sizes) - 1, len(rows[0]) if rows else len(sizes)
+    points = [[int(cell) for cell in row[:ndim]] for row in rows if "".join(row[:ndim]).isdecimal()]
+    is_array = width == 1 < len(sizes)
+    if not "".join(sizes).isdecimal() or not (
+        is_array or all(index <= int(size) for point in points for index, size in zip(point, sizes, strict=False))
+    ):
+        raise text.error(
+            Place(lines[0].offset if lines else 0),
+            "there is no %%MatrixMarket banner, and the line does not give the size of the entries below it. "
+            "Correct it. Only if it is an entry itself, or a header, read the file as a table with format='tns'.",
+        )
+    if is_array:
+        return ["tensor", "array", "", "general"]
+    if ndim == 2 and sizes[0] == sizes[1] and len(points) > 9 and {(i > j) - (i < j) for i, j in points} - {0} == {1}:
+        warnings.warn(
+            f"{text} has no %%MatrixMarket banner, and is read as a general matrix, though it starts as a lower "
+            "triangle. If it is symmetric, add a banner that says so.",
+            stacklevel=2,
+        )
+    return ["tensor", "coordinate", {0: "pattern", 2: "complex"}.get(width - ndim, ""), "general"]
+
+
 def _keywords(text: Text) -> list[str]:
     """The object, the format, the field and the symmetry."""
     if (banner := _banner(text)) is None:
-        raise text.error(
-            Place(0), "there is no %%MatrixMarket banner. Add it, or read a plain table with format='tns' or 'csv'."
-        )
-    words = _BANNER.sub("", banner.text).lower().strip(" \t,;").split()
+        return _implied_keywords(text)
+    words = re.findall(r"[^\s,;%]+", _BANNER.sub("", banner.text).lower().replace("_", "-"))
+    words = [_SYNONYMS.get(word, word) for word in words]
     words += ["general"] * (len(words) == 3)
     words += [""] * (4 - len(words))
     allowed: list[Collection[str]] = [_RANKS, ("coordinate", "array"), _FIELDS, _SYMMETRIES]
@@ -85,8 +117,6 @@ class _Finish:
             columns = [*self._cells(np.arange(start, start + len(columns[0]))), columns[0].astype(self.dtype)]
         else:
             columns = rebased(self.bases, self.dtype, start, columns)
-            if len(columns) == len(self.bases):
-                columns.append(np.ones(len(columns[0]), self.dtype))
         if self.symmetry:
             columns = mirrored(self.symmetry, self.label, columns)
         if self.bases is None:
@@ -108,7 +138,10 @@ class _Finish:
 def read(text: Text, request: Request, engine: Engine, area: Area) -> Entries:
     request.allow("Matrix Market", "index_base", "decimal")
     kind, form, field, structure = _keywords(text)
-    (numbers, width), symmetry, is_array = _FIELDS[field], _SYMMETRIES[structure], form == "array"
+    numbers, width = _FIELDS.get(field, (reading.undeclared_kind(request), 1))
+    if reading.undeclared_kind(request) == "float":  # Some aligners declare integers and write fractions.
+        numbers = "float"
+    symmetry, is_array = _SYMMETRIES[structure], form == "array"
     line = next(content(text.lines()), None)
     what = "the size of each axis" + " and the number of entries" * (not is_array)
     sizes = reading.whole_numbers(text, line, what)
@@ -134,7 +167,7 @@ def read(text: Text, request: Request, engine: Engine, area: Area) -> Entries:
     spool = Spool(engine, area, [Parser(text, layout, numbers, bases, limits).primed()])
     reading.check_count(text, line, count, spool)
     dtype = spool.dtype
-    if field == "unsigned-integer" and "negative" not in spool.marks:
+    if field == "unsigned-integer" and numbers == "integer" and "negative" not in spool.marks:
         dtype = np.dtype(np.uint64)
     fill = 0 if request.fill_value is None else request.fill_value
     finish = _Finish(str(text), shape, dtype, symmetry, None if is_array else bases, fill)

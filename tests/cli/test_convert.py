@@ -57,6 +57,26 @@ def test_errors_name_flags(run, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["t.tns"]
 
 
+def test_the_advice_for_a_header_works_as_flags(run, tmp_path):
+    saved(tmp_path, "t.csv", "usér::item::timestamp\n0::2::1700000000\n".encode("cp850"))
+    advice = "--columns 'usér,item', --no-value-column"
+    assert advice in run("convert t.csv out --encoding cp850", 1).err
+    run("convert t.csv out --encoding cp850 --delimiter :: --columns usér,item --no-value-column")
+    assert entries_of(te.open("out")) == {(0, 2): 1}
+    assert "not both" in run("convert t.csv other --value-column 1 --no-value-column", 2).err
+
+
+def test_formats_that_are_only_read(run, tmp_path):
+    saved(tmp_path, "t.csv", ",c1,c2\ng1,0,5\n")
+    assert '--from "dense"' in run("convert t.csv out", 1).err
+    run("convert t.csv out --from dense")
+    assert entries_of(te.open("out")) == {(0, 1): 5}
+    assert "libsvm" in run("convert out x --to libsvm", 2).err
+    assert "--to" in run("convert out x.svm", 2).err
+    with pytest.raises(ValueError, match="dense format is read but not written"):
+        te.write(te.open("out"), "x.csv", format="dense")
+
+
 def test_text_as_coordinates(run, tmp_path):
     saved(tmp_path, "c.csv", "Title\nrow;col\n2;1\n0;3\n2;1\n")
     assert run("sort c.csv --shape 3,4").out.split() == ["dim_0,dim_1", "0,3", "2,1"]

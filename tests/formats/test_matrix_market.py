@@ -84,6 +84,62 @@ def test_broken_files(tmp_path, keywords, body, message):
         te.read(market(tmp_path, keywords, body))
 
 
-def test_a_missing_banner(tmp_path):
-    with pytest.raises(te.FormatError, match="banner"):
-        te.read(saved(tmp_path, "m.mtx", "3 3 1\n1 1 1\n"))
+R = [[0, 0, 5], [3, 4, 0]]
+BODY = "2 3 3\n1 3 5\n2 1 3\n2 2 4\n"
+
+
+@pytest.mark.parametrize(
+    "banner",
+    [
+        "",
+        "%%\n%\n",
+        "%MatrixMarket matrix coordinate integer general\n",
+        "%%MatrixMarket_ matrix coordinate float general\n",
+        "%%MatrixMarket\tmatrix\tcoordinate\tdouble\tgeneral%\n",
+        "%%MatrixMarket matrix coordinate int asymmetric\n",
+        "%%MatrixMarket matrix coordinate unsigned_integer general by an aligner\n",
+    ],
+)
+@pytest.mark.parametrize("gap", [" ", "\t"])
+def test_banners_of_aligners_and_older_tools(tmp_path, banner, gap):
+    assert te.read(saved(tmp_path, "m.mtx", banner + BODY.replace(" ", gap))).todense().tolist() == R
+
+
+@pytest.mark.parametrize(
+    ("content", "dtype", "cells"),
+    [
+        ("1 3 1\n1 1 1\n", "int64", [[1, 0, 0]]),
+        ("1 2 2\n1 1 1\n1 2 0.5\n", "float64", [[1, 0.5]]),
+        ("1 2 1\n1 2\n", "float64", [[0, 1]]),
+        ("1 2 1\n1 2 3 4\n", "complex128", [[0, 3 + 4j]]),
+        ("2 2\n1\n2\n3\n4\n", "int64", [[1, 3], [2, 4]]),
+        ("1 2 0\n", "float64", [[0, 0]]),
+    ],
+)
+def test_without_a_banner_the_lines_tell_the_field(tmp_path, content, dtype, cells):
+    assert_same(te.read(saved(tmp_path, "m.mtx", content)).todense(), np.array(cells, dtype))
+
+
+def test_advice_never_turns_the_size_into_an_entry(tmp_path):
+    with pytest.raises(te.FormatError, match="3 entries") as raised:
+        te.read(saved(tmp_path, "m.mtx", BODY[:-6]))
+    assert "tns" not in str(raised.value)
+    with pytest.raises(te.FormatError, match="line 1.*banner.*format='tns'"):
+        te.read(path := saved(tmp_path, "m.mtx", BODY[6:]))
+    assert te.read(path, format="tns").todense().tolist() == R
+    with pytest.warns(UserWarning, match='format="mtx"'):
+        te.read(path := saved(tmp_path, "m.txt", BODY))
+    assert te.read(path, format="mtx").todense().tolist() == R
+    assert te.read(market(tmp_path, "matrix coordinate real general", BODY), format="tns").todense().tolist() == R
+
+
+def test_a_lower_triangle_with_no_banner_may_be_symmetric(tmp_path):
+    with pytest.warns(UserWarning, match="symmetric"):
+        te.read(saved(tmp_path, "m.mtx", "12 12 12\n" + "".join(f"{i} 1 1\n" for i in range(1, 13))))
+
+
+def test_fractions_under_a_banner_of_integers(tmp_path):
+    path = market(tmp_path, "matrix coordinate integer general", "1 2 1\n1 2 0.5\n")
+    with pytest.raises(te.FormatError, match='line 3.*dtype="float64"'):
+        te.read(path)
+    assert te.read(path, dtype="float64").todense().tolist() == [[0, 0.5]]

@@ -45,16 +45,27 @@ def test_irregular_text_stays_within_the_budget(tmp_path, kind):
     assert float(run_python(STATUS + READING, tmp_path, IRREGULAR[kind])) <= 1.1 * 24
 
 
-PARQUET = r"""
+ONE_FILE = r"""
     for _ in range(2):
         pa.default_memory_pool().release_unused()
         return_freed_memory()
         idle = status("VmRSS")
         open("/proc/self/clear_refs", "w").write("5")
-        with te.Engine(memory="20MiB", scratch=sys.argv[1]) as engine:
-            te.read(sys.argv[2], engine=engine)
+        with te.Engine(memory=f"{sys.argv[4]}MiB", scratch=sys.argv[1]) as engine:
+            te.read(sys.argv[2], format=sys.argv[3], engine=engine)
     print(status("VmHWM") - idle)
 """
+LINES = {
+    "dense": lambda: "g," + ",".join(["0.000000000000000000e+00", "1.234567890123456789e-01"] * 15_000) + "\n",
+    "libsvm": lambda: "1 " + " ".join(f"{i}:1" for i in range(1, 30_000)) + "\n",
+}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("format", LINES)
+def test_wide_rows_stay_within_the_budget(tmp_path, format):
+    (path := tmp_path / "t").write_text(LINES[format]() * 50)
+    assert float(run_python(STATUS + ONE_FILE, tmp_path, path, format, 16)) <= 1.1 * 16
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -62,7 +73,7 @@ def test_one_long_row_group_stays_within_the_budget(tmp_path):
     axes, path = random_points(0, (10**9, 10**9, 10), 2 * 10**6).T, tmp_path / "t.parquet"
     table = pa.table([*axes, np.random.default_rng(0).random(axes.shape[1])], list("ijkv"))
     pq.write_table(table, path, row_group_size=len(table))
-    assert float(run_python(STATUS + PARQUET, tmp_path, path)) <= 1.1 * 20
+    assert float(run_python(STATUS + ONE_FILE, tmp_path, path, "parquet", 20)) <= 1.1 * 20
 
 
 def test_text_is_not_written_through_arrows_own_allocator(tmp_path, monkeypatch):

@@ -18,10 +18,11 @@ CHANGES = st.lists(
     min_size=1,
     max_size=3,
 )
-SUFFIXES = """tns sptensor ttx csv mtx txt tsv.gz tns.bz2 tns.xz tns.zst
+SUFFIXES = """tns sptensor ttx csv mtx txt svm tsv.gz tns.bz2 tns.xz tns.zst
     parquet npz csr.npz binsparse.npz zarr binsparse.zarr h5 h5ad"""
 TEXTS = {
     "t.mtx": "%%MatrixMarket matrix array complex hermitian\n2 2\n1 0\n2 1.5\n3 0\n",
+    "t.svm": "1 qid:2 3:5\n-1,2 1:3 2:0.5 # note\n1\n",
     "t.txt": '\ufeffTitle\n"i";"j";"v"\r\n1;2;0,5\r\n;;\r\n3;4;7\r\n',
 }
 

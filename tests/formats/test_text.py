@@ -57,6 +57,7 @@ SAVED_AS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*numbered alike")
 @pytest.mark.parametrize("way", SAVED_AS)
 def test_a_table_as_people_save_it(tmp_path, way):
     assert described(te.read(saved(tmp_path, "T.CSV", SAVED_AS[way]))) == EXPECTED
@@ -141,6 +142,7 @@ def test_choosing_columns(tmp_path):
         te.read(path, columns=[2])
 
 
+@pytest.mark.filterwarnings("ignore:.*numbered alike")
 def test_options_settle_what_the_first_lines_cannot(tmp_path):
     assert entries_of(te.read(saved(tmp_path, "t.csv", "0,1,2\n4,4,4\n"), header=True)) == {(4, 4): 4}
     assert entries_of(te.read(saved(tmp_path, "t.csv", "1:2:3\n"), delimiter=":")) == {(1, 2): 3}
@@ -247,9 +249,9 @@ def test_every_way_through_a_chunk_gives_the_same(tmp_path, tiny, data):
 
 
 def test_regular_lines_stay_off_the_slow_way(tmp_path, engine, monkeypatch):
-    slow, cells = [], parser.Cells
-    monkeypatch.setattr(parser, "Cells", lambda *arguments: slow.append(len(arguments[3])) or cells(*arguments))
-    for line in "1 2 3\n", " 1\t 2  0.5 \r\n", "1;2;0,5\n", "1.0 2e0 3\n", '"1","2","0.5",\n':
+    slow, rows = [], parser.Rows
+    monkeypatch.setattr(parser, "Rows", lambda text, layout: slow.append(len(text)) or rows(text, layout))
+    for line in "1 2 3\n", " 1\t 2  0.5 \r\n", "1;2;0,5\n", "1.0 2e0 3\n", '"1","2","0.5",\n', "1::2::0.5\n":
         assert te.read(saved(tmp_path, "t.tns", line * 50_000), engine=engine).nnz == 1
     assert max(slow) <= 2**12
 

@@ -1,47 +1,47 @@
-"""The slower way through a chunk of lines, which takes irregular ones and says which one is broken.
-
-It works on whole columns, with Arrow's string functions.
-"""
+"""From a column of strings to numbers. Arrow converts them, once they are spelled as it expects."""
 
 import re
-from collections.abc import Callable
 from decimal import Decimal
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from tensor_engine.errors import FormatError
 from tensor_engine.formats import arrow
 from tensor_engine.formats.arrow import compute as pc
-from tensor_engine.formats.entries import FileCoordinateError
-from tensor_engine.formats.text.layout import CELL_ERROR, COMMENT, EMPTY_ROW, SPACES, Layout
-from tensor_engine.formats.text.source import Place, Text
+from tensor_engine.formats.text.layout import Layout
 from tensor_engine.keys import Array
 
-EXACT = 2**53  # float64 holds every integer below this
-_PLAIN = {0x2212: "-", 0xA0: " ", 0x202F: " ", 0xFEFF: None, **{code + 0xFEE0: chr(code) for code in b"+-.0123456789"}}
+#: How values are read. "inferred" are integers if all are written so, and otherwise floats.
+Kind: TypeAlias = Literal["inferred", "integer", "float"]
+
+SETTLE = 'Say which is the decimal mark, with decimal="." or decimal=","; the other then groups thousands.'
+_EXACT = 2**53  # float64 holds every integer below this
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
 _GROUPED = r"^[-+]?[1-9]\d{{0,2}}([{}]\d{{3}})+({}\d*)?$"  # of the marks for thousands and for decimals
 _DOUBTFUL = r"^[-+]?[1-9]\d{{0,2}}[{}]\d{{3}}$"  # of a mark that may be either
-SETTLE = 'Say which is the decimal mark, with decimal="." or decimal=","; the other then groups thousands.'
-_BOUNDARY = "\x1f"
 
 
-def _mask(bits: Any) -> Array:
-    """`to_numpy` would unpack them with Arrow's own allocator."""
-    return pc.cast(bits, pa.uint8()).to_numpy().view(bool)
+class BrokenRow(Exception):
+    """A problem in a chunk. The parser knows which line of the file the row is on."""
+
+    def __init__(self, row: int, problem: str, is_axis: bool = False) -> None:
+        self.row, self.problem, self.is_axis = row, problem, is_axis
 
 
-def _matches(strings: Any, pattern: str) -> Array:
-    return _mask(pc.match_substring_regex(strings, pattern))
+def matches(strings: Any, pattern: str) -> Array:
+    # The bits are cast because `to_numpy` would unpack them with Arrow's own allocator.
+    return pc.cast(pc.match_substring_regex(strings, pattern), pa.uint8()).to_numpy().view(bool)
 
 
-def _holds(strings: Any, part: str) -> Array:
-    return _mask(pc.match_substring(strings, part))
+def characters(strings: Any) -> bytes:
+    """Those of all the strings, in which a search is far quicker than one string at a time."""
+    _, offsets, data = strings.buffers()
+    start, stop = np.frombuffer(offsets, np.int32)[[strings.offset, strings.offset + len(strings)]]
+    return data[start:stop].to_pybytes() if stop > start else b""
 
 
-def _cast(strings: Any, kind: Any) -> Array | None:
+def cast(strings: Any, kind: Any) -> Array | None:
     try:
         return pc.cast(strings, kind).to_numpy()
     except pa.ArrowInvalid:
@@ -51,158 +51,102 @@ def _cast(strings: Any, kind: Any) -> Array | None:
 def _as_integers(strings: Any) -> Array | None:
     """Digits with a sign as int64 or else uint64, if they fit."""
     strings = pc.ascii_ltrim(strings, "+")
-    signed = _cast(strings, pa.int64())
-    return _cast(strings, pa.uint64()) if signed is None else signed
-
-
-def _split(lines: Any, delimiter: str, data: bytes) -> Any:
-    if delimiter == SPACES:
-        lines = pc.replace_substring_regex(lines, r"\s#.*", "") if b"#" in data else lines
-        return pc.ascii_split_whitespace(pc.ascii_trim(lines, " \t\v\f\x1a"))
-    if b'"' not in data:
-        return pc.split_pattern(lines, delimiter)
-    mark = rf"\x{ord(delimiter):02x}"
-    ended = pc.binary_join_element_wise(lines, "", delimiter)
-    marked = pc.replace_substring_regex(ended, rf'( *"(?:[^"]|"")*" *|[^{mark}]*){mark}', rf"\1{_BOUNDARY}")
-    return pc.split_pattern(pc.utf8_slice_codeunits(marked, 0, -1), _BOUNDARY)
+    signed = cast(strings, pa.int64())
+    return cast(strings, pa.uint64()) if signed is None else signed
 
 
 class Cells:
-    """The rows of one chunk. `note` is told the first place of each way of writing a value."""
+    """One column of one chunk, which is an axis or holds values. Arrow may have made an axis int64 already.
 
-    def __init__(self, text: Text, layout: Layout, offset: int, data: bytes, note: Callable[[str, Place], None]):
-        self._text, self._layout, self._offset, self._note = text, layout, offset, note
-        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
-        if not data.isascii():
-            data = data.decode(errors="replace").translate(_PLAIN).encode()
-        lines = pc.split_pattern(arrow.array([data], pa.string()), "\n").flatten()
-        rows = _split(lines, layout.delimiter, data)
-        lengths = pc.list_value_length(rows).to_numpy()
-        comments = _matches(lines, COMMENT)
-        if comments.any():
-            is_labelled_row = layout.labelled & (lengths == layout.width + layout.padding)
-            comments = comments & ~_matches(lines, CELL_ERROR) & ~is_labelled_row
-        self._lines = np.flatnonzero(~(comments | _matches(lines, EMPTY_ROW)))
-        rows, lengths = pc.take(rows, self._lines), lengths[self._lines]
-        self._starts = lengths.cumsum() - lengths
-        self._cells = pc.ascii_trim(rows.flatten(), " \t\x1a")
-        if b'"' in data:
-            self._cells = pc.replace_substring_regex(self._cells, r'^" *(.*?) *"$', r"\1")
-        self._check_widths(lengths)
+    `name` is the column's, if it has one.
 
-    def __len__(self) -> int:
-        return len(self._lines)
+    `marks` are the ways of writing values that bear on the whole file. Each new one is added with its first row.
+    """
 
-    def place(self, row: int) -> Place:
-        return Place(self._offset, int(self._lines[row]))
+    def __init__(self, strings: Any, layout: Layout, marks: dict[str, Any], axis: int | None = None, name: Any = None):
+        self._layout, self._marks, self._axis, self._name = layout, marks, axis, name
+        self._characters = characters(strings) if strings.type == pa.string() else b""
+        self._written = pc.ascii_trim(strings, " \t\x1a") if self._has(" \t\x1a") else strings
 
-    def _is_first(self, row: int) -> bool:
-        """Whether this row was taken for the first of a table with no header."""
-        return self._offset == self._layout.start and not row and 0 in self._layout.names
+    def _has(self, chars: str) -> bool:
+        return any(char in self._characters for char in chars.encode())
 
-    def _check_widths(self, lengths: Array) -> None:
-        width, wrong = self._layout.width, lengths < self._layout.width
-        if self._layout.blank or (lengths > width).any():
-            filled = np.flatnonzero(pc.binary_length(self._cells).to_numpy())  # empty cells can be a byte each
-            owners = self._starts.searchsorted(filled, "right") - 1
-            positions = filled - self._starts[owners]
-            wrong[owners[(positions >= width) | np.isin(positions, self._layout.blank)]] = True
-        if wrong.any():
-            row = int(wrong.argmax())
-            cells = self._cells[self._starts[row] : self._starts[row] + lengths[row]].to_pylist()
-            count, usual = sum(map(bool, cells)), width - len(self._layout.blank)
-            advice = "Correct or remove the line"
-            if count > usual and self._layout.delimiter == ",":
-                advice += "; a number with a comma in it needs quotes"
-            elif self._is_first(row):
-                advice += ", or pass over it with skip_rows="
-            shown = self._layout.delimiter.join(cells)[:80]
-            raise self._text.error(
-                self.place(row), f"{shown!r} has {count} cells where {usual} are expected. {advice}."
-            )
-
-    def refuse(self, column: int, wrong: Array, problem: str) -> NoReturn:
+    def refuse(self, wrong: Array, problem: str) -> NoReturn:
         """Raise for the first row that is `wrong`."""
-        row, layout = int(wrong.argmax()), self._layout
-        cell = self._cells[self._starts[row] + column].as_py()
-        name = layout.names[column] if layout.names else column
-        is_axis = column in layout.axes
-        subject = f"the coordinate on axis {layout.axes.index(column)}" if is_axis else "the value"
-        subject += f" (column {name!r})" if isinstance(name, str) else ""
+        row, is_axis = int(wrong.argmax()), self._axis is not None
+        cell = str(self._written[row].as_py())
+        subject = f"the coordinate on axis {self._axis}" if is_axis else "the value"
+        subject += f" (column {self._name!r})" if isinstance(self._name, str) else ""
         if not cell:
             problem = "is missing. Fill it in, or remove the line."
         elif (
-            layout.decimal is None
+            self._layout.decimal is None
             and re.fullmatch(r"[-+]?[1-9]\d{0,2}([., ']\d{3})+([.,]\d*)?", cell)
             and (re.search(r"[, ']|\..*\.", cell) or (is_axis and re.search(r"\.\d{3}$", cell)))
         ):
             problem = f"is {cell!r}, which may have a thousands separator. {SETTLE}"
         else:
             problem = f"is {cell[:60]!r}, {problem}"
-        if self._is_first(row):
-            problem += " If the line is a title or a header, give skip_rows= or header=."
-        error = FileCoordinateError if is_axis else FormatError
-        raise error(f"{self._text.where(self.place(row))}: {subject} {problem}")
+        raise BrokenRow(row, f"{subject} {problem}", is_axis)
 
-    def _note_any(self, mark: str, rows: Array) -> None:
+    def _note(self, mark: str, rows: Array) -> None:
         if rows.any():
-            self._note(mark, self.place(int(rows.argmax())))
+            self._marks.setdefault(mark, int(rows.argmax()))
 
-    def _strings(self, column: int) -> Any:
-        """A column's cells with a decimal point and no thousands separators."""
-        strings, decimal = pc.take(self._cells, self._starts + column), self._layout.decimal
-        in_semicolons = self._layout.delimiter == ";"
-        if decimal:
-            other = "," if decimal == "." else "."
-            if (grouped := _matches(strings, _GROUPED.format(other + " '", re.escape(decimal)))).any():
-                strings = pc.if_else(
-                    arrow.array(grouped), pc.replace_substring_regex(strings, f"[{other} ']", ""), strings
-                )
-            if (wrong := _holds(strings, other)).any():
-                self.refuse(column, wrong, f"not a number with decimal={decimal!r}. Correct the cell or the option.")
-            return pc.replace_substring(strings, ",", ".")
-        commas = _holds(strings, ",")
-        if column in self._layout.axes:
-            marks = ".," if in_semicolons else ","
-            if (in_semicolons or commas.any()) and (wrong := _matches(strings, _DOUBTFUL.format(marks))).any():
-                self.refuse(column, wrong, "")
-        else:
-            points = _holds(strings, ".")
-            if in_semicolons and points.any():  # where 2.500 is as likely to be thousands
-                doubtful = _matches(strings, _DOUBTFUL.format("."))
-                self._note_any("doubtful point", doubtful)
-                points = points & ~doubtful
-            self._note_any("point", points)
-            if commas.any():
-                doubtful = _matches(strings, _DOUBTFUL.format(",")) & (not in_semicolons)
-                self._note_any("doubtful comma", doubtful)
-                self._note_any("comma", commas & ~doubtful)
-        return pc.replace_substring(strings, ",", ".") if commas.any() else strings
+    def _with_points(self) -> Any:
+        """The cells with a decimal point and no thousands separators."""
+        strings, decimal, in_semicolons = self._written, self._layout.decimal, self._layout.delimiter == ";"
+        if decimal and self._has((other := "," if decimal == "." else ".") + " '"):
+            grouped = arrow.array(matches(strings, _GROUPED.format(other + " '", re.escape(decimal))))
+            strings = pc.if_else(grouped, pc.replace_substring_regex(strings, f"[{other} ']", ""), strings)
+            if (wrong := matches(strings, f"[{other}]")).any():
+                self.refuse(wrong, f"not a number with decimal={decimal!r}. Correct the cell or the option.")
+        for mark, char in (("point", "."), ("comma", ",")) if not decimal else ():
+            # Between semicolons 2.500 is as likely to be thousands, and elsewhere 2,500 is.
+            is_unusual = in_semicolons == (mark == "point")
+            if not self._has(char):
+                continue
+            if self._axis is None and mark not in self._marks:
+                doubtful = matches(strings, _DOUBTFUL.format(char)) & is_unusual
+                self._note(f"doubtful {mark}", doubtful)
+                self._note(mark, matches(strings, f"[{char}]") & ~doubtful)
+            is_axis_in_doubt = self._axis is not None and (in_semicolons or is_unusual)
+            if is_axis_in_doubt and (wrong := matches(strings, _DOUBTFUL.format(char))).any():
+                self.refuse(wrong, "")
+        if not self._has(","):
+            return strings
+        _, offsets, data = strings.buffers()  # This is several times as fast as `replace_substring`.
+        points = pa.py_buffer(data.to_pybytes().replace(b",", b"."))
+        return pa.StringArray.from_buffers(len(strings), offsets, points, offset=strings.offset)
 
-    def _floats(self, column: int, strings: Any) -> tuple[Any, Array]:
+    def _floats(self) -> tuple[Any, Array]:
         """The strings as Python would take them, and their numbers."""
-        if (numbers := _cast(strings, pa.float64())) is not None:
-            return strings, numbers
-        strings = pc.replace_substring_regex(strings, r"([\d.])[dD]([-+]?\d)", r"\1e\2")  # Fortran's exponent
-        if column in self._layout.values:
-            for word, digit in ("true", "1"), ("false", "0"):
-                strings = pc.replace_substring_regex(strings, f"(?i)^{word}$", digit)
-        if (numbers := _cast(strings, pa.float64())) is None:
-            advice = "Correct or remove the line"
-            if self._layout.names:
-                advice += ", or choose other columns with columns= and value_column="
-            self.refuse(column, ~_matches(strings, _NUMBER), f"not a number. {advice}.")
+        strings = self._with_points()
+        if self._has("dD"):  # Fortran's exponent
+            strings = pc.replace_substring_regex(strings, r"([\d.])[dD]([-+]?\d)", r"\1e\2")
+        for word, digit in (("true", "1"), ("false", "0")) if self._axis is None and self._has("uUsS") else ():
+            strings = pc.replace_substring_regex(strings, f"(?i)^{word}$", digit)
+        if (numbers := cast(strings, pa.float64())) is None:
+            advice = ", or choose other columns with columns= and value_column=" * (self._name is not None)
+            self.refuse(~matches(strings, _NUMBER), f"not a number. Correct or remove the line{advice}.")
         return strings, numbers
 
-    def whole(self, column: int) -> Array:
+    def _digits(self) -> Array | None:
+        """The numbers if all are plain integers. Arrow would also take hexadecimal ones, and is slow to fail."""
+        return None if self._has(".,eExX") else cast(self._written, pa.int64())
+
+    def whole(self) -> Array:
         """Exact int64 or uint64, however they are written."""
-        strings, numbers = self._floats(column, self._strings(column))
-        advice = "Correct or remove the line."
-        if column in self._layout.axes and self._layout.names:
+        if (integers := self._digits()) is not None:
+            return integers
+        strings, numbers = self._floats()
+        advice = 'Correct the line, or read the values as floats with dtype="float64".'
+        if self._axis is not None:
             advice = "If that column is no axis, say so with columns= or value_column=."
+            advice = "Correct or remove the line." if self._name is None else advice
         if (wrong := (numbers != np.trunc(numbers)) | np.isinf(numbers)).any():
-            self.refuse(column, wrong, f"not a whole number. {advice}")
-        large = np.abs(numbers) >= EXACT
+            self.refuse(wrong, f"not a whole number. {advice}")
+        large = np.abs(numbers) >= _EXACT
         if not large.any():
             return numbers.astype(np.int64)
         if (integers := _as_integers(pc.replace_substring_regex(strings, r"\.0*$", ""))) is not None:
@@ -211,21 +155,27 @@ class Cells:
         exact[large] = [Decimal(cell) for cell in pc.filter(strings, arrow.array(large)).to_pylist()]
         kind = np.int64 if (exact < 0).any() or (exact < 2**63).all() else np.uint64
         if (wrong := (exact < np.iinfo(kind).min) | (exact > np.iinfo(kind).max)).any():
-            self.refuse(column, wrong, "beyond the 64-bit integers. Correct or remove the line.")
+            self.refuse(wrong, "beyond the 64-bit integers. Correct or remove the line.")
         if (wrong := exact % 1 != 0).any():
-            self.refuse(column, wrong, f"not a whole number. {advice}")
+            self.refuse(wrong, f"not a whole number. {advice}")
         return exact.astype(kind)
 
-    def floats(self, column: int) -> Array:
-        return self._floats(column, self._strings(column))[1]
-
-    def inferred(self, column: int) -> Array:
+    def _inferred(self) -> Array:
         """Integers if all are written as such and fit 64 bits, and otherwise floats."""
-        strings, numbers = self._floats(column, self._strings(column))
-        if (fractions := ~_matches(strings, r"^[-+]?\d+$")).any():
-            self._note_any("float", fractions)
+        if (integers := self._digits()) is not None:
+            return integers
+        strings, numbers = self._floats()
+        if (fractions := ~matches(strings, r"^[-+]?\d+$")).any():
+            self._note("float", fractions)
             return numbers
-        integers = _as_integers(strings)
-        if integers is None or integers.dtype.kind == "u":
-            self._note_any("huge" if integers is None else "unsigned", np.abs(numbers) >= 2**63)
+        if (integers := _as_integers(strings)) is None:
+            self._note("huge", np.abs(numbers) >= 2**63)
         return numbers if integers is None else integers
+
+    def values(self, kind: Kind) -> Array:
+        if kind == "float" or "float" in self._marks:
+            return self._floats()[1]
+        values = self.whole() if kind == "integer" else self._inferred()
+        if values.dtype.kind != "f":
+            self._note(*(("unsigned", values >= 2**63) if values.dtype.kind == "u" else ("negative", values < 0)))
+        return values

@@ -4,11 +4,11 @@ import csv
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from tensor_engine.formats.columns import folded, pick_columns
+from tensor_engine.formats.columns import folded
 from tensor_engine.formats.entries import Request
 from tensor_engine.formats.text.source import Line, Place, Text
 
@@ -18,9 +18,15 @@ SPACES = " "
 COMMENT = r"^\s*(#|%|//|```)"
 CELL_ERROR = r"^\s*#(N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|#{4,}[,;\t])"
 EMPTY_ROW = r'^[\s,;|"\x1a]*$'
+SPACED_CELL = r'"(?:[^"\\]|\\.|"")*"|\S+'
 
-_NUMBER = re.compile(r"[-+\u2212]?(\d+([.,]\d+)*\.?|[.,]\d+)([ed][-+]?\d+)?|[-+]?(nan|inf|infinity)", re.IGNORECASE)
-_MISSING = re.compile(r"na|n/a|null|none|#.+[!?a]", re.IGNORECASE)
+NUMBER = re.compile(r"[-+\u2212]?(\d+([.,]\d+)*\.?|[.,]\d+)([ed][-+]?\d+)?|[-+]?(nan|inf|infinity)", re.IGNORECASE)
+MISSING = re.compile(r"na|n/a|null|none|#.+[!?a]", re.IGNORECASE)
+#: A delimiter such as :: or |~| between two numbers. Those made of the usual ones are empty cells instead.
+_LONG_DELIMITER = re.compile(r"""\d"?\s*(?!\|+[^~:^*#@])(([^\w\s.,;"'+\u2212-])[^\w\s.,;"'+-]*\2)\s*"?[-+.]?\d""")
+#: Words and marks that tell a sentence from names with spaces between them.
+_PROSE = re.compile(r"^\s*[A-Z][a-z]+ (.* )?[a-z]{3}|[:,(=]|\b(of|per|for|the|by|in|on|and|is|are|with|my)\b")
+_KONECT = re.compile(r"%\s*(sym|asym|bip)\s+\w+\s*")
 _SAMPLE_LINES, _SAMPLE_BYTES = 200, 2**16
 
 
@@ -32,12 +38,20 @@ class Layout:
     delimiter: str
     #: The cells in a row, but for empty ones at its end, of which a regular row has `padding`.
     width: int
-    axes: Sequence[int]
+    axes: Sequence[int] = ()
     #: None, one, or a real and an imaginary part.
-    values: Sequence[int]
+    values: Sequence[int] = ()
     decimal: str | None = None
     padding: int = 0
+    #: The header's names, or else the positions.
     names: Sequence[Any] = ()
+    #: Names in a comment, which may mean something else. They can pick or refuse columns, but do not match files.
+    hints: Sequence[str] = ()
+    #: The cells of columns beyond `width`, which are not in the text and are the same in every row.
+    constants: Mapping[int, str] = field(default_factory=dict)
+    has_row_names: bool = False
+    #: Columns whose first cells are all plain digits.
+    digits: Sequence[int] = ()
     #: Columns that were left out for being empty, and so have to stay empty.
     blank: Sequence[int] = ()
     #: Whether rows start with a label, which may look like a comment.
@@ -54,9 +68,13 @@ def content(lines: Iterable[Line]) -> Iterator[Line]:
     return (line for line in lines if not (re.match(EMPTY_ROW, line.text) or is_comment(line.text)))
 
 
-def _split(text: str, delimiter: str) -> list[str]:
+def split(text: str, delimiter: str) -> list[str]:
     if delimiter == SPACES:
-        return [cell.strip('"') for cell in re.split(r"\s#", text)[0].split()]
+        cells = re.findall(SPACED_CELL, text)
+        comment = next((i for i, cell in enumerate(cells) if i and cell[0] == "#"), None)
+        return [cell.strip('"') for cell in cells[:comment]]
+    if len(delimiter) > 1:
+        text, delimiter = text.replace(delimiter, "\x1f"), "\x1f"
     try:
         cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
     except csv.Error:  # a cell beyond that module's limit
@@ -64,13 +82,13 @@ def _split(text: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def _filled(cells: Sequence[str]) -> int:
+def filled(cells: Sequence[str]) -> int:
     """Their number without the empty ones at the end."""
     return next((i + 1 for i in reversed(range(len(cells))) if cells[i]), 0)
 
 
 def _numeric(cells: Sequence[str]) -> frozenset[int]:
-    return frozenset(i for i, cell in enumerate(cells) if _NUMBER.fullmatch(cell))
+    return frozenset(i for i, cell in enumerate(cells) if NUMBER.fullmatch(cell))
 
 
 def _usual(rows: Iterable[Sequence[str]]) -> tuple[frozenset[int], int]:
@@ -85,25 +103,31 @@ def _delimiter(lines: Sequence[Line], candidates: str) -> str:
     """The one that gives the most numbers in regular rows, or else the most cells."""
 
     def merit(delimiter: str) -> tuple[int, int]:
-        rows = [_split(line.text, delimiter) for line in lines]
+        rows = [split(line.text, delimiter) for line in lines]
         weight = _usual(rows)[1]
         return weight, 0 if weight else len(rows[-1])
 
-    return max(candidates, key=merit) if lines else candidates[0]
+    if not lines:
+        return candidates[0]
+    long = _LONG_DELIMITER.search(lines[-1].text)
+    return max([long[1], *candidates] if long else candidates, key=merit)
 
 
-def _sample(lines: Iterable[Line]) -> tuple[list[Line], list[Line]]:
-    """The first lines with content, and the last comments above them."""
+def sample_of(lines: Iterable[Line], request: Request, delimiters: str) -> tuple[list[Line], list[Line], str]:
+    """The first lines with content, the comments above them, and the delimiter. The likeliest of those is first."""
     sample: list[Line] = []
     comments: list[Line] = []
-    for line in lines:
+    delimiter = request.delimiter
+    for line in itertools.islice(lines, request.skip_rows, None):
         if is_comment(line.text):
-            comments = comments if len(sample) else [*comments[-7:], line]
+            comments = comments if sample else [*comments[:1], *comments[1:][-7:], line]
+        elif not sample and (hint := re.fullmatch(r'"?sep=([,;|\t ])"?[,;\s]*', line.text, re.IGNORECASE)):  # Excel's
+            delimiter = delimiter or hint[1]
         elif not re.match(EMPTY_ROW, line.text):
             sample.append(line)
             if len(sample) == _SAMPLE_LINES or (len(sample) > 8 and line.end - sample[0].offset > _SAMPLE_BYTES):
                 break
-    return sample, comments
+    return sample, comments, delimiter or _delimiter(sample, delimiters)
 
 
 def _first_row(rows: Sequence[Sequence[str]], usual: frozenset[int]) -> int:
@@ -112,14 +136,14 @@ def _first_row(rows: Sequence[Sequence[str]], usual: frozenset[int]) -> int:
     def is_row(cells: Sequence[str]) -> bool:
         if cells[:1] == [""] and cells[1:] == list(map(str, range(len(cells) - 1))):  # pandas with no names
             return False
-        numeric = _numeric(cells) | {i for i, cell in enumerate(cells) if _MISSING.fullmatch(cell)}
+        numeric = _numeric(cells) | {i for i, cell in enumerate(cells) if MISSING.fullmatch(cell)}
         return bool(numeric) and (0 in numeric or 2 * len(numeric) >= len(usual))
 
     if not usual:
         return len(rows)
     whole = next(i for i, cells in enumerate(rows) if _numeric(cells) >= usual)
     # Whatever stands above a header is a title, even with numbers in it.
-    headers = [i for i in range(whole) if not is_row(rows[i]) and _filled(rows[i]) > max(usual)]
+    headers = [i for i in range(whole) if not is_row(rows[i]) and filled(rows[i]) > max(usual)]
     top = headers[0] if headers else 0
     return next((i for i in range(top, len(rows)) if is_row(rows[i])), len(rows))
 
@@ -127,36 +151,64 @@ def _first_row(rows: Sequence[Sequence[str]], usual: frozenset[int]) -> int:
 def _header(above: Sequence[list[str]], width: int, wanted: Sequence[Any]) -> list[str] | None:
     """Of the lines above the data, the one that names its columns."""
     asked = {folded(name) for name in wanted if isinstance(name, str)}
-    fitting = [cells for cells in above if _filled(cells) == width]
+    fitting = [cells for cells in above if filled(cells) == width]
     return max(fitting, key=lambda cells: (len(asked & set(map(folded, cells))), len(set(cells) - {""})), default=None)
 
 
 def _is_only_a_header(rows: Sequence[Sequence[str]], ndim: int | None) -> bool:
     """Whether lines with no numbers are at most a title and the names of enough columns."""
-    widths = list(map(_filled, rows))
+    widths = list(map(filled, rows))
     return not widths or (len(widths) < 4 and widths[-1] >= (ndim or 1) and widths[-1] not in widths[:-1])
 
 
-def find_layout(text: Text, request: Request, value: Any, ndim: int | None, delimiters: str) -> Layout | None:
-    """None if the text has no rows. The likeliest of `delimiters` is first. `value` is as in `pick_columns`."""
-    lines = itertools.islice(text.lines(), request.skip_rows, None)
-    sample, comments = _sample(lines)
-    delimiter = request.delimiter
-    if sample and (hint := re.fullmatch(r'"?sep=([,;|\t ])"?[,;\s]*', sample[0].text, re.IGNORECASE)):  # Excel's
-        sample, delimiter = sample[1:], delimiter or hint[1]
-    delimiter = delimiter or _delimiter(sample, delimiters)
-    rows = [_split(line.text, delimiter) for line in sample]
+def _commented_names(comments: Sequence[Line], delimiter: str, width: int, wanted: Sequence[Any]) -> list[str]:
+    """As SNAP and `np.savetxt` write them. KONECT's first line stands for the names of its columns."""
+    if comments and _KONECT.fullmatch(comments[0].text) and 2 <= width <= 4:
+        return ["source", "target", "weight", "timestamp"][:width]
+    texts = [line.text.lstrip("#%/ \t") for line in comments[::-1]]
+    if not any(isinstance(name, str) for name in wanted):
+        texts = [text for text in texts if not _PROSE.search(re.sub(r"\s*[,\t]\s*|::", ";", text))]
+    rows = [split(text, mark) for text in texts for mark in (delimiter, "\t", ",", SPACES)]
+    return (_header([cells for cells in rows if not _numeric(cells)], width, wanted) or [])[:width]
+
+
+def _has_row_names(text: Text, request: Request, delimiter: str, lines: Sequence[Line]) -> bool:
+    """Whether the first of `lines`, which is a cell shorter than the rest, is a header as R's write.table writes."""
+    top, first_cells = lines[0].text.strip(), [split(line.text, delimiter)[0] for line in lines[1:]]
+    is_plain = not _PROSE.search(top) if delimiter == SPACES else " " not in top  # as titles seldom are
+    is_quoted = len(re.findall(r'"[^"]*"', top)) == len(split(top, delimiter))
+    if request.header:
+        return True
+    if not (is_plain or is_quoted) or _numeric(split(top, delimiter)):
+        return False
+    are_distinct, count = len(set(first_cells)) == len(first_cells), len(first_cells)
+    are_numbered = count > 2 and any(first_cells == list(map(str, range(one, count + one))) for one in (0, 1))
+    if are_numbered or not _numeric(first_cells[:1]) or (are_distinct and lines[1].text.lstrip().startswith('"')):
+        return True
+    width = len(split(top, delimiter))
+    if is_plain and width > 1 and request.columns is None and (are_distinct or delimiter != SPACES):
+        raise text.error(
+            Place(lines[0].offset),
+            f"the header has {width} names, but the rows have {width + 1} cells. If each row starts with its name, "
+            "as R writes it, give header=True. Otherwise correct the line, or pass over it with skip_rows=.",
+        )
+    return False
+
+
+def find_layout(text: Text, request: Request, ndim: int | None, delimiters: str) -> Layout | None:
+    """With no columns picked yet. None if the text has no rows."""
+    sample, comments, delimiter = sample_of(text.lines(), request, delimiters)
+    rows = [split(line.text, delimiter) for line in sample]
     usual = _usual(rows[1:] if request.header else rows)[0]
     first = _first_row(rows, usual) if request.header is None else int(request.header)
     if first >= len(rows):
         has_digits = any(re.search(r"\d", line.text) for line in sample[1:])
-        if any(re.search(r"[\x00-\x08\ufffd]", line.text) for line in sample) or not (
-            has_digits or _is_only_a_header(rows, ndim)
-        ):
+        is_binary = any(re.search(r"[\x00-\x08]", line.text) for line in sample)
+        if is_binary or not (has_digits or _is_only_a_header(rows, ndim)):
             raise text.error(
                 Place(sample[:2][-1].offset),
                 "there are no rows of numbers. Give a table of coordinates, or say how to read it with format=, "
-                "delimiter= or skip_rows=.",
+                "delimiter=, encoding= or skip_rows=.",
             )
         if not has_digits:
             return None
@@ -164,37 +216,34 @@ def find_layout(text: Text, request: Request, value: Any, ndim: int | None, deli
     data, above = rows[first:], rows[:first]
     regular = [cells for cells in data if _numeric(cells) >= usual] or data
     length = Counter(map(len, regular)).most_common(1)[0][0]
-    width = max(_filled(cells) for cells in regular if len(cells) == length)
-    wanted = [*(request.columns or ()), value]
+    width = max(filled(cells) for cells in regular if len(cells) == length)
+    wanted = [*(request.columns or ()), request.value_column]
     names = _header(above, width, wanted)
-    if names is None and above and (request.header or delimiter != SPACES):
-        last = above[-1][: _filled(above[-1])]
-        is_plain = " " not in sample[first - 1].text.strip()  # as names often are, and titles seldom
-        if len(last) > width and (is_plain or len(last) <= length or request.header):
-            names, width = last, len(last)
-        elif request.header or (is_plain and len(last) == width - 1 > 1 and request.columns is None):
+    if names is None and above:
+        last, top = above[-1][: filled(above[-1])], sample[first - 1]
+        if len(last) == width - 1:
+            names = ["", *last] if _has_row_names(text, request, delimiter, sample[first - 1 :]) else None
+        elif len(last) > width and (request.header or delimiter != SPACES):
+            if request.header or len(last) <= length or " " not in top.text.strip():
+                names, width = last, len(last)
+        elif request.header:
             raise text.error(
-                Place(sample[first - 1].offset),
+                Place(top.offset),
                 f"the header has {len(last)} names, but the rows have {width} cells. Correct it, or pass over it "
                 "with skip_rows= and pick the columns by position with columns=.",
             )
-    if names is None and request.header is None and any(isinstance(name, str) for name in wanted):
-        names = _header([_split(line.text.lstrip("#%/ \t"), delimiter) for line in comments[::-1]], width, wanted)
-    labels: list[Any] = list(range(width)) if names is None else list(names[:width])
     unnamed = [i for i in range(width) if names is None or not names[i]]
-    blank = [i for i in unnamed if not any(cells[i] for cells in data if len(cells) > i)]
-    row_numbers = [0] if names is not None and folded(names[0]) in ("", "unnamed: 0") else []  # as pandas writes
-    axes, values = pick_columns(labels, request.columns, value, ndim, str(text), blank + row_numbers)
     return Layout(
         start=sample[first].offset if 0 in usual or not first else sample[first - 1].end,
         delimiter=delimiter,
         width=width,
-        axes=axes,
-        values=values,
         decimal=request.decimal,
         padding=max(0, length - width),
-        names=labels,
-        blank=[i for i in blank if request.columns is None and i not in values],
-        labelled=0 not in (*usual, *axes, *values, *blank),
+        names=list(range(width)) if names is None else names[:width],
+        hints=_commented_names(comments, delimiter, width, wanted) if not names and request.header is None else (),
+        has_row_names=names is not None and folded(names[0]) in ("", "unnamed: 0"),  # as pandas and R write
+        blank=[i for i in unnamed if not any(cells[i] for cells in data if len(cells) > i)],
+        digits=[i for i in range(width) if all(cells[i].isdecimal() for cells in data if len(cells) > i)],
+        labelled=0 not in usual,
         line_bytes=(sample[-1].end - sample[first].offset) / len(data),
     )

@@ -1,45 +1,35 @@
 """From chunks of lines to columns of numbers.
 
-A chunk takes the first of three ways that can read it: a kernel for plain lines, Arrow's CSV reader for regular ones,
-and `Cells` for the rest. Only the last reports errors, and the others take nothing that it would read differently.
+Arrow parses them (`rows`, then `cells`). A kernel takes the chunks whose lines are all plain, as it is faster.
 """
 
-import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import csv
 
 from tensor_engine.errors import FormatError
 from tensor_engine.formats import arrow
-from tensor_engine.formats.text.cells import EXACT, SETTLE, Cells
+from tensor_engine.formats.entries import FileCoordinateError
+from tensor_engine.formats.text.cells import SETTLE, BrokenRow, Cells, Kind, cast
 from tensor_engine.formats.text.layout import SPACES, Layout
+from tensor_engine.formats.text.rows import BOUNDARY, Rows, regular_columns
 from tensor_engine.formats.text.source import Place, Text
 from tensor_engine.keys import Array, LazyModule
 from tensor_engine.keys.space import MAX_AXIS_SIZE
-
-#: How values are read. "inferred" are integers if all are written so, and otherwise floats.
-Kind: TypeAlias = Literal["inferred", "integer", "float"]
+from tensor_engine.runtime import Need
 
 _CHUNK = 2**8, 2**19  # the least and the most bytes that are parsed at once
 _EXPANSION = 48  # the memory that parsing an irregular chunk of short cells takes, in sizes of the chunk
-_TABS = bytes.maketrans(b"\t", b" ")
 
 _kernels = LazyModule("tensor_engine.formats.text.plain_kernels")
 
 
 def chunk_bytes(memory: int) -> int:
     return min(max(memory // _EXPANSION, _CHUNK[0]), _CHUNK[1])
-
-
-def _squeezed(data: bytes) -> bytes:
-    """With one space between cells, and none around them."""
-    chars = np.frombuffer(b"\n" + data.translate(_TABS) + b"\n", np.uint8)
-    chars = chars[1:][(chars[1:] != 32) | (chars[:-1] > 32)]
-    return chars[:-1][(chars[:-1] != 32) | (chars[1:] > 32)].tobytes()
 
 
 @dataclass(frozen=True)
@@ -53,7 +43,7 @@ class Span:
 
 @dataclass
 class Parser:
-    """Reads one text's rows. A task works with a copy, which learns from each chunk what to try first on the next."""
+    """Reads one text's rows, of which each is an entry. A task works with a copy."""
 
     text: Text
     layout: Layout
@@ -65,17 +55,22 @@ class Parser:
     marks: dict[str, Place] = field(default_factory=dict)
     #: The least and the greatest index of each axis in the latest chunk.
     extent: tuple[list[int], list[int]] = field(default_factory=lambda: ([], []))
-    _float_axes: bool = False
+    #: In a format whose lines are the rows of a matrix, how many have been read. Each copy numbers them from 0.
+    height: int = 0
 
-    def primed(self) -> "Parser":
+    @property
+    def need(self) -> Need:
+        return self.text.need
+
+    def primed(self) -> Self:
         """Having seen the first rows."""
         for offset, data in self.text.chunks(2**12, self.layout.start):
             self._parse(offset, data)
             break
         return self
 
-    def copy(self) -> "Parser":
-        return replace(self, marks=copy.copy(self.marks))
+    def copy(self) -> Self:
+        return replace(self, marks=dict(self.marks), height=0)
 
     def spans(self, nbytes: int) -> Iterator[Span]:
         """Those that tasks can read for themselves."""
@@ -91,25 +86,102 @@ class Parser:
         if span.data is None and stop is not None:
             start, stop = start if start == self.layout.start else text.line_start(start), text.line_start(stop)
         for offset, data in text.chunks(size, start, stop) if span.data is None else span.data:
-            if columns := self._parse(offset, data):
+            if (columns := self._parse(offset, data)) and len(columns[0]):
                 yield columns
 
     def _parse(self, offset: int, data: bytes) -> list[Array]:
-        columns = self._regular(data)
-        if columns is None or (len(columns[0]) and self._outside(columns) is not None):
-            columns = self._irregular(offset, data)
-        if not len(columns[0]):
-            return []
-        if self.layout.values and columns[-1].dtype.kind == "i" and b"-" in data and columns[-1].min() < 0:
-            self._note("negative", Place(offset))
-        if len(self.layout.values) == 2:
-            values = np.empty(len(columns[0]), np.complex128)
-            values.imag, values.real = columns.pop(), columns.pop()
-            columns.append(values)
-        return columns
+        if columns := self._regular(offset, data):
+            return columns
+        layout, text = self.layout, self.text.decode(offset, data)
+        try:
+            return self._irregular(offset, text, layout)
+        except FormatError:
+            if layout.delimiter == "\t" and len({*layout.axes, *layout.values}) == layout.width:
+                with suppress(FormatError):  # There may be spaces in place of some tabs.
+                    return self._irregular(offset, text, replace(layout, delimiter=SPACES))
+            raise
 
-    def _note(self, mark: str, place: Place) -> None:
-        self.marks.setdefault(mark, place)
+    def _regular(self, offset: int, data: bytes) -> list[Array] | None:
+        """None unless the chunk has nothing to report or to note, for which its line numbers would be needed."""
+        layout, marks = self.layout, dict(self.marks)
+        if self.text.encoding or not layout.delimiter.isascii():
+            data = self.text.decode(offset, data).encode()
+        if len(delimiter := layout.delimiter.encode()) > 1:
+            data, layout = data.replace(delimiter, BOUNDARY.encode()), replace(layout, delimiter=BOUNDARY)
+        if (columns := self._plain(data, layout)) and len(columns[0]) and self._outside(columns) is None:
+            if layout.values and columns[-1].dtype.kind == "i" and b"-" in data and columns[-1].min() < 0:
+                self.marks.setdefault("negative", Place(offset))
+            return columns
+        if strings := regular_columns(data, layout):
+            with suppress(BrokenRow):
+                columns = self._numbers(strings.__getitem__, len(strings[min(strings)]), marks)
+                return columns if marks == self.marks else None
+        return None
+
+    def _plain(self, data: bytes, layout: Layout) -> list[Array] | None:
+        """For rows of integers in plain digits, after which may come a value that is a float."""
+        has_floats = bool(layout.values) and (self.kind == "float" or "float" in self.marks)
+        if layout.blank or layout.constants or (has_floats and list(layout.values) != [layout.width - 1]):
+            return None
+        if len(layout.values) > 1 or (has_floats and layout.width - 1 in layout.axes):
+            return None
+        if has_floats and layout.decimal != "." and ("point" not in self.marks or layout.decimal):
+            if b"." in data:  # which has to be noted or refused
+                return None
+            if (layout.decimal or "comma" in self.marks) and layout.delimiter != ",":
+                data = data.replace(b",", b".")
+        chars = np.frombuffer(data if data.endswith((b"\n", b"\r")) else data + b"\n", np.uint8)
+        most = len(chars) // (2 * layout.width)
+        integers = np.empty((layout.width - has_floats, most), np.int64)
+        cells, ends = np.empty(len(chars) * has_floats, np.uint8), np.empty((most + 1) * has_floats, np.int32)
+        ends[:1] = 0
+        if (count := _kernels.split_lines(chars, ord(layout.delimiter), integers, cells, ends)) < 0:
+            return None
+        columns = list(integers[:, :count])
+        if has_floats:
+            strings = pa.StringArray.from_buffers(count, pa.py_buffer(ends), pa.py_buffer(cells))
+            if (values := cast(strings, pa.float64())) is None:
+                return None
+            columns.append(values)
+        return [columns[position] for position in (*layout.axes, *layout.values)]
+
+    def _irregular(self, offset: int, text: str, layout: Layout) -> list[Array]:
+        rows = Rows(text, layout)
+        with self._reporting(offset, rows.lines.__getitem__) as marks:
+            rows.check_widths()
+            return self._numbers(rows.cells, len(rows.lines), marks) if len(rows.lines) else []
+
+    @contextmanager
+    def _reporting(self, offset: int, line_of: Callable[[int], Any]) -> Iterator[dict[str, Any]]:
+        """Gives the marks for `Cells` to add to. Those, and a `BrokenRow`, then get their places in the file."""
+        marks: dict[str, Any] = dict(self.marks)
+        try:
+            yield marks
+        except BrokenRow as broken:
+            problem, error = broken.problem, FileCoordinateError if broken.is_axis else FormatError
+            if offset == self.layout.start and not broken.row and 0 in self.layout.names:
+                problem += " If the line is a title or a header, give skip_rows= or header=."
+            raise error(f"{self.text.where(Place(offset, int(line_of(broken.row))))}: {problem}") from None
+        self.marks |= {mark: Place(offset, int(line_of(marks[mark]))) for mark in marks.keys() - self.marks.keys()}
+
+    def _numbers(self, strings: Callable[[int], Any], count: int, marks: dict[str, Any]) -> list[Array]:
+        """`strings` gives the `count` cells at a position."""
+        layout = self.layout
+
+        def cells(position: int, axis: int | None = None) -> Cells:
+            constant = layout.constants.get(position)
+            column = strings(position) if constant is None else pa.repeat(constant, count, arrow.POOL)
+            return Cells(column, layout, marks, axis, layout.names[position] if layout.names else None)
+
+        axes = [cells(position, axis).whole() for axis, position in enumerate(layout.axes)]
+        if (axis := self._outside(axes)) is not None:
+            self._refuse_outside(cells(layout.axes[axis], axis), axes[axis], axis)
+        values = [
+            cells(position).values("float" if len(layout.values) == 2 else self.kind) for position in layout.values
+        ]
+        if len(values) == 2:
+            values = [np.stack(values, axis=1).view(np.complex128).ravel()]
+        return [axis.astype(np.int64, copy=False) for axis in axes] + values
 
     def _limits(self, axis: int) -> tuple[int, int]:
         size = MAX_AXIS_SIZE if self.shape is None else self.shape[axis]
@@ -125,126 +197,16 @@ class Parser:
                 return axis
         return None
 
-    @property
-    def _has_floats(self) -> bool:
-        return self.kind == "float" or "float" in self.marks or len(self.layout.values) == 2
-
-    def _regular(self, data: bytes) -> list[Array] | None:
-        """None unless the chunk is regular, and written in no way that has yet to be noted."""
-        layout = self.layout
-        used = {*layout.axes, *layout.values}
-        decimal = layout.decimal or ("," if "comma" in self.marks else ".")
-        is_noted = layout.decimal or decimal == "," or "point" in self.marks
-        if layout.values and self._has_floats and not is_noted and b"." in data:
-            return None
-        if decimal == "." and (columns := self._plain(data)):
-            return columns
-        if (b"x" in data or b"X" in data) and (b"0x" in data or b"0X" in data):  # Arrow takes hexadecimal
-            return None
-        if 0 not in used and not layout.labelled and any(mark in data for mark in (b"#", b"%", b"//", b"`")):
-            return None
-        if layout.delimiter != SPACES:
-            return self._with_any_axes(data, layout.delimiter, decimal)
-        if len(used) < layout.width and b"#" in data:
-            return None
-        return self._with_any_axes(_squeezed(data), " ", decimal)
-
-    def _plain(self, data: bytes) -> list[Array] | None:
-        """For rows with no cells but indices in plain digits and then at most one for the value."""
-        layout = self.layout
-        order = [*layout.axes, *layout.values]
-        if sorted(layout.axes) + order[len(layout.axes) :] != list(range(layout.width)) or len(layout.values) > 1:
-            return None
-        chars = np.frombuffer(data if data.endswith((b"\n", b"\r")) else data + b"\n", np.uint8)
-        has_text, most = bool(layout.values) and self._has_floats, len(chars) // (2 * layout.width)
-        integers = np.empty((layout.width - has_text, most), np.int64)
-        cells, ends = np.empty(len(chars) * has_text, np.uint8), np.empty((most + 1) * has_text, np.int32)
-        ends[:1] = 0
-        if (count := _kernels.split_lines(chars, ord(layout.delimiter), integers, cells, ends)) < 0:
-            return None
-        columns = list(integers[:, :count])
-        if has_text:
-            strings = pa.StringArray.from_buffers(count, pa.py_buffer(ends), pa.py_buffer(cells))
-            try:
-                columns.append(arrow.compute.cast(strings, pa.float64()).to_numpy())
-            except pa.ArrowInvalid:
-                return None
-        return [columns[position] for position in order]
-
-    def _with_any_axes(self, data: bytes, delimiter: str, decimal: str) -> list[Array] | None:
-        if not self._float_axes and (columns := self._arrow(data, delimiter, decimal, pa.int64())):
-            return columns
-        if not self.layout.decimal and (delimiter == ";" or decimal == ","):  # where 1.000 or 1,000 is in doubt
-            return None
-        columns, count = self._arrow(data, delimiter, decimal, pa.float64()), len(self.layout.axes)
-        self._float_axes = columns is not None and all(
-            ((np.abs(axis) < EXACT) & (axis == np.trunc(axis))).all() for axis in columns[:count]
-        )
-        if columns is None or not self._float_axes:
-            return None
-        return [axis.astype(np.int64) for axis in columns[:count]] + columns[count:]
-
-    def _arrow(self, data: bytes, delimiter: str, decimal: str, axis_type: Any) -> list[Array] | None:
-        layout = self.layout
-        length = layout.width + layout.padding
-        types = dict.fromkeys([*layout.blank, *range(layout.width, length)], pa.null())
-        types |= dict.fromkeys(layout.values, pa.float64() if self._has_floats else pa.int64())
-        types |= dict.fromkeys(layout.axes, axis_type)
-        is_quoted = layout.delimiter != SPACES and b'"' in data
-        try:
-            table = csv.read_csv(
-                pa.BufferReader(data),
-                csv.ReadOptions(
-                    use_threads=False, block_size=len(data) + 1, column_names=list(map(str, range(length)))
-                ),
-                csv.ParseOptions(delimiter=delimiter, quote_char=is_quoted and '"'),
-                csv.ConvertOptions(
-                    column_types={str(position): kind for position, kind in types.items()},
-                    include_columns=list(map(str, types)),
-                    null_values=[""] if layout.blank or layout.padding else [],
-                    decimal_point=decimal,
-                ),
-                memory_pool=arrow.POOL,
-            )
-        except pa.ArrowInvalid:
-            return None
-        if is_quoted and len(table) != data.count(b"\n") + (not data.endswith(b"\n")):  # a quote took in a line end
-            return None
-        columns = [table.column(str(position)) for position in (*layout.axes, *layout.values)]
-        return None if any(column.null_count for column in columns) else [column.to_numpy() for column in columns]
-
-    def _irregular(self, offset: int, data: bytes) -> list[Array]:
-        layout = self.layout
-        try:
-            return self._by_cells(layout, offset, data)
-        except FormatError as error:
-            if layout.delimiter != "\t" or len({*layout.axes, *layout.values}) < layout.width:
-                raise
-            try:  # spaces in place of some tabs
-                return self._by_cells(replace(layout, delimiter=SPACES), offset, data)
-            except FormatError:
-                raise error from None
-
-    def _by_cells(self, layout: Layout, offset: int, data: bytes) -> list[Array]:
-        cells = Cells(self.text, layout, offset, data, self._note)
-        if not len(cells):
-            return [np.empty(0)]
-        columns = [cells.whole(position) for position in layout.axes]
-        if (axis := self._outside(columns)) is not None:
-            low, high = self._limits(axis)
-            wrong = (columns[axis] < low) | (columns[axis] > high)
-            if (index := columns[axis][wrong.argmax()]) < low:
-                problem = "but indices are never negative. Correct or remove the line."
-                problem = problem if index else "but indices start at 1. If the file is 0-based, give index_base=0."
-            else:
-                size = MAX_AXIS_SIZE if self.shape is None else self.shape[axis]
-                problem = f"outside an axis of size {size}. Check the line against the shape and index_base=."
-            cells.refuse(layout.axes[axis], wrong, problem)
-        read = cells.floats if self._has_floats else cells.whole if self.kind == "integer" else cells.inferred
-        values = [read(position) for position in layout.values]
-        if self.kind == "integer" and values and values[0].dtype.kind == "u":
-            self._note("unsigned", cells.place(int(values[0].argmax())))
-        return [axis.astype(np.int64, copy=False) for axis in columns] + values
+    def _refuse_outside(self, cells: Cells, indices: Array, axis: int) -> None:
+        low, high = self._limits(axis)
+        wrong = (indices < low) | (indices > high)
+        if (index := indices[wrong.argmax()]) < low:
+            problem = "but indices are never negative. Correct or remove the line."
+            problem = problem if index else "but indices start at 1. If the file is 0-based, give index_base=0."
+        else:
+            size = MAX_AXIS_SIZE if self.shape is None else self.shape[axis]
+            problem = f"outside an axis of size {size}. Check the line against the shape and index_base=."
+        cells.refuse(wrong, problem)
 
 
 def value_type(parsers: Sequence[Parser]) -> np.dtype[Any]:

@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from functools import partial
 
-import numpy as np
-
 from tensor_engine.errors import FormatError
 from tensor_engine.formats.entries import Entries, Request
-from tensor_engine.formats.text.parser import Kind
+from tensor_engine.formats.text.cells import Kind
 from tensor_engine.formats.text.source import Line, Place, Text
 from tensor_engine.formats.text.spool import Spool, SpooledTable, Survey, rebased
 from tensor_engine.keys.space import MAX_AXIS_SIZE
@@ -84,5 +82,4 @@ def spooled_entries(spool: Spool) -> Entries:
     needed = [min(greatest - base + 1, MAX_AXIS_SIZE) for greatest, base in zip(survey.greatest, bases, strict=False)]
     shape = tuple(parser.shape or needed or [0] * ndim)
     spool.check_limits(bases, shape)
-    dtype = spool.dtype if survey.count or parser.kind != "inferred" else np.dtype(np.float64)
-    return Entries(SpooledTable(spool, partial(rebased, bases, dtype), dtype), shape)
+    return Entries(SpooledTable(spool, partial(rebased, bases, spool.dtype), spool.dtype), shape)

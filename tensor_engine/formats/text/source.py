@@ -1,42 +1,30 @@
-"""A text file as chunks of whole lines, whatever its compression, encoding and line ends."""
+"""A text file as chunks of whole lines, whatever its encoding and line ends."""
 
-import bz2
 import codecs
-import gzip
-import lzma
-import os
+import json
+import math
 import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, BinaryIO, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
+
+import charset_normalizer
 
 from tensor_engine.errors import FormatError
+from tensor_engine.formats.compression import Content
 from tensor_engine.formats.entries import decoding
 from tensor_engine.runtime import Need
 from tensor_engine.storage import File
 
 LONGEST_LINE = 2**18  # bytes
 _STEP = 2**14  # bytes that are read at a time where few are likely to be needed
-_LINE_END = re.compile(rb"[\r\n]")
-_CODECS = {
-    "gzip": rb"\x1f\x8b",
-    "bz2": rb"BZh[1-9]",
-    "xz": rb"\xfd7zXZ\x00",
-    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
-}
-_ENCODINGS = {  # by a byte-order mark, or by the zero bytes of a first character in ASCII
-    "utf-32": rb"\xff\xfe\x00\x00|\x00\x00\xfe\xff",
-    "utf-16": rb"\xff\xfe|\xfe\xff",
-    "utf-16-le": rb"[^\x00]\x00[^\x00]\x00",
-    "utf-16-be": rb"\x00[^\x00]\x00[^\x00]",
-}
 
 Read: TypeAlias = Callable[[int], bytes]
 
 
 class Place(NamedTuple):
-    """The line that comes `lines` after the one at a byte `offset` of the text in UTF-8.
+    """The line that comes `lines` after the one at a byte `offset` of the text.
 
     A task that starts in the middle of a file does not know its line numbers, so they are counted only for an error.
     """
@@ -51,36 +39,20 @@ class Line(NamedTuple):
     text: str  # without its line end
 
 
-def _recognised(patterns: dict[str, bytes], head: bytes) -> str:
-    return next((name for name, pattern in patterns.items() if re.match(pattern, head)), "")
-
-
-def _decompressed(codec: str, raw: BinaryIO) -> Any:
-    if codec == "zstd":
-        import pyarrow as pa
-
-        return pa.CompressedInputStream(raw, "zstd")
-    return gzip.GzipFile(fileobj=raw) if codec == "gzip" else bz2.BZ2File(raw) if codec == "bz2" else lzma.LZMAFile(raw)
-
-
-def _window(codec: str, head: bytes) -> int:
-    """The memory that decompressing takes, as the stream's first bytes state it."""
-    if codec == "xz" and (found := re.search(rb"\x21\x01([\x00-\x28])", head[14:])):
-        return (2 | found[1][0] & 1) << (found[1][0] // 2 + 11)
-    if codec == "zstd":
-        return 2**21 + (2**23 if len(head) < 6 or head[4] & 0x20 else 1 << min(27, 10 + (head[5] >> 3)))
-    return 2**22 if codec == "bz2" else 0
-
-
 def _transcoded(read: Read, encoding: str) -> Read:
-    decoder, waiting = codecs.getincrementaldecoder(encoding)(), bytearray()
+    """UTF-8. It ends with an invalid byte where the input has one, so that `Text.decode` can report the line."""
+    decoder, waiting, has_ended = codecs.getincrementaldecoder(encoding)(), bytearray(), False
 
     def read_utf8(size: int) -> bytes:
-        while len(waiting) < size:
-            data = read(_STEP)
-            waiting.extend(decoder.decode(data, not data).encode())
-            if not data:
-                break
+        nonlocal has_ended
+        while len(waiting) < size and not has_ended:
+            has_ended = not (data := read(_STEP))
+            try:
+                waiting.extend(decoder.decode(data, has_ended).encode())
+            except UnicodeError as error:
+                valid = error.start - len(error.object) + len(data) if isinstance(error, UnicodeDecodeError) else 0
+                waiting.extend(decoder.decode(data[: max(0, valid)]).encode() + b"\xff")
+                has_ended = True
         taken = bytes(waiting[:size])
         del waiting[:size]
         return taken
@@ -94,52 +66,60 @@ def _last_end(data: bytes, start: int, stop: int) -> int:
     return max(feed, data.rfind(b"\r", max(start, feed), stop)) + 1
 
 
-def _as_string(line: bytes) -> str:
-    try:
-        return line.decode().lstrip("\ufeff")
-    except UnicodeDecodeError:
-        return line.decode("cp1252", "replace")
-
-
 @dataclass(frozen=True)
 class Text:
     """It can be sent to a worker."""
 
-    file: File
-    size: int  # as stored
-    codec: str = ""
-    encoding: str = ""  # unless it is UTF-8, or another in which digits are ASCII
-    window: int = 0
+    content: Content
+    #: None if digits are ASCII, and it is left to `decode` what other bytes mean.
+    encoding: str | None = None
+    longest_line: int = LONGEST_LINE
 
     @classmethod
-    def of(cls, file: File) -> "Text":
-        with file.open() as raw:
-            head = raw.read(64)
-            size = raw.seek(0, os.SEEK_END)
-        codec = _recognised(_CODECS, head)
-        # Pages of a window that a short file never reaches cost nothing.
-        window = min(_window(codec, head), 100 * size)
-        with cls(file, size, codec)._open() as read, decoding(file):
-            return cls(file, size, codec, _recognised(_ENCODINGS, read(4)), window)
+    def of(cls, file: File, encoding: str | None = None, key: str | None = None) -> "Text":
+        content = Content.of(file, key)
+        # Lines cannot be found before the width of a character is known. Text starts as JSON does, with a byte-order
+        # mark or with ASCII, whereas detection by statistics takes some short files in Windows-1252 for UTF-16.
+        family = json.detect_encoding(content.head())
+        return cls(content, encoding or (None if family.startswith("utf-8") else family), LONGEST_LINE)
 
     def __str__(self) -> str:
-        return str(self.file)
+        return str(self.content)
+
+    @property
+    def size(self) -> int:
+        return self.content.size
+
+    @property
+    def _is_transcoded(self) -> bool:
+        return self.encoding is not None and not "0\n".encode(self.encoding).endswith(b"0\n")
 
     @property
     def is_seekable(self) -> bool:
-        return not (self.codec or self.encoding)
+        return not (self.content.layers or self._is_transcoded)
 
     @property
     def need(self) -> Need:
-        return Need(self.window, f"the {self.codec} stream of {self}")
+        return Need(self.content.window, f"the {' and '.join(self.content.layers)} stream of {self}")
+
+    def decode(self, offset: int, data: bytes) -> str:
+        """Whole lines. A file's first byte beyond ASCII may come anywhere, so each chunk is looked at by itself."""
+        encoding = "utf-8" if self._is_transcoded or (not self.encoding and data.isascii()) else self.encoding
+        if encoding is None:
+            # The library's own ranking takes some valid UTF-8, such as a minus sign, for Windows-1252.
+            matches = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "cp1252"], threshold=math.inf)
+            encoding = max(matches, key=lambda match: match.multi_byte_usage).encoding if matches else "utf-8"
+        try:
+            return data.decode(encoding)
+        except UnicodeDecodeError as error:
+            place = Place(offset, len((error.object[: error.start] + b".").splitlines()) - 1)
+            problem = f"the bytes cannot be decoded as {self.encoding or 'UTF-8 or Windows-1252'}."
+            raise self.error(place, f"{problem} If this is text, name its encoding with encoding=.") from None
 
     @contextmanager
     def _open(self, start: int = 0) -> Iterator[Read]:
-        with ExitStack() as stack:
-            stream = stack.enter_context(self.file.open())
-            if self.codec:
-                stream = stack.enter_context(_decompressed(self.codec, stream))
-            read: Read = _transcoded(stream.read, self.encoding) if self.encoding else stream.read
+        with self.content.open() as stream:
+            read = _transcoded(stream.read, self.encoding) if self.encoding and self._is_transcoded else stream.read
             if self.is_seekable:
                 stream.seek(start)
             else:
@@ -161,26 +141,19 @@ class Text:
     def error(self, place: Place, problem: str) -> FormatError:
         return FormatError(f"{self.where(place)}: {problem}")
 
-    def _too_long(self, offset: int) -> FormatError:
-        return self.error(
-            Place(offset), f"the line is longer than the limit of {LONGEST_LINE} bytes. Give text with an entry a line."
-        )
-
     def line_start(self, offset: int) -> int:
         """That of the first line that begins at or after `offset`, in a text that `is_seekable`."""
-        with self._open(offset - 1) as read:
-            for passed in range(0, LONGEST_LINE + _STEP, _STEP):
-                data = read(_STEP)
-                if (found := _LINE_END.search(data)) or not data:
-                    return offset - 1 + passed + found.end() if found else self.size
-        raise self._too_long(offset)
+        for start, data in self.chunks(_STEP, offset - 1):
+            if found := re.search(rb"[\r\n]", data):
+                return start + found.end()
+        return self.size
 
     def chunks(self, size: int, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, bytes]]:
         """The offsets and bytes of whole lines, about `size` at a time, between two starts of lines."""
         rest = b""
         with self._open(start) as read:
             while True:
-                wanted = max(size, len(rest))
+                wanted = max(size, len(rest) // 4)
                 try:
                     with decoding(self):
                         new = read(wanted if stop is None else min(wanted, stop - start - len(rest)))
@@ -188,9 +161,13 @@ class Text:
                     place = f"{self.where(Place(start))} or later"
                     raise FormatError(str(error).replace(str(self), place, 1)) from None
                 data, checked = rest + new, 0
-                while len(data) - checked > LONGEST_LINE:
-                    if not (end := _last_end(data, checked, checked + LONGEST_LINE + 1)):
-                        raise self._too_long(start + checked)
+                while len(data) - checked > self.longest_line:
+                    if not (end := _last_end(data, checked, checked + self.longest_line + 1)):
+                        raise self.error(
+                            Place(start + checked),
+                            f"the line is longer than the limit of {self.longest_line} bytes. Lines may be longer "
+                            'with format="dense" or "libsvm", the more so the larger the memory budget.',
+                        )
                     checked = end
                 end = _last_end(data, 0, len(data)) if new else len(data)
                 if end:
@@ -199,11 +176,11 @@ class Text:
                     return
                 start, rest = start + end, data[end:]
 
-    def lines(self) -> Iterator[Line]:
+    def lines(self, start: int = 0) -> Iterator[Line]:
         """One at a time, for the top of a file."""
         after_return = False
-        for offset, data in self.chunks(_STEP):
+        for offset, data in self.chunks(_STEP, start):
             for line in data.splitlines(keepends=True):
                 if not (after_return and line == b"\n"):
-                    yield Line(offset, offset + len(line), _as_string(line.rstrip(b"\r\n")))
+                    yield Line(offset, offset + len(line), self.decode(offset, line.rstrip(b"\r\n")).lstrip("\ufeff"))
                 offset, after_return = offset + len(line), line.endswith(b"\r")

@@ -21,6 +21,8 @@ from tensor_engine.streams import Section, Table
 
 #: Given the position of their first row in the input, turns parsed columns into coordinates and values.
 Finish: TypeAlias = Callable[[int, list[Array]], list[Array]]
+#: Some parsed rows, and the `Parser.height` of all the text before their task's.
+Part: TypeAlias = tuple[BlockList, int]
 
 _SPAN_BYTES = 2**20, 2**25  # what is worth a task, and what is enough for one
 _MOST_SPANS = 2048  # of one text, as the driver keeps a little for each
@@ -34,6 +36,7 @@ class Survey:
     count: int = 0
     least: list[int] = field(default_factory=list)
     greatest: list[int] = field(default_factory=list)
+    height: int = 0  # as in `Parser`
     reach: int = 1  # no value that is written as an integer is further from zero
 
     def add(self, count: int, least: list[int], greatest: list[int]) -> None:
@@ -69,6 +72,7 @@ def _spool(
     number, parser, survey = item[0], item[1].copy(), Survey()
     alike = itertools.groupby(_blocks(task, parser, item[2], survey), _schema)
     lists = [write_list(task, blocks, schema, target) for schema, blocks in alike]
+    survey.height = parser.height
     return number, parser.marks, survey, lists
 
 
@@ -90,10 +94,11 @@ def _lines(item: tuple[int, Parser, Span]) -> int:
     return 0 if span.stop is None else round((span.stop - span.start) / parser.layout.line_bytes)
 
 
-def _read(lists: Sequence[BlockList], start: int, ndim: int, finish: Finish, batch: int) -> Iterator[list[Array]]:
-    for entries in lists:
+def _read(parts: Sequence[Part], start: int, ndim: int, finish: Finish, batch: int) -> Iterator[list[Array]]:
+    for entries, above in parts:
         for block in batches(entries.blocks(), batch):
-            yield finish(start, list(block.arrays[0 if ndim else 1 :]))
+            first, *others = block.arrays[0 if ndim else 1 :]
+            yield finish(start, [first.astype(np.int64) + above if above else first, *others])
             start += len(block)
 
 
@@ -103,8 +108,8 @@ class Spool:
     def __init__(self, engine: Engine, area: Area, parsers: Sequence[Parser]) -> None:
         self._engine, self._area, self.parsers = engine, area, parsers
         self.survey = Survey()
-        self.parts: list[BlockList] = []
-        need = max((parser.text.need for parser in parsers), key=lambda need: need.nbytes)
+        self.parts: list[Part] = []
+        need = max((parser.need for parser in parsers), key=lambda need: need.nbytes)
         with Job(engine, need) as job:
             is_small = sum(parser.text.size for parser in parsers) < job.room(Stay.JOB) // 2
             spool = partial(_spool, Target(Stay.JOB if is_small else None, area))
@@ -117,9 +122,12 @@ class Spool:
                 found[number] = marks | found[number]
                 self.survey.add(survey.count, survey.least, survey.greatest)
                 self.survey.reach = max(self.survey.reach, survey.reach)
-                self.parts += [BlockList(each.schema, [part]) for each in lists for part in each.parts]
+                above, self.survey.height = self.survey.height, self.survey.height + survey.height
+                self.parts += [(BlockList(each.schema, [part]), above) for each in lists for part in each.parts]
         self.marks = {mark for marks in found for mark in marks}
         self.dtype = value_type([replace(parser, marks=marks) for parser, marks in zip(parsers, found, strict=True)])
+        if not (self.survey.count or self.survey.height) and parsers[0].kind == "inferred":
+            self.dtype = np.dtype(np.float64)
 
     def check_limits(self, bases: Sequence[int], shape: Sequence[int]) -> None:
         """Raise for the first line with an index out of range, now that the range is known."""
@@ -130,9 +138,11 @@ class Spool:
 
 
 def rebased(bases: Sequence[int], dtype: np.dtype[Any] | None, start: int, columns: list[Array]) -> list[Array]:
-    """Indices from 0, and values of one type."""
+    """Indices from 0, and values of one type. If there is a type but there are no values, each row counts 1."""
     axes = [axis - base if base else axis for axis, base in zip(columns, bases, strict=False)]
-    return axes + [values.astype(dtype, copy=False) for values in columns[len(bases) :]]
+    if dtype is None:
+        return axes
+    return [*axes, columns[-1].astype(dtype, copy=False) if columns[len(bases) :] else np.ones(len(axes[0]), dtype)]
 
 
 class SpooledTable(Table):
@@ -145,9 +155,9 @@ class SpooledTable(Table):
     def sections(self, length: int) -> Iterator[Section]:
         parser, parts = self._spool.parsers[0], self._spool.parts
         first = start = count = 0
-        for number, part in enumerate(parts, 1):
+        for number, (part, _) in enumerate(parts, 1):
             count += part.count
-            if number == len(parts) or count + parts[number].count > length:
+            if number == len(parts) or count + parts[number][0].count > length:
                 read = partial(_read, parts[first:number], start, len(parser.layout.axes), self._finish)
                 yield Section(read, count, start, str(parser.text))
                 first, start, count = number, start + count, 0

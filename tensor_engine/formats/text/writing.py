@@ -1,11 +1,5 @@
 """Writing entries as lines of text."""
 
-import bz2
-import gzip
-import io
-import lzma
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -14,42 +8,12 @@ from pyarrow import csv
 
 from tensor_engine.formats import arrow
 from tensor_engine.formats.arrow import compute as pc
+from tensor_engine.formats.compression import compressed
 from tensor_engine.keys import Array
 from tensor_engine.runtime import Engine
 from tensor_engine.sparse import SparseTensor
 
-
-class _KeptOpen(io.RawIOBase):
-    """Arrow closes the stream that it compresses into."""
-
-    def __init__(self, stream: BinaryIO) -> None:
-        self._stream = stream
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Any) -> int:
-        return self._stream.write(data)
-
-
-@contextmanager
-def compressed(stream: BinaryIO, codec: str, memory: int) -> Iterator[Any]:
-    """The levels are fast ones, whose tables fit the budget."""
-    is_roomy = memory >= 2**27
-    if not codec:
-        yield stream
-        return
-    outer: Any
-    if codec == "gzip":
-        outer = gzip.GzipFile("", "wb", 3, stream, mtime=0)
-    elif codec == "bz2":
-        outer = bz2.BZ2File(stream, "wb", compresslevel=9 if is_roomy else 1)
-    elif codec == "xz":
-        outer = lzma.LZMAFile(stream, "wb", preset=int(is_roomy))  # noqa: SIM115
-    else:
-        outer = pa.CompressedOutputStream(_KeptOpen(stream), "zstd")
-    with outer:
-        yield outer
+__all__ = ["compressed", "write_lines"]
 
 
 def _floats(values: Array) -> Any:

@@ -1,0 +1,100 @@
+"""libsvm and SVMlight text: a line for each row, with its labels and then `feature:value` pairs."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from tensor_engine.errors import FormatError
+from tensor_engine.formats.arrow import compute as pc
+from tensor_engine.formats.entries import Entries, Request
+from tensor_engine.formats.text.cells import BrokenRow, Cells, characters, matches
+from tensor_engine.formats.text.layout import SPACES, Layout, content
+from tensor_engine.formats.text.parser import Parser
+from tensor_engine.formats.text.reading import undeclared_kind
+from tensor_engine.formats.text.rows import split_lines
+from tensor_engine.formats.text.source import LONGEST_LINE, Text
+from tensor_engine.formats.text.spool import Spool, SpooledTable, rebased
+from tensor_engine.keys import Array
+from tensor_engine.keys.space import MAX_AXIS_SIZE
+from tensor_engine.runtime import Area, Engine, Need
+
+_LABELS = r"(?i)^([-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf),?)+$"
+_ROW = re.compile(r"\s*([-+.,\deE]+)?(\s+qid:\d+)?((?:(?:^|\s+)\d+:[-+.\w]+)*)\s*(#.*)?")
+_EXPANSION = 24  # the memory that parsing a line takes, in sizes of the line
+_LINE_SHARES = 64, 512  # A line may take these parts of a small and of a large budget.
+
+
+def recognises(text: Text) -> bool:
+    """One pair a line could be a time of day."""
+    heads = (line.text[:1000] for line in itertools.islice(content(text.lines()), 8))
+    rows = [_ROW.fullmatch(head if len(head) < 1000 else head.rpartition(" ")[0]) for head in heads]
+    return all(rows) and any(row and row[3].count(":") > 1 for row in rows)
+
+
+class _Parser(Parser):
+    @property
+    def need(self) -> Need:
+        return self.text.need + Need(_EXPANSION * self.text.longest_line, f"the lines of {self.text}")
+
+    def _parse(self, offset: int, data: bytes) -> list[Array]:
+        lines = split_lines(self.text.decode(offset, data))
+        lines = pc.replace_substring_regex(lines, "#.*", "") if b"#" in data else lines
+        lines = pc.ascii_trim(lines, " \t\v\f\x1a")
+        numbers = np.flatnonzero(pc.binary_length(lines).to_numpy())
+        words = pc.ascii_split_whitespace(pc.take(lines, numbers))
+        rows, words = pc.list_parent_indices(words).to_numpy(), words.flatten()
+        parts = pc.split_pattern(words, ":")
+        offsets = parts.offsets.to_numpy()
+        is_pair = np.diff(offsets) == 2
+        with self._reporting(offset, lambda word: numbers[rows[word]]):
+            others = np.flatnonzero(~is_pair)
+            is_first = (others == 0) | (rows[others - 1] != rows[others])
+            if len(wrong := others[~(is_first & matches(pc.take(words, others), _LABELS))]):
+                problem = (
+                    "is neither a label nor a pair such as 3:0.5. Correct the line, or pass over it with skip_rows="
+                )
+                raise BrokenRow(wrong[0], f"{words[wrong[0]].as_py()[:60]!r} {problem}.")
+        if b"id:" in characters(words):
+            is_pair &= ~matches(words, r"^[qs]id:\d+$")
+        above, self.height = self.height, self.height + len(numbers)
+        if not len(pairs := np.flatnonzero(is_pair)):
+            return []
+        rows, starts = rows[pairs], offsets[pairs]
+        with self._reporting(offset, lambda pair: numbers[rows[pair]]) as marks:
+            features = Cells(pc.take(parts.values, starts), self.layout, marks, axis=1)
+            columns = [above + rows, features.whole()]
+            if self._outside(columns) is not None:
+                self._refuse_outside(features, columns[1], 1)
+            return [*columns, Cells(pc.take(parts.values, starts + 1), self.layout, marks).values(self.kind)]
+
+
+def _parser(text: Text, request: Request) -> _Parser:
+    skipped = list(itertools.islice(text.lines(), request.skip_rows or 0))
+    comments = itertools.takewhile(lambda line: line.text.startswith("#"), text.lines())
+    # scikit-learn says so if it is asked to write a comment.
+    base = int(not any("Column indices are zero-based" in line.text for line in comments))
+    bases = (0, (request.bases(2) or (0, base))[1])
+    layout = Layout(skipped[-1].end if skipped else 0, SPACES, 3, (0, 1), (2,), line_bytes=12)
+    limits = None if request.shape is None else (MAX_AXIS_SIZE, request.shape[1])
+    return _Parser(text, layout, undeclared_kind(request), bases, limits).primed()
+
+
+def read(texts: Sequence[Text], request: Request, engine: Engine, area: Area) -> Entries:
+    """The labels are left out. The rows of several files follow each other, as Spark writes them."""
+    request.allow("libsvm", "index_base", "skip_rows")
+    request.check_rank(2, texts[0])
+    longest = max(min(LONGEST_LINE, engine.memory // _LINE_SHARES[0]), engine.memory // _LINE_SHARES[1])
+    parsers = [_parser(replace(text, longest_line=longest), request) for text in texts]
+    if len({parser.bases for parser in parsers}) > 1:
+        raise FormatError(f"{texts[0]} and the files beside it disagree about the first index. Give index_base=.")
+    spool, bases = Spool(engine, area, parsers), parsers[0].bases or ()
+    shape = spool.survey.height, spool.survey.greatest[1] - bases[1] + 1 if spool.survey.count else 0
+    if request.shape is None and not shape[0]:
+        raise FormatError(f"{texts[0]} holds no rows, so it has no shape. If it should be empty, give shape=.")
+    if request.shape is not None and shape[0] > request.shape[0]:
+        raise FormatError(f"{texts[0]} has {shape[0]} rows, but shape= has {request.shape[0]}. Correct shape=.")
+    return Entries(SpooledTable(spool, partial(rebased, bases, spool.dtype), spool.dtype), shape)
