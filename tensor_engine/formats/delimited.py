@@ -149,7 +149,7 @@ class TextTable(Table):
 
     def __init__(self, texts: Sequence[Text], request: Request, format: str, ndim: int) -> None:
         has_values = request.value_column is not None
-        value = request.value_column if has_values or format != "tns" or request.columns is not None else LAST
+        value = request.value_column if has_values or format != "tns" or request.columns is not None else -1
         parsers = _parsers(texts, request, format, value, ndim)
         if not has_values:
             parsers = [replace(parser, layout=replace(parser.layout, values=())) for parser in parsers]

@@ -19,25 +19,21 @@ _KINDS = {
         "a MATLAB file of version 4",
         f"Load it with scipy.io.loadmat {_AS_ARRAY}",
     ),
-    rb"# Created by Octave|Octave-1-[LB]": (
-        "an Octave file",
-        f"Save it with -v7, load that with scipy.io.loadmat {_AS_ARRAY}",
-    ),
+    rb"Octave-1-[LB]": ("a binary Octave file", f"Save it with -v7, load that with scipy.io.loadmat {_AS_ARRAY}"),
     rb"RD[ABX][23]\n": ("an R workspace (.RData)", _IN_R.format("load")),
-    rb"X\n\x00\x00\x00[\x02\x03]|B\n[\x02\x03]\x00\x00\x00|A\n[23]\n\d{6}\n": (
+    rb"X\n\x00\x00\x00[\x02\x03]|B\n[\x02\x03]\x00\x00\x00|A\n[23]\n(\d{6}\n){2}": (
         "an R object (.rds)",
         _IN_R.format("readRDS"),
     ),
     rb"\xd0\xcf\x11\xe0": ("an Excel or other Office file", _AS_CSV),
     rb"\x80[\x02-\x05]": ("a Python pickle", f"If you trust it, load it with pickle, joblib or pandas {_AS_ARRAY}"),
-    rb"ARROW1|FEA1": ("an Arrow (Feather) file", "Write it as Parquet, or give its table to te.from_coords"),
+    rb"(ARROW1|FEA1)\x00": ("an Arrow (Feather) file", "Write it as Parquet, or give its table to te.from_coords"),
     rb"SQLite format 3\x00|(?s:.{8})DUCK[\x00-\xff]\x00": ("a database", "Export the table as Parquet or CSV"),
     rb"CDF[\x01\x02\x05]": ("a classic netCDF file", "Open a variable with te.open_dense, and give that to te.asarray"),
     rb"[^\n]{0,80}\r?\n[ \d]{56,80}\r?\n[RCPIQrcpiq][SUHZRsuhzr][AEae] {11}": (
         "a Harwell-Boeing or Rutherford-Boeing file",
         f"Get the matrix as Matrix Market, or load it with scipy.io.hb_read {_AS_ARRAY}",
     ),
-    rb"(?i)(%.*\n|\s)*@relation\b": ("a Weka ARFF file", "Export it as CSV or libsvm"),
     rb"7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18|\x1f\x9d": ("packed with 7-Zip, RAR, LZ4 or compress", "Unpack it"),
     rb"PK\x03\x04": ("a zip file", _UNPACK),
     rb"\x89HDF|MATLAB 7\.3 MAT-file": ("an HDF5 file", _UNPACK),

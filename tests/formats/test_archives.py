@@ -140,7 +140,6 @@ OTHERS = {
     "m.feather": (written(lambda stream: pyarrow.feather.write_feather(pa.table({"a": [1]}), stream)), "Arrow"),
     "m.npy.gz": (gzip.compress(written(lambda stream: np.save(stream, R))), "npy.*unpack"),
     "m.tar": (tarred({"m.h5": b"\x89HDF\r\n\x1a\n"}), "HDF5.*unpack"),
-    "m.arff": (b"% note\n\n@RELATION m\n@data\n1,2,3\n", "ARFF"),
 }
 
 

@@ -57,6 +57,12 @@ def test_without_the_format_numbered_columns_get_a_warning(tmp_path, way):
         te.read(saved(tmp_path, "t.csv", SAVED_AS[way]))
 
 
+@pytest.mark.filterwarnings("error")
+def test_the_last_column_can_be_the_value_after_all(tmp_path):
+    for way in "both names", "numbered":
+        assert described(te.read(saved(tmp_path, "t.csv", SAVED_AS[way]), value_column=-1))[2][0, 0] == 5
+
+
 @pytest.mark.parametrize("shape", [(900, 7), (1, 1), (5, 1), (1, 5)])
 @pytest.mark.parametrize("name", ["t.txt", "t.txt.gz"])
 def test_rows_keep_their_numbers_across_tasks(tmp_path, tiny, shape, name):

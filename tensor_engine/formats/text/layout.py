@@ -25,7 +25,10 @@ MISSING = re.compile(r"na|n/a|null|none|#.+[!?a]", re.IGNORECASE)
 #: A delimiter such as :: or |~| between two numbers. Those made of the usual ones are empty cells instead.
 _LONG_DELIMITER = re.compile(r"""\d"?\s*(?!\|+[^~:^*#@])(([^\w\s.,;"'+\u2212-])[^\w\s.,;"'+-]*\2)\s*"?[-+.]?\d""")
 #: Words and marks that tell a sentence from names with spaces between them.
-_PROSE = re.compile(r"^\s*[A-Z][a-z]+ (.* )?[a-z]{3}|[:,(=]|\b(of|per|for|the|by|in|on|and|is|are|with|my)\b")
+_PROSE = re.compile(
+    r"^\s*[A-Z][a-z]+ (.* )?[a-z]{3}|[:,(=]"
+    r"|\b(of|per|for|the|by|in|on|and|is|are|with|my|tensor|matrix|sparse|test|example|file|export)\b"
+)
 _KONECT = re.compile(r"%\s*(sym|asym|bip)\s+\w+\s*")
 _SAMPLE_LINES, _SAMPLE_BYTES = 200, 2**16
 
@@ -70,7 +73,7 @@ def content(lines: Iterable[Line]) -> Iterator[Line]:
 
 def split(text: str, delimiter: str) -> list[str]:
     if delimiter == SPACES:
-        cells = re.findall(SPACED_CELL, text)
+        cells = re.findall(rf"(?:{SPACED_CELL})(?!\S)", text)
         comment = next((i for i, cell in enumerate(cells) if i and cell[0] == "#"), None)
         return [cell.strip('"') for cell in cells[:comment]]
     if len(delimiter) > 1:
