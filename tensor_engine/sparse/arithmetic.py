@@ -1,5 +1,6 @@
 """SparseTensor's elementwise methods."""
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
@@ -67,6 +68,10 @@ class Arithmetic(TensorBase, NDArrayOperatorsMixin):
     def with_fill_value(self, fill_value: Any) -> Self:
         """The same stored entries, with another value for all other cells."""
         return self._like(elementwise.with_fill(self._node, fill_value))
+
+    def __pow__(self, other: Any) -> Any:
+        # For some Python numbers an array's operator is not np.power: 2 is np.square, and 0.5 is np.sqrt.
+        return self._apply(operator.pow, [self, other]) if type(other) in (int, float) else super().__pow__(other)
 
     def __bool__(self) -> bool:
         if self.size != 1:

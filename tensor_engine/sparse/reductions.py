@@ -24,16 +24,8 @@ def _nan_to(replacement: float, values: Any) -> Any:
 
 
 def _magnitude(power: float, values: Any) -> Any:
-    return np.abs(values.astype(np.result_type(values.dtype, np.float64))) ** power
-
-
-def _quotient(totals: Any, counts: Any) -> Any:
-    """By component, as complex division makes NaN of an infinity."""
-    if totals.dtype.kind != "c":
-        return totals / counts
-    result = np.empty(len(totals), totals.dtype)
-    result.real, result.imag = totals.real / counts, totals.imag / counts
-    return result
+    values = values.astype(np.result_type(values.dtype, np.float64))
+    return reducers.square(values) if power == 2 else np.abs(values) ** power
 
 
 class Reductions(Shaping, Arithmetic):
@@ -114,7 +106,7 @@ class Reductions(Shaping, Arithmetic):
 
     def _mean(self, counts: Any, axis: Axes | None, dtype: np.dtype[Any], keepdims: bool) -> Any:
         totals = self.sum(axis, dtype=np.result_type(self.dtype, np.float64), keepdims=True)
-        return totals._apply(_quotient, [totals, counts]).astype(dtype)._done(axis, keepdims)
+        return totals._apply(np.divide, [totals, counts]).astype(dtype)._done(axis, keepdims)
 
     def mean(self, axis: Axes | None = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Any:
         """The mean."""

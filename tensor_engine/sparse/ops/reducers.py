@@ -107,7 +107,7 @@ class Extreme(Reducer):
         return np.where(self.unstored(columns[1], "i") > 0, self._ufunc(columns[0], self.fill), columns[0])
 
 
-def _square(values: Array) -> Array:
+def square(values: Array) -> Array:
     return values.real**2 + values.imag**2 if values.dtype.kind == "c" else values**2
 
 
@@ -125,21 +125,22 @@ class Variance(Reducer):
         if self._skip_nan:
             weights[np.isnan(means)] = 0
             means[weights == 0] = 0
-        return means, _square(means - means), weights, np.ones(len(values), np.int64)
+        return means, square(means - means), weights, np.ones(len(values), np.int64)
 
     def combine(self, block: Block, starts: Array) -> tuple[Array, ...]:
         means, squares, weights, counts = block.columns
         lengths, total = group_lengths(block, starts), sum_groups(weights, starts)
         origin = means[starts]
         mean = origin + sum_groups(weights * (means - origin.repeat(lengths)), starts) / np.maximum(total, 1)
-        squares = squares + weights * _square(means - mean.repeat(lengths))
+        squares = squares + weights * square(means - mean.repeat(lengths))
         return mean, sum_groups(squares, starts), total, sum_groups(counts, starts)
 
     def finish(self, *columns: Array) -> Array:
         means, squares, weights, counts = columns
         if not (self._skip_nan and self.fill != self.fill):
             rest = self.unstored(counts, "f")
-            gap = _square(means - self.fill) * weights * (rest / (weights + rest))
+            gap = square(means - self.fill) * weights * (rest / (weights + rest))
+            gap += 0 if np.isfinite(self.fill) else np.nan  # An infinity deviates from the mean by NaN.
             squares, weights = np.where(rest > 0, squares + gap, squares), weights + rest
         freedom = weights - self._ddof
         variances = squares / np.maximum(freedom, 0)
