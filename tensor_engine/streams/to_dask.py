@@ -2,10 +2,13 @@
 
 import itertools
 import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from tensor_engine.blocks import Block, BlockList, Target, concatenate, write_pieces
+from tensor_engine.blocks import Block, BlockList, Part, StoredPart, Target, concatenate, write_pieces
+from tensor_engine.errors import CorruptionError, UsageError
 from tensor_engine.keys import Array, KeySpace
 from tensor_engine.runtime import Area, Job
 from tensor_engine.streams.plan import Plan, Work
@@ -13,10 +16,25 @@ from tensor_engine.streams.plan import Plan, Work
 _CHUNK_BYTES = 2**28
 
 
+@contextmanager
+def reading_scratch(parts: Iterable[Part]) -> Iterator[None]:
+    """Tells removed scratch space from damage. A worker cannot ask the engine whether it has closed."""
+    try:
+        yield
+    except CorruptionError:
+        if any(isinstance(part, StoredPart) and not any(part.storage.walk("")) for part in parts):
+            raise UsageError(
+                "This dask array reads from scratch space that is gone, as it is once its engine is closed. "
+                "Compute or save the array before the engine closes."
+            ) from None
+        raise
+
+
 def _load(entries: BlockList, space: KeySpace | None, position: int) -> Array:
     """One array of some entries: their coordinates, or a column."""
     blocks = (Block(block.arrays[position]) for block in entries.blocks())
-    array = concatenate([Block(entries.schema.fields[position].empty(0)), *blocks]).keys
+    with reading_scratch(entries.parts):
+        array = concatenate([Block(entries.schema.fields[position].empty(0)), *blocks]).keys
     return space.decode(array) if space and not position else array
 
 

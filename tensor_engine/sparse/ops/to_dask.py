@@ -13,13 +13,15 @@ from tensor_engine.errors import import_extra
 from tensor_engine.keys import KeySpace
 from tensor_engine.runtime import Engine, Job, Task
 from tensor_engine.sparse.node import Held, Node
+from tensor_engine.streams.to_dask import reading_scratch
 
 _CHUNK_ENTRIES = 2**22
 
 
-def _chunk(scan: Scan, space: KeySpace, axis: int, span: range, fill: Any, memory: int, owner: object) -> Any:
+def _chunk(scan: Scan, space: KeySpace, axis: int, span: range, fill: Any, memory: int, owner: Held | None) -> Any:
     """`owner` keeps the scan's scratch space alive."""
-    block = concatenate([scan.schema.empty(), *scan.read(Task(memory, None))])  # type: ignore[arg-type]
+    with reading_scratch(owner._entries.parts if owner else ()):
+        block = concatenate([scan.schema.empty(), *scan.read(Task(memory, None))])  # type: ignore[arg-type]
     coords = space.decode(block.keys, by_axis=True)
     coords[axis] -= span.start
     shape = (*space.shape[:axis], len(span), *space.shape[axis + 1 :])
