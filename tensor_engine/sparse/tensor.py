@@ -168,7 +168,8 @@ class SparseTensor(Reductions):
         if self.fill_value != 0:
             raise ValueError(f"scipy has no fill value but zero, and this one is {self.fill_value}. Use to_sparse().")
         coords, values = self.blocks(engine=engine).collect()
-        array = scipy.coo_array((values, tuple(np.ascontiguousarray(coords.T))), shape=self.shape)
+        axes = np.ascontiguousarray(coords.T, scipy.get_index_dtype(maxval=max(self.shape)))
+        array = scipy.coo_array((values, tuple(axes)), shape=self.shape)
         array.has_canonical_format = True
         return array
 
