@@ -8,7 +8,7 @@ import numpy as np
 from tensor_engine.dense import as_source, is_array
 from tensor_engine.keys import checked_shape
 from tensor_engine.runtime import Engine
-from tensor_engine.sparse.from_arrays import as_node, is_sparse
+from tensor_engine.sparse.from_arrays import as_node, is_backed, is_sparse
 from tensor_engine.sparse.node import Node
 from tensor_engine.sparse.ops.base import scalar
 from tensor_engine.sparse.ops.stages import staged
@@ -58,7 +58,7 @@ class TensorBase:
         """A node, a source, or else a constant."""
         if isinstance(value, TensorBase):
             return value._node
-        if is_sparse(value) and value.ndim:
+        if is_backed(value) or (is_sparse(value) and value.ndim):
             return as_node(value, self._engine)
         if value is None or isinstance(value, int | float | complex | np.generic | str):
             return value

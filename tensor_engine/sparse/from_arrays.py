@@ -81,7 +81,7 @@ def is_scipy(value: object) -> bool:
     return is_instance(value, "scipy.sparse", "sparray", "spmatrix")
 
 
-def _is_backed(value: object) -> bool:
+def is_backed(value: object) -> bool:
     """Whether it is a sparse matrix that anndata leaves in its file."""
     return is_instance(value, "anndata.abc", "CSRDataset", "CSCDataset")
 
@@ -191,7 +191,7 @@ def _backed_table(matrix: Any, engine: Engine | None) -> Table:
 def array_entries(array: Any, fill_value: Any, engine: Engine | None = None) -> tuple[Table, tuple[int, ...], Any]:
     """An array's entries, its shape and its fill value. `fill_value` may be None. `engine` is the one to read them."""
     in_dask = is_instance(array, "dask.array", "Array") and is_sparse(array._meta)
-    if not (in_dask or is_sparse(array) or _is_backed(array)):
+    if not (in_dask or is_sparse(array) or is_backed(array)):
         source, fill = as_source(array), 0 if fill_value is None else fill_value
         if source.verifier:
             source.verifier()
@@ -203,7 +203,7 @@ def array_entries(array: Any, fill_value: Any, engine: Engine | None = None) -> 
     if in_dask:
         _on_cluster(engine, files_within(array))
         return _SparseChunkTable(array, own), array.shape, own
-    return _backed_table(array, engine) if _is_backed(array) else _sparse_table(array), array.shape, own
+    return _backed_table(array, engine) if is_backed(array) else _sparse_table(array), array.shape, own
 
 
 def as_node(array: Any, engine: Engine) -> Node:
