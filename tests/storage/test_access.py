@@ -1,6 +1,7 @@
 """Buckets that allow less than S3 usually does, and processes that fork."""
 
 import threading
+from datetime import timedelta
 
 import numpy as np
 import pytest
@@ -28,12 +29,12 @@ def upload_array(s3, name, **layout):
 
 def test_reading_without_the_right_to_list(s3, engine):
     options = {"storage_options": s3.options, "engine": engine}
-    names = ["t.mtx", "t.parquet", "t.npz", "t.csv"]
+    names = ["t.mtx", "t.parquet", "t.npz", "t.csv", "t.h5ad", "t.binsparse.zarr"]
     for name in names:
         te.write(te.asarray(R), f"{s3.url}/{name}", **options)
     sources = [upload_array(s3, f"{number}.zarr", zarr_format=number) for number in (2, 3)]
     s3.refusal = DENIED
-    for url in (f"{s3.url}/{name}" for name in names):
+    for url in [f"{s3.url}/{name}" for name in names] + sources:
         assert te.read(url, **options).todense().tolist() == R.tolist()
     for url in sources:
         assert te.gather(url, f"{s3.url}/t.parquet", columns=[0, 1], **options).collect().tolist() == [5, 3, 4]
@@ -59,6 +60,26 @@ def test_a_refused_chunk_is_fill_only_if_it_is_surely_missing(s3, compressors):
     s3.fault = lambda method, path: "deny" if path.endswith("c/1/0") else None
     with pytest.raises(OSError, match=r"Cannot read .*c/1/0"):
         gather()
+
+
+def test_a_stored_tensor_without_the_right_to_list(s3, engine, monkeypatch):
+    url, options = f"{s3.url}/t", {"storage_options": s3.options, "engine": engine}
+    tensor = te.from_coords([0], [1], 2, store=url, **options)
+    for version in range(1, 7):
+        s3.refusal = DENIED
+        assert te.open(url, **options).version == te.read(url, **options).sum() == version
+        s3.refusal, newest = None, version + 1
+        tensor = tensor.append([0], [1])
+    te.vacuum(url, older_than=timedelta(0), **options)
+    s3.refusal = DENIED
+    assert te.open(url, **options).sum() == newest
+    monkeypatch.setattr(f"{type(tensor._node.store).__module__}._PROBED", 3)
+    with pytest.raises(OSError, match="Give version="):
+        te.open(url, **options)
+    assert te.open(url, version=newest, **options).sum() == newest
+    for refused in lambda: te.open(f"{s3.url}/absent", **options), lambda: tensor.append([0], [1]):
+        with pytest.raises(OSError, match="s3:ListBucket"):
+            refused()
 
 
 def test_wrong_credentials_are_not_taken_for_a_missing_file(s3):

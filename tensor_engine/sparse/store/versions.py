@@ -1,23 +1,27 @@
 """Finding a store's versions, and adding one."""
 
+import bisect
 import errno
+import itertools
 import json
 import logging
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from tensor_engine.errors import ConflictError, CorruptionError, ExistsError, FormatError, StorageError
 from tensor_engine.sparse.store import manifest as documents
 from tensor_engine.sparse.store.manifest import FORMAT, Manifest, manifest_file, seal_file
-from tensor_engine.storage import PENDING_PREFIX, LocalStorage, Storage
+from tensor_engine.storage import PENDING_PREFIX, LocalStorage, NoListingError, Storage
 
 MARKER_FILE = "zarr.json"
 MARKER = json.dumps(
     {"zarr_format": 3, "node_type": "group", "attributes": {"tensor_engine": {"format": FORMAT}}}
 ).encode()
 _VERSION_FILE = re.compile(r"([1-9][0-9]*)\.(json|seal)")
+_PROBED = 128  # where versions cannot be listed, the oldest that is kept is looked for among this many
 
 
 class Store:
@@ -36,10 +40,37 @@ class Store:
         """0 if there is no version."""
         return max(self.versions(), default=0)
 
+    def _has(self, version: int) -> bool:
+        for name in manifest_file(version), seal_file(version):
+            with suppress(FileNotFoundError, NoListingError):
+                self.storage.read(name, 0, 1)
+                return True
+        return False
+
+    def _readable_versions(self, hint: int | None) -> Sequence[int]:
+        """As `versions`, or else from the `hint` or the oldest on, if they may be read but not listed.
+
+        Kept versions are consecutive, so the newest is found by doubling a step and then halving it.
+        """
+        try:
+            return self.versions()
+        except NoListingError as error:
+            first = next(filter(self._has, itertools.chain([hint] if hint else [], range(1, _PROBED + 1))), None)
+            if first is None:
+                raise NoListingError(
+                    f"{self} has none of the versions 1 to {_PROBED}, and finding a later one takes a listing. "
+                    f"Give version= to te.open. {error}"
+                ) from None
+        step = 1
+        while self._has(first + step):
+            step *= 2
+        count = bisect.bisect(range(step), False, step // 2, key=lambda offset: not self._has(first + offset))
+        return range(first, first + count)
+
     def _is_marked(self) -> bool:
         try:
             number = json.loads(self.storage.read(MARKER_FILE, 0, 2**16))["attributes"]["tensor_engine"]["format"]
-        except (FileNotFoundError, IsADirectoryError, KeyError, TypeError, ValueError):
+        except (FileNotFoundError, NoListingError, IsADirectoryError, KeyError, TypeError, ValueError):
             return False
         documents.check_format(number, self.storage.describe(MARKER_FILE))
         return True
@@ -59,7 +90,7 @@ class Store:
             return True
         try:
             return bool(newest := self.newest()) and bool(Manifest.load(self.storage, newest))
-        except CorruptionError:
+        except (CorruptionError, NoListingError):
             return False
 
     def require_ours(self) -> None:
@@ -72,7 +103,7 @@ class Store:
     def open(self, version: int | None = None) -> Manifest:
         self.require_ours()
         while True:
-            if not (versions := self.versions()):
+            if not (versions := self._readable_versions(version)):
                 raise FileNotFoundError(errno.ENOENT, "No version was ever committed to", str(self))
             if version is not None and not 1 <= version <= versions[-1]:
                 raise ValueError(f"{self} has no version {version}. It has {versions[0]} to {versions[-1]}.")
