@@ -1,7 +1,6 @@
 """Tables in text with no declared shape: CSV, TSV and FROSTT's .tns."""
 
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -20,6 +19,7 @@ from tensor_engine.formats.text.source import Text
 from tensor_engine.formats.text.spool import Spool, Survey, rebased
 from tensor_engine.formats.text.writing import write_lines
 from tensor_engine.keys import Array
+from tensor_engine.notes import warn
 from tensor_engine.runtime import Area, Engine
 from tensor_engine.sparse import SparseTensor
 from tensor_engine.streams import Section, Table
@@ -45,7 +45,7 @@ def _check_coordinates(text: Text, layout: Layout) -> None:
         if is_series or not is_named:
             raise FormatError(f"{text} has a name for each row, and no column that is named as a value. {advice}")
     elif is_series:
-        warnings.warn(f"{text} is read as coordinates, but its columns are numbered alike. {advice}", stacklevel=2)
+        warn(f"{text} is read as coordinates, but its columns are numbered alike. {advice}")
 
 
 def _matched(text: Text, names: Sequence[Any], first: Layout) -> list[int] | None:
@@ -102,10 +102,9 @@ def _check_size_line(parser: Parser, survey: Survey) -> None:
     if layout.delimiter in (SPACES, "\t") and list(layout.names) == [0, 1, 2] and survey.count > 1:
         first = next(parser.copy().read(Span(layout.start), 2**8))
         if [column[0] for column in first] == [*survey.greatest, survey.count - 1]:
-            warnings.warn(
+            warn(
                 f"The first row of {parser.text} is read as an entry, but it looks like the size line of Matrix "
-                'Market. If it is, give format="mtx". If not, give value_column=-1.',
-                stacklevel=2,
+                'Market. If it is, give format="mtx". If not, give value_column=-1.'
             )
 
 

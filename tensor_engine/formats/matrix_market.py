@@ -3,7 +3,6 @@
 import itertools
 import math
 import re
-import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO
@@ -19,6 +18,7 @@ from tensor_engine.formats.text.source import Line, Place, Text
 from tensor_engine.formats.text.spool import Spool, SpooledTable, rebased
 from tensor_engine.formats.text.writing import write_lines
 from tensor_engine.keys import Array
+from tensor_engine.notes import warn
 from tensor_engine.runtime import Area, Engine
 from tensor_engine.sparse import SparseTensor, differs
 
@@ -74,10 +74,9 @@ def _implied_keywords(text: Text) -> list[str]:
     if is_array:
         return ["tensor", "array", "", "general"]
     if ndim == 2 and sizes[0] == sizes[1] and len(points) > 9 and {(i > j) - (i < j) for i, j in points} - {0} == {1}:
-        warnings.warn(
+        warn(
             f"{text} has no %%MatrixMarket banner, and is read as a general matrix, though it starts as a lower "
-            "triangle. If it is symmetric, add a banner that says so.",
-            stacklevel=2,
+            "triangle. If it is symmetric, add a banner that says so."
         )
     return ["tensor", "coordinate", {0: "pattern", 2: "complex"}.get(width - ndim, ""), "general"]
 

@@ -1,6 +1,5 @@
 """Columns that a table's files do not hold, such as the keys in the names of Hive's folders (`day=1/`)."""
 
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -8,6 +7,7 @@ from urllib.parse import unquote
 
 from tensor_engine.formats.columns import LAST, pick_columns
 from tensor_engine.formats.entries import FileCoordinateError
+from tensor_engine.notes import warn
 from tensor_engine.storage import File
 from tensor_engine.streams.columns import folded, from_start, listed
 
@@ -67,10 +67,9 @@ def pick_partitioned(
     used_keys = [i for i in added if i in trailing]
     if len(axes) - len(added) == ndim and not (is_split and value is LAST):
         if is_split and (unused := [names[i] for i in added if names[i] in keys]):
-            warnings.warn(
+            warn(
                 f"The folders of {label} are named for {listed(unused)}, which is not used, as the files have a "
-                f"column for each of the {ndim} axes. Say which columns are the coordinates with columns=.",
-                stacklevel=2,
+                f"column for each of the {ndim} axes. Say which columns are the coordinates with columns=."
             )
         return names, *pick(ndim, added)
     if not is_split and len(used_keys) < len(axes) != ndim:  # one partition is a table by itself

@@ -1,7 +1,6 @@
 """Tables of named columns in pandas, Arrow and Polars, and dask collections of unknown length."""
 
 import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 from tensor_engine.dense import is_instance
 from tensor_engine.errors import CoordinateError
 from tensor_engine.keys import Array
+from tensor_engine.notes import warn
 from tensor_engine.runtime import Evaluator, Graph
 from tensor_engine.streams.columns import check_width, choose_columns, folded, from_start, listed, match_dims
 from tensor_engine.streams.pandas_index import PandasIndex, is_placeholder
@@ -75,10 +75,9 @@ def _choose(
     has_dims = dims and {folded(names[i]) for i in levels + others}.issuperset(map(folded, dims))
     if levels and len(others) == ndim and not has_dims:
         if len(levels) == ndim and len(others + last) > 1:  # a lone column has clearly been picked
-            warnings.warn(
+            warn(
                 f"The columns {listed([names[i] for i in others])} are taken as the coordinates, and not the index "
-                f"{listed([names[i] for i in levels])}. Say which are meant with columns=.",
-                stacklevel=2,
+                f"{listed([names[i] for i in levels])}. Say which are meant with columns=."
             )
         levels = []
     chosen = match_dims(names, levels + others, dims, "the table")
