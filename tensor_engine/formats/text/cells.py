@@ -56,7 +56,7 @@ def _as_integers(strings: Any) -> Array | None:
 
 
 class Cells:
-    """One column of one chunk, which is an axis or holds values. Arrow may have made an axis int64 already.
+    """One column of one chunk, which is an axis or holds values. Arrow may have made numbers of it already.
 
     `name` is the column's, if it has one.
 

@@ -112,20 +112,28 @@ class Parser:
             if layout.values and columns[-1].dtype.kind == "i" and b"-" in data and columns[-1].min() < 0:
                 self.marks.setdefault("negative", Place(offset))
             return columns
-        if strings := regular_columns(data, layout):
+        if strings := regular_columns(data, layout, self._has_floats and self._has_points):
             with suppress(BrokenRow):
                 columns = self._numbers(strings.__getitem__, len(strings[min(strings)]), marks)
                 return columns if marks == self.marks else None
         return None
 
+    @property
+    def _has_floats(self) -> bool:
+        return bool(self.layout.values) and (self.kind == "float" or "float" in self.marks)
+
+    @property
+    def _has_points(self) -> bool:
+        return self.layout.decimal == "." or "point" in self.marks
+
     def _plain(self, data: bytes, layout: Layout) -> list[Array] | None:
         """For rows of integers in plain digits, after which may come a value that is a float."""
-        has_floats = bool(layout.values) and (self.kind == "float" or "float" in self.marks)
+        has_floats = self._has_floats
         if layout.blank or layout.constants or (has_floats and list(layout.values) != [layout.width - 1]):
             return None
         if len(layout.values) > 1 or (has_floats and layout.width - 1 in layout.axes):
             return None
-        if has_floats and layout.decimal != "." and ("point" not in self.marks or layout.decimal):
+        if has_floats and not self._has_points:
             if b"." in data:  # which has to be noted or refused
                 return None
             if (layout.decimal or "comma" in self.marks) and layout.delimiter != ",":

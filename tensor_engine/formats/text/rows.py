@@ -30,10 +30,10 @@ def _squeezed(data: bytes) -> bytes:
     return chars[:-1][(chars[:-1] != 32) | (chars[1:] > 32)].tobytes()
 
 
-def regular_columns(data: bytes, layout: Layout) -> dict[int, Any] | None:
-    """The columns that are used, by position: strings, or int64 for axes in plain digits.
+def regular_columns(data: bytes, layout: Layout, has_floats: bool) -> dict[int, Any] | None:
+    """The columns that are used, by position. None unless `Rows` would find the same.
 
-    None unless `Rows` would find the same.
+    They are strings, but for axes in plain digits, and for values if `has_floats` with a decimal point.
     """
     used, length = {*layout.axes, *layout.values} - set(layout.constants), layout.width + layout.padding
     if 0 not in used and not layout.labelled and any(mark[0] in data and mark in data for mark in _COMMENTS):
@@ -41,9 +41,10 @@ def regular_columns(data: bytes, layout: Layout) -> dict[int, Any] | None:
     if layout.delimiter == SPACES and len(used) < layout.width and b"#" in data:
         return None
     empty = [*layout.blank, *range(layout.width, length)]
-    has_hexadecimals = any(x in data and b"0" + x in data for x in (b"x", b"X"))  # which Arrow would take
-    integers = set() if has_hexadecimals else set(layout.digits).intersection(layout.axes) - set(layout.values)
-    types = {str(i): pa.int64() if i in integers else pa.string() for i in (*used, *empty)}
+    numbers = {i: pa.float64() for i in layout.values if has_floats and i not in layout.axes}
+    if not any(x in data and b"0" + x in data for x in (b"x", b"X")):  # Arrow would take hexadecimal.
+        numbers |= {i: pa.int64() for i in layout.axes if i in layout.digits and i not in layout.values}
+    types = {str(i): numbers.get(i, pa.string()) for i in (*used, *empty)}
     try:
         table = csv.read_csv(
             pa.BufferReader(_squeezed(data) if layout.delimiter == SPACES else data),
@@ -59,7 +60,7 @@ def regular_columns(data: bytes, layout: Layout) -> dict[int, Any] | None:
     if not (used and len(table)) or table.column(0).num_chunks > 1:
         return None
     columns = {int(name): table.column(name).chunk(0) for name in types}
-    is_clean = all(characters(columns[i]).isascii() for i in used - integers) and not any(
+    is_clean = all(characters(columns[i]).isascii() for i in used - set(numbers)) and not any(
         characters(columns[i]) for i in empty
     )
     return columns if is_clean else None
