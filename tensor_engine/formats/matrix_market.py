@@ -12,7 +12,7 @@ import numpy as np
 from tensor_engine.formats.entries import Entries, Request, Symmetry, declared_shape, mirrored
 from tensor_engine.formats.text import reading
 from tensor_engine.formats.text.cells import Kind
-from tensor_engine.formats.text.layout import EMPTY_ROW, SPACES, Layout, content, is_comment, split
+from tensor_engine.formats.text.layout import EMPTY_ROW, NUMBER, SPACES, Layout, content, is_comment, split
 from tensor_engine.formats.text.parser import Parser
 from tensor_engine.formats.text.source import Line, Place, Text
 from tensor_engine.formats.text.spool import Spool, SpooledTable, rebased
@@ -66,10 +66,13 @@ def _implied_keywords(text: Text) -> list[str]:
     if not "".join(sizes).isdecimal() or not (
         is_array or all(index <= int(size) for point in points for index, size in zip(point, sizes, strict=False))
     ):
+        # Below a title may come the size, which a table would take for an entry.
+        advice = "If it is a title or a header, remove it or start it with %."
+        if sizes and all(map(NUMBER.fullmatch, sizes)):
+            advice = "Correct it. Only if it is an entry itself, read the file as a table with format='tns'."
         raise text.error(
             Place(lines[0].offset if lines else 0),
-            "there is no %%MatrixMarket banner, and the line does not give the size of the entries below it. "
-            "Correct it. Only if it is an entry itself, or a header, read the file as a table with format='tns'.",
+            f"there is no %%MatrixMarket banner, and the line does not give the size of the entries below it. {advice}",
         )
     if is_array:
         return ["tensor", "array", "", "general"]

@@ -133,6 +133,16 @@ def test_advice_never_turns_the_size_into_an_entry(tmp_path):
     assert te.read(market(tmp_path, "matrix coordinate real general", BODY), format="tns").todense().tolist() == R
 
 
+@pytest.mark.parametrize("title", ["rows cols nnz\n", "My matrix\n%%MatrixMarket matrix coordinate real general\n"])
+def test_a_title_above_the_size(tmp_path, title):
+    with pytest.raises(te.FormatError, match="line 1.*start it with %") as raised:
+        te.read(saved(tmp_path, "m.mtx", title + BODY))
+    assert "tns" not in str(raised.value)
+    assert te.read(saved(tmp_path, "m.mtx", f"%{title}{BODY}")).todense().tolist() == R
+    with pytest.warns(UserWarning, match="size line"):
+        te.read(saved(tmp_path, "m.txt", title + BODY))
+
+
 def test_a_lower_triangle_with_no_banner_may_be_symmetric(tmp_path):
     with pytest.warns(UserWarning, match="symmetric"):
         te.read(saved(tmp_path, "m.mtx", "12 12 12\n" + "".join(f"{i} 1 1\n" for i in range(1, 13))))
