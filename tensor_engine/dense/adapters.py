@@ -153,7 +153,7 @@ def as_source(array: Any, decode: bool | None = None) -> Source:
     if packed := [name for name in packing.PACKING if name in left]:
         raise ValueError(
             f"The values of {label} are packed with {' and '.join(packed)}. Open it with "
-            "te.open_dense(..., decode=True) to unpack them as xarray would, "
+            "te.open_dense(..., decode=True) to decode them as xarray would, "
             "or decode=False for the stored numbers."
         )
     if meanings := packing.meanings(dtype, left):
