@@ -108,6 +108,10 @@ def entries_at(
     kind = "zarr" if is_zarr else files.container_of(found[0])
     if kind == "zip" and _holds_text(found[0]):
         kind = "text"
+    if format == "dense" and kind == "parquet":
+        from tensor_engine.formats.parquet import CELLS_ADVICE
+
+        raise FormatError(f'{whole} is Parquet, and format="dense" reads only text. {CELLS_ADVICE}')
     if format and kind not in READABLE[format]:
         if kind == "zarr" or len(READABLE[format]) > 1:
             raise FormatError(f"{whole} is not in {format} format. Leave format= out.")

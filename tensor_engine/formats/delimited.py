@@ -11,6 +11,7 @@ import numpy as np
 from tensor_engine.errors import FormatError
 from tensor_engine.formats.columns import LAST, column_names, folded
 from tensor_engine.formats.entries import Entries, FileCoordinateError, Request, no_entries
+from tensor_engine.formats.headers import is_series
 from tensor_engine.formats.partitions import partition_keys, pick_partitioned
 from tensor_engine.formats.text.layout import SPACES, Layout, find_layout
 from tensor_engine.formats.text.parser import Parser, Span, chunk_bytes, value_type
@@ -31,21 +32,48 @@ _VALUE_WORDS = {
     *("weight", "rating", "score", "amount", "total", "sum", "imag"),
 }
 _AXIS_WORDS = {"i", "row", "dim", "id", "idx", "index", "user", "source", "src", "from"}
+_TIMES = (6.3e8, 2.2e9), (6.3e11, 2.2e12)  # from 1990 to 2039, in seconds and in milliseconds since 1970
 _SURVEY_BYTES = 2**16  # parsed at a time by the driver, which has no share of the budget
 
 
 def _check_coordinates(text: Text, layout: Layout) -> None:
     """For a table whose columns were left to us. Its header may be that of a table of cells."""
-    names = [name for name in layout.names[layout.has_row_names : layout.width] if isinstance(name, str)]
-    stems = {re.sub(r"\d+$", "", name) if re.search(r"\d$", name) else None for name in names}
-    is_series = len(names) > 1 and len(stems) == 1 and None not in stems
+    names = [name for name in layout.names[layout.row_names : layout.width] if isinstance(name, str)]
     advice = 'If it is a table of cells, give format="dense". If its last column is the value, give value_column=-1.'
-    if layout.has_row_names and layout.labelled and 0 not in layout.blank:
+    if layout.row_names and names and 0 not in layout.blank:
         is_named = _VALUE_WORDS.intersection(words_of(names[-1])) or _AXIS_WORDS.intersection(words_of(names[0]))
-        if is_series or not is_named:
-            raise FormatError(f"{text} has a name for each row, and no column that is named as a value. {advice}")
-    elif is_series:
+        problem = f"{text} has a name for each row, and no column that is named as a value."
+        if layout.labelled and (is_series(names) or not is_named):
+            raise FormatError(f"{problem} {advice}")
+        if not (is_named or is_series(names)):
+            warn(f"{problem} It is read as coordinates. {advice}")
+    if is_series(names):
+        advice += " If it is a list of edges, give value_column=False." * (len(names) == 2)
         warn(f"{text} is read as coordinates, but its columns are numbered alike. {advice}")
+
+
+def _check_times(parser: Parser) -> None:
+    """Ratings and logs, such as those of MovieLens, often end with a time and have no header to say so."""
+    layout = parser.layout
+    if len(layout.axes) < 2 or _VALUE_WORDS.intersection(words_of(layout.names[layout.values[0]])):
+        return
+    values = next(parser.copy().read(Span(layout.start), 2**12))[-1]
+    if any(first <= values.real.min() and values.real.max() < last for first, last in _TIMES):
+        warn(
+            f"The last column of {parser.text} is read as the value, but its numbers look like Unix times. Pick the "
+            "coordinates with columns=, and the value with value_column=, or with False none. If they are the "
+            "values, give value_column=-1."
+        )
+
+
+def _check_index(text: Text, layout: Layout) -> None:
+    """An index of several levels with no names is left out only if named columns can be the coordinates."""
+    unnamed = [i for i in range(layout.row_names) if not layout.names[i] and i not in layout.blank]
+    if len(unnamed) > 1 and layout.width - layout.row_names < 2:
+        raise FileCoordinateError(
+            f"The first {len(unnamed)} columns of {text} have no names, as when pandas writes an index of several "
+            f"levels. Pick the coordinates by position, as in columns={unnamed}."
+        )
 
 
 def _matched(text: Text, names: Sequence[Any], first: Layout) -> list[int] | None:
@@ -69,7 +97,9 @@ def _parsers(texts: Sequence[Text], request: Request, format: str, value: Any, n
         if (layout := find_layout(text, request, ndim, _DELIMITERS[format])) is None:
             continue
         stored, keys = layout.hints or layout.names, partition_keys(text.content.file)
-        ignored = [*layout.blank, *[0] * layout.has_row_names]
+        if request.columns is None:
+            _check_index(text, layout)
+        ignored = [*layout.blank, *range(layout.row_names)]
         files = [each.content.file for each in ([text] if parsers else texts)]
         found = [*stored, *(name for name in keys if folded(name) not in map(folded, stored))]
         names = found if is_asked else [*layout.names, *found[layout.width :]]
@@ -99,7 +129,7 @@ def _parsers(texts: Sequence[Text], request: Request, format: str, value: Any, n
 def _check_size_line(parser: Parser, survey: Survey) -> None:
     """Matrix Market that has lost its banner and its suffix looks like a table."""
     layout = parser.layout
-    if layout.delimiter in (SPACES, "\t") and list(layout.names) == [0, 1, 2] and survey.count > 1:
+    if layout.delimiter in (SPACES, "\t") and (*layout.axes, *layout.values) == (0, 1, 2) and survey.count > 1:
         first = next(parser.copy().read(Span(layout.start), 2**8))
         if [column[0] for column in first] == [*survey.greatest, survey.count - 1]:
             warn(
@@ -124,6 +154,8 @@ def read(texts: Sequence[Text], request: Request, format: str, engine: Engine, a
         return no_entries(request.shape)
     if is_left_to_us:
         _check_coordinates(parsers[0].text, parsers[0].layout)
+        if format != "tns":
+            _check_times(parsers[0])
     spool = Spool(engine, area, parsers)
     if is_left_to_us:
         _check_size_line(parsers[0], spool.survey)

@@ -128,7 +128,7 @@ def _first_row(text: Text, lines: Sequence[Line], rows: Sequence[list[str]], lab
 
 def _layout(text: Text, request: Request) -> tuple[Layout, Array] | None:
     """With the positions of the cells in a row. None if there are no rows."""
-    lines, _, delimiter = sample_of(_heads(text), request, ",\t;| ")
+    lines, comments, delimiter = sample_of(_heads(text), request, ",\t;| ")
     rows = [split(line.text, delimiter)[: -1 if len(line.text) == _HEAD else None] or [""] for line in lines]
     body = rows[len(rows) // 2 :]
     are_labels = (
@@ -152,6 +152,15 @@ def _layout(text: Text, request: Request) -> tuple[Layout, Array] | None:
             names = [] if is_title else [""] * (filled(above) < width) + above[: filled(above)]
     if not labels and names and (_names_rows(names[0]) or (not any(map(_is_text, names[1:])) and _is_text(names[0]))):
         labels = 1
+    if not (labels or names) and comments:  # BIOM's header starts with "#OTU ID".
+        corner, *others = _cells_at(text, comments[-1], delimiter)
+        labels = int(filled(others) == width - 1 and bool(words_of(corner)) and _names_rows(corner))
+    if not names and len(rows) > first + 2 and all(filled(row) > length for row in rows[first + 1 :]):
+        raise text.error(
+            Place(lines[first].offset),
+            f"the line has {length} cells, but the rows below it have more. Correct it. If it is a title, or the size "
+            "that stands above word vectors, pass over it with skip_rows=.",
+        )
     width = max(width, len(names))
     if labels >= width:
         raise text.error(

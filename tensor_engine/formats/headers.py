@@ -3,6 +3,8 @@
 Names only ever lead to a refusal that says which options settle the matter, never to another reading.
 """
 
+import itertools
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,16 +19,25 @@ _VALUES = _set("value values val count")
 #: Often the value, but also an axis of a table of totals, such as `movie, rating, votes`.
 _MEASURES = _set("rating ratings stars weight score amount quantity qty counts")
 _TOTALS = _VALUES | _set("counts n num number freq frequency total sum size votes prob probability")
+#: The columns of `groupby(...).agg([...])`, of which only one can be the value and none is an axis.
+_STATISTICS = _set("sum mean avg median min max std var count size nunique")
+#: Beside columns that are all named like coordinates, one of these is the value. Matrix in R has `x`, and scipy `data`.
+_PAYLOADS = _VALUES | _MEASURES | _TOTALS | _set("x v data")
 _STAMPS = _set("timestamp tstamp datetime unix unixts unixtime")
 _DATES = _set("time ts date day week month year hour epoch created updated")
 #: With one of these before it, `time` is a moment. Otherwise it may be a duration, as in `travel_time`.
 _EVENTS = _set("event start end create created creation update click view review rating order purchase epoch utc date")
 _STARTS = _set("source src from")
-_AXES = _STARTS | _set(
-    "to dst dest destination tgt trg sink origin head tail start end sender receiver recipient follower followee "
-    "followed friend neighbor neighbour citing cited parent child subject relation predicate object node vertex "
-    "row col i j k lat lon dim axis user customer session item movie product song track artist book business "
-    "author paper page tag doc document word term cell barcode gene protein uid iid pre post"
+_ENDS = _set("to dst dest destination tgt trg")
+_AXES = (
+    _STARTS
+    | _ENDS
+    | _set(
+        "sink origin head tail start end sender receiver recipient follower followee "
+        "followed friend neighbor neighbour citing cited parent child subject relation predicate object node vertex "
+        "row col i j k lat lon dim axis user customer session item movie product song track artist book business "
+        "author paper page tag doc document word term cell barcode gene protein uid iid nid pre post"
+    )
 )
 _RUN_ON = _set("nodeid node id idx index")
 #: An id of one of these is what a map of labels holds in its cells.
@@ -61,18 +72,36 @@ def _is_axis(name: Any, before: Any = None) -> bool:
     return words[-1] == "id" or known.issuperset(words)
 
 
+def _are_ends(first: Any, second: Any) -> bool:
+    """Whether two names differ only in the words for an edge's ends, as `source_forum` and `target_forum` do."""
+    ours, theirs = set(words_of(first)), set(words_of(second))
+    return bool(ours - theirs and theirs - ours) and ours - theirs <= _STARTS and theirs - ours <= _ENDS | {"target"}
+
+
+def is_series(names: Sequence[Any]) -> bool:
+    """Whether the names differ only in a number at their end, as those of a table of cells often do."""
+    stems = [re.fullmatch(r"(.*?)\d+", name) if isinstance(name, str) else None for name in names]
+    return len(names) > 1 and all(stems) and len({stem[1] for stem in stems if stem}) == 1
+
+
 def objection(names: Sequence[Any], has_axes: bool) -> tuple[str, dict[str, Any]] | None:
     """Why the last of `names` does not seem to be the value, and the options that the names suggest.
 
     `has_axes` says that the coordinates have been picked, and are not among `names`.
     """
     *others, last = names
+    statistics = list(itertools.takewhile(lambda name: folded(name) in _STATISTICS, reversed(names)))[::-1]
+    if 1 < len(statistics) < len(names) and not has_axes:
+        reason = f"{statistics[0]!r} is a statistic too"
+        return reason, {"columns": list(names[: -len(statistics)]), "value_column": statistics[0]}
     if not others or folded(last) in _VALUES:
         return None
     values = [name for name in others if folded(name) in _VALUES]
     measures = [name for name in others if folded(name) in _MEASURES]
-    is_edge = list(map(folded, names)) == ["u", "v"] or (
-        _is_axis(last, others[-1]) and (_is_axis(others[-1]) or _is_time(others[-1]) or others[-1] in measures)
+    is_edge = (
+        list(map(folded, names)) in (["u", "v"], ["u", "i"])
+        or _are_ends(others[-1], last)
+        or (_is_axis(last, others[-1]) and (_is_axis(others[-1]) or _is_time(others[-1]) or others[-1] in measures))
     )
     if values and not has_axes:
         reason = f"another is named {values[0]!r}"
@@ -84,7 +113,12 @@ def objection(names: Sequence[Any], has_axes: bool) -> tuple[str, dict[str, Any]
         reason = f"another is named {late[0]!r}"
     else:
         return None
-    value = next(iter(values + measures[::-1]), False)
+    odd = [name for name in others if not (_is_axis(name) or _is_time(name))]
+    if is_edge:
+        odd = odd if len(odd) == 1 < len(others) and folded(odd[0]) in _PAYLOADS else []
+    else:  # user, item, plays, timestamp
+        odd = [name for name in others[2:][-1:] if name in odd]
+    value = next(iter(values + measures[::-1] + odd), False)
     options: dict[str, Any] = {"value_column": value}
     axes = [name for name in names if name is not value]
     if not has_axes and len(axes) > 1 and (_is_time(last) or (value and not values and not is_edge)):

@@ -16,9 +16,11 @@ from tensor_engine.blocks import Block, exact_batches
 from tensor_engine.errors import BudgetError, FormatError
 from tensor_engine.formats.columns import LAST, column_names, folded
 from tensor_engine.formats.entries import Entries, Request, declared_shape, decoding
+from tensor_engine.formats.headers import is_series
 from tensor_engine.formats.partitions import partition_keys, pick_partitioned
 from tensor_engine.keys import Array
 from tensor_engine.keys.space import MAX_AXIS_SIZE
+from tensor_engine.notes import warn
 from tensor_engine.runtime import Engine, Job, Need, Task, format_size
 from tensor_engine.sparse import SparseTensor
 from tensor_engine.storage import File
@@ -35,6 +37,7 @@ _SHORT_BATCH, _TIDY_BATCHES = 2**16, 8
 _SIZES = b"tensor_engine.sizes"  # in a file's metadata: the size of the axis of each column, by name
 _GROUP = 2**20  # the most rows that are written as a group
 _COMPARED_ROWS = 4096  # to tell whether an index is a copy of a column
+CELLS_ADVICE = "For a table of cells in Parquet, use te.asarray(pandas.read_parquet(path).to_numpy())."
 
 #: Where a column comes from: the name that it has in the file, the numbers of a RangeIndex, or one key for all rows.
 _Source: TypeAlias = str | range | Array
@@ -183,10 +186,20 @@ class ParquetTable(Table):
         with decoding(f"{first.file} as Parquet"):
             index = _index_columns(parts, numbers)
             stored = [name for name in first.schema.names if name in index or not is_placeholder(name)]
+        if value is LAST and len(stored) == 1 < len(first.schema) - 1 and not (index or partition_keys(first.file)):
+            raise FormatError(
+                f"{first.file} has one column beside an index whose levels have no names. If those are the "
+                "coordinates, name them with rename_axis, and write the file again."
+            )
         names, axes, values = pick_partitioned(
             files, stored, columns, value, ndim, (), dims, index, first.index.written
         )
         wanted, self.ndim = [names[i] for i in (*axes, *values)], len(axes)
+        if value is LAST and columns is None and is_series([name for name in stored if name not in index]):
+            warn(
+                f"{first.file} is read as coordinates, but its columns are numbered alike. {CELLS_ADVICE} "
+                "If its last column is the value, name it with value_column=."
+            )
         self._files: list[tuple[File, list[_Source], list[int]]] = []
         #: For each file, each axis's size as `write` noted it, or None.
         self.sizes = [[noted(part.schema, _SIZES).get(name) for name in wanted[: self.ndim]] for part in parts]
@@ -197,7 +210,8 @@ class ParquetTable(Table):
             for name, source in zip(wanted[self.ndim :], sources[self.ndim :], strict=True):
                 with decoding(f"{part.file} as Parquet"):
                     dtype = _column(source, part.schema.empty_table(), 0).dtype
-                check_numeric(dtype, f"The column {name!r} of {part.file}, which would be the value,")
+                role = "which is the value unless value_column= picks another" if value is LAST else "the value"
+                check_numeric(dtype, f"The column {name!r} of {part.file}, {role},")
                 types.add(dtype)
         self.count = sum(part.count for part in parts)
         if types:

@@ -17,7 +17,8 @@ def advice_in(error):
 
 EDGES = """FromNodeId,ToNodeId fromnodeid,tonodeid source,target Source,Target src,dst SRC,TGT from,to from_id,to_id
     user,item item,user userId,movieId userid,itemid row,col row_index,column_index i,j u,v node1,node2 id_1,id_2
-    geneA,geneB protein1,protein2 head,tail citing,cited source_node,target_node playlist_id,episode_id dim_0,dim_1"""
+    geneA,geneB protein1,protein2 head,tail citing,cited source_node,target_node playlist_id,episode_id dim_0,dim_1
+    SrcNId,DstNId SOURCE_SUBREDDIT,TARGET_SUBREDDIT u,i"""
 
 
 @pytest.mark.parametrize(
@@ -32,6 +33,13 @@ EDGES = """FromNodeId,ToNodeId fromnodeid,tonodeid source,target Source,Target s
         ("rating,user,item", [1, 2], [0]),
         ("user,rating,item", [0, 2], [1]),
         ("Value,a,b", [1, 2], [0]),
+        *((header, [1, 2], [0]) for header in ("n,user,item", "x,i,j", "data,row,col")),
+        ("shop,user,item", [0, 1, 2], []),
+        ("reviewerID,asin,overall,unixReviewTime", [0, 1], [2]),
+        ("user_id:token,item_id:token,rating:float,timestamp:float", [0, 1], [2]),
+        ("user,item,session,timestamp", [0, 1, 2], []),
+        ("user,item,sum,count", [0, 1], [2]),
+        ("a,b,min,mean,max", [0, 1], [2]),
         *((f"user,item,{time}", [0, 1], []) for time in ("timestamp", "UNIXTS", "date", "created_at", "eventTime")),
     ],
 )

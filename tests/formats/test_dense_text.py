@@ -26,6 +26,9 @@ SAVED_AS = {
     "numbered": pd.DataFrame(R).to_csv(),
     "numbered rows": NAMED.reset_index(drop=True).to_csv(),
     "numbered columns": NAMED.set_axis([1, 2, 3], axis=1).to_csv(index_label="gene"),
+    "genes": pd.DataFrame(R, columns=["TP53", "CD4", "ACTB"]).to_csv(),
+    "biom": "# Constructed from biom file\n#OTU ID\ts1\ts2\ts3\n101\t0\t0\t5\n102\t3\t4\t0\n",
+    "gct": "#1.2\n2\t3\nName\tNote\ta\tb\tc\ng1\tx\t0\t0\t5\ng2\ty\t3\t4\t0\n",
     "ids": NAMED.set_axis([7157, 672]).to_csv(index_label="gene_id"),
     "pivot table": "user,10,20,35\n7,0,0,5\n9,3,4,0\n",
     "write.table": '"V1" "V2" "V3"\n"1" 0 0 5\n"2" 3 4 0\n',
@@ -51,7 +54,7 @@ def test_without_the_format_named_rows_are_refused(tmp_path, way):
         te.read(saved(tmp_path, "t.csv", SAVED_AS[way]))
 
 
-@pytest.mark.parametrize("way", ["column names", "numbered", "numbered rows", "write.table"])
+@pytest.mark.parametrize("way", ["column names", "numbered", "numbered rows", "genes", "write.table"])
 def test_without_the_format_numbered_columns_get_a_warning(tmp_path, way):
     with pytest.warns(UserWarning, match='format="dense"'):
         te.read(saved(tmp_path, "t.csv", SAVED_AS[way]))
@@ -114,3 +117,9 @@ def test_options(tmp_path):
 def test_a_broken_table(tmp_path, content, options, message):
     with pytest.raises(te.FormatError, match=message):
         te.read(saved(tmp_path, "t.csv", content), format="dense", **options)
+
+
+def test_the_size_above_word_vectors(tmp_path):
+    with pytest.raises(te.FormatError, match="line 1.*skip_rows="):
+        te.read(path := saved(tmp_path, "t.vec", "2 3\nthe 0 0 5\ncat 3 4 0\n"), format="dense")
+    assert te.read(path, format="dense", skip_rows=1).todense().tolist() == R

@@ -189,3 +189,24 @@ def test_a_key_that_is_no_coordinate(tmp_path, key, message):
     pq.write_to_dataset(pa.table({"day": ["1", key], "i": [0, 1], "n": [1, 2]}), tmp_path, ["day"])
     with pytest.raises(te.FormatError, match=f"day=.*{message}"):
         te.read(tmp_path, columns=["day", "i"])
+
+
+def test_frames_that_hold_no_coordinates_in_their_columns(tmp_path):
+    pd.DataFrame(R).stack().to_frame("v").to_parquet(path := tmp_path / "t.parquet")
+    with pytest.raises(te.FormatError, match="rename_axis"):
+        te.read(path)
+    pd.read_parquet(path).rename_axis(["a", "b"]).to_parquet(path)
+    assert read(path) == R
+
+    CELLS.pivot_table("n", "user", "item", "sum", fill_value=0).rename(columns=str).to_parquet(path)
+    with pytest.warns(UserWarning, match="numbered alike.*te.asarray"):
+        te.read(path)
+    with pytest.raises(te.FormatError, match="only text.*te.asarray"):
+        te.read(path, format="dense")
+    assert te.asarray(pd.read_parquet(path).to_numpy()).todense().tolist() == R
+
+
+def test_a_last_column_of_times(tmp_path):
+    CELLS.assign(when=pd.Timestamp("2020")).to_parquet(tmp_path / "t.parquet")
+    with pytest.raises(te.FormatError, match="'when'.*value_column="):
+        te.read(tmp_path / "t.parquet")

@@ -85,6 +85,7 @@ def test_a_delimiter_of_several_characters(tmp_path, tiny, delimiter, header):
     [
         "# Directed graph: web.txt\n# Nodes: 3 Edges: 2\n# FromNodeId\tToNodeId\n",
         "# FromNodeId ToNodeId\n# Nodes: 3 Edges: 2\n",
+        "# Undirected graph: ../ungraph.txt\n# Nodes: 3 Edges: 2\n",
         "% asym unweighted\n% 2 3 3\n",
         "#source,target\n",
         "source\ttarget\n",
@@ -139,6 +140,34 @@ def test_a_header_that_leaves_out_the_row_names(tmp_path, gap, quote, names):
 @pytest.mark.parametrize("index", [range(3), list("abc")])
 def test_the_index_of_pandas(tmp_path, options, index):
     assert cells(tmp_path, FRAME.set_axis(index).to_csv(**options)) == R
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_index_that_pandas_has_read_and_written_again(tmp_path):
+    FRAME.to_csv(path := tmp_path / "t.csv")
+    for index in True, True, False:
+        pd.read_csv(path).to_csv(path, index=index)
+        assert te.read(path).todense().tolist() == R
+
+
+def test_an_index_of_several_levels_with_no_names(tmp_path):
+    for frame in pd.DataFrame(R).stack(), FRAME.groupby(["i", "j"]).agg({"x": ["sum"]}):
+        with pytest.raises(te.FormatError, match=r"columns=\[0, 1\]"):
+            cells(tmp_path, frame.to_csv())
+        assert cells(tmp_path, frame.to_csv(), columns=[0, 1]) == R
+    assert cells(tmp_path, pd.concat([FRAME[:1], FRAME[1:]], keys=[4, 5]).to_csv()) == R
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("header", ["", "u::i::r::t\n"])
+@pytest.mark.parametrize("time", ["978300760", "1289241911.72", "1700000000123"])
+def test_times_that_no_header_names(tmp_path, header, time):
+    content = header + ROWS.replace("\n", f" {time}\n").replace(" ", "::")
+    with pytest.warns(UserWarning, match="Unix times.*value_column="):
+        cells(tmp_path, content)
+    assert cells(tmp_path, content, columns=[0, 1], value_column=2) == R
+    assert cells(tmp_path, content, value_column=-1)[0][2][5] == float(time)
+    assert cells(tmp_path, f"i,j,value\n0,0,{time}\n") == [[float(time)]]
 
 
 def test_a_title_is_no_short_header(tmp_path):

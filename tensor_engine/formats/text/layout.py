@@ -30,6 +30,9 @@ _PROSE = re.compile(
     r"|\b(of|per|for|the|by|in|on|and|is|are|with|my|tensor|matrix|sparse|test|example|file|export)\b"
 )
 _KONECT = re.compile(r"%\s*(sym|asym|bip)\s+\w+\s*")
+_SNAP = re.compile(r"#\s*Nodes:\s*\d+\s+Edges:\s*\d+\s*")
+#: pandas gives the index no name, and a made-up one each time that it reads such a file as plain columns.
+_UNNAMED = re.compile(r"(unnamed: 0(\.\d+)*)?", re.IGNORECASE)
 _SAMPLE_LINES, _SAMPLE_BYTES = 200, 2**16
 
 
@@ -52,7 +55,8 @@ class Layout:
     hints: Sequence[str] = ()
     #: The cells of columns beyond `width`, which are not in the text and are the same in every row.
     constants: Mapping[int, str] = field(default_factory=dict)
-    has_row_names: bool = False
+    #: How many columns at the start hold the rows' names or numbers, as pandas and R write them.
+    row_names: int = 0
     #: Columns whose first cells are all plain digits.
     digits: Sequence[int] = ()
     #: Columns that were left out for being empty, and so have to stay empty.
@@ -172,7 +176,9 @@ def _commented_names(comments: Sequence[Line], delimiter: str, width: int, wante
     if not any(isinstance(name, str) for name in wanted):
         texts = [text for text in texts if not _PROSE.search(re.sub(r"\s*[,\t]\s*|::", ";", text))]
     rows = [split(text, mark) for text in texts for mark in (delimiter, "\t", ",", SPACES)]
-    return (_header([cells for cells in rows if not _numeric(cells)], width, wanted) or [])[:width]
+    names = (_header([cells for cells in rows if not _numeric(cells)], width, wanted) or [])[:width]
+    is_graph = width == 2 and any(_SNAP.fullmatch(line.text) for line in comments)
+    return names or ["source", "target"] * is_graph
 
 
 def _has_row_names(text: Text, request: Request, delimiter: str, lines: Sequence[Line]) -> bool:
@@ -244,7 +250,7 @@ def find_layout(text: Text, request: Request, ndim: int | None, delimiters: str)
         padding=max(0, length - width),
         names=list(range(width)) if names is None else names[:width],
         hints=_commented_names(comments, delimiter, width, wanted) if not names and request.header is None else (),
-        has_row_names=names is not None and folded(names[0]) in ("", "unnamed: 0"),  # as pandas and R write
+        row_names=len(list(itertools.takewhile(_UNNAMED.fullmatch, (names or ())[:width]))),
         blank=[i for i in unnamed if not any(cells[i] for cells in data if len(cells) > i)],
         digits=[i for i in range(width) if all(cells[i].isdecimal() for cells in data if len(cells) > i)],
         labelled=0 not in usual,
