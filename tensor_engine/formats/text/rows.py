@@ -75,7 +75,10 @@ def split_lines(text: str) -> Any:
 
 def _split_cells(lines: Any, delimiter: str, text: str) -> Any:
     if delimiter == SPACES:
-        lines = pc.replace_substring_regex(lines, r'^((?:\s*"[^"]*")*.*?)(\s#.*)?$', r"\1") if "#" in text else lines
+        if "#" in text and '"' in text:
+            lines = pc.replace_substring_regex(lines, r'^((?:\s*"[^"]*")*.*?)(\s#.*)?$', r"\1")
+        elif "#" in text:  # A pattern without groups is many times quicker.
+            lines = pc.replace_substring_regex(lines, r"\s#.*", "")
         lines = pc.ascii_trim(lines, " \t\v\f\x1a")
         if '"' not in text:
             return pc.ascii_split_whitespace(lines)
