@@ -190,6 +190,7 @@ def _backed_table(matrix: Any, engine: Engine | None) -> Table:
 
 def array_entries(array: Any, fill_value: Any, engine: Engine | None = None) -> tuple[Table, tuple[int, ...], Any]:
     """An array's entries, its shape and its fill value. `fill_value` may be None. `engine` is the one to read them."""
+    # Only `_meta` tells the type of a dask array's chunks without computing one.
     in_dask = is_instance(array, "dask.array", "Array") and is_sparse(array._meta)
     if not (in_dask or is_sparse(array) or is_backed(array)):
         source, fill = as_source(array), 0 if fill_value is None else fill_value
