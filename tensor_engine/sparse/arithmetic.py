@@ -70,8 +70,9 @@ class Arithmetic(TensorBase, NDArrayOperatorsMixin):
         return self._like(elementwise.with_fill(self._node, fill_value))
 
     def __pow__(self, other: Any) -> Any:
-        # For some Python numbers an array's operator is not np.power: 2 is np.square, and 0.5 is np.sqrt.
-        return self._apply(operator.pow, [self, other]) if type(other) in (int, float) else super().__pow__(other)
+        # For some numbers an array's operator is not np.power: 2 is np.square, and 0.5 is np.sqrt.
+        is_number = isinstance(other, int | float | np.number)
+        return self._apply(operator.pow, [self, other]) if is_number else super().__pow__(other)
 
     def __bool__(self) -> bool:
         if self.size != 1:
