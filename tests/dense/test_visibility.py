@@ -25,6 +25,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 class Unlisted(WrapperStore):
+    def __init__(self, store):
+        super().__init__(store.with_read_only(True))  # The oldest zarr cannot make a wrapper read-only.
+
     async def list_prefix(self, prefix):
         yield "zarr.json"
 
