@@ -1,17 +1,22 @@
 # Every target needs only make and Python 3.11 or newer. Packages go into a virtual environment in .venv.
 PYTHON ?= python3
 VENV ?= .venv
+EXAMPLES ?= 300
 BIN = $(VENV)/bin
 BENCHMARKS = main_job hard_inputs memory stored files algebra algebra_memory training cluster planner scale
 EXTRAS = distributed h5py netcdf4 plot polars s3 scipy sparse xarray
 
-.PHONY: demo test test-lowest test-interop lint docs bench clean
+.PHONY: demo test soak test-lowest test-interop lint docs bench clean
 
 demo: $(VENV)/.core
 	$(BIN)/tensor-engine demo
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+# The property tests with fresh seeds, EXAMPLES cases each, and with inputs that spill under a real budget.
+soak: $(VENV)/.test
+	HYPOTHESIS_PROFILE=soak SOAK_EXAMPLES=$(EXAMPLES) $(BIN)/pytest -q -n auto --maxprocesses 4 -m hypothesis
 
 # The same tests with the oldest releases that pyproject.toml allows and that have wheels for this Python.
 test-lowest: $(VENV)/lowest/.test

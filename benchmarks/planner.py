@@ -15,20 +15,25 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.blocks import Field, Layout, Schema, StoredPart, writer
-from tensor_engine.keys import KeySpace
-from tensor_engine.runtime import Need, budget, format_size
-from tensor_engine.runtime.job import cluster_window
-from tensor_engine.sort import Sorter, make_policy
-from tensor_engine.sparse.store import manifest as documents
-from tensor_engine.sparse.store import part_length
-from tensor_engine.sparse.store.manifest import Layer, Manifest
-from tensor_engine.sparse.store.snapshot import describe_parts
+from tensor_engine.execute.sort.sorter import Sorter
+from tensor_engine.model.block import Field, Schema
+from tensor_engine.model.duplicates import duplicates_aggregator
+from tensor_engine.model.space import KeySpace
+from tensor_engine.runtime import budget
+from tensor_engine.runtime.budget import MinMemory, format_size
+from tensor_engine.runtime.schedulers import Cluster, cluster_window
 from tensor_engine.storage import LocalStorage
 from tensor_engine.storage.objects import UPLOAD_PART_BYTES
+from tensor_engine.store import manifest as documents
+from tensor_engine.store.blocks import writer
+from tensor_engine.store.blocks.layout import PartLayout
+from tensor_engine.store.blocks.parts import StoredPart
+from tensor_engine.store.manifest import Layer, Manifest
+from tensor_engine.store.snapshot import describe_parts
+from tensor_engine.store.writing import part_length
 
 SPACE, DTYPE = KeySpace((10**7, 10**6, 10**5)), np.dtype("float32")
-SUMS, STORED = make_policy("sum", SPACE, DTYPE).schema, Schema.of(SPACE, Field(DTYPE))
+SUMS, STORED = Schema.of(SPACE, *duplicates_aggregator("sum", SPACE, DTYPE).fields), Schema.of(SPACE, Field(DTYPE))
 _SAMPLE = 2000  # descriptors that are really made, to find the size of one
 
 
@@ -46,7 +51,7 @@ class Plan:
 
 def _descriptors() -> tuple[float, float, float]:
     """Per part: the bytes of its descriptor in the driver, of that while it is committed, and in the list of parts."""
-    fields = Layout(STORED), 2**24, SPACE.cells // 2, SPACE.cells - 1, 2**15, 2**32 - 1
+    fields = PartLayout(STORED), 2**24, SPACE.cells // 2, SPACE.cells - 1, 2**15, 2**32 - 1
     sent = [
         pickle.dumps(StoredPart(LocalStorage("s"), f"{'x' * 53}/{uuid.uuid4().hex}", *fields)) for _ in range(_SAMPLE)
     ]
@@ -66,12 +71,16 @@ def _parts(job: Any, schema: Schema, block: int, entries: float, length: float) 
 
 
 def plan(count: int, workers: int, threads: int, memory: int) -> Plan:
-    shares = budget.divide(memory, threads, Need())
+    shares = budget.divide(memory, threads, MinMemory())
     job: Any = SimpleNamespace(
-        budget=memory, memory=shares.working, parallel=workers * shares.threads, is_local=False, room=lambda stay: 0
+        budget=memory,
+        memory=shares.working,
+        parallel=workers * shares.threads,
+        scheduler=Cluster,
+        room=lambda lifetime: 0,
     )
     sorter = Sorter(job, SUMS, None, count, plain=True)
-    block, files, arrays = sorter.block_length, len(Layout(SUMS).files), len(Layout(SUMS).arrays)
+    block, files, arrays = sorter.block_length, len(PartLayout(SUMS).files), len(PartLayout(SUMS).arrays)
     held, committing, listed = _descriptors()
     runs = [float(sorter.run_length)] * math.ceil(count / sorter.run_length)
     result = Plan(len(runs), in_flight=cluster_window(job.parallel), scratch=count * SUMS.entry_bytes)

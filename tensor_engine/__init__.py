@@ -18,9 +18,8 @@ from tensor_engine.errors import (
 )
 from tensor_engine.loaders import JointLoader, RecordDataset
 from tensor_engine.runtime import Engine
-from tensor_engine.sparse import SparseTensor
-from tensor_engine.sparse.functions import concatenate, einsum, matmul, stack, tensordot, where
-from tensor_engine.streams import Stream
+from tensor_engine.tensor import SparseTensor, Stream
+from tensor_engine.tensor.functions import concatenate, einsum, matmul, persist, stack, tensordot, where
 
 __version__ = "0.1.0"
 
@@ -49,6 +48,7 @@ __all__ = [
     "mttkrp",
     "open",
     "open_dense",
+    "persist",
     "read",
     "read_checkpoint",
     "read_finalfusion",

@@ -5,13 +5,16 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import tensor_engine as te
+from tensor_engine.execute.sort import combine, sorter
 from tensor_engine.runtime import budget
-from tensor_engine.sort import combine, sorter
 
 settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
-settings.register_profile("thorough", settings.get_profile("quick"), max_examples=1000, derandomize=False)
+examples = int(os.environ.get("SOAK_EXAMPLES", 300))
+settings.register_profile(
+    "soak", settings.get_profile("quick"), max_examples=examples, derandomize=False, print_blob=True
+)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 

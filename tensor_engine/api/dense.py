@@ -4,8 +4,8 @@ from typing import Any
 
 from tensor_engine.api.sources import open_array
 from tensor_engine.dense import DenseTensor, as_source
+from tensor_engine.ingest import is_location
 from tensor_engine.storage import StorageOptions
-from tensor_engine.streams import is_location
 
 
 def open_dense(x: Any, *, decode: bool | None = None, storage_options: StorageOptions = None) -> DenseTensor:

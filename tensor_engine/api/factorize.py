@@ -8,11 +8,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
+from tensor_engine.algorithms import cp
 from tensor_engine.api.dense import open_dense
-from tensor_engine.keys import Array
+from tensor_engine.model import Array
 from tensor_engine.runtime import Engine
-from tensor_engine.sparse import SparseTensor
-from tensor_engine.sparse.ops import factorize
+from tensor_engine.tensor import SparseTensor
 
 
 def _checked(t: Any) -> SparseTensor:
@@ -36,7 +36,7 @@ def mttkrp(t: SparseTensor, factors: Sequence[Any], mode: int, *, engine: Engine
     """
     mode = normalize_axis_index(mode, _checked(t).ndim)
     sources = [None if axis == mode else open_dense(factor)._source for axis, factor in enumerate(factors)]
-    return factorize.mttkrp(t._node, sources, mode, t._under(engine))
+    return cp.mttkrp(t._node, sources, mode, t._under(engine))
 
 
 def cp_als(
@@ -49,7 +49,7 @@ def cp_als(
     tol: float = 1e-4,
     dtype: DTypeLike = "float64",
     engine: Engine | None = None,
-) -> factorize.Decomposition:
+) -> cp.Decomposition:
     """The CP decomposition of a real tensor, by alternating least squares. The factors must fit the budget.
 
     Parameters
@@ -76,4 +76,4 @@ def cp_als(
         raise ValueError(f"rank and max_iter must be at least 1; got {rank} and {max_iter}.")
     starts = None if init is None else [open_dense(factor)._source for factor in init]
     node = _checked(t).persist(engine=engine)._node
-    return factorize.cp_als(node, rank, starts, seed, max_iter, tol, np.dtype(dtype), t._under(engine))
+    return cp.cp_als(node, rank, starts, seed, max_iter, tol, np.dtype(dtype), t._under(engine))

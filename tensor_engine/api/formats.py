@@ -12,11 +12,12 @@ from tensor_engine.api import files, reading, tables, writing
 from tensor_engine.api.sparse import asarray, build, open
 from tensor_engine.errors import CoordinateError, FormatError
 from tensor_engine.formats.entries import FileCoordinateError, Request
-from tensor_engine.keys import KeySpace, checked_shape
-from tensor_engine.runtime import Area, Engine, resolve_engine
-from tensor_engine.sparse import Destination, Recipe, SparseTensor, Store, destination, differs
+from tensor_engine.ingest import TableIntake
+from tensor_engine.model import KeySpace, checked_shape, differs
+from tensor_engine.runtime import Engine, ScratchDir, resolve_engine
 from tensor_engine.storage import Location, StorageOptions, as_file, open_storage
-from tensor_engine.streams import TableIntake
+from tensor_engine.store import Store
+from tensor_engine.tensor import BuildOptions, Destination, SparseTensor, destination
 
 
 def is_stored(location: Location, options: StorageOptions) -> bool:
@@ -26,34 +27,39 @@ def is_stored(location: Location, options: StorageOptions) -> bool:
 
 
 def make_request(
-    recipe: Recipe, shape: Any = None, index_base: Any = None, columns: Any = None, **options: Any
+    building: BuildOptions, shape: Any = None, index_base: Any = None, columns: Any = None, **options: Any
 ) -> Request:
     """The type to store says how to parse values only if they are stored as they come, or added up."""
-    as_given = recipe.dtype is not None and recipe.duplicates not in ("count", "mean")
+    as_given = building.dtype is not None and building.duplicates not in ("count", "mean")
     return Request(
         None if shape is None else checked_shape(shape),
         tuple(index_base) if np.iterable(index_base) else index_base,
         tables.column_list(columns),
-        dtype=np.dtype(recipe.dtype) if as_given else None,
-        fill_value=recipe.fill_value,
+        dtype=np.dtype(building.dtype) if as_given else None,
+        fill_value=building.fill_value,
         **options,
     )
 
 
 def read_into(
-    place: Destination, path: Location, options: StorageOptions, format: str | None, request: Request, recipe: Recipe
+    place: Destination,
+    path: Location,
+    options: StorageOptions,
+    format: str | None,
+    request: Request,
+    building: BuildOptions,
 ) -> SparseTensor:
     """The recipe's fill value may be None."""
     place.engine._check_open()
-    with closing(Area(place.engine._scratch)) as area:
+    with closing(ScratchDir(place.engine._scratch)) as area:
         entries = reading.entries_at(path, options, reading.checked_format(format), request, place.engine, area)
         request.check_rank(len(entries.shape), as_file(path) if isinstance(path, str | os.PathLike) else "The store")
-        fills = [fill for fill in (entries.fill, recipe.fill_value) if fill is not None] or [0]
+        fills = [fill for fill in (entries.fill, building.fill_value) if fill is not None] or [0]
         if differs(np.asarray(fills[0]), fills[-1]):
             raise ValueError(f"The file's fill value is {fills[0]}, not {fills[-1]}. Leave fill_value out.")
         intake = TableIntake(entries.table, KeySpace(request.shape or entries.shape))
         try:
-            return build(intake, Recipe(recipe.duplicates, recipe.dtype, fills[0]), place)
+            return build(intake, BuildOptions(building.duplicates, building.dtype, fills[0]), place)
         except CoordinateError as error:
             raise FileCoordinateError(str(error)) from None
 
@@ -122,16 +128,16 @@ def read(
     array([[4, 0, 0],
            [0, 0, 5]])
     """
-    recipe = Recipe(duplicates, dtype, fill_value)
+    building = BuildOptions(duplicates, dtype, fill_value)
     text = {"delimiter": delimiter, "decimal": decimal, "header": header, "skip_rows": skip_rows, "encoding": encoding}
-    request = make_request(recipe, shape, index_base, columns, value_column=value_column, key=key, **text)
+    request = make_request(building, shape, index_base, columns, value_column=value_column, key=key, **text)
     if is_stored(path, storage_options):
         request.allow("a stored tensor")
         tensor = open(path, storage_options=storage_options, engine=engine)
         if format is not None or request.shape not in (None, tensor.shape):
             raise FormatError(f"This is a stored tensor of shape {tensor.shape}. Leave format= and shape= out.")
         return asarray(tensor, dtype=dtype, fill_value=fill_value, store=store, storage_options=storage_options)
-    return read_into(destination(store, storage_options, engine), path, storage_options, format, request, recipe)
+    return read_into(destination(store, storage_options, engine), path, storage_options, format, request, building)
 
 
 def write(

@@ -9,8 +9,8 @@ from tensor_engine.api import files, sources, tables
 from tensor_engine.errors import FormatError
 from tensor_engine.formats import anndata, binsparse, groups, hdf5, matlab, npz
 from tensor_engine.formats.entries import Decoded, Entries, Request, declared_shape, decoding
-from tensor_engine.runtime import Area, Engine
-from tensor_engine.sparse import array_entries
+from tensor_engine.ingest import array_entries
+from tensor_engine.runtime import Engine, ScratchDir
 from tensor_engine.storage import File, Location, StorageOptions, as_file, zarr_store
 
 #: The formats that are read and written, and the containers that each can be in.
@@ -38,7 +38,7 @@ def _several(found: list[File]) -> FormatError:
     )
 
 
-def _from_texts(found: list[File], format: str | None, request: Request, engine: Engine, area: Area) -> Entries:
+def _from_texts(found: list[File], format: str | None, request: Request, engine: Engine, area: ScratchDir) -> Entries:
     from tensor_engine.formats import delimited, dense_text, libsvm, matrix_market, sptensor
     from tensor_engine.formats.text.source import Text
 
@@ -96,7 +96,7 @@ def _zipped(file: File) -> groups.Group:
 
 
 def entries_at(
-    location: Location, options: StorageOptions, format: str | None, request: Request, engine: Engine, area: Area
+    location: Location, options: StorageOptions, format: str | None, request: Request, engine: Engine, area: ScratchDir
 ) -> Entries:
     """Text is parsed at once, into `area`. Other formats are read when the entries are."""
     if not isinstance(location, str | os.PathLike):

@@ -7,20 +7,28 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from tensor_engine import sparse
 from tensor_engine.api.sources import open_array
 from tensor_engine.api.tables import coordinate_options
-from tensor_engine.keys import KeySpace, checked_shape
+from tensor_engine.ingest import Intake, TableIntake, array_entries, is_location, open_blocks, open_entries
+from tensor_engine.model import KeySpace, checked_shape, differs
+from tensor_engine.plan import Read
 from tensor_engine.runtime import Engine, Job, resolve_engine
-from tensor_engine.sparse import Destination, Recipe, Snapshot, SparseTensor, Store, destination
 from tensor_engine.storage import Location, StorageOptions, open_storage
-from tensor_engine.streams import Intake, Stream, TableIntake, is_location, open_blocks, open_entries
+from tensor_engine.store import Snapshot, Store, upkeep
+from tensor_engine.tensor import (
+    BuildOptions,
+    Destination,
+    SparseTensor,
+    Stream,
+    destination,
+    from_intake,
+    from_stream,
+    required,
+)
 
-SparseTensor._coordinate_options = coordinate_options
 
-
-def build(intake: Intake, recipe: Recipe, place: Destination) -> SparseTensor:
-    return SparseTensor(sparse.from_intake(intake, recipe, place), place.engine)
+def build(intake: Intake, building: BuildOptions, place: Destination) -> SparseTensor:
+    return SparseTensor(from_intake(intake, building, place), place.engine)
 
 
 def from_coords(
@@ -63,10 +71,10 @@ def from_coords(
     array([[0, 2],
            [5, 0]])
     """
-    space, recipe = KeySpace(checked_shape(shape)), Recipe(duplicates, dtype, fill_value)
+    space, building = KeySpace(checked_shape(shape)), BuildOptions(duplicates, dtype, fill_value)
     place = destination(store, storage_options, engine)
     options = coordinate_options(space.ndim, columns, storage_options)
-    return build(open_entries(coords, sparse.required(values), space, options), recipe, place)
+    return build(open_entries(coords, required(values), space, options), building, place)
 
 
 def from_blocks(
@@ -91,13 +99,13 @@ def from_blocks(
     >>> te.from_blocks([([[1]], [4]), ([[1], [2]], [5, 6])], (3,)).todense()
     array([0, 9, 6])
     """
-    space, recipe = KeySpace(checked_shape(shape)), Recipe(duplicates, dtype, fill_value)
+    space, building = KeySpace(checked_shape(shape)), BuildOptions(duplicates, dtype, fill_value)
     if isinstance(blocks, Stream):
         place = destination(store, storage_options, engine or blocks._engine)
-        return SparseTensor(sparse.from_stream(blocks, space, recipe, place), place.engine)
+        return SparseTensor(from_stream(blocks, space, building, place), place.engine)
     place = destination(store, storage_options, engine)
     options = coordinate_options(space.ndim, columns, storage_options)
-    return build(open_blocks(blocks, space, options), recipe, place)
+    return build(open_blocks(blocks, space, options), building, place)
 
 
 def asarray(
@@ -121,7 +129,7 @@ def asarray(
     3
     """
     if isinstance(x, SparseTensor):
-        if fill_value is not None and sparse.differs(x.fill_value, fill_value):
+        if fill_value is not None and differs(x.fill_value, fill_value):
             raise ValueError(f"The tensor's fill value is {x.fill_value}, not {fill_value}. Leave fill_value out.")
         if store is None and engine in (None, x._engine) and (dtype is None or x.dtype == dtype):
             return x
@@ -129,9 +137,9 @@ def asarray(
         return from_blocks(x.blocks(engine=engine), x.shape, **options)
     place = destination(store, storage_options, engine)
     array = open_array(x, storage_options) if is_location(x) else x
-    table, shape, fill = sparse.array_entries(array, fill_value, place.engine)
+    table, shape, fill = array_entries(array, fill_value)
     intake = TableIntake(table, KeySpace(checked_shape(shape)))
-    return build(intake, Recipe("sum", dtype, fill), place)
+    return build(intake, BuildOptions("sum", dtype, fill), place)
 
 
 def open(
@@ -147,13 +155,13 @@ def open(
     """
     opened = Store(open_storage(store, storage_options))
     manifest = opened.open(None if version is None else operator.index(version))
-    return SparseTensor(Snapshot(opened, manifest), resolve_engine(engine))
+    return SparseTensor(Read(Snapshot(opened, manifest)), resolve_engine(engine))
 
 
 def verify(store: Location, *, storage_options: StorageOptions = None, engine: Engine | None = None) -> None:
     """Read every file of every version of a stored tensor. Raises `CorruptionError` naming a damaged one."""
     with Job(resolve_engine(engine)) as job:
-        sparse.verify(job, Store(open_storage(store, storage_options)))
+        upkeep.verify(job, Store(open_storage(store, storage_options)))
 
 
 def vacuum(
@@ -173,4 +181,4 @@ def vacuum(
     if older_than < timedelta(0):
         raise ValueError(f"older_than must not be negative; got {older_than}.")
     resolve_engine(engine)._check_open()
-    sparse.vacuum(Store(open_storage(store, storage_options)), older_than.total_seconds())
+    upkeep.vacuum(Store(open_storage(store, storage_options)), older_than.total_seconds())

@@ -10,19 +10,13 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tensor_engine.api import source_sets
 from tensor_engine.api.tables import coordinate_options
-from tensor_engine.dense import Join, is_instance
-from tensor_engine.keys import KeySpace, checked_shape
+from tensor_engine.dense import is_instance
+from tensor_engine.ingest import Intake, open_entries
+from tensor_engine.model import KeySpace, checked_shape
+from tensor_engine.plan import Distinct, Input, look_up
 from tensor_engine.runtime import Engine, resolve_engine
-from tensor_engine.sparse import SparseTensor, joined
 from tensor_engine.storage import StorageOptions
-from tensor_engine.streams import (
-    Intake,
-    Stream,
-    gather_stream,
-    open_entries,
-    sorted_coords_stream,
-    sorted_values_stream,
-)
+from tensor_engine.tensor import SparseTensor, Stream
 
 
 def _intake(
@@ -43,23 +37,29 @@ def _axes(axes: Any, ndim: int) -> tuple[int, ...]:
     return tuple(normalize_axis_tuple(given, ndim, "axes"))
 
 
-def _join(
-    source: Any, coords: Any, axes: Any, columns: Any, storage_options: StorageOptions, engine: Engine | None
-) -> tuple[Engine, Intake, Join, list[Any] | None]:
-    """The engine to run under, the points, the join, and the names of its sources if there is a set of them."""
+def _look_up(
+    source: Any,
+    coords: Any,
+    axes: Any,
+    columns: Any,
+    storage_options: StorageOptions,
+    engine: Engine | None,
+    *,
+    in_input_order: bool,
+) -> Stream:
     named = source_sets.members(source)
     sources, dims = source_sets.open_sources({None: source} if named is None else named, storage_options)
     indexed = _axes(axes, len(checked_shape(sources[0].shape)))
     if engine is None:
         engine = next((each._engine for each in sources if isinstance(each, SparseTensor)), None)
-    join, engine = joined(sources, indexed), resolve_engine(engine)
-    names = tuple(dims[axis] or f"dim_{axis}" for axis in indexed) if dims else None
-    return (
-        engine,
-        _intake(coords, join.space, columns, storage_options, names),
-        join,
-        None if named is None else [*named],
-    )
+    engine, space = resolve_engine(engine), KeySpace(sources[0].shape[axis] for axis in indexed)
+    axis_names = tuple(dims[axis] or f"dim_{axis}" for axis in indexed) if dims else None
+    points = Input(_intake(coords, space, columns, storage_options, axis_names))
+    operands = [each._node if isinstance(each, SparseTensor) else each for each in sources]
+    names = None if named is None else [*named]
+    if in_input_order:
+        return Stream(engine, look_up(points, operands, indexed, True), "gather", names, _row_chunks(coords))
+    return Stream(engine, look_up(Distinct(points), operands, indexed, False), "join", names)
 
 
 def _row_chunks(coords: Any) -> Sequence[float] | None:
@@ -103,7 +103,7 @@ def sorted_coords(
            [1, 0]])
     """
     space = KeySpace(checked_shape(shape))
-    return sorted_coords_stream(resolve_engine(engine), _intake(coords, space, columns, storage_options))
+    return Stream(resolve_engine(engine), Distinct(Input(_intake(coords, space, columns, storage_options))), "merge")
 
 
 def sorted_values(
@@ -137,8 +137,7 @@ def sorted_values(
     (array([[0, 0],
            [1, 1]]), array([1, 4]))
     """
-    engine, intake, join, names = _join(source, coords, axes, columns, storage_options, engine)
-    return sorted_values_stream(engine, intake, join, names)
+    return _look_up(source, coords, axes, columns, storage_options, engine, in_input_order=False)
 
 
 def gather(
@@ -159,5 +158,4 @@ def gather(
     >>> te.gather(np.array([[1, 2], [3, 4]]), [[1, 1], [0, 0]]).collect()
     array([4, 1])
     """
-    engine, intake, join, names = _join(source, coords, axes, columns, storage_options, engine)
-    return gather_stream(engine, intake, join, names, _row_chunks(coords))
+    return _look_up(source, coords, axes, columns, storage_options, engine, in_input_order=True)

@@ -9,8 +9,8 @@ from tensor_engine.api.sources import open_array
 from tensor_engine.errors import FormatError
 from tensor_engine.formats.entries import Request
 from tensor_engine.formats.partitions import partition_keys
+from tensor_engine.ingest import Options
 from tensor_engine.storage import File, Location, StorageOptions, as_file
-from tensor_engine.streams import Options
 
 
 def table_files(whole: File) -> list[File]:

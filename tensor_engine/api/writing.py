@@ -13,7 +13,6 @@ from tensor_engine.errors import ExistsError, FormatError, import_extra
 from tensor_engine.formats import anndata, binsparse, groups, npz, sinks
 from tensor_engine.notes import warn
 from tensor_engine.runtime import Engine
-from tensor_engine.sparse import SparseTensor
 from tensor_engine.storage import (
     File,
     Location,
@@ -25,6 +24,7 @@ from tensor_engine.storage import (
     whole_folder,
     zarr_store,
 )
+from tensor_engine.tensor import SparseTensor
 
 _BY_SUFFIX = {
     **files.TEXT_SUFFIXES,
@@ -64,7 +64,7 @@ def _check_fits(tensor: SparseTensor, format: str) -> None:
 
 def _write_text(format: str, codec: str, stream: BinaryIO, tensor: SparseTensor, engine: Engine) -> None:
     from tensor_engine.formats import delimited, matrix_market, sptensor
-    from tensor_engine.formats.text.writing import compressed
+    from tensor_engine.formats.compression import compressed
 
     writers: dict[str, Callable[[BinaryIO, SparseTensor, Engine], None]] = {
         "tns": delimited.write_tns,

@@ -13,9 +13,10 @@ from tensor_engine.api import formats, reading, writing
 from tensor_engine.api.files import suffix_of
 from tensor_engine.cli import options
 from tensor_engine.errors import import_extra
-from tensor_engine.sparse import Destination, Recipe, Store
-from tensor_engine.sparse.spy import spy
 from tensor_engine.storage import File, as_file, open_storage, whole_file
+from tensor_engine.store import Store
+from tensor_engine.tensor import BuildOptions, Destination
+from tensor_engine.tensor.spy import spy
 
 _STORED = "stored"
 #: Suffixes that promise a file of some other tool, which a stored tensor must not be taken for.
@@ -91,9 +92,9 @@ def _read(source: str, place: Destination | None, engine: te.Engine, settings: d
         if place is None or formats.is_stored(source, None):
             tensor = te.read(source, engine=engine, **settings)
             return tensor if place is None else tensor._keep(place)
-        recipe = Recipe(*map(settings.pop, ("duplicates", "dtype", "fill_value")))
+        building = BuildOptions(*map(settings.pop, ("duplicates", "dtype", "fill_value")))
         format = settings.pop("format")
-        return formats.read_into(place, source, None, format, formats.make_request(recipe, **settings), recipe)
+        return formats.read_into(place, source, None, format, formats.make_request(building, **settings), building)
     except (ValueError, OverflowError) as error:
         raise click.ClickException(_in_flags(str(error))) from error
 

@@ -9,8 +9,8 @@ import click
 import numpy as np
 
 import tensor_engine as te
-from tensor_engine.keys import Array
-from tensor_engine.runtime import Area, format_size
+from tensor_engine.model import Array
+from tensor_engine.runtime import ScratchDir, format_size
 
 _SHAPE, _CHUNKS = (300, 401, 257), (16, 128, 128)
 _POINTS, _BLOCK = 8_000_000, 100_000
@@ -65,7 +65,7 @@ def _check(stream: te.Stream, named: Array) -> None:
 def demo(scratch: str | None) -> None:
     """Run the main job on data several times its memory budget, and check the answer."""
     with te.Engine(memory=_MEMORY, scratch=scratch) as engine:
-        area = Area(engine._scratch)
+        area = ScratchDir(engine._scratch)
         points, source = (os.path.join(area.storage().describe(), name) for name in ("points.npy", "source.zarr"))
         sizes = format_size(24 * _POINTS), format_size(4 * math.prod(_SHAPE))
         click.echo(f"Making {_POINTS:,} random points ({sizes[0]}) and a zarr source of shape {_SHAPE} ({sizes[1]}).")

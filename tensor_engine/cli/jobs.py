@@ -24,14 +24,14 @@ def _arrays(item: Any) -> list[Any]:
 
 
 def _write(stream: te.Stream, output: str, overwrite: bool, engine: te.Engine) -> None:
-    plan = stream._plan
+    form = stream._form
     suffix = ".csv" if output == "-" else os.path.splitext(output.rstrip("/"))[1].lower()
     single = "values" if suffix == ".zarr" else "value"
-    names = [results.COORDS] * bool(plan.space) + list(plan.names or [single] * len(plan.schema.columns))
+    names = [results.COORDS] * bool(form.space) + list(form.names or [single] * len(form.schema.columns))
 
     def write(writer: Callable[..., None], target: Any) -> None:
         with stream:
-            writer(target, names, plan.arrays(plan.schema.empty()), map(_arrays, stream), engine.memory)
+            writer(target, names, form.arrays(form.schema.empty()), map(_arrays, stream), engine.memory)
 
     if suffix == ".zarr":
         with whole_folder(as_file(output), overwrite, partial(results.is_zarr_result, names=names)) as folder:
@@ -41,7 +41,7 @@ def _write(stream: te.Stream, output: str, overwrite: bool, engine: te.Engine) -
 
         with nullcontext(sys.stdout.buffer) if output == "-" else whole_file(as_file(output), overwrite) as file:
             if output != "-":
-                written = result_tables.headings(names, plan.arrays(plan.schema.empty()), suffix == ".csv")
+                written = result_tables.headings(names, form.arrays(form.schema.empty()), suffix == ".csv")
                 replacing.warn_of_columns(as_file(output), written)
             write(result_tables.write_csv if suffix == ".csv" else result_tables.write_parquet, file)
     else:

@@ -12,7 +12,6 @@ from dask.utils import parse_timedelta
 
 import tensor_engine as te
 from tensor_engine.cli import options
-from tensor_engine.sparse import Snapshot
 
 
 def _json_number(value: Any) -> Any:
@@ -30,15 +29,16 @@ def _json_number(value: Any) -> Any:
 def info(store: str, as_json: bool, version: int | None, engine: te.Engine) -> None:
     """Describe a stored tensor."""
     tensor = te.open(store, version=version, engine=engine)
-    assert isinstance(tensor._node, Snapshot)
-    manifest = tensor._node.manifest
+    snapshot = tensor._snapshot
+    assert snapshot
+    manifest = snapshot.manifest
     facts = {
         "shape": tensor.shape,
         "dtype": tensor.dtype.name,
         "fill_value": _json_number(tensor.fill_value.item()),
         "nnz": tensor.nnz,
         "version": tensor.version,
-        "oldest_version": tensor._node.store.versions()[0],
+        "oldest_version": snapshot.store.versions()[0],
         "committed": datetime.fromtimestamp(manifest.time, UTC).isoformat(timespec="seconds"),
         "layers": len(manifest.layers),
     }

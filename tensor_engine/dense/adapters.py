@@ -1,19 +1,16 @@
 """From the arrays of other libraries to sources. A library is only looked at if the caller has imported it."""
 
 import copy
-import math
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from tensor_engine.dense import hdf5_source, packing
-from tensor_engine.dense.foreign import files_within, found_within, is_instance, unmasked
-from tensor_engine.dense.grid import Ruler
+from tensor_engine.dense.dask_source import DaskSource
+from tensor_engine.dense.foreign import found_within, is_instance, unmasked
 from tensor_engine.dense.memory import array_source
-from tensor_engine.dense.source import ChunkReader, Index, Source, StoredFile, require_visible
+from tensor_engine.dense.source import Source
 from tensor_engine.dense.tensor import DenseTensor
 from tensor_engine.dense.variables import (
     ArrayLikeSource,
@@ -22,56 +19,7 @@ from tensor_engine.dense.variables import (
     ScipyVariableSource,
     is_array_like,
 )
-from tensor_engine.keys import Array
 from tensor_engine.notes import warn
-from tensor_engine.runtime import Evaluator, Graph, Job
-
-
-class DaskSource(Source):
-    overhead = 1  # what the graph's own tasks use is the caller's
-
-    def __init__(self, array: Any, attributes: Mapping[str, Any] | None = None) -> None:
-        if any(map(math.isnan, array.shape)):
-            raise ValueError("The dask array has chunks of unknown size. Call its compute_chunk_sizes() first.")
-        super().__init__([Ruler.of(lengths) for lengths in array.chunks], array.dtype, "the dask array", attributes)
-        self._array = array
-
-    @cached_property
-    def _graph(self) -> Graph:
-        return Graph.of(self._array)
-
-    def _with(self, graph: Graph) -> Source:
-        source = copy.copy(self)
-        source._array, source._graph = None, graph
-        return source
-
-    def only(self, indices: Iterable[Index]) -> Source:
-        return self._with(self._graph.only(indices))
-
-    def files(self) -> Iterable[StoredFile]:
-        return files_within(self._array)
-
-    def for_job(self, job: Job) -> Source:
-        require_visible(job, self.files())
-        return self._with(self._graph)
-
-    def open(self) -> AbstractContextManager[ChunkReader]:
-        evaluate = Evaluator(self._graph)
-
-        def read(index: Index) -> Array:
-            chunk = evaluate(index)
-            chunk = unmasked(chunk.todense() if hasattr(chunk, "todense") else chunk, self.label)
-            if chunk.shape != (expected := tuple(span.stop - span.start for span in self.spans(index))):
-                raise ValueError(
-                    f"Chunk {index} of the dask array has shape {chunk.shape}, not {expected}. Correct its chunks."
-                )
-            if not np.can_cast(chunk.dtype, self.stored_dtype, "same_kind"):
-                raise TypeError(
-                    f"Chunk {index} of the dask array is {chunk.dtype}, not {self.stored_dtype}. Correct its dtype."
-                )
-            return chunk.astype(self.stored_dtype, copy=False)
-
-        return nullcontext(read)
 
 
 def is_array(value: object) -> bool:

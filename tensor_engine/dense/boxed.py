@@ -9,11 +9,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from tensor_engine.dense.grid import Ruler
+from tensor_engine.dense.grid import AxisChunks
 from tensor_engine.dense.reshaping import Group
 from tensor_engine.dense.source import ChunkReader, Index, Source, StoredFile
-from tensor_engine.keys import Array, KeySpace
-from tensor_engine.runtime import Job, Need
+from tensor_engine.model import Array, KeySpace
+from tensor_engine.runtime import Chunk, Job, MinMemory
 
 _MOST_EDGES = 2**15  # a ruler's edges are sent with every task
 
@@ -29,9 +29,9 @@ def as_slice(cells: range, origin: int = 0) -> slice:
 class View(Source):
     """Some cells of another source, in another arrangement."""
 
-    def __init__(self, base: Source, grid: Sequence[Ruler]) -> None:
+    def __init__(self, base: Source, grid: Sequence[AxisChunks]) -> None:
         super().__init__(grid, base.stored_dtype, base.label, base.attributes)
-        self.base, self.portable = base, base.portable
+        self.base, self.portable, self.is_in_dask = base, base.portable, base.is_in_dask
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -45,8 +45,15 @@ class View(Source):
         view.base, view.portable = base, base.portable
         return view
 
-    def for_job(self, job: Job) -> Source:
-        return self._over(self.base.for_job(job))
+    @property
+    def inputs(self) -> Sequence[Chunk]:
+        return self.base.inputs
+
+    def for_workers(self, job: Job) -> Source:
+        return self._over(self.base.for_workers(job))
+
+    def as_workers_see_it(self) -> Source:
+        return self._over(self.base.as_workers_see_it())
 
     def files(self) -> Iterable[StoredFile]:
         return self.base.files()
@@ -58,7 +65,7 @@ class _Boxed(View):
         return self.base.chunk_bytes
 
     @property
-    def need(self) -> Need:
+    def need(self) -> MinMemory:
         return self.base.need
 
     @abstractmethod
@@ -81,26 +88,26 @@ class _Boxed(View):
             yield arranged
 
 
-def sliced_ruler(ruler: Ruler, cells: range) -> Ruler | None:
+def sliced_ruler(ruler: AxisChunks, cells: range) -> AxisChunks | None:
     """The chunks of some cells of an axis, unless they are uneven and too many to list."""
     if cells == range(ruler.size):
         return ruler
     first, last, stride = int(ruler.chunk_of(cells[0])), int(ruler.chunk_of(cells[-1])), abs(cells.step)
     if first == last:
-        return Ruler(len(cells))
+        return AxisChunks(len(cells))
     if stride >= ruler.longest:
-        return Ruler(len(cells), 1)
+        return AxisChunks(len(cells), 1)
     if ruler.step and cells.step > 0 and ruler.step % stride == 0 and cells.start % ruler.step < stride:
-        return Ruler(len(cells), ruler.step // stride)
+        return AxisChunks(len(cells), ruler.step // stride)
     if abs(last - first) > max(_MOST_EDGES, 0 if ruler.step else ruler.count):
         return None
     starts = ruler.start_of(np.arange(min(first, last), max(first, last)) + 1)
     cuts = -((cells.start - starts) // stride) if cells.step > 0 else (cells.start - starts) // stride + 1
-    return Ruler(len(cells), edges=np.unique(np.concatenate([[0, len(cells)], cuts])))
+    return AxisChunks(len(cells), edges=np.unique(np.concatenate([[0, len(cells)], cuts])))
 
 
 class Sliced(_Boxed):
-    def __init__(self, base: Source, cells: Sequence[range], grid: Sequence[Ruler]) -> None:
+    def __init__(self, base: Source, cells: Sequence[range], grid: Sequence[AxisChunks]) -> None:
         super().__init__(base, grid)
         self.cells = tuple(cells)
 
@@ -128,7 +135,7 @@ class Transposed(_Boxed):
 class Refolded(_Boxed):
     """A reshape under which each group of axes has the same chunks in the same order."""
 
-    def __init__(self, base: Source, groups: Sequence[Group], grid: Sequence[Ruler]) -> None:
+    def __init__(self, base: Source, groups: Sequence[Group], grid: Sequence[AxisChunks]) -> None:
         super().__init__(base, grid)
         self._groups = [
             (old, KeySpace(base.grid[axis].count for axis in old), new, KeySpace(grid[axis].count for axis in new))
@@ -137,9 +144,9 @@ class Refolded(_Boxed):
         self._may_copy = any(len(old) > 1 for old, _ in groups)
 
     @property
-    def need(self) -> Need:
+    def need(self) -> MinMemory:
         cells = math.prod(ruler.longest for ruler in self.grid)
-        return self.base.need + Need(self._may_copy * cells * self.stored_dtype.itemsize, self.base.need.what)
+        return self.base.need + MinMemory(self._may_copy * cells * self.stored_dtype.itemsize, self.base.need.what)
 
     def _base_index(self, index: Index) -> Index:
         found: dict[int, int] = {}

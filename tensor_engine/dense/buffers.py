@@ -5,7 +5,7 @@ import weakref
 
 import numpy as np
 
-from tensor_engine.keys import Array
+from tensor_engine.model import Array
 
 #: The allocator serves anything shorter well.
 LARGE = 2**18

@@ -8,11 +8,11 @@ import numpy as np
 from tensor_engine.dense.memory import write_scratch
 from tensor_engine.dense.source import ChunkReader, Index, Source
 from tensor_engine.errors import CorruptionError
-from tensor_engine.keys import Array
+from tensor_engine.model import Array
 from tensor_engine.runtime import Job
 
 
-class _Copied(Source):
+class Copied(Source):
     """It has the chunks of the original, on which views rely. They lie in one file, in row-major order."""
 
     overhead = 1
@@ -37,8 +37,3 @@ class _Copied(Source):
         if len(data) < length:
             raise CorruptionError(f"{self._storage.describe(self._name)} is cut short. Run the job again.")
         return np.ndarray(shape, self.stored_dtype, data)
-
-
-def through_scratch(source: Source, job: Job) -> Source:
-    """`Source.for_job` for a source that is not portable."""
-    return source if job.is_local else _Copied(source, job)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.dense.source import StoredFile, local_file
-from tensor_engine.keys import Array
+from tensor_engine.model import Array
 
 
 def is_instance(value: object, module: str, *names: str) -> bool:

@@ -6,13 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from tensor_engine.keys import Array, KeySpace
+from tensor_engine.model import Array, KeySpace
 
 #: Storage that has no chunks of its own is read in pieces that span this many bytes.
 VIRTUAL_CHUNK_BYTES = 2**20
 
 
-class Ruler:
+class AxisChunks:
     """One axis, cut every `step` cells, or else at `edges`, which run from 0 to its size."""
 
     def __init__(self, size: int, step: int = 0, edges: Array | None = None) -> None:
@@ -40,21 +40,21 @@ class Ruler:
     def span(self, chunk: int) -> slice:
         return slice(int(self.start_of(chunk)), min(int(self.start_of(chunk + 1)), self.size))
 
-    def common(self, other: "Ruler") -> "Ruler":
+    def common(self, other: "AxisChunks") -> "AxisChunks":
         """The cuts that both rulers make."""
         if self.edges is None:
-            return Ruler(self.size, math.lcm(self.step, other.step)) if other.edges is None else other.common(self)
+            return AxisChunks(self.size, math.lcm(self.step, other.step)) if other.edges is None else other.common(self)
         inner = self.edges[self.edges < self.size]
-        return Ruler(self.size, edges=np.append(inner[other.start_of(other.chunk_of(inner)) == inner], self.size))
+        return AxisChunks(self.size, edges=np.append(inner[other.start_of(other.chunk_of(inner)) == inner], self.size))
 
 
-def regular_grid(shape: Sequence[int], chunks: Sequence[int]) -> tuple[Ruler, ...]:
-    return tuple(Ruler(size, step) for size, step in zip(shape, chunks, strict=True))
+def regular_grid(shape: Sequence[int], chunks: Sequence[int]) -> tuple[AxisChunks, ...]:
+    return tuple(AxisChunks(size, step) for size, step in zip(shape, chunks, strict=True))
 
 
 def virtual_grid(
     shape: Sequence[int], itemsize: int, strides: Sequence[int] = (), nbytes: int = VIRTUAL_CHUNK_BYTES
-) -> tuple[Ruler, ...]:
+) -> tuple[AxisChunks, ...]:
     """Chunks that are each a short stretch of flat storage with these byte strides, by default C order."""
     strides = strides or [itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     chunks = [nbytes // max(1, abs(stride)) or 1 for stride in strides]
@@ -66,4 +66,4 @@ def boxes(shape: Sequence[int], cells: int) -> Iterator[tuple[slice, ...]]:
     grid = regular_grid(shape, [cells // (math.prod(shape[axis + 1 :]) or 1) or 1 for axis in range(len(shape))])
     numbers = KeySpace(ruler.count for ruler in grid)
     for number in range(numbers.cells):
-        yield tuple(map(Ruler.span, grid, numbers.point(number)))
+        yield tuple(map(AxisChunks.span, grid, numbers.point(number)))

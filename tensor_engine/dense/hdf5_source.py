@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.dense import hdf5_files, packing
-from tensor_engine.dense.copied import through_scratch
+from tensor_engine.dense.copied import Copied
 from tensor_engine.dense.grid import VIRTUAL_CHUNK_BYTES, regular_grid, virtual_grid
 from tensor_engine.dense.source import (
     ChunkReader,
@@ -22,8 +22,8 @@ from tensor_engine.dense.source import (
     require_present,
 )
 from tensor_engine.errors import FormatError
-from tensor_engine.keys import Array
-from tensor_engine.runtime import Job, Need
+from tensor_engine.model import Array
+from tensor_engine.runtime import Job, MinMemory
 from tensor_engine.storage import File
 
 #: netCDF puts this before the name of a variable that is named like a dimension without being its coordinate.
@@ -59,18 +59,18 @@ class Hdf5Source(Source):
         # HDF5 decodes into a buffer of its own, which it may then keep in the dataset's cache.
         self.overhead = 3.0 if dataset.compression else 2.0
         cache = min(dataset.id.get_access_plist().get_chunk_cache()[1], dataset.nbytes) if dataset.chunks else 0
-        self._extra = Need(cache if self.chunk_bytes <= cache else 0, f"through the chunk cache of {label}")
-        self._extra += Need(2 * source_chunk, f"a chunk of the sources of {label}")
+        self._extra = MinMemory(cache if self.chunk_bytes <= cache else 0, f"through the chunk cache of {label}")
+        self._extra += MinMemory(2 * source_chunk, f"a chunk of the sources of {label}")
 
     @property
-    def need(self) -> Need:
+    def need(self) -> MinMemory:
         return super().need + self._extra
 
     def files(self) -> Iterable[StoredFile]:
         return [self._file.in_storage(), *self._parts] if self.portable else []
 
-    def for_job(self, job: Job) -> Source:
-        return super().for_job(job) if self.portable else through_scratch(self, job)
+    def for_workers(self, job: Job) -> Source:
+        return super().for_workers(job) if self.portable else Copied(self, job)
 
     def __getstate__(self) -> dict[str, Any]:
         if self._dataset:  # false once its file is closed

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.dense.source import Index
-from tensor_engine.keys import Array
+from tensor_engine.model import Array
 
 
 @dataclass

@@ -12,11 +12,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from tensor_engine.dense.grid import VIRTUAL_CHUNK_BYTES, Ruler, boxes, regular_grid, virtual_grid
+from tensor_engine.dense.grid import VIRTUAL_CHUNK_BYTES, AxisChunks, boxes, regular_grid, virtual_grid
 from tensor_engine.dense.source import ChunkReader, Index, Source, StoredFile, local_file
 from tensor_engine.errors import FormatError
-from tensor_engine.keys import Array
-from tensor_engine.runtime import Job, Need
+from tensor_engine.model import Array
+from tensor_engine.runtime import Job, MinMemory
 from tensor_engine.storage import Storage
 
 _LARGE_PAGE = 2**21  # touching one byte of a file can map this much of it
@@ -29,7 +29,7 @@ class FlatSource(Source):
 
     @staticmethod
     @abstractmethod
-    def _grid(array: Array) -> tuple[Ruler, ...]: ...
+    def _grid(array: Array) -> tuple[AxisChunks, ...]: ...
 
     @property
     def is_finished(self) -> bool:
@@ -57,17 +57,33 @@ class ArraySource(FlatSource):
         self.array = array
 
     @staticmethod
-    def _grid(array: Array) -> tuple[Ruler, ...]:
+    def _grid(array: Array) -> tuple[AxisChunks, ...]:
         return regular_grid(array.shape, array.shape)
 
     def open(self) -> AbstractContextManager[ChunkReader]:
         return nullcontext(lambda index: self.array)
 
-    def for_job(self, job: Job) -> Source:
-        """A large array goes to a cluster once, through scratch, and not with every task."""
-        if job.is_local or self.array.nbytes <= VIRTUAL_CHUNK_BYTES:
-            return self
-        parts = (self.array[spans] for spans in boxes(self.shape, VIRTUAL_CHUNK_BYTES // self.array.itemsize))
+    def for_workers(self, job: Job) -> Source:
+        return self if (sent := self.as_workers_see_it()) is self else sent.for_workers(job)
+
+    def as_workers_see_it(self) -> Source:
+        return self if self.array.nbytes <= VIRTUAL_CHUNK_BYTES else _Outgoing(self)
+
+
+class _Outgoing(Source):
+    """A large array, which goes to a cluster once, through scratch, and not with every task."""
+
+    overhead = 1
+
+    def __init__(self, source: ArraySource) -> None:
+        super().__init__(virtual_grid(source.shape, source.array.itemsize), source.stored_dtype, source.label)
+        self._array, self.unpacker = source.array, source.unpacker
+
+    def open(self) -> AbstractContextManager[ChunkReader]:
+        return nullcontext(lambda index: self._array[self.spans(index)])
+
+    def for_workers(self, job: Job) -> Source:
+        parts = (self._array[spans] for spans in boxes(self.shape, VIRTUAL_CHUNK_BYTES // self._array.itemsize))
         shared = RawSource(*write_scratch(job, parts), 0, self.shape, self.stored_dtype)
         shared.unpacker = self.unpacker
         return shared
@@ -115,12 +131,12 @@ class MappedSource(FlatSource):
         self.array = array
 
     @staticmethod
-    def _grid(array: Array) -> tuple[Ruler, ...]:
+    def _grid(array: Array) -> tuple[AxisChunks, ...]:
         return virtual_grid(array.shape, array.itemsize, array.strides)
 
     @property
-    def need(self) -> Need:
-        return Need(min(self.array.nbytes, 2 * _LARGE_PAGE), f"a stretch of {self.label}")
+    def need(self) -> MinMemory:
+        return MinMemory(min(self.array.nbytes, 2 * _LARGE_PAGE), f"a stretch of {self.label}")
 
     def files(self) -> Iterable[StoredFile]:
         mapping = _mapping(self.array)

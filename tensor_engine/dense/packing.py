@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.errors import import_extra
-from tensor_engine.keys import Array
+from tensor_engine.model import Array
 from tensor_engine.notes import warn
 
 PACKING = ("scale_factor", "add_offset")

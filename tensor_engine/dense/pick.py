@@ -16,11 +16,12 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from tensor_engine.dense.source import ChunkReader, Index, Source
-from tensor_engine.keys import Array, KeySpace, LazyModule, group_starts, is_sorted, low_words, stable_order
+from tensor_engine.kernels import LazyModule
+from tensor_engine.model import Array, KeySpace, group_starts, is_sorted, low_words, stable_order
 from tensor_engine.runtime import Task
 from tensor_engine.runtime.machine import return_freed_memory
 
-_kernels = LazyModule("tensor_engine.dense.pick_kernels")
+_kernels = LazyModule("tensor_engine.kernels.pick")
 _NO_EDGES = np.empty(0, np.int64)
 _UNIT = np.ones(1, np.int64)
 _BATCH = 2**14  # outside a task

@@ -7,12 +7,14 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 
-from tensor_engine.dense.memory import FlatSource
+from tensor_engine.dense.memory import ArraySource, FlatSource
 from tensor_engine.dense.remapped import Remapped, select
 from tensor_engine.dense.source import ChunkReader, Index, Source
 from tensor_engine.dense.views import reshaped, sliced
-from tensor_engine.keys import Array
+from tensor_engine.model import Array
+from tensor_engine.runtime import computed
 
+_COMPUTED_BYTES = 2**22  # Of a dask array, about so much is computed at once.
 _TRACED_CELLS = 2**20
 _TRACED_PASSES = 8  # tracing takes several times the memory of the values, so a large view is read in parts
 
@@ -23,10 +25,23 @@ def read_all(source: Source) -> Array:
     if out.size and isinstance(source, Remapped):
         _read_traced(source, out)
     elif out.size:
+        indices, step = source.indices(), max(1, _COMPUTED_BYTES // source.chunk_bytes)
         with source.open() as read:
-            for index in source.indices():
-                out[source.spans(index)] = source.finish(source.trimmed(read(index), index))
+            while some := list(itertools.islice(indices, step)):
+                with computed(source.only(some).inputs):
+                    for index in some:
+                        out[source.spans(index)] = source.finish(source.trimmed(read(index), index))
     return out
+
+
+def is_at_hand(data: object) -> bool:
+    """Whether it is a source of which `all_values` copies nothing."""
+    return isinstance(data, ArraySource) and data.is_finished
+
+
+def all_values(source: Source) -> Array:
+    """As `read_all`, but an array in memory is given as it is."""
+    return source.array if isinstance(source, ArraySource) and source.is_finished else read_all(source)
 
 
 def _read_traced(source: Remapped, out: Array) -> None:

@@ -4,7 +4,7 @@ An axis of such a view is *plain* if it is an axis of the base, unchanged. The o
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -13,12 +13,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from tensor_engine.dense.boxed import View
-from tensor_engine.dense.grid import Ruler, virtual_grid
+from tensor_engine.dense.grid import AxisChunks, virtual_grid
 from tensor_engine.dense.pick import Picker, Selection
 from tensor_engine.dense.reshaping import Group
 from tensor_engine.dense.source import ChunkReader, Index, Source
-from tensor_engine.keys import Array, KeySpace
-from tensor_engine.runtime import Need, Task
+from tensor_engine.model import Array, KeySpace
+from tensor_engine.runtime import MinMemory, Task
 
 _CELL_BYTES = 64  # to trace a cell and group it by chunk
 _CHUNK_CELLS = 2**14
@@ -77,14 +77,27 @@ class Remapped(View):
         super().__init__(base, grid)
 
     @property
-    def need(self) -> Need:
-        return self.base.need + Need(2 * self.chunk_bytes + _CHUNK_CELLS * _CELL_BYTES, self.base.need.what)
+    def need(self) -> MinMemory:
+        return self.base.need + MinMemory(2 * self.chunk_bytes + _CHUNK_CELLS * _CELL_BYTES, self.base.need.what)
 
     def trace(self, coords: Sequence[Array]) -> list[Array]:
         """The base's coordinates of cells, an array per axis."""
         for step in reversed(self.steps):
             coords = step(coords)
         return list(coords)
+
+    def only(self, indices: Iterable[Index]) -> Source:
+        if not self.is_in_dask:
+            return self
+        return self._over(self.base.only({each: None for index in indices for each in self._base_indices(index)}))
+
+    def _base_indices(self, index: Index) -> Iterator[Index]:
+        """Those of the base's chunks that a chunk has cells of. On a plain axis, one cell stands for all."""
+        spans = self.spans(index)
+        box = [1 if axis in self.plain else span.stop - span.start for axis, span in enumerate(spans)]
+        traced = self.trace(list(np.indices(box).reshape(len(box), -1) + [[span.start] for span in spans]))
+        chunks = [ruler.chunk_of(axis) for ruler, axis in zip(self.base.grid, traced, strict=True)]
+        return map(tuple, np.unique(chunks, axis=1).T.tolist())
 
     @contextmanager
     def open(self) -> Iterator[ChunkReader]:
@@ -120,7 +133,9 @@ class TracedSelection(Selection):
         along = {view.plain[axis] for axis in self.plain_others}
         self._inner = Selection(base, tuple(axis for axis in range(base.ndim) if axis not in along))
         # Nothing is known of where chunks end on a mixed axis.
-        self.rulers = [base.grid[view.plain[axis]] if axis in view.plain else Ruler(view.shape[axis]) for axis in axes]
+        self.rulers = [
+            base.grid[view.plain[axis]] if axis in view.plain else AxisChunks(view.shape[axis]) for axis in axes
+        ]
 
     @property
     def inner(self) -> Selection:

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from tensor_engine.dense.grid import Ruler
+from tensor_engine.dense.grid import AxisChunks
 from tensor_engine.dense.source import Index
 
 #: Old axes, and the new axes that hold the same cells.
@@ -58,7 +58,7 @@ def reshaped_strides(old: Index, strides: Index, new: Index, itemsize: int) -> I
     return tuple(found[axis] for axis in range(len(new)))
 
 
-def refolded_rulers(rulers: Sequence[Ruler], sizes: Index) -> list[Ruler] | None:
+def refolded_rulers(rulers: Sequence[AxisChunks], sizes: Index) -> list[AxisChunks] | None:
     """The chunks of one group on its new axes, if each is a box there too."""
     if len(rulers) == len(sizes) == 1:
         return list(rulers)
@@ -68,11 +68,11 @@ def refolded_rulers(rulers: Sequence[Ruler], sizes: Index) -> list[Ruler] | None
         if not ruler.step or (not whole and ruler.step > 1) or (position and ruler.size % ruler.step):
             return None
         length, whole = length * ruler.step, whole and ruler.count == 1
-    refolded: list[Ruler] = []
+    refolded: list[AxisChunks] = []
     for position, size in reversed(list(enumerate(sizes))):
         step = min(size, length)
         if length % step or (position and size % step):
             return None
-        refolded.insert(0, Ruler(size, step))
+        refolded.insert(0, AxisChunks(size, step))
         length //= step
     return refolded

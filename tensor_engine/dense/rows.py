@@ -7,7 +7,7 @@ from typing import Any
 
 from tensor_engine.dense.memory import ArraySource
 from tensor_engine.dense.source import Source
-from tensor_engine.keys import Array
+from tensor_engine.model import Array
 
 
 class RowReader:
@@ -21,6 +21,7 @@ class RowReader:
         self._chunks = range(ruler.chunk_of(start), ruler.chunk_of(stop - 1) + 1) if stop > start else range(0)
         self._across = list(itertools.product(*(range(ruler.count) for ruler in source.grid[1:])))
         self._source = source.only((row, *rest) for row in self._chunks for rest in self._across)
+        self.inputs = self._source.inputs
 
     def read(self, batch: int) -> Iterator[list[Array]]:
         """At most `batch` rows at a time, as the arrays of the chunks that lie side by side."""

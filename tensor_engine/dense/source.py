@@ -11,11 +11,11 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from tensor_engine.dense.grid import Ruler
+from tensor_engine.dense.grid import AxisChunks
 from tensor_engine.dense.packing import Unpacker
 from tensor_engine.errors import StorageError
-from tensor_engine.keys import Array, KeySpace
-from tensor_engine.runtime import Job, Need
+from tensor_engine.model import Array, KeySpace
+from tensor_engine.runtime import Chunk, Job, MinMemory
 from tensor_engine.storage import LocalStorage, Storage
 
 Index: TypeAlias = tuple[int, ...]
@@ -50,10 +50,9 @@ def require_present(files: Iterable[StoredFile]) -> None:
 
 def require_visible(job: Job, files: Iterable[StoredFile]) -> None:
     """Raise unless all workers see the files. One file stands for the others in its folder."""
-    if not job.is_local:
-        for storage, name in {storage.describe(): (storage, name) for storage, name in files}.values():
-            if storage.shareable:  # what is in memory is sent along with the tasks
-                job.require_visible(storage, name, "source")
+    for storage, name in {storage.describe(): (storage, name) for storage, name in files}.values():
+        if storage.shareable:  # What is in memory is sent along with the tasks.
+            job.require_visible(storage, name, "source")
 
 
 class Source(ABC):
@@ -71,10 +70,12 @@ class Source(ABC):
     dims: tuple[str | None, ...] = ()
     #: Whether the caller has been told what the `attributes` mean.
     is_explained = False
+    #: Whether dask computes its chunks. A task can then read only those that it was given as `inputs`.
+    is_in_dask = False
 
     def __init__(
         self,
-        grid: Sequence[Ruler],
+        grid: Sequence[AxisChunks],
         dtype: np.dtype[Any],
         label: str,
         attributes: Mapping[str, Any] | None = None,
@@ -101,8 +102,8 @@ class Source(ABC):
         return math.prod(ruler.longest for ruler in self.grid) * self.stored_dtype.itemsize
 
     @property
-    def need(self) -> Need:
-        return Need(int(self.chunk_bytes * self.overhead), f"a chunk of {self.label}")
+    def need(self) -> MinMemory:
+        return MinMemory(int(self.chunk_bytes * self.overhead), f"a chunk of {self.label}")
 
     @abstractmethod
     def open(self) -> AbstractContextManager[ChunkReader]:
@@ -113,12 +114,25 @@ class Source(ABC):
         return self.unpacker(cells) if self.unpacker else cells.astype(self.dtype, copy=False)
 
     def only(self, indices: Iterable[Index]) -> "Source":
-        """A source that can read at least these chunks, and may be cheaper to send."""
+        """A source for a task that reads these chunks. It may be cheaper to send, and may have `inputs`."""
         return self
+
+    @property
+    def inputs(self) -> Sequence[Chunk]:
+        """What dask has to compute before a task reads the chunks that were given to `only`."""
+        return ()
 
     def for_job(self, job: Job) -> "Source":
         """The same cells in a form that every task of `job` can be given."""
+        return self if job.shares_memory else self.for_workers(job)
+
+    def for_workers(self, job: Job) -> "Source":
+        """`for_job` for tasks in other processes."""
         require_visible(job, self.files())
+        return self
+
+    def as_workers_see_it(self) -> "Source":
+        """A stand-in for planning, with the chunks that `for_workers` will give. Nothing is written yet."""
         return self
 
     def files(self) -> Iterable[StoredFile]:

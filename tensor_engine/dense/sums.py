@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.dense.source import Index
-from tensor_engine.keys import Array, KeySpace, LazyModule
+from tensor_engine.kernels import LazyModule
+from tensor_engine.model import Array, KeySpace
 
-_kernels = LazyModule("tensor_engine.dense.pick_kernels")
+_kernels = LazyModule("tensor_engine.kernels.pick")
 
 
 @functools.lru_cache(32)

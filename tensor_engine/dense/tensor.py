@@ -12,7 +12,7 @@ from tensor_engine.dense.memory import FlatSource
 from tensor_engine.dense.reading import read_all, read_rows
 from tensor_engine.dense.reshaping import axis_groups, c_strides, reshaped_strides, resolved_shape
 from tensor_engine.dense.source import Source
-from tensor_engine.keys import Array
+from tensor_engine.model import Array
 
 
 def _spread(arguments: tuple[Any, ...]) -> Sequence[Any]:

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.dense import packing
-from tensor_engine.dense.copied import through_scratch
+from tensor_engine.dense.copied import Copied
 from tensor_engine.dense.foreign import files_within, is_instance, unmasked
-from tensor_engine.dense.grid import Ruler, regular_grid, virtual_grid
+from tensor_engine.dense.grid import AxisChunks, regular_grid, virtual_grid
 from tensor_engine.dense.source import (
     ChunkReader,
     Index,
@@ -26,20 +26,20 @@ from tensor_engine.dense.source import (
     require_present,
 )
 from tensor_engine.errors import StorageError, UsageError
-from tensor_engine.keys import Array
+from tensor_engine.model import Array
 from tensor_engine.runtime import Job
 
 _lock = threading.RLock()  # for libraries that are not known to be safe in several threads
 
 
-def _grid(shape: Sequence[int], dtype: np.dtype[Any], chunks: Any) -> Sequence[Ruler]:
+def _grid(shape: Sequence[int], dtype: np.dtype[Any], chunks: Any) -> Sequence[AxisChunks]:
     """`chunks` may have a length for each axis, or all the lengths along each."""
     if not isinstance(chunks, list | tuple) or len(chunks) != len(shape) or None in chunks:
         return virtual_grid(shape, dtype.itemsize)
     if all(np.ndim(each) == 0 for each in chunks):
         return regular_grid(shape, list(map(int, chunks)))
     if all(np.ndim(each) == 1 and sum(each) == size for each, size in zip(chunks, shape, strict=True)):
-        return [Ruler.of(each) for each in chunks]
+        return [AxisChunks.of(each) for each in chunks]
     return virtual_grid(shape, dtype.itemsize)
 
 
@@ -78,8 +78,8 @@ class _InProcess(Source):
 
     portable = False
 
-    def for_job(self, job: Job) -> Source:
-        return through_scratch(self, job)
+    def for_workers(self, job: Job) -> Source:
+        return Copied(self, job)
 
 
 class ArrayLikeSource(_InProcess):
@@ -208,8 +208,8 @@ class NetcdfSource(Source):
     def files(self) -> Iterable[StoredFile]:
         return [local_file(self._path)] if self.portable else []
 
-    def for_job(self, job: Job) -> Source:
-        return super().for_job(job) if self.portable else through_scratch(self, job)
+    def for_workers(self, job: Job) -> Source:
+        return super().for_workers(job) if self.portable else Copied(self, job)
 
     def __copy__(self) -> "NetcdfSource":
         source = object.__new__(NetcdfSource)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensor_engine.dense.boxed import Refolded, Sliced, Transposed, as_slice, sliced_ruler
-from tensor_engine.dense.grid import Ruler
+from tensor_engine.dense.grid import AxisChunks
 from tensor_engine.dense.memory import ArraySource, FlatSource
 from tensor_engine.dense.remapped import Remapped, Reshape, Slice, Transpose
 from tensor_engine.dense.reshaping import axis_groups, refolded_rulers, reshaped_strides
@@ -83,14 +83,14 @@ def reshaped(source: Source, shape: Index) -> Source:
         return _empty(source, shape)
     groups = axis_groups(source.shape, shape)
     if not isinstance(source, Remapped) and not source.resident:
-        rulers: dict[int, Ruler] = {}
+        rulers: dict[int, AxisChunks] = {}
         for old, new in groups:
             refolded = refolded_rulers([source.grid[axis] for axis in old], tuple(shape[axis] for axis in new))
             if refolded is None:
                 break
             rulers.update(zip(new, refolded, strict=True))
         else:
-            grid = [rulers.get(axis, Ruler(1)) for axis in range(len(shape))]
+            grid = [rulers.get(axis, AxisChunks(1)) for axis in range(len(shape))]
             return _view_of(source, Refolded(source, groups, grid))
     view = _remapped(source)
     if not shape:  # a traced cell needs an axis

@@ -29,8 +29,8 @@ from tensor_engine.dense.grid import regular_grid
 from tensor_engine.dense.packing import STORAGE_FILL, cf_attributes
 from tensor_engine.dense.source import ChunkReader, Index, Source, StoredFile, dimension_names, require_present
 from tensor_engine.errors import CorruptionError
-from tensor_engine.keys import Array, KeySpace
-from tensor_engine.runtime import Need
+from tensor_engine.model import Array, KeySpace
+from tensor_engine.runtime import MinMemory
 from tensor_engine.storage import LocalStorage, checksum, open_storage
 
 _ABSENT = 2**64 - 1  # a shard index's mark for a chunk that was never written
@@ -191,11 +191,11 @@ class ZarrSource(Source):
         self._coding = _coding(codecs, array.dtype, array.ndim)
 
     @property
-    def need(self) -> Need:
+    def need(self) -> MinMemory:
         # A chunk is stored whole, even if the array is smaller.
         nbytes = math.prod(self._chunks) * self.stored_dtype.itemsize
         copies = min(3, 1 + len(self._coding.codecs)) if self._coding else 3
-        return Need(nbytes * copies + 32 * math.prod(self._per_shard or (0,)), f"a chunk of {self.label}")
+        return MinMemory(nbytes * copies + 32 * math.prod(self._per_shard or (0,)), f"a chunk of {self.label}")
 
     def files(self) -> Iterable[StoredFile]:
         return [metadata_file(self._array)]

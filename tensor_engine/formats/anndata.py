@@ -10,10 +10,10 @@ from tensor_engine.errors import FormatError
 from tensor_engine.formats import sinks
 from tensor_engine.formats.entries import Entries, declared_shape
 from tensor_engine.formats.groups import Tree
-from tensor_engine.keys import Array
+from tensor_engine.ingest import array_entries, compressed_matrix
+from tensor_engine.model import Array
 from tensor_engine.runtime import Engine
-from tensor_engine.sparse import SparseTensor, array_entries
-from tensor_engine.streams.compressed import compressed_matrix
+from tensor_engine.tensor import SparseTensor
 
 _FOLDERS = ("layers", "obsp", "varp", "obsm", "varm")
 _STEP = 2**14

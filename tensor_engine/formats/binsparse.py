@@ -13,12 +13,12 @@ from tensor_engine.formats import sinks
 from tensor_engine.formats.entries import Entries, Symmetry, declared_shape, mirrored
 from tensor_engine.formats.groups import Archive, Group, Tree
 from tensor_engine.formats.vectors import Derived, Repeated
-from tensor_engine.keys import Array
+from tensor_engine.ingest import permuted
+from tensor_engine.ingest.levels import Dense, Level, LevelTable, Sparse
+from tensor_engine.ingest.vectors import Vector
+from tensor_engine.model import Array, differs
 from tensor_engine.runtime import Engine
-from tensor_engine.sparse import SparseTensor, differs
-from tensor_engine.streams.compressed import permuted
-from tensor_engine.streams.levels import Dense, Level, LevelTable, Sparse
-from tensor_engine.streams.vectors import Vector
+from tensor_engine.tensor import SparseTensor
 
 NAME = "binsparse"
 _DENSE, _SPARSE, _PAIRS = ("dense", 1), ("sparse", 1), ("sparse", 2)

@@ -8,8 +8,9 @@ import numpy as np
 from tensor_engine.errors import CoordinateError
 from tensor_engine.formats.entries import FileCoordinateError
 from tensor_engine.formats.headers import objection
-from tensor_engine.keys.space import MAX_AXES
-from tensor_engine.streams.columns import choose_columns, folded, listed, match_dims
+from tensor_engine.ingest import choose_columns, folded, listed
+from tensor_engine.ingest.columns import match_dims
+from tensor_engine.model import MAX_AXES
 
 __all__ = ["LAST", "column_names", "folded", "pick_columns"]
 

@@ -9,22 +9,21 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from tensor_engine.errors import FormatError
-from tensor_engine.formats.columns import LAST, column_names, folded
+from tensor_engine.formats.columns import LAST, column_names
 from tensor_engine.formats.entries import Entries, FileCoordinateError, Request, no_entries
 from tensor_engine.formats.headers import is_series
 from tensor_engine.formats.partitions import partition_keys, pick_partitioned
-from tensor_engine.formats.text.layout import SPACES, Layout, find_layout
+from tensor_engine.formats.text.layout import SPACES, TextLayout, find_layout
 from tensor_engine.formats.text.parser import Parser, Span, chunk_bytes, value_type
 from tensor_engine.formats.text.reading import guess_bases, spooled_entries, undeclared_kind
 from tensor_engine.formats.text.source import Text
 from tensor_engine.formats.text.spool import Spool, Survey, rebased
 from tensor_engine.formats.text.writing import write_lines
-from tensor_engine.keys import Array
+from tensor_engine.ingest import Columns, Table, folded, words_of
+from tensor_engine.model import Array
 from tensor_engine.notes import warn
-from tensor_engine.runtime import Area, Engine
-from tensor_engine.sparse import SparseTensor
-from tensor_engine.streams import Section, Table
-from tensor_engine.streams.columns import words_of
+from tensor_engine.runtime import Engine, Partition, ScratchDir
+from tensor_engine.tensor import SparseTensor
 
 _DELIMITERS = {"csv": ",\t;| ", "tsv": "\t,;| ", "tns": " ,;|"}
 _VALUE_WORDS = {
@@ -36,7 +35,7 @@ _TIMES = (6.3e8, 2.2e9), (6.3e11, 2.2e12)  # from 1990 to 2039, in seconds and i
 _SURVEY_BYTES = 2**16  # parsed at a time by the driver, which has no share of the budget
 
 
-def _check_coordinates(text: Text, layout: Layout) -> None:
+def _check_coordinates(text: Text, layout: TextLayout) -> None:
     """For a table whose columns were left to us. Its header may be that of a table of cells."""
     names = [name for name in layout.names[layout.row_names : layout.width] if isinstance(name, str)]
     advice = 'If it is a table of cells, give format="dense". If its last column is the value, give value_column=-1.'
@@ -66,7 +65,7 @@ def _check_times(parser: Parser) -> None:
         )
 
 
-def _check_index(text: Text, layout: Layout) -> None:
+def _check_index(text: Text, layout: TextLayout) -> None:
     """An index of several levels with no names is left out only if named columns can be the coordinates."""
     unnamed = [i for i in range(layout.row_names) if not layout.names[i] and i not in layout.blank]
     if len(unnamed) > 1 and layout.width - layout.row_names < 2:
@@ -76,7 +75,7 @@ def _check_index(text: Text, layout: Layout) -> None:
         )
 
 
-def _matched(text: Text, names: Sequence[Any], first: Layout) -> list[int] | None:
+def _matched(text: Text, names: Sequence[Any], first: TextLayout) -> list[int] | None:
     """The positions of the columns that were picked in the first text, if their names tell."""
     picked = [*first.axes, *first.values]
     if list(names) == list(first.names):
@@ -138,7 +137,7 @@ def _check_size_line(parser: Parser, survey: Survey) -> None:
             )
 
 
-def read(texts: Sequence[Text], request: Request, format: str, engine: Engine, area: Area) -> Entries:
+def read(texts: Sequence[Text], request: Request, format: str, engine: Engine, area: ScratchDir) -> Entries:
     request.allow("a table", "index_base", "columns", "value_column", "delimiter", "decimal", "header", "skip_rows")
     value = LAST if request.value_column is None else request.value_column
     is_left_to_us = value is LAST and request.columns is None
@@ -198,12 +197,12 @@ class TextTable(Table):
         self._parsers = parsers
         self.need = max((text.need for text in texts), key=lambda need: need.nbytes)
 
-    def sections(self, length: int) -> Iterator[Section]:
+    def partitions(self, length: int) -> Iterator[Columns]:
         for parser in self._parsers:
             # A little short, as lines tend to be shorter in some parts of a file than at its top.
             for span in parser.spans(max(1, int(0.9 * length * parser.layout.line_bytes))):
                 label = str(parser.text) + f" from byte {span.start} on" * (span.start > parser.layout.start)
-                yield Section(partial(_read_span, parser, span, self.dtype), None, 0, label)
+                yield Partition(partial(_read_span, parser, span, self.dtype), label=label)
 
 
 def write_table(delimiter: str, stream: BinaryIO, tensor: SparseTensor, engine: Engine) -> None:

@@ -12,17 +12,16 @@ import numpy as np
 from tensor_engine.errors import CoordinateError, FormatError
 from tensor_engine.formats.entries import Entries, FileCoordinateError, Request, no_entries
 from tensor_engine.formats.text.cells import BrokenRow, Cells, matches
-from tensor_engine.formats.text.layout import MISSING, NUMBER, Layout, filled, sample_of, split
+from tensor_engine.formats.text.layout import MISSING, NUMBER, TextLayout, filled, sample_of, split
 from tensor_engine.formats.text.parser import Parser
 from tensor_engine.formats.text.reading import undeclared_kind
 from tensor_engine.formats.text.rows import Rows
 from tensor_engine.formats.text.source import LONGEST_LINE, Line, Place, Text
 from tensor_engine.formats.text.spool import Spool, SpooledTable, rebased
-from tensor_engine.keys import Array
-from tensor_engine.runtime import Area, Engine, Need
+from tensor_engine.ingest import choose_columns, words_of
+from tensor_engine.model import Array, differs
+from tensor_engine.runtime import Engine, MinMemory, ScratchDir
 from tensor_engine.runtime.machine import return_freed_memory
-from tensor_engine.sparse import differs
-from tensor_engine.streams.columns import choose_columns, words_of
 
 _TOTALS = r"^\s*((Grand |Sub)[Tt]otal|Totals?|TOTAL|Sum|All):?\s*$"  # as spreadsheets, R and pandas name them
 _HEAD = 2**11  # the characters of a line that are looked at to find the layout
@@ -41,9 +40,9 @@ class _Parser(Parser):
     fill: Any = 0
 
     @property
-    def need(self) -> Need:
+    def need(self) -> MinMemory:
         nbytes = _LINE_COPIES * int(self.layout.line_bytes) + _CELL_MEMORY * self.layout.width
-        return self.text.need + Need(nbytes, f"a row of {self.text}", "transpose the table")
+        return self.text.need + MinMemory(nbytes, f"a row of {self.text}", "transpose the table")
 
     def _parse(self, offset: int, data: bytes) -> list[Array]:
         if self.layout.line_bytes > LONGEST_LINE // 2:  # Otherwise each thread keeps the pages of its last row.
@@ -126,7 +125,7 @@ def _first_row(text: Text, lines: Sequence[Line], rows: Sequence[list[str]], lab
     return first + _has_numbered_header(text, lines[first:], rows[first:], labels)
 
 
-def _layout(text: Text, request: Request) -> tuple[Layout, Array] | None:
+def _layout(text: Text, request: Request) -> tuple[TextLayout, Array] | None:
     """With the positions of the cells in a row. None if there are no rows."""
     lines, comments, delimiter = sample_of(_heads(text), request, ",\t;| ")
     rows = [split(line.text, delimiter)[: -1 if len(line.text) == _HEAD else None] or [""] for line in lines]
@@ -175,7 +174,7 @@ def _layout(text: Text, request: Request) -> tuple[Layout, Array] | None:
         picked = request.columns and choose_columns(names or range(width), request.columns, None, None, str(text))
     except CoordinateError as error:
         raise FileCoordinateError(str(error)) from None
-    layout = Layout(
+    layout = TextLayout(
         lines[first - 1].end if first else lines[0].offset,
         delimiter,
         width,
@@ -190,7 +189,7 @@ def _layout(text: Text, request: Request) -> tuple[Layout, Array] | None:
     return layout, np.array(picked) if picked else np.arange(labels, width)
 
 
-def read(text: Text, request: Request, engine: Engine, area: Area) -> Entries:
+def read(text: Text, request: Request, engine: Engine, area: ScratchDir) -> Entries:
     """The cells that differ from the fill value. The names are left out."""
     request.allow("a table of cells", "columns", "delimiter", "decimal", "header", "skip_rows")
     request.check_rank(2, text)

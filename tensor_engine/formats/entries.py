@@ -14,9 +14,8 @@ import numpy as np
 
 from tensor_engine.dense import is_instance
 from tensor_engine.errors import BudgetError, CoordinateError, FormatError, StorageError
-from tensor_engine.keys import Array
-from tensor_engine.keys.space import MAX_AXES, MAX_AXIS_SIZE
-from tensor_engine.streams import LooseTable, Section, Table
+from tensor_engine.ingest import Columns, LooseTable, Table
+from tensor_engine.model import MAX_AXES, MAX_AXIS_SIZE, Array
 
 Symmetry: TypeAlias = Literal["symmetric", "skew", "hermitian"]
 _OPTIONS = "index_base", "columns", "value_column", "key", "delimiter", "decimal", "header", "skip_rows", "encoding"
@@ -174,6 +173,6 @@ class Decoded(Table):
         self._table, self._label = table, label
         self.count, self.dtype, self.need = table.count, table.dtype, table.need
 
-    def sections(self, length: int) -> Iterator[Section]:
-        for section in self._table.sections(length):
-            yield replace(section, read=partial(_decoded, self._label, section.read), label=self._label)
+    def partitions(self, length: int) -> Iterator[Columns]:
+        for partition in self._table.partitions(length):
+            yield replace(partition, read=partial(_decoded, self._label, partition.read), label=self._label)

@@ -11,9 +11,9 @@ from tensor_engine.dense.packing import plain_attribute
 from tensor_engine.errors import FormatError
 from tensor_engine.formats.entries import decoding
 from tensor_engine.formats.vectors import Member
+from tensor_engine.ingest import check_numeric
+from tensor_engine.ingest.vectors import Chunked, Vector
 from tensor_engine.storage import File
-from tensor_engine.streams import check_numeric
-from tensor_engine.streams.vectors import Chunked, Vector
 
 #: The names of the files that make a folder a zarr array or group.
 ZARR_ROOTS = ("zarr.json", ".zgroup", ".zarray")

@@ -12,8 +12,8 @@ from tensor_engine.dense.hdf5_source import Hdf5Source
 from tensor_engine.dense.packing import cf_attributes, plain_attribute
 from tensor_engine.errors import import_extra
 from tensor_engine.formats.groups import Tree
+from tensor_engine.ingest import check_numeric
 from tensor_engine.storage import File
-from tensor_engine.streams import check_numeric
 
 
 class _HeapGuard(io.RawIOBase):

@@ -8,7 +8,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from tensor_engine.streams.columns import INDEX_WORDS, folded, words_of
+from tensor_engine.ingest import folded, words_of
+from tensor_engine.ingest.columns import INDEX_WORDS
 
 
 def _set(words: str) -> frozenset[str]:

@@ -12,15 +12,14 @@ from tensor_engine.errors import FormatError
 from tensor_engine.formats.arrow import compute as pc
 from tensor_engine.formats.entries import Entries, Request
 from tensor_engine.formats.text.cells import BrokenRow, Cells, characters, matches
-from tensor_engine.formats.text.layout import SPACES, Layout, content
+from tensor_engine.formats.text.layout import SPACES, TextLayout, content
 from tensor_engine.formats.text.parser import Parser
 from tensor_engine.formats.text.reading import undeclared_kind
 from tensor_engine.formats.text.rows import split_lines
 from tensor_engine.formats.text.source import LONGEST_LINE, Text
 from tensor_engine.formats.text.spool import Spool, SpooledTable, rebased
-from tensor_engine.keys import Array
-from tensor_engine.keys.space import MAX_AXIS_SIZE
-from tensor_engine.runtime import Area, Engine, Need
+from tensor_engine.model import MAX_AXIS_SIZE, Array
+from tensor_engine.runtime import Engine, MinMemory, ScratchDir
 
 _LABELS = r"(?i)^([-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf),?)+$"
 _ROW = re.compile(r"\s*([-+.,\deE]+)?(\s+qid:\d+)?((?:(?:^|\s+)\d+:[-+.\w]+)*)\s*(#.*)?")
@@ -37,8 +36,8 @@ def recognises(text: Text) -> bool:
 
 class _Parser(Parser):
     @property
-    def need(self) -> Need:
-        return self.text.need + Need(_EXPANSION * self.text.longest_line, f"the lines of {self.text}")
+    def need(self) -> MinMemory:
+        return self.text.need + MinMemory(_EXPANSION * self.text.longest_line, f"the lines of {self.text}")
 
     def _parse(self, offset: int, data: bytes) -> list[Array]:
         lines = split_lines(self.text.decode(offset, data))
@@ -78,12 +77,12 @@ def _parser(text: Text, request: Request) -> _Parser:
     # scikit-learn says so if it is asked to write a comment.
     base = int(not any("Column indices are zero-based" in line.text for line in comments))
     bases = (0, (request.bases(2) or (0, base))[1])
-    layout = Layout(skipped[-1].end if skipped else 0, SPACES, 3, (0, 1), (2,), line_bytes=12)
+    layout = TextLayout(skipped[-1].end if skipped else 0, SPACES, 3, (0, 1), (2,), line_bytes=12)
     limits = None if request.shape is None else (MAX_AXIS_SIZE, request.shape[1])
     return _Parser(text, layout, undeclared_kind(request), bases, limits).primed()
 
 
-def read(texts: Sequence[Text], request: Request, engine: Engine, area: Area) -> Entries:
+def read(texts: Sequence[Text], request: Request, engine: Engine, area: ScratchDir) -> Entries:
     """The labels are left out. The rows of several files follow each other, as Spark writes them."""
     request.allow("libsvm", "index_base", "skip_rows")
     request.check_rank(2, texts[0])

@@ -7,10 +7,8 @@ import numpy as np
 from tensor_engine.errors import FormatError
 from tensor_engine.formats.entries import Entries, Request, declared_shape, no_entries
 from tensor_engine.formats.groups import Tree
-from tensor_engine.sparse import array_entries
+from tensor_engine.ingest import Converted, array_entries, compressed_matrix, permuted
 from tensor_engine.storage import File
-from tensor_engine.streams.compressed import compressed_matrix, permuted
-from tensor_engine.streams.tables import Converted
 
 _NUMERIC = ("double", "single", "logical", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
 

@@ -12,15 +12,15 @@ import numpy as np
 from tensor_engine.formats.entries import Entries, Request, Symmetry, declared_shape, mirrored
 from tensor_engine.formats.text import reading
 from tensor_engine.formats.text.cells import Kind
-from tensor_engine.formats.text.layout import EMPTY_ROW, NUMBER, SPACES, Layout, content, is_comment, split
+from tensor_engine.formats.text.layout import EMPTY_ROW, NUMBER, SPACES, TextLayout, content, is_comment, split
 from tensor_engine.formats.text.parser import Parser
 from tensor_engine.formats.text.source import Line, Place, Text
 from tensor_engine.formats.text.spool import Spool, SpooledTable, rebased
 from tensor_engine.formats.text.writing import write_lines
-from tensor_engine.keys import Array
+from tensor_engine.model import Array, differs
 from tensor_engine.notes import warn
-from tensor_engine.runtime import Area, Engine
-from tensor_engine.sparse import SparseTensor, differs
+from tensor_engine.runtime import Engine, ScratchDir
+from tensor_engine.tensor import SparseTensor
 
 _BANNER = re.compile(r"\s*%+\s*MatrixMarket\S*", re.IGNORECASE)
 _RANKS = {"matrix": 2, "vector": 1, "tensor": None}
@@ -137,7 +137,7 @@ class _Finish:
         return positions - starts[across] + across + below, across
 
 
-def read(text: Text, request: Request, engine: Engine, area: Area) -> Entries:
+def read(text: Text, request: Request, engine: Engine, area: ScratchDir) -> Entries:
     request.allow("Matrix Market", "index_base", "decimal")
     kind, form, field, structure = _keywords(text)
     numbers, width = _FIELDS.get(field, (reading.undeclared_kind(request), 1))
@@ -165,7 +165,7 @@ def read(text: Text, request: Request, engine: Engine, area: Area) -> Entries:
     limits, bases = reading.common_shape(request, shape, text), request.bases(ndim) or (1,) * ndim
     line_bytes = reading.line_bytes(text, count, ndim + width)
     values = range(ndim, ndim + width)
-    layout = Layout(line.end, SPACES, ndim + width, range(ndim), values, request.decimal, line_bytes=line_bytes)
+    layout = TextLayout(line.end, SPACES, ndim + width, range(ndim), values, request.decimal, line_bytes=line_bytes)
     spool = Spool(engine, area, [Parser(text, layout, numbers, bases, limits).primed()])
     reading.check_count(text, line, count, spool)
     dtype = spool.dtype

@@ -12,17 +12,12 @@ from tensor_engine.formats import sinks
 from tensor_engine.formats.entries import Entries, declared_shape
 from tensor_engine.formats.groups import Archive
 from tensor_engine.formats.vectors import SMALL, Derived, Member
+from tensor_engine.ingest import Table, check_numeric, compressed_matrix
+from tensor_engine.ingest.compressed import block_matrix, compressed_array, diagonal_matrix
+from tensor_engine.ingest.levels import LevelTable, Sparse
+from tensor_engine.ingest.vectors import Chunked, Vector
 from tensor_engine.runtime import Engine
-from tensor_engine.sparse import SparseTensor
-from tensor_engine.streams import Table, check_numeric
-from tensor_engine.streams.compressed import (
-    block_matrix,
-    compressed_array,
-    compressed_matrix,
-    diagonal_matrix,
-)
-from tensor_engine.streams.levels import LevelTable, Sparse
-from tensor_engine.streams.vectors import Chunked, Vector
+from tensor_engine.tensor import SparseTensor
 
 
 def _member(archive: Archive, name: str, ndim: int = 1) -> Member:

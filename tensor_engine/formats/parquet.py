@@ -12,21 +12,27 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tensor_engine.blocks import Block, exact_batches
 from tensor_engine.errors import BudgetError, FormatError
-from tensor_engine.formats.columns import LAST, column_names, folded
+from tensor_engine.formats.columns import LAST, column_names
 from tensor_engine.formats.entries import Entries, Request, declared_shape, decoding
 from tensor_engine.formats.headers import is_series
 from tensor_engine.formats.partitions import partition_keys, pick_partitioned
-from tensor_engine.keys import Array
-from tensor_engine.keys.space import MAX_AXIS_SIZE
+from tensor_engine.ingest import (
+    Columns,
+    Converted,
+    PandasIndex,
+    Table,
+    arrow_column,
+    check_numeric,
+    folded,
+    is_placeholder,
+    noted,
+)
+from tensor_engine.model import MAX_AXIS_SIZE, Array, Block, exact_batches
 from tensor_engine.notes import warn
-from tensor_engine.runtime import Engine, Job, Need, Task, format_size
-from tensor_engine.sparse import SparseTensor
+from tensor_engine.runtime import Engine, Job, MinMemory, Partition, Task, format_size
 from tensor_engine.storage import File
-from tensor_engine.streams import Section, Table, arrow_column, check_numeric
-from tensor_engine.streams.pandas_index import PandasIndex, is_placeholder, noted
-from tensor_engine.streams.tables import Converted
+from tensor_engine.tensor import SparseTensor
 
 _BUFFER = 2**16  # with a buffer, a row group is read page by page and not whole
 _PAGE_BYTES = 3 * 2**20  # a column's page, as stored and decoded, and its dictionary, at writers' default sizes
@@ -166,7 +172,7 @@ def _read(
 
 
 class ParquetTable(Table):
-    """One or more files with the same columns. A section is some row groups of one file.
+    """One or more files with the same columns. A partition is some row groups of one file.
 
     `value` and `dims` are as in `pick_columns`.
     """
@@ -217,12 +223,12 @@ class ParquetTable(Table):
         if types:
             self.dtype = np.result_type(*types, *[np.complex64] * (len(values) == 2))
         longest = max((length for part in parts for length in part.lengths), default=0)
-        self.need = Need(len(wanted) * min(_PAGE_BYTES, 16 * longest), f"a page of each column of {files[0]}")
+        self.need = MinMemory(len(wanted) * min(_PAGE_BYTES, 16 * longest), f"a page of each column of {files[0]}")
         most = max(parts, key=lambda part: part.footer_bytes)
         footer = f"the footer of {most.file}, with its {len(most.lengths):,} row groups,"
-        self.need += Need(most.footer_bytes, footer, "write fewer of them")
+        self.need += MinMemory(most.footer_bytes, footer, "write fewer of them")
 
-    def sections(self, length: int, with_values: bool = True) -> Iterator[Section]:
+    def partitions(self, length: int, with_values: bool = True) -> Iterator[Columns]:
         for file, sources, lengths in self._files:
             sources = sources if with_values else sources[: self.ndim]
             groups: list[int] = []
@@ -232,14 +238,14 @@ class ParquetTable(Table):
                 count += rows
                 if number + 1 == len(lengths) or count + lengths[number + 1] > length:
                     read = partial(_read, file, groups, start, sources, len(sources) - self.ndim)
-                    yield Section(read, count, start, str(file))
+                    yield Partition(read, count, start, str(file))
                     groups, start, count = [], start + count, 0
 
 
-def _largest_indices(ndim: int, task: Task, section: Section) -> list[int]:
+def _largest_indices(ndim: int, task: Task, partition: Columns) -> list[int]:
     """What is not a valid index is passed over here, and reported when the entries are read."""
     greatest = [-1] * ndim
-    for columns in section.read(task.batch(16 * ndim + 32)):
+    for columns in partition.read(task.batch(16 * ndim + 32)):
         task.checkpoint()
         for axis, column in enumerate(map(np.ma.compressed, columns[:ndim])):
             if column.dtype.kind in "iuf" and len(column := column[np.isfinite(column)]):
@@ -253,8 +259,8 @@ def _shape(table: ParquetTable, bases: Sequence[int], engine: Engine, label: str
     Column statistics would save this pass, but pyarrow ends the process if it is asked for damaged ones.
     """
     with Job(engine, table.need) as job:
-        scan, sections = partial(_largest_indices, table.ndim), table.sections(2**22, with_values=False)
-        greatest = list(job.map("measure", scan, sections, total=table.count, weigh=lambda each: each.count or 0))
+        scan, partitions = partial(_largest_indices, table.ndim), table.partitions(2**22, with_values=False)
+        greatest = list(job.map("measure", scan, partitions, total=table.count, weigh=lambda each: each.count))
     needed = [
         min(max((each[axis] - base + 1 for each in greatest), default=0), MAX_AXIS_SIZE)
         for axis, base in enumerate(bases)
@@ -311,7 +317,7 @@ def write(stream: BinaryIO, tensor: SparseTensor, engine: Engine) -> None:
     schema = _rows(names, np.empty((0, tensor.ndim), np.int64), np.empty(0, tensor.dtype)).schema
     schema = schema.with_metadata({_SIZES: json.dumps(dict(zip(names, tensor.shape, strict=False)))})
     length = max(1, min(_GROUP, engine.memory // 32 // (8 * tensor.ndim + 16)))
-    _check_footer((tensor._node.nnz or 0) // length, schema, engine.memory)
+    _check_footer((tensor._nnz or 0) // length, schema, engine.memory)
     with tensor.blocks(engine=engine) as blocks:
         groups = exact_batches((Block(*arrays) for arrays in blocks), length)
         write_groups(stream, schema, (_rows(names, *block.arrays) for block in groups), engine.memory)

@@ -13,7 +13,7 @@ from pyarrow import csv
 from tensor_engine.formats import arrow
 from tensor_engine.formats.parquet import write_groups
 from tensor_engine.formats.results import COORDS, in_batches
-from tensor_engine.keys import Array
+from tensor_engine.model import Array
 
 #: How a cell starts that a spreadsheet would run. An apostrophe before it keeps it text.
 _FORMULA = r"^([\t\r]|\s*[=+\-@])"

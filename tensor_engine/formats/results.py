@@ -5,8 +5,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
-from tensor_engine.blocks import Block, exact_batches
-from tensor_engine.keys import Array
+from tensor_engine.model import Array, Block, exact_batches
 
 #: The name of the array that holds coordinates. In a table it becomes a column per axis.
 COORDS = "coords"

@@ -8,11 +8,10 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
-from tensor_engine.blocks import Block, exact_batches
 from tensor_engine.errors import import_extra
-from tensor_engine.keys import Array
+from tensor_engine.model import Array, Block, exact_batches
 from tensor_engine.runtime import Engine
-from tensor_engine.sparse import SparseTensor
+from tensor_engine.tensor import SparseTensor
 
 _CHUNK = 2**12, 2**16  # the least and the most items in a chunk
 

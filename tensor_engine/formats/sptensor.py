@@ -5,13 +5,13 @@ from typing import BinaryIO
 
 from tensor_engine.formats.entries import Entries, Request, declared_shape
 from tensor_engine.formats.text import reading
-from tensor_engine.formats.text.layout import SPACES, Layout, content
+from tensor_engine.formats.text.layout import SPACES, TextLayout, content
 from tensor_engine.formats.text.parser import Parser
 from tensor_engine.formats.text.source import Place, Text
 from tensor_engine.formats.text.spool import Spool
 from tensor_engine.formats.text.writing import write_lines
-from tensor_engine.runtime import Area, Engine
-from tensor_engine.sparse import SparseTensor
+from tensor_engine.runtime import Engine, ScratchDir
+from tensor_engine.tensor import SparseTensor
 
 _BASES = {"indices-start-at-zero": 0, "indices-start-at-one": 1}
 _DENSE = ("tensor", "matrix", "ktensor")
@@ -25,7 +25,7 @@ def recognises(text: Text) -> bool:
     return bool(words) and words[0][0].rstrip(",;") == "sptensor"
 
 
-def read(text: Text, request: Request, engine: Engine, area: Area) -> Entries:
+def read(text: Text, request: Request, engine: Engine, area: ScratchDir) -> Entries:
     request.allow("sptensor text", "index_base", "decimal")
     lines = content(text.lines())
     first = next(lines, None)
@@ -45,7 +45,7 @@ def read(text: Text, request: Request, engine: Engine, area: Area) -> Entries:
     reading.check_room(text, header[2], count[0], ndim + 1)
     bases = request.bases(ndim) or ((_BASES[notes[0]],) * ndim if notes else None)
     line_bytes = reading.line_bytes(text, count[0], ndim + 1)
-    layout = Layout(header[2].end, SPACES, ndim + 1, range(ndim), [ndim], request.decimal, line_bytes=line_bytes)
+    layout = TextLayout(header[2].end, SPACES, ndim + 1, range(ndim), [ndim], request.decimal, line_bytes=line_bytes)
     limits = reading.common_shape(request, shape, text)
     spool = Spool(engine, area, [Parser(text, layout, reading.undeclared_kind(request), bases, limits).primed()])
     reading.check_count(text, header[2], count[0], spool)

@@ -8,9 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from tensor_engine.errors import import_extra
-from tensor_engine.keys import Array, LazyModule
+from tensor_engine.kernels import LazyModule
+from tensor_engine.model import Array
 
-_kernels = LazyModule("tensor_engine.loaders.csr_kernels")
+_kernels = LazyModule("tensor_engine.kernels.csr")
 
 
 def pointers_of(lengths: Array) -> Array:

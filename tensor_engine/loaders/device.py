@@ -2,21 +2,32 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from tensor_engine.errors import import_extra
-from tensor_engine.keys import Array
 from tensor_engine.loaders.csr import Csr, pointers_of
 from tensor_engine.loaders.epochs import Epochs
 from tensor_engine.loaders.modalities import Modality, Rows
 from tensor_engine.loaders.plan import Sampling
+from tensor_engine.model import Array
 
 _COPIES = 3  # the upload, this epoch's shuffled copy, and the last one's while the caller still has a batch of it
 _FREE_SHARE = 0.5  # of an accelerator's free memory; the rest is left to the model
 _BUDGET_SHARE = 0.5  # of the engine's, for a device that does not tell its memory
 _UPLOAD_BYTES = 2**24
+
+
+@cache
+def _spend_beta_notice() -> None:
+    """torch warns once in a process that sparse CSR tensors are in beta. No argument stops that, and the filters
+    belong to all threads, so they are changed for one empty tensor and not for every batch."""
+    import torch
+
+    with warnings.catch_warnings(action="ignore"):
+        torch.zeros(1, 1).to_sparse_csr()
 
 
 class Device:
@@ -50,9 +61,8 @@ class Device:
         import torch
 
         shape, values = (len(pointers) - 1, modality.width), self._typed(modality, values)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-            return torch.sparse_csr_tensor(pointers, columns, values, shape, check_invariants=False)
+        _spend_beta_notice()
+        return torch.sparse_csr_tensor(pointers, columns, values, shape, check_invariants=False)
 
     def _sent(self, modality: Modality, rows: Rows) -> Any:
         """A tensor, or the pointers on the host with the columns and values on the device."""

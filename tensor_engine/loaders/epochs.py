@@ -1,23 +1,33 @@
 """Drawing one epoch's batches in this process's memory."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tensor_engine.keys import Array
 from tensor_engine.loaders.csr import Csr
-from tensor_engine.loaders.modalities import Buffer, Modality, Resident, Rows, Stored, take
+from tensor_engine.loaders.modalities import Buffer, Modality, Reading, Resident, Rows, Stored, take
 from tensor_engine.loaders.plan import Planner, Sampling, Window, rows_in
-from tensor_engine.runtime import Engine, Job, Stay, Task
+from tensor_engine.model import Array
+from tensor_engine.runtime import Chunk, Engine, Job, Lifetime, Task
 
 #: Row numbers, and those rows of each modality.
 Drawn: TypeAlias = tuple[Array, list[Rows]]
 
 
-def _read_piece(task: Task, work: Sequence[Callable[[Task], Any]]) -> list[Any]:
-    return [read(task) for read in work]
+class _Piece(NamedTuple):
+    """The work of reading some rows of each modality."""
+
+    readings: Sequence[Reading]
+
+    @property
+    def inputs(self) -> list[Chunk]:
+        return [chunk for each in self.readings for chunk in each.inputs]
+
+
+def _read_piece(task: Task, piece: _Piece) -> list[Any]:
+    return [each.read(task) for each in piece.readings]
 
 
 class _Filling:
@@ -95,11 +105,11 @@ class Epochs:
         with Job(self.engine, planner.need) as job:
             ahead, behind = itertools.tee((each, each.pieces(planner.piece_bytes)) for each in planner.windows(epoch))
             readers = [each.reader(job) for each in self._stored]
-            work = ([reader(*piece) for reader in readers] for _, pieces in ahead for piece in pieces)
-            results = job.map("load", _read_piece, work)
+            work = (_Piece([reader(*piece) for reader in readers]) for _, pieces in ahead for piece in pieces)
+            results = job.map("load", _read_piece, work, paced=True)
             # One window is needed in any case. The second is given up when other jobs hold the room.
-            leases = [job.local_task().hold(planner.window_bytes, Stay.TRANSIT) for _ in range(2)]
-            prefetches = all(leases) or not job.is_local
+            leases = [job.hold(planner.window_bytes, Lifetime.TRANSIT) for _ in range(2)]
+            prefetches = all(leases) or not job.shares_memory
             buffers = itertools.cycle([[each.buffer() for each in self._stored] for _ in range(1 + prefetches)])
             fillings = (_Filling(window, len(pieces), results, next(buffers)) for window, pieces in behind)
             drawn, current = 0, next(fillings, None)

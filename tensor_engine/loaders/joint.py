@@ -14,7 +14,7 @@ from tensor_engine.loaders.epochs import Epochs
 from tensor_engine.loaders.modalities import Modality, Rows, as_modality
 from tensor_engine.loaders.plan import ORDERS, Sampling
 from tensor_engine.runtime import Engine, resolve_engine
-from tensor_engine.sparse import SparseTensor
+from tensor_engine.tensor import SparseTensor
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,27 +1,38 @@
 """The arrays that a loader draws rows from, behind one interface."""
 
+import itertools
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from tensor_engine.dense import ArraySource, Source, as_source, is_instance, read_rows
 from tensor_engine.dense.memory import MappedSource
-from tensor_engine.keys import Array
+from tensor_engine.ingest import is_sparse
+from tensor_engine.ingest.arrays import is_scipy
 from tensor_engine.loaders.csr import Csr, pointers_of
 from tensor_engine.loaders.plan import Storing, cut_at, rows_in
-from tensor_engine.runtime import Engine, Job, Need, Task
-from tensor_engine.sparse import SparseTensor
-from tensor_engine.sparse.from_arrays import is_scipy, is_sparse
-from tensor_engine.sparse.rows import RowEntries, SparseRows, column_dtype
+from tensor_engine.model import Array
+from tensor_engine.runtime import Chunk, Engine, Job, MinMemory, Task
+from tensor_engine.tensor import SparseTensor
+from tensor_engine.tensor.rows import RowEntries, SparseRows, column_dtype
 
 Rows: TypeAlias = Array | Csr
+
+
+class Reading(NamedTuple):
+    """The work of reading some rows, and the chunks that dask has to compute for it."""
+
+    read: Callable[[Task], Any]
+    inputs: Sequence[Chunk] = ()
+
+
 #: From the starts and stops of ascending ranges of rows to the work of reading them.
-Reader: TypeAlias = Callable[[Array, Array], Callable[[Task], Any]]
+Reader: TypeAlias = Callable[[Array, Array], Reading]
 
 _DENSE_BLOCK_BYTES = 2**18
 _STORED_BLOCK = 2**15  # entries that a sparse tensor decodes at once
@@ -64,7 +75,7 @@ class Resident(Modality):
 class Stored(Modality):
     """Read a window at a time."""
 
-    need: Need
+    need: MinMemory
     storing: Storing
 
     @abstractmethod
@@ -189,7 +200,15 @@ class _DenseStored(Stored):
     def reader(self, job: Job) -> Reader:
         source = self._source.for_job(job)
         is_plain = isinstance(source, MappedSource) and all(ruler.count == 1 for ruler in source.grid[1:])
-        return partial(partial, _read_mapped if is_plain else _read_dense, source)
+
+        def reading(starts: Array, stops: Array) -> Reading:
+            part = source
+            if source.is_in_dask:
+                rows = np.unique(source.grid[0].chunk_of(rows_in(starts, stops))).tolist()
+                part = source.only(itertools.product(rows, *(range(ruler.count) for ruler in source.grid[1:])))
+            return Reading(partial(_read_mapped if is_plain else _read_dense, part, starts, stops), part.inputs)
+
+        return reading
 
     def buffer(self) -> Buffer:
         return _DenseBuffer(self)
@@ -236,8 +255,8 @@ class _SparseStored(Stored):
 
     def reader(self, job: Job) -> Reader:
         work = self._rows.reader(job)
-        return lambda starts, stops: work(
-            zip(starts.tolist(), stops.tolist(), strict=True), self.expected(starts, stops)
+        return lambda starts, stops: Reading(
+            work(zip(starts.tolist(), stops.tolist(), strict=True), self.expected(starts, stops))
         )
 
     def buffer(self) -> Buffer:

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensor_engine.errors import BudgetError
-from tensor_engine.keys import Array
-from tensor_engine.runtime import Need, format_size
+from tensor_engine.model import Array
+from tensor_engine.runtime import MinMemory, format_size
 
 ORDERS = "sequential", "shuffle", "bootstrap"
 _WINDOW_SHARE = 0.2  # of the budget, for the window in use and again for the next
@@ -127,7 +127,7 @@ def cut_at(starts: Array, stops: Array, step: int) -> tuple[Array, Array]:
 class Planner:
     """Plans the windows of arrays on disk. The largest of them decides where blocks are cut."""
 
-    def __init__(self, sampling: Sampling, stored: Sequence[Storing], memory: int, need: Need) -> None:
+    def __init__(self, sampling: Sampling, stored: Sequence[Storing], memory: int, need: MinMemory) -> None:
         self._sampling, self._stored = sampling, stored
         count, largest = max(1, sampling.count), max(stored, key=lambda each: each.before[-1])
         row_bytes = sum(each.before[-1] for each in stored) / count + _ROW_BYTES
@@ -151,7 +151,7 @@ class Planner:
         self._block_bytes = min(self.window_bytes, int(max(self.window_bytes / 32, 1.5 * usual)))
         self.piece_bytes = min(self.window_bytes, max(layer, min(_PIECE_BYTES, self.window_bytes // 8)))
         #: For each task, whose result stays in memory until the window takes it.
-        self.need = need + Need(self.piece_bytes + self._block_bytes, "a block of rows")
+        self.need = need + MinMemory(self.piece_bytes + self._block_bytes, "a block of rows")
 
     def _nbytes(self, starts: Array, stops: Array) -> Array:
         return sum((each.nbytes(starts, stops) for each in self._stored), (stops - starts) * float(_ROW_BYTES))

@@ -1,22 +1,33 @@
 """The Engine: its memory budget and scratch space, and running tasks on dask."""
 
-from tensor_engine.runtime.budget import Lease, Need, Stay, format_size
+from tensor_engine.runtime.budget import Lease, Lifetime, MinMemory, format_size
+from tensor_engine.runtime.collections import Chunk, Collection, computed, portable_shuffles
 from tensor_engine.runtime.engine import Engine, resolve_engine
-from tensor_engine.runtime.graphs import Evaluator, Graph
-from tensor_engine.runtime.job import Job
-from tensor_engine.runtime.scratch import Area
-from tensor_engine.runtime.task import Task
+from tensor_engine.runtime.job import LEAST_PARTITION, Job, partition_size
+from tensor_engine.runtime.partition import Partition, grouped
+from tensor_engine.runtime.schedulers import Scheduler, connect
+from tensor_engine.runtime.scratch import ScratchDir
+from tensor_engine.runtime.task import Task, batch_length
 
 __all__ = [
-    "Area",
+    "LEAST_PARTITION",
+    "Chunk",
+    "Collection",
     "Engine",
-    "Evaluator",
-    "Graph",
     "Job",
     "Lease",
-    "Need",
-    "Stay",
+    "Lifetime",
+    "MinMemory",
+    "Partition",
+    "Scheduler",
+    "ScratchDir",
     "Task",
+    "batch_length",
+    "computed",
+    "connect",
     "format_size",
+    "grouped",
+    "partition_size",
+    "portable_shuffles",
     "resolve_engine",
 ]

@@ -1,7 +1,8 @@
 """How an engine's memory is divided.
 
 Half of it is for running tasks, in equal shares. Most of the rest *holds* data between tasks. Data that is
-refused room goes to scratch instead, so nothing waits for held memory and jobs cannot deadlock on it.
+refused room goes to scratch instead, so nothing waits for held memory and jobs cannot deadlock on it. Each open job
+also has a little for its driver, which is the caller's thread that feeds it and takes its results.
 """
 
 import enum
@@ -23,9 +24,14 @@ LEAST_MEMORY = 16 * MIB
 LEAST_SHARE = 3 * MIB // 2
 _TASKS = 0.5  # the fraction for running tasks
 _PLANNED = 0.92  # the fraction for tasks and held data together; the rest is the driver's and the allocator's
+_DRIVERS = 1 / 8  # the fraction for the drivers of all jobs; one job alone has half of it
+_HOLES = 0.3  # the fraction that the allocator can waste under several jobs, as measured with 8 threads and 80 streams
+_LEAST_DRIVER = 2**13  # bytes, however many jobs are open
+_OPEN_JOBS = 128  # that any budget covers
+_JOB_BYTES = 2**15  # what an open job takes beside its blocks: its plan, indexes and generators
 
 
-class Stay(enum.Enum):
+class Lifetime(enum.Enum):
     """How long data is held, as the fraction of the budget that all data of that kind may take."""
 
     TRANSIT = 0.42  # until the next task, or the caller, takes it
@@ -59,14 +65,14 @@ class SmallBudgetError(BudgetError, ValueError):
 
 
 @dataclass(frozen=True)
-class Need:
+class MinMemory:
     """Memory that each task needs beyond its share, for something that cannot be cut smaller."""
 
     nbytes: int = 0
     what: str = ""
     advice: str = "store the data in smaller chunks"
 
-    def __add__(self, other: "Need") -> "Need":
+    def __add__(self, other: "MinMemory") -> "MinMemory":
         return replace(self if self.nbytes >= other.nbytes else other, nbytes=self.nbytes + other.nbytes)
 
 
@@ -76,7 +82,7 @@ class Shares:
 
     threads: int  # tasks that run at once in one process
     working: int  # what each of them may use
-    reserved: int  # that, plus the job's `Need`
+    reserved: int  # that, plus the job's `MinMemory`
     holdable: int  # what is left for held data
 
 
@@ -85,11 +91,16 @@ def task_pool(memory: int) -> int:
     return int(memory * _TASKS)
 
 
+def loadable_bytes(memory: int) -> int:
+    """What the operands that a process holds whole may take together. It is within the room of `Lifetime.JOB`."""
+    return memory // 4
+
+
 def most_threads(memory: int) -> int:
     return max(1, task_pool(memory) // LEAST_SHARE)
 
 
-def divide(memory: int, threads: int, need: Need) -> Shares:
+def divide(memory: int, threads: int, need: MinMemory) -> Shares:
     """Share out `memory`. A large `need` costs threads first, and then the room for held data."""
     pool, planned = task_pool(memory), int(memory * _PLANNED)
     least = max(LEAST_SHARE, min(need.nbytes, memory // 32))
@@ -108,12 +119,12 @@ def divide(memory: int, threads: int, need: Need) -> Shares:
 class Lease:
     """Room for held data. It is given back when the last reference to it goes."""
 
-    def __init__(self, ledger: "Ledger", stay: Stay, nbytes: int) -> None:
-        self._ledger, self._stay, self._nbytes = ledger, stay, nbytes
+    def __init__(self, ledger: "Ledger", lifetime: Lifetime, nbytes: int) -> None:
+        self._ledger, self._lifetime, self._nbytes = ledger, lifetime, nbytes
 
     def __del__(self) -> None:
         with self._ledger._changed:
-            self._ledger._held[self._stay] -= self._nbytes
+            self._ledger._held[self._lifetime] -= self._nbytes
 
 
 class Buffers:
@@ -138,7 +149,8 @@ class Ledger:
         self._memory = memory
         self._changed = threading.Condition()  # re-entrant, as a Lease may be collected at any point
         self._running = 0
-        self._held = dict.fromkeys(Stay, 0)
+        self._drivers: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
+        self._held = dict.fromkeys(Lifetime, 0)
         self._buffers: weakref.WeakSet[Buffers] = weakref.WeakSet()
 
     @contextmanager
@@ -156,20 +168,44 @@ class Ledger:
                 self._running -= nbytes
                 self._changed.notify_all()
 
+    def open_driver(self, job: object) -> float:
+        """Admit a job. Returns what its driver may use, as a fraction of what that of a job alone may."""
+        with self._changed:
+            pool, taken = int(self._memory * _DRIVERS), list(self._drivers.values())
+            if len(taken) >= (most := max(_OPEN_JOBS, self._memory // 4 // _JOB_BYTES)):
+                raise BudgetError(
+                    f"{most} streams and jobs are open, which is all that a budget of {format_size(self._memory)} "
+                    "can cover. Close or finish some first, or give a larger memory=."
+                )
+            # Each takes a part of what is left, so that there is some for every later one.
+            self._drivers[job] = nbytes = max((pool - sum(taken)) // (4 if taken else 2), min(_LEAST_DRIVER, pool // 2))
+            return nbytes / (pool // 2)
+
+    def close_driver(self, job: object) -> None:
+        with self._changed:
+            self._drivers.pop(job, None)
+
     def drop_buffers(self, kept: Buffers | None = None) -> None:
         with self._changed:
             for buffers in list(self._buffers):
                 if buffers is not kept:
                     buffers.idle.clear()
 
-    def room(self, stay: Stay, holdable: int) -> int:
+    def room(self, lifetime: Lifetime, holdable: int) -> int:
         with self._changed:
-            of_kind = int(self._memory * stay.value) - self._held[stay]
-            return max(0, min(of_kind, holdable - sum(self._held.values())))
+            of_kind = int(self._memory * lifetime.value) - self._held[lifetime]
+            # One job's driver is part of what is not planned. The others take the place of held data.
+            drivers = sorted(self._drivers.values())[:-1]
+            others = sum(drivers) + len(drivers) * _JOB_BYTES
+            if (
+                len(drivers) > 1
+            ):  # Several jobs leave holes in the heap, and each caller's thread has a heap of its own.
+                others += int(self._memory * _HOLES)
+            return max(0, min(of_kind, holdable - others - sum(self._held.values())))
 
-    def hold(self, nbytes: int, stay: Stay, holdable: int) -> Lease | None:
+    def hold(self, nbytes: int, lifetime: Lifetime, holdable: int) -> Lease | None:
         with self._changed:
-            if nbytes > self.room(stay, holdable):
+            if nbytes > self.room(lifetime, holdable):
                 return None
-            self._held[stay] += nbytes
-            return Lease(self, stay, nbytes)
+            self._held[lifetime] += nbytes
+            return Lease(self, lifetime, nbytes)

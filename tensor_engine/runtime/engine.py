@@ -11,7 +11,7 @@ from typing import Any, Protocol, Self
 from tensor_engine.errors import UsageError
 from tensor_engine.runtime import budget, machine, schedulers
 from tensor_engine.runtime.progress import ProgressCallback
-from tensor_engine.runtime.scratch import Area, RemoteScratch, Scratch
+from tensor_engine.runtime.scratch import RemoteScratch, Scratch, ScratchDir
 from tensor_engine.storage import LocalStorage, Location, StorageOptions, open_storage
 
 
@@ -94,8 +94,9 @@ class Engine:
         is_folder = root is None or isinstance(root, LocalStorage)
         self._scratch = RemoteScratch(root) if root and not is_folder else Scratch(root.describe() if root else None)
         self._pool = ThreadPoolExecutor(self._workers, schedulers.THREAD_PREFIX)
+        self._waiters = ThreadPoolExecutor(self._workers + 1, f"{schedulers.THREAD_PREFIX}-wait")
         self._jobs: weakref.WeakSet[_Closable] = weakref.WeakSet()
-        self._kept: list[Area] = []  # scratch that stays until the engine closes
+        self._kept: list[ScratchDir] = []  # scratch that stays until the engine closes
 
     @property
     def memory(self) -> int:
@@ -108,6 +109,7 @@ class Engine:
         for job in list(self._jobs):
             job.close()
         self._pool.shutdown(wait=False)
+        self._waiters.shutdown(wait=False)
         self._kept.clear()
         self._scratch.close()
 

@@ -1,47 +1,49 @@
 """A job: the tasks of one piece of work, with their share of the engine."""
 
-import functools
+import itertools
 import threading
-import uuid
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 from tensor_engine.errors import UsageError
-from tensor_engine.runtime import budget, machine, schedulers
-from tensor_engine.runtime.budget import Buffers, Need, Stay
+from tensor_engine.runtime import budget, collections, machine, schedulers
+from tensor_engine.runtime.budget import Buffers, Lease, Lifetime, MinMemory
 from tensor_engine.runtime.engine import Engine
 from tensor_engine.runtime.progress import Progress
-from tensor_engine.runtime.scratch import Area
+from tensor_engine.runtime.scratch import ScratchDir
 from tensor_engine.runtime.task import Task
-from tensor_engine.runtime.workers import Ticket
-from tensor_engine.storage import PENDING_PREFIX, Storage
+from tensor_engine.runtime.worker_process import WorkerSlot
+from tensor_engine.storage import Storage
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-
-def cluster_window(threads: int) -> int:
-    """The tasks that a phase has in flight: for each thread, one that runs and one that is ready to."""
-    return 2 * threads
+LEAST_PARTITION = 2**16  # entries that are worth a task
 
 
 class _Call:
     """One task as dask runs it. It returns its counts with its result, so a repeat is counted once."""
 
-    def __init__(self, job: "Job", function: Callable[[Task, Any], Any], item: Any, buffers: Buffers) -> None:
-        self._function, self._item, self._buffers = function, item, buffers
-        self._start, self._room, self._ticket = job._starter(), job._shares.reserved, job._ticket
+    def __init__(self, job: "Job", function: Callable[[Task, Any], Any], item: Any, buffers: Buffers, room: int):
+        self._function, self._item, self._room = function, item, room
+        self._task, self._slot = job._task(buffers), job._slot
+        self.inputs: Sequence[collections.Chunk] = getattr(item, "inputs", ())
 
-    def __call__(self) -> list[Any]:
-        task = self._start()
-        if task.ledger is None:
-            with self._ticket.running(self._room) as task.stopped:
-                task.checkpoint()
-                return [self._function(task, self._item), task.counts]
-        item, self._item = self._item, None  # held input goes as soon as the task is done with it
-        task.buffers = self._buffers
-        with task.ledger.running(self._room, task.buffers):
+    def __call__(self, *chunks: Any) -> list[Any]:
+        task, item = replace(self._task, counts=Counter()), self._item
+        admitted: AbstractContextManager[Any]
+        if task.ledger:
+            self._item = None  # Input that waited in memory goes as soon as the task is done with it.
+            admitted = task.ledger.running(self._room, task.buffers)
+        else:
+            admitted = self._slot.running(self._room)
+        values = {chunk.key: value for chunk, value in zip(self.inputs, chunks, strict=True)}
+        with admitted as stopped, collections.supplying(values) if values else nullcontext():
+            task.stopped = task.stopped or stopped
             task.checkpoint()
             return [self._function(task, item), task.counts]
 
@@ -49,87 +51,95 @@ class _Call:
 class Job:
     """Closing a job stops its tasks and removes its scratch space."""
 
-    def __init__(self, engine: Engine, need: Need | None = None, counts: Counter[str] | None = None) -> None:
+    def __init__(self, engine: Engine, need: MinMemory | None = None, counts: Counter[str] | None = None) -> None:
         engine._check_open()
-        self.engine = engine
+        self.engine, self.scheduler = engine, schedulers.connect(engine)
         self.counts = Counter[str]() if counts is None else counts
-        #: Results that several steps use, by name. They go when the job closes.
-        self.made: dict[str, Any] = {}
-        self.scratch = Area(engine._scratch)
+        self.budget = self.scheduler.budget
+        self.require(need or MinMemory())
+        self._slot = WorkerSlot(engine._id, self.scheduler.identity, self.budget)
         self._stopped = threading.Event()
-        need = need or Need()
-        choice = schedulers.choose(engine._scheduler)
-        self.is_local = isinstance(choice, str)
-        self._scheduler: schedulers.Scheduler
-        identity = uuid.uuid4().hex
-        if self.is_local:
-            self.budget = engine.memory
-            self._shares = budget.divide(self.budget, engine._workers if choice == "threads" else 1, need)
-            self.parallel = self._shares.threads
-            self._window = self.parallel + 1
-            machine.expect_temporaries(self._shares.working // 16)
-            if choice == "threads":
-                self._scheduler = schedulers.Threads(engine._pool, self._window)
-            else:
-                self._scheduler, self._window = schedulers.Synchronous(), 1
-        else:
-            self._scheduler = cluster = schedulers.Cluster(choice, identity)
-            self.budget = cluster.budget(engine.memory, is_default=engine._memory_is_default)
-            self._shares = budget.divide(self.budget, cluster.threads_per_worker, need)
-            self._follow_workers()
-        self._ticket = Ticket(engine._id, identity, self.budget)
-        #: The working memory of one task, in bytes.
-        self.memory = self._shares.working
+        #: How much of the usual memory the driver has. It is less than all while other jobs are open.
+        self._driver_share = engine._ledger.open_driver(self)
+        if self._driver_share < 1 / 8:  # What many open jobs keep lies between the holes that their blocks leave.
+            machine.return_freed_memory()
+        self._areas: list[ScratchDir] = []
+        self.scratch = self.new_scratch()
         self._progress = Progress(engine._progress)
         engine._jobs.add(self)
         try:
             engine._scratch.sweep()
-            if not self.is_local:
-                self.require_shared(self.scratch.storage(), "scratch space")
+            self.scheduler.require_shared(self.scratch.storage, "scratch space")
         except BaseException:
             self.close()
             raise
 
+    def require(self, need: MinMemory) -> None:
+        """Divide the budget so that each task has `need` beside its working memory. No task may be running."""
+        self.shares = budget.divide(self.budget, self.scheduler.threads, need)
+        #: The working memory of one task, in bytes.
+        self.memory = self.shares.working
+        self._follow_workers()
+        machine.expect_temporaries(self.memory // 16)
+
     def _follow_workers(self) -> None:
         """Keep all of a cluster's threads busy, also those that join during the job."""
-        if isinstance(self._scheduler, schedulers.Cluster):
-            self.parallel = self._scheduler.threads(self._shares.threads)
-            self._window = cluster_window(self.parallel)
+        self.parallel = self.scheduler.parallel(self.shares.threads)
+        self._window = self.scheduler.window(self.parallel)
 
-    def room(self, stay: Stay) -> int:
+    @property
+    def shares_memory(self) -> bool:
+        """Whether tasks can use the caller's arrays where they lie."""
+        return self.scheduler.ledger is not None
+
+    def new_scratch(self) -> ScratchDir:
+        """Scratch space that can be removed by itself, before the job ends."""
+        self._areas.append(area := ScratchDir(self.engine._scratch))
+        if self._stopped.is_set():
+            area.close()
+        return area
+
+    def hand_over(self, area: ScratchDir) -> None:
+        """Let scratch space from `new_scratch` outlive the job."""
+        self._areas.remove(area)
+
+    def room(self, lifetime: Lifetime) -> int:
         """The bytes that this job could hold in memory between tasks, as things stand."""
-        return self.engine._ledger.room(stay, self._shares.holdable) if self.is_local else 0
+        ledger = self.scheduler.ledger
+        return ledger.room(lifetime, self.shares.holdable) if ledger else 0
 
     def result_bytes(self) -> int:
         """How large a task's result may be if the results of all tasks in flight are to stay in memory."""
-        if not self.is_local:
+        if not self.shares_memory:
             return self.memory
-        return max(self.room(Stay.TRANSIT) // (self._window + 1), self.memory // 16)
+        return max(self.room(Lifetime.TRANSIT) // (self._window + 1), self.memory // 16)
 
-    def require_shared(self, storage: Storage, what: str) -> None:
-        """Raise unless all tasks can reach a place that is to be written."""
-        if not self.is_local:
-            if not storage.shareable:  # refused with nothing written
-                self.require_visible(storage, "", what)
-            probe = PENDING_PREFIX + uuid.uuid4().hex
-            storage.put(probe, b"probe")
-            try:
-                self.require_visible(storage, probe, what)
-            finally:
-                storage.delete(probe)
+    def share(self, value: Item, scratch: ScratchDir | None = None) -> Callable[[], Item]:
+        """A way for tasks to get a value that many of them need. Each process gets it once, from `scratch`."""
+        return self.scheduler.share(value, scratch or self.scratch)
 
     def require_visible(self, storage: Storage, name: str, what: str) -> None:
-        self._scheduler.require_visible(storage, name, what)
+        self.scheduler.require_visible(storage, name, what)
+
+    def _task(self, buffers: Buffers) -> Task:
+        if ledger := self.scheduler.ledger:
+            return Task(self.memory, self.scratch, ledger, self.shares.holdable, self._stopped, self.counts, buffers)
+        return Task(self.memory, self.scratch)
 
     def local_task(self) -> Task:
         """The context for work in the driver itself, which is limited to a block at a time."""
-        return self._starter()(counts=self.counts)
+        task, share = self._task(Buffers()), self._driver_share
+        return replace(task, memory=int(task.memory * share), holdable=int(task.holdable * share), counts=self.counts)
 
-    def _starter(self) -> Callable[..., Task]:
-        if not self.is_local:
-            return functools.partial(Task, self.memory, self.scratch)
-        local = self.engine._ledger, self._shares.holdable, self._stopped
-        return functools.partial(Task, self.memory, self.scratch, *local)
+    def hold(self, nbytes: int, lifetime: Lifetime) -> Lease | None:
+        """Room for the driver to keep `nbytes` in memory, if there is any."""
+        return self._task(Buffers()).hold(nbytes, lifetime)
+
+    def near_scratch(self, phase: str, function: Callable[[Task, Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Brief work on scratch files. The driver does it, unless that would mean a request for each file."""
+        if self.scheduler.least_read:
+            return list(self.map(phase, function, items))
+        return [function(self.local_task(), item) for item in items]
 
     def map(
         self,
@@ -139,62 +149,98 @@ class Job:
         *,
         total: int | None = None,
         weigh: Callable[[Item], int] | None = None,
+        paced: bool = False,
+        room: int = 0,
     ) -> Iterator[Result]:
-        """Run ``function(task, item)`` for each item on dask, and give the results in order.
+        """Run ``function(task, item)`` for each item on dask, and give the results in the order of the items.
 
-        Items are drawn only as results are taken, so a slow consumer holds the producer back. `weigh`
-        says how many of the phase's `total` entries an item stands for.
+        A task is started whenever another finishes, so a slow one holds none up; results wait until it is done.
+        If they are too large for that, `paced` starts a task only when a result is taken. A consumer that is slower
+        than the tasks holds them back in either case.
+
+        `weigh` says how many of the phase's `total` entries an item stands for. `room` is the memory of a task that
+        takes more than its share, of which fewer then run at once. An item's `inputs`, if it has any, are chunks of
+        dask collections. Unless `paced`, all such tasks go to dask in one graph, so that what they share runs once.
         """
-        flying: deque[tuple[schedulers.Pending, int]] = deque()
-        remaining, done, exhausted, buffers = iter(items), 0, False, Buffers()
+        buffers, name, done = Buffers(), phase.split()[0], 0
+        room = max(room, self.shares.reserved)
+        steps = map(lambda item: (_Call(self, function, item, buffers, room), weigh(item) if weigh else 0), items)  # noqa: C417
+        flying: deque[tuple[Future[Any], int]] = deque()
+        running: set[Future[Any]] = set()
+        changed, failed = threading.Event(), threading.Event()
+
+        def finished(future: Future[Any]) -> None:
+            if future.cancelled() or future.exception():
+                failed.set()
+            running.discard(future)
+            changed.set()
+
+        def has_room() -> bool:
+            is_stalled = flying and not (paced or failed.is_set() or flying[0][0].done())
+            return len(running if is_stalled else flying) < self._window
+
         self._progress.update(phase, 0, total)
-        while True:
-            self._follow_workers()
-            while not exhausted and len(flying) < self._window:
-                self.check_running()
-                try:
-                    item = next(remaining)
-                except StopIteration:
-                    exhausted = True
+        try:
+            while True:
+                self._follow_workers()
+                changed.clear()
+                while has_room() and (step := next(steps, None)):
+                    self.check_running()
+                    some = [step, *steps] if step[0].inputs and not paced else [step]
+                    for future, (_, weight) in zip(self._submit(name, [call for call, _ in some]), some, strict=True):
+                        flying.append((future, weight))
+                        running.add(future)
+                        future.add_done_callback(finished)
+                    del step, some, future, _
+                if not flying:
                     break
-                call = _Call(self, function, item, buffers)
-                flying.append((self._scheduler.submit(phase.split()[0], call), weigh(item) if weigh else 0))
-                del item, call
-            if not flying:
-                break
-            done += flying[0][1]
-            outcome = self._wait(flying.popleft()[0])
-            self.counts.update(outcome.pop())
-            self._progress.update(phase, done if total is None else min(done, total), total)
-            yield outcome.pop()  # with no reference left here, held memory goes when the caller is done
+                if not flying[0][0].done():
+                    changed.wait(1)
+                    self.check_running()
+                    continue
+                done += flying[0][1]
+                outcome = flying.popleft()[0].result()
+                self.counts.update(outcome.pop())
+                self._progress.update(phase, done if total is None else min(done, total), total)
+                yield outcome.pop()  # With no reference left here, held memory goes when the caller is done.
+        except Exception:
+            self.check_running()
+            raise
         self._progress.update(phase, done if total is None else total, done if total is None else total)
         buffers.idle.clear()
         if done > 2**16:
             machine.return_freed_memory()
 
-    def _wait(self, pending: schedulers.Pending) -> list[Any]:
-        try:
-            return pending.result()
-        except Exception:
-            self.check_running()
-            raise
+    def _submit(self, name: str, calls: Sequence[_Call]) -> list[Future[Any]]:
+        if not calls[0].inputs:
+            return [self.scheduler.submit(name, calls[0])]
+        from dask.task_spec import Task as DaskTask
+        from dask.task_spec import TaskRef
+
+        graph = collections.graph_of(itertools.chain.from_iterable(call.inputs for call in calls))
+        keys = [schedulers.task_key(name) for _ in calls]
+        for key, call in zip(keys, calls, strict=True):
+            graph[key] = DaskTask(key, call, *(TaskRef(chunk.key) for chunk in call.inputs))
+        return self.scheduler.submit_graph(graph, keys)
 
     def check_running(self) -> None:
+        self.scheduler.check_open()
         if self._stopped.is_set():
             raise UsageError("The stream or its engine was closed before the work was done.") from None
 
     def stop(self) -> None:
         """End the tasks. None is running when this returns, unless a worker's is stuck or out of reach."""
         self._stopped.set()
-        self._scheduler.stop()
+        self.scheduler.stop()
 
     def close(self) -> None:
         try:
             self.stop()
         finally:
-            self.made.clear()
-            self.engine._ledger.drop_buffers()  # which a traceback would keep
-            self.scratch.close()
+            self.engine._ledger.close_driver(self)
+            self.engine._ledger.drop_buffers()  # A traceback would keep them.
+            for area in self._areas:
+                area.close()
             self._progress.close()
 
     def __enter__(self) -> Self:
@@ -202,3 +248,10 @@ class Job:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def partition_size(job: Job, count: int, most: int) -> int:
+    """The entries per task that keep all threads busy to the end, given the `most` that a task can take."""
+    most = max(1, most)
+    rounds = max(1, -(-count // (most * job.parallel)))
+    return min(most, max(LEAST_PARTITION, -(-count // (rounds * job.parallel))))

@@ -1,89 +1,169 @@
-"""Handing single tasks to one of dask's schedulers."""
+"""dask's schedulers behind one interface. All that differs between threads and a cluster is decided here."""
 
 import asyncio
 import logging
+import pickle
 import sys
 import threading
 import time
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import suppress
-from typing import Any, Protocol
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import dask.config
+from dask.typing import Key
 
 from tensor_engine.errors import BudgetError, StorageError, UsageError
-from tensor_engine.runtime.budget import format_size
-from tensor_engine.runtime.workers import halt
-from tensor_engine.storage import Storage
+from tensor_engine.runtime import worker_process
+from tensor_engine.runtime.budget import Ledger, format_size
+from tensor_engine.runtime.collections import with_futures_fetched
+from tensor_engine.runtime.scratch import ScratchDir
+from tensor_engine.storage import PENDING_PREFIX, Storage
+
+if TYPE_CHECKING:
+    from tensor_engine.runtime.engine import Engine
+
+Value = TypeVar("Value")
 
 THREAD_PREFIX = "tensor-engine"
 _WORKER_FRACTION = 0.6  # of a worker's memory limit; dask pauses a worker at 0.8
 _CENSUS_SECONDS = 1.0  # between two counts of the workers
+_INLINE_BYTES = 2**14  # an operand that is no larger travels with each task
 
 
-class Pending(Protocol):
-    def result(self) -> Any: ...
-
-
-def _key(name: str) -> str:
+def task_key(name: str) -> str:
     """dask's dashboard groups tasks by the part before the token."""
     return f"{name}-{uuid.uuid4().hex}"
 
 
+def _itself(value: Value) -> Value:
+    return value
+
+
 class Scheduler(ABC):
-    """One job's connection to dask."""
+    """One job's connection to dask. As it stands, it is for tasks in the caller's process."""
+
+    #: The memory in use in the process of the tasks, or None if that is not this one. Then they see none of the
+    #: caller's arrays, and all that they give goes through scratch space.
+    ledger: Ledger | None
+    #: A shorter read from scratch space is not worth its request.
+    least_read = 0
+
+    def __init__(self, engine: "Engine", threads: int) -> None:
+        self.identity = uuid.uuid4().hex
+        #: The budget and the threads of one process that runs tasks.
+        self.budget, self.threads, self.ledger = engine.memory, threads, engine._ledger
+
+    def parallel(self, threads: int) -> int:
+        """How many tasks run at once in all, if each process runs at most `threads`."""
+        return threads
+
+    def window(self, parallel: int) -> int:
+        """How many tasks to have in flight, so that no thread waits for the driver."""
+        return parallel + 1
 
     @abstractmethod
-    def submit(self, name: str, call: Callable[[], Any]) -> Pending: ...
+    def submit(self, name: str, call: Callable[[], Any]) -> Future[Any]: ...
+
+    @abstractmethod
+    def submit_graph(self, graph: dict[Key, Any], keys: Sequence[str]) -> list[Future[Any]]:
+        """For tasks that depend on chunks of the caller's dask collections."""
+
+    def check_open(self) -> None:  # noqa: B027
+        """Raise if no task can finish any more."""
 
     def stop(self) -> None:  # noqa: B027
-        """Drop the tasks that have not started."""
+        """Drop the tasks that have not started, and wait for the others."""
+
+    def share(self, value: Value, scratch: ScratchDir) -> Callable[[], Value]:
+        """A way for tasks to get a value that many of them need. Each process gets it once."""
+        return partial(_itself, value)
 
     def require_visible(self, storage: Storage, name: str, what: str) -> None:  # noqa: B027
         """Raise unless every task can read the file `name`."""
 
-
-class _Deferred:
-    def __init__(self, key: str, call: Callable[[], Any]) -> None:
-        self._key, self._call = key, call
-
-    def result(self) -> Any:
-        from dask.local import get_sync
-
-        return get_sync({self._key: (self._call,)}, self._key, callbacks=[])
+    def require_shared(self, place: Callable[[], Storage], what: str) -> None:  # noqa: B027
+        """Raise unless every task can reach a place that is to be written."""
 
 
 class Synchronous(Scheduler):
-    """Runs each task in the caller's thread, when its result is asked for."""
+    """Runs each task in the caller's thread."""
 
-    def submit(self, name: str, call: Callable[[], Any]) -> Pending:
-        return _Deferred(_key(name), call)
+    def window(self, parallel: int) -> int:
+        return 1
+
+    def submit(self, name: str, call: Callable[[], Any]) -> Future[Any]:
+        key = task_key(name)
+        return self.submit_graph({key: (call,)}, [key])[0]
+
+    def submit_graph(self, graph: dict[Key, Any], keys: Sequence[str]) -> list[Future[Any]]:
+        from dask.local import get_sync
+
+        futures: list[Future[Any]] = [Future() for _ in keys]
+        for future, result in zip(futures, get_sync(with_futures_fetched(graph), keys, callbacks=[]), strict=True):
+            future.set_result(result)
+        return futures
 
 
 class Threads(Scheduler):
     """dask's threaded scheduler, on the pool that all the jobs of an engine share.
 
-    dask's `get` blocks, so each task in flight has a thread that only waits for it. dask's global
-    callbacks are left out, as they assume one graph at a time.
+    dask's `get` blocks, so each graph in flight has a thread that only waits for it. dask's global callbacks are left
+    out, as they assume one graph at a time.
     """
 
-    def __init__(self, pool: ThreadPoolExecutor, window: int) -> None:
-        self._pool = pool
-        self._waiters = ThreadPoolExecutor(window, f"{THREAD_PREFIX}-wait")
+    def __init__(self, engine: "Engine") -> None:
+        super().__init__(engine, engine._workers)
+        self._pool, self._waiters = engine._pool, engine._waiters
+        self._live: set[Future[Any]] = set()
+        self._lock = threading.RLock()
+        self._stopped = False
 
-    def submit(self, name: str, call: Callable[[], Any]) -> Pending:
+    def _start(self, pool: Any, *call: Any, **options: Any) -> Future[Any]:
+        with self._lock:
+            if self._stopped:
+                raise CancelledError
+            self._live.add(future := pool.submit(*call, **options))
+        future.add_done_callback(self._live.discard)
+        return future
+
+    def _get(self, graph: dict[Key, Any], keys: Any, threads: int, callbacks: list[Any]) -> Future[Any]:
         from dask.local import get_async
 
-        key = _key(name)
-        return self._waiters.submit(get_async, self._pool.submit, 1, {key: (call,)}, key, callbacks=[])
+        submit = partial(self._start, self._pool)
+        return self._start(self._waiters, get_async, submit, threads, graph, keys, callbacks=callbacks)
+
+    def submit(self, name: str, call: Callable[[], Any]) -> Future[Any]:
+        key = task_key(name)
+        return self._get({key: (call,)}, key, 1, [])
+
+    def submit_graph(self, graph: dict[Key, Any], keys: Sequence[str]) -> list[Future[Any]]:
+        futures: dict[Key, Future[Any]] = {key: Future() for key in keys}
+
+        def finished(key: Key, result: Any, *state: Any) -> None:
+            if key in futures:
+                futures[key].set_result(result)
+
+        def ended(whole: Future[Any]) -> None:
+            for future in futures.values():
+                if not future.done():
+                    future.set_exception(CancelledError() if whole.cancelled() else whole.exception())
+
+        callbacks = [(None, None, None, finished, None)]
+        self._get(with_futures_fetched(graph), list(keys), self.threads, callbacks).add_done_callback(ended)
+        return list(futures.values())
 
     def stop(self) -> None:
+        with self._lock:
+            self._stopped = True
+            running = [future for future in list(self._live) if not future.cancel()]
         # The garbage collector can end a job from inside a task, which must not wait for itself.
-        inside = threading.current_thread().name.startswith(THREAD_PREFIX)
-        self._waiters.shutdown(wait=not inside, cancel_futures=True)
+        if not threading.current_thread().name.startswith(THREAD_PREFIX):
+            wait(running)
 
 
 async def _blindness(storage: Storage, name: str) -> str:
@@ -105,64 +185,102 @@ class _Opaque:
         return self._call()
 
 
-class _Submitted:
-    def __init__(self, future: Any, live: set[Any]) -> None:
-        self._future, self._live = future, live
-        live.add(future)
+class _Shared(Generic[Value]):
+    """Gives a value. A copy that is sent to a worker does not hold the value, but fetches it."""
 
-    def result(self) -> Any:
-        result = self._future.result()
-        self._live.discard(self._future)
-        return result
+    def __init__(self, value: Value, fetch: Callable[[], Value]) -> None:
+        self._value, self._fetch = value, fetch
+
+    def __call__(self) -> Value:
+        return self._value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _itself, (self._fetch,)
+
+
+def cluster_window(threads: int) -> int:
+    """The tasks that a stage has in flight: for each thread, one that runs and one that is ready to."""
+    return 2 * threads
 
 
 class Cluster(Scheduler):
-    def __init__(self, client: Any, job: str) -> None:
-        if client.asynchronous or client.status not in ("running", "connecting"):
-            raise UsageError("The dask Client is closed or asynchronous. Give the engine an open, blocking one.")
-        self._client, self._job = client, job
-        self._live: set[Any] = set()
-        if not client.nthreads():
-            logging.getLogger("tensor_engine").warning("The cluster has no worker yet. Waiting for one.")
-            client.wait_for_workers(1)
-        try:
-            workers = client.scheduler_info(n_workers=-1)["workers"].values()
-        except TypeError:  # older releases always list every worker
-            workers = client.scheduler_info()["workers"].values()
-        self.threads_per_worker = max((worker["nthreads"] for worker in workers), default=1)
-        self._threads, self._counted = [worker["nthreads"] for worker in workers], time.monotonic()
-        self._limit = min((worker["memory_limit"] for worker in workers if worker["memory_limit"]), default=0)
+    least_read = 2**16
 
-    def threads(self, most: int) -> int:
-        """Of all the workers as they are now, if each uses at most `most`."""
+    def __init__(self, engine: "Engine", client: Any) -> None:
+        self._client, self._has_shared = client, False
+        self.check_open()
+        self._live: set[Any] = set()
+        while not (workers := self._workers()):
+            logging.getLogger("tensor_engine").warning("The cluster has no worker yet. Waiting for one.")
+            client.submit(int, pure=False).result()  # An adaptive cluster grows only when a task is waiting.
+        super().__init__(engine, max(worker["nthreads"] for worker in workers))
+        self.ledger = None
+        self._threads, self._counted = [worker["nthreads"] for worker in workers], time.monotonic()
+        limit = min((worker["memory_limit"] for worker in workers if worker["memory_limit"]), default=0)
+        room = int(limit * _WORKER_FRACTION)
+        if limit and engine._memory_is_default:
+            self.budget = min(self.budget, room * 2 // 3)
+        elif limit and self.budget > room:
+            raise BudgetError(
+                f"A budget of {format_size(self.budget)} does not fit a worker whose limit is "
+                f"{format_size(limit)}. Give a memory= of at most {format_size(room)}, or larger workers."
+            )
+
+    def check_open(self) -> None:
+        if self._client.asynchronous or self._client.status not in ("running", "connecting"):
+            raise UsageError("The dask Client is closed or asynchronous. Give the engine an open, blocking one.")
+
+    def _workers(self) -> list[Any]:
+        try:
+            return list(self._client.scheduler_info(n_workers=-1)["workers"].values())
+        except TypeError:  # Older releases always list every worker.
+            return list(self._client.scheduler_info()["workers"].values())
+
+    def parallel(self, threads: int) -> int:
         if time.monotonic() - self._counted > _CENSUS_SECONDS and self._client.status == "running":
             self._threads = list(self._client.nthreads().values()) or self._threads
             self._counted = time.monotonic()
-        return max(1, sum(min(most, threads) for threads in self._threads))
+        return max(1, sum(min(threads, own) for own in self._threads))
 
-    def budget(self, memory: int, *, is_default: bool) -> int:
-        """The budget of one worker."""
-        room = int(self._limit * _WORKER_FRACTION)
-        if self._limit and is_default:
-            return min(memory, room * 2 // 3)
-        if self._limit and memory > room:
-            raise BudgetError(
-                f"A budget of {format_size(memory)} does not fit a worker whose limit is "
-                f"{format_size(self._limit)}. Give a memory= of at most {format_size(room)}, or larger workers."
-            )
-        return memory
+    def window(self, parallel: int) -> int:
+        return cluster_window(parallel)
 
-    def submit(self, name: str, call: Callable[[], Any]) -> Pending:
-        return _Submitted(self._client.submit(_Opaque(call), key=_key(name), pure=False), self._live)
+    def _watched(self, futures: list[Any]) -> Iterator[Future[Any]]:
+        """A result is fetched as soon as it is there, so that losing its worker does not lose it."""
+
+        def fetch(local: Future[Any], remote: Any) -> None:
+            try:
+                local.set_result(remote.result())
+                self._live.discard(remote)
+            except BaseException as error:
+                local.set_exception(error)
+
+        self._live.update(futures)
+        for remote in futures:
+            remote.add_done_callback(partial(fetch, local := Future[Any]()))
+            yield local
+
+    def submit(self, name: str, call: Callable[[], Any]) -> Future[Any]:
+        return next(self._watched([self._client.submit(_Opaque(call), key=task_key(name), pure=False)]))
+
+    def submit_graph(self, graph: dict[Key, Any], keys: Sequence[str]) -> list[Future[Any]]:
+        return list(self._watched(self._client.get(graph, list(keys), sync=False)))
 
     def stop(self) -> None:
-        live = list(self._live)
+        live, has_shared, self._has_shared = list(self._live), self._has_shared, False
         self._live.clear()
         # The garbage collector can end a job inside the client's event loop, which must not wait for itself.
-        if live and self._client.status == "running" and not self._client.asynchronous:
-            with suppress(OSError):  # the scheduler is gone, and the tasks with it
+        if (live or has_shared) and self._client.status == "running" and not self._client.asynchronous:
+            with suppress(OSError):  # The scheduler is gone, and the tasks with it.
                 self._client.cancel(live)
-                self._client.run(halt, self._job, on_error="ignore")
+                self._client.run(worker_process.halt, self.identity, on_error="ignore")
+
+    def share(self, value: Value, scratch: ScratchDir) -> Callable[[], Value]:
+        if len(data := pickle.dumps(value, pickle.HIGHEST_PROTOCOL)) <= _INLINE_BYTES:
+            return super().share(value, scratch)
+        storage, name, self._has_shared = scratch.storage(), uuid.uuid4().hex, True
+        storage.put(name, data)
+        return _Shared(value, partial(worker_process.shared, self.identity, storage, name, self.budget))
 
     def require_visible(self, storage: Storage, name: str, what: str) -> None:
         if not storage.shareable:
@@ -179,16 +297,24 @@ class Cluster(Scheduler):
                 "or on object storage" + (", with scratch= or --scratch." if what.startswith("scratch") else ".")
             )
 
+    def require_shared(self, place: Callable[[], Storage], what: str) -> None:
+        if not (storage := place()).shareable:  # It is refused with nothing written.
+            self.require_visible(storage, "", what)
+        probe = PENDING_PREFIX + uuid.uuid4().hex
+        storage.put(probe, b"probe")
+        try:
+            self.require_visible(storage, probe, what)
+        finally:
+            storage.delete(probe)
+
 
 def is_client(scheduler: object) -> bool:
     distributed = sys.modules.get("distributed")
     return distributed is not None and isinstance(scheduler, distributed.Client)
 
 
-def choose(scheduler: Any) -> Any:
-    """A Client, "synchronous" or "threads": the caller's choice, or else dask's."""
-    if scheduler is not None:
-        return scheduler
+def _active() -> Any:
+    """The Client, "synchronous" or "threads" that dask itself would use."""
     configured = dask.config.get("scheduler", None)
     if is_client(configured):
         return configured
@@ -196,10 +322,15 @@ def choose(scheduler: Any) -> Any:
         return "synchronous"
     if configured in (None, "dask.distributed", "distributed") and (module := sys.modules.get("distributed")):
         try:
-            module.get_worker()  # a task that waited for its own cluster could starve it
+            module.get_worker()  # A task that waited for its own cluster could starve it.
         except ValueError:
-            try:
+            with suppress(ValueError):
                 return module.default_client()
-            except ValueError:
-                pass
     return "threads"
+
+
+def connect(engine: "Engine") -> Scheduler:
+    choice = _active() if engine._scheduler is None else engine._scheduler
+    if is_client(choice):
+        return Cluster(engine, choice)
+    return Threads(engine) if choice == "threads" else Synchronous(engine, 1)

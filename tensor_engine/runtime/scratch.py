@@ -187,14 +187,14 @@ class RemoteScratch(Scratch):
             self.release(storage)
 
 
-class Area:
+class ScratchDir:
     """A piece of scratch space that is made on first use and removed by `close` or when unreferenced."""
 
     def __init__(self, scratch: Scratch) -> None:
         self._scratch = scratch
         self._lock = threading.RLock()
         self._storage: Storage | None = None
-        self._release: weakref.finalize[..., Area] | None = None
+        self._release: weakref.finalize[..., ScratchDir] | None = None
         self._closed = False
 
     def storage(self) -> Storage:
@@ -212,11 +212,11 @@ class Area:
             if self._release:
                 self._release()
 
-    def __reduce__(self) -> tuple[type["_SentArea"], tuple[Storage]]:
-        return _SentArea, (self.storage(),)
+    def __reduce__(self) -> tuple[type["_SentScratchDir"], tuple[Storage]]:
+        return _SentScratchDir, (self.storage(),)
 
 
-class _SentArea(Area):
+class _SentScratchDir(ScratchDir):
     """An area as another process sees it: usable, but not its to remove."""
 
     def __init__(self, storage: Storage) -> None:

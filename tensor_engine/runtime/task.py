@@ -4,8 +4,8 @@ import threading
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tensor_engine.runtime.budget import Buffers, Lease, Ledger, Stay
-from tensor_engine.runtime.scratch import Area
+from tensor_engine.runtime.budget import Buffers, Lease, Ledger, Lifetime
+from tensor_engine.runtime.scratch import ScratchDir
 
 _BATCH = 2**17  # larger batches fall out of the processor's caches and save no overhead worth having
 
@@ -24,7 +24,7 @@ class Task:
     """On a cluster there is no ledger, and all results go through scratch."""
 
     memory: int  # working memory, in bytes
-    scratch: Area
+    scratch: ScratchDir
     ledger: Ledger | None = None
     holdable: int = 0
     stopped: threading.Event | None = None
@@ -39,6 +39,6 @@ class Task:
     def batch(self, entry_bytes: int) -> int:
         return batch_length(self.memory, entry_bytes)
 
-    def hold(self, nbytes: int, stay: Stay) -> Lease | None:
+    def hold(self, nbytes: int, lifetime: Lifetime) -> Lease | None:
         """Room to keep `nbytes` in memory after the task ends, if there is any."""
-        return self.ledger.hold(nbytes, stay, self.holdable) if self.ledger else None
+        return self.ledger.hold(nbytes, lifetime, self.holdable) if self.ledger else None

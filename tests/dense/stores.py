@@ -11,8 +11,8 @@ import xarray as xr
 import zarr
 from zarr.storage import MemoryStore
 
-from tensor_engine.dense import Source
 from tensor_engine.dense.grid import regular_grid
+from tensor_engine.dense.source import Source
 
 
 def numbered(shape, dtype="int32"):

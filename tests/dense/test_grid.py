@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tensor_engine.dense import boxes
+from tensor_engine.dense.grid import boxes
 
 
 @pytest.mark.parametrize("cells", [0, 1, 3, 11, 1000])

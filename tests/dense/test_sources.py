@@ -12,7 +12,7 @@ import zarr
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, ShardingCodec, TransposeCodec
 
 import tensor_engine as te
-from tensor_engine.dense import as_source
+from tensor_engine.dense.adapters import as_source
 from tests.dense.stores import in_zarr, numbered
 from tests.support import assert_same, distinct, random_points
 

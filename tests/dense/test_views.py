@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import basic_indices
 
 import tensor_engine as te
-from tensor_engine.dense import as_source, slabs
+from tensor_engine.dense.adapters import as_source
+from tensor_engine.dense.reading import slabs
 from tests.dense.stores import Counted, in_zarr, numbered
 from tests.support import assert_same, distinct, random_points
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tensor_engine as te
-from tensor_engine.formats.text.plain_kernels import split_lines
+from tensor_engine.kernels.text import split_lines
 
 NUMBERS = st.integers(1, 18).flatmap(lambda digits: st.integers(1 - 10**digits, 10**digits - 1))
 

@@ -177,8 +177,8 @@ def test_a_title_is_no_short_header(tmp_path):
 def test_columns_are_matched_to_a_sources_dimensions(tmp_path):
     for header in "lon,lat", "# lon,lat":
         text = Text.of(File(str(saved(tmp_path, "t.csv", f"{header}\n2,0\n"))))
-        (section,) = TextTable([text], Request((3, 3), dims=("lat", "lon")), "csv", 2).sections(9)
-        assert [column.tolist() for column in next(section.read(9))] == [[0], [2]]
+        (partition,) = TextTable([text], Request((3, 3), dims=("lat", "lon")), "csv", 2).partitions(9)
+        assert [column.tolist() for column in next(partition.read(9))] == [[0], [2]]
 
 
 @pytest.mark.parametrize("has_header", [True, False])

@@ -19,8 +19,10 @@ from zarr.storage import MemoryStore
 
 import tensor_engine as te
 from tensor_engine.cli import run
-from tensor_engine.runtime import Job, Need, schedulers
-from tensor_engine.sort import sorter
+from tensor_engine.execute.sort import sorter
+from tensor_engine.runtime import schedulers
+from tensor_engine.runtime.budget import MinMemory
+from tensor_engine.runtime.job import Job
 from tensor_engine.storage import LocalStorage
 from tests.support import assert_same, files_under, local_client, python_command, random_points
 
@@ -221,7 +223,7 @@ def test_a_workers_threads_share_its_budget(tmp_path, scratch):
         return start, time.monotonic()
 
     def spans(engine):
-        with Job(engine, Need(2**21, "a chunk")) as job:
+        with Job(engine, MinMemory(2**21, "a chunk")) as job:
             return list(job.map("wait", span, range(6)))
 
     with (

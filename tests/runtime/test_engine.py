@@ -13,7 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tensor_engine as te
-from tensor_engine.runtime import Area, Job, Need, Stay, budget, machine
+from tensor_engine.runtime import budget, machine
+from tensor_engine.runtime.budget import Lifetime, MinMemory
+from tensor_engine.runtime.job import Job
+from tensor_engine.runtime.scratch import ScratchDir
 from tensor_engine.storage import temporary
 from tests.support import files_under, python_command, run_python
 
@@ -37,10 +40,10 @@ def test_bad_settings(options, error):
 @given(st.integers(2**24, 2**36), st.integers(1, 256), st.integers(0, 2**32))
 def test_shares_fit_the_budget_or_the_advice_does(memory, threads, nbytes):
     try:
-        shares = budget.divide(memory, threads, Need(nbytes, "a chunk"))
+        shares = budget.divide(memory, threads, MinMemory(nbytes, "a chunk"))
     except te.BudgetError as error:
         memory = budget.parse_memory(str(error).split("'")[1])
-        shares = budget.divide(memory, threads, Need(nbytes, "a chunk"))
+        shares = budget.divide(memory, threads, MinMemory(nbytes, "a chunk"))
     assert 1 <= shares.threads <= threads and shares.holdable >= 0
     assert shares.threads * (shares.working + nbytes) + shares.holdable <= memory
 
@@ -62,7 +65,7 @@ def test_buffers_pass_from_task_to_task_until_other_work_starts(scratch):
 def test_scratch_is_gone_when_either_of_two_closers_returns(engine, scratch, monkeypatch):
     release, started = engine._scratch.release, threading.Event()
     monkeypatch.setattr(engine._scratch, "release", lambda storage: (started.set(), time.sleep(0.1), release(storage)))
-    area = Area(engine._scratch)
+    area = ScratchDir(engine._scratch)
     area.storage()
     threading.Thread(target=area.close).start()
     started.wait()
@@ -72,11 +75,11 @@ def test_scratch_is_gone_when_either_of_two_closers_returns(engine, scratch, mon
 
 def test_held_memory_is_given_back(engine):
     with Job(engine) as job:
-        room, task = job.room(Stay.JOB), job.local_task()
-        lease = task.hold(room, Stay.JOB)
-        assert lease and not task.hold(1, Stay.JOB)
+        room, task = job.room(Lifetime.JOB), job.local_task()
+        lease = task.hold(room, Lifetime.JOB)
+        assert lease and not task.hold(1, Lifetime.JOB)
         del lease
-        assert job.room(Stay.JOB) == room
+        assert job.room(Lifetime.JOB) == room
 
 
 def test_the_default_budget_fits_a_cgroup(tmp_path, monkeypatch):
@@ -100,10 +103,24 @@ def test_results_come_in_order_and_hold_the_producer_back(scratch, scheduler):
     engine = te.Engine(scratch=scratch, scheduler=scheduler, workers=2, progress=lambda *call: calls.append(call))
     with Job(engine) as job:
         items = (drawn.append(i) or i for i in range(20))
-        results = job.map("wait", lambda task, i: time.sleep(i % 3 / 500) or i, items, total=40, weigh=lambda i: 2)
+        results = job.map(
+            "wait", lambda task, i: time.sleep(i % 3 / 500) or i, items, total=40, weigh=lambda i: 2, paced=True
+        )
         assert next(results) == 0 and len(drawn) <= 3
         assert list(results) == list(range(1, 20))
     assert calls == sorted(calls) and (calls[0], calls[-1]) == (("wait", 0, 40), ("wait", 40, 40))
+
+
+def test_a_slow_task_holds_no_other_up(engine):
+    last_done = threading.Event()
+
+    def work(task, number):
+        if number == 19:
+            last_done.set()
+        return number or last_done.wait(30)
+
+    with Job(engine) as job:
+        assert list(job.map("wait", work, range(20))) == [True, *range(1, 20)]
 
 
 def test_closing_the_engine_ends_its_jobs(engine, scratch):
@@ -131,8 +148,8 @@ def test_copies_of_an_engine_share_its_budget(engine):
 def test_only_the_scratch_of_dead_processes_is_swept(scratch):
     code = """
         import sys, tensor_engine as te
-        from tensor_engine.runtime import Area
-        area = Area(te.Engine(scratch=sys.argv[1])._scratch)
+        from tensor_engine.runtime import ScratchDir
+        area = ScratchDir(te.Engine(scratch=sys.argv[1])._scratch)
         area.storage().put("spill", b"x")
         print(flush=True)
         sys.stdin.read()
@@ -150,14 +167,14 @@ def test_only_the_scratch_of_dead_processes_is_swept(scratch):
 def test_unusable_scratch_is_explained(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(OSError, match="scratch="):
-        Area(te.Engine(scratch=tmp_path / "file")._scratch).storage()
+        ScratchDir(te.Engine(scratch=tmp_path / "file")._scratch).storage()
 
 
 @pytest.mark.skipif(not machine._libc("malloc_trim"), reason="needs glibc")
 def test_a_worker_reuses_freed_memory_only_while_tasks_run():
     code = """
         import resource
-        from tensor_engine.runtime.workers import Ticket
+        from tensor_engine.runtime.worker_process import WorkerSlot
 
         def fresh_pages():
             before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
@@ -166,7 +183,7 @@ def test_a_worker_reuses_freed_memory_only_while_tasks_run():
             return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
 
         size = 2**20
-        with Ticket("engine", "job", 2**28).running(2**26):
+        with WorkerSlot("engine", "job", 2**28).running(2**26):
             during = fresh_pages()
         print(fresh_pages() > 10 * during)
     """

@@ -62,7 +62,7 @@ def test_racing_committers(s3, engine):
 
     def commit(value):
         tensor = te.open(url, storage_options=s3.options, engine=engine)
-        storage = tensor._node.store.storage
+        storage = tensor._snapshot.store.storage
         create = storage.create
 
         def together(name, data):

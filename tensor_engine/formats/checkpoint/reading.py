@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.dense import DenseTensor, Source
+from tensor_engine.dense.flat import BYTE, FlatFile
 from tensor_engine.errors import ConflictError, CorruptionError, FormatError
 from tensor_engine.formats.checkpoint.entries import STRING, Entry, Header, numeric_dtype, slice_key
 from tensor_engine.formats.checkpoint.sources import SlicedSource, UnreadableSource, chunks_of, verify
 from tensor_engine.formats.checkpoint.strings import Strings, decode_strings
 from tensor_engine.formats.checkpoint.table import check_footer, read_table
 from tensor_engine.formats.checkpoint.wire import Malformed, Mismatch
-from tensor_engine.formats.flat import BYTE, FlatFile
-from tensor_engine.keys import Array
+from tensor_engine.model import Array
 from tensor_engine.storage import File
 
 _OPAQUE = np.dtype("V1")

@@ -6,13 +6,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tensor_engine.dense import Source, read_all, virtual_grid
-from tensor_engine.dense.source import ChunkReader, Index
+from tensor_engine.dense import Index, Source, read_all, virtual_grid
+from tensor_engine.dense.source import ChunkReader
 from tensor_engine.dense.views import sliced
 from tensor_engine.errors import CorruptionError
 from tensor_engine.formats.checkpoint.wire import masked_crc
-from tensor_engine.keys import Array
-from tensor_engine.runtime import Need
+from tensor_engine.model import Array
+from tensor_engine.runtime import MinMemory
 
 
 def chunks_of(raw: Source) -> Iterator[Array]:
@@ -54,7 +54,7 @@ class SlicedSource(Source):
                 piece.verifier()
 
     @property
-    def need(self) -> Need:
+    def need(self) -> MinMemory:
         return super().need + max((piece.need for piece in self._pieces), key=lambda need: need.nbytes)
 
     def open(self) -> AbstractContextManager[ChunkReader]:

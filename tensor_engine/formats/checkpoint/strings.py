@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensor_engine.formats.checkpoint.wire import Malformed, Mismatch, Reader, masked_crc, varint
-from tensor_engine.keys import Array
+from tensor_engine.model import Array
 
 
 class Strings(np.ndarray):

@@ -8,14 +8,14 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from tensor_engine.dense import Source
+from tensor_engine.dense.flat import raw_bytes
 from tensor_engine.errors import TensorEngineError
 from tensor_engine.formats.checkpoint.entries import STRING, Entry, Header, dtype_code
 from tensor_engine.formats.checkpoint.reading import index_file, read_index, shard_file
 from tensor_engine.formats.checkpoint.strings import encode_strings
 from tensor_engine.formats.checkpoint.table import build_table
 from tensor_engine.formats.checkpoint.wire import masked_crc
-from tensor_engine.formats.flat import raw_bytes
-from tensor_engine.keys import Array
+from tensor_engine.model import Array
 from tensor_engine.runtime import Engine
 from tensor_engine.storage import File, whole_file
 

@@ -8,9 +8,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from tensor_engine.dense import Source, as_source
+from tensor_engine.dense.flat import FlatFile
 from tensor_engine.errors import FormatError
-from tensor_engine.formats.flat import FlatFile
-from tensor_engine.keys import Array
+from tensor_engine.model import Array
 
 MAGIC = b"FiFu"
 FLOAT = np.dtype("<f4")

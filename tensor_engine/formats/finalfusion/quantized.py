@@ -5,15 +5,15 @@ from functools import lru_cache
 
 import numpy as np
 
-from tensor_engine.dense import Source, read_all
+from tensor_engine.dense import Index, Source, read_all
+from tensor_engine.dense.flat import BYTE
 from tensor_engine.dense.grid import regular_grid
-from tensor_engine.dense.source import ChunkReader, Index
+from tensor_engine.dense.source import ChunkReader
 from tensor_engine.dense.views import sliced
 from tensor_engine.errors import FormatError
 from tensor_engine.formats.finalfusion.chunks import FLOAT, FLOAT_ID, U8_ID, Cursor
-from tensor_engine.formats.flat import BYTE
-from tensor_engine.keys import Array
-from tensor_engine.runtime import Need
+from tensor_engine.model import Array
+from tensor_engine.runtime import MinMemory
 
 _CHUNK_BYTES = 2**17  # small, as looking up one row decodes its chunk
 _CHUNKS_AT_ONCE = 16  # whose codes are fetched together
@@ -34,7 +34,7 @@ class QuantizedSource(Source):
         self._stored = [codes, scales] if scales else [codes]
 
     @property
-    def need(self) -> Need:
+    def need(self) -> MinMemory:
         return sum((source.need for source in self._stored), super().need)
 
     def _decode(self, codes: Array, scales: Array | None = None) -> Array:

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from tensor_engine.formats import arrow
 from tensor_engine.formats.arrow import compute as pc
-from tensor_engine.formats.text.layout import Layout
-from tensor_engine.keys import Array
+from tensor_engine.formats.text.layout import TextLayout
+from tensor_engine.model import Array
 
 #: How values are read. "inferred" are integers if all are written so, and otherwise floats.
 Kind: TypeAlias = Literal["inferred", "integer", "float"]
@@ -63,7 +63,9 @@ class Cells:
     `marks` are the ways of writing values that bear on the whole file. Each new one is added with its first row.
     """
 
-    def __init__(self, strings: Any, layout: Layout, marks: dict[str, Any], axis: int | None = None, name: Any = None):
+    def __init__(
+        self, strings: Any, layout: TextLayout, marks: dict[str, Any], axis: int | None = None, name: Any = None
+    ):
         self._layout, self._marks, self._axis, self._name = layout, marks, axis, name
         self._characters = characters(strings) if strings.type == pa.string() else b""
         self._written = pc.ascii_trim(strings, " \t\x1a") if self._has(" \t\x1a") else strings

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tensor_engine.formats.columns import folded
 from tensor_engine.formats.entries import Request
 from tensor_engine.formats.text.source import Line, Place, Text
+from tensor_engine.ingest import folded
 
 #: As a delimiter: any run of spaces and tabs.
 SPACES = " "
@@ -37,7 +37,7 @@ _SAMPLE_LINES, _SAMPLE_BYTES = 200, 2**16
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     """Where a table's rows start, and which of their cells are what."""
 
     start: int
@@ -204,7 +204,7 @@ def _has_row_names(text: Text, request: Request, delimiter: str, lines: Sequence
     return False
 
 
-def find_layout(text: Text, request: Request, ndim: int | None, delimiters: str) -> Layout | None:
+def find_layout(text: Text, request: Request, ndim: int | None, delimiters: str) -> TextLayout | None:
     """With no columns picked yet. None if the text has no rows."""
     sample, comments, delimiter = sample_of(text.lines(), request, delimiters)
     rows = [split(line.text, delimiter) for line in sample]
@@ -242,7 +242,7 @@ def find_layout(text: Text, request: Request, ndim: int | None, delimiters: str)
                 "with skip_rows= and pick the columns by position with columns=.",
             )
     unnamed = [i for i in range(width) if names is None or not names[i]]
-    return Layout(
+    return TextLayout(
         start=sample[first].offset if 0 in usual or not first else sample[first - 1].end,
         delimiter=delimiter,
         width=width,

@@ -15,17 +15,17 @@ from tensor_engine.errors import FormatError
 from tensor_engine.formats import arrow
 from tensor_engine.formats.entries import FileCoordinateError
 from tensor_engine.formats.text.cells import SETTLE, BrokenRow, Cells, Kind, cast
-from tensor_engine.formats.text.layout import SPACES, Layout
+from tensor_engine.formats.text.layout import SPACES, TextLayout
 from tensor_engine.formats.text.rows import BOUNDARY, Rows, regular_columns
 from tensor_engine.formats.text.source import Place, Text
-from tensor_engine.keys import Array, LazyModule
-from tensor_engine.keys.space import MAX_AXIS_SIZE
-from tensor_engine.runtime import Need
+from tensor_engine.kernels import LazyModule
+from tensor_engine.model import MAX_AXIS_SIZE, Array
+from tensor_engine.runtime import MinMemory
 
 _CHUNK = 2**8, 2**19  # the least and the most bytes that are parsed at once
 _EXPANSION = 48  # the memory that parsing an irregular chunk of short cells takes, in sizes of the chunk
 
-_kernels = LazyModule("tensor_engine.formats.text.plain_kernels")
+_kernels = LazyModule("tensor_engine.kernels.text")
 
 
 def chunk_bytes(memory: int) -> int:
@@ -46,7 +46,7 @@ class Parser:
     """Reads one text's rows, of which each is an entry. A task works with a copy."""
 
     text: Text
-    layout: Layout
+    layout: TextLayout
     kind: Kind
     #: Each axis's first index, or None while that is unknown, and its size.
     bases: Sequence[int] | None = None
@@ -59,7 +59,7 @@ class Parser:
     height: int = 0
 
     @property
-    def need(self) -> Need:
+    def need(self) -> MinMemory:
         return self.text.need
 
     def primed(self) -> Self:
@@ -126,7 +126,7 @@ class Parser:
     def _has_points(self) -> bool:
         return self.layout.decimal == "." or "point" in self.marks
 
-    def _plain(self, data: bytes, layout: Layout) -> list[Array] | None:
+    def _plain(self, data: bytes, layout: TextLayout) -> list[Array] | None:
         """For rows of integers in plain digits, after which may come a value that is a float."""
         has_floats = self._has_floats
         if layout.blank or layout.constants or (has_floats and list(layout.values) != [layout.width - 1]):
@@ -153,7 +153,7 @@ class Parser:
             columns.append(values)
         return [columns[position] for position in (*layout.axes, *layout.values)]
 
-    def _irregular(self, offset: int, text: str, layout: Layout) -> list[Array]:
+    def _irregular(self, offset: int, text: str, layout: TextLayout) -> list[Array]:
         rows = Rows(text, layout)
         with self._reporting(offset, rows.lines.__getitem__) as marks:
             rows.check_widths()

@@ -8,7 +8,7 @@ from tensor_engine.formats.entries import Entries, Request
 from tensor_engine.formats.text.cells import Kind
 from tensor_engine.formats.text.source import Line, Place, Text
 from tensor_engine.formats.text.spool import Spool, SpooledTable, Survey, rebased
-from tensor_engine.keys.space import MAX_AXIS_SIZE
+from tensor_engine.model import MAX_AXIS_SIZE
 
 
 def undeclared_kind(request: Request) -> Kind:

@@ -13,8 +13,8 @@ from pyarrow import csv
 from tensor_engine.formats import arrow
 from tensor_engine.formats.arrow import compute as pc
 from tensor_engine.formats.text.cells import BrokenRow, characters, matches
-from tensor_engine.formats.text.layout import CELL_ERROR, COMMENT, EMPTY_ROW, SPACED_CELL, SPACES, Layout
-from tensor_engine.keys import Array
+from tensor_engine.formats.text.layout import CELL_ERROR, COMMENT, EMPTY_ROW, SPACED_CELL, SPACES, TextLayout
+from tensor_engine.model import Array
 
 BOUNDARY = "\x1f"  # stands between cells in place of a delimiter that is not one byte
 _PLAIN = {0x2212: "-", 0xA0: " ", 0x202F: " ", 0xFEFF: None, **{code + 0xFEE0: chr(code) for code in b"+-.0123456789"}}
@@ -30,7 +30,7 @@ def _squeezed(data: bytes) -> bytes:
     return chars[:-1][(chars[:-1] != 32) | (chars[1:] > 32)].tobytes()
 
 
-def regular_columns(data: bytes, layout: Layout, has_floats: bool) -> dict[int, Any] | None:
+def regular_columns(data: bytes, layout: TextLayout, has_floats: bool) -> dict[int, Any] | None:
     """The columns that are used, by position. None unless `Rows` would find the same.
 
     They are strings, but for axes in plain digits, and for values if `has_floats` with a decimal point.
@@ -96,7 +96,7 @@ def _split_cells(lines: Any, delimiter: str, text: str) -> Any:
 class Rows:
     """The lines of a chunk that are neither empty nor comments."""
 
-    def __init__(self, text: str, layout: Layout) -> None:
+    def __init__(self, text: str, layout: TextLayout) -> None:
         self._layout, delimiter = layout, layout.delimiter
         if len(delimiter.encode()) > 1:
             text, delimiter = text.replace(delimiter, BOUNDARY), BOUNDARY

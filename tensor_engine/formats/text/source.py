@@ -14,7 +14,7 @@ import charset_normalizer
 from tensor_engine.errors import FormatError
 from tensor_engine.formats.compression import Content
 from tensor_engine.formats.entries import decoding
-from tensor_engine.runtime import Need
+from tensor_engine.runtime import MinMemory
 from tensor_engine.storage import File
 
 LONGEST_LINE = 2**18  # bytes
@@ -99,8 +99,8 @@ class Text:
         return not (self.content.layers or self._is_transcoded)
 
     @property
-    def need(self) -> Need:
-        return Need(self.content.window, f"the {' and '.join(self.content.layers)} stream of {self}")
+    def need(self) -> MinMemory:
+        return MinMemory(self.content.window, f"the {' and '.join(self.content.layers)} stream of {self}")
 
     def decode(self, offset: int, data: bytes) -> str:
         """Whole lines. A file's first byte beyond ASCII may come anywhere, so each chunk is looked at by itself."""

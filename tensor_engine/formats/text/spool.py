@@ -12,12 +12,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensor_engine.blocks import Block, BlockList, Field, Schema, Target, batches, write_list
 from tensor_engine.formats.text.parser import Parser, Span, chunk_bytes, value_type
 from tensor_engine.formats.text.source import Place
-from tensor_engine.keys import Array
-from tensor_engine.runtime import Area, Engine, Job, Stay, Task
-from tensor_engine.streams import Section, Table
+from tensor_engine.ingest import Columns, Table
+from tensor_engine.model import Array, Block, Field, Schema, batches
+from tensor_engine.runtime import Engine, Job, Lifetime, Partition, ScratchDir, Task
+from tensor_engine.store import BlockList, Target, write_list
 
 #: Given the position of their first row in the input, turns parsed columns into coordinates and values.
 Finish: TypeAlias = Callable[[int, list[Array]], list[Array]]
@@ -37,7 +37,7 @@ class Survey:
     least: list[int] = field(default_factory=list)
     greatest: list[int] = field(default_factory=list)
     height: int = 0  # as in `Parser`
-    reach: int = 1  # no value that is written as an integer is further from zero
+    max_magnitude: int = 1  # no value that is written as an integer is further from zero
 
     def add(self, count: int, least: list[int], greatest: list[int]) -> None:
         if count:
@@ -54,9 +54,9 @@ def _blocks(task: Task, parser: Parser, span: Span, survey: Survey) -> Iterator[
         survey.add(len(columns[0]), *parser.extent)
         types = [np.min_scalar_type(max(2**8 if i else 2**16, top)) for i, top in enumerate(survey.greatest)]
         if len(columns) > ndim and (values := columns[-1]).dtype.kind in "iu":
-            survey.reach = max(survey.reach, int(values.max()), -int(values.min()))
-            if survey.reach < 2**31:
-                types.append(np.min_scalar_type(~survey.reach))
+            survey.max_magnitude = max(survey.max_magnitude, int(values.max()), -int(values.min()))
+            if survey.max_magnitude < 2**31:
+                types.append(np.min_scalar_type(~survey.max_magnitude))
         narrowed = [column.astype(dtype) for column, dtype in zip(columns, types, strict=False)] + columns[len(types) :]
         # A block needs keys. Those of an unsorted list can be any column of 32 or 64 unsigned bits.
         yield Block(*narrowed) if ndim else Block(np.zeros(len(columns[0]), np.uint32), *narrowed)
@@ -105,14 +105,14 @@ def _read(parts: Sequence[Part], start: int, ndim: int, finish: Finish, batch: i
 class Spool:
     """The rows of texts with the same columns. They stay in memory or in `area` for as long as this is referenced."""
 
-    def __init__(self, engine: Engine, area: Area, parsers: Sequence[Parser]) -> None:
+    def __init__(self, engine: Engine, area: ScratchDir, parsers: Sequence[Parser]) -> None:
         self._engine, self._area, self.parsers = engine, area, parsers
         self.survey = Survey()
         self.parts: list[Part] = []
         need = max((parser.need for parser in parsers), key=lambda need: need.nbytes)
         with Job(engine, need) as job:
-            is_small = sum(parser.text.size for parser in parsers) < job.room(Stay.JOB) // 2
-            spool = partial(_spool, Target(Stay.JOB if is_small else None, area))
+            is_small = sum(parser.text.size for parser in parsers) < job.room(Lifetime.JOB) // 2
+            spool = partial(_spool, Target(Lifetime.JOB if is_small else None, area))
             items = ((i, parser, span) for i, parser in enumerate(parsers) for span in _spans(job, parser))
             total = None
             if all(parser.text.is_seekable for parser in parsers):
@@ -121,7 +121,7 @@ class Spool:
             for number, marks, survey, lists in job.map("parse", spool, items, total=total, weigh=_lines):
                 found[number] = marks | found[number]
                 self.survey.add(survey.count, survey.least, survey.greatest)
-                self.survey.reach = max(self.survey.reach, survey.reach)
+                self.survey.max_magnitude = max(self.survey.max_magnitude, survey.max_magnitude)
                 above, self.survey.height = self.survey.height, self.survey.height + survey.height
                 self.parts += [(BlockList(each.schema, [part]), above) for each in lists for part in each.parts]
         self.marks = {mark for marks in found for mark in marks}
@@ -150,14 +150,14 @@ class SpooledTable(Table):
 
     def __init__(self, spool: Spool, finish: Finish, dtype: np.dtype[Any]) -> None:
         self._spool, self._finish = spool, finish
-        self.count, self.dtype, self.reach = spool.survey.count, dtype, spool.survey.reach
+        self.count, self.dtype, self.max_magnitude = spool.survey.count, dtype, spool.survey.max_magnitude
 
-    def sections(self, length: int) -> Iterator[Section]:
+    def partitions(self, length: int) -> Iterator[Columns]:
         parser, parts = self._spool.parsers[0], self._spool.parts
         first = start = count = 0
         for number, (part, _) in enumerate(parts, 1):
             count += part.count
             if number == len(parts) or count + parts[number][0].count > length:
                 read = partial(_read, parts[first:number], start, len(parser.layout.axes), self._finish)
-                yield Section(read, count, start, str(parser.text))
+                yield Partition(read, count, start, str(parser.text))
                 first, start, count = number, start + count, 0

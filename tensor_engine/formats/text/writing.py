@@ -9,9 +9,9 @@ from pyarrow import csv
 from tensor_engine.formats import arrow
 from tensor_engine.formats.arrow import compute as pc
 from tensor_engine.formats.compression import compressed
-from tensor_engine.keys import Array
+from tensor_engine.model import Array
 from tensor_engine.runtime import Engine
-from tensor_engine.sparse import SparseTensor
+from tensor_engine.tensor import SparseTensor
 
 __all__ = ["compressed", "write_lines"]
 

@@ -1,0 +1,54 @@
+"""Writing a node's cells to a dense array."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.dense import boxes
+from tensor_engine.execute.flow import Flow
+from tensor_engine.execute.sinks import open_entries_of
+from tensor_engine.model import Array, Block, KeySpace, batches, inverse
+from tensor_engine.plan import Node, Sink, Unfold
+from tensor_engine.runtime import Engine, Job
+from tensor_engine.store import deliver
+
+_LONGEST_PARTITION = 2**23
+
+
+def _blocks(job: Job, node: Node, sink: Sink) -> tuple[int, Iterator[Block]]:
+    """How many leading axes the keys are of, and the blocks. Each value is all the cells of the other axes."""
+    rows, axes = (node.rows, len(node.rows.kept)) if isinstance(node, Unfold) else (node, node.ndim)
+    flow = Flow.of(open_entries_of(job, rows, sink))
+    # A segmented scan counts the entries that are combined into its rows, of which a partition can then take more.
+    per_row = max(1, (flow.count or 0) // max(1, rows.space.cells) // 4)
+    partitions = flow.cut(job, min(job.result_bytes() // rows.schema.entry_bytes * per_row, _LONGEST_PARTITION))
+    return axes, deliver(job, "multiply" if rows is not node else "read", partitions, rows.schema, flow.count)
+
+
+def fill_array(node: Node, order: Sequence[int], out: Array, engine: Engine) -> None:
+    """Put a node's entries in a NumPy array that holds its fill value, and whose axis i is its axis ``order[i]``."""
+    with Job(engine) as job, np.errstate(all="ignore"):
+        axes, blocks = _blocks(job, node, Sink.UNORDERED)
+        space, rest = KeySpace(node.shape[:axes] or [1]), node.shape[axes:]
+        view = out.transpose(inverse(order)) if axes else out.transpose(inverse(order))[None]
+        for block in batches(blocks, job.local_task().batch(8 * axes + 16 * math.prod(rest))):
+            view[tuple(space.decode(block.keys, by_axis=True))] = block.values.reshape(-1, *rest)
+
+
+def write_array(node: Node, order: Sequence[int], out: Any, engine: Engine) -> None:
+    """Write all cells of a node whose fill value is zero, once and in order. `order` is as for `fill_array`."""
+    with Job(engine) as job, np.errstate(all="ignore"):
+        axes, blocks = _blocks(job, node, Sink.ORDERED)
+        space, rest = KeySpace(node.shape[:axes] or [1]), node.shape[axes:]
+        ahead = next(blocks, None)
+        for box in boxes(space.shape, engine.memory // 32 // (out.dtype.itemsize * math.prod(rest))):
+            shape, low = [span.stop - span.start for span in box], space.offset(span.start for span in box)
+            cells, high = np.zeros((math.prod(shape), *rest), out.dtype), low + math.prod(shape)
+            while ahead is not None and ahead.first < high:
+                inside = ahead.between(low, high)
+                cells[inside.keys - inside.keys.dtype.type(low)] = inside.values.reshape(-1, *rest)
+                ahead = ahead[len(inside) :] if len(inside) < len(ahead) else next(blocks, None)
+            place = [*box[:axes], *[slice(None)] * len(rest)]
+            out[tuple(place[axis] for axis in order)] = cells.reshape(*shape[:axes], *rest).transpose(order)

@@ -1,0 +1,125 @@
+"""Elementwise steps on one block after another, and reading their inputs side by side."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from functools import partial
+from operator import itemgetter
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensor_engine.execute.lookup import Finder
+from tensor_engine.model import Array, Block, Schema, batches, concatenate, differs, locate, sort_distinct
+from tensor_engine.plan import Step, StepKind
+from tensor_engine.runtime import Task
+from tensor_engine.store import Interleaved, Scan, aligned
+
+#: The values of one step at some keys, and which of them are stored. None is all of them.
+Cells: TypeAlias = tuple[Array, Array | None]
+
+
+def _apply(step: Step, arguments: Sequence[Cells], is_dense: Sequence[bool]) -> Cells:
+    """A cell is stored if all sparse arguments store it, or if any does and it differs from the fill value."""
+    assert step.function
+    values = step.function(*(values for values, _ in arguments))
+    masks = [stored for (_, stored), dense in zip(arguments, is_dense, strict=True) if not dense]
+    partial = [stored for stored in masks if stored is not None]
+    if not partial:
+        return values, None
+    stored = np.logical_and.reduce(partial) if len(partial) > 1 else partial[0]
+    if len(masks) > 1:
+        changed = differs(values, step.fill)
+        stored = stored | (changed if len(partial) < len(masks) else changed & np.logical_or.reduce(partial))
+    return np.where(stored, values, step.fill), stored
+
+
+def _apply_stored(step: Step, arguments: Sequence[Cells]) -> Cells:
+    assert step.function
+    values, stored = arguments[0]
+    given = [array.copy() if stored is None else array[stored] for array, _ in arguments]
+    result = np.asarray(step.function(*given)) if len(given[0]) else np.empty(0, step.fill.dtype)
+    if result.shape != given[0].shape or not np.can_cast(result.dtype, step.fill.dtype):
+        raise ValueError(
+            f"The function of map_stored turned {len(given[0])} values into {result.dtype} of shape {result.shape}. "
+            f"It must give one value for each, always of one type: {step.fill.dtype}."
+        )
+    if stored is None:
+        return result.astype(step.fill.dtype), None
+    values = np.full(len(values), step.fill)
+    values[stored] = result
+    return values, stored
+
+
+class Program:
+    """A transform. `finders` are those of the steps that look an operand up, in their order."""
+
+    def __init__(self, steps: Sequence[Step], finders: Sequence[Finder]) -> None:
+        self._steps, self._finders = steps, finders
+        last_use = {argument: position for position, step in enumerate(steps) for argument in step.arguments}
+        self._spent = [{a for a in step.arguments if last_use[a] == position} for position, step in enumerate(steps)]
+        alive = max(itertools.accumulate(1 - len(spent) for spent in self._spent))
+        # The values and masks that are in use at once, two more within a step, and what a lookup takes.
+        self._entry_bytes = (2 + alive) * (1 + max(step.fill.itemsize for step in steps)) + 64 * bool(finders)
+
+    def _run(self, task: Task, block: Block) -> Block:
+        # A mask without a stride is true throughout.
+        masks = [mask if mask.strides[0] else None for mask in block.columns[1::2]] or [None]
+        keys, visited, finders = block.keys, zip(block.columns[::2], masks, strict=True), iter(self._finders)
+        cells: dict[int, Cells] = {}
+        with np.errstate(all="ignore"):
+            for position, step in enumerate(self._steps):
+                arguments = [cells[argument] for argument in step.arguments]
+                if step.kind is StepKind.ALIGNED:
+                    cells[position] = next(visited)
+                elif step.kind is StepKind.APPLY:
+                    cells[position] = _apply(
+                        step, arguments, [self._steps[a].kind is StepKind.DENSE for a in step.arguments]
+                    )
+                elif step.kind is StepKind.STORED:
+                    cells[position] = _apply_stored(step, arguments)
+                elif step.kind is StepKind.PRUNE:
+                    stored = differs(arguments[0][0], step.fill)
+                    cells[position] = np.where(stored, arguments[0][0], step.fill), stored
+                else:
+                    cells[position] = next(finders)(task, keys)
+                for argument in self._spent[position]:
+                    del cells[argument]
+        values, mask = cells[len(self._steps) - 1]
+        return Block(keys, values) if mask is None else Block(keys, values).where(mask)
+
+    def __call__(self, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+        return filter(len, map(partial(self._run, task), batches(blocks, task.batch(self._entry_bytes))))
+
+
+class Aligned(Interleaved):
+    """The keys that any of several scans has. Each scan gives a column of values or `fills`, and one of flags."""
+
+    def __init__(self, schema: Schema, scans: Sequence[Scan], fills: Sequence[Any]) -> None:
+        super().__init__(schema, scans)
+        self._fills = fills
+
+    def read(self, task: Task) -> Iterator[Block]:
+        # An entry as it is read, joined and spread out, and for each scan its key twice while keys are merged.
+        for found in aligned(task, self._scans, task.batch(3 * self.schema.entry_bytes + 16 * len(self._scans))):
+            parts = {
+                position: concatenate([block for _, block in blocks])
+                for position, blocks in itertools.groupby(found, itemgetter(0))
+            }
+            keys, *others = (block.keys for block in parts.values())
+            if not all(np.array_equal(keys, other) for other in others):
+                keys = sort_distinct(np.concatenate([keys, *others]))
+            columns = (_spread(keys, parts.get(position), fill) for position, fill in enumerate(self._fills))
+            yield Block(keys, *itertools.chain.from_iterable(columns))
+
+    def narrow(self, low: int, high: int | None) -> Scan:
+        return Aligned(self.schema, [scan.narrow(low, high) for scan in self._scans], self._fills)
+
+
+def _spread(keys: Array, block: Block | None, fill: Any) -> tuple[Array, Array]:
+    if block is not None and len(block) == len(keys):
+        return block.values, np.broadcast_to(True, len(keys))
+    values, stored = np.full(len(keys), fill), np.zeros(len(keys), bool)
+    if block is not None:
+        rows, _ = locate(keys, block.keys)
+        values[rows], stored[rows] = block.values, True
+    return values, stored

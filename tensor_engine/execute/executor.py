@@ -1,0 +1,284 @@
+"""The executor: it runs a physical plan's stages in turn, and opens the operators that feed them."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+from tensor_engine.dense import require_visible
+from tensor_engine.execute.accumulate import Accumulator, Scatter, scatter_lifted
+from tensor_engine.execute.blockwise import transform_of
+from tensor_engine.execute.broadcast import SpreadScan
+from tensor_engine.execute.elementwise import Aligned
+from tensor_engine.execute.fanout import Branch, Collector, fan_out
+from tensor_engine.execute.flow import Flow
+from tensor_engine.execute.join.join import Join, for_job, numbered
+from tensor_engine.execute.join.shuffle import ShuffleJoin
+from tensor_engine.execute.loading import load_source, load_tensor
+from tensor_engine.execute.pairs import match_pairs
+from tensor_engine.execute.products import scatter_products
+from tensor_engine.execute.segments import Segmented
+from tensor_engine.execute.sort.combine import run_bytes
+from tensor_engine.execute.sort.merge import Merged
+from tensor_engine.execute.sort.runs import RunMaker, RunWriter
+from tensor_engine.execute.sort.sorter import Sorter
+from tensor_engine.execute.spool import reopened, spool_partitions, spool_target
+from tensor_engine.model import Combine, Schema
+from tensor_engine.plan import (
+    COLLECTING_SHARE,
+    LEAST_BUFFER_SHARE,
+    Accumulate,
+    Align,
+    Append,
+    Blockwise,
+    Deliver,
+    Group,
+    Ingest,
+    Interleave,
+    Load,
+    LoadSource,
+    MatchPairs,
+    MoveBox,
+    Nothing,
+    NumberRows,
+    Operator,
+    PickRows,
+    Plan,
+    ReadData,
+    Segments,
+    Shuffle,
+    SlabJoin,
+    Sort,
+    Spool,
+    Spread,
+    Stage,
+    follows_its_input,
+    scanned,
+)
+from tensor_engine.runtime import LEAST_PARTITION, Job, Lifetime, ScratchDir, Task
+from tensor_engine.store import (
+    LONGEST_SCAN,
+    BlockList,
+    Blocks,
+    Mapped,
+    Scan,
+    Target,
+    TensorData,
+    Window,
+    cut,
+    write_partitions,
+)
+
+
+class Executor:
+    def __init__(self, job: Job, plan: Plan) -> None:
+        self.job, self._plan = job, plan
+        #: What each finished stage gave, and the scratch space that this lies in.
+        self._results: dict[Operator, Any] = {}
+        self._scratch: dict[Operator, ScratchDir] = {}
+        self._scans: dict[TensorData, Scan] = {}
+        self._has_read = False
+        #: The number of entries in each of the input's partitions, if those had to be counted.
+        self.input_lengths: list[int] | None = None
+
+    def run(self) -> list[Any]:
+        """For each root, the entries that the sink is to read, or the kept entries with their scratch space."""
+        job = self.job
+        job.require(self._plan.need)
+        if not job.shares_memory:
+            require_visible(job, (file for source in self._plan.sources for file in source.files()))
+        for each in self._plan.passes:
+            self._has_read = False
+            self._scratch |= {stage: job.new_scratch() for stage in each.stages}
+            first, *others = each.stages
+            shares = others or isinstance(first.action, Accumulate)
+            self._results |= zip(
+                each.stages, self._fan_out(each.stages) if shares else [self._stage(first)], strict=True
+            )
+            job.counts["passes"] += self._has_read
+            for stage in () if isinstance(first.action, Deliver) else each.frees:
+                del self._results[stage]
+                self._scratch.pop(stage).close()
+        if isinstance(self._plan.roots[0].action, Deliver):
+            return [self._results[self._plan.roots[0]]]
+        return [(self._results[root], self._scratch[root]) for root in self._plan.roots]
+
+    def _operands(self, operator: Operator) -> list[Any]:
+        return list(map(self._open, operator.inputs[1:]))
+
+    def _open(self, operator: Operator) -> Any:
+        """A Scan, a Flow or a loaded operand. No work is done yet."""
+        job, action, schema, inputs = self.job, operator.action, operator.schema, operator.inputs
+        self._has_read |= (operator.is_stage or not inputs) and not operator.is_small
+        match action:
+            case Spool():
+                return reopened(job, self._results[operator], operator.is_ordered)
+            case Stage():
+                return self._results[operator]
+            case ReadData():
+                if action.data not in self._scans:
+                    self._scans[action.data] = action.data.scan(job)
+                return self._scans[action.data]
+            case Ingest():
+                return Flow(partial(action.intake.partitions, job, schema, lift=action.lift), action.intake.count)
+            case Nothing():
+                return BlockList(schema, ())
+            case Blockwise():
+                entries, transform = self._open(inputs[0]), transform_of(operator, self._operands(operator))
+                if isinstance(entries, Scan) and action.keeps_keys:
+                    return Mapped(entries, transform, schema)
+                return Flow.of(entries).then(transform, action.growth)
+            case Segments():
+                transform = transform_of(inputs[0], self._operands(inputs[0]))
+                return Segmented(self._open(inputs[0].inputs[0]), action.group, transform, action.combine, schema)
+        opened = list(map(self._open, inputs))
+        match action:
+            case MoveBox():
+                return Window(opened[0], action.source, action.target)
+            case Interleave():
+                return Merged(schema, opened, None, action.overlap)
+            case Append():
+                return Flow.chained(list(map(Flow.of, opened)))
+            case Align():
+                return Aligned(schema, opened, action.fills)
+            case Spread():
+                return SpreadScan(action, opened[0], schema)
+            case MatchPairs():
+                return match_pairs(job, action, *opened)
+            case NumberRows():
+                return numbered(Flow.of(opened[0]))
+            case PickRows():
+                return Join(job, action.costs).rows(opened[0])
+            case SlabJoin():
+                join = Join(job, action.costs)
+                return Flow(lambda _: join.sorted_partitions(job, opened[0], action.may_spread), opened[0].count)
+        raise NotImplementedError(f"{type(action).__name__} cannot be opened.")
+
+    def _sorter(self, stage: Operator, combine: Combine | None, count: int | None, **options: Any) -> Sorter:
+        readers = self._plan.readers[stage]
+        return Sorter(self.job, stage.schema, combine, count, scratch=self._scratch[stage], readers=readers, **options)
+
+    def _spool_target(self, stage: Operator) -> Target:
+        return spool_target(self.job, stage, self._plan.readers.get(stage), self._scratch[stage])
+
+    def _stage(self, stage: Operator) -> Any:
+        """Run a stage that has its pass to itself."""
+        job, action, schema = self.job, stage.action, stage.schema
+        if isinstance(action, LoadSource):
+            return load_source(job, action)
+        entries, source = self._open(stage.inputs[0]), stage.inputs[0].action
+        flow = Flow.of(entries)
+        match action:
+            case Deliver():
+                return entries
+            case Load():
+                return load_tensor(job, action, entries, schema)
+            case Sort():
+                sorter = self._sorter(
+                    stage, action.combine, flow.count, plain=isinstance(source, Ingest) and source.intake.is_plain
+                )
+                return sorter.sort(flow.partitions(sorter.run_length))
+            case Shuffle():
+                job.counts["passes"] += 1
+                join = ShuffleJoin(
+                    for_job(action.costs, job).selections,
+                    schema,
+                    max(1, flow.count or 0) if action.is_numbered else None,
+                )
+                return join.run(job, flow, self._scratch[stage], self._plan.readers[stage])
+            case Spool():
+                phase, target = "count" if isinstance(source, Ingest) else "write", self._spool_target(stage)
+                lists = list(write_partitions(job, phase, spool_partitions(job, entries), schema, target, flow.count))
+                if isinstance(source, Ingest):
+                    self.input_lengths = [each.count for each in lists]
+                return _joined(schema, lists)
+        raise NotImplementedError(f"{type(action).__name__} cannot be run.")
+
+    def _branches(self, stages: Group) -> tuple[Branch, list[int], int]:
+        """The tree from the shared input to the stages, how many entries each may get for one, and a group of keys
+        that no partition may cut."""
+        branches, growths, group = {scanned(stages[0]): (root := Branch())}, [], 1
+        for number, stage in enumerate(stages):
+            path = [stage.inputs[0]]
+            while follows_its_input(path[-1]):
+                path.append(path[-1].inputs[0])
+            for below, operator in itertools.pairwise(reversed(path)):
+                if operator not in branches:
+                    if isinstance(operator.action, Segments):
+                        branches[operator] = Branch(combine=operator.action.combine)
+                    else:
+                        branches[operator] = Branch(transform_of(operator, self._operands(operator)))
+                    branches[below].branches.append(branches[operator])
+            branches[path[0]].stages.append(number)
+            actions = [operator.action for operator in path]
+            growths.append(math.prod(each.growth for each in actions if isinstance(each, Blockwise)))
+            group = math.lcm(group, math.prod(each.group for each in actions if isinstance(each, Segments)))
+        return root, growths, group
+
+    def _fan_out(self, stages: Group) -> list[Any]:
+        """Run stages on one pass over their common input."""
+        job, shared = self.job, scanned(stages[0])
+        entries, (root, growths, group) = self._open(shared), self._branches(stages)
+        count = Flow.of(entries).count
+        accumulators = [stage.action for stage in stages if isinstance(stage.action, Accumulate)]
+        # Accumulators and buffers share the part of a task's memory that a sort's run has. If they take more, the
+        # task takes the place of several.
+        share, dense = int(job.memory * COLLECTING_SHARE), sum(action.nbytes for action in accumulators)
+        buffers = len(stages) - len(accumulators)
+        buffer = max(job.memory // LEAST_BUFFER_SHARE, (share - dense) // max(1, buffers))
+        room = job.shares.reserved + max(0, dense + buffers * buffer - share)
+        parallel = max(1, job.parallel * min(job.shares.threads, self._plan.limits.pool // room) // job.shares.threads)
+        # Each task gives a whole accumulator, so tasks are few, and read many entries for each of its cells.
+        longest = max([LONGEST_SCAN, *(16 * action.cells for action in accumulators)])
+        tasks = parallel * -(-(count or longest) // (parallel * longest))
+        length = max(LEAST_PARTITION, -(-count // tasks) * 9 // 8) if count else longest
+
+        starters: list[Callable[[Task], Collector]] = []
+        finishers: list[Callable[[Iterable[BlockList]], Any]] = []
+        for stage, growth in zip(stages, growths, strict=True):
+            match action := stage.action:
+                case Accumulate():
+                    each = min(action.cells, length * growth)
+                    sorter = self._sorter(stage, action.aggregator.combine, tasks * each, capacity=each)
+                    scatter: Scatter = partial(scatter_lifted, action.aggregator)
+                    if action.rows and action.targets:
+                        scatter = partial(scatter_products, action.rows, action.targets, *self._operands(stage))
+                    target = replace(sorter.target, lifetime=Lifetime.JOB)  # Most cells may stay empty.
+                    starters.append(partial(Accumulator, scatter, action.cells, stage.schema, target))
+                    finishers.append(partial(_merged, sorter))
+                case Sort():
+                    capacity = min(buffer // run_bytes(stage.schema), LONGEST_SCAN)
+                    sorter = self._sorter(stage, action.combine, count and count * growth, capacity=capacity)
+                    starters.append(partial(RunWriter, sorter.run_maker()))
+                    finishers.append(sorter.finish)
+                case _:
+                    capacity = max(1, buffer // stage.schema.entry_bytes)
+                    maker = RunMaker(stage.schema, None, self._spool_target(stage), capacity, sorts=False)
+                    starters.append(partial(RunWriter, maker))
+                    finishers.append(partial(_joined, stage.schema))
+
+        if group > 1:
+            partitions: Iterable[Blocks] = cut(entries, length, lambda key: key - key % group)
+        else:
+            partitions = Flow.of(entries).partitions(length)
+        phase = (
+            "sort"
+            if any(isinstance(stage.action, Sort) for stage in stages)
+            else "accumulate"
+            if accumulators
+            else "write"
+        )
+        work = partial(fan_out, root, starters, shared.schema.entry_bytes)
+        found = list(job.map(phase, work, partitions, total=count, weigh=attrgetter("count"), room=room))
+        return [finish(run for lists in found for run in lists.pop(0)) for finish in finishers]
+
+
+def _merged(sorter: Sorter, runs: Iterable[BlockList]) -> Scan:
+    return sorter.merge(runs)[0]
+
+
+def _joined(schema: Schema, lists: Iterable[BlockList]) -> BlockList:
+    return BlockList(schema, [part for entries in lists for part in entries.parts])

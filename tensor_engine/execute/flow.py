@@ -1,0 +1,57 @@
+"""Entries as a sequence of partitions, which is all that a stage needs of its input."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from tensor_engine.model import Schema
+from tensor_engine.runtime import Job, grouped, partition_size
+from tensor_engine.store import Blocks, Scan, Transform, cut
+
+_SHORT_PARTITION = 2**23
+
+
+@dataclass(frozen=True)
+class Flow:
+    """Unlike a scan, it cannot be narrowed to a key range, and need not be in order."""
+
+    #: Given about how many entries a partition should have, the partitions.
+    partitions: Callable[[int], Iterable[Blocks]]
+    #: At most, if that is known.
+    count: int | None
+
+    @classmethod
+    def of(cls, entries: "Scan | Flow") -> "Flow":
+        return entries if isinstance(entries, Flow) else cls(partial(cut, entries), entries.count)
+
+    @classmethod
+    def chained(cls, flows: Sequence["Flow"]) -> "Flow":
+        counts = [flow.count for flow in flows if flow.count is not None]
+
+        def partitions(length: int) -> Iterator[Blocks]:
+            return grouped((partition for flow in flows for partition in flow.partitions(length)), length)
+
+        return cls(partitions, sum(counts) if len(counts) == len(flows) else None)
+
+    def then(self, transform: Transform, growth: int = 1) -> "Flow":
+        """`transform` makes up to `growth` entries of each."""
+
+        def changed(partition: Blocks) -> Blocks:
+            return replace(partition, count=partition.count * growth).then(transform)
+
+        count = None if self.count is None else self.count * growth
+        return Flow(lambda length: map(changed, self.partitions(max(1, length // growth))), count)
+
+    def cut(self, job: Job, longest: int) -> Iterable[Blocks]:
+        """Partitions of at most about `longest` entries, enough of them to keep all threads busy."""
+        return self.partitions(partition_size(job, 2**62 if self.count is None else self.count, longest))
+
+
+def result_partitions(job: Job, entries: Scan | Flow, schema: Schema) -> Iterable[Blocks]:
+    """Partitions whose results, of `schema`, can pass to the driver in memory."""
+    most = job.result_bytes() // schema.entry_bytes * 7 // 8
+    if isinstance(entries, Flow):  # Its input may be waiting in memory too.
+        return entries.cut(job, min(most, job.memory // 64))
+    # Short partitions reach the caller sooner, but each reads a block of every run in vain.
+    enough = max(_SHORT_PARTITION, 2 * entries.memory // entries.schema.entry_bytes)
+    return Flow.of(entries).cut(job, min(most, enough))

@@ -1,0 +1,1 @@
+"""Reading dense sources at points, each touched chunk once."""

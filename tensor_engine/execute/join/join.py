@@ -1,0 +1,107 @@
+"""Reading sources at sorted points a slab at a time, and at a few points in any order."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+
+import numpy as np
+
+from tensor_engine.execute.flow import Flow, result_partitions
+from tensor_engine.execute.join.shuffle import TASKS_PER_THREAD, ShuffleJoin
+from tensor_engine.model import Block, Schema, batches, concatenate
+from tensor_engine.plan import POINTS_SHARE, ROWS, JoinCosts
+from tensor_engine.runtime import Job, Partition, Task, grouped, partition_size
+from tensor_engine.store import Blocks, Scan, Transform, cut, key_ranges
+
+
+def for_job(costs: JoinCosts, job: Job) -> JoinCosts:
+    return JoinCosts([source.for_job(job) for source in costs.sources], costs.axes, costs.slab_room)
+
+
+def _number(start: int, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+    for block in blocks:
+        yield Block(np.arange(start, start + len(block), dtype=ROWS.dtype), block.keys)
+        start += len(block)
+
+
+def numbered(points: Flow) -> Flow:
+    """Row numbers and points, from points whose partitions have exact counts."""
+
+    def partitions(length: int) -> Iterator[Blocks]:
+        start = 0
+        for partition in points.partitions(length):
+            yield partition.then(partial(_number, start))
+            start += partition.count
+
+    return Flow(partitions, points.count)
+
+
+class Join:
+    def __init__(self, job: Job, costs: JoinCosts) -> None:
+        self._costs = for_job(costs, job)
+
+    def rows(self, points: Flow) -> Flow:
+        """For row numbers and points. Unless all sources are in memory, one task takes all points."""
+        if not self._costs.chunked:
+            return points.then(partial(self._read_batches, numbered=True))
+        whole = Flow(lambda length: grouped(points.partitions(length), points.count or 0), points.count)
+        return whole.then(partial(self._read_all, numbered=True))
+
+    def sorted_partitions(self, job: Job, points: Scan, may_spread: bool) -> Iterator[Blocks]:
+        """The entries of `points`, in order, with a column from each source in place of their own."""
+        costs = self._costs
+        schema = Schema.of(costs.space, *costs.fields)
+        if not costs.chunked:
+            yield from (partition.then(self._read_batches) for partition in result_partitions(job, points, schema))
+            return
+        room = int(job.memory * POINTS_SHARE) + costs.slab_room - points.memory
+        most = min(room // costs.point_bytes(1), job.result_bytes() // schema.entry_bytes)
+        size = partition_size(job, points.count, most)
+        if costs.is_mostly_reading(points.count):
+            size = max(1, min(size, points.count // (TASKS_PER_THREAD * job.parallel)))
+        lacks_slabs = may_spread and costs.slab_count < job.parallel
+        slab_fits = costs.slab_bytes(job.memory) <= room
+
+        def way(span: tuple[int, int | None, int], doubt: int) -> Transform | None:
+            """Hold the points while the chunks pass, or the chunks while the points pass. None is a shuffle."""
+            low, high, count = span
+            if lacks_slabs and costs.is_mostly_reading(count):
+                return None
+            if count + doubt <= most or costs.point_bytes(count + doubt, low, high) <= room:
+                return self._read_all
+            return self._read_batches if slab_fits else None
+
+        # Counting closely reads all the keys once more, which is needless if even the greatest error leaves room.
+        ranges, grain = partial(key_ranges, points, size, costs.slab_start), points.free_grain
+        if not size // 8 < grain <= 2 * size or not all(way(span, grain) for span in ranges(grain)):
+            grain = 0
+        for read, spans in itertools.groupby(ranges(grain), lambda span: way(span, grain)):
+            if read:
+                for low, high, count in spans:
+                    yield Partition(points.narrow(low, high).read, count).then(read)
+            else:
+                lows, highs, counts = zip(*spans, strict=True)
+                crowded = Flow(partial(cut, points.narrow(lows[0], highs[-1])), sum(counts))
+                job.counts["crowded_slabs"] += 1
+                yield from result_partitions(job, ShuffleJoin(costs.selections, schema).run(job, crowded), schema)
+
+    def _read_all(self, task: Task, blocks: Iterator[Block], numbered: bool = False) -> Iterator[Block]:
+        if found := [block.owned() for block in blocks]:
+            block, columns = concatenate(found), []
+            del found
+            for selection in self._costs.selections:
+                with selection.open(task) as picker:
+                    columns.append(picker.rows(block.values if numbered else block.keys))
+                del picker
+            yield Block(block.keys, *columns)
+
+    def _read_batches(self, task: Task, blocks: Iterator[Block], numbered: bool = False) -> Iterator[Block]:
+        """Unless all sources are resident, the points must be sorted."""
+        with ExitStack() as stack:
+            pickers = [
+                stack.enter_context(selection.open(task, keep_slab=True)) for selection in self._costs.selections
+            ]
+            for block in batches(blocks, batch := task.batch(self._costs.point_bytes(1)), batch // 2):
+                keys = np.ascontiguousarray(block.values if numbered else block.keys)
+                yield Block(block.keys, *(picker.rows(keys) for picker in pickers))

@@ -1,0 +1,109 @@
+"""The values of another operand at some keys: from memory, or from a sorted list."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensor_engine.execute.loading import Loaded
+from tensor_engine.model import Array, Block, KeySpace, Projection, Schema, batches, key_at, locate, stretches
+from tensor_engine.plan import FetchRows
+from tensor_engine.runtime import Task
+from tensor_engine.store import Scan, Transform
+
+#: Given keys, the values there, and which of them are stored (None if that means nothing).
+Finder: TypeAlias = Callable[[Task, Array], tuple[Array, Array | None]]
+
+_SKIPPED = 2**16  # entries that make it worth looking up each group by itself
+
+
+def find_sorted(task: Task, scan: Scan, keys: Array, fill: Any = 0) -> tuple[list[Array], Array]:
+    """The columns of a scan at sorted keys that may repeat, and which of the keys it has."""
+    wanted, edges = stretches(keys)
+    columns = [np.zeros((len(wanted), *field.shape), field.dtype) for field in scan.schema.columns]
+    if fill != 0:
+        columns[0][:] = fill
+    stored = np.zeros(len(wanted), bool)
+    for block in scan.find(task, wanted):
+        rows, _ = locate(wanted, block.keys)
+        stored[rows] = True
+        for column, values in zip(columns, block.columns, strict=True):
+            column[rows] = values
+    if len(wanted) < len(keys):
+        *columns, stored = (array.repeat(np.diff(edges), axis=0) for array in (*columns, stored))
+    return columns, stored
+
+
+def groups_of(task: Task, scan: Scan, group: int, wanted: Array) -> Iterator[Block]:
+    """At least the entries whose key divided by `group` is among the sorted, distinct `wanted`."""
+    if group == 1:
+        return filter(len, scan.find(task, wanted))
+    span = scan.narrow(key_at(wanted, 0) * group, (key_at(wanted, -1) + 1) * group)
+    if len(wanted) * _SKIPPED >= span.count:
+        return span.read(task)
+    keys = (key_at(wanted, position) for position in range(len(wanted)))
+    return (block for key in keys for block in span.narrow(key * group, (key + 1) * group).read(task))
+
+
+def _in_scan(scan: Scan, projection: Projection, fill: Any, task: Task, keys: Array) -> tuple[Array, Array]:
+    (values,), stored = find_sorted(task, scan, projection.keys(keys), fill)
+    return values, stored
+
+
+def _in_memory(
+    get: Callable[[], Loaded], projection: Projection, fill: Any, task: Task, keys: Array
+) -> tuple[Array, Array | None]:
+    (values, stored, own), places = get(), projection.keys(keys)
+    if own is not None:
+        places = places.astype(own.dtype, copy=False)
+        if not len(own):
+            return np.full(len(keys), fill), np.zeros(len(keys), bool)
+        rows = own.searchsorted(places)
+        found = own.take(rows, mode="clip") == places
+        return np.where(found, values.take(rows, mode="clip"), fill), found
+    if not (values.flags.c_contiguous and values.flags.aligned):  # `take` would first copy it all.
+        return values[tuple(KeySpace(values.shape).decode(places, by_axis=True))], None
+    places = places.astype(np.intp)
+    return values.reshape(-1).take(places), None if stored is None else stored.take(places)
+
+
+def finder(operand: Scan | Callable[[], Loaded], projection: Projection, fill: Any) -> Finder:
+    """A scan is looked up at sorted keys, and a loaded operand at any."""
+    return partial(_in_scan if isinstance(operand, Scan) else _in_memory, operand, projection, fill)  # type: ignore[arg-type]
+
+
+def fetch(table: Scan, projection: Projection, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+    for block in batches(blocks, task.batch(4 * table.schema.entry_bytes + projection.entry_bytes + 48)):
+        columns, stored = find_sorted(task, table, projection.keys(block.keys))
+        if len(block := Block(*block.arrays, *columns).where(stored)):
+            yield block
+
+
+class _Rows:
+    """A scan whose leading axes are those of the points."""
+
+    def __init__(self, scan: Scan, space: KeySpace, fill: np.generic, ndim: int) -> None:
+        self._scan, self._fill, self._shape = scan, fill, space.shape[ndim:]
+        self._points, self._cells = Projection(space, range(ndim)), Projection(space, range(ndim, space.ndim))
+
+    def __call__(self, task: Task, keys: Array) -> Array:
+        out = np.full((len(keys), math.prod(self._shape)), self._fill)
+        for block in groups_of(task, self._scan, self._points.group, keys) if out.size else ():
+            rows, found = locate(keys, self._points.keys(block.keys))
+            out[rows[found], self._cells.keys(block.keys)[found]] = block.values[found]
+        return out.reshape(len(keys), *self._shape)
+
+
+def _attach(readers: Sequence[_Rows | None], entry_bytes: int, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+    """Add a column for each reader. Where there is none, the block's next column goes."""
+    for block in batches(blocks, task.batch(2 * entry_bytes + 32)):
+        dense = iter(block.columns)
+        yield Block(block.keys, *(read(task, block.keys) if read else next(dense) for read in readers))
+
+
+def fetch_rows(action: FetchRows, schema: Schema, scans: Sequence[Scan]) -> Transform:
+    rest = iter(scans)
+    readers = [_Rows(next(rest), *form, action.ndim) if form else None for form in action.tensors]
+    return partial(_attach, readers, schema.entry_bytes)

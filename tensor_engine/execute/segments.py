@@ -1,0 +1,25 @@
+"""The segmented scan, which reduces trailing axes without a sort."""
+
+from collections.abc import Iterator
+
+from tensor_engine.model import Block, Combine, Schema, combine_neighbours
+from tensor_engine.runtime import Task
+from tensor_engine.store import Scan, Transform, Wrapper
+
+
+class Segmented(Wrapper):
+    """One entry for each `group` consecutive keys of a scan. `transform` gives each entry the key of its group."""
+
+    def __init__(self, inner: Scan, group: int, transform: Transform, combine: Combine, schema: Schema) -> None:
+        self._inner, self._group, self._transform, self._combine = inner, group, transform, combine
+        self.schema, self.first = schema, inner.first // group
+
+    def read(self, task: Task) -> Iterator[Block]:
+        return combine_neighbours(self._transform(task, self._inner.read(task)), self._combine)
+
+    def narrow(self, low: int, high: int | None) -> Scan:
+        inner = self._inner.narrow(low * self._group, None if high is None else high * self._group)
+        return Segmented(inner, self._group, self._transform, self._combine, self.schema)
+
+    def fences(self, grain: int) -> Iterator[tuple[int, int]]:
+        return ((key // self._group, count) for key, count in self._inner.fences(grain))

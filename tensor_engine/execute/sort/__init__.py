@@ -1,0 +1,1 @@
+"""The external sort: unsorted blocks in, one scan of distinct keys out."""

@@ -1,0 +1,65 @@
+"""Sorting a block, and combining the entries that share a key."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tensor_engine.model import (
+    Array,
+    Block,
+    Schema,
+    distribute,
+    is_sorted,
+    sort_distinct,
+    stable_order,
+    take,
+)
+
+_CACHED = 2**18  # entries that can be put in order without missing the cache for each
+_LONG_ENTRY = 32  # bytes beyond which a miss for each matters little
+
+
+def run_bytes(schema: Schema) -> int:
+    """What `sorted_batches` takes for each entry, the entry included.
+
+    Keys alone are sorted through a second buffer. With values, an entry has a row number of 8 bytes and a packed key;
+    or, if it is short, it is first moved to a second buffer, by a bucket number of one byte.
+    """
+    if not schema.columns:
+        return 2 * schema.entry_bytes
+    in_one = schema.entry_bytes + 8 + max(8, schema.fields[0].nbytes)
+    return max(in_one, 2 * schema.entry_bytes + 1) if schema.entry_bytes <= _LONG_ENTRY else in_one
+
+
+def spare_for(block: Block) -> Block | None:
+    """The second buffer that a long block is sorted through."""
+    is_long = len(block) > _CACHED and (not block.columns or block.nbytes <= _LONG_ENTRY * len(block))
+    return Block(*map(np.empty_like, block.arrays)) if is_long else None
+
+
+def sorted_batches(block: Block, batch: int, spare: Block | None = None) -> Iterator[Block]:
+    """The entries in stable order, at most `batch` at a time. The block is overwritten, and so is its `spare`."""
+    if spare is not None and block.columns and len(block) > _CACHED:
+        return _by_buckets(block, spare, batch)
+    return _in_one(block, batch, None if spare is None else spare.keys)
+
+
+def _by_buckets(block: Block, spare: Block, batch: int) -> Iterator[Block]:
+    """Entries move into short key ranges first, so that each range is sorted within the cache."""
+    if len(block) <= batch or is_sorted(block.keys):
+        yield from _in_one(block, batch)
+        return
+    for bucket in distribute(block.arrays, spare.arrays, batch * 3 // 4):
+        yield from _by_buckets(spare[bucket], block[bucket], batch)
+
+
+def _in_one(block: Block, batch: int, spare: Array | None = None) -> Iterator[Block]:
+    keys, rows = block.keys, None
+    if not block.columns:
+        keys = sort_distinct(keys, spare)
+    elif not is_sorted(keys):
+        keys, rows = stable_order(keys)
+    for start in range(0, len(keys), batch):
+        span = slice(start, start + batch)
+        columns = [column[span] if rows is None else take(column, rows[span]) for column in block.columns]
+        yield Block(keys if len(keys) <= batch else keys[span], *columns)

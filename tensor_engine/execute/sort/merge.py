@@ -1,0 +1,37 @@
+"""The merge of sorted runs."""
+
+from collections.abc import Iterator, Sequence
+
+from tensor_engine.execute.sort.combine import sorted_batches
+from tensor_engine.model import Block, Combine, Schema, combined
+from tensor_engine.runtime import Task
+from tensor_engine.store import Interleaved, Scan, concatenated_ranges
+
+_BATCH_BYTES = 2**20  # of one word for each key; a longer batch falls out of the cache and sorts more slowly
+_SLICE = 2**11  # but each run should add enough to a batch to be worth a visit
+
+
+def sorting_bytes(schema: Schema) -> int:
+    """What sorting and combining a batch takes per entry: as joined, sorted and combined, with a word and a row."""
+    return 3 * schema.entry_bytes + 16
+
+
+class Merged(Interleaved):
+    """Runs read as one scan. Equal keys are combined in the order of the runs."""
+
+    def __init__(self, schema: Schema, runs: Sequence[Scan], combine: Combine | None, depth: int = 0) -> None:
+        super().__init__(schema, [run for run in runs if run.count], depth)
+        self._combine = combine
+
+    def read(self, task: Task) -> Iterator[Block]:
+        if len(self._scans) == 1:
+            yield from self._scans[0].read(task)
+            return
+        best = max(_BATCH_BYTES * 7 // 8 // self.schema.fields[0].dtype.itemsize, self._depth * _SLICE)
+        batch = max(1, min(best, task.memory // 8 // sorting_bytes(self.schema)))
+        for block, is_mixed in concatenated_ranges(task, self._scans, batch):
+            task.checkpoint()
+            yield combined(next(sorted_batches(block, len(block))), self._combine) if is_mixed else block
+
+    def narrow(self, low: int, high: int | None) -> Scan:
+        return Merged(self.schema, [run.narrow(low, high) for run in self._scans], self._combine, self._depth)

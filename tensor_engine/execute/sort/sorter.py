@@ -1,0 +1,237 @@
+"""The phases of the sort: making runs, and merging them until one pass can finish the job."""
+
+import heapq
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from operator import attrgetter
+
+from tensor_engine.errors import BudgetError
+from tensor_engine.execute.sort.combine import run_bytes
+from tensor_engine.execute.sort.merge import Merged
+from tensor_engine.execute.sort.runs import RunMaker, RunStep
+from tensor_engine.model import Combine, Schema
+from tensor_engine.plan import COLLECTING_SHARE
+from tensor_engine.runtime import Job, Lifetime, Partition, ScratchDir, Task, format_size, partition_size
+from tensor_engine.store import BlockList, Blocks, MemoryPart, Part, Scan, Target, key_ranges, surveyed, write_list
+
+_BATCHES_BYTES = 2**25  # or a quarter of a task's memory, if that is more, is enough to read input and write a run
+_CURSOR_SHARE = 0.25  # of a task's memory, for the loaded blocks of the runs that it merges
+# A run of the first length sorts fastest, and is used while that makes few runs. A sort longer than the second
+# could not be interrupted promptly.
+_RUN_LENGTH = 2**21, 2**24
+_FEW_RUNS = 8
+_SAMPLED_PARTITIONS = 8
+_BLOCK_BYTES = 2**12, 2**19  # the least and the most in a run's block
+_FAN_IN = 256, 512  # what block sizes allow for when the input's size is unknown, and the most in any case
+_FIRST_RUNS = 16  # of an input of unknown size, which may be all there are, have longer blocks
+_LEAST_FAN_IN = 12  # Very short blocks cost more than another pass does, as long as a merge takes this many runs.
+_GOOD_BLOCK = 2048  # entries, below which a block is that short
+_DELETIONS = 64  # parts that are worth a task
+_RUN_RECORD = 2**10  # the driver's bytes for a run, and for what it is merged into
+_DRIVER_BYTES = 2**26  # that the driver may use for those under any budget
+
+
+def _depth(runs: Sequence[BlockList]) -> int:
+    """The most runs that cover any one key."""
+    ends: list[int] = []
+    depth = 0
+    for run in sorted(runs, key=attrgetter("first")):
+        while ends and ends[0] < run.first:
+            heapq.heappop(ends)
+        heapq.heappush(ends, run.last)
+        depth = max(depth, len(ends))
+    return depth
+
+
+def _ranges(size: int, task: Task, scan: Scan) -> list[tuple[int, int | None, int]]:
+    return list(key_ranges(scan, size))
+
+
+def _delete(task: Task, parts: Sequence[Part]) -> None:
+    for part in parts:
+        part.delete()
+
+
+def _merge(schema: Schema, target: Target, task: Task, step: tuple[Blocks, list[Part]]) -> BlockList:
+    """Removes some spent runs first, so that a pass takes little more scratch space than its input."""
+    _delete(task, step[1])
+    return write_list(task, step[0].read(task), schema, target)
+
+
+def _check_driver(job: Job, count: int, runs: int) -> None:
+    if runs * _RUN_RECORD > (allowed := max(_DRIVER_BYTES, job.budget // 4)):
+        # A larger budget makes fewer runs, until they are of the greatest length, and leaves more room for them.
+        enough = 1.1 * max(math.sqrt(4 * job.budget * runs * _RUN_RECORD), 4 * count / _RUN_LENGTH[1] * _RUN_RECORD)
+        raise BudgetError(
+            f"Sorting {count:,} entries under a budget of {format_size(job.budget)} makes {runs:,} runs, and keeping "
+            f"track of them takes more than {format_size(allowed)}. Give a memory= of {format_size(enough)} or more."
+        )
+
+
+class Sorter:
+    """One sort of a job. `count` is about how many entries will come, if that is known.
+
+    The runs go to `scratch`. A task will merge them side by side with the results of other stages, `readers` in all.
+    `capacity` is the most entries in a run, if that is not what half of a task's memory holds. Partitions of `plain`
+    input neither wait in memory nor read another sort's runs, which leaves more than that half.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        schema: Schema,
+        combine: Combine | None,
+        count: int | None,
+        *,
+        scratch: ScratchDir | None = None,
+        readers: int = 1,
+        capacity: int | None = None,
+        plain: bool = False,
+    ) -> None:
+        self._job, self._schema, self._combine, self._count = job, schema, combine, count
+        self._scratch, self._cursor_bytes = scratch, int(job.memory * _CURSOR_SHARE) // readers
+        longest = min(max(_RUN_LENGTH[0], (count or 2**62) // _FEW_RUNS), _RUN_LENGTH[1])
+        room = max(int(job.memory * COLLECTING_SHARE), plain * (job.memory - max(_BATCHES_BYTES, job.memory // 4)))
+        self._capacity = max(1, min(longest, room // run_bytes(schema)) if capacity is None else capacity)
+        #: How many entries a partition should have to make one run.
+        self.run_length = self._capacity if count is None else partition_size(job, count, self._capacity)
+        if count is not None:
+            _check_driver(job, count, count // self.run_length + 1)
+        self._plan_blocks(self.run_length)
+
+    def _plan_blocks(self, length: int) -> None:
+        """Make blocks as long as lets one pass merge all runs, if they have about `length` entries.
+
+        A merge holds two blocks of each run: the one that it is in, and the next. So
+        ``2 * fan-in * block bytes <= cursor bytes``, and the fan-in should be the number of runs.
+        """
+        job, count, entry_bytes, cursors = self._job, self._count, self._schema.entry_bytes, self._cursor_bytes
+        runs, widest, request = _FAN_IN[0], _FAN_IN[1], job.scheduler.least_read
+        if count is not None:
+            made = count // length + 1
+            runs = min(widest, made + made // 8 + 1)  # Some partitions turn out longer, and make a second run.
+        least = max(_BLOCK_BYTES[0], min(_GOOD_BLOCK * entry_bytes, cursors // (2 * _LEAST_FAN_IN)))
+        if request:  # Each block is a request, so rather merge half as many runs as when their number is unknown.
+            least = max(least, cursors // _FAN_IN[0])
+        block_bytes = min(max(cursors // (2 * runs), least), _BLOCK_BYTES[1])
+        if count is not None and request:
+            # Many threads make many runs and short key ranges, and each range reads a block of each run in
+            # vain. Smaller blocks, and then a narrower merge, keep that below half of what it needs.
+            waste = min(count // job.parallel, _RUN_LENGTH[1]) * entry_bytes // 2
+            depth = runs if made <= widest // 2 else math.isqrt(2 * made) + 1  # That is one pass, or two with room.
+            block_bytes = min(block_bytes, max(request, waste // depth))
+            widest = min(widest, max(depth, waste // block_bytes))
+        self.block_length = max(1, block_bytes // entry_bytes)
+        self._fan_in = max(2, min(widest, cursors // (2 * self.block_length * entry_bytes)))
+        fits = count is None or count * entry_bytes <= job.room(Lifetime.JOB)
+        #: Where runs go.
+        self.target = Target(Lifetime.JOB if fits else None, self._scratch, block_length=self.block_length)
+
+    def run_maker(self) -> RunMaker:
+        # Room for a little more than a partition is expected to hold saves a tiny second run.
+        return RunMaker(self._schema, self._combine, self.target, min(self._capacity, self.run_length * 3 // 2))
+
+    def sort(self, partitions: Iterable[Blocks], phase: str = "sort") -> Scan:
+        """Read the partitions and return their entries, which stay readable as long as the scratch space does."""
+        return self.finish(self._make_runs(partitions, phase))
+
+    def finish(self, runs: Iterable[BlockList]) -> Scan:
+        """The sort's result, from the runs of `run_maker` in the order of the input."""
+        scan, depth = self.merge(runs)
+        self._job.counts["sorts"] += 1
+        self._job.counts["merge_passes"] += depth > 1
+        return scan
+
+    def merge(self, sorted_lists: Iterable[BlockList]) -> tuple[Scan, int]:
+        """The lists as one scan, and how many of them it reads side by side."""
+        chains: list[list[Part]] = []
+        for run in filter(attrgetter("count"), sorted_lists):
+            if chains and chains[-1][-1].last < run.first:  # Sorted input makes one long run.
+                chains[-1] += run.parts
+            else:
+                chains.append(list(run.parts))
+        runs = [BlockList(self._schema, parts) for parts in chains]
+        del chains
+        while (depth := _depth(runs)) + sum(self._cursors(runs)) - len(runs) > self._fan_in:
+            runs = self._merge_pass(runs)
+        return surveyed(
+            self._job, runs[0] if len(runs) == 1 else Merged(self._schema, runs, self._combine, depth)
+        ), depth
+
+    def _make_runs(self, partitions: Iterable[Blocks], phase: str) -> Iterator[BlockList]:
+        # Partitions end where the input's chunks do, so they may be shorter or longer than was asked.
+        partitions = iter(partitions)
+        if ahead := list(itertools.islice(partitions, 0 if self._count is None else _SAMPLED_PARTITIONS)):
+            made = sum(max(1, -(-partition.count // self._capacity)) for partition in ahead)
+            self._plan_blocks(max(sum(partition.count for partition in ahead) // made, self.run_length // 8, 1))
+        partitions = itertools.chain(iter(ahead), partitions)
+        del ahead
+        # The first runs may take half of the fan-in between them.
+        longest = _BLOCK_BYTES[1] // (self.block_length * self._schema.entry_bytes)
+        times = max(1, min(longest, self._fan_in // (2 * _FIRST_RUNS))) if self._count is None else 1
+        first_target = replace(self.target, block_length=times * self.block_length)
+        targets = itertools.chain([first_target] * _FIRST_RUNS, itertools.repeat(self.target))
+        steps = map(RunStep, partitions, targets)  # `zip` would keep a partition's memory until the next is made.
+        made_runs = self._job.map(
+            phase, self.run_maker(), steps, total=self._count, weigh=attrgetter("partition.count")
+        )
+        return itertools.chain.from_iterable(made_runs)
+
+    def _cursors(self, runs: Sequence[BlockList]) -> list[int]:
+        """How much of the fan-in each run takes: longer blocks take the room of several."""
+        return [max(1, -(-run.free_grain // self.block_length)) for run in runs]
+
+    def merge_groups(self, cursors: Sequence[int]) -> list[int]:
+        """How many of the first runs each merge of a pass takes: no more than are needed to finish in one more."""
+        groups: list[int] = []
+        excess, taken = sum(cursors) - self._fan_in, self._fan_in
+        for each in cursors:
+            if excess <= 0:
+                break
+            if taken + each > self._fan_in:
+                groups.append(0)
+                excess, taken = excess + 1, 0
+            groups[-1] += 1
+            excess, taken = excess - each, taken + each
+        return groups[:-1] if taken == 1 else groups  # a last run by itself can stay as it is
+
+    def merge_length(self, total: int) -> int:
+        """The entries for one task of a pass that merges `total`.
+
+        It reads a block of each run in vain, which should be at most an eighth of its work.
+        """
+        return partition_size(self._job, total, max(8 * self._fan_in * self.block_length, 4 * self._capacity))
+
+    def _merge_pass(self, runs: list[BlockList]) -> list[BlockList]:
+        """Merge neighbouring runs, which keeps the sort stable. It takes `runs` apart, to free them early."""
+        job = self._job
+        job.counts["merge_passes"] += 1
+        groups = []
+        for length in self.merge_groups(self._cursors(runs)):
+            groups.append(runs[:length])
+            del runs[:length]
+        total = sum(run.count for group in groups for run in group)
+        size = self.merge_length(total)
+        scans = (Merged(self._schema, group, self._combine) for group in groups)
+        ranges = job.near_scratch("plan", partial(_ranges, size), scans)
+        spent: list[Part] = []  # of groups whose results are all in, so that no task can need them again
+
+        def steps() -> Iterator[tuple[Blocks, list[Part]]]:
+            for group, spans in zip(groups, ranges, strict=True):
+                for low, high, count in spans:
+                    some = [spent.pop() for _ in range(min(len(spent), self._fan_in))]
+                    yield Partition(Merged(self._schema, group, self._combine).narrow(low, high).read, count), some
+
+        merge = partial(_merge, self._schema, self.target)
+        written, merged = job.map("merge", merge, steps(), total=total, weigh=lambda step: step[0].count), []
+        for group, spans in zip(groups, ranges, strict=True):
+            results = itertools.islice(written, len(spans))
+            merged.append(BlockList(self._schema, (part for result in results for part in result.parts)))
+            spent += (part for run in group for part in run.parts if not isinstance(part, MemoryPart))
+            group.clear()
+        next(written, None)  # ends the phase
+        job.near_scratch("clean", _delete, (spent[i : i + _DELETIONS] for i in range(0, len(spent), _DELETIONS)))
+        return merged + runs

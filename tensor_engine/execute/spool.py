@@ -1,0 +1,30 @@
+"""Keeping entries as they come."""
+
+from collections.abc import Iterable
+from functools import partial
+
+from tensor_engine.execute.flow import Flow
+from tensor_engine.plan import Operator, Spool
+from tensor_engine.runtime import Job, Lifetime, Partition, ScratchDir, grouped
+from tensor_engine.store import BlockList, Blocks, Scan, Target, cut, part_length, surveyed
+
+
+def spool_target(job: Job, stage: Operator, readers: int | None, scratch: ScratchDir) -> Target:
+    """A task that reads it with others, `readers` in all, has two blocks of each in an eighth of its memory."""
+    assert isinstance(stage.action, Spool)
+    length = readers and max(1, min(job.memory // (16 * readers), 2**19) // stage.schema.entry_bytes)
+    return Target(Lifetime.TENSOR if stage.action.is_result else Lifetime.JOB, scratch, block_length=length)
+
+
+def spool_partitions(job: Job, entries: Scan | Flow) -> Iterable[Blocks]:
+    if isinstance(entries, Flow):  # Its input may be waiting in memory, and its count is a poor guide.
+        return entries.cut(job, job.memory // 64)
+    return cut(entries, part_length(job, entries.count))
+
+
+def reopened(job: Job, entries: BlockList, is_ordered: bool) -> Scan | Flow:
+    """What was spooled. The counts of a flow's partitions are exact."""
+    if is_ordered:
+        return surveyed(job, entries) if entries.memory else entries
+    parts = [Partition(BlockList(entries.schema, [part]).read, part.count) for part in entries.parts]
+    return Flow(partial(grouped, parts), entries.count)

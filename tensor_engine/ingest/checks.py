@@ -1,0 +1,113 @@
+"""From a caller's numbers to keys, or to an error that says which number is wrong."""
+
+import math
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.errors import CoordinateError, FormatError
+from tensor_engine.model import Array, KeySpace
+
+WIDTH_ADVICE = (
+    "Give one row per point, or a tuple with an array per axis; columns= picks a table's columns and axes= a "
+    "source's axes."
+)
+
+
+def as_numbers(values: Any) -> Array:
+    """A Python sequence as an array in which no large integer has been rounded."""
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise CoordinateError("The points differ in length. Give each point one coordinate per axis.") from None
+    if array.dtype.kind == "f" and isinstance(values, list | tuple) and (np.abs(array) >= 2**53).any():
+        return np.array(values, object)
+    return array
+
+
+def _is_real(value: Any) -> bool:
+    return isinstance(value, numbers.Number) and not isinstance(value, bool | complex | np.timedelta64)
+
+
+def _is_whole(value: Any) -> bool:
+    return _is_real(value) and value == value and abs(value) != math.inf and int(value) == value
+
+
+def _whole(value: Any) -> int:
+    """`value` as an int64, or -1."""
+    return int(value) if _is_whole(value) and 0 <= value < 2**63 else -1
+
+
+def _as_int64(group: Array) -> Array:
+    """Whatever is not an int64 becomes negative."""
+    data = np.asarray(group)
+    if data.dtype.kind in "iu":
+        whole = data.astype(np.int64, copy=False)
+    elif data.dtype.kind == "f":
+        with np.errstate(invalid="ignore"):
+            whole = data.astype(np.int64)
+            whole[(whole != data) | (data >= np.float64(2**63))] = -1
+    elif data.dtype.kind == "O":
+        whole = np.vectorize(_whole, [np.int64])(data)
+    else:
+        whole = np.full(data.shape, -1)
+    if isinstance(group, np.ma.MaskedArray):
+        whole = np.where(np.ma.getmaskarray(group), -1, whole)
+    return whole
+
+
+def _complaint(value: Any, size: int) -> str:
+    if value is np.ma.masked or value is None:
+        return "is missing. Drop such rows, or fill them in"
+    if isinstance(value, bool | np.bool_):
+        return f"is {value}, not an integer. To use the points of a mask, pass np.nonzero(mask)"
+    if not _is_real(value):
+        return f"is {value!r}, not an integer. Convert labels to 0-based positions first"
+    if not _is_whole(value):
+        return f"is {value}, not a whole number. Round or drop such rows first"
+    advice = " and never negative" if value < 0 else "; check them against the shape"
+    return f"is {value}, outside an axis of size {size}. Coordinates are 0-based{advice}"
+
+
+def encode(space: KeySpace, groups: Sequence[Array], where: Callable[[int], str]) -> Array:
+    """The keys of points whose axes are in `groups`, of one or several columns each. `where` names a row."""
+    width = sum(1 if group.ndim == 1 else group.shape[1] for group in groups)
+    if width != space.ndim:
+        raise CoordinateError(f"{where(0)} has {width} coordinates, but {space.ndim} axes are indexed. {WIDTH_ADVICE}")
+    whole = [_as_int64(group) for group in groups]
+    if (keys := space.try_encode(whole)) is not None:
+        return keys
+    coords = np.column_stack(whole)
+    row, axis = divmod(int(((coords < 0) | (coords >= space.shape)).argmax()), space.ndim)
+    columns = [column for group in groups for column in ([group] if group.ndim == 1 else group.T)]
+    raise CoordinateError(
+        f"{where(row)}: the coordinate on axis {axis} {_complaint(columns[axis][row], space.shape[axis])}."
+    )
+
+
+def checked_values(values: Array, where: Callable[[int], str]) -> Array:
+    if np.ma.is_masked(values):
+        row = int(np.ma.getmaskarray(values).argmax())
+        raise ValueError(f"{where(row)}: the value is missing. Drop such rows, or fill them in.")
+    check_value_type(values.dtype)
+    return np.asarray(values)
+
+
+def _is_numeric(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biufc" and dtype.itemsize <= (16 if dtype.kind == "c" else 8)
+
+
+def check_value_type(dtype: np.dtype[Any]) -> None:
+    if not _is_numeric(dtype):
+        raise TypeError(
+            f"Values must be booleans, or integers, floats or complex numbers of up to 64 bits; got {dtype}. "
+            "Convert them first."
+        )
+
+
+def check_numeric(dtype: np.dtype[Any], what: object) -> None:
+    """As `check_value_type`, for a part of a file."""
+    if not _is_numeric(dtype):
+        raise FormatError(f"{what} holds {dtype}, not numbers of up to 64 bits. Convert it first.")

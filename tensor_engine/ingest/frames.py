@@ -1,0 +1,228 @@
+"""Tables of named columns in pandas, Arrow and Polars, and dask collections of unknown length."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.dense import files_within, is_instance, require_visible
+from tensor_engine.errors import CoordinateError
+from tensor_engine.ingest.columns import check_width, choose_columns, folded, from_start, listed, match_dims
+from tensor_engine.ingest.pandas_index import PandasIndex, is_placeholder
+from tensor_engine.ingest.tables import Columns, Table
+from tensor_engine.model import Array
+from tensor_engine.notes import warn
+from tensor_engine.runtime import Chunk, Collection, Job, Partition
+
+
+def arrow_column(column: Any) -> Array:
+    """An Arrow array in NumPy, masked where it is null."""
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if not column.null_count:
+        return column.to_numpy(zero_copy_only=False)
+    mask = column.is_null().to_numpy(zero_copy_only=False)
+    present = column.drop_null().to_numpy(zero_copy_only=False)
+    data = np.zeros(len(column), present.dtype)
+    data[~mask] = present
+    return np.ma.MaskedArray(data, mask)
+
+
+def pandas_column(series: Any) -> Array:
+    if isinstance(series.dtype, np.dtype):
+        return series.to_numpy()
+    import pyarrow as pa
+
+    return arrow_column(pa.array(series))
+
+
+def is_frame(value: object) -> bool:
+    return is_instance(value, "pandas", "DataFrame") or is_instance(value, "pyarrow", "Table", "RecordBatch")
+
+
+def _rows(frame: Any, start: int, stop: int) -> Any:
+    return frame.iloc[start:stop] if hasattr(frame, "iloc") else frame.slice(start, stop - start)
+
+
+def _choose(
+    frame: Any, columns: Sequence[Any] | None, value: Any, ndim: int, dims: Sequence[str] | None
+) -> tuple[list[Any], list[int]]:
+    """The names of a frame's columns, then those of its index's levels, and the positions of `choose_columns`.
+
+    The named levels are the first coordinates, unless the other columns are enough.
+    """
+    if hasattr(frame, "iloc"):
+        stored = list(frame.columns)
+        names = stored + [
+            f"__index_level_{n}__" if name in (None, *stored) else name for n, name in enumerate(frame.index.names)
+        ]
+        levels = [i for i in range(len(stored), len(names)) if not is_placeholder(names[i])]
+        names = names if levels else stored
+    else:
+        names = stored = frame.schema.names
+        named = PandasIndex.of(frame.schema).levels
+        levels = [names.index(level) for level in named if level in names and not is_placeholder(level)]
+    value = from_start(value, stored)
+    if columns is not None:
+        return names, choose_columns(names, [from_start(column, stored) for column in columns], value, ndim)
+    last = choose_columns(names, [], value, None)
+    levels = [i for i in levels if i not in last]
+    others = [i for i, name in enumerate(names) if i not in (*levels, *last) and not is_placeholder(name)]
+    has_dims = dims and {folded(names[i]) for i in levels + others}.issuperset(map(folded, dims))
+    if levels and len(others) == ndim and not has_dims:
+        if len(levels) == ndim and len(others + last) > 1:  # a lone column has clearly been picked
+            warn(
+                f"The columns {listed([names[i] for i in others])} are taken as the coordinates, and not the index "
+                f"{listed([names[i] for i in levels])}. Say which are meant with columns=."
+            )
+        levels = []
+    chosen = match_dims(names, levels + others, dims, "the table")
+    check_width(names, len(chosen), ndim, "the table")
+    return names, chosen + last
+
+
+def _columns(frame: Any, positions: Sequence[int]) -> list[Array]:
+    if hasattr(frame, "iloc"):
+        width = frame.shape[1]
+        return [
+            pandas_column(frame.iloc[:, i] if i < width else frame.index.get_level_values(frame.index.names[i - width]))
+            for i in positions
+        ]
+    return [arrow_column(frame.column(position)) for position in positions]
+
+
+def _read_frame(positions: Sequence[int], frame: Any, batch: int) -> Iterator[list[Array]]:
+    for start in range(0, len(frame), batch):
+        yield _columns(_rows(frame, start, start + batch), positions)
+
+
+def _read_arrays(arrays: Sequence[Array], batch: int) -> Iterator[list[Array]]:
+    for start in range(0, len(arrays[0]), batch):
+        yield [array[start : start + batch] for array in arrays]
+
+
+class FrameTable(Table):
+    count: int
+    resident = True
+
+    def __init__(
+        self, frame: Any, columns: Sequence[Any] | None, value: Any, ndim: int, dims: Sequence[str] | None
+    ) -> None:
+        self._frame, self._positions = frame, _choose(frame, columns, value, ndim, dims)[1]
+        self.count = len(frame)
+        if value is not None:
+            self.dtype = _columns(_rows(frame, 0, 1), self._positions[-1:])[0].dtype
+
+    def partitions(self, length: int) -> Iterator[Columns]:
+        for start in range(0, self.count, length):
+            rows = _rows(self._frame, start, start + length)
+            yield Partition(partial(_read_frame, self._positions, rows), len(rows), start)
+
+
+def _read_query(query: Any, positions: Sequence[int], batch: int) -> Iterator[list[Array]]:
+    for frame in query.collect_batches(chunk_size=batch, engine="streaming"):
+        yield from _read_frame(positions, frame.to_arrow(), batch)
+
+
+class QueryTable(Table):
+    """A Polars LazyFrame. It is one partition of any length, so it is fed to a job and not read by a task."""
+
+    resident = True
+
+    def __init__(
+        self, query: Any, columns: Sequence[Any] | None, value: Any, ndim: int, dims: Sequence[str] | None
+    ) -> None:
+        if tuple(map(int, sys.modules["polars"].__version__.split(".")[:2])) < (1, 37):
+            raise ImportError(
+                "Reading a LazyFrame needs Polars 1.37 or newer, as earlier ones drop the rows of a query that fails "
+                "without an error. Upgrade it, or write the rows with sink_parquet and give the path."
+            )
+        empty = query.collect_schema().to_frame().to_arrow()
+        names, positions = _choose(empty, columns, value, ndim, dims)
+        distinct = list(dict.fromkeys(positions))
+        self._query, self._positions = query.select([names[i] for i in distinct]), list(map(distinct.index, positions))
+        self.dtype = None if value is None else arrow_column(empty.column(positions[-1])).dtype
+
+    def partitions(self, length: int) -> Iterator[Columns]:
+        yield Partition(partial(_read_query, self._query, self._positions))
+
+
+class LooseTable(Table):
+    """NumPy arrays of any kind, such as masked ones or those of Python objects."""
+
+    resident = True
+
+    def __init__(self, arrays: Sequence[Array]) -> None:
+        self._arrays, self.count = arrays, len(arrays[0])
+
+    def partitions(self, length: int) -> Iterator[Columns]:
+        for number, arrays in enumerate(_read_arrays(self._arrays, length)):
+            yield Partition(partial(_read_arrays, arrays), len(arrays[0]), number * length)
+
+
+def _read_partition(chunks: Sequence[Chunk], positions: Sequence[int], batch: int) -> Iterator[list[Array]]:
+    columns: list[Array] = []
+    for chunk in map(Chunk.value, chunks):
+        columns += _columns(chunk, positions) if is_frame(chunk) else [np.asanyarray(chunk)]
+    if len(lengths := {len(column) for column in columns}) > 1:
+        raise CoordinateError(
+            f"Chunks of dask collections that should lie side by side have {min(lengths)} and {max(lengths)} rows. "
+            "Call compute_chunk_sizes() on each array first."
+        )
+    return _read_arrays(columns, batch)
+
+
+class PartitionTable(Table):
+    """dask collections whose partitions go together. `positions` are the columns to take of a frame."""
+
+    is_in_dask = True
+
+    def __init__(self, collections: Sequence[Any], positions: Sequence[int] = ()) -> None:
+        self._collections, self._positions = collections, positions
+
+    @classmethod
+    def of_frame(
+        cls, frame: Any, columns: Sequence[Any] | None, value: Any, ndim: int, dims: Sequence[str] | None
+    ) -> "PartitionTable":
+        from dask.dataframe.dispatch import make_meta, meta_nonempty
+
+        example = meta_nonempty(make_meta(frame))
+        names, positions = _choose(example, columns, value, ndim, dims)
+        # Each partition keeps its index, whose levels follow the columns that are kept.
+        kept = list(dict.fromkeys(i for i in positions if i < example.shape[1]))
+        order = kept + list(range(example.shape[1], len(names)))
+        table = cls([frame[[names[i] for i in kept]]], list(map(order.index, positions)))
+        table.dtype = None if value is None else _columns(example, positions[-1:])[0].dtype
+        return table
+
+    def with_values(self, values: Any) -> "PartitionTable | None":
+        """None unless `values` is a dask array that is partitioned alike."""
+        first = self._collections[0]
+        partitions = first.npartitions if self._positions else first.numblocks[0]
+        if not (
+            is_instance(values, "dask.array", "Array") and np.isnan(values.size) and values.npartitions == partitions
+        ):
+            return None
+        table = PartitionTable([*self._collections, values], self._positions)
+        table.dtype = values.dtype
+        return table
+
+    def for_workers(self, job: Job) -> Table:
+        require_visible(
+            job, (file for each in self._collections if hasattr(each, "numblocks") for file in files_within(each))
+        )
+        return self
+
+    def partitions(self, length: int) -> Iterator[Columns]:
+        collections = list(map(Collection, self._collections))
+        across = [list(np.ndindex(getattr(each, "numblocks", ())[1:])) for each in self._collections]
+        for number in range(collections[0].partitions()):
+            chunks = [
+                each.chunk((number, *rest)) for each, rests in zip(collections, across, strict=True) for rest in rests
+            ]
+            label = f"{'partition' if self._positions else 'chunk'} {number}"
+            yield Partition(partial(_read_partition, chunks, self._positions), label=label, inputs=chunks)

@@ -1,0 +1,194 @@
+"""Input as partitions of checked keys, from a table that tasks read or from blocks that the driver is fed."""
+
+import inspect
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensor_engine.dense import UnevenError, in_step
+from tensor_engine.errors import BudgetError, UsageError
+from tensor_engine.ingest.checks import checked_values, encode
+from tensor_engine.ingest.rebatch import Rebatcher
+from tensor_engine.ingest.tables import Columns, Table
+from tensor_engine.model import Array, Block, KeySpace, Schema
+from tensor_engine.runtime import Job, Lifetime, MinMemory, Partition, Task, computed, format_size
+from tensor_engine.store import Blocks, Target, write_list
+
+#: Turns a block of keys and values, as they were given, into one of the schema that is wanted.
+Lift: TypeAlias = Callable[[Block], Block]
+
+
+class Intake(ABC):
+    space: KeySpace
+    #: The number of entries, if it is known.
+    count: int | None = None
+    #: Whether the count of each partition is exact.
+    exact = True
+    #: The type of the values. Of blocks that are fed, that of the first.
+    dtype: np.dtype[Any] | None = None
+    #: As a table's.
+    max_magnitude: int | None = None
+    need = MinMemory()
+    #: Whether tasks read it for themselves, so that none of it waits for them in memory.
+    is_plain = False
+    #: Whether its partitions have `inputs`.
+    is_in_dask = False
+
+    @abstractmethod
+    def partitions(self, job: Job, schema: Schema, length: int, lift: Lift | None = None) -> Iterator[Blocks]:
+        """The entries in input order, about `length` to a partition."""
+
+
+def _batch(task: Task, space: KeySpace) -> int:
+    return task.batch(24 * space.ndim + 48)
+
+
+def _where(label: str, start: int, row: int) -> str:
+    return f"Row {start + row}" + (f" of {label}" if label else "")
+
+
+def _block(space: KeySpace, columns: list[Array], has_values: bool, where: Callable[[int], str]) -> Block:
+    if has_values:
+        return Block(encode(space, columns[:-1], where), checked_values(columns[-1], where))
+    return Block(encode(space, columns, where))
+
+
+def _read_rows(space: KeySpace, has_values: bool, lift: Lift | None, partition: Columns, task: Task) -> Iterator[Block]:
+    start = partition.start
+    for columns in partition.read(_batch(task, space)):
+        if len(columns[0]):
+            block = _block(space, columns, has_values, partial(_where, partition.label, start))
+            del columns
+            start += len(block)
+            task.counts["entries_in"] += len(block)
+            yield lift(block) if lift else block
+
+
+class TableIntake(Intake):
+    is_plain = True
+
+    def __init__(self, table: Table, space: KeySpace) -> None:
+        self._table, self.space = table, space
+        self.count, self.dtype, self.max_magnitude, self.need = (
+            table.count,
+            table.dtype,
+            table.max_magnitude,
+            table.need,
+        )
+        self.exact, self.is_in_dask = table.count is not None, table.is_in_dask
+
+    def partitions(self, job: Job, schema: Schema, length: int, lift: Lift | None = None) -> Iterator[Blocks]:
+        table = self._table
+        if not job.shares_memory:
+            if table.resident:  # Keys in scratch are far smaller than arrays in tasks.
+                feed = Feed([table], lambda table: table, self.space)
+                feed.dtype = self.dtype
+                return feed.partitions(job, schema, length, lift)
+            table = table.for_workers(job)
+        read = partial(_read_rows, self.space, self.dtype is not None, lift)
+        return (Partition(partial(read, rows), rows.count, inputs=rows.inputs) for rows in table.partitions(length))
+
+
+def check_unused(blocks: Any) -> None:
+    if inspect.isgenerator(blocks) and inspect.getgeneratorstate(blocks) == inspect.GEN_CLOSED:
+        raise UsageError("The input generator is already exhausted. Make a new one for each use.")
+
+
+class Feed(Intake):
+    """Blocks that only the driver can draw. Each is used up before the next, as it may be overwritten then.
+
+    `open_block` gives the columns of one of `blocks`, or a table to read them from. `values`, if given, are
+    columns of values that go with the blocks row by row.
+    """
+
+    def __init__(
+        self,
+        blocks: Iterable[Any],
+        open_block: Callable[[Any], Table | list[Array]],
+        space: KeySpace,
+        values: Iterable[Table | list[Array]] | None = None,
+    ) -> None:
+        check_unused(blocks)
+        self._blocks, self._open, self.space, self._values = blocks, open_block, space, values
+        self._opened: Iterator[Table | list[Array]] | None = None
+
+    def _open_all(self) -> Iterator[Table | list[Array]]:
+        check_unused(self._blocks)
+        return self._opened or map(self._open, self._blocks)
+
+    def find_dtype(self) -> None:
+        """Draw blocks up to the first that has values."""
+        rest = self._open_all() if self._values is None else iter(self._values)
+        self.dtype, ahead = np.dtype(np.float64), []
+        for opened in rest:
+            dtype, count = (
+                (opened.dtype, opened.count) if isinstance(opened, Table) else (opened[-1].dtype, len(opened[0]))
+            )
+            assert dtype is not None
+            self.dtype, ahead = dtype, [opened]
+            if count != 0:
+                break
+        if self._values is None:
+            self._opened, self._blocks = itertools.chain(iter(ahead), rest), ()
+        else:
+            self._values = itertools.chain(iter(ahead), rest)
+
+    def partitions(self, job: Job, schema: Schema, length: int, lift: Lift | None = None) -> Iterator[Blocks]:
+        task = job.local_task()
+        blocks = self._encoded(job, task)
+        blocks = map(lift, blocks) if lift else blocks
+        waiting: list[Block] = []
+
+        def some() -> Iterator[Block]:
+            room = length
+            while room and (block := waiting.pop() if waiting else next(blocks, None)) is not None:
+                if len(block) > room:
+                    waiting.append(block[room:])
+                    block = block[:room]
+                room -= len(block)
+                yield block
+
+        while (spool := write_list(task, some(), schema, Target(Lifetime.TRANSIT))).count:
+            partition = [Partition(spool.read, spool.count)]
+            del spool
+            yield partition.pop()  # with no reference left here, its memory goes when its task is done
+
+    def _encoded(self, job: Job, task: Task) -> Iterator[Block]:
+        batch, start = _batch(task, self.space), 0
+        rebatcher = partial(Rebatcher, batch, partial(_read_table, job=job, batch=batch), job.check_running)
+        points = rebatcher()
+        rows = points(self._open_all())
+        if self._values is not None:
+            rows = (coords + values for coords, values in in_step([rows, rebatcher()(self._values)]))
+
+        def where(row: int) -> str:
+            return points.name(start + row)
+
+        try:
+            for columns in rows:
+                if len(columns[0]):
+                    block = _block(self.space, columns, self.dtype is not None, where)
+                    start += len(block)
+                    task.counts["entries_in"] += len(block)
+                    yield Block(block.keys, *(column.copy() for column in block.columns))
+        except UnevenError as error:
+            short, long = ("values", "coordinates") if error.reader else ("coordinates", "values")
+            raise ValueError(
+                f"The {short} end after {error.rows} rows, but the {long} go on. Give one value per point."
+            ) from None
+
+
+def _read_table(table: Table, job: Job, batch: int) -> Iterator[list[Array]]:
+    if table.need.nbytes > max(job.memory * job.parallel, 2**23) * 3 // 4:
+        raise BudgetError(
+            f"Reading {table.need.what} takes {format_size(table.need.nbytes)}, which is too much for a block of "
+            "an iterable under this budget. Pass the array by itself, or give a larger memory=."
+        )
+    for partition in table.partitions(2**62):
+        with computed(partition.inputs):
+            rows = list(partition.read(batch)) if partition.inputs else partition.read(batch)
+        yield from rows

@@ -1,0 +1,162 @@
+"""Sparse arrays as a tree of levels, which is what COO, CSR, CSC, BSR, DIA, GCXS and all of binsparse are.
+
+Each level has numbered positions. Those of the last are the values'. Walking up from a position gives its indices.
+"""
+
+import bisect
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+
+from tensor_engine.dense import require_visible
+from tensor_engine.errors import FormatError
+from tensor_engine.ingest.checks import check_numeric
+from tensor_engine.ingest.tables import Columns, Table
+from tensor_engine.ingest.vectors import Vector
+from tensor_engine.model import Array
+from tensor_engine.runtime import Job, Partition
+
+#: Turns the indices of the levels and the values into coordinates and values.
+Arrange: TypeAlias = Callable[[list[Array]], list[Array]]
+
+
+@dataclass(frozen=True)
+class Dense:
+    """Each position of the level above has `size` here."""
+
+    size: int
+
+
+@dataclass(frozen=True)
+class Sparse:
+    """Position p of the level above has those from ``pointers[p]`` to ``pointers[p + 1]``. The top needs none."""
+
+    indices: Sequence[Vector]
+    pointers: Vector | None = None
+
+
+Level: TypeAlias = Dense | Sparse
+
+
+class _Cursor:
+    """A window that moves forward through a vector. What it is asked for never decreases."""
+
+    def __init__(self, vector: Vector, batch: int) -> None:
+        self._vector, self._batch = vector, batch
+        self._windows: Iterator[Array] | None = None
+        self._window, self._start = np.empty(0, vector.dtype), 0
+
+    def _advance(self) -> None:
+        self._windows = self._windows or self._vector.read(self._start, self._vector.length, self._batch)
+        self._start += len(self._window)
+        if (window := next(self._windows, None)) is None:
+            raise FormatError(f"{self._vector.label} ends too soon. Copy or write it again.")
+        self._window = window
+
+    def take(self, positions: Array) -> Array:
+        if self._windows is None:
+            self._start = int(positions[0])
+        items, done = np.empty(len(positions), self._vector.dtype), 0
+        while True:
+            stop = positions.searchsorted(self._start + len(self._window))
+            items[done:stop] = self._window.take(positions[done:stop] - self._start)
+            if (done := int(stop)) == len(positions):
+                return items
+            self._advance()
+
+    def parents(self, positions: Array) -> Array:
+        """For a vector of pointers."""
+        vector = self._vector
+        if self._windows is None:
+            if positions[0] and vector.is_seekable:
+                self._start = bisect.bisect_right(range(1, vector.length), int(positions[0]), key=vector.item)
+            self._advance()
+        parents, done = np.empty(len(positions), np.int64), 0
+        while True:
+            window = self._window.astype(np.int64, copy=False)
+            stop = positions.searchsorted(window[-1])
+            parents[done:stop] = window.searchsorted(positions[done:stop], "right") + (self._start - 1)
+            if (done := int(stop)) == len(positions):
+                return parents
+            self._advance()
+
+
+def _check_pointers(levels: Sequence[Level], batch: int) -> Iterator[list[Array]]:
+    """Reads as a partition with no rows."""
+    for level in levels:
+        if isinstance(level, Sparse) and (pointers := level.pointers):
+            last, is_valid, count = 0, pointers.item(0) == 0, level.indices[0].length
+            for window in pointers.read(0, pointers.length, batch):
+                is_valid &= last <= window[0] and bool((window[1:] >= window[:-1]).all())
+                last = int(window[-1])
+            if not is_valid or last != count:
+                raise FormatError(f"{pointers.label} does not rise from 0 to the {count} indices. Write it again.")
+    yield from ()
+
+
+def _read(
+    levels: Sequence[Level], values: Vector, arrange: Arrange | None, start: int, stop: int, batch: int
+) -> Iterator[list[Array]]:
+    cursors = {id(vector): _Cursor(vector, batch) for vector in _vectors(levels)}
+    for items in values.read(start, stop, batch):
+        columns, positions = [items], np.arange(start, start + len(items))
+        start += len(items)
+        for level in reversed(levels):
+            if isinstance(level, Dense):
+                positions, indices = (positions, positions) if level is levels[0] else np.divmod(positions, level.size)
+                columns.insert(0, indices)
+            else:
+                columns[:0] = [cursors[id(vector)].take(positions) for vector in level.indices]
+                positions = cursors[id(level.pointers)].parents(positions) if level.pointers else positions
+        yield arrange(columns) if arrange else columns
+
+
+def _vectors(levels: Sequence[Level]) -> list[Vector]:
+    sparse = [level for level in levels if isinstance(level, Sparse)]
+    return [vector for level in sparse for vector in (*level.indices, level.pointers) if vector]
+
+
+def _check_length(vector: Vector, length: int) -> None:
+    if vector.length != length:
+        raise FormatError(f"{vector.label} has {vector.length} items where {length} are expected. Write it again.")
+
+
+class LevelTable(Table):
+    """Its counts are those of the stored values, of which `arrange` may make more or fewer entries."""
+
+    count: int
+
+    def __init__(self, levels: Sequence[Level], values: Vector, arrange: Arrange | None = None) -> None:
+        self._levels, self._values, self._arrange = levels, values, arrange
+        self.count = 1
+        for level in levels:
+            if isinstance(level, Dense):
+                self.count *= level.size
+                continue
+            if level.pointers:
+                _check_length(level.pointers, self.count + 1)
+            self.count = level.indices[0].length
+            for vector in level.indices:
+                _check_length(vector, self.count)
+        _check_length(values, self.count)
+        check_numeric(values.dtype, values.label)
+        for vector in _vectors(levels):
+            if vector.dtype.kind not in "iu" and vector.length:
+                raise FormatError(f"{vector.label} holds {vector.dtype}, not integers. Write it again.")
+        self.dtype, self.need = values.dtype, sum((vector.need for vector in _vectors(levels)), values.need)
+        self.resident = any(vector.resident for vector in (*_vectors(levels), values))
+
+    def for_workers(self, job: Job) -> Table:
+        require_visible(job, (file for vector in (*_vectors(self._levels), self._values) for file in vector.files()))
+        return self
+
+    def partitions(self, length: int) -> Iterator[Columns]:
+        yield Partition(partial(_check_pointers, self._levels), 0)
+        if not all(vector.is_seekable for vector in (*_vectors(self._levels), self._values)):
+            length = max(1, self.count)
+        for start in range(0, self.count, length):
+            stop = min(start + length, self.count)
+            yield Partition(partial(_read, self._levels, self._values, self._arrange, start, stop), stop - start, start)

@@ -1,0 +1,126 @@
+"""Tables: input that tasks can read for themselves, a partition each."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensor_engine.dense import RowReader, Source, in_step
+from tensor_engine.model import Array
+from tensor_engine.runtime import Job, MinMemory, Partition
+
+#: Given the most rows to hand over at once, gives the columns of a few rows at a time. A 2-D array among them
+#: is several columns. Values, if there are any, come last.
+ReadColumns: TypeAlias = Callable[[int], Iterator[list[Array]]]
+
+
+#: Consecutive rows of a table, which a task reads as columns.
+Columns: TypeAlias = Partition[int, list[Array]]
+
+
+class Table(ABC):
+    #: The number of rows, if it is known. Then so is that of each partition.
+    count: int | None = None
+    #: The type of the values, if the table has any.
+    dtype: np.dtype[Any] | None = None
+    #: No integer value is further from zero, if more is known of that than their type says.
+    max_magnitude: int | None = None
+    need = MinMemory()
+    #: Whether some of it is in the caller's memory, and would have to travel with the tasks.
+    resident = False
+    #: Whether its partitions have `inputs`.
+    is_in_dask = False
+
+    def for_workers(self, job: Job) -> "Table":
+        """The same rows in a form that tasks in other processes can read. It raises if they cannot see its files."""
+        return self
+
+    @abstractmethod
+    def partitions(self, length: int) -> Iterator[Columns]:
+        """All the rows in order, about `length` at a time where the table allows it."""
+
+
+def _side_by_side(readers: Sequence[ReadColumns], batch: int) -> Iterator[list[Array]]:
+    if len(readers) == 1:
+        return readers[0](batch)
+    return ([array for arrays in step for array in arrays] for step in in_step([read(batch) for read in readers]))
+
+
+def _need(source: Source) -> MinMemory:
+    across = source.grid[1].count if source.ndim > 1 else 1
+    return MinMemory(source.need.nbytes * across, source.need.what)
+
+
+class ArrayTable(Table):
+    """Vectors and matrices of equally many rows."""
+
+    count: int
+
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self._sources, self.count = sources, sources[0].shape[0]
+        self.need = sum(map(_need, sources), MinMemory())
+        self.resident = any(source.resident for source in sources)
+        self.is_in_dask = any(source.is_in_dask for source in sources)
+
+    def for_workers(self, job: Job) -> Table:
+        table = copy.copy(self)
+        table._sources = [source.for_workers(job) for source in self._sources]
+        return table
+
+    def partitions(self, length: int) -> Iterator[Columns]:
+        chunked = [source.grid[0] for source in self._sources if not source.resident]
+        ruler = max(chunked, key=lambda ruler: ruler.longest, default=None)
+        start = 0
+        while start < self.count:
+            stop = min(start + length, self.count)
+            if ruler and stop < self.count:  # end with a chunk: the nearest below, or else this one
+                span = ruler.span(ruler.chunk_of(stop))
+                stop = span.start if span.start > start else span.stop
+            readers = [RowReader(source, start, stop) for source in self._sources]
+            read, inputs = [each.read for each in readers], [chunk for each in readers for chunk in each.inputs]
+            yield Partition(partial(_side_by_side, read), stop - start, start, inputs=inputs)
+            start = stop
+
+
+class WithValues(Table):
+    """A table of known length, and a vector of as many values."""
+
+    def __init__(self, table: Table, values: Source) -> None:
+        self._table, self._values = table, values
+        self.count, self.dtype, self.need = table.count, values.dtype, table.need + values.need
+        self.resident, self.is_in_dask = table.resident or values.resident, table.is_in_dask or values.is_in_dask
+
+    def for_workers(self, job: Job) -> Table:
+        return WithValues(self._table.for_workers(job), self._values.for_workers(job))
+
+    def partitions(self, length: int) -> Iterator[Columns]:
+        start = 0
+        for partition in self._table.partitions(length):
+            values = RowReader(self._values, start, start + partition.count)
+            read = partial(_side_by_side, [partition.read, values.read])
+            yield replace(partition, read=read, inputs=[*partition.inputs, *values.inputs])
+            start += partition.count
+
+
+def _converted(read: ReadColumns, convert: Callable[[list[Array]], list[Array]], batch: int) -> Iterator[list[Array]]:
+    return map(convert, read(batch))
+
+
+class Converted(Table):
+    """A table whose columns pass through a function."""
+
+    def __init__(self, table: Table, convert: Callable[[list[Array]], list[Array]], dtype: np.dtype[Any] | None = None):
+        self._table, self._convert = table, convert
+        self.count, self.dtype, self.need, self.resident = table.count, dtype, table.need, table.resident
+        self.is_in_dask = table.is_in_dask
+
+    def for_workers(self, job: Job) -> Table:
+        return Converted(self._table.for_workers(job), self._convert, self.dtype)
+
+    def partitions(self, length: int) -> Iterator[Columns]:
+        for partition in self._table.partitions(length):
+            yield replace(partition, read=partial(_converted, partition.read, self._convert))

@@ -1,0 +1,53 @@
+"""Long 1-D arrays, read from front to back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.dense import RowReader, Source, StoredFile
+from tensor_engine.errors import FormatError
+from tensor_engine.model import Array
+from tensor_engine.runtime import MinMemory
+
+
+class Vector(ABC):
+    """It can be sent to a worker."""
+
+    #: Whether a read can start anywhere at little cost.
+    is_seekable = True
+    need = MinMemory()
+    #: As a table's.
+    resident = False
+
+    def __init__(self, length: int, dtype: np.dtype[Any], label: str) -> None:
+        self.length, self.dtype, self.label = length, dtype.newbyteorder("="), label
+
+    @abstractmethod
+    def read(self, start: int, stop: int, batch: int) -> Iterator[Array]:
+        """At most `batch` items at a time."""
+
+    def files(self) -> Iterable[StoredFile]:
+        """The files that a worker has to see."""
+        return ()
+
+    def item(self, position: int) -> Any:
+        (items,) = self.read(position, position + 1, 1)
+        return items[0]
+
+
+class Chunked(Vector):
+    """A dense source of one axis."""
+
+    def __init__(self, source: Source) -> None:
+        if source.ndim != 1:
+            raise FormatError(f"{source.label} has shape {source.shape}, but should have one axis. Write it again.")
+        super().__init__(source.shape[0], source.dtype, source.label)
+        self._source, self.need, self.resident = source, source.need, source.resident
+
+    def files(self) -> Iterable[StoredFile]:
+        return self._source.files()
+
+    def read(self, start: int, stop: int, batch: int) -> Iterator[Array]:
+        return (arrays[0] for arrays in RowReader(self._source, start, stop).read(batch))

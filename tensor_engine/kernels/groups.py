@@ -1,0 +1,68 @@
+"""Compiled loops that add up groups of rows."""
+
+from numpy import uint64
+
+from tensor_engine.kernels import Array
+from tensor_engine.kernels.jit import kernel
+
+
+@kernel
+def sum_groups(rows: Array, starts: Array, totals: Array) -> None:
+    if rows.shape[1] == 1:  # the usual case, whose short groups an unrolled loop would only slow down
+        cells, sums = rows.reshape(-1), totals.reshape(-1)
+        for group in range(len(starts)):
+            start = starts[group]
+            stop = starts[group + 1] if group + 1 < len(starts) else len(rows)
+            total = cells[uint64(start)]
+            while start + 1 < stop:
+                start += 1
+                total += cells[uint64(start)]
+            sums[group] = total
+        return
+    for group in range(len(starts)):
+        start = starts[group]
+        stop = starts[group + 1] if group + 1 < len(starts) else len(rows)
+        for column in range(rows.shape[1]):
+            total = rows[start, column]
+            for row in range(start + 1, stop):
+                total += rows[row, column]
+            totals[group, column] = total
+
+
+@kernel
+def sum_wide_groups(rows: Array, starts: Array, totals: Array) -> None:
+    """Each row is a 128-bit integer: the high word, then the low one."""
+    for group in range(len(starts)):
+        stop = starts[group + 1] if group + 1 < len(starts) else len(rows)
+        high = low = uint64(0)
+        for row in range(starts[group], stop):
+            low += rows[row, 1]
+            high += rows[row, 0] + uint64(low < rows[row, 1])
+        totals[group, 0] = high
+        totals[group, 1] = low
+
+
+@kernel
+def add_at(places: Array, rows: Array, totals: Array) -> None:
+    """``totals[places[i]] += rows[i]``."""
+    if rows.shape[1] == 1:
+        cells, sums = rows.reshape(-1), totals.reshape(-1)
+        for i in range(len(places)):
+            sums[uint64(places[i])] += cells[i]
+        return
+    for i in range(len(places)):
+        for column in range(rows.shape[1]):
+            totals[uint64(places[i]), column] += rows[i, column]
+
+
+@kernel
+def add_deviations(places: Array, values: Array, weights: Array, means: Array, squares: Array, totals: Array) -> None:
+    """Welford's update of the mean, squared deviations and count at each place, for values whose weight is not 0."""
+    for i in range(len(places)):
+        if weights[i]:
+            place = uint64(places[i])
+            totals[place] += 1
+            gap = values[i] - means[place]
+            means[place] += gap / totals[place]
+            rest = values[i] - means[place]
+            squares[place] += gap.real * rest.real + gap.imag * rest.imag

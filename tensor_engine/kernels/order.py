@@ -1,0 +1,232 @@
+"""Compiled loops that compare keys. Keys of any width arrive as `flat_rows` gives them."""
+
+from typing import Any
+
+import numpy as np
+from numpy import uint64
+
+from tensor_engine.kernels import Array
+from tensor_engine.kernels.jit import brief_kernel, copy_bytes, inline, kernel, prefetch, trailing_zeros
+from tensor_engine.kernels.rows import copy_row, differ, leading, less, ordered_up_to
+
+_SHORT = 16  # the longest stretch that insertion sort handles
+_AHEAD = 24  # rows that are asked of the memory before they are needed
+
+
+@kernel
+def is_sorted(keys: Array, width: Any) -> bool:
+    return ordered_up_to(keys, width, 1) >= len(keys) // len(width)
+
+
+@kernel
+def extremes(keys: Array, width: Any) -> tuple[Array, Array]:
+    """The words of the least and of the greatest key."""
+    least, greatest = keys[: len(width)].copy(), keys[: len(width)].copy()
+    if len(width) == 1:
+        low = high = keys[0]
+        for i in range(len(keys)):
+            low, high = min(low, keys[uint64(i)]), max(high, keys[uint64(i)])
+        least[0], greatest[0] = low, high
+        return least, greatest
+    for i in range(1, len(keys) // len(width)):
+        if less(keys, i, least, 0, width):
+            copy_row(keys, i, least, 0, width)
+        elif less(greatest, 0, keys, i, width):
+            copy_row(keys, i, greatest, 0, width)
+    return least, greatest
+
+
+@inline
+def _bisect(keys: Array, low: int, high: int, wanted: Array, j: int, width: Any) -> int:
+    while low < high:
+        middle = (low + high) // 2
+        if less(keys, middle, wanted, j, width):
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@brief_kernel
+def search(keys: Array, width: Any, wanted: Array, positions: Array) -> None:
+    for j in range(len(positions)):
+        positions[j] = _bisect(keys, 0, len(keys) // len(width), wanted, j, width)
+
+
+@kernel
+def locate(keys: Array, width: Any, wanted: Array, positions: Array, found: Array) -> None:
+    """Gallop from the last position, so that both few and many wanted keys are cheap."""
+    low, count = 0, len(keys) // len(width)
+    for j in range(len(positions)):
+        high, step = low, 1
+        while high < count and less(keys, high, wanted, j, width):
+            low = high + 1
+            high += step
+            step *= 2
+        positions[j] = low = _bisect(keys, low, min(high, count), wanted, j, width)
+        found[j] = low < count and not differ(keys, low, wanted, j, width)
+
+
+@kernel
+def drop_repeats(keys: Array, width: Any) -> int:
+    """Move the distinct ones of the sorted, non-empty keys to the front, and count them."""
+    count, total = 1, len(keys) // len(width)
+    while count < total and differ(keys, count, keys, count - 1, width):
+        count += 1
+    for i in range(count + 1, total):
+        is_new = differ(keys, i, keys, i - 1, width)
+        copy_row(keys, i, keys, count, width)
+        count += is_new
+    return count
+
+
+@kernel
+def sort_by_bitmap(keys: Array, low: uint64, bitmap: Array) -> int:
+    """As sorting and then `drop_repeats`. `bitmap` is clear, and has a bit for each key from `low` on."""
+    for i in range(len(keys)):
+        bit = uint64(keys[i]) - low
+        bitmap[bit >> uint64(6)] |= uint64(1) << (bit & uint64(63))
+    count = uint64(0)
+    for word in bitmap:
+        while word:
+            keys[count] = low + trailing_zeros(word)
+            word &= word - uint64(1)
+            count += uint64(1)
+        low += uint64(64)
+    return int(count)
+
+
+@kernel
+def count_groups(keys: Array, width: Any) -> int:
+    count, later = 1, keys[len(width) :]
+    for i in range(len(later) // len(width)):
+        count += differ(later, i, keys, i, width)
+    return count
+
+
+@kernel
+def group_starts(keys: Array, width: Any, starts: Array) -> None:
+    """`starts` needs one element more than there are groups."""
+    starts[0] = 0
+    count = uint64(1)
+    for i in range(1, len(keys) // len(width)):
+        starts[count] = i
+        count += uint64(differ(keys, i, keys, i - 1, width))
+
+
+@kernel
+def pack(keys: Array, width: Any, word: int, shift: uint64, base: uint64, row_bits: uint64, packed: Array) -> None:
+    """Put each key's leading bits above its row number."""
+    for i in range(len(packed)):
+        packed[i] = (leading(keys, i, width, word, shift, base) << row_bits) | uint64(i)
+
+
+@kernel
+def choose_buckets(
+    keys: Array, width: Any, word: int, shift: uint64, base: uint64, digits: int, most: int, buckets: Array
+) -> Array:
+    """Number the bucket of each key, whose leading bits are a digit below `digits`, and count each bucket's keys.
+
+    A bucket has consecutive digits. It has more than `most` keys only if it has one digit.
+    """
+    counts, of_digit, lengths = np.zeros(digits, np.int64), np.empty(digits, np.uint8), np.zeros(256, np.int64)
+    for i in range(len(buckets)):
+        counts[leading(keys, i, width, word, shift, base)] += 1
+    bucket = 0
+    for digit in range(digits):
+        if counts[digit] and lengths[bucket] and lengths[bucket] + counts[digit] > most:
+            bucket += 1
+        of_digit[digit] = bucket
+        lengths[bucket] += counts[digit]
+    for i in range(len(buckets)):
+        buckets[i] = of_digit[leading(keys, i, width, word, shift, base)]
+    return lengths[: bucket + 1]
+
+
+@kernel
+def scatter(source: Array, width: Any, buckets: Array, places: Array, target: Array) -> None:
+    """Copy each row to the next place of its bucket. `places` has the first ones, and is used up."""
+    for i in range(len(buckets)):
+        place = places[buckets[i]]
+        places[buckets[i]] = place + 1
+        copy_row(source, i, target, place, width)
+
+
+@kernel
+def take(source: Array, width: Any, rows: Array, target: Array) -> None:
+    for i in range(len(rows)):
+        prefetch(source, uint64(rows[uint64(min(i + _AHEAD, len(rows) - 1))] * len(width)))
+        copy_row(source, rows[uint64(i)], target, i, width)
+
+
+@kernel
+def join_slices(addresses: Array, starts: Array, stops: Array, row_bytes: int, target: Array) -> None:
+    place = np.intp(target.ctypes.data)
+    for i in range(len(addresses)):
+        nbytes = (stops[i] - starts[i]) * row_bytes
+        copy_bytes(addresses[i] + starts[i] * row_bytes, place, nbytes)
+        place += nbytes
+
+
+@kernel
+def unpack(packed: Array, base: uint64, row_bits: uint64, keys: Array) -> None:
+    """Take whole 1-D keys back out of `packed`, which keeps the row numbers."""
+    mask = (uint64(1) << row_bits) - uint64(1)
+    for i in range(len(packed)):
+        keys[i] = (packed[i] >> row_bits) + base
+        packed[i] &= mask
+
+
+@kernel
+def _sort_rows(keys: Array, width: Any, rows: Array) -> None:
+    """A stable merge sort of `rows` by their keys."""
+    for i in range(1, len(rows)):
+        row, j = rows[i], i
+        while j % _SHORT and less(keys, row, keys, rows[j - 1], width):
+            rows[j] = rows[j - 1]
+            j -= 1
+        rows[j] = row
+    half = _SHORT
+    while half < len(rows):
+        for start in range(0, len(rows) - half, 2 * half):
+            right, stop = start + half, min(start + 2 * half, len(rows))
+            if less(keys, rows[right], keys, rows[right - 1], width):
+                left = rows[start:right].copy()
+                taken, out = 0, start
+                while taken < half:
+                    if right < stop and less(keys, rows[right], keys, left[taken], width):
+                        rows[out] = rows[right]
+                        right += 1
+                    else:
+                        rows[out] = left[taken]
+                        taken += 1
+                    out += 1
+        half *= 2
+
+
+@kernel
+def settle_ties(packed: Array, row_bits: uint64, keys: Array, width: Any) -> None:
+    """Reduce `packed` to row numbers, ordering by the whole key those whose packed bits are equal."""
+    mask = (uint64(1) << row_bits) - uint64(1)
+    rows = packed.view(np.int64)
+    start, prefix = 0, packed[0] >> row_bits
+    for i in range(len(packed)):
+        word = packed[uint64(i)]
+        if word >> row_bits != prefix:
+            if i - start > 1:
+                _sort_rows(keys, width, rows[start:i])
+            start, prefix = i, word >> row_bits
+        packed[uint64(i)] = word & mask
+    _sort_rows(keys, width, rows[start:])
+
+
+@kernel
+def accumulate(keys: Array, width: Any) -> None:
+    """Turn differences back into keys, word by word and wrapping around."""
+    for word in range(0, len(width), 2):  # two at a time, whose sums stay in registers
+        one = other = uint64(0)
+        for i in range(len(keys) // len(width)):
+            place = uint64(i * len(width) + word)
+            keys[place] = one = one + uint64(keys[place])
+            if word + 1 < len(width):
+                keys[place + uint64(1)] = other = other + uint64(keys[place + uint64(1)])

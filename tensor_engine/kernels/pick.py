@@ -1,0 +1,102 @@
+"""Compiled loops that find cells in a chunk and copy them out."""
+
+import numpy as np
+from numpy import int64, uint64
+
+from tensor_engine.kernels import Array
+from tensor_engine.kernels.jit import high_product, inline, kernel
+
+_TILE = 512  # keys that stay in the first-level cache while each axis is visited
+
+
+@kernel
+def find_segments(keys: Array, size: uint64, step: uint64, edges: Array, starts: Array) -> int:
+    """Where each segment starts, then the end. Chunks of the last axis end every `step`, or else at `edges`."""
+    count, first, room = 0, uint64(0), uint64(0)
+    for i in range(len(keys)):
+        key = uint64(keys[i])
+        if key < first or key - first >= room:
+            index = key % size
+            if step:
+                end = min(index - index % step + step, size)
+            else:
+                end = uint64(edges[np.searchsorted(edges, int64(index), "right")])
+            first, room = key, end - index
+            starts[count] = i
+            count += 1
+    starts[count] = len(keys)
+    return count
+
+
+@kernel
+def copy_segments(
+    cells: Array,
+    out: Array,
+    keys: Array,
+    starts: Array,
+    segments: Array,
+    coords: Array,
+    strides: Array,
+    origin: int,
+    row: int,
+    runs: Array,
+    run_length: int,
+    run_stride: int,
+) -> None:
+    """Copy the cells of the points in `segments`, whose first points lie at `coords` of the chunk.
+
+    `cells` and `out` are flat, and all distances are in their elements. A point's cells are runs: each row of
+    `runs` has where one starts, from the point in `cells` and from the point's `row` elements in `out`.
+    """
+    step = strides[-1]
+    for j in range(len(segments)):
+        start, stop = starts[segments[j]], starts[segments[j] + 1]
+        base, first = origin, keys[start]
+        for axis in range(len(strides)):
+            base += coords[j, axis] * strides[axis]
+        if len(runs) == 1 and run_length == 1:
+            base += runs[0, 0]
+            for i in range(start, stop):
+                out[uint64(i * row + runs[0, 1])] = cells[uint64(base + int64(keys[uint64(i)] - first) * step)]
+            continue
+        for i in range(start, stop):
+            point = base + int64(keys[i] - first) * step
+            for run in range(len(runs)):
+                source, target = point + runs[run, 0], i * row + runs[run, 1]
+                if run_stride == 1:
+                    for k in range(run_length):
+                        out[uint64(target + k)] = cells[uint64(source + k)]
+                else:
+                    for k in range(run_length):
+                        out[uint64(target + k)] = cells[uint64(source + k * run_stride)]
+
+
+@inline
+def _quotient(value: uint64, size: uint64, inverse: uint64) -> uint64:
+    estimate = high_product(value, inverse)
+    return estimate + uint64(value - estimate * size >= size)
+
+
+@kernel
+def weighted_sum(keys: Array, table: Array, constant: uint64, sums: Array) -> None:
+    """`table` has a row per axis from the last on: its size and inverse, weight, step and inverse, and jump."""
+    rests, indices, totals = np.empty(_TILE, uint64), np.empty(_TILE, uint64), np.empty(_TILE, uint64)
+    for start in range(0, len(keys), _TILE):
+        tile, out = keys[start : start + _TILE], sums[start : start + _TILE]
+        for i in range(len(tile)):
+            rests[i], totals[i] = tile[i], constant
+        for axis in range(len(table)):
+            size, inverse, weight, step, step_inverse, jump = table[axis]
+            if axis + 1 < len(table):
+                for i in range(len(tile)):
+                    quotient = _quotient(rests[i], size, inverse)
+                    rests[i], indices[i] = quotient, rests[i] - quotient * size
+            else:
+                rests, indices = indices, rests
+            if jump:
+                for i in range(len(tile)):
+                    totals[i] += _quotient(indices[i], step, step_inverse) * jump
+            for i in range(len(tile)):
+                totals[i] += indices[i] * weight
+        for i in range(len(tile)):
+            out[i] = totals[i]

@@ -1,0 +1,61 @@
+"""Compiled loops that multiply entries by rows of dense matrices."""
+
+from numpy import uint64
+
+from tensor_engine.kernels import Array
+from tensor_engine.kernels.jit import inline, kernel, prefetch
+
+_AHEAD = 12  # entries; their rows lie anywhere, and are on their way while these are worked on
+
+
+@inline
+def _fetch_row(matrix: Array, row: int) -> None:
+    """That is all of a row of two cache lines. The processor fetches the rest of a longer one by itself."""
+    width = uint64(matrix.shape[1])
+    prefetch(matrix, uint64(row) * width)
+    prefetch(matrix, uint64(row) * width + width // uint64(2))
+    prefetch(matrix, uint64(row) * width + width - uint64(1))
+
+
+@kernel
+def add_rows(targets: Array, sources: Array, values: Array, matrix: Array, out: Array) -> None:
+    """``out[targets[i]] += values[i] * matrix[sources[i]]``."""
+    width, cells, totals = uint64(matrix.shape[1]), matrix.reshape(-1), out.reshape(-1)
+    i = 0
+    while i < len(values):
+        target = uint64(targets[i]) * width
+        # Four entries of one target at a time save loads and stores, and let their rows be fetched together.
+        if i + 3 < len(values) and targets[i] == targets[i + 1] == targets[i + 2] == targets[i + 3]:
+            for ahead in range(i + _AHEAD, min(i + _AHEAD + 4, len(values))):
+                _fetch_row(matrix, sources[ahead])
+            a, b = uint64(sources[i]) * width, uint64(sources[i + 1]) * width
+            c, d = uint64(sources[i + 2]) * width, uint64(sources[i + 3]) * width
+            p, q, r, s = values[i], values[i + 1], values[i + 2], values[i + 3]
+            for j in range(width):
+                totals[target + j] += (p * cells[a + j] + q * cells[b + j]) + (r * cells[c + j] + s * cells[d + j])
+            i += 4
+        else:
+            ahead = min(i + _AHEAD, len(values) - 1)
+            _fetch_row(matrix, sources[ahead])
+            _fetch_row(out, targets[ahead])
+            a, p = uint64(sources[i]) * width, values[i]
+            for j in range(width):
+                totals[target + j] += p * cells[a + j]
+            i += 1
+
+
+@kernel
+def add_row_products(
+    targets: Array, values: Array, left_rows: Array, left: Array, right_rows: Array, right: Array, out: Array
+) -> None:
+    """``out[targets[i]] += values[i] * left[left_rows[i]] * right[right_rows[i]]``."""
+    width, lefts, rights, totals = uint64(out.shape[1]), left.reshape(-1), right.reshape(-1), out.reshape(-1)
+    for i in range(len(values)):
+        ahead = uint64(min(i + _AHEAD, len(values) - 1))
+        _fetch_row(left, left_rows[ahead])
+        _fetch_row(right, right_rows[ahead])
+        _fetch_row(out, targets[ahead])
+        a, b = uint64(left_rows[i]) * width, uint64(right_rows[i]) * width
+        target, value = uint64(targets[i]) * width, values[i]
+        for j in range(width):
+            totals[target + j] += value * lefts[a + j] * rights[b + j]

@@ -1,0 +1,49 @@
+"""What kernels do with keys of any width, which arrive as `flat_rows` gives them."""
+
+from typing import Any
+
+from numpy import uint64
+
+from tensor_engine.kernels import Array
+from tensor_engine.kernels.jit import inline
+
+
+@inline
+def less(left: Array, i: int, right: Array, j: int, width: Any) -> bool:
+    result = False
+    for word in range(len(width) - 1, -1, -1):
+        one, other = left[uint64(i * len(width) + word)], right[uint64(j * len(width) + word)]
+        result = (one < other) | ((one == other) & result)
+    return result
+
+
+@inline
+def differ(left: Array, i: int, right: Array, j: int, width: Any) -> bool:
+    result = False
+    for word in range(len(width)):
+        result |= left[uint64(i * len(width) + word)] != right[uint64(j * len(width) + word)]
+    return result
+
+
+@inline
+def ordered_up_to(keys: Array, width: Any, i: int) -> int:
+    """The first key from `i` on that is less than the one before it."""
+    count = len(keys) // len(width)
+    while i < count and not less(keys, i, keys, i - 1, width):
+        i += 1
+    return i
+
+
+@inline
+def copy_row(source: Array, i: int, target: Array, j: int, width: Any) -> None:
+    for word in range(len(width)):
+        target[uint64(j * len(width) + word)] = source[uint64(i * len(width) + word)]
+
+
+@inline
+def leading(keys: Array, i: int, width: Any, word: int, shift: uint64, base: uint64) -> uint64:
+    """64 bits of a key, from bit `shift` of `word` upward, less `base`."""
+    low = uint64(keys[uint64(i * len(width) + word * (len(width) > 1))])
+    high = uint64(keys[uint64(i * len(width) + max(0, word - 1) * (len(width) > 2))])
+    scale = (uint64((len(width) > 1) & (word > 0)) << uint64(1)) << (uint64(63) - shift)
+    return high * scale + (low >> shift) - base

@@ -1,0 +1,191 @@
+"""Compiled loops between coordinates and keys.
+
+Every operand is cast to uint64 first, because numba, like NumPy, makes a float of uint64 + int64.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy import uint64
+
+from tensor_engine.kernels import Array
+from tensor_engine.kernels.jit import high_product, inline, kernel
+
+_TILE = 512  # rows that stay in the first-level cache while each axis is visited
+
+
+@kernel
+def extend(keys: Array, coords: Array, sizes: Array) -> bool:
+    """Append the axes in `coords` to `keys`. False if a coordinate is out of range."""
+    valid = True
+    for start in range(0, len(keys), _TILE):
+        tile = keys[start : start + _TILE]
+        for axis in range(coords.shape[1]):
+            size = sizes[axis]
+            column = coords[start : start + _TILE, axis]
+            for i in range(len(tile)):
+                index = uint64(column[i])
+                valid &= index < size
+                tile[i] = uint64(tile[i]) * size + index
+    return valid
+
+
+@kernel
+def extend_by_one(keys: Array, indices: Array, size: uint64) -> bool:
+    """As `extend`, for one contiguous axis."""
+    valid = True
+    for i in range(len(keys)):
+        valid &= uint64(indices[i]) < size  # type: ignore[assignment]
+        keys[i] = uint64(keys[i]) * size + uint64(indices[i])
+    return valid
+
+
+@kernel
+def encode_flat(keys: Array, width: Any, coords: Array, sizes: tuple[uint64, ...], narrow: int) -> bool:
+    """Write the keys, of one or two words, of contiguous rows whose first `narrow` axes fit one word.
+
+    It is compiled for each number of axes, which unrolls the inner loop. False if a coordinate is out of range.
+    """
+    valid = True
+    for i in range(len(keys) // len(width)):
+        high = low = uint64(0)
+        for axis in range(len(sizes)):
+            index, size = uint64(coords[uint64(i * len(sizes) + axis)]), sizes[axis]
+            valid &= index < size  # type: ignore[assignment]
+            if len(width) > 1 and axis >= narrow:
+                high = high * size + high_product(low, size) + uint64(low * size + index < index)
+            low = low * size + index
+        if len(width) > 1:
+            keys[uint64(2 * i)] = high
+        keys[uint64((i + 1) * len(width) - 1)] = low
+    return valid
+
+
+@kernel
+def extend_wide(keys: Array, width: Any, coords: Array, sizes: Array) -> bool:
+    """As `extend`, for keys as `flat_rows` gives them."""
+    valid = True
+    for start in range(0, len(coords), _TILE):
+        tile = keys[start * len(width) :]
+        for axis in range(coords.shape[1]):
+            size = sizes[axis]
+            column = coords[start : start + _TILE, axis]
+            for i in range(len(column)):
+                carry = uint64(column[uint64(i)])
+                valid &= carry < size
+                for word in range(len(width) - 1, -1, -1):
+                    old = tile[uint64(i * len(width) + word)]
+                    low = old * size + carry
+                    carry = high_product(old, size) + uint64(low < carry)
+                    tile[uint64(i * len(width) + word)] = low
+    return valid
+
+
+@inline
+def _divide(value: uint64, size: uint64, inverse: uint64) -> tuple[uint64, uint64]:
+    """Quotient and remainder. With inverse = (2**64 - 1) // size the estimate is at most one too low."""
+    quotient = high_product(value, inverse)
+    rest = value - quotient * size
+    short = uint64(rest >= size)
+    return quotient + short, rest - short * size
+
+
+@kernel
+def split(keys: Array, sizes: Array, inverses: Array, coords: Array) -> None:
+    """Write the coordinates of `keys` into `coords`."""
+    buffer = np.empty(_TILE, uint64)
+    for start in range(0, len(keys), _TILE):
+        tile = keys[start : start + _TILE]
+        out = coords[start : start + _TILE]
+        for i in range(len(tile)):
+            buffer[i] = tile[i]
+        for axis in range(len(sizes) - 1, 0, -1):
+            size, inverse = sizes[axis], inverses[axis]
+            for i in range(len(tile)):
+                buffer[i], out[i, axis] = _divide(buffer[i], size, inverse)
+        for i in range(len(tile)):
+            out[i, 0] = buffer[i]
+
+
+@kernel
+def split_flat(keys: Array, sizes: tuple[uint64, ...], inverses: tuple[uint64, ...], coords: Array) -> None:
+    """As `split`, into contiguous rows. Rounded-up inverses are exact while key * size is below 2**64."""
+    for i in range(len(keys)):
+        key = uint64(keys[i])
+        for axis in range(len(sizes) - 1, 0, -1):
+            quotient = high_product(key, inverses[axis] + uint64(1))
+            coords[uint64(i * len(sizes) + axis)] = key - quotient * sizes[axis]
+            key = quotient
+        coords[uint64(i * len(sizes))] = key
+
+
+@inline
+def _divide_pair(high: uint64, low: uint64, size: uint64, shift: uint64, inverse: uint64) -> tuple[uint64, uint64]:
+    """Divide two words by one, given high < size < 2**63: Möller and Granlund's division by a reciprocal."""
+    divisor = size << shift
+    upper = (high << shift) | (low >> (uint64(64) - shift))
+    lower = low << shift
+    fraction = inverse * upper + lower
+    quotient = high_product(inverse, upper) + upper + uint64(fraction < lower) + uint64(1)
+    rest = lower - quotient * divisor
+    over = uint64(rest > fraction)
+    quotient -= over
+    rest += over * divisor
+    if rest >= divisor:
+        quotient += uint64(1)
+        rest -= divisor
+    return quotient, rest >> shift
+
+
+@inline
+def _split_half(half: uint64, axes: tuple[uint64, ...], coords: Array, first: int) -> None:
+    """`axes` has three numbers for each: its size, its inverse, and the shift that goes with that."""
+    for axis in range(len(axes) // 3 - 1, 0, -1):
+        quotient = high_product(half + half, axes[3 * axis + 1]) >> axes[3 * axis + 2]
+        coords[uint64(first + axis)], half = half - quotient * axes[3 * axis], quotient
+    coords[uint64(first)] = half
+
+
+@kernel
+def split_pairs(
+    keys: Array, halves: tuple[uint64, ...], front: tuple[uint64, ...], back: tuple[uint64, ...], coords: Array
+) -> None:
+    """As `split_flat`, for keys of two words that are first divided in two. `KeySpace._halves` has the constants."""
+    cells, dropped, inverse, shift = halves
+    cut, ndim = len(front) // 3, (len(front) + len(back)) // 3
+    for i in range(len(keys) // 2):
+        high, low = keys[uint64(2 * i)], keys[uint64(2 * i + 1)]
+        quotient = high_product((high << (uint64(64) - dropped)) | (low >> dropped), inverse) >> shift
+        rest = low - quotient * cells
+        _split_half(quotient + uint64(rest >= cells), front, coords, i * ndim)
+        _split_half(min(rest, rest - cells), back, coords, i * ndim + cut)
+
+
+@kernel
+def split_wide(
+    keys: Array, sizes: Array, inverses: Array, shifts: Array, reciprocals: Array, used: Array, coords: Array
+) -> None:
+    """As `split`. `used[axis]` is the number of words that the axes up to and including `axis` need."""
+    words = keys.shape[1]
+    buffer = np.empty((words, _TILE), uint64)
+    rests = np.empty(_TILE, uint64)
+    for start in range(0, len(keys), _TILE):
+        tile, out = keys[start : start + _TILE], coords[start : start + _TILE]
+        for word in range(words):
+            line = buffer[word]
+            for i in range(len(tile)):
+                line[i] = tile[i, word]
+        for axis in range(len(sizes) - 1, 0, -1):
+            size, inverse, shift, reciprocal = sizes[axis], inverses[axis], shifts[axis], reciprocals[axis]
+            line = buffer[words - used[axis]]
+            for i in range(len(tile)):
+                line[i], rests[i] = _divide(line[i], size, inverse)
+            for word in range(words - used[axis] + 1, words):
+                line = buffer[word]
+                for i in range(len(tile)):
+                    line[i], rests[i] = _divide_pair(rests[i], line[i], size, shift, reciprocal)
+            for i in range(len(tile)):
+                out[i, axis] = rests[i]
+        line = buffer[words - 1]
+        for i in range(len(tile)):
+            out[i, 0] = line[i]

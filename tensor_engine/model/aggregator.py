@@ -1,0 +1,112 @@
+"""The aggregator: how the values of one key become one, whether they are duplicates or the cells of a reduction."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensor_engine.kernels import Array, LazyModule
+from tensor_engine.model.block import Block, Field, concatenate
+from tensor_engine.model.sorting import group_starts, stable_order
+
+#: Given a sorted block and where each group of equal keys starts, the columns with one row per group.
+#: It must be associative; each group is in input order.
+Combine: TypeAlias = Callable[[Block, Array], tuple[Array, ...]]
+
+_kernels = LazyModule("tensor_engine.kernels.groups")
+
+
+class Aggregator(ABC):
+    """Values are lifted to accumulators, which are combined any number of times and then finished."""
+
+    #: The type of the finished values.
+    dtype: np.dtype[Any]
+    #: The columns of an accumulator.
+    fields: tuple[Field, ...]
+
+    @abstractmethod
+    def lift(self, block: Block) -> Block: ...
+
+    @abstractmethod
+    def combine(self, block: Block, starts: Array) -> tuple[Array, ...]:
+        """It is a `Combine`."""
+
+    @abstractmethod
+    def finish(self, block: Block) -> Block: ...
+
+    def scatter(self, totals: Sequence[Array], seen: Array, rows: Array, block: Block) -> None:
+        """Combine newly lifted values in any order into `totals`, which have a row for every key and start as zeros.
+
+        `rows` are the block's keys as indices, and `seen` tells which keys earlier blocks had.
+        """
+        known = np.unique(rows[seen[rows]])
+        earlier = Block(known.astype(block.keys.dtype), *(column[known] for column in totals))
+        both = concatenate([earlier, block])
+        keys, order = stable_order(both.keys)
+        both = combined(Block(keys, *(column[order] for column in both.columns)), self.combine)
+        for total, column in zip(totals, both.columns, strict=True):
+            total[both.keys] = column
+
+
+def no_columns(block: Block, starts: Array) -> tuple[()]:
+    """The `Combine` of keys alone."""
+    return ()
+
+
+def sum_columns(block: Block, starts: Array) -> tuple[Array, ...]:
+    return tuple(sum_groups(column, starts) for column in block.columns)
+
+
+def group_lengths(block: Block, starts: Array) -> Array:
+    return np.diff(starts, append=len(block))
+
+
+def sum_groups(column: Array, starts: Array) -> Array:
+    """The sum of each group of rows of an int64, float64 or complex128 column."""
+    totals = np.empty((len(starts), *column.shape[1:]), column.dtype)
+    _kernels.sum_groups(_real_rows(np.ascontiguousarray(column)), starts, _real_rows(totals))
+    return totals
+
+
+def _real_rows(column: Array) -> Array:
+    return column.reshape(len(column), -1).view(np.float64 if column.dtype.kind == "c" else column.dtype)
+
+
+def add_at(totals: Array, rows: Array, column: Array) -> None:
+    """``np.add.at`` for the same types, which is slow where a row has several cells."""
+    _kernels.add_at(rows, _real_rows(np.ascontiguousarray(column)), _real_rows(totals))
+
+
+def reduce_groups(ufunc: np.ufunc, block: Block, column: Array, starts: Array) -> Array:
+    """``ufunc.reduceat``, which is slow per group, spared the groups of one row if those are many."""
+    lengths = group_lengths(block, starts)
+    several = np.flatnonzero(lengths > 1)
+    with np.errstate(all="ignore"):
+        if 4 * len(several) > len(starts):
+            return ufunc.reduceat(column, starts, dtype=column.dtype)
+        results = column.take(starts, axis=0)
+        rows = column[np.repeat(lengths > 1, lengths)]
+        results[several] = ufunc.reduceat(rows, lengths[several].cumsum() - lengths[several], dtype=column.dtype)
+    return results
+
+
+def combined(block: Block, combine: Combine | None) -> Block:
+    """One entry for each key of a sorted block. Without `combine`, the keys are known to be distinct."""
+    if combine is None or (starts := group_starts(block.keys)) is None:
+        return block
+    return Block(block.keys.take(starts, axis=0), *combine(block, starts))
+
+
+def combine_neighbours(blocks: Iterable[Block], combine: Combine | None) -> Iterator[Block]:
+    """As `combined`, for non-empty sorted blocks in which a key may go on from one to the next."""
+    held = None
+    for block in blocks:
+        if held is not None:
+            if held.last == block.first:
+                block, held = concatenate([held[-1:], block]), held[:-1]
+            if len(held):
+                yield held
+        held = combined(block, combine)
+    if held is not None:
+        yield held

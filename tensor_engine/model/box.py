@@ -1,0 +1,100 @@
+"""Moving a box of one shape into another shape, which keeps the order of the entries."""
+
+import functools
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from tensor_engine.kernels import Array
+from tensor_engine.model.block import Block
+from tensor_engine.model.space import KeySpace
+
+#: Ascending indices on one axis.
+Span: TypeAlias = range | Array
+
+
+def tidy(span: range) -> range:
+    """The same ascending indices, with bounds that are not negative and a step that is no longer than needed."""
+    return range(span[0], span[-1] + 1, span.step if len(span) > 1 else 1) if span else range(0)
+
+
+def below(span: Span, index: int) -> int:
+    """How many of the span's indices are smaller."""
+    if isinstance(span, range):
+        return len(range(span.start, min(index, span.stop), span.step))
+    return int(span.searchsorted(index))
+
+
+class Box:
+    """The cells of a space whose index on each axis is in that axis's span."""
+
+    def __init__(self, space: KeySpace, spans: Sequence[Span]) -> None:
+        self.space, self.spans = space, tuple(spans)
+        self.inner = KeySpace(map(len, self.spans))
+        self.first = self.key(0)
+        self.is_stretch = self.key(self.inner.cells) - self.first == self.inner.cells  # of consecutive keys
+
+    @classmethod
+    def whole(cls, space: KeySpace) -> "Box":
+        return cls(space, [range(size) for size in space.shape])
+
+    def rank(self, key: int | None) -> int:
+        """How many of the box's cells lie below a key of the space."""
+        if key is None or key >= self.space.cells:
+            return self.inner.cells
+        rank, inside = 0, True
+        for index, span in zip(self.space.point(key), self.spans, strict=True):
+            place = below(span, index) if inside else 0
+            rank = rank * len(span) + place
+            inside = inside and place < len(span) and span[place] == index
+        return rank
+
+    def key(self, rank: int) -> int:
+        """The key in the space of the box's cell of that rank. After the last cell, the next key."""
+        if rank >= self.inner.cells:
+            return self.key(self.inner.cells - 1) + 1 if self.inner.cells else 0
+        return self.space.offset(int(span[i]) for span, i in zip(self.spans, self.inner.point(rank), strict=True))
+
+
+def _to_places(indices: Array, span: Span) -> Array:
+    """Replace indices by their places in a span that is not empty. Returns which of them are in it."""
+    if not isinstance(span, range):
+        places = span.searchsorted(indices)
+        inside = span.take(places, mode="clip") == indices
+        indices[:] = places
+        return inside
+    indices -= span.start
+    inside = indices.view(np.uint64) <= span[-1] - span.start
+    if span.step > 1 and len(span) > 1:
+        places = indices // span.step
+        inside &= places * span.step == indices
+        indices[:] = places
+    return inside
+
+
+def move(block: Block, source: Box, target: Box) -> Block:
+    """The entries that lie in `source`, keyed by their places in `target`, which has the same size."""
+    if not source.inner.cells:
+        return Block(target.space.array([]), *block[:0].columns)
+    if source.is_stretch and target.is_stretch and source.space.words == target.space.words == 1:
+        offsets = block.keys - np.uint64(source.first)
+        block = Block(offsets, *block.columns).where(offsets <= source.inner.cells - 1)
+        return Block((block.keys + np.uint64(target.first)).astype(target.space.dtype, copy=False), *block.columns)
+    coords = source.space.decode(block.keys, by_axis=True)
+    axes = zip(coords, source.spans, source.space.shape, strict=True)
+    if masks := [_to_places(axis, span) for axis, span, size in axes if len(span) < size]:
+        rows = np.flatnonzero(functools.reduce(np.logical_and, masks))
+        coords, block = coords.take(rows, axis=1), block.take(rows)
+    for axis, span in zip(coords, target.spans, strict=True):
+        if not isinstance(span, range):
+            axis[:] = span[axis]
+        elif span != range(len(span)):
+            axis *= span.step if len(span) > 1 else 1
+            axis += span.start
+    return Block(target.space.encode(*coords), *block.columns)
+
+
+def moving_bytes(source: Box) -> int:
+    """What `move` takes for each entry: its coordinates before and after the cut, its keys and masks."""
+    return 16 * source.space.ndim + 48

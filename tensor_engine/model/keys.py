@@ -1,0 +1,104 @@
+"""Reading, building and searching key arrays of any width."""
+
+import bisect
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.kernels import Array, LazyModule
+
+_kernels = LazyModule("tensor_engine.kernels.order")
+
+
+def flat_rows(array: Array) -> tuple[Array, Any]:
+    """For a kernel: the elements of a vector or a matrix, and a *width* that is as long as a row.
+
+    A tuple's length is part of its type, so kernels are compiled for the usual widths, without an inner loop.
+    """
+    length = array.shape[1] if array.ndim == 2 else 1
+    return array.reshape(-1), (0,) * length if length <= 2 else np.empty(length, np.uint8)
+
+
+def low_words(keys: Array) -> Array:
+    """The least significant word of each key."""
+    return keys if keys.ndim == 1 else keys[:, -1]
+
+
+def key_at(keys: Array, position: int) -> int:
+    if keys.ndim == 1:
+        return keys.item(position)
+    key = 0
+    for word in keys[position].tolist():
+        key = key << 64 | word
+    return key
+
+
+def to_keys(values: Sequence[int], words: int) -> Array:
+    """Python ints as a uint64 array of shape ``(n, words)``."""
+    data = b"".join(value.to_bytes(8 * words) for value in values)
+    return np.frombuffer(data, ">u8").astype(np.uint64).reshape(-1, words)
+
+
+def first_at_least(keys: Array, bound: int) -> int:
+    """The position of the first of the sorted `keys` that is not below `bound`, which may be any int.
+
+    NumPy's search would compare a Python int as a float. It would also let go of the GIL, and getting that back from
+    another thread takes longer than the search.
+    """
+    if bound <= 0:
+        return 0
+    if keys.ndim == 1:
+        return bisect.bisect_left(range(len(keys)), bound, key=keys.item)
+    shifts = range(64 * keys.shape[1] - 64, -1, -64)
+    words = [bound >> shifts[0], *(bound >> shift & 2**64 - 1 for shift in shifts[1:])]
+    return bisect.bisect_left(keys, words, key=np.ndarray.tolist)
+
+
+def locate(keys: Array, wanted: Array) -> tuple[Array, Array]:
+    """Where each of `wanted` belongs among `keys`, and whether it is there. Both must be sorted."""
+    positions = np.empty(len(wanted), np.int64)
+    found = np.empty(len(wanted), np.bool_)
+    _kernels.locate(*flat_rows(np.ascontiguousarray(keys)), np.ascontiguousarray(wanted).reshape(-1), positions, found)
+    return positions, found
+
+
+def search(keys: Array, wanted: Array) -> Array:
+    """Where each of a few sorted keys belongs among the sorted `keys`. It keeps the GIL."""
+    positions = np.empty(len(wanted), np.int64)
+    _kernels.search(*flat_rows(keys), wanted.reshape(-1), positions)
+    return positions
+
+
+class Joiner:
+    """Puts a slice of each of many like arrays end to end.
+
+    NumPy would let go of the GIL for each slice, and getting it back takes longer than copying a short one.
+    """
+
+    def __init__(self, arrays: Sequence[Array]) -> None:
+        self._dtype, self._row = np.result_type(*{array.dtype for array in arrays}), arrays[0].shape[1:]
+        assert not self._dtype.hasobject and all(array.shape[1:] == self._row for array in arrays)
+        self._arrays = [np.ascontiguousarray(array, self._dtype) for array in arrays]  # which keeps them alive
+        self._addresses = np.array([array.ctypes.data for array in self._arrays], np.intp)
+
+    def join(self, starts: Array, stops: Array) -> Array:
+        """The bounds are int64, in order, and within their arrays."""
+        joined = np.empty((int((stops - starts).sum()), *self._row), self._dtype)
+        if joined.nbytes:
+            row_bytes = joined.nbytes // len(joined)
+            _kernels.join_slices(self._addresses, starts, stops, row_bytes, joined.reshape(-1).view(np.uint8))
+        return joined
+
+
+def differences(keys: Array) -> Array:
+    """The first key, then each word less the same word of the key before, wrapping around."""
+    steps = np.empty(keys.shape, keys.dtype)
+    steps[:1] = keys[:1]
+    np.subtract(keys[1:], keys[:-1], out=steps[1:])
+    return steps
+
+
+def accumulate(steps: Array) -> None:
+    """Undo `differences` in place, in a contiguous array."""
+    _kernels.accumulate(*flat_rows(steps))

@@ -1,0 +1,82 @@
+"""Functions of a block that give its entries other keys."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensor_engine.kernels import Array
+from tensor_engine.model.block import Block
+from tensor_engine.model.space import KeySpace
+
+
+class Projection:
+    """From the keys of a space to those of some of its axes, in any order. No axes make one cell."""
+
+    def __init__(self, space: KeySpace, axes: Sequence[int]) -> None:
+        self.target = KeySpace([space.shape[axis] for axis in axes] or [1])
+        places = {axis: place for place, axis in enumerate(axis for axis in axes if space.shape[axis] != 1)}
+        # Axes that stay side by side, or are dropped side by side, are decoded as one.
+        sizes: list[int] = []
+        firsts: list[int | None] = []
+        previous: int | None = None
+        for axis, size in enumerate(space.shape):
+            if size != 1:
+                place = places.get(axis)
+                follows = place is None if previous is None else place == previous + 1
+                if sizes and follows and sizes[-1] * size < 2**63:
+                    sizes[-1] *= size
+                else:
+                    sizes.append(size)
+                    firsts.append(place)
+                previous = place
+        self._source = KeySpace(sizes or [1])
+        self._order = [group for _, group in sorted((place, i) for i, place in enumerate(firsts) if place is not None)]
+        self._joined = KeySpace(sizes[group] for group in self._order)
+        #: Whether sorted keys stay sorted. If so, each key of the target stands for `group` consecutive ones.
+        self.keeps_order = self._order == list(range(len(self._order)))
+        self.group = math.prod(size for axis, size in enumerate(space.shape) if axis not in axes)
+        self.entry_bytes = 8 * len(sizes) + 2 * self.target.key_bytes
+
+    def keys(self, keys: Array) -> Array:
+        if not self._order:
+            return np.zeros(len(keys), self.target.dtype)
+        if self.keeps_order and self.group == 1:
+            return keys
+        if self.keeps_order and keys.ndim == 1:
+            return (keys // keys.dtype.type(self.group)).astype(self.target.dtype, copy=False)
+        if self._order == [self._source.ndim - 1] and keys.ndim == 1:
+            size = keys.dtype.type(self.target.cells)
+            return (keys - keys // size * size).astype(self.target.dtype, copy=False)  # NumPy's % is slow
+        coords = self._source.decode(keys, by_axis=True)
+        return self._joined.encode(*(coords[group] for group in self._order))
+
+    def __call__(self, block: Block) -> Block:
+        return Block(self.keys(block.keys), *block.columns)
+
+
+def flip_keys(space: KeySpace, axes: Sequence[int], block: Block) -> Block:
+    coords = space.decode(block.keys, by_axis=True)
+    for axis in axes:
+        np.subtract(space.shape[axis] - 1, coords[axis], out=coords[axis])
+    return Block(space.encode(*coords), block.values)
+
+
+def on_diagonal(space: KeySpace, first: int, second: int, target: KeySpace, block: Block) -> Block:
+    coords = space.decode(block.keys, by_axis=True)
+    rows = np.flatnonzero(coords[first] == coords[second])
+    axes = [*(axis for axis in range(space.ndim) if axis not in (first, second)), first]
+    return Block(target.encode(*(coords[axis][rows] for axis in axes)), block.values[rows])
+
+
+def unfold_rows(rows: KeySpace, width: int, block: Block) -> Block:
+    """An entry for each cell of entries whose values are rows."""
+    if width == 1:
+        return Block(block.keys, block.values.reshape(-1))
+    coords = rows.decode(block.keys, by_axis=True).repeat(width, axis=1)
+    keys = KeySpace((*rows.shape, width)).encode(*coords, np.tile(np.arange(width), len(block)))
+    return Block(keys, block.values.reshape(-1))
+
+
+def keys_only(block: Block) -> Block:
+    return Block(block.keys)

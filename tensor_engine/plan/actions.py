@@ -1,0 +1,250 @@
+"""What the operators of a physical plan can do. Each is plain data, which the executor knows how to run."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.dense import Source
+from tensor_engine.ingest import Intake, Lift
+from tensor_engine.model import Aggregator, Array, Block, Box, Combine, KeySpace, Projection
+from tensor_engine.plan.join_costs import JoinCosts
+from tensor_engine.plan.nodes.elementwise import Step
+from tensor_engine.store import TensorData
+
+
+class Action:
+    """It works on blocks as its user draws them."""
+
+    #: Whether it is worth keeping its entries when they are needed twice.
+    computes = False
+
+
+class Blockwise(Action):
+    """It takes each block of its first input by itself. Any other inputs are looked up."""
+
+    #: Whether each entry that it gives has the key of the entry that it came from.
+    keeps_keys = True
+    #: The most entries that it makes of one.
+    growth = 1
+
+
+class Stage(Action):
+    """It works through all of its input before its result can be read."""
+
+    sorts = 0
+
+
+@dataclass(eq=False)
+class ReadData(Action):
+    data: TensorData
+
+
+@dataclass(eq=False)
+class Ingest(Action):
+    intake: Intake
+    lift: Lift | None = None
+
+
+class Nothing(Action):
+    """No entries."""
+
+
+@dataclass(eq=False)
+class Apply(Blockwise):
+    """A function of a block, which takes `entry_bytes` for each entry with all its temporaries."""
+
+    function: Callable[[Block], Block]
+    entry_bytes: int
+    keeps_keys: bool = False
+    growth: int = 1
+
+
+@dataclass(eq=False)
+class Repeat(Blockwise):
+    """Each entry at all the cells that it is broadcast to."""
+
+    source: KeySpace
+    target: KeySpace
+    growth: int = 1
+    keeps_keys = False
+
+
+@dataclass(eq=False)
+class Evaluate(Blockwise):
+    """Elementwise steps. The other inputs are operands in the order of the steps, each with a projection."""
+
+    steps: Sequence[Step]
+    projections: Sequence[Projection]
+    computes = True
+
+
+@dataclass(eq=False)
+class Fetch(Blockwise):
+    """Adds the columns that the second input has at the projected keys, and drops the entries that it lacks."""
+
+    projection: Projection
+
+
+@dataclass(eq=False)
+class FetchRows(Blockwise):
+    """Adds a column of dense rows from each other input, a tensor whose first `ndim` axes are those of the keys.
+
+    `tensors` has the space and fill value of each, and None in the place of each column that the block has already.
+    """
+
+    tensors: Sequence[tuple[KeySpace, np.generic] | None]
+    ndim: int
+
+
+@dataclass(eq=False)
+class Multiply(Blockwise):
+    """For entries in the order of their `targets`: the sums of their values times the `rows` of a loaded matrix."""
+
+    rows: Projection
+    targets: Projection
+    keeps_keys = False
+
+
+@dataclass(eq=False)
+class Segments(Action):
+    """A segmented scan. Its input is a Blockwise operator that gives each `group` consecutive keys one key."""
+
+    group: int
+    combine: Combine
+    computes = True
+
+
+@dataclass(eq=False)
+class MoveBox(Action):
+    """The entries of a sorted input that lie in one box, moved to another. Only their key range is read."""
+
+    source: Box
+    target: Box
+
+
+@dataclass(eq=False)
+class Interleave(Action):
+    """Sorted inputs without common keys as one. At most `overlap` of them span any key."""
+
+    overlap: int
+
+
+class Append(Action):
+    """One input after another."""
+
+
+@dataclass(eq=False)
+class Align(Action):
+    """The keys of any of the sorted inputs, with each one's value or fill value there and whether it is stored."""
+
+    fills: Sequence[np.generic]
+
+
+@dataclass(eq=False)
+class Spread(Action):
+    """A loaded input, broadcast in the order of the `target`."""
+
+    source: KeySpace
+    target: KeySpace
+
+
+@dataclass(eq=False)
+class MatchPairs(Action):
+    """The pairs of an outer and a sorted inner input that agree on their first `width` axes.
+
+    `axes` gives the input and the axis that each axis of the `target` comes from.
+    """
+
+    spaces: tuple[KeySpace, KeySpace]
+    width: int
+    axes: Sequence[tuple[int, int]]
+    target: KeySpace
+    function: Callable[[Array, Array], Array]
+    #: Whether the function takes the inner value first.
+    is_swapped: bool
+    computes = True
+
+
+class NumberRows(Action):
+    """Row numbers as keys, and the keys of the input as values. The input's partitions have exact counts."""
+
+
+@dataclass(eq=False)
+class SlabJoin(Action):
+    """Sorted points with the values of sources, a slab of chunks at a time."""
+
+    costs: JoinCosts
+    #: Whether few points that take much reading may be shuffled, so that all threads share the reading.
+    may_spread: bool
+
+
+@dataclass(eq=False)
+class PickRows(Action):
+    """Numbered points with the values of sources: block by block if those are in memory, else all in one task."""
+
+    costs: JoinCosts
+
+
+@dataclass(eq=False)
+class Shuffle(Stage):
+    """Points in any order with the values of sources: sort them by chunk, read, and sort the answers back."""
+
+    costs: JoinCosts
+    is_numbered: bool
+    sorts = 2
+
+
+@dataclass(eq=False)
+class Sort(Stage):
+    combine: Combine | None = None
+    sorts = 1
+
+
+@dataclass(eq=False)
+class Accumulate(Stage):
+    """Each task combines its entries in an array with a row for each of the `cells`, which takes `nbytes`.
+
+    With `rows` and `targets` they mean what they do for Multiply, and the second input is the matrix.
+    """
+
+    aggregator: Aggregator
+    cells: int
+    nbytes: int
+    rows: Projection | None = None
+    targets: Projection | None = None
+
+
+@dataclass(eq=False)
+class Spool(Stage):
+    """Keeps entries in the order that they have, in memory while there is room. A result outlives the job."""
+
+    is_small: bool
+    is_result: bool = False
+
+
+@dataclass(eq=False)
+class Load(Stage):
+    """Holds a tensor whole in `nbytes`: as all of its `cells`, or as its entries if that is None."""
+
+    nbytes: int
+    fill: np.generic
+    cells: int | None
+
+
+@dataclass(eq=False)
+class LoadSource(Stage):
+    """Holds a source whole. It takes `nbytes` unless it is in memory already.
+
+    With `matrix_type`, it becomes a matrix of that type with a row for each cell of the `row_axes`.
+    """
+
+    nbytes: int
+    source: Source
+    row_axes: Sequence[int] = ()
+    matrix_type: np.dtype[Any] | None = None
+
+
+class Deliver(Stage):
+    """The last stage, which the sink runs."""

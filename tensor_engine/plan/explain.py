@@ -1,0 +1,47 @@
+"""A physical plan as text."""
+
+from tensor_engine.plan.actions import Accumulate, Deliver, Load, LoadSource
+from tensor_engine.plan.nodes.base import UNBOUNDED, Node
+from tensor_engine.plan.operator import Operator
+from tensor_engine.plan.physical import Plan
+from tensor_engine.plan.planner import Sink, make_plan
+from tensor_engine.runtime import Engine, connect, format_size
+
+
+def _entries(operator: Operator) -> str:
+    if operator.max_entries >= UNBOUNDED:
+        return "any number of entries"
+    return f"{'' if operator.is_exact else 'up to '}{operator.max_entries:,} entries"
+
+
+def _memory(stage: Operator) -> str:
+    action = stage.action
+    nbytes = action.nbytes if isinstance(action, Accumulate | Load | LoadSource) else 0
+    return f", {format_size(nbytes)}" * bool(nbytes)
+
+
+def describe(plan: Plan) -> str:
+    """Each stage in turn, over the operators that feed it. The last line sums up."""
+    lines: list[str] = []
+    numbers = {stage: number for number, stage in enumerate(plan.stages, 1)}
+    for each in plan.passes:
+        for stage in each.stages:
+            beside = f", in the same pass as {numbers[each.stages[0]]}" * (stage is not each.stages[0])
+            facts = "" if isinstance(stage.action, Deliver) else f"  [{_entries(stage)}{_memory(stage)}]"
+            lines.append(f"{numbers[stage]}. {stage.label}{beside}{facts}")
+            waiting = [(operator, 2) for operator in reversed(stage.inputs)]
+            while waiting:
+                operator, depth = waiting.pop()
+                if operator.is_stage:
+                    lines.append(f"{'  ' * depth}stage {numbers[operator]}")
+                else:
+                    lines.append(f"{'  ' * depth}{operator.label}  [{_entries(operator)}]")
+                    waiting += [(below, depth + 1) for below in reversed(operator.inputs)]
+    nbytes = plan.scratch_bytes
+    scratch = "none" if not nbytes else "unknown" if nbytes >= UNBOUNDED else f"up to {format_size(nbytes)}"
+    return "\n".join([*lines, f"passes: {plan.pass_count}, sorts: {plan.sort_count}, scratch: {scratch}"])
+
+
+def explanation(node: Node, engine: Engine) -> str:
+    """The plan by which a node's entries would be read in order, as the engine's memory and workers now stand."""
+    return describe(make_plan([node], Sink.ORDERED, connect(engine)))

@@ -1,0 +1,125 @@
+"""What it takes to read sources at points, so that each touched chunk is read once."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+from tensor_engine.dense import AxisChunks, Index, Source
+from tensor_engine.dense.remapped import select as select_axes
+from tensor_engine.model import Field, KeySpace
+from tensor_engine.runtime import MinMemory, batch_length
+
+#: The keys of points that keep their input order are their row numbers.
+ROWS = KeySpace((2**63 - 1,))
+
+POINTS_SHARE = 0.75  # of a task's memory, for points, their values and the scan that they come from
+_CHUNKS_SHARE = 0.5  # what is left of a task's memory when that scan has its cursors and a batch
+_WORTH_A_TASK = 2**24  # bytes of chunks
+_MOST_SHARES = 3  # a shuffle takes about this many times as long, so it is worth giving up that many threads
+_FEW_SLOTS = 4  # with more, repeated points are worth dropping before they make their requests
+_REQUEST_BYTES = 200  # a request takes as long in a shuffle as reading this much of a chunk
+
+
+class JoinCosts:
+    """Sources of one shape, to be read at points whose coordinate i indexes their axis ``axes[i]``.
+
+    A *slab* is a shortest key range that shares no chunk with other keys. `slab_room` is what each task has for a
+    slab beyond its share.
+    """
+
+    def __init__(self, sources: Sequence[Source], axes: Index, slab_room: int = 0) -> None:
+        self.sources, self.axes, self.slab_room = sources, axes, slab_room
+        self.selections = [select_axes(source, axes) for source in sources]
+        self.space = self.selections[0].space
+        self.fields = tuple(Field(s.source.dtype, s.row_shape) for s in self.selections)
+        self._row_bytes = sum(field.nbytes for field in self.fields)
+        #: The selections that are read by chunk. With none, any few points cost nothing beyond their own values.
+        self.chunked = [
+            s for s in self.selections if not s.inner.source.resident and self._row_bytes * self.space.cells
+        ]
+        # Sources are read in turn. One that is converted holds its stored cells, and a mask, beside its values.
+        converted = (s for s in self.selections if s.source.dtype != s.source.stored_dtype)
+        self._spare_bytes = max(
+            (math.prod(s.row_shape) * (s.source.stored_dtype.itemsize + 1) for s in converted), default=0
+        )
+
+    @property
+    def need(self) -> MinMemory:
+        """One chunk, and one point with its row: as it is read, in a block, and encoded and decoded for scratch."""
+        chunk = max((s.inner.source.need for s in self.selections), key=lambda need: need.nbytes)
+        point = self.point_bytes(1) + 4 * self._row_bytes
+        return chunk + MinMemory(point + self.slab_room, "the values of one point")
+
+    def point_bytes(self, count: int, low: int = 0, high: int | None = None) -> int:
+        """The memory that a task needs to read `count` points of a key range at once.
+
+        It holds their keys, and first a copy of those while blocks are joined, then their rows.
+        """
+        key = self.space.key_bytes
+        segments = max(s.working_bytes(count, low, high) for s in self.selections)
+        return count * (key + max(key, self._row_bytes + self._spare_bytes)) + segments
+
+    def slab_bytes(self, memory: int) -> float:
+        """What a task with so much memory would need to keep a slab's chunks."""
+        return sum(selection.slab_bytes(batch_length(memory, self.point_bytes(1))) for selection in self.chunked)
+
+    def with_slab_room(self, count: int, pool: int, threads: int) -> "JoinCosts":
+        """The costs for `count` points under `threads` that share `pool` bytes.
+
+        If an average slab is too large for a thread's share but fits that of a few, the join asks for the room.
+        That costs threads, but far less time than a shuffle.
+        """
+        if not self.chunked or not count or threads == 1:
+            return self
+        points = self.point_bytes(-(-count // self.slab_count), 0, -(-self.space.cells // self.slab_count))
+        share, need = pool // threads, self.need.nbytes
+        chunks = self.slab_bytes(share)
+        least = int(min(points, chunks))  # A task holds either a slab's points or its chunks.
+        fits_a_share = least <= (share - need) * _CHUNKS_SHARE
+        # One task may have the whole pool, of which it needs three eighths for its cursors and a batch.
+        if fits_a_share or least + need > min(pool * 5 // 8, _MOST_SHARES * share):
+            return self
+        if points >= chunks:
+            return JoinCosts(self.sources, self.axes, least)
+        # Only so many threads can have a slab's points and as much again to work in. Ask for enough to stop one more.
+        kept = max(1, pool // (need + 2 * points))
+        return JoinCosts(self.sources, self.axes, max(points, pool // (kept + 1) - need))
+
+    def is_crowded(self, count: int, memory: int, parallel: int) -> bool:
+        """Whether so many points are bound for a shuffle, which needs them neither sorted nor distinct."""
+        if self.slab_room or not self.chunked:
+            return False
+        if self.slab_count >= parallel and self.slab_bytes(memory) <= memory * _CHUNKS_SHARE:
+            return False
+        if sum(s.spread * s.inner.tile_space.cells for s in self.selections) > _FEW_SLOTS:
+            return False
+        return count * (self.space.key_bytes + self._row_bytes) > self.slab_count * memory * POINTS_SHARE
+
+    def is_mostly_reading(self, count: int) -> bool:
+        """Whether chunks cost so much more than points that few points are worth several tasks."""
+        inner = [(count * s.spread, s.inner) for s in self.chunked]
+        requests = sum(points * s.tile_space.cells for points, s in inner)
+        reading = sum(
+            min(points, s.chunk_space.cells) * s.tile_space.cells * s.source.chunk_bytes for points, s in inner
+        )
+        return reading > max(_WORTH_A_TASK, requests * _REQUEST_BYTES)
+
+    @functools.cached_property
+    def _slabs(self) -> tuple[int, AxisChunks]:
+        """The axis, and the cuts along it, at which slabs end."""
+        for axis in range(self.space.ndim):
+            ruler = functools.reduce(AxisChunks.common, (selection.rulers[axis] for selection in self.chunked))
+            if ruler.longest > 1:
+                break
+        return axis, ruler
+
+    @property
+    def slab_count(self) -> int:
+        axis, ruler = self._slabs
+        return ruler.count * math.prod(self.space.shape[:axis])
+
+    def slab_start(self, key: int) -> int:
+        axis, ruler = self._slabs
+        below = math.prod(self.space.shape[axis + 1 :])
+        line, index = divmod(key // below, ruler.size)
+        return (line * ruler.size + int(ruler.start_of(ruler.chunk_of(index)))) * below

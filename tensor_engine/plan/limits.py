@@ -1,0 +1,41 @@
+"""The memory and the threads that a plan is made for."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from tensor_engine.runtime import Lifetime, MinMemory, Scheduler, budget
+
+#: The part of a task's working memory that holds a sort's run or an accumulator. The rest is for reading the input.
+COLLECTING_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Limits:
+    #: What all the running tasks of one process share, and how many threads it has for them.
+    pool: int
+    threads: int
+    #: How many tasks run at once in all processes.
+    parallel: int
+    #: The working memory of one task, and that together with what the plan needs of each task.
+    memory: int
+    reserved: int
+    #: What the operands that are held whole may take together.
+    loadable: int
+    #: Whether tasks can use the caller's arrays where they lie.
+    shares_memory: bool
+
+    @classmethod
+    def of(cls, scheduler: Scheduler, need: MinMemory) -> Self:
+        shares, ledger = budget.divide(scheduler.budget, scheduler.threads, need), scheduler.ledger
+        room = ledger.room(Lifetime.JOB, shares.holdable) if ledger else shares.holdable
+        # If other jobs have taken all the room, an operand may still be as large as one of a task's batches.
+        loadable = max(shares.working // 8, min(room, budget.loadable_bytes(scheduler.budget)))
+        threads = scheduler.threads, scheduler.parallel(shares.threads)
+        return cls(
+            budget.task_pool(scheduler.budget), *threads, shares.working, shares.reserved, loadable, bool(ledger)
+        )
+
+    @property
+    def accumulable(self) -> int:
+        """The most that one task's accumulators may take. It is then the only task that runs."""
+        return max(0, self.pool - self.reserved) + int(self.memory * COLLECTING_SHARE)

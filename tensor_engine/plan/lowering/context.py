@@ -1,0 +1,126 @@
+"""The steps that the lowering of every node can use."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+from tensor_engine.dense import Source, is_at_hand
+from tensor_engine.model import Aggregator, Block, Field, KeySpace, Projection, Schema, no_columns
+from tensor_engine.plan.actions import Accumulate, Apply, Load, LoadSource, Segments, Sort, Spool
+from tensor_engine.plan.join_costs import JoinCosts
+from tensor_engine.plan.limits import Limits
+from tensor_engine.plan.nodes.base import Node
+from tensor_engine.plan.nodes.elementwise import MOST_INPUTS
+from tensor_engine.plan.operator import Operator
+
+_DEEPEST = 40  # operators, each of which takes up to ten of Python's thousand frames
+
+
+class Lowering:
+    """One attempt at a physical plan. No operand above `load_limit` bytes is held whole."""
+
+    def __init__(self, limits: Limits, load_limit: int) -> None:
+        self.limits, self.load_limit = limits, load_limit
+        self._sorted: dict[Operator, Operator] = {}
+        self._spooled: dict[Operator, Operator] = {}
+        self._loaded: dict[tuple[Operator, bool], Operator] = {}
+
+    def in_order(self, entries: Operator) -> Operator:
+        if entries.is_ordered:
+            return entries
+        if entries not in self._sorted:
+            self._sorted[entries] = Operator(Sort(), "sort", [entries], is_ordered=True)
+            self._sorted[entries].is_exact = entries.is_exact
+        return self._sorted[entries]
+
+    def spooled(self, entries: Operator) -> Operator:
+        if isinstance(entries.action, Spool):
+            return entries
+        if entries not in self._spooled:
+            self._spooled[entries] = Operator(Spool(entries.nbytes <= self.limits.loadable), "keep", [entries])
+            self._spooled[entries].is_exact = entries.is_exact
+        return self._spooled[entries]
+
+    def kept(self, entries: Operator) -> Operator:
+        """The stage that holds these entries: their sort if something needs one, and else a spool."""
+        return self._sorted.get(entries) or self.spooled(entries)
+
+    def searchable(self, entries: Operator) -> Operator:
+        """In order, and fit for many short key ranges to be read."""
+        entries = self.in_order(entries)
+        return entries if entries.is_searchable else self.spooled(entries)
+
+    def shallow(self, entries: Operator) -> Operator:
+        return self.spooled(entries) if entries.depth > _DEEPEST else entries
+
+    def narrowed(self, inputs: Sequence[Operator]) -> list[Operator]:
+        """Inputs for one task to read side by side. The broadest are spooled until few lists are open."""
+        inputs = list(inputs)
+        while sum(each.breadth for each in inputs) > MOST_INPUTS:
+            if (broadest := max(inputs, key=attrgetter("breadth"))).breadth == 1:
+                break
+            inputs = [self.spooled(each) if each is broadest else each for each in inputs]
+        return inputs
+
+    def loaded(self, entries: Operator, node: Node, limit: int, *, as_entries: bool = False) -> Operator | None:
+        """The node held whole, if that takes at most `limit`. An array of all cells is faster to look up."""
+        nbytes = node.space.cells * (node.dtype.itemsize + 1)
+        if as_entries := as_entries or nbytes > limit:
+            nbytes = entries.nbytes + 8 * entries.max_entries * (not entries.is_ordered)  # with the order of its keys
+        if nbytes > limit or node.space.words > 1:
+            return None
+        action = Load(nbytes, node.fill, None if as_entries else node.space.cells)
+        return self._loaded.setdefault((entries, as_entries), Operator(action, "hold in memory", [entries]))
+
+    def source_bytes(self, source: Source, is_usable: bool = True) -> int:
+        """What holding a source takes. One that `is_usable` as it lies in memory need not be copied."""
+        is_free = is_usable and is_at_hand(source) and self.limits.shares_memory
+        return 0 if is_free else math.prod(source.shape) * source.dtype.itemsize
+
+    def loaded_source(self, action: LoadSource) -> Operator:
+        source, schema = action.source, Schema((Field(action.source.dtype),))
+        facts: Any = {"max_entries": math.prod(source.shape), "is_ordered": True, "need": source.need}
+        loaded = Operator(action, f"hold {source.label} in memory", schema=schema, **facts)
+        loaded.is_exact = True
+        return loaded
+
+    def join_costs(self, sources: Sequence[Source], axes: Sequence[int]) -> JoinCosts:
+        if not self.limits.shares_memory:
+            sources = [source.as_workers_see_it() for source in sources]
+        return JoinCosts(sources, tuple(axes))
+
+    def accumulator_bytes(self, cells: int, aggregator: Aggregator) -> int | None:
+        """With a flag for each cell. None if that does not fit."""
+        nbytes = cells * (1 + sum(field.nbytes for field in aggregator.fields))
+        return nbytes if nbytes <= self.limits.accumulable else None
+
+    def combined(self, lifted: Operator, cells: int, aggregator: Aggregator) -> Operator:
+        """Accumulators in any order, combined by key: in an array if one with all `cells` fits, else by a sort."""
+        facts: Any = {"is_ordered": True, "max_entries": min(cells, lifted.max_entries)}
+        if (nbytes := self.accumulator_bytes(cells, aggregator)) is not None:
+            return Operator(Accumulate(aggregator, cells, nbytes), "accumulate", [lifted], **facts)
+        return Operator(Sort(aggregator.combine), "sort and combine", [lifted], **facts)
+
+
+def rekeyed(entries: Operator, space: KeySpace, axes: Sequence[int]) -> tuple[Operator, KeySpace]:
+    """The entries of a space with its axes in another order, and the space that their keys are then of."""
+    projection = Projection(space, axes)
+    if not projection.keeps_order:
+        is_exact, action = entries.is_exact, Apply(projection, projection.entry_bytes)
+        entries = Operator(action, f"transpose {tuple(axes)}", [entries], is_ordered=False)
+        entries.is_exact = is_exact
+    return entries, projection.target
+
+
+def _group_keys(projection: Projection, block: Block) -> Block:
+    return Block(projection.keys(block.keys))
+
+
+def distinct_prefixes(entries: Operator, projection: Projection) -> Operator:
+    """The distinct keys that a projection which keeps the order makes of sorted ones."""
+    action = Apply(partial(_group_keys, projection), projection.entry_bytes)
+    keys = Operator(action, "take the leading axes", [entries], schema=Schema.of(projection.target))
+    count = min(entries.max_entries, projection.target.cells)
+    return Operator(Segments(projection.group, no_columns), "drop repeats", [keys], max_entries=count)

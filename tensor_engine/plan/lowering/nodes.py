@@ -1,0 +1,79 @@
+"""Lowering a whole logical plan, from its leaves up."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensor_engine.plan.actions import Nothing, ReadData
+from tensor_engine.plan.graph import walk
+from tensor_engine.plan.lowering.context import Lowering, rekeyed
+from tensor_engine.plan.lowering.contract import lower_pair, lower_row_product, lower_unfold
+from tensor_engine.plan.lowering.elementwise import lower_elementwise
+from tensor_engine.plan.lowering.points import lower_convert, lower_distinct, lower_input, lower_look_up
+from tensor_engine.plan.lowering.reduce import lower_reduce
+from tensor_engine.plan.lowering.shape import (
+    lower_broadcast,
+    lower_concatenate,
+    lower_diagonal,
+    lower_flip,
+    lower_select,
+)
+from tensor_engine.plan.nodes.base import Node, Read
+from tensor_engine.plan.nodes.contract import Pair, RowProduct, Unfold
+from tensor_engine.plan.nodes.elementwise import Elementwise
+from tensor_engine.plan.nodes.points import Convert, Distinct, Input, LookUp
+from tensor_engine.plan.nodes.reduce import Reduce
+from tensor_engine.plan.nodes.shape import Broadcast, Concatenate, Diagonal, Flip, Reshape, Select, Transpose
+from tensor_engine.plan.operator import Operator
+
+
+def _lower(context: Lowering, node: Node, inputs: Sequence[Operator]) -> Operator:
+    facts: Any = {"schema": node.schema, "max_entries": node.max_entries, "is_ordered": True}
+    match node:
+        case Read():  # It is opened even if it is empty, so that a version that is gone is reported.
+            return Operator(ReadData(node.data), f"read {node.data.label}", need=node.data.need, **facts)
+        case Input():
+            return lower_input(node.intake, node.schema)
+        case Distinct():
+            return lower_distinct(node, inputs[0])
+        case LookUp():
+            return lower_look_up(context, node, inputs)
+        case Convert():
+            return lower_convert(node, inputs[0])
+        case _ if not node.max_entries:
+            return Operator(Nothing(), "no entries", **facts)
+        case Reshape():
+            return inputs[0]
+        case Select():
+            return lower_select(node, inputs[0])
+        case Transpose():
+            return rekeyed(inputs[0], node.input.space, node.axes)[0]
+        case Flip():
+            return lower_flip(node, inputs[0])
+        case Diagonal():
+            return lower_diagonal(node, inputs[0])
+        case Broadcast():
+            return lower_broadcast(context, node, inputs[0])
+        case Concatenate():
+            return lower_concatenate(context, node, inputs)
+        case Elementwise():
+            return lower_elementwise(context, node, inputs)
+        case Reduce():
+            return lower_reduce(context, node, inputs[0])
+        case Pair():
+            return lower_pair(context, node, inputs)
+        case RowProduct():
+            return lower_row_product(context, node, inputs[0])
+        case Unfold():
+            return lower_unfold(node, inputs[0])
+    raise NotImplementedError(f"{type(node).__name__} has no lowering.")
+
+
+def lower(context: Lowering, roots: Sequence[Node]) -> list[Operator]:
+    """Each node's entries in whatever order costs least. A user that needs them in order asks the context."""
+    made: dict[Node, Operator] = {}
+    for node in walk(roots):
+        entries = _lower(context, node, [made[each] for each in node.inputs])
+        entries.max_entries = min(entries.max_entries, node.max_entries)
+        entries.is_exact |= node.nnz == entries.max_entries
+        made[node] = context.shallow(entries)
+    return [made[root] for root in roots]

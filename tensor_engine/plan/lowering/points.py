@@ -1,0 +1,155 @@
+"""Lowering the main job, and the building of tensors."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.ingest import Intake, Lift, encode
+from tensor_engine.model import Aggregator, Array, Block, KeySpace, Projection, Schema
+from tensor_engine.plan.actions import Apply, Fetch, FetchRows, Ingest, NumberRows, PickRows, Shuffle, SlabJoin, Sort
+from tensor_engine.plan.join_costs import POINTS_SHARE, ROWS, JoinCosts
+from tensor_engine.plan.lowering.context import Lowering, distinct_prefixes
+from tensor_engine.plan.lowering.reduce import finished
+from tensor_engine.plan.nodes.base import UNBOUNDED
+from tensor_engine.plan.nodes.points import Convert, Distinct, LookUp
+from tensor_engine.plan.operator import Operator
+from tensor_engine.runtime import MinMemory
+
+_MOST_ROWS = 2**48  # what the keys allow for when the number of points is unknown
+
+
+def lower_input(intake: Intake, schema: Schema, lift: Lift | None = None) -> Operator:
+    count = UNBOUNDED if intake.count is None else intake.count
+    facts: Any = {"schema": schema, "max_entries": count, "is_ordered": False, "need": intake.need}
+    points = Operator(Ingest(intake, lift), "take in the input", **facts)
+    points.is_exact = intake.count is not None
+    return points
+
+
+def _lift_unrounded(aggregator: Aggregator, block: Block) -> Block:
+    """For a type that was only guessed from the first block."""
+    values = block.values
+    if not np.can_cast(values.dtype, aggregator.dtype) and aggregator.dtype.kind in "bfc":
+        with np.errstate(all="ignore"):
+            real = values.real if aggregator.dtype.kind != "c" else values
+            if ((real.astype(aggregator.dtype) != values) & (values == values)).any():
+                raise ValueError(
+                    f"The first values are {aggregator.dtype}, which cannot hold later ones of {values.dtype}. "
+                    "Say which type to store, with dtype=."
+                )
+    return aggregator.lift(block)
+
+
+def lower_distinct(node: Distinct, points: Operator) -> Operator:
+    if (aggregator := node.aggregator) is None:
+        return Operator(Sort(), "sort and drop repeats", [points], is_ordered=True)
+    lift = partial(_lift_unrounded, aggregator) if node.is_guessed else aggregator.lift
+    lifted = lower_input(node.intake, Schema.of(node.space, *aggregator.fields), lift)
+    settled = Operator(Sort(aggregator.combine), "sort and settle duplicates", [lifted], is_ordered=True)
+    return finished(settled, aggregator, node.schema)
+
+
+def _name_point(coords: Array, row: int) -> str:
+    return f"The stream's point {tuple(coords[row].tolist())}"
+
+
+def _convert(old: KeySpace, new: KeySpace, aggregator: Aggregator, block: Block) -> Block:
+    if old.shape != new.shape:
+        coords = old.decode(block.keys)
+        block = Block(encode(new, [coords], partial(_name_point, coords)), block.values)
+    return aggregator.finish(aggregator.lift(block))
+
+
+def lower_convert(node: Convert, entries: Operator) -> Operator:
+    convert = partial(_convert, node.input.space, node.space, node.aggregator)
+    action = Apply(convert, 8 * node.ndim + 64, keeps_keys=node.input.shape == node.shape)
+    return Operator(action, f"convert to {node.dtype}", [entries], schema=node.schema)
+
+
+def _label(costs: JoinCosts) -> str:
+    return ", ".join(source.label for source in costs.sources)
+
+
+def _shuffled(points: Operator, costs: JoinCosts, is_numbered: bool) -> Operator:
+    schema = Schema.of(ROWS if is_numbered else costs.space, *costs.fields)
+    label = f"sort by chunk, read {_label(costs)}, and sort back"
+    return Operator(Shuffle(costs, is_numbered), label, [points], schema=schema, is_ordered=True, need=costs.need)
+
+
+def _is_in_dask(costs: JoinCosts) -> bool:
+    """Then a task can have only chunks that are named before it starts, and a shuffle is the way to learn them."""
+    return any(selection.inner.source.is_in_dask for selection in costs.chunked)
+
+
+def sorted_join(context: Lowering, points: Operator, costs: JoinCosts) -> Operator:
+    """Sorted points with the values of dense sources."""
+    limits, is_input = context.limits, isinstance(points.action, Sort) and isinstance(points.inputs[0].action, Ingest)
+    count = points.max_entries if is_input and points.inputs[0].is_exact else 0
+    costs = costs.with_slab_room(count, limits.pool, limits.threads)
+    if _is_in_dask(costs) or (count and costs.is_crowded(count, limits.memory, limits.parallel)):
+        return _shuffled(points.inputs[0] if is_input else points, costs, False)
+    if count and costs.chunked and costs.slab_count < limits.parallel and costs.is_mostly_reading(count):
+        return _shuffled(points, costs, False)  # There are fewer slabs than threads to share the reading.
+    label = f"read {_label(costs)}"
+    if costs.chunked and not (count and costs.point_bytes(count) <= limits.memory // 2):
+        label += ", with two more sorts for any slab that does not fit"
+    schema = Schema.of(costs.space, *costs.fields)
+    return Operator(SlabJoin(costs, not count), label, [points], schema=schema, need=costs.need)
+
+
+def _sorted_look_up(context: Lowering, node: LookUp, points: Operator, tensors: Sequence[Operator]) -> Operator:
+    if dense := [source for source in node.sources if source]:
+        points = sorted_join(context, points, context.join_costs(dense, node.axes))
+    if not tensors:
+        return points
+    nodes = iter(node.inputs[1:])
+    forms = [None if source else ((each := next(nodes)).space, each.fill) for source in node.sources]
+    schema = Schema.of(node.inputs[0].space, *node.schema.columns)
+    inputs = [points, *context.narrowed(list(map(context.searchable, tensors)))]
+    need = MinMemory(4 * schema.entry_bytes, "the values of one point")
+    return Operator(FetchRows(forms, len(node.axes)), "look up", inputs, schema=schema, need=need)
+
+
+def _request(points: KeySpace, requests: KeySpace, block: Block) -> Block:
+    return Block(requests.encode(points.decode(block.values), block.keys.astype(np.int64)))
+
+
+def _by_row(rows: Projection, block: Block) -> Block:
+    return Block(rows.keys(block.keys).astype(ROWS.dtype), *block.columns)
+
+
+def _gather_by_point(context: Lowering, node: LookUp, numbered: Operator, tensors: Sequence[Operator]) -> Operator:
+    """Sort by point, look the distinct points up, and sort back by row."""
+    points = node.inputs[0].space
+    space = KeySpace((*points.shape, min(max(1, numbered.max_entries), _MOST_ROWS)))
+    ask = Apply(partial(_request, points, space), 8 * space.ndim + 32)
+    requests = context.in_order(Operator(ask, "key by point", [numbered], schema=Schema.of(space), is_ordered=False))
+    to_points, to_rows = Projection(space, range(points.ndim)), Projection(space, [points.ndim])
+    table = context.spooled(_sorted_look_up(context, node, distinct_prefixes(requests, to_points), tensors))
+    found = Operator(Fetch(to_points), "look up", [requests, table], schema=Schema.of(space, *node.schema.columns))
+    answer = Apply(partial(_by_row, to_rows), to_rows.entry_bytes + node.schema.entry_bytes)
+    return context.in_order(Operator(answer, "key by row", [found], schema=node.schema, is_ordered=False))
+
+
+def lower_look_up(context: Lowering, node: LookUp, inputs: Sequence[Operator]) -> Operator:
+    points, *tensors = inputs
+    if not node.is_numbered:
+        return _sorted_look_up(context, node, points, tensors)
+    assert isinstance(points.action, Ingest)
+    intake, limits = points.action.intake, context.limits
+    costs = None if tensors else context.join_costs([source for source in node.sources if source], node.axes)
+    is_resident = costs is not None and not costs.chunked
+    # Numbering takes exact counts. dask has to compute its collections all at once, and cannot wait for a consumer.
+    if not intake.exact or intake.is_in_dask or (intake.count is None and not is_resident):
+        points = context.spooled(points)
+    schema = Schema.of(ROWS, points.schema.fields[0])
+    numbered = Operator(NumberRows(), "number the rows", [points], schema=schema, is_ordered=True)
+    if costs is None:
+        return _gather_by_point(context, node, numbered, tensors)
+    count = points.max_entries  # Each point is held with its row number, and is sorted by chunk through 8 bytes more.
+    fits = count * (costs.point_bytes(1) + 16) <= limits.memory * POINTS_SHARE and not _is_in_dask(costs)
+    if is_resident or (fits and not (limits.parallel > 1 and costs.is_mostly_reading(count))):
+        return Operator(PickRows(costs), f"read {_label(costs)}", [numbered], schema=node.schema, need=costs.need)
+    return _shuffled(numbered, costs, True)

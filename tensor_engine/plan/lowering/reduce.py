@@ -1,0 +1,53 @@
+"""Lowering reductions: a segmented scan if the kept axes lead, an accumulator if the result fits, else a sort."""
+
+from collections.abc import Callable
+from functools import partial
+
+from tensor_engine.model import Aggregator, Block, Position, Projection, Schema, combined
+from tensor_engine.plan.actions import Apply, Segments
+from tensor_engine.plan.lowering.context import Lowering, rekeyed
+from tensor_engine.plan.nodes.reduce import Reduce
+from tensor_engine.plan.operator import Operator
+
+
+def _lift(kept: Projection, indices: Projection | None, aggregator: Aggregator, block: Block) -> Block:
+    lifted = aggregator.lift(Block(*block.arrays, indices.keys(block.keys)) if indices else block)
+    return Block(kept.keys(block.keys), *lifted.columns)
+
+
+def _lift_and_combine(lift: Callable[[Block], Block], aggregator: Aggregator, block: Block) -> Block:
+    return combined(lift(block), aggregator.combine)
+
+
+def finished(accumulators: Operator, aggregator: Aggregator, schema: Schema) -> Operator:
+    # An accumulator, the mask and the values that `finish` chooses between, and its result.
+    action = Apply(aggregator.finish, 4 * accumulators.schema.entry_bytes, keeps_keys=True)
+    return Operator(action, "finish", [accumulators], schema=schema)
+
+
+def lower_reduce(context: Lowering, node: Reduce, entries: Operator) -> Operator:
+    space, kept, reduced, aggregator = node.input.space, node.kept, node.reduced, node.aggregator
+    is_positional = isinstance(aggregator, Position)
+    counted = [axis for axis in reduced if space.shape[axis] != 1]
+    if is_positional and not (entries.is_ordered and counted == sorted(counted)):  # It needs ascending indices.
+        entries, space = rekeyed(entries, space, [*kept, *reduced])
+        entries, kept, reduced = context.in_order(entries), list(range(len(kept))), list(range(len(kept), space.ndim))
+
+    fits = context.accumulator_bytes(node.space.cells, aggregator) is not None
+    # With one result, a scan would be one task. If the kept axes lead in another order, a scan has to be followed by
+    # a sort, but only of its results.
+    leads = entries.is_ordered and node.space.cells > 1 and Projection(space, sorted(kept)).keeps_order
+    scans = leads and (Projection(space, kept).keeps_order or not fits)
+    projection = Projection(space, sorted(kept) if scans else kept)
+    lift = partial(_lift, projection, Projection(space, reduced) if is_positional else None, aggregator)
+    if not (scans or fits) and space.ndim - 1 not in kept:  # Neighbours often share a key, and need not all be sorted.
+        lift = partial(_lift_and_combine, lift, aggregator)
+    schema = Schema.of(projection.target, *aggregator.fields)
+    action = Apply(lift, projection.entry_bytes + 3 * schema.entry_bytes)  # lifted, combined, and a temporary
+    lifted = Operator(action, node.label, [entries], schema=schema, is_ordered=scans)
+    if not scans:
+        return finished(context.combined(lifted, node.space.cells, aggregator), aggregator, node.schema)
+    action_of_groups = Segments(projection.group, aggregator.combine)
+    groups = Operator(action_of_groups, "combine neighbours", [lifted], max_entries=node.max_entries)
+    order = [sorted(kept).index(axis) for axis in kept]
+    return rekeyed(finished(groups, aggregator, node.schema), projection.target, order)[0]

@@ -1,0 +1,1 @@
+"""The nodes of logical plans. They are immutable, and only describe."""

@@ -1,0 +1,86 @@
+"""What every node has: inputs, parameters, and the properties that follow from them."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensor_engine.model import Field, KeySpace, Schema
+from tensor_engine.plan.fingerprint import fingerprint
+from tensor_engine.store import TensorData
+
+#: As a bound on a number of entries: nothing is known.
+UNBOUNDED = 2**63
+
+#: Axes, from the one that changes slowest, by which entries come without a sort. None if there are no such axes.
+Order: TypeAlias = tuple[int, ...] | None
+
+
+class Node:
+    """Entries with the keys of `space`. Those of a tensor have one value, and its other cells are `fill`.
+
+    A subclass is made from its inputs and then its `parameters`, which are all else that decides its entries. Nodes
+    with one fingerprint are equal, so a plan holds each piece of work once.
+    """
+
+    #: The number of entries, if it is known without work.
+    nnz: int | None = None
+    order: Order = None
+
+    def __init__(
+        self,
+        inputs: Sequence["Node"],
+        parameters: tuple[Any, ...],
+        space: KeySpace,
+        fill: Any,
+        max_entries: int,
+        columns: Sequence[Field] | None = None,
+    ) -> None:
+        self.inputs, self.parameters, self.space, self.fill = tuple(inputs), parameters, space, fill
+        self.shape, self.ndim = space.shape, space.ndim
+        self.schema = Schema.of(space, *([Field(fill.dtype)] if columns is None else columns))
+        #: A bound on the number of entries.
+        self.max_entries = min(max_entries, space.cells)
+        self.fingerprint: str = fingerprint(type(self), parameters, [node.fingerprint for node in inputs])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Node) and self.fingerprint == other.fingerprint
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.schema.columns[0].dtype
+
+    @property
+    def row_major(self) -> tuple[int, ...]:
+        return tuple(range(self.ndim))
+
+    def over(self, inputs: Sequence["Node"]) -> "Node":
+        """The same operation on other inputs."""
+        if all(map(operator.is_, inputs, self.inputs)):
+            return self
+        remake: Any = type(self)
+        return remake(inputs[0] if isinstance(self, Unary) else inputs, *self.parameters)
+
+
+class Unary(Node):
+    """A node that is made from its one input, and not from a sequence of them."""
+
+    @property
+    def input(self) -> Node:
+        return self.inputs[0]
+
+
+class Read(Node):
+    def __init__(self, data: TensorData) -> None:
+        super().__init__((), (data,), data.space, data.fill, data.max_entries)
+        self.data, self.nnz, self.order = data, data.nnz, self.row_major
+
+
+class Empty(Node):
+    def __init__(self, shape: Sequence[int], fill: np.generic) -> None:
+        super().__init__((), (shape, fill), KeySpace(shape), fill, 0)
+        self.nnz, self.order = 0, self.row_major

@@ -1,0 +1,75 @@
+"""Nodes that combine the entries of a tensor with those of another, or with rows of a dense operand."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.dense import Source
+from tensor_engine.model import Array, Field, KeySpace
+from tensor_engine.plan.nodes.base import UNBOUNDED, Node, Unary
+
+
+class Pair(Node):
+    """An entry ``function(left value, right value)`` for each two entries that agree on their `shared` axes.
+
+    `axes` gives the side (0 or 1) and the axis that each axis of the result comes from; with none it has one cell.
+    If `is_summed`, pairs may meet in a cell, and are added up there. No entry on the left has more than `partners`.
+    """
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        shared: Sequence[Sequence[int]],
+        axes: Sequence[tuple[int, int]],
+        function: Callable[[Array, Array], Array],
+        fill: np.generic,
+        label: str,
+        is_summed: bool = False,
+        partners: int = UNBOUNDED,
+    ) -> None:
+        self.shared, self.axes, self.function, self.label, self.is_summed = shared, axes, function, label, is_summed
+        left, right = (
+            min(node.max_entries, math.prod(size for axis, size in enumerate(node.shape) if axis not in own))
+            for node, own in zip(nodes, shared, strict=True)
+        )
+        #: A bound on the number of pairs.
+        self.max_pairs = min(nodes[0].max_entries * min(right, partners), nodes[1].max_entries * left)
+        space = KeySpace([nodes[side].shape[axis] for side, axis in axes] or [1])
+        parameters = shared, axes, function, fill, label, is_summed, partners
+        super().__init__(nodes, parameters, space, fill, self.max_pairs)
+        self.order = self.row_major if is_summed else None
+
+
+class RowProduct(Unary):
+    """Each entry times a row of a dense operand, added up in a row for each cell of the `kept` axes.
+
+    The entry's `own` axes pick the row on the source's axes `theirs`, and the source's others make up the row.
+    `dtype` is one to accumulate in.
+    """
+
+    def __init__(
+        self,
+        node: Node,
+        own: Sequence[int],
+        kept: Sequence[int],
+        source: Source,
+        theirs: Sequence[int],
+        dtype: np.dtype[Any],
+    ) -> None:
+        self.own, self.kept, self.source, self.theirs = list(own), list(kept), source, list(theirs)
+        self.row_shape = [size for axis, size in enumerate(source.shape) if axis not in theirs]
+        self.width = math.prod(self.row_shape)
+        space, parameters = KeySpace([node.shape[axis] for axis in kept] or [1]), (own, kept, source, theirs, dtype)
+        super().__init__([node], parameters, space, dtype.type(0), node.max_entries, [Field(dtype, (self.width,))])
+        self.order = self.row_major
+
+
+class Unfold(Unary):
+    """The cells of a RowProduct: its kept axes, then those of its rows, or else one of one cell."""
+
+    def __init__(self, node: RowProduct) -> None:
+        shape = [*node.shape[: len(node.kept)], *node.row_shape]
+        super().__init__([node], (), KeySpace(shape or [1]), node.fill, node.max_entries * node.width)
+        self.rows, self.order = node, self.row_major if node.width == 1 else None

@@ -1,0 +1,85 @@
+"""The vertices of a physical plan."""
+
+import heapq
+from collections.abc import Sequence
+
+from tensor_engine.model import Schema
+from tensor_engine.plan.actions import (
+    Accumulate,
+    Action,
+    Append,
+    Evaluate,
+    Interleave,
+    Load,
+    LoadSource,
+    Nothing,
+    Shuffle,
+    Sort,
+    Spool,
+    Stage,
+)
+from tensor_engine.runtime import MinMemory
+
+
+class Operator:
+    """An action on inputs. What is not said of its entries is as for its first input."""
+
+    def __init__(
+        self,
+        action: Action,
+        label: str,
+        inputs: Sequence["Operator"] = (),
+        *,
+        schema: Schema | None = None,
+        max_entries: int | None = None,
+        is_ordered: bool | None = None,
+        need: MinMemory | None = None,
+    ) -> None:
+        self.action, self.label, self.inputs = action, label, list(inputs)
+        self.schema: Schema = schema or inputs[0].schema
+        self.max_entries: int = inputs[0].max_entries if max_entries is None else max_entries
+        #: Whether `max_entries` is the number of entries.
+        self.is_exact = False
+        #: Whether its keys ascend.
+        self.is_ordered: bool = inputs[0].is_ordered if is_ordered is None else is_ordered
+        #: What a task needs for this operator alone.
+        self.need = need or MinMemory()
+        streamed = () if self.is_stage else inputs
+        #: How deep the calls go when a task draws its blocks.
+        self.depth: int = 1 + max((each.depth for each in streamed), default=0)
+        #: How many lists a task has open when it draws its blocks.
+        self.breadth: int = sum(self.at_once([each.breadth for each in streamed])) or int(not self.is_loaded)
+        #: Whether short key ranges can be read again and again: without merging runs or calling a caller's function.
+        self.is_searchable: bool = (
+            not isinstance(action, Sort | Shuffle | Accumulate)
+            and not (isinstance(action, Evaluate) and any(step.is_foreign for step in action.steps))
+            and all(each.is_searchable for each in streamed)
+        )
+
+    @property
+    def is_stage(self) -> bool:
+        return isinstance(self.action, Stage)
+
+    @property
+    def is_loaded(self) -> bool:
+        return isinstance(self.action, Load | LoadSource)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it is a result that is known to fit in memory. Reading one is not counted as a pass."""
+        action = self.action
+        return (
+            self.is_loaded
+            or isinstance(action, Accumulate | Nothing)
+            or (isinstance(action, Spool) and action.is_small)
+        )
+
+    @property
+    def nbytes(self) -> int:
+        return self.max_entries * self.schema.entry_bytes
+
+    def at_once(self, amounts: Sequence[int]) -> Sequence[int]:
+        """Of an amount for each input, the greatest that can be in use at one time."""
+        if isinstance(self.action, Interleave | Append):
+            return heapq.nlargest(self.action.overlap if isinstance(self.action, Interleave) else 1, amounts)
+        return amounts

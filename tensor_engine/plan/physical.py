@@ -1,0 +1,122 @@
+"""The physical plan: stages in the order in which they run, with their memory worked out before any task starts."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from operator import attrgetter
+
+from tensor_engine.plan.actions import Deliver, Load, LoadSource, PickRows, Shuffle, SlabJoin, Spool, Stage
+from tensor_engine.plan.lowering.context import Lowering
+from tensor_engine.plan.operator import Operator
+from tensor_engine.plan.sharing import Group, scanned, share_scans, streamed
+from tensor_engine.runtime import MinMemory
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Stages that run together."""
+
+    stages: Group
+    #: The earlier stages whose results are not needed after this.
+    frees: Sequence[Operator]
+    #: Whether it reads anything but results that fit in memory.
+    is_long: bool
+
+
+def _in_use(operators: Sequence[Operator], amount: Callable[[Operator], int]) -> dict[Operator, int]:
+    """For each operator, the sum of an amount over itself and all that a task has open below it."""
+    totals: dict[Operator, int] = {}
+    for each in operators:
+        inputs = [] if each.is_stage else [totals[below] for below in each.inputs]
+        totals[each] = amount(each) + sum(each.at_once(inputs))
+    return totals
+
+
+def _need(group: Group) -> MinMemory:
+    operators = [each for each in streamed(group) if not each.is_stage]
+    totals = _in_use(streamed(group), lambda each: 0 if each.is_stage else each.need.nbytes)
+    reading = sum(totals[each] for stage in group for each in stage.inputs)
+    reading -= sum(totals[scanned(stage)] for stage in group[1:])  # The stages of a group read one input.
+    own = sum(stage.need.nbytes for stage in group)
+    # A shuffle is done with its input before it reads a chunk.
+    nbytes = max(own, reading) if isinstance(group[0].action, Shuffle) else own + reading
+    return replace(max((each.need for each in (*group, *operators)), key=attrgetter("nbytes")), nbytes=nbytes)
+
+
+def _scratch(stage: Operator) -> int:
+    """The bytes that a stage may write, before compression."""
+    if (
+        stage.is_small
+        or isinstance(stage.action, Deliver)
+        or (isinstance(stage.action, Spool) and stage.action.is_result)
+    ):
+        return 0
+    given = stage.inputs[0]
+    return given.max_entries * (stage.schema.entry_bytes + given.schema.entry_bytes * isinstance(stage.action, Shuffle))
+
+
+def _loaded(stage: Operator) -> int:
+    return stage.action.nbytes if isinstance(stage.action, Load | LoadSource) else 0
+
+
+class Plan:
+    """`roots` are stages: either one that a sink runs, or spools that become tensors."""
+
+    def __init__(self, context: Lowering, roots: Sequence[Operator]) -> None:
+        self.roots, self.limits = roots, context.limits
+        groups = share_scans(context, roots)
+        reads = [streamed(group) for group in groups]
+        last_use = {each: number for number, read in enumerate(reads) for each in read if each.is_stage}
+        self.passes: list[Pass] = []
+        #: For each stage, the most results of stages that a task reads side by side with it, itself included.
+        self.readers: dict[Operator, int] = {}
+        for number, (group, read) in enumerate(zip(groups, reads, strict=True)):
+            stages = [each for each in read if each.is_stage]
+            is_long = any(not each.is_small for each in read if each.is_stage or not each.inputs)
+            frees = [each for each in stages if last_use[each] == number and each not in roots]
+            self.passes.append(Pass(group, frees, is_long))
+            lists = _in_use(read, lambda each: each.is_stage and not each.is_loaded)
+            readers = max(1, *(sum(lists[each] for each in stage.inputs) for stage in group))
+            self.readers |= {each: max(readers, self.readers.get(each, 0)) for each in stages}
+        #: The dense sources that tasks read.
+        self.sources = [
+            source
+            for each in itertools.chain(*groups, *reads)
+            if isinstance(each.action, SlabJoin | PickRows | Shuffle)
+            for source in each.action.costs.sources
+        ]
+        #: What each task needs beside its working memory, in the most demanding pass.
+        self.need = max(map(_need, groups), key=attrgetter("nbytes"))
+
+    @property
+    def stages(self) -> list[Operator]:
+        return [stage for each in self.passes for stage in each.stages]
+
+    @property
+    def sort_count(self) -> int:
+        return sum(stage.action.sorts for stage in self.stages if isinstance(stage.action, Stage))
+
+    @property
+    def pass_count(self) -> int:
+        """A shuffle makes two, as it reads its own first sort."""
+        shuffles = sum(isinstance(stage.action, Shuffle) for stage in self.stages)
+        return max(1, sum(each.is_long for each in self.passes) + shuffles)
+
+    def _peak(self, amount: Callable[[Operator], int]) -> int:
+        peak = held = 0
+        for each in self.passes:
+            held += sum(map(amount, each.stages))
+            peak, held = max(peak, held), held - sum(map(amount, each.frees))
+        return peak
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self._peak(_scratch)
+
+    @property
+    def loaded_bytes(self) -> int:
+        return self._peak(_loaded)
+
+    @property
+    def largest_load(self) -> int:
+        return max(map(_loaded, self.stages))

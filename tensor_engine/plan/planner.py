@@ -1,0 +1,60 @@
+"""From a logical plan to the physical plan that runs it."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+
+from tensor_engine.plan.actions import Deliver, Spool
+from tensor_engine.plan.limits import Limits
+from tensor_engine.plan.lowering.context import Lowering
+from tensor_engine.plan.lowering.nodes import lower
+from tensor_engine.plan.nodes.base import Node
+from tensor_engine.plan.operator import Operator
+from tensor_engine.plan.physical import Plan
+from tensor_engine.plan.rules.fuse import fuse_elementwise
+from tensor_engine.plan.rules.slices import push_slices
+from tensor_engine.plan.rules.transposes import lift_transposes
+from tensor_engine.runtime import MinMemory, Scheduler
+
+
+class Sink(Enum):
+    """What becomes of the entries."""
+
+    ORDERED = auto()  # A consumer takes them in order.
+    UNORDERED = auto()  # A consumer takes them in any order.
+    KEPT = auto()  # They become tensors in memory or scratch space.
+
+
+def optimize(roots: Sequence[Node], loadable: int) -> Sequence[Node]:
+    """Apply the rules. Steps that a transpose kept apart can be fused once it has moved."""
+    roots = fuse_elementwise(push_slices(roots))
+    lifted = lift_transposes(roots, loadable)
+    return roots if lifted is roots else fuse_elementwise(lifted)
+
+
+def _finish(context: Lowering, entries: Operator, sink: Sink) -> Operator:
+    entries = entries if sink is Sink.UNORDERED else context.in_order(entries)
+    if sink is not Sink.KEPT:
+        return Operator(Deliver(), "result", [entries])
+    spool = context.spooled(entries)
+    assert isinstance(spool.action, Spool)
+    spool.action.is_result, spool.label = True, "result"
+    return spool
+
+
+def make_plan(roots: Sequence[Node], sink: Sink, scheduler: Scheduler, need: MinMemory | None = None) -> Plan:
+    """`need` is what the sink needs of each task. Raises BudgetError if no plan fits."""
+    extra = need = need or MinMemory()
+    limits = Limits.of(scheduler, need)
+    roots, load_limit = optimize(roots, limits.loadable), limits.loadable
+    # What the plan needs of each task leaves less to work with, which may call for other strategies. So may operands
+    # that fit one by one but not together. Each attempt has tighter limits than the last, so this ends.
+    while True:
+        context = Lowering(limits, load_limit := min(load_limit, limits.loadable))
+        plan = Plan(context, [_finish(context, entries, sink) for entries in lower(context, roots)])
+        if (plan.need + extra).nbytes > need.nbytes:
+            limits = Limits.of(scheduler, need := plan.need + extra)
+        elif plan.loaded_bytes > limits.loadable and load_limit:
+            load_limit = min(load_limit // 2, plan.largest_load - 1)
+        else:
+            plan.need = need
+            return plan

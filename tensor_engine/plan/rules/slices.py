@@ -1,0 +1,141 @@
+"""Push slices toward the stored blocks, so that only what is wanted is read and computed."""
+
+import itertools
+from collections.abc import Sequence
+from functools import partial
+from typing import TypeAlias
+
+from tensor_engine.dense import Source, views
+from tensor_engine.model import below, inverse, operand_ranges, tidy
+from tensor_engine.plan.graph import walk
+from tensor_engine.plan.nodes.base import Node
+from tensor_engine.plan.nodes.elementwise import Elementwise, Step, StepKind
+from tensor_engine.plan.nodes.reduce import Reduce
+from tensor_engine.plan.nodes.shape import (
+    Broadcast,
+    Concatenate,
+    Flip,
+    Reshape,
+    Select,
+    Transpose,
+    concatenation,
+    flip,
+    reshape,
+    select,
+    transpose,
+)
+
+Ranges: TypeAlias = tuple[range, ...]
+
+_MOST_BOXES = 64  # of one node; beyond that, the box around them all is made once
+
+
+def _whole(node: Node) -> Ranges:
+    return tuple(map(range, node.shape))
+
+
+def _within_operand(ranges: Ranges, step: Step, operand: Node | Source) -> Node | Source:
+    if step.kind is not StepKind.ALIGNED:
+        ranges = tuple(operand_ranges(operand.shape, ranges[len(ranges) - operand.ndim :]))
+    return select(operand, ranges) if isinstance(operand, Node) else views.sliced(operand, ranges)
+
+
+def _pushed(node: Node, ranges: Ranges) -> Node | None:
+    """A box of the node as the same operation on boxes of its inputs, if it can be."""
+    match node:
+        case Select():
+            spans = zip(node.spans, ranges, strict=True)
+            return select(node.input, [span[r.start : r.stop : r.step] for span, r in spans])
+        case Reshape() if node.renamed is not None:
+            inner = [ranges[node.renamed[axis]] if axis in node.renamed else range(1) for axis in node.input.row_major]
+            return reshape(select(node.input, inner), tuple(map(len, ranges)))
+        case Transpose():
+            return transpose(select(node.input, [ranges[axis] for axis in inverse(node.axes)]), node.axes)
+        case Flip():
+            inner = [
+                tidy(range(size - 1, -1, -1)[r.start : r.stop : r.step][::-1]) if axis in node.axes else r
+                for axis, (r, size) in enumerate(zip(ranges, node.shape, strict=True))
+            ]
+            return flip(select(node.input, inner), node.axes)
+        case Broadcast():
+            part, shape = select(node.input, operand_ranges(node.input.shape, ranges)), tuple(map(len, ranges))
+            return part if part.shape == shape else Broadcast(part, shape)
+        case Concatenate():
+            wanted, parts = ranges[node.axis], []
+            for each, span in zip(node.inputs, node.spans, strict=True):
+                shifted = range(wanted.start - span.start, wanted.stop - span.start, wanted.step)
+                if own := shifted[below(wanted, span.start) : below(wanted, span.stop)]:
+                    parts.append(select(each, [*ranges[: node.axis], tidy(own), *ranges[node.axis + 1 :]]))
+            return concatenation(parts, node.axis)
+        case Elementwise():
+            return node.with_operands(partial(_within_operand, ranges))
+        case Reduce() if node.kept:
+            kept = dict(zip(node.kept, ranges, strict=True))
+            return node.over([select(node.input, [kept.get(axis, r) for axis, r in enumerate(_whole(node.input))])])
+    return None
+
+
+def _request(node: Node) -> tuple[Node, Ranges]:
+    """The node as a box of another."""
+    if isinstance(node, Select) and all(isinstance(span, range) for span in node.spans):
+        return node.input, tuple(tidy(span) for span in node.spans if isinstance(span, range))
+    return node, _whole(node)
+
+
+def _overlap(first: Ranges, second: Ranges) -> bool:
+    return all(a.start < b.stop and b.start < a.stop for a, b in zip(first, second, strict=True))
+
+
+def _covers(node: Node, boxes: Sequence[Ranges]) -> dict[Ranges, Ranges]:
+    """The box to make for each that is wanted. No cell of a node that computes is made twice."""
+    computes = isinstance(node, Elementwise | Reduce)
+    if len(boxes) <= _MOST_BOXES and not (
+        computes and any(itertools.starmap(_overlap, itertools.combinations(boxes, 2)))
+    ):
+        return {box: box for box in boxes}
+    around = (range(min(r.start for r in axis), max(r.stop for r in axis)) for axis in zip(*boxes, strict=True))
+    return dict.fromkeys(boxes, tuple(around))
+
+
+def push_slices(roots: Sequence[Node]) -> Sequence[Node]:
+    nodes = walk(roots)
+    if not any(isinstance(node, Select) for node in nodes):
+        return roots
+    wanted: dict[Node, dict[Ranges, None]] = {node: {} for node in nodes}
+    made: dict[tuple[Node, Ranges], Node] = {}
+
+    def asked(node: Node) -> tuple[Node, Ranges] | None:
+        """For a part of a draft: the box of one of the plan's nodes that it stands for, if it does."""
+        return next((box for box in (_request(node), (node, _whole(node))) if box[0] in wanted), None)
+
+    def ask(draft: Node) -> None:
+        if box := asked(draft):
+            wanted[box[0]][box[1]] = None
+        else:
+            for each in draft.inputs:
+                ask(each)
+
+    def build(draft: Node) -> Node:
+        return made[box] if (box := asked(draft)) else draft.over(list(map(build, draft.inputs)))
+
+    # From the roots down, each box of a node is drafted from boxes of its inputs, which are then wanted too.
+    drafts: dict[Node, dict[Ranges, tuple[Ranges, Node | None]]] = {}
+    for root in roots:
+        ask(root)
+    for node in reversed(nodes):
+        covers, whole = _covers(node, list(wanted[node])), _whole(node)
+        pushed = {cover: None if cover == whole else _pushed(node, cover) for cover in set(covers.values())}
+        drafts[node] = {box: (cover if pushed[cover] else whole, pushed[cover]) for box, cover in covers.items()}
+        for draft in pushed.values():
+            for each in [draft] if draft else node.inputs:
+                ask(each)
+
+    # From the leaves up, the drafts are built.
+    for node in nodes:
+        built: dict[Ranges, Node] = {}
+        for box, (cover, draft) in drafts[node].items():
+            if cover not in built:
+                built[cover] = build(draft) if draft else node.over(list(map(build, node.inputs)))
+            inside = [range(r.start - c.start, r.stop - c.start, r.step) for r, c in zip(box, cover, strict=True)]
+            made[node, box] = built[cover] if box == cover else select(built[cover], inside)
+    return list(map(build, roots))

@@ -1,0 +1,116 @@
+"""Move transposes toward the roots, where they cancel or meet an operation that takes its axes in any order.
+
+A transposed scan is still in order, by other axes. This lets the operations above it work in that order.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+
+from tensor_engine.dense import Source, views
+from tensor_engine.model import Projection, inverse, leading, long_axes, padded
+from tensor_engine.plan.graph import walk
+from tensor_engine.plan.nodes.base import Node
+from tensor_engine.plan.nodes.contract import Pair, RowProduct
+from tensor_engine.plan.nodes.elementwise import Elementwise, Step, StepKind
+from tensor_engine.plan.nodes.reduce import Reduce
+from tensor_engine.plan.nodes.shape import (
+    Broadcast,
+    Concatenate,
+    Reshape,
+    Select,
+    Transpose,
+    broadcast,
+    concatenation,
+    reshape,
+    select,
+    transpose,
+)
+
+
+def _untransposed(node: Node) -> tuple[Node, Sequence[int]]:
+    """A node below any transpose, and which of its axes each of the given node's is."""
+    return (node.input, node.axes) if isinstance(node, Transpose) else (node, node.row_major)
+
+
+def _turned(axes: Sequence[int], step: Step, operand: Node | Source) -> Node | Source:
+    if isinstance(operand, Source):
+        return views.transposed(views.reshaped(operand, padded(operand.shape, len(axes))), tuple(axes))
+    if isinstance(operand, Broadcast):
+        return broadcast(transpose(operand.input, axes), [operand.shape[axis] for axis in axes])
+    return transpose(operand, axes)
+
+
+def _is_cheap(node: Elementwise, step: Step, loadable: int) -> bool:
+    """Whether an operand can be held whole, or read in step with the entries."""
+    operand = node.operand(step)
+    if isinstance(operand, Source):
+        return operand.resident or math.prod(operand.shape) * operand.dtype.itemsize <= loadable
+    in_step = operand.order == operand.row_major and Projection(node.space, long_axes(operand.shape)).keeps_order
+    return in_step or operand.max_entries * operand.schema.entry_bytes <= loadable
+
+
+def _above_elementwise(node: Elementwise, loadable: int) -> Node:
+    visited = [each for each in node.aligned if not isinstance(each, Broadcast)]
+    if not (visited and isinstance(first := visited[0], Transpose) and first.order):
+        return node
+    if any(_untransposed(each)[1] != first.axes for each in visited):
+        return node
+    turned = node.with_operands(partial(_turned, inverse(first.axes)))
+    lookups = [step for step in turned.steps if step.kind in (StepKind.SPARSE, StepKind.DENSE)]
+    return transpose(turned, first.axes) if all(_is_cheap(turned, step, loadable) for step in lookups) else node
+
+
+def _absorbed(node: Node) -> Node:
+    """An operation that names the axes of its inputs needs no transpose below it."""
+    if not any(isinstance(each, Transpose) for each in node.inputs):
+        return node
+    inputs, names = zip(*map(_untransposed, node.inputs), strict=True)
+
+    def renamed(axes: Sequence[int], side: int = 0) -> list[int]:
+        return [names[side][axis] for axis in axes]
+
+    match node:
+        case Reduce():
+            return Reduce(inputs[0], renamed(node.kept), renamed(node.reduced), *node.parameters[2:])
+        case RowProduct():
+            return RowProduct(inputs[0], renamed(node.own), renamed(node.kept), *node.parameters[2:])
+        case Pair():
+            shared = [renamed(own, side) for side, own in enumerate(node.shared)]
+            return Pair(inputs, shared, [(side, names[side][axis]) for side, axis in node.axes], *node.parameters[2:])
+        case Concatenate() if len(set(names)) == 1:
+            return transpose(concatenation(inputs, names[0][node.axis]), names[0])
+        case Select():
+            return transpose(select(inputs[0], [node.spans[axis] for axis in inverse(names[0])]), names[0])
+        case Reshape() if node.renamed:
+            order = leading([node.renamed[axis] for axis in inverse(names[0]) if axis in node.renamed], node.ndim)
+            return transpose(reshape(inputs[0], [node.shape[axis] for axis in order]), inverse(order))
+    return node
+
+
+def _into_result(node: Node, axes: Sequence[int]) -> Node:
+    """A transpose of an operation that can give its axes in any order, and would otherwise order them twice."""
+    match node:
+        case Reduce():
+            return Reduce(node.input, [node.kept[axis] for axis in axes], *node.parameters[1:])
+        case Pair():
+            return Pair(node.inputs, node.shared, [node.axes[axis] for axis in axes], *node.parameters[2:])
+    return transpose(node, axes)
+
+
+def lift_transposes(roots: Sequence[Node], loadable: int) -> Sequence[Node]:
+    """`loadable` is the size of an operand that can be held whole."""
+    nodes = walk(roots)
+    if not any(isinstance(node, Transpose) for node in nodes):
+        return roots
+    uses = Counter([*roots, *(each for node in nodes for each in node.inputs)])
+    made: dict[Node, Node] = {}
+    for old in nodes:
+        node = old.over([made[each] for each in old.inputs])
+        if isinstance(node, Transpose):
+            is_only_use = uses[old.inputs[0]] == 1 and isinstance(old.inputs[0], Reduce | Pair)
+            made[old] = (_into_result if is_only_use else transpose)(node.input, node.axes)
+        else:
+            made[old] = _above_elementwise(node, loadable) if isinstance(node, Elementwise) else _absorbed(node)
+    return [made[root] for root in roots]

@@ -1,0 +1,45 @@
+"""Block lists, and the versions of stored tensors. docs/format.md describes what is written."""
+
+from tensor_engine.store.blocks.align import Interleaved, aligned, concatenated_ranges
+from tensor_engine.store.blocks.lists import BlockList
+from tensor_engine.store.blocks.parts import MemoryPart, Part, StoredPart
+from tensor_engine.store.blocks.scan import Blocks, Mapped, Scan, Transform, Wrapper, cut, key_ranges
+from tensor_engine.store.blocks.survey import surveyed
+from tensor_engine.store.blocks.window import Window
+from tensor_engine.store.blocks.writer import Target, deliver, write_list, write_partitions
+from tensor_engine.store.data import LONGEST_SCAN, Materialized, TensorData, count_entries, reading_need
+from tensor_engine.store.snapshot import Snapshot
+from tensor_engine.store.versions import Store
+from tensor_engine.store.writing import part_length, publish
+
+__all__ = [
+    "LONGEST_SCAN",
+    "BlockList",
+    "Blocks",
+    "Interleaved",
+    "Mapped",
+    "Materialized",
+    "MemoryPart",
+    "Part",
+    "Scan",
+    "Snapshot",
+    "Store",
+    "StoredPart",
+    "Target",
+    "TensorData",
+    "Transform",
+    "Window",
+    "Wrapper",
+    "aligned",
+    "concatenated_ranges",
+    "count_entries",
+    "cut",
+    "deliver",
+    "key_ranges",
+    "part_length",
+    "publish",
+    "reading_need",
+    "surveyed",
+    "write_list",
+    "write_partitions",
+]

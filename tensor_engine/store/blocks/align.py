@@ -1,0 +1,127 @@
+"""Reading several scans in step."""
+
+import heapq
+import itertools
+from collections.abc import Iterator, Sequence
+from operator import itemgetter
+
+import numpy as np
+
+from tensor_engine.model import Array, Block, Joiner, Schema, first_at_least, search, sort_keys
+from tensor_engine.runtime import Task
+from tensor_engine.store.blocks.scan import Scan
+
+
+class Interleaved(Scan):
+    """A scan that reads several others in step. At most `depth` of them overlap at any key, if that is known."""
+
+    def __init__(self, schema: Schema, scans: Sequence[Scan], depth: int = 0) -> None:
+        self.schema, self._scans = schema, scans
+        self._depth = min(depth or len(scans), len(scans))
+        self.first = min((scan.first for scan in scans), default=0)
+
+    @property
+    def count(self) -> int:
+        return sum(scan.count for scan in self._scans)
+
+    @property
+    def memory(self) -> int:
+        return 2 * sum(heapq.nlargest(self._depth, (scan.memory for scan in self._scans)))
+
+    def _grains(self) -> list[int]:
+        """The free grain of each scan. One that is free at any grain gets the mean of the others'."""
+        grains = [scan.free_grain for scan in self._scans]
+        mean = sum(grains) // max(1, len(grains) - grains.count(0))
+        return [grain or mean for grain in grains]
+
+    @property
+    def free_grain(self) -> int:
+        return sum(heapq.nlargest(self._depth, self._grains()))
+
+    def fences(self, grain: int) -> Iterator[tuple[int, int]]:
+        weights = [each or 1 for each in self._grains()]
+        total = sum(heapq.nlargest(self._depth, weights))
+        shares = zip(self._scans, weights, strict=True)
+        return heapq.merge(*(scan.fences(max(1, grain * weight // total)) for scan, weight in shares))
+
+
+def aligned(task: Task, scans: Sequence[Scan], batch: int) -> Iterator[list[tuple[int, Block]]]:
+    """For one key range after another, of about `batch` entries, the blocks of the scans within it.
+
+    Each block comes with the position of its scan, and they are ordered by that position. Reading holds
+    two blocks of each scan whose keys have begun and not ended, and one batch.
+    """
+    for blocks in _rounds(task, scans, batch):
+        yield from filter(None, (_slices(blocks, *span) for span in itertools.pairwise(_edges(blocks, batch))))
+        del blocks
+
+
+def concatenated_ranges(task: Task, scans: Sequence[Scan], batch: int) -> Iterator[tuple[Block, bool]]:
+    """As `aligned`, but each range's blocks are put end to end in a new one, unless all are of one scan.
+
+    Each block comes with whether it is a new one.
+    """
+    for blocks in _rounds(task, scans, batch):
+        joiners: list[Joiner] = []
+        for starts, stops in itertools.pairwise(_edges(blocks, batch)):
+            present = np.flatnonzero(starts < stops)
+            if len(present) and blocks[present[0]][0] != blocks[present[-1]][0]:
+                joiners = joiners or list(map(Joiner, zip(*(block.arrays for _, block in blocks), strict=True)))
+                yield Block(*[joiner.join(starts, stops) for joiner in joiners]), True
+            else:
+                yield from ((block, False) for _, block in _slices(blocks, starts, stops))
+        del blocks, joiners
+
+
+def _rounds(task: Task, scans: Sequence[Scan], batch: int) -> Iterator[list[tuple[int, Block]]]:
+    """As `aligned`, for key ranges that are as long as the loaded blocks allow."""
+    readers = [scan.read(task) for scan in scans]
+    # Each scan with the key up to which it is loaded. The least of them is where complete ranges end.
+    heap = sorted((scan.first - 1, position) for position, scan in enumerate(scans))
+    loaded: list[tuple[int, Block]] = []
+    while heap:
+        # Loading a block per open scan at a time keeps the cost of visiting them all small.
+        wanted, count = 2 * len(loaded), 0
+        while heap and (len(loaded) < wanted or count < batch):
+            position = heap[0][1]
+            if (block := next(readers[position], None)) is None:
+                heapq.heappop(heap)
+            else:
+                heapq.heapreplace(heap, (block.last, position))
+                loaded.append((position, block))
+                count += len(block)
+        ready, loaded = _split(loaded, heap[0][0] + 1) if heap else (loaded, [])
+        if ready:
+            yield sorted(ready, key=itemgetter(0))
+        del ready
+
+
+def _split(blocks: list[tuple[int, Block]], bound: int) -> tuple[list[tuple[int, Block]], ...]:
+    below, rest = [], []
+    for position, block in blocks:
+        count = first_at_least(block.keys, bound)
+        if count:
+            below.append((position, block[:count]))
+        if count < len(block):
+            rest.append((position, block[count:]))
+    return below, rest
+
+
+def _edges(blocks: list[tuple[int, Block]], batch: int) -> Array:
+    """Where to cut the blocks into key ranges of about `batch` entries: a row for each cut, with both ends."""
+    lengths = [len(block) for _, block in blocks]
+    ranges = -(-sum(lengths) // batch)
+    edges = np.zeros((ranges + 1, len(blocks)), np.int64)
+    edges[-1] = lengths
+    if ranges > 1:
+        # Between two neighbouring samples lie at most `step` entries of each block.
+        step = max(1, batch // (4 * len(blocks)))
+        samples = sort_keys(np.concatenate([block.keys[::step] for _, block in blocks]))
+        splitters = samples[np.arange(1, ranges) * len(samples) // ranges]
+        edges[1:-1].T[:] = [search(block.keys, splitters) for _, block in blocks]
+    return edges
+
+
+def _slices(blocks: list[tuple[int, Block]], starts: Array, stops: Array) -> list[tuple[int, Block]]:
+    spans = zip(blocks, starts.tolist(), stops.tolist(), strict=True)
+    return [(position, block[start:stop]) for (position, block), start, stop in spans if start < stop]

@@ -1,0 +1,71 @@
+"""Block lists."""
+
+import bisect
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from operator import attrgetter
+
+from tensor_engine.model import Array, Block, Schema, batches, key_at
+from tensor_engine.runtime import Task
+from tensor_engine.store.blocks.parts import Part, StoredPart
+from tensor_engine.store.blocks.scan import Scan
+
+
+class BlockList(Scan):
+    """Parts in order, or a key range of them. A list that is not sorted can only be read whole."""
+
+    def __init__(self, schema: Schema, parts: Iterable[Part], low: int = 0, high: int | None = None) -> None:
+        self.schema, self.parts = schema, tuple(parts)
+        self._low, self._high = low, high
+        self.first = max(low, self.parts[0].first) if self.parts else low
+
+    @cached_property
+    def count(self) -> int:
+        """Exact, unless the list was narrowed."""
+        return sum(part.count for part in self.parts)
+
+    @cached_property
+    def free_grain(self) -> int:
+        return max((part.block_length for part in self.parts if isinstance(part, StoredPart)), default=0)
+
+    @property
+    def memory(self) -> int:
+        return self.free_grain * self.schema.entry_bytes
+
+    @property
+    def last(self) -> int:
+        return self.parts[-1].last
+
+    def blocks(self) -> Iterator[Block]:
+        """The entries in blocks as they were written, some of which may be empty."""
+        for part in self.parts:
+            yield from part.read(self._low, self._high)
+
+    def read(self, task: Task) -> Iterator[Block]:
+        for block in batches(self.blocks(), task.batch(2 * self.schema.entry_bytes)):
+            task.checkpoint()
+            yield block
+
+    def narrow(self, low: int, high: int | None) -> "BlockList":
+        low = max(low, self._low)
+        high = min((bound for bound in (high, self._high) if bound is not None), default=None)
+        start = bisect.bisect_left(self.parts, low, key=attrgetter("last"))
+        stop = None if high is None else bisect.bisect_left(self.parts, high, key=attrgetter("first"))
+        return BlockList(self.schema, self.parts[start:stop] if high is None or low < high else (), low, high)
+
+    def fences(self, grain: int) -> Iterator[tuple[int, int]]:
+        for part in self.parts:
+            for key, count in part.fences(grain, self._low, self._high):
+                yield max(key, self._low), count
+
+    def find(self, task: Task, keys: Array) -> Iterator[Block]:
+        keys = Block(keys).between(self._low, self._high).keys
+        for part in self.narrow(key_at(keys, 0), key_at(keys, -1) + 1).parts if len(keys) else ():
+            if len(some := Block(keys).between(part.first, part.last + 1)):
+                for block in part.find(some.keys):
+                    task.checkpoint()
+                    yield block
+
+    def delete(self) -> None:
+        for part in self.parts:
+            part.delete()

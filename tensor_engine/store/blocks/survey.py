@@ -1,0 +1,78 @@
+"""Finding a scan's fences on the workers, so that neither indexes nor keys pass through the driver."""
+
+import itertools
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from tensor_engine.model import Array, Block
+from tensor_engine.runtime import Job, Task
+from tensor_engine.store.blocks.scan import Scan, Wrapper, key_ranges
+
+_MOST_SURVEYS = 256  # tasks for one scan
+_FEW_PARTS = 1024  # whose indexes the driver may read itself
+_WHOLE_PARTS = 2**62  # a grain that needs nothing but descriptors, however often it is divided among scans
+_BINS = 4  # fences that the driver gets for each grain
+
+
+def survey_length(count: int, loaded: int, threads: int) -> int:
+    """The entries for one survey. It is many times those `loaded` at once, so that indexes alone can place it."""
+    return max(1, count // min(threads, _MOST_SURVEYS), 8 * loaded)
+
+
+def _survey(grain: int, task: Task, scan: Scan) -> list[tuple[int, int]]:
+    bins: list[tuple[int, int]] = []
+    for key, count in scan.fences(grain):
+        task.checkpoint()
+        if bins and bins[-1][1] + count <= grain // _BINS:
+            bins[-1] = bins[-1][0], bins[-1][1] + count
+        else:
+            bins.append((key, count))
+    return bins
+
+
+def _itself(scan: Scan) -> Scan:
+    return scan
+
+
+class _Surveyed(Wrapper):
+    def __init__(self, job: Job, inner: Scan) -> None:
+        self._job, self._inner = job, inner
+        self.schema, self.first = inner.schema, inner.first
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _itself, (self._inner,)  # a worker does its own reading
+
+    def read(self, task: Task) -> Iterator[Block]:
+        return self._inner.read(task)
+
+    def find(self, task: Task, keys: Array) -> Iterator[Block]:
+        return self._inner.find(task, keys)
+
+    def narrow(self, low: int, high: int | None) -> Scan:
+        return _Surveyed(self._job, self._inner.narrow(low, high))
+
+    def _spans(self) -> Iterator[Scan]:
+        scan = self._inner
+        length = survey_length(scan.count, scan.memory // scan.schema.entry_bytes, self._job.parallel)
+        if next(itertools.islice(scan.fences(_WHOLE_PARTS), _FEW_PARTS, None), None) is None:
+            yield from (scan.narrow(low, high) for low, high, _ in key_ranges(scan, length))
+            return
+        low = count = 0
+        for key, more in scan.fences(_WHOLE_PARTS):
+            if count >= length and key > low:
+                yield scan.narrow(low, key)
+                low, count = key, 0
+            count += more
+        yield scan.narrow(low, None)
+
+    def fences(self, grain: int) -> Iterator[tuple[int, int]]:
+        if grain >= 2**40:
+            return self._inner.fences(grain)
+        surveys = self._job.map("plan", partial(_survey, grain), self._spans(), weigh=lambda span: span.count)
+        return itertools.chain.from_iterable(surveys)
+
+
+def surveyed(job: Job, scan: Scan) -> Scan:
+    """The same entries. On a cluster, cutting them into key ranges is then work for the workers."""
+    return scan if not job.scheduler.least_read or isinstance(scan, _Surveyed) else _Surveyed(job, scan)

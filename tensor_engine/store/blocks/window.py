@@ -1,0 +1,49 @@
+"""A scan of the entries in a box."""
+
+from collections.abc import Iterator
+
+from tensor_engine.model import Array, Block, Box, KeySpace, Schema, batches, move, moving_bytes
+from tensor_engine.runtime import Task
+from tensor_engine.store.blocks.scan import Scan, Wrapper
+
+
+def moved(source: Box, target: Box, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+    most = task.batch(moving_bytes(source))
+    return filter(len, (move(block, source, target) for block in batches(blocks, most)))
+
+
+class Window(Wrapper):
+    """The entries of a scan that lie in one box, moved to another."""
+
+    def __init__(self, inner: Scan, source: Box, target: Box, low: int = 0, high: int | None = None) -> None:
+        """`low` and `high` are keys of the target."""
+        self._source, self._target = source, target
+        start, stop = target.rank(low), target.rank(high)
+        self._inner = inner.narrow(source.key(start), source.key(stop - 1) + 1) if start < stop else inner.narrow(0, 0)
+        self.schema = Schema.of(target.space, *inner.schema.columns)
+        self.first = self._image(self._inner.first)
+
+    def _image(self, key: int) -> int:
+        return self._target.key(self._source.rank(key))
+
+    def read(self, task: Task) -> Iterator[Block]:
+        return moved(self._source, self._target, task, self._inner.read(task))
+
+    def narrow(self, low: int, high: int | None) -> Scan:
+        return Window(self._inner, self._source, self._target, low, high)
+
+    def fences(self, grain: int) -> Iterator[tuple[int, int]]:
+        return ((self._image(key), count) for key, count in self._inner.fences(grain))
+
+    def find(self, task: Task, keys: Array) -> Iterator[Block]:
+        if len(wanted := move(Block(keys), self._target, self._source)):
+            for block in filter(len, self._inner.find(task, wanted.keys)):
+                yield move(block, self._source, self._target)
+
+
+def grown(scan: Scan, old: KeySpace, new: KeySpace) -> Scan:
+    """The same points, keyed for a shape that is no smaller on any axis."""
+    if old.shape[1:] == new.shape[1:] and old.key_bytes == new.key_bytes:
+        return scan
+    whole = Box.whole(old)
+    return Window(scan, whole, Box(new, whole.spans))

@@ -1,0 +1,84 @@
+"""A tensor's entries as they lie in a store, in scratch space or in memory."""
+
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.model import Field, KeySpace, Schema
+from tensor_engine.runtime import Engine, Job, MinMemory, ScratchDir, Task
+from tensor_engine.store.blocks.lists import BlockList
+from tensor_engine.store.blocks.parts import MemoryPart
+from tensor_engine.store.blocks.scan import Blocks, Scan
+from tensor_engine.store.blocks.survey import surveyed
+from tensor_engine.store.blocks.writer import Target, block_bytes, write_list
+
+_INLINE_BYTES = 2**15  # a tensor in memory that is no larger than this is pickled by value
+LONGEST_SCAN = 2**24  # entries for a task whose result is small
+
+
+class TensorData(ABC):
+    """Entries of a key and a value, and the value of all other cells."""
+
+    #: The number of entries if it is known without work, and a bound on it.
+    nnz: int | None
+    max_entries: int
+    #: What a task needs while it reads them.
+    need = MinMemory()
+    #: Equal only for the same entries.
+    token: str
+    label = "entries"
+
+    def __init__(self, space: KeySpace, fill: np.generic) -> None:
+        self.space, self.fill, self.dtype = space, fill, fill.dtype
+        self.schema = Schema.of(space, Field(self.dtype))
+
+    @abstractmethod
+    def scan(self, job: Job) -> Scan: ...
+
+
+def _count(task: Task, partition: Blocks) -> int:
+    return sum(map(len, partition.read(task)))
+
+
+def count_entries(job: Job, partitions: Iterable[Blocks]) -> int:
+    return sum(job.map("count", _count, partitions, weigh=lambda partition: partition.count))
+
+
+def reading_need(schema: Schema, count: int) -> MinMemory:
+    """For one stored list, read in step with others."""
+    return MinMemory(2 * block_bytes(schema, count), "a block of each stored layer")
+
+
+class Materialized(TensorData):
+    """Entries in memory or in scratch space, which go with the last reference to this."""
+
+    nnz: int
+
+    def __init__(self, space: KeySpace, fill: np.generic, entries: BlockList, area: ScratchDir | None, engine: Engine):
+        super().__init__(space, fill)
+        self._entries, self._area, self._engine = entries, area, engine
+        self.nnz = self.max_entries = entries.count
+        self.token = uuid.uuid4().hex
+        if entries.memory:
+            self.need = reading_need(self.schema, self._entries.memory // self.schema.entry_bytes)
+
+    def scan(self, job: Job) -> Scan:
+        if not self._entries.memory:
+            return self._entries
+        if self._area:
+            self._engine._check_open()
+        return surveyed(job, self._entries)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy reads the same scratch space, which therefore stays until the engine closes."""
+        parts = self._entries.parts
+        if self._area and sum(part.block.nbytes for part in parts if isinstance(part, MemoryPart)) > _INLINE_BYTES:
+            task = Task(self._engine.memory // 4, self._area)
+            self._entries = write_list(task, self._entries.read(task), self.schema, Target(None))
+            self.need = reading_need(self.schema, self._entries.memory // self.schema.entry_bytes)
+        if self._area and self._entries.memory and self._area not in self._engine._kept:
+            self._engine._kept.append(self._area)
+        return {**self.__dict__, "_area": None}

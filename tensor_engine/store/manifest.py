@@ -1,0 +1,126 @@
+"""The JSON documents of a store."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+
+from tensor_engine.errors import CorruptionError, FormatError
+from tensor_engine.model import KeySpace
+from tensor_engine.storage import Storage, checksum
+
+FORMAT = 1
+_ENVELOPE = re.compile(rb'\{"crc32c":"([0-9a-f]{8})","content":(.*)\}\n', re.DOTALL)
+
+
+def damage(storage: Storage, name: str, state: str) -> CorruptionError:
+    return CorruptionError(f"{storage.describe(name)} is {state}. Restore it from a backup.")
+
+
+def check_format(number: Any, label: str) -> None:
+    if isinstance(number, int) and number > FORMAT:
+        raise FormatError(
+            f"{label} is in format {number}, and this release reads formats up to {FORMAT}. Upgrade tensor_engine."
+        )
+
+
+def _text(content: Any) -> bytes:
+    return json.dumps(content, separators=(",", ":")).encode()
+
+
+def dump(content: Any) -> bytes:
+    """A document that carries its own checksum. An iterator becomes an array, an item at a time."""
+    text = b"[%s]" % b",".join(map(_text, content)) if isinstance(content, Iterator) else _text(content)
+    return b'{"crc32c":"%08x","content":%s}\n' % (checksum(text), text)
+
+
+def load(storage: Storage, name: str, expected: int | None = None, convert: Callable[[Any], Any] | None = None) -> Any:
+    """A document's content. `expected` is the checksum of the whole file, if another document records it.
+
+    Each JSON object goes through `convert` as it is parsed.
+    """
+    try:
+        data = storage.read(name)
+    except FileNotFoundError:
+        raise damage(storage, name, "missing") from None
+    match = _ENVELOPE.fullmatch(data)
+    if not match or int(match[1], 16) != checksum(match[2]) or expected not in (None, checksum(data)):
+        raise damage(storage, name, "damaged: its checksum does not match")
+    return json.loads(match[2], object_hook=convert)
+
+
+def _known(kind: Any, members: dict[str, Any]) -> Any:
+    """Later releases may add members that a reader can do without."""
+    return kind(*(members[field.name] for field in fields(kind)))
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One sorted list of entries, and how its values settle against those of the layers below."""
+
+    name: str
+    checksum: int  # of its list of parts
+    entries: int
+    block_length: int  # the greatest among its parts
+    shape: list[int]  # that its keys were made for
+    existing: str
+    first: list[int]
+    last: list[int]
+
+    @property
+    def file(self) -> str:
+        return parts_file(self.name)
+
+
+def parts_file(layer: str) -> str:
+    return f"layers/{layer}/parts.json"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """One version of a tensor."""
+
+    version: int
+    token: str  # tells this commit from any other with the same number
+    parent: str | None  # the token of the version before
+    time: float
+    shape: list[int]
+    dtype: str
+    fill_value: str  # its little-endian bytes, in hexadecimal
+    entries: int | None  # unknown while layers overlap
+    bounds: list[int] | None  # no integer value lies outside them
+    layers: list[Layer]
+    commit_ids: list[str]
+    older_commit_ids: dict[str, Any] | None  # the name and checksum of a document that lists them
+
+    @property
+    def space(self) -> KeySpace:
+        return KeySpace(self.shape)
+
+    @property
+    def fill(self) -> np.generic:
+        return np.frombuffer(bytes.fromhex(self.fill_value), self.dtype)[0]
+
+    def dump(self) -> bytes:
+        return dump({"format": FORMAT, **asdict(self)})
+
+    @classmethod
+    def load(cls, storage: Storage, version: int) -> Self:
+        name = manifest_file(version)
+        content = load(storage, name)
+        if isinstance(content, dict):
+            check_format(content.pop("format", None), storage.describe(name))
+            if content.get("version") == version and "layers" in content:
+                return _known(cls, {**content, "layers": [_known(Layer, layer) for layer in content["layers"]]})
+        raise damage(storage, name, f"not the manifest of version {version}")
+
+
+def manifest_file(version: int) -> str:
+    return f"versions/{version}.json"
+
+
+def seal_file(version: int) -> str:
+    return f"versions/{version}.seal"

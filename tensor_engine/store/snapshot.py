@@ -1,0 +1,107 @@
+"""One version of a stored tensor."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensor_engine.model import Block, Field, KeySpace, Schema, batches
+from tensor_engine.runtime import Job, MinMemory, Task, partition_size
+from tensor_engine.store import manifest as documents
+from tensor_engine.store.blocks.layout import PartLayout
+from tensor_engine.store.blocks.lists import BlockList
+from tensor_engine.store.blocks.parts import StoredPart
+from tensor_engine.store.blocks.scan import Scan, cut
+from tensor_engine.store.blocks.survey import surveyed
+from tensor_engine.store.blocks.window import grown
+from tensor_engine.store.data import LONGEST_SCAN, TensorData, count_entries, reading_need
+from tensor_engine.store.layers import Against, Layered
+from tensor_engine.store.manifest import Layer, Manifest
+from tensor_engine.store.versions import Store
+
+
+@dataclass(frozen=True, slots=True)
+class _VersionPart(StoredPart):
+    """Knows that a missing file is no damage if its version was vacuumed meanwhile."""
+
+    version: int
+
+    def _damage(self, file: str, state: str) -> OSError:
+        store = Store(self.storage)
+        return (
+            store.vacuumed(self.version) if store.was_vacuumed(self.version) else StoredPart._damage(self, file, state)
+        )
+
+
+def describe_parts(parts: Sequence[Any]) -> Iterator[dict[str, Any]]:
+    return (
+        {
+            "name": part.name.rpartition("/")[2],
+            "entries": part.count,
+            "first": part.first,
+            "last": part.last,
+            "block_length": part.block_length,
+            "checksum": part.checksum,
+        }
+        for part in parts
+    )
+
+
+def _absent(below: Scan, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+    """As many entries as have keys that `below` lacks."""
+    for block in batches(blocks, task.batch(3 * below.schema.entry_bytes)):
+        yield block[sum(map(len, below.find(task, block.keys))) :]
+
+
+class Snapshot(TensorData):
+    def __init__(self, store: Store, manifest: Manifest) -> None:
+        super().__init__(manifest.space, manifest.fill)
+        self.store, self.manifest = store, manifest
+        self.nnz, self.token = manifest.entries, manifest.token
+        self.need = sum((reading_need(self.schema, layer.block_length) for layer in manifest.layers), MinMemory())
+        self.max_entries = sum(layer.entries for layer in manifest.layers)
+        self.label = f"{store}, version {manifest.version}"
+        self._lists: dict[str, BlockList] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Snapshot, (self.store, self.manifest)
+
+    def block_list(self, layer: Layer) -> BlockList:
+        """With the keys of the layer's own shape."""
+        if layer.name not in self._lists:
+            storage, layout = self.store.storage, PartLayout(Schema.of(KeySpace(layer.shape), Field(self.dtype)))
+
+            def part_of(part: dict[str, Any]) -> Any:
+                if "block_length" not in part:  # inside a member that a later release added
+                    return None
+                facts = [part[name] for name in ("entries", "first", "last", "block_length", "checksum")]
+                return _VersionPart(
+                    storage, f"layers/{layer.name}/{part['name']}", layout, *[*facts, self.manifest.version]
+                )
+
+            try:
+                parts = documents.load(storage, layer.file, layer.checksum, part_of)
+            except OSError:
+                self.store.check_kept(self.manifest)
+                raise
+            self._lists[layer.name] = BlockList(layout.schema, parts)
+        return self._lists[layer.name]
+
+    def stack(self, layers: Sequence[Layer], space: KeySpace) -> list[tuple[str, Scan]]:
+        return [(layer.existing, grown(self.block_list(layer), KeySpace(layer.shape), space)) for layer in layers]
+
+    def check_readable(self, job: Job) -> None:
+        self.store.check_kept(self.manifest)
+        job.require_visible(self.store.storage, documents.manifest_file(self.manifest.version), "store")
+
+    def scan(self, job: Job) -> Scan:
+        self.check_readable(job)
+        stack = self.stack(self.manifest.layers, self.space)
+        return surveyed(job, stack[0][1] if len(stack) == 1 else Layered(self.schema, stack))
+
+    def count(self, job: Job) -> int:
+        """Reads only the blocks of the lowest layer in which the others have keys."""
+        self.check_readable(job)
+        (_, base), *stack = self.stack(self.manifest.layers, self.space)
+        new = Against(Layered(self.schema, stack), base, _absent)
+        partitions = cut(surveyed(job, new), partition_size(job, new.count, LONGEST_SCAN))
+        return self.manifest.layers[0].entries + count_entries(job, partitions)

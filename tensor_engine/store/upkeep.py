@@ -1,0 +1,145 @@
+"""Checking a store, and removing what no version needs."""
+
+import re
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from tensor_engine.errors import ConflictError
+from tensor_engine.runtime import Job, Task
+from tensor_engine.storage import PENDING_PREFIX, Storage
+from tensor_engine.store import manifest as documents
+from tensor_engine.store.manifest import manifest_file, parts_file, seal_file
+from tensor_engine.store.snapshot import Snapshot
+from tensor_engine.store.versions import MARKER, MARKER_FILE, Store, seal
+
+_PENDING = re.escape(PENDING_PREFIX) + "[0-9a-f]{32}"
+_PART_FILE = r"[0-9a-f]{32}/(zarr\.json|(keys|values|index)/(zarr\.json|c(\.0){1,2}))"
+_LAYER_FILE = re.compile(rf"layers/(\d+-\d+-[0-9a-f]{{32}})/({_PART_FILE}|parts\.json|commit_ids\.json|{_PENDING})")
+_ABANDONED = documents.dump("abandoned")
+_COMMIT_SECONDS = 3600  # longer than any writer takes from its list of parts to its manifest
+
+
+def _verify_part(task: Task, part: Any) -> None:
+    with suppress(ConflictError):  # vacuumed meanwhile
+        part.verify()
+
+
+def _expect(storage: Storage, name: str, content: bytes) -> None:
+    if storage.read(name, 0, len(content) + 1) != content:
+        raise documents.damage(storage, name, "damaged")
+
+
+def verify(job: Job, store: Store) -> None:
+    """Every file of every version that is kept."""
+    newest = Snapshot(store, store.open())
+    newest.check_readable(job)
+    try:
+        _expect(store.storage, MARKER_FILE, MARKER)
+    except FileNotFoundError:
+        raise documents.damage(store.storage, MARKER_FILE, "missing") from None
+    seen: set[str] = set()
+
+    def parts() -> Iterator[Any]:
+        for version in range(newest.manifest.version, store.versions()[0] - 1, -1):
+            with suppress(ConflictError):
+                snapshot = Snapshot(store, store.load(version))
+                with suppress(FileNotFoundError):  # a writer may end between its manifest and its seal
+                    _expect(store.storage, seal_file(version), seal(snapshot.manifest))
+                if (older := snapshot.manifest.older_commit_ids) and older["name"] not in seen:
+                    seen.add(older["name"])
+                    store.commit_ids(snapshot.manifest)
+                for layer in snapshot.manifest.layers:
+                    if layer.name not in seen:
+                        seen.add(layer.name)
+                        yield from snapshot.block_list(layer).parts
+
+    for _ in job.map("verify", _verify_part, parts(), weigh=lambda part: part.count):
+        pass
+
+
+def _written(storage: Storage, name: str, otherwise: float) -> float:
+    try:
+        return storage.modified(name) or otherwise
+    except FileNotFoundError:
+        return otherwise
+
+
+def _in_use(snapshot: Snapshot, layers: set[str]) -> Iterator[str]:
+    """A version's documents and the folders of its parts, apart from the known `layers`. Adds its layers to them."""
+    if older := snapshot.manifest.older_commit_ids:
+        yield older["name"]
+    for layer in snapshot.manifest.layers:
+        if layer.name not in layers:
+            layers.add(layer.name)
+            yield layer.file
+            parts: Any = snapshot.block_list(layer).parts
+            yield from (part.name for part in parts)
+
+
+def _may_remove_draft(storage: Storage, name: str, started: float, now: float) -> bool:
+    """Make sure that a layer for a version that was in the future at `now` will never be committed."""
+    claim = parts_file(name)
+    try:
+        if storage.create(claim, _ABANDONED):
+            return True
+        return storage.read(claim) == _ABANDONED or _written(storage, claim, started) < now - _COMMIT_SECONDS
+    except FileNotFoundError:  # its writer, or another vacuum, is removing it
+        return False
+
+
+def _remove_versions(store: Store, cutoff: float) -> tuple[int, set[str]]:
+    """Returns the newest version's number, and what the kept ones use."""
+    versions = store.versions()
+    newest = max(versions, default=0)
+    # Nothing is removed until all that must stay has been read.
+    used: set[str] = set()
+    layers: set[str] = set()
+    while versions:
+        manifest = store.load(versions.pop())
+        used.update(_in_use(Snapshot(store, manifest), layers))
+        if manifest.version == newest:
+            store.add_seal(manifest)  # its writer may have ended before that
+        if min(manifest.time, _written(store.storage, manifest_file(manifest.version), manifest.time)) <= cutoff:
+            break
+    for version in versions:  # the oldest first, so that the kept ones stay consecutive
+        store.remove(version)
+    if versions:  # a power cut must not bring back a manifest whose layers are gone
+        with suppress(FileNotFoundError):
+            store.storage.sync([manifest_file(newest)])
+    return newest, used
+
+
+def vacuum(store: Store, seconds: float) -> None:
+    """Remove the versions that were replaced more than `seconds` ago, and unused files that are as old."""
+    storage, now = store.storage, time.time()
+    cutoff = now - seconds
+    store.require_ours()
+    storage.prepare()
+    while True:
+        with suppress(ConflictError):  # another vacuum removed a version that this one would have kept
+            newest, used = _remove_versions(store, cutoff)
+            break
+
+    unused = defaultdict(list)
+    for file in storage.walk("layers"):
+        if (match := _LAYER_FILE.fullmatch(file)) and "/".join(file.split("/")[:3]) not in used:
+            unused[match[1]].append(file)
+    for name, files in unused.items():
+        version, started = map(int, name.split("-")[:2])
+        if any(_written(storage, file, started) > cutoff for file in files):
+            continue
+        if version <= newest:
+            storage.delete_all(files)
+        elif _may_remove_draft(storage, name, started, now):
+            storage.delete_all(file for file in files if file != parts_file(name))
+            storage.delete(parts_file(name))
+        else:
+            continue
+        storage.prune(f"layers/{name}")
+    for folder in ("", "versions/"):
+        for name in filter(re.compile(_PENDING).fullmatch, storage.children(folder)):
+            if _written(storage, folder + name, 0) <= cutoff:
+                storage.delete(folder + name)

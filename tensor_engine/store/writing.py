@@ -1,0 +1,153 @@
+"""Writing a version: its layer first, and its manifest last."""
+
+import time
+import uuid
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+
+from tensor_engine.errors import ConflictError
+from tensor_engine.model import Block, Field, KeySpace, Schema
+from tensor_engine.runtime import Job, Task, grouped
+from tensor_engine.storage import Storage, checksum
+from tensor_engine.store import manifest as documents
+from tensor_engine.store.blocks.lists import BlockList
+from tensor_engine.store.blocks.parts import Part
+from tensor_engine.store.blocks.scan import Blocks
+from tensor_engine.store.blocks.writer import Target, write_list
+from tensor_engine.store.manifest import Layer, Manifest, parts_file
+from tensor_engine.store.snapshot import Snapshot, describe_parts
+from tensor_engine.store.versions import Store
+
+_PART_ENTRIES = 2**18, 14 * 2**20
+_MOST_TASKS = 128  # until parts are of the greatest length, as each is seven files
+
+
+def part_length(job: Job, count: int) -> int:
+    tasks = min(4 * job.parallel, _MOST_TASKS)
+    return min(max(count // tasks * 9 // 8, _PART_ENTRIES[0]), _PART_ENTRIES[1])
+
+
+@dataclass(frozen=True)
+class Written:
+    entries: BlockList
+    bounds: list[int] | None  # of integer values, and of zero
+
+
+def _write(schema: Schema, target: Target, task: Task, partition: Blocks) -> Written:
+    bounds = [0, 0] if schema.columns[0].dtype.kind in "iu" else None
+
+    def measured() -> Iterator[Block]:
+        for block in partition.read(task):
+            if bounds and len(block):
+                bounds[:] = min(bounds[0], int(block.values.min())), max(bounds[1], int(block.values.max()))
+            yield block
+
+    return Written(write_list(task, measured(), schema, target), bounds)
+
+
+def write_entries(job: Job, partitions: Iterable[Blocks], schema: Schema, target: Target, total: int) -> Written:
+    """Sorted partitions as one list."""
+    partitions = grouped(partitions, part_length(job, total))
+    parts: list[Part] = []
+    bounds = [0, 0] if schema.columns[0].dtype.kind in "iu" else None
+    for result in job.map("write", partial(_write, schema, target), partitions, total=total, weigh=lambda p: p.count):
+        parts += result.entries.parts
+        if isinstance(target.place, Storage) and not target.syncs:  # here, while the tasks keep the cores busy
+            stored: Any = result.entries.parts
+            target.place.sync([file for part in stored for file in part.files])
+        if bounds and result.bounds:
+            bounds = [min(bounds[0], result.bounds[0]), max(bounds[1], result.bounds[1])]
+    return Written(BlockList(schema, parts), bounds)
+
+
+class Draft:
+    """A version that is being written. If it fails before it could have been published, its files are removed."""
+
+    def __init__(self, job: Job, store: Store, version: int, parent: str | None) -> None:
+        self._job, self._store, self._storage, self.version = job, store, store.storage, version
+        self._parent = parent
+        self._name = f"{version}-{int(time.time())}-{uuid.uuid4().hex}"
+        self._folder = f"layers/{self._name}"
+        self._files: dict[str, int] = {}  # how many there are under each name in the folder
+        self._parts = documents.dump([])
+        self._may_be_published = False
+
+    def __enter__(self) -> Self:
+        self._store.prepare()
+        return self
+
+    def write_layer(
+        self, partitions: Iterable[Blocks], space: KeySpace, dtype: np.dtype[Any], total: int, existing: str
+    ) -> tuple[list[Layer], Written]:
+        """The one layer that the version adds, or none if there are no entries."""
+        target = Target(None, self._storage, f"{self._folder}/", syncs=not self._job.shares_memory)
+        written = write_entries(self._job, partitions, Schema.of(space, Field(dtype)), target, total)
+        entries: Any = written.entries
+        if not entries.count:
+            return [], written
+        self._parts = documents.dump(describe_parts(entries.parts))
+        self._files |= {part.name.rpartition("/")[2]: len(part.layout.files) for part in entries.parts}
+        ends = list(space.point(entries.first)), list(space.point(entries.last))
+        sizes = entries.count, max(part.block_length for part in entries.parts)
+        return [Layer(self._name, checksum(self._parts), *sizes, list(space.shape), existing, *ends)], written
+
+    def write_commit_ids(self, ids: list[str]) -> dict[str, Any]:
+        name, data = f"{self._folder}/commit_ids.json", documents.dump(ids)
+        self._storage.put(name, data)
+        self._storage.sync([name])
+        self._files["commit_ids.json"] = 1
+        return {"name": name, "checksum": checksum(data)}
+
+    def _is_whole(self) -> bool:
+        found = Counter(file.split("/")[2] for file in self._storage.walk(self._folder))
+        return all(found[name] >= count for name, count in self._files.items())
+
+    def _removed(self) -> ConflictError:
+        return ConflictError(
+            f"Files written to {self._store} were removed before they were committed, and nothing was changed. "
+            "Try again, and give vacuum an older_than that is longer than any write."
+        )
+
+    def commit(self, space: KeySpace, fill: np.generic, **content: Any) -> Snapshot:
+        # Vacuum takes the name of the list of parts before it removes a draft, and gives it up afterwards.
+        # So files that are all there once this writer has the name will stay.
+        if self._files and not (self._storage.create(parts_file(self._name), self._parts) and self._is_whole()):
+            raise self._removed()
+        self._job.check_running()
+        identity = self.version, uuid.uuid4().hex, self._parent, time.time()
+        manifest = Manifest(*identity, list(space.shape), fill.dtype.name, fill.tobytes().hex(), **content)
+        self._may_be_published = True
+        try:
+            self._store.commit(manifest)
+        except ConflictError:
+            self._may_be_published = False
+            raise
+        return Snapshot(self._store, manifest)
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if error is not None and not self._may_be_published:
+            self._job.stop()
+            with suppress(OSError):  # what stays is vacuum's to remove
+                self._storage.delete_all(self._storage.walk(self._folder))
+                self._storage.prune(self._folder)
+            if isinstance(error, FileNotFoundError) and self._name in str(error):
+                raise self._removed() from error
+
+
+def publish(
+    job: Job, store: Store, version: int, partitions: Iterable[Blocks], space: KeySpace, fill: np.generic, total: int
+) -> Snapshot:
+    """Commit sorted partitions as a version that owes nothing to earlier ones."""
+    with Draft(job, store, version, store.token(version - 1)) as draft:
+        layers, written = draft.write_layer(partitions, space, fill.dtype, total, "replace")
+        count, bounds = written.entries.count, written.bounds
+        return draft.commit(
+            space, fill, entries=count, bounds=bounds, layers=layers, commit_ids=[], older_commit_ids=None
+        )

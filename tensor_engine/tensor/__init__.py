@@ -1,0 +1,18 @@
+"""SparseTensor and Stream, whose methods build plans and hand them to the executor."""
+
+from tensor_engine.tensor.build import BuildOptions, Destination, destination, from_intake, from_stream
+from tensor_engine.tensor.einsum import require_zero_fill
+from tensor_engine.tensor.stream import Stream
+from tensor_engine.tensor.tensor import SparseTensor, required
+
+__all__ = [
+    "BuildOptions",
+    "Destination",
+    "SparseTensor",
+    "Stream",
+    "destination",
+    "from_intake",
+    "from_stream",
+    "require_zero_fill",
+    "required",
+]

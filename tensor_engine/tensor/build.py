@@ -1,0 +1,105 @@
+"""Making a tensor: sorting entries, settling their duplicates, and keeping the result."""
+
+import re
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.errors import CoordinateError
+from tensor_engine.execute import materialize, write_version
+from tensor_engine.ingest import Intake, TableIntake, array_entries, check_value_type
+from tensor_engine.model import (
+    Aggregator,
+    KeySpace,
+    check_duplicates,
+    duplicates_aggregator,
+    fill_of,
+)
+from tensor_engine.plan import Convert, Distinct, Input, Node, Read
+from tensor_engine.runtime import Engine, Job, resolve_engine
+from tensor_engine.storage import Location, StorageOptions, open_storage
+from tensor_engine.store import (
+    Store,
+)
+from tensor_engine.tensor.stream import Stream
+
+_FILE_NAME = re.compile(r"\.(bz2|csv|gz|h5|h5ad|hdf5|mm|mtx|npy|npz|parquet|pq|sptensor|tns|tsv|ttx|xz|zst)$", re.I)
+
+
+class Destination:
+    """A store, or else memory and scratch space. A store that cannot take a tensor is refused at once."""
+
+    def __init__(self, engine: Engine, store: Store | None = None, overwrite: bool = False) -> None:
+        self.engine, self._store = engine, store
+        self._version = store.next_version(overwrite) if store else 0
+
+    def keep(self, job: Job, node: Node) -> Read:
+        """Compute a node into this place."""
+        return Read(
+            write_version(job, node, self._store, self._version) if self._store else materialize(job, [node])[0]
+        )
+
+
+def destination(
+    store: Location | None, storage_options: StorageOptions, engine: Engine | None, overwrite: bool = False
+) -> Destination:
+    """For the arguments of a public function."""
+    place = None if store is None else Store(open_storage(store, storage_options))
+    if _FILE_NAME.search(str(place)):
+        warnings.warn(f"{place} will be a stored tensor. For a file in that format, use te.write.", stacklevel=3)
+    return Destination(resolve_engine(engine), place, overwrite)
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    """The caller's options for a new tensor."""
+
+    duplicates: str = "sum"
+    dtype: Any = None
+    fill_value: Any = 0
+
+    def __post_init__(self) -> None:
+        check_duplicates(self.duplicates)
+        if self.dtype is not None:
+            check_value_type(np.dtype(self.dtype))
+
+    def aggregator(
+        self, space: KeySpace, given: np.dtype[Any], count: int | None = None, max_magnitude: int | None = None
+    ) -> Aggregator:
+        check_value_type(given)
+        wanted = None if self.dtype is None else np.dtype(self.dtype).newbyteorder("=")
+        return duplicates_aggregator(self.duplicates, space, given, wanted, count, max_magnitude)
+
+
+def from_intake(intake: Intake, options: BuildOptions, place: Destination) -> Read:
+    assert intake.dtype is not None
+    aggregator = options.aggregator(intake.space, intake.dtype, intake.count, intake.max_magnitude)
+    node = Distinct(Input(intake), aggregator, fill_of(options.fill_value, aggregator.dtype), options.dtype is None)
+    with Job(place.engine) as job:
+        return place.keep(job, node)
+
+
+def from_stream(stream: Stream, space: KeySpace, options: BuildOptions, place: Destination) -> Read:
+    """A stream's points are sorted and distinct, so its last tasks write the tensor themselves."""
+    form = stream._form
+    if form.space is None or form.names is not None or [field.shape for field in form.schema.columns] != [()]:
+        raise ValueError(
+            "The stream must give coordinates with one value each, as sorted_values does for one source "
+            "with all its axes indexed."
+        )
+    if form.space.ndim != space.ndim:
+        raise CoordinateError(f"The stream's points have {form.space.ndim} axes. Give a shape with as many.")
+    aggregator = options.aggregator(space, form.schema.columns[0].dtype)
+    node = Convert(stream._node, space, aggregator, fill_of(options.fill_value, aggregator.dtype))
+    with stream._open(place.engine) as job:
+        kept = place.keep(job, node)
+        job.counts["entries_out"] += kept.max_entries
+    return kept
+
+
+def as_node(array: Any, engine: Engine) -> Read:
+    """A sparse array's entries, or the cells of a dense one that are not zero."""
+    table, shape, fill = array_entries(array, None)
+    return from_intake(TableIntake(table, KeySpace(shape)), BuildOptions(fill_value=fill), Destination(engine))

@@ -1,0 +1,249 @@
+"""Contractions, as steps of two operands each."""
+
+import math
+import string
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from tensor_engine.dense import ArraySource, Source, all_values, is_at_hand
+from tensor_engine.execute import fill_array, scalar, write_array
+from tensor_engine.ingest import check_value_type
+from tensor_engine.model import Array, Sum, widest
+from tensor_engine.plan import Empty, Node, Pair, RowProduct, Unfold, diagonal, reduction, reshape, transpose
+from tensor_engine.runtime import Engine
+from tensor_engine.tensor import elementwise
+from tensor_engine.tensor.build import as_node
+
+_LARGE_RESULT = 2**27  # cells; such a result stays sparse if most of its rows are sure to be empty
+_SMALL_BYTES = 2**20  # dense intermediates up to this size are always allowed
+
+
+def require_zero_fill(node: Node) -> None:
+    if node.fill != 0:
+        raise ValueError(
+            f"A contraction needs a fill value of zero, and this tensor's is {node.fill}. "
+            "Subtract it first, or change it with with_fill_value(0)."
+        )
+
+
+@dataclass(frozen=True)
+class _Term:
+    """An operand with a label for each axis. With no labels it has one axis of one cell."""
+
+    data: Any  # a node or a source
+    labels: str
+
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.data, Node)
+
+
+def _product(dtype: np.dtype[Any], left: Array, right: Array) -> Array:
+    return left.astype(dtype, copy=False) * right.astype(dtype, copy=False)
+
+
+class _Contraction:
+    def __init__(self, sizes: dict[str, int], output: str, dtype: np.dtype[Any], engine: Engine) -> None:
+        self._sizes, self._output, self._dtype, self._engine = sizes, output, dtype, engine
+
+    def _shape(self, labels: str) -> list[int]:
+        return [self._sizes[label] for label in labels] or [1]
+
+    def _is_small(self, labels: str) -> bool:
+        return math.prod(self._shape(labels)) * self._dtype.itemsize <= max(_SMALL_BYTES, self._engine.memory // 32)
+
+    def simplify(self, term: _Term, wanted: str) -> _Term:
+        """Take diagonals, and sum the axes that nothing else has or that are broadcast."""
+        data, labels = term.data, term.labels
+        stretched = [axis for axis, label in enumerate(labels) if data.shape[axis] != self._sizes[label]]
+        rest = "".join(label for axis, label in enumerate(labels) if axis not in stretched)
+        kept = "".join(dict.fromkeys(label for label in rest if label in wanted))
+        if kept == labels:
+            return term
+        if is_at_hand(data) and self._is_small(kept):
+            array = all_values(data).squeeze(tuple(stretched))
+            return self._dense([(array, rest)], kept)
+        node = data if term.is_sparse else as_node(data, self._engine)
+        node, labels = reshape(node, self._shape(rest)), rest
+        while repeated := [label for label in labels if labels.count(label) > 1]:
+            first = labels.index(repeated[0])
+            node = diagonal(node, 0, first, labels.index(repeated[0], first + 1))
+            labels = labels.replace(repeated[0], "", 2) + repeated[0]
+        if len(axes := [axis for axis, label in enumerate(labels) if label in wanted]) < len(labels):
+            node = reduction(node, axes, partial(Sum, dtype=self._dtype), "sum")
+        return _Term(node, "".join(labels[axis] for axis in axes))
+
+    def _dense(self, arrays: Sequence[tuple[Array, str]], kept: str) -> _Term:
+        numbers = {label: i for i, label in enumerate(dict.fromkeys("".join(labels for _, labels in arrays)))}
+        operands: list[Any] = []
+        for array, labels in arrays:
+            operands += [array if labels else array.reshape(()), [numbers[label] for label in labels]]
+        with np.errstate(all="ignore"):
+            result = np.einsum(*operands, [numbers[label] for label in kept], dtype=self._dtype, casting="unsafe")
+        return _Term(ArraySource(np.reshape(result, self._shape(kept))), kept)
+
+    def _kept(self, pair: Sequence[_Term], others: Sequence[_Term]) -> str:
+        wanted = self._output + "".join(term.labels for term in others)
+        return "".join(dict.fromkeys(label for term in pair for label in term.labels if label in wanted))
+
+    def _choose(self, terms: Sequence[_Term]) -> tuple[int, int]:
+        """opt_einsum's next step, unless that would make a large dense array of two dense ones."""
+        if len(terms) == 2:
+            return 0, 1
+        import opt_einsum
+
+        equation = f"{','.join(term.labels for term in terms)}->{self._output}"
+        sizes = [tuple(self._sizes[label] for label in term.labels) for term in terms]
+        first, second = opt_einsum.contract_path(equation, *sizes, shapes=True)[0][0][:2]
+        pair = terms[first], terms[second]
+        others = [term for i, term in enumerate(terms) if i not in (first, second)]
+        in_memory = all(is_at_hand(term.data) for term in pair)
+        if any(term.is_sparse for term in pair) or (in_memory and self._is_small(self._kept(pair, others))):
+            return first, second
+        sparse = [i for i, term in enumerate(terms) if term.is_sparse]
+        pairs = [(i, j) for i in sparse for j in (first, second)]
+        return max(pairs, key=lambda pair: len(set(terms[pair[0]].labels) & set(terms[pair[1]].labels)))
+
+    def _contract(self, left: _Term, right: _Term, kept: str) -> _Term:
+        left, right = (right, left) if right.is_sparse and not left.is_sparse else (left, right)
+        if not left.is_sparse:
+            return self._dense([(all_values(left.data), left.labels), (all_values(right.data), right.labels)], kept)
+        shared = [label for label in left.labels if label in right.labels]
+        own, theirs = ([term.labels.index(label) for label in shared] for term in (left, right))
+        if not right.is_sparse and (shared or self._is_small(right.labels)):
+            axes = [axis for axis, label in enumerate(left.labels) if label in kept]
+            labels = "".join(
+                [*(left.labels[axis] for axis in axes), *(each for each in right.labels if each not in shared)]
+            )
+            node = Unfold(RowProduct(left.data, own, axes, right.data, theirs, self._dtype))
+            return _Term(reshape(node, self._shape(labels)), labels)
+        # In the order of the output, which saves the last step a sort.
+        kept = "".join(sorted(kept, key=(self._output + kept).index))
+        places = [
+            (0, left.labels.index(each)) if each in left.labels else (1, right.labels.index(each)) for each in kept
+        ]
+        nodes = left.data, right.data if right.is_sparse else as_node(right.data, self._engine)
+        multiply, summed = partial(_product, self._dtype), any(label not in kept for label in shared)
+        return _Term(
+            Pair(nodes, (own, theirs), places, multiply, self._dtype.type(0), "multiply pairs", summed),
+            kept,
+        )
+
+    def run(self, terms: list[_Term]) -> _Term:
+        for _ in range(2):  # an axis may be left with one operand once broadcast ones are gone
+            for i, term in enumerate(terms):
+                terms[i] = self.simplify(term, self._kept([term], terms[:i] + terms[i + 1 :]))
+        while len(terms) > 1:
+            chosen = self._choose(terms)
+            pair, terms = [terms[i] for i in chosen], [term for i, term in enumerate(terms) if i not in chosen]
+            terms.append(self._contract(pair[0], pair[1], self._kept(pair, terms)))
+        return terms[0]
+
+
+def _sizes(inputs: Sequence[str], operands: Sequence[Any]) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for number, (labels, operand) in enumerate(zip(inputs, operands, strict=True)):
+        if len(labels) != len(operand.shape):
+            raise ValueError(f"Operand {number} has {len(operand.shape)} axes, but {len(labels)} subscripts.")
+        for axis, (label, size) in enumerate(zip(labels, operand.shape, strict=True)):
+            known = sizes.get(label, 1)
+            if (1 not in (size, known) and size != known) or size != operand.shape[labels.index(label)]:
+                raise ValueError(
+                    f"Axis {axis} of operand {number} has size {size}, but the axis it goes with has {known}."
+                )
+            sizes[label] = size if known == 1 else known
+    return sizes
+
+
+def _is_dense_by_nature(inputs: Sequence[str], operands: Sequence[Any], output: str, sizes: dict[str, int]) -> bool:
+    nodes = [(labels, each) for labels, each in zip(inputs, operands, strict=True) if isinstance(each, Node)]
+    sparse = [label for label in output if any(label in labels for labels, _ in nodes)]
+    if not any(isinstance(each, Source) for each in operands) or len(output) == len(sparse) > 1:
+        return False
+    rows, cells = (math.prod(sizes[label] for label in labels) for labels in (sparse, output))
+    return cells <= _LARGE_RESULT or rows <= 16 * math.prod(node.max_entries for _, node in nodes)
+
+
+def contract(inputs: Sequence[str], output: str, operands: Sequence[Any], engine: Engine, out: Any = None) -> Any:
+    """A node, an array or a scalar. Operands are nodes, sources and 0-d arrays, with a label for each axis."""
+    for operand in operands:
+        check_value_type(operand.dtype)
+        if isinstance(operand, Node):
+            require_zero_fill(operand)
+    sizes, dtype = _sizes(inputs, operands), np.result_type(*(operand.dtype for operand in operands))
+    shape = tuple(sizes[label] for label in output)
+    if out is not None:
+        if not hasattr(out, "__setitem__") or tuple(out.shape) != shape:
+            raise ValueError(f"out must be a writable array of shape {shape}, such as a NumPy, zarr or h5py one.")
+        if not np.can_cast(dtype, out.dtype, "same_kind"):
+            raise TypeError(f"The result is {dtype}, which an out of {out.dtype} cannot hold.")
+        if isinstance(out, np.ndarray) and any(
+            np.may_share_memory(out, getattr(each, "array", ())) for each in operands
+        ):
+            raise ValueError("out shares memory with an operand. Give another array.")
+    if all(sizes.values()):
+        terms = [
+            _Term(ArraySource(each.reshape(1)) if isinstance(each, np.ndarray) else each, labels)
+            for each, labels in zip(operands, inputs, strict=True)
+        ]
+        result = _Contraction(sizes, output, widest(dtype), engine).run(terms)
+    else:
+        result = _Term(Empty(shape or [1], dtype.type(0)), output)
+    order = [result.labels.index(label) for label in output]
+    if not output:
+        value = scalar(elementwise.cast(result.data, dtype), engine)
+        if out is not None:
+            out[()] = value
+        return value if out is None else out
+    if out is None and not _is_dense_by_nature(inputs, operands, output, sizes):
+        return elementwise.cast(transpose(result.data, order), dtype)
+    target = np.zeros(shape, dtype) if out is None else out
+    if math.prod(shape):
+        # Integers wrap, and booleans saturate, in the result's own type before they take that of `out`.
+        node = result.data if target.dtype == dtype or dtype.kind in "fc" else elementwise.cast(result.data, dtype)
+        (fill_array if out is None else write_array)(node, order, target, engine)
+    return target
+
+
+def _labels(count: int, start: int = 0) -> str:
+    return "".join(chr(0x100 + number) for number in range(start, start + count))
+
+
+def parse(subscripts: str, sizes: Sequence[Sequence[int]]) -> tuple[list[str], str]:
+    """The labels of each operand and of the output, from einsum's equation."""
+    from opt_einsum.parser import parse_einsum_input
+
+    if unknown := set(subscripts) - set(string.ascii_letters + ",.-> "):
+        raise ValueError(f"The subscripts {subscripts!r} hold {min(unknown)!r}. Use letters.")
+    inputs, output, _ = parse_einsum_input([subscripts, *sizes], shapes=True)
+    if len(set(output)) < len(output):
+        raise ValueError(f"The output of {subscripts!r} repeats a subscript.")
+    return inputs.split(","), output
+
+
+def tensordot_labels(left: Sequence[int], right: Sequence[int], axes: Any) -> tuple[list[str], str]:
+    if not np.iterable(axes):
+        if axes > min(len(left), len(right)):
+            raise ValueError(f"Shapes {left} and {right} do not both have {axes} axes to contract. Give fewer.")
+        axes = range(len(left) - axes, len(left)), range(axes)
+    own, theirs = (normalize_axis_tuple(each, len(shape)) for each, shape in zip(axes, (left, right), strict=True))
+    if [left[axis] for axis in own] != [right[axis] for axis in theirs]:
+        raise ValueError(f"Axes {own} of shape {left} do not match axes {theirs} of shape {right}.")
+    first, second = _labels(len(left)), list(_labels(len(right), len(left)))
+    for axis, other in zip(own, theirs, strict=True):
+        second[other] = first[axis]
+    both = first + "".join(second)
+    return [first, "".join(second)], "".join(label for label in both if both.count(label) == 1)
+
+
+def matmul_labels(left: Sequence[int], right: Sequence[int]) -> tuple[list[str], str]:
+    if not (left and right) or left[-1] != right[-2 if len(right) > 1 else 0]:
+        raise ValueError(f"Shapes {left} and {right} cannot be multiplied as matrices.")
+    batch = _labels(max(len(left), len(right), 2) - 2)
+    first, second = (batch + "ik")[-len(left) :], (batch + "kj")[-len(right) :] if len(right) > 1 else "k"
+    return [first, second], batch + "i" * (len(left) > 1) + "j" * (len(right) > 1)

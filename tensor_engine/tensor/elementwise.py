@@ -1,0 +1,247 @@
+"""Elementwise operations on nodes, sources and constants, with broadcasting."""
+
+import itertools
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensor_engine.dense import DenseTensor, Index, Source, boxes
+from tensor_engine.ingest import check_value_type
+from tensor_engine.model import Array, KeySpace, broadcast_shapes, cast_values, differs, fill_of
+from tensor_engine.notes import warn
+from tensor_engine.plan import Empty, Node, Pair, Step, StepKind, StepList, broadcast, unbroadcast
+from tensor_engine.runtime import Chunk, Engine, Job, Task
+
+_CHECKED_BYTES = 2**26  # of a dense operand, by one task
+_CHECKED_CELLS = 2**15  # at a time
+_SAMPLE = np.array([3, 1, 2, 7, 4, 5, 1, 6])
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A function whose arguments at some positions are fixed."""
+
+    function: Callable[..., Any]
+    fixed: dict[int, Any]
+
+    def __call__(self, *given: Any) -> Any:
+        rest = iter(given)
+        return self.function(
+            *(self.fixed[i] if i in self.fixed else next(rest) for i in range(len(given) + len(self.fixed)))
+        )
+
+
+def _split(function: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Bound, list[Any]]:
+    """The function with its constants bound, and the nodes and sources that are left."""
+    fixed = {i: argument for i, argument in enumerate(arguments) if not isinstance(argument, Node | Source)}
+    return Bound(function, fixed), [argument for i, argument in enumerate(arguments) if i not in fixed]
+
+
+def _fills(arrays: Sequence[Any], but: object = None) -> dict[int, Array]:
+    return {i: np.array([each.fill]) for i, each in enumerate(arrays) if isinstance(each, Node) and i != but}
+
+
+def _outcomes(results: Iterable[Array]) -> list[Any]:
+    """The first result, and one that differs from it if any does."""
+    found: list[Any] = []
+    with np.errstate(all="ignore"):
+        for values in filter(np.size, results):
+            found = found or [values.flat[0]]
+            if (odd := differs(values, found[0])).any():
+                return [found[0], values[odd].flat[0]]
+    return found
+
+
+class _Chunks(NamedTuple):
+    source: Source
+    indices: Sequence[Index]
+
+    @property
+    def inputs(self) -> Sequence[Chunk]:
+        return self.source.inputs
+
+
+def _chunk_outcomes(function: Bound, task: Task, work: _Chunks) -> list[Any]:
+    source, indices = work.source, work.indices
+
+    def results() -> Iterator[Array]:
+        with source.open() as read:
+            for index in indices:
+                task.checkpoint()
+                chunk = source.trimmed(read(index), index)
+                yield from (function(source.finish(chunk[box])) for box in boxes(chunk.shape, _CHECKED_CELLS))
+                del chunk
+
+    return _outcomes(results())
+
+
+def _part(source: Source, box: tuple[slice, ...]) -> Array:
+    """What is broadcast to a box. A mapped file is copied, which gives its pages back."""
+    spans = zip(source.shape, box[-source.ndim :], strict=True)
+    part = DenseTensor(source)[tuple(slice(None) if size == 1 else span for size, span in spans)]
+    return np.asarray(part) if source.resident else part.materialize()
+
+
+def _joint_outcomes(function: Bound, sources: Sequence[Source]) -> list[Any]:
+    shape = broadcast_shapes(*(source.shape for source in sources))
+    return _outcomes(function(*(_part(source, box) for source in sources)) for box in boxes(shape, _CHECKED_CELLS))
+
+
+def _dense_outcomes(function: Bound, sources: Sequence[Source], engine: Engine) -> list[Any]:
+    if all(source.resident for source in sources):
+        return _joint_outcomes(function, sources)
+    if len(sources) > 1:
+        with Job(engine, max((source.need for source in sources), key=lambda need: need.nbytes)):
+            return _joint_outcomes(function, sources)
+    source = sources[0]
+    with Job(engine, source.need) as job:
+        indices, source = source.stored_indices(), source.for_job(job)
+        nbytes = job.memory // 4 if source.is_in_dask else _CHECKED_BYTES  # A task holds all that dask gives it.
+        step = min(4096, nbytes // source.chunk_bytes + 1)
+        work = (_Chunks(source.only(some), some) for some in iter(lambda: list(itertools.islice(indices, step)), []))
+        return _outcomes(map(np.array, job.map("check", partial(_chunk_outcomes, function), work)))
+
+
+def _fill(function: Bound, arrays: Sequence[Any], engine: Engine) -> np.generic:
+    """What the cells that no node stores come out as."""
+    of_dense = Bound(function, _fills(arrays))
+    sources = [each for each in arrays if isinstance(each, Source)]
+    with np.errstate(all="ignore"):
+        fill = np.asarray(of_dense(*(np.ones(1, source.dtype) for source in sources)))
+    check_value_type(fill.dtype)
+    if not sources:
+        return fill[0]
+    zero = any(isinstance(each, Node) and each.fill == 0 for each in arrays)
+    if zero and function.function is np.multiply and sources[0].dtype.kind in "biu":
+        return fill[0]  # only infinities and NaN survive a multiplication by zero
+    outcomes = _dense_outcomes(of_dense, sources, engine) or list(fill)
+    if len(outcomes) > 1:
+        raise ValueError(
+            f"With this dense operand, the unstored cells would come out both as {outcomes[0]} and as {outcomes[1]}, "
+            "so the result is not sparse. To work on the stored entries only, use t.map_stored(func, operand)."
+        )
+    return fill.dtype.type(0) if outcomes[0] == 0 else outcomes[0]
+
+
+def _step(
+    kind: StepKind,
+    function: Callable[..., Any] | None,
+    fill: np.generic,
+    operands: Sequence[Node | Source],
+    *,
+    looked_up: Container[int] = (),
+    visiting: Sequence[Node] = (),
+    is_foreign: bool = False,
+) -> Node:
+    """One step, which is tried at the entries of the `visiting` nodes and of the nodes among its operands.
+
+    The operands at the positions `looked_up` add no cells to try, and may be broadcast, as sources are.
+    """
+    steps, places = StepList(), []
+    for position, operand in enumerate(operands):
+        of_node = StepKind.SPARSE if position in looked_up else StepKind.ALIGNED
+        places.append(steps.read(of_node if isinstance(operand, Node) else StepKind.DENSE, operand))
+    for node in visiting:
+        steps.read(StepKind.ALIGNED, node)
+    steps.add(Step(kind, fill, tuple(places), function, is_foreign=is_foreign))
+    return steps.node()
+
+
+def _nothing(left: Array, right: Array) -> Array:
+    return np.ones(len(left), bool)
+
+
+def _meetings(left: Node, right: Node, shape: Sequence[int]) -> Node:
+    """The cells that both of two broadcast nodes store."""
+    shared = [axis for axis, size in enumerate(left.shape) if size == right.shape[axis]]
+    axes = [(int(left.shape[axis] == 1), axis) for axis in range(len(shape))]
+    return broadcast(Pair((left, right), (shared, shared), axes, _nothing, np.False_, "pair"), shape)
+
+
+def apply(function: Callable[..., Any], arguments: Sequence[Any], engine: Engine) -> Node:
+    """`function` of all cells. Among the arguments is a node; those that are not nodes or sources are constants."""
+    bound, arrays = _split(function, arguments)
+    space = KeySpace(broadcast_shapes(*(each.shape for each in arrays)))
+    fill = _fill(bound, arrays, engine)
+    if not space.cells:
+        return Empty(space.shape, fill)
+    if sum(isinstance(each, Node) for each in arrays) == 1:
+        arrays = [broadcast(each, space.shape) if isinstance(each, Node) else each for each in arrays]
+        return _step(StepKind.APPLY, bound, fill, arrays)
+
+    # A broadcast node is looked up. Its entries are spread only where they can change a cell by themselves.
+    arrays = [unbroadcast(each, space.ndim) if isinstance(each, Node) else each for each in arrays]
+    narrow = [i for i, each in enumerate(arrays) if isinstance(each, Node) and each.shape != space.shape]
+    simple = len(narrow) <= 2 and not any(isinstance(each, Source) for each in arrays)
+    visiting = []
+    for i in narrow:
+        alone = (
+            prune(_step(StepKind.APPLY, Bound(bound, _fills(arrays, i)), fill, [arrays[i]])) if simple else arrays[i]
+        )
+        visiting.append(broadcast(alone, space.shape))
+    if simple and len(narrow) == 2:
+        visiting.append(_meetings(arrays[narrow[0]], arrays[narrow[1]], space.shape))
+    return _step(StepKind.APPLY, bound, fill, arrays, looked_up=narrow, visiting=visiting)
+
+
+def prune(node: Node) -> Node:
+    return _step(StepKind.PRUNE, None, node.fill, [node])
+
+
+def with_fill(node: Node, value: Any) -> Node:
+    return _step(StepKind.STORED, np.asarray, fill_of(value, node.dtype), [node])
+
+
+def cast(node: Node, dtype: np.dtype[Any]) -> Node:
+    if dtype == node.dtype:
+        return node
+    check_value_type(dtype)
+    with np.errstate(all="ignore"):
+        return _step(StepKind.APPLY, partial(cast_values, dtype), cast_values(dtype, np.array([node.fill]))[0], [node])
+
+
+def _check_elementwise(function: Bound, dtypes: Sequence[np.dtype[Any]]) -> None:
+    """Warn if a few values come out differently together and in two halves."""
+    samples = [(_SAMPLE % 3 > 0 if dtype.kind == "b" else _SAMPLE).astype(dtype) for dtype in dtypes]
+    try:
+        with np.errstate(all="ignore"):
+            whole, *halves = (
+                np.asarray(function(*(sample[part].copy() for sample in samples)))
+                for part in (slice(None), slice(2), slice(2, None))
+            )
+            # Vectorised loops may round the same value differently, by its place in the array.
+            tolerance = 16 * np.finfo(whole.dtype).eps if whole.dtype.kind in "fc" else 0
+            is_same = np.allclose(whole.reshape(_SAMPLE.shape), np.concatenate(halves), tolerance, 0, equal_nan=True)
+    except Exception:  # The function need not take these values, and the entries will show any fault that it has.
+        return
+    if not is_same:
+        warn(
+            "The function of map_stored gives a value that depends on the other values that it is called with, or on "
+            "chance. It gets a few entries at a time, so the result is arbitrary. Compute totals first and pass them "
+            "as operands, as in t.map_stored(np.divide, t.max()). To split entries at random, use te.split."
+        )
+
+
+def map_stored(node: Node, function: Callable[..., Any], operands: Sequence[Any]) -> Node:
+    bound, arrays = _split(function, [node, *operands])
+    if broadcast_shapes(*(each.shape for each in arrays)) != node.shape:
+        raise ValueError(f"The operands of map_stored must broadcast to the tensor's own shape, {node.shape}.")
+    with np.errstate(all="ignore"):
+        dtype = np.asarray(bound(*(np.ones(1, each.dtype) for each in arrays))).dtype
+    check_value_type(dtype)
+    try:
+        fill = fill_of(node.fill, dtype)
+    except (ValueError, OverflowError):
+        raise ValueError(
+            f"The function gives {dtype}, which cannot hold the fill value {node.fill}. "
+            "Change that first, with with_fill_value."
+        ) from None
+    if not node.space.cells:
+        return Empty(node.shape, fill)
+    others = [unbroadcast(each, node.ndim) if isinstance(each, Node) else each for each in arrays[1:]]
+    if is_foreign := not isinstance(function, np.ufunc):
+        _check_elementwise(bound, [each.dtype for each in arrays])
+    return _step(StepKind.STORED, bound, fill, [node, *others], looked_up=range(1, len(arrays)), is_foreign=is_foreign)

@@ -1,0 +1,181 @@
+"""The operations on several tensors."""
+
+import math
+import string
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import DTypeLike
+
+from tensor_engine.dense import Source
+from tensor_engine.execute import materialize
+from tensor_engine.model import differs
+from tensor_engine.plan import Node, Read, concatenation, reshape
+from tensor_engine.runtime import Engine, Job
+from tensor_engine.tensor import einsum as contractions
+from tensor_engine.tensor import elementwise
+from tensor_engine.tensor.tensor import SparseTensor
+
+
+def first_tensor(operands: Iterable[Any]) -> Any:
+    """The one whose engine the result takes."""
+    for operand in operands:
+        if isinstance(operand, SparseTensor):
+            return operand
+    raise TypeError("None of the operands is a SparseTensor. Use NumPy, or make one with te.asarray.")
+
+
+def persist(*tensors: SparseTensor, engine: Engine | None = None) -> tuple[SparseTensor, ...]:
+    """Compute several lazy tensors together, into memory or scratch space. An input that several need is read once.
+
+    The work runs under `engine`, or else under that of the first tensor.
+
+    Examples
+    --------
+    >>> t = te.asarray([[1.0, 0.0], [3.0, 2.0]])
+    >>> mean, variance = te.persist(t.mean(axis=0), t.var(axis=0))
+    >>> mean.todense(), variance.todense()
+    (array([2., 1.]), array([1., 1.]))
+    """
+    for number, tensor in enumerate(tensors):
+        if not isinstance(tensor, SparseTensor):
+            raise TypeError(
+                f"Argument {number} of persist is a {type(tensor).__name__}. Give each SparseTensor by itself, as in "
+                "te.persist(*tensors). A reduction over all axes is a tensor only with keepdims=True."
+            )
+    lazy = list(dict.fromkeys(tensor._node for tensor in tensors if not isinstance(tensor._node, Read)))
+    made: dict[Node, SparseTensor] = {}
+    if lazy:
+        with Job(tensors[0]._under(engine)) as job:
+            made = {
+                node: SparseTensor(Read(data), job.engine)
+                for node, data in zip(lazy, materialize(job, lazy), strict=True)
+            }
+    return tuple(made[each._node] if each._node in made else each.persist(engine=engine) for each in tensors)
+
+
+def where(condition: Any, x: Any, y: Any) -> Any:
+    """`x` where `condition` is true and `y` elsewhere. Each is a number, a tensor or a dense array.
+
+    Examples
+    --------
+    >>> t = te.asarray([0, 5, 1])
+    >>> te.where(t > 2, 2, t).todense()
+    array([0, 2, 1])
+    """
+    return first_tensor([condition, x, y])._apply(np.where, [condition, x, y])
+
+
+def _alike(tensors: Iterable[Any], dtype: DTypeLike | None) -> tuple[Any, list[Node]]:
+    """The first tensor, and all as nodes of one type and fill value."""
+    if not (given := list(tensors)):
+        raise ValueError("There are no tensors to join. Give at least one.")
+    first = first_tensor(given)
+    nodes = list(map(first._operand, given))
+    if not all(isinstance(node, Node) for node in nodes):
+        raise TypeError("Only sparse tensors can be joined. Convert the others with te.asarray.")
+    common = np.result_type(*{node.dtype for node in nodes}) if dtype is None else np.dtype(dtype)
+    nodes = [elementwise.cast(node, common) for node in nodes]
+    for number, node in enumerate(nodes):
+        if differs(node.fill, nodes[0].fill):
+            raise ValueError(
+                f"Tensor {number} has the fill value {node.fill}, and the first has {nodes[0].fill}. "
+                "Give them the same one, as with with_fill_value."
+            )
+    return first, nodes
+
+
+def _concatenate(nodes: Sequence[Node], axis: int) -> Node:
+    axis, shape = normalize_axis_index(axis, nodes[0].ndim), nodes[0].shape
+    for number, node in enumerate(nodes):
+        if node.ndim != len(shape) or node.shape[:axis] + node.shape[axis + 1 :] != shape[:axis] + shape[axis + 1 :]:
+            raise ValueError(
+                f"Tensor {number} has shape {node.shape}, which differs from {shape} on more than axis {axis}."
+            )
+    return concatenation(nodes, axis)
+
+
+def concatenate(tensors: Iterable[Any], axis: int | None = 0, *, dtype: DTypeLike | None = None) -> Any:
+    """Join tensors with one fill value along an axis, or flattened if that is None.
+
+    Examples
+    --------
+    >>> te.concatenate([te.asarray([1, 0]), te.asarray([2])]).todense()
+    array([1, 0, 2])
+    """
+    first, nodes = _alike(tensors, dtype)
+    if axis is None:
+        nodes, axis = [reshape(node, [math.prod(node.shape)]) for node in nodes], 0
+    return first._like(_concatenate(nodes, axis))
+
+
+def stack(tensors: Iterable[Any], axis: int = 0, *, dtype: DTypeLike | None = None) -> Any:
+    """Join tensors with one shape and fill value along a new axis.
+
+    Examples
+    --------
+    >>> te.stack([te.asarray([1, 0]), te.asarray([0, 2])]).shape
+    (2, 2)
+    """
+    first, nodes = _alike(tensors, dtype)
+    shape, axis = nodes[0].shape, normalize_axis_index(axis, nodes[0].ndim + 1)
+    if odd := [node.shape for node in nodes if node.shape != shape]:
+        raise ValueError(f"Tensors of shapes {shape} and {odd[0]} cannot be stacked. Give them one shape.")
+    return first._like(_concatenate([reshape(node, (*shape[:axis], 1, *shape[axis:])) for node in nodes], axis))
+
+
+def _contract(given: Sequence[Any], label: Callable[..., tuple[list[str], str]], out: Any) -> Any:
+    first = first_tensor(given)
+    operands = [each if isinstance(each, Node | Source) else np.asarray(each) for each in map(first._operand, given)]
+    inputs, output = label(*(operand.shape for operand in operands))
+    return first._result(contractions.contract(inputs, output, operands, first._engine, out))
+
+
+def einsum(subscripts: Any, *operands: Any, out: Any = None) -> Any:
+    """Einstein summation of tensors and dense arrays, two at a time in the order that opt_einsum finds.
+
+    Tensors must have a fill value of zero, and their unstored cells add nothing, even against an infinity or NaN.
+
+    The result is a lazy tensor, unless it is dense by nature: a dense operand gives it an axis, or it is a vector
+    made with one. Then it is a NumPy array, except if it is large and most of its rows are sure to be empty. With
+    `out`, a NumPy, zarr or h5py array, any result is written there, a slab at a time.
+
+    Examples
+    --------
+    >>> t = te.asarray([[1, 0], [2, 3]])
+    >>> te.einsum("ij,kj->ik", t, t).todense()
+    array([[ 1,  2],
+           [ 2, 13]])
+    """
+    if not isinstance(subscripts, str):  # operands that alternate with lists of axis numbers
+        given, letters = [subscripts, *operands], string.ascii_uppercase + string.ascii_lowercase
+        lists = given[1::2] + given[-1:] * (len(given) % 2)
+        terms = ["".join("..." if label is ... else letters[label] for label in labels) for labels in lists]
+        operands = tuple(given[: len(given) // 2 * 2 : 2])
+        subscripts = "->".join([",".join(terms[: len(operands)]), *terms[len(operands) :]])
+    return _contract(operands, lambda *sizes: contractions.parse(subscripts, sizes), out)
+
+
+def tensordot(a: Any, b: Any, axes: Any = 2, *, out: Any = None) -> Any:
+    """Contract the last `axes` axes of `a` with the first of `b`, or two lists of axes. See `einsum`.
+
+    Examples
+    --------
+    >>> te.tensordot(te.asarray([[1, 0], [2, 3]]), np.ones((2, 1)), 1)
+    array([[1.],
+           [5.]])
+    """
+    return _contract([a, b], lambda left, right: contractions.tensordot_labels(left, right, axes), out)
+
+
+def matmul(a: Any, b: Any, *, out: Any = None) -> Any:
+    """``a @ b``. See `einsum`.
+
+    Examples
+    --------
+    >>> te.matmul(te.asarray([[1, 0], [2, 3]]), [1, 1])
+    array([1, 5])
+    """
+    return _contract([a, b], contractions.matmul_labels, out)

@@ -1,0 +1,142 @@
+"""Indexing, by NumPy's rules."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.dense import Source, as_integer, as_source, is_array, is_instance
+from tensor_engine.execute import scalar
+from tensor_engine.model import Array, Span, broadcast_shapes, leading, padded, tidy
+from tensor_engine.plan import Node, Pair, flip, reshape, select, transpose
+from tensor_engine.runtime import Engine, ScratchDir
+from tensor_engine.tensor.positions import check_bounds, fits, mask_indices, most_repeats, positions, read_indices
+
+_WORTH_SKIPPING = 2**16  # entries between the wanted rows
+
+
+def _item(item: Any) -> Any:
+    """An array becomes a source, and a sparse mask a node."""
+    if item is None or item is ... or isinstance(item, slice):
+        return item
+    if isinstance(mask := getattr(item, "_node", None), Node):
+        if mask.dtype != bool:
+            raise TypeError(
+                f"A SparseTensor is an index only if it is boolean; got {mask.dtype}. Call its todense() first."
+            )
+        return mask
+    if (position := as_integer(item)) is not None:
+        return position
+    if is_instance(item, "dask.array", "Array") and math.isnan(item.size):
+        item = item.copy().compute_chunk_sizes()
+    array = item if is_array(item) and not isinstance(item, np.ndarray) else np.asarray(item)
+    if not array.size and not isinstance(item, np.ndarray) and array.dtype.kind not in "biu":
+        array = np.empty(array.shape, np.int64)
+    if array.ndim and array.dtype.kind in "biu":
+        return as_source(array, decode=False)  # as np.asarray would read it
+    raise IndexError(
+        f"An index must be an integer, a slice, None, ..., or an array of integers or booleans; got {item!r}."
+    )
+
+
+def _width(item: Any) -> int:
+    if item is None or item is ...:
+        return 0
+    return item.ndim if isinstance(item, Source | Node) and item.dtype == bool else 1
+
+
+def _first(values: Array, others: Array) -> Array:
+    return values
+
+
+def _pick(node: Node, given: dict[int, Source], picked: Sequence[int], engine: Engine) -> Node:
+    """The points that are `given` for some axes, along one axis in the place of the first of them."""
+    axes, points = list(given), positions(given, node.shape, picked, engine)
+    result = [(1, len(axes)) if axis == axes[0] else (0, axis) for axis in range(node.ndim) if axis not in axes[1:]]
+    shared, label = (axes, list(range(len(axes)))), "pick by index arrays"
+    return Pair((node, points), shared, result, _first, node.fill, label, False, most_repeats(points, engine))
+
+
+def _take(node: Node, axis: int, indices: Source, engine: Engine) -> Node:
+    count = math.prod(indices.shape)
+    few_rows = axis == 0 and count * _WORTH_SKIPPING < node.max_entries
+    if not few_rows and fits(count, engine):
+        wanted = read_indices(indices, axis, node.shape[axis]).reshape(-1)
+        if (wanted[1:] > wanted[:-1]).all():  # the order survives
+            spans: list[Span] = [wanted if i == axis else range(size) for i, size in enumerate(node.shape)]
+            return select(node, spans)
+    return _pick(node, {axis: indices}, indices.shape, engine)
+
+
+def _is_mesh(arrays: Sequence[Source], ndim: int) -> bool:
+    """Whether each array varies along axes of its own, after those of the one before, as from ``np.ix_``."""
+    varying = [axis for array in arrays for axis, size in enumerate(padded(array.shape, ndim)) if size != 1]
+    return all(first < second for first, second in itertools.pairwise(varying))
+
+
+def _by_arrays(node: Node, given: dict[int, Source | Node], engine: Engine) -> tuple[Node, list[int], tuple[int, ...]]:
+    """Index with arrays, each under its first axis. Also gives the result's axes that they make, and their shape."""
+    with closing(ScratchDir(engine._scratch)) as area:
+        arrays: dict[int, Source] = {}
+        for axis, array in given.items():
+            if isinstance(array, Source) and array.dtype != bool:
+                arrays[axis] = array
+            else:
+                arrays.update(enumerate(mask_indices(array, engine, area), axis))
+        try:
+            picked = broadcast_shapes(*(array.shape for array in arrays.values()))
+        except ValueError as error:
+            raise IndexError(f"The index arrays do not go together. {error}") from None
+        if not math.prod(picked) or not _is_mesh(list(arrays.values()), len(picked)):
+            return _pick(node, arrays, picked, engine), [min(arrays)], picked
+        for axis, indices in arrays.items():
+            node = _take(node, axis, indices, engine)
+        return node, list(arrays), picked
+
+
+def index(node: Node, key: Any, engine: Engine) -> Any:
+    """A node, or a scalar."""
+    items = [_item(item) for item in (key if isinstance(key, tuple) else (key,))]
+    if (ellipses := sum(item is ... for item in items)) > 1:
+        raise IndexError("An index can have only one ellipsis.")
+    if (rest := node.ndim - sum(map(_width, items))) < 0:
+        raise IndexError(f"Too many indices: the tensor has {node.ndim} axes, and {node.ndim - rest} are indexed.")
+    advanced = [i for i, item in enumerate(items) if isinstance(item, int | Source | Node)]
+    together = not advanced or advanced[-1] - advanced[0] < len(advanced)
+
+    ranges: list[range] = []
+    arrays: dict[int, Source | Node] = {}
+    shape: list[int] = []
+    place = 0  # of the arrays' axes in the result
+    for number, item in enumerate(items + [...] * (1 - ellipses)):
+        axis = len(ranges)
+        sizes = node.shape[axis : axis + (rest if item is ... else _width(item))]
+        if together and advanced and number == advanced[0]:
+            place = len(shape)
+        if item is None:
+            shape.append(1)
+        elif item is ... or isinstance(item, slice):
+            ranges += [range(size) if item is ... else range(size)[item] for size in sizes]
+            shape += map(len, ranges[axis:])
+        elif isinstance(item, int):
+            check_bounds(item, axis, sizes[0])
+            ranges.append(range(item % sizes[0], item % sizes[0] + 1))
+        else:
+            if item.dtype == bool and item.shape != sizes:
+                raise IndexError(
+                    f"A boolean index of shape {item.shape} does not match the sizes {sizes} at axis {axis}."
+                )
+            arrays[axis] = item
+            ranges += map(range, sizes)
+
+    node = select(node, [tidy(span if span.step > 0 else span[::-1]) for span in ranges])
+    node = flip(node, [axis for axis, span in enumerate(ranges) if span.step < 0])
+    if not arrays:
+        return reshape(node, shape) if shape else scalar(node, engine)
+    node, axes, picked = _by_arrays(node, arrays, engine)
+    return reshape(
+        node if together else transpose(node, leading(axes, node.ndim)), [*shape[:place], *picked, *shape[place:]]
+    )

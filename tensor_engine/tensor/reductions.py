@@ -1,0 +1,134 @@
+"""From the arguments of NumPy's reductions to nodes. Each function gives a tensor, or a scalar if no axis is left."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import DTypeLike
+
+from tensor_engine.model import Aggregator, Extreme, Mean, Position, Product, Sum, Variance, leading, square
+from tensor_engine.plan import Empty, Node, reduction, reshape
+
+if TYPE_CHECKING:
+    from tensor_engine.tensor.tensor import SparseTensor
+
+Axes: TypeAlias = int | Sequence[int]
+
+
+def integers(given: Any) -> tuple[int, ...]:
+    return tuple(map(operator.index, given if np.iterable(given) else (given,)))
+
+
+def axes_of(t: SparseTensor, axis: Axes | None) -> tuple[int, ...]:
+    return tuple(range(t.ndim)) if axis is None else normalize_axis_tuple(integers(axis), t.ndim)
+
+
+def _cells(t: SparseTensor, axis: Axes | None) -> int:
+    """How many go into each result."""
+    return math.prod(t.shape[each] for each in axes_of(t, axis))
+
+
+def _probe(function: Callable[..., Any], t: SparseTensor, cells: int, dtype: DTypeLike | None = None) -> Any:
+    """What NumPy makes of one cell, or of none if `cells` is zero. That tells the type, or raises as NumPy does."""
+    if dtype is None:
+        return function(np.ones(min(1, cells), t.dtype))
+    return function(np.ones(min(1, cells), dtype), dtype=dtype)
+
+
+def _nan(dtype: np.dtype[Any]) -> Any:
+    with np.errstate(all="ignore"):
+        return np.array([np.nan]).astype(dtype)[0]
+
+
+def _reduce(
+    t: SparseTensor, name: str, make: Callable[..., Aggregator], of_nothing: Any, axis: Axes | None, keepdims: bool
+) -> Any:
+    """`of_nothing` has the type of the result, and is its value if a reduced axis is empty."""
+    axes = axes_of(t, axis)
+    kept, shape = leading(axes, t.ndim)[len(axes) :], [1 if each in axes else n for each, n in enumerate(t.shape)]
+    node: Node = Empty(shape, of_nothing)
+    if _cells(t, axis):
+        node = reshape(reduction(t._node, kept, partial(make, dtype=of_nothing.dtype), name), shape)
+    return t._like(node) if keepdims else t._like(node).squeeze(axes)
+
+
+def accumulate(t: SparseTensor, function: Any, axis: Axes | None, dtype: DTypeLike | None, keepdims: bool) -> Any:
+    """`function` is np.sum or np.prod."""
+    probe = _probe(function, t, _cells(t, axis), dtype)
+    cells = t if np.can_cast(t.dtype, probe.dtype) else t.astype(probe.dtype)
+    return _reduce(cells, function.__name__, Sum if function is np.sum else Product, probe, axis, keepdims)
+
+
+def extreme(t: SparseTensor, ufunc: np.ufunc, axis: Axes | None, keepdims: bool) -> Any:
+    return _reduce(t, ufunc.__name__, partial(Extreme, ufunc), _probe(ufunc.reduce, t, _cells(t, axis)), axis, keepdims)
+
+
+def count_nonzero(t: SparseTensor, axis: Axes | None, keepdims: bool) -> Any:
+    if t.fill_value != 0 and (cells := _cells(t, axis)) >= 2**63:
+        raise OverflowError(f"Up to {cells} cells are not zero, which int64 cannot hold. Count (t == 0) instead.")
+    return t.astype(bool).sum(axis, keepdims=keepdims)
+
+
+def mean(t: SparseTensor, skip_nan: bool, axis: Axes | None, dtype: DTypeLike | None, keepdims: bool) -> Any:
+    return _reduce(t, "mean", partial(Mean, skip_nan), _nan(_probe(np.mean, t, 1, dtype).dtype), axis, keepdims)
+
+
+def spread(
+    t: SparseTensor, root: bool, skip_nan: bool, axis: Axes | None, dtype: Any, ddof: float, keepdims: bool
+) -> Any:
+    """The variance, or its root."""
+    make = partial(Variance, root, ddof, skip_nan)
+    return _reduce(t, "std" if root else "var", make, _nan(_probe(np.var, t, 1, dtype).dtype), axis, keepdims)
+
+
+def position(t: SparseTensor, ufunc: np.ufunc, axis: int | None, keepdims: bool) -> Any:
+    """argmin or argmax."""
+    axis = None if axis is None else normalize_axis_index(axis, t.ndim)
+    probe, is_huge = _probe(np.argmax, t, _cells(t, axis)), _cells(t, axis) >= 2**63
+    if is_huge and keepdims:
+        raise OverflowError(f"An index into {t.size} cells does not fit int64. Leave keepdims out.")
+    # Going an axis at a time needs neither int64 nor, for a transposed tensor, a sort.
+    if is_huge or (axis is None and not keepdims and t.ndim > 1 and t._node.order not in (None, t._node.row_major)):
+        first = int(position(extreme(t, ufunc, range(1, t.ndim), False), ufunc, 0, False))
+        index = first * (t.size // len(t)) + int(position(t[first], ufunc, None, False))
+        return index if is_huge else probe.dtype.type(index)
+    return _reduce(t, f"arg{ufunc.__name__[:3]}", partial(Position, ufunc), probe, axis, keepdims)
+
+
+def _magnitude(power: float, values: Any) -> Any:
+    values = values.astype(np.result_type(values.dtype, np.float64))
+    return square(values) if power == 2 else np.abs(values) ** power
+
+
+def norm(t: SparseTensor, ord: float | str | None, axis: Axes | None, keepdims: bool) -> Any:
+    axes = axes_of(t, axis)
+    power = ord if len(axes) == 1 and isinstance(ord, int | float | np.number) and 0 < abs(ord) < np.inf else None
+    power = 2 if ord is None or (ord == "fro" and len(axes) == 2) else power
+    cells = t._apply(partial(_magnitude, 1 if power is None else float(power)), [t])
+    if power is not None:
+        result = cells.sum(axes, keepdims=True) ** (1 / power)
+    elif len(axes) == 1 and ord == 0:
+        result = cells.count_nonzero(axes, keepdims=True)
+    elif ord in {1: (np.inf, -np.inf), 2: (1, -1, np.inf, -np.inf)}.get(len(axes), ()):
+        if len(axes) == 2:
+            summed, other = axes if ord in (1, -1) else axes[::-1]
+            cells, axes = cells.sum(summed, keepdims=True), (other,)
+        result = extreme(cells, np.maximum if ord in (1, np.inf) else np.minimum, axes, True)
+    else:
+        raise ValueError(f"There is no norm of order {ord!r} over {len(axes)} axes here. See help(t.norm).")
+    result = result.astype(np.finfo(t.dtype).dtype if t.dtype.kind in "fc" else np.float64)
+    return result if keepdims else result.squeeze(axes_of(t, axis))
+
+
+def _nan_to(replacement: float, values: Any) -> Any:
+    return np.where(values != values, values.dtype.type(replacement), values)
+
+
+def without_nan(t: SparseTensor, replacement: float) -> SparseTensor:
+    return t._apply(partial(_nan_to, replacement), [t]) if t.dtype.kind in "fc" else t

@@ -1,0 +1,120 @@
+"""Reading ranges of a tensor's rows in compressed-row form. A row is all the cells at one position of axis 0."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from tensor_engine.kernels import LazyModule
+from tensor_engine.model import Array, KeySpace, key_at
+from tensor_engine.runtime import Engine, Job, Task
+from tensor_engine.store import Materialized, Scan, reading_need
+from tensor_engine.tensor.tensor import SparseTensor
+
+_kernels = LazyModule("tensor_engine.kernels.split_rows")
+_MOST_FENCES = 2**16
+
+
+class RowEntries(NamedTuple):
+    """The number of entries in each of some rows, then those entries in order."""
+
+    lengths: Array
+    columns: Array
+    values: Array
+    spares: list[list[Array]]  # the reader's, if this was read in the same process
+
+    def release(self) -> None:
+        """Let a later task overwrite the entries. Fresh memory would cost it more than the copying does."""
+        self.spares.append([cast(Array, self.columns.base), cast(Array, self.values.base)])
+
+
+def column_dtype(width: int) -> np.dtype[Any]:
+    return np.dtype(np.int32 if width < 2**31 else np.int64)
+
+
+def _read(
+    space: KeySpace, ranges: Sequence[tuple[int, int, Scan]], expected: int, spares: list[list[Array]], task: Task
+) -> RowEntries:
+    """Each block is copied while it is in the processor's cache, and its memory then serves the next."""
+    width, dtypes = np.uint64(space.shape[1]), (column_dtype(space.shape[1]), ranges[0][2].schema.columns[0].dtype)
+    lengths = np.zeros(sum(stop - start for start, stop, _ in ranges), np.int64)
+    try:
+        columns, values = spares.pop()
+    except IndexError:
+        columns, values = (np.empty(expected + expected // 4, dtype) for dtype in dtypes)  # resident where filled
+    rows_done = count = 0
+    for start, stop, scan in ranges:
+        counts = lengths[rows_done : rows_done + stop - start]
+        rows_done += stop - start
+        for block in scan.read(task):
+            span = slice(count, count + len(block))
+            if span.stop > len(columns):
+                columns, values = (_grown(array[:count], span.stop * 3 // 2) for array in (columns, values))
+            if space.words == 1:
+                _kernels.split_rows(block.keys, np.uint64(start), width, counts, columns[span])
+            else:
+                rows, columns[span] = space.decode(block.keys, by_axis=True)
+                np.add.at(counts, rows - start, 1)
+            # A memoryview makes this short copy without handing the GIL to another thread.
+            values[span].view(np.uint8).data[:] = np.ascontiguousarray(block.values).view(np.uint8).data
+            count = span.stop
+    return RowEntries(lengths, columns[:count], values[:count], spares)
+
+
+def _grown(array: Array, length: int) -> Array:
+    longer = np.empty(length, array.dtype)
+    longer[: len(array)] = array
+    return longer
+
+
+def _counted_fences(scan: Scan, task: Task, grain: int) -> Iterator[tuple[int, int]]:
+    """Those of exactly `grain` entries each, however the entries were laid out."""
+    done = 0
+    for block in scan.read(task):
+        for position in range(-done % grain, len(block), grain):
+            yield key_at(block.keys, position), min(grain, scan.count - done - position)
+        done += len(block)
+
+
+class SparseRows:
+    """A tensor as a matrix, with its other axes flattened. A lazy tensor is computed first."""
+
+    def __init__(self, tensor: SparseTensor, engine: Engine) -> None:
+        self.width = math.prod(tensor.shape[1:])
+        if self.width >= 2**63:
+            raise ValueError(f"A row of a tensor of shape {tensor.shape} has 2**63 cells or more. Use fewer axes.")
+        self._data, self._engine = tensor._computed(engine), engine
+        self._space = KeySpace((tensor.shape[0], self.width))
+        data = self._data
+        #: The same whether or not unstored entries happened to spill, as a loader's order depends on it.
+        self.need = reading_need(data.schema, data.nnz) if isinstance(data, Materialized) else data.need
+
+    def profile(self, grain: int) -> tuple[Array, Array]:
+        """Ascending fractional row positions, and the entries before each, to within about `grain`.
+
+        They are the same whenever the same stored version, or the same unstored entries, are profiled.
+        """
+        with Job(self._engine, self.need) as job:
+            scan = self._data.scan(job)
+            grain = max(grain, scan.count // _MOST_FENCES)
+            is_held = isinstance(self._data, Materialized)
+            positions, before, total = [0.0], [0], 0
+            for key, count in _counted_fences(scan, job.local_task(), grain) if is_held else scan.fences(grain):
+                if len(before) == 1 or total - before[-1] >= grain // 2:
+                    positions.append(key / self.width)
+                    before.append(total)
+                total += count
+        return np.array([*positions, self._space.shape[0]], np.float64), np.array([*before, total], np.float64)
+
+    def reader(self, job: Job) -> Callable[[Iterable[tuple[int, int]], int], Callable[[Task], RowEntries]]:
+        """From the starts and stops of ranges of rows, and a guess at their entries, to a task's work."""
+        scan, width = self._data.scan(job), self.width
+        spares: list[list[Array]] = []
+
+        def work(ranges: Iterable[tuple[int, int]], expected: int) -> Callable[[Task], RowEntries]:
+            narrowed = [(start, stop, scan.narrow(start * width, stop * width)) for start, stop in ranges]
+            return partial(_read, self._space, narrowed, expected, spares)
+
+        return work

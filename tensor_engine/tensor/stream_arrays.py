@@ -1,0 +1,74 @@
+"""A stream's result as dask arrays over scratch space."""
+
+import itertools
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from tensor_engine.errors import CorruptionError, UsageError
+from tensor_engine.execute import Flow, result_partitions
+from tensor_engine.model import Array, Block, KeySpace, concatenate
+from tensor_engine.runtime import Job
+from tensor_engine.store import BlockList, Part, Scan, StoredPart, Target, write_partitions
+from tensor_engine.tensor.items import ItemForm
+
+_CHUNK_BYTES = 2**28
+
+
+@contextmanager
+def reading_scratch(parts: Iterable[Part]) -> Iterator[None]:
+    """Tells removed scratch space from damage. A worker cannot ask the engine whether it has closed."""
+    try:
+        yield
+    except CorruptionError:
+        if any(isinstance(part, StoredPart) and not any(part.storage.walk("")) for part in parts):
+            raise UsageError(
+                "This dask array reads from scratch space that is gone, as it is once its engine is closed. "
+                "Compute or save the array before the engine closes."
+            ) from None
+        raise
+
+
+def _load(entries: BlockList, space: KeySpace | None, position: int) -> Array:
+    """One array of some entries: their coordinates, or a column."""
+    blocks = (Block(block.arrays[position]) for block in entries.blocks())
+    with reading_scratch(entries.parts):
+        array = concatenate([Block(entries.schema.fields[position].empty(0)), *blocks]).keys
+    return space.decode(array) if space and not position else array
+
+
+def dask_arrays(job: Job, phase: str, given: Scan | Flow, form: ItemForm, lengths: Sequence[int] | None) -> list[Any]:
+    """Run the last phase. The arrays are those of `ItemForm.arrays`.
+
+    If the keys are row numbers, `lengths` may be those of the chunks.
+    """
+    import dask.array
+
+    area = job.new_scratch()
+    # Each part becomes a chunk, which a dask task loads whole.
+    target = Target(None, area, part_length=min(job.budget // 2, _CHUNK_BYTES) // form.item_bytes)
+    partitions = result_partitions(job, given, form.schema)
+    written = list(write_partitions(job, phase, partitions, form.schema, target, given.count))
+    job.hand_over(area)
+    job.engine._kept.append(area)
+    whole = BlockList(form.schema, (part for entries in written for part in entries.parts))
+    job.counts["entries_out"] += whole.count
+    if lengths is None:
+        chunks = [BlockList(form.schema, [part]) for part in whole.parts] or [whole]
+        lengths = [chunk.count for chunk in chunks]
+    else:
+        chunks = [whole.narrow(*span) for span in itertools.pairwise([0, *itertools.accumulate(lengths)])]
+
+    arrays = []
+    for position, field in enumerate(form.schema.fields):
+        if position or form.space:
+            meta = field.empty(0) if position or not form.space else form.space.decode(field.empty(0))
+            name = f"{'values' if position else 'coords'}-{uuid.uuid4().hex}"
+            graph = {
+                (name, number, *[0] * (meta.ndim - 1)): (partial(_load, chunk, form.space, position),)
+                for number, chunk in enumerate(chunks)
+            }
+            arrays.append(dask.array.Array(graph, name, (tuple(lengths), *((n,) for n in meta.shape[1:])), meta=meta))
+    return arrays

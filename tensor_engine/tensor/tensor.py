@@ -1,0 +1,572 @@
+"""The SparseTensor class. Its methods check their arguments and make nodes; those that do work call a sink."""
+
+import html
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NoReturn, Self
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import DTypeLike
+
+from tensor_engine.dense import as_source, is_array, resolved_shape
+from tensor_engine.errors import import_extra
+from tensor_engine.execute import count_of, fill_array, open_entries_of, scalar
+from tensor_engine.ingest import is_backed, is_sparse, open_entries
+from tensor_engine.model import Array, KeySpace, broadcast_shapes, checked_shape
+from tensor_engine.plan import (
+    Distinct,
+    Input,
+    Node,
+    Read,
+    Sink,
+    broadcast,
+    diagonal,
+    explanation,
+    flip,
+    reshape,
+    tile,
+    transpose,
+    walk,
+)
+from tensor_engine.runtime import Engine, Job, resolve_engine
+from tensor_engine.storage import Location, StorageOptions
+from tensor_engine.store import Scan, Snapshot, TensorData
+from tensor_engine.store import append as appending
+from tensor_engine.tensor import elementwise, reductions
+from tensor_engine.tensor.build import BuildOptions, Destination, as_node, destination
+from tensor_engine.tensor.indexing import index
+from tensor_engine.tensor.reductions import Axes, integers
+from tensor_engine.tensor.sparse_chunks import to_dask
+from tensor_engine.tensor.spy import spy
+from tensor_engine.tensor.stream import Stream
+
+_COPIED_BYTES = 2**20  # A NumPy operand up to this size is copied, so that later changes to it do no harm.
+
+
+class SparseTensor(NDArrayOperatorsMixin):
+    """An immutable N-d array of which only some cells are stored. All others have the `fill_value`.
+
+    Make one with `from_coords`, `from_blocks`, `asarray`, `read` or `open`. Methods that do work run under the
+    engine that the tensor was made with, unless they are given another. Operators, NumPy's ufuncs and many of its
+    functions work on tensors, lazily.
+
+    Indexing, changes of shape, elementwise methods and reductions are lazy too, and mean what they do in NumPy:
+    unstored cells count as the fill value. Reductions accumulate floats in double precision. A result with no axes
+    is computed at once and is a NumPy scalar.
+
+    Examples
+    --------
+    >>> t = te.from_coords([[0, 1], [1, 0], [0, 1]], [1, 5, 2], (2, 2))
+    >>> t.nnz, t.todense().tolist()
+    (2, [[0, 3], [5, 0]])
+    """
+
+    def __init__(self, node: Node, engine: Engine) -> None:
+        if not isinstance(node, Node):
+            raise TypeError("Make a SparseTensor with te.from_coords, te.from_blocks, te.asarray, te.read or te.open.")
+        self._node, self._engine = node, engine
+        self._nnz = node.nnz
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._node.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of cells, stored or not."""
+        return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._node.dtype
+
+    @property
+    def fill_value(self) -> Any:
+        return self._node.fill
+
+    @property
+    def nnz(self) -> int:
+        """The number of stored entries. After appends or operations, the first use may have to count them."""
+        if self._nnz is None:
+            self._nnz = count_of(self._node, self._engine)
+        return self._nnz
+
+    @property
+    def version(self) -> int | None:
+        """The number of a stored tensor's version, from 1. None for a tensor that is not stored."""
+        return self._snapshot.manifest.version if self._snapshot else None
+
+    @property
+    def _snapshot(self) -> Snapshot | None:
+        node = self._node
+        return node.data if isinstance(node, Read) and isinstance(node.data, Snapshot) else None
+
+    def _under(self, engine: Engine | None) -> Engine:
+        return self._engine if engine is None else resolve_engine(engine)
+
+    def _like(self, node: Node) -> Self:
+        checked_shape(node.shape)
+        return type(self)(node, self._engine)
+
+    def _result(self, result: Any) -> Any:
+        """A tensor for a node. Arrays and scalars stay as they are."""
+        return self._like(result) if isinstance(result, Node) else result
+
+    def _scalar(self) -> Any:
+        return scalar(self._node, self._engine)
+
+    def _operand(self, value: Any) -> Any:
+        """A node, a source, or else a constant."""
+        if isinstance(value, SparseTensor):
+            return value._node
+        if (is_sparse(value) and value.ndim) or is_backed(value):
+            return as_node(value, self._engine)
+        if value is None or isinstance(value, int | float | complex | np.generic | str):
+            return value
+        value = value if is_array(value) else np.asarray(value)
+        if not value.ndim:
+            return np.array(value)
+        return as_source(value.copy() if isinstance(value, np.ndarray) and value.nbytes <= _COPIED_BYTES else value)
+
+    # Computing, keeping and converting.
+
+    def blocks(self, *, engine: Engine | None = None) -> Stream:
+        """A new stream of ``(coords, values)`` blocks, in row-major order."""
+        return Stream(self._under(engine), self._node, "read")
+
+    def _keep(self, place: Destination) -> "SparseTensor":
+        with Job(place.engine) as job:
+            return SparseTensor(place.keep(job, self._node), place.engine)
+
+    def save(
+        self,
+        store: Location,
+        *,
+        overwrite: bool = False,
+        storage_options: StorageOptions = None,
+        engine: Engine | None = None,
+    ) -> "SparseTensor":
+        """Write the tensor to a path, a URL or a zarr store, and return the stored tensor.
+
+        The place must be new or empty. With `overwrite` it may hold a stored tensor, which gets a new version,
+        so that its open readers go on.
+        """
+        if store is None:
+            raise TypeError("store is None. Give a path, a URL or a zarr store, or use persist().")
+        return self._keep(destination(store, storage_options, self._under(engine), overwrite))
+
+    def persist(self, *, engine: Engine | None = None) -> "SparseTensor":
+        """Compute a lazy tensor once, into memory or scratch space. `te.persist` computes several together."""
+        if isinstance(self._node, Read):
+            return self if engine is None else SparseTensor(self._node, resolve_engine(engine))
+        return self._keep(Destination(self._under(engine)))
+
+    def _computed(self, engine: Engine | None) -> TensorData:
+        node = self.persist(engine=engine)._node
+        assert isinstance(node, Read)
+        return node.data
+
+    def append(
+        self,
+        coords: Any,
+        values: Any,
+        *,
+        duplicates: str = "sum",
+        existing: str = "sum",
+        shape: Sequence[int] | None = None,
+        commit_id: str | None = None,
+        columns: Sequence[str | int] | None = None,
+        storage_options: StorageOptions = None,
+        engine: Engine | None = None,
+    ) -> "SparseTensor":
+        """Add entries to a stored tensor as a new version, and return that version.
+
+        Parameters
+        ----------
+        coords, values, duplicates, columns, storage_options
+            As for `from_coords`. The values must fit the tensor's `dtype`.
+        existing
+            How a value settles against a stored one: ``"sum"``, ``"min"``, ``"max"``, ``"replace"``,
+            ``"keep"`` or ``"error"``.
+        shape
+            A new shape, which may be larger on any axis.
+        commit_id
+            If an append with this id is already in the store, the call only returns the newest version.
+
+        Raises
+        ------
+        ConflictError
+            If this is not the newest version.
+        """
+        # Only the api package knows the file formats that `coords` may name, and it imports this module.
+        from tensor_engine.api.tables import coordinate_options
+
+        base, engine = self._snapshot, self._under(engine)
+        if base is None:
+            raise ValueError("Only a stored tensor can be appended to. Store this one first, with save().")
+        if isinstance(coords, SparseTensor):
+            raise TypeError("append takes coordinates and values, not a tensor. Give those of the tensor's blocks().")
+        if not (commit_id is None or isinstance(commit_id, str)):
+            raise TypeError(f"commit_id must be a string; got {commit_id!r}.")
+        space = base.space if shape is None else KeySpace(checked_shape(shape))
+        aggregator = BuildOptions(duplicates, self.dtype).aggregator(space, self.dtype)
+
+        @contextmanager
+        def sort_batch() -> Iterator[tuple[Job, Scan]]:
+            if space.ndim != self.ndim or any(new < old for new, old in zip(space.shape, self.shape, strict=True)):
+                raise ValueError(f"The shape can only grow, and {space.shape} does not contain {self.shape}.")
+            options = coordinate_options(space.ndim, columns, storage_options)
+            intake = open_entries(coords, required(values), space, options)
+            with Job(engine) as job:
+                base.check_readable(job)
+                batch = open_entries_of(job, Distinct(Input(intake), aggregator, base.fill), Sink.ORDERED, base.need)
+                assert isinstance(batch, Scan)
+                yield job, batch
+
+        return SparseTensor(Read(appending.append(base, space, existing, commit_id, sort_batch)), engine)
+
+    def todense(self, *, engine: Engine | None = None) -> Array:
+        """All the cells as a NumPy array, in memory."""
+        dense = (
+            np.full(self.shape, self.fill_value) if any(self.fill_value.tobytes()) else np.zeros(self.shape, self.dtype)
+        )
+        fill_array(self._node, range(self.ndim), dense, self._under(engine))
+        return dense
+
+    def to_scipy(self, *, engine: Engine | None = None) -> Any:
+        """A ``scipy.sparse.coo_array``, in memory. The fill value must be zero."""
+        scipy = import_extra("scipy.sparse", "scipy")
+        if self.fill_value != 0:
+            raise ValueError(f"scipy has no fill value but zero, and this one is {self.fill_value}. Use to_sparse().")
+        coords, values = self.blocks(engine=engine).collect()
+        axes = np.ascontiguousarray(coords.T, scipy.get_index_dtype(maxval=max(self.shape)))
+        array = scipy.coo_array((values, tuple(axes)), shape=self.shape)
+        array.has_canonical_format = True
+        return array
+
+    def to_sparse(self, *, engine: Engine | None = None) -> Any:
+        """A pydata/sparse ``COO``, in memory."""
+        sparse = import_extra("sparse", "sparse")
+        coords, values = self.blocks(engine=engine).collect()
+        axes = np.ascontiguousarray(coords.T)
+        return sparse.COO(axes, values, self.shape, has_duplicates=False, sorted=True, fill_value=self.fill_value)
+
+    def to_dask(self, *, engine: Engine | None = None) -> Any:
+        """A dask array of pydata/sparse chunks with about equally many entries. A lazy tensor is computed first."""
+        return to_dask(self._computed(engine), self._under(engine))
+
+    def spy(
+        self, *, axes: Sequence[int] | None = None, bins: int = 256, ax: Any = None, engine: Engine | None = None
+    ) -> Any:
+        """Draw where the entries lie over two `axes`, by default the first two, from one pass. Needs matplotlib.
+
+        Each axis is cut into at most `bins`. Returns the matplotlib Axes, which is `ax` if that is given.
+        """
+        return spy(self, axes=axes, bins=bins, ax=ax, engine=engine)
+
+    def explain(self) -> None:
+        """Print the plan by which this tensor's entries are read in order, with its passes, sorts and scratch space."""
+        print(explanation(self._node, self._engine))
+
+    # Indexing and shapes.
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._result(index(self._node, key, self._engine))
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def transpose(self, *axes: Any) -> Self:
+        """With the axes in the given order, or else reversed."""
+        given = axes[0] if len(axes) == 1 else axes or None
+        order = range(self.ndim)[::-1] if given is None else normalize_axis_tuple(integers(given), self.ndim, "axes")
+        if len(order) != self.ndim:
+            raise ValueError(f"Give each of the tensor's {self.ndim} axes once; got {given}.")
+        return self._like(transpose(self._node, order))
+
+    @property
+    def T(self) -> Self:
+        """With the axes reversed."""
+        return self.transpose()
+
+    def moveaxis(self, source: Axes, destination: Axes) -> Self:
+        """With some axes in new places, and the others in their order."""
+        moved, places = (normalize_axis_tuple(integers(axes), self.ndim) for axes in (source, destination))
+        if len(moved) != len(places):
+            raise ValueError(f"Give one destination for each source axis; got {source} and {destination}.")
+        order = [axis for axis in range(self.ndim) if axis not in moved]
+        for place, axis in sorted(zip(places, moved, strict=True)):
+            order.insert(place, axis)
+        return self.transpose(order)
+
+    def swapaxes(self, axis1: int, axis2: int) -> Self:
+        """With two axes exchanged."""
+        first, second = (normalize_axis_index(axis, self.ndim) for axis in (axis1, axis2))
+        return self.transpose([{first: second, second: first}.get(axis, axis) for axis in range(self.ndim)])
+
+    def reshape(self, *shape: Any, order: str = "C") -> Any:
+        """The same cells in another shape, of which one size may be -1. In C order no entry is touched."""
+        sizes = resolved_shape(self.shape, integers(shape[0] if len(shape) == 1 else shape))
+        if order not in ("C", "F"):
+            raise ValueError(f'order must be "C" or "F"; got {order!r}.')
+        if not sizes:
+            return self._scalar()
+        sizes = checked_shape(sizes)
+        return self.T.reshape(sizes[::-1]).T if order == "F" else self._like(reshape(self._node, sizes))
+
+    def expand_dims(self, axis: Axes) -> Self:
+        """With new axes of one cell."""
+        ndim, sizes = self.ndim + len(integers(axis)), iter(self.shape)
+        new = normalize_axis_tuple(integers(axis), ndim)
+        return self.reshape([1 if place in new else next(sizes) for place in range(ndim)])
+
+    def squeeze(self, axis: Axes | None = None) -> Any:
+        """Without the given axes of one cell, or else all of those."""
+        short = [place for place, size in enumerate(self.shape) if size == 1]
+        dropped = short if axis is None else normalize_axis_tuple(integers(axis), self.ndim)
+        if not set(dropped) <= set(short):
+            raise ValueError(f"Only axes of one cell can be squeezed out, and the shape is {self.shape}.")
+        return self.reshape([size for place, size in enumerate(self.shape) if place not in dropped])
+
+    def flip(self, axis: Axes | None = None) -> Self:
+        """With the cells of the given axes, or else of all, in reverse."""
+        axes = range(self.ndim) if axis is None else normalize_axis_tuple(integers(axis), self.ndim)
+        return self._like(flip(self._node, axes))
+
+    def broadcast_to(self, shape: Axes) -> Self:
+        """Repeated along new axes and those of one cell."""
+        sizes = checked_shape(shape)
+        if broadcast_shapes(self.shape, sizes) != sizes:
+            raise ValueError(f"Cannot broadcast a tensor of shape {self.shape} to {sizes}.")
+        return self._like(broadcast(self._node, sizes))
+
+    def tile(self, reps: Axes) -> Self:
+        """Repeated whole along each axis."""
+        if min(integers(reps), default=0) < 0:
+            raise ValueError(f"reps must not be negative; got {reps}.")
+        return self._like(tile(self._node, integers(reps)))
+
+    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Self:
+        """The cells whose index on `axis2` is that on `axis1` plus `offset`, as the last axis."""
+        first, second = normalize_axis_tuple((axis1, axis2), self.ndim)
+        return self._like(diagonal(self._node, operator.index(offset), first, second))
+
+    # Elementwise operations. They map the fill value too, unless they say otherwise.
+
+    def _apply(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Self:
+        return self._like(elementwise.apply(function, list(map(self._operand, arguments)), self._engine))
+
+    def astype(self, dtype: DTypeLike, *, casting: Any = "unsafe", copy: bool = True) -> Self:
+        """Converted as NumPy converts. `copy` changes nothing, as a tensor is immutable."""
+        wanted = np.dtype(dtype).newbyteorder("=")
+        if not np.can_cast(self.dtype, wanted, casting):
+            raise TypeError(f"Cannot cast {self.dtype} to {wanted} by the rule {casting!r}.")
+        return self._like(elementwise.cast(self._node, wanted))
+
+    def clip(self, min: Any = None, max: Any = None) -> Self:
+        """Limited to bounds that are numbers, tensors or dense arrays."""
+        return self._apply(np.clip, [self, min, max])
+
+    def round(self, decimals: int = 0) -> Self:
+        """Rounded to even."""
+        return self._apply(partial(np.round, decimals=decimals), [self])
+
+    def conj(self) -> Self:
+        """The complex conjugate."""
+        return self._apply(np.conj, [self]) if self.dtype.kind == "c" else self
+
+    @property
+    def real(self) -> Self:
+        return self._apply(np.real, [self]) if self.dtype.kind == "c" else self
+
+    @property
+    def imag(self) -> Self:
+        return self._apply(np.imag, [self])
+
+    def map_stored(self, func: Callable[..., Any], *operands: Any) -> Self:
+        """Apply ``func(values, *operand_values)`` to the stored entries only. The fill value stays.
+
+        `func` gets 1-D arrays of a few entries at a time, so it must be pure and elementwise. It is tried on a few
+        small numbers first, to find the result's type and to warn if it is not.
+        Operands are numbers, tensors or dense arrays that broadcast to this shape, and are read only at the entries.
+
+        Examples
+        --------
+        >>> t = te.asarray([[1.0, 3.0], [0.0, 0.0]])
+        >>> t.map_stored(np.divide, t.sum(axis=1, keepdims=True)).todense()
+        array([[0.25, 0.75],
+               [0.  , 0.  ]])
+        """
+        return self._like(elementwise.map_stored(self._node, func, list(map(self._operand, operands))))
+
+    def prune(self) -> Self:
+        """Without the entries that equal the fill value."""
+        return self._like(elementwise.prune(self._node))
+
+    def with_fill_value(self, fill_value: Any) -> Self:
+        """The same stored entries, with another value for all other cells."""
+        return self._like(elementwise.with_fill(self._node, fill_value))
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise ValueError(f"A tensor of {self.size} cells has no single truth value. Use any() or all().")
+        return bool(self._scalar())
+
+    def __pow__(self, other: Any) -> Any:
+        # For some exponents, NumPy's operator calls another ufunc than `power`, which gives another type.
+        is_number = isinstance(other, int | float | np.number)
+        return self._apply(operator.pow, [self, other]) if is_number else super().__pow__(other)
+
+    def _rebind(self, other: Any) -> Any:
+        """A tensor is immutable, so this has Python turn ``t += 1`` into ``t = t + 1``."""
+        return NotImplemented
+
+    __iadd__ = __isub__ = __imul__ = __imatmul__ = __itruediv__ = __ifloordiv__ = __imod__ = __ipow__ = _rebind
+    __ilshift__ = __irshift__ = __iand__ = __ixor__ = __ior__ = _rebind
+
+    # Reductions.
+
+    def sum(self, axis: Axes | None = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Any:
+        """The sum. Integers wrap around as in NumPy.
+
+        Examples
+        --------
+        >>> te.asarray([[1, 0], [2, 3]]).sum(axis=0).todense()
+        array([3, 3])
+        """
+        return reductions.accumulate(self, np.sum, axis, dtype, keepdims)
+
+    def prod(self, axis: Axes | None = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Any:
+        """The product."""
+        return reductions.accumulate(self, np.prod, axis, dtype, keepdims)
+
+    def min(self, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
+        """The least value, or NaN if there is one."""
+        return reductions.extreme(self, np.minimum, axis, keepdims)
+
+    def max(self, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
+        """The greatest value, or NaN if there is one."""
+        return reductions.extreme(self, np.maximum, axis, keepdims)
+
+    def any(self, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
+        """Whether any cell is true."""
+        return reductions.extreme(self.astype(bool), np.logical_or, axis, keepdims)
+
+    def all(self, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
+        """Whether every cell is true."""
+        return reductions.extreme(self.astype(bool), np.logical_and, axis, keepdims)
+
+    def count_nonzero(self, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
+        """The number of cells that are not zero."""
+        return reductions.count_nonzero(self, axis, keepdims)
+
+    def mean(self, axis: Axes | None = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Any:
+        """The mean."""
+        return reductions.mean(self, False, axis, dtype, keepdims)
+
+    def var(
+        self, axis: Axes | None = None, *, dtype: DTypeLike | None = None, ddof: float = 0, keepdims: bool = False
+    ) -> Any:
+        """The variance, computed in a numerically stable way."""
+        return reductions.spread(self, False, False, axis, dtype, ddof, keepdims)
+
+    def std(
+        self, axis: Axes | None = None, *, dtype: DTypeLike | None = None, ddof: float = 0, keepdims: bool = False
+    ) -> Any:
+        """The standard deviation."""
+        return reductions.spread(self, True, False, axis, dtype, ddof, keepdims)
+
+    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Any:
+        """The index of the first least value. Over 2**63 cells or more it is a Python int."""
+        return reductions.position(self, np.minimum, axis, keepdims)
+
+    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Any:
+        """The index of the first greatest value. Over 2**63 cells or more it is a Python int."""
+        return reductions.position(self, np.maximum, axis, keepdims)
+
+    def norm(self, ord: float | str | None = None, *, axis: Axes | None = None, keepdims: bool = False) -> Any:
+        """As ``np.linalg.norm``, without the matrix norms that need singular values.
+
+        The default, the root of the sum of squares, may be over any axes.
+        """
+        return reductions.norm(self, ord, axis, keepdims)
+
+    def nansum(self, axis: Axes | None = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Any:
+        """The sum of the cells that are not NaN."""
+        return reductions.without_nan(self, 0).sum(axis, dtype=dtype, keepdims=keepdims)
+
+    def nanmean(self, axis: Axes | None = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Any:
+        """The mean of the cells that are not NaN."""
+        return reductions.mean(self, self.dtype.kind in "fc", axis, dtype, keepdims)
+
+    def nanmin(self, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
+        """The least of the cells that are not NaN."""
+        return reductions.extreme(self, np.fmin, axis, keepdims)
+
+    def nanmax(self, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
+        """The greatest of the cells that are not NaN."""
+        return reductions.extreme(self, np.fmax, axis, keepdims)
+
+    # Protocols.
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *arguments: Any, **options: Any) -> Any:
+        from tensor_engine.tensor import numpy_api  # It imports this module.
+
+        return numpy_api.array_ufunc(ufunc, method, arguments, options)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        from tensor_engine.tensor import numpy_api  # It imports this module.
+
+        return numpy_api.array_function(function, types, arguments, options)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        raise TypeError("A SparseTensor is never made dense by accident. Call todense() if it fits in memory.")
+
+    def _facts(self) -> dict[str, object]:
+        """Those that are known without work."""
+        facts: dict[str, object] = {"shape": self.shape, "dtype": self.dtype}
+        if self._nnz is not None:
+            facts["nnz"] = self._nnz
+        facts["fill_value"] = self.fill_value
+        if self._snapshot:
+            facts |= {"version": self.version, "store": self._snapshot.store}
+        return facts
+
+    def __repr__(self) -> str:
+        lazy = "" if isinstance(self._node, Read) else ", lazy"
+        return f"<SparseTensor {', '.join(f'{name}={fact!s}' for name, fact in self._facts().items())}{lazy}>"
+
+    def _repr_html_(self) -> str:
+        rows = "".join(
+            f"<tr><th>{name}</th><td>{html.escape(str(fact))}</td></tr>" for name, fact in self._facts().items()
+        )
+        return f'<table><tr><th colspan="2">SparseTensor</th></tr>{rows}</table>'
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # With each node after its inputs, pickle does not recurse along a chain.
+        return _restored, (walk([self._node]), self._engine)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "SparseTensor":
+        return self
+
+    def __dask_tokenize__(self) -> tuple[str, str]:
+        return "SparseTensor", self._node.fingerprint
+
+
+def _restored(nodes: Sequence[Node], engine: Engine) -> SparseTensor:
+    return SparseTensor(nodes[-1], engine)
+
+
+def required(values: Any) -> Any:
+    if values is None:
+        raise TypeError("values is None. Give an array with a value per point, a number, or a column's name.")
+    return values

@@ -1,0 +1,100 @@
+"""The format as docs/format.md describes it, and stores that earlier releases wrote."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tensor_engine as te
+from tensor_engine.runtime.job import Job
+from tensor_engine.store import manifest as documents
+from tensor_engine.store.writing import part_length
+from tests.support import entries_of, files_under, random_points
+
+#: These must never be written again. A new format gets a new folder.
+GOLDEN = Path(__file__).parent / "format-1"
+CONTENTS = {
+    "layers": (
+        (5, 9),
+        "int8",
+        0,
+        {(i, j): 1 for i in range(4) for j in range(4)} | {(0, 0): 100, (1, 1): 7, (4, 8): 3},
+    ),
+    "wide": ((2**40, 2**40, 3), "complex64", np.nan, {(0, 2**39, 1): 1j, (2**30, 5, 0): 2, (2**40 - 1, 0, 2): -3}),
+    "blocks": ((2**20, 2**20), "float32", -1, {(i * 1000, i * i): i / 4 for i in range(300)}),
+    "empty": ((0, 3), "bool", True, {}),
+}
+
+
+@pytest.fixture(scope="module")
+def read_tensor(request):
+    page = (request.config.rootpath / "docs/format.md").read_text()
+    code = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0]
+    assert set(re.findall(r"^(?:import|from) (\w+)", code, re.MULTILINE)) == {"json", "pathlib", "numpy", "zarr"}
+    exec(code, names := {})
+    return names["read_tensor"]
+
+
+@pytest.mark.parametrize("name", CONTENTS)
+def test_stores_of_the_first_release(engine, path, read_tensor, name):
+    shape, dtype, fill, cells = CONTENTS[name]
+    tensor = te.open(shutil.copytree(GOLDEN / name, path), engine=engine)
+    te.verify(path, engine=engine)
+    assert tensor.dtype == dtype
+    for found in ((tensor.shape, tensor.fill_value, entries_of(tensor)), read_tensor(path)):
+        np.testing.assert_equal(found, (shape, np.array(fill, dtype)[()], cells))
+    grown = tensor.append([shape], [1], shape=np.add(shape, 1))
+    assert entries_of(grown) == cells | {shape: 1}
+
+
+def test_commit_ids_of_the_first_release(engine, path):
+    tensor = te.open(shutil.copytree(GOLDEN / "layers", path), engine=engine)
+    assert {tensor.append([[0, 0]], [1], commit_id=old).version for old in ("0", "69")} == {tensor.version}
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((40, 50), "bool"), ((2**20, 2**20), "float16"), ((2**50,) * 3, "uint64"), ((900,), "c16")]
+)
+def test_the_documented_reader(tiny, path, read_tensor, shape, dtype):
+    points, values = random_points(0, shape, 1200), (np.arange(1200) % 5).astype(dtype)
+    tensor = te.from_coords(points, values, shape, store=path, engine=tiny)
+    for count, existing in ((200, "sum"), (80, "max"), (30, "keep"), (10, "replace"), (3, "min")):
+        tensor = tensor.append(points[-count:], values[:count], existing=existing, shape=np.add(tensor.shape, 1))
+    assert len(tensor._snapshot.manifest.layers) == 6
+    assert read_tensor(path) == (tensor.shape, 0, entries_of(tensor))
+    codecs = re.findall(r'"name":"(\w+)"', "".join(file.read_text() for file in path.rglob("zarr.json")))
+    assert set(codecs) == {"regular", "default", "sharding_indexed", "bytes", "blosc", "crc32c"}
+
+
+def rewrite(file, **members):
+    file.write_bytes(documents.dump(json.loads(file.read_text())["content"] | members))
+
+
+@pytest.mark.parametrize("where", ["zarr.json", "versions/1.json"])
+def test_a_newer_format_is_refused(engine, path, where):
+    tensor = te.from_coords([0], [1], 2, store=path, engine=engine)
+    if where == "zarr.json":
+        (path / where).write_text((path / where).read_text().replace('"format": 1', '"format": 2'))
+    else:
+        rewrite(path / where, format=2)
+    before = files_under(path)
+    for call in (te.open, te.verify, te.vacuum, lambda path: tensor.save(path, overwrite=True)):
+        with pytest.raises(te.FormatError, match="format 2.*Upgrade"):
+            call(path)
+    assert files_under(path) == before
+
+
+def test_unknown_members_are_ignored(engine, path):
+    te.from_coords([0], [1], 2, store=path, engine=engine)
+    rewrite(path / "versions/1.json", note="from a later release")
+    assert entries_of(te.open(path, engine=engine)) == {(0,): 1}
+
+
+@pytest.mark.parametrize("parallel", [1, 16, 4000])
+def test_a_billion_entries_take_few_files(engine, parallel):
+    with Job(engine) as job:
+        job.parallel = parallel
+        assert 7 * 10**9 / (part_length(job, 10**9) * 7 / 8) < 2000
