@@ -19,6 +19,7 @@ from tensor_engine.errors import (
 from tensor_engine.loaders import JointLoader, RecordDataset
 from tensor_engine.runtime import Engine
 from tensor_engine.tensor import SparseTensor, Stream
+from tensor_engine.tensor.choosing import split
 from tensor_engine.tensor.functions import concatenate, einsum, matmul, persist, stack, tensordot, where
 
 __version__ = "0.1.0"
@@ -54,6 +55,7 @@ __all__ = [
     "read_finalfusion",
     "sorted_coords",
     "sorted_values",
+    "split",
     "stack",
     "tensordot",
     "vacuum",

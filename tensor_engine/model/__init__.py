@@ -10,6 +10,7 @@ from tensor_engine.model.block import Block, Field, Schema, batches, concatenate
 from tensor_engine.model.box import Box, Span, below, move, moving_bytes, tidy
 from tensor_engine.model.casts import cast_values, differs, fill_of
 from tensor_engine.model.duplicates import check_duplicates, duplicates_aggregator
+from tensor_engine.model.filters import filtered, in_band, in_share
 from tensor_engine.model.keys import (
     Joiner,
     accumulate,
@@ -73,9 +74,12 @@ __all__ = [
     "duplicates_aggregator",
     "exact_batches",
     "fill_of",
+    "filtered",
     "first_at_least",
     "flip_keys",
     "group_starts",
+    "in_band",
+    "in_share",
     "inverse",
     "is_sorted",
     "key_at",

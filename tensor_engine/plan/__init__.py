@@ -40,6 +40,7 @@ from tensor_engine.plan.nodes.elementwise import Step, StepKind, StepList
 from tensor_engine.plan.nodes.points import Convert, Distinct, Input, LookUp, look_up
 from tensor_engine.plan.nodes.reduce import reduction
 from tensor_engine.plan.nodes.shape import (
+    Filter,
     broadcast,
     concatenation,
     diagonal,
@@ -72,6 +73,7 @@ __all__ = [
     "Evaluate",
     "Fetch",
     "FetchRows",
+    "Filter",
     "Group",
     "Ingest",
     "Input",

@@ -14,6 +14,7 @@ from tensor_engine.plan.lowering.shape import (
     lower_broadcast,
     lower_concatenate,
     lower_diagonal,
+    lower_filter,
     lower_flip,
     lower_select,
 )
@@ -22,7 +23,7 @@ from tensor_engine.plan.nodes.contract import Pair, RowProduct, Unfold
 from tensor_engine.plan.nodes.elementwise import Elementwise
 from tensor_engine.plan.nodes.points import Convert, Distinct, Input, LookUp
 from tensor_engine.plan.nodes.reduce import Reduce
-from tensor_engine.plan.nodes.shape import Broadcast, Concatenate, Diagonal, Flip, Reshape, Select, Transpose
+from tensor_engine.plan.nodes.shape import Broadcast, Concatenate, Diagonal, Filter, Flip, Reshape, Select, Transpose
 from tensor_engine.plan.operator import Operator
 
 
@@ -49,6 +50,8 @@ def _lower(context: Lowering, node: Node, inputs: Sequence[Operator]) -> Operato
             return rekeyed(inputs[0], node.input.space, node.axes)[0]
         case Flip():
             return lower_flip(node, inputs[0])
+        case Filter():
+            return lower_filter(node, inputs[0])
         case Diagonal():
             return lower_diagonal(node, inputs[0])
         case Broadcast():

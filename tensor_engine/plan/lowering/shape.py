@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from tensor_engine.model import Box, Schema, flip_keys, move, moving_bytes, on_diagonal
+from tensor_engine.model import Box, Schema, filtered, flip_keys, move, moving_bytes, on_diagonal
 from tensor_engine.plan.actions import Append, Apply, Interleave, MoveBox, Repeat, Spread
 from tensor_engine.plan.lowering.context import Lowering
 from tensor_engine.plan.nodes.base import UNBOUNDED
 from tensor_engine.plan.nodes.elementwise import MOST_INPUTS
-from tensor_engine.plan.nodes.shape import Broadcast, Concatenate, Diagonal, Flip, Select
+from tensor_engine.plan.nodes.shape import Broadcast, Concatenate, Diagonal, Filter, Flip, Select
 from tensor_engine.plan.operator import Operator
 
 _FEW_COPIES = 4
@@ -35,6 +35,11 @@ def lower_select(node: Select, entries: Operator) -> Operator:
 def lower_flip(node: Flip, entries: Operator) -> Operator:
     action = Apply(partial(flip_keys, node.space, node.axes), 8 * node.ndim + 32)
     return Operator(action, f"flip axes {node.axes}", [entries], is_ordered=False)
+
+
+def lower_filter(node: Filter, entries: Operator) -> Operator:
+    nbytes = 8 * node.ndim + 32 + node.schema.entry_bytes  # the coordinates, the test's temporaries, and the result
+    return Operator(Apply(partial(filtered, node.space, node.test), nbytes, keeps_keys=True), node.label, [entries])
 
 
 def lower_diagonal(node: Diagonal, entries: Operator) -> Operator:

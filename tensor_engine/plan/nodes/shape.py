@@ -2,9 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from tensor_engine.model import KeySpace, Span, leading, long_axes, padded, tidy
+from tensor_engine.model import Array, KeySpace, Span, leading, long_axes, padded, tidy
 from tensor_engine.plan.nodes.base import Empty, Node, Unary
 
 
@@ -68,6 +68,15 @@ def flip(node: Node, axes: Sequence[int]) -> Node:
     if isinstance(node, Flip):
         flipped, node = flipped ^ set(node.axes), node.input
     return Flip(node, sorted(flipped)) if flipped else node
+
+
+class Filter(Unary):
+    """The entries whose coordinates pass a test from `model/filters.py`."""
+
+    def __init__(self, node: Node, test: Callable[[Array], Array], label: str) -> None:
+        super().__init__([node], (test, label), node.space, node.fill, node.max_entries)
+        self.test, self.label = test, label
+        self.order = self.row_major if node.order == node.row_major else None
 
 
 class Diagonal(Unary):
