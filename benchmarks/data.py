@@ -4,10 +4,12 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import scipy.sparse
 import zarr
 
 _BLOCK = 2**20
@@ -35,6 +37,57 @@ def points(shape: Sequence[int], count: int, skew: str = "uniform", block: int =
         rows = min(block, count - start)
         draws = (random.integers(0, n, rows) if skew == "uniform" else (random.zipf(1.2, rows) - 1) % n for n in shape)
         yield np.stack(list(draws), axis=1)
+
+
+class Popularity:
+    """Positions on an axis, drawn with a chance that falls with their rank to the power 0.8. Ranks are shuffled."""
+
+    def __init__(self, size: int, random: np.random.Generator) -> None:
+        self._positions, self._random = random.permutation(size), random
+
+    def draw(self, count: int) -> np.ndarray:
+        ranks = self._random.uniform(1, len(self._positions) ** 0.2, count) ** 5
+        return self._positions[ranks.astype(np.int64) - 1]
+
+
+def count_rows(shape: tuple[int, int], draws: int, seed: int = 0) -> Iterator[Any]:
+    """A matrix of small `float32` counts with long and short rows and popular columns, as CSR arrays of some rows.
+
+    Draws that meet in a cell are added up, so there are fewer entries than `draws`.
+    """
+    random = np.random.default_rng(seed)
+    depths, columns = random.lognormal(0, 0.6, shape[0]), Popularity(shape[1], random)
+    lengths = random.poisson(depths * (draws / depths.sum()))
+    for some in np.array_split(lengths, min(shape[0], 1 + draws // _BLOCK)):
+        pointers = np.append(0, some.cumsum()).astype(np.int32)
+        values = random.geometric(0.7, pointers[-1]).astype(np.float32)
+        rows = scipy.sparse.csr_array(
+            (values, columns.draw(len(values)).astype(np.int32), pointers), (len(some), shape[1])
+        )
+        rows.sum_duplicates()
+        yield rows
+
+
+def counts(scale: float = 1) -> Any:
+    """Like cells by genes: 100,000 x 30,000 with 5e7 entries, or `scale` times as many rows."""
+    return scipy.sparse.vstack(list(count_rows((int(100_000 * scale), 30_000), int(6e7 * scale))), "csr")
+
+
+def ratings(scale: float = 1) -> Any:
+    """Like users by items: 90,000 x 21,000 with 2e6 entries, or `scale` times as many rows."""
+    return scipy.sparse.vstack(list(count_rows((int(90_000 * scale), 21_000), int(2.05e6 * scale), 1)), "csr")
+
+
+#: Like users by items by times. It has 53 bits.
+EVENTS_SHAPE = 2_000_003, 500_009, 8_760
+
+
+def events(count: int, shape: Sequence[int] = EVENTS_SHAPE) -> Iterator[np.ndarray]:
+    """Blocks of unsorted coordinates, with popular positions on each axis."""
+    random = np.random.default_rng(2)
+    axes = [Popularity(size, random) for size in shape]
+    for start in range(0, count, _BLOCK):
+        yield np.stack([axis.draw(min(_BLOCK, count - start)) for axis in axes], axis=1)
 
 
 def write_npy(path: str, blocks: Iterable[np.ndarray], shape: tuple[int, ...], dtype: str = "int64") -> None:
