@@ -1,5 +1,6 @@
 """sorted_coords and sorted_values, beside their peers and their floors."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -60,7 +61,8 @@ def duckdb_sort(data: Data) -> Iterator[np.ndarray]:
 def polars_sort(data: Data) -> Iterator[np.ndarray]:
     import polars as pl
 
-    offset = ((pl.col("i") * data.shape[1] + pl.col("j")) * data.shape[2] + pl.col("k")).cast(pl.UInt32)
+    narrowest = pl.UInt32 if math.prod(data.shape) <= 2**32 else pl.UInt64
+    offset = ((pl.col("i") * data.shape[1] + pl.col("j")) * data.shape[2] + pl.col("k")).cast(narrowest)
     offsets = pl.scan_parquet(data / "points.parquet").select(offset).collect(engine="streaming").to_series()
     yield _distinct(offsets.sort().to_numpy())
 

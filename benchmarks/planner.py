@@ -28,7 +28,7 @@ from tensor_engine.store import manifest as documents
 from tensor_engine.store.blocks import writer
 from tensor_engine.store.blocks.layout import PartLayout
 from tensor_engine.store.blocks.parts import StoredPart
-from tensor_engine.store.manifest import Layer, Manifest
+from tensor_engine.store.manifest import FORMAT, Layer, Manifest
 from tensor_engine.store.snapshot import describe_parts
 from tensor_engine.store.writing import part_length
 
@@ -80,7 +80,7 @@ def plan(count: int, workers: int, threads: int, memory: int) -> Plan:
         room=lambda lifetime: 0,
     )
     sorter = Sorter(job, SUMS, None, count, plain=True)
-    block, files, arrays = sorter.block_length, len(PartLayout(SUMS).files), len(PartLayout(SUMS).arrays)
+    block, files, arrays = sorter.block_length, len(PartLayout(SUMS).files), 1
     held, committing, listed = _descriptors()
     runs = [float(sorter.run_length)] * math.ceil(count / sorter.run_length)
     result = Plan(len(runs), in_flight=cluster_window(job.parallel), scratch=count * SUMS.entry_bytes)
@@ -111,7 +111,7 @@ def plan(count: int, workers: int, threads: int, memory: int) -> Plan:
 
     length = part_length(job, count)
     stored = _parts(job, STORED, writer._BLOCK_ENTRIES, count, length)
-    result.requests += reads(count, len(runs), length) + stored * files
+    result.requests += reads(count, len(runs), length) + stored * len(PartLayout(STORED, FORMAT).files)
     result.driver = max(most_parts * held, parts * held + stored * committing)
     ends = [size - 1 for size in SPACE.shape]
     layer = Layer("x" * 45, 2**32 - 1, count, writer._BLOCK_ENTRIES, list(SPACE.shape), "replace", ends, ends)

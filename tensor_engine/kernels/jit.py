@@ -58,6 +58,16 @@ def _trailing_zeros(typing_context: Any, word: Any) -> Any:
     return numba.uint64(numba.uint64), generate
 
 
+def _bit_length(typing_context: Any, word: Any) -> Any:
+    """That of a uint64, as a uint64."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        zeros = builder.ctlz(arguments[0], ir.Constant(ir.IntType(1), 0))
+        return builder.sub(ir.Constant(zeros.type, 64), zeros)
+
+    return numba.uint64(numba.uint64), generate
+
+
 def _prefetch(typing_context: Any, array: Any, position: Any) -> Any:
     """Start fetching an element of a contiguous array, by its flat position. Any position is safe."""
 
@@ -94,6 +104,7 @@ def _copy_bytes(typing_context: Any, source: Any, target: Any, count: Any) -> An
     return numba.void(numba.intp, numba.intp, numba.intp), generate
 
 
+bit_length: Any = intrinsic(_bit_length)
 copy_bytes: Any = intrinsic(_copy_bytes)
 word_at: Any = intrinsic(_word_at)
 prefetch: Any = intrinsic(_prefetch)

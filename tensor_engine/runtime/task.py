@@ -30,6 +30,7 @@ class Task:
     stopped: threading.Event | None = None
     counts: Counter[str] = field(default_factory=Counter)
     buffers: Buffers = field(default_factory=Buffers)
+    readers: int = 1  # how many scans it reads side by side
 
     def checkpoint(self) -> None:
         """Call between blocks, so that a stopped job ends promptly."""

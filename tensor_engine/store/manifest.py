@@ -12,7 +12,7 @@ from tensor_engine.errors import CorruptionError, FormatError
 from tensor_engine.model import KeySpace
 from tensor_engine.storage import Storage, checksum
 
-FORMAT = 1
+FORMAT = 2
 _ENVELOPE = re.compile(rb'\{"crc32c":"([0-9a-f]{8})","content":(.*)\}\n', re.DOTALL)
 
 
@@ -69,6 +69,7 @@ class Layer:
     existing: str
     first: list[int]
     last: list[int]
+    format: int = FORMAT  # of its parts
 
     @property
     def file(self) -> str:
@@ -114,7 +115,8 @@ class Manifest:
         if isinstance(content, dict):
             check_format(content.pop("format", None), storage.describe(name))
             if content.get("version") == version and "layers" in content:
-                return _known(cls, {**content, "layers": [_known(Layer, layer) for layer in content["layers"]]})
+                layers = [_known(Layer, {"format": 1, **layer}) for layer in content["layers"]]
+                return _known(cls, {**content, "layers": layers})
         raise damage(storage, name, f"not the manifest of version {version}")
 
 

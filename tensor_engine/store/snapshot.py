@@ -23,7 +23,7 @@ from tensor_engine.store.versions import Store
 class _VersionPart(StoredPart):
     """Knows that a missing file is no damage if its version was vacuumed meanwhile."""
 
-    version: int
+    version: int = 0
 
     def _damage(self, file: str, state: str) -> OSError:
         store = Store(self.storage)
@@ -68,14 +68,15 @@ class Snapshot(TensorData):
     def block_list(self, layer: Layer) -> BlockList:
         """With the keys of the layer's own shape."""
         if layer.name not in self._lists:
-            storage, layout = self.store.storage, PartLayout(Schema.of(KeySpace(layer.shape), Field(self.dtype)))
+            storage = self.store.storage
+            layout = PartLayout(Schema.of(KeySpace(layer.shape), Field(self.dtype)), layer.format)
 
             def part_of(part: dict[str, Any]) -> Any:
                 if "block_length" not in part:  # inside a member that a later release added
                     return None
                 facts = [part[name] for name in ("entries", "first", "last", "block_length", "checksum")]
                 return _VersionPart(
-                    storage, f"layers/{layer.name}/{part['name']}", layout, *[*facts, self.manifest.version]
+                    storage, f"layers/{layer.name}/{part['name']}", layout, *[*facts, 0, self.manifest.version]
                 )
 
             try:

@@ -13,7 +13,7 @@ from tensor_engine.storage import PENDING_PREFIX, Storage
 from tensor_engine.store import manifest as documents
 from tensor_engine.store.manifest import manifest_file, parts_file, seal_file
 from tensor_engine.store.snapshot import Snapshot
-from tensor_engine.store.versions import MARKER, MARKER_FILE, Store, seal
+from tensor_engine.store.versions import MARKER_FILE, MARKERS, Store, seal
 
 _PENDING = re.escape(PENDING_PREFIX) + "[0-9a-f]{32}"
 _PART_FILE = r"[0-9a-f]{32}/(zarr\.json|(keys|values|index)/(zarr\.json|c(\.0){1,2}))"
@@ -27,8 +27,8 @@ def _verify_part(task: Task, part: Any) -> None:
         part.verify()
 
 
-def _expect(storage: Storage, name: str, content: bytes) -> None:
-    if storage.read(name, 0, len(content) + 1) != content:
+def _expect(storage: Storage, name: str, *contents: bytes) -> None:
+    if storage.read(name, 0, max(map(len, contents)) + 1) not in contents:
         raise documents.damage(storage, name, "damaged")
 
 
@@ -37,7 +37,7 @@ def verify(job: Job, store: Store) -> None:
     newest = Snapshot(store, store.open())
     newest.check_readable(job)
     try:
-        _expect(store.storage, MARKER_FILE, MARKER)
+        _expect(store.storage, MARKER_FILE, *MARKERS.values())
     except FileNotFoundError:
         raise documents.damage(store.storage, MARKER_FILE, "missing") from None
     seen: set[str] = set()

@@ -17,9 +17,13 @@ from tensor_engine.store import manifest as documents
 from tensor_engine.store.manifest import FORMAT, Manifest, manifest_file, seal_file
 
 MARKER_FILE = "zarr.json"
-MARKER = json.dumps(
-    {"zarr_format": 3, "node_type": "group", "attributes": {"tensor_engine": {"format": FORMAT}}}
-).encode()
+#: By format. A store keeps the one that it was made with.
+MARKERS = {
+    number: json.dumps(
+        {"zarr_format": 3, "node_type": "group", "attributes": {"tensor_engine": {"format": number}}}
+    ).encode()
+    for number in range(1, FORMAT + 1)
+}
 _VERSION_FILE = re.compile(r"([1-9][0-9]*)\.(json|seal)")
 _PROBED = 128  # where versions cannot be listed, the oldest that is kept is looked for among this many
 
@@ -152,7 +156,7 @@ class Store:
         """Mark the place as a store before anything else is written, so that a retry knows it."""
         self.storage.prepare()
         if not self._is_marked():
-            self.storage.create(MARKER_FILE, MARKER)
+            self.storage.create(MARKER_FILE, MARKERS[FORMAT])
         return self.storage
 
     def conflict(self, version: int) -> ConflictError:

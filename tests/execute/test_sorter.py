@@ -17,7 +17,7 @@ from tensor_engine.model.space import KeySpace
 from tensor_engine.runtime.budget import Lifetime
 from tensor_engine.runtime.job import Job
 from tensor_engine.runtime.partition import Partition
-from tensor_engine.store.blocks import layout
+from tensor_engine.store.blocks import codec
 from tensor_engine.store.blocks.writer import deliver
 from tests.support import assert_same, distinct, random_points
 
@@ -161,8 +161,8 @@ def test_values_beyond_their_declared_type_never_wrap():
 
 def test_cutting_the_merge_reads_no_block(scratch, monkeypatch):
     """Each block is read for the merge, and one of each run is read again where a partition ends."""
-    decode, decoded = layout.decode, []
-    monkeypatch.setattr(layout, "decode", lambda data, *rest: decoded.append(len(data)) or decode(data, *rest))
+    decode, decoded = codec.decode, []
+    monkeypatch.setattr(codec, "decode", lambda data, *rest: decoded.append(len(data)) or decode(data, *rest))
     with te.Engine(memory="16MiB", scratch=scratch, workers=2) as engine:
         counts = sort(engine, SHAPES[1], random_points(0, SHAPES[1], 10**6))[2]
     assert counts["bytes_spilled"] <= sum(decoded) < 1.8 * counts["bytes_spilled"]

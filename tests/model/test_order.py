@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tensor_engine import keys as k
+from tensor_engine import model as k
 from tensor_engine.kernels.radix import CACHED, radix_sort
 from tests.support import assert_same
 

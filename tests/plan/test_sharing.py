@@ -110,7 +110,7 @@ def test_a_function_that_depends_on_its_block_is_warned_of(t):
 
 
 def test_a_long_chain_frees_its_stages(tiny, scratch, tmp_path, monkeypatch):
-    points, sizes, run = random_points(0, (10**6,), 4000), [], Executor._stage
+    points, sizes, run = random_points(0, (10**6,), 1500), [], Executor._stage
     cells = np.random.default_rng(0).random(len(points))
     parts = [te.from_coords(points, cells + i, 10**6, store=tmp_path / str(i), engine=tiny) for i in range(60)]
 

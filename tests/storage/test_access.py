@@ -73,7 +73,7 @@ def test_a_stored_tensor_without_the_right_to_list(s3, engine, monkeypatch):
     te.vacuum(url, older_than=timedelta(0), **options)
     s3.refusal = DENIED
     assert te.open(url, **options).sum() == newest
-    monkeypatch.setattr(f"{type(tensor._node.store).__module__}._PROBED", 3)
+    monkeypatch.setattr("tensor_engine.store.versions._PROBED", 3)
     with pytest.raises(OSError, match="Give version="):
         te.open(url, **options)
     assert te.open(url, version=newest, **options).sum() == newest

@@ -11,11 +11,12 @@ import pytest
 import tensor_engine as te
 from tensor_engine.runtime.job import Job
 from tensor_engine.store import manifest as documents
+from tensor_engine.store.manifest import FORMAT
 from tensor_engine.store.writing import part_length
 from tests.support import entries_of, files_under, random_points
 
 #: These must never be written again. A new format gets a new folder.
-GOLDEN = Path(__file__).parent / "format-1"
+GOLDEN = Path(__file__).parent
 CONTENTS = {
     "layers": (
         (5, 9),
@@ -33,25 +34,34 @@ CONTENTS = {
 def read_tensor(request):
     page = (request.config.rootpath / "docs/format.md").read_text()
     code = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0]
-    assert set(re.findall(r"^(?:import|from) (\w+)", code, re.MULTILINE)) == {"json", "pathlib", "numpy", "zarr"}
+    assert set(re.findall(r"^(?:import|from) (\w+)", code, re.MULTILINE)) == {
+        "json",
+        "pathlib",
+        "numcodecs",
+        "numpy",
+        "zarr",
+    }
     exec(code, names := {})
     return names["read_tensor"]
 
 
 @pytest.mark.parametrize("name", CONTENTS)
-def test_stores_of_the_first_release(engine, path, read_tensor, name):
+@pytest.mark.parametrize("folder", ["format-1", "format-2"])
+def test_stores_of_each_format(engine, path, read_tensor, folder, name):
     shape, dtype, fill, cells = CONTENTS[name]
-    tensor = te.open(shutil.copytree(GOLDEN / name, path), engine=engine)
+    tensor = te.open(shutil.copytree(GOLDEN / folder / name, path), engine=engine)
     te.verify(path, engine=engine)
     assert tensor.dtype == dtype
     for found in ((tensor.shape, tensor.fill_value, entries_of(tensor)), read_tensor(path)):
         np.testing.assert_equal(found, (shape, np.array(fill, dtype)[()], cells))
     grown = tensor.append([shape], [1], shape=np.add(shape, 1))
-    assert entries_of(grown) == cells | {shape: 1}
+    assert entries_of(grown) == read_tensor(path)[2] == cells | {shape: 1}
+    te.verify(path, engine=engine)
+    assert entries_of(te.open(path, version=tensor.version, engine=engine)) == cells
 
 
 def test_commit_ids_of_the_first_release(engine, path):
-    tensor = te.open(shutil.copytree(GOLDEN / "layers", path), engine=engine)
+    tensor = te.open(shutil.copytree(GOLDEN / "format-1/layers", path), engine=engine)
     assert {tensor.append([[0, 0]], [1], commit_id=old).version for old in ("0", "69")} == {tensor.version}
 
 
@@ -66,7 +76,16 @@ def test_the_documented_reader(tiny, path, read_tensor, shape, dtype):
     assert len(tensor._snapshot.manifest.layers) == 6
     assert read_tensor(path) == (tensor.shape, 0, entries_of(tensor))
     codecs = re.findall(r'"name":"(\w+)"', "".join(file.read_text() for file in path.rglob("zarr.json")))
-    assert set(codecs) == {"regular", "default", "sharding_indexed", "bytes", "blosc", "crc32c"}
+    assert set(codecs) == {"regular", "default", "bytes"}
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u2", "f2", "i4", "f4", "u8", "f8", "c8"])
+def test_the_documented_reader_on_long_blocks(engine, path, read_tensor, dtype):
+    random = np.random.default_rng(0)
+    keys = np.cumsum(random.zipf(1.5, 9000) % 2**30)
+    values = np.append(random.zipf(2, 4096) % 100 - 3, random.random(4904) * 100).astype(dtype)
+    tensor = te.from_coords(keys, values, 2**44, store=path, engine=engine)
+    assert read_tensor(path)[2] == entries_of(tensor)
 
 
 def rewrite(file, **members):
@@ -77,12 +96,12 @@ def rewrite(file, **members):
 def test_a_newer_format_is_refused(engine, path, where):
     tensor = te.from_coords([0], [1], 2, store=path, engine=engine)
     if where == "zarr.json":
-        (path / where).write_text((path / where).read_text().replace('"format": 1', '"format": 2'))
+        (path / where).write_text((path / where).read_text().replace(f'"format": {FORMAT}', f'"format": {FORMAT + 1}'))
     else:
-        rewrite(path / where, format=2)
+        rewrite(path / where, format=FORMAT + 1)
     before = files_under(path)
     for call in (te.open, te.verify, te.vacuum, lambda path: tensor.save(path, overwrite=True)):
-        with pytest.raises(te.FormatError, match="format 2.*Upgrade"):
+        with pytest.raises(te.FormatError, match=f"format {FORMAT + 1}.*Upgrade"):
             call(path)
     assert files_under(path) == before
 

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -42,19 +41,6 @@ def write(task, space, block, lifetime=None):
 def assert_blocks(found, expected):
     for actual, wanted in zip(concatenate([expected[:0], *found]).arrays, expected.arrays, strict=True):
         assert_same(actual, wanted)
-
-
-@pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("dtype", ["?", "i1", "u8", "f2", "c16"])
-def test_zarr_reads_a_part(task, shape, dtype):
-    space, block = entries(shape)
-    block = Block(block.keys, block.values.astype("i8").astype(dtype), np.zeros((len(block), 2, 3), "f4"))
-    (part,) = write(task, space, block).parts
-    group = zarr.open_group(part.storage.describe(part.name), mode="r")
-    steps = group["keys"][:]
-    keys = [steps[start : start + 32].cumsum(axis=0, dtype=steps.dtype) for start in range(0, len(steps), 32)]
-    assert_blocks([Block(np.concatenate(keys), group["values"][:], group["values1"][:])], block)
-    assert_same(group["index"][:, : space.words].astype(space.dtype).ravel(), block.keys[::32].ravel())
 
 
 @pytest.mark.parametrize("dtype", ["M8[s]", "U3", "i2,f8", "longdouble"])
@@ -127,11 +113,10 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize("file", ["keys/c.0", "values/c.0", "index/c.0.0"])
-def test_damage_is_an_error_that_names_the_file(task, file, damage):
+def test_damage_is_an_error_that_names_the_file(task, damage):
     space, block = entries(SHAPES[0])
     lists = [write(task, space, Block(block.keys + np.uint32(i), block.values + i)) for i in range(2)]
-    path, other = (Path(each.parts[0].storage.describe(each.parts[0].name), file) for each in lists)
+    path, other = (Path(each.parts[0].storage.describe(each.parts[0].name)) for each in lists)
     DAMAGE[damage](path, other)
     with pytest.raises(te.CorruptionError, match=str(path)):
         list(lists[0].read(task))
@@ -139,9 +124,8 @@ def test_damage_is_an_error_that_names_the_file(task, file, damage):
 
 def test_two_blocks_of_one_file_swapped(task):
     written = write(task, KeySpace((1000,)), Block(np.arange(64, dtype="u4")))
-    path = Path(written.parts[0].storage.describe(written.parts[0].name), "keys/c.0")
-    data = path.read_bytes()
-    size = int.from_bytes(data[12:16], "little")
-    path.write_bytes(data[size:-36] + data[:size] + data[-36:])
+    path = Path(written.parts[0].storage.describe(written.parts[0].name))
+    data, end = path.read_bytes(), written.parts[0].index_start
+    path.write_bytes(data[end // 2 : end] + data[: end // 2] + data[end:])
     with pytest.raises(te.CorruptionError, match="block 0"):
         list(written.read(task))

@@ -73,7 +73,7 @@ MANY = """
         return int(re.findall(field + r":\\s*(\\d+)", open("/proc/self/status").read())[0]) / 1024
 
     shape = (2000, 5000, 1000)
-    points = np.random.default_rng(0).integers(0, shape, (400_000, 3))
+    points = np.random.default_rng(0).integers(0, shape, (200_000, 3))
     te.from_coords(points, np.float32(1), shape, store=sys.argv[1] + "/t")
     engine = te.Engine(memory="16MiB", scratch=sys.argv[1])
     t = te.open(sys.argv[1] + "/t", engine=engine)

@@ -3,6 +3,7 @@
 import heapq
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from operator import itemgetter
 
 import numpy as np
@@ -75,7 +76,8 @@ def concatenated_ranges(task: Task, scans: Sequence[Scan], batch: int) -> Iterat
 
 def _rounds(task: Task, scans: Sequence[Scan], batch: int) -> Iterator[list[tuple[int, Block]]]:
     """As `aligned`, for key ranges that are as long as the loaded blocks allow."""
-    readers = [scan.read(task) for scan in scans]
+    shared = replace(task, readers=task.readers * len(scans))
+    readers = [scan.read(shared) for scan in scans]
     # Each scan with the key up to which it is loaded. The least of them is where complete ranges end.
     heap = sorted((scan.first - 1, position) for position, scan in enumerate(scans))
     loaded: list[tuple[int, Block]] = []

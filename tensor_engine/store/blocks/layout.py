@@ -1,59 +1,24 @@
-"""How a part lies in zarr: its files, their metadata and the encoding of a block. See docs/format.md."""
+"""How a part lies in files, and the zarr metadata that describes them. See docs/format.md."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
-from numcodecs import blosc
 
 from tensor_engine.model import Array, Field, Schema
 from tensor_engine.storage import checksum
+from tensor_engine.store.blocks.codec import BLOSC_LEVEL
 
-INDEX_FILE = "index/c.0.0"
-_LEVEL = 5
+#: In the place of a format's number: one file, with the chunks of each block side by side, and then the index.
+SCRATCH = 0
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
-_ZARR_TYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()))  # noqa: SIM905
-
-
-def is_zarr_type(dtype: np.dtype[Any]) -> bool:
-    """Whether zarr 3 has a core data type for `dtype`."""
-    return dtype in _ZARR_TYPES
-
-
-def _stored(field: Field) -> Field:
-    """Other types, which only pass through scratch, are stored as their bytes."""
-    return field if is_zarr_type(field.dtype) else Field(np.dtype(np.uint8), (field.nbytes,))
-
-
-@lru_cache(64)
-def _shuffled_bytes(dtype: np.dtype[Any], row: tuple[int, ...]) -> int:
-    """Of a number in two words, the high one is mostly zeros, which compress only if they lie side by side.
-
-    Readers take this size from a chunk's own header, and not from zarr.json.
-    """
-    field = _stored(Field(dtype, row))
-    return 16 if field.nbytes == 16 and field.dtype.itemsize == 8 else field.dtype.itemsize
-
-
-def encode(array: Array, length: int) -> bytes:
-    """One chunk: `array`, padded with zeros to `length` rows."""
-    if len(array) < length:
-        array = np.concatenate([array, np.zeros((length - len(array), *array.shape[1:]), array.dtype)])
-    width = _shuffled_bytes(array.dtype, array.shape[1:])
-    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-    return blosc.compress(data, b"lz4", _LEVEL, blosc.SHUFFLE, 0, typesize=width)
-
-
-def decode(data: bytes, field: Field, length: int) -> Array:
-    array = field.empty(length)
-    blosc.decompress(data, array.reshape(-1).view(np.uint8))
-    return array
 
 
 def shard_footer(sizes: Array) -> bytes:
-    """zarr's index of a shard whose chunks lie one after the other."""
+    """zarr's index of a shard whose chunks lie one after the other, with which the files of format 1 end."""
     table = np.stack([sizes.cumsum() - sizes, sizes], axis=1).astype("<u8").tobytes()
     return table + checksum(table).to_bytes(4, "little")
 
@@ -76,64 +41,75 @@ def _array(dtype: np.dtype[Any], shape: list[int], chunks: list[int], codec: dic
     )
 
 
+def _sharded(field: Field, count: int, block_length: int) -> bytes:
+    """An array of format 1."""
+    settings = {"cname": "lz4", "clevel": BLOSC_LEVEL, "shuffle": "shuffle", "blocksize": 0}
+    compressor = {"name": "blosc", "configuration": {**settings, "typesize": field.dtype.itemsize}}
+    sharding = {
+        "chunk_shape": [block_length, *field.shape],
+        "codecs": [_BYTES, compressor],
+        "index_codecs": [_BYTES, {"name": "crc32c"}],
+        "index_location": "end",
+    }
+    shard = [count + -count % block_length, *field.shape]
+    return _array(field.dtype, [count, *field.shape], shard, {"name": "sharding_indexed", "configuration": sharding})
+
+
 @dataclass(frozen=True)
 class PartLayout:
-    """The arrays of a part with a given schema."""
+    """The files of a part with a given schema. Their names follow that of the part."""
 
     schema: Schema
+    format: int = SCRATCH
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _shared, (self.schema,)
+        return _shared, (self.schema, self.format)
 
     @cached_property
-    def arrays(self) -> dict[int, str]:
-        """The name of the zarr array of each field, by position. A field of no bytes has none."""
-        names = ["keys", "values", *(f"values{i}" for i in range(1, len(self.schema.columns)))]
-        return {i: names[i] for i, field in enumerate(self.schema.fields) if field.nbytes}
+    def chunk_files(self) -> dict[int, str]:
+        """Where the chunks of each field are, by position. A field of no bytes has none."""
+        if self.format == SCRATCH:
+            return {i: "" for i, field in enumerate(self.schema.fields) if field.nbytes}
+        return {0: "/keys/c.0" + ".0" * (self.format == 1 and self.schema.words > 1), 1: "/values/c.0"}
 
-    @cached_property
-    def shards(self) -> dict[int, str]:
-        ranks = [1 + len(_stored(field).shape) for field in self.schema.fields]
-        return {i: f"{name}/c{'.0' * ranks[i]}" for i, name in self.arrays.items()}
+    @property
+    def index_file(self) -> str:
+        return "" if self.format == SCRATCH else "/index/c.0.0"
 
     @property
     def index_width(self) -> int:
         """A block's row in the index: its first and last key, then a size and a checksum per array."""
-        return 2 * self.schema.words + 2 * len(self.arrays)
+        return 2 * self.schema.words + 2 * len(self.chunk_files)
+
+    def starts(self, sizes: Array) -> Array:
+        """Where each chunk starts in its file, given the sizes with a row for each block."""
+        return sizes.cumsum(axis=None if self.format == SCRATCH else 0).reshape(sizes.shape) - sizes
 
     @property
     def files(self) -> list[str]:
-        described = [f"{name}/zarr.json" for name in (*self.arrays.values(), "index")]
-        return [*self.shards.values(), INDEX_FILE, *described, "zarr.json"]
+        if self.format == SCRATCH:
+            return [""]
+        described = [f"{name}/zarr.json" for name in ("/keys", "/values", "/index", "")]
+        return [*self.chunk_files.values(), self.index_file, *described]
 
-    def metadata(self, count: int, block_length: int) -> dict[str, bytes]:
-        """The zarr.json files. They are for other readers: the engine knows all that they say."""
+    def metadata(self, count: int, block_length: int, nbytes: Sequence[int]) -> dict[str, bytes]:
+        """The zarr.json files of a store's part, for other readers. `nbytes` is that of each array's chunks."""
         blocks = -(-count // block_length)
         index_shape = [blocks, self.index_width]
         files = {
-            "zarr.json": _document({"node_type": "group"}),
-            "index/zarr.json": _array(np.dtype(np.uint64), index_shape, index_shape, _BYTES),
+            "/zarr.json": _document({"node_type": "group"}),
+            "/index/zarr.json": _array(np.dtype(np.uint64), index_shape, index_shape, _BYTES),
         }
-        for position, name in self.arrays.items():
-            field = _stored(self.schema.fields[position])
-            settings = {"cname": "lz4", "clevel": _LEVEL, "shuffle": "shuffle", "blocksize": 0}
-            compressor = {"name": "blosc", "configuration": {**settings, "typesize": field.dtype.itemsize}}
-            sharding = {
-                "chunk_shape": [block_length, *field.shape],
-                "codecs": [_BYTES, compressor],
-                "index_codecs": [_BYTES, {"name": "crc32c"}],
-                "index_location": "end",
-            }
-            files[f"{name}/zarr.json"] = _array(
-                field.dtype,
-                [count, *field.shape],
-                [blocks * block_length, *field.shape],
-                {"name": "sharding_indexed", "configuration": sharding},
+        for name, field, size in zip(("keys", "values"), self.schema.fields, nbytes, strict=True):
+            files[f"/{name}/zarr.json"] = (
+                _sharded(field, count, block_length)
+                if self.format == 1
+                else _array(np.dtype(np.uint64), [size // 8], [size // 8], _BYTES)
             )
         return files
 
 
 @lru_cache(64)
-def _shared(schema: Schema) -> PartLayout:
+def _shared(schema: Schema, format: int) -> PartLayout:
     """Each part that a worker returns comes with a copy of its layout, and all of them become one object."""
-    return PartLayout(schema)
+    return PartLayout(schema, format)

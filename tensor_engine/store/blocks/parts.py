@@ -1,18 +1,19 @@
 """Parts: consecutive entries of a block list, in memory or in a few files."""
 
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensor_engine.errors import CorruptionError
-from tensor_engine.model import Array, Block, accumulate, first_at_least, key_at, locate
+from tensor_engine.model import Array, Block, first_at_least, key_at, locate
 from tensor_engine.runtime import Lease
 from tensor_engine.storage import Storage, checksum
-from tensor_engine.store.blocks import layout
-from tensor_engine.store.blocks.layout import INDEX_FILE, PartLayout
+from tensor_engine.store.blocks import codec, layout
+from tensor_engine.store.blocks.layout import PartLayout
 
 
 class Part(ABC):
@@ -24,8 +25,8 @@ class Part(ABC):
     last: int
 
     @abstractmethod
-    def read(self, low: int = 0, high: int | None = None) -> Iterator[Block]:
-        """The entries with ``low <= key < high``, in blocks that may be empty."""
+    def read(self, low: int = 0, high: int | None = None, length: int = 0) -> Iterator[Block]:
+        """The entries with ``low <= key < high``, in blocks that may be empty. Up to `length` may be read at once."""
 
     @abstractmethod
     def fences(self, grain: int, low: int, high: int | None) -> Iterator[tuple[int, int]]:
@@ -43,6 +44,11 @@ def _sampled(keys: Array, grain: int) -> list[tuple[int, int]]:
     return [(key_at(keys, start), min(grain, len(keys) - start)) for start in range(0, len(keys), grain)]
 
 
+def _between(firsts: Array, lasts: Array, low: int, high: int | None) -> range:
+    """The blocks that can hold keys of a range."""
+    return range(first_at_least(lasts, low), len(firsts) if high is None else first_at_least(firsts, high))
+
+
 class MemoryPart(Part):
     __slots__ = ("block", "count", "first", "last", "lease")
 
@@ -53,7 +59,7 @@ class MemoryPart(Part):
     def __reduce__(self) -> tuple[Any, ...]:
         return MemoryPart, (self.block, None)
 
-    def read(self, low: int = 0, high: int | None = None) -> Iterator[Block]:
+    def read(self, low: int = 0, high: int | None = None, length: int = 0) -> Iterator[Block]:
         yield self.block.between(low, high) if low or high is not None else self.block
 
     def fences(self, grain: int, low: int, high: int | None) -> Iterator[tuple[int, int]]:
@@ -61,6 +67,16 @@ class MemoryPart(Part):
 
     def find(self, keys: Array) -> Iterator[Block]:
         yield self.block.among(keys)
+
+
+class _Request(NamedTuple):
+    """The chunks of consecutive blocks, on their way from storage."""
+
+    first: int
+    #: For each block and array: where its chunk starts in the file, its size and its checksum.
+    places: list[list[list[int]]]
+    #: For each file: where the bytes start, and a way to wait for them.
+    reads: dict[str, tuple[int, Callable[[], bytes]]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,93 +91,91 @@ class StoredPart(Part):
     last: int
     block_length: int
     checksum: int
+    index_start: int = 0
 
     @property
     def files(self) -> list[str]:
-        return [f"{self.name}/{file}" for file in self.layout.files]
+        return [self.name + file for file in self.layout.files]
 
     def _damage(self, file: str, state: str) -> OSError:
         return CorruptionError(
-            f"{self.storage.describe(f'{self.name}/{file}')} is {state}. "
-            "Restore it from a backup, or make the data again."
+            f"{self.storage.describe(self.name + file)} is {state}. Restore it from a backup, or make the data again."
         )
 
     def _load(self, file: str, start: int = 0, length: int | None = None) -> bytes:
         try:
-            return self.storage.read(f"{self.name}/{file}", start, length)
+            return self.storage.read(self.name + file, start, length)
         except FileNotFoundError:
             raise self._damage(file, "missing") from None
 
-    def _index(self) -> Array:
-        shape = -(-self.count // self.block_length), self.layout.index_width
-        data = self._load(INDEX_FILE, 0, 8 * shape[0] * shape[1] + 1)
+    def _index(self) -> tuple[Array, Array, Array]:
+        """Each block's first key, its last key, and its `places` as a request has them."""
+        shape, words = (-(-self.count // self.block_length), self.layout.index_width), self.layout.schema.words
+        data = self._load(self.layout.index_file, self.index_start, 8 * shape[0] * shape[1] + 1)
         if len(data) != 8 * shape[0] * shape[1] or checksum(data) != self.checksum:
-            raise self._damage(INDEX_FILE, "damaged: its checksum does not match")
-        return np.frombuffer(data, "<u8").reshape(shape)
-
-    def _blocks(self, low: int, high: int | None, wanted: Array | None = None) -> Iterator[tuple[int, Array, Array]]:
-        """For each block that can hold keys of a range, or `wanted` ones: its number, first key and place."""
-        index, words = self._index(), self.layout.schema.words
+            raise self._damage(self.layout.index_file, "damaged: the checksum of the index does not match")
+        index = np.frombuffer(data, "<u8").reshape(shape)
         firsts, lasts = (index[:, 0], index[:, 1]) if words == 1 else (index[:, :words], index[:, words : 2 * words])
         sizes, sums = index[:, 2 * words :: 2], index[:, 2 * words + 1 :: 2]
-        places = np.stack([sizes.cumsum(axis=0) - sizes, sizes, sums], axis=2)
-        numbers = np.arange(first_at_least(lasts, low), len(index) if high is None else first_at_least(firsts, high))
-        if wanted is not None:
-            (starts, _), (stops, found) = (
-                locate(wanted, keys[numbers].astype(wanted.dtype)) for keys in (firsts, lasts)
-            )
-            numbers = numbers[starts < stops + found]
-        for number in numbers.tolist():
-            yield number, firsts[number : number + 1], places[number]
+        return firsts, lasts, np.stack([self.layout.starts(sizes), sizes, sums], axis=2)
 
     def _length(self, number: int) -> int:
         return min(self.block_length, self.count - number * self.block_length)
 
-    def _request(self, position: int, place: Array) -> tuple[Callable[[], bytes], int, int]:
-        """A way to wait for a chunk, its size and its checksum."""
-        start, size, expected = place.tolist()
-        return self.storage.start_read(f"{self.name}/{self.layout.shards[position]}", start, size), size, expected
+    def _request(self, first: int, places: Array) -> _Request:
+        """One read of each file. Only the keys are read if `places` has no other array."""
+        rows, spans = places.tolist(), dict[str, tuple[int, int]]()
+        for file, head, tail in zip(self.layout.chunk_files.values(), rows[0], rows[-1], strict=False):
+            spans[file] = spans.get(file, head)[0], tail[0] + tail[1]
+        read = self.storage.start_read
+        reads = {file: (start, read(self.name + file, start, stop - start)) for file, (start, stop) in spans.items()}
+        return _Request(first, rows, reads)
 
-    def _array(self, position: int, number: int, wait: Callable[[], bytes], size: int, expected: int) -> Array:
-        file = self.layout.shards[position]
-        try:
-            data = wait()
-        except FileNotFoundError:
-            raise self._damage(file, "missing") from None
-        if len(data) < size:
-            raise self._damage(file, f"cut short in block {number}")
-        if checksum(data) != expected:
-            raise self._damage(file, f"damaged: the checksum of block {number} does not match")
-        array = layout.decode(data, self.layout.schema.fields[position], self.block_length)
-        if (length := self._length(number)) < self.block_length:
-            array = array[:length]
-        if position == 0:
-            accumulate(array)
-        return array
+    def _block(self, request: _Request) -> Block:
+        first, places, reads = request
+        rows = [0, *itertools.accumulate(map(self._length, range(first, first + len(places))))]
+        fields, found, arrays = self.layout.schema.fields, dict[str, bytes](), {}
+        for (position, file), chunks in zip(self.layout.chunk_files.items(), zip(*places, strict=True), strict=False):
+            origin, wait = reads[file]
+            try:
+                data = found[file] = found.get(file) or wait()
+            except FileNotFoundError:
+                raise self._damage(file, "missing") from None
+            spans = [(start - origin, start - origin + size) for start, size, _ in chunks]
+            for number, (start, stop), (_, _, expected) in zip(itertools.count(first), spans, chunks):
+                if len(data) < stop:
+                    raise self._damage(file, f"cut short in block {number}")
+                if checksum(data[start:stop]) != expected:
+                    raise self._damage(file, f"damaged: the checksum of block {number} does not match")
+            try:
+                arrays[position] = codec.decode(data, spans, rows, fields[position], not position)
+            except ValueError:
+                raise self._damage(file, f"damaged: it cannot be decoded from block {first} on") from None
+        reads.clear()
+        arrays |= {i: field.empty(rows[-1]) for i, field in enumerate(fields) if not field.nbytes}
+        return Block(*(arrays[position] for position in sorted(arrays)))
 
-    def _block(self, number: int, requests: dict[int, Any]) -> Block:
-        arrays = (
-            self._array(i, number, *requests.pop(i)) if field.nbytes else field.empty(self._length(number))
-            for i, field in enumerate(self.layout.schema.fields)
-        )
-        return Block(*arrays)
-
-    def _loaded(self, blocks: Iterator[tuple[int, Array, Array]]) -> Iterator[Block]:
-        """Object storage fetches a block's chunks side by side, and while the block before is in use."""
+    def _loaded(self, spans: Iterable[tuple[int, int]], places: Array) -> Iterator[Block]:
+        """Object storage fetches the chunks of some blocks side by side, and while the ones before are in use."""
         ahead = None
-        for number, _, places in blocks:
-            requests = {i: self._request(i, place) for i, place in zip(self.layout.shards, places, strict=True)}
+        for start, stop in spans:
+            request = self._request(start, places[start:stop])
             if ahead:
-                yield self._block(*ahead)
-            ahead = number, requests
+                yield self._block(ahead)
+            ahead = request
         if ahead:
-            yield self._block(*ahead)
+            yield self._block(ahead)
 
     def find(self, keys: Array) -> Iterator[Block]:
-        return (block.among(keys) for block in self._loaded(self._blocks(0, None, keys)))
+        *ends, places = self._index()
+        (starts, _), (stops, found) = (locate(keys, each.astype(keys.dtype)) for each in ends)
+        spans = ((number, number + 1) for number in np.flatnonzero(starts < stops + found).tolist())
+        return (block.among(keys) for block in self._loaded(spans, places))
 
-    def read(self, low: int = 0, high: int | None = None) -> Iterator[Block]:
-        for block in self._loaded(self._blocks(low, high)):
+    def read(self, low: int = 0, high: int | None = None, length: int = 0) -> Iterator[Block]:
+        firsts, lasts, places = self._index()
+        numbers, step = _between(firsts, lasts, low, high), max(1, length // self.block_length)
+        for block in self._loaded(((start, min(start + step, numbers.stop)) for start in numbers[::step]), places):
             inside = (not low or low <= block.first) and (high is None or block.last < high)
             yield block if inside else block.between(low, high)
 
@@ -169,28 +183,29 @@ class StoredPart(Part):
         if self.count <= grain:
             yield self.first, self.count
             return
-        for number, first, places in self._blocks(low, high):
+        firsts, lasts, places = self._index()
+        for number in _between(firsts, lasts, low, high):
             if self._length(number) <= grain:
-                yield key_at(first, 0), self._length(number)
-            else:
-                keys = self._array(0, number, *self._request(0, places[0]))
-                samples = _sampled(Block(keys).between(low, high).keys, grain)
-                del keys  # An open stream waits here, for each of its runs.
+                yield key_at(firsts, number), self._length(number)
+            else:  # An open stream waits here for each of its runs, so the keys are not kept.
+                keys = Block(self._block(self._request(number, places[number : number + 1, :1])).keys)
+                samples = _sampled(keys.between(low, high).keys, grain)
+                del keys
                 yield from samples
 
     def verify(self) -> None:
-        """Check every byte of every file, also those that only other readers use."""
+        """Check every byte of every file of a store's part, also those that only other readers use."""
         for _ in self.read():
             pass
-        sizes = self._index()[:, 2 * self.layout.schema.words :: 2]
-        for file, column in zip(self.layout.shards.values(), sizes.T, strict=True):
-            footer = layout.shard_footer(column)
-            if self._load(file, int(column.sum()), len(footer) + 1) != footer:
-                raise self._damage(file, "damaged: its shard index is wrong")
-        for file, content in self.layout.metadata(self.count, self.block_length).items():
+        sizes = self._index()[2][:, :, 1].T
+        for file, column in zip(self.layout.chunk_files.values(), sizes, strict=True):
+            footer = layout.shard_footer(column) if self.layout.format == 1 else b""
+            if self._load(file, int(column.sum()) - 1, len(footer) + 2)[1:] != footer:
+                raise self._damage(file, "damaged: what follows its last block is wrong")
+        for file, content in self.layout.metadata(self.count, self.block_length, sizes.sum(axis=1).tolist()).items():
             if self._load(file, 0, len(content) + 1) != content:
                 raise self._damage(file, "damaged: it does not describe the data")
 
     def delete(self) -> None:
-        self.storage.delete_all(self.files)
-        self.storage.prune(self.name)
+        """For a part in scratch space."""
+        self.storage.delete(self.name)

@@ -9,14 +9,15 @@ from operator import attrgetter
 
 import numpy as np
 
-from tensor_engine.model import Block, Schema, batches, differences, exact_batches, to_keys
+from tensor_engine.model import Block, Schema, batches, exact_batches, to_keys
 from tensor_engine.runtime import Job, Lifetime, ScratchDir, Task
 from tensor_engine.storage import Storage, Upload, checksum
-from tensor_engine.store.blocks import layout
-from tensor_engine.store.blocks.layout import INDEX_FILE, PartLayout
+from tensor_engine.store.blocks.codec import Encoder
+from tensor_engine.store.blocks.layout import SCRATCH, PartLayout
 from tensor_engine.store.blocks.lists import BlockList
 from tensor_engine.store.blocks.parts import MemoryPart, Part, StoredPart
 from tensor_engine.store.blocks.scan import Blocks
+from tensor_engine.store.manifest import FORMAT
 
 _BLOCK_ENTRIES = 2**15
 _BLOCK_BYTES = 2**19
@@ -63,7 +64,8 @@ def write_list(task: Task, blocks: Iterable[Block], schema: Schema, target: Targ
                 break
             parts.append(MemoryPart(block.owned(), lease))
             del block
-    files, rest = PartLayout(schema), exact_batches(rest, length)
+    files = PartLayout(schema, FORMAT if isinstance(target.place, Storage) else SCRATCH)
+    rest = exact_batches(rest, length)
     for block in rest:
         parts.append(_write_part(task, block, rest, files, target))
     return BlockList(schema, parts)
@@ -78,34 +80,39 @@ def _write_part(task: Task, block: Block, more: Iterator[Block], files: PartLayo
     most_blocks = max(1, min(_PART_BLOCKS, target.part_length // length))
     if target.block_length:  # it is for reading many lists at once, each with its part's index beside its block
         most_blocks = min(most_blocks, max(32, length * files.schema.entry_bytes // (40 * files.index_width)))
-    uploads: dict[int, Upload] = {}
+    encoders = {position: Encoder(not position, files.format != SCRATCH) for position in files.chunk_files}
+    uploads: dict[str, Upload] = {}
     rows = []
     count = written = 0
     try:
-        for position, shard in files.shards.items():
-            uploads[position] = storage.upload(f"{name}/{shard}")
+        for file in dict.fromkeys(files.chunk_files.values()):
+            uploads[file] = storage.upload(name + file)
         for block in itertools.chain([block], itertools.islice(more, most_blocks - 1)):  # noqa: B020
             task.checkpoint()
             row = to_keys([block.first, block.last], words).ravel().tolist()
-            for position, upload in uploads.items():
-                data = layout.encode(block.arrays[position] if position else differences(block.keys), length)
-                upload.write(data)
+            for position, file in files.chunk_files.items():
+                data = encoders[position](block.arrays[position])
+                uploads[file].write(data)
                 row += len(data), checksum(data)
                 written += len(data)
             rows.append(row)
             count += len(block)
             if storage.buffers_uploads and written > task.memory // 8:
                 break
-        index = np.array(rows, "<u8")
-        for upload, sizes in zip(uploads.values(), index[:, 2 * words :: 2].T, strict=True):
-            upload.write(layout.shard_footer(sizes))
+        table = np.array(rows, "<u8")
+        index = table.tobytes()
+        if files.format == SCRATCH:
+            uploads[files.index_file].write(index)
+        for upload in uploads.values():
             upload.finish()
     finally:
         for upload in uploads.values():
             upload.abandon()
-    small = {INDEX_FILE: index.tobytes(), **files.metadata(count, length)}
-    storage.put_all({f"{name}/{file}": content for file, content in small.items()})
-    part = StoredPart(storage, name, files, count, first, block.last, length, checksum(index.tobytes()))
+    if files.format != SCRATCH:
+        small = {files.index_file: index, **files.metadata(count, length, table[:, 2 * words :: 2].sum(0).tolist())}
+        storage.put_all({name + file: content for file, content in small.items()})
+    index_start = written if files.format == SCRATCH else 0
+    part = StoredPart(storage, name, files, count, first, block.last, length, checksum(index), index_start)
     if isinstance(place, ScratchDir):
         task.counts["bytes_spilled"] += written
     elif target.syncs:

@@ -1,0 +1,74 @@
+"""The encoding of chunks."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tensor_engine.model import Field
+from tensor_engine.store.blocks import codec
+
+CELLS = {
+    "constant": lambda random, n: np.full(n, 7.0),
+    "counts": lambda random, n: random.zipf(1.6, n) % 2**40,
+    "signed": lambda random, n: random.integers(-3, 4, n) * 64,
+    "halves": lambda random, n: random.integers(1, 11, n) / 2,
+    "odd floats": lambda random, n: random.choice([1, 2, 2, -0.0, np.nan, np.inf, 2.0**30, -(2.0**31)], n),
+    "rare minus zero": lambda random, n: np.where(np.arange(n) == n // 2, -0.0, 3),
+    "against the sample": lambda random, n: (np.arange(n) % 4096 % 17 > 0) * random.integers(0, 2**30, n),
+    "ascending": lambda random, n: random.zipf(1.3, n).cumsum(),
+}
+
+
+def round_trip(arrays, encoders, is_keys):
+    chunks = [encode(array, is_keys) for encode, array in zip(encoders, arrays, strict=False)]
+    edges, rows = ([0, *itertools.accumulate(map(len, each))] for each in (chunks, arrays))
+    field = Field(arrays[0].dtype, arrays[0].shape[1:])
+    return codec.decode(b"".join(chunks), list(itertools.pairwise(edges)), rows, field, is_keys)
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from([*CELLS, "any bits"]),
+    st.sampled_from("u4 u8 keys4 keys8 ? i1 u1 i2 u2 i4 i8 f2 f4 f8 c8 c16 M8[s]".split()),  # noqa: SIM905
+    st.sampled_from([(), (), (2,), (3,), (2, 3)]),
+    st.lists(st.sampled_from([1, 2, 63, 65, 4095, 4096, 4097, 9000]), min_size=1, max_size=3),
+    st.permutations([codec.packed, codec.packed, codec.compressed]),
+    st.integers(0, 9),
+)
+def test_every_bit_comes_back(cells, kind, row, lengths, encoders, seed):
+    is_keys, random = kind.startswith("keys"), np.random.default_rng(seed)
+    dtype, shape = np.dtype(kind.replace("keys", "u")), (sum(lengths), *(row[:1] if is_keys else row))
+    if cells == "any bits":
+        whole = np.frombuffer(random.bytes(np.prod(shape) * dtype.itemsize), dtype).reshape(shape)
+    else:
+        with np.errstate(all="ignore"):
+            whole = CELLS[cells](random, np.prod(shape)).astype(dtype).reshape(shape)
+    found = round_trip(np.split(whole, np.cumsum(lengths)[:-1]), encoders, is_keys)
+    assert (found.dtype, found.shape, found.tobytes()) == (dtype, shape, whole.tobytes())
+
+
+@pytest.mark.parametrize("cells", CELLS)
+def test_a_store_is_hardly_larger_than_blosc_would_make_it(cells):
+    array, encode = CELLS[cells](np.random.default_rng(0), 2**15), codec.Encoder(False, True)
+    for _ in range(2):
+        assert len(encode(array)) <= 1.04 * len(codec.compressed(array, False))
+
+
+def test_counts_take_a_few_bits():
+    assert len(codec.packed(np.random.default_rng(0).geometric(0.7, 2**15).astype("f4"), False)) < 2**15 * 3 / 8
+
+
+def test_a_chunk_that_is_not_whole_is_never_read_beyond_its_end():
+    chunk, field = codec.packed(CELLS["counts"](np.random.default_rng(0), 5000), False), Field(np.dtype("i8"))
+    for data in (
+        chunk[:-8],
+        chunk[:16],
+        b"\x13" + chunk[1:],
+        chunk[:1] + b"\xff" + chunk[2:],
+        chunk[:7] + b"\1" + chunk[8:],
+    ):
+        with pytest.raises(ValueError, match="not whole"):
+            codec.decode(data, [(0, len(data))], [0, 5000], field, False)
