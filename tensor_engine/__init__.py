@@ -18,7 +18,7 @@ from tensor_engine.errors import (
 )
 from tensor_engine.loaders import JointLoader, RecordDataset
 from tensor_engine.runtime import Engine
-from tensor_engine.tensor import SparseTensor, Stream
+from tensor_engine.tensor import SparseTensor, Stream, TableStream
 from tensor_engine.tensor.choosing import split
 from tensor_engine.tensor.functions import concatenate, einsum, matmul, persist, stack, tensordot, where
 
@@ -37,6 +37,7 @@ __all__ = [
     "RecordDataset",
     "SparseTensor",
     "Stream",
+    "TableStream",
     "TensorEngineError",
     "asarray",
     "concatenate",

@@ -59,7 +59,7 @@ def _look_up(
     names = None if named is None else [*named]
     if in_input_order:
         return Stream(engine, look_up(points, operands, indexed, True), "gather", names, _row_chunks(coords))
-    return Stream(engine, look_up(Distinct(points), operands, indexed, False), "join", names)
+    return Stream(engine, look_up(Distinct(points), operands, indexed, False), "join", names, dims=axis_names)
 
 
 def _row_chunks(coords: Any) -> Sequence[float] | None:

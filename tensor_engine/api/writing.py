@@ -163,15 +163,16 @@ def write_to(
         with _zarr_group(location, options, overwrite, 2 if format == "anndata" else 3) as root:
             write_group(sinks.TreeSink(root, engine.memory), tensor, engine)
         return
+    if overwrite:
+        replacing.warn_of_contents(file, tensor.ndim + 1 + (tensor.dtype.kind == "c"))
+    if format == "parquet":
+        from tensor_engine.formats import parquet
+
+        parquet.write(file, overwrite, tensor, engine)
+        return
     with whole_file(file, overwrite) as stream:
-        if overwrite:
-            replacing.warn_of_contents(file, tensor.ndim + 1 + (tensor.dtype.kind == "c"))
         if format in files.TEXTS:
             _write_text(format, codec, stream, tensor, engine)
-        elif format == "parquet":
-            from tensor_engine.formats import parquet
-
-            parquet.write(stream, tensor, engine)
         elif not is_group:
             npz.write(format == "scipy", stream, tensor, engine)
         elif suffix == ".npz":

@@ -36,14 +36,19 @@ def _write(stream: te.Stream, output: str, overwrite: bool, engine: te.Engine) -
     if suffix == ".zarr":
         with whole_folder(as_file(output), overwrite, partial(results.is_zarr_result, names=names)) as folder:
             write(results.write_zarr, folder)
-    elif suffix in (".csv", ".parquet", ".pq"):
+    elif suffix in (".parquet", ".pq"):
+        table = stream._named_table(None)
+        if overwrite:
+            replacing.warn_of_columns(as_file(output), table.schema.names)
+        table._write_parquet(output, overwrite, None, engine.memory // 4)
+    elif suffix == ".csv":
         from tensor_engine.formats import result_tables  # pyarrow is slow to load
 
         with nullcontext(sys.stdout.buffer) if output == "-" else whole_file(as_file(output), overwrite) as file:
             if output != "-":
-                written = result_tables.headings(names, form.arrays(form.schema.empty()), suffix == ".csv")
+                written = result_tables.headings(names, form.arrays(form.schema.empty()))
                 replacing.warn_of_columns(as_file(output), written)
-            write(result_tables.write_csv if suffix == ".csv" else result_tables.write_parquet, file)
+            write(result_tables.write_csv, file)
     else:
         raise click.BadParameter(f"{output} must end in .parquet, .zarr or .csv.", param_hint="-o")
 

@@ -47,9 +47,9 @@ class Flow:
         return self.partitions(partition_size(job, 2**62 if self.count is None else self.count, longest))
 
 
-def result_partitions(job: Job, entries: Scan | Flow, schema: Schema) -> Iterable[Blocks]:
-    """Partitions whose results, of `schema`, can pass to the driver in memory."""
-    most = job.result_bytes() // schema.entry_bytes * 7 // 8
+def result_partitions(job: Job, entries: Scan | Flow, schema: Schema, entry_bytes: int = 0) -> Iterable[Blocks]:
+    """Partitions whose results, of `schema` or else of `entry_bytes` each, can pass to the driver in memory."""
+    most = job.result_bytes() // (entry_bytes or schema.entry_bytes) * 7 // 8
     if isinstance(entries, Flow):  # Its input may be waiting in memory too.
         return entries.cut(job, min(most, job.memory // 64))
     # Short partitions reach the caller sooner, but each reads a block of every run in vain.

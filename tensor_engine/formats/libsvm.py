@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 
 from tensor_engine.errors import FormatError
-from tensor_engine.formats.arrow import compute as pc
 from tensor_engine.formats.entries import Entries, Request
 from tensor_engine.formats.text.cells import BrokenRow, Cells, characters, matches
 from tensor_engine.formats.text.layout import SPACES, TextLayout, content
@@ -20,6 +19,7 @@ from tensor_engine.formats.text.source import LONGEST_LINE, Text
 from tensor_engine.formats.text.spool import Spool, SpooledTable, rebased
 from tensor_engine.model import MAX_AXIS_SIZE, Array
 from tensor_engine.runtime import Engine, MinMemory, ScratchDir
+from tensor_engine.tables.arrow import compute as pc
 
 _LABELS = r"(?i)^([-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf),?)+$"
 _ROW = re.compile(r"\s*([-+.,\deE]+)?(\s+qid:\d+)?((?:(?:^|\s+)\d+:[-+.\w]+)*)\s*(#.*)?")

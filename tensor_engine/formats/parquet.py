@@ -2,17 +2,17 @@
 
 import itertools
 import json
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tensor_engine.errors import BudgetError, FormatError
+from tensor_engine.errors import FormatError
 from tensor_engine.formats.columns import LAST, column_names
 from tensor_engine.formats.entries import Entries, Request, declared_shape, decoding
 from tensor_engine.formats.headers import is_series
@@ -30,18 +30,18 @@ from tensor_engine.ingest import (
 )
 from tensor_engine.model import MAX_AXIS_SIZE, Array, Block, exact_batches
 from tensor_engine.notes import warn
-from tensor_engine.runtime import Engine, Job, MinMemory, Partition, Task, format_size
+from tensor_engine.runtime import Engine, Job, MinMemory, Partition, Task
 from tensor_engine.storage import File
+from tensor_engine.tables.parquet_output import GROUP_ROWS, write_parquet
 from tensor_engine.tensor import SparseTensor
 
 _BUFFER = 2**16  # with a buffer, a row group is read page by page and not whole
 _PAGE_BYTES = 3 * 2**20  # a column's page, as stored and decoded, and its dictionary, at writers' default sizes
-_FOOTER_BYTES = 1200, 1400  # for each column of each row group, while a file is read and while it is written
+_FOOTER_BYTES = 1200  # for each column of each row group, while a file is read
 # Arrow's allocator keeps tens of megabytes of freed pages. A task whose batches are short has no room for those, and
 # has them given back after every few batches.
 _SHORT_BATCH, _TIDY_BATCHES = 2**16, 8
 _SIZES = b"tensor_engine.sizes"  # in a file's metadata: the size of the axis of each column, by name
-_GROUP = 2**20  # the most rows that are written as a group
 _COMPARED_ROWS = 4096  # to tell whether an index is a copy of a column
 CELLS_ADVICE = "For a table of cells in Parquet, use te.asarray(pandas.read_parquet(path).to_numpy())."
 
@@ -82,7 +82,7 @@ def _parts(files: Sequence[File]) -> list[_Part]:
             lengths = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
             is_same = parts and schema.equals(parts[-1].schema, check_metadata=True)
             described = (parts[-1].schema, parts[-1].index) if is_same else (schema, PandasIndex.of(schema))
-            parts.append(_Part(file, *described, lengths, len(lengths) * metadata.num_columns * _FOOTER_BYTES[0]))
+            parts.append(_Part(file, *described, lengths, len(lengths) * metadata.num_columns * _FOOTER_BYTES))
     return parts
 
 
@@ -295,29 +295,11 @@ def _rows(names: Sequence[str], coords: Array, values: Array) -> Any:
     return pa.table([np.ascontiguousarray(column) for column in (*coords.T, *parts)], list(names))
 
 
-def _check_footer(groups: int, schema: Any, memory: int) -> None:
-    if groups * len(schema) * _FOOTER_BYTES[1] > memory // 4:
-        raise BudgetError(
-            f"The footer of a Parquet file of {groups:,} row groups does not fit a budget of {format_size(memory)}. "
-            "Give more memory, as twice as much is enough for two to four times the rows, or write another format."
-        )
-
-
-def write_groups(stream: BinaryIO, schema: Any, tables: Iterable[Any], memory: int) -> None:
-    """Each table becomes a row group. The writer keeps something of each until the end."""
-    with pq.ParquetWriter(stream, schema, use_dictionary=False, write_page_checksum=True) as writer:
-        for number, table in enumerate(tables):
-            _check_footer(number, schema, memory)
-            writer.write_table(table)
-            del table  # before the next one is made
-
-
-def write(stream: BinaryIO, tensor: SparseTensor, engine: Engine) -> None:
+def write(file: File, overwrite: bool, tensor: SparseTensor, engine: Engine) -> None:
     names = column_names(tensor.ndim, tensor.dtype)
     schema = _rows(names, np.empty((0, tensor.ndim), np.int64), np.empty(0, tensor.dtype)).schema
     schema = schema.with_metadata({_SIZES: json.dumps(dict(zip(names, tensor.shape, strict=False)))})
-    length = max(1, min(_GROUP, engine.memory // 32 // (8 * tensor.ndim + 16)))
-    _check_footer((tensor._nnz or 0) // length, schema, engine.memory)
+    length = max(1, min(GROUP_ROWS, engine.memory // 32 // (8 * tensor.ndim + 16)))
     with tensor.blocks(engine=engine) as blocks:
         groups = exact_batches((Block(*arrays) for arrays in blocks), length)
-        write_groups(stream, schema, (_rows(names, *block.arrays) for block in groups), engine.memory)
+        write_parquet(file, schema, (_rows(names, *block.arrays) for block in groups), engine.memory // 4, overwrite)

@@ -7,6 +7,7 @@ from tensor_engine.runtime.job import LEAST_PARTITION, Job, partition_size
 from tensor_engine.runtime.partition import Partition, grouped
 from tensor_engine.runtime.schedulers import Scheduler, connect
 from tensor_engine.runtime.scratch import ScratchDir
+from tensor_engine.runtime.scratch_file import ScratchFile
 from tensor_engine.runtime.task import Task, batch_length
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "Partition",
     "Scheduler",
     "ScratchDir",
+    "ScratchFile",
     "Task",
     "batch_length",
     "computed",

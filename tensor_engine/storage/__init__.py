@@ -6,6 +6,7 @@ from tensor_engine.storage.files import File, as_file
 from tensor_engine.storage.local import LocalStorage
 from tensor_engine.storage.locations import Location, StorageOptions, local_path, open_storage, zarr_store
 from tensor_engine.storage.outputs import whole_file, whole_folder
+from tensor_engine.storage.parts import whole_parts
 from tensor_engine.storage.temporary import temporary_folder
 
 __all__ = [
@@ -24,5 +25,6 @@ __all__ = [
     "temporary_folder",
     "whole_file",
     "whole_folder",
+    "whole_parts",
     "zarr_store",
 ]

@@ -18,24 +18,24 @@ from tensor_engine.storage.temporary import temporary_folder
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO  # the permissions of all but the owner
 
 
-def _taken(file: File) -> ExistsError:
+def taken(file: File) -> ExistsError:
     return ExistsError(f"{file} already exists. Choose another name, or allow it to be replaced with overwrite.")
 
 
-def _beside(path: str) -> str:
+def beside(path: str) -> str:
     folder, name = os.path.split(path)
     if not os.path.isdir(folder):
         raise FileNotFoundError(errno.ENOENT, "No such folder for the output", folder)
     return os.path.join(folder, f".{name[:50]}.{uuid.uuid4().hex}.partial")  # at most 255 bytes, in any script
 
 
-def _keep_permissions(path: str, partial: str) -> None:
+def keep_permissions(path: str, partial: str) -> None:
     """What was private stays so when it is replaced. Some file systems have no permissions to set."""
     with suppress(OSError):
         os.chmod(partial, os.stat(path).st_mode & _OTHERS | stat.S_IMODE(os.stat(partial).st_mode) & ~_OTHERS)
 
 
-def _sync(path: str) -> None:
+def sync_path(path: str) -> None:
     storage, name = LocalStorage(os.path.dirname(path)), os.path.basename(path)
     storage.sync(storage.walk(name) if os.path.isdir(path) else [name])
 
@@ -45,19 +45,19 @@ def whole_file(file: File, overwrite: bool) -> Iterator[BinaryIO]:
     """A stream whose bytes become `file` if the block ends without an error."""
     if found := file.in_bucket():
         if not overwrite and file.is_file():
-            raise _taken(file)
+            raise taken(file)
         # Writers may seek, and a failed one must leave nothing in the bucket, so the bytes go to a disk first.
         folder = temporary_folder()
         with explain_full_disk(folder), tempfile.TemporaryFile(dir=folder) as spool:
             with open(spool.fileno(), "wb", closefd=False) as stream:  # which the writer may close
                 yield stream
             if not found[0].send(found[1], spool, overwrite):
-                raise _taken(file)
+                raise taken(file)
         return
     if file.path is None:
         system, path = file.remote()
         if not overwrite and system.exists(path):
-            raise _taken(file)
+            raise taken(file)
         remote = system.open(path, "wb", autocommit=False)
         try:
             with remote:
@@ -72,15 +72,15 @@ def whole_file(file: File, overwrite: bool) -> Iterator[BinaryIO]:
     if os.path.exists(path) and not os.path.isfile(path):
         raise ExistsError(f"{file} is a folder or a device. Give the name of a file.")
     if not overwrite and os.path.exists(path):
-        raise _taken(file)
-    partial = _beside(path)
+        raise taken(file)
+    partial = beside(path)
     try:
         with explain_full_disk(path), open(partial, "xb") as stream:
-            _keep_permissions(path, partial)
+            keep_permissions(path, partial)
             yield stream
-        _sync(partial)
+        sync_path(partial)
         if not overwrite and os.path.exists(path):
-            raise _taken(file)
+            raise taken(file)
         os.replace(partial, path)
     finally:
         with suppress(FileNotFoundError):
@@ -101,19 +101,19 @@ def whole_folder(file: File, overwrite: bool, is_replaceable: Callable[[str], bo
         if not os.path.exists(path) or (os.path.isdir(path) and not os.listdir(path)):
             return False
         if not overwrite:
-            raise _taken(file)
+            raise taken(file)
         if not is_replaceable(path):
             raise ExistsError(f"{file} holds something of another kind, which is never replaced. Choose another name.")
         return True
 
     is_taken()
-    partial, old = _beside(path), _beside(path)
+    partial, old = beside(path), beside(path)
     try:
         with explain_full_disk(path):
             os.mkdir(partial)
-            _keep_permissions(path, partial)
+            keep_permissions(path, partial)
             yield partial
-        _sync(partial)
+        sync_path(partial)
         if is_taken():
             os.rename(path, old)
         os.rename(partial, path)

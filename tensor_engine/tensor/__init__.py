@@ -3,13 +3,16 @@
 from tensor_engine.tensor.build import BuildOptions, Destination, destination, from_intake, from_stream
 from tensor_engine.tensor.einsum import require_zero_fill
 from tensor_engine.tensor.stream import Stream
+from tensor_engine.tensor.table_stream import Rows, TableStream
 from tensor_engine.tensor.tensor import SparseTensor, required
 
 __all__ = [
     "BuildOptions",
     "Destination",
+    "Rows",
     "SparseTensor",
     "Stream",
+    "TableStream",
     "destination",
     "from_intake",
     "from_stream",

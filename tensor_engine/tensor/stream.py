@@ -1,43 +1,28 @@
 """The Stream: a job that runs when its results are asked for."""
 
-import inspect
-import math
-import threading
-import weakref
-from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, Self
+from collections.abc import Callable, Generator, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from tensor_engine.errors import UsageError
 from tensor_engine.execute import Executor, result_partitions
-from tensor_engine.model import Block, batches
+from tensor_engine.model import Array, Block, batches
 from tensor_engine.plan import LookUp, Node, Sink, explanation, make_plan
-from tensor_engine.runtime import Engine, Job
+from tensor_engine.runtime import Engine
 from tensor_engine.store import deliver
+from tensor_engine.tensor.entry_rows import EntryRows
 from tensor_engine.tensor.items import ItemForm
-from tensor_engine.tensor.stream_arrays import dask_arrays
+from tensor_engine.tensor.one_use import OneUse
+from tensor_engine.tensor.stream_arrays import dask_arrays, input_lengths
+from tensor_engine.tensor.table_stream import TableStream
 
 
-@dataclass(frozen=True)
-class Stats:
-    """What a stream has done so far."""
-
-    entries_in: int
-    entries_out: int
-    runs: int
-    merge_passes: int
-    bytes_spilled: int
-    chunks_read: int
-
-
-class Stream:
+class Stream(OneUse):
     """The blocks of a result, computed as they are taken.
 
-    A stream does nothing until it is used, and can be used once: by iterating over it, or by `collect` or
-    `to_dask`. No block is empty, and each is the caller's to keep. Its scratch space goes when it ends, fails
+    A stream does nothing until it is used, and can be used once: by iterating over it, or by `collect`, `to_dask` or
+    `to_table`. No block is empty, and each is the caller's to keep. Its scratch space goes when it ends, fails
     or is closed, and when a loop over it is left early.
 
     Examples
@@ -56,33 +41,17 @@ class Stream:
         phase: str,
         names: Sequence[Any] | None = None,
         row_chunks: Sequence[float] | None = None,
+        dims: Sequence[str] | None = None,
     ) -> None:
-        engine._check_open()
+        super().__init__(engine)
         # `row_chunks` are those of a gather's coordinates, if these are in dask. NaN stands for an unknown length.
-        self._engine, self._node, self._phase, self._row_chunks = engine, node, phase, row_chunks
+        self._node, self._phase, self._row_chunks, self._dims = node, phase, row_chunks, dims
         is_numbered = isinstance(node, LookUp) and node.is_numbered
         self._form = ItemForm(node.schema, None if is_numbered else node.space, names)
-        self._counts = Counter[str]()
-        self._unused = threading.Lock()
-        self._job: weakref.ref[Job] | None = None
-        self._own_iterator: Generator[Any, None, None] | None = None
-
-    @property
-    def stats(self) -> Stats:
-        """``entries_in``, ``entries_out``, ``runs``, ``merge_passes``, ``bytes_spilled`` and ``chunks_read``."""
-        return Stats(*(self._counts[field.name] for field in fields(Stats)))
 
     def explain(self) -> None:
         """Print the steps that the stream takes, with its passes, sorts and scratch space. This does not use it up."""
         print(explanation(self._node, self._engine))
-
-    def _open(self, engine: Engine | None = None) -> Job:
-        """The stream's one job."""
-        if not self._unused.acquire(blocking=False):
-            raise UsageError("This stream has been used or closed. Make a new one; each can be used once.")
-        job = Job(engine or self._engine, counts=self._counts)
-        self._job = weakref.ref(job)
-        return job
 
     def _start(self) -> Executor:
         """Open the job and plan it, which raises BudgetError before any work if no plan fits."""
@@ -93,17 +62,8 @@ class Stream:
             job.close()
             raise
 
-    def __iter__(self) -> Generator[Any, None, None]:
-        if self._own_iterator is not None:  # a loop goes on where `next` left off
-            rest, self._own_iterator = self._own_iterator, None
-            if inspect.getgeneratorstate(rest) == inspect.GEN_SUSPENDED:
-                return rest
-        # The stream holds no reference to the iterator, so leaving a loop ends the job.
+    def _items(self) -> Generator[Any, None, None]:
         return _items(self._start(), self._form, self._phase)
-
-    def __next__(self) -> Any:
-        self._own_iterator = self._own_iterator or self.__iter__()
-        return next(self._own_iterator)
 
     def collect(self) -> Any:
         """All the blocks as one, in memory."""
@@ -118,27 +78,40 @@ class Stream:
 
         That space stays until the engine closes.
         """
-        executor, chunks = self._start(), self._row_chunks
+        executor = self._start()
         with executor.job as job:
             (entries,) = executor.run()
-            chunks = executor.input_lengths if chunks and any(map(math.isnan, chunks)) else chunks
-            lengths = list(map(int, chunks)) if chunks else None
+            lengths = input_lengths(executor, self._row_chunks)
             return self._form.item(dask_arrays(job, self._phase, entries, self._form, lengths))
 
-    def close(self) -> None:
-        """Stop the work and remove its scratch space."""
-        self._unused.acquire(blocking=False)
-        if self._job and (job := self._job()):
-            job.close()
+    def to_table(self) -> TableStream:
+        """The same result as a table stream. Using either stream uses up both.
 
-    def __enter__(self) -> Self:
-        return self
+        Coordinates become a column for each axis, named for the source's dimension or else ``dim_0``, ``dim_1``, ...
+        Values become the column ``value``, or one for each named source, with fixed-size lists for rows of values.
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+        Examples
+        --------
+        >>> te.sorted_values(np.array([[1, 2], [3, 4]]), [[1, 1], [0, 1]]).to_table().collect().to_pydict()
+        {'dim_0': [0, 1], 'dim_1': [1, 1], 'value': [2, 4]}
+        """
+        return self._named_table(self._dims)
 
-    def __repr__(self) -> str:
-        return f"<Stream {'used' if self._unused.locked() else 'not started'}>"
+    def _named_table(self, dims: Sequence[str] | None) -> TableStream:
+        from tensor_engine.tables.columns import entries_batch
+
+        form = self._form
+        dims = dims or [f"dim_{axis}" for axis in range(self._node.ndim)]
+        names = ["value"] * len(form.schema.columns) if form.names is None else list(map(str, form.names))
+        return self._table(partial(entries_batch, dims if form.space else (), names))
+
+    def _table(self, convert: Callable[[Sequence[Array]], Any], row_bytes: int = 0) -> TableStream:
+        """`convert` makes a record batch of the coordinates, if there are any, and each array of values.
+
+        It runs in tasks, and is sent to each worker once. `row_bytes` is what its rows take beyond those arrays.
+        """
+        rows = EntryRows(self._node, self._form, convert, row_bytes, self._row_chunks)
+        return TableStream(self._engine, rows, self._phase, self)
 
 
 def _blocks(executor: Executor, form: ItemForm, phase: str, *, paced: bool) -> Iterator[Block]:

@@ -1,6 +1,7 @@
 """A stream's result as dask arrays over scratch space."""
 
 import itertools
+import math
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from tensor_engine.errors import CorruptionError, UsageError
-from tensor_engine.execute import Flow, result_partitions
+from tensor_engine.execute import Executor, Flow, result_partitions
 from tensor_engine.model import Array, Block, KeySpace, concatenate
 from tensor_engine.runtime import Job
 from tensor_engine.store import BlockList, Part, Scan, StoredPart, Target, write_partitions
@@ -37,6 +38,13 @@ def _load(entries: BlockList, space: KeySpace | None, position: int) -> Array:
     with reading_scratch(entries.parts):
         array = concatenate([Block(entries.schema.fields[position].empty(0)), *blocks]).keys
     return space.decode(array) if space and not position else array
+
+
+def input_lengths(executor: Executor, row_chunks: Sequence[float] | None) -> list[int] | None:
+    """Those of the chunks of a gather's coordinates, if they are in dask. The executor has run."""
+    if not row_chunks:
+        return None
+    return executor.input_lengths if any(map(math.isnan, row_chunks)) else list(map(int, row_chunks))
 
 
 def dask_arrays(job: Job, phase: str, given: Scan | Flow, form: ItemForm, lengths: Sequence[int] | None) -> list[Any]:

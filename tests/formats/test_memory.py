@@ -92,9 +92,8 @@ def test_the_footer_of_parquet_counts(tmp_path, engine):
         te.read(tmp_path / "t.parquet", engine=engine)
 
 
-@pytest.mark.parametrize("is_counted", [True, False])
-def test_parquet_whose_footer_would_outgrow_the_budget_is_not_written(tmp_path, tiny, is_counted):
+def test_parquet_whose_footer_would_outgrow_the_budget_is_a_folder_of_parts(tmp_path, tiny):
     tensor = random_tensor((99, 99), 3000)
-    with pytest.raises(te.BudgetError, match="footer"):
-        te.write(tensor if is_counted else tensor.prune(), tmp_path / "t.parquet", engine=tiny)
-    assert not list(tmp_path.iterdir())
+    te.write(tensor, tmp_path / "t.parquet", engine=tiny)
+    assert len(list((tmp_path / "t.parquet").iterdir())) > 1
+    assert (te.read(tmp_path / "t.parquet").todense() == tensor.todense()).all()

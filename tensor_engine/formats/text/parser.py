@@ -12,7 +12,6 @@ import numpy as np
 import pyarrow as pa
 
 from tensor_engine.errors import FormatError
-from tensor_engine.formats import arrow
 from tensor_engine.formats.entries import FileCoordinateError
 from tensor_engine.formats.text.cells import SETTLE, BrokenRow, Cells, Kind, cast
 from tensor_engine.formats.text.layout import SPACES, TextLayout
@@ -21,6 +20,7 @@ from tensor_engine.formats.text.source import Place, Text
 from tensor_engine.kernels import LazyModule
 from tensor_engine.model import MAX_AXIS_SIZE, Array
 from tensor_engine.runtime import MinMemory
+from tensor_engine.tables import arrow
 
 _CHUNK = 2**8, 2**19  # the least and the most bytes that are parsed at once
 _EXPANSION = 48  # the memory that parsing an irregular chunk of short cells takes, in sizes of the chunk

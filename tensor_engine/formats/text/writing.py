@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from tensor_engine.formats import arrow
-from tensor_engine.formats.arrow import compute as pc
 from tensor_engine.formats.compression import compressed
 from tensor_engine.model import Array
 from tensor_engine.runtime import Engine
+from tensor_engine.tables import arrow
+from tensor_engine.tables.arrow import compute as pc
 from tensor_engine.tensor import SparseTensor
 
 __all__ = ["compressed", "write_lines"]

@@ -1,0 +1,55 @@
+"""Record batches between tasks: in memory while there is room, and in scratch space beyond that."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from tensor_engine.runtime import Lease, Lifetime, ScratchDir, ScratchFile, Task
+from tensor_engine.tables import arrow
+
+_COLUMN_OVERHEAD = 600  # bytes of objects around an array
+
+
+@dataclass(frozen=True)
+class KeptBatch:
+    count: int
+    #: The batch, or the file that holds it.
+    content: Any
+    lease: Lease | None = None
+
+    def read(self) -> Any:
+        if isinstance(self.content, ScratchFile):
+            return pa.ipc.open_stream(self.content.read(), memory_pool=arrow.POOL).read_next_batch()
+        return self.content
+
+    def delete(self) -> None:
+        if isinstance(self.content, ScratchFile):
+            self.content.delete()
+
+
+def _keep(task: Task, batch: Any, lifetime: Lifetime | None, scratch: ScratchDir | None) -> KeptBatch:
+    if lifetime and (lease := task.hold(batch.nbytes + _COLUMN_OVERHEAD * batch.num_columns, lifetime)):
+        return KeptBatch(len(batch), batch, lease)
+    sink = pa.BufferOutputStream(arrow.POOL)
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    return KeptBatch(len(batch), ScratchFile.write(task, sink.getvalue(), scratch=scratch))
+
+
+def keep(
+    task: Task, batches: Iterable[Any], lifetime: Lifetime | None, scratch: ScratchDir | None = None
+) -> list[KeptBatch]:
+    """Those that have rows. Without a `lifetime`, none stays in memory."""
+    kept = []
+    for batch in batches:
+        task.checkpoint()
+        if len(batch):
+            kept.append(_keep(task, batch, lifetime, scratch))
+        del batch
+    return kept
+
+
+def read_kept(kept: Sequence[KeptBatch], task: Task | None = None) -> Iterator[Any]:
+    return (each.read() for each in kept)

@@ -1,0 +1,54 @@
+"""Writing record batches as Parquet: one file, or a folder of parts where one footer would not fit the budget."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tensor_engine.storage import File, whole_parts
+from tensor_engine.tables import arrow
+
+GROUP_ROWS = 2**20  # the most in a row group
+_FOOTER_BYTES = 1400  # that the writer keeps for each column of each row group
+
+
+def row_groups(batches: Iterable[Any], memory: int) -> Iterator[Any]:
+    """Tables of about a 32nd of `memory`."""
+    waiting: list[Any] = []
+    nbytes = count = 0
+    for batch in batches:
+        waiting.append(batch)
+        nbytes, count = nbytes + batch.nbytes, count + len(batch)
+        del batch
+        if nbytes >= memory // 32 or count >= GROUP_ROWS:
+            yield pa.Table.from_batches(waiting)
+            waiting, nbytes, count = [], 0, 0
+    if waiting:
+        yield pa.Table.from_batches(waiting)
+
+
+def _repeats(kind: Any) -> bool:
+    """Whether a dictionary is worth trying for a column of this type. For numbers it costs more than it saves."""
+    return pa.types.is_dictionary(kind) or kind in (pa.string(), pa.large_string())
+
+
+def write_parquet(file: File, schema: Any, groups: Iterable[Any], footer_bytes: int, overwrite: bool) -> None:
+    """Each of `groups` becomes a row group. A part ends when its footer takes `footer_bytes`."""
+    per_part, rest = max(1, footer_bytes // (max(1, len(schema)) * _FOOTER_BYTES)), iter(groups)
+    repeating = [field.name for field in schema if _repeats(field.type)]
+    settings = {"use_dictionary": repeating, "write_page_checksum": True, "memory_pool": arrow.POOL}
+    with whole_parts(file, ".parquet", overwrite) as paths:
+        ahead = list(itertools.islice(rest, 1))
+        for path in paths:
+            with (
+                pa.OSFile(path, "wb") as sink,
+                pq.ParquetWriter(sink, schema, **settings) as writer,
+            ):
+                for _ in range(per_part):
+                    if ahead:
+                        writer.write(ahead.pop(), 2 * GROUP_ROWS)
+                        ahead += itertools.islice(rest, 1)
+            if not ahead:
+                break

@@ -1,0 +1,50 @@
+"""The entries of a plan as the rows of a table."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from tensor_engine.execute import Executor, result_partitions
+from tensor_engine.model import Array, Block, batches
+from tensor_engine.plan import Node, Sink, explanation, make_plan
+from tensor_engine.runtime import Engine, Job, Partition, Task
+from tensor_engine.store import BlockList, Blocks, Target, write_partitions
+from tensor_engine.tensor.items import ItemForm
+from tensor_engine.tensor.stream_arrays import input_lengths
+from tensor_engine.tensor.table_stream import Rows
+
+
+def _converted(form: ItemForm, shared: Callable[[], Any], length: int, task: Task, blocks: Iterator[Block]) -> Any:
+    return map(shared(), map(form.arrays, batches(blocks, length, length // 4)))
+
+
+class EntryRows(Rows):
+    """The arguments are those of `Stream` and its `_table`."""
+
+    def __init__(
+        self,
+        node: Node,
+        form: ItemForm,
+        convert: Callable[[Sequence[Array]], Any],
+        row_bytes: int,
+        row_chunks: Sequence[float] | None,
+    ) -> None:
+        self._node, self._form, self._convert, self._row_chunks = node, form, convert, row_chunks
+        self._row_bytes = 2 * form.item_bytes + row_bytes
+        self.schema = convert(form.arrays(form.schema.empty())).schema
+
+    def explanation(self, engine: Engine) -> str:
+        return explanation(self._node, engine)
+
+    def partitions(self, job: Job, as_given: bool) -> tuple[Iterable[Partition[Task, Any]], int | None]:
+        executor, schema = Executor(job, make_plan([self._node], Sink.ORDERED, job.scheduler)), self._form.schema
+        (entries,) = executor.run()
+        partitions: Iterable[Blocks] = result_partitions(job, entries, schema, self._row_bytes - self._form.item_bytes)
+        if as_given and (lengths := input_lengths(executor, self._row_chunks)):
+            written = write_partitions(job, "read", partitions, schema, Target(None), entries.count)
+            whole = BlockList(schema, (part for each in written for part in each.parts))
+            spans = itertools.pairwise([0, *itertools.accumulate(lengths)])
+            partitions = (Partition(whole.narrow(low, high).read, high - low) for low, high in spans)
+        convert = partial(_converted, self._form, job.share(self._convert), job.local_task().batch(self._row_bytes))
+        return (partition.then(convert) for partition in partitions), entries.count

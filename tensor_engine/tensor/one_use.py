@@ -1,0 +1,80 @@
+"""What all streams share: a job that starts when its results are asked for, and only once."""
+
+import inspect
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Generator
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from tensor_engine.errors import UsageError
+from tensor_engine.runtime import Engine, Job
+
+USED = "This stream has been used or closed. Make a new one; each can be used once."
+
+
+@dataclass(frozen=True)
+class Stats:
+    """What a stream has done so far."""
+
+    entries_in: int
+    entries_out: int
+    runs: int
+    merge_passes: int
+    bytes_spilled: int
+    chunks_read: int
+
+
+class OneUse(ABC):
+    def __init__(self, engine: Engine, same_as: "OneUse | None" = None) -> None:
+        """A stream that is another form of `same_as` shares that one's use."""
+        engine._check_open()
+        self._engine = engine
+        self._counts: Counter[str] = same_as._counts if same_as else Counter()
+        self._unused: threading.Lock = same_as._unused if same_as else threading.Lock()
+        self._jobs: weakref.WeakSet[Job] = same_as._jobs if same_as else weakref.WeakSet()
+        self._own_iterator: Generator[Any, None, None] | None = None
+
+    @property
+    def stats(self) -> Stats:
+        """``entries_in``, ``entries_out``, ``runs``, ``merge_passes``, ``bytes_spilled`` and ``chunks_read``."""
+        return Stats(*(self._counts[field.name] for field in fields(Stats)))
+
+    def _open(self, engine: Engine | None = None) -> Job:
+        """The stream's one job."""
+        if not self._unused.acquire(blocking=False):
+            raise UsageError(USED)
+        self._jobs.add(job := Job(engine or self._engine, counts=self._counts))
+        return job
+
+    @abstractmethod
+    def _items(self) -> Generator[Any, None, None]:
+        """The stream holds no reference to this iterator, so leaving a loop ends the job."""
+
+    def __iter__(self) -> Generator[Any, None, None]:
+        if self._own_iterator is not None:  # a loop goes on where `next` left off
+            rest, self._own_iterator = self._own_iterator, None
+            if inspect.getgeneratorstate(rest) == inspect.GEN_SUSPENDED:
+                return rest
+        return self._items()
+
+    def __next__(self) -> Any:
+        self._own_iterator = self._own_iterator or self.__iter__()
+        return next(self._own_iterator)
+
+    def close(self) -> None:
+        """Stop the work and remove its scratch space."""
+        self._unused.acquire(blocking=False)
+        for job in list(self._jobs):
+            job.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {'used' if self._unused.locked() else 'not started'}>"

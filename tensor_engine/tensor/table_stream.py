@@ -1,0 +1,171 @@
+"""The TableStream: a job whose results are rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from functools import partial
+from operator import attrgetter, call
+from typing import Any
+
+from tensor_engine.errors import CorruptionError, UsageError, import_extra
+from tensor_engine.ingest import is_placeholder
+from tensor_engine.runtime import Engine, Job, Lifetime, Partition, ScratchDir, Task
+from tensor_engine.storage import StorageOptions, as_file
+from tensor_engine.tensor.one_use import USED, OneUse
+
+
+class Rows(ABC):
+    """How the rows of a table stream are computed."""
+
+    #: That of the batches. It may have columns for the unnamed index of a frame, which only pandas is given.
+    schema: Any
+
+    @abstractmethod
+    def explanation(self, engine: Engine) -> str: ...
+
+    @abstractmethod
+    def partitions(self, job: Job, as_given: bool) -> tuple[Iterable[Partition[Task, Any]], int | None]:
+        """Run all stages but the last. Gives partitions of record batches, and about how many rows they have.
+
+        With `as_given`, an input in dask gives one partition for each of its own.
+        """
+
+
+def _keep(lifetime: Lifetime | None, scratch: ScratchDir | None, task: Task, partition: Partition[Task, Any]) -> Any:
+    from tensor_engine.tables.kept import keep
+
+    return keep(task, partition.read(task), lifetime, scratch)
+
+
+def _batches(job: Job, rows: Rows, phase: str, *, paced: bool) -> Generator[Any, None, None]:
+    with job:
+        job.check_running()
+        partitions, total = rows.partitions(job, False)
+        keep = partial(_keep, Lifetime.TRANSIT, None)
+        for kept in job.map(phase, keep, partitions, total=total, weigh=attrgetter("count"), paced=paced):
+            kept.reverse()
+            while kept:  # Each batch's room is free again as soon as it has been taken.
+                job.check_running()
+                job.counts["entries_out"] += kept[-1].count
+                yield kept[-1].read()
+                kept.pop().delete()
+
+
+def _only(names: Sequence[str], batches: Iterator[Any]) -> Generator[Any, None, None]:
+    for batch in batches:
+        yield batch if batch.num_columns == len(names) else batch.select(names)
+        del batch
+
+
+def _frame(schema: Any, batches: Iterable[Any]) -> Any:
+    import pyarrow as pa
+
+    return pa.Table.from_batches(batches, schema).to_pandas(use_threads=False)
+
+
+def _load_frame(schema: Any, kept: Sequence[Any]) -> Any:
+    try:
+        return _frame(schema, [each.read() for each in kept])
+    except CorruptionError:
+        if any(kept[0].content.storage.walk("")):
+            raise
+        raise UsageError(
+            "This dask DataFrame reads from scratch space that is gone, as it is once its engine is closed. "
+            "Compute or save the frame before the engine closes."
+        ) from None
+
+
+class TableStream(OneUse):
+    """The rows of a result as Arrow record batches, computed as they are taken.
+
+    It does nothing until it is used, and can be used once: by iterating over it, by one of its methods, or by a
+    library that reads Arrow streams, such as DuckDB or Polars. No batch is empty. Its scratch space goes when it ends,
+    fails or is closed.
+
+    Examples
+    --------
+    >>> table = te.sorted_coords([[1, 0], [0, 1], [1, 0]], (2, 2)).to_table()
+    >>> [batch.to_pydict() for batch in table]
+    [{'dim_0': [0, 1], 'dim_1': [1, 0]}]
+    """
+
+    def __init__(self, engine: Engine, rows: Rows, phase: str, same_as: OneUse | None = None) -> None:
+        super().__init__(engine, same_as)
+        self._rows, self._phase = rows, phase
+
+    @property
+    def schema(self) -> Any:
+        """The Arrow schema of the batches."""
+        schema = self._rows.schema
+        for name in filter(is_placeholder, schema.names):
+            schema = schema.remove(schema.get_field_index(name))
+        return schema
+
+    def explain(self) -> None:
+        """Print the steps that the stream takes, with its passes, sorts and scratch space. This does not use it up."""
+        print(self._rows.explanation(self._engine))
+
+    def _items(self, paced: bool = True) -> Generator[Any, None, None]:
+        return _only(self.schema.names, _batches(self._open(), self._rows, self._phase, paced=paced))
+
+    def collect(self) -> Any:
+        """All the rows as an Arrow table, in memory."""
+        import pyarrow as pa
+
+        return pa.Table.from_batches(list(self._items(paced=False)), self.schema)
+
+    def to_pandas(self) -> Any:
+        """All the rows as a pandas DataFrame, in memory. Rows that came from a frame have its index."""
+        import_extra("pandas", "xarray")
+        return _frame(self._rows.schema, list(_batches(self._open(), self._rows, self._phase, paced=False)))
+
+    def to_parquet(self, path: Any, *, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
+        """Write the rows to a path or URL, which must be new unless `overwrite`.
+
+        The result is one file, or a folder of parts if one footer would not fit the budget.
+        """
+        self._write_parquet(path, overwrite, storage_options, self._engine.memory // 16)
+
+    def _write_parquet(self, path: Any, overwrite: bool, options: StorageOptions, footer_bytes: int) -> None:
+        from tensor_engine.tables.parquet_output import row_groups, write_parquet
+
+        batches = self._when_asked()
+        try:
+            groups = row_groups(batches, self._engine.memory)
+            write_parquet(as_file(path, options), self.schema, groups, footer_bytes, overwrite)
+        finally:
+            batches.close()
+
+    def to_dask(self) -> Any:
+        """Run the job, and give a dask DataFrame that reads from scratch space. That stays until the engine closes.
+
+        If the input was in dask, the frame has the same partitions.
+        """
+        import_extra("pandas", "xarray")
+        import dask.dataframe
+        from dask.dataframe.utils import clear_known_categories
+
+        with self._open() as job:
+            partitions, total = self._rows.partitions(job, True)
+            keep = partial(_keep, None, area := job.new_scratch())
+            kept = list(job.map(self._phase, keep, partitions, total=total, weigh=attrgetter("count")))
+            job.hand_over(area)
+            job.engine._kept.append(area)
+            job.counts["entries_out"] += sum(each.count for some in kept for each in some)
+        schema = self._rows.schema
+        loaders = [partial(_load_frame, schema, some) for some in kept or [[]]]
+        meta = clear_known_categories(_frame(schema, []))
+        return dask.dataframe.from_map(call, loaders, meta=meta, label="table", enforce_metadata=False)
+
+    def _when_asked(self) -> Generator[Any, None, None]:
+        yield from self
+
+    def __arrow_c_schema__(self) -> Any:
+        return self.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        """The work starts with the first batch, as some readers ask for a stream only to see its schema."""
+        import pyarrow as pa
+
+        if self._unused.locked():
+            raise UsageError(USED)
+        return pa.RecordBatchReader.from_batches(self.schema, self._when_asked()).__arrow_c_stream__(requested_schema)
