@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from tensor_engine.algorithms import cp
@@ -21,7 +20,7 @@ def _checked(t: Any) -> SparseTensor:
     return t
 
 
-def mttkrp(t: SparseTensor, factors: Sequence[Any], mode: int, *, engine: Engine | None = None) -> Array:
+def mttkrp(t: SparseTensor, factors: Sequence[Any], mode: int | str, *, engine: Engine | None = None) -> Array:
     """The tensor, unfolded along `mode`, times the Khatri-Rao product of the other modes' factors.
 
     `factors` has a dense matrix of shape ``(t.shape[axis], rank)`` for each axis; that of `mode` is not used and
@@ -34,7 +33,7 @@ def mttkrp(t: SparseTensor, factors: Sequence[Any], mode: int, *, engine: Engine
     array([[ 1],
            [32]])
     """
-    mode = normalize_axis_index(mode, _checked(t).ndim)
+    mode = _checked(t)._axis(mode)
     sources = [None if axis == mode else open_dense(factor)._source for axis, factor in enumerate(factors)]
     return cp.mttkrp(t._node, sources, mode, t._under(engine))
 

@@ -134,7 +134,8 @@ def asarray(
         if store is None and engine in (None, x._engine) and (dtype is None or x.dtype == dtype):
             return x
         options = {"dtype": dtype, "fill_value": x.fill_value, "store": store, "storage_options": storage_options}
-        return from_blocks(x.blocks(engine=engine), x.shape, **options)
+        made = from_blocks(x.blocks(engine=engine), x.shape, **options)
+        return made._like(made._node, x._axes)
     place = destination(store, storage_options, engine)
     array = open_array(x, storage_options) if is_location(x) else x
     table, shape, fill = array_entries(array, fill_value)

@@ -9,13 +9,15 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
+from tensor_engine import labels
 from tensor_engine.dense import Source
 from tensor_engine.execute import materialize
+from tensor_engine.labels import Axis
 from tensor_engine.model import differs
 from tensor_engine.plan import Node, Read, concatenation, reshape
 from tensor_engine.runtime import Engine, Job
 from tensor_engine.tensor import einsum as contractions
-from tensor_engine.tensor import elementwise
+from tensor_engine.tensor import elementwise, labelled
 from tensor_engine.tensor.tensor import SparseTensor
 
 
@@ -46,14 +48,14 @@ def persist(*tensors: SparseTensor, engine: Engine | None = None) -> tuple[Spars
                 "te.persist(*tensors). A reduction over all axes is a tensor only with keepdims=True."
             )
     lazy = list(dict.fromkeys(tensor._node for tensor in tensors if not isinstance(tensor._node, Read)))
-    made: dict[Node, SparseTensor] = {}
+    made: dict[Node, Node] = {}
     if lazy:
         with Job(tensors[0]._under(engine)) as job:
-            made = {
-                node: SparseTensor(Read(data), job.engine)
-                for node, data in zip(lazy, materialize(job, lazy), strict=True)
-            }
-    return tuple(made[each._node] if each._node in made else each.persist(engine=engine) for each in tensors)
+            made = dict(zip(lazy, map(Read, materialize(job, lazy)), strict=True))
+    return tuple(
+        SparseTensor(made[each._node], job.engine, each._axes) if each._node in made else each.persist(engine=engine)
+        for each in tensors
+    )
 
 
 def where(condition: Any, x: Any, y: Any) -> Any:
@@ -97,7 +99,7 @@ def _concatenate(nodes: Sequence[Node], axis: int) -> Node:
     return concatenation(nodes, axis)
 
 
-def concatenate(tensors: Iterable[Any], axis: int | None = 0, *, dtype: DTypeLike | None = None) -> Any:
+def concatenate(tensors: Iterable[Any], axis: int | str | None = 0, *, dtype: DTypeLike | None = None) -> Any:
     """Join tensors with one fill value along an axis, or flattened if that is None.
 
     Examples
@@ -105,32 +107,51 @@ def concatenate(tensors: Iterable[Any], axis: int | None = 0, *, dtype: DTypeLik
     >>> te.concatenate([te.asarray([1, 0]), te.asarray([2])]).todense()
     array([1, 0, 2])
     """
-    first, nodes = _alike(tensors, dtype)
+    first, nodes = _alike(given := list(tensors), dtype)
     if axis is None:
-        nodes, axis = [reshape(node, [math.prod(node.shape)]) for node in nodes], 0
-    return first._like(_concatenate(nodes, axis))
+        return first._like(_concatenate([reshape(node, [math.prod(node.shape)]) for node in nodes], 0), [Axis()])
+    node = _concatenate(nodes, axis := first._axis(axis))
+    lists = [getattr(each, "_axes", None) or labels.unnamed(node.ndim) for each in given]
+    axes = [
+        labels.chained(alike, [each.shape[axis] for each in nodes])
+        if place == axis
+        else labels.merged(alike, first._engine.memory)
+        for place, alike in enumerate(zip(*lists, strict=True))
+    ]
+    return first._like(node, axes)
 
 
-def stack(tensors: Iterable[Any], axis: int = 0, *, dtype: DTypeLike | None = None) -> Any:
-    """Join tensors with one shape and fill value along a new axis.
+def stack(tensors: Iterable[Any], axis: int | str = 0, *, dtype: DTypeLike | None = None) -> Any:
+    """Join tensors with one shape and fill value along a new axis. A name makes a first axis of that name.
 
     Examples
     --------
     >>> te.stack([te.asarray([1, 0]), te.asarray([0, 2])]).shape
     (2, 2)
     """
-    first, nodes = _alike(tensors, dtype)
+    if isinstance(axis, str):
+        stacked = stack(tensors, dtype=dtype)
+        return stacked.with_labels(dims=[axis, *labels.dims_of(stacked._axes[1:])])
+    first, nodes = _alike(given := list(tensors), dtype)
     shape, axis = nodes[0].shape, normalize_axis_index(axis, nodes[0].ndim + 1)
     if odd := [node.shape for node in nodes if node.shape != shape]:
         raise ValueError(f"Tensors of shapes {shape} and {odd[0]} cannot be stacked. Give them one shape.")
-    return first._like(_concatenate([reshape(node, (*shape[:axis], 1, *shape[axis:])) for node in nodes], axis))
+    node = _concatenate([reshape(node, (*shape[:axis], 1, *shape[axis:])) for node in nodes], axis)
+    axes = labelled.fitted(labelled.elementwise_axes(given, first._engine.memory), shape)
+    return first._like(node, [*axes[:axis], Axis(), *axes[axis:]])
 
 
 def _contract(given: Sequence[Any], label: Callable[..., tuple[list[str], str]], out: Any) -> Any:
     first = first_tensor(given)
     operands = [each if isinstance(each, Node | Source) else np.asarray(each) for each in map(first._operand, given)]
     inputs, output = label(*(operand.shape for operand in operands))
-    return first._result(contractions.contract(inputs, output, operands, first._engine, out))
+    alike: dict[str, list[tuple[Axis, int]]] = {letter: [] for letter in output}
+    for letters, axes, operand in zip(inputs, labelled.labelled_operands(given), operands, strict=False):
+        for letter, axis, size in zip(letters, axes or (), operand.shape, strict=False):
+            alike.setdefault(letter, []).append((axis, size))
+    met = {letter: labelled.meeting(axes, first._engine.memory) for letter, axes in alike.items()}
+    result = contractions.contract(inputs, output, operands, first._engine, out)
+    return first._result(result, labelled.fitted([met[letter] for letter in output], result.shape))
 
 
 def einsum(subscripts: Any, *operands: Any, out: Any = None) -> Any:
@@ -152,14 +173,14 @@ def einsum(subscripts: Any, *operands: Any, out: Any = None) -> Any:
     if not isinstance(subscripts, str):  # operands that alternate with lists of axis numbers
         given, letters = [subscripts, *operands], string.ascii_uppercase + string.ascii_lowercase
         lists = given[1::2] + given[-1:] * (len(given) % 2)
-        terms = ["".join("..." if label is ... else letters[label] for label in labels) for labels in lists]
+        terms = ["".join("..." if label is ... else letters[label] for label in each) for each in lists]
         operands = tuple(given[: len(given) // 2 * 2 : 2])
         subscripts = "->".join([",".join(terms[: len(operands)]), *terms[len(operands) :]])
     return _contract(operands, lambda *sizes: contractions.parse(subscripts, sizes), out)
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2, *, out: Any = None) -> Any:
-    """Contract the last `axes` axes of `a` with the first of `b`, or two lists of axes. See `einsum`.
+    """Contract the last `axes` axes of `a` with the first of `b`, or two lists of axes, or one name. See `einsum`.
 
     Examples
     --------
@@ -167,6 +188,10 @@ def tensordot(a: Any, b: Any, axes: Any = 2, *, out: Any = None) -> Any:
     array([[1.],
            [5.]])
     """
+    if isinstance(axes, str):
+        axes = axes, axes
+    if np.iterable(axes) and len(axes := list(axes)) == 2:
+        axes = [t._axis_tuple(own) if isinstance(t, SparseTensor) else own for t, own in zip((a, b), axes, strict=True)]
     return _contract([a, b], lambda left, right: contractions.tensordot_labels(left, right, axes), out)
 
 

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.dense import Source, as_integer, as_source, is_array, is_instance
+from tensor_engine.dense import Source, as_integer, as_source, is_array, is_instance, views
 from tensor_engine.execute import scalar
+from tensor_engine.labels import Axis, LabelTable, merged, spooled
 from tensor_engine.model import Array, Span, broadcast_shapes, leading, padded, tidy
 from tensor_engine.plan import Node, Pair, flip, reshape, select, transpose
 from tensor_engine.runtime import Engine, ScratchDir
+from tensor_engine.tensor.labelled import operand_axes
 from tensor_engine.tensor.positions import check_bounds, fits, mask_indices, most_repeats, positions, read_indices
 
 _WORTH_SKIPPING = 2**16  # entries between the wanted rows
@@ -39,6 +41,7 @@ def _item(item: Any) -> Any:
         return as_source(array, decode=False)  # as np.asarray would read it
     raise IndexError(
         f"An index must be an integer, a slice, None, ..., or an array of integers or booleans; got {item!r}."
+        + " To select by labels, use sel." * (array.dtype.kind in "OUM")
     )
 
 
@@ -77,8 +80,45 @@ def _is_mesh(arrays: Sequence[Source], ndim: int) -> bool:
     return all(first < second for first, second in itertools.pairwise(varying))
 
 
-def _by_arrays(node: Node, given: dict[int, Source | Node], engine: Engine) -> tuple[Node, list[int], tuple[int, ...]]:
-    """Index with arrays, each under its first axis. Also gives the result's axes that they make, and their shape."""
+def _spooled_rows(table: LabelTable | None, indices: Source, place: int, engine: Engine) -> LabelTable | None:
+    if table is None:
+        return None
+    flat = views.reshaped(indices, (math.prod(indices.shape),))
+    step = max(1, engine.memory // 8 // (table.row_bytes + 32))
+    parts = (views.sliced(flat, [range(flat.shape[0])[at : at + step]]) for at in range(0, flat.shape[0], step))
+    return spooled(engine, table.columns, (table.take(read_indices(part, place, table.length)) for part in parts))
+
+
+def _axis_at(axis: Axis, indices: Source, place: int, size: int, engine: Engine) -> Axis:
+    """The labels at an index array. If that is too long to keep, they are picked at once."""
+    if not axis.has_tables or not (count := math.prod(indices.shape)):
+        return axis.taken(range(0))
+    if fits(count, engine):
+        return axis.taken(read_indices(indices, place, size).reshape(-1))
+    return Axis(axis.name, *(_spooled_rows(table, indices, place, engine) for table in (axis.labels, axis.annotations)))
+
+
+def _picked_axes(
+    axes: Sequence[Axis], shape: Sequence[int], arrays: dict[int, Source], picked: Sequence[int], engine: Engine
+) -> list[Axis]:
+    """An axis of the arrays keeps labels if one array alone varies along it, and that along no other."""
+    found, shapes = [], {place: padded(array.shape, len(picked)) for place, array in arrays.items()}
+    for number, size in enumerate(picked):
+        if size != 1:
+            owners = [place for place, own in shapes.items() if own[number] != 1]
+        else:
+            owners = [list(arrays)[number]] if len(arrays) == len(picked) else []
+        if len(owners) == 1 and math.prod(shapes[owners[0]]) == size:
+            found.append(_axis_at(axes[owners[0]], arrays[owners[0]], owners[0], shape[owners[0]], engine))
+        else:
+            found.append(Axis())
+    return found
+
+
+def _by_arrays(
+    node: Node, axes: Sequence[Axis], given: dict[int, Source | Node], engine: Engine
+) -> tuple[Node, list[int], tuple[int, ...], list[Axis]]:
+    """Index with arrays, each under its first axis. Also gives where they make axes, with those axes' sizes."""
     with closing(ScratchDir(engine._scratch)) as area:
         arrays: dict[int, Source] = {}
         for axis, array in given.items():
@@ -90,16 +130,18 @@ def _by_arrays(node: Node, given: dict[int, Source | Node], engine: Engine) -> t
             picked = broadcast_shapes(*(array.shape for array in arrays.values()))
         except ValueError as error:
             raise IndexError(f"The index arrays do not go together. {error}") from None
+        made = _picked_axes(axes, node.shape, arrays, picked, engine)
         if not math.prod(picked) or not _is_mesh(list(arrays.values()), len(picked)):
-            return _pick(node, arrays, picked, engine), [min(arrays)], picked
+            return _pick(node, arrays, picked, engine), [min(arrays)], picked, made
         for axis, indices in arrays.items():
             node = _take(node, axis, indices, engine)
-        return node, list(arrays), picked
+        return node, list(arrays), picked, made
 
 
-def index(node: Node, key: Any, engine: Engine) -> Any:
-    """A node, or a scalar."""
-    items = [_item(item) for item in (key if isinstance(key, tuple) else (key,))]
+def index(node: Node, axes: Sequence[Axis], key: Any, engine: Engine) -> tuple[Any, list[Axis]]:
+    """A node and its axes, or a scalar."""
+    keys = key if isinstance(key, tuple) else (key,)
+    items = list(map(_item, keys))
     if (ellipses := sum(item is ... for item in items)) > 1:
         raise IndexError("An index can have only one ellipsis.")
     if (rest := node.ndim - sum(map(_width, items))) < 0:
@@ -110,6 +152,7 @@ def index(node: Node, key: Any, engine: Engine) -> Any:
     ranges: list[range] = []
     arrays: dict[int, Source | Node] = {}
     shape: list[int] = []
+    kept: list[Axis] = []
     place = 0  # of the arrays' axes in the result
     for number, item in enumerate(items + [...] * (1 - ellipses)):
         axis = len(ranges)
@@ -118,9 +161,11 @@ def index(node: Node, key: Any, engine: Engine) -> Any:
             place = len(shape)
         if item is None:
             shape.append(1)
+            kept.append(Axis())
         elif item is ... or isinstance(item, slice):
             ranges += [range(size) if item is ... else range(size)[item] for size in sizes]
             shape += map(len, ranges[axis:])
+            kept += map(Axis.taken, axes[axis:], ranges[axis:])
         elif isinstance(item, int):
             check_bounds(item, axis, sizes[0])
             ranges.append(range(item % sizes[0], item % sizes[0] + 1))
@@ -129,14 +174,16 @@ def index(node: Node, key: Any, engine: Engine) -> Any:
                 raise IndexError(
                     f"A boolean index of shape {item.shape} does not match the sizes {sizes} at axis {axis}."
                 )
+            if item.dtype == bool and any(each.labels for each in axes[axis : axis + len(sizes)]):
+                for alike in zip(axes[axis:], operand_axes(keys[number]) or (), strict=False):
+                    merged(alike, engine.memory)  # A mask with labels must have the tensor's.
             arrays[axis] = item
             ranges += map(range, sizes)
 
     node = select(node, [tidy(span if span.step > 0 else span[::-1]) for span in ranges])
     node = flip(node, [axis for axis, span in enumerate(ranges) if span.step < 0])
     if not arrays:
-        return reshape(node, shape) if shape else scalar(node, engine)
-    node, axes, picked = _by_arrays(node, arrays, engine)
-    return reshape(
-        node if together else transpose(node, leading(axes, node.ndim)), [*shape[:place], *picked, *shape[place:]]
-    )
+        return reshape(node, shape) if shape else scalar(node, engine), kept
+    node, places, picked, made = _by_arrays(node, axes, arrays, engine)
+    node = node if together else transpose(node, leading(places, node.ndim))
+    return reshape(node, [*shape[:place], *picked, *shape[place:]]), [*kept[:place], *made, *kept[place:]]

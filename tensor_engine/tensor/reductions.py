@@ -9,7 +9,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from tensor_engine.model import Aggregator, Extreme, Mean, Position, Product, Sum, Variance, leading, square
@@ -18,7 +17,7 @@ from tensor_engine.plan import Empty, Node, reduction, reshape
 if TYPE_CHECKING:
     from tensor_engine.tensor.tensor import SparseTensor
 
-Axes: TypeAlias = int | Sequence[int]
+Axes: TypeAlias = int | str | Sequence[int | str]
 
 
 def integers(given: Any) -> tuple[int, ...]:
@@ -26,7 +25,7 @@ def integers(given: Any) -> tuple[int, ...]:
 
 
 def axes_of(t: SparseTensor, axis: Axes | None) -> tuple[int, ...]:
-    return tuple(range(t.ndim)) if axis is None else normalize_axis_tuple(integers(axis), t.ndim)
+    return tuple(range(t.ndim)) if axis is None else t._axis_tuple(axis)
 
 
 def _cells(t: SparseTensor, axis: Axes | None) -> int:
@@ -55,7 +54,8 @@ def _reduce(
     node: Node = Empty(shape, of_nothing)
     if _cells(t, axis):
         node = reshape(reduction(t._node, kept, partial(make, dtype=of_nothing.dtype), name), shape)
-    return t._like(node) if keepdims else t._like(node).squeeze(axes)
+    result = t._like(node, [each.bare if place in axes else each for place, each in enumerate(t._axes)])
+    return result if keepdims else result.squeeze(axes)
 
 
 def accumulate(t: SparseTensor, function: Any, axis: Axes | None, dtype: DTypeLike | None, keepdims: bool) -> Any:
@@ -87,9 +87,9 @@ def spread(
     return _reduce(t, "std" if root else "var", make, _nan(_probe(np.var, t, 1, dtype).dtype), axis, keepdims)
 
 
-def position(t: SparseTensor, ufunc: np.ufunc, axis: int | None, keepdims: bool) -> Any:
+def position(t: SparseTensor, ufunc: np.ufunc, axis: int | str | None, keepdims: bool) -> Any:
     """argmin or argmax."""
-    axis = None if axis is None else normalize_axis_index(axis, t.ndim)
+    axis = None if axis is None else t._axis(axis)
     probe, is_huge = _probe(np.argmax, t, _cells(t, axis)), _cells(t, axis) >= 2**63
     if is_huge and keepdims:
         raise OverflowError(f"An index into {t.size} cells does not fit int64. Leave keepdims out.")

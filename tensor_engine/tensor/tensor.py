@@ -3,7 +3,7 @@
 import html
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NoReturn, Self
@@ -13,10 +13,12 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
+from tensor_engine import labels as labelling
 from tensor_engine.dense import as_source, is_array, resolved_shape
 from tensor_engine.errors import import_extra
 from tensor_engine.execute import count_of, fill_array, open_entries_of, scalar
 from tensor_engine.ingest import is_backed, is_sparse, open_entries
+from tensor_engine.labels import Axis, AxisList
 from tensor_engine.model import Array, KeySpace, broadcast_shapes, checked_shape
 from tensor_engine.plan import (
     Distinct,
@@ -37,7 +39,7 @@ from tensor_engine.runtime import Engine, Job, resolve_engine
 from tensor_engine.storage import Location, StorageOptions
 from tensor_engine.store import Scan, Snapshot, TensorData
 from tensor_engine.store import append as appending
-from tensor_engine.tensor import elementwise, reductions
+from tensor_engine.tensor import elementwise, labelled, reductions
 from tensor_engine.tensor.build import BuildOptions, Destination, as_node, destination
 from tensor_engine.tensor.indexing import index
 from tensor_engine.tensor.reductions import Axes, integers
@@ -66,11 +68,13 @@ class SparseTensor(NDArrayOperatorsMixin):
     (2, [[0, 3], [5, 0]])
     """
 
-    def __init__(self, node: Node, engine: Engine) -> None:
+    def __init__(self, node: Node, engine: Engine, axes: Sequence[Axis] | None = None) -> None:
         if not isinstance(node, Node):
             raise TypeError("Make a SparseTensor with te.from_coords, te.from_blocks, te.asarray, te.read or te.open.")
         self._node, self._engine = node, engine
         self._nnz = node.nnz
+        self._axes: AxisList = labelling.unnamed(node.ndim) if axes is None else labelling.distinct(axes)
+        assert len(self._axes) == node.ndim
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -101,6 +105,50 @@ class SparseTensor(NDArrayOperatorsMixin):
         return self._nnz
 
     @property
+    def dims(self) -> tuple[str, ...]:
+        """A name for each axis: ``dim_0``, ``dim_1``, ... if none were given. It goes wherever an axis number does."""
+        return labelling.dims_of(self._axes)
+
+    @property
+    def labels(self) -> Mapping[str, Any]:
+        """A pandas Index for each axis that has labels, by the axis's name. It is read when it is first used."""
+        return labelling.Labels(self._axes)
+
+    @property
+    def annotations(self) -> Mapping[str, Any]:
+        """A new pandas DataFrame with a row for each position, for each axis that has annotations, by its name."""
+        return labelling.Annotations(self._axes)
+
+    def with_labels(
+        self,
+        labels: Mapping[Any, Any] | None = None,
+        *,
+        dims: Sequence[str] | Mapping[Any, str] | None = None,
+        annotations: Mapping[Any, Any] | None = None,
+    ) -> Self:
+        """The same cells with other names, labels or annotations. What is not given stays, and None removes.
+
+        Parameters
+        ----------
+        labels
+            By axis: a list, array or pandas Index with a label for each position. If the tensor has no names yet,
+            and there is a key for each axis, the keys become the names.
+        dims
+            A name for each axis, or a dict from old names to new ones. The other options use the new names.
+        annotations
+            By axis: a DataFrame, or a dict of columns, with a row for each position. An index other than pandas'
+            own numbering must equal the axis's labels, and becomes those if there are none.
+
+        Examples
+        --------
+        >>> t = te.asarray([[1, 0], [2, 3]]).with_labels({"cell": ["a", "b"], "gene": ["CD4", "CD8A"]})
+        >>> t.dims, t.sum("cell").labels["gene"].tolist()
+        (('cell', 'gene'), ['CD4', 'CD8A'])
+        """
+        axes = labelling.relabelled(self._axes, self.shape, labels, dims, annotations, self._engine.memory)
+        return self._like(self._node, axes)
+
+    @property
     def version(self) -> int | None:
         """The number of a stored tensor's version, from 1. None for a tensor that is not stored."""
         return self._snapshot.manifest.version if self._snapshot else None
@@ -113,13 +161,23 @@ class SparseTensor(NDArrayOperatorsMixin):
     def _under(self, engine: Engine | None) -> Engine:
         return self._engine if engine is None else resolve_engine(engine)
 
-    def _like(self, node: Node) -> Self:
+    def _like(self, node: Node, axes: Sequence[Axis] | None = None) -> Self:
+        """Without `axes`, a node of this shape has this tensor's, and any other has none."""
         checked_shape(node.shape)
-        return type(self)(node, self._engine)
+        return type(self)(node, self._engine, self._axes if axes is None and node.shape == self.shape else axes)
 
-    def _result(self, result: Any) -> Any:
+    def _axis(self, axis: int | str) -> int:
+        """The number, from 0, of an axis that is given by its name or number."""
+        return normalize_axis_index(labelling.axis_number(self._axes, axis), self.ndim)
+
+    def _axis_tuple(self, axes: Any, option: str | None = None) -> tuple[int, ...]:
+        """The same for one axis or several, none of which may come twice."""
+        given = axes if np.iterable(axes) and not isinstance(axes, str) else (axes,)
+        return normalize_axis_tuple([labelling.axis_number(self._axes, axis) for axis in given], self.ndim, option)
+
+    def _result(self, result: Any, axes: Sequence[Axis] | None = None) -> Any:
         """A tensor for a node. Arrays and scalars stay as they are."""
-        return self._like(result) if isinstance(result, Node) else result
+        return self._like(result, axes) if isinstance(result, Node) else result
 
     def _scalar(self) -> Any:
         return scalar(self._node, self._engine)
@@ -145,7 +203,7 @@ class SparseTensor(NDArrayOperatorsMixin):
 
     def _keep(self, place: Destination) -> "SparseTensor":
         with Job(place.engine) as job:
-            return SparseTensor(place.keep(job, self._node), place.engine)
+            return SparseTensor(place.keep(job, self._node), place.engine, self._axes)
 
     def save(
         self,
@@ -167,7 +225,7 @@ class SparseTensor(NDArrayOperatorsMixin):
     def persist(self, *, engine: Engine | None = None) -> "SparseTensor":
         """Compute a lazy tensor once, into memory or scratch space. `te.persist` computes several together."""
         if isinstance(self._node, Read):
-            return self if engine is None else SparseTensor(self._node, resolve_engine(engine))
+            return self if engine is None else SparseTensor(self._node, resolve_engine(engine), self._axes)
         return self._keep(Destination(self._under(engine)))
 
     def _computed(self, engine: Engine | None) -> TensorData:
@@ -264,14 +322,18 @@ class SparseTensor(NDArrayOperatorsMixin):
         """A dask array of pydata/sparse chunks with about equally many entries. A lazy tensor is computed first."""
         return to_dask(self._computed(engine), self._under(engine))
 
+    def to_xarray(self) -> Any:
+        """An ``xarray.DataArray`` with these dims, over the lazy tensor. Labels and annotations are its coordinates."""
+        return labelled.to_xarray(self._like(self._node, labelling.unnamed(self.ndim)), self._axes)
+
     def spy(
-        self, *, axes: Sequence[int] | None = None, bins: int = 256, ax: Any = None, engine: Engine | None = None
+        self, *, axes: Sequence[int | str] | None = None, bins: int = 256, ax: Any = None, engine: Engine | None = None
     ) -> Any:
         """Draw where the entries lie over two `axes`, by default the first two, from one pass. Needs matplotlib.
 
         Each axis is cut into at most `bins`. Returns the matplotlib Axes, which is `ax` if that is given.
         """
-        return spy(self, axes=axes, bins=bins, ax=ax, engine=engine)
+        return spy(self, axes=None if axes is None else self._axis_tuple(axes, "axes"), bins=bins, ax=ax, engine=engine)
 
     def explain(self) -> None:
         """Print the plan by which this tensor's entries are read in order, with its passes, sorts and scratch space."""
@@ -280,7 +342,7 @@ class SparseTensor(NDArrayOperatorsMixin):
     # Indexing and shapes.
 
     def __getitem__(self, key: Any) -> Any:
-        return self._result(index(self._node, key, self._engine))
+        return self._result(*index(self._node, self._axes, key, self._engine))
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -288,10 +350,10 @@ class SparseTensor(NDArrayOperatorsMixin):
     def transpose(self, *axes: Any) -> Self:
         """With the axes in the given order, or else reversed."""
         given = axes[0] if len(axes) == 1 else axes or None
-        order = range(self.ndim)[::-1] if given is None else normalize_axis_tuple(integers(given), self.ndim, "axes")
+        order = range(self.ndim)[::-1] if given is None else self._axis_tuple(given, "axes")
         if len(order) != self.ndim:
             raise ValueError(f"Give each of the tensor's {self.ndim} axes once; got {given}.")
-        return self._like(transpose(self._node, order))
+        return self._like(transpose(self._node, order), [self._axes[axis] for axis in order])
 
     @property
     def T(self) -> Self:
@@ -300,7 +362,7 @@ class SparseTensor(NDArrayOperatorsMixin):
 
     def moveaxis(self, source: Axes, destination: Axes) -> Self:
         """With some axes in new places, and the others in their order."""
-        moved, places = (normalize_axis_tuple(integers(axes), self.ndim) for axes in (source, destination))
+        moved, places = self._axis_tuple(source), self._axis_tuple(destination)
         if len(moved) != len(places):
             raise ValueError(f"Give one destination for each source axis; got {source} and {destination}.")
         order = [axis for axis in range(self.ndim) if axis not in moved]
@@ -308,9 +370,9 @@ class SparseTensor(NDArrayOperatorsMixin):
             order.insert(place, axis)
         return self.transpose(order)
 
-    def swapaxes(self, axis1: int, axis2: int) -> Self:
+    def swapaxes(self, axis1: int | str, axis2: int | str) -> Self:
         """With two axes exchanged."""
-        first, second = (normalize_axis_index(axis, self.ndim) for axis in (axis1, axis2))
+        first, second = self._axis(axis1), self._axis(axis2)
         return self.transpose([{first: second, second: first}.get(axis, axis) for axis in range(self.ndim)])
 
     def reshape(self, *shape: Any, order: str = "C") -> Any:
@@ -321,49 +383,69 @@ class SparseTensor(NDArrayOperatorsMixin):
         if not sizes:
             return self._scalar()
         sizes = checked_shape(sizes)
-        return self.T.reshape(sizes[::-1]).T if order == "F" else self._like(reshape(self._node, sizes))
+        if order == "F":
+            return self.T.reshape(sizes[::-1]).T
+        return self._like(reshape(self._node, sizes), labelling.reshaped(self._axes, self.shape, sizes))
+
+    def _with_axes(self, kept: Sequence[int | None]) -> Any:
+        """Without some axes of one cell, and with new ones where `kept` has None."""
+        if not kept:
+            return self._scalar()
+        shape = checked_shape([1 if axis is None else self.shape[axis] for axis in kept])
+        return self._like(reshape(self._node, shape), [Axis() if axis is None else self._axes[axis] for axis in kept])
 
     def expand_dims(self, axis: Axes) -> Self:
-        """With new axes of one cell."""
-        ndim, sizes = self.ndim + len(integers(axis)), iter(self.shape)
+        """With new axes of one cell. A name makes a new first axis of that name."""
+        if isinstance(axis, str):
+            return self[None].with_labels(dims=[axis, *self.dims])
+        ndim, old = self.ndim + len(integers(axis)), iter(range(self.ndim))
         new = normalize_axis_tuple(integers(axis), ndim)
-        return self.reshape([1 if place in new else next(sizes) for place in range(ndim)])
+        return self._with_axes([None if place in new else next(old) for place in range(ndim)])
 
     def squeeze(self, axis: Axes | None = None) -> Any:
         """Without the given axes of one cell, or else all of those."""
         short = [place for place, size in enumerate(self.shape) if size == 1]
-        dropped = short if axis is None else normalize_axis_tuple(integers(axis), self.ndim)
+        dropped = short if axis is None else self._axis_tuple(axis)
         if not set(dropped) <= set(short):
             raise ValueError(f"Only axes of one cell can be squeezed out, and the shape is {self.shape}.")
-        return self.reshape([size for place, size in enumerate(self.shape) if place not in dropped])
+        return self._with_axes([place for place in range(self.ndim) if place not in dropped])
 
     def flip(self, axis: Axes | None = None) -> Self:
         """With the cells of the given axes, or else of all, in reverse."""
-        axes = range(self.ndim) if axis is None else normalize_axis_tuple(integers(axis), self.ndim)
-        return self._like(flip(self._node, axes))
+        axes = range(self.ndim) if axis is None else self._axis_tuple(axis)
+        spans = (range(size)[:: -1 if place in axes else 1] for place, size in enumerate(self.shape))
+        return self._like(flip(self._node, axes), list(map(Axis.taken, self._axes, spans)))
 
     def broadcast_to(self, shape: Axes) -> Self:
         """Repeated along new axes and those of one cell."""
         sizes = checked_shape(shape)
         if broadcast_shapes(self.shape, sizes) != sizes:
             raise ValueError(f"Cannot broadcast a tensor of shape {self.shape} to {sizes}.")
-        return self._like(broadcast(self._node, sizes))
+        return self._like(broadcast(self._node, sizes), labelled.fitted(self._axes, sizes))
 
     def tile(self, reps: Axes) -> Self:
         """Repeated whole along each axis."""
         if min(integers(reps), default=0) < 0:
             raise ValueError(f"reps must not be negative; got {reps}.")
-        return self._like(tile(self._node, integers(reps)))
+        node = tile(self._node, integers(reps))
+        return self._like(node, labelled.fitted(self._axes, node.shape))
 
-    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Self:
-        """The cells whose index on `axis2` is that on `axis1` plus `offset`, as the last axis."""
-        first, second = normalize_axis_tuple((axis1, axis2), self.ndim)
-        return self._like(diagonal(self._node, operator.index(offset), first, second))
+    def diagonal(self, offset: int = 0, axis1: int | str = 0, axis2: int | str = 1) -> Self:
+        """The cells whose index on `axis2` is that on `axis1` plus `offset`, as the last axis.
+
+        That has the name and the labels of `axis1`.
+        """
+        first, second = self._axis_tuple((axis1, axis2))
+        node = diagonal(self._node, operator.index(offset), first, second)
+        along = self._axes[first].taken(range(self.shape[first])[max(0, -offset) :][: node.shape[-1]])
+        return self._like(node, [*(each for i, each in enumerate(self._axes) if i not in (first, second)), along])
 
     # Elementwise operations. They map the fill value too, unless they say otherwise.
 
     def _apply(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Self:
-        return self._like(elementwise.apply(function, list(map(self._operand, arguments)), self._engine))
+        axes = labelled.elementwise_axes(arguments, self._engine.memory)
+        node = elementwise.apply(function, list(map(self._operand, arguments)), self._engine)
+        return self._like(node, labelled.fitted(axes, node.shape))
 
     def astype(self, dtype: DTypeLike, *, casting: Any = "unsafe", copy: bool = True) -> Self:
         """Converted as NumPy converts. `copy` changes nothing, as a tensor is immutable."""
@@ -406,7 +488,9 @@ class SparseTensor(NDArrayOperatorsMixin):
         array([[0.25, 0.75],
                [0.  , 0.  ]])
         """
-        return self._like(elementwise.map_stored(self._node, func, list(map(self._operand, operands))))
+        axes = labelled.elementwise_axes([self, *operands], self._engine.memory)
+        node = elementwise.map_stored(self._node, func, list(map(self._operand, operands)))
+        return self._like(node, labelled.fitted(axes, node.shape))
 
     def prune(self) -> Self:
         """Without the entries that equal the fill value."""
@@ -485,11 +569,11 @@ class SparseTensor(NDArrayOperatorsMixin):
         """The standard deviation."""
         return reductions.spread(self, True, False, axis, dtype, ddof, keepdims)
 
-    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Any:
+    def argmin(self, axis: int | str | None = None, *, keepdims: bool = False) -> Any:
         """The index of the first least value. Over 2**63 cells or more it is a Python int."""
         return reductions.position(self, np.minimum, axis, keepdims)
 
-    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Any:
+    def argmax(self, axis: int | str | None = None, *, keepdims: bool = False) -> Any:
         """The index of the first greatest value. Over 2**63 cells or more it is a Python int."""
         return reductions.position(self, np.maximum, axis, keepdims)
 
@@ -534,6 +618,9 @@ class SparseTensor(NDArrayOperatorsMixin):
     def _facts(self) -> dict[str, object]:
         """Those that are known without work."""
         facts: dict[str, object] = {"shape": self.shape, "dtype": self.dtype}
+        if labelling.has_names(self._axes):
+            details = (f" [{text}]" if (text := labelling.describe(axis)) else "" for axis in self._axes)
+            facts["dims"] = f"({', '.join(map(operator.add, self.dims, details))})"
         if self._nnz is not None:
             facts["nnz"] = self._nnz
         facts["fill_value"] = self.fill_value
@@ -553,17 +640,17 @@ class SparseTensor(NDArrayOperatorsMixin):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # With each node after its inputs, pickle does not recurse along a chain.
-        return _restored, (walk([self._node]), self._engine)
+        return _restored, (walk([self._node]), self._engine, self._axes)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "SparseTensor":
         return self
 
-    def __dask_tokenize__(self) -> tuple[str, str]:
-        return "SparseTensor", self._node.fingerprint
+    def __dask_tokenize__(self) -> tuple[Any, ...]:
+        return "SparseTensor", self._node.fingerprint, [axis.token for axis in self._axes]
 
 
-def _restored(nodes: Sequence[Node], engine: Engine) -> SparseTensor:
-    return SparseTensor(nodes[-1], engine)
+def _restored(nodes: Sequence[Node], engine: Engine, axes: AxisList | None = None) -> SparseTensor:
+    return SparseTensor(nodes[-1], engine, axes)
 
 
 def required(values: Any) -> Any:

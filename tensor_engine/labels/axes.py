@@ -1,0 +1,249 @@
+"""What a tensor knows of each axis, and what becomes of that when axes move, meet or are cut."""
+
+import itertools
+import math
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensor_engine.kernels import Array
+from tensor_engine.labels.columns import as_frame, as_index, keeps_values
+from tensor_engine.labels.libraries import pd
+from tensor_engine.labels.tables import LabelTable, Picked, beside, chained_annotations, chained_labels, subset
+from tensor_engine.notes import warn
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Without a name, it is called by its place. One with labels or annotations has a name."""
+
+    name: str | None = None
+    labels: LabelTable | None = None
+    annotations: LabelTable | None = None
+
+    @property
+    def has_tables(self) -> bool:
+        return bool(self.labels or self.annotations)
+
+    @property
+    def bare(self) -> "Axis":
+        """For positions that no longer mean what they did."""
+        return Axis(self.name)
+
+    def taken(self, positions: range | Array) -> "Axis":
+        """With the given positions, as for `subset`."""
+        labels, annotations = (table and subset(table, positions) for table in (self.labels, self.annotations))
+        return Axis(self.name, labels, annotations)
+
+    @property
+    def token(self) -> tuple[str | None, ...]:
+        return self.name, *(table.token if table else None for table in (self.labels, self.annotations))
+
+    @property
+    def annotation_names(self) -> list[str]:
+        return [str(name) for name, _ in self.annotations.summary] if self.annotations else []
+
+    def annotation(self, names: Sequence[str], dim: str) -> LabelTable:
+        known = self.annotation_names
+        for name in names:
+            if name not in known:
+                listing = f"Its annotations are {listed(known)}." if known else "Add some with with_labels."
+                raise KeyError(f"The axis {dim!r} has no annotation {name!r}. {listing}")
+        assert self.annotations
+        return Picked(self.annotations, list(map(known.index, names)))
+
+
+#: An Axis for each of a tensor's axes.
+AxisList: TypeAlias = tuple[Axis, ...]
+
+
+def listed(items: Sequence[Any]) -> str:
+    return ", ".join(map(repr, items[:20])) + ", ..." * (len(items) > 20)
+
+
+def unnamed(ndim: int) -> AxisList:
+    return (Axis(),) * ndim
+
+
+def has_names(axes: Sequence[Axis]) -> bool:
+    return any(axis.name is not None for axis in axes)
+
+
+def dims_of(axes: Sequence[Axis]) -> tuple[str, ...]:
+    taken, names = {axis.name for axis in axes}, []
+    for place, axis in enumerate(axes):
+        free = (name for number in itertools.count(place) if (name := f"dim_{number}") not in taken)
+        names.append(next(free) if axis.name is None else axis.name)
+        taken.add(names[-1])
+    return tuple(names)
+
+
+def distinct(axes: Sequence[Axis]) -> AxisList:
+    """A name that comes again, as in ``t @ t.T``, gets a number: `cell`, then `cell_1`."""
+    taken, seen, result = {axis.name for axis in axes}, set(), []
+    for axis in axes:
+        if axis.name is not None and axis.name in seen:
+            axis = replace(axis, name=next(n for i in itertools.count(1) if (n := f"{axis.name}_{i}") not in taken))
+            taken.add(axis.name)
+        seen.add(axis.name)
+        result.append(axis)
+    return tuple(result)
+
+
+def axis_number(axes: Sequence[Axis], axis: Any) -> int:
+    """A name's number. A number stays as it is."""
+    if not isinstance(axis, str):
+        return operator.index(axis)
+    if axis not in (dims := dims_of(axes)):
+        raise UnknownAxisError(f"There is no axis {axis!r}. The tensor's axes are {listed(dims)}.")
+    return dims.index(axis)
+
+
+class UnknownAxisError(KeyError, ValueError):
+    """It is a missing key to those who select by name, and a bad argument to those who give an axis."""
+
+    __str__ = ValueError.__str__
+
+
+def first_difference(first: LabelTable, second: LabelTable, memory: int) -> int | None:
+    """The first position at which two tables of one length have different labels."""
+    if first.token == second.token or not first.length:
+        return None
+    if len(first.columns) != len(second.columns):
+        return 0
+    is_alike = all(
+        ours.dtype == theirs.dtype and keeps_values(ours, theirs)
+        for ours, theirs in zip(first.columns, second.columns, strict=True)
+    )
+    for start, ours in first.stretches(memory):
+        theirs = second.read(start, start + len(ours[0]))
+        if is_alike and all(mine.equals(other) for mine, other in zip(ours, theirs, strict=True)):
+            continue
+        indexes = as_index(first.columns, ours), as_index(second.columns, theirs)
+        codes = pd.factorize(np.concatenate([index.astype(object).to_numpy() for index in indexes]))[0].reshape(2, -1)
+        if (differ := codes[0] != codes[1]).any():
+            return start + int(differ.argmax())
+    return None
+
+
+def are_equal(first: LabelTable, second: LabelTable, memory: int) -> bool:
+    return first.length == second.length and first_difference(first, second, memory) is None
+
+
+def merged(alike: Sequence[Axis], memory: int) -> Axis:
+    """One axis that several operands have. The first name and the first of each annotation win."""
+    name = next((axis.name for axis in alike if axis.name is not None), None)
+    labelled = [(axis.name, axis.labels) for axis in alike if axis.labels]
+    for other_name, other in labelled[1:]:
+        first = labelled[0][1]
+        if first.length != other.length:
+            detail = f"one has {first.length:,} and another {other.length:,}"
+        elif (place := first_difference(first, other, memory)) is not None:
+            detail = f"at position {place}, one has {first.at(place)!r} and another {other.at(place)!r}"
+        else:
+            continue
+        names = " and ".join(map(repr, dict.fromkeys((labelled[0][0], other_name))))
+        raise ValueError(
+            f"The operands' labels on {names} differ: {detail}. Operations go by position. Match the labels first "
+            "with te.align, and the order of the axes with transpose."
+        )
+    tables: list[LabelTable] = []
+    seen: set[str] = set()
+    for axis in alike:
+        if new := [each for each in axis.annotation_names if each not in seen]:
+            assert axis.annotations
+            tables.append(axis.annotation(new, "") if seen else axis.annotations)
+            seen.update(new)
+    return Axis(name, labelled[0][1] if labelled else None, beside(tables))
+
+
+def met(alike: Sequence[tuple[Axis, int]], memory: int) -> Axis:
+    """As `merged`, for axes with their sizes. One of a single position that is broadcast can give only its name."""
+    is_broadcast = any(size != 1 for _, size in alike)
+    full = [axis for axis, size in alike if size != 1 or not is_broadcast]
+    return merged([*full, *(axis.bare for axis, _ in alike)], memory)
+
+
+def chained(alike: Sequence[Axis], lengths: Sequence[int]) -> Axis:
+    """The axis along which operands are joined."""
+    name = next((axis.name for axis in alike if axis.name is not None), None)
+    tables = [axis.labels for axis in alike if axis.labels]
+    if tables and any(length and not axis.labels for axis, length in zip(alike, lengths, strict=True)):
+        warn(f"Only some of the tensors have labels on {name!r}, so the result has none there. Label all, or none.")
+        tables = []
+    annotations = chained_annotations([axis.annotations for axis in alike], lengths)
+    return Axis(name, chained_labels(tables, str(name)) if tables else None, annotations)
+
+
+def reshaped(axes: Sequence[Axis], old: Sequence[int], new: Sequence[int]) -> AxisList:
+    """An axis stays if it keeps its size, and as many cells lie before it."""
+    left = [((math.prod(old[:place]), size), axes[place]) for place, size in enumerate(old)]
+    result = []
+    for place, size in enumerate(new):
+        found = next((i for i, (key, _) in enumerate(left) if key == (math.prod(new[:place]), size)), None)
+        result.append(Axis() if found is None else left.pop(found)[1])
+    return tuple(result)
+
+
+class Labels(Mapping[str, Any]):
+    """The pandas Index of each axis that has labels. One is read when it is first asked for."""
+
+    _what = "labels"
+
+    def __init__(self, axes: Sequence[Axis]) -> None:
+        self._axes = axes
+
+    def _find(self, dim: Any) -> tuple[str, Axis]:
+        if isinstance(dim, int | np.integer) and -len(self._axes) <= dim < len(self._axes):
+            dim = dims_of(self._axes)[dim]
+        if not isinstance(dim, str):
+            raise KeyError(dim)
+        return dim, self._axes[axis_number(self._axes, dim)]
+
+    def _absent(self, dim: str) -> KeyError:
+        return KeyError(f"The axis {dim!r} has no {self._what}. Add them with with_labels, or read with labels=True.")
+
+    def __getitem__(self, dim: Any) -> Any:
+        dim, axis = self._find(dim)
+        if axis.labels is None:
+            raise self._absent(dim)
+        return axis.labels.index.copy()
+
+    def __iter__(self) -> Iterator[str]:
+        return (str(axis.name) for axis in self._axes if getattr(axis, self._what))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __contains__(self, dim: object) -> bool:
+        try:
+            return bool(getattr(self._find(dim)[1], self._what))
+        except KeyError:
+            return False
+
+    def __repr__(self) -> str:
+        return f"<{self._what} of {listed(list(self)) or 'no axis'}>"
+
+
+class Annotations(Labels):
+    """A new pandas DataFrame for each axis that has annotations. An axis with only labels gives one without columns."""
+
+    _what = "annotations"
+
+    def __getitem__(self, dim: Any) -> Any:
+        dim, axis = self._find(dim)
+        if not (table := axis.annotations or axis.labels):
+            raise self._absent(dim)
+        index = axis.labels.index.copy() if axis.labels else pd.RangeIndex(table.length)
+        return as_frame(table.columns, table.whole(), index) if axis.annotations else as_frame([], [], index)
+
+
+def describe(axis: Axis) -> str:
+    """Its labels' type and its annotations' names, without reading either."""
+    facts = [" x ".join(kind for _, kind in axis.labels.summary) + " labels"] if axis.labels else []
+    if names := axis.annotation_names:
+        facts.append("annotations " + ", ".join(names[:6]) + f" and {len(names) - 6} more" * (len(names) > 6))
+    return "; ".join(facts)

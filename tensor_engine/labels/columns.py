@@ -1,0 +1,224 @@
+"""One column of labels or annotations: its values in Arrow, and what makes them the same pandas values again."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.labels.libraries import pa, pc, pd, pool
+
+_OBJECT_WITH_NAN = "object[nan]"  # Python objects among which NaN, and not None, stands for a missing one
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """Categories are held as int32 codes, intervals as a struct of their ends, and periods as their ordinals."""
+
+    name: str | None
+    #: pandas' name for the type.
+    dtype: str
+    #: The Arrow type of the values as they are held.
+    type: Any
+    #: For categories: their own column, their values, and whether they are ordered.
+    categories: "Column | None" = None
+    category_values: Any = None
+    is_ordered: bool = False
+
+    @property
+    def is_text(self) -> bool:
+        return bool(self.type == pa.large_string())
+
+    @property
+    def label(self) -> str:
+        """The type, in a word for users."""
+        return "string" if self.is_text else self.dtype.replace(_OBJECT_WITH_NAN, "object")
+
+    @cached_property
+    def category_type(self) -> Any:
+        assert self.categories
+        return pd.CategoricalDtype(as_index([self.categories], [self.category_values]), self.is_ordered)
+
+    def named(self, name: str | None) -> "Column":
+        return replace(self, name=name)
+
+    def nulls(self, count: int) -> Any:
+        return pa.nulls(count, self.type, pool())
+
+    def plain(self, array: Any) -> tuple["Column", Any]:
+        """With categories replaced by their values."""
+        if self.categories is None:
+            return self, array
+        return self.categories.named(self.name), pc.take(self.category_values, array)
+
+    def to_pandas(self, array: Any) -> Any:
+        """A NumPy array or a pandas extension array. Integers and booleans become nullable if some are missing."""
+        dtype = self.dtype
+        if self.categories:
+            return pd.Categorical.from_codes(numbers(array, -1), dtype=self.category_type)
+        if dtype.startswith("interval"):
+            ends = (pd.Index(_native(end)) for end in array.flatten())
+            return pd.arrays.IntervalArray.from_arrays(*ends, closed=dtype.rpartition(" ")[2][:-1])
+        if dtype.startswith("period"):
+            ordinals = numbers(array, np.iinfo(np.int64).min)
+            return pd.PeriodIndex.from_ordinals(ordinals, freq=pd.api.types.pandas_dtype(dtype).freq).array
+        if dtype.startswith("object"):
+            is_direct = self.is_text or not len(array)
+            items = array.to_numpy(zero_copy_only=False) if is_direct else array.to_pylist()
+            objects = np.empty(len(array), object)
+            objects[:] = items
+            if dtype == _OBJECT_WITH_NAN and array.null_count:
+                objects[missing(array)] = np.nan
+            return objects
+        if dtype == "arrow":
+            return pd.arrays.ArrowExtensionArray(array)
+        if dtype.startswith(("datetime64", "timedelta64")):
+            return _native(array)
+        if dtype == "str":
+            return pd.StringDtype(na_value=np.nan).__from_arrow__(array)
+        kind = pd.api.types.pandas_dtype(dtype)
+        if isinstance(kind, np.dtype) and kind.kind in "biu" and array.null_count:
+            kind = pd.array(np.zeros(1, kind)).dtype
+        return array.to_numpy(zero_copy_only=False) if isinstance(kind, np.dtype) else kind.__from_arrow__(array)
+
+    def to_arrow(self, array: Any) -> Any:
+        """In the types that other readers of Arrow expect."""
+        if self.categories and not pa.types.is_struct(self.categories.type):
+            values = self.categories.to_arrow(self.category_values)
+            return pa.DictionaryArray.from_arrays(array, values, ordered=self.is_ordered, memory_pool=pool())
+        column, array = self.plain(array)
+        return pa.array(column.to_pandas(array)) if column.dtype.startswith(("interval", "period")) else array
+
+
+def _native(array: Any) -> Any:
+    """Numbers or times in pandas, whose own object stands for a zone. Arrow would choose another library's."""
+    values = array.to_pandas(date_as_object=False).array
+    return values.tz_convert(zone) if (zone := getattr(array.type, "tz", None)) else values
+
+
+def missing(array: Any) -> Any:
+    """A NumPy mask of the nulls and NaN."""
+    return pc.is_null(array, nan_is_null=True).to_numpy(zero_copy_only=False)
+
+
+def numbers(array: Any, absent: int) -> Any:
+    """Integers in NumPy, with `absent` in the place of nulls."""
+    return (pc.coalesce(array, pa.scalar(absent, array.type)) if array.null_count else array).to_numpy()
+
+
+def contiguous(array: Any) -> Any:
+    return joined(array.chunks or [pa.nulls(0, array.type)]) if isinstance(array, pa.ChunkedArray) else array
+
+
+def joined(arrays: Sequence[Any]) -> Any:
+    return arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays, pool())
+
+
+def is_string(kind: Any) -> bool:
+    return any(test(kind) for test in (pa.types.is_string, pa.types.is_large_string, pa.types.is_string_view))
+
+
+def column_of_type(name: str | None, kind: Any) -> Column:
+    """For values that come in Arrow. Dates become pandas' times, so that they can be selected and compared as such."""
+    if is_string(kind):
+        return Column(name, from_pandas(name, pd.Index(["text"]))[0].dtype, pa.large_string())
+    return Column(name, str(pa.nulls(0, kind).to_pandas(date_as_object=False).dtype), kind)
+
+
+def from_pandas(name: str | None, values: Any) -> tuple[Column, Any]:
+    """A copy of an Index or a Series. Raises TypeError for what Arrow cannot hold."""
+    dtype, array = values.dtype, values.array
+    if isinstance(dtype, pd.CategoricalDtype):
+        categories, items = from_pandas(None, dtype.categories)
+        codes = pa.array(array.codes.astype(np.int32), mask=array.codes < 0)
+        return Column(name, "category", codes.type, categories, items, bool(dtype.ordered)), codes
+    if isinstance(dtype, pd.IntervalDtype):
+        ends = [from_pandas(None, end)[1] for end in (array.left, array.right)]
+        held = pa.StructArray.from_arrays(ends, ["left", "right"], mask=pa.array(array.isna()))
+    elif isinstance(dtype, pd.PeriodDtype):
+        held = pa.array(array.asi8.copy(), mask=array.isna())
+    else:
+        try:
+            held = contiguous(pa.array(values.copy(deep=True), from_pandas=True, memory_pool=pool()))
+        except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+            kinds = " and ".join(sorted({type(each).__name__ for each in values[:100_000]})[:4])
+            raise TypeError(f"it holds {kinds}, which do not make one type of Arrow ({error})") from None
+        if pa.types.is_nested(held.type) or pa.types.is_dictionary(held.type):
+            raise TypeError(f"it holds {held.type}, and not single values")
+        held = pc.cast(held, pa.large_string()) if is_string(held.type) else held
+    spelled = "arrow" if isinstance(dtype, pd.ArrowDtype) else str(dtype)
+    if spelled == "string":
+        spelled = f"string[{dtype.storage}]"
+    elif spelled == "object" and held.null_count and isinstance(array[int(missing(held).argmax())], float):
+        spelled = _OBJECT_WITH_NAN
+    return Column(name, spelled, held.type), held
+
+
+def as_index(columns: Sequence[Column], arrays: Sequence[Any]) -> Any:
+    """Several columns make a MultiIndex."""
+    levels = []
+    for column, array in zip(columns, arrays, strict=True):
+        values = column.to_pandas(array)
+        levels.append(pd.Index(values, object if values.dtype == object else None, name=column.name))
+    return levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
+
+
+def as_frame(columns: Sequence[Column], arrays: Sequence[Any], index: Any) -> Any:
+    found = ((column.name, column.to_pandas(array)) for column, array in zip(columns, arrays, strict=True))
+    frame = pd.DataFrame({name: pd.Series(values, dtype=values.dtype, copy=True) for name, values in found})
+    return frame.set_axis(index) if columns else pd.DataFrame(index=index, columns=pd.Index([], object))
+
+
+def common_column(given: Sequence[Column]) -> Column:
+    """One that holds the values of all. The first one's categories keep their codes. Raises TypeError."""
+    columns = [column for column in given if column.type != pa.null()] or list(given)
+    first = columns[0].named(given[0].name)
+    if all(column.categories for column in columns):
+        inner = common_column([column.categories for column in columns if column.categories])
+        parts = [conformed(each.category_values, each.categories, inner) for each in columns if each.categories]
+        if all(part.equals(parts[0]) for part in parts):
+            return replace(first, categories=inner, category_values=parts[0])
+        values = joined(parts)
+        values = pc.filter(values, ~as_index([inner], [values]).duplicated())
+        return replace(first, categories=inner, category_values=values, is_ordered=False)
+    columns = [column.categories or column for column in columns]
+    kinds = [column.type for column in columns]
+    if any(map(pa.types.is_timestamp, kinds)):
+        kinds = [pa.timestamp("s") if pa.types.is_date(kind) else kind for kind in kinds]
+        if zones := [kind.tz for kind in kinds if getattr(kind, "tz", None)]:
+            kinds = [pa.timestamp(kind.unit, zones[0]) if getattr(kind, "tz", None) else kind for kind in kinds]
+    try:
+        kind = pa.unify_schemas([pa.schema({"": kind}) for kind in kinds], promote_options="permissive").types[0]
+    except pa.ArrowException:
+        kind = None
+    if kind is None or len({_family(column) for column in columns}) > 1:
+        raise TypeError(f"they are {' and '.join(dict.fromkeys(column.label for column in columns))}")
+    if found := next((column for column in columns if column.type == kind), None):
+        return found.named(first.name)
+    return replace(columns[0], name=first.name, type=kind) if _family(columns[0]) else column_of_type(first.name, kind)
+
+
+def _family(column: Column) -> str:
+    """What must agree between columns, besides their Arrow types."""
+    if column.dtype.startswith("interval"):
+        return column.dtype.rpartition(" ")[2]
+    return column.dtype if column.dtype.startswith("period") else ""
+
+
+def keeps_values(old: Column, new: Column) -> bool:
+    """Whether what is held for one column means the same in the other."""
+    if old.categories is None or new.categories is None:
+        return old.categories is new.categories and bool(old.type == new.type)
+    count = len(old.category_values)
+    return old.categories.type == new.categories.type and new.category_values[:count].equals(old.category_values)
+
+
+def conformed(array: Any, old: Column, new: Column) -> Any:
+    """The values of one column as those of a `common_column`."""
+    if old is new or keeps_values(old, new):
+        return array
+    if new.categories and old.categories:
+        values = as_index([new.categories], [conformed(old.category_values, old.categories, new.categories)])
+        return pc.take(new.category_type.categories.get_indexer(values).astype(np.int32), array)
+    return pc.cast(old.plain(array)[1], new.type)

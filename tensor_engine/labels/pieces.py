@@ -1,0 +1,191 @@
+"""Label tables as checksummed Arrow files of about a megabyte: in a store, in scratch space, or in memory."""
+
+import json
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from tensor_engine.errors import CorruptionError, UsageError
+from tensor_engine.kernels import Array
+from tensor_engine.labels.columns import Column, joined
+from tensor_engine.labels.libraries import pa, pool
+from tensor_engine.labels.tables import Arrays, Chained, Held, LabelTable, taken
+from tensor_engine.runtime import Engine, Lifetime, ScratchDir, Task
+from tensor_engine.storage import Storage, checksum
+
+PIECE_BYTES = 2**20
+_PANDAS = b"pandas"
+
+
+def _dump(batch: Any) -> bytes:
+    sink = pa.BufferOutputStream(pool())
+    with pa.ipc.new_file(sink, batch.schema, options=pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)) as w:
+        w.write_batch(batch)
+    return sink.getvalue().to_pybytes()
+
+
+def _load(data: bytes) -> Any:
+    return pa.ipc.open_file(data, options=pa.ipc.IpcReadOptions(use_threads=False), memory_pool=pool()).get_batch(0)
+
+
+def dump_rows(arrays: Arrays) -> bytes:
+    return _dump(pa.record_batch(arrays, names=[str(number) for number in range(len(arrays))]))
+
+
+def load_rows(data: bytes) -> Arrays:
+    return _load(data).columns
+
+
+def dump_columns(columns: Sequence[Column]) -> bytes:
+    """One row, which holds a list for each column: its categories, or else an empty one of its type."""
+    fields, lists = [], []
+    for number, column in enumerate(columns):
+        values = column.category_values if column.categories else column.nulls(0)
+        lists.append(pa.LargeListArray.from_arrays([0, len(values)], values))
+        facts: dict[str, Any] = {"name": column.name, "dtype": (column.categories or column).dtype}
+        facts |= {"ordered": column.is_ordered} if column.categories else {}
+        fields.append(pa.field(str(number), lists[-1].type, metadata={_PANDAS: json.dumps(facts)}))
+    return _dump(pa.record_batch(lists, schema=pa.schema(fields)))
+
+
+def load_columns(data: bytes) -> list[Column]:
+    batch, columns = _load(data), []
+    for field, lists in zip(batch.schema, batch.columns, strict=True):
+        facts = json.loads(field.metadata[_PANDAS])
+        column = Column(facts["name"], facts["dtype"], lists.values.type)
+        if "ordered" in facts:
+            column = Column(column.name, "category", pa.int32(), column.named(None), lists.values, facts["ordered"])
+        columns.append(column)
+    return columns
+
+
+def cut_rows(stretches: Iterable[Arrays], memory: int) -> Iterator[Arrays]:
+    """The same rows, in pieces that a small part of `memory` can write, and that any budget can read."""
+    limit, waiting, held = min(PIECE_BYTES, memory // 16), list[Arrays](), 0
+
+    def cut(arrays: Arrays) -> Iterator[Arrays]:
+        if len(arrays[0]) > 1 and _nbytes(arrays) > limit:
+            half = len(arrays[0]) // 2
+            yield from cut([array[:half] for array in arrays])
+            yield from cut([array[half:] for array in arrays])
+        elif len(arrays[0]):
+            yield arrays
+
+    for arrays in (part for stretch in stretches for part in cut(stretch)):
+        if waiting and held + _nbytes(arrays) > limit:
+            yield list(map(joined, zip(*waiting, strict=True)))
+            waiting, held = [], 0
+        waiting.append(arrays)
+        held += _nbytes(arrays)
+    if waiting:
+        yield list(map(joined, zip(*waiting, strict=True)))
+
+
+def _nbytes(arrays: Arrays) -> int:
+    return sum(array.nbytes for array in arrays)
+
+
+def read_checked(storage: Storage, name: str, expected: int, start: int = 0, length: int | None = None) -> bytes:
+    try:
+        data = storage.read(name, start, length)
+    except FileNotFoundError:
+        raise CorruptionError(f"{storage.describe(name)} is missing. Restore it from a backup.") from None
+    if checksum(data) != expected:
+        problem = "is damaged: its checksum does not match. Restore it from a backup."
+        raise CorruptionError(f"{storage.describe(name)} {problem}")
+    return data
+
+
+class Piece(LabelTable):
+    """The rows of one file, whose bytes `fetch` gives. It may lack the last of the table's columns."""
+
+    def __init__(self, columns: Sequence[Column], length: int, nbytes: int, name: str, fetch: Callable[[], bytes]):
+        self._columns, self.length, self.nbytes, self.token, self.fetch = columns, length, nbytes, name, fetch
+        self._rest: Arrays | None = None  # kept while stretches are read from it one after the other
+
+    @property
+    def columns(self) -> Sequence[Column]:
+        return self._columns
+
+    @property
+    def row_bytes(self) -> int:
+        return self.nbytes // self.length + 1
+
+    def _arrays(self) -> Arrays:
+        arrays = load_rows(self.fetch())
+        return arrays + [column.nulls(self.length) for column in self._columns[len(arrays) :]]
+
+    def read(self, start: int, stop: int) -> Arrays:
+        arrays = self._rest or self._arrays()
+        self._rest = arrays if stop - start > 1 and stop < self.length else None
+        return [array[start:stop] for array in arrays]
+
+    def take(self, positions: Array) -> Arrays:
+        return taken(self._arrays(), positions)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_rest": None}
+
+
+def of_pieces(columns: Sequence[Column], pieces: Sequence[LabelTable]) -> Chained:
+    return Chained(columns, pieces, [range(len(columns))] * len(pieces))
+
+
+class _ScratchFile:
+    """It keeps its scratch space for as long as it is referenced, and a copy does so until the engine closes."""
+
+    def __init__(self, storage: Storage, name: str, expected: int) -> None:
+        self._storage, self._name, self._expected = storage, name, expected
+        self.owners: tuple[Engine, ScratchDir] | None = None
+
+    def __call__(self) -> bytes:
+        if self.owners and self.owners[0]._closed:
+            raise UsageError(
+                "These labels lay in the scratch space of an engine that is closed. Save the tensor first."
+            )
+        return read_checked(self._storage, self._name, self._expected)
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.owners and self.owners[1] not in self.owners[0]._kept:
+            self.owners[0]._kept.append(self.owners[1])
+        return {**vars(self), "owners": None}
+
+
+class _Leased(Held):
+    """Its memory counts against the budget."""
+
+    lease: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "lease": None}
+
+
+def keep_rows(task: Task, area: ScratchDir, columns: Sequence[Column], stretches: Iterable[Arrays]) -> list[LabelTable]:
+    """Pieces in memory while there is room, and in `area` beyond that. `kept_table` makes them a table."""
+    pieces: list[LabelTable] = []
+    for arrays in cut_rows(stretches, 16 * task.memory if task.memory < PIECE_BYTES else 4 * task.memory):
+        task.checkpoint()
+        if lease := task.hold(_nbytes(arrays), Lifetime.TENSOR):
+            pieces.append(held := _Leased(columns, [pa.concat_arrays([array], pool()) for array in arrays]))
+            held.lease = lease
+        else:
+            name, data = f"{uuid.uuid4().hex}.arrow", dump_rows(arrays)
+            area.storage().put(name, data)
+            file = _ScratchFile(area.storage(), name, checksum(data))
+            pieces.append(Piece(columns, len(arrays[0]), _nbytes(arrays), name, file))
+    return pieces
+
+
+def kept_table(engine: Engine, area: ScratchDir, columns: Sequence[Column], pieces: Sequence[LabelTable]) -> LabelTable:
+    """`area` stays as long as the table is referenced."""
+    for piece in pieces:
+        if isinstance(piece, Piece) and isinstance(piece.fetch, _ScratchFile):
+            piece.fetch.owners = engine, area
+    return of_pieces(columns, pieces)
+
+
+def spooled(engine: Engine, columns: Sequence[Column], stretches: Iterable[Arrays]) -> LabelTable:
+    """Rows that the caller's thread makes, kept within the budget."""
+    area = ScratchDir(engine._scratch)
+    task = Task(engine.memory // 4, area, engine._ledger, engine.memory)
+    return kept_table(engine, area, columns, keep_rows(task, area, columns, stretches))

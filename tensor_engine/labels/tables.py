@@ -1,0 +1,331 @@
+"""Tables with a row for each position of an axis. They are immutable and lazy, and can be read a stretch at a time."""
+
+import bisect
+import hashlib
+import itertools
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensor_engine.kernels import Array
+from tensor_engine.labels.columns import Column, as_index, common_column, conformed, joined, missing
+from tensor_engine.labels.libraries import pa, pc
+
+#: An Arrow array for each column.
+Arrays: TypeAlias = list[Any]
+
+#: The memory that work on a stretch of labels takes, as Python objects and in hash tables, beyond that in Arrow.
+WORKING_BYTES = 100
+
+
+def token_of(*parts: Any) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(np.ascontiguousarray(part).data if isinstance(part, np.ndarray) else repr(part).encode())
+    return digest.hexdigest()[:32]
+
+
+class LabelTable(ABC):
+    """An axis's labels, in one column or several, or its annotations."""
+
+    length: int
+    #: Equal only for the same rows.
+    token: str
+
+    @property
+    @abstractmethod
+    def columns(self) -> Sequence[Column]: ...
+
+    @property
+    @abstractmethod
+    def row_bytes(self) -> int:
+        """About what a row takes in Arrow."""
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Arrays: ...
+
+    @abstractmethod
+    def take(self, positions: Array) -> Arrays:
+        """The rows at any positions. Where one is -1, the row is missing."""
+
+    @property
+    def summary(self) -> list[tuple[str | None, str]]:
+        """The names and types of the columns, without reading anything."""
+        return [(column.name, column.label) for column in self.columns]
+
+    def whole(self) -> Arrays:
+        return self.read(0, self.length)
+
+    @cached_property
+    def index(self) -> Any:
+        """All the rows as a pandas Index, for the caller. The engine's own work goes by `stretches`."""
+        return as_index(self.columns, self.whole())
+
+    def stretches(self, memory: int, extra: int = WORKING_BYTES) -> Iterator[tuple[int, Arrays]]:
+        """The first position and the rows of each stretch. One takes a sixteenth of `memory`, with `extra` a row."""
+        step = max(1, memory // 16 // (self.row_bytes + extra))
+        return ((start, self.read(start, min(start + step, self.length))) for start in range(0, self.length, step))
+
+    def indexes(self, memory: int) -> Iterator[tuple[int, Any]]:
+        """As `stretches`, in pandas."""
+        return ((start, as_index(self.columns, arrays)) for start, arrays in self.stretches(memory))
+
+    def at(self, position: int) -> Any:
+        """One label, as a Python value."""
+        return as_index(self.columns, self.read(position, position + 1)).tolist()[0]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "index"}
+
+
+def taken(arrays: Arrays, positions: Array) -> Arrays:
+    indices = pa.array(positions, mask=absent if (absent := positions < 0).any() else None)
+    return [pc.take(array, indices) for array in arrays]
+
+
+class Held(LabelTable):
+    """In memory."""
+
+    def __init__(self, columns: Sequence[Column], arrays: Arrays) -> None:
+        self._columns, self._arrays = columns, arrays
+        self.length, self.token = len(arrays[0]), uuid.uuid4().hex
+
+    @property
+    def columns(self) -> Sequence[Column]:
+        return self._columns
+
+    @cached_property
+    def row_bytes(self) -> int:
+        return sum(array.nbytes for array in self._arrays) // max(1, self.length) + 1
+
+    def read(self, start: int, stop: int) -> Arrays:
+        return [array[start:stop] for array in self._arrays]
+
+    def take(self, positions: Array) -> Arrays:
+        return taken(self._arrays, positions)
+
+
+class _Taken(LabelTable):
+    def __init__(self, inner: LabelTable, positions: range | Array) -> None:
+        self.inner, self.positions, self.length = inner, positions, len(positions)
+        self.token = token_of(inner.token, positions)
+
+    @property
+    def columns(self) -> Sequence[Column]:
+        return self.inner.columns
+
+    @property
+    def summary(self) -> list[tuple[str | None, str]]:
+        return self.inner.summary
+
+    @property
+    def row_bytes(self) -> int:
+        return self.inner.row_bytes
+
+    def read(self, start: int, stop: int) -> Arrays:
+        span = self.positions[start:stop]
+        if isinstance(span, range) and span.step == 1 and span:
+            return self.inner.read(span.start, span.stop)
+        return self.inner.take(_listed(span))
+
+    def take(self, positions: Array) -> Arrays:
+        return self.inner.take(_composed(self.positions, positions))
+
+
+def _listed(positions: range | Array) -> Array:
+    return np.arange(positions.start, positions.stop, positions.step) if isinstance(positions, range) else positions
+
+
+def _composed(outer: range | Array, positions: Array) -> Array:
+    if not len(outer):
+        return positions
+    found = outer.start + outer.step * positions if isinstance(outer, range) else outer[positions]
+    return np.where(positions < 0, -1, found)
+
+
+def subset(table: LabelTable, positions: range | Array) -> LabelTable:
+    """The rows at int64 positions, of which -1 gives a missing row. An array is kept, and must not change."""
+    if isinstance(table, _Taken):
+        if not isinstance(positions, range):
+            positions = _composed(table.positions, positions)
+        elif positions:
+            positions = table.positions[positions[0] :: positions.step][: len(positions)]
+        table = table.inner
+    return table if isinstance(positions, range) and positions == range(table.length) else _Taken(table, positions)
+
+
+class Chained(LabelTable):
+    """Tables one after the other. `places` says which of a part's columns each column is, or None if it lacks it."""
+
+    def __init__(
+        self, columns: Sequence[Column], parts: Sequence[LabelTable], places: Sequence[Sequence[int | None]]
+    ) -> None:
+        self._columns, self.parts, self.places = columns, parts, places
+        self._edges = [0, *itertools.accumulate(part.length for part in parts)]
+        self.length, self.token = self._edges[-1], token_of([part.token for part in parts], places)
+
+    @property
+    def columns(self) -> Sequence[Column]:
+        return self._columns
+
+    @cached_property
+    def row_bytes(self) -> int:
+        return sum(part.row_bytes * part.length for part in self.parts) // max(1, self.length) + 1
+
+    def _joined(self, found: Sequence[tuple[int, Arrays]]) -> Arrays:
+        def values(number: int, arrays: Arrays, position: int) -> Any:
+            column, place = self._columns[position], self.places[number][position]
+            if place is None:
+                return column.nulls(len(arrays[0]))
+            return conformed(arrays[place], self.parts[number].columns[place], column)
+
+        return [
+            joined([values(*each, position) for each in found] or [column.nulls(0)])
+            for position, column in enumerate(self._columns)
+        ]
+
+    def read(self, start: int, stop: int) -> Arrays:
+        edges, found = self._edges, []
+        for number in range(bisect.bisect(edges, start) - 1, bisect.bisect_left(edges, stop)):
+            low, high = max(start, edges[number]), min(stop, edges[number + 1])
+            if low < high:
+                found.append((number, self.parts[number].read(low - edges[number], high - edges[number])))
+        return self._joined(found)
+
+    def take(self, positions: Array) -> Arrays:
+        """Each part is read once."""
+        order = None if (positions[1:] >= positions[:-1]).all() else positions.argsort()
+        ordered = positions if order is None else positions[order]
+        cuts = ordered.searchsorted(self._edges)
+        arrays = self._joined(
+            [
+                (number, self.parts[number].take(ordered[cuts[number] : cuts[number + 1]] - self._edges[number]))
+                for number in np.flatnonzero(np.diff(cuts)).tolist()
+            ]
+        )
+        if order is None and not cuts[0]:
+            return arrays
+        back = np.empty(len(positions), np.int64)
+        back[slice(None) if order is None else order] = np.arange(len(positions)) - cuts[0]
+        return taken(arrays, back)
+
+
+def _common(columns: Sequence[Column], what: str) -> Column:
+    try:
+        return common_column(columns)
+    except TypeError as error:
+        raise TypeError(f"{what} do not go together, as {error}. Give them one type with with_labels.") from None
+
+
+def chained_labels(parts: Sequence[LabelTable], dim: str) -> LabelTable:
+    parts = [part for part in parts if part.length] or parts[:1]
+    if len(widths := {len(part.columns) for part in parts}) > 1:
+        raise TypeError(f"The labels of {dim!r} have {min(widths)} and {max(widths)} levels. Give them as many.")
+    if len(parts) == 1:
+        return parts[0]
+    columns = [_common(alike, f"The labels of {dim!r}") for alike in zip(*(p.columns for p in parts), strict=True)]
+    return Chained(columns, parts, [range(len(columns))] * len(parts))
+
+
+def _by_name(parts: Sequence[LabelTable]) -> tuple[list[Column], list[list[int | None]]]:
+    names = [{column.name: place for place, column in enumerate(part.columns)} for part in parts]
+    columns = [
+        _common(
+            [part.columns[own[name]] for part, own in zip(parts, names, strict=True) if name in own],
+            f"The annotations named {name!r}",
+        )
+        for name in dict.fromkeys(itertools.chain(*names))
+    ]
+    return columns, [[own.get(column.name) for column in columns] for own in names]
+
+
+def constant(table: LabelTable, position: int, length: int) -> LabelTable:
+    """One row, or for -1 a missing one, many times."""
+    return _Taken(Held(table.columns, table.take(np.array([position]))), _Zeros(length))  # type: ignore[arg-type]
+
+
+class _Zeros:
+    """Positions that take no memory, also when they are pickled."""
+
+    def __init__(self, length: int) -> None:
+        self._length = length
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, key: slice | Array) -> Array:
+        return np.zeros(len(range(self._length)[key] if isinstance(key, slice) else key), np.int64)
+
+    def __repr__(self) -> str:
+        return f"{self._length} zeros"
+
+
+def chained_annotations(given: Sequence[LabelTable | None], lengths: Sequence[int]) -> LabelTable | None:
+    """With the columns of all. What a part lacks is missing."""
+    if (first := next(filter(None, given), None)) is None:
+        return None
+    parts = [part or constant(first, -1, length) for part, length in zip(given, lengths, strict=True)]
+    columns, places = _by_name(parts)
+    return Chained(columns, parts, places) if len(parts) > 1 else parts[0]
+
+
+class _Beside(LabelTable):
+    def __init__(self, parts: Sequence[LabelTable]) -> None:
+        self._parts, self.length = parts, parts[0].length
+        self._columns, self._places = _by_name(parts)
+        self.token = token_of("beside", [part.token for part in parts])
+
+    @property
+    def columns(self) -> Sequence[Column]:
+        return self._columns
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(part.row_bytes for part in self._parts)
+
+    def _merged(self, found: Iterator[Arrays]) -> Arrays:
+        merged: Arrays = [None] * len(self._columns)
+        for part, places, arrays in zip(self._parts, self._places, found, strict=True):
+            for position, place in enumerate(places):
+                if place is not None and ((old := merged[position]) is None or old.null_count):
+                    new = conformed(arrays[place], part.columns[place], self._columns[position])
+                    merged[position] = new if old is None else pc.if_else(missing(old), new, old)
+        return merged
+
+    def read(self, start: int, stop: int) -> Arrays:
+        return self._merged(part.read(start, stop) for part in self._parts)
+
+    def take(self, positions: Array) -> Arrays:
+        return self._merged(part.take(positions) for part in self._parts)
+
+
+def beside(given: Sequence[LabelTable | None]) -> LabelTable | None:
+    """Annotations of the same positions as one table. Of columns with one name, the first that has a value gives it."""
+    parts = list({part.token: part for part in given if part}.values())
+    return _Beside(parts) if len(parts) > 1 else parts[0] if parts else None
+
+
+class Picked(LabelTable):
+    """Some columns of a table."""
+
+    def __init__(self, inner: LabelTable, places: Sequence[int]) -> None:
+        self._inner, self._places = inner, places
+        self.length, self.token = inner.length, token_of(inner.token, "columns", list(places))
+
+    @property
+    def columns(self) -> Sequence[Column]:
+        return [self._inner.columns[place] for place in self._places]
+
+    @property
+    def row_bytes(self) -> int:
+        return self._inner.row_bytes
+
+    def read(self, start: int, stop: int) -> Arrays:
+        return list(map(self._inner.read(start, stop).__getitem__, self._places))
+
+    def take(self, positions: Array) -> Arrays:
+        return list(map(self._inner.take(positions).__getitem__, self._places))

@@ -1,0 +1,81 @@
+"""Where a tensor's labels meet those of other libraries' objects."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from tensor_engine import labels
+from tensor_engine.dense import is_instance
+from tensor_engine.errors import import_extra
+from tensor_engine.labels import Axis, AxisList
+
+
+def operand_axes(operand: Any) -> AxisList | None:
+    """Those of a tensor, or of a pandas object. None for any other operand."""
+    if isinstance(axes := getattr(operand, "_axes", None), tuple):
+        return axes
+    if not is_instance(operand, "pandas", "Series", "DataFrame"):
+        return None
+    found = []
+    for index in operand.axes:
+        try:
+            found.append(Axis(None, None if labels.is_numbering(index) else labels.label_table(index, "")))
+        except TypeError:  # No tensor has such labels, and the operand's values may serve all the same.
+            found.append(Axis())
+    return tuple(found)
+
+
+def labelled_operands(operands: Sequence[Any]) -> list[AxisList | None]:
+    """The axes of each operand, or nothing if no tensor among them has names."""
+    if not any(isinstance(axes := getattr(each, "_axes", None), tuple) and labels.has_names(axes) for each in operands):
+        return []
+    return list(map(operand_axes, operands))
+
+
+def without_foreign(axis: Axis, alike: Sequence[Axis]) -> Axis:
+    """The index of a pandas operand is checked against a tensor's labels, but does not become labels."""
+    return axis if any(each.labels and each.name is not None for each in alike) else replace(axis, labels=None)
+
+
+def meeting(alike: Sequence[tuple[Axis, int]], memory: int) -> Axis:
+    """The axis that operands' axes of these sizes make, after a check that their labels agree."""
+    return without_foreign(labels.met(alike, memory), [axis for axis, _ in alike])
+
+
+def elementwise_axes(operands: Sequence[Any], memory: int) -> AxisList:
+    """Those of the last axes of the result, as many as its labelled operands have."""
+    known = [(axes, each.shape) for axes, each in zip(labelled_operands(operands), operands, strict=False) if axes]
+    return tuple(
+        meeting([(axes[place], shape[place]) for axes, shape in known if len(shape) >= -place], memory)
+        for place in range(-max((len(axes) for axes, _ in known), default=0), 0)
+    )
+
+
+def fitted(axes: Sequence[Axis], shape: Sequence[int]) -> AxisList:
+    """The last axes of a result of this shape. Labels that were broadcast are dropped."""
+    padded = (*labels.unnamed(len(shape) - len(axes)), *axes)
+    return tuple(
+        axis if (table := axis.labels or axis.annotations) is None or table.length == size else axis.bare
+        for axis, size in zip(padded, shape, strict=True)
+    )
+
+
+def to_xarray(data: Any, axes: Sequence[Axis]) -> Any:
+    """A DataArray over `data`. Annotations become coordinates; one whose name is taken gets its axis's before it."""
+    xarray, dims = import_extra("xarray", "xarray"), labels.dims_of(axes)
+    array = xarray.DataArray(data, dims=dims)
+    for dim, index in labels.Labels(axes).items():
+        if index.nlevels > 1:
+            names = [
+                f"{dim}_{n}" if name in (None, *dims, *array.coords) else name for n, name in enumerate(index.names)
+            ]
+            array = array.assign_coords(xarray.Coordinates.from_pandas_multiindex(index.set_names(names), dim))
+        else:
+            array = array.assign_coords({dim: (dim, index)})
+    for dim, frame in labels.Annotations(axes).items():
+        for name, column in frame.items():
+            while name in dims or name in array.coords:
+                name = f"{dim}_{name}"
+            has_zone = is_instance(column.dtype, "pandas", "DatetimeTZDtype")
+            array = array.assign_coords({name: (dim, column.array if has_zone else column.to_numpy())})
+    return array
