@@ -146,7 +146,9 @@ def test_labels_that_differ_point_to_align(engine):
     assert (t * weights).dims == t.dims
     dates = [day.to_pydatetime() for day in t.labels["day"]]
     assert isinstance(dates[0], datetime.datetime)
-    assert (t + t.with_labels({"day": pd.Index(dates, object), "user": pd.Categorical(CUBE.user.values)})).dims == t.dims
+    assert (
+        t + t.with_labels({"day": pd.Index(dates, object), "user": pd.Categorical(CUBE.user.values)})
+    ).dims == t.dims
 
 
 def test_to_xarray(engine):
