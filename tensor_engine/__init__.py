@@ -1,7 +1,7 @@
 """Out-of-core sparse tensors on NumPy, zarr and dask. The names in ``__all__`` are public; all else is internal."""
 
 from tensor_engine.api.dense import open_dense
-from tensor_engine.api.factorize import cp_als, mttkrp
+from tensor_engine.api.factorize import cp_als, linear_operator, mttkrp, pca, svd, tucker
 from tensor_engine.api.formats import read, write
 from tensor_engine.api.sparse import asarray, from_blocks, from_coords, open, vacuum, verify
 from tensor_engine.api.streams import gather, sorted_coords, sorted_values
@@ -46,10 +46,12 @@ __all__ = [
     "from_blocks",
     "from_coords",
     "gather",
+    "linear_operator",
     "matmul",
     "mttkrp",
     "open",
     "open_dense",
+    "pca",
     "persist",
     "read",
     "read_checkpoint",
@@ -58,7 +60,9 @@ __all__ = [
     "sorted_values",
     "split",
     "stack",
+    "svd",
     "tensordot",
+    "tucker",
     "vacuum",
     "verify",
     "where",

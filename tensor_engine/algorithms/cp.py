@@ -1,161 +1,234 @@
-"""MTTKRP, and the CP decomposition by alternating least squares."""
+"""The CP decomposition: where its factors live, its starts, and its result."""
 
 import math
+import os
 from collections.abc import Callable, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tensor_engine.dense import ArraySource, DenseTensor, Source, all_values
-from tensor_engine.execute import Flow, open_entries_of
-from tensor_engine.kernels import LazyModule
-from tensor_engine.model import Array, KeySpace, batches, widest
-from tensor_engine.plan import Node, Sink
-from tensor_engine.runtime import Engine, Job, MinMemory, Task, partition_size
-from tensor_engine.store import Blocks
-from tensor_engine.tensor import require_zero_fill
+from tensor_engine.algorithms import als
+from tensor_engine.algorithms.als import Data, Options, State
+from tensor_engine.algorithms.factors import Factor, Factors, FileFactors, HeldFactors, mapped
+from tensor_engine.algorithms.lanes import padded_width
+from tensor_engine.algorithms.passes import reserve, scan_of
+from tensor_engine.algorithms.results import Result, Variables, new_folder, outline
+from tensor_engine.algorithms.slices import rotations
+from tensor_engine.dense import DenseTensor, Source
+from tensor_engine.errors import BudgetError, CoordinateError
+from tensor_engine.model import Array
+from tensor_engine.notes import warn
+from tensor_engine.runtime import Job, Lifetime, MinMemory
+from tensor_engine.storage import LocalStorage, local_path
+from tensor_engine.tensor import SparseTensor
 
-_kernels = LazyModule("tensor_engine.kernels.products")
+_PREDICTED_CELLS = 2**19  # of one factor, at a time
+_MAPPED_BYTES = 2**22  # of a file, while rows are picked from it
 
-_LONGEST_PARTITION = 2**26
 
-
-@dataclass(frozen=True)
-class Decomposition:
+@dataclass(frozen=True, eq=False)
+class Decomposition(Result):
     """The sum over r of ``weights[r]`` times the outer product of column r of each factor."""
 
     #: In descending order.
     weights: Array
     #: One of shape ``(size, rank)`` for each axis, with columns of unit length.
     factors: list[DenseTensor]
-    #: 1 - the norm of the residual / the norm of the tensor.
+    #: 1 - the norm of the residual / the norm of the tensor, over the cells that were fitted.
     fit: float
-    #: Whether the fit changed by less than `tol` in the last iteration.
+    #: Whether the fit had stopped changing by `tol`.
     converged: bool
+    iterations: int
+
+    def predict(self, coords: Any) -> Array:
+        """The model's value at points: an integer array of shape ``(n, ndim)``, or a tuple of one for each axis."""
+        points, shape = (
+            np.column_stack(coords) if isinstance(coords, tuple) else np.asarray(coords),
+            list(map(len, self.factors)),
+        )
+        if points.shape == (0,):
+            points = points.reshape(0, len(shape))
+        if points.shape[1:] != (len(shape),) or (points.size and points.dtype.kind not in "iu"):
+            raise CoordinateError(
+                f"coords must be integers of shape (n, {len(shape)}); got {points.dtype} {points.shape}."
+            )
+        out, step = np.empty(len(points), self.weights.dtype), max(1, _PREDICTED_CELLS // len(self.weights))
+        for first in range(0, len(points), step):
+            some, products = points[first : first + step], self.weights.astype(np.float64)
+            for axis, (factor, size) in enumerate(zip(self.factors, shape, strict=True)):
+                if len(outside := np.flatnonzero((some[:, axis] < 0) | (some[:, axis] >= size))):
+                    raise CoordinateError(
+                        f"Point {first + outside[0]} has the index {some[outside[0], axis]} on axis {axis}, whose "
+                        f"factor has {size} rows. If the axis has grown, fit again with init=."
+                    )
+                products = products * factor[some[:, axis].astype(np.intp)]
+            out[first : first + step] = products.sum(axis=1)
+        return out
+
+    def _variables(self) -> Variables:
+        component = self._unused("component")
+        factors = {f"{dim}_factor": ((dim, component), each) for dim, each in zip(self.dims, self.factors, strict=True)}
+        return {"weights": ((component,), self.weights), **factors, "fit": ((), self.fit)}
 
 
-def _partial_product(
-    space: KeySpace, get: Callable[[], Sequence[Array]], mode: int, dtype: np.dtype[Any], task: Task, partition: Blocks
-) -> Array:
-    factors = get()
-    out = np.zeros((space.shape[mode], factors[0].shape[1]), dtype)
-    axes, rank = [axis for axis in range(space.ndim) if axis != mode], out.shape[1]
-    for block in batches(
-        partition.read(task), task.batch(8 * space.ndim + 32 + 2 * rank * dtype.itemsize * (len(axes) > 2))
-    ):
-        coords, values = space.decode(block.keys, by_axis=True), block.values.astype(dtype)
-        rows, matrix = coords[axes[0]], factors[0]
-        if len(axes) == 1:
-            _kernels.add_rows(coords[mode], rows, values, matrix, out)
-            continue
-        for axis, factor in zip(axes[1:-1], factors[1:-1], strict=True):  # into one row for each entry
-            entries, products = np.arange(len(block)), np.zeros((len(block), rank), dtype)
-            _kernels.add_row_products(entries, values, rows, matrix, coords[axis], factor, products)
-            rows, matrix, values = entries, products, np.ones(len(block), dtype)
-        _kernels.add_row_products(coords[mode], values, rows, matrix, coords[axes[-1]], factors[-1], out)
-    return out
+@dataclass(frozen=True)
+class _Layout:
+    """How a fit uses the budget."""
+
+    #: For `reserve`.
+    each: MinMemory
+    shared: int
+    #: Whether it reads a sorted copy for each axis, in place of adding into an array in each task.
+    is_sorted: bool
+    is_in_files: bool = False
 
 
-def _mttkrp(job: Job, flow: Flow, space: KeySpace, others: Sequence[Array], mode: int, dtype: np.dtype[Any]) -> Array:
-    """`others` are the factors of all other modes: contiguous, writable and of one type."""
-    size = partition_size(job, flow.count or 2**62, _LONGEST_PARTITION)
-    partitions = flow.partitions(size + size // 4)  # with slack, so that no task is left with a sliver
-    total = None
-    with closing(job.new_scratch()) as scratch:
-        function = partial(_partial_product, space, job.share(others, scratch), mode, dtype)
-        for part in job.map(
-            "multiply", function, partitions, total=flow.count, weigh=lambda each: each.count, paced=True
-        ):
-            total = part if total is None else np.add(total, part, out=total)
-    return np.zeros((space.shape[mode], others[0].shape[1]), dtype) if total is None else total
+def _layout(job: Job, shape: Sequence[int], rank: int, copies: int, is_partial: bool, has_folder: bool) -> _Layout:
+    """`copies` is the bytes that all the starts that are held at once take for one number of a factor."""
+    width, threads = padded_width(rank), job.shares.threads
+    advice = "use a lower rank" if has_folder else "give out= a folder for the factors"
+    least = MinMemory(8 * rank * width * (len(shape) + 12), f"the factors of rank {rank}", advice)  # Gram matrices
+    held, product = sum(shape) * width * copies, max(shape) * width * 8
+    adding = _Layout(replace(least, nbytes=least.nbytes + 2 * product), held + product, False)
+    with suppress(BudgetError):
+        reserve(job, adding.each, adding.shared)
+        if not is_partial and 2 * job.shares.threads > threads and job.memory >= job.budget // 16 // threads:
+            return adding
+    job.require(MinMemory())
+    if has_folder and held > max(job.room(Lifetime.JOB), job.budget // 4):
+        return _Layout(replace(least, nbytes=least.nbytes + min(held, _MAPPED_BYTES)), 0, True, True)
+    reserve(job, least, held)
+    return _Layout(least, held, True)
 
 
-def _need(node: Node, rank: int, itemsize: int, results: int, size: int) -> MinMemory:
-    return MinMemory(rank * itemsize * (sum(node.shape) + results * size), f"the factors of rank {rank}")
+def _given_rows(init: Source, rank: int, slab: slice) -> Array:
+    """Rows for positions that the axis has gained are small, so that the first steps follow the old fit."""
+    known, rows = DenseTensor(init), np.empty((slab.stop - slab.start, rank))
+    rows[: len(known[slab])] = known[slab].materialize()
+    if slab.stop > len(known):
+        rows[len(known[slab]) :] = 1e-3 * np.abs(known[:1024].materialize()).mean(axis=0)
+    return rows
 
 
-def _check(node: Node, factors: Sequence[Source | None], name: str) -> int:
-    """Returns the rank."""
-    require_zero_fill(node)
-    if node.ndim < 2:
-        raise ValueError("The tensor has one axis. Give one with two or more.")
-    if len(factors) != node.ndim:
-        raise ValueError(f"{name} has {len(factors)} matrices. Give one for each of the tensor's {node.ndim} axes.")
-    rank = next((factor.shape[-1] for factor in factors if factor is not None and factor.ndim), 0)
-    for axis, (factor, size) in enumerate(zip(factors, node.shape, strict=True)):
-        if factor is not None and factor.shape != (size, rank):
-            raise ValueError(f"{name}[{axis}] has shape {factor.shape}. Give one of shape {(size, rank)}.")
-    return rank
+def _start(
+    factors: Factors, init: Sequence[Source] | None, random: np.random.Generator, data: Data, options: Options
+) -> State:
+    def rows(axis: int, slab: slice) -> Array:
+        if init:
+            return _given_rows(init[axis], factors.rank, slab).astype(factors.dtype).astype(np.float64)
+        return random.standard_normal((slab.stop - slab.start, factors.rank))
+
+    with np.errstate(all="ignore"):
+        grams = tuple(factors.rewrite(axis, partial(rows, axis)) for axis in range(len(factors.shape)))
+    if not (math.isfinite(data.squares) and np.isfinite(grams).all()):
+        advice = "Drop those, as with t.with_fill_value(np.nan).prune()" if options.is_partial else ""
+        raise ValueError(
+            f"The tensor or init holds NaN or an infinity. {advice or 'Replace those first, as with np.nan_to_num'}."
+        )
+    state = State(factors, grams, np.full(factors.rank, math.sqrt(data.squares / factors.rank)), bool(init))
+    for axis in range(len(grams) * (not init or options.l2 > 0)):
+        state, _ = als.normalised(state, axis, grams[axis])
+    return state
 
 
-def mttkrp(node: Node, factors: Sequence[Source | None], mode: int, engine: Engine) -> Array:
-    """The factor of `mode` is None."""
-    rank, sources = _check(node, factors, "factors"), [factor for factor in factors if factor is not None]
-    common = np.result_type(*(source.dtype for source in sources))
-    dtype = np.result_type(node.dtype, common)
-    wide = widest(dtype)
-    common = common if common.kind in "fc" and common.itemsize > 2 else wide
-    with Job(engine, need := _need(node, rank, wide.itemsize, 2, node.shape[mode])) as job:
-        flow = Flow.of(open_entries_of(job, node, Sink.UNORDERED, need))
-        others = [np.require(all_values(source), common, ["C", "A", "W", "E"]) for source in sources]
-        with np.errstate(all="ignore"):
-            return _mttkrp(job, flow, node.space, others, mode, wide).astype(dtype, copy=False)
+def _finished(state: State, data: Data, options: Options) -> State:
+    """With its components in descending order."""
+    factors, weights = state.factors, state.weights
+    if options.nonnegative:
+        weights = np.where(weights > 1e10 * als.least_value(data), weights, 0)
+    for axis in range(len(factors.shape) * (options.nonnegative or options.is_partial)):
+        mean = 0
+        if options.is_partial:
+            mean = als.column_sums(factors, axis) / max(
+                1, als.column_sums(factors, axis, lambda rows: np.asarray(rows.any(axis=1)))
+            )
+
+        def completed(rows: Array, mean: Any = mean) -> Array:
+            rows[~rows.any(axis=1)] = mean  # Nothing is known of a position without entries.
+            return np.where(rows > 1e-20, rows, 0) if options.nonnegative else rows
+
+        state, lengths = als.changed(state, axis, completed)
+        weights = weights * lengths
+    signs = [np.ones(factors.rank)] * len(factors.shape)
+    if not state.is_plain:
+        signs = [np.where(als.column_sums(factors, axis) < 0, -1.0, 1.0) for axis in range(len(signs) - 1)]
+        signs.append(np.prod(signs, axis=0))
+    order = np.argsort(-weights, kind="stable")
+    for axis, own in enumerate(signs):
+        for slab in factors.slabs(axis):
+            factors.write(axis, slab.start, (factors.read(axis, slab) * own)[:, order])
+    return replace(state, weights=weights[order])
 
 
-def _squares(task: Task, partition: Blocks) -> float:
-    return math.fsum(np.square(block.values, dtype=np.float64).sum() for block in partition.read(task))
+def _best_fit(
+    data: Data, options: Options, new: Callable[[], Factors], init: Sequence[Source] | None, seed: Any, starts: int
+) -> State:
+    random, best = np.random.default_rng(seed), None
+    for number in range(starts):
+        state = _start(new(), None if number else init, random, data, options)
+        while len(state.fits) < options.max_iter and not state.converged:
+            phase = "iterate: " + f"start {number + 1}, " * (starts > 1) + f"iteration {len(state.fits) + 1}"
+            state = als.iterate(data, options, state, phase + "".join(f", fit {fit:.4f}" for fit in state.fits[-1:]))
+        if best is None or state.fits[-1] > best.fits[-1]:
+            best, state = state, best  # type: ignore[assignment]
+        if state:
+            state.factors.discard()
+        del state
+    assert best
+    if options.tol > 0 and not best.converged:
+        warn(unconverged("cp_als", best.fits, options.tol) + " To go on from here, pass this result as init=.")
+    return _finished(best, data, options)
 
 
-def _gram(factor: Array) -> Array:
-    wide = factor.astype(np.float64, copy=False)
-    return wide.T @ wide
+def unconverged(name: str, fits: Sequence[float], tol: float) -> str:
+    change = f", and changed by {abs(fits[-1] - fits[-2]):.1e} in the last one" if len(fits) > 1 else ""
+    state = f"The fit is {fits[-1]:.4f}{change}."
+    return f"{name} has not converged to tol={tol:g} in {len(fits)} iterations. {state} Raise max_iter."
+
+
+def _save(factors: Factors, weights: Array, folder: str) -> None:
+    np.save(os.path.join(folder, "weights.npy"), weights)
+    for axis in range(len(factors.shape)):
+        path = os.path.join(folder, f"factor_{axis}.npy")
+        if isinstance(factors, FileFactors):
+            os.rename(factors.paths[axis], path)
+        elif isinstance(factors, HeldFactors):
+            np.save(path, factors.matrix(axis))
 
 
 def cp_als(
-    node: Node,
+    t: SparseTensor,
     rank: int,
     init: Sequence[Source] | None,
     seed: Any,
-    max_iter: int,
-    tol: float,
+    starts: int,
+    options: Options,
     dtype: np.dtype[Any],
-    engine: Engine,
+    out: Any,
 ) -> Decomposition:
-    if _check(node, init or [None] * node.ndim, "init") != rank and init:
-        raise ValueError(f"The matrices of init have {init[0].shape[1]} columns. Give {rank}, the rank.")
-    if node.dtype.kind == "c" or dtype not in (np.float32, np.float64):
-        raise TypeError(f"cp_als takes a real tensor and a dtype of float32 or float64; got {node.dtype} and {dtype}.")
-    with Job(engine, need := _need(node, rank, 8, 3, max(node.shape))) as job:
-        random = np.random.default_rng(seed)
-        starts = map(all_values, init) if init else (random.random((size, rank)) for size in node.shape)
-        factors = [np.array(start, dtype, order="C") for start in starts]
-        grams, flow = list(map(_gram, factors)), Flow.of(open_entries_of(job, node, Sink.ORDERED, need))
-        squares = math.fsum(
-            job.map("measure", _squares, flow.partitions(partition_size(job, flow.count or 0, _LONGEST_PARTITION)))
-        )
-        if not (math.isfinite(squares) and np.isfinite(grams).all()):
-            raise ValueError("The tensor or init holds NaN or an infinity. Replace those first, as with np.nan_to_num.")
-        fit, converged = math.nan, False
-        for _ in range(max_iter):
-            for mode in range(node.ndim):
-                product = _mttkrp(
-                    job, flow, node.space, factors[:mode] + factors[mode + 1 :], mode, np.dtype(np.float64)
-                )
-                factor = product @ np.linalg.pinv(np.prod(grams[:mode] + grams[mode + 1 :], axis=0), hermitian=True)
-                inner, weights = np.vdot(product, factor), np.sqrt(np.einsum("ij,ij->j", factor, factor))
-                factor /= np.where(weights > 0, weights, 1)
-                factors[mode], grams[mode] = factor.astype(dtype, copy=False), _gram(factor)
-                del product, factor
-            residual = math.sqrt(max(0, squares + weights @ np.prod(grams, axis=0) @ weights - 2 * inner))
-            previous, fit = fit, 1 - residual / math.sqrt(squares) if squares else 1.0
-            if converged := abs(fit - previous) < tol:
-                break
-    order = np.argsort(-weights, kind="stable")
-    for mode, factor in enumerate(factors):
-        factors[mode] = factor.take(order, axis=1)
-    return Decomposition(
-        weights[order].astype(dtype), [DenseTensor(ArraySource(factor)) for factor in factors], fit, converged
-    )
+    with nullcontext("") if out is None else new_folder(out) as folder:
+        with Job(t._engine) as job:
+            layout = _layout(job, t.shape, rank, dtype.itemsize * min(2, starts), options.is_partial, bool(folder))
+            if layout.is_in_files:
+                job.scheduler.require_shared(partial(LocalStorage, folder), "folder of the factors")
+        tensors = rotations(t) if layout.is_sorted and t.size else [t.persist()]
+        with Job(t._engine) as job:
+            need, _lease = reserve(job, layout.each, layout.shared)
+            data = Data(job, [scan_of(job, each._node, need) for each in tensors], t._node.space)
+            kind = partial(FileFactors, folder=folder) if layout.is_in_files else HeldFactors
+            options = replace(options, is_partial=options.is_partial and bool(t.size))
+            state = _best_fit(data, options, partial(kind, t.shape, rank, dtype, job.budget), init, seed, starts)
+            del data
+        held, weights = state.factors, state.weights.astype(dtype)
+        if folder:
+            _save(held, weights, folder)
+    factors: list[DenseTensor]
+    if folder:
+        factors = [DenseTensor(mapped(f"{local_path(out)}/factor_{axis}.npy")) for axis in range(t.ndim)]
+    else:
+        assert isinstance(held, HeldFactors)
+        factors = [each.view(Factor) for each in held.packed()]
+    return Decomposition(weights, factors, state.fits[-1], state.converged, len(state.fits), _outline=outline(t))

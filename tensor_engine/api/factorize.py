@@ -1,6 +1,9 @@
-"""Tensor factorisation."""
+"""Decompositions of matrices and tensors."""
 
+import math
+import numbers
 import operator
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,16 +11,146 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tensor_engine.algorithms import cp
+from tensor_engine.algorithms import mttkrp as products
+from tensor_engine.algorithms import svd as matrices
+from tensor_engine.algorithms import tucker as hooi
+from tensor_engine.algorithms.als import Options
 from tensor_engine.api.dense import open_dense
+from tensor_engine.errors import import_extra
 from tensor_engine.model import Array
 from tensor_engine.runtime import Engine
-from tensor_engine.tensor import SparseTensor
+from tensor_engine.tensor import SparseTensor, checked_tensor, matmul, require_zero_fill
+
+_TOLERANCE = 1e-4
 
 
-def _checked(t: Any) -> SparseTensor:
-    if not isinstance(t, SparseTensor):
-        raise TypeError(f"Expected a SparseTensor; got {type(t).__name__}. Convert it with te.asarray.")
+def _count(value: Any, name: str) -> int:
+    if not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer; got {value!r}.")
+    if operator.index(value) < 1:
+        raise ValueError(f"{name} must be at least 1; got {value}.")
+    return operator.index(value)
+
+
+def _amount(value: Any, name: str) -> float:
+    if not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):
+        raise ValueError(f"{name} must be a finite number that is not negative; got {value!r}.")
+    return float(value)
+
+
+def _real(t: Any, engine: Engine | None, name: str) -> SparseTensor:
+    if (t := checked_tensor(t, engine)).dtype.kind == "c":
+        raise TypeError(f"{name} takes a real tensor; got {t.dtype}. Use its parts, or te.linear_operator with scipy.")
     return t
+
+
+def _matrix(t: SparseTensor) -> SparseTensor:
+    if t.ndim != 2:
+        raise ValueError(f"Expected a matrix; got a tensor of shape {t.shape}. Reshape it, or sum over its other axes.")
+    return t
+
+
+def _truncation(t: SparseTensor, k: int, tol: float | None) -> tuple[int, float]:
+    if _count(k, "k") > min(_matrix(t).shape):
+        raise ValueError(f"k is {k}, but a matrix of shape {t.shape} has only {min(t.shape)} singular values.")
+    return int(k), _TOLERANCE if tol is None else max(_amount(tol, "tol"), 1e-15)
+
+
+def svd(
+    t: SparseTensor,
+    k: int,
+    *,
+    seed: Any = None,
+    tol: float | None = None,
+    out: Any = None,
+    engine: Engine | None = None,
+) -> tuple[Any, Array, Array]:
+    """The `k` greatest singular values of a real matrix, and their vectors: ``u, s, vt``.
+
+    `s` descends, and the greatest magnitude in each row of `vt` is positive. The work is in double precision. The
+    results are float32 for a matrix of that type, and else float64.
+
+    Parameters
+    ----------
+    seed
+        For the vectors that the iteration starts from.
+    tol
+        Stop once ``norm(t.T @ t @ v - s**2 * v)`` is within this share of ``s[-1]**2`` for each vector; by default
+        1e-4. The values are then at least as accurate, and usually far more.
+    out
+        Takes `u`, a slab at a time: a NumPy, zarr or h5py array of shape ``(len(t), k)``, or a path for a new zarr one.
+
+    Examples
+    --------
+    >>> u, s, vt = te.svd(te.asarray([[3.0, 0.0], [4.0, 0.0], [0.0, 2.0]]), 1)
+    >>> u.round(6).tolist(), s.round(6).tolist()
+    ([[0.6], [0.8], [0.0]], [5.0])
+    """
+    k, tol = _truncation(t := _real(t, engine, "svd"), k, tol)
+    require_zero_fill(t._node)
+    return matrices.svd(t, k, seed, tol, out)
+
+
+def pca(
+    t: SparseTensor,
+    k: int,
+    *,
+    scale: bool = False,
+    seed: Any = None,
+    tol: float | None = None,
+    out: Any = None,
+    engine: Engine | None = None,
+) -> matrices.PCA:
+    """The first `k` principal components of a real matrix whose rows are samples. Centring makes nothing dense.
+
+    Parameters
+    ----------
+    scale
+        Also divide each column by its standard deviation, as scikit-learn's ``StandardScaler`` does. A constant
+        column is left undivided, and has no part in any component that explains variance.
+    seed, tol, out
+        As for `svd`. `out` takes the scores.
+
+    Returns
+    -------
+    An object with ``scores``, ``components``, ``explained_variance``, ``explained_variance_ratio``,
+    ``singular_values``, ``mean``, ``scale`` and ``transform(other, out=None)``, which mean what they do in
+    scikit-learn, and with ``dims``, ``labels`` and ``to_xarray()``.
+
+    Examples
+    --------
+    >>> result = te.pca(te.asarray([[0.0, 1.0], [2.0, 1.0], [4.0, 1.0]]), 1)
+    >>> result.scores.round(6).tolist(), result.explained_variance.round(6).tolist()
+    ([[-2.0], [0.0], [2.0]], [4.0])
+    """
+    k, tol = _truncation(t := _real(t, engine, "pca"), k, tol)
+    return matrices.pca(t, k, bool(scale), seed, tol, out)
+
+
+def linear_operator(t: SparseTensor, *, engine: Engine | None = None) -> Any:
+    """A matrix as a ``scipy.sparse.linalg.LinearOperator``, for ``svds``, ``eigsh``, ``lsqr`` and the like.
+
+    Each product is a pass over the entries. A lazy tensor is computed first, and integers count as float64.
+
+    Examples
+    --------
+    >>> from scipy.sparse.linalg import lsqr
+    >>> lsqr(te.linear_operator(te.asarray([[2, 0], [0, 4]])), [2, 2])[0].round(6)
+    array([1. , 0.5])
+    """
+    linalg = import_extra("scipy.sparse.linalg", "scipy")
+    require_zero_fill(_matrix(t := checked_tensor(t, engine))._node)
+    dtype = np.result_type(t.dtype, np.float32 if t.dtype.kind in "fc" else np.float64)
+    forward = t.persist()
+    backward = forward.T.conj()
+
+    def product(matrix: SparseTensor, given: Any) -> Array:
+        operand = np.asarray(given, np.result_type(dtype, given.dtype))
+        result = matmul(matrix, operand)
+        return result.todense() if isinstance(result, SparseTensor) else result
+
+    times, adjoint_times = (lambda given: product(forward, given)), (lambda given: product(backward, given))
+    return linalg.LinearOperator(t.shape, times, adjoint_times, times, dtype, adjoint_times)
 
 
 def mttkrp(t: SparseTensor, factors: Sequence[Any], mode: int | str, *, engine: Engine | None = None) -> Array:
@@ -33,9 +166,10 @@ def mttkrp(t: SparseTensor, factors: Sequence[Any], mode: int | str, *, engine: 
     array([[ 1],
            [32]])
     """
-    mode = _checked(t)._axis(mode)
+    mode = checked_tensor(t)._axis(mode)
+    require_zero_fill(t._node)
     sources = [None if axis == mode else open_dense(factor)._source for axis, factor in enumerate(factors)]
-    return cp.mttkrp(t._node, sources, mode, t._under(engine))
+    return products.mttkrp(t._node, sources, mode, t._under(engine))
 
 
 def cp_als(
@@ -43,27 +177,46 @@ def cp_als(
     rank: int,
     *,
     seed: Any = None,
-    init: Sequence[Any] | None = None,
+    init: Any = None,
     max_iter: int = 50,
     tol: float = 1e-4,
     dtype: DTypeLike = "float64",
+    nonnegative: bool = False,
+    starts: int = 1,
+    missing: str | None = None,
+    l2: float = 0.0,
+    out: Any = None,
     engine: Engine | None = None,
 ) -> cp.Decomposition:
-    """The CP decomposition of a real tensor, by alternating least squares. The factors must fit the budget.
+    """The CP decomposition of a real tensor, by alternating least squares.
 
     Parameters
     ----------
     seed, init
-        The start: a dense matrix of shape ``(size, rank)`` for each axis, or else uniform random ones from `seed`.
+        The start: random from `seed`, or else an earlier result, or a dense matrix of shape ``(size, rank)`` for each
+        axis. One with fewer rows is from before its axis grew.
     max_iter, tol
-        Stop after this many iterations, or once the fit changes by less than `tol`.
+        Stop once the fit changes by less than `tol`, twice in a row or, with `init`, once. Reaching `max_iter` first
+        gives a warning, unless `tol` is 0.
     dtype
         float32 or float64, for the factors. Sums are in double precision either way.
+    nonnegative
+        Keep all factors at or above zero.
+    starts
+        Keep the best fit of this many. Only the first starts from `init`.
+    missing
+        ``"unstored"`` fits the stored entries alone, as for ratings. By default all other cells count as zeros.
+    l2
+        Add this times the sum of squares of all factors, with the weights spread evenly over them, to the squared
+        error.
+    out
+        A new or empty folder for the factors, which then need not fit the budget.
 
     Returns
     -------
-    An object with ``weights`` in descending order, ``factors`` (DenseTensors with columns of unit length),
-    ``fit`` (1 - the norm of the residual / the norm of `t`) and ``converged``.
+    An object with ``weights`` in descending order, ``factors`` with columns of unit length, ``fit`` (1 - the norm of
+    the residual / the norm of `t`), ``converged``, ``iterations``, ``predict(coords)``, ``dims``, ``labels`` and
+    ``to_xarray()``. The factors are DenseTensors, and without `out` they are NumPy arrays as well.
 
     Examples
     --------
@@ -71,8 +224,60 @@ def cp_als(
     >>> result.weights.round(6), round(result.fit, 6)
     (array([5.]), 1.0)
     """
-    if operator.index(rank) < 1 or operator.index(max_iter) < 1:
-        raise ValueError(f"rank and max_iter must be at least 1; got {rank} and {max_iter}.")
-    starts = None if init is None else [open_dense(factor)._source for factor in init]
-    node = _checked(t).persist(engine=engine)._node
-    return cp.cp_als(node, rank, starts, seed, max_iter, tol, np.dtype(dtype), t._under(engine))
+    t, rank, kind = checked_tensor(t, engine), _count(rank, "rank"), np.dtype(dtype)
+    if t.dtype.kind == "c" or kind not in (np.float32, np.float64):
+        raise TypeError(f"cp_als takes a real tensor and a dtype of float32 or float64; got {t.dtype} and {kind}.")
+    if missing not in (None, "unstored"):
+        raise ValueError(f'missing must be None, for unstored cells that are zeros, or "unstored"; got {missing!r}.')
+    if not missing:
+        require_zero_fill(t._node)
+    if not (out is None or isinstance(out, str | os.PathLike)):
+        raise TypeError(f"out must be the path of a folder; got {type(out).__name__}.")
+    given = None if init is None else [open_dense(each)._source for each in getattr(init, "factors", init)]
+    if products.rank_of(t.shape, given or [None] * t.ndim, "init", may_be_short=True) != rank and given:
+        raise ValueError(f"The matrices of init have {given[0].shape[1]} columns. Give {rank}, the rank.")
+    options = Options(_count(max_iter, "max_iter"), tol, bool(nonnegative), _amount(l2, "l2"), bool(missing))
+    return cp.cp_als(t, rank, given, seed, _count(starts, "starts"), options, kind, out)
+
+
+def tucker(
+    t: SparseTensor,
+    ranks: Any,
+    *,
+    seed: Any = None,
+    max_iter: int = 50,
+    tol: float = 1e-4,
+    engine: Engine | None = None,
+) -> hooi.Tucker:
+    """The Tucker decomposition of a real tensor, by higher-order orthogonal iteration.
+
+    The core and the factors must fit the budget. Nothing else has to.
+
+    Parameters
+    ----------
+    ranks
+        The core's shape: a number for each axis, or one for all.
+    seed
+        For the vectors from which the start is found.
+    max_iter, tol
+        Stop once the fit changes by less than `tol`. Reaching `max_iter` first gives a warning, unless `tol` is 0.
+
+    Returns
+    -------
+    An object with ``core``, ``factors`` with orthonormal columns, ``fit`` (1 - the norm of the residual / the norm of
+    `t`), ``converged``, ``iterations``, ``dims``, ``labels`` and ``to_xarray()``.
+
+    Examples
+    --------
+    >>> result = te.tucker(te.asarray(np.ones((2, 2, 4))), (1, 1, 1), seed=0)
+    >>> result.core.round(6), round(result.fit, 6)
+    (array([[[4.]]]), 1.0)
+    """
+    require_zero_fill((t := _real(t, engine, "tucker"))._node)
+    sizes = [_count(rank, "Each of ranks") for rank in (ranks if np.iterable(ranks) else [ranks] * t.ndim)]
+    if t.ndim < 2 or len(sizes) != t.ndim or any(map(operator.gt, sizes, t.shape)):
+        raise ValueError(
+            f"ranks is {tuple(sizes)} and the shape is {t.shape}. Give a tensor of two or more axes, and for each a "
+            "rank of at most its size."
+        )
+    return hooi.tucker(t, sizes, seed, _count(max_iter, "max_iter"), _amount(tol, "tol"))

@@ -10,6 +10,7 @@ from tensor_engine.model.block import Block, Field, Schema, batches, concatenate
 from tensor_engine.model.box import Box, Span, below, move, moving_bytes, tidy
 from tensor_engine.model.casts import cast_values, differs, fill_of
 from tensor_engine.model.duplicates import check_duplicates, duplicates_aggregator
+from tensor_engine.model.fibres import fibre_edges, fibre_indices, whole_fibres
 from tensor_engine.model.filters import filtered, in_band, in_share
 from tensor_engine.model.keys import (
     Joiner,
@@ -73,6 +74,8 @@ __all__ = [
     "distribute",
     "duplicates_aggregator",
     "exact_batches",
+    "fibre_edges",
+    "fibre_indices",
     "fill_of",
     "filtered",
     "first_at_least",
@@ -104,5 +107,6 @@ __all__ = [
     "tidy",
     "to_keys",
     "unfold_rows",
+    "whole_fibres",
     "widest",
 ]

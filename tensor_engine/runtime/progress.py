@@ -58,9 +58,9 @@ class Progress:
 
     def _draw(self, phase: str) -> None:
         done, total = self._phases[phase]
-        if phase not in self._rows:
-            self._rows[phase] = self._bars.add_task(phase, total=total)
-        self._bars.update(self._rows[phase], completed=done, total=total)
+        if (row := phase.partition(":")[0]) not in self._rows:  # What follows a colon is the state of an iteration.
+            self._rows[row] = self._bars.add_task(phase, total=total)
+        self._bars.update(self._rows[row], description=phase, completed=done, total=total)
 
     def update(self, phase: str, done: int, total: int | None) -> None:
         if self._callback:

@@ -1,7 +1,9 @@
 """SparseTensor and Stream, whose methods build plans and hand them to the executor."""
 
 from tensor_engine.tensor.build import BuildOptions, Destination, destination, from_intake, from_stream
+from tensor_engine.tensor.choosing import checked_tensor
 from tensor_engine.tensor.einsum import require_zero_fill
+from tensor_engine.tensor.functions import matmul, persist
 from tensor_engine.tensor.stream import Stream
 from tensor_engine.tensor.table_stream import Rows, TableStream
 from tensor_engine.tensor.tensor import SparseTensor, required
@@ -13,9 +15,12 @@ __all__ = [
     "SparseTensor",
     "Stream",
     "TableStream",
+    "checked_tensor",
     "destination",
     "from_intake",
     "from_stream",
+    "matmul",
+    "persist",
     "require_zero_fill",
     "required",
 ]

@@ -8,13 +8,15 @@ import numpy as np
 
 from tensor_engine.model import in_share
 from tensor_engine.plan import Filter
+from tensor_engine.runtime import Engine
 from tensor_engine.tensor.tensor import SparseTensor
 
 
-def checked_tensor(t: Any) -> SparseTensor:
+def checked_tensor(t: Any, engine: Engine | None = None) -> SparseTensor:
+    """The argument of a public function, under the engine that it is to work with."""
     if not isinstance(t, SparseTensor):
         raise TypeError(f"Expected a SparseTensor; got {type(t).__name__}. Convert it with te.asarray.")
-    return t
+    return t if engine is None else SparseTensor(t._node, t._under(engine), t._axes)
 
 
 def split(t: SparseTensor, fraction: float, *, seed: Any) -> tuple[SparseTensor, SparseTensor]:

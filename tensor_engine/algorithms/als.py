@@ -1,0 +1,226 @@
+"""One iteration of alternating least squares, and the schedule that makes a run of them sturdy."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.algorithms import mttkrp
+from tensor_engine.algorithms.factors import Factors
+from tensor_engine.algorithms.passes import Batch, Passes
+from tensor_engine.algorithms.slices import RowCursor, Slices, SliceSum
+from tensor_engine.kernels import LazyModule
+from tensor_engine.model import Array, KeySpace
+from tensor_engine.runtime import Job
+from tensor_engine.store import Scan
+
+_kernels = LazyModule("tensor_engine.kernels.factors")
+
+_WARM_UP = 5  # iterations
+_MOST_RELAXATION = 1.7
+
+
+@dataclass(frozen=True)
+class Options:
+    max_iter: int
+    tol: float
+    nonnegative: bool
+    l2: float
+    #: Whether unstored cells are unknown, and not zero.
+    is_partial: bool
+
+
+@dataclass(frozen=True)
+class State:
+    """All that one iteration hands to the next. An iteration rewrites the factors in place."""
+
+    factors: Factors
+    #: The Gram matrix of each factor. After an iteration its columns have unit length, or are zero.
+    grams: tuple[Array, ...]
+    weights: Array
+    #: Whether it began with the caller's factors. It then takes plain steps, and ends at the first short one.
+    is_plain: bool
+    #: That of each iteration so far.
+    fits: tuple[float, ...] = ()
+    #: How far a factor moves: 1 goes to the best one, given the others. Anything below 2 improves the fit.
+    relaxation: float = 1
+    converged: bool = False
+
+
+def _moments(_: None, found: Iterator[Batch]) -> Array:
+    totals = np.zeros(2)
+    for _coords, values in found:
+        totals += len(values), np.square(values, dtype=np.float64).sum()
+    return totals
+
+
+def _columns(width: int, rows: Array) -> Array:
+    return rows[:, :width]
+
+
+class Data:
+    """The tensor as iterations read it: one scan that is added into arrays, or else a sorted copy for each axis."""
+
+    def __init__(self, job: Job, scans: Sequence[Scan], space: KeySpace) -> None:
+        self.shape = space.shape
+        self._passes = Passes(job, scans[0], partial(mttkrp.decoded, space), keeps=len(scans) == 1)
+        self.slices = [Slices(job, scan, self.shape, axis) for axis, scan in enumerate(scans) if len(scans) > 1]
+        self.count, self.squares = self._passes.total("measure", _moments).tolist()
+
+    def product(self, phase: str, factors: Factors, axis: int) -> Array | RowCursor:
+        """The MTTKRP. Its slabs are to be taken in order."""
+        if not self.slices:
+            return self._passes.total(phase, partial(mttkrp.product_of, axis, self.shape[axis]), factors)[
+                :, : factors.rank
+            ]
+        what = SliceSum(mttkrp.add_to_slices, (factors.width,), partial(_columns, factors.rank), factors.rank)
+        return RowCursor(self.slices[axis].rows(phase, what, factors), factors.rank)
+
+
+def least_value(data: Data) -> float:
+    """What stands for zero in a non-negative factor while it is fitted, so that a component can come back."""
+    return 1e-30 * math.sqrt(data.squares)
+
+
+def _add_normal_equations(*arguments: Any) -> None:
+    _kernels.add_normal_equations(*arguments)
+
+
+def _solve_slices(ridge: Array, floor: float | None, sums: Array) -> Array:
+    """The best row for each slice's normal equations, followed by how much it lowers the squared error."""
+    rank = len(ridge)
+    normals, products = np.ascontiguousarray(sums[:, :rank, :rank]), np.ascontiguousarray(sums[:, rank, :rank])
+    diagonal = np.einsum("ijj->ij", normals)
+    # A slice with fewer entries than unknowns gets the least solution.
+    extra = ridge + 1e-11 * diagonal.max(axis=1, keepdims=True) + 1e-290
+    diagonal += extra
+    rows = np.linalg.solve(normals, products[:, :, None])[:, :, 0]
+    if floor is not None:
+        _kernels.solve_nonnegative(normals, products, floor, rows)
+    gains = (rows * (2 * products - np.einsum("ijk,ik->ij", normals, rows) + extra * rows)).sum(axis=1)
+    return np.column_stack([rows, gains])
+
+
+def _update_partial(
+    data: Data, phase: str, state: State, axis: int, ridge: Array, floor: float | None
+) -> tuple[Array, float]:
+    """Fit a factor to the stored entries. Gives its Gram matrix, and what the model explains of the sum of squares."""
+    factors, rank, gain = state.factors, state.factors.rank, 0.0
+    what = SliceSum(_add_normal_equations, (rank + 1, factors.width), partial(_solve_slices, ridge, floor), rank + 1)
+    solved = RowCursor(data.slices[axis].rows(phase, what, factors), rank + 1)
+
+    def update(slab: slice) -> Array:
+        nonlocal gain
+        rows = solved[slab]
+        gain += rows[:, -1].sum()
+        return rows[:, :-1]
+
+    return factors.rewrite(axis, update), gain
+
+
+def _update_whole(
+    data: Data, phase: str, state: State, axis: int, ridge: Array, floor: float | None
+) -> tuple[Array, float]:
+    """As `_update_partial`, for all cells."""
+    factors, product, inner = state.factors, data.product(phase, state.factors, axis), 0.0
+    others = np.prod(state.grams[:axis] + state.grams[axis + 1 :], axis=0)
+    normal = others + np.diag(ridge)
+    inverse = np.linalg.pinv(normal, hermitian=True) * state.relaxation
+
+    def update(slab: slice) -> Array:
+        nonlocal inner
+        products = np.ascontiguousarray(product[slab])
+        if floor is None:
+            rows = products @ inverse
+            if state.relaxation != 1:
+                rows -= factors.read(axis, slab) * (state.weights * (state.relaxation - 1))
+        else:
+            rows = (old := factors.read(axis, slab) * state.weights).copy()
+            _kernels.solve_nonnegative(normal[None], products, floor, rows)
+            rows = np.maximum(floor, old + state.relaxation * (rows - old))
+        inner += np.einsum("ij,ij->", products, rows)
+        return rows
+
+    gram = factors.rewrite(axis, update)
+    return gram, 2 * inner - float(np.vdot(gram, others))
+
+
+def normalised(state: State, axis: int, gram: Array) -> tuple[State, Array]:
+    """For a factor that has been rewritten: with columns of unit length. Also gives the lengths that they had."""
+    lengths = np.sqrt(gram.diagonal())
+    state.factors.scale(axis, inverse := 1 / np.where(lengths > 0, lengths, 1))
+    grams = (*state.grams[:axis], gram * inverse * inverse[:, None], *state.grams[axis + 1 :])
+    return replace(state, grams=grams), lengths
+
+
+def changed(state: State, axis: int, function: Callable[[Array], Array]) -> tuple[State, Array]:
+    """With a function of some rows applied to a factor, which is then `normalised`."""
+    factors = state.factors
+    gram = factors.rewrite(axis, lambda slab: function(factors.read(axis, slab).astype(np.float64)))
+    return normalised(state, axis, gram)
+
+
+def column_sums(factors: Factors, axis: int, function: Callable[[Array], Array] = np.asarray) -> Array:
+    return sum(function(factors.read(axis, slab)).sum(axis=0, dtype=np.float64) for slab in factors.slabs(axis))  # type: ignore[return-value]
+
+
+def _orthogonalised(state: State) -> State:
+    """Components that start alike chase one pattern and miss others, or take hundreds of iterations to part."""
+    rank = state.factors.rank
+    for axis, size in enumerate(state.factors.shape):
+        if axis and size >= rank:  # The first factor is solved for next.
+            lower = np.linalg.cholesky(state.grams[axis] + 1e-6 * np.eye(rank))
+            state, _ = changed(state, axis, np.linalg.inv(lower).T.__rmatmul__)
+    return state
+
+
+def _relaxation(state: State, warm_up: int) -> float:
+    """Longer steps while the gains shrink slowly, as they do in a long, flat valley."""
+    if state.is_plain or len(state.fits) < warm_up + 3:
+        return 1
+    before, latest = np.diff(state.fits[-3:])
+    if latest < 0 and state.relaxation > 1:
+        return 1
+    return min(_MOST_RELAXATION, state.relaxation + 0.2) if latest > 0.4 * before else max(1, state.relaxation - 0.1)
+
+
+def iterate(data: Data, options: Options, state: State, phase: str) -> State:
+    done, ndim = len(state.fits), len(data.shape)
+    warm_up = 0 if state.is_plain else min(_WARM_UP, options.max_iter // 3)
+    if done < warm_up:
+        state = _orthogonalised(state)
+    elif done == warm_up and options.nonnegative:
+        for axis in range(ndim):
+            state, _ = changed(state, axis, np.abs)
+    state = replace(state, relaxation=_relaxation(state, warm_up))
+    floor = least_value(data) if options.nonnegative and done >= warm_up else None
+    update = _update_partial if options.is_partial and done >= warm_up else _update_whole
+    if options.is_partial and done == warm_up:
+        state = replace(state, weights=np.full(state.factors.rank, expected_weight(data, state.factors.rank)))
+    for axis in range(ndim):
+        # The penalty is least where each factor has the same root of a weight. The others' columns are held at unit
+        # length, so this one stands for all of the weight.
+        shares = np.maximum(state.weights ** (2 - 2 / ndim), 1e-200)
+        gram, gain = update(data, phase, state, axis, options.l2 * (done >= warm_up) / shares, floor)
+        state, lengths = normalised(state, axis, gram)
+        state = replace(state, weights=lengths)
+    fit = 1 - math.sqrt(max(0, data.squares - gain) / data.squares) if data.squares else 1.0
+    state = replace(state, fits=(*state.fits, fit))
+    return replace(state, converged=_has_converged(state, options.tol, warm_up))
+
+
+def _has_converged(state: State, tol: float, warm_up: int) -> bool:
+    if state.is_plain:
+        return len(state.fits) > 1 and abs(state.fits[-1] - state.fits[-2]) < tol
+    # Near 1 the fit is the root of a difference of large sums, and moves with their rounding errors.
+    errors = 1 - np.array(state.fits[-3:])
+    is_noise = np.abs(np.diff(errors**2)) < 4 * np.finfo(state.factors.dtype).eps * (tol > 0) * (errors[-1] < 1e-3)
+    return len(state.fits) > warm_up + 2 and bool(((np.abs(np.diff(errors)) < tol) | is_noise).all())
+
+
+def expected_weight(data: Data, rank: int) -> float:
+    """That of each of `rank` equal components, if the stored entries are a fair sample of the cells."""
+    return math.sqrt(data.squares / max(1, data.count) / rank * math.prod(map(float, data.shape)))

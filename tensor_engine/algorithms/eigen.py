@@ -1,0 +1,170 @@
+"""The leading eigenvectors of a positive semidefinite operator, by block Lanczos. Vectors are the rows of matrices."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from tensor_engine.model import Array
+
+#: Multiplies some vectors by the operator. It is told the latest relative residual, to show as progress.
+Product: TypeAlias = Callable[[Array, float], Array]
+
+#: The least residual that can be asked for, relative to the greatest eigenvalue.
+PRECISION = 1e-13
+_DIRECT = 400  # Up to this size, or 8 times the number of vectors, LAPACK solves a whole matrix sooner.
+_MOST_STEPS = 1000
+_SLAB_CELLS = 2**15
+
+
+class Eigen(NamedTuple):
+    #: In descending order.
+    values: Array
+    vectors: Array
+    #: The greatest residual, relative to the last value, if that is above the tolerance. Otherwise zero.
+    shortfall: float = 0
+
+
+@dataclass(frozen=True)
+class Lanczos:
+    """All that one step hands to the next. A step reuses the arrays."""
+
+    #: Orthonormal: `locked` vectors that are left out of the problem, `done` that have been multiplied, and `waiting`.
+    basis: Array
+    locked: int
+    done: int
+    waiting: int
+    #: The lower triangle of the operator on the vectors that are done, and its eigenpairs, which descend.
+    projected: Array
+    values: Array
+    rotation: Array
+    #: The norm of each pair's residual.
+    residuals: Array
+    random: np.random.Generator
+
+
+def block_width(count: int) -> int:
+    """How many vectors to multiply at once, to find `count`. Narrow blocks take fewer products in all."""
+    return 8 * -(-count // 64)
+
+
+def basis_sizes(size: int, count: int) -> tuple[int, int]:
+    """The fewest vectors that a basis can do with, and the most that are of use."""
+    width = block_width(count)
+    return min(size, count + 4 * width), min(size, 4 * count + 16 * width)
+
+
+def lanczos_bytes(size: int, count: int, capacity: int) -> int:
+    """The basis, the result, copies of a block while it is orthogonalised, and the projected problem in LAPACK."""
+    return 8 * (size * (capacity + count + 4 * block_width(count)) + 6 * capacity**2)
+
+
+def dense_bytes(size: int, count: int) -> int:
+    """What `dense_eigen` takes beside its matrix."""
+    return 32 * size**2 if _is_direct(size, count) else lanczos_bytes(size, count, basis_sizes(size, count)[1])
+
+
+def _is_direct(size: int, count: int) -> bool:
+    return size <= max(_DIRECT, 8 * count)
+
+
+def _orthonormal(vectors: Array, basis: Array, scale: float, random: np.random.Generator) -> Array:
+    """Orthonormal vectors that span the given ones, from which the basis has been removed once.
+
+    Where they span less, as when the operator's rank is used up, random ones make up the rest.
+    """
+    for _ in range(4):
+        lengths, rotation = np.linalg.eigh(vectors @ vectors.T)
+        if lengths[0] > max(1e-8 * lengths[-1], (1e-12 * scale) ** 2):
+            vectors = (rotation / np.sqrt(lengths)).T @ vectors
+            if scale == 1 and lengths[0] > 0.25:
+                break
+        else:
+            noise = random.standard_normal(vectors.shape) * (1e-15 * scale / math.sqrt(vectors.shape[1]))
+            vectors = np.linalg.qr((vectors + noise).T)[0].T
+        vectors, scale = vectors - vectors @ basis.T @ basis, 1
+    return vectors
+
+
+def start(locked: Array, width: int, capacity: int, random: np.random.Generator) -> Lanczos:
+    """`capacity` counts all the vectors of the basis."""
+    basis, nothing = np.empty((capacity, locked.shape[1])), np.empty(0)
+    vectors = random.standard_normal((width := min(width, capacity - len(locked)), locked.shape[1]))
+    basis[: len(locked)] = locked
+    basis[len(locked) :][:width] = _orthonormal(vectors - vectors @ locked.T @ locked, locked, 2, random)
+    projected = np.zeros((capacity, capacity))
+    return Lanczos(basis, len(locked), 0, width, projected, nothing, nothing, nothing, random)
+
+
+def step(state: Lanczos, product: Array, count: int) -> Lanczos:
+    """Take in the `product` of the waiting vectors. A full basis is cut down to its best vectors."""
+    basis, locked, projected, done = state.basis, state.locked, state.projected, state.done + state.waiting
+    used = basis[: locked + done]
+    parts = product @ used.T
+    projected[state.done : done, :done] = parts[:, locked:]
+    scale, rest = float(np.linalg.norm(product)) or 2, product - parts @ used
+    values, rotation = np.linalg.eigh(projected[:done, :done])
+    values, rotation = values[::-1], np.ascontiguousarray(rotation[:, ::-1])
+    latest, waiting = rotation[state.done :], min(state.waiting, basis.shape[1] - len(used))
+    residuals = np.sqrt(np.abs((rest @ rest.T @ latest * latest).sum(axis=0))) * bool(waiting)
+    following = _orthonormal(rest[:waiting], used, scale, state.random) if waiting else rest[:0]
+    if len(used) + waiting > len(basis):
+        done = count + (len(basis) - locked - count - 2 * waiting) // 3
+        for first in range(0, basis.shape[1], columns := max(1, _SLAB_CELLS // done)):
+            slab = used[locked:, first : first + columns]
+            slab[:done] = rotation[:, :done].T @ slab
+        values, residuals, rotation = values[:done], residuals[:done], np.eye(done)
+        projected[:done, :done] = np.diag(values)
+    basis[locked + done :][:waiting] = following
+    return replace(state, done=done, waiting=waiting, values=values, rotation=rotation, residuals=residuals)
+
+
+def lanczos(
+    multiply: Product,
+    locked: Array,
+    count: int,
+    tol: float,
+    capacity: int,
+    random: np.random.Generator,
+    noise: float = 0,
+) -> Eigen:
+    """The `count` leading pairs that are orthogonal to the `locked` vectors. Eigenvalues up to `noise` count as zero.
+
+    It ends when every residual is within `tol` times the last value.
+    """
+    width = block_width(len(locked) + count)
+    state, residual = start(locked, width, capacity, random), math.inf
+    for _ in range(_MOST_STEPS):
+        state = step(state, multiply(state.basis[state.locked + state.done :][: state.waiting], residual), count)
+        if state.done >= count:
+            floor = max(PRECISION * state.values[0], noise, np.finfo(float).tiny)
+            residual = state.residuals[:count].max() / max(state.values[count - 1], floor / tol)
+            if residual <= tol:
+                break
+    values = state.values[:count]
+    found = Eigen(values, state.rotation[:, :count].T @ state.basis[state.locked :][: state.done], residual)
+    is_whole = not state.waiting
+    del state
+    if residual > tol:
+        return found
+    # A block finds a repeated value as often as it has vectors. If one came that often, there may be more of it.
+    margin = max(tol * values[-1], 10 * floor)
+    repeats = (values[: 1 - width] - values[width - 1 :] <= margin) & (values[: 1 - width] > values[-1] + margin)
+    if is_whole or count <= width or not repeats.any():
+        return found._replace(shortfall=0)
+    sure = int(np.flatnonzero(repeats)[0]) + width
+    more = lanczos(multiply, np.vstack([locked, found.vectors[:sure]]), count - sure, tol, capacity, random, noise)
+    values = np.concatenate([values[:sure], more.values])
+    order = np.argsort(-values, kind="stable")
+    return Eigen(values[order], np.vstack([found.vectors[:sure], more.vectors])[order], more.shortfall)
+
+
+def dense_eigen(matrix: Array, count: int, random: np.random.Generator, tol: float = 1e-10) -> Eigen:
+    """For an operator that is a symmetric matrix in memory."""
+    if _is_direct(size := len(matrix), count):
+        values, vectors = np.linalg.eigh(matrix)
+        return Eigen(values[::-1][:count], np.ascontiguousarray(vectors.T[::-1][:count]))
+    capacity = basis_sizes(size, count)[1]
+    return lanczos(lambda vectors, _: vectors @ matrix, np.empty((0, size)), count, tol, capacity, random)

@@ -1,0 +1,145 @@
+"""A factor matrix for each axis: in memory, or in files. Only the driver writes them, and tasks read rows."""
+
+import itertools
+import os
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.algorithms.lanes import aligned_zeros, padded_width
+from tensor_engine.dense import DenseTensor, Source, as_source, read_rows
+from tensor_engine.model import Array
+
+_SLAB_BYTES = 2**19  # It stays in the processor's cache through all the steps of an update.
+
+
+class Factors(ABC):
+    #: The bytes that `table` takes for each entry.
+    entry_bytes = 0
+
+    def __init__(self, shape: Sequence[int], rank: int, dtype: np.dtype[Any], memory: int) -> None:
+        self.shape, self.rank, self.dtype, self.width = tuple(shape), rank, dtype, padded_width(rank)
+        self.slab_rows = max(1, min(_SLAB_BYTES, memory // 128) // (8 * rank))
+
+    @abstractmethod
+    def read(self, axis: int, rows: slice) -> Array: ...
+
+    @abstractmethod
+    def write(self, axis: int, start: int, rows: Array) -> None: ...
+
+    @abstractmethod
+    def table(self, axes: Sequence[int], coords: Array) -> tuple[Array, Array]:
+        """A table and its offsets, for a kernel to find the rows at all but the first of `coords`, which it may change.
+
+        `axes` says which axis each of `coords` is.
+        """
+
+    def discard(self) -> None:  # noqa: B027
+        """Free what the garbage collector would not."""
+
+    def slabs(self, axis: int) -> Iterator[slice]:
+        size = self.shape[axis]
+        return (slice(start, min(start + self.slab_rows, size)) for start in range(0, size, self.slab_rows))
+
+    def rewrite(self, axis: int, function: Callable[[slice], Array]) -> Array:
+        """Replace each slab of rows in turn by ``function(slab)``. Gives the Gram matrix of the new factor."""
+        gram = np.zeros((self.rank, self.rank))
+        for slab in self.slabs(axis):
+            rows = function(slab)
+            gram += rows.T @ rows
+            self.write(axis, slab.start, rows)
+        return gram
+
+    def scale(self, axis: int, multipliers: Array) -> None:
+        for slab in self.slabs(axis):
+            self.write(axis, slab.start, self.read(axis, slab) * multipliers)
+
+
+class HeldFactors(Factors):
+    def __init__(self, shape: Sequence[int], rank: int, dtype: np.dtype[Any], memory: int) -> None:
+        super().__init__(shape, rank, dtype, memory)
+        self.offsets = np.array(list(itertools.accumulate(shape[:-1], initial=0)), np.uint64)
+        self.stacked = aligned_zeros((sum(shape), self.width), dtype)
+
+    def matrix(self, axis: int) -> Array:
+        return self.stacked[int(self.offsets[axis]) :][: self.shape[axis], : self.rank]
+
+    def packed(self) -> list[Array]:
+        """The factors as contiguous arrays. They take over the table's memory, so this is its last use."""
+        rows = self.stacked.reshape(-1)[: len(self.stacked) * self.rank].reshape(-1, self.rank)
+        for start in range(0, len(rows) * (self.rank < self.width), self.slab_rows):
+            rows[start : start + self.slab_rows] = self.stacked[start : start + self.slab_rows, : self.rank]
+        return np.split(rows, self.offsets[1:].tolist())
+
+    def read(self, axis: int, rows: slice) -> Array:
+        return self.matrix(axis)[rows]
+
+    def write(self, axis: int, start: int, rows: Array) -> None:
+        self.matrix(axis)[start : start + len(rows)] = rows
+
+    def table(self, axes: Sequence[int], coords: Array) -> tuple[Array, Array]:
+        return self.stacked, self.offsets[list(axes)]
+
+
+class FileFactors(Factors):
+    """A .npy file for each. The rows that a batch of entries needs are picked in one sweep through the file."""
+
+    def __init__(self, shape: Sequence[int], rank: int, dtype: np.dtype[Any], memory: int, folder: str) -> None:
+        super().__init__(shape, rank, dtype, memory)
+        self.entry_bytes = len(shape) * self.width * dtype.itemsize + 64  # The picker has a copy of one's rows.
+        self.paths = [os.path.join(folder, f"{uuid.uuid4().hex}.npy") for _ in shape]
+        self._starts = [
+            np.lib.format.open_memmap(path, "w+", dtype, (size, rank)).offset  # type: ignore[no-untyped-call]
+            for path, size in zip(self.paths, shape, strict=True)
+        ]
+
+    def _position(self, axis: int, row: int) -> int:
+        return self._starts[axis] + row * self.rank * self.dtype.itemsize
+
+    def read(self, axis: int, rows: slice) -> Array:
+        count, offset = (rows.stop - rows.start) * self.rank, self._position(axis, rows.start)
+        return np.fromfile(self.paths[axis], self.dtype, count, offset=offset).reshape(-1, self.rank)
+
+    def write(self, axis: int, start: int, rows: Array) -> None:
+        with open(self.paths[axis], "r+b") as file:
+            file.seek(self._position(axis, start))
+            file.write(np.ascontiguousarray(rows, self.dtype).data)
+
+    def table(self, axes: Sequence[int], coords: Array) -> tuple[Array, Array]:
+        count = coords.shape[1]
+        table = aligned_zeros((len(axes) - 1, count, self.width), self.dtype)
+        for place, axis in enumerate(axes[1:]):
+            table[place, :, : self.rank] = read_rows(mapped(self.paths[axis]), 0, coords[place + 1])
+        coords[1:] = np.arange(count)
+        return table.reshape(-1, self.width), np.array([0, *range(0, table.size // self.width, count)], np.uint64)
+
+    def discard(self) -> None:
+        for path in self.paths:
+            os.unlink(path)
+
+
+def mapped(path: str) -> Source:
+    return as_source(np.load(path, mmap_mode="r"))
+
+
+class Factor(np.ndarray[Any, Any], DenseTensor):  # type: ignore[misc]
+    """A NumPy array that is also a DenseTensor, so that one program serves factors in memory and in files."""
+
+    _offset = 0
+
+    @property
+    def _source(self) -> Source:  # type: ignore[override]
+        return as_source(self.view(np.ndarray))
+
+    @property
+    def _strides(self) -> tuple[int, ...]:  # type: ignore[override]
+        return self.strides
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else array.view(np.ndarray)
+
+    def __repr__(self) -> str:
+        return repr(self.view(np.ndarray))

@@ -1,0 +1,68 @@
+"""A' A for a tensor as the matrix A whose rows are its fibres along the last axis: whole, or times some vectors."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from tensor_engine.algorithms.lanes import aligned_zeros, lanes_of, padded
+from tensor_engine.algorithms.passes import Batch, Passes, exact_floats
+from tensor_engine.kernels import LazyModule
+from tensor_engine.model import Array, Block, KeySpace, batches, fibre_edges, fibre_indices, whole_fibres
+from tensor_engine.runtime import Job, Task
+from tensor_engine.store import Scan
+
+_kernels = LazyModule("tensor_engine.kernels.gram")
+
+#: For each entry of a batch: as read, joined and decoded, with the kernel's index of it.
+ENTRY_BYTES = 64
+_DENSE = 0.25  # From this share of a batch's cells on, BLAS is faster than skipping the others.
+_PANEL = 256
+
+
+def _decode(space: KeySpace, task: Task, blocks: Iterator[Block]) -> Iterator[Batch]:
+    most = task.batch(ENTRY_BYTES)
+    for block in whole_fibres(batches(blocks, most, most // 2), space.shape[-1]):
+        edges = fibre_edges(space, block.keys)
+        yield edges, fibre_indices(space, block.keys, edges), exact_floats(block.values)
+
+
+def _gram(size: int, found: Iterator[Batch]) -> Array:
+    out = np.zeros((size, size))
+    for edges, columns, values in found:
+        if len(values) < _DENSE * (rows := len(edges) - 1) * size or rows < 16:
+            _kernels.add_gram(edges, columns, values, out)
+            continue
+        cells = np.zeros((rows, size))
+        cells[np.arange(rows).repeat(np.diff(edges)), columns] = values
+        for first in range(0, size, _PANEL):
+            out[first : first + _PANEL, first:] += cells[:, first : first + _PANEL].T @ cells[:, first:]
+    return out
+
+
+def _products(vectors: Array, found: Iterator[Batch]) -> Array:
+    out = aligned_zeros(vectors.shape)
+    for batch in found:
+        _kernels.add_gram_products(*batch, vectors, lanes_of(vectors.shape[1]), out)
+    return out
+
+
+def matrix_bytes(size: int) -> int:
+    """What `matrix` needs of a task: its sum, that of the task before, a panel, and a whole row."""
+    return 8 * size * (2 * size + min(size, _PANEL)) + ENTRY_BYTES * size
+
+
+class Gram:
+    def __init__(self, job: Job, scan: Scan, space: KeySpace, *, keeps: bool) -> None:
+        self._size = space.shape[-1]
+        self._passes = Passes(job, scan, partial(_decode, space), self._size, keeps=keeps)
+
+    def matrix(self) -> Array:
+        gram = self._passes.total("multiply", _gram, self._size)
+        for row in range(1, self._size):
+            gram[row, :row] = gram[:row, row]
+        return gram
+
+    def times(self, vectors: Array, phase: str) -> Array:
+        """For vectors that are the columns of a matrix."""
+        return self._passes.total(phase, _products, padded(vectors))[:, : vectors.shape[1]]

@@ -1,0 +1,119 @@
+"""The tensor, unfolded along one axis, times the Khatri-Rao product of the other axes' factors."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.algorithms.factors import HeldFactors
+from tensor_engine.algorithms.lanes import aligned_zeros, lanes_of, padded_width
+from tensor_engine.algorithms.passes import Batch, exact_floats, reserve
+from tensor_engine.algorithms.slices import index_type
+from tensor_engine.dense import Source, all_values
+from tensor_engine.execute import Flow, open_entries_of
+from tensor_engine.kernels import LazyModule
+from tensor_engine.model import Array, Block, KeySpace, batches, widest
+from tensor_engine.plan import Node, Sink
+from tensor_engine.runtime import Engine, Job, MinMemory, Task, partition_size
+from tensor_engine.store import Blocks
+
+_kernels = LazyModule("tensor_engine.kernels.factors")
+_products = LazyModule("tensor_engine.kernels.products")
+
+_LONGEST_PARTITION = 2**26
+
+
+def decoded(space: KeySpace, task: Task, blocks: Iterator[Block]) -> Iterator[Batch]:
+    for block in batches(blocks, most := task.batch(12 * space.ndim + 32), most // 2):
+        yield space.decode(block.keys, by_axis=True).astype(index_type(space.shape)), exact_floats(block.values)
+
+
+def product_of(mode: int, size: int, factors: HeldFactors, found: Iterator[Batch]) -> Array:
+    """With a padded row for each of the `size` positions of `mode`."""
+    out, lanes = aligned_zeros((size, factors.width)), lanes_of(factors.width)
+    axes = tuple(axis for axis in range(len(factors.shape)) if axis != mode)
+    for coords, values in found:
+        _kernels.add_products(coords[mode], coords, values, axes, factors.stacked, factors.offsets, lanes, out)
+    return out
+
+
+def add_to_slices(coords: Array, values: Array, table: Array, offsets: Array, lanes: Any, out: Array) -> None:
+    _kernels.add_products(coords[0], coords, values, tuple(range(1, len(coords))), table, offsets, lanes, out)
+
+
+def _real_product(
+    space: KeySpace, get: Callable[[], HeldFactors], mode: int, dtype: np.dtype[Any], task: Task, partition: Blocks
+) -> Array:
+    return product_of(mode, space.shape[mode], get(), decoded(space, task, partition.read(task)))
+
+
+def _exact_product(
+    space: KeySpace, get: Callable[[], Sequence[Array]], mode: int, dtype: np.dtype[Any], task: Task, partition: Blocks
+) -> Array:
+    """For integers and complex numbers, which have no lanes. `get` gives the factors of the other modes."""
+    factors = get()
+    out = np.zeros((space.shape[mode], factors[0].shape[1]), dtype)
+    axes, rank = [axis for axis in range(space.ndim) if axis != mode], out.shape[1]
+    for block in batches(
+        partition.read(task), task.batch(8 * space.ndim + 32 + 2 * rank * dtype.itemsize * (len(axes) > 2))
+    ):
+        coords, values = space.decode(block.keys, by_axis=True), block.values.astype(dtype)
+        rows, matrix = coords[axes[0]], factors[0]
+        if len(axes) == 1:
+            _products.add_rows(coords[mode], rows, values, matrix, out)
+            continue
+        for axis, factor in zip(axes[1:-1], factors[1:-1], strict=True):  # into one row for each entry
+            entries, products = np.arange(len(block)), np.zeros((len(block), rank), dtype)
+            _products.add_row_products(entries, values, rows, matrix, coords[axis], factor, products)
+            rows, matrix, values = entries, products, np.ones(len(block), dtype)
+        _products.add_row_products(coords[mode], values, rows, matrix, coords[axes[-1]], factors[-1], out)
+    return out
+
+
+def rank_of(shape: Sequence[int], factors: Sequence[Source | None], name: str, *, may_be_short: bool = False) -> int:
+    """After checking their shapes."""
+    if len(shape) < 2:
+        raise ValueError("The tensor has one axis. Give one with two or more.")
+    if len(factors) != len(shape):
+        raise ValueError(f"{name} has {len(factors)} matrices. Give one for each of the tensor's {len(shape)} axes.")
+    rank = next((factor.shape[-1] for factor in factors if factor is not None and factor.ndim), 0)
+    for axis, (factor, size) in enumerate(zip(factors, shape, strict=True)):
+        if factor is None or (may_be_short and factor.shape[1:] == (rank,) and 0 < factor.shape[0] < size):
+            continue
+        if factor.shape != (size, rank):
+            raise ValueError(f"{name}[{axis}] has shape {factor.shape}. Give one of shape {(size, rank)}.")
+    return rank
+
+
+def _held(factors: Sequence[Source | None], rank: int, dtype: np.dtype[Any], memory: int) -> HeldFactors:
+    held = HeldFactors([factor.shape[0] if factor else 0 for factor in factors], rank, dtype, memory)
+    for axis, factor in enumerate(factors):
+        if factor:
+            held.write(axis, 0, all_values(factor))
+    return held
+
+
+def mttkrp(node: Node, factors: Sequence[Source | None], mode: int, engine: Engine) -> Array:
+    """The factor of `mode` is None."""
+    rank, sources = rank_of(node.shape, factors, "factors"), [factor for factor in factors if factor is not None]
+    common = np.result_type(*(source.dtype for source in sources))
+    dtype, size = np.result_type(node.dtype, common), node.shape[mode]
+    wide, is_real = widest(dtype), dtype.kind == "f" and rank > 0
+    common = common if common.kind in "fc" and common.itemsize > 2 else wide
+    row_bytes = (padded_width(rank) if is_real else rank) * wide.itemsize
+    with Job(engine) as job, closing(job.new_scratch()) as scratch, np.errstate(all="ignore"):
+        each = MinMemory(2 * size * row_bytes, f"the factors of rank {rank}", "use a lower rank")
+        need, _lease = reserve(job, each, sum(node.shape) * row_bytes)
+        flow = Flow.of(open_entries_of(job, node, Sink.UNORDERED, need))
+        if is_real:
+            get: Any = job.share(_held(factors, rank, common, job.budget), scratch)
+        else:
+            get = job.share([np.require(all_values(each), common, ["C", "A", "W", "E"]) for each in sources], scratch)
+        function = partial(_real_product if is_real else _exact_product, node.space, get, mode, wide)
+        length, total = partition_size(job, flow.count or 2**62, _LONGEST_PARTITION), None
+        partitions = flow.partitions(length + length // 4)  # with slack, so that no task is left with a sliver
+        for part in job.map("multiply", function, partitions, total=flow.count, weigh=lambda p: p.count, paced=True):
+            total = part if total is None else np.add(total, part, out=total)
+        return np.zeros((size, rank), dtype) if total is None else np.ascontiguousarray(total[:, :rank], dtype)

@@ -1,0 +1,124 @@
+"""Reading a computed tensor again and again, as an iteration does."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, nullcontext, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import attrgetter
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensor_engine.errors import BudgetError
+from tensor_engine.execute import open_entries_of
+from tensor_engine.model import Array, Block
+from tensor_engine.plan import Node, Sink
+from tensor_engine.runtime import LEAST_PARTITION, Job, Lease, Lifetime, MinMemory, Task
+from tensor_engine.store import Blocks, Scan, cut
+
+#: Some entries as a kernel takes them.
+Batch: TypeAlias = tuple[Array, ...]
+Decoder: TypeAlias = Callable[[Task, Iterator[Block]], Iterator[Batch]]
+
+_LONGEST_PIECE = 2**22
+_LONGEST_TASK = 2**26
+_PIECES = 16  # for each task, if the tensor is short
+_BATCH_OVERHEAD = 600  # bytes of Python objects
+
+
+def reserve(job: Job, each: MinMemory, shared: int) -> tuple[MinMemory, Lease | None]:
+    """Make room for `each` in every task, and for `shared` bytes that a process holds once, or raise BudgetError.
+
+    Gives what plans must leave to each task, and a lease to keep. What finds no room as held data is taken from the
+    tasks' shares.
+    """
+    with suppress(BudgetError):  # The error below names all that is needed.
+        job.require(each)
+        if lease := job.hold(shared, Lifetime.JOB):
+            return each, lease
+    for threads in range(job.shares.threads, 0, -1):
+        with suppress(BudgetError) if threads > 1 else nullcontext():
+            job.require(need := replace(each, nbytes=each.nbytes + shared // threads))
+            if job.shares.threads >= threads:
+                break
+    return need, None
+
+
+def scan_of(job: Job, node: Node, need: MinMemory) -> Scan:
+    scan = open_entries_of(job, node, Sink.ORDERED, need)
+    assert isinstance(scan, Scan)
+    return scan
+
+
+def grouped_partitions(scan: Scan, length: int, group: int) -> list[Blocks]:
+    """Partitions that keep each `group` consecutive keys together."""
+    return list(cut(scan, length, lambda key: key - key % group))
+
+
+def exact_floats(values: Array) -> Array:
+    """As float32 if that loses nothing, and else as float64."""
+    return np.require(values, np.float32 if np.can_cast(values.dtype, np.float32) else np.float64, ["C", "A", "W"])
+
+
+@dataclass
+class _Piece:
+    partition: Blocks
+    batches: list[tuple[Batch, Lease]] | None = None
+
+
+def _run(
+    function: Callable[[Any, Iterator[Batch]], Array],
+    get: Callable[[], Any],
+    decode: Decoder,
+    keeps: bool,
+    task: Task,
+    pieces: Sequence[_Piece],
+) -> list[Array]:
+    def batches() -> Iterator[Batch]:
+        for piece in pieces:
+            if piece.batches is not None:
+                task.checkpoint()
+                yield from (batch for batch, _ in piece.batches)
+                continue
+            kept: list[tuple[Batch, Lease]] | None = [] if keeps else None
+            for batch in decode(task, piece.partition.read(task)):
+                nbytes = _BATCH_OVERHEAD + sum(array.nbytes for array in batch)
+                if kept is not None and (lease := task.hold(nbytes, Lifetime.JOB)):
+                    batch = tuple(array if array.base is None else array.copy() for array in batch)
+                    kept.append((batch, lease))
+                else:
+                    kept = None
+                yield batch
+            piece.batches = kept  # Leases are given only in the driver's own process, which then sees this.
+
+    with np.errstate(all="ignore"):
+        return [function(get(), batches())]
+
+
+class Passes:
+    """Sums over the entries of a scan. If it `keeps`, what the first pass decodes stays in memory while there is room.
+
+    A task takes every so many of the pieces, so each has as many that were kept. Sums do not depend on which were.
+    """
+
+    def __init__(self, job: Job, scan: Scan, decode: Decoder, group: int = 1, *, keeps: bool = True) -> None:
+        self._job, self._decode, self._keeps = job, decode, keeps
+        length = max(LEAST_PARTITION, min(_LONGEST_PIECE, scan.count // (_PIECES * job.parallel)))
+        pieces = list(map(_Piece, grouped_partitions(scan, length, group)))
+        tasks = min(len(pieces), job.parallel * -(-scan.count // (job.parallel * _LONGEST_TASK)))
+        self._tasks = [pieces[first::tasks] for first in range(tasks)] or [[]]
+
+    def total(self, phase: str, function: Callable[[Any, Iterator[Batch]], Array], operand: Any = None) -> Array:
+        """The sum over tasks of ``function(operand, batches)``. Each process gets the operand once."""
+        job, keeps, self._keeps = self._job, self._keeps, False
+
+        def weigh(pieces: Iterable[_Piece]) -> int:
+            return sum(map(attrgetter("partition.count"), pieces))
+
+        total = None
+        with closing(job.new_scratch()) as scratch, np.errstate(all="ignore"):
+            run = partial(_run, function, job.share(operand, scratch), self._decode, keeps)
+            for part in job.map(phase, run, self._tasks, total=sum(map(weigh, self._tasks)), weigh=weigh, paced=True):
+                total = part.pop() if total is None else np.add(total, part.pop(), out=total)
+        assert total is not None
+        return total

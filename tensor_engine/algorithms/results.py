@@ -1,0 +1,83 @@
+"""What the results of decompositions share."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensor_engine.errors import import_extra
+from tensor_engine.plan import Empty
+from tensor_engine.storage import File, whole_folder
+from tensor_engine.tensor import SparseTensor
+
+#: Arrays by name, each with the names of its axes.
+Variables: TypeAlias = dict[str, tuple[tuple[str, ...], Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Result(ABC):
+    #: From `outline`.
+    _outline: SparseTensor = field(kw_only=True, repr=False)
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        """Those of the tensor."""
+        return self._outline.dims
+
+    @property
+    def labels(self) -> Mapping[str, Any]:
+        """Those of the tensor."""
+        return self._outline.labels
+
+    def _unused(self, name: str) -> str:
+        return self._unused(name + "_") if name in self.dims else name
+
+    @abstractmethod
+    def _variables(self) -> Variables: ...
+
+    def to_xarray(self) -> Any:
+        """A Dataset of the arrays, in memory, with the tensor's labels and annotations as coordinates."""
+        variables = {self._unused(name): (dims, np.asarray(array)) for name, (dims, array) in self._variables().items()}
+        coords = self._outline.to_xarray().coords.to_dataset()
+        coords = coords.rename({name: f"{coords[name].dims[0]}_{name}" for name in variables if name in coords})
+        return import_extra("xarray", "xarray").Dataset(variables, coords.coords)
+
+
+def outline(t: SparseTensor) -> SparseTensor:
+    """With the shape and labels of `t`, and without a hold on its entries."""
+    return t._like(Empty(t.shape, t.fill_value))
+
+
+@contextmanager
+def new_folder(path: Any) -> Iterator[str]:
+    """A folder to fill, which takes the place of a new or empty one if the block ends without an error."""
+    file = File(os.fsdecode(path))
+    if file.path and os.path.exists(file.path) and (not os.path.isdir(file.path) or os.listdir(file.path)):
+        raise FileExistsError(f"{file} already exists. Give out= a new or empty folder.")
+    with whole_folder(file, False, lambda _: False) as folder:
+        yield folder
+
+
+@contextmanager
+def new_output(out: Any, shape: tuple[int, int], dtype: np.dtype[Any]) -> Iterator[SimpleNamespace]:
+    """Its `array` is to be filled: the caller's, a new one in memory, or for a path a new zarr array."""
+    if isinstance(out, str | os.PathLike):
+        import zarr
+
+        with new_folder(out) as folder:
+            chunks = max(1, min(shape[0], 2**18 // (shape[1] * dtype.itemsize))), shape[1]
+            yield (found := SimpleNamespace(array=zarr.create_array(folder, shape=shape, chunks=chunks, dtype=dtype)))
+        found.array = zarr.open_array(File(os.fsdecode(out)).path)
+        return
+    if out is not None:
+        is_read_only = getattr(out, "read_only", False) or (isinstance(out, np.ndarray) and not out.flags.writeable)
+        if is_read_only or not hasattr(out, "__setitem__") or tuple(getattr(out, "shape", ())) != shape:
+            raise ValueError(f"out must be a path, or a writable NumPy, zarr or h5py array of shape {shape}.")
+        if out.dtype.kind != "f":
+            raise TypeError(f"The result is {dtype}, which an out of {out.dtype} cannot hold.")
+    yield SimpleNamespace(array=np.empty(shape, dtype) if out is None else out)

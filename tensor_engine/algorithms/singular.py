@@ -1,0 +1,137 @@
+"""The singular values of a tall matrix, and its vectors on the short side."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensor_engine.algorithms import eigen
+from tensor_engine.algorithms.gram import ENTRY_BYTES, Gram, matrix_bytes
+from tensor_engine.algorithms.passes import reserve, scan_of
+from tensor_engine.errors import BudgetError
+from tensor_engine.model import Array
+from tensor_engine.notes import warn
+from tensor_engine.plan import Node
+from tensor_engine.runtime import Engine, Job, Lease, Lifetime, MinMemory
+
+_LARGEST_GRAM = 8192  # Beyond this, multiplying all pairs in a row takes longer than the passes that it saves.
+_RESOLVED = 1e-8  # Of the greatest eigenvalue. Smaller ones are drowned by its rounding errors.
+_EXACT = 1e-4  # Above this, a vector is exact enough to be left out while those are sought.
+
+
+@dataclass(frozen=True)
+class Centring:
+    """Stands for ``(A - mean) * scale``, by column. With `of_rows`, each row's own mean is subtracted instead."""
+
+    mean: Array | None = None
+    scale: Array | None = None
+    of_rows: bool = False
+
+    def inner(self, vectors: Array) -> Array:
+        """For vectors as rows: those to multiply A by in their place. It is its own transpose."""
+        if self.of_rows:
+            return vectors - vectors.mean(axis=1, keepdims=True)
+        return vectors if self.scale is None else vectors * self.scale
+
+    def apply_to(self, gram: Array, rows: int) -> None:
+        means = gram.mean(axis=0)
+        for index, row in enumerate(gram):
+            if self.mean is not None:
+                row -= rows * self.mean[index] * self.mean
+            if self.scale is not None:
+                row *= self.scale[index] * self.scale
+            if self.of_rows:
+                row -= means + (means[index] - means.mean())
+
+    def noise(self, vector: Array, rows: int) -> float:
+        """The rounding error that subtracting the mean leaves in the square of the product with a unit vector."""
+        return 0 if self.mean is None else 1e-14 * rows * float(np.abs(self.mean * self.inner(vector)).sum()) ** 2
+
+
+def _reserve_krylov(job: Job, size: int, count: int) -> tuple[int, MinMemory, Lease | None]:
+    """The size of the basis, which takes what room there is, and what `reserve` gives."""
+    nbytes = size * (16 * eigen.block_width(count) + ENTRY_BYTES)  # two sums, and a whole row
+    each = MinMemory(nbytes, f"{count} vectors of {size:,} cells", "ask for fewer, or keep fewer columns")
+    job.require(each)
+    (least, capacity), room = eigen.basis_sizes(size, count), max(job.room(Lifetime.JOB), job.budget // 4)
+    while capacity > least and eigen.lanczos_bytes(size, count, capacity) > room:
+        capacity = max(least, capacity * 7 // 8)
+    return capacity, *reserve(job, each, eigen.lanczos_bytes(size, count, capacity))
+
+
+def check_budget(shape: tuple[int, ...], count: int, engine: Engine) -> None:
+    with Job(engine) as job:
+        if not _reserve_gram(job, min(shape), count):
+            _reserve_krylov(job, min(shape), count)
+
+
+def _reserve_gram(job: Job, size: int, count: int) -> tuple[MinMemory, Lease | None] | None:
+    if size > _LARGEST_GRAM:
+        return None
+    # The solver runs when the tasks are done, in their room.
+    each = MinMemory(max(matrix_bytes(size), 8 * size**2 + eigen.dense_bytes(size, count)), "the Gram matrix")
+    try:
+        job.require(MinMemory(each.nbytes + job.budget // 4))  # Leave room to read in.
+    except BudgetError:
+        return None
+    return reserve(job, MinMemory(matrix_bytes(size), each.what), each.nbytes - matrix_bytes(size))
+
+
+def _by_gram(
+    node: Node, count: int, centring: Centring, tol: float, random: np.random.Generator, engine: Engine
+) -> eigen.Eigen | None:
+    with Job(engine) as job:
+        if not (room := _reserve_gram(job, node.shape[1], count)):
+            return None
+        gram = Gram(job, scan_of(job, node, room[0]), node.space, keeps=False).matrix()
+        centring.apply_to(gram, node.shape[0])
+        return eigen.dense_eigen(gram, count, random, min(tol, 1e-10))
+
+
+def leading_pairs(
+    node: Node, count: int, centring: Centring, tol: float, random: np.random.Generator, engine: Engine
+) -> tuple[Array, Array]:
+    """The squares of the `count` greatest singular values, and their right vectors as rows.
+
+    Squaring hides values far below the first. Those are sought again, with the vectors above them left out.
+    """
+    rows, size = node.shape
+    values, vectors, leak = np.empty(0), np.empty((0, size)), 0.0
+
+    def take(found: eigen.Eigen, noise: float) -> None:
+        nonlocal values, vectors, leak
+        first, kept = found.values[0], np.ones(len(found.values), bool)
+        if first > noise and found.values[-1] < _RESOLVED * first:
+            kept = found.values > _EXACT * first
+            # A residual r lets r ** 2 / value of a vector that was found leak into those that are sought next.
+            leak += max(10 * eigen.PRECISION, tol * _RESOLVED) ** 2 * first * (first / found.values[kept][-1])
+        values = np.append(values, np.where(found.values > noise, found.values, 0)[kept])
+        vectors = np.vstack([vectors, found.vectors[kept]])
+        if found.shortfall > tol:
+            warn(
+                f"The singular vectors have not converged: the relative residual is {found.shortfall:.1e}, and tol is "
+                f"{tol:.1e}. A larger budget holds more vectors at once, and converges sooner."
+            )
+
+    if found := _by_gram(node, count, centring, tol, random, engine):
+        take(found, 0)
+    if len(values) == count:
+        return values, vectors
+    del found
+    with Job(engine) as job:
+        capacity, need, _lease = _reserve_krylov(job, size, count)
+        gram = Gram(job, scan_of(job, node, need), node.space, keeps=True)
+
+        def multiply(block: Array, residual: float) -> Array:
+            inner = centring.inner(block)
+            phase = f"iterate: residual {residual:.1e}" if residual < np.inf else "iterate"
+            product = np.ascontiguousarray(gram.times(inner.T, phase).T)
+            if centring.mean is not None:
+                product -= np.outer(rows * (inner @ centring.mean), centring.mean)
+            return centring.inner(product)
+
+        while len(values) < count:
+            probe = random.standard_normal((1, size)) / size**0.5
+            noise = leak + centring.noise(probe - probe @ vectors.T @ vectors, rows)
+            take(eigen.lanczos(multiply, vectors, count - len(values), tol, capacity, random, noise), noise)
+    order = np.argsort(-values, kind="stable")
+    return values[order], vectors[order]

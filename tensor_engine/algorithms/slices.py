@@ -1,0 +1,148 @@
+"""A sum over each slice of a tensor along one axis, from a copy that is sorted by that axis."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensor_engine.algorithms.factors import Factors
+from tensor_engine.algorithms.lanes import lanes_of
+from tensor_engine.algorithms.passes import grouped_partitions
+from tensor_engine.model import Array, Block, Field, KeySpace, Schema, batches, stretches
+from tensor_engine.runtime import Job, Task, partition_size
+from tensor_engine.store import Blocks, Scan, deliver
+from tensor_engine.tensor import SparseTensor
+
+#: Takes coordinates, values, a table, its offsets and its lanes, and adds to the rows of its last argument.
+Adder: TypeAlias = Callable[[Array, Array, Array, Array, Any, Array], None]
+
+_LONGEST_PARTITION = 2**24
+
+
+def rotation(ndim: int, axis: int) -> list[int]:
+    return [*range(axis, ndim), *range(axis)]
+
+
+def rotations(t: SparseTensor) -> list[SparseTensor]:
+    """The tensor with each axis first. One at a time, so that each sort has the whole budget."""
+    first = t.persist()
+    return [first.transpose(rotation(t.ndim, axis)).persist() for axis in range(t.ndim)]
+
+
+def index_type(shape: Sequence[int]) -> type:
+    return np.uint32 if max(shape) <= 2**32 else np.uint64
+
+
+@dataclass(frozen=True)
+class SliceSum:
+    """Each slice's entries are added to an array of `shape`. `finish` makes rows of `width` numbers of some such."""
+
+    add: Adder
+    shape: tuple[int, ...]
+    finish: Callable[[Array], Array]
+    width: int
+
+
+def _sums(
+    what: SliceSum,
+    space: KeySpace,
+    axes: Sequence[int],
+    get: Callable[[], Factors],
+    task: Task,
+    blocks: Iterator[Block],
+) -> Iterator[Block]:
+    factors, entry_bytes = get(), 16 * space.ndim + 64
+    # Rows from files cost a sweep for each batch, so those batches take half of the task's memory.
+    most = task.memory // 2 // (entry_bytes + factors.entry_bytes) if factors.entry_bytes else task.batch(entry_bytes)
+    most_rows = min(task.batch(24 * int(np.prod(what.shape))), max(1, 2**16 // int(np.prod(what.shape))))
+    last = None  # It may go on in the next batch.
+
+    def finished(block: Block) -> Block:
+        with np.errstate(all="ignore"):
+            return Block(block.keys.astype(np.uint64), what.finish(block.values))
+
+    for block in batches(blocks, max(1, most), most * 3 // 4):
+        coords, values = space.decode(block.keys, by_axis=True), block.values.astype(np.float64)
+        (rows, edges), (table, offsets) = stretches(coords[0].copy()), factors.table(axes, coords)
+        coords[0] = (np.arange(len(rows)) % most_rows).repeat(np.diff(edges))
+        for first in range(0, len(rows), most_rows):
+            some = rows[first : first + most_rows]
+            span, sums = slice(edges[first], edges[first + len(some)]), np.zeros((len(some), *what.shape))
+            own: Array = np.ascontiguousarray(coords[:, span], index_type(space.shape))
+            what.add(own, values[span], table, offsets, lanes_of(what.shape[-1]), sums)
+            if last is not None and last.keys[0] == some[0]:
+                sums[0] += last.values[0]
+            elif last is not None:
+                yield finished(last)
+            if len(some) > 1:
+                yield finished(Block(some[:-1], sums[:-1]))
+            last = Block(some[-1:], sums[-1:]).owned()
+        del table, coords
+    if last is not None:
+        yield finished(last)
+
+
+def _total(function: Callable[[Block], Any], task: Task, partition: Blocks) -> list[Any]:
+    total = 0
+    for block in partition.read(task):
+        total += function(block)
+    return [total]
+
+
+class Slices:
+    """`scan` has the entries of the rotation that starts with `axis`. Slices without entries give no row."""
+
+    def __init__(self, job: Job, scan: Scan, shape: Sequence[int], axis: int) -> None:
+        self._job, self._scan, self._axes = job, scan, rotation(len(shape), axis)
+        self._space = KeySpace(shape[each] for each in self._axes)
+        self._cut: dict[int, list[Blocks]] = {}
+
+    def _partitions(self, what: SliceSum, get: Callable[[], Factors], longest: int) -> Iterable[Blocks]:
+        length = partition_size(self._job, self._scan.count, longest) * 9 // 8
+        if length not in self._cut:
+            self._cut[length] = grouped_partitions(self._scan, length, self._space.cells // self._space.shape[0])
+        return (each.then(partial(_sums, what, self._space, self._axes, get)) for each in self._cut[length])
+
+    def rows(self, phase: str, what: SliceSum, factors: Factors) -> Iterator[Block]:
+        """In order, with the slices' positions as keys."""
+        job, schema = self._job, Schema((Field(np.dtype(np.uint64)), Field(np.dtype(np.float64), (what.width,))))
+        with closing(job.new_scratch()) as scratch:
+            partitions = self._partitions(what, job.share(factors, scratch), self._longest(schema, factors))
+            yield from deliver(job, phase, partitions, schema, self._scan.count, paced=True)
+
+    def _longest(self, schema: Schema, factors: Factors) -> int:
+        """Entries whose rows can be expected to pass to the driver in memory, unless batches would then be short."""
+        per_row = max(1, self._scan.count // self._space.shape[0])
+        least = self._job.memory // (factors.entry_bytes or 1024)
+        return min(_LONGEST_PARTITION, max(least, self._job.budget // 32 // schema.entry_bytes * per_row))
+
+    def total(
+        self, phase: str, what: SliceSum, factors: Factors, function: Callable[[Block], Any], start: Array
+    ) -> Array:
+        """Add a function of each block of rows to `start`."""
+        job = self._job
+        with closing(job.new_scratch()) as scratch:
+            partitions = self._partitions(what, job.share(factors, scratch), _LONGEST_PARTITION)
+            weigh, count = lambda each: each.count, self._scan.count
+            for part in job.map(phase, partial(_total, function), partitions, total=count, weigh=weigh, paced=True):
+                start += part.pop()
+        return start
+
+
+class RowCursor:
+    """Gives rows that come in ascending blocks as dense slabs, with zeros for those that do not come."""
+
+    def __init__(self, blocks: Iterator[Block], width: int) -> None:
+        self._blocks, self._width = blocks, width
+        self._ahead = next(blocks, None)
+
+    def __getitem__(self, slab: slice) -> Array:
+        rows = np.zeros((slab.stop - slab.start, self._width))
+        while self._ahead is not None and self._ahead.first < slab.stop:
+            inside = self._ahead.between(0, slab.stop)
+            rows[inside.keys.astype(np.intp) - slab.start] = inside.values
+            self._ahead = self._ahead[len(inside) :] if len(inside) < len(self._ahead) else next(self._blocks, None)
+        return rows

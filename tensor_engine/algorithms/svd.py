@@ -1,0 +1,188 @@
+"""Truncated SVD and PCA. Both solve the short side, and multiply the matrix by that to get the long one."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tensor_engine import labels
+from tensor_engine.algorithms.results import Result, Variables, new_output, outline
+from tensor_engine.algorithms.singular import Centring, check_budget, leading_pairs
+from tensor_engine.model import Array
+from tensor_engine.runtime import Engine
+from tensor_engine.tensor import SparseTensor, checked_tensor, matmul, persist
+
+_NOT_FINITE = "The matrix holds NaN, an infinity or numbers too large to square. Replace those, as with np.nan_to_num."
+
+
+class _Adjusted:
+    """Stands for `out` while a product is written: it subtracts a `shift`, and adds `head` to the first rows."""
+
+    def __init__(self, out: Any, shift: Any = 0, head: Array | None = None) -> None:
+        self._out, self._shift, self._head = out, shift, head
+        self.shape, self.dtype = out.shape, np.dtype(np.float64)
+
+    def __setitem__(self, box: tuple[slice, slice], cells: Array) -> None:
+        cells = cells - np.broadcast_to(self._shift, self.shape)[box]
+        if self._head is not None:
+            head = self._head[box]
+            cells[: len(head)] += head
+        self._out[box] = cells.astype(self._out.dtype, copy=False)
+
+
+def _result_type(t: SparseTensor) -> np.dtype[Any]:
+    return np.dtype(np.float32 if t.dtype == np.float32 else np.float64)
+
+
+def _signs(rows: Array) -> Array:
+    """Those that make the greatest magnitude of each row positive."""
+    return np.array([-1 if row[np.abs(row).argmax()] < 0 else 1 for row in rows], rows.dtype)
+
+
+def _left_vectors(tall: SparseTensor, values: Array, vectors: Array, out: Any) -> None:
+    """Write ``tall @ vectors.T / values``.
+
+    A value of zero leaves its vector open. It gets one that is orthogonal to the others within the first rows.
+    """
+    rank, head = np.count_nonzero(values), None
+    weights = np.ascontiguousarray(vectors.T / np.where(values > 0, values, np.inf))
+    if rank < len(values):
+        head = matmul(tall[: len(values)], weights, out=np.empty((len(values), len(values))))
+        head[:, rank:] = np.linalg.qr(head, "complete")[0][:, rank:]
+        head[:, :rank] = 0
+    matmul(tall, weights, out=_Adjusted(out, head=head))
+
+
+def _from_wide(tall: SparseTensor, values: Array, left: Array, right: Array, dtype: np.dtype[Any]) -> Array:
+    """The long right vectors of ``tall.T``, from those to multiply by. The signs of `left` are set to match."""
+    long = np.empty((len(values), len(tall)), dtype)
+    _left_vectors(tall, values, right, long.T)
+    signs = _signs(long)[:, None]
+    long *= signs
+    left *= signs
+    return long
+
+
+def svd(t: SparseTensor, k: int, seed: Any, tol: float, out: Any) -> tuple[Any, Array, Array]:
+    dtype, is_tall = _result_type(t), t.shape[0] >= t.shape[1]
+    check_budget(t.shape, k, t._engine)
+    random = np.random.default_rng(seed)
+    with new_output(out, (len(t), k), dtype) as u:
+        tall = (t if is_tall else t.T).persist()
+        unit = float(abs(tall.astype(np.float64)).max()) if t.dtype.kind == "f" else 1
+        if not np.isfinite(unit):
+            raise ValueError(_NOT_FINITE)
+        if unit and not 1e-30 < unit < 1e30:  # Fourth powers must neither overflow nor vanish.
+            tall = (tall.astype(np.float64) / unit).persist()
+        else:
+            unit = 1
+        squares, vectors = leading_pairs(tall._node, k, Centring(), tol, random, t._engine)
+        values = np.sqrt(squares)
+        if is_tall:
+            vt = (vectors * _signs(vectors)[:, None]).astype(dtype)
+            _left_vectors(tall, values, vectors * _signs(vectors)[:, None], u.array)
+        else:
+            vt = _from_wide(tall, values, vectors, vectors, dtype)
+            u.array[:] = vectors.T.astype(u.array.dtype)
+    return u.array, (values * unit).astype(dtype), vt
+
+
+@dataclass(frozen=True)
+class _Standardising:
+    """How columns are centred and scaled, in double precision."""
+
+    mean: Array
+    scale: Array
+    #: The part of the mean that is subtracted at the entries. The rest is subtracted from sums, which would cancel
+    #: if it were far larger than the spread. It can be that only in a column without unstored cells.
+    shift: Array
+
+    def scores(self, shifted: SparseTensor, components: Array, out: Any) -> None:
+        weights = np.ascontiguousarray((components / self.scale).T)
+        matmul(shifted, weights, out=_Adjusted(out, (self.mean - self.shift) @ weights))
+
+
+def _with_zero_fill(t: SparseTensor) -> SparseTensor:
+    if not np.isfinite(t.fill_value):
+        raise ValueError(f"The fill value is {t.fill_value}. Give unstored cells a number, with with_fill_value.")
+    return t.astype(np.float64) - float(t.fill_value) if t.fill_value else t
+
+
+@dataclass(frozen=True, eq=False)
+class PCA(Result):
+    """Principal components, with the meanings that scikit-learn gives them."""
+
+    #: The samples in the components' coordinates, of shape ``(samples, k)``.
+    scores: Any
+    #: Of shape ``(k, features)``.
+    components: Array
+    explained_variance: Array
+    explained_variance_ratio: Array
+    singular_values: Array
+    mean: Array
+    #: What each centred column was divided by, or None without ``scale=True``.
+    scale: Array | None
+    _exact: tuple[Array, Array] = field(repr=False)
+
+    def transform(self, other: SparseTensor, *, out: Any = None, engine: Engine | None = None) -> Any:
+        """The scores of other samples with the same features. `out` is as for `te.pca`."""
+        other = checked_tensor(other, engine)
+        if other.shape[1:] != self.mean.shape or other.dtype.kind == "c":
+            raise ValueError(f"Give a real matrix with {len(self.mean):,} columns; got {other.dtype} {other.shape}.")
+        labels.merged([self._outline._axes[1], other._axes[1]], other._engine.memory)
+        (mean, scale), shifted = self._exact, _with_zero_fill(other)
+        with new_output(out, (len(other), len(self.components)), _result_type(other)) as scores:
+            shift = np.full(len(mean), float(other.fill_value))
+            _Standardising(mean, scale, shift).scores(shifted, self.components, scores.array)
+        return scores.array
+
+    def _variables(self) -> Variables:
+        (sample, feature), component = self.dims, self._unused("component")
+        found: Variables = {
+            "scores": ((sample, component), self.scores),
+            "components": ((component, feature), self.components),
+            "mean": ((feature,), self.mean),
+        }
+        for name in "explained_variance", "explained_variance_ratio", "singular_values":
+            found[name] = (component,), getattr(self, name)
+        return found if self.scale is None else found | {"scale": ((feature,), self.scale)}
+
+
+def pca(t: SparseTensor, k: int, scales: bool, seed: Any, tol: float, out: Any) -> PCA:
+    dtype, rows, is_tall = _result_type(t), len(t), t.shape[0] >= t.shape[1]
+    if rows < 2:
+        raise ValueError("The matrix has one row, and so no variance. Give one with a row for each sample.")
+    check_budget(t.shape, k, t._engine)
+    random, matrix = np.random.default_rng(seed), _with_zero_fill(t)
+    with new_output(out, (rows, k), dtype) as scores:
+        wide = matrix.astype(np.float64)
+        matrix, *moments = persist(matrix, wide.mean(axis=0), wide.var(axis=0))
+        mean, variance = (each.todense() for each in moments)
+        if not np.isfinite(variance).all():
+            raise ValueError(_NOT_FINITE)
+        variance[variance <= (64 * np.finfo(float).eps * mean) ** 2] = 0  # A constant's mean is rounded.
+        scale = np.sqrt(np.where(scales & (variance > 0), variance, 1))
+        shift = np.where(mean**2 > 2 * rows * variance, mean, 0)
+        if shift.any():
+            matrix = matrix.map_stored(_shifted, shift, variance > 0)
+        if is_tall:
+            matrix, centring = matrix.persist(), Centring(mean - shift, 1 / scale)
+            squares, vectors = leading_pairs(matrix._node, k, centring, tol, random, t._engine)
+            components = vectors * _signs(vectors)[:, None]
+            _Standardising(mean, scale, shift).scores(matrix, components, scores.array)
+        else:
+            tall = (matrix.map_stored(np.divide, scale) if scales else matrix).T.persist()
+            centring = Centring(of_rows=True)
+            squares, vectors = leading_pairs(tall._node, min(k, rows - 1), centring, tol, random, t._engine)
+            squares, vectors = np.pad(squares, (0, k - len(squares))), np.pad(vectors, [(0, k - len(vectors)), (0, 0)])
+            components = _from_wide(tall, np.sqrt(squares), vectors, centring.inner(vectors), dtype)
+            scores.array[:] = (vectors.T * np.sqrt(squares)).astype(scores.array.dtype)
+    total, mean = rows * (variance / scale**2).sum(), mean + float(t.fill_value)
+    parts = components, squares / (rows - 1), squares / (total or 1), np.sqrt(squares), mean
+    results: list[Any] = [part.astype(dtype, copy=False) for part in parts]
+    results.append(scale.astype(dtype) if scales else None)
+    return PCA(scores.array, *results, _exact=(mean, scale), _outline=outline(t))  # type: ignore[misc]
+
+
+def _shifted(values: Array, shift: Array, varies: Array) -> Array:
+    return (values - shift) * varies

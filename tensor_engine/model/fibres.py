@@ -1,0 +1,49 @@
+"""Fibres: the entries of a sorted block that differ only on the last axis. Those of a matrix are its rows."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from tensor_engine.kernels import Array, LazyModule
+from tensor_engine.model.block import Block, concatenate
+from tensor_engine.model.keys import first_at_least
+from tensor_engine.model.rekeying import Projection
+from tensor_engine.model.sorting import stretches
+from tensor_engine.model.space import KeySpace
+
+_kernels = LazyModule("tensor_engine.kernels.gram")
+
+
+def fibre_edges(space: KeySpace, keys: Array) -> Array:
+    """Where each fibre starts, followed by the end."""
+    if space.words > 1:
+        return stretches(Projection(space, range(space.ndim - 1)).keys(keys))[1]
+    edges = np.empty(len(keys) + 1, np.int64)  # Only the filled front becomes resident.
+    return edges[: 1 + _kernels.find_rows(np.ascontiguousarray(keys), np.uint64(space.shape[-1]), edges)].copy()
+
+
+def fibre_indices(space: KeySpace, keys: Array, edges: Array) -> Array:
+    """Each entry's index on the last axis."""
+    indices = np.empty(len(keys), np.uint32 if space.shape[-1] <= 2**32 else np.uint64)
+    if space.words > 1:
+        indices[:] = space.decode(keys, by_axis=True)[-1]
+    else:
+        _kernels.find_columns(np.ascontiguousarray(keys), np.uint64(space.shape[-1]), edges, indices)
+    return indices
+
+
+def whole_fibres(blocks: Iterable[Block], length: int) -> Iterator[Block]:
+    """The same entries in blocks that cut no fibre of `length` cells. Only the fibres that were cut are copied."""
+    waiting: list[Block] = []
+    for block in blocks:
+        if waiting:
+            count = first_at_least(block.keys, (waiting[0].first // length + 1) * length)
+            waiting.append(block[:count])
+            if not len(block := block[count:]):
+                continue
+            yield concatenate(waiting)
+        if count := first_at_least(block.keys, block.last // length * length):
+            yield block[:count]
+        waiting = [block[count:].owned()]
+    if waiting:
+        yield concatenate(waiting)
