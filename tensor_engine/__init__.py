@@ -19,6 +19,7 @@ from tensor_engine.errors import (
 from tensor_engine.loaders import JointLoader, RecordDataset
 from tensor_engine.runtime import Engine
 from tensor_engine.tensor import SparseTensor, Stream, TableStream
+from tensor_engine.tensor.aligning import align
 from tensor_engine.tensor.choosing import split
 from tensor_engine.tensor.functions import concatenate, einsum, matmul, persist, stack, tensordot, where
 
@@ -39,6 +40,7 @@ __all__ = [
     "Stream",
     "TableStream",
     "TensorEngineError",
+    "align",
     "asarray",
     "concatenate",
     "cp_als",

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from tensor_engine.api.sources import open_array
 from tensor_engine.api.tables import coordinate_options
 from tensor_engine.ingest import Intake, TableIntake, array_entries, is_location, open_blocks, open_entries
+from tensor_engine.labels import Axis
 from tensor_engine.model import KeySpace, checked_shape, differs
 from tensor_engine.plan import Read
 from tensor_engine.runtime import Engine, Job, resolve_engine
@@ -23,12 +24,13 @@ from tensor_engine.tensor import (
     destination,
     from_intake,
     from_stream,
+    kept_tensor,
     required,
 )
 
 
-def build(intake: Intake, building: BuildOptions, place: Destination) -> SparseTensor:
-    return SparseTensor(from_intake(intake, building, place), place.engine)
+def build(intake: Intake, building: BuildOptions, place: Destination, axes: Sequence[Axis] = ()) -> SparseTensor:
+    return kept_tensor(from_intake(intake, building, place, axes), place.engine, axes)
 
 
 def from_coords(
@@ -133,9 +135,12 @@ def asarray(
             raise ValueError(f"The tensor's fill value is {x.fill_value}, not {fill_value}. Leave fill_value out.")
         if store is None and engine in (None, x._engine) and (dtype is None or x.dtype == dtype):
             return x
-        options = {"dtype": dtype, "fill_value": x.fill_value, "store": store, "storage_options": storage_options}
-        made = from_blocks(x.blocks(engine=engine), x.shape, **options)
-        return made._like(made._node, x._axes)
+        place, building = (
+            destination(store, storage_options, engine or x._engine),
+            BuildOptions("sum", dtype, x.fill_value),
+        )
+        node = from_stream(x.blocks(engine=engine), x._node.space, building, place, x._axes)
+        return kept_tensor(node, place.engine, x._axes)
     place = destination(store, storage_options, engine)
     array = open_array(x, storage_options) if is_location(x) else x
     table, shape, fill = array_entries(array, fill_value)

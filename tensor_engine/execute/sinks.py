@@ -6,6 +6,7 @@ from typing import Any
 from tensor_engine.execute.executor import Executor
 from tensor_engine.execute.flow import Flow, result_partitions
 from tensor_engine.execute.spool import spool_partitions
+from tensor_engine.labels import Axis
 from tensor_engine.model import Block
 from tensor_engine.plan import Node, Read, Sink, make_plan
 from tensor_engine.runtime import Engine, Job, MinMemory
@@ -48,7 +49,8 @@ def materialize(job: Job, nodes: Sequence[Node]) -> list[Materialized]:
     return [Materialized(node.space, node.fill, entries, scratch, job.engine) for node, (entries, scratch) in pairs]
 
 
-def write_version(job: Job, node: Node, store: Store, version: int) -> Snapshot:
+def write_version(job: Job, node: Node, store: Store, version: int, axes: Sequence[Axis] = ()) -> Snapshot:
     job.scheduler.require_shared(store.prepare, "store")
     entries = open_entries_of(job, node, Sink.ORDERED)
-    return publish(job, store, version, spool_partitions(job, entries), node.space, node.fill, entries.count or 0)
+    partitions = spool_partitions(job, entries)
+    return publish(job, store, version, partitions, node.space, node.fill, entries.count or 0, axes)

@@ -1,5 +1,6 @@
 """The names, labels and annotations of axes. They are held in Arrow, and meet the caller as pandas objects."""
 
+from tensor_engine.labels.aligning import JOINS, aligned, continued, extended
 from tensor_engine.labels.axes import (
     Annotations,
     Axis,
@@ -18,30 +19,73 @@ from tensor_engine.labels.axes import (
     reshaped,
     unnamed,
 )
-from tensor_engine.labels.given import is_numbering, label_table, relabelled
-from tensor_engine.labels.pieces import spooled
-from tensor_engine.labels.tables import LabelTable
+from tensor_engine.labels.coarsening import coarsened
+from tensor_engine.labels.columns import Column, keeps_values
+from tensor_engine.labels.given import is_numbering, label_table, relabelled, to_index
+from tensor_engine.labels.libraries import pd
+from tensor_engine.labels.matching import factorized
+from tensor_engine.labels.pieces import (
+    PIECE_BYTES,
+    Piece,
+    cut_rows,
+    dump_columns,
+    dump_rows,
+    load_columns,
+    of_pieces,
+    read_checked,
+    spooled,
+)
+from tensor_engine.labels.selection import Selection, as_array, selections
+from tensor_engine.labels.tables import Arrays, Chained, Held, LabelTable, Picked, beside, constant, subset
 
 __all__ = [
+    "JOINS",
+    "PIECE_BYTES",
     "Annotations",
+    "Arrays",
     "Axis",
     "AxisList",
+    "Chained",
+    "Column",
+    "Held",
     "LabelTable",
     "Labels",
+    "Picked",
+    "Piece",
+    "Selection",
+    "aligned",
     "are_equal",
+    "as_array",
     "axis_number",
+    "beside",
     "chained",
+    "coarsened",
+    "constant",
+    "continued",
+    "cut_rows",
     "describe",
     "dims_of",
     "distinct",
+    "dump_columns",
+    "dump_rows",
+    "extended",
+    "factorized",
     "has_names",
     "is_numbering",
+    "keeps_values",
     "label_table",
     "listed",
+    "load_columns",
     "merged",
     "met",
+    "of_pieces",
+    "pd",
+    "read_checked",
     "relabelled",
     "reshaped",
+    "selections",
     "spooled",
+    "subset",
+    "to_index",
     "unnamed",
 ]

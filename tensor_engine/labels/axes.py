@@ -10,10 +10,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tensor_engine.kernels import Array
-from tensor_engine.labels.columns import as_frame, as_index, keeps_values
-from tensor_engine.labels.libraries import pd
+from tensor_engine.labels.columns import Column, as_frame, as_index, column_of_type, keeps_values
+from tensor_engine.labels.libraries import pa, pd
 from tensor_engine.labels.tables import LabelTable, Picked, beside, chained_annotations, chained_labels, subset
 from tensor_engine.notes import warn
+
+_ALIGN = "Operations go by position. Match the labels first with te.align, and the order of axes with transpose."
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,15 @@ class UnknownAxisError(KeyError, ValueError):
     __str__ = ValueError.__str__
 
 
+def _objects(column: Column, array: Any) -> Array:
+    """Python's own values, which are equal across types. Dates count as times."""
+    column, array = column.plain(array)
+    index = as_index([column_of_type(None, array.type) if pa.types.is_date(array.type) else column], [array])
+    objects = index.astype(object).to_numpy(copy=True)
+    objects[index.isna()] = None
+    return objects
+
+
 def first_difference(first: LabelTable, second: LabelTable, memory: int) -> int | None:
     """The first position at which two tables of one length have different labels."""
     if first.token == second.token or not first.length:
@@ -122,9 +133,13 @@ def first_difference(first: LabelTable, second: LabelTable, memory: int) -> int 
         theirs = second.read(start, start + len(ours[0]))
         if is_alike and all(mine.equals(other) for mine, other in zip(ours, theirs, strict=True)):
             continue
-        indexes = as_index(first.columns, ours), as_index(second.columns, theirs)
-        codes = pd.factorize(np.concatenate([index.astype(object).to_numpy() for index in indexes]))[0].reshape(2, -1)
-        if (differ := codes[0] != codes[1]).any():
+        differ = np.zeros(len(ours[0]), bool)
+        for columns, arrays in zip(
+            zip(first.columns, second.columns, strict=True), zip(ours, theirs, strict=True), strict=True
+        ):
+            mine, other = (_objects(column, array) for column, array in zip(columns, arrays, strict=True))
+            differ |= mine != other
+        if differ.any():
             return start + int(differ.argmax())
     return None
 
@@ -133,7 +148,7 @@ def are_equal(first: LabelTable, second: LabelTable, memory: int) -> bool:
     return first.length == second.length and first_difference(first, second, memory) is None
 
 
-def merged(alike: Sequence[Axis], memory: int) -> Axis:
+def merged(alike: Sequence[Axis], memory: int, advice: str = _ALIGN) -> Axis:
     """One axis that several operands have. The first name and the first of each annotation win."""
     name = next((axis.name for axis in alike if axis.name is not None), None)
     labelled = [(axis.name, axis.labels) for axis in alike if axis.labels]
@@ -146,10 +161,7 @@ def merged(alike: Sequence[Axis], memory: int) -> Axis:
         else:
             continue
         names = " and ".join(map(repr, dict.fromkeys((labelled[0][0], other_name))))
-        raise ValueError(
-            f"The operands' labels on {names} differ: {detail}. Operations go by position. Match the labels first "
-            "with te.align, and the order of the axes with transpose."
-        )
+        raise ValueError(f"The operands' labels on {names} differ: {detail}. {advice}")
     tables: list[LabelTable] = []
     seen: set[str] = set()
     for axis in alike:

@@ -88,7 +88,11 @@ class Column:
             values = self.categories.to_arrow(self.category_values)
             return pa.DictionaryArray.from_arrays(array, values, ordered=self.is_ordered, memory_pool=pool())
         column, array = self.plain(array)
-        return pa.array(column.to_pandas(array)) if column.dtype.startswith(("interval", "period")) else array
+        if not column.dtype.startswith(("interval", "period")):
+            return array
+        if self.categories and pa.types.is_struct(array.type) and pa.types.is_integer(array.type[0].type):
+            array = pc.cast(array, pa.struct({"left": "float64", "right": "float64"}))  # pandas needs it for nulls
+        return pa.ExtensionArray.from_storage(pa.array(column.to_pandas(array[:0])).type, array)
 
 
 def _native(array: Any) -> Any:

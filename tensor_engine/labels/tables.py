@@ -70,10 +70,6 @@ class LabelTable(ABC):
         step = max(1, memory // 16 // (self.row_bytes + extra))
         return ((start, self.read(start, min(start + step, self.length))) for start in range(0, self.length, step))
 
-    def indexes(self, memory: int) -> Iterator[tuple[int, Any]]:
-        """As `stretches`, in pandas."""
-        return ((start, as_index(self.columns, arrays)) for start, arrays in self.stretches(memory))
-
     def at(self, position: int) -> Any:
         """One label, as a Python value."""
         return as_index(self.columns, self.read(position, position + 1)).tolist()[0]

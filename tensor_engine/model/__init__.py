@@ -11,7 +11,7 @@ from tensor_engine.model.box import Box, Span, below, move, moving_bytes, tidy
 from tensor_engine.model.casts import cast_values, differs, fill_of
 from tensor_engine.model.duplicates import check_duplicates, duplicates_aggregator
 from tensor_engine.model.fibres import fibre_edges, fibre_indices, whole_fibres
-from tensor_engine.model.filters import filtered, in_band, in_share
+from tensor_engine.model.filters import filtered, in_band, in_share, outside_box
 from tensor_engine.model.keys import (
     Joiner,
     accumulate,
@@ -24,6 +24,7 @@ from tensor_engine.model.keys import (
     to_keys,
 )
 from tensor_engine.model.reductions import Extreme, Mean, Position, Product, RowSum, Sum, Variance, square, widest
+from tensor_engine.model.regrouping import Numbering, finish_groups, group_sizes, renumbered
 from tensor_engine.model.rekeying import Projection, flip_keys, keys_only, on_diagonal, unfold_rows
 from tensor_engine.model.shapes import broadcast_shapes, inverse, leading, long_axes, operand_ranges, padded
 from tensor_engine.model.sorting import (
@@ -51,6 +52,7 @@ __all__ = [
     "Joiner",
     "KeySpace",
     "Mean",
+    "Numbering",
     "Position",
     "Product",
     "Projection",
@@ -78,8 +80,10 @@ __all__ = [
     "fibre_indices",
     "fill_of",
     "filtered",
+    "finish_groups",
     "first_at_least",
     "flip_keys",
+    "group_sizes",
     "group_starts",
     "in_band",
     "in_share",
@@ -96,7 +100,9 @@ __all__ = [
     "no_columns",
     "on_diagonal",
     "operand_ranges",
+    "outside_box",
     "padded",
+    "renumbered",
     "search",
     "sort_distinct",
     "sort_keys",

@@ -57,7 +57,7 @@ class Box:
         return self.space.offset(int(span[i]) for span, i in zip(self.spans, self.inner.point(rank), strict=True))
 
 
-def _to_places(indices: Array, span: Span) -> Array:
+def to_places(indices: Array, span: Span) -> Array:
     """Replace indices by their places in a span that is not empty. Returns which of them are in it."""
     if not isinstance(span, range):
         places = span.searchsorted(indices)
@@ -83,7 +83,7 @@ def move(block: Block, source: Box, target: Box) -> Block:
         return Block((block.keys + np.uint64(target.first)).astype(target.space.dtype, copy=False), *block.columns)
     coords = source.space.decode(block.keys, by_axis=True)
     axes = zip(coords, source.spans, source.space.shape, strict=True)
-    if masks := [_to_places(axis, span) for axis, span, size in axes if len(span) < size]:
+    if masks := [to_places(axis, span) for axis, span, size in axes if len(span) < size]:
         rows = np.flatnonzero(functools.reduce(np.logical_and, masks))
         coords, block = coords.take(rows, axis=1), block.take(rows)
     for axis, span in zip(coords, target.spans, strict=True):

@@ -1,11 +1,12 @@
 """Tests of where entries lie. Each takes coordinates by axis, and gives a mask of the entries to keep."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from tensor_engine.kernels import Array
 from tensor_engine.model.block import Block
+from tensor_engine.model.box import Span, to_places
 from tensor_engine.model.space import KeySpace
 
 
@@ -33,3 +34,11 @@ def in_band(lowest: int, highest: int, is_inside: bool, coords: Array) -> Array:
     """Whether the last index minus the one before lies between two bounds, or else whether it does not."""
     offsets = coords[-1] - coords[-2]
     return ((lowest <= offsets) & (offsets <= highest)) == is_inside
+
+
+def outside_box(box: Mapping[int, Span], coords: Array) -> Array:
+    """Whether a point lies outside the ascending positions of some axes."""
+    outside = np.zeros(coords.shape[1], bool)
+    for axis, span in box.items():
+        outside |= ~to_places(coords[axis].copy(), span) if len(span) else True
+    return outside

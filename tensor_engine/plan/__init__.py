@@ -39,6 +39,7 @@ from tensor_engine.plan.nodes.contract import Pair, RowProduct, Unfold
 from tensor_engine.plan.nodes.elementwise import Step, StepKind, StepList
 from tensor_engine.plan.nodes.points import Convert, Distinct, Input, LookUp, look_up
 from tensor_engine.plan.nodes.reduce import reduction
+from tensor_engine.plan.nodes.regroup import GroupReduce, relocation, result_of_fill
 from tensor_engine.plan.nodes.shape import (
     Filter,
     broadcast,
@@ -75,6 +76,7 @@ __all__ = [
     "FetchRows",
     "Filter",
     "Group",
+    "GroupReduce",
     "Ingest",
     "Input",
     "Interleave",
@@ -117,7 +119,9 @@ __all__ = [
     "look_up",
     "make_plan",
     "reduction",
+    "relocation",
     "reshape",
+    "result_of_fill",
     "scanned",
     "select",
     "tile",

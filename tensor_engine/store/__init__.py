@@ -10,7 +10,7 @@ from tensor_engine.store.blocks.writer import Target, deliver, write_list, write
 from tensor_engine.store.data import LONGEST_SCAN, Materialized, TensorData, count_entries, reading_need
 from tensor_engine.store.snapshot import Snapshot
 from tensor_engine.store.versions import Store
-from tensor_engine.store.writing import part_length, publish
+from tensor_engine.store.writing import part_length, publish, relabel
 
 __all__ = [
     "LONGEST_SCAN",
@@ -39,6 +39,7 @@ __all__ = [
     "part_length",
     "publish",
     "reading_need",
+    "relabel",
     "surveyed",
     "write_list",
     "write_partitions",

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensor_engine.errors import ConflictError, DuplicateError
+from tensor_engine.labels import Axis
 from tensor_engine.model import Block, Field, KeySpace, Schema, batches, duplicates_aggregator, locate
 from tensor_engine.runtime import Job, Lifetime, Task
 from tensor_engine.store.blocks.lists import BlockList
@@ -20,6 +21,15 @@ from tensor_engine.store.snapshot import Snapshot
 from tensor_engine.store.writing import Draft, Written, part_length, write_entries
 
 _RECENT_IDS = 64  # commit ids that a manifest holds itself
+
+
+class Batch(NamedTuple):
+    """Sorted entries, with the space and the axes that the tensor has once they are added."""
+
+    job: Job
+    entries: Scan
+    space: KeySpace
+    axes: Sequence[Axis]
 
 
 def _refuse_stored(space: KeySpace, stored: Scan, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
@@ -143,10 +153,9 @@ def _commit_ids(draft: Draft, base: Snapshot, commit_id: str | None) -> dict[str
 
 def append(
     base: Snapshot,
-    space: KeySpace,
     existing: str,
     commit_id: str | None,
-    sort_batch: Callable[[], AbstractContextManager[tuple[Job, Scan]]],
+    sort_batch: Callable[[], AbstractContextManager[Batch]],
 ) -> Snapshot:
     """`sort_batch` opens a job with the batch's entries. It is not called if there is nothing to do."""
     if existing not in (*SETTLE, "error"):
@@ -159,8 +168,9 @@ def append(
         store.check_kept(base.manifest)
         if done := _already_in(base, commit_id):
             return done
-        with sort_batch() as (job, batch), Draft(job, store, version, base.manifest.token) as draft:
+        with sort_batch() as (job, batch, space, axes), Draft(job, store, version, base.manifest.token) as draft:
             content = _Append(job, base, space).run(draft, batch, existing)
+            content["axes"] = draft.write_axes(axes, base.axes)
             return draft.commit(space, base.fill, **content, **_commit_ids(draft, base, commit_id))
     except ConflictError:
         if done := _already_in(base, commit_id):

@@ -67,7 +67,7 @@ class Layer:
     block_length: int  # the greatest among its parts
     shape: list[int]  # that its keys were made for
     existing: str
-    first: list[int]
+    first: list[int]  # Its parts may hold earlier entries, which were dropped.
     last: list[int]
     format: int = FORMAT  # of its parts
 
@@ -96,6 +96,7 @@ class Manifest:
     layers: list[Layer]
     commit_ids: list[str]
     older_commit_ids: dict[str, Any] | None  # the name and checksum of a document that lists them
+    axes: list[dict[str, Any]] | None = None  # the name, labels and annotations of each
 
     @property
     def space(self) -> KeySpace:
@@ -116,7 +117,7 @@ class Manifest:
             check_format(content.pop("format", None), storage.describe(name))
             if content.get("version") == version and "layers" in content:
                 layers = [_known(Layer, {"format": 1, **layer}) for layer in content["layers"]]
-                return _known(cls, {**content, "layers": layers})
+                return _known(cls, {"axes": None, **content, "layers": layers})
         raise damage(storage, name, f"not the manifest of version {version}")
 
 

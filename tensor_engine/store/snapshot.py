@@ -7,6 +7,7 @@ from typing import Any
 from tensor_engine.model import Block, Field, KeySpace, Schema, batches
 from tensor_engine.runtime import Job, MinMemory, Task, partition_size
 from tensor_engine.store import manifest as documents
+from tensor_engine.store.axes import stored_axes
 from tensor_engine.store.blocks.layout import PartLayout
 from tensor_engine.store.blocks.lists import BlockList
 from tensor_engine.store.blocks.parts import StoredPart
@@ -60,6 +61,7 @@ class Snapshot(TensorData):
         self.need = sum((reading_need(self.schema, layer.block_length) for layer in manifest.layers), MinMemory())
         self.max_entries = sum(layer.entries for layer in manifest.layers)
         self.label = f"{store}, version {manifest.version}"
+        self.axes = stored_axes(store, manifest)
         self._lists: dict[str, BlockList] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -84,7 +86,8 @@ class Snapshot(TensorData):
             except OSError:
                 self.store.check_kept(self.manifest)
                 raise
-            self._lists[layer.name] = BlockList(layout.schema, parts)
+            entries, low = BlockList(layout.schema, parts), KeySpace(layer.shape).offset(layer.first)
+            self._lists[layer.name] = entries.narrow(low, None) if low > entries.first else entries
         return self._lists[layer.name]
 
     def stack(self, layers: Sequence[Layer], space: KeySpace) -> list[tuple[str, Scan]]:

@@ -11,13 +11,15 @@ from tensor_engine.errors import ConflictError
 from tensor_engine.runtime import Job, Task
 from tensor_engine.storage import PENDING_PREFIX, Storage
 from tensor_engine.store import manifest as documents
-from tensor_engine.store.manifest import manifest_file, parts_file, seal_file
+from tensor_engine.store.axes import stored_tables
+from tensor_engine.store.manifest import Layer, manifest_file, parts_file, seal_file
 from tensor_engine.store.snapshot import Snapshot
 from tensor_engine.store.versions import MARKER_FILE, MARKERS, Store, seal
 
 _PENDING = re.escape(PENDING_PREFIX) + "[0-9a-f]{32}"
 _PART_FILE = r"[0-9a-f]{32}/(zarr\.json|(keys|values|index)/(zarr\.json|c(\.0){1,2}))"
-_LAYER_FILE = re.compile(rf"layers/(\d+-\d+-[0-9a-f]{{32}})/({_PART_FILE}|parts\.json|commit_ids\.json|{_PENDING})")
+_OTHER_FILE = r"(parts|commit_ids)\.json|[0-9a-f]{32}\.(arrow|json)"
+_LAYER_FILE = re.compile(rf"layers/(\d+-\d+-[0-9a-f]{{32}})/({_PART_FILE}|{_OTHER_FILE}|{_PENDING})")
 _ABANDONED = documents.dump("abandoned")
 _COMMIT_SECONDS = 3600  # longer than any writer takes from its list of parts to its manifest
 
@@ -30,6 +32,11 @@ def _verify_part(task: Task, part: Any) -> None:
 def _expect(storage: Storage, name: str, *contents: bytes) -> None:
     if storage.read(name, 0, max(map(len, contents)) + 1) not in contents:
         raise documents.damage(storage, name, "damaged")
+
+
+def _identity(layer: Layer) -> str:
+    """A later version may use fewer of a layer's parts, after a drop."""
+    return f"{layer.name} from {layer.first}"
 
 
 def verify(job: Job, store: Store) -> None:
@@ -51,10 +58,17 @@ def verify(job: Job, store: Store) -> None:
                 if (older := snapshot.manifest.older_commit_ids) and older["name"] not in seen:
                     seen.add(older["name"])
                     store.commit_ids(snapshot.manifest)
+                for table in stored_tables(snapshot.axes):
+                    for file in table.files:
+                        if file["name"] not in seen:
+                            seen.add(file["name"])
+                            table.fetch(file)
                 for layer in snapshot.manifest.layers:
-                    if layer.name not in seen:
-                        seen.add(layer.name)
-                        yield from snapshot.block_list(layer).parts
+                    if _identity(layer) not in seen:
+                        seen.add(_identity(layer))
+                        found: Any = snapshot.block_list(layer).parts
+                        yield from (part for part in found if part.name not in seen)
+                        seen.update(part.name for part in found)
 
     for _ in job.map("verify", _verify_part, parts(), weigh=lambda part: part.count):
         pass
@@ -71,9 +85,11 @@ def _in_use(snapshot: Snapshot, layers: set[str]) -> Iterator[str]:
     """A version's documents and the folders of its parts, apart from the known `layers`. Adds its layers to them."""
     if older := snapshot.manifest.older_commit_ids:
         yield older["name"]
+    for table in stored_tables(snapshot.axes):
+        yield from (file["name"] for file in (table.entry, *table.files))
     for layer in snapshot.manifest.layers:
-        if layer.name not in layers:
-            layers.add(layer.name)
+        if _identity(layer) not in layers:
+            layers.add(_identity(layer))
             yield layer.file
             parts: Any = snapshot.block_list(layer).parts
             yield from (part.name for part in parts)

@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -13,10 +13,12 @@ from typing import Any, Self
 import numpy as np
 
 from tensor_engine.errors import ConflictError
+from tensor_engine.labels import Axis
 from tensor_engine.model import Block, Field, KeySpace, Schema
 from tensor_engine.runtime import Job, Task, grouped
 from tensor_engine.storage import Storage, checksum
 from tensor_engine.store import manifest as documents
+from tensor_engine.store.axes import write_axes
 from tensor_engine.store.blocks.lists import BlockList
 from tensor_engine.store.blocks.parts import Part
 from tensor_engine.store.blocks.scan import Blocks
@@ -77,6 +79,7 @@ class Draft:
         self._folder = f"layers/{self._name}"
         self._files: dict[str, int] = {}  # how many there are under each name in the folder
         self._parts = documents.dump([])
+        self._unsynced: list[str] = []
         self._may_be_published = False
 
     def __enter__(self) -> Self:
@@ -104,6 +107,21 @@ class Draft:
         self._storage.sync([name])
         self._files["commit_ids.json"] = 1
         return {"name": name, "checksum": checksum(data)}
+
+    def _write_file(self, suffix: str, data: bytes) -> dict[str, Any]:
+        self._job.check_running()
+        name = f"{self._folder}/{(file := uuid.uuid4().hex + suffix)}"
+        self._storage.put(name, data)
+        self._files[file] = 1
+        self._unsynced.append(name)
+        return {"name": name, "checksum": checksum(data)}
+
+    def write_axes(self, axes: Sequence[Axis], base: Sequence[Axis] = ()) -> list[dict[str, Any]] | None:
+        """`base` has those of the version before, whose files are used again."""
+        described = write_axes(axes, base, self._write_file, self._job.budget)
+        if self._unsynced:
+            self._storage.sync(self._unsynced)
+        return described
 
     def _is_whole(self) -> bool:
         found = Counter(file.split("/")[2] for file in self._storage.walk(self._folder))
@@ -142,12 +160,26 @@ class Draft:
 
 
 def publish(
-    job: Job, store: Store, version: int, partitions: Iterable[Blocks], space: KeySpace, fill: np.generic, total: int
+    job: Job,
+    store: Store,
+    version: int,
+    partitions: Iterable[Blocks],
+    space: KeySpace,
+    fill: np.generic,
+    total: int,
+    axes: Sequence[Axis] = (),
 ) -> Snapshot:
     """Commit sorted partitions as a version that owes nothing to earlier ones."""
     with Draft(job, store, version, store.token(version - 1)) as draft:
         layers, written = draft.write_layer(partitions, space, fill.dtype, total, "replace")
-        count, bounds = written.entries.count, written.bounds
-        return draft.commit(
-            space, fill, entries=count, bounds=bounds, layers=layers, commit_ids=[], older_commit_ids=None
-        )
+        content = {"entries": written.entries.count, "bounds": written.bounds, "layers": layers}
+        return draft.commit(space, fill, **content, commit_ids=[], older_commit_ids=None, axes=draft.write_axes(axes))
+
+
+def relabel(job: Job, store: Store, base: Snapshot, axes: Sequence[Axis]) -> Snapshot:
+    """Commit the entries of the store's newest version again, with other axes. They are not written again."""
+    old = base.manifest
+    with Draft(job, store, old.version + 1, old.token) as draft:
+        content = {"entries": old.entries, "bounds": old.bounds, "layers": old.layers, "commit_ids": []}
+        described = draft.write_axes(axes, base.axes)
+        return draft.commit(base.space, base.fill, **content, older_commit_ids=None, axes=described)

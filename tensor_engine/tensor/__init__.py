@@ -6,7 +6,7 @@ from tensor_engine.tensor.einsum import require_zero_fill
 from tensor_engine.tensor.functions import matmul, persist
 from tensor_engine.tensor.stream import Stream
 from tensor_engine.tensor.table_stream import Rows, TableStream
-from tensor_engine.tensor.tensor import SparseTensor, required
+from tensor_engine.tensor.tensor import SparseTensor, kept_tensor, required
 
 __all__ = [
     "BuildOptions",
@@ -19,6 +19,7 @@ __all__ = [
     "destination",
     "from_intake",
     "from_stream",
+    "kept_tensor",
     "matmul",
     "persist",
     "require_zero_fill",

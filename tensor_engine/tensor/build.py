@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from tensor_engine.errors import CoordinateError
 from tensor_engine.execute import materialize, write_version
 from tensor_engine.ingest import Intake, TableIntake, array_entries, check_value_type
+from tensor_engine.labels import Axis
 from tensor_engine.model import (
     Aggregator,
     KeySpace,
@@ -21,7 +23,9 @@ from tensor_engine.plan import Convert, Distinct, Input, Node, Read
 from tensor_engine.runtime import Engine, Job, resolve_engine
 from tensor_engine.storage import Location, StorageOptions, open_storage
 from tensor_engine.store import (
+    Snapshot,
     Store,
+    relabel,
 )
 from tensor_engine.tensor.stream import Stream
 
@@ -35,11 +39,15 @@ class Destination:
         self.engine, self._store = engine, store
         self._version = store.next_version(overwrite) if store else 0
 
-    def keep(self, job: Job, node: Node) -> Read:
-        """Compute a node into this place."""
-        return Read(
-            write_version(job, node, self._store, self._version) if self._store else materialize(job, [node])[0]
-        )
+    def keep(self, job: Job, node: Node, axes: Sequence[Axis] = ()) -> Read:
+        """Compute a node into this place. A store keeps the axes with it."""
+        if self._store is None:
+            return Read(materialize(job, [node])[0])
+        if isinstance(node, Read) and isinstance(base := node.data, Snapshot) and axes:
+            is_relabelled = [axis.token for axis in axes] != [axis.token for axis in base.axes]
+            if is_relabelled and self._store.token(self._version - 1) == base.token:
+                return Read(relabel(job, self._store, base, axes))
+        return Read(write_version(job, node, self._store, self._version, axes))
 
 
 def destination(
@@ -73,15 +81,17 @@ class BuildOptions:
         return duplicates_aggregator(self.duplicates, space, given, wanted, count, max_magnitude)
 
 
-def from_intake(intake: Intake, options: BuildOptions, place: Destination) -> Read:
+def from_intake(intake: Intake, options: BuildOptions, place: Destination, axes: Sequence[Axis] = ()) -> Read:
     assert intake.dtype is not None
     aggregator = options.aggregator(intake.space, intake.dtype, intake.count, intake.max_magnitude)
     node = Distinct(Input(intake), aggregator, fill_of(options.fill_value, aggregator.dtype), options.dtype is None)
     with Job(place.engine) as job:
-        return place.keep(job, node)
+        return place.keep(job, node, axes)
 
 
-def from_stream(stream: Stream, space: KeySpace, options: BuildOptions, place: Destination) -> Read:
+def from_stream(
+    stream: Stream, space: KeySpace, options: BuildOptions, place: Destination, axes: Sequence[Axis] = ()
+) -> Read:
     """A stream's points are sorted and distinct, so its last tasks write the tensor themselves."""
     form = stream._form
     if form.space is None or form.names is not None or [field.shape for field in form.schema.columns] != [()]:
@@ -94,7 +104,7 @@ def from_stream(stream: Stream, space: KeySpace, options: BuildOptions, place: D
     aggregator = options.aggregator(space, form.schema.columns[0].dtype)
     node = Convert(stream._node, space, aggregator, fill_of(options.fill_value, aggregator.dtype))
     with stream._open(place.engine) as job:
-        kept = place.keep(job, node)
+        kept = place.keep(job, node, axes)
         job.counts["entries_out"] += kept.max_entries
     return kept
 

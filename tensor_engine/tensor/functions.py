@@ -2,7 +2,8 @@
 
 import math
 import string
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,8 @@ from tensor_engine.labels import Axis
 from tensor_engine.model import differs
 from tensor_engine.plan import Node, Read, concatenation, reshape
 from tensor_engine.runtime import Engine, Job
+from tensor_engine.tensor import aligning, appending, elementwise, labelled
 from tensor_engine.tensor import einsum as contractions
-from tensor_engine.tensor import elementwise, labelled
 from tensor_engine.tensor.tensor import SparseTensor
 
 
@@ -99,25 +100,54 @@ def _concatenate(nodes: Sequence[Node], axis: int) -> Node:
     return concatenation(nodes, axis)
 
 
-def concatenate(tensors: Iterable[Any], axis: int | str | None = 0, *, dtype: DTypeLike | None = None) -> Any:
+def concatenate(
+    tensors: Iterable[Any],
+    axis: int | str | None = 0,
+    *,
+    join: str = "outer",
+    keys: Sequence[Any] | None = None,
+    dtype: DTypeLike | None = None,
+) -> Any:
     """Join tensors with one fill value along an axis, or flattened if that is None.
+
+    Parameters
+    ----------
+    tensors
+        A list, or a dict whose keys are the `keys`. Axes that have names are matched by those.
+    join
+        How the labels of the other axes are matched, as in `align`. With ``"outer"``, what a tensor has no label for
+        gets the fill value. Annotations are merged; on those axes, the first tensor that has a value gives it.
+    keys
+        One for each tensor. They become the annotation `source`, which says where each position came from.
 
     Examples
     --------
     >>> te.concatenate([te.asarray([1, 0]), te.asarray([2])]).todense()
     array([1, 0, 2])
     """
+    aligning.check_join(join)
+    if isinstance(tensors, Mapping):
+        tensors, keys = tensors.values(), list(tensors) if keys is None else keys
     first, nodes = _alike(given := list(tensors), dtype)
     if axis is None:
-        return first._like(_concatenate([reshape(node, [math.prod(node.shape)]) for node in nodes], 0), [Axis()])
-    node = _concatenate(nodes, axis := first._axis(axis))
-    lists = [getattr(each, "_axes", None) or labels.unnamed(node.ndim) for each in given]
-    axes = [
-        labels.chained(alike, [each.shape[axis] for each in nodes])
-        if place == axis
-        else labels.merged(alike, first._engine.memory)
-        for place, alike in enumerate(zip(*lists, strict=True))
-    ]
+        parts, axis = [first._like(reshape(node, [math.prod(node.shape)]), [Axis()]) for node in nodes], 0
+    else:
+        own = (getattr(each, "_axes", labels.unnamed(node.ndim)) for each, node in zip(given, nodes, strict=True))
+        parts = appending.in_same_order(list(map(first._like, nodes, own)))
+    named = next((part for part in parts if labels.has_names(part._axes)), parts[0])
+    axis, dims = named._axis(axis), named.dims
+    if all(part.ndim == named.ndim for part in parts):
+        others = (place for place in range(named.ndim) if place != axis and any(t._axes[place].labels for t in parts))
+        parts = aligning.aligned(parts, {dims[at]: [(i, at) for i in range(len(parts))] for at in others}, join)
+    node, sizes = _concatenate([part._node for part in parts], axis), [part.shape[axis] for part in parts]
+    axes = []
+    for place, alike in enumerate(zip(*(part._axes for part in parts), strict=True)):
+        if place == axis:
+            joined = labels.chained(alike if keys is None else aligning.sources(keys, alike, sizes), sizes)
+        else:
+            table = next((each.labels for each in alike if each.labels), None)
+            joined = Axis(named._axes[place].name, table, labels.beside([each.annotations for each in alike]))
+        axes.append(joined if keys is None and not joined.has_tables else replace(joined, name=dims[place]))
     return first._like(node, axes)
 
 

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from tensor_engine import labels
 from tensor_engine.dense import is_instance
 from tensor_engine.errors import import_extra
 from tensor_engine.labels import Axis, AxisList
+from tensor_engine.model import Array
 
 
 def operand_axes(operand: Any) -> AxisList | None:
@@ -79,3 +82,32 @@ def to_xarray(data: Any, axes: Sequence[Axis]) -> Any:
             has_zone = is_instance(column.dtype, "pandas", "DatetimeTZDtype")
             array = array.assign_coords({name: (dim, column.array if has_zone else column.to_numpy())})
     return array
+
+
+class LabelledRows:
+    """Makes a record batch of coordinates and values. Labels that are a small part of `memory` are held."""
+
+    def __init__(self, axes: Sequence[Axis], memory: int) -> None:
+        self._dims, self._tables = labels.dims_of(axes), [axis.labels for axis in axes]
+        self.row_bytes = sum(3 * table.row_bytes + 24 for table in self._tables if table)
+        for place, table in enumerate(self._tables):
+            if table and table.length * table.row_bytes <= memory // 8 // len(axes):
+                self._tables[place] = labels.Held(table.columns, table.whole())
+        if "value" in self._dims:
+            raise ValueError(
+                "The values' column is 'value', and so is an axis. Rename that with with_labels(dims=...)."
+            )
+
+    def __call__(self, arrays: Sequence[Array]) -> Any:
+        from tensor_engine.tables.columns import columns_of, record_batch
+
+        columns: list[tuple[str, Any]] = []
+        for dim, table, positions in zip(self._dims, self._tables, np.ascontiguousarray(arrays[0].T), strict=True):
+            if table is None:
+                columns += columns_of(dim, positions)
+                continue
+            for level, (column, array) in enumerate(zip(table.columns, table.take(positions), strict=True)):
+                is_taken = column.name in (None, "value", *self._dims, *dict(columns))
+                name = dim if len(table.columns) == 1 else f"{dim}_{level}" if is_taken else str(column.name)
+                columns.append((name, column.to_arrow(array)))
+        return record_batch([*columns, *columns_of("value", arrays[1])])

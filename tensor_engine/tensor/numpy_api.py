@@ -137,7 +137,9 @@ _BY_NAME: dict[Any, Callable[..., Any]] = {getattr(np, name): _method(name) for 
 
 #: NumPy does not tell the signatures of these.
 _AS_GIVEN: dict[Any, Callable[..., Any]] = {
-    np.concatenate: functions.concatenate,
+    np.concatenate: lambda tensors, axis=0, *, dtype=None: functions.concatenate(
+        tensors, axis, join="exact", dtype=dtype
+    ),
     np.dot: _dot,
     np.einsum: lambda *operands, optimize=None, out=None: functions.einsum(*operands, out=out),
     np.where: _where,

@@ -3,8 +3,8 @@
 import html
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, NoReturn, Self
 
@@ -16,16 +16,15 @@ from numpy.typing import DTypeLike
 from tensor_engine import labels as labelling
 from tensor_engine.dense import as_source, is_array, resolved_shape
 from tensor_engine.errors import import_extra
-from tensor_engine.execute import count_of, fill_array, open_entries_of, scalar
+from tensor_engine.execute import count_of, fill_array, scalar
 from tensor_engine.ingest import is_backed, is_sparse, open_entries
 from tensor_engine.labels import Axis, AxisList
-from tensor_engine.model import Array, KeySpace, broadcast_shapes, checked_shape
+from tensor_engine.model import Array, broadcast_shapes, checked_shape
 from tensor_engine.plan import (
     Distinct,
     Input,
     Node,
     Read,
-    Sink,
     broadcast,
     diagonal,
     explanation,
@@ -37,15 +36,17 @@ from tensor_engine.plan import (
 )
 from tensor_engine.runtime import Engine, Job, resolve_engine
 from tensor_engine.storage import Location, StorageOptions
-from tensor_engine.store import Scan, Snapshot, TensorData
-from tensor_engine.store import append as appending
-from tensor_engine.tensor import elementwise, labelled, reductions
+from tensor_engine.store import Snapshot, TensorData
+from tensor_engine.store.append import Batch, append
+from tensor_engine.tensor import appending, elementwise, labelled, reductions, selecting
 from tensor_engine.tensor.build import BuildOptions, Destination, as_node, destination
+from tensor_engine.tensor.grouping import Coarsened, GroupBy
 from tensor_engine.tensor.indexing import index
 from tensor_engine.tensor.reductions import Axes, integers
 from tensor_engine.tensor.sparse_chunks import to_dask
 from tensor_engine.tensor.spy import spy
 from tensor_engine.tensor.stream import Stream
+from tensor_engine.tensor.table_stream import TableStream
 
 _COPIED_BYTES = 2**20  # A NumPy operand up to this size is copied, so that later changes to it do no harm.
 
@@ -73,7 +74,9 @@ class SparseTensor(NDArrayOperatorsMixin):
             raise TypeError("Make a SparseTensor with te.from_coords, te.from_blocks, te.asarray, te.read or te.open.")
         self._node, self._engine = node, engine
         self._nnz = node.nnz
-        self._axes: AxisList = labelling.unnamed(node.ndim) if axes is None else labelling.distinct(axes)
+        if not axes:
+            axes = data.axes if isinstance(data := getattr(node, "data", None), Snapshot) else [Axis()] * node.ndim
+        self._axes: AxisList = labelling.distinct(axes)
         assert len(self._axes) == node.ndim
 
     @property
@@ -155,8 +158,10 @@ class SparseTensor(NDArrayOperatorsMixin):
 
     @property
     def _snapshot(self) -> Snapshot | None:
-        node = self._node
-        return node.data if isinstance(node, Read) and isinstance(node.data, Snapshot) else None
+        """The stored version that this is, labels and all."""
+        if not (isinstance(node := self._node, Read) and isinstance(node.data, Snapshot)):
+            return None
+        return node.data if [axis.token for axis in self._axes] == [axis.token for axis in node.data.axes] else None
 
     def _under(self, engine: Engine | None) -> Engine:
         return self._engine if engine is None else resolve_engine(engine)
@@ -164,7 +169,8 @@ class SparseTensor(NDArrayOperatorsMixin):
     def _like(self, node: Node, axes: Sequence[Axis] | None = None) -> Self:
         """Without `axes`, a node of this shape has this tensor's, and any other has none."""
         checked_shape(node.shape)
-        return type(self)(node, self._engine, self._axes if axes is None and node.shape == self.shape else axes)
+        own = self._axes if node.shape == self.shape else labelling.unnamed(node.ndim)
+        return type(self)(node, self._engine, own if axes is None else axes)
 
     def _axis(self, axis: int | str) -> int:
         """The number, from 0, of an axis that is given by its name or number."""
@@ -199,11 +205,24 @@ class SparseTensor(NDArrayOperatorsMixin):
 
     def blocks(self, *, engine: Engine | None = None) -> Stream:
         """A new stream of ``(coords, values)`` blocks, in row-major order."""
-        return Stream(self._under(engine), self._node, "read")
+        return Stream(self._under(engine), self._node, "read", dims=self.dims)
+
+    def to_table(self, *, engine: Engine | None = None) -> TableStream:
+        """The stored entries as a table stream: a column for each axis, and `value`.
+
+        An axis's column holds its labels, or its positions if it has none. Labels of several levels give a column each.
+
+        Examples
+        --------
+        >>> te.asarray([0, 5]).with_labels({"gene": ["CD4", "CD8A"]}).to_table().collect().to_pydict()
+        {'gene': ['CD8A'], 'value': [5]}
+        """
+        rows = labelled.LabelledRows(self._axes, self._under(engine).memory)
+        return self.blocks(engine=engine)._table(rows, rows.row_bytes)
 
     def _keep(self, place: Destination) -> "SparseTensor":
         with Job(place.engine) as job:
-            return SparseTensor(place.keep(job, self._node), place.engine, self._axes)
+            return kept_tensor(place.keep(job, self._node, self._axes), place.engine, self._axes)
 
     def save(
         self,
@@ -216,7 +235,7 @@ class SparseTensor(NDArrayOperatorsMixin):
         """Write the tensor to a path, a URL or a zarr store, and return the stored tensor.
 
         The place must be new or empty. With `overwrite` it may hold a stored tensor, which gets a new version,
-        so that its open readers go on.
+        so that its open readers go on. If only the labels differ from its newest version, only those are written.
         """
         if store is None:
             raise TypeError("store is None. Give a path, a URL or a zarr store, or use persist().")
@@ -236,8 +255,9 @@ class SparseTensor(NDArrayOperatorsMixin):
     def append(
         self,
         coords: Any,
-        values: Any,
+        values: Any = None,
         *,
+        axis: int | str | None = None,
         duplicates: str = "sum",
         existing: str = "sum",
         shape: Sequence[int] | None = None,
@@ -248,10 +268,15 @@ class SparseTensor(NDArrayOperatorsMixin):
     ) -> "SparseTensor":
         """Add entries to a stored tensor as a new version, and return that version.
 
+        The entries are coordinates and values, or another tensor by itself. Its axes are matched by name and its
+        positions by label, and labels that are new go to the end of their axis, with their annotations.
+
         Parameters
         ----------
         coords, values, duplicates, columns, storage_options
             As for `from_coords`. The values must fit the tensor's `dtype`.
+        axis
+            For a tensor: the axis along which all of its positions are new, so that it is concatenated.
         existing
             How a value settles against a stored one: ``"sum"``, ``"min"``, ``"max"``, ``"replace"``,
             ``"keep"`` or ``"error"``.
@@ -271,26 +296,45 @@ class SparseTensor(NDArrayOperatorsMixin):
         base, engine = self._snapshot, self._under(engine)
         if base is None:
             raise ValueError("Only a stored tensor can be appended to. Store this one first, with save().")
-        if isinstance(coords, SparseTensor):
-            raise TypeError("append takes coordinates and values, not a tensor. Give those of the tensor's blocks().")
+        if isinstance(coords, SparseTensor) and not (values is None and columns is None):
+            raise TypeError("A tensor is appended by itself, without values or columns=. Give axis= by its name.")
+        if axis is not None and not isinstance(coords, SparseTensor):
+            raise TypeError("axis= is for appending a tensor. Coordinates say themselves where they go.")
         if not (commit_id is None or isinstance(commit_id, str)):
             raise TypeError(f"commit_id must be a string; got {commit_id!r}.")
-        space = base.space if shape is None else KeySpace(checked_shape(shape))
-        aggregator = BuildOptions(duplicates, self.dtype).aggregator(space, self.dtype)
+        building = BuildOptions(duplicates, self.dtype)
 
-        @contextmanager
-        def sort_batch() -> Iterator[tuple[Job, Scan]]:
-            if space.ndim != self.ndim or any(new < old for new, old in zip(space.shape, self.shape, strict=True)):
-                raise ValueError(f"The shape can only grow, and {space.shape} does not contain {self.shape}.")
+        def sort_batch() -> AbstractContextManager[Batch]:
+            if isinstance(coords, SparseTensor):
+                return appending.batch_of(base, *appending.placed(self, coords, axis, shape, engine), engine)
+            space = appending.grown_space(self.shape, self._axes, shape)
             options = coordinate_options(space.ndim, columns, storage_options)
             intake = open_entries(coords, required(values), space, options)
-            with Job(engine) as job:
-                base.check_readable(job)
-                batch = open_entries_of(job, Distinct(Input(intake), aggregator, base.fill), Sink.ORDERED, base.need)
-                assert isinstance(batch, Scan)
-                yield job, batch
+            node = Distinct(Input(intake), building.aggregator(space, self.dtype), base.fill)
+            return appending.batch_of(base, node, self._axes, engine)
 
-        return SparseTensor(Read(appending.append(base, space, existing, commit_id, sort_batch)), engine)
+        return SparseTensor(Read(append(base, existing, commit_id, sort_batch)), engine)
+
+    def drop(
+        self, indexers: Mapping[Any, Any] | None = None, /, *, engine: Engine | None = None, **named: Any
+    ) -> "SparseTensor":
+        """Without the entries that `sel` would select. The shape and the labels stay.
+
+        A stored tensor gets a new version, which keeps its commit ids. Any other gives a lazy tensor.
+
+        Raises
+        ------
+        ConflictError
+            If a stored tensor is not the newest version.
+
+        Examples
+        --------
+        >>> t = te.asarray([4, 5, 6]).with_labels({"year": [2024, 2025, 2026]}).save("window.tensor")
+        >>> t.drop(year=slice(None, 2024)).todense(), te.open("window.tensor").version
+        (array([0, 5, 6]), 2)
+        """
+        node = selecting.without(self, indexers, named, engine := self._under(engine))
+        return SparseTensor(node, engine, None if self._snapshot else self._axes)
 
     def todense(self, *, engine: Engine | None = None) -> Array:
         """All the cells as a NumPy array, in memory."""
@@ -343,6 +387,54 @@ class SparseTensor(NDArrayOperatorsMixin):
 
     def __getitem__(self, key: Any) -> Any:
         return self._result(*index(self._node, self._axes, key, self._engine))
+
+    def sel(self, indexers: Mapping[Any, Any] | None = None, /, **named: Any) -> Any:
+        """Select by labels, given by axis as keywords or in one dict. An unknown label raises KeyError.
+
+        One label that is there once drops its axis. A list gives every match of each label, in the list's order. A
+        slice includes both ends, and for numbers and dates goes by value, wherever those lie on the axis. A date as
+        text, such as ``"2026-01"``, covers all of its month or day. Booleans, one for each position, are a mask.
+        The name of an annotation selects the positions that have those values.
+
+        Examples
+        --------
+        >>> t = te.asarray([[1, 0, 2], [3, 4, 0]]).with_labels({"cell": ["a", "b"], "year": [2026, 2024, 2025]})
+        >>> t.sel(cell="a", year=slice(2025, None)).todense()
+        array([1, 2])
+        """
+        return selecting.sel(self, indexers, named)
+
+    def groupby(self, dim: int | str, by: Any) -> GroupBy:
+        """Groups of an axis's positions, to reduce with ``sum``, ``mean``, ``var``, ``std``, ``min``, ``max`` or
+        ``count_nonzero``. ``agg([...])`` gives a dict of several from one scan, and ``sizes`` counts the positions.
+
+        `by` is an annotation's name, a list of such names, or an array with a group for each position. The axis's own
+        name groups equal labels. The axis keeps its name, and its labels become the sorted groups. Positions whose
+        group is missing are left out.
+
+        Examples
+        --------
+        >>> t = te.asarray([[1, 0], [2, 3], [4, 0]]).with_labels(dims=["cell", "gene"])
+        >>> totals = t.groupby("cell", ["T", "B", "T"]).sum()
+        >>> totals.labels["cell"].tolist(), totals.todense().tolist()
+        (['B', 'T'], [[2, 3], [5, 0]])
+        """
+        return GroupBy(self, dim, by)
+
+    def coarsen(
+        self, windows: Mapping[Any, int] | None = None, /, *, boundary: str = "exact", **named: int
+    ) -> Coarsened:
+        """Windows of neighbouring positions, given by axis as lengths, with the reductions of `groupby`.
+
+        Where the windows do not divide an axis, ``boundary="trim"`` leaves the rest out, and ``"pad"`` makes it a
+        shorter window. A window's label is the mean of numbers or times, the hull of intervals, and else the first.
+
+        Examples
+        --------
+        >>> te.asarray([1, 0, 2, 5]).with_labels(dims=["day"]).coarsen({"day": 2}).sum().todense()
+        array([1, 7])
+        """
+        return Coarsened(self, {**(windows or {}), **named} if named else windows, boundary)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -647,6 +739,11 @@ class SparseTensor(NDArrayOperatorsMixin):
 
     def __dask_tokenize__(self) -> tuple[Any, ...]:
         return "SparseTensor", self._node.fingerprint, [axis.token for axis in self._axes]
+
+
+def kept_tensor(node: Read, engine: Engine, axes: Sequence[Axis]) -> SparseTensor:
+    """For what `Destination.keep` gave. A stored tensor reads its labels from its store."""
+    return SparseTensor(node, engine, None if isinstance(node.data, Snapshot) else axes)
 
 
 def _restored(nodes: Sequence[Node], engine: Engine, axes: AxisList | None = None) -> SparseTensor:

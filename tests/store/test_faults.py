@@ -250,3 +250,44 @@ def test_a_damaged_block_is_not_merged_into_a_new_version(serial, path):
     with pytest.raises(te.CorruptionError, match=str(file)):
         tensor.append(*columns(LARGE))
     assert te.open(path).version == 1
+
+
+def visits(users, engine):
+    return te.asarray(np.ones(len(users), int), engine=engine).with_labels(
+        {"user": list(users)}, annotations={"user": {"upper": list(users.upper())}}
+    )
+
+
+def labelled_state(path, engine):
+    te.verify(path, engine=engine)
+    tensor = te.open(path, engine=engine)
+    return list(zip(tensor.labels["user"], tensor.annotations["user"].upper, tensor.todense(), strict=True))
+
+
+@pytest.mark.parametrize("how", ["for good", "after"])
+@pytest.mark.parametrize("scene", ["append", "drop"])
+def test_labels_and_entries_are_committed_together(serial, tmp_path, no_fsync, scene, how):
+    def step(store):
+        tensor = te.open(store, engine=serial)
+        return tensor.drop(user="b") if scene == "drop" else tensor.append(visits("cb", serial), commit_id="1")
+
+    old = labelled_state(visits("ab", serial).save(tmp_path / "start")._snapshot.store.storage, serial)
+    new = [("a", "A", 1), ("b", "B", 0)] if scene == "drop" else [("a", "A", 1), ("b", "B", 2), ("c", "C", 1)]
+    counts = set()
+    for number in itertools.count():
+        path = shutil.copytree(tmp_path / "start", tmp_path / "store")
+        storage, raised = Failing(path, number, how), False
+        try:
+            step(storage)
+        except OSError as error:
+            assert "injected" in str(error)
+            raised = True
+        assert labelled_state(path, serial) in ((old, new) if raised else (new,))
+        step(path)
+        vacuum(path, serial)
+        assert labelled_state(path, serial) == new
+        counts.add(len(files_under(path)))
+        shutil.rmtree(path)
+        if not storage.failed:
+            break
+    assert number > 30 and len(counts) == 1

@@ -10,6 +10,7 @@ from tensor_engine.plan.lowering.contract import lower_pair, lower_row_product, 
 from tensor_engine.plan.lowering.elementwise import lower_elementwise
 from tensor_engine.plan.lowering.points import lower_convert, lower_distinct, lower_input, lower_look_up
 from tensor_engine.plan.lowering.reduce import lower_reduce
+from tensor_engine.plan.lowering.regroup import lower_group_reduce, lower_relocate
 from tensor_engine.plan.lowering.shape import (
     lower_broadcast,
     lower_concatenate,
@@ -23,6 +24,7 @@ from tensor_engine.plan.nodes.contract import Pair, RowProduct, Unfold
 from tensor_engine.plan.nodes.elementwise import Elementwise
 from tensor_engine.plan.nodes.points import Convert, Distinct, Input, LookUp
 from tensor_engine.plan.nodes.reduce import Reduce
+from tensor_engine.plan.nodes.regroup import GroupReduce, Relocate
 from tensor_engine.plan.nodes.shape import Broadcast, Concatenate, Diagonal, Filter, Flip, Reshape, Select, Transpose
 from tensor_engine.plan.operator import Operator
 
@@ -62,6 +64,10 @@ def _lower(context: Lowering, node: Node, inputs: Sequence[Operator]) -> Operato
             return lower_elementwise(context, node, inputs)
         case Reduce():
             return lower_reduce(context, node, inputs[0])
+        case GroupReduce():
+            return lower_group_reduce(context, node, inputs[0])
+        case Relocate():
+            return lower_relocate(context, node, inputs[0])
         case Pair():
             return lower_pair(context, node, inputs)
         case RowProduct():

@@ -1,0 +1,39 @@
+"""The labels of windows of neighbouring positions."""
+
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.labels.axes import Axis
+from tensor_engine.labels.columns import as_index
+from tensor_engine.labels.given import label_table
+from tensor_engine.labels.libraries import pd
+from tensor_engine.labels.matching import check_room
+
+
+def _middles(index: Any, length: int) -> Any:
+    windows = np.arange(len(index)) // length
+    if isinstance(index, pd.IntervalIndex):
+        left, right = (pd.Series(ends).groupby(windows) for ends in (index.left, index.right))
+        return pd.IntervalIndex.from_arrays(left.min(), right.max(), index.closed, index.name)
+    if index.dtype.kind != "M":
+        return pd.Index(pd.Series(index).groupby(windows).mean(), name=index.name)
+    # Times as floats would lose their last digits, and their differences do not.
+    first = pd.Series(index).groupby(windows).first()
+    return pd.Index(first + pd.Series(index - first.array[windows]).groupby(windows).mean(), name=index.name)
+
+
+def coarsened(axis: Axis, length: int, memory: int) -> Axis:
+    """Numbers and times give their mean, as in xarray, and intervals their hull. Other labels give their first."""
+    if length == 1:
+        return axis
+    if (table := axis.labels) is None:
+        return axis.bare
+    kind = as_index(table.columns, [column.nulls(0) for column in table.columns])
+    if not table.length or not (isinstance(kind, pd.IntervalIndex) or kind.dtype.kind in "iufmM"):
+        return Axis(axis.name, table).taken(range(0, table.length, length))
+    check_room(48 * table.length // length, memory, f"Labelling the windows of {axis.name!r}")
+    step = max(1, memory // 2048 // length) * length
+    stretches = (table.read(start, min(start + step, table.length)) for start in range(0, table.length, step))
+    first, *others = (_middles(as_index(table.columns, arrays), length) for arrays in stretches)
+    return Axis(axis.name, label_table(first.append(others), str(axis.name)))

@@ -1,0 +1,134 @@
+"""Finding labels among others, and numbering the distinct ones. Only the side that is searched for is held."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.errors import BudgetError
+from tensor_engine.kernels import Array
+from tensor_engine.labels.columns import missing
+from tensor_engine.labels.dictionary import KEY_BYTES, Dictionary, Keys, keys_of
+from tensor_engine.labels.libraries import pa, pc
+from tensor_engine.labels.tables import Arrays, Held, LabelTable, chained_labels, subset, taken
+from tensor_engine.runtime import format_size
+
+_ALWAYS_HELD = 2**23  # bytes that any budget has room for
+
+
+def _leaves(arrays: Arrays) -> Arrays:
+    return [leaf for array in arrays for leaf in (array.flatten() if pa.types.is_struct(array.type) else [array])]
+
+
+class Coder:
+    """Gives each distinct row of some columns a code, from 0. Missing values are equal to each other."""
+
+    def __init__(self) -> None:
+        self._columns: dict[int, Dictionary] = {}
+        self._rows = Dictionary()
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @property
+    def nbytes(self) -> int:
+        return self._rows.nbytes + sum(each.nbytes for each in self._columns.values())
+
+    def _codes(self, arrays: Arrays, method: Any) -> Array:
+        if len(leaves := _leaves(arrays)) == 1:
+            # No number has a key of nine bytes, and no text has these. They stand for a missing value.
+            keys, absent = keys_of(leaves[0]), missing(leaves[0])
+            if not absent.any():
+                return method(self._rows, keys)
+            codes = np.empty(len(absent), np.int32)
+            codes[~absent] = method(self._rows, keys_of(pc.filter(leaves[0], ~absent)))
+            codes[absent] = method(self._rows, Keys(np.array([0, 9]), np.full(9, 255, np.uint8)))
+            return codes
+        words = np.empty((len(leaves[0]), len(leaves)), np.int64)
+        for place, leaf in enumerate(leaves):
+            codes = method(self._columns.setdefault(place, Dictionary()), keys_of(leaf))
+            words[:, place] = np.where(missing(leaf), -2, codes)
+        return method(self._rows, Keys.of_words(words))
+
+    def add(self, arrays: Arrays) -> Array:
+        return self._codes(arrays, Dictionary.add)
+
+    def find(self, arrays: Arrays) -> Array:
+        """-1 for a row that was never added."""
+        return self._codes(arrays, Dictionary.find)
+
+
+def check_room(nbytes: int, memory: int, work: str) -> None:
+    """Work on labels may hold half of the budget."""
+    if nbytes > max(memory // 2, _ALWAYS_HELD):
+        raise BudgetError(
+            f"{work} takes over {format_size(nbytes)}, which is more than half of the budget of {format_size(memory)}. "
+            "Give a larger memory=, or work on a part of the axis at a time."
+        )
+
+
+def alike(tables: Sequence[LabelTable], dim: str) -> list[LabelTable]:
+    """The same labels in one type. Raises TypeError if there is none."""
+    whole, start, result = chained_labels(tables, dim), 0, []
+    for table in tables:
+        result.append(subset(whole, range(start, start := start + table.length)))
+    return result
+
+
+def hits(coder: Coder, table: LabelTable, memory: int) -> Iterator[tuple[Array, Array]]:
+    """A few at a time, the positions of the labels that the coder knows, and their codes."""
+    for start, arrays in table.stretches(memory):
+        codes = coder.find(arrays)
+        yield start + (rows := np.flatnonzero(codes >= 0)), codes[rows]
+
+
+def repeated(table: LabelTable, position: int, dim: str) -> ValueError:
+    return ValueError(
+        f"The label {table.at(position)!r} is on {dim!r} more than once, so positions cannot be matched by it. Make "
+        "the labels distinct with with_labels, or add up the repeats with groupby. Genes can be read by their ids."
+    )
+
+
+def _places(table: LabelTable, wanted: LabelTable, dim: str, memory: int) -> Array:
+    found = np.empty(wanted.length, np.int64)
+    for start, arrays in wanted.stretches(4 * max(memory, _ALWAYS_HELD), wanted.row_bytes + 2 * KEY_BYTES):
+        own = (coder := Coder()).add(arrays)
+        places = np.full(len(coder), -1)
+        for positions, codes in hits(coder, table, memory):
+            is_again = places[codes] >= 0
+            places[codes] = positions
+            if (is_again := is_again | (places[codes] != positions)).any():
+                raise repeated(table, int(positions[is_again.argmax()]), dim)
+        found[start : start + len(own)] = places[own]
+    return found
+
+
+def places_among(table: LabelTable, wanted: LabelTable, dim: str, memory: int) -> Array:
+    """Where each of the distinct `wanted` is in `table`, or -1. Neither has to fit in memory."""
+    check_room(16 * wanted.length, memory, f"Matching {wanted.length:,} labels of {dim!r}")
+    table, wanted = alike([table, wanted], dim)
+    _places(wanted, wanted, dim, memory)
+    return _places(table, wanted, dim, memory)
+
+
+def factorized(table: LabelTable, memory: int, work: str, *, keeps_missing: bool) -> tuple[Array, LabelTable]:
+    """The sorted distinct rows, and which of them each row is. One with a missing value is last, or else gets -1."""
+    check_room(4 * table.length, memory, work)
+    coder, codes, firsts = Coder(), np.full(table.length, -1, np.int32), [np.empty(0, np.int64)]
+    for start, arrays in table.stretches(memory):
+        rows, known = np.arange(len(arrays[0])), len(coder)
+        if not keeps_missing and (absent := np.logical_or.reduce(list(map(missing, arrays)))).any():
+            arrays = taken(arrays, rows := rows[~absent])
+        codes[start + rows] = own = coder.add(arrays)
+        firsts.append(np.empty(len(coder) - known, np.int64))
+        firsts[-1][own[own >= known] - known] = start + rows[own >= known]
+        check_room(codes.nbytes + coder.nbytes + len(coder) * (table.row_bytes + 8), memory, work)
+    del coder
+    arrays = table.take(np.concatenate(firsts))
+    leaves = {str(place): leaf for place, leaf in enumerate(_leaves(arrays))}
+    order = pc.sort_indices(pa.record_batch(leaves), [(name, "ascending") for name in leaves]).to_numpy().view(np.int64)
+    ranks = np.full(len(order) + 1, -1, np.int32)
+    ranks[order] = np.arange(len(order))
+    for start in range(0, len(codes), 2**16):
+        codes[start : start + 2**16] = ranks[codes[start : start + 2**16]]
+    return codes, Held(table.columns, taken(arrays, order))

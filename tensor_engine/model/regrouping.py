@@ -1,0 +1,67 @@
+"""Giving the positions of some axes other numbers, which several positions may share."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from tensor_engine.kernels import Array, LazyModule
+from tensor_engine.model.aggregator import Aggregator
+from tensor_engine.model.block import Block
+from tensor_engine.model.space import KeySpace
+
+#: By axis: the new number of each position, or -1 if it goes. An integer stands for windows of that many positions.
+Numbering: TypeAlias = Mapping[int, Array | int]
+
+_kernels = LazyModule("tensor_engine.kernels.regroup")
+
+
+def renumbered(source: KeySpace, target: KeySpace, numbering: Numbering, block: Block) -> Block:
+    if len(numbering) == 1 and max(source.cells, target.cells) < 2**63:
+        ((axis, numbers),) = numbering.items()
+        if isinstance(numbers, np.ndarray):
+            keys, kept = np.empty(len(block), target.dtype), np.empty(len(block), bool)
+            inner = math.prod(source.shape[axis + 1 :])
+            _kernels.renumber(np.ascontiguousarray(block.keys), numbers, target.shape[axis], inner, keys, kept)
+            return Block(keys, *block.columns).where(kept)
+    coords = source.decode(block.keys, by_axis=True)
+    for axis, numbers in numbering.items():
+        coords[axis] = numbers[coords[axis]] if isinstance(numbers, np.ndarray) else coords[axis] // numbers
+    if len(block) and coords.min() < 0:
+        rows = np.flatnonzero((coords >= 0).all(axis=0))
+        coords, block = coords.take(rows, axis=1), block.take(rows)
+    return Block(target.encode(*coords) if len(block) else target.array([]), *block.columns)
+
+
+def group_sizes(numbers: Array | int, size: int, count: int) -> Callable[[Array], Array]:
+    """From new numbers to how many of an axis's `size` positions have each."""
+    if isinstance(numbers, np.ndarray):
+        sizes = np.zeros(count + 1, np.int64)
+        np.add.at(sizes, numbers, 1)
+        return sizes.take
+    return _Windows(numbers, size)
+
+
+class _Windows:
+    def __init__(self, length: int, size: int) -> None:
+        self._length, self._size = length, size
+
+    def __call__(self, numbers: Array) -> Array:
+        return np.minimum(self._length, self._size - numbers * self._length)
+
+
+def finish_groups(
+    make: Callable[[int], Aggregator],
+    space: KeySpace,
+    sizes: Sequence[tuple[int, Callable[[Array], Array]]],
+    block: Block,
+) -> Block:
+    """Finish accumulators whose numbers of cells differ. `make` gives the aggregator for a number of cells."""
+    coords = space.decode(block.keys, by_axis=True)
+    cells = math.prod(size_of(coords[axis]) for axis, size_of in sizes)
+    order = np.argsort(cells, kind="stable")
+    values = np.empty(len(block), make(1).dtype)
+    for rows in np.split(order, np.flatnonzero(np.diff(np.take(cells, order))) + 1):
+        values[rows] = make(int(np.take(cells, rows[0]))).finish(block.take(rows)).values
+    return Block(block.keys, values)

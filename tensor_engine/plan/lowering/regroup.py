@@ -1,0 +1,69 @@
+"""Lowering the nodes that give positions other numbers. A group is reduced in an accumulator, or else by a sort."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from tensor_engine.model import (
+    Aggregator,
+    Block,
+    Box,
+    Numbering,
+    Schema,
+    Span,
+    Sum,
+    finish_groups,
+    group_sizes,
+    renumbered,
+)
+from tensor_engine.plan.actions import Apply, MoveBox
+from tensor_engine.plan.lowering.context import Lowering
+from tensor_engine.plan.lowering.reduce import finished
+from tensor_engine.plan.nodes.regroup import GroupReduce, Relocate
+from tensor_engine.plan.operator import Operator
+from tensor_engine.runtime import MinMemory
+
+
+def _need(context: Lowering, numbering: Numbering) -> MinMemory:
+    nbytes = sum(np.asarray(numbers).nbytes for numbers in numbering.values())
+    advice = "work on a part of the axis at a time"
+    return MinMemory(nbytes * (nbytes > context.limits.memory // 8), "the new place of each position", advice)
+
+
+def lower_relocate(context: Lowering, node: Relocate, entries: Operator) -> Operator:
+    source, label, need = (
+        node.input.space,
+        f"move labels to their places in {node.shape}",
+        _need(context, node.numbering),
+    )
+    if entries.is_ordered and not node.shuffled:
+        old: list[Span] = [range(size) for size in source.shape]
+        new = list(old)
+        for axis, numbers in node.numbering.items():
+            old[axis] = np.flatnonzero(numbers >= 0)
+            new[axis] = numbers[old[axis]].astype(np.int64)
+        return Operator(
+            MoveBox(Box(source, old), Box(node.space, new)), label, [entries], schema=node.schema, need=need
+        )
+    action = Apply(partial(renumbered, source, node.space, node.numbering), 16 * node.ndim + 48)
+    return Operator(action, label, [entries], schema=node.schema, is_ordered=False, need=need)
+
+
+def _lift(renumber: Callable[[Block], Block], aggregator: Aggregator, block: Block) -> Block:
+    return aggregator.lift(renumber(block))
+
+
+def lower_group_reduce(context: Lowering, node: GroupReduce, entries: Operator) -> Operator:
+    source, aggregator = node.input.space, node.aggregator
+    schema = Schema.of(node.space, *aggregator.fields)
+    lift = partial(_lift, partial(renumbered, source, node.space, node.numbering), aggregator)
+    action, need = Apply(lift, 8 * node.ndim + 3 * schema.entry_bytes), _need(context, node.numbering)
+    lifted = Operator(action, f"{node.label} by group", [entries], schema=schema, is_ordered=False, need=need)
+    totals = context.combined(lifted, node.space.cells, aggregator)
+    if type(aggregator) is Sum and node.input.fill == 0:  # The size of a group makes no difference.
+        return finished(totals, aggregator, node.schema)
+    sizes = [(axis, group_sizes(each, source.shape[axis], node.shape[axis])) for axis, each in node.numbering.items()]
+    finish = partial(finish_groups, partial(node.make, node.input.fill), node.space, sizes)
+    action = Apply(finish, 8 * node.ndim + 5 * schema.entry_bytes + 32, keeps_keys=True)
+    return Operator(action, "finish", [totals], schema=node.schema)

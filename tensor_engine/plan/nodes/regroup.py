@@ -1,0 +1,63 @@
+"""Nodes that give the positions of some axes other numbers."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tensor_engine.model import Aggregator, Block, KeySpace, Numbering
+from tensor_engine.plan.nodes.base import Empty, Node, Unary
+
+
+def _keeps_order(numbers: np.ndarray) -> bool:  # type: ignore[type-arg]
+    kept = numbers[numbers >= 0]
+    return bool((kept[1:] > kept[:-1]).all())
+
+
+class Relocate(Unary):
+    """The entries at their new positions in another shape. No two positions of an axis get the same one."""
+
+    def __init__(self, node: Node, numbering: Numbering, shape: Sequence[int]) -> None:
+        super().__init__([node], (numbering, shape), KeySpace(shape), node.fill, node.max_entries)
+        self.numbering = {axis: np.asarray(numbers) for axis, numbers in numbering.items()}
+        #: The axes whose positions change places.
+        self.shuffled = [axis for axis, numbers in self.numbering.items() if not _keeps_order(numbers)]
+        self.order = None if self.shuffled else node.order
+        self.nnz = node.nnz if all(numbers.min() >= 0 for numbers in self.numbering.values()) else None
+
+
+def relocation(node: Node, numbering: Numbering, shape: Sequence[int]) -> Node:
+    """An axis that is not in `numbering` keeps its positions, and may grow."""
+    if not (node.max_entries and math.prod(shape)):
+        return Empty(shape, node.fill)
+    moving = {
+        axis: numbers for axis, numbers in numbering.items() if not np.array_equal(numbers, np.arange(node.shape[axis]))
+    }
+    return Relocate(node, moving, tuple(shape)) if moving or tuple(shape) != node.shape else node
+
+
+def result_of_fill(aggregator: Aggregator, fill: np.generic) -> np.generic:
+    """A result to which no entry adds is the same as if one cell stored the fill value."""
+    with np.errstate(all="ignore"):
+        return aggregator.finish(aggregator.lift(Block(np.zeros(1, np.uint32), np.array([fill])))).values[0]
+
+
+class GroupReduce(Unary):
+    """One entry for the cells that get the same position, if any of them is stored.
+
+    `make` is given the fill value and a number of cells. The fill value is the result of a group of `usual` cells.
+    """
+
+    def __init__(
+        self,
+        node: Node,
+        numbering: Numbering,
+        shape: Sequence[int],
+        make: Callable[[np.generic, int], Aggregator],
+        usual: int,
+        label: str,
+    ) -> None:
+        self.numbering, self.make, self.label, self.aggregator = numbering, make, label, make(node.fill, usual)
+        fill, parameters = result_of_fill(self.aggregator, node.fill), (numbering, shape, make, usual, label)
+        super().__init__([node], parameters, KeySpace(shape), fill, node.max_entries)
+        self.order = self.row_major

@@ -1,0 +1,224 @@
+"""Reductions over groups of positions: by what they are annotated with, or by windows of neighbours."""
+
+from __future__ import annotations
+
+import math
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensor_engine import labels
+from tensor_engine.dense import is_instance
+from tensor_engine.execute import materialize
+from tensor_engine.labels import Axis, LabelTable
+from tensor_engine.model import Aggregator, Array, Extreme, Mean, Numbering, Sum, Variance, differs, group_sizes
+from tensor_engine.plan import Empty, GroupReduce, Node, Read, concatenation, reshape, result_of_fill
+from tensor_engine.runtime import Engine, Job
+from tensor_engine.tensor import elementwise
+from tensor_engine.tensor.build import as_node
+
+if TYPE_CHECKING:
+    from tensor_engine.tensor.tensor import SparseTensor
+
+_NAMES = "sum", "mean", "var", "std", "min", "max", "count_nonzero"
+Make = Callable[[np.generic, int], Aggregator]
+
+
+def _aggregator(name: str, dtype: np.dtype[Any], ddof: float = 0) -> Make:
+    """Its result has the type that NumPy's reduction gives."""
+    result = getattr(np, name)(np.ones(1, dtype)).dtype
+    if name in ("min", "max"):
+        return partial(Extreme, np.minimum if name == "min" else np.maximum, dtype=result)
+    if name in ("var", "std"):
+        return partial(Variance, name == "std", ddof, False, dtype=result)
+    return partial(Sum, dtype=result) if name == "sum" else partial(Mean, False, dtype=result)
+
+
+def _unstored_results(make: Make, fill: np.generic, *sizes: Array) -> Array:
+    distinct, places = np.unique(math.prod(sizes), return_inverse=True)
+    results = [result_of_fill(make(fill, size), fill) for size in distinct.tolist()]
+    return np.array(results, make(fill, 1).dtype)[places]
+
+
+def _true(values: Array) -> Array:
+    return np.ones(len(values), bool)
+
+
+class Groups(ABC):
+    """Groups of a tensor's cells. Each reduction is lazy, and counts unstored cells as the fill value."""
+
+    def __init__(self, t: SparseTensor, axes: Sequence[Axis], shape: Sequence[int]) -> None:
+        self._t, self._axes, self._shape = t, axes, tuple(shape)
+
+    @abstractmethod
+    def _reduce(self, t: SparseTensor, name: str, **options: Any) -> Node: ...
+
+    @abstractmethod
+    def _size_node(self, axis: int, usual: int) -> Node:
+        """The size of each group of an axis, with `usual` as the fill value."""
+
+    def _by_numbering(
+        self, node: Node, name: str, make: Make, numbering: Numbering, sizes: Mapping[int, Array]
+    ) -> Node:
+        """`sizes` has, by axis, the sizes that its groups have, with the most frequent one first."""
+        if not math.prod(self._shape):
+            return Empty(self._shape, result_of_fill(make(node.fill, 1), node.fill))
+        usual = math.prod(int(distinct[0]) for distinct in sizes.values())
+        result = GroupReduce(node, numbering, self._shape, make, usual, name)
+        unstored = partial(_unstored_results, make, node.fill)
+        if not differs(unstored(*np.ix_(*sizes.values())), result.fill).any():
+            return result
+        # Where no entry is in a group, the result depends on its size. So groups of other sizes store all their cells.
+        shapes = {axis: [size if place == axis else 1 for place, size in enumerate(self._shape)] for axis in sizes}
+        engine = self._t._engine
+        each = [reshape(self._size_node(axis, int(own[0])), shapes[axis]) for axis, own in sizes.items()]
+        is_stored = elementwise.map_stored(elementwise.with_fill(result, 0), _true, [])
+        others = elementwise.prune(elementwise.apply(unstored, each, engine))
+        return elementwise.apply(np.where, [is_stored, result, others], engine)
+
+    def _result(self, name: str, **options: Any) -> SparseTensor:
+        t = self._t.astype(bool) if name == "count_nonzero" else self._t
+        return t._like(self._reduce(t, "sum" if name == "count_nonzero" else name, **options), self._axes)
+
+    def sum(self) -> SparseTensor:
+        """The sum of each group."""
+        return self._result("sum")
+
+    def mean(self) -> SparseTensor:
+        """The mean of each group."""
+        return self._result("mean")
+
+    def var(self, *, ddof: float = 0) -> SparseTensor:
+        """The variance of each group. pandas and scanpy take ``ddof=1``."""
+        return self._result("var", ddof=ddof)
+
+    def std(self, *, ddof: float = 0) -> SparseTensor:
+        """The standard deviation of each group."""
+        return self._result("std", ddof=ddof)
+
+    def min(self) -> SparseTensor:
+        """The least value of each group, or NaN if it has one."""
+        return self._result("min")
+
+    def max(self) -> SparseTensor:
+        """The greatest value of each group, or NaN if it has one."""
+        return self._result("max")
+
+    def count_nonzero(self) -> SparseTensor:
+        """How many cells of each group are not zero."""
+        return self._result("count_nonzero")
+
+    def agg(self, names: Sequence[str], *, ddof: float = 0, engine: Engine | None = None) -> dict[str, SparseTensor]:
+        """Several of these reductions by name, computed at once from one scan."""
+        names = [names] if isinstance(names, str) else list(names)
+        if unknown := [name for name in names if not isinstance(name, str) or name not in _NAMES]:
+            raise ValueError(f"The reductions are {', '.join(_NAMES)}; got {unknown[0]!r}.")
+        nodes = {name: self._result(name, **({"ddof": ddof} if name in ("var", "std") else {}))._node for name in names}
+        distinct = list(dict.fromkeys(nodes.values()))
+        with Job(self._t._under(engine)) as job:
+            made = dict(zip(distinct, materialize(job, distinct) if names else [], strict=True))
+        return {name: type(self._t)(Read(made[node]), job.engine, self._axes) for name, node in nodes.items()}
+
+
+def _group_table(t: SparseTensor, place: int, by: Any) -> LabelTable:
+    axis, dim, size = t._axes[place], t.dims[place], t.shape[place]
+    known, memory = axis.annotation_names, t._engine.memory
+    if isinstance(by, str):
+        if by not in known and axis.labels:
+            levels = [name for name, _ in axis.labels.summary]
+            if by == dim or by in levels:
+                return axis.labels if by == dim else labels.Picked(axis.labels, [levels.index(by)])
+        return axis.annotation([by], dim)
+    is_text = isinstance(by, list | tuple) and by and all(isinstance(name, str) for name in by)
+    if is_text and (set(by) <= set(known) or (len(by) != size and by[0] in known)):
+        return axis.annotation(by, dim)
+    table = labels.label_table(
+        labels.pd.MultiIndex.from_frame(by) if is_instance(by, "pandas", "DataFrame") else by, dim
+    )
+    if table.length != size:
+        raise ValueError(
+            f"by has {table.length:,} items, but the axis {dim!r} has {size:,} positions. Give a group for each "
+            f"position, or names of its annotations: {labels.listed(known) or 'it has none'}."
+        )
+    is_indexed = is_instance(by, "pandas", "Series", "DataFrame") and not labels.is_numbering(by.index)
+    if is_indexed and axis.labels and not labels.are_equal(axis.labels, labels.label_table(by.index, dim), memory):
+        raise ValueError(
+            f"The index of by differs from the labels of {dim!r}. Put it in their order with reindex, or, if it goes "
+            "by position, give by.array."
+        )
+    return table
+
+
+class GroupBy(Groups):
+    """What `SparseTensor.groupby` gives."""
+
+    def __init__(self, t: SparseTensor, dim: int | str, by: Any) -> None:
+        self._axis = place = t._axis(dim)
+        work, table = f"Grouping {t.dims[place]!r}", _group_table(t, place, by)
+        self._codes, self._groups = labels.factorized(table, t._engine.memory, work, keeps_missing=False)
+        count, names = self._groups.length, [column.name for column in table.columns]
+        self._sizes = group_sizes(self._codes, len(self._codes), count)(np.arange(count))
+        axes = [Axis(name, axis.labels, axis.annotations) for name, axis in zip(t.dims, t._axes, strict=True)]
+        has_levels = len(names) > 1 and all(names) and len(set(names)) == len(names)
+        axes[place] = Axis(t.dims[place], self._groups, self._groups if has_levels else None)
+        super().__init__(t, axes, [count if axis == place else size for axis, size in enumerate(t.shape)])
+
+    @property
+    def sizes(self) -> Any:
+        """A pandas Series with the number of positions in each group."""
+        return labels.pd.Series(self._sizes, self._groups.index.copy(), name="size", copy=True)
+
+    def _reduce(self, t: SparseTensor, name: str, **options: Any) -> Node:
+        make, (distinct, counts) = _aggregator(name, t.dtype, **options), np.unique(self._sizes, return_counts=True)
+        distinct = distinct[np.argsort(-counts, kind="stable")]
+        return self._by_numbering(t._node, name, make, {self._axis: self._codes}, {self._axis: distinct})
+
+    def _size_node(self, axis: int, usual: int) -> Node:
+        return elementwise.apply(np.add, [as_node(self._sizes - usual, self._t._engine), usual], self._t._engine)
+
+    def __repr__(self) -> str:
+        return f"<GroupBy {self._t.dims[self._axis]}, {len(self._sizes):,} groups>"
+
+
+class Coarsened(Groups):
+    """What `SparseTensor.coarsen` gives."""
+
+    def __init__(self, t: SparseTensor, windows: Mapping[Any, int] | None, boundary: str) -> None:
+        if boundary not in ("exact", "trim", "pad"):
+            raise ValueError(f"boundary must be 'exact', 'trim' or 'pad'; got {boundary!r}.")
+        if not (isinstance(windows, Mapping) and windows):
+            raise TypeError(f"Give the length of the windows by axis, as in {{{t.dims[0]!r}: 4}}; got {windows!r:.80}.")
+        self._windows = dict(zip(t._axis_tuple(list(windows)), map(operator.index, windows.values()), strict=True))
+        for axis, length in self._windows.items():
+            dim, size = t.dims[axis], t.shape[axis]
+            if length < 1:
+                raise ValueError(f"A window on {dim!r} must have at least 1 position; got {length}.")
+            if size % length and boundary == "exact":
+                raise ValueError(
+                    f"Windows of {length} do not divide the {size:,} positions of {dim!r}. Give boundary='trim' to "
+                    "leave the rest out, or boundary='pad' for a shorter last window."
+                )
+            t = t[(*[slice(None)] * axis, slice(size - size % length))] if boundary == "trim" else t
+        lengths, memory = [self._windows.get(axis, 1) for axis in range(t.ndim)], t._engine.memory
+        axes = [labels.coarsened(axis, length, memory) for axis, length in zip(t._axes, lengths, strict=True)]
+        super().__init__(t, axes, [-(-size // length) for size, length in zip(t.shape, lengths, strict=True)])
+
+    def _reduce(self, t: SparseTensor, name: str, **options: Any) -> Node:
+        windows, rests = self._windows, {axis: t.shape[axis] % length for axis, length in self._windows.items()}
+        if not any(rests.values()) and t.size and 2 * t.ndim <= 32:  # It is a plain reduction of a reshaped tensor.
+            split = [size for axis, count in enumerate(self._shape) for size in (count, windows.get(axis, 1))]
+            return getattr(t._like(reshape(t._node, split)), name)(range(1, len(split), 2), **options)._node
+        sizes = {axis: np.array([length, rests[axis] or length]) for axis, length in windows.items()}
+        return self._by_numbering(t._node, name, _aggregator(name, t.dtype, **options), windows, sizes)
+
+    def _size_node(self, axis: int, usual: int) -> Node:
+        engine, last = self._t._engine, (self._t.shape[axis] - 1) % usual + 1
+        parts = [Empty([self._shape[axis] - 1], np.int64(0)), as_node(np.array([last - usual]), engine)]
+        return elementwise.apply(np.add, [concatenation(parts, 0), usual], engine)
+
+    def __repr__(self) -> str:
+        return f"<Coarsened {', '.join(f'{self._t.dims[axis]} by {n}' for axis, n in self._windows.items())}>"
