@@ -8,6 +8,7 @@ nav:
   - main-job.md
   - stored-tensors.md
   - operations.md
+  - decompositions.md
   - files.md
   - tables.md
   - text.md

@@ -1,5 +1,6 @@
 """Out-of-core sparse tensors on NumPy, zarr and dask. The names in ``__all__`` are public; all else is internal."""
 
+from tensor_engine.api.creation import eye, full, ones, random, zeros
 from tensor_engine.api.dense import open_dense
 from tensor_engine.api.factorize import cp_als, linear_operator, mttkrp, pca, svd, tucker
 from tensor_engine.api.formats import read, write
@@ -20,8 +21,11 @@ from tensor_engine.loaders import JointLoader, RecordDataset
 from tensor_engine.runtime import Engine
 from tensor_engine.tensor import SparseTensor, Stream, TableStream
 from tensor_engine.tensor.aligning import align
-from tensor_engine.tensor.choosing import split
+from tensor_engine.tensor.arranging import diff, pad, repeat, roll, take, tril, triu, unstack
+from tensor_engine.tensor.choosing import argtopk, split, topk
 from tensor_engine.tensor.functions import concatenate, einsum, matmul, persist, stack, tensordot, where
+from tensor_engine.tensor.products import dot, kron, outer, vecdot
+from tensor_engine.tensor.searching import argwhere, nonzero, unique_counts, unique_values
 
 __version__ = "0.1.0"
 
@@ -41,34 +45,57 @@ __all__ = [
     "TableStream",
     "TensorEngineError",
     "align",
+    "argtopk",
+    "argwhere",
     "asarray",
     "concatenate",
     "cp_als",
+    "diff",
+    "dot",
     "einsum",
+    "eye",
     "from_blocks",
     "from_coords",
+    "full",
     "gather",
+    "kron",
     "linear_operator",
     "matmul",
     "mttkrp",
+    "nonzero",
+    "ones",
     "open",
     "open_dense",
+    "outer",
+    "pad",
     "pca",
     "persist",
+    "random",
     "read",
     "read_checkpoint",
     "read_finalfusion",
+    "repeat",
+    "roll",
     "sorted_coords",
     "sorted_values",
     "split",
     "stack",
     "svd",
+    "take",
     "tensordot",
+    "topk",
+    "tril",
+    "triu",
     "tucker",
+    "unique_counts",
+    "unique_values",
+    "unstack",
     "vacuum",
+    "vecdot",
     "verify",
     "where",
     "write",
     "write_checkpoint",
     "write_finalfusion",
+    "zeros",
 ]

@@ -26,6 +26,7 @@ from tensor_engine.execute.sort.merge import Merged
 from tensor_engine.execute.sort.runs import RunMaker, RunWriter
 from tensor_engine.execute.sort.sorter import Sorter
 from tensor_engine.execute.spool import reopened, spool_partitions, spool_target
+from tensor_engine.execute.top_k import BestOfFibres
 from tensor_engine.model import Combine, Schema
 from tensor_engine.plan import (
     COLLECTING_SHARE,
@@ -38,6 +39,7 @@ from tensor_engine.plan import (
     Group,
     Ingest,
     Interleave,
+    KeepBest,
     Load,
     LoadSource,
     MatchPairs,
@@ -138,6 +140,8 @@ class Executor:
         match action:
             case MoveBox():
                 return Window(opened[0], action.source, action.target)
+            case KeepBest():
+                return BestOfFibres(opened[0], action)
             case Interleave():
                 return Merged(schema, opened, None, action.overlap)
             case Append():

@@ -14,13 +14,13 @@ from numba.extending import intrinsic, models, register_model
 class Lanes(types.Type):  # type: ignore[misc]
     def __init__(self, count: int) -> None:
         self.count = count
-        super().__init__(f"Lanes({count})")  # type: ignore[no-untyped-call]
+        super().__init__(f"Lanes({count})")
 
 
 @register_model(Lanes)
 class _Model(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, lanes: Lanes) -> None:
-        super().__init__(manager, lanes, ir.VectorType(ir.DoubleType(), lanes.count))
+        super().__init__(manager, lanes, ir.VectorType(ir.DoubleType(), lanes.count))  # type: ignore[no-untyped-call]
 
 
 def _address(context: Any, builder: Any, array: Any, arguments: Any, count: int) -> Any:

@@ -10,7 +10,7 @@ from tensor_engine.model.block import Block, Field, Schema, batches, concatenate
 from tensor_engine.model.box import Box, Span, below, move, moving_bytes, tidy
 from tensor_engine.model.casts import cast_values, differs, fill_of
 from tensor_engine.model.duplicates import check_duplicates, duplicates_aggregator
-from tensor_engine.model.fibres import fibre_edges, fibre_indices, whole_fibres
+from tensor_engine.model.fibres import best_of_fibres, fibre_edges, fibre_indices, reversed_order, whole_fibres
 from tensor_engine.model.filters import filtered, in_band, in_share, outside_box
 from tensor_engine.model.keys import (
     Joiner,
@@ -64,6 +64,7 @@ __all__ = [
     "accumulate",
     "batches",
     "below",
+    "best_of_fibres",
     "broadcast_shapes",
     "cast_values",
     "check_duplicates",
@@ -103,6 +104,7 @@ __all__ = [
     "outside_box",
     "padded",
     "renumbered",
+    "reversed_order",
     "search",
     "sort_distinct",
     "sort_keys",

@@ -12,6 +12,7 @@ from tensor_engine.plan.actions import (
     FetchRows,
     Ingest,
     Interleave,
+    KeepBest,
     Load,
     LoadSource,
     MatchPairs,
@@ -35,6 +36,7 @@ from tensor_engine.plan.graph import walk
 from tensor_engine.plan.join_costs import POINTS_SHARE, ROWS, JoinCosts
 from tensor_engine.plan.limits import COLLECTING_SHARE
 from tensor_engine.plan.nodes.base import Empty, Node, Read
+from tensor_engine.plan.nodes.choose import TopK, Without
 from tensor_engine.plan.nodes.contract import Pair, RowProduct, Unfold
 from tensor_engine.plan.nodes.elementwise import Step, StepKind, StepList
 from tensor_engine.plan.nodes.points import Convert, Distinct, Input, LookUp, look_up
@@ -81,6 +83,7 @@ __all__ = [
     "Input",
     "Interleave",
     "JoinCosts",
+    "KeepBest",
     "Load",
     "LoadSource",
     "LookUp",
@@ -109,7 +112,9 @@ __all__ = [
     "Step",
     "StepKind",
     "StepList",
+    "TopK",
     "Unfold",
+    "Without",
     "broadcast",
     "concatenation",
     "diagonal",

@@ -117,6 +117,16 @@ class Segments(Action):
 
 
 @dataclass(eq=False)
+class KeepBest(Action):
+    """The `count` best entries of each fibre along the last axis of a sorted input."""
+
+    space: KeySpace
+    count: int
+    largest: bool
+    computes = True
+
+
+@dataclass(eq=False)
 class MoveBox(Action):
     """The entries of a sorted input that lie in one box, moved to another. Only their key range is read."""
 

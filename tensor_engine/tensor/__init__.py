@@ -1,5 +1,6 @@
 """SparseTensor and Stream, whose methods build plans and hand them to the executor."""
 
+from tensor_engine.tensor.arranging import pad
 from tensor_engine.tensor.build import BuildOptions, Destination, destination, from_intake, from_stream
 from tensor_engine.tensor.choosing import checked_tensor
 from tensor_engine.tensor.einsum import require_zero_fill
@@ -21,6 +22,7 @@ __all__ = [
     "from_stream",
     "kept_tensor",
     "matmul",
+    "pad",
     "persist",
     "require_zero_fill",
     "required",

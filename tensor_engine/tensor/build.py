@@ -109,7 +109,7 @@ def from_stream(
     return kept
 
 
-def as_node(array: Any, engine: Engine) -> Read:
-    """A sparse array's entries, or the cells of a dense one that are not zero."""
-    table, shape, fill = array_entries(array, None)
+def as_node(array: Any, engine: Engine, fill_value: Any = None) -> Read:
+    """A sparse array's entries, or the cells of a dense one that are not `fill_value`, which is zero by default."""
+    table, shape, fill = array_entries(array, fill_value)
     return from_intake(TableIntake(table, KeySpace(shape)), BuildOptions(fill_value=fill), Destination(engine))

@@ -1,14 +1,17 @@
 """Choosing among a tensor's stored entries."""
 
 import numbers
+import operator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tensor_engine.model import in_share
-from tensor_engine.plan import Filter
-from tensor_engine.runtime import Engine
+from tensor_engine.execute import node_blocks
+from tensor_engine.model import Array, batches, fibre_edges, in_band, in_share, inverse, reversed_order, whole_fibres
+from tensor_engine.plan import Filter, Node, Sink, TopK, Without, broadcast, transpose
+from tensor_engine.runtime import Engine, Job
+from tensor_engine.tensor import labelled
 from tensor_engine.tensor.tensor import SparseTensor
 
 
@@ -40,3 +43,80 @@ def split(t: SparseTensor, fraction: float, *, seed: Any) -> tuple[SparseTensor,
         t._like(Filter(node, partial(chosen, False), f"drop a share of {fraction}")),
         t._like(Filter(node, partial(chosen, True), f"keep a share of {fraction}")),
     )
+
+
+def _left_out(t: SparseTensor, exclude: Any) -> Node:
+    if not isinstance(node := t._operand(exclude), Node):
+        raise TypeError(f'exclude must be "diagonal" or a sparse tensor; got {exclude!r:.60}.')
+    if node.ndim > t.ndim or any(
+        own not in (1, size) for own, size in zip(node.shape[::-1], t.shape[::-1], strict=False)
+    ):
+        raise ValueError(f"exclude has shape {node.shape}, which does not broadcast to {t.shape}.")
+    labelled.elementwise_axes([t, exclude], t._engine.memory)  # It raises if their labels differ.
+    return broadcast(node, t.shape)
+
+
+def topk(t: SparseTensor, k: int, *, axis: int | str = -1, largest: bool = True, exclude: Any = None) -> SparseTensor:
+    """A lazy tensor of the same shape, with only the `k` best stored entries of each fibre along `axis`.
+
+    Unstored cells take no part. Ties go to the lower index, and NaN comes last either way. Along the last axis of a
+    product, such as ``a @ b``, each row is cut down as it is made.
+
+    Parameters
+    ----------
+    largest
+        Whether the greatest values are the best, or the least.
+    exclude
+        Cells that take no part either: ``"diagonal"`` for a matrix, or those that a tensor stores.
+
+    Examples
+    --------
+    >>> te.topk(te.asarray([[5, 1, 3], [0, -2, 0]]), 2).todense().tolist()
+    [[5, 0, 3], [0, -2, 0]]
+    """
+    place = checked_tensor(t)._axis(axis)
+    if operator.index(k) < 0:
+        raise ValueError(f"k must not be negative; got {k}.")
+    if t.dtype.kind == "c":
+        raise TypeError("Complex numbers have no order. Rank abs(t), or a part of it.")
+    order = [*range(place), *range(place + 1, t.ndim), place]
+
+    def best(node: Node, count: int) -> Node:
+        return node if count >= min(node.shape[-1], node.max_entries) else TopK(node, count, bool(largest))
+
+    node = transpose(t._node, order)
+    if isinstance(exclude, str):
+        if exclude != "diagonal" or t.ndim != 2:
+            raise ValueError(f'exclude must be "diagonal", for a matrix, or a tensor; got {exclude!r} and {t.shape}.')
+        # One more is enough to do without the diagonal, and only those few need their coordinates.
+        node = Filter(best(node, int(k) + 1), partial(in_band, 0, 0, False), "leave out the diagonal")
+    elif exclude is not None:
+        node = Without([node, transpose(_left_out(t, exclude), order)])
+    return t._like(transpose(best(node, int(k)), inverse(order)))
+
+
+def argtopk(
+    t: SparseTensor, k: int, *, largest: bool = True, exclude: Any = None, engine: Engine | None = None
+) -> tuple[Array, Array]:
+    """The `k` best stored entries of each row of a matrix, best first: ``indices, values``. See `topk`.
+
+    Both are NumPy arrays of shape ``(len(t), k)``. A row with fewer entries ends in -1 and in the fill value.
+
+    Examples
+    --------
+    >>> indices, values = te.argtopk(te.asarray([[3, 1, 5], [0, -2, 0]]), 2)
+    >>> indices.tolist(), values.tolist()
+    ([[2, 0], [1, -1]], [[5, 3], [-2, 0]])
+    """
+    if (t := checked_tensor(t, engine)).ndim != 2:
+        raise ValueError(f"argtopk takes a matrix; got shape {t.shape}. Reshape it, as with t[None], or use te.topk.")
+    node = topk(t, k, largest=largest, exclude=exclude)._node
+    indices, values = np.full((len(t), k), -1), np.full((len(t), k), t.fill_value)
+    with Job(t._engine) as job:
+        blocks = batches(node_blocks(job, node, Sink.ORDERED), job.local_task().batch(96))
+        for block in whole_fibres(blocks, t.shape[1]):
+            (rows, columns), edges = node.space.decode(block.keys, by_axis=True), fibre_edges(node.space, block.keys)
+            order = np.lexsort([reversed_order(block.values) if largest else block.values, rows])
+            ranks = np.arange(len(block)) - edges[:-1].repeat(np.diff(edges))
+            indices[rows, ranks], values[rows, ranks] = columns[order], block.values[order]
+    return indices, values

@@ -169,13 +169,19 @@ def _is_dense_by_nature(inputs: Sequence[str], operands: Sequence[Any], output: 
     return cells <= _LARGE_RESULT or rows <= 16 * math.prod(node.max_entries for _, node in nodes)
 
 
-def contract(inputs: Sequence[str], output: str, operands: Sequence[Any], engine: Engine, out: Any = None) -> Any:
+def contract(
+    inputs: Sequence[str], output: str, operands: Sequence[Any], engine: Engine, out: Any = None, wanted: Any = None
+) -> Any:
     """A node, an array or a scalar. Operands are nodes, sources and 0-d arrays, with a label for each axis."""
     for operand in operands:
         check_value_type(operand.dtype)
         if isinstance(operand, Node):
             require_zero_fill(operand)
     sizes, dtype = _sizes(inputs, operands), np.result_type(*(operand.dtype for operand in operands))
+    if wanted is not None:
+        if not all(np.can_cast(operand.dtype, wanted, "same_kind") for operand in operands):
+            raise TypeError(f"The operands are {dtype}, which dtype={np.dtype(wanted)} cannot hold. Use astype first.")
+        check_value_type(dtype := np.dtype(wanted))
     shape = tuple(sizes[label] for label in output)
     if out is not None:
         if not hasattr(out, "__setitem__") or tuple(out.shape) != shape:

@@ -59,8 +59,10 @@ def persist(*tensors: SparseTensor, engine: Engine | None = None) -> tuple[Spars
     )
 
 
-def where(condition: Any, x: Any, y: Any) -> Any:
+def where(condition: Any, x: Any = None, y: Any = None) -> Any:
     """`x` where `condition` is true and `y` elsewhere. Each is a number, a tensor or a dense array.
+
+    With `condition` alone, it is `nonzero`.
 
     Examples
     --------
@@ -68,6 +70,10 @@ def where(condition: Any, x: Any, y: Any) -> Any:
     >>> te.where(t > 2, 2, t).todense()
     array([0, 2, 1])
     """
+    if x is None and y is None:
+        return first_tensor([condition]).nonzero()
+    if x is None or y is None:
+        raise ValueError("where takes both x and y, or neither.")
     return first_tensor([condition, x, y])._apply(np.where, [condition, x, y])
 
 
@@ -171,7 +177,7 @@ def stack(tensors: Iterable[Any], axis: int | str = 0, *, dtype: DTypeLike | Non
     return first._like(node, [*axes[:axis], Axis(), *axes[axis:]])
 
 
-def _contract(given: Sequence[Any], label: Callable[..., tuple[list[str], str]], out: Any) -> Any:
+def _contract(given: Sequence[Any], label: Callable[..., tuple[list[str], str]], out: Any, dtype: Any = None) -> Any:
     first = first_tensor(given)
     operands = [each if isinstance(each, Node | Source) else np.asarray(each) for each in map(first._operand, given)]
     inputs, output = label(*(operand.shape for operand in operands))
@@ -180,18 +186,19 @@ def _contract(given: Sequence[Any], label: Callable[..., tuple[list[str], str]],
         for letter, axis, size in zip(letters, axes or (), operand.shape, strict=False):
             alike.setdefault(letter, []).append((axis, size))
     met = {letter: labelled.meeting(axes, first._engine.memory) for letter, axes in alike.items()}
-    result = contractions.contract(inputs, output, operands, first._engine, out)
+    result = contractions.contract(inputs, output, operands, first._engine, out, dtype)
     return first._result(result, labelled.fitted([met[letter] for letter in output], result.shape))
 
 
-def einsum(subscripts: Any, *operands: Any, out: Any = None) -> Any:
+def einsum(subscripts: Any, *operands: Any, out: Any = None, dtype: DTypeLike | None = None) -> Any:
     """Einstein summation of tensors and dense arrays, two at a time in the order that opt_einsum finds.
 
     Tensors must have a fill value of zero, and their unstored cells add nothing, even against an infinity or NaN.
 
     The result is a lazy tensor, unless it is dense by nature: a dense operand gives it an axis, or it is a vector
     made with one. Then it is a NumPy array, except if it is large and most of its rows are sure to be empty. With
-    `out`, a NumPy, zarr or h5py array, any result is written there, a slab at a time.
+    `out`, a NumPy, zarr or h5py array, any result is written there, a slab at a time. `dtype` is the result's type,
+    to which every operand must convert without leaving its kind.
 
     Examples
     --------
@@ -206,7 +213,7 @@ def einsum(subscripts: Any, *operands: Any, out: Any = None) -> Any:
         terms = ["".join("..." if label is ... else letters[label] for label in each) for each in lists]
         operands = tuple(given[: len(given) // 2 * 2 : 2])
         subscripts = "->".join([",".join(terms[: len(operands)]), *terms[len(operands) :]])
-    return _contract(operands, lambda *sizes: contractions.parse(subscripts, sizes), out)
+    return _contract(operands, lambda *sizes: contractions.parse(subscripts, sizes), out, dtype)
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2, *, out: Any = None) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 from tensor_engine.dense import is_instance
 from tensor_engine.model import checked_shape
 from tensor_engine.plan import Empty
-from tensor_engine.tensor import functions, reductions
+from tensor_engine.tensor import arranging, functions, products, reductions, searching
 from tensor_engine.tensor.tensor import SparseTensor
 
 _METHODS = [
@@ -86,20 +86,6 @@ def _nan_position(name: str, worst: float, tensor: Any, axis: int | None = None,
     return getattr(reductions.without_nan(tensor, worst), name)(axis, keepdims=keepdims)
 
 
-def _dot(a: Any, b: Any, out: Any = None) -> Any:
-    if not (np.ndim(a) and np.ndim(b)):
-        # Here, unlike in a ufunc, the type of a Python number counts.
-        a, b = (each if np.ndim(each) else np.asarray(each) for each in (a, b))
-        return np.multiply(a, b, out=out)
-    return functions.tensordot(a, b, (-1, -min(2, np.ndim(b))), out=out)
-
-
-def _where(condition: Any, *choices: Any) -> Any:
-    if len(choices) != 2:
-        raise TypeError("np.where needs x and y for a SparseTensor. For the positions of its entries, use blocks().")
-    return functions.where(condition, *choices)
-
-
 def _clip(a: Any, min: Any = None, max: Any = None) -> Any:
     return _elementwise(np.clip, a, min, max)
 
@@ -133,6 +119,21 @@ _BY_NAME: dict[Any, Callable[..., Any]] = {getattr(np, name): _method(name) for 
     np.ones_like: partial(_full_like, fill_value=1),
     np.tensordot: functions.tensordot,
     np.stack: functions.stack,
+    np.copy: lambda a, order=None: a,
+    np.diff: arranging.diff,
+    np.repeat: arranging.repeat,
+    np.roll: arranging.roll,
+    np.take: arranging.take,
+    np.tril: arranging.tril,
+    np.triu: arranging.triu,
+    np.unstack: arranging.unstack,
+    np.kron: products.kron,
+    np.outer: products.outer,
+    np.argwhere: searching.argwhere,
+    np.nonzero: searching.nonzero,
+    np.unique_counts: searching.unique_counts,
+    np.unique_values: searching.unique_values,
+    np.linalg.vecdot: products.vecdot,
 }
 
 #: NumPy does not tell the signatures of these.
@@ -140,9 +141,10 @@ _AS_GIVEN: dict[Any, Callable[..., Any]] = {
     np.concatenate: lambda tensors, axis=0, *, dtype=None: functions.concatenate(
         tensors, axis, join="exact", dtype=dtype
     ),
-    np.dot: _dot,
-    np.einsum: lambda *operands, optimize=None, out=None: functions.einsum(*operands, out=out),
-    np.where: _where,
+    np.dot: products.dot,
+    np.pad: arranging.pad,
+    np.einsum: lambda *operands, optimize=None, out=None, dtype=None: functions.einsum(*operands, out=out, dtype=dtype),
+    np.where: functions.where,
     np.result_type: lambda *given: np.result_type(
         *(each.dtype if isinstance(each, SparseTensor) else each for each in given)
     ),
@@ -162,9 +164,10 @@ def array_function(function: Any, types: Iterable[type], arguments: Sequence[Any
     if function in _AS_GIVEN:
         _refuse(function, options.keys() - inspect.signature(_AS_GIVEN[function]).parameters.keys())
         return _AS_GIVEN[function](*arguments, **options)
+    has_others = not all(issubclass(kind, SparseTensor | np.ndarray) for kind in types)
+    if has_others and (function not in _BY_NAME or function in (np.kron, np.outer)):
+        return NotImplemented  # another operand may know what to do
     if function not in _BY_NAME:
-        if not all(issubclass(kind, SparseTensor | np.ndarray) for kind in types):
-            return NotImplemented  # another operand may know what to do
         raise TypeError(
             f"np.{function.__name__} does not take a SparseTensor. Use an operation that does, or call todense() "
             "if the tensor fits in memory."
@@ -190,6 +193,9 @@ def array_ufunc(ufunc: Any, method: str, arguments: Sequence[Any], options: dict
     if ufunc is np.matmul and method == "__call__":
         _refuse(ufunc, options.keys() - {"out"})
         return functions.matmul(*arguments, out=options.get("out", [None])[0])
+    if ufunc is np.vecdot and method == "__call__":
+        _refuse(ufunc, options.keys() - {"axis"})
+        return products.vecdot(*arguments, **options)
     _refuse(ufunc, options.keys() & {"out", "where", "initial"}, "Use its result instead.")
     if method == "reduce" and ufunc in _REDUCERS:
         given = {name: value for name, value in options.items() if name != "dtype" or value is not None}

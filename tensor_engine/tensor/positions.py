@@ -48,7 +48,7 @@ def _true_points(mask: Node, engine: Engine) -> Iterator[Array]:
             yield mask.space.decode(block.where(block.values).keys, by_axis=True)
 
 
-def _with_false_fill(mask: Node, engine: Engine) -> Node:
+def with_false_fill(mask: Node, engine: Engine) -> Node:
     """The same cells, with every true one stored."""
     if mask.space.cells > _MOST_TRUE_CELLS:
         raise ValueError(
@@ -68,7 +68,7 @@ def mask_indices(mask: Source | Node, engine: Engine, area: ScratchDir) -> list[
             return list(map(ArraySource, mask.array.nonzero()))
         mask = as_node(mask, engine)
     elif mask.fill:
-        mask = _with_false_fill(mask, engine)
+        mask = with_false_fill(mask, engine)
     if fits(mask.ndim * mask.max_entries, engine):
         return list(map(ArraySource, np.hstack([np.empty((mask.ndim, 0), np.int64), *_true_points(mask, engine)])))
     storage, names, count = area.storage(), [uuid.uuid4().hex for _ in mask.shape], 0

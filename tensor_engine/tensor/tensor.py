@@ -108,6 +108,16 @@ class SparseTensor(NDArrayOperatorsMixin):
         return self._nnz
 
     @property
+    def density(self) -> float:
+        """The share of the cells that are stored, or NaN if there are none."""
+        return self.nnz / self.size if self.size else math.nan
+
+    @property
+    def nbytes(self) -> int:
+        """What the coordinates and values take as NumPy arrays. Until `nnz` is known it is a bound, and no work."""
+        return (self._node.max_entries if self._nnz is None else self._nnz) * (8 * self.ndim + self.dtype.itemsize)
+
+    @property
     def dims(self) -> tuple[str, ...]:
         """A name for each axis: ``dim_0``, ``dim_1``, ... if none were given. It goes wherever an axis number does."""
         return labelling.dims_of(self._axes)
@@ -355,6 +365,22 @@ class SparseTensor(NDArrayOperatorsMixin):
         array.has_canonical_format = True
         return array
 
+    def tocsr(self, *, engine: Engine | None = None) -> Any:
+        """A matrix as a ``scipy.sparse.csr_array``, in memory."""
+        return self.to_scipy(engine=engine).tocsr()
+
+    def tocsc(self, *, engine: Engine | None = None) -> Any:
+        """A matrix as a ``scipy.sparse.csc_array``, in memory."""
+        return self.to_scipy(engine=engine).tocsc()
+
+    def copy(self) -> Self:
+        """An equal tensor. It shares the entries, which never change."""
+        return self._like(self._node)
+
+    def nonzero(self) -> tuple[Array, ...]:
+        """As `te.nonzero`."""
+        return np.nonzero(self)
+
     def to_sparse(self, *, engine: Engine | None = None) -> Any:
         """A pydata/sparse ``COO``, in memory."""
         sparse = import_extra("sparse", "sparse")
@@ -451,6 +477,25 @@ class SparseTensor(NDArrayOperatorsMixin):
     def T(self) -> Self:
         """With the axes reversed."""
         return self.transpose()
+
+    @property
+    def mT(self) -> Self:
+        """With the last two axes exchanged."""
+        if self.ndim < 2:
+            raise ValueError("mT needs two or more axes, and the tensor has one.")
+        return self.swapaxes(-1, -2)
+
+    def flatten(self, order: str = "C") -> Self:
+        """With all cells on one axis."""
+        return self.reshape(-1, order=order)
+
+    def take(self, indices: Any, axis: int | str | None = None, *, mode: str = "raise") -> Any:
+        """As `te.take`."""
+        return np.take(self, indices, axis, mode=mode)  # type: ignore[call-overload]
+
+    def repeat(self, repeats: Any, axis: int | str | None = None) -> Self:
+        """As `te.repeat`."""
+        return np.repeat(self, repeats, axis)  # type: ignore[arg-type,return-value,call-overload]
 
     def moveaxis(self, source: Axes, destination: Axes) -> Self:
         """With some axes in new places, and the others in their order."""
@@ -592,6 +637,10 @@ class SparseTensor(NDArrayOperatorsMixin):
         """The same stored entries, with another value for all other cells."""
         return self._like(elementwise.with_fill(self._node, fill_value))
 
+    def dot(self, other: Any) -> Any:
+        """As `te.dot`."""
+        return np.dot(self, other)
+
     def __bool__(self) -> bool:
         if self.size != 1:
             raise ValueError(f"A tensor of {self.size} cells has no single truth value. Use any() or all().")
@@ -705,7 +754,10 @@ class SparseTensor(NDArrayOperatorsMixin):
         return numpy_api.array_function(function, types, arguments, options)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
-        raise TypeError("A SparseTensor is never made dense by accident. Call todense() if it fits in memory.")
+        raise TypeError(
+            "A SparseTensor is never made dense by accident. Call todense() if it fits in memory. A scipy matrix on "
+            "the left of @ or * tries to; convert that one instead, as in te.asarray(matrix) @ t."
+        )
 
     def _facts(self) -> dict[str, object]:
         """Those that are known without work."""

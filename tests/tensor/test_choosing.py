@@ -54,3 +54,60 @@ def test_both_halves_of_a_split_take_one_pass_and_no_sort(engine, capsys):
 def test_a_fraction_lies_between_0_and_1(fraction):
     with pytest.raises(ValueError, match="from 0 to 1"):
         te.split(te.asarray([1]), fraction, seed=0)
+
+
+def ranked(entries, k, axis, largest):
+    """The points of each fibre's best entries, best first."""
+    fibres = {}
+    for point, value in entries.items():
+        rank = (value != value, 0 if value != value else -value if largest else +value, point[axis])
+        fibres.setdefault(point[:axis] + point[axis + 1 :], []).append((rank, point))
+    return {fibre: [point for _, point in sorted(found)[:k]] for fibre, found in fibres.items()}
+
+
+@given(st.integers(0, 2**32 - 1), st.booleans())
+def test_top_k_matches_a_sort(tiny, seed, largest):
+    random = np.random.default_rng(seed)
+    shape = models.pick(random, [(2, 900), (60, 30), (9, 9), models.random_shape(random, 7)])
+    tensor, _ = models.random_tensor(random, tiny, shape, models.pick(random, ["bool", "int8", "uint64", "float32"]))
+    axis, k, entries = int(random.integers(len(shape))), models.pick(random, [0, 1, 3, 3, 40]), entries_of(tensor)
+    seen, _ = models.random_tensor(random, tiny, shape)
+    exclude = models.pick(random, [None, seen, "diagonal" if len(shape) == 2 else None])
+    left_out = entries_of(seen) if exclude is seen else {(i, i) for i in range(60)} if exclude else ()
+    entries = {point: value for point, value in entries.items() if point not in left_out}
+    best = te.topk(tensor, k, axis=axis, largest=largest, exclude=exclude)
+    points = [point for fibre in ranked(entries, k, axis, largest).values() for point in fibre]
+    np.testing.assert_equal(entries_of(best), {point: entries[point] for point in points})
+    if tensor.size:
+        models.check(best.flatten()[3:-5], best.todense().ravel()[3:-5])
+    if len(shape) == 2:
+        indices, values = np.full((shape[0], k), -1), np.full((shape[0], k), tensor.fill_value)
+        for (row,), points in ranked(entries, k, 1, largest).items():
+            indices[row, : len(points)], values[row, : len(points)] = (
+                [j for _, j in points],
+                [*map(entries.get, points)],
+            )
+        np.testing.assert_equal(te.argtopk(tensor, k, largest=largest, exclude=exclude), (indices, values))
+
+
+def test_top_k_of_a_huge_shape_by_name_on_a_cluster(on_cluster):
+    points = [[2**61, 5], [2**61, 2**62 - 1], [2**61, 7], [3, 3]]
+    tensor = te.from_coords(points, [1.0, 3, 2, 0], (2**62, 2**62), engine=on_cluster).with_labels(dims=["a", "b"])
+    best = te.topk(tensor, 1, axis="b")
+    assert entries_of(best) == {(3, 3): 0, (2**61, 2**62 - 1): 3} and best.dims == ("a", "b")
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda t: te.topk(t, -1), ValueError, "negative"),
+        (lambda t: te.topk(t * 1j, 1), TypeError, "no order"),
+        (lambda t: te.topk(t, 1, exclude="self"), ValueError, "diagonal"),
+        (lambda t: te.topk(t, 1, exclude=np.ones((2, 3))), TypeError, "sparse tensor"),
+        (lambda t: te.topk(t, 1, exclude=t.T), ValueError, "broadcast"),
+        (lambda t: te.argtopk(t[0], 1), ValueError, "matrix"),
+    ],
+)
+def test_bad_arguments_of_a_top_k(call, error, message):
+    with pytest.raises(error, match=message):
+        call(te.asarray(np.ones((2, 3))))

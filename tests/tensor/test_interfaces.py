@@ -118,12 +118,12 @@ def test_less_common_arguments_mean_what_they_do_in_numpy(t, call):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda t: np.einsum("ijk->i", t, dtype="f4"), "np.einsum takes no dtype="),
+        (lambda t: np.einsum("ijk->i", t, order="F"), "np.einsum takes no order="),
         (lambda t: np.concatenate([t, t], casting="no"), "np.concatenate takes no casting="),
         (lambda t: np.stack([t, t], casting="no"), "np.stack takes no casting="),
         (lambda t: np.clip(t, 0, 1, dtype="f4"), "np.clip takes no dtype="),
         (lambda t: np.matmul(t, t.T, dtype="f4"), "np.matmul takes no dtype="),
-        (np.where, "use blocks"),
+        (lambda t: np.where(t, 1), "both x and y"),
         (lambda t: np.full_like(t, np.arange(20)), "one number"),
         (lambda t: np.tensordot(t, t, 4), "4 axes to contract"),
     ],

@@ -5,6 +5,7 @@ from typing import Any
 
 from tensor_engine.plan.actions import Nothing, ReadData
 from tensor_engine.plan.graph import walk
+from tensor_engine.plan.lowering.choose import lower_top_k, lower_without
 from tensor_engine.plan.lowering.context import Lowering, rekeyed
 from tensor_engine.plan.lowering.contract import lower_pair, lower_row_product, lower_unfold
 from tensor_engine.plan.lowering.elementwise import lower_elementwise
@@ -20,6 +21,7 @@ from tensor_engine.plan.lowering.shape import (
     lower_select,
 )
 from tensor_engine.plan.nodes.base import Node, Read
+from tensor_engine.plan.nodes.choose import TopK, Without
 from tensor_engine.plan.nodes.contract import Pair, RowProduct, Unfold
 from tensor_engine.plan.nodes.elementwise import Elementwise
 from tensor_engine.plan.nodes.points import Convert, Distinct, Input, LookUp
@@ -54,6 +56,10 @@ def _lower(context: Lowering, node: Node, inputs: Sequence[Operator]) -> Operato
             return lower_flip(node, inputs[0])
         case Filter():
             return lower_filter(node, inputs[0])
+        case TopK():
+            return lower_top_k(context, node, inputs[0])
+        case Without():
+            return lower_without(context, node, inputs)
         case Diagonal():
             return lower_diagonal(node, inputs[0])
         case Broadcast():

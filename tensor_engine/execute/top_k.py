@@ -1,0 +1,47 @@
+"""The top-k: a scan that holds only the best entries of the fibre that it is in."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from tensor_engine.model import Block, batches, best_of_fibres, concatenate, first_at_least
+from tensor_engine.plan import KeepBest
+from tensor_engine.runtime import Task
+from tensor_engine.store import Scan, Wrapper
+
+
+class BestOfFibres(Wrapper):
+    """The inner scan has whole fibres, of whose best entries this gives those with ``low <= key < high``."""
+
+    def __init__(self, inner: Scan, action: KeepBest, low: int = 0, high: int | None = None) -> None:
+        self._inner, self._action, self._low, self._high = inner, action, low, high
+        self._length = action.space.shape[-1]
+        self.schema, self.first = inner.schema, max(low, inner.first)
+
+    def _best(self, task: Task) -> Iterator[Block]:
+        best = partial(best_of_fibres, self._action.space, self._action.count, self._action.largest)
+        most = max(task.batch(3 * self.schema.entry_bytes + 16), self._action.count)
+        last = None  # the best so far of a fibre that may go on
+        for block in map(best, batches(self._inner.read(task), most, min(most // 2, self._action.count))):
+            if last is not None:
+                count = first_at_least(block.keys, (last.first // self._length + 1) * self._length)
+                last, block = best(concatenate([last, block[:count]])) if count else last, block[count:]
+                if not len(block):
+                    continue
+                yield last
+            yield block[: (count := first_at_least(block.keys, block.last - block.last % self._length))]
+            last = block[count:].owned()
+        if last is not None:
+            yield last
+
+    def read(self, task: Task) -> Iterator[Block]:
+        blocks = (block.between(self._low, self._high) for block in self._best(task))
+        return batches(blocks, most := task.batch(4 * self.schema.entry_bytes), most // 8)
+
+    def narrow(self, low: int, high: int | None) -> Scan:
+        low = max(low, self._low)
+        high = min((bound for bound in (high, self._high) if bound is not None), default=None)
+        inner = self._inner.narrow(low - low % self._length, None if high is None else high + -high % self._length)
+        return BestOfFibres(inner, self._action, low, high)
+
+    def fences(self, grain: int) -> Iterator[tuple[int, int]]:
+        return ((max(key - key % self._length, self._low), count) for key, count in self._inner.fences(grain))

@@ -1,0 +1,23 @@
+"""Nodes that keep some entries for what they are beside others."""
+
+import math
+from collections.abc import Sequence
+
+from tensor_engine.plan.nodes.base import Node, Unary
+
+
+class TopK(Unary):
+    """The `count` best entries of each fibre along the last axis."""
+
+    def __init__(self, node: Node, count: int, largest: bool) -> None:
+        bound = min(node.max_entries, count * math.prod(node.shape[:-1]))
+        super().__init__([node], (count, largest), node.space, node.fill, bound)
+        self.count, self.largest, self.order = count, largest, self.row_major
+
+
+class Without(Node):
+    """The entries of the first input whose cells the second, of the same shape, does not store."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        super().__init__(nodes, (), nodes[0].space, nodes[0].fill, nodes[0].max_entries)
+        self.order = self.row_major

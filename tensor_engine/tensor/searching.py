@@ -1,0 +1,105 @@
+"""Where the cells that are not zero lie, and which values there are. Only the answer is held in memory."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tensor_engine.ingest import Feed
+from tensor_engine.model import Array, KeySpace
+from tensor_engine.tensor.build import BuildOptions, Destination, from_intake
+from tensor_engine.tensor.choosing import checked_tensor
+from tensor_engine.tensor.positions import with_false_fill
+from tensor_engine.tensor.tensor import SparseTensor
+
+
+def argwhere(a: SparseTensor) -> Array:
+    """The coordinates of the cells that are not zero, in row-major order, as an array of shape ``(n, ndim)``.
+
+    For a stream of them, use ``(a != 0).prune().blocks()``.
+
+    Examples
+    --------
+    >>> te.argwhere(te.asarray([[0, 5], [7, 0]])).tolist()
+    [[0, 1], [1, 0]]
+    """
+    mask = checked_tensor(a).astype(bool)
+    if mask.fill_value:
+        mask = mask._like(with_false_fill(mask._node, mask._engine))
+    return mask.prune().blocks().collect()[0]
+
+
+def nonzero(a: SparseTensor) -> tuple[Array, ...]:
+    """As `argwhere`, with an array for each axis.
+
+    Examples
+    --------
+    >>> te.nonzero(te.asarray([[0, 5], [7, 0]]))
+    (array([0, 1]), array([1, 0]))
+    """
+    return tuple(argwhere(a).T)
+
+
+class UniqueCounts(NamedTuple):
+    values: Array
+    counts: Array
+
+
+def _tally(t: SparseTensor) -> UniqueCounts:
+    """Each bit pattern of a value is a point, so building a tensor of them adds up their counts."""
+    word = np.dtype(f"u{min(4, t.dtype.itemsize)}")
+    space = KeySpace([256**word.itemsize] * (t.dtype.itemsize // word.itemsize))
+
+    def points(values: Array) -> Array:
+        return (values + t.dtype.type(0)).view(word).reshape(len(values), -1)  # The sum turns -0.0 into 0.0.
+
+    def blocks() -> Iterator[tuple[Array, Array]]:
+        unstored = t.size
+        for _, values in t.blocks():
+            distinct, counts = np.unique_counts(values)
+            unstored -= len(values)
+            yield points(distinct), counts
+        if unstored:
+            yield points(np.array([t.fill_value])), np.array([min(unstored, 2**62)])
+
+    feed = Feed(blocks(), list, space)
+    feed.dtype = np.dtype(np.int64)
+    node = from_intake(feed, BuildOptions(), Destination(t._engine))
+    values, counts, done = np.empty(node.max_entries, t.dtype), np.empty(node.max_entries, np.int64), 0
+    for coords, some in SparseTensor(node, t._engine).blocks():
+        values[done : done + len(some)] = coords.astype(word).reshape(-1).view(t.dtype)
+        counts[done : done + len(some)] = some
+        done += len(some)
+    if (is_nan := values != values).any():  # No NaN equals another.
+        values = values.repeat(copies := np.where(is_nan, counts, 1))
+        counts = np.where(is_nan, 1, counts).repeat(copies)
+    return UniqueCounts(values, counts)
+
+
+def unique_values(x: SparseTensor) -> Array:
+    """The distinct values of all cells, in ascending order. Each NaN counts as another.
+
+    Examples
+    --------
+    >>> te.unique_values(te.asarray([3, 0, 3, -1]))
+    array([-1,  0,  3])
+    """
+    values = _tally(checked_tensor(x)).values
+    values.sort()
+    return values
+
+
+def unique_counts(x: SparseTensor) -> UniqueCounts:
+    """``values`` as from `unique_values`, and the ``counts`` of the cells that have each.
+
+    Examples
+    --------
+    >>> te.unique_counts(te.asarray([3, 0, 3, -1])).counts
+    array([1, 1, 2])
+    """
+    if checked_tensor(x).size > 2**62:
+        raise OverflowError(f"The counts of {x.size:,} cells may not fit an int64. Count those of a part of them.")
+    values, counts = _tally(x)
+    counts = counts[values.argsort()]
+    values.sort()
+    return UniqueCounts(values, counts)
