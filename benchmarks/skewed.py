@@ -183,7 +183,7 @@ def slices(data: Data, rounds: int) -> None:
         for name, (read, expected) in cases.items():
             np.testing.assert_array_equal(read(), expected)
             print(f"{name}: {statistics.median(seconds(read) for _ in range(rounds)):.3f} s")
-        tensor.astype(np.uint32).save(data / "integers")
+        tensor.astype(np.uint32).save(data / "integers", overwrite=True)
     for name in "tensor", "integers":
         print(
             f"{name}: {sum(file.stat().st_size for file in floors.files_of(data / name)) / data.count:.2f} B an entry"

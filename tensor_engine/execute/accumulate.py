@@ -5,36 +5,37 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tensor_engine.model import Aggregator, Array, Block, Schema
+from tensor_engine.model import Array, Block, Schema, batches
+from tensor_engine.plan import Accumulate
 from tensor_engine.runtime import Task
 from tensor_engine.store import BlockList, Target, write_list
 
-#: Adds a block to the totals, and marks its keys as seen.
+#: Adds a block to the totals, and marks its keys as seen, unless a total that is not zero tells that.
 Scatter: TypeAlias = Callable[[Sequence[Array], Array, Block], None]
-
-
-def scatter_lifted(aggregator: Aggregator, totals: Sequence[Array], seen: Array, block: Block) -> None:
-    rows = block.keys.astype(np.intp)
-    with np.errstate(all="ignore"):
-        aggregator.scatter(totals, seen, rows, block)
-    seen[rows] = True
 
 
 class Accumulator:
     """One task's totals. They leave it as a sorted run, to be merged with those of the other tasks."""
 
-    def __init__(self, scatter: Scatter, cells: int, schema: Schema, target: Target, task: Task) -> None:
+    def __init__(self, scatter: Scatter, action: Accumulate, schema: Schema, target: Target, task: Task) -> None:
         self._scatter, self._schema, self._target, self._task = scatter, schema, target, task
-        self._totals = [np.zeros((cells, *field.shape), field.dtype) for field in schema.columns]
-        self._seen = np.zeros(cells, bool)
+        self._totals = action.aggregator.totals(action.cells)
+        # Values may be lifted, and then sorted and combined with their totals.
+        self._batch = task.batch(3 * schema.entry_bytes + 16) if action.lifts else 2**62
+        self._seen = np.zeros(action.cells, bool)
 
     def add(self, block: Block) -> None:
-        self._scatter(self._totals, self._seen, block)
+        with np.errstate(all="ignore"):
+            for some in batches([block], self._batch):
+                self._scatter(self._totals, self._seen, some)
 
     def _blocks(self) -> Iterator[Block]:
         step = self._task.batch(2 * self._schema.entry_bytes + 8)
         for start in range(0, len(self._seen), step):
-            if len(rows := start + np.flatnonzero(self._seen[start : start + step])):
+            seen = self._seen[start : start + step]
+            for total in self._totals:
+                seen |= total.ndim == 1 and total[start : start + step] != 0
+            if len(rows := start + np.flatnonzero(seen)):
                 yield Block(rows.astype(self._schema.fields[0].dtype), *(total[rows] for total in self._totals))
 
     def finish(self) -> list[BlockList]:

@@ -19,7 +19,7 @@ from tensor_engine.store import Transform
 def _apply(
     function: Callable[[Block], Block], entry_bytes: int, task: Task, blocks: Iterator[Block]
 ) -> Iterator[Block]:
-    for block in batches(blocks, batch := task.batch(entry_bytes), batch // 2):
+    for block in batches(blocks, batch := task.batch(entry_bytes), batch // 8):
         with np.errstate(all="ignore"):
             block = function(block)
         if len(block):

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.dense import boxes
-from tensor_engine.execute.flow import Flow
+from tensor_engine.execute.flow import Flow, brought
 from tensor_engine.execute.sinks import open_entries_of
 from tensor_engine.model import Array, Block, KeySpace, batches, inverse
 from tensor_engine.plan import Node, Sink, Unfold
 from tensor_engine.runtime import Engine, Job
-from tensor_engine.store import deliver
 
 _LONGEST_PARTITION = 2**23
 
@@ -20,11 +19,11 @@ _LONGEST_PARTITION = 2**23
 def _blocks(job: Job, node: Node, sink: Sink) -> tuple[int, Iterator[Block]]:
     """How many leading axes the keys are of, and the blocks. Each value is all the cells of the other axes."""
     rows, axes = (node.rows, len(node.rows.kept)) if isinstance(node, Unfold) else (node, node.ndim)
-    flow = Flow.of(open_entries_of(job, rows, sink))
+    flow = Flow.of(entries := open_entries_of(job, rows, sink))
     # A segmented scan counts the entries that are combined into its rows, of which a partition can then take more.
     per_row = max(1, (flow.count or 0) // max(1, rows.space.cells) // 4)
     partitions = flow.cut(job, min(job.result_bytes() // rows.schema.entry_bytes * per_row, _LONGEST_PARTITION))
-    return axes, deliver(job, "multiply" if rows is not node else "read", partitions, rows.schema, flow.count)
+    return axes, brought(job, "multiply" if rows is not node else "read", entries, partitions, rows.schema)
 
 
 def fill_array(node: Node, order: Sequence[int], out: Array, engine: Engine) -> None:

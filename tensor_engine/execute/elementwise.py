@@ -36,7 +36,9 @@ def _apply(step: Step, arguments: Sequence[Cells], is_dense: Sequence[bool]) -> 
 def _apply_stored(step: Step, arguments: Sequence[Cells]) -> Cells:
     assert step.function
     values, stored = arguments[0]
-    given = [array.copy() if stored is None else array[stored] for array, _ in arguments]
+    given = [
+        array[stored] if stored is not None else array.copy() if step.is_foreign else array for array, _ in arguments
+    ]
     result = np.asarray(step.function(*given)) if len(given[0]) else np.empty(0, step.fill.dtype)
     if result.shape != given[0].shape or not np.can_cast(result.dtype, step.fill.dtype):
         raise ValueError(
@@ -44,7 +46,7 @@ def _apply_stored(step: Step, arguments: Sequence[Cells]) -> Cells:
             f"It must give one value for each, always of one type: {step.fill.dtype}."
         )
     if stored is None:
-        return result.astype(step.fill.dtype), None
+        return result.astype(step.fill.dtype, copy=step.is_foreign), None
     values = np.full(len(values), step.fill)
     values[stored] = result
     return values, stored

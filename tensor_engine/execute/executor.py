@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Any
 
 from tensor_engine.dense import require_visible
-from tensor_engine.execute.accumulate import Accumulator, Scatter, scatter_lifted
+from tensor_engine.execute.accumulate import Accumulator, Scatter
 from tensor_engine.execute.blockwise import transform_of
 from tensor_engine.execute.broadcast import SpreadScan
 from tensor_engine.execute.elementwise import Aligned
@@ -20,6 +20,7 @@ from tensor_engine.execute.join.shuffle import ShuffleJoin
 from tensor_engine.execute.loading import load_source, load_tensor
 from tensor_engine.execute.pairs import match_pairs
 from tensor_engine.execute.products import scatter_products
+from tensor_engine.execute.row_product import load_panel, multiply_by_panels, product_scan
 from tensor_engine.execute.segments import Segmented
 from tensor_engine.execute.sort.combine import run_bytes
 from tensor_engine.execute.sort.merge import Merged
@@ -27,7 +28,7 @@ from tensor_engine.execute.sort.runs import RunMaker, RunWriter
 from tensor_engine.execute.sort.sorter import Sorter
 from tensor_engine.execute.spool import reopened, spool_partitions, spool_target
 from tensor_engine.execute.top_k import BestOfFibres
-from tensor_engine.model import Combine, Schema
+from tensor_engine.model import Combine, Schema, sum_columns
 from tensor_engine.plan import (
     COLLECTING_SHARE,
     LEAST_BUFFER_SHARE,
@@ -41,15 +42,18 @@ from tensor_engine.plan import (
     Interleave,
     KeepBest,
     Load,
+    LoadPanel,
     LoadSource,
     MatchPairs,
     MoveBox,
     Nothing,
     NumberRows,
     Operator,
+    PanelProduct,
     PickRows,
     Plan,
     ReadData,
+    RowByRow,
     Segments,
     Shuffle,
     SlabJoin,
@@ -152,6 +156,8 @@ class Executor:
                 return SpreadScan(action, opened[0], schema)
             case MatchPairs():
                 return match_pairs(job, action, *opened)
+            case RowByRow():
+                return product_scan(action, opened[0], opened[1], schema)
             case NumberRows():
                 return numbered(Flow.of(opened[0]))
             case PickRows():
@@ -163,6 +169,7 @@ class Executor:
 
     def _sorter(self, stage: Operator, combine: Combine | None, count: int | None, **options: Any) -> Sorter:
         readers = self._plan.readers[stage]
+        options["ordered_within"] = stage.action.ordered_within if isinstance(stage.action, Sort) else 1
         return Sorter(self.job, stage.schema, combine, count, scratch=self._scratch[stage], readers=readers, **options)
 
     def _spool_target(self, stage: Operator) -> Target:
@@ -180,6 +187,11 @@ class Executor:
                 return entries
             case Load():
                 return load_tensor(job, action, entries, schema)
+            case LoadPanel():
+                return load_panel(job, action, entries)
+            case PanelProduct():
+                sorter = self._sorter(stage, sum_columns, action.count * LONGEST_SCAN, capacity=LONGEST_SCAN)
+                return multiply_by_panels(job, action, entries, self._open(stage.inputs[1]), schema, sorter)
             case Sort():
                 sorter = self._sorter(
                     stage, action.combine, flow.count, plain=isinstance(source, Ingest) and source.intake.is_plain
@@ -247,11 +259,12 @@ class Executor:
                 case Accumulate():
                     each = min(action.cells, length * growth)
                     sorter = self._sorter(stage, action.aggregator.combine, tasks * each, capacity=each)
-                    scatter: Scatter = partial(scatter_lifted, action.aggregator)
+                    aggregator = action.aggregator
+                    scatter: Scatter = aggregator.scatter_values if action.lifts else aggregator.scatter_lifted
                     if action.rows and action.targets:
                         scatter = partial(scatter_products, action.rows, action.targets, *self._operands(stage))
                     target = replace(sorter.target, lifetime=Lifetime.JOB)  # Most cells may stay empty.
-                    starters.append(partial(Accumulator, scatter, action.cells, stage.schema, target))
+                    starters.append(partial(Accumulator, scatter, action, stage.schema, target))
                     finishers.append(partial(_merged, sorter))
                 case Sort():
                     capacity = min(buffer // run_bytes(stage.schema), LONGEST_SCAN)

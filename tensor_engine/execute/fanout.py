@@ -61,7 +61,7 @@ def fan_out(
     """The task. It gives each stage's lists."""
     collectors = [start(task) for start in starters]
     feeder, batch = _Feeder(task, collectors), task.batch(2 * entry_bytes + 32)
-    for block in batches(partition.read(task), batch, batch // 2):
+    for block in batches(partition.read(task), batch, batch // 8):
         task.checkpoint()
         feeder.feed(root, block)
     feeder.close(root)

@@ -1,12 +1,13 @@
 """Entries as a sequence of partitions, which is all that a stage needs of its input."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from tensor_engine.model import Schema
-from tensor_engine.runtime import Job, grouped, partition_size
-from tensor_engine.store import Blocks, Scan, Transform, cut
+from tensor_engine.model import Block, Schema
+from tensor_engine.runtime import LEAST_PARTITION, Job, grouped, partition_size
+from tensor_engine.store import Blocks, Scan, Transform, cut, deliver
 
 _SHORT_PARTITION = 2**23
 
@@ -55,3 +56,16 @@ def result_partitions(job: Job, entries: Scan | Flow, schema: Schema, entry_byte
     # Short partitions reach the caller sooner, but each reads a block of every run in vain.
     enough = max(_SHORT_PARTITION, 2 * entries.memory // entries.schema.entry_bytes)
     return Flow.of(entries).cut(job, min(most, enough))
+
+
+def brought(
+    job: Job, phase: str, entries: Scan | Flow, partitions: Iterable[Blocks], schema: Schema
+) -> Iterator[Block]:
+    """As `deliver`. The driver reads a short scan itself, which takes less than handing it to a thread."""
+    partitions = iter(partitions)
+    if isinstance(entries, Scan) and job.shares_memory:
+        ahead = list(itertools.islice(partitions, 2))
+        if len(ahead) == 1 and ahead[0].count <= min(LEAST_PARTITION, job.memory // 16 // schema.entry_bytes):
+            return ahead[0].read(job.local_task())
+        partitions = itertools.chain(ahead, partitions)
+    return deliver(job, phase, partitions, schema, entries.count)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,22 +13,24 @@ from tensor_engine.plan import Load, LoadSource
 from tensor_engine.runtime import Job, Lease, Lifetime
 from tensor_engine.store import Scan, deliver
 
+Operand = TypeVar("Operand")
+
 
 class Loaded(NamedTuple):
-    """All cells and, for a tensor, which of them are `stored`. Or else the values at the sorted `keys`."""
+    """All cells and, for a tensor, which are `stored` unless all are. Or else the values at the sorted `keys`."""
 
     values: Array
     stored: Array | None = None
     keys: Array | None = None
 
 
-class _Leased:
+class Leased(Generic[Operand]):
     """Gives an operand, whose memory counts against the budget until the last plan or task lets go of this."""
 
-    def __init__(self, get: Callable[[], Loaded], lease: Lease | None) -> None:
+    def __init__(self, get: Callable[[], Operand], lease: Lease | None) -> None:
         self._get, self._lease = get, lease
 
-    def __call__(self) -> Loaded:
+    def __call__(self) -> Operand:
         return self._get()
 
 
@@ -39,7 +41,7 @@ def load_tensor(job: Job, action: Load, entries: Scan | Flow, schema: Schema) ->
         values, stored = np.full(action.cells, action.fill), np.zeros(action.cells, bool)
         for block in blocks:
             values[block.keys], stored[block.keys] = block.values, True
-        return _Leased(job.share(Loaded(values, stored)), lease)
+        return Leased(job.share(Loaded(values, None if stored.all() else stored)), lease)
     whole, count = schema.empty(action.nbytes // schema.entry_bytes), 0  # Pages that stay empty are never resident.
     for block in blocks:
         whole.keys[count : count + len(block)], whole.values[count : count + len(block)] = block.arrays
@@ -48,13 +50,13 @@ def load_tensor(job: Job, action: Load, entries: Scan | Flow, schema: Schema) ->
     if count and not is_sorted(keys):
         keys, order = stable_order(keys)
         values = values[order]
-    return _Leased(job.share(Loaded(values, keys=keys)), lease)
+    return Leased(job.share(Loaded(values, keys=keys)), lease)
 
 
 def load_source(job: Job, action: LoadSource) -> Callable[[], Loaded]:
     lease, source = job.hold(action.nbytes, Lifetime.JOB), action.source
     if action.matrix_type is None:
-        return _Leased(job.share(Loaded(all_values(source))), lease)
+        return Leased(job.share(Loaded(all_values(source))), lease)
     source = views.transposed(source, tuple(leading(action.row_axes, source.ndim)))
     matrix = np.require(all_values(source), action.matrix_type, ["C", "A", "E"])
-    return _Leased(job.share(Loaded(matrix.reshape(math.prod(source.shape[: len(action.row_axes)]), -1))), lease)
+    return Leased(job.share(Loaded(matrix.reshape(math.prod(source.shape[: len(action.row_axes)]), -1))), lease)

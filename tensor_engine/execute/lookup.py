@@ -8,7 +8,19 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tensor_engine.execute.loading import Loaded
-from tensor_engine.model import Array, Block, KeySpace, Projection, Schema, batches, key_at, locate, stretches
+from tensor_engine.model import (
+    Array,
+    Block,
+    KeySpace,
+    Projection,
+    Schema,
+    batches,
+    is_sorted,
+    key_at,
+    locate,
+    look_up,
+    stretches,
+)
 from tensor_engine.plan import FetchRows
 from tensor_engine.runtime import Task
 from tensor_engine.store import Scan, Transform
@@ -55,18 +67,26 @@ def _in_scan(scan: Scan, projection: Projection, fill: Any, task: Task, keys: Ar
 def _in_memory(
     get: Callable[[], Loaded], projection: Projection, fill: Any, task: Task, keys: Array
 ) -> tuple[Array, Array | None]:
-    (values, stored, own), places = get(), projection.keys(keys)
+    if projection.has_long_stretches(keys) and is_sorted(keys):
+        places, edges = projection.stretches(keys)
+        (values, stored), lengths = _at(get(), places, fill), edges[1:] - edges[:-1]
+        return values.repeat(lengths), None if stored is None else stored.repeat(lengths)
+    return _at(get(), projection.keys(keys), fill)
+
+
+def _at(loaded: Loaded, places: Array, fill: Any) -> tuple[Array, Array | None]:
+    values, stored, own = loaded
     if own is not None:
         places = places.astype(own.dtype, copy=False)
         if not len(own):
-            return np.full(len(keys), fill), np.zeros(len(keys), bool)
+            return np.full(len(places), fill), np.zeros(len(places), bool)
         rows = own.searchsorted(places)
         found = own.take(rows, mode="clip") == places
         return np.where(found, values.take(rows, mode="clip"), fill), found
     if not (values.flags.c_contiguous and values.flags.aligned):  # `take` would first copy it all.
         return values[tuple(KeySpace(values.shape).decode(places, by_axis=True))], None
-    places = places.astype(np.intp)
-    return values.reshape(-1).take(places), None if stored is None else stored.take(places)
+    flags = None if stored is None else look_up(stored, places)
+    return look_up(values.reshape(-1), places), None if flags is None or flags.all() else flags
 
 
 def finder(operand: Scan | Callable[[], Loaded], projection: Projection, fill: Any) -> Finder:

@@ -7,9 +7,11 @@ import numpy as np
 
 from tensor_engine.execute.loading import Loaded
 from tensor_engine.kernels import LazyModule
-from tensor_engine.model import Array, Block, Projection, batches, stretches
+from tensor_engine.model import Array, Block, Projection, batches, counting_sort, for_kernel
 from tensor_engine.plan import Multiply
 from tensor_engine.runtime import Task
+
+_CACHED_BYTES = 2**20
 
 _kernels = LazyModule("tensor_engine.kernels.products")
 
@@ -25,14 +27,16 @@ def multiply(
 ) -> Iterator[Block]:
     matrix = _matrix(get)
     most_rows = task.batch(3 * matrix.shape[1] * dtype.itemsize)
-    for block in batches(blocks, batch := task.batch(64), batch // 2):
-        keys, edges = stretches(action.targets.keys(block.keys))
-        rows, values = action.rows.keys(block.keys), block.values.astype(dtype)
+    for block in batches(blocks, batch := task.batch(64), batch // 8):
+        (keys, edges), rows = action.targets.stretches(block.keys), action.rows.keys(block.keys)
+        values = for_kernel(block.values, dtype)
         for start in range(0, len(keys), most_rows):
             some = edges[start : start + most_rows + 1]
-            span, out = slice(some[0], some[-1]), np.zeros((len(some) - 1, matrix.shape[1]), dtype)
-            targets = np.arange(len(out), dtype=np.uint32).repeat(np.diff(some))
-            _kernels.add_rows(targets, rows[span], values[span], matrix, out)
+            out = np.zeros((len(some) - 1, matrix.shape[1]), dtype)
+            if matrix.shape[1] == 1:
+                _kernels.dot_stretches(some, rows, values, matrix.reshape(-1), out.reshape(-1))
+            else:
+                _kernels.add_stretches(0, some, rows, values, matrix, out)
             yield Block(keys[start : start + most_rows], out)
 
 
@@ -40,6 +44,14 @@ def scatter_products(
     rows: Projection, targets: Projection, get: Callable[[], Loaded], totals: Sequence[Array], seen: Array, block: Block
 ) -> None:
     """For entries in any order. No product is held, as each is added at once."""
-    keys = targets.keys(block.keys)
-    _kernels.add_rows(keys, rows.keys(block.keys), block.values.astype(totals[0].dtype), _matrix(get), totals[0])
-    seen[keys] = True
+    (out,), keys = totals, targets.keys(block.keys)
+    entries = Block(rows.keys(block.keys), for_kernel(block.values, out.dtype))
+    # In their order, the entries of a popular target fetch its row once.
+    if out.nbytes > _CACHED_BYTES and out[0].nbytes > 64 and (counted := counting_sort(keys, entries)):
+        entries, low, ends = counted
+        edges = np.append(0, ends)
+        _kernels.add_stretches(low, edges, *entries.arrays, _matrix(get), out)
+        seen[low : low + len(ends)] |= edges[1:] > edges[:-1]
+    else:
+        _kernels.add_rows(keys, entries.keys, entries.values.astype(out.dtype, copy=False), _matrix(get), out)
+        _kernels.mark(keys, seen)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tensor_engine.model import Block, Combine, Schema, combine_neighbours
+from tensor_engine.model import Block, Combine, Schema, batches, combine_neighbours
 from tensor_engine.runtime import Task
 from tensor_engine.store import Scan, Transform, Wrapper
 
@@ -15,7 +15,10 @@ class Segmented(Wrapper):
         self.schema, self.first = schema, inner.first // group
 
     def read(self, task: Task) -> Iterator[Block]:
-        return combine_neighbours(self._transform(task, self._inner.read(task)), self._combine)
+        most = task.batch(4 * self.schema.entry_bytes)  # The transform may have left few entries of each block.
+        return combine_neighbours(
+            batches(self._transform(task, self._inner.read(task)), 2**62, most // 8), self._combine
+        )
 
     def narrow(self, low: int, high: int | None) -> Scan:
         inner = self._inner.narrow(low * self._group, None if high is None else high * self._group)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tensor_engine.execute.executor import Executor
-from tensor_engine.execute.flow import Flow, result_partitions
+from tensor_engine.execute.flow import Flow, brought, result_partitions
 from tensor_engine.execute.spool import spool_partitions
 from tensor_engine.labels import Axis
 from tensor_engine.model import Block
@@ -27,7 +27,8 @@ def node_blocks(job: Job, node: Node, sink: Sink, *, paced: bool = False) -> Ite
 def scalar(node: Node, engine: Engine) -> Any:
     """The value of a node's only cell."""
     with Job(engine) as job:
-        found = list(node_blocks(job, node, Sink.UNORDERED))
+        entries = open_entries_of(job, node, Sink.UNORDERED)
+        found = list(brought(job, "read", entries, result_partitions(job, entries, node.schema), node.schema))
     return found[0].values[0] if found else node.fill
 
 

@@ -146,17 +146,18 @@ def pack(data: Array, size: int, mode: int, words: Array) -> int:
 
 
 @kernel
-def unpack(words: Array, chunks: Array, size: int, data: Array) -> bool:
+def unpack(words: Array, chunks: Array, row_bytes: int, size: int, data: Array) -> bool:
     """Undo `pack` for some chunks. False if one is not made of frames.
 
-    A row of `chunks` has where one starts and stops in `words`, and where its bytes do in each row of `data`.
+    A row of `chunks` has the bytes of `words` at which one starts and stops, and the entries at which it does.
+    An entry has `row_bytes` in each row of `data`.
     """
     digits = np.empty(FRAME, uint64)
     for chunk in range(len(chunks)):
-        at, stop = uint64(chunks[chunk, 0]), uint64(chunks[chunk, 1])
+        at, stop = uint64(chunks[chunk, 0] // 8), uint64(chunks[chunk, 1] // 8)
         for line in range(len(data)):
-            for first in range(chunks[chunk, 2], chunks[chunk, 3], FRAME * size):
-                raw = data[line][first : min(first + FRAME * size, chunks[chunk, 3])]
+            for first in range(chunks[chunk, 2] * row_bytes, chunks[chunk, 3] * row_bytes, FRAME * size):
+                raw = data[line][first : min(first + FRAME * size, chunks[chunk, 3] * row_bytes)]
                 if at + uint64(HEADER) > stop:
                     return False
                 head, base, total, byte = words[at], words[at + _1], words[at + uint64(2)], uint64(255)

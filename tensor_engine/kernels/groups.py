@@ -3,7 +3,7 @@
 from numpy import uint64
 
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import kernel
+from tensor_engine.kernels.jit import high_product, inline, kernel, summing_kernel
 
 
 @kernel
@@ -55,14 +55,42 @@ def add_at(places: Array, rows: Array, totals: Array) -> None:
             totals[uint64(places[i]), column] += rows[i, column]
 
 
+@summing_kernel
+def sum_stretches(values: Array, edges: Array, totals: Array) -> None:
+    """In the type of `totals`."""
+    for i in range(len(totals)):
+        total = totals.dtype.type(values[edges[i]])
+        for j in range(uint64(edges[i] + 1), uint64(edges[i + 1])):
+            total += totals.dtype.type(values[j])
+        totals[i] = total
+
+
+@inline
+def _inverse(size: int) -> uint64:
+    """For quotients that are exact if keys are below the size, or if it is above 1 and both are below 2**32."""
+    return ~uint64(0) // uint64(size) + uint64(1) if size < 2**32 else uint64(0)
+
+
 @kernel
-def add_deviations(places: Array, values: Array, weights: Array, means: Array, squares: Array, totals: Array) -> None:
-    """Welford's update of the mean, squared deviations and count at each place, for values whose weight is not 0."""
-    for i in range(len(places)):
-        if weights[i]:
-            place = uint64(places[i])
-            totals[place] += 1
-            gap = values[i] - means[place]
-            means[place] += gap / totals[place]
-            rest = values[i] - means[place]
-            squares[place] += gap.real * rest.real + gap.imag * rest.imag
+def add_values(keys: Array, values: Array, totals: Array, seen: Array) -> None:
+    """Add each value at its key's remainder by the number of totals. That is marked as seen if it comes to zero."""
+    inverse = _inverse(len(totals))
+    for i in range(len(keys)):
+        place = uint64(keys[i]) - high_product(uint64(keys[i]), inverse) * uint64(len(totals))
+        totals[place] = total = totals[place] + totals.dtype.type(values[i])
+        if total == 0:
+            seen[place] = True
+
+
+@kernel
+def add_deviations(keys: Array, values: Array, means: Array, squares: Array, counts: Array) -> None:
+    """Welford's update of the mean, squared deviations and count at each key's remainder, likewise."""
+    inverse = _inverse(len(means))
+    for i in range(len(keys)):
+        place = uint64(keys[i]) - high_product(uint64(keys[i]), inverse) * uint64(len(means))
+        value = means.dtype.type(values[i])
+        count, gap = counts[place] + 1, value - means[place]
+        mean = means[place] + gap / count
+        rest = value - mean
+        squares[place] += (gap * rest.conjugate()).real
+        means[place], counts[place] = mean, count

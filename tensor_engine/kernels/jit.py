@@ -20,8 +20,13 @@ def brief_kernel(function: Callable[..., Any]) -> Any:
     return _compiled(function, nogil=False)
 
 
-def _compiled(function: Callable[..., Any], *, nogil: bool) -> Any:
-    options: dict[str, Any] = {"nogil": nogil, "error_model": "numpy"}
+def summing_kernel(function: Callable[..., Any]) -> Any:
+    """As `kernel`, for one whose floats may be added up in any order. Infinities and NaN keep their meaning."""
+    return _compiled(function, nogil=True, fastmath={"reassoc", "contract"})
+
+
+def _compiled(function: Callable[..., Any], **options: Any) -> Any:
+    options["error_model"] = "numpy"
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # a read-only install and a read-only home

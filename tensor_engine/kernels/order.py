@@ -7,15 +7,23 @@ from numpy import uint64
 
 from tensor_engine.kernels import Array
 from tensor_engine.kernels.jit import brief_kernel, copy_bytes, inline, kernel, prefetch, trailing_zeros
-from tensor_engine.kernels.rows import copy_row, differ, leading, less, ordered_up_to
+from tensor_engine.kernels.rows import copy_row, differ, leading, less
 
 _SHORT = 16  # the longest stretch that insertion sort handles
+_STRETCH = 512
 _AHEAD = 24  # rows that are asked of the memory before they are needed
 
 
 @kernel
 def is_sorted(keys: Array, width: Any) -> bool:
-    return ordered_up_to(keys, width, 1) >= len(keys) // len(width)
+    count = len(keys) // len(width)
+    for start in range(1, count, _STRETCH):  # Without a way out, the inner loop compiles to vector instructions.
+        descends = False
+        for i in range(start, min(start + _STRETCH, count)):
+            descends |= less(keys, i, keys, i - 1, width)
+        if descends:
+            return False
+    return True
 
 
 @kernel
@@ -169,6 +177,18 @@ def join_slices(addresses: Array, starts: Array, stops: Array, row_bytes: int, t
 
 
 @kernel
+def insert(old: int, new: int, target: int, row_bytes: int, count: int, positions: Array, replaces: Array) -> None:
+    """The first three are addresses, and `old` has `count` rows."""
+    done = 0
+    for i in range(len(positions)):
+        nbytes = (positions[i] - done) * row_bytes
+        copy_bytes(old + done * row_bytes, target, nbytes)
+        copy_bytes(new + i * row_bytes, target + nbytes, row_bytes)
+        target, done = target + nbytes + row_bytes, positions[i] + replaces[i]
+    copy_bytes(old + done * row_bytes, target, (count - done) * row_bytes)
+
+
+@kernel
 def unpack(packed: Array, base: uint64, row_bits: uint64, keys: Array) -> None:
     """Take whole 1-D keys back out of `packed`, which keeps the row numbers."""
     mask = (uint64(1) << row_bits) - uint64(1)
@@ -230,3 +250,30 @@ def accumulate(keys: Array, width: Any) -> None:
             keys[place] = one = one + uint64(keys[place])
             if word + 1 < len(width):
                 keys[place + uint64(1)] = other = other + uint64(keys[place + uint64(1)])
+
+
+@kernel
+def look_up(table: Array, places: Array, found: Array) -> None:
+    """As `take`, for single numbers of a table that is likely to be in the cache."""
+    for i in range(len(places)):
+        found[i] = table[uint64(places[i])]
+
+
+@kernel
+def counting_sort(
+    digits: Array, low: uint64, ends: Array, given: tuple[Array, Array], moved: tuple[Array, Array]
+) -> None:
+    """Copy two vectors in the stable order of the digits. `ends` is clear, and has a place for each from `low` on."""
+    (one, other), (first, second) = given, moved
+    for i in range(len(digits)):
+        ends[uint64(digits[i]) - low] += 1
+    total = 0
+    for i in range(len(ends)):
+        ends[i], total = total, total + ends[i]
+    for i in range(len(digits)):
+        ahead = uint64(ends[uint64(digits[uint64(min(i + _AHEAD, len(digits) - 1))]) - low])
+        prefetch(first, ahead)
+        prefetch(second, ahead)
+        digit = uint64(digits[i]) - low
+        place = ends[digit]
+        first[place], second[place], ends[digit] = one[i], other[i], place + 1

@@ -1,10 +1,12 @@
 """Compiled loops that multiply entries by rows of dense matrices."""
 
+import numpy as np
 from numpy import uint64
 
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import inline, kernel, prefetch
+from tensor_engine.kernels.jit import inline, kernel, prefetch, summing_kernel
 
+_FETCHED_BYTES = 512  # of a row; the processor fetches the rest of a longer one by itself
 _AHEAD = 12  # entries; their rows lie anywhere, and are on their way while these are worked on
 
 
@@ -17,10 +19,14 @@ def _fetch_row(matrix: Array, row: int) -> None:
     prefetch(matrix, uint64(row) * width + width - uint64(1))
 
 
-@kernel
+@summing_kernel
 def add_rows(targets: Array, sources: Array, values: Array, matrix: Array, out: Array) -> None:
     """``out[targets[i]] += values[i] * matrix[sources[i]]``."""
     width, cells, totals = uint64(matrix.shape[1]), matrix.reshape(-1), out.reshape(-1)
+    if width == 1:
+        for i in range(len(values)):
+            totals[uint64(targets[i])] += values[i] * cells[uint64(sources[i])]
+        return
     i = 0
     while i < len(values):
         target = uint64(targets[i]) * width
@@ -59,3 +65,58 @@ def add_row_products(
         target, value = uint64(targets[i]) * width, values[i]
         for j in range(width):
             totals[target + j] += value * lefts[a + j] * rights[b + j]
+
+
+@summing_kernel
+def add_stretches(first: int, edges: Array, sources: Array, values: Array, matrix: Array, out: Array) -> None:
+    """As `add_rows`, where the entries from ``edges[i]`` up to the next edge have the target ``first + i``."""
+    width, cells, totals, wide = uint64(matrix.shape[1]), matrix.reshape(-1), out.reshape(-1), out.dtype.type
+    fetched, line, last = (
+        min(width, uint64(_FETCHED_BYTES // matrix.itemsize)),
+        uint64(64 // matrix.itemsize),
+        edges[-1] - 1,
+    )
+    for group in range(len(edges) - 1):
+        target, i, stop = uint64(first + group) * width, edges[group], edges[group + 1]
+        while i + 4 <= stop:
+            for ahead in range(i + _AHEAD, i + _AHEAD + 4):
+                row = uint64(sources[uint64(min(ahead, last))]) * width
+                for offset in range(uint64(0), fetched + line - uint64(1), line):
+                    prefetch(cells, row + offset)
+            a, b = uint64(sources[uint64(i)]) * width, uint64(sources[uint64(i + 1)]) * width
+            c, d = uint64(sources[uint64(i + 2)]) * width, uint64(sources[uint64(i + 3)]) * width
+            p, q = wide(values[uint64(i)]), wide(values[uint64(i + 1)])
+            r, s = wide(values[uint64(i + 2)]), wide(values[uint64(i + 3)])
+            for j in range(width):
+                totals[target + j] += p * cells[a + j] + q * cells[b + j] + r * cells[c + j] + s * cells[d + j]
+            i += 4
+        for rest in range(uint64(i), uint64(stop)):
+            _fetch_row(matrix, sources[uint64(min(np.int64(rest) + _AHEAD, last))])
+            a, p = uint64(sources[rest]) * width, wide(values[rest])
+            for j in range(width):
+                totals[target + j] += p * cells[a + j]
+
+
+@kernel
+def dot_stretches(edges: Array, sources: Array, values: Array, vector: Array, out: Array) -> None:
+    """``out[i]`` becomes the sum of ``values[j] * vector[sources[j]]`` from ``edges[i]`` up to the next edge.
+
+    It keeps two sums by hand. Left to the compiler, it would use gather instructions, which take over twice as long.
+    """
+    one = uint64(1)
+    for i in range(len(out)):
+        even = odd = out.dtype.type(0)
+        j, stop = uint64(edges[i]), uint64(edges[i + 1])
+        while j + one < stop:
+            even += out.dtype.type(values[j]) * vector[uint64(sources[j])]
+            odd += out.dtype.type(values[j + one]) * vector[uint64(sources[j + one])]
+            j += one + one
+        if j < stop:
+            even += out.dtype.type(values[j]) * vector[uint64(sources[j])]
+        out[i] = even + odd
+
+
+@kernel
+def mark(places: Array, flags: Array) -> None:
+    for i in range(len(places)):
+        flags[uint64(places[i])] = True

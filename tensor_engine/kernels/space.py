@@ -9,7 +9,7 @@ import numpy as np
 from numpy import uint64
 
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import high_product, inline, kernel
+from tensor_engine.kernels.jit import brief_kernel, high_product, inline, kernel
 
 _TILE = 512  # rows that stay in the first-level cache while each axis is visited
 
@@ -107,18 +107,6 @@ def split(keys: Array, sizes: Array, inverses: Array, coords: Array) -> None:
             out[i, 0] = buffer[i]
 
 
-@kernel
-def split_flat(keys: Array, sizes: tuple[uint64, ...], inverses: tuple[uint64, ...], coords: Array) -> None:
-    """As `split`, into contiguous rows. Rounded-up inverses are exact while key * size is below 2**64."""
-    for i in range(len(keys)):
-        key = uint64(keys[i])
-        for axis in range(len(sizes) - 1, 0, -1):
-            quotient = high_product(key, inverses[axis] + uint64(1))
-            coords[uint64(i * len(sizes) + axis)] = key - quotient * sizes[axis]
-            key = quotient
-        coords[uint64(i * len(sizes))] = key
-
-
 @inline
 def _divide_pair(high: uint64, low: uint64, size: uint64, shift: uint64, inverse: uint64) -> tuple[uint64, uint64]:
     """Divide two words by one, given high < size < 2**63: Möller and Granlund's division by a reciprocal."""
@@ -144,6 +132,13 @@ def _split_half(half: uint64, axes: tuple[uint64, ...], coords: Array, first: in
         quotient = high_product(half + half, axes[3 * axis + 1]) >> axes[3 * axis + 2]
         coords[uint64(first + axis)], half = half - quotient * axes[3 * axis], quotient
     coords[uint64(first)] = half
+
+
+@kernel
+def split_flat(keys: Array, axes: tuple[uint64, ...], coords: Array) -> None:
+    """As `split`, for keys below 2**63, into contiguous rows."""
+    for i in range(len(keys)):
+        _split_half(uint64(keys[i]), axes, coords, i * (len(axes) // 3))
 
 
 @kernel
@@ -189,3 +184,32 @@ def split_wide(
         line = buffer[words - 1]
         for i in range(len(tile)):
             out[i, 0] = line[i]
+
+
+@inline
+def _quotient(key: Any, inverse: float, size: int) -> uint64:
+    """A key of `size` bytes that is below 2**50, divided by a number above 1. Vector units can do this in floats."""
+    estimate = (np.int64(key) + 0.5) * inverse
+    return uint64(np.int32(estimate)) if size == 4 else uint64(np.int64(estimate))
+
+
+@kernel
+def recombine(keys: Array, inverse: float, scale: uint64, quotient_scale: uint64, out: Array) -> None:
+    """A sum of multiples of each key and of its quotient, which wraps around."""
+    for i in range(len(keys)):
+        out[i] = uint64(keys[i]) * scale + _quotient(keys[i], inverse, keys.itemsize) * quotient_scale
+
+
+@brief_kernel
+def find_stretches(keys: Array, group: uint64, quotients: Array, edges: Array) -> int:
+    """Write the distinct quotients of sorted keys, and where each starts, followed by the end. Returns their number."""
+    count = stop = 0
+    while stop < len(keys):
+        edges[count] = stop
+        quotients[count] = quotient = uint64(keys[stop]) // group
+        origin, count = quotient * group, count + 1
+        for step in 256, 16, 1:
+            while stop + step <= len(keys) and uint64(keys[uint64(stop + step - 1)]) - origin < group:
+                stop += step
+    edges[count] = stop
+    return count

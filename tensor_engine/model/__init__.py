@@ -5,7 +5,7 @@ A key array is ``uint32`` or ``uint64`` of shape ``(n,)``, or, when it is *wide*
 """
 
 from tensor_engine.kernels import Array
-from tensor_engine.model.aggregator import Aggregator, Combine, combine_neighbours, combined, no_columns
+from tensor_engine.model.aggregator import Aggregator, Combine, combine_neighbours, combined, no_columns, sum_columns
 from tensor_engine.model.block import Block, Field, Schema, batches, concatenate, exact_batches
 from tensor_engine.model.box import Box, Span, below, move, moving_bytes, tidy
 from tensor_engine.model.casts import cast_values, differs, fill_of
@@ -23,16 +23,32 @@ from tensor_engine.model.keys import (
     search,
     to_keys,
 )
-from tensor_engine.model.reductions import Extreme, Mean, Position, Product, RowSum, Sum, Variance, square, widest
+from tensor_engine.model.reductions import (
+    Extreme,
+    Mean,
+    Position,
+    Product,
+    RowSum,
+    Sum,
+    Variance,
+    for_kernel,
+    square,
+    widest,
+)
 from tensor_engine.model.regrouping import Numbering, finish_groups, group_sizes, renumbered
 from tensor_engine.model.rekeying import Projection, flip_keys, keys_only, on_diagonal, unfold_rows
 from tensor_engine.model.shapes import broadcast_shapes, inverse, leading, long_axes, operand_ranges, padded
 from tensor_engine.model.sorting import (
+    counting_sort,
     distribute,
+    drop_repeats,
     group_starts,
+    inserted,
     is_sorted,
+    look_up,
     sort_distinct,
     sort_keys,
+    sorted_by_groups,
     stable_order,
     stretches,
     take,
@@ -72,9 +88,11 @@ __all__ = [
     "combine_neighbours",
     "combined",
     "concatenate",
+    "counting_sort",
     "differences",
     "differs",
     "distribute",
+    "drop_repeats",
     "duplicates_aggregator",
     "exact_batches",
     "fibre_edges",
@@ -84,10 +102,12 @@ __all__ = [
     "finish_groups",
     "first_at_least",
     "flip_keys",
+    "for_kernel",
     "group_sizes",
     "group_starts",
     "in_band",
     "in_share",
+    "inserted",
     "inverse",
     "is_sorted",
     "key_at",
@@ -95,6 +115,7 @@ __all__ = [
     "leading",
     "locate",
     "long_axes",
+    "look_up",
     "low_words",
     "move",
     "moving_bytes",
@@ -108,9 +129,11 @@ __all__ = [
     "search",
     "sort_distinct",
     "sort_keys",
+    "sorted_by_groups",
     "square",
     "stable_order",
     "stretches",
+    "sum_columns",
     "take",
     "tidy",
     "to_keys",

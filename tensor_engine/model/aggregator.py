@@ -35,6 +35,28 @@ class Aggregator(ABC):
     @abstractmethod
     def finish(self, block: Block) -> Block: ...
 
+    def lift_stretches(self, block: Block, edges: Array) -> tuple[Array, ...]:
+        """Lift values and combine those between each two `edges`."""
+        lifted = self.lift(block)
+        return lifted.columns if len(edges) > len(block) else self.combine(lifted, edges[:-1])
+
+    def totals(self, cells: int) -> list[Array]:
+        """What to scatter into."""
+        return [np.zeros((cells, *field.shape), field.dtype) for field in self.fields]
+
+    def scatter_values(self, totals: Sequence[Array], seen: Array, block: Block) -> None:
+        """Lift values and scatter them. Their keys are marked as seen, at least those whose totals are all zero.
+
+        Keys of 32 bits stand for their remainders by the number of totals, if there are several of those.
+        """
+        keys, cells = block.keys, len(seen)
+        keys = keys - keys // cells * cells if keys.itemsize == 4 and cells < 2**32 else keys
+        self.scatter_lifted(totals, seen, self.lift(Block(keys, block.values)))
+
+    def scatter_lifted(self, totals: Sequence[Array], seen: Array, block: Block) -> None:
+        self.scatter(totals, seen, rows := block.keys.astype(np.intp), block)
+        seen[rows] = True
+
     def scatter(self, totals: Sequence[Array], seen: Array, rows: Array, block: Block) -> None:
         """Combine newly lifted values in any order into `totals`, which have a row for every key and start as zeros.
 

@@ -8,10 +8,14 @@ import numpy as np
 
 from tensor_engine.kernels import Array
 from tensor_engine.model.block import Block
+from tensor_engine.model.rekeying import Projection
+from tensor_engine.model.sorting import look_up
 from tensor_engine.model.space import KeySpace
 
 #: Ascending indices on one axis.
 Span: TypeAlias = range | Array
+
+_TABLE = 2**16  # indices that a table of places may have, or four for each of the span's if that is more
 
 
 def tidy(span: range) -> range:
@@ -35,6 +39,15 @@ class Box:
         self.first = self.key(0)
         self.is_stretch = self.key(self.inner.cells) - self.first == self.inner.cells  # of consecutive keys
 
+    @functools.cached_property
+    def cuts(self) -> dict[int, "_Cut"]:
+        """For the axes that it has only a part of."""
+        return {
+            axis: _Cut(self.space, axis, span)
+            for axis, span in enumerate(self.spans)
+            if len(span) < self.space.shape[axis]
+        }
+
     @classmethod
     def whole(cls, space: KeySpace) -> "Box":
         return cls(space, [range(size) for size in space.shape])
@@ -57,20 +70,38 @@ class Box:
         return self.space.offset(int(span[i]) for span, i in zip(self.spans, self.inner.point(rank), strict=True))
 
 
-def to_places(indices: Array, span: Span) -> Array:
-    """Replace indices by their places in a span that is not empty. Returns which of them are in it."""
+def within(indices: Array, span: Span) -> Array:
+    """Which of some unsigned indices are in a span that is not empty."""
     if not isinstance(span, range):
-        places = span.searchsorted(indices)
-        inside = span.take(places, mode="clip") == indices
-        indices[:] = places
-        return inside
-    indices -= span.start
-    inside = indices.view(np.uint64) <= span[-1] - span.start
-    if span.step > 1 and len(span) > 1:
-        places = indices // span.step
-        inside &= places * span.step == indices
-        indices[:] = places
-    return inside
+        indices = indices.astype(np.int64)
+        return span.take(span.searchsorted(indices), mode="clip") == indices
+    if len(span) == 1:
+        return indices == span.start
+    offsets = indices - span.start  # Those below the start wrap around.
+    inside = offsets <= span[-1] - span.start
+    return inside & (offsets // span.step * span.step == offsets) if span.step > 1 else inside
+
+
+class _Cut:
+    """A span that is not empty, on one axis of a space."""
+
+    def __init__(self, space: KeySpace, axis: int, span: Span) -> None:
+        self._indices, self._span, self._table = Projection(space, [axis]), span, None
+        if not isinstance(span, range) and space.shape[axis] <= min(max(_TABLE, 4 * len(span)), 2**31):
+            self._table = np.full(space.shape[axis], -1, np.int32)
+            self._table[span] = np.arange(len(span))
+
+    def has(self, keys: Array) -> Array:
+        indices = self._indices.keys(keys)
+        return within(indices, self._span) if self._table is None else look_up(self._table, indices) >= 0
+
+    def places(self, indices: Array) -> Array:
+        """Those of int64 indices that are in the span."""
+        if self._table is not None:
+            return look_up(self._table, indices)
+        if not isinstance(self._span, range):
+            return self._span.searchsorted(indices)
+        return (indices - self._span.start) // (self._span.step if len(self._span) > 1 else 1)
 
 
 def move(block: Block, source: Box, target: Box) -> Block:
@@ -81,11 +112,11 @@ def move(block: Block, source: Box, target: Box) -> Block:
         offsets = block.keys - np.uint64(source.first)
         block = Block(offsets, *block.columns).where(offsets <= source.inner.cells - 1)
         return Block((block.keys + np.uint64(target.first)).astype(target.space.dtype, copy=False), *block.columns)
+    for cut in source.cuts.values():
+        block = block.where(cut.has(block.keys))
     coords = source.space.decode(block.keys, by_axis=True)
-    axes = zip(coords, source.spans, source.space.shape, strict=True)
-    if masks := [to_places(axis, span) for axis, span, size in axes if len(span) < size]:
-        rows = np.flatnonzero(functools.reduce(np.logical_and, masks))
-        coords, block = coords.take(rows, axis=1), block.take(rows)
+    for number, cut in source.cuts.items():
+        coords[number] = cut.places(coords[number])
     for axis, span in zip(coords, target.spans, strict=True):
         if not isinstance(span, range):
             axis[:] = span[axis]

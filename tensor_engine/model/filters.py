@@ -6,7 +6,7 @@ import numpy as np
 
 from tensor_engine.kernels import Array
 from tensor_engine.model.block import Block
-from tensor_engine.model.box import Span, to_places
+from tensor_engine.model.box import Span, within
 from tensor_engine.model.space import KeySpace
 
 
@@ -40,5 +40,5 @@ def outside_box(box: Mapping[int, Span], coords: Array) -> Array:
     """Whether a point lies outside the ascending positions of some axes."""
     outside = np.zeros(coords.shape[1], bool)
     for axis, span in box.items():
-        outside |= ~to_places(coords[axis].copy(), span) if len(span) else True
+        outside |= ~within(coords[axis].view(np.uint64), span) if len(span) else True
     return outside

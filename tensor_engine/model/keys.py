@@ -70,25 +70,28 @@ def search(keys: Array, wanted: Array) -> Array:
     return positions
 
 
-class Joiner:
-    """Puts a slice of each of many like arrays end to end.
+def join_slices(addresses: Array, starts: Array, stops: Array, like: Array) -> Array:
+    """Slices of contiguous arrays `like` one, end to end. The bounds are int64, in order, and within their arrays.
 
     NumPy would let go of the GIL for each slice, and getting it back takes longer than copying a short one.
     """
+    joined = np.empty((int((stops - starts).sum()), *like.shape[1:]), like.dtype)
+    if joined.nbytes:
+        _kernels.join_slices(addresses, starts, stops, joined.nbytes // len(joined), joined.reshape(-1).view(np.uint8))
+    return joined
+
+
+class Joiner:
+    """Puts a slice of each of many like arrays end to end."""
 
     def __init__(self, arrays: Sequence[Array]) -> None:
-        self._dtype, self._row = np.result_type(*{array.dtype for array in arrays}), arrays[0].shape[1:]
-        assert not self._dtype.hasobject and all(array.shape[1:] == self._row for array in arrays)
-        self._arrays = [np.ascontiguousarray(array, self._dtype) for array in arrays]  # which keeps them alive
+        dtype, row = np.result_type(*{array.dtype for array in arrays}), arrays[0].shape[1:]
+        assert not dtype.hasobject and all(array.shape[1:] == row for array in arrays)
+        self._arrays = [np.ascontiguousarray(array, dtype) for array in arrays]  # which keeps them alive
         self._addresses = np.array([array.ctypes.data for array in self._arrays], np.intp)
 
     def join(self, starts: Array, stops: Array) -> Array:
-        """The bounds are int64, in order, and within their arrays."""
-        joined = np.empty((int((stops - starts).sum()), *self._row), self._dtype)
-        if joined.nbytes:
-            row_bytes = joined.nbytes // len(joined)
-            _kernels.join_slices(self._addresses, starts, stops, row_bytes, joined.reshape(-1).view(np.uint8))
-        return joined
+        return join_slices(self._addresses, starts, stops, self._arrays[0])
 
 
 def differences(keys: Array) -> Array:

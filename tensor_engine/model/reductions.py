@@ -20,6 +20,12 @@ def widest(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype({"f": np.float64, "c": np.complex128}.get(dtype.kind, np.int64))
 
 
+def for_kernel(values: Array, dtype: np.dtype[Any]) -> Array:
+    """Values for a kernel that converts them to `dtype`. Kernels are compiled for the usual types only."""
+    is_usual = values.dtype.char in ("f" if dtype.kind == "f" else "iI")
+    return np.require(values, values.dtype if is_usual else dtype, ["C", "W", "A"])
+
+
 def _as_float(count: int) -> float:
     return float(count) if count.bit_length() <= 1023 else np.inf
 
@@ -52,6 +58,19 @@ class Sum(Aggregator):
     def scatter(self, totals: Sequence[Array], seen: Array, rows: Array, block: Block) -> None:
         for total, column in zip(totals, block.columns, strict=True):
             add_at(total, rows, column)
+
+    def lift_stretches(self, block: Block, edges: Array) -> tuple[Array, ...]:
+        if len(self.fields) > 1 or len(edges) > len(block):
+            return super().lift_stretches(block, edges)
+        totals = self.fields[0].empty(len(edges) - 1)
+        _kernels.sum_stretches(for_kernel(block.values, totals.dtype), edges, totals)
+        return (totals,)
+
+    def scatter_values(self, totals: Sequence[Array], seen: Array, block: Block) -> None:
+        if len(self.fields) > 1:
+            super().scatter_values(totals, seen, block)
+        else:
+            _kernels.add_values(block.keys, for_kernel(block.values, totals[0].dtype), totals[0], seen)
 
     def _totals(self, block: Block) -> Array:
         totals = block.values
@@ -170,10 +189,22 @@ class Variance(Aggregator):
             squares = squares + weights * square(means - mean.repeat(lengths))
         return mean, sum_groups(squares, starts), total, *(sum_groups(column, starts) for column in counts)
 
+    def totals(self, cells: int) -> list[Array]:
+        if self._skip_nan or self.fields[0] != self.fields[1]:
+            return super().totals(cells)
+        return list(np.zeros((cells, 3)).T)  # A key's numbers are then fetched together.
+
     def scatter(self, totals: Sequence[Array], seen: Array, rows: Array, block: Block) -> None:
-        _kernels.add_deviations(rows, block.values, block.columns[2], *totals[:3])
+        numbers = Block(block.keys, block.values).where(block.columns[2] > 0)
+        _kernels.add_deviations(numbers.keys, numbers.values, *totals[:3])
         if self._skip_nan:
             add_at(totals[3], rows, block.columns[3])
+
+    def scatter_values(self, totals: Sequence[Array], seen: Array, block: Block) -> None:
+        if self._skip_nan:
+            super().scatter_values(totals, seen, block)
+        else:
+            _kernels.add_deviations(block.keys, for_kernel(block.values, totals[0].dtype), *totals)
 
     def finish(self, block: Block) -> Block:
         means, squares, weights = block.columns[:3]

@@ -5,9 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensor_engine.kernels import Array
+from tensor_engine.kernels import Array, LazyModule
 from tensor_engine.model.block import Block
+from tensor_engine.model.sorting import stretches
 from tensor_engine.model.space import KeySpace
+
+_FLOAT_CELLS = 2**50  # up to which double precision divides keys exactly
+_LONG_STRETCH = 16  # keys, from which on finding the end takes less than dividing each
+
+_kernels = LazyModule("tensor_engine.kernels.space")
 
 
 class Projection:
@@ -37,12 +43,24 @@ class Projection:
         self.keeps_order = self._order == list(range(len(self._order)))
         self.group = math.prod(size for axis, size in enumerate(space.shape) if axis not in axes)
         self.entry_bytes = 8 * len(sizes) + 2 * self.target.key_bytes
+        #: Of sorted keys whose new ones are equal when divided by this, the new ones ascend.
+        self.ordered_within = 1
+        for place in reversed(range(len(self._order))):
+            if self._order[place:] == sorted(self._order[place:]) and self.group == 1:
+                self.ordered_within *= sizes[self._order[place]]
 
     def keys(self, keys: Array) -> Array:
         if not self._order:
             return np.zeros(len(keys), self.target.dtype)
         if self.keeps_order and self.group == 1:
             return keys
+        if self._source.ndim == 2 and self._source.cells <= _FLOAT_CELLS:
+            # With key = front * size + back, the new key is front * a + back * b = key * b + front * (a - size * b).
+            fronts, size = self._source.shape
+            a, b = {(0,): (1, 0), (1,): (0, 1), (1, 0): (1, fronts)}[tuple(self._order)]
+            out, scales = np.empty(len(keys), self.target.dtype), map(np.uint64, (b, (a - size * b) % 2**64))
+            _kernels.recombine(np.ascontiguousarray(keys), 1 / size, *scales, out)
+            return out
         if self.keeps_order and keys.ndim == 1:
             return (keys // keys.dtype.type(self.group)).astype(self.target.dtype, copy=False)
         if self._order == [self._source.ndim - 1] and keys.ndim == 1:
@@ -50,6 +68,21 @@ class Projection:
             return (keys - keys // size * size).astype(self.target.dtype, copy=False)  # NumPy's % is slow
         coords = self._source.decode(keys, by_axis=True)
         return self._joined.encode(*(coords[group] for group in self._order))
+
+    def has_long_stretches(self, keys: Array) -> bool:
+        """Whether sorted keys share each new key with many others."""
+        if not (self.keeps_order and keys.ndim == 1 and len(keys) and self.group < 2**64):
+            return False
+        return (keys.item(-1) // self.group - keys.item(0) // self.group + 1) * _LONG_STRETCH <= len(keys)
+
+    def stretches(self, keys: Array) -> tuple[Array, Array]:
+        """If it keeps the order: the distinct new keys of sorted ones, and where each starts, followed by the end."""
+        if not self.has_long_stretches(keys):
+            return stretches(self.keys(keys))
+        most = len(keys) // _LONG_STRETCH
+        new, edges = np.empty(most, self.target.dtype), np.empty(most + 1, np.int64)
+        count = _kernels.find_stretches(np.ascontiguousarray(keys), np.uint64(self.group), new, edges)
+        return new[:count], edges[: count + 1]
 
     def __call__(self, block: Block) -> Block:
         return Block(self.keys(block.keys), *block.columns)

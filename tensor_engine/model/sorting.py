@@ -1,5 +1,6 @@
 """Sorting and grouping keys in memory."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -8,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.kernels import Array, LazyModule
-from tensor_engine.model.keys import flat_rows, key_at
+from tensor_engine.model.block import Block
+from tensor_engine.model.keys import flat_rows, join_slices, key_at
 
 _kernels = LazyModule("tensor_engine.kernels.order")
 _radix = LazyModule("tensor_engine.kernels.radix")
@@ -17,6 +19,7 @@ _RADIX_LEAST = 2**13
 _SAMPLE = 128
 _BITMAP_BITS = 2**23  # a larger bitmap would not stay in the cache
 _DIGIT_BITS = 11  # that tell buckets apart
+_STRETCH = 12  # entries, from which on it pays to move them as one
 _BUCKETS = 255  # any two neighbours are longer together than one may be
 
 
@@ -27,12 +30,19 @@ def is_sorted(keys: Array) -> bool:
 def sort_keys(keys: Array, spare: Array | None = None) -> Array:
     """The keys in order. `keys` may be overwritten, and so may `spare`, which is like them."""
     keys = np.ascontiguousarray(keys)
-    if keys.ndim == 2 or (_RADIX_LEAST <= len(keys) < 2**32 and _is_spread(keys)):
+    if keys.ndim == 2 or (_RADIX_LEAST <= len(keys) < 2**32 and not _has_wide_vectors() and _is_spread(keys)):
         spare = np.empty(keys.size * (len(keys) > _radix.CACHED), keys.dtype) if spare is None else spare
         _radix.radix_sort(*flat_rows(keys), spare.reshape(-1))
     else:
         keys.sort()
     return keys
+
+
+@functools.cache
+def _has_wide_vectors() -> bool:
+    """With AVX-512, NumPy sorts in half the time that the radix sort takes."""
+    extensions = np.show_config("dicts")["SIMD Extensions"]
+    return not {"AVX512_SKX", "X86_V4"}.isdisjoint(extensions.get("baseline", []) + extensions.get("found", []))
 
 
 def _is_spread(keys: Array) -> bool:
@@ -73,6 +83,50 @@ def stable_order(keys: Array) -> tuple[Array, Array]:
     return take(keys, rows), rows
 
 
+def counting_sort(digits: Array, block: Block) -> tuple[Block, int, Array] | None:
+    """A block with 1-D keys, in the stable order of a number for each entry; the least number; and where each ends.
+
+    None unless the numbers lie in a range that is no longer than they are.
+    """
+    low, high = _extremes(digits)
+    if high - low > len(digits) or len(digits) >= 2**32:
+        return None
+    ends, arrays = np.zeros(high - low + 1, np.uint32), [np.require(each, None, ["C", "W"]) for each in block.arrays]
+    is_pair = len(arrays) == 2 and arrays[1].ndim == 1 and arrays[1].itemsize in (4, 8)
+    given = arrays[0], arrays[1].view(f"u{arrays[1].itemsize}") if is_pair else np.arange(len(digits), dtype=np.uint64)
+    keys, others = moved = np.empty_like(given[0]), np.empty_like(given[1])
+    _kernels.counting_sort(digits, np.uint64(low), ends, given, moved)
+    columns = [others.view(arrays[1].dtype)] if is_pair else [take(each, others.view(np.int64)) for each in arrays[1:]]
+    return Block(keys, *columns), low, ends
+
+
+def sorted_by_groups(block: Block, group: int) -> Block | None:
+    """The entries in stable order, if it is enough to order them by their keys divided by `group`, and that is fast."""
+    if block.keys.ndim > 1 or not 1 < group <= np.iinfo(block.keys.dtype).max:
+        return None
+    digits, arrays = block.keys // block.keys.dtype.type(group), list(map(np.ascontiguousarray, block.arrays))
+    if _kernels.count_groups(*flat_rows(digits)) * _STRETCH <= len(digits):  # as when sorted runs are merged
+        digits, edges = stretches(digits)
+        order = stable_order(digits)[1]
+        starts, stops = edges[order], edges[order + 1]
+        moved = [join_slices(np.full(len(order), array.ctypes.data), starts, stops, array) for array in arrays]
+    elif counted := counting_sort(digits, block):
+        moved = list(counted[0].arrays)
+    else:
+        return None
+    return Block(*moved) if is_sorted(moved[0]) else None
+
+
+def look_up(table: Array, places: Array) -> Array:
+    """``table[places]`` for a contiguous, aligned vector, and places of any integer type that are in range."""
+    if table.itemsize not in (1, 2, 4, 8):
+        return table.take(places.astype(np.intp, copy=False))
+    found, words = np.empty(len(places), table.dtype), table.view(f"u{table.itemsize}")
+    words.flags.writeable = False  # Then one compiled version of the kernel serves all callers.
+    _kernels.look_up(words, np.ascontiguousarray(places), found.view(words.dtype))
+    return found
+
+
 def distribute(arrays: Sequence[Array], targets: Sequence[Array], length: int) -> list[slice]:
     """Copy the rows of `arrays`, whose first is the keys, into buckets of `targets`. All must be contiguous.
 
@@ -96,6 +150,15 @@ def take(array: Array, rows: Array) -> Array:
     if taken.nbytes:
         _kernels.take(*_raw_rows(array), rows, _raw_rows(taken)[0])
     return taken
+
+
+def inserted(old: Array, new: Array, positions: Array, replaces: Array) -> Array:
+    """`old` with each row of `new` before the row at its position, or in its place. Positions ascend."""
+    merged = np.empty((len(old) + len(new) - np.count_nonzero(replaces), *old.shape[1:]), old.dtype)
+    old, new = np.ascontiguousarray(old), np.ascontiguousarray(new, old.dtype)
+    addresses = old.ctypes.data, new.ctypes.data, merged.ctypes.data
+    _kernels.insert(*addresses, merged.nbytes // len(merged), len(old), positions, replaces)
+    return merged
 
 
 def _raw_rows(array: Array) -> tuple[Array, Any]:

@@ -96,9 +96,8 @@ class KeySpace:
         coords = np.empty((self.ndim, len(keys)) if by_axis else (len(keys), self.ndim), np.int64)
         if self.ndim == 1:
             coords.reshape(-1)[:] = keys
-        elif len(keys) and self._divides_exactly and not by_axis:
-            inverses = tuple(self._divisors[0])
-            _kernels.split_flat(np.ascontiguousarray(keys), tuple(self._sizes), inverses, coords.reshape(-1))
+        elif len(keys) and self._is_unrolled and self.cells <= 2**63 and not by_axis:
+            _kernels.split_flat(np.ascontiguousarray(keys), self._inverses, coords.reshape(-1))
         elif len(keys) and self._halves and not by_axis:
             _kernels.split_pairs(np.ascontiguousarray(keys).reshape(-1), *self._halves, coords.reshape(-1))
         elif len(keys):
@@ -129,24 +128,24 @@ class KeySpace:
         return sum(cells <= 2**64 for cells in itertools.accumulate(self.shape, operator.mul))
 
     @cached_property
-    def _divides_exactly(self) -> bool:
-        return self.ndim <= _UNROLLED and all(size > 1 and self.cells * size < 2**64 for size in self.shape[1:])
+    def _inverses(self) -> tuple[np.uint64, ...]:
+        """For each axis: its size, a rounded-up inverse that is exact below 2**63, and the shift for that."""
+        logs = [(size - 1).bit_length() for size in self.shape]
+        axes = [(size, -(-(2 ** (63 + n)) // size), n) for size, n in zip(self.shape, logs, strict=True)]
+        return tuple(np.array(axes, np.uint64).flat)
 
     @cached_property
     def _halves(self) -> tuple[Any, ...] | None:
         """Constants to divide keys of two words by, if some axis cuts them into two numbers below 2**63.
 
         The leading 63 bits of a key, times a rounded-down inverse, give a front half that is at most one too low.
-        Within a half, each axis's rounded-up inverse is exact.
         """
         dropped = (self.cells - 1).bit_length() - 63
         for cut in range(1, self.ndim) if self.words == 2 and self._is_unrolled else ():
             cells = math.prod(self.shape[cut:])
             if cells < 2**63 and (shift := cells.bit_length() - 1 - dropped) > 0:
                 halves = cells, dropped, (2 ** (64 + dropped + shift) - 1) // cells, shift
-                logs = [(size - 1).bit_length() for size in self.shape]
-                axes = [(size, -(-(2 ** (63 + n)) // size), n) for size, n in zip(self.shape, logs, strict=True)]
-                return tuple(tuple(np.array(part, np.uint64).flat) for part in (halves, axes[:cut], axes[cut:]))
+                return tuple(map(np.uint64, halves)), self._inverses[: 3 * cut], self._inverses[3 * cut :]
         return None
 
     @cached_property

@@ -177,6 +177,19 @@ class MatchPairs(Action):
     computes = True
 
 
+@dataclass(eq=False)
+class RowByRow(Action):
+    """The product of a sorted left input and a loaded panel, a row of the result at a time.
+
+    An entry adds its multiple of the panel's row `rows` to the result's row `targets`, which has `width` cells.
+    """
+
+    rows: Projection
+    targets: Projection
+    width: int
+    computes = True
+
+
 class NumberRows(Action):
     """Row numbers as keys, and the keys of the input as values. The input's partitions have exact counts."""
 
@@ -209,6 +222,8 @@ class Shuffle(Stage):
 @dataclass(eq=False)
 class Sort(Stage):
     combine: Combine | None = None
+    #: As the input's operator has it.
+    ordered_within: int = 1
     sorts = 1
 
 
@@ -224,6 +239,8 @@ class Accumulate(Stage):
     nbytes: int
     rows: Projection | None = None
     targets: Projection | None = None
+    #: Whether it is given values, and not accumulators.
+    lifts: bool = False
 
 
 @dataclass(eq=False)
@@ -241,6 +258,31 @@ class Load(Stage):
     nbytes: int
     fill: np.generic
     cells: int | None
+
+
+@dataclass(eq=False)
+class LoadPanel(Stage):
+    """Holds a sorted input of up to `length` entries as compressed rows, in `nbytes`.
+
+    If it `renumbers`, columns are counted among those that have entries, which keeps a row's accumulator short.
+    """
+
+    nbytes: int
+    length: int
+    rows: Projection
+    columns: Projection
+    dtype: np.dtype[Any]
+    renumbers: bool
+
+
+@dataclass(eq=False)
+class PanelProduct(Stage):
+    """As RowByRow, for a second input that takes up to `count` panels. Each gives a sorted run to merge."""
+
+    product: RowByRow
+    panel: LoadPanel
+    count: int
+    sorts = 1
 
 
 @dataclass(eq=False)

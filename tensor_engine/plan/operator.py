@@ -11,8 +11,11 @@ from tensor_engine.plan.actions import (
     Evaluate,
     Interleave,
     Load,
+    LoadPanel,
     LoadSource,
     Nothing,
+    PanelProduct,
+    RowByRow,
     Shuffle,
     Sort,
     Spool,
@@ -42,6 +45,8 @@ class Operator:
         self.is_exact = False
         #: Whether its keys ascend.
         self.is_ordered: bool = inputs[0].is_ordered if is_ordered is None else is_ordered
+        #: Keys that are equal when divided by this are likely to ascend. That makes them faster to sort.
+        self.ordered_within = 1
         #: What a task needs for this operator alone.
         self.need = need or MinMemory()
         streamed = () if self.is_stage else inputs
@@ -51,7 +56,7 @@ class Operator:
         self.breadth: int = sum(self.at_once([each.breadth for each in streamed])) or int(not self.is_loaded)
         #: Whether short key ranges can be read again and again: without merging runs or calling a caller's function.
         self.is_searchable: bool = (
-            not isinstance(action, Sort | Shuffle | Accumulate)
+            not isinstance(action, Sort | Shuffle | Accumulate | RowByRow | PanelProduct)
             and not (isinstance(action, Evaluate) and any(step.is_foreign for step in action.steps))
             and all(each.is_searchable for each in streamed)
         )
@@ -62,7 +67,7 @@ class Operator:
 
     @property
     def is_loaded(self) -> bool:
-        return isinstance(self.action, Load | LoadSource)
+        return isinstance(self.action, Load | LoadSource | LoadPanel)
 
     @property
     def is_small(self) -> bool:

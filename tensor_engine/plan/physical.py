@@ -5,7 +5,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
 
-from tensor_engine.plan.actions import Deliver, Load, LoadSource, PickRows, Shuffle, SlabJoin, Spool, Stage
+from tensor_engine.plan.actions import (
+    Deliver,
+    Load,
+    LoadPanel,
+    LoadSource,
+    PanelProduct,
+    PickRows,
+    Shuffle,
+    SlabJoin,
+    Spool,
+    Stage,
+)
 from tensor_engine.plan.lowering.context import Lowering
 from tensor_engine.plan.operator import Operator
 from tensor_engine.plan.sharing import Group, scanned, share_scans, streamed
@@ -51,12 +62,13 @@ def _scratch(stage: Operator) -> int:
         or (isinstance(stage.action, Spool) and stage.action.is_result)
     ):
         return 0
-    given = stage.inputs[0]
+    given = stage if isinstance(stage.action, PanelProduct) else stage.inputs[0]
     return given.max_entries * (stage.schema.entry_bytes + given.schema.entry_bytes * isinstance(stage.action, Shuffle))
 
 
 def _loaded(stage: Operator) -> int:
-    return stage.action.nbytes if isinstance(stage.action, Load | LoadSource) else 0
+    action = stage.action.panel if isinstance(stage.action, PanelProduct) else stage.action
+    return action.nbytes if isinstance(action, Load | LoadSource | LoadPanel) else 0
 
 
 class Plan:

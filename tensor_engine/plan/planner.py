@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from enum import Enum, auto
+from operator import attrgetter
 
 from tensor_engine.plan.actions import Deliver, Spool
+from tensor_engine.plan.graph import walk
 from tensor_engine.plan.limits import Limits
 from tensor_engine.plan.lowering.context import Lowering
 from tensor_engine.plan.lowering.nodes import lower
-from tensor_engine.plan.nodes.base import Node
+from tensor_engine.plan.nodes.base import Node, Read
 from tensor_engine.plan.operator import Operator
 from tensor_engine.plan.physical import Plan
 from tensor_engine.plan.rules.fuse import fuse_elementwise
@@ -43,8 +45,10 @@ def _finish(context: Lowering, entries: Operator, sink: Sink) -> Operator:
 
 def make_plan(roots: Sequence[Node], sink: Sink, scheduler: Scheduler, need: MinMemory | None = None) -> Plan:
     """`need` is what the sink needs of each task. Raises BudgetError if no plan fits."""
-    extra = need = need or MinMemory()
-    limits = Limits.of(scheduler, need)
+    extra = need or MinMemory()
+    # Any plan needs at least this, and knowing it saves most plans a second attempt.
+    reads = (node.data.need for node in walk(roots) if isinstance(node, Read))
+    limits = Limits.of(scheduler, need := extra + max(reads, key=attrgetter("nbytes"), default=MinMemory()))
     roots, load_limit = optimize(roots, limits.loadable), limits.loadable
     # What the plan needs of each task leaves less to work with, which may call for other strategies. So may operands
     # that fit one by one but not together. Each attempt has tighter limits than the last, so this ends.

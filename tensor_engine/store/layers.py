@@ -1,17 +1,28 @@
 """Reading a stack of layers as one scan."""
 
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from tensor_engine.model import Array, Block, Schema, concatenate, locate, sort_distinct
+from tensor_engine.model import (
+    Array,
+    Block,
+    Schema,
+    concatenate,
+    drop_repeats,
+    first_at_least,
+    group_starts,
+    inserted,
+    locate,
+    stable_order,
+)
 from tensor_engine.runtime import Task
 from tensor_engine.store.blocks.align import Interleaved, aligned
 from tensor_engine.store.blocks.scan import Mapped, Scan
+
+_RANGE = 2**19  # entries
 
 #: How a layer's value settles against the one below it. Integer sums wrap around: appending makes sure that
 #: every total fits, so a partial sum that does not comes right in the end.
@@ -24,29 +35,30 @@ SETTLE: dict[str, Any] = {
 }
 
 
-def _fold(base: Block, uppers: Sequence[tuple[str, Block]]) -> Block:
-    """The upper layers are settled among their own keys first, so the base, which is largest, is copied once."""
-    keys = sort_distinct(np.concatenate([block.keys for _, block in uppers]))
-    positions, in_base = locate(base.keys, keys)
-    dtype = base.values.dtype
+def _settled_values(base: Block, uppers: Block, ways: Sequence[str]) -> Block:
+    """One entry for each key of the sorted `uppers`, whose second column numbers their layers' `ways`."""
+    keys, dtype = drop_repeats(uppers.keys.copy()), base.values.dtype
+    positions, present = locate(base.keys, keys)
     values = np.zeros(len(keys), np.promote_types(dtype, np.float64) if dtype.kind in "fc" else dtype)
     with np.errstate(all="ignore"):
-        values[in_base] = base.values[positions[in_base]]
-        present = in_base.copy()
-        for existing, block in uppers:
+        values[present] = base.values[positions[present]]
+        for layer in np.unique(uppers.columns[1]).tolist():
+            block = uppers.where(uppers.columns[1] == layer)
             at, _ = locate(keys, block.keys)
-            values[at] = np.where(present[at], SETTLE[existing](values[at], block.values), block.values)
+            values[at] = np.where(present[at], SETTLE[ways[layer]](values[at], block.values), block.values)
             present[at] = True
-        places = positions + np.cumsum(~in_base) - ~in_base
-        from_base = np.ones(len(base) + np.count_nonzero(~in_base), bool)
-        from_base[places[~in_base]] = False
-        arrays = []
-        for old, new in zip(base.arrays, (keys, values), strict=True):
-            merged = np.empty((len(from_base), *old.shape[1:]), old.dtype)
-            merged[from_base] = old
-            merged[places] = new
-            arrays.append(merged)
-    return Block(*arrays)
+        return Block(keys, values.astype(dtype))
+
+
+def _fold(base: Block, uppers: Block, ways: Sequence[str]) -> Block:
+    """The upper layers are settled among their own keys first, so the base, which is largest, is copied once."""
+    if not len(uppers):
+        return base
+    positions, in_base = locate(base.keys, uppers.keys)
+    if in_base.any() or group_starts(uppers.keys) is not None:
+        uppers = _settled_values(base, uppers, ways)
+        positions, in_base = locate(base.keys, uppers.keys)
+    return Block(*(inserted(*arrays, positions, in_base) for arrays in zip(base.arrays, uppers.arrays, strict=False)))
 
 
 class Against(Mapped):
@@ -69,20 +81,27 @@ class Layered(Interleaved):
         super().__init__(schema, [scan for _, scan in self._layers])
 
     def _settled(self, found: Sequence[tuple[int, Block]]) -> Iterator[Block]:
-        if found and found[0][0] == found[-1][0]:
-            yield from (block for _, block in found)
-        elif found:
-            layers = [
-                (self._layers[position][0], concatenate([block for _, block in blocks]))
-                for position, blocks in itertools.groupby(found, itemgetter(0))
-            ]
-            yield _fold(layers[0][1], layers[1:])
+        bases = [block for position, block in found if position == found[0][0]]
+        if not (rest := found[len(bases) :]):
+            yield from bases
+            return
+        uppers = concatenate([block for _, block in rest])
+        layers = np.repeat([position for position, _ in rest], [len(block) for _, block in rest])
+        keys, order = stable_order(uppers.keys)
+        uppers, ways = Block(keys, uppers.values[order], layers[order]), [existing for existing, _ in self._layers]
+        for base in bases:
+            count = len(uppers) if base is bases[-1] else first_at_least(uppers.keys, base.last + 1)
+            yield _fold(base, uppers[:count], ways)
+            uppers = uppers[count:]
 
     def read(self, task: Task) -> Iterator[Block]:
         if len(self._scans) == 1:
             yield from self._scans[0].read(task)
             return
-        for found in aligned(task, self._scans, task.batch(4 * self.schema.entry_bytes + 48)):
+        # The cost of a range grows with the number of layers, and it is folded a block at a time. So ranges are long.
+        for found in aligned(
+            task, self._scans, max(1, min(_RANGE, task.memory // 8 // (4 * self.schema.entry_bytes + 64)))
+        ):
             yield from self._settled(found)
 
     def narrow(self, low: int, high: int | None) -> Scan:

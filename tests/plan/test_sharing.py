@@ -124,4 +124,4 @@ def test_a_long_chain_frees_its_stages(tiny, scratch, tmp_path, monkeypatch):
     for part in parts[1:]:
         total = total + part
     assert np.isclose(total.sum(), 60 * cells.sum() + len(cells) * sum(range(60)))
-    assert len(sizes) > 7 and 0 < max(sizes) < 2.5 * sizes[0]
+    assert len(sizes) > 7 and 0 < max(sizes) < 1.25 * sizes[1]

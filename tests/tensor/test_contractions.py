@@ -148,3 +148,11 @@ def test_many_factors_never_meet_each_other(engine):
 def test_bad_contractions_are_refused(engine, call, message):
     with pytest.raises(ValueError, match=message):
         call(te.asarray(np.ones((2, 3)), engine=engine))
+
+
+@pytest.mark.parametrize("dtype", ["i4", "f4"])
+def test_a_wide_accumulator_takes_each_block_in_the_order_of_its_rows(dtype):
+    random = np.random.default_rng(0)
+    cells = (random.integers(1, 9, (60, 5000)) * (random.random((60, 5000)) < np.arange(5000) % 7 / 12)).astype(dtype)
+    dense = random.integers(-9, 9, (60, 37)).astype(dtype)
+    np.testing.assert_array_equal(te.asarray(cells).T @ dense, cells.T @ dense)

@@ -76,3 +76,9 @@ def test_ufunc_methods(engine):
     models.check(np.multiply.outer(t, t[0]), np.multiply.outer(cells, cells[0]))
     with pytest.raises(TypeError):
         np.add.accumulate(t)
+
+
+def test_a_sum_that_comes_to_zero_stays_stored(engine):
+    t = te.from_coords([[0, 0], [1, 0], [0, 1], [1, 3]], [2.0, -2, 0, 5], (2, 4), engine=engine)
+    for reduced in t.sum(axis=0), t.var(axis=0), t.astype(int).sum(axis=0):
+        assert reduced.blocks().collect()[0].ravel().tolist() == [0, 1, 3]

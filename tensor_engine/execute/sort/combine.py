@@ -11,6 +11,7 @@ from tensor_engine.model import (
     distribute,
     is_sorted,
     sort_distinct,
+    sorted_by_groups,
     stable_order,
     take,
 )
@@ -37,27 +38,33 @@ def spare_for(block: Block) -> Block | None:
     return Block(*map(np.empty_like, block.arrays)) if is_long else None
 
 
-def sorted_batches(block: Block, batch: int, spare: Block | None = None) -> Iterator[Block]:
-    """The entries in stable order, at most `batch` at a time. The block is overwritten, and so is its `spare`."""
+def sorted_batches(block: Block, batch: int, spare: Block | None = None, group: int = 1) -> Iterator[Block]:
+    """The entries in stable order, at most `batch` at a time. The block is overwritten, and so is its `spare`.
+
+    `group` is as for `sorted_by_groups`.
+    """
     if spare is not None and block.columns and len(block) > _CACHED:
-        return _by_buckets(block, spare, batch)
-    return _in_one(block, batch, None if spare is None else spare.keys)
+        return _by_buckets(block, spare, batch, group)
+    return _in_one(block, batch, group, None if spare is None else spare.keys)
 
 
-def _by_buckets(block: Block, spare: Block, batch: int) -> Iterator[Block]:
+def _by_buckets(block: Block, spare: Block, batch: int, group: int) -> Iterator[Block]:
     """Entries move into short key ranges first, so that each range is sorted within the cache."""
     if len(block) <= batch or is_sorted(block.keys):
-        yield from _in_one(block, batch)
+        yield from _in_one(block, batch, group)
         return
     for bucket in distribute(block.arrays, spare.arrays, batch * 3 // 4):
-        yield from _by_buckets(spare[bucket], block[bucket], batch)
+        yield from _by_buckets(spare[bucket], block[bucket], batch, group)
 
 
-def _in_one(block: Block, batch: int, spare: Array | None = None) -> Iterator[Block]:
+def _in_one(block: Block, batch: int, group: int, spare: Array | None = None) -> Iterator[Block]:
     keys, rows = block.keys, None
     if not block.columns:
         keys = sort_distinct(keys, spare)
     elif not is_sorted(keys):
+        if len(keys) <= batch and (ordered := sorted_by_groups(block, group)) is not None:
+            yield ordered
+            return
         keys, rows = stable_order(keys)
     for start in range(0, len(keys), batch):
         span = slice(start, start + batch)

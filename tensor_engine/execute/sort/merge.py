@@ -17,11 +17,13 @@ def sorting_bytes(schema: Schema) -> int:
 
 
 class Merged(Interleaved):
-    """Runs read as one scan. Equal keys are combined in the order of the runs."""
+    """Runs read as one scan. Equal keys are combined in the order of the runs. `group` is as for `sorted_by_groups`."""
 
-    def __init__(self, schema: Schema, runs: Sequence[Scan], combine: Combine | None, depth: int = 0) -> None:
+    def __init__(
+        self, schema: Schema, runs: Sequence[Scan], combine: Combine | None, depth: int = 0, group: int = 1
+    ) -> None:
         super().__init__(schema, [run for run in runs if run.count], depth)
-        self._combine = combine
+        self._combine, self._group = combine, group
 
     def read(self, task: Task) -> Iterator[Block]:
         if len(self._scans) == 1:
@@ -31,7 +33,13 @@ class Merged(Interleaved):
         batch = max(1, min(best, task.memory // 8 // sorting_bytes(self.schema)))
         for block, is_mixed in concatenated_ranges(task, self._scans, batch):
             task.checkpoint()
-            yield combined(next(sorted_batches(block, len(block))), self._combine) if is_mixed else block
+            yield (
+                combined(next(sorted_batches(block, len(block), None, self._group)), self._combine)
+                if is_mixed
+                else block
+            )
 
     def narrow(self, low: int, high: int | None) -> Scan:
-        return Merged(self.schema, [run.narrow(low, high) for run in self._scans], self._combine, self._depth)
+        return Merged(
+            self.schema, [run.narrow(low, high) for run in self._scans], self._combine, self._depth, self._group
+        )

@@ -29,6 +29,7 @@ class RunMaker:
     target: Target
     capacity: int
     sorts: bool = True
+    ordered_within: int = 1
 
     def __call__(self, task: Task, step: RunStep) -> list[BlockList]:
         writer = RunWriter(self, task, task.buffers.take(), step.target)
@@ -73,7 +74,9 @@ class RunWriter:
         blocks = batches([buffer[:count]], batch)
         if maker.sorts:
             task.counts["runs"] += 1
-            ordered = sorted_batches(buffer[:count], batch, None if spare is None else spare[:count])
+            ordered = sorted_batches(
+                buffer[:count], batch, None if spare is None else spare[:count], maker.ordered_within
+            )
             blocks = combine_neighbours(ordered, maker.combine)
         self._runs.append(write_list(task, blocks, maker.schema, self._target))
         self._filled, self._target = 0, maker.target

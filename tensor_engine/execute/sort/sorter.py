@@ -90,7 +90,9 @@ class Sorter:
         readers: int = 1,
         capacity: int | None = None,
         plain: bool = False,
+        ordered_within: int = 1,
     ) -> None:
+        self._group = ordered_within
         self._job, self._schema, self._combine, self._count = job, schema, combine, count
         self._scratch, self._cursor_bytes = scratch, int(job.memory * _CURSOR_SHARE) // readers
         longest = min(max(_RUN_LENGTH[0], (count or 2**62) // _FEW_RUNS), _RUN_LENGTH[1])
@@ -132,7 +134,13 @@ class Sorter:
 
     def run_maker(self) -> RunMaker:
         # Room for a little more than a partition is expected to hold saves a tiny second run.
-        return RunMaker(self._schema, self._combine, self.target, min(self._capacity, self.run_length * 3 // 2))
+        return RunMaker(
+            self._schema,
+            self._combine,
+            self.target,
+            min(self._capacity, self.run_length * 3 // 2),
+            ordered_within=self._group,
+        )
 
     def sort(self, partitions: Iterable[Blocks], phase: str = "sort") -> Scan:
         """Read the partitions and return their entries, which stay readable as long as the scratch space does."""
@@ -158,7 +166,7 @@ class Sorter:
         while (depth := _depth(runs)) + sum(self._cursors(runs)) - len(runs) > self._fan_in:
             runs = self._merge_pass(runs)
         return surveyed(
-            self._job, runs[0] if len(runs) == 1 else Merged(self._schema, runs, self._combine, depth)
+            self._job, runs[0] if len(runs) == 1 else Merged(self._schema, runs, self._combine, depth, self._group)
         ), depth
 
     def _make_runs(self, partitions: Iterable[Blocks], phase: str) -> Iterator[BlockList]:
@@ -221,9 +229,10 @@ class Sorter:
 
         def steps() -> Iterator[tuple[Blocks, list[Part]]]:
             for group, spans in zip(groups, ranges, strict=True):
+                scan = Merged(self._schema, group, self._combine, 0, self._group)
                 for low, high, count in spans:
                     some = [spent.pop() for _ in range(min(len(spent), self._fan_in))]
-                    yield Partition(Merged(self._schema, group, self._combine).narrow(low, high).read, count), some
+                    yield Partition(scan.narrow(low, high).read, count), some
 
         merge = partial(_merge, self._schema, self.target)
         written, merged = job.map("merge", merge, steps(), total=total, weigh=lambda step: step[0].count), []

@@ -25,13 +25,30 @@ class Lowering:
         self.limits, self.load_limit = limits, load_limit
         self._sorted: dict[Operator, Operator] = {}
         self._spooled: dict[Operator, Operator] = {}
+        self._projected: dict[tuple[Any, ...], Operator] = {}
         self._loaded: dict[tuple[Operator, bool], Operator] = {}
+
+    def projected(self, entries: Operator, space: KeySpace, axes: Sequence[int]) -> Operator:
+        """The values with the keys of some axes, for accumulators, which find the last axes by themselves."""
+        cells = math.prod(space.shape[axis] for axis in axes)
+        if space.key_bytes == 4 and 1 < cells < 2**32 and list(axes) == list(range(space.ndim - len(axes), space.ndim)):
+            return entries
+        if (key := (entries, space.shape, tuple(axes))) not in self._projected:
+            projection = Projection(space, axes)
+            action, schema = (
+                Apply(projection, projection.entry_bytes),
+                Schema.of(projection.target, *entries.schema.columns),
+            )
+            self._projected[key] = Operator(
+                action, f"key by axes {tuple(axes)}", [entries], schema=schema, is_ordered=False
+            )
+        return self._projected[key]
 
     def in_order(self, entries: Operator) -> Operator:
         if entries.is_ordered:
             return entries
         if entries not in self._sorted:
-            self._sorted[entries] = Operator(Sort(), "sort", [entries], is_ordered=True)
+            self._sorted[entries] = Operator(Sort(None, entries.ordered_within), "sort", [entries], is_ordered=True)
             self._sorted[entries].is_exact = entries.is_exact
         return self._sorted[entries]
 
@@ -96,6 +113,15 @@ class Lowering:
         nbytes = cells * (1 + sum(field.nbytes for field in aggregator.fields))
         return nbytes if nbytes <= self.limits.accumulable else None
 
+    def accumulated(self, values: Operator, space: KeySpace, aggregator: Aggregator, label: str) -> Operator:
+        """As `combined`, for values that are not lifted yet, and a space whose accumulators fit."""
+        action = Accumulate(aggregator, space.cells, self.accumulator_bytes(space.cells, aggregator) or 0, lifts=True)
+        facts: Any = {
+            "schema": Schema.of(space, *aggregator.fields),
+            "max_entries": min(space.cells, values.max_entries),
+        }
+        return Operator(action, f"accumulate the {label}", [values], is_ordered=True, **facts)
+
     def combined(self, lifted: Operator, cells: int, aggregator: Aggregator) -> Operator:
         """Accumulators in any order, combined by key: in an array if one with all `cells` fits, else by a sort."""
         facts: Any = {"is_ordered": True, "max_entries": min(cells, lifted.max_entries)}
@@ -108,9 +134,9 @@ def rekeyed(entries: Operator, space: KeySpace, axes: Sequence[int]) -> tuple[Op
     """The entries of a space with its axes in another order, and the space that their keys are then of."""
     projection = Projection(space, axes)
     if not projection.keeps_order:
-        is_exact, action = entries.is_exact, Apply(projection, projection.entry_bytes)
-        entries = Operator(action, f"transpose {tuple(axes)}", [entries], is_ordered=False)
-        entries.is_exact = is_exact
+        given, action = entries, Apply(projection, projection.entry_bytes)
+        entries = Operator(action, f"transpose {tuple(axes)}", [given], is_ordered=False)
+        entries.is_exact, entries.ordered_within = given.is_exact, projection.ordered_within if given.is_ordered else 1
     return entries, projection.target
 
 

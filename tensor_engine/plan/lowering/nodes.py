@@ -12,6 +12,7 @@ from tensor_engine.plan.lowering.elementwise import lower_elementwise
 from tensor_engine.plan.lowering.points import lower_convert, lower_distinct, lower_input, lower_look_up
 from tensor_engine.plan.lowering.reduce import lower_reduce
 from tensor_engine.plan.lowering.regroup import lower_group_reduce, lower_relocate
+from tensor_engine.plan.lowering.row_product import lower_by_rows
 from tensor_engine.plan.lowering.shape import (
     lower_broadcast,
     lower_concatenate,
@@ -75,7 +76,7 @@ def _lower(context: Lowering, node: Node, inputs: Sequence[Operator]) -> Operato
         case Relocate():
             return lower_relocate(context, node, inputs[0])
         case Pair():
-            return lower_pair(context, node, inputs)
+            return lower_by_rows(context, node, inputs) or lower_pair(context, node, inputs)
         case RowProduct():
             return lower_row_product(context, node, inputs[0])
         case Unfold():

@@ -15,6 +15,12 @@ def _lift(kept: Projection, indices: Projection | None, aggregator: Aggregator, 
     return Block(kept.keys(block.keys), *lifted.columns)
 
 
+def _lift_stretches(kept: Projection, indices: Projection | None, aggregator: Aggregator, block: Block) -> Block:
+    keys, edges = kept.stretches(block.keys)
+    block = Block(*block.arrays, indices.keys(block.keys)) if indices else block
+    return Block(keys, *aggregator.lift_stretches(block, edges))
+
+
 def _lift_and_combine(lift: Callable[[Block], Block], aggregator: Aggregator, block: Block) -> Block:
     return combined(lift(block), aggregator.combine)
 
@@ -39,7 +45,15 @@ def lower_reduce(context: Lowering, node: Reduce, entries: Operator) -> Operator
     leads = entries.is_ordered and node.space.cells > 1 and Projection(space, sorted(kept)).keeps_order
     scans = leads and (Projection(space, kept).keeps_order or not fits)
     projection = Projection(space, sorted(kept) if scans else kept)
-    lift = partial(_lift, projection, Projection(space, reduced) if is_positional else None, aggregator)
+    lift = partial(
+        _lift_stretches if scans else _lift,
+        projection,
+        Projection(space, reduced) if is_positional else None,
+        aggregator,
+    )
+    if fits and not (scans or is_positional):
+        totals = context.accumulated(context.projected(entries, space, kept), node.space, aggregator, node.label)
+        return finished(totals, aggregator, node.schema)
     if not (scans or fits) and space.ndim - 1 not in kept:  # Neighbours often share a key, and need not all be sorted.
         lift = partial(_lift_and_combine, lift, aggregator)
     schema = Schema.of(projection.target, *aggregator.fields)

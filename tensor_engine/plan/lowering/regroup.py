@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -56,11 +57,21 @@ def _lift(renumber: Callable[[Block], Block], aggregator: Aggregator, block: Blo
 
 def lower_group_reduce(context: Lowering, node: GroupReduce, entries: Operator) -> Operator:
     source, aggregator = node.input.space, node.aggregator
-    schema = Schema.of(node.space, *aggregator.fields)
-    lift = partial(_lift, partial(renumbered, source, node.space, node.numbering), aggregator)
-    action, need = Apply(lift, 8 * node.ndim + 3 * schema.entry_bytes), _need(context, node.numbering)
-    lifted = Operator(action, f"{node.label} by group", [entries], schema=schema, is_ordered=False, need=need)
-    totals = context.combined(lifted, node.space.cells, aggregator)
+    schema, label = Schema.of(node.space, *aggregator.fields), f"{node.label} by group"
+    renumber, entry_bytes = (
+        partial(renumbered, source, node.space, node.numbering),
+        8 * node.ndim + 3 * schema.entry_bytes,
+    )
+    facts: Any = {"is_ordered": False, "need": _need(context, node.numbering)}
+    if context.accumulator_bytes(node.space.cells, aggregator) is None:
+        lifted = Operator(
+            Apply(partial(_lift, renumber, aggregator), entry_bytes), label, [entries], schema=schema, **facts
+        )
+        totals = context.combined(lifted, node.space.cells, aggregator)
+    else:
+        facts["schema"] = Schema.of(node.space, *entries.schema.columns)
+        values = Operator(Apply(renumber, entry_bytes), "key by group", [entries], **facts)
+        totals = context.accumulated(values, node.space, aggregator, label)
     if type(aggregator) is Sum and node.input.fill == 0:  # The size of a group makes no difference.
         return finished(totals, aggregator, node.schema)
     sizes = [(axis, group_sizes(each, source.shape[axis], node.shape[axis])) for axis, each in node.numbering.items()]

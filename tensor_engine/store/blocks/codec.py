@@ -90,15 +90,13 @@ def decode(data: bytes, spans: Sequence[tuple[int, int]], rows: Sequence[int], f
     array, chunks = field.empty(rows[-1]), list(zip(spans, itertools.pairwise(rows), strict=True))
     if frames := [(*span, *place) for span, place in chunks if data[span[0]] != _BLOSC]:
         form = _form(field.dtype, field.shape, is_keys)
-        numbers = array.view(form.own).reshape(-1, form.lines).T
-        lines = numbers if form.lines == 1 and form.own == form.wide else np.empty(numbers.shape, form.wide)
-        scale = form.repeats * lines.itemsize
-        table = np.array([(start // 8, stop // 8, low * scale, high * scale) for start, stop, low, high in frames])
-        words = np.frombuffer(data, np.uint64, len(data) // 8)
-        if not _frames.unpack(words, table, lines.itemsize, lines.view(np.uint8)):
+        is_direct = form.lines == 1 and form.own is form.wide
+        lines = array.reshape(1, -1) if is_direct else np.empty((form.lines, len(array) * form.repeats), form.wide)
+        size, words = form.wide.itemsize, np.frombuffer(data, np.uint64, len(data) // 8)
+        if not _frames.unpack(words, np.array(frames), size * form.repeats, size, lines.view(np.uint8)):
             raise ValueError("A frame is not whole.")
-        for line, own in zip(lines, numbers, strict=True) if lines is not numbers else ():
-            own[:] = line
+        for number in range(0 if is_direct else form.lines):
+            array.view(form.own).reshape(-1, form.lines)[:, number] = lines[number]
     for (start, stop), (low, high) in chunks:
         if data[start] == _BLOSC:
             chunk, target = memoryview(data)[start:stop], array[low:high].reshape(-1).view(np.uint8)

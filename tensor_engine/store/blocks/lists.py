@@ -36,15 +36,13 @@ class BlockList(Scan):
     def last(self) -> int:
         return self.parts[-1].last
 
-    def blocks(self, length: int = 0) -> Iterator[Block]:
-        """The entries in blocks as they were written, or in several of those up to `length`. Some may be empty."""
+    def blocks(self, room: int = 0) -> Iterator[Block]:
+        """The entries in blocks as they were written, or in several at once if `room` bytes allow. Some are empty."""
         for part in self.parts:
-            yield from part.read(self._low, self._high, length)
+            yield from part.read(self._low, self._high, room)
 
     def read(self, task: Task) -> Iterator[Block]:
-        # A call for each stored block would spend more time in Python than in decoding.
-        length = task.batch(8 * self.schema.entry_bytes * task.readers)
-        for block in batches(self.blocks(length), task.batch(2 * self.schema.entry_bytes)):
+        for block in batches(self.blocks(task.memory // 16 // task.readers), task.batch(2 * self.schema.entry_bytes)):
             task.checkpoint()
             yield block
 

@@ -2,9 +2,9 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from tensor_engine.runtime import Lease
 from tensor_engine.storage import Storage, checksum
 from tensor_engine.store.blocks import codec, layout
 from tensor_engine.store.blocks.layout import PartLayout
+
+_REQUEST_BYTES = 2**20
+_DECODED_BYTES = 2**20  # Less would spend its time in Python, and more would fall out of the cache.
 
 
 class Part(ABC):
@@ -25,8 +28,8 @@ class Part(ABC):
     last: int
 
     @abstractmethod
-    def read(self, low: int = 0, high: int | None = None, length: int = 0) -> Iterator[Block]:
-        """The entries with ``low <= key < high``, in blocks that may be empty. Up to `length` may be read at once."""
+    def read(self, low: int = 0, high: int | None = None, room: int = 0) -> Iterator[Block]:
+        """The entries with ``low <= key < high``, in blocks that may be empty. Reading may take `room` bytes."""
 
     @abstractmethod
     def fences(self, grain: int, low: int, high: int | None) -> Iterator[tuple[int, int]]:
@@ -59,7 +62,7 @@ class MemoryPart(Part):
     def __reduce__(self) -> tuple[Any, ...]:
         return MemoryPart, (self.block, None)
 
-    def read(self, low: int = 0, high: int | None = None, length: int = 0) -> Iterator[Block]:
+    def read(self, low: int = 0, high: int | None = None, room: int = 0) -> Iterator[Block]:
         yield self.block.between(low, high) if low or high is not None else self.block
 
     def fences(self, grain: int, low: int, high: int | None) -> Iterator[tuple[int, int]]:
@@ -77,6 +80,10 @@ class _Request(NamedTuple):
     places: list[list[list[int]]]
     #: For each file: where the bytes start, and a way to wait for them.
     reads: dict[str, tuple[int, Callable[[], bytes]]]
+
+
+#: For each file: where some of its bytes start, and those.
+_Fetched: TypeAlias = dict[str, tuple[int, bytes]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,16 +138,13 @@ class StoredPart(Part):
         reads = {file: (start, read(self.name + file, start, stop - start)) for file, (start, stop) in spans.items()}
         return _Request(first, rows, reads)
 
-    def _block(self, request: _Request) -> Block:
-        first, places, reads = request
+    def _block(self, first: int, places: Sequence[list[list[int]]], fetched: _Fetched) -> Block:
+        """Consecutive blocks as one."""
         rows = [0, *itertools.accumulate(map(self._length, range(first, first + len(places))))]
-        fields, found, arrays = self.layout.schema.fields, dict[str, bytes](), {}
+        fields = self.layout.schema.fields
+        arrays = {i: field.empty(rows[-1]) for i, field in enumerate(fields) if not field.nbytes}
         for (position, file), chunks in zip(self.layout.chunk_files.items(), zip(*places, strict=True), strict=False):
-            origin, wait = reads[file]
-            try:
-                data = found[file] = found.get(file) or wait()
-            except FileNotFoundError:
-                raise self._damage(file, "missing") from None
+            origin, data = fetched[file]
             spans = [(start - origin, start - origin + size) for start, size, _ in chunks]
             for number, (start, stop), (_, _, expected) in zip(itertools.count(first), spans, chunks):
                 if len(data) < stop:
@@ -151,20 +155,34 @@ class StoredPart(Part):
                 arrays[position] = codec.decode(data, spans, rows, fields[position], not position)
             except ValueError:
                 raise self._damage(file, f"damaged: it cannot be decoded from block {first} on") from None
-        reads.clear()
-        arrays |= {i: field.empty(rows[-1]) for i, field in enumerate(fields) if not field.nbytes}
         return Block(*(arrays[position] for position in sorted(arrays)))
 
-    def _loaded(self, spans: Iterable[tuple[int, int]], places: Array) -> Iterator[Block]:
+    def _decoded(self, request: _Request, step: int = 1) -> Iterator[Block]:
+        """`step` blocks at a time. The bytes go before the last of them is handed on."""
+        fetched: _Fetched = {}
+        while request.reads:
+            file, (origin, wait) = request.reads.popitem()
+            try:
+                fetched[file] = origin, wait()
+            except FileNotFoundError:
+                raise self._damage(file, "missing") from None
+            del wait
+        for start in range(0, len(request.places), step):
+            blocks = [self._block(request.first + start, request.places[start : start + step], fetched)]
+            if start + step >= len(request.places):
+                fetched.clear()
+            yield blocks.pop()
+
+    def _loaded(self, spans: Iterable[tuple[int, int]], places: Array, step: int = 1) -> Iterator[Block]:
         """Object storage fetches the chunks of some blocks side by side, and while the ones before are in use."""
         ahead = None
         for start, stop in spans:
             request = self._request(start, places[start:stop])
             if ahead:
-                yield self._block(ahead)
+                yield from self._decoded(ahead, step)
             ahead = request
         if ahead:
-            yield self._block(ahead)
+            yield from self._decoded(ahead, step)
 
     def find(self, keys: Array) -> Iterator[Block]:
         *ends, places = self._index()
@@ -172,10 +190,14 @@ class StoredPart(Part):
         spans = ((number, number + 1) for number in np.flatnonzero(starts < stops + found).tolist())
         return (block.among(keys) for block in self._loaded(spans, places))
 
-    def read(self, low: int = 0, high: int | None = None, length: int = 0) -> Iterator[Block]:
+    def read(self, low: int = 0, high: int | None = None, room: int = 0) -> Iterator[Block]:
         firsts, lasts, places = self._index()
-        numbers, step = _between(firsts, lasts, low, high), max(1, length // self.block_length)
-        for block in self._loaded(((start, min(start + step, numbers.stop)) for start in numbers[::step]), places):
+        numbers, block_bytes = _between(firsts, lasts, low, high), self.block_length * self.layout.schema.entry_bytes
+        # Half of the room is for two requests, and half for a decoded batch and the one before.
+        step = max(1, min(_DECODED_BYTES, room // 4) // block_bytes)
+        length = step * max(1, min(_REQUEST_BYTES, room // 4) // (step * int(places[:, :, 1].sum(axis=1).max())))
+        spans = ((start, min(start + length, numbers.stop)) for start in numbers[::length])
+        for block in self._loaded(spans, places, step):
             inside = (not low or low <= block.first) and (high is None or block.last < high)
             yield block if inside else block.between(low, high)
 
@@ -188,7 +210,7 @@ class StoredPart(Part):
             if self._length(number) <= grain:
                 yield key_at(firsts, number), self._length(number)
             else:  # An open stream waits here for each of its runs, so the keys are not kept.
-                keys = Block(self._block(self._request(number, places[number : number + 1, :1])).keys)
+                keys = Block(next(self._decoded(self._request(number, places[number : number + 1, :1]))).keys)
                 samples = _sampled(keys.between(low, high).keys, grain)
                 del keys
                 yield from samples

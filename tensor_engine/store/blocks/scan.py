@@ -26,7 +26,7 @@ class Scan(ABC):
     @property
     @abstractmethod
     def count(self) -> int:
-        """There are at most this many entries."""
+        """There are at most this many entries, or for a product about this many. It is zero only if there are none."""
 
     @property
     @abstractmethod

@@ -1,0 +1,62 @@
+"""Projections, and the orders that they leave."""
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tensor_engine.model import Block, KeySpace, Projection, Sum, sorted_by_groups
+
+SHAPES = [
+    (7, 300),
+    (2**16, 2**16),
+    (3, 2**32 // 3),
+    (2**31, 2),
+    (33_554_467, 33_554_393),
+    (5, 2**60),
+    (9, 8, 70),
+    (3, 2**40, 2**40),
+]
+
+
+def some_keys(shape, seed):
+    """Sorted ones at and beside the ends of a few rows, where a rounded division would go wrong."""
+    random, space = np.random.default_rng(seed), KeySpace(shape)
+    rows = random.choice([0, shape[0] - 1, *random.integers(0, shape[0], 3)], 600)
+    rest = [random.choice([0, size - 1, *random.integers(0, size, 60)], 600) for size in shape[1:]]
+    coords = np.unique(np.stack([rows, *rest], axis=1), axis=0)
+    return space, coords, space.encode(coords)
+
+
+@settings(max_examples=150)
+@given(st.sampled_from(SHAPES), st.integers(0, 99), st.data())
+def test_projections_match_coordinates(shape, seed, data):
+    space, coords, keys = some_keys(shape, seed)
+    axes = data.draw(st.permutations(range(len(shape))))[: data.draw(st.integers(1, len(shape)))]
+    projection = Projection(space, axes)
+    np.testing.assert_array_equal(projection.target.decode(projection.keys(keys)), coords[:, axes])
+    if projection.keeps_order:
+        distinct, edges = projection.stretches(keys)
+        assert len(distinct) == len(np.unique(coords[:, axes], axis=0))
+        np.testing.assert_array_equal(distinct.repeat(np.diff(edges), axis=0), projection.keys(keys))
+    if len(axes) == len(shape):
+        order = np.lexsort(coords[:, axes[::-1]].T)
+        block = sorted_by_groups(Block(projection.keys(keys), np.arange(len(keys))), projection.ordered_within)
+        assert block is None or block.values.tolist() == order.tolist()
+
+
+@given(st.sampled_from([1, 3, 40]), st.sampled_from(["i1", "f4", "c16"]), st.integers(0, 99))
+def test_sorting_by_groups_is_stable_or_declined(runs, dtype, seed):
+    random = np.random.default_rng(seed)
+    keys = np.concatenate([np.sort(random.integers(0, 50, 900 // runs)) * 1000 + run // 2 for run in range(runs)])
+    block = Block(keys.astype("u4"), random.integers(0, 99, len(keys)).astype(dtype))
+    found, order = sorted_by_groups(block, 1000), np.argsort(keys, kind="stable")
+    assert [array.tolist() for array in found.arrays] == [array[order].tolist() for array in block.arrays]
+    assert runs < 3 or sorted_by_groups(block[::-1], 1000) is None
+
+
+@given(st.sampled_from([2, 3, 1000, 65_537]))
+def test_a_sum_finds_the_last_axis_by_itself(cells):
+    keys = np.array([0, cells - 1, 2**32 - 1, 2**32 // cells * cells - 1, 2**32 // cells * cells - cells], "u4")
+    aggregator, values = Sum(np.float64(0), 5, np.dtype("f8")), 10.0 ** np.arange(5)
+    aggregator.scatter_values(totals := aggregator.totals(cells), np.zeros(cells, bool), Block(keys, values))
+    assert totals[0].tolist() == np.bincount(keys % cells, values, cells).tolist()
