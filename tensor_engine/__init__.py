@@ -4,6 +4,8 @@ from tensor_engine.api.creation import eye, full, ones, random, zeros
 from tensor_engine.api.dense import open_dense
 from tensor_engine.api.factorize import cp_als, linear_operator, mttkrp, pca, svd, tucker
 from tensor_engine.api.formats import read, write
+from tensor_engine.api.sampling import sample
+from tensor_engine.api.scattering import scatter
 from tensor_engine.api.sparse import asarray, from_blocks, from_coords, open, vacuum, verify
 from tensor_engine.api.streams import gather, sorted_coords, sorted_values
 from tensor_engine.api.training import read_checkpoint, read_finalfusion, write_checkpoint, write_finalfusion
@@ -76,6 +78,8 @@ __all__ = [
     "read_finalfusion",
     "repeat",
     "roll",
+    "sample",
+    "scatter",
     "sorted_coords",
     "sorted_values",
     "split",

@@ -92,7 +92,7 @@ def _open_netcdf(file: File, name: str) -> Any:
     return netcdf.source(file, name, variables[name])
 
 
-def _containing_file(whole: File) -> tuple[File, str]:
+def containing_file(whole: File) -> tuple[File, str]:
     """The file or local folder that a path leads into, and the rest of the path. It raises if there is none."""
     if whole.path:
         root, path, query = "", whole.path, ""
@@ -116,7 +116,7 @@ def open_array(location: Location, options: StorageOptions) -> Any:
     whole = as_file(location, options)
     if is_zarr(whole):
         return _open_zarr(whole.location, options, str(whole))
-    file, inside = _containing_file(whole)
+    file, inside = containing_file(whole)
     magic = magic_of(file) if file.is_file() else b""
     if magic.startswith(netcdf.MAGIC):
         return _open_netcdf(file, inside)

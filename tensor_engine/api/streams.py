@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tensor_engine.api import source_sets
 from tensor_engine.api.tables import coordinate_options
-from tensor_engine.dense import is_instance
-from tensor_engine.ingest import Intake, open_entries
-from tensor_engine.model import KeySpace, checked_shape
+from tensor_engine.dense import Source, is_instance
+from tensor_engine.ingest import InsideOnly, Intake, Margins, open_entries
+from tensor_engine.model import KeySpace, checked_shape, fill_of
 from tensor_engine.plan import Distinct, Input, look_up
 from tensor_engine.runtime import Engine, resolve_engine
 from tensor_engine.storage import StorageOptions
@@ -25,7 +25,7 @@ def _intake(
     return open_entries(coords, None, space, coordinate_options(space.ndim, columns, storage_options, dims=dims))
 
 
-def _axes(axes: Any, ndim: int) -> tuple[int, ...]:
+def checked_axes(axes: Any, ndim: int) -> tuple[int, ...]:
     if axes is None:
         return tuple(range(ndim))
     try:
@@ -37,6 +37,41 @@ def _axes(axes: Any, ndim: int) -> tuple[int, ...]:
     return tuple(normalize_axis_tuple(given, ndim, "axes"))
 
 
+def _window(window: Any, ndim: int) -> tuple[int, ...] | None:
+    if window is None:
+        return None
+    try:
+        extents = tuple(map(operator.index, window if np.iterable(window) else [window] * ndim))
+    except TypeError:
+        raise TypeError(f"window must be whole numbers of cells, such as (3, 5, 5); got {window!r}.") from None
+    if len(extents) != ndim or min(extents) < 1:
+        raise ValueError(f"window must have a length of 1 or more for each of the {ndim} indexed axes; got {window!r}.")
+    return extents
+
+
+def _fill(source: Source | SparseTensor, name: Any, fill_value: Any) -> Any:
+    dtype, label = source.dtype, "the source" if name is None else repr(name)
+    given = fill_value.get(name) if isinstance(fill_value, Mapping) else fill_value
+    if given is None and isinstance(source, SparseTensor):
+        return source.fill_value
+    if given is None and dtype.kind not in "fcmM":
+        raise ValueError(
+            f"The values of {label} are {dtype}, which has no NaN. Give a fill_value= for what is outside."
+        )
+    try:
+        if given is None:
+            return np.array("NaT" if dtype.kind in "mM" else np.nan, dtype)[()]
+        if dtype.kind in "biufc":
+            return fill_of(given, dtype)
+        if (fill := np.array(given, dtype)).ndim == 0 and (
+            dtype.kind not in "SU" or fill == np.array(given, dtype.kind)
+        ):
+            return fill[()]
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(f"fill_value is {given!r}, but the values of {label} are {dtype}. Give one value of that type.")
+
+
 def _look_up(
     source: Any,
     coords: Any,
@@ -46,20 +81,32 @@ def _look_up(
     engine: Engine | None,
     *,
     in_input_order: bool,
+    outside: str,
+    fill_value: Any,
+    window: Any = None,
 ) -> Stream:
+    if outside not in (ways := ("raise", "fill") if in_input_order else ("raise", "fill", "drop")):
+        raise ValueError(f"outside must be one of {', '.join(ways)}; got {outside!r}.")
+    if fill_value is not None and outside != "fill":
+        raise ValueError('fill_value= is for points that are outside. Give outside="fill" with it.')
     named = source_sets.members(source)
     sources, dims = source_sets.open_sources({None: source} if named is None else named, storage_options)
-    indexed = _axes(axes, len(checked_shape(sources[0].shape)))
+    indexed = checked_axes(axes, len(checked_shape(sources[0].shape)))
     if engine is None:
         engine = next((each._engine for each in sources if isinstance(each, SparseTensor)), None)
     engine, space = resolve_engine(engine), KeySpace(sources[0].shape[axis] for axis in indexed)
     axis_names = tuple(dims[axis] or f"dim_{axis}" for axis in indexed) if dims else None
-    points = Input(_intake(coords, space, columns, storage_options, axis_names))
+    if (window := _window(window, space.ndim)) or outside != "raise":
+        keeps = outside == "fill" and not in_input_order
+        space = Margins(space.shape, window, "refuse" if outside == "raise" else "keep" if keeps else "clip")
+    intake = _intake(coords, space, columns, storage_options, axis_names)
+    points = Input(InsideOnly(intake, space) if isinstance(space, Margins) and outside == "drop" else intake)
     operands = [each._node if isinstance(each, SparseTensor) else each for each in sources]
     names = None if named is None else [*named]
+    fills = [_fill(*pair, fill_value) for pair in zip(sources, names or [None], strict=True) if outside == "fill"]
     if in_input_order:
-        return Stream(engine, look_up(points, operands, indexed, True), "gather", names, _row_chunks(coords))
-    return Stream(engine, look_up(Distinct(points), operands, indexed, False), "join", names, dims=axis_names)
+        return Stream(engine, look_up(points, operands, indexed, True, fills), "gather", names, _row_chunks(coords))
+    return Stream(engine, look_up(Distinct(points), operands, indexed, False, fills), "join", names, dims=axis_names)
 
 
 def _row_chunks(coords: Any) -> Sequence[float] | None:
@@ -114,6 +161,8 @@ def sorted_values(
     columns: Sequence[str | int] | None = None,
     storage_options: StorageOptions = None,
     engine: Engine | None = None,
+    outside: str = "raise",
+    fill_value: Any = None,
 ) -> Stream:
     """The distinct points of `coords` with the values of `source` there, in row-major order of the points.
 
@@ -130,6 +179,11 @@ def sorted_values(
     axes
         The source axis that each coordinate column indexes. The other axes come along whole, so values
         have the shape ``(n, *other_axes)``.
+    outside
+        What becomes of a point that is off the source: ``"raise"``, ``"fill"`` or ``"drop"``.
+    fill_value
+        Its value under ``"fill"``, or a mapping by the source's name. By default NaN or NaT, or a tensor's own
+        fill value. Other types need one.
 
     Examples
     --------
@@ -137,7 +191,17 @@ def sorted_values(
     (array([[0, 0],
            [1, 1]]), array([1, 4]))
     """
-    return _look_up(source, coords, axes, columns, storage_options, engine, in_input_order=False)
+    return _look_up(
+        source,
+        coords,
+        axes,
+        columns,
+        storage_options,
+        engine,
+        in_input_order=False,
+        outside=outside,
+        fill_value=fill_value,
+    )
 
 
 def gather(
@@ -148,14 +212,33 @@ def gather(
     columns: Sequence[str | int] | None = None,
     storage_options: StorageOptions = None,
     engine: Engine | None = None,
+    outside: str = "raise",
+    fill_value: Any = None,
+    window: Sequence[int] | int | None = None,
 ) -> Stream:
     """The values of `source` at `coords`, in input order and with repeats kept, as a stream of blocks.
 
-    The parameters are those of `sorted_values`.
+    The parameters are those of `sorted_values`, except that no point can be dropped. With `window`, a length for each
+    indexed axis, each point is the first corner of a box, and values have the shape ``(n, *window, *other_axes)``.
+    Under ``outside="fill"``, the cells of a box that are off the source are filled, and so are missing points.
 
     Examples
     --------
     >>> te.gather(np.array([[1, 2], [3, 4]]), [[1, 1], [0, 0]]).collect()
     array([4, 1])
+    >>> te.gather(np.arange(5), [1, 3], window=3, outside="fill", fill_value=-1).collect()
+    array([[ 1,  2,  3],
+           [ 3,  4, -1]])
     """
-    return _look_up(source, coords, axes, columns, storage_options, engine, in_input_order=True)
+    return _look_up(
+        source,
+        coords,
+        axes,
+        columns,
+        storage_options,
+        engine,
+        in_input_order=True,
+        outside=outside,
+        fill_value=fill_value,
+        window=window,
+    )

@@ -53,7 +53,13 @@ def _open_coords(storage_options: StorageOptions, location: Location, options: O
     texts = [Text.of(file) for file in files]
     if (format := text_format(texts[0])) not in TABLES:
         raise FormatError(f"{files[0]} is a tensor in {format} format, not a table of coordinates. Use te.read.")
-    request = Request(options.shape, columns=options.columns, value_column=options.value, dims=options.dims)
+    request = Request(
+        options.shape,
+        columns=options.columns,
+        value_column=options.value,
+        dims=options.dims,
+        is_unbounded=options.is_unbounded,
+    )
     return TextTable(texts, request, format, options.ndim)
 
 

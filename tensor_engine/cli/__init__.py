@@ -10,9 +10,9 @@ from typing import Any, NoReturn
 import click
 
 import tensor_engine as te
-from tensor_engine.cli import convert, demo, jobs, stores
+from tensor_engine.cli import convert, demo, jobs, sample, stores
 
-COMMANDS = [jobs.sort, jobs.join, jobs.gather, stores.info, stores.verify, stores.vacuum, demo.demo]
+COMMANDS = [jobs.sort, jobs.join, jobs.gather, sample.sample, stores.info, stores.verify, stores.vacuum, demo.demo]
 COMMANDS += [convert.convert, convert.plot]
 
 

@@ -23,7 +23,7 @@ def _arrays(item: Any) -> list[Any]:
     return [array for part in parts for array in (part.values() if isinstance(part, dict) else [part])]
 
 
-def _write(stream: te.Stream, output: str, overwrite: bool, engine: te.Engine) -> None:
+def _write(stream: te.Stream, output: str, overwrite: bool, group: bool, engine: te.Engine) -> None:
     form = stream._form
     suffix = ".csv" if output == "-" else os.path.splitext(output.rstrip("/"))[1].lower()
     single = "values" if suffix == ".zarr" else "value"
@@ -35,7 +35,7 @@ def _write(stream: te.Stream, output: str, overwrite: bool, engine: te.Engine) -
 
     if suffix == ".zarr":
         with whole_folder(as_file(output), overwrite, partial(results.is_zarr_result, names=names)) as folder:
-            write(results.write_zarr, folder)
+            write(partial(results.write_zarr, as_group=group), folder)
     elif suffix in (".parquet", ".pq"):
         table = stream._named_table(None)
         if overwrite:
@@ -55,6 +55,7 @@ def _write(stream: te.Stream, output: str, overwrite: bool, engine: te.Engine) -
 
 def _job(command: Callable[..., None]) -> click.Command:
     for decorate in (
+        click.option("--group", is_flag=True, help="Put even a lone zarr array in a group, as xarray needs."),
         options.with_engine,
         click.option("--overwrite", is_flag=True, help="Replace the output if it exists."),
         click.option("--columns", metavar="A,B,...", callback=options.columns, help="The coordinates' columns."),
@@ -104,27 +105,43 @@ def _open_sources(sources: Sequence[str], decode: bool | None) -> Any:
     return opened
 
 
-def _reading(name: str, function: Callable[..., te.Stream], description: str) -> click.Command:
+def _reading(name: str, function: Callable[..., te.Stream], description: str, outside: list[str]) -> click.Command:
     @click.option("--axes", metavar="I,J,...", callback=options.integers, help="The source axis of each column.")
     @click.option("--decode/--no-decode", default=None, help="Whether to decode by the CF conventions.")
-    def command(sources: Sequence[str], decode: bool | None, output: str, overwrite: bool, **settings: Any) -> None:
+    def command(
+        sources: Sequence[str], decode: bool | None, output: str, overwrite: bool, group: bool, **settings: Any
+    ) -> None:
         if output != "-" and as_file(output.rstrip("/")) in [as_file(_named(text)[1].rstrip("/")) for text in sources]:
             raise click.BadParameter(f"{output} is an input. Choose another name.", param_hint="-o")
         with _naming_flags():
-            _write(function(_open_sources(sources, decode), **settings), output, overwrite, settings["engine"])
+            _write(function(_open_sources(sources, decode), **settings), output, overwrite, group, settings["engine"])
 
     made = _job(command)
     made.params.insert(0, click.Argument(["sources"], nargs=-1, required=True, metavar="[NAME=]SOURCE..."))
+    made.params += [
+        click.Option(["--outside"], type=click.Choice(outside), default="raise", help="For points off the source."),
+        click.Option(["--fill-value"], metavar="VALUE", type=options.number, help="Their value.  [default: NaN]"),
+    ]
     made.name, made.help = name, description
     return made
 
 
 @_job
 @click.option("--shape", required=True, metavar="N,M,...", callback=options.integers, help="The size of each axis.")
-def sort(output: str, overwrite: bool, **settings: Any) -> None:
+def sort(output: str, overwrite: bool, group: bool, **settings: Any) -> None:
     """Write the distinct points of COORDS in row-major order."""
-    _write(te.sorted_coords(**settings), output, overwrite, settings["engine"])
+    _write(te.sorted_coords(**settings), output, overwrite, group, settings["engine"])
 
 
-join = _reading("join", te.sorted_values, "Write the distinct points of COORDS in order, with each SOURCE's values.")
-gather = _reading("gather", te.gather, "Write each SOURCE's values at COORDS, in input order.")
+join = _reading(
+    "join",
+    te.sorted_values,
+    "Write the distinct points of COORDS in order, with each SOURCE's values.",
+    ["raise", "fill", "drop"],
+)
+gather = _reading("gather", te.gather, "Write each SOURCE's values at COORDS, in input order.", ["raise", "fill"])
+gather.params.append(
+    click.Option(
+        ["--window"], metavar="N,M,...", callback=options.integers, help="Take a box of this shape at each point."
+    )
+)

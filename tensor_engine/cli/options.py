@@ -4,7 +4,7 @@ import functools
 import re
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import click
@@ -19,6 +19,14 @@ def integers(context: click.Context, parameter: click.Parameter, text: str | Non
         return None if text is None else tuple(map(int, re.split(r"[,x\s]+", text.strip("()[], "))))
     except ValueError:
         raise click.BadParameter(f"{text!r} is not integers between commas, such as 100,200.") from None
+
+
+def number(text: str) -> int | float | str:
+    """Text that is no number stays as it is, such as a date or a duration."""
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return text
 
 
 def column(text: str) -> str | int:

@@ -37,6 +37,10 @@ class View(Source):
     def dtype(self) -> np.dtype[Any]:
         return self.unpacker.dtype if self.unpacker else self.base.dtype
 
+    @property
+    def is_decoded(self) -> bool:
+        return self.unpacker is not None or self.base.is_decoded
+
     def finish(self, cells: Array) -> Array:
         return self.unpacker(cells) if self.unpacker else self.base.finish(cells)
 

@@ -1,9 +1,12 @@
-"""Room for chunks that bypasses the allocator, which would keep several freed chunks for each thread."""
+"""The memory of chunks. Room for them bypasses the allocator, which would keep several freed ones for each thread."""
 
+import math
 import mmap
 import weakref
+from types import SimpleNamespace
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from tensor_engine.model import Array
 
@@ -24,3 +27,12 @@ class Buffer:
         array = np.frombuffer(self._pages, np.uint8, nbytes)
         self._lent = weakref.ref(array)
         return array
+
+
+def flat_memory(chunk: Array) -> tuple[Array, int]:
+    """All the memory that `chunk` spans, in the widest unsigned type that fits its layout, and its first cell."""
+    (low, high), address = byte_bounds(chunk), chunk.__array_interface__["data"][0]
+    unit = math.gcd(8, chunk.itemsize, address, *chunk.strides)
+    interface = {"version": 3, "data": (low, True), "shape": ((high - low) // unit,)}
+    interface["typestr"] = np.dtype(f"u{unit}").str
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=chunk)), (address - low) // unit

@@ -134,9 +134,14 @@ def of_dataset(dataset: Any, file: File | None = None, *, as_netcdf: bool = Fals
         axes = zip(shape, dataset.maxshape, scales, strict=True)
         shape = tuple(size if most or scale is None else _dimension_length(scale) for size, most, scale in axes)
     source = Hdf5Source(dataset, file, attributes, shape)
-    labels = dataset.attrs.get("DIMENSION_LABELS", [None] * dataset.ndim)
-    source.dims = dimension_names(
-        packing.plain_attribute(label) or (scale and posixpath.basename(scale.name or ""))
-        for label, scale in zip(labels, scales, strict=False)
-    )
+    source.dims = dimension_names(hdf5_dims(dataset))
     return source
+
+
+def hdf5_dims(dataset: Any) -> list[str | None]:
+    """The name of each axis's label or dimension scale."""
+    labels = dataset.attrs.get("DIMENSION_LABELS", [None] * dataset.ndim)
+    return [
+        packing.plain_attribute(label) or (scale and posixpath.basename(scale.name or ""))
+        for label, scale in zip(labels, _scales(dataset), strict=False)
+    ]

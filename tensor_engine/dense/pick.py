@@ -9,12 +9,11 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
+from tensor_engine.dense.buffers import flat_memory
 from tensor_engine.dense.source import ChunkReader, Index, Source
 from tensor_engine.kernels import LazyModule
 from tensor_engine.model import Array, KeySpace, group_starts, is_sorted, low_words, stable_order
@@ -109,15 +108,6 @@ def _runs(shape: Index, cell_strides: Index, out_strides: Index) -> tuple[Array,
     for size, *strides in axes:
         starts = (starts[:, None] + np.arange(size)[:, None] * strides).reshape(-1, 2)
     return starts, length, stride
-
-
-def _flat(chunk: Array) -> tuple[Array, int]:
-    """All the memory that `chunk` spans, in the widest unsigned type that fits its layout, and its first cell."""
-    (low, high), address = byte_bounds(chunk), chunk.__array_interface__["data"][0]
-    unit = math.gcd(8, chunk.itemsize, address, *chunk.strides)
-    interface = {"version": 3, "data": (low, True), "shape": ((high - low) // unit,)}
-    interface["typestr"] = np.dtype(f"u{unit}").str
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=chunk)), (address - low) // unit
 
 
 def _flat_from(out: Array, target: Array, dtype: np.dtype[Any]) -> Array:
@@ -235,7 +225,7 @@ class Picker:
 
     def _layout(self, chunk: Array, out: Array, target: Array) -> tuple[Array, int, Array, tuple[Any, ...]]:
         """For `copy_segments`: the flat chunk, its first cell, its strides on the points' axes, and the rest."""
-        cells, origin = _flat(chunk)
+        cells, origin = flat_memory(chunk)
         unit, ndim = cells.itemsize, self._selection.space.ndim
         strides = [stride // unit for stride in chunk.strides]
         runs, length, stride = _runs(

@@ -98,6 +98,11 @@ class Source(ABC):
         return self.unpacker.dtype if self.unpacker else self.stored_dtype.newbyteorder("=")
 
     @property
+    def is_decoded(self) -> bool:
+        """Whether `finish` does more than put bytes in order."""
+        return self.unpacker is not None
+
+    @property
     def chunk_bytes(self) -> int:
         return math.prod(ruler.longest for ruler in self.grid) * self.stored_dtype.itemsize
 

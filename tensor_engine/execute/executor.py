@@ -16,6 +16,7 @@ from tensor_engine.execute.elementwise import Aligned
 from tensor_engine.execute.fanout import Branch, Collector, fan_out
 from tensor_engine.execute.flow import Flow
 from tensor_engine.execute.join.join import Join, for_job, numbered
+from tensor_engine.execute.join.routed import regroup, route
 from tensor_engine.execute.join.shuffle import ShuffleJoin
 from tensor_engine.execute.loading import load_source, load_tensor
 from tensor_engine.execute.pairs import match_pairs
@@ -53,6 +54,8 @@ from tensor_engine.plan import (
     PickRows,
     Plan,
     ReadData,
+    Regroup,
+    Route,
     RowByRow,
     Segments,
     Shuffle,
@@ -160,6 +163,8 @@ class Executor:
                 return product_scan(action, opened[0], opened[1], schema)
             case NumberRows():
                 return numbered(Flow.of(opened[0]))
+            case Regroup():
+                return regroup(action, opened[0], schema)
             case PickRows():
                 return Join(job, action.costs).rows(opened[0])
             case SlabJoin():
@@ -197,6 +202,10 @@ class Executor:
                     stage, action.combine, flow.count, plain=isinstance(source, Ingest) and source.intake.is_plain
                 )
                 return sorter.sort(flow.partitions(sorter.run_length))
+            case Route():
+                job.counts["passes"] += 1
+                flow, self.input_lengths = route(job, action, flow, self._scratch[stage])
+                return flow
             case Shuffle():
                 job.counts["passes"] += 1
                 join = ShuffleJoin(

@@ -121,7 +121,11 @@ def _parsers(texts: Sequence[Text], request: Request, format: str, value: Any, n
         )
         ndim = len(axes)
         bases = request.bases(ndim) or (None if format == "tns" else (0,) * ndim)
-        parsers.append(Parser(text, layout, undeclared_kind(request), bases, request.shape).primed())
+        parsers.append(
+            Parser(
+                text, layout, undeclared_kind(request), bases, request.shape, is_unbounded=request.is_unbounded
+            ).primed()
+        )
     return parsers
 
 

@@ -44,6 +44,8 @@ class Request:
     encoding: str | None = None
     #: The names of the dimensions that a table's columns index, if it holds coordinates into a source that has names.
     dims: tuple[str, ...] | None = None
+    #: Whether those coordinates may be off the source.
+    is_unbounded: bool = False
 
     def __post_init__(self) -> None:
         bases = self.index_base if isinstance(self.index_base, tuple) else (self.index_base or 0,)

@@ -84,9 +84,10 @@ def variables(file: File) -> dict[str, Variable]:
     raise FormatError(f"The header of {file} is damaged, or longer than 16 MiB. Copy the file here.")
 
 
-def source(file: File, name: str, variable: Variable) -> Source:
+def source(file: File, name: str, variable: Variable, *, may_map: bool = True) -> Source:
+    """A mapped file stays open as long as its source does."""
     offset, shape, dtype, strides = variable.offset, variable.shape, variable.dtype, variable.strides
-    if file.path:
+    if file.path and may_map:
         opened = array_source(map_file(file.path, offset, shape, dtype, strides))
     else:
         opened = RawSource(*file.in_storage(), offset, shape, dtype, strides=strides)

@@ -36,8 +36,8 @@ from tensor_engine.tables.parquet_output import GROUP_ROWS, write_parquet
 from tensor_engine.tensor import SparseTensor
 
 _BUFFER = 2**16  # with a buffer, a row group is read page by page and not whole
-_PAGE_BYTES = 3 * 2**20  # a column's page, as stored and decoded, and its dictionary, at writers' default sizes
-_FOOTER_BYTES = 1200  # for each column of each row group, while a file is read
+PAGE_BYTES = 3 * 2**20  # a column's page, as stored and decoded, and its dictionary, at writers' default sizes
+FOOTER_BYTES = 1200  # for each column of each row group, while a file is read
 # Arrow's allocator keeps tens of megabytes of freed pages. A task whose batches are short has no room for those, and
 # has them given back after every few batches.
 _SHORT_BATCH, _TIDY_BATCHES = 2**16, 8
@@ -50,7 +50,7 @@ _Source: TypeAlias = str | range | Array
 
 
 @contextmanager
-def _opened(file: File) -> Iterator[Any]:
+def opened(file: File) -> Iterator[Any]:
     with file.open() as stream, decoding(f"{file} as Parquet"):
         yield pq.ParquetFile(
             file.path or stream, buffer_size=_BUFFER, pre_buffer=False, page_checksum_verification=True
@@ -77,12 +77,12 @@ class _Part:
 def _parts(files: Sequence[File]) -> list[_Part]:
     parts: list[_Part] = []
     for file in files:
-        with _opened(file) as parquet:
+        with opened(file) as parquet:
             schema, metadata = parquet.schema_arrow, parquet.metadata
             lengths = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
             is_same = parts and schema.equals(parts[-1].schema, check_metadata=True)
             described = (parts[-1].schema, parts[-1].index) if is_same else (schema, PandasIndex.of(schema))
-            parts.append(_Part(file, *described, lengths, len(lengths) * metadata.num_columns * _FOOTER_BYTES))
+            parts.append(_Part(file, *described, lengths, len(lengths) * metadata.num_columns * FOOTER_BYTES))
     return parts
 
 
@@ -150,7 +150,7 @@ def _read(
     file: File, groups: Sequence[int], start: int, sources: Sequence[_Source], parts: int, batch: int
 ) -> Generator[list[Array], None, None]:
     """The last `parts` columns hold the value."""
-    with _opened(file) as parquet:
+    with opened(file) as parquet:
         stop = start + sum(parquet.metadata.row_group(group).num_rows for group in groups)
         names = list(dict.fromkeys(source for source in sources if isinstance(source, str)))
         for number, rows in enumerate(parquet.iter_batches(batch, groups, names, use_threads=False), 1):
@@ -223,7 +223,7 @@ class ParquetTable(Table):
         if types:
             self.dtype = np.result_type(*types, *[np.complex64] * (len(values) == 2))
         longest = max((length for part in parts for length in part.lengths), default=0)
-        self.need = MinMemory(len(wanted) * min(_PAGE_BYTES, 16 * longest), f"a page of each column of {files[0]}")
+        self.need = MinMemory(len(wanted) * min(PAGE_BYTES, 16 * longest), f"a page of each column of {files[0]}")
         most = max(parts, key=lambda part: part.footer_bytes)
         footer = f"the footer of {most.file}, with its {len(most.lengths):,} row groups,"
         self.need += MinMemory(most.footer_bytes, footer, "write fewer of them")

@@ -13,6 +13,7 @@ from pyarrow import csv
 from tensor_engine.formats.results import COORDS
 from tensor_engine.model import Array
 from tensor_engine.tables import arrow
+from tensor_engine.tables.columns import record_batch
 
 #: How a cell starts that a spreadsheet would run. An apostrophe before it keeps it text.
 _FORMULA = r"^([\t\r]|\s*[=+\-@])"
@@ -50,10 +51,41 @@ def write_csv(
     stream: BinaryIO, names: Sequence[str], empty: Sequence[Array], blocks: Iterable[Sequence[Array]], memory: int
 ) -> None:
     """With a header. Rows of values become a column for each cell."""
-    cells = headings(names, empty)
+    _write(stream, headings(names, empty), (_table(names, arrays) for arrays in blocks))
+
+
+def _write(stream: BinaryIO, cells: Sequence[str], tables: Iterator[Any]) -> None:
     header = ('"' + name.replace('"', '""') + '"' if set(name) & set(',;"\t\r\n') else name for name in cells)
-    rest = iter(blocks)
-    first = list(itertools.islice(rest, 1))  # most failures come before it, and then nothing is written
+    first = list(itertools.islice(tables, 1))  # most failures come before it, and then nothing is written
     stream.write(",".join(header).encode() + b"\n")
-    for arrays in itertools.chain(first, rest):
-        csv.write_csv(_table(names, arrays), stream, csv.WriteOptions(include_header=False), arrow.POOL)
+    for table in itertools.chain(first, tables):
+        csv.write_csv(table, stream, csv.WriteOptions(include_header=False), arrow.POOL)
+
+
+def _cells(name: str, column: Any) -> Iterator[tuple[str, Any]]:
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        yield from _cells(name, arrow.compute.cast(column, kind.value_type))
+    elif pa.types.is_fixed_size_list(kind):
+        for index in range(kind.list_size):
+            yield from _cells(f"{name}_{index}", arrow.compute.list_element(column, index))
+    elif pa.types.is_nested(kind):
+        raise ValueError(f"The column {name!r} holds {kind}, which CSV cannot. Write Parquet.")
+    elif kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
+        yield name, arrow.compute.replace_substring_regex(column, _FORMULA, r"'\1")
+    else:
+        yield name, arrow.compute.cast(column, pa.float32()) if kind == pa.float16() else column
+
+
+def _flat(batch: Any) -> Any:
+    return record_batch(cell for pair in zip(batch.schema.names, batch.columns, strict=True) for cell in _cells(*pair))
+
+
+def table_headings(schema: Any) -> list[str]:
+    """As `headings`, for a table stream."""
+    return [re.sub(_FORMULA, r"'\1", name) for name in _flat(pa.RecordBatch.from_pylist([], schema)).schema.names]
+
+
+def write_table_csv(stream: BinaryIO, schema: Any, batches: Iterable[Any]) -> None:
+    """As `write_csv`, for a table stream."""
+    _write(stream, table_headings(schema), map(_flat, batches))

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
+from tensor_engine.dense.zarr_output import consolidate
 from tensor_engine.model import Array, Block, exact_batches
 
 #: The name of the array that holds coordinates. In a table it becomes a column per axis.
@@ -23,18 +24,27 @@ def is_zarr_result(path: str, names: Sequence[str]) -> bool:
 
 
 def write_zarr(
-    path: str, names: Sequence[str], empty: Sequence[Array], blocks: Iterable[Sequence[Array]], memory: int
+    path: str,
+    names: Sequence[str],
+    empty: Sequence[Array],
+    blocks: Iterable[Sequence[Array]],
+    memory: int,
+    as_group: bool,
 ) -> None:
-    """One array, or a group if there are several."""
+    """One array, or a group that xarray opens if there are several or it is asked for."""
     import zarr
 
     batches = in_batches(empty, blocks, min(memory // 32, 2**24))
     first = list(itertools.islice(batches, 1))
-    length = len(first[0]) if first else 1
+    length, is_group = len(first[0]) if first else 1, as_group or len(names) > 1
     targets = [
         zarr.create_array(
             path,
-            name=name if len(names) > 1 else None,
+            name=name if is_group else None,
+            dimension_names=[
+                "point",
+                *(["axis"] if name == COORDS else (f"{name}_dim_{axis}" for axis in range(1, array.ndim))),
+            ],
             shape=array.shape,
             dtype=array.dtype,
             chunks=(length, *(max(1, size) for size in array.shape[1:])),
@@ -45,3 +55,5 @@ def write_zarr(
     for block in itertools.chain(first, batches):
         for target, array in zip(targets, block.arrays, strict=True):
             target.append(array)
+    if is_group:
+        consolidate(path, names)

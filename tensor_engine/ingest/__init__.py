@@ -6,7 +6,8 @@ from tensor_engine.ingest.columns import choose_columns, folded, from_start, lis
 from tensor_engine.ingest.compressed import compressed_matrix, permuted
 from tensor_engine.ingest.frames import LooseTable, arrow_column
 from tensor_engine.ingest.inputs import Options, is_location, open_blocks, open_entries
-from tensor_engine.ingest.intake import Feed, Intake, Lift, TableIntake
+from tensor_engine.ingest.intake import Feed, InsideOnly, Intake, Lift, TableIntake
+from tensor_engine.ingest.margins import Margins
 from tensor_engine.ingest.pandas_index import PandasIndex, is_placeholder, noted
 from tensor_engine.ingest.tables import Columns, Converted, Table
 
@@ -14,9 +15,11 @@ __all__ = [
     "Columns",
     "Converted",
     "Feed",
+    "InsideOnly",
     "Intake",
     "Lift",
     "LooseTable",
+    "Margins",
     "Options",
     "PandasIndex",
     "Table",

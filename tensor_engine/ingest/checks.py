@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,7 +58,7 @@ def _as_int64(group: Array) -> Array:
     return whole
 
 
-def _complaint(value: Any, size: int) -> str:
+def complaint(value: Any, size: int) -> str:
     if value is np.ma.masked or value is None:
         return "is missing. Drop such rows, or fill them in"
     if isinstance(value, bool | np.bool_):
@@ -71,19 +71,50 @@ def _complaint(value: Any, size: int) -> str:
     return f"is {value}, outside an axis of size {size}. Coordinates are 0-based{advice}"
 
 
+def _check_width(ndim: int, groups: Sequence[Array], where: Callable[[int], str]) -> None:
+    width = sum(1 if group.ndim == 1 else group.shape[1] for group in groups)
+    if width != ndim:
+        raise CoordinateError(f"{where(0)} has {width} coordinates, but {ndim} axes are indexed. {WIDTH_ADVICE}")
+
+
+def _columns(groups: Sequence[Array]) -> list[Array]:
+    return [column for group in groups for column in ([group] if group.ndim == 1 else group.T)]
+
+
+def signed_columns(
+    ndim: int, groups: Sequence[Array], where: Callable[[int], str]
+) -> Iterator[tuple[Array, Array, Array]]:
+    """For points that may be off their axes. Each column as it was given, as int64 that stop at the ends of that type,
+    and where it is missing. Only what is no whole number is refused."""
+    _check_width(ndim, groups, where)
+    for axis, column in enumerate(_columns(groups)):
+        data, is_missing, is_wrong = np.asarray(column), np.ma.getmaskarray(column), np.zeros(len(column), bool)
+        if data.dtype.kind in "iu":
+            cells = (np.minimum(data, 2**63 - 1) if data.dtype == np.uint64 else data).astype(np.int64, copy=False)
+        elif data.dtype.kind == "f":
+            is_missing, is_wrong = is_missing | np.isnan(data), data != np.trunc(data)
+            cells = np.where(is_missing, 0, data.astype(np.float64)).clip(-(2.0**63), 2.0**63 - 1024).astype(np.int64)
+        else:
+            is_missing = is_missing | [value is None or value != value for value in data]
+            is_wrong = ~np.array(list(map(_is_whole, data)))
+            cells = np.array([min(max(int(value), -(2**63)), 2**63 - 1) if _is_whole(value) else 0 for value in data])
+        if (is_wrong := is_wrong & ~is_missing).any():
+            row = int(is_wrong.argmax())
+            raise CoordinateError(f"{where(row)}: the coordinate on axis {axis} {complaint(column[row], 0)}.")
+        yield column, cells, is_missing
+
+
 def encode(space: KeySpace, groups: Sequence[Array], where: Callable[[int], str]) -> Array:
     """The keys of points whose axes are in `groups`, of one or several columns each. `where` names a row."""
-    width = sum(1 if group.ndim == 1 else group.shape[1] for group in groups)
-    if width != space.ndim:
-        raise CoordinateError(f"{where(0)} has {width} coordinates, but {space.ndim} axes are indexed. {WIDTH_ADVICE}")
+    _check_width(space.ndim, groups, where)
     whole = [_as_int64(group) for group in groups]
     if (keys := space.try_encode(whole)) is not None:
         return keys
     coords = np.column_stack(whole)
     row, axis = divmod(int(((coords < 0) | (coords >= space.shape)).argmax()), space.ndim)
-    columns = [column for group in groups for column in ([group] if group.ndim == 1 else group.T)]
+    columns = _columns(groups)
     raise CoordinateError(
-        f"{where(row)}: the coordinate on axis {axis} {_complaint(columns[axis][row], space.shape[axis])}."
+        f"{where(row)}: the coordinate on axis {axis} {complaint(columns[axis][row], space.shape[axis])}."
     )
 
 

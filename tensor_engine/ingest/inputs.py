@@ -24,6 +24,7 @@ from tensor_engine.ingest.frames import (
     pandas_column,
 )
 from tensor_engine.ingest.intake import Feed, Intake, TableIntake, check_unused
+from tensor_engine.ingest.margins import Margins
 from tensor_engine.ingest.tables import ArrayTable, Converted, Table, WithValues
 from tensor_engine.model import Array, KeySpace
 from tensor_engine.runtime import portable_shuffles
@@ -45,6 +46,8 @@ class Options:
     shape: tuple[int, ...] | None = None
     #: The name of each indexed axis, if the source has names for them.
     dims: tuple[str, ...] | None = None
+    #: Whether coordinates may be off their axes.
+    is_unbounded: bool = False
 
     @property
     def choice(self) -> tuple[Sequence[Any] | None, Any, int, tuple[str, ...] | None]:
@@ -296,7 +299,7 @@ def _value_block(options: Options, block: Any) -> Table | list[Array]:
 
 def open_entries(coords: Any, values: Any, space: KeySpace, options: Options) -> Intake:
     """`values` is None, a column's name, a number, an array, or an iterable of arrays."""
-    options = replace(options, shape=space.shape)
+    options = replace(options, shape=space.shape, is_unbounded=isinstance(space, Margins) and space.mode != "refuse")
     if isinstance(values, str):
         options, values = replace(options, value=values), None
     table = _table(coords, options)

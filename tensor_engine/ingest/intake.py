@@ -5,6 +5,7 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from operator import methodcaller
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from tensor_engine.dense import UnevenError, in_step
 from tensor_engine.errors import BudgetError, UsageError
 from tensor_engine.ingest.checks import checked_values, encode
+from tensor_engine.ingest.margins import Margins
 from tensor_engine.ingest.rebatch import Rebatcher
 from tensor_engine.ingest.tables import Columns, Table
 from tensor_engine.model import Array, Block, KeySpace, Schema
@@ -52,6 +54,8 @@ def _where(label: str, start: int, row: int) -> str:
 
 
 def _block(space: KeySpace, columns: list[Array], has_values: bool, where: Callable[[int], str]) -> Block:
+    if isinstance(space, Margins):
+        return Block(space.admit(columns, where))
     if has_values:
         return Block(encode(space, columns[:-1], where), checked_values(columns[-1], where))
     return Block(encode(space, columns, where))
@@ -91,6 +95,32 @@ class TableIntake(Intake):
             table = table.for_workers(job)
         read = partial(_read_rows, self.space, self.dtype is not None, lift)
         return (Partition(partial(read, rows), rows.count, inputs=rows.inputs) for rows in table.partitions(length))
+
+
+def _inside(margins: Margins, space: KeySpace, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+    for block in blocks:
+        corners = margins.decode(block.keys, by_axis=True)
+        if (corners := np.delete(corners, margins.overhanging(corners), axis=1)).size:
+            yield Block(space.encode(*corners))
+
+
+class InsideOnly(Intake):
+    """Those points of an intake with `Margins` that are on the source. Its count is only a bound."""
+
+    exact = False
+
+    def __init__(self, points: Intake, margins: Margins) -> None:
+        self._points, self._margins, self.space = points, margins, KeySpace(margins.sizes)
+        self.count, self.need, self.is_plain, self.is_in_dask = (
+            points.count,
+            points.need,
+            points.is_plain,
+            points.is_in_dask,
+        )
+
+    def partitions(self, job: Job, schema: Schema, length: int, lift: Lift | None = None) -> Iterator[Blocks]:
+        inside = partial(_inside, self._margins, self.space)
+        return map(methodcaller("then", inside), self._points.partitions(job, Schema.of(self._margins), length))
 
 
 def check_unused(blocks: Any) -> None:

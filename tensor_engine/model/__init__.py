@@ -8,7 +8,7 @@ from tensor_engine.kernels import Array
 from tensor_engine.model.aggregator import Aggregator, Combine, combine_neighbours, combined, no_columns, sum_columns
 from tensor_engine.model.block import Block, Field, Schema, batches, concatenate, exact_batches
 from tensor_engine.model.box import Box, Span, below, move, moving_bytes, tidy
-from tensor_engine.model.casts import cast_values, differs, fill_of
+from tensor_engine.model.casts import cast_values, checked_cast, differs, fill_of
 from tensor_engine.model.duplicates import check_duplicates, duplicates_aggregator
 from tensor_engine.model.fibres import best_of_fibres, fibre_edges, fibre_indices, reversed_order, whole_fibres
 from tensor_engine.model.filters import filtered, in_band, in_share, outside_box
@@ -84,6 +84,7 @@ __all__ = [
     "broadcast_shapes",
     "cast_values",
     "check_duplicates",
+    "checked_cast",
     "checked_shape",
     "combine_neighbours",
     "combined",

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.dense import Source
+from tensor_engine.dense.footprint import Footprint
 from tensor_engine.ingest import Intake, Lift
 from tensor_engine.model import Aggregator, Array, Block, Box, Combine, KeySpace, Projection
 from tensor_engine.plan.join_costs import JoinCosts
@@ -217,6 +218,29 @@ class Shuffle(Stage):
     costs: JoinCosts
     is_numbered: bool
     sorts = 2
+
+
+@dataclass(eq=False)
+class Route(Stage):
+    """Points with the values of sources, in their own order: send them to their chunks, and put the answers back.
+
+    `groups` has the numbers of each footprint's sources. The rest is as for the node LookUp.
+    """
+
+    footprints: Sequence[Footprint]
+    groups: Sequence[Sequence[int]]
+    space: KeySpace
+    is_numbered: bool
+    fills: Sequence[Any]
+
+
+@dataclass(eq=False)
+class Regroup(Action):
+    """A function of sorted entries, of which it takes `size` to make each one. Those lie in a range of `span` keys."""
+
+    function: Callable[[Block], Block]
+    size: int
+    span: int
 
 
 @dataclass(eq=False)

@@ -12,6 +12,7 @@ from tensor_engine.plan.actions import (
     LoadSource,
     PanelProduct,
     PickRows,
+    Route,
     Shuffle,
     SlabJoin,
     Spool,
@@ -49,8 +50,8 @@ def _need(group: Group) -> MinMemory:
     reading = sum(totals[each] for stage in group for each in stage.inputs)
     reading -= sum(totals[scanned(stage)] for stage in group[1:])  # The stages of a group read one input.
     own = sum(stage.need.nbytes for stage in group)
-    # A shuffle is done with its input before it reads a chunk.
-    nbytes = max(own, reading) if isinstance(group[0].action, Shuffle) else own + reading
+    # A join of either kind is done with its input before it reads a chunk.
+    nbytes = max(own, reading) if isinstance(group[0].action, Shuffle | Route) else own + reading
     return replace(max((each.need for each in (*group, *operators)), key=attrgetter("nbytes")), nbytes=nbytes)
 
 
@@ -63,6 +64,8 @@ def _scratch(stage: Operator) -> int:
     ):
         return 0
     given = stage if isinstance(stage.action, PanelProduct) else stage.inputs[0]
+    if isinstance(stage.action, Route):
+        return given.max_entries * sum(footprint.scratch_bytes for footprint in stage.action.footprints)
     return given.max_entries * (stage.schema.entry_bytes + given.schema.entry_bytes * isinstance(stage.action, Shuffle))
 
 
@@ -110,8 +113,8 @@ class Plan:
 
     @property
     def pass_count(self) -> int:
-        """A shuffle makes two, as it reads its own first sort."""
-        shuffles = sum(isinstance(stage.action, Shuffle) for stage in self.stages)
+        """A join that shuffles or routes makes two, as it reads its own requests."""
+        shuffles = sum(isinstance(stage.action, Shuffle | Route) for stage in self.stages)
         return max(1, sum(each.is_long for each in self.passes) + shuffles)
 
     def _peak(self, amount: Callable[[Operator], int]) -> int:

@@ -223,6 +223,10 @@ class Job:
             graph[key] = DaskTask(key, call, *(TaskRef(chunk.key) for chunk in call.inputs))
         return self.scheduler.submit_graph(graph, keys)
 
+    def report(self, phase: str, done: int, total: int | None) -> None:
+        """The progress of work that the driver does itself."""
+        self._progress.update(phase, done, total)
+
     def check_running(self) -> None:
         self.scheduler.check_open()
         if self._stopped.is_set():

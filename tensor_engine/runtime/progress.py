@@ -1,7 +1,11 @@
 """Telling the user how far a job is."""
 
+import contextvars
+import html
+import math
 import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -9,11 +13,71 @@ from typing import Any, TypeAlias
 ProgressCallback: TypeAlias = Callable[[str, int, int | None], object]
 
 _QUIET_SECONDS = 0.5  # unless a bar was asked for, jobs that end sooner show none
+_REDRAW_SECONDS = 0.2  # each drawing in a notebook is a message to the browser
 _display = threading.Lock()  # a terminal has room for one live display
 
+_Phases: TypeAlias = dict[str, tuple[int, int | None]]
 
-def _is_interactive() -> bool:
-    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+def _in_notebook() -> bool:
+    return hasattr(sys.modules["IPython"].get_ipython(), "kernel") if "IPython" in sys.modules else False
+
+
+class _TerminalBars:
+    def __init__(self, transient: bool) -> None:
+        from rich import progress
+        from rich.console import Console
+
+        self._rows: dict[str, Any] = {}
+        self._bars = progress.Progress(
+            "{task.description}",
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            "{task.completed:,} entries",
+            progress.TimeElapsedColumn(),
+            console=Console(stderr=True),
+            transient=transient,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self._bars.start()
+
+    def draw(self, phases: _Phases, phase: str) -> None:
+        done, total = phases[phase]
+        if phase not in self._rows:
+            self._rows[phase] = self._bars.add_task(phase, total=total)
+        self._bars.update(self._rows[phase], completed=done, total=total)
+
+    def close(self, phases: _Phases) -> None:
+        self._bars.stop()
+
+
+class _NotebookBars:
+    """An output of plain HTML that is replaced as the job goes on. rich's live display would need ipywidgets."""
+
+    def __init__(self, transient: bool) -> None:
+        from IPython.display import display
+
+        self._transient, self._drawn = transient, -math.inf
+        self._output = display(self._content({}), raw=True, display_id=True)
+
+    @staticmethod
+    def _content(phases: _Phases) -> dict[str, str]:
+        lines, rows = [], []
+        for phase, (done, total) in phases.items():
+            count = f"{done:,} entries" if total is None else f"{done:,} of {total:,} entries"
+            bar = "<progress>" if total is None else f'<progress value="{done if total else 1}" max="{total or 1}">'
+            lines.append(f"{phase}: {count}")
+            rows.append(f"<tr><td>{html.escape(phase)}</td><td>{bar}</progress></td><td>{count}</td></tr>")
+        return {"text/plain": "\n".join(lines), "text/html": f"<table>{''.join(rows)}</table>" * bool(rows)}
+
+    def draw(self, phases: _Phases, phase: str) -> None:
+        if time.monotonic() - self._drawn > _REDRAW_SECONDS or phases[phase][0] in (0, phases[phase][1]):
+            self._drawn = time.monotonic()
+            self._output.update(self._content(phases), raw=True)
+
+    def close(self, phases: _Phases) -> None:
+        self._output.update(self._content({} if self._transient else phases), raw=True)
 
 
 class Progress:
@@ -21,46 +85,26 @@ class Progress:
 
     def __init__(self, setting: bool | ProgressCallback | None) -> None:
         self._callback = setting if callable(setting) else None
-        self._phases: dict[str, tuple[int, int | None]] = {}
-        self._rows: dict[str, Any] = {}
-        self._bars: Any = None
+        self._phases: _Phases = {}
+        self._bars: _TerminalBars | _NotebookBars | None = None
         self._lock = threading.RLock()
         self._timer: threading.Timer | None = None
         self._closed = False
         if setting is True:
             self._show(transient=False)
-        elif setting is None and _is_interactive():
-            self._timer = threading.Timer(_QUIET_SECONDS, self._show, kwargs={"transient": True})
+        elif setting is None and (_in_notebook() or (sys.stderr is not None and sys.stderr.isatty())):
+            # A notebook's kernel finds the cell that an output belongs to in the context.
+            self._timer = threading.Timer(_QUIET_SECONDS, contextvars.copy_context().run, [self._show, True])
             self._timer.daemon = True
             self._timer.start()
 
     def _show(self, transient: bool) -> None:
-        from rich import progress
-        from rich.console import Console
-
         with self._lock:
             if self._closed or not _display.acquire(blocking=False):
                 return
-            self._bars = progress.Progress(
-                "{task.description}",
-                progress.BarColumn(),
-                progress.TaskProgressColumn(),
-                "{task.completed:,} entries",
-                progress.TimeElapsedColumn(),
-                console=Console(stderr=True),
-                transient=transient,
-                redirect_stdout=False,
-                redirect_stderr=False,
-            )
-            self._bars.start()
+            self._bars = (_NotebookBars if _in_notebook() else _TerminalBars)(transient)
             for phase in self._phases:
-                self._draw(phase)
-
-    def _draw(self, phase: str) -> None:
-        done, total = self._phases[phase]
-        if (row := phase.partition(":")[0]) not in self._rows:  # What follows a colon is the state of an iteration.
-            self._rows[row] = self._bars.add_task(phase, total=total)
-        self._bars.update(self._rows[row], description=phase, completed=done, total=total)
+                self._bars.draw(self._phases, phase)
 
     def update(self, phase: str, done: int, total: int | None) -> None:
         if self._callback:
@@ -68,7 +112,7 @@ class Progress:
         with self._lock:
             self._phases[phase] = done, total
             if self._bars:
-                self._draw(phase)
+                self._bars.draw(self._phases, phase)
 
     def close(self) -> None:
         if self._timer:
@@ -77,5 +121,5 @@ class Progress:
             self._closed = True
             bars, self._bars = self._bars, None
         if bars:
-            bars.stop()
+            bars.close(self._phases)
             _display.release()

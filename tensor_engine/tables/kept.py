@@ -1,6 +1,6 @@
 """Record batches between tasks: in memory while there is room, and in scratch space beyond that."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,7 +49,3 @@ def keep(
             kept.append(_keep(task, batch, lifetime, scratch))
         del batch
     return kept
-
-
-def read_kept(kept: Sequence[KeptBatch], task: Task | None = None) -> Iterator[Any]:
-    return (each.read() for each in kept)

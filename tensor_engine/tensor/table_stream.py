@@ -104,8 +104,11 @@ class TableStream(OneUse):
         """Print the steps that the stream takes, with its passes, sorts and scratch space. This does not use it up."""
         print(self._rows.explanation(self._engine))
 
+    def _with_index(self, paced: bool = True) -> Generator[Any, None, None]:
+        return _batches(self._open(), self._rows, self._phase, paced=paced)
+
     def _items(self, paced: bool = True) -> Generator[Any, None, None]:
-        return _only(self.schema.names, _batches(self._open(), self._rows, self._phase, paced=paced))
+        return _only(self.schema.names, self._with_index(paced))
 
     def collect(self) -> Any:
         """All the rows as an Arrow table, in memory."""
@@ -116,7 +119,7 @@ class TableStream(OneUse):
     def to_pandas(self) -> Any:
         """All the rows as a pandas DataFrame, in memory. Rows that came from a frame have its index."""
         import_extra("pandas", "xarray")
-        return _frame(self._rows.schema, list(_batches(self._open(), self._rows, self._phase, paced=False)))
+        return _frame(self._rows.schema, list(self._with_index(paced=False)))
 
     def to_parquet(self, path: Any, *, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
         """Write the rows to a path or URL, which must be new unless `overwrite`.

@@ -40,6 +40,7 @@ from tensor_engine.store import Snapshot, TensorData
 from tensor_engine.store.append import Batch, append
 from tensor_engine.tensor import appending, elementwise, labelled, reductions, selecting
 from tensor_engine.tensor.build import BuildOptions, Destination, as_node, destination
+from tensor_engine.tensor.dense_output import write_out
 from tensor_engine.tensor.grouping import Coarsened, GroupBy
 from tensor_engine.tensor.indexing import index
 from tensor_engine.tensor.reductions import Axes, integers
@@ -346,8 +347,22 @@ class SparseTensor(NDArrayOperatorsMixin):
         node = selecting.without(self, indexers, named, engine := self._under(engine))
         return SparseTensor(node, engine, None if self._snapshot else self._axes)
 
-    def todense(self, *, engine: Engine | None = None) -> Array:
-        """All the cells as a NumPy array, in memory."""
+    def todense(
+        self,
+        *,
+        engine: Engine | None = None,
+        out: Any = None,
+        overwrite: bool = False,
+        storage_options: StorageOptions = None,
+    ) -> Any:
+        """All the cells as a NumPy array, in memory, or else written to `out` within the budget.
+
+        `out` is a NumPy, zarr or h5py array, which is returned. A path or URL becomes a zarr group that xarray opens,
+        with the labels as coordinates and the cells as the array ``value``, which is returned. With `overwrite` it
+        may replace such a group.
+        """
+        if out is not None:
+            return write_out(self._node, self._axes, out, overwrite, storage_options, self._under(engine))
         dense = (
             np.full(self.shape, self.fill_value) if any(self.fill_value.tobytes()) else np.zeros(self.shape, self.dtype)
         )

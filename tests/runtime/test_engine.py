@@ -4,8 +4,10 @@ import os
 import pickle
 import signal
 import subprocess
+import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -139,6 +141,16 @@ def test_closing_the_engine_ends_its_jobs(engine, scratch):
 def test_a_bar_is_drawn(capsys):
     te.sorted_coords(np.arange(1234), 1234, engine=te.Engine(progress=True)).collect()
     assert "1,234 entries" in capsys.readouterr().err
+
+
+def test_a_notebook_gets_a_bar_without_widgets(monkeypatch):
+    shown = []
+    output = SimpleNamespace(update=lambda content, raw: shown.append(content))
+    monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: SimpleNamespace(kernel=None)))
+    monkeypatch.setitem(sys.modules, "IPython.display", SimpleNamespace(display=lambda *content, **options: output))
+    te.sorted_coords(np.arange(1234), 1234, engine=te.Engine(progress=True)).collect()
+    assert '<progress value="0" max="1234">' in shown[0]["text/html"]
+    assert shown[-1]["text/plain"].startswith("sort: 1,234 of 1,234 entries")
 
 
 def test_copies_of_an_engine_share_its_budget(engine):

@@ -57,6 +57,8 @@ class Parser:
     extent: tuple[list[int], list[int]] = field(default_factory=lambda: ([], []))
     #: In a format whose lines are the rows of a matrix, how many have been read. Each copy numbers them from 0.
     height: int = 0
+    #: Whether an index may be any integer.
+    is_unbounded: bool = False
 
     @property
     def need(self) -> MinMemory:
@@ -192,6 +194,8 @@ class Parser:
         return [axis.astype(np.int64, copy=False) for axis in axes] + values
 
     def _limits(self, axis: int) -> tuple[int, int]:
+        if self.is_unbounded:
+            return -MAX_AXIS_SIZE, MAX_AXIS_SIZE
         size = MAX_AXIS_SIZE if self.shape is None else self.shape[axis]
         return (0, size) if self.bases is None else (self.bases[axis], self.bases[axis] + size - 1)
 

@@ -1,18 +1,32 @@
 """Lowering the main job, and the building of tensors."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tensor_engine.ingest import Intake, Lift, encode
+from tensor_engine.dense.footprint import MOST_KEY_BITS, footprints_of, joint_need
+from tensor_engine.ingest import Intake, Lift, Margins, encode
 from tensor_engine.model import Aggregator, Array, Block, KeySpace, Projection, Schema
-from tensor_engine.plan.actions import Apply, Fetch, FetchRows, Ingest, NumberRows, PickRows, Shuffle, SlabJoin, Sort
+from tensor_engine.plan.actions import (
+    Apply,
+    Fetch,
+    FetchRows,
+    Ingest,
+    NumberRows,
+    PickRows,
+    Regroup,
+    Route,
+    Shuffle,
+    SlabJoin,
+    Sort,
+)
 from tensor_engine.plan.join_costs import POINTS_SHARE, ROWS, JoinCosts
 from tensor_engine.plan.lowering.context import Lowering, distinct_prefixes
 from tensor_engine.plan.lowering.reduce import finished
-from tensor_engine.plan.nodes.base import UNBOUNDED
+from tensor_engine.plan.nodes.base import UNBOUNDED, Empty
 from tensor_engine.plan.nodes.points import Convert, Distinct, LookUp
 from tensor_engine.plan.operator import Operator
 from tensor_engine.runtime import MinMemory
@@ -133,23 +147,86 @@ def _gather_by_point(context: Lowering, node: LookUp, numbered: Operator, tensor
     return context.in_order(Operator(answer, "key by row", [found], schema=node.schema, is_ordered=False))
 
 
-def lower_look_up(context: Lowering, node: LookUp, inputs: Sequence[Operator]) -> Operator:
-    points, *tensors = inputs
-    if not node.is_numbered:
-        return _sorted_look_up(context, node, points, tensors)
+def _routed(context: Lowering, node: LookUp, points: Operator) -> Operator | None:
+    """None unless the sources are dense, and requests to them have keys of one word."""
+    if len(node.inputs) > 1:
+        return None
+    sources = [source for source in node.sources if source]
+    uses = [(node.axes, node.window, ())] * len(sources)
+    footprints, groups = footprints_of(sources, uses, context.limits.pool // context.limits.threads // 4)
+    if any(footprint.key_bits > MOST_KEY_BITS for footprint in footprints):
+        return None
+    action = Route(footprints, groups, node.inputs[0].space, node.is_numbered, node.fills)
+    label = f"route to their chunks, read {', '.join(source.label for source in sources)}, and put back"
+    return Operator(action, label, [points], schema=node.schema, is_ordered=True, need=joint_need(footprints))
+
+
+def _numbered(context: Lowering, points: Operator, must_count: bool) -> Operator:
     assert isinstance(points.action, Ingest)
-    intake, limits = points.action.intake, context.limits
-    costs = None if tensors else context.join_costs([source for source in node.sources if source], node.axes)
-    is_resident = costs is not None and not costs.chunked
+    intake = points.action.intake
     # Numbering takes exact counts. dask has to compute its collections all at once, and cannot wait for a consumer.
-    if not intake.exact or intake.is_in_dask or (intake.count is None and not is_resident):
+    if not intake.exact or intake.is_in_dask or (intake.count is None and must_count):
         points = context.spooled(points)
     schema = Schema.of(ROWS, points.schema.fields[0])
-    numbered = Operator(NumberRows(), "number the rows", [points], schema=schema, is_ordered=True)
-    if costs is None:
-        return _gather_by_point(context, node, numbered, tensors)
+    return Operator(NumberRows(), "number the rows", [points], schema=schema, is_ordered=True)
+
+
+def _window_cells(margins: Margins, block: Block) -> Block:
+    """Cell j of row i gets the number ``2 * (i * cells + j)``, or the next if it is off the source."""
+    corners, offsets = margins.decode(block.values, by_axis=True), np.indices(margins.extents).reshape(margins.ndim, -1)
+    cells = (
+        (corners[:, :, None] + offsets[:, None])
+        .reshape(margins.ndim, -1)
+        .clip(0, np.subtract(margins.sizes, 1)[:, None])
+    )
+    numbers = 2 * (block.first * offsets.shape[1] + np.arange(cells.shape[1])) + margins.off_cells(corners).reshape(-1)
+    return Block(numbers.astype(ROWS.dtype), KeySpace(margins.sizes).encode(*cells))
+
+
+def _windows(window: tuple[int, ...], fills: Sequence[Any], block: Block) -> Block:
+    size, columns = math.prod(window), [column.copy() for column in block.columns]
+    for column, fill in zip(columns, fills, strict=False):
+        column[block.keys & 1 == 1] = fill
+    keys = block.keys[::size] // (2 * size)
+    return Block(keys, *(column.reshape(len(keys), *window, *column.shape[1:]) for column in columns))
+
+
+def _cell_by_cell(context: Lowering, node: LookUp, margins: Margins, inputs: Sequence[Operator]) -> Operator:
+    """Each cell of each window is gathered as a point of its own."""
+    size, space, numbered = math.prod(margins.extents), KeySpace(margins.sizes), _numbered(context, inputs[0], True)
+    plain = LookUp([Empty(space.shape, np.False_), *node.inputs[1:]], node.sources, node.axes, True)
+    action = Apply(partial(_window_cells, margins), 24 * space.ndim + 48, growth=2 * size)
+    facts: Any = {"schema": Schema.of(ROWS, *Schema.of(space).fields), "max_entries": 2 * size * numbered.max_entries}
+    cells = Operator(action, "list the cells", [numbered], **facts)
+    if inputs[1:]:
+        found = _gather_by_point(context, plain, cells, inputs[1:])
+    else:
+        found = _shuffled(cells, context.join_costs([source for source in node.sources if source], node.axes), True)
+    regroup = Regroup(partial(_windows, node.window or (), node.fills), size, 2 * size)
+    need = MinMemory(4 * node.schema.entry_bytes + size * action.entry_bytes, "the values of one point")
+    return Operator(regroup, "put the cells together", [found], schema=node.schema, need=need)
+
+
+def lower_look_up(context: Lowering, node: LookUp, inputs: Sequence[Operator]) -> Operator:
+    points, *tensors = inputs
+    if node.margins:
+        if not (routed := _routed(context, node, points)) and not node.is_numbered:
+            raise ValueError(
+                'Sorted points cannot be filled from a sparse or vast source. Use gather, or outside="drop".'
+            )
+        return routed or _cell_by_cell(context, node, node.margins, inputs)
+    if not node.is_numbered:
+        return _sorted_look_up(context, node, points, tensors)
+    if tensors:
+        return _gather_by_point(context, node, _numbered(context, points, True), tensors)
+    limits, costs = context.limits, context.join_costs([source for source in node.sources if source], node.axes)
     count = points.max_entries  # Each point is held with its row number, and is sorted by chunk through 8 bytes more.
     fits = count * (costs.point_bytes(1) + 16) <= limits.memory * POINTS_SHARE and not _is_in_dask(costs)
-    if is_resident or (fits and not (limits.parallel > 1 and costs.is_mostly_reading(count))):
+    if not costs.chunked or (fits and not (limits.parallel > 1 and costs.is_mostly_reading(count))):
+        numbered = _numbered(context, points, bool(costs.chunked))
         return Operator(PickRows(costs), f"read {_label(costs)}", [numbered], schema=node.schema, need=costs.need)
-    return _shuffled(numbered, costs, True)
+    # A shuffle traces a view's cells to the stored chunks, and takes the requests of a very long row a few at a time.
+    routed = _routed(context, node, points) if all(each.inner is each for each in costs.selections) else None
+    if routed and routed.need.nbytes <= costs.need.nbytes + limits.pool // limits.threads // 4:
+        return routed
+    return _shuffled(_numbered(context, points, True), costs, True)

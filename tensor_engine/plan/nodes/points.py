@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.dense import Source
-from tensor_engine.ingest import Intake
+from tensor_engine.ingest import Intake, Margins
 from tensor_engine.model import Aggregator, Field, KeySpace, leading
 from tensor_engine.plan.join_costs import ROWS
 from tensor_engine.plan.nodes.base import UNBOUNDED, Node, Unary
@@ -41,26 +41,39 @@ class LookUp(Node):
 
     Coordinate i of a point indexes axis ``axes[i]`` of a dense source. Where a source is None it is a tensor: the
     next of the other inputs, whose leading axes are those of the points. If `is_numbered`, the points keep their
-    order and their repeats, and the keys are their row numbers.
+    order and their repeats, and the keys are their row numbers. If the points' space has margins, they may stand for
+    windows, and `fills` has each source's value for cells that are off it.
     """
 
     def __init__(
-        self, nodes: Sequence[Node], sources: Sequence[Source | None], axes: tuple[int, ...], is_numbered: bool
+        self,
+        nodes: Sequence[Node],
+        sources: Sequence[Source | None],
+        axes: tuple[int, ...],
+        is_numbered: bool,
+        fills: Sequence[Any] = (),
     ) -> None:
-        self.sources, self.axes, self.is_numbered = sources, axes, is_numbered
+        self.sources, self.axes, self.is_numbered, self.fills = sources, axes, is_numbered, fills
         points, tensors = nodes[0], iter(nodes[1:])
+        self.margins = points.space if isinstance(points.space, Margins) else None
+        self.window = self.margins.window if self.margins else None
         columns = []
         for source in sources:
             data, indexed = (source, axes) if source else (next(tensors), range(len(axes)))
-            columns.append(Field(data.dtype, tuple(n for axis, n in enumerate(data.shape) if axis not in indexed)))
-        super().__init__(nodes, (sources, axes, is_numbered), ROWS if is_numbered else points.space, None, 0, columns)
+            others = (size for axis, size in enumerate(data.shape) if axis not in indexed)
+            columns.append(Field(data.dtype, (*(self.window or ()), *others)))
+        super().__init__(
+            nodes, (sources, axes, is_numbered, fills), ROWS if is_numbered else points.space, None, 0, columns
+        )
         self.order, self.max_entries, self.nnz = self.row_major, points.max_entries, points.nnz
 
 
-def look_up(points: Node, sources: Sequence[Source | Node], axes: tuple[int, ...], is_numbered: bool) -> Node:
+def look_up(
+    points: Node, sources: Sequence[Source | Node], axes: tuple[int, ...], is_numbered: bool, fills: Sequence[Any] = ()
+) -> Node:
     tensors = [transpose(each, leading(axes, each.ndim)) for each in sources if isinstance(each, Node)]
     return LookUp(
-        [points, *tensors], [each if isinstance(each, Source) else None for each in sources], axes, is_numbered
+        [points, *tensors], [each if isinstance(each, Source) else None for each in sources], axes, is_numbered, fills
     )
 
 

@@ -1,0 +1,114 @@
+"""The command that samples gridded data."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import click
+
+import tensor_engine as te
+from tensor_engine.api import replacing
+from tensor_engine.cli import options
+from tensor_engine.storage import as_file, whole_file
+
+
+def _items(texts: Sequence[str]) -> list[str]:
+    return [item.strip() for text in texts for item in text.split(",")]
+
+
+def _by_dimension(convert: Callable[[str], Any], context: click.Context, parameter: Any, texts: Sequence[str]) -> Any:
+    """One value for all dimensions, or DIM=VALUE for some."""
+    pairs = [item.partition("=") for item in _items(texts)]
+    if len(pairs) == 1 and not pairs[0][1]:
+        return convert(pairs[0][0])
+    if not all(mark for _, mark, _ in pairs):
+        raise click.BadParameter("Give one value, or DIM=VALUE for each dimension.")
+    return {dim: convert(value) for dim, _, value in pairs} or None
+
+
+def _on(context: click.Context, parameter: Any, texts: Sequence[str]) -> dict[str, str] | None:
+    return {dim: column or dim for dim, _, column in (item.partition("=") for item in _items(texts))} or None
+
+
+def _in_options(message: str) -> str:
+    """With this command's options in place of the arguments of `te.sample`."""
+
+    def option(found: re.Match[str]) -> str:
+        value = re.sub(r"""[{}'" ]""", "", (found[2] or "").replace(": ", "="))
+        return f"--{found[1]} {value}".strip()
+
+    message = re.sub(r"""\b(on|method|tolerance|period|outside|variables)=(\{.*?\}|"\w+")?""", option, message)
+    return message.replace('or "drop"', "or drop").replace("decode=False", "--no-decode")
+
+
+def _write(table: te.TableStream, output: str, overwrite: bool) -> None:
+    from tensor_engine.formats import result_tables  # pyarrow is slow to load
+
+    is_csv = output == "-" or output.lower().endswith(".csv")
+    if overwrite and output != "-":
+        replacing.warn_of_columns(
+            as_file(output), result_tables.table_headings(table.schema) if is_csv else table.schema.names
+        )
+    if not is_csv:
+        table.to_parquet(output, overwrite=overwrite)
+        return
+    with table, nullcontext(sys.stdout.buffer) if output == "-" else whole_file(as_file(output), overwrite) as file:
+        result_tables.write_table_csv(file, table.schema, table)
+
+
+_amounts = partial(
+    click.option, multiple=True, metavar="[DIM=]AMOUNT,...", callback=partial(_by_dimension, options.number)
+)
+
+
+@click.command()
+@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+@click.argument("points")
+@click.option("-o", "--output", default="-", help="A .parquet or .csv path.  [default: CSV on stdout]")
+@click.option(
+    "--on", multiple=True, metavar="DIM=COLUMN,...", callback=_on, help="Each dimension's column.  [default: by name]"
+)
+@click.option(
+    "--method",
+    multiple=True,
+    metavar="[DIM=]NAME,...",
+    callback=partial(_by_dimension, str),
+    help="nearest, linear or exact.  [default: nearest]",
+)
+@_amounts("--tolerance", help="How far a point may be from the grid, as in time=30min,lat=0.5.")
+@_amounts("--period", help="The length after which an axis repeats, as in lon=360.")
+@click.option("--outside", type=click.Choice(["raise", "fill", "drop"]), default="raise", help="For rows off the grid.")
+@click.option("--decode/--no-decode", default=True, help="Whether to decode by the CF conventions.  [default: decode]")
+@click.option("--variables", multiple=True, metavar="A,B,...", help="Those to sample.  [default: all]")
+@click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
+@options.with_engine
+def sample(
+    sources: Sequence[str],
+    points: str,
+    output: str,
+    overwrite: bool,
+    method: Any,
+    variables: Sequence[str],
+    **settings: Any,
+) -> None:
+    """Write the rows of POINTS with the values of the gridded SOURCE at their times and places.
+
+    SOURCE is a zarr group or a netCDF file, or several, or a pattern. POINTS is Parquet or CSV.
+    """
+    if output != "-" and os.path.splitext(output.rstrip("/"))[1].lower() not in (".parquet", ".pq", ".csv"):
+        raise click.BadParameter(f"{output} must end in .parquet or .csv.", param_hint="-o")
+    if output != "-" and as_file(output.rstrip("/")) in [as_file(path.rstrip("/")) for path in sources]:
+        raise click.BadParameter(f"{output} is an input. Choose another name.", param_hint="-o")
+    try:
+        _write(
+            te.sample(sources, points, method=method or "nearest", variables=_items(variables) or None, **settings),
+            output,
+            overwrite,
+        )
+    except (ValueError, TypeError) as error:
+        error.args = (_in_options(str(error)),)
+        raise

@@ -1,0 +1,170 @@
+"""Runs of requests in buckets of neighbouring chunks, and the way back to their first order."""
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from tensor_engine.dense.footprint import Footprint
+from tensor_engine.kernels import LazyModule
+from tensor_engine.model import Array
+from tensor_engine.runtime import Lease, Lifetime, ScratchDir, ScratchFile, Task
+
+_kernels = LazyModule("tensor_engine.kernels.route")
+_BUCKET = np.dtype(np.uint16)
+
+
+@dataclass(frozen=True, slots=True)
+class _Held:
+    """As a ScratchFile, in memory."""
+
+    data: Array
+    edges: Array
+    lease: Lease
+
+    def segments(self, start: int, stop: int) -> Self:
+        return replace(self, edges=self.edges[start : stop + 1])
+
+    def start_read(self) -> Callable[[], Any]:
+        return lambda: self.data[self.edges[0] : self.edges[-1]]
+
+
+#: Bytes in segments, of which any stretch can be read.
+Spill = _Held | ScratchFile
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where spills go: in memory while there is room, if they `may_stay`, and else in `scratch`."""
+
+    scratch: ScratchDir
+    may_stay: bool
+
+    def keep(self, task: Task, array: Array, edges: Array) -> Spill:
+        """`edges` count the array's rows."""
+        data, edges = array.reshape(-1).view(np.uint8), edges * (array.nbytes // max(1, len(array)))
+        if self.may_stay and (lease := task.hold(data.nbytes + edges.nbytes, Lifetime.JOB)):
+            return _Held(data, edges, lease)
+        return ScratchFile.write(task, data, edges, self.scratch)
+
+
+def size_of(spill: Spill) -> int:
+    return int(spill.edges[-1] - spill.edges[0])
+
+
+def joined(spills: Sequence[Spill], dtype: np.dtype[Any], row_bytes: int) -> Array:
+    """Their bytes in turn, as a new matrix. Object storage fetches them side by side."""
+    data, start = np.empty(sum(map(size_of, spills)), np.uint8), 0
+    waiting = [spill.start_read() for spill in reversed(spills) if size_of(spill)]
+    while waiting:
+        piece = np.frombuffer(waiting.pop()(), np.uint8)
+        data[start : start + len(piece)] = piece
+        start += len(piece)
+    return data.view(dtype).reshape(-1, row_bytes // dtype.itemsize)
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """The chunks from `first` on, ``2**shift`` to a bucket."""
+
+    first: int
+    shift: int
+    count: int
+
+    @classmethod
+    def over(cls, first: int, last: int, most: int) -> Self:
+        shift = ((last - first) // most).bit_length()
+        return cls(first, shift, ((last - first) >> shift) + 1)
+
+
+@dataclass(frozen=True)
+class Run:
+    #: With a segment for each bucket.
+    requests: Spill
+    #: The bucket of each request as they came, then the length of each batch with the asker's note.
+    order: Spill
+
+
+@dataclass
+class Touched:
+    """The least and the greatest chunk that is asked for in each bucket, and of a source in dask all of them."""
+
+    lows: Array
+    highs: Array
+    chunks: Array
+
+    @classmethod
+    def none(cls, buckets: Buckets) -> Self:
+        return cls(np.full(buckets.count, 2**63 - 1), np.full(buckets.count, -1), np.empty(0, np.int64))
+
+    def add(self, other: "Touched") -> None:
+        np.minimum(self.lows, other.lows, out=self.lows)
+        np.maximum(self.highs, other.highs, out=self.highs)
+        if len(other.chunks):
+            self.chunks = np.union1d(self.chunks, other.chunks)
+
+
+class RunWriter:
+    """Takes one task's batches of requests."""
+
+    def __init__(self, footprint: Footprint, buckets: Buckets, place: Place, task: Task) -> None:
+        self._footprint, self._buckets, self._place, self._task = footprint, buckets, place, task
+        self._batches: list[tuple[Array, Array, Any]] = []
+        self._counts = np.zeros(buckets.count, np.int64)
+        self.touched = Touched.none(buckets)
+
+    def add(self, requests: Array, note: Any) -> None:
+        """`note` comes back with the batch's answers."""
+        bits, numbers = self._footprint.place_bits, np.empty(len(requests), _BUCKET)
+        base, shift = np.uint64(self._buckets.first << bits), np.uint64(self._buckets.shift + bits)
+        _kernels.count_buckets(requests, base, shift, numbers, self._counts)
+        self._batches.append((requests, numbers, note))
+
+    def write(self) -> Run:
+        """The batches since the last run."""
+        footprint, edges = self._footprint, np.concatenate([[0], self._counts.cumsum()])
+        ordered, cursors = np.empty((edges[-1], 1 + len(footprint.linear)), footprint.request_dtype), edges.copy()
+        for requests, numbers, _ in self._batches:
+            _kernels.distribute(requests, numbers, cursors, ordered)
+        notes = np.frombuffer(pickle.dumps([(len(numbers), note) for _, numbers, note in self._batches]), np.uint8)
+        order = np.concatenate([*(numbers.view(np.uint8) for _, numbers, _ in self._batches), notes])
+        self._batches = []
+        self._note_chunks(ordered[:, 0], edges)
+        self._counts[:] = 0
+        keep, order_edges = self._place.keep, np.array([0, len(order) - len(notes), len(order)])
+        return Run(keep(self._task, ordered, edges), keep(self._task, order, order_edges))
+
+    def _note_chunks(self, keys: Array, edges: Array) -> None:
+        own, used, bits = Touched.none(self._buckets), np.flatnonzero(self._counts), self._footprint.place_bits
+        if not self._buckets.shift:
+            own.lows[used] = own.highs[used] = self._buckets.first + used
+        elif len(used):
+            own.lows[used] = np.minimum.reduceat(keys, edges[used]) >> bits
+            own.highs[used] = np.maximum.reduceat(keys, edges[used]) >> bits
+        if any(source.is_in_dask for source in self._footprint.sources):
+            own.chunks = np.unique(keys >> bits).astype(np.int64) if self._buckets.shift else own.lows[used]
+        self.touched.add(own)
+
+
+@dataclass(frozen=True)
+class Answered:
+    """The answers to one run: `pieces` hold them bucket by bucket, and `starts` has the first row of each bucket."""
+
+    order: Spill
+    starts: Array
+    pieces: Sequence[Spill]
+
+    def batches(self, footprint: Footprint) -> Iterator[tuple[Array, Any]]:
+        """The answers to each batch in the order of its requests, with its note."""
+        order, end = np.frombuffer(self.order.start_read()(), np.uint8), int(self.order.edges[1])
+        numbers, cursors, first = order[:end].copy().view(_BUCKET), self.starts.copy(), 0
+        notes: Iterable[tuple[int, Any]] = pickle.loads(order[end:].tobytes())
+        del order
+        ordered = joined(self.pieces, footprint.answer_dtype, footprint.answer_bytes)
+        for count, note in notes:
+            answers = np.empty((count, ordered.shape[1]), ordered.dtype)
+            _kernels.collect(ordered, numbers[first : first + count], cursors, answers)
+            first += count
+            yield answers, note

@@ -1,0 +1,285 @@
+"""Joining points in their own order without a sort: requests go to their chunks, and answers come back by position.
+
+1. Tasks turn points into requests, and write those as runs, in buckets of neighbouring chunks.
+2. A task takes some buckets from all runs, reads each of their chunks once, and writes the answers in the same order.
+3. A task takes one run's answers from all buckets, and undoes the move into buckets.
+
+A bucket that is too much for one task goes through the same three steps, with finer buckets.
+"""
+
+import bisect
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from operator import attrgetter, itemgetter
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensor_engine.dense.answers import answering
+from tensor_engine.dense.footprint import Footprint
+from tensor_engine.execute.join.buckets import Answered, Buckets, Place, Run, RunWriter, Spill, Touched, joined, size_of
+from tensor_engine.model import Array
+from tensor_engine.runtime import Chunk, Job, Lifetime, Partition, ScratchDir, Task, partition_size
+
+_RUN_SHARE = 0.6  # of a task's memory, for the requests that it holds with their answers
+_BATCH_SHARE = 0.25  # for the points that are turned into requests at once
+_DASK_SHARE = 0.25  # for the chunks that dask computes for it
+_LONGEST_RUN = 2**21  # requests
+_BUCKETS = 16, 1024  # the least and the most
+_BUCKET_BYTES = 2**15  # of a task's memory, that are worth a bucket
+_TASKS_PER_THREAD = 4  # chunks differ in cost
+_WORTH_A_TASK = 2**24  # bytes of chunks
+_REQUEST_COST = 8  # answering a request takes as long as reading so many bytes of a chunk
+
+#: A batch of points: their number, their requests to each footprint, and a note that comes back with the answers.
+Asked: TypeAlias = tuple[int, Sequence[Array], Any]
+#: The answers for some buckets. Each spill has a segment for each of some runs, and comes with the first one's number.
+_Part: TypeAlias = list[tuple[int, Spill]]
+
+
+def batch_length(memory: int, footprints: Sequence[Footprint]) -> int:
+    """How many points a task with so much memory turns into requests at once."""
+    return max(1, int(memory * _BATCH_SHARE) // max(1, sum(footprint.point_bytes for footprint in footprints)))
+
+
+@dataclass(frozen=True)
+class Returned:
+    """The answers for `count` consecutive points."""
+
+    count: int
+    answered: Sequence[Answered]
+
+    def batches(self, task: Task, footprints: Sequence[Footprint]) -> Iterator[tuple[list[Array], Any]]:
+        """For each batch that was asked: the answers of each footprint, and the note."""
+        each = (answered.batches(footprint) for answered, footprint in zip(self.answered, footprints, strict=True))
+        for batch in zip(*each, strict=True):
+            task.checkpoint()
+            yield [answers for answers, _ in batch], batch[0][1]
+
+
+@dataclass
+class _Level:
+    """The runs of one footprint over one range of chunks."""
+
+    number: int
+    buckets: Buckets
+    touched: Touched
+    runs: list[Run] = field(default_factory=list)
+    #: In the order of the buckets.
+    parts: list[_Part] = field(default_factory=list)
+
+    def answered(self, number: int, request_bytes: int) -> Answered:
+        pieces = []
+        for part in self.parts:
+            first, spill = part[bisect.bisect_right(part, number, key=itemgetter(0)) - 1]
+            if spill.edges[number - first] < spill.edges[number - first + 1]:
+                pieces.append(spill.segments(number - first, number - first + 1))
+        return Answered(self.runs[number].order, self.runs[number].requests.edges // request_bytes, pieces)
+
+
+@dataclass(frozen=True)
+class _Load:
+    """Requests that a task holds at once: a piece of each of some runs, from the one numbered `first`."""
+
+    first: int
+    edges: Array
+    pieces: Sequence[Spill]
+
+
+@dataclass(frozen=True)
+class _Reading:
+    number: int
+    loads: Sequence[_Load]
+    inputs: Sequence[Chunk]
+
+
+def _route(
+    shared: Callable[[], Sequence[Footprint]], buckets: Sequence[Buckets], place: Place, task: Task, partition: Any
+) -> tuple[list[tuple[int, list[Run]]], list[Touched]]:
+    footprints = shared()
+    writers = [RunWriter(*pair, place, task) for pair in zip(footprints, buckets, strict=True)]
+    costs, room = [footprint.bytes_per_request for footprint in footprints], task.memory * _RUN_SHARE
+    runs, points, held = [], 0, 0
+    for count, requests, note in partition.read(task):
+        task.checkpoint()
+        nbytes = sum(len(each) * cost for each, cost in zip(requests, costs, strict=True))
+        if points and (held + nbytes > room or points + count > _LONGEST_RUN):
+            runs.append((points, [writer.write() for writer in writers]))
+            points = held = 0
+        for number, writer in enumerate(writers):
+            writer.add(requests[number], None if number else note)
+        points, held = points + count, held + nbytes
+        del requests
+    if points:
+        runs.append((points, [writer.write() for writer in writers]))
+    task.counts["runs"] += len(runs)
+    return runs, [writer.touched for writer in writers]
+
+
+def _requests(footprint: Footprint, load: _Load) -> Array:
+    return joined(load.pieces, footprint.request_dtype, footprint.request_bytes)
+
+
+def _reroute(shared: Callable[[], Any], number: int, buckets: Buckets, place: Place, task: Task, load: _Load) -> Any:
+    writer = RunWriter(footprint := shared()[number], buckets, place, task)
+    writer.add(_requests(footprint, load), None)
+    return writer.write(), writer.touched
+
+
+def _read(shared: Callable[[], Sequence[Footprint]], place: Place, task: Task, reading: _Reading) -> _Part:
+    with answering(footprint := shared()[reading.number], task) as answer:
+        return [
+            (load.first, place.keep(task, answer(_requests(footprint, load)), load.edges)) for load in reading.loads
+        ]
+
+
+def _restore(shared: Callable[[], Any], place: Place, task: Task, step: tuple[int, Array, Answered]) -> Spill:
+    number, edges, answered = step
+    return place.keep(task, next(answered.batches(shared()[number]))[0], edges)
+
+
+class Exchange:
+    """One join of about `count` points, if that is known. The answers stay as long as `scratch` does."""
+
+    def __init__(self, job: Job, footprints: Sequence[Footprint], count: int | None, scratch: ScratchDir) -> None:
+        self._job, self._footprints, self._count = job, footprints, count
+        #: Gives a task the footprints.
+        self.shared = job.share([footprint.for_job(job) for footprint in footprints], scratch)
+        point_bytes = sum(footprint.scratch_bytes for footprint in footprints)
+        # What would fill the room for held data, and still not fit, would only push the results into scratch space.
+        self._place = Place(scratch, count is None or count * point_bytes <= job.room(Lifetime.JOB) * 3 // 4)
+        self._room = int(job.memory * _RUN_SHARE)
+        self._most_buckets = min(max(self._room // _BUCKET_BYTES, _BUCKETS[0]), _BUCKETS[1])
+
+    @property
+    def run_length(self) -> int:
+        """How many points a partition should have."""
+        fitting = self._room // max(1, sum(each.box_count * each.bytes_per_request for each in self._footprints))
+        return partition_size(self._job, self._count or 2**62, min(fitting * 7 // 8, _LONGEST_RUN))
+
+    def run(
+        self, partitions: Iterable[Partition[Task, Asked]]
+    ) -> tuple[list[list[int]], Callable[[], Iterator[Returned]]]:
+        """The first two steps. Gives the number of points in each run of each partition, and a way to the runs."""
+        job, footprints, lengths = self._job, self._footprints, []
+        buckets = [Buckets.over(0, footprint.void, self._most_buckets) for footprint in footprints]
+        levels = [_Level(number, each, Touched.none(each)) for number, each in enumerate(buckets)]
+        route = partial(_route, self.shared, buckets, self._place)
+        for runs, touched in job.map("route", route, partitions, total=self._count, weigh=attrgetter("count")):
+            lengths.append([points for points, _ in runs])
+            for level in levels:
+                level.runs += [each[level.number] for _, each in runs]
+                level.touched.add(touched[level.number])
+        self._answer(levels)
+
+        def returned() -> Iterator[Returned]:
+            for run, count in enumerate(itertools.chain.from_iterable(lengths)):
+                yield Returned(count, [level.answered(run, footprints[level.number].request_bytes) for level in levels])
+
+        return lengths, returned
+
+    def _counts(self, level: _Level) -> Array:
+        """Of the requests in each bucket."""
+        edges = sum((run.requests.edges for run in level.runs), np.zeros(level.buckets.count + 1, np.int64))
+        return np.diff(edges) // self._footprints[level.number].request_bytes
+
+    def _work(self, level: _Level) -> tuple[Array, Array, Array]:
+        """For each bucket: its requests, the most chunks that they touch, and what that costs, as bytes to read."""
+        counts, touched = self._counts(level), level.touched
+        chunks = np.where(counts, np.minimum(counts, touched.highs - touched.lows + 1), 0)
+        if len(touched.chunks):
+            chunks = np.bincount(touched.chunks - level.buckets.first >> level.buckets.shift, minlength=len(counts))
+        chunk_bytes = sum(source.chunk_bytes for source in self._footprints[level.number].sources)
+        return counts, chunks, chunks * float(chunk_bytes) + counts * _REQUEST_COST
+
+    def _answer(self, levels: Sequence[_Level]) -> None:
+        """All chunks are read in one phase, so that dask computes what its chunks share only once."""
+        job, total = self._job, sum(int(self._counts(level).sum()) for level in levels)
+        cost = sum(self._work(level)[2].sum() for level in levels)
+        fair = max(_WORTH_A_TASK, cost / (_TASKS_PER_THREAD * job.parallel))
+        leaves: list[tuple[_Level, int, int, _Part]] = []
+        finer: list[tuple[_Level, list[tuple[int, Array]], _Part]] = []
+        for level in levels:
+            self._divide(level, fair, leaves, finer)
+        readings = (self._reading(level, start, stop) for level, start, stop, _ in leaves)
+        read = partial(_read, self.shared, self._place)
+        parts = job.map(
+            "read chunks",
+            read,
+            readings,
+            total=total,
+            weigh=lambda each: sum(int(load.edges[-1]) for load in each.loads),
+        )
+        for found, (*_, part) in zip(parts, leaves, strict=True):
+            part += found
+        for level, loads, part in finer:
+            request_bytes = self._footprints[level.number].request_bytes
+            steps = [(level.number, edges, level.answered(run, request_bytes)) for run, (_, edges) in enumerate(loads)]
+            restored = job.map(
+                "return", partial(_restore, self.shared, self._place), steps, weigh=lambda step: int(step[1][-1])
+            )
+            part += ((first, spill) for spill, (first, _) in zip(restored, loads, strict=True))
+            level.runs, level.parts = [], []
+
+    def _divide(self, level: _Level, fair: float, leaves: list[Any], finer: list[Any]) -> None:
+        """Add the ranges of buckets that tasks are to read, and the levels below this one, the lowest first."""
+        job, footprint, (counts, chunks, costs) = self._job, self._footprints[level.number], self._work(level)
+        computed = sum(source.chunk_bytes for source in footprint.sources if source.is_in_dask)
+        # What each bucket would take of one task: of its memory, of its room for dask's chunks, and of its time.
+        shares = np.stack(
+            [counts / self._capacity(footprint), chunks * (computed / (job.memory * _DASK_SHARE)), costs / fair], 1
+        )
+        is_too_much = (chunks > 1) & ((shares[:, :2] > 1).any(axis=1) | ((shares[:, 2] > 2) & (job.parallel > 1)))
+        taken = None
+        part: _Part
+        for bucket in np.flatnonzero(counts).tolist():
+            if is_too_much[bucket]:
+                level.parts.append(part := [])
+                below, loads = self._split(level, bucket)
+                self._divide(below, fair, leaves, finer)
+                finer.append((below, loads, part))
+                taken = None
+            elif taken is None or ((taken := taken + shares[bucket]) > 1).any():
+                level.parts.append(part := [])
+                leaves.append((level, bucket, bucket + 1, part))
+                taken = shares[bucket]
+            else:
+                leaves[-1] = level, leaves[-1][1], bucket + 1, leaves[-1][3]
+
+    def _capacity(self, footprint: Footprint) -> int:
+        return max(1, min(self._room // footprint.bytes_per_request, _LONGEST_RUN))
+
+    def _loads(self, level: _Level, start: int, stop: int) -> Iterator[_Load]:
+        """The requests in a range of buckets. Each load has some."""
+        footprint = self._footprints[level.number]
+        first, edges, pieces, capacity = 0, [0], list[Spill](), self._capacity(footprint)
+        for number, run in enumerate(level.runs):
+            count = size_of(piece := run.requests.segments(start, stop)) // footprint.request_bytes
+            if count and pieces and edges[-1] + count > capacity:
+                yield _Load(first, np.array(edges), pieces)
+                first, edges, pieces = number, [0], []
+            edges.append(edges[-1] + count)
+            pieces += [piece] * bool(count)
+        yield _Load(first, np.array(edges), pieces)
+
+    def _split(self, level: _Level, bucket: int) -> tuple[_Level, list[tuple[int, Array]]]:
+        """Move a bucket's requests into finer ones. Each load becomes a run, and is given without its pieces."""
+        buckets = Buckets.over(int(level.touched.lows[bucket]), int(level.touched.highs[bucket]), self._most_buckets)
+        below, loads = (
+            _Level(level.number, buckets, Touched.none(buckets)),
+            list(self._loads(level, bucket, bucket + 1)),
+        )
+        reroute = partial(_reroute, self.shared, level.number, buckets, self._place)
+        for run, touched in self._job.map("reroute", reroute, loads, weigh=lambda load: int(load.edges[-1])):
+            below.runs.append(run)
+            below.touched.add(touched)
+        return below, [(load.first, load.edges) for load in loads]
+
+    def _reading(self, level: _Level, start: int, stop: int) -> _Reading:
+        footprint, touched = self._footprints[level.number], level.touched
+        ends = touched.chunks.searchsorted([touched.lows[start], min(touched.highs[stop - 1] + 1, footprint.void)])
+        indices = list(map(footprint.chunks.point, touched.chunks[slice(*ends)].tolist()))
+        inputs = {chunk: None for each in footprint.sources if each.is_in_dask for chunk in each.only(indices).inputs}
+        return _Reading(level.number, list(self._loads(level, start, stop)), list(inputs))

@@ -1,0 +1,199 @@
+"""Sampling through an exchange. The table is read twice: for its points, and to set their values beside its rows."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tensor_engine.dense import Source, in_step
+from tensor_engine.dense.footprint import MOST_KEY_BITS, Between, Footprint, footprints_of, joint_need
+from tensor_engine.dense.views import reshaped
+from tensor_engine.errors import CoordinateError
+from tensor_engine.execute.join.exchange import Asked, Exchange, Returned, batch_length
+from tensor_engine.model import Array
+from tensor_engine.runtime import Job, MinMemory, Partition, Scheduler, Task, format_size
+from tensor_engine.runtime.budget import divide, task_pool
+from tensor_engine.tables import arrow
+from tensor_engine.tables.columns import columns_of
+from tensor_engine.tables.inputs import RowPartition, TableInput, Wanted
+from tensor_engine.tables.lookups import Lookup
+
+_LONGEST_BATCH = 2**16
+_CELL_BYTES = 16  # a guess at a cell of the table, for the length of partitions
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """A variable, and the lookup that finds points on each of its axes that they index."""
+
+    name: str
+    source: Source
+    lookups: Mapping[int, Lookup]
+
+
+@dataclass(frozen=True)
+class _Sampler:
+    """What the tasks need, beside the footprints."""
+
+    #: For each footprint: the numbers of its variables, and its lookups by axis.
+    groups: Sequence[Sequence[int]]
+    lookups: Sequence[Mapping[int, Lookup]]
+    names: Sequence[str]
+    outside: str
+    schema: Any
+
+    def _refuse(self, batch: Any, cells: Mapping[Lookup, Array], start: int) -> None:
+        if firsts := {lookup: int((own < 0).argmax()) for lookup, own in cells.items() if own.min() < 0}:
+            lookup, row = min(firsts.items(), key=lambda pair: pair[1])
+            raise CoordinateError(f"Row {start + row}: {lookup.complaint(batch.column(lookup.match.column)[row])}.")
+
+    def ask(self, footprints: Sequence[Footprint], batch: Any, start: int) -> Asked:
+        count, distinct = len(batch), dict.fromkeys(lookup for each in self.lookups for lookup in each.values())
+        found = {lookup: lookup.find(batch.column(lookup.match.column)) for lookup in distinct}
+        cells = {lookup: place.first if isinstance(place, Between) else place for lookup, place in found.items()}
+        if self.outside == "raise":
+            self._refuse(batch, cells, start)
+        is_off = {lookup: own < 0 for lookup, own in cells.items() if own.min() < 0}
+        requests, notes = [], []
+        for footprint, lookups in zip(footprints, self.lookups, strict=True):
+            places = {axis: found[lookup] for axis, lookup in lookups.items()} or dict.fromkeys(
+                footprint.axes, np.zeros(count, np.int64)
+            )
+            asked, owners = footprint.ask(places, count)
+            off = np.flatnonzero(np.logical_or.reduce([is_off[each] for each in lookups.values() if each in is_off]))
+            requests.append(asked)
+            notes.append((owners, off.astype(np.int32)))
+        return count, requests, (count, notes)
+
+    def columns(self, footprints: Sequence[Footprint], answers: Sequence[Array], note: Any) -> list[Any]:
+        """Whether each row is inside, then the columns of the variables."""
+        (count, notes), columns = note, {}
+        is_inside = np.ones(count, bool)
+        for footprint, group, own, (owners, off) in zip(footprints, self.groups, answers, notes, strict=True):
+            is_null = np.zeros(count, bool)
+            is_inside[off], is_null[off] = False, self.outside == "fill"
+            for number, values in zip(group, footprint.values(own, owners, count, off), strict=True):
+                columns[number] = [column for _, column in columns_of(self.names[number], values, is_null)]
+        return [is_inside, *(column for number in sorted(columns) for column in columns[number])]
+
+
+def _wanted(task: Task, footprints: Sequence[Footprint], columns: Sequence[str] | None = None) -> Wanted:
+    return Wanted(min(batch_length(task.memory, footprints), _LONGEST_BATCH), task.memory // 16, columns)
+
+
+def _asked(shared: Sequence[Callable[[], Any]], rows: RowPartition, start: int, task: Task) -> Iterator[Asked]:
+    sampler, footprints = (each() for each in shared)
+    columns = dict.fromkeys(lookup.match.column for each in sampler.lookups for lookup in each.values())
+    for batch in rows.read(_wanted(task, footprints, list(columns))):
+        yield sampler.ask(footprints, batch, start)
+        start += len(batch)
+        task.counts["entries_in"] += len(batch)
+
+
+def _sampled(
+    shared: Sequence[Callable[[], Any]], rows: RowPartition, runs: Sequence[Returned], task: Task
+) -> Iterator[Any]:
+    sampler, footprints = (each() for each in shared)
+    values = (sampler.columns(footprints, *batch) for run in runs for batch in run.batches(task, footprints))
+    for (batch,), (is_inside, *columns) in in_step([([each] for each in rows.read(_wanted(task, footprints))), values]):
+        batch = pa.RecordBatch.from_arrays([*batch.columns, *columns], schema=sampler.schema)
+        yield (
+            arrow.compute.filter(batch, arrow.array(is_inside))
+            if sampler.outside == "drop" and not is_inside.all()
+            else batch
+        )
+
+
+class Sampling:
+    """The rows of a table, each with the values of `variables` at its point."""
+
+    def __init__(self, table: TableInput, variables: Sequence[Sampled], outside: str) -> None:
+        self._table, self._variables, self._outside = table, variables, outside
+        fields, empty = list[Any](), dict[int, Array]()
+        for footprint, group in zip(*self._footprints(0), strict=True):
+            if footprint.key_bits > MOST_KEY_BITS:
+                raise ValueError(f"The variable {variables[group[0]].name!r} has too many cells. Sample a part of it.")
+            empty |= {
+                i: np.empty((0, *footprint.row_shape), dtype) for i, dtype in zip(group, footprint.dtypes, strict=True)
+            }
+        for number, variable in enumerate(variables):
+            fields += (pa.field(name, column.type) for name, column in columns_of(variable.name, empty[number]))
+        if taken := [field.name for field in fields if field.name in table.schema.names]:
+            raise ValueError(
+                f"The table has a column {taken[0]!r}, and so has the result for a variable. Rename one of them, or "
+                "choose other variables with variables=."
+            )
+        self.schema = pa.schema([*table.schema, *fields], table.schema.metadata)
+        self._row_bytes = _CELL_BYTES * len(table.schema) + sum(
+            each.itemsize * int(np.prod(each.shape[1:])) for each in empty.values()
+        )
+
+    def _footprints(self, room: int) -> tuple[list[Footprint], list[list[int]]]:
+        """A variable of no dimensions is read as the one cell of a vector."""
+        sources = [each.source if each.source.ndim else reshaped(each.source, (1,)) for each in self._variables]
+        uses = [
+            (
+                tuple(each.lookups) if each.source.ndim else (0,),
+                None,
+                tuple(axis for axis, lookup in each.lookups.items() if lookup.match.method == "linear"),
+            )
+            for each in self._variables
+        ]
+        return footprints_of(sources, uses, room, [tuple(each.lookups.values()) for each in self._variables])
+
+    def _plan(self, scheduler: Scheduler) -> tuple[list[Footprint], list[list[int]], MinMemory]:
+        footprints, groups = self._footprints(task_pool(scheduler.budget) // scheduler.threads // 4)
+        lookups = {lookup for each in self._variables for lookup in each.lookups.values()}
+        need = max(joint_need(footprints), self._table.need, key=lambda need: need.nbytes)
+        return footprints, groups, need + MinMemory(sum(lookup.nbytes for lookup in lookups), "the coordinates")
+
+    def explanation(self, scheduler: Scheduler) -> str:
+        footprints, groups, need = self._plan(scheduler)
+        divide(scheduler.budget, scheduler.threads, need)
+        count, is_kept = self._table.count, self._table.is_kept(scheduler.ledger is not None)
+        steps = ["keep the table"] * is_kept + [
+            "route the points to their chunks",
+            "read chunks",
+            "set the values beside the table's rows",
+        ]
+        steps[0] += "  [any number of rows]" if count is None else f"  [{count:,} rows]"
+        for footprint, group in zip(footprints, groups, strict=True):
+            names, lookups = (
+                ", ".join(self._variables[i].name for i in group),
+                self._variables[group[0]].lookups.values(),
+            )
+            ways = ", ".join(f"{each.match.name} {each.match.method}" for each in lookups) or "whole"
+            steps[-2] += f"\n    {names}: {ways}  [up to {footprint.void:,} chunks of each]"
+        nbytes = (count or 0) * (sum(each.scratch_bytes for each in footprints) + is_kept * self._row_bytes)
+        scratch = "unknown" if count is None else f"about {format_size(nbytes)}"
+        lines = [f"{number}. {step}" for number, step in enumerate(steps, 1)]
+        return "\n".join([*lines, f"passes: {len(steps)}, sorts: 0, scratch: {scratch}"])
+
+    def partitions(self, job: Job) -> tuple[Iterator[Partition[Task, Any]], int]:
+        """Route the points and read the chunks. Gives the partitions of the result, and the number of input rows."""
+        footprints, groups, need = self._plan(job.scheduler)
+        job.require(need)
+        cut, count = self._table.prepare(job)
+        exchange = Exchange(job, footprints, count, job.scratch)
+        tables = list(cut(max(1, min(exchange.run_length, job.result_bytes() // self._row_bytes))))
+        lookups, names = (
+            [self._variables[group[0]].lookups for group in groups],
+            [each.name for each in self._variables],
+        )
+        shared = job.share(_Sampler(groups, lookups, names, self._outside, self.schema)), exchange.shared
+        starts = itertools.accumulate((rows.count for rows in tables), initial=0)
+        asking = (
+            Partition(partial(_asked, shared, rows, start), rows.count)
+            for rows, start in zip(tables, starts, strict=False)
+        )
+        lengths, returned = exchange.run(asking)
+        job.counts["passes"] += 3 + self._table.is_kept(job.shares_memory)
+        runs = returned()
+        return (
+            Partition(partial(_sampled, shared, rows, list(itertools.islice(runs, len(own)))), rows.count)
+            for rows, own in zip(tables, lengths, strict=True)
+        ), count

@@ -1,0 +1,154 @@
+"""Writing entries to a dense array. They are sorted by chunk, so that each chunk is written once, by one task."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from operator import attrgetter, itemgetter
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.dense import Index, require_visible
+from tensor_engine.dense.targets import DenseTarget, TiledSpace
+from tensor_engine.execute.flow import Flow
+from tensor_engine.execute.sinks import open_entries_of
+from tensor_engine.execute.sort.sorter import Sorter
+from tensor_engine.model import Aggregator, Array, Block, Field, KeySpace, Schema, batches, checked_cast
+from tensor_engine.plan import Node, Sink
+from tensor_engine.runtime import Job, Lifetime, Partition, Task
+from tensor_engine.store import LONGEST_SCAN, BlockList, Blocks, Scan, Target, cut, write_list
+
+_TASKS_PER_THREAD = 4  # chunks differ in cost, so equal counts of entries are not equal work
+_TASK_BYTES = 2**28  # of chunks, the most for a task that writes them all
+
+
+def batch_length(task: Task, space: KeySpace) -> int:
+    """For entries whose keys are split into their axes."""
+    return task.batch(16 * space.ndim + 64)
+
+
+def _by_chunk(
+    space: TiledSpace, task: Task, blocks: Iterator[Block]
+) -> Iterator[tuple[Index, tuple[Array, ...], Block]]:
+    """Stretches of sorted entries in one chunk: its index, their places in it, and the entries."""
+    ndim = len(space.steps)
+    for block in batches(blocks, batch_length(task, space)):
+        coords = space.decode(block.keys, by_axis=True)
+        changes = np.flatnonzero((coords[:ndim, 1:] != coords[:ndim, :-1]).any(axis=0)) + 1
+        for start, stop in itertools.pairwise([0, *changes.tolist(), len(block)]):
+            yield tuple(coords[:ndim, start].tolist()), tuple(coords[ndim:, start:stop]), block[start:stop]
+
+
+def _run(
+    job: Job, target: DenseTarget, phase: str, work: Callable[[Task, Any], Any], items: Iterable[Any], total: int
+) -> list[Any]:
+    """In tasks, or in the driver if workers cannot reach the target."""
+    if job.shares_memory or target.files is not None:
+        require_visible(job, target.files or ())
+        return list(job.map(phase, work, items, total=total, weigh=attrgetter("count")))
+    results, done = [], 0
+    for item in items:
+        job.check_running()
+        results.append(work(job.local_task(), item))
+        job.report(phase, done := min(total, done + item.count), total)
+    return results
+
+
+def _partitions(job: Job, space: TiledSpace, entries: Scan) -> Iterator[Blocks]:
+    return cut(entries, min(entries.count // (_TASKS_PER_THREAD * job.parallel) + 1, LONGEST_SCAN), space.chunk_start)
+
+
+def _write(target: DenseTarget, fill: Any, task: Task, partition: Blocks, numbers: range = range(0)) -> None:
+    """The chunks that the entries touch, and those of `numbers` too. Their other cells stay, or become `fill`."""
+    space, untouched = target.space, numbers.start
+    with target.open() as chunk_at:
+
+        def write_empty(stop: int) -> None:
+            for index in map(space.chunks.point, range(untouched, min(stop, numbers.stop))):
+                task.checkpoint()
+                target.write(index, chunk_at(index, fill))
+
+        for index, stretches in itertools.groupby(_by_chunk(space, task, partition.read(task)), itemgetter(0)):
+            task.checkpoint()
+            write_empty(number := space.chunks.offset(index))
+            chunk, untouched = chunk_at(index, fill), number + 1
+            for _, places, block in stretches:
+                chunk[places] = block.values
+            target.write(index, chunk)
+            del chunk
+        write_empty(numbers.stop)
+
+
+def _write_range(target: DenseTarget, fill: Any, step: int, task: Task, partition: Blocks) -> None:
+    _write(
+        target, fill, task, partition, range(partition.start, min(partition.start + step, target.space.chunks.cells))
+    )
+
+
+def _combined(target: DenseTarget, existing: Aggregator, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+    """Each value together with the one that its cell has."""
+    with target.open() as chunk_at:
+        for index, stretches in itertools.groupby(_by_chunk(target.space, task, blocks), itemgetter(0)):
+            chunk = chunk_at(index, None)
+            for _, places, block in stretches:
+                old, new = (
+                    existing.lift(Block(block.keys, chunk[places].astype(block.values.dtype))),
+                    existing.lift(block),
+                )
+                pairs = Block(
+                    *(
+                        np.stack(both, 1).reshape(-1, *both[0].shape[1:])
+                        for both in zip(old.arrays, new.arrays, strict=True)
+                    )
+                )
+                yield existing.finish(Block(block.keys, *existing.combine(pairs, np.arange(0, len(pairs), 2))))
+            del chunk
+
+
+def _settle(
+    target: DenseTarget, duplicates: Aggregator, existing: Aggregator | None, task: Task, partition: Blocks
+) -> BlockList:
+    blocks: Iterator[Block] = map(duplicates.finish, partition.read(task))
+    blocks = _combined(target, existing, task, blocks) if existing else blocks
+    return write_list(task, blocks, Schema.of(target.space, Field(target.dtype)), Target(Lifetime.JOB))
+
+
+def scatter(job: Job, target: DenseTarget, cells: Flow, duplicates: Aggregator, existing: Aggregator | None) -> None:
+    """`cells` have the keys of the target's space, and values that `duplicates` has lifted.
+
+    All new values are known before any is written. So bad input changes nothing, and a task that runs twice adds once.
+    """
+    sorter = Sorter(job, Schema.of(target.space, *duplicates.fields), duplicates.combine, cells.count)
+    entries = sorter.sort(cells.partitions(sorter.run_length))
+    settle = partial(_settle, target, duplicates, existing)
+    settled = _run(job, target, "settle", settle, _partitions(job, target.space, entries), entries.count)
+    partitions = [Partition(each.read, each.count) for each in settled]
+    _run(job, target, "write chunks", partial(_write, target, None), partitions, sum(each.count for each in settled))
+
+
+def _tiled(
+    given: KeySpace, space: TiledSpace, dtype: np.dtype[Any], task: Task, blocks: Iterator[Block]
+) -> Iterator[Block]:
+    for block in batches(blocks, batch_length(task, space)):
+        coords = given.decode(block.keys, by_axis=True)
+        values = checked_cast(block.values, dtype, lambda row: f"The value at {tuple(coords[:, row].tolist())}")  # noqa: B023
+        yield Block(space.keys_of(coords), values)
+
+
+def write_dense(job: Job, node: Node, target: DenseTarget, fill: Any, is_filled: bool) -> None:
+    """All the cells of a tensor. If the target `is_filled` already, only the chunks with entries are written."""
+    space, flow = target.space, Flow.of(open_entries_of(job, node, Sink.UNORDERED, target.need))
+    sorter = Sorter(job, Schema.of(space, Field(target.dtype)), None, flow.count)
+    entries = sorter.sort(flow.then(partial(_tiled, node.space, space, target.dtype)).partitions(sorter.run_length))
+    if is_filled:
+        _run(
+            job, target, "write chunks", partial(_write, target, fill), _partitions(job, space, entries), entries.count
+        )
+        return
+    chunks, cells = space.chunks.cells, space.chunk_cells
+    step = 1 + min(chunks // (_TASKS_PER_THREAD * job.parallel), _TASK_BYTES // (cells * target.dtype.itemsize))
+    partitions = (
+        Partition(entries.narrow(first * cells, (first + step) * cells).read, step * cells, first)
+        for first in range(0, chunks, step)
+    )
+    _run(job, target, "write chunks", partial(_write_range, target, fill, step), partitions, chunks * cells)

@@ -1,0 +1,82 @@
+"""The points and values of a scatter, as the cells of its target."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from tensor_engine.dense import Index, Source, in_step
+from tensor_engine.dense.reading import slabs
+from tensor_engine.dense.targets import TiledSpace
+from tensor_engine.dense.views import sliced
+from tensor_engine.execute.flow import Flow
+from tensor_engine.execute.scatter import batch_length
+from tensor_engine.ingest import Intake
+from tensor_engine.model import Aggregator, Array, Block, Field, KeySpace, Schema, batches
+from tensor_engine.runtime import Job, Lifetime, Partition, Task
+from tensor_engine.store import Target, write_partitions
+
+
+@dataclass(frozen=True)
+class _Cells:
+    points: KeySpace
+    axes: Index
+    space: TiledSpace
+    aggregator: Aggregator
+
+    @property
+    def row(self) -> KeySpace:
+        """The cells of a point on the other axes."""
+        return KeySpace([size for axis, size in enumerate(self.space.sizes) if axis not in self.axes] or [1])
+
+    def _spread(self, task: Task, blocks: Iterator[Block]) -> Iterator[list[Array]]:
+        """The key of each cell of each point, and the point's columns."""
+        row, length = self.row, batch_length(task, self.space)
+        others = [axis for axis in range(len(self.space.sizes)) if axis not in self.axes]
+        for block in batches(blocks, max(1, length // row.cells)):
+            points = self.points.decode(block.keys, by_axis=True)
+            for first in range(0, row.cells, length):
+                within = row.decode(np.arange(first, min(first + length, row.cells), dtype=row.dtype), by_axis=True)
+                count = within.shape[1]
+                coords = dict(zip(self.axes, points.repeat(count, axis=1) if count > 1 else points, strict=True))
+                coords |= {axis: np.tile(cells, len(block)) for axis, cells in zip(others, within, strict=False)}
+                keys = self.space.keys_of(coords[axis] for axis in sorted(coords))
+                yield [keys, *(column.repeat(count) for column in block.columns)]
+
+    def of_entries(self, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+        return (self.aggregator.lift(Block(*arrays)) for arrays in self._spread(task, blocks))
+
+    def of_rows(self, rows: Source, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+        values = ([slab] for slab in slabs(rows, task.memory // 16))
+        for (keys,), (own,) in in_step([self._spread(task, blocks), values]):
+            yield self.aggregator.lift(Block(keys, own))
+
+
+def scattered_cells(
+    job: Job, points: Intake, rows: Source | None, axes: Index, space: TiledSpace, aggregator: Aggregator
+) -> Flow:
+    """Coordinate i of a point is on axis ``axes[i]``. It has one value for all its cells, unless there are `rows`."""
+    cells = _Cells(points.space, axes, space, aggregator)
+    schema, growth = Schema.of(points.space, *([] if points.dtype is None else [Field(points.dtype)])), cells.row.cells
+    flow = Flow(partial(points.partitions, job, schema), points.count)
+    if rows is None:
+        return flow.then(cells.of_entries, growth)
+    given, source = flow.cut(job, job.memory // 64 // growth + 1), rows.for_job(job)
+    if points.count is None or not points.exact:  # Rows are matched by position, which takes exact counts.
+        given = [
+            Partition(each.read, each.count)
+            for each in write_partitions(job, "count", given, schema, Target(Lifetime.JOB))
+        ]
+    given, partitions, start = list(given), [], 0
+    if (count := sum(each.count for each in given)) != rows.shape[0]:
+        raise ValueError(f"There are {count} points and {rows.shape[0]} rows of values. Give one row per point.")
+    for each in filter(lambda each: each.count, given):
+        own = sliced(source, [range(start, start := start + each.count), *map(range, rows.shape[1:])])
+        own = own.only(own.indices())
+        partitions.append(
+            replace(each, count=each.count * growth, inputs=[*each.inputs, *own.inputs]).then(
+                partial(cells.of_rows, own)
+            )
+        )
+    return Flow(lambda length: partitions, count * growth)

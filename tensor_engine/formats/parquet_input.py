@@ -1,0 +1,116 @@
+"""Parquet files as a table with all of its columns."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from tensor_engine.dense import require_visible
+from tensor_engine.errors import FormatError
+from tensor_engine.formats.parquet import FOOTER_BYTES, PAGE_BYTES, opened
+from tensor_engine.formats.partitions import partition_keys
+from tensor_engine.runtime import Job, MinMemory, Partition, grouped
+from tensor_engine.storage import File
+from tensor_engine.tables import arrow
+from tensor_engine.tables.inputs import (
+    PROBE_ROWS,
+    Partitions,
+    RowPartition,
+    TableInput,
+    Wanted,
+    conformed,
+    without_views,
+)
+
+_TIDY_BYTES = 2**22  # Arrow's allocator keeps freed pages, so a reader of shorter batches has them given back
+
+
+def key_columns(files: Sequence[File], stored: Sequence[str]) -> tuple[list[Any], list[dict[str, Any]]]:
+    """The fields of the columns that are in the names of folders, and each file's values for them as Arrow scalars."""
+    rows, columns = list(map(partition_keys, files)), {}
+    for name in dict.fromkeys(name for row in rows for name in row if name not in stored):
+        keys = [row.get(name) for row in rows]
+        is_text = any(isinstance(key, str) for key in keys)
+        columns[name] = pa.array([str(key) if is_text and key is not None else key for key in keys])
+    fields = [pa.field(name, column.type) for name, column in columns.items()]
+    return fields, [{name: column[number] for name, column in columns.items()} for number in range(len(files))]
+
+
+def with_keys(batch: Any, keys: Mapping[str, Any]) -> Any:
+    for name, key in keys.items():
+        batch = batch.append_column(name, pa.repeat(key, len(batch), arrow.POOL))
+    return batch
+
+
+def _read(file: File, groups: Sequence[int], schema: Any, keys: Mapping[str, Any], wanted: Wanted) -> Iterator[Any]:
+    schema = pa.schema(map(schema.field, wanted.columns)) if wanted.columns else schema
+    with opened(file) as parquet:
+        stored = parquet.schema_arrow.names
+        names = [name for name in stored if name in schema.names] or stored[:1]
+        read = partial(parquet.iter_batches, row_groups=groups, columns=names, use_threads=False)
+        if all(pa.types.is_primitive(field.type) for field in schema):
+            length = max(1, min(wanted.rows, wanted.nbytes // (8 * len(schema))))
+        else:  # The footer does not tell how long text is that a dictionary repeats.
+            length = wanted.length(next(read(PROBE_ROWS)))
+        left, nbytes = sum(parquet.metadata.row_group(group).num_rows for group in groups), 0
+        for batch in read(length):
+            left, nbytes = left - len(batch), nbytes + batch.nbytes
+            yield conformed(with_keys(batch, keys), schema)
+            if nbytes > wanted.nbytes < _TIDY_BYTES:
+                pa.default_memory_pool().release_unused()
+                nbytes = 0
+        if left:
+            raise ValueError("it holds another number of rows than it declares")
+    pa.default_memory_pool().release_unused()
+
+
+class ParquetInput(TableInput):
+    count: int
+
+    def __init__(self, files: Sequence[File]) -> None:
+        self._files, self._lengths, schemas = files, list[list[int]](), list[Any]()
+        for file in files:
+            with opened(file) as parquet:
+                groups = list(map(parquet.metadata.row_group, range(parquet.metadata.num_row_groups)))
+                self._lengths.append([group.num_rows for group in groups])
+                schemas += [parquet.schema_arrow] * (parquet.schema_arrow not in schemas)
+                self.need = max(self.need, self._need(file, groups), key=lambda need: need.nbytes)
+        try:
+            schema = schemas[0] if len(schemas) == 1 else pa.unify_schemas(schemas, promote_options="permissive")
+        except pa.ArrowException as error:
+            raise FormatError(
+                f"{files[0]} and the files beside it are not one table: {error}. Give files that agree."
+            ) from None
+        fields, self._keys = key_columns(files, schema.names)
+        self.schema = without_views(pa.schema([*schema, *fields], schema.metadata))
+        self.count = sum(map(sum, self._lengths))
+
+    @staticmethod
+    def _need(file: File, groups: Sequence[Any]) -> MinMemory:
+        if not groups:
+            return MinMemory()
+        largest = max(groups, key=lambda group: group.total_byte_size)
+        sizes = [largest.column(i).total_uncompressed_size for i in range(largest.num_columns)]
+        pages = MinMemory(
+            sum(min(PAGE_BYTES, 2 * size) for size in sizes), f"a page of each column of {file}", "keep fewer columns"
+        )
+        footer = f"the footer of {file}, with its {len(groups):,} row groups,"
+        return pages + MinMemory(len(groups) * len(sizes) * FOOTER_BYTES, footer, "write fewer of them")
+
+    def is_kept(self, shares_memory: bool) -> bool:
+        return False
+
+    def _partitions(self, length: int) -> Iterator[RowPartition]:
+        for file, keys, lengths in zip(self._files, self._keys, self._lengths, strict=True):
+            groups, count = list[int](), 0
+            for number, rows in enumerate(lengths):
+                groups, count = [*groups, number], count + rows
+                if count and (number + 1 == len(lengths) or count + lengths[number + 1] > length):
+                    yield Partition(partial(_read, file, groups, self.schema, keys), count)
+                    groups, count = [], 0
+
+    def prepare(self, job: Job) -> tuple[Partitions, int]:
+        if not job.shares_memory:
+            require_visible(job, (file.in_storage() for file in self._files))
+        return lambda length: grouped(self._partitions(length), length), self.count

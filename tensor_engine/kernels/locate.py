@@ -1,0 +1,63 @@
+"""Compiled loops that find points among the ascending `nodes` of an axis. `cells` has each node's place in the source.
+
+`limits` are the least and the greatest point that is on the axis, and how far it may be from a node. Any other gets -1.
+"""
+
+import numpy as np
+from numpy import float64, uint64
+
+from tensor_engine.kernels import Array
+from tensor_engine.kernels.jit import inline, kernel
+
+
+@inline
+def _interval(nodes: Array, point: float, scale: float) -> int:
+    """The last that starts at or before the point, or else the first. Even steps need no search."""
+    last = len(nodes) - 2
+    guess = min(max(int((float64(point) - float64(nodes[0])) * scale), 0), last)
+    if nodes[uint64(guess)] <= point < nodes[uint64(guess + 1)]:
+        return guess
+    return min(max(int(np.searchsorted(nodes, point, "right")) - 1, 0), last)
+
+
+@inline
+def _scale(nodes: Array) -> float:
+    span = float64(nodes[-1]) - float64(nodes[0])
+    return (len(nodes) - 1) / span if span > 0 else 0.0
+
+
+@kernel
+def nearest(nodes: Array, cells: Array, limits: Array, points: Array, found: Array) -> None:
+    """Distances are in the type of the nodes, and a tie goes to the greater, as in pandas."""
+    scale = _scale(nodes)
+    for i in range(len(points)):
+        point = points[i]
+        found[i] = -1
+        if limits[0] <= point <= limits[1]:
+            node = _interval(nodes, point, scale)
+            below, above = abs(point - nodes[uint64(node)]), abs(nodes[uint64(node + 1)] - point)
+            if min(below, above) <= limits[2]:
+                found[i] = cells[uint64(node + (above <= below))]
+
+
+@kernel
+def between(nodes: Array, cells: Array, limits: Array, points: Array, side: int, found: Array, weights: Array) -> None:
+    """`found` gets a row of first cells and one of second cells. `side` is as for `Nodes.between`."""
+    scale = _scale(nodes)
+    for i in range(len(points)):
+        point = points[i]
+        found[0, i] = found[1, i] = -1
+        weights[i] = 0
+        if limits[0] <= point <= limits[1]:
+            node = _interval(nodes, point, scale)
+            if side < 0 and node > 0 and point == nodes[node]:
+                node -= 1
+            below, above = point - nodes[uint64(node)], nodes[uint64(node + 1)] - point
+            if min(below, above) <= limits[2]:
+                first, second = cells[uint64(node)], cells[uint64(node + 1)]
+                if side == 0 and min(below, above) == 0:
+                    first = second = first if below == 0 else second
+                step = nodes[uint64(node + 1)] - nodes[uint64(node)]
+                found[0, i], found[1, i] = min(first, second), max(first, second)
+                if step > 0:
+                    weights[i] = abs((below if first < second else above) / step)

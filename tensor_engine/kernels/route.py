@@ -1,0 +1,79 @@
+"""Compiled loops that move requests into buckets, and their answers back. Both are matrices with a row for each."""
+
+from numpy import uint64
+
+from tensor_engine.kernels import Array
+from tensor_engine.kernels.jit import kernel
+
+
+@kernel
+def count_buckets(requests: Array, base: uint64, shift: uint64, buckets: Array, counts: Array) -> None:
+    """A request's bucket is the high bits of its key, which is its first word."""
+    keys, width = requests.reshape(-1), uint64(requests.shape[1])
+    if width == 1:
+        for i in range(len(buckets)):
+            buckets[i] = (uint64(keys[i]) - base) >> shift
+    else:
+        for i in range(len(buckets)):
+            buckets[i] = (uint64(keys[uint64(i) * width]) - base) >> shift
+    for i in range(len(buckets)):
+        counts[buckets[i]] += 1
+
+
+@kernel
+def distribute(rows: Array, buckets: Array, cursors: Array, out: Array) -> None:
+    """Each row goes to the cursor of its bucket, which moves on."""
+    source, target, width = rows.reshape(-1), out.reshape(-1), uint64(rows.shape[1])
+    if width == 1:
+        for i in range(len(buckets)):
+            place = cursors[buckets[i]]
+            cursors[buckets[i]] = place + 1
+            target[uint64(place)] = source[i]
+        return
+    for i in range(len(buckets)):
+        place = cursors[buckets[i]]
+        cursors[buckets[i]] = place + 1
+        for k in range(width):
+            target[uint64(place) * width + k] = source[uint64(i) * width + k]
+
+
+@kernel
+def collect(rows: Array, buckets: Array, cursors: Array, out: Array) -> None:
+    """The inverse of `distribute`."""
+    source, target, width = rows.reshape(-1), out.reshape(-1), uint64(rows.shape[1])
+    if width == 1:
+        for i in range(len(buckets)):
+            place = cursors[buckets[i]]
+            cursors[buckets[i]] = place + 1
+            target[i] = source[uint64(place)]
+        return
+    for i in range(len(buckets)):
+        place = cursors[buckets[i]]
+        cursors[buckets[i]] = place + 1
+        for k in range(width):
+            target[uint64(i) * width + k] = source[uint64(place) * width + k]
+
+
+@kernel
+def find_stretches(requests: Array, shift: uint64, starts: Array) -> int:
+    """Where the high bits of the keys change, then the end. Returns the number of stretches."""
+    keys, width, count = requests.reshape(-1), uint64(requests.shape[1]), 1
+    starts[0] = 0
+    last = uint64(keys[0]) >> shift
+    for i in range(len(requests)):
+        chunk = uint64(keys[uint64(i) * width]) >> shift
+        if chunk != last:
+            starts[count] = i
+            last = chunk
+            count += 1
+    starts[count] = len(requests)
+    return count
+
+
+@kernel
+def add_rows(rows: Array, owners: Array) -> None:
+    """Each of the last rows is added to the row that owns it."""
+    first = len(rows) - len(owners)
+    for i in range(len(owners)):
+        for k in range(rows.shape[1]):
+            rows[owners[i], k] += rows[first + i, k]

@@ -1,0 +1,141 @@
+"""The tables of pandas, Polars, Arrow and dask as input. A library is only looked at if the caller has imported it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from tensor_engine.dense import is_instance
+from tensor_engine.runtime import Collection, Job, Lifetime, Partition, Task
+from tensor_engine.tables import arrow
+from tensor_engine.tables.inputs import (
+    FedInput,
+    FrameInput,
+    Partitions,
+    TableInput,
+    Wanted,
+    conformed,
+    kept_partition,
+    kept_size,
+    one_batch,
+    sliced,
+    whole,
+    without_views,
+)
+from tensor_engine.tables.kept import KeptBatch, keep
+
+
+def _series(frame: Any, position: int) -> Any:
+    """The levels of the index follow the columns."""
+    width = frame.shape[1]
+    if position < width:
+        return frame.iloc[:, position]
+    return frame.index.get_level_values(position - width) if frame.index.nlevels > 1 else frame.index
+
+
+def _unfit(name: str, error: Exception) -> TypeError:
+    return TypeError(f"The column {name!r} does not fit one Arrow type: {error}. Give it a dtype, as with astype(str).")
+
+
+def _pandas_schema(frame: Any) -> Any:
+    """Arrow would convert each column of objects whole to learn its type."""
+    schema = pa.Schema.from_pandas(frame.iloc[:0], preserve_index=True)
+    for position, field in enumerate(schema):
+        if field.type == pa.null() and len(frame):
+            try:
+                kind = pa.infer_type(_series(frame, position).to_numpy(), from_pandas=True)
+            except pa.ArrowException as error:
+                raise _unfit(field.name, error) from None
+            schema = schema.set(position, field.with_type(kind))
+    return schema
+
+
+def _slice_pandas(frame: Any, schema: Any, start: int, length: int, columns: Sequence[str] | None) -> Any:
+    rows, fields, arrays = frame.iloc[start : start + length], list(map(schema.field, columns or schema.names)), []
+    for field in fields:
+        series = _series(rows, schema.get_field_index(field.name))
+        kind = field.type if series.dtype == "object" else None
+        try:
+            array = whole(pa.array(series, kind, from_pandas=True, memory_pool=arrow.POOL))
+            arrays.append(array if array.type == field.type else arrow.compute.cast(array, field.type))
+        except (pa.ArrowException, OverflowError) as error:
+            raise _unfit(field.name, error) from None
+    return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields, schema.metadata))
+
+
+def _slice_arrow(table: Any, start: int, length: int, columns: Sequence[str] | None) -> Any:
+    rows = (table.select(columns) if columns else table).slice(start, length)
+    return conformed(one_batch(rows), without_views(rows.schema))
+
+
+def _slice_polars(frame: Any, start: int, length: int, columns: Sequence[str] | None) -> Any:
+    return one_batch((frame[list(columns)] if columns else frame).slice(start, length).to_arrow())
+
+
+def _query_batches(query: Any, size: Wanted) -> Iterator[Any]:
+    for frame in query.collect_batches(chunk_size=max(1, min(size.rows, size.nbytes // 128)), engine="streaming"):
+        yield from frame.to_arrow().to_batches()
+
+
+def _keep_partition(schema: Any, task: Task, partition: Any) -> list[KeptBatch]:
+    frame = partition.inputs[0].value()
+    return keep(
+        task, sliced(partial(_slice_pandas, frame, schema), 0, len(frame), kept_size(task.memory)), Lifetime.JOB
+    )
+
+
+def _nothing(limit: Any) -> Iterator[Any]:
+    return iter(())
+
+
+class _DaskInput(TableInput):
+    """dask computes each partition once."""
+
+    def __init__(self, frame: Any) -> None:
+        from dask.dataframe.dispatch import make_meta, meta_nonempty
+
+        self._frame, example = frame, meta_nonempty(make_meta(frame))
+        objects = [name for name, dtype in example.dtypes.items() if dtype == "object"]
+        schema = _pandas_schema(example.astype(dict.fromkeys(objects, str)))
+        # A partition may have more categories than the example.
+        widened = (
+            field.with_type(pa.dictionary(pa.int32(), field.type.value_type, field.type.ordered))
+            if pa.types.is_dictionary(field.type)
+            else field
+            for field in schema
+        )
+        self.schema = pa.schema(widened, schema.metadata)
+
+    def is_kept(self, shares_memory: bool) -> bool:
+        return True
+
+    def prepare(self, job: Job) -> tuple[Partitions, int]:
+        collection = Collection(self._frame)
+        given = [Partition(_nothing, inputs=[collection.chunk([i])]) for i in range(collection.partitions())]
+        kept = list(map(kept_partition, job.map("keep the table", partial(_keep_partition, self.schema), given)))
+        return lambda length: kept, sum(partition.count for partition in kept)
+
+
+def frame_input(table: Any) -> TableInput:
+    if isinstance(table, Mapping | pa.RecordBatch):
+        table = pa.table(dict(table) if isinstance(table, Mapping) else table)
+    if isinstance(table, pa.Table):
+        return FrameInput(table.schema, len(table), partial(_slice_arrow, table))
+    if is_instance(table, "pandas", "DataFrame"):
+        return FrameInput(schema := _pandas_schema(table), len(table), partial(_slice_pandas, table, schema))
+    if is_instance(table, "dask.dataframe", "DataFrame"):
+        return _DaskInput(table)
+    if is_instance(table, "polars", "DataFrame"):
+        return FrameInput(table.head(1).to_arrow().schema, len(table), partial(_slice_polars, table))
+    if is_instance(table, "polars", "LazyFrame"):
+        return FedInput(table.collect_schema().to_frame().to_arrow().schema, partial(_query_batches, table))
+    if is_instance(table, "pyarrow.dataset", "Dataset"):
+        return FedInput(table.schema, lambda size: table.to_batches(batch_readahead=1, fragment_readahead=1))
+    if hasattr(table, "__arrow_c_stream__"):
+        reader = pa.RecordBatchReader.from_stream(table)
+        return FedInput(reader.schema, lambda size: reader)
+    raise TypeError(
+        f"Cannot read a table from a {type(table).__name__}. Give a pandas, Polars, Arrow or dask table, a dict of "
+        "columns, or the path of Parquet or CSV."
+    )
