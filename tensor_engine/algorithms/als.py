@@ -11,7 +11,8 @@ import numpy as np
 from tensor_engine.algorithms import mttkrp
 from tensor_engine.algorithms.factors import Factors
 from tensor_engine.algorithms.passes import Batch, Passes
-from tensor_engine.algorithms.slices import RowCursor, Slices, SliceSum
+from tensor_engine.algorithms.slices import RowCursor, Slices, SliceSum, rotation
+from tensor_engine.algorithms.gram import Gram
 from tensor_engine.kernels import LazyModule
 from tensor_engine.model import Array, KeySpace
 from tensor_engine.runtime import Job
@@ -21,6 +22,7 @@ _kernels = LazyModule("tensor_engine.kernels.factors")
 
 _WARM_UP = 5  # iterations
 _MOST_RELAXATION = 1.7
+_DAMPED = 12  # iterations after the warm-up
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Options:
     l2: float
     #: Whether unstored cells are unknown, and not zero.
     is_partial: bool
+    is_spectral: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,19 +68,34 @@ class Data:
     """The tensor as iterations read it: one scan that is added into arrays, or else a sorted copy for each axis."""
 
     def __init__(self, job: Job, scans: Sequence[Scan], space: KeySpace) -> None:
-        self.shape = space.shape
+        self.shape, self._job, self._scans = space.shape, job, scans
         self._passes = Passes(job, scans[0], partial(mttkrp.decoded, space), keeps=len(scans) == 1)
         self.slices = [Slices(job, scan, self.shape, axis) for axis, scan in enumerate(scans) if len(scans) > 1]
         self.count, self.squares = self._passes.total("measure", _moments).tolist()
 
-    def product(self, phase: str, factors: Factors, axis: int) -> Array | RowCursor:
-        """The MTTKRP. Its slabs are to be taken in order."""
+    def product(self, phase: str, factors: Factors, axis: int, limit: float) -> Array | RowCursor:
+        """The MTTKRP, whose slabs are to be taken in order. Sorted copies have their values clipped to `limit`."""
         if not self.slices:
             return self._passes.total(phase, partial(mttkrp.product_of, axis, self.shape[axis]), factors)[
                 :, : factors.rank
             ]
-        what = SliceSum(mttkrp.add_to_slices, (factors.width,), partial(_columns, factors.rank), factors.rank)
+        what = SliceSum(partial(mttkrp.add_to_slices, limit), (factors.width,), partial(_columns, factors.rank), factors.rank)
         return RowCursor(self.slices[axis].rows(phase, what, factors), factors.rank)
+
+    def unfolding(self, axis: int) -> Gram:
+        """That of the sorted copy which ends with an axis."""
+        order = rotation(len(self.shape), (axis + 1) % len(self.shape))
+        return Gram(self._job, self._scans[order[0]], KeySpace(self.shape[each] for each in order), keeps=False)
+
+    @property
+    def typical(self) -> float:
+        """The root mean square of the entries."""
+        return math.sqrt(self.squares / max(1, self.count))
+
+
+def warm_up_limit(data: Data) -> float:
+    """Taking a sample of the cells for the whole lets its few large entries lead. They are clipped to this."""
+    return data.typical / 2
 
 
 def least_value(data: Data) -> float:
@@ -116,16 +134,19 @@ def _update_partial(
         nonlocal gain
         rows = solved[slab]
         gain += rows[:, -1].sum()
-        return rows[:, :-1]
+        if state.relaxation == 1 or axis == len(data.shape) - 1:  # The last one's gain gives the fit.
+            return rows[:, :-1]
+        old = factors.read(axis, slab) * state.weights
+        return (old + state.relaxation * (rows[:, :-1] - old)).clip(floor) * rows.any(axis=1, keepdims=True)
 
     return factors.rewrite(axis, update), gain
 
 
 def _update_whole(
-    data: Data, phase: str, state: State, axis: int, ridge: Array, floor: float | None
+    data: Data, phase: str, state: State, axis: int, ridge: Array, floor: float | None, limit: float = math.inf
 ) -> tuple[Array, float]:
     """As `_update_partial`, for all cells."""
-    factors, product, inner = state.factors, data.product(phase, state.factors, axis), 0.0
+    factors, product, inner = state.factors, data.product(phase, state.factors, axis, limit), 0.0
     others = np.prod(state.grams[:axis] + state.grams[axis + 1 :], axis=0)
     normal = others + np.diag(ridge)
     inverse = np.linalg.pinv(normal, hermitian=True) * state.relaxation
@@ -187,6 +208,17 @@ def _relaxation(state: State, warm_up: int) -> float:
     return min(_MOST_RELAXATION, state.relaxation + 0.2) if latest > 0.4 * before else max(1, state.relaxation - 0.1)
 
 
+def _damping(data: Data, state: State, done: int, length: int) -> float:
+    """A ridge, per position of an axis, that keeps a young fit to a sample from running off where it has no entries.
+
+    It is a multiple of the error's variance over that of a factor's numbers, and fades over `length` iterations.
+    """
+    if state.is_plain or not 0 <= done < length or not data.squares:
+        return 0
+    error = data.typical * (3 * (1 - state.fits[-1]) if done else 1)
+    return (1 - done / length) * (error / expected_weight(data, state.factors.rank)) ** 2
+
+
 def iterate(data: Data, options: Options, state: State, phase: str) -> State:
     done, ndim = len(state.fits), len(data.shape)
     warm_up = 0 if state.is_plain else min(_WARM_UP, options.max_iter // 3)
@@ -197,14 +229,20 @@ def iterate(data: Data, options: Options, state: State, phase: str) -> State:
             state, _ = changed(state, axis, np.abs)
     state = replace(state, relaxation=_relaxation(state, warm_up))
     floor = least_value(data) if options.nonnegative and done >= warm_up else None
-    update = _update_partial if options.is_partial and done >= warm_up else _update_whole
+    update: Callable[..., tuple[Array, float]] = _update_whole
+    damping = 0.0
+    if options.is_partial:
+        warming = partial(_update_whole, limit=warm_up_limit(data))
+        update = warming if done < warm_up else _update_partial
+        damping = _damping(data, state, done - warm_up, min(_DAMPED, options.max_iter // 3))
     if options.is_partial and done == warm_up:
         state = replace(state, weights=np.full(state.factors.rank, expected_weight(data, state.factors.rank)))
     for axis in range(ndim):
         # The penalty is least where each factor has the same root of a weight. The others' columns are held at unit
         # length, so this one stands for all of the weight.
         shares = np.maximum(state.weights ** (2 - 2 / ndim), 1e-200)
-        gram, gain = update(data, phase, state, axis, options.l2 * (done >= warm_up) / shares, floor)
+        ridge = options.l2 * (done >= warm_up) / shares + damping * data.shape[axis]
+        gram, gain = update(data, phase, state, axis, ridge, floor)
         state, lengths = normalised(state, axis, gram)
         state = replace(state, weights=lengths)
     fit = 1 - math.sqrt(max(0, data.squares - gain) / data.squares) if data.squares else 1.0
@@ -223,4 +261,4 @@ def _has_converged(state: State, tol: float, warm_up: int) -> bool:
 
 def expected_weight(data: Data, rank: int) -> float:
     """That of each of `rank` equal components, if the stored entries are a fair sample of the cells."""
-    return math.sqrt(data.squares / max(1, data.count) / rank * math.prod(map(float, data.shape)))
+    return data.typical * math.prod(map(math.sqrt, data.shape)) / math.sqrt(rank)

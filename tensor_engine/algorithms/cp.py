@@ -13,6 +13,7 @@ import numpy as np
 from tensor_engine.algorithms import als
 from tensor_engine.algorithms.als import Data, Options, State
 from tensor_engine.algorithms.factors import Factor, Factors, FileFactors, HeldFactors, mapped
+from tensor_engine.algorithms.gram import approach_bytes
 from tensor_engine.algorithms.lanes import padded_width
 from tensor_engine.algorithms.passes import reserve, scan_of
 from tensor_engine.algorithms.results import Result, Variables, new_folder, outline
@@ -26,6 +27,7 @@ from tensor_engine.storage import LocalStorage, local_path
 from tensor_engine.tensor import SparseTensor
 
 _PREDICTED_CELLS = 2**19  # of one factor, at a time
+_POWER_STEPS = 6
 _MAPPED_BYTES = 2**22  # of a file, while rows are picked from it
 
 
@@ -84,6 +86,8 @@ class _Layout:
     #: Whether it reads a sorted copy for each axis, in place of adding into an array in each task.
     is_sorted: bool
     is_in_files: bool = False
+    #: Whether random starts are first turned toward each axis's leading singular vectors.
+    is_spectral: bool = False
 
 
 def _layout(job: Job, shape: Sequence[int], rank: int, copies: int, is_partial: bool, has_folder: bool) -> _Layout:
@@ -97,6 +101,13 @@ def _layout(job: Job, shape: Sequence[int], rank: int, copies: int, is_partial: 
         reserve(job, adding.each, adding.shared)
         if not is_partial and 2 * job.shares.threads > threads and job.memory >= job.budget // 16 // threads:
             return adding
+    if is_partial and len(shape) > 2:  # From few of the cells, random starts seldom find a pattern of three axes.
+        each, shared = approach_bytes(max(shape[1:]), rank)
+        spectral = _Layout(replace(least, nbytes=least.nbytes + each), held + shared, True, is_spectral=True)
+        with suppress(BudgetError):
+            reserve(job, spectral.each, spectral.shared)
+            if job.shares.threads == threads and job.memory >= job.budget // 8 // threads:
+                return spectral
     job.require(MinMemory())
     if has_folder and held > max(job.room(Lifetime.JOB), job.budget // 4):
         return _Layout(replace(least, nbytes=least.nbytes + min(held, _MAPPED_BYTES)), 0, True, True)
@@ -130,7 +141,12 @@ def _start(
         )
     state = State(factors, grams, np.full(factors.rank, math.sqrt(data.squares / factors.rank)), bool(init))
     for axis in range(len(grams) * (not init or options.l2 > 0)):
-        state, _ = als.normalised(state, axis, grams[axis])
+        gram = grams[axis]
+        if axis and not init and options.is_spectral and data.squares and factors.shape[axis] > factors.rank:
+            assert isinstance(factors, HeldFactors)
+            data.unfolding(axis).approach(factors.matrix(axis), _POWER_STEPS, als.warm_up_limit(data))
+            gram = np.eye(factors.rank)
+        state, _ = als.normalised(state, axis, gram)
     return state
 
 
@@ -219,7 +235,7 @@ def cp_als(
             need, _lease = reserve(job, layout.each, layout.shared)
             data = Data(job, [scan_of(job, each._node, need) for each in tensors], t._node.space)
             kind = partial(FileFactors, folder=folder) if layout.is_in_files else HeldFactors
-            options = replace(options, is_partial=options.is_partial and bool(t.size))
+            options = replace(options, is_partial=options.is_partial and bool(t.size), is_spectral=layout.is_spectral)
             state = _best_fit(data, options, partial(kind, t.shape, rank, dtype, job.budget), init, seed, starts)
             del data
         held, weights = state.factors, state.weights.astype(dtype)

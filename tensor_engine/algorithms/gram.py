@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from tensor_engine.algorithms.lanes import aligned_zeros, lanes_of, padded
+from tensor_engine.algorithms.lanes import aligned_zeros, lanes_of, padded, padded_width
 from tensor_engine.algorithms.passes import Batch, Passes, exact_floats
 from tensor_engine.kernels import LazyModule
 from tensor_engine.model import Array, Block, KeySpace, batches, fibre_edges, fibre_indices, whole_fibres
@@ -47,6 +47,31 @@ def _products(vectors: Array, found: Iterator[Batch]) -> Array:
     return out
 
 
+def _cross_products(limit: float, vectors: Array, found: Iterator[Batch]) -> Array:
+    out, diagonal = aligned_zeros(vectors.shape), np.zeros(len(vectors))
+    for edges, columns, values in found:
+        values = values.clip(-limit, limit)
+        _kernels.add_gram_products(edges, columns, values, vectors, lanes_of(vectors.shape[1]), out)
+        np.add.at(diagonal, columns, np.square(values, dtype=np.float64))
+    for totals, vector in zip(out.T, vectors.T, strict=True):
+        totals -= diagonal * vector
+    return out
+
+
+def orthonormalise(matrix: Array) -> None:
+    """In place. Columns that are nearly orthogonal hardly turn."""
+    lengths = np.sqrt((gram := matrix.T @ matrix).diagonal())
+    if lengths.all() and np.linalg.eigvalsh(gram := gram / lengths / lengths[:, None])[0] > 0.01:
+        matrix[:] = matrix @ (np.linalg.inv(np.linalg.cholesky(gram)) / lengths).T
+    else:
+        matrix[:] = np.linalg.qr(matrix)[0]
+
+
+def approach_bytes(size: int, count: int) -> tuple[int, int]:
+    """What `approach` needs of each task, and of the driver."""
+    return size * (16 * padded_width(count) + ENTRY_BYTES), size * 24 * padded_width(count)
+
+
 def matrix_bytes(size: int) -> int:
     """What `matrix` needs of a task: its sum, that of the task before, a panel, and a whole row."""
     return 8 * size * (2 * size + min(size, _PANEL)) + ENTRY_BYTES * size
@@ -66,3 +91,15 @@ class Gram:
     def times(self, vectors: Array, phase: str) -> Array:
         """For vectors that are the columns of a matrix."""
         return self._passes.total(phase, _products, padded(vectors))[:, : vectors.shape[1]]
+
+    def approach(self, vectors: Array, steps: int, limit: float | None = None) -> None:
+        """Turn the columns of a matrix toward the leading eigenvectors, in place.
+
+        A `limit` is for entries that are a sample of the cells. The largest of those, and the diagonal, say more about
+        the sample than about the tensor, so values are clipped and the diagonal is left out.
+        """
+        function = _products if limit is None else partial(_cross_products, limit)
+        for _ in range(steps):
+            vectors[:] = self._passes.total("start", function, padded(vectors))[:, : vectors.shape[1]]
+            vectors /= np.abs(vectors).max() or 1
+            orthonormalise(vectors)

@@ -39,8 +39,8 @@ def product_of(mode: int, size: int, factors: HeldFactors, found: Iterator[Batch
     return out
 
 
-def add_to_slices(coords: Array, values: Array, table: Array, offsets: Array, lanes: Any, out: Array) -> None:
-    _kernels.add_products(coords[0], coords, values, tuple(range(1, len(coords))), table, offsets, lanes, out)
+def add_to_slices(limit: float, coords: Array, values: Array, *others: Any) -> None:
+    _kernels.add_products(coords[0], coords, values.clip(-limit, limit), tuple(range(1, len(coords))), *others)
 
 
 def _real_product(

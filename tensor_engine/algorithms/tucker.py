@@ -15,7 +15,7 @@ import numpy as np
 from tensor_engine.algorithms import eigen
 from tensor_engine.algorithms.cp import unconverged
 from tensor_engine.algorithms.factors import HeldFactors
-from tensor_engine.algorithms.gram import ENTRY_BYTES, Gram
+from tensor_engine.algorithms.gram import Gram, approach_bytes, orthonormalise
 from tensor_engine.algorithms.lanes import padded_width
 from tensor_engine.algorithms.passes import reserve, scan_of
 from tensor_engine.algorithms.results import Result, Variables, outline
@@ -91,26 +91,6 @@ class _Projection:
         return start
 
 
-def _orthonormalise(matrix: Array) -> None:
-    """In place. Columns that are nearly orthogonal hardly turn."""
-    gram = matrix.T @ matrix
-    if (lengths := np.sqrt(gram.diagonal())).all() and np.linalg.eigvalsh(gram := gram / lengths / lengths[:, None])[
-        0
-    ] > 0.01:
-        matrix[:] = matrix @ (np.linalg.inv(np.linalg.cholesky(gram)) / lengths).T
-    else:
-        matrix[:] = np.linalg.qr(matrix)[0]
-
-
-def _start(gram: Gram, factor: Array, random: np.random.Generator) -> None:
-    """Near the leading singular vectors of the tensor's unfolding."""
-    factor[:] = random.standard_normal(factor.shape)
-    for _ in range(_POWER_STEPS):
-        factor[:] = gram.times(factor, "start")
-        factor /= np.abs(factor).max() or 1
-        _orthonormalise(factor)
-
-
 def _update(projection: _Projection, factor: Array, gram_width: int, random: np.random.Generator) -> float:
     """Gives the squared norm of the core."""
     width = projection.width
@@ -129,7 +109,7 @@ def _update(projection: _Projection, factor: Array, gram_width: int, random: np.
     factor[:] = 0
     for block in projection.rows():
         factor[block.keys, :count] = block.values @ found.vectors.T
-    _orthonormalise(factor)
+    orthonormalise(factor)
     return float(found.values.sum())
 
 
@@ -143,9 +123,9 @@ def _reserve(job: Job, shape: Sequence[int], ranks: Sequence[int]) -> tuple[int,
         else:
             sums = 8 * width * eigen.block_width(rank)
             solver = eigen.lanczos_bytes(width, rank, eigen.basis_sizes(width, rank)[0])
-        start = size * (8 * padded_width(rank))
-        each = max(each, 3 * sums + 64 * width, 2 * start + ENTRY_BYTES * size)
-        shared = max(shared, sums + solver, 2 * start)
+        start = approach_bytes(size, rank)
+        each = max(each, 3 * sums + 64 * width, start[0])
+        shared = max(shared, sums + solver, start[1])
     shared += 8 * (sum(shape) * padded_width(max(ranks)) + 2 * math.prod(ranks))
     need = MinMemory(each, f"the core and factors of ranks {tuple(ranks)}", "use lower ranks")
     return gram_width, *reserve(job, need, shared)
@@ -167,7 +147,8 @@ def tucker(t: SparseTensor, ranks: Sequence[int], seed: Any, max_iter: int, tol:
         factors = [held.matrix(axis)[:, :rank] for axis, rank in enumerate(ranks)]
         for axis in range(1, ndim):  # The next rotation ends with this axis.
             following = (axis + 1) % ndim
-            _start(Gram(job, scans[following], tensors[following]._node.space, keeps=False), factors[axis], random)
+            factors[axis][:] = random.standard_normal(factors[axis].shape)
+            Gram(job, scans[following], tensors[following]._node.space, keeps=False).approach(factors[axis], _POWER_STEPS)
         converged, projection = False, None
         while len(fits) < max_iter and not converged:
             phase = f"iterate: iteration {len(fits) + 1}" + "".join(f", fit {fit:.4f}" for fit in fits[-1:])
