@@ -10,9 +10,9 @@ import numpy as np
 
 from tensor_engine.algorithms import mttkrp
 from tensor_engine.algorithms.factors import Factors
+from tensor_engine.algorithms.gram import Gram
 from tensor_engine.algorithms.passes import Batch, Passes
 from tensor_engine.algorithms.slices import RowCursor, Slices, SliceSum, rotation
-from tensor_engine.algorithms.gram import Gram
 from tensor_engine.kernels import LazyModule
 from tensor_engine.model import Array, KeySpace
 from tensor_engine.runtime import Job
@@ -79,7 +79,9 @@ class Data:
             return self._passes.total(phase, partial(mttkrp.product_of, axis, self.shape[axis]), factors)[
                 :, : factors.rank
             ]
-        what = SliceSum(partial(mttkrp.add_to_slices, limit), (factors.width,), partial(_columns, factors.rank), factors.rank)
+        what = SliceSum(
+            partial(mttkrp.add_to_slices, limit), (factors.width,), partial(_columns, factors.rank), factors.rank
+        )
         return RowCursor(self.slices[axis].rows(phase, what, factors), factors.rank)
 
     def unfolding(self, axis: int) -> Gram:

@@ -13,7 +13,9 @@ from tensor_engine.algorithms.lanes import aligned_zeros, padded_width
 from tensor_engine.dense import DenseTensor, Source, as_source, read_rows
 from tensor_engine.model import Array
 
-_SLAB_BYTES = 2**19  # It stays in the processor's cache through all the steps of an update.
+# Of a slab times a square matrix. A slab then stays in the cache through an update, and OpenBLAS starts no threads,
+# which would spin on the cores that the tasks need.
+_SLAB_PRODUCTS = 2**18
 
 
 class Factors(ABC):
@@ -22,7 +24,7 @@ class Factors(ABC):
 
     def __init__(self, shape: Sequence[int], rank: int, dtype: np.dtype[Any], memory: int) -> None:
         self.shape, self.rank, self.dtype, self.width = tuple(shape), rank, dtype, padded_width(rank)
-        self.slab_rows = max(1, min(_SLAB_BYTES, memory // 128) // (8 * rank))
+        self.slab_rows = max(1, min(memory // 1024 // rank, max(256, _SLAB_PRODUCTS // max(16, rank**2))))
 
     @abstractmethod
     def read(self, axis: int, rows: slice) -> Array: ...

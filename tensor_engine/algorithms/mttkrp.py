@@ -23,24 +23,34 @@ _kernels = LazyModule("tensor_engine.kernels.factors")
 _products = LazyModule("tensor_engine.kernels.products")
 
 _LONGEST_PARTITION = 2**26
+_TILE_BITS = 10
 
 
 def decoded(space: KeySpace, task: Task, blocks: Iterator[Block]) -> Iterator[Batch]:
-    for block in batches(blocks, most := task.batch(12 * space.ndim + 32), most // 2):
-        yield space.decode(block.keys, by_axis=True).astype(index_type(space.shape)), exact_floats(block.values)
+    """A batch covers few rows of the first factor. It is put in the rough order of the longest other axis, so that the
+    rows of that one's factor are used while they are in the cache.
+    """
+    axis = 1 + int(np.argmax(space.shape[1:]))
+    shift = max(0, space.shape[axis].bit_length() - _TILE_BITS)
+    for block in batches(blocks, most := task.batch(12 * space.ndim + 48), most * 3 // 4):
+        coords, values = space.decode(block.keys, by_axis=True), exact_floats(block.values)
+        tiled = np.empty(coords.shape, index_type(space.shape)), np.empty_like(values)
+        _kernels.tile(coords, values, axis, shift, np.zeros(2 + (space.shape[axis] >> shift), np.uint32), *tiled)
+        yield tiled
 
 
 def product_of(mode: int, size: int, factors: HeldFactors, found: Iterator[Batch]) -> Array:
     """With a padded row for each of the `size` positions of `mode`."""
     out, lanes = aligned_zeros((size, factors.width)), lanes_of(factors.width)
-    axes = tuple(axis for axis in range(len(factors.shape)) if axis != mode)
+    axes = tuple(pair for pair in enumerate(factors.offsets.tolist()) if pair[0] != mode)
     for coords, values in found:
-        _kernels.add_products(coords[mode], coords, values, axes, factors.stacked, factors.offsets, lanes, out)
+        _kernels.add_products(coords[mode], coords, values, axes, factors.stacked, lanes, out)
     return out
 
 
-def add_to_slices(limit: float, coords: Array, values: Array, *others: Any) -> None:
-    _kernels.add_products(coords[0], coords, values.clip(-limit, limit), tuple(range(1, len(coords))), *others)
+def add_to_slices(limit: float, coords: Array, values: Array, table: Array, offsets: Array, *others: Any) -> None:
+    axes = tuple(enumerate(offsets.tolist()))[1:]
+    _kernels.add_products(coords[0], coords, values.clip(-limit, limit), axes, table, *others)
 
 
 def _real_product(

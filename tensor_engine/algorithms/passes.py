@@ -83,7 +83,8 @@ def _run(
             kept: list[tuple[Batch, Lease]] | None = [] if keeps else None
             for batch in decode(task, piece.partition.read(task)):
                 nbytes = _BATCH_OVERHEAD + sum(array.nbytes for array in batch)
-                if kept is not None and (lease := task.hold(nbytes, Lifetime.JOB)):
+                # Nothing else is in transit between such passes, and that is the larger allowance.
+                if kept is not None and (lease := task.hold(nbytes, Lifetime.TRANSIT)):
                     batch = tuple(array if array.base is None else array.copy() for array in batch)
                     kept.append((batch, lease))
                 else:

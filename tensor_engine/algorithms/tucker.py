@@ -148,7 +148,9 @@ def tucker(t: SparseTensor, ranks: Sequence[int], seed: Any, max_iter: int, tol:
         for axis in range(1, ndim):  # The next rotation ends with this axis.
             following = (axis + 1) % ndim
             factors[axis][:] = random.standard_normal(factors[axis].shape)
-            Gram(job, scans[following], tensors[following]._node.space, keeps=False).approach(factors[axis], _POWER_STEPS)
+            Gram(job, scans[following], tensors[following]._node.space, keeps=False).approach(
+                factors[axis], _POWER_STEPS
+            )
         converged, projection = False, None
         while len(fits) < max_iter and not converged:
             phase = f"iterate: iteration {len(fits) + 1}" + "".join(f", fit {fit:.4f}" for fit in fits[-1:])

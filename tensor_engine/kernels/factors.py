@@ -1,7 +1,7 @@
 """Compiled loops that multiply entries by rows of factors.
 
 `coords` has a row for each axis. The factors are stacked in one `table`, where that of each axis starts at its
-`offsets`. Its width is a multiple of the number of `lanes`. `axes` is a tuple of those whose factors are multiplied.
+`offsets`. Its width is a multiple of the number of `lanes`.
 """
 
 from typing import Any
@@ -29,26 +29,43 @@ def _add_at(array: Array, position: Any, values: Any, lanes: Any) -> None:
 
 
 @kernel
-def add_products(
-    targets: Array, coords: Array, values: Array, axes: Any, table: Array, offsets: Array, lanes: Any, out: Array
-) -> None:
-    """To row ``targets[i]`` of `out`, add ``values[i]`` times the entry's row of each factor."""
+def tile(coords: Array, values: Array, axis: int, shift: int, starts: Array, placed: Array, moved: Array) -> None:
+    """Copy entries to `placed` and `moved`, grouped by the leading bits of their index on an axis. `starts` is zero."""
+    indices = coords[axis]
+    for index in indices:
+        starts[uint64((index >> shift) + 1)] += 1
+    for group in range(1, len(starts)):
+        starts[group] += starts[group - 1]
+    places = np.empty(len(values), np.uint32)
+    for i in range(len(values)):
+        group = uint64(indices[i] >> shift)
+        places[starts[group]] = i
+        starts[group] += 1
+    for each in range(len(coords)):
+        for i in range(len(values)):
+            placed[each, i] = coords[each, places[i]]
+    for i in range(len(values)):
+        moved[i] = values[places[i]]
+
+
+@kernel
+def add_products(targets: Array, coords: Array, values: Array, axes: Any, table: Array, lanes: Any, out: Array) -> None:
+    """To row ``targets[i]`` of `out`, add ``values[i]`` times the entry's row of some factors.
+
+    `axes` is a tuple with each one's axis and offset.
+    """
     width, last = uint64(table.shape[1]), len(values) - 1
     for lane in range(0, table.shape[1], len(lanes)):
         first = uint64(lane)
-        target, total = targets[0], repeat(0.0, lanes)
         for i in range(len(values)):
             here, ahead = uint64(i), uint64(min(i + _AHEAD, last))
-            if targets[here] != target:
-                _add_at(out, target * width + first, total, lanes)
-                _fetch(out, targets[ahead] * width + first, lanes)
-                target, total = targets[here], repeat(0.0, lanes)
+            _fetch(out, targets[ahead] * width + first, lanes)
             product = repeat(values[here], lanes)
-            for axis in axes:
-                _fetch(table, (offsets[axis] + coords[axis, ahead]) * width + first, lanes)
-                product = times(product, load(table, (offsets[axis] + coords[axis, here]) * width + first, lanes))
-            total = add(total, product)
-        _add_at(out, target * width + first, total, lanes)
+            for axis, offset in axes:
+                start = uint64(offset) * width + first
+                _fetch(table, start + coords[uint64(axis), ahead] * width, lanes)
+                product = times(product, load(table, start + coords[uint64(axis), here] * width, lanes))
+            _add_at(out, targets[here] * width + first, product, lanes)
 
 
 @kernel
