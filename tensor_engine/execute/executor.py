@@ -28,7 +28,7 @@ from tensor_engine.execute.sort.merge import Merged
 from tensor_engine.execute.sort.runs import RunMaker, RunWriter
 from tensor_engine.execute.sort.sorter import Sorter
 from tensor_engine.execute.spool import reopened, spool_partitions, spool_target
-from tensor_engine.execute.top_k import BestOfFibres
+from tensor_engine.execute.top_k import BestOfFibres, BestOfProduct
 from tensor_engine.model import Combine, Schema, sum_columns
 from tensor_engine.plan import (
     COLLECTING_SHARE,
@@ -36,6 +36,7 @@ from tensor_engine.plan import (
     Accumulate,
     Align,
     Append,
+    BestByRow,
     Blockwise,
     Deliver,
     Group,
@@ -159,6 +160,8 @@ class Executor:
                 return SpreadScan(action, opened[0], schema)
             case MatchPairs():
                 return match_pairs(job, action, *opened)
+            case BestByRow() if opened[1]:
+                return BestOfProduct(action, opened[0], opened[1], schema)
             case RowByRow():
                 return product_scan(action, opened[0], opened[1], schema)
             case NumberRows():

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -128,12 +128,12 @@ class ProductScan(Scan):
 
     def narrow(self, low: int, high: int | None) -> Scan:
         high = min((bound for bound in (high, self._high) if bound is not None), default=None)
-        return ProductScan(self._action, self._left, self._right, self.schema, max(low, self._low), high)
+        return type(self)(self._action, self._left, self._right, self.schema, max(low, self._low), high)
 
-    def _left_arrays(self, panel: Panel, block: Block) -> list[Array]:
+    def _left_arrays(self, panel: Panel, block: Block, dtype: np.dtype[Any]) -> list[Array]:
         origins = self._action.targets.keys(block.keys).astype(np.uint64) * np.uint64(self._action.width % 2**64)
         starts, stops = panel.spans(self._action.rows.keys(block.keys))
-        arrays = [origins, starts, stops, block.values.astype(self.schema.columns[0].dtype)]
+        arrays = [origins, starts, stops, block.values.astype(dtype)]
         return list(Block(*arrays).where(starts < stops).arrays)
 
     def read(self, task: Task) -> Iterator[Block]:
@@ -143,7 +143,7 @@ class ProductScan(Scan):
         row = np.zeros(1, np.uint64), np.zeros(width, dtype), np.zeros(8 * lines, np.uint64), np.zeros(lines, np.uint8)
         room = 64 + task.batch(4 * self.schema.entry_bytes)
         for block in itertools.chain(batches(self._left.read(task), task.batch(256)), [self._left.schema.empty()]):
-            left, is_last = self._left_arrays(panel, block), not len(block)
+            left, is_last = self._left_arrays(panel, block, dtype), not len(block)
             while len(left[0]) or (is_last and row[3].any()):
                 task.checkpoint()
                 out = self.schema.empty(room)

@@ -1,12 +1,19 @@
-"""The top-k: a scan that holds only the best entries of the fibre that it is in."""
+"""The top-k: scans that hold only the best entries of the fibre that they are in."""
 
+import itertools
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
+
+from tensor_engine.execute.row_product import ProductScan
+from tensor_engine.kernels import LazyModule
 from tensor_engine.model import Block, batches, best_of_fibres, concatenate, first_at_least
-from tensor_engine.plan import KeepBest
+from tensor_engine.plan import BestByRow, KeepBest
 from tensor_engine.runtime import Task
 from tensor_engine.store import Scan, Wrapper
+
+_kernels = LazyModule("tensor_engine.kernels.best")
 
 
 class BestOfFibres(Wrapper):
@@ -45,3 +52,28 @@ class BestOfFibres(Wrapper):
 
     def fences(self, grain: int) -> Iterator[tuple[int, int]]:
         return ((max(key - key % self._length, self._low), count) for key, count in self._inner.fences(grain))
+
+
+class BestOfProduct(ProductScan):
+    """Each row is ranked where it was added up, so its other entries are never put in order or given keys."""
+
+    _action: BestByRow
+
+    def read(self, task: Task) -> Iterator[Block]:
+        action, panel, dtype = self._action, self._right.get(), self.schema.columns[0].dtype
+        width, state = len(panel.names) or action.width, np.zeros(2, np.uint64)
+        touched = np.empty(width + 1, panel.columns.dtype)
+        row = state, np.zeros(width, action.dtype), np.zeros(width, np.uint8), touched, np.empty(width, dtype)
+        heap = np.empty(action.count, dtype), np.empty(action.count, np.uint64)
+        room = action.count + task.batch(4 * self.schema.entry_bytes)
+        for block in itertools.chain(batches(self._left.read(task), task.batch(256)), [self._left.schema.empty()]):
+            left, is_last = self._left_arrays(panel, block, action.dtype), not len(block)
+            while len(left[0]) or (is_last and state[1]):
+                task.checkpoint()
+                out = self.schema.empty(room)
+                taken, given = _kernels.best_of_products(
+                    tuple(left), panel[3:], row, heap, action.largest, is_last, *out.arrays
+                )
+                left = [array[taken:] for array in left]
+                if len(out := out.take(out.keys[:given].argsort()).between(self._low, self._high)):
+                    yield out

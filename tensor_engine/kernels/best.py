@@ -1,49 +1,118 @@
-"""The compiled loop of a top-k."""
+"""The compiled loops of a top-k. A *heap* is an array of values and one of their indices, with the worst first."""
 
 from typing import Any
 
-from numpy import int64, uint64
+from numpy import uint64
 
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import inline, kernel
+from tensor_engine.kernels.jit import inline, kernel, prefetch
+
+_MOST_PRODUCTS = 2**24  # in one call, so that a job can be stopped
+_AHEAD = 4  # entries
 
 
 @inline
-def _is_worse(values: Array, first: Any, second: Any) -> bool:
-    """For positions. NaN is worse than any number, and of two equals the later one is worse."""
-    a, b = values[first], values[second]
-    if a < b or a > b:
-        return a < b
-    return first > second if (a != a) == (b != b) else a != a
+def _loses(a: Any, b: Any, largest: bool) -> bool:
+    return a < b if largest else a > b
 
 
 @inline
-def _sink(values: Array, heap: Array, place: int, position: Any) -> None:
-    """Put a position at a place of a heap whose first is its worst, or as far below that as it belongs."""
-    while 2 * place + 1 < len(heap):
-        child = 2 * place + 1
-        if child + 1 < len(heap) and _is_worse(values, heap[child + 1], heap[child]):
-            child += 1
-        if not _is_worse(values, heap[child], position):
+def _is_worse(a: Any, i: Any, b: Any, j: Any, largest: bool) -> bool:
+    """NaN is worse than any number, and of two equals the one with the higher index is worse."""
+    if (a != a) | (b != b):
+        return (a != a) & ((b == b) | (i > j))
+    return _loses(a, b, largest) | ((a == b) & (i > j))
+
+
+@inline
+def _sink(best: Array, indices: Array, start: int, value: Any, index: Any, largest: bool) -> None:
+    """Put an entry at a place of a heap, or as far below that as it belongs."""
+    place, last = uint64(start), uint64(len(best) - 1)
+    while place + place < last:
+        left = place + place + uint64(1)
+        right = min(left + uint64(1), last)
+        child = right if _is_worse(best[right], indices[right], best[left], indices[left], largest) else left
+        if not _is_worse(best[child], indices[child], value, index, largest):
             break
-        heap[place], place = heap[child], child
-    heap[place] = position
+        best[place], indices[place], place = best[child], indices[child], child
+    best[place], indices[place] = value, index
 
 
 @kernel
-def mark_greatest(values: Array, edges: Array, heap: Array, kept: Array) -> None:
-    """In each stretch between two edges, mark as many of the greatest values as `heap` is long."""
+def mark_best(values: Array, edges: Array, largest: bool, best: Array, indices: Array, kept: Array) -> None:
+    """In each stretch between two edges, mark as many of the best values as the heap is long."""
     for number in range(len(edges) - 1):
         start, stop = edges[number], edges[number + 1]
-        if stop - start <= len(heap):
+        if stop - start <= len(best):
             kept[start:stop] = True
             continue
-        for place in range(len(heap) - 1, -1, -1):
-            _sink(values, heap, place, start + place)
-        worst = values[heap[0]]
-        for position in range(uint64(start + len(heap)), uint64(stop)):
-            if not values[position] <= worst and values[position] == values[position]:
-                _sink(values, heap, 0, int64(position))
-                worst = values[heap[0]]
-        for best in heap:
-            kept[best] = True
+        for place in range(len(best) - 1, -1, -1):
+            _sink(best, indices, place, values[start + place], uint64(start + place), largest)
+        worst = best[0]
+        for i in range(uint64(start + len(best)), uint64(stop)):
+            if _loses(worst, values[i], largest) or (worst != worst and values[i] == values[i]):
+                _sink(best, indices, 0, values[i], i, largest)
+                worst = best[0]
+        for index in indices:
+            kept[index] = True
+
+
+@kernel
+def best_of_products(
+    left: tuple[Array, Array, Array, Array],
+    right: tuple[Array, Array, Array],
+    row: tuple[Array, Array, Array, Array, Array],
+    heap: tuple[Array, Array],
+    largest: bool,
+    is_last: bool,
+    keys: Array,
+    sums: Array,
+) -> tuple[int, int]:
+    """As `multiply_rows` in `row_product`, but it gives only each row's best entries, in any order.
+
+    `row` is the unfinished one: its first key and its number of columns, its totals, a flag for each, those columns,
+    and room for their totals in the result's type. They are ranked in that type.
+    """
+    (origins, starts, stops, factors), (columns, values, names) = left, right
+    (state, totals, seen, touched, rounded), (best, indices) = row, heap
+    taken, given, products, count = 0, 0, 0, state[1]
+    while taken < len(origins) + is_last and products < _MOST_PRODUCTS:
+        if taken == len(origins) or origins[taken] != state[0]:
+            if given + len(best) > len(keys):
+                break
+            for i in range(count):
+                rounded[i], totals[touched[i]], seen[touched[i]] = totals[touched[i]], 0, 0
+            if count <= len(best):
+                for i in range(count):
+                    best[i], indices[i] = rounded[i], touched[i]
+            else:
+                for place in range(len(best) - 1, -1, -1):
+                    _sink(best, indices, place, rounded[place], uint64(touched[place]), largest)
+                worst = best[0]
+                for i in range(uint64(len(best)), count):
+                    if not _loses(rounded[i], worst, largest):
+                        if _is_worse(worst, indices[0], rounded[i], uint64(touched[i]), largest):
+                            _sink(best, indices, 0, rounded[i], uint64(touched[i]), largest)
+                        worst = best[0]
+            for i in range(min(count, uint64(len(best)))):
+                keys[given], sums[given] = state[0] + (names[indices[i]] if len(names) else indices[i]), best[i]
+                given += 1
+            count = uint64(0)
+            if taken == len(origins):
+                break
+            state[0] = origins[taken]
+        ahead = uint64(starts[min(taken + _AHEAD, len(starts) - 1)])
+        for line in range(3):
+            prefetch(columns, ahead + uint64(16 * line))
+            prefetch(values, ahead + uint64(16 * line))
+        factor = factors[taken]
+        for i in range(uint64(starts[taken]), uint64(stops[taken])):
+            column = uint64(columns[i])
+            totals[column] += factor * values[i]
+            touched[count] = column
+            count += uint64(seen[column] == 0)
+            seen[column] = 1
+        products += stops[taken] - starts[taken]
+        taken += 1
+    state[1] = count
+    return taken, given

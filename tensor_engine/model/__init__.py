@@ -10,7 +10,7 @@ from tensor_engine.model.block import Block, Field, Schema, batches, concatenate
 from tensor_engine.model.box import Box, Span, below, move, moving_bytes, tidy
 from tensor_engine.model.casts import cast_values, checked_cast, differs, fill_of
 from tensor_engine.model.duplicates import check_duplicates, duplicates_aggregator
-from tensor_engine.model.fibres import best_of_fibres, fibre_edges, fibre_indices, reversed_order, whole_fibres
+from tensor_engine.model.fibres import best_of_fibres, fibre_edges, fibre_indices, whole_fibres
 from tensor_engine.model.filters import filtered, in_band, in_share, outside_box
 from tensor_engine.model.keys import (
     Joiner,
@@ -126,7 +126,6 @@ __all__ = [
     "outside_box",
     "padded",
     "renumbered",
-    "reversed_order",
     "search",
     "sort_distinct",
     "sort_keys",

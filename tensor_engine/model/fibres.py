@@ -50,19 +50,15 @@ def whole_fibres(blocks: Iterable[Block], length: int) -> Iterator[Block]:
         yield concatenate(waiting)
 
 
-def reversed_order(values: Array) -> Array:
-    """Values that sort the other way round, without overflow. NaN stays NaN."""
-    return ~values if values.dtype.kind in "biu" else -values
-
-
 def best_of_fibres(space: KeySpace, count: int, largest: bool, block: Block) -> Block:
     """The `count` best entries of each fibre of a sorted block. NaN is the worst, and ties go to the lower index."""
     if len(block) <= count:
         return block
-    values = block.values if largest else reversed_order(block.values)
+    values = block.values
     if values.dtype.itemsize < 4:  # These are exact as float32, which saves compiling the kernel for each.
         values = values.astype(np.float32)
     values, kept = np.ascontiguousarray(values).view(), np.zeros(len(block), bool)
     values.flags.writeable = False
-    _best.mark_greatest(values, fibre_edges(space, block.keys), np.empty(count, np.int64), kept)
+    heap = np.empty(count, values.dtype), np.empty(count, np.uint64)
+    _best.mark_best(values, fibre_edges(space, block.keys), largest, *heap, kept)
     return block.where(kept)

@@ -191,6 +191,15 @@ class RowByRow(Action):
     computes = True
 
 
+@dataclass(eq=False)
+class BestByRow(RowByRow):
+    """The `count` best entries of each row of that product, which is added up in `dtype`."""
+
+    count: int
+    largest: bool
+    dtype: np.dtype[Any]
+
+
 class NumberRows(Action):
     """Row numbers as keys, and the keys of the input as values. The input's partitions have exact counts."""
 

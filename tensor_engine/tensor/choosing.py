@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.execute import node_blocks
-from tensor_engine.model import Array, batches, fibre_edges, in_band, in_share, inverse, reversed_order, whole_fibres
+from tensor_engine.model import Array, batches, fibre_edges, in_band, in_share, inverse, whole_fibres
 from tensor_engine.plan import Filter, Node, Sink, TopK, Without, broadcast, transpose
 from tensor_engine.runtime import Engine, Job
 from tensor_engine.tensor import labelled
@@ -116,7 +116,8 @@ def argtopk(
         blocks = batches(node_blocks(job, node, Sink.ORDERED), job.local_task().batch(96))
         for block in whole_fibres(blocks, t.shape[1]):
             (rows, columns), edges = node.space.decode(block.keys, by_axis=True), fibre_edges(node.space, block.keys)
-            order = np.lexsort([reversed_order(block.values) if largest else block.values, rows])
+            negate = np.negative if t.dtype.kind == "f" else np.invert  # Neither overflows, and NaN stays last.
+            order = np.lexsort([negate(block.values) if largest else block.values, rows])
             ranks = np.arange(len(block)) - edges[:-1].repeat(np.diff(edges))
             indices[rows, ranks], values[rows, ranks] = columns[order], block.values[order]
     return indices, values

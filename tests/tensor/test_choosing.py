@@ -90,6 +90,27 @@ def test_top_k_matches_a_sort(tiny, seed, largest):
         np.testing.assert_equal(te.argtopk(tensor, k, largest=largest, exclude=exclude), (indices, values))
 
 
+@settings(max_examples=20)
+@given(st.integers(0, 2**32 - 1), st.booleans())
+def test_top_k_of_a_product_is_that_of_its_entries(tiny, engine, seed, largest):
+    random = np.random.default_rng(seed)
+    dtype, options = models.pick(random, ["float32", "int64"]), {"largest": largest, "exclude": "diagonal"}
+    own = models.pick(random, [tiny, engine])
+    left, right = (models.random_tensor(random, own, shape, dtype, 0)[0] for shape in [(40, 9), (9, 30)])
+    k, product = models.pick(random, [1, 4]), left @ right
+    best, expected = (te.topk(each, k, **options) for each in (product, product.persist()))
+    np.testing.assert_equal(entries_of(best), entries_of(expected))
+    models.check(best.flatten()[35:-5], expected.todense().ravel()[35:-5])
+
+
+def test_a_product_is_never_written_for_a_top_k(engine, capsys):
+    ratings = te.random((300, 200), 0.1, seed=0, dtype="float32", engine=engine)
+    te.topk(ratings.T @ ratings, 5, exclude="diagonal").explain()
+    assert "multiply row by row, and keep the best 6" in (plan := capsys.readouterr().out) and "sorts: 1" in plan
+    te.topk(ratings @ ratings.T.persist(), 5, exclude=ratings[:, :1]).explain()
+    assert "sorts: 0" in capsys.readouterr().out
+
+
 def test_top_k_of_a_huge_shape_by_name_on_a_cluster(on_cluster):
     points = [[2**61, 5], [2**61, 2**62 - 1], [2**61, 7], [3, 3]]
     tensor = te.from_coords(points, [1.0, 3, 2, 0], (2**62, 2**62), engine=on_cluster).with_labels(dims=["a", "b"])
