@@ -2,6 +2,7 @@
 
 Run, block and part lengths, the fan-in, merge groups and windows come from the engine's own planning code, given sizes
 only. The entries are taken to be distinct, uniform and incompressible, which is the worst case for space and requests.
+With `--check`, a small build runs on a local cluster and S3 server instead, and its requests are counted there.
 """
 
 import argparse
@@ -9,13 +10,18 @@ import math
 import pickle
 import tracemalloc
 import uuid
+from collections import Counter
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import zarr
 
+import tensor_engine as te
+from benchmarks.harness import workspace
 from tensor_engine.execute.sort.sorter import Sorter
+from tensor_engine.execute.spool import writing_length
 from tensor_engine.model.block import Field, Schema
 from tensor_engine.model.duplicates import duplicates_aggregator
 from tensor_engine.model.space import KeySpace
@@ -30,7 +36,6 @@ from tensor_engine.store.blocks.layout import PartLayout
 from tensor_engine.store.blocks.parts import StoredPart
 from tensor_engine.store.manifest import FORMAT, Layer, Manifest
 from tensor_engine.store.snapshot import describe_parts
-from tensor_engine.store.writing import part_length
 
 SPACE, DTYPE = KeySpace((10**7, 10**6, 10**5)), np.dtype("float32")
 SUMS, STORED = Schema.of(SPACE, *duplicates_aggregator("sum", SPACE, DTYPE).fields), Schema.of(SPACE, Field(DTYPE))
@@ -64,13 +69,20 @@ def _descriptors() -> tuple[float, float, float]:
     return held / _SAMPLE, peak / _SAMPLE, listed / _SAMPLE
 
 
-def _parts(job: Any, schema: Schema, block: int, entries: float, length: float) -> int:
-    """Those that tasks of `length` entries write to object storage."""
-    longest = min(writer._PART_BLOCKS * block, job.memory // 8 // schema.entry_bytes + block)
-    return math.ceil(entries / length) * math.ceil(min(entries, length) / longest)
+def _written(job: Any, nbytes: float, block: int, entries: float, length: float, files: int) -> tuple[int, float]:
+    """The parts that tasks of `length` entries of `nbytes` each write to object storage, and the requests for that."""
+    longest = min(writer._PART_BLOCKS * block, job.memory // 8 // nbytes + block)
+    if files == 1:  # The index of a run's part is kept short.
+        longest = min(longest, block * max(32, block * SUMS.entry_bytes // (40 * PartLayout(SUMS).index_width)))
+    parts = math.ceil(entries / length) * math.ceil(min(entries, length) / longest)
+    shards = min(files, 2)
+    pieces = math.ceil(entries * nbytes / parts / shards / max(UPLOAD_PART_BYTES, job.memory // 32))
+    # An upload in pieces is begun and completed, and a part in scratch space is deleted.
+    return parts, parts * (files + (files == 1) + shards * (pieces + 1) * (pieces > 1))
 
 
-def plan(count: int, workers: int, threads: int, memory: int) -> Plan:
+def plan(count: int, workers: int, threads: int, memory: int, packing: float = 1) -> Plan:
+    """`packing` is the share of their bytes that entries take in files."""
     shares = budget.divide(memory, threads, MinMemory())
     job: Any = SimpleNamespace(
         budget=memory,
@@ -80,38 +92,43 @@ def plan(count: int, workers: int, threads: int, memory: int) -> Plan:
         room=lambda lifetime: 0,
     )
     sorter = Sorter(job, SUMS, None, count, plain=True)
-    block, files, arrays = sorter.block_length, len(PartLayout(SUMS).files), 1
+    block, nbytes = sorter.block_length, SUMS.entry_bytes * packing
     held, committing, listed = _descriptors()
     runs = [float(sorter.run_length)] * math.ceil(count / sorter.run_length)
-    result = Plan(len(runs), in_flight=cluster_window(job.parallel), scratch=count * SUMS.entry_bytes)
-    parts = most_parts = _parts(job, SUMS, block, count, sorter.run_length)
-    # A put for each file, more for the pieces of large ones, and one request that deletes a part.
-    result.requests = parts * (files + 1) + count * (SUMS.entry_bytes + STORED.entry_bytes) / UPLOAD_PART_BYTES
+    result = Plan(len(runs), in_flight=cluster_window(job.parallel), scratch=count * nbytes)
+    parts, result.requests = _written(job, nbytes, block, count, sorter.run_length, 1)
+    most_parts = parts
 
-    def reads(entries: float, depth: int, length: float) -> float:
-        """Each task reads an index and a partly wasted block of each run. Planning reads indexes, and maybe keys."""
-        surveyed = entries / block if length / 8 / depth < block else 0
-        return arrays * entries / block + math.ceil(entries / length) * depth * (arrays + 2) + surveyed
+    def reads(entries: float, depth: int, length: float, is_last: bool) -> float:
+        """A task reads the index and the blocks of each part that it meets. Planning reads indexes, and maybe keys."""
+        own, tasks = parts * entries / count, math.ceil(entries / length)
+        met = own + (tasks - 1) * depth
+        span = max(1, sorter.request_bytes(depth, is_last) // (block * nbytes))
+        blocks = entries / block / met + (tasks > 1)
+        surveys = own + is_last * (min(job.parallel, tasks, 256) - 1) * depth
+        keys = entries / block if length / 2 / depth < block else 0
+        return met * (1 + max(1, blocks / span + (span - 1) / span / 2)) + surveys + keys
 
     while groups := sorter.merge_groups([1] * len(runs)):
         merged, total = [], sum(runs[: sum(groups)])
-        length, before = sorter.merge_length(int(total)), parts
+        length, made = sorter.merge_length(int(total)), 0
         for size in groups:
             merged.append(sum(runs[:size]))
             runs = runs[size:]
-            written = _parts(job, SUMS, block, merged[-1], length)
-            result.requests += reads(merged[-1], size, length) + written * (files + 1)
-            parts += written - before * merged[-1] / count
-        result.requests += total * SUMS.entry_bytes / UPLOAD_PART_BYTES
+            written, requests = _written(job, nbytes, block, merged[-1], length, 1)
+            result.requests += reads(merged[-1], size, length, False) + requests
+            made += written
         # A group's input goes once the whole group is merged.
-        twice = min(total, merged[0] + result.in_flight * length)
-        result.scratch = max(result.scratch, (count + twice) * SUMS.entry_bytes)
-        most_parts = max(most_parts, max(before, parts) * (1 + twice / count))
+        twice, before = min(total, merged[0] + result.in_flight * length), parts
+        parts += made - round(before * total / count)
+        result.scratch = max(result.scratch, (count + twice) * nbytes)
+        most_parts = max(most_parts, int(max(before, parts) * (1 + twice / count)))
         runs, result.passes = merged + runs, result.passes + 1
 
-    length = part_length(job, count)
-    stored = _parts(job, STORED, writer._BLOCK_ENTRIES, count, length)
-    result.requests += reads(count, len(runs), length) + stored * len(PartLayout(STORED, FORMAT).files)
+    loaded = len(runs) * (2 * block + sorter.request_bytes(len(runs), True) // SUMS.entry_bytes)
+    length, files = writing_length(job, count, loaded), len(PartLayout(STORED, FORMAT).files)
+    stored, requests = _written(job, STORED.entry_bytes * packing, writer._BLOCK_ENTRIES, count, length, files)
+    result.requests += reads(count, len(runs), length, True) + requests
     result.driver = max(most_parts * held, parts * held + stored * committing)
     ends = [size - 1 for size in SPACE.shape]
     layer = Layer("x" * 45, 2**32 - 1, count, writer._BLOCK_ENTRIES, list(SPACE.shape), "replace", ends, ends)
@@ -121,11 +138,40 @@ def plan(count: int, workers: int, threads: int, memory: int) -> Plan:
     return result
 
 
+def check(count: int, memory: str) -> None:
+    """It needs the tests' extra, for their S3 server."""
+    from tests.storage.s3 import serving
+    from tests.support import local_client
+
+    random = np.random.default_rng(0)
+    with workspace(None) as folder, serving() as server, local_client(folder) as client:
+        points = random.integers(0, SPACE.shape, (count, SPACE.ndim), np.int32)
+        coords = zarr.create_array(folder / "coords", data=points, chunks=(2**13, SPACE.ndim), compressors=None)
+        values = zarr.create_array(
+            folder / "values", data=random.random(count, DTYPE), chunks=(2**13,), compressors=None
+        )
+        server.new_bucket()
+        options = {"storage_options": server.options}
+        with te.Engine(
+            memory=memory, scratch=f"{server.url}/scratch", scheduler=client, progress=False, **options
+        ) as engine:
+            tensor = te.from_coords(coords, values, SPACE.shape, store=f"{server.url}/t", engine=engine, **options)
+        counted, storage = Counter(method for method, _ in server.requests), server.storage()
+        nbytes = sum(storage.size(name) for name in storage.walk("t")) / tensor.nnz
+    # A run's keys lie further apart than the result's, by about a byte.
+    expected = plan(count, 2, 1, budget.parse_memory(memory), (nbytes + 1) / SUMS.entry_bytes)
+    print(f"{count:,} entries at {memory}: {expected.runs} runs and {expected.passes} passes")
+    print(f"calculated {expected.requests:,.0f} requests, counted {counted.total():,}: {dict(counted)}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--memory", default="8GiB", help="the budget of a worker")
     parser.add_argument("--threads", type=int, default=4, help="of a worker")
+    parser.add_argument("--check", type=lambda text: int(float(text)), metavar="ENTRIES")
     options = parser.parse_args()
+    if options.check:
+        return check(options.check, options.memory)
     heads = (
         "entries, workers, runs, merge passes, tasks in flight, requests, scratch, manifest, part list, driver memory"
     )

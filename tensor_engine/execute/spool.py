@@ -5,7 +5,7 @@ from functools import partial
 
 from tensor_engine.execute.flow import Flow
 from tensor_engine.plan import Operator, Spool
-from tensor_engine.runtime import Job, Lifetime, Partition, ScratchDir, grouped
+from tensor_engine.runtime import Job, Lifetime, Partition, ScratchDir, grouped, partition_size
 from tensor_engine.store import BlockList, Blocks, Scan, Target, cut, part_length, surveyed
 
 
@@ -16,10 +16,20 @@ def spool_target(job: Job, stage: Operator, readers: int | None, scratch: Scratc
     return Target(Lifetime.TENSOR if stage.action.is_result else Lifetime.JOB, scratch, block_length=length)
 
 
+def writing_length(job: Job, count: int, loaded: int) -> int:
+    """The entries for one task that writes a scan. Where requests are slow, it is many times those `loaded` at once."""
+    length = part_length(job, count)
+    return (
+        max(length, partition_size(job, count, 8 * loaded))
+        if job.scheduler.least_read and 8 * loaded > length
+        else length
+    )
+
+
 def spool_partitions(job: Job, entries: Scan | Flow) -> Iterable[Blocks]:
     if isinstance(entries, Flow):  # Its input may be waiting in memory, and its count is a poor guide.
         return entries.cut(job, job.memory // 64)
-    return cut(entries, part_length(job, entries.count))
+    return cut(entries, writing_length(job, entries.count, entries.memory // entries.schema.entry_bytes))
 
 
 def reopened(job: Job, entries: BlockList, is_ordered: bool) -> Scan | Flow:

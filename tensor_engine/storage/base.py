@@ -24,6 +24,9 @@ def checksum(data: bytes) -> int:
 class Upload(ABC):
     """A file that is being written from front to back."""
 
+    #: The memory that finishing may take, if that saves requests.
+    room = 0
+
     @abstractmethod
     def write(self, data: bytes) -> None: ...
 
@@ -60,6 +63,8 @@ class Storage(ABC):
 
     #: Whether an upload is held in memory until it is finished.
     buffers_uploads = False
+    #: A read of more bytes than this saves no time.
+    long_read = 2**20
     #: Whether a copy that was sent to another process reaches the same files.
     shareable = True
 

@@ -82,7 +82,7 @@ class _SpooledUpload(Upload):
 
     def finish(self) -> None:
         if self._file:
-            self._storage.send(self._name, self._file, overwrite=True)
+            self._storage.send(self._name, self._file, overwrite=True, room=self.room)
         else:
             self._storage.put(self._name, bytes(self._data))
         self.abandon()
@@ -96,6 +96,7 @@ class _SpooledUpload(Upload):
 
 class ObjectStorage(Storage):
     buffers_uploads = True
+    long_read = _RANGE_BYTES
 
     def __init__(self, store: Any, prefix: str = "", label: str = "", single_writer: bool = False) -> None:
         """`label` names the root of the obstore `store`."""
@@ -215,7 +216,7 @@ class ObjectStorage(Storage):
     def upload(self, name: str) -> Upload:
         return _SpooledUpload(self, name)
 
-    def send(self, name: str, file: BinaryIO, overwrite: bool) -> bool:
+    def send(self, name: str, file: BinaryIO, overwrite: bool, room: int = 0) -> bool:
         """Publish a whole local file. False if the name is taken: for a large file, when the upload starts."""
         size = file.seek(0, os.SEEK_END)
         file.seek(0)
@@ -226,7 +227,7 @@ class ObjectStorage(Storage):
                 self._head(name)
                 return False
         with _sendable(file) as source, self._doing("write", name):
-            part = max(UPLOAD_PART_BYTES, -(-size // _MOST_PARTS))
+            part = max(UPLOAD_PART_BYTES, room // 4, -(-size // _MOST_PARTS))
             self._request("put", self._prefix + name, source, chunk_size=part, max_concurrency=2)
         return True
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import tensor_engine as te
 from tensor_engine.execute.flow import result_partitions
+from tensor_engine.execute.sort import sorter
 from tensor_engine.execute.sort.sorter import Sorter
 from tensor_engine.model.block import Block, Schema, batches, concatenate
 from tensor_engine.model.casts import checked_cast
@@ -17,8 +18,11 @@ from tensor_engine.model.space import KeySpace
 from tensor_engine.runtime.budget import Lifetime
 from tensor_engine.runtime.job import Job
 from tensor_engine.runtime.partition import Partition
+from tensor_engine.runtime.schedulers import Threads
+from tensor_engine.store import StoredPart
 from tensor_engine.store.blocks import codec
 from tensor_engine.store.blocks.writer import deliver
+from tests.plan.plans import counting
 from tests.support import assert_same, distinct, random_points
 
 SHAPES = [(70, 50), (2**20, 2**40), (2**62, 2**62, 3)]
@@ -190,3 +194,16 @@ def test_partitions_of_uneven_lengths_merge_in_one_pass(engine):
         blocks = [some for pair in pairs for some in (pair[:-100], pair[-100:])]
         sorter.sort(Partition(lambda task, block=block: iter([block]), len(block)) for block in blocks)
     assert job.counts["runs"] == len(blocks) > 12 and job.counts["merge_passes"] == 1
+
+
+def test_where_requests_are_slow_two_passes_read_many_blocks_at_once(scratch, monkeypatch):
+    monkeypatch.setattr(Threads, "least_read", 2**9)
+    monkeypatch.setattr(sorter, "_RUN_LENGTH", (3000, 3000))
+    monkeypatch.setattr(sorter, "_FAN_IN", (256, 16))
+    monkeypatch.setattr(sorter, "_BLOCK_BYTES", (2**9, 2**10))
+    points, requests = random_points(0, SHAPES[1], 300_000), counting(monkeypatch, StoredPart, "_request")
+    with te.Engine(memory="16MiB", scratch=scratch, workers=2) as engine:
+        monkeypatch.setattr(Job, "room", lambda job, lifetime: 0)
+        stream = te.sorted_coords(points, SHAPES[1], engine=engine)
+        assert_same(stream.collect(), distinct(points))
+    assert stream.stats.merge_passes == 2 and 0 < len(requests) < 2 * len(points) / 128 / 10

@@ -19,12 +19,14 @@ from tensor_engine.store import BlockList, Blocks, MemoryPart, Part, Scan, Targe
 
 _BATCHES_BYTES = 2**25  # or a quarter of a task's memory, if that is more, is enough to read input and write a run
 _CURSOR_SHARE = 0.25  # of a task's memory, for the loaded blocks of the runs that it merges
+_PASS_SHARE = 0.6  # for the same in a task that only merges and writes
 # A run of the first length sorts fastest, and is used while that makes few runs. A sort longer than the second
 # could not be interrupted promptly.
 _RUN_LENGTH = 2**21, 2**24
 _FEW_RUNS = 8
 _SAMPLED_PARTITIONS = 8
 _BLOCK_BYTES = 2**12, 2**19  # the least and the most in a run's block
+_REQUEST_BYTES = 2**22
 _FAN_IN = 256, 512  # what block sizes allow for when the input's size is unknown, and the most in any case
 _FIRST_RUNS = 16  # of an input of unknown size, which may be all there are, have longer blocks
 _LEAST_FAN_IN = 12  # Very short blocks cost more than another pass does, as long as a merge takes this many runs.
@@ -46,8 +48,13 @@ def _depth(runs: Sequence[BlockList]) -> int:
     return depth
 
 
+def _last_fan_in(runs: int) -> int:
+    """For two passes that make the fewest requests. Those of each are in proportion to its fan-in over its memory."""
+    return math.ceil(math.sqrt(runs * _CURSOR_SHARE / _PASS_SHARE))
+
+
 def _ranges(size: int, task: Task, scan: Scan) -> list[tuple[int, int | None, int]]:
-    return list(key_ranges(scan, size))
+    return list(key_ranges(scan, size, None, scan.free_grain * (scan.free_grain <= size // 2)))
 
 
 def _delete(task: Task, parts: Sequence[Part]) -> None:
@@ -118,6 +125,8 @@ class Sorter:
         least = max(_BLOCK_BYTES[0], min(_GOOD_BLOCK * entry_bytes, cursors // (2 * _LEAST_FAN_IN)))
         if request:  # Each block is a request, so rather merge half as many runs as when their number is unknown.
             least = max(least, cursors // _FAN_IN[0])
+            if count is not None and made > 2 * widest:  # Then blocks get a quarter of the room, and requests the rest.
+                runs, least = 4 * _last_fan_in(made), request
         block_bytes = min(max(cursors // (2 * runs), least), _BLOCK_BYTES[1])
         if count is not None and request:
             # Many threads make many runs and short key ranges, and each range reads a block of each run in
@@ -165,9 +174,18 @@ class Sorter:
         del chains
         while (depth := _depth(runs)) + sum(self._cursors(runs)) - len(runs) > self._fan_in:
             runs = self._merge_pass(runs)
-        return surveyed(
-            self._job, runs[0] if len(runs) == 1 else Merged(self._schema, runs, self._combine, depth, self._group)
-        ), depth
+        return surveyed(self._job, runs[0] if len(runs) == 1 else self._merged(runs, depth, is_last=True)), depth
+
+    def request_bytes(self, depth: int, is_last: bool) -> int:
+        """What is left for each of `depth` runs beside its two blocks, where requests are slow."""
+        room = self._cursor_bytes if is_last else int(self._job.memory * _PASS_SHARE)
+        left = room // max(1, depth) - 2 * self.block_length * self._schema.entry_bytes
+        return max(1, min(left, _REQUEST_BYTES)) if self._job.scheduler.least_read else 0
+
+    def _merged(self, runs: Sequence[BlockList], depth: int, is_last: bool = False) -> Scan:
+        ahead = self.request_bytes(depth + sum(self._cursors(runs)) - len(runs), is_last)
+        lists = [BlockList(self._schema, run.parts, ahead=ahead) for run in runs]
+        return Merged(self._schema, lists, self._combine, depth, self._group)
 
     def _make_runs(self, partitions: Iterable[Blocks], phase: str) -> Iterator[BlockList]:
         # Partitions end where the input's chunks do, so they may be shorter or longer than was asked.
@@ -195,11 +213,15 @@ class Sorter:
     def merge_groups(self, cursors: Sequence[int]) -> list[int]:
         """How many of the first runs each merge of a pass takes: no more than are needed to finish in one more."""
         groups: list[int] = []
-        excess, taken = sum(cursors) - self._fan_in, self._fan_in
+        last = most = self._fan_in
+        if self._job.scheduler.least_read and sum(cursors) > 4 * most:  # Nearly all runs are merged in any case.
+            last = min(most, max(_last_fan_in(sum(cursors)), -(-sum(cursors) // most)))
+            most = min(most, max(2 * max(cursors), -(-sum(cursors) // last)))
+        excess, taken = sum(cursors) - last, most
         for each in cursors:
             if excess <= 0:
                 break
-            if taken + each > self._fan_in:
+            if taken + each > most:
                 groups.append(0)
                 excess, taken = excess + 1, 0
             groups[-1] += 1
@@ -209,9 +231,11 @@ class Sorter:
     def merge_length(self, total: int) -> int:
         """The entries for one task of a pass that merges `total`.
 
-        It reads a block of each run in vain, which should be at most an eighth of its work.
+        It reads a block of each run in vain, and makes a short request. That should be an eighth of its work at most.
         """
-        return partition_size(self._job, total, max(8 * self._fan_in * self.block_length, 4 * self._capacity))
+        requested = self._job.memory * _PASS_SHARE / self._schema.entry_bytes if self._job.scheduler.least_read else 0
+        loaded = max(self._fan_in * self.block_length, int(requested))
+        return partition_size(self._job, total, max(8 * loaded, 4 * self._capacity))
 
     def _merge_pass(self, runs: list[BlockList]) -> list[BlockList]:
         """Merge neighbouring runs, which keeps the sort stable. It takes `runs` apart, to free them early."""
@@ -229,7 +253,7 @@ class Sorter:
 
         def steps() -> Iterator[tuple[Blocks, list[Part]]]:
             for group, spans in zip(groups, ranges, strict=True):
-                scan = Merged(self._schema, group, self._combine, 0, self._group)
+                scan = self._merged(group, len(group))
                 for low, high, count in spans:
                     some = [spent.pop() for _ in range(min(len(spent), self._fan_in))]
                     yield Partition(scan.narrow(low, high).read, count), some

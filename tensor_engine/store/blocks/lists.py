@@ -12,10 +12,15 @@ from tensor_engine.store.blocks.scan import Scan
 
 
 class BlockList(Scan):
-    """Parts in order, or a key range of them. A list that is not sorted can only be read whole."""
+    """Parts in order, or a key range of them. A list that is not sorted can only be read whole.
 
-    def __init__(self, schema: Schema, parts: Iterable[Part], low: int = 0, high: int | None = None) -> None:
-        self.schema, self.parts = schema, tuple(parts)
+    `ahead` is memory for reading it in long requests, beside what a task has for any list.
+    """
+
+    def __init__(
+        self, schema: Schema, parts: Iterable[Part], low: int = 0, high: int | None = None, ahead: int = 0
+    ) -> None:
+        self.schema, self.parts, self._ahead = schema, tuple(parts), ahead
         self._low, self._high = low, high
         self.first = max(low, self.parts[0].first) if self.parts else low
 
@@ -30,7 +35,9 @@ class BlockList(Scan):
 
     @property
     def memory(self) -> int:
-        return self.free_grain * self.schema.entry_bytes
+        return (
+            self.free_grain and self.free_grain * self.schema.entry_bytes + self._ahead // 2
+        )  # Merges count it twice.
 
     @property
     def last(self) -> int:
@@ -39,7 +46,7 @@ class BlockList(Scan):
     def blocks(self, room: int = 0) -> Iterator[Block]:
         """The entries in blocks as they were written, or in several at once if `room` bytes allow. Some are empty."""
         for part in self.parts:
-            yield from part.read(self._low, self._high, room)
+            yield from part.read(self._low, self._high, room, self._ahead)
 
     def read(self, task: Task) -> Iterator[Block]:
         for block in batches(self.blocks(task.memory // 16 // task.readers), task.batch(2 * self.schema.entry_bytes)):
@@ -51,7 +58,9 @@ class BlockList(Scan):
         high = min((bound for bound in (high, self._high) if bound is not None), default=None)
         start = bisect.bisect_left(self.parts, low, key=attrgetter("last"))
         stop = None if high is None else bisect.bisect_left(self.parts, high, key=attrgetter("first"))
-        return BlockList(self.schema, self.parts[start:stop] if high is None or low < high else (), low, high)
+        return BlockList(
+            self.schema, self.parts[start:stop] if high is None or low < high else (), low, high, self._ahead
+        )
 
     def fences(self, grain: int) -> Iterator[tuple[int, int]]:
         for part in self.parts:

@@ -15,7 +15,6 @@ from tensor_engine.storage import Storage, checksum
 from tensor_engine.store.blocks import codec, layout
 from tensor_engine.store.blocks.layout import PartLayout
 
-_REQUEST_BYTES = 2**20
 _DECODED_BYTES = 2**20  # Less would spend its time in Python, and more would fall out of the cache.
 
 
@@ -28,8 +27,11 @@ class Part(ABC):
     last: int
 
     @abstractmethod
-    def read(self, low: int = 0, high: int | None = None, room: int = 0) -> Iterator[Block]:
-        """The entries with ``low <= key < high``, in blocks that may be empty. Reading may take `room` bytes."""
+    def read(self, low: int = 0, high: int | None = None, room: int = 0, ahead: int = 0) -> Iterator[Block]:
+        """The entries with ``low <= key < high``, in blocks that may be empty. Reading may take `room` bytes.
+
+        `ahead` is more room, for one request at a time.
+        """
 
     @abstractmethod
     def fences(self, grain: int, low: int, high: int | None) -> Iterator[tuple[int, int]]:
@@ -62,7 +64,7 @@ class MemoryPart(Part):
     def __reduce__(self) -> tuple[Any, ...]:
         return MemoryPart, (self.block, None)
 
-    def read(self, low: int = 0, high: int | None = None, room: int = 0) -> Iterator[Block]:
+    def read(self, low: int = 0, high: int | None = None, room: int = 0, ahead: int = 0) -> Iterator[Block]:
         yield self.block.between(low, high) if low or high is not None else self.block
 
     def fences(self, grain: int, low: int, high: int | None) -> Iterator[tuple[int, int]]:
@@ -157,8 +159,7 @@ class StoredPart(Part):
                 raise self._damage(file, f"damaged: it cannot be decoded from block {first} on") from None
         return Block(*(arrays[position] for position in sorted(arrays)))
 
-    def _decoded(self, request: _Request, step: int = 1) -> Iterator[Block]:
-        """`step` blocks at a time. The bytes go before the last of them is handed on."""
+    def _fetched(self, request: _Request) -> _Fetched:
         fetched: _Fetched = {}
         while request.reads:
             file, (origin, wait) = request.reads.popitem()
@@ -166,23 +167,26 @@ class StoredPart(Part):
                 fetched[file] = origin, wait()
             except FileNotFoundError:
                 raise self._damage(file, "missing") from None
-            del wait
-        for start in range(0, len(request.places), step):
-            blocks = [self._block(request.first + start, request.places[start : start + step], fetched)]
-            if start + step >= len(request.places):
-                fetched.clear()
-            yield blocks.pop()
+        return fetched
 
-    def _loaded(self, spans: Iterable[tuple[int, int]], places: Array, step: int = 1) -> Iterator[Block]:
-        """Object storage fetches the chunks of some blocks side by side, and while the ones before are in use."""
-        ahead = None
-        for start, stop in spans:
-            request = self._request(start, places[start:stop])
-            if ahead:
-                yield from self._decoded(ahead, step)
-            ahead = request
-        if ahead:
-            yield from self._decoded(ahead, step)
+    def _loaded(
+        self, spans: Iterable[tuple[int, int]], places: Array, step: int = 1, early: bool = True
+    ) -> Iterator[Block]:
+        """`step` blocks at a time. Object storage fetches the next span while they are in use.
+
+        That starts with the first of them if `early`, and else when the last is decoded and their bytes are gone.
+        """
+        requests = (self._request(start, places[start:stop]) for start, stop in spans)
+        following = next(requests, None)
+        while request := following:
+            following = next(requests, None) if early else None
+            fetched = self._fetched(request)
+            for start in range(0, len(request.places), step):
+                blocks = [self._block(request.first + start, request.places[start : start + step], fetched)]
+                if start + step >= len(request.places):
+                    fetched.clear()
+                    following = following or next(requests, None)
+                yield blocks.pop()
 
     def find(self, keys: Array) -> Iterator[Block]:
         *ends, places = self._index()
@@ -190,14 +194,15 @@ class StoredPart(Part):
         spans = ((number, number + 1) for number in np.flatnonzero(starts < stops + found).tolist())
         return (block.among(keys) for block in self._loaded(spans, places))
 
-    def read(self, low: int = 0, high: int | None = None, room: int = 0) -> Iterator[Block]:
+    def read(self, low: int = 0, high: int | None = None, room: int = 0, ahead: int = 0) -> Iterator[Block]:
         firsts, lasts, places = self._index()
         numbers, block_bytes = _between(firsts, lasts, low, high), self.block_length * self.layout.schema.entry_bytes
         # Half of the room is for two requests, and half for a decoded batch and the one before.
         step = max(1, min(_DECODED_BYTES, room // 4) // block_bytes)
-        length = step * max(1, min(_REQUEST_BYTES, room // 4) // (step * int(places[:, :, 1].sum(axis=1).max())))
+        request = min(self.storage.long_read, ahead or room // 4)
+        length = step * max(1, request // (step * int(places[:, :, 1].sum(axis=1).max())))
         spans = ((start, min(start + length, numbers.stop)) for start in numbers[::length])
-        for block in self._loaded(spans, places, step):
+        for block in self._loaded(spans, places, step, not ahead):
             inside = (not low or low <= block.first) and (high is None or block.last < high)
             yield block if inside else block.between(low, high)
 
@@ -210,8 +215,8 @@ class StoredPart(Part):
             if self._length(number) <= grain:
                 yield key_at(firsts, number), self._length(number)
             else:  # An open stream waits here for each of its runs, so the keys are not kept.
-                keys = Block(next(self._decoded(self._request(number, places[number : number + 1, :1]))).keys)
-                samples = _sampled(keys.between(low, high).keys, grain)
+                keys = next(self._loaded([(number, number + 1)], places[:, :1])).keys
+                samples = _sampled(Block(keys).between(low, high).keys, grain)
                 del keys
                 yield from samples
 

@@ -87,6 +87,7 @@ def _write_part(task: Task, block: Block, more: Iterator[Block], files: PartLayo
     try:
         for file in dict.fromkeys(files.chunk_files.values()):
             uploads[file] = storage.upload(name + file)
+            uploads[file].room = task.memory // 8
         for block in itertools.chain([block], itertools.islice(more, most_blocks - 1)):  # noqa: B020
             task.checkpoint()
             row = to_keys([block.first, block.last], words).ravel().tolist()
