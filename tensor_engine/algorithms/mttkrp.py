@@ -34,7 +34,7 @@ def decoded(space: KeySpace, task: Task, blocks: Iterator[Block]) -> Iterator[Ba
     shift = max(0, space.shape[axis].bit_length() - _TILE_BITS)
     for block in batches(blocks, most := task.batch(12 * space.ndim + 48), most * 3 // 4):
         coords, values = space.decode(block.keys, by_axis=True), exact_floats(block.values)
-        tiled = np.empty(coords.shape, index_type(space.shape)), np.empty_like(values)
+        tiled: Batch = np.empty(coords.shape, index_type(space.shape)), np.empty_like(values)
         _kernels.tile(coords, values, axis, shift, np.zeros(2 + (space.shape[axis] >> shift), np.uint32), *tiled)
         yield tiled
 

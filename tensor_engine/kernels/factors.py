@@ -34,8 +34,8 @@ def tile(coords: Array, values: Array, axis: int, shift: int, starts: Array, pla
     indices = coords[axis]
     for index in indices:
         starts[uint64((index >> shift) + 1)] += 1
-    for group in range(1, len(starts)):
-        starts[group] += starts[group - 1]
+    for place in range(1, len(starts)):
+        starts[place] += starts[place - 1]
     places = np.empty(len(values), np.uint32)
     for i in range(len(values)):
         group = uint64(indices[i] >> shift)
