@@ -13,6 +13,7 @@ from tensor_engine.api.sparse import asarray, build, open
 from tensor_engine.errors import CoordinateError, FormatError
 from tensor_engine.formats.entries import FileCoordinateError, Request
 from tensor_engine.ingest import TableIntake
+from tensor_engine.labels import distinct, unnamed
 from tensor_engine.model import KeySpace, checked_shape, differs
 from tensor_engine.runtime import Engine, ScratchDir, resolve_engine
 from tensor_engine.storage import Location, StorageOptions, as_file, open_storage
@@ -58,8 +59,17 @@ def read_into(
         if differs(np.asarray(fills[0]), fills[-1]):
             raise ValueError(f"The file's fill value is {fills[0]}, not {fills[-1]}. Leave fill_value out.")
         intake = TableIntake(entries.table, KeySpace(request.shape or entries.shape))
+        for axis, size, asked in zip(entries.axes, entries.shape, intake.space.shape, strict=False):
+            if axis.has_tables and size != asked:
+                raise FormatError(
+                    f"The file names {size:,} positions on {axis.name!r}, not {asked:,}. Leave shape= out."
+                )
+        if request.var_names is not None and not any(axis.name == "var" for axis in entries.axes):
+            raise ValueError("var_names= is for the genes of AnnData and 10x Genomics files. Leave it out.")
         try:
-            return build(intake, BuildOptions(building.duplicates, building.dtype, fills[0]), place)
+            return build(
+                intake, BuildOptions(building.duplicates, building.dtype, fills[0]), place, distinct(entries.axes)
+            )
         except CoordinateError as error:
             raise FileCoordinateError(str(error)) from None
 
@@ -78,6 +88,8 @@ def read(
     header: bool | None = None,
     skip_rows: int | None = None,
     encoding: str | None = None,
+    labels: bool = False,
+    var_names: str | None = None,
     duplicates: str = "sum",
     dtype: DTypeLike | None = None,
     fill_value: Any = None,
@@ -94,8 +106,8 @@ def read(
         Text may be compressed with gzip, bz2, xz or zstd, and may be in a tar or zip archive.
     format
         ``"tns"``, ``"sptensor"``, ``"mtx"``, ``"ttx"``, ``"csv"``, ``"tsv"``, ``"parquet"``, ``"npz"`` (also
-        ``"scipy"`` or ``"pydata"``), ``"anndata"``, ``"binsparse"``, ``"libsvm"``, or ``"dense"`` for a table of
-        cells in text. By default the content tells, or else the name.
+        ``"scipy"`` or ``"pydata"``), ``"anndata"``, ``"binsparse"``, ``"libsvm"``, ``"10x"``, or ``"dense"`` for
+        a table of cells in text. By default the content tells, or else the name.
     shape
         By default the one that the file declares, or else what its largest indices need.
     index_base
@@ -112,6 +124,10 @@ def read(
         any run of spaces and tabs), the decimal mark, whether the first row has names, and the lines above the table.
     encoding
         That of text, such as ``"cp932"``. By default UTF-8, UTF-16, UTF-32 and Windows-1252 are recognised.
+    labels
+        Whether to read the names and annotations that the file has. A stored tensor always has its own.
+    var_names
+        For 10x Genomics and AnnData: ``"gene_symbols"``, ``"gene_ids"`` or another column of var, to label the genes.
     duplicates, dtype, fill_value, store, storage_options, engine
         As for `from_coords`. Values of no declared type are int64 if all are written as integers, else float64.
 
@@ -130,7 +146,8 @@ def read(
     """
     building = BuildOptions(duplicates, dtype, fill_value)
     text = {"delimiter": delimiter, "decimal": decimal, "header": header, "skip_rows": skip_rows, "encoding": encoding}
-    request = make_request(building, shape, index_base, columns, value_column=value_column, key=key, **text)
+    naming = {"labels": labels, "var_names": var_names}
+    request = make_request(building, shape, index_base, columns, value_column=value_column, key=key, **text, **naming)
     if is_stored(path, storage_options):
         request.allow("a stored tensor")
         tensor = open(path, storage_options=storage_options, engine=engine)
@@ -146,6 +163,8 @@ def write(
     *,
     format: str | None = None,
     overwrite: bool = False,
+    labels: bool = True,
+    carry: Location | None = None,
     storage_options: StorageOptions = None,
     engine: Engine | None = None,
 ) -> None:
@@ -154,9 +173,14 @@ def write(
     Parameters
     ----------
     format
-        As for `read`, but not ``"libsvm"`` or ``"dense"``. By default the suffix tells: .tns, .sptensor, .mtx, .ttx,
-        .csv and .tsv, each of which may be followed by .gz, .bz2, .xz or .zst; .parquet; .npz, which scipy and
-        pydata/sparse both load; .zarr and .h5ad for AnnData; .h5, .binsparse.zarr and .binsparse.npz for binsparse.
+        As for `read`, but not ``"libsvm"``, ``"10x"`` or ``"dense"``. By default the suffix tells: .tns, .sptensor,
+        .mtx, .ttx, .csv and .tsv, each of which may be followed by .gz, .bz2, .xz or .zst; .parquet; .npz, which scipy
+        and pydata/sparse both load; .zarr and .h5ad for AnnData; .h5, .binsparse.zarr and .binsparse.npz for binsparse.
+    labels
+        Whether to write labels and annotations. Only AnnData has a place for them, and other formats warn.
+    carry
+        The AnnData file that the tensor's cells and genes were selected from. Its ``layers``, ``obsm``, ``varm``,
+        ``obsp`` and ``varp`` are written too, for those cells and genes.
 
     Raises
     ------
@@ -172,4 +196,7 @@ def write(
     if not isinstance(tensor, SparseTensor):
         raise TypeError(f"write takes a SparseTensor and then a path; got {type(tensor).__name__}. See te.asarray.")
     engine = tensor._engine if engine is None else resolve_engine(engine)
-    writing.write_to(tensor, path, storage_options, reading.checked_format(format, reading.FORMATS), overwrite, engine)
+    format = reading.checked_format(format, reading.FORMATS)
+    if not labels:
+        tensor = tensor._like(tensor._node, unnamed(tensor.ndim))
+    writing.write_to(tensor, path, storage_options, format, overwrite, engine, carry)

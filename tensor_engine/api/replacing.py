@@ -21,11 +21,13 @@ _BINSPARSE_ARRAY = re.compile(r"(indices|pointers_to)_\d+|values|fill_value|bins
 _NPZ_ARRAY = re.compile("format|shape|_is_array|fill_value|data|row|col|coords|indices|indptr|offsets|compressed_axes")
 
 
-def _warn(label: object, find: Callable[[], Iterable[str]]) -> None:
-    """A file that cannot be read has nothing to name, and must still be replaceable."""
+def _warn(label: object, find: Callable[[], Iterable[str]], kept: Sequence[str] = ()) -> None:
+    """`kept` are written again. A file that cannot be read has nothing to name, and must still be replaceable."""
     found: list[str] = []
     with suppress(FormatError, ImportError, OSError), decoding(label):
-        found.extend(itertools.islice(find(), _LISTED + 1))
+        found.extend(
+            itertools.islice((name for name in find() if not {name, re.split("[/ ]", name)[0]} & {*kept}), _LISTED + 1)
+        )
     if found:
         listing = ", ".join(found[:_LISTED]) + ", and more" * (len(found) > _LISTED)
         warn(f"Replacing {label} loses what it holds besides: {listing}. To keep that, write to another name.")
@@ -121,7 +123,7 @@ def _of_file(file: File, are_lost: Callable[[list[str]], list[str]]) -> Iterator
         yield from are_lost(columns)
 
 
-def warn_of_contents(file: File, width: int) -> None:
+def warn_of_contents(file: File, width: int, kept: Sequence[str] = ()) -> None:
     """For a file that a tensor replaces. As a table, that tensor has `width` columns."""
 
     def are_lost(columns: list[str]) -> list[str]:
@@ -132,7 +134,7 @@ def warn_of_contents(file: File, width: int) -> None:
         return [_beyond(columns, width)] if len(columns) > width else []
 
     if file.is_file():
-        _warn(file, lambda: _of_file(file, are_lost))
+        _warn(file, lambda: _of_file(file, are_lost), kept)
 
 
 def _beyond(columns: Sequence[str], width: int) -> str:
@@ -150,6 +152,6 @@ def warn_of_columns(file: File, written: Sequence[str]) -> None:
         _warn(file, lambda: _of_file(file, are_lost))
 
 
-def warn_of_members(location: Location, options: StorageOptions, label: str) -> None:
+def warn_of_members(location: Location, options: StorageOptions, label: str, kept: Sequence[str] = ()) -> None:
     """For a zarr group."""
-    _warn(label, lambda: _of_tree(groups.ZarrTree(*zarr_store(location, options), label)))
+    _warn(label, lambda: _of_tree(groups.ZarrTree(*zarr_store(location, options), label)), kept)

@@ -25,6 +25,7 @@ from tensor_engine.tensor import (
     from_intake,
     from_stream,
     kept_tensor,
+    labelled,
     required,
 )
 
@@ -121,6 +122,7 @@ def asarray(
 ) -> SparseTensor:
     """A tensor with the cells of a scipy.sparse, pydata/sparse or backed anndata array, or what `open_dense` takes.
 
+    An AnnData gives its ``X`` with ``obs`` and ``var``, and a DataArray keeps its dims and its 1-D coordinates.
     A dense array is scanned chunk by chunk for the cells that differ from `fill_value`, which is 0 by default.
     A sparse one keeps its own fill value, and the zeros that fill up BSR and DIA are left out. The other
     options are those of `from_coords`.
@@ -142,10 +144,13 @@ def asarray(
         node = from_stream(x.blocks(engine=engine), x._node.space, building, place, x._axes)
         return kept_tensor(node, place.engine, x._axes)
     place = destination(store, storage_options, engine)
-    array = open_array(x, storage_options) if is_location(x) else x
+    array, axes = (open_array(x, storage_options), ()) if is_location(x) else labelled.unwrapped(x)
+    if isinstance(array, SparseTensor):
+        options = {"dtype": dtype, "fill_value": fill_value, "store": store, "storage_options": storage_options}
+        return asarray(array._like(array._node, axes), **options, engine=engine)
     table, shape, fill = array_entries(array, fill_value)
     intake = TableIntake(table, KeySpace(checked_shape(shape)))
-    return build(intake, BuildOptions("sum", dtype, fill), place)
+    return build(intake, BuildOptions("sum", dtype, fill), place, axes)
 
 
 def open(

@@ -3,14 +3,16 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, BinaryIO
 
 from tensor_engine.api import files, replacing
+from tensor_engine.api.carrying import Carried
 from tensor_engine.errors import ExistsError, FormatError, import_extra
 from tensor_engine.formats import anndata, binsparse, groups, npz, sinks
+from tensor_engine.labels import listed
 from tensor_engine.notes import warn
 from tensor_engine.runtime import Engine
 from tensor_engine.storage import (
@@ -62,6 +64,24 @@ def _check_fits(tensor: SparseTensor, format: str) -> None:
         raise FormatError(f"The {format} format {problem}. {advice}.")
 
 
+def _check_no_labels(tensor: SparseTensor, format: str, carry: Location | None) -> None:
+    if carry is not None:
+        raise ValueError(f"carry= is for AnnData, and the {format} format has no layers. Write .h5ad or .anndata.zarr.")
+    if dims := [axis.name for axis in tensor._axes if axis.has_tables]:
+        warn(
+            f"The {format} format has no place for the labels and annotations of {listed(dims)}, so it holds positions "
+            "only. A stored tensor and AnnData keep them, and so does tensor.to_table().to_parquet(path)."
+        )
+
+
+def _members_written(tensor: SparseTensor, carries: bool) -> list[str]:
+    """Those of an AnnData file, besides X, as `replacing` names them."""
+    names = ["layers", "obsm", "varm", "obsp", "varp"] * carries
+    for frame, axis in zip(("obs", "var"), tensor._axes, strict=True):
+        names += [f"{frame}_names"] * bool(axis.labels) + [f"{frame}/{name}" for name in axis.annotation_names]
+    return names
+
+
 def _write_text(format: str, codec: str, stream: BinaryIO, tensor: SparseTensor, engine: Engine) -> None:
     from tensor_engine.formats import delimited, matrix_market, sptensor
     from tensor_engine.formats.compression import compressed
@@ -90,7 +110,9 @@ def _is_written_group(location: Any, path: str = "") -> bool:
 
 
 @contextmanager
-def _zarr_group(location: Location, options: StorageOptions, overwrite: bool, version: Any) -> Iterator[Any]:
+def _zarr_group(
+    location: Location, options: StorageOptions, overwrite: bool, version: Any, kept: Sequence[str]
+) -> Iterator[Any]:
     """Only a local folder can appear whole. Elsewhere, the attributes that make it readable are written last."""
     import zarr
     from zarr.core.sync import sync
@@ -98,7 +120,7 @@ def _zarr_group(location: Location, options: StorageOptions, overwrite: bool, ve
     label = str(as_file(location)) if isinstance(location, str | os.PathLike) else "The store"
     if local_path(location):
         with whole_folder(as_file(location), overwrite, _is_written_group) as folder:
-            replacing.warn_of_members(location, options, label)
+            replacing.warn_of_members(location, options, label, kept)
             yield zarr.create_group(folder, zarr_format=version)
         return
     store, path = zarr_store(location, options)
@@ -106,7 +128,7 @@ def _zarr_group(location: Location, options: StorageOptions, overwrite: bool, ve
     if has_root or not sync(store.is_empty(path)):  # a listing may leave out what is there
         if not (overwrite and _is_written_group(store, path)):
             raise ExistsError(f"{label} is not empty. Choose another; overwrite replaces only AnnData or binsparse.")
-        replacing.warn_of_members(location, options, label)
+        replacing.warn_of_members(location, options, label, kept)
     try:
         yield zarr.create_group(store, path=path, zarr_format=version, overwrite=True)
     except BaseException:
@@ -134,6 +156,7 @@ def write_to(
     format: str | None,
     overwrite: bool,
     engine: Engine,
+    carry: Location | None = None,
 ) -> None:
     file = as_file(location, options) if isinstance(location, str | os.PathLike) else File("store.zarr")
     suffix, codec = files.suffix_of(file)
@@ -157,14 +180,18 @@ def write_to(
             "tensor as its sparse matrix X. Give format='anndata' to say so, or format='binsparse'. For a dense zarr "
             "array, use tensor.to_dask().map_blocks(lambda chunk: chunk.todense()).rechunk('auto').to_zarr(path)."
         )
-    write_group = anndata.write if format == "anndata" else binsparse.write
+    if format != "anndata":
+        _check_no_labels(tensor, format, carry)
+    more = None if carry is None else Carried(carry, options, tensor, engine).write
+    write_group: Any = partial(anndata.write, more=more) if format == "anndata" else binsparse.write
+    kept = _members_written(tensor, more is not None) if format == "anndata" else ()
     if is_group and suffix not in (".h5", ".hdf5", ".h5ad") and (suffix != ".npz" or format == "anndata"):
         # Every release of anndata reads version 2.
-        with _zarr_group(location, options, overwrite, 2 if format == "anndata" else 3) as root:
+        with _zarr_group(location, options, overwrite, 2 if format == "anndata" else 3, kept) as root:
             write_group(sinks.TreeSink(root, engine.memory), tensor, engine)
         return
     if overwrite:
-        replacing.warn_of_contents(file, tensor.ndim + 1 + (tensor.dtype.kind == "c"))
+        replacing.warn_of_contents(file, tensor.ndim + 1 + (tensor.dtype.kind == "c"), kept)
     if format == "parquet":
         from tensor_engine.formats import parquet
 

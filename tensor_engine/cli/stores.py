@@ -12,6 +12,7 @@ from dask.utils import parse_timedelta
 
 import tensor_engine as te
 from tensor_engine.cli import options
+from tensor_engine.labels import Axis, describe, has_names
 
 
 def _json_number(value: Any) -> Any:
@@ -19,6 +20,16 @@ def _json_number(value: Any) -> Any:
     if isinstance(value, complex):
         return [_json_number(value.real), _json_number(value.imag)]
     return value if math.isfinite(value) else json.dumps(value)
+
+
+def _axis_facts(dim: str, axis: Axis, size: int) -> dict[str, Any]:
+    kinds = " x ".join(kind for _, kind in axis.labels.summary) if axis.labels else None
+    return {
+        "name": dim,
+        "size": size,
+        "labels": kinds,
+        "annotations": dict(axis.annotations.summary if axis.annotations else ()),
+    }
 
 
 @click.command()
@@ -42,7 +53,16 @@ def info(store: str, as_json: bool, version: int | None, engine: te.Engine) -> N
         "committed": datetime.fromtimestamp(manifest.time, UTC).isoformat(timespec="seconds"),
         "layers": len(manifest.layers),
     }
-    click.echo(json.dumps(facts) if as_json else "\n".join(f"{name:15} {fact}" for name, fact in facts.items()))
+    axes = list(zip(tensor.dims, tensor._axes, tensor.shape, strict=True)) if has_names(tensor._axes) else []
+    if as_json:
+        click.echo(json.dumps(facts | ({"axes": [_axis_facts(*each) for each in axes]} if axes else {})))
+        return
+    lines = [f"{name:15} {fact}" for name, fact in facts.items()]
+    for place, (dim, axis, size) in enumerate(axes):
+        names = ", ".join(map(repr, axis.annotation_names))
+        details = [f"{dim!r}: {size:,}", describe(Axis(dim, axis.labels)), names and f"annotations {names}"]
+        lines.append(f"{f'axis {place}':15} {'; '.join(filter(None, details))}")
+    click.echo("\n".join(lines))
 
 
 @click.command()

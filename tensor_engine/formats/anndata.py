@@ -1,21 +1,26 @@
-"""The matrices of AnnData."""
+"""The matrices of AnnData, with the frames of their axes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from tensor_engine.dense.packing import PACKING
 from tensor_engine.errors import FormatError
-from tensor_engine.formats import sinks
+from tensor_engine.formats import frames, sinks
 from tensor_engine.formats.entries import Entries, declared_shape
 from tensor_engine.formats.groups import Tree
 from tensor_engine.ingest import array_entries, compressed_matrix
+from tensor_engine.labels import Axis
 from tensor_engine.model import Array
+from tensor_engine.notes import warn
 from tensor_engine.runtime import Engine
 from tensor_engine.tensor import SparseTensor
 
 _FOLDERS = ("layers", "obsp", "varp", "obsm", "varm")
+#: By where a matrix lies, the frames of its axes.
+_FRAMES = {"X": ("obs", "var"), "layers": ("obs", "var"), "raw": ("obs", "raw/var"), "raw.": ("obs", "raw.var")}
+_FRAMES |= {"obsm": ("obs", ""), "varm": ("var", ""), "obsp": ("obs", "obs"), "varp": ("var", "var")}
 _STEP = 2**14
 #: The longest axis whose cells are given names. anndata numbers those of a file that has none.
 _NAMED = 2**26
@@ -23,7 +28,7 @@ _NAMED = 2**26
 MOST_ROWS = 2**34
 
 
-def _layout(tree: Tree, name: str) -> str | None:
+def layout_of(tree: Tree, name: str) -> str | None:
     """One of csr, csc and dense, or None for what is no matrix."""
     if name not in tree:
         return None
@@ -36,19 +41,19 @@ def _layout(tree: Tree, name: str) -> str | None:
 
 def _find(tree: Tree, key: str | None) -> str:
     """A key is a path, or the name of a matrix in one of the usual folders."""
-    if key is None and _layout(tree, ""):
+    if key is None and layout_of(tree, ""):
         return ""
     wanted = "X" if key is None else key.strip("/")
-    if _layout(tree, wanted):
+    if layout_of(tree, wanted):
         return wanted
     folders = [folder for folder in _FOLDERS if folder in tree]
     # A listing may be incomplete, so it only serves the message.
     named = [f"{folder}/{wanted}" for folder in folders] + ["raw/X"] * (wanted == "raw") if key else []
-    found = [path for path in named if _layout(tree, path)]
+    found = [path for path in named if layout_of(tree, path)]
     if len(found) == 1:
         return found[0]
     paths = ["X", "raw/X", "raw.X", *(f"{folder}/{name}" for folder in folders for name in tree.children(folder))]
-    paths = found or [path for path in paths if _layout(tree, path)]
+    paths = found or [path for path in paths if layout_of(tree, path)]
     if wanted in tree and not paths:
         advice = "It is there, but is not marked as AnnData's CSR or CSC. Convert the file with anndata or scanpy"
     elif paths:
@@ -66,7 +71,7 @@ def _sizes(shape: Any) -> Any:
 
 def read(tree: Tree, key: str | None, fill_value: Any) -> Entries:
     name = _find(tree, key)
-    layout, attributes = _layout(tree, name), tree.attributes(name)
+    layout, attributes = layout_of(tree, name), tree.attributes(name)
     if layout == "dense":
         if packing := [each for each in PACKING if each in attributes]:
             raise FormatError(
@@ -78,6 +83,22 @@ def read(tree: Tree, key: str | None, fill_value: Any) -> Entries:
     shape = declared_shape(_sizes(attributes.get("shape", attributes.get("h5sparse_shape"))), f"{tree.label}/{name}")
     vectors = (tree.vector(f"{name}/{part}".lstrip("/")) for part in ("indptr", "indices", "data"))
     return Entries(compressed_matrix(shape, layout == "csc", *vectors), shape)
+
+
+def read_axes(tree: Tree, key: str | None, shape: Sequence[int], var_names: str | None, engine: Engine) -> list[Axis]:
+    """Those of the matrix that `read` gives. A matrix that is no part of AnnData has none."""
+    name = _find(tree, key)
+    folder, _, last = name.rpartition("/")
+    root, _, kind = folder.rpartition("/") if last != "X" or folder.endswith("raw") else (folder, "", "X")
+    kind = "raw." if name == "raw.X" else kind
+    if kind not in _FRAMES or not any(f"{root}/{frame}".lstrip("/") in tree for frame in ("obs", "var")):
+        return []
+    axes = []
+    for frame, size in zip(_FRAMES[kind], shape, strict=False):
+        dim = frame[-3:] or last
+        axes.append(frames.read_frame(tree, f"{root}/{frame}".lstrip("/"), dim, size, engine) if frame else Axis(dim))
+        axes[-1] = frames.indexed_by(axes[-1], var_names if dim == "var" else None, tree.label)
+    return axes + [Axis()] * (len(shape) - len(axes))
 
 
 def _pointers(rows: Iterable[Array], size: int) -> Iterator[Array]:
@@ -92,22 +113,28 @@ def _pointers(rows: Iterable[Array], size: int) -> Iterator[Array]:
         yield np.full(min(_STEP, size + 1 - start), count)
 
 
-def _encoding(kind: str, version: str = "0.1.0") -> dict[str, Any]:
-    return {"encoding-type": kind, "encoding-version": version}
-
-
-def write(sink: sinks.TreeSink, tensor: SparseTensor, engine: Engine) -> None:
-    """The tensor becomes X, as CSR."""
-    tensor = tensor.persist(engine=engine)  # it is read once for each array
+def write_matrix(sink: sinks.TreeSink, name: str, tensor: SparseTensor, engine: Engine) -> None:
+    """As CSR."""
+    tensor = tensor.persist(engine=engine)  # Its entries have to be counted first.
     count, index = tensor.nnz, sinks.index_type(max(tensor.nnz, *tensor.shape))
-    sink.describe("X", {**_encoding("csr_matrix"), "shape": list(tensor.shape)})
+    sink.describe(name, {**sinks.encoding("csr_matrix"), "shape": list(tensor.shape)})
     pointers = _pointers(sinks.axis_blocks(tensor, engine, 0), tensor.shape[0])
-    sink.array("X/indptr", [tensor.shape[0] + 1], index, pointers)
-    sink.array("X/indices", [count], index, sinks.axis_blocks(tensor, engine, 1))
-    sink.array("X/data", [count], sinks.without_half(tensor.dtype), sinks.value_blocks(tensor, engine))
-    for frame, size in zip(("obs", "var"), tensor.shape, strict=True) if max(tensor.shape) <= _NAMED else ():
-        sink.describe(frame, {**_encoding("dataframe", "0.2.0"), "_index": "_index", "column-order": []})
-        names = (np.arange(start, min(start + _STEP, size)).astype("U8") for start in range(0, size, _STEP))
-        sink.array(f"{frame}/_index", [size], str, names)
-        sink.describe(f"{frame}/_index", _encoding("string-array", "0.2.0"))
-    sink.describe("", _encoding("anndata"))
+    sink.array(f"{name}/indptr", [tensor.shape[0] + 1], index, pointers)
+    sink.array(f"{name}/indices", [count], index, sinks.axis_blocks(tensor, engine, 1))
+    sink.array(f"{name}/data", [count], sinks.without_half(tensor.dtype), sinks.value_blocks(tensor, engine))
+
+
+def write(
+    sink: sinks.TreeSink, tensor: SparseTensor, engine: Engine, more: Callable[[sinks.TreeSink], None] | None = None
+) -> None:
+    """The tensor becomes X, and its axes obs and var. `more` may add other members."""
+    if tensor.dims == ("var", "obs"):
+        warn("The tensor's axes are var and obs, so its genes become AnnData's rows. Transpose it to avoid that.")
+    if max(tensor.shape) <= _NAMED or any(axis.has_tables for axis in tensor._axes):
+        for frame, axis, size in zip(("obs", "var"), tensor._axes, tensor.shape, strict=True):
+            if axis.has_tables or size <= _NAMED:
+                frames.write_frame(sink, frame, axis, size, engine.memory)
+    write_matrix(sink, "X", tensor, engine)
+    if more:
+        more(sink)
+    sink.describe("", sinks.encoding("anndata"))

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensor_engine.errors import FormatError
 from tensor_engine.formats.columns import LAST, column_names
-from tensor_engine.formats.entries import Entries, FileCoordinateError, Request, no_entries
+from tensor_engine.formats.entries import Entries, FileCoordinateError, Request, named_axes, no_entries
 from tensor_engine.formats.headers import is_series
 from tensor_engine.formats.partitions import partition_keys, pick_partitioned
 from tensor_engine.formats.text.layout import SPACES, TextLayout, find_layout
@@ -162,7 +162,8 @@ def read(texts: Sequence[Text], request: Request, format: str, engine: Engine, a
     spool = Spool(engine, area, parsers)
     if is_left_to_us:
         _check_size_line(parsers[0], spool.survey)
-    return spooled_entries(spool)
+    layout = parsers[0].layout
+    return replace(spooled_entries(spool), axes=named_axes([layout.names[i] for i in layout.axes], request))
 
 
 def _read_span(parser: Parser, span: Span, dtype: np.dtype[Any] | None, batch: int) -> Iterator[list[Array]]:

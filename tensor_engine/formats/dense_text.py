@@ -13,12 +13,13 @@ from tensor_engine.errors import CoordinateError, FormatError
 from tensor_engine.formats.entries import Entries, FileCoordinateError, Request, no_entries
 from tensor_engine.formats.text.cells import BrokenRow, Cells, matches
 from tensor_engine.formats.text.layout import MISSING, NUMBER, TextLayout, filled, sample_of, split
-from tensor_engine.formats.text.parser import Parser
+from tensor_engine.formats.text.parser import Parser, chunk_bytes
 from tensor_engine.formats.text.reading import undeclared_kind
 from tensor_engine.formats.text.rows import Rows
 from tensor_engine.formats.text.source import LONGEST_LINE, Line, Place, Text
 from tensor_engine.formats.text.spool import Spool, SpooledTable, rebased
 from tensor_engine.ingest import choose_columns, words_of
+from tensor_engine.labels import Axis, Picked, column_of_type, label_table, pa, spooled
 from tensor_engine.model import Array, differs
 from tensor_engine.runtime import Engine, MinMemory, ScratchDir
 from tensor_engine.runtime.machine import return_freed_memory
@@ -125,8 +126,8 @@ def _first_row(text: Text, lines: Sequence[Line], rows: Sequence[list[str]], lab
     return first + _has_numbered_header(text, lines[first:], rows[first:], labels)
 
 
-def _layout(text: Text, request: Request) -> tuple[TextLayout, Array] | None:
-    """With the positions of the cells in a row. None if there are no rows."""
+def _layout(text: Text, request: Request) -> tuple[TextLayout, Array, list[str], int] | None:
+    """With the positions of the cells in a row, the header, and how many columns name the rows. None without rows."""
     lines, comments, delimiter = sample_of(_heads(text), request, ",\t;| ")
     rows = [split(line.text, delimiter)[: -1 if len(line.text) == _HEAD else None] or [""] for line in lines]
     body = rows[len(rows) // 2 :]
@@ -144,6 +145,7 @@ def _layout(text: Text, request: Request) -> tuple[TextLayout, Array] | None:
     cells = _cells_at(text, lines[first], delimiter)
     length, width = len(cells), filled(cells)
     names: list[str] = []
+    commented: list[str] = []
     for line in lines[:first]:
         above = _cells_at(text, line, delimiter)
         if not names and width - 1 <= filled(above) <= length:
@@ -154,6 +156,7 @@ def _layout(text: Text, request: Request) -> tuple[TextLayout, Array] | None:
     if not (labels or names) and comments:  # BIOM's header starts with "#OTU ID".
         corner, *others = _cells_at(text, comments[-1], delimiter)
         labels = int(filled(others) == width - 1 and bool(words_of(corner)) and _names_rows(corner))
+        commented = [corner.lstrip("#% "), *others] * labels
     if not names and len(rows) > first + 2 and all(filled(row) > length for row in rows[first + 1 :]):
         raise text.error(
             Place(lines[first].offset),
@@ -186,11 +189,37 @@ def _layout(text: Text, request: Request) -> tuple[TextLayout, Array] | None:
         labelled=_is_text(rows[first][0]),
         line_bytes=max(line.end - line.offset for line in lines[first:]),
     )
-    return layout, np.array(picked) if picked else np.arange(labels, width)
+    return layout, np.array(picked) if picked else np.arange(labels, width), names or commented, labels
+
+
+def _row_names(text: Text, layout: TextLayout, count: int, memory: int) -> Iterator[list[Any]]:
+    """The first cells of each row, as they are written. `Rows` makes typographic signs plain, as numbers need."""
+    for offset, data in text.chunks(chunk_bytes(memory // 4), layout.start):
+        content = text.decode(offset, data)
+        lines, rows = re.split("\r\n?|\n", content), []
+        for number in Rows(content, layout).lines.tolist():
+            cells = split(lines[number][:_HEAD].lstrip("\ufeff"), layout.delimiter)
+            rows.append((cells if len(cells) > count else split(lines[number], layout.delimiter))[:count])
+        yield [pa.array([row[place] for row in rows], pa.large_string()) for place in range(count)]
+
+
+def _axes(
+    text: Text, layout: TextLayout, positions: Array, header: Sequence[str], leading: int, engine: Engine
+) -> list[Axis]:
+    """The first column labels the rows, and further columns of text annotate them."""
+    names = [header[i] if header and header[i] not in ("", *header[:i]) else f"column_{i}" for i in range(leading)]
+    is_named = leading and header and words_of(header[0])[:1] not in ([], ["unnamed"])
+    rows = Axis(header[0] if is_named else "row")
+    if leading:
+        columns = [column_of_type(name, pa.large_string()) for name in (rows.name if is_named else None, *names[1:])]
+        table = spooled(engine, columns, _row_names(text, layout, leading, engine.memory))
+        rows = Axis(rows.name, Picked(table, [0]), Picked(table, range(1, leading)) if leading > 1 else None)
+    across = [header[i] if i < len(header) else "" for i in positions.tolist()]
+    return [rows, Axis("column", label_table(across, "column") if header else None)]
 
 
 def read(text: Text, request: Request, engine: Engine, area: ScratchDir) -> Entries:
-    """The cells that differ from the fill value. The names are left out."""
+    """The cells that differ from the fill value."""
     request.allow("a table of cells", "columns", "delimiter", "decimal", "header", "skip_rows")
     request.check_rank(2, text)
     text = replace(text, longest_line=max(LONGEST_LINE, engine.memory // 16))
@@ -198,7 +227,7 @@ def read(text: Text, request: Request, engine: Engine, area: ScratchDir) -> Entr
         if request.shape is None:
             raise FormatError(f"{text} holds no rows, so it has no shape. If it should be empty, give shape=.")
         return no_entries(request.shape)
-    layout, positions = found
+    layout, positions, header, leading = found
     text = replace(text, longest_line=max(LONGEST_LINE, _CELL_BYTES * layout.width, 2 * int(layout.line_bytes)))
     fill = 0 if request.fill_value is None else request.fill_value
     parser = _Parser(text, layout, undeclared_kind(request), shape=request.shape, positions=positions, fill=fill)
@@ -206,4 +235,5 @@ def read(text: Text, request: Request, engine: Engine, area: ScratchDir) -> Entr
     shape = spool.survey.height, len(positions)
     if any(size > asked for size, asked in zip(shape, request.shape or shape, strict=True)):
         raise FormatError(f"{text} has {shape[0]} rows of {shape[1]} cells, more than shape= says. Correct shape=.")
-    return Entries(SpooledTable(spool, partial(rebased, (0, 0), spool.dtype), spool.dtype), shape)
+    axes = _axes(text, layout, positions, header, leading, engine) if request.labels and (header or leading) else ()
+    return Entries(SpooledTable(spool, partial(rebased, (0, 0), spool.dtype), spool.dtype), shape, axes=axes)

@@ -15,6 +15,7 @@ import numpy as np
 from tensor_engine.dense import is_instance
 from tensor_engine.errors import BudgetError, CoordinateError, FormatError, StorageError
 from tensor_engine.ingest import Columns, LooseTable, Table
+from tensor_engine.labels import Axis
 from tensor_engine.model import MAX_AXES, MAX_AXIS_SIZE, Array
 
 Symmetry: TypeAlias = Literal["symmetric", "skew", "hermitian"]
@@ -42,6 +43,9 @@ class Request:
     dtype: np.dtype[Any] | None = None
     fill_value: Any = None
     encoding: str | None = None
+    #: Whether to read the names that the file has, and which of AnnData's var is to label the genes.
+    labels: bool = False
+    var_names: str | None = None
     #: The names of the dimensions that a table's columns index, if it holds coordinates into a source that has names.
     dims: tuple[str, ...] | None = None
     #: Whether those coordinates may be off the source.
@@ -63,6 +67,10 @@ class Request:
             "".encode(self.encoding or "utf-8")
         except LookupError:
             raise ValueError(f"encoding must be a name such as 'latin-1' or 'cp932'; got {self.encoding!r}.") from None
+        if not isinstance(self.labels, bool | np.bool_):
+            raise TypeError(f"labels must be True or False; got {self.labels!r:.80}. Give your own to with_labels.")
+        if self.var_names is not None and not self.labels:
+            raise ValueError("var_names= picks the genes' labels, so it needs labels=True.")
         if self.header not in (None, True, False):
             raise TypeError(f"header must be True, False or None; got {self.header!r}. To skip lines, use skip_rows=.")
         if self.skip_rows is not None and operator.index(self.skip_rows) < 0:
@@ -94,6 +102,14 @@ class Entries:
     shape: tuple[int, ...]
     #: None unless the file states one.
     fill: Any = None
+    #: Empty unless labels were asked for, and the file has some.
+    axes: Sequence[Axis] = ()
+
+
+def named_axes(names: Sequence[Any], request: Request) -> list[Axis]:
+    """For the columns of a table of coordinates."""
+    own = [name for place, name in enumerate(names) if isinstance(name, str) and name not in ("", f"dim_{place}")]
+    return list(map(Axis, own)) if request.labels and len(own) == len(names) else []
 
 
 def no_entries(shape: tuple[int, ...]) -> Entries:

@@ -76,8 +76,12 @@ class Tree(Group):
         """That of a 1-D array of any type."""
 
     @abstractmethod
+    def values(self, name: str, span: slice) -> Any:
+        """Some items of a 1-D array of any type, in NumPy. Text may come as bytes."""
+
     def items(self, name: str, span: slice) -> list[Any]:
-        """Some items of a 1-D array of any type."""
+        """The same as Python's own values."""
+        return list(map(plain_attribute, self.values(name, span).tolist()))
 
     @abstractmethod
     def source(self, name: str, *, with_attributes: bool = False) -> Source:
@@ -95,9 +99,12 @@ class ZarrTree(Tree):
         self.label = label
         with decoding(label):
             self._root: Any = zarr.open(store, path=path, mode="r")
+        self._nodes = {"": self._root}
 
     def _node(self, name: str) -> Any:
-        return self._root[name] if name else self._root
+        if name not in self._nodes:
+            self._nodes[name] = self._root[name]
+        return self._nodes[name]
 
     def __contains__(self, name: str) -> bool:
         return not name or (hasattr(self._root, "keys") and name in self._root)
@@ -114,8 +121,8 @@ class ZarrTree(Tree):
     def length(self, name: str) -> int:
         return self._node(name).shape[0]
 
-    def items(self, name: str, span: slice) -> list[Any]:
-        return self._node(name)[span].tolist()
+    def values(self, name: str, span: slice) -> Any:
+        return self._node(name)[span]
 
     def source(self, name: str, *, with_attributes: bool = False) -> Source:
         from tensor_engine.dense.zarr_source import ZarrSource

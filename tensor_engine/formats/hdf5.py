@@ -15,6 +15,8 @@ from tensor_engine.formats.groups import Tree
 from tensor_engine.ingest import check_numeric
 from tensor_engine.storage import File
 
+_HEAP_OBJECT = struct.Struct("<H6xQ").unpack_from
+
 
 class _HeapGuard(io.RawIOBase):
     """Checks each heap of strings as the HDF5 library reads it.
@@ -38,10 +40,12 @@ class _HeapGuard(io.RawIOBase):
 
     def _check(self, start: int, size: int) -> None:
         """The heap and each of its objects have a header of 16 bytes. Object 0 is free space, header included."""
-        at = 16
+        at, first, window = 16, 0, b""
         while at + 16 <= size:
-            self._raw.seek(start + at)
-            number, length = struct.unpack("<H6xQ", self._raw.read(16))
+            if at + 16 > first + len(window):
+                self._raw.seek(start + at)
+                first, window = at, self._raw.read(min(size - at, 2**16))
+            number, length = _HEAP_OBJECT(window, at - first)
             step = 16 + -(-length // 8) * 8 if number else length
             if not 0 < step <= size - at:
                 raise ValueError("a heap of strings is broken")
@@ -86,7 +90,7 @@ class Hdf5Tree(Tree):
         with self._guarded(name) as node:
             attributes, kinds = node.attrs, import_extra("h5py", "h5py").h5t
             # No others are needed, and a string whose type is damaged counts as another and crashes the library.
-            plain = kinds.STRING, kinds.INTEGER, kinds.FLOAT
+            plain = kinds.STRING, kinds.INTEGER, kinds.FLOAT, kinds.ENUM
             return {
                 key: plain_attribute(attributes[key])
                 for key in attributes
@@ -105,9 +109,9 @@ class Hdf5Tree(Tree):
         with self.node(name) as node:
             return len(node)
 
-    def items(self, name: str, span: slice) -> list[Any]:
+    def values(self, name: str, span: slice) -> Any:
         with self._guarded(name) as node:
-            return list(map(plain_attribute, node[span]))
+            return node[span]
 
     def source(self, name: str, *, with_attributes: bool = False) -> Source:
         attributes = cf_attributes(self.attributes(name)) if with_attributes else None

@@ -2,9 +2,10 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,17 +13,19 @@ from tensor_engine.errors import FormatError
 from tensor_engine.formats.entries import Entries, Request
 from tensor_engine.formats.text.cells import BrokenRow, Cells, characters, matches
 from tensor_engine.formats.text.layout import SPACES, TextLayout, content
-from tensor_engine.formats.text.parser import Parser
+from tensor_engine.formats.text.parser import Parser, chunk_bytes
 from tensor_engine.formats.text.reading import undeclared_kind
 from tensor_engine.formats.text.rows import split_lines
 from tensor_engine.formats.text.source import LONGEST_LINE, Text
 from tensor_engine.formats.text.spool import Spool, SpooledTable, rebased
+from tensor_engine.labels import Axis, LabelTable, column_of_type, pa, spooled
 from tensor_engine.model import MAX_AXIS_SIZE, Array
 from tensor_engine.runtime import Engine, MinMemory, ScratchDir
 from tensor_engine.tables.arrow import compute as pc
 
 _LABELS = r"(?i)^([-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf),?)+$"
 _ROW = re.compile(r"\s*([-+.,\deE]+)?(\s+qid:\d+)?((?:(?:^|\s+)\d+:[-+.\w]+)*)\s*(#.*)?")
+_START = r"^(?:(?P<target>[^\s:]+)(?:\s+|$))?(?:qid:(?P<qid>\d+))?"
 _EXPANSION = 24  # the memory that parsing a line takes, in sizes of the line
 _LINE_SHARES = 64, 512  # A line may take these parts of a small and of a large budget.
 
@@ -34,15 +37,19 @@ def recognises(text: Text) -> bool:
     return all(rows) and any(row and row[3].count(":") > 1 for row in rows)
 
 
+def _lines(text: Text, offset: int, data: bytes) -> Any:
+    """Without comments. Those that are not empty are the rows."""
+    lines = split_lines(text.decode(offset, data))
+    return pc.ascii_trim(pc.replace_substring_regex(lines, "#.*", "") if b"#" in data else lines, " \t\v\f\x1a")
+
+
 class _Parser(Parser):
     @property
     def need(self) -> MinMemory:
         return self.text.need + MinMemory(_EXPANSION * self.text.longest_line, f"the lines of {self.text}")
 
     def _parse(self, offset: int, data: bytes) -> list[Array]:
-        lines = split_lines(self.text.decode(offset, data))
-        lines = pc.replace_substring_regex(lines, "#.*", "") if b"#" in data else lines
-        lines = pc.ascii_trim(lines, " \t\v\f\x1a")
+        lines = _lines(self.text, offset, data)
         numbers = np.flatnonzero(pc.binary_length(lines).to_numpy())
         words = pc.ascii_split_whitespace(pc.take(lines, numbers))
         rows, words = pc.list_parent_indices(words).to_numpy(), words.flatten()
@@ -82,8 +89,30 @@ def _parser(text: Text, request: Request) -> _Parser:
     return _Parser(text, layout, undeclared_kind(request), bases, limits).primed()
 
 
+def _targets(parsers: Sequence[_Parser], engine: Engine) -> LabelTable:
+    """`target` is a float, or text such as "1,3" if any row has several. There is a `qid` if any row has one."""
+    has = {"lists": False, "qid": False}
+
+    def texts() -> Iterator[list[Any]]:
+        for parser in parsers:
+            for offset, data in parser.text.chunks(chunk_bytes(engine.memory // 4), parser.layout.start):
+                lines = _lines(parser.text, offset, data)
+                found = pc.extract_regex(pc.filter(lines, pc.not_equal(lines, "")), _START).flatten()
+                target, query = (pc.cast(pc.if_else(pc.equal(each, ""), None, each), "large_utf8") for each in found)
+                has["lists"] |= bool(pc.any(pc.match_substring(target, ",")).as_py())
+                has["qid"] |= query.null_count < len(query)
+                yield [target, query]
+
+    table = spooled(engine, [column_of_type(None, pa.large_string())] * 2, texts())
+    kinds = {"target": pa.large_string() if has["lists"] else pa.float64()} | (
+        {"qid": pa.int64()} if has["qid"] else {}
+    )
+    rows = (list(map(pc.cast, arrays, kinds.values())) for _, arrays in table.stretches(engine.memory))
+    return spooled(engine, list(itertools.starmap(column_of_type, kinds.items())), rows)
+
+
 def read(texts: Sequence[Text], request: Request, engine: Engine, area: ScratchDir) -> Entries:
-    """The labels are left out. The rows of several files follow each other, as Spark writes them."""
+    """The rows of several files follow each other, as Spark writes them."""
     request.allow("libsvm", "index_base", "skip_rows")
     request.check_rank(2, texts[0])
     longest = max(min(LONGEST_LINE, engine.memory // _LINE_SHARES[0]), engine.memory // _LINE_SHARES[1])
@@ -96,4 +125,5 @@ def read(texts: Sequence[Text], request: Request, engine: Engine, area: ScratchD
         raise FormatError(f"{texts[0]} holds no rows, so it has no shape. If it should be empty, give shape=.")
     if request.shape is not None and shape[0] > request.shape[0]:
         raise FormatError(f"{texts[0]} has {shape[0]} rows, but shape= has {request.shape[0]}. Correct shape=.")
-    return Entries(SpooledTable(spool, partial(rebased, bases, spool.dtype), spool.dtype), shape)
+    axes = [Axis("sample", None, _targets(parsers, engine)), Axis("feature")] if request.labels else []
+    return Entries(SpooledTable(spool, partial(rebased, bases, spool.dtype), spool.dtype), shape, axes=axes)

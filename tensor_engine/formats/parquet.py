@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from tensor_engine.errors import FormatError
 from tensor_engine.formats.columns import LAST, column_names
-from tensor_engine.formats.entries import Entries, Request, declared_shape, decoding
+from tensor_engine.formats.entries import Entries, Request, declared_shape, decoding, named_axes
 from tensor_engine.formats.headers import is_series
 from tensor_engine.formats.partitions import partition_keys, pick_partitioned
 from tensor_engine.ingest import (
@@ -206,6 +206,7 @@ class ParquetTable(Table):
                 f"{first.file} is read as coordinates, but its columns are numbered alike. {CELLS_ADVICE} "
                 "If its last column is the value, name it with value_column=."
             )
+        self.names = wanted[: self.ndim]
         self._files: list[tuple[File, list[_Source], list[int]]] = []
         #: For each file, each axis's size as `write` noted it, or None.
         self.sizes = [[noted(part.schema, _SIZES).get(name) for name in wanted[: self.ndim]] for part in parts]
@@ -287,7 +288,8 @@ def read(files: Sequence[File], request: Request, engine: Engine) -> Entries:
     bases = request.bases(table.ndim) or (0,) * table.ndim
     shape = request.shape or _shape(table, bases, engine, str(files[0]))
     entries = Converted(table, partial(_rebased, bases), table.dtype)
-    return Entries(Converted(entries, _with_ones, np.dtype(np.int64)) if table.dtype is None else entries, shape)
+    entries = Converted(entries, _with_ones, np.dtype(np.int64)) if table.dtype is None else entries
+    return Entries(entries, shape, axes=named_axes(table.names, request))
 
 
 def _rows(names: Sequence[str], coords: Array, values: Array) -> Any:

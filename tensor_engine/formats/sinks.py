@@ -1,5 +1,6 @@
 """Writing long 1-D arrays, whose length is known, into zarr, HDF5 or an .npz file."""
 
+import math
 import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -33,6 +34,11 @@ def value_blocks(tensor: SparseTensor, engine: Engine) -> Iterator[Array]:
     return (values for _, values in tensor.blocks(engine=engine))
 
 
+def encoding(kind: str, version: str = "0.1.0") -> dict[str, Any]:
+    """The attributes by which anndata knows a member."""
+    return {"encoding-type": kind, "encoding-version": version}
+
+
 class Sink(ABC):
     @abstractmethod
     def array(self, name: str, shape: Sequence[int], dtype: Any, blocks: Iterable[Array]) -> None:
@@ -63,16 +69,18 @@ class TreeSink(Sink):
         self._batch = self._chunk * min(max(1, memory // 2**25), 16)  # zarr encodes the chunks of one call in parallel
         self.is_zarr = hasattr(root, "create_array")
 
-    def array(self, name: str, shape: Sequence[int], dtype: Any, blocks: Iterable[Array]) -> None:
+    def create(self, name: str, shape: Sequence[int], dtype: Any) -> Any:
+        """An array to fill by slices of its first axis. `dtype` may be `str`."""
         if self.is_zarr:
-            chunks = (max(1, min(self._chunk, shape[0])),)
-            target = self.root.create_array(
-                name, shape=shape, dtype=dtype, chunks=chunks, config={"write_empty_chunks": True}
-            )
-        else:
-            target = self.root.create_dataset(
-                name, shape, import_extra("h5py", "h5py").string_dtype() if dtype is str else dtype
-            )
+            rows = max(1, min(self._chunk // max(1, math.prod(shape[1:])), shape[0]))
+            chunks, config = (rows, *(max(1, size) for size in shape[1:])), {"write_empty_chunks": True}
+            return self.root.create_array(name, shape=shape, dtype=dtype, chunks=chunks, config=config)
+        return self.root.create_dataset(
+            name, shape, import_extra("h5py", "h5py").string_dtype() if dtype is str else dtype
+        )
+
+    def array(self, name: str, shape: Sequence[int], dtype: Any, blocks: Iterable[Array]) -> None:
+        target = self.create(name, shape, dtype)
         start = 0
         for block in exact_batches(map(Block, blocks), self._batch):
             target[start : start + len(block)] = block.keys.astype(object if dtype is str else dtype, copy=False)

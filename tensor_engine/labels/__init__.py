@@ -20,10 +20,10 @@ from tensor_engine.labels.axes import (
     unnamed,
 )
 from tensor_engine.labels.coarsening import coarsened
-from tensor_engine.labels.columns import Column, keeps_values
-from tensor_engine.labels.given import is_numbering, label_table, relabelled, to_index
-from tensor_engine.labels.libraries import pd
-from tensor_engine.labels.matching import factorized
+from tensor_engine.labels.columns import Column, as_index, column_of_type, from_pandas, keeps_values, missing, numbers
+from tensor_engine.labels.given import annotation_table, is_numbering, label_table, relabelled, to_index
+from tensor_engine.labels.libraries import pa, pc, pd, pool
+from tensor_engine.labels.matching import check_room, factorized, places_among
 from tensor_engine.labels.pieces import (
     PIECE_BYTES,
     Piece,
@@ -36,7 +36,7 @@ from tensor_engine.labels.pieces import (
     spooled,
 )
 from tensor_engine.labels.selection import Selection, as_array, selections
-from tensor_engine.labels.tables import Arrays, Chained, Held, LabelTable, Picked, beside, constant, subset
+from tensor_engine.labels.tables import Arrays, Chained, Held, LabelTable, Picked, beside, constant, origin, subset
 
 __all__ = [
     "JOINS",
@@ -54,12 +54,16 @@ __all__ = [
     "Piece",
     "Selection",
     "aligned",
+    "annotation_table",
     "are_equal",
     "as_array",
+    "as_index",
     "axis_number",
     "beside",
     "chained",
+    "check_room",
     "coarsened",
+    "column_of_type",
     "constant",
     "continued",
     "cut_rows",
@@ -70,6 +74,7 @@ __all__ = [
     "dump_rows",
     "extended",
     "factorized",
+    "from_pandas",
     "has_names",
     "is_numbering",
     "keeps_values",
@@ -78,8 +83,15 @@ __all__ = [
     "load_columns",
     "merged",
     "met",
+    "missing",
+    "numbers",
     "of_pieces",
+    "origin",
+    "pa",
+    "pc",
     "pd",
+    "places_among",
+    "pool",
     "read_checked",
     "relabelled",
     "reshaped",

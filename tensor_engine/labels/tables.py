@@ -154,6 +154,13 @@ def subset(table: LabelTable, positions: range | Array) -> LabelTable:
     return table if isinstance(positions, range) and positions == range(table.length) else _Taken(table, positions)
 
 
+def origin(table: LabelTable) -> tuple[LabelTable, Array]:
+    """The table that one was cut from, as far as that is known, and the positions there."""
+    if isinstance(table, _Taken) and (positions := _listed(table.positions[:])).min(initial=0) >= 0:
+        return table.inner, positions
+    return table, np.arange(table.length)
+
+
 class Chained(LabelTable):
     """Tables one after the other. `places` says which of a part's columns each column is, or None if it lacks it."""
 
@@ -306,15 +313,15 @@ def beside(given: Sequence[LabelTable | None]) -> LabelTable | None:
 
 
 class Picked(LabelTable):
-    """Some columns of a table."""
+    """Some columns of a table, which may get other `names`."""
 
-    def __init__(self, inner: LabelTable, places: Sequence[int]) -> None:
-        self._inner, self._places = inner, places
-        self.length, self.token = inner.length, token_of(inner.token, "columns", list(places))
+    def __init__(self, inner: LabelTable, places: Sequence[int], names: Sequence[str | None] = ()) -> None:
+        self._inner, self._places, self._names = inner, places, names or [inner.summary[at][0] for at in places]
+        self.length, self.token = inner.length, token_of(inner.token, "columns", list(places), names)
 
-    @property
+    @cached_property
     def columns(self) -> Sequence[Column]:
-        return [self._inner.columns[place] for place in self._places]
+        return [self._inner.columns[at].named(name) for at, name in zip(self._places, self._names, strict=True)]
 
     @property
     def row_bytes(self) -> int:

@@ -11,7 +11,7 @@ from tensor_engine.errors import import_extra
 from tensor_engine.loaders.csr import Csr
 from tensor_engine.loaders.device import Device
 from tensor_engine.loaders.epochs import Epochs
-from tensor_engine.loaders.modalities import Modality, Rows, as_modality
+from tensor_engine.loaders.modalities import Modality, Rows, annotation_values, as_modality
 from tensor_engine.loaders.plan import ORDERS, Sampling
 from tensor_engine.runtime import Engine, resolve_engine
 from tensor_engine.tensor import SparseTensor
@@ -89,7 +89,8 @@ class JointLoader:
         Lists with an array for each modality, all with equally many rows: dense storage, scipy.sparse or
         `SparseTensor`, in memory or on disk. All but `inputs` may be left out, or hold None. There may be more
         or fewer outputs than inputs, and each list of nulls is as long as the list that it goes with. A pandas
-        Categorical whose categories are not numbers gives its codes.
+        Categorical whose categories are not numbers gives its codes. So does the name of an annotation of the first
+        tensor's rows, such as ``"cell_type"``, unless that holds numbers; `categories` says what its codes stand for.
     batch_size
         The rows in a batch. The last may be shorter.
     order
@@ -151,6 +152,13 @@ class JointLoader:
         engine = resolve_engine(engine)
 
         self._present = {name: [array is not None for array in arrays] for name, arrays in lists.items()}
+        tensor = next((array for _, array in named if isinstance(array, SparseTensor)), None)
+        self._categories: dict[str, Any] = {}
+        for place, (name, array) in enumerate(named):
+            if isinstance(array, str) and tensor is not None and tensor._axes[0].annotations:
+                values, categories = annotation_values(tensor, array, engine)
+                named[place] = name, values
+                self._categories |= {} if categories is None else {array: categories}
         modalities = [as_modality(name, array, engine) for name, array in named if array is not None]
         count = modalities[0].shape[0]
         for each in modalities:
@@ -165,6 +173,11 @@ class JointLoader:
         self._epochs, self._epoch = Epochs(modalities, sampling, engine), 0
         self._keeps_sparse = sparse_format == "csr"
         self._device = None if device is None else Device(device, self._epochs, self._keeps_sparse)
+
+    @property
+    def categories(self) -> dict[str, Any]:
+        """For each annotation that is batched as codes, a pandas Index of what they stand for. -1 is a missing one."""
+        return dict(self._categories)
 
     def __len__(self) -> int:
         """The number of batches in an epoch, which is the same on every rank."""

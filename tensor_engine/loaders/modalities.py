@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
+from tensor_engine import labels
 from tensor_engine.dense import ArraySource, Source, as_source, is_instance, read_rows
 from tensor_engine.dense.memory import MappedSource
 from tensor_engine.ingest import is_sparse
@@ -269,6 +270,23 @@ def _coded(column: Any) -> Any:
     if not is_categorical or np.asarray(column.dtype.categories).dtype != object:
         return column
     return np.asarray(getattr(column, "array", column).codes, np.int64)
+
+
+def annotation_values(tensor: SparseTensor, name: str, engine: Engine) -> tuple[Array, Any]:
+    """An annotation of the rows as numbers, or else as codes, with an Index of what those stand for."""
+    table, work = tensor._axes[0].annotation([name], tensor.dims[0]), f"Holding the annotation {name!r}"
+    labels.check_room(12 * table.length, engine.memory, work)
+    (column,) = table.columns
+    plain = column.categories or column
+    if labels.as_index([plain], [plain.nulls(0)]).dtype.kind in "biuf":
+        parts = [column.plain(array)[1] for _, (array,) in table.stretches(engine.memory)] or [plain.nulls(0)]
+        parts = [labels.pc.cast(part, "float64") for part in parts] if any(part.null_count for part in parts) else parts
+        return np.concatenate([part.to_numpy(zero_copy_only=False) for part in parts]), None
+    if column.categories:
+        codes = [labels.numbers(array, -1) for _, (array,) in table.stretches(engine.memory)]
+        return np.concatenate([np.empty(0, np.int64), *codes]), column.category_type.categories
+    numbers, distinct = labels.factorized(table, engine.memory, work, keeps_missing=False)
+    return numbers.astype(np.int64), distinct.index
 
 
 def as_modality(name: str, array: Any, engine: Engine) -> Modality:

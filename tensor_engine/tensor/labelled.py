@@ -9,8 +9,10 @@ import numpy as np
 from tensor_engine import labels
 from tensor_engine.dense import is_instance
 from tensor_engine.errors import import_extra
+from tensor_engine.ingest import is_sparse
 from tensor_engine.labels import Axis, AxisList
 from tensor_engine.model import Array
+from tensor_engine.notes import warn
 
 
 def operand_axes(operand: Any) -> AxisList | None:
@@ -61,6 +63,42 @@ def fitted(axes: Sequence[Axis], shape: Sequence[int]) -> AxisList:
         axis if (table := axis.labels or axis.annotations) is None or table.length == size else axis.bare
         for axis, size in zip(padded, shape, strict=True)
     )
+
+
+def _of_data_array(array: Any, dim: Any) -> Axis:
+    levels = array.indexes[dim].names if dim in array.indexes else ()
+    tables: list[labels.LabelTable | None] = []
+    for name in (dim, *(name for name in array.coords if array[name].dims == (dim,) and name not in (dim, *levels))):
+        try:
+            if name == dim:
+                tables.append(labels.label_table(array.get_index(dim), str(dim)) if dim in array.indexes else None)
+            else:
+                values = array[name].variable.to_index_variable().to_index()
+                tables.append(labels.annotation_table(labels.pd.DataFrame({str(name): values}), str(dim)))
+        except TypeError as error:
+            warn(f"The coordinate {name!r} is left out. {error}")
+            tables.append(None)
+    return Axis(str(dim), tables[0], labels.beside(tables[1:]))
+
+
+def unwrapped(given: Any) -> tuple[Any, Sequence[Axis]]:
+    """The cells and the axes of an AnnData or a DataArray. Anything else stays as it is, and has no axes."""
+    if is_instance(given, "anndata", "AnnData"):
+        if given.X is None:
+            raise ValueError("The AnnData has no X. Set it to the layer that you mean.")
+        frames = {"obs": given.obs, "var": given.var}.items()
+        return given.X, [
+            Axis(dim, labels.label_table(f.index, dim), labels.annotation_table(f, dim)) for dim, f in frames
+        ]
+    if not is_instance(given, "xarray", "DataArray"):
+        return given, ()
+    axes = labels.distinct([_of_data_array(given, dim) for dim in given.dims])
+    is_plain = labels.dims_of(axes) == labels.dims_of(labels.unnamed(given.ndim)) and not given.coords
+    # Asking a DataArray for its data would load one that is still in its file, and only `_data` tells which it is.
+    data = given.variable._data
+    return data if hasattr(data, "_axes") or is_sparse(data) else given, labels.unnamed(
+        given.ndim
+    ) if is_plain else axes
 
 
 def to_xarray(data: Any, axes: Sequence[Axis]) -> Any:
