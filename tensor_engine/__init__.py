@@ -4,6 +4,7 @@ from tensor_engine.api.creation import eye, full, ones, random, zeros
 from tensor_engine.api.dense import open_dense
 from tensor_engine.api.factorize import cp_als, linear_operator, mttkrp, pca, svd, tucker
 from tensor_engine.api.formats import read, write
+from tensor_engine.api.from_table import from_table
 from tensor_engine.api.sampling import sample
 from tensor_engine.api.scattering import scatter
 from tensor_engine.api.sparse import asarray, from_blocks, from_coords, open, vacuum, verify
@@ -58,6 +59,7 @@ __all__ = [
     "eye",
     "from_blocks",
     "from_coords",
+    "from_table",
     "full",
     "gather",
     "kron",

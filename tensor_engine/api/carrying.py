@@ -46,7 +46,10 @@ def _origins(ours: Axis, theirs: Axis, where: str, memory: int) -> Array:
     problems: list[Exception] = []
     for wanted, table in pairs:
         try:
-            if (places := labels.places_among(table, wanted, str(theirs.name), memory)).min(initial=0) >= 0:
+            places = labels.places_among(table, wanted, str(theirs.name), memory)
+            if places.min(initial=0) >= 0 and (
+                wanted is ours.labels or labels.are_equal(ours.labels, labels.subset(theirs.labels, places), memory)
+            ):
                 return places
             problems.append(KeyError(f"{wanted.at(int(places.argmin()))!r} is not in {where}, so nothing is carried."))
         except (TypeError, ValueError) as error:

@@ -2,15 +2,19 @@
 
 import os
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tensor_engine.api.files import TABLES, container_of, is_zarr, suffix_of, text_format
+from tensor_engine.api.files import TABLES, container_of, is_zarr, missing, suffix_of, text_format
 from tensor_engine.api.sources import open_array
 from tensor_engine.errors import FormatError
 from tensor_engine.formats.entries import Request
 from tensor_engine.formats.partitions import partition_keys
 from tensor_engine.ingest import Options
 from tensor_engine.storage import File, Location, StorageOptions, as_file
+from tensor_engine.tensor import TableStream
+
+if TYPE_CHECKING:
+    from tensor_engine.tables.inputs import TableInput
 
 
 def table_files(whole: File) -> list[File]:
@@ -71,3 +75,25 @@ def coordinate_options(
     ndim: int, columns: Any, storage_options: StorageOptions, dims: tuple[str, ...] | None = None
 ) -> Options:
     return Options(ndim, partial(_open_coords, storage_options), column_list(columns), dims=dims)
+
+
+def open_table(table: Any, options: StorageOptions) -> "TableInput":
+    """A table with named columns, of any library, or in the files at a path or at a list of paths."""
+    from tensor_engine.formats.csv_input import csv_input
+    from tensor_engine.formats.parquet_input import ParquetInput
+    from tensor_engine.tables.frames import frame_input
+    from tensor_engine.tables.inputs import FedInput
+
+    if isinstance(table, TableStream):
+        return FedInput(table._rows.schema, lambda size: table._with_index())
+    paths = table if isinstance(table, list | tuple) and table else [table]
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
+        return frame_input(table)
+    files: list[File] = []
+    for whole in (as_file(path, options) for path in paths):
+        if not (found := table_files(whole)):
+            raise missing(whole)
+        files += found
+    if (kind := container_of(files[0])) not in ("parquet", "text"):
+        raise FormatError(f"{files[0]} is not Parquet or CSV. Give a table with named columns.")
+    return ParquetInput(files) if kind == "parquet" else csv_input(files)

@@ -3,7 +3,8 @@
 import os
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -13,6 +14,7 @@ from tensor_engine.api import formats, reading, writing
 from tensor_engine.api.files import suffix_of
 from tensor_engine.cli import options
 from tensor_engine.errors import import_extra
+from tensor_engine.labels import JOINS, unnamed
 from tensor_engine.storage import File, as_file, open_storage, whole_file
 from tensor_engine.store import Store
 from tensor_engine.tensor import BuildOptions, Destination
@@ -26,6 +28,7 @@ _FOREIGN = (
 )
 _FLAGS = (
     "index_base|value_column|columns|key|delimiter|decimal|header|skip_rows|encoding|shape|dtype|duplicates|fill_value"
+    "|var_names|skipna|bins|join|keys|carry"
 )
 
 
@@ -46,7 +49,6 @@ def _number(context: click.Context, parameter: click.Parameter, text: str | None
 def _with_input(command: Callable[..., None]) -> Callable[..., None]:
     for decorate in reversed(
         [
-            click.argument("source", metavar="IN"),
             click.option("--from", "format", type=click.Choice(list(reading.READABLE)), help="The input's format."),
             click.option("--shape", metavar="N,M,...", callback=options.integers, help="The size of each axis."),
             click.option("--index-base", metavar="0|1", callback=_bases, help="The first index, or one per axis."),
@@ -83,20 +85,74 @@ def _in_flags(message: str) -> str:
     return re.sub(rf"(?<=\s)(format|{_FLAGS})=(\[.*?\]|\([\d, ]+\)|'.*?'|\".*?\"|-?\w+)?", _as_flag, message)
 
 
+@contextmanager
+def _speaking_of_flags() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, OverflowError) as error:
+        raise click.ClickException(_in_flags(str(error))) from error
+
+
+def _names(context: click.Context, parameter: click.Parameter, text: str | None) -> list[str] | None:
+    return None if text is None else [name.strip() for name in text.split(",")]
+
+
+def _order(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+    has_names = re.search(r"[^\d\s,x()\[\]-]", text or "")
+    return (options.columns if has_names else options.integers)(context, parameter, text)
+
+
+def _bins(context: click.Context, parameter: click.Parameter, texts: Sequence[str]) -> dict[str, Any]:
+    bins: dict[str, Any] = {}
+    for dim, mark, text in (each.partition("=") for each in texts):
+        if not mark:
+            raise click.BadParameter(f"{dim!r} is not a column with its bins, such as day=1D or age=0,18,65.")
+        try:
+            bins[dim] = [_number(context, parameter, edge) for edge in text.split(",")] if "," in text else text
+        except click.BadParameter:
+            bins[dim] = text.split(",")
+    return bins
+
+
 def _read(source: str, place: Destination | None, engine: te.Engine, settings: dict[str, Any]) -> te.SparseTensor:
     if settings.pop("no_value_column"):
         if settings["value_column"] is not None:
             raise click.UsageError("Give --value-column or --no-value-column, but not both.")
         settings["value_column"] = False
-    try:
+    with _speaking_of_flags():
         if place is None or formats.is_stored(source, None):
             tensor = te.read(source, engine=engine, **settings)
+            tensor = tensor if settings.get("labels") else tensor._like(tensor._node, unnamed(tensor.ndim))
             return tensor if place is None else tensor._keep(place)
         building = BuildOptions(*map(settings.pop, ("duplicates", "dtype", "fill_value")))
         format = settings.pop("format")
         return formats.read_into(place, source, None, format, formats.make_request(building, **settings), building)
-    except (ValueError, OverflowError) as error:
-        raise click.ClickException(_in_flags(str(error))) from error
+
+
+def _from_table(
+    sources: Sequence[str], table: dict[str, Any], store: str | None, engine: te.Engine, settings: dict[str, Any]
+) -> te.SparseTensor:
+    building = {
+        name: value for name in ("duplicates", "dtype", "fill_value") if (value := settings.pop(name)) is not None
+    }
+    values, _ = settings.pop("value_column"), settings.pop("no_value_column")
+    if given := [name for name, value in settings.items() if value is not None and name != "labels"]:
+        raise click.UsageError(_in_flags(f"With --dims the table is read by its header, so leave {given[0]}= out."))
+    with _speaking_of_flags():
+        return te.from_table(list(sources), values=values, **table, **building, store=store, engine=engine)
+
+
+def _joined(
+    sources: Sequence[str], tensors: Sequence[te.SparseTensor], axis: Any, join: str, keys: Any
+) -> te.SparseTensor:
+    """Positions that have labels are also told which input they came from, unless they say so already."""
+    axis = 0 if axis is None else axis
+    own = [tensor._axes[tensor._axis(axis)] for tensor in tensors]
+    if keys is None and all(each.has_tables and "source" not in each.annotation_names for each in own):
+        stems = [as_file(source).name.partition(".")[0] for source in sources]
+        keys = next((names for names in (stems, list(sources)) if len(set(names)) == len(names)), None)
+    with _speaking_of_flags():
+        return te.concatenate(tensors, axis, join=join, keys=keys)
 
 
 def _output_format(file: File) -> str:
@@ -109,35 +165,68 @@ def _output_format(file: File) -> str:
 
 
 @click.command()
+@click.argument("source", metavar="IN...", nargs=-1, required=True)
 @_with_input
 @click.argument("output", metavar="OUT")
 @click.option("--to", type=click.Choice([_STORED, *reading.FORMATS]), help="The output's format.")
-@click.option("--transpose", metavar="I,J,...", callback=options.integers, help="Put the axes in this order.")
+@click.option("--transpose", metavar="I,J,...", callback=_order, help="Put the axes in this order.")
 @click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
+@click.option("--labels/--no-labels", default=True, help="Keep the names and annotations that the input has.")
+@click.option("--var-names", metavar="COLUMN", help="What labels the genes, such as gene_ids.")
+@click.option("--carry", is_flag=True, help="From AnnData to AnnData, take layers and obsm along.")
+@click.option("--axis", type=options.column, metavar="NAME", help="The one to join several inputs on.  [default: 0]")
+@click.option("--join", type=click.Choice(JOINS), default="outer", show_default=True, help="For their other axes.")
+@click.option("--keys", metavar="A,B,...", callback=_names, help="Their names in `source`.  [default: the files']")
+@click.option("--dims", metavar="A,B,...", callback=_names, help="Build from a table, with these columns as axes.")
+@click.option("--bins", metavar="A=BINS", multiple=True, callback=_bins, help="With --dims: day=1D, or age=0,18,65.")
+@click.option("--skipna", is_flag=True, help="With --dims: leave out rows that lack a key or their value.")
 @options.with_engine
 def convert(
-    source: str, output: str, to: str | None, transpose: Any, overwrite: bool, engine: te.Engine, **settings: Any
+    source: Sequence[str],
+    output: str,
+    to: str | None,
+    transpose: Any,
+    overwrite: bool,
+    engine: te.Engine,
+    **settings: Any,
 ) -> None:
     """Convert between sparse files and stored tensors.
 
     OUT is written in the format of its suffix: .tns, .sptensor, .mtx, .ttx, .csv or .tsv (each also with .gz, .bz2,
     .xz or .zst), .parquet, .npz, .h5ad or .anndata.zarr (AnnData), .h5 or .binsparse.zarr (binsparse). With any other
     name, such as x.tensor or x.zarr, it is a stored tensor.
+
+    Several inputs are concatenated, with their other axes matched by label. With --dims, the inputs are one table
+    whose columns hold labels, and each row counts 1 unless --value-column is given.
     """
     file = as_file(output)
     to = to or _output_format(file)
     place = Destination(engine, Store(open_storage(output)), overwrite) if to == _STORED else None
     if not place and not overwrite and file.is_file():  # before the input is read
         raise FileExistsError(f"{file} already exists. Choose another name, or give --overwrite.")
-    tensor = _read(source, None if transpose else place, engine, settings)
-    if transpose:
-        tensor = tensor.transpose(transpose)
-        tensor = tensor._keep(place) if place else tensor
+    table = {name: settings.pop(name) for name in ("dims", "bins", "skipna")}
+    axis, join, keys, carry = map(settings.pop, ("axis", "join", "keys", "carry"))
+    if table["dims"] is None and (table["bins"] or table["skipna"]):
+        raise click.UsageError("--bins and --skipna are for building from a table. Give its axes with --dims.")
+    if carry and (to != "anndata" or len(source) > 1):
+        raise click.UsageError("--carry takes one AnnData input to an AnnData output.")
+    is_direct = place is not None and not transpose  # The entries are stored as they are sorted.
+    if table["dims"] is not None:
+        is_direct &= not overwrite
+        tensor = _from_table(source, table, output if is_direct else None, engine, settings)
+    else:
+        is_direct &= len(source) == 1 and keys is None
+        tensors = [_read(each, place if is_direct else None, engine, dict(settings)) for each in source]
+        tensor = tensors[0] if len(source) == 1 and keys is None else _joined(source, tensors, axis, join, keys)
+    tensor = tensor.transpose(transpose) if transpose else tensor
     if not place:
-        te.write(tensor, output, format=to, overwrite=overwrite)
+        te.write(tensor, output, format=to, overwrite=overwrite, carry=source[0] if carry else None)
+    elif not is_direct:
+        tensor._keep(place)
 
 
 @click.command()
+@click.argument("source", metavar="IN")
 @_with_input
 @click.argument("picture", required=False)
 @click.option("-o", "--output", metavar="PICTURE", help="A .png, .svg or .pdf path.  [default: IN's name with .png]")

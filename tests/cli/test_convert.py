@@ -100,3 +100,31 @@ def test_advice_for_files_that_are_not_one_tensor(run, tmp_path):
     with h5py.File(tmp_path / "10x.h5", "w") as file:
         file["matrix/data"] = [1]
     assert "not marked" in run("convert 10x.h5 out --key matrix", 1).err
+
+
+def test_names_are_kept_and_inputs_are_joined_by_them(run):
+    for name, genes in (("day1", ["b", "a"]), ("day2", ["c", "b"])):
+        te.write(te.asarray([[1, 2]]).with_labels({"obs": ["AAC"], "var": genes}), f"{name}.h5ad")
+    run("convert day1.h5ad day2.h5ad all.tensor")
+    joined = te.open("all.tensor")
+    assert joined.todense().tolist() == [[2, 1, 0], [0, 2, 1]]
+    assert joined.annotations["obs"].source.tolist() == ["day1", "day2"]
+    assert "axis 0          'obs': 2; string labels; annotations 'source'" in run("info all.tensor").out
+    assert '{"name": "var", "size": 3, "labels": "string", "annotations": {}}' in run("info all.tensor --json").out
+    run("convert day1.h5ad day2.h5ad both.h5ad --join inner --keys x,y")
+    assert anndata.read_h5ad("both.h5ad").obs.source.tolist() == ["x", "y"]
+    assert "no place for the labels" in run("convert all.tensor t.mtx --transpose var,obs").err
+    assert not run("convert all.tensor u.mtx --no-labels").err and te.read("t.mtx").shape == (3, 2)
+    assert "--carry takes" in run("convert day1.h5ad t.npz --carry", 2).err
+
+
+def test_a_table_with_labels(run, tmp_path):
+    (tmp_path / "t.csv").write_text(
+        "user,time,n\n007,2026-01-01 10:00,2\n,2026-01-02 10:00,3\n007,2026-01-03 09:00,4\n"
+    )
+    assert "--skipna" in run("convert t.csv t.tensor --dims user,time", 1).err
+    run("convert t.csv t.tensor --dims user,time --bins time=1D --value-column n --skipna")
+    assert te.open("t.tensor").sel(user="007").todense().tolist() == [2, 0, 4]
+    run("convert t.csv t.tensor --dims n --bins n=0,3,10 --overwrite")
+    assert te.open("t.tensor").todense().tolist() == [1, 2]
+    assert "leave --shape out" in run("convert t.csv u.tensor --dims user --shape 3", 2).err

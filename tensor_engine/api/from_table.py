@@ -1,0 +1,204 @@
+"""Building labelled tensors from a table."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tensor_engine.api.tables import open_table
+from tensor_engine.errors import CoordinateError, DuplicateError
+from tensor_engine.labels import Axis, listed, pa
+from tensor_engine.model import MAX_AXES, fill_of
+from tensor_engine.runtime import Engine, Job, Lifetime, ScratchDir, resolve_engine
+from tensor_engine.storage import Location, StorageOptions, as_file
+from tensor_engine.tensor import BuildOptions, Destination, SparseTensor, destination, kept_tensor
+from tensor_engine.tensor.several import from_one_sort
+
+if TYPE_CHECKING:
+    from tensor_engine.ingest.labelled_rows import CodedRows, Value
+    from tensor_engine.labels.table_axes import TableAxis
+    from tensor_engine.tables.inputs import Partitions
+
+
+def _field(schema: Any, name: Any) -> Any:
+    if (count := schema.names.count(str(name))) != 1:
+        problem = "Several columns are named" if count else "There is no column"
+        raise CoordinateError(f"{problem} {name!r} in the table. Its columns are {listed(schema.names)}.")
+    return schema.field(str(name))
+
+
+def _wanted_values(values: Any, duplicates: str) -> dict[Any, tuple[Any, str]]:
+    if isinstance(values, list | tuple) and all(isinstance(name, str) for name in values):
+        values = {name: name for name in values}
+    if not isinstance(values, Mapping):
+        values = {None: values} if isinstance(values, str | int | None) else {}
+    wanted = {name: each if isinstance(each, list | tuple) else (each, duplicates) for name, each in values.items()}
+    if not wanted or not all(len(each) == 2 and isinstance(each[0], str | int | None) for each in wanted.values()):
+        raise TypeError(
+            "values must be a column's name, None to count rows, or a dict of (column, duplicates) by name."
+        )
+    return {name: (column, rule) for name, (column, rule) in wanted.items()}
+
+
+def _places(names: Sequence[Any], store: Any, options: StorageOptions, engine: Engine) -> list[Destination]:
+    if store is None or list(names) == [None]:
+        return [destination(store, options, engine) for _ in names]
+    if not isinstance(store, Mapping):
+        if not isinstance(store, str | os.PathLike) or not all(re.fullmatch(r"\w[\w .-]*", str(n)) for n in names):
+            raise ValueError(
+                "Several tensors go into folders of their names below store=. Give a dict of stores instead."
+            )
+        store = {name: as_file(store).child(str(name)).location for name in names}
+    if store.keys() != set(names) or len(set(map(str, store.values()))) < len(names):
+        raise ValueError(f"store must have a place of its own for each of {listed(names)}; got {store!r:.200}.")
+    return [destination(store[name], options, engine) for name in names]
+
+
+def _value(field: Any, is_counted: bool) -> "Value":
+    from tensor_engine.ingest.labelled_rows import Value
+    from tensor_engine.labels.table_axes import plain_values
+
+    if is_counted:
+        return Value(field.name, None)
+    kind = plain_values(pa.nulls(0, field.type)).type
+    if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()):
+        raise TypeError(f"The column {field.name!r} holds {field.type}, not numbers. Give another as values=, or None.")
+    return Value(field.name, np.dtype(kind.to_pandas_dtype()))
+
+
+def _axis(field: Any, labels: Any, bins: Any, unknown: str, partitions: "Partitions", memory: int) -> "TableAxis":
+    from tensor_engine.labels import table_axes
+    from tensor_engine.tables.inputs import Wanted
+
+    if labels is not None:
+        return table_axes.Given(field, labels, unknown == "drop", memory)
+    if bins is not None:
+        return table_axes.Periodic(field, bins) if table_axes.is_frequency(bins) else table_axes.Binned(field, bins)
+    if pa.types.is_dictionary(field.type) and field.type.ordered:
+        for batch in (batch for each in partitions(2**16) for batch in each.read(Wanted(2**10, 2**16, [field.name]))):
+            return table_axes.Ordered(field, batch.column(0).dictionary, memory)
+    return table_axes.Distinct(field)
+
+
+def _by_dim(given: Mapping[Any, Any] | None, dims: Sequence[str], option: str) -> dict[str, Any]:
+    if not (given is None or isinstance(given, Mapping)):
+        raise TypeError(f"{option} must be a dict by column, such as {{{dims[0]!r}: ...}}; got {given!r:.80}.")
+    if odd := [dim for dim in given or () if str(dim) not in dims]:
+        raise ValueError(f"{option} has {odd[0]!r}, which is not among dims: {listed(dims)}.")
+    return {str(dim): each for dim, each in (given or {}).items()}
+
+
+def _with_labels(error: Exception, axes: Sequence[Axis]) -> Exception:
+    """The sort's message about a cell, with the cell's labels in the place of its positions."""
+
+    def cell(match: re.Match[str]) -> str:
+        positions = map(int, re.findall(r"\d+", match[0]))
+        return (
+            f"({', '.join(f'{a.name}={a.labels.at(at)!r}' for a, at in zip(axes, positions, strict=True) if a.labels)})"
+        )
+
+    return type(error)(re.sub(r"(?<=cell )\([\d, ]+\)|(?<= at )\([\d, ]+\)", cell, str(error), count=1))
+
+
+def _built(
+    rows: "CodedRows", outputs: Mapping[Any, tuple[int | None, BuildOptions, Destination]]
+) -> dict[Any, SparseTensor]:
+    """Values that are missing from some rows have other cells than the rest, and so a sort of their own."""
+    sorts: dict[int | None, list[Any]] = {}
+    for name, (number, _, _) in outputs.items():
+        sorts.setdefault(number if rows.has_gaps(number) else None, []).append(name)
+    made = {}
+    for names in sorts.values():
+        numbers, options, places = zip(*map(outputs.__getitem__, names), strict=True)
+        alone: Any = [rows.intake([number]) for number in numbers]
+        aggregators = [
+            own.aggregator(rows.space, each.dtype, rows.count, each.max_magnitude)
+            for own, each in zip(options, alone, strict=True)
+        ]
+        fills = [fill_of(own.fill_value, each.dtype) for own, each in zip(options, aggregators, strict=True)]
+        try:
+            nodes = from_one_sort(rows.intake(numbers), aggregators, fills, places, rows.axes)
+        except (DuplicateError, OverflowError) as error:
+            raise _with_labels(error, rows.axes) from None
+        made |= {name: kept_tensor(node, places[0].engine, rows.axes) for name, node in zip(names, nodes, strict=True)}
+    return {name: made[name] for name in outputs}
+
+
+def from_table(
+    table: Any,
+    dims: Sequence[str] | str,
+    values: str | Sequence[str] | Mapping[str, Any] | None = None,
+    *,
+    labels: Mapping[str, Any] | None = None,
+    bins: Mapping[str, Any] | None = None,
+    duplicates: str = "sum",
+    skipna: bool = False,
+    unknown: str = "raise",
+    dtype: DTypeLike | None = None,
+    fill_value: Any = 0,
+    store: Location | None = None,
+    storage_options: StorageOptions = None,
+    engine: Engine | None = None,
+) -> Any:
+    """Build a labelled tensor from a table with a row for each entry. Neither it nor its labels need fit in memory.
+
+    Parameters
+    ----------
+    table
+        A pandas, Polars, Arrow or dask table, a dict of columns, a table stream, or the path of Parquet or CSV, which
+        may be a folder, a pattern or a list of paths.
+    dims
+        The columns that become the axes. Each is labelled by its sorted distinct values, unless an option says more.
+    values
+        The column of values, or None to count rows. A dict ``{name: (column, duplicates)}``, or a list of columns,
+        gives a dict of tensors from one sort. With `store`, each goes into a folder of its name below that.
+    labels, unknown
+        By axis, the labels that it is to have. A row with another value is an error, unless ``unknown="drop"``.
+    bins
+        By axis, the edges of bins as in ``np.histogram``, which leaves out what is beyond them. The labels are
+        intervals. For times it may be a frequency such as ``"1D"``, and the labels are then the bins' starts.
+    skipna
+        Whether to leave out the rows that lack a key or their value. Otherwise those are an error.
+    duplicates, dtype, fill_value, store, storage_options, engine
+        As for `from_coords`. Booleans are summed as integers.
+
+    Examples
+    --------
+    >>> sales = {"shop": ["Oslo", "Bergen", "Oslo"], "year": [2026, 2025, 2026], "units": [2, 7, 3]}
+    >>> t = te.from_table(sales, ["shop", "year"], "units")
+    >>> t.labels["shop"].tolist(), t.todense().tolist()
+    (['Bergen', 'Oslo'], [[7, 0], [0, 5]])
+    """
+    from tensor_engine.ingest.labelled_rows import CodedRows
+
+    dims, engine = [dims] if isinstance(dims, str) else list(map(str, dims)), resolve_engine(engine)
+    if not 1 <= len(set(dims)) == len(dims) <= MAX_AXES:
+        raise ValueError(f"dims must be 1 to {MAX_AXES} different columns; got {listed(dims) or 'none'}.")
+    if unknown not in ("raise", "drop"):
+        raise ValueError(f"unknown must be 'raise' or 'drop'; got {unknown!r}.")
+    labels, bins = _by_dim(labels, dims, "labels"), _by_dim(bins, dims, "bins")
+    if both := labels.keys() & bins.keys():
+        raise ValueError(f"{min(both)!r} has both labels and bins. Give one of them.")
+    wanted = _wanted_values(values, duplicates)
+    for _, rule in wanted.values():
+        BuildOptions(rule, dtype)
+    places, given = _places(list(wanted), store, storage_options, engine), open_table(table, storage_options)
+    fields, columns, outputs = [_field(given.schema, dim) for dim in dims], dict["Value", int](), {}
+    for (name, (column, rule)), place in zip(wanted.items(), places, strict=True):
+        value = None if column is None else _value(_field(given.schema, column), rule == "count")
+        is_counting = value is not None and rule == "sum" and value.dtype == np.bool_ and dtype is None
+        options = BuildOptions(rule, np.int64 if is_counting else dtype, fill_value)
+        outputs[name] = None if value is None else columns.setdefault(value, len(columns)), options, place
+    with closing(ScratchDir(engine._scratch)) as area:
+        with Job(engine, given.need) as job:
+            partitions, count = given.prepare(job)
+            axes = [_axis(f, labels.get(f.name), bins.get(f.name), unknown, partitions, job.budget) for f in fields]
+            lease = job.hold(sum(axis.nbytes for axis in axes), Lifetime.JOB)
+            rows = CodedRows(job, area, partitions, count, axes, list(columns), bool(skipna))
+            del partitions, axes, lease
+        made = _built(rows, outputs)
+    return made if isinstance(values, Mapping | list | tuple) else made[None]

@@ -1,0 +1,190 @@
+"""Numbering more distinct labels than fit in memory, in their sorted order.
+
+A task codes its labels in a dictionary, and writes that as a sorted *run* whenever it is full. The runs are then cut
+into ranges of labels that each fit one dictionary. A task for each range sorts its labels, keeps them, and notes the
+rank of each run's. So the rows are coded once, and only distinct labels are sorted.
+"""
+
+import bisect
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from tensor_engine.errors import BudgetError
+from tensor_engine.kernels import Array
+from tensor_engine.labels.columns import Column
+from tensor_engine.labels.dictionary import KEY_BYTES, Dictionary, Keys, values_of
+from tensor_engine.labels.pieces import keep_rows, kept_table
+from tensor_engine.labels.tables import LabelTable
+from tensor_engine.runtime import Job, Lease, Lifetime, ScratchDir, ScratchFile, Task, format_size
+
+#: The part of a task's memory that its dictionaries may take. The rest is for batches, as read and as written.
+DICTIONARY_SHARE = 0.6
+_SEGMENTS = 2048  # of a run that fills a task's memory. A range reads up to one of each run in vain.
+_LEAST_SEGMENT = 16  # keys
+_SMALL = 2**16  # bytes that stay in memory, if there is room
+_DRIVER_BYTES = 2**26  # that the driver may use to keep track of runs and ranges, under any budget
+
+
+@dataclass(frozen=True, slots=True)
+class _Bytes:
+    """As a ScratchFile, in memory."""
+
+    data: bytes
+    edges: Array
+    lease: Lease
+
+    def segments(self, start: int, stop: int) -> Self:
+        return type(self)(self.data, self.edges[start : stop + 1], self.lease)
+
+    def read(self) -> bytes:
+        return self.data[self.edges[0] : self.edges[-1]]
+
+
+def _keep(task: Task, area: ScratchDir, array: Array, edges: Array | None = None) -> ScratchFile | _Bytes:
+    """`edges` count items."""
+    edges = array.itemsize * (np.array([0, len(array)]) if edges is None else edges)
+    if array.nbytes <= _SMALL and (lease := task.hold(array.nbytes, Lifetime.JOB)):
+        return _Bytes(array.tobytes(), edges, lease)
+    return ScratchFile.write(task, array, edges, area)
+
+
+class _Stretch(NamedTuple):
+    """Consecutive keys of a run, in segments that can be read by themselves."""
+
+    lengths: ScratchFile | _Bytes
+    data: ScratchFile | _Bytes
+    #: The first key of each segment.
+    fences: list[bytes]
+
+    def around(self, low: bytes, high: bytes | None) -> "_Stretch":
+        start = max(0, bisect.bisect(self.fences, low) - 1)
+        stop = len(self.fences) if high is None else bisect.bisect_left(self.fences, high)
+        return _Stretch(self.lengths.segments(start, stop), self.data.segments(start, stop), self.fences[start:stop])
+
+    def between(self, low: bytes, high: bytes | None) -> Keys:
+        offsets = np.concatenate([[0], np.frombuffer(self.lengths.read(), np.uint32)]).cumsum()
+        keys = Keys(offsets, np.frombuffer(self.data.read(), np.uint8))
+        find = partial(bisect.bisect_left, range(keys.length), key=keys.at)
+        return keys.between(find(low), keys.length if high is None else find(high))
+
+
+class Run(NamedTuple):
+    """The sorted keys of one dictionary, and the codes that they had."""
+
+    stretches: list[_Stretch]
+    codes: list[ScratchFile | _Bytes]
+
+    @classmethod
+    def of(cls, dictionary: Dictionary, task: Task, area: ScratchDir) -> Self:
+        run = cls([], [])
+        for codes, keys in dictionary.in_order(task.memory // 16):
+            task.checkpoint()
+            step = max(_LEAST_SEGMENT, task.memory // _SEGMENTS // (keys.nbytes // keys.length + 8))
+            edges = np.append(np.arange(0, keys.length, step), keys.length)
+            lengths = _keep(task, area, np.diff(keys.offsets).astype(np.uint32), edges)
+            data = _keep(task, area, keys.data, keys.offsets[edges])
+            run.stretches.append(_Stretch(lengths, data, list(map(keys.at, edges[:-1].tolist()))))
+            run.codes.append(_keep(task, area, codes))
+        return run
+
+    def around(self, low: bytes, high: bytes | None) -> list[_Stretch]:
+        start = max(0, bisect.bisect(self.stretches, low, key=lambda each: each.fences[0]) - 1)
+        return [each.around(low, high) for each in self.stretches[start:] if high is None or each.fences[0] < high]
+
+
+class _Range(NamedTuple):
+    low: bytes
+    high: bytes | None
+    runs: list[list[_Stretch]]
+
+
+def _rank(column: Column, area: ScratchDir, kept: ScratchDir, task: Task, span: _Range) -> tuple[list[LabelTable], Any]:
+    dictionary, codes, edges = Dictionary(task.memory), [np.empty(0, np.int32)], [0]
+    for stretches in span.runs:
+        task.checkpoint()
+        found = [dictionary.add(stretch.between(span.low, span.high)) for stretch in stretches]
+        codes += found
+        edges.append(edges[-1] + sum(map(len, found)))
+    ranks = np.empty(len(dictionary), np.int32)
+
+    def values() -> Iterator[list[Any]]:
+        done = 0
+        for some, keys in dictionary.in_order(task.memory // 16):
+            ranks[some] = np.arange(done, done := done + len(some))
+            yield [values_of(keys, column.type)]
+
+    pieces = keep_rows(task, kept, [column], values())
+    return pieces, _keep(task, area, ranks[np.concatenate(codes)], np.array(edges))
+
+
+def _splitters(job: Job, runs: Sequence[Run], dim: str) -> list[bytes]:
+    """Each range would fit a dictionary even if no two runs had a key in common."""
+    segments = sorted(
+        (fence, cost)
+        for run in runs
+        for each in run.stretches
+        for fence, cost in zip(
+            each.fences,
+            (np.diff(each.lengths.edges) // 4 * (KEY_BYTES + 12) + np.diff(each.data.edges)).tolist(),
+            strict=True,
+        )
+    )
+    total, most = sum(cost for _, cost in segments), int(job.memory * DICTIONARY_SHARE)
+    limit, found, filled = min(most, max(2**22, total // job.parallel + 1)), [b""], 0
+    for fence, cost in segments:
+        if filled + cost > limit and fence > found[-1]:
+            found.append(fence)
+            filled = 0
+        filled += cost
+    if (nbytes := 12 * len(runs) * len(found) + 200 * len(segments)) > max(_DRIVER_BYTES, job.budget // 4):
+        raise BudgetError(
+            f"Numbering the labels of {dim!r} under a budget of {format_size(job.budget)} makes {len(runs):,} runs, "
+            f"and keeping track of them takes {format_size(nbytes)}. Give a memory= that is several times as large."
+        )
+    return found
+
+
+class Positions(NamedTuple):
+    """What tells the position on the axis of each code of one run."""
+
+    codes: list[ScratchFile | _Bytes]
+    #: For each range, the first position and a file, which has a segment for each run.
+    ranges: list[tuple[int, ScratchFile | _Bytes]]
+    number: int
+
+    def load(self) -> Array:
+        def numbers(file: ScratchFile | _Bytes) -> Array:
+            return np.frombuffer(file.read(), np.int32)
+
+        ranks = [numbers(file.segments(self.number, self.number + 1)) + np.int64(first) for first, file in self.ranges]
+        positions = np.empty(sum(map(len, ranks)), np.int64)
+        if len(positions):
+            positions[np.concatenate(list(map(numbers, self.codes)))] = np.concatenate(ranks)
+        return positions
+
+    def alone(self) -> "Positions":
+        """Without what only other runs need, to be sent to a task."""
+        return Positions(
+            self.codes, [(first, file.segments(self.number, self.number + 1)) for first, file in self.ranges], 0
+        )
+
+
+def numbered(job: Job, area: ScratchDir, runs: Sequence[Run], column: Column) -> tuple[LabelTable, list[Positions]]:
+    """The sorted labels of all runs, which outlive the job, and for each run what is in `area` of their positions."""
+    lows, kept = _splitters(job, runs, str(column.name)), job.new_scratch()
+    spans = (_Range(*ends, [run.around(*ends) for run in runs]) for ends in itertools.pairwise([*lows, None]))  # type: ignore[arg-type, call-arg]
+    pieces: list[LabelTable] = []
+    ranges, count = [], 0
+    for some, file in job.map("number the labels", partial(_rank, column, area, kept), spans):
+        ranges.append((count, file))
+        pieces += some
+        count += sum(piece.length for piece in some)
+    job.hand_over(kept)
+    return kept_table(job.engine, kept, [column], pieces), [
+        Positions(run.codes, ranges, i) for i, run in enumerate(runs)
+    ]

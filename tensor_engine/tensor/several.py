@@ -1,0 +1,78 @@
+"""Several tensors with the same cells, from one sort of entries that have a value for each."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from tensor_engine.execute import open_entries_of
+from tensor_engine.ingest import Intake
+from tensor_engine.labels import Axis
+from tensor_engine.model import Aggregator, Array, Block, KeySpace
+from tensor_engine.plan import Distinct, Input, Read, Sink
+from tensor_engine.runtime import Job, Task
+from tensor_engine.store import Mapped, Scan, TensorData
+from tensor_engine.tensor.build import Destination
+
+
+class _SideBySide(Aggregator):
+    """Each column of values has an aggregator of its own. The finished values are records."""
+
+    def __init__(self, aggregators: Sequence[Aggregator]) -> None:
+        self._aggregators = aggregators
+        self.dtype = np.dtype([(str(number), each.dtype) for number, each in enumerate(aggregators)])
+        self.fields = tuple(field for each in aggregators for field in each.fields)
+
+    def _parts(self, block: Block) -> Iterator[tuple[Aggregator, Block]]:
+        columns = iter(block.columns)
+        return ((each, Block(block.keys, *[next(columns) for _ in each.fields])) for each in self._aggregators)
+
+    def lift(self, block: Block) -> Block:
+        pairs = zip(self._aggregators, block.columns, strict=True)
+        return Block(block.keys, *(new for each, own in pairs for new in each.lift(Block(block.keys, own)).columns))
+
+    def combine(self, block: Block, starts: Array) -> tuple[Array, ...]:
+        return tuple(column for each, own in self._parts(block) for column in each.combine(own, starts))
+
+    def finish(self, block: Block) -> Block:
+        records = np.empty(len(block), self.dtype)
+        for number, (each, own) in enumerate(self._parts(block)):
+            records[str(number)] = each.finish(own).values
+        return Block(block.keys, records)
+
+
+def _field(name: str, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+    return (Block(block.keys, block.values[name].copy()) for block in blocks)
+
+
+class _Field(TensorData):
+    """One field of sorted records."""
+
+    nnz = None
+
+    def __init__(self, space: KeySpace, fill: np.generic, records: Scan, number: int) -> None:
+        super().__init__(space, fill)
+        self._scan = Mapped(records, partial(_field, str(number)), self.schema)
+        self.max_entries, self.token = records.count, uuid.uuid4().hex
+
+    def scan(self, job: Job) -> Scan:
+        return self._scan
+
+
+def from_one_sort(
+    intake: Intake,
+    aggregators: Sequence[Aggregator],
+    fills: Sequence[np.generic],
+    places: Sequence[Destination],
+    axes: Sequence[Axis],
+) -> list[Read]:
+    with Job(places[0].engine) as job:
+        if len(aggregators) == 1:
+            return [places[0].keep(job, Distinct(Input(intake), aggregators[0], fills[0]), axes)]
+        records = open_entries_of(job, Distinct(Input(intake), _SideBySide(aggregators)), Sink.ORDERED)
+        assert isinstance(records, Scan)
+        return [
+            place.keep(job, Read(_Field(intake.space, fill, records, number)), axes)
+            for number, (place, fill) in enumerate(zip(places, fills, strict=True))
+        ]
