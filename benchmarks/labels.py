@@ -119,7 +119,7 @@ def scanpy_groups(data: Data) -> np.ndarray:
 
 
 def prepare_files(folder: Path, scale: float) -> Data:
-    """The rows of the counts in equal parts. Each has nine tenths of the genes, in one order that is not their names'."""
+    """The counts' rows in equal parts. Each has nine tenths of the genes, in an order that is not their names'."""
     matrix, random = make.counts(scale), np.random.default_rng(1)
     names, count = np.array([f"gene{number}" for number in random.permutation(matrix.shape[1])], object), 0
     folder.mkdir(parents=True)

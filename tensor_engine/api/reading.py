@@ -111,7 +111,7 @@ def open_tree(location: Location, options: StorageOptions) -> groups.Tree:
 def _from_group(group: groups.Group, format: str | None, request: Request, engine: Engine) -> Entries:
     key = (request.key or "").strip("/")
     request.allow(group.label, *["key"] * isinstance(group, groups.Tree))
-    with decoding(group.label):
+    with decoding(group.label), group.kept_open():
         if format == "binsparse" or (format is None and binsparse.recognises(group, key)):
             entries = binsparse.read(group, key, request.fill_value)
         elif isinstance(group, groups.Tree) and (format == "10x" or (format is None and _is_10x(group, key))):

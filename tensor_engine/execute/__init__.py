@@ -1,5 +1,6 @@
 """Running physical plans, with an operator to a file."""
 
+from tensor_engine.execute.as_given import kept_as_given
 from tensor_engine.execute.dense_sink import fill_array, write_array
 from tensor_engine.execute.executor import Executor
 from tensor_engine.execute.flow import Flow, result_partitions
@@ -10,6 +11,7 @@ __all__ = [
     "Flow",
     "count_of",
     "fill_array",
+    "kept_as_given",
     "materialize",
     "node_blocks",
     "open_entries_of",

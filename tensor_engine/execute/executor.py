@@ -29,6 +29,7 @@ from tensor_engine.execute.sort.runs import RunMaker, RunWriter
 from tensor_engine.execute.sort.sorter import Sorter
 from tensor_engine.execute.spool import reopened, spool_partitions, spool_target
 from tensor_engine.execute.top_k import BestOfFibres, BestOfProduct
+from tensor_engine.execute.within import MovedWithin
 from tensor_engine.model import Combine, Schema, sum_columns
 from tensor_engine.plan import (
     COLLECTING_SHARE,
@@ -48,6 +49,7 @@ from tensor_engine.plan import (
     LoadSource,
     MatchPairs,
     MoveBox,
+    MoveWithin,
     Nothing,
     NumberRows,
     Operator,
@@ -148,6 +150,8 @@ class Executor:
         match action:
             case MoveBox():
                 return Window(opened[0], action.source, action.target)
+            case MoveWithin():
+                return MovedWithin(opened[0], action, schema)
             case KeepBest():
                 return BestOfFibres(opened[0], action)
             case Interleave():

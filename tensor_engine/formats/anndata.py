@@ -7,14 +7,16 @@ import numpy as np
 
 from tensor_engine.dense.packing import PACKING
 from tensor_engine.errors import FormatError
+from tensor_engine.execute import node_blocks
 from tensor_engine.formats import frames, sinks
 from tensor_engine.formats.entries import Entries, declared_shape
 from tensor_engine.formats.groups import Tree
 from tensor_engine.ingest import array_entries, compressed_matrix
 from tensor_engine.labels import Axis
-from tensor_engine.model import Array
+from tensor_engine.model import Array, exact_batches
 from tensor_engine.notes import warn
-from tensor_engine.runtime import Engine
+from tensor_engine.plan import Sink
+from tensor_engine.runtime import Engine, Job
 from tensor_engine.tensor import SparseTensor
 
 _FOLDERS = ("layers", "obsp", "varp", "obsm", "varm")
@@ -115,13 +117,26 @@ def _pointers(rows: Iterable[Array], size: int) -> Iterator[Array]:
 
 def write_matrix(sink: sinks.TreeSink, name: str, tensor: SparseTensor, engine: Engine) -> None:
     """As CSR."""
-    tensor = tensor.persist(engine=engine)  # Its entries have to be counted first.
+    tensor = tensor.persist(engine=engine) if tensor._nnz is None else tensor  # Its entries have to be counted first.
     count, index = tensor.nnz, sinks.index_type(max(tensor.nnz, *tensor.shape))
     sink.describe(name, {**sinks.encoding("csr_matrix"), "shape": list(tensor.shape)})
-    pointers = _pointers(sinks.axis_blocks(tensor, engine, 0), tensor.shape[0])
-    sink.array(f"{name}/indptr", [tensor.shape[0] + 1], index, pointers)
-    sink.array(f"{name}/indices", [count], index, sinks.axis_blocks(tensor, engine, 1))
-    sink.array(f"{name}/data", [count], sinks.without_half(tensor.dtype), sinks.value_blocks(tensor, engine))
+    targets = (
+        sink.create(f"{name}/indices", [count], index),
+        sink.create(f"{name}/data", [count], sinks.without_half(tensor.dtype)),
+    )
+
+    def rows() -> Iterator[Array]:
+        """Those of the entries, whose columns and values are written on the way."""
+        start = 0
+        with Job(engine) as job:
+            for block in exact_batches(node_blocks(job, tensor._node, Sink.ORDERED, paced=True), sink.batch):
+                down, across = tensor._node.space.decode(block.keys, by_axis=True)
+                for target, array in zip(targets, (across, block.values), strict=True):
+                    target[start : start + len(block)] = array.astype(target.dtype, copy=False)
+                start += len(block)
+                yield down
+
+    sink.array(f"{name}/indptr", [tensor.shape[0] + 1], index, _pointers(rows(), tensor.shape[0]))
 
 
 def write(

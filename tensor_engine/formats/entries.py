@@ -190,6 +190,7 @@ class Decoded(Table):
     def __init__(self, table: Table, label: str) -> None:
         self._table, self._label = table, label
         self.count, self.dtype, self.need = table.count, table.dtype, table.need
+        self.is_often_sorted = table.is_often_sorted
 
     def partitions(self, length: int) -> Iterator[Columns]:
         for partition in self._table.partitions(length):

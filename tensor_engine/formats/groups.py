@@ -4,6 +4,7 @@ import posixpath
 import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from tensor_engine.dense import Source, as_source
@@ -29,6 +30,10 @@ class Group(ABC):
 
     @abstractmethod
     def vector(self, name: str) -> Vector: ...
+
+    def kept_open(self) -> AbstractContextManager[None]:
+        """Surrounds many small reads."""
+        return nullcontext()
 
     def require(self, name: str) -> None:
         if name not in self:

@@ -53,11 +53,25 @@ class _HeapGuard(io.RawIOBase):
 
 
 class Hdf5Tree(Tree):
-    """No file stays open from one call to the next."""
+    """No file stays open from one call to the next, except within `kept_open`."""
 
     def __init__(self, file: File) -> None:
         self._file, self.label = file, str(file)
         self._places: dict[str, tuple[File, str] | None] = {}
+        self._kept: Any = None
+
+    @contextmanager
+    def kept_open(self) -> Iterator[None]:
+        """Opening a local file again costs little while the library has it open."""
+        if not self._file.path:
+            yield
+            return
+        h5py = import_extra("h5py", "h5py")
+        with hdf5_files.opened(self._file), self._file.open() as raw, h5py.File(_HeapGuard(raw), "r") as self._kept:
+            try:
+                yield
+            finally:
+                self._kept = None
 
     def __contains__(self, name: str) -> bool:
         if name not in self._places:
@@ -82,6 +96,9 @@ class Hdf5Tree(Tree):
     def _guarded(self, name: str) -> Iterator[Any]:
         """As `node`, for reading strings."""
         file, path = self.place(name)
+        if self._kept is not None and file == self._file:
+            yield self._kept[path]
+            return
         h5py = import_extra("h5py", "h5py")
         with hdf5_files.waiting_for(file), file.open() as raw, h5py.File(_HeapGuard(raw), "r") as root:
             yield root[path]
@@ -98,7 +115,7 @@ class Hdf5Tree(Tree):
             }
 
     def is_array(self, name: str) -> bool:
-        with self.node(name) as node:
+        with (self.node if self._kept is None else self._guarded)(name) as node:
             return not hasattr(node, "keys")
 
     def children(self, name: str) -> list[str]:
@@ -106,7 +123,7 @@ class Hdf5Tree(Tree):
             return sorted(node.keys()) if hasattr(node, "keys") else []
 
     def length(self, name: str) -> int:
-        with self.node(name) as node:
+        with (self.node if self._kept is None else self._guarded)(name) as node:
             return len(node)
 
     def values(self, name: str, span: slice) -> Any:

@@ -66,7 +66,7 @@ class TreeSink(Sink):
 
     def __init__(self, root: Any, memory: int) -> None:
         self.root, self._chunk = root, min(max(memory // 2**10, _CHUNK[0]), _CHUNK[1])
-        self._batch = self._chunk * min(max(1, memory // 2**25), 16)  # zarr encodes the chunks of one call in parallel
+        self.batch = self._chunk * min(max(1, memory // 2**25), 16)  # zarr encodes the chunks of one call in parallel
         self.is_zarr = hasattr(root, "create_array")
 
     def create(self, name: str, shape: Sequence[int], dtype: Any) -> Any:
@@ -82,7 +82,7 @@ class TreeSink(Sink):
     def array(self, name: str, shape: Sequence[int], dtype: Any, blocks: Iterable[Array]) -> None:
         target = self.create(name, shape, dtype)
         start = 0
-        for block in exact_batches(map(Block, blocks), self._batch):
+        for block in exact_batches(map(Block, blocks), self.batch):
             target[start : start + len(block)] = block.keys.astype(object if dtype is str else dtype, copy=False)
             start += len(block)
 

@@ -39,6 +39,8 @@ class Intake(ABC):
     is_plain = False
     #: Whether its partitions have `inputs`.
     is_in_dask = False
+    #: As a table's.
+    is_often_sorted = False
 
     @abstractmethod
     def partitions(self, job: Job, schema: Schema, length: int, lift: Lift | None = None) -> Iterator[Blocks]:
@@ -84,6 +86,7 @@ class TableIntake(Intake):
             table.need,
         )
         self.exact, self.is_in_dask = table.count is not None, table.is_in_dask
+        self.is_often_sorted = table.is_often_sorted
 
     def partitions(self, job: Job, schema: Schema, length: int, lift: Lift | None = None) -> Iterator[Blocks]:
         table = self._table

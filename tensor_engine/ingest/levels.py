@@ -56,9 +56,14 @@ class _Cursor:
             raise FormatError(f"{self._vector.label} ends too soon. Copy or write it again.")
         self._window = window
 
-    def take(self, positions: Array) -> Array:
+    def take(self, positions: Array, is_run: bool) -> Array:
+        """`is_run` says that the positions are consecutive."""
         if self._windows is None:
             self._start = int(positions[0])
+        if self._start + len(self._window) == positions[0]:
+            self._advance()
+        if is_run and positions[-1] < self._start + len(self._window):
+            return self._window[positions[0] - self._start :][: len(positions)]
         items, done = np.empty(len(positions), self._vector.dtype), 0
         while True:
             stop = positions.searchsorted(self._start + len(self._window))
@@ -71,14 +76,19 @@ class _Cursor:
         """For a vector of pointers."""
         vector = self._vector
         if self._windows is None:
-            if positions[0] and vector.is_seekable:
+            if positions[0] and vector.is_seekable and vector.length > 16 * self._batch:  # Each step is a read.
                 self._start = bisect.bisect_right(range(1, vector.length), int(positions[0]), key=vector.item)
             self._advance()
         parents, done = np.empty(len(positions), np.int64), 0
         while True:
             window = self._window.astype(np.int64, copy=False)
             stop = positions.searchsorted(window[-1])
-            parents[done:stop] = window.searchsorted(positions[done:stop], "right") + (self._start - 1)
+            if stop - done > 4:  # Each pointer is looked for among the positions, which are usually many more.
+                first, last = window.searchsorted(positions[[done, stop - 1]], "right")
+                lengths = np.diff(positions[done:stop].searchsorted(window[first:last]), prepend=0, append=stop - done)
+                parents[done:stop] = np.arange(self._start - 1 + first, self._start + last).repeat(lengths)
+            else:
+                parents[done:stop] = window.searchsorted(positions[done:stop], "right") + (self._start - 1)
             if (done := int(stop)) == len(positions):
                 return parents
             self._advance()
@@ -109,7 +119,7 @@ def _read(
                 positions, indices = (positions, positions) if level is levels[0] else np.divmod(positions, level.size)
                 columns.insert(0, indices)
             else:
-                columns[:0] = [cursors[id(vector)].take(positions) for vector in level.indices]
+                columns[:0] = [cursors[id(vector)].take(positions, level is levels[-1]) for vector in level.indices]
                 positions = cursors[id(level.pointers)].parents(positions) if level.pointers else positions
         yield arrange(columns) if arrange else columns
 
@@ -131,7 +141,7 @@ class LevelTable(Table):
 
     def __init__(self, levels: Sequence[Level], values: Vector, arrange: Arrange | None = None) -> None:
         self._levels, self._values, self._arrange = levels, values, arrange
-        self.count = 1
+        self.count, self.is_often_sorted = 1, arrange is None
         for level in levels:
             if isinstance(level, Dense):
                 self.count *= level.size

@@ -34,6 +34,8 @@ class Table(ABC):
     resident = False
     #: Whether its partitions have `inputs`.
     is_in_dask = False
+    #: Whether its entries usually come in row-major order, each cell once, as those of CSR do.
+    is_often_sorted = False
 
     def for_workers(self, job: Job) -> "Table":
         """The same rows in a form that tasks in other processes can read. It raises if they cannot see its files."""

@@ -3,7 +3,10 @@
 from numpy import uint64
 
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import high_product, inline, kernel, summing_kernel
+from tensor_engine.kernels.jit import high_product, inline, kernel, prefetch, summing_kernel
+
+_CACHED = 2**18  # totals, beyond which each is fetched `_AHEAD` entries before it is added to
+_AHEAD = 32
 
 
 @kernel
@@ -74,8 +77,10 @@ def _inverse(size: int) -> uint64:
 @kernel
 def add_values(keys: Array, values: Array, totals: Array, seen: Array) -> None:
     """Add each value at its key's remainder by the number of totals. That is marked as seen if it comes to zero."""
-    inverse = _inverse(len(totals))
+    inverse, fetched = _inverse(len(totals)), len(keys) - _AHEAD if len(totals) > _CACHED else 0
     for i in range(len(keys)):
+        if i < fetched:
+            prefetch(totals, uint64(keys[i + _AHEAD]))
         place = uint64(keys[i]) - high_product(uint64(keys[i]), inverse) * uint64(len(totals))
         totals[place] = total = totals[place] + totals.dtype.type(values[i])
         if total == 0:

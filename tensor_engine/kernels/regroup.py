@@ -1,11 +1,14 @@
-"""The compiled loop that gives the positions of one axis other numbers."""
+"""Compiled loops that give the positions of one axis other numbers, and put rows in order again."""
 
 from typing import Any
 
+import numpy as np
 from numba import int64, uint64
 
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import kernel
+from tensor_engine.kernels.jit import kernel, trailing_zeros
+
+_1, _6, _63 = map(uint64, (1, 6, 63))
 
 
 @kernel
@@ -31,3 +34,23 @@ def renumber(keys: Array, numbers: Array, count: Any, inner: Any, result: Array,
             number = int64(numbers[row - outer * size])
             low, length, new, is_kept = row * inner, inner, (outer * count + uint64(number)) * inner, number >= 0
         result[i], kept[i] = new + (uint64(keys[i]) - low), is_kept
+
+
+@kernel
+def sort_rows(keys: Array, width: Any, ordered: Array, order: Array) -> None:
+    """For distinct keys whose rows of `width` cells ascend. A bitmap gives a row's columns in order."""
+    width = uint64(width)
+    bits, places = np.zeros((width >> _6) + _1, np.uint64), np.empty(width, np.uint32)
+    start, count = uint64(0), uint64(len(keys))
+    while start < count:
+        origin, stop = uint64(keys[start]) // width * width, start
+        while stop < count and uint64(keys[stop]) - origin < width:
+            column = uint64(keys[stop]) - origin
+            bits[column >> _6] |= _1 << (column & _63)
+            places[column], stop = stop, stop + _1
+        for place in range(uint64(len(bits))):
+            word, bits[place] = bits[place], 0
+            while word:
+                column = (place << _6) + trailing_zeros(word)
+                ordered[start], order[start] = origin + column, places[column]
+                word, start = word & (word - _1), start + _1

@@ -35,7 +35,7 @@ from tensor_engine.model.reductions import (
     square,
     widest,
 )
-from tensor_engine.model.regrouping import Numbering, finish_groups, group_sizes, renumbered
+from tensor_engine.model.regrouping import Numbering, finish_groups, group_sizes, renumbered, sorted_within
 from tensor_engine.model.rekeying import Projection, flip_keys, keys_only, on_diagonal, unfold_rows
 from tensor_engine.model.shapes import broadcast_shapes, inverse, leading, long_axes, operand_ranges, padded
 from tensor_engine.model.sorting import (
@@ -130,6 +130,7 @@ __all__ = [
     "sort_distinct",
     "sort_keys",
     "sorted_by_groups",
+    "sorted_within",
     "square",
     "stable_order",
     "stretches",

@@ -9,11 +9,13 @@ import numpy as np
 from tensor_engine.kernels import Array, LazyModule
 from tensor_engine.model.aggregator import Aggregator
 from tensor_engine.model.block import Block
+from tensor_engine.model.sorting import stable_order
 from tensor_engine.model.space import KeySpace
 
 #: By axis: the new number of each position, or -1 if it goes. An integer stands for windows of that many positions.
 Numbering: TypeAlias = Mapping[int, Array | int]
 
+_SPARSEST = 512  # cells for each entry, beyond which going through a bitmap takes longer than sorting
 _kernels = LazyModule("tensor_engine.kernels.regroup")
 
 
@@ -32,6 +34,16 @@ def renumbered(source: KeySpace, target: KeySpace, numbering: Numbering, block: 
         rows = np.flatnonzero((coords >= 0).all(axis=0))
         coords, block = coords.take(rows, axis=1), block.take(rows)
     return Block(target.encode(*coords) if len(block) else target.array([]), *block.columns)
+
+
+def sorted_within(block: Block, width: int) -> Block:
+    """Sort distinct 1-D keys of which only those in the same row of `width` cells are out of order."""
+    if (block.last // width - block.first // width + 1) * width > _SPARSEST * len(block):
+        keys, order = stable_order(block.keys.copy())
+    else:
+        keys, order = np.empty_like(block.keys), np.empty(len(block), np.intp)
+        _kernels.sort_rows(np.ascontiguousarray(block.keys), width, keys, order)
+    return Block(keys, *(column.take(order, axis=0) for column in block.columns))
 
 
 def group_sizes(numbers: Array | int, size: int, count: int) -> Callable[[Array], Array]:

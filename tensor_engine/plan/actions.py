@@ -128,6 +128,14 @@ class KeepBest(Action):
 
 
 @dataclass(eq=False)
+class MoveWithin(Action):
+    """A sorted input through a function that keeps each entry in its row. Rows have the `widths` before and after."""
+
+    move: Callable[[Block], Block]
+    widths: tuple[int, int]
+
+
+@dataclass(eq=False)
 class MoveBox(Action):
     """The entries of a sorted input that lie in one box, moved to another. Only their key range is read."""
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.errors import CoordinateError
-from tensor_engine.execute import materialize, write_version
+from tensor_engine.execute import kept_as_given, materialize, write_version
 from tensor_engine.ingest import Intake, TableIntake, array_entries, check_value_type
 from tensor_engine.labels import Axis
 from tensor_engine.model import (
@@ -85,6 +85,15 @@ def from_intake(intake: Intake, options: BuildOptions, place: Destination, axes:
     assert intake.dtype is not None
     aggregator = options.aggregator(intake.space, intake.dtype, intake.count, intake.max_magnitude)
     node = Distinct(Input(intake), aggregator, fill_of(options.fill_value, aggregator.dtype), options.dtype is None)
+    if (
+        intake.is_often_sorted
+        and place._store is None
+        and options.duplicates == "sum"
+        and intake.dtype == aggregator.dtype
+    ):
+        with Job(place.engine, intake.need) as job:
+            if data := kept_as_given(job, intake, node.fill):
+                return Read(data)
     with Job(place.engine) as job:
         return place.keep(job, node, axes)
 

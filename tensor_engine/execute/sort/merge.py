@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from tensor_engine.execute.sort.combine import sorted_batches
-from tensor_engine.model import Block, Combine, Schema, combined
+from tensor_engine.model import Block, Combine, Schema, combined, counting_sort
 from tensor_engine.runtime import Task
 from tensor_engine.store import Interleaved, Scan, concatenated_ranges
 
@@ -33,11 +33,13 @@ class Merged(Interleaved):
         batch = max(1, min(best, task.memory // 8 // sorting_bytes(self.schema)))
         for block, is_mixed in concatenated_ranges(task, self._scans, batch):
             task.checkpoint()
-            yield (
-                combined(next(sorted_batches(block, len(block), None, self._group)), self._combine)
-                if is_mixed
-                else block
-            )
+            yield combined(self._sorted(block), self._combine) if is_mixed else block
+
+    def _sorted(self, block: Block) -> Block:
+        """Runs that combine, such as accumulators, often have most of the keys in their range."""
+        if self._combine and block.columns and block.keys.ndim == 1 and (dense := counting_sort(block.keys, block)):
+            return dense[0]
+        return next(sorted_batches(block, len(block), None, self._group))
 
     def narrow(self, low: int, high: int | None) -> Scan:
         return Merged(

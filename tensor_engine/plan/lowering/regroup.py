@@ -1,5 +1,6 @@
 """Lowering the nodes that give positions other numbers. A group is reduced in an accumulator, or else by a sort."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -18,7 +19,7 @@ from tensor_engine.model import (
     group_sizes,
     renumbered,
 )
-from tensor_engine.plan.actions import Apply, MoveBox
+from tensor_engine.plan.actions import Apply, MoveBox, MoveWithin
 from tensor_engine.plan.lowering.context import Lowering
 from tensor_engine.plan.lowering.reduce import finished
 from tensor_engine.plan.nodes.regroup import GroupReduce, Relocate
@@ -47,7 +48,19 @@ def lower_relocate(context: Lowering, node: Relocate, entries: Operator) -> Oper
         return Operator(
             MoveBox(Box(source, old), Box(node.space, new)), label, [entries], schema=node.schema, need=need
         )
-    action = Apply(partial(renumbered, source, node.space, node.numbering), 16 * node.ndim + 48)
+    move, entry_bytes = partial(renumbered, source, node.space, node.numbering), 16 * node.ndim + 48
+    first = min(axis for axis in range(node.ndim) if axis in node.numbering or source.shape[axis] != node.shape[axis])
+    widths = math.prod(source.shape[first:]), math.prod(node.shape[first:])
+    # A row is held as it was read, joined, moved and sorted, and its order takes five bytes for each new cell.
+    row_bytes = min(widths[0], entries.max_entries) * (4 * node.schema.entry_bytes + entry_bytes) + 5 * widths[1]
+    if (
+        first
+        and entries.is_ordered
+        and source.words == node.space.words == 1
+        and row_bytes <= context.limits.memory // 4
+    ):
+        return Operator(MoveWithin(move, widths), f"{label}, row by row", [entries], schema=node.schema, need=need)
+    action = Apply(move, entry_bytes)
     return Operator(action, label, [entries], schema=node.schema, is_ordered=False, need=need)
 
 

@@ -1,0 +1,39 @@
+"""Keeping entries that turn out to be sorted already, as those of CSR usually are, without the runs of a sort."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from tensor_engine.ingest import Intake
+from tensor_engine.model import Block, Field, Schema, group_starts, is_sorted
+from tensor_engine.runtime import Job, Lifetime, Task
+from tensor_engine.store import BlockList, Materialized, Target, part_length, write_partitions
+
+
+class _UnsortedError(Exception):
+    pass
+
+
+def _ascending(task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+    last = -1
+    for block in blocks:
+        if block.first <= last or not is_sorted(block.keys) or group_starts(block.keys) is not None:
+            raise _UnsortedError
+        last = block.last
+        yield block
+
+
+def kept_as_given(job: Job, intake: Intake, fill: np.generic) -> Materialized | None:
+    """None, and usually at once, if keys are out of order or repeat. The input can be read again."""
+    schema, area = Schema.of(intake.space, Field(fill.dtype)), job.new_scratch()
+    partitions = (each.then(_ascending) for each in intake.partitions(job, schema, part_length(job, intake.count or 0)))
+    try:
+        lists = write_partitions(job, "read", partitions, schema, Target(Lifetime.TENSOR, area), intake.count)
+        parts = [part for entries in lists for part in entries.parts]
+    except _UnsortedError:
+        return None
+    if any(before.last >= after.first for before, after in itertools.pairwise(parts)):
+        return None
+    job.hand_over(area)
+    return Materialized(intake.space, fill, BlockList(schema, parts), area, job.engine)
