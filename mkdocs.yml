@@ -8,8 +8,10 @@ nav:
   - main-job.md
   - stored-tensors.md
   - operations.md
+  - labels.md
   - decompositions.md
   - files.md
+  - named-files.md
   - tables.md
   - text.md
   - hdf5.md

@@ -111,7 +111,7 @@ def _built(
     sorts: dict[int | None, list[Any]] = {}
     for name, (number, _, _) in outputs.items():
         sorts.setdefault(number if rows.has_gaps(number) else None, []).append(name)
-    made = {}
+    made: dict[Any, SparseTensor] = {}
     for names in sorts.values():
         numbers, options, places = zip(*map(outputs.__getitem__, names), strict=True)
         alone: Any = [rows.intake([number]) for number in numbers]

@@ -1,26 +1,23 @@
 """Sampling gridded data at the rows of a table."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensor_engine.api.files import container_of, missing
 from tensor_engine.api.grids import open_grid
-from tensor_engine.api.tables import table_files
+from tensor_engine.api.tables import open_table
 from tensor_engine.dense.footprint import is_blendable
 from tensor_engine.dense.gridded import Coordinate, Grid
-from tensor_engine.errors import CoordinateError, FormatError
+from tensor_engine.errors import CoordinateError
 from tensor_engine.ingest import is_placeholder, listed, words_of
 from tensor_engine.runtime import Engine, Job, connect, resolve_engine
-from tensor_engine.storage import StorageOptions, as_file
+from tensor_engine.storage import StorageOptions
 from tensor_engine.tensor import Rows, TableStream
 
 if TYPE_CHECKING:
     from tensor_engine.execute.join.sampling import Sampled, Sampling
-    from tensor_engine.tables.inputs import TableInput
 
 _METHODS, _OUTSIDE = ("nearest", "linear", "exact"), ("raise", "fill", "drop")
 
@@ -34,23 +31,6 @@ class _SampledRows(Rows):
 
     def partitions(self, job: Job, as_given: bool) -> Any:
         return self._sampling.partitions(job)
-
-
-def _open_table(points: Any, options: StorageOptions) -> "TableInput":
-    from tensor_engine.formats.csv_input import csv_input
-    from tensor_engine.formats.parquet_input import ParquetInput
-    from tensor_engine.tables.frames import frame_input
-    from tensor_engine.tables.inputs import FedInput
-
-    if isinstance(points, TableStream):
-        return FedInput(points._rows.schema, lambda size: points._with_index())
-    if not isinstance(points, str | os.PathLike):
-        return frame_input(points)
-    if not (files := table_files(whole := as_file(points, options))):
-        raise missing(whole)
-    if (kind := container_of(files[0])) not in ("parquet", "text"):
-        raise FormatError(f"{files[0]} is not Parquet or CSV. Give a table with named columns.")
-    return ParquetInput(files) if kind == "parquet" else csv_input(files)
 
 
 def _names(given: Any) -> list[str]:
@@ -222,7 +202,7 @@ def sample(
     grid = open_grid(source, wanted, bool(decode), storage_options)
     if not grid.variables:
         raise ValueError(f"There is no variable to sample in {grid.label}. Give a group or a file that holds data.")
-    table = _open_table(points, storage_options)
+    table = open_table(points, storage_options)
     if len(set(names := table.schema.names)) < len(names):
         raise ValueError(f"Several columns of the table have one name: {listed(names)}. Rename them.")
     sampled = list(_variables(grid, table.schema, on, method, tolerance, period))

@@ -7,16 +7,14 @@ import numpy as np
 
 from tensor_engine.dense.packing import PACKING
 from tensor_engine.errors import FormatError
-from tensor_engine.execute import node_blocks
 from tensor_engine.formats import frames, sinks
 from tensor_engine.formats.entries import Entries, declared_shape
 from tensor_engine.formats.groups import Tree
 from tensor_engine.ingest import array_entries, compressed_matrix
 from tensor_engine.labels import Axis
-from tensor_engine.model import Array, exact_batches
+from tensor_engine.model import Array, Block, exact_batches
 from tensor_engine.notes import warn
-from tensor_engine.plan import Sink
-from tensor_engine.runtime import Engine, Job
+from tensor_engine.runtime import Engine
 from tensor_engine.tensor import SparseTensor
 
 _FOLDERS = ("layers", "obsp", "varp", "obsm", "varm")
@@ -128,13 +126,12 @@ def write_matrix(sink: sinks.TreeSink, name: str, tensor: SparseTensor, engine: 
     def rows() -> Iterator[Array]:
         """Those of the entries, whose columns and values are written on the way."""
         start = 0
-        with Job(engine) as job:
-            for block in exact_batches(node_blocks(job, tensor._node, Sink.ORDERED, paced=True), sink.batch):
-                down, across = tensor._node.space.decode(block.keys, by_axis=True)
-                for target, array in zip(targets, (across, block.values), strict=True):
-                    target[start : start + len(block)] = array.astype(target.dtype, copy=False)
+        with tensor.blocks(engine=engine) as blocks:
+            for block in exact_batches((Block(*coords.T, values) for coords, values in blocks), sink.batch):
+                for target, array in zip(targets, block.columns, strict=True):
+                    target[start : start + len(block)] = np.ascontiguousarray(array, target.dtype)
                 start += len(block)
-                yield down
+                yield block.keys
 
     sink.array(f"{name}/indptr", [tensor.shape[0] + 1], index, _pointers(rows(), tensor.shape[0]))
 

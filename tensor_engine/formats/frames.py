@@ -170,7 +170,7 @@ def _writer(sink: TreeSink, path: str, column: Column, size: int, has_nulls: boo
         sink.describe(path, {**encoding("categorical", "0.2.0"), "ordered": column.is_ordered})
         values = column.category_values
         _writer(sink, f"{path}/categories", column.categories, len(values), False)(0, values)
-        dtype = np.min_scalar_type(-len(values) - 1)
+        dtype: Any = np.min_scalar_type(-len(values) - 1)
         codes = _array(sink, f"{path}/codes", size, dtype)
         return lambda start, array: codes(start, labels.numbers(array, -1).astype(dtype))
     is_text, is_float = column.is_text or not _is_native(column), pa.types.is_floating(column.type)

@@ -16,7 +16,6 @@ import zarr
 from binsparse.conversions import to_sparse
 
 import tensor_engine as te
-from tensor_engine.formats import sinks
 from tests.formats.entries import assert_same_entries, random_tensor
 from tests.support import assert_same, files_under
 
@@ -99,7 +98,7 @@ def test_a_file_is_replaced_whole_or_not_at_all(tmp_path, monkeypatch, name):
     before, new = files_under(tmp_path), random_tensor((4, 4), 9)
     with pytest.raises(FileExistsError):
         te.write(new, tmp_path / name)
-    monkeypatch.setattr(sinks, "value_blocks", lambda *_: (1 / 0 for _ in "."))
+    monkeypatch.setattr(te.Stream, "__iter__", lambda _: (1 / 0 for _ in "."))
     with pytest.raises(ZeroDivisionError):
         te.write(new, tmp_path / name, overwrite=True)
     assert files_under(tmp_path) == before

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 import tensor_engine as te
 from tensor_engine.runtime.job import Job
 from tensor_engine.store import manifest as documents
+from tensor_engine.store import writing
 from tensor_engine.store.manifest import FORMAT
 from tensor_engine.store.writing import part_length
 from tests.support import entries_of, files_under, random_points
@@ -86,6 +88,13 @@ def test_the_documented_reader_on_long_blocks(engine, path, read_tensor, dtype):
     values = np.append(random.zipf(2, 4096) % 100 - 3, random.random(4904) * 100).astype(dtype)
     tensor = te.from_coords(keys, values, 2**44, store=path, engine=engine)
     assert read_tensor(path)[2] == entries_of(tensor)
+
+
+def test_the_documented_reader_after_a_drop(engine, path, read_tensor, monkeypatch):
+    monkeypatch.setattr(writing, "_PART_ENTRIES", (8, 8))
+    tensor = te.asarray(np.arange(1, 61).reshape(10, 6), store=path, engine=engine).drop(dim_0=slice(5))
+    te.vacuum(path, older_than=timedelta(0))
+    assert read_tensor(path)[2] == entries_of(tensor) and tensor.nnz == 30
 
 
 def rewrite(file, **members):
