@@ -11,7 +11,7 @@ import numpy as np
 from tensor_engine.algorithms import mttkrp
 from tensor_engine.algorithms.factors import Factors
 from tensor_engine.algorithms.gram import Gram
-from tensor_engine.algorithms.passes import Batch, Passes
+from tensor_engine.algorithms.passes import TOO_SMALL, Batch, Passes
 from tensor_engine.algorithms.slices import RowCursor, Slices, SliceSum, rotation
 from tensor_engine.kernels import LazyModule
 from tensor_engine.model import Array, KeySpace
@@ -54,9 +54,9 @@ class State:
 
 
 def _moments(_: None, found: Iterator[Batch]) -> Array:
-    totals = np.zeros(2)
+    totals = np.zeros(3)
     for _coords, values in found:
-        totals += len(values), np.square(values, dtype=np.float64).sum()
+        totals += len(values), np.square(values, dtype=np.float64).sum(), float(values.any())
     return totals
 
 
@@ -71,7 +71,9 @@ class Data:
         self.shape, self._job, self._scans = space.shape, job, scans
         self._passes = Passes(job, scans[0], partial(mttkrp.decoded, space), keeps=len(scans) == 1)
         self.slices = [Slices(job, scan, self.shape, axis) for axis, scan in enumerate(scans) if len(scans) > 1]
-        self.count, self.squares = self._passes.total("measure", _moments).tolist()
+        self.count, self.squares, has_values = self._passes.total("measure", _moments).tolist()
+        if has_values and not self.squares:
+            raise ValueError(TOO_SMALL)
 
     def product(self, phase: str, factors: Factors, axis: int, limit: float) -> Array | RowCursor:
         """The MTTKRP, whose slabs are to be taken in order. Sorted copies have their values clipped to `limit`."""
@@ -187,7 +189,8 @@ def changed(state: State, axis: int, function: Callable[[Array], Array]) -> tupl
 
 
 def column_sums(factors: Factors, axis: int, function: Callable[[Array], Array] = np.asarray) -> Array:
-    return sum(function(factors.read(axis, slab)).sum(axis=0, dtype=np.float64) for slab in factors.slabs(axis))  # type: ignore[return-value]
+    sums = (function(factors.read(axis, slab)).sum(axis=0, dtype=np.float64) for slab in factors.slabs(axis))
+    return sum(sums, np.zeros(factors.rank))
 
 
 def _orthogonalised(state: State) -> State:

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from tensor_engine import labels
 from tensor_engine.algorithms import als
 from tensor_engine.algorithms.als import Data, Options, State
-from tensor_engine.algorithms.factors import Factor, Factors, FileFactors, HeldFactors, mapped
+from tensor_engine.algorithms.factors import WINDOW_BYTES, Factor, Factors, FileFactors, HeldFactors, mapped
 from tensor_engine.algorithms.gram import approach_bytes
 from tensor_engine.algorithms.lanes import padded_width
 from tensor_engine.algorithms.passes import reserve, scan_of
@@ -28,7 +29,6 @@ from tensor_engine.tensor import SparseTensor
 
 _PREDICTED_CELLS = 2**19  # of one factor, at a time
 _POWER_STEPS = 6
-_MAPPED_BYTES = 2**22  # of a file, while rows are picked from it
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,14 @@ class Decomposition(Result):
     iterations: int
 
     def predict(self, coords: Any) -> Array:
-        """The model's value at points: an integer array of shape ``(n, ndim)``, or a tuple of one for each axis."""
+        """The model's value at points: an integer array of shape ``(n, ndim)``, or a tuple of one for each axis.
+
+        A tensor stands for its stored cells, in row-major order.
+        """
+        if isinstance(coords, SparseTensor):
+            for own, other in zip(self._outline._axes, coords._axes, strict=False):
+                labels.merged([own, other], coords._engine.memory)  # It raises if they differ.
+            return np.concatenate([self.weights[:0], *(self.predict(points) for points, _ in coords.blocks())])
         points, shape = (
             np.column_stack(coords) if isinstance(coords, tuple) else np.asarray(coords),
             list(map(len, self.factors)),
@@ -110,7 +117,7 @@ def _layout(job: Job, shape: Sequence[int], rank: int, copies: int, is_partial: 
                 return spectral
     job.require(MinMemory())
     if has_folder and held > max(job.room(Lifetime.JOB), job.budget // 4):
-        return _Layout(replace(least, nbytes=least.nbytes + min(held, _MAPPED_BYTES)), 0, True, True)
+        return _Layout(replace(least, nbytes=least.nbytes + min(held, 2 * WINDOW_BYTES)), 0, True, True)
     reserve(job, least, held)
     return _Layout(least, held, True)
 
@@ -156,11 +163,10 @@ def _finished(state: State, data: Data, options: Options) -> State:
     if options.nonnegative:
         weights = np.where(weights > 1e10 * als.least_value(data), weights, 0)
     for axis in range(len(factors.shape) * (options.nonnegative or options.is_partial)):
-        mean = 0
+        mean: Any = 0
         if options.is_partial:
-            mean = als.column_sums(factors, axis) / max(
-                1, als.column_sums(factors, axis, lambda rows: np.asarray(rows.any(axis=1)))
-            )
+            known = als.column_sums(factors, axis, lambda rows: np.asarray(rows.any(axis=1)))
+            mean = als.column_sums(factors, axis) / np.maximum(1, known)
 
         def completed(rows: Array, mean: Any = mean) -> Array:
             rows[~rows.any(axis=1)] = mean  # Nothing is known of a position without entries.

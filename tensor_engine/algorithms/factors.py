@@ -1,6 +1,7 @@
 """A factor matrix for each axis: in memory, or in files. Only the driver writes them, and tasks read rows."""
 
 import itertools
+import mmap
 import os
 import uuid
 from abc import ABC, abstractmethod
@@ -10,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.algorithms.lanes import aligned_zeros, padded_width
-from tensor_engine.dense import DenseTensor, Source, as_source, read_rows
-from tensor_engine.model import Array
+from tensor_engine.dense import DenseTensor, Source, as_source
+from tensor_engine.model import Array, stable_order, stretches
+
+WINDOW_BYTES = 2**21
 
 # Of a slab times a square matrix. A slab then stays in the cache through an update, and OpenBLAS starts no threads,
 # which would spin on the cores that the tasks need.
@@ -91,7 +94,7 @@ class FileFactors(Factors):
 
     def __init__(self, shape: Sequence[int], rank: int, dtype: np.dtype[Any], memory: int, folder: str) -> None:
         super().__init__(shape, rank, dtype, memory)
-        self.entry_bytes = len(shape) * self.width * dtype.itemsize + 64  # The picker has a copy of one's rows.
+        self.entry_bytes = (len(shape) - 1) * (self.width * dtype.itemsize + 8) + 32
         self.paths = [os.path.join(folder, f"{uuid.uuid4().hex}.npy") for _ in shape]
         self._starts = [
             np.lib.format.open_memmap(path, "w+", dtype, (size, rank)).offset  # type: ignore[no-untyped-call]
@@ -111,12 +114,34 @@ class FileFactors(Factors):
             file.write(np.ascontiguousarray(rows, self.dtype).data)
 
     def table(self, axes: Sequence[int], coords: Array) -> tuple[Array, Array]:
-        count = coords.shape[1]
-        table = aligned_zeros((len(axes) - 1, count, self.width), self.dtype)
-        for place, axis in enumerate(axes[1:]):
-            table[place, :, : self.rank] = read_rows(mapped(self.paths[axis]), 0, coords[place + 1])
-        coords[1:] = np.arange(count)
-        return table.reshape(-1, self.width), np.array([0, *range(0, table.size // self.width, count)], np.uint64)
+        wanted = []
+        for indices in coords[1:]:
+            ordered, order = stable_order(indices.astype(np.uint64))
+            rows, edges = stretches(ordered)
+            indices[order] = np.arange(len(rows)).repeat(np.diff(edges))
+            wanted.append(rows.astype(np.int64))
+        offsets = [0, *itertools.accumulate(map(len, wanted))]
+        table = aligned_zeros((offsets[-1], self.width), self.dtype)
+        for axis, rows, offset in zip(axes[1:], wanted, offsets, strict=False):
+            self._pick(axis, rows, table[offset:, : self.rank])
+        return table, np.array([0, *offsets[:-1]], np.uint64)
+
+    def _pick(self, axis: int, rows: Array, out: Array) -> None:
+        """For ascending rows. Mapped pages count as resident memory, so one window of the file is mapped at a time."""
+        step, done = max(1, WINDOW_BYTES // (self.rank * self.dtype.itemsize)), 0
+        with open(self.paths[axis], "rb") as file:
+            while done < len(rows):
+                first = int(rows[done])
+                some = rows[done : rows.searchsorted(first + step)] - first
+                start, stop = self._position(axis, first), self._position(axis, first + int(some[-1]) + 1)
+                margin = start % mmap.ALLOCATIONGRANULARITY
+                with mmap.mmap(
+                    file.fileno(), stop - start + margin, access=mmap.ACCESS_READ, offset=start - margin
+                ) as pages:
+                    out[done : done + len(some)] = (
+                        np.frombuffer(pages, self.dtype, offset=margin).reshape(-1, self.rank).take(some, 0)
+                    )
+                done += len(some)
 
     def discard(self) -> None:
         for path in self.paths:

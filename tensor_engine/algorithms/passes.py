@@ -20,6 +20,8 @@ from tensor_engine.store import Blocks, Scan, cut
 Batch: TypeAlias = tuple[Array, ...]
 Decoder: TypeAlias = Callable[[Task, Iterator[Block]], Iterator[Batch]]
 
+TOO_SMALL = "The values are so small that their squares vanish. Multiply the tensor by a large number first."
+
 _LONGEST_PIECE = 2**22
 _LONGEST_TASK = 2**26
 _PIECES = 16  # for each task, if the tensor is short

@@ -55,8 +55,10 @@ def _sums(
     blocks: Iterator[Block],
 ) -> Iterator[Block]:
     factors, entry_bytes = get(), 16 * space.ndim + 64
-    # Rows from files cost a sweep for each batch, so those batches take half of the task's memory.
-    most = task.memory // 2 // (entry_bytes + factors.entry_bytes) if factors.entry_bytes else task.batch(entry_bytes)
+    # Rows from files cost a sweep for each batch, so those batches take most of the task's memory.
+    most = (
+        task.memory * 3 // 4 // (entry_bytes + factors.entry_bytes) if factors.entry_bytes else task.batch(entry_bytes)
+    )
     most_rows = min(task.batch(24 * int(np.prod(what.shape))), max(1, 2**16 // int(np.prod(what.shape))))
     last = None  # It may go on in the next batch.
 
@@ -64,7 +66,7 @@ def _sums(
         with np.errstate(all="ignore"):
             return Block(block.keys.astype(np.uint64), what.finish(block.values))
 
-    for block in batches(blocks, max(1, most), most * 3 // 4):
+    for block in batches(blocks, max(1, most), most * 7 // 8):
         coords, values = space.decode(block.keys, by_axis=True), block.values.astype(np.float64)
         (rows, edges), (table, offsets) = stretches(coords[0].copy()), factors.table(axes, coords)
         coords[0] = (np.arange(len(rows)) % most_rows).repeat(np.diff(edges))

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from tensor_engine import labels
+from tensor_engine.algorithms.passes import TOO_SMALL
 from tensor_engine.algorithms.results import Result, Variables, new_output, outline
 from tensor_engine.algorithms.singular import Centring, check_budget, leading_pairs
 from tensor_engine.model import Array
 from tensor_engine.runtime import Engine
-from tensor_engine.tensor import SparseTensor, checked_tensor, matmul, persist
+from tensor_engine.tensor import SparseTensor, as_node, checked_tensor, matmul, persist
 
 _NOT_FINITE = "The matrix holds NaN, an infinity or numbers too large to square. Replace those, as with np.nan_to_num."
 
@@ -124,8 +125,11 @@ class PCA(Result):
     scale: Array | None
     _exact: tuple[Array, Array] = field(repr=False)
 
-    def transform(self, other: SparseTensor, *, out: Any = None, engine: Engine | None = None) -> Any:
-        """The scores of other samples with the same features. `out` is as for `te.pca`."""
+    def transform(self, other: Any, *, out: Any = None, engine: Engine | None = None) -> Any:
+        """The scores of other samples, in a tensor or any array that `te.asarray` takes. `out` is as for `te.pca`."""
+        if not isinstance(other, SparseTensor):
+            under = self._outline._under(engine)
+            other = SparseTensor(as_node(other, under), under)
         other = checked_tensor(other, engine)
         if other.shape[1:] != self.mean.shape or other.dtype.kind == "c":
             raise ValueError(f"Give a real matrix with {len(self.mean):,} columns; got {other.dtype} {other.shape}.")
@@ -160,6 +164,8 @@ def pca(t: SparseTensor, k: int, scales: bool, seed: Any, tol: float, out: Any) 
         mean, variance = (each.todense() for each in moments)
         if not np.isfinite(variance).all():
             raise ValueError(_NOT_FINITE)
+        if not (variance + mean**2).any() and matrix.any():
+            raise ValueError(TOO_SMALL)
         variance[variance <= (64 * np.finfo(float).eps * mean) ** 2] = 0  # A constant's mean is rounded.
         scale = np.sqrt(np.where(scales & (variance > 0), variance, 1))
         shift = np.where(mean**2 > 2 * rows * variance, mean, 0)

@@ -17,7 +17,7 @@ from tensor_engine.algorithms.cp import unconverged
 from tensor_engine.algorithms.factors import HeldFactors
 from tensor_engine.algorithms.gram import Gram, approach_bytes, orthonormalise
 from tensor_engine.algorithms.lanes import padded_width
-from tensor_engine.algorithms.passes import reserve, scan_of
+from tensor_engine.algorithms.passes import TOO_SMALL, reserve, scan_of
 from tensor_engine.algorithms.results import Result, Variables, outline
 from tensor_engine.algorithms.slices import Slices, SliceSum, rotation, rotations
 from tensor_engine.kernels import LazyModule
@@ -113,22 +113,27 @@ def _update(projection: _Projection, factor: Array, gram_width: int, random: np.
     return float(found.values.sum())
 
 
-def _reserve(job: Job, shape: Sequence[int], ranks: Sequence[int]) -> tuple[int, MinMemory, Lease | None]:
-    """The width of the widest projection whose Gram matrix is formed, and what `reserve` gives."""
-    gram_width, each, shared = math.isqrt(job.budget // 512), 0, 0
+def _widest_gram(job: Job) -> int:
+    return math.isqrt(job.budget // 512)
+
+
+def _reserve(job: Job, shape: Sequence[int], ranks: Sequence[int]) -> tuple[list[int], MinMemory, Lease | None]:
+    """The axes for whose spectral start there is room, and what `reserve` gives."""
+    costs = {axis: approach_bytes(shape[axis], ranks[axis]) for axis in range(1, len(shape))}
+    spectral = [axis for axis, cost in costs.items() if sum(cost) <= job.budget // 4]
+    each, shared = (max((costs[axis][part] for axis in spectral), default=0) for part in (0, 1))
     for size, rank in zip(shape, ranks, strict=True):
         width = math.prod(ranks) // rank
-        if width <= gram_width:
+        if width <= _widest_gram(job):
             sums, solver = 8 * width**2, eigen.dense_bytes(width, rank)
         else:
             sums = 8 * width * eigen.block_width(rank)
             solver = eigen.lanczos_bytes(width, rank, eigen.basis_sizes(width, rank)[0])
-        start = approach_bytes(size, rank)
-        each = max(each, 3 * sums + 64 * width, start[0])
-        shared = max(shared, sums + solver, start[1])
+        each = max(each, 3 * sums + 64 * width)
+        shared = max(shared, sums + solver, 8 * 3 * size * rank)  # The last is for making a factor orthonormal.
     shared += 8 * (sum(shape) * padded_width(max(ranks)) + 2 * math.prod(ranks))
     need = MinMemory(each, f"the core and factors of ranks {tuple(ranks)}", "use lower ranks")
-    return gram_width, *reserve(job, need, shared)
+    return spectral, *reserve(job, need, shared)
 
 
 def tucker(t: SparseTensor, ranks: Sequence[int], seed: Any, max_iter: int, tol: float) -> Tucker:
@@ -138,26 +143,30 @@ def tucker(t: SparseTensor, ranks: Sequence[int], seed: Any, max_iter: int, tol:
     t = t.persist()
     if not math.isfinite(squares := float(np.square(t.astype(np.float64)).sum())):
         raise ValueError("The tensor holds NaN or an infinity. Replace those first, as with np.nan_to_num.")
+    if not squares and t.any():
+        raise ValueError(TOO_SMALL)
     tensors = rotations(t)
     with Job(t._engine) as job:
-        gram_width, need, _lease = _reserve(job, t.shape, ranks)
+        spectral, need, _lease = _reserve(job, t.shape, ranks)
         scans = [scan_of(job, each._node, need) for each in tensors]
         slices = [Slices(job, scan, t.shape, axis) for axis, scan in enumerate(scans)]
         held = HeldFactors(t.shape, max(ranks), np.dtype(np.float64), job.budget)
         factors = [held.matrix(axis)[:, :rank] for axis, rank in enumerate(ranks)]
-        for axis in range(1, ndim):  # The next rotation ends with this axis.
-            following = (axis + 1) % ndim
-            factors[axis][:] = random.standard_normal(factors[axis].shape)
-            Gram(job, scans[following], tensors[following]._node.space, keeps=False).approach(
-                factors[axis], _POWER_STEPS
-            )
+        for axis in range(1, ndim):
+            for slab in held.slabs(axis):
+                factors[axis][slab] = random.standard_normal((slab.stop - slab.start, ranks[axis]))
+            orthonormalise(factors[axis])
+            if axis in spectral:
+                following = (axis + 1) % ndim  # That rotation ends with this axis.
+                unfolding = Gram(job, scans[following], tensors[following]._node.space, keeps=False)
+                unfolding.approach(factors[axis], _POWER_STEPS)
         converged, projection = False, None
         while len(fits) < max_iter and not converged:
             phase = f"iterate: iteration {len(fits) + 1}" + "".join(f", fit {fit:.4f}" for fit in fits[-1:])
             for axis in range(ndim):
                 del projection  # Its room is free for the next.
                 projection = _Projection(job, slices[axis], held, ranks, axis, phase)
-                explained = _update(projection, factors[axis], gram_width, random)
+                explained = _update(projection, factors[axis], _widest_gram(job), random)
             fits.append(_fit(squares, explained))
             converged = len(fits) > 1 and abs(fits[-1] - fits[-2]) < tol
         assert projection

@@ -4,7 +4,7 @@ import math
 import numbers
 import operator
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -256,7 +256,7 @@ def tucker(
     Parameters
     ----------
     ranks
-        The core's shape: a number for each axis, or one for all.
+        The core's shape: a number for each axis, one for all, or a dict by axis, in which case the others stay whole.
     seed
         For the vectors from which the start is found.
     max_iter, tol
@@ -274,6 +274,9 @@ def tucker(
     (array([[[4.]]]), 1.0)
     """
     require_zero_fill((t := _real(t, engine, "tucker"))._node)
+    if isinstance(ranks, Mapping):
+        given = {t._axis(axis): rank for axis, rank in ranks.items()}
+        ranks = [given.get(axis, size) for axis, size in enumerate(t.shape)]
     sizes = [_count(rank, "Each of ranks") for rank in (ranks if np.iterable(ranks) else [ranks] * t.ndim)]
     if t.ndim < 2 or len(sizes) != t.ndim or any(map(operator.gt, sizes, t.shape)):
         raise ValueError(

@@ -1,7 +1,7 @@
 """SparseTensor and Stream, whose methods build plans and hand them to the executor."""
 
 from tensor_engine.tensor.arranging import pad
-from tensor_engine.tensor.build import BuildOptions, Destination, destination, from_intake, from_stream
+from tensor_engine.tensor.build import BuildOptions, Destination, as_node, destination, from_intake, from_stream
 from tensor_engine.tensor.choosing import checked_tensor
 from tensor_engine.tensor.einsum import require_zero_fill
 from tensor_engine.tensor.functions import matmul, persist
@@ -16,6 +16,7 @@ __all__ = [
     "SparseTensor",
     "Stream",
     "TableStream",
+    "as_node",
     "checked_tensor",
     "destination",
     "from_intake",

@@ -98,6 +98,27 @@ def test_unstored_cells_as_missing(quick, shape, draw):
     assert np.sqrt(np.mean((result.predict(coords) - values) ** 2)) < 1.5 * 0.05
     coords, values = train.blocks().collect()
     assert result.fit == pytest.approx(fit_of(result.predict(tuple(coords.T)), values))
+    np.testing.assert_array_equal(result.predict(train), result.predict(coords))
+
+
+def test_a_pattern_of_three_axes_from_few_of_its_cells(quick):
+    cells, points = noisy((70, 60, 50), 3, 0.1), tuple(random_points(0, (70, 60, 50), 6000).T)
+    tensor = te.from_coords(points, cells[points], cells.shape, duplicates="first", engine=quick)
+    for seed in range(3):
+        model = cells_of(te.cp_als(tensor, 3, missing="unstored", l2=0.1, seed=seed))
+        assert np.sqrt(np.mean((model - cells) ** 2)) < 1.5 * 0.1
+
+
+@pytest.mark.parametrize("missing", [None, "unstored"])
+def test_an_empty_axis(quick, missing):
+    result = te.cp_als(te.zeros((0, 3, 2), engine=quick), 2, missing=missing)
+    assert result.converged and not result.weights.any()
+
+
+@pytest.mark.parametrize("function", [te.cp_als, te.tucker, te.pca])
+def test_values_whose_squares_vanish_are_refused(quick, function):
+    with pytest.raises(ValueError, match="squares vanish"):
+        function(te.asarray(np.eye(3) * 1e-200, engine=quick), 1)
 
 
 @pytest.mark.parametrize("missing", [None, "unstored"])

@@ -84,6 +84,7 @@ def test_signs_and_types_are_those_of_scikit_learn(engine, shape):
     np.testing.assert_allclose(result.scores, pca.fit_transform(cells), atol=1e-4)
     np.testing.assert_allclose(result.components, pca.components_, atol=1e-5)
     np.testing.assert_allclose(result.transform(tensor[:7] + 1), pca.transform(cells[:7] + 1), atol=1e-4)
+    np.testing.assert_allclose(result.transform(cells[:7]), result.scores[:7], atol=1e-4)
     np.testing.assert_allclose(u * s, TruncatedSVD(4, algorithm="arpack").fit_transform(cells), atol=1e-4)
 
 

@@ -52,7 +52,7 @@ def test_projections_that_are_not_held(on_cluster, ranks):
 def test_labels_nothing_and_bad_arguments(engine):
     tensor = te.asarray(np.eye(3), engine=engine).with_labels({"a": list("xyz")}, dims=["a", "b"])
     assert te.tucker(tensor, 2).to_xarray()["a_factor"].sel(a="y").dims == ("a_component",)
-    assert not te.tucker(tensor * 0, 2).core.any()
+    assert not te.tucker(tensor * 0, 2).core.any() and te.tucker(tensor, {"b": 1}).core.shape == (3, 1)
     with pytest.warns(UserWarning, match="not converged"):
         te.tucker(tensor, 1, max_iter=1)
     for bad, ranks, message in (tensor, 4, "at most"), (tensor, [1], "for each"), (tensor * np.nan, 1, "fill value"):
