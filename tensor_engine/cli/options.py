@@ -48,12 +48,13 @@ def with_engine(command: Callable[..., None]) -> Callable[..., None]:
 
     @click.option("--memory", metavar="SIZE", help="The memory budget, such as 512MiB.  [default: 1GiB]")
     @click.option("--scratch", metavar="FOLDER", help="Where spills go.  [default: the temporary folder]")
+    @click.option("--resume", is_flag=True, help="Keep finished work in --scratch, and skip it when run again.")
     @click.option("--workers", type=click.IntRange(1), help="Threads.  [default: the usable cores]")
     @click.option("--scheduler", metavar="ADDRESS", help="Run on the dask cluster whose scheduler is here.")
     @click.option("--progress/--no-progress", default=None, help="Show each phase.  [default: on a terminal]")
     @functools.wraps(command)
     def run(memory: str | None, scheduler: str | None, progress: bool | None, **options: Any) -> None:
-        settings = {name: options.pop(name) for name in ("scratch", "workers")}
+        settings = {name: options.pop(name) for name in ("scratch", "workers", "resume")}
         settings["progress"] = sys.stderr.isatty() if progress is None else progress
         if memory is not None:
             settings["memory"] = memory

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tensor_engine import runtime
 from tensor_engine.dense import hdf5_files, packing
 from tensor_engine.dense.copied import Copied
 from tensor_engine.dense.grid import VIRTUAL_CHUNK_BYTES, regular_grid, virtual_grid
@@ -20,10 +21,11 @@ from tensor_engine.dense.source import (
     dimension_names,
     local_file,
     require_present,
+    stamps,
 )
 from tensor_engine.errors import FormatError
 from tensor_engine.model import Array
-from tensor_engine.runtime import Job, MinMemory
+from tensor_engine.runtime import Job, MinMemory, Unsure
 from tensor_engine.storage import File
 
 #: netCDF puts this before the name of a variable that is named like a dimension without being its coordinate.
@@ -68,6 +70,15 @@ class Hdf5Source(Source):
 
     def files(self) -> Iterable[StoredFile]:
         return [self._file.in_storage(), *self._parts] if self.portable else []
+
+    def identity(self) -> Any:
+        if not self.portable or (self._dataset and self._dataset.file.mode != "r"):
+            raise Unsure(f"{self.label}, which is in memory or open for writing")
+        if self._dataset and self._dataset.file.driver == "sec2":
+            held = os.fstat(self._dataset.file.id.get_vfd_handle())
+            if self._file.stamp() != (held.st_size, held.st_mtime_ns):
+                raise Unsure(f"{self.label}, whose file was replaced after it was opened")
+        return runtime.attributes(self, "_dataset", "_parts", "_extra"), stamps(self._parts)
 
     def for_workers(self, job: Job) -> Source:
         return super().for_workers(job) if self.portable else Copied(self, job)

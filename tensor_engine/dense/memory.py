@@ -13,10 +13,10 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from tensor_engine.dense.grid import VIRTUAL_CHUNK_BYTES, AxisChunks, boxes, regular_grid, virtual_grid
-from tensor_engine.dense.source import ChunkReader, Index, Source, StoredFile, local_file
+from tensor_engine.dense.source import ChunkReader, Index, Source, StoredFile, local_file, stamps
 from tensor_engine.errors import FormatError
 from tensor_engine.model import Array
-from tensor_engine.runtime import Job, MinMemory
+from tensor_engine.runtime import Job, MinMemory, attributes
 from tensor_engine.storage import Storage
 
 _LARGE_PAGE = 2**21  # touching one byte of a file can map this much of it
@@ -218,6 +218,9 @@ class RawSource(Source):
 
     def files(self) -> Iterable[StoredFile]:
         return [(self._storage, self._name)]
+
+    def identity(self) -> Any:
+        return attributes(self, "_storage"), stamps(self.files())
 
     def open(self) -> AbstractContextManager[ChunkReader]:
         return nullcontext(self._read)

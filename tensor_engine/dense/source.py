@@ -15,7 +15,7 @@ from tensor_engine.dense.grid import AxisChunks
 from tensor_engine.dense.packing import Unpacker
 from tensor_engine.errors import StorageError
 from tensor_engine.model import Array, KeySpace
-from tensor_engine.runtime import Chunk, Job, MinMemory
+from tensor_engine.runtime import Chunk, Job, MinMemory, Unsure
 from tensor_engine.storage import LocalStorage, Storage
 
 Index: TypeAlias = tuple[int, ...]
@@ -46,6 +46,14 @@ def require_present(files: Iterable[StoredFile]) -> None:
             raise StorageError(
                 f"{storage.describe(name)} was removed, or this host cannot see it. Put it where all workers can."
             ) from None
+
+
+def stamps(files: Iterable[StoredFile]) -> list[Any]:
+    """What tells whether the files are the same in another process."""
+    found = [(storage.describe(name), storage.stamp(name)) for storage, name in files]
+    if unknown := [name for name, stamp in found if stamp is None]:
+        raise Unsure(f"{unknown[0]}, which has no modification time or ETag")
+    return found
 
 
 def require_visible(job: Job, files: Iterable[StoredFile]) -> None:

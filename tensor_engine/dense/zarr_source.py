@@ -30,7 +30,7 @@ from tensor_engine.dense.packing import STORAGE_FILL, cf_attributes
 from tensor_engine.dense.source import ChunkReader, Index, Source, StoredFile, dimension_names, require_present
 from tensor_engine.errors import CorruptionError
 from tensor_engine.model import Array, KeySpace
-from tensor_engine.runtime import MinMemory
+from tensor_engine.runtime import MinMemory, Unsure
 from tensor_engine.storage import LocalStorage, checksum, open_storage
 
 _ABSENT = 2**64 - 1  # a shard index's mark for a chunk that was never written
@@ -196,6 +196,9 @@ class ZarrSource(Source):
         nbytes = math.prod(self._chunks) * self.stored_dtype.itemsize
         copies = min(3, 1 + len(self._coding.codecs)) if self._coding else 3
         return MinMemory(nbytes * copies + 32 * math.prod(self._per_shard or (0,)), f"a chunk of {self.label}")
+
+    def identity(self) -> None:
+        raise Unsure(f"the zarr array {self.label}, whose chunks may have changed unseen")
 
     def files(self) -> Iterable[StoredFile]:
         return [metadata_file(self._array)]

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -54,6 +55,7 @@ from tensor_engine.plan import (
     NumberRows,
     Operator,
     PanelProduct,
+    Pass,
     PickRows,
     Plan,
     ReadData,
@@ -68,9 +70,11 @@ from tensor_engine.plan import (
     Spread,
     Stage,
     follows_its_input,
+    is_brief,
+    pass_fingerprints,
     scanned,
 )
-from tensor_engine.runtime import LEAST_PARTITION, Job, Lifetime, ScratchDir, Task
+from tensor_engine.runtime import LEAST_PARTITION, Job, Lifetime, Records, ScratchDir, Task, digest
 from tensor_engine.store import (
     LONGEST_SCAN,
     BlockList,
@@ -96,27 +100,39 @@ class Executor:
         #: The number of entries in each of the input's partitions, if those had to be counted.
         self.input_lengths: list[int] | None = None
 
-    def run(self) -> list[Any]:
-        """For each root, the entries that the sink is to read, or the kept entries with their scratch space."""
-        job = self.job
+    def run(self, records: Records | None = None) -> list[Any]:
+        """For each root, the entries that the sink is to read, or the kept entries with their scratch space.
+
+        If the engine resumes, finished tasks are kept in `records`, or else in a folder for this plan.
+        """
+        job, known = self.job, dict[Operator, str]()
         job.require(self._plan.need)
         if not job.shares_memory:
             require_visible(job, (file for source in self._plan.sources for file in source.files()))
-        for each in self._plan.passes:
-            self._has_read = False
-            self._scratch |= {stage: job.new_scratch() for stage in each.stages}
-            first, *others = each.stages
-            shares = others or isinstance(first.action, Accumulate)
-            self._results |= zip(
-                each.stages, self._fan_out(each.stages) if shares else [self._stage(first)], strict=True
-            )
-            job.counts["passes"] += self._has_read
-            for stage in () if isinstance(first.action, Deliver) else each.frees:
-                del self._results[stage]
-                self._scratch.pop(stage).close()
+        with ExitStack() as stack:
+            if job.journal and not is_brief(self._plan):
+                for stage, found in pass_fingerprints(job.fingerprints, self._plan).items():
+                    if isinstance(found, str) and not (stage.is_loaded or isinstance(stage.action, Deliver)):
+                        known[stage] = found
+                if known and not records:
+                    records = stack.enter_context(job.journal.work(digest(list(known.values())))).records
+            for each in self._plan.passes:
+                with job.keeping(records, known.get(each.stages[0])):
+                    self._run_pass(each)
         if isinstance(self._plan.roots[0].action, Deliver):
             return [self._results[self._plan.roots[0]]]
         return [(self._results[root], self._scratch[root]) for root in self._plan.roots]
+
+    def _run_pass(self, each: Pass) -> None:
+        self._has_read = False
+        self._scratch |= {stage: self.job.new_scratch() for stage in each.stages}
+        first, *others = each.stages
+        shares = others or isinstance(first.action, Accumulate)
+        self._results |= zip(each.stages, self._fan_out(each.stages) if shares else [self._stage(first)], strict=True)
+        self.job.counts["passes"] += self._has_read
+        for stage in () if isinstance(first.action, Deliver) else each.frees:
+            del self._results[stage]
+            self._scratch.pop(stage).close()
 
     def _operands(self, operator: Operator) -> list[Any]:
         return list(map(self._open, operator.inputs[1:]))
@@ -305,7 +321,7 @@ class Executor:
             else "write"
         )
         work = partial(fan_out, root, starters, shared.schema.entry_bytes)
-        found = list(job.map(phase, work, partitions, total=count, weigh=attrgetter("count"), room=room))
+        found = list(job.map(phase, work, partitions, total=count, weigh=attrgetter("count"), room=room, keep=True))
         return [finish(run for lists in found for run in lists.pop(0)) for finish in finishers]
 
 

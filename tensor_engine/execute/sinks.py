@@ -1,6 +1,7 @@
 """Planning a node, running the plan, and taking its entries."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from tensor_engine.execute.executor import Executor
@@ -8,9 +9,22 @@ from tensor_engine.execute.flow import Flow, brought, result_partitions
 from tensor_engine.execute.spool import spool_partitions
 from tensor_engine.labels import Axis
 from tensor_engine.model import Block
-from tensor_engine.plan import Node, Read, Sink, make_plan
-from tensor_engine.runtime import Engine, Job, MinMemory
-from tensor_engine.store import LONGEST_SCAN, Materialized, Scan, Snapshot, Store, count_entries, deliver, publish
+from tensor_engine.plan import Node, Plan, Read, Sink, is_brief, lasting_fingerprint, make_plan
+from tensor_engine.runtime import Engine, Job, MinMemory, ScratchDir
+from tensor_engine.store import (
+    LONGEST_SCAN,
+    BlockList,
+    Materialized,
+    Scan,
+    Snapshot,
+    Store,
+    count_entries,
+    deliver,
+    kept_save,
+    publish,
+)
+
+_RESULT = "result"
 
 
 def open_entries_of(job: Job, node: Node, sink: Sink, need: MinMemory | None = None) -> Scan | Flow:
@@ -40,18 +54,53 @@ def count_of(node: Node, engine: Engine) -> int:
         return count_entries(job, Flow.of(open_entries_of(job, node, Sink.UNORDERED)).cut(job, LONGEST_SCAN))
 
 
+def _kept_entries(job: Job, plan: Plan, fingerprint: str) -> list[tuple[BlockList, ScratchDir]]:
+    """The results of a plan, unless an earlier run has left them."""
+    assert job.journal
+    with job.journal.work(fingerprint) as work:
+        if (lists := job.recall(work.records, _RESULT)) is None:
+            lists = [entries for entries, _ in Executor(job, plan).run(work.records)]
+            job.check_running()
+            work.records.save(_RESULT, lists)
+        work.finish([_RESULT, *(part.name for entries in lists for part in entries.parts)])
+        return [(entries, work.scratch) for entries in lists]
+
+
 def materialize(job: Job, nodes: Sequence[Node]) -> list[Materialized]:
     """Compute nodes together, into memory or scratch space that outlives the job."""
-    results = Executor(job, make_plan(nodes, Sink.KEPT, job.scheduler)).run()
-    job.check_running()
-    for scratch in {scratch for _, scratch in results}:
-        job.hand_over(scratch)
-    pairs = zip(nodes, results, strict=True)
-    return [Materialized(node.space, node.fill, entries, scratch, job.engine) for node, (entries, scratch) in pairs]
+    plan = make_plan(nodes, Sink.KEPT, job.scheduler)
+    origin = lasting_fingerprint(job.fingerprints, nodes) if job.journal else None
+    if isinstance(origin, str) and not is_brief(plan):
+        results = _kept_entries(job, plan, origin)
+    else:
+        results = Executor(job, plan).run()
+        job.check_running()
+        for scratch in {scratch for _, scratch in results}:
+            job.hand_over(scratch)
+    tensors = []
+    for number, (node, (entries, scratch)) in enumerate(zip(nodes, results, strict=True)):
+        tensors.append(tensor := Materialized(node.space, node.fill, entries, scratch, job.engine))
+        tensor.origin = f"{origin}-{number}" if isinstance(origin, str) else origin
+    return tensors
 
 
-def write_version(job: Job, node: Node, store: Store, version: int, axes: Sequence[Axis] = ()) -> Snapshot:
+def write_version(
+    job: Job, node: Node, store: Store, version: int, axes: Sequence[Axis] = (), overwrite: bool = False
+) -> Snapshot:
+    """If an earlier run of a resuming engine saved the same there, that version is the result."""
     job.scheduler.require_shared(store.prepare, "store")
-    entries = open_entries_of(job, node, Sink.ORDERED)
-    partitions = spool_partitions(job, entries)
-    return publish(job, store, version, partitions, node.space, node.fill, entries.count or 0, axes)
+    plan, kept, records = make_plan([node], Sink.ORDERED, job.scheduler), None, None
+    origin = lasting_fingerprint(job.fingerprints, [node]) if job.journal else None
+    fingerprint = origin if isinstance(origin, str) else None
+    with ExitStack() as stack:
+        if job.journal:
+            kept = stack.enter_context(kept_save(job, store, fingerprint, axes))
+            if saved := kept.finished(must_be_newest=overwrite):
+                return saved
+            records = kept.records
+        (entries,) = Executor(job, plan).run(records)
+        with job.keeping(records, fingerprint):
+            partitions = spool_partitions(job, entries)
+            saved = publish(job, store, version, partitions, node.space, node.fill, entries.count or 0, axes, kept)
+    saved.origin = origin
+    return saved

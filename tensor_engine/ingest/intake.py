@@ -17,7 +17,7 @@ from tensor_engine.ingest.margins import Margins
 from tensor_engine.ingest.rebatch import Rebatcher
 from tensor_engine.ingest.tables import Columns, Table
 from tensor_engine.model import Array, Block, KeySpace, Schema
-from tensor_engine.runtime import Job, Lifetime, MinMemory, Partition, Task, computed, format_size
+from tensor_engine.runtime import Job, Lifetime, MinMemory, Partition, Task, Unsure, computed, format_size
 from tensor_engine.store import Blocks, Target, write_list
 
 #: Turns a block of keys and values, as they were given, into one of the schema that is wanted.
@@ -148,6 +148,9 @@ class Feed(Intake):
         check_unused(blocks)
         self._blocks, self._open, self.space, self._values = blocks, open_block, space, values
         self._opened: Iterator[Table | list[Array]] | None = None
+
+    def identity(self) -> None:
+        raise Unsure("an iterable, such as a generator, that may give other blocks each time")
 
     def _open_all(self) -> Iterator[Table | list[Array]]:
         check_unused(self._blocks)

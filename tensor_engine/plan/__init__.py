@@ -62,8 +62,9 @@ from tensor_engine.plan.nodes.shape import (
     unbroadcast,
 )
 from tensor_engine.plan.operator import Operator
-from tensor_engine.plan.physical import Plan
+from tensor_engine.plan.physical import Pass, Plan
 from tensor_engine.plan.planner import Sink, make_plan
+from tensor_engine.plan.resuming import is_brief, lasting_fingerprint, pass_fingerprints, verdict
 from tensor_engine.plan.sharing import LEAST_BUFFER_SHARE, Group, follows_its_input, scanned
 
 __all__ = [
@@ -106,6 +107,7 @@ __all__ = [
     "Operator",
     "Pair",
     "PanelProduct",
+    "Pass",
     "PickRows",
     "Plan",
     "Read",
@@ -135,8 +137,11 @@ __all__ = [
     "explanation",
     "flip",
     "follows_its_input",
+    "is_brief",
+    "lasting_fingerprint",
     "look_up",
     "make_plan",
+    "pass_fingerprints",
     "reduction",
     "relocation",
     "reshape",
@@ -146,5 +151,6 @@ __all__ = [
     "tile",
     "transpose",
     "unbroadcast",
+    "verdict",
     "walk",
 ]

@@ -5,6 +5,7 @@ from tensor_engine.plan.nodes.base import UNBOUNDED, Node
 from tensor_engine.plan.operator import Operator
 from tensor_engine.plan.physical import Plan
 from tensor_engine.plan.planner import Sink, make_plan
+from tensor_engine.plan.resuming import resuming_lines
 from tensor_engine.runtime import Engine, connect, format_size
 
 
@@ -20,7 +21,7 @@ def _memory(stage: Operator) -> str:
     return f", {format_size(nbytes)}" * bool(nbytes)
 
 
-def describe(plan: Plan) -> str:
+def describe(plan: Plan, resumes: bool = False) -> str:
     """Each stage in turn, over the operators that feed it. The last line sums up."""
     lines: list[str] = []
     numbers = {stage: number for number, stage in enumerate(plan.stages, 1)}
@@ -37,6 +38,7 @@ def describe(plan: Plan) -> str:
                 else:
                     lines.append(f"{'  ' * depth}{operator.label}  [{_entries(operator)}]")
                     waiting += [(below, depth + 1) for below in reversed(operator.inputs)]
+    lines += resuming_lines(plan) if resumes else []
     nbytes = plan.scratch_bytes
     scratch = "none" if not nbytes else "unknown" if nbytes >= UNBOUNDED else f"up to {format_size(nbytes)}"
     return "\n".join([*lines, f"passes: {plan.pass_count}, sorts: {plan.sort_count}, scratch: {scratch}"])
@@ -44,4 +46,4 @@ def describe(plan: Plan) -> str:
 
 def explanation(node: Node, engine: Engine) -> str:
     """The plan by which a node's entries would be read in order, as the engine's memory and workers now stand."""
-    return describe(make_plan([node], Sink.ORDERED, connect(engine)))
+    return describe(make_plan([node], Sink.ORDERED, connect(engine)), bool(engine._journal))

@@ -61,6 +61,9 @@ class Operator:
             and all(each.is_searchable for each in streamed)
         )
 
+    def identity(self) -> tuple[object, ...]:
+        return self.inputs, self.action, self.schema, self.is_ordered
+
     @property
     def is_stage(self) -> bool:
         return isinstance(self.action, Stage)

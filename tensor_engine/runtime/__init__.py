@@ -3,8 +3,12 @@
 from tensor_engine.runtime.budget import Lease, Lifetime, MinMemory, format_size
 from tensor_engine.runtime.collections import Chunk, Collection, computed, portable_shuffles
 from tensor_engine.runtime.engine import Engine, resolve_engine
+from tensor_engine.runtime.functions import Unsure
+from tensor_engine.runtime.identity import Fingerprints, attributes, digest
 from tensor_engine.runtime.job import LEAST_PARTITION, Job, partition_size
+from tensor_engine.runtime.journal import Journal, Work
 from tensor_engine.runtime.partition import Partition, grouped
+from tensor_engine.runtime.records import Records
 from tensor_engine.runtime.schedulers import Scheduler, connect
 from tensor_engine.runtime.scratch import ScratchDir
 from tensor_engine.runtime.scratch_file import ScratchFile
@@ -15,18 +19,25 @@ __all__ = [
     "Chunk",
     "Collection",
     "Engine",
+    "Fingerprints",
     "Job",
+    "Journal",
     "Lease",
     "Lifetime",
     "MinMemory",
     "Partition",
+    "Records",
     "Scheduler",
     "ScratchDir",
     "ScratchFile",
     "Task",
+    "Unsure",
+    "Work",
+    "attributes",
     "batch_length",
     "computed",
     "connect",
+    "digest",
     "format_size",
     "grouped",
     "partition_size",

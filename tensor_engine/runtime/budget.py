@@ -122,6 +122,9 @@ class Lease:
     def __init__(self, ledger: "Ledger", lifetime: Lifetime, nbytes: int) -> None:
         self._ledger, self._lifetime, self._nbytes = ledger, lifetime, nbytes
 
+    def identity(self) -> None:
+        """No result depends on it."""
+
     def __del__(self) -> None:
         with self._ledger._changed:
             self._ledger._held[self._lifetime] -= self._nbytes

@@ -12,6 +12,7 @@ import dask.config
 from dask.typing import Key
 
 from tensor_engine.errors import UsageError
+from tensor_engine.runtime.functions import Unsure
 
 _supplied: ContextVar[Mapping[Key, Any]] = ContextVar("chunks")
 
@@ -38,6 +39,9 @@ class Collection:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Collection, (None, self._name)
+
+    def identity(self) -> None:
+        raise Unsure("a dask collection")
 
     @cached_property
     def _whole(self) -> tuple[dict[Key, Any], list[Key]]:

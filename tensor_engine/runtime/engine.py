@@ -2,6 +2,7 @@
 
 import operator
 import os
+import sys
 import threading
 import uuid
 import weakref
@@ -10,6 +11,7 @@ from typing import Any, Protocol, Self
 
 from tensor_engine.errors import UsageError
 from tensor_engine.runtime import budget, machine, schedulers
+from tensor_engine.runtime.journal import Journal, is_failure
 from tensor_engine.runtime.progress import ProgressCallback
 from tensor_engine.runtime.scratch import RemoteScratch, Scratch, ScratchDir
 from tensor_engine.storage import LocalStorage, Location, StorageOptions, open_storage
@@ -48,6 +50,9 @@ class Engine:
         with ``(phase, done, total)``; ``total`` is ``None`` while it is unknown.
     storage_options
         Settings for a `scratch` that is a URL.
+    resume
+        Keep finished work in `scratch`, which must be a folder, so that a program that was killed or failed skips it
+        when it is run again, unless its input, options or functions have changed. A clean finish removes it.
 
     Examples
     --------
@@ -65,6 +70,7 @@ class Engine:
         workers: int | None = None,
         progress: bool | ProgressCallback | None = None,
         storage_options: StorageOptions = None,
+        resume: bool = False,
     ) -> None:
         self._memory = budget.parse_memory(memory)
         self._memory_is_default = isinstance(memory, _DefaultMemory)
@@ -79,6 +85,14 @@ class Engine:
         if not (progress is None or isinstance(progress, bool) or callable(progress)):
             raise TypeError(f"progress must be None, True, False or a function; got {progress!r}.")
         self._scratch_root = None if scratch is None else open_storage(scratch, storage_options)
+        if not isinstance(resume, bool):
+            raise TypeError(f"resume must be True or False; got {resume!r}. The folder for kept work is scratch=.")
+        if resume and not isinstance(self._scratch_root, LocalStorage):
+            raise ValueError(
+                "Resuming keeps work in a folder, whose locks tell whether its process still runs. Give one that the "
+                "next run will see too as scratch= or --scratch."
+            )
+        self._journal = Journal(self._scratch_root.describe()) if resume and self._scratch_root else None
         self._scheduler = scheduler
         self._workers = min(workers or machine.usable_cores(), budget.most_threads(self._memory))
         self._progress = progress
@@ -104,7 +118,13 @@ class Engine:
         return self._memory
 
     def close(self) -> None:
-        """Stop this engine's jobs and remove its scratch space. Stored tensors are not affected."""
+        """Stop this engine's jobs and remove its scratch space. Stored tensors are not affected.
+
+        With ``resume=True``, kept work stays if an exception is on its way, as in a ``finally`` clause.
+        """
+        self._close(sys.exception())
+
+    def _close(self, error: BaseException | None) -> None:
         self._closed = True
         for job in list(self._jobs):
             job.close()
@@ -112,6 +132,8 @@ class Engine:
         self._waiters.shutdown(wait=False)
         self._kept.clear()
         self._scratch.close()
+        if self._journal:
+            self._journal.close(not is_failure(error))
 
     def _check_open(self) -> None:
         if self._closed:
@@ -124,8 +146,8 @@ class Engine:
         self._check_open()
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, *exception: Any) -> None:
+        self._close(exception[1] if exception else None)
 
     def __repr__(self) -> str:
         state = ", closed" if self._closed else ""
@@ -171,6 +193,7 @@ def _after_fork() -> None:
     global _lock
     _lock = threading.Lock()
     for engine in set(_engines.values()):
+        engine._journal = None
         engine._start()
 
 

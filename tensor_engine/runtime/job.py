@@ -1,20 +1,26 @@
 """A job: the tasks of one piece of work, with their share of the engine."""
 
 import itertools
+import logging
+import sys
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self, TypeVar
 
 from tensor_engine.errors import UsageError
 from tensor_engine.runtime import budget, collections, machine, schedulers
 from tensor_engine.runtime.budget import Buffers, Lease, Lifetime, MinMemory
 from tensor_engine.runtime.engine import Engine
+from tensor_engine.runtime.identity import Fingerprints
+from tensor_engine.runtime.journal import is_failure
 from tensor_engine.runtime.progress import Progress
-from tensor_engine.runtime.scratch import ScratchDir
+from tensor_engine.runtime.records import Recorded, Records, is_intact
+from tensor_engine.runtime.scratch import KeptDir, ScratchDir
 from tensor_engine.runtime.task import Task
 from tensor_engine.runtime.worker_process import WorkerSlot
 from tensor_engine.storage import Storage
@@ -64,6 +70,8 @@ class Job:
         if self._driver_share < 1 / 8:  # What many open jobs keep lies between the holes that their blocks leave.
             machine.return_freed_memory()
         self._areas: list[ScratchDir] = []
+        self.journal = engine._journal
+        self._keeping: tuple[Records, str] | None = None
         self.scratch = self.new_scratch()
         self._progress = Progress(engine._progress)
         engine._jobs.add(self)
@@ -93,8 +101,9 @@ class Job:
         return self.scheduler.ledger is not None
 
     def new_scratch(self) -> ScratchDir:
-        """Scratch space that can be removed by itself, before the job ends."""
-        self._areas.append(area := ScratchDir(self.engine._scratch))
+        """Scratch space that can be removed by itself, before the job ends. That of work that is kept stays."""
+        area = KeptDir(self._keeping[0].folder) if self._keeping else ScratchDir(self.engine._scratch)
+        self._areas.append(area)
         if self._stopped.is_set():
             area.close()
         return area
@@ -102,6 +111,58 @@ class Job:
     def hand_over(self, area: ScratchDir) -> None:
         """Let scratch space from `new_scratch` outlive the job."""
         self._areas.remove(area)
+
+    @cached_property
+    def fingerprints(self) -> Fingerprints:
+        return Fingerprints()
+
+    @contextmanager
+    def keeping(self, records: Records | None, fingerprint: str | None) -> Iterator[None]:
+        """Meanwhile, tasks that may be kept are put on record as parts of the work with this fingerprint, if any."""
+        before, self._keeping = self._keeping, (records, fingerprint) if records and fingerprint else None
+        try:
+            yield
+        finally:
+            self._keeping = before
+
+    @contextmanager
+    def resuming(self, *values: Any) -> Iterator[str | None]:
+        """As `keeping`, in a folder of its own, for the work that `values` decide. Gives its fingerprint, if any."""
+        if not self.journal or not (fingerprint := self.fingerprints.or_none(*values)):
+            yield None
+            return
+        with self.journal.work(fingerprint) as work, self.keeping(work.records, fingerprint):
+            yield fingerprint
+
+    @property
+    def is_keeping(self) -> bool:
+        """Then the files that tasks give must not be deleted, as the next run may need them."""
+        return self._keeping is not None
+
+    def recall(self, records: Records, name: str) -> Any:
+        """The value of a record if all the files that it refers to are intact, and else None."""
+        for value, files in records.read(name):
+            if self.are_intact(files):
+                return value
+        return None
+
+    def are_intact(self, files: Iterable[Any]) -> bool:
+        return all(list(self.map("check kept work", is_intact, files, weigh=lambda file: getattr(file, "count", 0))))
+
+    def _recording(self, function: Callable[[Task, Item], Result]) -> Callable[[Item], Callable[[Task, Item], Result]]:
+        """For each item, the function to run. A task is known by its work, its function, its item and its memory."""
+        if not self._keeping or not (phase := self.fingerprints.or_none(self._keeping[1], function, self.memory)):
+            return lambda item: function
+        records = self._keeping[0]
+
+        def recorded(item: Item) -> Callable[[Task, Item], Result]:
+            name = self.fingerprints.or_none(phase, item)
+            return Recorded(function, records, name) if name else function
+
+        return recorded
+
+    def identity(self) -> None:
+        """What a job decides is in the tasks that it makes."""
 
     def room(self, lifetime: Lifetime) -> int:
         """The bytes that this job could hold in memory between tasks, as things stand."""
@@ -151,6 +212,7 @@ class Job:
         weigh: Callable[[Item], int] | None = None,
         paced: bool = False,
         room: int = 0,
+        keep: bool = False,
     ) -> Iterator[Result]:
         """Run ``function(task, item)`` for each item on dask, and give the results in the order of the items.
 
@@ -161,10 +223,14 @@ class Job:
         `weigh` says how many of the phase's `total` entries an item stands for. `room` is the memory of a task that
         takes more than its share, of which fewer then run at once. An item's `inputs`, if it has any, are chunks of
         dask collections. Unless `paced`, all such tasks go to dask in one graph, so that what they share runs once.
+
+        With `keep`, the tasks may be skipped when work is resumed. They must then do nothing but give a result that
+        is small beside the files that it refers to.
         """
         buffers, name, done = Buffers(), phase.split()[0], 0
         room = max(room, self.shares.reserved)
-        steps = map(lambda item: (_Call(self, function, item, buffers, room), weigh(item) if weigh else 0), items)  # noqa: C417
+        chosen, resumed = self._recording(function) if keep else lambda item: function, self.counts["resumed"]
+        steps = map(lambda item: (_Call(self, chosen(item), item, buffers, room), weigh(item) if weigh else 0), items)  # noqa: C417
         flying: deque[tuple[Future[Any], int]] = deque()
         running: set[Future[Any]] = set()
         changed, failed = threading.Event(), threading.Event()
@@ -207,9 +273,23 @@ class Job:
             self.check_running()
             raise
         self._progress.update(phase, done if total is None else total, done if total is None else total)
+        if keep and (resumed := self.counts["resumed"] - resumed):
+            logging.getLogger("tensor_engine").info("%s: %d tasks had been done before.", phase, resumed)
         buffers.idle.clear()
         if done > 2**16:
             machine.return_freed_memory()
+
+    def kept_map(
+        self, phase: str, function: Callable[[Task, Item], Result], items: Iterable[Item], **options: Any
+    ) -> list[Result]:
+        """As `map` with `keep`, for the one such phase of some work. If all of it was done, no item is even drawn."""
+        name = self._keeping and self.fingerprints(self._keeping[1], phase, self.memory)
+        if self._keeping and name and (results := self.recall(self._keeping[0], name)) is not None:
+            return results
+        results = list(self.map(phase, function, items, keep=True, **options))
+        if self._keeping and name:
+            self._keeping[0].save(name, results)
+        return results
 
     def _submit(self, name: str, calls: Sequence[_Call]) -> list[Future[Any]]:
         if not calls[0].inputs:
@@ -238,6 +318,9 @@ class Job:
         self.scheduler.stop()
 
     def close(self) -> None:
+        if self.journal:
+            error = sys.exception()
+            self.journal.was_interrupted = is_failure(error) and not isinstance(error, GeneratorExit)
         try:
             self.stop()
         finally:

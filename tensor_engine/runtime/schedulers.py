@@ -197,6 +197,9 @@ class _Shared(Generic[Value]):
     def __reduce__(self) -> tuple[Any, ...]:
         return _itself, (self._fetch,)
 
+    def identity(self) -> Value:
+        return self._value
+
 
 def cluster_window(threads: int) -> int:
     """The tasks that a stage has in flight: for each thread, one that runs and one that is ready to."""

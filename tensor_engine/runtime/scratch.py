@@ -19,9 +19,10 @@ import weakref
 from contextlib import suppress
 
 from tensor_engine.errors import StorageError, UsageError
+from tensor_engine.runtime.functions import Unsure
 from tensor_engine.storage import LocalStorage, Storage, temporary_folder
 
-_LOCK = "owner.lock"
+LOCK = "owner.lock"
 _UNCLAIMED_SECONDS = 3600  # a folder this old that has no lock file lost its owner while it was being made
 
 
@@ -29,7 +30,7 @@ def _prefix() -> str:
     return f"tensor-engine-{hashlib.sha256(socket.gethostname().encode()).hexdigest()[:8]}-"
 
 
-def _remove(folder: str) -> None:
+def remove_folder(folder: str) -> None:
     for _ in range(20):  # a cancelled task on a cluster may still be adding files
         shutil.rmtree(folder, ignore_errors=True)
         if not os.path.lexists(folder):
@@ -43,21 +44,43 @@ def _remove_orphans(parent: str) -> None:
             folder = os.path.join(parent, name)
             with suppress(OSError):
                 try:
-                    with open(os.path.join(folder, _LOCK), "r+b") as lock:
+                    with open(os.path.join(folder, LOCK), "r+b") as lock:
                         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                        _remove_owned(folder)
+                        remove_owned(folder)
                 except FileNotFoundError:
                     if time.time() - os.stat(folder).st_mtime > _UNCLAIMED_SECONDS:
-                        _remove(folder)
+                        remove_folder(folder)
 
 
-def _remove_owned(folder: str) -> None:
+def remove_owned(folder: str) -> None:
     """The lock file goes last, so that an interrupted removal leaves a recognisable orphan."""
     with suppress(OSError):
         for name in os.listdir(folder):
-            if name != _LOCK:
-                _remove(os.path.join(folder, name))
-    _remove(folder)
+            if name != LOCK:
+                remove_folder(os.path.join(folder, name))
+    remove_folder(folder)
+
+
+def locked_folder(path: str) -> int:
+    """Make a private folder. It is locked until the descriptor that this returns is closed."""
+    parent = os.path.dirname(path)
+    try:
+        os.makedirs(parent, exist_ok=True)
+        os.mkdir(path, 0o700)
+        # Locked under another name first, so that nobody finds the lock file free.
+        claim = os.path.join(path, "claim")
+        lock = os.open(claim, os.O_RDWR | os.O_CREAT, 0o600)
+        with suppress(OSError):  # where locks do not work, nobody else can take this one either
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        os.rename(claim, os.path.join(path, LOCK))
+    except OSError as error:
+        remove_folder(path)
+        raise StorageError(
+            error.errno,
+            f"Cannot make scratch space in {parent}: {error.strerror}. "
+            "Give a writable folder as scratch= or --scratch.",
+        ) from error
+    return lock
 
 
 class _Folder:
@@ -65,31 +88,16 @@ class _Folder:
 
     def __init__(self, parent: str) -> None:
         self.path = os.path.join(parent, _prefix() + uuid.uuid4().hex)
-        try:
-            os.makedirs(parent, exist_ok=True)
-            os.mkdir(self.path, 0o700)
-            # Locked under another name first, so that nobody finds the lock file free.
-            claim = os.path.join(self.path, "claim")
-            lock = os.open(claim, os.O_RDWR | os.O_CREAT, 0o600)
-            with suppress(OSError):  # where locks do not work, nobody else can take this one either
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            os.rename(claim, os.path.join(self.path, _LOCK))
-        except OSError as error:
-            _remove(self.path)
-            raise StorageError(
-                error.errno,
-                f"Cannot make scratch space in {parent}: {error.strerror}. "
-                "Give a writable folder as scratch= or --scratch.",
-            ) from error
+        lock = locked_folder(self.path)
         self.remove = weakref.finalize(self, self._release, self.path, lock, os.getpid())
 
     @staticmethod
     def _release(path: str, lock: int, owner: int) -> None:
         if os.getpid() == owner:  # a forked child must leave its parent's files alone
-            _remove_owned(path)
+            remove_owned(path)
         os.close(lock)
         if os.getpid() == owner:
-            _remove(path)  # NFS keeps an open file's name until it is closed
+            remove_folder(path)  # NFS keeps an open file's name until it is closed
 
 
 class Scratch:
@@ -133,8 +141,8 @@ class Scratch:
             doomed = path + ".removed"
             with suppress(OSError):
                 os.rename(path, doomed)  # from here on, stray tasks fail at their next file
-            _remove(doomed)
-            _remove(path)
+            remove_folder(doomed)
+            remove_folder(path)
             self._forget(os.path.basename(path))
 
     def _forget(self, name: str) -> None:
@@ -212,6 +220,9 @@ class ScratchDir:
             if self._release:
                 self._release()
 
+    def identity(self) -> None:
+        raise Unsure("data in scratch space")
+
     def __reduce__(self) -> tuple[type["_SentScratchDir"], tuple[Storage]]:
         return _SentScratchDir, (self.storage(),)
 
@@ -222,3 +233,13 @@ class _SentScratchDir(ScratchDir):
     def __init__(self, storage: Storage) -> None:
         super().__init__(Scratch(None))
         self._storage = storage
+
+
+class KeptDir(_SentScratchDir):
+    """The folder of work that is kept for the next process. Only the journal removes it."""
+
+    def close(self) -> None:
+        pass
+
+    def identity(self) -> None:
+        """Work is the same wherever it is kept."""

@@ -64,5 +64,11 @@ class ScratchFile:
     def read(self) -> bytes:
         return self.start_read()()
 
+    def check_bytes(self) -> None:
+        self.read()
+
+    def identity(self) -> tuple[Array, Array]:
+        return self.edges, self.sums
+
     def delete(self) -> None:
         self.storage.delete(self.name)

@@ -107,6 +107,10 @@ class Storage(ABC):
     def delete(self, name: str) -> None:
         """Remove a file if it is there."""
 
+    def stamp(self, name: str) -> tuple[object, ...] | None:
+        """What changes whenever the file does, if the storage knows of any such thing."""
+        return None
+
     def prepare(self) -> None:  # noqa: B027
         """Make the root ready for writing. Only the driver calls this."""
 

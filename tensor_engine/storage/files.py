@@ -66,6 +66,21 @@ class File:
         system, path = self.in_bucket() or self.remote()
         return int(system.size(path))
 
+    def stamp(self) -> tuple[Any, ...] | None:
+        """What changes with the content: the size, and the ETag or modification time. None if that is not known."""
+        with suppress(FileNotFoundError):
+            if self.path:
+                storage, name = self.in_storage()
+                return storage.stamp(name) if os.path.isfile(self.path) else None
+            if found := self.in_bucket():
+                return found[0].stamp(found[1])
+            system, path = self.remote()
+            info = {str(name).lower(): value for name, value in system.info(path).items()}
+            marks = [str(info[name]) for name in ("etag", "mtime", "last-modified") if info.get(name)]
+            # A web address is printed without its query, which may say what is asked for.
+            return (info.get("size"), *marks, self.location) if marks else None
+        return None
+
     def delete(self) -> None:
         """Remove the file if it is there."""
         with suppress(FileNotFoundError):

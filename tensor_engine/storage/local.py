@@ -177,6 +177,10 @@ class LocalStorage(Storage):
     def modified(self, name: str) -> float:
         return os.stat(self.describe(name)).st_mtime
 
+    def stamp(self, name: str) -> tuple[int, int]:
+        facts = os.stat(self.describe(name))
+        return facts.st_size, facts.st_mtime_ns
+
     def delete(self, name: str) -> None:
         with suppress(FileNotFoundError):
             os.unlink(self.describe(name))

@@ -200,6 +200,10 @@ class ObjectStorage(Storage):
     def size(self, name: str) -> int:
         return int(self._head(name)["size"])
 
+    def stamp(self, name: str) -> tuple[Any, ...] | None:
+        facts = self._head(name)
+        return (facts["size"], facts["e_tag"]) if facts.get("e_tag") else None
+
     def modified(self, name: str) -> float:
         return float(self._head(name)["last_modified"].timestamp())
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.model import Field, KeySpace, Schema
-from tensor_engine.runtime import Engine, Job, MinMemory, ScratchDir, Task
+from tensor_engine.runtime import Engine, Job, MinMemory, ScratchDir, Task, Unsure
 from tensor_engine.store.blocks.lists import BlockList
 from tensor_engine.store.blocks.parts import MemoryPart
 from tensor_engine.store.blocks.scan import Blocks, Scan
@@ -30,6 +30,8 @@ class TensorData(ABC):
     #: Equal only for the same entries.
     token: str
     label = "entries"
+    #: If a resuming engine computed them: the fingerprint of that work, or why it has none.
+    origin: str | Unsure | None = None
 
     def __init__(self, space: KeySpace, fill: np.generic) -> None:
         self.space, self.fill, self.dtype = space, fill, fill.dtype
@@ -64,6 +66,12 @@ class Materialized(TensorData):
         self.token = uuid.uuid4().hex
         if entries.memory:
             self.need = reading_need(self.schema, self._entries.memory // self.schema.entry_bytes)
+
+    def identity(self) -> Any:
+        is_in_memory = not self._entries.memory
+        if not (is_in_memory or isinstance(self.origin, str)):
+            raise Unsure(str(self.origin or "a tensor that an engine without resume=True computed"))
+        return self.space, self.fill, self._entries, is_in_memory or self.origin
 
     def scan(self, job: Job) -> Scan:
         if not self._entries.memory:

@@ -67,6 +67,9 @@ class Snapshot(TensorData):
     def __reduce__(self) -> tuple[Any, ...]:
         return Snapshot, (self.store, self.manifest)
 
+    def identity(self) -> str:
+        return self.token
+
     def block_list(self, layer: Layer) -> BlockList:
         """With the keys of the layer's own shape."""
         if layer.name not in self._lists:

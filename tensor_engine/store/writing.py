@@ -23,6 +23,7 @@ from tensor_engine.store.blocks.lists import BlockList
 from tensor_engine.store.blocks.parts import Part
 from tensor_engine.store.blocks.scan import Blocks
 from tensor_engine.store.blocks.writer import Target, write_list
+from tensor_engine.store.kept import KeptSave
 from tensor_engine.store.manifest import Layer, Manifest, parts_file
 from tensor_engine.store.snapshot import Snapshot, describe_parts
 from tensor_engine.store.versions import Store
@@ -59,7 +60,8 @@ def write_entries(job: Job, partitions: Iterable[Blocks], schema: Schema, target
     partitions = grouped(partitions, part_length(job, total))
     parts: list[Part] = []
     bounds = [0, 0] if schema.columns[0].dtype.kind in "iu" else None
-    for result in job.map("write", partial(_write, schema, target), partitions, total=total, weigh=lambda p: p.count):
+    write = partial(_write, schema, target)
+    for result in job.map("write", write, partitions, total=total, weigh=lambda p: p.count, keep=True):
         parts += result.entries.parts
         if isinstance(target.place, Storage) and not target.syncs:  # here, while the tasks keep the cores busy
             stored: Any = result.entries.parts
@@ -70,12 +72,17 @@ def write_entries(job: Job, partitions: Iterable[Blocks], schema: Schema, target
 
 
 class Draft:
-    """A version that is being written. If it fails before it could have been published, its files are removed."""
+    """A version that is being written. If it fails before it could have been published, its files are removed.
 
-    def __init__(self, job: Job, store: Store, version: int, parent: str | None) -> None:
+    One that is `kept` goes on in the folder of an earlier attempt, and leaves its files to the next.
+    """
+
+    def __init__(self, job: Job, store: Store, version: int, parent: str | None, kept: KeptSave | None = None) -> None:
         self._job, self._store, self._storage, self.version = job, store, store.storage, version
-        self._parent = parent
+        self._parent, self._kept = parent, kept
         self._name = f"{version}-{int(time.time())}-{uuid.uuid4().hex}"
+        if kept:
+            self._name = kept.draft_name(version, self._name)
         self._folder = f"layers/{self._name}"
         self._files: dict[str, int] = {}  # how many there are under each name in the folder
         self._parts = documents.dump([])
@@ -124,7 +131,11 @@ class Draft:
         return described
 
     def _is_whole(self) -> bool:
-        found = Counter(file.split("/")[2] for file in self._storage.walk(self._folder))
+        files = {file: file.split("/")[2] for file in self._storage.walk(self._folder)}
+        found = Counter(files.values())
+        if self._kept and (unused := found.keys() - {*self._files, parts_file(self._name).split("/")[2]}):
+            self._storage.delete_all(file for file, name in files.items() if name in unused)
+            self._storage.prune(self._folder)
         return all(found[name] >= count for name, count in self._files.items())
 
     def _removed(self) -> ConflictError:
@@ -141,6 +152,8 @@ class Draft:
         self._job.check_running()
         identity = self.version, uuid.uuid4().hex, self._parent, time.time()
         manifest = Manifest(*identity, list(space.shape), fill.dtype.name, fill.tobytes().hex(), **content)
+        if self._kept:
+            self._kept.announce(manifest)
         self._may_be_published = True
         try:
             self._store.commit(manifest)
@@ -150,6 +163,8 @@ class Draft:
         return Snapshot(self._store, manifest)
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if self._kept and self._kept.fingerprint and not isinstance(error, ConflictError | FileNotFoundError):
+            return
         if error is not None and not self._may_be_published:
             self._job.stop()
             with suppress(OSError):  # what stays is vacuum's to remove
@@ -168,9 +183,10 @@ def publish(
     fill: np.generic,
     total: int,
     axes: Sequence[Axis] = (),
+    kept: KeptSave | None = None,
 ) -> Snapshot:
     """Commit sorted partitions as a version that owes nothing to earlier ones."""
-    with Draft(job, store, version, store.token(version - 1)) as draft:
+    with Draft(job, store, version, store.token(version - 1), kept) as draft:
         layers, written = draft.write_layer(partitions, space, fill.dtype, total, "replace")
         content = {"entries": written.entries.count, "bounds": written.bounds, "layers": layers}
         return draft.commit(space, fill, **content, commit_ids=[], older_commit_ids=None, axes=draft.write_axes(axes))

@@ -25,6 +25,7 @@ from tensor_engine.storage import Location, StorageOptions, open_storage
 from tensor_engine.store import (
     Snapshot,
     Store,
+    is_from_unfinished_run,
     relabel,
 )
 from tensor_engine.tensor.stream import Stream
@@ -36,8 +37,8 @@ class Destination:
     """A store, or else memory and scratch space. A store that cannot take a tensor is refused at once."""
 
     def __init__(self, engine: Engine, store: Store | None = None, overwrite: bool = False) -> None:
-        self.engine, self._store = engine, store
-        self._version = store.next_version(overwrite) if store else 0
+        self.engine, self._store, self._overwrite = engine, store, overwrite
+        self._version = store.next_version(overwrite or is_from_unfinished_run(engine, store)) if store else 0
 
     def keep(self, job: Job, node: Node, axes: Sequence[Axis] = ()) -> Read:
         """Compute a node into this place. A store keeps the axes with it."""
@@ -47,7 +48,7 @@ class Destination:
             is_relabelled = [axis.token for axis in axes] != [axis.token for axis in base.axes]
             if is_relabelled and self._store.token(self._version - 1) == base.token:
                 return Read(relabel(job, self._store, base, axes))
-        return Read(write_version(job, node, self._store, self._version, axes))
+        return Read(write_version(job, node, self._store, self._version, axes, self._overwrite))
 
 
 def destination(

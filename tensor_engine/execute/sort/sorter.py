@@ -202,7 +202,7 @@ class Sorter:
         targets = itertools.chain([first_target] * _FIRST_RUNS, itertools.repeat(self.target))
         steps = map(RunStep, partitions, targets)  # `zip` would keep a partition's memory until the next is made.
         made_runs = self._job.map(
-            phase, self.run_maker(), steps, total=self._count, weigh=attrgetter("partition.count")
+            phase, self.run_maker(), steps, total=self._count, weigh=attrgetter("partition.count"), keep=True
         )
         return itertools.chain.from_iterable(made_runs)
 
@@ -259,11 +259,13 @@ class Sorter:
                     yield Partition(scan.narrow(low, high).read, count), some
 
         merge = partial(_merge, self._schema, self.target)
-        written, merged = job.map("merge", merge, steps(), total=total, weigh=lambda step: step[0].count), []
+        written = job.map("merge", merge, steps(), total=total, weigh=lambda step: step[0].count, keep=True)
+        merged = []
         for group, spans in zip(groups, ranges, strict=True):
             results = itertools.islice(written, len(spans))
             merged.append(BlockList(self._schema, (part for result in results for part in result.parts)))
-            spent += (part for run in group for part in run.parts if not isinstance(part, MemoryPart))
+            if not job.is_keeping:
+                spent += (part for run in group for part in run.parts if not isinstance(part, MemoryPart))
             group.clear()
         next(written, None)  # ends the phase
         job.near_scratch("clean", _delete, (spent[i : i + _DELETIONS] for i in range(0, len(spent), _DELETIONS)))

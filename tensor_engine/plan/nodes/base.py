@@ -50,6 +50,9 @@ class Node:
     def __hash__(self) -> int:
         return hash(self.fingerprint)
 
+    def identity(self) -> tuple[Any, ...]:
+        return self.parameters, self.inputs
+
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.schema.columns[0].dtype

@@ -224,7 +224,10 @@ class StoredPart(Part):
         """Check every byte of every file of a store's part, also those that only other readers use."""
         for _ in self.read():
             pass
-        sizes = self._index()[2][:, :, 1].T
+        self._verify_around(self._index()[2][:, :, 1].T)
+
+    def _verify_around(self, sizes: Array) -> None:
+        """All that is not a block or the index."""
         for file, column in zip(self.layout.chunk_files.values(), sizes, strict=True):
             footer = layout.shard_footer(column) if self.layout.format == 1 else b""
             if self._load(file, int(column.sum()) - 1, len(footer) + 2)[1:] != footer:
@@ -232,6 +235,22 @@ class StoredPart(Part):
         for file, content in self.layout.metadata(self.count, self.block_length, sizes.sum(axis=1).tolist()).items():
             if self._load(file, 0, len(content) + 1) != content:
                 raise self._damage(file, "damaged: it does not describe the data")
+
+    def check_bytes(self) -> None:
+        """As `verify`, for any part that this release wrote, but nothing is decoded."""
+        places = self._index()[2]
+        for file, chunks in zip(self.layout.chunk_files.values(), places.swapaxes(0, 1).tolist(), strict=True):
+            step = max(1, _DECODED_BYTES // max(1, *(size for _, size, _ in chunks)) // len(self.layout.chunk_files))
+            for some in (chunks[first : first + step] for first in range(0, len(chunks), step)):
+                data, origin = self._load(file, some[0][0], some[-1][0] + some[-1][1] - some[0][0]), some[0][0]
+                if any(checksum(data[start - origin : start - origin + size]) != crc for start, size, crc in some):
+                    raise self._damage(file, "damaged: the checksum of a block does not match")
+        if self.layout.format != layout.SCRATCH:
+            self._verify_around(places[:, :, 1].T)
+
+    def identity(self) -> tuple[int, ...]:
+        """Its content, which tells it from the other parts of one piece of work."""
+        return self.count, self.first, self.last, self.block_length, self.checksum
 
     def delete(self) -> None:
         """For a part in scratch space."""

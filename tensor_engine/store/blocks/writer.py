@@ -40,6 +40,10 @@ class Target:
     #: The most entries in a part, unless one block has more.
     part_length: int = 2**62
 
+    def identity(self) -> tuple[object, ...]:
+        """Work that is kept is never in memory, and lies in its own folder or in the store that it is for."""
+        return isinstance(self.place, Storage) or self.place, self.folder, self.block_length, self.part_length
+
 
 def block_bytes(schema: Schema, count: int) -> int:
     """The most that a block takes in a list of `count` entries with the default block length."""
@@ -137,7 +141,8 @@ def write_partitions(
 ) -> Iterator[BlockList]:
     """Run a task for each partition, and give the lists that they write, in order."""
     write = partial(_write_partition, schema, target)
-    return job.map(phase, write, partitions, total=total, weigh=attrgetter("count"), paced=paced)
+    keep = target.lifetime is not Lifetime.TRANSIT
+    return job.map(phase, write, partitions, total=total, weigh=attrgetter("count"), paced=paced, keep=keep)
 
 
 def deliver(

@@ -1,0 +1,123 @@
+"""What decides the results of a function: its code, and all that the code can reach."""
+
+import builtins
+import dis
+import itertools
+import sys
+from collections.abc import Iterator
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+PACKAGE = __name__.partition(".")[0]
+#: The modules whose functions depend on nothing but their arguments, apart from NumPy's that read files or the clock.
+_PURE_MODULES = "numpy", "numpy.linalg", "scipy.special", "math", "cmath", "_operator", "ml_dtypes"
+_IMPURE = {"load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "datetime64", "geterr", "getbufsize"}
+_PURE_BUILTINS = [
+    "abs",
+    "all",
+    "any",
+    "bool",
+    "complex",
+    "dict",
+    "divmod",
+    "enumerate",
+    "filter",
+    "float",
+    "int",
+    "isinstance",
+    "len",
+    "list",
+    "map",
+    "max",
+    "min",
+    "pow",
+    "print",
+    "range",
+    "reversed",
+    "round",
+    "slice",
+    "sorted",
+    "str",
+    "sum",
+    "tuple",
+    "zip",
+]
+_IMPORTING = "IMPORT_NAME", "LOAD_BUILD_CLASS", "STORE_GLOBAL", "DELETE_GLOBAL"
+
+
+class Unsure(Exception):
+    """Something has no sure fingerprint. The message names it."""
+
+
+def is_ours(thing: Any) -> bool:
+    """Whether this package defines a class or a function."""
+    module = thing.__globals__.get("__name__") if isinstance(thing, FunctionType) else getattr(thing, "__module__", "")
+    return isinstance(module, str) and module.partition(".")[0] == PACKAGE
+
+
+def pure_name(function: Any) -> tuple[str, ...] | None:
+    """The module, its version and the name of a library's function or class that always does the same."""
+    name = getattr(function, "__name__", "")
+    if not isinstance(name, str) or name in _IMPURE:
+        return None
+    if getattr(builtins, name, None) is function:
+        is_error = isinstance(function, type) and issubclass(function, BaseException)
+        return ("builtins", name) if name in _PURE_BUILTINS or is_error else None
+    for module in _PURE_MODULES:
+        if module in sys.modules and vars(sys.modules[module]).get(name) is function:
+            return module, getattr(sys.modules[module.partition(".")[0]], "__version__", ""), name
+    return ("numpy", name) if isinstance(function, type) and np.sctypeDict.get(name) is function else None
+
+
+def captured(function: FunctionType) -> dict[str, Any]:
+    try:
+        cells = [cell.cell_contents for cell in function.__closure__ or ()]
+    except ValueError:
+        raise Unsure(f"the function {function.__name__}, which uses a variable that has no value yet") from None
+    return dict(zip(function.__code__.co_freevars, cells, strict=True))
+
+
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _codes(constant)
+
+
+def _reached(function: FunctionType, code: CodeType) -> Iterator[tuple[str, Any]]:
+    """What the code takes from outside, by name. Of a module, that is the attribute which it names."""
+    cells = captured(function)
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for number, step in enumerate(steps):
+        name = step.argval
+        is_private = step.opname in ("LOAD_ATTR", "LOAD_METHOD") and name.startswith("__")
+        if step.opname in _IMPORTING or is_private or (step.opname == "STORE_DEREF" and name in cells):
+            raise Unsure(f"the function {function.__name__}, which imports, sets or inspects a name")
+        if step.opname == "LOAD_DEREF" and name in cells:
+            value = cells[name]
+        elif step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            value = function.__globals__.get(name, vars(builtins).get(name))
+        else:
+            continue
+        for following in itertools.islice(steps, number + 1, None):
+            if not isinstance(value, ModuleType) or following.opname not in ("LOAD_ATTR", "LOAD_METHOD"):
+                break
+            name, value = f"{name}.{following.argval}", getattr(value, following.argval, None)
+        yield name, value
+
+
+def parts_of(function: FunctionType) -> tuple[list[Any], dict[str, Any]]:
+    """Of a caller's function: its code without its place in a file, and the values that it uses, by name."""
+    codes = list(_codes(function.__code__))
+    text = [
+        (
+            (code.co_code, code.co_exceptiontable, code.co_names, code.co_varnames, code.co_freevars),
+            (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags),
+            [None if isinstance(constant, CodeType) else [constant] for constant in code.co_consts],
+        )
+        for code in codes
+    ]
+    used = dict(pair for code in codes for pair in _reached(function, code))
+    return text, used | {"its defaults": (function.__defaults__, function.__kwdefaults__, vars(function))}

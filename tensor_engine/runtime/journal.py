@@ -1,0 +1,189 @@
+"""Work that is kept for the next process.
+
+An engine that resumes has one locked folder, its *run*, with a folder in it for each piece of work. A run whose lock
+can be taken has lost its process. Another run takes work from it by renaming that work's folder, which only one can
+do, and which also shuts out any task of the dead process that is still going on a cluster.
+"""
+
+import atexit
+import fcntl
+import os
+import re
+import sys
+import threading
+import time
+import uuid
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, field
+
+from tensor_engine.errors import UsageError
+from tensor_engine.runtime.identity import code_version, digest
+from tensor_engine.runtime.records import SUFFIX, Records
+from tensor_engine.runtime.scratch import LOCK, KeptDir, locked_folder, remove_folder, remove_owned
+from tensor_engine.storage import LocalStorage
+
+_PREFIX = "tensor-engine-kept-"
+_RUN = re.compile(_PREFIX + "([0-9a-f]{32})-[0-9a-f]{32}")
+_OUTPUT = "output-"
+_EXPIRY_SECONDS = 30 * 86400
+#: What tells apart the members of a job array, which have one command line.
+_ARRAY_INDICES = [
+    "SLURM_ARRAY_TASK_ID",
+    "PBS_ARRAY_INDEX",
+    "SGE_TASK_ID",
+    "LSB_JOBINDEX",
+    "AWS_BATCH_JOB_ARRAY_INDEX",
+    "JOB_COMPLETION_INDEX",
+]
+
+_open: set["Journal"] = set()
+_finished = 0  # the journals of this process that have had a clean finish
+
+
+@dataclass(eq=False)
+class Work:
+    """The folder of one piece of work."""
+
+    records: Records
+    #: Whether this run has finished it before.
+    is_repeated: bool = False
+    _results: set[str] = field(default_factory=set)
+
+    @property
+    def scratch(self) -> KeptDir:
+        return KeptDir(self.records.folder)
+
+    def finish(self, results: Iterable[str]) -> None:
+        """Remove all files and records but the `results`."""
+        self._results.update(results)
+        self.is_repeated, folder = True, self.records.folder
+        folder.delete_all(name for name in folder.children() if name.removesuffix(SUFFIX) not in self._results)
+
+
+class Journal:
+    """One engine's run, in `parent`."""
+
+    def __init__(self, parent: str) -> None:
+        code_version()  # now, while the source is still what was imported
+        self._parent, self._lock, self._is_closed = parent, threading.RLock(), False
+        self._command = digest([sys.orig_argv[1:], os.getcwd(), _finished, list(map(os.getenv, _ARRAY_INDICES))])
+        self._run: tuple[str, int] | None = None
+        self._works: dict[str, Work] = {}
+        self._busy: set[str] = set()
+        self._calls = Counter[str]()
+        #: The dead runs that were writing to the same places.
+        self._forerunners: set[str] = set()
+        #: Whether the latest job ended with an exception. If that led to `sys.exit`, nothing else tells of it.
+        self.was_interrupted = False
+
+    def _dead_runs(self) -> Iterator[str]:
+        """The newest first. Records are pickles, so only this user's are ever read."""
+        found = []
+        with suppress(OSError):
+            for name in filter(_RUN.fullmatch, os.listdir(self._parent)):
+                path = os.path.join(self._parent, name)
+                with suppress(OSError):
+                    if (facts := os.lstat(path)).st_uid == os.getuid() and not (self._run and self._run[0] == path):
+                        found.append((facts.st_mtime, path))
+        for _, path in sorted(found, reverse=True):
+            try:
+                with open(os.path.join(path, LOCK), "rb") as lock:
+                    fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except FileNotFoundError:  # It is being made or removed, unless it has work in it.
+                if not LocalStorage(path).children() or os.path.exists(os.path.join(path, "claim")):
+                    continue
+            except OSError:
+                continue
+            yield path
+
+    def _take(self, name: str) -> Work:
+        if self._is_closed:
+            raise UsageError("The engine is closed. Make a new te.Engine.")
+        if self._run is None:
+            path = os.path.join(self._parent, f"{_PREFIX}{self._command}-{uuid.uuid4().hex}")
+            self._run = path, locked_folder(path)
+            _open.add(self)
+        folder = os.path.join(self._run[0], name)
+        for run in self._dead_runs():
+            with suppress(OSError):
+                os.rename(os.path.join(run, name), folder)
+                self._forerunners |= {run} if name.startswith(_OUTPUT) else set()
+                if os.listdir(run) == [LOCK]:
+                    remove_owned(run)
+                break
+        (storage := LocalStorage(folder)).prepare()
+        return Work(Records(storage))
+
+    @contextmanager
+    def work(self, name: str) -> Iterator[Work]:
+        """The work with a fingerprint, as any earlier run left it. Only one caller has it at a time."""
+        with self._lock:
+            name = uuid.uuid4().hex if name in self._busy else name
+            work = self._works[name] = self._works.get(name) or self._take(name)
+            self._busy.add(name)
+        try:
+            yield work
+        finally:
+            self._busy.remove(name)
+
+    def output(self, location: str) -> AbstractContextManager[Work]:
+        """The work of writing to a place, whatever is written there."""
+        return self.work(_OUTPUT + digest(location))
+
+    def numbered(self, name: str) -> str:
+        """Another fingerprint each time that a run asks, for work that may come out differently each time."""
+        with self._lock:
+            self._calls[name] += 1
+            return digest([name, self._calls[name]])
+
+    def _remove_outdated(self) -> None:
+        """Remove what earlier attempts at this job left that was of no use, and what nobody came back for."""
+        for run in self._dead_runs():
+            with suppress(OSError):
+                is_same = run in self._forerunners or os.path.basename(run).startswith(_PREFIX + self._command)
+                outputs = {name for name in os.listdir(run) if name.startswith(_OUTPUT)}
+                if (is_same and outputs <= self._works.keys()) or time.time() - os.stat(run).st_mtime > _EXPIRY_SECONDS:
+                    remove_owned(run)
+
+    def close(self, is_clean: bool) -> None:
+        """After a clean finish the work is removed, and otherwise it is left for the next run."""
+        global _finished
+        with self._lock:
+            if self._is_closed:
+                return
+            self._is_closed, run = True, self._run
+            _open.discard(self)
+            if is_clean:
+                _finished += 1
+                self._remove_outdated()
+            if run and is_clean:
+                remove_owned(run[0])
+            if run:
+                os.close(run[1])
+            if run and is_clean:
+                remove_folder(run[0])  # NFS keeps an open file's name until it is closed
+
+
+def is_failure(error: BaseException | None) -> bool:
+    return error is not None and not (isinstance(error, SystemExit) and not error.code)
+
+
+@atexit.register
+def _close_all() -> None:
+    """For engines that were never closed. Python notes an exception that ended the program."""
+    for journal in list(_open):
+        journal.close(not (journal.was_interrupted or hasattr(sys, "last_value")))
+
+
+def _after_fork() -> None:
+    """A child must not remove its parent's work, nor keep it locked once the parent is dead."""
+    for journal in _open:
+        assert journal._run
+        os.close(journal._run[1])
+        journal._is_closed = True
+    _open.clear()
+
+
+os.register_at_fork(after_in_child=_after_fork)

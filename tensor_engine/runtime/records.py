@@ -1,0 +1,126 @@
+"""Records of finished work: checksummed values in a folder, which may refer to checksummed files."""
+
+import os
+import pickle
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+from typing import Any, BinaryIO
+
+import xxhash
+
+from tensor_engine.errors import CorruptionError
+from tensor_engine.runtime.scratch import KeptDir
+from tensor_engine.runtime.task import Task
+from tensor_engine.storage import LocalStorage, Storage
+
+SUFFIX = ".record"
+_DIGEST_BYTES = 16
+_STEP = 2**18
+
+
+class _Pickler(pickle.Pickler):
+    """Leaves out where files are, since the folder moves and a store's location may hold credentials."""
+
+    def __init__(self, write: Callable[[Any], None], folder: Storage) -> None:
+        super().__init__(SimpleNamespace(write=write), pickle.HIGHEST_PROTOCOL)
+        self._folder = folder.describe()
+        #: All that stands for files.
+        self.files: dict[int, Any] = {}
+
+    def persistent_id(self, value: Any) -> str | None:
+        if hasattr(type(value), "check_bytes"):
+            self.files[id(value)] = value
+        if isinstance(value, Storage):
+            return "folder" if value.describe() == self._folder else "store"
+        return None
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, stream: BinaryIO, records: "Records") -> None:
+        super().__init__(stream)
+        self._records = records
+
+    def persistent_load(self, name: str) -> Storage | None:
+        return getattr(self._records, name)
+
+
+def is_intact(task: Task, file: Any) -> bool:
+    """Whether the bytes behind a part or a ScratchFile are all there and unchanged."""
+    task.checkpoint()
+    try:
+        file.check_bytes()
+    except CorruptionError:
+        return False
+    return True
+
+
+@dataclass(frozen=True)
+class Records:
+    """A record is some values and a checksum. It appears whole or not at all. The files are in `folder` or `store`."""
+
+    folder: LocalStorage
+    store: Storage | None = None
+
+    def write(self, name: str, values: Iterable[Any]) -> None:
+        """The values are held one at a time, and contiguous arrays are not copied."""
+        content, pending = xxhash.xxh3_128(name.encode()), uuid.uuid4().hex
+        upload = self.folder.upload(pending)
+
+        def write(data: Any) -> None:
+            data = data.raw() if isinstance(data, pickle.PickleBuffer) else data
+            content.update(data)
+            upload.write(data)
+
+        try:
+            for value in values:
+                pickler = _Pickler(write, self.folder)
+                pickler.dump(value)
+                pickler.dump(list(pickler.files.values()))
+            upload.write(content.digest())
+            upload.finish()
+        finally:
+            upload.abandon()
+        os.replace(self.folder.describe(pending), self.folder.describe(name + SUFFIX))
+
+    def read(self, name: str) -> Iterator[tuple[Any, list[Any]]]:
+        """Each value with the files that it refers to. A record that is missing or damaged has no values."""
+        with suppress(FileNotFoundError), open(self.folder.describe(name + SUFFIX), "rb") as stream:
+            content, end = xxhash.xxh3_128(name.encode()), os.fstat(stream.fileno()).st_size - _DIGEST_BYTES
+            for start in range(0, end, _STEP):
+                content.update(stream.read(min(_STEP, end - start)))
+            if stream.read() == content.digest():
+                stream.seek(0)
+                while stream.tell() < end:
+                    unpickler = _Unpickler(stream, self)
+                    yield unpickler.load(), unpickler.load()
+
+    def save(self, name: str, value: Any) -> None:
+        self.write(name, [value])
+
+    def load(self, name: str, default: Any = None) -> Any:
+        """The value of a record that refers to no files."""
+        return next(self.read(name), [default])[0]
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """A task's function, which runs only if no intact result is on record under `name`."""
+
+    function: Callable[[Task, Any], Any]
+    records: Records
+    name: str
+
+    def __call__(self, task: Task, item: Any) -> Any:
+        for (result, counts), files in self.records.read(self.name):
+            if all(is_intact(task, file) for file in files):
+                task.counts.update(counts, resumed=1)
+                return result
+        own = replace(task, scratch=KeptDir(self.records.folder), holdable=0, counts=Counter())
+        result = self.function(own, item)
+        self.records.save(self.name, (result, own.counts))
+        task.counts.update(own.counts)
+        return result

@@ -1,0 +1,87 @@
+"""What a run keeps of writing to a store: the draft that it is at, and the versions that it has committed."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+from tensor_engine.errors import ConflictError, CorruptionError
+from tensor_engine.labels import Axis
+from tensor_engine.runtime import Engine, Job, Work, digest
+from tensor_engine.storage import NoListingError
+from tensor_engine.store.axes import write_axes
+from tensor_engine.store.manifest import Manifest, parts_file
+from tensor_engine.store.snapshot import Snapshot
+from tensor_engine.store.versions import Store
+
+_VERSIONS = "versions"
+_LABEL_MEMORY = 2**24  # It decides how labels are cut, so it is the same under any budget.
+
+
+def _committed(work: Work, store: Store) -> Iterator[tuple[str | None, Manifest]]:
+    """The versions that earlier runs wrote and that are still there, the newest first, with their fingerprints."""
+    for fingerprint, version, token in reversed(work.records.load(_VERSIONS, [])):
+        with suppress(CorruptionError, ConflictError):
+            if (manifest := store.load(version)).token == token:
+                yield fingerprint, manifest
+
+
+def is_from_unfinished_run(engine: Engine, store: Store) -> bool:
+    """Whether the tensor in a store was put there by an earlier attempt, so that it is not in this one's way."""
+    if not engine._journal or not store.newest():
+        return False
+    with engine._journal.output(str(store)) as work:
+        return not work.is_repeated and any(_committed(work, store))
+
+
+class KeptSave:
+    """The writing of one tensor. `fingerprint` is that of its entries, if they have one."""
+
+    def __init__(self, job: Job, work: Work, store: Store, fingerprint: str | None, axes: Sequence[Axis]) -> None:
+        self._job, self._work, self._store, self.fingerprint = job, work, store, fingerprint
+        self.records = replace(work.records, store=store.storage)
+
+        def describe(suffix: str, data: bytes) -> dict[str, Any]:
+            return {"name": job.fingerprints(data), "checksum": 0}
+
+        self._whole = fingerprint and digest([fingerprint, write_axes(axes, (), describe, _LABEL_MEMORY)])
+
+    def finished(self, must_be_newest: bool) -> Snapshot | None:
+        """The version in which an earlier run saved the same tensor, if it is intact."""
+        for fingerprint, manifest in _committed(self._work, self._store):
+            if not fingerprint or fingerprint != self._whole or self._work.is_repeated:
+                continue
+            if must_be_newest and manifest.version != self._store.newest():
+                continue
+            with suppress(CorruptionError, ConflictError):
+                saved = Snapshot(self._store, manifest)
+                if self._job.are_intact([part for each in manifest.layers for part in saved.block_list(each).parts]):
+                    self._store.add_seal(manifest)  # That run may have ended just before it.
+                    return saved
+        return None
+
+    def draft_name(self, version: int, new: str) -> str:
+        """That of an earlier attempt at this version, unless its commit or its removal by vacuum had begun."""
+        storage, name = self._store.storage, self.records.load(f"draft-{version}")
+        if name and self._store.newest() < version:
+            try:
+                storage.read(parts_file(name), 0, 1)
+            except (FileNotFoundError, NoListingError):
+                return name
+        self.records.save(f"draft-{version}", new)
+        return new
+
+    def announce(self, manifest: Manifest) -> None:
+        """It comes before the commit, so that no version is ever there without its record."""
+        self.records.save(
+            _VERSIONS, [*self.records.load(_VERSIONS, []), (self._whole, manifest.version, manifest.token)]
+        )
+
+
+@contextmanager
+def kept_save(job: Job, store: Store, fingerprint: str | None, axes: Sequence[Axis]) -> Iterator[KeptSave]:
+    """If the block ends without an error, only the list of versions is kept."""
+    assert job.journal
+    with job.journal.output(str(store)) as work:
+        yield KeptSave(job, work, store, fingerprint, axes)
+        work.finish([_VERSIONS])
