@@ -9,10 +9,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse
 import zarr
 
 import tensor_engine as te
-from benchmarks.data import Data
+from benchmarks.data import Data, count_rows
 from benchmarks.harness import Contender, arguments, compare, reading, workspace
 
 MEMORY = "512MiB"
@@ -22,35 +23,19 @@ FEATURES = 256
 CLASSES = 100
 
 
-def row_blocks(rows: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """The first row, and the sorted columns and small counts of some rows."""
-    random = np.random.default_rng(0)
-    for start in range(0, rows, 2**13):
-        shape = min(2**13, rows - start), PER_ROW
-        columns = np.arange(0, WIDTH, WIDTH // PER_ROW) + random.integers(0, WIDTH // PER_ROW, shape)
-        yield start, columns.ravel(), random.geometric(0.4, shape).astype(np.float32).ravel()
-
-
 def make_counts(folder: Path, entries: int, *, for_annbatch: bool) -> Data:
-    data = Data(folder, (entries // PER_ROW, WIDTH), entries // PER_ROW * PER_ROW)
-    blocks = (
-        ((start + np.arange(len(columns)) // PER_ROW, columns), values)
-        for start, columns, values in row_blocks(data.shape[0])
-    )
-    te.from_blocks(blocks, data.shape, store=data / "tensor")
+    """Skewed counts, about `PER_ROW` in a row."""
+    matrix = scipy.sparse.vstack(list(count_rows((entries // PER_ROW, WIDTH), entries * 8 // 7)), "csr")
+    data = Data(folder, matrix.shape, matrix.nnz)
+    te.asarray(matrix).save(data / "tensor")
     if for_annbatch:  # sharded and compressed as it recommends
         attributes = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": data.shape}
         group = zarr.create_group(data / "anndata", attributes=attributes)
-        group.create_array("indptr", data=np.arange(0, data.count + 1, PER_ROW, np.int32 if entries < 2**31 else int))
-        layout = {"shape": (data.count,), "chunks": (256 * PER_ROW,), "shards": (2**13 * PER_ROW,)}
+        group.create_array("indptr", data=matrix.indptr)
         codec = zarr.codecs.BloscCodec(cname="lz4", clevel=3, shuffle="shuffle")
-        arrays = [
-            group.create_array(name, dtype=dtype, compressors=codec, **layout)
-            for name, dtype in (("indices", "int32"), ("data", "float32"))
-        ]
-        for start, *blocks in row_blocks(data.shape[0]):
-            for array, block in zip(arrays, blocks, strict=True):
-                array[start * PER_ROW : start * PER_ROW + len(block)] = block
+        for name in "indices", "data":
+            layout = {"chunks": (256 * PER_ROW,), "shards": (2**13 * PER_ROW,)}
+            group.create_array(name, data=getattr(matrix, name), compressors=codec, **layout)
     return data
 
 
