@@ -119,6 +119,13 @@ def engine_moments(counts: Any) -> np.ndarray:
     return np.concatenate([each.todense() for each in te.persist(logged.mean(axis=0), logged.var(axis=0))])
 
 
+def usual_moments(counts: Any) -> np.ndarray:
+    from sklearn.preprocessing import normalize
+    from sklearn.utils.sparsefuncs import mean_variance_axis
+
+    return np.concatenate(mean_variance_axis((normalize(counts, "l1") * 1e4).log1p(), 0))
+
+
 def sklearn_moments(counts: Any) -> np.ndarray:
     """Only the values are copied, and each later step works in place."""
     from sklearn.utils.sparsefuncs import mean_variance_axis
@@ -148,7 +155,14 @@ JOBS = {
     "column-sums": ("counts", beside_scipy(partial(total, 0)), 1e-6),
     "row-sums": ("counts", beside_scipy(partial(total, 1)), 1e-6),
     "vector": ("counts", beside_scipy(partial(times, ())), 1e-4),
-    "moments": ("counts", beside_scipy(engine_moments, sklearn_moments), 1e-3),
+    "moments": (
+        "counts",
+        [
+            *beside_scipy(engine_moments, sklearn_moments),
+            Contender("peer, by the usual calls", partial(scipy_does, usual_moments), whole, in_scipy),
+        ],
+        1e-3,
+    ),
     "dense": ("counts", beside_scipy(partial(times, (COLUMNS,))), 1e-4),
     "transposed-dense": ("counts", beside_scipy(transposed_times), 1e-3),
     "transpose": ("counts", saved_beside_scipy(np.transpose, scipy_transpose), 0),

@@ -16,7 +16,6 @@ BITS, WHOLE, STEPS = 16, 17, 18  # what a frame's integers are
 
 _POSITION = uint64(12)  # bits
 _STRIDE = 17  # between the digits that the width is chosen by
-_PENALTY = 4  # bits that an exception counts beyond its size, for the time that it takes
 _0, _1, _6, _63, _64 = map(uint64, (0, 1, 6, 63, 64))
 
 
@@ -46,7 +45,7 @@ def _steps(keys: Array, numbers: Array, kind: type) -> uint64:
 
 
 @inline
-def _best_width(digits: Array, count: uint64, most: uint64, tally: Array) -> uint64:
+def _best_width(digits: Array, count: uint64, most: uint64, penalty: int, tally: Array) -> uint64:
     for bits in range(len(tally)):
         tally[bits] = 0
     sampled = 0
@@ -56,7 +55,7 @@ def _best_width(digits: Array, count: uint64, most: uint64, tally: Array) -> uin
     best, least, longer = most, sampled * int64(most), 0
     for width in range(int64(most) - 1, -1, -1):
         longer += tally[width + 1]
-        cost = sampled * width + longer * (int64(_POSITION + most) - width + _PENALTY)
+        cost = sampled * width + longer * (int64(_POSITION + most) - width + penalty)
         if cost < least:
             best, least = uint64(width), cost
     return best
@@ -76,10 +75,11 @@ def _get(words: Array, bit: uint64, width: uint64) -> uint64:
 
 
 @kernel
-def pack(data: Array, size: int, mode: int, words: Array) -> int:
+def pack(data: Array, size: int, mode: int, penalty: int, words: Array) -> int:
     """Write each row of `data`, whose numbers have `size` bytes (4 or 8), as frames. Returns the words in use.
 
     WHOLE says that the numbers are floats. `words` needs the room of the numbers, and 70 more for each frame.
+    An exception counts `penalty` bits beyond its size, for the time that it takes.
     """
     numbers, positions, tally = np.empty(FRAME, int64), np.empty(FRAME + 1, np.uint16), np.empty(65, int64)
     digits, at = numbers.view(uint64), _0
@@ -116,7 +116,7 @@ def pack(data: Array, size: int, mode: int, words: Array) -> int:
             most, lanes, exceptions = bit_length(used), (count + _63) >> _6, _0
             for i in range(count, lanes * _64):
                 digits[i] = 0
-            width = _best_width(digits, count, most, tally)
+            width = _best_width(digits, count, most, penalty, tally)
             mask = _mask(width)
             for i in range(count if width < most else _0):
                 positions[exceptions] = i

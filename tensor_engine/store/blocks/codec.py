@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from tensor_engine.model import Array, Field, accumulate, differences
 
 BLOSC_LEVEL = 5
 _BLOSC = 2  # the first byte of its chunks
+_STORE_PENALTY, _SCRATCH_PENALTY = 6, 100  # for an exception; what is read only once is not worth making small
 _LINES = 4  # the most numbers in a row that are each packed by themselves
 _ZARR_TYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()))  # noqa: SIM905
 
@@ -42,7 +43,7 @@ def _form(dtype: np.dtype[Any], row: tuple[int, ...], is_keys: bool) -> _Form:
     return _Form(own, own if own.itemsize >= 4 else np.dtype(np.int32), lines, count // lines)
 
 
-def packed(array: Array, is_keys: bool) -> bytes:
+def packed(array: Array, is_keys: bool, penalty: int = _STORE_PENALTY) -> bytes:
     if not is_zarr_type(array.dtype):
         return compressed(array, is_keys)
     form = _form(array.dtype, array.shape[1:], is_keys)
@@ -51,7 +52,7 @@ def packed(array: Array, is_keys: bool) -> bytes:
     data.flags.writeable = False  # Then one compiled version of the kernel serves all callers.
     words = np.empty(data.size // 8 + 70 * form.lines * (lines.shape[1] // _frames.FRAME + 1), np.uint64)
     mode = _frames.STEPS if is_keys else _frames.WHOLE if form.own.kind == "f" else _frames.BITS
-    return words[: _frames.pack(data, lines.itemsize, mode, words)].tobytes()
+    return words[: _frames.pack(data, lines.itemsize, mode, penalty, words)].tobytes()
 
 
 def compressed(array: Array, is_keys: bool) -> bytes:
@@ -65,14 +66,15 @@ def compressed(array: Array, is_keys: bool) -> bytes:
 
 
 class Encoder:
-    """For one array of a part. If it `compares`, it tries blosc now and then, and keeps to it while that is smaller."""
+    """For one array of a part. For a store, it tries blosc now and then, and keeps to it while that is smaller."""
 
     _PERIOD = 16  # blocks
     _SAVING = 1 / 32  # that is worth the slower reading
 
-    def __init__(self, is_keys: bool, compares: bool) -> None:
-        self._is_keys, self._encode = is_keys, packed
-        self._is_trial = itertools.cycle([compares] + [False] * (self._PERIOD - 1))
+    def __init__(self, is_keys: bool, is_for_store: bool) -> None:
+        self._is_keys = is_keys
+        self._encode: Callable[[Array, bool], bytes] = partial(packed, penalty=_SCRATCH_PENALTY)
+        self._is_trial = itertools.cycle([is_for_store] + [False] * (self._PERIOD - 1))
 
     def __call__(self, array: Array) -> bytes:
         if not next(self._is_trial):
