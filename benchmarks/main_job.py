@@ -40,7 +40,7 @@ def connect(data: Data) -> Any:
     return duckdb.connect(config={"memory_limit": MEMORY, "threads": floors.CORES, "temp_directory": data / "duckdb"})
 
 
-def _distinct(offsets: np.ndarray, previous: int = -1) -> np.ndarray:
+def distinct(offsets: np.ndarray, previous: int = -1) -> np.ndarray:
     return offsets[np.concatenate([[int(offsets[0]) != previous], offsets[1:] != offsets[:-1]])]
 
 
@@ -54,7 +54,7 @@ def duckdb_sort(data: Data) -> Iterator[np.ndarray]:
         previous = -1
         for batch in query.to_arrow_reader(2**20):
             offsets = batch.column(0).to_numpy()
-            yield _distinct(offsets, previous)
+            yield distinct(offsets, previous)
             previous = int(offsets[-1])
 
 
@@ -64,13 +64,13 @@ def polars_sort(data: Data) -> Iterator[np.ndarray]:
     narrowest = pl.UInt32 if math.prod(data.shape) <= 2**32 else pl.UInt64
     offset = ((pl.col("i") * data.shape[1] + pl.col("j")) * data.shape[2] + pl.col("k")).cast(narrowest)
     offsets = pl.scan_parquet(data / "points.parquet").select(offset).collect(engine="streaming").to_series()
-    yield _distinct(offsets.sort().to_numpy())
+    yield distinct(offsets.sort().to_numpy())
 
 
 def _numpy_offsets(axes: Any, shape: tuple[int, ...]) -> np.ndarray:
     offsets = np.ravel_multi_index(tuple(axes), shape).astype(np.uint32)
     offsets.sort()
-    return _distinct(offsets)
+    return distinct(offsets)
 
 
 def numpy_sort(data: Data) -> Iterator[np.ndarray]:

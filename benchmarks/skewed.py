@@ -20,7 +20,7 @@ from benchmarks import floors
 from benchmarks.algebra import dense, whole
 from benchmarks.data import Data
 from benchmarks.harness import Contender, arguments, compare, reading, workspace
-from benchmarks.main_job import engine_sort, from_coords, from_offsets, polars_sort, sort_floor
+from benchmarks.main_job import distinct, from_coords, from_offsets
 from benchmarks.stored import new_engine, new_store, seconds, write_floor
 
 COLUMNS = 50
@@ -36,7 +36,7 @@ def prepare(folder: Path, matrix: Any) -> Data:
 
 def prepare_events(folder: Path, count: int) -> Data:
     data = Data(folder, make.EVENTS_SHAPE, count)
-    make.write_parquet(data / "points.parquet", (block.T for block in make.events(count)), "ijk")
+    make.write_npy(data / "points.npy", make.events(count), (count, 3), "int32")
     return data
 
 
@@ -150,6 +150,32 @@ def scipy_gram(matrix: Any) -> Any:
     return gram(matrix).T
 
 
+def engine_sort(data: Data) -> Iterator[np.ndarray]:
+    with new_engine(data) as engine:
+        yield from te.sorted_coords(data / "points.npy", data.shape, engine=engine)
+
+
+@functools.cache
+def in_polars(data: Data) -> Any:
+    import polars as pl
+
+    return pl.from_numpy(np.load(data / "points.npy"), list("ijk")).rechunk()
+
+
+def polars_sort(data: Data) -> Iterator[np.ndarray]:
+    """It stops at offsets, and drops repeats after sorting, which is its fastest way."""
+    import polars as pl
+
+    i, j, k = (pl.col(name).cast(pl.Int64) for name in "ijk")
+    offsets = in_polars(data).lazy().select((i * data.shape[1] + j) * data.shape[2] + k).collect(engine="streaming")
+    yield distinct(offsets.to_series().sort().to_numpy())
+
+
+def sort_floor(data: Data) -> None:
+    floors.read_bytes(data / "points.npy")
+    floors.fill_coords(data.count)
+
+
 #: Each job's input, contenders and tolerance. The peers add up in single precision.
 JOBS = {
     "column-sums": ("counts", beside_scipy(partial(total, 0)), 1e-6),
@@ -170,9 +196,9 @@ JOBS = {
     "events": (
         "events",
         reading(
-            ["points.parquet"],
+            ["points.npy"],
             Contender("sorted_coords", engine_sort, from_coords),
-            Contender("Polars, in memory", polars_sort, from_offsets),
+            Contender("Polars, in memory", polars_sort, from_offsets, in_polars),
             Contender("floor", sort_floor),
         ),
         0,

@@ -81,7 +81,7 @@ def pack(data: Array, size: int, mode: int, penalty: int, words: Array) -> int:
     WHOLE says that the numbers are floats. `words` needs the room of the numbers, and 70 more for each frame.
     An exception counts `penalty` bits beyond its size, for the time that it takes.
     """
-    numbers, positions, tally = np.empty(FRAME, int64), np.empty(FRAME + 1, np.uint16), np.empty(65, int64)
+    numbers, positions, tally = np.empty(FRAME, int64), np.empty(FRAME, np.uint16), np.empty(65, int64)
     digits, at = numbers.view(uint64), _0
     for line in range(len(data)):
         for first in range(0, data.shape[1], FRAME * size):
@@ -118,9 +118,13 @@ def pack(data: Array, size: int, mode: int, penalty: int, words: Array) -> int:
                 digits[i] = 0
             width = _best_width(digits, count, most, penalty, tally)
             mask = _mask(width)
-            for i in range(count if width < most else _0):
-                positions[exceptions] = i
-                exceptions += uint64(digits[i] > mask)
+            for row in range(lanes if width < most else _0):
+                longer = _0
+                for i in range(_64):
+                    longer |= uint64(digits[row * _64 + i] > mask) << i
+                while longer:
+                    positions[exceptions] = row * _64 + trailing_zeros(longer)
+                    exceptions, longer = exceptions + _1, longer & (longer - _1)
             if exceptions * (_POSITION + most - width) > (most - width) * count:  # The sample was misleading.
                 width, mask, exceptions = most, _mask(most), _0
 
