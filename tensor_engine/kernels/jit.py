@@ -99,11 +99,11 @@ def _word_at(typing_context: Any, data: Any, position: Any) -> Any:
 
 
 def _copy_bytes(typing_context: Any, source: Any, target: Any, count: Any) -> Any:
-    """From one address to another."""
+    """From one address to another. The two stretches may overlap."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         origin, goal = (builder.inttoptr(address, cgutils.voidptr_t) for address in arguments[:2])
-        cgutils.raw_memcpy(builder, goal, origin, arguments[2], 1)
+        cgutils.raw_memmove(builder, goal, origin, arguments[2], 1)
         return context.get_dummy_value()
 
     return numba.void(numba.intp, numba.intp, numba.intp), generate

@@ -79,12 +79,22 @@ def locate(keys: Array, width: Any, wanted: Array, positions: Array, found: Arra
 def drop_repeats(keys: Array, width: Any) -> int:
     """Move the distinct ones of the sorted, non-empty keys to the front, and count them."""
     count, total = 1, len(keys) // len(width)
-    while count < total and differ(keys, count, keys, count - 1, width):
-        count += 1
-    for i in range(count + 1, total):
-        is_new = differ(keys, i, keys, i - 1, width)
-        copy_row(keys, i, keys, count, width)
-        count += is_new
+    address, key_bytes = np.intp(keys.ctypes.data), keys.itemsize * len(width)
+    for start in range(1, total, _STRETCH):  # Most stretches have no repeat, which vector instructions can tell.
+        stop, distinct = min(start + _STRETCH, total), differ(keys, start, keys, count - 1, width)
+        for i in range(start + 1, stop):
+            distinct &= differ(keys, i, keys, i - 1, width)
+        if distinct:
+            copy_bytes(
+                address + start * key_bytes, address + count * key_bytes, (stop - start) * key_bytes * (count < start)
+            )
+            count += stop - start
+            continue
+        is_new = differ(keys, start, keys, count - 1, width)
+        for i in range(start, stop):
+            copy_row(keys, i, keys, count, width)
+            count += is_new
+            is_new = differ(keys, min(i + 1, stop - 1), keys, i, width)
     return count
 
 

@@ -57,7 +57,7 @@ def sort_distinct(keys: Array, spare: Array | None = None) -> Array:
     keys = np.ascontiguousarray(keys)
     if is_sorted(keys):
         return drop_repeats(keys)
-    if keys.ndim == 1 and len(keys) <= _BITMAP_BITS:
+    if keys.ndim == 1 and len(keys) <= _BITMAP_BITS and abs(keys.item(0) - keys.item(-1)) < _BITMAP_BITS:
         low, high = _extremes(keys)
         if (span := high - low) < min(_BITMAP_BITS, 32 * len(keys)):
             return keys[: _kernels.sort_by_bitmap(keys, np.uint64(low), np.zeros(span // 64 + 1, np.uint64))]

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from tensor_engine.dense import Source, views
 from tensor_engine.model import below, inverse, operand_ranges, tidy
 from tensor_engine.plan.graph import walk
-from tensor_engine.plan.nodes.base import Node
+from tensor_engine.plan.nodes.base import Node, Read
 from tensor_engine.plan.nodes.elementwise import Elementwise, Step, StepKind
 from tensor_engine.plan.nodes.reduce import Reduce
 from tensor_engine.plan.nodes.shape import (
@@ -99,7 +99,8 @@ def _covers(node: Node, boxes: Sequence[Ranges]) -> dict[Ranges, Ranges]:
 
 def push_slices(roots: Sequence[Node]) -> Sequence[Node]:
     nodes = walk(roots)
-    if not any(isinstance(node, Select) for node in nodes):
+    selections = [node for node in nodes if isinstance(node, Select)]
+    if len(selections) < 2 and all(isinstance(node.input, Read) for node in selections):
         return roots
     wanted: dict[Node, dict[Ranges, None]] = {node: {} for node in nodes}
     made: dict[tuple[Node, Ranges], Node] = {}

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from tensor_engine.model import Array, Block, Box, KeySpace, Schema, batches, move, moving_bytes
 from tensor_engine.runtime import Task
+from tensor_engine.store.blocks.lists import BlockList
 from tensor_engine.store.blocks.scan import Scan, Wrapper
 
 
@@ -20,8 +21,14 @@ class Window(Wrapper):
         self._source, self._target = source, target
         start, stop = target.rank(low), target.rank(high)
         self._inner = inner.narrow(source.key(start), source.key(stop - 1) + 1) if start < stop else inner.narrow(0, 0)
+        self._cells, self._is_plain = max(0, stop - start), source.is_stretch and isinstance(inner, BlockList)
         self.schema = Schema.of(target.space, *inner.schema.columns)
         self.first = self._image(self._inner.first)
+
+    @property
+    def count(self) -> int:
+        """What has to be read decides how work is cut, so the box bounds this only if nothing else is read."""
+        return min(self._inner.count, self._cells) if self._is_plain else self._inner.count
 
     def _image(self, key: int) -> int:
         return self._target.key(self._source.rank(key))
