@@ -12,15 +12,15 @@ demo: $(VENV)/.core
 	$(BIN)/tensor-engine demo
 
 test: $(VENV)/.test
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 # The property tests with fresh seeds, EXAMPLES cases each, and with inputs that spill under a real budget.
 soak: $(VENV)/.test
-	HYPOTHESIS_PROFILE=soak SOAK_EXAMPLES=$(EXAMPLES) $(BIN)/pytest -q -n auto --maxprocesses 4 -m hypothesis
+	HYPOTHESIS_PROFILE=soak SOAK_EXAMPLES=$(EXAMPLES) $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m hypothesis
 
 # The same tests with the oldest releases that pyproject.toml allows and that have wheels for this Python.
 test-lowest: $(VENV)/lowest/.test
-	$(VENV)/lowest/bin/pytest -q -n auto --maxprocesses 4
+	$(VENV)/lowest/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 # Checks against TensorFlow, torch and finalfusion, which are too heavy for `make test`.
 test-interop: $(VENV)/.interop
