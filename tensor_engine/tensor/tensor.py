@@ -407,9 +407,13 @@ class SparseTensor(NDArrayOperatorsMixin):
         """A dask array of pydata/sparse chunks with about equally many entries. A lazy tensor is computed first."""
         return to_dask(self._computed(engine), self._under(engine))
 
-    def to_xarray(self) -> Any:
-        """An ``xarray.DataArray`` with these dims, over the lazy tensor. Labels and annotations are its coordinates."""
-        return labelled.to_xarray(self._like(self._node, labelling.unnamed(self.ndim)), self._axes)
+    def to_xarray(self, *, dense: bool = False) -> Any:
+        """An ``xarray.DataArray`` with these dims, whose coordinates are the labels and annotations.
+
+        Its data is the lazy tensor, or with `dense` all the cells as a NumPy array, as plotting and pandas need.
+        """
+        data = self.todense() if dense else self._like(self._node, labelling.unnamed(self.ndim))
+        return labelled.to_xarray(data, self._axes)
 
     def spy(
         self, *, axes: Sequence[int | str] | None = None, bins: int = 256, ax: Any = None, engine: Engine | None = None

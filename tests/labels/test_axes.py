@@ -159,3 +159,5 @@ def test_to_xarray(engine):
     expected = (CUBE.sel(user="bo") + CUBE.isel(item=[3, 2, 1, 0])).sum("day")
     assert found.dims == expected.dims and np.array_equal(found.data.todense(), expected.values)
     assert "user [string labels; annotations n]" in repr(t)
+    dense = t.to_xarray(dense=True)
+    assert dense.identical(array.copy(data=CUBE.values)) and type(dense.data) is np.ndarray
