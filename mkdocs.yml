@@ -5,6 +5,7 @@ theme:
   highlightjs: false
 nav:
   - Getting started: index.md
+  - examples.md
   - main-job.md
   - stored-tensors.md
   - operations.md
@@ -23,6 +24,10 @@ nav:
   - format.md
   - architecture.md
   - api.md
+markdown_extensions:
+  - pymdownx.snippets:
+      base_path: [examples]
+      check_paths: true
 validation:
   anchors: warn
   omitted_files: warn
