@@ -18,6 +18,7 @@ nav:
   - hdf5.md
   - training.md
   - clusters.md
+  - resume.md
   - memory.md
   - command-line.md
   - performance.md

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,6 +13,7 @@ import numpy as np
 from tensor_engine import labels
 from tensor_engine.algorithms import als
 from tensor_engine.algorithms.als import Data, Options, State
+from tensor_engine.algorithms.checkpoints import Checkpoints, checkpoints
 from tensor_engine.algorithms.factors import WINDOW_BYTES, Factor, Factors, FileFactors, HeldFactors, mapped
 from tensor_engine.algorithms.gram import approach_bytes
 from tensor_engine.algorithms.lanes import padded_width
@@ -185,20 +186,50 @@ def _finished(state: State, data: Data, options: Options) -> State:
     return replace(state, weights=weights[order])
 
 
+def _saved(number: int, random: np.random.Generator, *states: State | None) -> Iterator[Any]:
+    """The start that is being fitted and the best before it. Factors come a slab at a time, as they may be in files."""
+    yield number, random.bit_generator.state, [state and {**vars(state), "factors": None} for state in states]
+    for place, state in enumerate(states):
+        for axis in range(len(state.factors.shape) if state else 0):
+            assert state
+            yield from ((place, axis, slab.start, state.factors.read(axis, slab)) for slab in state.factors.slabs(axis))
+
+
+def _restored(kept: Checkpoints, new: Callable[[], Factors], random: np.random.Generator) -> list[Any]:
+    """What was given to `_saved`, apart from the generator, whose state is set."""
+    if (head := next(values := kept.read(), None)) is None:
+        return [0, None, None]
+    number, random.bit_generator.state, described = head
+    states = [each and State(**{**each, "factors": new()}) for each in described]
+    for place, axis, start, rows in values:
+        states[place].factors.write(axis, start, rows)
+    return [number, *states]
+
+
 def _best_fit(
-    data: Data, options: Options, new: Callable[[], Factors], init: Sequence[Source] | None, seed: Any, starts: int
+    data: Data,
+    options: Options,
+    new: Callable[[], Factors],
+    init: Sequence[Source] | None,
+    random: np.random.Generator,
+    starts: int,
+    kept: Checkpoints,
 ) -> State:
-    random, best = np.random.default_rng(seed), None
-    for number in range(starts):
-        state = _start(new(), None if number else init, random, data, options)
+    first, state, best = _restored(kept, new, random)
+    for number in range(first, starts):
+        state = state or _start(new(), None if number else init, random, data, options)
+        nbytes = sum(data.shape) * state.factors.rank * state.factors.dtype.itemsize * min(2, number + 1)
         while len(state.fits) < options.max_iter and not state.converged:
             phase = "iterate: " + f"start {number + 1}, " * (starts > 1) + f"iteration {len(state.fits) + 1}"
             state = als.iterate(data, options, state, phase + "".join(f", fit {fit:.4f}" for fit in state.fits[-1:]))
+            is_last = number + 1 == starts and (state.converged or len(state.fits) == options.max_iter)
+            if is_last or kept.is_due(nbytes):
+                kept.write(_saved(number, random, state, best))
         if best is None or state.fits[-1] > best.fits[-1]:
-            best, state = state, best  # type: ignore[assignment]
+            best, state = state, best
         if state:
             state.factors.discard()
-        del state
+        state = None
     assert best
     if options.tol > 0 and not best.converged:
         warn(unconverged("cp_als", best.fits, options.tol) + " To go on from here, pass this result as init=.")
@@ -231,18 +262,22 @@ def cp_als(
     dtype: np.dtype[Any],
     out: Any,
 ) -> Decomposition:
-    with nullcontext("") if out is None else new_folder(out) as folder:
+    with nullcontext("") if out is None else new_folder(out, t._engine) as folder:
         with Job(t._engine) as job:
             layout = _layout(job, t.shape, rank, dtype.itemsize * min(2, starts), options.is_partial, bool(folder))
             if layout.is_in_files:
                 job.scheduler.require_shared(partial(LocalStorage, folder), "folder of the factors")
         tensors = rotations(t) if layout.is_sorted and t.size else [t.persist()]
-        with Job(t._engine) as job:
+        random = np.random.default_rng(seed)
+        keeping = checkpoints(t._engine, t._node, None if seed is None else random, rank, init, starts, options, dtype)
+        with Job(t._engine) as job, keeping as kept:
             need, _lease = reserve(job, layout.each, layout.shared)
             data = Data(job, [scan_of(job, each._node, need) for each in tensors], t._node.space)
             kind = partial(FileFactors, folder=folder) if layout.is_in_files else HeldFactors
             options = replace(options, is_partial=options.is_partial and bool(t.size), is_spectral=layout.is_spectral)
-            state = _best_fit(data, options, partial(kind, t.shape, rank, dtype, job.budget), init, seed, starts)
+            state = _best_fit(
+                data, options, partial(kind, t.shape, rank, dtype, job.budget), init, random, starts, kept
+            )
             del data
         held, weights = state.factors, state.weights.astype(dtype)
         if folder:

@@ -1,12 +1,13 @@
 """The leading eigenvectors of a positive semidefinite operator, by block Lanczos. Vectors are the rows of matrices."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from tensor_engine.algorithms.checkpoints import Checkpoints
 from tensor_engine.model import Array
 
 #: Multiplies some vectors by the operator. It is told the latest relative residual, to show as progress.
@@ -121,6 +122,21 @@ def step(state: Lanczos, product: Array, count: int) -> Lanczos:
     return replace(state, done=done, waiting=waiting, values=values, rotation=rotation, residuals=residuals)
 
 
+def _saved(state: Lanczos, steps: int, residual: float) -> Iterator[Any]:
+    yield {**vars(state), "basis": None, "random": state.random.bit_generator.state}, steps, residual
+    yield from state.basis[: state.locked + state.done + state.waiting]
+
+
+def _restored(kept: Checkpoints, new: Lanczos) -> tuple[Lanczos, int, float]:
+    """What was given to `_saved`, in the basis of a `new` state and with its generator."""
+    if (head := next(values := kept.read(), None)) is None:
+        return new, 0, math.inf
+    for row, vector in zip(new.basis, values, strict=False):
+        row[:] = vector
+    new.random.bit_generator.state = head[0]["random"]
+    return Lanczos(**{**head[0], "basis": new.basis, "random": new.random}), head[1], head[2]
+
+
 def lanczos(
     multiply: Product,
     locked: Array,
@@ -129,20 +145,24 @@ def lanczos(
     capacity: int,
     random: np.random.Generator,
     noise: float = 0,
+    progress: Checkpoints | None = None,
 ) -> Eigen:
     """The `count` leading pairs that are orthogonal to the `locked` vectors. Eigenvalues up to `noise` count as zero.
 
     It ends when every residual is within `tol` times the last value.
     """
     width = block_width(len(locked) + count)
-    state, residual = start(locked, width, capacity, random), math.inf
-    for _ in range(_MOST_STEPS):
+    state, kept = start(locked, width, capacity, random), (progress or Checkpoints()).of(locked, count, capacity)
+    state, first, residual = _restored(kept, state)
+    for number in range(first, _MOST_STEPS):
         state = step(state, multiply(state.basis[state.locked + state.done :][: state.waiting], residual), count)
         if state.done >= count:
             floor = max(PRECISION * state.values[0], noise, np.finfo(float).tiny)
             residual = state.residuals[:count].max() / max(state.values[count - 1], floor / tol)
             if residual <= tol:
                 break
+        if kept.is_due(state.basis[: state.locked + state.done + state.waiting].nbytes):
+            kept.write(_saved(state, number + 1, residual))
     values = state.values[:count]
     found = Eigen(values, state.rotation[:, :count].T @ state.basis[state.locked :][: state.done], residual)
     is_whole = not state.waiting
@@ -155,7 +175,9 @@ def lanczos(
     if is_whole or count <= width or not repeats.any():
         return found._replace(shortfall=0)
     sure = int(np.flatnonzero(repeats)[0]) + width
-    more = lanczos(multiply, np.vstack([locked, found.vectors[:sure]]), count - sure, tol, capacity, random, noise)
+    more = lanczos(
+        multiply, np.vstack([locked, found.vectors[:sure]]), count - sure, tol, capacity, random, noise, progress
+    )
     values = np.concatenate([values[:sure], more.values])
     order = np.argsort(-values, kind="stable")
     return Eigen(values[order], np.vstack([found.vectors[:sure], more.vectors])[order], more.shortfall)

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from tensor_engine.algorithms.checkpoints import Checkpoints
 from tensor_engine.algorithms.lanes import aligned_zeros, lanes_of, padded, padded_width
 from tensor_engine.algorithms.passes import Batch, Passes, exact_floats
 from tensor_engine.kernels import LazyModule
@@ -82,8 +83,11 @@ class Gram:
         self._size = space.shape[-1]
         self._passes = Passes(job, scan, partial(_decode, space), self._size, keeps=keeps)
 
-    def matrix(self) -> Array:
-        gram = self._passes.total("multiply", _gram, self._size)
+    def matrix(self, kept: Checkpoints | None = None) -> Array:
+        if kept:
+            gram = self._passes.kept_total("multiply", _gram, self._size, self._size**2, kept)
+        else:
+            gram = self._passes.total("multiply", _gram, self._size)
         for row in range(1, self._size):
             gram[row, :row] = gram[:row, row]
         return gram

@@ -1,14 +1,17 @@
 """Reading a computed tensor again and again, as an iteration does."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
 from typing import Any, TypeAlias
+from uuid import uuid4
 
 import numpy as np
 
+from tensor_engine.algorithms.checkpoints import Checkpoints
 from tensor_engine.errors import BudgetError
 from tensor_engine.execute import open_entries_of
 from tensor_engine.model import Array, Block
@@ -21,6 +24,7 @@ Batch: TypeAlias = tuple[Array, ...]
 Decoder: TypeAlias = Callable[[Task, Iterator[Block]], Iterator[Batch]]
 
 TOO_SMALL = "The values are so small that their squares vanish. Multiply the tensor by a large number first."
+Summand: TypeAlias = Callable[[Any, Iterator[Batch]], Array]
 
 _LONGEST_PIECE = 2**22
 _LONGEST_TASK = 2**26
@@ -111,17 +115,38 @@ class Passes:
         tasks = min(len(pieces), job.parallel * -(-scan.count // (job.parallel * _LONGEST_TASK)))
         self._tasks = [pieces[first::tasks] for first in range(tasks)] or [[]]
 
-    def total(self, phase: str, function: Callable[[Any, Iterator[Batch]], Array], operand: Any = None) -> Array:
-        """The sum over tasks of ``function(operand, batches)``. Each process gets the operand once."""
+    def _sums(
+        self, phase: str, function: Summand, operand: Any, tasks: Sequence[Sequence[_Piece]], total: Array | None = None
+    ) -> Iterator[Array]:
+        """The total after each task."""
         job, keeps, self._keeps = self._job, self._keeps, False
 
         def weigh(pieces: Iterable[_Piece]) -> int:
             return sum(map(attrgetter("partition.count"), pieces))
 
-        total = None
-        with closing(job.new_scratch()) as scratch, np.errstate(all="ignore"):
+        with closing(job.new_scratch()) as scratch:
             run = partial(_run, function, job.share(operand, scratch), self._decode, keeps)
-            for part in job.map(phase, run, self._tasks, total=sum(map(weigh, self._tasks)), weigh=weigh, paced=True):
-                total = part.pop() if total is None else np.add(total, part.pop(), out=total)
+            for part in job.map(phase, run, tasks, total=sum(map(weigh, tasks)), weigh=weigh, paced=True):
+                with np.errstate(all="ignore"):
+                    total = part.pop() if total is None else np.add(total, part.pop(), out=total)
+                yield total
+
+    def total(self, phase: str, function: Summand, operand: Any = None) -> Array:
+        """The sum over tasks of ``function(operand, batches)``. Each process gets the operand once."""
+        return deque(self._sums(phase, function, operand, self._tasks), 1)[0]
+
+    def kept_total(self, phase: str, function: Summand, operand: Any, cells: int, kept: Checkpoints) -> Array:
+        """As `total`, for one long pass whose sum has so many cells. Tasks are shorter, so that a kill loses less."""
+        job, pieces = self._job, [piece for own in self._tasks for piece in own]
+        rounds = min(_PIECES, sum(piece.partition.count for piece in pieces) // (job.parallel * cells))
+        count = max(len(self._tasks), min(len(pieces), rounds * job.parallel))
+        tasks = [pieces[first::count] for first in range(count)]
+        kept = kept.of(
+            phase, job.fingerprints.or_none([[piece.partition for piece in own] for own in tasks]) or uuid4().hex
+        )
+        done, total = next(kept.read(), (0, None))
+        for number, total in enumerate(self._sums(phase, function, operand, tasks[done:], total), done + 1):  # noqa: B020
+            if kept.is_due(total.nbytes):
+                kept.write([(number, total)])
         assert total is not None
         return total

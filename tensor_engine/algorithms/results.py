@@ -12,6 +12,7 @@ import numpy as np
 
 from tensor_engine.errors import import_extra
 from tensor_engine.plan import Empty
+from tensor_engine.runtime import Engine, kept_output
 from tensor_engine.storage import File, whole_folder
 from tensor_engine.tensor import SparseTensor
 
@@ -54,22 +55,24 @@ def outline(t: SparseTensor) -> SparseTensor:
 
 
 @contextmanager
-def new_folder(path: Any) -> Iterator[str]:
+def new_folder(path: Any, engine: Engine) -> Iterator[str]:
     """A folder to fill, which takes the place of a new or empty one if the block ends without an error."""
     file = File(os.fsdecode(path))
-    if file.path and os.path.exists(file.path) and (not os.path.isdir(file.path) or os.listdir(file.path)):
-        raise FileExistsError(f"{file} already exists. Give out= a new or empty folder.")
-    with whole_folder(file, False, lambda _: False) as folder:
-        yield folder
+    with kept_output(engine, path, None, False) as output:
+        is_taken = file.path and os.path.exists(file.path) and (not os.path.isdir(file.path) or os.listdir(file.path))
+        if is_taken and not output.overwrite:
+            raise FileExistsError(f"{file} already exists. Give out= a new or empty folder.")
+        with whole_folder(file, output.overwrite, lambda _: True) as folder:
+            yield folder
 
 
 @contextmanager
-def new_output(out: Any, shape: tuple[int, int], dtype: np.dtype[Any]) -> Iterator[SimpleNamespace]:
+def new_output(out: Any, shape: tuple[int, int], dtype: np.dtype[Any], engine: Engine) -> Iterator[SimpleNamespace]:
     """Its `array` is to be filled: the caller's, a new one in memory, or for a path a new zarr array."""
     if isinstance(out, str | os.PathLike):
         import zarr
 
-        with new_folder(out) as folder:
+        with new_folder(out, engine) as folder:
             chunks = max(1, min(shape[0], 2**18 // (shape[1] * dtype.itemsize))), shape[1]
             yield (found := SimpleNamespace(array=zarr.create_array(folder, shape=shape, chunks=chunks, dtype=dtype)))
         found.array = zarr.open_array(File(os.fsdecode(out)).path)

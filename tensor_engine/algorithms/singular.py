@@ -1,10 +1,12 @@
 """The singular values of a tall matrix, and its vectors on the short side."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from tensor_engine.algorithms import eigen
+from tensor_engine.algorithms.checkpoints import Checkpoints, checkpoints
 from tensor_engine.algorithms.gram import ENTRY_BYTES, Gram, matrix_bytes
 from tensor_engine.algorithms.passes import reserve, scan_of
 from tensor_engine.errors import BudgetError
@@ -77,28 +79,55 @@ def _reserve_gram(job: Job, size: int, count: int) -> tuple[MinMemory, Lease | N
 
 
 def _by_gram(
-    node: Node, count: int, centring: Centring, tol: float, random: np.random.Generator, engine: Engine
+    node: Node,
+    count: int,
+    centring: Centring,
+    tol: float,
+    random: np.random.Generator,
+    engine: Engine,
+    kept: Checkpoints,
 ) -> eigen.Eigen | None:
     with Job(engine) as job:
         if not (room := _reserve_gram(job, node.shape[1], count)):
             return None
-        gram = Gram(job, scan_of(job, node, room[0]), node.space, keeps=False).matrix()
+        gram = Gram(job, scan_of(job, node, room[0]), node.space, keeps=False).matrix(kept)
         centring.apply_to(gram, node.shape[0])
         return eigen.dense_eigen(gram, count, random, min(tol, 1e-10))
 
 
 def leading_pairs(
-    node: Node, count: int, centring: Centring, tol: float, random: np.random.Generator, engine: Engine
+    node: Node, count: int, centring: Centring, tol: float, seed: Any, engine: Engine
 ) -> tuple[Array, Array]:
-    """The squares of the `count` greatest singular values, and their right vectors as rows.
+    """The squares of the `count` greatest singular values, and their right vectors as rows."""
+    random = np.random.default_rng(seed)
+    with checkpoints(engine, node, None if seed is None else random, count, centring, tol) as kept:
+        if (found := next(kept.read(), None)) is None:
+            found = _solve(node, count, centring, tol, random, engine, kept), random.bit_generator.state
+            kept.write([found])
+    (values, vectors, shortfall), random.bit_generator.state = found
+    if shortfall > tol:
+        warn(
+            f"The singular vectors have not converged: the relative residual is {shortfall:.1e}, and tol is "
+            f"{tol:.1e}. A larger budget holds more vectors at once, and converges sooner."
+        )
+    return values, vectors
 
-    Squaring hides values far below the first. Those are sought again, with the vectors above them left out.
-    """
+
+def _solve(
+    node: Node,
+    count: int,
+    centring: Centring,
+    tol: float,
+    random: np.random.Generator,
+    engine: Engine,
+    progress: Checkpoints,
+) -> tuple[Array, Array, float]:
+    """Squaring hides values far below the first. Those are sought again, with the vectors above them left out."""
     rows, size = node.shape
-    values, vectors, leak = np.empty(0), np.empty((0, size)), 0.0
+    values, vectors, leak, shortfall = np.empty(0), np.empty((0, size)), 0.0, 0.0
 
     def take(found: eigen.Eigen, noise: float) -> None:
-        nonlocal values, vectors, leak
+        nonlocal values, vectors, leak, shortfall
         first, kept = found.values[0], np.ones(len(found.values), bool)
         if first > noise and found.values[-1] < _RESOLVED * first:
             kept = found.values > _EXACT * first
@@ -106,16 +135,12 @@ def leading_pairs(
             leak += max(10 * eigen.PRECISION, tol * _RESOLVED) ** 2 * first * (first / found.values[kept][-1])
         values = np.append(values, np.where(found.values > noise, found.values, 0)[kept])
         vectors = np.vstack([vectors, found.vectors[kept]])
-        if found.shortfall > tol:
-            warn(
-                f"The singular vectors have not converged: the relative residual is {found.shortfall:.1e}, and tol is "
-                f"{tol:.1e}. A larger budget holds more vectors at once, and converges sooner."
-            )
+        shortfall = max(shortfall, found.shortfall)
 
-    if found := _by_gram(node, count, centring, tol, random, engine):
+    if found := _by_gram(node, count, centring, tol, random, engine, progress):
         take(found, 0)
     if len(values) == count:
-        return values, vectors
+        return values, vectors, shortfall
     del found
     with Job(engine) as job:
         capacity, need, _lease = _reserve_krylov(job, size, count)
@@ -132,6 +157,6 @@ def leading_pairs(
         while len(values) < count:
             probe = random.standard_normal((1, size)) / size**0.5
             noise = leak + centring.noise(probe - probe @ vectors.T @ vectors, rows)
-            take(eigen.lanczos(multiply, vectors, count - len(values), tol, capacity, random, noise), noise)
+            take(eigen.lanczos(multiply, vectors, count - len(values), tol, capacity, random, noise, progress), noise)
     order = np.argsort(-values, kind="stable")
-    return values[order], vectors[order]
+    return values[order], vectors[order], shortfall

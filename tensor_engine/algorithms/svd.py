@@ -67,8 +67,7 @@ def _from_wide(tall: SparseTensor, values: Array, left: Array, right: Array, dty
 def svd(t: SparseTensor, k: int, seed: Any, tol: float, out: Any) -> tuple[Any, Array, Array]:
     dtype, is_tall = _result_type(t), t.shape[0] >= t.shape[1]
     check_budget(t.shape, k, t._engine)
-    random = np.random.default_rng(seed)
-    with new_output(out, (len(t), k), dtype) as u:
+    with new_output(out, (len(t), k), dtype, t._engine) as u:
         tall = (t if is_tall else t.T).persist()
         unit = float(abs(tall.astype(np.float64)).max()) if t.dtype.kind == "f" else 1
         if not np.isfinite(unit):
@@ -77,7 +76,7 @@ def svd(t: SparseTensor, k: int, seed: Any, tol: float, out: Any) -> tuple[Any, 
             tall = (tall.astype(np.float64) / unit).persist()
         else:
             unit = 1
-        squares, vectors = leading_pairs(tall._node, k, Centring(), tol, random, t._engine)
+        squares, vectors = leading_pairs(tall._node, k, Centring(), tol, seed, t._engine)
         values = np.sqrt(squares)
         if is_tall:
             vt = (vectors * _signs(vectors)[:, None]).astype(dtype)
@@ -135,7 +134,7 @@ class PCA(Result):
             raise ValueError(f"Give a real matrix with {len(self.mean):,} columns; got {other.dtype} {other.shape}.")
         labels.merged([self._outline._axes[1], other._axes[1]], other._engine.memory)
         (mean, scale), shifted = self._exact, _with_zero_fill(other)
-        with new_output(out, (len(other), len(self.components)), _result_type(other)) as scores:
+        with new_output(out, (len(other), len(self.components)), _result_type(other), other._engine) as scores:
             shift = np.full(len(mean), float(other.fill_value))
             _Standardising(mean, scale, shift).scores(shifted, self.components, scores.array)
         return scores.array
@@ -157,8 +156,8 @@ def pca(t: SparseTensor, k: int, scales: bool, seed: Any, tol: float, out: Any) 
     if rows < 2:
         raise ValueError("The matrix has one row, and so no variance. Give one with a row for each sample.")
     check_budget(t.shape, k, t._engine)
-    random, matrix = np.random.default_rng(seed), _with_zero_fill(t)
-    with new_output(out, (rows, k), dtype) as scores:
+    matrix = _with_zero_fill(t)
+    with new_output(out, (rows, k), dtype, t._engine) as scores:
         wide = matrix.astype(np.float64)
         matrix, *moments = persist(matrix, wide.mean(axis=0), wide.var(axis=0))
         mean, variance = (each.todense() for each in moments)
@@ -173,13 +172,13 @@ def pca(t: SparseTensor, k: int, scales: bool, seed: Any, tol: float, out: Any) 
             matrix = matrix.map_stored(_shifted, shift, variance > 0)
         if is_tall:
             matrix, centring = matrix.persist(), Centring(mean - shift, 1 / scale)
-            squares, vectors = leading_pairs(matrix._node, k, centring, tol, random, t._engine)
+            squares, vectors = leading_pairs(matrix._node, k, centring, tol, seed, t._engine)
             components = vectors * _signs(vectors)[:, None]
             _Standardising(mean, scale, shift).scores(matrix, components, scores.array)
         else:
             tall = (matrix.map_stored(np.divide, scale) if scales else matrix).T.persist()
             centring = Centring(of_rows=True)
-            squares, vectors = leading_pairs(tall._node, min(k, rows - 1), centring, tol, random, t._engine)
+            squares, vectors = leading_pairs(tall._node, min(k, rows - 1), centring, tol, seed, t._engine)
             squares, vectors = np.pad(squares, (0, k - len(squares))), np.pad(vectors, [(0, k - len(vectors)), (0, 0)])
             components = _from_wide(tall, np.sqrt(squares), vectors, centring.inner(vectors), dtype)
             scores.array[:] = (vectors.T * np.sqrt(squares)).astype(scores.array.dtype)

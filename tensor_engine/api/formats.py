@@ -15,9 +15,10 @@ from tensor_engine.formats.entries import FileCoordinateError, Request
 from tensor_engine.ingest import TableIntake
 from tensor_engine.labels import distinct, unnamed
 from tensor_engine.model import KeySpace, checked_shape, differs
-from tensor_engine.runtime import Engine, ScratchDir, resolve_engine
+from tensor_engine.plan import lasting_fingerprint
+from tensor_engine.runtime import Engine, Fingerprints, ScratchDir, kept_output, resolve_engine
 from tensor_engine.storage import Location, StorageOptions, as_file, open_storage
-from tensor_engine.store import Store
+from tensor_engine.store import Store, labels_fingerprint
 from tensor_engine.tensor import BuildOptions, Destination, SparseTensor, destination
 
 
@@ -199,4 +200,10 @@ def write(
     format = reading.checked_format(format, reading.FORMATS)
     if not labels:
         tensor = tensor._like(tensor._node, unnamed(tensor.ndim))
-    writing.write_to(tensor, path, storage_options, format, overwrite, engine, carry)
+    fingerprint = None
+    if engine._journal and carry is None:
+        found = lasting_fingerprint(Fingerprints(), [tensor._node], format, labels_fingerprint(tensor._axes))
+        fingerprint = found if isinstance(found, str) else None
+    with kept_output(engine, path, storage_options, overwrite, fingerprint) as output:
+        if not output.is_written:
+            writing.write_to(tensor, path, storage_options, format, output.overwrite, engine, carry)

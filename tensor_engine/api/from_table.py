@@ -198,7 +198,9 @@ def from_table(
             partitions, count = given.prepare(job)
             axes = [_axis(f, labels.get(f.name), bins.get(f.name), unknown, partitions, job.budget) for f in fields]
             lease = job.hold(sum(axis.nbytes for axis in axes), Lifetime.JOB)
-            rows = CodedRows(job, area, partitions, count, axes, list(columns), bool(skipna))
+            with job.resuming(given, axes, list(columns), bool(skipna)):
+                own = job.new_scratch() if job.is_keeping else area
+                rows = CodedRows(job, own, partitions, count, axes, list(columns), bool(skipna))
             del partitions, axes, lease
         made = _built(rows, outputs)
     return made if isinstance(values, Mapping | list | tuple) else made[None]

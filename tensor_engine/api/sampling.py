@@ -27,10 +27,11 @@ class _SampledRows(Rows):
         self._sampling, self.schema = sampling, sampling.schema
 
     def explanation(self, engine: Engine) -> str:
-        return self._sampling.explanation(connect(engine))
+        return self._sampling.explanation(connect(engine), bool(engine._journal))
 
     def partitions(self, job: Job, as_given: bool) -> Any:
-        return self._sampling.partitions(job)
+        with job.resuming(self._sampling):
+            return self._sampling.partitions(job)
 
 
 def _names(given: Any) -> list[str]:

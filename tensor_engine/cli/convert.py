@@ -15,6 +15,7 @@ from tensor_engine.api.files import suffix_of
 from tensor_engine.cli import options
 from tensor_engine.errors import import_extra
 from tensor_engine.labels import JOINS, unnamed
+from tensor_engine.runtime import is_unfinished_output
 from tensor_engine.storage import File, as_file, open_storage, whole_file
 from tensor_engine.store import Store
 from tensor_engine.tensor import BuildOptions, Destination
@@ -202,7 +203,7 @@ def convert(
     file = as_file(output)
     to = to or _output_format(file)
     place = Destination(engine, Store(open_storage(output)), overwrite) if to == _STORED else None
-    if not place and not overwrite and file.is_file():  # before the input is read
+    if not (place or overwrite or is_unfinished_output(engine, file)) and file.is_file():  # before the input is read
         raise FileExistsError(f"{file} already exists. Choose another name, or give --overwrite.")
     table = {name: settings.pop(name) for name in ("dims", "bins", "skipna")}
     axis, join, keys, carry = map(settings.pop, ("axis", "join", "keys", "carry"))

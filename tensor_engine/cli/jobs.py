@@ -15,6 +15,7 @@ import tensor_engine as te
 from tensor_engine.api import replacing
 from tensor_engine.cli import options
 from tensor_engine.formats import results
+from tensor_engine.runtime import kept_output
 from tensor_engine.storage import as_file, whole_file, whole_folder
 
 
@@ -24,6 +25,11 @@ def _arrays(item: Any) -> list[Any]:
 
 
 def _write(stream: te.Stream, output: str, overwrite: bool, group: bool, engine: te.Engine) -> None:
+    with kept_output(engine, None if output == "-" else output, None, overwrite) as kept:
+        _write_as_named(stream, output, kept.overwrite, group, engine)
+
+
+def _write_as_named(stream: te.Stream, output: str, overwrite: bool, group: bool, engine: te.Engine) -> None:
     form = stream._form
     suffix = ".csv" if output == "-" else os.path.splitext(output.rstrip("/"))[1].lower()
     single = "values" if suffix == ".zarr" else "value"

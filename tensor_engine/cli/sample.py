@@ -13,6 +13,7 @@ import click
 import tensor_engine as te
 from tensor_engine.api import replacing
 from tensor_engine.cli import options
+from tensor_engine.runtime import kept_output
 from tensor_engine.storage import as_file, whole_file
 
 
@@ -56,7 +57,11 @@ def _write(table: te.TableStream, output: str, overwrite: bool) -> None:
     if not is_csv:
         table.to_parquet(output, overwrite=overwrite)
         return
-    with table, nullcontext(sys.stdout.buffer) if output == "-" else whole_file(as_file(output), overwrite) as file:
+    with (
+        table,
+        kept_output(table._engine, None if output == "-" else output, None, overwrite) as kept,
+        nullcontext(sys.stdout.buffer) if output == "-" else whole_file(as_file(output), kept.overwrite) as file,
+    ):
         result_tables.write_table_csv(file, table.schema, table)
 
 

@@ -26,14 +26,18 @@ def _ascending(task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
 
 def kept_as_given(job: Job, intake: Intake, fill: np.generic) -> Materialized | None:
     """None, and usually at once, if keys are out of order or repeat. The input can be read again."""
-    schema, area = Schema.of(intake.space, Field(fill.dtype)), job.new_scratch()
+    schema = Schema.of(intake.space, Field(fill.dtype))
     partitions = (each.then(_ascending) for each in intake.partitions(job, schema, part_length(job, intake.count or 0)))
     try:
-        lists = write_partitions(job, "read", partitions, schema, Target(Lifetime.TENSOR, area), intake.count)
-        parts = [part for entries in lists for part in entries.parts]
+        with job.resuming(intake, "as given"):
+            target = Target(Lifetime.TENSOR, area := job.new_scratch())
+            lists = write_partitions(job, "read", partitions, schema, target, intake.count)
+            parts = [part for entries in lists for part in entries.parts]
     except _UnsortedError:
         return None
     if any(before.last >= after.first for before, after in itertools.pairwise(parts)):
         return None
     job.hand_over(area)
-    return Materialized(intake.space, fill, BlockList(schema, parts), area, job.engine)
+    kept = Materialized(intake.space, fill, BlockList(schema, parts), area, job.engine)
+    kept.origin = job.origin
+    return kept

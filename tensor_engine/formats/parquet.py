@@ -259,9 +259,9 @@ def _shape(table: ParquetTable, bases: Sequence[int], engine: Engine, label: str
 
     Column statistics would save this pass, but pyarrow ends the process if it is asked for damaged ones.
     """
-    with Job(engine, table.need) as job:
+    with Job(engine, table.need) as job, job.resuming(table):
         scan, partitions = partial(_largest_indices, table.ndim), table.partitions(2**22, with_values=False)
-        greatest = list(job.map("measure", scan, partitions, total=table.count, weigh=lambda each: each.count))
+        greatest = job.kept_map("measure", scan, partitions, total=table.count, weigh=lambda each: each.count)
     needed = [
         min(max((each[axis] - base + 1 for each in greatest), default=0), MAX_AXIS_SIZE)
         for axis, base in enumerate(bases)
@@ -297,10 +297,18 @@ def _rows(names: Sequence[str], coords: Array, values: Array) -> Any:
     return pa.table([np.ascontiguousarray(column) for column in (*coords.T, *parts)], list(names))
 
 
+def _batch(schema: Any, arrays: Sequence[Array]) -> Any:
+    return pa.RecordBatch.from_arrays([each.chunk(0) for each in _rows(schema.names, *arrays).columns], schema=schema)
+
+
 def write(file: File, overwrite: bool, tensor: SparseTensor, engine: Engine) -> None:
     names = column_names(tensor.ndim, tensor.dtype)
     schema = _rows(names, np.empty((0, tensor.ndim), np.int64), np.empty(0, tensor.dtype)).schema
     schema = schema.with_metadata({_SIZES: json.dumps(dict(zip(names, tensor.shape, strict=False)))})
+    if engine._journal:  # A table stream can go on with a file that was begun.
+        table = tensor.blocks(engine=engine)._table(partial(_batch, schema))
+        table._write_parquet(file.location, overwrite, file.options, engine.memory // 4)
+        return
     length = max(1, min(GROUP_ROWS, engine.memory // 32 // (8 * tensor.ndim + 16)))
     with tensor.blocks(engine=engine) as blocks:
         groups = exact_batches((Block(*arrays) for arrays in blocks), length)

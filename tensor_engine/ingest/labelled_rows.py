@@ -20,7 +20,7 @@ from tensor_engine.labels.dictionary import KEY_BYTES, Dictionary, keys_of
 from tensor_engine.labels.numbering import DICTIONARY_SHARE, Positions, Run, numbered
 from tensor_engine.labels.table_axes import TableAxis, plain_values
 from tensor_engine.model import Array, Block, Field, KeySpace, Schema, batches
-from tensor_engine.runtime import Job, Lifetime, Partition, ScratchDir, Task, grouped, partition_size
+from tensor_engine.runtime import Job, Lifetime, Partition, ScratchDir, Task, grouped, partition_size, sure
 from tensor_engine.store import BlockList, Blocks, Target, write_list
 from tensor_engine.tables.arrow import compute as pc
 from tensor_engine.tables.inputs import Partitions, RowPartition, Wanted
@@ -219,7 +219,7 @@ class CodedRows:
         values: Sequence[Value],
         skipna: bool,
     ) -> None:
-        self._values, self._skipna = values, skipna
+        self._values, self._skipna, self._origin = values, skipna, job.origin
         is_small = count * (4 * len(axes) + 9 * len(values)) < job.room(Lifetime.JOB) // 2
         coding = _Coding(job.share(axes), values, skipna, Target(Lifetime.JOB if is_small else None, area), area)
 
@@ -229,7 +229,9 @@ class CodedRows:
                 yield replace(partition, start=start)
                 start += partition.count
 
-        found = job.map("code the labels", coding, started(), total=count, weigh=lambda partition: partition.count)
+        found = job.map(
+            "code the labels", coding, started(), total=count, weigh=lambda partition: partition.count, keep=True
+        )
         self.segments = list(itertools.chain.from_iterable(found))
         self.axes: list[Axis] = []
         self.positions: list[tuple[list[Positions], Array | None] | None] = []
@@ -245,6 +247,9 @@ class CodedRows:
         self.segments = [segment._replace(runs=[]) for segment in self.segments]
         self.space = KeySpace(axis.labels.length for axis in self.axes if axis.labels)
         self.count = sum(segment.rows.count for segment in self.segments)
+
+    def identity(self) -> str:
+        return sure(self._origin)
 
     def has_gaps(self, number: int | None) -> bool:
         return number is not None and any(segment.has_gaps[number] for segment in self.segments)

@@ -14,6 +14,7 @@ import numpy as np
 from tensor_engine.kernels import Array
 from tensor_engine.labels.columns import Column, as_index, common_column, conformed, joined, missing
 from tensor_engine.labels.libraries import pa, pc
+from tensor_engine.runtime import attributes
 
 #: An Arrow array for each column.
 Arrays: TypeAlias = list[Any]
@@ -35,6 +36,10 @@ class LabelTable(ABC):
     length: int
     #: Equal only for the same rows.
     token: str
+
+    def identity(self) -> Any:
+        """The token holds only within a process."""
+        return attributes(self, "token")
 
     @property
     @abstractmethod

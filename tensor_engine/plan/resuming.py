@@ -12,12 +12,12 @@ from tensor_engine.runtime import Fingerprints, Unsure
 _BRIEF_SHARE = 128  # of the tasks' memory. Less is computed again sooner than it is kept.
 
 
-def lasting_fingerprint(fingerprints: Fingerprints, roots: Sequence[Any]) -> str | Unsure:
-    """That of nodes or operators, by all that they are made from, or why they have none."""
+def lasting_fingerprint(fingerprints: Fingerprints, roots: Sequence[Any], *more: Any) -> str | Unsure:
+    """That of nodes or operators, by all that they are made from, and of `more`. Or else why there is none."""
     try:
         for each in walk(roots):  # from the leaves up, as a plan may be deeper than Python's stack
             fingerprints(each)
-        return fingerprints(list(roots))
+        return fingerprints(list(roots), *more)
     except Unsure as error:
         return Unsure(*error.args)
 

@@ -3,12 +3,13 @@
 from tensor_engine.runtime.budget import Lease, Lifetime, MinMemory, format_size
 from tensor_engine.runtime.collections import Chunk, Collection, computed, portable_shuffles
 from tensor_engine.runtime.engine import Engine, resolve_engine
-from tensor_engine.runtime.functions import Unsure
+from tensor_engine.runtime.functions import Unsure, sure
 from tensor_engine.runtime.identity import Fingerprints, attributes, digest
 from tensor_engine.runtime.job import LEAST_PARTITION, Job, partition_size
 from tensor_engine.runtime.journal import Journal, Work
+from tensor_engine.runtime.outputs import is_unfinished_output, kept_output
 from tensor_engine.runtime.partition import Partition, grouped
-from tensor_engine.runtime.records import Records
+from tensor_engine.runtime.records import Records, stretch_digest
 from tensor_engine.runtime.schedulers import Scheduler, connect
 from tensor_engine.runtime.scratch import ScratchDir
 from tensor_engine.runtime.scratch_file import ScratchFile
@@ -40,7 +41,11 @@ __all__ = [
     "digest",
     "format_size",
     "grouped",
+    "is_unfinished_output",
+    "kept_output",
     "partition_size",
     "portable_shuffles",
     "resolve_engine",
+    "stretch_digest",
+    "sure",
 ]

@@ -51,6 +51,13 @@ class Unsure(Exception):
     """Something has no sure fingerprint. The message names it."""
 
 
+def sure(origin: str | Unsure | None) -> str:
+    """The fingerprint of the work that gave some data. Raises why there is none."""
+    if not isinstance(origin, str):
+        raise Unsure(str(origin or "data that an engine without resume=True computed"))
+    return origin
+
+
 def is_ours(thing: Any) -> bool:
     """Whether this package defines a class or a function."""
     module = thing.__globals__.get("__name__") if isinstance(thing, FunctionType) else getattr(thing, "__module__", "")

@@ -221,7 +221,9 @@ class Fingerprints:
             return self._arrow(value)
         if library == "polars" and kind.__name__ == "DataFrame":
             return self._arrow(value.to_arrow(compat_level=sys.modules["polars"].CompatLevel.oldest()))
-        if library == "pandas" and kind.__name__ in ("Timedelta", "Timestamp", "RangeIndex"):
+        if library == "pandas" and (
+            kind.__name__ in ("Timedelta", "Timestamp", "RangeIndex") or "offsets" in kind.__module__
+        ):
             return repr(value)
         if library == "pandas" and kind.__name__ == "DataFrame":
             return self._describe([value.index, *value.items()])
@@ -236,10 +238,12 @@ class Fingerprints:
 
         if isinstance(column.dtype, np.dtype) and not column.dtype.hasobject:
             return self._array(column.to_numpy())
+        if column.dtype == "category":
+            return self._describe((column.array.codes, column.array.categories, bool(column.array.ordered)))
         try:
             starts = range(0, len(column), _PIECE_ROWS)
             return [digest(self._arrow(pa.array(column.array[start : start + _PIECE_ROWS]))) for start in starts]
-        except pa.ArrowException:
+        except (pa.ArrowException, OverflowError):
             raise Unsure(f"the column {column.name!r}, which holds Python objects") from None
 
     def _arrow(self, value: Any) -> Any:

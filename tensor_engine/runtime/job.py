@@ -7,7 +7,7 @@ import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
@@ -16,6 +16,7 @@ from tensor_engine.errors import UsageError
 from tensor_engine.runtime import budget, collections, machine, schedulers
 from tensor_engine.runtime.budget import Buffers, Lease, Lifetime, MinMemory
 from tensor_engine.runtime.engine import Engine
+from tensor_engine.runtime.functions import Unsure
 from tensor_engine.runtime.identity import Fingerprints
 from tensor_engine.runtime.journal import is_failure
 from tensor_engine.runtime.progress import Progress
@@ -62,6 +63,7 @@ class Job:
         self.engine, self.scheduler = engine, schedulers.connect(engine)
         self.counts = Counter[str]() if counts is None else counts
         self.budget = self.scheduler.budget
+        self._pinned = 0
         self.require(need or MinMemory())
         self._slot = WorkerSlot(engine._id, self.scheduler.identity, self.budget)
         self._stopped = threading.Event()
@@ -71,6 +73,8 @@ class Job:
             machine.return_freed_memory()
         self._areas: list[ScratchDir] = []
         self.journal = engine._journal
+        #: The fingerprint of what `resuming` was last given, or why that has none.
+        self.origin: str | Unsure | None = None
         self._keeping: tuple[Records, str] | None = None
         self.scratch = self.new_scratch()
         self._progress = Progress(engine._progress)
@@ -92,8 +96,8 @@ class Job:
 
     def _follow_workers(self) -> None:
         """Keep all of a cluster's threads busy, also those that join during the job."""
-        self.parallel = self.scheduler.parallel(self.shares.threads)
-        self._window = self.scheduler.window(self.parallel)
+        parallel = self.scheduler.parallel(self.shares.threads)
+        self.parallel, self._window = self._pinned or parallel, self.scheduler.window(parallel)
 
     @property
     def shares_memory(self) -> bool:
@@ -119,20 +123,31 @@ class Job:
     @contextmanager
     def keeping(self, records: Records | None, fingerprint: str | None) -> Iterator[None]:
         """Meanwhile, tasks that may be kept are put on record as parts of the work with this fingerprint, if any."""
-        before, self._keeping = self._keeping, (records, fingerprint) if records and fingerprint else None
+        before = self._keeping, self._pinned
+        self._keeping = (records, fingerprint) if records and fingerprint else None
+        if records and fingerprint and not self.shares_memory:
+            # Partitions are cut as for the workers that the work began with, unless there are now far more.
+            name, self._pinned = self.fingerprints(fingerprint, "parallel", self.memory), 0
+            self._follow_workers()
+            if self.parallel > 4 * (parallel := records.load(name, 0)):
+                records.save(name, parallel := self.parallel)
+            self._pinned = self.parallel = parallel
         try:
             yield
         finally:
-            self._keeping = before
+            self._keeping, self._pinned = before
 
     @contextmanager
-    def resuming(self, *values: Any) -> Iterator[str | None]:
-        """As `keeping`, in a folder of its own, for the work that `values` decide. Gives its fingerprint, if any."""
-        if not self.journal or not (fingerprint := self.fingerprints.or_none(*values)):
-            yield None
-            return
-        with self.journal.work(fingerprint) as work, self.keeping(work.records, fingerprint):
-            yield fingerprint
+    def resuming(self, *values: Any) -> Iterator[None]:
+        """As `keeping`, in a folder of its own, for the work that `values` decide. It sets `origin`."""
+        with ExitStack() as stack:
+            if self.journal:
+                try:
+                    self.origin = name = self.fingerprints(*values)
+                    stack.enter_context(self.keeping(stack.enter_context(self.journal.work(name)).records, name))
+                except Unsure as error:
+                    self.origin = Unsure(*error.args)
+            yield
 
     @property
     def is_keeping(self) -> bool:

@@ -5,8 +5,8 @@ from tensor_engine.storage.base import PENDING_PREFIX, NoListingError, Storage, 
 from tensor_engine.storage.files import File, as_file
 from tensor_engine.storage.local import LocalStorage
 from tensor_engine.storage.locations import Location, StorageOptions, local_path, open_storage, zarr_store
-from tensor_engine.storage.outputs import whole_file, whole_folder
-from tensor_engine.storage.parts import whole_parts
+from tensor_engine.storage.outputs import watcher, whole_file, whole_folder
+from tensor_engine.storage.parts import check_replaceable, whole_parts
 from tensor_engine.storage.temporary import temporary_folder
 
 __all__ = [
@@ -19,10 +19,12 @@ __all__ = [
     "StorageOptions",
     "Upload",
     "as_file",
+    "check_replaceable",
     "checksum",
     "local_path",
     "open_storage",
     "temporary_folder",
+    "watcher",
     "whole_file",
     "whole_folder",
     "whole_parts",

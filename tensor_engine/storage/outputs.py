@@ -8,7 +8,8 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import BinaryIO
+from contextvars import ContextVar
+from typing import BinaryIO, Protocol
 
 from tensor_engine.errors import ExistsError
 from tensor_engine.storage.files import File
@@ -16,6 +17,17 @@ from tensor_engine.storage.local import LocalStorage, explain_full_disk
 from tensor_engine.storage.temporary import temporary_folder
 
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO  # the permissions of all but the owner
+
+
+class Watcher(Protocol):
+    """It is told of a local output's hidden path before anything is there, and again before that takes its name."""
+
+    def starting(self, partial: str) -> None: ...
+
+    def publishing(self, partial: str) -> None: ...
+
+
+watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 
 
 def taken(file: File) -> ExistsError:
@@ -26,7 +38,10 @@ def beside(path: str) -> str:
     folder, name = os.path.split(path)
     if not os.path.isdir(folder):
         raise FileNotFoundError(errno.ENOENT, "No such folder for the output", folder)
-    return os.path.join(folder, f".{name[:50]}.{uuid.uuid4().hex}.partial")  # at most 255 bytes, in any script
+    partial = os.path.join(folder, f".{name[:50]}.{uuid.uuid4().hex}.partial")  # at most 255 bytes, in any script
+    if watching := watcher.get():
+        watching.starting(partial)
+    return partial
 
 
 def keep_permissions(path: str, partial: str) -> None:
@@ -36,8 +51,11 @@ def keep_permissions(path: str, partial: str) -> None:
 
 
 def sync_path(path: str) -> None:
+    """For an output that is about to be published."""
     storage, name = LocalStorage(os.path.dirname(path)), os.path.basename(path)
     storage.sync(storage.walk(name) if os.path.isdir(path) else [name])
+    if watching := watcher.get():
+        watching.publishing(path)
 
 
 @contextmanager

@@ -85,6 +85,13 @@ def _rename(folder: str, path: str) -> None:
         shutil.rmtree(old, ignore_errors=True)
 
 
+def check_replaceable(file: File, suffix: str, overwrite: bool) -> None:
+    """Raise what `whole_parts` would at its start."""
+    _replaced(file, suffix, overwrite)
+    if file.path:
+        beside(os.path.realpath(file.path))
+
+
 @contextmanager
 def whole_parts(file: File, suffix: str, overwrite: bool) -> Iterator[Iterator[str]]:
     """Local paths to write, as many as are needed. If the block ends without an error, they become `file`.

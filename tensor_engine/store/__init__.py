@@ -8,7 +8,7 @@ from tensor_engine.store.blocks.survey import surveyed
 from tensor_engine.store.blocks.window import Window
 from tensor_engine.store.blocks.writer import Target, deliver, write_list, write_partitions
 from tensor_engine.store.data import LONGEST_SCAN, Materialized, TensorData, count_entries, reading_need
-from tensor_engine.store.kept import is_from_unfinished_run, kept_save
+from tensor_engine.store.kept import is_from_unfinished_run, kept_save, labels_fingerprint
 from tensor_engine.store.snapshot import Snapshot
 from tensor_engine.store.versions import Store
 from tensor_engine.store.writing import part_length, publish, relabel
@@ -39,6 +39,7 @@ __all__ = [
     "is_from_unfinished_run",
     "kept_save",
     "key_ranges",
+    "labels_fingerprint",
     "part_length",
     "publish",
     "reading_need",

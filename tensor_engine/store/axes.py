@@ -39,6 +39,9 @@ class StoredTable(LabelTable):
         self._store, self._version, self.entry, self.length, self.token = store, version, entry, length, entry["name"]
         self.fetch = partial(_fetch, store, version)
 
+    def identity(self) -> Any:
+        return self.entry, self.length
+
     @cached_property
     def document(self) -> dict[str, Any]:
         with _reading(self._store, self._version):

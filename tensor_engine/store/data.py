@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.model import Field, KeySpace, Schema
-from tensor_engine.runtime import Engine, Job, MinMemory, ScratchDir, Task, Unsure
+from tensor_engine.runtime import Engine, Job, MinMemory, ScratchDir, Task, Unsure, sure
 from tensor_engine.store.blocks.lists import BlockList
 from tensor_engine.store.blocks.parts import MemoryPart
 from tensor_engine.store.blocks.scan import Blocks, Scan
@@ -36,6 +36,9 @@ class TensorData(ABC):
     def __init__(self, space: KeySpace, fill: np.generic) -> None:
         self.space, self.fill, self.dtype = space, fill, fill.dtype
         self.schema = Schema.of(space, Field(self.dtype))
+
+    def identity(self) -> Any:
+        return self.space, self.fill, sure(self.origin)
 
     @abstractmethod
     def scan(self, job: Job) -> Scan: ...
@@ -68,10 +71,8 @@ class Materialized(TensorData):
             self.need = reading_need(self.schema, self._entries.memory // self.schema.entry_bytes)
 
     def identity(self) -> Any:
-        is_in_memory = not self._entries.memory
-        if not (is_in_memory or isinstance(self.origin, str)):
-            raise Unsure(str(self.origin or "a tensor that an engine without resume=True computed"))
-        return self.space, self.fill, self._entries, is_in_memory or self.origin
+        """Entries in memory are known by their content, and others by the work that gave them."""
+        return self.space, self.fill, self._entries, sure(self.origin) if self._entries.memory else None
 
     def scan(self, job: Job) -> Scan:
         if not self._entries.memory:

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any
 
 from tensor_engine.errors import ConflictError, CorruptionError
 from tensor_engine.labels import Axis
-from tensor_engine.runtime import Engine, Job, Work, digest
+from tensor_engine.runtime import Engine, Fingerprints, Job, Work, digest
 from tensor_engine.storage import NoListingError
 from tensor_engine.store.axes import write_axes
 from tensor_engine.store.manifest import Manifest, parts_file
@@ -16,6 +15,12 @@ from tensor_engine.store.versions import Store
 
 _VERSIONS = "versions"
 _LABEL_MEMORY = 2**24  # It decides how labels are cut, so it is the same under any budget.
+
+
+def labels_fingerprint(axes: Sequence[Axis]) -> str:
+    """That of the files which a store would have for them."""
+    fingerprints = Fingerprints()
+    return digest(write_axes(axes, (), lambda _, data: {"name": fingerprints(data), "checksum": 0}, _LABEL_MEMORY))
 
 
 def _committed(work: Work, store: Store) -> Iterator[tuple[str | None, Manifest]]:
@@ -40,11 +45,7 @@ class KeptSave:
     def __init__(self, job: Job, work: Work, store: Store, fingerprint: str | None, axes: Sequence[Axis]) -> None:
         self._job, self._work, self._store, self.fingerprint = job, work, store, fingerprint
         self.records = replace(work.records, store=store.storage)
-
-        def describe(suffix: str, data: bytes) -> dict[str, Any]:
-            return {"name": job.fingerprints(data), "checksum": 0}
-
-        self._whole = fingerprint and digest([fingerprint, write_axes(axes, (), describe, _LABEL_MEMORY)])
+        self._whole = fingerprint and digest([fingerprint, labels_fingerprint(axes)])
 
     def finished(self, must_be_newest: bool) -> Snapshot | None:
         """The version in which an earlier run saved the same tensor, if it is intact."""

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from tensor_engine.runtime import Job, Lifetime, MinMemory, Partition, grouped
+from tensor_engine.runtime import Job, Lifetime, MinMemory, Partition, Unsure, grouped
 from tensor_engine.tables import arrow
 from tensor_engine.tables.kept import KeptBatch, keep
 
@@ -110,6 +110,9 @@ class FedInput(TableInput):
     def __init__(self, schema: Any, read: Callable[[Wanted], Iterable[Any]]) -> None:
         self.schema, self._read = without_views(schema), read
 
+    def identity(self) -> Any:
+        raise Unsure("a stream of rows, which may be others each time")
+
     def is_kept(self, shares_memory: bool) -> bool:
         return True
 
@@ -155,6 +158,9 @@ class FrameInput(FedInput):
     def __init__(self, schema: Any, count: int, slicer: Slicer) -> None:
         super().__init__(schema, partial(sliced, slicer, 0, count))
         self.count, self._slicer = count, slicer
+
+    def identity(self) -> Any:
+        return self.schema, self.count, self._slicer
 
     def is_kept(self, shares_memory: bool) -> bool:
         return not shares_memory

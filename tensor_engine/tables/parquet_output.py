@@ -34,11 +34,18 @@ def _repeats(kind: Any) -> bool:
     return pa.types.is_dictionary(kind) or kind in (pa.string(), pa.large_string())
 
 
+def writer_settings(schema: Any) -> dict[str, Any]:
+    repeating = [field.name for field in schema if _repeats(field.type)]
+    return {"use_dictionary": repeating, "write_page_checksum": True, "memory_pool": arrow.POOL}
+
+
+def groups_per_part(schema: Any, footer_bytes: int) -> int:
+    return max(1, footer_bytes // (max(1, len(schema)) * _FOOTER_BYTES))
+
+
 def write_parquet(file: File, schema: Any, groups: Iterable[Any], footer_bytes: int, overwrite: bool) -> None:
     """Each of `groups` becomes a row group. A part ends when its footer takes `footer_bytes`."""
-    per_part, rest = max(1, footer_bytes // (max(1, len(schema)) * _FOOTER_BYTES)), iter(groups)
-    repeating = [field.name for field in schema if _repeats(field.type)]
-    settings = {"use_dictionary": repeating, "write_page_checksum": True, "memory_pool": arrow.POOL}
+    per_part, rest, settings = groups_per_part(schema, footer_bytes), iter(groups), writer_settings(schema)
     with whole_parts(file, ".parquet", overwrite) as paths:
         ahead = list(itertools.islice(rest, 1))
         for path in paths:

@@ -15,7 +15,7 @@ from tensor_engine.ingest import is_location
 from tensor_engine.labels import Axis
 from tensor_engine.model import Array, checked_cast
 from tensor_engine.plan import Node
-from tensor_engine.runtime import Engine, Job
+from tensor_engine.runtime import Engine, Job, kept_output
 from tensor_engine.storage import StorageOptions, zarr_store
 
 _CHUNK_BYTES = 2**22
@@ -99,7 +99,7 @@ def write_out(
         _coordinates(axes),
     )
     chunks = balanced_chunks(node.shape, min(_CHUNK_BYTES, engine.memory // 64) // node.dtype.itemsize)
-    with new_group(out, options, overwrite) as group:
+    with kept_output(engine, out, options, overwrite) as output, new_group(out, options, output.overwrite) as group:
         if coordinates:
             dataset = import_extra("xarray", "xarray").Dataset(coords=coordinates, attrs=dict(group.attrs))
             dataset.to_zarr(group.store, group=group.path or None, mode="a", consolidated=False)

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from tensor_engine.execute import open_entries_of
 from tensor_engine.ingest import Intake
 from tensor_engine.labels import Axis
 from tensor_engine.model import Aggregator, Array, Block, KeySpace
-from tensor_engine.plan import Distinct, Input, Read, Sink
+from tensor_engine.plan import Distinct, Input, Read, Sink, lasting_fingerprint
 from tensor_engine.runtime import Job, Task
 from tensor_engine.store import Mapped, Scan, TensorData
 from tensor_engine.tensor.build import Destination
@@ -51,8 +52,9 @@ class _Field(TensorData):
 
     nnz = None
 
-    def __init__(self, space: KeySpace, fill: np.generic, records: Scan, number: int) -> None:
+    def __init__(self, space: KeySpace, fill: np.generic, records: Scan, number: int, origin: Any) -> None:
         super().__init__(space, fill)
+        self.origin = f"{origin}-{number}" if isinstance(origin, str) else origin
         self._scan = Mapped(records, partial(_field, str(number)), self.schema)
         self.max_entries, self.token = records.count, uuid.uuid4().hex
 
@@ -70,9 +72,13 @@ def from_one_sort(
     with Job(places[0].engine) as job:
         if len(aggregators) == 1:
             return [places[0].keep(job, Distinct(Input(intake), aggregators[0], fills[0]), axes)]
-        records = open_entries_of(job, Distinct(Input(intake), _SideBySide(aggregators)), Sink.ORDERED)
+        node = Distinct(Input(intake), _SideBySide(aggregators))
+        records, origin = (
+            open_entries_of(job, node, Sink.ORDERED),
+            job.journal and lasting_fingerprint(job.fingerprints, [node]),
+        )
         assert isinstance(records, Scan)
         return [
-            place.keep(job, Read(_Field(intake.space, fill, records, number)), axes)
+            place.keep(job, Read(_Field(intake.space, fill, records, number, origin)), axes)
             for number, (place, fill) in enumerate(zip(places, fills, strict=True))
         ]

@@ -1,15 +1,19 @@
 """The TableStream: a job whose results are rows."""
 
+import itertools
+import uuid
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import partial
 from operator import attrgetter, call
 from typing import Any
 
 from tensor_engine.errors import CorruptionError, UsageError, import_extra
 from tensor_engine.ingest import is_placeholder
-from tensor_engine.runtime import Engine, Job, Lifetime, Partition, ScratchDir, Task
-from tensor_engine.storage import StorageOptions, as_file
+from tensor_engine.runtime import Engine, Fingerprints, Job, Lifetime, Partition, ScratchDir, Task, kept_output
+from tensor_engine.storage import StorageOptions, as_file, check_replaceable
 from tensor_engine.tensor.one_use import USED, OneUse
 
 
@@ -36,18 +40,54 @@ def _keep(lifetime: Lifetime | None, scratch: ScratchDir | None, task: Task, par
     return keep(task, partition.read(task), lifetime, scratch)
 
 
+def _taken(job: Job, kept: list[Any]) -> Iterator[Any]:
+    kept.reverse()
+    while kept:  # Each batch's room is free again as soon as it has been taken.
+        job.check_running()
+        job.counts["entries_out"] += kept[-1].count
+        yield kept[-1].read()
+        kept.pop().delete()
+
+
 def _batches(job: Job, rows: Rows, phase: str, *, paced: bool) -> Generator[Any, None, None]:
     with job:
         job.check_running()
         partitions, total = rows.partitions(job, False)
         keep = partial(_keep, Lifetime.TRANSIT, None)
         for kept in job.map(phase, keep, partitions, total=total, weigh=attrgetter("count"), paced=paced):
-            kept.reverse()
-            while kept:  # Each batch's room is free again as soon as it has been taken.
-                job.check_running()
-                job.counts["entries_out"] += kept[-1].count
-                yield kept[-1].read()
-                kept.pop().delete()
+            yield from _taken(job, kept)
+
+
+def _add_rows(job: Job, rows: Rows, phase: str, written: Any, columns: Sequence[str]) -> None:
+    """Add to a GrowingParquet the partitions that it lacks. A segment has enough of them to fill a row group."""
+    from tensor_engine.tables.parquet_output import GROUP_ROWS, row_groups
+
+    partitions, total = rows.partitions(job, False)
+    waiting: deque[str] = deque()
+    rest = written.unwritten((job.fingerprints.or_none(each) or uuid.uuid4().hex, each) for each in partitions)
+
+    def drawn() -> Iterator[Partition[Task, Any]]:
+        for name, partition in rest:
+            waiting.append(name)
+            yield partition
+
+    keep, memory = partial(_keep, Lifetime.TRANSIT, None), job.engine.memory
+    results = job.map(phase, keep, drawn(), total=total, weigh=attrgetter("count"), paced=True)
+
+    def segment(first: list[Any], names: list[str]) -> Iterator[Any]:
+        nbytes = count = 0
+        for kept in itertools.chain([first], results):
+            names.append(waiting.popleft())
+            for batch in _taken(job, kept):
+                nbytes, count = nbytes + batch.nbytes, count + len(batch)
+                yield batch
+                del batch
+            if nbytes >= memory // 32 or count >= GROUP_ROWS:
+                return
+
+    for first in results:
+        names: list[str] = []
+        written.add(row_groups(_only(columns, segment(first, names)), memory), names)
 
 
 def _only(names: Sequence[str], batches: Iterator[Any]) -> Generator[Any, None, None]:
@@ -129,14 +169,26 @@ class TableStream(OneUse):
         self._write_parquet(path, overwrite, storage_options, self._engine.memory // 16)
 
     def _write_parquet(self, path: Any, overwrite: bool, options: StorageOptions, footer_bytes: int) -> None:
+        from tensor_engine.tables.growing_parquet import GrowingParquet
         from tensor_engine.tables.parquet_output import row_groups, write_parquet
 
-        batches = self._when_asked()
-        try:
-            groups = row_groups(batches, self._engine.memory)
-            write_parquet(as_file(path, options), self.schema, groups, footer_bytes, overwrite)
-        finally:
-            batches.close()
+        journal, file = self._engine._journal, as_file(path, options)
+        fingerprints = Fingerprints()
+        fingerprint = fingerprints.or_none(self._rows, "parquet") if journal else None
+        with kept_output(self._engine, path, options, overwrite, fingerprint) as output:
+            if output.is_written:
+                self._open().close()
+            elif journal and fingerprint:
+                check_replaceable(file, ".parquet", output.overwrite)
+                with self._open() as job, journal.work(fingerprint) as work:
+                    job.fingerprints = fingerprints
+                    written = GrowingParquet(work.records, self.schema, footer_bytes)
+                    _add_rows(job, self._rows, self._phase, written, self.schema.names)
+                    written.publish(file, output.overwrite)
+            else:
+                with closing(self._when_asked()) as batches:
+                    groups = row_groups(batches, self._engine.memory)
+                    write_parquet(file, self.schema, groups, footer_bytes, output.overwrite)
 
     def to_dask(self) -> Any:
         """Run the job, and give a dask DataFrame that reads from scratch space. That stays until the engine closes.

@@ -25,6 +25,7 @@ from tensor_engine.runtime.budget import MinMemory
 from tensor_engine.runtime.job import Job
 from tensor_engine.storage import LocalStorage
 from tests.support import assert_same, files_under, local_client, python_command, random_points
+from tests.tables.weather import observations, weather
 
 SHAPE, COUNT = (700, 900), 600_000
 PHASES = ["sort", "plan", "merge", "write"]
@@ -102,6 +103,44 @@ def test_a_worker_is_killed_in_each_phase(fragile, points, counts, tmp_path, scr
     te.verify(tmp_path / "t")
     assert_same(te.open(tmp_path / "t").todense(), counts)
     assert tensor.nnz == np.count_nonzero(counts)
+
+
+def test_a_worker_is_killed_in_each_kind_of_stage(fragile, tmp_path, scratch, monkeypatch):
+    """The first task of each named phase dies. The plan shows that the stage is of the kind that is meant."""
+    dense = np.random.default_rng(0).poisson(0.5, (600, 500))
+    t, wide = te.asarray(dense, store=tmp_path / "t"), te.asarray(np.tile(dense.T, (1, 6)), store=tmp_path / "wide")
+    best = np.where((-dense).argsort(1, kind="stable").argsort(1) < 5, dense, 0)
+    grid, rows = weather(), observations()
+    expected, fit = te.sample(grid, rows).collect(), te.cp_als(t, 2, seed=0, max_iter=2, tol=0).fit
+    plans = {
+        "accumulate": (t.sum(axis=0), dense.sum(axis=0), "accumulate"),
+        "hold in memory": (t * t[:1], dense * dense[:1], "read"),
+        "panel": (t[:3] @ wide, dense[:3] @ np.tile(dense.T, (1, 6)), "multiply"),
+        "best": (te.topk(t, 5), best, "write"),
+    }
+    phases = ["route", "read", "sample", "iterate:", "code", "number", "write"]
+
+    def dying(name, *phases):
+        (folder := tmp_path / f"died in {name}").mkdir()
+        monkeypatch.undo()
+        wrap_tasks(monkeypatch, partial(die_once, folder, phases))
+        return folder
+
+    with te.Engine(memory="16MiB", scratch=scratch, scheduler=fragile) as engine:
+        for label, (tensor, answer, phase) in plans.items():
+            assert label in te.plan.explanation(tensor._node, engine)
+            folder = dying(label, phase)
+            assert_same(tensor.persist(engine=engine).todense(engine=te.Engine(scheduler="threads")), answer)
+            assert os.listdir(folder) == [phase]
+        folder = dying("others", *phases)
+        assert te.sample(grid, rows, engine=engine).collect().equals(expected)
+        assert te.cp_als(t, 2, seed=0, max_iter=2, tol=0, engine=engine).fit == pytest.approx(fit)
+        counted = te.from_table(rows, "station", engine=engine)
+        assert counted.todense().tolist() == rows.station.value_counts()[counted.labels["station"]].tolist()
+        target = zarr.create_array(tmp_path / "target", data=dense, chunks=(100, 128))
+        te.scatter(target, np.argwhere(dense), dense[dense > 0], existing="sum", engine=engine)
+        assert_same(target[:], 2 * dense)
+        assert set(os.listdir(folder)) == set(phases)
 
 
 def test_workers_join_and_retire(fragile, points, counts, scratch, few_cursors):

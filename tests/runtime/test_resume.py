@@ -4,8 +4,7 @@ import functools
 import math
 import os
 import time
-from collections import Counter
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import timedelta
 
 import dask.array as da
@@ -18,7 +17,8 @@ import zarr
 
 import tensor_engine as te
 from tensor_engine.cli import run
-from tensor_engine.runtime import Fingerprints, Job, Unsure, identity, journal
+from tensor_engine.runtime import Fingerprints, Unsure, identity, journal
+from tests.runtime.reruns import Killed, Runs
 from tests.support import assert_same, files_under, random_points, run_python
 
 SHAPE, COUNT = (90, 110), 4000
@@ -27,54 +27,8 @@ COUNTS = np.bincount(np.ravel_multi_index(POINTS.T, SHAPE), minlength=math.prod(
 SCALE = 2
 
 
-class Killed(BaseException):
-    pass
-
-
-class Runs:
-    """Runs a program again and again on one scratch folder, and counts the tasks that are and are not skipped."""
-
-    def __init__(self, scratch, monkeypatch):
-        self.scratch, self.done, self.skipped, self._left = scratch, Counter(), Counter(), None
-        real = Job.map
-
-        def counted(job, phase, *arguments, **options):
-            results = real(job, phase, *arguments, **options)
-            while True:
-                before = job.counts["resumed"]
-                if (result := next(results, self)) is self:
-                    return
-                if options.get("keep") or phase.startswith("iterate"):
-                    (self.skipped if job.counts["resumed"] > before else self.done)[phase.partition(":")[0]] += 1
-                    if self.done.total() == self._left:
-                        raise Killed
-                yield result
-
-        monkeypatch.setattr(Job, "map", counted)
-
-    @contextmanager
-    def engine(self, after=None, **options):
-        self.done, self.skipped, self._left = Counter(), Counter(), after
-        settings = {"memory": "64KiB", "scheduler": "synchronous", **options}
-        with te.Engine(scratch=self.scratch, resume=True, **settings) as engine:
-            yield engine
-
-    def killed(self, program, after=None, **options):
-        """It ends after so many tasks, or else just before its clean finish."""
-        with pytest.raises(Killed), self.engine(after, **options) as engine:
-            program(engine)
-            assert after is None
-            raise Killed
-
-    def finished(self, program, **options):
-        with self.engine(**options) as engine:
-            return program(engine)
-
-
 @pytest.fixture
 def runs(tiny, scratch, monkeypatch):
-    monkeypatch.setattr(te.store.writing, "_PART_ENTRIES", (500, 500))
-    monkeypatch.setattr(te.runtime.job, "LEAST_PARTITION", 500)
     return Runs(scratch, monkeypatch)
 
 
@@ -90,25 +44,25 @@ def _write_input(kind, folder):
     if kind == "npy":
         np.save(path, POINTS)
         return functools.partial(te.from_coords, path, 1, SHAPE)
-    if kind == "array":
-        return functools.partial(te.from_coords, tuple(POINTS.T), np.ones(COUNT, int), SHAPE)
     if kind == "frame":
         return functools.partial(te.from_coords, frame, "v", SHAPE)
+    if kind == "table":
+        return functools.partial(te.from_table, frame.astype({"i": "category"}), ["i", "j"], "v")
     if kind == "scipy":
         return functools.partial(te.asarray, scipy.sparse.csc_array(COUNTS))
     if kind == "parquet":
         frame.to_parquet(path, row_group_size=500)
-    elif kind in ("csv", "csv.gz"):
+    elif kind == "csv":
         frame.to_csv(path, index=False)
     else:
         te.write(te.asarray(COUNTS), path)
     return functools.partial(te.read, path)
 
 
-@pytest.mark.parametrize("kind", ["npy", "array", "frame", "scipy", "parquet", "csv", "mtx", "npz", "h5ad"])
+@pytest.mark.parametrize("kind", ["npy", "frame", "table", "scipy", "parquet", "csv", "h5ad"])
 def test_a_build_goes_on_where_it_ended(runs, kind, tmp_path):
     build = _write_input(kind, tmp_path)
-    options = {"memory": "512KiB"} if kind in ("h5ad", "npy", "parquet") else {}
+    options = {"memory": "512KiB"} if kind in ("h5ad", "npy", "parquet", "table") else {}
     runs.finished(lambda engine: build(store=tmp_path / "whole", engine=engine), **options)
     whole = runs.done.total()
     runs.killed(lambda engine: build(store=tmp_path / "t", engine=engine), whole - 2, **options)
@@ -295,6 +249,18 @@ def test_fingerprints_of_functions(monkeypatch):
     assert before == [Fingerprints()(function) for function in sure()]
     monkeypatch.setitem(globals(), "SCALE", 2.0)
     assert len({*before, *(Fingerprints()(function) for function in sure())}) == 10
+
+
+def test_fingerprints_of_frames():
+    def frames():
+        for text in "ab", "ac":
+            yield from (
+                pd.DataFrame({"x": pd.Series(list(text), dtype=kind)}) for kind in (object, "string", "category")
+            )
+            yield from (pd.DataFrame({"x": [1, 2]}, list(text)), pd.DataFrame({text: [1, 2]}))
+
+    assert list(map(Fingerprints(), frames())) == list(map(Fingerprints(), frames()))
+    assert len(set(map(Fingerprints(), frames()))) == 10
 
 
 def test_fingerprints_of_arrays(tmp_path):

@@ -42,6 +42,10 @@ class Place:
     scratch: ScratchDir
     may_stay: bool
 
+    def identity(self) -> ScratchDir:
+        """Work that is kept is never in memory."""
+        return self.scratch
+
     def keep(self, task: Task, array: Array, edges: Array) -> Spill:
         """`edges` count the array's rows."""
         data, edges = array.reshape(-1).view(np.uint8), edges * (array.nbytes // max(1, len(array)))

@@ -167,7 +167,9 @@ class Exchange:
         buckets = [Buckets.over(0, footprint.void, self._most_buckets) for footprint in footprints]
         levels = [_Level(number, each, Touched.none(each)) for number, each in enumerate(buckets)]
         route = partial(_route, self.shared, buckets, self._place)
-        for runs, touched in job.map("route", route, partitions, total=self._count, weigh=attrgetter("count")):
+        for runs, touched in job.map(
+            "route", route, partitions, total=self._count, weigh=attrgetter("count"), keep=True
+        ):
             lengths.append([points for points, _ in runs])
             for level in levels:
                 level.runs += [each[level.number] for _, each in runs]
@@ -211,6 +213,7 @@ class Exchange:
             readings,
             total=total,
             weigh=lambda each: sum(int(load.edges[-1]) for load in each.loads),
+            keep=True,
         )
         for found, (*_, part) in zip(parts, leaves, strict=True):
             part += found
@@ -218,7 +221,11 @@ class Exchange:
             request_bytes = self._footprints[level.number].request_bytes
             steps = [(level.number, edges, level.answered(run, request_bytes)) for run, (_, edges) in enumerate(loads)]
             restored = job.map(
-                "return", partial(_restore, self.shared, self._place), steps, weigh=lambda step: int(step[1][-1])
+                "return",
+                partial(_restore, self.shared, self._place),
+                steps,
+                weigh=lambda step: int(step[1][-1]),
+                keep=True,
             )
             part += ((first, spill) for spill, (first, _) in zip(restored, loads, strict=True))
             level.runs, level.parts = [], []
@@ -272,7 +279,7 @@ class Exchange:
             list(self._loads(level, bucket, bucket + 1)),
         )
         reroute = partial(_reroute, self.shared, level.number, buckets, self._place)
-        for run, touched in self._job.map("reroute", reroute, loads, weigh=lambda load: int(load.edges[-1])):
+        for run, touched in self._job.map("reroute", reroute, loads, weigh=lambda load: int(load.edges[-1]), keep=True):
             below.runs.append(run)
             below.touched.add(touched)
         return below, [(load.first, load.edges) for load in loads]

@@ -15,7 +15,8 @@ from tensor_engine.dense.views import reshaped
 from tensor_engine.errors import CoordinateError
 from tensor_engine.execute.join.exchange import Asked, Exchange, Returned, batch_length
 from tensor_engine.model import Array
-from tensor_engine.runtime import Job, MinMemory, Partition, Scheduler, Task, format_size
+from tensor_engine.plan import lasting_fingerprint, verdict
+from tensor_engine.runtime import Fingerprints, Job, MinMemory, Partition, Scheduler, Task, format_size
 from tensor_engine.runtime.budget import divide, task_pool
 from tensor_engine.tables import arrow
 from tensor_engine.tables.columns import columns_of
@@ -151,7 +152,7 @@ class Sampling:
         need = max(joint_need(footprints), self._table.need, key=lambda need: need.nbytes)
         return footprints, groups, need + MinMemory(sum(lookup.nbytes for lookup in lookups), "the coordinates")
 
-    def explanation(self, scheduler: Scheduler) -> str:
+    def explanation(self, scheduler: Scheduler, resumes: bool = False) -> str:
         footprints, groups, need = self._plan(scheduler)
         divide(scheduler.budget, scheduler.threads, need)
         count, is_kept = self._table.count, self._table.is_kept(scheduler.ledger is not None)
@@ -171,6 +172,8 @@ class Sampling:
         nbytes = (count or 0) * (sum(each.scratch_bytes for each in footprints) + is_kept * self._row_bytes)
         scratch = "unknown" if count is None else f"about {format_size(nbytes)}"
         lines = [f"{number}. {step}" for number, step in enumerate(steps, 1)]
+        if resumes:
+            lines.append(f"resume: all stages {verdict(lasting_fingerprint(Fingerprints(), [], self))}")
         return "\n".join([*lines, f"passes: {len(steps)}, sorts: 0, scratch: {scratch}"])
 
     def partitions(self, job: Job) -> tuple[Iterator[Partition[Task, Any]], int]:
@@ -178,7 +181,7 @@ class Sampling:
         footprints, groups, need = self._plan(job.scheduler)
         job.require(need)
         cut, count = self._table.prepare(job)
-        exchange = Exchange(job, footprints, count, job.scratch)
+        exchange = Exchange(job, footprints, count, job.new_scratch())
         tables = list(cut(max(1, min(exchange.run_length, job.result_bytes() // self._row_bytes))))
         lookups, names = (
             [self._variables[group[0]].lookups for group in groups],

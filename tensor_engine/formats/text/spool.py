@@ -16,7 +16,7 @@ from tensor_engine.formats.text.parser import Parser, Span, chunk_bytes, value_t
 from tensor_engine.formats.text.source import Place
 from tensor_engine.ingest import Columns, Table
 from tensor_engine.model import Array, Block, Field, Schema, batches
-from tensor_engine.runtime import Engine, Fingerprints, Job, Lifetime, Partition, ScratchDir, Task, Unsure
+from tensor_engine.runtime import Engine, Job, Lifetime, Partition, ScratchDir, Task, sure
 from tensor_engine.store import BlockList, Target, write_list
 
 #: Given the position of their first row in the input, turns parsed columns into coordinates and values.
@@ -110,7 +110,8 @@ class Spool:
         self.survey = Survey()
         self.parts: list[Part] = []
         need = max((parser.need for parser in parsers), key=lambda need: need.nbytes)
-        with Job(engine, need) as job, job.resuming(parsers) as self._fingerprint:
+        with Job(engine, need) as job, job.resuming(parsers):
+            self._origin = job.origin
             area = job.new_scratch() if job.is_keeping else area
             is_small = sum(parser.text.size for parser in parsers) < job.room(Lifetime.JOB) // 2
             spool = partial(_spool, Target(Lifetime.JOB if is_small else None, area))
@@ -132,10 +133,7 @@ class Spool:
 
     def identity(self) -> Any:
         """The files as they were when they were parsed."""
-        if not self._fingerprint:
-            Fingerprints()(self.parsers)
-            raise Unsure("text that was parsed by another engine")
-        return self._fingerprint, self.dtype, self.survey
+        return sure(self._origin), self.dtype, self.survey
 
     def check_limits(self, bases: Sequence[int], shape: Sequence[int]) -> None:
         """Raise for the first line with an index out of range, now that the range is known."""

@@ -1,0 +1,88 @@
+"""A caller's output files, as a resuming engine knows them: those of an earlier attempt are never in the way."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from tensor_engine.runtime.engine import Engine
+from tensor_engine.runtime.identity import digest
+from tensor_engine.runtime.journal import Work
+from tensor_engine.runtime.records import Records
+from tensor_engine.runtime.scratch import remove_folder
+from tensor_engine.storage import File, LocalStorage, Location, StorageOptions, as_file, watcher
+
+_PUBLISHED, _PARTIAL = "published", "partial"
+
+
+def _stamp(file: File) -> str | None:
+    """That of a file, or of all in a folder. It leaves names out, so that it lasts through renaming."""
+    if file.path and os.path.isdir(file.path):
+        folder = LocalStorage(file.path)
+        stamps: list[object] = list(map(folder.stamp, folder.walk("")))
+    else:
+        stamps = [each.stamp() for each in ([file] if file.path else file.expand())]
+    return digest(sorted(map(repr, stamps))) if stamps and all(stamps) else None
+
+
+@dataclass
+class Output:
+    #: Whether what is in its place may be replaced.
+    overwrite: bool
+    #: Whether that is the result already.
+    is_written: bool = False
+
+
+@dataclass(frozen=True)
+class _Notes:
+    records: Records
+    fingerprint: str | None
+
+    def starting(self, partial: str) -> None:
+        self.records.save(_PARTIAL, [*self.records.load(_PARTIAL, []), partial])
+
+    def publishing(self, partial: str) -> None:
+        self.note(File(partial))
+
+    def note(self, file: File) -> None:
+        """The one before is kept too, as a kill may yet leave that in place."""
+        self.records.save(_PUBLISHED, [*self.records.load(_PUBLISHED, []), (_stamp(file), self.fingerprint)])
+
+
+def _fingerprints(work: Work, file: File) -> list[str | None]:
+    """Those of what earlier attempts published, if that is what is there now."""
+    published = [] if work.is_repeated else work.records.load(_PUBLISHED, [])
+    stamp = published and _stamp(file)
+    return [fingerprint for own, fingerprint in published if own and own == stamp]
+
+
+def is_unfinished_output(engine: Engine, file: File) -> bool:
+    """Whether an earlier attempt wrote the file."""
+    if not engine._journal:
+        return False
+    with engine._journal.output(str(file)) as work:
+        return bool(_fingerprints(work, file))
+
+
+@contextmanager
+def kept_output(
+    engine: Engine, location: Location, options: StorageOptions, overwrite: bool, fingerprint: str | None = None
+) -> Iterator[Output]:
+    """Surrounds the writing of a file or a folder, whose content may have a `fingerprint`."""
+    if not engine._journal or watcher.get() or not isinstance(location, str | os.PathLike):
+        yield Output(overwrite)
+        return
+    file = as_file(location, options)
+    with engine._journal.output(str(file)) as work:
+        for partial in work.records.load(_PARTIAL, []):
+            with suppress(OSError):
+                remove_folder(partial) if os.path.isdir(partial) else os.unlink(partial)
+        found = _fingerprints(work, file)
+        token = watcher.set(notes := _Notes(work.records, fingerprint))
+        try:
+            yield Output(overwrite or bool(found), bool(fingerprint and fingerprint in found))
+        finally:
+            watcher.reset(token)
+        if not file.path:
+            notes.note(file)
+        work.finish([_PUBLISHED])

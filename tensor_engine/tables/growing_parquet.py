@@ -1,0 +1,117 @@
+"""Parquet that another process can go on writing.
+
+A *segment* is the row groups of some partitions. Each is added to the end of a file by a writer of its own, whose
+footer goes into a record. The footers are joined when all rows are there.
+"""
+
+import itertools
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tensor_engine.runtime import Records, digest, stretch_digest
+from tensor_engine.storage import File, whole_parts
+from tensor_engine.tables.parquet_output import GROUP_ROWS, groups_per_part, writer_settings
+
+Item = TypeVar("Item")
+
+_MAGIC_BYTES = 4
+
+
+@dataclass(frozen=True)
+class _Segment:
+    #: The fingerprints of its partitions.
+    partitions: Sequence[str]
+    #: The number of its file, and its bytes there.
+    part: int
+    start: int
+    stop: int
+    checksum: str
+    footer: Any
+
+
+class GrowingParquet:
+    def __init__(self, records: Records, schema: Any, footer_bytes: int) -> None:
+        self._records, self._schema, self._per_part = records, schema, groups_per_part(schema, footer_bytes)
+        #: For each file, the numbers of its segments.
+        self._parts: list[list[int]] = [[]]
+        self._end = self._groups = 0
+        #: The checksum of the latest segment, and the names of all records so far.
+        self._chain = ""
+        self._names: list[str] = []
+
+    def _path(self, part: int) -> str:
+        return self._records.folder.describe(f"part-{part}")
+
+    def _next_name(self) -> str:
+        return digest([self._per_part, self._names[-1:], self._chain])
+
+    def _take(self, segment: _Segment) -> None:
+        if segment.part == len(self._parts):
+            self._parts.append([])
+            self._groups = 0
+        self._parts[-1].append(len(self._names))
+        self._names.append(self._next_name())
+        self._chain, self._end = segment.checksum, segment.stop
+        self._groups += segment.footer.num_row_groups
+
+    def unwritten(self, partitions: Iterable[tuple[str, Item]]) -> Iterator[tuple[str, Item]]:
+        """Of partitions with their fingerprints, those from the first whose rows are not in an intact segment."""
+        rest = iter(partitions)
+        while segment := self._records.load(self._next_name()):
+            ahead = list(itertools.islice(rest, len(segment.partitions)))
+            is_same = [name for name, _ in ahead] == segment.partitions
+            if not is_same or stretch_digest(self._path(segment.part), segment.start, segment.stop) != segment.checksum:
+                return itertools.chain(ahead, rest)
+            self._take(segment)
+        return rest
+
+    def add(self, groups: Iterable[Any], partitions: list[str]) -> None:
+        """Write a segment. `partitions` is read when the groups have been."""
+        is_full = self._groups >= self._per_part
+        part, start, footers = len(self._parts) - (not is_full), 0 if is_full else self._end, list[Any]()
+        with pa.OSFile(path := self._path(part), "ab") as sink:
+            # A writer starts only at position 0, and takes the offsets in its footer from the file's position.
+            os.ftruncate(sink.fileno(), start)
+            os.lseek(sink.fileno(), 0, os.SEEK_SET)
+            with pq.ParquetWriter(
+                sink, self._schema, metadata_collector=footers, **writer_settings(self._schema)
+            ) as to:
+                os.ftruncate(sink.fileno(), first := start or _MAGIC_BYTES)
+                os.lseek(sink.fileno(), first, os.SEEK_SET)
+                for group in groups:
+                    to.write(group, 2 * GROUP_ROWS)
+                    del group
+                stop = sink.tell()
+        if footers[0].num_row_groups:
+            column = footers[0].row_group(0).column(0)
+            assert (column.dictionary_page_offset or column.data_page_offset) == first
+        segment = _Segment(partitions, part, start, stop, stretch_digest(path, start, stop), footers[0])
+        self._records.save(self._next_name(), segment)
+        self._take(segment)
+
+    def _finish(self, part: int) -> None:
+        segments = (self._records.load(self._names[number]) for number in self._parts[part])
+        footer, stop = (first := next(segments)).footer, first.stop
+        for segment in segments:
+            footer.append_row_groups(segment.footer)
+            stop = segment.stop
+        footer.write_metadata_file(encoded := pa.BufferOutputStream())
+        os.truncate(self._path(part), stop)
+        with open(self._path(part), "ab") as file:
+            file.write(encoded.getvalue()[_MAGIC_BYTES:])
+        self._records.folder.sync([os.path.basename(self._path(part))])  # while a kill would lose nothing
+
+    def publish(self, file: File, overwrite: bool) -> None:
+        if not self._names:
+            self.add([], [])
+        for part in range(len(self._parts)):
+            self._finish(part)
+        with whole_parts(file, ".parquet", overwrite) as paths:
+            for part, path in zip(range(len(self._parts)), paths, strict=False):
+                shutil.move(self._path(part), path, shutil.copyfile)
