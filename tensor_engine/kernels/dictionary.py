@@ -15,40 +15,15 @@ from tensor_engine.kernels.jit import inline, kernel, prefetch, word_at
 _LOW = np.uint64(2**32 - 1)
 _HALF = np.uint64(32)
 _ODD = np.uint64(0x9E3779B97F4A7C15)
-_AHEAD = 64  # strings whose slots, and then whose places in the arena, are fetched side by side
+_1, _8 = np.uint64(1), np.uint64(8)
+_AHEAD = np.uint64(64)  # strings whose slots, and then whose places in the arena, are fetched side by side
 _FEW = 24  # strings that are sorted by insertion
 
 
 @inline
-def _word(data: Array, position: int, stop: int) -> Any:
-    """Up to eight bytes, and zeros from `stop` on."""
-    count = min(stop - position, 8)
-    if position + 8 <= len(data):
-        return word_at(data, uint64(position)) & (~uint64(0) >> uint64(64 - 8 * count))
-    word = uint64(0)
-    for byte in range(count):
-        word |= uint64(data[position + byte]) << uint64(8 * byte)
-    return word
-
-
-@inline
-def _hash(data: Array, start: int, stop: int) -> Any:
-    state = uint64(stop - start) * _ODD
-    for position in range(start, stop, 8):
-        state = (state ^ _word(data, position, stop)) * _ODD
-        state ^= state >> _HALF
-    return (state * _ODD) >> _HALF
-
-
-@inline
-def _is_at(arena: Array, place: Any, data: Array, start: int, stop: int) -> bool:
-    if arena[place] & _LOW != uint64(stop - start):
-        return False
-    for position in range(start, stop, 8):
-        place += uint64(1)
-        if arena[place] != _word(data, position, stop):
-            return False
-    return True
+def _trimmed(word: Any, skipped: Any, count: Any) -> Any:
+    """Up to eight bytes of a word that was read `skipped` bytes early, as is done at the end of the data."""
+    return word >> _8 * skipped & ~uint64(0) >> _8 * (_8 - min(count, _8))
 
 
 @kernel
@@ -57,35 +32,47 @@ def encode(
 ) -> None:
     """The code of each string. A new one gets the next if it `adds`, and else -1. There must be room for all.
 
-    `used` has the number of codes and that of the arena's words.
+    `data` has at least eight bytes. `used` has the number of codes and that of the arena's words. No array is passed
+    to a helper, since counting its references would take longer than the search.
     """
-    size, hashes = uint64(len(slots)), np.empty(_AHEAD, np.uint64)
-    for first in range(0, len(codes), _AHEAD):
-        count = min(_AHEAD, len(codes) - first)
-        for i in range(count):
-            hashes[i] = _hash(data, offsets[first + i], offsets[first + i + 1])
+    size, last, hashes = uint64(len(slots)), uint64(len(data) - 8), np.empty(_AHEAD, np.uint64)
+    count, end, total = uint64(used[0]), uint64(used[1]), uint64(len(codes))
+    for first in range(uint64(0), total, _AHEAD):
+        some = min(_AHEAD, total - first)
+        for i in range(some):
+            at, stop = uint64(offsets[first + i]), uint64(offsets[first + i + _1])
+            state = (stop - at) * _ODD
+            while at < stop:
+                state = (state ^ _trimmed(word_at(data, min(at, last)), at - min(at, last), stop - at)) * _ODD
+                state, at = state ^ state >> _HALF, at + _8
+            hashes[i] = state * _ODD >> _HALF
             prefetch(slots, hashes[i] * size >> _HALF)
-        for i in range(count):
-            prefetch(arena, slots[hashes[i] * size >> _HALF] & _LOW)
-        for i in range(count):
-            start, stop, slot = offsets[first + i], offsets[first + i + 1], hashes[i] * size >> _HALF
-            while True:
-                found = slots[slot]
-                if not found:
-                    codes[first + i] = used[0] if adds else -1
-                    if adds:
-                        place = uint64(used[1])
-                        slots[slot], places[used[0]] = hashes[i] << _HALF | place, place
-                        arena[place] = uint64(used[0]) << _HALF | uint64(stop - start)
-                        for position in range(start, stop, 8):
-                            place += uint64(1)
-                            arena[place] = _word(data, position, stop)
-                        used[0], used[1] = used[0] + 1, int64(place) + 1
-                    break
-                if found >> _HALF == hashes[i] and _is_at(arena, found & _LOW, data, start, stop):
-                    codes[first + i] = arena[found & _LOW] >> _HALF
-                    break
-                slot = slot + uint64(1) if slot + uint64(1) < size else uint64(0)
+        for i in range(some):
+            slot = hashes[i] * size >> _HALF
+            slot = slot if slots[slot] >> _HALF == hashes[i] else min(slot + _1, size - _1)
+            prefetch(arena, slots[slot] & _LOW)
+            prefetch(arena, (slots[slot] & _LOW) + _1 + _1)
+        for i in range(some):
+            start, stop = uint64(offsets[first + i]), uint64(offsets[first + i + _1])
+            slot, code = hashes[i] * size >> _HALF, -1
+            while code < 0 and slots[slot]:
+                place, at = slots[slot] & _LOW, start
+                if slots[slot] >> _HALF == hashes[i] and arena[place] & _LOW == stop - start:
+                    code, differing = int64(arena[place] >> _HALF), uint64(0)
+                    while at < stop:
+                        word = _trimmed(word_at(data, min(at, last)), at - min(at, last), stop - at)
+                        differing, place, at = differing | word ^ arena[place + _1], place + _1, at + _8
+                    code = -1 if differing else code
+                slot = slot + _1 if slot + _1 < size else uint64(0)
+            if code < 0 and adds:
+                slots[slot], places[count], arena[end] = hashes[i] << _HALF | end, end, count << _HALF | stop - start
+                code, count, end, at = int64(count), count + _1, end + _1, start
+                while at < stop:
+                    arena[end] = _trimmed(word_at(data, min(at, last)), at - min(at, last), stop - at)
+                    end, at = end + _1, at + _8
+            codes[first + i] = code
+    if adds:
+        used[0], used[1] = count, end
 
 
 @kernel

@@ -125,7 +125,8 @@ class Dictionary:
 
     def _encode(self, keys: Keys, adds: bool) -> Array:
         codes, tables = np.empty(keys.length, np.int32), (self._slots, self._arena, self._places, self._used)
-        _kernels.encode(*map(_read_only, keys), *tables, adds, codes)
+        data = keys.data if len(keys.data) >= 8 else np.append(keys.data, np.zeros(8, np.uint8))
+        _kernels.encode(_read_only(keys.offsets), _read_only(data), *tables, adds, codes)
         return codes
 
     def add(self, keys: Keys) -> Array:
