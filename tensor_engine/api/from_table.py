@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tensor_engine.api.tables import open_table
+from tensor_engine.dense import is_instance
 from tensor_engine.errors import CoordinateError, DuplicateError
-from tensor_engine.labels import Axis, listed, pa
+from tensor_engine.ingest import is_placeholder
+from tensor_engine.labels import Axis, listed, pa, pd
 from tensor_engine.model import MAX_AXES, fill_of
 from tensor_engine.runtime import Engine, Job, Lifetime, ScratchDir, resolve_engine
 from tensor_engine.storage import Location, StorageOptions, as_file
@@ -27,8 +29,28 @@ if TYPE_CHECKING:
 def _field(schema: Any, name: Any) -> Any:
     if (count := schema.names.count(str(name))) != 1:
         problem = "Several columns are named" if count else "There is no column"
-        raise CoordinateError(f"{problem} {name!r} in the table. Its columns are {listed(schema.names)}.")
+        names = [each for each in schema.names if not is_placeholder(each)]
+        raise CoordinateError(f"{problem} {name!r} in the table. Its columns are {listed(names)}.")
     return schema.field(str(name))
+
+
+def _with_only(table: Any, names: set[str]) -> Any:
+    """Other columns of Python objects need not fit a type of Arrow. All stay if one that is needed is not there."""
+    if isinstance(table, np.ndarray) and table.dtype.names:
+        table = {name: table[name] for name in table.dtype.names}
+    elif isinstance(table, list) and table and all(isinstance(row, Mapping) for row in table):
+        table = pd.DataFrame(table)
+    if isinstance(table, Mapping) and names <= set(map(str, table)):
+        return {str(name): each for name, each in table.items() if str(name) in names}
+    if not (is_instance(table, "pandas", "DataFrame") and names <= set(map(str, (*table.columns, *table.index.names)))):
+        return table
+    columns = [table.iloc[:, place].array for place, name in enumerate(table.columns) if str(name) in names]
+    index = table.index if names - set(map(str, table.columns)) else None
+    narrow = pd.DataFrame(dict(enumerate(columns)), index, copy=False)
+    if odd := [name for name, dtype in table.dtypes.items() if str(name) in names and dtype.kind == "c"]:
+        raise TypeError(f"The column {odd[0]!r} is complex, which Arrow cannot hold. Build each part by itself.")
+    narrow.columns = [str(name) for name in table.columns if str(name) in names]
+    return narrow
 
 
 def _wanted_values(values: Any, duplicates: str) -> dict[Any, tuple[Any, str]]:
@@ -186,7 +208,11 @@ def from_table(
     wanted = _wanted_values(values, duplicates)
     for _, rule in wanted.values():
         BuildOptions(rule, dtype)
-    places, given = _places(list(wanted), store, storage_options, engine), open_table(table, storage_options)
+    places, used = (
+        _places(list(wanted), store, storage_options, engine),
+        [*dims, *(each for each, _ in wanted.values())],
+    )
+    given = open_table(_with_only(table, {str(name) for name in used if name is not None}), storage_options)
     fields, columns, outputs = [_field(given.schema, dim) for dim in dims], dict["Value", int](), {}
     for (name, (column, rule)), place in zip(wanted.items(), places, strict=True):
         value = None if column is None else _value(_field(given.schema, column), rule == "count")

@@ -6,9 +6,11 @@ from typing import Any
 from tensor_engine.api.dense import open_dense
 from tensor_engine.api.sources import REFERENCES, data_names
 from tensor_engine.dense import DenseTensor, Source, as_source, is_instance
+from tensor_engine.labels import has_names
 from tensor_engine.notes import warn
 from tensor_engine.storage import StorageOptions
 from tensor_engine.tensor import SparseTensor
+from tensor_engine.tensor.labelled import elementwise_axes
 
 Dims = tuple[str | None, ...]
 
@@ -67,7 +69,10 @@ def _listing(dims: Mapping[Any, Dims]) -> str:
 
 def _align(sources: dict[Any, Source | SparseTensor]) -> Dims:
     """Transpose the sources whose dimensions are those of the first in another order. Gives the names of all."""
-    dims = {name: source.dims if isinstance(source, Source) else () for name, source in sources.items()}
+    dims = {
+        name: source.dims if isinstance(source, Source) or has_names(source._axes) else ()
+        for name, source in sources.items()
+    }
     named = [names for names in dims.values() if names]
     if len(set(named)) <= 1:
         return named[0] if named else ()
@@ -75,8 +80,11 @@ def _align(sources: dict[Any, Source | SparseTensor]) -> Dims:
     is_permutable = len(named) == len(dims) and None not in first and len(set(first)) == len(first)
     if is_permutable and all(len(names) == len(first) and set(names) == set(first) for names in named):
         for name, source in sources.items():
-            assert isinstance(source, Source)
-            sources[name] = DenseTensor(source).transpose(list(map(source.dims.index, first)))._source
+            order = [source.dims.index(dim) for dim in first]  # type: ignore[arg-type]
+            if isinstance(source, Source):
+                sources[name] = DenseTensor(source).transpose(order)._source
+            else:
+                sources[name] = source.transpose(order)
         return first
     # Otherwise they go by position, if that puts no name on two axes.
     places = {(dim, axis) for names in named for axis, dim in enumerate(names) if dim}
@@ -106,4 +114,6 @@ def open_sources(arrays: Mapping[Any, Any], options: StorageOptions) -> tuple[li
     if len({opened.shape for opened in sources.values()}) > 1:
         shapes = ", ".join(f"{name!r} has {opened.shape}" for name, opened in sources.items())
         raise ValueError(f"The sources must have one shape, but {shapes}. Join them separately.")
+    if tensors := [source for source in sources.values() if isinstance(source, SparseTensor)]:
+        elementwise_axes(tensors, tensors[0]._engine.memory)  # Their labels must agree.
     return list(sources.values()), dims

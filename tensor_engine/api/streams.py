@@ -25,13 +25,17 @@ def _intake(
     return open_entries(coords, None, space, coordinate_options(space.ndim, columns, storage_options, dims=dims))
 
 
-def checked_axes(axes: Any, ndim: int) -> tuple[int, ...]:
+def checked_axes(axes: Any, ndim: int, dims: Sequence[str | None] = ()) -> tuple[int, ...]:
     if axes is None:
         return tuple(range(ndim))
     try:
-        given = tuple(map(operator.index, axes if np.iterable(axes) else [axes]))
+        each = axes if np.iterable(axes) and not isinstance(axes, str) else [axes]
+        names = [dim or f"dim_{axis}" for axis, dim in enumerate(dims or [None] * ndim)]
+        given = tuple(names.index(axis) if axis in names else operator.index(axis) for axis in each)
     except TypeError:
-        raise TypeError(f"axes must be the positions of source axes, such as (1, 2); got {axes!r}.") from None
+        raise TypeError(
+            f"axes must be the positions of source axes, such as (1, 2), or their names; got {axes!r}."
+        ) from None
     if not given:
         raise ValueError("axes is empty. Give the source axis that each coordinate column indexes.")
     return tuple(normalize_axis_tuple(given, ndim, "axes"))
@@ -91,7 +95,7 @@ def _look_up(
         raise ValueError('fill_value= is for points that are outside. Give outside="fill" with it.')
     named = source_sets.members(source)
     sources, dims = source_sets.open_sources({None: source} if named is None else named, storage_options)
-    indexed = checked_axes(axes, len(checked_shape(sources[0].shape)))
+    indexed = checked_axes(axes, len(checked_shape(sources[0].shape)), dims)
     if engine is None:
         engine = next((each._engine for each in sources if isinstance(each, SparseTensor)), None)
     engine, space = resolve_engine(engine), KeySpace(sources[0].shape[axis] for axis in indexed)
@@ -157,7 +161,7 @@ def sorted_values(
     source: Any,
     coords: Any,
     *,
-    axes: Sequence[int] | int | None = None,
+    axes: Sequence[int | str] | int | str | None = None,
     columns: Sequence[str | int] | None = None,
     storage_options: StorageOptions = None,
     engine: Engine | None = None,
@@ -208,7 +212,7 @@ def gather(
     source: Any,
     coords: Any,
     *,
-    axes: Sequence[int] | int | None = None,
+    axes: Sequence[int | str] | int | str | None = None,
     columns: Sequence[str | int] | None = None,
     storage_options: StorageOptions = None,
     engine: Engine | None = None,

@@ -19,7 +19,6 @@ from tensor_engine.runtime import is_unfinished_output
 from tensor_engine.storage import File, as_file, open_storage, whole_file
 from tensor_engine.store import Store
 from tensor_engine.tensor import BuildOptions, Destination
-from tensor_engine.tensor.spy import spy
 
 _STORED = "stored"
 #: Suffixes that promise a file of some other tool, which a stored tensor must not be taken for.
@@ -123,7 +122,7 @@ def _read(source: str, place: Destination | None, engine: te.Engine, settings: d
     with _speaking_of_flags():
         if place is None or formats.is_stored(source, None):
             tensor = te.read(source, engine=engine, **settings)
-            tensor = tensor if settings.get("labels") else tensor._like(tensor._node, unnamed(tensor.ndim))
+            tensor = tensor if settings.get("labels", True) else tensor._like(tensor._node, unnamed(tensor.ndim))
             return tensor if place is None else tensor._keep(place)
         building = BuildOptions(*map(settings.pop, ("duplicates", "dtype", "fill_value")))
         format = settings.pop("format")
@@ -231,7 +230,7 @@ def convert(
 @_with_input
 @click.argument("picture", required=False)
 @click.option("-o", "--output", metavar="PICTURE", help="A .png, .svg or .pdf path.  [default: IN's name with .png]")
-@click.option("--axes", metavar="I,J", callback=options.integers, help="Down and across.  [default: 0,1]")
+@click.option("--axes", metavar="I,J", callback=_order, help="Down and across.  [default: 0,1]")
 @click.option("--bins", default=256, show_default=True, help="The most ranges that an axis is cut into.")
 @click.option("--overwrite", is_flag=True, help="Replace the picture if it exists.")
 @options.with_engine
@@ -251,6 +250,6 @@ def plot(
     if (kind := os.path.splitext(file.name)[1][1:].lower()) not in figure.canvas.get_supported_filetypes():
         raise click.BadParameter(f"{file.name} must end in .png, .svg or .pdf.", param_hint="-o")
     with whole_file(file, overwrite) as stream:
-        spy(_read(source, None, engine, settings), axes=axes, bins=bins, ax=figure.subplots())
+        _read(source, None, engine, settings).spy(axes=axes, bins=bins, ax=figure.subplots())
         figure.savefig(stream, format=kind, dpi=150)
     click.echo(str(file))

@@ -79,7 +79,10 @@ class Distinct(TableAxis):
 class Given(TableAxis):
     def __init__(self, field: Any, labels: Any, drops_others: bool, memory: int) -> None:
         super().__init__(field)
-        table, self.drops_others, self._coder = label_table(labels, self.dim), drops_others, Coder()
+        index = to_index(labels, f"The labels of {self.dim!r}")
+        if _is_time(self.column.type) and index.inferred_type == "string":
+            index = pd.DatetimeIndex(index, tz=getattr(self.column.type, "tz", None))
+        table, self.drops_others, self._coder = label_table(index, self.dim), drops_others, Coder()
         if len(table.columns) > 1:
             raise TypeError(f"The labels of {self.dim!r} have several levels, and its column has one value a row.")
         try:
@@ -165,7 +168,9 @@ class Periodic(TableAxis):
     def __init__(self, field: Any, frequency: Any) -> None:
         super().__init__(field)
         if not _is_time(self.column.type):
-            raise TypeError(f"A frequency is for times, and {self.dim!r} holds {field.type}. Give the bins' edges.")
+            raise TypeError(
+                f"A frequency is for times, and {self.dim!r} holds {field.type}. Convert it, or give edges."
+            )
         self._zone, self._period, self._step = getattr(self.column.type, "tz", None), None, None
         spelled = str(getattr(frequency, "freqstr", frequency))
         # Here a month is "M", "MS" or "ME" alike. pandas tells those apart by where the label is.

@@ -103,7 +103,9 @@ def _kept_pieces(table: LabelTable, own: set[str]) -> list[dict[str, Any]]:
 
     Short files at the end are written again with the new rows, as layers are merged, so that they stay few.
     """
-    if not (isinstance(table, Chained) and isinstance(old := table.parts[0], StoredTable) and old.token in own):
+    if not (isinstance(table, Chained) and table.parts):
+        return []
+    if not (isinstance(old := table.parts[0], StoredTable) and old.token in own):
         return []
     if list(table.places[0][: len(old.columns)]) != list(range(len(old.columns))):
         return []

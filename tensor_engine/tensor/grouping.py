@@ -124,6 +124,15 @@ class Groups(ABC):
         return {name: type(self._t)(Read(made[node]), job.engine, self._axes) for name, node in nodes.items()}
 
 
+def _as_labels(by: Any) -> Any:
+    """A frame, or a list of arrays, has a level for each."""
+    if is_instance(by, "pandas", "DataFrame"):
+        return labels.pd.MultiIndex.from_frame(by)
+    if isinstance(by, list) and by and all(getattr(each, "ndim", 0) == 1 for each in by):
+        return labels.pd.MultiIndex.from_arrays(by)
+    return by.todense() if hasattr(by, "_axes") else by
+
+
 def _group_table(t: SparseTensor, place: int, by: Any) -> LabelTable:
     axis, dim, size = t._axes[place], t.dims[place], t.shape[place]
     known, memory = axis.annotation_names, t._engine.memory
@@ -136,9 +145,7 @@ def _group_table(t: SparseTensor, place: int, by: Any) -> LabelTable:
     is_text = isinstance(by, list | tuple) and by and all(isinstance(name, str) for name in by)
     if is_text and (set(by) <= set(known) or (len(by) != size and by[0] in known)):
         return axis.annotation(by, dim)
-    table = labels.label_table(
-        labels.pd.MultiIndex.from_frame(by) if is_instance(by, "pandas", "DataFrame") else by, dim
-    )
+    table = labels.label_table(_as_labels(by), dim)
     if table.length != size:
         raise ValueError(
             f"by has {table.length:,} items, but the axis {dim!r} has {size:,} positions. Give a group for each "

@@ -128,8 +128,11 @@ class LabelledRows:
     def __init__(self, axes: Sequence[Axis], memory: int) -> None:
         self._dims, self._tables = labels.dims_of(axes), [axis.labels for axis in axes]
         self.row_bytes = sum(3 * table.row_bytes + 24 for table in self._tables if table)
-        for place, table in enumerate(self._tables):
-            if table and table.length * table.row_bytes <= memory // 8 // len(axes):
+        room = memory // 6
+        # The last axes go first. The positions of the first ascend, so each batch reads few of its labels.
+        for place, table in reversed(list(enumerate(self._tables))):
+            if table and (nbytes := table.length * table.row_bytes) <= (room if place else room // 8):
+                room -= nbytes
                 self._tables[place] = labels.Held(table.columns, table.whole())
         if "value" in self._dims:
             raise ValueError(

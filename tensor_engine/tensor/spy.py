@@ -19,6 +19,9 @@ class Drawable(Protocol):
     @property
     def shape(self) -> tuple[int, ...]: ...
 
+    @property
+    def dims(self) -> tuple[str, ...]: ...
+
     def blocks(self, *, engine: Engine | None = None) -> Stream: ...
 
 
@@ -70,13 +73,15 @@ def spy(
         aspect="auto",
         interpolation="nearest",
     )
-    ax.set(xlim=(-0.5, sizes[1] - 0.5), ylim=(sizes[0] - 0.5, -0.5), xlabel=f"axis {axes[-1]}")
+    # A dollar sign would start a formula.
+    names = [f"axis {at}" if (dim := tensor.dims[at]) == f"dim_{at}" else dim.replace("$", r"\$") for at in axes]
+    ax.set(xlim=(-0.5, sizes[1] - 0.5), ylim=(sizes[0] - 0.5, -0.5), xlabel=names[-1])
     for scale in ax.xaxis, ax.yaxis:
         scale.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
     if ndim == 1:
         ax.set_yticks([])
     else:
-        ax.set_ylabel(f"axis {axes[0]}")
+        ax.set_ylabel(names[0])
     ax.set_title(f"{counts.sum():,} entries in {' x '.join(f'{size:,}' for size in tensor.shape)}")
     area = " x ".join(f"{step:,}" for step in steps[-len(axes) :])
     ax.figure.colorbar(image, ax=ax, label=f"entries per {area} indices")

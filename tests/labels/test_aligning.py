@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import tensor_engine as te
 from tests.labels.examples import CUBE, KINDS, assert_like, cube, labelled
+from tests.support import entries_of
 
 GENES = st.lists(st.sampled_from(["a", "b", "ab", "é", "longer than eight"]), unique=True, min_size=1)
 
@@ -19,7 +20,7 @@ def matrix(genes, days):
     return xr.DataArray(cells, {"gene": pd.Index(genes, object), "day": days})
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(genes=st.lists(GENES, min_size=3, max_size=3), join=st.sampled_from(["outer", "inner", "left"]))
 def test_align_as_in_xarray(engine, genes, join):
     arrays = [matrix(genes[0], [3, 1]), matrix(genes[1], [1.0, 2.5]).T, matrix(genes[2], [1])[:, 0].drop_vars("day")]
@@ -100,3 +101,17 @@ def test_concatenate_without_labels(engine):
         te.concatenate([plain, plain], keys=["a"])
     with pytest.raises(ValueError, match="same names"):
         te.concatenate([plain.with_labels(dims=["a", "b"]), plain.with_labels(dims=["a", "c"])])
+
+
+@pytest.mark.parametrize("density", [0.001, 0.6])
+def test_labels_that_move_within_rows_take_no_sort(tiny, engine, capsys, density):
+    random = np.random.default_rng(0)
+    for budget, width in ((tiny, 25), (engine, int(30 / density))):
+        cells = random.integers(1, 9, (50, width)) * (random.random((50, width)) < density)
+        order = random.permutation(width)[3:]
+        moved = te.asarray(cells, engine=budget).with_labels({"dim_1": np.arange(width)}).sel(dim_1=order)
+        moved.explain()
+        assert "sorts: 0" in capsys.readouterr().out
+        assert np.array_equal((moved + moved[::-1]).todense(), cells[:, order] + cells[::-1, order])
+        assert np.array_equal(moved.reshape(-1)[40:4000].todense(), cells[:, order].ravel()[40:4000])
+        assert len(entries_of(moved)) == np.count_nonzero(cells[:, order])

@@ -106,6 +106,9 @@ def test_names_go_where_numbers_do(engine):
     assert_like(te.stack([t, t], "copy"), xr.concat([CUBE, CUBE], "copy"))
     assert_like(te.concatenate([t, t[:, :2]], "item"), xr.concat([CUBE, CUBE[:, :2]], "item"))
     assert t.norm(axis="day").dims == ("user", "item") and t.diagonal(1, "item", "day").dims == ("user", "item")
+    assert np.array_equal(te.gather(t, [[4, 1]], axes=["day", "user"]).collect()[0], CUBE[1, :, 4])
+    table = te.sorted_values({"a": t, "b": t.T}, {"day": [4], "item": [0], "user": [1]}).to_table().collect()
+    assert table.to_pylist() == [{"user": 1, "item": 0, "day": 4, "a": CUBE[1, 0, 4], "b": CUBE[1, 0, 4]}]
     kept = t.sum("item", keepdims=True)
     assert kept.dims == t.dims and list(kept.labels) == ["user", "day"]
     with pytest.raises(ValueError, match="no axis 'gene'"):

@@ -14,6 +14,7 @@ import xarray as xr
 from sklearn.datasets import dump_svmlight_file
 
 import tensor_engine as te
+from tensor_engine.store import writing
 from tests.labels.examples import CUBE, KINDS, assert_like, cube
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* names are not unique", "ignore:.*zarr v2")
@@ -237,3 +238,15 @@ def test_the_loader_batches_annotations(engine):
     }
     with pytest.raises(KeyError, match="no annotation 'kind'"):
         te.JointLoader([t], outputs=["kind"], batch_size=4)
+
+
+@pytest.mark.parametrize("fault", [None, "order", "repeat"])
+def test_csr_is_sorted_only_if_it_has_to_be(tiny, monkeypatch, fault):
+    """The fault lies where one task's entries end and the next one's start."""
+    monkeypatch.setattr(writing, "_PART_ENTRIES", (100, 100))
+    indices, phases = np.arange(300), set()
+    indices[99:101] = {None: [99, 100], "order": [100, 99], "repeat": [99, 99]}[fault]
+    matrix = scipy.sparse.csr_array((np.arange(300.0), indices, [0, 0, 300]), (2, 300))
+    tiny._progress = lambda phase, done, total: phases.add(phase)
+    assert np.array_equal(te.asarray(matrix, engine=tiny).todense(), matrix.toarray())
+    assert ("sort" in phases) == bool(fault)

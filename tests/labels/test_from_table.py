@@ -86,7 +86,10 @@ def test_every_kind_of_table(engine, tmp_path):
     for table in (
         frame.set_index("user"),
         frame.astype({"user": "category"}),
+        frame.assign(other=1j, mixed=[[1], "x"] * 100),
         frame.to_dict("list"),
+        frame.to_dict("records"),
+        frame.to_records(),
         pa.table(frame).to_reader(50),
         pl.from_pandas(frame).lazy(),
         dask.dataframe.from_pandas(frame, 3),
@@ -156,7 +159,12 @@ def test_rows_that_are_left_out_add_no_labels(engine):
     table = {"a": ["x", None, "y", "z"], "b": ["p", "q", "?", "p"], "n": [decimal.Decimal("1.5")] * 4}
     t = te.from_table(table, ["a", "b"], "n", labels={"b": ["q", "p"]}, unknown="drop", skipna=True, engine=engine)
     assert (t.labels["a"].tolist(), t.todense().tolist()) == (["x", "z"], [[0, 1.5], [0, 1.5]])
-    assert te.from_table(events(0).astype({"user": "string"}), ["user", "time"], bins={"time": "D"}).shape == (0, 0)
+
+
+def test_an_empty_table_starts_a_store(engine, tmp_path):
+    options = {"dims": ["user", "time"], "bins": {"time": "D"}, "engine": engine}
+    empty = te.from_table(events(0), store=tmp_path / "t", **options)
+    assert empty.shape == (0, 0) and empty.append(te.from_table(events(9), **options)).sum() == 9
 
 
 @pytest.mark.parametrize(

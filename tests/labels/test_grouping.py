@@ -70,6 +70,7 @@ def test_by_annotations_and_labels(engine):
     np.testing.assert_allclose(result.todense().T, expected.mean())
     assert result.sel(kind="T").shape == (3, 2) and result.sel(day=("B", 1)).dims == ("user",)
     assert list(t.groupby("day", "kind").max().labels["day"]) == ["T", "B"]
+    assert t.groupby("day", [frame.kind, frame.batch]).sizes.equals(t.groupby("day", frame).sizes)
     twice = te.concatenate([t, t], "user").groupby("user", "user").sum()
     assert_like(twice, 2 * CUBE.sortby("user"))
     for by, error in [

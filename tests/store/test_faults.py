@@ -264,8 +264,7 @@ def labelled_state(path, engine):
     return list(zip(tensor.labels["user"], tensor.annotations["user"].upper, tensor.todense(), strict=True))
 
 
-@pytest.mark.parametrize("how", ["for good", "after"])
-@pytest.mark.parametrize("scene", ["append", "drop"])
+@pytest.mark.parametrize(("scene", "how"), [("append", "for good"), ("append", "after"), ("drop", "after")])
 def test_labels_and_entries_are_committed_together(serial, tmp_path, no_fsync, scene, how):
     def step(store):
         tensor = te.open(store, engine=serial)

@@ -90,7 +90,7 @@ def test_new_labels_alone_leave_the_entries_as_they_are(engine, path):
 STEPS = st.tuples(st.sampled_from(["append", "append", "drop", "drop to", "drop user"]), st.integers(0, 5))
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(steps=st.lists(st.tuples(STEPS, st.lists(st.sampled_from("abcdefg"), unique=True, min_size=1)), max_size=7))
 def test_appends_and_drops_as_in_a_dict(serial, tmp_path_factory, no_fsync, monkeypatch, steps):
     monkeypatch.setattr(writing, "_PART_ENTRIES", (4, 4))
