@@ -36,6 +36,7 @@ class Hdf5Source(Source):
     """It reads `dataset` while that is open. After that, and on a worker, each reader opens the file for itself.
 
     `file` is where a dataset is that was opened here. `shape` may exceed the dataset's, and the rest is then fill.
+    Of a vector that `is_scanned` from front to back, short chunks are read together, up to `chunk_bytes`.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class Hdf5Source(Source):
         attributes: Mapping[str, Any] | None = None,
         shape: Index | None = None,
         chunk_bytes: int = VIRTUAL_CHUNK_BYTES,
+        is_scanned: bool = False,
     ) -> None:
         driver, dtype = dataset.file.driver, dataset.dtype
         self.portable = file is not None or driver in ("sec2", "stdio", "direct")
@@ -54,7 +56,10 @@ class Hdf5Source(Source):
             raise FormatError(f"{label} has no shape, or cells that are arrays. Write it as a plain dataset.")
         shape = shape or dataset.shape
         grid = virtual_grid(shape, dtype.itemsize, (), chunk_bytes)
-        super().__init__(regular_grid(shape, dataset.chunks) if dataset.chunks else grid, dtype, label, attributes)
+        if chunks := dataset.chunks:
+            count = max(1, chunk_bytes // (chunks[0] * dtype.itemsize)) if is_scanned and len(chunks) == 1 else 1
+            grid = regular_grid(shape, (count * chunks[0], *chunks[1:]))
+        super().__init__(grid, dtype, label, attributes)
         self._dataset, self._fill = dataset, dataset.fillvalue if shape != dataset.shape else None
         paths, source_chunk = hdf5_files.parts_of(dataset, label, driver != "fileobj")
         self._parts = list(map(local_file, sorted(paths)))

@@ -7,7 +7,7 @@ from tensor_engine.plan import MoveWithin
 from tensor_engine.runtime import Task
 from tensor_engine.store import Scan, Wrapper
 
-_CACHED = 2**15  # entries
+_CACHED = 2**16  # entries
 
 
 class MovedWithin(Wrapper):

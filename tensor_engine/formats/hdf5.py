@@ -1,7 +1,6 @@
 """An HDF5 file as a tree of arrays."""
 
 import io
-import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, BinaryIO
@@ -14,8 +13,6 @@ from tensor_engine.errors import import_extra
 from tensor_engine.formats.groups import Tree
 from tensor_engine.ingest import check_numeric
 from tensor_engine.storage import File
-
-_HEAP_OBJECT = struct.Struct("<H6xQ").unpack_from
 
 
 class _HeapGuard(io.RawIOBase):
@@ -40,16 +37,21 @@ class _HeapGuard(io.RawIOBase):
 
     def _check(self, start: int, size: int) -> None:
         """The heap and each of its objects have a header of 16 bytes. Object 0 is free space, header included."""
-        at, first, window = 16, 0, b""
+        at = 16
         while at + 16 <= size:
-            if at + 16 > first + len(window):
-                self._raw.seek(start + at)
-                first, window = at, self._raw.read(min(size - at, 2**16))
-            number, length = _HEAP_OBJECT(window, at - first)
-            step = 16 + -(-length // 8) * 8 if number else length
-            if not 0 < step <= size - at:
+            self._raw.seek(start + at)
+            window = self._raw.read(min(size - at, 2**16))
+            if len(window) < 16:
+                raise ValueError("a heap of strings is cut short")
+            words, place = memoryview(window[: len(window) // 8 * 8]).cast("Q").tolist(), 0
+            last = len(words) - 2
+            while place <= last:
+                step = 2 + (words[place + 1] + 7) // 8 if words[place] & 0xFFFF else words[place + 1] // 8
+                if not step:
+                    raise ValueError("a heap of strings is broken")
+                place += step
+            if (at := at + 8 * place) > size:
                 raise ValueError("a heap of strings is broken")
-            at += step
 
 
 class Hdf5Tree(Tree):
@@ -135,4 +137,10 @@ class Hdf5Tree(Tree):
         with self.node(name) as dataset:
             check_numeric(dataset.dtype, f"{self.label}/{name}")
             # Several vectors are read side by side, so each takes less than a source's usual chunk.
-            return Hdf5Source(dataset, self.place(name)[0], attributes, chunk_bytes=VIRTUAL_CHUNK_BYTES // 4)
+            return Hdf5Source(
+                dataset,
+                self.place(name)[0],
+                attributes,
+                chunk_bytes=VIRTUAL_CHUNK_BYTES // 4,
+                is_scanned=not with_attributes,
+            )

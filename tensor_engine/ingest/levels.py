@@ -67,7 +67,10 @@ class _Cursor:
         items, done = np.empty(len(positions), self._vector.dtype), 0
         while True:
             stop = positions.searchsorted(self._start + len(self._window))
-            items[done:stop] = self._window.take(positions[done:stop] - self._start)
+            if is_run:
+                items[done:stop] = self._window[positions[done] - self._start :][: stop - done]
+            else:
+                items[done:stop] = self._window.take(positions[done:stop] - self._start)
             if (done := int(stop)) == len(positions):
                 return items
             self._advance()
@@ -85,8 +88,11 @@ class _Cursor:
             stop = positions.searchsorted(window[-1])
             if stop - done > 4:  # Each pointer is looked for among the positions, which are usually many more.
                 first, last = window.searchsorted(positions[[done, stop - 1]], "right")
-                lengths = np.diff(positions[done:stop].searchsorted(window[first:last]), prepend=0, append=stop - done)
-                parents[done:stop] = np.arange(self._start - 1 + first, self._start + last).repeat(lengths)
+                edges = np.concatenate([[0], positions[done:stop].searchsorted(window[first:last]), [stop - done]])
+                found = np.arange(self._start - 1 + first, self._start + last).repeat(edges[1:] - edges[:-1])
+                if len(found) == len(positions):
+                    return found
+                parents[done:stop] = found
             else:
                 parents[done:stop] = window.searchsorted(positions[done:stop], "right") + (self._start - 1)
             if (done := int(stop)) == len(positions):

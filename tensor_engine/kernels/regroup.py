@@ -6,7 +6,7 @@ import numpy as np
 from numba import int64, uint64
 
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import kernel, trailing_zeros
+from tensor_engine.kernels.jit import inline, kernel
 
 _1, _6, _63 = map(uint64, (1, 6, 63))
 
@@ -36,21 +36,29 @@ def renumber(keys: Array, numbers: Array, count: Any, inner: Any, result: Array,
         result[i], kept[i] = new + (uint64(keys[i]) - low), is_kept
 
 
+@inline
+def _count_bits(word: Any) -> Any:
+    """The compiler makes one instruction of this."""
+    word = word - (word >> _1 & uint64(0x5555555555555555))
+    word = (word & uint64(0x3333333333333333)) + (word >> uint64(2) & uint64(0x3333333333333333))
+    return ((word + (word >> uint64(4))) & uint64(0x0F0F0F0F0F0F0F0F)) * uint64(0x0101010101010101) >> uint64(56)
+
+
 @kernel
 def sort_rows(keys: Array, width: Any, ordered: Array, order: Array) -> None:
-    """For distinct keys whose rows of `width` cells ascend. A bitmap gives a row's columns in order."""
+    """For distinct keys whose rows of `width` cells ascend. A key's place is the count of the bits before its own."""
     width = uint64(width)
-    bits, places = np.zeros((width >> _6) + _1, np.uint64), np.empty(width, np.uint32)
+    bits, before = np.zeros((width >> _6) + _1, np.uint64), np.empty((width >> _6) + _1, np.uint64)
     start, count = uint64(0), uint64(len(keys))
     while start < count:
-        origin, stop = uint64(keys[start]) // width * width, start
+        origin, stop, total = uint64(keys[start]) // width * width, start, start
         while stop < count and uint64(keys[stop]) - origin < width:
-            column = uint64(keys[stop]) - origin
+            column, stop = uint64(keys[stop]) - origin, stop + _1
             bits[column >> _6] |= _1 << (column & _63)
-            places[column], stop = stop, stop + _1
-        for place in range(uint64(len(bits))):
-            word, bits[place] = bits[place], 0
-            while word:
-                column = (place << _6) + trailing_zeros(word)
-                ordered[start], order[start] = origin + column, places[column]
-                word, start = word & (word - _1), start + _1
+        for word in range(uint64(len(bits))):
+            before[word], total = total, total + _count_bits(bits[word])
+        for i in range(start, stop):
+            column = uint64(keys[i]) - origin
+            place = before[column >> _6] + _count_bits(bits[column >> _6] & (_1 << (column & _63)) - _1)
+            ordered[place], order[place] = keys[i], i
+        bits[:], start = 0, stop

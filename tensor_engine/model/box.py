@@ -109,6 +109,8 @@ def move(block: Block, source: Box, target: Box) -> Block:
     if not source.inner.cells:
         return Block(target.space.array([]), *block[:0].columns)
     if source.is_stretch and target.is_stretch and source.space.words == target.space.words == 1:
+        if source.inner.cells == source.space.cells and target.space.dtype == block.keys.dtype:
+            return Block(block.keys + block.keys.dtype.type(target.first), *block.columns)
         offsets = block.keys - np.uint64(source.first)
         block = Block(offsets, *block.columns).where(offsets <= source.inner.cells - 1)
         return Block((block.keys + np.uint64(target.first)).astype(target.space.dtype, copy=False), *block.columns)

@@ -9,7 +9,7 @@ import numpy as np
 from tensor_engine.kernels import Array, LazyModule
 from tensor_engine.model.aggregator import Aggregator
 from tensor_engine.model.block import Block
-from tensor_engine.model.sorting import stable_order
+from tensor_engine.model.sorting import stable_order, take
 from tensor_engine.model.space import KeySpace
 
 #: By axis: the new number of each position, or -1 if it goes. An integer stands for windows of that many positions.
@@ -43,7 +43,7 @@ def sorted_within(block: Block, width: int) -> Block:
     else:
         keys, order = np.empty_like(block.keys), np.empty(len(block), np.intp)
         _kernels.sort_rows(np.ascontiguousarray(block.keys), width, keys, order)
-    return Block(keys, *(column.take(order, axis=0) for column in block.columns))
+    return Block(keys, *(take(column, order) for column in block.columns))
 
 
 def group_sizes(numbers: Array | int, size: int, count: int) -> Callable[[Array], Array]:

@@ -51,8 +51,8 @@ def lower_relocate(context: Lowering, node: Relocate, entries: Operator) -> Oper
     move, entry_bytes = partial(renumbered, source, node.space, node.numbering), 16 * node.ndim + 48
     first = min(axis for axis in range(node.ndim) if axis in node.numbering or source.shape[axis] != node.shape[axis])
     widths = math.prod(source.shape[first:]), math.prod(node.shape[first:])
-    # A row is held as it was read, joined, moved and sorted, and its order takes five bytes for each new cell.
-    row_bytes = min(widths[0], entries.max_entries) * (4 * node.schema.entry_bytes + entry_bytes) + 5 * widths[1]
+    # A row is held as it was read, joined, moved and sorted, and its order takes two bits for each new cell.
+    row_bytes = min(widths[0], entries.max_entries) * (4 * node.schema.entry_bytes + entry_bytes) + widths[1] // 4
     if (
         first
         and entries.is_ordered
