@@ -115,14 +115,16 @@ def _follow(root: Any, file: File, name: str) -> tuple[File, str, str] | None:
     return file, name, ""
 
 
-def resolve(file: File, name: str) -> tuple[File, str] | None:
+def resolve(file: File, name: str, kept: Any = None) -> tuple[File, str] | None:
     """The file and the path, free of links, of the object at `name`. It is None if there is no such object.
 
     h5py cannot be left to follow links, as through a Python file object it takes every other file for the same one.
+    `kept` is `file` as `opened` gives it, if that is at hand.
     """
     place, target = (file, name or "/"), ""
     for _ in range(_MOST_LINKS + 1):
-        with waiting_for(place[0]), opened(place[0]) as root:
+        is_kept = kept is not None and place[0] == file
+        with waiting_for(place[0]), nullcontext(kept) if is_kept else opened(place[0]) as root:
             step = _follow(root, *place)
         if step is None and target:
             raise _broken(file, name, target)

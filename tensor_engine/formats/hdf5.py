@@ -60,7 +60,8 @@ class Hdf5Tree(Tree):
     def __init__(self, file: File) -> None:
         self._file, self.label = file, str(file)
         self._places: dict[str, tuple[File, str] | None] = {}
-        self._kept: Any = None
+        self._root: Any = None
+        self._kept: Any = None  # for reading strings
 
     @contextmanager
     def kept_open(self) -> Iterator[None]:
@@ -69,15 +70,16 @@ class Hdf5Tree(Tree):
             yield
             return
         h5py = import_extra("h5py", "h5py")
-        with hdf5_files.opened(self._file), self._file.open() as raw, h5py.File(_HeapGuard(raw), "r") as self._kept:
+        with hdf5_files.opened(self._file) as root, self._file.open() as raw, h5py.File(_HeapGuard(raw), "r") as kept:
             try:
+                self._root, self._kept = root, kept
                 yield
             finally:
-                self._kept = None
+                self._root = self._kept = None
 
     def __contains__(self, name: str) -> bool:
         if name not in self._places:
-            self._places[name] = hdf5_files.resolve(self._file, name)
+            self._places[name] = hdf5_files.resolve(self._file, name, self._root)
         return self._places[name] is not None
 
     def place(self, name: str) -> tuple[File, str]:
