@@ -1,5 +1,6 @@
 """A' A for a tensor as the matrix A whose rows are its fibres along the last axis: whole, or times some vectors."""
 
+import threading
 from collections.abc import Iterator
 from functools import partial
 
@@ -18,7 +19,8 @@ _kernels = LazyModule("tensor_engine.kernels.gram")
 #: For each entry of a batch: as read, joined and decoded, with the kernel's index of it.
 ENTRY_BYTES = 64
 _DENSE = 0.25  # From this share of a batch's cells on, BLAS is faster than skipping the others.
-_PANEL = 256
+_PANEL, _ROWS = 256, 2048
+_BLAS = threading.Lock()
 
 
 def _decode(space: KeySpace, task: Task, blocks: Iterator[Block]) -> Iterator[Batch]:
@@ -28,16 +30,29 @@ def _decode(space: KeySpace, task: Task, blocks: Iterator[Block]) -> Iterator[Ba
         yield edges, fibre_indices(space, block.keys, edges), exact_floats(block.values)
 
 
+def _add_dense(cells: Array, out: Array) -> None:
+    """BLAS has threads of its own, which spin while they wait for a core. So tasks take turns, with many rows."""
+    with _BLAS:
+        for first in range(0, len(out), _PANEL):
+            out[first : first + _PANEL, first:] += cells[:, first : first + _PANEL].T @ cells[:, first:]
+    cells[:] = 0
+
+
 def _gram(size: int, found: Iterator[Batch]) -> Array:
-    out = np.zeros((size, size))
+    out, cells, filled = np.zeros((size, size)), np.zeros((min(size, _ROWS), size)), 0
     for edges, columns, values in found:
-        if len(values) < _DENSE * (rows := len(edges) - 1) * size or rows < 16:
+        if len(values) < _DENSE * (len(edges) - 1) * size or size < _PANEL:
             _kernels.add_gram(edges, columns, values, out)
             continue
-        cells = np.zeros((rows, size))
-        cells[np.arange(rows).repeat(np.diff(edges)), columns] = values
-        for first in range(0, size, _PANEL):
-            out[first : first + _PANEL, first:] += cells[:, first : first + _PANEL].T @ cells[:, first:]
+        while len(edges) > 1:
+            some = edges[: len(cells) - filled + 1]
+            rows, span = np.arange(filled, filled + len(some) - 1), slice(some[0], some[-1])
+            cells.reshape(-1)[(rows * size).repeat(np.diff(some)) + columns[span].astype(np.intp)] = values[span]
+            edges, filled = edges[len(rows) :], (filled + len(rows)) % len(cells)
+            if not filled:
+                _add_dense(cells, out)
+    if filled:
+        _add_dense(cells[:filled], out)
     return out
 
 
@@ -74,8 +89,8 @@ def approach_bytes(size: int, count: int) -> tuple[int, int]:
 
 
 def matrix_bytes(size: int) -> int:
-    """What `matrix` needs of a task: its sum, that of the task before, a panel, and a whole row."""
-    return 8 * size * (2 * size + min(size, _PANEL)) + ENTRY_BYTES * size
+    """What `matrix` needs of a task: its sum, that of the task before, a panel, dense rows, and a whole row."""
+    return 8 * size * (2 * size + min(size, _PANEL) + min(size, _ROWS)) + ENTRY_BYTES * size
 
 
 class Gram:
