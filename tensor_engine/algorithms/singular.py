@@ -20,6 +20,15 @@ _RESOLVED = 1e-8  # Of the greatest eigenvalue. Smaller ones are drowned by its 
 _EXACT = 1e-4  # Above this, a vector is exact enough to be left out while those are sought.
 
 
+class OutOfRange(ArithmeticError):
+    """A'A is not finite, or its square would overflow or vanish."""
+
+
+def _check_range(product: Array) -> None:
+    if not 1e-60 < max(product.max(), -product.min()) < 1e80:
+        raise OutOfRange
+
+
 @dataclass(frozen=True)
 class Centring:
     """Stands for ``(A - mean) * scale``, by column. With `of_rows`, each row's own mean is subtracted instead."""
@@ -27,6 +36,8 @@ class Centring:
     mean: Array | None = None
     scale: Array | None = None
     of_rows: bool = False
+    #: Whether the values are known to be in range. If not, the first product may raise `OutOfRange`.
+    is_checked: bool = True
 
     def inner(self, vectors: Array) -> Array:
         """For vectors as rows: those to multiply A by in their place. It is its own transpose."""
@@ -91,6 +102,8 @@ def _by_gram(
         if not (room := _reserve_gram(job, node.shape[1], count)):
             return None
         gram = Gram(job, scan_of(job, node, room[0]), node.space, keeps=False).matrix(kept)
+        if not centring.is_checked:
+            _check_range(gram)
         centring.apply_to(gram, node.shape[0])
         return eigen.dense_eigen(gram, count, random, min(tol, 1e-10))
 
@@ -144,12 +157,16 @@ def _solve(
     del found
     with Job(engine) as job:
         capacity, need, _lease = _reserve_krylov(job, size, count)
-        gram = Gram(job, scan_of(job, node, need), node.space, keeps=True)
+        gram, steps = Gram(job, scan_of(job, node, need), node.space, keeps=True), 0
 
         def multiply(block: Array, residual: float) -> Array:
+            nonlocal steps
             inner = centring.inner(block)
             phase = f"iterate: residual {residual:.1e}" if residual < np.inf else "iterate"
             product = np.ascontiguousarray(gram.times(inner.T, phase).T)
+            if not (centring.is_checked or len(values) or steps):
+                _check_range(product)
+            steps += 1
             if centring.mean is not None:
                 product -= np.outer(rows * (inner @ centring.mean), centring.mean)
             return centring.inner(product)

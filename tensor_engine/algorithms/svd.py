@@ -8,7 +8,7 @@ import numpy as np
 from tensor_engine import labels
 from tensor_engine.algorithms.passes import TOO_SMALL
 from tensor_engine.algorithms.results import Result, Variables, new_output, outline
-from tensor_engine.algorithms.singular import Centring, check_budget, leading_pairs
+from tensor_engine.algorithms.singular import Centring, OutOfRange, check_budget, leading_pairs
 from tensor_engine.model import Array
 from tensor_engine.runtime import Engine
 from tensor_engine.tensor import SparseTensor, as_node, checked_tensor, matmul, persist
@@ -68,15 +68,14 @@ def svd(t: SparseTensor, k: int, seed: Any, tol: float, out: Any) -> tuple[Any, 
     dtype, is_tall = _result_type(t), t.shape[0] >= t.shape[1]
     check_budget(t.shape, k, t._engine)
     with new_output(out, (len(t), k), dtype, t._engine) as u:
-        tall = (t if is_tall else t.T).persist()
-        unit = float(abs(tall.astype(np.float64)).max()) if t.dtype.kind == "f" else 1
-        if not np.isfinite(unit):
-            raise ValueError(_NOT_FINITE)
-        if unit and not 1e-30 < unit < 1e30:  # Fourth powers must neither overflow nor vanish.
+        tall, unit = (t if is_tall else t.T).persist(), 1.0
+        try:
+            squares, vectors = leading_pairs(tall._node, k, Centring(is_checked=False), tol, seed, t._engine)
+        except OutOfRange:
+            if not np.isfinite(unit := float(abs(tall.astype(np.float64)).max()) or 1):
+                raise ValueError(_NOT_FINITE) from None
             tall = (tall.astype(np.float64) / unit).persist()
-        else:
-            unit = 1
-        squares, vectors = leading_pairs(tall._node, k, Centring(), tol, seed, t._engine)
+            squares, vectors = leading_pairs(tall._node, k, Centring(), tol, seed, t._engine)
         values = np.sqrt(squares)
         if is_tall:
             vt = (vectors * _signs(vectors)[:, None]).astype(dtype)

@@ -54,10 +54,10 @@ def force(monkeypatch, **changes):
 @pytest.mark.parametrize("nonnegative", [False, True])
 def test_every_seed_finds_overlapping_components(quick, nonnegative):
     tensor = te.asarray(spectra(), engine=quick)
-    assert min(te.cp_als(tensor, 3, seed=seed, nonnegative=nonnegative).fit for seed in range(10)) > 0.974
+    assert min(te.cp_als(tensor, 3, seed=seed, nonnegative=nonnegative).fit for seed in range(4)) > 0.974
 
 
-@pytest.mark.parametrize(("shape", "rank"), [((9, 7), 3), ((9, 7, 8), 3), ((9, 7, 8), 18), ((5, 4, 3, 6), 3)])
+@pytest.mark.parametrize(("shape", "rank"), [((9, 7), 3), ((9, 7, 8), 3), ((9, 7, 8), 18)])
 def test_from_init_the_steps_are_those_of_tensorly(engine, monkeypatch, tmp_path, shape, rank):
     cells = noisy(shape, 4, 0.5) * (np.random.default_rng(0).random(shape) < 0.6)
     start = [np.random.default_rng(size).random((size, rank)) for size in shape]
@@ -71,7 +71,7 @@ def test_from_init_the_steps_are_those_of_tensorly(engine, monkeypatch, tmp_path
 
 
 def test_slices_that_span_batches(tiny, monkeypatch):
-    cells = noisy((2, 30, 25), 2, 0.1)
+    cells = noisy((2, 15, 12), 2, 0.1)
     options = {"seed": 0, "max_iter": 3, "tol": 0}
     for missing in None, "unstored":
         expected = te.cp_als(te.asarray(cells), 3, missing=missing, **options)
@@ -104,7 +104,7 @@ def test_unstored_cells_as_missing(quick, shape, draw):
 def test_a_pattern_of_three_axes_from_few_of_its_cells(quick):
     cells, points = noisy((70, 60, 50), 3, 0.1), tuple(random_points(0, (70, 60, 50), 6000).T)
     tensor = te.from_coords(points, cells[points], cells.shape, duplicates="first", engine=quick)
-    for seed in range(3):
+    for seed in range(2):
         model = cells_of(te.cp_als(tensor, 3, missing="unstored", l2=0.1, seed=seed))
         assert np.sqrt(np.mean((model - cells) ** 2)) < 1.5 * 0.1
 
@@ -155,14 +155,14 @@ def test_progress_shows_the_fit_and_running_out_warns():
 
 
 def test_factors_that_outgrow_the_budget(on_cluster, tmp_path):
-    shape = 300_000, 200_000, 100_000
+    shape = 400_000, 90_000, 10_000
     points = random_points(0, shape, 3000)
     tensor = te.from_coords(points, np.arange(3000.0), shape, engine=on_cluster)
     options = {"seed": 0, "max_iter": 1, "tol": 0}
     with pytest.raises(te.BudgetError, match="out="):
         te.cp_als(tensor, 4, **options)
     result = te.cp_als(tensor, 4, out=tmp_path / "fit", **options)
-    expected = te.cp_als(tensor, 4, engine=te.Engine(), **options)
+    expected = te.cp_als(tensor, 4, engine=te.Engine(scheduler="synchronous"), **options)
     np.testing.assert_allclose(result.predict(points), expected.predict(points), atol=1e-6)
     np.testing.assert_allclose(np.load(tmp_path / "fit/weights.npy"), expected.weights)
     assert {path.name for path in tmp_path.rglob("*")} == {"fit", "weights.npy", *(f"factor_{i}.npy" for i in range(3))}

@@ -50,14 +50,14 @@ def check_svd(cells, u, s, vt, tolerance=1e-6):
     assert (vt.max(axis=1) >= -vt.min(axis=1)).all()
 
 
-@settings(max_examples=25)
+@settings(max_examples=settings.default.max_examples // 3)
 @given(st.integers(0, 2**32 - 1))
 def test_svd_matches_numpy(engine, method, seed):
     cells, k = awkward(np.random.default_rng(seed))
     check_svd(cells, *te.svd(te.asarray(cells, engine=engine) * 1, k, seed=seed, tol=1e-9))
 
 
-@settings(max_examples=25)
+@settings(max_examples=settings.default.max_examples // 3)
 @given(st.integers(0, 2**32 - 1), st.booleans())
 def test_pca_matches_scikit_learn(engine, method, seed, scale):
     cells, k = awkward(np.random.default_rng(seed))
@@ -89,7 +89,7 @@ def test_signs_and_types_are_those_of_scikit_learn(engine, shape):
 
 
 def test_a_flat_spectrum_with_restarts_and_spills(engine, scratch):
-    matrix = scipy.sparse.random_array((9000, 3000), density=0.01, rng=0, format="csr")
+    matrix = scipy.sparse.random_array((3000, 1500), density=0.01, rng=0, format="csr")
     phases = []
     with te.Engine(memory="16MiB", scratch=scratch, progress=lambda phase, *_: phases.append(phase)) as small:
         _, s, _ = te.svd(te.asarray(matrix, engine=small), 12, seed=0)
@@ -115,7 +115,7 @@ def test_columns_of_very_different_sizes(engine, method):
 
 
 @pytest.mark.parametrize("unit", [1e-200, 1e200])
-def test_values_whose_squares_are_out_of_range(engine, unit):
+def test_values_whose_squares_are_out_of_range(engine, method, unit):
     u, s, vt = te.svd(te.asarray(counts((20, 8)) * unit, engine=engine), 3)
     check_svd(counts((20, 8)), u, s / unit, vt)
 

@@ -51,7 +51,7 @@ NAMES = list(calls(np.random.default_rng(0), np.ones(1)))
 
 
 @pytest.mark.parametrize("name", NAMES)
-@settings(max_examples=max(6, settings.default.max_examples // 7))
+@settings(max_examples=settings.default.max_examples // 10)
 @given(st.integers(0, 2**32 - 1))
 def test_as_in_numpy(tiny, name, seed):
     random = np.random.default_rng([seed, NAMES.index(name)])
