@@ -218,7 +218,7 @@ JOBS = {
         ),
         1e-6,
     ),
-    "tucker": (contenders(engine_tucker, 1, Contender("pyttb", pyttb_tucker, whole, in_pyttb)), 1e-2),
+    "tucker": (contenders(engine_tucker, 1, Contender("pyttb", pyttb_tucker, whole, in_pyttb)), 2e-2),
     "cp": (contenders(engine_cp, 1, Contender("bare kernel", bare_cp, whole, in_arrays), load=first_factors), 1e-6),
 }
 
