@@ -82,12 +82,12 @@ def _sample(folder: Path, out: Path, engine: te.Engine) -> None:
 def _cp(folder: Path, out: Path, engine: te.Engine) -> None:
     counts = te.open(folder / "counts", engine=engine)
     found = te.cp_als(counts[: len(counts) // 3].reshape(-1, 100, 300), 16, seed=0, max_iter=15, tol=0)
-    out.write_bytes(found.weights.tobytes())
+    out.write_bytes(found.weights.astype(float).tobytes())
 
 
 def _svd(folder: Path, out: Path, engine: te.Engine) -> None:
     counts = te.open(folder / "counts", engine=engine)
-    out.write_bytes(te.svd(counts[: len(counts) // 4], 10, seed=0)[1].tobytes())
+    out.write_bytes(te.svd(counts[: len(counts) // 4], 10, seed=0)[1].astype(float).tobytes())
 
 
 JOBS: dict[str, tuple[Callable[[Path, int], None], Callable[[Path, Path, te.Engine], None]]] = {
@@ -101,8 +101,10 @@ JOBS: dict[str, tuple[Callable[[Path, int], None], Callable[[Path, Path, te.Engi
 }
 
 
-def _answer(name: str, out: Path) -> list[int]:
-    """A checksum of each column."""
+def _answer(name: str, out: Path) -> list[Any]:
+    """A checksum of each column, or the values of a decomposition."""
+    if name in ("cp", "svd"):
+        return np.fromfile(out).tolist()
     rows: Any
     if name == "sample":
         rows = ([column.to_numpy() for column in batch.columns] for batch in pq.ParquetFile(out).iter_batches())
@@ -127,7 +129,7 @@ def _timed(name: str, folder: Path, resume: bool, limit: float | None = None) ->
             time.sleep(max(0, limit + 1 - seconds) if limit else 0)
         os._exit(0)
     if os.waitpid(child, 0)[1] != (signal.SIGKILL if limit else 0):
-        raise SystemExit(f"{name} failed.")
+        raise RuntimeError(f"{name} failed.")
     return time.perf_counter() - start
 
 
@@ -148,8 +150,9 @@ def _row(name: str, small: Path, folder: Path, rounds: int) -> str:
             own.append(_timed(name, folder, kind != "plain"))
             answers += [] if number else [in_process(_answer, name, folder / "out")]
             _remove(folder / "out")
-    if answers[0] != answers[1] or answers[0] != answers[2]:
-        raise SystemExit(f"{name}: the answers differ: {answers}")
+    # Without resuming, a tensor may stay in memory. It is then cut elsewhere, and sums are rounded differently.
+    if answers[1] != answers[2] or not np.allclose(answers[0], answers[1], 1e-4 * (name in ("cp", "svd")), 0):
+        raise RuntimeError(f"{name}: the answers differ: {answers}")
     plain, whole, rerun = map(statistics.median, times.values())
     cells = [name, *map(spread, times.values()), f"{whole / plain - 1:+.0%}", f"{rerun / whole:.0%}"]
     return f"| {' | '.join(cells)} |"
