@@ -74,14 +74,15 @@ def engine_of(data: Data) -> te.Engine:
     return te.Engine(memory=main_job.MEMORY, scratch=data.folder, progress=False)
 
 
-def _new_output(data: Data) -> str:
-    Path(path := data / "out.parquet").unlink(missing_ok=True)
-    return path
+def remove_output(data: Data) -> None:
+    Path(data / "out.parquet").unlink(missing_ok=True)
 
 
 def engine_sample(method: str, points: str, data: Data) -> None:
     with engine_of(data) as engine:
-        te.sample(data / "grid.zarr", data / points, method=method, engine=engine).to_parquet(_new_output(data))
+        te.sample(data / "grid.zarr", data / points, method=method, engine=engine).to_parquet(
+            data / "out.parquet", overwrite=True
+        )
 
 
 def xarray_sample(method: str, points: str, data: Data, is_lazy: bool = False) -> None:
@@ -91,7 +92,7 @@ def xarray_sample(method: str, points: str, data: Data, is_lazy: bool = False) -
     found = (grid.sel(places, method="nearest") if method == "nearest" else grid.interp(places)).compute()
     for name in VARIABLES:
         table = table.append_column(name, pa.array(found[name].values))
-    pq.write_table(table, _new_output(data), use_dictionary=False)
+    pq.write_table(table, data / "out.parquet", use_dictionary=False)
 
 
 def sampled(result: None, data: Data) -> Iterator[list[np.ndarray]]:
@@ -112,7 +113,7 @@ def sample_floor(data: Data) -> None:
     floors.read_parquet(data / "points.parquet")
     for name in VARIABLES:
         _decode_chunks(data / f"grid.zarr/{name}/c")
-    floors.write_like(data / "points.parquet", _new_output(data))
+    floors.write_like(data / "points.parquet", data / "out.parquet")
 
 
 def engine_windows(data: Data) -> Iterator[np.ndarray]:
@@ -183,9 +184,9 @@ def sampling(method: str, points: str, is_lazy: bool) -> list[Contender]:
     peer = f"xarray {'sel' if method == 'nearest' else 'interp'}, {'on dask' if is_lazy else 'in memory'}"
     return reading(
         ["grid.zarr", points],
-        Contender("sample", partial(engine_sample, method, points), sampled),
-        Contender(peer, partial(xarray_sample, method, points, is_lazy=is_lazy), sampled),
-        *[Contender("floor", sample_floor)] * (method == "nearest" and not is_lazy),
+        Contender("sample", partial(engine_sample, method, points), sampled, remove_output),
+        Contender(peer, partial(xarray_sample, method, points, is_lazy=is_lazy), sampled, remove_output),
+        *[Contender("floor", sample_floor, load=remove_output)] * (method == "nearest" and not is_lazy),
     )
 
 
@@ -218,7 +219,9 @@ def ten_times(warm_up: Data, data: Data) -> None:
         write_points(each, "many.parquet", 10 * each.count)
     print(f"\n{10 * data.count:,} points\n\n| | s | peak |\n|---|---|---|")
     for method in ("nearest", "linear"):
-        run = measure(Contender(method, partial(engine_sample, method, "many.parquet")), warm_up, data)
+        run = measure(
+            Contender(method, partial(engine_sample, method, "many.parquet"), load=remove_output), warm_up, data
+        )
         print(f"| {method} | {run.seconds:.1f} | {run.peak / MIB:,.0f} |", flush=True)
 
 

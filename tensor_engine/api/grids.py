@@ -120,7 +120,11 @@ def _hdf5_members(group: Any, file: File) -> dict[str, _Member]:
             continue
         if not str(plain_attribute(dataset.attrs.get("NAME", ""))).startswith(_BARE_DIMENSION):
             name = key.removeprefix(hdf5_source.NON_COORDINATE)
-            attributes = {each: dataset.attrs[each] for each in (*CF_ATTRIBUTES, *REFERENCES) if each in dataset.attrs}
+            attributes = {
+                each: dataset.attrs[each]
+                for each in (*CF_ATTRIBUTES, *REFERENCES, "standard_name")
+                if each in dataset.attrs
+            }
             source = partial(hdf5_source.of_dataset, dataset, file, as_netcdf=hdf5_source.is_netcdf(dataset))
             dims = _dims(name, hdf5_source.hdf5_dims(dataset), dataset.ndim)
             members[name] = _Member(dims, dataset.dtype, attributes, source, partial(dataset.__getitem__, ...))
@@ -174,15 +178,17 @@ def _from_xarray(source: Any, wanted: Sequence[str] | None, decode: bool) -> Gri
     if is_instance(source, "xarray", "DataArray"):
         given = {"value" if source.name is None else str(source.name): source}
     else:
-        given = {str(name): array for name, array in source.data_vars.items()}
-        given |= {str(name): array for name, array in source.coords.items() if str(name) in (wanted or ())}
+        described = {name: (each.dims, {**each.encoding, **each.attrs}) for name, each in source.variables.items()}
+        names = source.variables if wanted else [name for name in data_names(described) if name in source.data_vars]
+        given = {str(name): source[name] for name in names}
     variables, coordinates = {}, {}
     for name in _chosen(list(given), wanted, "The source"):
         variable = given[name].variable
-        if variable.dtype.kind in "OT" and variable.chunks is None and variable.ndim <= 1:
-            variable = variable.astype(str)
         if variable.dtype.kind in "OT":
-            raise TypeError(f"The variable {name!r} holds objects. Convert it, or choose the others with variables=.")
+            variable = variable.compute() if variable.ndim <= 1 else variable
+            if variable.ndim > 1 or not all(isinstance(each, str) for each in variable.values.flat):
+                raise TypeError(f"The variable {name!r} holds objects. Convert it, or choose others with variables=.")
+            variable = variable.copy(data=np.array(variable.values.tolist(), str))
         variables[name] = Variable(tuple(map(str, variable.dims)), as_source(variable, decode))
     for name, array in source.coords.items():
         values = None

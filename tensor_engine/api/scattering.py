@@ -1,6 +1,7 @@
 """Writing values at points of dense storage."""
 
 import math
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.api.dense import open_dense
+from tensor_engine.api.files import is_zarr
 from tensor_engine.api.streams import checked_axes
 from tensor_engine.api.tables import coordinate_options
 from tensor_engine.dense import RawSource, Source, as_source, is_array
@@ -18,7 +20,7 @@ from tensor_engine.execute.scattered_rows import scattered_cells
 from tensor_engine.ingest import check_value_type, is_location, open_entries
 from tensor_engine.model import Array, KeySpace, check_duplicates, checked_shape, duplicates_aggregator
 from tensor_engine.runtime import Engine, Job, MinMemory, resolve_engine
-from tensor_engine.storage import StorageOptions, zarr_store
+from tensor_engine.storage import StorageOptions, as_file, zarr_store
 
 _EXISTING = {"replace": None, "sum": "sum", "add": "sum", "min": "min", "max": "max"}
 _WIDEST = {"i": np.int64, "u": np.int64, "f": np.float64, "c": np.complex128}
@@ -29,6 +31,8 @@ def _opened(target: Any, options: StorageOptions) -> Any:
         return target
     if str(target).lower().endswith(".npy"):
         return np.load(target, mmap_mode="r+")
+    if isinstance(target, str | os.PathLike) and not is_zarr(file := as_file(target, options)):
+        raise FileNotFoundError(f"There is no zarr array at {file}. Create it first, or give an open h5py dataset.")
     import zarr
 
     store, path = zarr_store(target, options)

@@ -3,6 +3,7 @@
 import math
 import mmap
 import weakref
+from contextlib import suppress
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,6 +13,7 @@ from tensor_engine.model import Array
 
 #: The allocator serves anything shorter well.
 LARGE = 2**18
+_HUGE = 2**21
 
 
 class Buffer:
@@ -24,6 +26,9 @@ class Buffer:
     def take(self, nbytes: int) -> Array:
         if self._pages is None or len(self._pages) < nbytes or (self._lent and self._lent() is not None):
             self._pages = mmap.mmap(-1, nbytes + nbytes // 8, mmap.MAP_PRIVATE)  # the spare pages are not resident
+            if nbytes >= _HUGE and hasattr(mmap, "MADV_HUGEPAGE"):  # as NumPy does for its own large arrays
+                with suppress(OSError):
+                    self._pages.madvise(mmap.MADV_HUGEPAGE, 0, nbytes)
         array = np.frombuffer(self._pages, np.uint8, nbytes)
         self._lent = weakref.ref(array)
         return array

@@ -14,7 +14,14 @@ from tensor_engine.errors import FormatError, import_extra
 from tensor_engine.model import Array
 
 _DURATIONS = ("days", "hours", "minutes", "seconds")
-_DEGREES = {"degrees_north": "lat", "degree_north": "lat", "degrees_east": "lon", "degree_east": "lon"}
+_MEANINGS = {
+    "latitude": "lat",
+    "longitude": "lon",
+    "degrees_north": "lat",
+    "degree_north": "lat",
+    "degrees_east": "lon",
+    "degree_east": "lon",
+}
 
 
 @dataclass(frozen=True)
@@ -32,8 +39,9 @@ class Coordinate:
 
     @property
     def meaning(self) -> str | None:
-        """By its units: "lat" or "lon"."""
-        return _DEGREES.get(str(plain_attribute(self.attributes.get("units"))))
+        """By its attributes: "lat" or "lon"."""
+        name, units = (str(plain_attribute(self.attributes.get(key))) for key in ("standard_name", "units"))
+        return _MEANINGS.get(name) or _MEANINGS.get(units)
 
     def as_durations(self) -> Array | None:
         """Numbers in units such as hours, as forecasts give their steps, are durations if the points are."""

@@ -1,6 +1,7 @@
 """Linear functions of points, taken straight from their keys."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from tensor_engine.kernels import LazyModule
 from tensor_engine.model import Array, KeySpace
 
 _kernels = LazyModule("tensor_engine.kernels.pick")
+_SMALL = 2**49
 
 
 @functools.lru_cache(32)
@@ -22,6 +24,14 @@ def _table(shape: Index, weights: Index, steps: Index, jumps: Index) -> Array:
         if size > 1
     ]
     return np.array(rows[::-1], np.uint64).reshape(-1, 6)
+
+
+@functools.lru_cache(32)
+def _small_table(shape: Index, weights: Index, steps: Index, jumps: Index) -> Array | None:
+    """None unless floats hold all keys and sums with bits to spare."""
+    rows = [row for row in zip(shape, weights, steps, jumps, strict=True) if row[0] > 1]
+    largest = sum(size * abs(weight) + size // step * abs(jump) for size, weight, step, jump in rows)
+    return np.array(rows[::-1], float).reshape(-1, 4) if max(math.prod(shape), largest) < _SMALL else None
 
 
 def weighted_sum(
@@ -41,8 +51,11 @@ def weighted_sum(
     if space.words > 1:
         factors = np.array([weight % 2**64 for weight in weights], np.uint64)
         return (space.decode(keys).view(np.uint64) @ factors + np.uint64(constant % 2**64)).astype(dtype)
-    table = _table(space.shape, weights, tuple(steps) or (1,) * space.ndim, tuple(jumps) or (0,) * space.ndim)
-    sums = np.empty(len(keys), dtype)
+    axes = space.shape, weights, tuple(steps) or (1,) * space.ndim, tuple(jumps) or (0,) * space.ndim
+    keys, sums = np.ascontiguousarray(keys), np.empty(len(keys), dtype)
     unsigned = sums.view(f"u{sums.itemsize}")
-    _kernels.weighted_sum(np.ascontiguousarray(keys), table, np.uint64(constant % 2**64), unsigned)
+    if (table := _small_table(*axes)) is not None and abs(constant) < _SMALL:
+        _kernels.small_weighted_sum(keys, table, float(constant), unsigned)
+    else:
+        _kernels.weighted_sum(keys, _table(*axes), np.uint64(constant % 2**64), unsigned)
     return sums

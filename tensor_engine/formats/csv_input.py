@@ -26,7 +26,7 @@ _TYPES = [pa.int64(), pa.float64(), pa.bool_(), pa.date32(), *_TIMES]
 #: What would not be the same as a number.
 _IDENTIFIERS = {pa.int64(): r"^[+-]?0[0-9xX]", pa.float64(): r"^[+-]?(0[0-9]+|[0-9]{17,})$"}
 _NULLS = pa.array(["", "NA", "N/A", "NaN", "nan", "NaT", "null", "NULL"])  # unless the column is text
-_CHUNK_BYTES = 2**20
+_CHUNK_BYTES = 2**18
 _LONGEST_CELL = 2**22
 
 
@@ -85,11 +85,20 @@ def _fits(column: Any, kind: Any) -> bool:
 
 
 def _schema(texts: Sequence[Text], names: Sequence[str]) -> Any:
-    possible = dict.fromkeys(names, _TYPES)
+    possible, filled = dict.fromkeys(names, _TYPES), set[str]()
     for batch in itertools.chain.from_iterable(_cells(text, _CHUNK_BYTES) for text in texts):
+        filled.update(name for name in names if batch.column(name).null_count < len(batch))
         for name in filter(possible.get, names):
             possible[name] = list(filter(partial(_fits, _trimmed(batch.column(name))), possible[name]))
-    return pa.schema((name, kinds[0] if kinds else pa.string()) for name, kinds in possible.items())
+    # A column that fits all types has nothing but words for null, such as NA, which may as well be text.
+    kinds = (possible[name][0] if 0 < len(possible[name]) < len(_TYPES) else pa.string() for name in names)
+    return pa.schema((name, kind if name in filled else pa.null()) for name, kind in zip(names, kinds, strict=True))
+
+
+def _converted(column: Any, kind: Any) -> Any:
+    if kind == pa.null():
+        return pa.nulls(len(column))
+    return column if kind == pa.string() else pc.cast(_trimmed(column), kind)
 
 
 def csv_input(files: Sequence[File]) -> FedInput:
@@ -104,12 +113,7 @@ def csv_input(files: Sequence[File]) -> FedInput:
     def read(size: Wanted) -> Iterator[Any]:
         for text, own in zip(texts, keys, strict=True):
             for cells in _cells(text, max(2**8, min(size.nbytes // 4, _CHUNK_BYTES))):
-                columns = [
-                    cells.column(field.name)
-                    if field.type == pa.string()
-                    else pc.cast(_trimmed(cells.column(field.name)), field.type)
-                    for field in schema
-                ]
+                columns = [_converted(cells.column(field.name), field.type) for field in schema]
                 yield with_keys(pa.RecordBatch.from_arrays(columns, schema=schema), own)
 
     return FedInput(pa.schema([*schema, *fields]), read)

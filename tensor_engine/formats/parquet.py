@@ -35,7 +35,8 @@ from tensor_engine.storage import File
 from tensor_engine.tables.parquet_output import GROUP_ROWS, write_parquet
 from tensor_engine.tensor import SparseTensor
 
-_BUFFER = 2**16  # with a buffer, a row group is read page by page and not whole
+#: With a buffer, a row group is read page by page and not whole.
+READING = {"buffer_size": 2**16, "pre_buffer": False, "page_checksum_verification": True}
 PAGE_BYTES = 3 * 2**20  # a column's page, as stored and decoded, and its dictionary, at writers' default sizes
 FOOTER_BYTES = 1200  # for each column of each row group, while a file is read
 # Arrow's allocator keeps tens of megabytes of freed pages. A task whose batches are short has no room for those, and
@@ -52,9 +53,7 @@ _Source: TypeAlias = str | range | Array
 @contextmanager
 def opened(file: File) -> Iterator[Any]:
     with file.open() as stream, decoding(f"{file} as Parquet"):
-        yield pq.ParquetFile(
-            file.path or stream, buffer_size=_BUFFER, pre_buffer=False, page_checksum_verification=True
-        )
+        yield pq.ParquetFile(file.path or stream, **READING)
 
 
 @dataclass(frozen=True)

@@ -23,8 +23,6 @@ from tensor_engine.tables.inputs import (
     without_views,
 )
 
-_TIDY_BYTES = 2**22  # Arrow's allocator keeps freed pages, so a reader of shorter batches has them given back
-
 
 def key_columns(files: Sequence[File], stored: Sequence[str]) -> tuple[list[Any], list[dict[str, Any]]]:
     """The fields of the columns that are in the names of folders, and each file's values for them as Arrow scalars."""
@@ -53,16 +51,14 @@ def _read(file: File, groups: Sequence[int], schema: Any, keys: Mapping[str, Any
             length = max(1, min(wanted.rows, wanted.nbytes // (8 * len(schema))))
         else:  # The footer does not tell how long text is that a dictionary repeats.
             length = wanted.length(next(read(PROBE_ROWS)))
-        left, nbytes = sum(parquet.metadata.row_group(group).num_rows for group in groups), 0
+        left = sum(parquet.metadata.row_group(group).num_rows for group in groups)
+        tidier = arrow.Tidier(16 * wanted.nbytes)
         for batch in read(length):
-            left, nbytes = left - len(batch), nbytes + batch.nbytes
+            left -= len(batch)
+            tidier.passed(batch.nbytes)
             yield conformed(with_keys(batch, keys), schema)
-            if nbytes > wanted.nbytes < _TIDY_BYTES:
-                pa.default_memory_pool().release_unused()
-                nbytes = 0
         if left:
             raise ValueError("it holds another number of rows than it declares")
-    pa.default_memory_pool().release_unused()
 
 
 class ParquetInput(TableInput):

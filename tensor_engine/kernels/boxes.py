@@ -4,14 +4,17 @@ A chunk is flat `cells` with the first at `origin`. The requests are the stretch
 `starts`. The answer to request i starts at ``out[i * row]``. `layout` has a row for each axis, with these columns.
 """
 
+import math
+
 import numpy as np
 from numpy import float64, int64, uint64
 
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import inline, kernel
+from tensor_engine.kernels.jit import inline, kernel, prefetch
 
 # A box starts in the chunk at ``(key >> _SHIFT & _MASK) - _BIAS``, which may be negative, and is _EXTENT long.
 _SHIFT, _MASK, _BIAS, _EXTENT, _CHUNK_LENGTH, _CHUNK_STRIDE, _BOX_STRIDE = range(7)
+_AHEAD = 8  # requests whose cells are being fetched while one is blended
 _BATCH = 256  # requests whose offsets are found before any cell is fetched, so that the fetches overlap
 
 
@@ -86,50 +89,48 @@ def copy_boxes(
                 source, target = _next_line(layout, lengths, place, source, target)
 
 
-# A weight is that of the next cell along its axis. If its sign is set, it is that of the first cell, and the other
-# lies elsewhere. A cell of weight 0 still spreads its NaN, as in scipy.
+@inline
+def _corners(weight: float, step: int) -> tuple[float, float, int]:
+    """The weights of the two cells on an axis, and the step between them.
+
+    A request's weight is that of the second. If its sign is set, the second lies elsewhere and it is that of the
+    first, which is then taken twice, by halves. A cell of weight 0 still spreads its NaN, as in scipy.
+    """
+    is_single = math.copysign(1.0, weight) < 0
+    return -weight / 2 if is_single else 1 - weight, -weight / 2 if is_single else weight, 0 if is_single else step
 
 
 @inline
-def _is_single(weight: float) -> bool:
-    return np.signbit(weight)
+def _plane(cells: Array, at: int, rows: tuple[float, float, int], columns: tuple[float, float, int]) -> float:
+    (upper, lower, down), (left, right, across) = rows, columns
+    above = left * cells[uint64(at)] + right * cells[uint64(at + across)]
+    return upper * above + lower * (left * cells[uint64(at + down)] + right * cells[uint64(at + down + across)])
 
 
-@inline
-def _along_one(cells: Array, at: int, step: int, weight: float) -> float:
-    if _is_single(weight):
-        return -weight * cells[uint64(at)]
-    return (1 - weight) * cells[uint64(at)] + weight * cells[uint64(at + step)]
-
-
-@inline
-def _along_two(cells: Array, at: int, step: int, weight: float, inner_step: int, inner: float) -> float:
-    first = _along_one(cells, at, inner_step, inner)
-    if _is_single(weight):
-        return -weight * first
-    return (1 - weight) * first + weight * _along_one(cells, at + step, inner_step, inner)
-
-
-@inline
-def _blend(cells: Array, at: int, steps: Array, weights: Array, row: int) -> float:
-    """The last two axes are unrolled, and the corners of the others are counted through."""
-    count, total = len(steps), 0.0
-    if count == 1:
-        return _along_one(cells, at, steps[0], weights[row, 1])
-    for corner in range(1 << (count - 2)):
-        factor, place = 1.0, at
-        for axis in range(count - 2):
-            weight = weights[row, axis + 1]
-            if not corner >> axis & 1:
-                factor *= -weight if _is_single(weight) else 1 - weight
-            elif _is_single(weight):
-                break
-            else:
-                factor, place = factor * weight, place + steps[axis]
-        else:
-            outer, inner = weights[row, count - 1], weights[row, count]
-            total += factor * _along_two(cells, place, steps[count - 2], outer, steps[count - 1], inner)
-    return total
+@kernel
+def _blend(cells: Array, offsets: Array, weights: Array, steps: Array, totals: Array) -> None:
+    """A row of `weights` has a key and then a request's weights. The last three axes are unrolled."""
+    count, outer = len(steps), max(0, len(steps) - 3)
+    across, down, deep = steps[count - 1], steps[count - 2] if count > 1 else 0, steps[count - 3] if count > 2 else 0
+    for corner in range(1 << outer):
+        for i in range(len(totals)):
+            ahead = offsets[min(i + _AHEAD, len(totals) - 1)]
+            for line in (ahead, ahead + down, ahead + deep, ahead + down + deep):
+                prefetch(cells, uint64(line))
+            factor, at = 1.0, offsets[i]
+            for axis in range(outer):
+                first, second, step = _corners(weights[i, axis + 1], steps[axis])
+                factor *= second if corner >> axis & 1 else first
+                at += step * (corner >> axis & 1)
+            columns, rows = (
+                _corners(weights[i, count], across),
+                _corners(weights[i, count - 1] if count > 1 else -1.0, down),
+            )
+            value = _plane(cells, at, rows, columns)
+            if count > 2:
+                near, far, step = _corners(weights[i, count - 2], deep)
+                value = near * value + far * _plane(cells, at + step, rows, columns)
+            totals[i] = factor * value + (totals[i] if corner else 0.0)
 
 
 @kernel
@@ -145,20 +146,31 @@ def blend_boxes(
     steps: Array,
 ) -> None:
     """After its key, a request has a weight for each of `steps`, which are the chunk's strides on the linear axes."""
-    weights, is_cell = requests.view(float64), layout[-1, _EXTENT] == 1
-    keys, offsets = np.empty(_BATCH, uint64), np.empty(_BATCH, int64)
-    lengths, place, stride = np.empty(len(layout), int64), np.zeros(len(layout), int64), layout[-1, _CHUNK_STRIDE]
+    weights, stride = requests.view(float64), layout[-1, _CHUNK_STRIDE]
+    room = max(_BATCH, layout[-1, _EXTENT])
+    keys, offsets, totals = np.empty(_BATCH, uint64), np.empty(room, int64), np.empty(room)
+    lengths, place, repeated = (
+        np.empty(len(layout), int64),
+        np.zeros(len(layout), int64),
+        np.empty((room, len(steps) + 1)),
+    )
     for stretch in chosen:
-        if is_cell:
+        if layout[-1, _EXTENT] == 1:
             for first in range(starts[stretch], starts[stretch + 1], _BATCH):
-                some = requests[first : min(first + _BATCH, starts[stretch + 1])]
-                _offsets(some, layout, origin, keys, offsets)
-                for i in range(len(some)):
-                    out[uint64((first + i) * row)] = _blend(cells, offsets[i], steps, weights, first + i)
+                stop = min(first + _BATCH, starts[stretch + 1])
+                _offsets(requests[first:stop], layout, origin, keys, offsets)
+                _blend(cells, offsets, weights[first:stop], steps, totals[: stop - first])
+                for i in range(first, stop):
+                    out[uint64(i * row)] = totals[i - first]
             continue
         for i in range(starts[stretch], starts[stretch + 1]):
             source, target, lines = _clip(requests[i, 0], layout, lengths)
+            for k in range(lengths[-1]):
+                for column in range(len(steps) + 1):
+                    repeated[k, column] = weights[i, column]
             for _ in range(lines):
                 for k in range(lengths[-1]):
-                    out[i * row + target + k] = _blend(cells, origin + source + k * stride, steps, weights, i)
+                    offsets[k] = origin + source + k * stride
+                line = i * row + target
+                _blend(cells, offsets, repeated, steps, out[line : line + lengths[-1]])
                 source, target = _next_line(layout, lengths, place, source, target)

@@ -100,3 +100,22 @@ def weighted_sum(keys: Array, table: Array, constant: uint64, sums: Array) -> No
                 totals[i] += indices[i] * weight
         for i in range(len(tile)):
             out[i] = totals[i]
+
+
+@kernel
+def small_weighted_sum(keys: Array, table: Array, constant: float, sums: Array) -> None:
+    """As `weighted_sum`, in floats, which divide in vectors. `table` has no inverses, and no number is above 2**50."""
+    rests, totals = np.empty(_TILE), np.empty(_TILE)
+    for start in range(0, len(keys), _TILE):
+        tile, out = keys[start : start + _TILE], sums[start : start + _TILE]
+        for i in range(len(tile)):
+            rests[i], totals[i] = tile[i], constant
+        for axis in range(len(table)):
+            size, weight, step, jump = table[axis]
+            inverse, step_inverse = 1 / size, 1 / step
+            for i in range(len(tile)):
+                quotient = np.floor((rests[i] + 0.5) * inverse)
+                index, rests[i] = rests[i] - quotient * size, quotient
+                totals[i] += index * weight + np.floor((index + 0.5) * step_inverse) * jump
+        for i in range(len(tile)):
+            out[i] = int64(totals[i])

@@ -3,7 +3,9 @@
 from numpy import uint64
 
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import kernel
+from tensor_engine.kernels.jit import kernel, prefetch
+
+_LINE = 64  # bytes of the cache; there are too many buckets for the processor to fetch each one's next by itself
 
 
 @kernel
@@ -24,34 +26,28 @@ def count_buckets(requests: Array, base: uint64, shift: uint64, buckets: Array, 
 def distribute(rows: Array, buckets: Array, cursors: Array, out: Array) -> None:
     """Each row goes to the cursor of its bucket, which moves on."""
     source, target, width = rows.reshape(-1), out.reshape(-1), uint64(rows.shape[1])
-    if width == 1:
-        for i in range(len(buckets)):
-            place = cursors[buckets[i]]
-            cursors[buckets[i]] = place + 1
-            target[uint64(place)] = source[i]
-        return
+    ahead = uint64(_LINE // rows.itemsize)
     for i in range(len(buckets)):
-        place = cursors[buckets[i]]
-        cursors[buckets[i]] = place + 1
-        for k in range(width):
-            target[uint64(place) * width + k] = source[uint64(i) * width + k]
+        place = uint64(cursors[buckets[i]]) * width
+        cursors[buckets[i]] += 1
+        prefetch(target, place + ahead)
+        target[place] = source[uint64(i) * width]
+        for k in range(uint64(1), width):
+            target[place + k] = source[uint64(i) * width + k]
 
 
 @kernel
 def collect(rows: Array, buckets: Array, cursors: Array, out: Array) -> None:
     """The inverse of `distribute`."""
     source, target, width = rows.reshape(-1), out.reshape(-1), uint64(rows.shape[1])
-    if width == 1:
-        for i in range(len(buckets)):
-            place = cursors[buckets[i]]
-            cursors[buckets[i]] = place + 1
-            target[i] = source[uint64(place)]
-        return
+    ahead = uint64(_LINE // rows.itemsize)
     for i in range(len(buckets)):
-        place = cursors[buckets[i]]
-        cursors[buckets[i]] = place + 1
-        for k in range(width):
-            target[uint64(i) * width + k] = source[uint64(place) * width + k]
+        place = uint64(cursors[buckets[i]]) * width
+        cursors[buckets[i]] += 1
+        prefetch(source, place + ahead)
+        target[uint64(i) * width] = source[place]
+        for k in range(uint64(1), width):
+            target[uint64(i) * width + k] = source[place + k]
 
 
 @kernel

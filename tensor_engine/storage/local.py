@@ -32,6 +32,12 @@ def explain_full_disk(path: str) -> Iterator[None]:
         ) from error
 
 
+def start_sync(descriptor: int, start: int) -> None:
+    """Have Linux start writing a file's end to the disk, so that little is left to wait for when it is synced."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(descriptor, start, 0, os.POSIX_FADV_DONTNEED)
+
+
 def sync_descriptor(descriptor: int) -> None:
     """On macOS, fsync leaves the bytes in the drive's cache, and only F_FULLFSYNC makes them survive a power cut."""
     if hasattr(fcntl, "F_FULLFSYNC"):

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute
 
 POOL = pa.system_memory_pool()
+_ROOMY = 2**23
 
 
 class _Compute:
@@ -25,3 +26,20 @@ compute = _Compute()
 
 def array(items: Any, kind: Any = None) -> Any:
     return pa.array(items, kind, memory_pool=POOL)
+
+
+class Tidier:
+    """Has freed pages given back after every few batches, where `memory` is too little to leave them to the allocators.
+
+    Parquet's codecs use Arrow's own whatever pool they are given, and aligned blocks leave holes in the system's.
+    """
+
+    def __init__(self, memory: int) -> None:
+        self._limit, self._nbytes = memory // 8, 0
+
+    def passed(self, nbytes: int) -> None:
+        self._nbytes += nbytes
+        if self._nbytes > self._limit and self._limit < _ROOMY:
+            pa.default_memory_pool().release_unused()
+            POOL.release_unused()
+            self._nbytes = 0

@@ -118,6 +118,8 @@ class _DaskInput(TableInput):
 
 
 def frame_input(table: Any) -> TableInput:
+    if is_instance(table, "xarray", "Dataset"):
+        raise TypeError("The points are an xarray Dataset. Give its to_dataframe() or to_dask_dataframe().")
     if isinstance(table, Mapping | pa.RecordBatch):
         table = pa.table(dict(table) if isinstance(table, Mapping) else table)
     if isinstance(table, pa.Table):

@@ -1,5 +1,6 @@
 """Record batches between tasks: in memory while there is room, and in scratch space beyond that."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -39,13 +40,18 @@ def _keep(task: Task, batch: Any, lifetime: Lifetime | None, scratch: ScratchDir
 
 
 def keep(
-    task: Task, batches: Iterable[Any], lifetime: Lifetime | None, scratch: ScratchDir | None = None
+    task: Task,
+    batches: Iterable[Any],
+    lifetime: Lifetime | None,
+    scratch: ScratchDir | None = None,
+    most: float = math.inf,
 ) -> list[KeptBatch]:
-    """Those that have rows. Without a `lifetime`, none stays in memory."""
+    """Those that have rows. Without a `lifetime`, none stays in memory, and else at `most` so many bytes."""
     kept = []
     for batch in batches:
         task.checkpoint()
         if len(batch):
-            kept.append(_keep(task, batch, lifetime, scratch))
+            most -= batch.nbytes
+            kept.append(_keep(task, batch, lifetime if most >= 0 else None, scratch))
         del batch
     return kept

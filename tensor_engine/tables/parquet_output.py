@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tensor_engine.storage import File, whole_parts
+from tensor_engine.storage.local import start_sync
 from tensor_engine.tables import arrow
 
 GROUP_ROWS = 2**20  # the most in a row group
@@ -17,13 +18,14 @@ _FOOTER_BYTES = 1400  # that the writer keeps for each column of each row group
 def row_groups(batches: Iterable[Any], memory: int) -> Iterator[Any]:
     """Tables of about a 32nd of `memory`."""
     waiting: list[Any] = []
-    nbytes = count = 0
+    nbytes, count, tidier = 0, 0, arrow.Tidier(memory // 4)
     for batch in batches:
         waiting.append(batch)
         nbytes, count = nbytes + batch.nbytes, count + len(batch)
         del batch
         if nbytes >= memory // 32 or count >= GROUP_ROWS:
             yield pa.Table.from_batches(waiting)
+            tidier.passed(nbytes)
             waiting, nbytes, count = [], 0, 0
     if waiting:
         yield pa.Table.from_batches(waiting)
@@ -55,7 +57,9 @@ def write_parquet(file: File, schema: Any, groups: Iterable[Any], footer_bytes: 
             ):
                 for _ in range(per_part):
                     if ahead:
+                        start = sink.tell()
                         writer.write(ahead.pop(), 2 * GROUP_ROWS)
+                        start_sync(sink.fileno(), start)
                         ahead += itertools.islice(rest, 1)
             if not ahead:
                 break

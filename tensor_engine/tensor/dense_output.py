@@ -89,6 +89,10 @@ def write_out(
     if not is_location(out):
         _write(node, out, engine, False)
         return out
+    if str(out).lower().endswith((".npy", ".npz", ".nc", ".h5", ".hdf5", ".csv", ".parquet")):
+        raise ValueError(
+            f"A path as out= becomes zarr, which the name {out} belies. Give an open array, or a .zarr path."
+        )
     import zarr
 
     dims = labels.dims_of(axes)

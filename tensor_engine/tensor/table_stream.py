@@ -34,10 +34,18 @@ class Rows(ABC):
         """
 
 
-def _keep(lifetime: Lifetime | None, scratch: ScratchDir | None, task: Task, partition: Partition[Task, Any]) -> Any:
+def _most_held(job: Job) -> int:
+    """Of one task's rows. A long row group would fill all the room by itself, in one thread's heap after another.
+
+    Under a small budget, most of that room goes to the pages that Arrow's allocator keeps.
+    """
+    return job.result_bytes() // (1 if job.budget >= 2**27 else 8)
+
+
+def _keep(scratch: ScratchDir | None, most: int, task: Task, partition: Partition[Task, Any]) -> Any:
     from tensor_engine.tables.kept import keep
 
-    return keep(task, partition.read(task), lifetime, scratch)
+    return keep(task, partition.read(task), Lifetime.TRANSIT, scratch, most)
 
 
 def _taken(job: Job, kept: list[Any]) -> Iterator[Any]:
@@ -53,7 +61,7 @@ def _batches(job: Job, rows: Rows, phase: str, *, paced: bool) -> Generator[Any,
     with job:
         job.check_running()
         partitions, total = rows.partitions(job, False)
-        keep = partial(_keep, Lifetime.TRANSIT, None)
+        keep = partial(_keep, None, _most_held(job))
         for kept in job.map(phase, keep, partitions, total=total, weigh=attrgetter("count"), paced=paced):
             yield from _taken(job, kept)
 
@@ -71,7 +79,7 @@ def _add_rows(job: Job, rows: Rows, phase: str, written: Any, columns: Sequence[
             waiting.append(name)
             yield partition
 
-    keep, memory = partial(_keep, Lifetime.TRANSIT, None), job.engine.memory
+    keep, memory = partial(_keep, None, _most_held(job)), job.engine.memory
     results = job.map(phase, keep, drawn(), total=total, weigh=attrgetter("count"), paced=True)
 
     def segment(first: list[Any], names: list[str]) -> Iterator[Any]:
@@ -201,7 +209,7 @@ class TableStream(OneUse):
 
         with self._open() as job:
             partitions, total = self._rows.partitions(job, True)
-            keep = partial(_keep, None, area := job.new_scratch())
+            keep = partial(_keep, area := job.new_scratch(), -1)
             kept = list(job.map(self._phase, keep, partitions, total=total, weigh=attrgetter("count")))
             job.hand_over(area)
             job.engine._kept.append(area)

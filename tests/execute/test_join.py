@@ -138,7 +138,8 @@ def test_empty_results_keep_their_form(engine, store):
 @given(SHAPES, st.sampled_from(["u4", "u8"]), st.data())
 def test_weighted_sums_wrap_exactly(shape, dtype, data):
     space, points = KeySpace(shape), edge_points(shape)
-    weights, jumps = ([data.draw(st.integers(-(2**63), 2**64)) for _ in shape] for _ in range(2))
+    most = data.draw(st.sampled_from([9, 2**63]))
+    weights, jumps = ([data.draw(st.integers(-most, 2 * most)) for _ in shape] for _ in range(2))
     steps = [data.draw(st.integers(1, size)) for size in shape] if space.words == 1 else ()
     exact = points.astype(object)
     expected = 5 + exact @ np.array(weights, object) + ((exact // steps) @ np.array(jumps, object) if steps else 0)

@@ -95,6 +95,14 @@ def test_bad_input_changes_nothing(engine, points, values, options, message):
     assert_same(target[:], numbered((4, 4), "u1"))
 
 
+def test_paths_of_other_things_are_refused(tmp_path):
+    with pytest.raises(FileNotFoundError, match="no zarr array"):
+        te.scatter(tmp_path / "t.zarr", [0], 1)
+    with pytest.raises(ValueError, match="becomes zarr"):
+        te.asarray([1]).todense(out=tmp_path / "t.npy")
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_path_becomes_a_group_that_xarray_opens(tiny, tmp_path):
     cells = np.zeros((3, 40, 30))
     cells[1, :9] = numbered((9, 30))

@@ -1,6 +1,7 @@
 """The forms of the table and of the grid."""
 
 import dask.dataframe as dd
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -73,6 +74,9 @@ def test_the_types_of_csv_go_by_all_of_its_rows(engine, tmp_path):
         "late": ["1", "x"],
         "flag": [True, None],
     }
+    (tmp_path / "t.csv").write_text("time,country\n,NA\n")
+    table = te.sample(DATASET.rain[:, 0, 0], tmp_path / "t.csv", outside="fill", engine=engine).collect()
+    assert table.to_pylist() == [{"time": None, "country": "NA", "rain": None}]
     (tmp_path / "t.csv").write_text("lon,id\n1,2\n3\n")
     with pytest.raises(te.FormatError, match="t.csv, line 2.*Expected 2 columns"):
         te.sample(DATASET, tmp_path / "t.csv")
@@ -107,6 +111,14 @@ def test_days_in_files_that_are_each_packed_in_their_own_way(engine, tmp_path, k
     assert_sampled(table, by_xarray(whole, FRAME, method))
     stored = te.sample(path / "heat", {"lat": [0], "lon": [0]}, decode=False, engine=engine).collect()
     assert stored.schema.field(2) == pa.field("heat", pa.list_(pa.int16(), 2))
+
+
+def test_bounds_are_not_data(engine, tmp_path):
+    dataset = DATASET.assign(lon_bounds=(("lon", "end"), np.ones((12, 2))), crs=0).copy(deep=True)
+    dataset.lon.attrs["bounds"], dataset.rain.attrs["grid_mapping"] = "lon_bounds", "crs"
+    dataset.to_netcdf(tmp_path / "t.nc")
+    for source in (dataset, tmp_path / "t.nc"):
+        assert te.sample(source, FRAME, engine=engine).schema.names == [*FRAME, *DATASET]
 
 
 def test_files_that_do_not_fit_together(engine, tmp_path):

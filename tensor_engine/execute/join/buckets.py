@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -52,6 +52,12 @@ class Place:
         if self.may_stay and (lease := task.hold(data.nbytes + edges.nbytes, Lifetime.JOB)):
             return _Held(data, edges, lease)
         return ScratchFile.write(task, data, edges, self.scratch)
+
+
+class Places(NamedTuple):
+    #: For what is not needed once the chunks have been read, and for the rest.
+    requests: Place
+    answers: Place
 
 
 def size_of(spill: Spill) -> int:
@@ -113,8 +119,8 @@ class Touched:
 class RunWriter:
     """Takes one task's batches of requests."""
 
-    def __init__(self, footprint: Footprint, buckets: Buckets, place: Place, task: Task) -> None:
-        self._footprint, self._buckets, self._place, self._task = footprint, buckets, place, task
+    def __init__(self, footprint: Footprint, buckets: Buckets, places: Places, task: Task) -> None:
+        self._footprint, self._buckets, self._places, self._task = footprint, buckets, places, task
         self._batches: list[tuple[Array, Array, Any]] = []
         self._counts = np.zeros(buckets.count, np.int64)
         self.touched = Touched.none(buckets)
@@ -137,8 +143,8 @@ class RunWriter:
         self._batches = []
         self._note_chunks(ordered[:, 0], edges)
         self._counts[:] = 0
-        keep, order_edges = self._place.keep, np.array([0, len(order) - len(notes), len(order)])
-        return Run(keep(self._task, ordered, edges), keep(self._task, order, order_edges))
+        places, task, order_edges = self._places, self._task, np.array([0, len(order) - len(notes), len(order)])
+        return Run(places.requests.keep(task, ordered, edges), places.answers.keep(task, order, order_edges))
 
     def _note_chunks(self, keys: Array, edges: Array) -> None:
         own, used, bits = Touched.none(self._buckets), np.flatnonzero(self._counts), self._footprint.place_bits

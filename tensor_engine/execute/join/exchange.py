@@ -19,7 +19,18 @@ import numpy as np
 
 from tensor_engine.dense.answers import answering
 from tensor_engine.dense.footprint import Footprint
-from tensor_engine.execute.join.buckets import Answered, Buckets, Place, Run, RunWriter, Spill, Touched, joined, size_of
+from tensor_engine.execute.join.buckets import (
+    Answered,
+    Buckets,
+    Place,
+    Places,
+    Run,
+    RunWriter,
+    Spill,
+    Touched,
+    joined,
+    size_of,
+)
 from tensor_engine.model import Array
 from tensor_engine.runtime import Chunk, Job, Lifetime, Partition, ScratchDir, Task, partition_size
 
@@ -69,14 +80,21 @@ class _Level:
     runs: list[Run] = field(default_factory=list)
     #: In the order of the buckets.
     parts: list[_Part] = field(default_factory=list)
+    #: What is left of each run once its requests are answered: its order, and where its buckets start.
+    orders: list[tuple[Spill, Array]] = field(default_factory=list)
 
-    def answered(self, number: int, request_bytes: int) -> Answered:
+    def drop_requests(self, request_bytes: int) -> None:
+        while self.runs:
+            self.orders.append(((run := self.runs.pop()).order, run.requests.edges // request_bytes))
+        self.orders.reverse()
+
+    def answered(self, number: int) -> Answered:
         pieces = []
         for part in self.parts:
             first, spill = part[bisect.bisect_right(part, number, key=itemgetter(0)) - 1]
             if spill.edges[number - first] < spill.edges[number - first + 1]:
                 pieces.append(spill.segments(number - first, number - first + 1))
-        return Answered(self.runs[number].order, self.runs[number].requests.edges // request_bytes, pieces)
+        return Answered(*self.orders[number], pieces)
 
 
 @dataclass(frozen=True)
@@ -96,10 +114,10 @@ class _Reading:
 
 
 def _route(
-    shared: Callable[[], Sequence[Footprint]], buckets: Sequence[Buckets], place: Place, task: Task, partition: Any
+    shared: Callable[[], Sequence[Footprint]], buckets: Sequence[Buckets], places: Places, task: Task, partition: Any
 ) -> tuple[list[tuple[int, list[Run]]], list[Touched]]:
     footprints = shared()
-    writers = [RunWriter(*pair, place, task) for pair in zip(footprints, buckets, strict=True)]
+    writers = [RunWriter(*pair, places, task) for pair in zip(footprints, buckets, strict=True)]
     costs, room = [footprint.bytes_per_request for footprint in footprints], task.memory * _RUN_SHARE
     runs, points, held = [], 0, 0
     for count, requests, note in partition.read(task):
@@ -122,22 +140,23 @@ def _requests(footprint: Footprint, load: _Load) -> Array:
     return joined(load.pieces, footprint.request_dtype, footprint.request_bytes)
 
 
-def _reroute(shared: Callable[[], Any], number: int, buckets: Buckets, place: Place, task: Task, load: _Load) -> Any:
-    writer = RunWriter(footprint := shared()[number], buckets, place, task)
+def _reroute(shared: Callable[[], Any], number: int, buckets: Buckets, places: Places, task: Task, load: _Load) -> Any:
+    writer = RunWriter(footprint := shared()[number], buckets, places, task)
     writer.add(_requests(footprint, load), None)
     return writer.write(), writer.touched
 
 
-def _read(shared: Callable[[], Sequence[Footprint]], place: Place, task: Task, reading: _Reading) -> _Part:
+def _read(shared: Callable[[], Sequence[Footprint]], places: Places, task: Task, reading: _Reading) -> _Part:
     with answering(footprint := shared()[reading.number], task) as answer:
         return [
-            (load.first, place.keep(task, answer(_requests(footprint, load)), load.edges)) for load in reading.loads
+            (load.first, places.answers.keep(task, answer(_requests(footprint, load)), load.edges))
+            for load in reading.loads
         ]
 
 
-def _restore(shared: Callable[[], Any], place: Place, task: Task, step: tuple[int, Array, Answered]) -> Spill:
+def _restore(shared: Callable[[], Any], places: Places, task: Task, step: tuple[int, Array, Answered]) -> Spill:
     number, edges, answered = step
-    return place.keep(task, next(answered.batches(shared()[number]))[0], edges)
+    return places.answers.keep(task, next(answered.batches(shared()[number]))[0], edges)
 
 
 class Exchange:
@@ -148,8 +167,9 @@ class Exchange:
         #: Gives a task the footprints.
         self.shared = job.share([footprint.for_job(job) for footprint in footprints], scratch)
         point_bytes = sum(footprint.scratch_bytes for footprint in footprints)
-        # What would fill the room for held data, and still not fit, would only push the results into scratch space.
-        self._place = Place(scratch, count is None or count * point_bytes <= job.room(Lifetime.JOB) * 3 // 4)
+        # Answers that would fill the room for held data, and still not fit, would only push the results out of it.
+        fits = count is None or count * point_bytes <= job.room(Lifetime.JOB) * 3 // 4
+        self._places = Places(Place(job.new_scratch(), True), Place(scratch, fits))
         self._room = int(job.memory * _RUN_SHARE)
         self._most_buckets = min(max(self._room // _BUCKET_BYTES, _BUCKETS[0]), _BUCKETS[1])
 
@@ -166,7 +186,7 @@ class Exchange:
         job, footprints, lengths = self._job, self._footprints, []
         buckets = [Buckets.over(0, footprint.void, self._most_buckets) for footprint in footprints]
         levels = [_Level(number, each, Touched.none(each)) for number, each in enumerate(buckets)]
-        route = partial(_route, self.shared, buckets, self._place)
+        route = partial(_route, self.shared, buckets, self._places)
         for runs, touched in job.map(
             "route", route, partitions, total=self._count, weigh=attrgetter("count"), keep=True
         ):
@@ -174,11 +194,12 @@ class Exchange:
             for level in levels:
                 level.runs += [each[level.number] for _, each in runs]
                 level.touched.add(touched[level.number])
+            del runs
         self._answer(levels)
 
         def returned() -> Iterator[Returned]:
             for run, count in enumerate(itertools.chain.from_iterable(lengths)):
-                yield Returned(count, [level.answered(run, footprints[level.number].request_bytes) for level in levels])
+                yield Returned(count, [level.answered(run) for level in levels])
 
         return lengths, returned
 
@@ -206,7 +227,7 @@ class Exchange:
         for level in levels:
             self._divide(level, fair, leaves, finer)
         readings = (self._reading(level, start, stop) for level, start, stop, _ in leaves)
-        read = partial(_read, self.shared, self._place)
+        read = partial(_read, self.shared, self._places)
         parts = job.map(
             "read chunks",
             read,
@@ -217,18 +238,21 @@ class Exchange:
         )
         for found, (*_, part) in zip(parts, leaves, strict=True):
             part += found
+        for level in (*levels, *(level for level, _, _ in finer)):
+            level.drop_requests(self._footprints[level.number].request_bytes)
+        if not job.is_keeping:
+            self._places.requests.scratch.close()
         for level, loads, part in finer:
-            request_bytes = self._footprints[level.number].request_bytes
-            steps = [(level.number, edges, level.answered(run, request_bytes)) for run, (_, edges) in enumerate(loads)]
+            steps = [(level.number, edges, level.answered(run)) for run, (_, edges) in enumerate(loads)]
             restored = job.map(
                 "return",
-                partial(_restore, self.shared, self._place),
+                partial(_restore, self.shared, self._places),
                 steps,
                 weigh=lambda step: int(step[1][-1]),
                 keep=True,
             )
             part += ((first, spill) for spill, (first, _) in zip(restored, loads, strict=True))
-            level.runs, level.parts = [], []
+            level.orders, level.parts = [], []
 
     def _divide(self, level: _Level, fair: float, leaves: list[Any], finer: list[Any]) -> None:
         """Add the ranges of buckets that tasks are to read, and the levels below this one, the lowest first."""
@@ -278,7 +302,7 @@ class Exchange:
             _Level(level.number, buckets, Touched.none(buckets)),
             list(self._loads(level, bucket, bucket + 1)),
         )
-        reroute = partial(_reroute, self.shared, level.number, buckets, self._place)
+        reroute = partial(_reroute, self.shared, level.number, buckets, self._places)
         for run, touched in self._job.map("reroute", reroute, loads, weigh=lambda load: int(load.edges[-1]), keep=True):
             below.runs.append(run)
             below.touched.add(touched)
