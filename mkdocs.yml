@@ -7,6 +7,7 @@ nav:
   - Getting started: index.md
   - examples.md
   - main-job.md
+  - sampling.md
   - stored-tensors.md
   - operations.md
   - labels.md

@@ -20,8 +20,6 @@ from benchmarks.harness import MIB, Contender, arguments, compare, measure, read
 SHAPE, CHUNKS, WINDOW = (259, 721, 1440), (24, 181, 240), (3, 5, 5)
 DIMS, VARIABLES, START = ("time", "lat", "lon"), ("heat", "wind"), np.datetime64("2026-01-01", "ns")
 PLACES = 2000
-#: xarray on dask takes minutes, or more memory than there is, for many more of the points than this.
-LAZY_POINTS = 2 * 10**6
 
 
 def write_grid(path: str, shape: tuple[int, ...]) -> None:
@@ -63,7 +61,6 @@ def prepare(folder: Path, shape: tuple[int, ...], count: int) -> Data:
     data = Data(folder, shape, count)
     write_grid(data / "grid.zarr", shape)
     write_points(data, "points.parquet", count)
-    write_points(data, "few.parquet", min(count, LAZY_POINTS))
     _, times, lats, lons, _ = next(observations(shape, max(100, count // 200)))
     cells = (times - START) / np.timedelta64(1, "h"), (90 - lats) / 180 * shape[1], lons / 360 * shape[2]
     np.save(data / "corners.npy", np.stack(cells, axis=1).astype(np.int64).clip(0, np.subtract(shape, WINDOW)))
@@ -193,8 +190,8 @@ def sampling(method: str, points: str, is_lazy: bool) -> list[Contender]:
 JOBS = {
     "nearest": sampling("nearest", "points.parquet", False),
     "linear": sampling("linear", "points.parquet", False),
-    "lazy-nearest": sampling("nearest", "few.parquet", True),
-    "lazy-linear": sampling("linear", "few.parquet", True),
+    "lazy-nearest": sampling("nearest", "points.parquet", True),
+    "lazy-linear": sampling("linear", "points.parquet", True),
     "windows": reading(
         ["grid.zarr/heat"],
         Contender("gather", engine_windows, blocks),

@@ -1,5 +1,6 @@
 """The tables of pandas, Polars, Arrow and dask as input. A library is only looked at if the caller has imported it."""
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -131,6 +132,8 @@ def frame_input(table: Any) -> TableInput:
     if is_instance(table, "polars", "DataFrame"):
         return FrameInput(table.head(1).to_arrow().schema, len(table), partial(_slice_polars, table))
     if is_instance(table, "polars", "LazyFrame"):
+        if tuple(map(int, sys.modules["polars"].__version__.split(".")[:2])) < (1, 37):
+            raise ImportError("Before Polars 1.37, a query that fails just ends. Upgrade it, or give collect().")
         return FedInput(table.collect_schema().to_frame().to_arrow().schema, partial(_query_batches, table))
     if is_instance(table, "pyarrow.dataset", "Dataset"):
         return FedInput(table.schema, lambda size: table.to_batches(batch_readahead=1, fragment_readahead=1))

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 import zarr
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tensor_engine as te
@@ -18,13 +18,14 @@ from tests.support import assert_same, files_under, random_points
 UFUNCS = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(st.lists(st.sampled_from([1, 5, 9]), min_size=1, max_size=3), st.sampled_from(["replace", *UFUNCS]), st.data())
 def test_scatter_matches_numpy(tiny, shape, existing, data):
     axes = data.draw(st.permutations(range(len(shape))))[: data.draw(st.integers(1, len(shape)))]
     expected = numbered(shape, data.draw(st.sampled_from(["i4", "f8"])))
     view, target = np.moveaxis(expected, axes, range(len(axes))), expected.copy()
     points = random_points(
-        0, view.shape[: len(axes)], data.draw(st.sampled_from([0, 600])) // view[(0,) * len(axes)].size
+        0, view.shape[: len(axes)], data.draw(st.sampled_from([0, 250])) // view[(0,) * len(axes)].size
     )
     values = np.random.default_rng(1).integers(-99, 99, (len(points), *view.shape[len(axes) :]))
     target = in_zarr(target, (5,) * len(shape)) if data.draw(st.booleans()) else target

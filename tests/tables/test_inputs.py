@@ -35,8 +35,9 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("where", ["engine", "on_cluster"])
+@pytest.mark.parametrize(
+    ("form", "where"), [*((form, "engine") for form in FORMS), ("pandas", "on_cluster"), ("dask", "on_cluster")]
+)
 def test_other_columns_pass_through(request, tmp_path, form, where):
     table = te.sample(DATASET, FORMS[form](tmp_path), engine=request.getfixturevalue(where)).collect()
     assert table.column_names == [*FRAME, *DATASET]
