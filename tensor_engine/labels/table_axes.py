@@ -150,9 +150,20 @@ class Binned(TableAxis):
         self.labels = label_table(pd.IntervalIndex.from_breaks(index, "left", self.dim), self.dim)
 
     def place(self, array: Any) -> Any:
-        values, count = array.to_numpy(zero_copy_only=False), len(self._edges) - 1
+        values, edges = array.to_numpy(zero_copy_only=False), self._edges
+        if edges.dtype.kind != "f" or values.dtype.kind != "f":
+            return self._searched(values)
+        # Most bins are even. Only the values for which that gives the wrong bin are searched for, which is slow.
+        with np.errstate(all="ignore"):
+            bins = ((values - edges[0]) * ((len(edges) - 1) / (edges[-1] - edges[0]))).astype(np.int64)
+        bins = bins.clip(0, len(edges) - 2)
+        wrong = np.flatnonzero(~((edges.take(bins) <= values) & (values < edges[1:].take(bins))))
+        bins[wrong] = self._searched(values[wrong])
+        return bins
+
+    def _searched(self, values: Array) -> Array:
         bins = self._edges.searchsorted(values, "right") - 1 - (values == self._edges[-1])
-        return np.where(bins < count, bins, -1)
+        return np.where(bins < len(self._edges) - 1, bins, -1)
 
 
 def is_frequency(bins: Any) -> bool:
