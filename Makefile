@@ -6,13 +6,16 @@ BIN = $(VENV)/bin
 BENCHMARKS = main_job hard_inputs memory stored files algebra skewed algebra_memory analysis training cluster planner sampling resume labels scale atlas
 EXTRAS = distributed h5py netcdf4 plot polars s3 scipy sparse xarray
 
-.PHONY: demo test soak test-lowest test-interop lint docs bench clean
+.PHONY: demo test test-slow soak test-lowest test-interop lint docs bench clean
 
 demo: $(VENV)/.core
 	$(BIN)/tensor-engine demo
 
 test: $(VENV)/.test
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m "not slow"
+
+test-slow: $(VENV)/.test
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m slow
 
 # The property tests with fresh seeds, EXAMPLES cases each, and with inputs that spill under a real budget.
 soak: $(VENV)/.test

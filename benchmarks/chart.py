@@ -12,7 +12,9 @@ _TABLE = re.compile(r"^\| ([^|]+) \| s \|.*\n\|[-|]+\n((?:\|.*\n)+)", re.MULTILI
 _ROW = re.compile(r"^\| ([^|]+) \| ([\d.]+)(?: \(([\d.]+)-([\d.]+)\))?", re.MULTILINE)
 _OURS, _PEER, _FLOOR = "#1f6fb2", "#c9772b", "#9a9a9a"
 #: Tables that compare the engine with itself are left out.
-_PEERS = re.compile("DuckDB|Polars|NumPy|pyttb|scipy|pyarrow|annbatch|DataLoader|scanpy|anndata|xarray|TensorStore|dask.dataframe")
+_PEERS = re.compile(
+    "DuckDB|Polars|NumPy|pyttb|scipy|pyarrow|annbatch|DataLoader|scanpy|anndata|xarray|TensorStore|dask.dataframe"
+)
 
 Rows = list[tuple[str, float, float, float]]
 

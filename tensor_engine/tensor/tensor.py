@@ -308,7 +308,10 @@ class SparseTensor(NDArrayOperatorsMixin):
         if base is None:
             raise ValueError("Only a stored tensor can be appended to. Store this one first, with save().")
         if isinstance(coords, SparseTensor) and not (values is None and columns is None):
-            raise TypeError("A tensor is appended by itself, without values or columns=. Give axis= by its name.")
+            raise TypeError(
+                "A tensor is appended by itself, without values or columns=. Give axis= by its name, or give other "
+                "values with the coordinates from its blocks()."
+            )
         if axis is not None and not isinstance(coords, SparseTensor):
             raise TypeError("axis= is for appending a tensor. Coordinates say themselves where they go.")
         if not (commit_id is None or isinstance(commit_id, str)):

@@ -63,12 +63,14 @@ LINES = {
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("format", LINES)
+@pytest.mark.slow
 def test_wide_rows_stay_within_the_budget(tmp_path, format):
     (path := tmp_path / "t").write_text(LINES[format]() * 50)
     assert float(run_python(STATUS + ONE_FILE, tmp_path, path, format, 16)) <= 1.1 * 16
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_one_long_row_group_stays_within_the_budget(tmp_path):
     axes, path = random_points(0, (10**9, 10**9, 10), 2 * 10**6).T, tmp_path / "t.parquet"
     table = pa.table([*axes, np.random.default_rng(0).random(axes.shape[1])], list("ijkv"))

@@ -40,6 +40,7 @@ def numpy_order(keys):
 
 @pytest.mark.parametrize("dtype", ["u4", "u8"])
 @pytest.mark.parametrize("spread", SPREADS)
+@pytest.mark.slow
 def test_radix_sort_at_the_lengths_where_it_changes_method(spread, dtype):
     for count in (1, 2, 32, 33, 2**11, CACHED, CACHED + 1, 3 * CACHED):
         words = SPREADS[spread](np.random.default_rng(count), count).astype(dtype)
@@ -50,6 +51,7 @@ def test_radix_sort_at_the_lengths_where_it_changes_method(spread, dtype):
 
 @pytest.mark.parametrize("high", ["uniform", "narrow", "equal", "extremes", "exponential", "outlier"])
 @pytest.mark.parametrize("low", [["uniform"], ["narrow"], ["exponential"], ["equal", "clusters"]])
+@pytest.mark.slow
 def test_long_stretches_of_wide_keys(high, low):
     random = np.random.default_rng(0)
     keys = np.column_stack([SPREADS[name](random, CACHED + 1) for name in (high, *low)])

@@ -105,6 +105,7 @@ def test_a_worker_is_killed_in_each_phase(fragile, points, counts, tmp_path, scr
     assert tensor.nnz == np.count_nonzero(counts)
 
 
+@pytest.mark.slow
 def test_a_worker_is_killed_in_each_kind_of_stage(fragile, tmp_path, scratch, monkeypatch):
     """The first task of each named phase dies. The plan shows that the stage is of the kind that is meant."""
     dense = np.random.default_rng(0).poisson(0.5, (600, 500))

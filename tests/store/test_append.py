@@ -125,6 +125,7 @@ def test_sums_reach_the_limit_of_their_type_and_no_further(engine, path, dtype):
     assert entries_of(te.open(path, engine=engine))[4,] == most
 
 
+@pytest.mark.slow
 def test_a_thousand_small_appends_leave_few_layers(serial, path):
     tensor = te.from_coords(np.arange(0, 10**5, 5), 1, 10**5, store=path, engine=serial)
     dense, written = tensor.todense(), 0

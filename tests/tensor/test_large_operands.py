@@ -78,6 +78,7 @@ def in_zarr(array, chunk=7):
         (lambda: (np.arange(SIZE) != 3, [1]), 4),
     ],
 )
+@pytest.mark.slow
 def test_a_stored_index_and_a_mask_beside_an_index(engine, key, expected):
     t, key = te.from_coords([[5, 1], [6, 0]], [1, 2], (SIZE, 2), engine=engine), key()
     assert within_the_budget(engine, lambda: t[key].blocks().collect())[0].tolist() == [[expected]]
@@ -92,7 +93,7 @@ def test_a_stored_index_and_a_mask_beside_an_index(engine, key, expected):
         lambda a, m: (m[:2, :40],),
         lambda a, m: (slice(None), m & False),
         lambda a, m: (a((1,), 2), a((70, 1), 40), a((70, 30), 90)),
-        lambda a, m: (a((3, 1), 2), slice(None), a((600,), 90)),
+        pytest.param(lambda a, m: (a((3, 1), 2), slice(None), a((600,), 90)), marks=pytest.mark.slow),
     ],
 )
 def test_indexes_of_every_kind_match_numpy(tiny, kind, key):
