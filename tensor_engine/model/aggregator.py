@@ -50,8 +50,10 @@ class Aggregator(ABC):
         Keys of 32 bits stand for their remainders by the number of totals, if there are several of those.
         """
         keys, cells = block.keys, len(seen)
-        if cells == 1:
-            self.scatter_lifted(totals, seen, Block(keys[:1], *self.lift_stretches(block, np.array([0, len(block)]))))
+        if cells == 1:  # A subclass's `scatter` need not take accumulators that were combined.
+            total = Block(keys[:1], *self.lift_stretches(block, np.array([0, len(block)])))
+            Aggregator.scatter(self, totals, seen, np.zeros(1, np.intp), total)
+            seen[0] = True
             return
         keys = keys - keys // cells * cells if keys.itemsize == 4 and cells < 2**32 else keys
         self.scatter_lifted(totals, seen, self.lift(Block(keys, block.values)))

@@ -82,3 +82,11 @@ def test_a_sum_that_comes_to_zero_stays_stored(engine):
     t = te.from_coords([[0, 0], [1, 0], [0, 1], [1, 3]], [2.0, -2, 0, 5], (2, 4), engine=engine)
     for reduced in t.sum(axis=0), t.var(axis=0), t.astype(int).sum(axis=0):
         assert reduced.blocks().collect()[0].ravel().tolist() == [0, 1, 3]
+
+
+@pytest.mark.parametrize("name", ["nanvar", "nanstd", "nanmean", "nanmax", "max", "prod", "var", "sum"])
+def test_a_total_over_several_blocks(tiny, name):
+    cells = np.random.default_rng(0).choice([1, 0.5, 2, -1, np.nan if "nan" in name else 1], 3000)
+    t = te.from_coords(np.arange(2900), cells[:2900], 3000, fill_value=1, engine=tiny)
+    cells[2900:] = 1
+    np.testing.assert_allclose(getattr(np, name)(t), getattr(np, name)(cells), 1e-12)
