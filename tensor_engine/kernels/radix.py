@@ -14,7 +14,7 @@ import numpy as np
 from numpy import uint64
 
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import inline, kernel
+from tensor_engine.kernels.jit import bit_length, inline, kernel
 from tensor_engine.kernels.rows import copy_row, leading, less, ordered_up_to
 
 CACHED = 2**17  # the longest stretch that is sorted without being distributed first
@@ -23,15 +23,6 @@ _FAN_BITS = 9
 _DIGIT_BITS = 11
 _SHORT = 32  # the longest stretch that insertion handles
 _COARSE = 8  # a range of fewer bits says too little of the bits below it
-
-
-@inline
-def _bit_length(value: uint64) -> int:
-    bits = 0
-    while value:
-        value >>= uint64(1)
-        bits += 1
-    return bits
 
 
 @inline
@@ -49,7 +40,7 @@ def _fit(keys: Array, width: Any, lowest: int, base: uint64) -> tuple[int, uint6
         for i in range(len(keys) // len(width)):
             seen = _seen(keys, i, width, lowest, base)
             least, greatest = min(least, seen), max(greatest, seen)
-        bits = _bit_length(greatest - least)
+        bits = int(np.int64(bit_length(greatest - least)))
         step = min(lowest, 63, 64 - bits)
         lowest, base = lowest - step, (base + least) << uint64(step)
         if bits >= _COARSE or not step:
@@ -119,7 +110,7 @@ def radix_sort(keys: Array, width: Any, spare: Array) -> None:
             _insert(home, width, 0, count * (ordered < count))
             continue
         lowest, base, bits = _fit(source, width, lowest, base)
-        count_bits = _bit_length(uint64(count))
+        count_bits = int(np.int64(bit_length(uint64(count))))
 
         if count > CACHED:
             fan = min(_FAN_BITS, count_bits - _BUCKET_BITS + 2, bits)

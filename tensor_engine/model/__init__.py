@@ -32,6 +32,7 @@ from tensor_engine.model.reductions import (
     Sum,
     Variance,
     for_kernel,
+    kernel_type,
     square,
     widest,
 )
@@ -111,6 +112,7 @@ __all__ = [
     "inserted",
     "inverse",
     "is_sorted",
+    "kernel_type",
     "key_at",
     "keys_only",
     "leading",

@@ -20,10 +20,13 @@ def widest(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype({"f": np.float64, "c": np.complex128}.get(dtype.kind, np.int64))
 
 
+def kernel_type(given: np.dtype[Any], dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """For values that a kernel converts to `dtype`. Kernels are compiled for the usual types only."""
+    return given if given.char in ("f" if dtype.kind == "f" else "iI") else dtype
+
+
 def for_kernel(values: Array, dtype: np.dtype[Any]) -> Array:
-    """Values for a kernel that converts them to `dtype`. Kernels are compiled for the usual types only."""
-    is_usual = values.dtype.char in ("f" if dtype.kind == "f" else "iI")
-    return np.require(values, values.dtype if is_usual else dtype, ["C", "W", "A"])
+    return np.require(values, kernel_type(values.dtype, dtype), ["C", "W", "A"])
 
 
 def _as_float(count: int) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tensor_engine.model import KeySpace, Projection, inverse
+from tensor_engine.model import KeySpace, Projection, inverse, kernel_type
 from tensor_engine.plan.actions import LoadPanel, PanelProduct, RowByRow
 from tensor_engine.plan.lowering.context import Lowering, rekeyed
 from tensor_engine.plan.nodes.contract import Pair
@@ -30,8 +30,7 @@ class _Way(NamedTuple):
 def _panel(context: Lowering, node: Pair, entries: Operator, space: KeySpace, shared: int) -> LoadPanel:
     """As long a panel as can be held, and whose columns fit an accumulator in an eighth of a task's memory."""
     rows, columns = Projection(space, range(shared)), Projection(space, range(shared, space.ndim))
-    given = entries.schema.columns[0].dtype
-    dtype = given if given.char in ("f" if node.dtype.kind == "f" else "iI") else node.dtype
+    dtype = kernel_type(entries.schema.columns[0].dtype, node.dtype)
     widest = context.limits.memory // 8 // (node.dtype.itemsize + 1)
     renumbers = columns.target.cells > min(widest, entries.max_entries)
     # Renumbering sorts a copy of the columns through a second one, and keeps the distinct ones as whole words.
