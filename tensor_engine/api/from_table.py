@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,13 +16,14 @@ from tensor_engine.errors import CoordinateError, DuplicateError
 from tensor_engine.ingest import is_placeholder
 from tensor_engine.labels import Axis, listed, pa, pd
 from tensor_engine.model import MAX_AXES, fill_of
+from tensor_engine.plan import Read
 from tensor_engine.runtime import Engine, Job, Lifetime, ScratchDir, resolve_engine
 from tensor_engine.storage import Location, StorageOptions, as_file
 from tensor_engine.tensor import BuildOptions, Destination, SparseTensor, destination, kept_tensor
-from tensor_engine.tensor.several import from_one_sort
+from tensor_engine.tensor.several import from_one_scan, from_one_sort, suits_accumulators
 
 if TYPE_CHECKING:
-    from tensor_engine.ingest.labelled_rows import CodedRows, Value
+    from tensor_engine.ingest.placed_rows import Rows, Value
     from tensor_engine.labels.table_axes import TableAxis
     from tensor_engine.tables.inputs import Partitions
 
@@ -81,7 +83,7 @@ def _places(names: Sequence[Any], store: Any, options: StorageOptions, engine: E
 
 
 def _value(field: Any, is_counted: bool) -> "Value":
-    from tensor_engine.ingest.labelled_rows import Value
+    from tensor_engine.ingest.placed_rows import Value
     from tensor_engine.labels.table_axes import plain_values
 
     if is_counted:
@@ -126,28 +128,48 @@ def _with_labels(error: Exception, axes: Sequence[Axis]) -> Exception:
     return type(error)(re.sub(r"(?<=cell )\([\d, ]+\)|(?<= at )\([\d, ]+\)", cell, str(error), count=1))
 
 
-def _built(
-    rows: "CodedRows", outputs: Mapping[Any, tuple[int | None, BuildOptions, Destination]]
-) -> dict[Any, SparseTensor]:
-    """Values that are missing from some rows have other cells than the rest, and so a sort of their own."""
-    sorts: dict[int | None, list[Any]] = {}
-    for name, (number, _, _) in outputs.items():
-        sorts.setdefault(number if rows.has_gaps(number) else None, []).append(name)
-    made: dict[Any, SparseTensor] = {}
-    for names in sorts.values():
-        numbers, options, places = zip(*map(outputs.__getitem__, names), strict=True)
-        alone: Any = [rows.intake([number]) for number in numbers]
-        aggregators = [
+class _Building:
+    """The tensors that are wanted of some rows. `outputs` has the number of each one's Value, if it has one."""
+
+    def __init__(self, rows: "Rows", outputs: Sequence[tuple[int | None, BuildOptions, Destination]]) -> None:
+        from tensor_engine.ingest.placed_rows import Picked
+
+        self._rows, self._picked = rows, partial(Picked, rows)
+        self._numbers, options, self._places = zip(*outputs, strict=True)
+        self._alone = [self._picked([number]) for number in self._numbers]
+        self._aggregators = [
             own.aggregator(rows.space, each.dtype, rows.count, each.max_magnitude)
-            for own, each in zip(options, alone, strict=True)
+            for own, each in zip(options, self._alone, strict=True)
         ]
-        fills = [fill_of(own.fill_value, each.dtype) for own, each in zip(options, aggregators, strict=True)]
+        self._fills = [
+            fill_of(own.fill_value, each.dtype) for own, each in zip(options, self._aggregators, strict=True)
+        ]
+
+    def _tensors(self, build: Callable[..., list[Read]], *arguments: Any) -> list[SparseTensor]:
+        axes = self._rows.axes
         try:
-            nodes = from_one_sort(rows.intake(numbers), aggregators, fills, places, rows.axes)
+            return [kept_tensor(node, self._places[0].engine, axes) for node in build(*arguments, axes)]
         except (DuplicateError, OverflowError) as error:
-            raise _with_labels(error, rows.axes) from None
-        made |= {name: kept_tensor(node, places[0].engine, rows.axes) for name, node in zip(names, nodes, strict=True)}
-    return {name: made[name] for name in outputs}
+            raise _with_labels(error, axes) from None
+
+    def by_scan(self, job: Job) -> list[SparseTensor]:
+        """No tensors, unless accumulators suit them."""
+        if not suits_accumulators(job, self._rows, self._aggregators):
+            return []
+        picks = [each.pick for each in self._alone]
+        return self._tensors(from_one_scan, job, self._rows, picks, self._aggregators, self._fills, self._places)
+
+    def by_sorts(self) -> list[SparseTensor]:
+        """Values that are missing from some rows have other cells than the rest, and so a sort of their own."""
+        sorts: dict[int | None, list[int]] = {}
+        for position, number in enumerate(self._numbers):
+            sorts.setdefault(number if self._rows.has_gaps(number) else None, []).append(position)
+        made: dict[int, SparseTensor] = {}
+        for positions in sorts.values():
+            wholes = self._numbers, self._aggregators, self._fills, self._places
+            numbers, *rest = ([whole[position] for position in positions] for whole in wholes)
+            made |= zip(positions, self._tensors(from_one_sort, self._picked(numbers), *rest), strict=True)
+        return [made[position] for position in sorted(made)]
 
 
 def from_table(
@@ -177,7 +199,7 @@ def from_table(
         The columns that become the axes. Each is labelled by its sorted distinct values, unless an option says more.
     values
         The column of values, or None to count rows. A dict ``{name: (column, duplicates)}``, or a list of columns,
-        gives a dict of tensors from one sort. With `store`, each goes into a folder of its name below that.
+        gives a dict of tensors from one reading. With `store`, each goes into a folder of its name below that.
     labels, unknown
         By axis, the labels that it is to have. A row with another value is an error, unless ``unknown="drop"``.
     bins
@@ -196,6 +218,7 @@ def from_table(
     (['Bergen', 'Oslo'], [[7, 0], [0, 5]])
     """
     from tensor_engine.ingest.labelled_rows import CodedRows
+    from tensor_engine.ingest.placed_rows import DirectRows, Layout, Placing
 
     dims, engine = [dims] if isinstance(dims, str) else list(map(str, dims)), resolve_engine(engine)
     if not 1 <= len(set(dims)) == len(dims) <= MAX_AXES:
@@ -213,20 +236,27 @@ def from_table(
         [*dims, *(each for each, _ in wanted.values())],
     )
     given = open_table(_with_only(table, {str(name) for name in used if name is not None}), storage_options)
-    fields, columns, outputs = [_field(given.schema, dim) for dim in dims], dict["Value", int](), {}
-    for (name, (column, rule)), place in zip(wanted.items(), places, strict=True):
+    fields, columns, outputs = [_field(given.schema, dim) for dim in dims], dict["Value", int](), []
+    for (column, rule), place in zip(wanted.values(), places, strict=True):
         value = None if column is None else _value(_field(given.schema, column), rule == "count")
         is_counting = value is not None and rule == "sum" and value.dtype == np.bool_ and dtype is None
         options = BuildOptions(rule, np.int64 if is_counting else dtype, fill_value)
-        outputs[name] = None if value is None else columns.setdefault(value, len(columns)), options, place
+        outputs.append((None if value is None else columns.setdefault(value, len(columns)), options, place))
     with closing(ScratchDir(engine._scratch)) as area:
         with Job(engine, given.need) as job:
             partitions, count = given.prepare(job)
             axes = [_axis(f, labels.get(f.name), bins.get(f.name), unknown, partitions, job.budget) for f in fields]
             lease = job.hold(sum(axis.nbytes for axis in axes), Lifetime.JOB)
-            with job.resuming(given, axes, list(columns), bool(skipna)):
-                own = job.new_scratch() if job.is_keeping else area
-                rows = CodedRows(job, own, partitions, count, axes, list(columns), bool(skipna))
-            del partitions, axes, lease
-        made = _built(rows, outputs)
-    return made if isinstance(values, Mapping | list | tuple) else made[None]
+            placing, made = Placing(job.share(axes), Layout(list(columns), bool(skipna))), []
+            if all(axis.labels for axis in axes):
+                made = _Building(DirectRows(given, partitions, count, placing), outputs).by_scan(job)
+            if not made:
+                with job.resuming(given, placing):
+                    own = job.new_scratch() if job.is_keeping else area
+                    building = _Building(CodedRows(job, own, partitions, count, placing), outputs)
+            del partitions, axes, placing, lease
+        if not made:
+            with Job(engine) as job:
+                made = building.by_scan(job)
+        made = made or building.by_sorts()
+    return dict(zip(wanted, made, strict=True)) if isinstance(values, Mapping | list | tuple) else made[0]

@@ -3,7 +3,7 @@
 import inspect
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from operator import methodcaller
 from typing import Any, TypeAlias
@@ -16,7 +16,7 @@ from tensor_engine.ingest.checks import checked_values, encode
 from tensor_engine.ingest.margins import Margins
 from tensor_engine.ingest.rebatch import Rebatcher
 from tensor_engine.ingest.tables import Columns, Table
-from tensor_engine.model import Array, Block, KeySpace, Schema
+from tensor_engine.model import Array, Block, Field, KeySpace, Schema
 from tensor_engine.runtime import Job, Lifetime, MinMemory, Partition, Task, Unsure, computed, format_size
 from tensor_engine.store import Blocks, Target, write_list
 
@@ -41,6 +41,10 @@ class Intake(ABC):
     is_in_dask = False
     #: As a table's.
     is_often_sorted = False
+
+    @property
+    def columns(self) -> Sequence[Field]:
+        return [] if self.dtype is None else [Field(self.dtype)]
 
     @abstractmethod
     def partitions(self, job: Job, schema: Schema, length: int, lift: Lift | None = None) -> Iterator[Blocks]:

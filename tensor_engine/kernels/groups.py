@@ -58,6 +58,15 @@ def add_at(places: Array, rows: Array, totals: Array) -> None:
             totals[uint64(places[i]), column] += rows[i, column]
 
 
+@kernel
+def add_wide_at(places: Array, rows: Array, totals: Array) -> None:
+    """As `add_at`, for rows as in `sum_wide_groups`."""
+    for i in range(len(places)):
+        place = uint64(places[i])
+        totals[place, 1] = low = totals[place, 1] + rows[i, 1]
+        totals[place, 0] += rows[i, 0] + uint64(low < rows[i, 1])
+
+
 @summing_kernel
 def sum_stretches(values: Array, edges: Array, totals: Array) -> None:
     """In the type of `totals`."""

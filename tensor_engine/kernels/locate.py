@@ -14,7 +14,8 @@ from tensor_engine.kernels.jit import inline, kernel
 def _interval(nodes: Array, point: float, scale: float) -> int:
     """The last that starts at or before the point, or else the first. Even steps need no search."""
     last = len(nodes) - 2
-    guess = min(max(int((float64(point) - float64(nodes[0])) * scale), 0), last)
+    steps = (float64(point) - float64(nodes[0])) * scale
+    guess = int(min(steps, last)) if steps > 0 else 0
     if nodes[uint64(guess)] <= point < nodes[uint64(guess + 1)]:
         return guess
     return min(max(int(np.searchsorted(nodes, point, "right")) - 1, 0), last)
@@ -24,6 +25,14 @@ def _interval(nodes: Array, point: float, scale: float) -> int:
 def _scale(nodes: Array) -> float:
     span = float64(nodes[-1]) - float64(nodes[0])
     return (len(nodes) - 1) / span if span > 0 else 0.0
+
+
+@kernel
+def bins(edges: Array, points: Array, found: Array) -> None:
+    """The last bin has both its edges."""
+    scale = _scale(edges)
+    for i in range(len(points)):
+        found[i] = _interval(edges, points[i], scale) if edges[0] <= points[i] <= edges[-1] else -1
 
 
 @kernel

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.kernels import Array
+from tensor_engine.kernels import Array, LazyModule
 from tensor_engine.labels.columns import (
     Column,
     as_index,
@@ -22,6 +22,8 @@ from tensor_engine.labels.given import label_table, to_index
 from tensor_engine.labels.libraries import pa, pc, pd
 from tensor_engine.labels.matching import Coder, check_room, repeated
 from tensor_engine.labels.tables import LabelTable, subset
+
+_kernels = LazyModule("tensor_engine.kernels.locate")
 
 
 def plain_values(array: Any) -> Any:
@@ -150,20 +152,13 @@ class Binned(TableAxis):
         self.labels = label_table(pd.IntervalIndex.from_breaks(index, "left", self.dim), self.dim)
 
     def place(self, array: Any) -> Any:
-        values, edges = array.to_numpy(zero_copy_only=False), self._edges
-        if edges.dtype.kind != "f" or values.dtype.kind != "f":
-            return self._searched(values)
-        # Most bins are even. Only the values for which that gives the wrong bin are searched for, which is slow.
-        with np.errstate(all="ignore"):
-            bins = ((values - edges[0]) * ((len(edges) - 1) / (edges[-1] - edges[0]))).astype(np.int64)
-        bins = bins.clip(0, len(edges) - 2)
-        wrong = np.flatnonzero(~((edges.take(bins) <= values) & (values < edges[1:].take(bins))))
-        bins[wrong] = self._searched(values[wrong])
-        return bins
-
-    def _searched(self, values: Array) -> Array:
-        bins = self._edges.searchsorted(values, "right") - 1 - (values == self._edges[-1])
-        return np.where(bins < len(self._edges) - 1, bins, -1)
+        given = self._edges, array.to_numpy(zero_copy_only=False)
+        common, found = np.result_type(*given), np.empty(len(array), np.int64)
+        wide = np.dtype({"f": "f8", "i": "i8", "u": "u8"}.get(common.kind, common))
+        edges, points = (each.astype(wide, copy=False).view("i8" if wide.kind in "mM" else wide) for each in given)
+        edges.flags.writeable = points.flags.writeable = False  # Then one compiled version serves all columns.
+        _kernels.bins(edges, points, found)
+        return found
 
 
 def is_frequency(bins: Any) -> bool:

@@ -105,6 +105,17 @@ def add_at(totals: Array, rows: Array, column: Array) -> None:
     _kernels.add_at(rows, _real_rows(np.ascontiguousarray(column)), _real_rows(totals))
 
 
+def add_columns_at(totals: Sequence[Array], rows: Array, block: Block) -> None:
+    for total, column in zip(totals, block.columns, strict=True):
+        add_at(total, rows, column)
+
+
+def extreme_at(ufunc: np.ufunc, totals: Array, seen: Array, rows: Array, values: Array) -> None:
+    new = np.flatnonzero(~seen[rows])
+    totals[rows[new]] = values[new]  # Any of its values is a valid start for a key.
+    ufunc.at(totals, rows, values)
+
+
 def reduce_groups(ufunc: np.ufunc, block: Block, column: Array, starts: Array) -> Array:
     """``ufunc.reduceat``, which is slow per group, spared the groups of one row if those are many."""
     lengths = group_lengths(block, starts)

@@ -1,12 +1,20 @@
 """What to make of the values of a cell that is given more than once."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tensor_engine.errors import DuplicateError
 from tensor_engine.kernels import Array, LazyModule
-from tensor_engine.model.aggregator import Aggregator, group_lengths, reduce_groups, sum_columns
+from tensor_engine.model.aggregator import (
+    Aggregator,
+    add_columns_at,
+    extreme_at,
+    group_lengths,
+    reduce_groups,
+    sum_columns,
+)
 from tensor_engine.model.block import Block, Field
 from tensor_engine.model.casts import checked_cast
 from tensor_engine.model.keys import key_at
@@ -59,13 +67,17 @@ class _Refuse(_First):
 
 
 class _Least(_First):
+    _ufunc: np.ufunc = np.minimum
+
     def combine(self, block: Block, starts: Array) -> tuple[Array, ...]:
-        return (reduce_groups(np.minimum, block, block.values, starts),)
+        return (reduce_groups(self._ufunc, block, block.values, starts),)
+
+    def scatter(self, totals: Sequence[Array], seen: Array, rows: Array, block: Block) -> None:
+        extreme_at(self._ufunc, totals[0], seen, rows, block.values)
 
 
-class _Greatest(_First):
-    def combine(self, block: Block, starts: Array) -> tuple[Array, ...]:
-        return (reduce_groups(np.maximum, block, block.values, starts),)
+class _Greatest(_Least):
+    _ufunc = np.maximum
 
 
 class _FloatSum(_First):
@@ -77,6 +89,9 @@ class _FloatSum(_First):
 
     def combine(self, block: Block, starts: Array) -> tuple[Array, ...]:
         return sum_columns(block, starts)
+
+    def scatter(self, totals: Sequence[Array], seen: Array, rows: Array, block: Block) -> None:
+        add_columns_at(totals, rows, block)
 
 
 class _Count(_FloatSum):
@@ -124,6 +139,9 @@ class _IntegerSum(_First):
         _kernels.sum_wide_groups(block.values.view(np.uint64), starts, totals.view(np.uint64))
         return (totals,)
 
+    def scatter(self, totals: Sequence[Array], seen: Array, rows: Array, block: Block) -> None:
+        _kernels.add_wide_at(rows, block.values.view(np.uint64), totals[0].view(np.uint64))
+
     def finish(self, block: Block) -> Block:
         return self._narrowed(block, *block.values.T)
 
@@ -159,6 +177,9 @@ class _SmallSum(_IntegerSum):
 
     def combine(self, block: Block, starts: Array) -> tuple[Array, ...]:
         return sum_columns(block, starts)
+
+    def scatter(self, totals: Sequence[Array], seen: Array, rows: Array, block: Block) -> None:
+        add_columns_at(totals, rows, block)
 
     def finish(self, block: Block) -> Block:
         return block if self.dtype == np.int64 else self._narrowed(block, block.values >> 63, block.values)

@@ -6,7 +6,16 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.kernels import Array, LazyModule
-from tensor_engine.model.aggregator import Aggregator, add_at, group_lengths, reduce_groups, sum_columns, sum_groups
+from tensor_engine.model.aggregator import (
+    Aggregator,
+    add_at,
+    add_columns_at,
+    extreme_at,
+    group_lengths,
+    reduce_groups,
+    sum_columns,
+    sum_groups,
+)
 from tensor_engine.model.block import Block, Field
 from tensor_engine.model.casts import cast_values
 
@@ -59,8 +68,7 @@ class Sum(Aggregator):
         return sum_columns(block, starts)
 
     def scatter(self, totals: Sequence[Array], seen: Array, rows: Array, block: Block) -> None:
-        for total, column in zip(totals, block.columns, strict=True):
-            add_at(total, rows, column)
+        add_columns_at(totals, rows, block)
 
     def lift_stretches(self, block: Block, edges: Array) -> tuple[Array, ...]:
         if len(self.fields) > 1 or len(edges) > len(block):
@@ -152,9 +160,7 @@ class Extreme(Aggregator):
         return reduce_groups(self._ufunc, block, block.values, starts), sum_groups(block.columns[1], starts)
 
     def scatter(self, totals: Sequence[Array], seen: Array, rows: Array, block: Block) -> None:
-        new = np.flatnonzero(~seen[rows])
-        totals[0][rows[new]] = block.values[new]  # Any of its values is a valid start for a key.
-        self._ufunc.at(totals[0], rows, block.values)
+        extreme_at(self._ufunc, totals[0], seen, rows, block.values)
         add_at(totals[1], rows, block.columns[1])
 
     def finish(self, block: Block) -> Block:

@@ -46,7 +46,7 @@ from tensor_engine.plan.nodes.base import Empty, Node, Read
 from tensor_engine.plan.nodes.choose import TopK, Without
 from tensor_engine.plan.nodes.contract import Pair, RowProduct, Unfold
 from tensor_engine.plan.nodes.elementwise import Step, StepKind, StepList
-from tensor_engine.plan.nodes.points import Convert, Distinct, Input, LookUp, look_up
+from tensor_engine.plan.nodes.points import Convert, Distinct, Input, LookUp, Tally, look_up
 from tensor_engine.plan.nodes.reduce import reduction
 from tensor_engine.plan.nodes.regroup import GroupReduce, relocation, result_of_fill
 from tensor_engine.plan.nodes.shape import (
@@ -128,6 +128,7 @@ __all__ = [
     "Step",
     "StepKind",
     "StepList",
+    "Tally",
     "TopK",
     "Unfold",
     "Without",

@@ -3,10 +3,16 @@
 from dataclasses import dataclass
 from typing import Self
 
+from tensor_engine.model import Aggregator
 from tensor_engine.runtime import Lifetime, MinMemory, Scheduler, budget
 
 #: The part of a task's working memory that holds a sort's run or an accumulator. The rest is for reading the input.
 COLLECTING_SHARE = 0.5
+
+
+def accumulator_bytes(cells: int, aggregator: Aggregator) -> int:
+    """With a flag for each cell."""
+    return cells * (1 + sum(field.nbytes for field in aggregator.fields))
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,10 @@ class Destination:
         self.engine, self._store, self._overwrite = engine, store, overwrite
         self._version = store.next_version(overwrite or is_from_unfinished_run(engine, store)) if store else 0
 
+    @property
+    def is_stored(self) -> bool:
+        return self._store is not None
+
     def keep(self, job: Job, node: Node, axes: Sequence[Axis] = ()) -> Read:
         """Compute a node into this place. A store keeps the axes with it."""
         if self._store is None:
@@ -88,7 +92,7 @@ def from_intake(intake: Intake, options: BuildOptions, place: Destination, axes:
     node = Distinct(Input(intake), aggregator, fill_of(options.fill_value, aggregator.dtype), options.dtype is None)
     if (
         intake.is_often_sorted
-        and place._store is None
+        and not place.is_stored
         and options.duplicates == "sum"
         and intake.dtype == aggregator.dtype
     ):

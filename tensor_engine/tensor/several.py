@@ -1,4 +1,4 @@
-"""Several tensors with the same cells, from one sort of entries that have a value for each."""
+"""Several tensors from entries that have a value for each: from one scan if accumulators fit, else from one sort."""
 
 import uuid
 from collections.abc import Iterator, Sequence
@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.execute import open_entries_of
-from tensor_engine.ingest import Intake
+from tensor_engine.execute import materialize, open_entries_of
+from tensor_engine.ingest import Intake, Lift
 from tensor_engine.labels import Axis
 from tensor_engine.model import Aggregator, Array, Block, KeySpace
-from tensor_engine.plan import Distinct, Input, Read, Sink, lasting_fingerprint
+from tensor_engine.plan import Distinct, Input, Read, Sink, Tally, lasting_fingerprint
+from tensor_engine.plan.limits import Limits, accumulator_bytes
 from tensor_engine.runtime import Job, Task
 from tensor_engine.store import Mapped, Scan, TensorData
 from tensor_engine.tensor.build import Destination
+
+_CELLS_PER_ENTRY = 8  # beyond which going through an accumulator takes longer than sorting the entries
 
 
 class _SideBySide(Aggregator):
@@ -82,3 +85,26 @@ def from_one_sort(
             place.keep(job, Read(_Field(intake.space, fill, records, number, origin)), axes)
             for number, (place, fill) in enumerate(zip(places, fills, strict=True))
         ]
+
+
+def suits_accumulators(job: Job, intake: Intake, aggregators: Sequence[Aggregator]) -> bool:
+    if not 0 < (cells := intake.space.cells) <= _CELLS_PER_ENTRY * (intake.count or 0):
+        return False
+    return (
+        sum(accumulator_bytes(cells, each) for each in aggregators) <= Limits.of(job.scheduler, intake.need).accumulable
+    )
+
+
+def from_one_scan(
+    job: Job,
+    intake: Intake,
+    picks: Sequence[Lift],
+    aggregators: Sequence[Aggregator],
+    fills: Sequence[np.generic],
+    places: Sequence[Destination],
+    axes: Sequence[Axis],
+) -> list[Read]:
+    """Each of `picks` takes the entries of one tensor from a block of the intake."""
+    tallies = list(map(partial(Tally, Input(intake)), picks, aggregators, fills))
+    made = map(Read, materialize(job, tallies))
+    return [place.keep(job, each, axes) if place.is_stored else each for place, each in zip(places, made, strict=True)]

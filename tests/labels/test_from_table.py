@@ -115,7 +115,7 @@ def test_keys_of_each_kind(engine, kind):
 
 
 def test_several_values_from_one_sort(tiny, tmp_path):
-    frame, sorts = events(2000).assign(flag=lambda rows: rows.units > 4), []
+    frame, sorts = events(2000, 500).assign(flag=lambda rows: rows.units > 4), []
     frame["price"] = frame.units.where(frame.units % 3 > 0) / 2
     values = {"rows": (None, "sum"), "last": ("units", "last"), "mean": ("units", "mean"), "flags": "flag"}
     tiny._progress = lambda phase, done, total: sorts.append(phase == "sort" and not done)
@@ -131,6 +131,40 @@ def test_several_values_from_one_sort(tiny, tmp_path):
     assert_grouped(found["price"], groups.price.max().dropna())
     assert_grouped(found["priced"], groups.price.count()[lambda counts: counts > 0])
     assert_grouped(found["units"], groups.units.sum())
+
+
+@pytest.mark.parametrize("is_given", [True, False])
+@pytest.mark.parametrize("engine_name", ["tiny", "on_cluster"])
+def test_few_cells_take_no_sort(request, tmp_path, is_given, engine_name):
+    engine, frame, phases = request.getfixturevalue(engine_name), events(3000, 7), set()
+    frame["price"] = frame.units.where((frame.units % 3 > 0) & (frame.user != frame.user[0])) / 2
+    frame["large"] = np.resize([2**62 + 1, -(2**62)], len(frame)) * (frame.user != frame.user[1])
+    frame = frame.loc[frame.index.repeat(2)].assign(large=lambda rows: rows.large * np.resize([1, -1], len(rows)) - 1)
+    frame.to_parquet(tmp_path / "t.parquet", index=False, row_group_size=2000)
+    rules = "sum", "mean", "count", "min", "max", "first", "last"
+    values = {rule: ("price", rule) for rule in rules} | {"large": "large"}
+    labels = {"user": sorted(set(frame.user))} if is_given else None
+    engine._progress = lambda phase, done, total: phases.add(phase)
+    table = frame if engine_name == "tiny" else tmp_path / "t.parquet"
+    found = te.from_table(table, "user", values, labels=labels, skipna=True, store=tmp_path / "out", engine=engine)
+    assert "sort" not in phases and ("code the labels" in phases) != is_given
+    for rule in rules:
+        assert_grouped(found[rule], frame.dropna().groupby("user").price.agg(rule))
+    assert te.open(tmp_path / "out" / "large").todense().tolist() == (-frame.groupby("user").size()).tolist()
+
+
+@pytest.mark.parametrize(
+    ("values", "edges"),
+    [
+        (np.array([2**60, 2**60 + 1, 2**60 + 2, -5]), [2**60, 2**60 + 1, 2**60 + 2]),
+        (np.array([0, 3, 255], "u1"), [-1.5, 3, 255]),
+        (np.array([-np.inf, 0.1, 0.3, np.inf], "f4"), [-np.inf, 0.1, 0.3, np.inf]),
+        (np.linspace(0, 1, 41), np.linspace(0, 1, 11)),
+    ],
+)
+def test_values_on_the_edges_of_bins(engine, values, edges):
+    t = te.from_table({"x": values}, ["x"], bins={"x": edges}, engine=engine)
+    assert t.todense().tolist() == np.histogram(values, edges)[0].tolist()
 
 
 @settings(max_examples=10)

@@ -10,7 +10,7 @@ from tensor_engine.dense import Source, is_at_hand
 from tensor_engine.model import Aggregator, Block, Field, KeySpace, Projection, Schema, no_columns
 from tensor_engine.plan.actions import Accumulate, Apply, Load, LoadSource, Segments, Sort, Spool
 from tensor_engine.plan.join_costs import JoinCosts
-from tensor_engine.plan.limits import Limits
+from tensor_engine.plan.limits import Limits, accumulator_bytes
 from tensor_engine.plan.nodes.base import Node
 from tensor_engine.plan.nodes.elementwise import MOST_INPUTS
 from tensor_engine.plan.operator import Operator
@@ -109,8 +109,8 @@ class Lowering:
         return JoinCosts(sources, tuple(axes))
 
     def accumulator_bytes(self, cells: int, aggregator: Aggregator) -> int | None:
-        """With a flag for each cell. None if that does not fit."""
-        nbytes = cells * (1 + sum(field.nbytes for field in aggregator.fields))
+        """None if it does not fit."""
+        nbytes = accumulator_bytes(cells, aggregator)
         return nbytes if nbytes <= self.limits.accumulable else None
 
     def accumulated(self, values: Operator, space: KeySpace, aggregator: Aggregator, label: str) -> Operator:

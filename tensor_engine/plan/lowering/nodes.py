@@ -9,7 +9,7 @@ from tensor_engine.plan.lowering.choose import lower_top_k, lower_without
 from tensor_engine.plan.lowering.context import Lowering, rekeyed
 from tensor_engine.plan.lowering.contract import lower_pair, lower_row_product, lower_unfold
 from tensor_engine.plan.lowering.elementwise import lower_elementwise
-from tensor_engine.plan.lowering.points import lower_convert, lower_distinct, lower_input, lower_look_up
+from tensor_engine.plan.lowering.points import lower_convert, lower_distinct, lower_input, lower_look_up, lower_tally
 from tensor_engine.plan.lowering.reduce import lower_reduce
 from tensor_engine.plan.lowering.regroup import lower_group_reduce, lower_relocate
 from tensor_engine.plan.lowering.row_product import lower_by_rows
@@ -25,7 +25,7 @@ from tensor_engine.plan.nodes.base import Node, Read
 from tensor_engine.plan.nodes.choose import TopK, Without
 from tensor_engine.plan.nodes.contract import Pair, RowProduct, Unfold
 from tensor_engine.plan.nodes.elementwise import Elementwise
-from tensor_engine.plan.nodes.points import Convert, Distinct, Input, LookUp
+from tensor_engine.plan.nodes.points import Convert, Distinct, Input, LookUp, Tally
 from tensor_engine.plan.nodes.reduce import Reduce
 from tensor_engine.plan.nodes.regroup import GroupReduce, Relocate
 from tensor_engine.plan.nodes.shape import Broadcast, Concatenate, Diagonal, Filter, Flip, Reshape, Select, Transpose
@@ -41,6 +41,8 @@ def _lower(context: Lowering, node: Node, inputs: Sequence[Operator]) -> Operato
             return lower_input(node.intake, node.schema)
         case Distinct():
             return lower_distinct(node, inputs[0])
+        case Tally():
+            return lower_tally(context, node, inputs[0])
         case LookUp():
             return lower_look_up(context, node, inputs)
         case Convert():

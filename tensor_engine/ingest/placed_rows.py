@@ -1,0 +1,224 @@
+"""The rows of a table as entries: their labels checked and placed on axes, with all their values beside them."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import methodcaller
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tensor_engine.errors import CoordinateError
+from tensor_engine.ingest.intake import Intake, Lift
+from tensor_engine.labels import Axis, missing
+from tensor_engine.labels.dictionary import KEY_BYTES
+from tensor_engine.labels.table_axes import TableAxis, plain_values
+from tensor_engine.model import Array, Block, Field, KeySpace, Schema
+from tensor_engine.runtime import Job, Partition, Task
+from tensor_engine.store import Blocks
+from tensor_engine.tables.arrow import compute as pc
+from tensor_engine.tables.inputs import Partitions, RowPartition, TableInput, Wanted
+
+#: Some rows: what each axis makes of them, and the columns of their values.
+Placed = tuple[list[Any], list[Array]]
+
+
+class Value(NamedTuple):
+    """A column of values. Without a `dtype`, it only matters whether each is there."""
+
+    name: str
+    dtype: np.dtype[Any] | None
+
+
+def _missing(row: int, name: str) -> CoordinateError:
+    return CoordinateError(f"Row {row}: {name!r} is missing. Fill it in, or leave such rows out with skipna=True.")
+
+
+def _unknown(row: int, value: Any, axis: TableAxis) -> Exception:
+    if axis.labels is None:
+        return CoordinateError(
+            f"Row {row}: {value!r} is not among the ordered categories that {axis.dim!r} has in its first rows. Give "
+            "all of them with labels=."
+        )
+    return UnknownLabelError(
+        f"Row {row}: {value!r} is not among the labels given for {axis.dim!r}. Add it, or leave such rows out with "
+        "unknown='drop'."
+    )
+
+
+class UnknownLabelError(CoordinateError, KeyError):
+    __str__ = CoordinateError.__str__
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Each Value has a column of its numbers, if it has a type, and one of its presence, if it may be missing."""
+
+    values: Sequence[Value]
+    skipna: bool
+
+    @property
+    def fields(self) -> list[Field]:
+        fields = []
+        for value in self.values:
+            fields += [] if value.dtype is None else [Field(value.dtype)]
+            fields += [Field(np.dtype(bool))] * (self.skipna or value.dtype is None)
+        return fields
+
+    def columns_of(self, number: int | None) -> tuple[int | None, int | None]:
+        """Which of the fields have a Value's numbers, and its presence."""
+        if number is None:
+            return None, None
+        at, has_numbers = len(replace(self, values=self.values[:number]).fields), self.values[number].dtype is not None
+        return at if has_numbers else None, at + has_numbers if self.skipna or not has_numbers else None
+
+
+@dataclass(frozen=True)
+class Placing:
+    """Reads and checks rows."""
+
+    axes: Callable[[], Sequence[TableAxis]]
+    layout: Layout
+
+    def _checked(self, batch: Any, start: int) -> tuple[list[Any], list[Any]]:
+        """What each axis makes of the rows that are kept, and their values."""
+        keys = [plain_values(batch.column(axis.dim)) for axis in self.axes()]
+        values = [plain_values(batch.column(value.name)) for value in self.layout.values]
+        rows = np.arange(len(batch))
+        for name, array in zip([each.dim for each in self.axes()], keys, strict=True):
+            if (array.null_count or pa.types.is_floating(array.type)) and (absent := missing(array)).any():
+                if not self.layout.skipna:
+                    raise _missing(start + int(absent.argmax()), name)
+                rows = rows[~absent[rows]]
+        keys = keys if len(rows) == len(batch) else [pc.take(array, rows) for array in keys]
+        placed, kept = (
+            [axis.place(array) for axis, array in zip(self.axes(), keys, strict=True)],
+            np.ones(len(rows), bool),
+        )
+        for axis, array, found in zip(self.axes(), keys, placed, strict=True):
+            if axis.labels and len(rows) and found.min() < 0 and axis.drops_others:
+                kept &= found >= 0
+            elif len(rows) and (found.min() < 0 if axis.labels else found.null_count):
+                row = int((found < 0 if axis.labels else missing(found)).argmax())
+                raise _unknown(start + int(rows[row]), array[row].as_py(), axis)
+        if not kept.all():
+            rows = rows[kept]
+            placed = [each[kept] if isinstance(each, np.ndarray) else pc.filter(each, kept) for each in placed]
+        values = values if len(rows) == len(batch) else [pc.take(array, rows) for array in values]
+        for value, array in zip(self.layout.values, values, strict=True):
+            if array.null_count and value.dtype is not None and not self.layout.skipna:
+                raise _missing(start + int(rows[pc.is_null(array).to_numpy(zero_copy_only=False).argmax()]), value.name)
+        return placed, values
+
+    def _columns(self, arrays: Sequence[Any]) -> Iterator[Array]:
+        for value, array in zip(self.layout.values, arrays, strict=True):
+            if value.dtype is not None:
+                whole = pc.coalesce(array, pc.cast(pa.scalar(0), array.type)) if array.null_count else array
+                yield whole.to_numpy(zero_copy_only=False)
+            if self.layout.skipna or value.dtype is None:
+                yield ~missing(array)
+
+    def batches(self, task: Task, partition: RowPartition) -> Iterator[Placed]:
+        names = list(
+            dict.fromkeys([*(axis.dim for axis in self.axes()), *(value.name for value in self.layout.values)])
+        )
+        start = partition.start
+        for batch in partition.read(Wanted(task.batch((KEY_BYTES + 24) * len(names)), task.memory // 32, names)):
+            task.checkpoint()
+            task.counts["entries_in"] += len(batch)
+            (placed, values), start = self._checked(batch, start), start + len(batch)
+            if len(placed[0]):
+                yield placed, list(self._columns(values))
+
+
+def with_starts(partitions: Partitions, length: int) -> Iterator[RowPartition]:
+    start = 0
+    for partition in partitions(length):
+        yield replace(partition, start=start)
+        start += partition.count
+
+
+def _pick(places: Sequence[int | None], presences: Sequence[int], block: Block) -> Block:
+    for presence in presences:
+        block = block.where(block.columns[presence])
+    return Block(block.keys, *(np.ones(len(block), np.int64) if at is None else block.columns[at] for at in places))
+
+
+class Rows(Intake):
+    """Entries with the columns of a Layout. Its count is only a bound."""
+
+    axes: Sequence[Axis]
+    layout: Layout
+    count: int
+    exact = False
+
+    @property
+    def columns(self) -> Sequence[Field]:
+        return self.layout.fields
+
+    def has_gaps(self, number: int | None) -> bool:
+        """Whether a Value may be missing from some rows."""
+        return self.layout.columns_of(number)[1] is not None
+
+    def magnitude(self, number: int) -> int | None:
+        """The greatest of a Value's integers, if that is known."""
+        return None
+
+    @abstractmethod
+    def entries(self, length: int) -> Iterator[Blocks]: ...
+
+    def partitions(self, job: Job, schema: Schema, length: int, lift: Lift | None = None) -> Iterator[Blocks]:
+        assert not lift
+        return self.entries(length)
+
+
+def _lifted(pick: Lift, lift: Lift | None, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+    picked = filter(len, map(pick, blocks))
+    return map(lift, picked) if lift else picked
+
+
+class Picked(Intake):
+    """Entries with a column for each of some Values, or of ones for None, in the rows that have them all.
+
+    Its type and magnitude are those of the first.
+    """
+
+    dtype: np.dtype[Any]
+    exact = False
+
+    def __init__(self, rows: Rows, numbers: Sequence[int | None]) -> None:
+        self._rows, self.space, self.count, self.need = rows, rows.space, rows.count, rows.need
+        columns = list(map(rows.layout.columns_of, numbers))
+        presences = [own[1] for own, number in zip(columns, numbers, strict=True) if rows.has_gaps(number)]
+        #: Makes a block of these entries out of one of the rows.
+        self.pick: Lift = partial(_pick, [at for at, _ in columns], presences)  # type: ignore[arg-type]
+        if (at := columns[0][0]) is None or numbers[0] is None:
+            self.dtype, self.max_magnitude = np.dtype(np.int64), 1
+        else:
+            self.dtype, self.max_magnitude = rows.columns[at].dtype, rows.magnitude(numbers[0])
+
+    def partitions(self, job: Job, schema: Schema, length: int, lift: Lift | None = None) -> Iterator[Blocks]:
+        return map(methodcaller("then", partial(_lifted, self.pick, lift)), self._rows.entries(length))
+
+
+def _read(placing: Placing, space: KeySpace, partition: RowPartition, task: Task) -> Iterator[Block]:
+    return (Block(space.encode(*placed), *columns) for placed, columns in placing.batches(task, partition))
+
+
+class DirectRows(Rows):
+    """For axes whose labels are all known beforehand. Tasks read the table itself, in the job that prepared it."""
+
+    def __init__(self, table: TableInput, partitions: Partitions, count: int, placing: Placing) -> None:
+        self._table, self._partitions, self._placing, self.layout = table, partitions, placing, placing.layout
+        self.axes = [Axis(axis.dim, axis.labels) for axis in placing.axes()]
+        self.space = KeySpace(axis.labels.length for axis in self.axes if axis.labels)
+        self.count, self.need = count, table.need
+
+    def identity(self) -> Any:
+        return self._table, self._placing
+
+    def entries(self, length: int) -> Iterator[Blocks]:
+        for rows in with_starts(self._partitions, length):
+            yield Partition(partial(_read, self._placing, self.space, rows), rows.count)
