@@ -42,6 +42,7 @@ class Contender:
 class Measurement:
     seconds: float
     peak: int  # resident bytes beyond the idle process
+    digest: Any = None
 
 
 def _status(field: str) -> int:
@@ -54,8 +55,11 @@ def _drain(result: Any) -> None:
             pass
 
 
-def _measure(contender: Contender, warm_up: Any, data: Any) -> Measurement:
-    """The warm-up is the same job on little data: it does the imports and loads the kernels."""
+def _measure(contender: Contender, warm_up: Any, data: Any, tolerance: float | None = None) -> Measurement:
+    """The warm-up is the same job on little data: it does the imports and loads the kernels.
+
+    With a `tolerance`, the answer is digested afterwards. That of an iterator takes another run.
+    """
     _drain(contender.run(warm_up))
     os.sync()  # so that no run pays for another's writes
     for name in contender.reads:
@@ -65,18 +69,21 @@ def _measure(contender: Contender, warm_up: Any, data: Any) -> Measurement:
     idle = _status("VmRSS")
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     start = time.perf_counter()
-    _drain(contender.run(data))
-    return Measurement(time.perf_counter() - start, _status("VmHWM") - idle)
+    _drain(result := contender.run(data))
+    seconds, peak = time.perf_counter() - start, _status("VmHWM") - idle
+    if tolerance is None or not contender.answer:
+        return Measurement(seconds, peak)
+    result = contender.run(data) if isinstance(result, Iterator) else result
+    return Measurement(seconds, peak, _digest(contender.answer(result, data), tolerance))
 
 
-def _digest(contender: Contender, data: Any, tolerance: float) -> tuple[int, Any]:
+def _digest(answer: Iterable[Sequence[np.ndarray]], tolerance: float) -> tuple[int, Any]:
     """The number of rows, and a checksum of each column, or with a tolerance the values themselves."""
-    assert contender.answer
     if tolerance:
-        values = np.concatenate([arrays[0] for arrays in contender.answer(contender.run(data), data)])
+        values = np.concatenate([arrays[0] for arrays in answer])
         return len(values), values
     count, sums = 0, []
-    for arrays in contender.answer(contender.run(data), data):
+    for arrays in answer:
         count += len(arrays[0])
         sums = [zlib.crc32(np.ascontiguousarray(array), sums[i] if sums else 0) for i, array in enumerate(arrays)]
     return count, sums
@@ -104,13 +111,14 @@ def reading(names: Sequence[str], *contenders: Contender) -> list[Contender]:
 def compare(
     title: str, contenders: Sequence[Contender], warm_up: Any, data: Any, rounds: int, tolerance: float = 0
 ) -> None:
-    """Check that the answers agree, then time the contenders in turn. Times are given relative to the first."""
-    digests = {each.name: in_process(_digest, each, data, tolerance) for each in contenders if each.answer}
+    """Time the contenders in turn, and check that the first round's answers agree. Times are relative to the first."""
+    runs = [[in_process(_measure, each, warm_up, data, tolerance) for each in contenders]]
+    digests = {each.name: run.digest for each, run in zip(contenders, runs[0], strict=True) if each.answer}
     for count, digest in digests.values():
         expected = digests[contenders[0].name]
         if count != expected[0] or not np.allclose(digest, expected[1], tolerance, 0):
             raise SystemExit(f"{title}: the answers differ: {digests}")
-    runs = [[measure(each, warm_up, data) for each in contenders] for _ in range(rounds)]
+    runs += [[measure(each, warm_up, data) for each in contenders] for _ in range(rounds - 1)]
     agreement = f"{digests[contenders[0].name][0]:,} entries; the answers agree" if digests else "checked apart"
     print(f"\n{title} ({agreement})\n\n| | s | relative | peak |\n|---|---|---|---|")
     base = statistics.median(run[0].seconds for run in runs)

@@ -102,8 +102,8 @@ def seconds(function: Any, *arguments: Any, **options: Any) -> float:
     return time.perf_counter() - start
 
 
-def _scan(store: str) -> None:
-    for _ in te.open(store).blocks():
+def _scan(store: str, version: int | None) -> None:
+    for _ in te.open(store, version=version).blocks():
         pass
 
 
@@ -116,10 +116,10 @@ def open_and_append(folder: Path, count: int, rounds: int) -> None:
         store = str(folder / f"append-{size}")
         te.from_blocks(entries(SHAPE, size), SHAPE, store=store)
         opening = statistics.median(seconds(te.open, store) for _ in range(100))
-        before = min(seconds(_scan, store) for _ in range(rounds))
         random = np.random.default_rng(3)
         appends = [seconds(te.open(store).append, random.integers(0, SHAPE, (1000, 3)), 1.0) for _ in range(1000)]
-        after = min(seconds(_scan, store) for _ in range(rounds))
+        scans = [[seconds(_scan, store, version) for version in (1, None)] for _ in range(3 * rounds)]
+        before, after = map(statistics.median, zip(*scans, strict=True))
         print(
             f"| {size:,} | {opening * 1e3:.2f} | {statistics.median(appends) * 1e3:.0f} | {before:.2f} | {after:.2f} |"
         )

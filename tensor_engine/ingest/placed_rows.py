@@ -15,7 +15,7 @@ from tensor_engine.ingest.intake import Intake, Lift
 from tensor_engine.labels import Axis, missing
 from tensor_engine.labels.dictionary import KEY_BYTES
 from tensor_engine.labels.table_axes import TableAxis, plain_values
-from tensor_engine.model import Array, Block, Field, KeySpace, Schema
+from tensor_engine.model import Array, Block, Field, KeySpace, Schema, ones
 from tensor_engine.runtime import Job, Partition, Task
 from tensor_engine.store import Blocks
 from tensor_engine.tables.arrow import compute as pc
@@ -84,31 +84,33 @@ class Placing:
 
     def _checked(self, batch: Any, start: int) -> tuple[list[Any], list[Any]]:
         """What each axis makes of the rows that are kept, and their values."""
-        keys = [plain_values(batch.column(axis.dim)) for axis in self.axes()]
-        values = [plain_values(batch.column(value.name)) for value in self.layout.values]
-        rows = np.arange(len(batch))
-        for name, array in zip([each.dim for each in self.axes()], keys, strict=True):
+        axes, wanted, skipna = self.axes(), self.layout.values, self.layout.skipna
+        keys = [plain_values(batch.column(axis.dim)) for axis in axes]
+        values = [plain_values(batch.column(value.name)) for value in wanted]
+        rows: Any = range(len(batch))
+        gaps = []
+        for axis, array in zip(axes, keys, strict=True):
             if (array.null_count or pa.types.is_floating(array.type)) and (absent := missing(array)).any():
-                if not self.layout.skipna:
-                    raise _missing(start + int(absent.argmax()), name)
-                rows = rows[~absent[rows]]
-        keys = keys if len(rows) == len(batch) else [pc.take(array, rows) for array in keys]
-        placed, kept = (
-            [axis.place(array) for axis, array in zip(self.axes(), keys, strict=True)],
-            np.ones(len(rows), bool),
-        )
-        for axis, array, found in zip(self.axes(), keys, placed, strict=True):
-            if axis.labels and len(rows) and found.min() < 0 and axis.drops_others:
-                kept &= found >= 0
-            elif len(rows) and (found.min() < 0 if axis.labels else found.null_count):
-                row = int((found < 0 if axis.labels else missing(found)).argmax())
-                raise _unknown(start + int(rows[row]), array[row].as_py(), axis)
-        if not kept.all():
-            rows = rows[kept]
-            placed = [each[kept] if isinstance(each, np.ndarray) else pc.filter(each, kept) for each in placed]
+                if not skipna:
+                    raise _missing(start + int(absent.argmax()), axis.dim)
+                gaps.append(absent)
+        if gaps:
+            rows = np.flatnonzero(~np.logical_or.reduce(gaps))
+            keys = [pc.take(array, rows) for array in keys]
+        placed, others = [axis.place(array) for axis, array in zip(axes, keys, strict=True)], []
+        for axis, array, found in zip(axes, keys, placed, strict=True):
+            if len(rows) and (found.min() < 0 if axis.labels else found.null_count):
+                others.append(found < 0 if axis.labels else missing(found))
+                if not axis.drops_others:
+                    row = int(others[-1].argmax())
+                    raise _unknown(start + int(rows[row]), array[row].as_py(), axis)
+        if others:
+            kept = np.flatnonzero(~np.logical_or.reduce(others))
+            placed = [each[kept] if isinstance(each, np.ndarray) else pc.take(each, kept) for each in placed]
+            rows = rows[kept] if gaps else kept
         values = values if len(rows) == len(batch) else [pc.take(array, rows) for array in values]
-        for value, array in zip(self.layout.values, values, strict=True):
-            if array.null_count and value.dtype is not None and not self.layout.skipna:
+        for value, array in zip(wanted, values, strict=True):
+            if array.null_count and value.dtype is not None and not skipna:
                 raise _missing(start + int(rows[pc.is_null(array).to_numpy(zero_copy_only=False).argmax()]), value.name)
         return placed, values
 
@@ -143,7 +145,7 @@ def with_starts(partitions: Partitions, length: int) -> Iterator[RowPartition]:
 def _pick(places: Sequence[int | None], presences: Sequence[int], block: Block) -> Block:
     for presence in presences:
         block = block.where(block.columns[presence])
-    return Block(block.keys, *(np.ones(len(block), np.int64) if at is None else block.columns[at] for at in places))
+    return Block(block.keys, *(ones(block) if at is None else block.columns[at] for at in places))
 
 
 class Rows(Intake):

@@ -1,12 +1,14 @@
 """Compiled loops that add up groups of rows."""
 
-from numpy import uint64
+import numpy as np
+from numpy import int32, uint32, uint64
 
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import high_product, inline, kernel, prefetch, summing_kernel
+from tensor_engine.kernels.jit import inline, kernel, prefetch, summing_kernel
 
 _CACHED = 2**18  # totals, beyond which each is fetched `_AHEAD` entries before it is added to
 _AHEAD = 32
+_TILE = 1024  # entries whose places are worked out before any is used, which takes half the time
 
 
 @kernel
@@ -78,33 +80,40 @@ def sum_stretches(values: Array, edges: Array, totals: Array) -> None:
 
 
 @inline
-def _inverse(size: int) -> uint64:
-    """For quotients that are exact if keys are below the size, or if it is above 1 and both are below 2**32."""
-    return ~uint64(0) // uint64(size) + uint64(1) if size < 2**32 else uint64(0)
+def _remainders(keys: Array, size: int, places: Array) -> None:
+    """For keys that are below the size, or else of 32 bits with a size above 1. Vector units can do this in floats."""
+    inverse = 1 / size
+    for i in range(len(keys)):
+        quotient = int32((keys[i] + 0.5) * inverse) if keys.itemsize == 4 else 0
+        places[i] = keys[i] - uint32(uint32(quotient) * uint32(size))
 
 
 @kernel
 def add_values(keys: Array, values: Array, totals: Array, seen: Array) -> None:
     """Add each value at its key's remainder by the number of totals. That is marked as seen if it comes to zero."""
-    inverse, fetched = _inverse(len(totals)), len(keys) - _AHEAD if len(totals) > _CACHED else 0
-    for i in range(len(keys)):
-        if i < fetched:
-            prefetch(totals, uint64(keys[i + _AHEAD]))
-        place = uint64(keys[i]) - high_product(uint64(keys[i]), inverse) * uint64(len(totals))
-        totals[place] = total = totals[place] + totals.dtype.type(values[i])
-        if total == 0:
-            seen[place] = True
+    places = np.empty(_TILE + _AHEAD, keys.dtype)
+    for start in range(0, len(keys), _TILE):
+        _remainders(keys[start : start + len(places)], len(totals), places)
+        some = values[start : start + _TILE]
+        for i in range(len(some)):
+            if len(totals) > _CACHED:
+                prefetch(totals, uint64(places[i + _AHEAD]))
+            place = uint64(places[i])
+            totals[place] = total = totals[place] + totals.dtype.type(some[i])
+            if total == 0:
+                seen[place] = True
 
 
 @kernel
 def add_deviations(keys: Array, values: Array, means: Array, squares: Array, counts: Array) -> None:
     """Welford's update of the mean, squared deviations and count at each key's remainder, likewise."""
-    inverse = _inverse(len(means))
-    for i in range(len(keys)):
-        place = uint64(keys[i]) - high_product(uint64(keys[i]), inverse) * uint64(len(means))
-        value = means.dtype.type(values[i])
-        count, gap = counts[place] + 1, value - means[place]
-        mean = means[place] + gap / count
-        rest = value - mean
-        squares[place] += (gap * rest.conjugate()).real
-        means[place], counts[place] = mean, count
+    places = np.empty(_TILE, keys.dtype)
+    for start in range(0, len(keys), _TILE):
+        _remainders(keys[start : start + _TILE], len(means), places)
+        some = values[start : start + _TILE]
+        for i in range(len(some)):
+            place, value = uint64(places[i]), means.dtype.type(some[i])
+            count, gap = counts[place] + 1, value - means[place]
+            mean = means[place] + gap / count
+            squares[place] += (gap * (value - mean).conjugate()).real
+            means[place], counts[place] = mean, count

@@ -7,7 +7,7 @@ from numpy import uint64
 
 from tensor_engine.kernels import Array
 from tensor_engine.kernels.jit import brief_kernel, copy_bytes, inline, kernel, prefetch, trailing_zeros
-from tensor_engine.kernels.rows import copy_row, differ, leading, less
+from tensor_engine.kernels.rows import copy_row, copy_rows, differ, leading, less
 
 _SHORT = 16  # the longest stretch that insertion sort handles
 _STRETCH = 512
@@ -187,15 +187,26 @@ def join_slices(addresses: Array, starts: Array, stops: Array, row_bytes: int, t
 
 
 @kernel
-def insert(old: int, new: int, target: int, row_bytes: int, count: int, positions: Array, replaces: Array) -> None:
-    """The first three are addresses, and `old` has `count` rows."""
-    done = 0
-    for i in range(len(positions)):
-        nbytes = (positions[i] - done) * row_bytes
-        copy_bytes(old + done * row_bytes, target, nbytes)
-        copy_bytes(new + i * row_bytes, target + nbytes, row_bytes)
-        target, done = target + nbytes + row_bytes, positions[i] + replaces[i]
-    copy_bytes(old + done * row_bytes, target, (count - done) * row_bytes)
+def insert(
+    keys: Array, values: Array, new_keys: Array, new_values: Array, out: Array, out_values: Array, width: Any, row: Any
+) -> int:
+    """Merge two lists, of which the new one wins a tie. `row` is the width of a value. Returns the entries written."""
+    done, written, count = 0, 0, len(keys) // len(width)
+    for new in range(len(new_keys) // len(width)):
+        while done + _SHORT <= count and less(keys, done + _SHORT - 1, new_keys, new, width):
+            copy_rows(keys, done, out, written, width, _SHORT)
+            copy_rows(values, done, out_values, written, row, _SHORT)
+            done, written = done + _SHORT, written + _SHORT
+        while done < count and less(keys, done, new_keys, new, width):
+            copy_row(keys, done, out, written, width)
+            copy_row(values, done, out_values, written, row)
+            done, written = done + 1, written + 1
+        copy_row(new_keys, new, out, written, width)
+        copy_row(new_values, new, out_values, written, row)
+        done, written = done + (done < count and not differ(keys, done, new_keys, new, width)), written + 1
+    copy_rows(keys, done, out, written, width, count - done)
+    copy_rows(values, done, out_values, written, row, count - done)
+    return written + count - done
 
 
 @kernel

@@ -2,10 +2,11 @@
 
 from typing import Any
 
+import numpy as np
 from numpy import uint64
 
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import inline
+from tensor_engine.kernels.jit import copy_bytes, inline
 
 
 @inline
@@ -38,6 +39,12 @@ def ordered_up_to(keys: Array, width: Any, i: int) -> int:
 def copy_row(source: Array, i: int, target: Array, j: int, width: Any) -> None:
     for word in range(len(width)):
         target[uint64(j * len(width) + word)] = source[uint64(i * len(width) + word)]
+
+
+@inline
+def copy_rows(source: Array, i: int, target: Array, j: int, width: Any, count: int) -> None:
+    size = source.itemsize * len(width)
+    copy_bytes(np.intp(source.ctypes.data) + i * size, np.intp(target.ctypes.data) + j * size, count * size)
 
 
 @inline

@@ -9,7 +9,7 @@ import numpy as np
 from numpy import uint64
 
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import brief_kernel, high_product, inline, kernel
+from tensor_engine.kernels.jit import high_product, inline, kernel
 
 _TILE = 512  # rows that stay in the first-level cache while each axis is visited
 
@@ -198,18 +198,3 @@ def recombine(keys: Array, inverse: float, scale: uint64, quotient_scale: uint64
     """A sum of multiples of each key and of its quotient, which wraps around."""
     for i in range(len(keys)):
         out[i] = uint64(keys[i]) * scale + _quotient(keys[i], inverse, keys.itemsize) * quotient_scale
-
-
-@brief_kernel
-def find_stretches(keys: Array, group: uint64, quotients: Array, edges: Array) -> int:
-    """Write the distinct quotients of sorted keys, and where each starts, followed by the end. Returns their number."""
-    count = stop = 0
-    while stop < len(keys):
-        edges[count] = stop
-        quotients[count] = quotient = uint64(keys[stop]) // group
-        origin, count = quotient * group, count + 1
-        for step in 256, 16, 1:
-            while stop + step <= len(keys) and uint64(keys[uint64(stop + step - 1)]) - origin < group:
-                stop += step
-    edges[count] = stop
-    return count

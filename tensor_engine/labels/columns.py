@@ -103,6 +103,8 @@ def _native(array: Any) -> Any:
 
 def missing(array: Any) -> Any:
     """A NumPy mask of the nulls and NaN."""
+    if not array.null_count and pa.types.is_floating(array.type):  # NumPy takes a fifth of the time.
+        return np.isnan(array.to_numpy(zero_copy_only=False))
     return pc.is_null(array, nan_is_null=True).to_numpy(zero_copy_only=False)
 
 

@@ -5,7 +5,15 @@ A key array is ``uint32`` or ``uint64`` of shape ``(n,)``, or, when it is *wide*
 """
 
 from tensor_engine.kernels import Array
-from tensor_engine.model.aggregator import Aggregator, Combine, combine_neighbours, combined, no_columns, sum_columns
+from tensor_engine.model.aggregator import (
+    Aggregator,
+    Combine,
+    combine_neighbours,
+    combined,
+    no_columns,
+    ones,
+    sum_columns,
+)
 from tensor_engine.model.block import Block, Field, Schema, batches, concatenate, exact_batches
 from tensor_engine.model.box import Box, Span, below, move, moving_bytes, tidy
 from tensor_engine.model.casts import cast_values, checked_cast, differs, fill_of
@@ -47,6 +55,7 @@ from tensor_engine.model.sorting import (
     inserted,
     is_sorted,
     look_up,
+    merged_by_groups,
     sort_distinct,
     sort_keys,
     sorted_by_groups,
@@ -120,10 +129,12 @@ __all__ = [
     "long_axes",
     "look_up",
     "low_words",
+    "merged_by_groups",
     "move",
     "moving_bytes",
     "no_columns",
     "on_diagonal",
+    "ones",
     "operand_ranges",
     "outside_box",
     "padded",

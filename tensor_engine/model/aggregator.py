@@ -105,9 +105,17 @@ def add_at(totals: Array, rows: Array, column: Array) -> None:
     _kernels.add_at(rows, _real_rows(np.ascontiguousarray(column)), _real_rows(totals))
 
 
-def add_columns_at(totals: Sequence[Array], rows: Array, block: Block) -> None:
+def ones(block: Block) -> Array:
+    """A column that counts the entries, and takes no memory."""
+    return np.broadcast_to(np.int64(1), len(block))
+
+
+def add_columns(totals: Sequence[Array], seen: Array, block: Block) -> None:
+    """The `scatter_lifted` of sums of one number each."""
     for total, column in zip(totals, block.columns, strict=True):
-        add_at(total, rows, column)
+        _kernels.add_values(
+            block.keys, np.require(column, None, ["C", "W", "A"]) if column.strides[0] else column, total, seen
+        )
 
 
 def extreme_at(ufunc: np.ufunc, totals: Array, seen: Array, rows: Array, values: Array) -> None:

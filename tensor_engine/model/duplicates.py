@@ -9,9 +9,10 @@ from tensor_engine.errors import DuplicateError
 from tensor_engine.kernels import Array, LazyModule
 from tensor_engine.model.aggregator import (
     Aggregator,
-    add_columns_at,
+    add_columns,
     extreme_at,
     group_lengths,
+    ones,
     reduce_groups,
     sum_columns,
 )
@@ -90,8 +91,8 @@ class _FloatSum(_First):
     def combine(self, block: Block, starts: Array) -> tuple[Array, ...]:
         return sum_columns(block, starts)
 
-    def scatter(self, totals: Sequence[Array], seen: Array, rows: Array, block: Block) -> None:
-        add_columns_at(totals, rows, block)
+    def scatter_lifted(self, totals: Sequence[Array], seen: Array, block: Block) -> None:
+        add_columns(totals, seen, block)
 
 
 class _Count(_FloatSum):
@@ -99,7 +100,7 @@ class _Count(_FloatSum):
         return (Field(np.dtype(np.int64)),)
 
     def lift(self, block: Block) -> Block:
-        return Block(block.keys, np.ones(len(block), np.int64))
+        return Block(block.keys, ones(block))
 
 
 class _Mean(_FloatSum):
@@ -107,7 +108,7 @@ class _Mean(_FloatSum):
         return (*super()._fields(), Field(np.dtype(np.int64)))
 
     def lift(self, block: Block) -> Block:
-        return Block(*super().lift(block).arrays, np.ones(len(block), np.int64))
+        return Block(*super().lift(block).arrays, ones(block))
 
     def finish(self, block: Block) -> Block:
         totals, counts = block.columns
@@ -178,8 +179,8 @@ class _SmallSum(_IntegerSum):
     def combine(self, block: Block, starts: Array) -> tuple[Array, ...]:
         return sum_columns(block, starts)
 
-    def scatter(self, totals: Sequence[Array], seen: Array, rows: Array, block: Block) -> None:
-        add_columns_at(totals, rows, block)
+    def scatter_lifted(self, totals: Sequence[Array], seen: Array, block: Block) -> None:
+        add_columns(totals, seen, block)
 
     def finish(self, block: Block) -> Block:
         return block if self.dtype == np.int64 else self._narrowed(block, block.values >> 63, block.values)

@@ -90,8 +90,9 @@ class Joiner:
         self._arrays = [np.ascontiguousarray(array, dtype) for array in arrays]  # which keeps them alive
         self._addresses = np.array([array.ctypes.data for array in self._arrays], np.intp)
 
-    def join(self, starts: Array, stops: Array) -> Array:
-        return join_slices(self._addresses, starts, stops, self._arrays[0])
+    def join(self, starts: Array, stops: Array, owners: Array | slice = slice(None)) -> Array:
+        """`owners` numbers the array of each slice, unless there is one of each in turn."""
+        return join_slices(self._addresses[owners], starts, stops, self._arrays[0])
 
 
 def differences(keys: Array) -> Array:

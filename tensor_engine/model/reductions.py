@@ -9,7 +9,6 @@ from tensor_engine.kernels import Array, LazyModule
 from tensor_engine.model.aggregator import (
     Aggregator,
     add_at,
-    add_columns_at,
     extreme_at,
     group_lengths,
     reduce_groups,
@@ -68,7 +67,8 @@ class Sum(Aggregator):
         return sum_columns(block, starts)
 
     def scatter(self, totals: Sequence[Array], seen: Array, rows: Array, block: Block) -> None:
-        add_columns_at(totals, rows, block)
+        for total, column in zip(totals, block.columns, strict=True):
+            add_at(total, rows, column)
 
     def lift_stretches(self, block: Block, edges: Array) -> tuple[Array, ...]:
         if len(self.fields) > 1 or len(edges) > len(block):

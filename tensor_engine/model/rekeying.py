@@ -14,6 +14,7 @@ _FLOAT_CELLS = 2**50  # up to which double precision divides keys exactly
 _LONG_STRETCH = 16  # keys, from which on finding the end takes less than dividing each
 
 _kernels = LazyModule("tensor_engine.kernels.space")
+_stretches = LazyModule("tensor_engine.kernels.stretches")
 
 
 class Projection:
@@ -81,7 +82,7 @@ class Projection:
             return stretches(self.keys(keys))
         most = len(keys) // _LONG_STRETCH
         new, edges = np.empty(most, self.target.dtype), np.empty(most + 1, np.int64)
-        count = _kernels.find_stretches(np.ascontiguousarray(keys), np.uint64(self.group), new, edges)
+        count = _stretches.find(np.ascontiguousarray(keys), np.uint64(self.group), new, edges)
         return new[:count], edges[: count + 1]
 
     def __call__(self, block: Block) -> Block:

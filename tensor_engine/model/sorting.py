@@ -3,16 +3,17 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from tensor_engine.kernels import Array, LazyModule
 from tensor_engine.model.block import Block
-from tensor_engine.model.keys import flat_rows, join_slices, key_at
+from tensor_engine.model.keys import Joiner, flat_rows, join_slices, key_at
 
 _kernels = LazyModule("tensor_engine.kernels.order")
+_stretches = LazyModule("tensor_engine.kernels.stretches")
 _radix = LazyModule("tensor_engine.kernels.radix")
 
 _RADIX_LEAST = 2**13
@@ -105,7 +106,7 @@ def sorted_by_groups(block: Block, group: int) -> Block | None:
     if block.keys.ndim > 1 or not 1 < group <= np.iinfo(block.keys.dtype).max:
         return None
     digits, arrays = block.keys // block.keys.dtype.type(group), list(map(np.ascontiguousarray, block.arrays))
-    if _kernels.count_groups(*flat_rows(digits)) * _STRETCH <= len(digits):  # as when sorted runs are merged
+    if _kernels.count_groups(*flat_rows(digits)) * _STRETCH <= len(digits):
         digits, edges = stretches(digits)
         order = stable_order(digits)[1]
         starts, stops = edges[order], edges[order + 1]
@@ -115,6 +116,24 @@ def sorted_by_groups(block: Block, group: int) -> Block | None:
     else:
         return None
     return Block(*moved) if is_sorted(moved[0]) else None
+
+
+def merged_by_groups(blocks: Sequence[Block], group: int, batch: int) -> Iterator[Block] | None:
+    """Sorted blocks merged, about `batch` at a time, if their stretches of keys in one `group` are long and apart."""
+    if blocks[0].keys.ndim > 1 or not 1 < group < 2**64:
+        return None
+    table, count = np.empty((sum(map(len, blocks)) // _STRETCH + len(blocks), 5), np.uint64), 0
+    for owner, block in enumerate(blocks):
+        if (count := _stretches.describe(np.ascontiguousarray(block.keys), np.uint64(group), owner, table, count)) < 0:
+            return None
+    table = take(table, stable_order(table[:count, 0].copy())[1])
+    if (table[1:, 0] <= table[:-1, 1]).any():
+        return None
+    owners, starts, stops = table[:, 2:].T.astype(np.int64, "C")
+    ends, joiners = (stops - starts).cumsum(), list(map(Joiner, zip(*(block.arrays for block in blocks), strict=True)))
+    cuts = dict.fromkeys([0, *ends.searchsorted(np.arange(batch, ends[-1], batch), "right").tolist(), count])
+    spans = itertools.starmap(slice, itertools.pairwise(cuts))
+    return (Block(*(joiner.join(starts[span], stops[span], owners[span]) for joiner in joiners)) for span in spans)
 
 
 def look_up(table: Array, places: Array) -> Array:
@@ -152,13 +171,13 @@ def take(array: Array, rows: Array) -> Array:
     return taken
 
 
-def inserted(old: Array, new: Array, positions: Array, replaces: Array) -> Array:
-    """`old` with each row of `new` before the row at its position, or in its place. Positions ascend."""
-    merged = np.empty((len(old) + len(new) - np.count_nonzero(replaces), *old.shape[1:]), old.dtype)
-    old, new = np.ascontiguousarray(old), np.ascontiguousarray(new, old.dtype)
-    addresses = old.ctypes.data, new.ctypes.data, merged.ctypes.data
-    _kernels.insert(*addresses, merged.nbytes // len(merged), len(old), positions, replaces)
-    return merged
+def inserted(old: Block, new: Block) -> Block:
+    """Two sorted, non-empty blocks of distinct keys with values, as one. For a key of both, it has the new value."""
+    given = [np.ascontiguousarray(array) for array in (*old.arrays, new.keys, new.values)]
+    keys, values = (np.empty((len(old) + len(new), *each.shape[1:]), each.dtype) for each in old.arrays)
+    flat, widths = zip(*map(_raw_rows, (*given, keys, values)), strict=True)
+    count = _kernels.insert(*flat, *widths[:2])
+    return Block(keys, values) if count == len(keys) else Block(keys[:count], values[:count])
 
 
 def _raw_rows(array: Array) -> tuple[Array, Any]:

@@ -63,7 +63,7 @@ class KeySpace:
         return KeySpace, (self.shape,)
 
     def try_encode(self, groups: Sequence[Array]) -> Array | None:
-        """The keys of int64 coordinates, or None if one is out of range.
+        """The keys of int64 or int32 coordinates, or None if one is out of range.
 
         `groups` hold the axes in order: a 2-D array has several of them and a 1-D array has one.
         """

@@ -1,6 +1,6 @@
 """Block lists, and the versions of stored tensors. docs/format.md describes what is written."""
 
-from tensor_engine.store.blocks.align import Interleaved, aligned, concatenated_ranges
+from tensor_engine.store.blocks.align import Interleaved, aligned, concatenated_ranges, rounds
 from tensor_engine.store.blocks.lists import BlockList
 from tensor_engine.store.blocks.parts import MemoryPart, Part, StoredPart
 from tensor_engine.store.blocks.scan import Blocks, Mapped, Scan, Transform, Wrapper, cut, key_ranges
@@ -44,6 +44,7 @@ __all__ = [
     "publish",
     "reading_need",
     "relabel",
+    "rounds",
     "surveyed",
     "write_list",
     "write_partitions",

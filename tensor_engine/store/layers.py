@@ -1,6 +1,8 @@
 """Reading a stack of layers as one scan."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -21,8 +23,6 @@ from tensor_engine.model import (
 from tensor_engine.runtime import Task
 from tensor_engine.store.blocks.align import Interleaved, aligned
 from tensor_engine.store.blocks.scan import Mapped, Scan
-
-_RANGE = 2**19  # entries
 
 #: How a layer's value settles against the one below it. Integer sums wrap around: appending makes sure that
 #: every total fits, so a partial sum that does not comes right in the end.
@@ -50,15 +50,25 @@ def _settled_values(base: Block, uppers: Block, ways: Sequence[str]) -> Block:
         return Block(keys, values.astype(dtype))
 
 
-def _fold(base: Block, uppers: Block, ways: Sequence[str]) -> Block:
-    """The upper layers are settled among their own keys first, so the base, which is largest, is copied once."""
+def _stacked(found: Sequence[tuple[int, Block]]) -> Block:
+    """Blocks in the order of their layers as one sorted block, with a column of those layers."""
+    both = concatenate([Block(*block.arrays, np.full(len(block), layer, np.int16)) for layer, block in found])
+    if found[0][0] == found[-1][0]:
+        return both
+    keys, order = stable_order(both.keys)
+    return Block(keys, *(column[order] for column in both.columns))
+
+
+def _fold(base: Block, uppers: Block, ways: Sequence[str], are_distinct: bool) -> Block:
+    """Most keys are in one layer only, and the base, which is largest, is then copied once."""
     if not len(uppers):
         return base
-    positions, in_base = locate(base.keys, uppers.keys)
-    if in_base.any() or group_starts(uppers.keys) is not None:
-        uppers = _settled_values(base, uppers, ways)
-        positions, in_base = locate(base.keys, uppers.keys)
-    return Block(*(inserted(*arrays, positions, in_base) for arrays in zip(base.arrays, uppers.arrays, strict=False)))
+    if are_distinct:
+        folded = inserted(base, uppers) if len(base) else Block(uppers.keys, uppers.values)
+        if len(folded) == len(base) + len(uppers):
+            return folded
+    settled = _settled_values(base, uppers, ways)
+    return inserted(base, settled) if len(base) else settled
 
 
 class Against(Mapped):
@@ -80,29 +90,28 @@ class Layered(Interleaved):
         self._layers = [(existing, scan) for existing, scan in layers if scan.count]
         super().__init__(schema, [scan for _, scan in self._layers])
 
-    def _settled(self, found: Sequence[tuple[int, Block]]) -> Iterator[Block]:
-        bases = [block for position, block in found if position == found[0][0]]
-        if not (rest := found[len(bases) :]):
+    def _folded(self, bases: Iterator[Block], uppers: Iterator[Block]) -> Iterator[Block]:
+        """`uppers` are as `_stacked` gives them, with the layers counted from the second."""
+        ways, base = [existing for existing, _ in self._layers[1:]], next(bases, None)
+        for upper in uppers:
+            are_distinct = group_starts(upper.keys) is None
+            while upper:
+                base = base or self.schema.empty()
+                end = min(base.last, upper.last) if base else upper.last
+                own, others = first_at_least(base.keys, end + 1), first_at_least(upper.keys, end + 1)
+                yield _fold(base if own == len(base) else base[:own], upper[:others], ways, are_distinct)
+                base, upper = base[own:] or next(bases, None), upper[others:]
+        if base:
+            yield base
+            del base
             yield from bases
-            return
-        uppers = concatenate([block for _, block in rest])
-        layers = np.repeat([position for position, _ in rest], [len(block) for _, block in rest])
-        keys, order = stable_order(uppers.keys)
-        uppers, ways = Block(keys, uppers.values[order], layers[order]), [existing for existing, _ in self._layers]
-        for base in bases:
-            count = len(uppers) if base is bases[-1] else first_at_least(uppers.keys, base.last + 1)
-            yield _fold(base, uppers[:count], ways)
-            uppers = uppers[count:]
 
     def read(self, task: Task) -> Iterator[Block]:
-        if len(self._scans) == 1:
-            yield from self._scans[0].read(task)
-            return
-        # The cost of a range grows with the number of layers, and it is folded a block at a time. So ranges are long.
-        for found in aligned(
-            task, self._scans, max(1, min(_RANGE, task.memory // 8 // (4 * self.schema.entry_bytes + 64)))
-        ):
-            yield from self._settled(found)
+        if len(self._scans) < 2:
+            return itertools.chain.from_iterable(scan.read(task) for scan in self._scans)
+        # The base holds more than all the others together, and gets half of the room for reading.
+        half, batch = replace(task, readers=2 * task.readers), task.batch(4 * self.schema.entry_bytes + 64)
+        return self._folded(self._scans[0].read(half), map(_stacked, aligned(half, self._scans[1:], batch)))
 
     def narrow(self, low: int, high: int | None) -> Scan:
         return Layered(self.schema, [(existing, scan.narrow(low, high)) for existing, scan in self._layers])
@@ -111,5 +120,6 @@ class Layered(Interleaved):
         step = task.batch((2 + len(self._scans)) * self.schema.entry_bytes + 48)
         for start in range(0, len(keys), step):
             some = keys[start : start + step]
-            found = [(i, block) for i, scan in enumerate(self._scans) for block in scan.find(task, some) if len(block)]
-            yield from self._settled(found)
+            found = [(i, each) for i, scan in enumerate(self._scans[1:]) for each in scan.find(task, some) if len(each)]
+            bases = (block for scan in self._scans[:1] for block in scan.find(task, some) if len(block))
+            yield from self._folded(bases, map(_stacked, [found] if found else []))

@@ -13,7 +13,7 @@ from tensor_engine.runtime import Engine, Job, Task
 from tensor_engine.store import Materialized, Scan, reading_need
 from tensor_engine.tensor.tensor import SparseTensor
 
-_kernels = LazyModule("tensor_engine.kernels.split_rows")
+_kernels = LazyModule("tensor_engine.kernels.stretches")
 _MOST_FENCES = 2**16
 
 

@@ -1,11 +1,12 @@
 """The merge of sorted runs."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 from tensor_engine.execute.sort.combine import sorted_batches
-from tensor_engine.model import Block, Combine, Schema, combined, counting_sort
+from tensor_engine.model import Block, Combine, Schema, combined, counting_sort, merged_by_groups
 from tensor_engine.runtime import Task
-from tensor_engine.store import Interleaved, Scan, concatenated_ranges
+from tensor_engine.store import Interleaved, Scan, concatenated_ranges, rounds
 
 _BATCH_BYTES = 2**20  # of one word for each key; a longer batch falls out of the cache and sorts more slowly
 _SLICE = 2**11  # but each run should add enough to a batch to be worth a visit
@@ -31,9 +32,12 @@ class Merged(Interleaved):
             return
         best = max(_BATCH_BYTES * 7 // 8 // self.schema.fields[0].dtype.itemsize, self._depth * _SLICE)
         batch = max(1, min(best, task.memory // 8 // sorting_bytes(self.schema)))
-        for block, is_mixed in concatenated_ranges(task, self._scans, batch):
-            task.checkpoint()
-            yield combined(self._sorted(block), self._combine) if is_mixed else block
+        for blocks in rounds(task, self._scans, batch):
+            moved = merged_by_groups([block for _, block in blocks], self._group, min(batch, task.batch(1)))
+            for block, is_mixed in zip(moved, itertools.repeat(False)) if moved else concatenated_ranges(blocks, batch):
+                task.checkpoint()
+                yield combined(self._sorted(block), self._combine) if is_mixed else block
+            del blocks, moved
 
     def _sorted(self, block: Block) -> Block:
         """Runs that combine, such as accumulators, often have most of the keys in their range."""

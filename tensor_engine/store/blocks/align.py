@@ -52,29 +52,27 @@ def aligned(task: Task, scans: Sequence[Scan], batch: int) -> Iterator[list[tupl
     Each block comes with the position of its scan, and they are ordered by that position. Reading holds
     two blocks of each scan whose keys have begun and not ended, and one batch.
     """
-    for blocks in _rounds(task, scans, batch):
+    for blocks in rounds(task, scans, batch):
         yield from filter(None, (_slices(blocks, *span) for span in itertools.pairwise(_edges(blocks, batch))))
         del blocks
 
 
-def concatenated_ranges(task: Task, scans: Sequence[Scan], batch: int) -> Iterator[tuple[Block, bool]]:
-    """As `aligned`, but each range's blocks are put end to end in a new one, unless all are of one scan.
+def concatenated_ranges(blocks: list[tuple[int, Block]], batch: int) -> Iterator[tuple[Block, bool]]:
+    """The ranges that `aligned` makes of one of the `rounds`, each as a new block, unless it is all of one scan.
 
     Each block comes with whether it is a new one.
     """
-    for blocks in _rounds(task, scans, batch):
-        joiners: list[Joiner] = []
-        for starts, stops in itertools.pairwise(_edges(blocks, batch)):
-            present = np.flatnonzero(starts < stops)
-            if len(present) and blocks[present[0]][0] != blocks[present[-1]][0]:
-                joiners = joiners or list(map(Joiner, zip(*(block.arrays for _, block in blocks), strict=True)))
-                yield Block(*[joiner.join(starts, stops) for joiner in joiners]), True
-            else:
-                yield from ((block, False) for _, block in _slices(blocks, starts, stops))
-        del blocks, joiners
+    joiners: list[Joiner] = []
+    for starts, stops in itertools.pairwise(_edges(blocks, batch)):
+        present = np.flatnonzero(starts < stops)
+        if len(present) and blocks[present[0]][0] != blocks[present[-1]][0]:
+            joiners = joiners or list(map(Joiner, zip(*(block.arrays for _, block in blocks), strict=True)))
+            yield Block(*[joiner.join(starts, stops) for joiner in joiners]), True
+        else:
+            yield from ((block, False) for _, block in _slices(blocks, starts, stops))
 
 
-def _rounds(task: Task, scans: Sequence[Scan], batch: int) -> Iterator[list[tuple[int, Block]]]:
+def rounds(task: Task, scans: Sequence[Scan], batch: int) -> Iterator[list[tuple[int, Block]]]:
     """As `aligned`, for key ranges that are as long as the loaded blocks allow."""
     shared = replace(task, readers=task.readers * len(scans))
     readers = [scan.read(shared) for scan in scans]

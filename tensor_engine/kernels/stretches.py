@@ -1,0 +1,57 @@
+"""Compiled loops over the stretches of sorted keys that have one quotient by `group`, such as the rows of a matrix."""
+
+from numpy import uint64
+
+from tensor_engine.kernels import Array
+from tensor_engine.kernels.jit import brief_kernel, inline, kernel
+
+
+@inline
+def _end(keys: Array, start: int, origin: uint64, group: uint64) -> int:
+    for step in 256, 16, 1:
+        while start + step <= len(keys) and uint64(keys[uint64(start + step - 1)]) - origin < group:
+            start += step
+    return start
+
+
+@brief_kernel
+def find(keys: Array, group: uint64, quotients: Array, edges: Array) -> int:
+    """Write the distinct quotients, and where each starts, followed by the end. Returns their number."""
+    count = stop = 0
+    while stop < len(keys):
+        edges[count] = stop
+        quotients[count] = quotient = uint64(keys[stop]) // group
+        count, stop = count + 1, _end(keys, stop, quotient * group, group)
+    edges[count] = stop
+    return count
+
+
+@brief_kernel
+def describe(keys: Array, group: uint64, owner: int, table: Array, count: int) -> int:
+    """After `count` rows of `table`, add each stretch's first and last key, `owner`, start and stop.
+
+    Returns the rows in use, or -1 if there are too few.
+    """
+    start = 0
+    while start < len(keys):
+        if count == len(table):
+            return -1
+        stop, row = _end(keys, start, uint64(keys[start]) // group * group, group), table[count]
+        row[0], row[1], row[2], row[3], row[4] = keys[start], keys[stop - 1], owner, start, stop
+        count, start = count + 1, stop
+    return count
+
+
+@kernel
+def split_rows(keys: Array, first_row: uint64, width: uint64, lengths: Array, columns: Array) -> None:
+    """Write each key's column, and add its row's entries to `lengths`, which start at `first_row`."""
+    start = 0
+    while start < len(keys):
+        row = uint64(keys[start]) // width
+        origin = row * width
+        stop = _end(keys, start + 1, origin, width)
+        some, out = keys[start:stop], columns[start:stop]
+        for i in range(len(some)):
+            out[i] = uint64(some[i]) - origin
+        lengths[row - first_row] += stop - start
+        start = stop
