@@ -105,14 +105,15 @@ def signed_columns(
 
 
 def _is_int32_matrix(group: Array) -> bool:
-    return type(group) is np.ndarray and group.dtype == np.int32 and group.ndim == 2 and group.flags.carray
+    is_plain = not isinstance(group, np.ma.MaskedArray) and group.flags.c_contiguous and group.flags.aligned
+    return is_plain and group.dtype == np.int32 and group.ndim == 2
 
 
 def encode(space: KeySpace, groups: Sequence[Array], where: Callable[[int], str]) -> Array:
     """The keys of points whose axes are in `groups`, of one or several columns each. `where` names a row."""
     _check_width(space.ndim, groups, where)
     # A matrix of int32 is common, and is encoded as it is. Kernels are compiled for no other type.
-    whole = [group if _is_int32_matrix(group) else _as_int64(group) for group in groups]
+    whole = [np.asarray(group) if _is_int32_matrix(group) else _as_int64(group) for group in groups]
     if (keys := space.try_encode(whole)) is not None:
         return keys
     coords = np.column_stack(whole)

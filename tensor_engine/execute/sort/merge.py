@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from tensor_engine.execute.sort.combine import sorted_batches
-from tensor_engine.model import Block, Combine, Schema, combined, counting_sort, merged_by_groups
+from tensor_engine.model import Block, Combine, Schema, combined, counting_sort, merged_by_groups, sort_distinct
 from tensor_engine.runtime import Task
 from tensor_engine.store import Interleaved, Scan, concatenated_ranges, rounds
 
@@ -41,7 +41,10 @@ class Merged(Interleaved):
 
     def _sorted(self, block: Block) -> Block:
         """Runs that combine, such as accumulators, often have most of the keys in their range."""
-        if self._combine and block.columns and block.keys.ndim == 1 and (dense := counting_sort(block.keys, block)):
+        if not block.columns:  # The keys are new. Shrinking them spares whoever holds them a copy.
+            block.keys.resize(sort_distinct(block.keys).shape, refcheck=False)
+            return block
+        if self._combine and block.keys.ndim == 1 and (dense := counting_sort(block.keys, block)):
             return dense[0]
         return next(sorted_batches(block, len(block), None, self._group))
 
