@@ -231,11 +231,9 @@ def from_table(
     wanted = _wanted_values(values, duplicates)
     for _, rule in wanted.values():
         BuildOptions(rule, dtype)
-    places, used = (
-        _places(list(wanted), store, storage_options, engine),
-        [*dims, *(each for each, _ in wanted.values())],
-    )
-    given = open_table(_with_only(table, {str(name) for name in used if name is not None}), storage_options)
+    places = _places(list(wanted), store, storage_options, engine)
+    used = {*dims, *(str(column) for column, _ in wanted.values() if column is not None)}
+    given = open_table(_with_only(table, used), storage_options, used)
     fields, columns, outputs = [_field(given.schema, dim) for dim in dims], dict["Value", int](), []
     for (column, rule), place in zip(wanted.values(), places, strict=True):
         value = None if column is None else _value(_field(given.schema, column), rule == "count")

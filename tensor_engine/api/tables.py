@@ -1,6 +1,7 @@
 """Finding the files of a table, and opening a path as coordinates."""
 
 import os
+from collections.abc import Collection
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -77,8 +78,11 @@ def coordinate_options(
     return Options(ndim, partial(_open_coords, storage_options), column_list(columns), dims=dims)
 
 
-def open_table(table: Any, options: StorageOptions) -> "TableInput":
-    """A table with named columns, of any library, or in the files at a path or at a list of paths."""
+def open_table(table: Any, options: StorageOptions, columns: Collection[str] | None = None) -> "TableInput":
+    """A table with named columns, of any library, or in the files at a path or at a list of paths.
+
+    With `columns`, no others will be read.
+    """
     from tensor_engine.formats.csv_input import csv_input
     from tensor_engine.formats.parquet_input import ParquetInput
     from tensor_engine.tables.frames import frame_input
@@ -96,4 +100,4 @@ def open_table(table: Any, options: StorageOptions) -> "TableInput":
         files += found
     if (kind := container_of(files[0])) not in ("parquet", "text"):
         raise FormatError(f"{files[0]} is not Parquet or CSV. Give a table with named columns.")
-    return ParquetInput(files) if kind == "parquet" else csv_input(files)
+    return ParquetInput(files, columns) if kind == "parquet" else csv_input(files)

@@ -1,7 +1,9 @@
 """Parquet files as a table with all of its columns."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import pyarrow as pa
@@ -22,6 +24,8 @@ from tensor_engine.tables.inputs import (
     conformed,
     without_views,
 )
+
+_KEPT_PAGES = 28 * 2**20  # the most that Arrow's allocator was seen to keep of pages that a reader has freed
 
 
 def key_columns(files: Sequence[File], stored: Sequence[str]) -> tuple[list[Any], list[dict[str, Any]]]:
@@ -64,14 +68,16 @@ def _read(file: File, groups: Sequence[int], schema: Any, keys: Mapping[str, Any
 class ParquetInput(TableInput):
     count: int
 
-    def __init__(self, files: Sequence[File]) -> None:
+    def __init__(self, files: Sequence[File], columns: Collection[str] | None = None) -> None:
+        """With `columns`, no others will be read."""
         self._files, self._lengths, schemas = files, list[list[int]](), list[Any]()
         for file in files:
             with opened(file) as parquet:
                 groups = list(map(parquet.metadata.row_group, range(parquet.metadata.num_row_groups)))
                 self._lengths.append([group.num_rows for group in groups])
                 schemas += [parquet.schema_arrow] * (parquet.schema_arrow not in schemas)
-                self.need = max(self.need, self._need(file, groups), key=lambda need: need.nbytes)
+                if groups:
+                    self._note_need(file, groups, columns)
         try:
             schema = schemas[0] if len(schemas) == 1 else pa.unify_schemas(schemas, promote_options="permissive")
         except pa.ArrowException as error:
@@ -82,17 +88,16 @@ class ParquetInput(TableInput):
         self.schema = without_views(pa.schema([*schema, *fields], schema.metadata))
         self.count = sum(map(sum, self._lengths))
 
-    @staticmethod
-    def _need(file: File, groups: Sequence[Any]) -> MinMemory:
-        if not groups:
-            return MinMemory()
-        largest = max(groups, key=lambda group: group.total_byte_size)
-        sizes = [largest.column(i).total_uncompressed_size for i in range(largest.num_columns)]
-        pages = MinMemory(
-            sum(min(PAGE_BYTES, 2 * size) for size in sizes), f"a page of each column of {file}", "keep fewer columns"
-        )
+    def _note_need(self, file: File, groups: Sequence[Any], columns: Collection[str] | None) -> None:
+        largest = max(groups, key=attrgetter("total_byte_size"))
+        chunks = map(largest.column, range(largest.num_columns))
+        sizes = (each.total_uncompressed_size for each in chunks if columns is None or each.path_in_schema in columns)
+        nbytes = sum(min(PAGE_BYTES, 2 * size) for size in sizes)
+        pages = MinMemory(nbytes, f"a page of each column of {file}", "keep fewer columns")
         footer = f"the footer of {file}, with its {len(groups):,} row groups,"
-        return pages + MinMemory(len(groups) * len(sizes) * FOOTER_BYTES, footer, "write fewer of them")
+        need = pages + MinMemory(len(groups) * largest.num_columns * FOOTER_BYTES, footer, "write fewer of them")
+        need = replace(need, retained=min(nbytes * 7 // 4, _KEPT_PAGES))
+        self.need = max(self.need, need, key=attrgetter("nbytes"))
 
     def is_kept(self, shares_memory: bool) -> bool:
         return False

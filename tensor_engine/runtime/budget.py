@@ -71,9 +71,12 @@ class MinMemory:
     nbytes: int = 0
     what: str = ""
     advice: str = "store the data in smaller chunks"
+    #: What another library's allocator keeps of that once it is freed. It counts once, and costs no thread.
+    retained: int = 0
 
     def __add__(self, other: "MinMemory") -> "MinMemory":
-        return replace(self if self.nbytes >= other.nbytes else other, nbytes=self.nbytes + other.nbytes)
+        larger, retained = self if self.nbytes >= other.nbytes else other, max(self.retained, other.retained)
+        return replace(larger, nbytes=self.nbytes + other.nbytes, retained=retained)
 
 
 @dataclass(frozen=True)
@@ -102,15 +105,17 @@ def most_threads(memory: int) -> int:
 
 def divide(memory: int, threads: int, need: MinMemory) -> Shares:
     """Share out `memory`. A large `need` costs threads first, and then the room for held data."""
-    pool, planned = task_pool(memory), int(memory * _PLANNED)
+    planned = int(memory * _PLANNED) - need.retained
+    pool = min(task_pool(memory), planned)
     least = max(LEAST_SHARE, min(need.nbytes, memory // 32))
     threads = max(1, min(threads, pool // (need.nbytes + least)))
     working = max(pool // threads - need.nbytes, least)
     reserved = working + need.nbytes
     if threads * reserved > planned:
-        enough = (need.nbytes + LEAST_SHARE) / (_PLANNED - 1 / 32)
+        nbytes = need.nbytes + need.retained
+        enough = (nbytes + LEAST_SHARE) / (_PLANNED - 1 / 32)
         raise BudgetError(
-            f"Reading {need.what} takes {format_size(need.nbytes)}, which a budget of {format_size(memory)} cannot "
+            f"Reading {need.what} takes {format_size(nbytes)}, which a budget of {format_size(memory)} cannot "
             f"cover. Give memory='{math.ceil(enough / MIB) + 1}MiB' or more, or {need.advice}."
         )
     return Shares(threads, working, reserved, planned - threads * reserved)

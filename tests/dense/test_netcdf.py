@@ -14,8 +14,9 @@ import xarray as xr
 
 import tensor_engine as te
 from tests.dense.stores import in_netcdf, in_zarr
-from tests.formats.test_memory import STATUS
-from tests.support import assert_same, random_points, run_python
+from tests.formats.test_memory import IMPORTS
+from tests.peaks import printed
+from tests.support import assert_same, random_points
 
 pytestmark = pytest.mark.filterwarnings("ignore:Cannot close a netcdf_file", "error::UserWarning")
 
@@ -233,12 +234,10 @@ GATHER = r"""
     files = netCDF4.Dataset(folder / "4.nc"), h5netcdf.File(folder / "4.nc"), scipy.io.netcdf_file(folder / "3.nc")
     te.gather(te.open_dense(folder / "3.nc", decode=True), points).collect()
     for source in (*(file.variables["a"] for file in files), folder / "3.nc"):
-        return_freed_memory()
-        idle = status("VmRSS")
-        open("/proc/self/clear_refs", "w").write("5")
+        peak = watch()
         with te.Engine(memory="16MiB", scratch=folder, workers=2) as engine:
             assert (te.gather(te.open_dense(source, decode=True), points, engine=engine).collect() == 2).all()
-        print(status("VmHWM") - idle)
+        print(peak())
 """
 
 
@@ -247,5 +246,5 @@ def test_variables_are_read_within_the_budget(tmp_path):
     dataset = xr.Dataset({"a": (("y", "x"), np.broadcast_to(np.float32(4), (4000, 4000)), {"scale_factor": 0.5})})
     dataset.to_netcdf(tmp_path / "3.nc", format="NETCDF3_CLASSIC")
     dataset.to_netcdf(tmp_path / "4.nc", encoding={"a": {"chunksizes": (400, 400), "zlib": True, "complevel": 1}})
-    peaks = list(map(float, run_python(STATUS + GATHER, tmp_path).split()))
+    peaks = printed(IMPORTS + GATHER, tmp_path)
     assert len(peaks) == 4 and max(peaks) <= 1.1 * 16, peaks

@@ -10,27 +10,21 @@ import pytest
 import tensor_engine as te
 from tensor_engine import cli
 from tests.formats.entries import random_tensor
-from tests.support import random_points, run_python
+from tests.peaks import printed
+from tests.support import random_points
 
-STATUS = r"""
-    import re, sys, pyarrow as pa, tensor_engine as te
+IMPORTS = r"""
+    import sys, pyarrow as pa, tensor_engine as te
     from pathlib import Path
-    from tensor_engine.runtime.machine import return_freed_memory
-
-    def status(field):
-        return int(re.findall(field + r":\s*(\d+)", open("/proc/self/status").read())[0]) / 1024
 """
 READING = r"""
     path, lines = Path(sys.argv[1], "table"), sys.argv[2]
     for nbytes in (10**5, 2 * 10**6):
         path.write_text(lines * (nbytes // len(lines)))
-        pa.default_memory_pool().release_unused()
-        return_freed_memory()
-        idle = status("VmRSS")
-        open("/proc/self/clear_refs", "w").write("5")
+        peak = watch()
         with te.Engine(memory="24MiB", scratch=sys.argv[1], workers=2) as engine:
             te.read(path, engine=engine)
-    print(status("VmHWM") - idle)
+    print(peak())
 """
 IRREGULAR = {
     "comments": "1 2 3\n" * 50 + "#\n",
@@ -42,18 +36,15 @@ IRREGULAR = {
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("kind", IRREGULAR)
 def test_irregular_text_stays_within_the_budget(tmp_path, kind):
-    assert float(run_python(STATUS + READING, tmp_path, IRREGULAR[kind])) <= 1.1 * 24
+    assert max(printed(IMPORTS + READING, tmp_path, IRREGULAR[kind])) <= 1.1 * 24
 
 
 ONE_FILE = r"""
     for _ in range(2):
-        pa.default_memory_pool().release_unused()
-        return_freed_memory()
-        idle = status("VmRSS")
-        open("/proc/self/clear_refs", "w").write("5")
+        peak = watch()
         with te.Engine(memory=f"{sys.argv[4]}MiB", scratch=sys.argv[1]) as engine:
             te.read(sys.argv[2], format=sys.argv[3], engine=engine)
-    print(status("VmHWM") - idle)
+    print(peak())
 """
 LINES = {
     "dense": lambda: "g," + ",".join(["0.000000000000000000e+00", "1.234567890123456789e-01"] * 15_000) + "\n",
@@ -66,7 +57,7 @@ LINES = {
 @pytest.mark.slow
 def test_wide_rows_stay_within_the_budget(tmp_path, format):
     (path := tmp_path / "t").write_text(LINES[format]() * 50)
-    assert float(run_python(STATUS + ONE_FILE, tmp_path, path, format, 16)) <= 1.1 * 16
+    assert max(printed(IMPORTS + ONE_FILE, tmp_path, path, format, 16)) <= 1.1 * 16
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -75,7 +66,7 @@ def test_one_long_row_group_stays_within_the_budget(tmp_path):
     axes, path = random_points(0, (10**9, 10**9, 10), 2 * 10**6).T, tmp_path / "t.parquet"
     table = pa.table([*axes, np.random.default_rng(0).random(axes.shape[1])], list("ijkv"))
     pq.write_table(table, path, row_group_size=len(table))
-    assert float(run_python(STATUS + ONE_FILE, tmp_path, path, "parquet", 20)) <= 1.1 * 20
+    assert max(printed(IMPORTS + ONE_FILE, tmp_path, path, "parquet", 20)) <= 1.1 * 20
 
 
 def test_text_is_not_written_through_arrows_own_allocator(tmp_path, monkeypatch):
@@ -99,3 +90,24 @@ def test_parquet_whose_footer_would_outgrow_the_budget_is_a_folder_of_parts(tmp_
     te.write(tensor, tmp_path / "t.parquet", engine=tiny)
     assert len(list((tmp_path / "t.parquet").iterdir())) > 1
     assert (te.read(tmp_path / "t.parquet").todense() == tensor.todense()).all()
+
+
+SAMPLING = """
+    import numpy as np, xarray as xr
+    grid = xr.DataArray(np.ones((99, 99)), {dim: np.linspace(0, 1, 99) for dim in "ab"}, name="value")
+    for _ in range(2):
+        peak = watch()
+        with te.Engine(memory="50MiB", scratch=sys.argv[1]) as engine:
+            te.sample(grid, sys.argv[2], engine=engine).to_parquet(sys.argv[1] + "/out.parquet", overwrite=True)
+    print(peak())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_pages_of_the_columns_that_are_read_count(tmp_path, engine):
+    columns, path = np.random.default_rng(0).random((5, 10**6)), tmp_path / "t.parquet"
+    pq.write_table(pa.table(list(columns), list("abcde")), path)
+    with te.Engine(memory="32MiB") as small, pytest.raises(te.BudgetError, match="a page of each column.*'50MiB'"):
+        te.from_table(path, ["a", "b", "c", "d"], "e", engine=small)
+    assert te.from_table(path, "a", bins={"a": [0, 1]}, engine=engine).sum() == 10**6
+    assert max(printed(IMPORTS + SAMPLING, tmp_path, path)) <= 1.1 * 50

@@ -16,7 +16,7 @@ import pytest
 import tensor_engine as te
 from tensor_engine.algorithms import checkpoints, passes, singular
 from tests.runtime.reruns import Runs
-from tests.support import assert_same, files_under, python_command, random_points
+from tests.support import assert_same, files_under, python_command, random_points, run_python
 from tests.tables.weather import observations, weather
 
 DENSE = np.random.default_rng(0).poisson(0.4, (300, 60)) * np.linspace(1, 3, 60)
@@ -173,31 +173,85 @@ def _check_job(folder):
     assert not files_under(folder / "scratch")
 
 
+def _prepared(folder, monkeypatch):
+    folder.mkdir()
+    np.save(folder / "points.npy", random_points(0, (700, 900), 400_000))
+    monkeypatch.setattr("sys.argv", ["job", str(folder), "threads"])
+    exec(SCRIPT, names := {})
+    return partial(names["job"], False)
+
+
+def _forked(job):
+    if not (child := os.fork()):
+        try:
+            job()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    return child
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_sigkill_at_random_moments(tmp_path, monkeypatch):
-    def prepared(name):
-        (folder := tmp_path / name).mkdir()
-        np.save(folder / "points.npy", random_points(0, (700, 900), 400_000))
-        monkeypatch.setattr("sys.argv", ["job", str(folder), "threads"])
-        exec(SCRIPT, names := {})
-        return partial(names["job"], False)
-
-    prepared("warm")()
-    job, start = prepared("timed"), time.monotonic()
+    _prepared(tmp_path / "warm", monkeypatch)()
+    job, start = _prepared(tmp_path / "timed", monkeypatch), time.monotonic()
     job()
-    job, seconds, moments = prepared("killed"), time.monotonic() - start, random.Random(0)
-    for attempt in range(8):
-        if not (child := os.fork()):
-            try:
-                monkeypatch.setattr(te.Engine, "__exit__", lambda *error: time.sleep(60) if not error[1] else None)
-                job()
-            finally:
-                os._exit(1)
-        time.sleep(seconds * moments.uniform(0.1, 0.3 + attempt / 20))
-        os.kill(child, signal.SIGKILL)
-        assert os.waitpid(child, 0)[1] == signal.SIGKILL
+    job, seconds, moments = _prepared(tmp_path / "killed", monkeypatch), time.monotonic() - start, random.Random(0)
+    with monkeypatch.context() as patch:
+        patch.setattr(te.Engine, "__exit__", lambda *error: time.sleep(60) if not error[1] else None)
+        for attempt in range(8):
+            child = _forked(job)
+            time.sleep(seconds * moments.uniform(0.1, 0.3 + attempt / 20))
+            os.kill(child, signal.SIGKILL)
+            assert os.waitpid(child, 0)[1] == signal.SIGKILL
     job()
     _check_job(tmp_path / "killed")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_processes_that_do_the_same_work_on_one_folder(tmp_path, scratch):
+    np.save(points := tmp_path / "points.npy", random_points(0, (700, 900), 400_000))
+
+    def job(name, dies=False):
+        def progress(phase, done, total):
+            if dies and phase == "write" and done:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        with te.Engine(memory="16MiB", scratch=scratch, resume=True, progress=progress) as engine:
+            te.from_coords(points, 1, (700, 900), engine=engine).T.save(tmp_path / name)
+
+    job("alone")
+    for deaths in (True, True, False), (False, True, False), (False, False, False):
+        names = [name for name in "abc" if not (tmp_path / name / "versions" / "1.json").exists()]
+        children = {_forked(partial(job, *each)): each[1] for each in zip(names, deaths, strict=False)}
+        assert all(os.waitpid(child, 0)[1] == signal.SIGKILL * dies for child, dies in children.items())
+    for name in "abc":
+        assert_same(te.open(tmp_path / name).todense(), te.open(tmp_path / "alone").todense())
+    assert not files_under(scratch)
+
+
+KILLED_AT_RANDOM = """
+import os, random, threading
+moments, calls = random.Random(SEED), []
+left = moments.randrange(1, 6)
+def progress(phase, done, total):
+    calls.append(phase)
+    if len(calls) == left + 3 * SEED:
+        threading.Timer(moments.uniform(0, 0.1), os.kill, [os.getpid(), 9]).start()
+te.Engine.__exit__ = lambda *error: None if error[1] else threading.Event().wait(1) or os.kill(os.getpid(), 9)
+job(progress)
+"""
+
+
+@pytest.mark.slow
+def test_sigkill_at_random_moments_on_a_cluster(client, tmp_path):
+    """The tasks of each killed client run on while the next one starts."""
+    np.save(tmp_path / "points.npy", random_points(0, (700, 900), 400_000))
+    for seed in range(8):
+        program = SCRIPT + KILLED_AT_RANDOM.replace("SEED", str(seed))
+        assert subprocess.run(python_command(program, tmp_path, client.scheduler.address)).returncode == -9
+    run_python(SCRIPT + "job(False)", tmp_path, client.scheduler.address)
+    _check_job(tmp_path)
 
 
 def test_sigkill_of_a_cluster_s_client(client, tmp_path, monkeypatch, caplog):

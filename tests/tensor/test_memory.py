@@ -5,14 +5,10 @@ import sys
 import pytest
 
 import tensor_engine as te
-from tests.support import run_python
+from tests.peaks import printed
 
 CODE = """
-    import re, sys, numpy as np, zarr, tensor_engine as te
-    from tensor_engine.runtime.machine import return_freed_memory
-
-    def status(field):
-        return int(re.findall(field + r":\\s*(\\d+)", open("/proc/self/status").read())[0]) / 1024
+    import sys, numpy as np, zarr, tensor_engine as te
 
     def jobs(blocks):
         random, engine = np.random.default_rng(0), te.Engine(memory="16MiB", scratch=sys.argv[1])
@@ -25,52 +21,40 @@ CODE = """
         yield te.sorted_values(source, points, engine=engine)
 
     for blocks in (90, 400):
-        return_freed_memory()
-        idle = status("VmRSS")
-        open("/proc/self/clear_refs", "w").write("5")
+        peak = watch()
         for stream in jobs(blocks):
             for _ in stream:
                 pass
-    print(status("VmHWM") - idle)
+    print(peak())
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_one_point_one_row_and_one_slab_stay_within_the_budget(scratch):
-    assert float(run_python(CODE, scratch)) <= 1.1 * 16
+    assert max(printed(CODE, scratch)) <= 1.1 * 16
 
 
 SHORT_RUNS = """
-    import re, sys, numpy as np, tensor_engine as te
-    from tensor_engine.runtime.machine import return_freed_memory
-
-    def status(field):
-        return int(re.findall(field + r":\\s*(\\d+)", open("/proc/self/status").read())[0]) / 1024
+    import sys, numpy as np, tensor_engine as te
 
     shape, random = (2000, 5000, 1000), np.random.default_rng(0)
     te.from_coords(random.integers(0, shape, (5 * 10**5, 3)), np.float32(1), shape, store=sys.argv[1] + "/t")
     column = te.open(sys.argv[1] + "/t", engine=te.Engine(memory="16MiB", scratch=sys.argv[1]))[..., 0].reshape(-1, 1)
     for _ in range(2):
-        return_freed_memory()
-        idle = status("VmRSS")
-        open("/proc/self/clear_refs", "w").write("5")
+        peak = watch()
         for _ in (column @ column.T).blocks():
             pass
-    print(status("VmHWM") - idle)
+    print(peak())
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_many_short_runs_do_not_grow_the_heap(scratch):
-    assert float(run_python(SHORT_RUNS, scratch)) <= 1.1 * 16
+    assert max(printed(SHORT_RUNS, scratch)) <= 1.1 * 16
 
 
 MANY = """
-    import re, sys, threading, numpy as np, tensor_engine as te
-    from tensor_engine.runtime.machine import return_freed_memory
-
-    def status(field):
-        return int(re.findall(field + r":\\s*(\\d+)", open("/proc/self/status").read())[0]) / 1024
+    import sys, threading, numpy as np, tensor_engine as te
 
     shape = (2000, 5000, 1000)
     points = np.random.default_rng(0).integers(0, shape, (200_000, 3))
@@ -96,12 +80,10 @@ MANY = """
             list(map(step, threads))
 
     for count in 1, int(sys.argv[3]):
-        return_freed_memory()
-        idle = status("VmRSS")
-        open("/proc/self/clear_refs", "w").write("5")
+        peak = watch()
         for make in makers:
             globals()[sys.argv[2]](make, count)
-    print(status("VmHWM") - idle)
+    print(peak())
 """
 
 
@@ -110,7 +92,7 @@ MANY = """
     ("way", "count"), [pytest.param("opened", 80, marks=pytest.mark.slow), ("in_turn", 16), ("in_threads", 8)]
 )
 def test_one_budget_covers_all_the_streams_of_an_engine(scratch, way, count):
-    assert float(run_python(MANY, scratch, way, count)) <= 1.1 * 16
+    assert max(printed(MANY, scratch, way, count)) <= 1.1 * 16
 
 
 def test_more_open_streams_than_the_budget_covers_are_refused(engine):

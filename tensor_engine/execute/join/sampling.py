@@ -150,6 +150,7 @@ class Sampling:
         footprints, groups = self._footprints(task_pool(scheduler.budget) // scheduler.threads // 4)
         lookups = {lookup for each in self._variables for lookup in each.lookups.values()}
         need = max(joint_need(footprints), self._table.need, key=lambda need: need.nbytes)
+        need += MinMemory(retained=self._table.need.retained)
         return footprints, groups, need + MinMemory(sum(lookup.nbytes for lookup in lookups), "the coordinates")
 
     def explanation(self, scheduler: Scheduler, resumes: bool = False) -> str:
