@@ -166,7 +166,7 @@ class _Building:
             sorts.setdefault(number if self._rows.has_gaps(number) else None, []).append(position)
         made: dict[int, SparseTensor] = {}
         for positions in sorts.values():
-            wholes = self._numbers, self._aggregators, self._fills, self._places
+            wholes: Any = self._numbers, self._aggregators, self._fills, self._places
             numbers, *rest = ([whole[position] for position in positions] for whole in wholes)
             made |= zip(positions, self._tensors(from_one_sort, self._picked(numbers), *rest), strict=True)
         return [made[position] for position in sorted(made)]
