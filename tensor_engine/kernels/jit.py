@@ -109,6 +109,23 @@ def _copy_bytes(typing_context: Any, source: Any, target: Any, count: Any) -> An
     return numba.void(numba.intp, numba.intp, numba.intp), generate
 
 
+def _running_sums(typing_context: Any, array: Any, position: Any, total: Any) -> Any:
+    """Turn 16 uint32 of a contiguous array into their running sums, which go on from `total`. Gives the last."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(cgutils.int32_t, 16)
+        start = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
+        sums, zeros = builder.load(address := builder.bitcast(start, vector.as_pointer()), align=4), vector(None)
+        for step in 1, 2, 4, 8:
+            sums = builder.add(sums, builder.shuffle_vector(zeros, sums, vector(list(range(16 - step, 32 - step)))))
+        first = builder.insert_element(zeros, arguments[2], cgutils.int32_t(0))
+        builder.store(builder.add(sums, builder.shuffle_vector(first, zeros, zeros)), address, align=4)
+        return builder.add(arguments[2], builder.extract_element(sums, cgutils.int32_t(15)))
+
+    return numba.uint32(array, numba.uint64, numba.uint32), generate
+
+
+running_sums: Any = intrinsic(_running_sums)
 bit_length: Any = intrinsic(_bit_length)
 copy_bytes: Any = intrinsic(_copy_bytes)
 word_at: Any = intrinsic(_word_at)
