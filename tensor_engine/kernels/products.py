@@ -7,6 +7,7 @@ from tensor_engine.kernels import Array
 from tensor_engine.kernels.jit import inline, kernel, prefetch, summing_kernel
 
 _FETCHED_BYTES = 512  # of a row; the processor fetches the rest of a longer one by itself
+_CACHED_BYTES = 2**19  # of rows, up to which fetching them ahead only takes time
 _AHEAD = 12  # entries; their rows lie anywhere, and are on their way while these are worked on
 
 
@@ -71,15 +72,15 @@ def add_row_products(
 def add_stretches(first: int, edges: Array, sources: Array, values: Array, matrix: Array, out: Array) -> None:
     """As `add_rows`, where the entries from ``edges[i]`` up to the next edge have the target ``first + i``."""
     width, cells, totals, wide = uint64(matrix.shape[1]), matrix.reshape(-1), out.reshape(-1), out.dtype.type
-    fetched, line, last = (
-        min(width, uint64(_FETCHED_BYTES // matrix.itemsize)),
-        uint64(64 // matrix.itemsize),
-        edges[-1] - 1,
-    )
+    fetched, line = min(width, uint64(_FETCHED_BYTES // matrix.itemsize)), uint64(64 // matrix.itemsize)
+    last, least, greatest = edges[-1] - 1, sources[edges[0]], sources[edges[0]]
+    for i in range(uint64(edges[0]), uint64(edges[-1])):
+        least, greatest = min(least, sources[i]), max(greatest, sources[i])
+    are_far = (greatest - least) * width * matrix.itemsize > _CACHED_BYTES
     for group in range(len(edges) - 1):
         target, i, stop = uint64(first + group) * width, edges[group], edges[group + 1]
         while i + 4 <= stop:
-            for ahead in range(i + _AHEAD, i + _AHEAD + 4):
+            for ahead in range(i + _AHEAD, i + _AHEAD + 4 * are_far):
                 row = uint64(sources[uint64(min(ahead, last))]) * width
                 for offset in range(uint64(0), fetched + line - uint64(1), line):
                     prefetch(cells, row + offset)
@@ -91,7 +92,8 @@ def add_stretches(first: int, edges: Array, sources: Array, values: Array, matri
                 totals[target + j] += p * cells[a + j] + q * cells[b + j] + r * cells[c + j] + s * cells[d + j]
             i += 4
         for rest in range(uint64(i), uint64(stop)):
-            _fetch_row(matrix, sources[uint64(min(np.int64(rest) + _AHEAD, last))])
+            if are_far:
+                _fetch_row(matrix, sources[uint64(min(np.int64(rest) + _AHEAD, last))])
             a, p = uint64(sources[rest]) * width, wide(values[rest])
             for j in range(width):
                 totals[target + j] += p * cells[a + j]
