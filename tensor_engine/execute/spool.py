@@ -17,13 +17,9 @@ def spool_target(job: Job, stage: Operator, readers: int | None, scratch: Scratc
 
 
 def writing_length(job: Job, count: int, loaded: int) -> int:
-    """The entries for one task that writes a scan. Where requests are slow, it is many times those `loaded` at once."""
-    length = part_length(job, count)
-    return (
-        max(length, partition_size(job, count, 8 * loaded))
-        if job.scheduler.least_read and 8 * loaded > length
-        else length
-    )
+    """The entries for a task that writes a scan: several times those `loaded` at once, of which half are in vain."""
+    length, enough = part_length(job, count), loaded * (8 if job.scheduler.least_read else 4)
+    return max(length, partition_size(job, count, enough)) if enough > length else length
 
 
 def spool_partitions(job: Job, entries: Scan | Flow) -> Iterable[Blocks]:

@@ -19,7 +19,7 @@ from tensor_engine.runtime.budget import Lifetime
 from tensor_engine.runtime.job import Job
 from tensor_engine.runtime.partition import Partition
 from tensor_engine.runtime.schedulers import Threads
-from tensor_engine.store import StoredPart
+from tensor_engine.store import StoredPart, writing
 from tensor_engine.store.blocks import codec
 from tensor_engine.store.blocks.writer import deliver
 from tests.plan.plans import counting
@@ -207,3 +207,14 @@ def test_where_requests_are_slow_two_passes_read_many_blocks_at_once(scratch, mo
         stream = te.sorted_coords(points, SHAPES[1], engine=engine)
         assert_same(stream.collect(), distinct(points))
     assert stream.stats.merge_passes == 2 and 0 < len(requests) < 2 * len(points) / 128 / 10
+
+
+def test_tasks_that_store_a_wide_merge_read_little_in_vain(scratch, monkeypatch):
+    """A part is far shorter here than the blocks of all runs together."""
+    monkeypatch.setattr(writing, "_PART_ENTRIES", (2**12, 2**12))
+    decode, decoded = codec.decode, []
+    monkeypatch.setattr(codec, "decode", lambda *given: decoded.append(given[2][-1] * given[4]) or decode(*given))
+    points = random_points(0, SHAPES[1], 10**6)
+    with te.Engine(memory="16MiB", scratch=scratch, workers=2) as engine:
+        t = te.from_coords(points, 1.0, SHAPES[1], store=scratch.parent / "wide.tensor", engine=engine)
+        assert t.nnz <= sum(decoded) < 1.3 * len(points)
