@@ -5,7 +5,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tensor_engine.model import Array, Block, Schema, batches
+from tensor_engine.execute.products import gathered_length
+from tensor_engine.model import Array, Block, Schema, batches, concatenate
 from tensor_engine.plan import Accumulate
 from tensor_engine.runtime import Task
 from tensor_engine.store import BlockList, Target, write_list
@@ -22,9 +23,19 @@ class Accumulator:
         self._totals = action.aggregator.totals(action.cells)
         # Values may be lifted, and then sorted and combined with their totals.
         self._batch = task.batch(3 * schema.entry_bytes + 16) if action.lifts else 2**62
+        self._multiplies = action.rows is not None
         self._seen = np.zeros(action.cells, bool)
+        self._waiting: list[Block] = []
 
     def add(self, block: Block) -> None:
+        wanted = gathered_length(self._task, self._totals[0], block) if self._multiplies else 0
+        if sum(map(len, self._waiting), len(block)) < wanted:
+            self._waiting.append(block.owned())
+        else:
+            self._add_waiting(block)
+
+    def _add_waiting(self, *more: Block) -> None:
+        block, self._waiting = concatenate([*self._waiting, *more]) if self._waiting else more[0], []
         with np.errstate(all="ignore"):
             for some in batches([block], self._batch):
                 self._scatter(self._totals, self._seen, some)
@@ -39,4 +50,6 @@ class Accumulator:
                 yield Block(rows.astype(self._schema.fields[0].dtype), *(total[rows] for total in self._totals))
 
     def finish(self) -> list[BlockList]:
+        if self._waiting:
+            self._add_waiting()
         return [write_list(self._task, self._blocks(), self._schema, self._target)]

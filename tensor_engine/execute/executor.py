@@ -279,8 +279,8 @@ class Executor:
         buffer = max(job.memory // LEAST_BUFFER_SHARE, (share - dense) // max(1, buffers))
         room = job.shares.reserved + max(0, dense + buffers * buffer - share)
         parallel = max(1, job.parallel * min(job.shares.threads, self._plan.limits.pool // room) // job.shares.threads)
-        # Each task gives a whole accumulator, so tasks are few, and read many entries for each of its cells.
-        longest = max([LONGEST_SCAN, *(16 * action.cells for action in accumulators)])
+        # Each task gives a whole accumulator, so tasks are few, and read many entries for its size.
+        longest = max([LONGEST_SCAN, *(4 * action.nbytes for action in accumulators)])
         tasks = parallel * -(-(count or longest) // (parallel * longest))
         length = max(LEAST_PARTITION, -(-count // tasks) * 9 // 8) if count else longest
 

@@ -12,6 +12,8 @@ from tensor_engine.plan import Multiply
 from tensor_engine.runtime import Task
 
 _CACHED_BYTES = 2**20
+_GATHERED = 2**19  # entries; more are sorted too slowly
+_LANES = 8, 16, 32  # The kernel is compiled for each.
 
 _kernels = LazyModule("tensor_engine.kernels.products")
 
@@ -20,6 +22,14 @@ def _matrix(get: Callable[[], Loaded]) -> Array:
     matrix = get().values.view()
     matrix.flags.writeable = False  # Then one compiled version of the kernel serves all callers.
     return matrix
+
+
+def _add_stretches(first: int, edges: Array, sources: Array, values: Array, matrix: Array, out: Array) -> None:
+    lanes = max((count for count in _LANES if count <= out.shape[1]), default=0)
+    if lanes and out.dtype == np.float64 and matrix.dtype.kind == "f":
+        _kernels.add_stretches_in_lanes(first, edges, sources, values, matrix, out, (0,) * lanes)
+    else:
+        _kernels.add_stretches(first, edges, sources, values, matrix, out)
 
 
 def multiply(
@@ -36,8 +46,19 @@ def multiply(
             if matrix.shape[1] == 1:
                 _kernels.dot_stretches(some, rows, values, matrix.reshape(-1), out.reshape(-1))
             else:
-                _kernels.add_stretches(0, some, rows, values, matrix, out)
+                _add_stretches(0, some, rows, values, matrix, out)
             yield Block(keys[start : start + most_rows], out)
+
+
+def _sorts_targets(out: Array) -> bool:
+    """In their order, the entries of a popular target fetch its row once."""
+    return out.nbytes > _CACHED_BYTES and out[0].nbytes > 64
+
+
+def gathered_length(task: Task, out: Array, example: Block) -> int:
+    """How many entries are worth waiting for. Each call of `scatter_products` may bring all of `out` into the cache."""
+    fitting = task.memory // 8 // (4 * example.nbytes // len(example) + 32)
+    return min(fitting, _GATHERED) * 3 // 4 if _sorts_targets(out) and len(out) <= fitting else 0
 
 
 def scatter_products(
@@ -46,11 +67,10 @@ def scatter_products(
     """For entries in any order. No product is held, as each is added at once."""
     (out,), keys = totals, targets.keys(block.keys)
     entries = Block(rows.keys(block.keys), for_kernel(block.values, out.dtype))
-    # In their order, the entries of a popular target fetch its row once.
-    if out.nbytes > _CACHED_BYTES and out[0].nbytes > 64 and (counted := counting_sort(keys, entries)):
+    if _sorts_targets(out) and (counted := counting_sort(keys, entries)):
         entries, low, ends = counted
         edges = np.append(0, ends)
-        _kernels.add_stretches(low, edges, *entries.arrays, _matrix(get), out)
+        _add_stretches(low, edges, *entries.arrays, _matrix(get), out)
         seen[low : low + len(ends)] |= edges[1:] > edges[:-1]
     else:
         _kernels.add_rows(keys, entries.keys, entries.values.astype(out.dtype, copy=False), _matrix(get), out)

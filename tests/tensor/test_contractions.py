@@ -156,3 +156,16 @@ def test_a_wide_accumulator_takes_each_block_in_the_order_of_its_rows(dtype):
     cells = (random.integers(1, 9, (60, 5000)) * (random.random((60, 5000)) < np.arange(5000) % 7 / 12)).astype(dtype)
     dense = random.integers(-9, 9, (60, 37)).astype(dtype)
     np.testing.assert_array_equal(te.asarray(cells).T @ dense, cells.T @ dense)
+
+
+@pytest.mark.parametrize("width", [7, 8, 15, 16, 33, 64, 70])
+def test_dense_rows_of_any_width_on_either_side(scratch, width):
+    """The sums of the transpose are too many for the cache, and the first column has more entries than one stretch."""
+    random = np.random.default_rng(width)
+    cells = random.integers(1, 9, (100, 20_000)) * (random.random((100, 20_000)) < 0.2).astype(np.float32)
+    cells[:, 0] = 1
+    left, right = (random.integers(-9, 9, (rows, width)).astype(np.float32) for rows in cells.shape)
+    with te.Engine(memory="256MiB", scratch=scratch, workers=2) as engine:
+        t = te.from_coords(np.argwhere(cells), cells[cells != 0], cells.shape, engine=engine)
+        np.testing.assert_array_equal(t @ right, cells @ right, strict=True)
+        np.testing.assert_array_equal(t.T @ left, cells.T @ left, strict=True)
