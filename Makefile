@@ -6,10 +6,15 @@ BIN = $(VENV)/bin
 BENCHMARKS = main_job hard_inputs memory stored files algebra skewed algebra_memory analysis training cluster planner sampling resume labels scale atlas
 EXTRAS = distributed h5py netcdf4 plot polars s3 scipy sparse xarray
 
-.PHONY: demo test test-slow soak test-lowest test-interop lint docs bench clean
+.PHONY: demo install test test-slow soak test-lowest test-interop lint docs bench clean
 
 demo: $(VENV)/.core
 	$(BIN)/tensor-engine demo
+
+# What test, lint and docs need, in one go.
+install: | $(BIN)/pip
+	$(BIN)/pip install -q -e ".[test,lint,docs]"
+	@touch $(VENV)/.test $(VENV)/.lint $(VENV)/.docs
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m "not slow"
