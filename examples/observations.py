@@ -37,7 +37,7 @@ with te.Engine(memory="1GiB") as engine:
     rows = te.sample(grid, table, variables=[name], **options, engine=engine).to_dask()
     rows = rows.assign(error=rows[name] - rows.observed, lon=(rows.lon + 180) % 360 - 180)
 
-    # One sort gives both maps. Rows without an error are left out, and a box without any rows is NaN.
+    # One reading gives both maps. Rows without an error are left out, and a box without any rows is NaN.
     bins = {"lat": np.arange(-90, 91, 4), "lon": np.arange(-180, 181, 4)}
     values = {"mean error": ("error", "mean"), "observations": ("error", "count")}
     gaps = {"skipna": True, "dtype": float, "fill_value": np.nan}

@@ -70,7 +70,7 @@ def scatter_products(
     if _sorts_targets(out) and (counted := counting_sort(keys, entries)):
         entries, low, ends = counted
         edges = np.append(0, ends)
-        _add_stretches(low, edges, *entries.arrays, _matrix(get), out)
+        _add_stretches(low, edges, entries.keys, entries.values, _matrix(get), out)
         seen[low : low + len(ends)] |= edges[1:] > edges[:-1]
     else:
         _kernels.add_rows(keys, entries.keys, entries.values.astype(out.dtype, copy=False), _matrix(get), out)

@@ -25,7 +25,9 @@ def writing_length(job: Job, count: int, loaded: int) -> int:
 def spool_partitions(job: Job, entries: Scan | Flow) -> Iterable[Blocks]:
     if isinstance(entries, Flow):  # Its input may be waiting in memory, and its count is a poor guide.
         return entries.cut(job, job.memory // 64)
-    return cut(entries, writing_length(job, entries.count, entries.memory // entries.schema.entry_bytes))
+    # One list is cut between its blocks, so it reads none in vain.
+    loaded = 0 if isinstance(entries, BlockList) else entries.memory // entries.schema.entry_bytes
+    return cut(entries, writing_length(job, entries.count, loaded))
 
 
 def reopened(job: Job, entries: BlockList, is_ordered: bool) -> Scan | Flow:

@@ -123,7 +123,7 @@ def add_stretches_in_lanes(
             stop = min(start + uint64(_CACHED_ROWS), uint64(edges[group + 1]))
             at_end = load(totals, target + width - step, lanes)
             for strip in range(uint64(0), width, step):
-                column = min(strip, width - step)
+                column = uint64(strip) if strip + step <= width else width - step
                 sums = load(totals, target + column, lanes) if column == strip else at_end
                 for i in range(start, stop):
                     if are_far:
