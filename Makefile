@@ -11,9 +11,10 @@ EXTRAS = distributed h5py netcdf4 plot polars s3 scipy sparse xarray
 demo: $(VENV)/.core
 	$(BIN)/tensor-engine demo
 
-# What test, lint and docs need, in one go.
+# What test, lint and docs need, in one go. pip takes minutes over it.
 install: | $(BIN)/pip
-	$(BIN)/pip install -q -e ".[test,lint,docs]"
+	$(BIN)/pip install -q uv
+	$(BIN)/uv pip install -q --python $(BIN)/python -e ".[test,lint,docs]"
 	@touch $(VENV)/.test $(VENV)/.lint $(VENV)/.docs
 
 test: $(VENV)/.test

@@ -109,6 +109,7 @@ def test_a_function_that_depends_on_its_block_is_warned_of(t):
             t.map_stored(function)
 
 
+@pytest.mark.slow
 def test_a_long_chain_frees_its_stages(tiny, scratch, tmp_path, monkeypatch):
     points, sizes, run = random_points(0, (10**6,), 1500), [], Executor._stage
     cells = np.random.default_rng(0).random(len(points))
