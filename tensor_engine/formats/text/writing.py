@@ -22,7 +22,7 @@ from tensor_engine.tensor import SparseTensor
 __all__ = ["compressed", "write_lines"]
 
 _FILE_BYTES = 2**23
-_PARTITION_LINES = 2**21
+_PARTITION_LINES = 2**19  # about one file; a kill loses the partitions in flight
 
 
 def _floats(values: Array) -> Any:
