@@ -66,6 +66,14 @@ def test_a_reduction_whose_result_fits_does_not_sort(matrix, monkeypatch, name, 
     assert not sorts
 
 
+def test_argmax_sorts_entries_and_not_its_larger_accumulators(matrix, monkeypatch):
+    monkeypatch.setattr(Limits, "accumulable", 0)
+    (t, cells), columns, finish = matrix, [], Sorter.finish
+    monkeypatch.setattr(Sorter, "finish", lambda own, *rest: columns.append(own._schema.columns) or finish(own, *rest))
+    models.check(t.argmax(axis=0), cells.argmax(axis=0))
+    assert list(map(len, columns)) == [1]
+
+
 @pytest.mark.parametrize(
     "operation",
     [

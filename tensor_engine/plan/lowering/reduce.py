@@ -35,11 +35,13 @@ def lower_reduce(context: Lowering, node: Reduce, entries: Operator) -> Operator
     space, kept, reduced, aggregator = node.input.space, node.kept, node.reduced, node.aggregator
     is_positional = isinstance(aggregator, Position)
     counted = [axis for axis in reduced if space.shape[axis] != 1]
-    if is_positional and not (entries.is_ordered and counted == sorted(counted)):  # It needs ascending indices.
+    fits = context.accumulator_bytes(node.space.cells, aggregator) is not None
+    ascends = entries.is_ordered and counted == sorted(counted)
+    # It needs ascending indices. And where a sort is due, entries are several times smaller than its accumulators.
+    if is_positional and not (ascends and (fits or Projection(space, sorted(kept)).keeps_order)):
         entries, space = rekeyed(entries, space, [*kept, *reduced])
         entries, kept, reduced = context.in_order(entries), list(range(len(kept))), list(range(len(kept), space.ndim))
 
-    fits = context.accumulator_bytes(node.space.cells, aggregator) is not None
     # With one result, a scan would be one task. If the kept axes lead in another order, a scan has to be followed by
     # a sort, but only of its results.
     leads = entries.is_ordered and node.space.cells > 1 and Projection(space, sorted(kept)).keeps_order
