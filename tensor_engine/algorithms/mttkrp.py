@@ -56,7 +56,10 @@ def add_to_slices(limit: float, coords: Array, values: Array, table: Array, offs
 def _real_product(
     space: KeySpace, get: Callable[[], HeldFactors], mode: int, dtype: np.dtype[Any], task: Task, partition: Blocks
 ) -> Array:
-    return product_of(mode, space.shape[mode], get(), decoded(space, task, partition.read(task)))
+    """Batches that are used once are not tiled, which would take longer than it saves."""
+    blocks = batches(partition.read(task), task.batch(8 * space.ndim + 48))
+    found = ((space.decode(block.keys, by_axis=True).view(np.uint64), exact_floats(block.values)) for block in blocks)
+    return product_of(mode, space.shape[mode], get(), found)
 
 
 def _exact_product(
