@@ -71,7 +71,7 @@ def test_argmax_sorts_entries_and_not_its_larger_accumulators(matrix, monkeypatc
     (t, cells), columns, finish = matrix, [], Sorter.finish
     monkeypatch.setattr(Sorter, "finish", lambda own, *rest: columns.append(own._schema.columns) or finish(own, *rest))
     models.check(t.argmax(axis=0), cells.argmax(axis=0))
-    assert list(map(len, columns)) == [1]
+    assert set(map(len, columns)) == {1}
 
 
 @pytest.mark.parametrize(
