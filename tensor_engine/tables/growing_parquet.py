@@ -4,23 +4,43 @@ A *segment* is the row groups of some partitions. Each is added to the end of a 
 footer goes into a record. The footers are joined when all rows are there.
 """
 
+import io
 import itertools
+import mmap
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tensor_engine.runtime import Records, digest, stretch_digest
 from tensor_engine.storage import File, whole_parts
+from tensor_engine.tables import arrow
 from tensor_engine.tables.parquet_output import GROUP_ROWS, groups_per_part, writer_settings
 
 Item = TypeVar("Item")
 
 _MAGIC_BYTES = 4
+_BUFFER_BYTES = 2**21  # Each write that leaves the buffer waits for the GIL.
+_FILLER_BYTES = 2**24  # that are never touched, and so take no memory
+
+
+class _Tail(io.RawIOBase):
+    """Takes a file's bytes from position 0, and appends only those that follow the `present` ones."""
+
+    def __init__(self, file: BinaryIO, present: int) -> None:
+        self._file, self._present = file, present
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._file.write(memoryview(data)[self._present :])
+        self._present = max(0, self._present - len(data))
+        return len(data)
 
 
 @dataclass(frozen=True)
@@ -38,6 +58,7 @@ class _Segment:
 class GrowingParquet:
     def __init__(self, records: Records, schema: Any, footer_bytes: int) -> None:
         self._records, self._schema, self._per_part = records, schema, groups_per_part(schema, footer_bytes)
+        self._buffer_bytes = min(_BUFFER_BYTES, max(2**12, footer_bytes // 4))
         #: For each file, the numbers of its segments.
         self._parts: list[list[int]] = [[]]
         self._end = self._groups = 0
@@ -75,15 +96,17 @@ class GrowingParquet:
         """Write a segment. `partitions` is read when the groups have been."""
         is_full = self._groups >= self._per_part
         part, start, footers = len(self._parts) - (not is_full), 0 if is_full else self._end, list[Any]()
-        with pa.OSFile(path := self._path(part), "ab") as sink:
-            # A writer starts only at position 0, and takes the offsets in its footer from the file's position.
-            os.ftruncate(sink.fileno(), start)
-            os.lseek(sink.fileno(), 0, os.SEEK_SET)
-            with pq.ParquetWriter(
-                sink, self._schema, metadata_collector=footers, **writer_settings(self._schema)
-            ) as to:
-                os.ftruncate(sink.fileno(), first := start or _MAGIC_BYTES)
-                os.lseek(sink.fileno(), first, os.SEEK_SET)
+        first, settings = start or _MAGIC_BYTES, writer_settings(self._schema)
+        with (
+            open(path := self._path(part), "ab") as file,
+            pa.BufferedOutputStream(pa.PythonFile(_Tail(file, start), "w"), self._buffer_bytes, arrow.POOL) as sink,
+        ):
+            file.truncate(start)
+            with pq.ParquetWriter(sink, self._schema, metadata_collector=footers, **settings) as to:
+                # A writer starts only at position 0, and takes the offsets in its footer from the sink's position.
+                filler = memoryview(mmap.mmap(-1, _FILLER_BYTES))
+                while gap := first - sink.tell():
+                    sink.write(filler[:gap])
                 for group in groups:
                     to.write(group, 2 * GROUP_ROWS)
                     del group

@@ -53,13 +53,14 @@ def write_parquet(file: File, schema: Any, groups: Iterable[Any], footer_bytes: 
         for path in paths:
             with (
                 pa.OSFile(path, "wb") as sink,
+                open(path, "rb") as same,  # The sink's own `fileno` fails before pyarrow 25.
                 pq.ParquetWriter(sink, schema, **settings) as writer,
             ):
                 for _ in range(per_part):
                     if ahead:
                         start = sink.tell()
                         writer.write(ahead.pop(), 2 * GROUP_ROWS)
-                        start_sync(sink.fileno(), start)
+                        start_sync(same.fileno(), start)
                         ahead += itertools.islice(rest, 1)
             if not ahead:
                 break
