@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 
 from tensor_engine.runtime import Records, digest, stretch_digest
 from tensor_engine.storage import File, whole_parts
+from tensor_engine.storage.local import start_sync
 from tensor_engine.tables import arrow
 from tensor_engine.tables.parquet_output import GROUP_ROWS, groups_per_part, writer_settings
 
@@ -115,6 +116,8 @@ class GrowingParquet:
             column = footers[0].row_group(0).column(0)
             assert (column.dictionary_page_offset or column.data_page_offset) == first
         segment = _Segment(partitions, part, start, stop, stretch_digest(path, start, stop), footers[0])
+        with open(path, "rb") as written:
+            start_sync(written.fileno(), start)
         self._records.save(self._next_name(), segment)
         self._take(segment)
 
