@@ -15,32 +15,34 @@ from typing import Any, BinaryIO, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import xxhash
 
 from tensor_engine.runtime import Records, digest, stretch_digest
 from tensor_engine.storage import File, whole_parts
 from tensor_engine.storage.local import start_sync
-from tensor_engine.tables import arrow
 from tensor_engine.tables.parquet_output import GROUP_ROWS, groups_per_part, writer_settings
 
 Item = TypeVar("Item")
 
 _MAGIC_BYTES = 4
-_BUFFER_BYTES = 2**21  # Each write that leaves the buffer waits for the GIL.
 _FILLER_BYTES = 2**24  # that are never touched, and so take no memory
 
 
 class _Tail(io.RawIOBase):
-    """Takes a file's bytes from position 0, and appends only those that follow the `present` ones."""
+    """Takes a file's bytes from position 0. It appends those that follow the `present` ones, until it `has_ended`."""
 
     def __init__(self, file: BinaryIO, present: int) -> None:
-        self._file, self._present = file, present
+        self._file, self._present, self.has_ended = file, present, False
+        self.content = xxhash.xxh3_128()  # as by `stretch_digest`
 
     def writable(self) -> bool:
         return True
 
     def write(self, data: Any) -> int:
-        self._file.write(memoryview(data)[self._present :])
-        self._present = max(0, self._present - len(data))
+        if not self.has_ended:
+            self._file.write(new := memoryview(data)[self._present :])
+            self.content.update(new)
+            self._present = max(0, self._present - len(data))
         return len(data)
 
 
@@ -59,7 +61,6 @@ class _Segment:
 class GrowingParquet:
     def __init__(self, records: Records, schema: Any, footer_bytes: int) -> None:
         self._records, self._schema, self._per_part = records, schema, groups_per_part(schema, footer_bytes)
-        self._buffer_bytes = min(_BUFFER_BYTES, max(2**12, footer_bytes // 4))
         #: For each file, the numbers of its segments.
         self._parts: list[list[int]] = [[]]
         self._end = self._groups = 0
@@ -98,11 +99,9 @@ class GrowingParquet:
         is_full = self._groups >= self._per_part
         part, start, footers = len(self._parts) - (not is_full), 0 if is_full else self._end, list[Any]()
         first, settings = start or _MAGIC_BYTES, writer_settings(self._schema)
-        with (
-            open(path := self._path(part), "ab") as file,
-            pa.BufferedOutputStream(pa.PythonFile(_Tail(file, start), "w"), self._buffer_bytes, arrow.POOL) as sink,
-        ):
-            file.truncate(start)
+        with open(self._path(part), "ab") as file, pa.PythonFile(tail := _Tail(file, start), "w") as sink:
+            if file.tell() != start:
+                file.truncate(start)
             with pq.ParquetWriter(sink, self._schema, metadata_collector=footers, **settings) as to:
                 # A writer starts only at position 0, and takes the offsets in its footer from the sink's position.
                 filler = memoryview(mmap.mmap(-1, _FILLER_BYTES))
@@ -111,13 +110,12 @@ class GrowingParquet:
                 for group in groups:
                     to.write(group, 2 * GROUP_ROWS)
                     del group
-                stop = sink.tell()
+                stop, tail.has_ended = sink.tell(), True
+            start_sync(file.fileno(), start)
         if footers[0].num_row_groups:
             column = footers[0].row_group(0).column(0)
             assert (column.dictionary_page_offset or column.data_page_offset) == first
-        segment = _Segment(partitions, part, start, stop, stretch_digest(path, start, stop), footers[0])
-        with open(path, "rb") as written:
-            start_sync(written.fileno(), start)
+        segment = _Segment(partitions, part, start, stop, tail.content.hexdigest(), footers[0])
         self._records.save(self._next_name(), segment)
         self._take(segment)
 
