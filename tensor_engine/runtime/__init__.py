@@ -9,7 +9,7 @@ from tensor_engine.runtime.job import LEAST_PARTITION, Job, partition_size
 from tensor_engine.runtime.journal import Journal, Work
 from tensor_engine.runtime.outputs import is_unfinished_output, kept_output
 from tensor_engine.runtime.partition import Partition, grouped
-from tensor_engine.runtime.records import Records, stretch_digest
+from tensor_engine.runtime.records import Records
 from tensor_engine.runtime.schedulers import Scheduler, connect
 from tensor_engine.runtime.scratch import ScratchDir
 from tensor_engine.runtime.scratch_file import ScratchFile
@@ -46,6 +46,5 @@ __all__ = [
     "partition_size",
     "portable_shuffles",
     "resolve_engine",
-    "stretch_digest",
     "sure",
 ]

@@ -48,17 +48,6 @@ class _Unpickler(pickle.Unpickler):
         return getattr(self._records, name)
 
 
-def stretch_digest(path: str, start: int, stop: int) -> str:
-    """That of some bytes of a local file, or of as many as are there."""
-    content = xxhash.xxh3_128()
-    with suppress(FileNotFoundError), open(path, "rb", buffering=0) as stream:
-        stream.seek(start)
-        while start < stop and (data := stream.read(min(_STEP, stop - start))):
-            content.update(data)
-            start += len(data)
-    return content.hexdigest()
-
-
 def is_intact(task: Task, file: Any) -> bool:
     """Whether the bytes behind a part or a ScratchFile are all there and unchanged."""
     task.checkpoint()

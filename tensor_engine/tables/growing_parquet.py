@@ -10,6 +10,7 @@ import mmap
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, BinaryIO, TypeVar
 
@@ -17,7 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from tensor_engine.runtime import Records, digest, stretch_digest
+from tensor_engine.runtime import Records, digest
 from tensor_engine.storage import File, whole_parts
 from tensor_engine.storage.local import start_sync
 from tensor_engine.tables.parquet_output import GROUP_ROWS, groups_per_part, writer_settings
@@ -26,6 +27,20 @@ Item = TypeVar("Item")
 
 _MAGIC_BYTES = 4
 _FILLER_BYTES = 2**24  # that are never touched, and so take no memory
+_READ_BYTES = 2**18
+
+_new_checksum = xxhash.xxh3_128
+
+
+def _stretch_checksum(path: str, start: int, stop: int) -> str:
+    """That of some bytes of a local file, or of as many as are there."""
+    content = _new_checksum()
+    with suppress(FileNotFoundError), open(path, "rb", buffering=0) as stream:
+        stream.seek(start)
+        while start < stop and (data := stream.read(min(_READ_BYTES, stop - start))):
+            content.update(data)
+            start += len(data)
+    return content.hexdigest()
 
 
 class _Tail(io.RawIOBase):
@@ -33,7 +48,7 @@ class _Tail(io.RawIOBase):
 
     def __init__(self, file: BinaryIO, present: int) -> None:
         self._file, self._present, self.has_ended = file, present, False
-        self.content = xxhash.xxh3_128()  # as by `stretch_digest`
+        self.content = _new_checksum()
 
     def writable(self) -> bool:
         return True
@@ -89,7 +104,8 @@ class GrowingParquet:
         while segment := self._records.load(self._next_name()):
             ahead = list(itertools.islice(rest, len(segment.partitions)))
             is_same = [name for name, _ in ahead] == segment.partitions
-            if not is_same or stretch_digest(self._path(segment.part), segment.start, segment.stop) != segment.checksum:
+            path = self._path(segment.part)
+            if not is_same or _stretch_checksum(path, segment.start, segment.stop) != segment.checksum:
                 return itertools.chain(ahead, rest)
             self._take(segment)
         return rest
