@@ -162,7 +162,8 @@ def test_a_job_uses_workers_that_join_it(on_cluster, client, monkeypatch):
     monkeypatch.setattr(schedulers, "_CENSUS_SECONDS", 0)
     drawn = []
     with Job(on_cluster) as job:
-        results = job.map("echo", lambda task, item: item, (drawn.append(i) for i in range(100)))
+        # Only a paced map draws exactly a window. Any other draws more while its first task is slow.
+        results = job.map("echo", lambda task, item: item, (drawn.append(i) for i in range(100)), paced=True)
         next(results)
         assert len(drawn) == 4
         monkeypatch.setattr(client, "nthreads", lambda: dict.fromkeys(range(5), 1))
