@@ -10,7 +10,7 @@ import numpy as np
 from numpy import float64, int64, uint64
 
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import inline, kernel, prefetch
+from tensor_engine.kernels.jit import inline, kernel, prefetch, subroutine
 
 # A box starts in the chunk at ``(key >> _SHIFT & _MASK) - _BIAS``, which may be negative, and is _EXTENT long.
 _SHIFT, _MASK, _BIAS, _EXTENT, _CHUNK_LENGTH, _CHUNK_STRIDE, _BOX_STRIDE = range(7)
@@ -107,7 +107,7 @@ def _plane(cells: Array, at: int, rows: tuple[float, float, int], columns: tuple
     return upper * above + lower * (left * cells[uint64(at + down)] + right * cells[uint64(at + down + across)])
 
 
-@kernel
+@subroutine
 def _blend(cells: Array, offsets: Array, weights: Array, steps: Array, totals: Array) -> None:
     """A row of `weights` has a key and then a request's weights. The last three axes are unrolled."""
     count, outer = len(steps), max(0, len(steps) - 3)

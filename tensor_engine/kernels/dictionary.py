@@ -10,7 +10,7 @@ import numpy as np
 from numba import int64, uint64
 
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import inline, kernel, prefetch, word_at
+from tensor_engine.kernels.jit import inline, kernel, prefetch, viewed, word_at
 
 _LOW = np.uint64(2**32 - 1)
 _HALF = np.uint64(32)
@@ -165,7 +165,7 @@ def measure(arena: Array, places: Array, codes: Array, offsets: Array) -> None:
 
 @kernel
 def extract(arena: Array, places: Array, offsets: Array, data: Array) -> None:
-    source = arena.view(np.uint8)
+    source = viewed(arena, np.uint8)
     for i in range(len(places)):
         start, first = uint64(offsets[i]), uint64(8) * (uint64(places[i]) + uint64(1))
         for byte in range(offsets[i + 1] - offsets[i]):

@@ -8,7 +8,7 @@ import numpy as np
 from numpy import float32, float64, int32, int64, uint32, uint64
 
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import bit_length, inline, kernel, running_sums, trailing_zeros
+from tensor_engine.kernels.jit import bit_length, inline, kernel, running_sums, trailing_zeros, viewed
 
 FRAME = 4096  # numbers, whose digits stay in the first-level cache
 HEADER = 3  # words
@@ -82,25 +82,25 @@ def pack(data: Array, size: int, mode: int, penalty: int, words: Array) -> int:
     An exception counts `penalty` bits beyond its size, for the time that it takes.
     """
     numbers, positions, tally = np.empty(FRAME, int64), np.empty(FRAME, np.uint16), np.empty(65, int64)
-    digits, at = numbers.view(uint64), _0
+    digits, at = viewed(numbers, uint64), _0
     for line in range(len(data)):
         for first in range(0, data.shape[1], FRAME * size):
             raw = data[line][first : first + FRAME * size]
             count, own, start = uint64(len(raw) // size), BITS, _0
             if size == 4:
-                short = raw.view(int32)
+                short = viewed(raw, int32)
                 if mode == STEPS:
                     own, start = STEPS, _steps(short, numbers, int32)
-                elif mode == WHOLE and short[0] & 63 == 0 and _whole(raw.view(float32), short, -(2**31), numbers):
+                elif mode == WHOLE and short[0] & 63 == 0 and _whole(viewed(raw, float32), short, -(2**31), numbers):
                     own = WHOLE
                 else:
                     for i in range(count):
                         numbers[i] = short[i]
             else:
-                long = raw.view(int64)
+                long = viewed(raw, int64)
                 if mode == STEPS:
                     own, start = STEPS, _steps(long, numbers, int64)
-                elif mode == WHOLE and long[0] & 63 == 0 and _whole(raw.view(float64), long, -(2**63), numbers):
+                elif mode == WHOLE and long[0] & 63 == 0 and _whole(viewed(raw, float64), long, -(2**63), numbers):
                     own = WHOLE
                 else:
                     for i in range(count):
@@ -190,7 +190,7 @@ def unpack(words: Array, chunks: Array, row_bytes: int, size: int, data: Array) 
     An entry has `row_bytes` in each row of `data`.
     """
     digits = np.empty(FRAME, uint64)
-    narrow = digits.view(uint32)
+    narrow = viewed(digits, uint32)
     for chunk in range(len(chunks)):
         at, stop = uint64(chunks[chunk, 0] // 8), uint64(chunks[chunk, 1] // 8)
         for line in range(len(data)):
@@ -212,8 +212,8 @@ def unpack(words: Array, chunks: Array, row_bytes: int, size: int, data: Array) 
                 if size == 4:
                     _read_digits(words, at, lanes, width, most - width, exceptions, narrow)
                     short, singles, scale, least = (
-                        raw.view(uint32),
-                        raw.view(float32),
+                        viewed(raw, uint32),
+                        viewed(raw, float32),
                         uint32(_1 << shift),
                         uint32(base),
                     )
@@ -225,7 +225,7 @@ def unpack(words: Array, chunks: Array, row_bytes: int, size: int, data: Array) 
                         _add_up(short, uint32(total))
                 else:
                     _read_digits(words, at, lanes, width, most - width, exceptions, digits)
-                    long, doubles = raw.view(uint64), raw.view(float64)
+                    long, doubles = viewed(raw, uint64), viewed(raw, float64)
                     for i in range(count if mode == STEPS else _0):
                         long[i] = total = total + ((digits[i] << shift) + base)
                     for i in range(count if mode == WHOLE else _0):

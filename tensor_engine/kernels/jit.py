@@ -7,7 +7,10 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
+
+# Nothing is called from C, and the entry point for that is a tenth of the time that compiling takes.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -26,7 +29,7 @@ def summing_kernel(function: Callable[..., Any]) -> Any:
 
 
 def _compiled(function: Callable[..., Any], **options: Any) -> Any:
-    options["error_model"] = "numpy"
+    options.update(_OPTIONS)
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # a read-only install and a read-only home
@@ -34,8 +37,13 @@ def _compiled(function: Callable[..., Any], **options: Any) -> Any:
 
 
 def inline(function: Callable[..., Any]) -> Any:
-    """Compile a helper into the kernels that call it."""
-    return numba.njit(forceinline=True, error_model="numpy")(function)
+    """Compile a helper into the kernels that call it. It gets no entry point for Python."""
+    return register_jitable(forceinline=True, **_OPTIONS)(function)
+
+
+def subroutine(function: Callable[..., Any]) -> Any:
+    """As `inline`, for a helper that is too long to be copied into each place that calls it."""
+    return register_jitable(**_OPTIONS)(function)
 
 
 def _high_product(typing_context: Any, left: Any, right: Any) -> Any:
@@ -98,6 +106,24 @@ def _word_at(typing_context: Any, data: Any, position: Any) -> Any:
     return numba.uint64(data, numba.uint64), generate
 
 
+def _viewed(typing_context: Any, array: Any, kind: Any) -> Any:
+    """As ``array.view(kind)`` for a contiguous vector. That takes 0.2 s to compile for each pair of types."""
+    result = array.copy(dtype=kind.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        given = context.make_array(array)(context, builder, arguments[0])
+        slot = cgutils.alloca_once(builder, context.get_value_type(result))
+        made = context.make_array(result)(context, builder, ref=slot)
+        size = given.itemsize.type(result.dtype.bitwidth // 8)
+        length = builder.udiv(builder.mul(given.nitems, given.itemsize), size)
+        data = builder.bitcast(given.data, made.data.type)
+        context.populate_array(made, data=data, shape=[length], strides=[size], itemsize=size, meminfo=given.meminfo)
+        context.nrt.incref(builder, array, arguments[0])
+        return builder.load(slot)
+
+    return (result(array, kind), generate) if array.ndim == 1 and array.is_contig else None
+
+
 def _copy_bytes(typing_context: Any, source: Any, target: Any, count: Any) -> Any:
     """From one address to another. The two stretches may overlap."""
 
@@ -128,6 +154,7 @@ def _running_sums(typing_context: Any, array: Any, position: Any, total: Any) ->
 running_sums: Any = intrinsic(_running_sums)
 bit_length: Any = intrinsic(_bit_length)
 copy_bytes: Any = intrinsic(_copy_bytes)
+viewed: Any = intrinsic(_viewed)
 word_at: Any = intrinsic(_word_at)
 prefetch: Any = intrinsic(_prefetch)
 high_product: Any = intrinsic(_high_product)

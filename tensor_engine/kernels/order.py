@@ -6,7 +6,16 @@ import numpy as np
 from numpy import uint64
 
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import brief_kernel, copy_bytes, inline, kernel, prefetch, trailing_zeros
+from tensor_engine.kernels.jit import (
+    brief_kernel,
+    copy_bytes,
+    inline,
+    kernel,
+    prefetch,
+    subroutine,
+    trailing_zeros,
+    viewed,
+)
 from tensor_engine.kernels.rows import copy_row, copy_rows, differ, leading, less
 
 _SHORT = 16  # the longest stretch that insertion sort handles
@@ -218,7 +227,7 @@ def unpack(packed: Array, base: uint64, row_bits: uint64, keys: Array) -> None:
         packed[i] &= mask
 
 
-@kernel
+@subroutine
 def _sort_rows(keys: Array, width: Any, rows: Array) -> None:
     """A stable merge sort of `rows` by their keys."""
     for i in range(1, len(rows)):
@@ -249,7 +258,7 @@ def _sort_rows(keys: Array, width: Any, rows: Array) -> None:
 def settle_ties(packed: Array, row_bits: uint64, keys: Array, width: Any) -> None:
     """Reduce `packed` to row numbers, ordering by the whole key those whose packed bits are equal."""
     mask = (uint64(1) << row_bits) - uint64(1)
-    rows = packed.view(np.int64)
+    rows = viewed(packed, np.int64)
     start, prefix = 0, packed[0] >> row_bits
     for i in range(len(packed)):
         word = packed[uint64(i)]

@@ -14,7 +14,7 @@ import numpy as np
 from numpy import uint64
 
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import bit_length, inline, kernel
+from tensor_engine.kernels.jit import bit_length, inline, kernel, subroutine
 from tensor_engine.kernels.rows import copy_row, leading, less, ordered_up_to
 
 CACHED = 2**17  # the longest stretch that is sorted without being distributed first
@@ -32,7 +32,7 @@ def _seen(keys: Array, i: int, width: Any, lowest: int, base: uint64) -> uint64:
     return leading(keys, i, width, len(width) - 1 - (lowest >> 6), uint64(lowest & 63), base)
 
 
-@kernel
+@subroutine
 def _fit(keys: Array, width: Any, lowest: int, base: uint64) -> tuple[int, uint64, int]:
     """The lowest window that holds the range of the keys: its lowest bit, its base, and the bits in use."""
     while True:
@@ -65,7 +65,7 @@ def _to_starts(counts: Array) -> None:
         counts[digit], total = total, total + counts[digit]
 
 
-@kernel
+@subroutine
 def _count_two(
     keys: Array, width: Any, lower: Array, upper: Array, lowest: int, base: uint64, shift: uint64, size: uint64
 ) -> None:
@@ -81,7 +81,7 @@ def _count_two(
     _to_starts(upper)
 
 
-@kernel
+@subroutine
 def _scatter(source: Array, target: Array, width: Any, starts: Array, lowest: int, base: uint64, shift: uint64) -> None:
     """Leaves each of `starts` at the end of its digit's keys."""
     mask = uint64(len(starts) - 1)

@@ -3,7 +3,7 @@
 from numpy import uint64
 
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import kernel, prefetch, trailing_zeros
+from tensor_engine.kernels.jit import kernel, prefetch, trailing_zeros, viewed
 
 _MOST_PRODUCTS = 2**24  # in one call, so that a job can be stopped
 _AHEAD = 4  # entries
@@ -27,7 +27,7 @@ def multiply_rows(
     when the next one starts, or after the entries if they are the last.
     """
     (origins, starts, stops, factors), (columns, values, names), (origin, totals, bits, marks) = left, right, row
-    marked, taken, given, products = marks.view(uint64), 0, uint64(0), 0
+    marked, taken, given, products = viewed(marks, uint64), 0, uint64(0), 0
     while taken < len(origins) + is_last and products < _MOST_PRODUCTS:
         if taken == len(origins) or origins[taken] != origin[0]:
             for group in range(uint64(len(marked))):
