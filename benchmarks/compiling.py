@@ -56,13 +56,16 @@ def cold_seconds(job: str, checkout: Path) -> float:
 
 
 def main() -> None:
-    from benchmarks.harness import spread
+    from benchmarks.harness import spread  # Not at the top, where a child would look for it in the other checkout.
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("others", nargs="*", type=Path, help="checkouts of other versions, to take turns with")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     checkouts = [Path(__file__).parents[1], *options.others]
+    for checkout in checkouts:
+        if not (checkout / "tensor_engine").is_dir():  # Its child would measure the installed engine.
+            parser.error(f"{checkout} has no folder tensor_engine. Give the root of a checkout.")
     for job in JOBS:
         rounds = [[cold_seconds(job, checkout) for checkout in checkouts] for _ in range(options.rounds)]
         for checkout, times in zip(checkouts, zip(*rounds, strict=True), strict=True):
