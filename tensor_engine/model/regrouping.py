@@ -20,9 +20,12 @@ _kernels = LazyModule("tensor_engine.kernels.regroup")
 
 
 def renumbered(source: KeySpace, target: KeySpace, numbering: Numbering, block: Block) -> Block:
+    """Return the entries with the keys that they have in `target`, without those whose position goes."""
     if len(numbering) == 1 and max(source.cells, target.cells) < 2**63:
         ((axis, numbers),) = numbering.items()
-        if isinstance(numbers, np.ndarray):
+        # The kernel takes the rest of each key over as it is, so only the first axis may change its size as well.
+        others_stay = all(source.shape[at] == target.shape[at] for at in range(1, source.ndim) if at != axis)
+        if isinstance(numbers, np.ndarray) and others_stay:
             keys, kept = np.empty(len(block), target.dtype), np.empty(len(block), bool)
             inner = math.prod(source.shape[axis + 1 :])
             _kernels.renumber(np.ascontiguousarray(block.keys), numbers, target.shape[axis], inner, keys, kept)

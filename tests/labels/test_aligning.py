@@ -115,3 +115,9 @@ def test_labels_that_move_within_rows_take_no_sort(tiny, engine, capsys, density
         assert np.array_equal((moved + moved[::-1]).todense(), cells[:, order] + cells[::-1, order])
         assert np.array_equal(moved.reshape(-1)[40:4000].todense(), cells[:, order].ravel()[40:4000])
         assert len(entries_of(moved)) == np.count_nonzero(cells[:, order])
+
+
+def test_one_axis_is_reordered_while_another_only_grows(engine):
+    square = te.asarray([[1, 2], [3, 4]], engine=engine).with_labels({"row": ["y", "x"], "column": ["A", "B"]})
+    line = te.asarray([[5, 6, 7]], engine=engine).with_labels({"row": ["x"], "column": ["A", "B", "C"]})
+    assert te.align(square, line)[0].todense().tolist() == [[3, 4, 0], [1, 2, 0]]

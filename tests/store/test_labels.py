@@ -199,3 +199,12 @@ def test_labels_of_a_vacuumed_version(engine, path):
     with pytest.raises(te.ConflictError, match="removed by vacuum"):
         old.labels["user"]
     assert len(list(path.rglob("*.arrow"))) == 4
+
+
+def test_a_batch_whose_items_are_the_first_stored_ones_keeps_its_users(engine, path):
+    def table(*rows):
+        return te.from_table(pd.DataFrame(rows, columns=["user", "item", "n"]), ["user", "item"], "n", engine=engine)
+
+    t = table(("bob", "apple", 1), ("cat", "pear", 2)).save(path).append(table(("ann", "pear", 4)))
+    t = t.append(table(("ann", "apple", 10), ("bob", "apple", 20)))
+    assert cells(t) == {("bob", "apple"): 21, ("cat", "pear"): 2, ("ann", "pear"): 4, ("ann", "apple"): 10}
