@@ -23,10 +23,9 @@ from tensor_engine.errors import (
 from tensor_engine.loaders import JointLoader, RecordDataset
 from tensor_engine.runtime import Engine
 from tensor_engine.tensor import SparseTensor, Stream, TableStream
-from tensor_engine.tensor.aligning import align
 from tensor_engine.tensor.arranging import diff, pad, repeat, roll, take, tril, triu, unstack
 from tensor_engine.tensor.choosing import argtopk, split, topk
-from tensor_engine.tensor.functions import concatenate, einsum, matmul, persist, stack, tensordot, where
+from tensor_engine.tensor.functions import align, concatenate, einsum, matmul, persist, stack, tensordot, where
 from tensor_engine.tensor.products import dot, kron, outer, vecdot
 from tensor_engine.tensor.searching import argwhere, nonzero, unique_counts, unique_values
 

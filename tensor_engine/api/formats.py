@@ -53,6 +53,8 @@ def read_into(
 ) -> SparseTensor:
     """The recipe's fill value may be None."""
     place.engine._check_open()
+    # The default says nothing of what a file's values mean, so only a rule that the caller chose is remembered.
+    place.duplicates = None if building.duplicates == "sum" else building.duplicates
     with closing(ScratchDir(place.engine._scratch)) as area:
         entries = reading.entries_at(path, options, reading.checked_format(format), request, place.engine, area)
         request.check_rank(len(entries.shape), as_file(path) if isinstance(path, str | os.PathLike) else "The store")

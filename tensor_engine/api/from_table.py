@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tensor_engine.api.axis_options import AxisOptions
 from tensor_engine.api.tables import open_table
 from tensor_engine.dense import is_instance
 from tensor_engine.errors import CoordinateError, DuplicateError
 from tensor_engine.ingest import is_placeholder
-from tensor_engine.labels import Axis, listed, pa, pd
+from tensor_engine.labels import listed, pa, pd, with_cell_labels
 from tensor_engine.model import MAX_AXES, fill_of
 from tensor_engine.plan import Read
 from tensor_engine.runtime import Engine, Job, Lifetime, ScratchDir, resolve_engine
@@ -24,8 +25,6 @@ from tensor_engine.tensor.several import from_one_scan, from_one_sort, suits_acc
 
 if TYPE_CHECKING:
     from tensor_engine.ingest.placed_rows import Rows, Value
-    from tensor_engine.labels.table_axes import TableAxis
-    from tensor_engine.tables.inputs import Partitions
 
 
 def _field(schema: Any, name: Any) -> Any:
@@ -68,9 +67,10 @@ def _wanted_values(values: Any, duplicates: str) -> dict[Any, tuple[Any, str]]:
     return {name: (column, rule) for name, (column, rule) in wanted.items()}
 
 
-def _places(names: Sequence[Any], store: Any, options: StorageOptions, engine: Engine) -> list[Destination]:
-    if store is None or list(names) == [None]:
-        return [destination(store, options, engine) for _ in names]
+def _places(rules: Mapping[Any, str], store: Any, options: StorageOptions, engine: Engine) -> list[Destination]:
+    """Return where each tensor goes. `rules` has the duplicates of each, by its name."""
+    if store is None or (names := list(rules)) == [None]:
+        return [destination(store, options, engine, duplicates=rule) for rule in rules.values()]
     if not isinstance(store, Mapping):
         if not isinstance(store, str | os.PathLike) or not all(re.fullmatch(r"\w[\w .-]*", str(n)) for n in names):
             raise ValueError(
@@ -79,7 +79,7 @@ def _places(names: Sequence[Any], store: Any, options: StorageOptions, engine: E
         store = {name: as_file(store).child(str(name)).location for name in names}
     if store.keys() != set(names) or len(set(map(str, store.values()))) < len(names):
         raise ValueError(f"store must have a place of its own for each of {listed(names)}; got {store!r:.200}.")
-    return [destination(store[name], options, engine) for name in names]
+    return [destination(store[name], options, engine, duplicates=rule) for name, rule in rules.items()]
 
 
 def _value(field: Any, is_counted: bool) -> "Value":
@@ -92,40 +92,6 @@ def _value(field: Any, is_counted: bool) -> "Value":
     if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()):
         raise TypeError(f"The column {field.name!r} holds {field.type}, not numbers. Give another as values=, or None.")
     return Value(field.name, np.dtype(kind.to_pandas_dtype()))
-
-
-def _axis(field: Any, labels: Any, bins: Any, unknown: str, partitions: "Partitions", memory: int) -> "TableAxis":
-    from tensor_engine.labels import table_axes
-    from tensor_engine.tables.inputs import Wanted
-
-    if labels is not None:
-        return table_axes.Given(field, labels, unknown == "drop", memory)
-    if bins is not None:
-        return table_axes.Periodic(field, bins) if table_axes.is_frequency(bins) else table_axes.Binned(field, bins)
-    if pa.types.is_dictionary(field.type) and field.type.ordered:
-        for batch in (batch for each in partitions(2**16) for batch in each.read(Wanted(2**10, 2**16, [field.name]))):
-            return table_axes.Ordered(field, batch.column(0).dictionary, memory)
-    return table_axes.Distinct(field)
-
-
-def _by_dim(given: Mapping[Any, Any] | None, dims: Sequence[str], option: str) -> dict[str, Any]:
-    if not (given is None or isinstance(given, Mapping)):
-        raise TypeError(f"{option} must be a dict by column, such as {{{dims[0]!r}: ...}}; got {given!r:.80}.")
-    if odd := [dim for dim in given or () if str(dim) not in dims]:
-        raise ValueError(f"{option} has {odd[0]!r}, which is not among dims: {listed(dims)}.")
-    return {str(dim): each for dim, each in (given or {}).items()}
-
-
-def _with_labels(error: Exception, axes: Sequence[Axis]) -> Exception:
-    """The sort's message about a cell, with the cell's labels in the place of its positions."""
-
-    def cell(match: re.Match[str]) -> str:
-        positions = map(int, re.findall(r"\d+", match[0]))
-        return (
-            f"({', '.join(f'{a.name}={a.labels.at(at)!r}' for a, at in zip(axes, positions, strict=True) if a.labels)})"
-        )
-
-    return type(error)(re.sub(r"(?<=cell )\([\d, ]+\)|(?<= at )\([\d, ]+\)", cell, str(error), count=1))
 
 
 class _Building:
@@ -150,7 +116,7 @@ class _Building:
         try:
             return [kept_tensor(node, self._places[0].engine, axes) for node in build(*arguments, axes)]
         except (DuplicateError, OverflowError) as error:
-            raise _with_labels(error, axes) from None
+            raise type(error)(with_cell_labels(str(error), axes)) from None
 
     def by_scan(self, job: Job) -> list[SparseTensor]:
         """No tensors, unless accumulators suit them."""
@@ -179,6 +145,8 @@ def from_table(
     *,
     labels: Mapping[str, Any] | None = None,
     bins: Mapping[str, Any] | None = None,
+    period: Mapping[str, float] | None = None,
+    shared: Sequence[str] | Sequence[Sequence[str]] | None = None,
     duplicates: str = "sum",
     skipna: bool = False,
     unknown: str = "raise",
@@ -200,11 +168,19 @@ def from_table(
     values
         The column of values, or None to count rows. A dict ``{name: (column, duplicates)}``, or a list of columns,
         gives a dict of tensors from one reading. With `store`, each goes into a folder of its name below that.
-    labels, unknown
-        By axis, the labels that it is to have. A row with another value is an error, unless ``unknown="drop"``.
+    labels
+        By axis, the labels that it is to have.
     bins
-        By axis, the edges of bins as in ``np.histogram``, which leaves out what is beyond them. The labels are
-        intervals. For times it may be a frequency such as ``"1D"``, and the labels are then the bins' starts.
+        By axis, the edges of bins as in ``np.histogram``. The labels are intervals. For times it may be a frequency
+        such as ``"1D"``, and the labels are then the bins' starts.
+    unknown
+        A row that is not among the `labels`, or is beyond the edges of the `bins`, is an error. With ``"drop"`` it is
+        left out.
+    period
+        By axis with edges, the length after which its values repeat, such as 360 for longitudes.
+    shared
+        Columns that get one set of labels, such as the two ends of an edge list, or a list of such tuples. Their
+        labels stay equal through appends.
     skipna
         Whether to leave out the rows that lack a key or their value. Otherwise those are an error.
     duplicates, dtype, fill_value, store, storage_options, engine
@@ -223,15 +199,11 @@ def from_table(
     dims, engine = [dims] if isinstance(dims, str) else list(map(str, dims)), resolve_engine(engine)
     if not 1 <= len(set(dims)) == len(dims) <= MAX_AXES:
         raise ValueError(f"dims must be 1 to {MAX_AXES} different columns; got {listed(dims) or 'none'}.")
-    if unknown not in ("raise", "drop"):
-        raise ValueError(f"unknown must be 'raise' or 'drop'; got {unknown!r}.")
-    labels, bins = _by_dim(labels, dims, "labels"), _by_dim(bins, dims, "bins")
-    if both := labels.keys() & bins.keys():
-        raise ValueError(f"{min(both)!r} has both labels and bins. Give one of them.")
+    axis_options = AxisOptions(dims, labels, bins, period, shared, unknown)
     wanted = _wanted_values(values, duplicates)
     for _, rule in wanted.values():
         BuildOptions(rule, dtype)
-    places = _places(list(wanted), store, storage_options, engine)
+    places = _places({name: rule for name, (_, rule) in wanted.items()}, store, storage_options, engine)
     used = {*dims, *(str(column) for column, _ in wanted.values() if column is not None)}
     given = open_table(_with_only(table, used), storage_options, used)
     fields, columns, outputs = [_field(given.schema, dim) for dim in dims], dict["Value", int](), []
@@ -243,7 +215,7 @@ def from_table(
     with closing(ScratchDir(engine._scratch)) as area:
         with Job(engine, given.need) as job:
             partitions, count = given.prepare(job)
-            axes = [_axis(f, labels.get(f.name), bins.get(f.name), unknown, partitions, job.budget) for f in fields]
+            axes = axis_options.axes(fields, partitions, job.budget)
             lease = job.hold(sum(axis.nbytes for axis in axes), Lifetime.JOB)
             placing, made = Placing(job.share(axes), Layout(list(columns), bool(skipna))), []
             if all(axis.labels for axis in axes):

@@ -75,7 +75,7 @@ def from_coords(
            [5, 0]])
     """
     space, building = KeySpace(checked_shape(shape)), BuildOptions(duplicates, dtype, fill_value)
-    place = destination(store, storage_options, engine)
+    place = destination(store, storage_options, engine, duplicates=duplicates)
     options = coordinate_options(space.ndim, columns, storage_options)
     return build(open_entries(coords, required(values), space, options), building, place)
 
@@ -104,9 +104,9 @@ def from_blocks(
     """
     space, building = KeySpace(checked_shape(shape)), BuildOptions(duplicates, dtype, fill_value)
     if isinstance(blocks, Stream):
-        place = destination(store, storage_options, engine or blocks._engine)
+        place = destination(store, storage_options, engine or blocks._engine, duplicates=duplicates)
         return SparseTensor(from_stream(blocks, space, building, place), place.engine)
-    place = destination(store, storage_options, engine)
+    place = destination(store, storage_options, engine, duplicates=duplicates)
     options = coordinate_options(space.ndim, columns, storage_options)
     return build(open_blocks(blocks, space, options), building, place)
 

@@ -15,6 +15,7 @@ from tensor_engine.store import (
     LONGEST_SCAN,
     BlockList,
     Materialized,
+    Remembered,
     Scan,
     Snapshot,
     Store,
@@ -81,16 +82,17 @@ def materialize(job: Job, nodes: Sequence[Node]) -> list[Materialized]:
     for number, (node, (entries, scratch)) in enumerate(zip(nodes, results, strict=True)):
         tensors.append(tensor := Materialized(node.space, node.fill, entries, scratch, job.engine))
         tensor.origin = f"{origin}-{number}" if isinstance(origin, str) else origin
+        tensor.history = node.history
     return tensors
 
 
 def write_version(
-    job: Job, node: Node, store: Store, version: int, axes: Sequence[Axis] = (), overwrite: bool = False
+    job: Job, node: Node, store: Store, version: int, axes: Sequence[Axis], remembered: Remembered, overwrite: bool
 ) -> Snapshot:
     """If an earlier run of a resuming engine saved the same there, that version is the result."""
     job.scheduler.require_shared(store.prepare, "store")
     plan, kept, records = make_plan([node], Sink.ORDERED, job.scheduler), None, None
-    origin = lasting_fingerprint(job.fingerprints, [node]) if job.journal else None
+    origin = lasting_fingerprint(job.fingerprints, [node], remembered.duplicates) if job.journal else None
     fingerprint = origin if isinstance(origin, str) else None
     with ExitStack() as stack:
         if job.journal:
@@ -101,6 +103,7 @@ def write_version(
         (entries,) = Executor(job, plan).run(records)
         with job.keeping(records, fingerprint):
             partitions = spool_partitions(job, entries)
-            saved = publish(job, store, version, partitions, node.space, node.fill, entries.count or 0, axes, kept)
+            count = entries.count or 0
+            saved = publish(job, store, version, partitions, node.space, node.fill, count, axes, remembered, kept)
     saved.origin = origin
     return saved

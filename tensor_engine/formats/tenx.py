@@ -85,7 +85,8 @@ def _genes(tree: Tree, group: str, size: int, engine: Engine) -> Axis:
     names = _FEATURE_LISTS | ({"gene_id": "gene_ids", "id": "probe_ids"} if "gene_id" in lists else {})
     readers = [frames.plain_reader(tree, f"{folder}/{each}", names.get(each, each)) for each in lists]
     tables = ([frames.plain_reader(tree, f"{folder}/{index}", None)], readers)
-    return Axis("var", *(frames.table_of(each, size, f"{tree.label}/{folder}", engine) for each in tables))
+    genes, annotations = (frames.table_of(each, size, f"{tree.label}/{folder}", engine) for each in tables)
+    return Axis("var", genes, annotations)
 
 
 def read_tree(tree: Tree, request: Request, engine: Engine) -> Entries:
@@ -101,6 +102,7 @@ def read_tree(tree: Tree, request: Request, engine: Engine) -> Entries:
     flags = [name for name in ["filtered_barcodes"] if f"{group}/{name}" in tree]
     readers = [[frames.plain_reader(tree, f"{group}/barcodes", None)]]
     readers.append([frames.plain_reader(tree, f"{group}/{name}", name) for name in flags])
-    cells = Axis("obs", *(frames.table_of(each, shape[0], f"{tree.label}/{group}", engine) for each in readers))
+    barcodes, annotations = (frames.table_of(each, shape[0], f"{tree.label}/{group}", engine) for each in readers)
+    cells = Axis("obs", barcodes, annotations)
     genes = frames.indexed_by(_genes(tree, group, shape[1], engine), request.var_names, tree.label)
     return Entries(table, shape, axes=(cells, genes))

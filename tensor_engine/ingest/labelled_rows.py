@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensor_engine.ingest.placed_rows import Placed, Placing, Rows, with_starts
-from tensor_engine.labels import Axis
+from tensor_engine.labels import Axis, LabelTable
 from tensor_engine.labels.dictionary import Dictionary, keys_of
 from tensor_engine.labels.numbering import DICTIONARY_SHARE, Positions, Run, numbered
 from tensor_engine.model import Array, Block, Field, KeySpace, Schema, batches
@@ -106,15 +106,19 @@ class CodedRows(Rows):
         segments = list(itertools.chain.from_iterable(found))
         self.axes: list[Axis] = []
         self._positions: list[tuple[list[Positions], Array | None] | None] = []
+        numberings: dict[int, tuple[LabelTable, list[Positions], Array | None]] = {}
         for place, axis in enumerate(axes):
-            table, positions = axis.labels, None
-            if table is None:
-                runs: Any = [segment.runs[place] for segment in segments]
+            if axis.labels is None and place not in numberings:
+                # Axes that share their labels are numbered together.
+                group = [at for at, other in enumerate(axes) if other is axis or axis.shared == (other.shared or "")]
+                runs: Any = [segment.runs[at] for at in group for segment in segments]
                 distinct, of_runs = numbered(job, area, runs, axis.column)
                 table, places = axis.finish(distinct, job.budget)
-                positions = of_runs, places
-            self.axes.append(Axis(axis.dim, table))
-            self._positions.append(positions)
+                for number, at in enumerate(group):
+                    numberings[at] = table, of_runs[number * len(segments) : (number + 1) * len(segments)], places
+            numbering = numberings.get(place)
+            self.axes.append(axis.with_labels(numbering[0] if numbering else axis.labels))
+            self._positions.append(numbering[1:] if numbering else None)
         self._segments = [segment._replace(runs=[]) for segment in segments]
         self.space = KeySpace(axis.labels.length for axis in self.axes if axis.labels)
         self.count = sum(segment.rows.count for segment in segments)

@@ -37,15 +37,7 @@ def _missing(row: int, name: str) -> CoordinateError:
 
 
 def _unknown(row: int, value: Any, axis: TableAxis) -> Exception:
-    if axis.labels is None:
-        return CoordinateError(
-            f"Row {row}: {value!r} is not among the ordered categories that {axis.dim!r} has in its first rows. Give "
-            "all of them with labels=."
-        )
-    return UnknownLabelError(
-        f"Row {row}: {value!r} is not among the labels given for {axis.dim!r}. Add it, or leave such rows out with "
-        "unknown='drop'."
-    )
+    return (CoordinateError if axis.is_found else UnknownLabelError)(f"Row {row}: {axis.refusal(value)}")
 
 
 class UnknownLabelError(CoordinateError, KeyError):
@@ -214,7 +206,7 @@ class DirectRows(Rows):
 
     def __init__(self, table: TableInput, partitions: Partitions, count: int, placing: Placing) -> None:
         self._table, self._partitions, self._placing, self.layout = table, partitions, placing, placing.layout
-        self.axes = [Axis(axis.dim, axis.labels) for axis in placing.axes()]
+        self.axes = [axis.with_labels(axis.labels) for axis in placing.axes()]
         self.space = KeySpace(axis.labels.length for axis in self.axes if axis.labels)
         self.count, self.need = count, table.need
 

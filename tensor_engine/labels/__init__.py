@@ -1,6 +1,6 @@
 """The names, labels and annotations of axes. They are held in Arrow, and meet the caller as pandas objects."""
 
-from tensor_engine.labels.aligning import JOINS, aligned, continued, extended
+from tensor_engine.labels.aligning import JOINS, aligned, check_exact, common_bins, unmeasured
 from tensor_engine.labels.axes import (
     Annotations,
     Axis,
@@ -9,6 +9,8 @@ from tensor_engine.labels.axes import (
     are_equal,
     axis_number,
     chained,
+    check_diagonal,
+    combined,
     describe,
     dims_of,
     distinct,
@@ -17,10 +19,17 @@ from tensor_engine.labels.axes import (
     merged,
     met,
     reshaped,
+    sharing,
     unnamed,
+    with_cell_labels,
 )
+from tensor_engine.labels.bins import Bins, Edges
+from tensor_engine.labels.checksums import row_hashes
 from tensor_engine.labels.coarsening import coarsened
 from tensor_engine.labels.columns import Column, as_index, column_of_type, from_pandas, keeps_values, missing, numbers
+from tensor_engine.labels.erasing import erased
+from tensor_engine.labels.extending import Extension, by_label, by_position, continued, matched
+from tensor_engine.labels.frequencies import Frequency, is_frequency
 from tensor_engine.labels.given import annotation_table, is_numbering, label_table, relabelled, to_index
 from tensor_engine.labels.libraries import pa, pc, pd, pool
 from tensor_engine.labels.matching import check_room, factorized, places_among
@@ -35,8 +44,19 @@ from tensor_engine.labels.pieces import (
     read_checked,
     spooled,
 )
-from tensor_engine.labels.selection import Selection, as_array, selections
-from tensor_engine.labels.tables import Arrays, Chained, Held, LabelTable, Picked, beside, constant, origin, subset
+from tensor_engine.labels.selection import Selection, as_array, has_annotation_value, selections
+from tensor_engine.labels.tables import (
+    Arrays,
+    Chained,
+    Held,
+    LabelTable,
+    Picked,
+    beside,
+    constant,
+    origin,
+    prefix,
+    subset,
+)
 
 __all__ = [
     "JOINS",
@@ -45,8 +65,12 @@ __all__ = [
     "Arrays",
     "Axis",
     "AxisList",
+    "Bins",
     "Chained",
     "Column",
+    "Edges",
+    "Extension",
+    "Frequency",
     "Held",
     "LabelTable",
     "Labels",
@@ -60,10 +84,16 @@ __all__ = [
     "as_index",
     "axis_number",
     "beside",
+    "by_label",
+    "by_position",
     "chained",
+    "check_diagonal",
+    "check_exact",
     "check_room",
     "coarsened",
     "column_of_type",
+    "combined",
+    "common_bins",
     "constant",
     "continued",
     "cut_rows",
@@ -72,15 +102,18 @@ __all__ = [
     "distinct",
     "dump_columns",
     "dump_rows",
-    "extended",
+    "erased",
     "factorized",
     "from_pandas",
+    "has_annotation_value",
     "has_names",
+    "is_frequency",
     "is_numbering",
     "keeps_values",
     "label_table",
     "listed",
     "load_columns",
+    "matched",
     "merged",
     "met",
     "missing",
@@ -92,12 +125,17 @@ __all__ = [
     "pd",
     "places_among",
     "pool",
+    "prefix",
     "read_checked",
     "relabelled",
     "reshaped",
+    "row_hashes",
     "selections",
+    "sharing",
     "spooled",
     "subset",
     "to_index",
+    "unmeasured",
     "unnamed",
+    "with_cell_labels",
 ]

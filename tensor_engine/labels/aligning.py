@@ -6,14 +6,70 @@ from dataclasses import replace
 import numpy as np
 
 from tensor_engine.kernels import Array
-from tensor_engine.labels.axes import Axis, are_equal, merged
+from tensor_engine.labels.axes import Axis, are_equal, check_repeats, combined, merged
+from tensor_engine.labels.bins import Bins, are_same_bins, bin_labels, first_stray, starts_between, ticks_of
+from tensor_engine.labels.frequencies import Frequency
 from tensor_engine.labels.matching import check_room, factorized, places_among, repeated
-from tensor_engine.labels.tables import LabelTable, chained_annotations, chained_labels, subset
+from tensor_engine.labels.tables import LabelTable, chained_labels, subset
 
 JOINS = "outer", "inner", "left", "exact"
 
 
-def _join(tables: Sequence[LabelTable], join: str, dim: str, memory: int) -> tuple[LabelTable, list[Array]]:
+def _stray_label(binned: Axis, other: Axis, dim: str, memory: int) -> int | None:
+    """Return the position of the first label of `other` that does not stand for one of the bins of `binned`."""
+    assert binned.labels and other.labels
+    if isinstance(binned.bins, Frequency):
+        return first_stray(binned.bins, other.labels, memory)
+    try:
+        places = places_among(binned.labels, other.labels, dim, memory)
+    except TypeError:
+        return 0
+    return int(places.argmin()) if places.min() < 0 else None
+
+
+def common_bins(axes: Sequence[Axis], dim: str, memory: int) -> Bins | None:
+    """Return the bins of the first axis that has any. Raise if the labels of another stand for something else."""
+    if (binned := next((axis for axis in axes if axis.bins), None)) is None:
+        return None
+    bins = binned.bins
+    for axis in axes:
+        if not (axis.labels and axis.labels.length) or are_same_bins(axis.bins, bins):
+            continue
+        has_same_steps = (
+            isinstance(bins, Frequency) and isinstance(axis.bins, Frequency) and bins.has_steps_of(axis.bins)
+        )
+        if axis.bins and not has_same_steps:
+            problem = f"another has {'other edges' if str(axis.bins) == str(bins) else axis.bins}"
+        elif (stray := _stray_label(binned, axis, dim, memory)) is not None:
+            problem = f"another has the label {axis.labels.at(stray)}, which is not one of those bins"
+        else:
+            continue
+        options = "the same bins="
+        if isinstance(bins, Frequency):
+            options = f"bins={{{dim!r}: {bins.name!r}}}" + f" and timezone={bins.zone!r}" * bool(bins.zone)
+        raise ValueError(f"On {dim!r}, one tensor has {bins}, and {problem}. Build both with {options}.")
+    return bins
+
+
+def unmeasured(table: LabelTable, position: int, dim: str, whose: str) -> ValueError:
+    return ValueError(
+        f"The labels of {dim!r} differ: {whose} lacks {table.at(position)!r}, so nothing is known of its values there. "
+        "Give join='inner' to keep the labels that all have, or join='outer' to count what is lacking as the fill "
+        "value. If the labels are of different kinds, such as gene symbols and ids, read all with one var_names=."
+    )
+
+
+def _with_all_bins(union: LabelTable, frequency: Frequency, dim: str, memory: int) -> tuple[LabelTable, Array]:
+    """Return sorted starts of bins without gaps, and the place of each given one among them."""
+    ticks, column = ticks_of(frequency, union), union.columns[0]
+    every = starts_between(frequency, int(ticks[0]), int(ticks[-1]), dim, memory)
+    return bin_labels(frequency, every, column), every.searchsorted(ticks).astype(np.int32)
+
+
+def _join(
+    axes: Sequence[Axis], join: str | None, bins: Bins | None, dim: str, memory: int
+) -> tuple[LabelTable, list[Array]]:
+    tables = [axis.labels for axis in axes if axis.labels]
     whole, work = chained_labels(tables, dim), f"Aligning the labels of {dim!r}"
     codes, union = factorized(whole, memory, work, keeps_missing=True)
     check_room(8 * whole.length + 8 * union.length * sum(table.length > 0 for table in tables), memory, work)
@@ -21,7 +77,13 @@ def _join(tables: Sequence[LabelTable], join: str, dim: str, memory: int) -> tup
     for table, own in zip(tables, numbers, strict=True):
         if (is_repeat := np.bincount(own)[own] > 1).any():
             raise repeated(table, int(is_repeat.argmax()), dim)
-    if join == "outer":
+    for number, (axis, own) in enumerate(zip(axes, numbers, strict=False)):
+        if join is None and not axis.is_found and len(own) < union.length:
+            raise unmeasured(union, int(np.bincount(own, minlength=union.length).argmin()), dim, f"tensor {number}")
+    if join in (None, "outer"):
+        if isinstance(bins, Frequency) and all(axis.is_found for axis in axes):
+            union, places = _with_all_bins(union, bins, dim, memory)
+            numbers = [places[own] for own in numbers]
         return union, numbers
     kept = numbers[0] if join == "left" else numbers[0][np.bincount(codes)[numbers[0]] == len(tables)]
     places = np.full(union.length, -1, np.int32)
@@ -29,24 +91,35 @@ def _join(tables: Sequence[LabelTable], join: str, dim: str, memory: int) -> tup
     return subset(union, kept.astype(np.int64)), [places[own] for own in numbers]
 
 
+def check_exact(tables: Sequence[LabelTable], dim: str, memory: int) -> None:
+    merged(
+        [Axis(dim, table) for table in tables],
+        memory,
+        "To match them, give join='outer' or 'inner' to te.align, te.concatenate or append.",
+    )
+
+
 def aligned(
-    axes: Sequence[Axis], sizes: Sequence[int], join: str, dim: str, memory: int
+    axes: Sequence[Axis], sizes: Sequence[int], join: str | None, dim: str, memory: int
 ) -> list[tuple[Axis, int, Array | None]]:
-    """For each of some axes: what it becomes, its size, and the new place of each position, or None if all stay."""
+    """For each of some axes: what it becomes, its size, and the new place of each position, or None if all stay.
+
+    Without a `join`, labels are joined outer, but an axis whose labels were given must have them all.
+    """
+    labelled, bins = [axis for axis in axes if axis.labels], common_bins(axes, dim, memory)
     tables = [axis.labels for axis in axes if axis.labels]
     numbers: list[Array] = []
     if not tables or all(are_equal(tables[0], table, memory) for table in tables[1:]):
         table, size = tables[0] if tables else None, tables[0].length if tables else sizes[0]
+        for axis in labelled[1:]:
+            check_repeats(labelled[0], axis, memory)
     else:
         if join == "exact":
-            merged(
-                [Axis(dim, table) for table in tables],
-                memory,
-                "To match them, give join='outer' or 'inner' to te.align or te.concatenate.",
-            )
-        table, numbers = _join(tables, join, dim, memory)
+            check_exact(tables, dim, memory)
+        table, numbers = _join(labelled, join, bins, dim, memory)
         size = table.length
     result, rest = list[tuple[Axis, int, Array | None]](), iter(numbers)
+    joint = replace(combined(axes, table, None), bins=bins)
     for number, (axis, own) in enumerate(zip(axes, sizes, strict=True)):
         if axis.labels is None and (own != size or numbers):
             raise ValueError(
@@ -58,41 +131,6 @@ def aligned(
             continue
         origins = np.full(size + 1, -1)
         origins[places] = np.arange(own)
-        result.append(
-            (Axis(axis.name, table, axis.annotations and subset(axis.annotations, origins[:-1])), size, places)
-        )
+        annotations = axis.annotations and subset(axis.annotations, origins[:-1])
+        result.append((replace(joint, name=axis.name, annotations=annotations), size, places))
     return result
-
-
-def _lacking(dim: str, which: str) -> ValueError:
-    return ValueError(
-        f"Only {which} has labels on {dim!r}, so the positions cannot be matched. Label both with with_labels."
-    )
-
-
-def continued(old: Axis, new: Axis, sizes: Sequence[int], dim: str) -> Axis:
-    """A stored axis, with all of another's positions after its own."""
-    if all(sizes) and (old.labels is None) != (new.labels is None):
-        raise _lacking(dim, "the stored tensor" if old.labels else "the new tensor")
-    if not sizes[1]:
-        return old
-    tables = [axis.labels for axis in (old, new) if axis.labels] if new.labels else []
-    annotations = chained_annotations([old.annotations, new.annotations], sizes)
-    name = dim if new.has_tables else old.name
-    return Axis(name, chained_labels(tables, dim) if tables else None, annotations)
-
-
-def extended(old: Axis, new: Axis, sizes: Sequence[int], dim: str, memory: int) -> tuple[Axis, int, Array | None]:
-    """A stored axis with the labels that it lacks at its end, its size, and where the new tensor's positions go."""
-    if old.labels and new.labels and not are_equal(old.labels, new.labels, memory):
-        places = places_among(old.labels, new.labels, dim, memory)
-        added = np.flatnonzero(places < 0)
-        places[added] = np.arange(sizes[0], sizes[0] + len(added))
-        return continued(old, new.taken(added), [sizes[0], len(added)], dim), sizes[0] + len(added), places
-    if sizes[0] == sizes[1]:
-        is_first = not old.has_tables and new.has_tables
-        return replace(new, name=dim) if is_first else replace(old, labels=old.labels or new.labels), sizes[0], None
-    if all(sizes) and (old.labels or new.labels):
-        raise _lacking(dim, "the stored tensor" if old.labels else "the new tensor")
-    more = range(sizes[0], max(sizes))
-    return continued(old, new.taken(more), [sizes[0], len(more)], dim), max(sizes), None

@@ -3,6 +3,7 @@
 import itertools
 import math
 import operator
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -10,12 +11,18 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tensor_engine.kernels import Array
+from tensor_engine.labels.bins import Bins, are_same_bins
 from tensor_engine.labels.columns import Column, as_frame, as_index, column_of_type, keeps_values
 from tensor_engine.labels.libraries import pa, pd
+from tensor_engine.labels.matching import Coder, alike, check_distinct, hits
 from tensor_engine.labels.tables import LabelTable, Picked, beside, chained_annotations, chained_labels, subset
+from tensor_engine.model import Span
 from tensor_engine.notes import warn
 
-_ALIGN = "Operations go by position. Match the labels first with te.align, and the order of axes with transpose."
+_ALIGN = (
+    "Operations go by position. Match the labels first with te.align, and the order of axes with transpose. For the "
+    "two ends of an edge list, give shared= to te.from_table."
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,13 @@ class Axis:
     name: str | None = None
     labels: LabelTable | None = None
     annotations: LabelTable | None = None
+    #: Whether the labels were found in the rows of a table, so that a label which is absent simply had no rows.
+    #: Otherwise they were given as what was measured, and nothing is known about any other.
+    is_found: bool = False
+    #: The bins that the labels stand for, if they do.
+    bins: Bins | None = None
+    #: Axes that have the same name here, and equal labels, keep equal labels when a stored tensor is updated.
+    shared: str | None = None
 
     @property
     def has_tables(self) -> bool:
@@ -35,14 +49,15 @@ class Axis:
         """For positions that no longer mean what they did."""
         return Axis(self.name)
 
-    def taken(self, positions: range | Array) -> "Axis":
+    def taken(self, positions: Span) -> "Axis":
         """With the given positions, as for `subset`."""
         labels, annotations = (table and subset(table, positions) for table in (self.labels, self.annotations))
-        return Axis(self.name, labels, annotations)
+        return replace(self, labels=labels, annotations=annotations)
 
     @property
-    def token(self) -> tuple[str | None, ...]:
-        return self.name, *(table.token if table else None for table in (self.labels, self.annotations))
+    def token(self) -> tuple[Any, ...]:
+        tables = (table.token if table else None for table in (self.labels, self.annotations))
+        return self.name, *tables, self.is_found, self.bins, self.shared
 
     @property
     def annotation_names(self) -> list[str]:
@@ -119,12 +134,8 @@ def _objects(column: Column, array: Any) -> Array:
     return objects
 
 
-def first_difference(first: LabelTable, second: LabelTable, memory: int) -> int | None:
-    """The first position at which two tables of one length have different labels."""
-    if first.token == second.token or not first.length:
-        return None
-    if len(first.columns) != len(second.columns):
-        return 0
+def _differences(first: LabelTable, second: LabelTable, memory: int) -> Iterator[Array]:
+    """Yield the positions at which two tables with as many rows and columns differ, a few at a time."""
     is_alike = all(
         ours.dtype == theirs.dtype and keeps_values(ours, theirs)
         for ours, theirs in zip(first.columns, second.columns, strict=True)
@@ -140,27 +151,63 @@ def first_difference(first: LabelTable, second: LabelTable, memory: int) -> int 
             mine, other = (_objects(column, array) for column, array in zip(columns, arrays, strict=True))
             differ |= mine != other
         if differ.any():
-            return start + int(differ.argmax())
-    return None
+            yield start + np.flatnonzero(differ)
+
+
+def first_difference(first: LabelTable, second: LabelTable, memory: int) -> int | None:
+    """The first position at which two tables of one length have different labels."""
+    if first.token == second.token or not first.length:
+        return None
+    if len(first.columns) != len(second.columns):
+        return 0
+    return next((int(positions[0]) for positions in _differences(first, second, memory)), None)
 
 
 def are_equal(first: LabelTable, second: LabelTable, memory: int) -> bool:
     return first.length == second.length and first_difference(first, second, memory) is None
 
 
+def check_repeats(first: Axis, second: Axis, memory: int) -> None:
+    """For two axes with equal labels, raise if their text annotations show that a repeated label means other things.
+
+    Two genes may have one symbol, and only their ids then tell whether both axes have them in the same order.
+    """
+    if not (first.labels and first.annotations and second.labels and second.annotations):
+        return
+    if first.annotations.token == second.annotations.token or first.labels.token == second.labels.token:
+        return
+    for name in (name for name in first.annotation_names if name in second.annotation_names):
+        ours, theirs = (axis.annotation([name], "") for axis in (first, second))
+        if all((table.columns[0].categories or table.columns[0]).is_text for table in (ours, theirs)):
+            for positions in _differences(ours, theirs, memory):
+                check_distinct(first.labels, positions, str(first.name), memory)
+
+
+def combined(alike: Sequence[Axis], labels: LabelTable | None, annotations: LabelTable | None) -> Axis:
+    """Return an axis that is made of several. It has the first name, and remembers what all those with labels do."""
+    name = next((axis.name for axis in alike if axis.name is not None), None)
+    labelled = [axis for axis in alike if axis.labels and axis.name is not None]
+    if not (labels and labelled):
+        return Axis(name, labels, annotations)
+    first = labelled[0]
+    bins = first.bins if all(are_same_bins(first.bins, axis.bins) for axis in labelled) else None
+    shared = first.shared if all(axis.shared for axis in labelled) else None
+    return Axis(name, labels, annotations, all(axis.is_found for axis in labelled), bins, shared)
+
+
 def merged(alike: Sequence[Axis], memory: int, advice: str = _ALIGN) -> Axis:
     """One axis that several operands have. The first name and the first of each annotation win."""
-    name = next((axis.name for axis in alike if axis.name is not None), None)
-    labelled = [(axis.name, axis.labels) for axis in alike if axis.labels]
-    for other_name, other in labelled[1:]:
-        first = labelled[0][1]
+    labelled = [(axis, axis.labels) for axis in alike if axis.labels]
+    for other_axis, other in labelled[1:]:
+        first_axis, first = labelled[0]
         if first.length != other.length:
             detail = f"one has {first.length:,} and another {other.length:,}"
         elif (place := first_difference(first, other, memory)) is not None:
             detail = f"at position {place}, one has {first.at(place)!r} and another {other.at(place)!r}"
         else:
+            check_repeats(first_axis, other_axis, memory)
             continue
-        names = " and ".join(map(repr, dict.fromkeys((labelled[0][0], other_name))))
+        names = " and ".join(map(repr, dict.fromkeys((first_axis.name, other_axis.name))))
         raise ValueError(f"The operands' labels on {names} differ: {detail}. {advice}")
     tables: list[LabelTable] = []
     seen: set[str] = set()
@@ -169,7 +216,61 @@ def merged(alike: Sequence[Axis], memory: int, advice: str = _ALIGN) -> Axis:
             assert axis.annotations
             tables.append(axis.annotation(new, "") if seen else axis.annotations)
             seen.update(new)
-    return Axis(name, labelled[0][1] if labelled else None, beside(tables))
+    return combined(alike, labelled[0][1] if labelled else None, beside(tables))
+
+
+def _have_common_label(first: LabelTable, second: LabelTable, memory: int) -> bool:
+    try:
+        shorter, longer = alike(sorted((first, second), key=operator.attrgetter("length")), "")
+    except TypeError:
+        return False
+    for _, arrays in shorter.stretches(4 * memory):
+        (coder := Coder()).add(arrays)
+        if any(len(positions) for positions, _ in hits(coder, longer, memory)):
+            return True
+    return False
+
+
+def check_diagonal(rows: Axis, columns: Axis, memory: int) -> None:
+    """Raise if the cells whose two positions are equal are not those whose two labels are.
+
+    Axes that were given labels of different things, such as cells and genes, have a diagonal by position.
+    """
+    if not (rows.labels and columns.labels):
+        return
+    common = range(min(rows.labels.length, columns.labels.length))
+    place = first_difference(subset(rows.labels, common), subset(columns.labels, common), memory)
+    if place is not None and (
+        rows.is_found or columns.is_found or _have_common_label(rows.labels, columns.labels, memory)
+    ):
+        raise ValueError(
+            f"The diagonal of {rows.name!r} and {columns.name!r} would pair the labels {rows.labels.at(place)!r} and "
+            f"{columns.labels.at(place)!r}, as the two axes have different labels. For an edge list, give "
+            f"shared=({rows.name!r}, {columns.name!r}) to te.from_table. To go by position, remove the labels of one "
+            f"axis with with_labels({{{columns.name!r}: None}})."
+        )
+
+
+def sharing(axes: Sequence[Axis], memory: int) -> list[int]:
+    """Return, for each axis, the number of the first axis that it shares its labels with, or else its own."""
+
+    def shares(first: Axis, second: Axis) -> bool:
+        is_declared = first.shared is not None and first.shared == second.shared
+        return bool(is_declared and first.labels and second.labels and are_equal(first.labels, second.labels, memory))
+
+    return [next((i for i in range(at) if shares(axes[i], axis)), at) for at, axis in enumerate(axes)]
+
+
+def with_cell_labels(message: str, axes: Sequence[Axis]) -> str:
+    """Return a message about a cell, with the cell's labels in the place of its positions."""
+
+    def cell(match: re.Match[str]) -> str:
+        positions = map(int, re.findall(r"\d+", match[0]))
+        found = (axis.labels.at(at) if axis.labels else at for axis, at in zip(axes, positions, strict=True))
+        return f"({', '.join(f'{dim}={label!r}' for dim, label in zip(dims_of(axes), found, strict=True))})"
+
+    pattern = r"(?<=cell )\([\d, ]+\)|(?<= at )\([\d, ]+\)"
+    return re.sub(pattern, cell, message, count=1) if any(axis.labels for axis in axes) else message
 
 
 def met(alike: Sequence[tuple[Axis, int]], memory: int) -> Axis:
@@ -187,7 +288,7 @@ def chained(alike: Sequence[Axis], lengths: Sequence[int]) -> Axis:
         warn(f"Only some of the tensors have labels on {name!r}, so the result has none there. Label all, or none.")
         tables = []
     annotations = chained_annotations([axis.annotations for axis in alike], lengths)
-    return Axis(name, chained_labels(tables, str(name)) if tables else None, annotations)
+    return combined(alike, chained_labels(tables, str(name)) if tables else None, annotations)
 
 
 def reshaped(axes: Sequence[Axis], old: Sequence[int], new: Sequence[int]) -> AxisList:

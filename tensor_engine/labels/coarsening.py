@@ -9,6 +9,8 @@ from tensor_engine.labels.columns import as_index
 from tensor_engine.labels.given import label_table
 from tensor_engine.labels.libraries import pd
 from tensor_engine.labels.matching import check_room
+from tensor_engine.labels.order import has_order, is_ascending
+from tensor_engine.labels.tables import subset
 
 
 def _middles(index: Any, length: int) -> Any:
@@ -29,6 +31,15 @@ def coarsened(axis: Axis, length: int, memory: int) -> Axis:
         return axis
     if (table := axis.labels) is None:
         return axis.bare
+    if (
+        axis.is_found
+        and has_order(table)
+        and not any(is_ascending(each, memory) for each in (table, subset(table, range(table.length)[::-1])))
+    ):
+        raise ValueError(
+            f"The labels of {axis.name!r} are out of order, so a window would not hold neighbouring values. Put them "
+            f"in order first, as with sel({axis.name}=t.labels[{axis.name!r}].unique().sort_values())."
+        )
     kind = as_index(table.columns, [column.nulls(0) for column in table.columns])
     if not table.length or not (isinstance(kind, pd.IntervalIndex) or kind.dtype.kind in "iufmM"):
         return Axis(axis.name, table).taken(range(0, table.length, length))

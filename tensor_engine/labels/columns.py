@@ -177,7 +177,10 @@ def as_frame(columns: Sequence[Column], arrays: Sequence[Any], index: Any) -> An
 
 
 def common_column(given: Sequence[Column]) -> Column:
-    """One that holds the values of all. The first one's categories keep their codes. Raises TypeError."""
+    """Return a column that holds the values of all, or raise TypeError.
+
+    The first one's categories keep their codes, unless they are ordered and another has more between them.
+    """
     columns = [column for column in given if column.type != pa.null()] or list(given)
     first = columns[0].named(given[0].name)
     if all(column.categories for column in columns):
@@ -185,6 +188,9 @@ def common_column(given: Sequence[Column]) -> Column:
         parts = [conformed(each.category_values, each.categories, inner) for each in columns if each.categories]
         if all(part.equals(parts[0]) for part in parts):
             return replace(first, categories=inner, category_values=parts[0])
+        longest = max(parts, key=len)
+        if all(column.is_ordered for column in columns) and all(_is_within(part, longest, inner) for part in parts):
+            return replace(first, categories=inner, category_values=longest)
         values = joined(parts)
         values = pc.filter(values, ~as_index([inner], [values]).duplicated())
         return replace(first, categories=inner, category_values=values, is_ordered=False)
@@ -203,6 +209,12 @@ def common_column(given: Sequence[Column]) -> Column:
     if found := next((column for column in columns if column.type == kind), None):
         return found.named(first.name)
     return replace(columns[0], name=first.name, type=kind) if _family(columns[0]) else column_of_type(first.name, kind)
+
+
+def _is_within(some: Any, others: Any, column: Column) -> bool:
+    """Return whether some categories are all among others, in the same order."""
+    places = as_index([column], [others]).get_indexer(as_index([column], [some]))
+    return bool((np.diff(places, prepend=-1) > 0).all())
 
 
 def _family(column: Column) -> str:
@@ -226,5 +238,33 @@ def conformed(array: Any, old: Column, new: Column) -> Any:
         return array
     if new.categories and old.categories:
         values = as_index([new.categories], [conformed(old.category_values, old.categories, new.categories)])
-        return pc.take(new.category_type.categories.get_indexer(values).astype(np.int32), array)
+        codes = new.category_type.categories.get_indexer(values).astype(np.int32)
+        return pc.take(pa.array(codes, mask=codes < 0), array)
     return pc.cast(old.plain(array)[1], new.type)
+
+
+def _quantity(column: Column) -> str | None:
+    """Return what a column's values measure, if they can be converted to another type that measures the same."""
+    kind = column.type
+    if _family(column) or column.categories:
+        return None
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        return "number"
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return "instant" if getattr(kind, "tz", None) else "time"
+    return "duration" if pa.types.is_duration(kind) else None
+
+
+def are_convertible(old: Column, new: Column) -> bool:
+    """Return whether two columns hold numbers, times or durations alike, but in different types."""
+    return bool(old.type != new.type and _quantity(old) and _quantity(old) == _quantity(new))
+
+
+def converted(array: Any, kind: Any) -> tuple[Any, Any]:
+    """Convert numbers or times to another type. Also return a mask of the values that it cannot hold exactly."""
+    result = pc.cast(array, kind, safe=False)
+    is_same = pc.coalesce(pc.equal(pc.cast(result, array.type, safe=False), array), False)
+    is_lost = ~is_same.to_numpy(zero_copy_only=False) & ~missing(array)
+    if pa.types.is_integer(kind) and pa.types.is_integer(array.type):  # -1 wraps around to 2**64 - 1, and back.
+        is_lost |= (numbers(array, 0) < 0) != (numbers(result, 0) < 0)
+    return result, is_lost

@@ -8,26 +8,60 @@ import numpy as np
 
 from tensor_engine.labels.axes import Axis, AxisList, axis_number, dims_of, first_difference, listed
 from tensor_engine.labels.columns import from_pandas
-from tensor_engine.labels.libraries import pa, pd
-from tensor_engine.labels.tables import Held, LabelTable
+from tensor_engine.labels.libraries import pa, pc, pd
+from tensor_engine.labels.tables import Held, LabelTable, Picked, beside
+
+_EXACT_IN_FLOAT = 2**53  # A float64 holds every integer up to this one.
+
+
+def _with_exact_integers(values: Any) -> Any:
+    """Return a list or an Arrow column in a form in which pandas rounds no integer. Return anything else as it is.
+
+    pandas makes floats of integers of which some are missing, and so would merge large ids.
+    """
+    if isinstance(values, pa.Array | pa.ChunkedArray) and pa.types.is_integer(values.type) and values.null_count:
+        is_large = any(abs(each or 0) > _EXACT_IN_FLOAT for each in pc.min_max(values).as_py().values())
+        return pd.array(np.zeros(0, values.type.to_pandas_dtype())).dtype.__from_arrow__(values) if is_large else values
+    if not isinstance(values, list | tuple) or not pd.api.types.infer_dtype(values).startswith(("int", "mixed-int")):
+        return values
+    integers = [int(each) for each in values if isinstance(each, int | np.integer)]
+    if max(map(abs, integers), default=0) <= _EXACT_IN_FLOAT:
+        return values
+    objects = np.fromiter((None if pd.isna(each) is True else each for each in values), object, len(values))
+    if len(integers) + sum(each is None for each in objects) < len(values):
+        return objects
+    try:
+        held = pa.array(objects, pa.uint64() if max(integers) >= 2**63 else pa.int64())
+    except (OverflowError, pa.ArrowException):
+        return objects
+    return _with_exact_integers(held) if held.null_count else held.to_numpy()
 
 
 def to_index(values: Any, what: str) -> Any:
     """A caller's 1-D values of any library as a pandas Index."""
     if isinstance(values, pd.Index):
         return values
+    name = getattr(values, "name", None)
+    if type(values).__module__.startswith("polars") and getattr(values, "ndim", 1) == 1 and values.dtype.is_integer():
+        values = values.to_arrow()
+    values = _with_exact_integers(values)
     if not isinstance(values, pd.Series) and hasattr(values, "to_pandas"):  # Arrow, Polars and xarray
         values = values.to_index() if hasattr(values, "coords") and values.ndim == 1 else values.to_pandas()
     is_unordered = isinstance(values, set | frozenset | Mapping)
     if isinstance(values, str | bytes) or is_unordered or not np.iterable(values) or getattr(values, "ndim", 1) != 1:
         raise TypeError(f"{what} must be a list or a 1-D array, with an item for each position; got {values!r:.80}.")
+    if isinstance(values, range):
+        return pd.RangeIndex(values)
     if isinstance(values, np.ma.MaskedArray):
-        values = pd.Series(values)
+        values = _with_exact_integers(pa.array(values)) if values.dtype.kind in "iu" else pd.Series(values)
+        values = values.to_pandas() if isinstance(values, pa.Array) else values
     elif isinstance(values, np.ndarray) and values.dtype.kind in "TS":
         values = values.astype(str) if values.dtype.kind == "S" else values.astype(object)
     elif isinstance(values, np.ndarray) and (values.dtype == np.float16 or not values.dtype.isnative):
         values = values.astype(np.float32 if values.dtype == np.float16 else values.dtype.newbyteorder("="))
-    return pd.Index(list(values) if isinstance(values, tuple) or not hasattr(values, "__len__") else values)
+    elif isinstance(values, tuple) or not hasattr(values, "__len__"):
+        values = _with_exact_integers(list(values))
+    return pd.Index(values, name=name) if isinstance(name, str) and name else pd.Index(values)
 
 
 def _held(named: Sequence[tuple[Any, Any]], what: str) -> LabelTable:
@@ -42,29 +76,51 @@ def _held(named: Sequence[tuple[Any, Any]], what: str) -> LabelTable:
     return Held(columns, arrays)
 
 
+def _level(index: Any, number: int) -> Any:
+    """Return the values of one level of a MultiIndex, whose integers stay exact even if some are missing."""
+    level, codes = index.levels[number], index.codes[number]
+    if isinstance(level.dtype, np.dtype) and level.dtype.kind in "iu" and len(level) and (codes < 0).any():
+        return to_index(np.ma.MaskedArray(level.to_numpy()[codes], codes < 0), "")
+    return index.get_level_values(number)
+
+
 def label_table(values: Any, dim: str) -> LabelTable:
     index = to_index(values, f"The labels of {dim!r}")
-    levels = [(name, index.get_level_values(i) if index.nlevels > 1 else index) for i, name in enumerate(index.names)]
+    levels = [(name, _level(index, i) if index.nlevels > 1 else index) for i, name in enumerate(index.names)]
     return _held(levels, f"The index of {dim!r} cannot be its labels")
 
 
-def to_frame(values: Any, dim: str) -> Any:
+def _to_frame(values: Any, dim: str, size: int) -> Any:
+    """Return annotations as a DataFrame. A single value in a dict stands for all `size` positions."""
     if isinstance(values, pd.Series) and values.name is not None:
         return values.to_frame()
     if isinstance(values, pd.DataFrame):
         return values
     if isinstance(values, Mapping):
+        columns = {
+            name: to_index(each, f"The annotation {name!r}").array if _may_lose_digits(each) else each
+            for name, each in values.items()
+        }
         try:
-            return pd.DataFrame(dict(values))
+            return pd.DataFrame(columns, None if any(map(pd.api.types.is_list_like, columns.values())) else range(size))
         except ValueError as error:
             raise ValueError(
                 f"The annotations of {dim!r} make no table: {error}. Give columns of one length."
             ) from None
     if hasattr(values, "__arrow_c_stream__") and not isinstance(values, pd.Series):
-        return pa.table(values).to_pandas()
+        frame = (table := pa.table(values)).to_pandas()
+        exact = {name: _with_exact_integers(table[name]) for name in frame.columns if name in table.schema.names}
+        return frame.assign(**{name: each for name, each in exact.items() if not isinstance(each, pa.ChunkedArray)})
     raise TypeError(
         f"The annotations of {dim!r} must be a DataFrame or a dict of columns; got {type(values).__name__}."
     )
+
+
+def _may_lose_digits(column: Any) -> bool:
+    """Return whether a column must go through `to_index`, as a DataFrame could round its integers."""
+    if isinstance(column, np.ma.MaskedArray) or type(column).__module__.startswith(("polars", "pyarrow")):
+        return True
+    return _with_exact_integers(column) is not column
 
 
 def annotation_table(frame: Any, dim: str) -> LabelTable | None:
@@ -104,6 +160,42 @@ def _check_length(count: int, size: int, dim: str, what: str) -> None:
         raise ValueError(f"The axis {dim!r} has {size:,} positions, but {count:,} {what}. Give one for each position.")
 
 
+def _annotated(axis: Axis, values: Any, size: int, takes_index: bool, memory: int) -> Axis:
+    """Add, replace or remove columns of an axis's annotations. With `takes_index`, their index may become labels."""
+    dim, known = str(axis.name), axis.annotation_names
+    removed = [name for name, each in values.items() if each is None] if isinstance(values, Mapping) else []
+    if removed:
+        axis.annotation(removed, dim)  # It raises if one is unknown.
+        values = {name: each for name, each in values.items() if each is not None}
+    frame = _to_frame(values, dim, size)
+    _check_length(len(frame), size, dim, "rows of annotations")
+    own = None if is_numbering(frame.index) else label_table(frame.index, dim)
+    if own and axis.labels and (row := first_difference(axis.labels, own, memory)) is not None:
+        raise ValueError(
+            f"Row {row} of the annotations of {dim!r} is indexed {own.at(row)!r}, but the label there is "
+            f"{axis.labels.at(row)!r}. Put the rows in the labels' order with reindex, or, if they are in it, "
+            "drop their index with reset_index(drop=True)."
+        )
+    new, given = annotation_table(frame, dim), list(frame.columns)
+    kept = [name for name in known if name not in removed and name not in given]
+    table = beside([axis.annotation(kept, dim) if kept else None, new])
+    # A column that is replaced keeps its place.
+    order = [(kept + given).index(name) for name in dict.fromkeys(known + given) if name not in removed]
+    table = Picked(table, order) if table and order != sorted(order) else table
+    return replace(axis, labels=axis.labels or (own if takes_index else None), annotations=table)
+
+
+def _with_new_labels(axis: Axis, values: Any, size: int) -> Axis:
+    """Positions that were found in rows are still so under other labels, but those no longer stand for the bins."""
+    if values is None:
+        return Axis(axis.name, None, axis.annotations)
+    if isinstance(values, range):  # One of the wrong length may not fit in memory.
+        _check_length(len(values), size, str(axis.name), "labels")
+    table = label_table(values, str(axis.name))
+    _check_length(table.length, size, str(axis.name), "labels")
+    return replace(axis, labels=table, bins=None)
+
+
 def relabelled(
     old: Sequence[Axis], shape: Sequence[int], labels: Any, dims: Any, annotations: Any, memory: int
 ) -> AxisList:
@@ -118,22 +210,10 @@ def relabelled(
     axes = [replace(axis, name=name) for axis, name in zip(old, names, strict=True)]
     new_labels = _by_axis(axes, labels, "labels")
     for place, values in new_labels.items():
-        if table := None if values is None else label_table(values, names[place]):
-            _check_length(table.length, shape[place], names[place], "labels")
-        axes[place] = replace(axes[place], labels=table)
+        axes[place] = _with_new_labels(axes[place], values, shape[place])
     for place, values in _by_axis(axes, annotations, "annotations").items():
-        axis, dim = axes[place], names[place]
         if values is None:
-            axes[place] = replace(axis, annotations=None)
-            continue
-        frame = to_frame(values, dim)
-        _check_length(len(frame), shape[place], dim, "rows of annotations")
-        own = None if is_numbering(frame.index) else label_table(frame.index, dim)
-        if own and axis.labels and (row := first_difference(axis.labels, own, memory)) is not None:
-            raise ValueError(
-                f"Row {row} of the annotations of {dim!r} is indexed {own.at(row)!r}, but the label there is "
-                f"{axis.labels.at(row)!r}. Put the rows in the labels' order with reindex, or, if they are in it, "
-                "drop their index with reset_index(drop=True)."
-            )
-        axes[place] = Axis(dim, axis.labels or (None if place in new_labels else own), annotation_table(frame, dim))
+            axes[place] = replace(axes[place], annotations=None)
+        else:
+            axes[place] = _annotated(axes[place], values, shape[place], place not in new_labels, memory)
     return tuple(axes)

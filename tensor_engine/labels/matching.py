@@ -85,7 +85,8 @@ def hits(coder: Coder, table: LabelTable, memory: int) -> Iterator[tuple[Array, 
 def repeated(table: LabelTable, position: int, dim: str) -> ValueError:
     return ValueError(
         f"The label {table.at(position)!r} is on {dim!r} more than once, so positions cannot be matched by it. Make "
-        "the labels distinct with with_labels, or add up the repeats with groupby. Genes can be read by their ids."
+        "the labels distinct with with_labels, or add up the repeats with groupby. To label genes by their ids, give "
+        "var_names='gene_ids' to te.read."
     )
 
 
@@ -101,6 +102,11 @@ def _places(table: LabelTable, wanted: LabelTable, dim: str, memory: int) -> Arr
                 raise repeated(table, int(positions[is_again.argmax()]), dim)
         found[start : start + len(own)] = places[own]
     return found
+
+
+def check_distinct(table: LabelTable, positions: Array, dim: str, memory: int) -> None:
+    """Raise if the label at one of some positions is at another position too."""
+    _places(table, subset(table, positions), dim, memory)
 
 
 def places_among(table: LabelTable, wanted: LabelTable, dim: str, memory: int) -> Array:

@@ -29,6 +29,8 @@ def _load(data: bytes) -> Any:
 
 
 def dump_rows(arrays: Arrays) -> bytes:
+    # Arrow pads a slice with the bytes that follow it, which may be those of a deleted label. A copy has none.
+    arrays = [pa.concat_arrays([array], pool()) for array in arrays]
     return _dump(pa.record_batch(arrays, names=[str(number) for number in range(len(arrays))]))
 
 

@@ -8,19 +8,44 @@ import numpy as np
 
 from tensor_engine.kernels import Array
 from tensor_engine.labels.axes import Axis, axis_number, dims_of, merged
-from tensor_engine.labels.columns import Column, as_index, missing
+from tensor_engine.labels.columns import Column, are_convertible, as_index, converted
 from tensor_engine.labels.given import is_numbering, label_table, to_index
 from tensor_engine.labels.libraries import pa, pc, pd
 from tensor_engine.labels.matching import Coder, alike, check_room, hits
-from tensor_engine.labels.tables import LabelTable, Picked
+from tensor_engine.labels.order import is_ascending
+from tensor_engine.labels.tables import Held, LabelTable, Picked, subset
 
 #: One position, whose axis goes; or several.
 Selection: TypeAlias = int | range | Array
 
+_NANOSECOND_YEARS = range(1679, 2261)
+
+
+def _start_of(period: Any) -> Any:
+    """Return the first instant of a period, also in the years that nanoseconds do not reach."""
+    if period.year in _NANOSECOND_YEARS:
+        return period.start_time
+    return pd.Timestamp(np.datetime64(period.asfreq("us", "start").ordinal, "us"))
+
+
+def _end_of(period: Any) -> Any:
+    if period.year in _NANOSECOND_YEARS:
+        return period.end_time
+    return pd.Timestamp(np.datetime64(period.asfreq("us", "end").ordinal, "us"))
+
+
+def _as_printed(numbers: Array, dtype: np.dtype[Any]) -> Array:
+    """Return floats in a narrower type if they print the same in it, as 0.1 does in float32, and else as they are."""
+    if dtype.itemsize >= numbers.dtype.itemsize:
+        return numbers
+    with np.errstate(over="ignore"):
+        narrow = numbers.astype(dtype)
+    return np.where(narrow.astype(str).astype(numbers.dtype) == numbers, narrow, numbers)
+
 
 class _Selector:
-    def __init__(self, table: LabelTable, dim: str, memory: int) -> None:
-        self._table, self._dim, self._memory = table, dim, memory
+    def __init__(self, table: LabelTable, dim: str, memory: int, is_found: bool = False) -> None:
+        self._table, self._dim, self._memory, self._is_found = table, dim, memory, is_found
         #: An empty Index of the labels' type, or of their categories'.
         self._kind = self._plain([column.nulls(0) for column in table.columns])
         self._ends = self._kind.left if isinstance(self._kind, pd.IntervalIndex) else self._kind
@@ -51,11 +76,11 @@ class _Selector:
             if isinstance(self._ends, pd.DatetimeIndex):
                 if isinstance(label, int | float | np.number) and not isinstance(label, np.timedelta64):
                     raise ValueError
-                first = last = label.start_time if isinstance(label, pd.Period) else pd.Timestamp(label)
+                first = last = _start_of(label) if isinstance(label, pd.Period) else pd.Timestamp(label)
                 if isinstance(label, pd.Period) or (isinstance(label, str) and first.tz is None):
-                    last = pd.Period(label).end_time
+                    last = _end_of(pd.Period(label))
                 elif type(label) is datetime.date:
-                    last = pd.Period(label, "D").end_time
+                    last = _end_of(pd.Period(label, "D"))
                 return self._zoned(first, True), self._zoned(last, False)
             if isinstance(self._ends, pd.PeriodIndex):
                 period = pd.Period(label) if isinstance(label, str | pd.Period) else pd.Period(label, self._ends.freq)
@@ -65,7 +90,9 @@ class _Selector:
         except (ValueError, TypeError):
             raise self._unknown(label) from None
         if self._ends.dtype.kind == "f" and isinstance(label, float) and isinstance(self._ends.dtype, np.dtype):
-            label = self._ends.dtype.type(label)
+            label = _as_printed(np.array([label]), self._ends.dtype)[0]
+        elif self._ends.dtype.kind in "iu" and isinstance(label, float) and label.is_integer():
+            label = int(label)  # Large integers would be rounded to be compared with a float.
         return label, label
 
     def _zoned(self, time: Any, is_first: bool) -> Any:
@@ -96,23 +123,25 @@ class _Selector:
         return int(self.listed([label])[-1 if last else 0])
 
     def _text_slice(self, start: Any, stop: Any) -> range | Array:
-        """From one label to another as they lie on the axis, or else by value if the axis is sorted."""
+        """By value if the labels were found in rows. Others are cut as they lie, or by value if they are sorted."""
+        is_text = len(self._table.columns) == 1 and self._table.columns[0].is_text
+        is_text &= all(isinstance(end, str | None) for end in (start, stop))
+        if is_text and self._is_found:
+            return self._sorted(self._between(start, stop))
         try:
             first = 0 if start is None else self._ends_at(start, False)
             return range(first, self._table.length if stop is None else self._ends_at(stop, True) + 1)
         except KeyError:
-            is_text = len(self._table.columns) == 1 and self._table.columns[0].is_text
-            if not (is_text and all(isinstance(end, str | None) for end in (start, stop)) and self._is_sorted()):
+            if not (is_text and is_ascending(self._table, self._memory)):
                 raise
         return self._between(start, stop)
 
-    def _is_sorted(self) -> bool:
-        before = ""
-        for _, (array,) in self._table.stretches(self._memory):
-            if missing(array).any() or array[0].as_py() < before or pc.any(pc.less(array[1:], array[:-1])).as_py():
-                return False
-            before = array[-1].as_py()
-        return True
+    def _sorted(self, positions: Array) -> Array:
+        """Put positions in the order of their labels, which appends may have left in any order."""
+        if is_ascending(chosen := subset(self._table, positions), self._memory):
+            return positions
+        check_room(len(positions) * (2 * chosen.row_bytes + 24), self._memory, f"Sorting a slice of {self._dim!r}")
+        return positions[pc.sort_indices(chosen.whole()[0]).to_numpy()]
 
     def sliced(self, wanted: slice) -> range | Array:
         if not isinstance(wanted.step, int | np.integer | None):
@@ -128,6 +157,9 @@ class _Selector:
         found = self._between(first[0], last[1])
         if not len(found) and start is not None and stop is not None and self._descends():
             found = self._between(last[0], first[1])
+        elif self._is_found and self._kind.dtype.kind in "iufmM" and not self._table.columns[0].categories:
+            is_flipped = len(found) > 1 and is_ascending(subset(self._table, found[::-1]), self._memory)
+            found = found if is_flipped and self._descends() else self._sorted(found)
         return found[:: wanted.step]
 
     def _descends(self) -> bool:
@@ -155,12 +187,32 @@ class _Selector:
     def _typed(self, wanted: Any) -> Any:
         kind = self._kind
         if isinstance(kind, pd.DatetimeIndex) and not isinstance(wanted, pd.DatetimeIndex):
-            return pd.DatetimeIndex([pd.NaT if pd.isna(each) else self._span(each)[0] for each in wanted], tz=kind.tz)
+            times = (pd.NaT if pd.isna(each) else self._span(each)[0] for each in wanted)
+            instants = np.array([each.as_unit(kind.unit, round_ok=False).asm8 for each in times], f"M8[{kind.unit}]")
+            return pd.DatetimeIndex(instants, tz="UTC" if kind.tz else None)
         if isinstance(kind, pd.DatetimeIndex) and wanted.tz is None:
             return wanted.tz_localize(kind.tz)
-        if isinstance(kind, pd.PeriodIndex | pd.TimedeltaIndex) or kind.dtype.kind == wanted.dtype.kind == "f":
+        if isinstance(kind, pd.PeriodIndex):
             return wanted.astype(kind.dtype)
-        return wanted.astype(kind.dtype) if kind.dtype == np.uint64 and wanted.dtype.kind == "i" else wanted
+        if isinstance(kind, pd.TimedeltaIndex):
+            return pd.to_timedelta(wanted)
+        if kind.dtype.kind == wanted.dtype.kind == "f":
+            own = getattr(kind.dtype, "numpy_dtype", kind.dtype)
+            return pd.Index(
+                _as_printed(wanted.to_numpy(getattr(wanted.dtype, "numpy_dtype", None), na_value=np.nan), own)
+            )
+        return wanted
+
+    def _in_own_types(self, wanted: LabelTable) -> LabelTable:
+        """Convert wanted numbers and times to the labels' types. Raises ValueError if that would change one."""
+        columns, arrays = list(wanted.columns), wanted.whole()
+        for place, own in enumerate(self._table.columns[: len(columns)]):
+            (column, array), own = columns[place].plain(arrays[place]), own.categories or own
+            if are_convertible(column, own):
+                columns[place], (arrays[place], is_lost) = own, converted(array, own.type)
+                if is_lost.any():
+                    raise ValueError
+        return Held(columns, arrays)
 
     def listed(self, labels: Any) -> Array:
         """Every match of each label, in the order given."""
@@ -175,7 +227,7 @@ class _Selector:
             typed = (
                 pd.Index([None] * len(wanted)) if wanted.nlevels == 1 and wanted.isna().all() else self._typed(wanted)
             )
-            table, asked = alike([self._table, label_table(typed, self._dim)], self._dim)
+            table, asked = alike([self._table, self._in_own_types(label_table(typed, self._dim))], self._dim)
             own = coder.add(asked.whole())
             found = [(np.empty(0, np.int64), np.empty(0, np.int32)), *hits(coder, table, self._memory)]
         except (TypeError, ValueError):  # They are of another type than the labels, or of several.
@@ -227,7 +279,10 @@ def _by_position(wanted: Any, size: int, dim: str) -> Selection:
     return positions if positions.ndim else int(positions)
 
 
-def _select(table: LabelTable | None, wanted: Any, axis: Axis, size: int, dim: str, memory: int) -> Selection:
+def _select(
+    table: LabelTable | None, wanted: Any, axis: Axis, size: int, dim: str, memory: int
+) -> tuple[Selection, bool]:
+    """Return the positions, and whether the caller has listed the labels in an order."""
     wanted = wanted.values[()] if hasattr(wanted, "coords") and not wanted.ndim else wanted
     wanted = wanted[()] if isinstance(wanted, np.ndarray) and not wanted.ndim else wanted
     wanted = sorted(wanted) if isinstance(wanted, set | frozenset) else wanted
@@ -235,13 +290,21 @@ def _select(table: LabelTable | None, wanted: Any, axis: Axis, size: int, dim: s
     is_list = not isinstance(wanted, slice) and not _is_single(wanted, table)
     has_booleans = table is not None and table.summary[0][1] in ("bool", "boolean")
     if is_list and not has_booleans and (mask := _mask(wanted, axis, size, dim, memory)) is not None:
-        return mask
+        return mask, False
     if table is None:
-        return _by_position(wanted, size, dim)
-    selector = _Selector(table, dim, memory)
-    return (
-        selector.sliced(wanted) if isinstance(wanted, slice) else (selector.listed if is_list else selector.one)(wanted)
-    )
+        return _by_position(wanted, size, dim), is_list
+    selector = _Selector(table, dim, memory, axis.is_found)
+    if isinstance(wanted, slice):
+        return selector.sliced(wanted), False
+    return (selector.listed if is_list else selector.one)(wanted), is_list
+
+
+def has_annotation_value(axis: Axis, name: str, value: Any, memory: int) -> bool:
+    """Return whether the axis has an annotation of this name, and some position has this value there."""
+    try:
+        return bool(len(_Selector(axis.annotation([name], name), name, memory).listed([value])))
+    except KeyError:
+        return False
 
 
 def as_array(selection: Selection) -> Array:
@@ -269,18 +332,25 @@ def selections(
     axes: Sequence[Axis], shape: Sequence[int], wanted: Mapping[Any, Any], memory: int
 ) -> dict[int, Selection]:
     """By axis. A key that is no axis may be an annotation, which narrows down the positions of its axis."""
-    dims, found, narrowing = dims_of(axes), dict[int, Selection](), []
-    for key, labels in wanted.items():
+    dims, found = dims_of(axes), dict[int, list[tuple[Selection, bool]]]()
+    for key, labels in sorted(wanted.items(), key=lambda item: isinstance(item[0], str) and item[0] not in dims):
         if isinstance(key, str) and key not in dims and (column := _column(axes, key)):
             place, table = column
-            narrowing.append((place, as_array(_select(table, labels, axes[place], shape[place], key, memory))))
+            chosen, is_listed = _select(table, labels, axes[place], shape[place], key, memory)
+            found.setdefault(place, []).append((as_array(chosen), is_listed))
         else:
             place = range(len(axes))[axis_number(axes, key)]
-            found[place] = _select(axes[place].labels, labels, axes[place], shape[place], dims[place], memory)
-    for place, allowed in narrowing:
-        chosen = as_array(found[place]) if place in found else np.unique(allowed)
-        found[place] = chosen[np.isin(chosen, allowed)]
-    return {place: _tidied(selection) for place, selection in found.items()}
+            own = _select(axes[place].labels, labels, axes[place], shape[place], dims[place], memory)
+            found.setdefault(place, []).append(own)
+    return {place: _tidied(_intersection(each)) for place, each in found.items()}
+
+
+def _intersection(found: Sequence[tuple[Selection, bool]]) -> Selection:
+    """Return the positions that all selections have, in the order of the first list, or else of the first selection."""
+    chosen, *others = (selection for selection, _ in sorted(found, key=lambda each: not each[1]))
+    for allowed in others:
+        chosen = as_array(chosen)[np.isin(as_array(chosen), as_array(allowed))]
+    return chosen
 
 
 def _tidied(selection: Selection) -> Selection:

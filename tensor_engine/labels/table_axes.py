@@ -1,29 +1,38 @@
 """How the values of a table's column become the positions of an axis: by given labels, by bins, or by themselves."""
 
-import datetime
-import re
+import math
+import numbers
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tensor_engine.kernels import Array, LazyModule
+from tensor_engine.labels.axes import Axis
+from tensor_engine.labels.bins import Bins, Edges, bin_labels, starts_between
+from tensor_engine.labels.checksums import table_checksum
 from tensor_engine.labels.columns import (
     Column,
+    are_convertible,
     as_index,
     column_of_type,
     common_column,
     conformed,
+    converted,
     from_pandas,
     is_string,
 )
 from tensor_engine.labels.dictionary import is_bytes, is_number
+from tensor_engine.labels.frequencies import Frequency
 from tensor_engine.labels.given import label_table, to_index
 from tensor_engine.labels.libraries import pa, pc, pd
 from tensor_engine.labels.matching import Coder, check_room, repeated
 from tensor_engine.labels.tables import LabelTable, subset
 
 _kernels = LazyModule("tensor_engine.kernels.locate")
+_LEAST_LABEL_BYTES = 40  # A label takes at least this much in a dictionary.
+_EDGE_BYTES = 100  # An edge takes this much while its bin is labelled, mostly as Python numbers.
 
 
 def plain_values(array: Any) -> Any:
@@ -52,6 +61,10 @@ class TableAxis(ABC):
     drops_others = False
     #: What it holds to look values up.
     nbytes = 0
+    #: These three are as the `Axis` will have them.
+    is_found = True
+    bins: Bins | None = None
+    shared: str | None = None
 
     def __init__(self, field: Any) -> None:
         self.dim, self.column = str(field.name), _column(field)
@@ -64,6 +77,26 @@ class TableAxis(ABC):
         """From the sorted distinct values: the labels, and where each value is among them, if not at its own place."""
         return found, None
 
+    def refusal(self, value: Any) -> str:
+        """Say why a value has no position, and what to do about it."""
+        raise NotImplementedError
+
+    def with_labels(self, labels: LabelTable | None) -> Axis:
+        return Axis(self.dim, labels, None, self.is_found, self.bins, self.shared)
+
+
+def common_field(fields: Sequence[Any]) -> Any:
+    """Return the first of the columns whose labels are shared, with a type that holds the values of all."""
+    if all(field.type == fields[0].type for field in fields):
+        return fields[0]
+    try:
+        return fields[0].with_type(common_column([_column(field) for field in fields]).type)
+    except TypeError as error:
+        names = " and ".join(repr(field.name) for field in fields)
+        raise TypeError(
+            f"The columns {names} cannot share labels, as {error}. Give them one type with types=."
+        ) from None
+
 
 class Distinct(TableAxis):
     def __init__(self, field: Any) -> None:
@@ -75,13 +108,25 @@ class Distinct(TableAxis):
             )
 
     def place(self, array: Any) -> Any:
-        return array
+        if array.type == self.column.type:
+            return array
+        values, is_lost = converted(array, self.column.type)
+        return pc.if_else(is_lost, None, values)
+
+    def refusal(self, value: Any) -> str:
+        return (
+            f"{value!r} cannot be held as {self.column.label}, the type of the labels that {self.dim!r} shares. Give "
+            "the columns one type with types=."
+        )
 
 
 class Given(TableAxis):
+    is_found = False
+
     def __init__(self, field: Any, labels: Any, drops_others: bool, memory: int) -> None:
         super().__init__(field)
         index = to_index(labels, f"The labels of {self.dim!r}")
+        check_room(2 * _LEAST_LABEL_BYTES * len(index), memory, f"Looking up the given labels of {self.dim!r}")
         if _is_time(self.column.type) and index.inferred_type == "string":
             index = pd.DatetimeIndex(index, tz=getattr(self.column.type, "tz", None))
         table, self.drops_others, self._coder = label_table(index, self.dim), drops_others, Coder()
@@ -91,6 +136,8 @@ class Given(TableAxis):
             self._common = common_column([self.column, table.columns[0]])
         except TypeError as error:
             raise TypeError(f"The column {self.dim!r} and its labels do not go together, as {error}.") from None
+        if are_convertible(self.column, own := table.columns[0].categories or table.columns[0]):
+            self._common = own  # A value that the labels' type cannot hold is none of them.
         for start, (array,) in table.stretches(memory):
             codes = self._coder.add([conformed(array, table.columns[0], self._common)])
             if len(self._coder) < start + len(codes):
@@ -99,7 +146,16 @@ class Given(TableAxis):
         self.labels, self.nbytes = table, self._coder.nbytes
 
     def place(self, array: Any) -> Any:
-        return self._coder.find([conformed(array, self.column, self._common)])
+        if not are_convertible(self.column, self._common):
+            return self._coder.find([conformed(array, self.column, self._common)])
+        values, is_lost = converted(array, self._common.type)
+        return np.where(is_lost, -1, self._coder.find([values]))
+
+    def refusal(self, value: Any) -> str:
+        return (
+            f"{value!r} is not among the labels given for {self.dim!r}. Add it, or leave such rows out with "
+            "unknown='drop'."
+        )
 
 
 class Ordered(TableAxis):
@@ -118,26 +174,47 @@ class Ordered(TableAxis):
         assert self._all.labels
         return subset(self._all.labels, found.whole()[0].to_numpy().astype(np.int64)), None
 
+    def refusal(self, value: Any) -> str:
+        return (
+            f"{value!r} is not among the ordered categories that {self.dim!r} has in its first rows. Give all of them "
+            "with labels=."
+        )
+
 
 def _is_time(kind: Any) -> bool:
     return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
 
 
-def _times(array: Any) -> Any:
-    return as_index([column_of_type(None, array.type)], [array])
+def _nanoseconds(dtype: np.dtype[Any]) -> int:
+    """Return the length of one unit of a type of times. For numbers it is 1."""
+    return int(np.ones((), dtype.str.replace("M", "m")) / np.timedelta64(1, "ns")) if dtype.kind in "mM" else 1
+
+
+def _whole_edges(edges: Array, dtype: np.dtype[Any]) -> tuple[Array, bool]:
+    """Return the least integer or time of a type in each bin, followed by the least one beyond the last bin.
+
+    The flag is false if the type has none beyond it. Converting the values to the edges' type could change them.
+    """
+    limits, unit = np.iinfo(np.uint64 if dtype == np.uint64 else np.int64), _nanoseconds(dtype)
+    given = (edges.view(np.int64) if edges.dtype.kind in "mM" else edges).tolist()
+    exact = [max(-(2**128), min(edge * _nanoseconds(edges.dtype), 2**128)) for edge in given]
+    whole = [*(-(-math.ceil(edge) // unit) for edge in exact[:-1]), math.floor(exact[-1]) // unit + 1]
+    return np.array([max(limits.min, min(edge, limits.max)) for edge in whole], limits.dtype), whole[-1] <= limits.max
 
 
 class Binned(TableAxis):
-    """As in np.histogram, the last bin has its right edge too, and values outside all bins are left out."""
+    """Bins between edges. As in np.histogram, the last one has its right edge too.
 
-    drops_others = True
+    With a `period`, a value is first moved by whole periods until it is less than one period from the first edge.
+    """
 
-    def __init__(self, field: Any, edges: Any) -> None:
+    def __init__(self, field: Any, edges: Any, period: Any, drops_others: bool, memory: int) -> None:
         super().__init__(field)
         kind, what = self.column.type, f"The bins of {self.dim!r}"
         if not np.iterable(edges):
             raise TypeError(f"{what} must be their edges, such as np.linspace(low, high, {edges} + 1); got {edges!r}.")
         index = to_index(edges, what)
+        check_room(_EDGE_BYTES * len(index), memory, f"Labelling the {len(index) - 1:,} bins of {self.dim!r}")
         if _is_time(kind) and index.dtype.kind in "OM":
             index, zone = pd.DatetimeIndex(index), getattr(kind, "tz", None)
             if index.tz and not zone:
@@ -148,77 +225,75 @@ class Binned(TableAxis):
             raise TypeError(f"{what} are {index.dtype} and its column is {field.type}. Give numbers or times for both.")
         if len(index) < 2 or not (index.is_monotonic_increasing and index.is_unique):
             raise ValueError(f"{what} must have at least two edges, each greater than the one before.")
-        self._edges = (index.tz_convert(None) if getattr(index, "tz", None) else index).to_numpy()
+        given = (index.tz_convert(None) if getattr(index, "tz", None) else index).to_numpy()
+        self._period = None if period is None else self._checked_period(period, given)
+        if period is None and kinds[1] != "f":
+            dtype = self.column.nulls(0).to_numpy(zero_copy_only=False).dtype
+            self._edges, self._ends_beyond = _whole_edges(given, dtype)
+        else:
+            self._edges, self._ends_beyond = given.astype(np.float64), False
         self.labels = label_table(pd.IntervalIndex.from_breaks(index, "left", self.dim), self.dim)
+        edge_labels = label_table(index.astype(np.float64) if kinds[0] in "iu" else index, self.dim)
+        self.bins, self.drops_others = Edges(table_checksum(edge_labels, memory)), drops_others
+
+    def _checked_period(self, period: Any, edges: Array) -> float:
+        if edges.dtype.kind in "mM" or not (isinstance(period, numbers.Real) and 0 < float(period) < math.inf):
+            raise ValueError(
+                f"The period of {self.dim!r} must be a positive number, such as 360, for a column of numbers; got "
+                f"{period!r}."
+            )
+        if (width := float(edges[-1]) - float(edges[0])) > float(period) * (1 + 1e-9):
+            raise ValueError(
+                f"The bins of {self.dim!r} span {width:g}, which is more than its period of {period}, so they overlap. "
+                "Give edges that span at most one period."
+            )
+        return float(period)
 
     def place(self, array: Any) -> Any:
-        given = self._edges, array.to_numpy(zero_copy_only=False)
-        common, found = np.result_type(*given), np.empty(len(array), np.int64)
-        wide = np.dtype({"f": "f8", "i": "i8", "u": "u8"}.get(common.kind, common))
-        edges, points = (each.astype(wide, copy=False).view("i8" if wide.kind in "mM" else wide) for each in given)
+        values, edges = array.to_numpy(zero_copy_only=False), self._edges.view()
+        points = values.view(np.int64) if values.dtype.kind in "mM" else values.astype(edges.dtype, copy=False).view()
+        if self._period is not None:
+            with np.errstate(invalid="ignore"):  # An infinite value becomes NaN, which is in no bin.
+                points = points - np.floor((points - edges[0]) / self._period) * self._period
+            points = np.maximum(points, edges[0])  # Rounding must not move a value out of the first bin.
+        found = np.empty(len(array), np.int64)
         edges.flags.writeable = points.flags.writeable = False  # Then one compiled version serves all columns.
         _kernels.bins(edges, points, found)
+        if self._ends_beyond:
+            found[points == edges[-1]] = -1
         return found
 
-
-def is_frequency(bins: Any) -> bool:
-    return isinstance(bins, str | datetime.timedelta | pd.offsets.BaseOffset)
+    def refusal(self, value: Any) -> str:
+        assert self.labels
+        first, last = self.labels.at(0).left, self.labels.at(self.labels.length - 1).right
+        is_number = self._period is None and isinstance(first, numbers.Real)
+        return (
+            f"{value} is outside the bins of {self.dim!r}, which go from {first} to {last}. Widen them, or leave such "
+            "rows out with unknown='drop'."
+            + f" If the values go round, as longitudes do, give period={{{self.dim!r}: 360}}."
+            * is_number
+        )
 
 
 class Periodic(TableAxis):
-    """Bins of a frequency, labelled by their starts, from the first that has a value to the last.
+    """Bins of a frequency, labelled by their starts, from the first that has a value to the last."""
 
-    They go by the clock of the column's zone. Those of a fixed length count from 1970, so that all tables agree.
-    """
+    bins: Frequency
 
     def __init__(self, field: Any, frequency: Any) -> None:
         super().__init__(field)
-        if not _is_time(self.column.type):
+        if not _is_time(kind := self.column.type):
             raise TypeError(
                 f"A frequency is for times, and {self.dim!r} holds {field.type}. Convert it, or give edges."
             )
-        self._zone, self._period, self._step = getattr(self.column.type, "tz", None), None, None
-        spelled = str(getattr(frequency, "freqstr", frequency))
-        # Here a month is "M", "MS" or "ME" alike. pandas tells those apart by where the label is.
-        if (match := re.fullmatch(r"(\d*)(W|M|Q|Y)[SE]?(-[A-Z]{3})?", spelled)) and not (match[3] and "S-" in spelled):
-            self._count, self._period = int(match[1] or 1), match[2] + (match[3] or "")
-        else:
-            try:
-                self._step = pd.Timedelta(pd.tseries.frequencies.to_offset(frequency).nanos)
-            except (TypeError, ValueError):
-                self._step = pd.Timedelta(0)
-        if not (self._count if self._step is None else self._step.value) > 0:
-            raise ValueError(
-                f"The bins of {self.dim!r} must be edges, or a frequency such as '1D' or 'MS'; got {frequency!r}."
-            )
-        #: Short bins are told apart by their instant, so that an hour that the clock repeats is two.
-        self._is_short = self._step is not None and self._step <= pd.Timedelta(hours=1)
-        is_finer = self._step is not None and self._step.value % 10**9
-        self._unit = "ns" if is_finer else _times(self.column.nulls(0)).unit
-        self.column = column_of_type(self.dim, pa.int64() if self._period else pa.timestamp(self._unit))
+        self.bins = Frequency.of(frequency, getattr(kind, "tz", None), self.dim)
+        self._times, self.column = self.column, column_of_type(self.dim, pa.int64())
 
     def place(self, array: Any) -> Any:
-        times = _times(array).as_unit(self._unit)
-        clock = times.tz_localize(None)
-        if self._period:
-            return pa.array(clock.to_period(self._period).asi8 // self._count)
-        starts = clock.floor(self._step)
-        return pa.array(
-            (times.tz_convert(None) - (clock - starts) if self._is_short and self._zone else starts).to_numpy()
-        )
+        return pa.array(self.bins.starts(self.bins.ticks_of(array)))
 
     def finish(self, found: LabelTable, memory: int) -> tuple[LabelTable, Array | None]:
-        values = found.whole()[0].to_numpy()
-        step = 1 if self._step is None else self._step.as_unit(self._unit).to_timedelta64()
-        count = int((values[-1] - values[0]) // step) + 1 if len(values) else 0
-        check_room(48 * count, memory, f"Labelling the {count:,} bins of {self.dim!r}")
-        every = np.union1d(values, values[0] + step * np.arange(count)) if count else values
-        if self._period:
-            index = pd.PeriodIndex.from_ordinals(every * self._count, freq=self._period).start_time.as_unit(self._unit)
-        else:
-            index = pd.DatetimeIndex(every)
-        if self._zone and self._is_short:
-            index = index.tz_localize("UTC").tz_convert(self._zone)
-        elif self._zone:
-            index = index.tz_localize(self._zone, ambiguous=np.ones(len(index), bool), nonexistent="shift_forward")
-        return label_table(index.rename(self.dim), self.dim), every.searchsorted(values)
+        every = starts = found.whole()[0].to_numpy()
+        if len(starts):
+            every = starts_between(self.bins, int(starts[0]), int(starts[-1]), self.dim, memory)
+        return bin_labels(self.bins, every, self._times), every.searchsorted(starts)

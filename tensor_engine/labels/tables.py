@@ -12,8 +12,18 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tensor_engine.kernels import Array
-from tensor_engine.labels.columns import Column, as_index, common_column, conformed, joined, missing
+from tensor_engine.labels.columns import (
+    Column,
+    are_convertible,
+    as_index,
+    common_column,
+    conformed,
+    converted,
+    joined,
+    missing,
+)
 from tensor_engine.labels.libraries import pa, pc
+from tensor_engine.model import Runs, Span
 from tensor_engine.runtime import attributes
 
 #: An Arrow array for each column.
@@ -21,12 +31,14 @@ Arrays: TypeAlias = list[Any]
 
 #: The memory that work on a stretch of labels takes, as Python objects and in hash tables, beyond that in Arrow.
 WORKING_BYTES = 100
+_CHECKING_MEMORY = 2**24  # Values are checked against a type under the least budget, so that any budget covers it.
 
 
 def token_of(*parts: Any) -> str:
     digest = hashlib.sha256()
     for part in parts:
-        digest.update(np.ascontiguousarray(part).data if isinstance(part, np.ndarray) else repr(part).encode())
+        for each in ("runs", part.starts, part.offsets) if isinstance(part, Runs) else [part]:
+            digest.update(np.ascontiguousarray(each).data if isinstance(each, np.ndarray) else repr(each).encode())
     return digest.hexdigest()[:32]
 
 
@@ -111,7 +123,7 @@ class Held(LabelTable):
 
 
 class _Taken(LabelTable):
-    def __init__(self, inner: LabelTable, positions: range | Array) -> None:
+    def __init__(self, inner: LabelTable, positions: Span) -> None:
         self.inner, self.positions, self.length = inner, positions, len(positions)
         self.token = token_of(inner.token, positions)
 
@@ -137,20 +149,22 @@ class _Taken(LabelTable):
         return self.inner.take(_composed(self.positions, positions))
 
 
-def _listed(positions: range | Array) -> Array:
+def _listed(positions: Span) -> Array:
+    if isinstance(positions, Runs):
+        return positions[np.arange(len(positions))]
     return np.arange(positions.start, positions.stop, positions.step) if isinstance(positions, range) else positions
 
 
-def _composed(outer: range | Array, positions: Array) -> Array:
+def _composed(outer: Span, positions: Array) -> Array:
     if not len(outer):
         return positions
     found = outer.start + outer.step * positions if isinstance(outer, range) else outer[positions]
     return np.where(positions < 0, -1, found)
 
 
-def subset(table: LabelTable, positions: range | Array) -> LabelTable:
+def subset(table: LabelTable, positions: Span) -> LabelTable:
     """The rows at int64 positions, of which -1 gives a missing row. An array is kept, and must not change."""
-    if isinstance(table, _Taken):
+    if isinstance(table, _Taken) and not isinstance(positions, Runs):
         if not isinstance(positions, range):
             positions = _composed(table.positions, positions)
         elif positions:
@@ -162,8 +176,16 @@ def subset(table: LabelTable, positions: range | Array) -> LabelTable:
 def origin(table: LabelTable) -> tuple[LabelTable, Array]:
     """The table that one was cut from, as far as that is known, and the positions there."""
     if isinstance(table, _Taken) and (positions := _listed(table.positions[:])).min(initial=0) >= 0:
-        return table.inner, positions
+        whole, places = origin(table.inner) if isinstance(table.inner, _Taken) else (table.inner, None)
+        return whole, positions if places is None else places[positions]
     return table, np.arange(table.length)
+
+
+def prefix(table: LabelTable) -> tuple[LabelTable, int]:
+    """Return a table that this one begins with rows of, and how many of its first rows those are."""
+    if isinstance(table, _Taken) and isinstance(table.positions, range) and table.positions == range(table.length):
+        return table.inner, table.length
+    return table, table.length
 
 
 class Chained(LabelTable):
@@ -222,10 +244,34 @@ class Chained(LabelTable):
         return taken(arrays, back)
 
 
-def _common(columns: Sequence[Column], what: str) -> Column:
+def _holds_all(column: Column, table: LabelTable, place: int) -> bool:
+    """Return whether the type of `column` holds every value of one of a table's columns exactly."""
+    own = table.columns[place]
+    if not are_convertible(own.categories or own, column):
+        return True
+    for _, arrays in table.stretches(_CHECKING_MEMORY):
+        try:
+            conformed(arrays[place], own, column)
+        except pa.ArrowInvalid:
+            return False
+        if converted(own.plain(arrays[place])[1], column.type)[1].any():
+            return False
+    return True
+
+
+def _common(sources: Sequence[tuple[LabelTable, int]], what: str) -> Column:
+    """Return a column that holds the values of one column of each table. Only those of another type are read."""
+    columns = [table.columns[place] for table, place in sources]
     try:
-        return common_column(columns)
-    except TypeError as error:
+        common = common_column(columns)
+        # The finest unit of time has the shortest range, and a float or an int64 does not hold every integer.
+        for column in (common, *((each.categories or each).named(common.name) for each in columns)):
+            if (column is common or are_convertible(column, common)) and all(
+                _holds_all(column, *source) for source in sources
+            ):
+                return column
+        raise TypeError(f"none of {' and '.join(dict.fromkeys(each.label for each in columns))} holds them all exactly")
+    except (TypeError, pa.ArrowInvalid) as error:
         raise TypeError(f"{what} do not go together, as {error}. Give them one type with with_labels.") from None
 
 
@@ -235,7 +281,7 @@ def chained_labels(parts: Sequence[LabelTable], dim: str) -> LabelTable:
         raise TypeError(f"The labels of {dim!r} have {min(widths)} and {max(widths)} levels. Give them as many.")
     if len(parts) == 1:
         return parts[0]
-    columns = [_common(alike, f"The labels of {dim!r}") for alike in zip(*(p.columns for p in parts), strict=True)]
+    columns = [_common([(part, place) for part in parts], f"The labels of {dim!r}") for place in range(min(widths))]
     return Chained(columns, parts, [range(len(columns))] * len(parts))
 
 
@@ -243,7 +289,7 @@ def _by_name(parts: Sequence[LabelTable]) -> tuple[list[Column], list[list[int |
     names = [{column.name: place for place, column in enumerate(part.columns)} for part in parts]
     columns = [
         _common(
-            [part.columns[own[name]] for part, own in zip(parts, names, strict=True) if name in own],
+            [(part, own[name]) for part, own in zip(parts, names, strict=True) if name in own],
             f"The annotations named {name!r}",
         )
         for name in dict.fromkeys(itertools.chain(*names))

@@ -15,11 +15,11 @@ from tensor_engine.model.aggregator import (
     sum_columns,
 )
 from tensor_engine.model.block import Block, Field, Schema, batches, concatenate, exact_batches
-from tensor_engine.model.box import Box, Span, below, move, moving_bytes, tidy
+from tensor_engine.model.box import Box, Span, below, move, moving_bytes, tidy, within
 from tensor_engine.model.casts import cast_values, checked_cast, differs, fill_of
 from tensor_engine.model.duplicates import check_duplicates, duplicates_aggregator
 from tensor_engine.model.fibres import best_of_fibres, fibre_edges, fibre_indices, whole_fibres
-from tensor_engine.model.filters import filtered, in_band, in_share, outside_box
+from tensor_engine.model.filters import filtered, in_band, in_share, outside_box, point_hashes
 from tensor_engine.model.keys import (
     Joiner,
     accumulate,
@@ -46,6 +46,7 @@ from tensor_engine.model.reductions import (
 )
 from tensor_engine.model.regrouping import Numbering, finish_groups, group_sizes, renumbered, sorted_within
 from tensor_engine.model.rekeying import Projection, flip_keys, keys_only, on_diagonal, unfold_rows
+from tensor_engine.model.runs import Runs, complement
 from tensor_engine.model.shapes import broadcast_shapes, inverse, leading, long_axes, operand_ranges, padded
 from tensor_engine.model.sorting import (
     counting_sort,
@@ -83,6 +84,7 @@ __all__ = [
     "Product",
     "Projection",
     "RowSum",
+    "Runs",
     "Schema",
     "Span",
     "Sum",
@@ -98,6 +100,7 @@ __all__ = [
     "checked_shape",
     "combine_neighbours",
     "combined",
+    "complement",
     "concatenate",
     "counting_sort",
     "differences",
@@ -138,6 +141,7 @@ __all__ = [
     "operand_ranges",
     "outside_box",
     "padded",
+    "point_hashes",
     "renumbered",
     "search",
     "sort_distinct",
@@ -154,4 +158,5 @@ __all__ = [
     "unfold_rows",
     "whole_fibres",
     "widest",
+    "within",
 ]

@@ -9,13 +9,14 @@ import numpy as np
 from tensor_engine.kernels import Array
 from tensor_engine.model.block import Block
 from tensor_engine.model.rekeying import Projection
+from tensor_engine.model.runs import Runs
 from tensor_engine.model.sorting import look_up
 from tensor_engine.model.space import KeySpace
 
 #: Ascending indices on one axis.
-Span: TypeAlias = range | Array
+Span: TypeAlias = range | Array | Runs
 
-_TABLE = 2**16  # indices that a table of places may have, or four for each of the span's if that is more
+_TABLE = 2**16  # indices that a table of places may have, or four for each number that the span holds if that is more
 
 
 def tidy(span: range) -> range:
@@ -74,7 +75,7 @@ def within(indices: Array, span: Span) -> Array:
     """Which of some unsigned indices are in a span that is not empty."""
     if not isinstance(span, range):
         indices = indices.astype(np.int64)
-        return span.take(span.searchsorted(indices), mode="clip") == indices
+        return span[span.searchsorted(indices).clip(max=len(span) - 1)] == indices
     if len(span) == 1:
         return indices == span.start
     offsets = indices - span.start  # Those below the start wrap around.
@@ -87,9 +88,10 @@ class _Cut:
 
     def __init__(self, space: KeySpace, axis: int, span: Span) -> None:
         self._indices, self._span, self._table = Projection(space, [axis]), span, None
-        if not isinstance(span, range) and space.shape[axis] <= min(max(_TABLE, 4 * len(span)), 2**31):
-            self._table = np.full(space.shape[axis], -1, np.int32)
-            self._table[span] = np.arange(len(span))
+        held = len(span.starts if isinstance(span, Runs) else span)
+        if not isinstance(span, range) and space.shape[axis] <= min(max(_TABLE, 4 * held), 2**31):
+            self._table, places = np.full(space.shape[axis], -1, np.int32), np.arange(len(span))
+            self._table[span[places] if isinstance(span, Runs) else span] = places
 
     def has(self, keys: Array) -> Array:
         indices = self._indices.keys(keys)

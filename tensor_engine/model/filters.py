@@ -14,7 +14,7 @@ def filtered(space: KeySpace, test: Callable[[Array], Array], block: Block) -> B
     return block.where(test(space.decode(block.keys, by_axis=True)))
 
 
-def _hashes(salt: int, coords: Array) -> Array:
+def point_hashes(salt: int, coords: Array) -> Array:
     """SplitMix64's mixing function after each axis. Users rely on a seed's split, so this must never change."""
     state = np.full(coords.shape[1], salt, np.uint64)
     for axis in coords.view(np.uint64):
@@ -27,7 +27,7 @@ def _hashes(salt: int, coords: Array) -> Array:
 
 def in_share(salt: int, fraction: float, is_inside: bool, coords: Array) -> Array:
     """Whether the hash of each point is among the lowest `fraction` of all hashes, or else whether it is not."""
-    return (_hashes(salt, coords) >> np.uint64(1) < np.uint64(int(fraction * 2**63))) == is_inside
+    return (point_hashes(salt, coords) >> np.uint64(1) < np.uint64(int(fraction * 2**63))) == is_inside
 
 
 def in_band(lowest: int, highest: int, is_inside: bool, coords: Array) -> Array:

@@ -70,6 +70,8 @@ class Journal:
         self._parent, self._lock, self._is_closed = parent, threading.RLock(), False
         self._command = digest([sys.orig_argv[1:], os.getcwd(), _finished, list(map(os.getenv, _ARRAY_INDICES))])
         self._run: tuple[str, int] | None = None
+        #: Tells what this engine records from what earlier attempts at the same work did.
+        self.attempt = uuid.uuid4().hex
         self._works: dict[str, Work] = {}
         self._busy: set[str] = set()
         self._calls = Counter[str]()

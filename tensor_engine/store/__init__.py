@@ -7,31 +7,44 @@ from tensor_engine.store.blocks.scan import Blocks, Mapped, Scan, Transform, Wra
 from tensor_engine.store.blocks.survey import surveyed
 from tensor_engine.store.blocks.window import Window
 from tensor_engine.store.blocks.writer import Target, deliver, write_list, write_partitions
+from tensor_engine.store.changes import Change, StoredCellError
+from tensor_engine.store.commits import Update, commit, remembered_by_save
 from tensor_engine.store.data import LONGEST_SCAN, Materialized, TensorData, count_entries, reading_need
+from tensor_engine.store.history import History, Remembered
 from tensor_engine.store.kept import is_from_unfinished_run, kept_save, labels_fingerprint
+from tensor_engine.store.layers import SETTLE
+from tensor_engine.store.manifest import Manifest
 from tensor_engine.store.snapshot import Snapshot
 from tensor_engine.store.versions import Store
 from tensor_engine.store.writing import part_length, publish, relabel
 
 __all__ = [
     "LONGEST_SCAN",
+    "SETTLE",
     "BlockList",
     "Blocks",
+    "Change",
+    "History",
     "Interleaved",
+    "Manifest",
     "Mapped",
     "Materialized",
     "MemoryPart",
     "Part",
+    "Remembered",
     "Scan",
     "Snapshot",
     "Store",
+    "StoredCellError",
     "StoredPart",
     "Target",
     "TensorData",
     "Transform",
+    "Update",
     "Window",
     "Wrapper",
     "aligned",
+    "commit",
     "concatenated_ranges",
     "count_entries",
     "cut",
@@ -44,6 +57,7 @@ __all__ = [
     "publish",
     "reading_need",
     "relabel",
+    "remembered_by_save",
     "rounds",
     "surveyed",
     "write_list",

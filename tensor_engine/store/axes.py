@@ -1,13 +1,15 @@
 """The labels and annotations of a stored version. Each is a document that lists Arrow files."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
 from functools import cached_property, partial
 from typing import Any
 
 from tensor_engine import labels
 from tensor_engine.errors import CorruptionError
-from tensor_engine.labels import Arrays, Axis, AxisList, Chained, Column, LabelTable, Piece
+from tensor_engine.labels import Arrays, Axis, AxisList, Bins, Chained, Column, Edges, Frequency, LabelTable, Piece
 from tensor_engine.model import Array
 from tensor_engine.store import manifest as documents
 from tensor_engine.store.manifest import Manifest
@@ -82,16 +84,24 @@ class StoredTable(LabelTable):
         return StoredTable, (self._store, self._version, self.entry, self.length)
 
 
+def _bins(described: dict[str, Any] | None) -> Bins | None:
+    if described is None:
+        return None
+    return documents.known(Edges if "checksum" in described else Frequency, described)
+
+
 def stored_axes(store: Store, manifest: Manifest) -> AxisList:
-    def table(entry: dict[str, Any] | None, size: int) -> StoredTable | None:
-        return StoredTable(store, manifest.version, entry, size) if entry else None
+    def axis(described: dict[str, Any], size: int) -> Axis:
+        entries = described["labels"], described["annotations"]
+        own, annotations = (StoredTable(store, manifest.version, entry, size) if entry else None for entry in entries)
+        is_found = described.get("found", own is not None)  # Format 2 does not say.
+        return Axis(
+            described["name"], own, annotations, is_found, _bins(described.get("bins")), described.get("shared")
+        )
 
     if manifest.axes is None:
         return labels.unnamed(len(manifest.shape))
-    return tuple(
-        Axis(axis["name"], table(axis["labels"], size), table(axis["annotations"], size))
-        for axis, size in zip(manifest.axes, manifest.shape, strict=True)
-    )
+    return tuple(map(axis, manifest.axes, manifest.shape))
 
 
 def stored_tables(axes: Sequence[Axis]) -> Iterator[StoredTable]:
@@ -105,13 +115,16 @@ def _kept_pieces(table: LabelTable, own: set[str]) -> list[dict[str, Any]]:
     """
     if not (isinstance(table, Chained) and table.parts):
         return []
-    if not (isinstance(old := table.parts[0], StoredTable) and old.token in own):
+    old, length = labels.prefix(table.parts[0])
+    if not (isinstance(old, StoredTable) and old.token in own):
         return []
     if list(table.places[0][: len(old.columns)]) != list(range(len(old.columns))):
         return []
     if not all(map(labels.keeps_values, old.columns, table.columns)):
         return []
-    pieces, count = list(old.document["pieces"]), table.length - old.length
+    ends = itertools.accumulate(piece["rows"] for piece in old.document["pieces"])
+    pieces = [piece for piece, end in zip(old.document["pieces"], ends, strict=True) if end <= length]
+    count = table.length - sum(piece["rows"] for piece in pieces)
     while pieces and pieces[-1]["rows"] <= count and pieces[-1]["bytes"] < labels.PIECE_BYTES // 4:
         count += pieces.pop()["rows"]
     return pieces
@@ -138,4 +151,16 @@ def write_axes(
     if not labels.has_names(axes):
         return None
     table = partial(_write_table, own={table.token for table in stored_tables(base)}, write=write, memory=memory)
-    return [{"name": axis.name, "labels": table(axis.labels), "annotations": table(axis.annotations)} for axis in axes]
+    firsts, described = labels.sharing(axes, memory), list[dict[str, Any]]()
+    for place, (axis, first) in enumerate(zip(axes, firsts, strict=True)):
+        described.append(
+            {
+                "name": axis.name,
+                "labels": table(axis.labels) if first == place else described[first]["labels"],
+                "annotations": table(axis.annotations),
+                "found": axis.is_found,
+                "bins": axis.bins and asdict(axis.bins),
+                "shared": axes[first].name if firsts.count(first) > 1 else None,
+            }
+        )
+    return described

@@ -14,6 +14,7 @@ from tensor_engine.store.blocks.parts import MemoryPart
 from tensor_engine.store.blocks.scan import Blocks, Scan
 from tensor_engine.store.blocks.survey import surveyed
 from tensor_engine.store.blocks.writer import Target, block_bytes, write_list
+from tensor_engine.store.history import History
 
 _INLINE_BYTES = 2**15  # a tensor in memory that is no larger than this is pickled by value
 LONGEST_SCAN = 2**24  # entries for a task whose result is small
@@ -32,6 +33,7 @@ class TensorData(ABC):
     label = "entries"
     #: If a resuming engine computed them: the fingerprint of that work, or why it has none.
     origin: str | Unsure | None = None
+    history = History()
 
     def __init__(self, space: KeySpace, fill: np.generic) -> None:
         self.space, self.fill, self.dtype = space, fill, fill.dtype

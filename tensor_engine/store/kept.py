@@ -1,19 +1,22 @@
 """What a run keeps of writing to a store: the draft that it is at, and the versions that it has committed."""
 
-from collections.abc import Iterator, Sequence
+import threading
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from tensor_engine.errors import ConflictError, CorruptionError
 from tensor_engine.labels import Axis
-from tensor_engine.runtime import Engine, Fingerprints, Job, Work, digest
+from tensor_engine.runtime import Engine, Fingerprints, Job, Records, Work, digest
 from tensor_engine.storage import NoListingError
 from tensor_engine.store.axes import write_axes
 from tensor_engine.store.manifest import Manifest, parts_file
 from tensor_engine.store.snapshot import Snapshot
 from tensor_engine.store.versions import Store
 
-_VERSIONS = "versions"
+_VERSIONS, _COMMITS, _RUN = "versions", "commits", "run"
+_records_lock = threading.Lock()
 _LABEL_MEMORY = 2**24  # It decides how labels are cut, so it is the same under any budget.
 
 
@@ -37,6 +40,41 @@ def is_from_unfinished_run(engine: Engine, store: Store) -> bool:
         return False
     with engine._journal.output(str(store)) as work:
         return not work.is_repeated and any(_committed(work, store))
+
+
+@contextmanager
+def _run_records(engine: Engine, store: Store) -> Iterator[Records]:
+    """Give the records of all that a run, in this attempt and in earlier ones, has committed to a store."""
+    assert engine._journal
+    with _records_lock, engine._journal.output(f"commits to {store}") as work:
+        yield work.records
+
+
+def note_commit(engine: Engine, store: Store, manifest: Manifest) -> None:
+    """Put on record that this attempt of a resuming engine is about to commit a version."""
+    if engine._journal:
+        with _run_records(engine, store) as records:
+            note = manifest.version, manifest.token, engine._journal.attempt
+            records.save(_COMMITS, [*records.load(_COMMITS, []), note])
+
+
+def earlier_attempts_wrote(engine: Engine, store: Store, versions: Iterable[int]) -> bool:
+    """Return whether earlier attempts at this run committed all of some versions, as far as those are still kept."""
+    if not engine._journal:
+        return False
+    with _run_records(engine, store) as records:
+        notes = [note for note in records.load(_COMMITS, []) if note[2] != engine._journal.attempt]
+    numbers, tokens = {note[0] for note in notes}, {note[1] for note in notes}
+    return all((kept.token in tokens) if (kept := store.intact(each)) else each in numbers for each in versions)
+
+
+def repeatable_commit_id(engine: Engine, store: Store, checksum: str) -> str:
+    """Return an id for an update that is the same in every attempt at a run, so that the update counts once."""
+    assert engine._journal
+    with _run_records(engine, store) as records:
+        if (run := records.load(_RUN)) is None:
+            records.save(_RUN, run := uuid.uuid4().hex)
+    return f"resume-{engine._journal.numbered(digest([run, checksum]))}"
 
 
 class KeptSave:

@@ -12,7 +12,8 @@ from tensor_engine.errors import CorruptionError, FormatError
 from tensor_engine.model import KeySpace
 from tensor_engine.storage import Storage, checksum
 
-FORMAT = 2
+FORMAT = 3
+PART_FORMAT = 2  # Format 3 changed the manifest, and left the parts as they were.
 _ENVELOPE = re.compile(rb'\{"crc32c":"([0-9a-f]{8})","content":(.*)\}\n', re.DOTALL)
 
 
@@ -52,7 +53,7 @@ def load(storage: Storage, name: str, expected: int | None = None, convert: Call
     return json.loads(match[2], object_hook=convert)
 
 
-def _known(kind: Any, members: dict[str, Any]) -> Any:
+def known(kind: Any, members: dict[str, Any]) -> Any:
     """Later releases may add members that a reader can do without."""
     return kind(*(members[field.name] for field in fields(kind)))
 
@@ -69,7 +70,7 @@ class Layer:
     existing: str
     first: list[int]  # Its parts may hold earlier entries, which were dropped.
     last: list[int]
-    format: int = FORMAT  # of its parts
+    format: int = PART_FORMAT  # of its parts
 
     @property
     def file(self) -> str:
@@ -94,9 +95,12 @@ class Manifest:
     entries: int | None  # unknown while layers overlap
     bounds: list[int] | None  # no integer value lies outside them
     layers: list[Layer]
-    commit_ids: list[str]
+    commit_ids: list[Any]  # as `store.commits` reads them
     older_commit_ids: dict[str, Any] | None  # the name and checksum of a document that lists them
-    axes: list[dict[str, Any]] | None = None  # the name, labels and annotations of each
+    axes: list[dict[str, Any]] | None  # the name, labels and annotations of each, and how its labels were made
+    store_id: str  # is the same in all versions of one store
+    duplicates: str | None  # how the build settled the values of one cell; None if they were read or computed
+    appends: dict[str, Any] | None = None  # the plain appends that led to this version, as `store.commits` notes them
 
     @property
     def space(self) -> KeySpace:
@@ -116,8 +120,9 @@ class Manifest:
         if isinstance(content, dict):
             check_format(content.pop("format", None), storage.describe(name))
             if content.get("version") == version and "layers" in content:
-                layers = [_known(Layer, {"format": 1, **layer}) for layer in content["layers"]]
-                return _known(cls, {"axes": None, **content, "layers": layers})
+                layers = [known(Layer, {"format": 1, **layer}) for layer in content["layers"]]
+                earlier_formats = {"axes": None, "store_id": content["token"], "duplicates": "sum", "appends": None}
+                return known(cls, {**earlier_formats, **content, "layers": layers})
         raise damage(storage, name, f"not the manifest of version {version}")
 
 

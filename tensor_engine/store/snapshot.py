@@ -15,6 +15,7 @@ from tensor_engine.store.blocks.scan import Scan, cut
 from tensor_engine.store.blocks.survey import surveyed
 from tensor_engine.store.blocks.window import grown
 from tensor_engine.store.data import LONGEST_SCAN, TensorData, count_entries, reading_need
+from tensor_engine.store.history import History, VersionId
 from tensor_engine.store.layers import Against, Layered
 from tensor_engine.store.manifest import Layer, Manifest
 from tensor_engine.store.versions import Store
@@ -62,6 +63,7 @@ class Snapshot(TensorData):
         self.max_entries = sum(layer.entries for layer in manifest.layers)
         self.label = f"{store}, version {manifest.version}"
         self.axes = stored_axes(store, manifest)
+        self.history = History(manifest.duplicates, frozenset([VersionId.of(manifest)]))
         self._lists: dict[str, BlockList] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -89,9 +91,9 @@ class Snapshot(TensorData):
             except OSError:
                 self.store.check_kept(self.manifest)
                 raise
-            entries, low = BlockList(layout.schema, parts), KeySpace(layer.shape).offset(layer.first)
-            self._lists[layer.name] = entries.narrow(low, None) if low > entries.first else entries
-        return self._lists[layer.name]
+            self._lists[layer.name] = BlockList(layout.schema, parts)
+        entries, low = self._lists[layer.name], KeySpace(layer.shape).offset(layer.first)
+        return entries.narrow(low, None) if low > entries.first else entries
 
     def stack(self, layers: Sequence[Layer], space: KeySpace) -> list[tuple[str, Scan]]:
         return [(layer.existing, grown(self.block_list(layer), KeySpace(layer.shape), space)) for layer in layers]

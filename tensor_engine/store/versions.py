@@ -204,16 +204,19 @@ class Store:
         self.storage.delete(seal_file(version))  # first, as a seal alone means a lost manifest
         self.storage.delete(manifest_file(version))
 
-    def token(self, version: int) -> str | None:
-        """None if there is no such version, or if it is damaged."""
+    def intact(self, version: int) -> Manifest | None:
+        """Return the manifest of a version, or None if there is no such version or it is damaged."""
         try:
-            return Manifest.load(self.storage, version).token if version else None
+            return Manifest.load(self.storage, version) if version else None
         except CorruptionError:
             return None
 
     def commit_ids(self, manifest: Manifest) -> list[Any]:
         older = manifest.older_commit_ids
-        return (documents.load(self.storage, older["name"], older["checksum"]) if older else []) + manifest.commit_ids
+        return [
+            *(documents.load(self.storage, older["name"], older["checksum"]) if older else []),
+            *manifest.commit_ids,
+        ]
 
 
 def seal(manifest: Manifest) -> bytes:

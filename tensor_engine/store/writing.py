@@ -23,7 +23,8 @@ from tensor_engine.store.blocks.lists import BlockList
 from tensor_engine.store.blocks.parts import Part
 from tensor_engine.store.blocks.scan import Blocks
 from tensor_engine.store.blocks.writer import Target, write_list
-from tensor_engine.store.kept import KeptSave
+from tensor_engine.store.history import Remembered
+from tensor_engine.store.kept import KeptSave, note_commit
 from tensor_engine.store.manifest import Layer, Manifest, parts_file
 from tensor_engine.store.snapshot import Snapshot, describe_parts
 from tensor_engine.store.versions import Store
@@ -77,7 +78,9 @@ class Draft:
     One that is `kept` goes on in the folder of an earlier attempt, and leaves its files to the next.
     """
 
-    def __init__(self, job: Job, store: Store, version: int, parent: str | None, kept: KeptSave | None = None) -> None:
+    def __init__(
+        self, job: Job, store: Store, version: int, parent: Manifest | None, kept: KeptSave | None = None
+    ) -> None:
         self._job, self._store, self._storage, self.version = job, store, store.storage, version
         self._parent, self._kept = parent, kept
         self._name = f"{version}-{int(time.time())}-{uuid.uuid4().hex}"
@@ -108,7 +111,7 @@ class Draft:
         sizes = entries.count, max(part.block_length for part in entries.parts)
         return [Layer(self._name, checksum(self._parts), *sizes, list(space.shape), existing, *ends)], written
 
-    def write_commit_ids(self, ids: list[str]) -> dict[str, Any]:
+    def write_commit_ids(self, ids: list[Any]) -> dict[str, Any]:
         name, data = f"{self._folder}/commit_ids.json", documents.dump(ids)
         self._storage.put(name, data)
         self._storage.sync([name])
@@ -150,10 +153,13 @@ class Draft:
         if self._files and not (self._storage.create(parts_file(self._name), self._parts) and self._is_whole()):
             raise self._removed()
         self._job.check_running()
-        identity = self.version, uuid.uuid4().hex, self._parent, time.time()
+        token, parent = uuid.uuid4().hex, self._parent
+        identity = self.version, token, parent.token if parent else None, time.time()
+        content["store_id"] = parent.store_id if parent else token
         manifest = Manifest(*identity, list(space.shape), fill.dtype.name, fill.tobytes().hex(), **content)
         if self._kept:
             self._kept.announce(manifest)
+        note_commit(self._job.engine, self._store, manifest)
         self._may_be_published = True
         try:
             self._store.commit(manifest)
@@ -182,20 +188,21 @@ def publish(
     space: KeySpace,
     fill: np.generic,
     total: int,
-    axes: Sequence[Axis] = (),
+    axes: Sequence[Axis],
+    remembered: Remembered,
     kept: KeptSave | None = None,
 ) -> Snapshot:
-    """Commit sorted partitions as a version that owes nothing to earlier ones."""
-    with Draft(job, store, version, store.token(version - 1), kept) as draft:
+    """Commit sorted partitions as a version that uses no entries of earlier ones."""
+    with Draft(job, store, version, store.intact(version - 1), kept) as draft:
         layers, written = draft.write_layer(partitions, space, fill.dtype, total, "replace")
         content = {"entries": written.entries.count, "bounds": written.bounds, "layers": layers}
-        return draft.commit(space, fill, **content, commit_ids=[], older_commit_ids=None, axes=draft.write_axes(axes))
+        return draft.commit(space, fill, **content, **remembered._asdict(), axes=draft.write_axes(axes))
 
 
 def relabel(job: Job, store: Store, base: Snapshot, axes: Sequence[Axis]) -> Snapshot:
     """Commit the entries of the store's newest version again, with other axes. They are not written again."""
     old = base.manifest
-    with Draft(job, store, old.version + 1, old.token) as draft:
-        content = {"entries": old.entries, "bounds": old.bounds, "layers": old.layers, "commit_ids": []}
+    with Draft(job, store, old.version + 1, old) as draft:
+        content = {"entries": old.entries, "bounds": old.bounds, "layers": old.layers}
         described = draft.write_axes(axes, base.axes)
-        return draft.commit(base.space, base.fill, **content, older_commit_ids=None, axes=described)
+        return draft.commit(base.space, base.fill, **content, **Remembered.of(old)._asdict(), axes=described)

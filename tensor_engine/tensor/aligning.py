@@ -1,22 +1,27 @@
 """Matching the labels of several tensors."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from tensor_engine import labels
 from tensor_engine.labels import Axis
 from tensor_engine.model import Array
 from tensor_engine.plan import relocation
-from tensor_engine.tensor.tensor import SparseTensor
+
+if TYPE_CHECKING:
+    from tensor_engine.tensor.tensor import SparseTensor
 
 
-def check_join(join: str) -> None:
-    if join not in labels.JOINS:
+def check_join(join: str | None) -> None:
+    if join not in (None, *labels.JOINS):
         raise ValueError(f"join must be one of {', '.join(labels.JOINS)}; got {join!r}.")
 
 
 def aligned(
-    tensors: Sequence[SparseTensor], shared: Mapping[str, Sequence[tuple[int, int]]], join: str
+    tensors: Sequence[SparseTensor], shared: Mapping[str, Sequence[tuple[int, int]]], join: str | None
 ) -> list[SparseTensor]:
     """`shared` has, under a name, the number of each tensor and of its axis that are to be matched."""
     axes, shapes = [list(t._axes) for t in tensors], [list(t.shape) for t in tensors]
@@ -33,40 +38,22 @@ def aligned(
     ]
 
 
-def align(*tensors: SparseTensor, join: str = "outer", exclude: Iterable[str] = ()) -> tuple[SparseTensor, ...]:
-    """Lazy tensors that have the same labels on each axis whose name they share. New cells have the fill value.
-
-    Parameters
-    ----------
-    join
-        ``"outer"`` keeps the labels of any tensor, sorted. ``"inner"`` keeps those of all, and ``"left"`` those of the
-        first, both in the order of the first. ``"exact"`` raises if they differ. Labels that are the same in all
-        tensors stay as they are. Otherwise none may repeat.
-    exclude
-        The names of axes to leave as they are.
-
-    Examples
-    --------
-    >>> a = te.asarray([1, 2]).with_labels({"gene": ["CD4", "CD8A"]})
-    >>> b = te.asarray([10, 30]).with_labels({"gene": ["CD8A", "CD19"]})
-    >>> a, b = te.align(a, b)
-    >>> (a + b).labels["gene"].tolist(), (a + b).todense().tolist()
-    (['CD19', 'CD4', 'CD8A'], [30, 1, 12])
-    """
-    check_join(join)
-    shared: dict[str, list[tuple[int, int]]] = {}
-    for number, t in enumerate(tensors):
-        if not isinstance(t, SparseTensor):
-            raise TypeError(
-                f"Argument {number} of align is a {type(t).__name__}. Give each SparseTensor by itself, as in "
-                "te.align(*tensors), and convert other arrays with te.asarray."
-            )
-        for axis, dim in enumerate(t.dims):
-            shared.setdefault(dim, []).append((number, axis))
-    excluded = [exclude] if isinstance(exclude, str) else list(exclude)
-    if unknown := [dim for dim in excluded if dim not in shared]:
-        raise ValueError(f"No tensor has the axis {unknown[0]!r} to exclude. They have {labels.listed(list(shared))}.")
-    return tuple(aligned(tensors, {dim: each for dim, each in shared.items() if dim not in excluded}, join))
+def in_same_order(tensors: Sequence[SparseTensor]) -> list[SparseTensor]:
+    """Those with names are given the order of the axes of the first that has names."""
+    first = next((t for t in tensors if labels.has_names(t._axes)), None)
+    result = []
+    for t in tensors:
+        if first is not None and labels.has_names(t._axes) and t.ndim == first.ndim:
+            t = t.transpose(first.dims) if set(t.dims) == set(first.dims) else t
+            if any(
+                len({ours.name, theirs.name} - {None}) > 1 for ours, theirs in zip(first._axes, t._axes, strict=True)
+            ):
+                raise ValueError(
+                    f"One tensor has the axes {labels.listed(first.dims)}, and another {labels.listed(t.dims)}. "
+                    "Give them the same names, with with_labels(dims=...)."
+                )
+        result.append(t)
+    return result
 
 
 def sources(keys: Any, axes: Sequence[Axis], sizes: Sequence[int]) -> list[Axis]:
@@ -76,10 +63,10 @@ def sources(keys: Any, axes: Sequence[Axis], sizes: Sequence[int]) -> list[Axis]
         raise ValueError(f"keys must have a different key for each of the {len(axes)} tensors; got {keys!r:.200}.")
     if any("source" in axis.annotation_names for axis in axes):
         raise ValueError(
-            "The tensors have an annotation 'source' already, which keys= would replace. Rename it with with_labels."
+            "The tensors have an annotation 'source' already, which a key would replace. Rename it with with_labels."
         )
     table = labels.label_table(labels.pd.CategoricalIndex(index, index, name="source"), "source")
     return [
-        Axis(axis.name, axis.labels, labels.beside([axis.annotations, labels.constant(table, number, size)]))
+        replace(axis, annotations=labels.beside([axis.annotations, labels.constant(table, number, size)]))
         for number, (axis, size) in enumerate(zip(axes, sizes, strict=True))
     ]

@@ -1,28 +1,47 @@
-"""From the arguments of `SparseTensor.append` to a batch of entries, with the shape and the axes after it."""
+"""From the arguments of `SparseTensor.append` to a change of a stored tensor."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensor_engine import labels
+from tensor_engine.errors import DuplicateError
 from tensor_engine.execute import open_entries_of
-from tensor_engine.labels import Axis
-from tensor_engine.model import Array, KeySpace, checked_shape, differs
-from tensor_engine.plan import Convert, Empty, Node, Sink, concatenation, relocation
+from tensor_engine.ingest import Intake
+from tensor_engine.labels import Axis, Extension
+from tensor_engine.model import KeySpace, checked_shape, differs
+from tensor_engine.plan import Convert, Distinct, Input, Node, Sink, relocation
 from tensor_engine.runtime import Engine, Job
-from tensor_engine.store import Scan, Snapshot
-from tensor_engine.store.append import Batch
-from tensor_engine.tensor.build import BuildOptions
+from tensor_engine.store import SETTLE, Change, Manifest, Scan, Snapshot, StoredCellError, Update, commit
+from tensor_engine.tensor import aligning
+from tensor_engine.tensor.build import BuildOptions, Destination
+from tensor_engine.tensor.checksums import batch_checksum, checksum_of, selection_checksum
+from tensor_engine.tensor.placing import Placement, Placer, replaced_box
 
 if TYPE_CHECKING:
     from tensor_engine.tensor.tensor import SparseTensor
 
+#: By the `duplicates` of a build, the `existing` that makes an append give what one build of all the rows would.
+_EXISTING = {
+    "sum": "sum",
+    "count": "sum",
+    "min": "min",
+    "max": "max",
+    "first": "keep",
+    "last": "replace",
+    "error": "error",
+}
+#: With these, appends give the same result in any order.
+_COMMUTING = "sum", "min", "max", "error"
 
-def grown_space(old: Sequence[int], axes: Sequence[Axis], shape: Sequence[int] | None) -> KeySpace:
+
+def _grown_space(old: Sequence[int], axes: Sequence[Axis], shape: Sequence[int] | None) -> KeySpace:
     new = tuple(old) if shape is None else checked_shape(shape)
     if len(new) != len(old) or any(size < least for size, least in zip(new, old, strict=True)):
         raise ValueError(f"The shape can only grow, and {new} does not contain {tuple(old)}.")
@@ -35,70 +54,189 @@ def grown_space(old: Sequence[int], axes: Sequence[Axis], shape: Sequence[int] |
     return KeySpace(new)
 
 
-@contextmanager
-def batch_of(base: Snapshot, node: Node, axes: Sequence[Axis], engine: Engine) -> Iterator[Batch]:
-    with Job(engine) as job:
-        base.check_readable(job)
+@dataclass(frozen=True)
+class AppendOptions:
+    """The caller's options for any kind of batch."""
+
+    existing: str | None
+    replace: Mapping[Any, Any] | None
+    shape: Sequence[int] | None
+    engine: Engine
+
+    def __post_init__(self) -> None:
+        if self.existing not in (None, *SETTLE, "error"):
+            raise ValueError(f"existing must be one of {', '.join(SETTLE)}, error; got {self.existing!r}.")
+
+
+class Append(Update):
+    """`t` is the stored tensor that the caller has."""
+
+    def __init__(self, t: SparseTensor, options: AppendOptions, is_labelled: bool) -> None:
+        self._t, self._options, self._built = t, options, t._node.history.duplicates
+        unknown = "error" if is_labelled or self._built == "mean" else "sum"
+        self._existing = options.existing or _EXISTING.get(self._built or "", unknown)
+        self.kind = "replace" if options.replace else "append"
+        self.commutes_by = self._existing if self._existing in _COMMUTING and not options.replace else None
+        self._axes: Sequence[Axis] = t._axes
+
+    @property
+    @abstractmethod
+    def _batch(self) -> SparseTensor: ...
+
+    @abstractmethod
+    def _placed(self, base: Snapshot) -> Placement: ...
+
+    def _checksum(self) -> str:
+        return checksum_of(
+            batch_checksum(self._batch, self._options.engine), selection_checksum(self._options.replace or {})
+        )
+
+    def change(self, job: Job, base: Snapshot) -> Change:
+        node, self._axes, cleared, moves = self._placed(base)
         entries = open_entries_of(job, node, Sink.ORDERED, base.need)
         assert isinstance(entries, Scan)
-        yield Batch(job, entries, node.space, axes)
+        return Change(node.space, self._axes, cleared, moves, entries, self._existing)
 
-
-def _in_order_of(t: SparseTensor, other: SparseTensor) -> SparseTensor:
-    if other.ndim != t.ndim:
-        raise ValueError(
-            f"The stored tensor has the axes {labels.listed(t.dims)}, and the new one {labels.listed(other.dims)}. "
-            "Give it as many, as with expand_dims."
+    def means_the_same(self, old: Manifest, new: Manifest, has_moved: bool) -> bool:
+        """Positions without labels mean other things once they have moved, or another writer has added the same."""
+        sizes = self._batch.shape if self._options.shape is None else checked_shape(self._options.shape)
+        return not any(
+            has_moved or (before != after and size > before)
+            for axis, size, before, after in zip(self._batch._axes, sizes, old.shape, new.shape, strict=True)
+            if axis.labels is None
         )
-    if differs(np.asarray(other.fill_value), t.fill_value):
-        raise ValueError(
-            f"The stored tensor's fill value is {t.fill_value}, and the new one's {other.fill_value}. "
-            "Give it the same one, as with with_fill_value."
+
+    def _advice(self) -> str:
+        """Say how to go on if the batch meets a stored cell."""
+        settle = 'say how to settle it, such as existing="sum" or "replace"'
+        if self._options.existing or self._built == "error":
+            return f"Leave it out, or {settle}."
+        if self._built == "mean":
+            return f"It is a mean, which cannot take in more rows. Store sums and counts instead, or {settle}."
+        return (
+            "If the positions are new, as the cells of another sample are, give the axis that they are on, as in "
+            f"axis={labels.dims_of(self._axes)[0]!r}. If it is the same cell, {settle}."
         )
-    return in_same_order([t, other])[1]
+
+    def commit(self, base: Snapshot, commit_id: str | None) -> Snapshot:
+        try:
+            return commit(self._options.engine, base, self, commit_id)
+        except StoredCellError as error:
+            raise DuplicateError(f"{labels.with_cell_labels(str(error), self._axes)} {self._advice()}") from None
+        except OverflowError as error:
+            raise OverflowError(labels.with_cell_labels(str(error), self._axes)) from None
 
 
-def in_same_order(tensors: Sequence[SparseTensor]) -> list[SparseTensor]:
-    """Those with names are given the order of the axes of the first that has names."""
-    first = next((t for t in tensors if labels.has_names(t._axes)), None)
-    result = []
-    for t in tensors:
-        if first is not None and labels.has_names(t._axes) and t.ndim == first.ndim:
-            t = t.transpose(first.dims) if set(t.dims) == set(first.dims) else t
-            if any(
-                len({ours.name, theirs.name} - {None}) > 1 for ours, theirs in zip(first._axes, t._axes, strict=True)
-            ):
-                raise ValueError(
-                    f"One tensor has the axes {labels.listed(first.dims)}, and another {labels.listed(t.dims)}. "
-                    "Give them the same names, with with_labels(dims=...)."
-                )
-        result.append(t)
-    return result
+class CoordinateAppend(Append):
+    """`open_input` gives the coordinates and values for a space. It is called at most once."""
+
+    def __init__(
+        self, t: SparseTensor, open_input: Callable[[KeySpace], Intake], duplicates: str | None, options: AppendOptions
+    ) -> None:
+        super().__init__(t, options, is_labelled=False)
+        self._open_input, self._building = open_input, BuildOptions(duplicates or self._built or "sum", t.dtype)
+
+    @cached_property
+    def _batch(self) -> SparseTensor:
+        t, engine, shape = self._t, self._options.engine, self._options.shape
+        # The store may have grown since a first attempt, so the shape is checked in full only if the batch is new.
+        is_plausible = shape is not None and len(checked_shape(shape)) == t.ndim
+        space = (
+            KeySpace(map(max, checked_shape(shape), t.shape))
+            if is_plausible
+            else _grown_space(t.shape, (Axis(),) * t.ndim, shape)
+        )
+        node = Distinct(Input(self._open_input(space)), self._building.aggregator(space, t.dtype), t.fill_value)
+        with Job(engine) as job:
+            return t._like(Destination(engine).keep(job, node), labels.unnamed(t.ndim))
+
+    def prepare(self) -> None:
+        _ = self._batch  # The input may be a generator, so it is kept for another attempt.
+
+    def _placed(self, base: Snapshot) -> Placement:
+        shape = tuple(map(max, _grown_space(self._t.shape, self._t._axes, self._options.shape).shape, base.space.shape))
+        extensions, replaced = list(map(Extension, base.axes, shape)), self._options.replace
+        cleared = replaced_box(base, extensions, replaced, self._options.engine.memory) if replaced else {}
+        return Placement(relocation(self._batch._node, {}, shape), list(base.axes), dict(cleared), {})
 
 
-def placed(
-    t: SparseTensor, other: SparseTensor, along: int | str | None, shape: Sequence[int] | None, engine: Engine
-) -> tuple[Node, list[Axis]]:
-    """The entries of `other` at their places in the stored tensor `t`, and the axes that this then has."""
-    other = _in_order_of(t, other)
-    number = None if along is None else (t if labels.has_names(t._axes) else other)._axis(along)
-    dims = (t if labels.has_names(t._axes) else other).dims
-    axes, sizes, numbering = [], [], dict[int, Array]()
-    for place, (old, new) in enumerate(zip(t._axes, other._axes, strict=True)):
-        both = t.shape[place], other.shape[place]
-        if place == number:
-            axis, size, places = labels.continued(old, new, both, dims[place]), both[1], None
-        else:
-            axis, size, places = labels.extended(old, new, both, dims[place], engine.memory)
-        axes.append(axis)
-        sizes.append(size)
-        numbering |= {} if places is None else {place: places.astype(np.int32 if size < 2**31 else np.int64)}
-    node = relocation(other._node, numbering, sizes)
-    if number is not None:
-        before = Empty([t.shape[place] if place == number else size for place, size in enumerate(sizes)], node.fill)
-        node = concatenation([before, node], number)
-    space = grown_space(node.shape, axes, shape)
-    node = relocation(node, {}, space.shape)
-    if node.dtype != t.dtype:  # Values that the stored type cannot hold are an error.
-        node = Convert(node, space, BuildOptions("first", t.dtype).aggregator(space, node.dtype), t.fill_value)
-    return node, axes
+class TensorAppend(Append):
+    def __init__(
+        self,
+        t: SparseTensor,
+        batch: SparseTensor,
+        axis: int | str | None,
+        join: str | None,
+        key: Any,
+        options: AppendOptions,
+    ) -> None:
+        super().__init__(t, options, is_labelled=any(each.labels for each in batch._axes))
+        aligning.check_join(join)
+        if axis is None and (key is not None or join in ("inner", "left")):
+            raise TypeError(
+                f"{'key=' if join not in ('inner', 'left') else f'join={join!r}'} is for a tensor whose positions on "
+                f"one axis are all new. Name that axis, as in axis={t.dims[0]!r}."
+            )
+        self._given, self._join, self._key = self._fitted(batch), join, key
+        self._along = None if axis is None else (t if labels.has_names(t._axes) else self._given)._axis(axis)
+        # Which positions come first, whose annotations count, and what was read from the store depend on the order.
+        own = {source.store_id for source in t._node.history.sources}
+        is_from_store = any(source.store_id in own for source in batch._node.history.sources)
+        if axis is not None or is_from_store or any(each.annotations for each in batch._axes):
+            self.commutes_by = None
+
+    def _fitted(self, batch: SparseTensor) -> SparseTensor:
+        """Return the batch with its axes in the stored tensor's order, after checking that it can be appended."""
+        t = self._t
+        if batch.ndim != t.ndim:
+            raise ValueError(
+                f"The stored tensor has the axes {labels.listed(t.dims)}, and the new one {labels.listed(batch.dims)}. "
+                "Give it as many, as with expand_dims."
+            )
+        if differs(np.asarray(batch.fill_value), t.fill_value):
+            raise ValueError(
+                f"The stored tensor's fill value is {t.fill_value}, and the new one's {batch.fill_value}. "
+                "Give it the same one, as with with_fill_value."
+            )
+        return aligning.in_same_order([t, batch])[1]
+
+    @property
+    def _batch(self) -> SparseTensor:
+        return self._given
+
+    def _converted(self, node: Node) -> Node:
+        """Values that the stored type cannot hold are an error."""
+        if node.dtype == self._t.dtype:
+            return node
+        aggregator = BuildOptions("first", self._t.dtype).aggregator(node.space, node.dtype)
+        return Convert(node, node.space, aggregator, self._t.fill_value)
+
+    def _checksum(self) -> str:
+        # The entries are read twice, so they are computed once. They count as they will be stored.
+        self._axes = self._given._axes
+        self._given = self._given._like(self._converted(self._given._node)).persist(engine=self._options.engine)
+        return checksum_of(super()._checksum(), self._key)
+
+    def _keyed(self, base: Snapshot) -> SparseTensor:
+        """Return the batch with its key as the annotation `source`."""
+        batch, along = self._given, self._along
+        if self._key is None or along is None:
+            return batch
+        stored = base.axes[along]
+        if not self._options.replace and labels.has_annotation_value(stored, "source", self._key, batch._engine.memory):
+            raise ValueError(
+                f"The stored tensor has the source {self._key!r} already. Give another key=, or put the new tensor in "
+                f"its place with replace={{'source': {self._key!r}}}."
+            )
+        axes = list(batch._axes)
+        (axes[along],) = aligning.sources([self._key], [axes[along]], [batch.shape[along]])
+        return batch._like(batch._node, axes)
+
+    def _placed(self, base: Snapshot) -> Placement:
+        options = self._options
+        has_rule = bool(options.existing or options.replace or self._built)
+        placed = Placer(base, self._keyed(base), self._along, options.engine.memory).placed(
+            self._join, options.replace, has_rule
+        )
+        space = _grown_space(placed.node.shape, placed.axes, options.shape)
+        return placed._replace(node=self._converted(relocation(placed.node, {}, space.shape)))

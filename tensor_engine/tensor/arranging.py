@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tensor_engine.labels import check_diagonal
 from tensor_engine.model import MAX_AXIS_SIZE, Array, checked_shape, differs, in_band
 from tensor_engine.plan import Empty, Filter, broadcast, concatenation
 from tensor_engine.tensor.build import as_node
@@ -200,6 +201,7 @@ def _triangle(m: Any, lowest: int, highest: int, label: str) -> SparseTensor:
             f"The fill value is {t.fill_value}, so a triangle would not be sparse. Use with_fill_value(0)."
         )
     t = t.broadcast_to(t.shape * 2) if t.ndim == 1 else t
+    check_diagonal(t._axes[-2], t._axes[-1], t._engine.memory)
     low, high = (max(-MAX_AXIS_SIZE, min(bound, MAX_AXIS_SIZE)) for bound in (lowest, highest))
     return t._like(Filter(t._node, partial(in_band, low, high, True), label))
 

@@ -25,8 +25,10 @@ from tensor_engine.storage import Location, StorageOptions, open_storage
 from tensor_engine.store import (
     Snapshot,
     Store,
+    TensorData,
     is_from_unfinished_run,
     relabel,
+    remembered_by_save,
 )
 from tensor_engine.tensor.stream import Stream
 
@@ -34,35 +36,51 @@ _FILE_NAME = re.compile(r"\.(bz2|csv|gz|h5|h5ad|hdf5|mm|mtx|npy|npz|parquet|pq|s
 
 
 class Destination:
-    """A store, or else memory and scratch space. A store that cannot take a tensor is refused at once."""
+    """A store, or else memory and scratch space. A store that cannot take a tensor is refused at once.
 
-    def __init__(self, engine: Engine, store: Store | None = None, overwrite: bool = False) -> None:
-        self.engine, self._store, self._overwrite = engine, store, overwrite
+    `duplicates` is the rule of a build, which the tensor is to remember.
+    """
+
+    def __init__(
+        self, engine: Engine, store: Store | None = None, overwrite: bool = False, duplicates: str | None = None
+    ) -> None:
+        self.engine, self._store, self._overwrite, self.duplicates = engine, store, overwrite, duplicates
         self._version = store.next_version(overwrite or is_from_unfinished_run(engine, store)) if store else 0
 
     @property
     def is_stored(self) -> bool:
         return self._store is not None
 
+    def holding(self, data: TensorData) -> Read:
+        """Return the node of entries that were computed for this place, in memory or scratch space."""
+        data.history = data.history._replace(duplicates=self.duplicates or data.history.duplicates)
+        return Read(data)
+
     def keep(self, job: Job, node: Node, axes: Sequence[Axis] = ()) -> Read:
         """Compute a node into this place. A store keeps the axes with it."""
         if self._store is None:
-            return Read(materialize(job, [node])[0])
+            return self.holding(materialize(job, [node])[0])
+        history = node.history._replace(duplicates=self.duplicates or node.history.duplicates)
+        remembered = remembered_by_save(job.engine, self._store, self._version, history)
         if isinstance(node, Read) and isinstance(base := node.data, Snapshot) and axes:
             is_relabelled = [axis.token for axis in axes] != [axis.token for axis in base.axes]
-            if is_relabelled and self._store.token(self._version - 1) == base.token:
+            if is_relabelled and (newest := self._store.intact(self._version - 1)) and newest.token == base.token:
                 return Read(relabel(job, self._store, base, axes))
-        return Read(write_version(job, node, self._store, self._version, axes, self._overwrite))
+        return Read(write_version(job, node, self._store, self._version, axes, remembered, self._overwrite))
 
 
 def destination(
-    store: Location | None, storage_options: StorageOptions, engine: Engine | None, overwrite: bool = False
+    store: Location | None,
+    storage_options: StorageOptions,
+    engine: Engine | None,
+    overwrite: bool = False,
+    duplicates: str | None = None,
 ) -> Destination:
     """For the arguments of a public function."""
     place = None if store is None else Store(open_storage(store, storage_options))
     if _FILE_NAME.search(str(place)):
         warnings.warn(f"{place} will be a stored tensor. For a file in that format, use te.write.", stacklevel=3)
-    return Destination(resolve_engine(engine), place, overwrite)
+    return Destination(resolve_engine(engine), place, overwrite, duplicates)
 
 
 @dataclass(frozen=True)
@@ -98,7 +116,7 @@ def from_intake(intake: Intake, options: BuildOptions, place: Destination, axes:
     ):
         with Job(place.engine, intake.need) as job:
             if data := kept_as_given(job, intake, node.fill):
-                return Read(data)
+                return place.holding(data)
     with Job(place.engine) as job:
         return place.keep(job, node, axes)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.execute import node_blocks
+from tensor_engine.labels import check_diagonal
 from tensor_engine.model import Array, batches, fibre_edges, in_band, in_share, inverse, whole_fibres
 from tensor_engine.plan import Filter, Node, Sink, TopK, Without, broadcast, transpose
 from tensor_engine.runtime import Engine, Job
@@ -88,6 +89,7 @@ def topk(t: SparseTensor, k: int, *, axis: int | str = -1, largest: bool = True,
     if isinstance(exclude, str):
         if exclude != "diagonal" or t.ndim != 2:
             raise ValueError(f'exclude must be "diagonal", for a matrix, or a tensor; got {exclude!r} and {t.shape}.')
+        check_diagonal(t._axes[0], t._axes[1], t._engine.memory)
         # One more is enough to do without the diagonal, and only those few need their coordinates.
         node = Filter(best(node, int(k) + 1), partial(in_band, 0, 0, False), "leave out the diagonal")
     elif exclude is not None:

@@ -200,7 +200,11 @@ def cast(node: Node, dtype: np.dtype[Any]) -> Node:
         return node
     check_value_type(dtype)
     with np.errstate(all="ignore"):
-        return _step(StepKind.APPLY, partial(cast_values, dtype), cast_values(dtype, np.array([node.fill]))[0], [node])
+        result = _step(
+            StepKind.APPLY, partial(cast_values, dtype), cast_values(dtype, np.array([node.fill]))[0], [node]
+        )
+    result.history = node.history  # Counts are still counts in another type.
+    return result
 
 
 def _check_elementwise(function: Bound, dtypes: Sequence[np.dtype[Any]]) -> None:

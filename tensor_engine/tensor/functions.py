@@ -17,7 +17,7 @@ from tensor_engine.labels import Axis
 from tensor_engine.model import differs
 from tensor_engine.plan import Node, Read, concatenation, reshape
 from tensor_engine.runtime import Engine, Job
-from tensor_engine.tensor import aligning, appending, elementwise, labelled
+from tensor_engine.tensor import aligning, elementwise, labelled
 from tensor_engine.tensor import einsum as contractions
 from tensor_engine.tensor.tensor import SparseTensor
 
@@ -106,11 +106,48 @@ def _concatenate(nodes: Sequence[Node], axis: int) -> Node:
     return concatenation(nodes, axis)
 
 
+def align(*tensors: SparseTensor, join: str = "outer", exclude: Iterable[str] = ()) -> tuple[SparseTensor, ...]:
+    """Lazy tensors that have the same labels on each axis whose name they share. New cells have the fill value.
+
+    Parameters
+    ----------
+    join
+        ``"outer"`` keeps the labels of any tensor, sorted. ``"inner"`` keeps those of all, and ``"left"`` those of the
+        first, both in the order of the first. ``"exact"`` raises if they differ. Labels that are the same in all
+        tensors stay as they are. Otherwise none may repeat.
+    exclude
+        The names of axes to leave as they are.
+
+    Examples
+    --------
+    >>> a = te.asarray([1, 2]).with_labels({"gene": ["CD4", "CD8A"]})
+    >>> b = te.asarray([10, 30]).with_labels({"gene": ["CD8A", "CD19"]})
+    >>> a, b = te.align(a, b)
+    >>> (a + b).labels["gene"].tolist(), (a + b).todense().tolist()
+    (['CD19', 'CD4', 'CD8A'], [30, 1, 12])
+    """
+    aligning.check_join(join)
+    shared: dict[str, list[tuple[int, int]]] = {}
+    for number, t in enumerate(tensors):
+        if not isinstance(t, SparseTensor):
+            raise TypeError(
+                f"Argument {number} of align is a {type(t).__name__}. Give each SparseTensor by itself, as in "
+                "te.align(*tensors), and convert other arrays with te.asarray."
+            )
+        for axis, dim in enumerate(t.dims):
+            shared.setdefault(dim, []).append((number, axis))
+    excluded = [exclude] if isinstance(exclude, str) else list(exclude)
+    if unknown := [dim for dim in excluded if dim not in shared]:
+        raise ValueError(f"No tensor has the axis {unknown[0]!r} to exclude. They have {labels.listed(list(shared))}.")
+    matched = {dim: each for dim, each in shared.items() if dim not in excluded}
+    return tuple(aligning.aligned(tensors, matched, join))
+
+
 def concatenate(
     tensors: Iterable[Any],
     axis: int | str | None = 0,
     *,
-    join: str = "outer",
+    join: str | None = None,
     keys: Sequence[Any] | None = None,
     dtype: DTypeLike | None = None,
 ) -> Any:
@@ -122,7 +159,9 @@ def concatenate(
         A list, or a dict whose keys are the `keys`. Axes that have names are matched by those.
     join
         How the labels of the other axes are matched, as in `align`. With ``"outer"``, what a tensor has no label for
-        gets the fill value. Annotations are merged; on those axes, the first tensor that has a value gives it.
+        gets the fill value. That is the default for labels that `from_table` found in rows. Labels that were given,
+        such as a sample's genes, need a `join` if they differ. Annotations are merged; on those axes, the first tensor
+        that has a value gives it.
     keys
         One for each tensor. They become the annotation `source`, which says where each position came from.
 
@@ -139,7 +178,7 @@ def concatenate(
         parts, axis = [first._like(reshape(node, [math.prod(node.shape)]), [Axis()]) for node in nodes], 0
     else:
         own = (getattr(each, "_axes", labels.unnamed(node.ndim)) for each, node in zip(given, nodes, strict=True))
-        parts = appending.in_same_order(list(map(first._like, nodes, own)))
+        parts = aligning.in_same_order(list(map(first._like, nodes, own)))
     named = next((part for part in parts if labels.has_names(part._axes)), parts[0])
     axis, dims = named._axis(axis), named.dims
     if all(part.ndim == named.ndim for part in parts):
@@ -152,7 +191,7 @@ def concatenate(
             joined = labels.chained(alike if keys is None else aligning.sources(keys, alike, sizes), sizes)
         else:
             table = next((each.labels for each in alike if each.labels), None)
-            joined = Axis(named._axes[place].name, table, labels.beside([each.annotations for each in alike]))
+            joined = labels.combined(alike, table, labels.beside([each.annotations for each in alike]))
         axes.append(joined if keys is None and not joined.has_tables else replace(joined, name=dims[place]))
     return first._like(node, axes)
 

@@ -6,6 +6,7 @@ import math
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -169,9 +170,9 @@ class GroupBy(Groups):
         self._codes, self._groups = labels.factorized(table, t._engine.memory, work, keeps_missing=False)
         count, names = self._groups.length, [column.name for column in table.columns]
         self._sizes = group_sizes(self._codes, len(self._codes), count)(np.arange(count))
-        axes = [Axis(name, axis.labels, axis.annotations) for name, axis in zip(t.dims, t._axes, strict=True)]
+        axes = [replace(axis, name=name) for name, axis in zip(t.dims, t._axes, strict=True)]
         has_levels = len(names) > 1 and all(names) and len(set(names)) == len(names)
-        axes[place] = Axis(t.dims[place], self._groups, self._groups if has_levels else None)
+        axes[place] = Axis(t.dims[place], self._groups, self._groups if has_levels else None, axes[place].is_found)
         super().__init__(t, axes, [count if axis == place else size for axis, size in enumerate(t.shape)])
 
     @property

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -60,7 +61,9 @@ def _pick(node: Node, given: dict[int, Source], picked: Sequence[int], engine: E
     axes, points = list(given), positions(given, node.shape, picked, engine)
     result = [(1, len(axes)) if axis == axes[0] else (0, axis) for axis in range(node.ndim) if axis not in axes[1:]]
     shared, label = (axes, list(range(len(axes)))), "pick by index arrays"
-    return Pair((node, points), shared, result, _first, node.fill, label, False, most_repeats(points, engine))
+    pairs = Pair((node, points), shared, result, _first, node.fill, label, False, most_repeats(points, engine))
+    pairs.history = node.history
+    return pairs
 
 
 def _take(node: Node, axis: int, indices: Source, engine: Engine) -> Node:
@@ -95,7 +98,8 @@ def _axis_at(axis: Axis, indices: Source, place: int, size: int, engine: Engine)
         return axis.taken(range(0))
     if fits(count, engine):
         return axis.taken(read_indices(indices, place, size).reshape(-1))
-    return Axis(axis.name, *(_spooled_rows(table, indices, place, engine) for table in (axis.labels, axis.annotations)))
+    own, annotations = (_spooled_rows(table, indices, place, engine) for table in (axis.labels, axis.annotations))
+    return replace(axis, labels=own, annotations=annotations)
 
 
 def _picked_axes(

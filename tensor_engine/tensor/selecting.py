@@ -1,29 +1,28 @@
-"""Selecting cells by their labels, and dropping them."""
+"""Selecting positions by their labels, and dropping them."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensor_engine.labels import Selection, as_array, selections
-from tensor_engine.model import Span, outside_box, tidy
-from tensor_engine.plan import Filter, Node, Read, relocation
-from tensor_engine.runtime import Engine, Job
-from tensor_engine.store import drop as dropping
+from tensor_engine.labels import Selection, as_array, check_room, selections
+from tensor_engine.model import Array, Span, complement, tidy
+from tensor_engine.plan import relocation, select
 
 if TYPE_CHECKING:
     from tensor_engine.tensor.tensor import SparseTensor
 
 
-def _selections(t: SparseTensor, indexers: Any, named: Mapping[str, Any], engine: Engine) -> dict[int, Selection]:
+def indexers_of(t: SparseTensor, indexers: Any, named: Mapping[str, Any]) -> dict[Any, Any]:
+    """Return a selection that was given as a dict, by keywords or both. It can be read more than once."""
     if not (indexers is None or isinstance(indexers, Mapping)):
-        raise TypeError(f"Say which axis the labels are of, as in {t.dims[0]}={indexers!r:.60}, or give a dict.")
+        raise TypeError(f"Say which axis the labels are of, as in {{{t.dims[0]!r}: {indexers!r:.60}}}.")
     if both := named.keys() & (indexers or {}).keys():
         raise ValueError(f"{min(both)!r} is given both in the dict and by keyword. Give it once.")
-    return selections(t._axes, t.shape, {**(indexers or {}), **named}, engine.memory)
+    given = {**(indexers or {}), **named}
+    return {key: list(wanted) if hasattr(wanted, "__next__") else wanted for key, wanted in given.items()}
 
 
 def _along(t: SparseTensor, axis: int, selection: Selection) -> Any:
@@ -42,23 +41,31 @@ def _along(t: SparseTensor, axis: int, selection: Selection) -> Any:
     return t._like(relocation(picked._node, {axis: order.astype(np.int32)}, picked.shape), axes)
 
 
-def sel(t: SparseTensor, indexers: Any, named: Mapping[str, Any]) -> Any:
-    for axis, selection in sorted(_selections(t, indexers, named, t._engine).items(), reverse=True):
+def sel(t: SparseTensor, indexers: Mapping[Any, Any]) -> Any:
+    for axis, selection in sorted(selections(t._axes, t.shape, indexers, t._engine.memory).items(), reverse=True):
         t = _along(t, axis, selection)
     return t
 
 
-def _ascending(selection: Selection) -> Span:
+def ascending(selection: Selection) -> range | Array:
+    """Return the distinct positions of a selection in order."""
     if isinstance(selection, range):
         return tidy(selection if selection.step > 0 else selection[::-1])
     return np.unique(as_array(selection))
 
 
-def without(t: SparseTensor, indexers: Any, named: Mapping[str, Any], engine: Engine) -> Node:
-    """The entries outside a selection. For a stored tensor they are committed as a new version."""
-    if not (box := {axis: _ascending(each) for axis, each in _selections(t, indexers, named, engine).items()}):
+def remaining(removed: range | Array, size: int, memory: int) -> Span:
+    """Return the positions of an axis that are left without some ascending ones."""
+    if not (isinstance(removed, range) and removed.step == 1):
+        check_room(32 * len(removed), memory, f"Removing {len(removed):,} positions of an axis")
+    return complement(removed, size)
+
+
+def drop(t: SparseTensor, indexers: Mapping[Any, Any]) -> SparseTensor:
+    if not indexers:
         raise TypeError(f"Say what to drop, as in drop({t.dims[0]}=labels).")
-    if t._snapshot is None:
-        return Filter(t._node, partial(outside_box, box), "drop a selection")
-    with Job(engine) as job:
-        return Read(dropping.drop(job, t._snapshot, box))
+    spans, axes = list[Span](map(range, t.shape)), list(t._axes)
+    for place, selection in selections(t._axes, t.shape, indexers, t._engine.memory).items():
+        spans[place] = remaining(ascending(selection), t.shape[place], t._engine.memory)
+        axes[place] = axes[place].taken(spans[place])
+    return t._like(select(t._node, spans), axes)

@@ -106,5 +106,5 @@ def from_one_scan(
 ) -> list[Read]:
     """Each of `picks` takes the entries of one tensor from a block of the intake."""
     tallies = list(map(partial(Tally, Input(intake)), picks, aggregators, fills))
-    made = map(Read, materialize(job, tallies))
-    return [place.keep(job, each, axes) if place.is_stored else each for place, each in zip(places, made, strict=True)]
+    made = zip(places, materialize(job, tallies), strict=True)
+    return [place.keep(job, Read(each), axes) if place.is_stored else place.holding(each) for place, each in made]

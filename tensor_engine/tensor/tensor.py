@@ -4,7 +4,6 @@ import html
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, NoReturn, Self
 
@@ -21,8 +20,7 @@ from tensor_engine.ingest import is_backed, is_sparse, open_entries
 from tensor_engine.labels import Axis, AxisList
 from tensor_engine.model import Array, broadcast_shapes, checked_shape
 from tensor_engine.plan import (
-    Distinct,
-    Input,
+    Empty,
     Node,
     Read,
     broadcast,
@@ -36,10 +34,10 @@ from tensor_engine.plan import (
 )
 from tensor_engine.runtime import Engine, Job, resolve_engine
 from tensor_engine.storage import Location, StorageOptions
-from tensor_engine.store import Snapshot, TensorData
-from tensor_engine.store.append import Batch, append
+from tensor_engine.store import Snapshot, TensorData, commit
 from tensor_engine.tensor import appending, elementwise, labelled, reductions, selecting
-from tensor_engine.tensor.build import BuildOptions, Destination, as_node, destination
+from tensor_engine.tensor.build import Destination, as_node, destination
+from tensor_engine.tensor.deleting import Deletion
 from tensor_engine.tensor.dense_output import write_out
 from tensor_engine.tensor.grouping import Coarsened, GroupBy
 from tensor_engine.tensor.indexing import index
@@ -150,8 +148,9 @@ class SparseTensor(NDArrayOperatorsMixin):
         dims
             A name for each axis, or a dict from old names to new ones. The other options use the new names.
         annotations
-            By axis: a DataFrame, or a dict of columns, with a row for each position. An index other than pandas'
-            own numbering must equal the axis's labels, and becomes those if there are none.
+            By axis: a DataFrame, or a dict of columns, with a row for each position. The columns are added to those
+            that the axis has, or replace those of the same name, and None for a column removes it. An index other
+            than pandas' own numbering must equal the axis's labels, and becomes those if there are none.
 
         Examples
         --------
@@ -180,6 +179,8 @@ class SparseTensor(NDArrayOperatorsMixin):
     def _like(self, node: Node, axes: Sequence[Axis] | None = None) -> Self:
         """Without `axes`, a node of this shape has this tensor's, and any other has none."""
         checked_shape(node.shape)
+        if isinstance(node, Empty):  # It has no input through which to know where it comes from.
+            node = Empty(node.shape, node.fill, self._node)
         own = self._axes if node.shape == self.shape else labelling.unnamed(node.ndim)
         return type(self)(node, self._engine, own if axes is None else axes)
 
@@ -247,6 +248,9 @@ class SparseTensor(NDArrayOperatorsMixin):
 
         The place must be new or empty. With `overwrite` it may hold a stored tensor, which gets a new version,
         so that its open readers go on. If only the labels differ from its newest version, only those are written.
+
+        A tensor that was computed from that store keeps the store's commit ids. It raises ConflictError if the store
+        has been updated since, as saving would undo those updates.
         """
         if store is None:
             raise TypeError("store is None. Give a path, a URL or a zarr store, or use persist().")
@@ -263,14 +267,28 @@ class SparseTensor(NDArrayOperatorsMixin):
         assert isinstance(node, Read)
         return node.data
 
+    def _stored(self, call: str, commit_id: Any) -> Snapshot:
+        """Return the stored version that this is, for a call that commits the next one."""
+        if self._snapshot is None:
+            raise ValueError(
+                f"{call} makes a new version of a stored tensor, and this tensor is not one. Store this one first, "
+                "with save(). If it came from drop, which is lazy, call delete on the stored tensor instead."
+            )
+        if not (commit_id is None or isinstance(commit_id, str)):
+            raise TypeError(f"commit_id must be a string; got {commit_id!r}.")
+        return self._snapshot
+
     def append(
         self,
         coords: Any,
         values: Any = None,
         *,
         axis: int | str | None = None,
-        duplicates: str = "sum",
-        existing: str = "sum",
+        join: str | None = None,
+        key: Any = None,
+        replace: Mapping[Any, Any] | None = None,
+        duplicates: str | None = None,
+        existing: str | None = None,
         shape: Sequence[int] | None = None,
         commit_id: str | None = None,
         columns: Sequence[str | int] | None = None,
@@ -280,75 +298,121 @@ class SparseTensor(NDArrayOperatorsMixin):
         """Add entries to a stored tensor as a new version, and return that version.
 
         The entries are coordinates and values, or another tensor by itself. Its axes are matched by name and its
-        positions by label, and labels that are new go to the end of their axis, with their annotations.
+        positions by label. New times go to their place in the order, and so do new numbers on an axis of up to 1,000
+        labels. Other new labels go to the end of their axis.
 
         Parameters
         ----------
-        coords, values, duplicates, columns, storage_options
+        coords, values, columns, storage_options
             As for `from_coords`. The values must fit the tensor's `dtype`.
-        axis
-            For a tensor: the axis along which all of its positions are new, so that it is concatenated.
+        axis, join, key
+            For a tensor: the axis along which all of its positions are new, so that it is concatenated. `join` matches
+            the other axes, and `key` becomes the annotation `source`, both as in `concatenate`.
+        replace
+            A selection as for `sel`, such as ``{"time": day}``. Its stored entries are removed first, in the same
+            version. If it selects on `axis` alone, those positions go too.
+        duplicates
+            How the values for one cell of `coords` settle. By default they settle as when the tensor was built.
         existing
-            How a value settles against a stored one: ``"sum"``, ``"min"``, ``"max"``, ``"replace"``,
-            ``"keep"`` or ``"error"``.
+            How a value settles against a stored one: ``"sum"``, ``"min"``, ``"max"``, ``"replace"``, ``"keep"`` or
+            ``"error"``. By default it follows the `duplicates` of the build. If the stored values are means, the
+            default is an error, and so it is for a labelled batch if they were read or computed.
         shape
             A new shape, which may be larger on any axis.
         commit_id
-            If an append with this id is already in the store, the call only returns the newest version.
+            If the store has this id for the same data, the call only returns the newest version. If it has it for
+            other data, that is an error, unless this is the first `replace` under that id.
+
+        Raises
+        ------
+        ConflictError
+            If another writer has committed first, and the result could depend on the order of the two.
+
+        Examples
+        --------
+        >>> log = te.from_table({"user": ["ann", "bob"], "n": [1, 2]}, "user", "n", store="log.tensor")
+        >>> log = log.append(te.from_table({"user": ["bob", "cy"], "n": [10, 20]}, "user", "n"))
+        >>> log.labels["user"].tolist(), log.todense().tolist()
+        (['ann', 'bob', 'cy'], [1, 12, 20])
+        """
+        # Only the api package knows the file formats that `coords` may name, and it imports this module.
+        from tensor_engine.api.tables import coordinate_options
+
+        base = self._stored("append", commit_id)
+        if replace is not None and not (replace := selecting.indexers_of(self, replace, {})):
+            raise TypeError(f"Say what to replace, as in replace={{{self.dims[0]!r}: labels}}.")
+        options = appending.AppendOptions(existing, replace, shape, self._under(engine))
+        update: appending.Append
+        if isinstance(coords, SparseTensor):
+            if not (values is None and columns is None):
+                raise TypeError(
+                    "A tensor is appended by itself, without values or columns=. Give axis= by its name, or give other "
+                    "values with the coordinates from its blocks()."
+                )
+            update = appending.TensorAppend(self, coords, axis, join, key, options)
+        elif not (axis is None and join is None and key is None):
+            raise TypeError("axis=, join= and key= are for appending a tensor. Coordinates say where they go.")
+        else:
+            reading = coordinate_options(self.ndim, columns, storage_options)
+            open_input = partial(open_entries, coords, required(values), options=reading)
+            update = appending.CoordinateAppend(self, open_input, duplicates, options)
+        return SparseTensor(Read(update.commit(base, commit_id)), options.engine)
+
+    def delete(
+        self,
+        indexers: Mapping[Any, Any] | None = None,
+        /,
+        *,
+        keep_labels: bool = False,
+        commit_id: str | None = None,
+        engine: Engine | None = None,
+        **named: Any,
+    ) -> "SparseTensor":
+        """Remove what `sel` would select from a stored tensor, as a new version, and return that version.
+
+        The positions go with their entries, labels and annotations, also from any axis that shares those labels.
+        Earlier versions still have them until `vacuum` removes those.
+
+        Parameters
+        ----------
+        keep_labels
+            Whether to remove only the entries, and leave the shape and the labels. The selection may then be on
+            several axes. Removing the first positions of the first axis in this way rewrites nothing.
+        commit_id
+            If the store has this id for the same selection, the call only returns the newest version.
 
         Raises
         ------
         ConflictError
             If this is not the newest version.
+
+        Examples
+        --------
+        >>> t = te.asarray([4, 5, 6]).with_labels({"user": ["ann", "bob", "cy"]}).save("users.tensor")
+        >>> t = t.delete(user="bob")
+        >>> t.version, t.labels["user"].tolist(), t.todense().tolist()
+        (2, ['ann', 'cy'], [4, 6])
         """
-        # Only the api package knows the file formats that `coords` may name, and it imports this module.
-        from tensor_engine.api.tables import coordinate_options
-
-        base, engine = self._snapshot, self._under(engine)
-        if base is None:
-            raise ValueError("Only a stored tensor can be appended to. Store this one first, with save().")
-        if isinstance(coords, SparseTensor) and not (values is None and columns is None):
-            raise TypeError(
-                "A tensor is appended by itself, without values or columns=. Give axis= by its name, or give other "
-                "values with the coordinates from its blocks()."
-            )
-        if axis is not None and not isinstance(coords, SparseTensor):
-            raise TypeError("axis= is for appending a tensor. Coordinates say themselves where they go.")
-        if not (commit_id is None or isinstance(commit_id, str)):
-            raise TypeError(f"commit_id must be a string; got {commit_id!r}.")
-        building = BuildOptions(duplicates, self.dtype)
-
-        def sort_batch() -> AbstractContextManager[Batch]:
-            if isinstance(coords, SparseTensor):
-                return appending.batch_of(base, *appending.placed(self, coords, axis, shape, engine), engine)
-            space = appending.grown_space(self.shape, self._axes, shape)
-            options = coordinate_options(space.ndim, columns, storage_options)
-            intake = open_entries(coords, required(values), space, options)
-            node = Distinct(Input(intake), building.aggregator(space, self.dtype), base.fill)
-            return appending.batch_of(base, node, self._axes, engine)
-
-        return SparseTensor(Read(append(base, existing, commit_id, sort_batch)), engine)
+        base, engine = self._stored("delete", commit_id), self._under(engine)
+        if not (wanted := selecting.indexers_of(self, indexers, named)):
+            raise TypeError(f"Say what to delete, as in delete({self.dims[0]}=labels).")
+        return SparseTensor(Read(commit(engine, base, Deletion(wanted, bool(keep_labels)), commit_id)), engine)
 
     def drop(
         self, indexers: Mapping[Any, Any] | None = None, /, *, engine: Engine | None = None, **named: Any
     ) -> "SparseTensor":
-        """Without the entries that `sel` would select. The shape and the labels stay.
+        """Return a lazy tensor without the positions that `sel` would select, as in pandas and xarray.
 
-        A stored tensor gets a new version, which keeps its commit ids. Any other gives a lazy tensor.
-
-        Raises
-        ------
-        ConflictError
-            If a stored tensor is not the newest version.
+        It never changes a store; `delete` does that.
 
         Examples
         --------
-        >>> t = te.asarray([4, 5, 6]).with_labels({"year": [2024, 2025, 2026]}).save("window.tensor")
-        >>> t.drop(year=slice(None, 2024)).todense(), te.open("window.tensor").version
-        (array([0, 5, 6]), 2)
+        >>> t = te.asarray([4, 5, 6]).with_labels({"year": [2024, 2025, 2026]})
+        >>> t.drop(year=2025).todense()
+        array([4, 6])
         """
-        node = selecting.without(self, indexers, named, engine := self._under(engine))
-        return SparseTensor(node, engine, None if self._snapshot else self._axes)
+        t = SparseTensor(self._node, self._under(engine), self._axes)
+        return selecting.drop(t, selecting.indexers_of(self, indexers, named))
 
     def todense(
         self,
@@ -440,9 +504,9 @@ class SparseTensor(NDArrayOperatorsMixin):
         """Select by labels, given by axis as keywords or in one dict. An unknown label raises KeyError.
 
         One label that is there once drops its axis. A list gives every match of each label, in the list's order. A
-        slice includes both ends, and for numbers and dates goes by value, wherever those lie on the axis. A date as
-        text, such as ``"2026-01"``, covers all of its month or day. Booleans, one for each position, are a mask.
-        The name of an annotation selects the positions that have those values.
+        slice includes both ends. It goes by value for numbers, dates, and text that `from_table` found, wherever those
+        lie on the axis. A date as text, such as ``"2026-01"``, covers all of its month or day. Booleans, one for each
+        position, are a mask. The name of an annotation selects the positions that have those values.
 
         Examples
         --------
@@ -450,7 +514,7 @@ class SparseTensor(NDArrayOperatorsMixin):
         >>> t.sel(cell="a", year=slice(2025, None)).todense()
         array([1, 2])
         """
-        return selecting.sel(self, indexers, named)
+        return selecting.sel(self, selecting.indexers_of(self, indexers, named))
 
     def groupby(self, dim: int | str, by: Any) -> GroupBy:
         """Groups of an axis's positions, to reduce with ``sum``, ``mean``, ``var``, ``std``, ``min``, ``max`` or
@@ -595,6 +659,7 @@ class SparseTensor(NDArrayOperatorsMixin):
         That has the name and the labels of `axis1`.
         """
         first, second = self._axis_tuple((axis1, axis2))
+        labelling.check_diagonal(self._axes[first], self._axes[second], self._engine.memory)
         node = diagonal(self._node, operator.index(offset), first, second)
         along = self._axes[first].taken(range(self.shape[first])[max(0, -offset) :][: node.shape[-1]])
         return self._like(node, [*(each for i, each in enumerate(self._axes) if i not in (first, second)), along])

@@ -5,6 +5,8 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import xarray as xr
 from hypothesis import given
@@ -164,3 +166,46 @@ def test_to_xarray(engine):
     assert "user [string labels; annotations n]" in repr(t)
     dense = t.to_xarray(dense=True)
     assert dense.identical(array.copy(data=CUBE.values)) and type(dense.data) is np.ndarray
+
+
+def test_annotations_are_added_replaced_and_removed(engine):
+    t = cube(engine).with_labels(annotations={"user": {"age": [1, 2, 3], "old": 0, "town": list("pqr")}})
+    t = t.with_labels(annotations={"user": {"leiden": [0, 0, 1], "age": list("xyz"), "old": None}})
+    t = t.with_labels(annotations={"user": pd.DataFrame({"n": [7, 8, 9]})})
+    expected = {"age": list("xyz"), "town": list("pqr"), "leiden": [0, 0, 1], "n": [7, 8, 9]}
+    assert list(t.annotations["user"].to_dict("list").items()) == list(expected.items())
+    assert "user" not in t.with_labels(annotations={"user": dict.fromkeys(expected)}).annotations
+    assert "user" not in t.with_labels(annotations={"user": None}).annotations
+    with pytest.raises(KeyError, match="no annotation 'old'"):
+        t.with_labels(annotations={"user": {"old": None}})
+
+
+IDS = [2**53 + 1, None, 2**53]
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        IDS,
+        tuple(IDS),
+        [2**53 + 1, np.nan, 2**53],
+        np.ma.masked_equal([2**53 + 1, 0, 2**53], 0),
+        pa.array(IDS),
+        pa.chunked_array([IDS]),
+        pl.Series(IDS),
+    ],
+    ids=type,
+)
+def test_large_ids_stay_apart_beside_a_missing_one(engine, ids):
+    t = te.asarray([1, 2, 3], engine=engine).with_labels({"x": ids}, annotations={"x": {"id": ids}})
+    assert t.sel(x=2**53) == 3 and t.sel(x=[2**53 + 1, None]).todense().tolist() == [1, 2]
+    assert t.labels["x"].tolist() == t.annotations["x"].id.tolist() == [2**53 + 1, pd.NA, 2**53]
+    assert t.groupby("x", ids).sum().todense().tolist() == [3, 1]
+
+
+def test_large_ids_stay_apart_in_levels_and_tables(engine):
+    levels = pd.MultiIndex([[2**53, 2**53 + 1], ["a"]], [[1, -1, 0], [0, 0, 0]], names=["id", "kind"])
+    t = te.asarray([1, 2, 3], engine=engine).with_labels({"x": levels}, annotations={"x": pa.table({"n": IDS})})
+    assert t.sel(id=2**53).todense().tolist() == t.sel(n=2**53).todense().tolist() == [3]
+    with pytest.raises(TypeError, match="one type"):
+        t.with_labels({"x": [2**53 + 1, 0.5, 2**53]})

@@ -163,14 +163,14 @@ def test_few_cells_take_no_sort(request, tmp_path, is_given, engine_name):
     ],
 )
 def test_values_on_the_edges_of_bins(engine, values, edges):
-    t = te.from_table({"x": values}, ["x"], bins={"x": edges}, engine=engine)
+    t = te.from_table({"x": values}, ["x"], bins={"x": edges}, unknown="drop", engine=engine)
     assert t.todense().tolist() == np.histogram(values, edges)[0].tolist()
 
 
 @settings(max_examples=10)
 @given(values=st.lists(st.integers(-2, 12).map(lambda number: number / 2), min_size=1))
 def test_bins_as_in_numpy(engine, values):
-    t = te.from_table({"x": values}, ["x"], bins={"x": [0, 1, 2.5, 5]}, engine=engine)
+    t = te.from_table({"x": values}, ["x"], bins={"x": [0, 1, 2.5, 5]}, unknown="drop", engine=engine)
     assert t.todense().tolist() == np.histogram(values, [0, 1, 2.5, 5])[0].tolist()
     assert t.labels["x"].equals(pd.IntervalIndex.from_breaks([0, 1, 2.5, 5], "left"))
 

@@ -1,4 +1,4 @@
-"""sel, drop on a lazy tensor, and to_table."""
+"""sel, drop and to_table."""
 
 import datetime
 
@@ -8,6 +8,7 @@ import pytest
 
 import tensor_engine as te
 from tests.labels.examples import CUBE, KINDS, assert_like, cube
+from tests.support import entries_of
 
 
 def vector(labels, engine=None):
@@ -97,12 +98,68 @@ def test_many_labels_are_searched_a_stretch_at_a_time(tiny):
     assert picked(vector(names, tiny), ["id-1499", "id-7"]) == [1499, 7, 1507]
 
 
-def test_drop_is_lazy_unless_the_tensor_is_stored(engine):
-    expected = CUBE.copy()
-    expected.loc[{"user": ["cy", "bo"], "day": slice(None, "2026-01-31")}] = 0
-    assert_like(cube(engine).drop(user=["bo", "cy"], day=slice(None, "2026-01-31")), expected)
+def test_drop_as_in_xarray(tiny):
+    expected = CUBE.drop_sel(user=["bo", "cy"], day=CUBE.day[[1, 3]], item=[10])
+    assert_like(cube(tiny).drop(user=["bo", "cy"], day=["2026-02-02", "2026-01-31"], item=10), expected)
+    assert_like(cube(tiny).drop(item=20).drop(day="2026-02-01").T[::-1, 1:], CUBE[:, [1, 3], [0, 1, 3, 4]].T[::-1])
     with pytest.raises(TypeError, match="Say what to drop"):
-        cube(engine).drop()
+        cube(tiny).drop()
+
+
+def test_drop_leaves_a_store_as_it_is(engine, tmp_path):
+    stored = cube(engine).save(tmp_path / "t")
+    train = stored.drop(day="2026-02-01")
+    assert te.open(tmp_path / "t").version == 1 and train.version is None
+    assert_like(train.mean("day"), CUBE.drop_sel(day="2026-02-01").mean("day"))
+    with pytest.raises(ValueError, match="call delete"):
+        train.append(train)
+
+
+def test_dropping_from_a_huge_axis_holds_only_what_goes(engine):
+    t = te.from_coords([[5, 0], [2**40, 1], [2**50, 1]], [1, 2, 3], (2**60, 2), engine=engine)
+    assert entries_of(t.drop(dim_0=[7, 2**40])) == {(5, 0): 1, (2**50 - 2, 1): 3}
+    assert entries_of(t.drop(dim_0=slice(6, 2**41))) == {(5, 0): 1, (2**50 - 2**41 + 6, 1): 3}
+
+
+def test_an_annotation_selects_in_the_order_of_the_list(engine):
+    notes = {"symbol": ["CD4", "CD8A", "MS4A1", "CD4"], "kind": list("ppqq")}
+    t = vector(list("abcd"), engine).with_labels(annotations={"x": notes})
+    assert t.sel(symbol=["MS4A1", "CD4"]).labels["x"].tolist() == list("cad")
+    assert t.sel(kind="q", symbol=["CD4", "MS4A1"]).labels["x"].tolist() == list("dc")
+    assert t.sel(x=slice("a", "c"), symbol=["MS4A1", "CD4"]).labels["x"].tolist() == list("ca")
+    assert t.sel(symbol=["MS4A1", "CD4"], x=["a", "c"]).labels["x"].tolist() == list("ac")
+
+
+@pytest.mark.parametrize(
+    ("labels", "wanted"),
+    [
+        (np.array([3, 2**64 - 1], "u8"), -1),
+        (np.array([3, -1]), 2**64 - 1),
+        (np.array([3, 44], "i1"), 300),
+        (np.array([3, 2**53 + 1]), float(2**53)),
+        (np.array([3.0, 2**53]), 2**53 + 1),
+        (np.array([3, np.inf], "f4"), 1e300),
+        (np.array([3, 0], "f4"), 1e-60),
+        (np.array([3, 2**24], "f4"), 2.0**24 + 1),
+        (np.array([3, 1], "m8[s]"), pd.Timedelta("1500ms")),
+        (np.array(["2026-01-01", "9999-12-31"], "M8[s]"), pd.Timestamp("2026-01-01 00:00:00.5")),
+        (pd.date_range("2026", periods=2), np.datetime64("2610-07-22T23:34:33", "s")),
+    ],
+)
+def test_no_label_is_matched_through_a_cast_that_loses_something(engine, labels, wanted):
+    t = vector(labels, engine)
+    for call in (t.sel, t.drop):
+        for each in (wanted, [wanted], np.array([wanted])):
+            with pytest.raises(KeyError, match="is no label"):
+                call(x=each)
+
+
+def test_times_beyond_the_range_of_nanoseconds_are_found(engine):
+    t = vector(np.array(["2026-01-01", "9999-12-31", "1500-06-01T12"], "M8[s]"), engine)
+    assert picked(t, [pd.Timestamp("2026-01-01")]) == picked(t, pd.date_range("2026", periods=1)) == [0]
+    assert picked(t, ["9999-12-31", "2026-01-01"]) == [1, 0] and picked(t, pd.Timestamp("9999-12-31")) == 1
+    assert picked(t, "9999-12-31") == 1 and picked(t, "1500") == picked(t, slice(None, "1500-06-01")) == [2]
+    assert picked(t, datetime.date(1500, 6, 1)) == 2
 
 
 def test_to_table(tiny):

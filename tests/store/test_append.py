@@ -22,7 +22,7 @@ def test_against_a_dict(serial, tmp_path):
     class Machine(RuleBasedStateMachine):
         @initialize(dtype=st.sampled_from(["int8", "int64", "float32"]), large=st.booleans())
         def build(self, dtype, large):
-            self.path, self.dtype, self.ids = tempfile.mkdtemp(dir=tmp_path), dtype, set()
+            self.path, self.dtype, self.ids = tempfile.mkdtemp(dir=tmp_path), dtype, {}
             self.cells = dict.fromkeys(np.ndindex(4, 12), 50) if large else {}
             self.tensor = te.from_coords(*columns(self.cells), (4, 12), dtype=dtype, store=self.path, engine=serial)
             self.history, self.oldest = {}, 1
@@ -42,8 +42,11 @@ def test_against_a_dict(serial, tmp_path):
                 return self.tensor.append(*columns(batch), existing=existing, shape=shape, commit_id=commit_id)
 
             cells = settled(self.cells, batch, existing.replace("error", "keep"))
-            if commit_id in self.ids:
+            if self.ids.get(commit_id) == batch:
                 assert call().version == self.tensor.version
+            elif commit_id in self.ids:
+                with pytest.raises(ValueError, match="for other data"):
+                    call()
             elif existing == "error" and batch.keys() & self.cells.keys():
                 with pytest.raises(te.DuplicateError):
                     call()
@@ -51,7 +54,8 @@ def test_against_a_dict(serial, tmp_path):
                 with pytest.raises(OverflowError):
                     call()
             else:
-                self.tensor, self.cells, self.ids = call(), cells, (self.ids | {commit_id}) - {None}
+                self.tensor, self.cells = call(), cells
+                self.ids |= {commit_id: batch} if commit_id else {}
                 assert self.tensor.shape == shape
 
         @rule(batches=st.lists(batches, min_size=2, max_size=4), existing=st.sampled_from(list(SETTLE)))
@@ -63,8 +67,8 @@ def test_against_a_dict(serial, tmp_path):
         def overwrite(self, batch):
             if batch is not None:
                 self.tensor = te.from_coords(*columns(batch), (4, 12), dtype=self.dtype, engine=serial)
-                self.cells = batch
-            self.tensor, self.ids = self.tensor.save(self.path, overwrite=True), set()
+                self.cells, self.ids = batch, {}
+            self.tensor = self.tensor.save(self.path, overwrite=True)
 
         @rule(pick=st.integers(0, 20))
         def reopen(self, pick):
@@ -129,7 +133,7 @@ def test_sums_reach_the_limit_of_their_type_and_no_further(engine, path, dtype):
 def test_a_thousand_small_appends_leave_few_layers(serial, path):
     tensor = te.from_coords(np.arange(0, 10**5, 5), 1, 10**5, store=path, engine=serial)
     dense, written = tensor.todense(), 0
-    for number, points in enumerate(np.random.default_rng(0).integers(0, 10**5, (1000, 4))):
+    for number, points in enumerate(batches := np.random.default_rng(0).integers(0, 10**5, (1000, 4))):
         tensor = tensor.append(points, 1, commit_id=str(number))
         np.add.at(dense, points, 1)
         layers = tensor._snapshot.manifest.layers
@@ -140,7 +144,7 @@ def test_a_thousand_small_appends_leave_few_layers(serial, path):
     assert written < 4000 * math.log2(1000)
     assert (tensor.todense() == dense).all()
     assert len(files_under(path)) < 120
-    assert [tensor.append([0], [1], commit_id=old).version for old in ("0", "500", "999")] == [1001] * 3
+    assert [tensor.append(batches[old], 1, commit_id=str(old)).version for old in (0, 500, 999)] == [1001] * 3
     te.verify(path, engine=serial)
 
 
@@ -162,12 +166,8 @@ def test_a_retry_counts_once(engine, path):
     second = first.append([[0]], [5], commit_id="monday")
     third = second.append([[1]], [7])
 
-    def unread():
-        raise AssertionError("the batch was read")
-        yield
-
     for base in (first, second, third):
-        again = base.append(unread(), 5, commit_id="monday")
+        again = base.append(iter([[[0]]]), 5, commit_id="monday")
         assert (again.version, entries_of(again)) == (3, {(0,): 6, (1,): 7})
 
 

@@ -1,7 +1,6 @@
 """Failed operations, killed writers and damaged files."""
 
 import errno
-import importlib
 import itertools
 import os
 import resource
@@ -14,7 +13,7 @@ import numpy as np
 import pytest
 
 import tensor_engine as te
-from tensor_engine.store import writing
+from tensor_engine.store import commits, writing
 from tests.store.model import Failing, Watched, columns, settled
 from tests.support import entries_of, files_under, python_command
 
@@ -204,7 +203,7 @@ def damages(file, files):
 
 def test_damage_to_any_file_is_named_or_harmless(serial, path, monkeypatch):
     monkeypatch.setattr(writing, "_PART_ENTRIES", (8, 8))
-    monkeypatch.setattr(importlib.import_module("tensor_engine.store.append"), "_RECENT_IDS", 1)
+    monkeypatch.setattr(commits, "_RECENT_IDS", 1)
     tensor = build(path, serial).append([3], [100], commit_id="a").append([11], [1], commit_id="b")
     files = files_under(path)
     assert len(tensor._snapshot.block_list(tensor._snapshot.manifest.layers[0]).parts) > 1
@@ -264,14 +263,66 @@ def labelled_state(path, engine):
     return list(zip(tensor.labels["user"], tensor.annotations["user"].upper, tensor.todense(), strict=True))
 
 
-@pytest.mark.parametrize(("scene", "how"), [("append", "for good"), ("append", "after"), ("drop", "after")])
+#: An update of the visits of a and b, and the label, the annotation and the value of each position after it.
+UPDATES = {
+    "append": (
+        lambda t: t.append(visits("cb", t._engine), join="outer", existing="sum", commit_id="1"),
+        [("a", "A", 1), ("b", "B", 2), ("c", "C", 1)],
+    ),
+    "replace": (
+        lambda t: t.append(5 * visits("bc", t._engine), axis="user", replace={"user": "b"}, commit_id="1"),
+        [("a", "A", 1), ("b", "B", 5), ("c", "C", 5)],
+    ),
+    "delete": (lambda t: t.delete(user="a", commit_id="1"), [("b", "B", 1)]),
+    "clear": (lambda t: t.delete(user="b", keep_labels=True), [("a", "A", 1), ("b", "B", 0)]),
+}
+
+KILLED_UPDATE = """
+    import itertools, os, signal, sys
+    import tensor_engine as te
+    from tests.store.model import Watched
+    from tests.store.test_faults import UPDATES, visits
+
+    engine, folder = te.Engine(scheduler="synchronous"), sys.argv[1]
+
+    class Fatal(Watched):
+        def around(self, operation, name, call):
+            if operation not in ("read", "children") and next(counter) == number:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return call()
+
+    os.fsync = lambda descriptor: None
+    for scene in ("replace", "delete"):
+        UPDATES[scene][0](visits("ab", engine).save(f"{folder}/warm-up-{scene}"))
+        for number in itertools.count():
+            counter, path = itertools.count(), f"{folder}/{scene}-{number}"
+            visits("ab", engine).save(path)
+            if not os.fork():
+                UPDATES[scene][0](te.open(Fatal(path), engine=engine))
+                os._exit(0)
+            if not os.WIFSIGNALED(os.wait()[1]):
+                break
+"""
+
+
+def test_a_process_is_killed_at_each_step_of_a_replacement_or_a_deletion(serial, tmp_path, request, no_fsync):
+    subprocess.run(python_command(KILLED_UPDATE, tmp_path), check=True, cwd=request.config.rootpath)
+    for scene in ("replace", "delete"):
+        (update, new), old, found = UPDATES[scene], [("a", "A", 1), ("b", "B", 1)], []
+        for path in tmp_path.glob(f"{scene}-*"):
+            found.append(labelled_state(path, serial))
+            assert update(te.open(path, engine=serial)).version == 2 and labelled_state(path, serial) == new
+        assert found.count(old) > 20 and found.count(new) > 1 and found.count(old) + found.count(new) == len(found)
+
+
+@pytest.mark.parametrize(("scene", "how"), [("append", "for good"), *((scene, "after") for scene in UPDATES)])
 def test_labels_and_entries_are_committed_together(serial, tmp_path, no_fsync, scene, how):
+    update, new = UPDATES[scene]
+
     def step(store):
-        tensor = te.open(store, engine=serial)
-        return tensor.drop(user="b") if scene == "drop" else tensor.append(visits("cb", serial), commit_id="1")
+        return update(te.open(store, engine=serial))
 
     old = labelled_state(visits("ab", serial).save(tmp_path / "start")._snapshot.store.storage, serial)
-    new = [("a", "A", 1), ("b", "B", 0)] if scene == "drop" else [("a", "A", 1), ("b", "B", 2), ("c", "C", 1)]
     counts = set()
     for number in itertools.count():
         path = shutil.copytree(tmp_path / "start", tmp_path / "store")

@@ -7,6 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import tensor_engine as te
@@ -48,7 +49,7 @@ def read_tensor(request):
 
 
 @pytest.mark.parametrize("name", CONTENTS)
-@pytest.mark.parametrize("folder", ["format-1", "format-2"])
+@pytest.mark.parametrize("folder", ["format-1", "format-2", "format-3"])
 def test_stores_of_each_format(engine, path, read_tensor, folder, name):
     shape, dtype, fill, cells = CONTENTS[name]
     tensor = te.open(shutil.copytree(GOLDEN / folder / name, path), engine=engine)
@@ -65,6 +66,27 @@ def test_stores_of_each_format(engine, path, read_tensor, folder, name):
 def test_commit_ids_of_the_first_release(engine, path):
     tensor = te.open(shutil.copytree(GOLDEN / "format-1/layers", path), engine=engine)
     assert {tensor.append([[0, 0]], [1], commit_id=old).version for old in ("0", "69")} == {tensor.version}
+
+
+def events(rows, engine):
+    frame = pd.DataFrame(rows, columns=["time", "user", "n"])
+    frame["time"] = pd.to_datetime(frame.time).dt.tz_localize("Asia/Tokyo")
+    return te.from_table(frame, ["time", "user"], "n", bins={"time": "1D"}, engine=engine)
+
+
+@pytest.mark.parametrize("folder", ["format-2", "format-3"])
+def test_a_log_of_each_format_takes_every_kind_of_update(engine, path, folder):
+    """It was built from bob's 1 on the 1st and cy's 2 on the 2nd, and then got ann's 4 on the 3rd, as "3"."""
+    t = te.open(shutil.copytree(GOLDEN / folder / "events", path), engine=engine)
+    assert t.todense().tolist() == [[1, 0, 0], [0, 2, 0], [0, 0, 4]]
+    assert t.append(events([("2026-01-03", "ann", 4)], engine), commit_id="3").version == t.version == 2
+    t = t.append(events([("2026-01-03", "ann", 10), ("2026-01-05", "al", 5)], engine), commit_id="5")
+    t = t.append(events([("2026-01-02", "bob", 7)], engine), replace={"time": "2026-01-02"}).delete(user="cy")
+    assert t.sel(user=slice("a", "c")).todense().tolist() == [[0, 0, 1], [0, 0, 7], [0, 14, 0], [0, 0, 0], [5, 0, 0]]
+    with pytest.raises(ValueError, match="bins of '1D' in Asia/Tokyo"):
+        t.append(events([("2026-01-06", "al", 1)], engine).with_labels({"time": [pd.Timestamp("2026-01-06 00:00Z")]}))
+    te.vacuum(path, older_than=timedelta(0))
+    te.verify(path, engine=engine)
 
 
 @pytest.mark.parametrize(
@@ -90,9 +112,11 @@ def test_the_documented_reader_on_long_blocks(engine, path, read_tensor, dtype):
     assert read_tensor(path)[2] == entries_of(tensor)
 
 
-def test_the_documented_reader_after_a_drop(engine, path, read_tensor, monkeypatch):
+def test_the_documented_reader_after_a_deletion(engine, path, read_tensor, monkeypatch):
     monkeypatch.setattr(writing, "_PART_ENTRIES", (8, 8))
-    tensor = te.asarray(np.arange(1, 61).reshape(10, 6), store=path, engine=engine).drop(dim_0=slice(5))
+    tensor = te.asarray(np.arange(1, 61).reshape(10, 6), store=path, engine=engine).delete(
+        dim_0=slice(5), keep_labels=True
+    )
     te.vacuum(path, older_than=timedelta(0))
     assert read_tensor(path)[2] == entries_of(tensor) and tensor.nnz == 30
 

@@ -1,4 +1,4 @@
-"""Labels in a store: kept, appended to, dropped from, checked and vacuumed."""
+"""Labels in a store: kept, appended to, deleted from, checked and vacuumed."""
 
 import pickle
 import shutil
@@ -87,12 +87,12 @@ def test_new_labels_alone_leave_the_entries_as_they_are(engine, path):
     assert te.asarray(new, dtype="f4", store=path.with_name("copy")).annotations["person"].age.tolist() == [1, 2, 3]
 
 
-STEPS = st.tuples(st.sampled_from(["append", "append", "drop", "drop to", "drop user"]), st.integers(0, 5))
+STEPS = st.tuples(st.sampled_from(["append", "append", "clear", "clear to", "clear user"]), st.integers(0, 5))
 
 
 @settings(max_examples=12)
 @given(steps=st.lists(st.tuples(STEPS, st.lists(st.sampled_from("abcdefg"), unique=True, min_size=1)), max_size=7))
-def test_appends_and_drops_as_in_a_dict(serial, tmp_path_factory, no_fsync, monkeypatch, steps):
+def test_a_rolling_window_as_in_a_dict(serial, tmp_path_factory, no_fsync, monkeypatch, steps):
     monkeypatch.setattr(writing, "_PART_ENTRIES", (4, 4))
     path = tmp_path_factory.mktemp("store")
     first = te.concatenate([day(number, list("dcba"), serial) for number in range(4)])
@@ -101,13 +101,15 @@ def test_appends_and_drops_as_in_a_dict(serial, tmp_path_factory, no_fsync, monk
         new = day(number, names, serial)
         date = new.labels["day"][0]
         if step == "append":
-            t, users = t.append(new.T), list(dict.fromkeys(users + names))
+            t, users = t.append(new.T, join="outer", existing="sum"), list(dict.fromkeys(users + names))
             model |= {key: model.get(key, 0) + value for key, value in cells(new).items()}
-        elif step == "drop user":
-            t, model = t.drop(user=users[number % 4]), {k: v for k, v in model.items() if k[1] != users[number % 4]}
+        elif step == "clear user":
+            t = t.delete(user=users[number % 4], keep_labels=True)
+            model = {key: value for key, value in model.items() if key[1] != users[number % 4]}
         else:
-            start = date if step == "drop" else pd.Timestamp("2020")
-            t, model = t.drop(day=slice(start, date)), {k: v for k, v in model.items() if not start <= k[0] <= date}
+            start = date if step == "clear" else pd.Timestamp("2020")
+            t = t.delete(day=slice(start, date), keep_labels=True)
+            model = {key: value for key, value in model.items() if not start <= key[0] <= date}
         te.vacuum(path, older_than=NOW)
         assert cells(te.open(path, engine=serial)) == model and t.labels["user"].tolist() == users
     te.verify(path, engine=serial)
@@ -119,20 +121,21 @@ def test_a_day_costs_what_it_holds(engine, path, no_fsync, monkeypatch):
     days = te.asarray(random.random((6, len(users))), engine=engine)
     t = days.with_labels({"day": pd.date_range("2026", periods=6), "user": users}).save(path)
     before = size(path)
-    t = t.append(day(6, ["user-7", "new"], engine), commit_id="6").drop(day=slice(None, "2026-01-03"))
+    new = day(6, ["user-7", "new"], engine)
+    t = t.append(new, join="outer", commit_id="6").delete(day=slice(None, "2026-01-03"), keep_labels=True)
     assert size(path) - before < 20_000 and t.nnz == 120_002
     assert te.open(path, version=1, engine=engine).sel(day="2026-01-01").nnz == 40_000
     te.vacuum(path, older_than=NOW)
     assert size(path) < 0.75 * before and t.sum("day").sel(user="new") == 7
-    assert t.drop(day="2026-01-07").append(day(6, ["new"], engine), commit_id="6").nnz == 120_000
+    assert t.delete(day="2026-01-07", keep_labels=True).append(new, join="outer", commit_id="6").nnz == 120_000
     with pytest.raises(te.ConflictError):
-        t.drop(day="2026-01-04")
+        t.delete(day="2026-01-04")
 
 
 def test_many_appends_leave_few_files(engine, path, no_fsync):
     t = day(0, ["u"], engine).save(path)
     for number in range(1, 31):
-        t = t.append(day(number, [f"u{number}"], engine))
+        t = t.append(day(number, [f"u{number}"], engine), join="outer")
     te.vacuum(path, older_than=NOW)
     assert len(list(path.rglob("*.arrow"))) <= 12 and t.todense().trace() == 31 * 16
 
@@ -143,8 +146,12 @@ def test_append_along_an_axis(engine, path):
         return t.with_labels({"cell": ["c0", "c1"], "gene": genes}, annotations={"cell": columns})
 
     t = sample(["b", "a"], kind=pd.Categorical(["T", "B"]), n=[1, 2]).save(path)
-    t = t.append(sample(["c", "b"], kind=pd.Categorical(["N", "T"]), doublet=[True, False]).astype("i8"), axis="cell")
-    t = t.append(sample(["a"], n=[0.5, 1.5]), axis=0)
+    t = t.append(
+        sample(["c", "b"], kind=pd.Categorical(["N", "T"]), doublet=[True, False]).astype("i8"),
+        axis="cell",
+        join="outer",
+    )
+    t = t.append(sample(["a"], n=[0.5, 1.5]), axis=0, join="outer")
     assert t.todense().tolist() == [[1, 1, 0]] * 2 + [[1, 0, 1]] * 2 + [[0, 1, 0]] * 2
     expected = {
         "kind": pd.Categorical(["T", "B", "N", "T", None, None], ["B", "T", "N"]),
@@ -177,7 +184,7 @@ def test_what_cannot_be_appended_changes_nothing(engine, path):
 
 
 def test_damage_to_labels_is_named(serial, path):
-    day(0, ["a", "b"], serial).save(path).append(day(1, ["c"], serial))
+    day(0, ["a", "b"], serial).save(path).append(day(1, ["c"], serial), join="outer")
     files = [file for file in files_under(path) if len(file.stem) == 32]
     for file in files:
         whole = file.read_bytes()

@@ -4,7 +4,7 @@ import os
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import timedelta
 
 import numpy as np
@@ -28,12 +28,36 @@ def contents(folder):
     return {file: file.read_bytes() for file in files_under(folder)}
 
 
-def test_a_stale_snapshot_cannot_append(tensor, path):
-    tensor.append([0], [1])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({}, {"existing": "replace"}),
+        ({"existing": "max"}, {}),
+        ({"existing": "keep"}, {"existing": "keep"}),
+        ({"replace": {0: 1}}, {}),
+        ({}, {"replace": {0: 1}}),
+        ({"shape": 9}, {"shape": 9}),
+    ],
+)
+def test_an_append_whose_result_depends_on_the_order_loses_the_race(tensor, path, first, second):
+    tensor.append([0], [1], **first)
     before = contents(path)
     with pytest.raises(te.ConflictError, match="te.open"):
-        tensor.append([1], [1])
+        tensor.append([1], [1], **second)
     assert contents(path) == before
+
+
+def test_an_append_follows_only_appends(tensor, path, engine):
+    tensor.append([0], [1], shape=9).append([0], [1])
+    newest = tensor.append(iter([[[1]]]), 5)
+    assert newest.todense().tolist() == [3, 6, 1, 1, 1, 1, 1, 1, 0]
+    for change in (lambda t: t.delete(dim_0=8), lambda t: (t * 2).save(path, overwrite=True)):
+        older, newest = newest, change(newest).append([0], [1])
+        with pytest.raises(te.ConflictError):
+            older.append([1], [1])
+    newest.append([0], [1])
+    with pytest.raises(te.ConflictError):  # The batch was computed from what the store held.
+        newest.append(newest * 2)
 
 
 STEPS = [("upload", "keys"), ("sync", "keys"), ("create", "parts.json"), ("walk", "layers"), ("create", "2.json")]
@@ -41,15 +65,16 @@ STEPS = [("upload", "keys"), ("sync", "keys"), ("create", "parts.json"), ("walk"
 
 @pytest.mark.parametrize("step", STEPS)
 @pytest.mark.parametrize("vacuum", [False, True])
-def test_the_writer_that_is_overtaken_loses(tensor, path, serial, step, vacuum):
+@pytest.mark.parametrize("existing", ["sum", "replace"])
+def test_the_writer_that_is_overtaken_adds_later_or_loses(tensor, path, serial, step, vacuum, existing):
     def overtake():
         tensor.append([0], [10]).append([0], [10])
         if vacuum:  # which frees the number 2 again
             te.vacuum(path, older_than=NOW)
 
-    with pytest.raises(te.ConflictError):
-        te.open(Interrupted(path, *step, overtake), engine=serial).append([1], [100])
-    assert te.open(path).todense().tolist() == [21] + [1] * 7
+    with pytest.raises(te.ConflictError) if existing == "replace" else nullcontext():
+        te.open(Interrupted(path, *step, overtake), engine=serial).append([1], [100], existing=existing)
+    assert te.open(path).todense().tolist() == [21, 101 if existing == "sum" else 1] + [1] * 6
     te.verify(path)
 
 

@@ -43,8 +43,7 @@ def lower_relocate(context: Lowering, node: Relocate, entries: Operator) -> Oper
         old: list[Span] = [range(size) for size in source.shape]
         new = list(old)
         for axis, numbers in node.numbering.items():
-            old[axis] = np.flatnonzero(numbers >= 0)
-            new[axis] = numbers[old[axis]].astype(np.int64)
+            old[axis], new[axis] = np.flatnonzero(numbers >= 0), numbers[numbers >= 0].astype(np.int64)
         return Operator(
             MoveBox(Box(source, old), Box(node.space, new)), label, [entries], schema=node.schema, need=need
         )

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensor_engine.model import Field, KeySpace, Schema
 from tensor_engine.plan.fingerprint import fingerprint
-from tensor_engine.store import TensorData
+from tensor_engine.store import History, TensorData
 
 #: As a bound on a number of entries: nothing is known.
 UNBOUNDED = 2**63
@@ -27,6 +27,8 @@ class Node:
     #: The number of entries, if it is known without work.
     nnz: int | None = None
     order: Order = None
+    #: Whether it only selects or moves entries, so that their values still mean what they did when they were built.
+    keeps_values = False
 
     def __init__(
         self,
@@ -43,6 +45,8 @@ class Node:
         #: A bound on the number of entries.
         self.max_entries = min(max_entries, space.cells)
         self.fingerprint: str = fingerprint(type(self), parameters, [node.fingerprint for node in inputs])
+        #: Plans do not use it, so it is no part of the fingerprint.
+        self.history: History = History.of_result([node.history for node in inputs], self.keeps_values)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Node) and self.fingerprint == other.fingerprint
@@ -81,9 +85,13 @@ class Read(Node):
     def __init__(self, data: TensorData) -> None:
         super().__init__((), (data,), data.space, data.fill, data.max_entries)
         self.data, self.nnz, self.order = data, data.nnz, self.row_major
+        self.history = data.history
 
 
 class Empty(Node):
-    def __init__(self, shape: Sequence[int], fill: np.generic) -> None:
+    """No entries. If it is what is left of a `source`, it has that node's history."""
+
+    def __init__(self, shape: Sequence[int], fill: np.generic, source: Node | None = None) -> None:
         super().__init__((), (shape, fill), KeySpace(shape), fill, 0)
         self.nnz, self.order = 0, self.row_major
+        self.history = source.history if source else self.history

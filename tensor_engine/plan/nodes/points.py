@@ -87,6 +87,8 @@ def look_up(
 class Convert(Unary):
     """Sorted entries with one value each, as those of a tensor with another shape and the aggregator's type."""
 
+    keeps_values = True
+
     def __init__(self, node: Node, space: KeySpace, aggregator: Aggregator, fill: np.generic) -> None:
         super().__init__([node], (space, aggregator, fill), space, fill, 0)
         self.aggregator, self.order, self.max_entries = aggregator, self.row_major, node.max_entries

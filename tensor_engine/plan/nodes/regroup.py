@@ -7,6 +7,7 @@ import numpy as np
 
 from tensor_engine.model import Aggregator, Block, KeySpace, Numbering
 from tensor_engine.plan.nodes.base import Empty, Node, Unary
+from tensor_engine.plan.nodes.shape import Rearranging
 
 
 def _keeps_order(numbers: np.ndarray) -> bool:  # type: ignore[type-arg]
@@ -14,7 +15,7 @@ def _keeps_order(numbers: np.ndarray) -> bool:  # type: ignore[type-arg]
     return bool((kept[1:] > kept[:-1]).all())
 
 
-class Relocate(Unary):
+class Relocate(Rearranging):
     """The entries at their new positions in another shape. No two positions of an axis get the same one."""
 
     def __init__(self, node: Node, numbering: Numbering, shape: Sequence[int]) -> None:

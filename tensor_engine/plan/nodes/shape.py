@@ -8,7 +8,13 @@ from tensor_engine.model import Array, KeySpace, Span, leading, long_axes, padde
 from tensor_engine.plan.nodes.base import Empty, Node, Unary
 
 
-class Reshape(Unary):
+class Rearranging(Unary):
+    """A node that selects or moves the entries of its one input."""
+
+    keeps_values = True
+
+
+class Reshape(Rearranging):
     """Keys do not depend on the shape, so this takes no work."""
 
     def __init__(self, node: Node, shape: Sequence[int]) -> None:
@@ -28,7 +34,7 @@ def reshape(node: Node, shape: Sequence[int]) -> Node:
     return node if tuple(shape) == node.shape else Reshape(node, shape)
 
 
-class Select(Unary):
+class Select(Rearranging):
     """The cells at ascending indices of each axis."""
 
     def __init__(self, node: Node, spans: Sequence[Span]) -> None:
@@ -42,7 +48,7 @@ def select(node: Node, spans: Sequence[Span]) -> Node:
     return Select(node, spans) if all(shape) and node.max_entries else Empty(shape, node.fill)
 
 
-class Transpose(Unary):
+class Transpose(Rearranging):
     def __init__(self, node: Node, axes: Sequence[int]) -> None:
         super().__init__([node], (axes,), KeySpace(node.shape[axis] for axis in axes), node.fill, node.max_entries)
         self.axes, self.nnz = tuple(axes), node.nnz
@@ -57,7 +63,7 @@ def transpose(node: Node, axes: Sequence[int]) -> Node:
     return Transpose(node, axes)
 
 
-class Flip(Unary):
+class Flip(Rearranging):
     def __init__(self, node: Node, axes: Sequence[int]) -> None:
         super().__init__([node], (axes,), node.space, node.fill, node.max_entries)
         self.axes, self.nnz = tuple(axes), node.nnz
@@ -70,7 +76,7 @@ def flip(node: Node, axes: Sequence[int]) -> Node:
     return Flip(node, sorted(flipped)) if flipped else node
 
 
-class Filter(Unary):
+class Filter(Rearranging):
     """The entries whose coordinates pass a test from `model/filters.py`."""
 
     def __init__(self, node: Node, test: Callable[[Array], Array], label: str) -> None:
@@ -79,7 +85,7 @@ class Filter(Unary):
         self.order = self.row_major if node.order == node.row_major else None
 
 
-class Diagonal(Unary):
+class Diagonal(Rearranging):
     """The cells with equal indices on two axes of one size. That index becomes the last axis."""
 
     def __init__(self, node: Node, first: int, second: int) -> None:
@@ -95,7 +101,7 @@ def diagonal(node: Node, offset: int, first: int, second: int) -> Node:
     return Diagonal(select(node, spans), first, second)
 
 
-class Broadcast(Unary):
+class Broadcast(Rearranging):
     """Entries repeated along axes of one cell. The input has as many axes."""
 
     def __init__(self, node: Node, shape: Sequence[int]) -> None:
@@ -124,6 +130,8 @@ def tile(node: Node, repeats: Sequence[int]) -> Node:
 
 class Concatenate(Node):
     """The inputs have one type and one fill value."""
+
+    keeps_values = True
 
     def __init__(self, nodes: Sequence[Node], axis: int) -> None:
         first, self.axis = nodes[0], axis

@@ -17,7 +17,7 @@ from tensor_engine.store.blocks.layout import SCRATCH, PartLayout
 from tensor_engine.store.blocks.lists import BlockList
 from tensor_engine.store.blocks.parts import MemoryPart, Part, StoredPart
 from tensor_engine.store.blocks.scan import Blocks
-from tensor_engine.store.manifest import FORMAT
+from tensor_engine.store.manifest import PART_FORMAT
 
 _BLOCK_ENTRIES = 2**15
 _BLOCK_BYTES = 2**19
@@ -68,7 +68,7 @@ def write_list(task: Task, blocks: Iterable[Block], schema: Schema, target: Targ
                 break
             parts.append(MemoryPart(block.owned(), lease))
             del block
-    files = PartLayout(schema, FORMAT if isinstance(target.place, Storage) else SCRATCH)
+    files = PartLayout(schema, PART_FORMAT if isinstance(target.place, Storage) else SCRATCH)
     rest = exact_batches(rest, length)
     for block in rest:
         parts.append(_write_part(task, block, rest, files, target))

@@ -1,0 +1,175 @@
+"""What becomes of a stored axis when a batch is appended, and where the positions of both go."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tensor_engine.labels.axes import Axis, are_equal, check_repeats
+from tensor_engine.labels.bins import bin_labels, starts_between, ticks_of
+from tensor_engine.labels.columns import missing
+from tensor_engine.labels.frequencies import Frequency
+from tensor_engine.labels.libraries import pa
+from tensor_engine.labels.matching import alike, check_room, places_among
+from tensor_engine.labels.order import has_order, is_ascending, sort_keys
+from tensor_engine.labels.tables import LabelTable, beside, chained_annotations, chained_labels, subset
+from tensor_engine.model import Array, Span, complement
+
+#: An axis of numbers is kept in order while it has at most this many labels. A longer one holds ids, and putting each
+#: new id in its place would rewrite the stored entries with every append.
+MOST_ORDERED_NUMBERS = 1000
+
+
+class Extension(NamedTuple):
+    """An axis after an append."""
+
+    axis: Axis
+    size: int
+    #: The position that each position of the batch gets, or -1 if it is left out. None if each keeps its own.
+    places: Array | None = None
+    #: The stored positions that stay, and those that they get. None if each keeps its own.
+    move: tuple[Span, Span] | None = None
+
+
+def _lacking(dim: str, old: Axis) -> ValueError:
+    return ValueError(
+        f"Only the {'stored' if old.labels else 'new'} tensor has labels on {dim!r}, so the positions cannot be "
+        "matched. Label both with with_labels."
+    )
+
+
+def continued(old: Axis, new: Axis, sizes: Sequence[int], dim: str) -> Axis:
+    """Return a stored axis with all of another's positions after its own."""
+    if all(sizes) and (old.labels is None) != (new.labels is None):
+        raise _lacking(dim, old)
+    if not sizes[1]:
+        return old
+    tables = [axis.labels for axis in (old, new) if axis.labels] if new.labels else []
+    return replace(
+        old if old.labels and tables else new,
+        name=dim if new.has_tables else old.name,
+        labels=chained_labels(tables, dim) if tables else None,
+        annotations=chained_annotations([old.annotations, new.annotations], sizes),
+    )
+
+
+def _adds_annotations(old: Axis, new: Axis, rows: Array, places: Array, memory: int) -> bool:
+    """Return whether some `rows` of a batch have an annotation that the stored `places` lack."""
+    assert new.annotations
+    names, known = new.annotation_names, old.annotation_names
+    for start, arrays in subset(new.annotations, rows).stretches(memory):
+        stored = old.annotations.take(places[start : start + len(arrays[0])]) if old.annotations else []
+        for name, array in zip(names, arrays, strict=True):
+            if (~missing(array) & (name not in known or missing(stored[known.index(name)]))).any():
+                return True
+    return False
+
+
+def _supplemented(old: Axis, new: Axis, sizes: Sequence[int], places: Array | None, dim: str, memory: int) -> Axis:
+    """Return a stored axis with the annotations that a batch has, and it lacks, for positions that both have."""
+    if not new.annotations or (old.annotations and old.annotations.token == new.annotations.token):
+        return old
+    rows = np.arange(min(sizes)) if places is None else np.flatnonzero(places >= 0)
+    places = rows if places is None else places[rows]
+    if not _adds_annotations(old, new, rows, places, memory):
+        return old
+    check_room(8 * sizes[0], memory, f"Adding annotations to the stored labels of {dim!r}")
+    origins = np.full(sizes[0], -1)
+    origins[places] = rows
+    return replace(old, name=dim, annotations=beside([old.annotations, subset(new.annotations, origins)]))
+
+
+def by_position(old: Axis, new: Axis, sizes: Sequence[int], dim: str, memory: int) -> Extension:
+    """Extend an axis on which the stored tensor or the batch has no labels, or both have the same."""
+    if sizes[0] != sizes[1] and all(sizes) and (old.labels or new.labels):
+        raise _lacking(dim, old)
+    if sizes[0] == sizes[1] and new.labels and not old.labels:
+        old = replace(new, name=dim, annotations=old.annotations)
+    old, more = _supplemented(old, new, sizes, None, dim, memory), range(sizes[0], max(sizes))
+    return Extension(continued(old, new.taken(more), [sizes[0], len(more)], dim), max(sizes))
+
+
+def matched(old: Axis, new: Axis, dim: str, memory: int) -> Array | None:
+    """Return the stored position of each label of a batch, or -1. Return None if the axes go by position."""
+    if not (old.labels and new.labels):
+        return None
+    if are_equal(old.labels, new.labels, memory):
+        check_repeats(old, new, memory)
+        return None
+    return places_among(old.labels, new.labels, dim, memory)
+
+
+def _empty_bins(frequency: Frequency, stored: LabelTable, added: LabelTable, dim: str, memory: int) -> LabelTable:
+    """Return the bins between the added ones and the ends of the stored ones. Bins that were deleted stay out."""
+    new = ticks_of(frequency, added)
+    ends = ticks_of(frequency, subset(stored, np.array([0, stored.length - 1]))) if stored.length else new[:1].repeat(2)
+    spans = (min(new.min(), ends[0]), ends[0]), (ends[1], max(new.max(), ends[1]))
+    every = np.concatenate([starts_between(frequency, int(low), int(high), dim, memory) for low, high in spans])
+    column = (stored if stored.length else added).columns[0]
+    return bin_labels(frequency, np.setdiff1d(every, np.append(new, ends)), column)
+
+
+def _is_kept_in_order(stored: LabelTable, added: LabelTable, dim: str, memory: int) -> bool:
+    stored, added = alike([stored, added], dim)
+    if not has_order(added):
+        return False
+    column = added.columns[0]
+    is_plain = not column.categories and not column.dtype.startswith("period")
+    is_number = is_plain and (pa.types.is_integer(column.type) or pa.types.is_floating(column.type))
+    return not (is_number and stored.length + added.length > MOST_ORDERED_NUMBERS) and is_ascending(stored, memory)
+
+
+def _sorted_places(stored: LabelTable, added: LabelTable, dim: str, memory: int) -> Array:
+    """Return the position of each added label once it is put in order among the ascending stored ones."""
+    stored, added = alike([stored, added], dim)
+    keys = sort_keys(added.whole()[0])
+    order, places = keys.argsort(), np.empty(len(keys), np.int64)
+    keys = keys[order]
+    places[order] = np.arange(len(keys))
+    for _, (array,) in stored.stretches(memory):
+        places[order] += sort_keys(array).searchsorted(keys)
+    return places
+
+
+def _with_added(old: Axis, added: Axis, dim: str, memory: int) -> Extension:
+    """Extend a stored axis by labels that it lacks. Times, and a few numbers, go to their places in the order."""
+    assert old.labels and added.labels
+    stored, count = old.labels, added.labels.length
+    if not (count and _is_kept_in_order(stored, added.labels, dim, memory)):
+        places = np.arange(stored.length, stored.length + count)
+        return Extension(continued(old, added, [stored.length, count], dim), stored.length + count, places)
+    if isinstance(old.bins, Frequency):
+        empty = _empty_bins(old.bins, stored, added.labels, dim, memory)
+        added = continued(added, Axis(dim, empty), [count, empty.length], dim)
+    assert added.labels
+    places, size = _sorted_places(stored, added.labels, dim, memory), stored.length + added.labels.length
+    whole, first = continued(old, added, [stored.length, len(places)], dim), int(places.min())
+    # The labels before the first added one are left as they are, so that their files are used again.
+    check_room(16 * (size - first), memory, f"Putting new labels among the stored ones of {dim!r}")
+    origins = np.full(size - first, -1)
+    origins[places - first] = np.arange(stored.length, size)
+    origins[origins < 0] = np.arange(first, stored.length)
+    axis = continued(old.taken(range(first)), whole.taken(origins), [first, size - first], dim)
+    move = None if first == stored.length else (range(stored.length), complement(np.sort(places), size))
+    return Extension(axis, size, places[:count], move)
+
+
+def by_label(old: Axis, new: Axis, places: Array, join: str | None, dim: str, memory: int) -> Extension:
+    """Extend a stored axis, given where `matched` found the labels of the batch."""
+    assert old.labels
+    size, places = old.labels.length, places.copy()
+    old = _supplemented(old, new, [size, len(places)], places, dim, memory)
+    if join == "left":
+        return Extension(old, size, places)
+    if join == "inner":
+        kept = np.sort(places[places >= 0])
+        places[places >= 0] = kept.searchsorted(places[places >= 0])
+        return Extension(old.taken(kept), len(kept), places, (kept, range(len(kept))))
+    is_added = places < 0
+    grown = _with_added(old, new.taken(np.flatnonzero(is_added)), dim, memory)
+    if grown.move:
+        stored = grown.move[1]
+        places = places + stored.start if isinstance(stored, range) else stored[places]
+    places[is_added] = grown.places
+    return grown._replace(places=places)

@@ -1,0 +1,167 @@
+"""Committing an update to a stored tensor exactly once, also when it is retried or other writers come first."""
+
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from tensor_engine.errors import ConflictError, CorruptionError
+from tensor_engine.runtime import Engine, Job
+from tensor_engine.store.changes import Change, write_change
+from tensor_engine.store.history import History, Remembered
+from tensor_engine.store.kept import earlier_attempts_wrote, repeatable_commit_id
+from tensor_engine.store.manifest import Manifest
+from tensor_engine.store.snapshot import Snapshot
+from tensor_engine.store.versions import Store
+from tensor_engine.store.writing import Draft
+
+_RECENT_IDS = 64  # commit ids that a manifest holds itself
+
+
+class Update(ABC):
+    """An append, a replacement or a deletion, which can be worked out for any version of a store."""
+
+    #: "append", "replace" or "delete".
+    kind: str
+    #: For an append whose result is the same before and after others of its kind: how it settles stored cells.
+    commutes_by: str | None = None
+
+    @cached_property
+    def checksum(self) -> str:
+        return self._checksum()
+
+    @abstractmethod
+    def _checksum(self) -> str:
+        """Return a checksum of the data, which does not depend on the version that it is applied to."""
+
+    def prepare(self) -> None:  # noqa: B027
+        """Do the work that all attempts have in common."""
+
+    @abstractmethod
+    def change(self, job: Job, base: Snapshot) -> Change:
+        """Return what the update does to a version. Its batch can be read until the job ends."""
+
+    def means_the_same(self, old: Manifest, new: Manifest, has_moved: bool) -> bool:
+        """Return whether the batch names the same cells after appends, which may have moved stored positions."""
+        return True
+
+
+def _done_before(store: Store, newest: Manifest, update: Update, commit_id: str | None) -> int | None:
+    """Return the version in which this update was committed, if it was. Raise if its id was used for other data."""
+    if commit_id is None:
+        return None
+    # Formats 1 and 2 have only the ids, and those are of appends.
+    records = ({"id": each, "kind": "append"} if isinstance(each, str) else each for each in store.commit_ids(newest))
+    found: list[Any] = [record for record in records if record["id"] == commit_id]
+    for record in found:
+        if record["kind"] == update.kind and ("checksum" not in record or record["checksum"] == update.checksum):
+            store.add_seal(newest)  # The first attempt may have ended just before that.
+            return record.get("version", newest.version)
+    # The correction of a batch may be given the batch's own id.
+    if found and (update.kind != "replace" or any(record["kind"] == "replace" for record in found)):
+        advice = "Give this one an id of its own."
+        if update.kind == "append":
+            advice = (
+                "If this batch corrects the earlier one, give replace= to say which entries it takes the place of, as "
+                "in append(batch, replace={'time': day}, commit_id=...). Otherwise give it an id of its own."
+            )
+        raise ValueError(f"{store} has the commit_id {commit_id!r} already, for other data. {advice}")
+    return None
+
+
+def _remembered(draft: Draft, base: Snapshot, record: dict[str, Any] | None) -> Remembered:
+    duplicates, recent, older = Remembered.of(base.manifest)
+    if record:
+        if len(recent) >= _RECENT_IDS:
+            recent, older = [], draft.write_commit_ids(base.store.commit_ids(base.manifest))
+        recent = [*recent, record | {"version": draft.version}]
+    return Remembered(duplicates, recent, older)
+
+
+def _appends(old: Manifest, update: Update, change: Change) -> dict[str, Any] | None:
+    """Note since which version there have been only appends of one kind, and which of them last moved positions."""
+    if update.commutes_by is None:
+        return None
+    is_first = not old.appends or old.appends["existing"] != update.commutes_by
+    noted = {"since": old.version, "existing": update.commutes_by, "moved": 0} if is_first else old.appends
+    return {**(noted or {}), **({"moved": old.version + 1} if change.moves else {})}
+
+
+def _can_follow(update: Update, old: Manifest, newest: Manifest) -> bool:
+    """Return whether an update for an old version has the same result if it comes after all that came since."""
+    appends = newest.appends
+    if not (appends and newest.store_id == old.store_id and appends["since"] <= old.version < newest.version):
+        return False
+    has_moved = appends["moved"] > old.version
+    return appends["existing"] == update.commutes_by and update.means_the_same(old, newest, has_moved)
+
+
+def _attempt(engine: Engine, base: Snapshot, update: Update, commit_id: str | None) -> Snapshot:
+    old = base.manifest
+    update.prepare()
+    record = None if commit_id is None else {"id": commit_id, "kind": update.kind, "checksum": update.checksum}
+    with Job(engine) as job:
+        base.check_readable(job)
+        change = update.change(job, base)
+        with Draft(job, base.store, old.version + 1, old) as draft:
+            content = write_change(job, draft, base, change) | _remembered(draft, base, record)._asdict()
+            return draft.commit(change.space, base.fill, **content, appends=_appends(old, update, change))
+
+
+def commit(engine: Engine, base: Snapshot, update: Update, commit_id: str | None) -> Snapshot:
+    """Commit an update as the version after `base`, unless the store has it already. Return the resulting version."""
+    store, is_resumed = base.store, commit_id is None and engine._journal is not None
+    store.storage.check_atomic()
+    if is_resumed:
+        commit_id = repeatable_commit_id(engine, store, f"{update.kind} {update.checksum}")
+    failure: ConflictError | None = None
+    while True:
+        old = newest = base.manifest
+        if store.newest() > old.version:
+            failure = failure or store.conflict(old.version + 1)
+            with suppress(CorruptionError):
+                newest = store.open()
+        if not failure:
+            store.check_kept(old)
+        if (version := _done_before(store, newest, update, commit_id)) is not None:
+            # A program that is run again goes on from the version that it had at this point.
+            return Snapshot(store, (is_resumed and store.intact(version)) or newest)
+        if failure and newest is not old and earlier_attempts_wrote(engine, store, [old.version + 1]):
+            raise ConflictError(
+                f"An earlier attempt at this run changed version {old.version} of {store} in another way, and nothing "
+                "was changed now. Remove the store to have it built again, or go on from te.open."
+            )
+        if failure and not _can_follow(update, old, newest):
+            raise failure
+        base = base if newest is old else Snapshot(store, newest)
+        try:
+            return _attempt(engine, base, update, commit_id)
+        except ConflictError as error:
+            failure = error
+
+
+def remembered_by_save(engine: Engine, store: Store, version: int, history: History) -> Remembered:
+    """Return what a tensor that is saved as this `version` of a store is to remember.
+
+    One that was computed from the same store keeps its commit ids. It must come from the version before, or else the
+    updates since would be lost.
+    """
+    if version == 1 or not history.sources:
+        return Remembered(history.duplicates)
+    newest = store.intact(version - 1)
+    for source in sorted(history.sources, key=lambda source: -source.version):
+        own = newest if newest and newest.token == source.token else store.intact(source.version)
+        own = own if own and own.token == source.token else None
+        # An older version may take the place of a damaged one, and of those that a failed attempt at this run wrote.
+        if own and (
+            not newest or own is newest or earlier_attempts_wrote(engine, store, range(own.version + 1, version))
+        ):
+            return Remembered.of(own)._replace(duplicates=history.duplicates)
+        if own or (newest and newest.store_id == source.store_id):
+            raise ConflictError(
+                f"This tensor comes from version {source.version} of {store}, which has moved on to version "
+                f"{version - 1}. Saving it would undo the updates since, so nothing was changed. Open the newest "
+                "version with te.open and repeat the work. To undo them on purpose, save this tensor to a new place "
+                "first, and save that copy here."
+            )
+    return Remembered(history.duplicates)

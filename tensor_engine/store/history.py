@@ -1,0 +1,44 @@
+"""What a tensor remembers of how its values were made, and what a store keeps of that when it is saved."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+from tensor_engine.store.manifest import Manifest
+
+
+class VersionId(NamedTuple):
+    """Names one version of one store, wherever that store lies."""
+
+    store_id: str
+    version: int
+    token: str
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> Self:
+        return cls(manifest.store_id, manifest.version, manifest.token)
+
+
+class History(NamedTuple):
+    #: How the build settled several values for one cell. It is None if the values were read or computed.
+    duplicates: str | None = None
+    #: The stored versions that the entries come from.
+    sources: frozenset[VersionId] = frozenset()
+
+    @classmethod
+    def of_result(cls, inputs: Sequence["History"], keeps_values: bool) -> Self:
+        """Return the history of an operation's result. With `keeps_values`, it only selects or moves entries."""
+        rules = {each.duplicates for each in inputs}
+        sources = frozenset[VersionId]().union(*(each.sources for each in inputs))
+        return cls(rules.pop() if keeps_values and len(rules) == 1 else None, sources)
+
+
+class Remembered(NamedTuple):
+    """The members of a manifest that say how the next update is to be taken."""
+
+    duplicates: str | None
+    commit_ids: Sequence[Any] = ()
+    older_commit_ids: dict[str, Any] | None = None
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> Self:
+        return cls(manifest.duplicates, manifest.commit_ids, manifest.older_commit_ids)

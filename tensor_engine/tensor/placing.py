@@ -1,0 +1,163 @@
+"""Where the positions of an appended tensor go in a stored one, and what becomes of the stored axes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tensor_engine import labels
+from tensor_engine.labels import Axis, Extension
+from tensor_engine.model import Array, Span, below, within
+from tensor_engine.plan import Empty, Node, concatenation, relocation
+from tensor_engine.store import Snapshot
+from tensor_engine.tensor import aligning
+from tensor_engine.tensor.selecting import ascending, remaining
+
+if TYPE_CHECKING:
+    from tensor_engine.tensor.tensor import SparseTensor
+
+
+class Placement(NamedTuple):
+    """The batch's entries in the shape that the tensor will have, and the rest as in a `Change`."""
+
+    node: Node
+    axes: list[Axis]
+    cleared: dict[int, Span]
+    moves: dict[int, tuple[Span, Span]]
+
+
+def _stored_positions(chosen: range | Array, size: int, move: tuple[Span, Span] | None) -> range | Array:
+    """Return the stored positions that become some of the `chosen` positions of the extended axis."""
+    if move is None:
+        return chosen[: below(chosen, size)]
+    (kept, places), chosen = move, labels.as_array(chosen)
+    if not len(places):
+        return range(0)
+    chosen = chosen[within(chosen.view(np.uint64), places)]
+    ranks = chosen - places.start if isinstance(places, range) else places.searchsorted(chosen)
+    return ranks + kept.start if isinstance(kept, range) else kept[ranks]
+
+
+def replaced_box(
+    base: Snapshot, extensions: Sequence[Extension], indexers: Mapping[Any, Any], memory: int
+) -> dict[int, range | Array]:
+    """Return the stored positions that replace= selects. It may also name labels that only the batch has."""
+    axes, shape = [each.axis for each in extensions], [each.size for each in extensions]
+    return {
+        axis: _stored_positions(ascending(chosen), base.space.shape[axis], extensions[axis].move)
+        for axis, chosen in labels.selections(axes, shape, indexers, memory).items()
+    }
+
+
+class Placer:
+    """Matches the axes of a batch with those of one stored version. The batch has its axes in the same order."""
+
+    def __init__(self, base: Snapshot, batch: SparseTensor, along: int | None, memory: int) -> None:
+        self._base, self._memory, self._along = base, memory, along
+        self._dims = labels.dims_of(base.axes) if labels.has_names(base.axes) else batch.dims
+        firsts = labels.sharing(base.axes, memory)
+        groups = {self._dims[i]: [(0, axis) for axis, first in enumerate(firsts) if first == i] for i in set(firsts)}
+        (self._batch,) = aligning.aligned([batch], {dim: each for dim, each in groups.items() if each[1:]}, "outer")
+        #: The axes on which the batch is expected to bring positions of its own.
+        self._growing = [] if along is None else [axis for axis, first in enumerate(firsts) if first == firsts[along]]
+        self._stored = list(base.axes)
+        for place, (old, new) in enumerate(zip(base.axes, self._batch._axes, strict=True)):
+            if old.labels and new.labels:
+                self._stored[place] = replace(old, bins=labels.common_bins([old, new], self._dims[place], memory))
+        # Bins stay in order, and shared labels stay equal, so such axes are matched by label even with axis=.
+        is_matched = along is None or len(self._growing) > 1 or self._stored[along].bins
+        self._concatenated = None if is_matched else along
+        self._places = [
+            None if place == self._concatenated else labels.matched(old, new, self._dims[place], memory)
+            for place, (old, new) in enumerate(zip(self._stored, self._batch._axes, strict=True))
+        ]
+
+    def _lacking(self, place: int, places: Array) -> int | None:
+        """Return the first stored position that the batch was not given a label for."""
+        found = np.sort(places[places >= 0])
+        if self._batch._axes[place].is_found or len(found) == self._base.space.shape[place]:
+            return None
+        return int(np.append(found != np.arange(len(found)), True).argmax())
+
+    def _unmeasured(self, place: int, places: Array) -> tuple[labels.LabelTable, int, str] | None:
+        """Return a label that one side has and the other was not given, and which side lacks it."""
+        old, new = self._stored[place], self._batch._axes[place]
+        assert old.labels and new.labels
+        if not old.is_found and self._base.space.cells and (places < 0).any():
+            return new.labels, int(places.argmin()), "the stored tensor"
+        lacking = self._lacking(place, places) if self._batch.size else None
+        return None if lacking is None else (old.labels, lacking, "the new tensor")
+
+    def _check_measured(self, has_rule: bool) -> None:
+        """Without a join=, raise if a cell that nobody measured would get the fill value, or positions would merge.
+
+        `has_rule` says whether it is settled what happens to a cell that both sides have.
+        """
+        matched = {place: places for place, places in enumerate(self._places) if places is not None}
+        gaining = [place for place, places in matched.items() if (places < 0).any()]
+        all_new = [place for place in gaining if (matched[place] < 0).all() and not self._batch._axes[place].is_found]
+        # The first axis of new labels is likely the one that the batch goes along, so the fault is sought elsewhere first.
+        for place, places in sorted(matched.items(), key=lambda item: item[0] in all_new[:1]):
+            if place in self._growing or not (found := self._unmeasured(place, places)):
+                continue
+            (table, position, whose), dim = found, self._dims[place]
+            if self._along is not None:
+                raise labels.unmeasured(table, position, dim, whose)
+            # A batch may add to found labels, go on along a single axis, or update cells that are all there.
+            if self._stored[place].is_found or gaining == all_new == [place] or (has_rule and not gaining):
+                continue
+            problem = f"The labels of {dim!r} differ: {whose} lacks {table.at(position)!r}."
+            if others := [self._dims[other] for other in all_new if other != place]:
+                advice = f"Give axis={others[0]!r} with join='inner' to keep the labels that both have, or join='outer'"
+            elif (places >= 0).any() and not (new := self._batch._axes[place]).is_found and new.labels:
+                advice = (
+                    f"Both have {new.labels.at(int((places >= 0).argmax()))!r}. If the positions are new, as the cells "
+                    f"of another sample are, give axis={dim!r}. If they are the same ones, give join='outer'"
+                )
+            else:
+                advice = "Correct the label, or give join='outer'"
+            raise ValueError(f"{problem} {advice} to count what is lacking as the fill value.")
+
+    def _extension(self, place: int, join: str | None) -> Extension:
+        old, new, dim = self._stored[place], self._batch._axes[place], self._dims[place]
+        sizes, join = (
+            (self._base.space.shape[place], self._batch.shape[place]),
+            None if place in self._growing else join,
+        )
+        if place == self._concatenated:
+            return Extension(labels.continued(old, new, sizes, dim), sum(sizes))
+        if (places := self._places[place]) is None:
+            return labels.by_position(old, new, sizes, dim, self._memory)
+        if join == "exact" and old.labels and new.labels:
+            labels.check_exact([old.labels, new.labels], dim, self._memory)
+        return labels.by_label(old, new, places, join, dim, self._memory)
+
+    def _without(self, place: int, removed: range | Array) -> Extension:
+        """Extend the concatenated axis, whose replaced positions go since the batch brings its own."""
+        kept, count = remaining(removed, self._base.space.shape[place], self._memory), self._batch.shape[place]
+        old = labels.erased(self._stored[place], removed, kept, self._memory)
+        axis = labels.continued(old, self._batch._axes[place], (len(kept), count), self._dims[place])
+        return Extension(axis, len(kept) + count, None, (kept, range(len(kept))))
+
+    def placed(self, join: str | None, replaced: Mapping[Any, Any] | None, has_rule: bool) -> Placement:
+        if join is None:
+            self._check_measured(has_rule)
+        extensions, along = [self._extension(place, join) for place in range(len(self._dims))], self._concatenated
+        cleared = replaced_box(self._base, extensions, replaced, self._memory) if replaced else {}
+        if along is not None and list(cleared) == [along] and len(cleared[along]):
+            extensions[along] = self._without(along, cleared.pop(along))
+        numbering = {
+            place: each.places.astype(np.int32 if each.size < 2**31 else np.int64)
+            for place, each in enumerate(extensions)
+            if each.places is not None
+        }
+        sizes = [self._batch.shape[place] if place == along else each.size for place, each in enumerate(extensions)]
+        node = relocation(self._batch._node, numbering, sizes)
+        if along is not None:
+            sizes[along] = extensions[along].size - sizes[along]
+            node = concatenation([Empty(sizes, node.fill), node], along)
+        moves = {place: each.move for place, each in enumerate(extensions) if each.move}
+        return Placement(node, [each.axis for each in extensions], dict(cleared), moves)
