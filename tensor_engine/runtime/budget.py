@@ -10,6 +10,7 @@ import math
 import operator
 import threading
 import weakref
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -124,15 +125,8 @@ def divide(memory: int, threads: int, need: MinMemory) -> Shares:
 class Lease:
     """Room for held data. It is given back when the last reference to it goes."""
 
-    def __init__(self, ledger: "Ledger", lifetime: Lifetime, nbytes: int) -> None:
-        self._ledger, self._lifetime, self._nbytes = ledger, lifetime, nbytes
-
     def identity(self) -> None:
         """No result depends on it."""
-
-    def __del__(self) -> None:
-        with self._ledger._changed:
-            self._ledger._held[self._lifetime] -= self._nbytes
 
 
 class Buffers:
@@ -155,25 +149,30 @@ class Ledger:
 
     def __init__(self, memory: int) -> None:
         self._memory = memory
-        self._changed = threading.Condition()  # re-entrant, as a Lease may be collected at any point
-        self._running = 0
+        self._changed = threading.Condition()
+        self._running: dict[object, int] = {}  # the bytes of each running task
         self._drivers: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
         self._held = dict.fromkeys(Lifetime, 0)
+        self._leases: dict[weakref.ref[Lease], tuple[Lifetime, int]] = {}
+        # A lease that ends is only put in this queue, which runs no Python code. A `__del__` method would swallow
+        # a Ctrl-C that arrives while it runs, and could meet a lease that a Ctrl-C has left half made.
+        self._ended: deque[weakref.ref[Lease]] = deque()
         self._buffers: weakref.WeakSet[Buffers] = weakref.WeakSet()
 
     @contextmanager
     def running(self, nbytes: int, buffers: Buffers) -> Iterator[None]:
         """Wait for room to run a task. A task that is alone always has room."""
-        with self._changed:
-            self._changed.wait_for(lambda: not self._running or self._running + nbytes <= task_pool(self._memory))
-            self._running += nbytes
-            self._buffers.add(buffers)
-            self.drop_buffers(buffers)
+        task, room = object(), task_pool(self._memory) - nbytes
         try:
+            with self._changed:
+                self._changed.wait_for(lambda: not self._running or sum(self._running.values()) <= room)
+                self._running[task] = nbytes
+                self._buffers.add(buffers)
+                self.drop_buffers(buffers)
             yield
         finally:
             with self._changed:
-                self._running -= nbytes
+                self._running.pop(task, None)
                 self._changed.notify_all()
 
     def open_driver(self, job: object) -> float:
@@ -201,6 +200,9 @@ class Ledger:
 
     def room(self, lifetime: Lifetime, holdable: int) -> int:
         with self._changed:
+            while self._ended:
+                kind, nbytes = self._leases.pop(self._ended.popleft(), (lifetime, 0))
+                self._held[kind] -= nbytes
             of_kind = int(self._memory * lifetime.value) - self._held[lifetime]
             # One job's driver is part of what is not planned. The others take the place of held data.
             drivers = sorted(self._drivers.values())[:-1]
@@ -215,5 +217,8 @@ class Ledger:
         with self._changed:
             if nbytes > self.room(lifetime, holdable):
                 return None
+            lease = Lease()
+            reference = weakref.ref(lease, self._ended.append)
             self._held[lifetime] += nbytes
-            return Lease(self, lifetime, nbytes)
+            self._leases[reference] = lifetime, nbytes
+            return lease

@@ -102,7 +102,11 @@ class Progress:
         with self._lock:
             if self._closed or not _display.acquire(blocking=False):
                 return
-            self._bars = (_NotebookBars if _in_notebook() else _TerminalBars)(transient)
+            try:
+                self._bars = (_NotebookBars if _in_notebook() else _TerminalBars)(transient)
+            except BaseException:
+                _display.release()
+                raise
             for phase in self._phases:
                 self._bars.draw(self._phases, phase)
 

@@ -63,7 +63,7 @@ def remove_owned(folder: str) -> None:
 
 def locked_folder(path: str) -> int:
     """Make a private folder. It is locked until the descriptor that this returns is closed."""
-    parent = os.path.dirname(path)
+    parent, lock = os.path.dirname(path), None
     try:
         os.makedirs(parent, exist_ok=True)
         os.mkdir(path, 0o700)
@@ -73,14 +73,18 @@ def locked_folder(path: str) -> int:
         with suppress(OSError):  # where locks do not work, nobody else can take this one either
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         os.rename(claim, os.path.join(path, LOCK))
-    except OSError as error:
+        return lock
+    except BaseException as error:
+        if lock is not None:
+            os.close(lock)
         remove_folder(path)
+        if not isinstance(error, OSError):
+            raise
         raise StorageError(
             error.errno,
             f"Cannot make scratch space in {parent}: {error.strerror}. "
             "Give a writable folder as scratch= or --scratch.",
         ) from error
-    return lock
 
 
 class _Folder:
@@ -88,14 +92,17 @@ class _Folder:
 
     def __init__(self, parent: str) -> None:
         self.path = os.path.join(parent, _prefix() + uuid.uuid4().hex)
-        lock = locked_folder(self.path)
-        self.remove = weakref.finalize(self, self._release, self.path, lock, os.getpid())
+        # The removal is arranged before the folder is made, so that a Ctrl-C in between leaves nothing behind.
+        locks: list[int] = []
+        self.remove = weakref.finalize(self, self._release, self.path, locks, os.getpid())
+        locks.append(locked_folder(self.path))
 
     @staticmethod
-    def _release(path: str, lock: int, owner: int) -> None:
+    def _release(path: str, locks: list[int], owner: int) -> None:
         if os.getpid() == owner:  # a forked child must leave its parent's files alone
             remove_owned(path)
-        os.close(lock)
+        for lock in locks:
+            os.close(lock)
         if os.getpid() == owner:
             remove_folder(path)  # NFS keeps an open file's name until it is closed
 

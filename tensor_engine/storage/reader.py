@@ -70,5 +70,5 @@ class RangeReader(io.RawIOBase):
         return len(data)
 
     def close(self) -> None:
-        self._windows.clear()
+        self._windows = OrderedDict()  # Python also closes a reader whose __init__ was interrupted.
         super().close()

@@ -130,7 +130,7 @@ def test_a_full_disk_is_explained_and_the_engine_goes_on(tiny, scratch, monkeypa
         patch.setattr(local._LocalUpload, "write", failing)
         te.gather(Counted(numbered(SHAPE), (400, 2)), POINTS, engine=tiny).collect()
     assert caught.value.errno == errno.ENOSPC and not list(scratch.iterdir())
-    assert tiny._ledger._running == 0 and len(spilling(tiny).collect())
+    assert not tiny._ledger._running and len(spilling(tiny).collect())
 
 
 def test_closing_from_another_thread_stops_an_endless_sort(engine, scratch):
