@@ -26,7 +26,7 @@ from tensor_engine.dense.source import (
 from tensor_engine.errors import FormatError
 from tensor_engine.model import Array
 from tensor_engine.runtime import Job, MinMemory, Unsure
-from tensor_engine.storage import File
+from tensor_engine.storage import File, FileStamp
 
 #: netCDF puts this before the name of a variable that is named like a dimension without being its coordinate.
 NON_COORDINATE = "_nc4_non_coord_"
@@ -81,7 +81,7 @@ class Hdf5Source(Source):
             raise Unsure(f"{self.label}, which is in memory or open for writing")
         if self._dataset and self._dataset.file.driver == "sec2":
             held = os.fstat(self._dataset.file.id.get_vfd_handle())
-            if self._file.stamp() != (held.st_size, held.st_mtime_ns):
+            if self._file.stamp() != FileStamp.of(held):
                 raise Unsure(f"{self.label}, whose file was replaced after it was opened")
         return runtime.attributes(self, "_dataset", "_parts", "_extra"), stamps(self._parts)
 

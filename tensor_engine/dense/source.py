@@ -52,7 +52,7 @@ def stamps(files: Iterable[StoredFile]) -> list[Any]:
     """What tells whether the files are the same in another process."""
     found = [(storage.describe(name), storage.stamp(name)) for storage, name in files]
     if unknown := [name for name, stamp in found if stamp is None]:
-        raise Unsure(f"{unknown[0]}, which has no modification time or ETag")
+        raise Unsure(f"{unknown[0]}, which has no ETag")
     return found
 
 

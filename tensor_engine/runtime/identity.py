@@ -6,11 +6,13 @@ class that refers to data outside the process must do it through a `File` or a `
 
 import datetime
 import functools
+import math
 import mmap
 import operator
 import sys
 import weakref
 from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
@@ -24,13 +26,16 @@ import xxhash
 
 from tensor_engine.model import Array
 from tensor_engine.runtime.functions import Unsure, captured, is_ours, parts_of, pure_name
+from tensor_engine.runtime.table_contents import PIECE_ROWS, arrow_content, pandas_content, polars_content
 from tensor_engine.storage import File, Storage
 
 _PLAIN = {type(None), bool, int, float, complex, str, range, type(...), Fraction, Decimal}
-_PLAIN |= {datetime.date, datetime.datetime, datetime.timedelta}
+_PLAIN |= {datetime.date, datetime.timedelta, datetime.timezone}
+#: The built-in types whose content is not among the attributes of a subclass.
+_CONTAINERS = tuple, list, dict, set, frozenset, str, bytes
+_ZONE_LIBRARIES = "zoneinfo", "pytz", "dateutil"
 _GETTERS = operator.attrgetter, operator.itemgetter, operator.methodcaller
 _PIECE_BYTES = 2**18
-_PIECE_ROWS = 2**14
 _FOREIGN = {"zarr": "a zarr array, whose chunks may have changed unseen", "dask": "a dask collection"}
 
 
@@ -43,7 +48,7 @@ def digest(value: Any) -> str:
 def code_version() -> str:
     """That of this package's source, and of the libraries that compute its results."""
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    libraries = [metadata.version(name) for name in ("numpy", "numba", "pyarrow")]
+    libraries = [metadata.version(name) for name in ("numpy", "numba", "pandas", "pyarrow")]
     return digest([sys.version, libraries, [xxhash.xxh3_128_hexdigest(path.read_bytes()) for path in sources]])
 
 
@@ -75,6 +80,16 @@ def _mapping(array: Array) -> Any:
     return array if isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap) and array.mode != "c" else None
 
 
+def _is_removed(address: int) -> bool:
+    """Return whether the file that is mapped at an address has been removed or replaced. Only Linux tells that."""
+    with suppress(OSError), open("/proc/self/maps", "rb") as lines:
+        for line in lines:
+            low, high = (int(each, 16) for each in line.split(maxsplit=1)[0].split(b"-"))
+            if low <= address < high:
+                return line.endswith(b" (deleted)\n") or b"/.nfs" in line  # NFS renames a file that is still in use.
+    return False
+
+
 @functools.cache
 def _attribute_names(kind: type) -> tuple[list[str], set[str]]:
     """A class's slots, and the attributes that only remember what follows from the others."""
@@ -95,13 +110,18 @@ class Fingerprints:
     def __init__(self) -> None:
         self._known: dict[int, tuple[weakref.ref[Any], str | Unsure]] = {}
         self._stamps: dict[str, Any] = {}
+        self._removed: dict[tuple[str, int], bool] = {}
         self._open: list[int] = []
         self._cycles = 0
 
     def __call__(self, *values: Any) -> str:
         """Raises Unsure."""
+        return digest([code_version(), self.checksum(values)])
+
+    def checksum(self, value: Any) -> str:
+        """Return a fingerprint that leaves out the version of this package. Raises Unsure."""
         try:
-            return digest([code_version(), self._describe(values)])
+            return digest(self._describe(value))
         except RecursionError:
             raise Unsure("something that is nested too deeply") from None
 
@@ -113,6 +133,8 @@ class Fingerprints:
 
     def _describe(self, value: Any) -> Any:
         kind = type(value)
+        if kind is float and value != value:
+            return [b"nan", math.copysign(1, value)]
         if kind in _PLAIN:
             return value
         if kind is tuple or kind is list:
@@ -140,10 +162,20 @@ class Fingerprints:
 
     def _content(self, value: Any) -> Any:
         kind, describe = type(value), self._describe
-        if isinstance(value, np.dtype | Enum):
+        library = kind.__module__.partition(".")[0]
+        if isinstance(value, np.dtype):
+            parts = [value.fields[name][0] for name in value.names] if value.fields and value.names else []
+            return repr(value), describe((dict(value.metadata or {}), parts, value.subdtype))
+        if isinstance(value, Enum) and is_ours(kind):  # A caller's own may have methods and changing values.
             return repr(value)
-        if isinstance(value, np.generic) or kind in (np.ndarray, np.memmap, np.matrix):
+        if isinstance(value, np.generic | np.ndarray) and not isinstance(value, np.ma.MaskedArray):
+            if kind is not np.ndarray and library not in ("numpy", "ml_dtypes") and not is_ours(kind):
+                raise Unsure(f"a {kind.__name__}, which may hold more than its cells")
             return self._array(np.asarray(value))
+        if kind in (datetime.datetime, datetime.time):
+            return repr(value.replace(tzinfo=None)), describe(value.tzinfo)
+        if isinstance(value, datetime.tzinfo) and library in _ZONE_LIBRARIES:
+            return repr(value)
         if kind in (bytes, bytearray):
             return xxhash.xxh3_128_hexdigest(value)
         if kind is dict:
@@ -156,11 +188,12 @@ class Fingerprints:
             raise Unsure(f"the files in {value.describe()}")
         if is_ours(kind):
             own = value.identity() if hasattr(kind, "identity") else attributes(value)
-            return kind.__module__, describe(own), describe(tuple(value)) if isinstance(value, tuple) else None
+            items = [base(value) for base in _CONTAINERS if isinstance(value, base)]
+            return kind.__module__, describe(own), describe(items)
         if kind is slice:
             return describe((value.start, value.stop, value.step))
         if kind is np.ma.MaskedArray:
-            return describe((value.data, value.mask))
+            return describe((value.data, value.mask, value.fill_value, value.hardmask))
         if callable(value):
             return self._function(value)
         return self._foreign(value)
@@ -169,18 +202,23 @@ class Fingerprints:
         if name not in self._stamps:
             self._stamps[name] = file.stamp()
         if self._stamps[name] is None:
-            raise Unsure(f"{name}, which has no modification time or ETag")
+            raise Unsure(f"{name}, which has no ETag or is not a plain file")
         return name, self._stamps[name]
 
     def _array(self, array: Array) -> Any:
-        form = repr(array.dtype), array.shape
+        form = self._describe(array.dtype), array.shape
         if array.dtype.hasobject:
-            return form, self._describe(array.tolist())
+            pieces = (array.flat[start : start + PIECE_ROWS].tolist() for start in range(0, array.size, PIECE_ROWS))
+            return form, [digest(self._describe(piece)) for piece in pieces]
         if (mapping := _mapping(array)) is None:
             return form, _cells(array)
         if mapping.mode != "r" or not mapping.filename:
             raise Unsure("a mapped file that is open for writing")
-        # The ends tell a file that was replaced after it was mapped from the one that now has its name.
+        if (key := (str(mapping.filename), mapping.ctypes.data)) not in self._removed:
+            self._removed[key] = _is_removed(mapping.ctypes.data)
+        if self._removed[key]:
+            raise Unsure(f"{mapping.filename}, which was replaced after it was mapped")
+        # On other systems, only the ends tell such a file from the one that now has its name.
         place = mapping.offset + array.ctypes.data - mapping.ctypes.data, array.strides
         ends = mapping.base[: 2**12], mapping.base[-(2**12) :]
         return form, place, self._describe((File(str(mapping.filename)), ends))
@@ -188,11 +226,13 @@ class Fingerprints:
     def _function(self, function: Any) -> Any:
         kind, describe = type(function), self._describe
         if kind is functools.partial:
-            return describe((function.func, function.args, function.keywords))
+            inner = function.func
+            given = describe if is_ours(inner) or pure_name(inner) else self._callers._describe
+            return describe(inner), given((function.args, function.keywords, vars(function)))
         if kind is MethodType:
             return describe((function.__func__, function.__self__))
         if kind in _GETTERS:
-            return describe(function.__reduce__()[1]), repr(function)
+            return describe(function.__reduce__())
         if name := pure_name(function):
             return name
         if kind is BuiltinMethodType and isinstance(function.__self__, np.ufunc | np.ndarray | np.generic):
@@ -208,60 +248,34 @@ class Fingerprints:
         found = {}
         for label, value in used.items():
             try:
-                if is_ours(value):  # It could open anything.
-                    raise Unsure
-                found[label] = describe(value)
+                found[label] = self._callers._describe(value)
             except Unsure:
                 raise Unsure(f"the function {function.__name__}, which uses {label}") from None
         return describe(code), found
 
+    @functools.cached_property
+    def _callers(self) -> "Fingerprints":
+        return _CallersValues()
+
     def _foreign(self, value: Any) -> Any:
         kind, library = type(value), type(value).__module__.partition(".")[0]
         if library == "pyarrow":
-            return self._arrow(value)
-        if library == "polars" and kind.__name__ == "DataFrame":
-            return self._arrow(value.to_arrow(compat_level=sys.modules["polars"].CompatLevel.oldest()))
-        if library == "pandas" and (
-            kind.__name__ in ("Timedelta", "Timestamp", "RangeIndex") or "offsets" in kind.__module__
-        ):
-            return repr(value)
-        if library == "pandas" and kind.__name__ == "DataFrame":
-            return self._describe([value.index, *value.items()])
-        if library == "pandas" and kind.__name__ == "MultiIndex":
-            return self._describe([list(value.names), list(value.levels), list(value.codes)])
-        if library == "pandas" and kind.__name__.endswith(("Series", "Index")):
-            return self._describe(value.name), str(value.dtype), self._column(value)
+            return self._describe(arrow_content(value))
+        if library == "pandas":
+            return self._describe(pandas_content(value))
+        if library == "polars":
+            return self._describe(polars_content(value))
         raise Unsure(_FOREIGN.get(library) or f"a {kind.__name__}" + f" of {library}" * (library != "builtins"))
 
-    def _column(self, column: Any) -> Any:
-        import pyarrow as pa
 
-        if isinstance(column.dtype, np.dtype) and not column.dtype.hasobject:
-            return self._array(column.to_numpy())
-        if column.dtype == "category":
-            return self._describe((column.array.codes, column.array.categories, bool(column.array.ordered)))
-        try:
-            starts = range(0, len(column), _PIECE_ROWS)
-            return [digest(self._arrow(pa.array(column.array[start : start + _PIECE_ROWS]))) for start in starts]
-        except (pa.ArrowException, OverflowError):
-            raise Unsure(f"the column {column.name!r}, which holds Python objects") from None
+class _CallersValues(Fingerprints):
+    """Describes what a caller's function uses. With a function or an object of this package, it could open any file."""
 
-    def _arrow(self, value: Any) -> Any:
-        import pyarrow as pa
+    @property
+    def _callers(self) -> Fingerprints:  # type: ignore[override]
+        return self
 
-        if isinstance(value, pa.DataType | pa.Field):
-            value = pa.schema([value if isinstance(value, pa.Field) else ("", value)])
-        if isinstance(value, pa.Schema):
-            return xxhash.xxh3_128_hexdigest(value.serialize())
-        if isinstance(value, pa.Scalar):
-            return self._describe((value.type, repr(value)))
-        if isinstance(value, pa.Table | pa.RecordBatch):
-            return self._describe((value.schema, value.columns))
-        if isinstance(value, pa.ChunkedArray):
-            return self._describe((value.type, value.chunks))
-        if isinstance(value, pa.DictionaryArray):
-            return self._describe((value.type, value.indices, value.dictionary))
-        if isinstance(value, pa.Array) and "dictionary" not in str(value.type):  # Those would be left out.
-            pieces = (pa.record_batch([value.slice(i, _PIECE_ROWS)], [""]) for i in range(0, len(value), _PIECE_ROWS))
-            return self._describe(value.type), [xxhash.xxh3_128_hexdigest(piece.serialize()) for piece in pieces]
-        raise Unsure(f"a {type(value).__name__} of pyarrow")
+    def _content(self, value: Any) -> Any:
+        if is_ours(value) and not isinstance(value, np.ndarray):
+            raise Unsure("a part of this package in the hands of your function")
+        return super()._content(value)

@@ -10,18 +10,24 @@ from tensor_engine.runtime.identity import digest
 from tensor_engine.runtime.journal import Work
 from tensor_engine.runtime.records import Records
 from tensor_engine.runtime.scratch import remove_folder
-from tensor_engine.storage import File, LocalStorage, Location, StorageOptions, as_file, watcher
+from tensor_engine.storage import File, FileStamp, LocalStorage, Location, StorageOptions, as_file, watcher
 
 _PUBLISHED, _PARTIAL = "published", "partial"
 
 
 def _stamp(file: File) -> str | None:
-    """That of a file, or of all in a folder. It leaves names out, so that it lasts through renaming."""
-    if file.path and os.path.isdir(file.path):
+    """Return the stamp of a file, or of all the files in a folder.
+
+    It leaves out names and times of change, so that it stays the same when the output is renamed into its place.
+    """
+    stamps: list[object]
+    if not file.path:
+        stamps = [each.stamp(trusts_time=True) for each in file.expand()]
+    elif os.path.isdir(file.path):
         folder = LocalStorage(file.path)
-        stamps: list[object] = list(map(folder.stamp, folder.walk("")))
+        stamps = [folder.stamp(name)._replace(changed=0) for name in folder.walk("")]
     else:
-        stamps = [each.stamp() for each in ([file] if file.path else file.expand())]
+        stamps = [FileStamp.of(os.stat(file.path))._replace(changed=0)] if os.path.isfile(file.path) else []
     return digest(sorted(map(repr, stamps))) if stamps and all(stamps) else None
 
 

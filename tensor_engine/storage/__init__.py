@@ -3,7 +3,7 @@
 from tensor_engine.storage import relay as relay  # notes each fork from now on
 from tensor_engine.storage.base import PENDING_PREFIX, NoListingError, Storage, Upload, checksum
 from tensor_engine.storage.files import File, as_file
-from tensor_engine.storage.local import LocalStorage
+from tensor_engine.storage.local import FileStamp, LocalStorage
 from tensor_engine.storage.locations import Location, StorageOptions, local_path, open_storage, zarr_store
 from tensor_engine.storage.outputs import watcher, whole_file, whole_folder
 from tensor_engine.storage.parts import check_replaceable, whole_parts
@@ -12,6 +12,7 @@ from tensor_engine.storage.temporary import temporary_folder
 __all__ = [
     "PENDING_PREFIX",
     "File",
+    "FileStamp",
     "LocalStorage",
     "Location",
     "NoListingError",

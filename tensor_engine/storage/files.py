@@ -66,8 +66,12 @@ class File:
         system, path = self.in_bucket() or self.remote()
         return int(system.size(path))
 
-    def stamp(self) -> tuple[Any, ...] | None:
-        """What changes with the content: the size, and the ETag or modification time. None if that is not known."""
+    def stamp(self, *, trusts_time: bool = False) -> tuple[Any, ...] | None:
+        """Return what changes whenever the content does, or None if the storage tells nothing of the kind.
+
+        At a URL that is the ETag. A modification time can be copied along with a file, so it is enough by itself
+        only with `trusts_time`.
+        """
         with suppress(FileNotFoundError):
             if self.path:
                 storage, name = self.in_storage()
@@ -78,7 +82,7 @@ class File:
             info = {str(name).lower(): value for name, value in system.info(path).items()}
             marks = [str(info[name]) for name in ("etag", "mtime", "last-modified") if info.get(name)]
             # A web address is printed without its query, which may say what is asked for.
-            return (info.get("size"), *marks, self.location) if marks else None
+            return (info.get("size"), *marks, self.location) if info.get("etag") or (marks and trusts_time) else None
         return None
 
     def delete(self) -> None:

@@ -8,7 +8,7 @@ import posixpath
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensor_engine.errors import StorageError
 from tensor_engine.storage.base import PENDING_PREFIX, Storage, Upload
@@ -16,6 +16,23 @@ from tensor_engine.storage.base import PENDING_PREFIX, Storage, Upload
 _READ_AHEAD = 2**19
 
 _NO_LINKS = errno.EPERM, errno.ENOTSUP, errno.ENOSYS  # from FAT, some network shares, and mounted buckets
+
+
+class FileStamp(NamedTuple):
+    """What changes whenever a local file does.
+
+    Programs such as cp and rsync set the modification time, but none can set the inode or the time of change. The
+    device is left out, because each host gives a shared file system a number of its own.
+    """
+
+    size: int
+    modified: int
+    inode: int
+    changed: int
+
+    @classmethod
+    def of(cls, facts: os.stat_result) -> "FileStamp":
+        return cls(facts.st_size, facts.st_mtime_ns, facts.st_ino, facts.st_ctime_ns)
 
 
 @contextmanager
@@ -183,9 +200,8 @@ class LocalStorage(Storage):
     def modified(self, name: str) -> float:
         return os.stat(self.describe(name)).st_mtime
 
-    def stamp(self, name: str) -> tuple[int, int]:
-        facts = os.stat(self.describe(name))
-        return facts.st_size, facts.st_mtime_ns
+    def stamp(self, name: str) -> FileStamp:
+        return FileStamp.of(os.stat(self.describe(name)))
 
     def delete(self, name: str) -> None:
         with suppress(FileNotFoundError):

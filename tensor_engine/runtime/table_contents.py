@@ -1,0 +1,109 @@
+"""Taking the objects of pandas, Arrow and Polars apart into values that have a fingerprint.
+
+Each function returns all that a program could learn from its object, or raises `Unsure`.
+"""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from tensor_engine.runtime.functions import Unsure
+
+#: The number of rows that are converted at a time.
+PIECE_ROWS = 2**14
+
+
+def _pieces(values: Any) -> Iterator[Any]:
+    return (values[start : start + PIECE_ROWS] for start in range(0, len(values), PIECE_ROWS))
+
+
+def _arrow_checksum(array: Any) -> str:
+    import pyarrow as pa
+
+    if isinstance(array, pa.ChunkedArray):
+        array = array.combine_chunks()
+    if "dictionary" in str(getattr(array.type, "storage_type", array.type)):  # Serializing leaves dictionaries out.
+        raise Unsure(f"a column of the type {array.type}")
+    return xxhash.xxh3_128_hexdigest(pa.record_batch([array], [""]).serialize())
+
+
+def arrow_content(value: Any) -> Any:
+    import pyarrow as pa
+
+    if isinstance(value, pa.DataType | pa.Field):
+        value = pa.schema([value if isinstance(value, pa.Field) else ("", value)])
+    if isinstance(value, pa.Schema):
+        return xxhash.xxh3_128_hexdigest(value.serialize())
+    if isinstance(value, pa.Scalar):
+        return value.type, repr(value)
+    if isinstance(value, pa.Table | pa.RecordBatch):
+        return value.schema, value.columns
+    if isinstance(value, pa.ChunkedArray):
+        return value.type, value.chunks
+    if isinstance(value, pa.DictionaryArray):
+        return value.type, value.indices, value.dictionary
+    if isinstance(value, pa.Array):
+        return value.type, list(map(_arrow_checksum, _pieces(value)))
+    raise Unsure(f"a {type(value).__name__} of pyarrow")
+
+
+def polars_content(value: Any) -> Any:
+    polars = sys.modules["polars"]
+    if type(value) is not polars.DataFrame or polars.Object in value.dtypes:
+        raise Unsure(f"a {type(value).__name__} of polars")
+    return list(map(str, value.dtypes)), value.to_arrow(compat_level=polars.CompatLevel.oldest())
+
+
+def _column(column: Any) -> Any:
+    """Return the type and the values of a Series or an Index."""
+    import pandas as pd
+    import pyarrow as pa
+
+    dtype = column.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        return column.array.codes, dtype.categories, bool(dtype.ordered)
+    if isinstance(dtype, np.dtype):
+        values = column.to_numpy()
+        # Arrow is much faster for text, but it would make equal values of other objects, such as 1 and 1.0.
+        if dtype.hasobject and all(set(map(type, piece)) == {str} for piece in _pieces(values)):
+            pieces = (pa.array(piece, pa.large_string()) for piece in _pieces(values))
+        else:
+            return values
+    elif type(dtype).__module__.partition(".")[0] == "pandas":
+        pieces = map(pa.array, _pieces(column.array))
+    else:
+        raise Unsure(f"the column {column.name!r} of the type {dtype}")
+    try:
+        return repr(dtype), getattr(dtype, "storage", None), list(map(_arrow_checksum, pieces))
+    except (pa.ArrowException, TypeError, ValueError):
+        raise Unsure(f"the column {column.name!r}, which Arrow cannot hold") from None
+
+
+def pandas_content(value: Any) -> Any:
+    import pandas as pd
+
+    if value is pd.NA or value is pd.NaT:
+        return repr(value)
+    if isinstance(value, pd.Timestamp):
+        return repr(value), value.unit, value.tzinfo
+    if isinstance(value, pd.Timedelta):
+        return repr(value), value.unit
+    if isinstance(value, pd.offsets.BaseOffset):
+        return repr(value), value.n, value.normalize, value.kwds
+    if not isinstance(value, pd.Index | pd.Series | pd.DataFrame):
+        raise Unsure(f"a {type(value).__name__} of pandas")
+    # A caller may set attributes of any name. The others belong to pandas.
+    added = {name: each for name, each in vars(value).items() if name[0] != "_" and not hasattr(type(value), name)}
+    if isinstance(value, pd.RangeIndex):
+        return added, value.name, range(value.start, value.stop, value.step)
+    if isinstance(value, pd.MultiIndex):
+        return added, list(value.names), list(value.levels), list(value.codes)
+    if isinstance(value, pd.Index):
+        return added, value.name, getattr(value, "freq", None), _column(value)
+    shared = added, value.index, value.attrs, value.flags.allows_duplicate_labels
+    if isinstance(value, pd.Series):
+        return shared, value.name, _column(value)
+    return shared, value.columns, [_column(column) for _, column in value.items()]
