@@ -37,7 +37,7 @@ class BudgetError(TensorEngineError, MemoryError):
 
 
 class UsageError(TensorEngineError, RuntimeError, ValueError):
-    """A stream, generator or engine was used after its end."""
+    """A stream, generator or engine was used after its end, or an input was changed before it had been read."""
 
 
 class StorageError(TensorEngineError, OSError):

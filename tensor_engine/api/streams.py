@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tensor_engine.api import source_sets
 from tensor_engine.api.tables import coordinate_options
 from tensor_engine.dense import Source, is_instance
-from tensor_engine.ingest import InsideOnly, Intake, Margins, open_entries
+from tensor_engine.ingest import InsideOnly, Intake, Margins, coordinate_watches, open_entries, source_watches
 from tensor_engine.model import KeySpace, checked_shape, fill_of
 from tensor_engine.plan import Distinct, Input, look_up
 from tensor_engine.runtime import Engine, resolve_engine
@@ -105,6 +105,9 @@ def _look_up(
         space = Margins(space.shape, window, "refuse" if outside == "raise" else "keep" if keeps else "clip")
     intake = _intake(coords, space, columns, storage_options, axis_names)
     points = Input(InsideOnly(intake, space) if isinstance(space, Margins) and outside == "drop" else intake)
+    points.watches = coordinate_watches(intake)
+    for dense in (each for each in sources if isinstance(each, Source)):
+        points.watches += source_watches(dense, intake, indexed, window)
     operands = [each._node if isinstance(each, SparseTensor) else each for each in sources]
     names = None if named is None else [*named]
     fills = [_fill(*pair, fill_value) for pair in zip(sources, names or [None], strict=True) if outside == "fill"]
@@ -154,7 +157,9 @@ def sorted_coords(
            [1, 0]])
     """
     space = KeySpace(checked_shape(shape))
-    return Stream(resolve_engine(engine), Distinct(Input(_intake(coords, space, columns, storage_options))), "merge")
+    points = Input(_intake(coords, space, columns, storage_options))
+    points.watches = coordinate_watches(points.intake)
+    return Stream(resolve_engine(engine), Distinct(points), "merge")
 
 
 def sorted_values(

@@ -106,6 +106,7 @@ class Executor:
         If the engine resumes, finished tasks are kept in `records`, or else in a folder for this plan.
         """
         job, known = self.job, dict[Operator, str]()
+        job.watch(self._plan.watches)
         job.require(self._plan.need)
         if not job.shares_memory:
             require_visible(job, (file for source in self._plan.sources for file in source.files()))

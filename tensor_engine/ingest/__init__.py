@@ -10,6 +10,7 @@ from tensor_engine.ingest.intake import Feed, InsideOnly, Intake, Lift, TableInt
 from tensor_engine.ingest.margins import Margins
 from tensor_engine.ingest.pandas_index import PandasIndex, is_placeholder, noted
 from tensor_engine.ingest.tables import Columns, Converted, Table
+from tensor_engine.ingest.watching import coordinate_watches, source_watches
 
 __all__ = [
     "Columns",
@@ -30,6 +31,7 @@ __all__ = [
     "check_value_type",
     "choose_columns",
     "compressed_matrix",
+    "coordinate_watches",
     "encode",
     "folded",
     "from_start",
@@ -42,5 +44,6 @@ __all__ = [
     "open_blocks",
     "open_entries",
     "permuted",
+    "source_watches",
     "words_of",
 ]

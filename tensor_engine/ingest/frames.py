@@ -112,10 +112,18 @@ class FrameTable(Table):
     def __init__(
         self, frame: Any, columns: Sequence[Any] | None, value: Any, ndim: int, dims: Sequence[str] | None
     ) -> None:
-        self._frame, self._positions = frame, _choose(frame, columns, value, ndim, dims)[1]
+        # A shallow copy keeps the columns that the frame has now, whichever the caller adds or replaces later.
+        self._frame = frame.copy(deep=False) if hasattr(frame, "iloc") else frame
+        self._positions = _choose(frame, columns, value, ndim, dims)[1]
         self.count = len(frame)
         if value is not None:
             self.dtype = _columns(_rows(frame, 0, 1), self._positions[-1:])[0].dtype
+
+    def borrowed(self) -> Sequence[Any]:
+        frame = self._frame
+        if hasattr(frame, "iloc"):
+            return [frame.iloc[:, i] if i < frame.shape[1] else frame.index for i in self._positions]
+        return list(map(frame.column, self._positions))  # Arrow may share the memory of a NumPy array.
 
     def partitions(self, length: int) -> Iterator[Columns]:
         for start in range(0, self.count, length):
@@ -158,6 +166,9 @@ class LooseTable(Table):
 
     def __init__(self, arrays: Sequence[Array]) -> None:
         self._arrays, self.count = arrays, len(arrays[0])
+
+    def borrowed(self) -> Sequence[Any]:
+        return self._arrays
 
     def partitions(self, length: int) -> Iterator[Columns]:
         for number, arrays in enumerate(_read_arrays(self._arrays, length)):

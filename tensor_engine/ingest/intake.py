@@ -46,6 +46,10 @@ class Intake(ABC):
     def columns(self) -> Sequence[Field]:
         return [] if self.dtype is None else [Field(self.dtype)]
 
+    def borrowed(self) -> Sequence[Any]:
+        """Return what it reads in place, and the caller may change."""
+        return ()
+
     @abstractmethod
     def partitions(self, job: Job, schema: Schema, length: int, lift: Lift | None = None) -> Iterator[Blocks]:
         """The entries in input order, about `length` to a partition."""
@@ -82,7 +86,7 @@ class TableIntake(Intake):
     is_plain = True
 
     def __init__(self, table: Table, space: KeySpace) -> None:
-        self._table, self.space = table, space
+        self.table, self.space = table, space
         self.count, self.dtype, self.max_magnitude, self.need = (
             table.count,
             table.dtype,
@@ -92,8 +96,11 @@ class TableIntake(Intake):
         self.exact, self.is_in_dask = table.count is not None, table.is_in_dask
         self.is_often_sorted = table.is_often_sorted
 
+    def borrowed(self) -> Sequence[Any]:
+        return self.table.borrowed()
+
     def partitions(self, job: Job, schema: Schema, length: int, lift: Lift | None = None) -> Iterator[Blocks]:
-        table = self._table
+        table = self.table
         if not job.shares_memory:
             if table.resident:  # Keys in scratch are far smaller than arrays in tasks.
                 feed = Feed([table], lambda table: table, self.space)
@@ -155,6 +162,10 @@ class Feed(Intake):
 
     def identity(self) -> None:
         raise Unsure("an iterable, such as a generator, that may give other blocks each time")
+
+    def borrowed(self) -> Sequence[Any]:
+        """An iterator is not among these, as it makes each block only when that is drawn."""
+        return [self._blocks] if isinstance(self._blocks, list | tuple) else ()
 
     def _open_all(self) -> Iterator[Table | list[Array]]:
         check_unused(self._blocks)

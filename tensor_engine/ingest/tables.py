@@ -41,6 +41,10 @@ class Table(ABC):
         """The same rows in a form that tasks in other processes can read. It raises if they cannot see its files."""
         return self
 
+    def borrowed(self) -> Sequence[Any]:
+        """Return the sources, arrays or columns that it reads in place, and that the caller may change."""
+        return ()
+
     @abstractmethod
     def partitions(self, length: int) -> Iterator[Columns]:
         """All the rows in order, about `length` at a time where the table allows it."""
@@ -67,6 +71,9 @@ class ArrayTable(Table):
         self.need = sum(map(_need, sources), MinMemory())
         self.resident = any(source.resident for source in sources)
         self.is_in_dask = any(source.is_in_dask for source in sources)
+
+    def borrowed(self) -> Sequence[Any]:
+        return self._sources
 
     def for_workers(self, job: Job) -> Table:
         table = copy.copy(self)
@@ -119,6 +126,9 @@ class Converted(Table):
         self._table, self._convert = table, convert
         self.count, self.dtype, self.need, self.resident = table.count, dtype, table.need, table.resident
         self.is_in_dask = table.is_in_dask
+
+    def borrowed(self) -> Sequence[Any]:
+        return self._table.borrowed()
 
     def for_workers(self, job: Job) -> Table:
         return Converted(self._table.for_workers(job), self._convert, self.dtype)

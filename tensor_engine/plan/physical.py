@@ -21,7 +21,7 @@ from tensor_engine.plan.actions import (
 from tensor_engine.plan.lowering.context import Lowering
 from tensor_engine.plan.operator import Operator
 from tensor_engine.plan.sharing import Group, scanned, share_scans, streamed
-from tensor_engine.runtime import MinMemory
+from tensor_engine.runtime import MinMemory, Watch
 
 
 @dataclass(frozen=True)
@@ -77,8 +77,8 @@ def _loaded(stage: Operator) -> int:
 class Plan:
     """`roots` are stages: either one that a sink runs, or spools that become tensors."""
 
-    def __init__(self, context: Lowering, roots: Sequence[Operator]) -> None:
-        self.roots, self.limits = roots, context.limits
+    def __init__(self, context: Lowering, roots: Sequence[Operator], watches: Sequence[Watch] = ()) -> None:
+        self.roots, self.limits, self.watches = roots, context.limits, watches
         groups = share_scans(context, roots)
         reads = [streamed(group) for group in groups]
         last_use = {each: number for number, read in enumerate(reads) for each in read if each.is_stage}

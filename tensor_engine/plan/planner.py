@@ -45,16 +45,17 @@ def _finish(context: Lowering, entries: Operator, sink: Sink) -> Operator:
 
 def make_plan(roots: Sequence[Node], sink: Sink, scheduler: Scheduler, need: MinMemory | None = None) -> Plan:
     """`need` is what the sink needs of each task. Raises BudgetError if no plan fits."""
-    extra = need or MinMemory()
+    extra, nodes = need or MinMemory(), walk(roots)
+    watches = list(dict.fromkeys(watch for node in nodes for watch in node.watches))
     # Any plan needs at least this, and knowing it saves most plans a second attempt.
-    reads = (node.data.need for node in walk(roots) if isinstance(node, Read))
+    reads = (node.data.need for node in nodes if isinstance(node, Read))
     limits = Limits.of(scheduler, need := extra + max(reads, key=attrgetter("nbytes"), default=MinMemory()))
     roots, load_limit = optimize(roots, limits.loadable), limits.loadable
     # What the plan needs of each task leaves less to work with, which may call for other strategies. So may operands
     # that fit one by one but not together. Each attempt has tighter limits than the last, so this ends.
     while True:
         context = Lowering(limits, load_limit := min(load_limit, limits.loadable))
-        plan = Plan(context, [_finish(context, entries, sink) for entries in lower(context, roots)])
+        plan = Plan(context, [_finish(context, entries, sink) for entries in lower(context, roots)], watches)
         if (plan.need + extra).nbytes > need.nbytes:
             limits = Limits.of(scheduler, need := plan.need + extra)
         elif plan.loaded_bytes > limits.loadable and load_limit:

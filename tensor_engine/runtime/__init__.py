@@ -3,8 +3,8 @@
 from tensor_engine.runtime.budget import Lease, Lifetime, MinMemory, format_size
 from tensor_engine.runtime.collections import Chunk, Collection, computed, portable_shuffles
 from tensor_engine.runtime.engine import Engine, resolve_engine
-from tensor_engine.runtime.functions import Unsure, sure
-from tensor_engine.runtime.identity import Fingerprints, attributes, digest
+from tensor_engine.runtime.functions import Unsure, is_ours, parts_of, sure
+from tensor_engine.runtime.identity import Fingerprints, attributes, cells_checksum, digest
 from tensor_engine.runtime.job import LEAST_PARTITION, Job, partition_size
 from tensor_engine.runtime.journal import Journal, Work
 from tensor_engine.runtime.outputs import is_unfinished_output, kept_output
@@ -14,6 +14,7 @@ from tensor_engine.runtime.schedulers import Scheduler, connect
 from tensor_engine.runtime.scratch import ScratchDir
 from tensor_engine.runtime.scratch_file import ScratchFile
 from tensor_engine.runtime.task import Task, batch_length
+from tensor_engine.runtime.watches import Watch, content_checksum
 
 __all__ = [
     "LEAST_PARTITION",
@@ -33,17 +34,22 @@ __all__ = [
     "ScratchFile",
     "Task",
     "Unsure",
+    "Watch",
     "Work",
     "attributes",
     "batch_length",
+    "cells_checksum",
     "computed",
     "connect",
+    "content_checksum",
     "digest",
     "format_size",
     "grouped",
+    "is_ours",
     "is_unfinished_output",
     "kept_output",
     "partition_size",
+    "parts_of",
     "portable_shuffles",
     "resolve_engine",
     "sure",

@@ -64,7 +64,8 @@ def _pieces(array: Array) -> Iterator[Array]:
             yield from _pieces(array[row : row + 1][0, ...] if array.ndim > 1 else array[row : row + 1].copy())
 
 
-def _cells(array: Array) -> tuple[Any, ...]:
+def cells_checksum(array: Array) -> tuple[Any, ...]:
+    """Return a checksum of the bytes of an array's cells. An axis that is broadcast is read only once."""
     repeated = tuple(not stride for stride in array.strides)
     array = array[(*(slice(1 if each else None) for each in repeated), ...)]
     is_turned, content = array.flags.f_contiguous and not array.flags.c_contiguous, xxhash.xxh3_128()
@@ -211,7 +212,7 @@ class Fingerprints:
             pieces = (array.flat[start : start + PIECE_ROWS].tolist() for start in range(0, array.size, PIECE_ROWS))
             return form, [digest(self._describe(piece)) for piece in pieces]
         if (mapping := _mapping(array)) is None:
-            return form, _cells(array)
+            return form, cells_checksum(array)
         if mapping.mode != "r" or not mapping.filename:
             raise Unsure("a mapped file that is open for writing")
         if (key := (str(mapping.filename), mapping.ctypes.data)) not in self._removed:

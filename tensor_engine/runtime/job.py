@@ -23,6 +23,7 @@ from tensor_engine.runtime.progress import Progress
 from tensor_engine.runtime.records import Recorded, Records, is_intact
 from tensor_engine.runtime.scratch import KeptDir, ScratchDir
 from tensor_engine.runtime.task import Task
+from tensor_engine.runtime.watches import Watch
 from tensor_engine.runtime.worker_process import WorkerSlot
 from tensor_engine.storage import Storage
 
@@ -72,6 +73,7 @@ class Job:
         if self._driver_share < 1 / 8:  # What many open jobs keep lies between the holes that their blocks leave.
             machine.return_freed_memory()
         self._areas: list[ScratchDir] = []
+        self._watches: list[Watch] = []
         self.journal = engine._journal
         #: The fingerprint of what `resuming` was last given, or why that has none.
         self.origin: str | Unsure | None = None
@@ -103,6 +105,17 @@ class Job:
     def shares_memory(self) -> bool:
         """Whether tasks can use the caller's arrays where they lie."""
         return self.scheduler.ledger is not None
+
+    def watch(self, watches: Iterable[Watch]) -> None:
+        """Raise if the caller has changed an input of this job. `check_watches` looks at the same inputs again."""
+        for each in watches:
+            each.check()
+            self._watches.append(each)
+
+    def check_watches(self) -> None:
+        """This is for the end of a job that gave the caller results while it was still reading its inputs."""
+        for each in self._watches:
+            each.check()
 
     def new_scratch(self) -> ScratchDir:
         """Scratch space that can be removed by itself, before the job ends. That of work that is kept stays."""

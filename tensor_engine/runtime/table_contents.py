@@ -5,6 +5,7 @@ Each function returns all that a program could learn from its object, or raises 
 
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,17 @@ def polars_content(value: Any) -> Any:
     return list(map(str, value.dtypes)), value.to_arrow(compat_level=polars.CompatLevel.oldest())
 
 
+def _objects(values: Any) -> Any:
+    """Text goes through Arrow, which is much faster. Other objects do not, as it makes one value of 1 and 1.0."""
+    import pyarrow as pa
+
+    others = set(map(type, values)) - {str}
+    if others in (set(), {type(None)}, {float}):  # A missing text is None or NaN.
+        with suppress(pa.ArrowException, UnicodeError):
+            return str(others), _arrow_checksum(pa.array(values, pa.large_string(), from_pandas=True))
+    return values
+
+
 def _column(column: Any) -> Any:
     """Return the type and the values of a Series or an Index."""
     import pandas as pd
@@ -66,18 +78,12 @@ def _column(column: Any) -> Any:
     if isinstance(dtype, pd.CategoricalDtype):
         return column.array.codes, dtype.categories, bool(dtype.ordered)
     if isinstance(dtype, np.dtype):
-        values = column.to_numpy()
-        # Arrow is much faster for text, but it would make equal values of other objects, such as 1 and 1.0.
-        if dtype.hasobject and all(set(map(type, piece)) == {str} for piece in _pieces(values)):
-            pieces = (pa.array(piece, pa.large_string()) for piece in _pieces(values))
-        else:
-            return values
-    elif type(dtype).__module__.partition(".")[0] == "pandas":
-        pieces = map(pa.array, _pieces(column.array))
-    else:
+        return list(map(_objects, _pieces(column.to_numpy()))) if dtype.hasobject else column.to_numpy()
+    if type(dtype).__module__.partition(".")[0] != "pandas":
         raise Unsure(f"the column {column.name!r} of the type {dtype}")
     try:
-        return repr(dtype), getattr(dtype, "storage", None), list(map(_arrow_checksum, pieces))
+        checksums = [_arrow_checksum(pa.array(piece)) for piece in _pieces(column.array)]
+        return repr(dtype), getattr(dtype, "storage", None), checksums
     except (pa.ArrowException, TypeError, ValueError):
         raise Unsure(f"the column {column.name!r}, which Arrow cannot hold") from None
 

@@ -124,13 +124,18 @@ def frame_input(table: Any) -> TableInput:
     if isinstance(table, Mapping | pa.RecordBatch):
         table = pa.table(dict(table) if isinstance(table, Mapping) else table)
     if isinstance(table, pa.Table):
-        return FrameInput(table.schema, len(table), partial(_slice_arrow, table))
+        return FrameInput(table.schema, len(table), partial(_slice_arrow, table), table.columns)
     if is_instance(table, "pandas", "DataFrame"):
-        return FrameInput(schema := _pandas_schema(table), len(table), partial(_slice_pandas, table, schema))
+        # A shallow copy keeps the columns that the frame has now, whichever the caller adds or replaces later.
+        table, schema = table.copy(deep=False), _pandas_schema(table)
+        columns = [table.index, *(column for _, column in table.items())]
+        return FrameInput(schema, len(table), partial(_slice_pandas, table, schema), columns)
     if is_instance(table, "dask.dataframe", "DataFrame"):
         return _DaskInput(table)
     if is_instance(table, "polars", "DataFrame"):
-        return FrameInput(table.head(1).to_arrow().schema, len(table), partial(_slice_polars, table))
+        table = table.clone()  # It shares the columns until one of the frames is changed.
+        numbers = [column.to_frame() for column in table.iter_columns() if column.dtype.is_numeric()]  # may be NumPy's
+        return FrameInput(table.head(1).to_arrow().schema, len(table), partial(_slice_polars, table), numbers)
     if is_instance(table, "polars", "LazyFrame"):
         if tuple(map(int, sys.modules["polars"].__version__.split(".")[:2])) < (1, 37):
             raise ImportError("Before Polars 1.37, a query that fails just ends. Upgrade it, or give collect().")

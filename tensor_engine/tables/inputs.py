@@ -50,6 +50,8 @@ class TableInput(ABC):
     #: The number of rows, if it is known.
     count: int | None = None
     need = MinMemory()
+    #: The columns that it reads in place, and that the caller may change.
+    borrowed: Sequence[Any] = ()
 
     @abstractmethod
     def prepare(self, job: Job) -> tuple[Partitions, int]:
@@ -155,9 +157,9 @@ class FrameInput(FedInput):
 
     count: int
 
-    def __init__(self, schema: Any, count: int, slicer: Slicer) -> None:
+    def __init__(self, schema: Any, count: int, slicer: Slicer, borrowed: Sequence[Any]) -> None:
         super().__init__(schema, partial(sliced, slicer, 0, count))
-        self.count, self._slicer = count, slicer
+        self.count, self._slicer, self.borrowed = count, slicer, borrowed
 
     def identity(self) -> Any:
         return self.schema, self.count, self._slicer

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tensor_engine.dense import ArraySource, Source, all_values, is_at_hand
+from tensor_engine.dense import ArraySource, Source, all_values, copied_if_small, guarded_operand, is_at_hand
 from tensor_engine.execute import fill_array, scalar, write_array
 from tensor_engine.ingest import check_value_type
 from tensor_engine.model import Array, Sum, widest
@@ -48,8 +48,9 @@ def _product(dtype: np.dtype[Any], left: Array, right: Array) -> Array:
 
 
 class _Contraction:
-    def __init__(self, sizes: dict[str, int], output: str, dtype: np.dtype[Any], engine: Engine) -> None:
+    def __init__(self, sizes: dict[str, int], output: str, dtype: np.dtype[Any], engine: Engine, is_lazy: bool) -> None:
         self._sizes, self._output, self._dtype, self._engine = sizes, output, dtype, engine
+        self._is_lazy = is_lazy
 
     def _shape(self, labels: str) -> list[int]:
         return [self._sizes[label] for label in labels] or [1]
@@ -120,8 +121,11 @@ class _Contraction:
             labels = "".join(
                 [*(left.labels[axis] for axis in axes), *(each for each in right.labels if each not in shared)]
             )
-            node = Unfold(RowProduct(left.data, own, axes, right.data, theirs, self._dtype))
-            return _Term(reshape(node, self._shape(labels)), labels)
+            # A result that is computed within the call needs neither a copy nor a checksum of its operand.
+            source, watches = guarded_operand(right.data) if self._is_lazy else (right.data, [])
+            rows = RowProduct(left.data, own, axes, source, theirs, self._dtype)
+            rows.watches = watches
+            return _Term(reshape(Unfold(rows), self._shape(labels)), labels)
         # In the order of the output, which saves the last step a sort.
         kept = "".join(sorted(kept, key=(self._output + kept).index))
         places = [
@@ -183,7 +187,9 @@ def contract(
             raise TypeError(f"The operands are {dtype}, which dtype={np.dtype(wanted)} cannot hold. Use astype first.")
         check_value_type(dtype := np.dtype(wanted))
     shape = tuple(sizes[label] for label in output)
+    is_lazy = bool(output) and out is None and not _is_dense_by_nature(inputs, operands, output, sizes)
     if out is not None:
+        operands = [copied_if_small(each) if isinstance(each, Source) else each for each in operands]
         if not hasattr(out, "__setitem__") or tuple(out.shape) != shape:
             raise ValueError(f"out must be a writable array of shape {shape}, such as a NumPy, zarr or h5py one.")
         if not np.can_cast(dtype, out.dtype, "same_kind"):
@@ -197,7 +203,7 @@ def contract(
             _Term(ArraySource(each.reshape(1)) if isinstance(each, np.ndarray) else each, labels)
             for each, labels in zip(operands, inputs, strict=True)
         ]
-        result = _Contraction(sizes, output, widest(dtype), engine).run(terms)
+        result = _Contraction(sizes, output, widest(dtype), engine, is_lazy).run(terms)
     else:
         result = _Term(Empty(shape or [1], dtype.type(0)), output)
     order = [result.labels.index(label) for label in output]
@@ -206,7 +212,7 @@ def contract(
         if out is not None:
             out[()] = value
         return value if out is None else out
-    if out is None and not _is_dense_by_nature(inputs, operands, output, sizes):
+    if is_lazy:
         return elementwise.cast(transpose(result.data, order), dtype)
     target = np.zeros(shape, dtype) if out is None else out
     if math.prod(shape):

@@ -8,16 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensor_engine.dense import DenseTensor, Index, Source, boxes
+from tensor_engine.dense import DenseTensor, Index, Source, boxes, guarded_operand
 from tensor_engine.ingest import check_value_type
 from tensor_engine.model import Array, KeySpace, broadcast_shapes, cast_values, differs, fill_of
-from tensor_engine.notes import warn
 from tensor_engine.plan import Empty, Node, Pair, Step, StepKind, StepList, broadcast, unbroadcast
-from tensor_engine.runtime import Chunk, Engine, Job, Task
+from tensor_engine.runtime import Chunk, Engine, Job, Task, Watch, is_ours
+from tensor_engine.tensor.mapped_functions import Checked, try_on_sample, variable_watches
 
 _CHECKED_BYTES = 2**26  # of a dense operand, by one task
 _CHECKED_CELLS = 2**15  # at a time
-_SAMPLE = np.array([3, 1, 2, 7, 4, 5, 1, 6])
 
 
 @dataclass(frozen=True)
@@ -135,19 +134,25 @@ def _step(
     looked_up: Container[int] = (),
     visiting: Sequence[Node] = (),
     is_foreign: bool = False,
+    watches: Sequence[Watch] = (),
 ) -> Node:
     """One step, which is tried at the entries of the `visiting` nodes and of the nodes among its operands.
 
     The operands at the positions `looked_up` add no cells to try, and may be broadcast, as sources are.
     """
-    steps, places = StepList(), []
+    steps, places, watches = StepList(), [], list(watches)
     for position, operand in enumerate(operands):
+        if isinstance(operand, Source):
+            operand, own = guarded_operand(operand)
+            watches += own
         of_node = StepKind.SPARSE if position in looked_up else StepKind.ALIGNED
         places.append(steps.read(of_node if isinstance(operand, Node) else StepKind.DENSE, operand))
     for node in visiting:
         steps.read(StepKind.ALIGNED, node)
     steps.add(Step(kind, fill, tuple(places), function, is_foreign=is_foreign))
-    return steps.node()
+    result = steps.node()
+    result.watches = watches
+    return result
 
 
 def _nothing(left: Array, right: Array) -> Array:
@@ -203,28 +208,6 @@ def cast(node: Node, dtype: np.dtype[Any]) -> Node:
         return _step(StepKind.APPLY, partial(cast_values, dtype), cast_values(dtype, np.array([node.fill]))[0], [node])
 
 
-def _check_elementwise(function: Bound, dtypes: Sequence[np.dtype[Any]]) -> None:
-    """Warn if a few values come out differently together and in two halves."""
-    samples = [(_SAMPLE % 3 > 0 if dtype.kind == "b" else _SAMPLE).astype(dtype) for dtype in dtypes]
-    try:
-        with np.errstate(all="ignore"):
-            whole, *halves = (
-                np.asarray(function(*(sample[part].copy() for sample in samples)))
-                for part in (slice(None), slice(2), slice(2, None))
-            )
-            # Vectorised loops may round the same value differently, by its place in the array.
-            tolerance = 16 * np.finfo(whole.dtype).eps if whole.dtype.kind in "fc" else 0
-            is_same = np.allclose(whole.reshape(_SAMPLE.shape), np.concatenate(halves), tolerance, 0, equal_nan=True)
-    except Exception:  # The function need not take these values, and the entries will show any fault that it has.
-        return
-    if not is_same:
-        warn(
-            "The function of map_stored gives a value that depends on the other values that it is called with, or on "
-            "chance. It gets a few entries at a time, so the result is arbitrary. Compute totals first and pass them "
-            "as operands, as in t.map_stored(np.divide, t.max()). To split entries at random, use te.split."
-        )
-
-
 def map_stored(node: Node, function: Callable[..., Any], operands: Sequence[Any]) -> Node:
     bound, arrays = _split(function, [node, *operands])
     if broadcast_shapes(*(each.shape for each in arrays)) != node.shape:
@@ -242,6 +225,15 @@ def map_stored(node: Node, function: Callable[..., Any], operands: Sequence[Any]
     if not node.space.cells:
         return Empty(node.shape, fill)
     others = [unbroadcast(each, node.ndim) if isinstance(each, Node) else each for each in arrays[1:]]
-    if is_foreign := not isinstance(function, np.ufunc):
-        _check_elementwise(bound, [each.dtype for each in arrays])
-    return _step(StepKind.STORED, bound, fill, [node, *others], looked_up=range(1, len(arrays)), is_foreign=is_foreign)
+    is_foreign = not isinstance(function, np.ufunc) or function.signature is not None
+    applied: Callable[..., Any] = bound
+    watches: list[Watch] = []
+    if is_foreign and not is_ours(function):
+        watches = variable_watches(function)
+        try_on_sample(bound, [each.dtype for each in arrays])
+        # What the function changes by itself, such as a cache or a count of its calls, is not watched.
+        applied, watches = Checked(bound), [watch for watch in watches if not watch.has_changed()]
+    looked_up = range(1, len(arrays))
+    return _step(
+        StepKind.STORED, applied, fill, [node, *others], looked_up=looked_up, is_foreign=is_foreign, watches=watches
+    )

@@ -128,3 +128,4 @@ def _items(executor: Executor, form: ItemForm, phase: str) -> Generator[Any, Non
     with executor.job as job:
         job.check_running()
         yield from map(form.item, map(form.arrays, _blocks(executor, form, phase, paced=True)))
+        job.check_watches()

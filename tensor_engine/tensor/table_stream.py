@@ -64,6 +64,8 @@ def _batches(job: Job, rows: Rows, phase: str, *, paced: bool) -> Generator[Any,
         keep = partial(_keep, None, _most_held(job))
         for kept in job.map(phase, keep, partitions, total=total, weigh=attrgetter("count"), paced=paced):
             yield from _taken(job, kept)
+        if paced:
+            job.check_watches()
 
 
 def _add_rows(job: Job, rows: Rows, phase: str, written: Any, columns: Sequence[str]) -> None:

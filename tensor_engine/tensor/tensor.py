@@ -49,8 +49,6 @@ from tensor_engine.tensor.spy import spy
 from tensor_engine.tensor.stream import Stream
 from tensor_engine.tensor.table_stream import TableStream
 
-_COPIED_BYTES = 2**20  # A NumPy operand up to this size is copied, so that later changes to it do no harm.
-
 
 class SparseTensor(NDArrayOperatorsMixin):
     """An immutable N-d array of which only some cells are stored. All others have the `fill_value`.
@@ -210,7 +208,7 @@ class SparseTensor(NDArrayOperatorsMixin):
         value = value if is_array(value) else np.asarray(value)
         if not value.ndim:
             return np.array(value)
-        return as_source(value.copy() if isinstance(value, np.ndarray) and value.nbytes <= _COPIED_BYTES else value)
+        return as_source(value)
 
     # Computing, keeping and converting.
 
@@ -637,7 +635,7 @@ class SparseTensor(NDArrayOperatorsMixin):
         """Apply ``func(values, *operand_values)`` to the stored entries only. The fill value stays.
 
         `func` gets 1-D arrays of a few entries at a time, so it must be pure and elementwise. It is tried on a few
-        small numbers first, to find the result's type and to warn if it is not.
+        small numbers first, and again on a few of the entries. If those show that it is not, ValueError is raised.
         Operands are numbers, tensors or dense arrays that broadcast to this shape, and are read only at the entries.
 
         Examples

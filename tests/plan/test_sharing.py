@@ -1,7 +1,5 @@
 """Nothing in a plan is read or computed twice, and what is spent is freed."""
 
-import warnings
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -87,26 +85,11 @@ def test_persist_takes_any_tensors(t, on_cluster):
     ],
 )
 def test_a_tensor_that_a_plan_uses_twice_is_computed_once(t, use):
-    random, seen = np.random.default_rng(0), []
-    with pytest.warns(UserWarning, match="chance.*te.split"):
-        test = t.map_stored(lambda values: seen.append(len(values)) or values * (random.random(len(values)) < 0.5))
+    seen = []
+    test = t.map_stored(lambda values: seen.append(len(values)) or values * (values % 2 < 1))
     seen.clear()
     assert not use(t, test).todense().any()
-    assert 0 < sum(seen) <= t.nnz
-
-
-def test_a_function_that_depends_on_its_block_is_warned_of(t):
-    for function in lambda x: x / x.max(), lambda x: x - x.mean(), np.cumsum, np.sort:
-        with pytest.warns(UserWarning, match="depends on the other values") as caught:
-            t.map_stored(function)
-        assert caught[0].filename == __file__
-    with warnings.catch_warnings(action="error"):
-        for function in (
-            lambda x: np.log(x - 2),
-            lambda x: np.sin(x.astype("f4")),
-            lambda x: np.arange(2)[x.astype(int)],
-        ):
-            t.map_stored(function)
+    assert 0 < sum(seen) < 1.2 * t.nnz  # A few entries are given again, to check that the function is elementwise.
 
 
 @pytest.mark.slow

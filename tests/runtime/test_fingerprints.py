@@ -135,7 +135,8 @@ def test_an_input_of_equal_size_and_modification_time_is_read_again(runs, tmp_pa
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells which file is mapped")
 def test_a_file_that_was_replaced_after_it_was_mapped_has_no_fingerprint(tmp_path):
     write_points(tmp_path / "a.npy", 1)
-    assert Fingerprints()(mapped := np.load(tmp_path / "a.npy", "r"))
+    mapped = np.load(tmp_path / "a.npy", "r")
+    assert Fingerprints()(mapped)
     write_points(tmp_path / "b.npy", 2)
     (tmp_path / "b.npy").replace(tmp_path / "a.npy")
     with pytest.raises(Unsure, match="replaced after it was mapped"):

@@ -14,7 +14,7 @@ from tensor_engine.storage.reader import RangeReader
 
 
 def interruptions(action):
-    """Run `action` again and again, with a Ctrl-C as its first call of a function starts, then its second, and so on."""
+    """Run `action` again and again, with a Ctrl-C at its first call of a function, then its second, and so on."""
     for number in itertools.count():
         calls, was_raised = itertools.count(), False
 

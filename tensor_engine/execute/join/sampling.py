@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tensor_engine.dense import Source, in_step
+from tensor_engine.dense import Source, in_step, is_in_memory, stream_watches
 from tensor_engine.dense.footprint import MOST_KEY_BITS, Between, Footprint, footprints_of, joint_need
 from tensor_engine.dense.views import reshaped
 from tensor_engine.errors import CoordinateError
@@ -129,6 +129,9 @@ class Sampling:
                 "choose other variables with variables=."
             )
         self.schema = pa.schema([*table.schema, *fields], table.schema.metadata)
+        self._watches = stream_watches(table.borrowed, "The table of points")
+        for variable in (each for each in variables if is_in_memory(each.source)):
+            self._watches += stream_watches([variable.source], f"The variable {variable.name!r}")
         self._row_bytes = _CELL_BYTES * len(table.schema) + sum(
             each.itemsize * int(np.prod(each.shape[1:])) for each in empty.values()
         )
@@ -180,6 +183,7 @@ class Sampling:
     def partitions(self, job: Job) -> tuple[Iterator[Partition[Task, Any]], int]:
         """Route the points and read the chunks. Gives the partitions of the result, and the number of input rows."""
         footprints, groups, need = self._plan(job.scheduler)
+        job.watch(self._watches)
         job.require(need)
         cut, count = self._table.prepare(job)
         exchange = Exchange(job, footprints, count, job.new_scratch())

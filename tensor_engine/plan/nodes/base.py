@@ -8,6 +8,7 @@ import numpy as np
 
 from tensor_engine.model import Field, KeySpace, Schema
 from tensor_engine.plan.fingerprint import fingerprint
+from tensor_engine.runtime import Watch
 from tensor_engine.store import TensorData
 
 #: As a bound on a number of entries: nothing is known.
@@ -27,6 +28,8 @@ class Node:
     #: The number of entries, if it is known without work.
     nnz: int | None = None
     order: Order = None
+    #: These tell whether the caller has changed what the node reads. The planner collects them before any rule runs.
+    watches: Sequence[Watch] = ()
 
     def __init__(
         self,

@@ -1,0 +1,52 @@
+"""Watching the coordinates and the sources of a stream, which reads them only when it is used."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import xxhash
+
+from tensor_engine.dense import STREAM_ADVICE, ArraySource, Source, is_in_memory, stream_watches
+from tensor_engine.ingest.intake import Intake, TableIntake
+from tensor_engine.ingest.tables import Table
+from tensor_engine.model import Array, leading
+from tensor_engine.runtime import Watch
+
+_FETCH_BYTES = 1024  # So many bytes can be checksummed in the time that it takes to fetch one scattered cell.
+_BATCH_BYTES = 2**18
+
+
+def coordinate_watches(intake: Intake) -> list[Watch]:
+    return stream_watches(intake.borrowed(), "An array or a table of coordinates")
+
+
+def _cells_checksum(array: Array, points: Table, window: Sequence[int], batch: int) -> str | None:
+    """Return a checksum of the cells that the points pick on the leading axes of an array."""
+    offsets, content = np.indices(window).reshape(len(window), -1), xxhash.xxh3_128()
+    try:
+        for partition in points.partitions(batch):
+            for groups in partition.read(batch):
+                with np.errstate(invalid="ignore"):
+                    columns = np.column_stack([np.asarray(group).astype(np.int64) for group in groups]).T
+                axes = zip(columns, offsets, array.shape, strict=False)
+                cells = array[tuple(np.clip(own[:, None] + steps, 0, size - 1) for own, steps, size in axes)]
+                content.update(cells.tobytes())
+    except (TypeError, ValueError, OverflowError):  # The stream itself will say what is wrong with the coordinates.
+        return None
+    return content.hexdigest()
+
+
+def source_watches(source: Source, intake: Intake, axes: Sequence[int], window: Sequence[int] | None) -> list[Watch]:
+    """Watch a source in memory. For a few points only their cells are watched, so that a small job stays quick."""
+    if not is_in_memory(source):
+        return []
+    what, window = f"A source of shape {source.shape}", window or [1] * len(axes)
+    points = intake.table if isinstance(intake, TableIntake) and not intake.is_in_dask else None
+    if isinstance(source, ArraySource) and points and points.resident and points.count is not None:
+        array = source.array.transpose(leading(axes, source.ndim))
+        point_bytes = math.prod(window) * (_FETCH_BYTES + 4 * array.itemsize * math.prod(array.shape[len(axes) :]))
+        if points.count * point_bytes < array.nbytes and point_bytes < 8 * _BATCH_BYTES:
+            batch = max(1, 8 * _BATCH_BYTES // point_bytes)
+            return [Watch(partial(_cells_checksum, array, points, window, batch), what, STREAM_ADVICE)]
+    return stream_watches([source], what)
