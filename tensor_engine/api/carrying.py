@@ -1,60 +1,29 @@
 """Taking the other matrices of an AnnData file along into a copy that has only some of its cells and genes."""
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tensor_engine import labels
 from tensor_engine.api import reading
+from tensor_engine.api.origins import origins
 from tensor_engine.api.sparse import build
 from tensor_engine.api.streams import gather
 from tensor_engine.dense import DenseTensor
 from tensor_engine.errors import FormatError
-from tensor_engine.formats import anndata, frames
+from tensor_engine.formats import anndata, frames, groups
 from tensor_engine.formats.entries import Decoded, decoding
 from tensor_engine.formats.sinks import TreeSink, encoding
 from tensor_engine.ingest import TableIntake
-from tensor_engine.labels import Axis, LabelTable
+from tensor_engine.labels import Axis
 from tensor_engine.model import Array, KeySpace
 from tensor_engine.notes import warn
 from tensor_engine.runtime import Engine
-from tensor_engine.storage import Location, StorageOptions
+from tensor_engine.storage import Location, StorageOptions, as_file, zarr_store
 from tensor_engine.tensor import BuildOptions, Destination, SparseTensor
 
 #: Which of the matrix's axes the leading axes of each folder's members are.
 _FOLDERS = {"layers": (0, 1), "obsm": (0,), "varm": (1,), "obsp": (0, 0), "varp": (1, 1)}
-
-
-def _keys(axis: Axis) -> dict[str | None, LabelTable]:
-    """The columns that may tell positions apart: the labels, and the annotations that are text."""
-    found: dict[str | None, LabelTable] = {None: axis.labels} if axis.labels else {}
-    columns = axis.annotations.columns if axis.annotations else ()
-    return found | {column.name: axis.annotation([str(column.name)], "") for column in columns if column.is_text}
-
-
-def _origins(ours: Axis, theirs: Axis, where: str, memory: int) -> Array:
-    """The position in the source of each of ours."""
-    if not (ours.labels and theirs.labels):
-        raise ValueError(
-            f"carry= finds positions by their labels, and the tensor or {where} has none. Read with labels."
-        )
-    own, known, (whole, positions) = _keys(ours), _keys(theirs), labels.origin(ours.labels)
-    if any(labels.are_equal(whole, table, memory) for table in known.values()):
-        return positions
-    # Labels that repeat, as gene symbols do, may have an annotation beside them that does not.
-    pairs = [(ours.labels, table) for table in known.values()] + [(own[n], known[n]) for n in own if n and n in known]
-    problems: list[Exception] = []
-    for wanted, table in pairs:
-        try:
-            places = labels.places_among(table, wanted, str(theirs.name), memory)
-            if places.min(initial=0) >= 0 and (
-                wanted is ours.labels or labels.are_equal(ours.labels, labels.subset(theirs.labels, places), memory)
-            ):
-                return places
-            problems.append(KeyError(f"{wanted.at(int(places.argmin()))!r} is not in {where}, so nothing is carried."))
-        except (TypeError, ValueError) as error:
-            problems.append(error)
-    raise problems[0]
 
 
 class Carried:
@@ -62,12 +31,35 @@ class Carried:
 
     def __init__(self, source: Location, options: StorageOptions, tensor: SparseTensor, engine: Engine) -> None:
         self._tree, self._axes, self._engine = reading.open_tree(source, options), tensor._axes, engine
-        self._positions, self._sizes = [], []
+        self._source, self._options, self._positions, self._sizes = source, options, [], []
         for axis, frame in zip(tensor._axes, ("obs", "var"), strict=True):
             with decoding(self._tree.label):
                 theirs = frames.read_frame(self._tree, frame, frame, None, engine)
-            self._positions.append(_origins(axis, theirs, f"{self._tree.label}/{frame}", engine.memory))
+            self._positions.append(origins(axis, theirs, f"{self._tree.label}/{frame}", engine.memory))
             self._sizes.append(theirs.labels.length if theirs.labels else 0)
+        #: The paths of the members that are carried, each with its form, and of those that are not.
+        self.forms: dict[str, str] = {}
+        self._left = [name for name in ("raw", "uns") if name in self._tree and self._tree.children(name)]
+        for folder in (folder for folder in _FOLDERS if folder in self._tree):
+            for path in (f"{folder}/{name}" for name in self._tree.children(folder)):
+                if form := self._form(path):
+                    self.forms[path] = form
+                else:
+                    self._left.append(path)
+
+    def _form(self, path: str) -> str | None:
+        """Return "dataframe", the layout of a matrix, or None for a member that cannot be carried."""
+        if (kind := self._tree.attributes(path).get("encoding-type")) == "dataframe":
+            return "dataframe"
+        return None if kind in ("string-array", "rec-array") else anndata.layout_of(self._tree, path)
+
+    def reads_zarr_at(self, location: Location) -> bool:
+        if not isinstance(self._tree, groups.ZarrTree):
+            return False
+        places = self._source, location
+        if all(isinstance(each, str | os.PathLike) for each in places):
+            return len({str(as_file(each)).rstrip("/") for each in places}) == 1
+        return zarr_store(self._source, self._options) == zarr_store(location, self._options)
 
     def _check(self, path: str, shape: Sequence[int], axes: Sequence[int]) -> None:
         if list(shape[: len(axes)]) != [self._sizes[axis] for axis in axes]:
@@ -103,17 +95,13 @@ class Carried:
         frames.write_frame(sink, path, ours, len(self._positions[axis]), self._engine.memory)
 
     def write(self, sink: TreeSink) -> None:
-        tree = self._tree
-        left = [name for name in ("raw", "uns") if name in tree and tree.children(name)]
-        for folder, axes in _FOLDERS.items():
+        for folder in _FOLDERS:
             sink.describe(folder, encoding("dict"))
-            for path in (f"{folder}/{name}" for name in (tree.children(folder) if folder in tree else ())):
-                kind = tree.attributes(path).get("encoding-type")
-                if kind == "dataframe":
-                    self._frame(sink, path, axes[0])
-                elif kind not in ("string-array", "rec-array") and (layout := anndata.layout_of(tree, path)):
-                    (self._dense if layout == "dense" else self._sparse)(sink, path, axes)
-                else:
-                    left.append(path)
-        if left:
-            warn(f"These parts of {tree.label} are not carried along: {', '.join(left)}.")
+        for path, form in self.forms.items():
+            axes = _FOLDERS[path.partition("/")[0]]
+            if form == "dataframe":
+                self._frame(sink, path, axes[0])
+            else:
+                (self._dense if form == "dense" else self._sparse)(sink, path, axes)
+        if self._left:
+            warn(f"These parts of {self._tree.label} are not carried along: {', '.join(self._left)}.")

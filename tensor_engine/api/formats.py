@@ -53,6 +53,8 @@ def read_into(
 ) -> SparseTensor:
     """The recipe's fill value may be None."""
     place.engine._check_open()
+    if place.engine._journal and isinstance(path, str | os.PathLike):
+        place.engine._journal.files_read.add(str(as_file(path)))
     with closing(ScratchDir(place.engine._scratch)) as area:
         entries = reading.entries_at(path, options, reading.checked_format(format), request, place.engine, area)
         request.check_rank(len(entries.shape), as_file(path) if isinstance(path, str | os.PathLike) else "The store")
@@ -177,11 +179,14 @@ def write(
         As for `read`, but not ``"libsvm"``, ``"10x"`` or ``"dense"``. By default the suffix tells: .tns, .sptensor,
         .mtx, .ttx, .csv and .tsv, each of which may be followed by .gz, .bz2, .xz or .zst; .parquet; .npz, which scipy
         and pydata/sparse both load; .zarr and .h5ad for AnnData; .h5, .binsparse.zarr and .binsparse.npz for binsparse.
+    overwrite
+        Whether to replace a file that is there. One that holds more than is written in its place, such as layers,
+        other columns or comments, is never replaced: remove it first if you mean to lose those.
     labels
         Whether to write labels and annotations. Only AnnData has a place for them, and other formats warn.
     carry
         The AnnData file that the tensor's cells and genes were selected from. Its ``layers``, ``obsm``, ``varm``,
-        ``obsp`` and ``varp`` are written too, for those cells and genes.
+        ``obsp`` and ``varp`` are written too, for those cells and genes. It may be `path` itself.
 
     Raises
     ------
@@ -206,4 +211,4 @@ def write(
         fingerprint = found if isinstance(found, str) else None
     with kept_output(engine, path, storage_options, overwrite, fingerprint) as output:
         if not output.is_written:
-            writing.write_to(tensor, path, storage_options, format, output.overwrite, engine, carry)
+            writing.write_to(tensor, path, storage_options, format, output, engine, carry)

@@ -1,16 +1,15 @@
-"""Warning of what a file holds besides one tensor, before it is replaced. What is written here holds nothing more."""
+"""Refusing to replace a file that holds more than is written in its place."""
 
 import csv
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from tensor_engine.api import files
-from tensor_engine.errors import FormatError
+from tensor_engine.errors import ExistsError, FormatError
 from tensor_engine.formats import binsparse, groups, hdf5
 from tensor_engine.formats.entries import decoding
-from tensor_engine.notes import warn
 from tensor_engine.storage import File, Location, StorageOptions, zarr_store
 
 _LISTED = 20
@@ -21,16 +20,24 @@ _BINSPARSE_ARRAY = re.compile(r"(indices|pointers_to)_\d+|values|fill_value|bins
 _NPZ_ARRAY = re.compile("format|shape|_is_array|fill_value|data|row|col|coords|indices|indptr|offsets|compressed_axes")
 
 
-def _warn(label: object, find: Callable[[], Iterable[str]], kept: Sequence[str] = ()) -> None:
-    """`kept` are written again. A file that cannot be read has nothing to name, and must still be replaceable."""
-    found: list[str] = []
-    with suppress(FormatError, ImportError, OSError), decoding(label):
-        found.extend(
-            itertools.islice((name for name in find() if not {name, re.split("[/ ]", name)[0]} & {*kept}), _LISTED + 1)
+def _advice(lost: Sequence[str]) -> str:
+    folders = {re.split("[/_]", name)[0] for name in lost}
+    if folders & {"layers", "obsm", "varm", "obsp", "varp"}:
+        return "To keep layers, obsm, varm, obsp and varp, read with labels=True and give the file as carry=. "
+    return "To keep names and annotations, read with labels=True. " if folders & {"obs", "var"} else ""
+
+
+def _check(label: object, find: Callable[[], Iterable[str]], kept: Collection[str] = ()) -> None:
+    """Raise if `find` names anything but what is `kept`, which is written again. A damaged file can be replaced."""
+    lost: list[str] = []
+    with suppress(FormatError), decoding(label):
+        lost.extend(itertools.islice((name for name in find() if name not in kept), _LISTED + 1))
+    if lost:
+        listing = ", ".join(lost[:_LISTED]) + ", and more" * (len(lost) > _LISTED)
+        raise ExistsError(
+            f"Replacing {label} would lose what else it holds: {listing}. {_advice(lost)}To keep the whole file, write "
+            "to another name. If you mean to lose these parts, remove the file first, or move the new file over it."
         )
-    if found:
-        listing = ", ".join(found[:_LISTED]) + ", and more" * (len(found) > _LISTED)
-        warn(f"Replacing {label} loses what it holds besides: {listing}. To keep that, write to another name.")
 
 
 def _of_frame(tree: groups.Tree, frame: str) -> Iterator[str]:
@@ -65,10 +72,8 @@ def _of_tree(tree: groups.Tree) -> Iterator[str]:
             yield from [name] * (tree.attributes(name).get("encoding-type") != "null")  # that is how None is kept
         elif name in ("obs", "var"):
             yield from _of_frame(tree, name)
-        elif len(inner := tree.children(name)) <= 3:
-            yield from (f"{name}/{each}" for each in inner)
         else:
-            yield f"{name} ({', '.join(inner[:3])} and {len(inner) - 3} more)"
+            yield from (f"{name}/{each}" for each in tree.children(name))
     yield from (f"the attribute {name}" for name in attributes if name not in (*_ENCODING, binsparse.NAME))
 
 
@@ -123,7 +128,7 @@ def _of_file(file: File, are_lost: Callable[[list[str]], list[str]]) -> Iterator
         yield from are_lost(columns)
 
 
-def warn_of_contents(file: File, width: int, kept: Sequence[str] = ()) -> None:
+def check_contents(file: File, width: int, kept: Collection[str] = ()) -> None:
     """For a file that a tensor replaces. As a table, that tensor has `width` columns."""
 
     def are_lost(columns: list[str]) -> list[str]:
@@ -134,7 +139,7 @@ def warn_of_contents(file: File, width: int, kept: Sequence[str] = ()) -> None:
         return [_beyond(columns, width)] if len(columns) > width else []
 
     if file.is_file():
-        _warn(file, lambda: _of_file(file, are_lost), kept)
+        _check(file, lambda: _of_file(file, are_lost), kept)
 
 
 def _beyond(columns: Sequence[str], width: int) -> str:
@@ -142,16 +147,16 @@ def _beyond(columns: Sequence[str], width: int) -> str:
     return f"{len(columns) - width} of its {len(columns)} columns ({listing})"
 
 
-def warn_of_columns(file: File, written: Sequence[str]) -> None:
+def check_columns(file: File, written: Sequence[str]) -> None:
     """For a file that a table with these columns replaces."""
 
     def are_lost(columns: list[str]) -> list[str]:
         return [f"the column {name}" for name in columns if name not in written and not _OWN_COLUMN.fullmatch(name)]
 
     if file.is_file():
-        _warn(file, lambda: _of_file(file, are_lost))
+        _check(file, lambda: _of_file(file, are_lost))
 
 
-def warn_of_members(location: Location, options: StorageOptions, label: str, kept: Sequence[str] = ()) -> None:
+def check_members(location: Location, options: StorageOptions, label: str, kept: Collection[str] = ()) -> None:
     """For a zarr group."""
-    _warn(label, lambda: _of_tree(groups.ZarrTree(*zarr_store(location, options), label)), kept)
+    _check(label, lambda: _of_tree(groups.ZarrTree(*zarr_store(location, options), label)), kept)

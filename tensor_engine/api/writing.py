@@ -14,7 +14,7 @@ from tensor_engine.errors import ExistsError, FormatError, import_extra
 from tensor_engine.formats import anndata, binsparse, groups, npz, sinks
 from tensor_engine.labels import listed
 from tensor_engine.notes import warn
-from tensor_engine.runtime import Engine
+from tensor_engine.runtime import Engine, Output
 from tensor_engine.storage import (
     File,
     Location,
@@ -74,9 +74,9 @@ def _check_no_labels(tensor: SparseTensor, format: str, carry: Location | None) 
         )
 
 
-def _members_written(tensor: SparseTensor, carries: bool) -> list[str]:
+def _members_written(tensor: SparseTensor, carried: Carried | None) -> list[str]:
     """Those of an AnnData file, besides X, as `replacing` names them."""
-    names = ["layers", "obsm", "varm", "obsp", "varp"] * carries
+    names = list(carried.forms) if carried else []
     for frame, axis in zip(("obs", "var"), tensor._axes, strict=True):
         names += [f"{frame}_names"] * bool(axis.labels) + [f"{frame}/{name}" for name in axis.annotation_names]
     return names
@@ -111,16 +111,20 @@ def _is_written_group(location: Any, path: str = "") -> bool:
 
 @contextmanager
 def _zarr_group(
-    location: Location, options: StorageOptions, overwrite: bool, version: Any, kept: Sequence[str]
+    location: Location, options: StorageOptions, overwrite: bool, version: Any, kept: Sequence[str] | None
 ) -> Iterator[Any]:
-    """Only a local folder can appear whole. Elsewhere, the attributes that make it readable are written last."""
+    """Only a local folder can appear whole. Elsewhere, the attributes that make it readable are written last.
+
+    An old group may hold only the members that are `kept`, or any if that is None.
+    """
     import zarr
     from zarr.core.sync import sync
 
     label = str(as_file(location)) if isinstance(location, str | os.PathLike) else "The store"
     if local_path(location):
         with whole_folder(as_file(location), overwrite, _is_written_group) as folder:
-            replacing.warn_of_members(location, options, label, kept)
+            if kept is not None and _is_written_group(local_path(location)):
+                replacing.check_members(location, options, label, kept)
             yield zarr.create_group(folder, zarr_format=version)
         return
     store, path = zarr_store(location, options)
@@ -128,7 +132,8 @@ def _zarr_group(
     if has_root or not sync(store.is_empty(path)):  # a listing may leave out what is there
         if not (overwrite and _is_written_group(store, path)):
             raise ExistsError(f"{label} is not empty. Choose another; overwrite replaces only AnnData or binsparse.")
-        replacing.warn_of_members(location, options, label, kept)
+        if kept is not None:
+            replacing.check_members(location, options, label, kept)
     try:
         yield zarr.create_group(store, path=path, zarr_format=version, overwrite=True)
     except BaseException:
@@ -154,7 +159,7 @@ def write_to(
     location: Location,
     options: StorageOptions,
     format: str | None,
-    overwrite: bool,
+    output: Output,
     engine: Engine,
     carry: Location | None = None,
 ) -> None:
@@ -182,16 +187,25 @@ def write_to(
         )
     if format != "anndata":
         _check_no_labels(tensor, format, carry)
-    more = None if carry is None else Carried(carry, options, tensor, engine).write
-    write_group: Any = partial(anndata.write, more=more) if format == "anndata" else binsparse.write
-    kept = _members_written(tensor, more is not None) if format == "anndata" else ()
+    carried, overwrite = None if carry is None else Carried(carry, options, tensor, engine), output.overwrite
+    write_group: Any = (
+        partial(anndata.write, more=carried.write if carried else None) if format == "anndata" else binsparse.write
+    )
+    kept: list[str] | None = _members_written(tensor, carried) if format == "anndata" else []
+    if output.is_from_earlier_attempt:
+        kept = None
     if is_group and suffix not in (".h5", ".hdf5", ".h5ad") and (suffix != ".npz" or format == "anndata"):
+        if carried and not local_path(location) and carried.reads_zarr_at(location):
+            raise ExistsError(
+                "Zarr at a URL or in a store is emptied before it is written, so carry= cannot read from the same "
+                "place. Write to another name."
+            )
         # Every release of anndata reads version 2.
         with _zarr_group(location, options, overwrite, 2 if format == "anndata" else 3, kept) as root:
             write_group(sinks.TreeSink(root, engine.memory), tensor, engine)
         return
-    if overwrite:
-        replacing.warn_of_contents(file, tensor.ndim + 1 + (tensor.dtype.kind == "c"), kept)
+    if overwrite and kept is not None:
+        replacing.check_contents(file, tensor.ndim + 1 + (tensor.dtype.kind == "c"), kept)
     if format == "parquet":
         from tensor_engine.formats import parquet
 

@@ -15,7 +15,7 @@ import tensor_engine as te
 from tensor_engine.api import replacing
 from tensor_engine.cli import options
 from tensor_engine.formats import results
-from tensor_engine.runtime import kept_output
+from tensor_engine.runtime import Output, kept_output
 from tensor_engine.storage import as_file, whole_file, whole_folder
 
 
@@ -26,11 +26,11 @@ def _arrays(item: Any) -> list[Any]:
 
 def _write(stream: te.Stream, output: str, overwrite: bool, group: bool, engine: te.Engine) -> None:
     with kept_output(engine, None if output == "-" else output, None, overwrite) as kept:
-        _write_as_named(stream, output, kept.overwrite, group, engine)
+        _write_as_named(stream, output, kept, group, engine)
 
 
-def _write_as_named(stream: te.Stream, output: str, overwrite: bool, group: bool, engine: te.Engine) -> None:
-    form = stream._form
+def _write_as_named(stream: te.Stream, output: str, kept: Output, group: bool, engine: te.Engine) -> None:
+    form, overwrite = stream._form, kept.overwrite
     suffix = ".csv" if output == "-" else os.path.splitext(output.rstrip("/"))[1].lower()
     single = "values" if suffix == ".zarr" else "value"
     names = [results.COORDS] * bool(form.space) + list(form.names or [single] * len(form.schema.columns))
@@ -44,16 +44,16 @@ def _write_as_named(stream: te.Stream, output: str, overwrite: bool, group: bool
             write(partial(results.write_zarr, as_group=group), folder)
     elif suffix in (".parquet", ".pq"):
         table = stream._named_table(None)
-        if overwrite:
-            replacing.warn_of_columns(as_file(output), table.schema.names)
+        if overwrite and not kept.is_from_earlier_attempt:
+            replacing.check_columns(as_file(output), table.schema.names)
         table._write_parquet(output, overwrite, None, engine.memory // 4)
     elif suffix == ".csv":
         from tensor_engine.formats import result_tables  # pyarrow is slow to load
 
         with nullcontext(sys.stdout.buffer) if output == "-" else whole_file(as_file(output), overwrite) as file:
-            if output != "-":
+            if output != "-" and not kept.is_from_earlier_attempt:
                 written = result_tables.headings(names, form.arrays(form.schema.empty()))
-                replacing.warn_of_columns(as_file(output), written)
+                replacing.check_columns(as_file(output), written)
             write(result_tables.write_csv, file)
     else:
         raise click.BadParameter(f"{output} must end in .parquet, .zarr or .csv.", param_hint="-o")

@@ -13,7 +13,7 @@ import click
 import tensor_engine as te
 from tensor_engine.api import replacing
 from tensor_engine.cli import options
-from tensor_engine.runtime import kept_output
+from tensor_engine.runtime import is_unfinished_output, kept_output
 from tensor_engine.storage import as_file, whole_file
 
 
@@ -50,8 +50,8 @@ def _write(table: te.TableStream, output: str, overwrite: bool) -> None:
     from tensor_engine.formats import result_tables  # pyarrow is slow to load
 
     is_csv = output == "-" or output.lower().endswith(".csv")
-    if overwrite and output != "-":
-        replacing.warn_of_columns(
+    if overwrite and output != "-" and not is_unfinished_output(table._engine, as_file(output)):
+        replacing.check_columns(
             as_file(output), result_tables.table_headings(table.schema) if is_csv else table.schema.names
         )
     if not is_csv:

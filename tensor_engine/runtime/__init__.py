@@ -7,7 +7,7 @@ from tensor_engine.runtime.functions import Unsure, is_ours, parts_of, sure
 from tensor_engine.runtime.identity import Fingerprints, attributes, cells_checksum, digest
 from tensor_engine.runtime.job import LEAST_PARTITION, Job, partition_size
 from tensor_engine.runtime.journal import Journal, Work
-from tensor_engine.runtime.outputs import is_unfinished_output, kept_output
+from tensor_engine.runtime.outputs import Output, is_unfinished_output, kept_output
 from tensor_engine.runtime.partition import Partition, grouped
 from tensor_engine.runtime.records import Records
 from tensor_engine.runtime.schedulers import Scheduler, connect
@@ -27,6 +27,7 @@ __all__ = [
     "Lease",
     "Lifetime",
     "MinMemory",
+    "Output",
     "Partition",
     "Records",
     "Scheduler",

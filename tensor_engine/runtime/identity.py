@@ -32,7 +32,7 @@ from tensor_engine.storage import File, Storage
 _PLAIN = {type(None), bool, int, float, complex, str, range, type(...), Fraction, Decimal}
 _PLAIN |= {datetime.date, datetime.timedelta, datetime.timezone}
 #: The built-in types whose content is not among the attributes of a subclass.
-_CONTAINERS = tuple, list, dict, set, frozenset, str, bytes
+_CONTAINERS: tuple[Any, ...] = tuple, list, dict, set, frozenset, str, bytes
 _ZONE_LIBRARIES = "zoneinfo", "pytz", "dateutil"
 _GETTERS = operator.attrgetter, operator.itemgetter, operator.methodcaller
 _PIECE_BYTES = 2**18
@@ -106,9 +106,13 @@ def attributes(value: Any, *without: str) -> list[tuple[str, Any]]:
 
 
 class Fingerprints:
-    """Gives fingerprints for one piece of work. Each file and array is looked at once, so they must not change."""
+    """Gives fingerprints for one piece of work. Each file and array is looked at once, so they must not change.
 
-    def __init__(self) -> None:
+    The name of each file that it meets is added to `files`.
+    """
+
+    def __init__(self, files: set[str] | None = None) -> None:
+        self._files = set() if files is None else files
         self._known: dict[int, tuple[weakref.ref[Any], str | Unsure]] = {}
         self._stamps: dict[str, Any] = {}
         self._removed: dict[tuple[str, int], bool] = {}
@@ -201,6 +205,7 @@ class Fingerprints:
 
     def _stamp(self, name: str, file: File) -> tuple[str, Any]:
         if name not in self._stamps:
+            self._files.add(name)
             self._stamps[name] = file.stamp()
         if self._stamps[name] is None:
             raise Unsure(f"{name}, which has no ETag or is not a plain file")

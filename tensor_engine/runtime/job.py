@@ -131,7 +131,7 @@ class Job:
 
     @cached_property
     def fingerprints(self) -> Fingerprints:
-        return Fingerprints()
+        return Fingerprints(self.journal.files_read if self.journal else None)
 
     @contextmanager
     def keeping(self, records: Records | None, fingerprint: str | None) -> Iterator[None]:

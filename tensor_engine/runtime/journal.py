@@ -75,6 +75,8 @@ class Journal:
         self._calls = Counter[str]()
         #: The dead runs that were writing to the same places.
         self._forerunners: set[str] = set()
+        #: The names of the caller's files that this run has taken as inputs.
+        self.files_read: set[str] = set()
         #: Whether the latest job ended with an exception. If that led to `sys.exit`, nothing else tells of it.
         self.was_interrupted = False
 
@@ -132,11 +134,15 @@ class Journal:
         """The work of writing to a place, whatever is written there."""
         return self.work(_OUTPUT + digest(location))
 
-    def numbered(self, name: str) -> str:
-        """Another fingerprint each time that a run asks, for work that may come out differently each time."""
+    def count(self, name: str) -> int:
+        """Return how many times this run has asked for a name, this time included."""
         with self._lock:
             self._calls[name] += 1
-            return digest([name, self._calls[name]])
+            return self._calls[name]
+
+    def numbered(self, name: str) -> str:
+        """Another fingerprint each time that a run asks, for work that may come out differently each time."""
+        return digest([name, self.count(name)])
 
     def _remove_outdated(self) -> None:
         """Remove what earlier attempts at this job left that was of no use, and what nobody came back for."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+from tensor_engine.errors import ConflictError
 from tensor_engine.runtime.engine import Engine
 from tensor_engine.runtime.identity import digest
 from tensor_engine.runtime.journal import Work
@@ -37,6 +38,8 @@ class Output:
     overwrite: bool
     #: Whether that is the result already.
     is_written: bool = False
+    #: Whether an earlier attempt wrote what is in its place, so that nothing in it is the caller's.
+    is_from_earlier_attempt: bool = False
 
 
 @dataclass(frozen=True)
@@ -84,9 +87,14 @@ def kept_output(
             with suppress(OSError):
                 remove_folder(partial) if os.path.isdir(partial) else os.unlink(partial)
         found = _fingerprints(work, file)
+        if found and str(file) in engine._journal.files_read:
+            raise ConflictError(
+                f"An earlier attempt of this program has already replaced {file}, so this attempt has read a result "
+                "in the place of its input. Leave that step out now. To make it resumable, write to another name."
+            )
         token = watcher.set(notes := _Notes(work.records, fingerprint))
         try:
-            yield Output(overwrite or bool(found), bool(fingerprint and fingerprint in found))
+            yield Output(overwrite or bool(found), bool(fingerprint and fingerprint in found), bool(found))
         finally:
             watcher.reset(token)
         if not file.path:

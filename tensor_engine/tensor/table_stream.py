@@ -183,7 +183,7 @@ class TableStream(OneUse):
         from tensor_engine.tables.parquet_output import row_groups, write_parquet
 
         journal, file = self._engine._journal, as_file(path, options)
-        fingerprints = Fingerprints()
+        fingerprints = Fingerprints(journal.files_read if journal else None)
         fingerprint = fingerprints.or_none(self._rows, "parquet") if journal else None
         with kept_output(self._engine, path, options, overwrite, fingerprint) as output:
             if output.is_written:

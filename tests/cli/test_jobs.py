@@ -163,8 +163,11 @@ def test_names_and_text_stay_text_in_a_spreadsheet():
     assert b'"f;=1"' in Path("out.csv").read_bytes()
 
 
-def test_replacing_a_table_with_other_columns_is_warned_of(capsys):
-    for output in ("points.parquet", "points.parquet"):
-        run(f"gather a=source.zarr points.npy -o {output} --overwrite")
+def test_a_table_with_other_columns_is_not_replaced(capsys):
+    before = Path("points.parquet").read_bytes()
+    assert cli.run(["gather", "a=source.zarr", "points.npy", "-o", "points.parquet", "--overwrite"]) == 1
     (line,) = capsys.readouterr().err.splitlines()
-    assert line.startswith("tensor-engine: warning: Replacing") and "the column note" in line
+    assert line.startswith("tensor-engine: error: Replacing") and "the column note" in line
+    assert Path("points.parquet").read_bytes() == before
+    for _ in range(2):
+        run("gather a=source.zarr points.npy -o out.parquet --overwrite")

@@ -1,4 +1,6 @@
-"""Warnings of what a write loses, or makes of a name."""
+"""A write never loses what else a file holds, and says what it makes of a name."""
+
+import shutil
 
 import anndata
 import h5py
@@ -15,7 +17,7 @@ from tests.formats.entries import random_tensor
 from tests.formats.test_writing import COMPRESSED, MATRICES, TEXT, TYPED
 from tests.support import assert_same, files_under
 
-pytestmark = pytest.mark.filterwarnings("error:Replacing", "error:.*written as AnnData", "ignore:Writing zarr v2")
+pytestmark = pytest.mark.filterwarnings("error:.*written as AnnData", "ignore:Writing zarr v2")
 
 MATRIX = scipy.sparse.csr_matrix(SQUARE)
 FRAME = pd.DataFrame({"user": [0], "item": [2], "rating": [5], "time": [17]})
@@ -54,16 +56,63 @@ FULLER = {
 
 
 @pytest.mark.parametrize("name", FULLER)
-def test_what_else_a_file_holds_is_named_before_it_is_replaced(tmp_path, name):
+def test_a_file_that_holds_more_is_not_replaced(tmp_path, name):
     (make, lost), path, tensor = FULLER[name], tmp_path / name, te.asarray(2 * SQUARE)
     make(path)
     before = {file: file.read_bytes() for file in files_under(tmp_path)}
-    with pytest.raises(UserWarning, match=f"{name} loses what it holds besides: {lost}\\. "):
+    with pytest.raises(
+        FileExistsError, match=f"{name} would lose what else it holds: {lost}\\. .*remove the file first"
+    ):
         te.write(tensor, path, overwrite=True)
     assert {file: file.read_bytes() for file in files_under(tmp_path)} == before
-    with pytest.warns(UserWarning, match=lost):
-        te.write(tensor, path, overwrite=True)
+    shutil.rmtree(path) if path.is_dir() else path.unlink()
+    te.write(tensor, path, overwrite=True)
     assert_same(te.read(path).todense(), 2 * SQUARE)
+
+
+def with_layers(path, **more):
+    obs = pd.DataFrame({"kind": [1, 2, 3]}, list("abc"))
+    data = anndata.AnnData(MATRIX, obs, **{"layers": dict.fromkeys("abcde", MATRIX), "obsm": {"pca": SQUARE}} | more)
+    data.write_h5ad(path) if str(path).endswith(".h5ad") else data.write_zarr(path)
+
+
+@pytest.mark.parametrize("name", ["a.h5ad", "a.anndata.zarr"])
+def test_a_file_is_rewritten_in_place_as_the_error_advises(tmp_path, name):
+    with_layers(path := tmp_path / name)
+    with pytest.raises(FileExistsError, match="layers/e.*labels=True and give the file as carry="):
+        te.write(te.read(path), path, overwrite=True)
+    for _ in range(2):
+        te.write(te.read(path, labels=True)[::-1] * 2, path, overwrite=True, carry=path)
+    data = anndata.read_h5ad(path) if name == "a.h5ad" else anndata.read_zarr(path)
+    assert_same(data.X.toarray(), 4 * SQUARE)
+    assert_same(data.layers["e"].toarray(), SQUARE)
+    assert data.obs.kind.tolist() == [1, 2, 3] and list(data.obsm) == ["pca"]
+
+
+@pytest.mark.parametrize(
+    ("more", "lost"),
+    [({"uns": {"seed": 1}}, "uns/seed"), ({"obsm": {"words": np.array([["x"], ["y"], ["z"]])}}, "obsm/words")],
+)
+def test_what_cannot_be_carried_is_not_lost_in_place(tmp_path, more, lost):
+    with_layers(path := tmp_path / "a.h5ad", **more)
+    before = path.read_bytes()
+    with pytest.raises(FileExistsError, match=rf"holds: {lost}\. "):
+        te.write(te.read(path, labels=True), path, overwrite=True, carry=path)
+    assert path.read_bytes() == before
+
+
+def test_the_layers_of_one_file_do_not_stand_for_those_of_another(tmp_path):
+    with_layers(source := tmp_path / "a.h5ad")
+    with_layers(target := tmp_path / "b.h5ad", layers={"spliced": MATRIX})
+    with pytest.raises(FileExistsError, match=r"holds: layers/spliced\. "):
+        te.write(te.read(source, labels=True), target, overwrite=True, carry=source)
+
+
+def test_a_zarr_store_is_not_emptied_while_it_is_carried_from():
+    with_layers(store := zarr.storage.MemoryStore())
+    with pytest.raises(FileExistsError, match="cannot read from the same place"):
+        te.write(te.read(store, labels=True), store, format="anndata", overwrite=True, carry=store)
+    assert_same(te.read(store, key="layers/a").todense(), SQUARE)
 
 
 @pytest.mark.parametrize("name", TEXT + TYPED + COMPRESSED)

@@ -89,6 +89,54 @@ def test_a_filtered_copy_carries_layers_and_obsm(engine, suffix, is_stored):
         te.write(t.with_labels({"obs": ["a", "z"]}), "other.h5ad", carry=source)
 
 
+def two_samples(names=("a", "b", "a", "b"), **obs):
+    data = anndata.AnnData(
+        scipy.sparse.csr_matrix(COUNTS), pd.DataFrame(obs, list(names)), layers={"twice": 2 * COUNTS}
+    )
+    return written(data, "in.h5ad")
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+@pytest.mark.parametrize("order", [[2, 3, 0, 1], [0, 1, 2, 3], [2, 3]])
+def test_samples_with_equal_barcodes_carry_their_own_layers(engine, order, is_stored):
+    source = two_samples(sample=list("xxyy"), cluster=[0, 0, 1, 1])
+    t = te.read(source, labels=True, engine=engine)[order]
+    t = t.with_labels(annotations={"obs": {"sample": np.array(list("xxyy"))[order], "cluster": [7] * len(order)}})
+    te.write(t.save("stored") if is_stored else t, "out.h5ad", carry=source)
+    assert reread("out.h5ad").layers["twice"].tolist() == (2 * COUNTS[order]).tolist()
+
+
+def test_rows_that_cannot_be_told_apart_are_not_carried(engine):
+    t = te.read(source := two_samples(), labels=True, engine=engine)[[2, 3, 0, 1]].save("stored")
+    with pytest.raises(ValueError, match="cannot tell which row of .*obs the label 'a'.*obs_names_make_unique"):
+        te.write(t, "out.h5ad", carry=source)
+    data = reread(source)
+    data.obs_names_make_unique()
+    te.write(te.read(written(data, source), labels=True, engine=engine)[[2, 0]], "out.h5ad", carry=source)
+    assert reread("out.h5ad").layers["twice"].tolist() == (2 * COUNTS[[2, 0]]).tolist()
+
+
+@pytest.mark.parametrize(("column", "order"), [(list("xxyy"), [2, 3, 0, 1]), (list("wxyz"), [3, 1])])
+def test_annotations_in_another_order_than_the_labels_are_not_carried(engine, column, order):
+    t = te.read(source := two_samples("0123", cell=column), labels=True, engine=engine)[order]
+    with pytest.raises(ValueError, match="'cell' point to different rows"):
+        te.write(t.with_labels({"obs": list("0123")[: len(order)]}), "out.h5ad", carry=source)
+
+
+def test_a_row_is_carried_twice_only_if_it_was_selected_twice(engine):
+    t = te.read(source := two_samples("abcd"), labels=True, engine=engine)
+    with pytest.raises(ValueError, match="may come from another file"):
+        te.write(te.concatenate([t, 3 * t]), "out.h5ad", carry=source)
+    te.write(t[[3, 3, 0]], "out.h5ad", carry=source)
+    assert reread("out.h5ad").layers["twice"].tolist() == (2 * COUNTS[[3, 3, 0]]).tolist()
+
+
+def test_genes_that_were_read_by_their_ids_are_carried(engine):
+    t = te.read(source := written(data := cells(), "in.h5ad"), labels=True, var_names="gene_ids", engine=engine)
+    te.write(t[:, [2, 1]].save("stored"), "out.h5ad", carry=source)
+    assert reread("out.h5ad").varm["loadings"].tolist() == data.varm["loadings"][[2, 1]].tolist()
+
+
 def test_what_a_format_cannot_hold_is_said(engine):
     t = (
         cube(engine)

@@ -147,7 +147,7 @@ def test_two_mapped_operands_give_their_pages_back(engine, tmp_path, monkeypatch
     monkeypatch.setattr(MappedSource, "_release", lambda source, chunk: released.append(chunk.nbytes))
     bound = np.memmap(tmp_path / "bound", "u1", "w+", shape=SIZE)
     te.from_coords([5], [1], SIZE, engine=engine).clip(bound, bound)
-    assert sum(released) == 2 * SIZE
+    assert sum(released) == 4 * SIZE  # Each is read to find the fill value, and again for its checksum.
 
 
 def test_chunks_of_two_operands_that_do_not_fit_are_refused(engine):

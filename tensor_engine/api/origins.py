@@ -1,0 +1,139 @@
+"""Finding the row of an AnnData file's obs or var that each position of a tensor's axis came from.
+
+Rows are compared by 64-bit hashes of their values, so that no column of text has to be held in memory.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensor_engine import labels
+from tensor_engine.labels import Axis, LabelTable, pd
+from tensor_engine.model import Array
+
+_ROW_BYTES = 48  # of the hashes and positions that are held at once, for each row of the tensor and of the file
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+def _joined(hashes: Array, more: Array) -> Array:
+    """Return the hashes of rows that have one more column."""
+    return hashes * _MIXER + more
+
+
+def _value_hashes(values: "pd.Index") -> Array:
+    """Equal values get one hash in any type, because a type may change when a tensor is stored or concatenated."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return np.append(_value_hashes(values.categories), np.uint64(0))[values.codes]
+    is_number = values.dtype.kind in "biuf"
+    plain = values.to_numpy(float, na_value=np.nan) if is_number else values.astype(str).to_numpy(object, na_value="")
+    return np.where(values.isna(), np.uint64(0), pd.util.hash_array(plain, categorize=False) | np.uint64(1))
+
+
+def _hashes(table: LabelTable, memory: int) -> Array:
+    found = np.zeros(table.length, np.uint64)
+    for start, arrays in table.stretches(memory):
+        rows = slice(start, start + len(arrays[0]))
+        for column, array in zip(table.columns, arrays, strict=True):
+            found[rows] = _joined(found[rows], _value_hashes(labels.as_index([column], [array])))
+    return found
+
+
+def _find(wanted: Array, known: Array) -> tuple[Array, Array]:
+    """Return the first place of each wanted hash among the known ones, or -1, and whether it has further places."""
+    if not len(known):
+        return np.full(len(wanted), -1), np.zeros(len(wanted), bool)
+    order = known.argsort(kind="stable")
+    ordered = known[order]
+    first = ordered.searchsorted(wanted).clip(max=len(known) - 1)
+    is_found = ordered[first] == wanted
+    is_repeated = is_found & np.append(ordered[1:] == ordered[:-1], False)[first]
+    return np.where(is_found, order[first], -1), is_repeated
+
+
+class _Matching:
+    """Compares the tensor's axis, which is `ours`, with the file's frame, which is `theirs`."""
+
+    def __init__(self, ours: Axis, theirs: Axis, where: str, memory: int) -> None:
+        self._ours, self._theirs, self._where, self._memory = ours, theirs, where, memory
+        self._shared = [name for name in ours.annotation_names if name in theirs.annotation_names]
+
+    def _column(self, name: str) -> tuple[Array, Array]:
+        ours, theirs = (_hashes(axis.annotation([name], ""), self._memory) for axis in (self._ours, self._theirs))
+        return ours, theirs
+
+    def _text_columns(self) -> list[str]:
+        columns = self._theirs.annotations.columns if self._theirs.annotations else ()
+        return [str(column.name) for column in columns if (column.categories or column).is_text]
+
+    def _label_keys(self, own: LabelTable, known: LabelTable) -> tuple[Array, Array]:
+        """Return the hashes of our labels, and those of the file's column that has them all.
+
+        That is its index, unless the tensor was read with `var_names=`.
+        """
+        wanted, absent = _hashes(own, self._memory), []
+        for table in known, *(self._theirs.annotation([name], "") for name in self._text_columns()):
+            places = _find(wanted, keys := _hashes(table, self._memory))[0]
+            if places.min(initial=0) >= 0:
+                return wanted, keys
+            absent.append((int((places < 0).sum()), int(places.argmin())))
+        _, position = min(absent, key=lambda each: each[0])  # of the column that lacks the fewest
+        raise KeyError(f"{own.at(position)!r} is not in {self._where}, so nothing is carried.")
+
+    def _told_apart(self, wanted: Array, keys: Array) -> tuple[Array, Array]:
+        """As `_find`, by the labels and all annotations together. One that was given new values takes no part."""
+        all_wanted, all_keys = wanted, keys
+        for ours, theirs in map(self._column, self._shared):
+            if np.isin(_joined(wanted, ours), _joined(keys, theirs)).all():
+                all_wanted, all_keys = _joined(all_wanted, ours), _joined(all_keys, theirs)
+        return _find(all_wanted, all_keys)
+
+    def _in_another_order(self, places: Array) -> Sequence[str]:
+        """Return the annotations which show that our rows are the file's, but not those that the labels name."""
+        differing, texts = [], self._text_columns()
+        our_rows = their_rows = np.zeros(len(places), np.uint64)
+        for name in self._shared:
+            ours, theirs = self._column(name)
+            our_rows, their_rows = _joined(our_rows, ours), _joined(their_rows, theirs[places])
+            if not np.array_equal(ours, theirs[places]):
+                differing.append(name)
+                # A column of ids names the rows by itself.
+                if name in texts and len(np.unique(theirs)) == len(theirs) and np.isin(ours, theirs).all():
+                    return [name]
+        return differing if np.array_equal(np.sort(our_rows), np.sort(their_rows)) else []
+
+    def places(self) -> Array:
+        own, known, where = self._ours.labels, self._theirs.labels, self._where
+        if not (own and known):
+            raise ValueError(
+                f"carry= finds positions by their labels, and the tensor or {where} has none. Read with labels=True."
+            )
+        labels.check_room(_ROW_BYTES * (own.length + known.length), self._memory, f"Matching the rows of {where}")
+        wanted, keys = self._label_keys(own, known)
+        places, is_repeated = _find(wanted, keys)
+        if is_repeated.any():
+            places, is_repeated = self._told_apart(wanted, keys)
+        if (is_unknown := is_repeated | (places < 0)).any():
+            raise ValueError(
+                f"carry= cannot tell which row of {where} the label {own.at(int(is_unknown.argmax()))!r} stands for, "
+                "as labels repeat there and the annotations do not settle it. Keep an annotation that tells the rows "
+                "apart, or make the file's names distinct, as with anndata's obs_names_make_unique() and "
+                "var_names_make_unique(), and read it again."
+            )
+        # Indexing may repeat a row. Any other rows with one label may come from samples with equal barcodes.
+        if len(np.unique(places)) < len(np.unique(labels.origin(own)[1])):
+            raise ValueError(
+                f"Several positions of {self._ours.name!r} have the label of one row of {where}, so some of them may "
+                "come from another file. Select those that come from this one."
+            )
+        if names := self._in_another_order(places):
+            raise ValueError(
+                f"The labels of {self._ours.name!r} and its annotations {labels.listed(names)} point to different rows "
+                f"of {where}, so carry= cannot tell which to take. Keep the labels that the rows were read with, or, "
+                "if the labels are right, give those annotations other names with with_labels."
+            )
+        return places
+
+
+def origins(ours: Axis, theirs: Axis, where: str, memory: int) -> Array:
+    """Return the file's row for each position of the tensor's axis. Raises unless that is certain."""
+    return _Matching(ours, theirs, where, memory).places()
