@@ -144,9 +144,8 @@ def scatter(
         with_cell = duplicates_aggregator(way, opened.space, settled, dtype) if (way := _EXISTING[existing]) else None
         try:
             if math.prod(row):
-                write_cells(
-                    job, opened, scattered_cells(job, points, rows, indexed, opened.space, repeats), repeats, with_cell
-                )
+                cells = scattered_cells(job, points, rows, indexed, opened.space, repeats)
+                write_cells(job, opened, cells, repeats, with_cell, way == "sum")
         except (ValueError, OverflowError) as error:  # The aggregators' advice is for building a tensor.
             error.args = (re.sub(r"(Build the tensor as|Use) (a \w+ type),.*", r"Give a target of \2.", str(error)),)
             raise

@@ -63,6 +63,10 @@ class DenseTarget:
         self.files: list[StoredFile] | None = None
         if is_zarr and all(storage.shareable for storage, _ in source.files()):
             self.files = list(source.files())
+        #: The name of an array that outlives the process. It is empty for one in memory.
+        self.place = source.label if any(storage.shareable for storage, _ in source.files()) else ""
+        if is_hdf5 and array.file.driver != "core":
+            self.place = source.label
         # A chunk is held as it is changed, and by its library as it is copied and as it is encoded.
         nbytes = (
             4 * self.dtype.itemsize * (math.prod(array.shards or array.chunks) if is_zarr else self.space.chunk_cells)

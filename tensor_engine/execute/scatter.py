@@ -7,9 +7,11 @@ from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from tensor_engine.dense import Index, require_visible
 from tensor_engine.dense.targets import DenseTarget, TiledSpace
+from tensor_engine.execute.additions import Addition, is_still_to_add
 from tensor_engine.execute.flow import Flow
 from tensor_engine.execute.sinks import open_entries_of
 from tensor_engine.execute.sort.sorter import Sorter
@@ -85,43 +87,67 @@ def _write_range(target: DenseTarget, fill: Any, step: int, task: Task, partitio
     )
 
 
-def _combined(target: DenseTarget, existing: Aggregator, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
-    """Each value together with the one that its cell has."""
+def _entry_bytes(*arrays: Array) -> bytes:
+    """Return the bytes of the first row of each array, then those of the second, and so on."""
+    return np.hstack([np.ascontiguousarray(each).view(np.uint8).reshape(len(each), -1) for each in arrays]).tobytes()
+
+
+def _combined(
+    target: DenseTarget, existing: Aggregator, is_noted: bool, task: Task, blocks: Iterator[Block]
+) -> Iterator[Block]:
+    """Each value together with the one that its cell has. With `is_noted`, the task also counts an `Addition`."""
     with target.open() as chunk_at:
         for index, stretches in itertools.groupby(_by_chunk(target.space, task, blocks), itemgetter(0)):
             chunk = chunk_at(index, None)
+            # Each chunk has checksums of its own, so that their totals do not depend on how the entries are cut.
+            checksums = [xxhash.xxh3_128() for _ in Addition._fields if is_noted]
             for _, places, block in stretches:
-                old, new = (
-                    existing.lift(Block(block.keys, chunk[places].astype(block.values.dtype))),
-                    existing.lift(block),
-                )
+                held = chunk[places]
+                old, new = existing.lift(Block(block.keys, held.astype(block.values.dtype))), existing.lift(block)
                 pairs = Block(
                     *(
                         np.stack(both, 1).reshape(-1, *both[0].shape[1:])
                         for both in zip(old.arrays, new.arrays, strict=True)
                     )
                 )
-                yield existing.finish(Block(block.keys, *existing.combine(pairs, np.arange(0, len(pairs), 2))))
+                result = existing.finish(Block(block.keys, *existing.combine(pairs, np.arange(0, len(pairs), 2))))
+                for checksum, values in zip(checksums, (held, block.values, result.values), strict=False):
+                    checksum.update(_entry_bytes(block.keys, values.astype(values.dtype.newbyteorder("="))))
+                yield result
+            task.counts.update(
+                {name: each.intdigest() for name, each in zip(Addition._fields, checksums, strict=False)}
+            )
             del chunk
 
 
 def _settle(
-    target: DenseTarget, duplicates: Aggregator, existing: Aggregator | None, task: Task, partition: Blocks
+    target: DenseTarget,
+    duplicates: Aggregator,
+    existing: Aggregator | None,
+    is_noted: bool,
+    task: Task,
+    partition: Blocks,
 ) -> BlockList:
     blocks: Iterator[Block] = map(duplicates.finish, partition.read(task))
-    blocks = _combined(target, existing, task, blocks) if existing else blocks
+    blocks = _combined(target, existing, is_noted, task, blocks) if existing else blocks
     return write_list(task, blocks, Schema.of(target.space, Field(target.dtype)), Target(Lifetime.JOB))
 
 
-def scatter(job: Job, target: DenseTarget, cells: Flow, duplicates: Aggregator, existing: Aggregator | None) -> None:
+def scatter(
+    job: Job, target: DenseTarget, cells: Flow, duplicates: Aggregator, existing: Aggregator | None, adds: bool
+) -> None:
     """`cells` have the keys of the target's space, and values that `duplicates` has lifted.
 
     All new values are known before any is written. So bad input changes nothing, and a task that runs twice adds once.
+    `adds` says that `existing` is a sum, which a resumed program must not take again.
     """
+    journal = job.journal if adds and target.place else None
     sorter = Sorter(job, Schema.of(target.space, *duplicates.fields), duplicates.combine, cells.count)
     entries = sorter.sort(cells.partitions(sorter.run_length))
-    settle = partial(_settle, target, duplicates, existing)
+    settle = partial(_settle, target, duplicates, existing, journal is not None)
     settled = _run(job, target, "settle", settle, _partitions(job, target.space, entries), entries.count)
+    if journal and not is_still_to_add(journal, target.place, Addition.counted(job.counts)):
+        return
     partitions = [Partition(each.read, each.count) for each in settled]
     _run(job, target, "write chunks", partial(_write, target, None), partitions, sum(each.count for each in settled))
 

@@ -5,13 +5,16 @@ import random
 import signal
 import subprocess
 import time
+from contextlib import ExitStack
 from functools import partial
 
+import h5py
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow.parquet as pq
 import pytest
+import zarr
 
 import tensor_engine as te
 from tensor_engine.algorithms import checkpoints, passes, singular
@@ -60,6 +63,59 @@ def test_sampling_to_parquet(runs, kind, tmp_path, capsys):
     found = pq.read_table(out / "a.parquet", page_checksum_verification=True)
     pd.testing.assert_frame_equal(found.to_pandas(), pd.read_parquet(out / "expected.parquet"))
     assert pl.read_parquet(out / "a.parquet")["rain"].to_list() == found["rain"].to_pylist()
+
+
+@pytest.mark.parametrize("name", ["t.mtx", "t.npz", "t.h5ad"])
+def test_a_program_that_replaces_its_input_does_not_do_so_twice(runs, tmp_path, name):
+    te.write(te.asarray(DENSE[:9]), path := tmp_path / name)
+
+    def program(engine):
+        te.write(te.read(path, engine=engine) * 2, path, overwrite=True)
+
+    runs.killed(program, memory="16MiB")
+    with pytest.raises(te.ConflictError, match="has already replaced"):
+        runs.finished(program, memory="16MiB")
+    assert_same(te.read(path).todense(), 2 * DENSE[:9])
+
+
+def test_an_earlier_attempt_s_file_is_replaced_whatever_it_holds(runs, tmp_path):
+    def program(engine, labels=True):
+        t = te.asarray(DENSE[:2], engine=engine).with_labels({"dim_0": ["a", "b"]})
+        te.write(t, tmp_path / "t.h5ad", labels=labels)
+        return te.read(tmp_path / "t.h5ad", labels=True, engine=engine).labels["obs"].tolist()
+
+    runs.killed(program, memory="16MiB")
+    assert runs.finished(partial(program, labels=False), memory="16MiB") == ["0", "1"]
+
+
+def daily_sums(path, days, engine, is_new=False):
+    with ExitStack() as stack:
+        if path.suffix == ".h5":
+            target = stack.enter_context(h5py.File(path, "a")).require_dataset("sums", (50, 4), "i4")
+        elif path.suffix == ".zarr":
+            target = zarr.open_array(path, mode="a", shape=(50, 4), chunks=(10, 4), dtype="i4")
+        else:
+            target = np.memmap(path, "i4", "r+" if path.exists() else "w+", shape=(50, 4))
+        if is_new:
+            target[:] = 0
+        for day in days:
+            te.scatter(target, random_points(day, (50, 4), 300), 1, duplicates="sum", existing="sum", engine=engine)
+        return int(target[:].sum())
+
+
+@pytest.mark.parametrize("is_new", [False, True])
+@pytest.mark.parametrize("name", ["sums.zarr", "sums.h5", "sums.raw"])
+def test_a_scatter_adds_once(runs, tmp_path, name, is_new):
+    runs.killed(partial(daily_sums, tmp_path / name, range(3), is_new=is_new))
+    assert runs.finished(partial(daily_sums, tmp_path / name, range(4), is_new=is_new), memory="1MiB") == 1200
+    assert runs.finished(partial(daily_sums, tmp_path / name, range(1))) == 1500
+
+
+def test_a_scatter_that_was_cut_off_while_it_wrote_is_not_added_again(runs, tmp_path):
+    runs.killed(program := partial(daily_sums, tmp_path / "sums.zarr", range(2)))
+    zarr.open_array(tmp_path / "sums.zarr")[40:] = 0
+    with pytest.raises(te.ConflictError, match="count some values twice"):
+        runs.finished(program)
 
 
 def test_changed_points_are_sampled_again(runs, tmp_path):
