@@ -1,6 +1,7 @@
 """A lazy result has the values that its inputs had at the call, or computing it raises."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -93,6 +94,15 @@ def test_a_product_that_is_computed_at_once_takes_no_checksum(t, monkeypatch):
 def test_a_pickled_tensor_is_not_taken_for_changed(t, tmp_path):
     lazy = t.save(tmp_path / "t") * np.broadcast_to(np.ones(LONG), (2, LONG))
     assert pickle.loads(pickle.dumps(lazy)).sum() == 5
+
+
+def test_a_watched_operand_and_function_work_on_a_cluster(on_cluster):
+    t, weights = te.from_coords([[1, 5]], [3.0], (2, LONG), engine=on_cluster), np.ones(LONG)
+    lazy = (t * weights).map_stored(partial(np.multiply, 2))
+    assert lazy.sum() == 6
+    weights[5] = 7
+    with pytest.raises(ValueError, match=CHANGED):
+        lazy.sum()
 
 
 def test_index_arrays_and_masks_are_read_at_the_call(t):
