@@ -9,6 +9,8 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
+from tensor_engine.kernels.cache import remove_outdated, source_key
+
 # Nothing is called from C, and the entry point for that is a tenth of the time that compiling takes.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
@@ -30,10 +32,14 @@ def summing_kernel(function: Callable[..., Any]) -> Any:
 
 def _compiled(function: Callable[..., Any], **options: Any) -> Any:
     options.update(_OPTIONS)
+    function.__qualname__ += f"_{source_key()}"
     try:
-        return numba.njit(cache=True, **options)(function)
+        compiled = numba.njit(cache=True, **options)(function)
     except RuntimeError:  # a read-only install and a read-only home
         return numba.njit(**options)(function)
+    if compiled is not function:  # With NUMBA_DISABLE_JIT, nothing is compiled or cached.
+        remove_outdated(compiled.stats.cache_path)
+    return compiled
 
 
 def inline(function: Callable[..., Any]) -> Any:
