@@ -99,7 +99,7 @@ class Placer:
         matched = {place: places for place, places in enumerate(self._places) if places is not None}
         gaining = [place for place, places in matched.items() if (places < 0).any()]
         all_new = [place for place in gaining if (matched[place] < 0).all() and not self._batch._axes[place].is_found]
-        # The first axis of new labels is likely the one that the batch goes along, so the fault is sought elsewhere first.
+        # The batch likely goes along the first axis whose labels are all new, so the other axes are checked first.
         for place, places in sorted(matched.items(), key=lambda item: item[0] in all_new[:1]):
             if place in self._growing or not (found := self._unmeasured(place, places)):
                 continue

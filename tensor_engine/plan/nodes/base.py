@@ -8,6 +8,7 @@ import numpy as np
 
 from tensor_engine.model import Field, KeySpace, Schema
 from tensor_engine.plan.fingerprint import fingerprint
+from tensor_engine.runtime import Watch
 from tensor_engine.store import History, TensorData
 
 #: As a bound on a number of entries: nothing is known.
@@ -29,6 +30,8 @@ class Node:
     order: Order = None
     #: Whether it only selects or moves entries, so that their values still mean what they did when they were built.
     keeps_values = False
+    #: These tell whether the caller has changed what the node reads. The planner collects them before any rule runs.
+    watches: Sequence[Watch] = ()
 
     def __init__(
         self,
