@@ -99,6 +99,8 @@ def write_version(
             kept = stack.enter_context(kept_save(job, store, fingerprint, axes))
             if saved := kept.finished(must_be_newest=overwrite):
                 return saved
+            if not overwrite:
+                kept.check_replaceable(version)
             records = kept.records
         (entries,) = Executor(job, plan).run(records)
         with job.keeping(records, fingerprint):

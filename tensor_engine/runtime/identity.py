@@ -130,6 +130,10 @@ class Fingerprints:
         except RecursionError:
             raise Unsure("something that is nested too deeply") from None
 
+    def assume(self, value: Any, name: str) -> None:
+        """Let an object count as `name`, whatever it holds."""
+        self._known[id(value)] = weakref.ref(value), name
+
     def or_none(self, *values: Any) -> str | None:
         try:
             return self(*values)

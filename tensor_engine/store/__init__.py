@@ -11,7 +11,7 @@ from tensor_engine.store.changes import Change, StoredCellError
 from tensor_engine.store.commits import Update, commit, remembered_by_save
 from tensor_engine.store.data import LONGEST_SCAN, Materialized, TensorData, count_entries, reading_need
 from tensor_engine.store.history import History, Remembered
-from tensor_engine.store.kept import is_from_unfinished_run, kept_save, labels_fingerprint
+from tensor_engine.store.kept import is_from_unfinished_run, kept_save, labels_fingerprint, rewritten_before
 from tensor_engine.store.layers import SETTLE
 from tensor_engine.store.manifest import Manifest
 from tensor_engine.store.snapshot import Snapshot
@@ -58,6 +58,7 @@ __all__ = [
     "reading_need",
     "relabel",
     "remembered_by_save",
+    "rewritten_before",
     "rounds",
     "surveyed",
     "write_list",

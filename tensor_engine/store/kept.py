@@ -77,6 +77,22 @@ def repeatable_commit_id(engine: Engine, store: Store, checksum: str) -> str:
     return f"resume-{engine._journal.numbered(digest([run, checksum]))}"
 
 
+def rewritten_before(engine: Engine, store: Store, version: int, fingerprint: str) -> Snapshot | None:
+    """Return the version in which an earlier attempt saved this work on a store over that store, if it is the last.
+
+    Doing the work again would apply it to its own result. Otherwise, note that the work is to become `version`.
+    """
+    assert engine._journal
+    name = engine._journal.numbered(fingerprint)
+    with _run_records(engine, store) as records:
+        earlier = records.load(name, version)
+    if earlier < version and earlier_attempts_wrote(engine, store, range(earlier, version)):
+        return Snapshot(store, store.intact(earlier) or store.open())
+    with _run_records(engine, store) as records:
+        records.save(name, version)
+    return None
+
+
 class KeptSave:
     """The writing of one tensor. `fingerprint` is that of its entries, if they have one."""
 
@@ -98,6 +114,12 @@ class KeptSave:
                     self._store.add_seal(manifest)  # That run may have ended just before it.
                     return saved
         return None
+
+    def check_replaceable(self, version: int) -> None:
+        """Without overwrite=True, a new version may only take the place of what earlier attempts wrote."""
+        first = min((manifest.version for _, manifest in _committed(self._work, self._store)), default=version)
+        if not earlier_attempts_wrote(self._job.engine, self._store, range(first, version)):
+            self._store.next_version(overwrite=False)  # It raises, and says what to do.
 
     def draft_name(self, version: int, new: str) -> str:
         """That of an earlier attempt at this version, unless its commit or its removal by vacuum had begun."""

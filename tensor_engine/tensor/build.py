@@ -19,16 +19,18 @@ from tensor_engine.model import (
     duplicates_aggregator,
     fill_of,
 )
-from tensor_engine.plan import Convert, Distinct, Input, Node, Read
-from tensor_engine.runtime import Engine, Job, resolve_engine
+from tensor_engine.plan import Convert, Distinct, Input, Node, Read, lasting_fingerprint, walk
+from tensor_engine.runtime import Engine, Fingerprints, Job, resolve_engine
 from tensor_engine.storage import Location, StorageOptions, open_storage
 from tensor_engine.store import (
     Snapshot,
     Store,
     TensorData,
     is_from_unfinished_run,
+    labels_fingerprint,
     relabel,
     remembered_by_save,
+    rewritten_before,
 )
 from tensor_engine.tensor.stream import Stream
 
@@ -56,10 +58,22 @@ class Destination:
         data.history = data.history._replace(duplicates=self.duplicates or data.history.duplicates)
         return Read(data)
 
+    def _rewritten_before(self, job: Job, store: Store, node: Node, axes: Sequence[Axis]) -> Snapshot | None:
+        """Return the version that an earlier attempt made by doing the same to whatever the store held then."""
+        newest, fingerprints = store.intact(self._version - 1), Fingerprints()
+        stored = (each.data for each in walk([node]) if isinstance(each, Read) and isinstance(each.data, Snapshot))
+        own = [data for data in stored if newest and data.manifest.store_id == newest.store_id]
+        for data in own:
+            fingerprints.assume(data, "the store that is replaced")
+        found = own and lasting_fingerprint(fingerprints, [node], labels_fingerprint(axes))
+        return rewritten_before(job.engine, store, self._version, found) if isinstance(found, str) else None
+
     def keep(self, job: Job, node: Node, axes: Sequence[Axis] = ()) -> Read:
         """Compute a node into this place. A store keeps the axes with it."""
         if self._store is None:
             return self.holding(materialize(job, [node])[0])
+        if job.journal and self._overwrite and (done := self._rewritten_before(job, self._store, node, axes)):
+            return Read(done)
         history = node.history._replace(duplicates=self.duplicates or node.history.duplicates)
         remembered = remembered_by_save(job.engine, self._store, self._version, history)
         if isinstance(node, Read) and isinstance(base := node.data, Snapshot) and axes:

@@ -1,7 +1,6 @@
 """A lazy result has the values that its inputs had at the call, or computing it raises."""
 
 import pickle
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -98,7 +97,7 @@ def test_a_pickled_tensor_is_not_taken_for_changed(t, tmp_path):
 
 def test_a_watched_operand_and_function_work_on_a_cluster(on_cluster):
     t, weights = te.from_coords([[1, 5]], [3.0], (2, LONG), engine=on_cluster), np.ones(LONG)
-    lazy = (t * weights).map_stored(partial(np.multiply, 2))
+    lazy = (t * weights).map_stored(lambda values: 2 * values)
     assert lazy.sum() == 6
     weights[5] = 7
     with pytest.raises(ValueError, match=CHANGED):

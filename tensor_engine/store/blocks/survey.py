@@ -1,7 +1,7 @@
 """Finding a scan's fences on the workers, so that neither indexes nor keys pass through the driver."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -43,8 +43,10 @@ class _Surveyed(Wrapper):
     def __reduce__(self) -> tuple[Any, ...]:
         return _itself, (self._inner,)  # a worker does its own reading
 
-    def read(self, task: Task) -> Iterator[Block]:
-        return self._inner.read(task)
+    @property
+    def read(self) -> Callable[[Task], Iterator[Block]]:  # type: ignore[override]
+        """The inner scan's own method. cloudpickle would bind this class's method to the scan that it is sent as."""
+        return self._inner.read
 
     def find(self, task: Task, keys: Array) -> Iterator[Block]:
         return self._inner.find(task, keys)
