@@ -137,7 +137,9 @@ PARTS = [f"{number}.h5ad" for number in range(FILES)]
 
 def engine_joins(suffix: str, data: Data) -> str:
     with new_engine(data) as engine:
-        joined = te.concatenate([te.read(data / name, labels=True, engine=engine) for name in PARTS], "obs", keys=PARTS)
+        joined = te.concatenate(
+            [te.read(data / name, labels=True, engine=engine) for name in PARTS], "obs", join="outer", keys=PARTS
+        )
         (partial(te.write, joined) if suffix else joined.save)(path := new_store(data) + suffix)
     return path
 

@@ -37,7 +37,7 @@ with te.Engine(memory="1GiB") as engine:
     events = history.save("events.tensor", overwrite=True)
     model = te.cp_als(events, 3, nonnegative=True, starts=2, seed=0)
 
-    # New days, users and items go to the end of their axes, so the next fit can start from this one.
+    # The new day and new ids go to the end of their axes, so the next fit can start from this one.
     events = events.append(day, commit_id=paths[1])
     model = te.cp_als(events, 3, nonnegative=True, init=model)
 

@@ -28,8 +28,9 @@ _FOREIGN = (
 )
 _FLAGS = (
     "index_base|value_column|columns|key|delimiter|decimal|header|skip_rows|encoding|shape|dtype|duplicates|fill_value"
-    "|var_names|skipna|bins|join|keys|carry"
+    "|var_names|skipna|bins|join|keys|carry|unknown|period|shared"
 )
+_TABLE_OPTIONS = "dims", "bins", "unknown", "period", "shared", "skipna"
 
 
 def _bases(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
@@ -75,14 +76,16 @@ def _as_flag(found: re.Match[str]) -> str:
     flag = "from" if name == "format" else name.replace("_", "-")
     if setting in ("True", "False"):
         return f"--{'no-' * (setting == 'False')}{flag}"
-    if setting.startswith(("(", "[")):
+    if setting.startswith("{"):
+        setting = re.sub(r"['\"{}]", "", setting).replace(": ", "=")
+    elif setting.startswith(("(", "[")):
         setting = shlex.quote(re.sub(r"['\"]|(?<=,) ", "", setting[1:-1]))
     return f"--{flag} {setting}".strip()
 
 
 def _in_flags(message: str) -> str:
     """A message of the library, with this command's flags in place of the function's arguments."""
-    return re.sub(rf"(?<=\s)(format|{_FLAGS})=(\[.*?\]|\([\d, ]+\)|'.*?'|\".*?\"|-?\w+)?", _as_flag, message)
+    return re.sub(rf"(?<=\s)(format|{_FLAGS})=(\{{.*?\}}|\[.*?\]|\([\w', ]+\)|'.*?'|\".*?\"|-?\w+)?", _as_flag, message)
 
 
 @contextmanager
@@ -114,6 +117,10 @@ def _bins(context: click.Context, parameter: click.Parameter, texts: Sequence[st
     return bins
 
 
+def _periods(context: click.Context, parameter: click.Parameter, texts: Sequence[str]) -> dict[str, Any]:
+    return {dim: _number(context, parameter, text) for dim, _, text in (each.partition("=") for each in texts)}
+
+
 def _read(source: str, place: Destination | None, engine: te.Engine, settings: dict[str, Any]) -> te.SparseTensor:
     if settings.pop("no_value_column"):
         if settings["value_column"] is not None:
@@ -143,7 +150,7 @@ def _from_table(
 
 
 def _joined(
-    sources: Sequence[str], tensors: Sequence[te.SparseTensor], axis: Any, join: str, keys: Any
+    sources: Sequence[str], tensors: Sequence[te.SparseTensor], axis: Any, join: str | None, keys: Any
 ) -> te.SparseTensor:
     """Positions that have labels are also told which input they came from, unless they say so already."""
     axis = 0 if axis is None else axis
@@ -175,10 +182,13 @@ def _output_format(file: File) -> str:
 @click.option("--var-names", metavar="COLUMN", help="What labels the genes, such as gene_ids.")
 @click.option("--carry", is_flag=True, help="From AnnData to AnnData, take layers and obsm along.")
 @click.option("--axis", type=options.column, metavar="NAME", help="The one to join several inputs on.  [default: 0]")
-@click.option("--join", type=click.Choice(JOINS), default="outer", show_default=True, help="For their other axes.")
+@click.option("--join", type=click.Choice(JOINS), help="For their other axes, if those have other labels.")
 @click.option("--keys", metavar="A,B,...", callback=_names, help="Their names in `source`.  [default: the files']")
 @click.option("--dims", metavar="A,B,...", callback=_names, help="Build from a table, with these columns as axes.")
 @click.option("--bins", metavar="A=BINS", multiple=True, callback=_bins, help="With --dims: day=1D, or age=0,18,65.")
+@click.option("--unknown", type=click.Choice(["raise", "drop"]), help="With --dims: for rows beyond the bins.")
+@click.option("--period", metavar="A=LENGTH", multiple=True, callback=_periods, help="With --dims: lon=360.")
+@click.option("--shared", metavar="A,B,...", callback=_names, help="With --dims: columns with one set of labels.")
 @click.option("--skipna", is_flag=True, help="With --dims: leave out rows that lack a key or their value.")
 @options.with_engine
 def convert(
@@ -204,14 +214,14 @@ def convert(
     place = Destination(engine, Store(open_storage(output)), overwrite) if to == _STORED else None
     if not (place or overwrite or is_unfinished_output(engine, file)) and file.is_file():  # before the input is read
         raise FileExistsError(f"{file} already exists. Choose another name, or give --overwrite.")
-    table = {name: settings.pop(name) for name in ("dims", "bins", "skipna")}
+    table = {name: given for name in _TABLE_OPTIONS if (given := settings.pop(name))}
     axis, join, keys, carry = map(settings.pop, ("axis", "join", "keys", "carry"))
-    if table["dims"] is None and (table["bins"] or table["skipna"]):
-        raise click.UsageError("--bins and --skipna are for building from a table. Give its axes with --dims.")
+    if table and "dims" not in table:
+        raise click.UsageError(f"--{next(iter(table))} is for building from a table. Give its axes with --dims.")
     if carry and (to != "anndata" or len(source) > 1):
         raise click.UsageError("--carry takes one AnnData input to an AnnData output.")
     is_direct = place is not None and not transpose  # The entries are stored as they are sorted.
-    if table["dims"] is not None:
+    if table:
         is_direct &= not overwrite
         tensor = _from_table(source, table, output if is_direct else None, engine, settings)
     else:
