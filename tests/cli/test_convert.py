@@ -105,7 +105,7 @@ def test_advice_for_files_that_are_not_one_tensor(run, tmp_path):
 def test_names_are_kept_and_inputs_are_joined_by_them(run):
     for name, genes in (("day1", ["b", "a"]), ("day2", ["c", "b"])):
         te.write(te.asarray([[1, 2]]).with_labels({"obs": ["AAC"], "var": genes}), f"{name}.h5ad")
-    assert "--join 'inner'" in run("convert day1.h5ad day2.h5ad all.tensor", 1)
+    assert "--join 'inner'" in run("convert day1.h5ad day2.h5ad all.tensor", 1).err
     run("convert day1.h5ad day2.h5ad all.tensor --join outer")
     joined = te.open("all.tensor")
     assert joined.todense().tolist() == [[2, 1, 0], [0, 2, 1]]
