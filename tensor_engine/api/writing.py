@@ -2,9 +2,8 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -21,6 +20,7 @@ from tensor_engine.storage import (
     StorageOptions,
     as_file,
     local_path,
+    partial_output,
     temporary_folder,
     whole_file,
     whole_folder,
@@ -145,8 +145,7 @@ def _zarr_group(
 def _hdf5_group(file: File, stream: BinaryIO) -> Iterator[Any]:
     """HDF5 reads back and rewrites parts of its file, so for a URL it is made in a temporary folder."""
     h5py = import_extra("h5py", "h5py")
-    with tempfile.TemporaryDirectory(dir=temporary_folder()) as folder:
-        path = stream.name if file.path else os.path.join(folder, "output.h5")
+    with nullcontext(stream.name) if file.path else partial_output(os.path.join(temporary_folder(), "upload")) as path:
         with h5py.File(path, "w") as root:
             yield root
         if not file.path:

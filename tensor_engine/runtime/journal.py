@@ -21,8 +21,9 @@ from dataclasses import dataclass, field
 from tensor_engine.errors import UsageError
 from tensor_engine.runtime.identity import code_version, digest
 from tensor_engine.runtime.records import SUFFIX, Records
-from tensor_engine.runtime.scratch import LOCK, KeptDir, locked_folder, remove_folder, remove_owned
+from tensor_engine.runtime.scratch import KeptDir, locked_folder
 from tensor_engine.storage import LocalStorage
+from tensor_engine.storage.locked import LOCK, remove_folder, remove_owned
 
 _PREFIX = "tensor-engine-kept-"
 _RUN = re.compile(_PREFIX + "([0-9a-f]{32})-[0-9a-f]{32}")

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tensor_engine.errors import ConflictError
@@ -10,8 +10,8 @@ from tensor_engine.runtime.engine import Engine
 from tensor_engine.runtime.identity import digest
 from tensor_engine.runtime.journal import Work
 from tensor_engine.runtime.records import Records
-from tensor_engine.runtime.scratch import remove_folder
 from tensor_engine.storage import File, FileStamp, LocalStorage, Location, StorageOptions, as_file, watcher
+from tensor_engine.storage.outputs import remove_partial
 
 _PUBLISHED, _PARTIAL = "published", "partial"
 
@@ -84,8 +84,7 @@ def kept_output(
     file = as_file(location, options)
     with engine._journal.output(str(file)) as work:
         for partial in work.records.load(_PARTIAL, []):
-            with suppress(OSError):
-                remove_folder(partial) if os.path.isdir(partial) else os.unlink(partial)
+            remove_partial(partial)
         found = _fingerprints(work, file)
         if found and str(file) in engine._journal.files_read:
             raise ConflictError(

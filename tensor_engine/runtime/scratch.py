@@ -1,19 +1,12 @@
 """Scratch space that goes away with its users, however they end.
 
-An engine works in one private folder, which exists only while it holds something. The owner keeps a lock
-on a file in it. The kernel drops that lock when the process dies, so a folder whose lock can be taken is
-an orphan. Only this host's folders are examined, as shared file systems may not share their locks.
+An engine works in one private folder, which exists only while it holds something. The folder is locked, so that the
+next job can tell if its process was killed, and remove it.
 """
 
-import fcntl
-import hashlib
 import logging
 import os
-import re
-import shutil
-import socket
 import threading
-import time
 import uuid
 import weakref
 from contextlib import suppress
@@ -21,65 +14,15 @@ from contextlib import suppress
 from tensor_engine.errors import StorageError, UsageError
 from tensor_engine.runtime.functions import Unsure
 from tensor_engine.storage import LocalStorage, Storage, temporary_folder
-
-LOCK = "owner.lock"
-_UNCLAIMED_SECONDS = 3600  # a folder this old that has no lock file lost its owner while it was being made
-
-
-def _prefix() -> str:
-    return f"tensor-engine-{hashlib.sha256(socket.gethostname().encode()).hexdigest()[:8]}-"
-
-
-def remove_folder(folder: str) -> None:
-    for _ in range(20):  # a cancelled task on a cluster may still be adding files
-        shutil.rmtree(folder, ignore_errors=True)
-        if not os.path.lexists(folder):
-            return
-
-
-def _remove_orphans(parent: str) -> None:
-    pattern = re.compile(re.escape(_prefix()) + "[0-9a-f]{32}")
-    with suppress(OSError):
-        for name in filter(pattern.fullmatch, os.listdir(parent)):
-            folder = os.path.join(parent, name)
-            with suppress(OSError):
-                try:
-                    with open(os.path.join(folder, LOCK), "r+b") as lock:
-                        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                        remove_owned(folder)
-                except FileNotFoundError:
-                    if time.time() - os.stat(folder).st_mtime > _UNCLAIMED_SECONDS:
-                        remove_folder(folder)
-
-
-def remove_owned(folder: str) -> None:
-    """The lock file goes last, so that an interrupted removal leaves a recognisable orphan."""
-    with suppress(OSError):
-        for name in os.listdir(folder):
-            if name != LOCK:
-                remove_folder(os.path.join(folder, name))
-    remove_folder(folder)
+from tensor_engine.storage.locked import make_locked, remove_folder, remove_orphans, remove_owned, unique_name
 
 
 def locked_folder(path: str) -> int:
-    """Make a private folder. It is locked until the descriptor that this returns is closed."""
-    parent, lock = os.path.dirname(path), None
+    """Make a private folder for scratch space. It is locked until the descriptor that this returns is closed."""
     try:
-        os.makedirs(parent, exist_ok=True)
-        os.mkdir(path, 0o700)
-        # Locked under another name first, so that nobody finds the lock file free.
-        claim = os.path.join(path, "claim")
-        lock = os.open(claim, os.O_RDWR | os.O_CREAT, 0o600)
-        with suppress(OSError):  # where locks do not work, nobody else can take this one either
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        os.rename(claim, os.path.join(path, LOCK))
-        return lock
-    except BaseException as error:
-        if lock is not None:
-            os.close(lock)
-        remove_folder(path)
-        if not isinstance(error, OSError):
-            raise
+        os.makedirs(parent := os.path.dirname(path), exist_ok=True)
+        return make_locked(path)
+    except OSError as error:
         raise StorageError(
             error.errno,
             f"Cannot make scratch space in {parent}: {error.strerror}. "
@@ -91,7 +34,7 @@ class _Folder:
     """An engine's private folder, locked for as long as it exists."""
 
     def __init__(self, parent: str) -> None:
-        self.path = os.path.join(parent, _prefix() + uuid.uuid4().hex)
+        self.path = os.path.join(parent, unique_name())
         # The removal is arranged before the folder is made, so that a Ctrl-C in between leaves nothing behind.
         locks: list[int] = []
         self.remove = weakref.finalize(self, self._release, self.path, locks, os.getpid())
@@ -123,7 +66,7 @@ class Scratch:
         if not self._swept:
             self._parent = self._parent or temporary_folder()
             self._swept = True
-            _remove_orphans(self._parent)
+            remove_orphans(self._parent)
 
     def acquire(self) -> Storage:
         with self._lock:

@@ -5,7 +5,7 @@ from tensor_engine.storage.base import PENDING_PREFIX, NoListingError, Storage, 
 from tensor_engine.storage.files import File, as_file
 from tensor_engine.storage.local import FileStamp, LocalStorage
 from tensor_engine.storage.locations import Location, StorageOptions, local_path, open_storage, zarr_store
-from tensor_engine.storage.outputs import watcher, whole_file, whole_folder
+from tensor_engine.storage.outputs import partial_output, watcher, whole_file, whole_folder
 from tensor_engine.storage.parts import check_replaceable, whole_parts
 from tensor_engine.storage.temporary import temporary_folder
 
@@ -24,6 +24,7 @@ __all__ = [
     "checksum",
     "local_path",
     "open_storage",
+    "partial_output",
     "temporary_folder",
     "watcher",
     "whole_file",

@@ -1,11 +1,13 @@
-"""A caller's output files, which appear whole or not at all."""
+"""A caller's output files, which appear whole or not at all.
+
+An output is made in a hidden, locked folder beside its place, and is then renamed. Each write first removes the hidden
+folders that killed writers have left there.
+"""
 
 import errno
 import os
-import shutil
 import stat
 import tempfile
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -14,13 +16,16 @@ from typing import BinaryIO, Protocol
 from tensor_engine.errors import ExistsError
 from tensor_engine.storage.files import File
 from tensor_engine.storage.local import LocalStorage, explain_full_disk
+from tensor_engine.storage.locked import make_locked, remove_folder, remove_orphans, remove_owned, unique_name
 from tensor_engine.storage.temporary import temporary_folder
 
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO  # the permissions of all but the owner
+#: In a hidden folder, these are the output that is being made, and a folder for the one that it replaces.
+_NEW, _OLD = "new", "old"
 
 
 class Watcher(Protocol):
-    """It is told of a local output's hidden path before anything is there, and again before that takes its name."""
+    """It is told of a local output's hidden folder before that is made, and of the output before it is renamed."""
 
     def starting(self, partial: str) -> None: ...
 
@@ -34,14 +39,51 @@ def taken(file: File) -> ExistsError:
     return ExistsError(f"{file} already exists. Choose another name, or allow it to be replaced with overwrite.")
 
 
-def beside(path: str) -> str:
-    folder, name = os.path.split(path)
-    if not os.path.isdir(folder):
+def check_folder(path: str) -> None:
+    """Raise unless the folder exists in which `path` is to lie."""
+    if not os.path.isdir(folder := os.path.dirname(path)):
         raise FileNotFoundError(errno.ENOENT, "No such folder for the output", folder)
-    partial = os.path.join(folder, f".{name[:50]}.{uuid.uuid4().hex}.partial")  # at most 255 bytes, in any script
+
+
+def remove_partial(hidden: str) -> None:
+    """Remove a writer's hidden folder. If it stopped between the two steps of `replace`, the old output is put back."""
+    old = os.path.join(hidden, _OLD)
+    if os.path.exists(os.path.join(hidden, _NEW)) and os.path.isdir(old):
+        for name in os.listdir(old):
+            if not os.path.lexists(path := os.path.join(os.path.dirname(hidden), name)):
+                os.rename(os.path.join(old, name), path)
+    remove_owned(hidden)
+
+
+@contextmanager
+def partial_output(path: str) -> Iterator[str]:
+    """Give a free, hidden path at which to make the output for `path`. What is still there at the end is removed."""
+    check_folder(path)
+    folder, name = os.path.split(path)
+    remove_orphans(folder, r"(?s)\..*\.{}\.partial", remove_partial)
+    hidden = os.path.join(folder, f".{name[:45]}.{unique_name()}.partial")  # at most 255 bytes, in any script
     if watching := watcher.get():
-        watching.starting(partial)
-    return partial
+        watching.starting(hidden)
+    lock = None
+    try:
+        with explain_full_disk(path):
+            lock = make_locked(hidden)
+            yield os.path.join(hidden, _NEW)
+    finally:
+        try:
+            remove_partial(hidden)
+        finally:
+            if lock is not None:
+                os.close(lock)
+        remove_folder(hidden)  # NFS keeps an open file's name until it is closed.
+
+
+def replace(partial: str, path: str) -> None:
+    """Move a `partial_output` to its place. Only a file can replace a file in one step."""
+    if os.path.exists(path) and (os.path.isdir(path) or os.path.isdir(partial)):
+        os.mkdir(old := os.path.join(os.path.dirname(partial), _OLD))
+        os.rename(path, os.path.join(old, os.path.basename(path)))
+    os.replace(partial, path)
 
 
 def keep_permissions(path: str, partial: str) -> None:
@@ -91,18 +133,14 @@ def whole_file(file: File, overwrite: bool) -> Iterator[BinaryIO]:
         raise ExistsError(f"{file} is a folder or a device. Give the name of a file.")
     if not overwrite and os.path.exists(path):
         raise taken(file)
-    partial = beside(path)
-    try:
-        with explain_full_disk(path), open(partial, "xb") as stream:
+    with partial_output(path) as partial:
+        with open(partial, "xb") as stream:
             keep_permissions(path, partial)
             yield stream
         sync_path(partial)
         if not overwrite and os.path.exists(path):
             raise taken(file)
         os.replace(partial, path)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(partial)
 
 
 @contextmanager
@@ -115,28 +153,19 @@ def whole_folder(file: File, overwrite: bool, is_replaceable: Callable[[str], bo
         raise ValueError(f"A folder cannot be published whole at {file}. Write it locally and copy it there.")
     path = os.path.realpath(file.path)
 
-    def is_taken() -> bool:
+    def check_place() -> None:
         if not os.path.exists(path) or (os.path.isdir(path) and not os.listdir(path)):
-            return False
+            return
         if not overwrite:
             raise taken(file)
         if not is_replaceable(path):
             raise ExistsError(f"{file} holds something of another kind, which is never replaced. Choose another name.")
-        return True
 
-    is_taken()
-    partial, old = beside(path), beside(path)
-    try:
-        with explain_full_disk(path):
-            os.mkdir(partial)
-            keep_permissions(path, partial)
-            yield partial
+    check_place()
+    with partial_output(path) as partial:
+        os.mkdir(partial)
+        keep_permissions(path, partial)
+        yield partial
         sync_path(partial)
-        if is_taken():
-            os.rename(path, old)
-        os.rename(partial, path)
-    finally:
-        if os.path.exists(old) and not os.path.exists(path):
-            os.rename(old, path)
-        for folder in (partial, old):
-            shutil.rmtree(folder, ignore_errors=True)
+        check_place()
+        replace(partial, path)

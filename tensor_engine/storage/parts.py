@@ -3,17 +3,14 @@
 import itertools
 import os
 import re
-import shutil
 import stat
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from tensor_engine.errors import ExistsError
 from tensor_engine.storage.base import NoListingError
 from tensor_engine.storage.files import File
-from tensor_engine.storage.local import explain_full_disk
-from tensor_engine.storage.outputs import beside, keep_permissions, sync_path, taken
+from tensor_engine.storage.outputs import check_folder, keep_permissions, partial_output, replace, sync_path, taken
 from tensor_engine.storage.temporary import temporary_folder
 
 
@@ -69,27 +66,11 @@ def _upload(folder: str, file: File, old: list[File], overwrite: bool) -> None:
             each.delete()
 
 
-def _rename(folder: str, path: str) -> None:
-    names = os.listdir(folder)
-    new, old = os.path.join(folder, names[0]) if len(names) == 1 else folder, beside(path)
-    if os.path.isfile(path) == os.path.isfile(new):
-        keep_permissions(path, new)
-    try:
-        if os.path.isdir(path) or (os.path.exists(path) and new == folder):
-            os.mkdir(old)
-            os.rename(path, os.path.join(old, "old"))
-        os.replace(new, path)
-    finally:
-        if os.path.exists(os.path.join(old, "old")) and not os.path.exists(path):
-            os.rename(os.path.join(old, "old"), path)
-        shutil.rmtree(old, ignore_errors=True)
-
-
 def check_replaceable(file: File, suffix: str, overwrite: bool) -> None:
     """Raise what `whole_parts` would at its start."""
     _replaced(file, suffix, overwrite)
     if file.path:
-        beside(os.path.realpath(file.path))
+        check_folder(os.path.realpath(file.path))
 
 
 @contextmanager
@@ -100,20 +81,21 @@ def whole_parts(file: File, suffix: str, overwrite: bool) -> Iterator[Iterator[s
     """
     _replaced(file, suffix, overwrite)
     if file.path is None:
-        with explain_full_disk(parent := temporary_folder()), tempfile.TemporaryDirectory(dir=parent) as folder:
+        with partial_output(os.path.join(temporary_folder(), "upload")) as folder:
+            os.mkdir(folder)
             yield _paths(folder, suffix)
             _upload(folder, file, _replaced(file, suffix, overwrite), overwrite)
         return
-    folder = beside(path := os.path.realpath(file.path))
-    try:
-        with explain_full_disk(path):
-            os.mkdir(folder)
-            if os.path.exists(path) and not os.stat(path).st_mode & stat.S_IROTH:
-                with suppress(OSError):  # What replaces something private is private too, where that can be set.
-                    os.chmod(folder, stat.S_IRWXU)
-            yield _paths(folder, suffix)
-        sync_path(folder)
+    with partial_output(path := os.path.realpath(file.path)) as partial:
+        os.mkdir(folder := f"{partial}-parts")
+        yield _paths(folder, suffix)
+        names = os.listdir(folder)
+        os.rename(os.path.join(folder, names[0]) if len(names) == 1 else folder, partial)
+        if os.path.isfile(path) == os.path.isfile(partial):
+            keep_permissions(path, partial)
+        elif os.path.isdir(partial) and not os.stat(path).st_mode & stat.S_IROTH:
+            with suppress(OSError):  # What replaces something private is private too, where that can be set.
+                os.chmod(partial, stat.S_IRWXU)
+        sync_path(partial)
         _replaced(file, suffix, overwrite)
-        _rename(folder, path)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        replace(partial, path)

@@ -1,0 +1,81 @@
+"""Private folders that can be told from those of a process that was killed.
+
+The owner keeps a lock on a file in its folder. The kernel drops that lock when the process dies, so a folder whose lock
+can be taken is an orphan. Only this host's folders are examined, as shared file systems may not share their locks.
+"""
+
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import socket
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+
+LOCK = "owner.lock"
+_UNCLAIMED_SECONDS = 3600  # a folder this old that has no lock file lost its owner while it was being made
+
+
+def _prefix() -> str:
+    return f"tensor-engine-{hashlib.sha256(socket.gethostname().encode()).hexdigest()[:8]}-"
+
+
+def unique_name() -> str:
+    """Return a new name for a folder, which says what host made it."""
+    return _prefix() + uuid.uuid4().hex
+
+
+def remove_folder(folder: str) -> None:
+    for _ in range(20):  # a cancelled task on a cluster may still be adding files
+        shutil.rmtree(folder, ignore_errors=True)
+        if not os.path.lexists(folder):
+            return
+
+
+def remove_owned(folder: str) -> None:
+    """The lock file goes last, so that an interrupted removal leaves a recognisable orphan."""
+    with suppress(OSError):
+        for name in os.listdir(folder):
+            if name != LOCK:
+                remove_folder(os.path.join(folder, name))
+    remove_folder(folder)
+
+
+def remove_orphans(parent: str, form: str = "{}", remove: Callable[[str], None] = remove_owned) -> None:
+    """Remove this user's orphans in `parent`. `form` is a pattern for their names, with {} for the `unique_name`."""
+    pattern = re.compile(form.format(re.escape(_prefix()) + "[0-9a-f]{32}"))
+    with suppress(OSError):
+        for name in filter(pattern.fullmatch, os.listdir(parent)):
+            folder = os.path.join(parent, name)
+            with suppress(OSError):
+                if (facts := os.lstat(folder)).st_uid != os.getuid():
+                    continue
+                try:
+                    with open(os.path.join(folder, LOCK), "r+b") as lock:
+                        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        remove(folder)
+                except FileNotFoundError:
+                    if time.time() - facts.st_mtime > _UNCLAIMED_SECONDS:
+                        remove_folder(folder)
+
+
+def make_locked(path: str) -> int:
+    """Make a private folder. It is locked until the descriptor that this returns is closed."""
+    lock = None
+    try:
+        os.mkdir(path, 0o700)
+        # Locked under another name first, so that nobody finds the lock file free.
+        claim = os.path.join(path, "claim")
+        lock = os.open(claim, os.O_RDWR | os.O_CREAT, 0o600)
+        with suppress(OSError):  # where locks do not work, nobody else can take this one either
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        os.rename(claim, os.path.join(path, LOCK))
+        return lock
+    except BaseException:
+        if lock is not None:
+            os.close(lock)
+        remove_folder(path)
+        raise
