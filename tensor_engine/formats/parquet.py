@@ -28,11 +28,10 @@ from tensor_engine.ingest import (
     is_placeholder,
     noted,
 )
-from tensor_engine.model import MAX_AXIS_SIZE, Array, Block, exact_batches
+from tensor_engine.model import MAX_AXIS_SIZE, Array
 from tensor_engine.notes import warn
 from tensor_engine.runtime import Engine, Job, MinMemory, Partition, Task
 from tensor_engine.storage import File
-from tensor_engine.tables.parquet_output import GROUP_ROWS, write_parquet
 from tensor_engine.tensor import SparseTensor
 
 #: With a buffer, a row group is read page by page and not whole.
@@ -304,11 +303,5 @@ def write(file: File, overwrite: bool, tensor: SparseTensor, engine: Engine) -> 
     names = column_names(tensor.ndim, tensor.dtype)
     schema = _rows(names, np.empty((0, tensor.ndim), np.int64), np.empty(0, tensor.dtype)).schema
     schema = schema.with_metadata({_SIZES: json.dumps(dict(zip(names, tensor.shape, strict=False)))})
-    if engine._journal:  # A table stream can go on with a file that was begun.
-        table = tensor.blocks(engine=engine)._table(partial(_batch, schema))
-        table._write_parquet(file.location, overwrite, file.options, engine.memory // 4)
-        return
-    length = max(1, min(GROUP_ROWS, engine.memory // 32 // (8 * tensor.ndim + 16)))
-    with tensor.blocks(engine=engine) as blocks:
-        groups = exact_batches((Block(*arrays) for arrays in blocks), length)
-        write_parquet(file, schema, (_rows(names, *block.arrays) for block in groups), engine.memory // 4, overwrite)
+    table = tensor.blocks(engine=engine)._table(partial(_batch, schema))
+    table._write_parquet(file.location, overwrite, file.options, engine.memory // 4)

@@ -1,8 +1,10 @@
-"""NumPy arrays as Arrow columns."""
+"""NumPy arrays as Arrow columns, and the schemas under which other libraries can read columns."""
 
+import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,9 @@ import pyarrow as pa
 
 from tensor_engine.model import Array
 from tensor_engine.tables import arrow
+
+#: Before version 26, pyarrow cannot read a null from Parquet as a list of fixed size.
+_READS_NULL_LISTS = int(pa.__version__.split(".")[0]) >= 26
 
 
 def _flat(values: Array) -> Any:
@@ -48,3 +53,34 @@ def entries_batch(dims: Sequence[str], names: Sequence[str], arrays: Sequence[Ar
     for name, values in zip(names, arrays[bool(dims) :], strict=True):
         columns += columns_of(name, values)
     return record_batch(columns)
+
+
+def _portable_field(field: Any) -> Any:
+    kind = field.type
+    if pa.types.is_dictionary(kind) and kind.index_type.bit_width < 32:
+        # Readers join the categories of all row groups, and those may be more than one batch's codes can number.
+        kind = pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
+    elif pa.types.is_struct(kind):
+        kind = pa.struct(map(_portable_field, kind))
+    elif pa.types.is_large_list(kind):
+        kind = pa.large_list(_portable_field(kind.value_field))
+    elif pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
+        size = getattr(kind, "list_size", -1) if _READS_NULL_LISTS else -1
+        kind = pa.list_(_portable_field(kind.value_field), size)
+    return field.with_type(kind)
+
+
+def portable_schema(schema: Any) -> Any:
+    """Return the schema to note in a Parquet file. Its types are stored in the same way as those of `schema`."""
+    return pa.schema(map(_portable_field, schema), schema.metadata)
+
+
+def without_columns(schema: Any, names: Collection[str]) -> Any:
+    """Remove columns from a schema, and also from pandas' description of it, where dask would look for them."""
+    metadata = dict(schema.metadata or {})
+    with suppress(KeyError, TypeError, ValueError):  # There is no such description, or pandas did not write it.
+        notes = json.loads(metadata[b"pandas"])
+        notes["columns"] = [each for each in notes["columns"] if each["field_name"] not in names]
+        notes["index_columns"] = [each for each in notes["index_columns"] if each not in list(names)]
+        metadata[b"pandas"] = json.dumps(notes)
+    return pa.schema([field for field in schema if field.name not in names], metadata or None)

@@ -1,66 +1,108 @@
-"""Writing record batches as Parquet: one file, or a folder of parts where one footer would not fit the budget."""
+"""Writing record batches as Parquet. Tasks encode and compress row groups, and the driver joins them in order.
+
+The result is one file, or a folder of parts where one footer would not fit the budget.
+"""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tensor_engine.runtime import Lease, Lifetime, Partition, ScratchFile, Task
 from tensor_engine.storage import File, whole_parts
 from tensor_engine.storage.local import start_sync
 from tensor_engine.tables import arrow
+from tensor_engine.tables.columns import portable_schema
+from tensor_engine.tables.parquet_footer import MAGIC, Footer
 
-GROUP_ROWS = 2**20  # the most in a row group
-_FOOTER_BYTES = 1400  # that the writer keeps for each column of each row group
+_GROUP_ROWS = 2**20  # A row group ends with the batch that brings it to this length.
+_FOOTER_BYTES = 1400  # A reader holds about this much for each column of each row group.
 
 
-def row_groups(batches: Iterable[Any], memory: int) -> Iterator[Any]:
-    """Tables of about a 32nd of `memory`."""
-    waiting: list[Any] = []
-    nbytes, count, tidier = 0, 0, arrow.Tidier(memory // 4)
-    for batch in batches:
-        waiting.append(batch)
-        nbytes, count = nbytes + batch.nbytes, count + len(batch)
-        del batch
-        if nbytes >= memory // 32 or count >= GROUP_ROWS:
-            yield pa.Table.from_batches(waiting)
-            tidier.passed(nbytes)
-            waiting, nbytes, count = [], 0, 0
-    if waiting:
-        yield pa.Table.from_batches(waiting)
+@dataclass(frozen=True)
+class RowGroup:
+    """One row group, encoded as a Parquet file of its own. It waits in memory under a lease, or in scratch space."""
+
+    count: int
+    content: Any
+    lease: Lease | None = None
+
+    def take(self, is_needed_again: bool) -> Any:
+        """Return the bytes, and free their scratch space unless they are needed again."""
+        if not isinstance(self.content, ScratchFile):
+            return self.content
+        content = self.content.read()
+        if not is_needed_again:
+            self.content.delete()
+        return content
 
 
 def _repeats(kind: Any) -> bool:
-    """Whether a dictionary is worth trying for a column of this type. For numbers it costs more than it saves."""
+    """Return whether a dictionary is worth trying for this type. For numbers it costs more than it saves."""
     return pa.types.is_dictionary(kind) or kind in (pa.string(), pa.large_string())
 
 
-def writer_settings(schema: Any) -> dict[str, Any]:
-    repeating = [field.name for field in schema if _repeats(field.type)]
-    return {"use_dictionary": repeating, "write_page_checksum": True, "memory_pool": arrow.POOL}
+def _parquet_file(schema: Any, batches: list[Any]) -> Any:
+    """Return the bytes of a file with one row group, or with none if there are no batches."""
+    with pq.ParquetWriter(
+        sink := pa.BufferOutputStream(arrow.POOL),
+        schema,
+        use_dictionary=[field.name for field in schema if _repeats(field.type)],
+        write_page_checksum=True,
+        write_page_index=False,  # An index holds positions in the file, and the pages are going to move.
+        store_schema=not batches,
+        memory_pool=arrow.POOL,
+    ) as writer:
+        if batches:
+            writer.write_table(table := pa.Table.from_batches(batches), len(table))
+    return sink.getvalue()
 
 
-def groups_per_part(schema: Any, footer_bytes: int) -> int:
-    return max(1, footer_bytes // (max(1, len(schema)) * _FOOTER_BYTES))
+def encode_row_groups(
+    schema: Any, group_bytes: int, most_held: int, task: Task, partition: Partition[Task, Any]
+) -> list[RowGroup]:
+    """Encode the columns of `schema` in row groups of about `group_bytes`. Up to `most_held` bytes stay in memory."""
+    batches, tidier = filter(len, partition.read(task)), arrow.Tidier(task.memory)
+    groups: list[RowGroup] = []
+    while True:
+        waiting, nbytes, count = [], 0, 0
+        for batch in batches:
+            task.checkpoint()
+            waiting.append(batch.select(schema.names))
+            nbytes, count = nbytes + batch.nbytes, count + len(batch)
+            del batch
+            if nbytes >= group_bytes or count >= _GROUP_ROWS:
+                break
+        if not waiting:
+            return groups
+        content = _parquet_file(schema, waiting)
+        del waiting
+        most_held -= len(content)
+        lease = task.hold(len(content), Lifetime.TRANSIT) if most_held >= 0 else None
+        groups.append(RowGroup(count, content if lease else ScratchFile.write(task, content), lease))
+        del content
+        tidier.passed(nbytes)
 
 
 def write_parquet(file: File, schema: Any, groups: Iterable[Any], footer_bytes: int, overwrite: bool) -> None:
-    """Each of `groups` becomes a row group. A part ends when its footer takes `footer_bytes`."""
-    per_part, rest, settings = groups_per_part(schema, footer_bytes), iter(groups), writer_settings(schema)
+    """Join the bytes of row groups. A part ends when a reader would need `footer_bytes` to hold its footer."""
+    per_part = max(1, footer_bytes // (max(1, len(schema)) * _FOOTER_BYTES))
+    empty, rest = _parquet_file(portable_schema(schema), []), iter(groups)
     with whole_parts(file, ".parquet", overwrite) as paths:
         ahead = list(itertools.islice(rest, 1))
         for path in paths:
-            with (
-                pa.OSFile(path, "wb") as sink,
-                open(path, "rb") as same,  # The sink's own `fileno` fails before pyarrow 25.
-                pq.ParquetWriter(sink, schema, **settings) as writer,
-            ):
+            with open(path, "wb") as stream:
+                stream.write(MAGIC)
+                footer = Footer(empty)
                 for _ in range(per_part):
-                    if ahead:
-                        start = sink.tell()
-                        writer.write(ahead.pop(), 2 * GROUP_ROWS)
-                        start_sync(same.fileno(), start)
-                        ahead += itertools.islice(rest, 1)
+                    if not ahead:
+                        break
+                    stream.write(footer.add(ahead.pop(), start := stream.tell()))
+                    start_sync(stream.fileno(), start)
+                    ahead += itertools.islice(rest, 1)
+                stream.write(footer.to_bytes())
             if not ahead:
                 break

@@ -1,18 +1,26 @@
 """The TableStream: a job whose results are rows."""
 
-import itertools
-import uuid
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import partial
 from operator import attrgetter, call
 from typing import Any
 
 from tensor_engine.errors import CorruptionError, UsageError, import_extra
 from tensor_engine.ingest import is_placeholder
-from tensor_engine.runtime import Engine, Fingerprints, Job, Lifetime, Partition, ScratchDir, Task, kept_output
+from tensor_engine.runtime import (
+    LEAST_PARTITION,
+    Engine,
+    Fingerprints,
+    Job,
+    Lifetime,
+    Partition,
+    ScratchDir,
+    Task,
+    grouped,
+    kept_output,
+)
 from tensor_engine.storage import StorageOptions, as_file, check_replaceable
 from tensor_engine.tensor.one_use import USED, OneUse
 
@@ -68,41 +76,33 @@ def _batches(job: Job, rows: Rows, phase: str, *, paced: bool) -> Generator[Any,
             job.check_watches()
 
 
-def _add_rows(job: Job, rows: Rows, phase: str, written: Any, columns: Sequence[str]) -> None:
-    """Add to a GrowingParquet the partitions that it lacks. A segment has enough of them to fill a row group."""
-    from tensor_engine.tables.parquet_output import GROUP_ROWS, row_groups
+def _row_groups(
+    job: Job, rows: Rows, phase: str, schema: Any, work: Any, name: str | None
+) -> Generator[Any, None, None]:
+    """Give the bytes of each row group of a Parquet file. A resuming engine keeps them in `work`, under `name`."""
+    from tensor_engine.tables.parquet_output import encode_row_groups
 
+    job.check_running()
     partitions, total = rows.partitions(job, False)
-    waiting: deque[str] = deque()
-    rest = written.unwritten((job.fingerprints.or_none(each) or uuid.uuid4().hex, each) for each in partitions)
-
-    def drawn() -> Iterator[Partition[Task, Any]]:
-        for name, partition in rest:
-            waiting.append(name)
-            yield partition
-
-    keep, memory = partial(_keep, None, _most_held(job)), job.engine.memory
-    results = job.map(phase, keep, drawn(), total=total, weigh=attrgetter("count"), paced=True)
-
-    def segment(first: list[Any], names: list[str]) -> Iterator[Any]:
-        nbytes = count = 0
-        for kept in itertools.chain([first], results):
-            names.append(waiting.popleft())
-            for batch in _taken(job, kept):
-                nbytes, count = nbytes + batch.nbytes, count + len(batch)
-                yield batch
-                del batch
-            if nbytes >= memory // 32 or count >= GROUP_ROWS:
-                return
-
-    for first in results:
-        names: list[str] = []
-        written.add(row_groups(_only(columns, segment(first, names)), memory), names)
+    group_bytes = min(job.budget // 32, job.memory // 8)
+    # A row group lies within one partition, so very short partitions are joined.
+    partitions = grouped(partitions, min(LEAST_PARTITION, group_bytes // (16 * len(schema))))
+    with job.keeping(work and work.records, name):
+        encode = partial(encode_row_groups, schema, group_bytes, 0 if job.is_keeping else _most_held(job))
+        for groups in job.map(phase, encode, partitions, total=total, weigh=attrgetter("count"), paced=True, keep=True):
+            groups.reverse()
+            while groups:
+                job.check_running()
+                job.counts["entries_out"] += groups[-1].count
+                yield groups[-1].take(is_needed_again=job.is_keeping)
+                groups.pop()
+    job.check_watches()
 
 
-def _only(names: Sequence[str], batches: Iterator[Any]) -> Generator[Any, None, None]:
+def _only(schema: Any, batches: Iterator[Any]) -> Generator[Any, None, None]:
     for batch in batches:
-        yield batch if batch.num_columns == len(names) else batch.select(names)
+        is_whole = batch.num_columns == len(schema)
+        yield batch if is_whole else batch.select(schema.names).replace_schema_metadata(schema.metadata)
         del batch
 
 
@@ -145,10 +145,10 @@ class TableStream(OneUse):
     @property
     def schema(self) -> Any:
         """The Arrow schema of the batches."""
+        from tensor_engine.tables.columns import without_columns
+
         schema = self._rows.schema
-        for name in filter(is_placeholder, schema.names):
-            schema = schema.remove(schema.get_field_index(name))
-        return schema
+        return without_columns(schema, names) if (names := list(filter(is_placeholder, schema.names))) else schema
 
     def explain(self) -> None:
         """Print the steps that the stream takes, with its passes, sorts and scratch space. This does not use it up."""
@@ -158,7 +158,7 @@ class TableStream(OneUse):
         return _batches(self._open(), self._rows, self._phase, paced=paced)
 
     def _items(self, paced: bool = True) -> Generator[Any, None, None]:
-        return _only(self.schema.names, self._with_index(paced))
+        return _only(self.schema, self._with_index(paced))
 
     def collect(self) -> Any:
         """All the rows as an Arrow table, in memory."""
@@ -179,26 +179,22 @@ class TableStream(OneUse):
         self._write_parquet(path, overwrite, storage_options, self._engine.memory // 16)
 
     def _write_parquet(self, path: Any, overwrite: bool, options: StorageOptions, footer_bytes: int) -> None:
-        from tensor_engine.tables.growing_parquet import GrowingParquet
-        from tensor_engine.tables.parquet_output import row_groups, write_parquet
+        from tensor_engine.tables.parquet_output import write_parquet
 
-        journal, file = self._engine._journal, as_file(path, options)
+        journal, file, schema = self._engine._journal, as_file(path, options), self.schema
         fingerprints = Fingerprints(journal.files_read if journal else None)
-        fingerprint = fingerprints.or_none(self._rows, "parquet") if journal else None
-        with kept_output(self._engine, path, options, overwrite, fingerprint) as output:
+        name = fingerprints.or_none(self._rows, "parquet") if journal else None
+        with kept_output(self._engine, path, options, overwrite, name) as output:
             if output.is_written:
                 self._open().close()
-            elif journal and fingerprint:
-                check_replaceable(file, ".parquet", output.overwrite)
-                with self._open() as job, journal.work(fingerprint) as work:
-                    job.fingerprints = fingerprints
-                    written = GrowingParquet(work.records, self.schema, footer_bytes)
-                    _add_rows(job, self._rows, self._phase, written, self.schema.names)
-                    written.publish(file, output.overwrite)
-            else:
-                with closing(self._when_asked()) as batches:
-                    groups = row_groups(batches, self._engine.memory)
-                    write_parquet(file, self.schema, groups, footer_bytes, output.overwrite)
+                return
+            check_replaceable(file, ".parquet", output.overwrite)  # A refusal does not use the stream up.
+            with self._open() as job, journal.work(name) if journal and name else nullcontext() as work:
+                job.fingerprints = fingerprints
+                with closing(_row_groups(job, self._rows, self._phase, schema, work, name)) as groups:
+                    write_parquet(file, schema, groups, footer_bytes, output.overwrite)
+                if work:
+                    work.finish([])
 
     def to_dask(self) -> Any:
         """Run the job, and give a dask DataFrame that reads from scratch space. That stays until the engine closes.

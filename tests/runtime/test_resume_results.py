@@ -51,12 +51,12 @@ def test_sampling_to_parquet(runs, kind, tmp_path, capsys):
     runs.killed(program, 2, memory="512KiB")
     runs.killed(program, whole - 4, memory="512KiB")
     if kind == "memory":
-        (file,) = runs.scratch.glob("*/*/part-0")
+        file = next(each for each in runs.scratch.glob("*/*/*") if each.read_bytes().startswith(b"PAR1"))
         with file.open("r+b") as stream:
             stream.seek(file.stat().st_size * 3 // 4)
             stream.write(b"damage")
     runs.killed(program, memory="512KiB")
-    assert set(runs.done) == {"sample"} and runs.done["sample"] < written
+    assert set(runs.done) == {"sample"} and runs.done["sample"] == 4 + (kind == "memory")
     runs.finished(program, memory="512KiB")
     assert not runs.done and not os.listdir(runs.scratch) and len(os.listdir(out)) == 3
     assert (out / "a.parquet").is_dir() == (kind == "parts")
