@@ -17,9 +17,9 @@ def open_dense(x: Any, *, decode: bool | None = None, storage_options: StorageOp
         A NumPy array or memory map; a zarr, dask, h5py, netCDF or xarray array; the path, URL or store of a
         ``.npy`` file or a zarr array; or the path or URL of a variable in HDF5 or netCDF (``"file.nc/name"``).
     decode
-        Whether to decode by the CF conventions, as xarray does: missing values become NaN, ``scale_factor`` and
-        ``add_offset`` are applied, and times become ``datetime64``. Until this is given, an array with either of
-        those two attributes is refused, and one with other such attributes gives its stored numbers and a warning.
+        Whether to decode by the CF conventions, which is the default: missing values become NaN, ``scale_factor``
+        and ``add_offset`` are applied, and times become ``datetime64``. False gives the stored numbers. True also
+        takes the fill value of any zarr 2 array for a missing value, as xarray does.
     storage_options
         Settings for a URL.
 

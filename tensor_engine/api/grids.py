@@ -1,37 +1,46 @@
 """Opening gridded data with its coordinates: from xarray, a zarr group, a netCDF file, or many such files."""
 
+import copy
 import glob
+import math
 import os
 import posixpath
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tensor_engine.api.files import HDF5, is_zarr, magic_of, missing
+from tensor_engine.api.grid_matches import measure_of
 from tensor_engine.api.sources import REFERENCES, containing_file, data_names
 from tensor_engine.dense import Source, as_source, hdf5_source, is_instance, read_all
-from tensor_engine.dense.gridded import Coordinate, Grid, Variable, as_datetimes, combined, decoded
-from tensor_engine.dense.packing import CF_ATTRIBUTES, plain_attribute
+from tensor_engine.dense.adapters import stored_source
+from tensor_engine.dense.coordinates import Coordinate, calendar_of, decoded, first_plane, text_attribute, units_of
+from tensor_engine.dense.file_sets import combined
+from tensor_engine.dense.gridded import Grid, Variable
+from tensor_engine.dense.packing import CF_ATTRIBUTES, PACKING, as_datetimes, plain_attribute, time_units, without
 from tensor_engine.errors import FormatError, import_extra
 from tensor_engine.formats import netcdf
 from tensor_engine.formats.entries import decoding
 from tensor_engine.formats.hdf5 import Hdf5Tree
 from tensor_engine.ingest import is_location, listed
+from tensor_engine.model import Array
 from tensor_engine.notes import warn
 from tensor_engine.storage import File, StorageOptions, as_file, zarr_store
 
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
+_READ_AT_ONCE = 2**12  # A coordinate of up to so many values is read while its file is open.
 
 
 @dataclass(frozen=True)
 class _Member:
-    """An array of a group, for as long as its file is open."""
+    """An array of a group. Its functions work for as long as its file is open."""
 
     dims: tuple[str, ...]
+    shape: tuple[int, ...]
     dtype: np.dtype[Any]
     attributes: Mapping[str, Any]
     source: Callable[[], Source]
@@ -51,27 +60,79 @@ def _chosen(names: Sequence[str], wanted: Sequence[str] | None, label: str, is_a
     return [name for name in wanted if name in names]
 
 
+def _with_bounds_units(members: Mapping[str, _Member]) -> dict[str, _Member]:
+    """Give bounds the units and the calendar of their coordinate, unless they have units of time of their own."""
+    found = dict(members)
+    for parent in members.values():
+        for name in (text_attribute(parent.attributes, key) for key in ("bounds", "climatology")):
+            if (own := members.get(name)) is not None:
+                inherited = {key: parent.attributes[key] for key in ("units", "calendar") if key in parent.attributes}
+                attributes = {**own.attributes, **inherited, **time_units(own.attributes)}
+                found[name] = replace(own, attributes=attributes, source=partial(_inheriting, own, parent))
+    return found
+
+
+def _inheriting(bounds: _Member, parent: _Member) -> Source:
+    source = copy.copy(bounds.source())
+    source.attributes = {**time_units(parent.attributes), **source.attributes}
+    return source
+
+
+def _decoded(read: Callable[[], Array], attributes: Mapping[str, Any], label: str) -> Array:
+    return decoded(read(), attributes, label)
+
+
+def _coordinate(name: str, member: _Member, label: str, decode: bool, is_data: bool) -> Coordinate | None:
+    """Describe an array as a coordinate, or return None if points are never found on such an array."""
+    dims, shape, kind, attributes = member.dims, member.shape, member.dtype.kind, member.attributes
+    if member.dtype == "S1" and len(dims) == 2 and dims[0] == name:  # Classic netCDF spells text along an axis.
+        return Coordinate((name,), shape[:1], np.array([b"".join(row) for row in member.values().tolist()]).view)
+    holds_dates = kind == "M" or " since " in text_attribute(attributes, "units")
+    if kind not in "iuf":
+        if len(dims) > 2 or (is_data and len(dims) > 1) or kind not in "bmMOTSU":
+            return None
+        values = np.asarray(member.values())
+        read = partial(as_datetimes, values)
+        return Coordinate(dims, shape, read, attributes, "", holds_dates or bool(calendar_of(values)), is_data)
+    found = Coordinate(dims, shape, member.values, attributes, units_of(attributes, decode), holds_dates, is_data)
+    is_place = measure_of(name, found) in ("lat", "lon")
+    if len(dims) > (1 if is_data else 2) and not is_place:
+        return None
+    source = member.source()
+    stored: Callable[[], Array] = partial(read_all, source)
+    if len(dims) > 2:
+        found, stored = replace(found, dims=dims[-2:], shape=source.shape[-2:]), partial(first_plane, source)
+    else:
+        found = replace(found, shape=source.shape)
+        if not is_data and not source.is_in_dask and math.prod(source.shape) <= _READ_AT_ONCE:
+            stored = stored().view
+    return replace(found, read=partial(_decoded, stored, source.attributes, f"{label}/{name}") if decode else stored)
+
+
+def _coordinates(
+    members: Mapping[str, _Member], data: Collection[str], label: str, decode: bool
+) -> dict[str, Coordinate]:
+    """Return the arrays that points may be found on. Many files list their latitudes and longitudes as data."""
+    found = {name: _coordinate(name, member, label, decode, name in data) for name, member in members.items()}
+    return {name: coordinate for name, coordinate in found.items() if coordinate}
+
+
+def _variable(member: _Member, decode: bool) -> Variable:
+    source, named = as_source(member.source(), decode, for_table=True), text_attribute(member.attributes, "coordinates")
+    return Variable(member.dims, source, units_of(member.attributes, decode), tuple(named.split()))
+
+
 def _grid(members: Mapping[str, _Member], label: str, wanted: Sequence[str] | None, decode: bool, is_all: bool) -> Grid:
     """`is_all` says that no other file can hold what is `wanted`."""
-    data, coordinates = data_names({name: (each.dims, each.attributes) for name, each in members.items()}), {}
-    for name, member in members.items():
-        is_spelled = member.dtype == "S1" and len(member.dims) == 2 and member.dims[0] == name  # classic netCDF's text
-        if is_spelled:
-            coordinates[name] = Coordinate((name,), np.array([b"".join(row) for row in member.values().tolist()]))
-        elif name not in data:
-            values = np.asarray(member.values()) if len(member.dims) == 1 else None
-            if decode and values is not None:
-                values = decoded(values, member.attributes, f"{label}/{name}")
-            coordinates[name] = Coordinate(member.dims, values, member.attributes)
-    names = _chosen([name for name in members if wanted or name not in coordinates], wanted, label, is_all)
+    members = _with_bounds_units(members)
+    data = data_names({name: (each.dims, each.attributes) for name, each in members.items()})
+    coordinates = _coordinates(members, data, label, decode)
+    data = [name for name in data if name not in coordinates or coordinates[name].is_data]
+    names = _chosen(list(members) if wanted else data, wanted, label, is_all)
     if not wanted and (text := [name for name in names if members[name].dtype.kind in "OTS" and members[name].dims]):
         warn(f"The variables {listed(text)} hold text, and are left out. To sample them, open the source with xarray.")
     names = [name for name in names if wanted or members[name].dtype.kind not in "OTS"]
-    return Grid(
-        {name: Variable(members[name].dims, as_source(members[name].source(), decode)) for name in names},
-        coordinates,
-        label,
-    )
+    return Grid({name: _variable(members[name], decode) for name in names}, coordinates, label)
 
 
 def _zarr_members(group: Any) -> dict[str, _Member]:
@@ -80,6 +141,7 @@ def _zarr_members(group: Any) -> dict[str, _Member]:
     return {
         name: _Member(
             _dims(name, list(zarr_dims(array)), array.ndim),
+            array.shape,
             array.dtype,
             dict(array.attrs),
             partial(ZarrSource, array),
@@ -104,7 +166,7 @@ def _classic_members(file: File) -> dict[str, _Member]:
     for name, each in netcdf.variables(file).items():
         source = partial(netcdf.source, file, name, each, may_map=False)
         members[name] = _Member(
-            each.dims, each.dtype, each.attrs | each.cf_attributes, source, partial(_stored, source)
+            each.dims, each.shape, each.dtype, each.attrs | each.cf_attributes, source, partial(_stored, source)
         )
     return members
 
@@ -127,7 +189,9 @@ def _hdf5_members(group: Any, file: File) -> dict[str, _Member]:
             }
             source = partial(hdf5_source.of_dataset, dataset, file, as_netcdf=hdf5_source.is_netcdf(dataset))
             dims = _dims(name, hdf5_source.hdf5_dims(dataset), dataset.ndim)
-            members[name] = _Member(dims, dataset.dtype, attributes, source, partial(dataset.__getitem__, ...))
+            members[name] = _Member(
+                dims, dataset.shape, dataset.dtype, attributes, source, partial(dataset.__getitem__, ...)
+            )
     return members
 
 
@@ -174,29 +238,40 @@ def _expanded(whole: File) -> list[File]:
     return whole.expand() or [whole]
 
 
+def _xarray_source(name: str, variable: Any) -> Source:
+    if variable.dtype.kind in "OT":
+        values = variable.values if variable.ndim <= 1 or variable.shape[1:] == (2,) else None
+        if values is not None and calendar_of(values):
+            values = np.array([each.isoformat() for each in values.flat], object).reshape(values.shape)
+        if values is None or not all(isinstance(each, str) for each in values.flat):
+            raise TypeError(f"The variable {name!r} holds objects. Convert it, or choose others with variables=.")
+        variable = variable.copy(data=np.array(values.tolist(), str))
+    return stored_source(variable)
+
+
+def _xarray_member(name: str, variable: Any) -> _Member:
+    # xarray moves the attributes that it has applied into the encoding, where "dtype" means something else.
+    attributes = {**without(variable.encoding, "dtype", *PACKING), **variable.attrs}
+    is_zoned = getattr(variable.dtype, "tz", None) is not None  # Its values come as UTC.
+    dtype = variable.dtype if isinstance(variable.dtype, np.dtype) else np.dtype("M8[ns]" if is_zoned else object)
+    values = partial(getattr, variable.to_index() if is_zoned and variable.ndim == 1 else variable, "values")
+    source = partial(_xarray_source, name, variable)
+    return _Member(tuple(map(str, variable.dims)), variable.shape, dtype, attributes, source, values)
+
+
 def _from_xarray(source: Any, wanted: Sequence[str] | None, decode: bool) -> Grid:
-    if is_instance(source, "xarray", "DataArray"):
-        given = {"value" if source.name is None else str(source.name): source}
+    is_array = is_instance(source, "xarray", "DataArray")
+    variables = source.coords.variables if is_array else source.variables
+    members = _with_bounds_units({str(name): _xarray_member(str(name), each) for name, each in variables.items()})
+    if is_array:
+        name = "value" if source.name is None else str(source.name)
+        given, data = {name: _xarray_member(name, source.variable)}, []
     else:
-        described = {name: (each.dims, {**each.encoding, **each.attrs}) for name, each in source.variables.items()}
-        names = source.variables if wanted else [name for name in data_names(described) if name in source.data_vars]
-        given = {str(name): source[name] for name in names}
-    variables, coordinates = {}, {}
-    for name in _chosen(list(given), wanted, "The source"):
-        variable = given[name].variable
-        if variable.dtype.kind in "OT":
-            variable = variable.compute() if variable.ndim <= 1 else variable
-            if variable.ndim > 1 or not all(isinstance(each, str) for each in variable.values.flat):
-                raise TypeError(f"The variable {name!r} holds objects. Convert it, or choose others with variables=.")
-            variable = variable.copy(data=np.array(variable.values.tolist(), str))
-        variables[name] = Variable(tuple(map(str, variable.dims)), as_source(variable, decode))
-    for name, array in source.coords.items():
-        values = None
-        if array.ndim == 1:  # Times with a zone come as UTC.
-            values = array.to_index().values if name in source.indexes else array.values
-            values = as_datetimes(decoded(np.asarray(values), array.attrs, str(name)) if decode else np.asarray(values))
-        coordinates[str(name)] = Coordinate(tuple(map(str, array.dims)), values, array.attrs)
-    return Grid(variables, coordinates, "the source")
+        described = data_names({name: (each.dims, each.attributes) for name, each in members.items()})
+        data = [name for name in map(str, source.data_vars) if name in described]
+        given = members if wanted else {name: members[name] for name in data}
+    chosen = {name: _variable(given[name], decode) for name in _chosen(list(given), wanted, "The source")}
+    return Grid(chosen, _coordinates(members, data, "the source", decode), "the source")
 
 
 def open_grid(source: Any, wanted: Sequence[str] | None, decode: bool, options: StorageOptions) -> Grid:

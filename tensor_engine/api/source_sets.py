@@ -102,12 +102,16 @@ def _align(sources: dict[Any, Source | SparseTensor]) -> Dims:
     return tuple(min(names) if len(names) == 1 else None for names in by_axis)
 
 
-def open_sources(arrays: Mapping[Any, Any], options: StorageOptions) -> tuple[list[Source | SparseTensor], Dims]:
+def open_sources(
+    arrays: Mapping[Any, Any], decode: bool | None, options: StorageOptions
+) -> tuple[list[Source | SparseTensor], Dims]:
     """The sources, all of one shape, and the names of their axes."""
     if not arrays:
         raise ValueError("The mapping of sources is empty. Give at least one.")
     sources: dict[Any, Source | SparseTensor] = {
-        name: array if isinstance(array, SparseTensor) else open_dense(array, storage_options=options)._source
+        name: array
+        if isinstance(array, SparseTensor)
+        else open_dense(array, decode=decode, storage_options=options)._source
         for name, array in arrays.items()
     }
     dims = _align(sources)

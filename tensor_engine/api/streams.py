@@ -87,6 +87,7 @@ def _look_up(
     in_input_order: bool,
     outside: str,
     fill_value: Any,
+    decode: bool | None,
     window: Any = None,
 ) -> Stream:
     if outside not in (ways := ("raise", "fill") if in_input_order else ("raise", "fill", "drop")):
@@ -94,7 +95,7 @@ def _look_up(
     if fill_value is not None and outside != "fill":
         raise ValueError('fill_value= is for points that are outside. Give outside="fill" with it.')
     named = source_sets.members(source)
-    sources, dims = source_sets.open_sources({None: source} if named is None else named, storage_options)
+    sources, dims = source_sets.open_sources({None: source} if named is None else named, decode, storage_options)
     indexed = checked_axes(axes, len(checked_shape(sources[0].shape)), dims)
     if engine is None:
         engine = next((each._engine for each in sources if isinstance(each, SparseTensor)), None)
@@ -167,6 +168,7 @@ def sorted_values(
     engine: Engine | None = None,
     outside: str = "raise",
     fill_value: Any = None,
+    decode: bool | None = None,
 ) -> Stream:
     """The distinct points of `coords` with the values of `source` there, in row-major order of the points.
 
@@ -188,6 +190,8 @@ def sorted_values(
     fill_value
         Its value under ``"fill"``, or a mapping by the source's name. By default NaN or NaT, or a tensor's own
         fill value. Other types need one.
+    decode
+        As for `open_dense`: packed and missing values and times are decoded unless this is False.
 
     Examples
     --------
@@ -205,6 +209,7 @@ def sorted_values(
         in_input_order=False,
         outside=outside,
         fill_value=fill_value,
+        decode=decode,
     )
 
 
@@ -219,6 +224,7 @@ def gather(
     outside: str = "raise",
     fill_value: Any = None,
     window: Sequence[int] | int | None = None,
+    decode: bool | None = None,
 ) -> Stream:
     """The values of `source` at `coords`, in input order and with repeats kept, as a stream of blocks.
 
@@ -244,5 +250,6 @@ def gather(
         in_input_order=True,
         outside=outside,
         fill_value=fill_value,
+        decode=decode,
         window=window,
     )

@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -78,23 +77,15 @@ def _named(text: str) -> tuple[str | None, str]:
     return (found[1], found[2]) if found else (None, text)
 
 
-def _with_flags(message: object) -> str:
-    text = str(message).replace("Open it with te.open_dense(..., decode=True)", "Give --decode")
-    return text.replace("decode=False", "--no-decode")
-
-
 @contextmanager
 def _naming_flags() -> Iterator[None]:
-    """Warnings and errors name these commands' flags in place of the argument `decode`."""
-    show = warnings.showwarning
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *where: show(_with_flags(message), *where)  # type: ignore[assignment]
-        try:
-            yield
-        except ValueError as error:
-            if "decode=" in str(error):
-                raise ValueError(_with_flags(error)) from None
-            raise
+    """Make errors name these commands' flag in place of the argument `decode`."""
+    try:
+        yield
+    except ValueError as error:
+        if "decode=False" in str(error):
+            raise ValueError(str(error).replace("decode=False", "--no-decode")) from None
+        raise
 
 
 def _open_sources(sources: Sequence[str], decode: bool | None) -> Any:
@@ -113,7 +104,9 @@ def _open_sources(sources: Sequence[str], decode: bool | None) -> Any:
 
 def _reading(name: str, function: Callable[..., te.Stream], description: str, outside: list[str]) -> click.Command:
     @click.option("--axes", metavar="I,J,...", callback=options.integers, help="The source axis of each column.")
-    @click.option("--decode/--no-decode", default=None, help="Whether to decode by the CF conventions.")
+    @click.option(
+        "--decode/--no-decode", default=None, help="Whether to decode by the CF conventions.  [default: decode]"
+    )
     def command(
         sources: Sequence[str], decode: bool | None, output: str, overwrite: bool, group: bool, **settings: Any
     ) -> None:

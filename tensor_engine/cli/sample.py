@@ -31,15 +31,19 @@ def _by_dimension(convert: Callable[[str], Any], context: click.Context, paramet
     return {dim: convert(value) for dim, _, value in pairs} or None
 
 
-def _on(context: click.Context, parameter: Any, texts: Sequence[str]) -> dict[str, str] | None:
-    return {dim: column or dim for dim, _, column in (item.partition("=") for item in _items(texts))} or None
+def _on(context: click.Context, parameter: Any, texts: Sequence[str]) -> dict[str, str | None] | list[str] | None:
+    """Names alone are the only ones to match. With any DIM=COLUMN they add to the matches by name; DIM= is whole."""
+    items = [item.partition("=") for item in _items(texts)]
+    if not any(mark for _, mark, _ in items):
+        return [dim for dim, _, _ in items] or None
+    return {dim: (column or None) if mark else dim for dim, mark, column in items}
 
 
 def _in_options(message: str) -> str:
     """With this command's options in place of the arguments of `te.sample`."""
 
     def option(found: re.Match[str]) -> str:
-        value = re.sub(r"""[{}'" ]""", "", (found[2] or "").replace(": ", "="))
+        value = re.sub(r"""[{}'" ]""", "", (found[2] or "").replace(": None", "=").replace(": ", "="))
         return f"--{found[1]} {value}".strip()
 
     message = re.sub(r"""\b(on|method|tolerance|period|outside|variables)=(\{.*?\}|"\w+")?""", option, message)
@@ -84,7 +88,7 @@ _amounts = partial(
     callback=partial(_by_dimension, str),
     help="nearest, linear or exact.  [default: nearest]",
 )
-@_amounts("--tolerance", help="How far a point may be from the grid, as in time=30min,lat=0.5.")
+@_amounts("--tolerance", help="How far a point may be from the grid, as in time=30min,lat=0.5 or distance=25 in km.")
 @_amounts("--period", help="The length after which an axis repeats, as in lon=360.")
 @click.option("--outside", type=click.Choice(["raise", "fill", "drop"]), default="raise", help="For rows off the grid.")
 @click.option("--decode/--no-decode", default=True, help="Whether to decode by the CF conventions.  [default: decode]")

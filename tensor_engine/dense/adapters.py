@@ -19,7 +19,6 @@ from tensor_engine.dense.variables import (
     ScipyVariableSource,
     is_array_like,
 )
-from tensor_engine.notes import warn
 
 
 def is_array(value: object) -> bool:
@@ -37,19 +36,18 @@ def is_array(value: object) -> bool:
 
 
 def _from_xarray(variable: Any) -> Source:
-    attributes = packing.cf_attributes(variable.attrs)
-    if "dtype" in variable.encoding:  # xarray has read it, and the valid range is that of numbers which are gone
-        attributes = {name: value for name, value in attributes.items() if name not in packing.VALID}
+    attributes = packing.xarray_attributes(variable)
     # `data` would load a variable that is still in its file. xarray has every backend wrap its arrays in these.
     lazy = "xarray.core.indexing", "LazilyIndexedArray", "LazilyVectorizedIndexedArray"
     if variable.chunks is None and found_within(variable, *lazy):
         source: Source = LazyVariableSource(variable, attributes)
     else:
-        source = _adapt(variable.data, attributes)
+        source = stored_source(variable.data, attributes)
     return source.named(variable.dims)
 
 
-def _adapt(array: Any, attributes: Mapping[str, Any] | None = None) -> Source:
+def stored_source(array: Any, attributes: Mapping[str, Any] | None = None) -> Source:
+    """Open an array without applying its CF attributes."""
     if isinstance(array, Source):
         return array
     if isinstance(array, DenseTensor):
@@ -82,32 +80,23 @@ def _adapt(array: Any, attributes: Mapping[str, Any] | None = None) -> Source:
     return array_source(unmasked(array, "the array"), attributes)
 
 
-def as_source(array: Any, decode: bool | None = None) -> Source:
-    """`decode` says whether to decode by the CF conventions.
+def as_source(array: Any, decode: bool | None = None, *, for_table: bool = False) -> Source:
+    """Open an array, and decode it by the CF conventions unless `decode` is False.
 
-    Until it does, a packed array is refused, and other attributes that change what a number means are warned of.
+    A choice of True or False is final. Only True makes the fill value of any zarr 2 array a mark for missing cells,
+    because most such arrays have a fill value of 0 that is meant as a number. `for_table` is as for `unpacker`.
     """
-    source = _adapt(array)
+    source = stored_source(array)
     attributes, dtype, label = source.attributes, source.stored_dtype, source.label
-    if not attributes or (decode is None and source.is_explained):
+    if not attributes or (decode is None and source.unpacker):
         return source
     source = copy.copy(source)
+    if decode is None and not any(name in attributes for name in packing.PACKING):
+        attributes = packing.without(attributes, packing.STORAGE_FILL)
+    if decode is None or decode:
+        source.unpacker = packing.unpacker(dtype, attributes, label, for_table)
+    elif source.unpacker:  # A view without an unpacker would use that of its base.
+        source.unpacker = packing.Unpacker(dtype, {}, label)
     if decode is not None:
-        source.unpacker = packing.unpacker(dtype, attributes, label) if decode else None
         source.attributes = {}
-        return source
-    applied = packing.applied_by_default(attributes)
-    left = {name: value for name, value in attributes.items() if name not in applied}
-    if packed := [name for name in packing.PACKING if name in left]:
-        raise ValueError(
-            f"The values of {label} are packed with {' and '.join(packed)}. Open it with "
-            "te.open_dense(..., decode=True) to decode them as xarray would, "
-            "or decode=False for the stored numbers."
-        )
-    if meanings := packing.meanings(dtype, left):
-        warn(
-            f"The stored numbers of {label} are read as they are, though it has {' and '.join(meanings)}. Open it with "
-            "te.open_dense(..., decode=True) to decode them as xarray would, or decode=False to keep them."
-        )
-    source.unpacker, source.is_explained = packing.unpacker(dtype, applied, label), True
     return source

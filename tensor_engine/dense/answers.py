@@ -23,6 +23,8 @@ def _floats(source: Source, chunk: Array) -> list[Array]:
     values = chunk if is_plain_float(source) else source.finish(chunk)
     if values.dtype.kind in "mM":
         return [np.where(np.isnat(values), np.nan, values.view(np.int64))]
+    if source.null is not None:
+        return [np.where(values == source.null, np.nan, values)]
     parts = [values.real, values.imag] if values.dtype.kind == "c" else [values]
     return [np.require(part, np.float32 if part.dtype == np.float32 else np.float64, "A") for part in parts]
 

@@ -3,10 +3,12 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import numpy as np
 
 from tensor_engine.dense.grid import AxisChunks
+from tensor_engine.dense.packing import DEFAULT_FILL, netcdf_attributes
 from tensor_engine.dense.reading import read_all
 from tensor_engine.dense.source import ChunkReader, Index, Source, StoredFile
 from tensor_engine.dense.views import sliced
@@ -28,6 +30,14 @@ class Concatenated(Source):
         grid = [*parts[0].grid[:axis], AxisChunks.of(lengths), *parts[0].grid[axis + 1 :]]
         label = f"{parts[0].label} and {len(parts) - 1} more"
         super().__init__(grid, np.result_type(*{part.dtype for part in parts}), label)
+        nulls = [part.null for part in parts if part.null is not None and part.dtype == self.dtype]
+        if self.dtype.kind in "iu" and any(part.null is not None for part in parts):
+            nulls = [netcdf_attributes({}, self.dtype)[DEFAULT_FILL]]
+        self._null = nulls[0] if nulls else None
+
+    @property
+    def null(self) -> Any:
+        return self._null
 
     @property
     def need(self) -> MinMemory:
@@ -58,7 +68,10 @@ class Concatenated(Source):
                     readers.clear()
                     readers[number] = stack.enter_context(part.open())
                 values = part.finish(part.trimmed(readers[number](own), own))
-            return values.astype(self.stored_dtype, copy=False)
+            widened = values.astype(self.stored_dtype, copy=False)
+            if part.null is not None and part.dtype != self.dtype:
+                widened[values == part.null] = np.nan if self.null is None else self.null
+            return widened
 
         with ExitStack() as stack:
             yield read

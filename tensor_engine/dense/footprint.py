@@ -233,7 +233,7 @@ class Footprint:
             if self.linear and dtype.kind == "c":  # A box of real parts, then one of imaginary parts.
                 own = np.ascontiguousarray(own.view(_FLOAT).reshape(-1, 2, self.box_cells).swapaxes(1, 2)).view(dtype)
             rows = np.ascontiguousarray(self._arranged(own, count))
-            if len(off) and source.is_decoded:  # Zeros could draw a warning, as outside the valid range.
+            if len(off) and source.is_decoded:  # Zeros may not decode, as with a date too early for NumPy.
                 rows[off] = rows[np.count_nonzero(off == np.arange(len(off)))]
             if not self.linear:
                 rows = source.finish(rows)

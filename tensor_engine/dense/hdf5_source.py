@@ -23,7 +23,7 @@ from tensor_engine.dense.source import (
     require_present,
     stamps,
 )
-from tensor_engine.errors import FormatError
+from tensor_engine.errors import FormatError, import_extra
 from tensor_engine.model import Array
 from tensor_engine.runtime import Job, MinMemory, Unsure
 from tensor_engine.storage import File
@@ -135,6 +135,12 @@ def _dimension_length(scale: Any) -> int:
     return max([len(scale), *(scale.file[reference].shape[axis] for reference, axis in users)])
 
 
+def _siblings(dataset: Any) -> Iterator[Mapping[str, Any]]:
+    """Yield the attributes of the members of a dataset's group, without following links to other files."""
+    group, hard_link = dataset.parent, import_extra("h5py", "h5py").HardLink
+    return (group[name].attrs for name in group if isinstance(group.get(name, getlink=True), hard_link))
+
+
 def is_netcdf(dataset: Any) -> bool:
     return "_NCProperties" in dataset.file.attrs or any(name.startswith("_Netcdf4") for name in dataset.attrs)
 
@@ -145,6 +151,8 @@ def of_dataset(dataset: Any, file: File | None = None, *, as_netcdf: bool = Fals
         return Hdf5Source(dataset, file)
     scales, shape = _scales(dataset), dataset.shape
     attributes = packing.cf_attributes(dataset.attrs)
+    if packing.may_be_bounds(shape) and dataset.name and (as_netcdf or scales[0] is not None):
+        attributes = packing.bounds_units(posixpath.basename(dataset.name), _siblings(dataset)) | attributes
     if as_netcdf:
         attributes = packing.netcdf_attributes(attributes, dataset.dtype)
         axes = zip(shape, dataset.maxshape, scales, strict=True)

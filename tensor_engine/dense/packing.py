@@ -1,31 +1,31 @@
-"""The CF attributes that change what a stored number means, and decoding by them as xarray does."""
+"""The CF attributes that change what a stored number means, and decoding by them.
 
+A cell is missing where netCDF4 would mask it. The other cells get the values and the type that xarray gives them.
+"""
+
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from numbers import Number
 from typing import Any
 
 import numpy as np
 
-from tensor_engine.errors import import_extra
+from tensor_engine.errors import FormatError, import_extra
 from tensor_engine.model import Array
-from tensor_engine.notes import warn
 
 PACKING = ("scale_factor", "add_offset")
 _MARKS = ("_FillValue", "missing_value")
-VALID = ("valid_range", "valid_min", "valid_max")
-CF_ATTRIBUTES = (*PACKING, *_MARKS, *VALID, "_Unsigned", "units", "calendar", "dtype")
+_VALID = ("valid_range", "valid_min", "valid_max")
+_TIME_UNITS = ("units", "calendar", "dtype")
+CF_ATTRIBUTES = (*PACKING, *_MARKS, *_VALID, "_Unsigned", *_TIME_UNITS)
 
-# These keys stand beside the attributes, and hold what the storage or the caller's object adds to them.
+# These keys stand beside the attributes, and hold what the storage adds to them.
 #: The fill value of zarr 2, which xarray takes for a mark, though every array has one.
 STORAGE_FILL = "storage fill"
 #: What netCDF puts in the unwritten cells of a variable that has no _FillValue.
 DEFAULT_FILL = "default fill"
-#: Whether the caller's object unpacks its values when it is indexed.
-SCALES = "scales"
-#: Whether the caller's object masks the default fill and what is outside the valid range. xarray masks neither.
-MASKS = "masks"
 
 _DEFAULT_FILLS = {"i2": 1 - 2**15, "i4": 1 - 2**31, "i8": 2 - 2**63, "u2": 2**16 - 1, "u4": 2**32 - 1, "u8": 2**64 - 2}
 _DEFAULT_FLOAT_FILL = 9.969209968386869e36
@@ -57,47 +57,126 @@ def netcdf_attributes(attributes: Mapping[str, Any], dtype: np.dtype[Any]) -> di
     return found if "_FillValue" in found or fill is None else {**found, DEFAULT_FILL: dtype.type(fill)}
 
 
+def without(attributes: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in attributes.items() if name not in names}
+
+
+def time_units(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the attributes that make a variable's numbers times. Its bounds inherit them (CF 7.1)."""
+    found = cf_attributes(attributes)
+    return {name: found[name] for name in _TIME_UNITS if name in found} if "units" in found else {}
+
+
+def may_be_bounds(shape: tuple[int, ...]) -> bool:
+    return len(shape) <= 2 and shape[-1:] == (2,)
+
+
+def bounds_units(name: str, siblings: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """Return the time units that a variable inherits, given the attributes of the others in its group."""
+    for attributes in siblings:
+        if name in (str(plain_attribute(attributes.get(key))) for key in ("bounds", "climatology")):
+            return time_units(attributes)
+    return {}
+
+
+def xarray_attributes(variable: Any) -> dict[str, Any]:
+    """Return the CF attributes that are still to be applied to the values of an xarray variable.
+
+    xarray leaves the valid range and netCDF's default fill alone, so they are unpacked here as the values were.
+    """
+    attributes, encoding = cf_attributes(variable.attrs), variable.encoding
+    if variable.dtype.kind not in "iuf":
+        return without(attributes, *_VALID)
+    if "dtype" not in encoding:
+        # Arithmetic keeps a variable's attributes, though its valid range says nothing about the result.
+        is_computed = variable.dtype.kind == "f" and not any(name in attributes for name in (*PACKING, *_MARKS))
+        return without(attributes, *_VALID) if is_computed else attributes
+    stored = np.dtype(encoding["dtype"])
+    if encoding.get("_FillValue") is None and "chunks" not in encoding:  # Only zarr's encoding has that key.
+        attributes = netcdf_attributes(attributes, stored)
+    applied = {name: plain_attribute(encoding[name]) for name in (*PACKING, "_Unsigned") if name in encoding}
+    if not applied or stored.kind not in "iuf":
+        return attributes
+    unpack, left = Unpacker(stored, applied, "the xarray variable"), without(attributes, *_VALID, DEFAULT_FILL)
+    names = ("valid_max", "valid_min") if applied.get("scale_factor", 1) < 0 else ("valid_min", "valid_max")
+    for name, end in zip(names, _valid_range(stored, attributes | applied), strict=True):
+        if end is not None:
+            left[name] = unpack(np.array([end]))[0]
+    if DEFAULT_FILL in attributes and _signedness(stored, applied) == stored:
+        left[DEFAULT_FILL] = unpack(np.array([attributes[DEFAULT_FILL]]))[0]
+    return left
+
+
 def _numbers(attribute: Any) -> list[Any]:
-    """Without NaN, which marks nothing that is not NaN already."""
-    if isinstance(attribute, str):  # some writers give the number as text
+    """Return the numbers in an attribute, without NaN, which marks nothing that is not NaN already."""
+    if isinstance(attribute, str):  # Some writers give the number as text.
         with suppress(ValueError):
             attribute = float(attribute)
     return [each for each in np.ravel(attribute) if isinstance(each, np.number | int | float) and each == each]
 
 
 def _signedness(stored: np.dtype[Any], attributes: Mapping[str, Any]) -> np.dtype[Any]:
-    if (stored.kind, attributes.get("_Unsigned")) in (("i", "true"), ("u", "false")):
+    if (stored.kind, str(attributes.get("_Unsigned")).lower()) in (("i", "true"), ("u", "false")):
         return np.dtype(f"{'u' if stored.kind == 'i' else 'i'}{stored.itemsize}")
     return stored
 
 
-def _valid_range(attributes: Mapping[str, Any]) -> tuple[Any, Any]:
-    if len(ends := _numbers(attributes.get("valid_range"))) == 2:
-        return ends[0], ends[1]
-    low, high = (next(iter(_numbers(attributes.get(name))), None) for name in VALID[1:])
-    return low, high
+def _as_cell(number: Any, stored: np.dtype[Any], read_as: np.dtype[Any]) -> Any:
+    """Return the cell that holds an attribute's number, or None if no cell can hold it."""
+    if stored.kind not in "iu":
+        with np.errstate(over="ignore"):
+            return read_as.type(number)
+    for dtype in (read_as, stored):
+        if np.isfinite(number) and number == int(number) and np.iinfo(dtype).min <= int(number) <= np.iinfo(dtype).max:
+            return np.array(int(number), dtype).astype(read_as)[()]
+    return None
 
 
-def meanings(stored: np.dtype[Any], attributes: Mapping[str, Any]) -> list[str]:
-    """The attributes, other than those of packing, by which a stored number is not its value."""
-    if stored.kind not in "iufc":
-        return []
-    names = [name for name in _MARKS if _numbers(attributes.get(name))]
-    low, high = _valid_range(attributes)
-    ends = (np.iinfo(stored).min, np.iinfo(stored).max) if stored.kind in "iu" else (-np.inf, np.inf)
-    if (low is not None and low > ends[0]) or (high is not None and high < ends[1]):
-        names += [name for name in VALID if name in attributes]
-    names += ["_Unsigned"] * (_signedness(stored, attributes) != stored) + ["units"] * ("units" in attributes)
-    return [f"{name} {np.asarray(attributes[name]).tolist()!r}" for name in names]
+def _marks(stored: np.dtype[Any], attributes: Mapping[str, Any]) -> list[Any]:
+    """Return the cells that stand for a missing value."""
+    read_as = _signedness(stored, attributes)
+    names = (*_MARKS, STORAGE_FILL, *[DEFAULT_FILL] * (read_as.kind == stored.kind))
+    numbers = [number for name in names for number in _numbers(attributes.get(name))]
+    # A float32 mark of 1e20 stands for the float64 cell 1e20 too, which is another number.
+    numbers += [float(str(number)) for number in numbers if isinstance(number, np.float32)]
+    return list({cell for number in numbers if (cell := _as_cell(number, stored, read_as)) is not None})
 
 
-def applied_by_default(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """The attributes that count before the caller has chosen: an object that unpacks itself is read as it reads."""
-    names: tuple[str, ...] = (DEFAULT_FILL,)
-    if attributes.get(SCALES):
-        is_packed = any(name in attributes for name in PACKING)
-        names += (*PACKING, *_MARKS, *VALID, "_Unsigned", MASKS) if is_packed else ("_Unsigned",)
-    return {name: attributes[name] for name in names if name in attributes}
+def _valid_range(stored: np.dtype[Any], attributes: Mapping[str, Any]) -> list[Any]:
+    """Return the least and the greatest cell that is valid. Each is None if there is no such limit."""
+    if len(ends := _numbers(attributes.get("valid_range"))) != 2:
+        ends = [next(iter(_numbers(attributes.get(name))), None) for name in _VALID[1:]]
+    read_as = _signedness(stored, attributes)
+    if stored.kind == "c" or ends == [None, None]:
+        return [None, None]
+    if stored.kind == "f":
+        ends = [None if end is None or np.isinf(end) else _as_cell(end, stored, read_as) for end in ends]
+    else:
+        ends = _integer_range(ends, stored, attributes)
+    return [None, None] if None not in ends and ends[0] > ends[1] else ends
+
+
+def _integer_range(ends: list[Any], stored: np.dtype[Any], attributes: Mapping[str, Any]) -> list[Any]:
+    read_as, given = _signedness(stored, attributes), [end for end in ends if end is not None]
+    limits, scale, offset = np.iinfo(read_as), attributes.get("scale_factor") or 1, attributes.get("add_offset") or 0
+
+    def packed(end: Any) -> Any:
+        return None if end is None else np.rint((float(end) - float(offset)) / float(scale))
+
+    # CF wants the range of packed integers in their own type. NCEP and others give it unpacked, as floats.
+    if (
+        (scale, offset) != (1, 0)
+        and all(isinstance(end, float | np.floating) for end in given)
+        and (any(end != np.rint(end) for end in given) or all(limits.min <= packed(end) <= limits.max for end in given))
+    ):
+        ends = list(map(packed, ends if scale > 0 else ends[::-1]))
+    else:
+        ends = [end if end is None or (cell := _as_cell(end, stored, read_as)) is None else cell for end in ends]
+    low, high = (end.item() if isinstance(end, np.generic) else end for end in ends)
+    return [
+        math.ceil(low) if low is not None and limits.min < low <= limits.max else None,
+        math.floor(high) if high is not None and limits.min <= high < limits.max else None,
+    ]
 
 
 def _packed_dtype(stored: np.dtype[Any], scale: Any, offset: Any) -> np.dtype[Any]:
@@ -107,71 +186,66 @@ def _packed_dtype(stored: np.dtype[Any], scale: Any, offset: Any) -> np.dtype[An
     return np.dtype(np.complex128 if stored.kind == "c" else np.float32 if single else np.float64)
 
 
-def _is_among(values: Array, marks: list[Any]) -> Array:
-    found = np.zeros(values.shape, bool)
-    for mark in marks:
-        found |= values == mark
-    return found
-
-
 class Unpacker:
-    """Turns the marks for missing values into NaN, then scales and offsets."""
+    """Turns the cells that are missing into NaN, then scales and offsets."""
+
+    #: The value that stands for a missing one, if the values have no NaN and go into a table as nulls.
+    null: Any = None
 
     def __init__(self, stored: np.dtype[Any], attributes: Mapping[str, Any], label: str) -> None:
         stored = stored.newbyteorder("=")
-        self._label, self._as_stored = label, _signedness(stored, attributes)
+        self._label, self._read_as = label, _signedness(stored, attributes)
         self._scale, self._offset = (attributes.get(name) for name in PACKING)
         if not all(isinstance(each, Number | None) for each in (self._scale, self._offset)):
             raise ValueError(f"The scale_factor or add_offset of {label} is not one number. Give decode=False.")
-        fills = _numbers(attributes.get("_FillValue")) + _numbers(attributes.get(STORAGE_FILL))
-        self._default_fills, self._range = _numbers(attributes.get(DEFAULT_FILL)), _valid_range(attributes)
-        if self._as_stored != stored:
-            fills, self._default_fills = list(map(self._recast, fills)), []
-            self._range = self._recast(self._range[0]), self._recast(self._range[1])
-        self._marks = fills + _numbers(attributes.get("missing_value"))
-        has_range = any(end is not None for end in self._range)
-        if self._scale is not None or self._offset is not None:
+        self._marks, self._range = _marks(stored, attributes), _valid_range(stored, attributes)
+        is_packed, has_range = self._scale is not None or self._offset is not None, self._range != [None, None]
+        has_mark = any(_numbers(attributes.get(name)) for name in (*_MARKS, STORAGE_FILL))
+        if is_packed:
             self.dtype = _packed_dtype(stored, self._scale, self._offset)
-        elif stored.kind in "iu" and (self._marks or (has_range and attributes.get(MASKS))):
+        elif stored.kind in "iu" and (has_mark or has_range):
             self.dtype = np.dtype(np.float32 if stored.itemsize <= 2 else np.float64)
         else:
-            self.dtype = self._as_stored
-        self._masks = attributes.get(MASKS) and self.dtype.kind == "f"
-        self._looks_for_invalid = has_range or bool(self._default_fills)
+            self.dtype = self._read_as
+        self.changes_values = bool(is_packed or has_range or self._marks or self.dtype != stored)
 
-    def _recast(self, number: Any) -> Any:
-        return None if number is None else np.asarray(number).astype(self._as_stored)[()]
+    def is_missing(self, cells: Array) -> Array:
+        """Return which stored cells are marks or lie outside the valid range."""
+        cells = np.asarray(cells).astype(self._read_as, copy=False)
+        found = np.zeros(cells.shape, bool)
+        for mark in self._marks:
+            found |= cells == mark
+        for is_beyond, end in zip((np.less, np.greater), self._range, strict=True):
+            if end is not None:
+                found |= is_beyond(cells, end)
+        return found
 
     def __call__(self, cells: Array) -> Array:
-        cells = np.asarray(cells).astype(self._as_stored, copy=False)
-        values = cells.astype(self.dtype)
-        for mark in self._marks:
-            values[values == mark] = np.nan
-        if self._looks_for_invalid:
-            self._find_invalid(cells, values)
+        values = np.asarray(cells).astype(self._read_as, copy=False).astype(self.dtype)
+        if self.dtype.kind in "fc":
+            values[self.is_missing(cells)] = np.nan
         if self._scale is not None:
             values *= self._scale
         if self._offset is not None:
             values += self._offset
         return values
 
-    def _find_invalid(self, cells: Array, values: Array) -> None:
-        """Mask the cells that netCDF counts as missing and xarray does not, or else warn of them once."""
-        invalid = _is_among(cells, self._default_fills)
-        for is_beyond, end in zip((np.less, np.greater), self._range, strict=True):
-            if end is not None:
-                invalid |= is_beyond(cells, end)
-        if not invalid.any():
-            return
-        if self._masks:
-            values[invalid] = np.nan
-        elif len(kept := cells[invalid & (values == values) & ~_is_among(cells, self._marks)]):
-            self._looks_for_invalid = False
-            why = "netCDF's mark for an unwritten cell" if kept[0] in self._default_fills else "outside its valid range"
-            warn(
-                f"{self._label} holds {kept[0]}, which is {why}. It is read as a value, as in xarray. "
-                "Mask such cells in the result. With decode=False, the stored numbers are read without a check."
+
+class _Integers(Unpacker):
+    """Integers that declare no missing values keep their type, though netCDF may have left some cells unwritten."""
+
+    def __init__(self, stored: np.dtype[Any], fill: Any, label: str, for_table: bool) -> None:
+        super().__init__(stored, {DEFAULT_FILL: fill}, label)
+        self.null = fill if for_table else None
+
+    def __call__(self, cells: Array) -> Array:
+        if self.null is None and self.is_missing(cells).any():
+            raise ValueError(
+                f"{self._label} holds {self._marks[0]}, which is netCDF's mark for an unwritten cell, and {self.dtype} "
+                "has no NaN. Give the variable that missing_value to read it as floats, or give decode=False for the "
+                "stored numbers."
             )
+        return super().__call__(cells)
 
 
 class _Booleans(Unpacker):
@@ -184,44 +258,88 @@ class _Booleans(Unpacker):
         return cells.astype(bool)
 
 
-class _Times(Unpacker):
-    """Dates and durations, whose calendars and spellings are left to xarray."""
+def decoded_times(cells: Array, attributes: Mapping[str, Any], label: str) -> Array:
+    """Decode a vector of times, none of which is missing, through xarray.
 
-    def __init__(self, stored: np.dtype[Any], attributes: Mapping[str, Any], label: str) -> None:
-        self._label = label
-        self._attributes = {name: attributes[name] for name in CF_ATTRIBUTES if name in attributes}
-        if STORAGE_FILL in attributes:
-            self._attributes.setdefault("_FillValue", attributes[STORAGE_FILL])
-        if str(attributes.get("calendar", _CALENDARS[0])).lower() not in _CALENDARS:
+    Dates are NumPy's where their calendar allows it, and otherwise cftime's.
+    """
+    xarray = import_extra("xarray", "xarray")
+    given = {name: attributes[name] for name in (*PACKING, *_TIME_UNITS) if name in attributes}
+    given["calendar"] = str(given.get("calendar", _CALENDARS[0])).lower()
+    stored = xarray.Dataset(
+        {"times": ("cell", cells.astype(_signedness(cells.dtype.newbyteorder("="), attributes)), given)}
+    )
+    with suppress(ValueError, OverflowError):
+        if "since" not in given["units"]:
+            return xarray.decode_cf(stored)["times"].values
+        return xarray.decode_cf(stored, decode_times=xarray.coders.CFDatetimeCoder(use_cftime=False))["times"].values
+    import_extra("cftime", "xarray")
+    try:
+        coder = xarray.coders.CFDatetimeCoder(use_cftime=True)
+        return as_datetimes(xarray.decode_cf(stored, decode_times=coder)["times"].values)
+    except (ValueError, OverflowError) as error:
+        raise FormatError(
+            f"The times of {label}, in {given['units']!r} of the {given['calendar']} calendar, cannot be decoded. "
+            "Give decode=False for the stored numbers."
+        ) from error
+
+
+def as_datetimes(values: Array) -> Array:
+    """Turn cftime's dates into NumPy's if their calendar is ours. xarray gives them for years beyond nanoseconds."""
+    if values.dtype.hasobject and values.size and getattr(values.flat[0], "calendar", "") in _CALENDARS:
+        with suppress(ValueError):  # Before 1582, the standard calendar has leap days that NumPy lacks.
+            return np.array([each.isoformat() for each in values.flat], "datetime64[us]").reshape(values.shape)
+    return values
+
+
+class _Times(Unpacker):
+    """Dates and durations. For a table, the dates of a model's calendar become ISO text."""
+
+    def __init__(self, stored: np.dtype[Any], attributes: Mapping[str, Any], label: str, for_table: bool) -> None:
+        super().__init__(stored, attributes, label)
+        self._attributes = dict(attributes)
+        if str(attributes.get("dtype")).startswith("timedelta64"):
+            self.dtype = decoded_times(np.zeros(1, stored), attributes, label).dtype
+        elif str(attributes.get("calendar", _CALENDARS[0])).lower() in _CALENDARS:
+            self.dtype = np.dtype("datetime64[ns]")
+        elif for_table:
+            self.dtype, self.null = np.dtype("U28"), ""
+        else:
             raise self._unfit()
-        is_duration = str(attributes.get("dtype")).startswith("timedelta64")
-        self.dtype = self._decoded(np.zeros(1, stored)).dtype if is_duration else np.dtype("datetime64[ns]")
 
     def _unfit(self) -> ValueError:
         units, calendar = (self._attributes.get(name, _CALENDARS[0]) for name in ("units", "calendar"))
         return ValueError(
-            f"The times of {self._label}, in {units!r} of the {calendar} calendar, do not fit datetime64. "
+            f"The times of {self._label}, in {units!r} of the {calendar} calendar, do not fit datetime64[ns]. "
             "Give decode=False for the stored numbers."
         )
 
-    def _decoded(self, cells: Array) -> Array:
-        xarray = import_extra("xarray", "xarray")
-        try:
-            return xarray.decode_cf(xarray.Dataset({"times": ("cell", cells, self._attributes)}))["times"].values
-        except (ValueError, OverflowError) as error:
-            raise self._unfit() from error
-
     def __call__(self, cells: Array) -> Array:
-        times = self._decoded(np.ravel(cells)) if cells.size else np.empty(0, self.dtype)
-        if times.dtype.kind != self.dtype.kind:
-            raise self._unfit()
-        return times.astype(self.dtype, copy=False).reshape(cells.shape)
+        values = np.full(cells.shape, "NaT" if self.null is None else self.null, self.dtype)
+        if (is_present := ~self.is_missing(cells) & (cells == cells)).any():
+            times = decoded_times(cells[is_present], self._attributes, self._label)
+            if self.null is not None:
+                times = np.array([each.isoformat() for each in times])
+            elif times.dtype.hasobject or (times.astype(self.dtype).astype(times.dtype) != times)[times == times].any():
+                raise self._unfit()
+            values[is_present] = times
+        return values
 
 
-def unpacker(stored: np.dtype[Any], attributes: Mapping[str, Any], label: str) -> Unpacker | None:
-    """None if there is nothing to decode."""
+def unpacker(
+    stored: np.dtype[Any], attributes: Mapping[str, Any], label: str, for_table: bool = False
+) -> Unpacker | None:
+    """Return what decodes an array's cells, or None if they are its values already.
+
+    If the values are `for_table`, they may be of a type without NaN, whose missing values are the unpacker's `null`.
+    """
     if not attributes or stored.kind not in "iufc":
         return None
     if attributes.get("dtype") == "bool":
         return _Booleans()
-    return (_Times if "units" in attributes else Unpacker)(stored, attributes, label)
+    if "units" in attributes:
+        return _Times(stored, attributes, label, for_table)
+    unpack = Unpacker(stored, attributes, label)
+    if unpack.dtype.kind == stored.kind != "f" and DEFAULT_FILL in attributes:
+        return _Integers(stored, attributes[DEFAULT_FILL], label, for_table)
+    return unpack if unpack.changes_values else None

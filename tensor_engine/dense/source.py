@@ -76,8 +76,6 @@ class Source(ABC):
     portable = True
     #: The name of each axis, or None for an axis without one. It is empty if the source names none.
     dims: tuple[str | None, ...] = ()
-    #: Whether the caller has been told what the `attributes` mean.
-    is_explained = False
     #: Whether dask computes its chunks. A task can then read only those that it was given as `inputs`.
     is_in_dask = False
 
@@ -109,6 +107,11 @@ class Source(ABC):
     def is_decoded(self) -> bool:
         """Whether `finish` does more than put bytes in order."""
         return self.unpacker is not None
+
+    @property
+    def null(self) -> Any:
+        """The value that stands for a missing one in a type without NaN, or None."""
+        return self.unpacker.null if self.unpacker else None
 
     @property
     def chunk_bytes(self) -> int:

@@ -132,7 +132,7 @@ class ScipyVariableSource(_InProcess):
 
     def __init__(self, variable: Any) -> None:
         self._array = array = variable.data
-        attributes = {**scipy_attributes(variable), packing.SCALES: variable.maskandscale}
+        attributes = scipy_attributes(variable)
         grid = virtual_grid(array.shape, array.itemsize, array.strides)
         super().__init__(grid, array.dtype, "the netCDF variable", attributes)
         self.dims = dimension_names(map(scipy_name, variable.dimensions))
@@ -198,7 +198,9 @@ class NetcdfSource(Source):
             is_ragged = is_instance(variable.datatype, "netCDF4", "VLType")
             dtype = np.dtype(object if is_ragged else variable.dtype)
             attributes = packing.netcdf_attributes(variable.__dict__, dtype)
-            attributes |= {packing.SCALES: variable.scale, packing.MASKS: variable.mask}
+            if packing.may_be_bounds(shape):
+                siblings = (each.__dict__ for each in group.variables.values())
+                attributes = packing.bounds_units(variable.name, siblings) | attributes
             path, self._name = group.filepath(), f"{group.path.rstrip('/')}/{variable.name}"
             self.dims = dimension_names(variable.dimensions)
         super().__init__(_grid(shape, dtype, chunks), dtype, path + self._name, attributes)

@@ -17,7 +17,7 @@ from tensor_engine.dense.source import Index, Source
 def _view_of(source: Source, view: Source) -> Source:
     """A view decodes as its source does, and is verified if it has all the same cells. `DenseTensor` names its axes."""
     view = copy.copy(view)
-    view.attributes, view.unpacker, view.is_explained = source.attributes, source.unpacker, source.is_explained
+    view.attributes, view.unpacker = source.attributes, source.unpacker
     view.dims = ()
     view.verifier = source.verifier if math.prod(view.shape) == math.prod(source.shape) else None
     return view

@@ -9,6 +9,7 @@ import itertools
 import math
 import operator
 import os
+import posixpath
 import re
 import socket
 import struct
@@ -21,12 +22,13 @@ from typing import Any
 
 import numcodecs
 import numpy as np
-from zarr.storage import FsspecStore, MemoryStore, ObjectStore, ZipStore
+import zarr
+from zarr.storage import FsspecStore, LocalStore, MemoryStore, ObjectStore, ZipStore
 
 from tensor_engine.dense.buffers import LARGE, Buffer
 from tensor_engine.dense.foreign import is_instance
 from tensor_engine.dense.grid import regular_grid
-from tensor_engine.dense.packing import STORAGE_FILL, cf_attributes
+from tensor_engine.dense.packing import STORAGE_FILL, bounds_units, cf_attributes, may_be_bounds
 from tensor_engine.dense.source import ChunkReader, Index, Source, StoredFile, dimension_names, require_present
 from tensor_engine.errors import CorruptionError
 from tensor_engine.model import Array, KeySpace
@@ -112,9 +114,23 @@ def _coding(codecs: Any, dtype: np.dtype[Any], ndim: int) -> _Coding | None:
     return _Coding(tuple(steps), dtype, order)
 
 
+def _inherited(array: Any) -> dict[str, Any]:
+    """Return the time units of the coordinate that an array is the bounds of, which is named like its first axis."""
+    dims, (folder, name) = list(zarr_dims(array)), posixpath.split(array.path)
+    if not (may_be_bounds(array.shape) and len(dims) == 2 and dims[0]) or "units" in array.attrs:
+        return {}
+    with suppress(OSError, KeyError, ValueError):
+        store = array.store
+        if not name and isinstance(store, LocalStore):  # The array was opened by its own path.
+            store, name = LocalStore(store.root.parent, read_only=True), store.root.name
+        if name:
+            return bounds_units(name, [zarr.open_array(store, path=posixpath.join(folder, dims[0]), mode="r").attrs])
+    return {}
+
+
 def _attributes(array: Any) -> dict[str, Any]:
     """The CF attributes. The fill value is taken from where xarray keeps it."""
-    attributes = cf_attributes(array.attrs)
+    attributes = _inherited(array) | cf_attributes(array.attrs)
     if isinstance(fill := attributes.get("_FillValue"), str) and array.dtype.kind == "f":
         attributes["_FillValue"] = struct.unpack("<d", base64.b64decode(fill))[0] if len(fill) == 12 else float(fill)
     if array.metadata.zarr_format == 2 and array.metadata.fill_value is not None:

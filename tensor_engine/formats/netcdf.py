@@ -10,6 +10,7 @@ import numpy as np
 
 from tensor_engine.dense import RawSource, Source, map_file
 from tensor_engine.dense.memory import array_source
+from tensor_engine.dense.packing import bounds_units, may_be_bounds
 from tensor_engine.dense.variables import scipy_attributes, scipy_name
 from tensor_engine.errors import FormatError, import_extra
 from tensor_engine.formats.entries import decoding
@@ -45,7 +46,12 @@ def _described(variable: Any) -> Variable:
 def _parse(stream: BinaryIO) -> tuple[dict[str, Variable], int]:
     """The variables, and the length of the header."""
     with import_extra("scipy.io", "scipy").netcdf_file(stream, mmap=True) as dataset:
-        return {scipy_name(name): _described(each) for name, each in dataset.variables.items()}, stream.tell()
+        found, length = {scipy_name(name): _described(each) for name, each in dataset.variables.items()}, stream.tell()
+    for name, variable in found.items():
+        if may_be_bounds(variable.shape):
+            inherited = bounds_units(name, (each.attrs for each in found.values()))
+            variable.cf_attributes.update(inherited | variable.cf_attributes)
+    return found, length
 
 
 @contextmanager

@@ -50,6 +50,20 @@ def nearest(nodes: Array, cells: Array, limits: Array, points: Array, found: Arr
 
 
 @kernel
+def containing(nodes: Array, cells: Array, limits: Array, bounds: Array, points: Array, found: Array) -> None:
+    """Find the cell whose `bounds`, both included, hold each point. Of two that overlap, the nearer one is taken."""
+    scale = _scale(nodes)
+    for i in range(len(points)):
+        point = points[i]
+        found[i] = -1
+        if limits[0] <= point <= limits[1]:
+            first, least = _interval(nodes, point, scale), limits[2]
+            for node in range(first, first + 2):
+                if bounds[node, 0] <= point <= bounds[node, 1] and abs(point - nodes[node]) <= least:
+                    found[i], least = cells[node], abs(point - nodes[node])
+
+
+@kernel
 def between(nodes: Array, cells: Array, limits: Array, points: Array, side: int, found: Array, weights: Array) -> None:
     """`found` gets a row of first cells and one of second cells. `side` is as for `Nodes.between`."""
     scale = _scale(nodes)
@@ -58,6 +72,7 @@ def between(nodes: Array, cells: Array, limits: Array, points: Array, side: int,
         found[0, i] = found[1, i] = -1
         weights[i] = 0
         if limits[0] <= point <= limits[1]:
+            point = min(max(point, nodes[0]), nodes[-1])  # The limits allow for rounding.
             node = _interval(nodes, point, scale)
             if side < 0 and node > 0 and point == nodes[node]:
                 node -= 1

@@ -10,6 +10,7 @@ import pyarrow as pa
 from tensor_engine.dense import is_instance
 from tensor_engine.runtime import Collection, Job, Lifetime, Partition, Task
 from tensor_engine.tables import arrow
+from tensor_engine.tables.calendars import cftime_as_text, holds_cftime
 from tensor_engine.tables.inputs import (
     FedInput,
     FrameInput,
@@ -44,8 +45,9 @@ def _pandas_schema(frame: Any) -> Any:
     schema = pa.Schema.from_pandas(frame.iloc[:0], preserve_index=True)
     for position, field in enumerate(schema):
         if field.type == pa.null() and len(frame):
+            values = _series(frame, position).to_numpy()
             try:
-                kind = pa.infer_type(_series(frame, position).to_numpy(), from_pandas=True)
+                kind = pa.string() if holds_cftime(values) else pa.infer_type(values, from_pandas=True)
             except pa.ArrowException as error:
                 raise _unfit(field.name, error) from None
             schema = schema.set(position, field.with_type(kind))
@@ -58,7 +60,7 @@ def _slice_pandas(frame: Any, schema: Any, start: int, length: int, columns: Seq
         series = _series(rows, schema.get_field_index(field.name))
         kind = field.type if series.dtype == "object" else None
         try:
-            array = whole(pa.array(series, kind, from_pandas=True, memory_pool=arrow.POOL))
+            array = whole(pa.array(cftime_as_text(series), kind, from_pandas=True, memory_pool=arrow.POOL))
             arrays.append(array if array.type == field.type else arrow.compute.cast(array, field.type))
         except (pa.ArrowException, OverflowError) as error:
             raise _unfit(field.name, error) from None
@@ -122,7 +124,7 @@ def frame_input(table: Any) -> TableInput:
     if is_instance(table, "xarray", "Dataset"):
         raise TypeError("The points are an xarray Dataset. Give its to_dataframe() or to_dask_dataframe().")
     if isinstance(table, Mapping | pa.RecordBatch):
-        table = pa.table(dict(table) if isinstance(table, Mapping) else table)
+        table = pa.table({k: cftime_as_text(v) for k, v in table.items()} if isinstance(table, Mapping) else table)
     if isinstance(table, pa.Table):
         return FrameInput(table.schema, len(table), partial(_slice_arrow, table))
     if is_instance(table, "pandas", "DataFrame"):

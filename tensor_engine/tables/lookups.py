@@ -3,22 +3,39 @@
 import datetime
 import numbers
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
+from tensor_engine.dense.coordinates import calendar_of, is_missing
 from tensor_engine.dense.footprint import Between
-from tensor_engine.dense.nodes import Nodes
+from tensor_engine.dense.nodes import AxisValues, Nodes
 from tensor_engine.errors import CoordinateError, import_extra
 from tensor_engine.model import Array
 from tensor_engine.tables import arrow
 from tensor_engine.tables.arrow import compute as pc
+from tensor_engine.tables.calendars import Calendar
 
 _TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}  # in a second
 _LARGEST = 2**63 - 1
+_DAY_SECONDS = 86_400
+#: ISO text for a day from the 29th to the 31st that its month does not have.
+_UNREAL_DATE = (
+    r"^(\d{4}-(02-3[01]|(0[469]|11)-31)"
+    r"|(\d\d([02468][1235679]|[13579][01345789])|([02468][1235679]|[13579][01345789])00)-02-29)"
+)
+OTHERWISE = 'outside="fill" or "drop"'
+
+#: The cell of each row along one dimension, or the two cells that it lies between.
+Place: TypeAlias = Array | Between
+
+
+def first_cells(place: Place) -> Array:
+    return place.first if isinstance(place, Between) else place
 
 
 @dataclass(frozen=True)
@@ -49,27 +66,66 @@ def _whole(column: Any) -> tuple[Array, Array | None]:
     return pc.coalesce(column, 0).to_numpy(), pc.is_null(column).to_numpy(zero_copy_only=False)
 
 
-class Lookup(ABC):
-    """It can be sent to a worker."""
+def is_numeric(kind: Any) -> bool:
+    """Return whether a column of this Arrow type can be compared with numbers."""
+    kind = _plain(kind)
+    tests = pa.types.is_integer, pa.types.is_boolean, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null
+    return _is_text(kind) or any(test(kind) for test in tests)
 
+
+def _cast(values: Any, column: str, name: str, *kinds: Any) -> Any:
+    """Cast the values of a column, which are for the coordinate `name`, to the first of `kinds` that fits."""
+    for kind in kinds[:-1]:
+        with suppress(pa.ArrowInvalid):
+            return pc.cast(values, kind)
+    try:
+        return pc.cast(values, kinds[-1])
+    except pa.ArrowInvalid as error:
+        raise CoordinateError(
+            f"The column {column!r} cannot be compared with the coordinate {name!r}: {error}. Correct the value, or "
+            "convert the column first."
+        ) from None
+
+
+def floats_of(values: Any, column: str, name: str) -> Array:
+    """Return the values of a numeric column as float64, with NaN for null."""
+    values = pc.cast(values, _plain(values.type))
+    is_text = _is_text(values.type)
+    floats = _cast(values, column, name, pa.float64()) if is_text else pc.cast(values, pa.float64(), safe=False)
+    return floats.to_numpy(zero_copy_only=False)
+
+
+class Lookup(ABC):
+    """Finds the rows of a table along one or two dimensions of a grid. It can be sent to a worker."""
+
+    #: The name of its coordinates, the columns that it reads, and "nearest", "linear" or "exact".
+    name: str
+    columns: tuple[str, ...]
+    method: str
+    #: What it holds in memory and does not share with other lookups.
+    nbytes = 0
+
+    @abstractmethod
+    def find(self, batch: Any) -> Sequence[Place]:
+        """Return the place of each row along each dimension. A row that is outside has the cell -1 along all."""
+
+    @abstractmethod
+    def complaint(self, batch: Any, row: int) -> str:
+        """Say why a row is outside, and what to do."""
+
+
+class _AxisLookup(Lookup):
     def __init__(self, match: Match, values: Array, kind: Any) -> None:
-        self.match, self.dtype, self._kind = match, values.dtype, kind
-        if not len(values):
-            raise ValueError(f"The dimension of {match.name!r} is empty, so no point can be found on it.")
-        if (values != values).any():
-            raise ValueError(f"The coordinate {match.name!r} has missing values. Leave those out of the source first.")
+        self.name, self.columns, self.method = match.name, (match.column,), match.method
+        self.match, self._kind = match, kind
         ordered = np.sort(values)
         if len(repeats := ordered[1:][ordered[1:] == ordered[:-1]]):
             raise ValueError(
                 f"The coordinate {match.name!r} has {repeats[0]} more than once, as when files overlap. "
                 "Keep one of each, as with xarray's drop_duplicates."
             )
-        self._ends = ordered[0], ordered[-1]
+        self._ends = str(ordered[0]), str(ordered[-1])
         self.nbytes = 2 * values.nbytes
-
-    @abstractmethod
-    def find(self, column: Any) -> Array | Between:
-        """The cell of each row, or the two that it lies between. They are -1 if it is outside."""
 
     def _mismatch(self, wanted: str, advice: str = "Convert the column") -> TypeError:
         return TypeError(
@@ -78,23 +134,16 @@ class Lookup(ABC):
         )
 
     def _cast(self, column: Any, *kinds: Any) -> Any:
-        """To the first of `kinds` that fits."""
-        for kind in kinds[:-1]:
-            with suppress(pa.ArrowInvalid):
-                return pc.cast(column, kind)
-        try:
-            return pc.cast(column, kinds[-1])
-        except pa.ArrowInvalid as error:
-            raise CoordinateError(
-                f"The column {self.match.column!r} cannot be compared with the coordinate {self.match.name!r}: "
-                f"{error}. Correct the value, or convert the column first."
-            ) from None
+        return _cast(column, self.match.column, self.name, *kinds)
 
-    def complaint(self, value: Any) -> str:
-        """Why a value, which is an Arrow scalar, is outside, and what to do."""
-        match, (first, last) = self.match, self._ends
+    def _other_reasons(self) -> str:
+        """List the other ways in which a point can be outside, for `complaint`."""
+        return ""
+
+    def complaint(self, batch: Any, row: int) -> str:
+        match, (first, last), value = self.match, self._ends, batch.column(self.match.column)[row]
         given = value.cast(pa.string()).as_py() if pa.types.is_timestamp(value.type) else value.as_py()
-        subject, advice = f"{match.column} is {given}", 'outside="fill" or "drop"'
+        subject, advice = f"{match.column} is {given}", OTHERWISE
         if given is None or given != given:
             return f"{match.column} is missing. Give {advice}"
         if match.method == "exact":
@@ -103,36 +152,37 @@ class Lookup(ABC):
             )
         if match.period is None and "lon" in match.name.lower():
             advice = f"period={{{match.name!r}: 360}} if it wraps around, or {advice}"
-        near = "" if match.tolerance is None else f", or is further than {match.tolerance} from its values"
-        return f"{subject}, which is beyond the coordinate {match.name!r}, from {first} to {last}{near}. Give {advice}"
+        span = f"from {first} to {last}{self._other_reasons()}"
+        return f"{subject}, which is beyond the coordinate {match.name!r}, {span}. Give {advice}"
 
 
-class _Names(Lookup):
+class _Names(_AxisLookup):
     """Text has no distance, so it is always matched exactly."""
 
-    def __init__(self, match: Match, values: Array, kind: Any) -> None:
+    def __init__(self, match: Match, axis: AxisValues, kind: Any) -> None:
+        values = np.array([each.decode() if isinstance(each, bytes) else each for each in axis.values.tolist()])
         super().__init__(Match(match.name, match.column, "exact"), values, kind)
         if not (_is_text(kind) or pa.types.is_integer(kind) or pa.types.is_null(kind)):
             raise self._mismatch("text")
-        self._names = pc.cast(arrow.array(values), pa.large_string())
+        self._names, self._cells = pc.cast(arrow.array(values), pa.large_string()), np.append(axis.cells, -1)
 
-    def find(self, column: Any) -> Array:
-        found = pc.index_in(self._cast(column, pa.large_string()), value_set=self._names)
-        return pc.coalesce(pc.cast(found, pa.int64()), -1).to_numpy()
+    def find(self, batch: Any) -> Sequence[Place]:
+        found = pc.index_in(self._cast(batch.column(self.match.column), pa.large_string()), value_set=self._names)
+        return [self._cells[pc.coalesce(pc.cast(found, pa.int64()), -1).to_numpy()]]
 
 
-class _Ordered(Lookup):
-    def _set_nodes(self, values: Array, tolerance: Any, period: Any) -> None:
+class _Ordered(_AxisLookup):
+    def _set_nodes(self, axis: AxisValues, tolerance: Any, period: Any, **options: Any) -> None:
         if (tolerance is not None and not tolerance >= 0) or (period is not None and not 0 < period < np.inf):
             raise ValueError(
                 f"The tolerance of {self.match.name!r} must not be negative, and its period must be positive."
             )
-        method = self.match.method
-        self._nodes = Nodes(values, method == "nearest", 0 if method == "exact" else tolerance, period)
+        self._nodes = Nodes(axis, self.method, 0 if self.method == "exact" else tolerance, period, **options)
+        self.nbytes = self._nodes.nbytes
 
     @abstractmethod
     def _points(self, column: Any) -> tuple[Array, Array | None]:
-        """In the units of the nodes, and which rows are outside whatever those numbers say."""
+        """Return the points in the units of the nodes, and which rows are outside whatever those numbers say."""
 
     def _wrong_amount(self, option: str, wanted: str) -> TypeError:
         return TypeError(
@@ -140,59 +190,78 @@ class _Ordered(Lookup):
             f"Give it by dimension, as in {option}={{'time': '1h', 'lon': 0.5}}."
         )
 
-    def find(self, column: Any) -> Array | Between:
-        points, is_outside = self._points(pc.cast(column, self._kind))
+    def _other_reasons(self) -> str:
+        near = "" if self.match.tolerance is None else f", or is further than {self.match.tolerance} from its values"
+        return self._nodes.describe_holes() + near
+
+    def find(self, batch: Any) -> Sequence[Place]:
+        points, is_outside = self._points(pc.cast(batch.column(self.match.column), self._kind))
         is_linear = self.match.method == "linear"
         found = self._nodes.between(points, self.match.side) if is_linear else self._nodes.nearest(points)
         if is_outside is not None:
-            (found.first if isinstance(found, Between) else found)[is_outside] = -1
-        return found
+            first_cells(found)[is_outside] = -1
+        return [found]
 
 
 class _Numbers(_Ordered):
-    def __init__(self, match: Match, values: Array, kind: Any) -> None:
-        super().__init__(match, values, kind)
-        is_whole = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
-        if not (
-            is_whole or pa.types.is_floating(kind) or pa.types.is_decimal(kind) or _is_text(kind) or kind == pa.null()
-        ):
+    def __init__(self, match: Match, axis: AxisValues, kind: Any) -> None:
+        super().__init__(match, axis.values, kind)
+        if not is_numeric(kind):
             raise self._mismatch("numbers", "Decode the source's times, or convert the column")
         for option in ("tolerance", "period"):
             if not isinstance(amount := getattr(match, option), numbers.Real | None) or isinstance(
                 amount, np.timedelta64
             ):
                 raise self._wrong_amount(option, "a number")
-        tolerance = match.tolerance
+        tolerance, own = (
+            match.tolerance,
+            np.result_type(axis.values, axis.values if axis.bounds is None else axis.bounds),
+        )
+        is_whole = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
         # Large identifiers stay exact. xarray rounds points to a float32 coordinate, unless it interpolates.
-        self._is_whole = is_whole and values.dtype.kind in "biu" and not match.period and self._ends[1] <= _LARGEST
-        is_single = values.dtype.kind == "f" and values.dtype.itemsize < 8 and match.method != "linear"
+        self._is_whole = is_whole and own.kind in "biu" and not match.period and axis.values.max() <= _LARGEST
+        is_single = own.kind == "f" and own.itemsize < 8
         if self._is_whole and tolerance is not None and tolerance >= 0:
             tolerance = int(min(tolerance, _LARGEST))
-        dtype = np.int64 if self._is_whole else np.float32 if is_single else np.float64
-        self._set_nodes(values.astype(dtype), tolerance, match.period)
+        dtype = np.int64 if self._is_whole else np.float32 if is_single and match.method != "linear" else np.float64
+        is_rounded = axis.values.dtype == np.float32 or kind == pa.float32()
+        precision = float(np.finfo(np.float32).eps if is_rounded else 4 * np.finfo(np.float64).eps)
+        self._set_nodes(axis.astype(dtype), tolerance, match.period, precision=precision)
 
     def _points(self, column: Any) -> tuple[Array, Array | None]:
         if self._is_whole:
             return _whole(self._cast(column, pa.int64()))
-        floats = self._cast(column, pa.float64()) if _is_text(self._kind) else pc.cast(column, pa.float64(), safe=False)
-        return floats.to_numpy(zero_copy_only=False), None
+        return floats_of(column, self.match.column, self.name), None
 
 
 class _Times(_Ordered):
     """Dates and durations, as whole numbers of the finest unit in which the coordinate fits."""
 
-    def __init__(self, match: Match, values: Array, kind: Any) -> None:
-        if np.datetime_data(values.dtype)[0] not in _TICKS:
-            values = values.astype(f"{values.dtype.kind}8[s]")
-        super().__init__(match, values, kind)
-        self._is_date = values.dtype.kind == "M"
+    def __init__(self, match: Match, axis: AxisValues, kind: Any) -> None:
+        super().__init__(match, axis.values, kind)
+        self._calendar = Calendar(axis.values[0]) if axis.values.dtype.hasobject else None
+        if self._calendar:
+            bounds = None if axis.bounds is None else self._calendar.counted(axis.bounds)
+            axis = replace(axis, values=self._calendar.counted(axis.values), bounds=bounds)
+        self._is_date = axis.values.dtype.kind == "M"
         is_date = pa.types.is_timestamp(kind) or pa.types.is_date(kind) or _is_text(kind)
         if not ((is_date if self._is_date else pa.types.is_duration(kind)) or kind == pa.null()):
             raise self._mismatch("dates" if self._is_date else "durations")
-        own, whole = _TICKS[np.datetime_data(values.dtype)[0]], values.view(np.int64)
-        largest = max(-int(whole.min()), int(whole.max()), int(whole.max()) - int(whole.min()))
-        self._ticks = max(ticks for ticks in _TICKS.values() if ticks <= own or largest * ticks // own < _LARGEST)
-        self._set_nodes(whole * (self._ticks // own), self._amount("tolerance"), self._amount("period"))
+        # The largest time in seconds, or the span of the times, decides the unit.
+        arrays, letter = [axis.values, *([] if axis.bounds is None else [axis.bounds])], axis.values.dtype.kind
+        ends = [int(end(each.astype(f"{letter}8[s]").view(np.int64))) for each in arrays for end in (np.min, np.max)]
+        largest = max(-min(ends), max(ends), max(ends) - min(ends)) + 1
+        own = min(_TICKS.get(np.datetime_data(each.dtype)[0], 1) for each in arrays)
+        unit = max(
+            (unit for unit, ticks in _TICKS.items() if ticks <= own or largest * ticks < _LARGEST),
+            key=_TICKS.__getitem__,
+        )
+        self._ticks, axis = _TICKS[unit], axis.astype(f"{letter}8[{unit}]").astype(np.int64)
+        self._set_nodes(axis, self._amount("tolerance"), self._amount("period"), are_dates=self._is_date)
+
+    def _other_reasons(self) -> str:
+        lacked = f", or is a date that the {self._calendar.name} calendar lacks" if self._calendar else ""
+        return super()._other_reasons() + lacked
 
     def _amount(self, option: str) -> int | None:
         if (amount := getattr(self.match, option)) is None:
@@ -203,38 +272,73 @@ class _Times(_Ordered):
                 return int(duration.to_timedelta64().view(np.int64)) * self._ticks // _TICKS[duration.unit]
         raise self._wrong_amount(option, "a duration, such as '30min'")
 
+    def _parsed(self, text: Any) -> tuple[Any, Array | int]:
+        """Return ISO text as timestamps, and the days that are to be added to each within its month.
+
+        A date that only a model's calendar has, such as 30 February, becomes the 28th and the days that are left.
+        """
+        kinds = [pa.timestamp(unit, zone) for zone in ("UTC", None) for unit in ("us", "ns")]
+        with suppress(CoordinateError):
+            return self._cast(text, *kinds), 0
+        text = self._cast(text, pa.large_string())
+        is_unreal = pc.match_substring_regex(text, _UNREAL_DATE)
+        days = self._cast(pc.if_else(is_unreal, pc.utf8_slice_codeunits(text, 8, 10), "28"), pa.int64())
+        real = pc.if_else(is_unreal, pc.utf8_replace_slice(text, 8, 10, "28"), text)
+        return self._cast(real, *kinds), pc.coalesce(days, 28).to_numpy() - 28
+
     def _points(self, column: Any) -> tuple[Array, Array | None]:
         """A time with a zone is held as UTC, which is what a coordinate's times are."""
+        later: Array | int = 0
         if not self._is_date:
             column = pc.cast(column, pa.duration("s")) if column.type == pa.null() else column
         elif pa.types.is_date(column.type):
             column = self._cast(column, pa.timestamp("ms"))
         elif not pa.types.is_timestamp(column.type):
-            column = self._cast(column, *(pa.timestamp(unit, zone) for zone in ("UTC", None) for unit in ("us", "ns")))
-        (points, is_outside), own = _whole(column.view(pa.int64())), _TICKS[column.type.unit]
+            column, later = self._parsed(column)
+        (points, is_null), own = _whole(column.view(pa.int64())), _TICKS[column.type.unit]
+        lost = [] if is_null is None else [is_null]
+        if self._calendar:
+            day = _DAY_SECONDS * own
+            real_days, time_of_day = np.divmod(points, day)
+            days, is_lacking = self._calendar.days(real_days, later)
+            points = days * day + time_of_day
+            lost.append(is_lacking | (abs(days) >= _LARGEST // day))
+        elif isinstance(later, np.ndarray):
+            lost.append(later > 0)
         if own < self._ticks:
             most = _LARGEST // (self._ticks // own)
-            points, is_lost = points * (self._ticks // own), (points < -most) | (points > most)
+            lost.append((points < -most) | (points > most))
+            points = points * (self._ticks // own)
         elif own > self._ticks:
             points, rest = np.divmod(points, own // self._ticks)
-            is_lost = (rest > 0) & (self.match.method == "exact")
-        else:
-            return points, is_outside
-        return points, is_lost if is_outside is None else is_outside | is_lost
+            lost.append((rest > 0) & (self.match.method == "exact"))
+        return points, np.logical_or.reduce(lost) if lost else None
 
 
-def lookup(match: Match, values: Array, kind: Any) -> Lookup:
-    """For a coordinate with these `values`, and a column of the Arrow type `kind`."""
-    values = values.astype(values.dtype.newbyteorder("=")) if values.dtype.kind in "biufmM" else values
+def _kind_of(values: Array) -> str:
+    return calendar_of(values) or ("number" if values.dtype.kind in "biuf" else values.dtype.kind)
+
+
+def axis_lookup(match: Match, axis: AxisValues, kind: Any) -> Lookup:
+    """Return the lookup for a 1-D coordinate and a column of the Arrow type `kind`.
+
+    A cell whose coordinate is missing is no part of the axis. Bounds are used only if every other cell has both.
+    """
+    axis = axis.take(np.flatnonzero(~is_missing(axis.values)))
+    values, bounds = axis.values, axis.bounds
+    if not len(values):
+        raise ValueError(f"The coordinate {match.name!r} has no values, so no point can be found on it.")
+    if values.dtype.kind in "biufmM":
+        axis = replace(axis, values=values.astype(values.dtype.newbyteorder("=")))
+    if bounds is not None and (_kind_of(bounds) != _kind_of(values) or is_missing(bounds).any()):
+        axis = replace(axis, bounds=None)
     if values.dtype.kind in "biuf":
-        return _Numbers(match, values, _plain(kind))
-    if values.dtype.kind in "mM":
-        return _Times(match, values, _plain(kind))
+        return _Numbers(match, axis, _plain(kind))
+    if values.dtype.kind in "mM" or calendar_of(values):
+        return _Times(match, axis, _plain(kind))
     if not all(isinstance(value, str | bytes) for value in values.tolist()):
         raise TypeError(
             f"The coordinate {match.name!r} holds {type(values.flat[0]).__name__}, not numbers, times or text. "
-            "For dates of another calendar, use xarray's convert_calendar('standard'), or decode=False and numbers."
+            "Convert it, or name another with on=."
         )
-    return _Names(
-        match, np.array([each.decode() if isinstance(each, bytes) else each for each in values.tolist()]), _plain(kind)
-    )
+    return _Names(match, axis, _plain(kind))

@@ -1,5 +1,4 @@
 import csv
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -93,7 +92,6 @@ def test_progress_goes_to_standard_error(capsys):
         ("sort points.npy --shape 20,30 --memory 1MiB", "16MiB"),
         ("sort points.npy --shape 20,30 -o out.txt", ".parquet, .zarr or .csv"),
         ("sort points.npy --shape 20,30 -o absent/out.csv", "absent"),
-        ("join packed.zarr points.npy", "--decode"),
         ("join source.zarr points.npy --axes 0,2", "axes"),
         ("join source.zarr source.zarr points.npy", "is taken"),
         ("gather source.zarr points.npy -o source.zarr --overwrite", "input"),
@@ -140,14 +138,14 @@ def test_gather_from_netcdf_at_points_from_pandas_matches_xarray(capsys, format,
     assert_same(pd.read_parquet("out.parquet")["value"].to_numpy(), expected)
 
 
-def test_marks_are_warned_of_in_one_line_and_sources_are_aligned(capsys):
+def test_marks_are_decoded_and_sources_are_aligned(capsys):
     dataset = xr.Dataset({"u": (("y", "x"), [[1, np.nan], [3, 4]]), "when": (("x", "y"), [[0, 1], [2, 3]])})
     dataset["when"].attrs["units"] = "days since 2026-01-01"
     dataset.to_netcdf("a.nc", encoding={"u": {"_FillValue": -999}})
     np.save("one.npy", [[0, 1]])
     run("gather a.nc/u one.npy")
-    out, err = capsys.readouterr()
-    assert out == "value\n-999\n" and re.fullmatch("tensor-engine: warning: .*-999.*--decode.*--no-decode.*\n", err)
+    run("gather a.nc/u one.npy --no-decode")
+    assert capsys.readouterr() == ("value\nnan\nvalue\n-999\n", "")
     run("gather a.nc/u a.nc/when one.npy --decode")
     assert capsys.readouterr() == ("u,when\nnan,2026-01-03 00:00:00.000000000\n", "")
 

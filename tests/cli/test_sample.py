@@ -22,6 +22,14 @@ def test_all_options():
     assert_sampled(pq.read_table("out.parquet"), by_xarray(weather()[["rain", "height"]], observations(), "linear"))
 
 
+def test_the_advice_for_an_unmatched_column_works(capsys):
+    observations().rename(columns={"time": "when"}).to_parquet("when.parquet")
+    assert cli.run(["sample", "1.nc", "when.parquet", "-o", "a.parquet"])
+    assert "--on lat=lat,lon=lon,time= to leave" in capsys.readouterr().err
+    assert cli.run(["sample", "1.nc", "when.parquet", "-o", "a.parquet", "--on", "lat=lat,lon=lon,time="]) == 0
+    assert len(pq.read_table("a.parquet")["heat"][0]) == 3
+
+
 def test_csv_keeps_text_as_text_and_spreads_rows():
     assert cli.run(["sample", "*.nc", "t.parquet", "--on", "lon", "--variables", "height", "-o", "out.csv"]) == 0
     frame = pd.read_csv("out.csv")

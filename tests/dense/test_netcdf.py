@@ -48,8 +48,7 @@ def test_by_path(tmp_path, engine, format, records):
     check(path / "t", expected, engine)
     check(path, expected, engine)
     assert_same(np.asarray(te.open_dense(path / "time")), np.arange(5.0))
-    with pytest.raises(ValueError, match="decode="):
-        te.open_dense(path)
+    assert_same(te.open_dense(path).materialize(), expected.values)
     with pytest.raises(FileNotFoundError):
         te.open_dense(path / "absent")
 
@@ -72,9 +71,6 @@ def test_a_variable_that_unpacks_itself_is_read_as_it_reads(tmp_path):
             assert_same(te.gather(dataset, POINTS).collect()["t"], expected[tuple(POINTS.T)])
         assert file["t"].mask and file["t"].scale
         tensor = te.open_dense(file["t"])
-        file["t"].set_auto_scale(False)
-        with pytest.raises(ValueError, match="decode="):
-            te.open_dense(file["t"])
     assert_same(tensor.materialize(), expected)
 
 
@@ -86,14 +82,10 @@ def test_cells_that_netcdf_masks_and_xarray_does_not(tmp_path, on_cluster, forma
         file.createVariable("ranged", "i2", "x", fill_value=-1)[:] = [1, 99, -1]
         file["ranged"].valid_range = np.int16([0, 9])
     with netCDF4.Dataset(path) as file:
-        for name, message in ("unwritten", "an unwritten cell"), ("ranged", "holds 99.*valid range"):
-            assert_same(te.open_dense(file[name], decode=True).materialize(), file[name][:].astype("f4").filled(np.nan))
-            with pytest.warns(UserWarning, match=message):
-                assert_same(te.open_dense(path / name, decode=True).materialize(), xr.load_dataset(path)[name].values)
-        for engine in (None, on_cluster):
-            with pytest.warns(UserWarning, match="unwritten.*decode="):
-                te.gather(file["unwritten"], [1], engine=engine).collect()
-        assert te.gather(file["unwritten"], [0, 2]).collect().tolist() == [1, 2]
+        for name in "unwritten", "ranged":
+            for engine in (None, on_cluster):
+                found = te.gather(file[name], range(3), engine=engine).collect()
+                assert_same(found, file[name][:].astype("f4").filled(np.nan))
 
 
 @pytest.mark.parametrize("format", ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF4"])
@@ -141,7 +133,6 @@ MEANINGS = [
     {"_FillValue": -9},
     {"missing_value": [-9, 3]},
     {"_Unsigned": "true"},
-    {"valid_min": -20, "valid_max": 20},
     {"units": "hours since 2026-01-01 06:00", "calendar": "standard"},
     {"units": "days since 2000-1-1", "_FillValue": -9},
     {"units": "seconds", "dtype": "timedelta64[s]"},
@@ -175,13 +166,12 @@ def test_attributes_that_change_a_numbers_meaning(tmp_path, engine, attributes):
     for source in (*paths, dataset["a"], in_zarr(stored, (2,), attributes=attributes), Chunky(stored, attributes)):
         assert_same(te.gather(te.open_dense(source, decode=True), range(3), engine=engine).collect(), expected)
         assert_same(te.open_dense(source, decode=False).materialize(), stored)
-        with pytest.warns(UserWarning, match=f"{next(iter(attributes))}.*decode=True") as caught:
-            assert_same(te.gather(te.open_dense(source)[:], range(3), engine=engine).collect(), stored)
-        assert [each.filename for each in caught] == [__file__]
+        assert_same(te.gather(te.open_dense(source)[:], range(3), engine=engine).collect(), expected)
+        assert_same(te.gather(te.open_dense(source)[::-1], [2, 1, 0], decode=False, engine=engine).collect(), stored)
 
 
 @pytest.mark.parametrize("zarr_format", [2, 3])
-def test_only_marks_that_matter_are_warned_of(tmp_path, zarr_format):
+def test_only_marks_that_are_meant_are_applied(tmp_path, zarr_format):
     cells = [[1.0, np.nan]]
     dataset = xr.Dataset({"nan": (("y", "x"), cells, {"units": "days"}), "marked": (("y", "x"), cells)})
     dataset["flag"] = dataset["nan"] > 0
@@ -189,17 +179,12 @@ def test_only_marks_that_matter_are_warned_of(tmp_path, zarr_format):
     dataset.to_zarr(path, zarr_format=zarr_format, consolidated=False, encoding={"marked": {"_FillValue": -999}})
     dataset.to_netcdf(tmp_path / "a.nc")
     ordinary = in_zarr(np.int8([0, 7]), (1,), zarr_format=zarr_format, fill_value=7)
-    for source in (
-        path / "nan",
-        tmp_path / "a.nc/nan",
-        xr.open_zarr(path, consolidated=False)["marked"],
-        ordinary,
-    ):
-        te.asarray(source)
+    assert_same(te.gather(ordinary, [0, 1]).collect(), np.int8([0, 7]))
+    for source in (path / "nan", tmp_path / "a.nc/nan", xr.open_zarr(path, consolidated=False)["marked"]):
+        assert_same(te.asarray(source).todense(), np.array(cells))
     assert_same(te.open_dense(tmp_path / "a.nc/flag", decode=True).materialize(), dataset["flag"].values)
     for read in (te.read, te.asarray):
-        with pytest.warns(UserWarning, match="_FillValue -999.*decode="):
-            assert read(path / "marked").todense().tolist() == [[1, -999]]
+        assert_same(read(path / "marked").todense(), np.array(cells))
 
 
 @pytest.mark.parametrize("attributes", [{"calendar": "noleap"}, {"units": "days since 0001-01-01"}])

@@ -222,11 +222,8 @@ def test_unpacking_is_that_of_xarray(engine, tmp_path, dtype, attributes):
 def test_zarr_that_xarray_packed(engine, tmp_path, zarr_format, dtype):
     encoding = {"a": {"dtype": dtype, "scale_factor": 0.01, "add_offset": 280.0, "_FillValue": -99}}
     xr.Dataset({"a": ("x", [280.0, np.nan, 291.27])}).to_zarr(tmp_path, zarr_format=zarr_format, encoding=encoding)
-    for packed in (tmp_path / "a", zarr.open(tmp_path / "a"), xr.open_zarr(tmp_path, mask_and_scale=False)):
-        with pytest.raises(ValueError, match="decode="):
-            te.gather(packed, [0], engine=engine)
-    expected = xr.open_zarr(tmp_path)["a"]
-    for source in (te.open_dense(tmp_path / "a", decode=True), expected):
+    expected, packed = xr.open_zarr(tmp_path)["a"], xr.open_zarr(tmp_path, mask_and_scale=False)["a"]
+    for source in (tmp_path / "a", zarr.open(tmp_path / "a"), packed, expected):
         assert_same(te.gather(source, [0, 1, 2], engine=engine).collect(), expected.values)
 
 

@@ -156,9 +156,7 @@ def test_rows_that_are_outside_are_named_filled_or_dropped(tiny):
 
 def test_methods_go_by_dimension_and_other_dimensions_come_whole(engine):
     dataset, frame = weather(), observations().rename(columns={"lat": "y"})
-    table = te.sample(
-        dataset, frame, on={"time": "time", "lat": "y"}, method={"lat": "linear"}, engine=engine
-    ).collect()
+    table = te.sample(dataset, frame, on={"lat": "y", "lon": None}, method={"lat": "linear"}, engine=engine).collect()
     rows = {name: xr.DataArray(frame[name].values, dims="row") for name in ("time", "y")}
     expected = dataset.sel(time=rows["time"], method="nearest").drop_vars("time").interp(lat=rows["y"])
     assert table["heat"].type == pa.list_(pa.float64(), 12)
@@ -171,8 +169,8 @@ CURVED = xr.Dataset({"v": (("y", "x"), np.eye(2))}, {"XLAT": (("y", "x"), np.eye
 @pytest.mark.parametrize(
     ("source", "columns", "options", "message"),
     [
-        (CURVED, {"lat": [0]}, {}, "'XLAT' is 2-D"),
-        (CURVED, {"lat": [0]}, {"on": {"XLAT": "lat"}}, "'XLAT' is 2-D"),
+        (CURVED, {"lat": [0]}, {}, "on={'XLAT': 'lat'}"),
+        (CURVED, {"lat": [0]}, {"on": {"XLAT": "lat"}}, "both are needed"),
         (weather(), {"lat": [0], "Longitude": [0]}, {}, "on={'lat': 'lat', 'lon': 'Longitude'}"),
         (weather(), {"lat": [0], "rain": [0]}, {}, "has a column 'rain'"),
         (weather(), {"a": [0]}, {}, "No column"),
@@ -187,7 +185,6 @@ CURVED = xr.Dataset({"v": (("y", "x"), np.eye(2))}, {"XLAT": (("y", "x"), np.eye
         (weather(), {"lat": [0]}, {"variables": ["wind"]}, "no variable 'wind'"),
         (weather(), {"lon": [-90]}, {}, "period={'lon': 360}"),
         (weather().isel(lat=[0, 0]), {"lat": [0]}, {}, "more than once"),
-        (weather().convert_calendar("noleap"), {"time": ["2024-03-01"]}, {}, "convert_calendar"),
         (np.eye(2), {"lat": [0]}, {}, "te.gather"),
     ],
 )

@@ -2,15 +2,16 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from operator import itemgetter
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from tensor_engine.dense import Source, in_step
-from tensor_engine.dense.footprint import MOST_KEY_BITS, Between, Footprint, footprints_of, joint_need
+from tensor_engine.dense.footprint import MOST_KEY_BITS, Footprint, footprints_of, joint_need
 from tensor_engine.dense.views import reshaped
 from tensor_engine.errors import CoordinateError
 from tensor_engine.execute.join.exchange import Asked, Exchange, Returned, batch_length
@@ -21,51 +22,62 @@ from tensor_engine.runtime.budget import divide, task_pool
 from tensor_engine.tables import arrow
 from tensor_engine.tables.columns import columns_of
 from tensor_engine.tables.inputs import RowPartition, TableInput, Wanted
-from tensor_engine.tables.lookups import Lookup
+from tensor_engine.tables.lookups import Lookup, first_cells
 
 _LONGEST_BATCH = 2**16
 _CELL_BYTES = 16  # a guess at a cell of the table, for the length of partitions
 
 
+#: Some lookups, each with the axis of a variable for each of its dimensions, or None if the variable lacks that one.
+LookupAxes: TypeAlias = Mapping[Lookup, tuple[int | None, ...]]
+
+
 @dataclass(frozen=True)
 class Sampled:
-    """A variable, and the lookup that finds points on each of its axes that they index."""
+    """A variable, and the lookups that find points on it."""
 
     name: str
     source: Source
-    lookups: Mapping[int, Lookup]
+    lookups: LookupAxes
+
+    def axes(self, method: str | None = None) -> tuple[int, ...]:
+        """Return the axes that points index, or those that they index by one method."""
+        own = (axes for lookup, axes in self.lookups.items() if method in (None, lookup.method))
+        return tuple(sorted(axis for axes in own for axis in axes if axis is not None))
+
+
+def with_coordinates(need: MinMemory, nbytes: int) -> MinMemory:
+    """Add the memory of a grid's coordinates, of which all the tasks of a process share one copy."""
+    if nbytes > need.nbytes:
+        need = replace(need, what="the coordinates of the grid, with their index,", advice="sample a part of the grid")
+    return replace(need, retained=need.retained + nbytes)
 
 
 @dataclass(frozen=True)
 class _Sampler:
     """What the tasks need, beside the footprints."""
 
-    #: For each footprint: the numbers of its variables, and its lookups by axis.
+    #: For each footprint: the numbers of its variables, and its lookups.
     groups: Sequence[Sequence[int]]
-    lookups: Sequence[Mapping[int, Lookup]]
+    lookups: Sequence[LookupAxes]
     names: Sequence[str]
     outside: str
     schema: Any
 
-    def _refuse(self, batch: Any, cells: Mapping[Lookup, Array], start: int) -> None:
-        if firsts := {lookup: int((own < 0).argmax()) for lookup, own in cells.items() if own.min() < 0}:
-            lookup, row = min(firsts.items(), key=lambda pair: pair[1])
-            raise CoordinateError(f"Row {start + row}: {lookup.complaint(batch.column(lookup.match.column)[row])}.")
-
     def ask(self, footprints: Sequence[Footprint], batch: Any, start: int) -> Asked:
-        count, distinct = len(batch), dict.fromkeys(lookup for each in self.lookups for lookup in each.values())
-        found = {lookup: lookup.find(batch.column(lookup.match.column)) for lookup in distinct}
-        cells = {lookup: place.first if isinstance(place, Between) else place for lookup, place in found.items()}
-        if self.outside == "raise":
-            self._refuse(batch, cells, start)
+        count, distinct = len(batch), dict.fromkeys(lookup for each in self.lookups for lookup in each)
+        found = {lookup: lookup.find(batch) for lookup in distinct}
+        cells = {lookup: first_cells(places[0]) for lookup, places in found.items()}
         is_off = {lookup: own < 0 for lookup, own in cells.items() if own.min() < 0}
+        if is_off and self.outside == "raise":
+            lookup, row = min(((each, int(own.argmax())) for each, own in is_off.items()), key=itemgetter(1))
+            raise CoordinateError(f"Row {start + row}: {lookup.complaint(batch, row)}.")
         requests, notes = [], []
         for footprint, lookups in zip(footprints, self.lookups, strict=True):
-            places = {axis: found[lookup] for axis, lookup in lookups.items()} or dict.fromkeys(
-                footprint.axes, np.zeros(count, np.int64)
-            )
-            asked, owners = footprint.ask(places, count)
-            off = np.flatnonzero(np.logical_or.reduce([is_off[each] for each in lookups.values() if each in is_off]))
+            pairs = (pair for lookup, axes in lookups.items() for pair in zip(axes, found[lookup], strict=False))
+            places = {axis: place for axis, place in pairs if axis is not None}
+            asked, owners = footprint.ask(places or dict.fromkeys(footprint.axes, np.zeros(count, np.int64)), count)
+            off = np.flatnonzero(np.logical_or.reduce([is_off[each] for each in lookups if each in is_off]))
             requests.append(asked)
             notes.append((owners, off.astype(np.int32)))
         return count, requests, (count, notes)
@@ -77,7 +89,10 @@ class _Sampler:
         for footprint, group, own, (owners, off) in zip(footprints, self.groups, answers, notes, strict=True):
             is_null = np.zeros(count, bool)
             is_inside[off], is_null[off] = False, self.outside == "fill"
-            for number, values in zip(group, footprint.values(own, owners, count, off), strict=True):
+            found = footprint.values(own, owners, count, off)
+            for number, source, values in zip(group, footprint.sources, found, strict=True):
+                if source.null is not None and not footprint.linear:
+                    values = np.ma.masked_array(values, values == source.null)
                 columns[number] = [column for _, column in columns_of(self.names[number], values, is_null)]
         return [is_inside, *(column for number in sorted(columns) for column in columns[number])]
 
@@ -88,7 +103,7 @@ def _wanted(task: Task, footprints: Sequence[Footprint], columns: Sequence[str] 
 
 def _asked(shared: Sequence[Callable[[], Any]], rows: RowPartition, start: int, task: Task) -> Iterator[Asked]:
     sampler, footprints = (each() for each in shared)
-    columns = dict.fromkeys(lookup.match.column for each in sampler.lookups for lookup in each.values())
+    columns = dict.fromkeys(name for each in sampler.lookups for lookup in each for name in lookup.columns)
     for batch in rows.read(_wanted(task, footprints, list(columns))):
         yield sampler.ask(footprints, batch, start)
         start += len(batch)
@@ -110,9 +125,10 @@ def _sampled(
 
 
 class Sampling:
-    """The rows of a table, each with the values of `variables` at its point."""
+    """The rows of a table, each with the values of `variables` at its point. The lookups take `coordinate_bytes`."""
 
-    def __init__(self, table: TableInput, variables: Sequence[Sampled], outside: str) -> None:
+    def __init__(self, table: TableInput, variables: Sequence[Sampled], coordinate_bytes: int, outside: str) -> None:
+        self._coordinate_bytes = coordinate_bytes
         self._table, self._variables, self._outside = table, variables, outside
         fields, empty = list[Any](), dict[int, Array]()
         for footprint, group in zip(*self._footprints(0), strict=True):
@@ -136,22 +152,15 @@ class Sampling:
     def _footprints(self, room: int) -> tuple[list[Footprint], list[list[int]]]:
         """A variable of no dimensions is read as the one cell of a vector."""
         sources = [each.source if each.source.ndim else reshaped(each.source, (1,)) for each in self._variables]
-        uses = [
-            (
-                tuple(each.lookups) if each.source.ndim else (0,),
-                None,
-                tuple(axis for axis, lookup in each.lookups.items() if lookup.match.method == "linear"),
-            )
-            for each in self._variables
-        ]
-        return footprints_of(sources, uses, room, [tuple(each.lookups.values()) for each in self._variables])
+        uses = [(each.axes() if each.source.ndim else (0,), None, each.axes("linear")) for each in self._variables]
+        return footprints_of(sources, uses, room, [tuple(each.lookups.items()) for each in self._variables])
 
     def _plan(self, scheduler: Scheduler) -> tuple[list[Footprint], list[list[int]], MinMemory]:
-        footprints, groups = self._footprints(task_pool(scheduler.budget) // scheduler.threads // 4)
-        lookups = {lookup for each in self._variables for lookup in each.lookups.values()}
+        pool = task_pool(scheduler.budget - self._coordinate_bytes)
+        footprints, groups = self._footprints(pool // scheduler.threads // 4)
         need = max(joint_need(footprints), self._table.need, key=lambda need: need.nbytes)
         need += MinMemory(retained=self._table.need.retained)
-        return footprints, groups, need + MinMemory(sum(lookup.nbytes for lookup in lookups), "the coordinates")
+        return footprints, groups, with_coordinates(need, self._coordinate_bytes)
 
     def explanation(self, scheduler: Scheduler, resumes: bool = False) -> str:
         footprints, groups, need = self._plan(scheduler)
@@ -166,9 +175,9 @@ class Sampling:
         for footprint, group in zip(footprints, groups, strict=True):
             names, lookups = (
                 ", ".join(self._variables[i].name for i in group),
-                self._variables[group[0]].lookups.values(),
+                self._variables[group[0]].lookups,
             )
-            ways = ", ".join(f"{each.match.name} {each.match.method}" for each in lookups) or "whole"
+            ways = ", ".join(f"{each.name} {each.method}" for each in lookups) or "whole"
             steps[-2] += f"\n    {names}: {ways}  [up to {footprint.void:,} chunks of each]"
         nbytes = (count or 0) * (sum(each.scratch_bytes for each in footprints) + is_kept * self._row_bytes)
         scratch = "unknown" if count is None else f"about {format_size(nbytes)}"

@@ -1,0 +1,243 @@
+"""Deciding which columns of a table are for which coordinates of a grid."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensor_engine.dense.coordinates import Coordinate, text_attribute
+from tensor_engine.dense.gridded import Grid, Variable
+from tensor_engine.errors import CoordinateError
+from tensor_engine.ingest import is_placeholder, listed, words_of
+from tensor_engine.ingest.columns import INDEX_WORDS
+
+_TIME_WORDS = {"time", "times", "timestamp", "date", "datetime"}
+_PLACE_WORD = re.compile(r"(?:[xtuvc]|geo)?(lat|lon)g?")  # as in XLAT, TLONG, clon and geolat
+
+
+@dataclass(frozen=True)
+class Matched:
+    """One coordinate and its column, or a latitude and a longitude that lie along the same dimensions."""
+
+    names: tuple[str, ...]
+    columns: tuple[str, ...]
+    dims: tuple[str, ...]
+
+
+def _place_word(name: str) -> str | None:
+    return next((found[1] for word in words_of(name) if (found := _PLACE_WORD.fullmatch(word))), None)
+
+
+def _is_named_time(name: str) -> bool:
+    return bool(words := set(words_of(name)) - {"valid"}) and words <= _TIME_WORDS
+
+
+def measure_of(name: str, coordinate: Coordinate) -> str | None:
+    """Return "lat", "lon" or "time" if a coordinate's attributes or its name say that it is one of those."""
+    if coordinate.meaning or text_attribute(coordinate.attributes, "standard_name"):
+        return coordinate.meaning
+    if _is_named_time(name):
+        return "time"
+    return _place_word(name) if coordinate.units[:3].lower() in ("", "deg", "rad") else None
+
+
+def _column_measure(field: Any) -> str | None:
+    import pyarrow as pa
+
+    kind = field.type
+    is_text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
+    is_time = _is_named_time(field.name) or (is_text and _TIME_WORDS & set(words_of(field.name)))
+    return "time" if is_time or pa.types.is_timestamp(kind) or pa.types.is_date(kind) else _place_word(field.name)
+
+
+def names_of(given: Any) -> list[str]:
+    return [given] if isinstance(given, str) else list(map(str, given))
+
+
+class Matching:
+    """The matches for the argument `on` of `sample`. It raises if a column that seems meant is left unmatched."""
+
+    def __init__(self, grid: Grid, schema: Any, on: Any) -> None:
+        self._grid, self._schema = grid, schema
+        self._columns = {field.name: _column_measure(field) for field in schema if not is_placeholder(field.name)}
+        self._bounds = {each.bounds for each in grid.coordinates.values()}
+        adds_by_name = on is None or isinstance(on, Mapping)
+        given = dict(on or {}) if adds_by_name else {name: name for name in names_of(on)}
+        #: The column of each coordinate or dimension, or None for one that the caller wants whole.
+        self._on = {str(name): None if column is None else str(column) for name, column in given.items()}
+        self._check_given()
+        if adds_by_name:
+            self._add_dimensions()
+            self._add_places()
+            self._check_left_over()
+        #: In the order of `on`.
+        self.matches = list(self._grouped())
+        if not self.matches:
+            raise CoordinateError(
+                f"No column of the table, which has {listed(list(self._columns))}, is matched to a dimension of the "
+                f"source, which has {listed(list(grid.sizes))}. Map dimensions to columns with on=."
+            )
+
+    def _dims(self, name: str) -> tuple[str, ...]:
+        return self._grid.coordinate(name).dims
+
+    def _measure(self, name: str) -> str | None:
+        """Return what a coordinate measures. If it does not tell, the column that it is matched to may."""
+        return measure_of(name, self._grid.coordinate(name)) or self._columns.get(self._on.get(name) or "")
+
+    def _check_given(self) -> None:
+        grid = self._grid
+        for name, column in self._on.items():
+            is_known = name in grid.sizes or name in grid.coordinates
+            if not is_known or (column is not None and not set(self._dims(name)) <= set(grid.sizes)):
+                raise CoordinateError(
+                    f"on= names {name!r}, but the source's dimensions are {listed(list(grid.sizes))}."
+                )
+            if column is not None and column not in self._columns:
+                raise CoordinateError(
+                    f"There is no column {column!r} in the table. Its columns are {listed(list(self._columns))}."
+                )
+
+    def _settled_dims(self, names: Iterable[str]) -> set[str]:
+        """Return the dimensions that some entries of `on` match, or ask for whole."""
+        pairs = ((self._dims(name), self._on[name]) for name in names)
+        return {dim for dims, column in pairs if column is not None or len(dims) == 1 for dim in dims}
+
+    def _is_free(self, name: str) -> bool:
+        return name in self._columns and name not in self._on and name not in self._on.values()
+
+    def _add_dimensions(self) -> None:
+        settled = self._settled_dims(self._on)
+        for dim in self._grid.sizes:
+            if self._is_free(dim) and dim not in settled and self._dims(dim) == (dim,):
+                if not self._grid.has_coordinate(dim):
+                    self._check_positions(dim)
+                self._on[dim] = dim
+
+    def _check_positions(self, dim: str) -> None:
+        """Raise if the column of a dimension without a coordinate seems to hold something other than positions."""
+        import pyarrow as pa
+
+        is_whole, stem = pa.types.is_integer(self._schema.field(dim).type), set(words_of(dim))
+        for name, coordinate in self._grid.coordinates.items():
+            if dim not in coordinate.dims or name in self._bounds:
+                continue
+            measure = measure_of(name, coordinate)
+            is_alike = set(words_of(name)) - INDEX_WORDS == stem or (measure and measure == self._columns[dim])
+            is_other_way = (len(coordinate.dims) == 1 and not coordinate.is_data) or name in self._columns
+            if is_alike or (is_other_way and not is_whole):
+                column = name if name in self._columns else dim
+                raise CoordinateError(
+                    f"The dimension {dim!r} has no coordinate of its own, but {name!r} lies along it. Give "
+                    f"on={ {name: column} } to find the points on that, or on={ {dim: dim} } if the column {dim!r} "
+                    "holds positions."
+                )
+
+    def _add_places(self) -> None:
+        """Match a latitude and a longitude by name if they lie along the same dimensions, and nothing else does."""
+        matched = [name for name, column in self._on.items() if column is not None]
+        free = [name for name in self._grid.coordinates if self._is_free(name) and self._dims(name)]
+        free = [name for name in free if self._measure(name) in ("lat", "lon")]
+        whole = {self._dims(name) for name, column in self._on.items() if column is None and len(self._dims(name)) == 1}
+        for name in free:
+            dims = set(self._dims(name))
+            sharing = [other for other in (*matched, *free) if dims & set(self._dims(other))]
+            is_pair = sorted(map(str, map(self._measure, sharing))) == ["lat", "lon"]
+            is_usable = dims <= set(self._grid.sizes) and not any((dim,) in whole for dim in dims)
+            if is_pair and is_usable and all(set(self._dims(other)) == dims for other in sharing):
+                self._on[name] = name
+
+    def _meant_column(self, name: str, measure: str | None, is_measured: bool) -> str | None:
+        """Return the column that seems meant for a coordinate. If it `is_measured`, another of its kind is matched."""
+        words, unused = words_of(name), [column for column in self._columns if column not in self._on.values()]
+        if same := [column for column in unused if words and words_of(column) == words]:
+            return same[0]
+        if measure is None or is_measured:
+            return None
+        # One column may be meant for several coordinates, as on a staggered grid, or with time and time_1.
+        columns = self._columns if measure != "time" or _TIME_WORDS & set(words) else unused
+        alike = [column for column in columns if self._columns[column] == measure]
+        return min(alike, key=lambda column: (not _is_named_time(column), len(words_of(column))), default=None)
+
+    def _left_over(self, variable: Variable) -> Iterator[tuple[str, str]]:
+        """Yield the coordinates of a variable that no column is matched to, each with the column that seems meant."""
+        grid, suggested = self._grid, set[str]()
+        own = [name for name in self._on if set(self._dims(name)) <= set(variable.dims)]
+        settled, measured = self._settled_dims(own), set(map(self._measure, own))
+        others = sorted(grid.coordinates, key=lambda name: (not self._dims(name), name not in variable.coordinates))
+        for name in dict.fromkeys([*filter(grid.has_coordinate, variable.dims), *others, *variable.dims]):
+            coordinate = grid.coordinate(name)
+            dims, measure = set(coordinate.dims), measure_of(name, coordinate)
+            is_open = name not in self._on and dims <= set(variable.dims) and not (dims and dims <= settled)
+            is_coordinate = (measure in ("lat", "lon") and dims) if coordinate.is_data else name not in self._bounds
+            column = self._meant_column(name, measure, measure in measured) if is_open and is_coordinate else None
+            if column and column not in suggested:
+                suggested.add(column)
+                yield name, column
+
+    def _check_left_over(self) -> None:
+        """A dimension that is not matched comes along whole, which is hardly meant if a column seems to be for it."""
+        if found := dict(pair for variable in self._grid.variables.values() for pair in self._left_over(variable)):
+            name, column = next(iter(found.items()))
+            raise CoordinateError(
+                f"The column {column!r} seems to be for the coordinate {name!r}, which no column is matched to. Give "
+                f"on={self._on | found} to match it, or on={self._on | dict.fromkeys(found)} to leave it unmatched."
+            )
+
+    def _grouped(self) -> Iterator[Matched]:
+        groups: dict[Any, dict[str, str]] = {}
+        for name, column in self._on.items():
+            if column is not None:
+                groups.setdefault(frozenset(self._dims(name)) or name, {})[name] = column
+        for columns in groups.values():
+            first, *others = columns
+            if not others and len(self._dims(first)) <= 1:
+                yield Matched((first,), (columns[first],), self._dims(first))
+                continue
+            lats, lons = ([name for name in columns if self._measure(name) == each] for each in ("lat", "lon"))
+            if not len(lats) == len(lons) == len(columns) / 2 or len(self._dims(first)) > 2:
+                raise CoordinateError(
+                    f"Points cannot be found on {listed(list(columns))}, along {listed(self._dims(first))}. Only a "
+                    "latitude and a longitude may be 2-D or share a dimension, and then both are needed. Name the two "
+                    "with on=, or name one 1-D coordinate for each dimension."
+                )
+            for lat, lon in zip(lats, lons, strict=True):
+                yield Matched((lat, lon), (columns[lat], columns[lon]), self._dims(lat))
+
+    def of_variable(self, name: str) -> list[Matched]:
+        """Return the matches that find points on a variable. No two of them index the same axis."""
+        variable, chosen = self._grid.variables[name], list[Matched]()
+        dims, taken = set(variable.dims), set[str]()
+        # On a staggered grid, a variable names its own latitude and longitude, or has dimensions of its own.
+        ranked = sorted(
+            self.matches, key=lambda each: (not set(each.dims) <= dims, each.names[0] not in variable.coordinates)
+        )
+        for match in ranked:
+            shared = dims & set(match.dims)
+            if shared & taken:
+                rival = next(each for each in chosen if shared & set(each.dims))
+                if len(match.names) == 1 or len(rival.names) == 1:
+                    raise CoordinateError(
+                        f"{rival.names[0]!r} and {match.names[0]!r} both lie along {min(shared & taken)!r}. Name only "
+                        "one of them in on=."
+                    )
+            elif shared or not match.dims:
+                self._check_own_place(name, match)
+                chosen.append(match)
+                taken |= shared
+        return [match for match in self.matches if match in chosen]
+
+    def _check_own_place(self, name: str, match: Matched) -> None:
+        named: Sequence[str] = self._grid.variables[name].coordinates
+        if len(match.names) == 2 and match.names[0] not in named:
+            alike = [each for each in named if each in self._grid.coordinates and self._dims(each) == match.dims]
+            own = {
+                each: match.columns[self._measure(each) == "lon"]
+                for each in alike
+                if self._measure(each) in ("lat", "lon")
+            }
+            if len(own) == 2 and not own.keys() & self._on.keys():
+                raise CoordinateError(
+                    f"The variable {name!r} lies at {listed(list(own))}, and not at {listed(match.names)}. Give "
+                    f"on={self._on | own}, or leave it out with variables=."
+                )

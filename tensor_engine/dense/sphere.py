@@ -1,0 +1,101 @@
+"""Finding the nearest of many nodes on the sphere. Distances are chords between unit vectors."""
+
+import math
+import threading
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.errors import import_extra
+from tensor_engine.kernels import LazyModule
+from tensor_engine.model import Array, stable_order
+
+_kernels = LazyModule("tensor_engine.kernels.sphere")
+_building = threading.Lock()
+
+#: The most that a node takes: while it is indexed, or with its share of the tree, or while it is sent to a worker.
+NODE_BYTES = 88
+#: Places this close, about 3 m, may be one place that was rounded to float32.
+SAME_PLACE = 5e-7
+_EARTH_RADIUS = 6371.0088  # km
+_BATCH = 2**14
+
+
+def chord(km: float) -> float:
+    """Return the chord of a distance along the Earth's surface, with room for rounding."""
+    return 2 * math.sin(min(km / _EARTH_RADIUS, math.pi) / 2) + 1e-14
+
+
+def unit_vectors(lats: Array, lons: Array) -> Array:
+    """Return a row for each pair of degrees. It is NaN for a pair that is no place."""
+    vectors, lats, lons = np.empty((lats.size, 3)), lats.reshape(-1), lons.reshape(-1)
+    for start in range(0, len(vectors), _BATCH):
+        some = slice(start, start + _BATCH)
+        _kernels.unit_vectors(lats[some].astype(np.float64), lons[some].astype(np.float64), vectors[some])
+    return vectors
+
+
+class SphereIndex:
+    """Nodes in square buckets, which settle most points with a few comparisons. A k-d tree settles the others.
+
+    It takes over the array of nodes and sorts it. A node is then known by its *slot*, which is its row in `nodes`.
+    """
+
+    def __init__(self, nodes: Array) -> None:
+        import_extra("scipy.spatial", "scipy")
+        lows, highs = np.full((6, 2), np.inf), np.full((6, 2), -np.inf)
+        _kernels.face_extents(nodes, lows, highs)
+        is_used = lows[:, :1] < np.inf
+        self._corners, extents = np.where(is_used, lows, 0), np.where(is_used, highs - lows, 0)
+        # There are about as many buckets as nodes, also if the nodes lie along a line.
+        self._size = max(math.sqrt(extents.prod(axis=1).sum() / len(nodes)), 2 * extents.sum() / len(nodes), 1e-7)
+        shapes = (np.floor(extents / self._size + 1e-6).astype(np.int64) + 1) * is_used
+        ends = np.cumsum([0, *shapes.prod(axis=1)])
+        self._faces, self._buckets = np.column_stack([ends[:-1], shapes]), int(ends[-1])
+        homes, order = stable_order(self._homes(nodes))
+        self._starts = homes.searchsorted(np.arange(self._buckets + 1, dtype=homes.dtype)).astype(np.int32)
+        for column in nodes.T:
+            column[:] = column[order]
+        #: The nodes that are missing come last.
+        self.nodes = nodes
+        #: The position in the grid of each slot.
+        self.cells = order.astype(np.int32)
+        #: The number of nodes that are not missing.
+        self.count = int(self._starts[-1])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_tree"}
+
+    def _homes(self, points: Array) -> Array:
+        homes = np.empty(len(points), np.uint32)
+        _kernels.home_buckets(points, self._corners, self._faces, self._size, self._buckets, homes)
+        return homes
+
+    @cached_property
+    def _tree(self) -> Any:
+        tree = import_extra("scipy.spatial", "scipy").cKDTree
+        return tree(self.nodes[: self.count], leafsize=32, balanced_tree=False)
+
+    def neighbours(self, points: Array, ranks: Any, reach: float = np.inf) -> tuple[Array, Array]:
+        """Return the slots and distances of each point's neighbours of some ranks, where 1 is the nearest.
+
+        The slot is -1 if there is no such node within `reach`.
+        """
+        with _building:
+            tree = self._tree
+        distances, slots = tree.query(points, ranks, distance_upper_bound=np.nextafter(reach, np.inf))
+        return np.where(slots < self.count, slots, -1), distances
+
+    def nearest(self, points: Array, reach: float) -> tuple[Array, Array]:
+        """Return the slot of the nearest node within `reach` of each point, or -1, and its distance."""
+        slots, distances = np.empty(len(points), np.int64), np.empty(len(points))
+        buckets = self.nodes, self._starts, self._corners, self._faces, self._size
+        _kernels.nearest_nodes(*buckets, float(reach), points, self._homes(points), slots, distances)
+        if len(rows := np.flatnonzero(slots == _kernels.UNSETTLED)):
+            slots[rows], distances[rows] = self.neighbours(points[rows], 1, reach)
+        return slots, distances
+
+    def cells_of(self, slots: Array) -> Array:
+        """Return the flat position in the grid of each slot, or -1 for -1."""
+        return np.where(slots < 0, slots, self.cells.take(slots))

@@ -1,0 +1,135 @@
+"""Compiled loops that find points on the unit sphere. Points and nodes are matrices with a unit vector in each row.
+
+To sort nodes into buckets, each is given to the face of a cube that it points at, and projected straight onto that
+face. A face is cut into square buckets of one `size`. `corners` has the two coordinates at which each face's buckets
+begin, and `faces` has the number of its first bucket, its number of rows and its number of columns.
+"""
+
+import math
+
+from numpy import int64, uint64
+
+from tensor_engine.kernels import Array
+from tensor_engine.kernels.jit import inline, kernel, prefetch
+
+#: The result for a point that has no node within reach, and for one that the buckets are no good for.
+ABSENT, UNSETTLED = -1, -2
+_MOST_NODES = 400  # that are compared with one point before it is left unsettled
+_WIDEST = 8  # buckets, as the radius of a search
+_AHEAD = 8  # points whose nodes are being fetched while one is settled
+
+
+@kernel
+def unit_vectors(lats: Array, lons: Array, out: Array) -> None:
+    """Turn degrees into unit vectors. A latitude beyond a pole, or a missing coordinate, gives NaN."""
+    for i in range(len(lats)):
+        lat, lon = math.radians(lats[i]), math.radians(lons[i])
+        if abs(lats[i]) <= 90.00001 and abs(lon) < math.inf:
+            radius = math.cos(lat)
+            out[i, 0], out[i, 1], out[i, 2] = radius * math.cos(lon), radius * math.sin(lon), math.sin(lat)
+        else:
+            out[i, 0] = out[i, 1] = out[i, 2] = math.nan
+
+
+@inline
+def _face(x: float, y: float, z: float) -> int:
+    if abs(x) >= abs(y) and abs(x) >= abs(z):
+        return int(x < 0)
+    return 2 + int(y < 0) if abs(y) >= abs(z) else 4 + int(z < 0)
+
+
+@inline
+def _on_face(face: int, x: float, y: float, z: float) -> tuple[float, float, float]:
+    """Return a point's height toward a face, and its two coordinates on that face."""
+    height, first, second = (x, y, z) if face < 2 else (y, z, x) if face < 4 else (z, x, y)
+    return -height if face & 1 else height, first, second
+
+
+@kernel
+def face_extents(nodes: Array, lows: Array, highs: Array) -> None:
+    """Widen the least and the greatest coordinates on each face to those of its nodes."""
+    for i in range(len(nodes)):
+        x, y, z = nodes[i, 0], nodes[i, 1], nodes[i, 2]
+        if x == x:
+            face = _face(x, y, z)
+            _, first, second = _on_face(face, x, y, z)
+            lows[face, 0], lows[face, 1] = min(lows[face, 0], first), min(lows[face, 1], second)
+            highs[face, 0], highs[face, 1] = max(highs[face, 0], first), max(highs[face, 1], second)
+
+
+@kernel
+def home_buckets(points: Array, corners: Array, faces: Array, size: float, absent: int, homes: Array) -> None:
+    """Find the bucket that each point lies in. One that lies in none gets the number `absent`."""
+    scale = 1 / size
+    for i in range(len(points)):
+        x, y, z = points[i, 0], points[i, 1], points[i, 2]
+        face = _face(x, y, z)
+        _, first, second = _on_face(face, x, y, z)
+        row, column = (first - corners[face, 0]) * scale, (second - corners[face, 1]) * scale
+        is_inside = 0 <= row < faces[face, 1] and 0 <= column < faces[face, 2]
+        homes[i] = faces[face, 0] + int(row) * faces[face, 2] + int(column) if is_inside else absent
+
+
+@kernel
+def nearest_nodes(
+    nodes: Array,
+    starts: Array,
+    corners: Array,
+    faces: Array,
+    size: float,
+    reach: float,
+    points: Array,
+    homes: Array,
+    found: Array,
+    distances: Array,
+) -> None:
+    """Find the nearest node within `reach` of each point. The nodes of bucket b are ``starts[b]:starts[b + 1]``.
+
+    Projecting never lengthens a distance, so the buckets within some radius of a point hold every node within that
+    radius. The radius grows until the nearest of their nodes is inside it.
+    """
+    scale, last = 1 / size, len(starts) - 1
+    for i in range(len(points)):
+        if i + 2 * _AHEAD < len(points):
+            width = faces[_face(points[i + _AHEAD, 0], points[i + _AHEAD, 1], points[i + _AHEAD, 2]), 2]
+            for step in (-width, 0, width):
+                prefetch(starts, uint64(homes[i + 2 * _AHEAD] + step))
+                start = 3 * starts[uint64(min(max(homes[i + _AHEAD] + step - 1, 0), last))]
+                prefetch(nodes, uint64(start))
+                prefetch(nodes, uint64(start + 8))
+        x, y, z = points[i, 0], points[i, 1], points[i, 2]
+        found[i], distances[i] = ABSENT, math.inf
+        radius, top = min(0.75 * size, reach), max(abs(x), abs(y), abs(z))
+        while x == x:
+            best, least, compared = int64(0), math.inf, 0
+            for face in range(6):
+                height, first, second = _on_face(face, x, y, z)
+                if height < top - 2 * radius or not faces[face, 1]:
+                    continue
+                first, second = (first - corners[face, 0]) * scale, (second - corners[face, 1]) * scale
+                margin = radius * scale + 1e-6
+                left, right = int(max(second - margin, 0.0)), min(int(second + margin + 1), faces[face, 2])
+                if left >= right:
+                    continue
+                for row in range(int(max(first - margin, 0.0)), min(int(first + margin + 1), faces[face, 1])):
+                    bucket = faces[face, 0] + row * faces[face, 2]
+                    start, stop = starts[uint64(bucket + left)], starts[uint64(bucket + right)]
+                    compared += stop - start
+                    if compared <= _MOST_NODES:
+                        for node in range(uint64(start), uint64(stop)):
+                            square = (nodes[node, 0] - x) ** 2 + (nodes[node, 1] - y) ** 2 + (nodes[node, 2] - z) ** 2
+                            best = int64(node) if square < least else best
+                            least = min(square, least)
+            least = math.sqrt(least)
+            if compared > _MOST_NODES:
+                found[i] = UNSETTLED
+                break
+            if least <= radius:
+                found[i], distances[i] = best, least
+                break
+            if radius >= reach:
+                break
+            radius = min(least if least < math.inf else 2 * radius, reach)
+            if radius > _WIDEST * size:
+                found[i] = UNSETTLED
+                break
