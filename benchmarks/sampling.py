@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xarray as xr
 import zarr
+from scipy.spatial import cKDTree
 
 import tensor_engine as te
 from benchmarks import data as make
@@ -19,6 +20,7 @@ from benchmarks.harness import MIB, Contender, arguments, compare, measure, read
 
 SHAPE, CHUNKS, WINDOW = (259, 721, 1440), (24, 181, 240), (3, 5, 5)
 DIMS, VARIABLES, START = ("time", "lat", "lon"), ("heat", "wind"), np.datetime64("2026-01-01", "ns")
+CURVED_SHAPE, CURVED_CHUNKS = (269, 1000, 1000), (24, 250, 250)
 PLACES = 2000
 
 
@@ -27,13 +29,17 @@ def write_grid(path: str, shape: tuple[int, ...]) -> None:
     hours = START + np.arange(shape[0]).astype("m8[h]")
     coords = hours, np.linspace(90, -90, shape[1]), np.linspace(0, 360, shape[2], endpoint=False)
     xr.Dataset(coords=dict(zip(DIMS, coords, strict=True))).to_zarr(path, consolidated=False)
+    write_fields(path, shape, CHUNKS, DIMS)
+
+
+def write_fields(path: str, shape: tuple[int, ...], chunks: tuple[int, ...], dims: tuple[str, ...]) -> None:
     random, codec = np.random.default_rng(1), zarr.codecs.BloscCodec(cname="lz4", shuffle="shuffle")
     for name in VARIABLES:
         array = zarr.create_array(
-            path, name=name, shape=shape, chunks=CHUNKS, dtype="f4", compressors=codec, dimension_names=DIMS
+            path, name=name, shape=shape, chunks=chunks, dtype="f4", compressors=codec, dimension_names=dims
         )
-        for start in range(0, shape[0], CHUNKS[0]):
-            array[start : start + CHUNKS[0]] = 280 + random.random((min(CHUNKS[0], shape[0] - start), *shape[1:]), "f4")
+        for start in range(0, shape[0], chunks[0]):
+            array[start : start + chunks[0]] = 280 + random.random((min(chunks[0], shape[0] - start), *shape[1:]), "f4")
 
 
 def observations(shape: tuple[int, ...], count: int) -> Iterator[list[np.ndarray]]:
@@ -67,6 +73,36 @@ def prepare(folder: Path, shape: tuple[int, ...], count: int) -> Data:
     return data
 
 
+def curved_degrees(rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the places at positions from 0 to 1 on a rotated grid, which is 50 degrees wide and spans the dateline."""
+    x, y, z = unit_vectors(50 * rows - 25, 50 * columns - 25).T
+    x, z = (x - z) / np.sqrt(2), (x + z) / np.sqrt(2)
+    return np.degrees(np.arcsin(z)), np.degrees(np.arctan2(-y, -x))
+
+
+def unit_vectors(lats: np.ndarray, lons: np.ndarray) -> np.ndarray:
+    lats, lons = np.radians(lats), np.radians(lons)
+    radii = np.cos(lats)
+    return np.stack([radii * np.cos(lons), radii * np.sin(lons), np.sin(lats)], axis=1)
+
+
+def prepare_curved(folder: Path, shape: tuple[int, ...], count: int) -> Data:
+    """Write a curvilinear grid, and points that are spread evenly over it in no order."""
+    data, random = Data(folder, shape, count), np.random.default_rng(2)
+    positions = np.meshgrid(*(np.linspace(0, 1, size) for size in shape[1:]), indexing="ij")
+    places = zip(DIMS[1:], curved_degrees(*map(np.ravel, positions)), strict=True)
+    coords = {name: (("y", "x"), each.reshape(shape[1:])) for name, each in places}
+    hours = START + np.arange(shape[0]).astype("m8[h]")
+    xr.Dataset(coords={"time": hours, **coords}).to_zarr(data / "grid.zarr", consolidated=False)
+    write_fields(data / "grid.zarr", shape, CURVED_CHUNKS, ("time", "y", "x"))
+    blocks = (
+        [ids, times, *curved_degrees(*random.random((2, len(ids)))), readings]
+        for ids, times, _, _, readings in observations(shape, count)
+    )
+    make.write_parquet(data / "points.parquet", blocks, ["id", *DIMS, "reading"])
+    return data
+
+
 def engine_of(data: Data) -> te.Engine:
     return te.Engine(memory=main_job.MEMORY, scratch=data.folder, progress=False)
 
@@ -87,6 +123,23 @@ def xarray_sample(method: str, points: str, data: Data, is_lazy: bool = False) -
     grid = xr.open_zarr(data / "grid.zarr", consolidated=False, chunks={} if is_lazy else None)
     grid, places = grid if is_lazy else grid.load(), {dim: xr.Variable("row", table[dim].to_numpy()) for dim in DIMS}
     found = (grid.sel(places, method="nearest") if method == "nearest" else grid.interp(places)).compute()
+    write_sampled(table, found, data)
+
+
+def tree_sample(data: Data) -> None:
+    table, grid = (
+        pq.read_table(data / "points.parquet"),
+        xr.open_zarr(data / "grid.zarr", consolidated=False, chunks=None).load(),
+    )
+    tree = cKDTree(unit_vectors(grid.lat.values.ravel(), grid.lon.values.ravel()), balanced_tree=False)
+    cells = tree.query(unit_vectors(table["lat"].to_numpy(), table["lon"].to_numpy()), workers=-1)[1]
+    hours = grid.indexes["time"].get_indexer(table["time"].to_numpy(), method="nearest")
+    places = zip(("time", "y", "x"), (hours, *np.divmod(cells, grid.sizes["x"])), strict=True)
+    fields = grid[list(VARIABLES)].drop_vars(DIMS, errors="ignore")
+    write_sampled(table, fields.isel({dim: xr.Variable("row", each) for dim, each in places}), data)
+
+
+def write_sampled(table: pa.Table, found: xr.Dataset, data: Data) -> None:
     for name in VARIABLES:
         table = table.append_column(name, pa.array(found[name].values))
     pq.write_table(table, data / "out.parquet", use_dictionary=False)
@@ -192,6 +245,12 @@ JOBS = {
     "linear": sampling("linear", "points.parquet", False),
     "lazy-nearest": sampling("nearest", "points.parquet", True),
     "lazy-linear": sampling("linear", "points.parquet", True),
+    "curvilinear": reading(
+        ["grid.zarr", "points.parquet"],
+        Contender("sample", partial(engine_sample, "nearest", "points.parquet"), sampled, remove_output),
+        Contender("cKDTree, then xarray isel, in memory", tree_sample, sampled, remove_output),
+        Contender("floor", sample_floor, load=remove_output),
+    ),
     "windows": reading(
         ["grid.zarr/heat"],
         Contender("gather", engine_windows, blocks),
@@ -225,10 +284,18 @@ def ten_times(warm_up: Data, data: Data) -> None:
 def main() -> None:
     options = arguments(__doc__, 2e7, [*JOBS, "ten-times"])
     with workspace(options.folder) as folder:
-        grids = prepare(folder / "warm-up", (30, 200, 300), 100_000), prepare(folder / "data", SHAPE, options.entries)
+        if set(options.jobs) - {"curvilinear", "gather"}:
+            grids = (
+                prepare(folder / "warm-up", (30, 200, 300), 100_000),
+                prepare(folder / "data", SHAPE, options.entries),
+            )
         for job in options.jobs:
             if job == "ten-times":
                 ten_times(*grids)
+            elif job == "curvilinear":
+                warm_up = prepare_curved(folder / "curved-warm-up", (30, 200, 300), 100_000)
+                data = prepare_curved(folder / "curved", CURVED_SHAPE, options.entries // 2)
+                compare(job, JOBS[job], warm_up, data, options.rounds, tolerance=1e-6)
             elif job == "gather":
                 warm_up = prepare_gather(folder / "warm-up", (100, 150, 130), 4 * 10**6)
                 data = prepare_gather(folder / "data", main_job.SHAPE, 5 * options.entries)

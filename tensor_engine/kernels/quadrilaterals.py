@@ -7,8 +7,12 @@ they are complex numbers and the point is 0.
 
 import math
 
+from numpy import uint64
+
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import inline, kernel
+from tensor_engine.kernels.jit import inline, kernel, prefetch
+
+_AHEAD = 6  # points whose corners are being fetched while one is placed
 
 
 @inline
@@ -63,7 +67,14 @@ def walk(
     the point from that quadrilateral, as a part of its size.
     """
     height, width = slots.shape
+    flat = slots.reshape(-1)
     for i in range(len(points)):
+        if i + 2 * _AHEAD < len(points):
+            for step in (-width, 0, width):
+                prefetch(slots, uint64(cells[i + 2 * _AHEAD] + step))
+                prefetch(is_whole, uint64(cells[i + 2 * _AHEAD] + step))
+                for cell in range(cells[i + _AHEAD] + step - 1, cells[i + _AHEAD] + step + 2):
+                    prefetch(nodes, uint64(3 * flat[uint64(min(max(cell, 0), len(flat) - 1))] + 1))
         misses[i], weights[0, i], weights[1, i] = math.inf, 0.0, 0.0
         if cells[i] < 0:
             continue

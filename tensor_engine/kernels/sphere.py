@@ -95,8 +95,8 @@ def nearest_nodes(
             for step in (-width, 0, width):
                 prefetch(starts, uint64(homes[i + 2 * _AHEAD] + step))
                 start = 3 * starts[uint64(min(max(homes[i + _AHEAD] + step - 1, 0), last))]
-                prefetch(nodes, uint64(start))
-                prefetch(nodes, uint64(start + 8))
+                for line in range(3):
+                    prefetch(nodes, uint64(start + 8 * line))
         x, y, z = points[i, 0], points[i, 1], points[i, 2]
         found[i], distances[i] = ABSENT, math.inf
         radius, top = min(0.75 * size, reach), max(abs(x), abs(y), abs(z))
