@@ -60,6 +60,7 @@ class Matching:
     def __init__(self, grid: Grid, schema: Any, on: Any) -> None:
         self._grid, self._schema = grid, schema
         self._columns = {field.name: _column_measure(field) for field in schema if not is_placeholder(field.name)}
+        self._measures = {name: measure_of(name, grid.coordinate(name)) for name in (*grid.sizes, *grid.coordinates)}
         self._bounds = {each.bounds for each in grid.coordinates.values()}
         adds_by_name = on is None or isinstance(on, Mapping)
         given = dict(on or {}) if adds_by_name else {name: name for name in names_of(on)}
@@ -83,7 +84,7 @@ class Matching:
 
     def _measure(self, name: str) -> str | None:
         """Return what a coordinate measures. If it does not tell, the column that it is matched to may."""
-        return measure_of(name, self._grid.coordinate(name)) or self._columns.get(self._on.get(name) or "")
+        return self._measures[name] or self._columns.get(self._on.get(name) or "")
 
     def _check_given(self) -> None:
         grid = self._grid
@@ -122,7 +123,7 @@ class Matching:
         for name, coordinate in self._grid.coordinates.items():
             if dim not in coordinate.dims or name in self._bounds:
                 continue
-            measure = measure_of(name, coordinate)
+            measure = self._measures[name]
             is_alike = set(words_of(name)) - INDEX_WORDS == stem or (measure and measure == self._columns[dim])
             is_other_way = (len(coordinate.dims) == 1 and not coordinate.is_data) or name in self._columns
             if is_alike or (is_other_way and not is_whole):
@@ -167,7 +168,7 @@ class Matching:
         others = sorted(grid.coordinates, key=lambda name: (not self._dims(name), name not in variable.coordinates))
         for name in dict.fromkeys([*filter(grid.has_coordinate, variable.dims), *others, *variable.dims]):
             coordinate = grid.coordinate(name)
-            dims, measure = set(coordinate.dims), measure_of(name, coordinate)
+            dims, measure = set(coordinate.dims), self._measures[name]
             is_open = name not in self._on and dims <= set(variable.dims) and not (dims and dims <= settled)
             is_coordinate = (measure in ("lat", "lon") and dims) if coordinate.is_data else name not in self._bounds
             column = self._meant_column(name, measure, measure in measured) if is_open and is_coordinate else None

@@ -88,12 +88,12 @@ def _coordinate(name: str, member: _Member, label: str, decode: bool, is_data: b
     if member.dtype == "S1" and len(dims) == 2 and dims[0] == name:  # Classic netCDF spells text along an axis.
         return Coordinate((name,), shape[:1], np.array([b"".join(row) for row in member.values().tolist()]).view)
     holds_dates = kind == "M" or " since " in text_attribute(attributes, "units")
-    if kind not in "iuf":
-        if len(dims) > 2 or (is_data and len(dims) > 1) or kind not in "bmMOTSU":
+    if kind not in "biufmM":  # Text and objects cannot be read in chunks. Of those, only bounds have two axes.
+        if is_data or kind not in "OTSU" or (len(dims) > 1 and shape[1:] != (2,)):
             return None
         values = np.asarray(member.values())
-        read = partial(as_datetimes, values)
-        return Coordinate(dims, shape, read, attributes, "", holds_dates or bool(calendar_of(values)), is_data)
+        holds_dates = values.dtype.kind == "M" or bool(calendar_of(values))
+        return Coordinate(dims, shape, partial(as_datetimes, values), attributes, holds_dates=holds_dates)
     found = Coordinate(dims, shape, member.values, attributes, units_of(attributes, decode), holds_dates, is_data)
     is_place = measure_of(name, found) in ("lat", "lon")
     if len(dims) > (1 if is_data else 2) and not is_place:
@@ -252,9 +252,9 @@ def _xarray_source(name: str, variable: Any) -> Source:
 def _xarray_member(name: str, variable: Any) -> _Member:
     # xarray moves the attributes that it has applied into the encoding, where "dtype" means something else.
     attributes = {**without(variable.encoding, "dtype", *PACKING), **variable.attrs}
-    is_zoned = getattr(variable.dtype, "tz", None) is not None  # Its values come as UTC.
-    dtype = variable.dtype if isinstance(variable.dtype, np.dtype) else np.dtype("M8[ns]" if is_zoned else object)
-    values = partial(getattr, variable.to_index() if is_zoned and variable.ndim == 1 else variable, "values")
+    is_plain = isinstance(variable.dtype, np.dtype)  # An index of times with a zone is not, and gives them as UTC.
+    dtype = variable.dtype if is_plain else np.dtype(object)
+    values = partial(getattr, variable if is_plain or variable.ndim != 1 else variable.to_index(), "values")
     source = partial(_xarray_source, name, variable)
     return _Member(tuple(map(str, variable.dims)), variable.shape, dtype, attributes, source, values)
 

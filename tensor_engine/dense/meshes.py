@@ -40,16 +40,37 @@ class Mesh:
             known[new] = np.nan_to_num(self.index.neighbours(self.index.nodes[new], [self._rank])[1][:, 0], posinf=0)
         return known[slots]
 
+    def _is_surrounded(self, points: Array) -> Array:
+        """Return which points have their nearest nodes on all sides of them."""
+        slots = self.index.neighbours(points, list(range(1, min(2 * _NEIGHBOURS, self.index.count) + 1)))[0]
+        around = self.index.nodes[slots]
+        # Directions are measured from that of the nearest node.
+        left = np.cross(points, around[:, 0])
+        angles = np.sort(
+            np.arctan2(*(np.einsum("ijk,ik->ij", around, each) for each in (left, np.cross(left, points))))
+        )
+        return np.diff(angles, append=angles[:, :1] + 2 * np.pi).max(axis=1) < np.pi
+
+    def _is_covered(self, points: Array, slots: Array, distances: Array) -> Array:
+        """Return which points are covered by their nearest nodes."""
+        spacings = self._spacings(slots)
+        is_covered = distances <= spacings + SAME_PLACE
+        # Scattered nodes leave small voids by chance, which are no edge.
+        if len(rows := np.flatnonzero(~is_covered & (distances <= 2 * spacings))):
+            is_covered[rows] = self._is_surrounded(points[rows])
+        # A lone station's neighbours are far away, and it must not cover all that lies between.
+        if len(rows := np.flatnonzero(is_covered & (distances > _LONE * self._typical_spacing + SAME_PLACE))):
+            own, inverse = np.unique(slots[rows], return_inverse=True)
+            around = self.index.neighbours(self.index.nodes[own], list(range(2, self._rank + 1)))[0]
+            is_covered[rows] = distances[rows] <= _LONE * self._spacings(around).max(axis=1)[inverse]
+        return is_covered
+
     def nearest(self, points: Array, reach: float | None) -> list[Array]:
         """Return the cell that is nearest to each point, or -1 if none is within `reach` or covers it."""
-        slots, distances = self.index.nearest(points, 2.1 if reach is None else reach)
+        slots, distances = self.index.nearest(points, np.inf if reach is None else reach)
         if reach is None:
-            rows = np.flatnonzero((slots >= 0) & (distances > SAME_PLACE))
-            slots[rows[distances[rows] > self._spacings(slots[rows])]] = -1
-            # A lone station's neighbours are far away, and it must not cover all that lies between.
-            rows = np.flatnonzero((slots >= 0) & (distances > max(_LONE * self._typical_spacing, SAME_PLACE)))
-            for some in np.split(rows, range(_BATCH, len(rows), _BATCH)) if len(rows) else ():
-                own, inverse = np.unique(slots[some], return_inverse=True)
-                around = self.index.neighbours(self.index.nodes[own], list(range(2, self._rank + 1)))[0]
-                slots[some[distances[some] > _LONE * self._spacings(around).max(axis=1)[inverse]]] = -1
+            found = np.flatnonzero(slots >= 0)
+            for start in range(0, len(found), _BATCH):
+                rows = found[start : start + _BATCH]
+                slots[rows[~self._is_covered(points[rows], slots[rows], distances[rows])]] = -1
         return [self.index.cells_of(slots)]

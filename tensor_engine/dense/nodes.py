@@ -59,10 +59,11 @@ def _find_gaps(axis: AxisValues, steps: Array, period: Any, are_dates: bool) -> 
     is_seam = np.diff(np.searchsorted(axis.seams, axis.cells, "right")) != 0
     if axis.bounds is not None:
         lows, highs = axis.bounds.astype(np.float64).T
-        return gaps.between_bounds(highs - lows, lows[1:] - highs[:-1], is_seam)
-    is_gap = gaps.between_stretches(steps)
-    if is_seam.any():
-        is_gap |= gaps.between_files(steps, is_seam, are_dates)
+        is_gap = gaps.between_bounds(highs - lows, lows[1:] - highs[:-1], is_seam)
+    else:
+        is_gap = gaps.between_stretches(steps)
+        if is_seam.any():
+            is_gap |= gaps.between_files(steps, is_seam, are_dates)
     if period:
         is_gap |= gaps.around_circle(steps, axis.values[0].item() + period - axis.values[-1].item())
     return is_gap
@@ -187,7 +188,8 @@ class Nodes:
 
     def _in_gaps(self, points: Array) -> Array:
         assert self._gaps is not None
-        return (self._gaps.searchsorted(points, "left") & self._gaps.searchsorted(points, "right") & 1).astype(bool)
+        before = self._gaps.searchsorted(points, "left")
+        return (before % 2 == 1) & (before == self._gaps.searchsorted(points, "right"))
 
     def nearest(self, points: Array) -> Array:
         """Return the cell of each point, or -1."""

@@ -32,6 +32,13 @@ def test_absent_months_are_outside(written, step):
     assert None not in values(source, points, tolerance="60D")
 
 
+def test_a_file_between_two_gaps_is_found(written):
+    days = np.datetime64("2001-01-01", "ns") + np.array([0, 1, 2, 3, 10, 20, 21], "m8[D]")
+    source = written(*(line([day]) + number for number, day in enumerate(days)))
+    for method in "nearest", "linear":
+        assert values(source, ["2001-01-10", "2001-01-11", "2001-01-12"], method=method) == [None, 4, None]
+
+
 def test_bounds_show_an_absent_file(written):
     units = {"units": "days since 2001-01-01"}
     source = written(line([15.0], units, [[0.0, 31]]), line([105.0], units, [[90.0, 120]]))

@@ -176,6 +176,14 @@ def test_a_mesh_in_radians(tmp_path, tiny):
     assert np.isnan(values(path, vectors(np.array([40, 0]), np.array([180, 0])), on=on)).all()
 
 
+def test_scattered_nodes_leave_no_holes():
+    nodes, points = (
+        each / np.linalg.norm(each, axis=1, keepdims=True)
+        for each in np.random.default_rng(0).normal(size=(2, 30_000, 3))
+    )
+    assert not np.isnan(values(grid_of(nodes), points)).any()
+
+
 def test_a_lone_station_does_not_cover_the_globe():
     source = grid_of(vectors(np.array([51.5, 48.9, -33.9]), np.array([0, 2.4, 151.2])))
     found = values(source, vectors(np.array([51, -34, -30, 91]), np.array([0, 151, 20, 0])))
@@ -220,6 +228,16 @@ def test_a_staggered_grid_as_wrf_writes_it(tmp_path):
     source["XLAT"] = source.XLAT + xr.DataArray([0, 1], dims="Time")
     with pytest.raises(te.CoordinateError, match="a grid that moves"):
         te.sample(source, degrees(points), on=on)
+
+
+def test_files_must_have_the_same_curved_grid(tmp_path):
+    source = grid_of(GRIDS["dateline"])
+    for step, part in enumerate([source, source + 1000, source.assign_coords(lat=source.lat + 1)]):
+        part.expand_dims(step=[step]).to_netcdf(tmp_path / f"{step}.nc")
+    points = {**degrees(GRIDS["dateline"][0, 3:5]), "step": [0, 1]}
+    assert te.sample(tmp_path / "[01].nc", points).collect()["v"].to_pylist() == [3, 1004]
+    with pytest.raises(te.FormatError, match="'lat' differs between .*0.nc and .*2.nc"):
+        te.sample(tmp_path / "*.nc", points)
 
 
 def test_a_variable_is_found_on_the_coordinates_that_it_names():
