@@ -5,23 +5,30 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+from tensor_engine.errors import ConflictError
 from tensor_engine.runtime.engine import Engine
 from tensor_engine.runtime.identity import digest
 from tensor_engine.runtime.journal import Work
 from tensor_engine.runtime.records import Records
 from tensor_engine.runtime.scratch import remove_folder
-from tensor_engine.storage import File, LocalStorage, Location, StorageOptions, as_file, watcher
+from tensor_engine.storage import File, FileStamp, LocalStorage, Location, StorageOptions, as_file, watcher
 
 _PUBLISHED, _PARTIAL = "published", "partial"
 
 
 def _stamp(file: File) -> str | None:
-    """That of a file, or of all in a folder. It leaves names out, so that it lasts through renaming."""
-    if file.path and os.path.isdir(file.path):
+    """Return the stamp of a file, or of all the files in a folder.
+
+    It leaves out names and times of change, so that it stays the same when the output is renamed into its place.
+    """
+    stamps: list[object]
+    if not file.path:
+        stamps = [each.stamp(trusts_time=True) for each in file.expand()]
+    elif os.path.isdir(file.path):
         folder = LocalStorage(file.path)
-        stamps: list[object] = list(map(folder.stamp, folder.walk("")))
+        stamps = [folder.stamp(name)._replace(changed=0) for name in folder.walk("")]
     else:
-        stamps = [each.stamp() for each in ([file] if file.path else file.expand())]
+        stamps = [FileStamp.of(os.stat(file.path))._replace(changed=0)] if os.path.isfile(file.path) else []
     return digest(sorted(map(repr, stamps))) if stamps and all(stamps) else None
 
 
@@ -31,6 +38,8 @@ class Output:
     overwrite: bool
     #: Whether that is the result already.
     is_written: bool = False
+    #: Whether an earlier attempt wrote what is in its place, so that nothing in it is the caller's.
+    is_from_earlier_attempt: bool = False
 
 
 @dataclass(frozen=True)
@@ -78,9 +87,14 @@ def kept_output(
             with suppress(OSError):
                 remove_folder(partial) if os.path.isdir(partial) else os.unlink(partial)
         found = _fingerprints(work, file)
+        if found and str(file) in engine._journal.files_read:
+            raise ConflictError(
+                f"An earlier attempt of this program has already replaced {file}, so this attempt has read a result "
+                "in the place of its input. Leave that step out now. To make it resumable, write to another name."
+            )
         token = watcher.set(notes := _Notes(work.records, fingerprint))
         try:
-            yield Output(overwrite or bool(found), bool(fingerprint and fingerprint in found))
+            yield Output(overwrite or bool(found), bool(fingerprint and fingerprint in found), bool(found))
         finally:
             watcher.reset(token)
         if not file.path:

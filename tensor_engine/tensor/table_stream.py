@@ -64,6 +64,8 @@ def _batches(job: Job, rows: Rows, phase: str, *, paced: bool) -> Generator[Any,
         keep = partial(_keep, None, _most_held(job))
         for kept in job.map(phase, keep, partitions, total=total, weigh=attrgetter("count"), paced=paced):
             yield from _taken(job, kept)
+        if paced:
+            job.check_watches()
 
 
 def _add_rows(job: Job, rows: Rows, phase: str, written: Any, columns: Sequence[str]) -> None:
@@ -181,7 +183,7 @@ class TableStream(OneUse):
         from tensor_engine.tables.parquet_output import row_groups, write_parquet
 
         journal, file = self._engine._journal, as_file(path, options)
-        fingerprints = Fingerprints()
+        fingerprints = Fingerprints(journal.files_read if journal else None)
         fingerprint = fingerprints.or_none(self._rows, "parquet") if journal else None
         with kept_output(self._engine, path, options, overwrite, fingerprint) as output:
             if output.is_written:
