@@ -6,7 +6,7 @@ from functools import partial
 from typing import TypeAlias
 
 from tensor_engine.dense import Source, views
-from tensor_engine.model import below, inverse, operand_ranges, tidy
+from tensor_engine.model import Runs, below, inverse, operand_ranges, tidy
 from tensor_engine.plan.graph import walk
 from tensor_engine.plan.nodes.base import Node, Read
 from tensor_engine.plan.nodes.elementwise import Elementwise, Step, StepKind
@@ -44,7 +44,10 @@ def _pushed(node: Node, ranges: Ranges) -> Node | None:
     """A box of the node as the same operation on boxes of its inputs, if it can be."""
     match node:
         case Select():
-            spans = zip(node.spans, ranges, strict=True)
+            spans = list(zip(node.spans, ranges, strict=True))
+            # A step through runs would list every position that it picks, so it stays a selection of its own.
+            if any(isinstance(span, Runs) and r.step > 1 for span, r in spans):
+                return None
             return select(node.input, [span[r.start : r.stop : r.step] for span, r in spans])
         case Reshape() if node.renamed is not None:
             inner = [ranges[node.renamed[axis]] if axis in node.renamed else range(1) for axis in node.input.row_major]
