@@ -44,7 +44,7 @@ from tensor_engine.model.reductions import (
     square,
     widest,
 )
-from tensor_engine.model.regrouping import Numbering, finish_groups, group_sizes, renumbered, sorted_within
+from tensor_engine.model.regrouping import Numbering, finish_groups, group_cells, group_sizes, renumbered, sorted_within
 from tensor_engine.model.rekeying import Projection, flip_keys, keys_only, on_diagonal, unfold_rows
 from tensor_engine.model.runs import Runs, complement
 from tensor_engine.model.shapes import broadcast_shapes, inverse, leading, long_axes, operand_ranges, padded
@@ -117,6 +117,7 @@ __all__ = [
     "first_at_least",
     "flip_keys",
     "for_kernel",
+    "group_cells",
     "group_sizes",
     "group_starts",
     "in_band",

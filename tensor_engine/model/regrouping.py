@@ -66,6 +66,12 @@ class _Windows:
         return np.minimum(self._length, self._size - numbers * self._length)
 
 
+def group_cells(sizes: Sequence[Array]) -> Array:
+    """Multiply the sizes that groups have on each axis. The products are Python integers if int64 may be too short."""
+    fits = math.prod(int(each.max(initial=1)) for each in sizes) < 2**63
+    return np.asarray(math.prod(each if fits else each.astype(object) for each in sizes))
+
+
 def finish_groups(
     make: Callable[[int], Aggregator],
     space: KeySpace,
@@ -74,7 +80,7 @@ def finish_groups(
 ) -> Block:
     """Finish accumulators whose numbers of cells differ. `make` gives the aggregator for a number of cells."""
     coords = space.decode(block.keys, by_axis=True)
-    cells = math.prod(size_of(coords[axis]) for axis, size_of in sizes)
+    cells = group_cells([size_of(coords[axis]) for axis, size_of in sizes])
     order = np.argsort(cells, kind="stable")
     values = np.empty(len(block), make(1).dtype)
     for rows in np.split(order, np.flatnonzero(np.diff(np.take(cells, order))) + 1):

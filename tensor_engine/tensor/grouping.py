@@ -16,7 +16,18 @@ from tensor_engine import labels
 from tensor_engine.dense import is_instance
 from tensor_engine.execute import materialize
 from tensor_engine.labels import Axis, LabelTable
-from tensor_engine.model import Aggregator, Array, Extreme, Mean, Numbering, Sum, Variance, differs, group_sizes
+from tensor_engine.model import (
+    Aggregator,
+    Array,
+    Extreme,
+    Mean,
+    Numbering,
+    Sum,
+    Variance,
+    differs,
+    group_cells,
+    group_sizes,
+)
 from tensor_engine.plan import Empty, GroupReduce, Node, Read, concatenation, reshape, result_of_fill
 from tensor_engine.runtime import Engine, Job
 from tensor_engine.tensor import elementwise
@@ -40,7 +51,7 @@ def _aggregator(name: str, dtype: np.dtype[Any], ddof: float = 0) -> Make:
 
 
 def _unstored_results(make: Make, fill: np.generic, *sizes: Array) -> Array:
-    distinct, places = np.unique(math.prod(sizes), return_inverse=True)
+    distinct, places = np.unique(group_cells(sizes), return_inverse=True)
     results = [result_of_fill(make(fill, size), fill) for size in distinct.tolist()]
     return np.array(results, make(fill, 1).dtype)[places]
 
