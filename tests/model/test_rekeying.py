@@ -1,10 +1,14 @@
 """Projections, and the orders that they leave."""
 
+import itertools
+
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tensor_engine.model import Block, KeySpace, Projection, Sum, concatenate, merged_by_groups, sorted_by_groups
+from tests import boundaries
 
 SHAPES = [
     (7, 300),
@@ -42,6 +46,25 @@ def test_projections_match_coordinates(shape, seed, data):
         order = np.lexsort(coords[:, axes[::-1]].T)
         block = sorted_by_groups(Block(projection.keys(keys), np.arange(len(keys))), projection.ordered_within)
         assert block is None or block.values.tolist() == order.tolist()
+
+
+@pytest.mark.parametrize("shape", boundaries.SHAPES, ids=str)
+def test_every_projection_at_the_limits_of_each_key_width(shape):
+    points = list(itertools.product(*map(boundaries.landmarks, shape)))
+    block = boundaries.block_of(shape, dict.fromkeys(points, 0))
+    for count in range(len(shape) + 1):
+        for axes in itertools.permutations(range(len(shape)), count):
+            projection = Projection(KeySpace(shape), axes)
+            offsets = [projection.target.offset([point[axis] for axis in axes] or [0]) for point in points]
+            np.testing.assert_array_equal(projection.keys(block.keys), projection.target.array(offsets), strict=True)
+            assert projection.keeps_order == (offsets == sorted(offsets))
+            if projection.keeps_order:
+                # Each key is repeated, so that the ends of long stretches are searched for.
+                distinct, edges = projection.stretches(block.keys.repeat(20, axis=0))
+                np.testing.assert_array_equal(distinct, projection.target.array(sorted(set(offsets))), strict=True)
+                assert edges.tolist() == [20 * offsets.index(each) for each in sorted(set(offsets))] + [
+                    20 * len(points)
+                ]
 
 
 @given(st.sampled_from([1, 3, 40]), st.sampled_from(["i1", "f4", "c16"]), st.integers(0, 99))
