@@ -20,6 +20,10 @@ class FormatError(TensorEngineError, ValueError):
     """A file or store is not in the format that it should be."""
 
 
+class FileCoordinateError(FormatError, CoordinateError):
+    """A file holds a coordinate that is not valid, or lacks a column that was asked for."""
+
+
 class CorruptionError(TensorEngineError, OSError):
     """Data that the engine wrote is missing or damaged."""
 

@@ -8,7 +8,7 @@ from tensor_engine.labels import is_frequency, listed, pa
 
 if TYPE_CHECKING:
     from tensor_engine.labels.table_axes import TableAxis
-    from tensor_engine.tables.inputs import Partitions
+    from tensor_engine.tables.source import Partitions
 
 
 def _groups(shared: Any, dims: Sequence[str]) -> list[list[str]]:
@@ -56,7 +56,7 @@ class AxisOptions:
 
     def _group_axes(self, fields: Sequence[Any], partitions: "Partitions", memory: int) -> list["TableAxis"]:
         from tensor_engine.labels import table_axes
-        from tensor_engine.tables.inputs import Wanted
+        from tensor_engine.tables.source import Wanted
 
         dim, common = fields[0].name, table_axes.common_field(fields)
         if dim in self._labels:

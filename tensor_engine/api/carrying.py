@@ -12,7 +12,7 @@ from tensor_engine.api.streams import gather
 from tensor_engine.dense import DenseTensor
 from tensor_engine.errors import FormatError
 from tensor_engine.formats import anndata, frames, groups
-from tensor_engine.formats.entries import Decoded, decoding
+from tensor_engine.formats.entries import Decoded
 from tensor_engine.formats.sinks import TreeSink, encoding
 from tensor_engine.ingest import TableIntake
 from tensor_engine.labels import Axis
@@ -20,6 +20,7 @@ from tensor_engine.model import Array, KeySpace
 from tensor_engine.notes import warn
 from tensor_engine.runtime import Engine
 from tensor_engine.storage import Location, StorageOptions, as_file, zarr_store
+from tensor_engine.storage.damage import decoding
 from tensor_engine.tensor import BuildOptions, Destination, SparseTensor
 
 #: Which of the matrix's axes the leading axes of each folder's members are.

@@ -10,7 +10,7 @@ from tensor_engine.formats.groups import ZARR_ROOTS
 from tensor_engine.storage import File
 
 if TYPE_CHECKING:
-    from tensor_engine.formats.text.source import Text
+    from tensor_engine.tables.text.lines import Text
 
 _PARQUET, HDF5, ZIP = b"PAR1", b"\x89HDF", (b"PK\x03\x04", b"PK\x05\x06")
 _HDF5_SIGNATURE = HDF5 + b"\r\n\x1a\n"

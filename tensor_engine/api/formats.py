@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike
 
 from tensor_engine.api import files, reading, tables, writing
 from tensor_engine.api.sparse import asarray, build, open
-from tensor_engine.errors import CoordinateError, FormatError
-from tensor_engine.formats.entries import FileCoordinateError, Request
+from tensor_engine.errors import CoordinateError, FileCoordinateError, FormatError
+from tensor_engine.formats.entries import Request
 from tensor_engine.ingest import TableIntake
 from tensor_engine.labels import distinct, unnamed
 from tensor_engine.model import KeySpace, checked_shape, differs

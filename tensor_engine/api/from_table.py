@@ -14,12 +14,12 @@ from tensor_engine.api.axis_options import AxisOptions
 from tensor_engine.api.tables import open_table
 from tensor_engine.dense import is_instance
 from tensor_engine.errors import CoordinateError, DuplicateError
-from tensor_engine.ingest import is_placeholder
 from tensor_engine.labels import listed, pa, pd, with_cell_labels
 from tensor_engine.model import MAX_AXES, fill_of
 from tensor_engine.plan import Read
 from tensor_engine.runtime import Engine, Job, Lifetime, ScratchDir, resolve_engine
 from tensor_engine.storage import Location, StorageOptions, as_file
+from tensor_engine.tables.pandas_index import is_placeholder
 from tensor_engine.tensor import BuildOptions, Destination, SparseTensor, destination, kept_tensor
 from tensor_engine.tensor.several import from_one_scan, from_one_sort, suits_accumulators
 

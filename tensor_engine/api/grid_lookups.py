@@ -19,11 +19,11 @@ from tensor_engine.dense.nodes import AxisValues
 from tensor_engine.dense.sphere import NODE_BYTES, unit_vectors
 from tensor_engine.errors import CoordinateError, FormatError
 from tensor_engine.execute.join.sampling import Sampled, with_coordinates
-from tensor_engine.ingest import listed
 from tensor_engine.model import Array
 from tensor_engine.runtime.budget import divide
-from tensor_engine.tables.inputs import TableInput
 from tensor_engine.tables.lookups import Lookup, Match, axis_lookup
+from tensor_engine.tables.names import listed
+from tensor_engine.tables.source import TableSource
 from tensor_engine.tables.sphere_lookup import SphereLookup
 
 _METHODS = ("nearest", "linear", "exact")
@@ -61,7 +61,7 @@ def _degrees(coordinate: Coordinate, name: str, dims: tuple[str, ...]) -> Array:
 class GridLookups:
     """Makes each lookup once, so that the variables that have the same coordinates share it."""
 
-    def __init__(self, grid: Grid, table: TableInput, on: Any, method: Any, tolerance: Any, period: Any) -> None:
+    def __init__(self, grid: Grid, table: TableSource, on: Any, method: Any, tolerance: Any, period: Any) -> None:
         self._grid, self._table, self._matching = grid, table, Matching(grid, table.schema, on)
         matches = self._matching.matches
         self._methods = dict.fromkeys(matches, "nearest") | _by_match("method", method, matches)

@@ -8,8 +8,8 @@ from typing import Any
 from tensor_engine.dense.coordinates import Coordinate, text_attribute
 from tensor_engine.dense.gridded import Grid, Variable
 from tensor_engine.errors import CoordinateError
-from tensor_engine.ingest import is_placeholder, listed, words_of
-from tensor_engine.ingest.columns import INDEX_WORDS
+from tensor_engine.tables.names import INDEX_WORDS, listed, words_of
+from tensor_engine.tables.pandas_index import is_placeholder
 
 _TIME_WORDS = {"time", "times", "timestamp", "date", "datetime"}
 _PLACE_WORD = re.compile(r"(?:[xtuvc]|geo)?(lat|lon)g?")  # as in XLAT, TLONG, clon and geolat

@@ -24,12 +24,13 @@ from tensor_engine.dense.gridded import Grid, Variable
 from tensor_engine.dense.packing import CF_ATTRIBUTES, PACKING, as_datetimes, plain_attribute, time_units, without
 from tensor_engine.errors import FormatError, import_extra
 from tensor_engine.formats import netcdf
-from tensor_engine.formats.entries import decoding
 from tensor_engine.formats.hdf5 import Hdf5Tree
-from tensor_engine.ingest import is_location, listed
+from tensor_engine.ingest import is_location
 from tensor_engine.model import Array
 from tensor_engine.notes import warn
 from tensor_engine.storage import File, StorageOptions, as_file, zarr_store
+from tensor_engine.storage.damage import decoding
+from tensor_engine.tables.names import listed
 
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 _READ_AT_ONCE = 2**12  # A coordinate of up to so many values is read while its file is open.

@@ -10,11 +10,12 @@ from typing import Any
 from tensor_engine.api import files, sources, tables
 from tensor_engine.errors import FormatError
 from tensor_engine.formats import anndata, binsparse, groups, hdf5, matlab, npz, tenx
-from tensor_engine.formats.entries import Decoded, Entries, Request, declared_shape, decoding
+from tensor_engine.formats.entries import Decoded, Entries, Request, declared_shape
 from tensor_engine.ingest import Converted, array_entries, permuted
 from tensor_engine.labels import has_names
 from tensor_engine.runtime import Engine, ScratchDir
 from tensor_engine.storage import File, Location, StorageOptions, as_file, zarr_store
+from tensor_engine.storage.damage import decoding
 
 #: The formats that are read and written, and the containers that each can be in.
 FORMATS = {
@@ -43,7 +44,7 @@ def _several(found: list[File]) -> FormatError:
 
 def _from_texts(found: list[File], format: str | None, request: Request, engine: Engine, area: ScratchDir) -> Entries:
     from tensor_engine.formats import delimited, dense_text, libsvm, matrix_market, sptensor
-    from tensor_engine.formats.text.source import Text
+    from tensor_engine.tables.text.lines import Text
 
     texts = [Text.of(file, request.encoding, request.key) for file in found]
     request = replace(request, encoding=None, key=None if texts[0].content.member else request.key)

@@ -9,8 +9,8 @@ from contextlib import suppress
 from tensor_engine.api import files
 from tensor_engine.errors import ExistsError, FormatError
 from tensor_engine.formats import binsparse, groups, hdf5
-from tensor_engine.formats.entries import decoding
 from tensor_engine.storage import File, Location, StorageOptions, zarr_store
+from tensor_engine.storage.damage import decoding
 
 _LISTED = 20
 _SAMPLE = 2**10  # the names at each end of an axis that tell whether they are only its numbers
@@ -85,7 +85,7 @@ def _of_archive(file: File) -> list[str]:
 
 def _top(file: File) -> tuple[list[str], list[str]]:
     """The comments above a text's first row, and the cells of that row."""
-    from tensor_engine.formats.text.source import Text
+    from tensor_engine.tables.text.lines import Text
 
     comments = []
     for line in itertools.islice(Text.of(file).lines(), 1000):

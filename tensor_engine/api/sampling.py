@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from tensor_engine.api.grid_matches import names_of
 from tensor_engine.api.grids import open_grid
 from tensor_engine.api.tables import open_table
-from tensor_engine.ingest import listed
 from tensor_engine.runtime import Engine, Job, connect, resolve_engine
 from tensor_engine.storage import StorageOptions
+from tensor_engine.tables.names import listed
 from tensor_engine.tensor import Rows, TableStream
 
 if TYPE_CHECKING:

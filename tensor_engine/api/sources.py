@@ -11,9 +11,9 @@ from tensor_engine.dense import hdf5_files, hdf5_source
 from tensor_engine.dense.packing import plain_attribute
 from tensor_engine.errors import FormatError, import_extra
 from tensor_engine.formats import netcdf, npy
-from tensor_engine.formats.entries import decoding
 from tensor_engine.formats.hdf5 import Hdf5Tree
 from tensor_engine.storage import File, Location, StorageOptions, as_file, zarr_store
+from tensor_engine.storage.damage import decoding
 
 #: The CF attributes in which a variable names those that only describe it.
 REFERENCES = ("coordinates", "bounds", "climatology", "grid_mapping")

@@ -9,13 +9,13 @@ from tensor_engine.api.files import TABLES, container_of, is_zarr, missing, suff
 from tensor_engine.api.sources import open_array
 from tensor_engine.errors import FormatError
 from tensor_engine.formats.entries import Request
-from tensor_engine.formats.partitions import partition_keys
 from tensor_engine.ingest import Options
 from tensor_engine.storage import File, Location, StorageOptions, as_file
+from tensor_engine.tables.partitions import partition_keys
 from tensor_engine.tensor import TableStream
 
 if TYPE_CHECKING:
-    from tensor_engine.tables.inputs import TableInput
+    from tensor_engine.tables.source import TableSource
 
 
 def table_files(whole: File) -> list[File]:
@@ -53,7 +53,7 @@ def _open_coords(storage_options: StorageOptions, location: Location, options: O
         return open_array(location, storage_options)
 
     from tensor_engine.formats.delimited import TextTable
-    from tensor_engine.formats.text.source import Text
+    from tensor_engine.tables.text.lines import Text
 
     texts = [Text.of(file) for file in files]
     if (format := text_format(texts[0])) not in TABLES:
@@ -78,21 +78,21 @@ def coordinate_options(
     return Options(ndim, partial(_open_coords, storage_options), column_list(columns), dims=dims)
 
 
-def open_table(table: Any, options: StorageOptions, columns: Collection[str] | None = None) -> "TableInput":
+def open_table(table: Any, options: StorageOptions, columns: Collection[str] | None = None) -> "TableSource":
     """A table with named columns, of any library, or in the files at a path or at a list of paths.
 
     With `columns`, no others will be read.
     """
-    from tensor_engine.formats.csv_input import csv_input
-    from tensor_engine.formats.parquet_input import ParquetInput
-    from tensor_engine.tables.frames import frame_input
-    from tensor_engine.tables.inputs import FedInput
+    from tensor_engine.tables.frames import frame_source
+    from tensor_engine.tables.parquet import ParquetSource
+    from tensor_engine.tables.source import FedSource
+    from tensor_engine.tables.text.source import csv_input
 
     if isinstance(table, TableStream):
-        return FedInput(table._rows.schema, lambda size: table._with_index())
+        return FedSource(table._rows.schema, lambda size: table._with_index())
     paths = table if isinstance(table, list | tuple) and table else [table]
     if not all(isinstance(path, str | os.PathLike) for path in paths):
-        return frame_input(table)
+        return frame_source(table)
     files: list[File] = []
     for whole in (as_file(path, options) for path in paths):
         if not (found := table_files(whole)):
@@ -100,4 +100,4 @@ def open_table(table: Any, options: StorageOptions, columns: Collection[str] | N
         files += found
     if (kind := container_of(files[0])) not in ("parquet", "text"):
         raise FormatError(f"{files[0]} is not Parquet or CSV. Give a table with named columns.")
-    return ParquetInput(files, columns) if kind == "parquet" else csv_input(files)
+    return ParquetSource(files, columns) if kind == "parquet" else csv_input(files)

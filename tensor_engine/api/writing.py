@@ -84,7 +84,7 @@ def _members_written(tensor: SparseTensor, carried: Carried | None) -> list[str]
 
 def _write_text(format: str, codec: str, stream: BinaryIO, tensor: SparseTensor, engine: Engine) -> None:
     from tensor_engine.formats import delimited, matrix_market, sptensor
-    from tensor_engine.formats.compression import compressed
+    from tensor_engine.storage.compression import compressed
 
     writers: dict[str, Callable[[BinaryIO, SparseTensor, Engine], None]] = {
         "tns": delimited.write_tns,

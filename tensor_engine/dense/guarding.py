@@ -24,8 +24,7 @@ def copied_if_small(source: Source) -> Source:
     if not isinstance(source, FlatSource) or source.array.nbytes > _COPIED_BYTES:
         return source
     copied = ArraySource(source.array.copy())
-    copied.attributes, copied.unpacker, copied.is_explained = source.attributes, source.unpacker, source.is_explained
-    copied.dims = source.dims
+    copied.attributes, copied.unpacker, copied.dims = source.attributes, source.unpacker, source.dims
     return copied
 
 

@@ -8,21 +8,22 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tensor_engine.errors import FormatError
-from tensor_engine.formats.columns import LAST, column_names
-from tensor_engine.formats.entries import Entries, FileCoordinateError, Request, named_axes, no_entries
-from tensor_engine.formats.headers import is_series
-from tensor_engine.formats.partitions import partition_keys, pick_partitioned
-from tensor_engine.formats.text.layout import SPACES, TextLayout, find_layout
-from tensor_engine.formats.text.parser import Parser, Span, chunk_bytes, value_type
+from tensor_engine.errors import FileCoordinateError, FormatError
+from tensor_engine.formats.entries import Entries, Request, named_axes, no_entries
 from tensor_engine.formats.text.reading import guess_bases, spooled_entries, undeclared_kind
-from tensor_engine.formats.text.source import Text
 from tensor_engine.formats.text.spool import Spool, Survey, rebased
 from tensor_engine.formats.text.writing import write_lines
-from tensor_engine.ingest import Columns, Table, folded, words_of
+from tensor_engine.ingest import Columns, Table
 from tensor_engine.model import Array
 from tensor_engine.notes import warn
 from tensor_engine.runtime import Engine, Partition, ScratchDir
+from tensor_engine.tables.choice import LAST, column_names
+from tensor_engine.tables.headers import is_series
+from tensor_engine.tables.names import folded, words_of
+from tensor_engine.tables.partitions import partition_keys, pick_partitioned
+from tensor_engine.tables.text.layout import SPACES, TextLayout, find_layout
+from tensor_engine.tables.text.lines import Text
+from tensor_engine.tables.text.parser import Parser, Span, chunk_bytes, value_type
 from tensor_engine.tensor import SparseTensor
 
 _DELIMITERS = {"csv": ",\t;| ", "tsv": "\t,;| ", "tns": " ,;|"}
@@ -93,7 +94,9 @@ def _parsers(texts: Sequence[Text], request: Request, format: str, value: Any, n
     parsers: list[Parser] = []
     is_asked = any(isinstance(name, str) for name in (*(request.columns or ()), value))
     for text in texts:
-        if (layout := find_layout(text, request, ndim, _DELIMITERS[format])) is None:
+        if (
+            layout := find_layout(text, request, ndim, _DELIMITERS[format], request.columns, request.value_column)
+        ) is None:
             continue
         stored, keys = layout.hints or layout.names, partition_keys(text.content.file)
         if request.columns is None:

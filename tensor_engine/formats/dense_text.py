@@ -9,20 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.errors import CoordinateError, FormatError
-from tensor_engine.formats.entries import Entries, FileCoordinateError, Request, no_entries
-from tensor_engine.formats.text.cells import BrokenRow, Cells, matches
-from tensor_engine.formats.text.layout import MISSING, NUMBER, TextLayout, filled, sample_of, split
-from tensor_engine.formats.text.parser import Parser, chunk_bytes
+from tensor_engine.errors import CoordinateError, FileCoordinateError, FormatError
+from tensor_engine.formats.entries import Entries, Request, no_entries
 from tensor_engine.formats.text.reading import undeclared_kind
-from tensor_engine.formats.text.rows import Rows
-from tensor_engine.formats.text.source import LONGEST_LINE, Line, Place, Text
 from tensor_engine.formats.text.spool import Spool, SpooledTable, rebased
-from tensor_engine.ingest import choose_columns, words_of
 from tensor_engine.labels import Axis, Picked, column_of_type, label_table, pa, spooled
 from tensor_engine.model import Array, differs
 from tensor_engine.runtime import Engine, MinMemory, ScratchDir
 from tensor_engine.runtime.machine import return_freed_memory
+from tensor_engine.tables.names import choose_columns, words_of
+from tensor_engine.tables.text.cells import BrokenRow, Cells, matches
+from tensor_engine.tables.text.layout import MISSING, NUMBER, TextLayout, filled, sample_of, split
+from tensor_engine.tables.text.lines import LONGEST_LINE, Line, Place, Text
+from tensor_engine.tables.text.parser import Parser, chunk_bytes
+from tensor_engine.tables.text.rows import Rows
 
 _TOTALS = r"^\s*((Grand |Sub)[Tt]otal|Totals?|TOTAL|Sum|All):?\s*$"  # as spreadsheets, R and pandas name them
 _HEAD = 2**11  # the characters of a line that are looked at to find the layout

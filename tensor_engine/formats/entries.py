@@ -1,33 +1,26 @@
 """What a reader is asked for, and what it gives back."""
 
-import errno
 import operator
-import re
-import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from tensor_engine.dense import is_instance
-from tensor_engine.errors import BudgetError, CoordinateError, FormatError, StorageError
+from tensor_engine.errors import FileCoordinateError, FormatError
 from tensor_engine.ingest import Columns, LooseTable, Table
 from tensor_engine.labels import Axis
 from tensor_engine.model import MAX_AXES, MAX_AXIS_SIZE, Array
+from tensor_engine.storage.damage import decoding
+from tensor_engine.tables.options import TextOptions
 
 Symmetry: TypeAlias = Literal["symmetric", "skew", "hermitian"]
 _OPTIONS = "index_base", "columns", "value_column", "key", "delimiter", "decimal", "header", "skip_rows", "encoding"
 
 
-class FileCoordinateError(FormatError, CoordinateError):
-    """A file holds a coordinate that is not valid, or lacks a column that was asked for."""
-
-
 @dataclass(frozen=True)
-class Request:
+class Request(TextOptions):
     """The caller's options for reading a file. None means that the file decides."""
 
     shape: tuple[int, ...] | None = None
@@ -35,14 +28,9 @@ class Request:
     columns: Sequence[Any] | None = None
     value_column: Any = None
     key: str | None = None
-    delimiter: str | None = None
-    decimal: str | None = None
-    header: bool | None = None
-    skip_rows: int | None = None
     #: The type that the values will be stored as.
     dtype: np.dtype[Any] | None = None
     fill_value: Any = None
-    encoding: str | None = None
     #: Whether to read the names that the file has, and which of AnnData's var is to label the genes.
     labels: bool = False
     var_names: str | None = None
@@ -52,29 +40,14 @@ class Request:
     is_unbounded: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         bases = self.index_base if isinstance(self.index_base, tuple) else (self.index_base or 0,)
         if not all(base in (0, 1) for base in bases):
             raise ValueError(f"index_base must be 0, 1, or one of those per axis; got {self.index_base!r}.")
-        if self.decimal not in (None, ".", ","):
-            raise ValueError(f"decimal must be '.' or ','; got {self.decimal!r}.")
-        mark = self.delimiter
-        if mark is not None and (not mark or mark.isalnum() or re.search(r'[\d\r\n"]|\\s', mark)):
-            raise ValueError(
-                "delimiter must be the characters between cells, such as ',', '\\t' or '::', or ' ' for any run of "
-                f"spaces and tabs; got {mark!r}."
-            )
-        try:
-            "".encode(self.encoding or "utf-8")
-        except LookupError:
-            raise ValueError(f"encoding must be a name such as 'latin-1' or 'cp932'; got {self.encoding!r}.") from None
         if not isinstance(self.labels, bool | np.bool_):
             raise TypeError(f"labels must be True or False; got {self.labels!r:.80}. Give your own to with_labels.")
         if self.var_names is not None and not self.labels:
             raise ValueError("var_names= picks the genes' labels, so it needs labels=True.")
-        if self.header not in (None, True, False):
-            raise TypeError(f"header must be True, False or None; got {self.header!r}. To skip lines, use skip_rows=.")
-        if self.skip_rows is not None and operator.index(self.skip_rows) < 0:
-            raise ValueError(f"skip_rows must not be negative; got {self.skip_rows}.")
 
     def allow(self, what: str, *names: str) -> None:
         """Refuse the options, other than `names`, that only some formats have."""
@@ -148,35 +121,6 @@ def mirrored(symmetry: Symmetry, label: str, columns: list[Array]) -> list[Array
             raise FormatError(f"{label} is skew-symmetric, but {values.dtype} cannot hold the negative of a value.")
         values[second] = images if kind in "bu" else -images
     return [rows, across, values]
-
-
-def _is_io_failure(error: BaseException | None) -> bool:
-    """Whether bytes could not be fetched, which says nothing of what they are."""
-    if isinstance(error, StorageError | ConnectionError | TimeoutError | PermissionError):
-        return True
-    return isinstance(error, OSError) and error.errno not in (None, errno.EINVAL)  # that is a seek to a false offset
-
-
-@contextmanager
-def decoding(label: object) -> Iterator[None]:
-    """Turn whatever a library raises for a damaged file into FormatError. Failures of the storage pass."""
-    callers = sys.exception()
-    try:
-        yield
-    except (FormatError, BudgetError, ImportError):
-        raise
-    except Exception as error:  # zipfile, zarr, h5py and the codecs have no common class
-        if _is_io_failure(error):
-            raise
-        if (hidden := error.__context__) and hidden is not callers and _is_io_failure(hidden):  # zipfile hides them
-            raise hidden from None
-        if is_instance(error, "obstore.exceptions", "BaseError"):  # through zarr. Its text may repeat a credential.
-            raise StorageError(
-                f"Cannot read {label}: a request failed with {type(error).__name__}. "
-                "Try again, or check storage_options."
-            ) from None
-        reason = " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
-        raise FormatError(f"Cannot read {label}: {reason}. It is damaged or cut off; copy or write it again.") from None
 
 
 def _decoded(label: str, read: Callable[[int], Iterator[list[Array]]], batch: int) -> Iterator[list[Array]]:

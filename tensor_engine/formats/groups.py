@@ -10,11 +10,11 @@ from typing import Any
 from tensor_engine.dense import Source, as_source
 from tensor_engine.dense.packing import plain_attribute
 from tensor_engine.errors import FormatError
-from tensor_engine.formats.entries import decoding
 from tensor_engine.formats.vectors import Member
 from tensor_engine.ingest import check_numeric
 from tensor_engine.ingest.vectors import Chunked, Vector
 from tensor_engine.storage import File
+from tensor_engine.storage.damage import decoding
 
 #: The names of the files that make a folder a zarr array or group.
 ZARR_ROOTS = ("zarr.json", ".zgroup", ".zarray")

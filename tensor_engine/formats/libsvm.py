@@ -11,17 +11,17 @@ import numpy as np
 
 from tensor_engine.errors import FormatError
 from tensor_engine.formats.entries import Entries, Request
-from tensor_engine.formats.text.cells import BrokenRow, Cells, characters, matches
-from tensor_engine.formats.text.layout import SPACES, TextLayout, content
-from tensor_engine.formats.text.parser import Parser, chunk_bytes
 from tensor_engine.formats.text.reading import undeclared_kind
-from tensor_engine.formats.text.rows import split_lines
-from tensor_engine.formats.text.source import LONGEST_LINE, Text
 from tensor_engine.formats.text.spool import Spool, SpooledTable, rebased
 from tensor_engine.labels import Axis, LabelTable, column_of_type, pa, spooled
 from tensor_engine.model import MAX_AXIS_SIZE, Array
 from tensor_engine.runtime import Engine, MinMemory, ScratchDir
 from tensor_engine.tables.arrow import compute as pc
+from tensor_engine.tables.text.cells import BrokenRow, Cells, characters, matches
+from tensor_engine.tables.text.layout import SPACES, TextLayout, content
+from tensor_engine.tables.text.lines import LONGEST_LINE, Text
+from tensor_engine.tables.text.parser import Parser, chunk_bytes
+from tensor_engine.tables.text.rows import split_lines
 
 _LABELS = r"(?i)^([-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf),?)+$"
 _ROW = re.compile(r"\s*([-+.,\deE]+)?(\s+qid:\d+)?((?:(?:^|\s+)\d+:[-+.\w]+)*)\s*(#.*)?")

@@ -11,15 +11,15 @@ import numpy as np
 
 from tensor_engine.formats.entries import Entries, Request, Symmetry, declared_shape, mirrored
 from tensor_engine.formats.text import reading
-from tensor_engine.formats.text.cells import Kind
-from tensor_engine.formats.text.layout import EMPTY_ROW, NUMBER, SPACES, TextLayout, content, is_comment, split
-from tensor_engine.formats.text.parser import Parser
-from tensor_engine.formats.text.source import Line, Place, Text
 from tensor_engine.formats.text.spool import Spool, SpooledTable, rebased
 from tensor_engine.formats.text.writing import write_lines
 from tensor_engine.model import Array, differs
 from tensor_engine.notes import warn
 from tensor_engine.runtime import Engine, ScratchDir
+from tensor_engine.tables.text.cells import Kind
+from tensor_engine.tables.text.layout import EMPTY_ROW, NUMBER, SPACES, TextLayout, content, is_comment, split
+from tensor_engine.tables.text.lines import Line, Place, Text
+from tensor_engine.tables.text.parser import Parser
 from tensor_engine.tensor import SparseTensor
 
 _BANNER = re.compile(r"\s*%+\s*MatrixMarket\S*", re.IGNORECASE)

@@ -8,10 +8,10 @@ from typing import Any
 
 from tensor_engine import labels
 from tensor_engine.errors import FormatError
-from tensor_engine.formats.text.source import Place, Text
 from tensor_engine.labels import Arrays, Axis, LabelTable, pa, pc
 from tensor_engine.runtime import Engine
 from tensor_engine.storage import File
+from tensor_engine.tables.text.lines import Place, Text
 
 _MAP = re.compile(r"(?i)(?:(.*)[._-])?mode[-_]?(\d+)(?:[-_.](.+?))?\.map(?:\.(?:gz|bz2|xz|zst))?")
 

@@ -13,8 +13,8 @@ from tensor_engine.dense.memory import array_source
 from tensor_engine.dense.packing import bounds_units, may_be_bounds
 from tensor_engine.dense.variables import scipy_attributes, scipy_name
 from tensor_engine.errors import FormatError, import_extra
-from tensor_engine.formats.entries import decoding
 from tensor_engine.storage import File, temporary_folder
+from tensor_engine.storage.damage import decoding
 
 MAGIC = b"CDF\x01", b"CDF\x02", b"CDF\x05"
 _STREAMING = b"\xff" * 4  # in place of the number of records

@@ -3,41 +3,30 @@
 import itertools
 import json
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from tensor_engine.errors import FormatError
-from tensor_engine.formats.columns import LAST, column_names
-from tensor_engine.formats.entries import Entries, Request, declared_shape, decoding, named_axes
-from tensor_engine.formats.headers import is_series
-from tensor_engine.formats.partitions import partition_keys, pick_partitioned
-from tensor_engine.ingest import (
-    Columns,
-    Converted,
-    PandasIndex,
-    Table,
-    arrow_column,
-    check_numeric,
-    folded,
-    is_placeholder,
-    noted,
-)
+from tensor_engine.formats.entries import Entries, Request, declared_shape, named_axes
+from tensor_engine.ingest import Columns, Converted, Table, arrow_column, check_numeric
 from tensor_engine.model import MAX_AXIS_SIZE, Array
 from tensor_engine.notes import warn
 from tensor_engine.runtime import Engine, Job, MinMemory, Partition, Task
 from tensor_engine.storage import File
+from tensor_engine.storage.damage import decoding
+from tensor_engine.tables.choice import LAST, column_names
+from tensor_engine.tables.headers import is_series
+from tensor_engine.tables.names import folded
+from tensor_engine.tables.pandas_index import PandasIndex, is_placeholder, noted
+from tensor_engine.tables.parquet import FOOTER_BYTES, PAGE_BYTES, opened
+from tensor_engine.tables.partitions import partition_keys, pick_partitioned
 from tensor_engine.tensor import SparseTensor
 
-#: With a buffer, a row group is read page by page and not whole.
-READING = {"buffer_size": 2**16, "pre_buffer": False, "page_checksum_verification": True}
-PAGE_BYTES = 3 * 2**20  # a column's page, as stored and decoded, and its dictionary, at writers' default sizes
-FOOTER_BYTES = 1200  # for each column of each row group, while a file is read
 # Arrow's allocator keeps tens of megabytes of freed pages. A task whose batches are short has no room for those, and
 # has them given back after every few batches.
 _SHORT_BATCH, _TIDY_BATCHES = 2**16, 8
@@ -47,12 +36,6 @@ CELLS_ADVICE = "For a table of cells in Parquet, use te.asarray(pandas.read_parq
 
 #: Where a column comes from: the name that it has in the file, the numbers of a RangeIndex, or one key for all rows.
 _Source: TypeAlias = str | range | Array
-
-
-@contextmanager
-def opened(file: File) -> Iterator[Any]:
-    with file.open() as stream, decoding(f"{file} as Parquet"):
-        yield pq.ParquetFile(file.path or stream, **READING)
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from typing import BinaryIO
 
 from tensor_engine.formats.entries import Entries, Request, declared_shape
 from tensor_engine.formats.text import reading
-from tensor_engine.formats.text.layout import SPACES, TextLayout, content
-from tensor_engine.formats.text.parser import Parser
-from tensor_engine.formats.text.source import Place, Text
 from tensor_engine.formats.text.spool import Spool
 from tensor_engine.formats.text.writing import write_lines
 from tensor_engine.runtime import Engine, ScratchDir
+from tensor_engine.tables.text.layout import SPACES, TextLayout, content
+from tensor_engine.tables.text.lines import Place, Text
+from tensor_engine.tables.text.parser import Parser
 from tensor_engine.tensor import SparseTensor
 
 _BASES = {"indices-start-at-zero": 0, "indices-start-at-one": 1}

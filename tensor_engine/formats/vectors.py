@@ -11,10 +11,10 @@ import numpy as np
 
 from tensor_engine.errors import FormatError
 from tensor_engine.formats import npy
-from tensor_engine.formats.entries import decoding
 from tensor_engine.ingest.vectors import Vector
 from tensor_engine.model import Array
 from tensor_engine.storage import File
+from tensor_engine.storage.damage import decoding
 
 SMALL = 2**20  # bytes of an array that may be read whole
 _STEP = 2**16

@@ -20,7 +20,7 @@ from tensor_engine.labels.numbering import DICTIONARY_SHARE, Positions, Run, num
 from tensor_engine.model import Array, Block, Field, KeySpace, Schema, batches
 from tensor_engine.runtime import Job, Lifetime, Partition, ScratchDir, Task, grouped, partition_size, sure
 from tensor_engine.store import BlockList, Blocks, Target, write_list
-from tensor_engine.tables.inputs import Partitions, RowPartition
+from tensor_engine.tables.source import Partitions, RowPartition
 
 _LONGEST_PARTITION = 2**24  # rows. The longer a task keeps its dictionaries, the fewer labels are sorted twice.
 

@@ -19,7 +19,7 @@ from tensor_engine.model import Array, Block, Field, KeySpace, Schema, ones
 from tensor_engine.runtime import Job, Partition, Task
 from tensor_engine.store import Blocks
 from tensor_engine.tables.arrow import compute as pc
-from tensor_engine.tables.inputs import Partitions, RowPartition, TableInput, Wanted
+from tensor_engine.tables.source import Partitions, RowPartition, TableSource, Wanted
 
 #: Some rows: what each axis makes of them, and the columns of their values.
 Placed = tuple[list[Any], list[Array]]
@@ -204,7 +204,7 @@ def _read(placing: Placing, space: KeySpace, partition: RowPartition, task: Task
 class DirectRows(Rows):
     """For axes whose labels are all known beforehand. Tasks read the table itself, in the job that prepared it."""
 
-    def __init__(self, table: TableInput, partitions: Partitions, count: int, placing: Placing) -> None:
+    def __init__(self, table: TableSource, partitions: Partitions, count: int, placing: Placing) -> None:
         self._table, self._partitions, self._placing, self.layout = table, partitions, placing, placing.layout
         self.axes = [axis.with_labels(axis.labels) for axis in placing.axes()]
         self.space = KeySpace(axis.labels.length for axis in self.axes if axis.labels)

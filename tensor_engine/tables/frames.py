@@ -11,11 +11,12 @@ from tensor_engine.dense import is_instance
 from tensor_engine.runtime import Collection, Job, Lifetime, Partition, Task
 from tensor_engine.tables import arrow
 from tensor_engine.tables.calendars import cftime_as_text, holds_cftime
-from tensor_engine.tables.inputs import (
-    FedInput,
-    FrameInput,
+from tensor_engine.tables.kept import KeptBatch, keep
+from tensor_engine.tables.source import (
+    FedSource,
+    FrameSource,
     Partitions,
-    TableInput,
+    TableSource,
     Wanted,
     conformed,
     kept_partition,
@@ -25,7 +26,6 @@ from tensor_engine.tables.inputs import (
     whole,
     without_views,
 )
-from tensor_engine.tables.kept import KeptBatch, keep
 
 
 def _series(frame: Any, position: int) -> Any:
@@ -92,7 +92,7 @@ def _nothing(limit: Any) -> Iterator[Any]:
     return iter(())
 
 
-class _DaskInput(TableInput):
+class _DaskSource(TableSource):
     """dask computes each partition once."""
 
     def __init__(self, frame: Any) -> None:
@@ -120,33 +120,33 @@ class _DaskInput(TableInput):
         return lambda length: kept, sum(partition.count for partition in kept)
 
 
-def frame_input(table: Any) -> TableInput:
+def frame_source(table: Any) -> TableSource:
     if is_instance(table, "xarray", "Dataset"):
         raise TypeError("The points are an xarray Dataset. Give its to_dataframe() or to_dask_dataframe().")
     if isinstance(table, Mapping | pa.RecordBatch):
         table = pa.table({k: cftime_as_text(v) for k, v in table.items()} if isinstance(table, Mapping) else table)
     if isinstance(table, pa.Table):
-        return FrameInput(table.schema, len(table), partial(_slice_arrow, table), table.columns)
+        return FrameSource(table.schema, len(table), partial(_slice_arrow, table), table.columns)
     if is_instance(table, "pandas", "DataFrame"):
         # A shallow copy keeps the columns that the frame has now, whichever the caller adds or replaces later.
         table, schema = table.copy(deep=False), _pandas_schema(table)
         columns = [table.index, *(column for _, column in table.items())]
-        return FrameInput(schema, len(table), partial(_slice_pandas, table, schema), columns)
+        return FrameSource(schema, len(table), partial(_slice_pandas, table, schema), columns)
     if is_instance(table, "dask.dataframe", "DataFrame"):
-        return _DaskInput(table)
+        return _DaskSource(table)
     if is_instance(table, "polars", "DataFrame"):
         table = table.clone()  # It shares the columns until one of the frames is changed.
         numbers = [column.to_frame() for column in table.iter_columns() if column.dtype.is_numeric()]  # may be NumPy's
-        return FrameInput(table.head(1).to_arrow().schema, len(table), partial(_slice_polars, table), numbers)
+        return FrameSource(table.head(1).to_arrow().schema, len(table), partial(_slice_polars, table), numbers)
     if is_instance(table, "polars", "LazyFrame"):
         if tuple(map(int, sys.modules["polars"].__version__.split(".")[:2])) < (1, 37):
             raise ImportError("Before Polars 1.37, a query that fails just ends. Upgrade it, or give collect().")
-        return FedInput(table.collect_schema().to_frame().to_arrow().schema, partial(_query_batches, table))
+        return FedSource(table.collect_schema().to_frame().to_arrow().schema, partial(_query_batches, table))
     if is_instance(table, "pyarrow.dataset", "Dataset"):
-        return FedInput(table.schema, lambda size: table.to_batches(batch_readahead=1, fragment_readahead=1))
+        return FedSource(table.schema, lambda size: table.to_batches(batch_readahead=1, fragment_readahead=1))
     if hasattr(table, "__arrow_c_stream__"):
         reader = pa.RecordBatchReader.from_stream(table)
-        return FedInput(reader.schema, lambda size: reader)
+        return FedSource(reader.schema, lambda size: reader)
     raise TypeError(
         f"Cannot read a table from a {type(table).__name__}. Give a pandas, Polars, Arrow or dask table, a dict of "
         "columns, or the path of Parquet or CSV."

@@ -8,7 +8,6 @@ from operator import attrgetter, call
 from typing import Any
 
 from tensor_engine.errors import CorruptionError, UsageError, import_extra
-from tensor_engine.ingest import is_placeholder
 from tensor_engine.runtime import (
     LEAST_PARTITION,
     Engine,
@@ -22,6 +21,7 @@ from tensor_engine.runtime import (
     kept_output,
 )
 from tensor_engine.storage import StorageOptions, as_file, check_replaceable
+from tensor_engine.tables.pandas_index import is_placeholder
 from tensor_engine.tensor.one_use import USED, OneUse
 
 

@@ -3,7 +3,7 @@ import re
 import pytest
 
 import tensor_engine as te
-from tensor_engine.formats.columns import LAST, pick_columns
+from tensor_engine.tables.choice import LAST, pick_columns
 
 
 def pick(header, columns=None, value=LAST, **options):

@@ -10,7 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tensor_engine as te
-from tensor_engine.formats.text import parser, source, spool
+from tensor_engine.formats.text import spool
+from tensor_engine.tables.text import lines as text_lines
+from tensor_engine.tables.text import parser
 from tests.formats.entries import COMPRESS, assert_same_entries, described, random_tensor, saved
 from tests.support import assert_same, distinct, entries_of, files_under, random_points
 
@@ -265,7 +267,7 @@ def test_tasks_parse_what_the_driver_decompresses(tmp_path, monkeypatch):
 
 
 def test_a_long_line_is_refused_wherever_it_is(tmp_path, tiny, monkeypatch):
-    monkeypatch.setattr(source, "LONGEST_LINE", 100)
+    monkeypatch.setattr(text_lines, "LONGEST_LINE", 100)
     with pytest.raises(te.FormatError, match="line 5001.*longer than"):
         te.read(saved(tmp_path, "t.tns", "1 1 1\n" * 5000 + "1" * 50_000 + " 1 1\n"), engine=tiny)
 

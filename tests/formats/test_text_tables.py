@@ -11,8 +11,8 @@ import pytest
 import tensor_engine as te
 from tensor_engine.formats.delimited import TextTable
 from tensor_engine.formats.entries import Request
-from tensor_engine.formats.text.source import Text
 from tensor_engine.storage import File
+from tensor_engine.tables.text.lines import Text
 from tests.formats.entries import described, saved
 from tests.support import entries_of
 

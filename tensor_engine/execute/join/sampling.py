@@ -21,8 +21,8 @@ from tensor_engine.runtime import Fingerprints, Job, MinMemory, Partition, Sched
 from tensor_engine.runtime.budget import divide, task_pool
 from tensor_engine.tables import arrow
 from tensor_engine.tables.columns import columns_of
-from tensor_engine.tables.inputs import RowPartition, TableInput, Wanted
 from tensor_engine.tables.lookups import Lookup, first_cells
+from tensor_engine.tables.source import RowPartition, TableSource, Wanted
 
 _LONGEST_BATCH = 2**16
 _CELL_BYTES = 16  # a guess at a cell of the table, for the length of partitions
@@ -127,7 +127,7 @@ def _sampled(
 class Sampling:
     """The rows of a table, each with the values of `variables` at its point. The lookups take `coordinate_bytes`."""
 
-    def __init__(self, table: TableInput, variables: Sequence[Sampled], coordinate_bytes: int, outside: str) -> None:
+    def __init__(self, table: TableSource, variables: Sequence[Sampled], coordinate_bytes: int, outside: str) -> None:
         self._coordinate_bytes = coordinate_bytes
         self._table, self._variables, self._outside = table, variables, outside
         fields, empty = list[Any](), dict[int, Array]()

@@ -5,10 +5,10 @@ from functools import partial
 
 from tensor_engine.errors import FormatError
 from tensor_engine.formats.entries import Entries, Request
-from tensor_engine.formats.text.cells import Kind
-from tensor_engine.formats.text.source import Line, Place, Text
 from tensor_engine.formats.text.spool import Spool, SpooledTable, Survey, rebased
 from tensor_engine.model import MAX_AXIS_SIZE
+from tensor_engine.tables.text.cells import Kind
+from tensor_engine.tables.text.lines import Line, Place, Text
 
 
 def undeclared_kind(request: Request) -> Kind:

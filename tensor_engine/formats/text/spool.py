@@ -12,12 +12,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensor_engine.formats.text.parser import Parser, Span, chunk_bytes, value_type
-from tensor_engine.formats.text.source import Place
 from tensor_engine.ingest import Columns, Table
 from tensor_engine.model import Array, Block, Field, Schema, batches
 from tensor_engine.runtime import Engine, Job, Lifetime, Partition, ScratchDir, Task, sure
 from tensor_engine.store import BlockList, Target, write_list
+from tensor_engine.tables.text.lines import Place
+from tensor_engine.tables.text.parser import Parser, Span, chunk_bytes, value_type
 
 #: Given the position of their first row in the input, turns parsed columns into coordinates and values.
 Finish: TypeAlias = Callable[[int, list[Array]], list[Array]]

@@ -10,10 +10,10 @@ import pyarrow as pa
 from pyarrow import csv
 
 from tensor_engine.execute import Flow, open_entries_of
-from tensor_engine.formats.compression import compressed
 from tensor_engine.model import Array, KeySpace, batches
 from tensor_engine.plan import Node, Sink
 from tensor_engine.runtime import Engine, Job, ScratchFile, Task
+from tensor_engine.storage.compression import compressed
 from tensor_engine.store import Blocks
 from tensor_engine.tables import arrow
 from tensor_engine.tables.arrow import compute as pc

@@ -45,7 +45,7 @@ RowPartition: TypeAlias = Partition[Wanted, Any]
 Partitions: TypeAlias = Callable[[int], Iterable[RowPartition]]
 
 
-class TableInput(ABC):
+class TableSource(ABC):
     schema: Any
     #: The number of rows, if it is known.
     count: int | None = None
@@ -106,7 +106,7 @@ def without_views(schema: Any) -> Any:
     return pa.schema([field.with_type(plain.get(field.type, field.type)) for field in schema], schema.metadata)
 
 
-class FedInput(TableInput):
+class FedSource(TableSource):
     """Batches that only the driver can draw. `read` is called once, with the size that they should have."""
 
     def __init__(self, schema: Any, read: Callable[[Wanted], Iterable[Any]]) -> None:
@@ -152,7 +152,7 @@ def sliced(slicer: Slicer, start: int, stop: int, wanted: Wanted) -> Iterator[An
         del batch
 
 
-class FrameInput(FedInput):
+class FrameSource(FedSource):
     """A table in the caller's memory. It reaches a cluster through scratch space."""
 
     count: int

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tensor_engine.formats.entries import Request
-from tensor_engine.formats.text.source import Line, Place, Text
-from tensor_engine.ingest import folded
+from tensor_engine.tables.names import folded
+from tensor_engine.tables.options import TextOptions
+from tensor_engine.tables.text.lines import Line, Place, Text
 
 #: As a delimiter: any run of spaces and tabs.
 SPACES = " "
@@ -120,12 +120,12 @@ def _delimiter(lines: Sequence[Line], candidates: str) -> str:
     return max([long[1], *candidates] if long else candidates, key=merit)
 
 
-def sample_of(lines: Iterable[Line], request: Request, delimiters: str) -> tuple[list[Line], list[Line], str]:
+def sample_of(lines: Iterable[Line], options: TextOptions, delimiters: str) -> tuple[list[Line], list[Line], str]:
     """The first lines with content, the comments above them, and the delimiter. The likeliest of those is first."""
     sample: list[Line] = []
     comments: list[Line] = []
-    delimiter = request.delimiter
-    for line in itertools.islice(lines, request.skip_rows, None):
+    delimiter = options.delimiter
+    for line in itertools.islice(lines, options.skip_rows, None):
         if is_comment(line.text):
             comments = comments if sample else [*comments[:1], *comments[1:][-7:], line]
         elif not sample and (hint := re.fullmatch(r'"?sep=([,;|\t ])"?[,;\s]*', line.text, re.IGNORECASE)):  # Excel's
@@ -181,12 +181,12 @@ def _commented_names(comments: Sequence[Line], delimiter: str, width: int, wante
     return names or ["source", "target"] * is_graph
 
 
-def _has_row_names(text: Text, request: Request, delimiter: str, lines: Sequence[Line]) -> bool:
+def _has_row_names(text: Text, options: TextOptions, delimiter: str, lines: Sequence[Line], are_picked: bool) -> bool:
     """Whether the first of `lines`, which is a cell shorter than the rest, is a header as R's write.table writes."""
     top, first_cells = lines[0].text.strip(), [split(line.text, delimiter)[0] for line in lines[1:]]
     is_plain = not _PROSE.search(top) if delimiter == SPACES else " " not in top  # as titles seldom are
     is_quoted = len(re.findall(r'"[^"]*"', top)) == len(split(top, delimiter))
-    if request.header:
+    if options.header:
         return True
     if not (is_plain or is_quoted) or _numeric(split(top, delimiter)):
         return False
@@ -195,7 +195,7 @@ def _has_row_names(text: Text, request: Request, delimiter: str, lines: Sequence
     if are_numbered or not _numeric(first_cells[:1]) or (are_distinct and lines[1].text.lstrip().startswith('"')):
         return True
     width = len(split(top, delimiter))
-    if is_plain and width > 1 and request.columns is None and (are_distinct or delimiter != SPACES):
+    if is_plain and width > 1 and not are_picked and (are_distinct or delimiter != SPACES):
         raise text.error(
             Place(lines[0].offset),
             f"the header has {width} names, but the rows have {width + 1} cells. If each row starts with its name, "
@@ -204,12 +204,14 @@ def _has_row_names(text: Text, request: Request, delimiter: str, lines: Sequence
     return False
 
 
-def find_layout(text: Text, request: Request, ndim: int | None, delimiters: str) -> TextLayout | None:
+def find_layout(
+    text: Text, options: TextOptions, ndim: int | None, delimiters: str, columns: Sequence[Any] | None, value: Any
+) -> TextLayout | None:
     """With no columns picked yet. None if the text has no rows."""
-    sample, comments, delimiter = sample_of(text.lines(), request, delimiters)
+    sample, comments, delimiter = sample_of(text.lines(), options, delimiters)
     rows = [split(line.text, delimiter) for line in sample]
-    usual = _usual(rows[1:] if request.header else rows)[0]
-    first = _first_row(rows, usual) if request.header is None else int(request.header)
+    usual = _usual(rows[1:] if options.header else rows)[0]
+    first = _first_row(rows, usual) if options.header is None else int(options.header)
     if first >= len(rows):
         has_digits = any(re.search(r"\d", line.text) for line in sample[1:])
         is_binary = any(re.search(r"[\x00-\x08]", line.text) for line in sample)
@@ -226,16 +228,20 @@ def find_layout(text: Text, request: Request, ndim: int | None, delimiters: str)
     regular = [cells for cells in data if _numeric(cells) >= usual] or data
     length = Counter(map(len, regular)).most_common(1)[0][0]
     width = max(filled(cells) for cells in regular if len(cells) == length)
-    wanted = [*(request.columns or ()), request.value_column]
+    wanted = [*(columns or ()), value]
     names = _header(above, width, wanted)
     if names is None and above:
         last, top = above[-1][: filled(above[-1])], sample[first - 1]
         if len(last) == width - 1:
-            names = ["", *last] if _has_row_names(text, request, delimiter, sample[first - 1 :]) else None
-        elif len(last) > width and (request.header or delimiter != SPACES):
-            if request.header or len(last) <= length or " " not in top.text.strip():
+            names = (
+                ["", *last]
+                if _has_row_names(text, options, delimiter, sample[first - 1 :], columns is not None)
+                else None
+            )
+        elif len(last) > width and (options.header or delimiter != SPACES):
+            if options.header or len(last) <= length or " " not in top.text.strip():
                 names, width = last, len(last)
-        elif request.header:
+        elif options.header:
             raise text.error(
                 Place(top.offset),
                 f"the header has {len(last)} names, but the rows have {width} cells. Correct it, or pass over it "
@@ -246,10 +252,10 @@ def find_layout(text: Text, request: Request, ndim: int | None, delimiters: str)
         start=sample[first].offset if 0 in usual or not first else sample[first - 1].end,
         delimiter=delimiter,
         width=width,
-        decimal=request.decimal,
+        decimal=options.decimal,
         padding=max(0, length - width),
         names=list(range(width)) if names is None else names[:width],
-        hints=_commented_names(comments, delimiter, width, wanted) if not names and request.header is None else (),
+        hints=_commented_names(comments, delimiter, width, wanted) if not names and options.header is None else (),
         row_names=len(list(itertools.takewhile(_UNNAMED.fullmatch, (names or ())[:width]))),
         blank=[i for i in unnamed if not any(cells[i] for cells in data if len(cells) > i)],
         digits=[i for i in range(width) if all(cells[i].isdecimal() for cells in data if len(cells) > i)],

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from tensor_engine.formats.text.cells import BrokenRow, characters, matches
-from tensor_engine.formats.text.layout import CELL_ERROR, COMMENT, EMPTY_ROW, SPACED_CELL, SPACES, TextLayout
 from tensor_engine.model import Array
 from tensor_engine.tables import arrow
 from tensor_engine.tables.arrow import compute as pc
+from tensor_engine.tables.text.cells import BrokenRow, characters, matches
+from tensor_engine.tables.text.layout import CELL_ERROR, COMMENT, EMPTY_ROW, SPACED_CELL, SPACES, TextLayout
 
 BOUNDARY = "\x1f"  # stands between cells in place of a delimiter that is not one byte
 _PLAIN = {0x2212: "-", 0xA0: " ", 0x202F: " ", 0xFEFF: None, **{code + 0xFEE0: chr(code) for code in b"+-.0123456789"}}

@@ -12,10 +12,10 @@ from typing import NamedTuple, TypeAlias
 import charset_normalizer
 
 from tensor_engine.errors import FormatError
-from tensor_engine.formats.compression import Content
-from tensor_engine.formats.entries import decoding
 from tensor_engine.runtime import MinMemory
 from tensor_engine.storage import File
+from tensor_engine.storage.compression import Content
+from tensor_engine.storage.damage import decoding
 
 LONGEST_LINE = 2**18  # bytes
 _STEP = 2**14  # bytes that are read at a time where few are likely to be needed

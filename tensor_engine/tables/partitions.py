@@ -5,11 +5,11 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
-from tensor_engine.formats.columns import LAST, pick_columns
-from tensor_engine.formats.entries import FileCoordinateError
-from tensor_engine.ingest import folded, from_start, listed
+from tensor_engine.errors import FileCoordinateError
 from tensor_engine.notes import warn
 from tensor_engine.storage import File
+from tensor_engine.tables.choice import LAST, pick_columns
+from tensor_engine.tables.names import folded, from_start, listed
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 

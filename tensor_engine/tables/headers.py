@@ -8,8 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from tensor_engine.ingest import folded, words_of
-from tensor_engine.ingest.columns import INDEX_WORDS
+from tensor_engine.tables.names import INDEX_WORDS, folded, words_of
 
 
 def _set(words: str) -> frozenset[str]:

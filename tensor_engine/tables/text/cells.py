@@ -7,10 +7,10 @@ from typing import Any, Literal, NoReturn, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from tensor_engine.formats.text.layout import TextLayout
 from tensor_engine.model import Array
 from tensor_engine.tables import arrow
 from tensor_engine.tables.arrow import compute as pc
+from tensor_engine.tables.text.layout import TextLayout
 
 #: How values are read. "inferred" are integers if all are written so, and otherwise floats.
 Kind: TypeAlias = Literal["inferred", "integer", "float"]

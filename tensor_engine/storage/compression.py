@@ -15,9 +15,8 @@ from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
 from tensor_engine.errors import FormatError
-from tensor_engine.formats import foreign
-from tensor_engine.formats.entries import decoding
-from tensor_engine.storage import File
+from tensor_engine.storage import File, foreign
+from tensor_engine.storage.damage import decoding
 
 _SIGNATURES = {
     "gzip": rb"\x1f\x8b",

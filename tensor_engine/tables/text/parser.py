@@ -11,16 +11,15 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from tensor_engine.errors import FormatError
-from tensor_engine.formats.entries import FileCoordinateError
-from tensor_engine.formats.text.cells import SETTLE, BrokenRow, Cells, Kind, cast
-from tensor_engine.formats.text.layout import SPACES, TextLayout
-from tensor_engine.formats.text.rows import BOUNDARY, Rows, regular_columns
-from tensor_engine.formats.text.source import Place, Text
+from tensor_engine.errors import FileCoordinateError, FormatError
 from tensor_engine.kernels import LazyModule
 from tensor_engine.model import MAX_AXIS_SIZE, Array
 from tensor_engine.runtime import MinMemory
 from tensor_engine.tables import arrow
+from tensor_engine.tables.text.cells import SETTLE, BrokenRow, Cells, Kind, cast
+from tensor_engine.tables.text.layout import SPACES, TextLayout
+from tensor_engine.tables.text.lines import Place, Text
+from tensor_engine.tables.text.rows import BOUNDARY, Rows, regular_columns
 
 _CHUNK = 2**8, 2**19  # the least and the most bytes that are parsed at once
 _EXPANSION = 48  # the memory that parsing an irregular chunk of short cells takes, in sizes of the chunk

@@ -5,14 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.errors import CoordinateError
-from tensor_engine.formats.entries import FileCoordinateError
-from tensor_engine.formats.headers import objection
-from tensor_engine.ingest import choose_columns, folded, listed
-from tensor_engine.ingest.columns import match_dims
+from tensor_engine.errors import CoordinateError, FileCoordinateError
 from tensor_engine.model import MAX_AXES
-
-__all__ = ["LAST", "column_names", "folded", "pick_columns"]
+from tensor_engine.tables.headers import objection
+from tensor_engine.tables.names import choose_columns, folded, listed, match_dims
 
 #: As the value's column: the last one that is not a coordinate.
 LAST = ...

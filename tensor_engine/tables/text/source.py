@@ -14,12 +14,12 @@ import pyarrow as pa
 import pyarrow.csv
 
 from tensor_engine.errors import FormatError
-from tensor_engine.formats.parquet_input import key_columns, with_keys
-from tensor_engine.formats.text.source import Place, Text
 from tensor_engine.storage import File
 from tensor_engine.tables import arrow
 from tensor_engine.tables.arrow import compute as pc
-from tensor_engine.tables.inputs import FedInput, Wanted, one_batch
+from tensor_engine.tables.parquet import key_columns, with_keys
+from tensor_engine.tables.source import FedSource, Wanted, one_batch
+from tensor_engine.tables.text.lines import Place, Text
 
 _TIMES = [pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("us", "ns")]
 _TYPES = [pa.int64(), pa.float64(), pa.bool_(), pa.date32(), *_TIMES]
@@ -101,7 +101,7 @@ def _converted(column: Any, kind: Any) -> Any:
     return column if kind == pa.string() else pc.cast(_trimmed(column), kind)
 
 
-def csv_input(files: Sequence[File]) -> FedInput:
+def csv_input(files: Sequence[File]) -> FedSource:
     texts = list(map(Text.of, files))
     names = _header(texts[0])[0]
     if len(set(names)) < len(names):
@@ -116,4 +116,4 @@ def csv_input(files: Sequence[File]) -> FedInput:
                 columns = [_converted(cells.column(field.name), field.type) for field in schema]
                 yield with_keys(pa.RecordBatch.from_arrays(columns, schema=schema), own)
 
-    return FedInput(pa.schema([*schema, *fields]), read)
+    return FedSource(pa.schema([*schema, *fields]), read)

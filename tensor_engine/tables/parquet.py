@@ -1,31 +1,43 @@
 """Parquet files as a table with all of its columns."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from tensor_engine.dense import require_visible
 from tensor_engine.errors import FormatError
-from tensor_engine.formats.parquet import FOOTER_BYTES, PAGE_BYTES, opened
-from tensor_engine.formats.partitions import partition_keys
 from tensor_engine.runtime import Job, MinMemory, Partition, grouped
 from tensor_engine.storage import File
+from tensor_engine.storage.damage import decoding
 from tensor_engine.tables import arrow
-from tensor_engine.tables.inputs import (
+from tensor_engine.tables.partitions import partition_keys
+from tensor_engine.tables.source import (
     PROBE_ROWS,
     Partitions,
     RowPartition,
-    TableInput,
+    TableSource,
     Wanted,
     conformed,
     without_views,
 )
 
 _KEPT_PAGES = 28 * 2**20  # the most that Arrow's allocator was seen to keep of pages that a reader has freed
+#: With a buffer, a row group is read page by page and not whole.
+READING = {"buffer_size": 2**16, "pre_buffer": False, "page_checksum_verification": True}
+PAGE_BYTES = 3 * 2**20  # a column's page, as stored and decoded, and its dictionary, at writers' default sizes
+FOOTER_BYTES = 1200  # for each column of each row group, while a file is read
+
+
+@contextmanager
+def opened(file: File) -> Iterator[Any]:
+    with file.open() as stream, decoding(f"{file} as Parquet"):
+        yield pq.ParquetFile(file.path or stream, **READING)
 
 
 def key_columns(files: Sequence[File], stored: Sequence[str]) -> tuple[list[Any], list[dict[str, Any]]]:
@@ -65,7 +77,7 @@ def _read(file: File, groups: Sequence[int], schema: Any, keys: Mapping[str, Any
             raise ValueError("it holds another number of rows than it declares")
 
 
-class ParquetInput(TableInput):
+class ParquetSource(TableSource):
     count: int
 
     def __init__(self, files: Sequence[File], columns: Collection[str] | None = None) -> None:

@@ -1,0 +1,1 @@
+"""Tables in text: finding their layout, splitting their lines into cells, and giving the cells types."""
