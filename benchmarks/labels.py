@@ -22,7 +22,7 @@ import tensor_engine as te
 from benchmarks import data as make
 from benchmarks.algebra import whole
 from benchmarks.data import Data
-from benchmarks.harness import MIB, Contender, arguments, compare, measure, reading, workspace
+from benchmarks.harness import MIB, Contender, arguments, compare, measure, reading, spread, workspace
 from benchmarks.main_job import connect
 from benchmarks.skewed import csr_entries, store_entries
 from benchmarks.stored import new_engine, new_store
@@ -30,7 +30,7 @@ from benchmarks.stored import new_engine, new_store
 ENTRIES = 5e7
 KEYS = ["user", "item", "day"]
 GROUPS, FILES = 200, 20
-SMALL_MEMORY = 256 * MIB
+SMALL_MEMORY, LEAST_MEMORY = 256 * MIB, 64 * MIB
 
 
 def identifiers(prefix: str, numbers: np.ndarray) -> Any:
@@ -170,6 +170,66 @@ def engine_numbers(data: Data) -> None:
         assert made.shape == data.shape and made.sel(user="user-00000007").sum() == 5
 
 
+def least_engine(data: Data) -> te.Engine:
+    return te.Engine(memory=LEAST_MEMORY, scratch=data.folder, progress=False)
+
+
+def prepare_names(folder: Path, scale: float) -> Data:
+    """A stored tensor of users by items, in which each user has one entry, at a random item."""
+    data = Data(folder, (count := int(3e6 * scale), 100), count)
+    users = identifiers("user-", np.arange(count))
+    table = pa.table({"user": users, "item": np.random.default_rng(1).integers(0, 100, count)})
+    te.from_table(table, KEYS[:2], store=data / "tensor")
+    return data
+
+
+def engine_lists(is_transposed: bool, data: Data) -> None:
+    with least_engine(data) as engine:
+        t = te.open(data / "tensor", engine=engine)
+        assert sum(map(len, (t.T if is_transposed else t).to_table())) == data.count
+
+
+def prepare_long(folder: Path, scale: float) -> Data:
+    """Distinct labels of 5,000 random letters, in row groups of 1,000 and pages of about 1 MB."""
+    data, random = Data(folder, (count := int(30_000 * scale), 100), count), np.random.default_rng(1)
+    texts = random.integers(ord("a"), ord("z") + 1, (count, 5000), np.uint8).view("S5000")[:, 0]
+    table = pa.table({"user": pa.array(texts).cast(pa.string()), "item": np.arange(count) % 100})
+    pq.write_table(table, data / "table.parquet", row_group_size=1000, write_batch_size=100)
+    return data
+
+
+def engine_numbers_long(data: Data) -> None:
+    with least_engine(data) as engine:
+        made = te.from_table(data / "table.parquet", KEYS[:2], store=new_store(data), engine=engine)
+        assert made.shape == data.shape
+
+
+def within_least_memory(folder: Path, job: str, scale: float, rounds: int) -> None:
+    """Run a job at a tenth of its size and at its whole size, to show how the time and the peak grow."""
+    prepare, contenders = LEAST_JOBS[job]
+    warm_up = prepare(folder / "warm-up", 0.01)
+    print(f"\n{job}, at {LEAST_MEMORY // MIB} MiB\n\n| | labels | s | peak |\n|---|---|---|---|")
+    for share in (0.1, 1):
+        data = prepare(folder / "data", scale * share)
+        for each in contenders:
+            runs = [measure(each, warm_up, data) for _ in range(rounds)]
+            times, peak = spread([run.seconds for run in runs]), max(run.peak for run in runs) / MIB
+            print(f"| {each.name} | {data.count:,} | {times} | {peak:.0f} |", flush=True)
+        shutil.rmtree(data.folder)
+    shutil.rmtree(warm_up.folder)
+
+
+LEAST_JOBS: dict[str, tuple[Any, list[Contender]]] = {
+    "to-table": (
+        prepare_names,
+        reading(
+            ["tensor"],
+            Contender("t.to_table()", partial(engine_lists, False)),
+            Contender("t.T.to_table()", partial(engine_lists, True)),
+        ),
+    ),
+    "long-labels": (prepare_long, [Contender("from_table", engine_numbers_long, reads=["table.parquet"])]),
+}
 JOBS: dict[str, tuple[Any, list[Contender], float]] = {
     "table": (
         prepare_table,
@@ -203,9 +263,12 @@ JOBS: dict[str, tuple[Any, list[Contender], float]] = {
 
 
 def main() -> None:
-    options = arguments(__doc__, ENTRIES, JOBS)
+    options = arguments(__doc__, ENTRIES, [*JOBS, *LEAST_JOBS])
     with workspace(options.folder) as folder:
         for job in options.jobs:
+            if job in LEAST_JOBS:
+                within_least_memory(folder, job, options.entries / ENTRIES, options.rounds)
+                continue
             prepare, contenders, tolerance = JOBS[job]
             warm_up, data = prepare(folder / "warm-up", 0.02), prepare(folder / "data", options.entries / ENTRIES)
             title = f"{job}, {data.count:,} entries in {data.shape}"

@@ -1,4 +1,4 @@
-"""Sampling a weather grid at observations, gathering points and windows, and binning, beside their peers."""
+"""Sampling a weather grid at observations, gathering points and windows, binning, and writing Parquet."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -173,6 +173,22 @@ def duckdb_bins(data: Data) -> tuple[np.ndarray, np.ndarray]:
     return means, counts
 
 
+def engine_writes(workers: int | None, data: Data) -> None:
+    with te.Engine(memory=main_job.MEMORY, scratch=data.folder, workers=workers, progress=False) as engine:
+        te.write(te.open(data / "tensor", engine=engine), data / "out.parquet", overwrite=True)
+
+
+def written(result: None, data: Data) -> Iterator[list[np.ndarray]]:
+    for batch in pq.ParquetFile(data / "out.parquet").iter_batches():
+        yield [column.to_numpy() for column in batch.columns]
+
+
+def prepare_tensor(folder: Path, scale: float) -> Data:
+    data = Data(folder, (matrix := make.counts(scale)).shape, matrix.nnz)
+    te.asarray(matrix, store=data / "tensor")
+    return data
+
+
 def blocks(result: Any, data: Data) -> Iterator[list[np.ndarray]]:
     return ([block] for block in result)
 
@@ -202,6 +218,11 @@ JOBS = {
         Contender("from_table", engine_bins, blocks),
         Contender("DuckDB, same limit", duckdb_bins, blocks),
     ),
+    "parquet": reading(
+        ["tensor"],
+        Contender("te.write, all threads", partial(engine_writes, None), written, remove_output),
+        Contender("te.write, one thread", partial(engine_writes, 1), written, remove_output),
+    ),
     "gather": reading(
         ["points.npy", "source.zarr"],
         Contender("gather", engine_gather, blocks),
@@ -225,10 +246,20 @@ def ten_times(warm_up: Data, data: Data) -> None:
 def main() -> None:
     options = arguments(__doc__, 2e7, [*JOBS, "ten-times"])
     with workspace(options.folder) as folder:
-        grids = prepare(folder / "warm-up", (30, 200, 300), 100_000), prepare(folder / "data", SHAPE, options.entries)
+        if set(options.jobs) - {"gather", "parquet"}:
+            grids = (
+                prepare(folder / "warm-up", (30, 200, 300), 100_000),
+                prepare(folder / "data", SHAPE, options.entries),
+            )
         for job in options.jobs:
             if job == "ten-times":
                 ten_times(*grids)
+            elif job == "parquet":
+                tensors = (
+                    prepare_tensor(folder / "warm-up", 0.02),
+                    prepare_tensor(folder / "data", options.entries / 2e7),
+                )
+                compare(job, JOBS[job], *tensors, options.rounds)
             elif job == "gather":
                 warm_up = prepare_gather(folder / "warm-up", (100, 150, 130), 4 * 10**6)
                 data = prepare_gather(folder / "data", main_job.SHAPE, 5 * options.entries)

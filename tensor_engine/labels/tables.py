@@ -181,6 +181,17 @@ def origin(table: LabelTable) -> tuple[LabelTable, Array]:
     return table, np.arange(table.length)
 
 
+def is_held(table: LabelTable) -> bool:
+    """Return whether a table's rows are known to be in memory, where any of them can be taken at little cost."""
+    return is_held(table.inner) if isinstance(table, _Taken) else isinstance(table, Held)
+
+
+def is_shuffled(table: LabelTable) -> bool:
+    """Return whether neighbouring rows may lie far apart, in the table that this one was cut from."""
+    positions = table.positions if isinstance(table, _Taken) else None
+    return isinstance(positions, np.ndarray) and bool((positions[1:] < positions[:-1]).any())
+
+
 def prefix(table: LabelTable) -> tuple[LabelTable, int]:
     """Return a table that this one begins with rows of, and how many of its first rows those are."""
     if isinstance(table, _Taken) and isinstance(table.positions, range) and table.positions == range(table.length):

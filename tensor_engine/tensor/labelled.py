@@ -1,6 +1,6 @@
 """Where a tensor's labels meet those of other libraries' objects."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from tensor_engine.dense import is_instance
 from tensor_engine.errors import import_extra
 from tensor_engine.ingest import is_sparse
 from tensor_engine.labels import Axis, AxisList
+from tensor_engine.labels.tables import is_held, is_shuffled
 from tensor_engine.model import Array
 from tensor_engine.notes import warn
 
@@ -128,26 +129,35 @@ class LabelledRows:
     def __init__(self, axes: Sequence[Axis], memory: int) -> None:
         self._dims, self._tables = labels.dims_of(axes), [axis.labels for axis in axes]
         self.row_bytes = sum(3 * table.row_bytes + 24 for table in self._tables if table)
+        #: By axis, the labels that are too many to hold and are needed in no order. The caller looks those up.
+        self.joined: dict[int, labels.LabelTable] = {}
         room = memory // 6
         # The last axes go first. The positions of the first ascend, so each batch reads few of its labels.
         for place, table in reversed(list(enumerate(self._tables))):
-            if table and (nbytes := table.length * table.row_bytes) <= (room if place else room // 8):
+            if not table:
+                continue
+            is_in_order = not place and not is_shuffled(table)
+            if (nbytes := table.length * table.row_bytes) <= (room // 8 if is_in_order else room):
                 room -= nbytes
                 self._tables[place] = labels.Held(table.columns, table.whole())
+            elif not (is_in_order or is_held(table)):
+                self.joined[place] = table
         if "value" in self._dims:
             raise ValueError(
                 "The values' column is 'value', and so is an axis. Rename that with with_labels(dims=...)."
             )
 
-    def __call__(self, arrays: Sequence[Array]) -> Any:
+    def __call__(self, arrays: Sequence[Array], found: Mapping[int, labels.Arrays] | None = None) -> Any:
         from tensor_engine.tables.columns import columns_of, record_batch
 
         columns: list[tuple[str, Any]] = []
-        for dim, table, positions in zip(self._dims, self._tables, np.ascontiguousarray(arrays[0].T), strict=True):
+        for place, (dim, table) in enumerate(zip(self._dims, self._tables, strict=True)):
+            positions = np.ascontiguousarray(arrays[0][:, place])
             if table is None:
                 columns += columns_of(dim, positions)
                 continue
-            for level, (column, array) in enumerate(zip(table.columns, table.take(positions), strict=True)):
+            own = found[place] if found and place in found else table.take(positions)
+            for level, (column, array) in enumerate(zip(table.columns, own, strict=True)):
                 is_taken = column.name in (None, "value", *self._dims, *dict(columns))
                 name = dim if len(table.columns) == 1 else f"{dim}_{level}" if is_taken else str(column.name)
                 columns.append((name, column.to_arrow(array)))

@@ -1,12 +1,13 @@
 """The Stream: a job that runs when its results are asked for."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tensor_engine.execute import Executor, result_partitions
+from tensor_engine.labels import LabelTable
 from tensor_engine.model import Array, Block, batches
 from tensor_engine.plan import LookUp, Node, Sink, explanation, make_plan
 from tensor_engine.runtime import Engine
@@ -105,12 +106,18 @@ class Stream(OneUse):
         names = ["value"] * len(form.schema.columns) if form.names is None else list(map(str, form.names))
         return self._table(partial(entries_batch, dims if form.space else (), names))
 
-    def _table(self, convert: Callable[[Sequence[Array]], Any], row_bytes: int = 0) -> TableStream:
+    def _table(
+        self,
+        convert: Callable[[Sequence[Array]], Any],
+        row_bytes: int = 0,
+        joined: Mapping[int, LabelTable] | None = None,
+    ) -> TableStream:
         """`convert` makes a record batch of the coordinates, if there are any, and each array of values.
 
         It runs in tasks, and is sent to each worker once. `row_bytes` is what its rows take beyond those arrays.
+        `joined` has the labels of some axes. If so, `convert` is also given each entry's labels on those, by axis.
         """
-        rows = EntryRows(self._node, self._form, convert, row_bytes, self._row_chunks)
+        rows = EntryRows(self._node, self._form, convert, row_bytes, self._row_chunks, joined or {})
         return TableStream(self._engine, rows, self._phase, self)
 
 

@@ -228,7 +228,7 @@ class SparseTensor(NDArrayOperatorsMixin):
         {'gene': ['CD8A'], 'value': [5]}
         """
         rows = labelled.LabelledRows(self._axes, self._under(engine).memory)
-        return self.blocks(engine=engine)._table(rows, rows.row_bytes)
+        return self.blocks(engine=engine)._table(rows, rows.row_bytes, rows.joined)
 
     def _keep(self, place: Destination) -> "SparseTensor":
         with Job(place.engine) as job:

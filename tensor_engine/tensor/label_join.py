@@ -1,0 +1,164 @@
+"""Setting labels beside entries, for axes whose labels are too many to hold.
+
+Looking up each batch's labels would read all of an axis's labels again for every batch. Instead, the axis is cut into
+ranges whose labels fit a task, and the entries into chunks that fit a task together with their labels:
+
+1. Tasks put each chunk aside, and write the positions that it asks for, grouped by range.
+2. A task for each range reads its labels once, and writes those that each chunk asked for.
+3. A task for each chunk reads its answers from all ranges, and puts them in the order of its entries.
+
+This is done for a limited number of chunks at a time, so that the driver's record of them stays small.
+"""
+
+import bisect
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter, itemgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from tensor_engine.labels import Arrays, LabelTable
+from tensor_engine.labels.columns import joined
+from tensor_engine.labels.pieces import dump_rows, load_rows
+from tensor_engine.labels.tables import taken
+from tensor_engine.model import Array, Block, batches, concatenate
+from tensor_engine.runtime import Job, Partition, ScratchFile, Task
+from tensor_engine.store import BlockList, Blocks, Target, write_list
+from tensor_engine.tensor.items import ItemForm
+
+#: The coordinates and the values of some entries, and for some axes their labels.
+Labelled = tuple[list[Array], dict[int, Arrays]]
+
+_CHUNK_BYTES = 3000  # The driver keeps about this much for each chunk,
+_SEGMENT_BYTES = 24  # and this much more for each range.
+
+
+class _Ranges(NamedTuple):
+    """The positions of one axis, in `number` ranges of `length` each."""
+
+    axis: int
+    length: int
+    number: int
+
+    def group(self, coords: Array) -> tuple[Array, Array]:
+        """Return the order that groups entries by range, and the number of entries in each range."""
+        ranges = (coords[:, self.axis] // self.length).astype(np.min_scalar_type(self.number))
+        return ranges.argsort(kind="stable"), np.bincount(ranges, minlength=self.number)
+
+
+class _Chunk(NamedTuple):
+    entries: BlockList
+    #: For each axis, a file of the positions that the entries have. It has a segment for each range.
+    requests: list[ScratchFile]
+
+
+def _ask(form: ItemForm, axes: Sequence[_Ranges], length: int, task: Task, partition: Blocks) -> list[_Chunk]:
+    assert form.space
+    chunks = []
+    for block in batches(partition.read(task), length, length * 3 // 4):
+        task.checkpoint()
+        coords, requests = form.space.decode(block.keys), []
+        for ranges in axes:
+            order, counts = ranges.group(coords)
+            requests.append(ScratchFile.write(task, coords[order, ranges.axis], 8 * np.append(0, counts.cumsum())))
+        chunks.append(_Chunk(write_list(task, [block], form.schema, Target(None)), requests))
+    return chunks
+
+
+def _size(file: ScratchFile) -> int:
+    return int(file.edges[-1] - file.edges[0])
+
+
+def _answer(
+    shared: Callable[[], LabelTable], length: int, task: Task, item: tuple[int, list[ScratchFile]]
+) -> list[tuple[int, ScratchFile]]:
+    """Answer all chunks' requests to one range. Return files with a segment a chunk, and each one's first chunk."""
+    (start, requests), table = item, shared()
+    # Unlike `read`, `take` keeps nothing for a next stretch, which another task would be the one to ask for.
+    labels = table.take(np.arange(start, min(start + length, table.length))) if any(map(_size, requests)) else []
+    files, data, edges = [], bytearray(), [0]
+    for number, request in enumerate(requests, 1):
+        task.checkpoint()
+        if _size(request):
+            data += dump_rows(taken(labels, np.frombuffer(request.read(), np.int64) - start))
+        edges.append(len(data))
+        if len(data) > task.memory // 16 or number == len(requests):
+            files.append((number + 1 - len(edges), ScratchFile.write(task, data, np.array(edges))))
+            data, edges = bytearray(), [0]
+    return files
+
+
+def _segment(files: Sequence[tuple[int, ScratchFile]], chunk: int) -> ScratchFile:
+    first, file = files[bisect.bisect(files, chunk, key=itemgetter(0)) - 1]
+    return file.segments(chunk - first, chunk - first + 1)
+
+
+def _labelled(
+    form: ItemForm,
+    axes: Sequence[_Ranges],
+    entries: BlockList,
+    answers: Sequence[Sequence[ScratchFile]],
+    batch: int,
+    task: Task,
+) -> Iterator[Labelled]:
+    blocks: list[Block] = list(entries.read(task))
+    arrays, found = form.arrays(concatenate(blocks)), {}
+    del blocks
+    for ranges, files in zip(axes, answers, strict=True):
+        labels = list(map(joined, zip(*(load_rows(file.read()) for file in files), strict=True)))
+        places = np.empty(entries.count, np.int64)
+        places[ranges.group(arrays[0])[0]] = np.arange(entries.count)
+        found[ranges.axis] = labels, places
+    for start in range(0, entries.count, batch):
+        span = slice(start, start + batch)
+        own = {axis: taken(labels, places[span]) for axis, (labels, places) in found.items()}
+        yield [array[span].copy() for array in arrays], own
+
+
+@dataclass(frozen=True)
+class LabelJoin:
+    """`tables` has the labels by axis. `row_bytes` is what an entry takes with its labels and its temporaries."""
+
+    form: ItemForm
+    tables: Mapping[int, LabelTable]
+    row_bytes: int
+
+    def partitions(self, job: Job, given: Iterable[Blocks]) -> Iterator[Partition[Task, Labelled]]:
+        """Give the same entries in the same order, with their labels. Drawing a partition may run steps 1 and 2."""
+        axes = []
+        for axis, table in self.tables.items():
+            length = max(1, job.memory // 2 // (2 * table.row_bytes + 16))  # Labels and positions are copied once.
+            axes.append(_Ranges(axis, length, -(-table.length // length)))
+        shared = [job.share(table) for table in self.tables.values()]
+        length = max(1, min(job.memory // 2, job.result_bytes()) // self.row_bytes)
+        batch, ask = job.local_task().batch(self.row_bytes), partial(_ask, self.form, axes, length)
+        most_chunks = job.budget // 32 // (_CHUNK_BYTES + _SEGMENT_BYTES * sum(each.number for each in axes))
+        for some in _in_rounds(given, length, max(most_chunks, 16 * job.parallel)):
+            total = sum(partition.count for partition in some)
+            asked = job.map("ask for labels", ask, some, total=total, weigh=attrgetter("count"))
+            chunks, answers = list(itertools.chain.from_iterable(asked)), []
+            for place, ranges in enumerate(axes):
+                requests = (
+                    (number * ranges.length, [chunk.requests[place].segments(number, number + 1) for chunk in chunks])
+                    for number in range(ranges.number if chunks else 0)
+                )
+                answers.append(list(job.map("read labels", partial(_answer, shared[place], ranges.length), requests)))
+            for number, chunk in enumerate(chunks):
+                own = [list(filter(_size, (_segment(files, number) for files in each))) for each in answers]
+                yield Partition(partial(_labelled, self.form, axes, chunk.entries, own, batch), chunk.entries.count)
+
+
+def _in_rounds(partitions: Iterable[Blocks], length: int, most_chunks: int) -> Iterator[list[Blocks]]:
+    """Give lists of partitions that make about `most_chunks` chunks of `length` entries."""
+    some, chunks = [], 0
+    for partition in partitions:
+        some.append(partition)
+        chunks += partition.count // length + 1
+        if chunks >= most_chunks:
+            yield some
+            some, chunks = [], 0
+    if some:
+        yield some
