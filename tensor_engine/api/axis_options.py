@@ -1,10 +1,15 @@
 """The options of `from_table` that say how the values of a column become the positions of an axis."""
 
 import copy
-from collections.abc import Mapping, Sequence
+import datetime
+import numbers
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from tensor_engine.labels import is_frequency, listed, pa
+from tensor_engine.tables.options import Role
 
 if TYPE_CHECKING:
     from tensor_engine.labels.table_axes import TableAxis
@@ -31,7 +36,7 @@ class AxisOptions:
     def __init__(self, dims: Sequence[str], labels: Any, bins: Any, period: Any, shared: Any, unknown: str) -> None:
         if unknown not in ("raise", "drop"):
             raise ValueError(f"unknown must be 'raise' or 'drop'; got {unknown!r}.")
-        self._dims, self._groups, self._drops_others = dims, _groups(shared, dims), unknown == "drop"
+        self._dims, self.groups, self._drops_others = dims, _groups(shared, dims), unknown == "drop"
         self._labels, self._bins = self._by_group(labels, "labels"), self._by_group(bins, "bins")
         self._periods = self._by_group(period, "period")
         if both := self._labels.keys() & self._bins.keys():
@@ -46,13 +51,31 @@ class AxisOptions:
             raise TypeError(
                 f"{option} must be a dict by column, such as {{{self._dims[0]!r}: ...}}; got {given!r:.80}."
             )
-        firsts, found = {dim: group[0] for group in self._groups for dim in group}, dict[str, Any]()
+        firsts, found = {dim: group[0] for group in self.groups for dim in group}, dict[str, Any]()
         for dim, setting in (given or {}).items():
             if str(dim) not in firsts:
                 raise ValueError(f"{option} has {dim!r}, which is not among dims: {listed(self._dims)}.")
             if setting is not None and not _is_same(found.setdefault(firsts[str(dim)], setting), setting):
                 raise ValueError(f"{dim!r} shares its labels with another column. Give {option} for only one of them.")
         return found
+
+    def _role(self, dim: str) -> Role:
+        if is_frequency(self._bins.get(dim)):
+            return "local time"
+        if dim not in self._bins and dim not in self._labels:
+            return "key"
+        given = self._bins.get(dim, self._labels.get(dim))
+        example = next(iter(given), None) if isinstance(given, Collection) else None
+        example = getattr(example, "left", example) if dim in self._bins else example
+        if isinstance(example, datetime.date | np.datetime64) or (dim in self._bins and isinstance(example, str)):
+            return "time" if getattr(example, "tzinfo", None) else "local time"
+        if isinstance(example, numbers.Real) and not isinstance(example, np.timedelta64):
+            return "number"
+        return "name" if isinstance(example, str) else "key"
+
+    def roles(self) -> dict[str, Role]:
+        """Return what each column has to hold, which decides how it is read from text."""
+        return {dim: self._role(group[0]) for group in self.groups for dim in group}
 
     def _group_axes(self, fields: Sequence[Any], partitions: "Partitions", memory: int) -> list["TableAxis"]:
         from tensor_engine.labels import table_axes
@@ -77,7 +100,7 @@ class AxisOptions:
     def axes(self, fields: Sequence[Any], partitions: "Partitions", memory: int) -> list["TableAxis"]:
         """Return an axis for each of the dims, whose columns have these `fields`."""
         by_dim, made = dict(zip(self._dims, fields, strict=True)), dict[str, "TableAxis"]()
-        for group in self._groups:
+        for group in self.groups:
             for axis in self._group_axes([by_dim[dim] for dim in group], partitions, memory):
                 axis.shared, made[axis.dim] = group[0] if group[1:] else None, axis
         return [made[dim] for dim in self._dims]

@@ -5,53 +5,25 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tensor_engine.api.axis_options import AxisOptions
 from tensor_engine.api.tables import open_table
-from tensor_engine.dense import is_instance
-from tensor_engine.errors import CoordinateError, DuplicateError
-from tensor_engine.labels import listed, pa, pd, with_cell_labels
+from tensor_engine.errors import DuplicateError
+from tensor_engine.labels import listed, pa, with_cell_labels
 from tensor_engine.model import MAX_AXES, fill_of
 from tensor_engine.plan import Read
 from tensor_engine.runtime import Engine, Job, Lifetime, ScratchDir, resolve_engine
 from tensor_engine.storage import Location, StorageOptions, as_file
-from tensor_engine.tables.pandas_index import is_placeholder
+from tensor_engine.tables.options import Reading, Role, TextKeywords, TextOptions
 from tensor_engine.tensor import BuildOptions, Destination, SparseTensor, destination, kept_tensor
 from tensor_engine.tensor.several import from_one_scan, from_one_sort, suits_accumulators
 
 if TYPE_CHECKING:
     from tensor_engine.ingest.placed_rows import Rows, Value
-
-
-def _field(schema: Any, name: Any) -> Any:
-    if (count := schema.names.count(str(name))) != 1:
-        problem = "Several columns are named" if count else "There is no column"
-        names = [each for each in schema.names if not is_placeholder(each)]
-        raise CoordinateError(f"{problem} {name!r} in the table. Its columns are {listed(names)}.")
-    return schema.field(str(name))
-
-
-def _with_only(table: Any, names: set[str]) -> Any:
-    """Other columns of Python objects need not fit a type of Arrow. All stay if one that is needed is not there."""
-    if isinstance(table, np.ndarray) and table.dtype.names:
-        table = {name: table[name] for name in table.dtype.names}
-    elif isinstance(table, list) and table and all(isinstance(row, Mapping) for row in table):
-        table = pd.DataFrame(table)
-    if isinstance(table, Mapping) and names <= set(map(str, table)):
-        return {str(name): each for name, each in table.items() if str(name) in names}
-    if not (is_instance(table, "pandas", "DataFrame") and names <= set(map(str, (*table.columns, *table.index.names)))):
-        return table
-    columns = [table.iloc[:, place].array for place, name in enumerate(table.columns) if str(name) in names]
-    index = table.index if names - set(map(str, table.columns)) else None
-    narrow = pd.DataFrame(dict(enumerate(columns)), index, copy=False)
-    if odd := [name for name, dtype in table.dtypes.items() if str(name) in names and dtype.kind == "c"]:
-        raise TypeError(f"The column {odd[0]!r} is complex, which Arrow cannot hold. Build each part by itself.")
-    narrow.columns = [str(name) for name in table.columns if str(name) in names]
-    return narrow
 
 
 def _wanted_values(values: Any, duplicates: str) -> dict[Any, tuple[Any, str]]:
@@ -147,6 +119,8 @@ def from_table(
     bins: Mapping[str, Any] | None = None,
     period: Mapping[str, float] | None = None,
     shared: Sequence[str] | Sequence[Sequence[str]] | None = None,
+    timezone: Any = None,
+    types: Mapping[str, Any] | None = None,
     duplicates: str = "sum",
     skipna: bool = False,
     unknown: str = "raise",
@@ -155,6 +129,7 @@ def from_table(
     store: Location | None = None,
     storage_options: StorageOptions = None,
     engine: Engine | None = None,
+    **text_options: Unpack[TextKeywords],
 ) -> Any:
     """Build a labelled tensor from a table with a row for each entry. Neither it nor its labels need fit in memory.
 
@@ -181,10 +156,18 @@ def from_table(
     shared
         Columns that get one set of labels, such as the two ends of an edge list, or a list of such tuples. Their
         labels stay equal through appends.
+    timezone
+        The zone by whose clock times are binned and labelled, such as ``"Asia/Tokyo"``. Times that have no zone are
+        taken to be in this one.
+    types
+        By column, the type to read it as, such as ``str`` or ``"float32"``, or the format of its times, such as
+        ``"%d/%m/%Y"``. Without it, keys in text stay as typed, unless each of them prints back the same as a number.
     skipna
-        Whether to leave out the rows that lack a key or their value. Otherwise those are an error.
+        Whether to leave out the rows that lack a key or their value. Otherwise those are an error. NaN is missing.
     duplicates, dtype, fill_value, store, storage_options, engine
         As for `from_coords`. Booleans are summed as integers.
+    **text_options
+        `delimiter`, `decimal`, `header`, `skip_rows` and `encoding`, as for `read`.
 
     Examples
     --------
@@ -204,11 +187,14 @@ def from_table(
     for _, rule in wanted.values():
         BuildOptions(rule, dtype)
     places = _places({name: rule for name, (_, rule) in wanted.items()}, store, storage_options, engine)
-    used = {*dims, *(str(column) for column, _ in wanted.values() if column is not None)}
-    given = open_table(_with_only(table, used), storage_options, used)
-    fields, columns, outputs = [_field(given.schema, dim) for dim in dims], dict["Value", int](), []
+    roles: dict[str, Role] = {str(column): "key" for column, _ in wanted.values() if column is not None}
+    roles |= {str(column): "number" for column, rule in wanted.values() if column is not None and rule != "count"}
+    roles |= {dim: role for dim, role in axis_options.roles().items() if roles.get(dim) != "number"}
+    reading = Reading(roles, TextOptions.of(text_options), types, timezone, alike=axis_options.groups)
+    given = open_table(table, storage_options, reading, engine)
+    fields, columns, outputs = list(map(given.schema.field, dims)), dict["Value", int](), []
     for (column, rule), place in zip(wanted.values(), places, strict=True):
-        value = None if column is None else _value(_field(given.schema, column), rule == "count")
+        value = None if column is None else _value(given.schema.field(str(column)), rule == "count")
         is_counting = value is not None and rule == "sum" and value.dtype == np.bool_ and dtype is None
         options = BuildOptions(rule, np.int64 if is_counting else dtype, fill_value)
         outputs.append((None if value is None else columns.setdefault(value, len(columns)), options, place))

@@ -1,17 +1,21 @@
 """Deciding which columns of a table are for which coordinates of a grid."""
 
+import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tensor_engine.dense.coordinates import Coordinate, text_attribute
 from tensor_engine.dense.gridded import Grid, Variable
 from tensor_engine.errors import CoordinateError
 from tensor_engine.tables.names import INDEX_WORDS, listed, words_of
+from tensor_engine.tables.options import Role
 from tensor_engine.tables.pandas_index import is_placeholder
 
 _TIME_WORDS = {"time", "times", "timestamp", "date", "datetime"}
+_MOST_PROBED = 2**16  # A longer coordinate is not read before it is known to fit the budget.
 _PLACE_WORD = re.compile(r"(?:[xtuvc]|geo)?(lat|lon)g?")  # as in XLAT, TLONG, clon and geolat
 
 
@@ -52,6 +56,31 @@ def _column_measure(field: Any) -> str | None:
 
 def names_of(given: Any) -> list[str]:
     return [given] if isinstance(given, str) else list(map(str, given))
+
+
+def _role(grid: Grid, name: str) -> Role:
+    coordinate = grid.coordinate(name)
+    if measure_of(name, coordinate) in ("lat", "lon"):
+        return "number"
+    if math.prod(coordinate.shape) > _MOST_PROBED and not coordinate.holds_dates:
+        return "key"
+    roles: dict[str, Role] = {"M": "time", "m": "key", "i": "number", "u": "number", "f": "number"}
+    return roles.get(coordinate.values.dtype.kind, "name")
+
+
+def column_roles(grid: Grid, on: Any) -> dict[str, Callable[[], Role]]:
+    """Return the columns that may be matched, each with a function that says what its cells have to be in text."""
+    if on is None or isinstance(on, Mapping):
+        places = [name for name, each in grid.coordinates.items() if measure_of(name, each) in ("lat", "lon")]
+        columns = {name: name for name in (*grid.sizes, *places)} | {
+            str(name): each for name, each in (on or {}).items()
+        }
+    else:
+        columns = {name: name for name in names_of(on)}
+    known = [
+        name for name, column in columns.items() if column is not None and name in (*grid.sizes, *grid.coordinates)
+    ]
+    return {str(columns[name]): partial(_role, grid, name) for name in known}
 
 
 class Matching:

@@ -1,14 +1,15 @@
 """Sampling gridded data at the rows of a table."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
-from tensor_engine.api.grid_matches import names_of
+from tensor_engine.api.grid_matches import column_roles, names_of
 from tensor_engine.api.grids import open_grid
 from tensor_engine.api.tables import open_table
 from tensor_engine.runtime import Engine, Job, connect, resolve_engine
 from tensor_engine.storage import StorageOptions
 from tensor_engine.tables.names import listed
+from tensor_engine.tables.options import Reading, TextKeywords, TextOptions
 from tensor_engine.tensor import Rows, TableStream
 
 if TYPE_CHECKING:
@@ -40,8 +41,11 @@ def sample(
     outside: str = "raise",
     decode: bool = True,
     variables: Sequence[str] | None = None,
+    timezone: Any = None,
+    types: Mapping[str, Any] | None = None,
     storage_options: StorageOptions = None,
     engine: Engine | None = None,
+    **text_options: Unpack[TextKeywords],
 ) -> TableStream:
     """The rows of a table, in order, each with the values of gridded data at its time and place.
 
@@ -75,6 +79,8 @@ def sample(
         Whether to decode times and packed or missing values by the CF conventions.
     variables
         The names of those to sample, if not all.
+    timezone, types, **text_options
+        How to read the table, as for `from_table`.
     storage_options
         Settings for URLs.
     engine
@@ -96,7 +102,8 @@ def sample(
     grid = open_grid(source, wanted, bool(decode), storage_options)
     if not grid.variables:
         raise ValueError(f"There is no variable to sample in {grid.label}. Give a group or a file that holds data.")
-    table = open_table(points, storage_options)
+    reading = Reading(column_roles(grid, on), TextOptions.of(text_options), types, timezone, is_whole=True)
+    table = open_table(points, storage_options, reading, engine)
     if len(set(names := table.schema.names)) < len(names):
         raise ValueError(f"Several columns of the table have one name: {listed(names)}. Rename them.")
     lookups = GridLookups(grid, table, on, method, tolerance, period)

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from tensor_engine.ingest import check_value_type, is_location, open_entries
 from tensor_engine.model import Array, KeySpace, check_duplicates, checked_shape, duplicates_aggregator
 from tensor_engine.runtime import Engine, Job, MinMemory, resolve_engine
 from tensor_engine.storage import StorageOptions, as_file, zarr_store
+from tensor_engine.tables.options import TextKeywords
 
 _EXISTING = {"replace": None, "sum": "sum", "add": "sum", "min": "min", "max": "max"}
 _WIDEST = {"i": np.int64, "u": np.int64, "f": np.float64, "c": np.complex128}
@@ -79,6 +80,7 @@ def scatter(
     columns: Sequence[str | int] | None = None,
     storage_options: StorageOptions = None,
     engine: Engine | None = None,
+    **text_options: Unpack[TextKeywords],
 ) -> None:
     """Write values at points of a dense array: the inverse of `gather`.
 
@@ -88,7 +90,7 @@ def scatter(
     ----------
     target
         A NumPy array or memory map, a zarr or h5py array, or the path of a zarr array or a ``.npy`` file.
-    coords, axes, columns, storage_options, engine
+    coords, axes, columns, storage_options, engine, **text_options
         As for `gather`.
     values
         A number, the name of a column of `coords`, an array with a value for each point, or an iterable of such
@@ -124,7 +126,10 @@ def scatter(
         isinstance(values, str) or np.isscalar(values) or getattr(values, "shape", None) == ()
     )
     points = open_entries(
-        coords, None if has_rows else values, space, coordinate_options(space.ndim, columns, storage_options, names)
+        coords,
+        None if has_rows else values,
+        space,
+        coordinate_options(space.ndim, columns, storage_options, text_options, names),
     )
     with Job(resolve_engine(engine)) as job:
         rows = None

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, Unpack
 
 from numpy.typing import DTypeLike
 
@@ -16,6 +16,7 @@ from tensor_engine.plan import Read
 from tensor_engine.runtime import Engine, Job, resolve_engine
 from tensor_engine.storage import Location, StorageOptions, open_storage
 from tensor_engine.store import Snapshot, Store, upkeep
+from tensor_engine.tables.options import TextKeywords
 from tensor_engine.tensor import (
     BuildOptions,
     Destination,
@@ -46,12 +47,13 @@ def from_coords(
     columns: Sequence[str | int] | None = None,
     storage_options: StorageOptions = None,
     engine: Engine | None = None,
+    **text_options: Unpack[TextKeywords],
 ) -> SparseTensor:
     """Build a tensor from unsorted entries.
 
     Parameters
     ----------
-    coords, shape, columns, storage_options, engine
+    coords, shape, columns, storage_options, engine, **text_options
         As for `sorted_coords`.
     values
         One per point: a 1-D array, an iterable of such arrays, the name of a column of `coords`, or one number
@@ -76,7 +78,7 @@ def from_coords(
     """
     space, building = KeySpace(checked_shape(shape)), BuildOptions(duplicates, dtype, fill_value)
     place = destination(store, storage_options, engine, duplicates=duplicates)
-    options = coordinate_options(space.ndim, columns, storage_options)
+    options = coordinate_options(space.ndim, columns, storage_options, text_options)
     return build(open_entries(coords, required(values), space, options), building, place)
 
 
@@ -91,6 +93,7 @@ def from_blocks(
     columns: Sequence[str | int] | None = None,
     storage_options: StorageOptions = None,
     engine: Engine | None = None,
+    **text_options: Unpack[TextKeywords],
 ) -> SparseTensor:
     """Build a tensor from an iterable of ``(coords, values)`` pairs, with the options of `from_coords`.
 
@@ -107,7 +110,7 @@ def from_blocks(
         place = destination(store, storage_options, engine or blocks._engine, duplicates=duplicates)
         return SparseTensor(from_stream(blocks, space, building, place), place.engine)
     place = destination(store, storage_options, engine, duplicates=duplicates)
-    options = coordinate_options(space.ndim, columns, storage_options)
+    options = coordinate_options(space.ndim, columns, storage_options, text_options)
     return build(open_blocks(blocks, space, options), building, place)
 
 

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -11,18 +11,13 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tensor_engine.api import source_sets
 from tensor_engine.api.tables import coordinate_options
 from tensor_engine.dense import Source, is_instance
-from tensor_engine.ingest import InsideOnly, Intake, Margins, coordinate_watches, open_entries, source_watches
+from tensor_engine.ingest import InsideOnly, Margins, coordinate_watches, open_entries, source_watches
 from tensor_engine.model import KeySpace, checked_shape, fill_of
 from tensor_engine.plan import Distinct, Input, look_up
 from tensor_engine.runtime import Engine, resolve_engine
 from tensor_engine.storage import StorageOptions
+from tensor_engine.tables.options import TextKeywords
 from tensor_engine.tensor import SparseTensor, Stream
-
-
-def _intake(
-    coords: Any, space: KeySpace, columns: Any, storage_options: StorageOptions, dims: tuple[str, ...] | None = None
-) -> Intake:
-    return open_entries(coords, None, space, coordinate_options(space.ndim, columns, storage_options, dims=dims))
 
 
 def checked_axes(axes: Any, ndim: int, dims: Sequence[str | None] = ()) -> tuple[int, ...]:
@@ -82,6 +77,7 @@ def _look_up(
     axes: Any,
     columns: Any,
     storage_options: StorageOptions,
+    text_options: TextKeywords,
     engine: Engine | None,
     *,
     in_input_order: bool,
@@ -104,7 +100,9 @@ def _look_up(
     if (window := _window(window, space.ndim)) or outside != "raise":
         keeps = outside == "fill" and not in_input_order
         space = Margins(space.shape, window, "refuse" if outside == "raise" else "keep" if keeps else "clip")
-    intake = _intake(coords, space, columns, storage_options, axis_names)
+    intake = open_entries(
+        coords, None, space, coordinate_options(space.ndim, columns, storage_options, text_options, axis_names)
+    )
     points = Input(InsideOnly(intake, space) if isinstance(space, Margins) and outside == "drop" else intake)
     points.watches = coordinate_watches(intake)
     for dense in (each for each in sources if isinstance(each, Source)):
@@ -134,6 +132,7 @@ def sorted_coords(
     columns: Sequence[str | int] | None = None,
     storage_options: StorageOptions = None,
     engine: Engine | None = None,
+    **text_options: Unpack[TextKeywords],
 ) -> Stream:
     """The distinct points of `coords` in row-major order, as a stream of int64 blocks of shape ``(n, ndim)``.
 
@@ -150,6 +149,8 @@ def sorted_coords(
         Settings for a URL.
     engine
         The engine to run under, if not the default one.
+    **text_options
+        For a file of text: `delimiter`, `decimal`, `header`, `skip_rows` and `encoding`, as for `read`.
 
     Examples
     --------
@@ -158,7 +159,8 @@ def sorted_coords(
            [1, 0]])
     """
     space = KeySpace(checked_shape(shape))
-    points = Input(_intake(coords, space, columns, storage_options))
+    options = coordinate_options(space.ndim, columns, storage_options, text_options)
+    points = Input(open_entries(coords, None, space, options))
     points.watches = coordinate_watches(points.intake)
     return Stream(resolve_engine(engine), Distinct(points), "merge")
 
@@ -174,6 +176,7 @@ def sorted_values(
     outside: str = "raise",
     fill_value: Any = None,
     decode: bool | None = None,
+    **text_options: Unpack[TextKeywords],
 ) -> Stream:
     """The distinct points of `coords` with the values of `source` there, in row-major order of the points.
 
@@ -185,7 +188,7 @@ def sorted_values(
         Anything that `open_dense` takes, a `SparseTensor`, or a mapping of such sources of one shape, such as
         an xarray Dataset. Then the values come as a dict, and sources that name their dimensions are aligned
         with the first.
-    coords, columns, storage_options, engine
+    coords, columns, storage_options, engine, **text_options
         As for `sorted_coords`.
     axes
         The source axis that each coordinate column indexes. The other axes come along whole, so values
@@ -210,6 +213,7 @@ def sorted_values(
         axes,
         columns,
         storage_options,
+        text_options,
         engine,
         in_input_order=False,
         outside=outside,
@@ -230,6 +234,7 @@ def gather(
     fill_value: Any = None,
     window: Sequence[int] | int | None = None,
     decode: bool | None = None,
+    **text_options: Unpack[TextKeywords],
 ) -> Stream:
     """The values of `source` at `coords`, in input order and with repeats kept, as a stream of blocks.
 
@@ -251,6 +256,7 @@ def gather(
         axes,
         columns,
         storage_options,
+        text_options,
         engine,
         in_input_order=True,
         outside=outside,

@@ -1,7 +1,8 @@
 """Finding the files of a table, and opening a path as coordinates."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Sequence
+from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,9 @@ from tensor_engine.api.sources import open_array
 from tensor_engine.errors import FormatError
 from tensor_engine.formats.entries import Request
 from tensor_engine.ingest import Options
+from tensor_engine.runtime import Engine
 from tensor_engine.storage import File, Location, StorageOptions, as_file
+from tensor_engine.tables.options import Reading, TextKeywords, TextOptions
 from tensor_engine.tables.partitions import partition_keys
 from tensor_engine.tensor import TableStream
 
@@ -40,22 +43,24 @@ def check_unpartitioned(whole: File, files: list[File]) -> None:
         )
 
 
-def _open_coords(storage_options: StorageOptions, location: Location, options: Options) -> Any:
+def _open_coords(storage_options: StorageOptions, text: TextOptions, location: Location, options: Options) -> Any:
     is_path = isinstance(location, str | os.PathLike)
     whole = as_file(location, storage_options) if is_path else None
     if whole is None or is_zarr(whole) or not (files := table_files(whole)):
         return open_array(location, storage_options)
     if (kind := container_of(files[0])) == "parquet":
-        from tensor_engine.formats.parquet import ParquetTable
+        from tensor_engine.formats import parquet
+        from tensor_engine.tables.parquet import read_footers
 
-        return ParquetTable(files, options.columns, options.value, options.ndim, options.dims)
+        text.refuse("Parquet")
+        return parquet.open_entries(read_footers(files), *options.choice)[0]
     if kind != "text":
         return open_array(location, storage_options)
 
     from tensor_engine.formats.delimited import TextTable
     from tensor_engine.tables.text.lines import Text
 
-    texts = [Text.of(file) for file in files]
+    texts = [Text.of(file, text.encoding) for file in files]
     if (format := text_format(texts[0])) not in TABLES:
         raise FormatError(f"{files[0]} is a tensor in {format} format, not a table of coordinates. Use te.read.")
     request = Request(
@@ -64,6 +69,7 @@ def _open_coords(storage_options: StorageOptions, location: Location, options: O
         value_column=options.value,
         dims=options.dims,
         is_unbounded=options.is_unbounded,
+        **asdict(text),
     )
     return TextTable(texts, request, format, options.ndim)
 
@@ -73,31 +79,39 @@ def column_list(columns: Any) -> list[Any] | None:
 
 
 def coordinate_options(
-    ndim: int, columns: Any, storage_options: StorageOptions, dims: tuple[str, ...] | None = None
+    ndim: int, columns: Any, storage_options: StorageOptions, text: TextKeywords, dims: tuple[str, ...] | None = None
 ) -> Options:
-    return Options(ndim, partial(_open_coords, storage_options), column_list(columns), dims=dims)
+    return Options(ndim, partial(_open_coords, storage_options, TextOptions.of(text)), column_list(columns), dims=dims)
 
 
-def open_table(table: Any, options: StorageOptions, columns: Collection[str] | None = None) -> "TableSource":
-    """A table with named columns, of any library, or in the files at a path or at a list of paths.
+def _in_files(paths: Sequence[Any], options: StorageOptions, reading: Reading, engine: Engine) -> "TableSource":
+    from tensor_engine.tables.parquet import ParquetSource, read_footers
+    from tensor_engine.tables.text.lines import Text
+    from tensor_engine.tables.text.source import TextSource
 
-    With `columns`, no others will be read.
-    """
-    from tensor_engine.tables.frames import frame_source
-    from tensor_engine.tables.parquet import ParquetSource
-    from tensor_engine.tables.source import FedSource
-    from tensor_engine.tables.text.source import csv_input
-
-    if isinstance(table, TableStream):
-        return FedSource(table._rows.schema, lambda size: table._with_index())
-    paths = table if isinstance(table, list | tuple) and table else [table]
-    if not all(isinstance(path, str | os.PathLike) for path in paths):
-        return frame_source(table)
     files: list[File] = []
     for whole in (as_file(path, options) for path in paths):
         if not (found := table_files(whole)):
             raise missing(whole)
         files += found
-    if (kind := container_of(files[0])) not in ("parquet", "text"):
-        raise FormatError(f"{files[0]} is not Parquet or CSV. Give a table with named columns.")
-    return ParquetSource(files, columns) if kind == "parquet" else csv_input(files)
+    if (kind := container_of(files[0])) == "parquet":
+        reading.text.refuse("Parquet")
+        return ParquetSource(read_footers(files), reading)
+    if kind != "text" and suffix_of(files[0])[0] != ".zip":
+        raise FormatError(f"{files[0]} is not Parquet or delimited text. Save the table as one of those.")
+    return TextSource([Text.of(file, reading.text.encoding) for file in files], reading, engine)
+
+
+def open_table(table: Any, options: StorageOptions, reading: Reading, engine: Engine) -> "TableSource":
+    """Open a table with named columns, of any library, or in the files at a path or at a list of paths."""
+    from tensor_engine.tables.conversion import as_asked
+    from tensor_engine.tables.frames import frame_source, narrowed
+    from tensor_engine.tables.source import FedSource
+
+    paths = table if isinstance(table, list | tuple) and table else [table]
+    if all(isinstance(path, str | os.PathLike) for path in paths):
+        return as_asked(_in_files(paths, options, reading, engine), reading)
+    reading.text.refuse("a table in memory")
+    if isinstance(table, TableStream):
+        return as_asked(FedSource(table._rows.schema, lambda size: table._with_index()), reading)
+    return as_asked(frame_source(narrowed(table, reading)), reading)

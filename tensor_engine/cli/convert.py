@@ -2,9 +2,7 @@
 
 import os
 import re
-import shlex
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
@@ -18,6 +16,7 @@ from tensor_engine.labels import JOINS, unnamed
 from tensor_engine.runtime import is_unfinished_output
 from tensor_engine.storage import File, as_file, open_storage, whole_file
 from tensor_engine.store import Store
+from tensor_engine.tables.options import TextKeywords
 from tensor_engine.tensor import BuildOptions, Destination
 
 _STORED = "stored"
@@ -26,11 +25,7 @@ _FOREIGN = (
     *(".txt", ".dat", ".zip", ".npy", ".json", ".mat", ".xlsx", ".nc", ".pt", ".pkl", ".feather", ".arrow"),
     *(".svm", ".libsvm", ".svmlight"),
 )
-_FLAGS = (
-    "index_base|value_column|columns|key|delimiter|decimal|header|skip_rows|encoding|shape|dtype|duplicates|fill_value"
-    "|var_names|skipna|bins|join|keys|carry|unknown|period|shared"
-)
-_TABLE_OPTIONS = "dims", "bins", "unknown", "period", "shared", "skipna"
+_TABLE_OPTIONS = "dims", "bins", "unknown", "period", "shared", "skipna", "timezone", "types"
 
 
 def _bases(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
@@ -57,43 +52,13 @@ def _with_input(command: Callable[..., None]) -> Callable[..., None]:
             click.option("--value-column", type=options.column, metavar="NAME", help="[default: the last]"),
             click.option("--no-value-column", is_flag=True, help="No column is a value: each row counts 1."),
             click.option("--key", help="The matrix of AnnData or MATLAB, a group, or a file in an archive."),
-            click.option("--delimiter", type=lambda text: text.replace("\\t", "\t"), metavar="CHARACTERS"),
-            click.option("--encoding", metavar="NAME", help="That of text, such as cp932."),
-            click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
-            click.option("--header/--no-header", default=None, help="Whether a table's first row has names."),
-            click.option("--skip-rows", type=click.IntRange(0), help="The lines above a table."),
             click.option("--duplicates", default="sum", show_default=True, help="Or min, max, mean, first, error..."),
             click.option("--dtype", help="The type to store, such as float32."),
             click.option("--fill-value", metavar="NUMBER", callback=_number, help="The value of all other cells."),
         ]
     ):
         command = decorate(command)
-    return command
-
-
-def _as_flag(found: re.Match[str]) -> str:
-    name, setting = found[1], found[2] or ""
-    flag = "from" if name == "format" else name.replace("_", "-")
-    if setting in ("True", "False"):
-        return f"--{'no-' * (setting == 'False')}{flag}"
-    if setting.startswith("{"):
-        setting = re.sub(r"['\"{}]", "", setting).replace(": ", "=")
-    elif setting.startswith(("(", "[")):
-        setting = shlex.quote(re.sub(r"['\"]|(?<=,) ", "", setting[1:-1]))
-    return f"--{flag} {setting}".strip()
-
-
-def _in_flags(message: str) -> str:
-    """A message of the library, with this command's flags in place of the function's arguments."""
-    return re.sub(rf"(?<=\s)(format|{_FLAGS})=(\{{.*?\}}|\[.*?\]|\([\w', ]+\)|'.*?'|\".*?\"|-?\w+)?", _as_flag, message)
-
-
-@contextmanager
-def _speaking_of_flags() -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, OverflowError) as error:
-        raise click.ClickException(_in_flags(str(error))) from error
+    return options.with_text_options(command)
 
 
 def _names(context: click.Context, parameter: click.Parameter, text: str | None) -> list[str] | None:
@@ -126,14 +91,13 @@ def _read(source: str, place: Destination | None, engine: te.Engine, settings: d
         if settings["value_column"] is not None:
             raise click.UsageError("Give --value-column or --no-value-column, but not both.")
         settings["value_column"] = False
-    with _speaking_of_flags():
-        if place is None or formats.is_stored(source, None):
-            tensor = te.read(source, engine=engine, **settings)
-            tensor = tensor if settings.get("labels", True) else tensor._like(tensor._node, unnamed(tensor.ndim))
-            return tensor if place is None else tensor._keep(place)
-        building = BuildOptions(*map(settings.pop, ("duplicates", "dtype", "fill_value")))
-        format = settings.pop("format")
-        return formats.read_into(place, source, None, format, formats.make_request(building, **settings), building)
+    if place is None or formats.is_stored(source, None):
+        tensor = te.read(source, engine=engine, **settings)
+        tensor = tensor if settings.get("labels", True) else tensor._like(tensor._node, unnamed(tensor.ndim))
+        return tensor if place is None else tensor._keep(place)
+    building = BuildOptions(*map(settings.pop, ("duplicates", "dtype", "fill_value")))
+    format = settings.pop("format")
+    return formats.read_into(place, source, None, format, formats.make_request(building, **settings), building)
 
 
 def _from_table(
@@ -142,11 +106,13 @@ def _from_table(
     building = {
         name: value for name in ("duplicates", "dtype", "fill_value") if (value := settings.pop(name)) is not None
     }
+    building |= {name: settings.pop(name) for name in TextKeywords.__annotations__}
     values, _ = settings.pop("value_column"), settings.pop("no_value_column")
     if given := [name for name, value in settings.items() if value is not None and name != "labels"]:
-        raise click.UsageError(_in_flags(f"With --dims the table is read by its header, so leave {given[0]}= out."))
-    with _speaking_of_flags():
-        return te.from_table(list(sources), values=values, **table, **building, store=store, engine=engine)
+        raise click.UsageError(
+            options.in_flags(f"With --dims the table is read by its header, so leave {given[0]}= out.")
+        )
+    return te.from_table(list(sources), values=values, **table, **building, store=store, engine=engine)
 
 
 def _joined(
@@ -158,8 +124,7 @@ def _joined(
     if keys is None and all(each.has_tables and "source" not in each.annotation_names for each in own):
         stems = [as_file(source).name.partition(".")[0] for source in sources]
         keys = next((names for names in (stems, list(sources)) if len(set(names)) == len(names)), None)
-    with _speaking_of_flags():
-        return te.concatenate(tensors, axis, join=join, keys=keys)
+    return te.concatenate(tensors, axis, join=join, keys=keys)
 
 
 def _output_format(file: File) -> str:
@@ -190,6 +155,7 @@ def _output_format(file: File) -> str:
 @click.option("--period", metavar="A=LENGTH", multiple=True, callback=_periods, help="With --dims: lon=360.")
 @click.option("--shared", metavar="A,B,...", callback=_names, help="With --dims: columns with one set of labels.")
 @click.option("--skipna", is_flag=True, help="With --dims: leave out rows that lack a key or their value.")
+@options.with_type_options
 @options.with_engine
 def convert(
     source: Sequence[str],

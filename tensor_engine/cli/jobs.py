@@ -3,8 +3,8 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -62,6 +62,7 @@ def _job(command: Callable[..., None]) -> click.Command:
     for decorate in (
         click.option("--group", is_flag=True, help="Put even a lone zarr array in a group, as xarray needs."),
         options.with_engine,
+        options.with_text_options,
         click.option("--overwrite", is_flag=True, help="Replace the output if it exists."),
         click.option("--columns", metavar="A,B,...", callback=options.columns, help="The coordinates' columns."),
         click.option("-o", "--output", default="-", help="A .parquet, .zarr or .csv path.  [default: CSV on stdout]"),
@@ -75,17 +76,6 @@ def _named(text: str) -> tuple[str | None, str]:
     """The name and the path in NAME=PATH."""
     found = None if os.path.exists(text) else re.fullmatch(r"(\w+)=(.+)", text)
     return (found[1], found[2]) if found else (None, text)
-
-
-@contextmanager
-def _naming_flags() -> Iterator[None]:
-    """Make errors name these commands' flag in place of the argument `decode`."""
-    try:
-        yield
-    except ValueError as error:
-        if "decode=False" in str(error):
-            raise ValueError(str(error).replace("decode=False", "--no-decode")) from None
-        raise
 
 
 def _open_sources(sources: Sequence[str], decode: bool | None) -> Any:
@@ -112,8 +102,7 @@ def _reading(name: str, function: Callable[..., te.Stream], description: str, ou
     ) -> None:
         if output != "-" and as_file(output.rstrip("/")) in [as_file(_named(text)[1].rstrip("/")) for text in sources]:
             raise click.BadParameter(f"{output} is an input. Choose another name.", param_hint="-o")
-        with _naming_flags():
-            _write(function(_open_sources(sources, decode), **settings), output, overwrite, group, settings["engine"])
+        _write(function(_open_sources(sources, decode), **settings), output, overwrite, group, settings["engine"])
 
     made = _job(command)
     made.params.insert(0, click.Argument(["sources"], nargs=-1, required=True, metavar="[NAME=]SOURCE..."))

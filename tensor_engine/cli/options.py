@@ -2,8 +2,9 @@
 
 import functools
 import re
+import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -38,9 +39,58 @@ def columns(context: click.Context, parameter: click.Parameter, text: str | None
     return None if text is None else list(map(column, text.split(",")))
 
 
-def _in_options(message: str) -> str:
-    """A message of the library, with the options in place of the arguments that it names."""
-    return re.sub(r"(?<= )(columns|axes|memory)=(?:'(.*?)')?", lambda m: f"--{m[1]} {m[2] or ''}".strip(), message)
+_TYPES = {"str": str, "int": int, "float": float, "bool": bool}
+_TEXT_OPTIONS = [
+    click.option("--delimiter", type=lambda text: text.replace("\\t", "\t"), metavar="CHARACTERS"),
+    click.option("--encoding", metavar="NAME", help="That of text, such as cp932."),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
+    click.option("--header/--no-header", default=None, help="Whether a table's first row has names."),
+    click.option("--skip-rows", type=click.IntRange(0), help="The lines above a table."),
+]
+
+
+def _types(context: click.Context, parameter: click.Parameter, texts: Sequence[str]) -> dict[str, Any] | None:
+    pairs = [text.partition("=") for text in texts]
+    if not all(mark for _, mark, _ in pairs):
+        raise click.BadParameter("Give a column with its type or format, such as user=str or day=%d/%m/%Y.")
+    return {name: _TYPES.get(kind, kind) for name, _, kind in pairs} or None
+
+
+def with_text_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that say how a table in text is laid out."""
+    for decorate in reversed(_TEXT_OPTIONS):
+        command = decorate(command)
+    return command
+
+
+def with_type_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that say what the named columns of a table hold."""
+    zone = click.option("--timezone", metavar="NAME", help="The zone of a table's times, such as Asia/Tokyo.")
+    types = click.option("--types", metavar="A=TYPE", multiple=True, callback=_types, help="user=str, or day=%d/%m/%Y.")
+    return zone(types(command))
+
+
+def _as_flag(flags: Collection[str], found: re.Match[str]) -> str:
+    name, setting = found[1], found[2] or ""
+    if name not in flags:
+        return found[0]
+    flag = "from" if name == "format" else name.replace("_", "-")
+    if setting in ("True", "False"):
+        return f"--{'no-' * (setting == 'False')}{flag}"
+    if setting.startswith("{"):
+        setting = shlex.quote(re.sub(r"""['"{}]|(?<=,) """, "", setting.replace(": None", "=").replace(": ", "=")))
+    elif setting.startswith(("(", "[")):
+        setting = shlex.quote(re.sub(r"""['"]|(?<=,) """, "", setting[1:-1]))
+    elif setting.startswith(("'", '"')):
+        setting = shlex.quote(setting[1:-1])
+    return f"--{flag} {setting}".strip()
+
+
+def in_flags(message: str) -> str:
+    """Return a message of the library, with the running command's flags in place of the arguments that it names."""
+    flags = {str(each.name) for each in click.get_current_context().command.params if isinstance(each, click.Option)}
+    argument = r"""(?<=\s)(\w+)=(\{.*?\}|\[.*?\]|\([\w', ]+\)|'.*?'|".*?"|-?\w+)?"""
+    return re.sub(argument, functools.partial(_as_flag, flags), message).replace('or "drop"', "or drop")
 
 
 def with_engine(command: Callable[..., None]) -> Callable[..., None]:
@@ -65,8 +115,9 @@ def with_engine(command: Callable[..., None]) -> Callable[..., None]:
                 )
             try:
                 command(engine=stack.enter_context(te.Engine(**settings)), **options)
-            except (te.CoordinateError, te.BudgetError) as error:
-                error.args = (_in_options(str(error)),)
+            except (ValueError, TypeError, OverflowError, te.BudgetError) as error:
+                if not isinstance(error, UnicodeError):
+                    error.args = (in_flags(str(error)),)
                 raise
 
     return run

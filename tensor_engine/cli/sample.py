@@ -1,7 +1,6 @@
 """The command that samples gridded data."""
 
 import os
-import re
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -37,17 +36,6 @@ def _on(context: click.Context, parameter: Any, texts: Sequence[str]) -> dict[st
     if not any(mark for _, mark, _ in items):
         return [dim for dim, _, _ in items] or None
     return {dim: (column or None) if mark else dim for dim, mark, column in items}
-
-
-def _in_options(message: str) -> str:
-    """With this command's options in place of the arguments of `te.sample`."""
-
-    def option(found: re.Match[str]) -> str:
-        value = re.sub(r"""[{}'" ]""", "", (found[2] or "").replace(": None", "=").replace(": ", "="))
-        return f"--{found[1]} {value}".strip()
-
-    message = re.sub(r"""\b(on|method|tolerance|period|outside|variables)=(\{.*?\}|"\w+")?""", option, message)
-    return message.replace('or "drop"', "or drop").replace("decode=False", "--no-decode")
 
 
 def _write(table: te.TableStream, output: str, overwrite: bool) -> None:
@@ -93,6 +81,8 @@ _amounts = partial(
 @click.option("--outside", type=click.Choice(["raise", "fill", "drop"]), default="raise", help="For rows off the grid.")
 @click.option("--decode/--no-decode", default=True, help="Whether to decode by the CF conventions.  [default: decode]")
 @click.option("--variables", multiple=True, metavar="A,B,...", help="Those to sample.  [default: all]")
+@options.with_text_options
+@options.with_type_options
 @click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
 @options.with_engine
 def sample(
@@ -112,12 +102,5 @@ def sample(
         raise click.BadParameter(f"{output} must end in .parquet or .csv.", param_hint="-o")
     if output != "-" and as_file(output.rstrip("/")) in [as_file(path.rstrip("/")) for path in sources]:
         raise click.BadParameter(f"{output} is an input. Choose another name.", param_hint="-o")
-    try:
-        _write(
-            te.sample(sources, points, method=method or "nearest", variables=_items(variables) or None, **settings),
-            output,
-            overwrite,
-        )
-    except (ValueError, TypeError) as error:
-        error.args = (_in_options(str(error)),)
-        raise
+    table = te.sample(sources, points, method=method or "nearest", variables=_items(variables) or None, **settings)
+    _write(table, output, overwrite)

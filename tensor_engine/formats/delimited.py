@@ -15,23 +15,18 @@ from tensor_engine.formats.text.spool import Spool, Survey, rebased
 from tensor_engine.formats.text.writing import write_lines
 from tensor_engine.ingest import Columns, Table
 from tensor_engine.model import Array
-from tensor_engine.notes import warn
 from tensor_engine.runtime import Engine, Partition, ScratchDir
 from tensor_engine.tables.choice import LAST, column_names
-from tensor_engine.tables.headers import is_series
-from tensor_engine.tables.names import folded, words_of
+from tensor_engine.tables.headers import is_series, is_value, names_entries
+from tensor_engine.tables.names import folded
 from tensor_engine.tables.partitions import partition_keys, pick_partitioned
-from tensor_engine.tables.text.layout import SPACES, TextLayout, find_layout
+from tensor_engine.tables.text.detection import Sought, find_layout
+from tensor_engine.tables.text.layout import SPACES, TextLayout
 from tensor_engine.tables.text.lines import Text
 from tensor_engine.tables.text.parser import Parser, Span, chunk_bytes, value_type
 from tensor_engine.tensor import SparseTensor
 
 _DELIMITERS = {"csv": ",\t;| ", "tsv": "\t,;| ", "tns": " ,;|"}
-_VALUE_WORDS = {
-    *("value", "values", "val", "v", "x", "n", "count", "counts", "freq", "data"),
-    *("weight", "rating", "score", "amount", "total", "sum", "imag"),
-}
-_AXIS_WORDS = {"i", "row", "dim", "id", "idx", "index", "user", "source", "src", "from"}
 _TIMES = (6.3e8, 2.2e9), (6.3e11, 2.2e12)  # from 1990 to 2039, in seconds and in milliseconds since 1970
 _SURVEY_BYTES = 2**16  # parsed at a time by the driver, which has no share of the budget
 
@@ -40,27 +35,23 @@ def _check_coordinates(text: Text, layout: TextLayout) -> None:
     """For a table whose columns were left to us. Its header may be that of a table of cells."""
     names = [name for name in layout.names[layout.row_names : layout.width] if isinstance(name, str)]
     advice = 'If it is a table of cells, give format="dense". If its last column is the value, give value_column=-1.'
-    if layout.row_names and names and 0 not in layout.blank:
-        is_named = _VALUE_WORDS.intersection(words_of(names[-1])) or _AXIS_WORDS.intersection(words_of(names[0]))
-        problem = f"{text} has a name for each row, and no column that is named as a value."
-        if layout.labelled and (is_series(names) or not is_named):
-            raise FormatError(f"{problem} {advice}")
-        if not (is_named or is_series(names)):
-            warn(f"{problem} It is read as coordinates. {advice}")
+    has_row_names = layout.row_names and layout.labelled and 0 not in layout.blank
+    if names and has_row_names and (is_series(names) or not names_entries(names)):
+        raise FormatError(f"{text} has a name for each row, and no column that is named as a value. {advice}")
     if is_series(names):
         advice += " If it is a list of edges, give value_column=False." * (len(names) == 2)
-        warn(f"{text} is read as coordinates, but its columns are numbered alike. {advice}")
+        raise FormatError(f"The columns of {text} are numbered alike, so they may not be coordinates. {advice}")
 
 
 def _check_times(parser: Parser) -> None:
     """Ratings and logs, such as those of MovieLens, often end with a time and have no header to say so."""
     layout = parser.layout
-    if len(layout.axes) < 2 or _VALUE_WORDS.intersection(words_of(layout.names[layout.values[0]])):
+    if len(layout.axes) < 2 or is_value(layout.names[layout.values[0]]):
         return
     values = next(parser.copy().read(Span(layout.start), 2**12))[-1]
     if any(first <= values.real.min() and values.real.max() < last for first, last in _TIMES):
-        warn(
-            f"The last column of {parser.text} is read as the value, but its numbers look like Unix times. Pick the "
+        raise FormatError(
+            f"The last column of {parser.text} would be the value, but its numbers look like Unix times. Pick the "
             "coordinates with columns=, and the value with value_column=, or with False none. If they are the "
             "values, give value_column=-1."
         )
@@ -92,11 +83,10 @@ def _matched(text: Text, names: Sequence[Any], first: TextLayout) -> list[int] |
 def _parsers(texts: Sequence[Text], request: Request, format: str, value: Any, ndim: int | None) -> list[Parser]:
     """One for each text that has rows. Columns are matched with the first text's by name, if they have names."""
     parsers: list[Parser] = []
-    is_asked = any(isinstance(name, str) for name in (*(request.columns or ()), value))
+    asked = [name for name in (*(request.columns or ()), value) if isinstance(name, str)]
+    sought = Sought(asked, are_picked=request.columns is not None, ndim=ndim)
     for text in texts:
-        if (
-            layout := find_layout(text, request, ndim, _DELIMITERS[format], request.columns, request.value_column)
-        ) is None:
+        if (layout := find_layout(text, request, _DELIMITERS[format], sought)) is None:
             continue
         stored, keys = layout.hints or layout.names, partition_keys(text.content.file)
         if request.columns is None:
@@ -104,7 +94,7 @@ def _parsers(texts: Sequence[Text], request: Request, format: str, value: Any, n
         ignored = [*layout.blank, *range(layout.row_names)]
         files = [each.content.file for each in ([text] if parsers else texts)]
         found = [*stored, *(name for name in keys if folded(name) not in map(folded, stored))]
-        names = found if is_asked else [*layout.names, *found[layout.width :]]
+        names = found if asked else [*layout.names, *found[layout.width :]]
         first = parsers[0].layout if parsers else None
         positions = _matched(text, names, first) if first else None
         if first is None or positions is None or len(names) != len(first.names):
@@ -118,9 +108,11 @@ def _parsers(texts: Sequence[Text], request: Request, format: str, value: Any, n
             axes=axes,
             values=values,
             names=names,
-            constants={i: str(keys.get(name, "")) for i, name in enumerate(names) if i >= layout.width},
+            constants={i: keys.get(name) or "" for i, name in enumerate(names) if i >= layout.width},
             blank=blank,
             labelled=layout.labelled and 0 not in (*axes, *values, *blank),
+            has_text=layout.has_text
+            and len({*axes, *values, *blank} - {*range(layout.width, len(names))}) < layout.width,
         )
         ndim = len(axes)
         bases = request.bases(ndim) or (None if format == "tns" else (0,) * ndim)
@@ -138,10 +130,16 @@ def _check_size_line(parser: Parser, survey: Survey) -> None:
     if layout.delimiter in (SPACES, "\t") and (*layout.axes, *layout.values) == (0, 1, 2) and survey.count > 1:
         first = next(parser.copy().read(Span(layout.start), 2**8))
         if [column[0] for column in first] == [*survey.greatest, survey.count - 1]:
-            warn(
-                f"The first row of {parser.text} is read as an entry, but it looks like the size line of Matrix "
+            raise FormatError(
+                f"The first row of {parser.text} would be an entry, but it looks like the size line of Matrix "
                 'Market. If it is, give format="mtx". If not, give value_column=-1.'
             )
+
+
+def _without_rows(text: Text, request: Request) -> Entries:
+    if request.shape is None:
+        raise FormatError(f"{text} holds no entries, so it has no shape. If it should be empty, give shape=.")
+    return no_entries(request.shape)
 
 
 def read(texts: Sequence[Text], request: Request, format: str, engine: Engine, area: ScratchDir) -> Entries:
@@ -155,14 +153,14 @@ def read(texts: Sequence[Text], request: Request, format: str, engine: Engine, a
             error.args = (f'{error} If the file is a table of cells and has no coordinates, give format="dense".',)
         raise
     if not parsers:
-        if request.shape is None:
-            raise FormatError(f"{texts[0]} holds no entries, so it has no shape. If it should be empty, give shape=.")
-        return no_entries(request.shape)
+        return _without_rows(texts[0], request)
     if is_left_to_us:
         _check_coordinates(parsers[0].text, parsers[0].layout)
         if format != "tns":
             _check_times(parsers[0])
     spool = Spool(engine, area, parsers)
+    if not spool.survey.count:
+        return _without_rows(texts[0], request)
     if is_left_to_us:
         _check_size_line(parsers[0], spool.survey)
     layout = parsers[0].layout

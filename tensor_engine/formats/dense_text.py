@@ -19,7 +19,8 @@ from tensor_engine.runtime import Engine, MinMemory, ScratchDir
 from tensor_engine.runtime.machine import return_freed_memory
 from tensor_engine.tables.names import choose_columns, words_of
 from tensor_engine.tables.text.cells import BrokenRow, Cells, matches
-from tensor_engine.tables.text.layout import MISSING, NUMBER, TextLayout, filled, sample_of, split
+from tensor_engine.tables.text.detection import sample_of
+from tensor_engine.tables.text.layout import MISSING, NUMBER, TextLayout, filled, split
 from tensor_engine.tables.text.lines import LONGEST_LINE, Line, Place, Text
 from tensor_engine.tables.text.parser import Parser, chunk_bytes
 from tensor_engine.tables.text.rows import Rows

@@ -3,7 +3,7 @@
 from tensor_engine.ingest.arrays import array_entries, is_backed, is_sparse
 from tensor_engine.ingest.checks import check_numeric, check_value_type, encode
 from tensor_engine.ingest.compressed import compressed_matrix, permuted
-from tensor_engine.ingest.frames import LooseTable, arrow_column
+from tensor_engine.ingest.frames import LooseTable, SourceTable, arrow_column
 from tensor_engine.ingest.inputs import Options, is_location, open_blocks, open_entries
 from tensor_engine.ingest.intake import Feed, InsideOnly, Intake, Lift, TableIntake
 from tensor_engine.ingest.margins import Margins
@@ -20,6 +20,7 @@ __all__ = [
     "LooseTable",
     "Margins",
     "Options",
+    "SourceTable",
     "Table",
     "TableIntake",
     "array_entries",

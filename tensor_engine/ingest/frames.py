@@ -1,9 +1,9 @@
 """Tables of named columns in pandas, Arrow and Polars, and dask collections of unknown length."""
 
-import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,10 +11,12 @@ from tensor_engine.dense import files_within, is_instance, require_visible
 from tensor_engine.errors import CoordinateError
 from tensor_engine.ingest.tables import Columns, Table
 from tensor_engine.model import Array
-from tensor_engine.notes import warn
 from tensor_engine.runtime import Chunk, Collection, Job, Partition
 from tensor_engine.tables.names import check_width, choose_columns, folded, from_start, listed, match_dims
 from tensor_engine.tables.pandas_index import PandasIndex, is_placeholder
+
+if TYPE_CHECKING:
+    from tensor_engine.tables.source import RowPartition, TableSource
 
 
 def arrow_column(column: Any) -> Array:
@@ -75,8 +77,8 @@ def _choose(
     has_dims = dims and {folded(names[i]) for i in levels + others}.issuperset(map(folded, dims))
     if levels and len(others) == ndim and not has_dims:
         if len(levels) == ndim and len(others + last) > 1:  # a lone column has clearly been picked
-            warn(
-                f"The columns {listed([names[i] for i in others])} are taken as the coordinates, and not the index "
+            raise CoordinateError(
+                f"The coordinates may be the columns {listed([names[i] for i in others])} or the index "
                 f"{listed([names[i] for i in levels])}. Say which are meant with columns=."
             )
         levels = []
@@ -105,6 +107,14 @@ def _read_arrays(arrays: Sequence[Array], batch: int) -> Iterator[list[Array]]:
         yield [array[start : start + batch] for array in arrays]
 
 
+def _with_range_index(table: Any) -> Any:
+    if PandasIndex.of(table.schema).numbers is None:  # as for nearly every block of a stream
+        return table
+    from tensor_engine.tables.frames import with_range_index
+
+    return with_range_index(table)
+
+
 class FrameTable(Table):
     count: int
     resident = True
@@ -113,7 +123,7 @@ class FrameTable(Table):
         self, frame: Any, columns: Sequence[Any] | None, value: Any, ndim: int, dims: Sequence[str] | None
     ) -> None:
         # A shallow copy keeps the columns that the frame has now, whichever the caller adds or replaces later.
-        self._frame = frame.copy(deep=False) if hasattr(frame, "iloc") else frame
+        self._frame = frame = frame.copy(deep=False) if hasattr(frame, "iloc") else _with_range_index(frame)
         self._positions = _choose(frame, columns, value, ndim, dims)[1]
         self.count = len(frame)
         if value is not None:
@@ -131,32 +141,42 @@ class FrameTable(Table):
             yield Partition(partial(_read_frame, self._positions, rows), len(rows), start)
 
 
-def _read_query(query: Any, positions: Sequence[int], batch: int) -> Iterator[list[Array]]:
-    for frame in query.collect_batches(chunk_size=batch, engine="streaming"):
-        yield from _read_frame(positions, frame.to_arrow(), batch)
+def _read_source(names: Sequence[str], partition: "RowPartition", batch: int) -> Iterator[list[Array]]:
+    import pyarrow as pa
+
+    from tensor_engine.tables.source import Wanted
+
+    # Numbers are limited by the rows alone. The bytes say how often Arrow's allocator gives its freed pages back.
+    for rows in partition.read(Wanted(batch, 32 * batch * len(names), list(dict.fromkeys(names)))):
+        yield [arrow_column(rows.column(name)) for name in names]
+    pa.default_memory_pool().release_unused()
 
 
-class QueryTable(Table):
-    """A Polars LazyFrame. It is one partition of any length, so it is fed to a job and not read by a task."""
+class SourceTable(Table):
+    """Some columns of a `TableSource` as coordinates, and then as the value if it `has_values`.
 
-    resident = True
+    One that is `resident` is fed to a job by the driver, unless its tasks share the driver's memory.
+    """
 
-    def __init__(
-        self, query: Any, columns: Sequence[Any] | None, value: Any, ndim: int, dims: Sequence[str] | None
-    ) -> None:
-        if tuple(map(int, sys.modules["polars"].__version__.split(".")[:2])) < (1, 37):
-            raise ImportError(
-                "Reading a LazyFrame needs Polars 1.37 or newer, as earlier ones drop the rows of a query that fails "
-                "without an error. Upgrade it, or write the rows with sink_parquet and give the path."
-            )
-        empty = query.collect_schema().to_frame().to_arrow()
-        names, positions = _choose(empty, columns, value, ndim, dims)
-        distinct = list(dict.fromkeys(positions))
-        self._query, self._positions = query.select([names[i] for i in distinct]), list(map(distinct.index, positions))
-        self.dtype = None if value is None else arrow_column(empty.column(positions[-1])).dtype
+    def __init__(self, source: "TableSource", names: Sequence[str], has_values: bool, resident: bool = False) -> None:
+        self._source, self._names, self.resident = source, names, resident
+        self.count, self.need = source.count, replace(source.need, retained=0)
+        if has_values:
+            self.dtype = arrow_column(source.schema.empty_table().column(names[-1])).dtype
 
     def partitions(self, length: int) -> Iterator[Columns]:
-        yield Partition(partial(_read_query, self._query, self._positions))
+        for partition in self._source.partitions(length):
+            read = partial(_read_source, self._names, partition)
+            yield Partition(read, partition.count, partition.start, partition.label)
+
+
+def query_table(query: Any, columns: Sequence[Any] | None, value: Any, ndim: int, dims: Sequence[str] | None) -> Table:
+    """Open a Polars LazyFrame. It is one partition of any length."""
+    from tensor_engine.tables.frames import frame_source
+
+    source = frame_source(query)
+    names, positions = _choose(source.schema.empty_table(), columns, value, ndim, dims)
+    return SourceTable(source, [names[i] for i in positions], value is not None, resident=True)
 
 
 class LooseTable(Table):

@@ -17,10 +17,10 @@ from tensor_engine.ingest.frames import (
     FrameTable,
     LooseTable,
     PartitionTable,
-    QueryTable,
     arrow_column,
     is_frame,
     pandas_column,
+    query_table,
 )
 from tensor_engine.ingest.intake import Feed, Intake, TableIntake, check_unused
 from tensor_engine.ingest.margins import Margins
@@ -245,7 +245,7 @@ def _open_block(options: Options, block: Any) -> Table | list[Array]:
     if isinstance(block, list | tuple):
         return _matrix_table(as_numbers(block), options)
     if is_instance(block, "polars", "LazyFrame"):
-        return QueryTable(block, *options.choice)
+        return query_table(block, *options.choice)
     if _is_batches(block):
         import pyarrow as pa
 

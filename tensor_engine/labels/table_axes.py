@@ -40,7 +40,8 @@ def plain_values(array: Any) -> Any:
     array = pc.take(array.dictionary, array.indices) if pa.types.is_dictionary(array.type) else array
     array = array.storage if isinstance(array.type, pa.BaseExtensionType) else array
     if pa.types.is_decimal(kind := array.type):
-        return pc.cast(array, pa.float64() if kind.scale else pa.int64())
+        # Arrow rounds correctly from text, but not from a decimal.
+        return pc.cast(pc.cast(array, pa.string()), pa.float64()) if kind.scale else pc.cast(array, pa.int64())
     if is_string(kind) or kind == pa.null():
         return pc.cast(array, pa.large_string())
     return pc.cast(array, pa.large_binary()) if "binary" in str(kind) and not pa.types.is_nested(kind) else array

@@ -8,17 +8,10 @@ import numpy as np
 from tensor_engine.errors import CoordinateError, FileCoordinateError
 from tensor_engine.model import MAX_AXES
 from tensor_engine.tables.headers import objection
-from tensor_engine.tables.names import choose_columns, folded, listed, match_dims
+from tensor_engine.tables.names import as_spelled, choose_columns, folded, listed, match_dims
 
 #: As the value's column: the last one that is not a coordinate.
 LAST = ...
-
-
-def _as_spelled(names: Sequence[Any], column: Any) -> Any:
-    """The name that differs from `column` only in letter case and padding, if there is no exact one."""
-    if column in names or not isinstance(column, str):
-        return column
-    return next((name for name in names if folded(name) == folded(column)), column)
 
 
 def _complex_pair(names: Sequence[Any], stem: Any) -> list[int]:
@@ -58,7 +51,7 @@ def pick_columns(
 
     def positions(wanted: Sequence[Any]) -> list[int]:
         try:
-            return choose_columns(names, [_as_spelled(names, column) for column in wanted], None, None, label=label)
+            return choose_columns(names, [as_spelled(names, column) for column in wanted], None, None, label=label)
         except CoordinateError as error:
             raise FileCoordinateError(str(error)) from None
 
@@ -70,7 +63,7 @@ def pick_columns(
     if value is None or value is False or value is np.False_:
         values = []
     elif value is not LAST:
-        values = ([] if _as_spelled(names, value) in names else _complex_pair(names, value)) or positions([value])
+        values = ([] if as_spelled(names, value) in names else _complex_pair(names, value)) or positions([value])
     elif not rest or (len(rest) > 1 and any(axis > rest[-1] for axis in axes or ())):
         raise FileCoordinateError(
             f"It is not clear which column of {label} is the value. Name it with value_column=, or count each row "

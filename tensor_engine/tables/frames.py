@@ -1,17 +1,22 @@
 """The tables of pandas, Polars, Arrow and dask as input. A library is only looked at if the caller has imported it."""
 
+import datetime
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from tensor_engine.dense import is_instance
+from tensor_engine.labels import pd
 from tensor_engine.runtime import Collection, Job, Lifetime, Partition, Task
 from tensor_engine.tables import arrow
 from tensor_engine.tables.calendars import cftime_as_text, holds_cftime
 from tensor_engine.tables.kept import KeptBatch, keep
+from tensor_engine.tables.options import Reading
+from tensor_engine.tables.pandas_index import PandasIndex, with_stored_index
 from tensor_engine.tables.source import (
     FedSource,
     FrameSource,
@@ -40,6 +45,23 @@ def _unfit(name: str, error: Exception) -> TypeError:
     return TypeError(f"The column {name!r} does not fit one Arrow type: {error}. Give it a dtype, as with astype(str).")
 
 
+def _mixes_dates(values: Any) -> bool:
+    """Return whether Python objects are both dates and datetimes, of which Arrow would keep only the dates."""
+    if not isinstance(values, list | tuple) and str(getattr(values, "dtype", None)) != "object":
+        return False
+    if not isinstance(next((each for each in values if each is not None and each == each), None), datetime.date):
+        return False
+    kinds = set(map(type, values)) - {type(pd.NaT)}
+    return datetime.date in kinds and any(issubclass(kind, datetime.datetime) for kind in kinds)
+
+
+def _convertible(values: Any, kind: Any = None) -> Any:
+    """Return a column in a form that Arrow converts without loss."""
+    if _mixes_dates(values) if kind is None else pa.types.is_timestamp(kind) and datetime.date in map(type, values):
+        return [datetime.datetime(*each.timetuple()[:3]) if type(each) is datetime.date else each for each in values]
+    return cftime_as_text(values)
+
+
 def _pandas_schema(frame: Any) -> Any:
     """Arrow would convert each column of objects whole to learn its type."""
     schema = pa.Schema.from_pandas(frame.iloc[:0], preserve_index=True)
@@ -48,6 +70,7 @@ def _pandas_schema(frame: Any) -> Any:
             values = _series(frame, position).to_numpy()
             try:
                 kind = pa.string() if holds_cftime(values) else pa.infer_type(values, from_pandas=True)
+                kind = pa.timestamp("us") if _mixes_dates(values) else kind
             except pa.ArrowException as error:
                 raise _unfit(field.name, error) from None
             schema = schema.set(position, field.with_type(kind))
@@ -60,7 +83,7 @@ def _slice_pandas(frame: Any, schema: Any, start: int, length: int, columns: Seq
         series = _series(rows, schema.get_field_index(field.name))
         kind = field.type if series.dtype == "object" else None
         try:
-            array = whole(pa.array(cftime_as_text(series), kind, from_pandas=True, memory_pool=arrow.POOL))
+            array = whole(pa.array(_convertible(series, kind), kind, from_pandas=True, memory_pool=arrow.POOL))
             arrays.append(array if array.type == field.type else arrow.compute.cast(array, field.type))
         except (pa.ArrowException, OverflowError) as error:
             raise _unfit(field.name, error) from None
@@ -77,6 +100,7 @@ def _slice_polars(frame: Any, start: int, length: int, columns: Sequence[str] | 
 
 
 def _query_batches(query: Any, size: Wanted) -> Iterator[Any]:
+    query = query.select(list(size.columns)) if size.columns else query
     for frame in query.collect_batches(chunk_size=max(1, min(size.rows, size.nbytes // 128)), engine="streaming"):
         yield from frame.to_arrow().to_batches()
 
@@ -120,12 +144,47 @@ class _DaskSource(TableSource):
         return lambda length: kept, sum(partition.count for partition in kept)
 
 
+def with_range_index(table: Any) -> Any:
+    """Add a named RangeIndex as a column. A table that was made from a frame has it only in its metadata."""
+    index = PandasIndex.of(table.schema)
+    if index.numbers is None or len(index.numbers) != len(table):
+        return table
+    numbers = np.arange(index.numbers.start, index.numbers.stop, index.numbers.step)
+    return pa.table([*table.columns, numbers], schema=with_stored_index(table.schema, next(iter(index.levels))))
+
+
+def narrowed(table: Any, reading: Reading) -> Any:
+    """Leave out the columns of Python objects that are not read, as they need not fit a type of Arrow."""
+    if isinstance(table, np.ndarray) and table.dtype.names:
+        table = {name: table[name] for name in table.dtype.names}
+    elif isinstance(table, list) and table and all(isinstance(row, Mapping) for row in table):
+        table = pd.DataFrame(table, dtype=object)  # pandas would make floats of integers beside a None.
+    is_frame = is_instance(table, "pandas", "DataFrame")
+    if reading.is_whole or not (is_frame or isinstance(table, Mapping)):
+        return table
+    own, levels = (
+        list(map(str, table)),
+        [str(name) for name in table.index.names if name is not None] if is_frame else [],
+    )
+    reading.check_present(names := [*own, *(level for level in levels if level not in own)], "the table")
+    used = set(reading.used(names))
+    if not is_frame:
+        return {str(name): each for name, each in table.items() if str(name) in used}
+    if odd := [name for name, dtype in table.dtypes.items() if str(name) in used and dtype.kind == "c"]:
+        raise TypeError(f"The column {odd[0]!r} is complex, which Arrow cannot hold. Build each part by itself.")
+    columns = {place: table.iloc[:, place].array for place, name in enumerate(own) if name in used}
+    narrow = pd.DataFrame(columns, table.index if used - set(own) else None, copy=False)
+    narrow.columns = [own[place] for place in columns]
+    return narrow
+
+
 def frame_source(table: Any) -> TableSource:
     if is_instance(table, "xarray", "Dataset"):
         raise TypeError("The points are an xarray Dataset. Give its to_dataframe() or to_dask_dataframe().")
     if isinstance(table, Mapping | pa.RecordBatch):
-        table = pa.table({k: cftime_as_text(v) for k, v in table.items()} if isinstance(table, Mapping) else table)
+        table = pa.table({k: _convertible(v) for k, v in table.items()} if isinstance(table, Mapping) else table)
     if isinstance(table, pa.Table):
+        table = with_range_index(table)
         return FrameSource(table.schema, len(table), partial(_slice_arrow, table), table.columns)
     if is_instance(table, "pandas", "DataFrame"):
         # A shallow copy keeps the columns that the frame has now, whichever the caller adds or replaces later.
@@ -140,7 +199,10 @@ def frame_source(table: Any) -> TableSource:
         return FrameSource(table.head(1).to_arrow().schema, len(table), partial(_slice_polars, table), numbers)
     if is_instance(table, "polars", "LazyFrame"):
         if tuple(map(int, sys.modules["polars"].__version__.split(".")[:2])) < (1, 37):
-            raise ImportError("Before Polars 1.37, a query that fails just ends. Upgrade it, or give collect().")
+            raise ImportError(
+                "Reading a LazyFrame needs Polars 1.37 or newer, as earlier ones drop the rows of a query that fails "
+                "without an error. Upgrade it, or write the rows with sink_parquet and give the path."
+            )
         return FedSource(table.collect_schema().to_frame().to_arrow().schema, partial(_query_batches, table))
     if is_instance(table, "pyarrow.dataset", "Dataset"):
         return FedSource(table.schema, lambda size: table.to_batches(batch_readahead=1, fragment_readahead=1))

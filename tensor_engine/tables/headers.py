@@ -84,6 +84,16 @@ def is_series(names: Sequence[Any]) -> bool:
     return len(names) > 1 and all(stems) and len({stem[1] for stem in stems if stem}) == 1
 
 
+def is_value(name: Any) -> bool:
+    """Return whether a column is named as values usually are."""
+    return bool((_PAYLOADS | {"imag"}).intersection(words_of(name)))
+
+
+def names_entries(names: Sequence[Any]) -> bool:
+    """Return whether a header starts with a coordinate or ends with a value, unlike that of a table of cells."""
+    return is_value(names[-1]) or _is_axis(names[0]) or bool({"dim", *INDEX_WORDS}.intersection(words_of(names[0])))
+
+
 def objection(names: Sequence[Any], has_axes: bool) -> tuple[str, dict[str, Any]] | None:
     """Why the last of `names` does not seem to be the value, and the options that the names suggest.
 

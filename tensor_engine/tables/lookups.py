@@ -90,6 +90,8 @@ def _cast(values: Any, column: str, name: str, *kinds: Any) -> Any:
 def floats_of(values: Any, column: str, name: str) -> Array:
     """Return the values of a numeric column as float64, with NaN for null."""
     values = pc.cast(values, _plain(values.type))
+    if pa.types.is_decimal(values.type):  # Arrow rounds correctly from text, but not from a decimal.
+        values = pc.cast(values, pa.string())
     is_text = _is_text(values.type)
     floats = _cast(values, column, name, pa.float64()) if is_text else pc.cast(values, pa.float64(), safe=False)
     return floats.to_numpy(zero_copy_only=False)

@@ -16,6 +16,13 @@ def folded(name: Any) -> Any:
     return name.strip().casefold() if isinstance(name, str) else name
 
 
+def as_spelled(names: Sequence[Any], column: Any) -> Any:
+    """Return the name that differs from `column` only in letter case and padding, if there is no exact one."""
+    if column in names or not isinstance(column, str):
+        return column
+    return next((name for name in names if folded(name) == folded(column)), column)
+
+
 def words_of(name: Any) -> list[str]:
     """`FromNodeID2` and `from_node_id_2` both give from, node, id, 2. A name that is not text has no words."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name) if isinstance(name, str) else ""

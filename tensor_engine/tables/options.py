@@ -1,9 +1,16 @@
 """The options that say how a table is read. Every function that takes a table takes the same ones."""
 
+import datetime
 import operator
 import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import Any, Literal, TypeAlias, TypedDict
+
+from tensor_engine.errors import CoordinateError
+from tensor_engine.labels import pa, pd
+from tensor_engine.tables.names import as_spelled, listed
+from tensor_engine.tables.pandas_index import is_placeholder
 
 
 class TextKeywords(TypedDict, total=False):
@@ -43,3 +50,106 @@ class TextOptions:
             raise TypeError(f"header must be True, False or None; got {self.header!r}. To skip lines, use skip_rows=.")
         if self.skip_rows is not None and operator.index(self.skip_rows) < 0:
             raise ValueError(f"skip_rows must not be negative; got {self.skip_rows}.")
+
+    @classmethod
+    def of(cls, keywords: TextKeywords) -> "TextOptions":
+        """Check the further keyword arguments of a public function."""
+        if unknown := [name for name in keywords if name not in TextKeywords.__annotations__]:
+            known = ", ".join(f"{name}=" for name in TextKeywords.__annotations__)
+            raise TypeError(f"There is no option {unknown[0]}=. Those for reading text are {known}.")
+        return cls(**keywords)
+
+    def refuse(self, what: object) -> None:
+        """Raise if an option is given for something that is not text."""
+        for name in TextKeywords.__annotations__:
+            if getattr(self, name) is not None:
+                raise ValueError(f"{name}= has no meaning for {what}. Leave it out.")
+
+
+#: What a column is used for, which decides how text is read. A key stays as typed unless it prints back the same as a
+#: number. A name is never a number, and text is not even a date. A local time is binned by its own clock.
+Role: TypeAlias = Literal["key", "name", "text", "number", "time", "local time"]
+
+
+def _arrow_type(name: str, given: Any) -> Any:
+    """Return the type in `types=` as Arrow's. The format of a time stays a string."""
+    if isinstance(given, pa.DataType) or (isinstance(given, str) and "%" in given):
+        return given
+    try:
+        dtype = pd.api.types.pandas_dtype("M8[us]" if given is datetime.datetime else given)
+        if dtype.kind in "OU":
+            return pa.string()
+        return pa.array(pd.Series([], dtype="M8[us]" if dtype == "M8" else dtype)).type
+    except (TypeError, ValueError, pa.ArrowException):
+        raise TypeError(
+            f"types[{name!r}] must be a type such as str, int or 'float32', or the format of a time such as "
+            f"'%d/%m/%Y'; got {given!r}."
+        ) from None
+
+
+class Reading:
+    """What a caller wants of a table. Its names match the table's in any letter case.
+
+    `roles` has the columns that the caller looks for. Only those are read, and they must be there, unless the table
+    `is_whole`. Each list in `alike` has columns that get one type.
+    """
+
+    def __init__(
+        self,
+        roles: Mapping[str, Role | Callable[[], Role]],
+        text: TextOptions,
+        types: Mapping[Any, Any] | None = None,
+        timezone: Any = None,
+        *,
+        is_whole: bool = False,
+        alike: Sequence[Sequence[str]] = (),
+    ) -> None:
+        if not (types is None or isinstance(types, Mapping)):
+            raise TypeError(f"types must be a dict by column, such as {{'user': str}}; got {types!r:.80}.")
+        try:
+            self.timezone = None if timezone is None else pa.scalar(pd.Timestamp(0, tz=timezone)).type.tz
+        except (KeyError, TypeError, ValueError):
+            raise ValueError(f"timezone must be a name such as 'Asia/Tokyo' or 'UTC'; got {timezone!r}.") from None
+        self.types = {str(name): _arrow_type(str(name), given) for name, given in (types or {}).items()}
+        self.roles, self.text, self.is_whole, self._alike = roles, text, is_whole, alike
+
+    def type(self, name: str) -> Any:
+        """Return the Arrow type or the format of a time that was given for a column, if one was."""
+        given = (self.types.get(as_spelled(list(self.types), each)) for each in self._group(name))
+        return next((kind for kind in given if kind is not None), None)
+
+    def role(self, name: str) -> Role:
+        role, kind = self.roles.get(as_spelled(list(self.roles), name), "key"), self.type(name)
+        role = role() if callable(role) else role
+        if kind is None:
+            return role
+        if isinstance(kind, str) or pa.types.is_temporal(kind):
+            return "local time" if role == "local time" and not getattr(kind, "tz", None) else "time"
+        return "number" if pa.types.is_primitive(kind) else "text"
+
+    def is_quantity(self, name: str) -> bool:
+        """Return whether it is an error if a cell of a column is no number or time."""
+        return self.role(name) in ("number", "time", "local time")
+
+    def _group(self, name: str) -> Sequence[str]:
+        return next((group for group in self._alike if as_spelled(group, name) in group), [name])
+
+    def leader(self, name: str) -> str:
+        """Return the first of the columns that get the same type as this one."""
+        return self._group(name)[0]
+
+    def used(self, names: Sequence[str]) -> list[str]:
+        """Return those of a table's columns that are read."""
+        wanted = {as_spelled(names, name) for name in self.roles}
+        return [name for name in names if self.is_whole or name in wanted]
+
+    def check_present(self, names: Sequence[str], label: str, is_narrowed: bool = False) -> None:
+        """Raise for a column that a table lacks. If it `is_narrowed`, it may have lost those that are not read."""
+        for name in () if self.is_whole else self.roles:
+            if (count := list(names).count(as_spelled(names, name))) != 1:
+                problem = "Several columns are named" if count else "There is no column"
+                shown = listed([each for each in names if not is_placeholder(each)])
+                raise CoordinateError(f"{problem} {name!r} in {label}. Its columns are {shown}.")
+        for name in self.types:
+            if as_spelled(names, name) not in names and (self.is_whole or not is_narrowed):
+                raise CoordinateError(f"types= names {name!r}, but the columns of {label} are {listed(names)}.")

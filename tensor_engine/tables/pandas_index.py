@@ -48,3 +48,15 @@ class PandasIndex:
         except (AttributeError, KeyError, TypeError, ValueError):  # pandas did not write this note
             return cls({}, None, [])
         return cls(levels, numbers, list(names))
+
+
+def with_stored_index(schema: Any, level: str) -> Any:
+    """Return a schema in which a named RangeIndex is the column `level`, as if it had been written with index=True."""
+    import pyarrow as pa
+
+    notes = noted(schema, b"pandas")
+    described = {"field_name": level, "pandas_type": "int64", "numpy_type": "int64", "metadata": None}
+    notes["columns"] = [*notes.get("columns", []), {"name": notes["index_columns"][0]["name"], **described}]
+    notes["index_columns"] = [level]
+    schema = schema if level in schema.names else schema.append(pa.field(level, pa.int64()))
+    return schema.with_metadata({**schema.metadata, b"pandas": json.dumps(notes)})

@@ -1,12 +1,15 @@
-"""Parquet files as a table with all of its columns."""
+"""Parquet files as one table, with the columns that are only in pandas' metadata or in the names of folders."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import bisect
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -16,114 +19,223 @@ from tensor_engine.runtime import Job, MinMemory, Partition, grouped
 from tensor_engine.storage import File
 from tensor_engine.storage.damage import decoding
 from tensor_engine.tables import arrow
+from tensor_engine.tables.cell_types import Survey, Times, typed
+from tensor_engine.tables.names import as_spelled
+from tensor_engine.tables.options import Reading
+from tensor_engine.tables.pandas_index import PandasIndex, with_stored_index
 from tensor_engine.tables.partitions import partition_keys
-from tensor_engine.tables.source import (
-    PROBE_ROWS,
-    Partitions,
-    RowPartition,
-    TableSource,
-    Wanted,
-    conformed,
-    without_views,
-)
+from tensor_engine.tables.source import PROBE_ROWS, Partitions, RowPartition, TableSource, Wanted, without_views
 
-_KEPT_PAGES = 28 * 2**20  # the most that Arrow's allocator was seen to keep of pages that a reader has freed
 #: With a buffer, a row group is read page by page and not whole.
-READING = {"buffer_size": 2**16, "pre_buffer": False, "page_checksum_verification": True}
-PAGE_BYTES = 3 * 2**20  # a column's page, as stored and decoded, and its dictionary, at writers' default sizes
-FOOTER_BYTES = 1200  # for each column of each row group, while a file is read
+_READING = {"buffer_size": 2**16, "pre_buffer": False, "page_checksum_verification": True}
+_PAGE_BYTES = 3 * 2**20  # a column's page, as stored and decoded, and its dictionary, at writers' default sizes
+_FOOTER_BYTES = 1200  # for each column of each row group, while a file is read
+_KEPT_PAGES = 28 * 2**20  # the most that Arrow's allocator was seen to keep of pages that a reader has freed
+
+#: Where a column comes from: its name in the file, the numbers of a RangeIndex, or an Arrow scalar for all rows.
+_Origin: TypeAlias = str | range | Any
 
 
 @contextmanager
 def opened(file: File) -> Iterator[Any]:
     with file.open() as stream, decoding(f"{file} as Parquet"):
-        yield pq.ParquetFile(file.path or stream, **READING)
+        yield pq.ParquetFile(file.path or stream, **_READING)
 
 
-def key_columns(files: Sequence[File], stored: Sequence[str]) -> tuple[list[Any], list[dict[str, Any]]]:
-    """The fields of the columns that are in the names of folders, and each file's values for them as Arrow scalars."""
-    rows, columns = list(map(partition_keys, files)), {}
-    for name in dict.fromkeys(name for row in rows for name in row if name not in stored):
-        keys = [row.get(name) for row in rows]
-        is_text = any(isinstance(key, str) for key in keys)
-        columns[name] = pa.array([str(key) if is_text and key is not None else key for key in keys])
-    fields = [pa.field(name, column.type) for name, column in columns.items()]
-    return fields, [{name: column[number] for name, column in columns.items()} for number in range(len(files))]
+@dataclass(frozen=True)
+class Footer:
+    """What is kept of a file's footer."""
+
+    file: File
+    #: The columns that the file holds. Files whose schemas are equal share one.
+    schema: Any
+    index: PandasIndex
+    #: The number of rows in each row group.
+    lengths: list[int]
+    #: The bytes of each column in the largest row group.
+    sizes: Mapping[str, int]
+    #: The file's stretch of a named RangeIndex. None if it has none, or the range no longer fits its rows.
+    numbers: range | None = None
+
+    @property
+    def count(self) -> int:
+        return sum(self.lengths)
 
 
-def with_keys(batch: Any, keys: Mapping[str, Any]) -> Any:
-    for name, key in keys.items():
-        batch = batch.append_column(name, pa.repeat(key, len(batch), arrow.POOL))
-    return batch
+def _with_numbers(footers: Sequence[Footer]) -> list[Footer]:
+    """Arrow notes the whole range in every file when it splits a table. In partitions, the rows were reordered."""
+    whole, starts = footers[0].index.numbers, list(itertools.accumulate((each.count for each in footers), initial=0))
+    if not (whole and len(whole) == starts[-1] and all(each.index.numbers == whole for each in footers)):
+        fit = (each.index.numbers is not None and len(each.index.numbers) == each.count for each in footers)
+        return [
+            replace(each, numbers=each.index.numbers) if fits else each for each, fits in zip(footers, fit, strict=True)
+        ]
+    if len({each.file.folders for each in footers}) > 1:
+        return list(footers)
+    return [replace(each, numbers=whole[start:][: each.count]) for each, start in zip(footers, starts, strict=False)]
 
 
-def _read(file: File, groups: Sequence[int], schema: Any, keys: Mapping[str, Any], wanted: Wanted) -> Iterator[Any]:
-    schema = pa.schema(map(schema.field, wanted.columns)) if wanted.columns else schema
+def read_footers(files: Sequence[File]) -> list[Footer]:
+    footers: list[Footer] = []
+    for file in files:
+        with opened(file) as parquet:
+            schema, metadata = parquet.schema_arrow, parquet.metadata
+            groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
+            largest = max(groups, key=attrgetter("total_byte_size"), default=None)
+            chunks = map(largest.column, range(largest.num_columns)) if largest else ()
+            sizes = {each.path_in_schema: each.total_uncompressed_size for each in chunks}
+            is_same = footers and schema.equals(footers[-1].schema, check_metadata=True)
+            described = (footers[-1].schema, footers[-1].index) if is_same else (schema, PandasIndex.of(schema))
+            footers.append(Footer(file, *described, [group.num_rows for group in groups], sizes))
+    return _with_numbers(footers)
+
+
+def _need(footer: Footer, columns: Sequence[str]) -> MinMemory:
+    sizes = (size for path, size in footer.sizes.items() if path in columns or path.partition(".")[0] in columns)
+    nbytes, groups = sum(min(_PAGE_BYTES, 2 * size) for size in sizes), len(footer.lengths)
+    pages = MinMemory(nbytes, f"a page of each column of {footer.file}", "keep fewer columns")
+    what = f"the footer of {footer.file}, with its {groups:,} row groups,"
+    need = pages + MinMemory(groups * len(footer.sizes) * _FOOTER_BYTES, what, "write fewer of them")
+    return replace(need, retained=min(nbytes * 7 // 4, _KEPT_PAGES))
+
+
+def _common_field(fields: Sequence[tuple[File, Any]]) -> Any:
+    """Return a field that holds a column of all the files, as they may differ in width, zone or encoding."""
+    common = fields[0][1]
+    for file, field in fields[1:]:
+        if field.type == common.type:
+            continue
+        pair = [common, field.with_name(common.name)]
+        if pa.types.is_dictionary(common.type) != pa.types.is_dictionary(field.type):
+            pair = [each.with_type(getattr(each.type, "value_type", each.type)) for each in pair]
+        if getattr(common.type, "tz", None) and getattr(field.type, "tz", None):
+            pair[1] = pair[1].with_type(pa.timestamp(field.type.unit, common.type.tz))
+        try:
+            common = pa.unify_schemas([pa.schema([each]) for each in pair], promote_options="permissive").field(0)
+        except pa.ArrowException:
+            raise FormatError(
+                f"The column {common.name!r} holds {field.type} in {file}, but {common.type} in the files before it. "
+                "Write them with one type, or read them one by one."
+            ) from None
+    return common if len(fields) == 1 else common.with_nullable(True)
+
+
+def _key_column(name: str, files: Sequence[File], reading: Reading) -> Any:
+    survey = Survey.of(name, reading)
+    if not survey.is_quantity:  # Dates in the names of folders stay text, as they do in pandas.
+        survey.fitting = {each: {} for each in survey.fitting if not isinstance(each, Times)}
+    keys = arrow.array([partition_keys(file).get(name) for file in files], pa.string())
+    return typed(keys, survey, lambda row: str(files[row]))
+
+
+def _column(origin: _Origin, field: Any, rows: Any, start: int, file: File) -> Any:
+    if isinstance(origin, range):
+        column = arrow.array(origin.start + origin.step * np.arange(start, start + len(rows)))
+    else:
+        column = rows.column(origin) if isinstance(origin, str) else pa.repeat(origin, len(rows), arrow.POOL)
+    try:
+        return column if column.type == field.type else arrow.compute.cast(column, field.type)
+    except pa.ArrowException as error:
+        raise FormatError(
+            f"The column {field.name!r} holds {column.type} in {file}, and it does not fit {field.type}, which the "
+            f"other files need: {str(error).rstrip('.')}. Write the files with one type, or read them one by one."
+        ) from None
+
+
+def _read(
+    file: File, groups: Sequence[int], start: int, schema: Any, origins: Mapping[str, _Origin], wanted: Wanted
+) -> Iterator[Any]:
+    schema = pa.schema(map(schema.field, wanted.columns), schema.metadata) if wanted.columns else schema
     with opened(file) as parquet:
-        stored = parquet.schema_arrow.names
-        names = [name for name in stored if name in schema.names] or stored[:1]
+        names = [origin for name in schema.names if isinstance(origin := origins[name], str)]
+        names = list(dict.fromkeys(names)) or parquet.schema_arrow.names[:1]
         read = partial(parquet.iter_batches, row_groups=groups, columns=names, use_threads=False)
         if all(pa.types.is_primitive(field.type) for field in schema):
             length = max(1, min(wanted.rows, wanted.nbytes // (8 * len(schema))))
         else:  # The footer does not tell how long text is that a dictionary repeats.
             length = wanted.length(next(read(PROBE_ROWS)))
-        left = sum(parquet.metadata.row_group(group).num_rows for group in groups)
+        stop = start + sum(parquet.metadata.row_group(group).num_rows for group in groups)
         tidier = arrow.Tidier(16 * wanted.nbytes)
-        for batch in read(length):
-            left -= len(batch)
-            tidier.passed(batch.nbytes)
-            yield conformed(with_keys(batch, keys), schema)
-        if left:
+        for rows in read(length):
+            tidier.passed(rows.nbytes)
+            columns = [_column(origins[field.name], field, rows, start, file) for field in schema]
+            start += len(rows)
+            yield pa.RecordBatch.from_arrays(columns, schema=schema)
+        if start != stop:
             raise ValueError("it holds another number of rows than it declares")
 
 
+def _where(files: Sequence[File], starts: Sequence[int], row: int) -> str:
+    number = bisect.bisect_right(starts, row) - 1
+    return f"Row {row - starts[number]} of {files[number]}"
+
+
+def _origin(footer: Footer, name: str) -> _Origin:
+    """Return None for a column that the file does not have."""
+    stored = footer.schema.names
+    if (count := stored.count(spelled := as_spelled(stored, name))) > 1:
+        raise FormatError(f"Several columns of {footer.file} are named {name!r}. Write it with names that differ.")
+    if count or name not in footer.index.levels or footer.index.numbers is None:
+        return spelled if count else None
+    if footer.numbers is None and footer.count:
+        raise FormatError(
+            f"The index {name!r} of {footer.file} was written as a range, which does not fit the file's rows. "
+            "Write the table again with index=True, or leave the index out with columns=."
+        )
+    return footer.numbers or range(0)
+
+
 class ParquetSource(TableSource):
+    """A column that some of the files lack is null in those."""
+
     count: int
 
-    def __init__(self, files: Sequence[File], columns: Collection[str] | None = None) -> None:
-        """With `columns`, no others will be read."""
-        self._files, self._lengths, schemas = files, list[list[int]](), list[Any]()
-        for file in files:
-            with opened(file) as parquet:
-                groups = list(map(parquet.metadata.row_group, range(parquet.metadata.num_row_groups)))
-                self._lengths.append([group.num_rows for group in groups])
-                schemas += [parquet.schema_arrow] * (parquet.schema_arrow not in schemas)
-                if groups:
-                    self._note_need(file, groups, columns)
-        try:
-            schema = schemas[0] if len(schemas) == 1 else pa.unify_schemas(schemas, promote_options="permissive")
-        except pa.ArrowException as error:
-            raise FormatError(
-                f"{files[0]} and the files beside it are not one table: {error}. Give files that agree."
-            ) from None
-        fields, self._keys = key_columns(files, schema.names)
-        self.schema = without_views(pa.schema([*schema, *fields], schema.metadata))
-        self.count = sum(map(sum, self._lengths))
-
-    def _note_need(self, file: File, groups: Sequence[Any], columns: Collection[str] | None) -> None:
-        largest = max(groups, key=attrgetter("total_byte_size"))
-        chunks = map(largest.column, range(largest.num_columns))
-        sizes = (each.total_uncompressed_size for each in chunks if columns is None or each.path_in_schema in columns)
-        nbytes = sum(min(PAGE_BYTES, 2 * size) for size in sizes)
-        pages = MinMemory(nbytes, f"a page of each column of {file}", "keep fewer columns")
-        footer = f"the footer of {file}, with its {len(groups):,} row groups,"
-        need = pages + MinMemory(len(groups) * largest.num_columns * FOOTER_BYTES, footer, "write fewer of them")
-        need = replace(need, retained=min(nbytes * 7 // 4, _KEPT_PAGES))
-        self.need = max(self.need, need, key=attrgetter("nbytes"))
+    def __init__(self, footers: Sequence[Footer], reading: Reading) -> None:
+        files, distinct = [each.file for each in footers], {id(each.schema): each for each in footers[::-1]}
+        described, names = footers[0].schema, list(footers[0].schema.names)
+        ranged = next((each for each in footers if each.index.numbers is not None), None)
+        if ranged and (ranged.numbers is not None or not reading.is_whole):
+            described = with_stored_index(ranged.schema, level := next(iter(ranged.index.levels)))
+            names += [level] * (level not in names)
+        others = [each.schema.names for each in reversed(distinct.values())] + list(
+            map(list, map(partition_keys, files))
+        )
+        for name in itertools.chain.from_iterable(others):
+            names += [name] * (as_spelled(names, name) not in names)
+        reading.check_present(names, str(files[0]))
+        fields, self._origins = [], [dict[str, _Origin]() for _ in footers]
+        for name in reading.used(names):
+            origins = [_origin(each, name) for each in footers]
+            typed_in = [
+                (each.file, each.schema.field(origin) if isinstance(origin, str) else pa.field(name, pa.int64()))
+                for each, origin in zip(footers, origins, strict=True)
+                if origin is not None
+            ]
+            keys = None if typed_in else _key_column(name, files, reading)
+            fields.append(_common_field(typed_in).with_name(name) if keys is None else pa.field(name, keys.type))
+            for number, origin in enumerate(origins):
+                absent = pa.scalar(None) if keys is None else keys[number]
+                self._origins[number][name] = absent if origin is None else origin
+        self._footers, self.schema = footers, without_views(pa.schema(fields, described.metadata))
+        starts = list(itertools.accumulate((each.count for each in footers), initial=0))
+        self.count, self.where = starts[-1], partial(_where, files, starts)
+        self.need = max((_need(each, self.schema.names) for each in footers), key=attrgetter("nbytes"))
 
     def is_kept(self, shares_memory: bool) -> bool:
         return False
 
-    def _partitions(self, length: int) -> Iterator[RowPartition]:
-        for file, keys, lengths in zip(self._files, self._keys, self._lengths, strict=True):
-            groups, count = list[int](), 0
+    def partitions(self, length: int) -> Iterator[RowPartition]:
+        """Each is some row groups of one file."""
+        for footer, origins in zip(self._footers, self._origins, strict=True):
+            groups, start, count, lengths = list[int](), 0, 0, footer.lengths
             for number, rows in enumerate(lengths):
                 groups, count = [*groups, number], count + rows
                 if count and (number + 1 == len(lengths) or count + lengths[number + 1] > length):
-                    yield Partition(partial(_read, file, groups, self.schema, keys), count)
-                    groups, count = [], 0
+                    read = partial(_read, footer.file, groups, start, self.schema, origins)
+                    yield Partition(read, count, start, str(footer.file))
+                    groups, start, count = [], start + count, 0
 
     def prepare(self, job: Job) -> tuple[Partitions, int]:
         if not job.shares_memory:
-            require_visible(job, (file.in_storage() for file in self._files))
-        return lambda length: grouped(self._partitions(length), length), self.count
+            require_visible(job, (each.file.in_storage() for each in self._footers))
+        return lambda length: grouped(self.partitions(length), length), self.count

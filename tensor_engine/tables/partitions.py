@@ -1,7 +1,6 @@
 """Columns that a table's files do not hold, such as the keys in the names of Hive's folders (`day=1/`)."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
@@ -14,18 +13,10 @@ from tensor_engine.tables.names import folded, from_start, listed
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-def _parsed(text: str) -> Any:
-    if "_" not in text:  # Python reads 1_2 as 12
-        for number in (int, float):
-            with suppress(ValueError):
-                return number(text)
-    return None if text == _NULL else text
-
-
-def partition_keys(file: File) -> dict[str, Any]:
-    """The columns in the names of the folders that `file` was found in. Each is a number, text, or None if null."""
+def partition_keys(file: File) -> dict[str, str | None]:
+    """Return the columns in the names of the folders that `file` was found in, as text or None for a null."""
     pairs = (folder.partition("=") for folder in file.folders)
-    return {unquote(name): _parsed(unquote(text)) for name, mark, text in pairs if name and mark}
+    return {unquote(name): None if text == _NULL else unquote(text) for name, mark, text in pairs if name and mark}
 
 
 def pick_partitioned(

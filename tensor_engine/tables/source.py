@@ -1,6 +1,5 @@
 """A caller's table with all of its columns, as partitions of record batches that tasks can read more than once."""
 
-import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -45,6 +44,10 @@ RowPartition: TypeAlias = Partition[Wanted, Any]
 Partitions: TypeAlias = Callable[[int], Iterable[RowPartition]]
 
 
+def _row(number: int) -> str:
+    return f"Row {number}"
+
+
 class TableSource(ABC):
     schema: Any
     #: The number of rows, if it is known.
@@ -52,6 +55,8 @@ class TableSource(ABC):
     need = MinMemory()
     #: The columns that it reads in place, and that the caller may change.
     borrowed: Sequence[Any] = ()
+    #: Names a row by its number, for a message. It can be sent to a worker.
+    where: Callable[[int], str] = staticmethod(_row)
 
     @abstractmethod
     def prepare(self, job: Job) -> tuple[Partitions, int]:
@@ -60,6 +65,10 @@ class TableSource(ABC):
     @abstractmethod
     def is_kept(self, shares_memory: bool) -> bool:
         """Whether `prepare` makes a pass over the rows."""
+
+    def partitions(self, length: int) -> Iterator[RowPartition]:
+        """Give all the rows without keeping any. They may be in the caller's memory, or readable only once."""
+        raise NotImplementedError
 
 
 def _read_kept(kept: Sequence[KeptBatch], wanted: Wanted) -> Iterator[Any]:
@@ -118,10 +127,17 @@ class FedSource(TableSource):
     def is_kept(self, shares_memory: bool) -> bool:
         return True
 
+    def _short_batches(self, wanted: Wanted) -> Iterator[Any]:
+        for batch in self._read(wanted):
+            yield from wanted.cut(batch)
+
+    def partitions(self, length: int) -> Iterator[RowPartition]:
+        yield Partition(self._short_batches)
+
     def _batches(self, job: Job, size: Wanted) -> Iterator[Any]:
         short: list[Any] = []
         count = nbytes = done = 0
-        for batch in itertools.chain.from_iterable(map(size.cut, self._read(size))):
+        for batch in self._short_batches(size):
             job.report("keep the table", done := done + len(batch), self.count)
             short.append(batch := conformed(batch, self.schema))
             count, nbytes = count + len(batch), nbytes + batch.nbytes
@@ -167,10 +183,10 @@ class FrameSource(FedSource):
     def is_kept(self, shares_memory: bool) -> bool:
         return not shares_memory
 
-    def _partitions(self, length: int) -> Iterator[RowPartition]:
+    def partitions(self, length: int) -> Iterator[RowPartition]:
         for start in range(0, self.count, length):
             stop = min(start + length, self.count)
             yield Partition(partial(sliced, self._slicer, start, stop), stop - start)
 
     def prepare(self, job: Job) -> tuple[Partitions, int]:
-        return (self._partitions, self.count) if job.shares_memory else super().prepare(job)
+        return (self.partitions, self.count) if job.shares_memory else super().prepare(job)

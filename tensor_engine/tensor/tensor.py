@@ -5,7 +5,7 @@ import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, Unpack
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -35,6 +35,7 @@ from tensor_engine.plan import (
 from tensor_engine.runtime import Engine, Job, resolve_engine
 from tensor_engine.storage import Location, StorageOptions
 from tensor_engine.store import Snapshot, TensorData, commit
+from tensor_engine.tables.options import TextKeywords
 from tensor_engine.tensor import appending, elementwise, labelled, reductions, selecting
 from tensor_engine.tensor.build import Destination, as_node, destination
 from tensor_engine.tensor.deleting import Deletion
@@ -292,6 +293,7 @@ class SparseTensor(NDArrayOperatorsMixin):
         columns: Sequence[str | int] | None = None,
         storage_options: StorageOptions = None,
         engine: Engine | None = None,
+        **text_options: Unpack[TextKeywords],
     ) -> "SparseTensor":
         """Add entries to a stored tensor as a new version, and return that version.
 
@@ -301,7 +303,7 @@ class SparseTensor(NDArrayOperatorsMixin):
 
         Parameters
         ----------
-        coords, values, columns, storage_options
+        coords, values, columns, storage_options, **text_options
             As for `from_coords`. The values must fit the tensor's `dtype`.
         axis, join, key
             For a tensor: the axis along which all of its positions are new, so that it is concatenated. `join` matches
@@ -351,7 +353,7 @@ class SparseTensor(NDArrayOperatorsMixin):
         elif not (axis is None and join is None and key is None):
             raise TypeError("axis=, join= and key= are for appending a tensor. Coordinates say where they go.")
         else:
-            reading = coordinate_options(self.ndim, columns, storage_options)
+            reading = coordinate_options(self.ndim, columns, storage_options, text_options)
             open_input = partial(open_entries, coords, required(values), options=reading)
             update = appending.CoordinateAppend(self, open_input, duplicates, options)
         return SparseTensor(Read(update.commit(base, commit_id)), options.engine)

@@ -259,7 +259,8 @@ def test_regular_lines_stay_off_the_slow_way(tmp_path, engine, monkeypatch):
 
 
 def test_tasks_parse_what_the_driver_decompresses(tmp_path, monkeypatch):
-    monkeypatch.setattr(spool, "_FED_BYTES", (0, 2**12))
+    monkeypatch.setattr(spool, "FED_BYTES", (0, 2**12))
+    monkeypatch.setattr(parser, "FED_BYTES", (0, 2**12))
     monkeypatch.setattr(parser, "_CHUNK", (2**10, 2**10))
     tensor = random_tensor((90, 80), 3000)
     te.write(tensor, tmp_path / "t.tns.gz")

@@ -17,7 +17,7 @@ from tensor_engine.model import Array, Block, Field, Schema, batches
 from tensor_engine.runtime import Engine, Job, Lifetime, Partition, ScratchDir, Task, sure
 from tensor_engine.store import BlockList, Target, write_list
 from tensor_engine.tables.text.lines import Place
-from tensor_engine.tables.text.parser import Parser, Span, chunk_bytes, value_type
+from tensor_engine.tables.text.parser import FED_BYTES, Parser, Span, chunk_bytes, fed_spans, value_type
 
 #: Given the position of their first row in the input, turns parsed columns into coordinates and values.
 Finish: TypeAlias = Callable[[int, list[Array]], list[Array]]
@@ -26,7 +26,6 @@ Part: TypeAlias = tuple[BlockList, int]
 
 _SPAN_BYTES = 2**20, 2**25  # what is worth a task, and what is enough for one
 _MOST_SPANS = 2048  # of one text, as the driver keeps a little for each
-_FED_BYTES = 2**19, 2**23  # the least and the most that the driver decompresses for a task
 
 
 @dataclass
@@ -78,14 +77,11 @@ def _spool(
 
 def _spans(job: Job, parser: Parser) -> Iterator[Span]:
     text, room = parser.text, job.memory // 8
-    if text.is_seekable or room < _FED_BYTES[0]:
+    if text.is_seekable or room < FED_BYTES[0]:
         even = max(text.size // (2 * job.parallel), _SPAN_BYTES[0])
         yield from parser.spans(max(min(room, even, _SPAN_BYTES[1]), text.size // _MOST_SPANS, 1))
-        return
-    size = chunk_bytes(job.memory)
-    chunks = text.chunks(size, parser.layout.start)
-    while data := list(itertools.islice(chunks, max(1, min(room, _FED_BYTES[1]) // size))):
-        yield Span(data[0][0], data[-1][0] + len(data[-1][1]), data)
+    else:
+        yield from fed_spans(job, text, parser.layout)
 
 
 def _lines(item: tuple[int, Parser, Span]) -> int:

@@ -1,12 +1,14 @@
 """From a column of strings to numbers. Arrow converts them, once they are spelled as it expects."""
 
 import re
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any, Literal, NoReturn, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
+from tensor_engine.errors import FormatError
 from tensor_engine.model import Array
 from tensor_engine.tables import arrow
 from tensor_engine.tables.arrow import compute as pc
@@ -14,7 +16,11 @@ from tensor_engine.tables.text.layout import TextLayout
 
 #: How values are read. "inferred" are integers if all are written so, and otherwise floats.
 Kind: TypeAlias = Literal["inferred", "integer", "float"]
+#: For each way of writing that bears on a whole column, a function that gives the file and line where it first occurs.
+Marks: TypeAlias = Mapping[str, Callable[[], str]]
 
+#: The usual characters in place of typographic signs, spaces and digits.
+PLAIN = {0x2212: "-", 0xA0: " ", 0x202F: " ", 0xFEFF: None, **{code + 0xFEE0: chr(code) for code in b"+-.0123456789"}}
 SETTLE = 'Say which is the decimal mark, with decimal="." or decimal=","; the other then groups thousands.'
 _EXACT = 2**53  # float64 holds every integer below this
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
@@ -43,7 +49,7 @@ def characters(strings: Any) -> bytes:
 
 def cast(strings: Any, kind: Any) -> Array | None:
     try:
-        return pc.cast(strings, kind).to_numpy()
+        return pc.cast(strings, kind).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
         return None
 
@@ -68,6 +74,9 @@ class Cells:
     ):
         self._layout, self._marks, self._axis, self._name = layout, marks, axis, name
         self._characters = characters(strings) if strings.type == pa.string() else b""
+        if not self._characters.isascii():
+            strings = arrow.array([cell.translate(PLAIN) for cell in strings.to_pylist()], pa.string())
+            self._characters = characters(strings)
         self._written = pc.ascii_trim(strings, " \t\x1a") if self._has(" \t\x1a") else strings
 
     def _has(self, chars: str) -> bool:
@@ -95,7 +104,7 @@ class Cells:
         if rows.any():
             self._marks.setdefault(mark, int(rows.argmax()))
 
-    def _with_points(self) -> Any:
+    def with_points(self) -> Any:
         """The cells with a decimal point and no thousands separators."""
         strings, decimal, in_semicolons = self._written, self._layout.decimal, self._layout.delimiter == ";"
         if decimal and self._has((other := "," if decimal == "." else ".") + " '"):
@@ -123,13 +132,15 @@ class Cells:
 
     def _floats(self) -> tuple[Any, Array]:
         """The strings as Python would take them, and their numbers."""
-        strings = self._with_points()
+        strings = self.with_points()
         if self._has("dD"):  # Fortran's exponent
             strings = pc.replace_substring_regex(strings, r"([\d.])[dD]([-+]?\d)", r"\1e\2")
         for word, digit in (("true", "1"), ("false", "0")) if self._axis is None and self._has("uUsS") else ():
             strings = pc.replace_substring_regex(strings, f"(?i)^{word}$", digit)
         if (numbers := cast(strings, pa.float64())) is None:
-            advice = ", or choose other columns with columns= and value_column=" * (self._name is not None)
+            advice = ", or choose other columns with columns= and value_column=" * bool(
+                self._layout.axes and self._name is not None
+            )
             self.refuse(~matches(strings, _NUMBER), f"not a number. Correct or remove the line{advice}.")
         return strings, numbers
 
@@ -181,3 +192,21 @@ class Cells:
         if values.dtype.kind != "f":
             self._note(*(("unsigned", values >= 2**63) if values.dtype.kind == "u" else ("negative", values < 0)))
         return values
+
+
+def number_type(marks: Marks, are_floats: bool, advice: str) -> np.dtype[Any]:
+    """Return the type of a column's numbers. `advice` is the option that has them read as floats."""
+    if "comma" in marks and "point" in marks:
+        comma, point = marks["comma"](), marks["point"]()
+        raise FormatError(f"{comma}: the value has a comma, but that of {point} has a point. {SETTLE}")
+    for mark in "comma", "point":
+        if (doubt := f"doubtful {mark}") in marks and mark not in marks:
+            raise FormatError(f"{marks[doubt]()}: the {mark} in the value may be a thousands separator. {SETTLE}")
+    if "float" in marks or are_floats:
+        return np.dtype(np.float64)
+    if "huge" in marks or ("unsigned" in marks and "negative" in marks):
+        raise FormatError(
+            f"{marks['huge' if 'huge' in marks else 'unsigned']()}: the value is an integer that int64 cannot hold. "
+            f"To read the values as floats, give {advice}."
+        )
+    return np.dtype(np.uint64 if "unsigned" in marks else np.int64)

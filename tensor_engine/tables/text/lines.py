@@ -60,7 +60,7 @@ def _transcoded(read: Read, encoding: str) -> Read:
     return read_utf8
 
 
-def _last_end(data: bytes, start: int, stop: int) -> int:
+def last_line_end(data: bytes, start: int, stop: int) -> int:
     """The position after the last line end in a range, or 0."""
     feed = data.rfind(b"\n", start, stop)
     return max(feed, data.rfind(b"\r", max(start, feed), stop)) + 1
@@ -162,14 +162,14 @@ class Text:
                     raise FormatError(str(error).replace(str(self), place, 1)) from None
                 data, checked = rest + new, 0
                 while len(data) - checked > self.longest_line:
-                    if not (end := _last_end(data, checked, checked + self.longest_line + 1)):
+                    if not (end := last_line_end(data, checked, checked + self.longest_line + 1)):
                         raise self.error(
                             Place(start + checked),
                             f"the line is longer than the limit of {self.longest_line} bytes. Lines may be longer "
                             'with format="dense" or "libsvm", the more so the larger the memory budget.',
                         )
                     checked = end
-                end = _last_end(data, 0, len(data)) if new else len(data)
+                end = last_line_end(data, 0, len(data)) if new else len(data)
                 if end:
                     yield start, data[:end]
                 if not new:

@@ -3,9 +3,11 @@
 Arrow parses them (`rows`, then `cells`). A kernel takes the chunks whose lines are all plain, as it is faster.
 """
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,15 +16,17 @@ import pyarrow as pa
 from tensor_engine.errors import FileCoordinateError, FormatError
 from tensor_engine.kernels import LazyModule
 from tensor_engine.model import MAX_AXIS_SIZE, Array
-from tensor_engine.runtime import MinMemory
+from tensor_engine.runtime import Job, MinMemory
 from tensor_engine.tables import arrow
-from tensor_engine.tables.text.cells import SETTLE, BrokenRow, Cells, Kind, cast
+from tensor_engine.tables.text.cells import BrokenRow, Cells, Kind, cast, number_type
 from tensor_engine.tables.text.layout import SPACES, TextLayout
 from tensor_engine.tables.text.lines import Place, Text
-from tensor_engine.tables.text.rows import BOUNDARY, Rows, regular_columns
+from tensor_engine.tables.text.quotes import row_chunks
+from tensor_engine.tables.text.rows import BOUNDARY, Rows, has_blank_rows, regular_columns
 
 _CHUNK = 2**8, 2**19  # the least and the most bytes that are parsed at once
 _EXPANSION = 48  # the memory that parsing an irregular chunk of short cells takes, in sizes of the chunk
+FED_BYTES = 2**19, 2**23  # what is worth sending to a task, and the most that the driver reads for one
 
 _kernels = LazyModule("tensor_engine.kernels.text")
 
@@ -38,6 +42,14 @@ class Span:
     start: int
     stop: int | None = None
     data: Sequence[tuple[int, bytes]] | None = None
+
+
+def fed_spans(job: Job, text: Text, layout: TextLayout) -> Iterator[Span]:
+    """Yield all the rows of a text as the driver reads them, with about as many in a span as a task can hold."""
+    size = chunk_bytes(job.memory)
+    chunks = row_chunks(text, layout, size, layout.start)
+    while data := list(itertools.islice(chunks, max(1, min(job.memory // 8, FED_BYTES[1]) // size))):
+        yield Span(data[0][0], data[-1][0] + len(data[-1][1]), data)
 
 
 @dataclass
@@ -65,7 +77,7 @@ class Parser:
 
     def primed(self) -> Self:
         """Having seen the first rows."""
-        for offset, data in self.text.chunks(2**12, self.layout.start):
+        for offset, data in row_chunks(self.text, self.layout, 2**12, self.layout.start):
             self._parse(offset, data)
             break
         return self
@@ -77,16 +89,22 @@ class Parser:
         """Those that tasks can read for themselves."""
         if not self.text.is_seekable:
             yield Span(self.layout.start)
-            return
-        for start in range(self.layout.start, self.text.size, nbytes):
-            yield Span(start, min(start + nbytes, self.text.size))
+        elif self.layout.is_line_by_line:
+            for start in range(self.layout.start, self.text.size, nbytes):
+                yield Span(start, min(start + nbytes, self.text.size))
+        else:  # Only a reader that has started at the top can tell where a row ends.
+            start = self.layout.start
+            for offset, _ in row_chunks(self.text, self.layout, min(nbytes, 2**18), start):
+                if offset - start >= nbytes:
+                    yield Span(start, start := offset)
+            yield Span(start, self.text.size)
 
     def read(self, span: Span, size: int) -> Iterator[list[Array]]:
         """The indices as they are written, and then the values, of about `size` bytes at a time."""
         text, start, stop = self.text, span.start, span.stop
         if span.data is None and stop is not None:
             start, stop = start if start == self.layout.start else text.line_start(start), text.line_start(stop)
-        for offset, data in text.chunks(size, start, stop) if span.data is None else span.data:
+        for offset, data in row_chunks(text, self.layout, size, start, stop) if span.data is None else span.data:
             if (columns := self._parse(offset, data)) and len(columns[0]):
                 yield columns
 
@@ -105,6 +123,8 @@ class Parser:
     def _regular(self, offset: int, data: bytes) -> list[Array] | None:
         """None unless the chunk has nothing to report or to note, for which its line numbers would be needed."""
         layout, marks = self.layout, dict(self.marks)
+        if has_blank_rows(data, layout):
+            return None
         if self.text.encoding or not layout.delimiter.isascii():
             data = self.text.decode(offset, data).encode()
         if len(delimiter := layout.delimiter.encode()) > 1:
@@ -222,27 +242,7 @@ class Parser:
 
 def value_type(parsers: Sequence[Parser]) -> np.dtype[Any]:
     """The type of the values of whole texts, once their parsers have all their marks."""
-    first: dict[str, Parser] = {}
-    for parser in parsers:
-        first = dict.fromkeys(parser.marks, parser) | first
-
-    def where(mark: str) -> str:
-        return first[mark].text.where(first[mark].marks[mark])
-
-    if "comma" in first and "point" in first:
-        raise FormatError(
-            f"{where('comma')}: the value has a comma, but that of {where('point')} has a point. {SETTLE}"
-        )
-    for mark in "comma", "point":
-        if (doubt := f"doubtful {mark}") in first and mark not in first:
-            raise FormatError(f"{where(doubt)}: the {mark} in the value may be a thousands separator. {SETTLE}")
-    if any(len(parser.layout.values) == 2 for parser in parsers):
-        return np.dtype(np.complex128)
-    if "float" in first or parsers[0].kind == "float":
-        return np.dtype(np.float64)
-    if "huge" in first or ("unsigned" in first and "negative" in first):
-        raise FormatError(
-            f"{where('huge' if 'huge' in first else 'unsigned')}: the value is an integer that int64 cannot hold. "
-            'To read the values as floats, give dtype="float64".'
-        )
-    return np.dtype(np.uint64 if "unsigned" in first else np.int64)
+    marks = {mark: partial(each.text.where, place) for each in parsers[::-1] for mark, place in each.marks.items()}
+    is_complex = any(len(parser.layout.values) == 2 for parser in parsers)
+    dtype = number_type(marks, is_complex or parsers[0].kind == "float", 'dtype="float64"')
+    return np.dtype(np.complex128) if is_complex else dtype

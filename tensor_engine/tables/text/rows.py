@@ -4,6 +4,7 @@ Its CSV reader takes a chunk whose lines all have the same number of cells. It k
 quotes or delimiters of several characters, so other chunks are split by Arrow's string functions.
 """
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,17 @@ from pyarrow import csv
 from tensor_engine.model import Array
 from tensor_engine.tables import arrow
 from tensor_engine.tables.arrow import compute as pc
-from tensor_engine.tables.text.cells import BrokenRow, characters, matches
+from tensor_engine.tables.text.cells import PLAIN, BrokenRow, characters, matches
 from tensor_engine.tables.text.layout import CELL_ERROR, COMMENT, EMPTY_ROW, SPACED_CELL, SPACES, TextLayout
+from tensor_engine.tables.text.quotes import HIDDEN, contains, hide_breaks, is_plainly_quoted
 
 BOUNDARY = "\x1f"  # stands between cells in place of a delimiter that is not one byte
-_PLAIN = {0x2212: "-", 0xA0: " ", 0x202F: " ", 0xFEFF: None, **{code + 0xFEE0: chr(code) for code in b"+-.0123456789"}}
+_CUT = "\x1e"  # stands between cells once those in quotes have been found
+_PADDING = " \t\x1a\xa0\ufeff"
 _COMMENTS = b"#", b"%", b"//", b"`"  # A search for the first byte alone is many times quicker.
+_COMMENT_LINE = r"(^|[\r\n])[ \t]*(#|%|//|```)"
+_EMPTY_LINE = r'(^|[\r\n])[ \t,;|"\x1a]+([\r\n]|$)'
+_QUOTED = r'^\s*"((?:[^"]|""|\\")*)"\s*$'
 
 
 def _squeezed(data: bytes) -> bytes:
@@ -30,47 +36,88 @@ def _squeezed(data: bytes) -> bytes:
     return chars[:-1][(chars[:-1] != 32) | (chars[1:] > 32)].tobytes()
 
 
-def regular_columns(data: bytes, layout: TextLayout, has_floats: bool) -> dict[int, Any] | None:
-    """The columns that are used, by position. None unless `Rows` would find the same.
+def has_blank_rows(data: bytes, layout: TextLayout) -> bool:
+    """Return whether a chunk has blank lines that are rows. Only `Rows` keeps those."""
+    return layout.has_blank_rows and contains(data, r"^[\r\n]|\n[\r\n]|\r\r")
 
-    They are strings, but for axes in plain digits, and for values if `has_floats` with a decimal point.
-    """
-    used, length = {*layout.axes, *layout.values} - set(layout.constants), layout.width + layout.padding
-    if 0 not in used and not layout.labelled and any(mark[0] in data and mark in data for mark in _COMMENTS):
-        return None
-    if layout.delimiter == SPACES and len(used) < layout.width and b"#" in data:
-        return None
+
+def _may_have_comments(data: bytes) -> bool:
+    return any(mark[0] in data and mark in data for mark in _COMMENTS)
+
+
+def _parsed(data: bytes, layout: TextLayout, types: Mapping[int, Any]) -> dict[int, Any] | None:
+    """Return some columns as Arrow's reader finds them. None if it fails, or a cell that should be empty is not."""
+    length = layout.width + layout.padding
     empty = [*layout.blank, *range(layout.width, length)]
-    numbers = {i: pa.float64() for i in layout.values if has_floats and i not in layout.axes}
-    if not any(x in data and b"0" + x in data for x in (b"x", b"X")):  # Arrow would take hexadecimal.
-        numbers |= {i: pa.int64() for i in layout.axes if i in layout.digits and i not in layout.values}
-    types = {str(i): numbers.get(i, pa.string()) for i in (*used, *empty)}
+    named = {str(i): kind for i, kind in {**dict.fromkeys(empty, pa.string()), **types}.items()}
     try:
         table = csv.read_csv(
             pa.BufferReader(_squeezed(data) if layout.delimiter == SPACES else data),
             csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=list(map(str, range(length)))),
-            csv.ParseOptions(delimiter=layout.delimiter, quote_char=b'"' in data and '"'),
-            csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=[], check_utf8=False),
+            csv.ParseOptions(delimiter=layout.delimiter, quote_char=b'"' in data and '"', newlines_in_values=True),
+            csv.ConvertOptions(column_types=named, include_columns=list(named), null_values=[], check_utf8=False),
             memory_pool=arrow.POOL,
         )
     except pa.ArrowInvalid:
         return None
-    if b'"' in data and len(table) != data.count(b"\n") + (not data.endswith(b"\n")):  # A quote took in a line end.
+    if not (types and len(table)) or table.column(0).num_chunks > 1:
         return None
-    if not (used and len(table)) or table.column(0).num_chunks > 1:
-        return None
-    columns = {int(name): table.column(name).chunk(0) for name in types}
-    is_clean = all(characters(columns[i]).isascii() for i in used - set(numbers)) and not any(
-        characters(columns[i]) for i in empty
-    )
-    return columns if is_clean else None
+    columns = {int(name): table.column(name).chunk(0) for name in named}
+    return None if any(characters(columns[i]) for i in empty) else {i: columns[i] for i in types}
 
 
-def split_lines(text: str) -> Any:
-    """With the usual characters in place of typographic signs, spaces and digits."""
+def regular_columns(data: bytes, layout: TextLayout, has_floats: bool) -> dict[int, Any] | None:
+    """Return the axes and the values by position, or None unless `Rows` would find the same.
+
+    They are strings, but for axes in plain digits, and for values if `has_floats` with a decimal point.
+    """
+    used = {*layout.axes, *layout.values} - set(layout.constants)
+    if 0 not in used and _may_have_comments(data) and contains(data, _COMMENT_LINE):
+        return None
+    if layout.delimiter == SPACES and len(used) < layout.width and b"#" in data:
+        return None
+    numbers = {i: pa.float64() for i in layout.values if has_floats and i not in layout.axes}
+    if not any(x in data and b"0" + x in data for x in (b"x", b"X")):  # Arrow would take hexadecimal.
+        numbers |= {i: pa.int64() for i in layout.axes if i in layout.digits and i not in layout.values}
+    if (columns := _parsed(data, layout, {i: numbers.get(i, pa.string()) for i in used})) is None:
+        return None
+    if b'"' in data and len(columns[min(used)]) != data.count(b"\n") + (not data.endswith(b"\n")):
+        return None  # A quote took in a line end.
+    return columns if all(characters(columns[i]).isascii() for i in used - set(numbers)) else None
+
+
+def _trimmed(cells: Any) -> Any:
+    """Remove the padding, and make the empty cells null."""
+    if not (chars := characters(cells)).isascii() or any(char in chars for char in b" \t\x1a"):
+        cells = pc.utf8_trim(cells, _PADDING)
+    lengths = pc.binary_length(cells)
+    return cells if lengths.to_numpy().all() else pc.if_else(pc.equal(lengths, 0), None, cells)
+
+
+def text_columns(text: str, layout: TextLayout, positions: Sequence[int]) -> dict[int, Any]:
+    """Return the cells at some positions as they are typed, without padding and quotes. Empty cells are null."""
+    data, delimiter = text.encode(), layout.delimiter
+    is_regular = len(delimiter.encode()) == 1 and not has_blank_rows(data, layout)
+    if delimiter == SPACES:
+        is_regular = is_regular and b'"' not in data and b"#" not in data
+    if is_regular and _may_have_comments(data):
+        is_regular = not contains(data, _COMMENT_LINE)
+    if is_regular and is_plainly_quoted(data, delimiter):
+        found = _parsed(data, layout, dict.fromkeys(positions, pa.string())) or {}
+        columns = {position: _trimmed(cells) for position, cells in found.items()}
+        may_be_empty = all(cells.null_count for cells in columns.values())
+        if columns and not (may_be_empty and contains(data, _EMPTY_LINE)):
+            return columns
+    rows = Rows(text, layout)
+    rows.check_widths()
+    return {position: _trimmed(rows.cells(position)) for position in positions}
+
+
+def split_lines(text: str, is_typed: bool = False) -> Any:
+    """Typographic signs, spaces and digits become the usual ones, unless the text is to stay as it `is_typed`."""
     text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
-    text = text if text.isascii() else text.translate(_PLAIN)
-    return pc.split_pattern(arrow.array([text], pa.string()), "\n").flatten()
+    text = text if text.isascii() else text.replace("\ufeff", "") if is_typed else text.translate(PLAIN)
+    return pc.split_pattern(arrow.array([text.removesuffix("\n")], pa.string()), "\n").flatten()
 
 
 def _split_cells(lines: Any, delimiter: str, text: str) -> Any:
@@ -89,8 +136,28 @@ def _split_cells(lines: Any, delimiter: str, text: str) -> Any:
         mark = rf"\x{ord(delimiter):02x}"
         pattern = rf'( *"(?:[^"]|""|\\")*" *|[^{mark}]*){mark}'
     ended = pc.binary_join_element_wise(lines, "", delimiter)
-    marked = pc.replace_substring_regex(ended, pattern + "+" * (delimiter == SPACES), rf"\1{BOUNDARY}")
-    return pc.split_pattern(pc.utf8_slice_codeunits(marked, 0, -1), BOUNDARY)
+    marked = pc.replace_substring_regex(ended, pattern + "+" * (delimiter == SPACES), rf"\1{_CUT}")
+    return pc.split_pattern(pc.utf8_slice_codeunits(marked, 0, -1), _CUT)
+
+
+def _comments(lines: Any, rows: Any, lengths: Array, layout: TextLayout) -> Array:
+    """Return which lines are comments. Where rows start with a label, a line that has the cells of a row is a row."""
+    comments = matches(lines, COMMENT)
+    if not comments.any():
+        return comments
+    are_rows = comments & layout.labelled & (lengths == layout.width + layout.padding)
+    if len(spaced := np.flatnonzero(are_rows & matches(lines, COMMENT + r"+\s"))):  # It may be a sentence with commas.
+        are_rows[spaced] = bool(layout.numeric) and matches(
+            pc.list_element(pc.take(rows, spaced), layout.numeric[-1]), r'^[\s"]*[-+.]?\d'
+        )
+    return comments & ~matches(lines, CELL_ERROR) & ~are_rows
+
+
+def _unquoted(cells: Any, replacements: Mapping[str, str]) -> Any:
+    inner = pc.replace_substring_regex(cells, _QUOTED, r"\1")
+    for old, new in replacements.items():
+        inner = pc.replace_substring(inner, old, new) if old.encode() in characters(inner) else inner
+    return pc.if_else(arrow.array(matches(cells, _QUOTED)), inner, cells)
 
 
 class Rows:
@@ -98,22 +165,30 @@ class Rows:
 
     def __init__(self, text: str, layout: TextLayout) -> None:
         self._layout, delimiter = layout, layout.delimiter
+        replacements = {'""': '"', **{hidden: shown for shown, hidden in HIDDEN.items()}}
         if len(delimiter.encode()) > 1:
-            text, delimiter = text.replace(delimiter, BOUNDARY), BOUNDARY
-        lines = split_lines(text)
+            text, delimiter, replacements[BOUNDARY] = text.replace(delimiter, BOUNDARY), BOUNDARY, delimiter
+        if layout.has_text and '"' in text:
+            text = hide_breaks(text, delimiter, layout.labelled)
+        lines = split_lines(text, layout.has_text)
         rows = _split_cells(lines, delimiter, text)
         lengths = pc.list_value_length(rows).to_numpy()
-        comments = matches(lines, COMMENT)
-        if comments.any():
-            is_labelled_row = layout.labelled & (lengths == layout.width + layout.padding)
-            comments = comments & ~matches(lines, CELL_ERROR) & ~is_labelled_row
-        #: The number of each row's line in the chunk.
-        self.lines = np.flatnonzero(~(comments | matches(lines, EMPTY_ROW)))
-        self._lengths = lengths[self.lines]
+        are_empty = matches(lines, EMPTY_ROW)
+        if layout.has_blank_rows:
+            are_empty = are_empty & ~matches(lines, '^("")?$')
+        kept = np.flatnonzero(~(_comments(lines, rows, lengths, layout) | are_empty))
+        #: The number of each row's first line in the chunk.
+        self.lines = kept
+        if any(hidden in text for hidden in HIDDEN.values()):
+            breaks = pc.count_substring_regex(lines, "{1}{0}?|{0}".format(*HIDDEN.values())).to_numpy()
+            self.lines = kept + (breaks.cumsum() - breaks)[kept]
+        self._lengths = lengths[kept]
         self._starts = self._lengths.cumsum() - self._lengths
-        self._cells = (rows if len(self.lines) == len(rows) else pc.take(rows, self.lines)).flatten()
+        self._cells = (rows if len(kept) == len(rows) else pc.take(rows, kept)).flatten()
+        self._unclosed: Sequence[int] | Array = ()
         if '"' in text and matches(self._cells, r'^\s*"').any():
-            self._cells = pc.replace_substring_regex(self._cells, r'^\s*"(.*)"\s*$', r"\1")
+            self._unclosed = np.flatnonzero(matches(self._cells, r'^\s*"[^"]*$'))
+            self._cells = _unquoted(self._cells, replacements)
 
     def cells(self, positions: int | Array) -> Any:
         """Those at one or more positions, row by row."""
@@ -121,6 +196,12 @@ class Rows:
 
     def check_widths(self) -> None:
         layout, lengths = self._layout, self._lengths
+        if len(self._unclosed):
+            cell, row = (
+                self._cells[self._unclosed[0]].as_py(),
+                self._starts.searchsorted(self._unclosed[0], "right") - 1,
+            )
+            raise BrokenRow(int(row), f"the quote in {cell[:60]!r} is never closed. Correct or remove the line.")
         wrong = lengths < layout.width
         if layout.blank or (lengths > layout.width).any():
             self._cells = pc.ascii_trim(self._cells, " \t\x1a")

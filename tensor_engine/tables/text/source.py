@@ -1,119 +1,219 @@
-"""CSV files with a header as a table with all of its columns.
+"""Files of delimited text as a table with typed columns.
 
-Arrow's own reader settles a column's type by its first rows, and fails if later ones do not fit. Here the files are
-first read through for the narrowest type that holds each column. Identifiers such as 007 stay text.
+Arrow's own reader settles a column's type by its first rows, and fails if later ones do not fit. Here tasks first read
+the files through, for the type that holds each column and for the number of rows.
 """
 
-import csv
+import bisect
 import itertools
-from collections.abc import Iterator, Sequence
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.csv
 
 from tensor_engine.errors import FormatError
-from tensor_engine.storage import File
+from tensor_engine.runtime import Engine, Job, Partition, Task, grouped
 from tensor_engine.tables import arrow
-from tensor_engine.tables.arrow import compute as pc
-from tensor_engine.tables.parquet import key_columns, with_keys
-from tensor_engine.tables.source import FedSource, Wanted, one_batch
+from tensor_engine.tables.cell_types import ColumnType, Survey
+from tensor_engine.tables.names import as_spelled, listed
+from tensor_engine.tables.options import Reading
+from tensor_engine.tables.partitions import partition_keys
+from tensor_engine.tables.source import FedSource, Partitions, RowPartition, Wanted
+from tensor_engine.tables.text.cells import BrokenRow
+from tensor_engine.tables.text.detection import Sought, find_layout
+from tensor_engine.tables.text.layout import TextLayout
 from tensor_engine.tables.text.lines import Place, Text
+from tensor_engine.tables.text.parser import Span, chunk_bytes, fed_spans
+from tensor_engine.tables.text.quotes import row_chunks
+from tensor_engine.tables.text.rows import Rows, text_columns
 
-_TIMES = [pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("us", "ns")]
-_TYPES = [pa.int64(), pa.float64(), pa.bool_(), pa.date32(), *_TIMES]
-#: What would not be the same as a number.
-_IDENTIFIERS = {pa.int64(): r"^[+-]?0[0-9xX]", pa.float64(): r"^[+-]?(0[0-9]+|[0-9]{17,})$"}
-_NULLS = pa.array(["", "NA", "N/A", "NaN", "nan", "NaT", "null", "NULL"])  # unless the column is text
-_CHUNK_BYTES = 2**18
-_LONGEST_CELL = 2**22
-
-
-def _header(text: Text) -> tuple[list[str], str, int]:
-    """The names, the delimiter, and where the rows start."""
-    if not (line := next((line for line in text.lines() if line.text.strip()), None)):
-        raise FormatError(f"{text} is empty. Give a table whose first line names its columns.")
-    delimiter = max(",;\t|", key=line.text.count)
-    return [name.strip() for name in next(csv.reader([line.text], delimiter=delimiter))], delimiter, line.end
+_MOST_STRETCHES = 2048  # of one file, as each task is told of them all
+#: Three letters in a row beyond ASCII hardly occur in the languages of Windows-1252, and always in Cyrillic or Greek.
+_OTHER_SCRIPT = re.compile("[\xc0-\xff]{3}")
 
 
-def _records(text: Text, start: int, nbytes: int) -> Iterator[tuple[int, bytes]]:
-    """Whole rows as UTF-8, with their offset. A line end may be in quotes."""
-    first, waiting = start, b""
-    for offset, data in text.chunks(nbytes, start):
-        first, waiting = first if waiting else offset, waiting + text.decode(offset, data).encode()
-        if not waiting.count(b'"') % 2 or len(waiting) > _LONGEST_CELL:  # or else the quote is a plain character
-            yield first, waiting
-            waiting = b""
-    if waiting:
-        yield first, waiting
+@dataclass(frozen=True)
+class _TextFile:
+    text: Text
+    layout: TextLayout
+    #: For each column that is read: its position, or the key of a folder that stands for all its cells, or None.
+    columns: Mapping[str, int | str | None]
+
+    def _decoded(self, offset: int, data: bytes) -> str:
+        content = self.text.decode(offset, data)
+        is_guessed = not self.text.encoding and len(content) == len(data) and not data.isascii()
+        if is_guessed and (found := _OTHER_SCRIPT.search(content)):
+            place = Place(offset, len(data[: found.end()].splitlines()) - 1)
+            problem = f"the text is not UTF-8, and as Windows-1252 it has {found[0]!r}."
+            raise self.text.error(place, f"{problem} Name its encoding, as in encoding='cp1251' or 'cp1252'.")
+        return content
+
+    def cells(self, offset: int, data: bytes, names: Sequence[str]) -> list[Any]:
+        """Return some columns of a chunk as text, which is null in an empty cell."""
+        sources, content = [self.columns[name] for name in names], self._decoded(offset, data)
+        try:
+            found = text_columns(content, self.layout, [each for each in sources if isinstance(each, int)] or [0])
+        except BrokenRow as broken:
+            raise FormatError(f"{self.where(offset, broken.row)}: {broken.problem}") from None
+        count = len(next(iter(found.values())))
+        return [
+            found[each] if isinstance(each, int) else pa.repeat(pa.scalar(each, pa.string()), count, arrow.POOL)
+            for each in sources
+        ]
+
+    def where(self, offset: int, row: int) -> str:
+        """Return the file and the line of a row, which is counted from the one at `offset`."""
+        for start, data in row_chunks(self.text, self.layout, 2**16, offset):
+            if row < len(lines := Rows(self.text.decode(start, data), self.layout).lines):
+                return self.text.where(Place(start, int(lines[row])))
+            row -= len(lines)
+        return str(self.text)
 
 
-def _cells(text: Text, nbytes: int) -> Iterator[Any]:
-    """Batches of text, which is null in an empty cell."""
-    names, delimiter, start = _header(text)
-    parsing = pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True)
-    kinds = dict.fromkeys(names, pa.string())
-    converting = pyarrow.csv.ConvertOptions(
-        column_types=kinds, null_values=[""], strings_can_be_null=True, quoted_strings_can_be_null=False
-    )
-    for offset, data in _records(text, start, nbytes):
-        if data.strip():
-            reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names)
-            try:
-                table = pyarrow.csv.read_csv(pa.BufferReader(data), reading, parsing, converting, arrow.POOL)
-            except pa.ArrowInvalid as error:
-                raise FormatError(
-                    f"Counting from {text.where(Place(offset))}: {error}. Correct or remove the line."
-                ) from None
-            yield one_batch(table)
+class _Stretch(NamedTuple):
+    """Some consecutive rows of a file."""
+
+    file: _TextFile
+    start: int
+    stop: int
+    length: int
 
 
-def _trimmed(column: Any) -> Any:
-    column = pc.utf8_trim_whitespace(column)
-    return pc.if_else(pc.is_in(column, value_set=_NULLS), None, column)
+def _survey(surveys: Mapping[str, Survey], task: Task | None, item: tuple[_TextFile, Span]) -> tuple[int, Any]:
+    """Return the number of rows in a span, and copies of the surveys that have seen its cells."""
+    (file, span), count = item, 0
+    copies = {id(each): each.copy() for each in surveys.values()}
+    surveys = {name: copies[id(each)] for name, each in surveys.items()}
+    for offset, data in span.data or ():
+        if task:
+            task.checkpoint()
+        columns = file.cells(offset, data, list(surveys))
+        for survey, cells in zip(surveys.values(), columns, strict=True):
+            survey.add(cells, file.layout, partial(file.where, offset))
+        count += len(columns[0])
+    return count, surveys
 
 
-def _fits(column: Any, kind: Any) -> bool:
-    try:
-        pc.cast(column.slice(0, 64), kind)  # A cast goes on after it has failed, and is then slow.
-        pc.cast(column, kind)
-    except pa.ArrowInvalid:
-        return False
-    return kind not in _IDENTIFIERS or not pc.any(pc.match_substring_regex(column, _IDENTIFIERS[kind])).as_py()
+def _read(types: Mapping[str, ColumnType], stretch: _Stretch, wanted: Wanted) -> Iterator[Any]:
+    file, names, left = stretch.file, list(wanted.columns or types), stretch.length
+    schema = pa.schema((name, types[name].type) for name in names)
+    for offset, data in row_chunks(
+        file.text, file.layout, chunk_bytes(16 * wanted.nbytes), stretch.start, stretch.stop
+    ):
+        columns = zip(names, file.cells(offset, data, names), strict=True)
+        batch = pa.record_batch([types[name].convert(cells, file.layout) for name, cells in columns], schema=schema)
+        if (left := left - len(batch)) < 0:
+            break
+        yield from wanted.cut(batch)
+    if left:
+        raise FormatError(f"{file.text} changed while it was being read. Run the call again once it is complete.")
 
 
-def _schema(texts: Sequence[Text], names: Sequence[str]) -> Any:
-    possible, filled = dict.fromkeys(names, _TYPES), set[str]()
-    for batch in itertools.chain.from_iterable(_cells(text, _CHUNK_BYTES) for text in texts):
-        filled.update(name for name in names if batch.column(name).null_count < len(batch))
-        for name in filter(possible.get, names):
-            possible[name] = list(filter(partial(_fits, _trimmed(batch.column(name))), possible[name]))
-    # A column that fits all types has nothing but words for null, such as NA, which may as well be text.
-    kinds = (possible[name][0] if 0 < len(possible[name]) < len(_TYPES) else pa.string() for name in names)
-    return pa.schema((name, kind if name in filled else pa.null()) for name, kind in zip(names, kinds, strict=True))
+def _where(stretches: Sequence[_Stretch], row: int) -> str:
+    starts = list(itertools.accumulate((each.length for each in stretches), initial=0))
+    stretch = stretches[number := bisect.bisect_right(starts, row) - 1]
+    with suppress(OSError):  # A cluster's workers need not see the file.
+        return stretch.file.where(stretch.start, row - starts[number])
+    return f"Row {row}"
 
 
-def _converted(column: Any, kind: Any) -> Any:
-    if kind == pa.null():
-        return pa.nulls(len(column))
-    return column if kind == pa.string() else pc.cast(_trimmed(column), kind)
+def _column_names(layout: TextLayout) -> list[str | None]:
+    """Name the columns as pandas does. One that is empty and has no name gets None."""
+    names = enumerate(layout.hints or layout.names)
+    return [None if i in layout.blank and not layout.hints else str(name) or f"Unnamed: {i}" for i, name in names]
 
 
-def csv_input(files: Sequence[File]) -> FedSource:
-    texts = list(map(Text.of, files))
-    names = _header(texts[0])[0]
-    if len(set(names)) < len(names):
-        raise FormatError(f"The first line of {texts[0]} must give each column a name of its own; it has {names[:20]}.")
-    if odd := next((text for text in texts if sorted(_header(text)[0]) != sorted(names)), None):
-        raise FormatError(f"{odd} has other columns than {texts[0]}. Give files with the same columns.")
-    schema, (fields, keys) = _schema(texts, names), key_columns(files, names)
+def _open(texts: Sequence[Text], reading: Reading) -> tuple[list[str], list[_TextFile]]:
+    """Return the names of all columns, and the files that have a header or rows."""
+    sought, files = Sought(list(reading.roles), reading.is_quantity, takes_text=True), list[_TextFile]()
+    folders = [partition_keys(text.content.file) for text in texts]
+    names: list[str] = []
+    for text, own_keys in zip(texts, folders, strict=True):
+        if (layout := find_layout(text, reading.text, ",\t;| ", sought)) is None:
+            continue
+        own = _column_names(layout)
+        if not files:
+            names = [name for name in own if name is not None]
+            names += dict.fromkeys(key for each in folders for key in each if as_spelled(names, key) not in names)
+            stored = [name for name in own if name is not None]
+        columns: dict[str, int | str | None] = {}
+        for name in reading.used(names):
+            if (count := own.count(spelled := as_spelled(own, name))) > 1 or (not count and name in stored):
+                problem = "several columns that are named" if count else "no column"
+                raise FormatError(f"{text} has {problem} {name!r}. Its columns are {listed(own)}.")
+            columns[name] = own.index(spelled) if count else own_keys.get(name)
+        if reading.is_whole and (extra := [each for each in own if each and as_spelled(names, each) not in names]):
+            raise FormatError(f"{text} has a column {extra[0]!r} that {files[0].text} lacks. Give files that agree.")
+        files.append(_TextFile(text, replace(layout, has_text=True), columns))
+    if not files:
+        raise FormatError(f"{texts[0]} is empty. Give a table whose first line names its columns.")
+    return names, files
 
-    def read(size: Wanted) -> Iterator[Any]:
-        for text, own in zip(texts, keys, strict=True):
-            for cells in _cells(text, max(2**8, min(size.nbytes // 4, _CHUNK_BYTES))):
-                columns = [_converted(cells.column(field.name), field.type) for field in schema]
-                yield with_keys(pa.RecordBatch.from_arrays(columns, schema=schema), own)
 
-    return FedSource(pa.schema([*schema, *fields]), read)
+class TextSource(FedSource):
+    """Tasks read plain files for themselves. The driver reads compressed ones, and any for a cluster."""
+
+    count: int
+
+    def __init__(self, texts: Sequence[Text], reading: Reading, engine: Engine) -> None:
+        names, self._files = _open(texts, reading)
+        self.need = max((text.need for text in texts), key=lambda need: need.nbytes)
+        used = reading.used(names)
+        reading.check_present(names, str(texts[0]))
+        leaders = {name: as_spelled(used, reading.leader(name)) for name in used}
+        shared = {leader: Survey.of(leader, reading) for leader in leaders.values()}
+        surveys = self._surveyed({name: shared[leader] for name, leader in leaders.items()}, engine)
+        self._types = {name: survey.settled() for name, survey in surveys.items()}
+        self.count, self.where = sum(each.length for each in self._stretches), partial(_where, self._stretches)
+        super().__init__(pa.schema((name, each.type) for name, each in self._types.items()), self._read_all)
+
+    def _surveyed(self, surveys: dict[str, Survey], engine: Engine) -> dict[str, Survey]:
+        first = self._files[0]
+        top = list(itertools.islice(row_chunks(first.text, first.layout, 2**12, first.layout.start), 1))
+        # Most types are ruled out by the first rows, so that no task has to try them.
+        primed = _survey(surveys, None, (first, Span(0, 0, top)))[1]
+        self._stretches: list[_Stretch] = []
+        with Job(engine, self.need) as job:
+            started: list[tuple[_TextFile, Span]] = []
+
+            def items() -> Iterator[tuple[_TextFile, Span]]:
+                for file in self._files:
+                    for span in fed_spans(job, file.text, file.layout):
+                        started.append((file, replace(span, data=None)))
+                        yield file, span
+
+            for count, found in job.map("survey the columns", partial(_survey, primed), items()):
+                for name, survey in surveys.items():
+                    survey.merge(found[name])
+                self._add(*started.pop(0), count)
+        return surveys
+
+    def _add(self, file: _TextFile, span: Span, count: int) -> None:
+        assert span.stop is not None
+        start, last = span.start, self._stretches[-1] if self._stretches else None
+        shortest = file.text.size // _MOST_STRETCHES if file.text.is_seekable else math.inf
+        if last and last.file is file and last.stop - last.start < shortest:
+            start, count = last.start, self._stretches.pop().length + count
+        self._stretches.append(_Stretch(file, start, span.stop, count))
+
+    def identity(self) -> Any:
+        return self._stretches, self._types
+
+    def _read_all(self, wanted: Wanted) -> Iterator[Any]:
+        for stretch in self._stretches:
+            yield from _read(self._types, stretch, wanted)
+
+    def is_kept(self, shares_memory: bool) -> bool:
+        return not (shares_memory and all(file.text.is_seekable for file in self._files))
+
+    def partitions(self, length: int) -> Iterator[RowPartition]:
+        whole = (Partition(partial(_read, self._types, each), each.length) for each in self._stretches if each.length)
+        return grouped(whole, length)
+
+    def prepare(self, job: Job) -> tuple[Partitions, int]:
+        return super().prepare(job) if self.is_kept(job.shares_memory) else (self.partitions, self.count)

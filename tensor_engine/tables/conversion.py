@@ -1,0 +1,103 @@
+"""A table under the names, the types and the time zone that the caller gave."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from tensor_engine.errors import FormatError
+from tensor_engine.labels.table_axes import plain_values
+from tensor_engine.runtime import Job
+from tensor_engine.tables.arrow import compute as pc
+from tensor_engine.tables.cell_types import ColumnType, Times
+from tensor_engine.tables.columns import without_columns
+from tensor_engine.tables.names import as_spelled
+from tensor_engine.tables.options import Reading
+from tensor_engine.tables.source import Partitions, RowPartition, TableSource, Wanted
+from tensor_engine.tables.text.cells import BrokenRow
+from tensor_engine.tables.text.layout import TextLayout
+
+
+def _wanted_type(field: Any, reading: Reading) -> Any:
+    kind = reading.type(field.name)
+    if isinstance(kind, str) and not pa.types.is_temporal(field.type):
+        kind = pa.timestamp("us", "UTC" if "%z" in kind else None)
+    elif kind is None or isinstance(kind, str):
+        kind = field.type
+    if not pa.types.is_timestamp(kind):
+        return kind
+    return pa.timestamp(kind.unit, reading.timezone or kind.tz or getattr(field.type, "tz", None))
+
+
+def _converted(column: Any, field: Any, format: Any) -> Any:
+    if column.type == field.type:
+        return column
+    try:
+        column = plain_values(column)
+        if isinstance(format, str) and not pa.types.is_temporal(column.type):
+            kind = pa.timestamp("us", "UTC" if "%z" in format else None)
+            reader = Times(field.name, format=format, type=kind, orders=("day",))
+            column = ColumnType(kind, reader).convert(pc.cast(column, pa.string()), TextLayout(0, ",", 1))
+        if getattr(field.type, "tz", None) and not getattr(column.type, "tz", None):
+            column = pc.assume_timezone(pc.cast(column, pa.timestamp(field.type.unit)), field.type.tz)
+        return pc.cast(column, field.type)
+    except BrokenRow as broken:
+        raise FormatError(broken.problem.capitalize()[0] + broken.problem[1:]) from None
+    except pa.ArrowException as error:
+        raise FormatError(
+            f"The column {field.name!r} cannot be converted to {field.type}: {str(error).rstrip('.')}. Correct it, or "
+            "change types= or timezone=."
+        ) from None
+
+
+def _read(
+    schema: Any, origins: Mapping[str, tuple[str, Any]], partition: RowPartition, wanted: Wanted
+) -> Iterator[Any]:
+    fields = list(map(schema.field, wanted.columns or schema.names))
+    own = list(dict.fromkeys(origins[field.name][0] for field in fields))
+    for batch in partition.read(replace(wanted, columns=own)):
+        columns = [_converted(batch.column(origins[field.name][0]), field, origins[field.name][1]) for field in fields]
+        yield pa.record_batch(columns, schema=pa.schema(fields, schema.metadata))
+
+
+class _ConvertedSource(TableSource):
+    """`origins` has, for each column of the schema, its name in the table and the type that the caller gave."""
+
+    def __init__(self, table: TableSource, schema: Any, origins: Mapping[str, tuple[str, Any]]) -> None:
+        self._table, self.schema, self._origins = table, schema, origins
+        self.count, self.need, self.borrowed, self.where = table.count, table.need, table.borrowed, table.where
+
+    def identity(self) -> Any:
+        return self._table, self.schema, self._origins
+
+    def is_kept(self, shares_memory: bool) -> bool:
+        return self._table.is_kept(shares_memory)
+
+    def _partitions(self, partitions: Partitions, length: int) -> Iterator[RowPartition]:
+        for each in partitions(length):
+            yield replace(each, read=partial(_read, self.schema, self._origins, each))
+
+    def prepare(self, job: Job) -> tuple[Partitions, int]:
+        partitions, count = self._table.prepare(job)
+        return partial(self._partitions, partitions), count
+
+
+def as_asked(table: TableSource, reading: Reading) -> TableSource:
+    """Return the table with the types of a reading. Unless it is read whole, it also gets the reading's names."""
+    names: Sequence[str] = table.schema.names
+    reading.check_present(names, "the table", is_narrowed=True)
+    if len(set(names)) < len(names) and reading.is_whole:
+        return table
+    spellings = {name: as_spelled(names, name) for name in (names if reading.is_whole else reading.roles)}
+    before = [table.schema.field(own) for own in spellings.values()]
+    after = [
+        own.with_name(name).with_type(_wanted_type(own, reading)) for name, own in zip(spellings, before, strict=True)
+    ]
+    if after == before:
+        return table
+    changed = [old.name for old, new in zip(before, after, strict=True) if old != new]
+    kept = without_columns(table.schema, changed)  # pandas would otherwise give them their old types again.
+    origins = {name: (own, reading.type(own)) for name, own in spellings.items()}
+    return _ConvertedSource(table, pa.schema(after, kept.metadata), origins)

@@ -1,0 +1,88 @@
+"""Quoted cells that hold line breaks, and chunks of text that end between two rows.
+
+A quote opens a cell only at the cell's start, so the one in `5" pipe` is an ordinary character.
+"""
+
+import functools
+import re
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from tensor_engine.tables import arrow
+from tensor_engine.tables.text.cells import matches
+from tensor_engine.tables.text.layout import SPACES, TextLayout
+from tensor_engine.tables.text.lines import Text, last_line_end
+
+LONGEST_CELL = 2**22  # bytes
+#: What stands for each line break within a cell while the rows are split. Unicode reserves these for such use.
+HIDDEN = {"\n": "\ufdd0", "\r": "\ufdd1"}
+_HIDING = str.maketrans(HIDDEN)
+_LINE_END = re.compile(rb"\r\n?|\n")
+
+
+def contains(data: bytes, pattern: str) -> bool:
+    """Search with Arrow's regular expressions, which are many times faster than Python's on a whole chunk."""
+    return bool(matches(arrow.array([data], pa.large_binary()), pattern)[0])
+
+
+def is_plainly_quoted(data: bytes, delimiter: str) -> bool:
+    """Return whether each quote is where RFC 4180 allows one, so that Arrow finds the same cells as we do."""
+    if b'"' not in data:
+        return True
+    edge = rf"\x{delimiter.encode()[-1]:02x}\r\n"
+    cell = rf'(?:"(?:[^"]|"")*"|[^"{edge}]*)'
+    return contains(data, rf"\A(?:{cell}[{edge}])*{cell}\z")
+
+
+@functools.lru_cache(maxsize=32)
+def _quoted_cell(delimiter: str, is_labelled: bool, is_complete: bool) -> re.Pattern[str]:
+    edge = "[\r\n" + re.escape(" \t" if delimiter == SPACES else delimiter) + "]"
+    inside = '(?:[^"]++|"")*+'
+    ending = rf'" *(?={edge})' if is_complete else rf'(?:" *(?={edge})|\Z)'
+    comment = r"[\r\n][ \t]*(?:#|%|//)" + " " * is_labelled + r"[^\r\n]*"
+    return re.compile(rf'{comment}|"(?:(?<={edge}")|(?<={edge} "))(?:({inside}{ending})|[^"\r\n]*")')
+
+
+def hide_breaks(text: str, delimiter: str, is_labelled: bool = False, is_complete: bool = True) -> str:
+    """Replace the line breaks in quoted cells. Unless the text `is_complete`, the last cell may still be open.
+
+    `delimiter` has all the characters that may stand next to a cell. `is_labelled` is as in `TextLayout`.
+    """
+
+    def hidden(found: re.Match[str]) -> str:
+        return found[0].translate(_HIDING) if found[1] and ("\n" in found[1] or "\r" in found[1]) else found[0]
+
+    return _quoted_cell(delimiter, is_labelled, is_complete).sub(hidden, f"\n{text}\n")[1:-1]
+
+
+def _end_of_rows(data: bytes, layout: TextLayout) -> int:
+    """Return the length of the whole rows at the start of some lines."""
+    if not is_plainly_quoted(data, layout.delimiter):
+        delimiter = layout.delimiter.encode().decode("latin-1")  # In Latin-1, each byte is one character.
+        data = hide_breaks(data.decode("latin-1"), delimiter, layout.labelled, False).encode("latin-1", "replace")
+    end = last_line_end(data, 0, len(data) - data.endswith(b"\r"))  # A line feed may follow in the next chunk.
+    if layout.has_blank_rows and (found := _LINE_END.search(data, filled := len(data[:end].rstrip()), end)):
+        return found.end() if filled else 0  # Blank lines are rows only if another row follows them.
+    return end
+
+
+def row_chunks(
+    text: Text, layout: TextLayout, size: int, start: int, stop: int | None = None
+) -> Iterator[tuple[int, bytes]]:
+    """Yield the offsets and bytes of whole rows, about `size` at a time, between the starts of two rows."""
+    if layout.is_line_by_line:
+        yield from text.chunks(size, start, stop)
+        return
+    waiting, has_quote = bytearray(), False
+    for _, data in text.chunks(size, start, stop):
+        is_still_open = has_quote and len(waiting) > 4 * size and b'"' not in data
+        waiting += data
+        has_quote = has_quote or b'"' in data
+        end = 0 if is_still_open else _end_of_rows(bytes(waiting), layout)
+        if end := end or len(waiting) * (len(waiting) > LONGEST_CELL):
+            yield start, bytes(waiting[:end])
+            del waiting[:end]
+            start, has_quote = start + end, b'"' in waiting
+    if rest := bytes(waiting).rstrip(b"\r\n"):
+        yield start, rest
