@@ -73,7 +73,8 @@ def test_keys_stay_as_typed_unless_they_print_back(tmp_path, tiny, cells, expect
 def test_decimal_marks_in_keys(tmp_path):
     assert totals(column(tmp_path, ["1,5", "2"], ";")) == {1.5: 1, 2: 1}
     assert totals(column(tmp_path, ['"1,5"', "2"])) == {"1,5": 1, "2": 1}
-    assert totals(path := column(tmp_path, ["1.234", "1234"], ";")) == {"1.234": 1, "1234": 1}
+    path = column(tmp_path, ["1.234", "1234"], ";")
+    assert totals(path) == {"1.234": 1, "1234": 1}
     assert totals(path, decimal=".") == {1.234: 1, 1234: 1}
     with pytest.raises(te.FormatError, match="line 2.*decimal="):
         totals(path, "x", "k")
@@ -118,7 +119,7 @@ def test_text_that_may_be_misread(tmp_path):
     }
     assert totals(saved(tmp_path, "t.csv", "k,x\nab,cd\n1,2\n3,4\n"), values=None)["ab"] == 1
     for content, message in {
-        "k,n\nчай,1\n".encode("cp1251"): "line 2.*encoding=",
+        "k,n\n\u0447\u0430\u0439,1\n".encode("cp1251"): "line 2.*encoding=",
         "k,n\nanna,five\nbob,2\n": "line 2.*'five'",
         "x,k,n\nanna,tea,1,5\nbob,tea,2,5\n": "line 1.*3 names.*4 cells",
     }.items():

@@ -144,7 +144,8 @@ def test_a_blank_line_under_a_single_name_is_a_missing_cell(tmp_path, engine, co
         with pytest.raises(ValueError, match="line 3: .*missing"):
             read()
     for content in "row\n0\n2\n\n\n", "row\r\r\n0\r\r\n2\r\r\n":
-        assert te.from_table(path := saved(tmp_path, "t.csv", content), "row").labels["row"].tolist() == [0, 2]
+        path = saved(tmp_path, "t.csv", content)
+        assert te.from_table(path, "row").labels["row"].tolist() == [0, 2]
         assert te.gather(np.arange(3), path).collect().tolist() == [0, 2]
 
 
