@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,18 +12,16 @@ from numpy.typing import DTypeLike
 from tensor_engine.api.axis_options import AxisOptions
 from tensor_engine.api.tables import open_table
 from tensor_engine.dense import is_instance
-from tensor_engine.errors import CoordinateError, DuplicateError
-from tensor_engine.labels import listed, pa, pd, with_cell_labels
-from tensor_engine.model import MAX_AXES, fill_of
-from tensor_engine.plan import Read
-from tensor_engine.runtime import Engine, Job, Lifetime, ScratchDir, resolve_engine
+from tensor_engine.errors import CoordinateError
+from tensor_engine.labels import listed, pa, pd
+from tensor_engine.model import MAX_AXES
+from tensor_engine.runtime import Engine, resolve_engine
 from tensor_engine.storage import Location, StorageOptions, as_file
 from tensor_engine.tables.pandas_index import is_placeholder
-from tensor_engine.tensor import BuildOptions, Destination, SparseTensor, destination, kept_tensor
-from tensor_engine.tensor.several import from_one_scan, from_one_sort, suits_accumulators
+from tensor_engine.tensor import BuildOptions, Destination, destination
 
 if TYPE_CHECKING:
-    from tensor_engine.ingest.placed_rows import Rows, Value
+    from tensor_engine.ingest.placed_rows import Value
 
 
 def _field(schema: Any, name: Any) -> Any:
@@ -94,50 +91,6 @@ def _value(field: Any, is_counted: bool) -> "Value":
     return Value(field.name, np.dtype(kind.to_pandas_dtype()))
 
 
-class _Building:
-    """The tensors that are wanted of some rows. `outputs` has the number of each one's Value, if it has one."""
-
-    def __init__(self, rows: "Rows", outputs: Sequence[tuple[int | None, BuildOptions, Destination]]) -> None:
-        from tensor_engine.ingest.placed_rows import Picked
-
-        self._rows, self._picked = rows, partial(Picked, rows)
-        self._numbers, options, self._places = zip(*outputs, strict=True)
-        self._alone = [self._picked([number]) for number in self._numbers]
-        self._aggregators = [
-            own.aggregator(rows.space, each.dtype, rows.count, each.max_magnitude)
-            for own, each in zip(options, self._alone, strict=True)
-        ]
-        self._fills = [
-            fill_of(own.fill_value, each.dtype) for own, each in zip(options, self._aggregators, strict=True)
-        ]
-
-    def _tensors(self, build: Callable[..., list[Read]], *arguments: Any) -> list[SparseTensor]:
-        axes = self._rows.axes
-        try:
-            return [kept_tensor(node, self._places[0].engine, axes) for node in build(*arguments, axes)]
-        except (DuplicateError, OverflowError) as error:
-            raise type(error)(with_cell_labels(str(error), axes)) from None
-
-    def by_scan(self, job: Job) -> list[SparseTensor]:
-        """No tensors, unless accumulators suit them."""
-        if not suits_accumulators(job, self._rows, self._aggregators):
-            return []
-        picks = [each.pick for each in self._alone]
-        return self._tensors(from_one_scan, job, self._rows, picks, self._aggregators, self._fills, self._places)
-
-    def by_sorts(self) -> list[SparseTensor]:
-        """Values that are missing from some rows have other cells than the rest, and so a sort of their own."""
-        sorts: dict[int | None, list[int]] = {}
-        for position, number in enumerate(self._numbers):
-            sorts.setdefault(number if self._rows.has_gaps(number) else None, []).append(position)
-        made: dict[int, SparseTensor] = {}
-        for positions in sorts.values():
-            wholes: Any = self._numbers, self._aggregators, self._fills, self._places
-            numbers, *rest = ([whole[position] for position in positions] for whole in wholes)
-            made |= zip(positions, self._tensors(from_one_sort, self._picked(numbers), *rest), strict=True)
-        return [made[position] for position in sorted(made)]
-
-
 def from_table(
     table: Any,
     dims: Sequence[str] | str,
@@ -193,8 +146,8 @@ def from_table(
     >>> t.labels["shop"].tolist(), t.todense().tolist()
     (['Bergen', 'Oslo'], [[7, 0], [0, 5]])
     """
-    from tensor_engine.ingest.labelled_rows import CodedRows
-    from tensor_engine.ingest.placed_rows import DirectRows, Layout, Placing
+    from tensor_engine.ingest.placed_rows import Layout
+    from tensor_engine.tensor.from_rows import Output, from_rows
 
     dims, engine = [dims] if isinstance(dims, str) else list(map(str, dims)), resolve_engine(engine)
     if not 1 <= len(set(dims)) == len(dims) <= MAX_AXES:
@@ -211,22 +164,6 @@ def from_table(
         value = None if column is None else _value(_field(given.schema, column), rule == "count")
         is_counting = value is not None and rule == "sum" and value.dtype == np.bool_ and dtype is None
         options = BuildOptions(rule, np.int64 if is_counting else dtype, fill_value)
-        outputs.append((None if value is None else columns.setdefault(value, len(columns)), options, place))
-    with closing(ScratchDir(engine._scratch)) as area:
-        with Job(engine, given.need) as job:
-            partitions, count = given.prepare(job)
-            axes = axis_options.axes(fields, partitions, job.budget)
-            lease = job.hold(sum(axis.nbytes for axis in axes), Lifetime.JOB)
-            placing, made = Placing(job.share(axes), Layout(list(columns), bool(skipna))), []
-            if all(axis.labels for axis in axes):
-                made = _Building(DirectRows(given, partitions, count, placing), outputs).by_scan(job)
-            if not made:
-                with job.resuming(given, placing):
-                    own = job.new_scratch() if job.is_keeping else area
-                    building = _Building(CodedRows(job, own, partitions, count, placing), outputs)
-            del partitions, axes, placing, lease
-        if not made:
-            with Job(engine) as job:
-                made = building.by_scan(job)
-        made = made or building.by_sorts()
+        outputs.append(Output(None if value is None else columns.setdefault(value, len(columns)), options, place))
+    made = from_rows(given, partial(axis_options.axes, fields), Layout(list(columns), bool(skipna)), outputs)
     return dict(zip(wanted, made, strict=True)) if isinstance(values, Mapping | list | tuple) else made[0]

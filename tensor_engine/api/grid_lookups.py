@@ -18,8 +18,9 @@ from tensor_engine.dense.meshes import Mesh
 from tensor_engine.dense.nodes import AxisValues
 from tensor_engine.dense.sphere import NODE_BYTES, unit_vectors
 from tensor_engine.errors import CoordinateError, FormatError
-from tensor_engine.execute.join.sampling import Sampled, with_coordinates
 from tensor_engine.model import Array
+from tensor_engine.plan.lowering.tables import with_coordinates
+from tensor_engine.plan.nodes.tables import Sampled
 from tensor_engine.runtime.budget import divide
 from tensor_engine.tables.lookups import Lookup, Match, axis_lookup
 from tensor_engine.tables.names import listed

@@ -1,32 +1,35 @@
 """Sampling gridded data at the rows of a table."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tensor_engine.api.grid_matches import names_of
 from tensor_engine.api.grids import open_grid
 from tensor_engine.api.tables import open_table
-from tensor_engine.runtime import Engine, Job, connect, resolve_engine
+from tensor_engine.plan.nodes.tables import AttachColumns, Locate, ScanTable
+from tensor_engine.runtime import Engine, resolve_engine
 from tensor_engine.storage import StorageOptions
 from tensor_engine.tables.names import listed
 from tensor_engine.tensor import Rows, TableStream
 
-if TYPE_CHECKING:
-    from tensor_engine.execute.join.sampling import Sampling
-
 _OUTSIDE = ("raise", "fill", "drop")
 
 
-class _SampledRows(Rows):
-    def __init__(self, sampling: "Sampling") -> None:
-        self._sampling, self.schema = sampling, sampling.schema
+def _result_schema(given: Any, values: Locate) -> Any:
+    """Return the Arrow schema of a table with the columns of the variables after its own."""
+    import pyarrow as pa
 
-    def explanation(self, engine: Engine) -> str:
-        return self._sampling.explanation(connect(engine), bool(engine._journal))
+    from tensor_engine.tables.columns import columns_of
 
-    def partitions(self, job: Job, as_given: bool) -> Any:
-        with job.resuming(self._sampling):
-            return self._sampling.partitions(job)
+    fields = list[Any]()
+    for variable, field in zip(values.variables, values.schema.columns, strict=True):
+        fields += (pa.field(name, column.type) for name, column in columns_of(variable.name, field.empty(0)))
+    if taken := [field.name for field in fields if field.name in given.names]:
+        raise ValueError(
+            f"The table has a column {taken[0]!r}, and so has the result for a variable. Rename one of them, or "
+            "choose other variables with variables=."
+        )
+    return pa.schema([*given, *fields], given.metadata)
 
 
 def sample(
@@ -88,7 +91,6 @@ def sample(
     {'lon': [60, -60], 'depth': [15.0, 25.0]}
     """
     from tensor_engine.api.grid_lookups import GridLookups  # pyarrow is slow to load
-    from tensor_engine.execute.join.sampling import Sampling
 
     if outside not in _OUTSIDE:
         raise ValueError(f"outside must be one of {', '.join(_OUTSIDE)}; got {outside!r}.")
@@ -103,4 +105,6 @@ def sample(
     lookups.check_budget(engine.memory)
     if not (sampled := lookups.variables(are_named=wanted is not None)):
         raise ValueError(f"{grid.label} holds nothing but coordinates. Name those to sample with variables=.")
-    return TableStream(engine, _SampledRows(Sampling(table, sampled, lookups.nbytes, outside)), "sample")
+    values = Locate(rows := ScanTable(table), sampled, lookups.nbytes, outside)
+    schema = _result_schema(table.schema, values)
+    return TableStream(engine, Rows(AttachColumns((rows, values), schema), schema), "sample")

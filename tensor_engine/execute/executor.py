@@ -74,6 +74,7 @@ from tensor_engine.plan import (
     pass_fingerprints,
     scanned,
 )
+from tensor_engine.plan.actions import Attach, CodeLabels, KeepTable, Place, ReadChunks, ReadTable, RouteRows
 from tensor_engine.runtime import LEAST_PARTITION, Job, Lifetime, Records, ScratchDir, Task, digest
 from tensor_engine.store import (
     LONGEST_SCAN,
@@ -139,7 +140,7 @@ class Executor:
         return list(map(self._open, operator.inputs[1:]))
 
     def _open(self, operator: Operator) -> Any:
-        """A Scan, a Flow or a loaded operand. No work is done yet."""
+        """A Scan, a Flow, a table or a loaded operand. No work is done yet."""
         job, action, schema, inputs = self.job, operator.action, operator.schema, operator.inputs
         self._has_read |= (operator.is_stage or not inputs) and not operator.is_small
         match action:
@@ -153,6 +154,10 @@ class Executor:
                 return self._scans[action.data]
             case Ingest():
                 return Flow(partial(action.intake.partitions, job, schema, lift=action.lift), action.intake.count)
+            case ReadTable():
+                return action.table
+            case ReadChunks():
+                return action.footprint
             case Nothing():
                 return BlockList(schema, ())
             case Blockwise():
@@ -189,6 +194,11 @@ class Executor:
                 return numbered(Flow.of(opened[0]))
             case Regroup():
                 return regroup(action, opened[0], schema)
+            case Place():
+                rows, count = opened[0].prepare(job)
+                return Flow(partial(action.placing.entries, action.space, rows), count)
+            case Attach():
+                return opened[1].attached(action.arrow_schema)
             case PickRows():
                 return Join(job, action.costs).rows(opened[0])
             case SlabJoin():
@@ -209,6 +219,8 @@ class Executor:
         job, action, schema = self.job, stage.action, stage.schema
         if isinstance(action, LoadSource):
             return load_source(job, action)
+        if isinstance(action, KeepTable | RouteRows | CodeLabels):
+            return self._table_stage(stage, self._open(stage.inputs[0]))
         entries, source = self._open(stage.inputs[0]), stage.inputs[0].action
         flow = Flow.of(entries)
         match action:
@@ -245,6 +257,19 @@ class Executor:
                     self.input_lengths = [each.count for each in lists]
                 return _joined(schema, lists)
         raise NotImplementedError(f"{type(action).__name__} cannot be run.")
+
+    def _table_stage(self, stage: Operator, table: Any) -> Any:
+        from tensor_engine.execute.join.sampling import RoutedRows  # pyarrow is slow to load.
+        from tensor_engine.ingest.labelled_rows import CodedRows
+        from tensor_engine.ingest.placed_rows import PreparedTable
+
+        match action := stage.action:
+            case RouteRows():
+                self.job.counts["passes"] += 1
+                return RoutedRows(self.job, action, table, self._operands(stage), self._scratch[stage])
+            case CodeLabels():
+                return CodedRows(self.job, self._scratch[stage], table, action.placing)
+        return PreparedTable(table, self.job)
 
     def _branches(self, stages: Group) -> tuple[Branch, list[int], int]:
         """The tree from the shared input to the stages, how many entries each may get for one, and a group of keys

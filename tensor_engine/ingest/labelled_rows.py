@@ -13,14 +13,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensor_engine.ingest.placed_rows import Placed, Placing, Rows, with_starts
+from tensor_engine.ingest.intake import Intake, Lift
+from tensor_engine.ingest.placed_rows import Placed, Placing, with_starts
 from tensor_engine.labels import Axis, LabelTable
 from tensor_engine.labels.dictionary import Dictionary, keys_of
 from tensor_engine.labels.numbering import DICTIONARY_SHARE, Positions, Run, numbered
 from tensor_engine.model import Array, Block, Field, KeySpace, Schema, batches
-from tensor_engine.runtime import Job, Lifetime, Partition, ScratchDir, Task, grouped, partition_size, sure
+from tensor_engine.runtime import Job, Lifetime, Partition, ScratchDir, Task, Unsure, grouped, partition_size, sure
 from tensor_engine.store import BlockList, Blocks, Target, write_list
-from tensor_engine.tables.source import Partitions, RowPartition
+from tensor_engine.tables.source import RowPartition, TableSource
 
 _LONGEST_PARTITION = 2**24  # rows. The longer a task keeps its dictionaries, the fewer labels are sorted twice.
 
@@ -94,12 +95,17 @@ def _entries(
         yield Block(space.encode(*coords), *block.arrays[space.ndim :])
 
 
-class CodedRows(Rows):
-    """The rows stay in memory or in `area` for as long as this is referenced."""
+class CodedRows(Intake):
+    """Making this runs a CodeLabels stage. The rows stay in memory or in `area` for as long as this is referenced."""
 
-    def __init__(self, job: Job, area: ScratchDir, partitions: Partitions, count: int, placing: Placing) -> None:
-        self.layout, self._origin, axes = placing.layout, job.origin, placing.axes()
-        is_small = count * (4 * len(axes) + 9 * len(self.layout.values)) < job.room(Lifetime.JOB) // 2
+    exact = False
+    #: If the engine resumes: the fingerprint of the plan that made the rows, or why it has none.
+    origin: str | Unsure | None = None
+
+    def __init__(self, job: Job, area: ScratchDir, table: TableSource, placing: Placing) -> None:
+        self.area, self._fields, axes = area, placing.layout.fields, placing.axes()
+        partitions, count = table.prepare(job)
+        is_small = count * (4 * len(axes) + 9 * len(placing.layout.values)) < job.room(Lifetime.JOB) // 2
         coding = _Coding(placing, Target(Lifetime.JOB if is_small else None, area), area)
         started = with_starts(partitions, partition_size(job, count, _LONGEST_PARTITION) * 9 // 8)
         found = job.map("code the labels", coding, started, total=count, weigh=attrgetter("count"), keep=True)
@@ -113,29 +119,28 @@ class CodedRows(Rows):
                 group = [at for at, other in enumerate(axes) if other is axis or axis.shared == (other.shared or "")]
                 runs: Any = [segment.runs[at] for at in group for segment in segments]
                 distinct, of_runs = numbered(job, area, runs, axis.column)
-                table, places = axis.finish(distinct, job.budget)
+                labels, places = axis.finish(distinct, job.budget)
                 for number, at in enumerate(group):
-                    numberings[at] = table, of_runs[number * len(segments) : (number + 1) * len(segments)], places
+                    numberings[at] = labels, of_runs[number * len(segments) : (number + 1) * len(segments)], places
             numbering = numberings.get(place)
             self.axes.append(axis.with_labels(numbering[0] if numbering else axis.labels))
             self._positions.append(numbering[1:] if numbering else None)
         self._segments = [segment._replace(runs=[]) for segment in segments]
         self.space = KeySpace(axis.labels.length for axis in self.axes if axis.labels)
         self.count = sum(segment.rows.count for segment in segments)
+        #: For each column of the values, the greatest magnitude of an integer, or whether a flag is ever false.
+        self.extremes = [max((each.extremes[at] for each in segments), default=0) for at in range(len(self._fields))]
 
     def identity(self) -> str:
-        return sure(self._origin)
+        return sure(self.origin)
 
-    def _extreme(self, column: int | None) -> int:
-        return 0 if column is None else max((segment.extremes[column] for segment in self._segments), default=0)
+    @property
+    def columns(self) -> Sequence[Field]:
+        return self._fields
 
-    def has_gaps(self, number: int | None) -> bool:
-        return bool(self._extreme(self.layout.columns_of(number)[1]))
+    def partitions(self, job: Job, schema: Schema, length: int, lift: Lift | None = None) -> Iterator[Blocks]:
+        assert not lift
 
-    def magnitude(self, number: int) -> int:
-        return max(1, self._extreme(self.layout.columns_of(number)[0]))
-
-    def entries(self, length: int) -> Iterator[Blocks]:
         def each() -> Iterator[Blocks]:
             for number, segment in enumerate(self._segments):
                 positions = [own and (own[0][number].alone(), own[1]) for own in self._positions]

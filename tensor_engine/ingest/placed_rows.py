@@ -1,21 +1,18 @@
 """The rows of a table as entries: their labels checked and placed on axes, with all their values beside them."""
 
-from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tensor_engine.errors import CoordinateError
-from tensor_engine.ingest.intake import Intake, Lift
-from tensor_engine.labels import Axis, missing
+from tensor_engine.labels import missing
 from tensor_engine.labels.dictionary import KEY_BYTES
 from tensor_engine.labels.table_axes import TableAxis, plain_values
-from tensor_engine.model import Array, Block, Field, KeySpace, Schema, ones
+from tensor_engine.model import Array, Block, Field, KeySpace
 from tensor_engine.runtime import Job, Partition, Task
 from tensor_engine.store import Blocks
 from tensor_engine.tables.arrow import compute as pc
@@ -126,6 +123,13 @@ class Placing:
             if len(placed[0]):
                 yield placed, list(self._columns(values))
 
+    def _blocks(self, space: KeySpace, partition: RowPartition, task: Task) -> Iterator[Block]:
+        return (Block(space.encode(*placed), *columns) for placed, columns in self.batches(task, partition))
+
+    def entries(self, space: KeySpace, partitions: Partitions, length: int) -> Iterator[Blocks]:
+        """Return the rows as partitions of entries. The labels of all axes must be known."""
+        return (Partition(partial(self._blocks, space, rows), rows.count) for rows in with_starts(partitions, length))
+
 
 def with_starts(partitions: Partitions, length: int) -> Iterator[RowPartition]:
     start = 0
@@ -134,85 +138,20 @@ def with_starts(partitions: Partitions, length: int) -> Iterator[RowPartition]:
         start += partition.count
 
 
-def _pick(places: Sequence[int | None], presences: Sequence[int], block: Block) -> Block:
-    for presence in presences:
-        block = block.where(block.columns[presence])
-    return Block(block.keys, *(ones(block) if at is None else block.columns[at] for at in places))
+class PreparedTable(TableSource):
+    """A table that is counted, and that the tasks of one job can read again and again."""
 
-
-class Rows(Intake):
-    """Entries with the columns of a Layout. Its count is only a bound."""
-
-    axes: Sequence[Axis]
-    layout: Layout
     count: int
-    exact = False
 
-    @property
-    def columns(self) -> Sequence[Field]:
-        return self.layout.fields
+    def __init__(self, source: TableSource, job: Job) -> None:
+        self.source, self.schema, self.need = source, source.schema, source.need
+        self.partitions, self.count = source.prepare(job)
 
-    def has_gaps(self, number: int | None) -> bool:
-        """Whether a Value may be missing from some rows."""
-        return self.layout.columns_of(number)[1] is not None
+    def identity(self) -> TableSource:
+        return self.source
 
-    def magnitude(self, number: int) -> int | None:
-        """The greatest of a Value's integers, if that is known."""
-        return None
+    def is_kept(self, shares_memory: bool) -> bool:
+        return False
 
-    @abstractmethod
-    def entries(self, length: int) -> Iterator[Blocks]: ...
-
-    def partitions(self, job: Job, schema: Schema, length: int, lift: Lift | None = None) -> Iterator[Blocks]:
-        assert not lift
-        return self.entries(length)
-
-
-def _lifted(pick: Lift, lift: Lift | None, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
-    picked = filter(len, map(pick, blocks))
-    return map(lift, picked) if lift else picked
-
-
-class Picked(Intake):
-    """Entries with a column for each of some Values, or of ones for None, in the rows that have them all.
-
-    Its type and magnitude are those of the first.
-    """
-
-    dtype: np.dtype[Any]
-    exact = False
-
-    def __init__(self, rows: Rows, numbers: Sequence[int | None]) -> None:
-        self._rows, self.space, self.count, self.need = rows, rows.space, rows.count, rows.need
-        columns = list(map(rows.layout.columns_of, numbers))
-        presences = [own[1] for own, number in zip(columns, numbers, strict=True) if rows.has_gaps(number)]
-        #: Makes a block of these entries out of one of the rows.
-        self.pick: Lift = partial(_pick, [at for at, _ in columns], presences)  # type: ignore[arg-type]
-        if (at := columns[0][0]) is None or numbers[0] is None:
-            self.dtype, self.max_magnitude = np.dtype(np.int64), 1
-        else:
-            self.dtype, self.max_magnitude = rows.columns[at].dtype, rows.magnitude(numbers[0])
-
-    def partitions(self, job: Job, schema: Schema, length: int, lift: Lift | None = None) -> Iterator[Blocks]:
-        return map(methodcaller("then", partial(_lifted, self.pick, lift)), self._rows.entries(length))
-
-
-def _read(placing: Placing, space: KeySpace, partition: RowPartition, task: Task) -> Iterator[Block]:
-    return (Block(space.encode(*placed), *columns) for placed, columns in placing.batches(task, partition))
-
-
-class DirectRows(Rows):
-    """For axes whose labels are all known beforehand. Tasks read the table itself, in the job that prepared it."""
-
-    def __init__(self, table: TableSource, partitions: Partitions, count: int, placing: Placing) -> None:
-        self._table, self._partitions, self._placing, self.layout = table, partitions, placing, placing.layout
-        self.axes = [axis.with_labels(axis.labels) for axis in placing.axes()]
-        self.space = KeySpace(axis.labels.length for axis in self.axes if axis.labels)
-        self.count, self.need = count, table.need
-
-    def identity(self) -> Any:
-        return self._table, self._placing
-
-    def entries(self, length: int) -> Iterator[Blocks]:
-        for rows in with_starts(self._partitions, length):
-            yield Partition(partial(_read, self._placing, self.space, rows), rows.count)
+    def prepare(self, job: Job) -> tuple[Partitions, int]:
+        return self.partitions, self.count

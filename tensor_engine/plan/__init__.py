@@ -46,7 +46,7 @@ from tensor_engine.plan.nodes.base import Empty, Node, Read
 from tensor_engine.plan.nodes.choose import TopK, Without
 from tensor_engine.plan.nodes.contract import Pair, RowProduct, Unfold
 from tensor_engine.plan.nodes.elementwise import Step, StepKind, StepList
-from tensor_engine.plan.nodes.points import Convert, Distinct, Input, LookUp, Tally, look_up
+from tensor_engine.plan.nodes.points import Convert, Distinct, Input, LookUp, look_up
 from tensor_engine.plan.nodes.reduce import reduction
 from tensor_engine.plan.nodes.regroup import GroupReduce, relocation, result_of_fill
 from tensor_engine.plan.nodes.shape import (
@@ -64,7 +64,7 @@ from tensor_engine.plan.nodes.shape import (
 from tensor_engine.plan.operator import Operator
 from tensor_engine.plan.physical import Pass, Plan
 from tensor_engine.plan.planner import Sink, make_plan
-from tensor_engine.plan.resuming import is_brief, lasting_fingerprint, pass_fingerprints, verdict
+from tensor_engine.plan.resuming import is_brief, lasting_fingerprint, pass_fingerprints
 from tensor_engine.plan.sharing import LEAST_BUFFER_SHARE, Group, follows_its_input, scanned
 
 __all__ = [
@@ -128,7 +128,6 @@ __all__ = [
     "Step",
     "StepKind",
     "StepList",
-    "Tally",
     "TopK",
     "Unfold",
     "Without",
@@ -152,6 +151,5 @@ __all__ = [
     "tile",
     "transpose",
     "unbroadcast",
-    "verdict",
     "walk",
 ]

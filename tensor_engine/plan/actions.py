@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,7 +12,12 @@ from tensor_engine.ingest import Intake, Lift
 from tensor_engine.model import Aggregator, Array, Block, Box, Combine, KeySpace, Projection
 from tensor_engine.plan.join_costs import JoinCosts
 from tensor_engine.plan.nodes.elementwise import Step
+from tensor_engine.plan.nodes.tables import Sampled
 from tensor_engine.store import TensorData
+
+if TYPE_CHECKING:
+    from tensor_engine.ingest.placed_rows import Placing
+    from tensor_engine.tables.source import TableSource
 
 
 class Action:
@@ -20,6 +25,8 @@ class Action:
 
     #: Whether it is worth keeping its entries when they are needed twice.
     computes = False
+    #: What `explain` calls the things that it gives.
+    unit = "entries"
 
 
 class Blockwise(Action):
@@ -337,6 +344,64 @@ class LoadSource(Stage):
     source: Source
     row_axes: Sequence[int] = ()
     matrix_type: np.dtype[Any] | None = None
+
+
+@dataclass(eq=False)
+class ReadTable(Action):
+    table: "TableSource"
+    unit = "rows"
+
+
+class KeepTable(Stage):
+    """Keeps the rows of a table that tasks cannot read for themselves, or can read only once."""
+
+    unit = "rows"
+
+
+@dataclass(eq=False)
+class ReadChunks(Action):
+    """The chunks of some variables, of which a RouteRows stage reads those that it needs."""
+
+    footprint: Footprint
+    unit = "chunks"
+
+
+@dataclass(eq=False)
+class RouteRows(Stage):
+    """As Route, for the rows of a table. `groups` has the numbers of the variables that each other input reads.
+
+    A row takes about `row_bytes` once it has its values.
+    """
+
+    variables: Sequence[Sampled]
+    groups: Sequence[Sequence[int]]
+    outside: str
+    row_bytes: int
+    unit = "rows"
+
+
+@dataclass(eq=False)
+class Attach(Action):
+    """Reads a table again, and sets the values from a RouteRows stage beside its rows."""
+
+    arrow_schema: Any
+    unit = "rows"
+
+
+@dataclass(eq=False)
+class CodeLabels(Stage):
+    """Keeps the rows of a table with codes in the place of their labels, and then numbers the distinct labels."""
+
+    placing: "Placing"
+    unit = "rows"
+
+
+@dataclass(eq=False)
+class Place(Action):
+    """The rows of a table as entries of `space`, on axes whose labels are known."""
+
+    placing: "Placing"
+    space: KeySpace
 
 
 class Deliver(Stage):

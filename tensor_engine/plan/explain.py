@@ -11,8 +11,8 @@ from tensor_engine.runtime import Engine, connect, format_size
 
 def _entries(operator: Operator) -> str:
     if operator.max_entries >= UNBOUNDED:
-        return "any number of entries"
-    return f"{'' if operator.is_exact else 'up to '}{operator.max_entries:,} entries"
+        return f"any number of {operator.action.unit}"
+    return f"{'' if operator.is_exact else 'up to '}{operator.max_entries:,} {operator.action.unit}"
 
 
 def _memory(stage: Operator) -> str:

@@ -13,6 +13,7 @@ from tensor_engine.plan.actions import (
     PanelProduct,
     PickRows,
     Route,
+    RouteRows,
     Shuffle,
     SlabJoin,
     Spool,
@@ -22,6 +23,9 @@ from tensor_engine.plan.lowering.context import Lowering
 from tensor_engine.plan.operator import Operator
 from tensor_engine.plan.sharing import Group, scanned, share_scans, streamed
 from tensor_engine.runtime import MinMemory, Watch
+
+#: What needs are compared by.
+need_size = attrgetter("nbytes", "retained")
 
 
 @dataclass(frozen=True)
@@ -51,8 +55,8 @@ def _need(group: Group) -> MinMemory:
     reading -= sum(totals[scanned(stage)] for stage in group[1:])  # The stages of a group read one input.
     own = sum(stage.need.nbytes for stage in group)
     # A join of either kind is done with its input before it reads a chunk.
-    nbytes = max(own, reading) if isinstance(group[0].action, Shuffle | Route) else own + reading
-    return replace(max((each.need for each in (*group, *operators)), key=attrgetter("nbytes")), nbytes=nbytes)
+    nbytes = max(own, reading) if isinstance(group[0].action, Shuffle | Route | RouteRows) else own + reading
+    return replace(max((each.need for each in (*group, *operators)), key=need_size), nbytes=nbytes)
 
 
 def _scratch(stage: Operator) -> int:
@@ -101,7 +105,7 @@ class Plan:
             for source in each.action.costs.sources
         ]
         #: What each task needs beside its working memory, in the most demanding pass.
-        self.need = max(map(_need, groups), key=attrgetter("nbytes"))
+        self.need = max(map(_need, groups), key=need_size)
 
     @property
     def stages(self) -> list[Operator]:
@@ -114,7 +118,7 @@ class Plan:
     @property
     def pass_count(self) -> int:
         """A join that shuffles or routes makes two, as it reads its own requests."""
-        shuffles = sum(isinstance(stage.action, Shuffle | Route) for stage in self.stages)
+        shuffles = sum(isinstance(stage.action, Shuffle | Route | RouteRows) for stage in self.stages)
         return max(1, sum(each.is_long for each in self.passes) + shuffles)
 
     def _peak(self, amount: Callable[[Operator], int]) -> int:

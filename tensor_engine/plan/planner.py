@@ -11,7 +11,7 @@ from tensor_engine.plan.lowering.context import Lowering
 from tensor_engine.plan.lowering.nodes import lower
 from tensor_engine.plan.nodes.base import Node, Read
 from tensor_engine.plan.operator import Operator
-from tensor_engine.plan.physical import Plan
+from tensor_engine.plan.physical import Plan, need_size
 from tensor_engine.plan.rules.fuse import fuse_elementwise
 from tensor_engine.plan.rules.slices import push_slices
 from tensor_engine.plan.rules.transposes import lift_transposes
@@ -56,7 +56,7 @@ def make_plan(roots: Sequence[Node], sink: Sink, scheduler: Scheduler, need: Min
     while True:
         context = Lowering(limits, load_limit := min(load_limit, limits.loadable))
         plan = Plan(context, [_finish(context, entries, sink) for entries in lower(context, roots)], watches)
-        if (plan.need + extra).nbytes > need.nbytes:
+        if need_size(plan.need + extra) > need_size(need):
             limits = Limits.of(scheduler, need := plan.need + extra)
         elif plan.loaded_bytes > limits.loadable and load_limit:
             load_limit = min(load_limit // 2, plan.largest_load - 1)

@@ -36,14 +36,14 @@ def resuming_lines(plan: Plan) -> list[str]:
     """For `explain`."""
     numbers: dict[str, list[str]] = {}
     for number, fingerprint in enumerate(pass_fingerprints(Fingerprints(), plan).values(), 1):
-        numbers.setdefault(verdict(fingerprint), []).append(str(number))
+        numbers.setdefault(_verdict(fingerprint), []).append(str(number))
     inputs = (each.action.data for each in walk(plan.roots) if isinstance(each.action, ReadData))
-    lines = [f"the input ({data.label}) {verdict(data.origin)}" for data in inputs if isinstance(data.origin, Unsure)]
+    lines = [f"the input ({data.label}) {_verdict(data.origin)}" for data in inputs if isinstance(data.origin, Unsure)]
     lines += (f"stage{'s' * (len(own) > 1)} {', '.join(own)} {text}" for text, own in numbers.items())
     return [f"resume: {line}" for line in dict.fromkeys(lines)]
 
 
-def verdict(fingerprint: str | Unsure) -> str:
+def _verdict(fingerprint: str | Unsure) -> str:
     if isinstance(fingerprint, Unsure):
         return f"will be computed again, as there is no sure fingerprint of {fingerprint}"
     return "can be kept"

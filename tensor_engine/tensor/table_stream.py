@@ -1,6 +1,5 @@
 """The TableStream: a job whose results are rows."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext
 from functools import partial
@@ -8,6 +7,8 @@ from operator import attrgetter, call
 from typing import Any
 
 from tensor_engine.errors import CorruptionError, UsageError, import_extra
+from tensor_engine.execute import Flow, open_entries_of
+from tensor_engine.plan import Node, Sink, explanation
 from tensor_engine.runtime import (
     LEAST_PARTITION,
     Engine,
@@ -21,25 +22,29 @@ from tensor_engine.runtime import (
     kept_output,
 )
 from tensor_engine.storage import StorageOptions, as_file, check_replaceable
+from tensor_engine.store import LONGEST_SCAN
 from tensor_engine.tables.pandas_index import is_placeholder
 from tensor_engine.tensor.one_use import USED, OneUse
 
 
-class Rows(ABC):
-    """How the rows of a table stream are computed."""
+class Rows:
+    """How the rows of a table stream are computed: by the plan of a node that gives record batches."""
 
-    #: That of the batches. It may have columns for the unnamed index of a frame, which only pandas is given.
-    schema: Any
+    def __init__(self, node: Node, schema: Any) -> None:
+        self._node = node
+        #: That of the batches. It may have columns for the unnamed index of a frame, which only pandas is given.
+        self.schema = schema
 
-    @abstractmethod
-    def explanation(self, engine: Engine) -> str: ...
+    def explanation(self, engine: Engine) -> str:
+        return explanation(self._node, engine)
 
-    @abstractmethod
     def partitions(self, job: Job, as_given: bool) -> tuple[Iterable[Partition[Task, Any]], int | None]:
         """Run all stages but the last. Gives partitions of record batches, and about how many rows they have.
 
         With `as_given`, an input in dask gives one partition for each of its own.
         """
+        rows = Flow.of(open_entries_of(job, self._node, Sink.ORDERED))
+        return rows.cut(job, LONGEST_SCAN), rows.count
 
 
 def _most_held(job: Job) -> int:

@@ -27,6 +27,8 @@ class Lowering:
         self._spooled: dict[Operator, Operator] = {}
         self._projected: dict[tuple[Any, ...], Operator] = {}
         self._loaded: dict[tuple[Operator, bool], Operator] = {}
+        #: The sorts that several tallies read, by their input and their measures.
+        self.shared_sorts: dict[tuple[Any, ...], Operator] = {}
 
     def projected(self, entries: Operator, space: KeySpace, axes: Sequence[int]) -> Operator:
         """The values with the keys of some axes, for accumulators, which find the last axes by themselves."""

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tensor_engine.plan.actions import Nothing, ReadData
+from tensor_engine.plan.actions import Attach, CodeLabels, Nothing, Place, ReadData
 from tensor_engine.plan.graph import walk
 from tensor_engine.plan.lowering.choose import lower_top_k, lower_without
 from tensor_engine.plan.lowering.context import Lowering, rekeyed
 from tensor_engine.plan.lowering.contract import lower_pair, lower_row_product, lower_unfold
 from tensor_engine.plan.lowering.elementwise import lower_elementwise
-from tensor_engine.plan.lowering.points import lower_convert, lower_distinct, lower_input, lower_look_up, lower_tally
+from tensor_engine.plan.lowering.points import lower_convert, lower_distinct, lower_input, lower_look_up
 from tensor_engine.plan.lowering.reduce import lower_reduce
 from tensor_engine.plan.lowering.regroup import lower_group_reduce, lower_relocate
 from tensor_engine.plan.lowering.row_product import lower_by_rows
@@ -21,14 +21,16 @@ from tensor_engine.plan.lowering.shape import (
     lower_flip,
     lower_select,
 )
+from tensor_engine.plan.lowering.tables import lower_locate, lower_scan_table, lower_tally
 from tensor_engine.plan.nodes.base import Node, Read
 from tensor_engine.plan.nodes.choose import TopK, Without
 from tensor_engine.plan.nodes.contract import Pair, RowProduct, Unfold
 from tensor_engine.plan.nodes.elementwise import Elementwise
-from tensor_engine.plan.nodes.points import Convert, Distinct, Input, LookUp, Tally
+from tensor_engine.plan.nodes.points import Convert, Distinct, Input, LookUp
 from tensor_engine.plan.nodes.reduce import Reduce
 from tensor_engine.plan.nodes.regroup import GroupReduce, Relocate
 from tensor_engine.plan.nodes.shape import Broadcast, Concatenate, Diagonal, Filter, Flip, Reshape, Select, Transpose
+from tensor_engine.plan.nodes.tables import AttachColumns, EncodeLabels, Locate, PlaceRows, ScanTable, Tally
 from tensor_engine.plan.operator import Operator
 
 
@@ -41,6 +43,17 @@ def _lower(context: Lowering, node: Node, inputs: Sequence[Operator]) -> Operato
             return lower_input(node.intake, node.schema)
         case Distinct():
             return lower_distinct(node, inputs[0])
+        case ScanTable():
+            return lower_scan_table(context, node)
+        case Locate():
+            return lower_locate(context, node, inputs[0])
+        case AttachColumns():
+            return Operator(Attach(node.arrow_schema), "attach the values to the rows", inputs, **facts)
+        case EncodeLabels():
+            return Operator(CodeLabels(node.placing), "code and number the labels", inputs, **facts)
+        case PlaceRows():
+            action = Place(node.placing, node.space)
+            return Operator(action, "place the rows on the axes", inputs, schema=node.schema, is_ordered=False)
         case Tally():
             return lower_tally(context, node, inputs[0])
         case LookUp():

@@ -27,7 +27,7 @@ from tensor_engine.plan.join_costs import POINTS_SHARE, ROWS, JoinCosts
 from tensor_engine.plan.lowering.context import Lowering, distinct_prefixes
 from tensor_engine.plan.lowering.reduce import finished
 from tensor_engine.plan.nodes.base import UNBOUNDED, Empty
-from tensor_engine.plan.nodes.points import Convert, Distinct, LookUp, Tally
+from tensor_engine.plan.nodes.points import Convert, Distinct, LookUp
 from tensor_engine.plan.operator import Operator
 from tensor_engine.runtime import MinMemory
 
@@ -63,17 +63,6 @@ def lower_distinct(node: Distinct, points: Operator) -> Operator:
     lifted = lower_input(node.intake, Schema.of(node.space, *aggregator.fields), lift)
     settled = Operator(Sort(aggregator.combine), "sort and settle duplicates", [lifted], is_ordered=True)
     return finished(settled, aggregator, node.schema)
-
-
-def _lift_picked(pick: Lift, aggregator: Aggregator, block: Block) -> Block:
-    return aggregator.lift(pick(block))
-
-
-def lower_tally(context: Lowering, node: Tally, entries: Operator) -> Operator:
-    aggregator, schema = node.aggregator, Schema.of(node.space, *node.aggregator.fields)
-    action = Apply(partial(_lift_picked, node.pick, aggregator), entries.schema.entry_bytes + 2 * schema.entry_bytes)
-    lifted = Operator(action, "take a column", [entries], schema=schema)
-    return finished(context.combined(lifted, node.space.cells, aggregator), aggregator, node.schema)
 
 
 def _name_point(coords: Array, row: int) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.dense import Source
-from tensor_engine.ingest import Intake, Lift, Margins
+from tensor_engine.ingest import Intake, Margins
 from tensor_engine.model import Aggregator, Field, KeySpace, leading
 from tensor_engine.plan.join_costs import ROWS
 from tensor_engine.plan.nodes.base import UNBOUNDED, Node, Unary
@@ -33,14 +33,6 @@ class Distinct(Unary):
         super().__init__([node], (aggregator, fill, is_guessed), node.space, fill, 0, columns)
         self.intake, self.aggregator, self.is_guessed = node.intake, aggregator, is_guessed
         self.order, self.max_entries = self.row_major, node.max_entries
-
-
-class Tally(Unary):
-    """As Distinct, for the entries that `pick` makes of an Input's. Several of these read their Input together."""
-
-    def __init__(self, node: Input, pick: Lift, aggregator: Aggregator, fill: np.generic) -> None:
-        super().__init__([node], (pick, aggregator, fill), node.space, fill, node.max_entries)
-        self.pick, self.aggregator, self.order = pick, aggregator, self.row_major
 
 
 class LookUp(Node):

@@ -1,0 +1,85 @@
+"""Building tensors from the rows of a table, in one plan or, if labels have to be counted first, in two."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensor_engine.errors import DuplicateError
+from tensor_engine.execute import materialize, open_entries_of
+from tensor_engine.ingest.labelled_rows import CodedRows
+from tensor_engine.ingest.placed_rows import Layout, Placing, PreparedTable
+from tensor_engine.labels import Axis, with_cell_labels
+from tensor_engine.labels.table_axes import TableAxis
+from tensor_engine.model import fill_of
+from tensor_engine.plan import Input, Node, Read, Sink, lasting_fingerprint, make_plan
+from tensor_engine.plan.nodes.tables import EncodeLabels, Measure, PlaceRows, ScanTable, Tally
+from tensor_engine.runtime import Job, Lifetime
+from tensor_engine.tables.source import Partitions, TableSource
+from tensor_engine.tensor.build import BuildOptions, Destination
+from tensor_engine.tensor.tensor import SparseTensor, kept_tensor
+
+
+class Output(NamedTuple):
+    """A tensor that is wanted. `value` is the number of its Value in the layout, or None if it counts rows."""
+
+    value: int | None
+    options: BuildOptions
+    place: Destination
+
+
+def _tallies(entries: Node, layout: Layout, outputs: Sequence[Output], extremes: Sequence[int] = ()) -> list[Tally]:
+    """Return a node for each output. `extremes` are those of `CodedRows`, if the rows have been read before."""
+    measures = []
+    for value, options, _ in outputs:
+        column, presence = layout.columns_of(value)
+        if extremes and presence is not None and not extremes[presence]:
+            presence = None
+        dtype = np.dtype(np.int64) if column is None else layout.fields[column].dtype
+        magnitude = 1 if column is None else max(1, extremes[column]) if extremes else None
+        aggregator = options.aggregator(entries.space, dtype, entries.max_entries, magnitude)
+        measures.append(Measure(column, presence, aggregator, fill_of(options.fill_value, aggregator.dtype)))
+    return [Tally(entries, measures, number) for number in range(len(measures))]
+
+
+def _computed(job: Job, nodes: Sequence[Node], outputs: Sequence[Output], axes: Sequence[Axis]) -> list[SparseTensor]:
+    """Compute the nodes together, and put each in its place. A single one goes there directly."""
+    places = [output.place for output in outputs]
+    try:
+        if len(nodes) == 1:
+            kept = [places[0].keep(job, nodes[0], axes)]
+        else:
+            made = zip(places, materialize(job, nodes), strict=True)
+            kept = [at.keep(job, Read(data), axes) if at.is_stored else at.holding(data) for at, data in made]
+    except (DuplicateError, OverflowError) as error:
+        raise type(error)(with_cell_labels(str(error), axes)) from None
+    return [kept_tensor(node, job.engine, axes) for node in kept]
+
+
+def from_rows(
+    table: TableSource,
+    make_axes: Callable[[Partitions, int], Sequence[TableAxis]],
+    layout: Layout,
+    outputs: Sequence[Output],
+) -> list[SparseTensor]:
+    """Read a table once, and return a tensor for each output. `make_axes` is given the rows and the budget."""
+    engine = outputs[0].place.engine
+    with Job(engine, table.need) as job:
+        # The table is prepared before any plan is made, as plans go by its length and some axes by its first rows.
+        scan = ScanTable(prepared := PreparedTable(table, job))
+        axes = make_axes(prepared.partitions, job.budget)
+        lease, placing = job.hold(sum(axis.nbytes for axis in axes), Lifetime.JOB), Placing(job.share(axes), layout)
+        if all(axis.labels for axis in axes):
+            nodes = _tallies(PlaceRows(scan, placing), layout, outputs)
+            # A sort is better planned after a first pass, which finds the largest integers and any missing values.
+            if not make_plan(nodes, Sink.KEPT, job.scheduler).sort_count:
+                return _computed(job, nodes, outputs, [axis.with_labels(axis.labels) for axis in axes])
+            del nodes
+        found: Any = open_entries_of(job, encoded := EncodeLabels(scan, placing), Sink.UNORDERED)
+        rows: CodedRows = found
+        rows.origin = lasting_fingerprint(job.fingerprints, [encoded]) if job.journal else None
+        job.hand_over(rows.area)
+        del scan, prepared, axes, lease, placing, encoded  # The second plan has the memory that these hold.
+    with closing(rows.area), Job(engine) as job:
+        return _computed(job, _tallies(Input(rows), layout, outputs, rows.extremes), outputs, rows.axes)
