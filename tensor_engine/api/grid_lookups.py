@@ -10,16 +10,15 @@ import numpy as np
 import pyarrow as pa
 
 from tensor_engine.api.grid_matches import Matched, Matching
-from tensor_engine.dense.coordinates import Coordinate
 from tensor_engine.dense.curvilinear import Curvilinear
 from tensor_engine.dense.footprint import chunk_need, is_blendable
 from tensor_engine.dense.gridded import Grid
 from tensor_engine.dense.meshes import Mesh
 from tensor_engine.dense.nodes import AxisValues
-from tensor_engine.dense.sphere import NODE_BYTES, unit_vectors
-from tensor_engine.errors import CoordinateError, FormatError
+from tensor_engine.dense.places import nodes_of
+from tensor_engine.dense.sphere import NODE_BYTES
+from tensor_engine.errors import FormatError
 from tensor_engine.execute.join.sampling import Sampled, with_coordinates
-from tensor_engine.model import Array
 from tensor_engine.runtime.budget import divide
 from tensor_engine.tables.lookups import Lookup, Match, axis_lookup
 from tensor_engine.tables.names import listed
@@ -42,6 +41,11 @@ def _by_match(option: str, given: Any, matches: Sequence[Matched]) -> dict[Match
             named += [each for each in matches if len(each.names) == 2]
         if not named:
             names = [name for each in matches for name in each.names]
+            if option == "tolerance" and key == _DISTANCE:
+                raise ValueError(
+                    f"A tolerance in km is for curvilinear grids and meshes, but each of {listed(names)} is an axis of "
+                    f"its own. Give it in each axis's units, as in tolerance={{{names[-1]!r}: 0.25}}."
+                )
             raise ValueError(f"{option}= names {key!r}, but the coordinates that are matched are {listed(names)}.")
         for match in named:
             if found.setdefault(match, value) != value:
@@ -49,13 +53,6 @@ def _by_match(option: str, given: Any, matches: Sequence[Matched]) -> dict[Match
                     f"{option}= differs between {listed(match.names)}, which are matched as one. Give one."
                 )
     return found
-
-
-def _degrees(coordinate: Coordinate, name: str, dims: tuple[str, ...]) -> Array:
-    if (values := coordinate.read()).dtype.kind not in "iuf":
-        raise CoordinateError(f"The coordinate {name!r} holds {values.dtype}, and not degrees. Name another with on=.")
-    values = values.transpose(list(map(coordinate.dims.index, dims)))
-    return np.degrees(values, dtype=np.float64) if coordinate.units == "radians" else values
 
 
 class GridLookups:
@@ -121,11 +118,7 @@ class GridLookups:
         if match not in self._surfaces:
             if not 0 < self._cell_count(match) < 2**30:
                 raise ValueError(f"{listed(match.names)} must have from 1 to 2**30 cells. Sample a part of the source.")
-            nodes = unit_vectors(*(_degrees(self._grid.coordinates[name], name, match.dims) for name in match.names))
-            if np.isnan(nodes[:, 0]).all():
-                raise CoordinateError(
-                    f"No cell of {listed(match.names)} has a latitude and a longitude in degrees. Name others with on=."
-                )
+            nodes = nodes_of({name: self._grid.coordinates[name] for name in match.names})
             shape = self._grid.coordinates[match.names[0]].shape
             self._surfaces[match] = Curvilinear(nodes, shape) if len(shape) == 2 else Mesh(nodes)
         distance = None if self._tolerances.get(match) is None else float(self._tolerances[match])

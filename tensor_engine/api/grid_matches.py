@@ -13,6 +13,7 @@ from tensor_engine.tables.pandas_index import is_placeholder
 
 _TIME_WORDS = {"time", "times", "timestamp", "date", "datetime"}
 _PLACE_WORD = re.compile(r"(?:[xtuvc]|geo)?(lat|lon)g?")  # as in XLAT, TLONG, clon and geolat
+_GRID_WORDS = INDEX_WORDS | {"rot", "rotated", "grid"}  # A column with one of these is in the terms of the grid.
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class Matching:
         #: The column of each coordinate or dimension, or None for one that the caller wants whole.
         self._on = {str(name): None if column is None else str(column) for name, column in given.items()}
         self._check_given()
+        self._check_measures()
         if adds_by_name:
             self._add_dimensions()
             self._add_places()
@@ -91,13 +93,46 @@ class Matching:
         for name, column in self._on.items():
             is_known = name in grid.sizes or name in grid.coordinates
             if not is_known or (column is not None and not set(self._dims(name)) <= set(grid.sizes)):
-                raise CoordinateError(
-                    f"on= names {name!r}, but the source's dimensions are {listed(list(grid.sizes))}."
-                )
+                raise self._unknown(name, column)
             if column is not None and column not in self._columns:
                 raise CoordinateError(
                     f"There is no column {column!r} in the table. Its columns are {listed(list(self._columns))}."
                 )
+
+    def _unknown(self, name: str, column: str | None) -> CoordinateError:
+        grid = self._grid
+        own = (each for each, found in grid.coordinates.items() if set(found.dims) <= set(grid.sizes))
+        known = list(dict.fromkeys([*grid.sizes, *(each for each in own if each not in self._bounds)]))
+        message = (
+            f"on= names {name!r}, but the dimensions and coordinates of the sampled variables are {listed(known)}."
+        )
+        if column in known and name in self._columns:
+            message += f" The source's name comes first, as in on={ {column: name} }."
+        return CoordinateError(message)
+
+    def _proper_coordinate(self, name: str, column: str | None) -> str | None:
+        """Return the coordinate that measures what a column does, if `on` gives the column to an axis that does not."""
+        import pyarrow as pa
+
+        if column is None or column == name or len(dims := self._dims(name)) != 1:
+            return None
+        measure, has_values = self._columns[column], name in self._grid.coordinates
+        if measure is None or _GRID_WORDS & set(words_of(column)) or (has_values and self._measures[name] == measure):
+            return None
+        if measure == "time" and (has_values or pa.types.is_integer(self._schema.field(column).type)):
+            return None
+        along = (each for each in self._grid.coordinates if set(dims) <= set(self._dims(each)) <= set(self._grid.sizes))
+        return next((each for each in along if self._measures[each] == measure and each not in self._bounds), None)
+
+    def _check_measures(self) -> None:
+        """Raise if degrees or dates would be taken as positions, or as the axes of a projected or rotated grid."""
+        proper = {name: self._proper_coordinate(name, column) for name, column in self._on.items()}
+        if name := next(filter(proper.get, proper), None):
+            meant = {proper[each] or each: column for each, column in self._on.items()}
+            raise CoordinateError(
+                f"on= matches the column {self._on[name]!r} to {name!r}, but it seems to be for the coordinate "
+                f"{proper[name]!r}. Give on={meant}. If the column does hold values of {name!r}, rename it to that."
+            )
 
     def _settled_dims(self, names: Iterable[str]) -> set[str]:
         """Return the dimensions that some entries of `on` match, or ask for whole."""
@@ -166,7 +201,10 @@ class Matching:
         own = [name for name in self._on if set(self._dims(name)) <= set(variable.dims)]
         settled, measured = self._settled_dims(own), set(map(self._measure, own))
         others = sorted(grid.coordinates, key=lambda name: (not self._dims(name), name not in variable.coordinates))
-        for name in dict.fromkeys([*filter(grid.has_coordinate, variable.dims), *others, *variable.dims]):
+        # The axes of a tripolar grid have nominal degrees. Its variables name the 2-D coordinates that are true.
+        true = [name for name in others if name in variable.coordinates and len(self._dims(name)) == 2]
+        true = [name for name in true if self._measures[name] in ("lat", "lon")]
+        for name in dict.fromkeys([*true, *filter(grid.has_coordinate, variable.dims), *others, *variable.dims]):
             coordinate = grid.coordinate(name)
             dims, measure = set(coordinate.dims), self._measures[name]
             is_open = name not in self._on and dims <= set(variable.dims) and not (dims and dims <= settled)

@@ -86,8 +86,9 @@ def _decoded(read: Callable[[], Array], attributes: Mapping[str, Any], label: st
 def _coordinate(name: str, member: _Member, label: str, decode: bool, is_data: bool) -> Coordinate | None:
     """Describe an array as a coordinate, or return None if points are never found on such an array."""
     dims, shape, kind, attributes = member.dims, member.shape, member.dtype.kind, member.attributes
-    if member.dtype == "S1" and len(dims) == 2 and dims[0] == name:  # Classic netCDF spells text along an axis.
-        return Coordinate((name,), shape[:1], np.array([b"".join(row) for row in member.values().tolist()]).view)
+    if member.dtype == "S1" and len(dims) == 2 and (dims[0] == name or not is_data):
+        # Classic netCDF spells text along an axis.
+        return Coordinate(dims[:1], shape[:1], np.array([b"".join(row) for row in member.values().tolist()]).view)
     holds_dates = kind == "M" or " since " in text_attribute(attributes, "units")
     if kind not in "biufmM":  # Text and objects cannot be read in chunks. Of those, only bounds have two axes.
         if is_data or kind not in "OTSU" or (len(dims) > 1 and shape[1:] != (2,)):
@@ -283,7 +284,7 @@ def open_grid(source: Any, wanted: Sequence[str] | None, decode: bool, options: 
         source = _open_zarr(source, options, "the store")
     if is_instance(source, "zarr", "Group"):
         return _grid(_zarr_members(source), "the zarr group", wanted, decode, True)
-    paths = source if isinstance(source, list | tuple) else [source]
+    paths = list(source) if isinstance(source, list | tuple | Iterator) else [source]
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise TypeError(
             f"Cannot sample a {type(source).__name__}. Give an xarray Dataset or DataArray, or the path of a zarr "

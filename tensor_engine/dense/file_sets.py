@@ -12,7 +12,7 @@ from tensor_engine.dense.coordinates import DURATIONS, Coordinate, are_equal, ca
 from tensor_engine.dense.gridded import Grid, Variable
 from tensor_engine.dense.reading import slabs
 from tensor_engine.dense.rows import in_step
-from tensor_engine.dense.views import transposed
+from tensor_engine.dense.views import reshaped, transposed
 from tensor_engine.errors import FormatError
 from tensor_engine.model import Array
 
@@ -57,6 +57,59 @@ def _have_one_grid(first: Grid, second: Grid) -> bool:
     return all(are_equal(first.coordinates[dim].values, second.coordinates[dim].values) for dim in dims)
 
 
+def _first_differing(name: str, grids: Sequence[Grid]) -> Grid | None:
+    """Return the first file whose values of a coordinate are not those of the first file that has it."""
+    holders = [grid for grid in grids if name in grid.coordinates]
+    parts = _comparable(name, holders)
+    return next((grid for grid, part in zip(holders, parts, strict=True) if not are_equal(part, parts[0])), None)
+
+
+def _with_new_axis(coordinate: Coordinate, dim: str) -> Coordinate:
+    read = partial(np.expand_dims, coordinate.values, 0)
+    return replace(coordinate, dims=(dim, *coordinate.dims), shape=(1, *coordinate.shape), read=read)
+
+
+def _as_one_step(grid: Grid, times: Sequence[str]) -> Grid:
+    """Give a file whose `times` are scalars a dimension of length 1, which is named after the first of them."""
+    if (dim := times[0]) not in grid.coordinates:
+        return grid
+    scalars = [name for name in times if name in grid.coordinates]
+    moved = {*scalars, *(grid.coordinates[name].bounds for name in scalars)}
+    variables = {
+        name: replace(each, dims=(dim, *each.dims), source=reshaped(each.source, (1, *each.source.shape)))
+        for name, each in grid.variables.items()
+    }
+    coordinates = {
+        name: _with_new_axis(each, dim) if name in moved else each for name, each in grid.coordinates.items()
+    }
+    return Grid(variables, coordinates, grid.label)
+
+
+def _with_time_axis(grids: Sequence[Grid]) -> Sequence[Grid]:
+    """Make dates the coordinate of a dimension, if nothing else tells apart files that hold the same variables.
+
+    Such dates are scalars in files of one step each, or lie along a dimension without a coordinate, as in WRF's files.
+    """
+    held = [name for grid in grids for name, each in grid.variables.items() if each.dims]
+    axes = {dim for grid in grids for dim in grid.sizes if grid.has_coordinate(dim)}
+    if len(set(held)) == len(held) or any(_first_differing(dim, grids) for dim in axes):
+        return grids
+    dates = {name: each for grid in grids for name, each in grid.coordinates.items() if each.holds_dates}
+    bounds = {each.bounds for each in dates.values()}
+    times = [name for name, each in dates.items() if len(each.dims) <= 1 and name not in bounds]
+    times = [name for name in times if not axes & set(dates[name].dims) and _first_differing(name, grids)]
+    if name := next((name for name in times if dates[name].dims), ""):
+        (dim,) = dates[name].dims
+        return [
+            replace(grid, coordinates={**grid.coordinates, dim: grid.coordinates[name]})
+            if name in grid.coordinates
+            else grid
+            for grid in grids
+        ]
+    scalars = [name for name in times if not dates[name].is_data]
+    return [_as_one_step(grid, scalars) for grid in grids] if scalars else grids
+
+
 def _splitting_dim(grids: Sequence[Grid]) -> str | None:
     """Return the dimension whose coordinates differ between the files."""
     differing: dict[str, Grid] = {}
@@ -64,14 +117,13 @@ def _splitting_dim(grids: Sequence[Grid]) -> str | None:
     for dim in dict.fromkeys(dim for grid in grids for dim in grid.sizes):
         holders = [grid for grid in grids if dim in grid.sizes]
         if all(grid.has_coordinate(dim) for grid in holders):
-            parts = _comparable(dim, holders)
-            odd = [grid for grid, part in zip(holders, parts, strict=True) if not are_equal(part, parts[0])]
+            odd = _first_differing(dim, holders)
         else:
             forms = [(grid.sizes[dim], grid.has_coordinate(dim)) for grid in holders]
-            odd = [grid for grid, form in zip(holders, forms, strict=True) if form != forms[0]]
+            odd = next((grid for grid, form in zip(holders, forms, strict=True) if form != forms[0]), None)
             can_join &= not odd
         if odd:
-            differing[dim] = odd[0]
+            differing[dim] = odd
     if len(differing) > 1 or not can_join:
         listing = " and ".join(f"{dim!r} (as in {grid.label})" for dim, grid in differing.items())
         raise FormatError(
@@ -173,6 +225,8 @@ def combined(grids: Sequence[Grid]) -> Grid:
     """Combine files that hold other variables, or other stretches of one dimension."""
     if len(grids) == 1:
         return grids[0]
+    names = dict.fromkeys(name for grid in grids for name in grid.coordinates)
+    grids = _with_time_axis(grids)
     dim, variables = _splitting_dim(grids), {}
     series: dict[str, list[Grid]] = {}
     for name in dict.fromkeys(name for grid in grids for name in grid.variables):
@@ -184,7 +238,7 @@ def combined(grids: Sequence[Grid]) -> Grid:
         elif others and dim is None and first.variables[name].dims and _have_one_grid(first, others[0]):
             raise FormatError(
                 f"{first.label} and {others[0].label} both hold {name!r}, at the same coordinates. Give one of them, "
-                "or stack them with xarray.open_mfdataset(..., combine='nested') and give that."
+                "or stack them with xarray.open_mfdataset(..., combine='nested', concat_dim=...) and give that."
             )
         else:
             variables[name] = _repeated(name, holders)
@@ -196,5 +250,4 @@ def combined(grids: Sequence[Grid]) -> Grid:
                 "Add it, or sample the two separately with variables=."
             )
     distinct = list({tuple(map(id, each)): each for each in series.values()}.values())
-    names = dict.fromkeys(name for grid in grids for name in grid.coordinates)
     return Grid(variables, {name: _coordinate(name, grids, distinct, dim) for name in names}, grids[0].label)

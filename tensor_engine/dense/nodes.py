@@ -1,7 +1,7 @@
 """The coordinates of an axis as ascending nodes, among which points are found."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from tensor_engine.model import Array
 
 _kernels = LazyModule("tensor_engine.kernels.locate")
 _TOUCHING = 1e-3  # Bounds that are floats touch if the hole between them is at most this part of a cell.
+
+#: A point can be beyond the ends of an axis, in a gap, within the bounds of no cell, or beyond the tolerance.
+Reason: TypeAlias = Literal["ends", "gap", "bounds", "tolerance"]
 
 
 @dataclass(frozen=True)
@@ -168,11 +171,20 @@ class Nodes:
     def nbytes(self) -> int:
         return sum(each.nbytes for each in (self._nodes, self._cells, self._bounds, self._gaps) if each is not None)
 
-    def describe_holes(self) -> str:
-        """Return the clause of a message that says how a point between the ends can be off the axis, if it can."""
-        if self._bounds is not None:
-            return ", or is within the bounds of no cell"
-        return "" if self._gaps is None else ", or is in a gap that only a tolerance= of half its length bridges"
+    @property
+    def has_bounds(self) -> bool:
+        return self._bounds is not None
+
+    def why_outside(self, points: Array) -> Reason:
+        """Return why the only one of `points` is not on the axis."""
+        (point,) = points = self._moved(points)
+        if not self._limits[0] <= point <= self._limits[1]:
+            return "ends"
+        if self._gaps is not None and self._in_gaps(points)[0]:
+            return "gap"
+        if self._bounds is not None and not ((self._bounds[:, 0] <= point) & (point <= self._bounds[:, 1])).any():
+            return "bounds"
+        return "tolerance"
 
     def _moved(self, points: Array) -> Array:
         with np.errstate(all="ignore"):

@@ -2,6 +2,7 @@
 
 import datetime
 import numbers
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
@@ -57,6 +58,11 @@ def _is_text(kind: Any) -> bool:
 
 def _plain(kind: Any) -> Any:
     return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def _shown(value: Any) -> str:
+    """Return a value as a message gives it. A time loses its fraction of a second if that is zero."""
+    return re.sub(r"(?<=:\d\d)\.0+(?!\d)", "", str(value))
 
 
 def _whole(column: Any) -> tuple[Array, Array | None]:
@@ -121,10 +127,10 @@ class _AxisLookup(Lookup):
         ordered = np.sort(values)
         if len(repeats := ordered[1:][ordered[1:] == ordered[:-1]]):
             raise ValueError(
-                f"The coordinate {match.name!r} has {repeats[0]} more than once, as when files overlap. "
+                f"The coordinate {match.name!r} has {_shown(repeats[0])} more than once, as when files overlap. "
                 "Keep one of each, as with xarray's drop_duplicates."
             )
-        self._ends = str(ordered[0]), str(ordered[-1])
+        self._ends = _shown(ordered[0]), _shown(ordered[-1])
         self.nbytes = 2 * values.nbytes
 
     def _mismatch(self, wanted: str, advice: str = "Convert the column") -> TypeError:
@@ -136,24 +142,17 @@ class _AxisLookup(Lookup):
     def _cast(self, column: Any, *kinds: Any) -> Any:
         return _cast(column, self.match.column, self.name, *kinds)
 
-    def _other_reasons(self) -> str:
-        """List the other ways in which a point can be outside, for `complaint`."""
-        return ""
+    def _reason(self, column: Any) -> str:
+        """Say why the only value of a column is outside. It ends with any advice that comes before `OTHERWISE`."""
+        return f"not a value of the coordinate {self.name!r}. Give"
 
     def complaint(self, batch: Any, row: int) -> str:
-        match, (first, last), value = self.match, self._ends, batch.column(self.match.column)[row]
+        (value,) = column = batch.column(self.match.column).slice(row, 1)
         given = value.cast(pa.string()).as_py() if pa.types.is_timestamp(value.type) else value.as_py()
-        subject, advice = f"{match.column} is {given}", OTHERWISE
         if given is None or given != given:
-            return f"{match.column} is missing. Give {advice}"
-        if match.method == "exact":
-            return (
-                f"{subject}, which is not a value of the coordinate {match.name!r}. Give another method=, or {advice}"
-            )
-        if match.period is None and "lon" in match.name.lower():
-            advice = f"period={{{match.name!r}: 360}} if it wraps around, or {advice}"
-        span = f"from {first} to {last}{self._other_reasons()}"
-        return f"{subject}, which is beyond the coordinate {match.name!r}, {span}. Give {advice}"
+            return f"{self.match.column} is missing. Give {OTHERWISE}"
+        reason = self._reason(pc.cast(column, self._kind))
+        return f"{self.match.column} is {_shown(given)}, which is {reason} {OTHERWISE}"
 
 
 class _Names(_AxisLookup):
@@ -190,9 +189,23 @@ class _Ordered(_AxisLookup):
             f"Give it by dimension, as in {option}={{'time': '1h', 'lon': 0.5}}."
         )
 
-    def _other_reasons(self) -> str:
-        near = "" if self.match.tolerance is None else f", or is further than {self.match.tolerance} from its values"
-        return self._nodes.describe_holes() + near
+    def _reason(self, column: Any) -> str:
+        if self.method == "exact":
+            return f"{super()._reason(column)} another method=, or"
+        (points, is_lost), (first, last) = self._points(column), self._ends
+        reason = "ends" if is_lost is not None and is_lost[0] else self._nodes.why_outside(points)
+        coordinate, tolerance = f"the coordinate {self.name!r}", self.match.tolerance
+        if reason == "gap":
+            return f"in a gap of {coordinate}. Give a tolerance= of half the gap's length to bridge it, or"
+        if reason == "bounds":
+            return f"within the bounds of no cell of {coordinate}. Give"
+        if reason == "tolerance":
+            return f"further than {tolerance} from every value of {coordinate}. Give a greater tolerance=, or"
+        if first == last and self.method == "nearest" and not self._nodes.has_bounds:
+            return f"too far from {first}, the only value of {coordinate}. Give a tolerance= that reaches it, or"
+        may_wrap = self.match.period is None and "lon" in self.name.lower()
+        advice = f" period={{{self.name!r}: 360}} if it wraps around, or" if may_wrap else ""
+        return f"beyond {coordinate}, which runs from {first} to {last}. Give{advice}"
 
     def find(self, batch: Any) -> Sequence[Place]:
         points, is_outside = self._points(pc.cast(batch.column(self.match.column), self._kind))
@@ -259,9 +272,15 @@ class _Times(_Ordered):
         self._ticks, axis = _TICKS[unit], axis.astype(f"{letter}8[{unit}]").astype(np.int64)
         self._set_nodes(axis, self._amount("tolerance"), self._amount("period"), are_dates=self._is_date)
 
-    def _other_reasons(self) -> str:
-        lacked = f", or is a date that the {self._calendar.name} calendar lacks" if self._calendar else ""
-        return super()._other_reasons() + lacked
+    def _reason(self, column: Any) -> str:
+        times, later = self._as_times(column)
+        if self._calendar:
+            real_days = _whole(times.view(pa.int64()))[0] // (_DAY_SECONDS * _TICKS[times.type.unit])
+            if self._calendar.days(real_days, later)[1][0]:
+                return f"a date that the {self._calendar.name} calendar lacks. Give"
+        elif np.any(later):
+            return "a date that the standard calendar lacks. Give"
+        return super()._reason(column)
 
     def _amount(self, option: str) -> int | None:
         if (amount := getattr(self.match, option)) is None:
@@ -286,15 +305,17 @@ class _Times(_Ordered):
         real = pc.if_else(is_unreal, pc.utf8_replace_slice(text, 8, 10, "28"), text)
         return self._cast(real, *kinds), pc.coalesce(days, 28).to_numpy() - 28
 
+    def _as_times(self, column: Any) -> tuple[Any, Array | int]:
+        """Return a column as timestamps or durations, and the days that are to be added, as for `_parsed`."""
+        if not self._is_date:
+            return pc.cast(column, pa.duration("s")) if column.type == pa.null() else column, 0
+        if pa.types.is_date(column.type):
+            return self._cast(column, pa.timestamp("ms")), 0
+        return (column, 0) if pa.types.is_timestamp(column.type) else self._parsed(column)
+
     def _points(self, column: Any) -> tuple[Array, Array | None]:
         """A time with a zone is held as UTC, which is what a coordinate's times are."""
-        later: Array | int = 0
-        if not self._is_date:
-            column = pc.cast(column, pa.duration("s")) if column.type == pa.null() else column
-        elif pa.types.is_date(column.type):
-            column = self._cast(column, pa.timestamp("ms"))
-        elif not pa.types.is_timestamp(column.type):
-            column, later = self._parsed(column)
+        column, later = self._as_times(column)
         (points, is_null), own = _whole(column.view(pa.int64())), _TICKS[column.type.unit]
         lost = [] if is_null is None else [is_null]
         if self._calendar:

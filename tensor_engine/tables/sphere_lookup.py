@@ -44,6 +44,10 @@ class SphereLookup(Lookup):
         if absent := [column for column, value in given.items() if value is None or value != value]:
             return f"{absent[0]} is missing. Give {OTHERWISE}"
         subject = " and ".join(f"{column} is {value}" for column, value in given.items())
+        if abs(float(given[self.columns[0]])) > 90:
+            return (
+                f"{subject}, but a latitude is from -90 to 90. Check that the two are not swapped, or give {OTHERWISE}"
+            )
         if self.method == "linear":
             near = "" if self._distance is None else f", or is further than {self._distance} km from them"
             return f"{subject}, which is not between the cells of {self.name}{near}. Give {OTHERWISE}"

@@ -68,6 +68,31 @@ def test_an_auxiliary_coordinate_is_each_files_own(written):
     assert te.sample(source, {"d": [0, 30]}, on={"depth": "d"}).collect()["v"].to_pylist() == [0, 3]
 
 
+def test_files_as_wrf_writes_them_are_joined_by_their_times(written):
+    def part(*hours):
+        times = ("Time", 60.0 * np.array(hours), {"units": "minutes since 2020-01-01"})
+        return xr.Dataset({"v": (("Time", "x"), np.add.outer(hours, [0, 0.5]))}, {"XTIME": times})
+
+    source = written(part(8), part(2, 3), part(0, 1))
+    points = {"time": pd.Timestamp("2020-01-01") + pd.to_timedelta([0, 3, 6, 8], "h"), "x": [0, 1, 0, 1]}
+    table = te.sample(source, points, on={"XTIME": "time"}, outside="fill").collect()
+    assert table["v"].to_pylist() == [0, 3.5, None, 8.5]
+    assert te.sample(source, {"Time": [4], "x": [0]}, on=["Time", "x"]).collect()["v"].to_pylist() == [8]
+
+
+@pytest.mark.parametrize("engine_name", ["netcdf4", "scipy"])
+def test_files_with_a_scalar_time_each_are_stacked(tmp_path, on_cluster, engine_name):
+    for day in 2, 0, 1, 5:
+        time = (), day + 1.0, {"units": "days since 2001-01-01", "bounds": "ends"}
+        part = (line([0, 1]) + 10 * day).assign(ends=("end", [day, day + 1.0])).assign_coords(time=time, height=2)
+        part["v"].encoding = {"dtype": "i2", "scale_factor": 0.5, "add_offset": day, "_FillValue": -99}
+        part.to_netcdf(tmp_path / f"{9 - day}.nc", engine=engine_name)
+    line([0, 1]).rename(v="land").to_netcdf(tmp_path / "static.nc")
+    points = {"time": ["2001-01-01T01:00", "2001-01-03T05:00", "2001-01-04T12:00", "2001-01-06"], "x": [1, 0, 0, 1]}
+    table = te.sample(tmp_path.glob("*.nc"), points, outside="fill", engine=on_cluster).collect()
+    assert table["v"].to_pylist() == [1, 20, None, 51] and table["land"].to_pylist() == points["x"]
+
+
 def test_spellings_of_one_unit_agree(written):
     assert values(written(with_units(line([0, 1]), "K"), with_units(line([2, 3]), "kelvin")), [3]) == [1]
 

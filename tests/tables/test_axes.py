@@ -148,6 +148,36 @@ def test_a_date_that_the_calendar_lacks_is_outside(on_cluster):
         te.sample(days("noleap"), {"x": ["2000-02-29"]}).collect()
 
 
+NOLEAP = line(np.arange(90), {"units": "days since 2000-01-01", "calendar": "noleap"})
+DAYS = line(pd.date_range("2000-01-01", periods=90))
+
+
+@pytest.mark.parametrize(
+    ("source", "point", "options", "message"),
+    [
+        (line([0, 1, 2, 50, 51, 52]), 60, {}, "beyond the coordinate 'x', which runs from 0 to 52. Give outside"),
+        (line([0, 1, 2, 50, 51, 52]), 20, {"method": "linear"}, "is in a gap of"),
+        (line([0, 10]), 4, {"tolerance": 1}, "is further than 1 from every value"),
+        (line([1, 9], bounds=[[0, 2], [8, 10]]), 5, {}, "is within the bounds of no cell"),
+        (line([1, 9], bounds=[[0, 5], [5, 10]]), 4, {"tolerance": 1}, "is further than 1"),
+        (line([3]), 4, {}, "is too far from 3, the only value"),
+        (line(["a"]), "b", {}, "is not a value of the coordinate 'x'. Give outside"),
+        (NOLEAP, "2001-03-01", {}, "is beyond"),
+        (NOLEAP, "2000-02-30", {"method": "exact"}, "is a date that the noleap calendar lacks"),
+        (DAYS, "2000-02-30", {}, "is a date that the standard calendar lacks"),
+        (DAYS, pd.Timestamp("2999-01-01"), {}, "00:00:00, which is beyond .* to 2000-03-30T00:00:00. Give"),
+    ],
+)
+def test_an_error_gives_the_one_reason_why_a_point_is_outside(source, point, options, message):
+    with pytest.raises(te.CoordinateError, match=message):
+        te.sample(source, {"x": [point]}, **options).collect()
+
+
+def test_a_distance_is_refused_on_axes():
+    with pytest.raises(ValueError, match="in km is for curvilinear grids"):
+        te.sample(line([0, 1], EAST), {"x": [0]}, tolerance={"distance": 25})
+
+
 def test_a_control_run_with_bounds_in_several_files(tmp_path):
     for year in 1, 2:
         attributes = {"units": f"days since {year:04}-01-01", "calendar": "360_day"}

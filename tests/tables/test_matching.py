@@ -84,6 +84,47 @@ def test_identifiers_are_not_taken_as_positions():
     assert te.sample(source, {"station": [0]}, on=on).collect()["v"].to_pylist() == [2]
 
 
+@pytest.mark.parametrize("axes", [None, {"units": "m"}, {"standard_name": "grid_latitude"}])
+def test_degrees_are_not_matched_to_the_axes_of_a_curved_grid(axes):
+    y, x = np.mgrid[:4, :5]
+    source = xr.Dataset({"v": (("y", "x"), 10 * y + x)}, {"lat": (("y", "x"), 3 - y), "lon": (("y", "x"), x - 2)})
+    if axes:
+        source = source.assign_coords(y=("y", range(4), axes), x=("x", range(5), axes))
+    points = {"lat": [1], "lon": [1]}
+    (on,) = advice(source, points, on={"y": "lat", "x": "lon"})
+    assert te.sample(source, points, on=on).collect()["v"].to_pylist() == [23]
+    positions = {"lat_index": [1], "lon_index": [1]}
+    assert te.sample(source, positions, on={"y": "lat_index", "x": "lon_index"}).collect()["v"].to_pylist() == [11]
+
+
+def test_dates_are_not_matched_to_a_dimension_without_them():
+    source = GRID.rename_dims(time="Time").rename_vars(time="XTIME").drop_indexes("XTIME")
+    (on,) = advice(source, ROWS, on={"Time": "time"})
+    assert_sampled(te.sample(source, ROWS, on=on).collect(), EXPECTED)
+
+
+def test_the_true_places_of_a_tripolar_grid_are_advised_and_not_its_nominal_axes():
+    y, x = np.mgrid[70:74, :5]
+    axes = {"yh": ("yh", y[:, 0], {"units": "degrees_north"}), "xh": ("xh", x[0], {"units": "degrees_east"})}
+    places = {"geolat": (("yh", "xh"), y - 1), "geolon": (("yh", "xh"), x)}
+    source = xr.Dataset({"v": (("yh", "xh"), y, {"coordinates": "geolat geolon"})}, axes | places)
+    points = {"lat": [71], "lon": [1]}
+    assert te.sample(source, points, on=advice(source, points)[0]).collect()["v"].to_pylist() == [72]
+
+
+def test_a_mapping_in_the_wrong_direction_is_explained():
+    source = GRID.rename(lat="latitude")
+    assert advice(source, ROWS, on={"lat": "latitude"}) == [{"latitude": "lat"}]
+
+
+@pytest.mark.parametrize("format", ["NETCDF3_CLASSIC", "NETCDF4"])
+def test_stations_whose_names_are_arrays_of_characters(tmp_path, format):
+    source = xr.Dataset({"v": ("station", [1.0, 2])}, {"name": ("station", np.array(["Oslo", "Rio"], "S"))})
+    source.to_netcdf(path := tmp_path / "a.nc", format=format)
+    points = {"name": ["Rio", "Oslo"]}
+    assert te.sample(path, points, on=advice(path, points)[0]).collect()["v"].to_pylist() == [2, 1]
+
+
 def test_other_columns_of_times_are_left_alone():
     points = ROWS.assign(received=ROWS.time, travel_time=np.arange(20.0))
     assert_sampled(te.sample(GRID.assign_coords(issued=GRID.time.values[0]), points).collect(), EXPECTED)

@@ -175,7 +175,7 @@ CURVED = xr.Dataset({"v": (("y", "x"), np.eye(2))}, {"XLAT": (("y", "x"), np.eye
         (weather(), {"lat": [0], "rain": [0]}, {}, "has a column 'rain'"),
         (weather(), {"a": [0]}, {}, "No column"),
         (weather(), {"a": [0]}, {"on": {"lat": "b"}}, "no column 'b'"),
-        (weather(), {"a": [0]}, {"on": {"level": "a"}}, "dimensions are"),
+        (weather(), {"a": [0]}, {"on": {"level": "a"}}, "dimensions and coordinates"),
         (weather(), {"time": [0]}, {}, "holds dates"),
         (weather(), {"time": ["soon"]}, {}, "soon"),
         (weather(), {"time": ["2024-03-01"]}, {"tolerance": 1}, "a duration"),

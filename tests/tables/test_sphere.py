@@ -144,6 +144,23 @@ def test_holes_and_breaks_are_outside(method):
     assert np.isnan(found).tolist() == [False, True, False]
 
 
+@pytest.mark.parametrize("placeholder", [0, -1])
+@pytest.mark.parametrize("method", ["nearest", "linear"])
+def test_the_blocks_of_land_that_nemo_leaves_out_are_holes(method, placeholder):
+    source = grid_of(vectors(*np.meshgrid(np.arange(-3.0, 14), np.arange(-3.0, 14), indexing="ij")))
+    source = source.assign_coords(lat=source.lat.round(), lon=source.lon.round())
+    points = vectors(*np.random.default_rng(0).uniform(-8, 18, (2, 2000)))
+
+    def with_land(value):
+        blocks = source.copy(deep=True)
+        for name in "lat", "lon":
+            blocks[name].values[8:15, 6:10] = blocks[name].values[8:15, 11:15] = value
+        return values(blocks, points, method=method)
+
+    np.testing.assert_equal(with_land(placeholder), with_land(np.nan))
+    assert values(source, vectors(*np.full((2, 1), placeholder)), method=method) == [18 * (3 + placeholder)]
+
+
 def test_a_point_on_a_node_takes_nothing_from_the_land_beside_it():
     cells = np.where(np.indices((14, 17)).sum(axis=0) % 2, np.nan, 1)
     found = values(grid_of(GRIDS["dateline"], cells), GRIDS["dateline"].reshape(-1, 3), method="linear")
@@ -164,16 +181,37 @@ def test_the_buckets_agree_with_the_tree(count, spread):
         np.testing.assert_allclose(found[1], expected[1], atol=1e-15)
 
 
-def test_a_mesh_in_radians(tmp_path, tiny):
+@pytest.mark.parametrize("attributes", [{"units": "radians"}, {}])
+@pytest.mark.parametrize("convert", [np.radians, np.asarray])
+def test_a_mesh_in_radians_or_converted_from_them(tmp_path, convert, attributes):
     random = np.random.default_rng(0)
     nodes, points = (vectors(random.uniform(-e, e, 400), 180 + random.uniform(-e, e, 400)) for e in (20, 17))
     source = grid_of(nodes)
     for name in "lat", "lon":
-        source[f"{name}Cell"] = ("cell", np.radians(source[name].values), {"units": "radians"})
+        source[f"{name}Cell"] = ("cell", convert(source[name].values), attributes)
     source.drop_vars(["lat", "lon"]).to_netcdf(path := tmp_path / "a.nc")
     on = {"latCell": "lat", "lonCell": "lon"}
     np.testing.assert_equal(values(path, points, on=on), brute_force(nodes, points)[0])
     assert np.isnan(values(path, vectors(np.array([40, 0]), np.array([180, 0])), on=on)).all()
+
+
+def test_a_mesh_on_a_cluster_reads_each_chunk_once(tmp_path, on_cluster):
+    nodes, points = GRIDS["dateline"].reshape(-1, 3), scattered(GRIDS["dateline"])[0]
+    grid_of(nodes).to_zarr(tmp_path, zarr_format=2, encoding={"v": {"chunks": (34,)}})
+    stream = te.sample(tmp_path, degrees(points), engine=on_cluster)
+    np.testing.assert_equal(stream.collect()["v"].to_numpy(), brute_force(nodes, points)[0])
+    assert stream.stats.chunks_read == 7
+
+
+def test_metres_are_not_taken_as_degrees():
+    source = xr.Dataset({"v": ("node", [1, 2])}, {name: ("node", [0, 50], {"units": "meters"}) for name in "xy"})
+    with pytest.raises(te.CoordinateError, match="'y' holds lengths in m"):
+        te.sample(source, {"lat": [0], "lon": [0]}, on={"y": "lat", "x": "lon"})
+
+
+def test_a_latitude_beyond_the_pole_is_named():
+    with pytest.raises(te.CoordinateError, match="from -90 to 90.*swapped"):
+        te.sample(grid_of(GRIDS["dateline"]), {"lat": [180], "lon": [10]}).collect()
 
 
 def test_scattered_nodes_leave_no_holes():
