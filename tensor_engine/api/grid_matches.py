@@ -13,6 +13,8 @@ from tensor_engine.tables.pandas_index import is_placeholder
 
 _TIME_WORDS = {"time", "times", "timestamp", "date", "datetime"}
 _PLACE_WORD = re.compile(r"(?:[xtuvc]|geo)?(lat|lon)g?")  # as in XLAT, TLONG, clon and geolat
+#: For some names of columns, the words that mark a vertical dimension as theirs, as in deptht, plev and pressure_level.
+_VERTICAL_WORDS = {"depth": r"depth[tuvw]?", "level": r"[op]?lev(el)?s?", "lev": r"[op]?lev(el)?s?"}
 _GRID_WORDS = INDEX_WORDS | {"rot", "rotated", "grid"}  # A column with one of these is in the terms of the grid.
 
 
@@ -27,6 +29,11 @@ class Matched:
 
 def _place_word(name: str) -> str | None:
     return next((found[1] for word in words_of(name) if (found := _PLACE_WORD.fullmatch(word))), None)
+
+
+def _is_vertical_match(dim: str, column: str) -> bool:
+    pattern = _VERTICAL_WORDS.get(column.lower())
+    return pattern is not None and any(re.fullmatch(pattern, word) for word in words_of(dim))
 
 
 def _is_named_time(name: str) -> bool:
@@ -188,6 +195,8 @@ class Matching:
         words, unused = words_of(name), [column for column in self._columns if column not in self._on.values()]
         if same := [column for column in unused if words and words_of(column) == words]:
             return same[0]
+        if name in self._grid.sizes and (alike := [column for column in unused if _is_vertical_match(name, column)]):
+            return alike[0]
         if measure is None or is_measured:
             return None
         # One column may be meant for several coordinates, as on a staggered grid, or with time and time_1.

@@ -26,6 +26,8 @@ CF_ATTRIBUTES = (*PACKING, *_MARKS, *_VALID, "_Unsigned", *_TIME_UNITS)
 STORAGE_FILL = "storage fill"
 #: What netCDF puts in the unwritten cells of a variable that has no _FillValue.
 DEFAULT_FILL = "default fill"
+#: The integer type and the attributes by which xarray has already unpacked the values.
+_UNPACKED_FROM = "unpacked from"
 
 _DEFAULT_FILLS = {"i2": 1 - 2**15, "i4": 1 - 2**31, "i8": 2 - 2**63, "u2": 2**16 - 1, "u4": 2**32 - 1, "u8": 2**64 - 2}
 _DEFAULT_FLOAT_FILL = 9.969209968386869e36
@@ -102,9 +104,22 @@ def xarray_attributes(variable: Any) -> dict[str, Any]:
     for name, end in zip(names, _valid_range(stored, attributes | applied), strict=True):
         if end is not None:
             left[name] = unpack(np.array([end]))[0]
+            if stored.kind in "iu" and applied.get("scale_factor", 1):
+                left[_UNPACKED_FROM] = stored.str, applied
     if DEFAULT_FILL in attributes and _signedness(stored, applied) == stored:
         left[DEFAULT_FILL] = unpack(np.array([attributes[DEFAULT_FILL]]))[0]
     return left
+
+
+def _could_be_unpacked(values: Array, stored: str, packing: Mapping[str, Any]) -> Array:
+    """Return which values a packing can give.
+
+    xarray keeps the first file's packing when it joins files, and a range in its terms says nothing about the others.
+    """
+    limits = np.iinfo(read_as := _signedness(np.dtype(stored), packing))
+    cells = np.rint((values.astype(np.float64) - packing.get("add_offset", 0)) / packing.get("scale_factor", 1))
+    cells = cells.clip(limits.min, limits.max).astype(read_as)
+    return Unpacker(np.dtype(stored), packing, "the xarray variable")(cells) == values
 
 
 def _numbers(attribute: Any) -> list[Any]:
@@ -199,6 +214,7 @@ class Unpacker:
         if not all(isinstance(each, Number | None) for each in (self._scale, self._offset)):
             raise ValueError(f"The scale_factor or add_offset of {label} is not one number. Give decode=False.")
         self._marks, self._range = _marks(stored, attributes), _valid_range(stored, attributes)
+        self._unpacked_from = attributes.get(_UNPACKED_FROM)
         is_packed, has_range = self._scale is not None or self._offset is not None, self._range != [None, None]
         has_mark = any(_numbers(attributes.get(name)) for name in (*_MARKS, STORAGE_FILL))
         if is_packed:
@@ -213,11 +229,13 @@ class Unpacker:
         """Return which stored cells are marks or lie outside the valid range."""
         cells = np.asarray(cells).astype(self._read_as, copy=False)
         found = np.zeros(cells.shape, bool)
-        for mark in self._marks:
-            found |= cells == mark
         for is_beyond, end in zip((np.less, np.greater), self._range, strict=True):
             if end is not None:
                 found |= is_beyond(cells, end)
+        if self._unpacked_from and found.any():
+            found[found.copy()] = _could_be_unpacked(cells[found], *self._unpacked_from)
+        for mark in self._marks:
+            found |= cells == mark
         return found
 
     def __call__(self, cells: Array) -> Array:

@@ -96,6 +96,8 @@ def _cast(values: Any, column: str, name: str, *kinds: Any) -> Any:
 def floats_of(values: Any, column: str, name: str) -> Array:
     """Return the values of a numeric column as float64, with NaN for null."""
     values = pc.cast(values, _plain(values.type))
+    if pa.types.is_decimal(values.type):  # Arrow's direct cast often misses the nearest float.
+        values = pc.cast(values, pa.string())
     is_text = _is_text(values.type)
     floats = _cast(values, column, name, pa.float64()) if is_text else pc.cast(values, pa.float64(), safe=False)
     return floats.to_numpy(zero_copy_only=False)
@@ -230,7 +232,9 @@ class _Numbers(_Ordered):
             match.tolerance,
             np.result_type(axis.values, axis.values if axis.bounds is None else axis.bounds),
         )
-        is_whole = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
+        is_whole = (
+            pa.types.is_integer(kind) or pa.types.is_boolean(kind) or (pa.types.is_decimal(kind) and not kind.scale)
+        )
         # Large identifiers stay exact. xarray rounds points to a float32 coordinate, unless it interpolates.
         self._is_whole = is_whole and own.kind in "biu" and not match.period and axis.values.max() <= _LARGEST
         is_single = own.kind == "f" and own.itemsize < 8

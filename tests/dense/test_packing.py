@@ -80,6 +80,20 @@ def test_a_range_does_not_apply_to_what_was_computed_from_the_values(tmp_path):
     assert te.gather((kelvin - 273).assign_attrs(kelvin.attrs), [0]).collect() == [7]
 
 
+def test_one_files_packed_range_does_not_mask_the_files_that_xarray_joined_to_it(tmp_path):
+    paths = [
+        write(tmp_path / f"{start}.nc", "i2", cells, {"valid_range": np.int16([-30000, 30000]), **packing}, start=start)
+        for start, cells, packing in [
+            (0, [0, 30000, 30001], {"scale_factor": 1e-4, "add_offset": 280.0}),
+            (3, [0, 30000, -9999], {"scale_factor": 3e-4, "add_offset": 290.0}),
+        ]
+    ]
+    with xr.open_mfdataset(paths) as joined:
+        for source in paths, joined, joined.compute():
+            found = te.sample(source, {"x": range(6)}).collect()["v"]
+            np.testing.assert_allclose(found, [280, 283, np.nan, 290, 299, 287.0003])
+
+
 def test_unwritten_integers_are_null_in_a_table_and_an_error_in_an_array(tmp_path, on_cluster):
     path = write(tmp_path / "a.nc", "i2", [1, -32767, 3, 5], {})
     column = te.sample(path, {"x": range(3)}, engine=on_cluster).collect()["v"]

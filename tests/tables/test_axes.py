@@ -1,5 +1,7 @@
 """Which cell of an axis a point is in: gaps, bounds, longitudes, missing coordinates and calendars."""
 
+from decimal import Decimal
+
 import cftime
 import numpy as np
 import pandas as pd
@@ -146,6 +148,12 @@ def test_a_date_that_the_calendar_lacks_is_outside(on_cluster):
     assert values(days("noleap"), ["2000-02-28T18:00"], tolerance="5h") == [None]
     with pytest.raises(te.CoordinateError, match="noleap calendar lacks"):
         te.sample(days("noleap"), {"x": ["2000-02-29"]}).collect()
+
+
+def test_decimals_are_matched_by_the_numbers_that_they_spell():
+    points = [Decimal(each) / 100 for each in range(1000)]
+    assert values(line(np.arange(1000) / 100), points, method="exact") == list(range(1000))
+    assert values(line([2**60, 2**60 + 1]), [Decimal(2**60), None], method="exact") == [0, None]
 
 
 NOLEAP = line(np.arange(90), {"units": "days since 2000-01-01", "calendar": "noleap"})

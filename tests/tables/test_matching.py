@@ -125,6 +125,13 @@ def test_stations_whose_names_are_arrays_of_characters(tmp_path, format):
     assert te.sample(path, points, on=advice(path, points)[0]).collect()["v"].to_pylist() == [2, 1]
 
 
+@pytest.mark.parametrize(("dim", "column"), [("deptht", "depth"), ("plev", "level"), ("pressure_level", "Level")])
+def test_a_vertical_dimension_under_a_longer_name_is_not_ignored(dim, column):
+    source, points = xr.Dataset({"v": (("x", dim), [[1, 2]])}, {dim: [5, 50]}), {"x": [0], column: [45]}
+    found = [te.sample(source, points, on=on).collect()["v"].to_pylist() for on in advice(source, points)]
+    assert found == [[2], [[1, 2]]]
+
+
 def test_other_columns_of_times_are_left_alone():
     points = ROWS.assign(received=ROWS.time, travel_time=np.arange(20.0))
     assert_sampled(te.sample(GRID.assign_coords(issued=GRID.time.values[0]), points).collect(), EXPECTED)
