@@ -27,12 +27,14 @@ from tensor_engine.labels.bins import Bins, Edges
 from tensor_engine.labels.checksums import row_hashes
 from tensor_engine.labels.coarsening import coarsened
 from tensor_engine.labels.columns import Column, as_index, column_of_type, from_pandas, keeps_values, missing, numbers
+from tensor_engine.labels.converting import comparable, comparable_to_stored
 from tensor_engine.labels.erasing import erased
-from tensor_engine.labels.extending import Extension, by_label, by_position, continued, matched
+from tensor_engine.labels.extending import Extension, by_label, by_position, check_order_stays, continued, matched
 from tensor_engine.labels.frequencies import Frequency, is_frequency
+from tensor_engine.labels.gaps import bins_between, check_no_gaps
 from tensor_engine.labels.given import annotation_table, is_numbering, label_table, relabelled, to_index
 from tensor_engine.labels.libraries import pa, pc, pd, pool
-from tensor_engine.labels.matching import check_room, factorized, places_among
+from tensor_engine.labels.matching import RepeatedLabelError, check_room, factorized, places_among
 from tensor_engine.labels.pieces import (
     PIECE_BYTES,
     Piece,
@@ -44,7 +46,7 @@ from tensor_engine.labels.pieces import (
     read_checked,
     spooled,
 )
-from tensor_engine.labels.selection import Selection, as_array, has_annotation_value, selections
+from tensor_engine.labels.selection import Selection, as_array, has_annotation_value, selection_keys, selections
 from tensor_engine.labels.tables import (
     Arrays,
     Chained,
@@ -76,6 +78,7 @@ __all__ = [
     "Labels",
     "Picked",
     "Piece",
+    "RepeatedLabelError",
     "Selection",
     "aligned",
     "annotation_table",
@@ -84,16 +87,21 @@ __all__ = [
     "as_index",
     "axis_number",
     "beside",
+    "bins_between",
     "by_label",
     "by_position",
     "chained",
     "check_diagonal",
     "check_exact",
+    "check_no_gaps",
+    "check_order_stays",
     "check_room",
     "coarsened",
     "column_of_type",
     "combined",
     "common_bins",
+    "comparable",
+    "comparable_to_stored",
     "constant",
     "continued",
     "cut_rows",
@@ -130,6 +138,7 @@ __all__ = [
     "relabelled",
     "reshaped",
     "row_hashes",
+    "selection_keys",
     "selections",
     "sharing",
     "spooled",

@@ -8,11 +8,15 @@ import numpy as np
 from tensor_engine.kernels import Array
 from tensor_engine.labels.axes import Axis, are_equal, check_repeats, combined, merged
 from tensor_engine.labels.bins import Bins, are_same_bins, bin_labels, first_stray, starts_between, ticks_of
+from tensor_engine.labels.converting import comparable
 from tensor_engine.labels.frequencies import Frequency
 from tensor_engine.labels.matching import check_room, factorized, places_among, repeated
 from tensor_engine.labels.tables import LabelTable, chained_labels, subset
 
 JOINS = "outer", "inner", "left", "exact"
+_JOIN_ADVICE = (
+    "Give join='inner' to keep the labels that all have, or join='outer' to count what is lacking as the fill value."
+)
 
 
 def _stray_label(binned: Axis, other: Axis, dim: str, memory: int) -> int | None:
@@ -51,11 +55,10 @@ def common_bins(axes: Sequence[Axis], dim: str, memory: int) -> Bins | None:
     return bins
 
 
-def unmeasured(table: LabelTable, position: int, dim: str, whose: str) -> ValueError:
+def unmeasured(table: LabelTable, position: int, dim: str, whose: str, advice: str) -> ValueError:
     return ValueError(
         f"The labels of {dim!r} differ: {whose} lacks {table.at(position)!r}, so nothing is known of its values there. "
-        "Give join='inner' to keep the labels that all have, or join='outer' to count what is lacking as the fill "
-        "value. If the labels are of different kinds, such as gene symbols and ids, read all with one var_names=."
+        f"{advice} If the labels are of different kinds, such as gene symbols and ids, read all with one var_names=."
     )
 
 
@@ -79,7 +82,8 @@ def _join(
             raise repeated(table, int(is_repeat.argmax()), dim)
     for number, (axis, own) in enumerate(zip(axes, numbers, strict=False)):
         if join is None and not axis.is_found and len(own) < union.length:
-            raise unmeasured(union, int(np.bincount(own, minlength=union.length).argmin()), dim, f"tensor {number}")
+            lacking = int(np.bincount(own, minlength=union.length).argmin())
+            raise unmeasured(union, lacking, dim, f"tensor {number}", _JOIN_ADVICE)
     if join in (None, "outer"):
         if isinstance(bins, Frequency) and all(axis.is_found for axis in axes):
             union, places = _with_all_bins(union, bins, dim, memory)
@@ -95,7 +99,7 @@ def check_exact(tables: Sequence[LabelTable], dim: str, memory: int) -> None:
     merged(
         [Axis(dim, table) for table in tables],
         memory,
-        "To match them, give join='outer' or 'inner' to te.align, te.concatenate or append.",
+        "To match them, give join='outer' or 'inner' to te.align or te.concatenate, or join='outer' to append.",
     )
 
 
@@ -106,6 +110,7 @@ def aligned(
 
     Without a `join`, labels are joined outer, but an axis whose labels were given must have them all.
     """
+    axes = axes if join == "exact" else comparable(axes, memory)
     labelled, bins = [axis for axis in axes if axis.labels], common_bins(axes, dim, memory)
     tables = [axis.labels for axis in axes if axis.labels]
     numbers: list[Array] = []

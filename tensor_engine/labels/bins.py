@@ -1,34 +1,74 @@
 """The bins that an axis's labels stand for, and whether other labels stand for the same ones."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tensor_engine.kernels import Array
+from tensor_engine.labels.checksums import table_checksum
 from tensor_engine.labels.columns import Column, as_index, column_of_type, converted, from_pandas, missing
 from tensor_engine.labels.frequencies import Frequency
-from tensor_engine.labels.libraries import pa, pc
+from tensor_engine.labels.libraries import pa, pc, pd
 from tensor_engine.labels.matching import check_room
 from tensor_engine.labels.tables import Held, LabelTable
 
 
 @dataclass(frozen=True)
 class Edges:
-    """Bins between given edges. The labels are their intervals, so only a checksum of the edges is kept here."""
+    """Bins between given edges. The labels are their intervals, so the edges themselves are not kept here."""
 
     checksum: str
+    #: The last edge, as `edge_text` spells it. It belongs to the last bin, although that bin's label leaves it out.
+    last: str
+    #: The length after which the values repeat, if they do, and the first edge, at which a period then starts.
+    period: float | None = None
+    first: float | None = None
+
+    def wrapped(self, values: Any) -> Any:
+        """Move numbers by whole periods until they are less than one period from the first edge."""
+        assert self.period is not None and self.first is not None
+        with np.errstate(invalid="ignore"):  # An infinite value becomes NaN, which is in no bin.
+            values = values - np.floor((values - self.first) / self.period) * self.period
+        return np.maximum(values, self.first)  # Rounding must not move a value out of the first bin.
+
+    def ranges(self, low: float | None, high: float | None) -> list[tuple[float | None, float | None]]:
+        """Return the ranges within one period that the values from `low` up to `high` fall into. None is no end."""
+        assert self.period is not None and self.first is not None
+        low, high = (None if end is None or math.isinf(end) else end for end in (low, high))
+        start, stop = (None if end is None else float(self.wrapped(end)) for end in (low, high))
+        if low is None or high is None or start is None or stop is None:
+            return [(start, None if high == self.first + self.period else stop)]
+        if high - low >= self.period:
+            return [(start, None), (None, start)]
+        return [(start, stop)] if start <= stop else [(start, None), (None, stop)]
 
     def __str__(self) -> str:
-        return "bins between given edges"
+        return "bins between given edges" + (f" with a period of {self.period:g}" if self.period else "")
 
 
 Bins: TypeAlias = Frequency | Edges
 
 
+def edge_text(edge: Any) -> str:
+    """Return a number, a time or a duration as text that does not depend on its type, unit or zone."""
+    if isinstance(edge, pd.Timestamp | pd.Timedelta):
+        return str((edge.tz_convert(None) if getattr(edge, "tz", None) else edge).isoformat())
+    return repr(float(edge) + 0.0) if isinstance(edge, int | float | np.number) else ""
+
+
+def edges_checksum(edges: Any, memory: int) -> str:
+    """Return the checksum of an Index of edges."""
+    column, array = from_pandas(None, edges.astype(np.float64) if edges.dtype.kind in "iu" else edges)
+    return table_checksum(Held([column], [array]), memory)
+
+
 def are_same_bins(first: Bins | None, second: Bins | None) -> bool:
     if isinstance(first, Frequency) and isinstance(second, Frequency):
         return first.has_steps_of(second) and first.zone == second.zone
+    if isinstance(first, Edges) and isinstance(second, Edges):
+        return first.checksum == second.checksum and len({first.period, second.period} - {None}) < 2
     return first == second
 
 
@@ -60,6 +100,11 @@ def starts_between(frequency: Frequency, first: int, last: int, dim: str, memory
     count = frequency.count_between(first, last)
     check_room(48 * count, memory, f"Labelling the {count:,} bins of {dim!r}")
     return frequency.between(first, last)
+
+
+def holding_bins(frequency: Frequency, times: Any) -> Any:
+    """Return the start of the bin that each time of a DatetimeIndex lies in."""
+    return frequency.index_of(frequency.starts(frequency.ticks_of(pa.array(times))), times.unit)
 
 
 def bin_labels(frequency: Frequency, ticks: Array, like: Column) -> LabelTable:

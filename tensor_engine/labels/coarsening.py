@@ -1,11 +1,14 @@
 """The labels of windows of neighbouring positions."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tensor_engine.labels.axes import Axis
+from tensor_engine.labels.bins import Edges, edges_checksum
 from tensor_engine.labels.columns import as_index
+from tensor_engine.labels.gaps import check_no_gaps
 from tensor_engine.labels.given import label_table
 from tensor_engine.labels.libraries import pd
 from tensor_engine.labels.matching import check_room
@@ -40,6 +43,7 @@ def coarsened(axis: Axis, length: int, memory: int) -> Axis:
             f"The labels of {axis.name!r} are out of order, so a window would not hold neighbouring values. Put them "
             f"in order first, as with sel({axis.name}=t.labels[{axis.name!r}].unique().sort_values())."
         )
+    check_no_gaps(axis, length, memory)
     kind = as_index(table.columns, [column.nulls(0) for column in table.columns])
     if not table.length or not (isinstance(kind, pd.IntervalIndex) or kind.dtype.kind in "iufmM"):
         return Axis(axis.name, table).taken(range(0, table.length, length))
@@ -47,4 +51,7 @@ def coarsened(axis: Axis, length: int, memory: int) -> Axis:
     step = max(1, memory // 2048 // length) * length
     stretches = (table.read(start, min(start + step, table.length)) for start in range(0, table.length, step))
     first, *others = (_middles(as_index(table.columns, arrays), length) for arrays in stretches)
-    return Axis(axis.name, label_table(first.append(others), str(axis.name)))
+    index, bins = first.append(others), None
+    if isinstance(axis.bins, Edges) and axis.bins.period:  # The wider bins go round as the others do.
+        bins = replace(axis.bins, checksum=edges_checksum(index.left.union(index.right), memory))
+    return Axis(axis.name, label_table(index, str(axis.name)), bins=bins)

@@ -1,5 +1,6 @@
 """One column of labels or annotations: its values in Arrow, and what makes them the same pandas values again."""
 
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,6 +11,7 @@ import numpy as np
 from tensor_engine.labels.libraries import pa, pc, pd, pool
 
 _OBJECT_WITH_NAN = "object[nan]"  # Python objects among which NaN, and not None, stands for a missing one
+_UUID = "uuid"  # Python's UUID objects, which are held as their bytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +65,8 @@ class Column:
         if dtype.startswith("period"):
             ordinals = numbers(array, np.iinfo(np.int64).min)
             return pd.PeriodIndex.from_ordinals(ordinals, freq=pd.api.types.pandas_dtype(dtype).freq).array
+        if dtype == _UUID:
+            return np.array([each and uuid.UUID(bytes=each) for each in array.to_pylist()], object)
         if dtype.startswith("object"):
             is_direct = self.is_text or not len(array)
             items = array.to_numpy(zero_copy_only=False) if is_direct else array.to_pylist()
@@ -88,6 +92,8 @@ class Column:
             values = self.categories.to_arrow(self.category_values)
             return pa.DictionaryArray.from_arrays(array, values, ordered=self.is_ordered, memory_pool=pool())
         column, array = self.plain(array)
+        if column.dtype == _UUID:
+            return pa.ExtensionArray.from_storage(pa.uuid(), pc.cast(array, pa.binary(16)))
         if not column.dtype.startswith(("interval", "period")):
             return array
         if self.categories and pa.types.is_struct(array.type) and pa.types.is_integer(array.type[0].type):
@@ -127,9 +133,18 @@ def is_string(kind: Any) -> bool:
 
 def column_of_type(name: str | None, kind: Any) -> Column:
     """For values that come in Arrow. Dates become pandas' times, so that they can be selected and compared as such."""
+    if kind == pa.uuid():
+        return Column(name, _UUID, pa.large_binary())
     if is_string(kind):
         return Column(name, from_pandas(name, pd.Index(["text"]))[0].dtype, pa.large_string())
     return Column(name, str(pa.nulls(0, kind).to_pandas(date_as_object=False).dtype), kind)
+
+
+def _are_uuids(values: Any) -> bool:
+    if isinstance(values.dtype, pd.ArrowDtype):
+        return bool(values.dtype.pyarrow_dtype == pa.uuid())
+    is_other = values.dtype != object or not len(values) or isinstance(values.array[0], str)
+    return not is_other and values.notna().any() and all(isinstance(each, uuid.UUID) for each in values.dropna())
 
 
 def from_pandas(name: str | None, values: Any) -> tuple[Column, Any]:
@@ -139,6 +154,9 @@ def from_pandas(name: str | None, values: Any) -> tuple[Column, Any]:
         categories, items = from_pandas(None, dtype.categories)
         codes = pa.array(array.codes.astype(np.int32), mask=array.codes < 0)
         return Column(name, "category", codes.type, categories, items, bool(dtype.ordered)), codes
+    if _are_uuids(values):
+        items = [each.bytes if isinstance(each, uuid.UUID) else None for each in array]
+        return column_of_type(name, pa.uuid()), pa.array(items, pa.large_binary(), memory_pool=pool())
     if isinstance(dtype, pd.IntervalDtype):
         ends = [from_pandas(None, end)[1] for end in (array.left, array.right)]
         held = pa.StructArray.from_arrays(ends, ["left", "right"], mask=pa.array(array.isna()))
@@ -233,13 +251,15 @@ def keeps_values(old: Column, new: Column) -> bool:
 
 
 def conformed(array: Any, old: Column, new: Column) -> Any:
-    """The values of one column as those of a `common_column`."""
+    """Return one column's values as those of a `common_column`. One that its categories lack becomes missing."""
     if old is new or keeps_values(old, new):
         return array
     if new.categories and old.categories:
         values = as_index([new.categories], [conformed(old.category_values, old.categories, new.categories)])
         codes = new.category_type.categories.get_indexer(values).astype(np.int32)
         return pc.take(pa.array(codes, mask=codes < 0), array)
+    if new.categories and old.type != pa.null():
+        return pc.index_in(conformed(array, old, new.categories), new.category_values)
     return pc.cast(old.plain(array)[1], new.type)
 
 
@@ -258,6 +278,15 @@ def _quantity(column: Column) -> str | None:
 def are_convertible(old: Column, new: Column) -> bool:
     """Return whether two columns hold numbers, times or durations alike, but in different types."""
     return bool(old.type != new.type and _quantity(old) and _quantity(old) == _quantity(new))
+
+
+def as_printed(values: Any, dtype: np.dtype[Any]) -> Any:
+    """Return floats in a narrower type if they print the same in it, as 0.1 does in float32, and else as they are."""
+    if dtype.itemsize >= values.dtype.itemsize:
+        return values
+    with np.errstate(over="ignore"):
+        narrow = values.astype(dtype)
+    return np.where(narrow.astype(str).astype(values.dtype) == values, narrow, values)
 
 
 def converted(array: Any, kind: Any) -> tuple[Any, Any]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensor_engine.labels.axes import Axis, are_equal, check_repeats
+from tensor_engine.labels.axes import Axis, are_equal, check_repeats, listed
 from tensor_engine.labels.bins import bin_labels, starts_between, ticks_of
 from tensor_engine.labels.columns import missing
 from tensor_engine.labels.frequencies import Frequency
@@ -37,6 +37,21 @@ def _lacking(dim: str, old: Axis) -> ValueError:
         f"Only the {'stored' if old.labels else 'new'} tensor has labels on {dim!r}, so the positions cannot be "
         "matched. Label both with with_labels."
     )
+
+
+def check_order_stays(old: Axis, new: Axis, dim: str) -> None:
+    """Raise if the stored labels are ordered categories, and would lose that order with those of a batch."""
+    if not (old.labels and new.labels and any(column.is_ordered for column in old.labels.columns)):
+        return
+    for before, after in zip(old.labels.columns, chained_labels([old.labels, new.labels], dim).columns, strict=True):
+        # Intervals have the same order without being categories.
+        if old.labels.length and before.is_ordered and not (after.is_ordered or pa.types.is_struct(after.type)):
+            categories = listed(before.category_type.categories.tolist())
+            raise ValueError(
+                f"The stored labels of {dim!r} are ordered categories: {categories}. "
+                "The new tensor has others, or another order, so it is not known where its labels go. Give its column "
+                "as pd.Categorical(column, categories, ordered=True), with the stored categories and the new ones."
+            )
 
 
 def continued(old: Axis, new: Axis, sizes: Sequence[int], dim: str) -> Axis:
@@ -160,12 +175,8 @@ def by_label(old: Axis, new: Axis, places: Array, join: str | None, dim: str, me
     assert old.labels
     size, places = old.labels.length, places.copy()
     old = _supplemented(old, new, [size, len(places)], places, dim, memory)
-    if join == "left":
+    if join in ("left", "inner"):  # The caller has checked that an inner join loses no stored label.
         return Extension(old, size, places)
-    if join == "inner":
-        kept = np.sort(places[places >= 0])
-        places[places >= 0] = kept.searchsorted(places[places >= 0])
-        return Extension(old.taken(kept), len(kept), places, (kept, range(len(kept))))
     is_added = places < 0
     grown = _with_added(old, new.taken(np.flatnonzero(is_added)), dim, memory)
     if grown.move:

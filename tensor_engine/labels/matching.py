@@ -82,11 +82,15 @@ def hits(coder: Coder, table: LabelTable, memory: int) -> Iterator[tuple[Array, 
         yield start + (rows := np.flatnonzero(codes >= 0)), codes[rows]
 
 
-def repeated(table: LabelTable, position: int, dim: str) -> ValueError:
-    return ValueError(
+class RepeatedLabelError(ValueError):
+    """Positions were to be matched by a label that several of them have."""
+
+
+def repeated(table: LabelTable, position: int, dim: str) -> RepeatedLabelError:
+    by_ids = " To label genes by their ids, give var_names='gene_ids' to te.read." if dim == "var" else ""
+    return RepeatedLabelError(
         f"The label {table.at(position)!r} is on {dim!r} more than once, so positions cannot be matched by it. Make "
-        "the labels distinct with with_labels, or add up the repeats with groupby. To label genes by their ids, give "
-        "var_names='gene_ids' to te.read."
+        f"the labels distinct with with_labels, or add up the repeats with groupby.{by_ids}"
     )
 
 

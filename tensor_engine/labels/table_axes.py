@@ -4,14 +4,14 @@ import math
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from tensor_engine.kernels import Array, LazyModule
 from tensor_engine.labels.axes import Axis
-from tensor_engine.labels.bins import Bins, Edges, bin_labels, starts_between
-from tensor_engine.labels.checksums import table_checksum
+from tensor_engine.labels.bins import Bins, Edges, bin_labels, edge_text, edges_checksum, starts_between
 from tensor_engine.labels.columns import (
     Column,
     are_convertible,
@@ -50,7 +50,7 @@ def _column(field: Any) -> Column:
     kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
     if getattr(kind, "extension_name", "").startswith("pandas."):
         return from_pandas(field.name, pd.Series(pd.array([], kind.to_pandas_dtype())))[0]
-    return column_of_type(field.name, plain_values(pa.nulls(0, kind)).type)
+    return column_of_type(field.name, kind if kind == pa.uuid() else plain_values(pa.nulls(0, kind)).type)
 
 
 class TableAxis(ABC):
@@ -65,9 +65,23 @@ class TableAxis(ABC):
     is_found = True
     bins: Bins | None = None
     shared: str | None = None
+    #: What is wrong with the column's type, if that matters only once it has a value.
+    _wrong_type: str | None = None
 
     def __init__(self, field: Any) -> None:
         self.dim, self.column = str(field.name), _column(field)
+
+    def _refuse_type(self, field: Any, message: str, usual: Column) -> None:
+        """Raise, unless the type is one that a column without rows gets. Such a column is given the `usual` one."""
+        if field.type not in (pa.null(), pa.float64()):
+            raise TypeError(message)
+        self._wrong_type, self.column = message, usual.named(self.dim)
+
+    def _typed(self, array: Any) -> Any:
+        """Return values that are about to be placed, in the type that was given to a column without rows."""
+        if self._wrong_type and len(array):
+            raise TypeError(self._wrong_type)
+        return self.column.nulls(0) if self._wrong_type else array
 
     @abstractmethod
     def place(self, array: Any) -> Any:
@@ -132,11 +146,13 @@ class Given(TableAxis):
         table, self.drops_others, self._coder = label_table(index, self.dim), drops_others, Coder()
         if len(table.columns) > 1:
             raise TypeError(f"The labels of {self.dim!r} have several levels, and its column has one value a row.")
+        own = table.columns[0].categories or table.columns[0]
         try:
             self._common = common_column([self.column, table.columns[0]])
         except TypeError as error:
-            raise TypeError(f"The column {self.dim!r} and its labels do not go together, as {error}.") from None
-        if are_convertible(self.column, own := table.columns[0].categories or table.columns[0]):
+            self._refuse_type(field, f"The column {self.dim!r} and its labels do not go together, as {error}.", own)
+            self._common = own
+        if are_convertible(self.column, own):
             self._common = own  # A value that the labels' type cannot hold is none of them.
         for start, (array,) in table.stretches(memory):
             codes = self._coder.add([conformed(array, table.columns[0], self._common)])
@@ -146,6 +162,7 @@ class Given(TableAxis):
         self.labels, self.nbytes = table, self._coder.nbytes
 
     def place(self, array: Any) -> Any:
+        array = self._typed(array)
         if not are_convertible(self.column, self._common):
             return self._coder.find([conformed(array, self.column, self._common)])
         values, is_lost = converted(array, self._common.type)
@@ -202,18 +219,36 @@ def _whole_edges(edges: Array, dtype: np.dtype[Any]) -> tuple[Array, bool]:
     return np.array([max(limits.min, min(edge, limits.max)) for edge in whole], limits.dtype), whole[-1] <= limits.max
 
 
+def _edges_of(given: Any, what: str) -> Any:
+    """Return the edges of bins that are given as intervals. Return any other Index as it is."""
+    if not isinstance(given, pd.IntervalIndex):
+        return given
+    if given.closed != "left" or not given.left[1:].equals(given.right[:-1]):
+        raise ValueError(
+            f"{what} are intervals, but a bin holds its left edge and not its right one, and starts where the one "
+            "before it ends. Give their edges, or such intervals, as from pd.interval_range(..., closed='left'). For "
+            "other intervals, convert the column with pd.cut."
+        )
+    return given.left.append(given.right[-1:])
+
+
 class Binned(TableAxis):
     """Bins between edges. As in np.histogram, the last one has its right edge too.
 
     With a `period`, a value is first moved by whole periods until it is less than one period from the first edge.
     """
 
+    bins: Edges
+
     def __init__(self, field: Any, edges: Any, period: Any, drops_others: bool, memory: int) -> None:
         super().__init__(field)
         kind, what = self.column.type, f"The bins of {self.dim!r}"
         if not np.iterable(edges):
             raise TypeError(f"{what} must be their edges, such as np.linspace(low, high, {edges} + 1); got {edges!r}.")
-        index = to_index(edges, what)
+        index = _edges_of(to_index(edges, what), what)
+        if field.type in (pa.null(), pa.float64()) and index.dtype.kind == "O":
+            with suppress(TypeError, ValueError):
+                index = pd.DatetimeIndex(index)
         check_room(_EDGE_BYTES * len(index), memory, f"Labelling the {len(index) - 1:,} bins of {self.dim!r}")
         if _is_time(kind) and index.dtype.kind in "OM":
             index, zone = pd.DatetimeIndex(index), getattr(kind, "tz", None)
@@ -222,19 +257,23 @@ class Binned(TableAxis):
             index = index.tz_convert(zone) if index.tz else index.tz_localize(zone)
         kinds = index.dtype.kind, as_index([self.column], [self.column.nulls(0)]).dtype.kind
         if not (set(kinds) <= set("iuf") or kinds == ("m", "m") or (kinds[0] == "M" and _is_time(kind))):
-            raise TypeError(f"{what} are {index.dtype} and its column is {field.type}. Give numbers or times for both.")
+            message = f"{what} are {index.dtype} and its column is {field.type}. Give numbers or times for both."
+            if kinds[0] not in "iufmM":
+                raise TypeError(message)
+            self._refuse_type(field, message, from_pandas(None, index[:0])[0])
+            kinds = kinds[0], kinds[0]
         if len(index) < 2 or not (index.is_monotonic_increasing and index.is_unique):
             raise ValueError(f"{what} must have at least two edges, each greater than the one before.")
         given = (index.tz_convert(None) if getattr(index, "tz", None) else index).to_numpy()
-        self._period = None if period is None else self._checked_period(period, given)
+        repeats = () if period is None else (self._checked_period(period, given), float(given[0]))
         if period is None and kinds[1] != "f":
             dtype = self.column.nulls(0).to_numpy(zero_copy_only=False).dtype
             self._edges, self._ends_beyond = _whole_edges(given, dtype)
         else:
             self._edges, self._ends_beyond = given.astype(np.float64), False
         self.labels = label_table(pd.IntervalIndex.from_breaks(index, "left", self.dim), self.dim)
-        edge_labels = label_table(index.astype(np.float64) if kinds[0] in "iu" else index, self.dim)
-        self.bins, self.drops_others = Edges(table_checksum(edge_labels, memory)), drops_others
+        self.bins = Edges(edges_checksum(index, memory), edge_text(index[-1]), *repeats)
+        self.drops_others = drops_others
 
     def _checked_period(self, period: Any, edges: Array) -> float:
         if edges.dtype.kind in "mM" or not (isinstance(period, numbers.Real) and 0 < float(period) < math.inf):
@@ -250,12 +289,9 @@ class Binned(TableAxis):
         return float(period)
 
     def place(self, array: Any) -> Any:
-        values, edges = array.to_numpy(zero_copy_only=False), self._edges.view()
+        values, edges = self._typed(array).to_numpy(zero_copy_only=False), self._edges.view()
         points = values.view(np.int64) if values.dtype.kind in "mM" else values.astype(edges.dtype, copy=False).view()
-        if self._period is not None:
-            with np.errstate(invalid="ignore"):  # An infinite value becomes NaN, which is in no bin.
-                points = points - np.floor((points - edges[0]) / self._period) * self._period
-            points = np.maximum(points, edges[0])  # Rounding must not move a value out of the first bin.
+        points = points if self.bins.period is None else self.bins.wrapped(points)
         found = np.empty(len(array), np.int64)
         edges.flags.writeable = points.flags.writeable = False  # Then one compiled version serves all columns.
         _kernels.bins(edges, points, found)
@@ -266,7 +302,7 @@ class Binned(TableAxis):
     def refusal(self, value: Any) -> str:
         assert self.labels
         first, last = self.labels.at(0).left, self.labels.at(self.labels.length - 1).right
-        is_number = self._period is None and isinstance(first, numbers.Real)
+        is_number = self.bins.period is None and isinstance(first, numbers.Real)
         return (
             f"{value} is outside the bins of {self.dim!r}, which go from {first} to {last}. Widen them, or leave such "
             "rows out with unknown='drop'."
@@ -282,15 +318,14 @@ class Periodic(TableAxis):
 
     def __init__(self, field: Any, frequency: Any) -> None:
         super().__init__(field)
-        if not _is_time(kind := self.column.type):
-            raise TypeError(
-                f"A frequency is for times, and {self.dim!r} holds {field.type}. Convert it, or give edges."
-            )
-        self.bins = Frequency.of(frequency, getattr(kind, "tz", None), self.dim)
+        if not _is_time(self.column.type):
+            message = f"A frequency is for times, and {self.dim!r} holds {field.type}. Convert it, or give edges."
+            self._refuse_type(field, message, column_of_type(None, pa.timestamp("ns")))
+        self.bins = Frequency.of(frequency, getattr(self.column.type, "tz", None), self.dim)
         self._times, self.column = self.column, column_of_type(self.dim, pa.int64())
 
     def place(self, array: Any) -> Any:
-        return pa.array(self.bins.starts(self.bins.ticks_of(array)))
+        return pa.array(self.bins.starts(self.bins.ticks_of(self._typed(array))))
 
     def finish(self, found: LabelTable, memory: int) -> tuple[LabelTable, Array | None]:
         every = starts = found.whole()[0].to_numpy()

@@ -20,6 +20,7 @@ from tensor_engine.labels.columns import (
     conformed,
     converted,
     joined,
+    keeps_values,
     missing,
 )
 from tensor_engine.labels.libraries import pa, pc
@@ -270,11 +271,32 @@ def _holds_all(column: Column, table: LabelTable, place: int) -> bool:
     return True
 
 
+def _are_among(ordered: Column, table: LabelTable, place: int) -> bool:
+    """Return whether a column without an order of its own has only values that are among some ordered categories."""
+    own = table.columns[place]
+    assert ordered.categories
+    if own.is_ordered:
+        return keeps_values(own, ordered)
+    kind = ordered.categories.type
+    if pa.types.is_struct(kind) or (own.categories or own).type not in (kind, pa.null()):
+        return False
+    return all(
+        (missing(conformed(arrays[place], own, ordered)) == missing(arrays[place])).all()
+        for _, arrays in table.stretches(_CHECKING_MEMORY)
+    )
+
+
 def _common(sources: Sequence[tuple[LabelTable, int]], what: str) -> Column:
     """Return a column that holds the values of one column of each table. Only those of another type are read."""
     columns = [table.columns[place] for table, place in sources]
     try:
         common = common_column(columns)
+        if (
+            columns[0].is_ordered
+            and not common.is_ordered
+            and all(_are_among(columns[0], *each) for each in sources[1:])
+        ):
+            return columns[0]
         # The finest unit of time has the shortest range, and a float or an int64 does not hold every integer.
         for column in (common, *((each.categories or each).named(common.name) for each in columns)):
             if (column is common or are_convertible(column, common)) and all(

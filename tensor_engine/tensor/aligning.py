@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tensor_engine import labels
 from tensor_engine.labels import Axis
 from tensor_engine.model import Array
-from tensor_engine.plan import relocation
+from tensor_engine.plan import Empty, relocation
 
 if TYPE_CHECKING:
     from tensor_engine.tensor.tensor import SparseTensor
@@ -18,6 +19,11 @@ if TYPE_CHECKING:
 def check_join(join: str | None) -> None:
     if join not in (None, *labels.JOINS):
         raise ValueError(f"join must be one of {', '.join(labels.JOINS)}; got {join!r}.")
+
+
+def with_axes(t: SparseTensor, axes: Sequence[Axis]) -> SparseTensor:
+    """Return the same cells under other axes, or the tensor itself if it has those."""
+    return t if all(map(operator.is_, axes, t._axes)) else t._like(t._node, axes)
 
 
 def aligned(
@@ -33,7 +39,7 @@ def aligned(
             axes[number][axis], shapes[number][axis] = new, size
             numberings[number] |= {} if places is None else {axis: places}
     return [
-        t._like(relocation(t._node, numbering, shape), own) if numbering else t
+        t._like(relocation(t._node, numbering, shape), own) if numbering else with_axes(t, own)
         for t, own, shape, numbering in zip(tensors, axes, shapes, numberings, strict=True)
     ]
 
@@ -53,6 +59,18 @@ def in_same_order(tensors: Sequence[SparseTensor]) -> list[SparseTensor]:
                     "Give them the same names, with with_labels(dims=...)."
                 )
         result.append(t)
+    return result
+
+
+def with_empty_bins(tensors: Sequence[SparseTensor], axis: int) -> list[SparseTensor]:
+    """Return tensors that are about to be concatenated, with empty ones for the bins of time that lie between them."""
+    first, result = tensors[0], list(tensors)
+    between = labels.bins_between([t._axes[axis] for t in tensors], first.dims[axis], first._engine.memory)
+    for number, table in reversed(between.items()):
+        t = tensors[number]
+        axes, shape = list(t._axes), list(t.shape)
+        axes[axis], shape[axis] = replace(axes[axis], labels=table, annotations=None), table.length
+        result.insert(number, t._like(Empty(shape, t.fill_value), axes))
     return result
 
 

@@ -22,7 +22,7 @@ from tensor_engine.store import SETTLE, Change, Manifest, Scan, Snapshot, Stored
 from tensor_engine.tensor import aligning
 from tensor_engine.tensor.build import BuildOptions, Destination
 from tensor_engine.tensor.checksums import batch_checksum, checksum_of, selection_checksum
-from tensor_engine.tensor.placing import Placement, Placer, replaced_box
+from tensor_engine.tensor.placing import OutsideReplacedError, Placement, Placer, confined, replaced_boxes
 
 if TYPE_CHECKING:
     from tensor_engine.tensor.tensor import SparseTensor
@@ -123,8 +123,30 @@ class Append(Update):
             return commit(self._options.engine, base, self, commit_id)
         except StoredCellError as error:
             raise DuplicateError(f"{labels.with_cell_labels(str(error), self._axes)} {self._advice()}") from None
-        except OverflowError as error:
-            raise OverflowError(labels.with_cell_labels(str(error), self._axes)) from None
+        except OutsideReplacedError as error:
+            raise ValueError(labels.with_cell_labels(str(error), self._axes)) from None
+        except (OverflowError, ValueError) as error:
+            problem, is_about_a_value, advice = str(error).partition(f", which {self._t.dtype} cannot hold. ")
+            if not is_about_a_value:
+                raise
+            wider = "complex128" if "complex" in advice else "float64" if "float" in advice else "int64"
+            wider = "float64" if wider == self._t.dtype else wider
+            raise type(error)(
+                f"{labels.with_cell_labels(problem, self._axes)}, which the stored {self._t.dtype} cannot hold. "
+                f"Correct the batch, or convert the store with t.astype({wider!r}).save(path, overwrite=True)."
+            ) from None
+
+
+def check_are_positions(t: SparseTensor, coords: Any, values: Any) -> None:
+    """Refuse a table for a labelled tensor. Its ids would be taken for positions, and its text could not be."""
+    is_table = isinstance(coords, Mapping) or any(hasattr(coords, name) for name in ("columns", "__arrow_c_stream__"))
+    if t.labels and (is_table or values is None or isinstance(values, str)):
+        column = values if isinstance(values, str) else "value"
+        raise TypeError(
+            "The stored tensor has labels, so make a tensor of the rows first, with the options of the build: "
+            f"append(te.from_table(rows, {list(t.dims)!r}, {column!r})). To append by position, give arrays of "
+            "coordinates and values, or a tensor from te.from_coords with the stored shape."
+        )
 
 
 class CoordinateAppend(Append):
@@ -155,9 +177,9 @@ class CoordinateAppend(Append):
 
     def _placed(self, base: Snapshot) -> Placement:
         shape = tuple(map(max, _grown_space(self._t.shape, self._t._axes, self._options.shape).shape, base.space.shape))
-        extensions, replaced = list(map(Extension, base.axes, shape)), self._options.replace
-        cleared = replaced_box(base, extensions, replaced, self._options.engine.memory) if replaced else {}
-        return Placement(relocation(self._batch._node, {}, shape), list(base.axes), dict(cleared), {})
+        extensions, node = list(map(Extension, base.axes, shape)), relocation(self._batch._node, {}, shape)
+        box, cleared = replaced_boxes(base, extensions, self._options.replace, self._options.engine.memory)
+        return Placement(confined(node, box), list(base.axes), dict(cleared), {})
 
 
 class TensorAppend(Append):
@@ -198,6 +220,15 @@ class TensorAppend(Append):
                 f"The stored tensor's fill value is {t.fill_value}, and the new one's {batch.fill_value}. "
                 "Give it the same one, as with with_fill_value."
             )
+        ours, theirs = self._built, batch._node.history.duplicates
+        # A batch that was built with "error" has one row for each cell, so any rule gives the same values.
+        are_alike = ours == theirs or theirs == "error" or {ours, theirs} == {"sum", "count"}
+        if ours and theirs and not (are_alike or self._options.existing):
+            raise ValueError(
+                f"The stored tensor was built with duplicates={ours!r}, and the new one with {theirs!r}, so their "
+                f"values mean different things. Build it with duplicates={ours!r}, or say with existing= how its "
+                "values settle against stored ones."
+            )
         return aligning.in_same_order([t, batch])[1]
 
     @property
@@ -235,8 +266,13 @@ class TensorAppend(Append):
     def _placed(self, base: Snapshot) -> Placement:
         options = self._options
         has_rule = bool(options.existing or options.replace or self._built)
-        placed = Placer(base, self._keyed(base), self._along, options.engine.memory).placed(
-            self._join, options.replace, has_rule
-        )
+        placer = Placer(base, self._keyed(base), self._along, options.engine.memory)
+        if self._key is not None and placer.concatenated is None:
+            raise ValueError(
+                f"The axis {labels.dims_of(base.axes)[self._along or 0]!r} has bins or shared labels, so the new "
+                "tensor's positions are matched with stored ones, and key= could not tell them apart. Leave it out, "
+                "and give a commit_id to name the batch."
+            )
+        placed = placer.placed(self._join, options.replace, has_rule)
         space = _grown_space(placed.node.shape, placed.axes, options.shape)
         return placed._replace(node=self._converted(relocation(placed.node, {}, space.shape)))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.labels import check_diagonal
+from tensor_engine.labels import check_diagonal, check_no_gaps
 from tensor_engine.model import MAX_AXIS_SIZE, Array, checked_shape, differs, in_band
 from tensor_engine.plan import Empty, Filter, broadcast, concatenation
 from tensor_engine.tensor.build import as_node
@@ -172,6 +172,8 @@ def diff(a: SparseTensor, n: int = 1, axis: int | str = -1, *, prepend: Any = No
     t, place = checked_tensor(a), a._axis(axis)
     if operator.index(n) < 0:
         raise ValueError(f"n must not be negative; got {n}.")
+    if n:
+        check_no_gaps(t._axes[place], None, t._engine.memory)
 
     def end(given: Any) -> SparseTensor:
         if isinstance(given, SparseTensor):

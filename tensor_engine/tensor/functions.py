@@ -96,14 +96,13 @@ def _alike(tensors: Iterable[Any], dtype: DTypeLike | None) -> tuple[Any, list[N
     return first, nodes
 
 
-def _concatenate(nodes: Sequence[Node], axis: int) -> Node:
+def _check_shapes(nodes: Sequence[Node], axis: int) -> None:
     axis, shape = normalize_axis_index(axis, nodes[0].ndim), nodes[0].shape
     for number, node in enumerate(nodes):
         if node.ndim != len(shape) or node.shape[:axis] + node.shape[axis + 1 :] != shape[:axis] + shape[axis + 1 :]:
             raise ValueError(
                 f"Tensor {number} has shape {node.shape}, which differs from {shape} on more than axis {axis}."
             )
-    return concatenation(nodes, axis)
 
 
 def align(*tensors: SparseTensor, join: str = "outer", exclude: Iterable[str] = ()) -> tuple[SparseTensor, ...]:
@@ -161,7 +160,8 @@ def concatenate(
         How the labels of the other axes are matched, as in `align`. With ``"outer"``, what a tensor has no label for
         gets the fill value. That is the default for labels that `from_table` found in rows. Labels that were given,
         such as a sample's genes, need a `join` if they differ. Annotations are merged; on those axes, the first tensor
-        that has a value gives it.
+        that has a value gives it. Unless `join` is ``"exact"``, tensors that follow each other in bins of a frequency
+        get the empty bins that lie between them.
     keys
         One for each tensor. They become the annotation `source`, which says where each position came from.
 
@@ -184,11 +184,19 @@ def concatenate(
     if all(part.ndim == named.ndim for part in parts):
         others = (place for place in range(named.ndim) if place != axis and any(t._axes[place].labels for t in parts))
         parts = aligning.aligned(parts, {dims[at]: [(i, at) for i in range(len(parts))] for at in others}, join)
-    node, sizes = _concatenate([part._node for part in parts], axis), [part.shape[axis] for part in parts]
+    _check_shapes([part._node for part in parts], axis)
+    along = labels.comparable([part._axes[axis] for part in parts], first._engine.memory)
+    along = along if keys is None else aligning.sources(keys, along, [part.shape[axis] for part in parts])
+    parts = [
+        aligning.with_axes(part, [*part._axes[:axis], own, *part._axes[axis + 1 :]])
+        for part, own in zip(parts, along, strict=True)
+    ]
+    parts = parts if join == "exact" else aligning.with_empty_bins(parts, axis)
+    node, sizes = concatenation([part._node for part in parts], axis), [part.shape[axis] for part in parts]
     axes = []
     for place, alike in enumerate(zip(*(part._axes for part in parts), strict=True)):
         if place == axis:
-            joined = labels.chained(alike if keys is None else aligning.sources(keys, alike, sizes), sizes)
+            joined = labels.chained(alike, sizes)
         else:
             table = next((each.labels for each in alike if each.labels), None)
             joined = labels.combined(alike, table, labels.beside([each.annotations for each in alike]))
@@ -211,7 +219,7 @@ def stack(tensors: Iterable[Any], axis: int | str = 0, *, dtype: DTypeLike | Non
     shape, axis = nodes[0].shape, normalize_axis_index(axis, nodes[0].ndim + 1)
     if odd := [node.shape for node in nodes if node.shape != shape]:
         raise ValueError(f"Tensors of shapes {shape} and {odd[0]} cannot be stacked. Give them one shape.")
-    node = _concatenate([reshape(node, (*shape[:axis], 1, *shape[axis:])) for node in nodes], axis)
+    node = concatenation([reshape(node, (*shape[:axis], 1, *shape[axis:])) for node in nodes], axis)
     axes = labelled.fitted(labelled.elementwise_axes(given, first._engine.memory), shape)
     return first._like(node, [*axes[:axis], Axis(), *axes[axis:]])
 

@@ -154,6 +154,16 @@ def _group_table(t: SparseTensor, place: int, by: Any) -> LabelTable:
             if by == dim or by in levels:
                 return axis.labels if by == dim else labels.Picked(axis.labels, [levels.index(by)])
         return axis.annotation([by], dim)
+    if isinstance(by, Mapping) or callable(by):
+        raise TypeError(
+            f"by must be the name of an annotation, or have a group for each position. To group the labels by a dict "
+            f"or a function, give t.labels[{dim!r}].map(by)."
+        )
+    if is_instance(by, "pandas", "Grouper"):
+        raise TypeError(
+            f"by cannot be a Grouper. Give a group for each position, such as t.labels[{dim!r}].to_period('M') for "
+            "months, or the name of an annotation."
+        )
     is_text = isinstance(by, list | tuple) and by and all(isinstance(name, str) for name in by)
     if is_text and (set(by) <= set(known) or (len(by) != size and by[0] in known)):
         return axis.annotation(by, dim)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tensor_engine import labels
 from tensor_engine.labels import Axis, Extension
-from tensor_engine.model import Array, Span, below, within
-from tensor_engine.plan import Empty, Node, concatenation, relocation
+from tensor_engine.model import Array, Span, below, outside_box, within
+from tensor_engine.plan import Empty, Filter, Node, concatenation, relocation
 from tensor_engine.store import Snapshot
 from tensor_engine.tensor import aligning
 from tensor_engine.tensor.selecting import ascending, remaining
@@ -41,15 +42,50 @@ def _stored_positions(chosen: range | Array, size: int, move: tuple[Span, Span] 
     return ranks + kept.start if isinstance(kept, range) else kept[ranks]
 
 
-def replaced_box(
-    base: Snapshot, extensions: Sequence[Extension], indexers: Mapping[Any, Any], memory: int
-) -> dict[int, range | Array]:
-    """Return the stored positions that replace= selects. It may also name labels that only the batch has."""
+class OutsideReplacedError(ValueError):
+    """A batch has an entry that its replace= does not select."""
+
+
+def _refuse_outside(box: Mapping[int, Span], coords: Array) -> Array:
+    if (is_outside := outside_box(box, coords)).any():
+        raise OutsideReplacedError(
+            f"The cell {tuple(coords[:, is_outside.argmax()].tolist())} of the batch is outside of what replace= "
+            "selects, so it would take the place of nothing. Add its labels to replace=, or leave it out of the batch."
+        )
+    return ~is_outside
+
+
+def confined(node: Node, box: Mapping[int, Span]) -> Node:
+    """Return a placed batch that raises, when it is read, for an entry outside of the box that it replaces."""
+    return Filter(node, partial(_refuse_outside, box), "check against replace=") if box else node
+
+
+def replaced_boxes(
+    base: Snapshot, extensions: Sequence[Extension], indexers: Mapping[Any, Any] | None, memory: int
+) -> tuple[dict[int, range | Array], dict[int, range | Array]]:
+    """Return the positions that replace= selects on the extended axes, and those that it selects on the stored ones.
+
+    It may name labels that only the batch has, or that neither has, such as a day without rows.
+    """
     axes, shape = [each.axis for each in extensions], [each.size for each in extensions]
-    return {
-        axis: _stored_positions(ascending(chosen), base.space.shape[axis], extensions[axis].move)
-        for axis, chosen in labels.selections(axes, shape, indexers, memory).items()
-    }
+    found = labels.selections(axes, shape, indexers or {}, memory, skips_unknown=True, is_deleting=True)
+    box = {axis: ascending(chosen) for axis, chosen in found.items()}
+    return box, {axis: _stored_positions(box[axis], base.space.shape[axis], extensions[axis].move) for axis in box}
+
+
+def _inner_advice(dim: str) -> str:
+    return (
+        f"An append never removes stored labels. To keep only those that both have, remove the others for good with "
+        f"delete({{{dim!r}: ~t.labels[{dim!r}].isin(new.labels[{dim!r}])}}), and then give join='inner'."
+    )
+
+
+def _join_advice(dim: str, whose: str, axis: str = "") -> str:
+    """Say how a batch can be appended although one side, `whose`, was not measured for a label of the other."""
+    inner = "Or give join='inner' to leave out the labels that the stored tensor lacks."
+    return f"Give {f'axis={axis!r} with ' * bool(axis)}join='outer' to count what is lacking as the fill value. " + (
+        inner if whose == "the stored tensor" else _inner_advice(dim)
+    )
 
 
 class Placer:
@@ -63,22 +99,32 @@ class Placer:
         (self._batch,) = aligning.aligned([batch], {dim: each for dim, each in groups.items() if each[1:]}, "outer")
         #: The axes on which the batch is expected to bring positions of its own.
         self._growing = [] if along is None else [axis for axis, first in enumerate(firsts) if first == firsts[along]]
-        self._stored = list(base.axes)
+        self._stored, given = list(base.axes), list(self._batch._axes)
         for place, (old, new) in enumerate(zip(base.axes, self._batch._axes, strict=True)):
             if old.labels and new.labels:
+                old, given[place] = labels.comparable_to_stored(old, new, memory)
                 self._stored[place] = replace(old, bins=labels.common_bins([old, new], self._dims[place], memory))
+        self._batch = aligning.with_axes(self._batch, given)
         # Bins stay in order, and shared labels stay equal, so such axes are matched by label even with axis=.
         is_matched = along is None or len(self._growing) > 1 or self._stored[along].bins
-        self._concatenated = None if is_matched else along
-        self._places = [
-            None if place == self._concatenated else labels.matched(old, new, self._dims[place], memory)
-            for place, (old, new) in enumerate(zip(self._stored, self._batch._axes, strict=True))
-        ]
+        #: The axis to whose end all of the batch's positions go, if there is one.
+        self.concatenated = None if is_matched else along
+        self._places = [None if place == self.concatenated else self._matched(place) for place in range(batch.ndim)]
+
+    def _matched(self, place: int) -> Array | None:
+        dim = self._dims[place]
+        try:
+            return labels.matched(self._stored[place], self._batch._axes[place], dim, self._memory)
+        except labels.RepeatedLabelError as error:
+            if self._along is not None:
+                raise
+            advice = f"If the positions are new, as the cells of another sample are, give axis={dim!r} instead."
+            raise ValueError(f"{error} {advice}") from None
 
     def _lacking(self, place: int, places: Array) -> int | None:
-        """Return the first stored position that the batch was not given a label for."""
+        """Return the first stored position whose label the batch does not have."""
         found = np.sort(places[places >= 0])
-        if self._batch._axes[place].is_found or len(found) == self._base.space.shape[place]:
+        if len(found) == self._base.space.shape[place]:
             return None
         return int(np.append(found != np.arange(len(found)), True).argmax())
 
@@ -88,7 +134,7 @@ class Placer:
         assert old.labels and new.labels
         if not old.is_found and self._base.space.cells and (places < 0).any():
             return new.labels, int(places.argmin()), "the stored tensor"
-        lacking = self._lacking(place, places) if self._batch.size else None
+        lacking = self._lacking(place, places) if self._batch.size and not new.is_found else None
         return None if lacking is None else (old.labels, lacking, "the new tensor")
 
     def _check_measured(self, has_rule: bool) -> None:
@@ -105,14 +151,14 @@ class Placer:
                 continue
             (table, position, whose), dim = found, self._dims[place]
             if self._along is not None:
-                raise labels.unmeasured(table, position, dim, whose)
+                raise labels.unmeasured(table, position, dim, whose, _join_advice(dim, whose))
             # A batch may add to found labels, go on along a single axis, or update cells that are all there.
             if self._stored[place].is_found or gaining == all_new == [place] or (has_rule and not gaining):
                 continue
             problem = f"The labels of {dim!r} differ: {whose} lacks {table.at(position)!r}."
             if others := [self._dims[other] for other in all_new if other != place]:
-                advice = f"Give axis={others[0]!r} with join='inner' to keep the labels that both have, or join='outer'"
-            elif (places >= 0).any() and not (new := self._batch._axes[place]).is_found and new.labels:
+                raise ValueError(f"{problem} {_join_advice(dim, whose, others[0])}")
+            if (places >= 0).any() and not (new := self._batch._axes[place]).is_found and new.labels:
                 advice = (
                     f"Both have {new.labels.at(int((places >= 0).argmax()))!r}. If the positions are new, as the cells "
                     f"of another sample are, give axis={dim!r}. If they are the same ones, give join='outer'"
@@ -127,12 +173,19 @@ class Placer:
             (self._base.space.shape[place], self._batch.shape[place]),
             None if place in self._growing else join,
         )
-        if place == self._concatenated:
+        if join not in ("inner", "left"):
+            labels.check_order_stays(old, new, dim)
+        if place == self.concatenated:
             return Extension(labels.continued(old, new, sizes, dim), sum(sizes))
         if (places := self._places[place]) is None:
             return labels.by_position(old, new, sizes, dim, self._memory)
         if join == "exact" and old.labels and new.labels:
             labels.check_exact([old.labels, new.labels], dim, self._memory)
+        if join == "inner" and old.labels and (lacking := self._lacking(place, places)) is not None:
+            raise ValueError(
+                f"The new tensor lacks {old.labels.at(lacking)!r} on {dim!r}. Give join='left' or 'outer' to count "
+                f"what it lacks as the fill value. {_inner_advice(dim)}"
+            )
         return labels.by_label(old, new, places, join, dim, self._memory)
 
     def _without(self, place: int, removed: range | Array) -> Extension:
@@ -145,10 +198,11 @@ class Placer:
     def placed(self, join: str | None, replaced: Mapping[Any, Any] | None, has_rule: bool) -> Placement:
         if join is None:
             self._check_measured(has_rule)
-        extensions, along = [self._extension(place, join) for place in range(len(self._dims))], self._concatenated
-        cleared = replaced_box(self._base, extensions, replaced, self._memory) if replaced else {}
-        if along is not None and list(cleared) == [along] and len(cleared[along]):
+        extensions, along = [self._extension(place, join) for place in range(len(self._dims))], self.concatenated
+        box, cleared = replaced_boxes(self._base, extensions, replaced, self._memory)
+        if along is not None and list(cleared) == [along] and (count := len(cleared[along])):
             extensions[along] = self._without(along, cleared.pop(along))
+            box[along] = labels.as_array(box[along][count:]) - count  # The batch's positions move up.
         numbering = {
             place: each.places.astype(np.int32 if each.size < 2**31 else np.int64)
             for place, each in enumerate(extensions)
@@ -160,4 +214,4 @@ class Placer:
             sizes[along] = extensions[along].size - sizes[along]
             node = concatenation([Empty(sizes, node.fill), node], along)
         moves = {place: each.move for place, each in enumerate(extensions) if each.move}
-        return Placement(node, [each.axis for each in extensions], dict(cleared), moves)
+        return Placement(confined(node, box), [each.axis for each in extensions], dict(cleared), moves)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensor_engine.labels import Selection, as_array, check_room, selections
+from tensor_engine.labels import Selection, as_array, check_room, selection_keys, selections
 from tensor_engine.model import Array, Span, complement, tidy
 from tensor_engine.plan import relocation, select
 
@@ -15,10 +15,40 @@ if TYPE_CHECKING:
     from tensor_engine.tensor.tensor import SparseTensor
 
 
+#: What to do instead of giving these options of pandas and xarray.
+_ABSENT_OPTIONS = {
+    "method": "Labels are matched exactly. For the nearest, index with t.labels[dim].get_indexer(labels, method=...).",
+    "tolerance": "Labels are matched exactly. Select a range of them with a slice.",
+    "drop": "A single label always drops its axis, and a list keeps it.",
+    "errors": "Only drop and delete have it. To select the labels that are there, give t.labels[dim].isin(labels).",
+    "inplace": "A tensor never changes, so use the one that is returned.",
+}
+
+
+def skips_unknown(errors: str) -> bool:
+    if errors not in ("raise", "ignore"):
+        raise ValueError(f"errors must be 'raise' or 'ignore'; got {errors!r:.80}.")
+    return errors == "ignore"
+
+
+def _check_named(t: SparseTensor, indexers: Any, named: Mapping[str, Any]) -> None:
+    """Raise for a selection that is spelled as only pandas or xarray take it."""
+    options = {key: named[key] for key in named.keys() - selection_keys(t._axes)}
+    if absent := options.keys() & _ABSENT_OPTIONS.keys():
+        raise TypeError(f"There is no option {min(absent)}=. {_ABSENT_OPTIONS[min(absent)]}")
+    axis = options.get("axis", options.get("dim", "columns" if "columns" in options else 0))
+    spelled = [options[key] for key in ("labels", "index", "columns") if key in options]
+    if spelled or options.keys() & {"axis", "dim"} or not isinstance(indexers, Mapping | None):
+        dim = t.dims[t._axis(axis if axis in t.dims else {"index": 0, "columns": -1}.get(axis, axis))]
+        example = (
+            f"{(spelled or [indexers])[0]!r:.60}" if spelled or not isinstance(indexers, Mapping | None) else "labels"
+        )
+        raise TypeError(f"Say which axis the labels are of by its name, as in {{{dim!r}: {example}}}.")
+
+
 def indexers_of(t: SparseTensor, indexers: Any, named: Mapping[str, Any]) -> dict[Any, Any]:
     """Return a selection that was given as a dict, by keywords or both. It can be read more than once."""
-    if not (indexers is None or isinstance(indexers, Mapping)):
-        raise TypeError(f"Say which axis the labels are of, as in {{{t.dims[0]!r}: {indexers!r:.60}}}.")
+    _check_named(t, indexers, named)
     if both := named.keys() & (indexers or {}).keys():
         raise ValueError(f"{min(both)!r} is given both in the dict and by keyword. Give it once.")
     given = {**(indexers or {}), **named}
@@ -61,11 +91,12 @@ def remaining(removed: range | Array, size: int, memory: int) -> Span:
     return complement(removed, size)
 
 
-def drop(t: SparseTensor, indexers: Mapping[Any, Any]) -> SparseTensor:
+def drop(t: SparseTensor, indexers: Mapping[Any, Any], errors: str) -> SparseTensor:
     if not indexers:
         raise TypeError(f"Say what to drop, as in drop({t.dims[0]}=labels).")
     spans, axes = list[Span](map(range, t.shape)), list(t._axes)
-    for place, selection in selections(t._axes, t.shape, indexers, t._engine.memory).items():
+    found = selections(t._axes, t.shape, indexers, t._engine.memory, skips_unknown=skips_unknown(errors))
+    for place, selection in found.items():
         spans[place] = remaining(ascending(selection), t.shape[place], t._engine.memory)
         axes[place] = axes[place].taken(spans[place])
     return t._like(select(t._node, spans), axes)

@@ -302,19 +302,23 @@ class SparseTensor(NDArrayOperatorsMixin):
         Parameters
         ----------
         coords, values, columns, storage_options
-            As for `from_coords`. The values must fit the tensor's `dtype`.
+            As for `from_coords`. The values must fit the tensor's `dtype`. For a tensor with labels, make a tensor of
+            a table's rows with `from_table`, and append that.
         axis, join, key
             For a tensor: the axis along which all of its positions are new, so that it is concatenated. `join` matches
-            the other axes, and `key` becomes the annotation `source`, both as in `concatenate`.
+            the other axes, and `key` becomes the annotation `source`, both as in `concatenate`. An append removes no
+            stored label, so ``"inner"`` raises if the tensor lacks one. An axis with bins or shared labels is matched
+            by label even so, and takes no `key`.
         replace
             A selection as for `sel`, such as ``{"time": day}``. Its stored entries are removed first, in the same
-            version. If it selects on `axis` alone, those positions go too.
+            version. All of the new entries must lie within it. If it selects on `axis` alone, those positions go too.
         duplicates
             How the values for one cell of `coords` settle. By default they settle as when the tensor was built.
         existing
             How a value settles against a stored one: ``"sum"``, ``"min"``, ``"max"``, ``"replace"``, ``"keep"`` or
             ``"error"``. By default it follows the `duplicates` of the build. If the stored values are means, the
-            default is an error, and so it is for a labelled batch if they were read or computed.
+            default is an error, and so it is for a labelled batch if they were read or computed. It must be given for
+            a tensor that was built with other `duplicates` than the stored one.
         shape
             A new shape, which may be larger on any axis.
         commit_id
@@ -337,8 +341,12 @@ class SparseTensor(NDArrayOperatorsMixin):
         from tensor_engine.api.tables import coordinate_options
 
         base = self._stored("append", commit_id)
-        if replace is not None and not (replace := selecting.indexers_of(self, replace, {})):
-            raise TypeError(f"Say what to replace, as in replace={{{self.dims[0]!r}: labels}}.")
+        if replace is not None and not (isinstance(replace, Mapping) and replace):
+            raise TypeError(
+                f"Say what to replace, as in replace={{{self.dims[0]!r}: labels}}; got {replace!r:.80}. To overwrite "
+                "only the cells that the batch has, give existing='replace'."
+            )
+        replace = replace and selecting.indexers_of(self, replace, {})
         options = appending.AppendOptions(existing, replace, shape, self._under(engine))
         update: appending.Append
         if isinstance(coords, SparseTensor):
@@ -347,10 +355,16 @@ class SparseTensor(NDArrayOperatorsMixin):
                     "A tensor is appended by itself, without values or columns=. Give axis= by its name, or give other "
                     "values with the coordinates from its blocks()."
                 )
+            if duplicates is not None:
+                raise TypeError(
+                    "duplicates= is for coordinates, as a tensor has each cell once. To say how its values settle "
+                    "against stored ones, give existing=."
+                )
             update = appending.TensorAppend(self, coords, axis, join, key, options)
         elif not (axis is None and join is None and key is None):
             raise TypeError("axis=, join= and key= are for appending a tensor. Coordinates say where they go.")
         else:
+            appending.check_are_positions(self, coords, values)
             reading = coordinate_options(self.ndim, columns, storage_options)
             open_input = partial(open_entries, coords, required(values), options=reading)
             update = appending.CoordinateAppend(self, open_input, duplicates, options)
@@ -362,6 +376,7 @@ class SparseTensor(NDArrayOperatorsMixin):
         /,
         *,
         keep_labels: bool = False,
+        errors: str = "raise",
         commit_id: str | None = None,
         engine: Engine | None = None,
         **named: Any,
@@ -376,6 +391,8 @@ class SparseTensor(NDArrayOperatorsMixin):
         keep_labels
             Whether to remove only the entries, and leave the shape and the labels. The selection may then be on
             several axes. Removing the first positions of the first axis in this way rewrites nothing.
+        errors
+            A label that the tensor lacks raises KeyError. With ``"ignore"`` it is passed over.
         commit_id
             If the store has this id for the same selection, the call only returns the newest version.
 
@@ -394,14 +411,22 @@ class SparseTensor(NDArrayOperatorsMixin):
         base, engine = self._stored("delete", commit_id), self._under(engine)
         if not (wanted := selecting.indexers_of(self, indexers, named)):
             raise TypeError(f"Say what to delete, as in delete({self.dims[0]}=labels).")
-        return SparseTensor(Read(commit(engine, base, Deletion(wanted, bool(keep_labels)), commit_id)), engine)
+        deletion = Deletion(wanted, bool(keep_labels), errors)
+        return SparseTensor(Read(commit(engine, base, deletion, commit_id)), engine)
 
     def drop(
-        self, indexers: Mapping[Any, Any] | None = None, /, *, engine: Engine | None = None, **named: Any
+        self,
+        indexers: Mapping[Any, Any] | None = None,
+        /,
+        *,
+        errors: str = "raise",
+        engine: Engine | None = None,
+        **named: Any,
     ) -> "SparseTensor":
         """Return a lazy tensor without the positions that `sel` would select, as in pandas and xarray.
 
-        It never changes a store; `delete` does that.
+        It never changes a store; `delete` does that. A label that the tensor lacks raises KeyError, unless `errors` is
+        ``"ignore"``.
 
         Examples
         --------
@@ -410,7 +435,7 @@ class SparseTensor(NDArrayOperatorsMixin):
         array([4, 6])
         """
         t = SparseTensor(self._node, self._under(engine), self._axes)
-        return selecting.drop(t, selecting.indexers_of(self, indexers, named))
+        return selecting.drop(t, selecting.indexers_of(self, indexers, named), errors)
 
     def todense(
         self,
@@ -504,7 +529,8 @@ class SparseTensor(NDArrayOperatorsMixin):
         One label that is there once drops its axis. A list gives every match of each label, in the list's order. A
         slice includes both ends. It goes by value for numbers, dates, and text that `from_table` found, wherever those
         lie on the axis. A date as text, such as ``"2026-01"``, covers all of its month or day. Booleans, one for each
-        position, are a mask. The name of an annotation selects the positions that have those values.
+        position, are a mask. The name of an annotation selects the positions that have those values. On an axis with
+        bins, a value selects the bin that holds it.
 
         Examples
         --------
@@ -538,6 +564,7 @@ class SparseTensor(NDArrayOperatorsMixin):
 
         Where the windows do not divide an axis, ``boundary="trim"`` leaves the rest out, and ``"pad"`` makes it a
         shorter window. A window's label is the mean of numbers or times, the hull of intervals, and else the first.
+        A window over bins that are not neighbours, as after one was deleted, raises ValueError.
 
         Examples
         --------

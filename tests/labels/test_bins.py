@@ -105,3 +105,91 @@ def test_rows_beyond_the_bins(engine):
 def test_too_many_bins_or_labels_are_refused_at_once(engine, option):
     with pytest.raises(te.BudgetError, match="'x'"):
         te.from_table({"x": [1]}, "x", engine=engine, **{option: {"x": range(10**10)}})
+
+
+def longitudes(engine, first=-180, **options):
+    """Return bins of 30 degrees, each of which holds the number of its left edge from 0 to 330, plus 1."""
+    frame = pd.DataFrame({"lon": np.arange(0, 360, 30), "n": np.arange(0, 360, 30) + 1})
+    bins = {"lon": np.arange(first, first + 361, 30)}
+    return te.from_table(frame, "lon", "n", bins=bins, period={"lon": 360}, engine=engine, **options)
+
+
+@pytest.mark.parametrize("first", [-180, 0])
+def test_selections_go_round_with_the_period(engine, tmp_path, first):
+    longitudes(engine, first, store=tmp_path / "t")
+    t = te.open(tmp_path / "t", engine=engine)
+    for value in (-190, -10, 0, 180, 350, 360, 725.5):
+        assert t.sel(lon=value) == t.sel(lon=[value]).sum() == value % 360 // 30 * 30 + 1
+    for ends, expected in [
+        ((-40, 10), [300, 330, 0]),
+        ((320, 10), [300, 330, 0]),
+        ((170, 190), [150, 180]),
+        ((170, -170), [150, 180]),
+        ((200, 250), [180, 210, 240]),
+        ((0, 360), list(range(0, 360, 30))),
+    ]:
+        assert (t.sel(lon=slice(*ends)).todense() - 1).tolist() == expected
+    assert t.sel(lon=slice(None, first + 360)).shape == t.sel(lon=slice(-np.inf, np.inf)).shape == (12,)
+    assert t.flip().sel(lon=slice(70, 10)).todense().tolist() == [61, 31, 1]
+    assert t.coarsen(lon=2).sum().sel(lon=[-10, 350]).todense().tolist() == [632, 632]
+    assert te.diff(t.sel(lon=slice(100, 200))).todense().tolist() == [30] * 3
+    batch = te.from_table({"lon": [350]}, "lon", bins={"lon": t.labels["lon"]}, period={"lon": 360}, engine=engine)
+    assert t.append(batch, replace={"lon": slice(340, 10)}).sum() == t.sum() - 331 - 1 + 1
+
+
+@pytest.mark.parametrize("edges", [[0, 90, 180], [0, 0.05, 0.1], pd.date_range("2026", periods=3, tz="Asia/Tokyo")])
+def test_the_last_edge_selects_the_last_bin(engine, tmp_path, edges):
+    t = te.from_table(pd.DataFrame({"k": edges}), "k", bins={"k": edges}, engine=engine, store=tmp_path / "t")
+    assert t.sel(k=edges[-1]) == t.sel(k=[edges[-1]]).sum() == t.sel(k=slice(edges[-1], None)).sum() == 2
+    with pytest.raises(KeyError, match="is no label"):
+        t[:1].sel(k=edges[1])
+
+
+def test_intervals_as_bins(engine):
+    def counts(bins):
+        return te.from_table({"x": [0, 1, 1.5]}, "x", bins={"x": bins}, engine=engine).todense().tolist()
+
+    assert counts(pd.interval_range(0, 2, closed="left")) == [1, 2]
+    for bins in (pd.interval_range(0, 2), pd.IntervalIndex.from_tuples([(0, 1), (2, 3)], "left")):
+        with pytest.raises(ValueError, match="Give their edges.*closed='left'"):
+            counts(bins)
+
+
+@pytest.mark.parametrize("zone", [None, "America/New_York"])
+def test_a_time_selects_the_bin_that_holds_it(engine, zone):
+    t = binned(pd.DatetimeIndex(["2026-03-02", "2026-03-10", "2026-03-11", "2026-03-31"], tz=zone), "W", engine)
+    for time in ("2026-03-15", "2026-03-09 10:00", pd.Timestamp("2026-03-15 23:59:59.5", tz=zone)):
+        assert t.sel(time=time) == 2 and t.sel(time=[time, "2026-03-08"]).todense().tolist() == [2, 1]
+        assert t.drop(time=time).sum() == 2
+    for time in ("2026-04-06", ["2026-03-01"], "2026-04"):
+        with pytest.raises(KeyError, match="is no label"):
+            t.sel(time=time)
+
+
+def test_windows_do_not_run_across_gaps(tiny):
+    days = binned(pd.date_range("2026-03-01", periods=70, tz="America/New_York"), "1D", tiny)
+    sizes = te.from_table({"time": np.arange(70)}, "time", bins={"time": range(71)}, engine=tiny)
+    for t in (days, sizes):
+        assert t.flip().coarsen(time=7).sum().todense().tolist() == [7] * 10 and not te.diff(t).any()
+        for gap in (1, 32, 33, 68):
+            holed = t.drop(time=np.arange(70) == gap)
+            for call in (te.diff, lambda t: t.coarsen(time=69), lambda t: t.flip().coarsen(time=69)):
+                with pytest.raises(ValueError, match="not its neighbour.*with_labels"):
+                    call(holed)
+        assert holed.with_labels({"time": holed.labels["time"]}).coarsen(time=69).sum().sum() == 69
+        assert t.sel(time=np.arange(70) % 7 < 5).coarsen(time=5).sum().todense().tolist() == [5] * 10
+
+
+def test_concatenating_adds_the_empty_bins_between(engine):
+    frame = pd.DataFrame({"time": pd.to_datetime([f"2026-01-0{day}" for day in "12589"]), "user": list("abbca")})
+
+    def build(rows):
+        return te.from_table(rows, ["user", "time"], bins={"time": "1D"}, engine=engine)
+
+    whole, parts = build(frame), [build(frame[rows]) for rows in (slice(2), slice(0), slice(2, 3), slice(3, 5))]
+    found = te.concatenate(parts, "time", keys=list("pqrs"))
+    assert found.labels["time"].equals(whole.labels["time"]) and np.array_equal(found.todense(), whole.todense())
+    assert found.annotations["time"].source.astype(object).fillna("-").tolist() == list("pp--r--ss")
+    assert np.concatenate([part.sum("user") for part in parts]).shape == (5,)
+    assert te.concatenate([whole[:, :2], whole[:, 5:]], "time").shape == (3, 6)
+    assert te.concatenate(parts[::-1], "time").shape == (3, 5)

@@ -170,3 +170,57 @@ def test_to_table(tiny):
         table = vector(KINDS[kind], tiny).to_table()
         assert pd.Index(table.to_pandas().x).dropna().tolist() == KINDS[kind].dropna().tolist()
     assert vector(KINDS["levels"], tiny)[None].to_table().schema.names == ["dim_0", "letter", "x_1", "value"]
+
+
+def test_a_slice_of_ordered_categories_needs_no_rows_at_its_ends(engine):
+    sizes = pd.Categorical(["XL", "S", "L"], ["XS", "S", "M", "L", "XL"], ordered=True)
+    t = te.from_table(pd.DataFrame({"x": sizes}), "x", engine=engine)
+    for ends, expected in [
+        (("M", None), ["L", "XL"]),
+        (("XS", "M"), ["S"]),
+        (("M", "M"), []),
+        (("S", "L"), ["S", "L"]),
+    ]:
+        assert t.sel(x=slice(*ends)).labels["x"].tolist() == expected
+    with pytest.raises(KeyError, match="'XXL'"):
+        t.sel(x=slice("M", "XXL"))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_drop_can_ignore_what_is_absent(engine, kind):
+    index = KINDS[kind].dropna().unique()
+    t = vector(index[1:], engine)
+    assert t.drop(x=index[0], errors="ignore").shape == t.shape
+    assert t.drop(x=[index[0], index[-1]], errors="ignore").todense().tolist() == list(range(1, len(index) - 1))
+
+
+def test_drop_ignores_labels_of_other_types_as_pandas_does(engine):
+    for labels, wanted in [
+        ([3, 4], [4, 1.5, "a"]),
+        (["a", "b"], [1, "b"]),
+        (CUBE.day.values[:2], ["soon", "2026-01-31"]),
+    ]:
+        assert vector(labels, engine).drop(x=wanted, errors="ignore").todense().tolist() == [1]
+    assert te.asarray([7, 8], engine=engine).drop(dim_0=[1, 5], errors="ignore").todense().tolist() == [7]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda t: t.drop(10, axis="item"), "{'item': 10}"),
+        (lambda t: t.drop([10], axis=1), r"{'item': \[10\]}"),
+        (lambda t: t.drop(labels="bo", axis="index"), "{'user': 'bo'}"),
+        (lambda t: t.drop(user="bo", inplace=True), "no option inplace="),
+        (lambda t: t.sel(item=11, method="nearest"), "no option method=.*get_indexer"),
+        (lambda t: t.groupby("user", {"bo": 1}), r"t.labels\['user'\].map"),
+        (lambda t: t.groupby("user", str.upper), r"t.labels\['user'\].map"),
+        (lambda t: t.groupby("day", pd.Grouper(freq="MS")), "to_period"),
+    ],
+)
+def test_calls_in_the_manner_of_pandas_are_told_what_to_do(engine, call, message):
+    with pytest.raises(TypeError, match=message):
+        call(cube(engine))
+
+
+def test_an_axis_may_have_the_name_of_an_option(engine):
+    assert vector(["a", "b"], engine).with_labels(dims=["method"]).sel(method="b") == 2

@@ -161,6 +161,15 @@ class Machine(RuleBasedStateMachine):
         self.last = batch, new, commit_id
         self.commit(lambda: self.t.append(batch, commit_id=commit_id), self.appended(new), commit_id, "append", new)
 
+    @rule(rows=ROWS, axis=AXIS, count=st.integers(1, 2))
+    def append_to_the_first_labels(self, rows, axis, count):
+        """On all axes but one the batch has only the first labels of the store, which takes a shortcut."""
+        firsts, axis = [numbers[:count] or [0] for numbers in self.model.labels], axis % len(self.dims)
+        cells = (
+            [cell[at] if at == axis else own[cell[at] % len(own)] for at, own in enumerate(firsts)] for cell, _ in rows
+        )
+        self.append(list(zip(cells, (value for _, value in rows), strict=True)), None, False, True)
+
     def is_sorted(self):
         return all(numbers == sorted(numbers) for numbers in self.model.labels)
 
@@ -172,8 +181,13 @@ class Machine(RuleBasedStateMachine):
 
     @rule(rows=ROWS, axis=AXIS, commit_id=IDS)
     def replace(self, rows, axis, commit_id):
-        (batch, new), axis, before = self.batch(rows), axis % len(self.dims), self.model
-        number = next(iter(new.cells))[axis]
+        axis, before = axis % len(self.dims), self.model
+        number = rows[0][0][axis] % len(self.kinds[axis].labels)
+        batch, new = self.batch(rows)
+        if any(cell[axis] != number for cell in new.cells):
+            with pytest.raises(ValueError, match="outside of what replace= selects"):
+                self.t.append(batch, replace=self.named(axis, [number]))
+            batch, new = self.batch([((*cell[:axis], number, *cell[axis + 1 :]), value) for cell, value in rows])
         self.model = copy.deepcopy(before)
         self.model.cells = {cell: value for cell, value in before.cells.items() if cell[axis] != number}
         model, self.model, selection = self.appended(new), before, self.named(axis, [number])
@@ -243,6 +257,8 @@ class Machine(RuleBasedStateMachine):
     def concatenate(self, rows, axis):
         (batch, new), axis = self.batch(rows), axis % len(self.dims)
         t, count = te.concatenate([self.t, batch], self.dims[axis]), len(self.model.labels[axis])
+        if self.kinds[axis].bins == "1D" and count and self.model.labels[axis] == sorted(self.model.labels[axis]):
+            new.labels[axis][:0] = range(self.model.labels[axis][-1] + 1, new.labels[axis][0])
         for span, model in ((slice(count), copy.deepcopy(self.model)), (slice(count, None), copy.deepcopy(new))):
             for other in set(range(len(self.dims))) - {axis}:
                 model.only(other, self.joined(new, other, "outer"))

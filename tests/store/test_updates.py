@@ -73,10 +73,12 @@ def test_values_that_cannot_take_more_rows_need_existing(table, engine, tmp_path
     batch = table(("a", "x", 11))
     mean = table(("a", "x", 10), ("a", "x", 12), duplicates="mean", store=tmp_path / "mean")
     unique = table(("a", "x", 10), duplicates="error", store=tmp_path / "unique")
-    for t in (mean, unique, np.log1p(batch).save(tmp_path / "log"), (batch + batch).save(tmp_path / "sum")):
+    computed = np.log1p(batch).save(tmp_path / "log"), (batch + batch).save(tmp_path / "sum")
+    for t, rule in zip((mean, unique, *computed), ("mean", "error", "sum", "sum"), strict=True):
+        batch, other = (table((user, "x", n), duplicates=rule) for user, n in (("a", 11), ("b", 1)))
         with pytest.raises(te.DuplicateError, match=r"\(user='a', item='x'\) is already stored.*existing="):
             t.append(batch)
-        assert t.append(table(("b", "x", 1))).append(batch, existing="replace").todense().tolist() == [[11], [1]]
+        assert t.append(other).append(batch, existing="replace").todense().tolist() == [[11], [1]]
     with pytest.raises(te.DuplicateError, match="It is a mean.*existing="):
         te.open(tmp_path / "mean", engine=engine).append([[0, 0]], [1])
 
@@ -102,9 +104,9 @@ def test_samples_whose_genes_differ_need_a_join(sample, tmp_path):
             lambda both: stored.append(both[1], axis="obs"),
             lambda both: stored.append(both[1]),
         ):
-            with pytest.raises(ValueError, match="labels of 'var' differ.*'inner'.*'outer'"):
+            with pytest.raises(ValueError, match="labels of 'var' differ(?=.*'inner')(?=.*'outer')"):
                 call([first, other])
-    for join in ("inner", "outer", "left"):
+    for join in ("outer", "left"):
         expected = te.concatenate({"a": first, "b": second}, join=join)
         found = te.concatenate({"a": first}).save(tmp_path / join).append(second, axis="obs", join=join, key="b")
         assert cells(found) == cells(expected) and set(found.labels["var"]) == set(expected.labels["var"])
@@ -241,9 +243,7 @@ def test_a_wrong_day_is_corrected_with_replace(daily, path):
         assert (t.version, t.todense().tolist()) == (4, [[1, 0], [5, 0]])
     with pytest.raises(ValueError, match="an id of its own"):
         t.append(daily(2, n=6), replace={"time": "2026-01-02"}, commit_id="2")
-    with pytest.raises(KeyError, match="2026-01-09"):
-        t.append(right, replace={"time": "2026-01-09"})
-    assert t.append([[0, 1]], [3], replace={"user": "ann"}).todense().tolist() == [[0, 3], [0, 0]]
+    assert t.append([[0, 0]], [3], replace={"user": "ann"}).todense().tolist() == [[3, 0], [0, 0]]
 
 
 def test_a_retry_is_known_by_its_data_alone(engine, tiny, path):

@@ -1,0 +1,128 @@
+"""Labels that stand for the same things in different types, as the batches of one table may have them.
+
+A CSV file that holds only 12 gives integers, and one that also holds 007 gives text. One file has 0.1 as a float32 and
+another as a float64, which are different numbers.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.kernels import Array
+from tensor_engine.labels.axes import Axis
+from tensor_engine.labels.columns import Column, as_printed, column_of_type
+from tensor_engine.labels.libraries import pa, pc
+from tensor_engine.labels.matching import Coder, hits
+from tensor_engine.labels.tables import Arrays, LabelTable, token_of
+
+
+class _Converted(LabelTable):
+    """The values of a table with one column, in another type."""
+
+    def __init__(self, inner: LabelTable, kind: Any, convert: Callable[[Any, Any], Any]) -> None:
+        self._inner, self._convert = inner, convert
+        self._columns = [column_of_type(inner.columns[0].name, kind)]
+        self.length, self.token = inner.length, token_of(inner.token, convert.__name__, str(kind))
+
+    @property
+    def columns(self) -> Sequence[Column]:
+        return self._columns
+
+    @property
+    def row_bytes(self) -> int:
+        return self._inner.row_bytes + 28  # An integer has up to 20 digits, and text has an offset.
+
+    def _converted(self, arrays: Arrays) -> Arrays:
+        return [self._convert(self._inner.columns[0].plain(arrays[0])[1], self._columns[0].type)]
+
+    def read(self, start: int, stop: int) -> Arrays:
+        return self._converted(self._inner.read(start, stop))
+
+    def take(self, positions: Array) -> Arrays:
+        return self._converted(self._inner.take(positions))
+
+
+def _by_value(array: Any, kind: Any) -> Any:
+    return pc.cast(array, kind)
+
+
+def _by_digits(array: Any, kind: Any) -> Any:
+    return pc.cast(pc.cast(array, pa.large_string()), kind)
+
+
+def _type_of(axis: Axis) -> Any:
+    """Return the Arrow type of an axis's labels, or the null type if it has none, or several levels."""
+    if not (axis.labels and axis.labels.length) or len(axis.labels.columns) > 1:
+        return pa.null()
+    column = axis.labels.columns[0].categories or axis.labels.columns[0]
+    return pa.null() if column.dtype.startswith("period") else column.type
+
+
+def _converted(axis: Axis, kind: Any, convert: Callable[[Any, Any], Any] = _by_value) -> Axis:
+    assert axis.labels
+    return replace(axis, labels=_Converted(axis.labels, kind, convert))
+
+
+def _holds_for_all(test: Callable[[Any], bool], axis: Axis, memory: int) -> bool:
+    assert axis.labels
+    return all(test(axis.labels.columns[0].plain(array)[1]) for _, (array,) in axis.labels.stretches(memory))
+
+
+def _are_decimal(texts: Any) -> bool:
+    """Return whether each text is an int64 as Python prints it."""
+    try:
+        return bool(_by_value(_by_value(texts, pa.int64()), texts.type).equals(texts))
+    except pa.ArrowInvalid:
+        return False
+
+
+def _fit_float32(array: Any) -> bool:
+    numbers = as_printed(array.to_numpy(zero_copy_only=False), np.dtype(np.float32))
+    with np.errstate(over="ignore"):
+        return np.array_equal(numbers.astype(np.float32), numbers, equal_nan=True)
+
+
+def _was_widened(narrow: Axis, wide: Axis, memory: int) -> bool:
+    """Return whether a float64 axis has the exact value of a float32 label, such as 0.10000000149011612 for 0.1."""
+    exact, printed = (_converted(narrow, pa.float64(), convert).labels for convert in (_by_value, _by_digits))
+    others = _converted(wide, pa.float64()).labels
+    assert exact and printed and others
+    for start, (array,) in exact.stretches(4 * memory):
+        (coder := Coder()).add([pc.filter(array, pc.not_equal(array, printed.read(start, start + len(array))[0]))])
+        if len(coder) and any(len(positions) for positions, _ in hits(coder, others, memory)):
+            return True
+    return False
+
+
+def comparable(axes: Sequence[Axis], memory: int) -> list[Axis]:
+    """Return the axes with labels that can be matched by equality.
+
+    Found integers become their decimal text if another axis has text. A float32 becomes the float64 that prints as it
+    does if another axis has those, unless that axis was itself converted from float32.
+    """
+    if sum(1 for axis in axes if axis.labels) < 2:
+        return list(axes)
+    kinds, result = list(map(_type_of, axes)), list(axes)
+    has_text = pa.large_string() in kinds
+    wide = [axis for axis, kind in zip(axes, kinds, strict=True) if kind == pa.float64()]
+    narrow = [axis for axis, kind in zip(axes, kinds, strict=True) if kind == pa.float32()]
+    is_exact = not wide or any(_was_widened(ours, theirs, memory) for ours in narrow for theirs in wide)
+    for number, (axis, kind) in enumerate(zip(axes, kinds, strict=True)):
+        if axis.is_found and pa.types.is_integer(kind) and has_text:
+            result[number] = _converted(axis, pa.large_string())
+        elif kind == pa.float32() and not is_exact:
+            result[number] = _converted(axis, pa.float64(), _by_digits)
+    return result
+
+
+def comparable_to_stored(old: Axis, new: Axis, memory: int) -> list[Axis]:
+    """Do as `comparable` does, but leave the stored labels in their type if the batch's can take it."""
+    stored, given = _type_of(old), _type_of(new)
+    is_text = pa.types.is_integer(stored) and given == pa.large_string() and new.is_found
+    if is_text and _holds_for_all(_are_decimal, new, memory):
+        return [old, _converted(new, pa.int64())]
+    if (stored, given) == (pa.float32(), pa.float64()) and _holds_for_all(_fit_float32, new, memory):
+        return [old, _converted(new, pa.float32())]
+    return comparable([old, new], memory)

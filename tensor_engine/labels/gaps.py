@@ -1,0 +1,65 @@
+"""Gaps between the bins of an axis: refusing windows that would run across one, and filling those between tensors."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.kernels import Array
+from tensor_engine.labels.axes import Axis
+from tensor_engine.labels.bins import Bins, are_same_bins, bin_labels, starts_between, ticks_of
+from tensor_engine.labels.frequencies import Frequency
+from tensor_engine.labels.order import is_ascending
+from tensor_engine.labels.tables import LabelTable, origin, subset
+
+
+def _are_neighbours(bins: Bins, array: Any) -> Array:
+    """Return, for each bin but the last, whether it touches the next one on the axis."""
+    if isinstance(bins, Frequency):
+        ticks = bins.ticks_of(array)
+        return bins.starts(np.maximum(ticks[1:], ticks[:-1]) - 1) == np.minimum(ticks[1:], ticks[:-1])
+    left, right = (ends.to_numpy(zero_copy_only=False) for ends in array.flatten())
+    if bins.period is None:
+        return (right[:-1] == left[1:]) | (left[:-1] == right[1:])
+    steps = np.abs([right[:-1] - left[1:], left[:-1] - right[1:]])
+    return ((steps == 0) | np.isclose(steps, bins.period, 1e-9, 0)).any(axis=0)
+
+
+def check_no_gaps(axis: Axis, length: int | None, memory: int) -> None:
+    """Raise if a window of this length has bins that are not neighbours. None is one window over the whole axis."""
+    if not (axis.bins and (table := axis.labels)):
+        return
+    step, dim = max(1, memory // 2048), axis.name
+    for start in range(0, table.length - 1, step):
+        array = table.columns[0].plain(table.read(start, min(start + step + 1, table.length))[0])[1]
+        after = start + 1 + np.flatnonzero(~_are_neighbours(axis.bins, array))
+        if len(after := after[after % (length or table.length) > 0]):
+            raise ValueError(
+                f"On {dim!r}, the bin {table.at(int(after[0]) - 1)} is followed by {table.at(int(after[0]))}, which is "
+                "not its neighbour. Select a stretch without gaps, or use groupby. Deleting with keep_labels=True "
+                f"leaves no gaps. To go by position, forget the bins with with_labels({{{dim!r}: t.labels[{dim!r}]}})."
+            )
+
+
+def bins_between(axes: Sequence[Axis], dim: str, memory: int) -> dict[int, LabelTable]:
+    """Return, by the number of an axis, the bins of a frequency that lie between it and the axis before it.
+
+    There are none unless the axes are in order. Bins that were cut out of one axis on purpose stay out.
+    """
+    frequency = next((axis.bins for axis in axes if axis.labels and axis.labels.length), None)
+    if not isinstance(frequency, Frequency) or not all(axis.labels for axis in axes):
+        return {}
+    tables = {number: axis.labels for number, axis in enumerate(axes) if axis.labels and axis.labels.length}
+    if not all(are_same_bins(axes[n].bins, frequency) and is_ascending(tables[n], memory) for n in tables):
+        return {}
+    found = {}
+    for (_, earlier), (number, later) in pairwise(tables.items()):
+        ends = subset(earlier, np.array([earlier.length - 1])), subset(later, np.array([0]))
+        last, first = (int(ticks_of(frequency, end)[0]) for end in ends)
+        if first <= last:
+            return {}
+        is_cut = origin(ends[0])[0].token == origin(ends[1])[0].token
+        if not is_cut and len(ticks := starts_between(frequency, last, first, dim, memory)[1:-1]):
+            found[number] = bin_labels(frequency, ticks, later.columns[0])
+    return found

@@ -1,0 +1,326 @@
+"""Finding the positions of a label, a list or a slice in one table of labels, which is read a stretch at a time."""
+
+import datetime
+import numbers
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.kernels import Array
+from tensor_engine.labels.bins import Bins, Edges, edge_text, holding_bins
+from tensor_engine.labels.columns import Column, are_convertible, as_index, as_printed, converted
+from tensor_engine.labels.frequencies import Frequency
+from tensor_engine.labels.given import label_table, to_index
+from tensor_engine.labels.libraries import pa, pc, pd
+from tensor_engine.labels.matching import Coder, alike, check_room, hits
+from tensor_engine.labels.order import is_ascending
+from tensor_engine.labels.tables import Held, LabelTable, Picked, subset
+
+_NANOSECOND_YEARS = range(1679, 2261)
+
+
+def _start_of(period: Any) -> Any:
+    """Return the first instant of a period, also in the years that nanoseconds do not reach."""
+    if period.year in _NANOSECOND_YEARS:
+        return period.start_time
+    return pd.Timestamp(np.datetime64(period.asfreq("us", "start").ordinal, "us"))
+
+
+def _end_of(period: Any) -> Any:
+    if period.year in _NANOSECOND_YEARS:
+        return period.end_time
+    return pd.Timestamp(np.datetime64(period.asfreq("us", "end").ordinal, "us"))
+
+
+class PartOfBinError(ValueError):
+    """Stored entries were to be removed for a time that is only a part of its bin."""
+
+
+class Selector:
+    """`is_found` and `bins` are those of the axis. `is_deleting` says that stored entries are going to be removed."""
+
+    def __init__(
+        self,
+        table: LabelTable,
+        dim: str,
+        memory: int,
+        is_found: bool = False,
+        bins: Bins | None = None,
+        is_deleting: bool = False,
+    ) -> None:
+        self._table, self._dim, self._memory, self._is_found = table, dim, memory, is_found
+        self._bins, self._is_deleting = bins, is_deleting
+        #: An empty Index of the labels' type, or of their categories'.
+        self._kind = self._plain([column.nulls(0) for column in table.columns])
+        self._ends = self._kind.left if isinstance(self._kind, pd.IntervalIndex) else self._kind
+
+    def _plain(self, arrays: Sequence[Any]) -> Any:
+        columns, arrays = zip(*map(Column.plain, self._table.columns, arrays), strict=True)
+        if len(arrays) == 1 and (pa.types.is_date(arrays[0].type) or pa.types.is_timestamp(arrays[0].type)):
+            return pd.DatetimeIndex(arrays[0].to_pandas(date_as_object=False))
+        return as_index(columns, arrays)
+
+    def _unknown(self, label: Any, others: int = 0) -> KeyError:
+        label = label.item() if isinstance(label, np.generic) and label.dtype.kind not in "mM" else label
+        kind = " x ".join(column.label for column in self._table.columns)
+        example = f"Its labels are {kind}, such as {self._table.at(0)!r}." if self._table.length else "It has none."
+        return KeyError(f"{label!r}{f' (and {others:,} more)' * bool(others)} is no label of {self._dim!r}. {example}")
+
+    def _where(self, test: Callable[[Any], Any]) -> Array:
+        """The positions whose Arrow arrays pass a test."""
+        found, count = [np.empty(0, np.int64)], 0
+        for start, arrays in self._table.stretches(self._memory):
+            found.append(start + np.flatnonzero(pd.array(test(arrays), "boolean").to_numpy(bool, na_value=False)))
+            check_room(16 * (count := count + len(found[-1])), self._memory, f"Selecting so much of {self._dim!r}")
+        return np.concatenate(found)
+
+    def _span(self, label: Any) -> tuple[Any, Any]:
+        """The least and the greatest value that a label stands for. A date as text covers its whole day or month."""
+        try:
+            if isinstance(self._ends, pd.DatetimeIndex):
+                if isinstance(label, int | float | np.number) and not isinstance(label, np.timedelta64):
+                    raise ValueError
+                first = last = _start_of(label) if isinstance(label, pd.Period) else pd.Timestamp(label)
+                if isinstance(label, pd.Period) or (isinstance(label, str) and first.tz is None):
+                    last = _end_of(pd.Period(label))
+                elif type(label) is datetime.date:
+                    last = _end_of(pd.Period(label, "D"))
+                return self._zoned(first, True), self._zoned(last, False)
+            if isinstance(self._ends, pd.PeriodIndex):
+                period = pd.Period(label) if isinstance(label, str | pd.Period) else pd.Period(label, self._ends.freq)
+                return period.asfreq(self._ends.freq, "start"), period.asfreq(self._ends.freq, "end")
+            if isinstance(self._ends, pd.TimedeltaIndex):
+                return (pd.Timedelta(label),) * 2
+        except (ValueError, TypeError):
+            raise self._unknown(label) from None
+        if self._ends.dtype.kind == "f" and isinstance(label, float) and isinstance(self._ends.dtype, np.dtype):
+            label = as_printed(np.array([label]), self._ends.dtype)[0]
+        elif self._ends.dtype.kind in "iu" and isinstance(label, float) and label.is_integer():
+            label = int(label)  # Large integers would be rounded to be compared with a float.
+        return label, label
+
+    def _zoned(self, time: Any, is_first: bool) -> Any:
+        if time.tz is not None and self._ends.tz is None:
+            raise ValueError
+        if time.tz is None and self._ends.tz is not None:
+            shift = "shift_forward" if is_first else "shift_backward"
+            return time.tz_localize(self._ends.tz, ambiguous=is_first, nonexistent=shift)
+        return time
+
+    def _between(self, low: Any, high: Any) -> Array:
+        """By value, with both ends. An interval counts if it has a value between them."""
+
+        def test(arrays: Sequence[Any]) -> Any:
+            index = self._plain(arrays)
+            inside = pd.array(index.notna(), "boolean")
+            if isinstance(index, pd.IntervalIndex):
+                has_right = index.closed_right or (isinstance(self._bins, Edges) and edge_text(low) == self._bins.last)
+                inside &= low is None or (index.right >= low if has_right else index.right > low)
+                return inside & (high is None or (index.left <= high if index.closed_left else index.left < high))
+            return inside & (low is None or index >= low) & (high is None or index <= high)
+
+        try:
+            return self._where(test)
+        except TypeError:
+            raise self._unknown(high if low is None else low) from None
+
+    def _periodic(self, *values: Any) -> Edges | None:
+        """Return the bins if they have a period, and the values are numbers that can be moved by it, or None."""
+        are_numbers = all(isinstance(value, numbers.Real | None) for value in values)
+        return self._bins if are_numbers and isinstance(self._bins, Edges) and self._bins.period else None
+
+    def _around(self, bins: Edges, start: Any, stop: Any) -> Array:
+        """Return the bins from one value up to another, in that order, going round the period if need be."""
+        is_flipped = self._descends()
+        if is_flipped and start is not None and stop is not None and start > stop:
+            start, stop = stop, start
+        parts = [self._between(*ends)[:: -1 if is_flipped else 1] for ends in bins.ranges(start, stop)]
+        found: Array = pd.unique(np.concatenate(parts))
+        return found[::-1] if is_flipped else found
+
+    def _category_slice(self, start: Any, stop: Any) -> Array:
+        """Return the positions between two ordered categories, which need not be on the axis themselves."""
+        categories = self._table.columns[0].category_type.categories
+        for end in (start, stop):
+            if end is not None and end not in categories:
+                raise self._unknown(end)
+        low = 0 if start is None else categories.get_loc(start)
+        high = len(categories) if stop is None else categories.get_loc(stop)
+        return self._sorted(self._where(lambda arrays: pd.Series(arrays[0].to_pandas()).between(low, high)))
+
+    def _ends_at(self, label: Any, last: bool) -> int:
+        return int(self.listed([label])[-1 if last else 0])
+
+    def _text_slice(self, start: Any, stop: Any) -> range | Array:
+        """By value if the labels were found in rows. Others are cut as they lie, or by value if they are sorted."""
+        is_ordered = len(self._table.columns) == 1 and self._table.columns[0].is_ordered
+        if is_ordered and (self._is_found or is_ascending(self._table, self._memory)):
+            return self._category_slice(start, stop)
+        is_text = len(self._table.columns) == 1 and self._table.columns[0].is_text
+        is_text &= all(isinstance(end, str | None) for end in (start, stop))
+        if is_text and self._is_found:
+            return self._sorted(self._between(start, stop))
+        try:
+            first = 0 if start is None else self._ends_at(start, False)
+            return range(first, self._table.length if stop is None else self._ends_at(stop, True) + 1)
+        except KeyError:
+            if not (is_text and is_ascending(self._table, self._memory)):
+                raise
+        return self._between(start, stop)
+
+    def _sorted(self, positions: Array) -> Array:
+        """Put positions in the order of their labels, which appends may have left in any order."""
+        if is_ascending(chosen := subset(self._table, positions), self._memory):
+            return positions
+        check_room(len(positions) * (2 * chosen.row_bytes + 24), self._memory, f"Sorting a slice of {self._dim!r}")
+        return positions[pc.sort_indices(chosen.whole()[0]).to_numpy()]
+
+    def sliced(self, wanted: slice) -> range | Array:
+        if not isinstance(wanted.step, int | np.integer | None):
+            raise TypeError(f"The step of a slice of {self._dim!r} counts positions; got {wanted.step!r}.")
+        start, stop = (wanted.stop, wanted.start) if (wanted.step or 1) < 0 else (wanted.start, wanted.stop)
+        if start is None and stop is None:
+            return range(self._table.length)[:: wanted.step]
+        if self._ends.dtype.kind not in "iufmM" and not isinstance(self._ends, pd.PeriodIndex):
+            return self._text_slice(start, stop)[:: wanted.step]
+        if isinstance(start, pd.Interval) or isinstance(stop, pd.Interval):
+            start, stop = (end.mid if isinstance(end, pd.Interval) else end for end in (start, stop))
+        if bins := self._periodic(start, stop):
+            return self._around(bins, start, stop)[:: wanted.step]
+        first, last = ((None, None) if end is None else self._span(end) for end in (start, stop))
+        found = self._between(first[0], last[1])
+        if not len(found) and start is not None and stop is not None and self._descends():
+            found = self._between(last[0], first[1])
+        elif self._is_found and self._kind.dtype.kind in "iufmM" and not self._table.columns[0].categories:
+            is_flipped = len(found) > 1 and is_ascending(subset(self._table, found[::-1]), self._memory)
+            found = found if is_flipped and self._descends() else self._sorted(found)
+        return found[:: wanted.step]
+
+    def _descends(self) -> bool:
+        ends = self._plain(self._table.take(np.array([0, self._table.length - 1] if self._table.length else [], int)))
+        return bool(ends.is_monotonic_decreasing and ends.is_unique)
+
+    def one(self, label: Any, skips_unknown: bool = False) -> int | Array:
+        """Return the position of a label, or its positions if it has several or stands for a longer span of time."""
+        try:
+            return self._one(label)
+        except KeyError:
+            if skips_unknown:
+                return np.empty(0, np.int64)
+            raise
+
+    def _holding(self, label: Any, span: tuple[Any, Any]) -> int | Array:
+        """Return the position of the bin of a frequency that holds all of a span of time."""
+        is_in_one = isinstance(self._bins, Frequency) and holding_bins(self._bins, self._instants(span)).nunique() == 1
+        if is_in_one and len(found := self.listed([span[0]], skips_unknown=True)):
+            return int(found[0]) if len(found) == 1 else found
+        raise self._unknown(label)
+
+    def _one(self, label: Any) -> int | Array:
+        if not self._is_exact(label):
+            bins = self._periodic(label)
+            found = self._between(*(span := self._span(float(bins.wrapped(label)) if bins else label)))
+            if not len(found):
+                return self._holding(label, span)
+            is_month = isinstance(self._ends, pd.DatetimeIndex) and span[1] - span[0] > pd.Timedelta(hours=25)
+            return int(found[0]) if len(found) == 1 and not is_month else found
+        if self._kind.nlevels > 1 and not isinstance(label, tuple):
+            return Selector(Picked(self._table, [0]), self._dim, self._memory).listed([label])
+        found = self.listed([label])
+        return int(found[0]) if len(found) == 1 else found
+
+    def _is_exact(self, label: Any) -> bool:
+        """Whether it must equal a label, and is no span of time or value within an interval."""
+        if isinstance(label, tuple | pd.Interval) or pd.isna(label):
+            return True
+        return not isinstance(self._kind, pd.IntervalIndex | pd.DatetimeIndex | pd.PeriodIndex)
+
+    def _instants(self, wanted: Any) -> Any:
+        """Return times as a DatetimeIndex. They may be rounded down only if they stand for the bins that hold them."""
+        kind, may_round = self._kind, isinstance(self._bins, Frequency)
+        if isinstance(wanted, pd.DatetimeIndex):
+            return wanted.tz_localize(kind.tz) if wanted.tz is None else wanted
+        times = (pd.NaT if pd.isna(each) else self._span(each)[0] for each in wanted)
+        instants = np.array([each.as_unit(kind.unit, round_ok=may_round).asm8 for each in times], f"M8[{kind.unit}]")
+        return pd.DatetimeIndex(instants, tz="UTC" if kind.tz else None)
+
+    def _bin_starts(self, times: Any) -> Any:
+        """On an axis with the bins of a frequency, return the label of the bin that each time lies in."""
+        if not isinstance(self._bins, Frequency) or times.hasnans or bool(times.tz) != bool(self._kind.tz):
+            return times
+        starts = holding_bins(self._bins, times)
+        if self._is_deleting and (is_inside := starts != times).any():
+            time, start = (each[is_inside.argmax()] for each in (times, starts))
+            raise PartOfBinError(
+                f"{self._dim!r} has {self._bins}, and {time.tz_convert(start.tz) if start.tz else time} is only a part "
+                f"of one. Entries can be removed only for a whole bin. To do that, give its label, '{start}'."
+            )
+        return starts
+
+    def _typed(self, wanted: Any) -> Any:
+        kind = self._kind
+        if isinstance(kind, pd.DatetimeIndex):
+            return self._bin_starts(self._instants(wanted))
+        is_text = kind.nlevels == 1 and (self._table.columns[0].categories or self._table.columns[0]).is_text
+        if is_text and all(isinstance(each, uuid.UUID) for each in wanted):
+            return wanted.map(str)
+        # Whether ids were found as integers or as text can depend on the rows that a file happened to have.
+        if self._is_found and is_text and wanted.inferred_type == "integer":
+            return wanted.map(str, na_action="ignore")
+        if self._is_found and kind.dtype.kind in "iu" and wanted.inferred_type == "string":
+            return to_index([int(each) if str(int(each)) == each else each for each in wanted], self._dim)
+        if isinstance(kind, pd.PeriodIndex):
+            return wanted.astype(kind.dtype)
+        if isinstance(kind, pd.TimedeltaIndex):
+            return pd.to_timedelta(wanted)
+        if kind.dtype.kind == wanted.dtype.kind == "f":
+            own = getattr(kind.dtype, "numpy_dtype", kind.dtype)
+            return pd.Index(
+                as_printed(wanted.to_numpy(getattr(wanted.dtype, "numpy_dtype", None), na_value=np.nan), own)
+            )
+        return wanted
+
+    def _in_own_types(self, wanted: LabelTable) -> LabelTable:
+        """Convert wanted numbers and times to the labels' types. Raises ValueError if that would change one."""
+        columns, arrays = list(wanted.columns), wanted.whole()
+        for place, own in enumerate(self._table.columns[: len(columns)]):
+            (column, array), own = columns[place].plain(arrays[place]), own.categories or own
+            if are_convertible(column, own):
+                columns[place], (arrays[place], is_lost) = own, converted(array, own.type)
+                if is_lost.any():
+                    raise ValueError
+        return Held(columns, arrays)
+
+    def listed(self, labels: Any, skips_unknown: bool = False) -> Array:
+        """Every match of each label, in the order given."""
+        wanted = to_index(labels, f"The labels to select on {self._dim!r}")
+        if not len(wanted):
+            return np.empty(0, np.int64)
+        is_within = isinstance(self._kind, pd.IntervalIndex) and not self._is_exact(wanted[0])
+        if is_within or (self._kind.nlevels > 1 and wanted.nlevels == 1):
+            return np.concatenate([np.atleast_1d(self.one(label, skips_unknown)) for label in wanted])
+        coder = Coder()
+        try:
+            typed = (
+                pd.Index([None] * len(wanted)) if wanted.nlevels == 1 and wanted.isna().all() else self._typed(wanted)
+            )
+            table, asked = alike([self._table, self._in_own_types(label_table(typed, self._dim))], self._dim)
+            own = coder.add(asked.whole())
+            found = [(np.empty(0, np.int64), np.empty(0, np.int32)), *hits(coder, table, self._memory)]
+        except PartOfBinError:
+            raise
+        except (KeyError, TypeError, ValueError):  # They are of another type than the labels, or of several.
+            if half := len(wanted) // 2:
+                parts = wanted[:half].tolist(), wanted[half:].tolist()
+                return np.concatenate([self.listed(part, skips_unknown) for part in parts])
+            if skips_unknown:
+                return np.empty(0, np.int64)
+            raise self._unknown(wanted[0]) from None
+        positions, codes = map(np.concatenate, zip(*found, strict=True))
+        counts = np.bincount(codes, minlength=len(coder))
+        if not (lengths := counts[own]).all() and not skips_unknown:
+            raise self._unknown(wanted[int(lengths.argmin())], int((counts == 0).sum()) - 1)
+        shifts = (counts.cumsum() - counts)[own] - (lengths.cumsum() - lengths)
+        return positions[codes.argsort(kind="stable")][shifts.repeat(lengths) + np.arange(lengths.sum())]
