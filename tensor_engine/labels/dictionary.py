@@ -1,5 +1,6 @@
 """Numbering distinct labels. A label of any type is first made a *key*: bytes that are equal, and sort, as it does."""
 
+import mmap
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ _SIGN = np.uint64(2**63)
 #: buffers of the sort.
 KEY_BYTES = 44
 _MOST_WORDS = 2**31
+_LARGE_BYTES = 2**20
 
 
 class Keys(NamedTuple):
@@ -100,10 +102,20 @@ def _read_only(array: Array) -> Array:
     return view
 
 
+def _unfilled(length: int, dtype: Any) -> Array:
+    """Return an array whose pages are resident only once they are filled, and only as long as it is referenced.
+
+    The heap would keep the pages of a large one, and could not use them for the next once small blocks lie in them.
+    """
+    if (nbytes := length * np.dtype(dtype).itemsize) < _LARGE_BYTES:
+        return np.empty(length, dtype)
+    return np.frombuffer(mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE), dtype)
+
+
 def _grown(array: Array, used: int, length: int) -> Array:
     if length <= len(array):
         return array
-    longer = np.empty(max(length, 2 * len(array)), array.dtype)  # Pages that are never filled are never resident.
+    longer = _unfilled(max(length, 2 * len(array)), array.dtype)
     longer[:used] = array[:used]
     return longer
 
@@ -113,7 +125,7 @@ class Dictionary:
 
     def __init__(self, nbytes: int = 0) -> None:
         self._slots, self._used = np.zeros(16, np.uint64), np.array([0, 1])
-        self._arena, self._places = np.empty(nbytes // 8 + 1, np.uint64), np.empty(nbytes // KEY_BYTES, np.uint32)
+        self._arena, self._places = _unfilled(nbytes // 8 + 1, np.uint64), _unfilled(nbytes // KEY_BYTES, np.uint32)
 
     def __len__(self) -> int:
         return int(self._used[0])

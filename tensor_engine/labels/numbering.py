@@ -25,7 +25,9 @@ from tensor_engine.runtime import Job, Lease, Lifetime, ScratchDir, ScratchFile,
 #: The part of a task's memory that its dictionaries may take. The rest is for batches, as read and as written.
 DICTIONARY_SHARE = 0.6
 _SEGMENTS = 2048  # of a run that fills a task's memory. A range reads up to one of each run in vain.
-_LEAST_SEGMENT = 16  # keys
+_LEAST_SEGMENT = 2**9  # bytes
+_SHORT_FENCE = 64  # A fence of up to this many bytes is not cut shorter.
+_BYTES_PER_FENCE_BYTE = 32  # The driver holds the fences, so the segments are at least this many times as long.
 _SMALL = 2**16  # bytes that stay in memory, if there is room
 _DRIVER_BYTES = 2**26  # that the driver may use to keep track of runs and ranges, under any budget
 
@@ -58,7 +60,7 @@ class _Stretch(NamedTuple):
 
     lengths: ScratchFile | _Bytes
     data: ScratchFile | _Bytes
-    #: The first key of each segment.
+    #: For each segment, enough of its first key to sort after all keys before it.
     fences: list[bytes]
 
     def around(self, low: bytes, high: bytes | None) -> "_Stretch":
@@ -73,6 +75,22 @@ class _Stretch(NamedTuple):
         return keys.between(find(low), keys.length if high is None else find(high))
 
 
+def _fence(before: bytes, key: bytes) -> bytes:
+    """Return a short prefix of `key` that sorts after the key `before` it."""
+    if key[:_SHORT_FENCE] > before:
+        return key[:_SHORT_FENCE]
+    differ = np.frombuffer(before, np.uint8) != np.frombuffer(key.ljust(len(before)), np.uint8, len(before))
+    return key[: int(np.append(differ, True).argmax()) + 1]
+
+
+def _segments(keys: Keys, before: bytes, nbytes: int) -> tuple[Array, list[bytes]]:
+    """Cut sorted keys into segments of about `nbytes`. Return their edges and their fences."""
+    starts = range(0, keys.length, max(1, nbytes // (keys.nbytes // keys.length + 8)))
+    fences = [_fence(keys.at(start - 1) if start else before, keys.at(start)) for start in starts]
+    step = 1 + _BYTES_PER_FENCE_BYTE * sum(map(len, fences)) // (keys.nbytes + 8 * keys.length)
+    return np.append(starts[::step], keys.length), fences[::step]
+
+
 class Run(NamedTuple):
     """The sorted keys of one dictionary, and the codes that they had."""
 
@@ -81,14 +99,14 @@ class Run(NamedTuple):
 
     @classmethod
     def of(cls, dictionary: Dictionary, task: Task, area: ScratchDir) -> Self:
-        run = cls([], [])
+        run, last = cls([], []), b""
         for codes, keys in dictionary.in_order(task.memory // 16):
             task.checkpoint()
-            step = max(_LEAST_SEGMENT, task.memory // _SEGMENTS // (keys.nbytes // keys.length + 8))
-            edges = np.append(np.arange(0, keys.length, step), keys.length)
+            edges, fences = _segments(keys, last, max(_LEAST_SEGMENT, task.memory // _SEGMENTS))
+            last = keys.at(keys.length - 1)
             lengths = _keep(task, area, np.diff(keys.offsets).astype(np.uint32), edges)
             data = _keep(task, area, keys.data, keys.offsets[edges])
-            run.stretches.append(_Stretch(lengths, data, list(map(keys.at, edges[:-1].tolist()))))
+            run.stretches.append(_Stretch(lengths, data, fences))
             run.codes.append(_keep(task, area, codes))
         return run
 
@@ -141,7 +159,8 @@ def _splitters(job: Job, runs: Sequence[Run], dim: str) -> list[bytes]:
             found.append(fence)
             filled = 0
         filled += cost
-    if (nbytes := 12 * len(runs) * len(found) + 200 * len(segments)) > max(_DRIVER_BYTES, job.budget // 4):
+    nbytes = 12 * len(runs) * len(found) + sum(180 + len(fence) for fence, _ in segments)
+    if nbytes > max(_DRIVER_BYTES, job.budget // 4):
         raise BudgetError(
             f"Numbering the labels of {dim!r} under a budget of {format_size(job.budget)} makes {len(runs):,} runs, "
             f"and keeping track of them takes {format_size(nbytes)}. Give a memory= that is several times as large."

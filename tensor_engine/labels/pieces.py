@@ -11,6 +11,7 @@ from tensor_engine.labels.columns import Column, joined
 from tensor_engine.labels.libraries import pa, pool
 from tensor_engine.labels.tables import Arrays, Chained, Held, LabelTable, taken
 from tensor_engine.runtime import Engine, Lifetime, ScratchDir, Task
+from tensor_engine.runtime.machine import return_freed_memory
 from tensor_engine.storage import Storage, checksum
 
 PIECE_BYTES = 2**20
@@ -64,6 +65,7 @@ def load_columns(data: bytes) -> list[Column]:
 def cut_rows(stretches: Iterable[Arrays], memory: int) -> Iterator[Arrays]:
     """The same rows, in pieces that a small part of `memory` can write, and that any budget can read."""
     limit, waiting, held = min(PIECE_BYTES, memory // 16), list[Arrays](), 0
+    passed = 0
 
     def cut(arrays: Arrays) -> Iterator[Arrays]:
         if len(arrays[0]) > 1 and _nbytes(arrays) > limit:
@@ -76,7 +78,10 @@ def cut_rows(stretches: Iterable[Arrays], memory: int) -> Iterator[Arrays]:
     for arrays in (part for stretch in stretches for part in cut(stretch)):
         if waiting and held + _nbytes(arrays) > limit:
             yield list(map(joined, zip(*waiting, strict=True)))
-            waiting, held = [], 0
+            waiting, held, passed = [], 0, passed + held
+            if passed > max(PIECE_BYTES, memory // 32):  # Arrow's aligned blocks leave holes that are seldom reused.
+                return_freed_memory()
+                passed = 0
         waiting.append(arrays)
         held += _nbytes(arrays)
     if waiting:
