@@ -16,13 +16,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter, itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensor_engine.labels import Arrays, LabelTable
+from tensor_engine.labels import Arrays, LabelTable, pa, pool
 from tensor_engine.labels.columns import joined
-from tensor_engine.labels.pieces import dump_rows, load_rows
 from tensor_engine.labels.tables import taken
 from tensor_engine.model import Array, Block, batches, concatenate
 from tensor_engine.runtime import Job, Partition, ScratchFile, Task
@@ -42,6 +41,8 @@ class _Ranges(NamedTuple):
     axis: int
     length: int
     number: int
+    #: The Arrow schema of the labels.
+    schema: Any
 
     def group(self, coords: Array) -> tuple[Array, Array]:
         """Return the order that groups entries by range, and the number of entries in each range."""
@@ -73,17 +74,19 @@ def _size(file: ScratchFile) -> int:
 
 
 def _answer(
-    shared: Callable[[], LabelTable], length: int, task: Task, item: tuple[int, list[ScratchFile]]
+    shared: Callable[[], LabelTable], ranges: _Ranges, task: Task, item: tuple[int, list[ScratchFile]]
 ) -> list[tuple[int, ScratchFile]]:
     """Answer all chunks' requests to one range. Return files with a segment a chunk, and each one's first chunk."""
     (start, requests), table = item, shared()
     # Unlike `read`, `take` keeps nothing for a next stretch, which another task would be the one to ask for.
-    labels = table.take(np.arange(start, min(start + length, table.length))) if any(map(_size, requests)) else []
+    labels = table.take(np.arange(start, min(start + ranges.length, table.length))) if any(map(_size, requests)) else []
     files, data, edges = [], bytearray(), [0]
     for number, request in enumerate(requests, 1):
         task.checkpoint()
         if _size(request):
-            data += dump_rows(taken(labels, np.frombuffer(request.read(), np.int64) - start))
+            wanted = taken(labels, np.frombuffer(request.read(), np.int64) - start)
+            # Compressing would go through Arrow's own allocator, which keeps megabytes for each thread.
+            data += memoryview(pa.record_batch(wanted, schema=ranges.schema).serialize(pool()))
         edges.append(len(data))
         if len(data) > task.memory // 16 or number == len(requests):
             files.append((number + 1 - len(edges), ScratchFile.write(task, data, np.array(edges))))
@@ -108,7 +111,8 @@ def _labelled(
     arrays, found = form.arrays(concatenate(blocks)), {}
     del blocks
     for ranges, files in zip(axes, answers, strict=True):
-        labels = list(map(joined, zip(*(load_rows(file.read()) for file in files), strict=True)))
+        parts = (pa.ipc.read_record_batch(file.read(), ranges.schema).columns for file in files)
+        labels = list(map(joined, zip(*parts, strict=True)))
         places = np.empty(entries.count, np.int64)
         places[ranges.group(arrays[0])[0]] = np.arange(entries.count)
         found[ranges.axis] = labels, places
@@ -131,7 +135,8 @@ class LabelJoin:
         axes = []
         for axis, table in self.tables.items():
             length = max(1, job.memory // 2 // (2 * table.row_bytes + 16))  # Labels and positions are copied once.
-            axes.append(_Ranges(axis, length, -(-table.length // length)))
+            schema = pa.schema([("", column.type) for column in table.columns])
+            axes.append(_Ranges(axis, length, -(-table.length // length), schema))
         shared = [job.share(table) for table in self.tables.values()]
         length = max(1, min(job.memory // 2, job.result_bytes()) // self.row_bytes)
         batch, ask = job.local_task().batch(self.row_bytes), partial(_ask, self.form, axes, length)
@@ -145,7 +150,7 @@ class LabelJoin:
                     (number * ranges.length, [chunk.requests[place].segments(number, number + 1) for chunk in chunks])
                     for number in range(ranges.number if chunks else 0)
                 )
-                answers.append(list(job.map("read labels", partial(_answer, shared[place], ranges.length), requests)))
+                answers.append(list(job.map("read labels", partial(_answer, shared[place], ranges), requests)))
             for number, chunk in enumerate(chunks):
                 own = [list(filter(_size, (_segment(files, number) for files in each))) for each in answers]
                 yield Partition(partial(_labelled, self.form, axes, chunk.entries, own, batch), chunk.entries.count)
