@@ -76,7 +76,10 @@ class Column:
         if dtype.startswith(("datetime64", "timedelta64")):
             return _native(array)
         if dtype == "str":
-            return pd.StringDtype(na_value=np.nan).__from_arrow__(array)
+            try:
+                return pd.StringDtype(na_value=np.nan).__from_arrow__(array)
+            except TypeError:  # pandas 2.2 lacks this type.
+                return replace(self, dtype=_OBJECT_WITH_NAN).to_pandas(array)
         kind = pd.api.types.pandas_dtype(dtype)
         if isinstance(kind, np.dtype) and kind.kind in "biu" and array.null_count:
             kind = pd.array(np.zeros(1, kind)).dtype

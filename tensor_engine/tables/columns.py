@@ -13,8 +13,8 @@ import pyarrow as pa
 from tensor_engine.model import Array
 from tensor_engine.tables import arrow
 
-#: Before version 26, pyarrow cannot read a null from Parquet as a list of fixed size.
-_READS_NULL_LISTS = int(pa.__version__.split(".")[0]) >= 26
+#: Before version 26, pyarrow cannot take a null in a column of fixed-size lists to Parquet and back.
+_HAS_NULL_LISTS = int(pa.__version__.split(".")[0]) >= 26
 
 
 def _flat(values: Array) -> Any:
@@ -65,7 +65,7 @@ def _portable_field(field: Any) -> Any:
     elif pa.types.is_large_list(kind):
         kind = pa.large_list(_portable_field(kind.value_field))
     elif pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
-        size = getattr(kind, "list_size", -1) if _READS_NULL_LISTS else -1
+        size = getattr(kind, "list_size", -1) if _HAS_NULL_LISTS else -1
         kind = pa.list_(_portable_field(kind.value_field), size)
     return field.with_type(kind)
 
@@ -73,6 +73,17 @@ def _portable_field(field: Any) -> Any:
 def portable_schema(schema: Any) -> Any:
     """Return the schema to note in a Parquet file. Its types are stored in the same way as those of `schema`."""
     return pa.schema(map(_portable_field, schema), schema.metadata)
+
+
+def writable(table: Any) -> Any:
+    """Return a table that this version of pyarrow can write as Parquet. It is stored like the `portable_schema`."""
+    for place, field in enumerate(table.schema):
+        if not _HAS_NULL_LISTS and "fixed_size_list" in str(field.type):
+            field = _portable_field(field)
+            lists = arrow.compute.cast(table.column(place), field.type)
+            # After the cast, a null still spans items, which the writer refuses. A copy leaves those out.
+            table = table.set_column(place, field, arrow.compute.take(lists, np.arange(len(table))))
+    return table
 
 
 def without_columns(schema: Any, names: Collection[str]) -> Any:

@@ -15,7 +15,7 @@ from tensor_engine.runtime import Lease, Lifetime, Partition, ScratchFile, Task
 from tensor_engine.storage import File, whole_parts
 from tensor_engine.storage.local import start_sync
 from tensor_engine.tables import arrow
-from tensor_engine.tables.columns import portable_schema
+from tensor_engine.tables.columns import portable_schema, writable
 from tensor_engine.tables.parquet_footer import MAGIC, Footer
 
 _GROUP_ROWS = 2**20  # A row group ends with the batch that brings it to this length.
@@ -47,17 +47,18 @@ def _repeats(kind: Any) -> bool:
 
 def _parquet_file(schema: Any, batches: list[Any]) -> Any:
     """Return the bytes of a file with one row group, or with none if there are no batches."""
+    table = writable(pa.Table.from_batches(batches)) if batches else None
     with pq.ParquetWriter(
         sink := pa.BufferOutputStream(arrow.POOL),
-        schema,
+        schema if table is None else table.schema,
         use_dictionary=[field.name for field in schema if _repeats(field.type)],
         write_page_checksum=True,
         write_page_index=False,  # An index holds positions in the file, and the pages are going to move.
         store_schema=not batches,
         memory_pool=arrow.POOL,
     ) as writer:
-        if batches:
-            writer.write_table(table := pa.Table.from_batches(batches), len(table))
+        if table is not None:
+            writer.write_table(table, len(table))
     return sink.getvalue()
 
 

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tensor_engine as te
+from tensor_engine.labels import Axis, Column, Held
 from tensor_engine.store import writing
 from tests.labels.examples import CUBE, KINDS, assert_like, cube
 from tests.store.model import Watched
@@ -215,3 +217,17 @@ def test_a_batch_whose_items_are_the_first_stored_ones_keeps_its_users(engine, p
     t = table(("bob", "apple", 1), ("cat", "pear", 2)).save(path).append(table(("ann", "pear", 4)))
     t = t.append(table(("ann", "apple", 10), ("bob", "apple", 20)))
     assert cells(t) == {("bob", "apple"): 21, ("cat", "pear"): 2, ("ann", "pear"): 4, ("ann", "apple"): 10}
+
+
+def test_text_of_pandas_3_opens_under_any_pandas(engine, tmp_path):
+    text = Column("gene", "str", pa.large_string())
+    kinds = Column("kind", "category", pa.int32(), text.named(None), pa.array(["B", "T"], text.type))
+    notes = Held([text.named("note"), kinds], [pa.array(["x", None], text.type), pa.array([1, 0], pa.int32())])
+    axis, t = Axis("gene", Held([text], [pa.array(["b", "a"], text.type)]), notes), te.asarray([1, 2], engine=engine)
+    t._like(t._node, [axis]).save(tmp_path / "t")
+    t = te.open(tmp_path / "t", engine=engine)
+    frame = t.annotations["gene"]
+    assert frame.index.tolist() == ["b", "a"] and frame.kind.tolist() == ["T", "B"] and np.isnan(frame.note["a"])
+    assert t.sel(gene="a") == 2 and t.groupby("gene", "kind").sum().todense().tolist() == [2, 1]
+    longer = t.append(te.from_table({"gene": ["c"]}, "gene", engine=engine), join="outer", existing="sum")
+    assert longer.labels["gene"].tolist() == ["b", "a", "c"]

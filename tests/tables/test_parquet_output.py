@@ -3,6 +3,7 @@
 import datetime as dt
 import threading
 from decimal import Decimal
+from functools import partial
 
 import dask.dataframe as dd
 import duckdb
@@ -176,6 +177,9 @@ def test_rows_outside_with_dimensions_that_come_along_whole(engine, tmp_path, sh
     for reader, read in list(READERS.items())[:-1]:
         assert read(path)["v"].to_pylist() == [cells[2].tolist(), None, cells[0].tolist()], reader
     assert te.sample(GRID, path, outside="fill").collect()["v"].null_count == 1
+    sampled = partial(te.sample, grid, {"x": [2, 9, 0]}, outside="fill", engine=engine)
+    for frame in sampled().to_pandas(), sampled().to_dask().compute(scheduler="sync"):
+        assert frame.v.isna().tolist() == [False, True, False]
 
 
 def test_tasks_encode_the_row_groups_of_one_file(scratch, tmp_path, monkeypatch):
