@@ -89,7 +89,8 @@ def _from_10x(matrix: File, request: Request, engine: Engine, area: ScratchDir) 
     """Cells by genes, which is the transpose of the matrix."""
     shape = request.shape and request.shape[::-1]
     entries = _from_texts([matrix], "mtx", replace(request, key=None, shape=shape), engine, area)
-    entries = _with_names_beside(entries, matrix, request, engine) if request.labels else entries
+    if request.labels:
+        entries = replace(entries, axes=tenx.axes_beside(matrix, entries.shape, request.var_names, engine))
     table = Converted(entries.table, partial(permuted, (1, 0)), entries.table.dtype)
     table.max_magnitude = entries.table.max_magnitude
     return Entries(table, entries.shape[::-1], entries.fill, entries.axes[::-1])
@@ -173,7 +174,7 @@ def entries_at(
             raise FormatError(f"{whole} is not in {format} format. Leave format= out.")
         (kind,) = READABLE[format]
     if kind == "text" and format == "10x":
-        raise FormatError(f"{whole} is no matrix.mtx with barcodes.tsv and features.tsv or genes.tsv beside it.")
+        raise FormatError(f"{whole} is no matrix.mtx with barcodes.tsv beside it.")
     if kind == "text":
         entries = _from_texts(found, format, request, engine, area)
         return _with_names_beside(entries, found[0], request, engine) if request.labels and len(found) == 1 else entries

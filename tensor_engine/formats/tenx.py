@@ -1,6 +1,7 @@
 """What 10x Genomics' Cell Ranger writes: a matrix with lists of barcodes and features, or all three in HDF5."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tensor_engine import labels
@@ -15,25 +16,46 @@ from tensor_engine.storage import File
 
 _CODECS = "", ".gz", ".bz2", ".xz", ".zst"
 _MATRIX = re.compile(r"(.*)matrix\.mtx(\.\w+)?")
+_BARCODES, _FEATURES = ["barcodes.tsv"], ["features.tsv", "genes.tsv", "peaks.bed"]
+_FEATURE_FILE = re.compile(rf"(.*)({'|'.join(map(re.escape, _FEATURES))})(\.\w+)?")
+#: Cell Ranger's types of features.
+_TYPE = re.compile("Gene Expression|Peaks|Custom|.* Capture")
 #: scanpy's names for the lists of an HDF5 file.
 _FEATURE_LISTS = {"id": "gene_ids", "genes": "gene_ids", "feature_type": "feature_types"}
 
 
-def _beside(matrix: File, *names: str) -> File | None:
+def _beside(matrix: File, names: Sequence[str], prefix: str | None = None) -> File | None:
+    """Return the first list that is there. Its name starts like that of the matrix, or with `prefix`."""
     if match := _MATRIX.fullmatch(matrix.name):
         folder = replace(matrix, location=matrix.location[: matrix.location.rindex(matrix.name)] or ".")
-        candidates = (folder.child(f"{match[1]}{name}.tsv{codec}") for name in names for codec in _CODECS)
+        prefix = match[1] if prefix is None else prefix
+        candidates = (folder.child(f"{prefix}{name}{codec}") for name in names for codec in _CODECS)
         return next(filter(File.is_file, candidates), None)
     return None
 
 
+def _feature_lists(matrix: File) -> list[File]:
+    """Return the matrix's own list of features, or else those in its folder that belong to no other matrix."""
+    from tensor_engine.formats.name_lists import files_beside
+
+    if own := _beside(matrix, _FEATURES):
+        return [own]
+    if matrix.location.lower().startswith("http"):  # There may be no listing.
+        return list(filter(None, [_beside(matrix, _FEATURES, "")]))
+    files = files_beside(matrix, "*.*")
+    taken = {match[1] for file in files if (match := _MATRIX.fullmatch(file.name))}
+    prefixes = {match[1] for file in files if (match := _FEATURE_FILE.fullmatch(file.name))} - taken
+    prefixes = {prefix for prefix in prefixes if matrix.name.startswith(prefix)} or prefixes
+    return list(filter(None, (_beside(matrix, _FEATURES, prefix) for prefix in sorted(prefixes))))
+
+
 def has_lists(matrix: File) -> bool:
-    return bool(_beside(matrix, "barcodes") and _beside(matrix, "features", "genes"))
+    return bool(_beside(matrix, _BARCODES) and _feature_lists(matrix))
 
 
 def matrix_in(found: list[File], key: str | None) -> File | None:
     """The matrix among the files of a folder. Of several samples' files, `key` is part of the wanted one's path."""
-    matrices = [file for file in found if _MATRIX.fullmatch(file.name) and has_lists(file)]
+    matrices = [file for file in found if _beside(file, _BARCODES)]
     paths = {"/".join((*file.folders, file.name)): file for file in matrices}
     chosen = [path for path in paths if key is None or key in path]
     chosen = [path for path in chosen if re.fullmatch(rf"{re.escape(key or '')}[/._-]?matrix\..*", path)] or chosen
@@ -47,21 +69,35 @@ def matrix_in(found: list[File], key: str | None) -> File | None:
 
 def axes_beside(matrix: File, shape: tuple[int, ...], var_names: str | None, engine: Engine) -> tuple[Axis, Axis]:
     """Those of the matrix as it is written: genes, then cells."""
-    from tensor_engine.formats.name_lists import read_lines
+    from tensor_engine.formats.name_lists import NameList
 
-    files = _beside(matrix, "features", "genes"), _beside(matrix, "barcodes")
-    assert files[0] and files[1]
-    features = read_lines(files[0], ["gene_ids", None, "feature_types"], engine, has_tabs=True)
-    barcodes = read_lines(files[1], [None], engine, has_tabs=True)
+    found, cells = _feature_lists(matrix), _beside(matrix, _BARCODES)
+    assert cells
+    if len(found) != 1:
+        problem = f"could be {found[0].name} or {found[1].name}" if found else "are not listed beside it"
+        raise FormatError(
+            f"The features of {matrix} {problem}. Copy the right list to "
+            f"{matrix.name.rpartition('matrix.mtx')[0]}features.tsv, or read the matrix without labels."
+        )
+    listed = NameList.of(own := found[0])
+    if re.search(r"\.bed(\.\w+)?$", own.name):
+        features = listed.regions(engine)
+    else:
+        # Without a header, numbers before a symbol, or before a symbol and a type, are the ids of the genes.
+        third = listed.top[0][2:3]
+        has_numbers = listed.is_numbered and (listed.has_header or bool(third and not _TYPE.fullmatch(third[0])))
+        features = listed.columns(int(has_numbers), ["gene_ids", None, "feature_types"], engine)
+    listed = NameList.of(cells)
+    barcodes = listed.columns(int(listed.is_numbered), [None], engine)
     if (features.length, barcodes.length) != shape:
         raise FormatError(
-            f"{matrix} has the shape {shape}, but {files[0].name} has {features.length:,} lines and {files[1].name} "
-            f"has {barcodes.length:,}. Give files that belong together, or read the matrix without labels."
+            f"{matrix} has the shape {shape}, but {own.name} has {features.length:,} names and {cells.name} has "
+            f"{barcodes.length:,}. Give files that belong together and have no header, or read without labels."
         )
     if (width := len(features.columns)) == 1:
         return Axis("var", labels.Picked(features, [0], [None])), Axis("obs", barcodes)
     genes = Axis("var", labels.Picked(features, [1]), labels.Picked(features, [0, 2][: width - 1]))
-    return frames.indexed_by(genes, var_names, files[0]), Axis("obs", barcodes)
+    return frames.indexed_by(genes, var_names, own), Axis("obs", barcodes)
 
 
 def matrices_of(tree: Tree) -> list[str]:
