@@ -10,7 +10,7 @@ from tensor_engine.api import files
 from tensor_engine.errors import ExistsError, FormatError
 from tensor_engine.formats import binsparse, groups, hdf5
 from tensor_engine.storage import File, Location, StorageOptions, zarr_store
-from tensor_engine.storage.damage import decoding
+from tensor_engine.storage.damage import UnsupportedError, decoding
 
 _LISTED = 20
 _SAMPLE = 2**10  # the names at each end of an axis that tell whether they are only its numbers
@@ -30,8 +30,12 @@ def _advice(lost: Sequence[str]) -> str:
 def _check(label: object, find: Callable[[], Iterable[str]], kept: Collection[str] = ()) -> None:
     """Raise if `find` names anything but what is `kept`, which is written again. A damaged file can be replaced."""
     lost: list[str] = []
-    with suppress(FormatError), decoding(label):
-        lost.extend(itertools.islice((name for name in find() if name not in kept), _LISTED + 1))
+    with suppress(FormatError):
+        try:
+            with decoding(label):
+                lost.extend(itertools.islice((name for name in find() if name not in kept), _LISTED + 1))
+        except UnsupportedError:
+            lost.append("parts that cannot be read here")
     if lost:
         listing = ", ".join(lost[:_LISTED]) + ", and more" * (len(lost) > _LISTED)
         raise ExistsError(

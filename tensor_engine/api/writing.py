@@ -103,7 +103,7 @@ def _is_written_group(location: Any, path: str = "") -> bool:
     import zarr
 
     try:
-        attributes = zarr.open_group(location, path=path, mode="r").attrs
+        attributes = zarr.open_group(location, path=path, mode="r", use_consolidated=False).attrs
     except (OSError, KeyError, TypeError, ValueError):
         return False
     return binsparse.NAME in attributes or attributes.get("encoding-type") == "anndata"

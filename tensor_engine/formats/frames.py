@@ -1,6 +1,7 @@
 """AnnData's obs and var, and other columns in a tree of arrays, read and written a stretch at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,20 +33,23 @@ def _arrow(values: Any, mask: Any = None) -> Any:
     return pa.array(values.astype(values.dtype.newbyteorder("="), copy=False), mask=mask)
 
 
-def _column(name: str | None, values: Any) -> Column:
-    return labels.column_of_type(name, _arrow(values).type)
-
-
 def plain_reader(tree: Tree, path: str, name: str | None, field: str | None = None) -> Reader:
     """For a 1-D array of numbers or text, or one `field` of an array of records."""
 
     def values(span: slice) -> Any:
         return tree.values(path, span) if field is None else tree.values(path, span)[field]
 
+    def read(span: slice) -> Any:
+        if (found := values(span)).ndim == 1 and found.dtype.kind not in "cV":
+            with suppress(pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
+                return _arrow(found)
+        raise FormatError(
+            f"{tree.label}/{path} is no column of UTF-8 text or of real numbers of up to 64 bits. Convert it, or read "
+            "the file without labels."
+        )
+
     tree.require(path)
-    if (empty := values(slice(0))).ndim != 1 or empty.dtype.kind in "cV":
-        raise FormatError(f"{tree.label}/{path} is no column of text or real numbers. Read the file without labels.")
-    return Reader(_column(name, empty), tree.length(path), lambda span: _arrow(values(span)))
+    return Reader(labels.column_of_type(name, read(slice(0)).type), tree.length(path), read)
 
 
 def _categorical(codes: Reader, categories: Reader, is_ordered: Any, where: str) -> Reader:

@@ -14,7 +14,7 @@ from tensor_engine.formats.vectors import Member
 from tensor_engine.ingest import check_numeric
 from tensor_engine.ingest.vectors import Chunked, Vector
 from tensor_engine.storage import File
-from tensor_engine.storage.damage import decoding
+from tensor_engine.storage.damage import UnsupportedError, decoding
 
 #: The names of the files that make a folder a zarr array or group.
 ZARR_ROOTS = ("zarr.json", ".zgroup", ".zarray")
@@ -102,17 +102,26 @@ class ZarrTree(Tree):
         import zarr
 
         self.label = label
-        with decoding(label):
-            self._root: Any = zarr.open(store, path=path, mode="r")
+        try:
+            with decoding(label):
+                self._root: Any = zarr.open(store, path=path, mode="r")
+        except UnsupportedError:  # Consolidated metadata describes all members, also those that nobody asks for.
+            with decoding(label):
+                self._root = zarr.open(store, path=path, mode="r", use_consolidated=False)
         self._nodes = {"": self._root}
 
     def _node(self, name: str) -> Any:
         if name not in self._nodes:
-            self._nodes[name] = self._root[name]
+            with decoding(f"{self.label}/{name}"):
+                self._nodes[name] = self._root[name]
         return self._nodes[name]
 
     def __contains__(self, name: str) -> bool:
-        return not name or (hasattr(self._root, "keys") and name in self._root)
+        try:
+            with decoding(f"{self.label}/{name}"):
+                return not name or (hasattr(self._root, "keys") and name in self._root)
+        except UnsupportedError:
+            return True
 
     def attributes(self, name: str) -> Mapping[str, Any]:
         return {key: plain_attribute(value) for key, value in self._node(name).attrs.items()}
@@ -121,7 +130,15 @@ class ZarrTree(Tree):
         return not hasattr(self._node(name), "keys")
 
     def children(self, name: str) -> list[str]:
-        return sorted(node.keys()) if hasattr(node := self._node(name), "keys") else []
+        from tensor_engine.storage.zarr_stores import names_in
+
+        if not hasattr(node := self._node(name), "keys"):
+            return []
+        if node.metadata.consolidated_metadata is not None:
+            return sorted(node.keys())
+        # zarr's own listing opens each member, and so fails if it cannot read one of them.
+        names = set(names_in(node.store, node.path)) - {*ZARR_ROOTS, ".zattrs", ".zmetadata"}
+        return sorted(each for each in names if f"{name}/{each}".lstrip("/") in self)
 
     def length(self, name: str) -> int:
         return self._node(name).shape[0]

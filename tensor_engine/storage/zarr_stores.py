@@ -25,6 +25,11 @@ async def _listed(method: Callable[[str], AsyncIterator[str]], prefix: str) -> l
     return [name async for name in method(prefix)]
 
 
+def names_in(store: Store, folder: str) -> list[str]:
+    """Return the names of the files and folders that lie directly in a folder of a store."""
+    return sync(_listed(store.list_dir, folder))
+
+
 def innermost(store: Store) -> Store:
     while isinstance(store, WrapperStore):
         store = store._store  # WrapperStore has no public name for what it wraps
