@@ -10,6 +10,7 @@ from tensor_engine.labels.axes import Axis, AxisList, axis_number, dims_of, firs
 from tensor_engine.labels.columns import from_pandas
 from tensor_engine.labels.libraries import pa, pc, pd
 from tensor_engine.labels.tables import Held, LabelTable, Picked, beside
+from tensor_engine.runtime.machine import check_fits_machine
 
 _EXACT_IN_FLOAT = 2**53  # A float64 holds every integer up to this one.
 
@@ -51,6 +52,7 @@ def to_index(values: Any, what: str) -> Any:
     if isinstance(values, str | bytes) or is_unordered or not np.iterable(values) or getattr(values, "ndim", 1) != 1:
         raise TypeError(f"{what} must be a list or a 1-D array, with an item for each position; got {values!r:.80}.")
     if isinstance(values, range):
+        check_fits_machine(8 * len(values), what, f"Give something shorter than {values}")
         return pd.RangeIndex(values)
     if isinstance(values, np.ma.MaskedArray):
         values = _with_exact_integers(pa.array(values)) if values.dtype.kind in "iu" else pd.Series(values)
@@ -97,6 +99,7 @@ def _to_frame(values: Any, dim: str, size: int) -> Any:
     if isinstance(values, pd.DataFrame):
         return values
     if isinstance(values, Mapping):
+        check_fits_machine(8 * size, f"An annotation of the {size:,} positions of {dim!r}", "Annotate a part of them")
         columns = {
             name: to_index(each, f"The annotation {name!r}").array if _may_lose_digits(each) else each
             for name, each in values.items()

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tensor_engine.errors import BudgetError
 from tensor_engine.kernels import Array
 from tensor_engine.labels.columns import (
     Column,
@@ -25,6 +26,7 @@ from tensor_engine.labels.columns import (
 from tensor_engine.labels.libraries import pa, pc
 from tensor_engine.model import Runs, Span
 from tensor_engine.runtime import attributes
+from tensor_engine.runtime.machine import check_fits_machine
 
 #: An Arrow array for each column.
 Arrays: TypeAlias = list[Any]
@@ -32,6 +34,7 @@ Arrays: TypeAlias = list[Any]
 #: The memory that work on a stretch of labels takes, as Python objects and in hash tables, beyond that in Arrow.
 WORKING_BYTES = 100
 _CHECKING_MEMORY = 2**24  # Values are checked against a type under the least budget, so that any budget covers it.
+_MOST_ROWS = 2**34  # Going through a longer table would take hours, however few entries the tensor has.
 
 
 def token_of(*parts: Any) -> str:
@@ -75,6 +78,8 @@ class LabelTable(ABC):
         return [(column.name, column.label) for column in self.columns]
 
     def whole(self) -> Arrays:
+        what = f"The labels or annotations of {self.length:,} positions"
+        check_fits_machine(self.length * self.row_bytes, what, "Take a slice of the axis first")
         return self.read(0, self.length)
 
     @cached_property
@@ -84,6 +89,12 @@ class LabelTable(ABC):
 
     def stretches(self, memory: int, extra: int = WORKING_BYTES) -> Iterator[tuple[int, Arrays]]:
         """The first position and the rows of each stretch. One takes a sixteenth of `memory`, with `extra` a row."""
+        if self.length > _MOST_ROWS:
+            raise BudgetError(
+                f"An axis of {self.length:,} positions is too long to have labels or annotations, such as the 'source' "
+                "that keys= adds in te.concatenate. Leave the keys out, or remove the annotations with "
+                "with_labels(annotations={dim: None})."
+            )
         step = max(1, memory // 16 // (self.row_bytes + extra))
         return ((start, self.read(start, min(start + step, self.length))) for start in range(0, self.length, step))
 

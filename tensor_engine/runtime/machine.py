@@ -10,6 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from tensor_engine.errors import BudgetError
+from tensor_engine.runtime.budget import LEAST_MEMORY, format_size
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 _MMAP_THRESHOLDS = 2**17, 2**25  # glibc's first and greatest
 
@@ -34,6 +37,17 @@ def memory_limit(membership: str = "/proc/self/cgroup", root: str = "/sys/fs/cgr
                 with suppress(OSError, ValueError):
                     limits.append(int(Path(top, str(folder).lstrip("/"), file).read_text()))
     return min(limits, default=None)
+
+
+def check_fits_machine(nbytes: int, what: str, advice: str) -> None:
+    """Refuse arrays that are larger than all memory. The system might grant them, and later kill the process."""
+    if nbytes <= LEAST_MEMORY:
+        return
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if nbytes > (total := min(total, memory_limit() or total)):
+        raise BudgetError(
+            f"{what} would take {format_size(nbytes)} of memory, and this machine has {format_size(total)}. {advice}."
+        )
 
 
 @functools.cache

@@ -10,10 +10,15 @@ import numpy as np
 from tensor_engine.labels import check_diagonal
 from tensor_engine.model import MAX_AXIS_SIZE, Array, checked_shape, differs, in_band
 from tensor_engine.plan import Empty, Filter, broadcast, concatenation
+from tensor_engine.runtime.machine import check_fits_machine
 from tensor_engine.tensor.build import as_node
 from tensor_engine.tensor.choosing import checked_tensor
 from tensor_engine.tensor.functions import concatenate
 from tensor_engine.tensor.tensor import SparseTensor
+
+
+def _check_positions(count: float, work: str) -> None:
+    check_fits_machine(8 * int(count), f"The {int(count):,} positions to {work}", "Work on a part at a time")
 
 
 def _along(t: SparseTensor, axis: int, key: Any) -> Any:
@@ -45,6 +50,9 @@ def take(a: SparseTensor, indices: Any, axis: int | str | None = None, *, mode: 
         raise ValueError(f'mode must be "raise", "wrap" or "clip"; got {mode!r}.')
     if isinstance(indices, SparseTensor):
         raise TypeError("The indices cannot be a SparseTensor. Call its todense() first.")
+    if isinstance(indices, range):
+        _check_positions(len(indices), "take")
+        indices = np.arange(indices.start, indices.stop, indices.step)
     indices = indices if hasattr(indices, "dtype") or not np.size(indices) else np.asarray(indices)
     if getattr(indices, "dtype", None) == np.dtype(bool):  # These are 0 and 1, and no mask.
         indices = np.asarray(indices, np.intp)
@@ -101,10 +109,12 @@ def repeat(a: SparseTensor, repeats: Any, axis: int | str | None = None) -> Spar
     if counts.shape not in ((), (1,), (size := t.shape[place],)) or (counts < 0).any():
         raise ValueError(f"repeats must be one count, or one for each of {t.shape[place]} positions, and not negative.")
     if counts.size != 1:
+        _check_positions(counts.sum(dtype=float), "repeat")
         return _along(t, place, np.arange(size).repeat(counts.astype(np.intp)))
     times, axes = int(counts.item()), list(t._axes)
     copies = t.expand_dims(place + 1).broadcast_to((*t.shape[: place + 1], times, *t.shape[place + 1 :]))
     if axes[place].has_tables:
+        _check_positions(size * times, "repeat with their labels")
         axes[place] = axes[place].taken(np.arange(t.shape[place]).repeat(times))
     return t._like(copies.reshape(_resized(t, place, t.shape[place] * times))._node, axes)
 
@@ -151,6 +161,7 @@ def pad(array: SparseTensor, pad_width: Any, mode: str = "constant", *, constant
         if mode == "constant":
             ends = [_constant(t, values[axis, i, ...], _resized(t, axis, n)) for i, n in enumerate((before, after))]
         elif size:
+            _check_positions(before + after, f"pad with mode={mode!r}")
             spans = np.arange(-before, 0), np.arange(size, size + after)
             ends = [_along(t, axis, _folded(span, size, mode)) for span in spans]
         else:

@@ -15,6 +15,7 @@ from tensor_engine.labels import Axis, LabelTable, merged, spooled
 from tensor_engine.model import Array, Span, broadcast_shapes, leading, padded, tidy
 from tensor_engine.plan import Node, Pair, flip, reshape, select, transpose
 from tensor_engine.runtime import Engine, ScratchDir
+from tensor_engine.runtime.machine import check_fits_machine
 from tensor_engine.tensor.labelled import operand_axes
 from tensor_engine.tensor.positions import check_bounds, fits, mask_indices, most_repeats, positions, read_indices
 
@@ -33,6 +34,9 @@ def _item(item: Any) -> Any:
         return mask
     if (position := as_integer(item)) is not None:
         return position
+    if isinstance(item, range):
+        check_fits_machine(8 * len(item), f"The indices in {item}", "Give a slice")
+        item = np.arange(item.start, item.stop, item.step)
     if is_instance(item, "dask.array", "Array") and math.isnan(item.size):
         item = item.copy().compute_chunk_sizes()
     array = item if is_array(item) and not isinstance(item, np.ndarray) else np.asarray(item)

@@ -78,3 +78,36 @@ def test_an_axis_cannot_outgrow_its_limit(engine):
     for call in (lambda: t.reshape(-1), lambda: t.tile((2**40, 1))):
         with pytest.raises(ValueError, match=r"2\*\*63"):
             call()
+
+
+TOO_LARGE = {
+    "argtopk with padding": (lambda long, short: te.argtopk(short, 10**9), "k of at most 3"),
+    "argtopk of many rows": (lambda long, short: te.argtopk(long, 2), "te.topk"),
+    "repeat with counts": (lambda long, short: short.repeat([2**50, 1], axis=0), "positions to repeat"),
+    "repeat with labels": (lambda long, short: short.repeat(2**50, axis=0), "with their labels"),
+    "pad": (lambda long, short: np.pad(short, 2**50, "wrap"), "positions to pad"),
+    "take": (lambda long, short: long.take(range(2**50), axis=0), "positions to take"),
+    "index": (lambda long, short: long[range(2**50)], "Give a slice"),
+    "sel": (lambda long, short: long.sel(dim_0=range(2**50)), "'dim_0'"),
+    "labels": (lambda long, short: long.with_labels({"dim_0": range(2**50)}), "labels of 'dim_0'"),
+    "annotations": (lambda long, short: long.with_labels(annotations={"dim_0": {"k": 1}}), "An annotation"),
+    "keys": (lambda long, short: te.concatenate([long, long], keys=["a", "b"]).annotations[0], "slice"),
+}
+
+
+@pytest.mark.parametrize("name", TOO_LARGE)
+def test_what_cannot_fit_in_memory_is_refused_at_once(engine, name):
+    long = te.from_coords([[0, 0]], [1], (2**50, 3), engine=engine)
+    short = te.asarray(np.ones((2, 3)), engine=engine).with_labels({"row": ["a", "b"]}, dims=["row", "column"])
+    with pytest.raises(te.BudgetError, match=TOO_LARGE[name][1]):
+        TOO_LARGE[name][0](long, short)
+
+
+def test_the_keys_of_a_huge_axis_are_never_gone_through(engine, tmp_path):
+    t = te.from_coords([[0, 0]], [1], (2**40, 3), engine=engine)
+    both = te.concatenate([t, t], keys=["a", "b"])
+    for call in (lambda: both.save(tmp_path / "t"), lambda: both.sel(source="a")):
+        with pytest.raises(te.BudgetError, match="too long.*keys="):
+            call()
+    assert both[2**40 - 1 : 2**40 + 1].annotations[0].source.tolist() == ["a", "b"]
+    assert both.with_labels(annotations={"dim_0": None}).save(tmp_path / "t").nnz == 2
