@@ -10,7 +10,7 @@ from typing import Any
 from tensor_engine.dense.coordinates import Coordinate, text_attribute
 from tensor_engine.dense.gridded import Grid, Variable
 from tensor_engine.errors import CoordinateError
-from tensor_engine.tables.names import INDEX_WORDS, listed, words_of
+from tensor_engine.tables.names import INDEX_WORDS, as_spelled, listed, words_of
 from tensor_engine.tables.options import Role
 from tensor_engine.tables.pandas_index import is_placeholder
 
@@ -95,8 +95,14 @@ class Matching:
     """The matches for the argument `on` of `sample`. It raises if a column that seems meant is left unmatched."""
 
     def __init__(self, grid: Grid, schema: Any, on: Any) -> None:
-        self._grid, self._schema = grid, schema
-        self._columns = {field.name: _column_measure(field) for field in schema if not is_placeholder(field.name)}
+        # A column that differs only in letter case goes by the name that is sought. T and t may be different things.
+        sought = [name for name in column_roles(grid, on) if len(name) > 1 and name not in schema.names]
+        aliases = {as_spelled(schema.names, name): name for name in sought}
+        aliases = {own: name for own, name in aliases.items() if own not in (*grid.sizes, *grid.coordinates)}
+        self._spellings = {name: own for own, name in aliases.items()}
+        fields = {(name := aliases.get(field.name, field.name)): field.with_name(name) for field in schema}
+        self._grid, self._fields = grid, fields
+        self._columns = {name: _column_measure(field) for name, field in fields.items() if not is_placeholder(name)}
         self._measures = {name: measure_of(name, grid.coordinate(name)) for name in (*grid.sizes, *grid.coordinates)}
         self._bounds = {each.bounds for each in grid.coordinates.values()}
         adds_by_name = on is None or isinstance(on, Mapping)
@@ -155,7 +161,7 @@ class Matching:
         measure, has_values = self._columns[column], name in self._grid.coordinates
         if measure is None or _GRID_WORDS & set(words_of(column)) or (has_values and self._measures[name] == measure):
             return None
-        if measure == "time" and (has_values or pa.types.is_integer(self._schema.field(column).type)):
+        if measure == "time" and (has_values or pa.types.is_integer(self._fields[column].type)):
             return None
         along = (each for each in self._grid.coordinates if set(dims) <= set(self._dims(each)) <= set(self._grid.sizes))
         return next((each for each in along if self._measures[each] == measure and each not in self._bounds), None)
@@ -190,7 +196,7 @@ class Matching:
         """Raise if the column of a dimension without a coordinate seems to hold something other than positions."""
         import pyarrow as pa
 
-        is_whole, stem = pa.types.is_integer(self._schema.field(dim).type), set(words_of(dim))
+        is_whole, stem = pa.types.is_integer(self._fields[dim].type), set(words_of(dim))
         for name, coordinate in self._grid.coordinates.items():
             if dim not in coordinate.dims or name in self._bounds:
                 continue
@@ -265,7 +271,7 @@ class Matching:
         groups: dict[Any, dict[str, str]] = {}
         for name, column in self._on.items():
             if column is not None:
-                groups.setdefault(frozenset(self._dims(name)) or name, {})[name] = column
+                groups.setdefault(frozenset(self._dims(name)) or name, {})[name] = self._spellings.get(column, column)
         for columns in groups.values():
             first, *others = columns
             if not others and len(self._dims(first)) <= 1:

@@ -29,12 +29,12 @@ class Value(NamedTuple):
     dtype: np.dtype[Any] | None
 
 
-def _missing(row: int, name: str) -> CoordinateError:
-    return CoordinateError(f"Row {row}: {name!r} is missing. Fill it in, or leave such rows out with skipna=True.")
+def _missing(row: str, name: str) -> CoordinateError:
+    return CoordinateError(f"{row}: {name!r} is missing. Fill it in, or leave such rows out with skipna=True.")
 
 
-def _unknown(row: int, value: Any, axis: TableAxis) -> Exception:
-    return (CoordinateError if axis.is_found else UnknownLabelError)(f"Row {row}: {axis.refusal(value)}")
+def _unknown(row: str, value: Any, axis: TableAxis) -> Exception:
+    return (CoordinateError if axis.is_found else UnknownLabelError)(f"{row}: {axis.refusal(value)}")
 
 
 class UnknownLabelError(CoordinateError, KeyError):
@@ -70,6 +70,11 @@ class Placing:
 
     axes: Callable[[], Sequence[TableAxis]]
     layout: Layout
+    #: Gives the table's `where`, which names a row in a message.
+    shared_where: Callable[[], Callable[[int], str]]
+
+    def _where(self, row: Any) -> str:
+        return self.shared_where()(int(row))
 
     def _checked(self, batch: Any, start: int) -> tuple[list[Any], list[Any]]:
         """What each axis makes of the rows that are kept, and their values."""
@@ -81,7 +86,7 @@ class Placing:
         for axis, array in zip(axes, keys, strict=True):
             if (array.null_count or pa.types.is_floating(array.type)) and (absent := missing(array)).any():
                 if not skipna:
-                    raise _missing(start + int(absent.argmax()), axis.dim)
+                    raise _missing(self._where(start + absent.argmax()), axis.dim)
                 gaps.append(absent)
         if gaps:
             rows = np.flatnonzero(~np.logical_or.reduce(gaps))
@@ -92,15 +97,16 @@ class Placing:
                 others.append(found < 0 if axis.labels else missing(found))
                 if not axis.drops_others:
                     row = int(others[-1].argmax())
-                    raise _unknown(start + int(rows[row]), array[row].as_py(), axis)
+                    raise _unknown(self._where(start + rows[row]), array[row].as_py(), axis)
         if others:
             kept = np.flatnonzero(~np.logical_or.reduce(others))
             placed = [each[kept] if isinstance(each, np.ndarray) else pc.take(each, kept) for each in placed]
             rows = rows[kept] if gaps else kept
         values = values if len(rows) == len(batch) else [pc.take(array, rows) for array in values]
         for value, array in zip(wanted, values, strict=True):
-            if array.null_count and value.dtype is not None and not skipna:
-                raise _missing(start + int(rows[pc.is_null(array).to_numpy(zero_copy_only=False).argmax()]), value.name)
+            may_lack = value.dtype is not None and not skipna and (array.null_count or value.dtype.kind == "f")
+            if may_lack and (absent := missing(array)).any():
+                raise _missing(self._where(start + rows[absent.argmax()]), value.name)
         return placed, values
 
     def _columns(self, arrays: Sequence[Any]) -> Iterator[Array]:
@@ -144,14 +150,17 @@ class PreparedTable(TableSource):
     count: int
 
     def __init__(self, source: TableSource, job: Job) -> None:
-        self.source, self.schema, self.need = source, source.schema, source.need
-        self.partitions, self.count = source.prepare(job)
+        self.source, self.schema, self.need, self.where = source, source.schema, source.need, source.where
+        self._partitions, self.count = source.prepare(job)
 
     def identity(self) -> TableSource:
         return self.source
 
     def is_kept(self, shares_memory: bool) -> bool:
         return False
+
+    def partitions(self, length: int) -> Iterator[RowPartition]:
+        return iter(self._partitions(length))
 
     def prepare(self, job: Job) -> tuple[Partitions, int]:
         return self.partitions, self.count

@@ -106,7 +106,12 @@ class PrintedNumbers(CellType):
     def _check_floats(self, cells: Any, layout: TextLayout, marks: dict[str, Any], are_whole: Array) -> None:
         typed, cells = characters(cells), Cells(cells, layout, marks).with_points()
         has_commas = b"," in typed and layout.delimiter != ";" and layout.decimal != ","
-        if has_commas or len(characters(cells)) < len(typed) or (numbers := cast(cells, pa.float64())) is None:
+        if (
+            has_commas
+            or matches(cells, "^-0$").any()
+            or len(characters(cells)) < len(typed)
+            or (numbers := cast(cells, pa.float64())) is None
+        ):
             raise BrokenRow(0, "")
         # Arrow prints 7 and 0.00001 where Python prints 7.0 and 1e-05. A column may keep to either style.
         printed = pc.cast(arrow.array(numbers), pa.string())

@@ -69,7 +69,8 @@ def from_rows(
         # The table is prepared before any plan is made, as plans go by its length and some axes by its first rows.
         scan = ScanTable(prepared := PreparedTable(table, job))
         axes = make_axes(prepared.partitions, job.budget)
-        lease, placing = job.hold(sum(axis.nbytes for axis in axes), Lifetime.JOB), Placing(job.share(axes), layout)
+        lease = job.hold(sum(axis.nbytes for axis in axes), Lifetime.JOB)
+        placing = Placing(job.share(axes), layout, job.share(table.where))
         if all(axis.labels for axis in axes):
             nodes = _tallies(PlaceRows(scan, placing), layout, outputs)
             # A sort is better planned after a first pass, which finds the largest integers and any missing values.

@@ -36,6 +36,7 @@ class _Sampler:
     lookups: Sequence[LookupAxes]
     names: Sequence[str]
     outside: str
+    where: Callable[[int], str]
 
     def ask(self, footprints: Sequence[Footprint], batch: Any, start: int) -> Asked:
         count, distinct = len(batch), dict.fromkeys(lookup for each in self.lookups for lookup in each)
@@ -44,7 +45,7 @@ class _Sampler:
         is_off = {lookup: own < 0 for lookup, own in cells.items() if own.min() < 0}
         if is_off and self.outside == "raise":
             lookup, row = min(((each, int(own.argmax())) for each, own in is_off.items()), key=itemgetter(1))
-            raise CoordinateError(f"Row {start + row}: {lookup.complaint(batch, row)}.")
+            raise CoordinateError(f"{self.where(start + row)}: {lookup.complaint(batch, row)}.")
         requests, notes = [], []
         for footprint, lookups in zip(footprints, self.lookups, strict=True):
             pairs = (pair for lookup, axes in lookups.items() for pair in zip(axes, found[lookup], strict=False))
@@ -107,7 +108,9 @@ class RoutedRows:
         exchange = Exchange(job, footprints, self._count, scratch)
         self._tables = list(cut(max(1, min(exchange.run_length, job.result_bytes() // action.row_bytes))))
         lookups = [action.variables[group[0]].lookups for group in action.groups]
-        sampler = _Sampler(action.groups, lookups, [each.name for each in action.variables], action.outside)
+        sampler = _Sampler(
+            action.groups, lookups, [each.name for each in action.variables], action.outside, table.where
+        )
         self._shared = job.share(sampler), exchange.shared
         starts = itertools.accumulate((rows.count for rows in self._tables), initial=0)
         self._lengths, self._returned = exchange.run(

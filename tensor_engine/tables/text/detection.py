@@ -241,7 +241,7 @@ def _headers(top: _Top, options: TextOptions, delimiters: str, asked: set[str]) 
             for row in below:  # R's row names add a cell, but so would a comma in the text of a single column.
                 cells, spare = split(row.text, delimiter), width > 1 or row.text.startswith('"')
                 fitting += len(cells) >= width and filled(cells) <= len(names) + spare
-            is_regular = 2 * fitting >= len(below)
+            is_regular = 2 * fitting >= len(below) if width > 1 else fitting == len(below)
             if is_regular or (first and delimiter != SPACES):
                 yield (is_regular and width > 1, matched, is_regular), line, first, delimiter
 
