@@ -35,9 +35,11 @@ def _check_coordinates(text: Text, layout: TextLayout) -> None:
     """For a table whose columns were left to us. Its header may be that of a table of cells."""
     names = [name for name in layout.names[layout.row_names : layout.width] if isinstance(name, str)]
     advice = 'If it is a table of cells, give format="dense". If its last column is the value, give value_column=-1.'
-    has_row_names = layout.row_names and layout.labelled and 0 not in layout.blank
-    if names and has_row_names and (is_series(names) or not names_entries(names)):
-        raise FormatError(f"{text} has a name for each row, and no column that is named as a value. {advice}")
+    has_row_names = layout.row_names and 0 not in layout.blank
+    if names and has_row_names and not (is_series(names) or names_entries(names)):
+        raise FormatError(
+            f"{text} has a name or a number for each row, and no column that is named as a value. {advice}"
+        )
     if is_series(names):
         advice += " If it is a list of edges, give value_column=False." * (len(names) == 2)
         raise FormatError(f"The columns of {text} are numbered alike, so they may not be coordinates. {advice}")

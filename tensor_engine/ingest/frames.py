@@ -11,6 +11,7 @@ from tensor_engine.dense import files_within, is_instance, require_visible
 from tensor_engine.errors import CoordinateError
 from tensor_engine.ingest.tables import Columns, Table
 from tensor_engine.model import Array
+from tensor_engine.notes import warn
 from tensor_engine.runtime import Chunk, Collection, Job, Partition
 from tensor_engine.tables.names import check_width, choose_columns, folded, from_start, listed, match_dims
 from tensor_engine.tables.pandas_index import PandasIndex, is_placeholder
@@ -77,8 +78,8 @@ def _choose(
     has_dims = dims and {folded(names[i]) for i in levels + others}.issuperset(map(folded, dims))
     if levels and len(others) == ndim and not has_dims:
         if len(levels) == ndim and len(others + last) > 1:  # a lone column has clearly been picked
-            raise CoordinateError(
-                f"The coordinates may be the columns {listed([names[i] for i in others])} or the index "
+            warn(
+                f"The columns {listed([names[i] for i in others])} are taken as the coordinates, and not the index "
                 f"{listed([names[i] for i in levels])}. Say which are meant with columns=."
             )
         levels = []

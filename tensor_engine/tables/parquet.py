@@ -125,7 +125,10 @@ def _key_column(name: str, files: Sequence[File], reading: Reading) -> Any:
     if not survey.is_quantity:  # Dates in the names of folders stay text, as they do in pandas.
         survey.fitting = {each: {} for each in survey.fitting if not isinstance(each, Times)}
     keys = arrow.array([partition_keys(file).get(name) for file in files], pa.string())
-    return typed(keys, survey, lambda row: str(files[row]))
+    try:
+        return typed(keys, survey, lambda row: f"In the folders of {files[row]}")
+    except FormatError as error:
+        raise FormatError(str(error).replace("the line", "the folder")) from None
 
 
 def _column(origin: _Origin, field: Any, rows: Any, start: int, file: File) -> Any:

@@ -68,7 +68,7 @@ def test_the_advice_for_a_header_works_as_flags(run, tmp_path):
 
 def test_formats_that_are_only_read(run, tmp_path):
     saved(tmp_path, "t.csv", ",c1,c2\ng1,0,5\n")
-    assert '--from "dense"' in run("convert t.csv out", 1).err
+    assert "--from dense" in run("convert t.csv out", 1).err
     run("convert t.csv out --from dense")
     assert entries_of(te.open("out")) == {(0, 1): 5}
     assert "libsvm" in run("convert out x --to libsvm", 2).err
@@ -105,7 +105,7 @@ def test_advice_for_files_that_are_not_one_tensor(run, tmp_path):
 def test_names_are_kept_and_inputs_are_joined_by_them(run):
     for name, genes in (("day1", ["b", "a"]), ("day2", ["c", "b"])):
         te.write(te.asarray([[1, 2]]).with_labels({"obs": ["AAC"], "var": genes}), f"{name}.h5ad")
-    assert "--join 'inner'" in run("convert day1.h5ad day2.h5ad all.tensor", 1).err
+    assert "--join inner" in run("convert day1.h5ad day2.h5ad all.tensor", 1).err
     run("convert day1.h5ad day2.h5ad all.tensor --join outer")
     joined = te.open("all.tensor")
     assert joined.todense().tolist() == [[2, 1, 0], [0, 2, 1]]

@@ -55,8 +55,8 @@ def test_without_the_format_named_rows_are_refused(tmp_path, way):
 
 
 @pytest.mark.parametrize("way", ["column names", "numbered", "numbered rows", "genes", "write.table"])
-def test_without_the_format_numbered_columns_get_a_warning(tmp_path, way):
-    with pytest.warns(UserWarning, match='format="dense"'):
+def test_without_the_format_numbered_columns_are_refused(tmp_path, way):
+    with pytest.raises(te.FormatError, match='format="dense"'):
         te.read(saved(tmp_path, "t.csv", SAVED_AS[way]))
 
 

@@ -127,7 +127,7 @@ def test_advice_never_turns_the_size_into_an_entry(tmp_path):
     with pytest.raises(te.FormatError, match="line 1.*banner.*format='tns'"):
         te.read(path := saved(tmp_path, "m.mtx", BODY[6:]))
     assert te.read(path, format="tns").todense().tolist() == R
-    with pytest.warns(UserWarning, match='format="mtx"'):
+    with pytest.raises(te.FormatError, match='format="mtx"'):
         te.read(path := saved(tmp_path, "m.txt", BODY))
     assert te.read(path, format="mtx").todense().tolist() == R
     assert te.read(market(tmp_path, "matrix coordinate real general", BODY), format="tns").todense().tolist() == R
@@ -139,7 +139,7 @@ def test_a_title_above_the_size(tmp_path, title):
         te.read(saved(tmp_path, "m.mtx", title + BODY))
     assert "tns" not in str(raised.value)
     assert te.read(saved(tmp_path, "m.mtx", f"%{title}{BODY}")).todense().tolist() == R
-    with pytest.warns(UserWarning, match="size line"):
+    with pytest.raises(te.FormatError, match="size line"):
         te.read(saved(tmp_path, "m.txt", title + BODY))
 
 

@@ -182,9 +182,7 @@ def test_a_key_that_the_axes_leave_no_room_for(tmp_path):
     assert read(tmp_path / "one", columns=["part", "user", "item"])[1] == R
 
 
-@pytest.mark.parametrize(
-    ("key", "message"), [(None, "missing"), ("a b/c", "'a b/c', not an integer"), ("1_0", "'1_0'")]
-)
+@pytest.mark.parametrize(("key", "message"), [(None, "missing"), ("a b/c", "'a b/c', not a number"), ("1_0", "'1_0'")])
 def test_a_key_that_is_no_coordinate(tmp_path, key, message):
     pq.write_to_dataset(pa.table({"day": ["1", key], "i": [0, 1], "n": [1, 2]}), tmp_path, ["day"])
     with pytest.raises(te.FormatError, match=f"day=.*{message}"):
@@ -199,7 +197,7 @@ def test_frames_that_hold_no_coordinates_in_their_columns(tmp_path):
     assert read(path) == R
 
     CELLS.pivot_table("n", "user", "item", "sum", fill_value=0).rename(columns=str).to_parquet(path)
-    with pytest.warns(UserWarning, match="numbered alike.*te.asarray"):
+    with pytest.raises(te.FormatError, match="numbered alike.*te.asarray"):
         te.read(path)
     with pytest.raises(te.FormatError, match="only text.*te.asarray"):
         te.read(path, format="dense")

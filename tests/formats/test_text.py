@@ -52,14 +52,12 @@ SAVED_AS = {
     "float coordinates": "0.0,1e0,1.5\n1.2e+03,3.0,-2500.25\n+3,0.000000000000000000e+00,7\n",
     "signs and exponents": "0,1,+15e-1\n1200,3,\u22122.50025D+03\n3,0,7.\n",
     "pandas": ",i,j,value\n0,0,1,1.5\n1,1200,3,-2500.25\n2,3,0,7\n",
-    "pandas with no names": ",0,1,2\n0,0,1,1.5\n1,1200,3,-2500.25\n2,3,0,7\n",
     **{name: compress(CLEAN.encode()) for name, compress in COMPRESS.items()},
     **{f"{name} in two streams": pack(b"0,1,1.5\n12") + pack(ROWS[10:].encode()) for name, pack in COMPRESS.items()},
     "compressed utf-16": gzip.compress(CLEAN.encode("utf-16")),
 }
 
 
-@pytest.mark.filterwarnings("ignore:.*numbered alike")
 @pytest.mark.parametrize("way", SAVED_AS)
 def test_a_table_as_people_save_it(tmp_path, way):
     assert described(te.read(saved(tmp_path, "T.CSV", SAVED_AS[way]))) == EXPECTED
@@ -144,9 +142,9 @@ def test_choosing_columns(tmp_path):
         te.read(path, columns=[2])
 
 
-@pytest.mark.filterwarnings("ignore:.*numbered alike")
 def test_options_settle_what_the_first_lines_cannot(tmp_path):
-    assert entries_of(te.read(saved(tmp_path, "t.csv", "0,1,2\n4,4,4\n"), header=True)) == {(4, 4): 4}
+    assert entries_of(te.read(saved(tmp_path, "t.csv", "0,1,2\n4,4,4\n"), header=True, value_column=-1)) == {(4, 4): 4}
+    assert entries_of(te.read(saved(tmp_path, "t.csv", ",0,1,2\n0,4,4,4\n"), value_column=-1)) == {(4, 4): 4}
     assert entries_of(te.read(saved(tmp_path, "t.csv", "1:2:3\n"), delimiter=":")) == {(1, 2): 3}
     path = saved(tmp_path, "t.tns", "2\n3 3\n1 1 5\n2 2 6\n")
     with pytest.raises(te.FormatError, match="line 1.*skip_rows="):
@@ -194,7 +192,7 @@ def test_options_settle_what_the_first_lines_cannot(tmp_path):
         ("t.csv", "Value,i,j\n5,1,2\n", {}, "'Value'.*value_column="),
         ("t.tns", "2024 sales\n1 2\n2 2\n", {}, "line 1.*skip_rows="),
         ("t.csv", "1;1\n2.000;1\n", {}, "line 2.*decimal="),
-        ("t.csv", "1;1\n2;1.234,5\n", {}, "line 2.*decimal="),
+        ("t.csv", "1;1.5\n2;1.234,5\n", {}, "line 2.*decimal="),
         ("t.csv", '1,1\n2,"1,234"\n', {}, "line 2.*decimal="),
         ("t.csv", "1\n2\n", {}, "0 columns"),
         ("t.csv", bytes(range(256)), {}, "t.csv"),

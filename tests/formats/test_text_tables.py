@@ -163,7 +163,7 @@ def test_an_index_of_several_levels_with_no_names(tmp_path):
 @pytest.mark.parametrize("time", ["978300760", "1289241911.72", "1700000000123"])
 def test_times_that_no_header_names(tmp_path, header, time):
     content = header + ROWS.replace("\n", f" {time}\n").replace(" ", "::")
-    with pytest.warns(UserWarning, match="Unix times.*value_column="):
+    with pytest.raises(te.FormatError, match="Unix times.*value_column="):
         cells(tmp_path, content)
     assert cells(tmp_path, content, columns=[0, 1], value_column=2) == R
     assert cells(tmp_path, content, value_column=-1)[0][2][5] == float(time)

@@ -79,7 +79,7 @@ def test_the_types_of_csv_go_by_all_of_its_rows(engine, tmp_path):
     table = te.sample(DATASET.rain[:, 0, 0], tmp_path / "t.csv", outside="fill", engine=engine).collect()
     assert table.to_pylist() == [{"time": None, "country": "NA", "rain": None}]
     (tmp_path / "t.csv").write_text("lon,id\n1,2\n3\n")
-    with pytest.raises(te.FormatError, match="t.csv, line 2.*Expected 2 columns"):
+    with pytest.raises(te.FormatError, match="t.csv, line 3.*1 cell where 2"):
         te.sample(DATASET, tmp_path / "t.csv")
 
 

@@ -7,7 +7,7 @@ are told from what stands above them by their numbers.
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -202,6 +202,17 @@ def _extent(rows: Sequence[Sequence[str]]) -> tuple[int, int]:
     return length, max((filled(cells) for cells in rows if len(cells) == length), default=0)
 
 
+def _decimal_mark(rows: Sequence[Sequence[str]]) -> str | None:
+    """Return the decimal mark if a number such as 1,250.5 shows it, and no other number speaks against it."""
+    cells = [cell for row in rows for cell in row if NUMBER.fullmatch(cell.replace(" ", "").replace("'", ""))]
+    for mark, others in (".", ", '"), (",", ". '"):
+        grouped, fraction = rf"[1-9]\d{{0,2}}([{others}]\d{{3}})+", rf"[{mark}]\d+"
+        if any(re.fullmatch(f"[-+]?{grouped}{fraction}", cell) for cell in cells):
+            fit = (re.fullmatch(rf"[-+]?(\d*|{grouped})({fraction})?", cell) for cell in cells)
+            return mark if all(fit) else None
+    return None
+
+
 def _described(
     text: Text, layout: TextLayout, names: Sequence[str] | None, lines: Sequence[Line], data: Sequence[Sequence[str]]
 ) -> TextLayout:
@@ -214,6 +225,7 @@ def _described(
         layout,
         names=[name.translate(_SHOWING) for name in names[:width]] if names else list(range(width)),
         row_names=len(list(itertools.takewhile(_UNNAMED.fullmatch, (names or ())[:width]))),
+        decimal=layout.decimal or _decimal_mark(data),
         blank=blank,
         digits=[i for i in range(width) if all(cells[i].isdecimal() for cells in data if len(cells) > i)],
         labelled=0 not in numeric,
@@ -246,8 +258,11 @@ def _headers(top: _Top, options: TextOptions, delimiters: str, asked: set[str]) 
                 yield (is_regular and width > 1, matched, is_regular), line, first, delimiter
 
 
-def _is_units(row: Sequence[str], below: Sequence[Sequence[str]], keys: Collection[int]) -> bool:
-    """Return whether the row after a header gives the units of the columns. If in doubt, it is data."""
+def _is_units(row: Sequence[str], below: Sequence[Sequence[str]], asked: Mapping[int, bool]) -> bool:
+    """Return whether the row after a header gives the units of the columns. If in doubt, it is data.
+
+    `asked` says of each column that is read whether it has to hold numbers or times.
+    """
     plain = {i for i, cell in enumerate(row) if not (_DASHES.fullmatch(cell) or _BRACKETED.fullmatch(cell))}
     columns = [[cells[i] for cells in below if cells[i:] and cells[i]] for i in range(len(row))]
     if not below or _numeric(row) or any(cell in column for cell, column in zip(row, columns, strict=True)):
@@ -256,7 +271,9 @@ def _is_units(row: Sequence[str], below: Sequence[Sequence[str]], keys: Collecti
     units = {i for i, cell in enumerate(row) if cell and is_measured[i] and not _starts_as_number(cell)}
     if not plain:
         return bool(units) or all(len(cell) > 2 and _DASHES.fullmatch(cell) for cell in row)
-    return bool(units.difference(keys)) and (plain <= units or len(units) > 1 or not units & plain)
+    if keys := {i for i in plain if asked.get(i) is False}:  # These may be labels, unless the row could not be data.
+        return keys <= units and any(map(asked.get, units))
+    return bool(units) and (plain <= units or len(units) > 1)
 
 
 def _starts_as_number(cell: str) -> bool:
@@ -271,8 +288,8 @@ def _by_names(text: Text, options: TextOptions, top: _Top, delimiters: str, soug
     _, header, first, delimiter = best
     names, start, lines = split(header.text, delimiter), header.end, top.lines[first:]
     rows = [split(line.text, delimiter) for line in lines]
-    keys = [i for i, name in enumerate(names) if folded(name) in asked and not sought.is_quantity(name)]
-    while rows and _is_units(rows[0], rows[1:], keys):
+    kinds = {i: sought.is_quantity(name) for i, name in enumerate(names) if folded(name) in asked}
+    while rows and _is_units(rows[0], rows[1:], kinds):
         start, lines, rows = lines[0].end, lines[1:], rows[1:]
     length, width = _extent(rows)
     if width == len(names) + 1 and _has_row_names(text, options, delimiter, [header, *lines], not sought.are_picked):

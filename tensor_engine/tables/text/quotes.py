@@ -61,7 +61,7 @@ def _end_of_rows(data: bytes, layout: TextLayout) -> int:
     if not is_plainly_quoted(data, layout.delimiter):
         delimiter = layout.delimiter.encode().decode("latin-1")  # In Latin-1, each byte is one character.
         data = hide_breaks(data.decode("latin-1"), delimiter, layout.labelled, False).encode("latin-1", "replace")
-    end = last_line_end(data, 0, len(data) - data.endswith(b"\r"))  # A line feed may follow in the next chunk.
+    end = last_line_end(data, 0, len(data))
     if layout.has_blank_rows and (found := _LINE_END.search(data, filled := len(data[:end].rstrip()), end)):
         return found.end() if filled else 0  # Blank lines are rows only if another row follows them.
     return end
@@ -74,8 +74,11 @@ def row_chunks(
     if layout.is_line_by_line:
         yield from text.chunks(size, start, stop)
         return
-    waiting, has_quote = bytearray(), False
+    waiting, has_quote, after_return = bytearray(), False, False
     for _, data in text.chunks(size, start, stop):
+        if after_return and not waiting and data.startswith(b"\n"):  # The two are one line end.
+            start, data = start + 1, data[1:]
+        after_return = data.endswith(b"\r")
         is_still_open = has_quote and len(waiting) > 4 * size and b'"' not in data
         waiting += data
         has_quote = has_quote or b'"' in data
