@@ -47,7 +47,7 @@ def test_sampling_to_parquet(runs, kind, tmp_path, capsys):
     program(None, "expected.parquet")
     runs.finished(partial(program, name="whole.parquet"), memory="512KiB")
     whole, written = runs.done.total(), runs.done["sample"]
-    assert "resume: all stages can be kept" in capsys.readouterr().out and written > 4
+    assert "resume: stages 1, 2 can be kept" in capsys.readouterr().out and written > 4
     runs.killed(program, 2, memory="512KiB")
     runs.killed(program, whole - 4, memory="512KiB")
     if kind == "memory":
