@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tensor_engine.errors import BudgetError
 from tensor_engine.kernels import Array
 from tensor_engine.labels.columns import (
     Column,
@@ -20,11 +21,13 @@ from tensor_engine.labels.columns import (
     conformed,
     converted,
     joined,
+    keeps_values,
     missing,
 )
 from tensor_engine.labels.libraries import pa, pc
 from tensor_engine.model import Runs, Span
 from tensor_engine.runtime import attributes
+from tensor_engine.runtime.machine import check_fits_machine
 
 #: An Arrow array for each column.
 Arrays: TypeAlias = list[Any]
@@ -32,6 +35,7 @@ Arrays: TypeAlias = list[Any]
 #: The memory that work on a stretch of labels takes, as Python objects and in hash tables, beyond that in Arrow.
 WORKING_BYTES = 100
 _CHECKING_MEMORY = 2**24  # Values are checked against a type under the least budget, so that any budget covers it.
+_MOST_ROWS = 2**34  # Going through a longer table would take hours, however few entries the tensor has.
 
 
 def token_of(*parts: Any) -> str:
@@ -75,6 +79,8 @@ class LabelTable(ABC):
         return [(column.name, column.label) for column in self.columns]
 
     def whole(self) -> Arrays:
+        what = f"The labels or annotations of {self.length:,} positions"
+        check_fits_machine(self.length * self.row_bytes, what, "Take a slice of the axis first")
         return self.read(0, self.length)
 
     @cached_property
@@ -84,6 +90,12 @@ class LabelTable(ABC):
 
     def stretches(self, memory: int, extra: int = WORKING_BYTES) -> Iterator[tuple[int, Arrays]]:
         """The first position and the rows of each stretch. One takes a sixteenth of `memory`, with `extra` a row."""
+        if self.length > _MOST_ROWS:
+            raise BudgetError(
+                f"An axis of {self.length:,} positions is too long to have labels or annotations, such as the 'source' "
+                "that keys= adds in te.concatenate. Leave the keys out, or remove the annotations with "
+                "with_labels(annotations={dim: None})."
+            )
         step = max(1, memory // 16 // (self.row_bytes + extra))
         return ((start, self.read(start, min(start + step, self.length))) for start in range(0, self.length, step))
 
@@ -270,11 +282,32 @@ def _holds_all(column: Column, table: LabelTable, place: int) -> bool:
     return True
 
 
+def _are_among(ordered: Column, table: LabelTable, place: int) -> bool:
+    """Return whether a column without an order of its own has only values that are among some ordered categories."""
+    own = table.columns[place]
+    assert ordered.categories
+    if own.is_ordered:
+        return keeps_values(own, ordered)
+    kind = ordered.categories.type
+    if pa.types.is_struct(kind) or (own.categories or own).type not in (kind, pa.null()):
+        return False
+    return all(
+        (missing(conformed(arrays[place], own, ordered)) == missing(arrays[place])).all()
+        for _, arrays in table.stretches(_CHECKING_MEMORY)
+    )
+
+
 def _common(sources: Sequence[tuple[LabelTable, int]], what: str) -> Column:
     """Return a column that holds the values of one column of each table. Only those of another type are read."""
     columns = [table.columns[place] for table, place in sources]
     try:
         common = common_column(columns)
+        if (
+            columns[0].is_ordered
+            and not common.is_ordered
+            and all(_are_among(columns[0], *each) for each in sources[1:])
+        ):
+            return columns[0]
         # The finest unit of time has the shortest range, and a float or an int64 does not hold every integer.
         for column in (common, *((each.categories or each).named(common.name) for each in columns)):
             if (column is common or are_convertible(column, common)) and all(
