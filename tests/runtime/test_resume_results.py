@@ -49,7 +49,7 @@ def test_sampling_to_parquet(runs, kind, tmp_path, capsys):
     whole, written = runs.done.total(), runs.done["sample"]
     assert "resume: stages 1, 2 can be kept" in capsys.readouterr().out and written > 4
     runs.killed(program, 2, memory="512KiB")
-    runs.killed(program, whole - 4, memory="512KiB")
+    runs.killed(program, whole - 2 - 4, memory="512KiB")  # The first two tasks are not run again, and four are left.
     if kind == "memory":
         file = next(each for each in runs.scratch.glob("*/*/*") if each.read_bytes().startswith(b"PAR1"))
         with file.open("r+b") as stream:
