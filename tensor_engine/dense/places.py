@@ -50,7 +50,7 @@ def nodes_of(coordinates: Mapping[str, Coordinate]) -> Array:
     """Return a unit vector for each cell of a latitude and a longitude, or NaN for a cell that has no place."""
     dims = next(iter(coordinates.values())).dims
     lats, lons = (_angles(name, each, dims) for name, each in coordinates.items())
-    is_absent = _are_placeholders(lats, lons).reshape(-1) if len(dims) == 2 else []
+    is_absent = _are_placeholders(lats, lons).reshape(-1) if len(dims) == 2 else np.zeros(lats.size, bool)
     # Values that were converted to degrees often keep their old attributes.
     if all(_may_be_radians(*each) for each in coordinates.items()) and not _has_degrees(lats, lons):
         lats, lons = np.degrees(lats, dtype=np.float64), np.degrees(lons, dtype=np.float64)
