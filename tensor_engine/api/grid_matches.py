@@ -91,14 +91,22 @@ def column_roles(grid: Grid, on: Any) -> dict[str, Callable[[], Role]]:
     return {str(columns[name]): partial(_role, grid, name) for name in known}
 
 
+def _aliases(grid: Grid, columns: Sequence[str], on: Any) -> dict[str, str]:
+    """Return the name that is sought for each column which differs from it only in letter case."""
+    given = names_of(on.values() if isinstance(on, Mapping) else () if on is None else on)
+    # Beside WRF's dimension Time, a column time is meant for the coordinate XTIME, and does not hold positions.
+    indirect = {dim for each in grid.coordinates.values() for dim in each.dims if not grid.has_coordinate(dim)}
+    sought = (name for name in column_roles(grid, on) if name in given or name not in indirect)
+    # T and t may be different things.
+    aliases = {as_spelled(columns, name): name for name in sought if len(name) > 1 and name not in columns}
+    return {own: name for own, name in aliases.items() if own not in (*grid.sizes, *grid.coordinates, *given)}
+
+
 class Matching:
     """The matches for the argument `on` of `sample`. It raises if a column that seems meant is left unmatched."""
 
     def __init__(self, grid: Grid, schema: Any, on: Any) -> None:
-        # A column that differs only in letter case goes by the name that is sought. T and t may be different things.
-        sought = [name for name in column_roles(grid, on) if len(name) > 1 and name not in schema.names]
-        aliases = {as_spelled(schema.names, name): name for name in sought}
-        aliases = {own: name for own, name in aliases.items() if own not in (*grid.sizes, *grid.coordinates)}
+        aliases = _aliases(grid, schema.names, on)
         self._spellings = {name: own for own, name in aliases.items()}
         fields = {(name := aliases.get(field.name, field.name)): field.with_name(name) for field in schema}
         self._grid, self._fields = grid, fields

@@ -100,6 +100,7 @@ def test_degrees_are_not_matched_to_the_axes_of_a_curved_grid(axes):
 def test_dates_are_not_matched_to_a_dimension_without_them():
     source = GRID.rename_dims(time="Time").rename_vars(time="XTIME").drop_indexes("XTIME")
     (on,) = advice(source, ROWS, on={"Time": "time"})
+    assert on == {"XTIME": "time"} and advice(source, ROWS)[0]["XTIME"] == "time"
     assert_sampled(te.sample(source, ROWS, on=on).collect(), EXPECTED)
 
 

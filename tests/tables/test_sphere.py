@@ -317,7 +317,7 @@ def test_a_sampling_of_a_curved_grid_can_be_resumed(scratch, capsys):
             before = te.runtime.Fingerprints()(stream._rows)
             stream.explain()
             assert len(stream.collect()) == 1 and te.runtime.Fingerprints()(stream._rows) == before
-    assert capsys.readouterr().out.count("all stages can be kept") == 2
+    assert capsys.readouterr().out.count("resume: stages 1, 2 can be kept") == 2
 
 
 SAMPLING = """
