@@ -5,6 +5,7 @@ The model numbers the five labels of each axis in their order. So few labels mak
 
 import copy
 import datetime
+import itertools
 import operator
 import tempfile
 from dataclasses import dataclass, field
@@ -77,12 +78,14 @@ class Machine(RuleBasedStateMachine):
     engine = folder = None
 
     @initialize(
-        kinds=st.lists(st.sampled_from(KINDS), min_size=1, max_size=4),
+        kinds=st.sampled_from([2, 3, 4, 1]).flatmap(lambda n: st.lists(st.sampled_from(KINDS), min_size=n, max_size=n)),
         duplicates=st.sampled_from(["sum", *SETTLE]),
         is_shared=st.booleans(),
-        rows=ROWS,
+        # Random rows alone seldom give every axis three labels, and with fewer no batch can both move and grow.
+        rows=ROWS.map(lambda rows: rows + [((number,) * 4, 1) for number in (1, 2, 3)]) | ROWS,
+        turned=AXIS | st.none(),
     )
-    def build(self, kinds, duplicates, is_shared, rows):
+    def build(self, kinds, duplicates, is_shared, rows, turned):
         self.path, self.duplicates = tempfile.mkdtemp(dir=self.folder), duplicates
         self.shared = [len(kinds) - 2, len(kinds) - 1] if is_shared and len(kinds) > 1 else []
         self.kinds = [*kinds[:-1], kinds[-2]] if self.shared else kinds
@@ -90,6 +93,8 @@ class Machine(RuleBasedStateMachine):
         self.t, self.model = self.batch(rows, store=self.path)
         #: Another handle, and whether there have been only plain appends since it was opened.
         self.other, self.only_appends = self.t, True
+        if turned is not None:  # A short run might otherwise never take this step.
+            self.append_to_the_first_labels(turned, 1)
 
     def group(self, axis):
         return self.shared if axis in self.shared else [axis]
@@ -161,14 +166,18 @@ class Machine(RuleBasedStateMachine):
         self.last = batch, new, commit_id
         self.commit(lambda: self.t.append(batch, commit_id=commit_id), self.appended(new), commit_id, "append", new)
 
-    @rule(rows=ROWS, axis=AXIS, count=st.integers(1, 2))
-    def append_to_the_first_labels(self, rows, axis, count):
-        """On all axes but one the batch has only the first labels of the store, which takes a shortcut."""
-        firsts, axis = [numbers[:count] or [0] for numbers in self.model.labels], axis % len(self.dims)
-        cells = (
-            [cell[at] if at == axis else own[cell[at] % len(own)] for at, own in enumerate(firsts)] for cell, _ in rows
-        )
-        self.append(list(zip(cells, (value for _, value in rows), strict=True)), None, False, True)
+    @rule(axis=AXIS, count=st.integers(1, 2))
+    def append_to_the_first_labels(self, axis, count):
+        """Append a batch that has the store's last labels in reverse on one axis, and its first on the others."""
+        if not all(self.model.labels):
+            return
+        ends = [
+            (numbers[-2:] if at == axis % len(self.dims) else numbers[:count])
+            for at, numbers in enumerate(self.model.labels)
+        ]
+        batch, new = self.batch([(cell, value) for value, cell in enumerate(itertools.product(*ends), 1)])
+        batch = batch.flip(axis % len(self.dims))
+        self.commit(lambda: self.t.append(batch), self.appended(new), None, "append", new)
 
     def is_sorted(self):
         return all(numbers == sorted(numbers) for numbers in self.model.labels)
