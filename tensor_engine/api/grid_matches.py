@@ -1,18 +1,25 @@
 """Deciding which columns of a table are for which coordinates of a grid."""
 
+import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tensor_engine.dense.coordinates import Coordinate, text_attribute
 from tensor_engine.dense.gridded import Grid, Variable
 from tensor_engine.errors import CoordinateError
-from tensor_engine.tables.names import INDEX_WORDS, listed, words_of
+from tensor_engine.tables.names import INDEX_WORDS, as_spelled, listed, words_of
+from tensor_engine.tables.options import Role
 from tensor_engine.tables.pandas_index import is_placeholder
 
 _TIME_WORDS = {"time", "times", "timestamp", "date", "datetime"}
+_MOST_PROBED = 2**16  # A longer coordinate is not read before it is known to fit the budget.
 _PLACE_WORD = re.compile(r"(?:[xtuvc]|geo)?(lat|lon)g?")  # as in XLAT, TLONG, clon and geolat
+#: For some names of columns, the words that mark a vertical dimension as theirs, as in deptht, plev and pressure_level.
+_VERTICAL_WORDS = {"depth": r"depth[tuvw]?", "level": r"[op]?lev(el)?s?", "lev": r"[op]?lev(el)?s?"}
+_GRID_WORDS = INDEX_WORDS | {"rot", "rotated", "grid"}  # A column with one of these is in the terms of the grid.
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,11 @@ class Matched:
 
 def _place_word(name: str) -> str | None:
     return next((found[1] for word in words_of(name) if (found := _PLACE_WORD.fullmatch(word))), None)
+
+
+def _is_vertical_match(dim: str, column: str) -> bool:
+    pattern = _VERTICAL_WORDS.get(column.lower())
+    return pattern is not None and any(re.fullmatch(pattern, word) for word in words_of(dim))
 
 
 def _is_named_time(name: str) -> bool:
@@ -54,12 +66,43 @@ def names_of(given: Any) -> list[str]:
     return [given] if isinstance(given, str) else list(map(str, given))
 
 
+def _role(grid: Grid, name: str) -> Role:
+    coordinate = grid.coordinate(name)
+    if measure_of(name, coordinate) in ("lat", "lon"):
+        return "number"
+    if math.prod(coordinate.shape) > _MOST_PROBED and not coordinate.holds_dates:
+        return "key"
+    roles: dict[str, Role] = {"M": "time", "m": "key", "i": "number", "u": "number", "f": "number"}
+    return roles.get(coordinate.values.dtype.kind, "name")
+
+
+def column_roles(grid: Grid, on: Any) -> dict[str, Callable[[], Role]]:
+    """Return the columns that may be matched, each with a function that says what its cells have to be in text."""
+    if on is None or isinstance(on, Mapping):
+        places = [name for name, each in grid.coordinates.items() if measure_of(name, each) in ("lat", "lon")]
+        columns = {name: name for name in (*grid.sizes, *places)} | {
+            str(name): each for name, each in (on or {}).items()
+        }
+    else:
+        columns = {name: name for name in names_of(on)}
+    known = [
+        name for name, column in columns.items() if column is not None and name in (*grid.sizes, *grid.coordinates)
+    ]
+    return {str(columns[name]): partial(_role, grid, name) for name in known}
+
+
 class Matching:
     """The matches for the argument `on` of `sample`. It raises if a column that seems meant is left unmatched."""
 
     def __init__(self, grid: Grid, schema: Any, on: Any) -> None:
-        self._grid, self._schema = grid, schema
-        self._columns = {field.name: _column_measure(field) for field in schema if not is_placeholder(field.name)}
+        # A column that differs only in letter case goes by the name that is sought. T and t may be different things.
+        sought = [name for name in column_roles(grid, on) if len(name) > 1 and name not in schema.names]
+        aliases = {as_spelled(schema.names, name): name for name in sought}
+        aliases = {own: name for own, name in aliases.items() if own not in (*grid.sizes, *grid.coordinates)}
+        self._spellings = {name: own for own, name in aliases.items()}
+        fields = {(name := aliases.get(field.name, field.name)): field.with_name(name) for field in schema}
+        self._grid, self._fields = grid, fields
+        self._columns = {name: _column_measure(field) for name, field in fields.items() if not is_placeholder(name)}
         self._measures = {name: measure_of(name, grid.coordinate(name)) for name in (*grid.sizes, *grid.coordinates)}
         self._bounds = {each.bounds for each in grid.coordinates.values()}
         adds_by_name = on is None or isinstance(on, Mapping)
@@ -67,6 +110,7 @@ class Matching:
         #: The column of each coordinate or dimension, or None for one that the caller wants whole.
         self._on = {str(name): None if column is None else str(column) for name, column in given.items()}
         self._check_given()
+        self._check_measures()
         if adds_by_name:
             self._add_dimensions()
             self._add_places()
@@ -91,13 +135,46 @@ class Matching:
         for name, column in self._on.items():
             is_known = name in grid.sizes or name in grid.coordinates
             if not is_known or (column is not None and not set(self._dims(name)) <= set(grid.sizes)):
-                raise CoordinateError(
-                    f"on= names {name!r}, but the source's dimensions are {listed(list(grid.sizes))}."
-                )
+                raise self._unknown(name, column)
             if column is not None and column not in self._columns:
                 raise CoordinateError(
                     f"There is no column {column!r} in the table. Its columns are {listed(list(self._columns))}."
                 )
+
+    def _unknown(self, name: str, column: str | None) -> CoordinateError:
+        grid = self._grid
+        own = (each for each, found in grid.coordinates.items() if set(found.dims) <= set(grid.sizes))
+        known = list(dict.fromkeys([*grid.sizes, *(each for each in own if each not in self._bounds)]))
+        message = (
+            f"on= names {name!r}, but the dimensions and coordinates of the sampled variables are {listed(known)}."
+        )
+        if column in known and name in self._columns:
+            message += f" The source's name comes first, as in on={ {column: name} }."
+        return CoordinateError(message)
+
+    def _proper_coordinate(self, name: str, column: str | None) -> str | None:
+        """Return the coordinate that measures what a column does, if `on` gives the column to an axis that does not."""
+        import pyarrow as pa
+
+        if column is None or column == name or len(dims := self._dims(name)) != 1:
+            return None
+        measure, has_values = self._columns[column], name in self._grid.coordinates
+        if measure is None or _GRID_WORDS & set(words_of(column)) or (has_values and self._measures[name] == measure):
+            return None
+        if measure == "time" and (has_values or pa.types.is_integer(self._fields[column].type)):
+            return None
+        along = (each for each in self._grid.coordinates if set(dims) <= set(self._dims(each)) <= set(self._grid.sizes))
+        return next((each for each in along if self._measures[each] == measure and each not in self._bounds), None)
+
+    def _check_measures(self) -> None:
+        """Raise if degrees or dates would be taken as positions, or as the axes of a projected or rotated grid."""
+        proper = {name: self._proper_coordinate(name, column) for name, column in self._on.items()}
+        if name := next(filter(proper.get, proper), None):
+            meant = {proper[each] or each: column for each, column in self._on.items()}
+            raise CoordinateError(
+                f"on= matches the column {self._on[name]!r} to {name!r}, but it seems to be for the coordinate "
+                f"{proper[name]!r}. Give on={meant}. If the column does hold values of {name!r}, rename it to that."
+            )
 
     def _settled_dims(self, names: Iterable[str]) -> set[str]:
         """Return the dimensions that some entries of `on` match, or ask for whole."""
@@ -119,7 +196,7 @@ class Matching:
         """Raise if the column of a dimension without a coordinate seems to hold something other than positions."""
         import pyarrow as pa
 
-        is_whole, stem = pa.types.is_integer(self._schema.field(dim).type), set(words_of(dim))
+        is_whole, stem = pa.types.is_integer(self._fields[dim].type), set(words_of(dim))
         for name, coordinate in self._grid.coordinates.items():
             if dim not in coordinate.dims or name in self._bounds:
                 continue
@@ -153,6 +230,8 @@ class Matching:
         words, unused = words_of(name), [column for column in self._columns if column not in self._on.values()]
         if same := [column for column in unused if words and words_of(column) == words]:
             return same[0]
+        if name in self._grid.sizes and (alike := [column for column in unused if _is_vertical_match(name, column)]):
+            return alike[0]
         if measure is None or is_measured:
             return None
         # One column may be meant for several coordinates, as on a staggered grid, or with time and time_1.
@@ -166,7 +245,10 @@ class Matching:
         own = [name for name in self._on if set(self._dims(name)) <= set(variable.dims)]
         settled, measured = self._settled_dims(own), set(map(self._measure, own))
         others = sorted(grid.coordinates, key=lambda name: (not self._dims(name), name not in variable.coordinates))
-        for name in dict.fromkeys([*filter(grid.has_coordinate, variable.dims), *others, *variable.dims]):
+        # The axes of a tripolar grid have nominal degrees. Its variables name the 2-D coordinates that are true.
+        true = [name for name in others if name in variable.coordinates and len(self._dims(name)) == 2]
+        true = [name for name in true if self._measures[name] in ("lat", "lon")]
+        for name in dict.fromkeys([*true, *filter(grid.has_coordinate, variable.dims), *others, *variable.dims]):
             coordinate = grid.coordinate(name)
             dims, measure = set(coordinate.dims), self._measures[name]
             is_open = name not in self._on and dims <= set(variable.dims) and not (dims and dims <= settled)
@@ -189,7 +271,7 @@ class Matching:
         groups: dict[Any, dict[str, str]] = {}
         for name, column in self._on.items():
             if column is not None:
-                groups.setdefault(frozenset(self._dims(name)) or name, {})[name] = column
+                groups.setdefault(frozenset(self._dims(name)) or name, {})[name] = self._spellings.get(column, column)
         for columns in groups.values():
             first, *others = columns
             if not others and len(self._dims(first)) <= 1:
