@@ -58,7 +58,7 @@ def _update(data: Data) -> None:
         t = te.open(data / "store", engine=engine)
         batch = build({"time": [FIRST_DAY - 1], "user": ["new"], "item": [0]}, engine=engine)
         t = t.append(batch, commit_id="early").delete(user="user-00000001")
-        t = t.append(batch, replace={"time": FIRST_DAY})
+        t = t.append(batch, replace={"time": [FIRST_DAY - 1, FIRST_DAY]})
         assert t.shape[1] == data.shape[1] and t.drop(user="new").sum() == data.count - data.shape[1] - 2
 
 

@@ -270,7 +270,7 @@ UPDATES = {
         [("a", "A", 1), ("b", "B", 2), ("c", "C", 1)],
     ),
     "replace": (
-        lambda t: t.append(5 * visits("bc", t._engine), axis="user", replace={"user": "b"}, commit_id="1"),
+        lambda t: t.append(5 * visits("bc", t._engine), axis="user", replace={"user": ["b", "c"]}, commit_id="1"),
         [("a", "A", 1), ("b", "B", 5), ("c", "C", 5)],
     ),
     "delete": (lambda t: t.delete(user="a", commit_id="1"), [("b", "B", 1)]),
