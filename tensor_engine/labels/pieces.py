@@ -18,9 +18,9 @@ PIECE_BYTES = 2**20
 _PANDAS = b"pandas"
 
 
-def _dump(batch: Any) -> bytes:
+def _dump(batch: Any, codec: str | None = "lz4") -> bytes:
     sink = pa.BufferOutputStream(pool())
-    with pa.ipc.new_file(sink, batch.schema, options=pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)) as w:
+    with pa.ipc.new_file(sink, batch.schema, options=pa.ipc.IpcWriteOptions(compression=codec, use_threads=False)) as w:
         w.write_batch(batch)
     return sink.getvalue().to_pybytes()
 
@@ -29,10 +29,10 @@ def _load(data: bytes) -> Any:
     return pa.ipc.open_file(data, options=pa.ipc.IpcReadOptions(use_threads=False), memory_pool=pool()).get_batch(0)
 
 
-def dump_rows(arrays: Arrays) -> bytes:
+def dump_rows(arrays: Arrays, codec: str | None = "lz4") -> bytes:
     # Arrow pads a slice with the bytes that follow it, which may be those of a deleted label. A copy has none.
     arrays = [pa.concat_arrays([array], pool()) for array in arrays]
-    return _dump(pa.record_batch(arrays, names=[str(number) for number in range(len(arrays))]))
+    return _dump(pa.record_batch(arrays, names=[str(number) for number in range(len(arrays))]), codec)
 
 
 def load_rows(data: bytes) -> Arrays:
@@ -170,13 +170,16 @@ class _Leased(Held):
 def keep_rows(task: Task, area: ScratchDir, columns: Sequence[Column], stretches: Iterable[Arrays]) -> list[LabelTable]:
     """Pieces in memory while there is room, and in `area` beyond that. `kept_table` makes them a table."""
     pieces: list[LabelTable] = []
-    for arrays in cut_rows(stretches, 16 * task.memory if task.memory < PIECE_BYTES else 4 * task.memory):
+    # Writing a piece takes about eight times its size. Under a very small budget, fewer files matter more.
+    piece_bytes = max(task.memory // 32, min(task.memory, PIECE_BYTES // 8))
+    for arrays in cut_rows(stretches, 16 * piece_bytes):
         task.checkpoint()
         if lease := task.hold(_nbytes(arrays), Lifetime.TENSOR):
             pieces.append(held := _Leased(columns, [pa.concat_arrays([array], pool()) for array in arrays]))
             held.lease = lease
         else:
-            name, data = f"{uuid.uuid4().hex}.arrow", dump_rows(arrays)
+            # A codec would go through Arrow's own allocator, which keeps megabytes for each thread.
+            name, data = f"{uuid.uuid4().hex}.arrow", dump_rows(arrays, None)
             area.storage().put(name, data)
             file = _ScratchFile(area.storage(), name, checksum(data))
             pieces.append(Piece(columns, len(arrays[0]), _nbytes(arrays), name, file))

@@ -29,7 +29,8 @@ PEAK = """
         pq.write_table(table, path := f"{sys.argv[1]}/{count}", row_group_size=1000, write_batch_size=100)
         engine = te.Engine(memory="64MiB", scratch=sys.argv[1], workers=int(sys.argv[2]))
         peak = watch()
-        assert te.from_table(path, "name", store=f"{path}.tensor", engine=engine).shape == (count,)
+        for number, rows in enumerate([path, table.to_reader(100)]):
+            assert te.from_table(rows, "name", store=f"{path}-{number}.tensor", engine=engine).shape == (count,)
     print(peak())
 """
 
