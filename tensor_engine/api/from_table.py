@@ -2,56 +2,24 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tensor_engine.api.axis_options import AxisOptions
 from tensor_engine.api.tables import open_table
-from tensor_engine.dense import is_instance
-from tensor_engine.errors import CoordinateError, DuplicateError
-from tensor_engine.labels import listed, pa, pd, with_cell_labels
-from tensor_engine.model import MAX_AXES, fill_of
-from tensor_engine.plan import Read
-from tensor_engine.runtime import Engine, Job, Lifetime, ScratchDir, resolve_engine
+from tensor_engine.labels import listed, pa
+from tensor_engine.model import MAX_AXES
+from tensor_engine.runtime import Engine, resolve_engine
 from tensor_engine.storage import Location, StorageOptions, as_file
-from tensor_engine.tables.pandas_index import is_placeholder
-from tensor_engine.tensor import BuildOptions, Destination, SparseTensor, destination, kept_tensor
-from tensor_engine.tensor.several import from_one_scan, from_one_sort, suits_accumulators
+from tensor_engine.tables.options import Reading, Role, TextKeywords, TextOptions
+from tensor_engine.tensor import BuildOptions, Destination, destination
 
 if TYPE_CHECKING:
-    from tensor_engine.ingest.placed_rows import Rows, Value
-
-
-def _field(schema: Any, name: Any) -> Any:
-    if (count := schema.names.count(str(name))) != 1:
-        problem = "Several columns are named" if count else "There is no column"
-        names = [each for each in schema.names if not is_placeholder(each)]
-        raise CoordinateError(f"{problem} {name!r} in the table. Its columns are {listed(names)}.")
-    return schema.field(str(name))
-
-
-def _with_only(table: Any, names: set[str]) -> Any:
-    """Other columns of Python objects need not fit a type of Arrow. All stay if one that is needed is not there."""
-    if isinstance(table, np.ndarray) and table.dtype.names:
-        table = {name: table[name] for name in table.dtype.names}
-    elif isinstance(table, list) and table and all(isinstance(row, Mapping) for row in table):
-        table = pd.DataFrame(table)
-    if isinstance(table, Mapping) and names <= set(map(str, table)):
-        return {str(name): each for name, each in table.items() if str(name) in names}
-    if not (is_instance(table, "pandas", "DataFrame") and names <= set(map(str, (*table.columns, *table.index.names)))):
-        return table
-    columns = [table.iloc[:, place].array for place, name in enumerate(table.columns) if str(name) in names]
-    index = table.index if names - set(map(str, table.columns)) else None
-    narrow = pd.DataFrame(dict(enumerate(columns)), index, copy=False)
-    if odd := [name for name, dtype in table.dtypes.items() if str(name) in names and dtype.kind == "c"]:
-        raise TypeError(f"The column {odd[0]!r} is complex, which Arrow cannot hold. Build each part by itself.")
-    narrow.columns = [str(name) for name in table.columns if str(name) in names]
-    return narrow
+    from tensor_engine.ingest.placed_rows import Value
 
 
 def _wanted_values(values: Any, duplicates: str) -> dict[Any, tuple[Any, str]]:
@@ -94,50 +62,6 @@ def _value(field: Any, is_counted: bool) -> "Value":
     return Value(field.name, np.dtype(kind.to_pandas_dtype()))
 
 
-class _Building:
-    """The tensors that are wanted of some rows. `outputs` has the number of each one's Value, if it has one."""
-
-    def __init__(self, rows: "Rows", outputs: Sequence[tuple[int | None, BuildOptions, Destination]]) -> None:
-        from tensor_engine.ingest.placed_rows import Picked
-
-        self._rows, self._picked = rows, partial(Picked, rows)
-        self._numbers, options, self._places = zip(*outputs, strict=True)
-        self._alone = [self._picked([number]) for number in self._numbers]
-        self._aggregators = [
-            own.aggregator(rows.space, each.dtype, rows.count, each.max_magnitude)
-            for own, each in zip(options, self._alone, strict=True)
-        ]
-        self._fills = [
-            fill_of(own.fill_value, each.dtype) for own, each in zip(options, self._aggregators, strict=True)
-        ]
-
-    def _tensors(self, build: Callable[..., list[Read]], *arguments: Any) -> list[SparseTensor]:
-        axes = self._rows.axes
-        try:
-            return [kept_tensor(node, self._places[0].engine, axes) for node in build(*arguments, axes)]
-        except (DuplicateError, OverflowError) as error:
-            raise type(error)(with_cell_labels(str(error), axes)) from None
-
-    def by_scan(self, job: Job) -> list[SparseTensor]:
-        """No tensors, unless accumulators suit them."""
-        if not suits_accumulators(job, self._rows, self._aggregators):
-            return []
-        picks = [each.pick for each in self._alone]
-        return self._tensors(from_one_scan, job, self._rows, picks, self._aggregators, self._fills, self._places)
-
-    def by_sorts(self) -> list[SparseTensor]:
-        """Values that are missing from some rows have other cells than the rest, and so a sort of their own."""
-        sorts: dict[int | None, list[int]] = {}
-        for position, number in enumerate(self._numbers):
-            sorts.setdefault(number if self._rows.has_gaps(number) else None, []).append(position)
-        made: dict[int, SparseTensor] = {}
-        for positions in sorts.values():
-            wholes: Any = self._numbers, self._aggregators, self._fills, self._places
-            numbers, *rest = ([whole[position] for position in positions] for whole in wholes)
-            made |= zip(positions, self._tensors(from_one_sort, self._picked(numbers), *rest), strict=True)
-        return [made[position] for position in sorted(made)]
-
-
 def from_table(
     table: Any,
     dims: Sequence[str] | str,
@@ -147,6 +71,8 @@ def from_table(
     bins: Mapping[str, Any] | None = None,
     period: Mapping[str, float] | None = None,
     shared: Sequence[str] | Sequence[Sequence[str]] | None = None,
+    timezone: Any = None,
+    types: Mapping[str, Any] | None = None,
     duplicates: str = "sum",
     skipna: bool = False,
     unknown: str = "raise",
@@ -155,6 +81,7 @@ def from_table(
     store: Location | None = None,
     storage_options: StorageOptions = None,
     engine: Engine | None = None,
+    **text_options: Unpack[TextKeywords],
 ) -> Any:
     """Build a labelled tensor from a table with a row for each entry. Neither it nor its labels need fit in memory.
 
@@ -181,10 +108,18 @@ def from_table(
     shared
         Columns that get one set of labels, such as the two ends of an edge list, or a list of such tuples. Their
         labels stay equal through appends.
+    timezone
+        The zone by whose clock times are binned and labelled, such as ``"Asia/Tokyo"``. Times that have no zone are
+        taken to be in this one.
+    types
+        By column, the type to read it as, such as ``str`` or ``"float32"``, or the format of its times, such as
+        ``"%d/%m/%Y"``. Without it, keys in text stay as typed, unless each of them prints back the same as a number.
     skipna
-        Whether to leave out the rows that lack a key or their value. Otherwise those are an error.
+        Whether to leave out the rows that lack a key or their value. Otherwise those are an error. NaN is missing.
     duplicates, dtype, fill_value, store, storage_options, engine
         As for `from_coords`. Booleans are summed as integers.
+    **text_options
+        `delimiter`, `decimal`, `header`, `skip_rows` and `encoding`, as for `read`.
 
     Examples
     --------
@@ -193,8 +128,8 @@ def from_table(
     >>> t.labels["shop"].tolist(), t.todense().tolist()
     (['Bergen', 'Oslo'], [[7, 0], [0, 5]])
     """
-    from tensor_engine.ingest.labelled_rows import CodedRows
-    from tensor_engine.ingest.placed_rows import DirectRows, Layout, Placing
+    from tensor_engine.ingest.placed_rows import Layout
+    from tensor_engine.tensor.from_rows import Output, from_rows
 
     dims, engine = [dims] if isinstance(dims, str) else list(map(str, dims)), resolve_engine(engine)
     if not 1 <= len(set(dims)) == len(dims) <= MAX_AXES:
@@ -204,29 +139,16 @@ def from_table(
     for _, rule in wanted.values():
         BuildOptions(rule, dtype)
     places = _places({name: rule for name, (_, rule) in wanted.items()}, store, storage_options, engine)
-    used = {*dims, *(str(column) for column, _ in wanted.values() if column is not None)}
-    given = open_table(_with_only(table, used), storage_options, used)
-    fields, columns, outputs = [_field(given.schema, dim) for dim in dims], dict["Value", int](), []
+    roles: dict[str, Role] = {str(column): "key" for column, _ in wanted.values() if column is not None}
+    roles |= {str(column): "number" for column, rule in wanted.values() if column is not None and rule != "count"}
+    roles |= {dim: role for dim, role in axis_options.roles().items() if roles.get(dim) != "number"}
+    reading = Reading(roles, TextOptions.of(text_options), types, timezone, alike=axis_options.groups)
+    given = open_table(table, storage_options, reading, engine)
+    fields, columns, outputs = list(map(given.schema.field, dims)), dict["Value", int](), []
     for (column, rule), place in zip(wanted.values(), places, strict=True):
-        value = None if column is None else _value(_field(given.schema, column), rule == "count")
+        value = None if column is None else _value(given.schema.field(str(column)), rule == "count")
         is_counting = value is not None and rule == "sum" and value.dtype == np.bool_ and dtype is None
         options = BuildOptions(rule, np.int64 if is_counting else dtype, fill_value)
-        outputs.append((None if value is None else columns.setdefault(value, len(columns)), options, place))
-    with closing(ScratchDir(engine._scratch)) as area:
-        with Job(engine, given.need) as job:
-            partitions, count = given.prepare(job)
-            axes = axis_options.axes(fields, partitions, job.budget)
-            lease = job.hold(sum(axis.nbytes for axis in axes), Lifetime.JOB)
-            placing, made = Placing(job.share(axes), Layout(list(columns), bool(skipna))), []
-            if all(axis.labels for axis in axes):
-                made = _Building(DirectRows(given, partitions, count, placing), outputs).by_scan(job)
-            if not made:
-                with job.resuming(given, placing):
-                    own = job.new_scratch() if job.is_keeping else area
-                    building = _Building(CodedRows(job, own, partitions, count, placing), outputs)
-            del partitions, axes, placing, lease
-        if not made:
-            with Job(engine) as job:
-                made = building.by_scan(job)
-        made = made or building.by_sorts()
+        outputs.append(Output(None if value is None else columns.setdefault(value, len(columns)), options, place))
+    made = from_rows(given, partial(axis_options.axes, fields), Layout(list(columns), bool(skipna)), outputs)
     return dict(zip(wanted, made, strict=True)) if isinstance(values, Mapping | list | tuple) else made[0]
