@@ -143,6 +143,9 @@ class KeptSave:
 def kept_save(job: Job, store: Store, fingerprint: str | None, axes: Sequence[Axis]) -> Iterator[KeptSave]:
     """If the block ends without an error, only the list of versions is kept."""
     assert job.journal
+    # The records of commits are taken over even if this save is skipped, or else they would outlast a clean finish.
+    with _run_records(job.engine, store):
+        pass
     with job.journal.output(str(store)) as work:
         yield KeptSave(job, work, store, fingerprint, axes)
         work.finish([_VERSIONS])

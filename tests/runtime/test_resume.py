@@ -332,6 +332,15 @@ def test_engines_on_one_folder_leave_each_other_alone(runs, stored, tmp_path, mo
     assert not os.listdir(runs.scratch)
 
 
+def test_a_run_that_finds_its_save_done_leaves_nothing(runs, stored, tmp_path):
+    def program(engine):
+        te.open(stored, engine=engine).T.save(tmp_path / "out")
+
+    runs.killed(program)
+    runs.finished(program)
+    assert not runs.done and not os.listdir(runs.scratch)
+
+
 def test_an_engine_that_is_never_closed(stored, scratch):
     code = """
         import os, sys, tensor_engine as te
