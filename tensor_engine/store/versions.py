@@ -17,11 +17,13 @@ from tensor_engine.store import manifest as documents
 from tensor_engine.store.manifest import FORMAT, Manifest, manifest_file, seal_file
 
 MARKER_FILE = "zarr.json"
-#: By format. A store keeps the one that it was made with.
+#: By format. A store keeps the one that it was made with. From format 3 on it ends in a line break, so that damage to
+#: its number does not turn it into the marker of format 1 or 2.
 MARKERS = {
     number: json.dumps(
         {"zarr_format": 3, "node_type": "group", "attributes": {"tensor_engine": {"format": number}}}
     ).encode()
+    + (b"\n" if number >= 3 else b"")
     for number in range(1, FORMAT + 1)
 }
 _VERSION_FILE = re.compile(r"([1-9][0-9]*)\.(json|seal)")
