@@ -34,7 +34,7 @@ from tensor_engine.store import manifest as documents
 from tensor_engine.store.blocks import writer
 from tensor_engine.store.blocks.layout import PartLayout
 from tensor_engine.store.blocks.parts import StoredPart
-from tensor_engine.store.manifest import FORMAT, Layer, Manifest
+from tensor_engine.store.manifest import PART_FORMAT, Layer, Manifest
 from tensor_engine.store.snapshot import describe_parts
 
 SPACE, DTYPE = KeySpace((10**7, 10**6, 10**5)), np.dtype("float32")
@@ -126,14 +126,15 @@ def plan(count: int, workers: int, threads: int, memory: int, packing: float = 1
         runs, result.passes = merged + runs, result.passes + 1
 
     loaded = len(runs) * (2 * block + sorter.request_bytes(len(runs), True) // SUMS.entry_bytes)
-    length, files = writing_length(job, count, loaded), len(PartLayout(STORED, FORMAT).files)
+    length, files = writing_length(job, count, loaded), len(PartLayout(STORED, PART_FORMAT).files)
     stored, requests = _written(job, STORED.entry_bytes * packing, writer._BLOCK_ENTRIES, count, length, files)
     result.requests += reads(count, len(runs), length, True) + requests
     result.driver = max(most_parts * held, parts * held + stored * committing)
     ends = [size - 1 for size in SPACE.shape]
     layer = Layer("x" * 45, 2**32 - 1, count, writer._BLOCK_ENTRIES, list(SPACE.shape), "replace", ends, ends)
-    identity = 1, uuid.uuid4().hex, None, 1767225600.123456
-    manifest = Manifest(*identity, list(SPACE.shape), DTYPE.name, "00000000", count, None, [layer], [], None)
+    token = uuid.uuid4().hex
+    identity, content = (1, token, None, 1767225600.123456), (list(SPACE.shape), DTYPE.name, "00000000", count, None)
+    manifest = Manifest(*identity, *content, [layer], [], None, axes=None, store_id=token, duplicates="sum")
     result.manifest, result.part_list = len(manifest.dump()), stored * listed
     return result
 
