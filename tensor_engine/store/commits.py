@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 from tensor_engine.errors import ConflictError, CorruptionError
@@ -25,10 +24,14 @@ class Update(ABC):
     kind: str
     #: For an append whose result is the same before and after others of its kind: how it settles stored cells.
     commutes_by: str | None = None
+    _known_checksum: str | None = None
 
-    @cached_property
+    @property
     def checksum(self) -> str:
-        return self._checksum()
+        # In Python 3.11, a cached_property has one lock for all instances, so other threads' updates would wait.
+        if self._known_checksum is None:
+            self._known_checksum = self._checksum()
+        return self._known_checksum
 
     @abstractmethod
     def _checksum(self) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -157,9 +156,16 @@ class CoordinateAppend(Append):
     ) -> None:
         super().__init__(t, options, is_labelled=False)
         self._open_input, self._building = open_input, BuildOptions(duplicates or self._built or "sum", t.dtype)
+        self._read: SparseTensor | None = None
 
-    @cached_property
+    @property
     def _batch(self) -> SparseTensor:
+        # In Python 3.11, a cached_property has one lock for all instances, so other threads' appends would wait.
+        if self._read is None:
+            self._read = self._read_input()
+        return self._read
+
+    def _read_input(self) -> SparseTensor:
         t, engine, shape = self._t, self._options.engine, self._options.shape
         # The store may have grown since a first attempt, so the shape is checked in full only if the batch is new.
         is_plausible = shape is not None and len(checked_shape(shape)) == t.ndim

@@ -24,6 +24,7 @@ from tensor_engine.runtime import schedulers
 from tensor_engine.runtime.budget import MinMemory
 from tensor_engine.runtime.job import Job
 from tensor_engine.storage import LocalStorage
+from tests.store.model import assert_race_was_settled
 from tests.support import assert_same, files_under, local_client, python_command, random_points
 from tests.tables.weather import observations, weather
 
@@ -294,7 +295,8 @@ def test_two_jobs_on_one_cluster(on_cluster, points, counts):
             assert_same(job.result().todense(), value * counts)
 
 
-def test_two_racing_committers(client, on_cluster, tmp_path):
+@pytest.mark.parametrize("existing", ["sum", "replace"])
+def test_two_racing_committers(client, on_cluster, tmp_path, existing):
     tensor, both = te.from_coords([0], [0], 2, store=tmp_path / "t", engine=on_cluster), threading.Barrier(2)
 
     def batch():
@@ -302,10 +304,9 @@ def test_two_racing_committers(client, on_cluster, tmp_path):
         yield np.array([0])
 
     with ThreadPoolExecutor(2) as pool:
-        errors = [job.exception() for job in [pool.submit(tensor.append, batch(), value) for value in (1, 2)]]
-    assert {type(error) for error in errors} == {type(None), te.ConflictError}
-    assert te.open(tmp_path / "t").todense()[0] == 1 + errors.index(None)
-    assert len(os.listdir(tmp_path / "t/layers")) == 2  # the loser removed its own
+        jobs = [pool.submit(tensor.append, batch(), value, existing=existing) for value in (1, 2)]
+    errors = [job.exception() for job in jobs]
+    assert_race_was_settled(te.open(tmp_path / "t"), existing, errors, os.listdir(tmp_path / "t/layers"))
 
 
 def test_a_stopped_job_ends_its_running_tasks(on_cluster, tmp_path):

@@ -18,6 +18,7 @@ import tensor_engine as te
 from tensor_engine.cli import run
 from tensor_engine.storage import File, whole_file, zarr_store
 from tests.storage.s3 import KEY, SECRET
+from tests.store.model import assert_race_was_settled
 from tests.support import assert_same, distinct, entries_of, random_points
 
 SHAPE = (40, 50)
@@ -56,7 +57,8 @@ def test_a_commit_whose_reply_is_lost_has_won(s3, engine):
     assert not lost
 
 
-def test_racing_committers(s3, engine):
+@pytest.mark.parametrize("existing", ["sum", "replace"])
+def test_racing_committers(s3, engine, existing):
     url, both = f"{s3.url}/t", threading.Barrier(2)
     te.from_coords([0], [0], 2, store=url, storage_options=s3.options, engine=engine)
 
@@ -71,12 +73,12 @@ def test_racing_committers(s3, engine):
             return create(name, data)
 
         storage.create = together
-        return tensor.append([0], [value])
+        return tensor.append([0], [value], existing=existing)
 
     with ThreadPoolExecutor(2) as pool:
         errors = [attempt.exception() for attempt in [pool.submit(commit, value) for value in (1, 2)]]
-    assert {type(error) for error in errors} == {type(None), te.ConflictError}
-    assert te.open(url, storage_options=s3.options).todense()[0] == 1 + errors.index(None)
+    layers = {name.split("/")[2] for name in s3.storage().walk("t/layers")}
+    assert_race_was_settled(te.open(url, storage_options=s3.options), existing, errors, layers)
 
 
 def test_a_server_that_ignores_conditions_needs_a_single_writer(s3, engine):

@@ -4,6 +4,7 @@ import errno
 import operator
 import threading
 
+import tensor_engine as te
 from tensor_engine.storage import LocalStorage, Upload
 
 SETTLE = {"sum": operator.add, "min": min, "max": max, "replace": lambda old, new: new, "keep": lambda old, new: old}
@@ -86,3 +87,15 @@ class Interrupted(Watched):
             action, self.action = self.action, None
             action()
         return call()
+
+
+def assert_race_was_settled(newest, existing, errors, layers):
+    """Two writers have raced to append 1 and 2 to a cell that held 0. `layers` names the store's layer folders."""
+    if existing == "sum":
+        assert errors == [None, None]
+        assert (newest.version, newest.todense()[0]) == (3, 3)
+    else:
+        assert {type(error) for error in errors} == {type(None), te.ConflictError}
+        assert (newest.version, newest.todense()[0]) == (2, 1 + errors.index(None))
+    # The attempt that lost has removed its layer.
+    assert sorted(int(name.split("-")[0]) for name in layers) == list(range(1, newest.version + 1))

@@ -1,6 +1,8 @@
 import dataclasses
 import math
 import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import numpy as np
@@ -206,3 +208,21 @@ def test_a_bad_append_changes_nothing(engine, path, coords, values, options, err
 def test_only_a_stored_tensor_takes_appends(engine):
     with pytest.raises(ValueError, match="save"):
         te.from_coords([[1]], [1], 2, engine=engine).append([[0]], [1])
+
+
+@pytest.mark.parametrize("is_retry", [False, True])
+def test_appends_to_different_stores_do_not_wait_for_each_other(engine, tmp_path, is_retry):
+    both = threading.Barrier(2)
+
+    def batch():
+        both.wait(30)
+        yield np.array([1])
+
+    def append(name):
+        tensor = te.from_coords([0], [1], 2, store=tmp_path / name, engine=engine)
+        if is_retry:  # Then the batch is read for its checksum.
+            tensor = tensor.append([1], 5, commit_id="day")
+        return entries_of(tensor.append(batch(), 5, commit_id="day"))
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(append, "ab")) == [{(0,): 1, (1,): 5}] * 2
