@@ -47,7 +47,7 @@ def test_sampling_to_parquet(runs, kind, tmp_path, capsys):
     program(None, "expected.parquet")
     runs.finished(partial(program, name="whole.parquet"), memory="512KiB")
     whole, written = runs.done.total(), runs.done["sample"]
-    assert "resume: all stages can be kept" in capsys.readouterr().out and written > 4
+    assert "resume: stages 1, 2 can be kept\npasses" in capsys.readouterr().out and written > 4
     runs.killed(program, 2, memory="512KiB")
     runs.killed(program, whole - 4, memory="512KiB")
     if kind == "memory":
@@ -56,7 +56,8 @@ def test_sampling_to_parquet(runs, kind, tmp_path, capsys):
             stream.seek(file.stat().st_size * 3 // 4)
             stream.write(b"damage")
     runs.killed(program, memory="512KiB")
-    assert set(runs.done) == {"sample"} and runs.done["sample"] == 4 + (kind == "memory")
+    # Of all the tasks, the two attempts have left two undone. Only a damaged one is done twice.
+    assert set(runs.done) == {"sample"} and runs.done["sample"] == 2 + (kind == "memory")
     runs.finished(program, memory="512KiB")
     assert not runs.done and not os.listdir(runs.scratch) and len(os.listdir(out)) == 3
     assert (out / "a.parquet").is_dir() == (kind == "parts")
