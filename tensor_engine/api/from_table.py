@@ -56,6 +56,8 @@ def _value(field: Any, is_counted: bool) -> "Value":
 
     if is_counted:
         return Value(field.name, None)
+    if field.type == pa.null():  # An empty frame may have columns without a type.
+        return Value(field.name, np.dtype(np.int64))
     kind = plain_values(pa.nulls(0, field.type)).type
     if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()):
         raise TypeError(f"The column {field.name!r} holds {field.type}, not numbers. Give another as values=, or None.")

@@ -212,7 +212,7 @@ def test_an_empty_table_starts_a_store(engine, tmp_path):
         ({"labels": {"gap": [1]}}, ValueError, "not among dims"),
         ({"duplicates": "error"}, te.DuplicateError, r"cell \(key='a'\)"),
         ({"dtype": "i1"}, OverflowError, r"sum at \(key='a'\) is 1999"),
-        ({"dims": ["Key"]}, te.CoordinateError, "no column 'Key'.*'key', 'gap'"),
+        ({"dims": ["kee"]}, te.CoordinateError, "no column 'kee'.*'key', 'gap'"),
         ({"dims": ["key", "key"]}, ValueError, "different columns"),
         ({"values": "key"}, TypeError, "not numbers"),
         ({"bins": {"key": "1D"}}, TypeError, "for times"),

@@ -216,5 +216,6 @@ class Rows:
             hint = "; a number with a comma in it needs quotes" * (count > usual and layout.delimiter == ",")
             shown = layout.delimiter.join(cells)[:80]
             raise BrokenRow(
-                row, f"{shown!r} has {count} cell{'s' * (count != 1)} where {usual} are expected. Correct or remove the line{hint}."
+                row,
+                f"{shown!r} has {count} cell{'s' * (count != 1)} where {usual} are expected. Correct or remove the line{hint}.",
             )
