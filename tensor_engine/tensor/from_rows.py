@@ -52,8 +52,10 @@ def _computed(job: Job, nodes: Sequence[Node], outputs: Sequence[Output], axes: 
         else:
             made = zip(places, materialize(job, nodes), strict=True)
             kept = [at.keep(job, Read(data), axes) if at.is_stored else at.holding(data) for at, data in made]
-    except (DuplicateError, OverflowError) as error:
-        raise type(error)(with_cell_labels(str(error), axes)) from None
+    except (ValueError, OverflowError) as error:
+        if type(error) in (ValueError, DuplicateError, OverflowError):  # Only these name a cell of the tensor.
+            error.args = (with_cell_labels(str(error), axes),)
+        raise
     return [kept_tensor(node, job.engine, axes) for node in kept]
 
 

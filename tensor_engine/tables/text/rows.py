@@ -214,8 +214,8 @@ class Rows:
             cells = [cell.strip() for cell in self._cells[self._starts[row] :][: lengths[row]].to_pylist()]
             count, usual = sum(map(bool, cells)), layout.width - len(layout.blank)
             hint = "; a number with a comma in it needs quotes" * (count > usual and layout.delimiter == ",")
-            shown = layout.delimiter.join(cells)[:80]
+            shown, found = layout.delimiter.join(cells)[:80], f"{count} cell" + "s" * (count != 1)
             raise BrokenRow(
                 row,
-                f"{shown!r} has {count} cell{'s' * (count != 1)} where {usual} are expected. Correct or remove the line{hint}.",
+                f"{shown!r} has {found} where {usual} are expected. Correct or remove the line{hint}.",
             )
