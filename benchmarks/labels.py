@@ -63,17 +63,24 @@ def prepare_table(folder: Path, scale: float) -> Data:
     return data
 
 
-def engine_builds(data: Data) -> str:
+def prepare_csv(folder: Path, scale: float) -> Data:
+    data = prepare_table(folder, scale)
+    with connect(data) as database:
+        database.read_parquet(data / "table.parquet").write_csv(data / "table.csv")
+    return data
+
+
+def engine_builds(data: Data, name: str = "table.parquet") -> str:
     with new_engine(data) as engine:
-        te.from_table(data / "table.parquet", KEYS, "units", store=(store := new_store(data)), engine=engine)
+        te.from_table(data / name, KEYS, "units", store=(store := new_store(data)), engine=engine)
     return store
 
 
-def duckdb_builds(data: Data) -> str:
+def duckdb_builds(data: Data, name: str = "table.parquet") -> str:
     """The keys' labels, and the sorted entries, as Parquet files."""
     Path(folder := new_store(data)).mkdir()
     with connect(data) as database:
-        database.read_parquet(data / "table.parquet").create_view("events")
+        (database.read_csv if name.endswith(".csv") else database.read_parquet)(data / name).create_view("events")
         for key in KEYS:
             numbers = f"(row_number() OVER (ORDER BY label) - 1)::INTEGER AS {key}_number"
             distinct = f"SELECT DISTINCT {key} AS label FROM events"
@@ -239,6 +246,15 @@ JOBS: dict[str, tuple[Any, list[Contender], float]] = {
             ["table.parquet"],
             Contender("tensor_engine", engine_builds, store_entries),
             Contender("DuckDB", duckdb_builds, parquet_entries),
+        ),
+        0,
+    ),
+    "csv": (
+        prepare_csv,
+        reading(
+            ["table.csv"],
+            Contender("tensor_engine", partial(engine_builds, name="table.csv"), store_entries),
+            Contender("DuckDB", partial(duckdb_builds, name="table.csv"), parquet_entries),
         ),
         0,
     ),
