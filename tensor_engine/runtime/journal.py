@@ -28,6 +28,8 @@ from tensor_engine.storage.locked import LOCK, remove_folder, remove_owned
 _PREFIX = "tensor-engine-kept-"
 _RUN = re.compile(_PREFIX + "([0-9a-f]{32})-[0-9a-f]{32}")
 _OUTPUT = "output-"
+#: A dead run keeps an empty folder with this prefix for each output that was taken from it.
+_TAKEN = "taken-"
 _EXPIRY_SECONDS = 30 * 86400
 #: What tells apart the members of a job array, which have one command line.
 _ARRAY_INDICES = [
@@ -76,8 +78,6 @@ class Journal:
         self._works: dict[str, Work] = {}
         self._busy: set[str] = set()
         self._calls = Counter[str]()
-        #: The dead runs that were writing to the same places.
-        self._forerunners: set[str] = set()
         #: The names of the caller's files that this run has taken as inputs.
         self.files_read: set[str] = set()
         #: Whether the latest job ended with an exception. If that led to `sys.exit`, nothing else tells of it.
@@ -113,9 +113,12 @@ class Journal:
         folder = os.path.join(self._run[0], name)
         for run in self._dead_runs():
             with suppress(OSError):
+                if name.startswith(_OUTPUT) and name in os.listdir(run):
+                    # This attempt may die too. The one that finishes must still know that the run wrote there.
+                    with suppress(OSError):
+                        os.mkdir(os.path.join(run, _TAKEN + name))
                 os.rename(os.path.join(run, name), folder)
-                self._forerunners |= {run} if name.startswith(_OUTPUT) else set()
-                if os.listdir(run) == [LOCK]:
+                if [each for each in os.listdir(run) if not each.startswith(_TAKEN)] == [LOCK]:
                     remove_owned(run)
                 break
         (storage := LocalStorage(folder)).prepare()
@@ -151,8 +154,10 @@ class Journal:
         """Remove what earlier attempts at this job left that was of no use, and what nobody came back for."""
         for run in self._dead_runs():
             with suppress(OSError):
-                is_same = run in self._forerunners or os.path.basename(run).startswith(_PREFIX + self._command)
-                outputs = {name for name in os.listdir(run) if name.startswith(_OUTPUT)}
+                names = set(os.listdir(run))
+                shares_an_output = any(_TAKEN + name in names for name in self._works)
+                is_same = shares_an_output or os.path.basename(run).startswith(_PREFIX + self._command)
+                outputs = {name for name in names if name.startswith(_OUTPUT)}
                 if (is_same and outputs <= self._works.keys()) or time.time() - os.stat(run).st_mtime > _EXPIRY_SECONDS:
                     remove_owned(run)
 

@@ -341,6 +341,24 @@ def test_a_run_that_finds_its_save_done_leaves_nothing(runs, stored, tmp_path):
     assert not runs.done and not os.listdir(runs.scratch)
 
 
+def test_unused_work_of_every_earlier_attempt_at_an_output_is_removed(runs, stored, tmp_path, monkeypatch):
+    """The attempts have different commands, so only their output tells that they belong together."""
+
+    def program(engine, has_extra_step=False):
+        t = te.open(stored, engine=engine)
+        if has_extra_step:
+            (t.T * 3).persist()
+        t.T.save(tmp_path / "out")
+
+    for attempt in range(2):
+        monkeypatch.setattr("sys.orig_argv", ["python", f"attempt-{attempt}.py"])
+        runs.killed(functools.partial(program, has_extra_step=attempt == 0))
+    assert len(os.listdir(runs.scratch)) == 2
+    monkeypatch.setattr("sys.orig_argv", ["python", "last.py"])
+    runs.finished(program)
+    assert not os.listdir(runs.scratch)
+
+
 def test_an_engine_that_is_never_closed(stored, scratch):
     code = """
         import os, sys, tensor_engine as te
