@@ -319,8 +319,8 @@ def main() -> None:
                 compare(job, JOBS[job], warm_up, data, options.rounds, tolerance=1e-6)
             elif job == "parquet":
                 tensors = (
-                    prepare_tensor(folder / "warm-up", 0.02),
-                    prepare_tensor(folder / "data", options.entries / 2e7),
+                    prepare_tensor(folder / "tensor-warm-up", 0.02),
+                    prepare_tensor(folder / "tensor-data", options.entries / 2e7),
                 )
                 compare(job, JOBS[job], *tensors, options.rounds)
             elif job == "gather":
