@@ -11,37 +11,3 @@ from tensor_engine.dense.reshaping import resolved_shape
 from tensor_engine.dense.rows import RowReader, UnevenError, in_step
 from tensor_engine.dense.source import Index, Source, StoredFile, require_visible
 from tensor_engine.dense.tensor import DenseTensor
-
-__all__ = [
-    "STREAM_ADVICE",
-    "ArraySource",
-    "AxisChunks",
-    "DenseTensor",
-    "Index",
-    "RawSource",
-    "RowReader",
-    "Source",
-    "StoredFile",
-    "UnevenError",
-    "all_values",
-    "as_integer",
-    "as_source",
-    "boxes",
-    "copied_if_small",
-    "files_within",
-    "guarded_operand",
-    "in_step",
-    "is_array",
-    "is_at_hand",
-    "is_in_memory",
-    "is_instance",
-    "is_mapped",
-    "map_file",
-    "read_all",
-    "read_rows",
-    "recalling",
-    "require_visible",
-    "resolved_shape",
-    "stream_watches",
-    "virtual_grid",
-]

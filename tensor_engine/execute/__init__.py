@@ -5,18 +5,3 @@ from tensor_engine.execute.dense_sink import fill_array, write_array
 from tensor_engine.execute.executor import Executor
 from tensor_engine.execute.flow import Flow, result_partitions
 from tensor_engine.execute.sinks import count_of, materialize, node_blocks, open_entries_of, scalar, write_version
-
-__all__ = [
-    "Executor",
-    "Flow",
-    "count_of",
-    "fill_array",
-    "kept_as_given",
-    "materialize",
-    "node_blocks",
-    "open_entries_of",
-    "result_partitions",
-    "scalar",
-    "write_array",
-    "write_version",
-]

@@ -9,32 +9,3 @@ from tensor_engine.ingest.intake import Feed, InsideOnly, Intake, Lift, TableInt
 from tensor_engine.ingest.margins import Margins
 from tensor_engine.ingest.tables import Columns, Converted, Table
 from tensor_engine.ingest.watching import coordinate_watches, source_watches
-
-__all__ = [
-    "Columns",
-    "Converted",
-    "Feed",
-    "InsideOnly",
-    "Intake",
-    "Lift",
-    "LooseTable",
-    "Margins",
-    "Options",
-    "SourceTable",
-    "Table",
-    "TableIntake",
-    "array_entries",
-    "arrow_column",
-    "check_numeric",
-    "check_value_type",
-    "compressed_matrix",
-    "coordinate_watches",
-    "encode",
-    "is_backed",
-    "is_location",
-    "is_sparse",
-    "open_blocks",
-    "open_entries",
-    "permuted",
-    "source_watches",
-]

@@ -7,5 +7,3 @@ from numpy.typing import NDArray
 from tensor_engine.kernels.lazy import LazyModule
 
 Array: TypeAlias = NDArray[Any]
-
-__all__ = ["Array", "LazyModule"]

@@ -2,5 +2,3 @@
 
 from tensor_engine.loaders.joint import JointLoader
 from tensor_engine.loaders.records import RecordDataset
-
-__all__ = ["JointLoader", "RecordDataset"]

@@ -8,27 +8,3 @@ from tensor_engine.storage.locations import Location, StorageOptions, local_path
 from tensor_engine.storage.outputs import partial_output, watcher, whole_file, whole_folder
 from tensor_engine.storage.parts import check_replaceable, whole_parts
 from tensor_engine.storage.temporary import temporary_folder
-
-__all__ = [
-    "PENDING_PREFIX",
-    "File",
-    "FileStamp",
-    "LocalStorage",
-    "Location",
-    "NoListingError",
-    "Storage",
-    "StorageOptions",
-    "Upload",
-    "as_file",
-    "check_replaceable",
-    "checksum",
-    "local_path",
-    "open_storage",
-    "partial_output",
-    "temporary_folder",
-    "watcher",
-    "whole_file",
-    "whole_folder",
-    "whole_parts",
-    "zarr_store",
-]

@@ -8,23 +8,3 @@ from tensor_engine.tensor.functions import matmul, persist
 from tensor_engine.tensor.stream import Stream
 from tensor_engine.tensor.table_stream import Rows, TableStream
 from tensor_engine.tensor.tensor import SparseTensor, kept_tensor, required
-
-__all__ = [
-    "BuildOptions",
-    "Destination",
-    "Rows",
-    "SparseTensor",
-    "Stream",
-    "TableStream",
-    "as_node",
-    "checked_tensor",
-    "destination",
-    "from_intake",
-    "from_stream",
-    "kept_tensor",
-    "matmul",
-    "pad",
-    "persist",
-    "require_zero_fill",
-    "required",
-]

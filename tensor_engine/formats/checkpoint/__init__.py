@@ -2,5 +2,3 @@
 
 from tensor_engine.formats.checkpoint.reading import Checkpoint
 from tensor_engine.formats.checkpoint.writing import write
-
-__all__ = ["Checkpoint", "write"]

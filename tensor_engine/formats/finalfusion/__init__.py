@@ -3,5 +3,3 @@
 from tensor_engine.formats.finalfusion.embeddings import Embeddings
 from tensor_engine.formats.finalfusion.reading import read
 from tensor_engine.formats.finalfusion.writing import write
-
-__all__ = ["Embeddings", "read", "write"]

@@ -13,13 +13,10 @@ from tensor_engine.execute import Flow, open_entries_of
 from tensor_engine.model import Array, KeySpace, batches
 from tensor_engine.plan import Node, Sink
 from tensor_engine.runtime import Engine, Job, ScratchFile, Task
-from tensor_engine.storage.compression import compressed
 from tensor_engine.store import Blocks
 from tensor_engine.tables import arrow
 from tensor_engine.tables.arrow import compute as pc
 from tensor_engine.tensor import SparseTensor
-
-__all__ = ["compressed", "write_lines"]
 
 _FILE_BYTES = 2**23
 _PARTITION_LINES = 2**19  # about one file; a kill loses the partitions in flight
