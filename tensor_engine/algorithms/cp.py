@@ -20,11 +20,11 @@ from tensor_engine.algorithms.lanes import padded_width
 from tensor_engine.algorithms.passes import reserve, scan_of
 from tensor_engine.algorithms.results import Result, Variables, new_folder, outline
 from tensor_engine.algorithms.slices import rotations
-from tensor_engine.dense import DenseTensor, Source
 from tensor_engine.errors import BudgetError, CoordinateError
 from tensor_engine.model import Array
 from tensor_engine.notes import warn
 from tensor_engine.runtime import Job, Lifetime, MinMemory
+from tensor_engine.sources import DenseTensor, Source
 from tensor_engine.storage import LocalStorage, local_path
 from tensor_engine.tensor import SparseTensor
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.algorithms.lanes import aligned_zeros, padded_width
-from tensor_engine.dense import DenseTensor, Source, as_source
 from tensor_engine.model import Array, stable_order, stretches
+from tensor_engine.sources import DenseTensor, Source, as_source
 
 WINDOW_BYTES = 2**21
 

@@ -11,12 +11,12 @@ from tensor_engine.algorithms.factors import HeldFactors
 from tensor_engine.algorithms.lanes import aligned_zeros, lanes_of, padded_width
 from tensor_engine.algorithms.passes import Batch, exact_floats, reserve
 from tensor_engine.algorithms.slices import index_type
-from tensor_engine.dense import Source, all_values
 from tensor_engine.execute import Flow, open_entries_of
 from tensor_engine.kernels import LazyModule
 from tensor_engine.model import Array, Block, KeySpace, batches, widest
 from tensor_engine.plan import Node, Sink
 from tensor_engine.runtime import Engine, Job, MinMemory, Task, partition_size
+from tensor_engine.sources import Source, all_values
 from tensor_engine.store import Blocks
 
 _kernels = LazyModule("tensor_engine.kernels.factors")

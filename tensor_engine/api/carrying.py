@@ -9,7 +9,6 @@ from tensor_engine.api import reading
 from tensor_engine.api.origins import origins
 from tensor_engine.api.sparse import build
 from tensor_engine.api.streams import gather
-from tensor_engine.dense import DenseTensor
 from tensor_engine.errors import FormatError
 from tensor_engine.formats import anndata, frames, groups
 from tensor_engine.formats.entries import Decoded
@@ -19,6 +18,7 @@ from tensor_engine.labels import Axis
 from tensor_engine.model import Array, KeySpace
 from tensor_engine.notes import warn
 from tensor_engine.runtime import Engine
+from tensor_engine.sources import DenseTensor
 from tensor_engine.storage import Location, StorageOptions, as_file, zarr_store
 from tensor_engine.storage.damage import decoding
 from tensor_engine.tensor import BuildOptions, Destination, SparseTensor

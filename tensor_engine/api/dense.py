@@ -3,8 +3,8 @@
 from typing import Any
 
 from tensor_engine.api.sources import open_array
-from tensor_engine.dense import DenseTensor, as_source
 from tensor_engine.ingest import is_location
+from tensor_engine.sources import DenseTensor, as_source
 from tensor_engine.storage import StorageOptions
 
 

@@ -9,22 +9,22 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tensor_engine.api.grid_matches import Matched, Matching
-from tensor_engine.dense.curvilinear import Curvilinear
-from tensor_engine.dense.footprint import chunk_need, is_blendable
-from tensor_engine.dense.gridded import Grid
-from tensor_engine.dense.meshes import Mesh
-from tensor_engine.dense.nodes import AxisValues
-from tensor_engine.dense.places import nodes_of
-from tensor_engine.dense.sphere import NODE_BYTES
 from tensor_engine.errors import FormatError
+from tensor_engine.grids.curvilinear import Curvilinear
+from tensor_engine.grids.gridded import Grid
+from tensor_engine.grids.lookups import Lookup, Match, axis_lookup
+from tensor_engine.grids.matching import Matched, Matching
+from tensor_engine.grids.meshes import Mesh
+from tensor_engine.grids.nodes import AxisValues
+from tensor_engine.grids.places import nodes_of
+from tensor_engine.grids.sphere import NODE_BYTES
+from tensor_engine.grids.sphere_lookup import SphereLookup
+from tensor_engine.join.footprint import chunk_need, is_blendable
 from tensor_engine.plan.lowering.tables import with_coordinates
 from tensor_engine.plan.nodes.tables import Sampled
 from tensor_engine.runtime.budget import divide
-from tensor_engine.tables.lookups import Lookup, Match, axis_lookup
 from tensor_engine.tables.names import listed
 from tensor_engine.tables.source import TableSource
-from tensor_engine.tables.sphere_lookup import SphereLookup
 
 _METHODS = ("nearest", "linear", "exact")
 _DISTANCE = "distance"

@@ -14,20 +14,20 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.api.files import HDF5, is_zarr, magic_of, missing
-from tensor_engine.api.grid_matches import measure_of
 from tensor_engine.api.sources import REFERENCES, containing_file, data_names
-from tensor_engine.dense import Source, as_source, hdf5_source, is_instance, read_all
-from tensor_engine.dense.adapters import stored_source
-from tensor_engine.dense.coordinates import Coordinate, calendar_of, decoded, first_plane, text_attribute, units_of
-from tensor_engine.dense.file_sets import combined
-from tensor_engine.dense.gridded import Grid, Variable
-from tensor_engine.dense.packing import CF_ATTRIBUTES, PACKING, as_datetimes, plain_attribute, time_units, without
+from tensor_engine.cf.packing import CF_ATTRIBUTES, PACKING, as_datetimes, plain_attribute, time_units, without
 from tensor_engine.errors import FormatError, import_extra
 from tensor_engine.formats import netcdf
 from tensor_engine.formats.hdf5 import Hdf5Tree
+from tensor_engine.grids.coordinates import Coordinate, calendar_of, decoded, first_plane, text_attribute, units_of
+from tensor_engine.grids.file_sets import combined
+from tensor_engine.grids.gridded import Grid, Variable
+from tensor_engine.grids.matching import measure_of
 from tensor_engine.ingest import is_location
 from tensor_engine.model import Array
 from tensor_engine.notes import warn
+from tensor_engine.sources import Source, as_source, hdf5_source, is_instance, read_all
+from tensor_engine.sources.adapters import stored_source
 from tensor_engine.storage import File, StorageOptions, as_file, zarr_store
 from tensor_engine.storage.damage import decoding
 from tensor_engine.tables.names import listed
@@ -138,7 +138,7 @@ def _grid(members: Mapping[str, _Member], label: str, wanted: Sequence[str] | No
 
 
 def _zarr_members(group: Any) -> dict[str, _Member]:
-    from tensor_engine.dense.zarr_source import ZarrSource, zarr_dims
+    from tensor_engine.sources.zarr_source import ZarrSource, zarr_dims
 
     return {
         name: _Member(

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
-from tensor_engine.api.grid_matches import column_roles, names_of
 from tensor_engine.api.grids import open_grid
 from tensor_engine.api.tables import open_table
+from tensor_engine.grids.matching import column_roles, names_of
 from tensor_engine.plan.nodes.tables import AttachColumns, Locate, ScanTable
 from tensor_engine.runtime import Engine, resolve_engine
 from tensor_engine.storage import StorageOptions

@@ -12,14 +12,14 @@ from tensor_engine.api.dense import open_dense
 from tensor_engine.api.files import is_zarr
 from tensor_engine.api.streams import checked_axes
 from tensor_engine.api.tables import coordinate_options
-from tensor_engine.dense import RawSource, Source, as_source, is_array
-from tensor_engine.dense.memory import write_scratch
-from tensor_engine.dense.targets import DenseTarget
+from tensor_engine.dense_output.targets import DenseTarget
 from tensor_engine.execute.scatter import scatter as write_cells
 from tensor_engine.execute.scattered_rows import scattered_cells
 from tensor_engine.ingest import check_value_type, is_location, open_entries
 from tensor_engine.model import Array, KeySpace, check_duplicates, checked_shape, duplicates_aggregator
 from tensor_engine.runtime import Engine, Job, MinMemory, resolve_engine
+from tensor_engine.sources import RawSource, Source, as_source, is_array
+from tensor_engine.sources.memory import write_scratch
 from tensor_engine.storage import StorageOptions, as_file, zarr_store
 from tensor_engine.tables.options import TextKeywords
 

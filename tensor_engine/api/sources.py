@@ -7,11 +7,11 @@ from contextlib import nullcontext
 from typing import Any
 
 from tensor_engine.api.files import HDF5, ZIP, is_zarr, magic_of, missing
-from tensor_engine.dense import hdf5_files, hdf5_source
-from tensor_engine.dense.packing import plain_attribute
+from tensor_engine.cf.packing import plain_attribute
 from tensor_engine.errors import FormatError, import_extra
 from tensor_engine.formats import netcdf, npy
 from tensor_engine.formats.hdf5 import Hdf5Tree
+from tensor_engine.sources import hdf5_files, hdf5_source
 from tensor_engine.storage import File, Location, StorageOptions, as_file, zarr_store
 from tensor_engine.storage.damage import decoding
 
@@ -42,7 +42,7 @@ def _only(members: Mapping[str, tuple[Iterable[Any], Mapping[str, Any]]], label:
 def _open_zarr(location: Location, options: StorageOptions, label: str) -> Any:
     import zarr
 
-    from tensor_engine.dense.zarr_source import zarr_dims
+    from tensor_engine.sources.zarr_source import zarr_dims
 
     store, path = zarr_store(location, options)
     try:

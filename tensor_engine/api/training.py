@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.api.dense import open_dense
-from tensor_engine.dense import DenseTensor, Source, as_source
-from tensor_engine.dense.flat import named_file
 from tensor_engine.formats import checkpoint, finalfusion
 from tensor_engine.model import Array
 from tensor_engine.runtime import Engine, resolve_engine
+from tensor_engine.sources import DenseTensor, Source, as_source
+from tensor_engine.sources.flat import named_file
 from tensor_engine.storage import Location, StorageOptions
 
 

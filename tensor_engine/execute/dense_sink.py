@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.dense import boxes
 from tensor_engine.execute.flow import Flow, brought
 from tensor_engine.execute.sinks import open_entries_of
 from tensor_engine.model import Array, Block, KeySpace, batches, inverse
 from tensor_engine.plan import Node, Sink, Unfold
 from tensor_engine.runtime import Engine, Job
+from tensor_engine.sources import boxes
 
 _LONGEST_PARTITION = 2**23
 

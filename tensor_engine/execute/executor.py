@@ -9,7 +9,6 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from tensor_engine.dense import require_visible
 from tensor_engine.execute.accumulate import Accumulator, Scatter
 from tensor_engine.execute.blockwise import transform_of
 from tensor_engine.execute.broadcast import SpreadScan
@@ -76,6 +75,7 @@ from tensor_engine.plan import (
 )
 from tensor_engine.plan.actions import Attach, CodeLabels, KeepTable, Place, ReadChunks, ReadTable, RouteRows
 from tensor_engine.runtime import LEAST_PARTITION, Job, Lifetime, Records, ScratchDir, Task, digest
+from tensor_engine.sources import require_visible
 from tensor_engine.store import (
     LONGEST_SCAN,
     BlockList,

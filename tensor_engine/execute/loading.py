@@ -6,11 +6,11 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from tensor_engine.dense import all_values, views
 from tensor_engine.execute.flow import Flow, result_partitions
 from tensor_engine.model import Array, Schema, is_sorted, leading, stable_order
 from tensor_engine.plan import Load, LoadSource
 from tensor_engine.runtime import Job, Lease, Lifetime
+from tensor_engine.sources import all_values, views
 from tensor_engine.store import Scan, deliver
 
 Operand = TypeVar("Operand")

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from tensor_engine.dense import Index, require_visible
-from tensor_engine.dense.targets import DenseTarget, TiledSpace
+from tensor_engine.dense_output.targets import DenseTarget, TiledSpace
 from tensor_engine.execute.additions import Addition, is_still_to_add
 from tensor_engine.execute.flow import Flow
 from tensor_engine.execute.sinks import open_entries_of
@@ -18,6 +17,7 @@ from tensor_engine.execute.sort.sorter import Sorter
 from tensor_engine.model import Aggregator, Array, Block, Field, KeySpace, Schema, batches, checked_cast
 from tensor_engine.plan import Node, Sink
 from tensor_engine.runtime import Job, Lifetime, Partition, Task
+from tensor_engine.sources import Index, require_visible
 from tensor_engine.store import LONGEST_SCAN, BlockList, Blocks, Scan, Target, cut, write_list
 
 _TASKS_PER_THREAD = 4  # chunks differ in cost, so equal counts of entries are not equal work

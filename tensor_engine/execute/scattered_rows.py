@@ -6,15 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from tensor_engine.dense import Index, Source, in_step
-from tensor_engine.dense.reading import slabs
-from tensor_engine.dense.targets import TiledSpace
-from tensor_engine.dense.views import sliced
+from tensor_engine.dense_output.targets import TiledSpace
 from tensor_engine.execute.flow import Flow
 from tensor_engine.execute.scatter import batch_length
 from tensor_engine.ingest import Intake
 from tensor_engine.model import Aggregator, Array, Block, Field, KeySpace, Schema, batches
 from tensor_engine.runtime import Job, Lifetime, Partition, Task
+from tensor_engine.sources import Index, Source, in_step
+from tensor_engine.sources.reading import slabs
+from tensor_engine.sources.views import sliced
 from tensor_engine.store import Target, write_partitions
 
 

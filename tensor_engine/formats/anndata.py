@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.dense.packing import PACKING
+from tensor_engine.cf.packing import PACKING
 from tensor_engine.errors import FormatError
 from tensor_engine.formats import frames, sinks
 from tensor_engine.formats.entries import Entries, declared_shape

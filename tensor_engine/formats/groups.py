@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from tensor_engine.dense import Source, as_source
-from tensor_engine.dense.packing import plain_attribute
+from tensor_engine.cf.packing import plain_attribute
 from tensor_engine.errors import FormatError
 from tensor_engine.formats.vectors import Member
 from tensor_engine.ingest import check_numeric
 from tensor_engine.ingest.vectors import Chunked, Vector
+from tensor_engine.sources import Source, as_source
 from tensor_engine.storage import File
 from tensor_engine.storage.damage import UnsupportedError, decoding
 
@@ -147,7 +147,7 @@ class ZarrTree(Tree):
         return self._node(name)[span]
 
     def source(self, name: str, *, with_attributes: bool = False) -> Source:
-        from tensor_engine.dense.zarr_source import ZarrSource
+        from tensor_engine.sources.zarr_source import ZarrSource
 
         check_numeric(self._node(name).dtype, f"{self.label}/{name}")
         source = ZarrSource(self._node(name))

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
-from tensor_engine.dense import Source, hdf5_files
-from tensor_engine.dense.grid import VIRTUAL_CHUNK_BYTES
-from tensor_engine.dense.hdf5_source import Hdf5Source
-from tensor_engine.dense.packing import cf_attributes, plain_attribute
+from tensor_engine.cf.packing import cf_attributes, plain_attribute
 from tensor_engine.errors import import_extra
 from tensor_engine.formats.groups import Tree
 from tensor_engine.ingest import check_numeric
+from tensor_engine.sources import Source, hdf5_files
+from tensor_engine.sources.chunks import VIRTUAL_CHUNK_BYTES
+from tensor_engine.sources.hdf5_source import Hdf5Source
 from tensor_engine.storage import File
 
 

@@ -8,11 +8,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tensor_engine.dense import RawSource, Source, map_file
-from tensor_engine.dense.memory import array_source
-from tensor_engine.dense.packing import bounds_units, may_be_bounds
-from tensor_engine.dense.variables import scipy_attributes, scipy_name
+from tensor_engine.cf.packing import bounds_units, may_be_bounds
 from tensor_engine.errors import FormatError, import_extra
+from tensor_engine.sources import RawSource, Source, map_file
+from tensor_engine.sources.memory import array_source
+from tensor_engine.sources.variables import scipy_attributes, scipy_name
 from tensor_engine.storage import File, temporary_folder
 from tensor_engine.storage.damage import decoding
 

@@ -8,8 +8,8 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
-from tensor_engine.dense import RawSource, Source, as_source, map_file
 from tensor_engine.errors import FormatError
+from tensor_engine.sources import RawSource, Source, as_source, map_file
 from tensor_engine.storage import LocalStorage, Storage
 
 MAGIC = npy.MAGIC_PREFIX

@@ -6,7 +6,6 @@ from typing import BinaryIO
 
 import numpy as np
 
-from tensor_engine.dense import as_source
 from tensor_engine.errors import FormatError
 from tensor_engine.formats import sinks
 from tensor_engine.formats.entries import Entries, declared_shape
@@ -17,6 +16,7 @@ from tensor_engine.ingest.compressed import block_matrix, compressed_array, diag
 from tensor_engine.ingest.levels import LevelTable, Sparse
 from tensor_engine.ingest.vectors import Chunked, Vector
 from tensor_engine.runtime import Engine
+from tensor_engine.sources import as_source
 from tensor_engine.tensor import SparseTensor
 
 

@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
-from tensor_engine.dense.zarr_output import consolidate
+from tensor_engine.dense_output.zarr_groups import consolidate
 from tensor_engine.model import Array, Block, exact_batches
 
 #: The name of the array that holds coordinates. In a table it becomes a column per axis.

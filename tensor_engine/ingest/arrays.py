@@ -9,7 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.dense import (
+from tensor_engine.ingest import compressed
+from tensor_engine.ingest.checks import check_value_type
+from tensor_engine.ingest.frames import LooseTable
+from tensor_engine.ingest.tables import Columns, Table
+from tensor_engine.ingest.vectors import Chunked, Vector
+from tensor_engine.model import Array, differs
+from tensor_engine.runtime import Chunk, Collection, Job, Partition
+from tensor_engine.sources import (
     ArraySource,
     Index,
     Source,
@@ -20,13 +27,6 @@ from tensor_engine.dense import (
     is_instance,
     require_visible,
 )
-from tensor_engine.ingest import compressed
-from tensor_engine.ingest.checks import check_value_type
-from tensor_engine.ingest.frames import LooseTable
-from tensor_engine.ingest.tables import Columns, Table
-from tensor_engine.ingest.vectors import Chunked, Vector
-from tensor_engine.model import Array, differs
-from tensor_engine.runtime import Chunk, Collection, Job, Partition
 
 _PARTITION_CELLS = 4  # dense cells to a partition, for each entry that was asked for
 _LARGEST_PART = 2**20  # cells of an array in memory

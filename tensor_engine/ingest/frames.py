@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensor_engine.dense import files_within, is_instance, require_visible
 from tensor_engine.errors import CoordinateError
 from tensor_engine.ingest.tables import Columns, Table
 from tensor_engine.model import Array
 from tensor_engine.notes import warn
 from tensor_engine.runtime import Chunk, Collection, Job, Partition
+from tensor_engine.sources import files_within, is_instance, require_visible
 from tensor_engine.tables.names import check_width, choose_columns, folded, from_start, listed, match_dims
 from tensor_engine.tables.pandas_index import PandasIndex, is_placeholder
 

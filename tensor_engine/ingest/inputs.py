@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.dense import as_source, is_array, is_instance, is_mapped
 from tensor_engine.errors import CoordinateError
 from tensor_engine.ingest.checks import WIDTH_ADVICE, as_numbers, checked_values
 from tensor_engine.ingest.frames import (
@@ -27,6 +26,7 @@ from tensor_engine.ingest.margins import Margins
 from tensor_engine.ingest.tables import ArrayTable, Converted, Table, WithValues
 from tensor_engine.model import Array, KeySpace
 from tensor_engine.runtime import portable_shuffles
+from tensor_engine.sources import as_source, is_array, is_instance, is_mapped
 from tensor_engine.tables.names import choose_columns
 
 _SHORT_MAPPING = 2**18

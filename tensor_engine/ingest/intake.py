@@ -10,7 +10,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensor_engine.dense import UnevenError, in_step
 from tensor_engine.errors import BudgetError, UsageError
 from tensor_engine.ingest.checks import checked_values, encode
 from tensor_engine.ingest.margins import Margins
@@ -18,6 +17,7 @@ from tensor_engine.ingest.rebatch import Rebatcher
 from tensor_engine.ingest.tables import Columns, Table
 from tensor_engine.model import Array, Block, Field, KeySpace, Schema
 from tensor_engine.runtime import Job, Lifetime, MinMemory, Partition, Task, Unsure, computed, format_size
+from tensor_engine.sources import UnevenError, in_step
 from tensor_engine.store import Blocks, Target, write_list
 
 #: Turns a block of keys and values, as they were given, into one of the schema that is wanted.

@@ -11,13 +11,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tensor_engine.dense import require_visible
 from tensor_engine.errors import FormatError
 from tensor_engine.ingest.checks import check_numeric
 from tensor_engine.ingest.tables import Columns, Table
 from tensor_engine.ingest.vectors import Vector
 from tensor_engine.model import Array
 from tensor_engine.runtime import Job, Partition
+from tensor_engine.sources import require_visible
 
 #: Turns the indices of the levels and the values into coordinates and values.
 Arrange: TypeAlias = Callable[[list[Array]], list[Array]]

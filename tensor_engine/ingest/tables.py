@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensor_engine.dense import RowReader, Source, in_step
 from tensor_engine.model import Array
 from tensor_engine.runtime import Job, MinMemory, Partition
+from tensor_engine.sources import RowReader, Source, in_step
 
 #: Given the most rows to hand over at once, gives the columns of a few rows at a time. A 2-D array among them
 #: is several columns. Values, if there are any, come last.

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.dense import RowReader, Source, StoredFile
 from tensor_engine.errors import FormatError
 from tensor_engine.model import Array
 from tensor_engine.runtime import MinMemory
+from tensor_engine.sources import RowReader, Source, StoredFile
 
 
 class Vector(ABC):

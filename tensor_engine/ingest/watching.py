@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 import xxhash
 
-from tensor_engine.dense import STREAM_ADVICE, ArraySource, Source, is_in_memory, stream_watches
 from tensor_engine.ingest.intake import Intake, TableIntake
 from tensor_engine.ingest.tables import Table
 from tensor_engine.model import Array, leading
 from tensor_engine.runtime import Watch
+from tensor_engine.sources import STREAM_ADVICE, ArraySource, Source, is_in_memory, stream_watches
 
 _FETCH_BYTES = 1024  # So many bytes can be checksummed in the time that it takes to fetch one scattered cell.
 _BATCH_BYTES = 2**18

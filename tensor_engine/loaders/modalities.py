@@ -11,14 +11,14 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from tensor_engine import labels
-from tensor_engine.dense import ArraySource, Source, as_source, is_instance, read_rows
-from tensor_engine.dense.memory import MappedSource
 from tensor_engine.ingest import is_sparse
 from tensor_engine.ingest.arrays import is_scipy
 from tensor_engine.loaders.csr import Csr, pointers_of
 from tensor_engine.loaders.plan import Storing, cut_at, rows_in
 from tensor_engine.model import Array
 from tensor_engine.runtime import Chunk, Engine, Job, MinMemory, Task
+from tensor_engine.sources import ArraySource, Source, as_source, is_instance, read_rows
+from tensor_engine.sources.memory import MappedSource
 from tensor_engine.tensor import SparseTensor
 from tensor_engine.tensor.rows import RowEntries, SparseRows, column_dtype
 

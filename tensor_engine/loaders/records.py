@@ -10,11 +10,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tensor_engine.dense import DenseTensor, as_source
-from tensor_engine.dense.flat import FlatFile, named_file
-from tensor_engine.dense.memory import FlatSource
 from tensor_engine.errors import FormatError
 from tensor_engine.model import Array
+from tensor_engine.sources import DenseTensor, as_source
+from tensor_engine.sources.flat import FlatFile, named_file
+from tensor_engine.sources.memory import FlatSource
 from tensor_engine.storage import Location, StorageOptions
 
 

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensor_engine.dense import Source
-from tensor_engine.dense.footprint import Footprint
 from tensor_engine.ingest import Intake, Lift
+from tensor_engine.join.footprint import Footprint
 from tensor_engine.model import Aggregator, Array, Block, Box, Combine, KeySpace, Projection
 from tensor_engine.plan.join_costs import JoinCosts
 from tensor_engine.plan.nodes.elementwise import Step
 from tensor_engine.plan.nodes.tables import Sampled
+from tensor_engine.sources import Source
 from tensor_engine.store import TensorData
 
 if TYPE_CHECKING:

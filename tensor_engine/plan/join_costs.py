@@ -4,10 +4,10 @@ import functools
 import math
 from collections.abc import Sequence
 
-from tensor_engine.dense import AxisChunks, Index, Source
-from tensor_engine.dense.remapped import select as select_axes
 from tensor_engine.model import Field, KeySpace
 from tensor_engine.runtime import MinMemory, batch_length
+from tensor_engine.sources import AxisChunks, Index, Source
+from tensor_engine.sources.views.remapped import select as select_axes
 
 #: The keys of points that keep their input order are their row numbers.
 ROWS = KeySpace((2**63 - 1,))

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tensor_engine.dense import is_instance
 from tensor_engine.labels import pd
 from tensor_engine.runtime import Collection, Job, Lifetime, Partition, Task
+from tensor_engine.sources import is_instance
 from tensor_engine.tables import arrow
-from tensor_engine.tables.calendars import cftime_as_text, holds_cftime
+from tensor_engine.tables.cftime_columns import cftime_as_text, holds_cftime
 from tensor_engine.tables.kept import KeptBatch, keep
 from tensor_engine.tables.options import Reading
 from tensor_engine.tables.pandas_index import PandasIndex, with_stored_index

@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tensor_engine.dense import require_visible
 from tensor_engine.errors import FormatError
 from tensor_engine.runtime import Job, MinMemory, Partition, grouped
+from tensor_engine.sources import require_visible
 from tensor_engine.storage import File
 from tensor_engine.storage.damage import decoding
 from tensor_engine.tables import arrow

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from tensor_engine import labels
-from tensor_engine.dense import is_instance
-from tensor_engine.dense.targets import DenseTarget
-from tensor_engine.dense.zarr_output import balanced_chunks, consolidate, new_group
+from tensor_engine.dense_output.targets import DenseTarget
+from tensor_engine.dense_output.zarr_groups import balanced_chunks, consolidate, new_group
 from tensor_engine.errors import import_extra
 from tensor_engine.execute.scatter import write_dense
 from tensor_engine.ingest import is_location
@@ -16,6 +15,7 @@ from tensor_engine.labels import Axis
 from tensor_engine.model import Array, checked_cast
 from tensor_engine.plan import Node
 from tensor_engine.runtime import Engine, Job, kept_output
+from tensor_engine.sources import is_instance
 from tensor_engine.storage import StorageOptions, zarr_store
 
 _CHUNK_BYTES = 2**22

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tensor_engine.dense import ArraySource, Source, all_values, copied_if_small, guarded_operand, is_at_hand
 from tensor_engine.execute import fill_array, scalar, write_array
 from tensor_engine.ingest import check_value_type
 from tensor_engine.model import Array, Sum, widest
 from tensor_engine.plan import Empty, Node, Pair, RowProduct, Unfold, diagonal, reduction, reshape, transpose
 from tensor_engine.runtime import Engine
+from tensor_engine.sources import ArraySource, Source, all_values, copied_if_small, guarded_operand, is_at_hand
 from tensor_engine.tensor import elementwise
 from tensor_engine.tensor.build import as_node
 

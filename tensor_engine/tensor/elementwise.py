@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensor_engine.dense import DenseTensor, Index, Source, boxes, guarded_operand
 from tensor_engine.ingest import check_value_type
 from tensor_engine.model import Array, KeySpace, broadcast_shapes, cast_values, differs, fill_of
 from tensor_engine.plan import Empty, Node, Pair, Step, StepKind, StepList, broadcast, unbroadcast
 from tensor_engine.runtime import Chunk, Engine, Job, Task, Watch, is_ours
+from tensor_engine.sources import DenseTensor, Index, Source, boxes, guarded_operand
 from tensor_engine.tensor.mapped_functions import Checked, try_on_sample, variable_watches
 
 _CHECKED_BYTES = 2**26  # of a dense operand, by one task

@@ -11,12 +11,12 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from tensor_engine import labels
-from tensor_engine.dense import Source
 from tensor_engine.execute import materialize
 from tensor_engine.labels import Axis
 from tensor_engine.model import differs
 from tensor_engine.plan import Node, Read, concatenation, reshape
 from tensor_engine.runtime import Engine, Job
+from tensor_engine.sources import Source
 from tensor_engine.tensor import aligning, elementwise, labelled
 from tensor_engine.tensor import einsum as contractions
 from tensor_engine.tensor.tensor import SparseTensor

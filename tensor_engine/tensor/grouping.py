@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensor_engine import labels
-from tensor_engine.dense import is_instance
 from tensor_engine.execute import materialize
 from tensor_engine.labels import Axis, LabelTable
 from tensor_engine.model import (
@@ -30,6 +29,7 @@ from tensor_engine.model import (
 )
 from tensor_engine.plan import Empty, GroupReduce, Node, Read, concatenation, reshape, result_of_fill
 from tensor_engine.runtime import Engine, Job
+from tensor_engine.sources import is_instance
 from tensor_engine.tensor import elementwise
 from tensor_engine.tensor.build import as_node
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.dense import Source, as_integer, as_source, is_array, is_instance, views
 from tensor_engine.execute import scalar
 from tensor_engine.labels import Axis, LabelTable, merged, spooled
 from tensor_engine.model import Array, Span, broadcast_shapes, leading, padded, tidy
 from tensor_engine.plan import Node, Pair, flip, reshape, select, transpose
 from tensor_engine.runtime import Engine, ScratchDir
 from tensor_engine.runtime.machine import check_fits_machine
+from tensor_engine.sources import Source, as_integer, as_source, is_array, is_instance, views
 from tensor_engine.tensor.labelled import operand_axes
 from tensor_engine.tensor.positions import check_bounds, fits, mask_indices, most_repeats, positions, read_indices
 

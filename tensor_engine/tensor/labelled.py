@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from tensor_engine import labels
-from tensor_engine.dense import is_instance
 from tensor_engine.errors import import_extra
 from tensor_engine.ingest import is_sparse
 from tensor_engine.labels import Axis, AxisList
 from tensor_engine.labels.tables import is_held, is_shuffled
 from tensor_engine.model import Array
 from tensor_engine.notes import warn
+from tensor_engine.sources import is_instance
 
 
 def operand_axes(operand: Any) -> AxisList | None:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.dense import is_instance
 from tensor_engine.model import checked_shape
 from tensor_engine.plan import Empty
+from tensor_engine.sources import is_instance
 from tensor_engine.tensor import arranging, functions, products, reductions, searching
 from tensor_engine.tensor.tensor import SparseTensor
 

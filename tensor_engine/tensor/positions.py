@@ -8,13 +8,13 @@ from functools import partial
 
 import numpy as np
 
-from tensor_engine.dense import ArraySource, RawSource, Source, boxes, read_all, recalling, views
-from tensor_engine.dense.grid import VIRTUAL_CHUNK_BYTES
 from tensor_engine.execute import node_blocks, scalar
 from tensor_engine.ingest import Columns, Table, TableIntake
 from tensor_engine.model import Array, Extreme, KeySpace, Sum, batches, padded
 from tensor_engine.plan import Node, Sink, broadcast, reduction
 from tensor_engine.runtime import Engine, Job, MinMemory, Partition, ScratchDir
+from tensor_engine.sources import ArraySource, RawSource, Source, boxes, read_all, recalling, views
+from tensor_engine.sources.chunks import VIRTUAL_CHUNK_BYTES
 from tensor_engine.tensor import elementwise
 from tensor_engine.tensor.build import BuildOptions, Destination, as_node, from_intake
 

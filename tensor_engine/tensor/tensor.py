@@ -13,7 +13,6 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
 from tensor_engine import labels as labelling
-from tensor_engine.dense import as_source, is_array, resolved_shape
 from tensor_engine.errors import import_extra
 from tensor_engine.execute import count_of, fill_array, scalar
 from tensor_engine.ingest import is_backed, is_sparse, open_entries
@@ -33,6 +32,7 @@ from tensor_engine.plan import (
     walk,
 )
 from tensor_engine.runtime import Engine, Job, resolve_engine
+from tensor_engine.sources import as_source, is_array, resolved_shape
 from tensor_engine.storage import Location, StorageOptions
 from tensor_engine.store import Snapshot, TensorData, commit
 from tensor_engine.tables.options import TextKeywords

@@ -12,7 +12,7 @@ import zarr
 
 from tensor_engine import cli
 from tensor_engine.cli import demo
-from tests.dense.stores import in_netcdf, in_zarr, numbered
+from tests.sources.stores import in_netcdf, in_zarr, numbered
 from tests.support import assert_same, distinct, random_points
 
 DATA, POINTS = numbered((20, 30), "f4") / 7, random_points(0, (20, 30), 500)

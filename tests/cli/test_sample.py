@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 from tensor_engine import cli
-from tests.tables.weather import assert_sampled, by_xarray, observations, weather
+from tests.grids.weather import assert_sampled, by_xarray, observations, weather
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import tensor_engine as te
 from tensor_engine.execute.join import exchange
-from tests.dense.stores import Counted, in_zarr, numbered
 from tests.plan.plans import run_as_explained
+from tests.sources.stores import Counted, in_zarr, numbered
 from tests.support import assert_same, distinct, files_under, random_points
 
 

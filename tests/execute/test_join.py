@@ -7,14 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tensor_engine as te
-from tensor_engine.dense import pick
-from tensor_engine.dense.adapters import as_source
-from tensor_engine.dense.remapped import Remapped, Transpose
-from tensor_engine.dense.sums import weighted_sum
 from tensor_engine.execute.join.shuffle import ShuffleJoin
+from tensor_engine.join.sums import weighted_sum
 from tensor_engine.model.space import KeySpace
-from tests.dense.stores import Counted, in_zarr, numbered
+from tensor_engine.sources import points as pick
+from tensor_engine.sources.adapters import as_source
+from tensor_engine.sources.views.remapped import Remapped, Transpose
 from tests.model.test_space import SHAPES, edge_points
+from tests.sources.stores import Counted, in_zarr, numbered
 from tests.support import assert_same, distinct, random_points
 
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tensor_engine as te
-from tests.dense.stores import in_zarr, numbered
+from tests.sources.stores import in_zarr, numbered
 from tests.storage.s3 import s3, s3_server  # noqa: F401
 from tests.support import assert_same, files_under, random_points
 

@@ -12,9 +12,9 @@ import scipy.sparse
 import zarr
 
 import tensor_engine as te
-from tests.dense.stores import SQUARE
 from tests.formats.entries import random_tensor
 from tests.formats.test_writing import COMPRESSED, MATRICES, TEXT, TYPED
+from tests.sources.stores import SQUARE
 from tests.support import assert_same, files_under
 
 pytestmark = pytest.mark.filterwarnings("error:.*written as AnnData", "ignore:Writing zarr v2")

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import tensor_engine as te
-from tests.dense.stores import in_zarr, numbered
+from tests.sources.stores import in_zarr, numbered
 from tests.support import assert_same, distinct, random_points
 
 SHAPE = (30, 40, 50)

@@ -11,9 +11,9 @@ import pytest
 import tensor_engine as te
 from tensor_engine.execute import Executor
 from tensor_engine.plan.explain import describe
+from tests.grids.weather import assert_sampled, by_xarray, observations, weather
 from tests.plan.plans import explained, promised
 from tests.runtime.reruns import Runs
-from tests.tables.weather import assert_sampled, by_xarray, observations, weather
 
 #: For the first word of each stage's line, the phases that the stage reports as its progress.
 PHASES = {

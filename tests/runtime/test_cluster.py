@@ -24,9 +24,9 @@ from tensor_engine.runtime import schedulers
 from tensor_engine.runtime.budget import MinMemory
 from tensor_engine.runtime.job import Job
 from tensor_engine.storage import LocalStorage
+from tests.grids.weather import observations, weather
 from tests.store.model import assert_race_was_settled
 from tests.support import assert_same, files_under, local_client, python_command, random_points
-from tests.tables.weather import observations, weather
 
 SHAPE, COUNT = (700, 900), 600_000
 PHASES = ["sort", "plan", "merge", "write"]

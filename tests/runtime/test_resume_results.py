@@ -18,9 +18,9 @@ import zarr
 
 import tensor_engine as te
 from tensor_engine.algorithms import checkpoints, passes, singular
+from tests.grids.weather import observations, weather
 from tests.runtime.reruns import Runs
 from tests.support import assert_same, files_under, python_command, random_points, run_python
-from tests.tables.weather import observations, weather
 
 DENSE = np.random.default_rng(0).poisson(0.4, (300, 60)) * np.linspace(1, 3, 60)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tensor_engine as te
-from tests.dense.stores import SQUARE, hdf5_layouts, in_netcdf, numbered
+from tests.sources.stores import SQUARE, hdf5_layouts, in_netcdf, numbered
 from tests.support import assert_same, files_under, random_points
 
 

@@ -9,8 +9,8 @@ import pytest
 import xarray as xr
 
 import tensor_engine as te
+from tests.grids.weather import assert_sampled, by_xarray, observations, weather
 from tests.storage.s3 import s3, s3_server  # noqa: F401
-from tests.tables.weather import assert_sampled, by_xarray, observations, weather
 
 DATASET, FRAME = weather(), observations()
 EXPECTED = by_xarray(DATASET, FRAME)

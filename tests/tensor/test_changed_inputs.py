@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 
 import tensor_engine as te
-from tensor_engine.dense import guarding
+from tensor_engine.sources import guarding
 from tests.support import assert_same
 
 CHANGED = "was changed after the call"

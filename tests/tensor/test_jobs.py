@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tensor_engine as te
-from tests.dense.stores import in_zarr, numbered
 from tests.model.test_space import SHAPES
+from tests.sources.stores import in_zarr, numbered
 from tests.support import assert_same, distinct, files_under, random_points
 
 

@@ -12,7 +12,7 @@ import xarray as xr
 import zarr
 
 import tensor_engine as te
-from tensor_engine.dense.memory import MappedSource
+from tensor_engine.sources.memory import MappedSource
 from tests.tensor import models
 
 SIZE = 3 * 2**20

@@ -13,7 +13,7 @@ import pytest
 
 import tensor_engine as te
 from tensor_engine.storage import local
-from tests.dense.stores import Counted, numbered
+from tests.sources.stores import Counted, numbered
 from tests.support import assert_same, distinct, files_under, python_command, random_points, run_python
 
 SHAPE = (400, 400)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tensor_engine.dense.footprint import Footprint
+from tensor_engine.join.footprint import Footprint
 from tensor_engine.kernels import LazyModule
 from tensor_engine.model import Array
 from tensor_engine.runtime import Lease, Lifetime, ScratchDir, ScratchFile, Task

@@ -17,8 +17,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensor_engine.dense.answers import answering
-from tensor_engine.dense.footprint import Footprint
 from tensor_engine.execute.join.buckets import (
     Answered,
     Buckets,
@@ -31,6 +29,8 @@ from tensor_engine.execute.join.buckets import (
     joined,
     size_of,
 )
+from tensor_engine.join.answers import answering
+from tensor_engine.join.footprint import Footprint
 from tensor_engine.model import Array
 from tensor_engine.runtime import Chunk, Job, Lifetime, Partition, ScratchDir, Task, partition_size
 

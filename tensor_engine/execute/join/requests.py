@@ -11,11 +11,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tensor_engine.dense import AxisChunks, Index
-from tensor_engine.dense.pick import Selection
-from tensor_engine.dense.sums import weighted_sum
+from tensor_engine.join.sums import weighted_sum
 from tensor_engine.model import Array, Block, KeySpace, batches, first_at_least, key_at
 from tensor_engine.runtime import Task
+from tensor_engine.sources import AxisChunks, Index
+from tensor_engine.sources.points import Selection
 
 
 def key_strides(shape: Sequence[int]) -> list[int]:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.dense.footprint import Footprint
 from tensor_engine.execute.flow import Flow
 from tensor_engine.execute.join.exchange import Asked, Exchange, Returned, batch_length
 from tensor_engine.ingest import Margins
+from tensor_engine.join.footprint import Footprint
 from tensor_engine.model import Array, Block, KeySpace, Schema, batches, exact_batches
 from tensor_engine.plan import ROWS, Regroup, Route
 from tensor_engine.runtime import Job, Partition, ScratchDir, Task

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tensor_engine.dense import in_step
-from tensor_engine.dense.footprint import Footprint
 from tensor_engine.errors import CoordinateError
 from tensor_engine.execute.flow import Flow
 from tensor_engine.execute.join.exchange import Asked, Exchange, Returned, batch_length
+from tensor_engine.grids.lookups import first_cells
+from tensor_engine.join.footprint import Footprint
 from tensor_engine.model import Array
 from tensor_engine.plan.actions import RouteRows
 from tensor_engine.plan.nodes.tables import LookupAxes
 from tensor_engine.runtime import Job, Partition, ScratchDir, Task
+from tensor_engine.sources import in_step
 from tensor_engine.tables import arrow
 from tensor_engine.tables.columns import columns_of
-from tensor_engine.tables.lookups import first_cells
 from tensor_engine.tables.source import RowPartition, TableSource, Wanted
 
 _LONGEST_BATCH = 2**16

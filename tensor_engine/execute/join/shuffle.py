@@ -12,14 +12,14 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from tensor_engine.dense import Index
-from tensor_engine.dense.pick import Selection
-from tensor_engine.dense.sums import weighted_sum
 from tensor_engine.execute.flow import Flow
 from tensor_engine.execute.join.requests import Requests, key_strides
 from tensor_engine.execute.sort.sorter import Sorter
+from tensor_engine.join.sums import weighted_sum
 from tensor_engine.model import Array, Block, Field, KeySpace, Schema, batches, exact_batches, key_at
 from tensor_engine.runtime import Chunk, Job, Partition, ScratchDir, Task
+from tensor_engine.sources import Index
+from tensor_engine.sources.points import Selection
 from tensor_engine.store import Blocks, Scan, cut
 
 TASKS_PER_THREAD = 4  # chunks differ in cost, so equal counts of points are not equal work

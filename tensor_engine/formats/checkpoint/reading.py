@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.dense import DenseTensor, Source
-from tensor_engine.dense.flat import BYTE, FlatFile
 from tensor_engine.errors import ConflictError, CorruptionError, FormatError
 from tensor_engine.formats.checkpoint.entries import STRING, Entry, Header, numeric_dtype, slice_key
 from tensor_engine.formats.checkpoint.sources import SlicedSource, UnreadableSource, chunks_of, verify
@@ -18,6 +16,8 @@ from tensor_engine.formats.checkpoint.strings import Strings, decode_strings
 from tensor_engine.formats.checkpoint.table import check_footer, read_table
 from tensor_engine.formats.checkpoint.wire import Malformed, Mismatch
 from tensor_engine.model import Array
+from tensor_engine.sources import DenseTensor, Source
+from tensor_engine.sources.flat import BYTE, FlatFile
 from tensor_engine.storage import File
 
 _OPAQUE = np.dtype("V1")

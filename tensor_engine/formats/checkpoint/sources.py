@@ -6,13 +6,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tensor_engine.dense import Index, Source, read_all, virtual_grid
-from tensor_engine.dense.source import ChunkReader
-from tensor_engine.dense.views import sliced
 from tensor_engine.errors import CorruptionError
 from tensor_engine.formats.checkpoint.wire import masked_crc
 from tensor_engine.model import Array
 from tensor_engine.runtime import MinMemory
+from tensor_engine.sources import Index, Source, read_all, virtual_grid
+from tensor_engine.sources.source import ChunkReader
+from tensor_engine.sources.views import sliced
 
 
 def chunks_of(raw: Source) -> Iterator[Array]:

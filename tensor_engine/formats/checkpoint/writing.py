@@ -7,8 +7,6 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tensor_engine.dense import Source
-from tensor_engine.dense.flat import raw_bytes
 from tensor_engine.errors import TensorEngineError
 from tensor_engine.formats.checkpoint.entries import STRING, Entry, Header, dtype_code
 from tensor_engine.formats.checkpoint.reading import index_file, read_index, shard_file
@@ -17,6 +15,8 @@ from tensor_engine.formats.checkpoint.table import build_table
 from tensor_engine.formats.checkpoint.wire import masked_crc
 from tensor_engine.model import Array
 from tensor_engine.runtime import Engine
+from tensor_engine.sources import Source
+from tensor_engine.sources.flat import raw_bytes
 from tensor_engine.storage import File, whole_file
 
 

@@ -7,10 +7,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tensor_engine.dense import Source, as_source
-from tensor_engine.dense.flat import FlatFile
 from tensor_engine.errors import FormatError
 from tensor_engine.model import Array
+from tensor_engine.sources import Source, as_source
+from tensor_engine.sources.flat import FlatFile
 
 MAGIC = b"FiFu"
 FLOAT = np.dtype("<f4")

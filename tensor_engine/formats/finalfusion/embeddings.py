@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.dense import DenseTensor, Source, read_rows
 from tensor_engine.formats.finalfusion.vocabulary import Words
 from tensor_engine.model import Array
+from tensor_engine.sources import DenseTensor, Source, read_rows
 
 
 class Embeddings:

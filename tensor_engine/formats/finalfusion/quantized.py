@@ -5,15 +5,15 @@ from functools import lru_cache
 
 import numpy as np
 
-from tensor_engine.dense import Index, Source, read_all
-from tensor_engine.dense.flat import BYTE
-from tensor_engine.dense.grid import regular_grid
-from tensor_engine.dense.source import ChunkReader
-from tensor_engine.dense.views import sliced
 from tensor_engine.errors import FormatError
 from tensor_engine.formats.finalfusion.chunks import FLOAT, FLOAT_ID, U8_ID, Cursor
 from tensor_engine.model import Array
 from tensor_engine.runtime import MinMemory
+from tensor_engine.sources import Index, Source, read_all
+from tensor_engine.sources.chunks import regular_grid
+from tensor_engine.sources.flat import BYTE
+from tensor_engine.sources.source import ChunkReader
+from tensor_engine.sources.views import sliced
 
 _CHUNK_BYTES = 2**17  # small, as looking up one row decodes its chunk
 _CHUNKS_AT_ONCE = 16  # whose codes are fetched together

@@ -3,11 +3,11 @@
 import tomllib
 from typing import Any
 
-from tensor_engine.dense.flat import FlatFile
 from tensor_engine.formats.finalfusion.chunks import FLOAT_ID, MAGIC, Chunk, Cursor
 from tensor_engine.formats.finalfusion.embeddings import Embeddings
 from tensor_engine.formats.finalfusion.quantized import read_quantized
 from tensor_engine.formats.finalfusion.vocabulary import read_words
+from tensor_engine.sources.flat import FlatFile
 from tensor_engine.storage import File
 
 

@@ -9,11 +9,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tensor_engine.dense import Source
-from tensor_engine.dense.flat import raw_bytes
 from tensor_engine.formats.finalfusion.chunks import FLOAT, FLOAT_ID, MAGIC, Chunk, padding
 from tensor_engine.formats.finalfusion.vocabulary import Words, packed_words
 from tensor_engine.runtime import Engine
+from tensor_engine.sources import Source
+from tensor_engine.sources.flat import raw_bytes
 from tensor_engine.storage import File, whole_file
 
 

@@ -6,7 +6,6 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from tensor_engine.dense import Source, is_at_hand
 from tensor_engine.model import Aggregator, Block, Field, KeySpace, Projection, Schema, no_columns
 from tensor_engine.plan.actions import Accumulate, Apply, Load, LoadSource, Segments, Sort, Spool
 from tensor_engine.plan.join_costs import JoinCosts
@@ -14,6 +13,7 @@ from tensor_engine.plan.limits import Limits, accumulator_bytes
 from tensor_engine.plan.nodes.base import Node
 from tensor_engine.plan.nodes.elementwise import MOST_INPUTS
 from tensor_engine.plan.operator import Operator
+from tensor_engine.sources import Source, is_at_hand
 
 _DEEPEST = 40  # operators, each of which takes up to ten of Python's thousand frames
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.dense import ArraySource
 from tensor_engine.model import Block, Projection, RowSum, Schema, Sum, leading, unfold_rows
 from tensor_engine.plan.actions import Accumulate, Apply, Fetch, LoadSource, MatchPairs, Multiply, Segments
 from tensor_engine.plan.lowering.context import Lowering, distinct_prefixes, rekeyed
@@ -14,6 +13,7 @@ from tensor_engine.plan.lowering.points import sorted_join
 from tensor_engine.plan.nodes.contract import Pair, RowProduct, Unfold
 from tensor_engine.plan.operator import Operator
 from tensor_engine.runtime import MinMemory
+from tensor_engine.sources import ArraySource
 
 _FEW = 2**17  # entries that may be read again for each batch of the other side
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensor_engine.dense import Source
 from tensor_engine.model import Field, KeySpace, Projection, Schema, inverse, keys_only, leading, long_axes, padded
 from tensor_engine.plan.actions import Align, Apply, Evaluate, Fetch, LoadSource
 from tensor_engine.plan.lowering.context import Lowering, distinct_prefixes, rekeyed
@@ -12,6 +11,7 @@ from tensor_engine.plan.lowering.points import sorted_join
 from tensor_engine.plan.nodes.base import Node
 from tensor_engine.plan.nodes.elementwise import Elementwise, StepKind
 from tensor_engine.plan.operator import Operator
+from tensor_engine.sources import Source
 
 _SMALL_SHARE = 16  # An operand within this part of a task's memory is held even if it could be read in step.
 

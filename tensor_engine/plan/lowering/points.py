@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.dense.footprint import MOST_KEY_BITS, footprints_of, joint_need
 from tensor_engine.ingest import Intake, Lift, Margins, encode
+from tensor_engine.join.footprint import MOST_KEY_BITS, footprints_of, joint_need
 from tensor_engine.model import Aggregator, Array, Block, KeySpace, Projection, Schema
 from tensor_engine.plan.actions import (
     Apply,

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.dense.footprint import joint_need
+from tensor_engine.join.footprint import joint_need
 from tensor_engine.model import Array, Block, Field, Schema, ones
 from tensor_engine.plan.actions import Apply, KeepTable, ReadChunks, ReadTable, RouteRows, Sort
 from tensor_engine.plan.limits import accumulator_bytes

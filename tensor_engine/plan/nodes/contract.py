@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.dense import Source
 from tensor_engine.model import Array, Field, KeySpace
 from tensor_engine.plan.nodes.base import UNBOUNDED, Node, Unary
+from tensor_engine.sources import Source
 
 
 class Pair(Node):

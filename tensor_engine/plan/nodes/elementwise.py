@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any
 
-from tensor_engine.dense import Source
 from tensor_engine.plan.nodes.base import Node
 from tensor_engine.plan.nodes.shape import Broadcast
+from tensor_engine.sources import Source
 
 #: The most inputs that a task reads side by side.
 MOST_INPUTS = 8

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.dense import Source
 from tensor_engine.ingest import Intake, Margins
 from tensor_engine.model import Aggregator, Field, KeySpace, leading
 from tensor_engine.plan.join_costs import ROWS
 from tensor_engine.plan.nodes.base import UNBOUNDED, Node, Unary
 from tensor_engine.plan.nodes.shape import transpose
+from tensor_engine.sources import Source
 
 
 class Input(Node):

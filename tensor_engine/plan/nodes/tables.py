@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from tensor_engine.dense import Source, is_in_memory, stream_watches
-from tensor_engine.dense.footprint import MOST_KEY_BITS, Footprint, footprints_of
-from tensor_engine.dense.views import reshaped
+from tensor_engine.join.footprint import MOST_KEY_BITS, Footprint, footprints_of
 from tensor_engine.model import Aggregator, Field, KeySpace
 from tensor_engine.plan.join_costs import ROWS
 from tensor_engine.plan.nodes.base import UNBOUNDED, Node, Unary
+from tensor_engine.sources import Source, is_in_memory, stream_watches
+from tensor_engine.sources.views import reshaped
 
 if TYPE_CHECKING:  # pyarrow is slow to load.
+    from tensor_engine.grids.lookups import Lookup
     from tensor_engine.ingest.placed_rows import Placing
-    from tensor_engine.tables.lookups import Lookup
     from tensor_engine.tables.source import TableSource
 
 _CELL = Field(np.dtype("V16"))  # Plans estimate the size of a table with this in the place of each of its columns.

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tensor_engine.dense import Source
 from tensor_engine.plan.graph import walk
 from tensor_engine.plan.nodes.base import Node
 from tensor_engine.plan.nodes.elementwise import MOST_INPUTS, Elementwise, Step, StepKind, StepList
+from tensor_engine.sources import Source
 
 
 def _operands(node: Elementwise) -> set[tuple[StepKind, Node | Source]]:

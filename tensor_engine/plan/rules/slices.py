@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TypeAlias
 
-from tensor_engine.dense import Source, views
 from tensor_engine.model import Runs, below, inverse, operand_ranges, tidy
 from tensor_engine.plan.graph import walk
 from tensor_engine.plan.nodes.base import Node, Read
@@ -24,6 +23,7 @@ from tensor_engine.plan.nodes.shape import (
     select,
     transpose,
 )
+from tensor_engine.sources import Source, views
 
 Ranges: TypeAlias = tuple[range, ...]
 

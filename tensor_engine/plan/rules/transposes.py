@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
-from tensor_engine.dense import Source, views
 from tensor_engine.model import Projection, inverse, leading, long_axes, padded
 from tensor_engine.plan.graph import walk
 from tensor_engine.plan.nodes.base import Node
@@ -27,6 +26,7 @@ from tensor_engine.plan.nodes.shape import (
     select,
     transpose,
 )
+from tensor_engine.sources import Source, views
 
 
 def _untransposed(node: Node) -> tuple[Node, Sequence[int]]:

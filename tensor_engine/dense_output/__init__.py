@@ -1,0 +1,1 @@
+"""Dense arrays and zarr groups that results are written to."""

@@ -1,0 +1,1 @@
+"""Gridded data: its coordinates, matching them to a table's columns, and finding points on them."""

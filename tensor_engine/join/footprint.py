@@ -1,0 +1,341 @@
+"""The cells that a point stands for, as requests to the chunks that hold them.
+
+On each axis a point covers one cell, a window of cells, the whole axis, or the two cells that it is blended from.
+What it covers is cut into *boxes* no larger than a chunk. A box makes a *request* to each chunk that it reaches into,
+whose key is the chunk's number above a field of bits for the box's start on each axis. An *answer* is the whole box,
+with zeros for what the chunk does not hold, so a box is the sum of its answers. A box that lies off the source asks
+the *void*, a chunk after the last, which holds nothing.
+"""
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from tensor_engine.join.sums import weighted_sum
+from tensor_engine.kernels import LazyModule
+from tensor_engine.model import Array, KeySpace
+from tensor_engine.runtime import Job, MinMemory
+from tensor_engine.sources.chunks import AxisChunks
+from tensor_engine.sources.source import Index, Source
+
+_kernels = LazyModule("tensor_engine.kernels.route")
+MOST_KEY_BITS = 62
+_NONE = np.empty(0, np.int32)
+_ORDER_BYTES = 28  # to put a request in the order of its chunk
+_FLOAT = np.dtype(np.float64)
+
+
+class Between(NamedTuple):
+    """Where points lie on an axis that is blended: the two cells, and the weight of the second."""
+
+    first: Array
+    second: Array
+    weight: Array
+
+
+@dataclass(frozen=True)
+class Span:
+    """What a point covers of one axis: `extent` cells, in boxes of `box`."""
+
+    ruler: AxisChunks
+    extent: int
+    box: int
+    #: The position of its field in a key.
+    shift: int
+    #: What a step to the next chunk adds to a key.
+    chunk_step: int
+
+    @property
+    def boxes(self) -> int:
+        return -(-self.extent // self.box)
+
+    @property
+    def bits(self) -> int:
+        return (self.ruler.longest + self.box - 2).bit_length()
+
+    def key(self, chunks: Array, starts: Array) -> Array:
+        """This axis's part of the keys of boxes with these `starts`, for these chunks."""
+        keys = starts - self.ruler.start_of(chunks)
+        if self.box > 1:
+            keys += self.box - 1
+        keys <<= self.shift
+        keys += chunks * self.chunk_step
+        return keys
+
+    def most_chunks(self, is_whole: bool) -> int:
+        """How many a box can reach into."""
+        ruler = self.ruler
+        if ruler.edges is None:
+            return 1 if is_whole or self.box == 1 else min(2, ruler.count)
+        lasts = np.maximum(ruler.edges[1:] - 1, 0)
+        return int((ruler.chunk_of(np.minimum(lasts + self.box, ruler.size) - 1) - ruler.chunk_of(lasts)).max()) + 1
+
+
+def is_blendable(source: Source) -> bool:
+    return source.dtype.kind in "iufcmM"
+
+
+def is_plain_float(source: Source) -> bool:
+    """Whether its chunks can be blended as they are stored."""
+    return (
+        source.stored_dtype in (np.float32, np.float64)
+        and source.dtype == source.stored_dtype
+        and not source.is_decoded
+    )
+
+
+class Footprint:
+    """Sources with the same chunks, read at points whose coordinate i is on their axis ``axes[i]``.
+
+    `window` has the extent on each of `axes`, and `linear` names those that are blended.
+    """
+
+    def __init__(self, sources: Sequence[Source], axes: Index, window: Index | None = None, linear: Index = ()) -> None:
+        self.sources, self.axes, self.linear = list(sources), axes, tuple(sorted(linear))
+        grid = sources[0].grid
+        extents = dict(enumerate(sources[0].shape)) | dict(zip(axes, window or [1] * len(axes), strict=True))
+        self._row_axes = [*(axes if window else ()), *(axis for axis in extents if axis not in axes)]
+        self.row_shape = tuple(extents[axis] for axis in self._row_axes)
+        self.chunks = KeySpace(ruler.count for ruler in grid)
+        self.void = self.chunks.cells
+        boxes = [max(1, min(extents[axis], ruler.longest)) for axis, ruler in enumerate(grid)]
+        bits = [(ruler.longest + box - 2).bit_length() for ruler, box in zip(grid, boxes, strict=True)]
+        self.place_bits = sum(bits)
+        self.spans = [
+            Span(ruler, extents[i], boxes[i], sum(bits[i + 1 :]), math.prod(self.chunks.shape[i + 1 :]) << sum(bits))
+            for i, ruler in enumerate(grid)
+        ]
+        #: With more than MOST_KEY_BITS, it cannot be used.
+        self.key_bits = self.void.bit_length() + self.place_bits
+        self.request_dtype = np.dtype(np.uint32 if self.key_bits <= 32 and not linear else np.uint64)
+        self.request_bytes = self.request_dtype.itemsize * (1 + len(linear))
+        self.box_count, self.box_cells = math.prod(span.boxes for span in self.spans), math.prod(boxes)
+
+        #: The type of each source's cells in an answer, and the byte at which they start.
+        self.cell_types = [
+            np.dtype(np.complex128 if s.dtype.kind == "c" else _FLOAT) if linear else s.stored_dtype for s in sources
+        ]
+        self.offsets, end = [], 0
+        alignments = [math.gcd(8, dtype.itemsize) for dtype in self.cell_types]
+        for dtype, alignment in zip(self.cell_types, alignments, strict=True):
+            self.offsets.append(end + -end % alignment)
+            end = self.offsets[-1] + self.box_cells * dtype.itemsize
+        self.answer_bytes = max(1, end + -end % max(alignments))
+        self.answer_dtype = np.dtype(f"u{math.gcd(8, self.answer_bytes)}")
+
+    def for_job(self, job: Job) -> Self:
+        footprint = copy.copy(self)
+        footprint.sources = [source.for_job(job) for source in self.sources]
+        return footprint
+
+    @property
+    def dtypes(self) -> list[np.dtype[Any]]:
+        """Those of the values."""
+        pairs = zip(self.sources, self.cell_types, strict=True)
+        return [cells if self.linear and source.dtype.kind not in "mM" else source.dtype for source, cells in pairs]
+
+    @property
+    def bytes_per_request(self) -> int:
+        """What a task needs for each request that it holds: it and its answer, as read and as put in order."""
+        return 2 * (self.request_bytes + self.answer_bytes) + _ORDER_BYTES
+
+    @property
+    def scratch_bytes(self) -> int:
+        """What a point leaves between tasks if no box is in two chunks: requests, their buckets, and answers."""
+        return self.box_count * (self.request_bytes + 2 + self.answer_bytes)
+
+    @property
+    def point_bytes(self) -> int:
+        """The most that a point takes while it asks, or while its values are put together."""
+        reach = math.prod(span.most_chunks(axis not in self.axes) for axis, span in enumerate(self.spans))
+        box = (reach << len(self.linear)) * self.bytes_per_request + 16 * len(self.spans) + 32
+        return self.box_count * (box + 2 * self.box_cells * sum(dtype.itemsize for dtype in self.dtypes))
+
+    @property
+    def need(self) -> MinMemory:
+        """A chunk of each source."""
+        return sum((chunk_need(source, bool(self.linear)) for source in self.sources), MinMemory())
+
+    def ask_by_keys(self, points: KeySpace, keys: Array) -> tuple[Array, Array]:
+        """As `ask`, for the keys of points that are all on the source."""
+        spans = [self.spans[axis] for axis in self.axes]
+        if (
+            self.box_count != 1
+            or points.words > 1
+            or not all(span.ruler.step for span in self.spans)
+            or any(span.box > 1 for span in spans)
+        ):
+            return self.ask(dict(zip(self.axes, points.decode(keys, by_axis=True), strict=True)), len(keys))
+        weights, steps = [1 << span.shift for span in spans], [span.ruler.step for span in spans]
+        jumps = [span.chunk_step - (span.ruler.step << span.shift) for span in spans]
+        biases = sum(span.box - 1 << span.shift for span in self.spans)
+        return weighted_sum(points, keys, weights, biases, self.request_dtype, steps, jumps)[:, None], _NONE
+
+    def _starts(self, places: Mapping[int, Any], count: int) -> list[tuple[Any, Array | None]]:
+        """For each axis, where each box of each point starts, and where it stops unless it is of one cell."""
+        numbers = np.indices([span.boxes for span in self.spans]).reshape(len(self.spans), -1)
+        found: list[tuple[Any, Array | None]] = []
+        for axis, span in enumerate(self.spans):
+            place = places[axis] if axis in places else np.zeros(count, np.int64)
+            if axis in self.linear:
+                found.append(
+                    (
+                        Between(*(np.repeat(each, self.box_count) for each in place)) if self.box_count != 1 else place,
+                        None,
+                    )
+                )
+                continue
+            offsets = numbers[axis] * span.box
+            starts = place if self.box_count == 1 else (place[:, None] + offsets).reshape(-1)
+            stops = (place[:, None] + np.minimum(offsets + span.box, span.extent)).reshape(-1) if span.box > 1 else None
+            found.append((starts, stops))
+        return found
+
+    def ask(self, places: Mapping[int, Any], count: int) -> tuple[Array, Array]:
+        """The requests of `count` points, given by axis as cells, which may be off the source, or as `Between`.
+
+        First comes one request for each box, then further ones. The second array has the box of each of those.
+        """
+        boxes = self._starts(places, count)
+        is_void = np.zeros(count * self.box_count, bool)
+        for span, (starts, stops) in zip(self.spans, boxes, strict=True):
+            cells = starts.first if isinstance(starts, Between) else starts
+            is_void |= (
+                cells.view(np.uint64) >= span.ruler.size if stops is None else (stops <= 0) | (cells >= span.ruler.size)
+            )
+        voids = np.flatnonzero(is_void)
+        requests = _Requests(len(is_void))
+        for span, (starts, stops) in zip(self.spans, boxes, strict=True) if len(voids) < len(is_void) else ():
+            if isinstance(starts, Between):
+                requests.blend(span, starts, voids)
+            else:
+                requests.cover(span, starts, stops, voids)
+        requests.keys[voids] = self.void << self.place_bits
+        rows = np.zeros((len(requests.keys), 1 + len(self.linear)), self.request_dtype)
+        rows[:, 0] = requests.keys
+        for column, weights in enumerate(requests.weights, 1):
+            rows.view(_FLOAT)[:, column] = weights
+        return rows, requests.owners.astype(np.int32)
+
+    def values(self, answers: Array, owners: Array, count: int, off: Array = _NONE) -> list[Array]:
+        """Each source's rows, from the answers to what `ask` gave. Those numbered `off` are arbitrary."""
+        if len(off) == count:
+            return [np.zeros((count, *self.row_shape), dtype) for dtype in self.dtypes]
+        if len(owners):
+            _kernels.add_rows(answers.view(_FLOAT) if self.linear else answers, owners)
+        cells, found = answers[: len(answers) - len(owners)].view(np.uint8), []
+        for source, dtype, offset in zip(self.sources, self.cell_types, self.offsets, strict=True):
+            own = cells[:, offset : offset + self.box_cells * dtype.itemsize].view(dtype)
+            if self.linear and dtype.kind == "c":  # A box of real parts, then one of imaginary parts.
+                own = np.ascontiguousarray(own.view(_FLOAT).reshape(-1, 2, self.box_cells).swapaxes(1, 2)).view(dtype)
+            rows = np.ascontiguousarray(self._arranged(own, count))
+            if len(off) and source.is_decoded:  # Zeros may not decode, as with a date too early for NumPy.
+                rows[off] = rows[np.count_nonzero(off == np.arange(len(off)))]
+            if not self.linear:
+                rows = source.finish(rows)
+            elif source.dtype.kind in "mM":
+                rows = np.where(rows == rows, rows.round(), -(2.0**63)).astype(np.int64).view(source.dtype)
+            found.append(rows)
+        return found
+
+    def _arranged(self, boxes: Array, count: int) -> Array:
+        axes = [axis for axis, span in enumerate(self.spans) if span.extent != 1]
+        spans, ndim = [self.spans[axis] for axis in axes], len(axes)
+        # Interleave each axis's box number with the place in the box, then drop the padding.
+        rows = boxes.reshape(count, *(span.boxes for span in spans), *(span.box for span in spans))
+        rows = rows.transpose(0, *(1 + axis + half for axis in range(ndim) for half in (0, ndim)))
+        rows = rows.reshape(count, *(span.boxes * span.box for span in spans))
+        rows = rows[(slice(None), *(slice(span.extent) for span in spans))]
+        return rows.transpose(0, *(1 + axes.index(axis) for axis in self._row_axes if axis in axes)).reshape(
+            count, *self.row_shape
+        )
+
+
+class _Requests:
+    """Built up an axis at a time. Where a box goes on into another chunk, each of its requests gets a copy."""
+
+    def __init__(self, boxes: int) -> None:
+        self.keys, self.owners = np.zeros(boxes, np.int64), np.empty(0, np.int64)
+        self.weights: list[Array] = []
+
+    def _each(self, by_box: Array) -> Array:
+        return np.concatenate([by_box, by_box[self.owners]]) if len(self.owners) else by_box
+
+    def _chosen(self, by_box: Array) -> tuple[Array, Array]:
+        """The requests of the boxes that are marked, and the box of each."""
+        boxes, further = np.flatnonzero(by_box), np.flatnonzero(by_box[self.owners])
+        return np.concatenate([boxes, len(by_box) + further]), np.concatenate([boxes, self.owners[further]])
+
+    def _advance(self, parts: Array, copies: Sequence[tuple[Array, Array, Array]]) -> None:
+        """Add each box's part to its keys. `copies` are requests, their boxes, and the parts that they get instead."""
+        more = [self.keys[chosen] + own for chosen, _, own in copies]
+        self.keys += self._each(parts)
+        if any(map(len, more)):
+            self.keys = np.concatenate([self.keys, *more])
+            self.owners = np.concatenate([self.owners, *(boxes for _, boxes, _ in copies)])
+            self.weights = [np.concatenate([each, *(each[chosen] for chosen, _, _ in copies)]) for each in self.weights]
+
+    def cover(self, span: Span, starts: Array, stops: Array | None, voids: Array) -> None:
+        ruler, copies = span.ruler, []
+        chunks = ruler.chunk_of(starts if stops is None else np.maximum(starts, 0))
+        if stops is not None:
+            further = ruler.chunk_of(np.minimum(stops, ruler.size) - 1) - chunks
+            further[voids] = 0
+            for step in range(1, int(further.max()) + 1):
+                chosen, boxes = self._chosen(further >= step)
+                copies.append((chosen, boxes, span.key(chunks[boxes] + step, starts[boxes])))
+        self._advance(span.key(chunks, starts), copies)
+
+    def blend(self, span: Span, place: Between, voids: Array) -> None:
+        ruler, chunks = span.ruler, span.ruler.chunk_of(place.first)
+        is_apart = (place.second - place.first != 1) | (ruler.chunk_of(place.second) != chunks)
+        is_apart[voids] = False
+        chosen, boxes = self._chosen(is_apart)
+        seconds = place.second[boxes]
+        weights = np.concatenate([place.weight, place.weight[self.owners], -place.weight[boxes]])
+        weights[chosen] = -(1 - place.weight[boxes])
+        self._advance(span.key(chunks, place.first), [(chosen, boxes, span.key(ruler.chunk_of(seconds), seconds))])
+        self.weights.append(weights)
+
+
+def chunk_need(source: Source, is_blended: bool) -> MinMemory:
+    """A chunk that is blended has to be decoded first, and made floats."""
+    if not is_blended or is_plain_float(source):
+        return source.need
+    cells = math.prod(ruler.longest for ruler in source.grid)
+    return source.need + MinMemory(cells * (source.dtype.itemsize + 10), source.need.what)
+
+
+def _cuts(source: Source) -> tuple[Any, ...]:
+    return tuple((ruler.size, ruler.step, ruler.edges is None or ruler.edges.tobytes()) for ruler in source.grid)
+
+
+def footprints_of(
+    sources: Sequence[Source], uses: Sequence[tuple[Index, Index | None, Index]], room: int, kinds: Sequence[Any] = ()
+) -> tuple[list[Footprint], list[list[int]]]:
+    """Footprints, and the numbers of each one's sources. `uses` has the other arguments of a footprint for each source.
+
+    Sources share one if they are used alike, have the same chunks and are of one of `kinds`, as long as a chunk of each
+    fits in `room`. An array in memory is read in stretches, as it would be on a cluster.
+    """
+    sources = [source.as_workers_see_it() for source in sources]
+    alike: dict[Any, list[int]] = {}
+    for number, (source, use) in enumerate(zip(sources, uses, strict=True)):
+        alike.setdefault((use, _cuts(source), kinds[number] if kinds else None), []).append(number)
+    groups: list[list[int]] = []
+    for numbers in alike.values():
+        size = max(1, room // max(1, *(chunk_need(sources[i], bool(uses[i][2])).nbytes for i in numbers)))
+        groups += (numbers[first : first + size] for first in range(0, len(numbers), size))
+    return [Footprint([sources[i] for i in group], *uses[group[0]]) for group in groups], groups
+
+
+def joint_need(footprints: Sequence[Footprint]) -> MinMemory:
+    """The chunks of one footprint, and one point of all."""
+    point = MinMemory(
+        sum(each.point_bytes for each in footprints), "the values of one point", "take fewer cells for each"
+    )
+    return max((footprint.need for footprint in footprints), key=lambda need: need.nbytes) + point

@@ -1,0 +1,61 @@
+"""Linear functions of points, taken straight from their keys."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.kernels import LazyModule
+from tensor_engine.model import Array, KeySpace
+from tensor_engine.sources.source import Index
+
+_kernels = LazyModule("tensor_engine.kernels.pick")
+_SMALL = 2**49
+
+
+@functools.lru_cache(32)
+def _table(shape: Index, weights: Index, steps: Index, jumps: Index) -> Array:
+    """A row for each axis that is longer than 1, last axis first. Inverses turn division into multiplication."""
+    rows = [
+        (size, (2**64 - 1) // size, weight % 2**64, step, (2**64 - 1) // step, jump % 2**64 * (step < size))
+        for size, weight, step, jump in zip(shape, weights, steps, jumps, strict=True)
+        if size > 1
+    ]
+    return np.array(rows[::-1], np.uint64).reshape(-1, 6)
+
+
+@functools.lru_cache(32)
+def _small_table(shape: Index, weights: Index, steps: Index, jumps: Index) -> Array | None:
+    """None unless floats hold all keys and sums with bits to spare."""
+    rows = [row for row in zip(shape, weights, steps, jumps, strict=True) if row[0] > 1]
+    largest = sum(size * abs(weight) + size // step * abs(jump) for size, weight, step, jump in rows)
+    return np.array(rows[::-1], float).reshape(-1, 4) if max(math.prod(shape), largest) < _SMALL else None
+
+
+def weighted_sum(
+    space: KeySpace,
+    keys: Array,
+    weights: Sequence[int],
+    constant: int,
+    dtype: np.dtype[Any],
+    steps: Sequence[int] = (),
+    jumps: Sequence[int] = (),
+) -> Array:
+    """`constant`, plus ``index * weight + index // step * jump`` for each axis. It wraps around at 64 bits.
+
+    `weights` are those of the last axes. Wide keys take no `steps`.
+    """
+    weights = (0,) * (space.ndim - len(weights)) + tuple(weights)
+    if space.words > 1:
+        factors = np.array([weight % 2**64 for weight in weights], np.uint64)
+        return (space.decode(keys).view(np.uint64) @ factors + np.uint64(constant % 2**64)).astype(dtype)
+    axes = space.shape, weights, tuple(steps) or (1,) * space.ndim, tuple(jumps) or (0,) * space.ndim
+    keys, sums = np.ascontiguousarray(keys), np.empty(len(keys), dtype)
+    unsigned = sums.view(f"u{sums.itemsize}")
+    if (table := _small_table(*axes)) is not None and abs(constant) < _SMALL:
+        _kernels.small_weighted_sum(keys, table, float(constant), unsigned)
+    else:
+        _kernels.weighted_sum(keys, _table(*axes), np.uint64(constant % 2**64), unsigned)
+    return sums

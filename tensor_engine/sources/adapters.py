@@ -1,0 +1,103 @@
+"""From the arrays of other libraries to sources. A library is only looked at if the caller has imported it."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.cf import packing
+from tensor_engine.sources import hdf5_source
+from tensor_engine.sources.dask_source import DaskSource
+from tensor_engine.sources.dense_tensor import DenseTensor
+from tensor_engine.sources.foreign import found_within, is_instance, unmasked
+from tensor_engine.sources.memory import array_source
+from tensor_engine.sources.source import Source
+from tensor_engine.sources.variables import (
+    ArrayLikeSource,
+    LazyVariableSource,
+    NetcdfSource,
+    ScipyVariableSource,
+    is_array_like,
+)
+
+
+def is_array(value: object) -> bool:
+    """Whether `value` is one of the kinds of array that are read where they lie."""
+    return (
+        isinstance(value, np.ndarray | DenseTensor | Source)
+        or is_instance(value, "zarr", "Array")
+        or is_instance(value, "dask.array", "Array")
+        or is_instance(value, "h5py", "Dataset")
+        or is_instance(value, "xarray", "DataArray", "Variable")
+        or is_instance(value, "netCDF4", "Variable")
+        or is_instance(value, "h5netcdf.core", "BaseVariable")
+        or (is_array_like(value) and hasattr(value, "ndim"))
+    )
+
+
+def _from_xarray(variable: Any) -> Source:
+    attributes = packing.xarray_attributes(variable)
+    # `data` would load a variable that is still in its file. xarray has every backend wrap its arrays in these.
+    lazy = "xarray.core.indexing", "LazilyIndexedArray", "LazilyVectorizedIndexedArray"
+    if variable.chunks is None and found_within(variable, *lazy):
+        source: Source = LazyVariableSource(variable, attributes)
+    else:
+        source = stored_source(variable.data, attributes)
+    return source.named(variable.dims)
+
+
+def stored_source(array: Any, attributes: Mapping[str, Any] | None = None) -> Source:
+    """Open an array without applying its CF attributes."""
+    if isinstance(array, Source):
+        return array
+    if isinstance(array, DenseTensor):
+        return array._source
+    if is_instance(array, "zarr", "Array"):
+        from tensor_engine.sources.zarr_source import ZarrSource
+
+        return ZarrSource(array)
+    if is_instance(array, "dask.array", "Array"):
+        return DaskSource(array, attributes)
+    if is_instance(array, "h5py", "Dataset"):
+        return hdf5_source.of_dataset(array)
+    if is_instance(array, "xarray", "DataArray", "Variable"):
+        return _from_xarray(getattr(array, "variable", array))
+    if is_instance(array, "netCDF4", "Variable"):
+        return NetcdfSource(array)
+    if is_instance(array, "scipy.io", "netcdf_variable"):
+        return ScipyVariableSource(array)
+    # h5netcdf has no public way to its file, and its own indexing loads all of a variable whose last records were
+    # never written.
+    if is_instance(array, "h5netcdf.core", "BaseVariable") and is_instance(array._h5ds, "h5py", "Dataset"):
+        return hdf5_source.of_dataset(array._h5ds, as_netcdf=True)
+    if is_array_like(array):
+        return ArrayLikeSource(array)
+    if not (isinstance(array, list | tuple) or hasattr(array, "__array__")):
+        raise TypeError(
+            f"Cannot read a {type(array).__name__} as dense storage. "
+            "Give a NumPy, zarr, dask, h5py, netCDF or xarray array, or the path of one."
+        )
+    return array_source(unmasked(array, "the array"), attributes)
+
+
+def as_source(array: Any, decode: bool | None = None, *, for_table: bool = False) -> Source:
+    """Open an array, and decode it by the CF conventions unless `decode` is False.
+
+    A choice of True or False is final. Only True makes the fill value of any zarr 2 array a mark for missing cells,
+    because most such arrays have a fill value of 0 that is meant as a number. `for_table` is as for `unpacker`.
+    """
+    source = stored_source(array)
+    attributes, dtype, label = source.attributes, source.stored_dtype, source.label
+    if not attributes or (decode is None and source.unpacker):
+        return source
+    source = copy.copy(source)
+    if decode is None and not any(name in attributes for name in packing.PACKING):
+        attributes = packing.without(attributes, packing.STORAGE_FILL)
+    if decode is None or decode:
+        source.unpacker = packing.unpacker(dtype, attributes, label, for_table)
+    elif source.unpacker:  # A view without an unpacker would use that of its base.
+        source.unpacker = packing.Unpacker(dtype, {}, label)
+    if decode is not None:
+        source.attributes = {}
+    return source

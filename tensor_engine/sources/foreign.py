@@ -1,0 +1,68 @@
+"""Looking at the objects of other libraries, without importing a library that the caller has not."""
+
+import os
+import pickle
+import sys
+import types
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.model import Array
+from tensor_engine.sources.source import StoredFile, local_file
+
+
+def is_instance(value: object, module: str, *names: str) -> bool:
+    loaded = sys.modules.get(module)
+    return loaded is not None and isinstance(value, tuple(getattr(loaded, name) for name in names))
+
+
+def unmasked(array: Any, label: str) -> Array:
+    if np.ma.is_masked(array):
+        raise ValueError(f"Some cells of {label} are masked. Give them a value first, as with .filled(np.nan).")
+    return np.asarray(array)
+
+
+class _Search(pickle.Pickler):
+    """Visits all that would be sent to a worker, except for code and the cells of arrays, and writes nothing."""
+
+    def __init__(self, is_wanted: Callable[[Any], bool]) -> None:
+        super().__init__(types.SimpleNamespace(write=len))
+        self._is_wanted = is_wanted
+        self.found: dict[int, Any] = {}
+
+    def persistent_id(self, value: Any) -> int | None:
+        if self._is_wanted(value):
+            self.found[id(value)] = value
+            return 0
+        return 0 if isinstance(value, np.ndarray | bytes | type | types.FunctionType | types.ModuleType) else None
+
+
+def _search(value: Any, is_wanted: Callable[[Any], bool]) -> list[Any]:
+    search = _Search(is_wanted)
+    with suppress(Exception):  # a class may refuse to be pickled with any error, and then no worker gets it either
+        search.dump(value)
+    return list(search.found.values())
+
+
+def found_within(value: Any, module: str, *names: str) -> list[Any]:
+    """The instances of some classes that `value` is made of."""
+    return _search(value, lambda part: is_instance(part, module, *names))
+
+
+def files_within(value: Any) -> Iterator[StoredFile]:
+    """The files behind a lazy xarray variable or a dask array, neither of which has a way to ask for them."""
+
+    def holds_file(part: Any) -> bool:
+        return is_instance(part, "zarr", "Array", "Group") or is_instance(part, "xarray.backends", "CachingFileManager")
+
+    for holder in _search(value, holds_file):
+        if is_instance(holder, "zarr", "Array", "Group"):
+            from tensor_engine.sources.zarr_source import metadata_file
+
+            yield metadata_file(holder)
+        else:
+            texts = _search(holder, lambda part: isinstance(part, str))
+            yield from (local_file(text) for text in texts if os.path.isabs(text) and os.path.isfile(text))

@@ -1,0 +1,172 @@
+"""HDF5 datasets, and so the variables of netCDF 4, as sources."""
+
+import os
+import posixpath
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensor_engine import runtime
+from tensor_engine.cf import packing
+from tensor_engine.errors import FormatError, import_extra
+from tensor_engine.model import Array
+from tensor_engine.runtime import Job, MinMemory, Unsure
+from tensor_engine.sources import hdf5_files
+from tensor_engine.sources.chunks import VIRTUAL_CHUNK_BYTES, regular_grid, virtual_grid
+from tensor_engine.sources.copied import Copied
+from tensor_engine.sources.source import (
+    ChunkReader,
+    Index,
+    Source,
+    StoredFile,
+    dimension_names,
+    local_file,
+    require_present,
+    stamps,
+)
+from tensor_engine.storage import File, FileStamp
+
+#: netCDF puts this before the name of a variable that is named like a dimension without being its coordinate.
+NON_COORDINATE = "_nc4_non_coord_"
+
+
+class Hdf5Source(Source):
+    """It reads `dataset` while that is open. After that, and on a worker, each reader opens the file for itself.
+
+    `file` is where a dataset is that was opened here. `shape` may exceed the dataset's, and the rest is then fill.
+    Of a vector that `is_scanned` from front to back, short chunks are read together, up to `chunk_bytes`.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        file: File | None = None,
+        attributes: Mapping[str, Any] | None = None,
+        shape: Index | None = None,
+        chunk_bytes: int = VIRTUAL_CHUNK_BYTES,
+        is_scanned: bool = False,
+    ) -> None:
+        driver, dtype = dataset.file.driver, dataset.dtype
+        self.portable = file is not None or driver in ("sec2", "stdio", "direct")
+        self._file, self._name = file or File(os.path.abspath(dataset.file.filename)), dataset.name
+        label = f"{file or dataset.file.filename}{dataset.name}"
+        if dataset.shape is None or dtype.shape:
+            raise FormatError(f"{label} has no shape, or cells that are arrays. Write it as a plain dataset.")
+        shape = shape or dataset.shape
+        grid = virtual_grid(shape, dtype.itemsize, (), chunk_bytes)
+        if chunks := dataset.chunks:
+            count = max(1, chunk_bytes // (chunks[0] * dtype.itemsize)) if is_scanned and len(chunks) == 1 else 1
+            grid = regular_grid(shape, (count * chunks[0], *chunks[1:]))
+        super().__init__(grid, dtype, label, attributes)
+        self._dataset, self._fill = dataset, dataset.fillvalue if shape != dataset.shape else None
+        paths, source_chunk = hdf5_files.parts_of(dataset, label, driver != "fileobj")
+        self._parts = list(map(local_file, sorted(paths)))
+        # HDF5 decodes into a buffer of its own, which it may then keep in the dataset's cache.
+        self.overhead = 3.0 if dataset.compression else 2.0
+        cache = min(dataset.id.get_access_plist().get_chunk_cache()[1], dataset.nbytes) if dataset.chunks else 0
+        self._extra = MinMemory(cache if self.chunk_bytes <= cache else 0, f"through the chunk cache of {label}")
+        self._extra += MinMemory(2 * source_chunk, f"a chunk of the sources of {label}")
+
+    @property
+    def need(self) -> MinMemory:
+        return super().need + self._extra
+
+    def files(self) -> Iterable[StoredFile]:
+        return [self._file.in_storage(), *self._parts] if self.portable else []
+
+    def identity(self) -> Any:
+        if not self.portable or (self._dataset and self._dataset.file.mode != "r"):
+            raise Unsure(f"{self.label}, which is in memory or open for writing")
+        if self._dataset and self._dataset.file.driver == "sec2":
+            held = os.fstat(self._dataset.file.id.get_vfd_handle())
+            if self._file.stamp() != FileStamp.of(held):
+                raise Unsure(f"{self.label}, whose file was replaced after it was opened")
+        return runtime.attributes(self, "_dataset", "_parts", "_extra"), stamps(self._parts)
+
+    def for_workers(self, job: Job) -> Source:
+        return super().for_workers(job) if self.portable else Copied(self, job)
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._dataset:  # false once its file is closed
+            self._dataset.file.flush()
+        return {**self.__dict__, "_dataset": None}
+
+    def __copy__(self) -> "Hdf5Source":
+        source = object.__new__(Hdf5Source)
+        source.__dict__.update(self.__dict__)
+        return source
+
+    @contextmanager
+    def open(self) -> Iterator[ChunkReader]:
+        require_present(self._parts)
+        with ExitStack() as stack:
+            if not (dataset := self._dataset):
+                with hdf5_files.waiting_for(self._file):
+                    dataset = stack.enter_context(hdf5_files.opened(self._file))[self._name]
+                    if dataset.external:  # whose relative names may mean other files here
+                        hdf5_files.parts_of(dataset, self.label, bool(self._file.path))
+            yield partial(self._read, dataset, hdf5_files.waiting_for(self._file))
+
+    def _read(self, dataset: Any, waiting: Any, index: Index) -> Array:
+        spans = self.spans(index)
+        with waiting:
+            stored = np.asarray(dataset[spans], self.stored_dtype)
+        if self._fill is None:
+            return stored
+        missing = [(0, span.stop - span.start - size) for span, size in zip(spans, stored.shape, strict=True)]
+        return np.pad(stored, missing, constant_values=self._fill)
+
+
+def _scales(dataset: Any) -> list[Any]:
+    """The dimension scale of each axis, or None. Copying a dataset to another file leaves its references broken."""
+    if dataset.ndim == 1 and dataset.is_scale:
+        return [dataset]
+    with suppress(KeyError, OSError, RuntimeError, ValueError):
+        if "DIMENSION_LIST" in dataset.attrs:
+            return [axis[0] if len(axis) else None for axis in dataset.dims]
+    return [None] * dataset.ndim
+
+
+def _dimension_length(scale: Any) -> int:
+    """netCDF's unlimited dimension is as long as the longest variable on it."""
+    users = scale.attrs.get("REFERENCE_LIST", ())
+    return max([len(scale), *(scale.file[reference].shape[axis] for reference, axis in users)])
+
+
+def _siblings(dataset: Any) -> Iterator[Mapping[str, Any]]:
+    """Yield the attributes of the members of a dataset's group, without following links to other files."""
+    group, hard_link = dataset.parent, import_extra("h5py", "h5py").HardLink
+    return (group[name].attrs for name in group if isinstance(group.get(name, getlink=True), hard_link))
+
+
+def is_netcdf(dataset: Any) -> bool:
+    return "_NCProperties" in dataset.file.attrs or any(name.startswith("_Netcdf4") for name in dataset.attrs)
+
+
+def of_dataset(dataset: Any, file: File | None = None, *, as_netcdf: bool = False) -> Source:
+    """With its CF attributes and the names of its dimensions. `as_netcdf` gives it the shape that netCDF would."""
+    if dataset.shape is None:
+        return Hdf5Source(dataset, file)
+    scales, shape = _scales(dataset), dataset.shape
+    attributes = packing.cf_attributes(dataset.attrs)
+    if packing.may_be_bounds(shape) and dataset.name and (as_netcdf or scales[0] is not None):
+        attributes = packing.bounds_units(posixpath.basename(dataset.name), _siblings(dataset)) | attributes
+    if as_netcdf:
+        attributes = packing.netcdf_attributes(attributes, dataset.dtype)
+        axes = zip(shape, dataset.maxshape, scales, strict=True)
+        shape = tuple(size if most or scale is None else _dimension_length(scale) for size, most, scale in axes)
+    source = Hdf5Source(dataset, file, attributes, shape)
+    source.dims = dimension_names(hdf5_dims(dataset))
+    return source
+
+
+def hdf5_dims(dataset: Any) -> list[str | None]:
+    """The name of each axis's label or dimension scale."""
+    labels = dataset.attrs.get("DIMENSION_LABELS", [None] * dataset.ndim)
+    return [
+        packing.plain_attribute(label) or (scale and posixpath.basename(scale.name or ""))
+        for label, scale in zip(labels, _scales(dataset), strict=False)
+    ]

@@ -1,0 +1,236 @@
+"""Sources that are flat bytes: NumPy arrays, mapped files, and files read by range."""
+
+import copy
+import math
+import mmap
+import uuid
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, Self
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from tensor_engine.errors import FormatError
+from tensor_engine.model import Array
+from tensor_engine.runtime import Job, MinMemory, attributes
+from tensor_engine.sources.chunks import VIRTUAL_CHUNK_BYTES, AxisChunks, boxes, regular_grid, virtual_grid
+from tensor_engine.sources.source import ChunkReader, Index, Source, StoredFile, local_file, stamps
+from tensor_engine.storage import Storage
+
+_LARGE_PAGE = 2**21  # touching one byte of a file can map this much of it
+
+
+class FlatSource(Source):
+    """A source that is a NumPy array."""
+
+    array: Array
+
+    @staticmethod
+    @abstractmethod
+    def _grid(array: Array) -> tuple[AxisChunks, ...]: ...
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether the cells are the values."""
+        return self.unpacker is None and self.dtype == self.stored_dtype
+
+    def over(self, view: Array) -> Self:
+        """The same kind of source over a view of its array."""
+        source = copy.copy(self)
+        source.array, source.grid, source.shape, source.ndim = view, self._grid(view), view.shape, view.ndim
+        return source
+
+    def __copy__(self) -> Self:
+        source = object.__new__(type(self))
+        source.__dict__.update(self.__dict__)
+        return source
+
+
+class ArraySource(FlatSource):
+    resident = True
+    overhead = 0
+
+    def __init__(self, array: Array, attributes: Mapping[str, Any] | None = None) -> None:
+        super().__init__(self._grid(array), array.dtype, "the array", attributes)
+        self.array = array
+
+    @staticmethod
+    def _grid(array: Array) -> tuple[AxisChunks, ...]:
+        return regular_grid(array.shape, array.shape)
+
+    def open(self) -> AbstractContextManager[ChunkReader]:
+        return nullcontext(lambda index: self.array)
+
+    def for_workers(self, job: Job) -> Source:
+        return self if (sent := self.as_workers_see_it()) is self else sent.for_workers(job)
+
+    def as_workers_see_it(self) -> Source:
+        return self if self.array.nbytes <= VIRTUAL_CHUNK_BYTES else _Outgoing(self)
+
+
+class _Outgoing(Source):
+    """A large array, which goes to a cluster once, through scratch, and not with every task."""
+
+    overhead = 1
+
+    def __init__(self, source: ArraySource) -> None:
+        super().__init__(virtual_grid(source.shape, source.array.itemsize), source.stored_dtype, source.label)
+        self._array, self.unpacker = source.array, source.unpacker
+
+    def open(self) -> AbstractContextManager[ChunkReader]:
+        return nullcontext(lambda index: self._array[self.spans(index)])
+
+    def for_workers(self, job: Job) -> Source:
+        parts = (self._array[spans] for spans in boxes(self.shape, VIRTUAL_CHUNK_BYTES // self._array.itemsize))
+        shared = RawSource(*write_scratch(job, parts), 0, self.shape, self.stored_dtype)
+        shared.unpacker = self.unpacker
+        return shared
+
+
+def write_scratch(job: Job, parts: Iterable[Array]) -> StoredFile:
+    """A new file that holds the cells of each part in turn."""
+    storage, name = job.scratch.storage(), uuid.uuid4().hex
+    upload = storage.upload(name)
+    try:
+        for part in parts:
+            upload.write(part.tobytes())
+        upload.finish()
+    finally:
+        upload.abandon()
+    return storage, name
+
+
+def _mapping(array: Any) -> "np.memmap[Any, Any] | None":
+    """The memory map that `array` is a view of, if dropping its pages loses nothing."""
+    while isinstance(getattr(array, "base", None), np.ndarray):
+        array = array.base
+    shared = isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap) and array.mode != "c"
+    return array if shared else None
+
+
+def is_mapped(array: Array) -> bool:
+    return array.base is not None and _mapping(array) is not None
+
+
+def map_file(path: str, offset: int, shape: Index, dtype: np.dtype[Any], strides: Index | None = None) -> Array:
+    """A read-only array over a file, whose first cell is `offset` bytes in."""
+    if not math.prod(shape) * dtype.itemsize:
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, np.memmap(path, np.uint8, "r"), offset, strides)
+
+
+class MappedSource(FlatSource):
+    """Pages count as resident memory, so each chunk's are given back when the reader moves on."""
+
+    def __init__(self, array: Array, attributes: Mapping[str, Any] | None = None) -> None:
+        mapping = _mapping(array)
+        assert mapping is not None
+        super().__init__(self._grid(array), array.dtype, str(mapping.filename or "the mapped file"), attributes)
+        self.array = array
+
+    @staticmethod
+    def _grid(array: Array) -> tuple[AxisChunks, ...]:
+        return virtual_grid(array.shape, array.itemsize, array.strides)
+
+    @property
+    def need(self) -> MinMemory:
+        return MinMemory(min(self.array.nbytes, 2 * _LARGE_PAGE), f"a stretch of {self.label}")
+
+    def files(self) -> Iterable[StoredFile]:
+        mapping = _mapping(self.array)
+        return [local_file(str(mapping.filename))] if mapping is not None and mapping.filename else []
+
+    def __getstate__(self) -> dict[str, Any]:
+        mapping = _mapping(self.array)
+        if mapping is None or not mapping.filename:
+            return self.__dict__
+        offset = mapping.offset + self.array.ctypes.data - mapping.ctypes.data
+        place = str(mapping.filename), offset, self.shape, self.stored_dtype, self.array.strides
+        return {**self.__dict__, "array": place}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if isinstance(state["array"], tuple):
+            self.array = map_file(*state["array"])
+
+    def _release(self, chunk: Array) -> None:
+        if (mapping := _mapping(chunk)) is None or not chunk.size:
+            return
+        pages: Any = mapping.base
+        origin = mapping.ctypes.data - mapping.offset % mmap.ALLOCATIONGRANULARITY
+        low, high = byte_bounds(chunk)
+        start = max(0, low - low % _LARGE_PAGE - origin)
+        pages.madvise(mmap.MADV_DONTNEED, start, high + -high % _LARGE_PAGE - origin - start)
+
+    @contextmanager
+    def open(self) -> Iterator[ChunkReader]:
+        current: list[Array] = []
+
+        def read(index: Index) -> Array:
+            if current:
+                self._release(current.pop())
+            current.append(self.array[self.spans(index) or ...])
+            return current[0]
+
+        try:
+            yield read
+        finally:
+            if current:
+                self._release(current.pop())
+
+
+def array_source(array: Array, attributes: Mapping[str, Any] | None = None) -> Source:
+    kind = MappedSource if is_mapped(array) else ArraySource
+    return kind(np.asarray(array), attributes)
+
+
+class RawSource(Source):
+    """An array at an offset of a file that cannot be mapped: in C or Fortran order, or with positive `strides`."""
+
+    overhead = 1
+
+    def __init__(
+        self,
+        storage: Storage,
+        name: str,
+        offset: int,
+        shape: Index,
+        dtype: np.dtype[Any],
+        fortran: bool = False,
+        chunk_bytes: int = VIRTUAL_CHUNK_BYTES,
+        strides: Sequence[int] = (),
+    ) -> None:
+        lengths = [shape[:axis] if fortran else shape[axis + 1 :] for axis in range(len(shape))]
+        self._strides = strides or [dtype.itemsize * math.prod(sizes) for sizes in lengths]
+        super().__init__(virtual_grid(shape, dtype.itemsize, self._strides, chunk_bytes), dtype, storage.describe(name))
+        self._storage, self._name, self._offset = storage, name, offset
+
+    def _extent(self, shape: Iterable[int]) -> int:
+        """The bytes from the first cell of a box to the end of its last."""
+        steps = zip(shape, self._strides, strict=True)
+        return sum((size - 1) * stride for size, stride in steps) + self.stored_dtype.itemsize
+
+    @property
+    def chunk_bytes(self) -> int:
+        return self._extent(ruler.longest for ruler in self.grid)
+
+    def files(self) -> Iterable[StoredFile]:
+        return [(self._storage, self._name)]
+
+    def identity(self) -> Any:
+        return attributes(self, "_storage"), stamps(self.files())
+
+    def open(self) -> AbstractContextManager[ChunkReader]:
+        return nullcontext(self._read)
+
+    def _read(self, index: Index) -> Array:
+        spans = self.spans(index)
+        shape = [span.stop - span.start for span in spans]
+        start = sum(span.start * stride for span, stride in zip(spans, self._strides, strict=True))
+        length = self._extent(shape)
+        data = self._storage.read(self._name, self._offset + start, length)
+        if len(data) < length:
+            raise FormatError(f"{self.label} is shorter than its array. Copy or write the file again.")
+        return np.ndarray(shape, self.stored_dtype, data, strides=self._strides)

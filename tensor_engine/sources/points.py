@@ -1,0 +1,236 @@
+"""Reading points that are in memory from a source, each touched chunk once.
+
+A *segment* is a stretch of consecutive points that lie in one chunk and differ only on their last axis.
+Points are grouped by chunk a segment at a time, so sorted points that lie close cost little each.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.kernels import LazyModule
+from tensor_engine.model import Array, KeySpace, group_starts, is_sorted, low_words, stable_order
+from tensor_engine.runtime import Task
+from tensor_engine.runtime.machine import return_freed_memory
+from tensor_engine.sources.buffers import flat_memory
+from tensor_engine.sources.source import ChunkReader, Index, Source
+
+_kernels = LazyModule("tensor_engine.kernels.pick")
+_NO_EDGES = np.empty(0, np.int64)
+_UNIT = np.ones(1, np.int64)
+_BATCH = 2**14  # outside a task
+_WORTH_A_VISIT = 1024  # cells of a chunk
+
+
+class Selection:
+    """A source whose `axes` are indexed by points, while its other axes come along whole."""
+
+    #: How many points of `inner` each point stands for.
+    spread = 1
+
+    def __init__(self, source: Source, axes: Index) -> None:
+        self.source, self.axes = source, axes
+        self.others = tuple(axis for axis in range(source.ndim) if axis not in axes)
+        self.rulers = [source.grid[axis] for axis in axes]
+        self.space = KeySpace(ruler.size for ruler in self.rulers)
+        self.chunk_space = KeySpace(ruler.count for ruler in self.rulers)
+        self.row_shape = tuple(source.shape[axis] for axis in self.others)
+        #: A *tile* is the part of a point's row that one chunk holds.
+        self.tile_space = KeySpace(source.grid[axis].count for axis in self.others)
+        self.tile_shape = tuple(source.grid[axis].longest for axis in self.others)
+
+    @property
+    def inner(self) -> "Selection":
+        """The selection whose chunks are read. It is another one if the source's cells must be traced to them."""
+        return self
+
+    def inner_points(self, coords: Any, cells: range) -> Sequence[Array]:
+        """For points with an array per axis, those numbered `cells` of each one's inner points."""
+        return coords
+
+    def arranged(self, rows: Array) -> Array:
+        """The rows of points, from the rows of their inner points."""
+        return rows
+
+    def tile(self, number: int) -> tuple[Index, tuple[slice, ...]]:
+        """A tile's chunk on each of the other axes, and its place in a row."""
+        index = self.tile_space.point(number) if self.others else ()
+        return index, tuple(self.source.grid[axis].span(i) for axis, i in zip(self.others, index, strict=True))
+
+    def working_bytes(self, count: int, low: int = 0, high: int | None = None) -> int:
+        """What reading `count` sorted points of a key range takes, beside their keys and their rows."""
+        if self.space.words == 1 and count and self.space.cells:
+            lines = ((high or self.space.cells) - low) // self.space.shape[-1] + 2
+            count = min(count, lines * self.rulers[-1].count)
+        return count * self.segment_bytes
+
+    @property
+    def segment_bytes(self) -> int:
+        return 24 + 2 * self.chunk_space.key_bytes
+
+    @property
+    def slab_axes(self) -> int:
+        """Sorted points never come back to a chunk once its index on this many leading axes has changed."""
+        return next((axis for axis, ruler in enumerate(self.rulers, 1) if ruler.longest > 1), len(self.rulers))
+
+    def slab_bytes(self, batch: int) -> float:
+        """What it takes to keep the chunks that share those indices, for points that come `batch` at a time.
+
+        It is infinite if cells must be traced, or if a batch could have too few points for each chunk that it visits.
+        """
+        first, rest = self.rulers[: self.slab_axes], self.rulers[self.slab_axes :]
+        chunks = math.prod(ruler.count for ruler in rest) * self.tile_space.cells
+        if self.inner is not self or chunks * _WORTH_A_VISIT > batch * math.prod(self.row_shape):
+            return math.inf
+        cells = math.prod([*(ruler.longest for ruler in first), *(ruler.size for ruler in rest), *self.row_shape])
+        return cells * self.source.stored_dtype.itemsize
+
+    @contextmanager
+    def open(self, task: Task | None, keep_slab: bool = False) -> Iterator["Picker"]:
+        with self.source.open() as read:
+            yield Picker(self, read, task, keep_slab)
+
+
+@functools.lru_cache(8)
+def _runs(shape: Index, cell_strides: Index, out_strides: Index) -> tuple[Array, int, int]:
+    """A box as equal runs that are contiguous in the output: where each starts, their length and stride."""
+    axes = [axis for axis in zip(shape, cell_strides, out_strides, strict=True) if axis[0] != 1]
+    length = stride = 1
+    while axes and axes[-1][2] == length and (length == 1 or axes[-1][1] == length * stride):
+        size, cell_stride, _ = axes.pop()
+        length, stride = length * size, cell_stride if length == 1 else stride
+    starts = np.zeros((1, 2), np.int64)
+    for size, *strides in axes:
+        starts = (starts[:, None] + np.arange(size)[:, None] * strides).reshape(-1, 2)
+    return starts, length, stride
+
+
+def _flat_from(out: Array, target: Array, dtype: np.dtype[Any]) -> Array:
+    """The memory of `out` from where its view `target` starts."""
+    offset = target.__array_interface__["data"][0] - out.__array_interface__["data"][0]
+    return out.reshape(-1).view(np.uint8)[offset:].view(dtype)
+
+
+class Picker:
+    """One task's access to a selection. It keeps the latest chunk, or with `keep_slab` those of the latest slab."""
+
+    def __init__(self, selection: Selection, read: ChunkReader, task: Task | None, keep_slab: bool = False) -> None:
+        self._outer, self._selection, self._read, self._task = selection, selection.inner, read, task
+        # The allocator keeps a few freed chunks, which a task cannot afford if one is large beside its share.
+        self._is_tight = task is not None and selection.source.need.nbytes > max(2**21, task.memory)
+        self._kept: dict[Index, Array] = {}
+        self._slab_axes = selection.slab_axes if keep_slab and not selection.source.resident else None
+        self._batch = task.batch(32 * self._selection.space.ndim + 16) if task else _BATCH
+        self._source_order = np.argsort(self._selection.axes + self._selection.others).tolist()
+
+    def rows(self, keys: Array) -> Array:
+        """The values at points, in their order."""
+        return self._outer.source.finish(self.cells(keys))
+
+    def cells(self, keys: Array) -> Array:
+        """As `rows`, but as they are stored."""
+        selection = self._selection
+        out = np.empty((len(keys), *selection.row_shape), selection.source.stored_dtype)
+        if out.nbytes:
+            tiles = map(selection.tile, range(selection.tile_space.cells))
+            self._fill(keys, out, [(index, out[(slice(None), *spans)]) for index, spans in tiles])
+        return out
+
+    def tiles(self, keys: Array, number: int) -> Array:
+        """One tile of each inner point as it is stored, padded to the shape of the largest tile."""
+        selection = self._selection
+        out = np.zeros((len(keys), *selection.tile_shape), selection.source.stored_dtype)
+        index, spans = selection.tile(number)
+        self._fill(keys, out, [(index, out[(slice(None), *(slice(span.stop - span.start) for span in spans))])])
+        return out
+
+    def tiles_at(self, chunk_index: Index, number: int, offsets: Callable[[Sequence[int]], Array], out: Array) -> None:
+        """As `tiles`, into `out`, for points of one chunk. `offsets` weighs their positions in it by axis."""
+        tile_index, spans = self._selection.tile(number)
+        chunk = self._chunk(chunk_index + tile_index)
+        target = out[(slice(None), *(slice(span.stop - span.start) for span in spans))]
+        cells, origin, strides, runs = self._layout(chunk, out, target)
+        found, whole = offsets(strides.tolist()), np.array([0, len(out)])
+        # As one segment of a flat chunk.
+        _kernels.copy_segments(
+            cells, _flat_from(out, target, cells.dtype), found, whole, whole[:1], found[:1, None], _UNIT, origin, *runs
+        )
+
+    def _fill(self, keys: Array, out: Array, tiles: Sequence[tuple[Index, Array]]) -> None:
+        """Each of `tiles` is a chunk index on the other axes and the view of `out` that it fills."""
+        selection = self._selection
+        starts = self._segments(keys)
+        low = np.ascontiguousarray(low_words(keys))
+        for chunk_index, segments in self._by_chunk(keys, starts):
+            corner = [ruler.start_of(i) for ruler, i in zip(selection.rulers, chunk_index, strict=True)]
+            for tile_index, target in tiles:
+                cells, origin, strides, runs = self._layout(self._chunk(chunk_index + tile_index), out, target)
+                flat = _flat_from(out, target, cells.dtype)
+                for first in range(0, len(segments), self._batch):
+                    some = segments[first : first + self._batch]
+                    coords = selection.space.decode(keys.take(starts.take(some), axis=0))
+                    coords -= corner
+                    _kernels.copy_segments(cells, flat, low, starts, some, coords, strides, origin, *runs)
+                del cells
+
+    def _segments(self, keys: Array) -> Array:
+        if keys.ndim > 1:
+            return np.arange(len(keys) + 1)
+        ruler = self._selection.rulers[-1]
+        starts = np.empty(len(keys) + 1, np.int64)  # only the filled front becomes resident
+        edges = _NO_EDGES if ruler.edges is None else ruler.edges
+        count = _kernels.find_segments(keys, np.uint64(ruler.size), np.uint64(ruler.step), edges, starts)
+        return starts[: count + 1]
+
+    def _by_chunk(self, keys: Array, starts: Array) -> Iterator[tuple[Index, Array]]:
+        """Each touched chunk's index on the points' axes, and the numbers of its segments."""
+        selection, count = self._selection, len(starts) - 1
+        grid = selection.chunk_space
+        if grid.cells == 1:
+            yield (0,) * grid.ndim, np.arange(count)
+            return
+        chunks = np.empty((count, *grid.key_shape), grid.dtype)
+        for first in range(0, count, self._batch):
+            span = slice(first, min(first + self._batch, count))
+            coords = selection.space.decode(keys.take(starts[span], axis=0), by_axis=True)
+            chunks[span] = grid.encode(
+                *(ruler.chunk_of(axis) for ruler, axis in zip(selection.rulers, coords, strict=True))
+            )
+        chunks, order = (chunks, np.arange(count)) if is_sorted(chunks) else stable_order(chunks)
+        firsts = group_starts(chunks)
+        for first, stop in itertools.pairwise(range(count + 1) if firsts is None else np.append(firsts, count)):
+            yield tuple(grid.decode(chunks[first : first + 1])[0].tolist()), order[first:stop]
+
+    def _chunk(self, index: Index) -> Array:
+        """The chunk and its `index` have the points' axes first."""
+        selection = self._selection
+        if index not in self._kept:
+            if self._task:
+                self._task.checkpoint()
+                self._task.counts["chunks_read"] += not selection.source.resident
+            if self._kept and next(iter(self._kept))[: self._slab_axes] != index[: self._slab_axes]:
+                self._kept.clear()
+            if self._is_tight:
+                return_freed_memory()
+            chunk = self._read(place := tuple(index[axis] for axis in self._source_order))
+            if self._slab_axes:  # the reader's memory may be larger, or be a file's pages
+                chunk = np.array(selection.source.trimmed(chunk, place))
+            self._kept[index] = chunk.transpose(selection.axes + selection.others)
+        return self._kept[index]
+
+    def _layout(self, chunk: Array, out: Array, target: Array) -> tuple[Array, int, Array, tuple[Any, ...]]:
+        """For `copy_segments`: the flat chunk, its first cell, its strides on the points' axes, and the rest."""
+        cells, origin = flat_memory(chunk)
+        unit, ndim = cells.itemsize, self._selection.space.ndim
+        strides = [stride // unit for stride in chunk.strides]
+        runs, length, stride = _runs(
+            (*target.shape[1:], chunk.itemsize // unit),
+            (*strides[ndim:], 1),
+            (*(stride // unit for stride in target.strides[1:]), 1),
+        )
+        return cells, origin, np.array(strides[:ndim]), (out.nbytes // len(out) // unit, runs, length, stride)
