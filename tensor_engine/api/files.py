@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 from tensor_engine.errors import FormatError
 from tensor_engine.formats import npy
-from tensor_engine.formats.groups import ZARR_ROOTS
-from tensor_engine.storage import File
+from tensor_engine.storage import ZARR_ROOTS, File
 
 if TYPE_CHECKING:
     from tensor_engine.tables.text.lines import Text

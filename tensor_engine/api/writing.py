@@ -1,27 +1,26 @@
 """Choosing the writer of a file, and refusing what its format cannot hold."""
 
 import os
-import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, BinaryIO
 
 from tensor_engine.api import files, replacing
 from tensor_engine.api.carrying import Carried
 from tensor_engine.errors import ExistsError, FormatError, import_extra
-from tensor_engine.formats import anndata, binsparse, groups, npz, sinks
+from tensor_engine.formats import anndata, binsparse, npz, sinks
 from tensor_engine.labels import listed
 from tensor_engine.notes import warn
 from tensor_engine.runtime import Engine, Output
 from tensor_engine.storage import (
+    ZARR_ROOTS,
     File,
     Location,
     StorageOptions,
     as_file,
     local_path,
-    partial_output,
-    temporary_folder,
+    published,
     whole_file,
     whole_folder,
     zarr_store,
@@ -128,7 +127,7 @@ def _zarr_group(
             yield zarr.create_group(folder, zarr_format=version)
         return
     store, path = zarr_store(location, options)
-    has_root = any(sync(store.exists(f"{path}/{name}".lstrip("/"))) for name in groups.ZARR_ROOTS)
+    has_root = any(sync(store.exists(f"{path}/{name}".lstrip("/"))) for name in ZARR_ROOTS)
     if has_root or not sync(store.is_empty(path)):  # a listing may leave out what is there
         if not (overwrite and _is_written_group(store, path)):
             raise ExistsError(f"{label} is not empty. Choose another; overwrite replaces only AnnData or binsparse.")
@@ -139,18 +138,6 @@ def _zarr_group(
     except BaseException:
         sync(store.delete_dir(path))
         raise
-
-
-@contextmanager
-def _hdf5_group(file: File, stream: BinaryIO) -> Iterator[Any]:
-    """HDF5 reads back and rewrites parts of its file, so for a URL it is made in a temporary folder."""
-    h5py = import_extra("h5py", "h5py")
-    with nullcontext(stream.name) if file.path else partial_output(os.path.join(temporary_folder(), "upload")) as path:
-        with h5py.File(path, "w") as root:
-            yield root
-        if not file.path:
-            with open(path, "rb") as made:
-                shutil.copyfileobj(made, stream)
 
 
 def write_to(
@@ -210,14 +197,15 @@ def write_to(
 
         parquet.write(file, overwrite, tensor, engine)
         return
+    if is_group and suffix != ".npz":
+        with published(file, overwrite) as path, import_extra("h5py", "h5py").File(path, "w") as root:
+            write_group(sinks.TreeSink(root, engine.memory), tensor, engine)
+        return
     with whole_file(file, overwrite) as stream:
         if format in files.TEXTS:
             _write_text(format, codec, stream, tensor, engine)
         elif not is_group:
             npz.write(format == "scipy", stream, tensor, engine)
-        elif suffix == ".npz":
+        else:
             with (sink := sinks.NpzSink(stream)).archive:
                 binsparse.write(sink, tensor, engine)
-        else:
-            with _hdf5_group(file, stream) as root:
-                write_group(sinks.TreeSink(root, engine.memory), tensor, engine)

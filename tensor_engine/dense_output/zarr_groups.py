@@ -2,12 +2,16 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
-from tensor_engine.errors import ExistsError
-from tensor_engine.storage import Location, StorageOptions, as_file, local_path, open_storage, whole_folder, zarr_store
+from tensor_engine.storage import (
+    Location,
+    StorageOptions,
+    new_zarr_group,
+    open_storage,
+)
 
 _MARK = {"source": "tensor_engine"}  # CF's attribute for what made the data
 
@@ -41,27 +45,6 @@ def _is_ours(location: Location) -> bool:
         return False
 
 
-@contextmanager
-def new_group(location: Location, options: StorageOptions, overwrite: bool) -> Iterator[Any]:
-    """A local one appears whole. With `overwrite`, it replaces a group that was made here, and nothing else."""
-    import zarr
-    from zarr.core.sync import sync
-    from zarr.storage import StorePath
-
-    if local_path(location):
-        with whole_folder(as_file(location), overwrite, _is_ours) as folder:
-            yield zarr.create_group(folder, zarr_format=3, attributes=_MARK)
-        return
-    store, path = zarr_store(location, options)
-    # A listing may leave out what is there.
-    has_root = any(sync(store.exists(f"{path}/{name}".lstrip("/"))) for name in ("zarr.json", ".zgroup", ".zarray"))
-    if (has_root or not sync(store.is_empty(path))) and not (overwrite and _is_ours(StorePath(store, path))):
-        raise ExistsError(
-            f"{open_storage(location, options).describe()} is not empty. Choose another place; "
-            "overwrite replaces only what todense wrote."
-        )
-    try:
-        yield zarr.create_group(store, path=path, zarr_format=3, attributes=_MARK, overwrite=True)
-    except BaseException:
-        sync(store.delete_dir(path))
-        raise
+def new_group(location: Location, options: StorageOptions, overwrite: bool) -> AbstractContextManager[Any]:
+    """Give a new group. With `overwrite`, it replaces a group that was made here, and nothing else."""
+    return new_zarr_group(location, options, overwrite, _is_ours, "what todense wrote", zarr_format=3, attributes=_MARK)

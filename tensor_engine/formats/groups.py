@@ -13,11 +13,8 @@ from tensor_engine.formats.vectors import Member
 from tensor_engine.ingest import check_numeric
 from tensor_engine.ingest.vectors import Chunked, Vector
 from tensor_engine.sources import Source, as_source
-from tensor_engine.storage import File
+from tensor_engine.storage import ZARR_ROOTS, File
 from tensor_engine.storage.damage import UnsupportedError, decoding
-
-#: The names of the files that make a folder a zarr array or group.
-ZARR_ROOTS = ("zarr.json", ".zgroup", ".zarray")
 
 
 class Group(ABC):

@@ -1,16 +1,17 @@
-"""A caller's output files, which appear whole or not at all.
+"""Publishing a caller's output, so that it appears whole or not at all.
 
-An output is made in a hidden, locked folder beside its place, and is then renamed. Each write first removes the hidden
-folders that killed writers have left there.
+`published` is the one way to do that. The output is made in a hidden, locked folder on a local disk, and is then
+renamed into its place or uploaded. Each write first removes the hidden folders that killed writers have left there.
 """
 
 import errno
 import os
+import shutil
 import stat
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import BinaryIO, Protocol
 
 from tensor_engine.errors import ExistsError
@@ -46,7 +47,7 @@ def check_folder(path: str) -> None:
 
 
 def remove_partial(hidden: str) -> None:
-    """Remove a writer's hidden folder. If it stopped between the two steps of `replace`, the old output is put back."""
+    """Remove a writer's hidden folder. If it stopped between the two steps of `_rename`, the old output is put back."""
     old = os.path.join(hidden, _OLD)
     if os.path.exists(os.path.join(hidden, _NEW)) and os.path.isdir(old):
         for name in os.listdir(old):
@@ -56,7 +57,7 @@ def remove_partial(hidden: str) -> None:
 
 
 @contextmanager
-def partial_output(path: str) -> Iterator[str]:
+def _draft(path: str) -> Iterator[str]:
     """Give a free, hidden path at which to make the output for `path`. What is still there at the end is removed."""
     check_folder(path)
     folder, name = os.path.split(path)
@@ -78,94 +79,123 @@ def partial_output(path: str) -> Iterator[str]:
         remove_folder(hidden)  # NFS keeps an open file's name until it is closed.
 
 
-def replace(partial: str, path: str) -> None:
-    """Move a `partial_output` to its place. Only a file can replace a file in one step."""
-    if os.path.exists(path) and (os.path.isdir(path) or os.path.isdir(partial)):
-        os.mkdir(old := os.path.join(os.path.dirname(partial), _OLD))
-        os.rename(path, os.path.join(old, os.path.basename(path)))
-    os.replace(partial, path)
-
-
-def keep_permissions(path: str, partial: str) -> None:
-    """What was private stays so when it is replaced. Some file systems have no permissions to set."""
+def _keep_permissions(draft: str, path: str) -> None:
+    """Keep an output private if the one that it replaces was. Some file systems have no permissions to set."""
     with suppress(OSError):
-        os.chmod(partial, os.stat(path).st_mode & _OTHERS | stat.S_IMODE(os.stat(partial).st_mode) & ~_OTHERS)
+        old, own = os.stat(path).st_mode, stat.S_IMODE(os.stat(draft).st_mode) & ~_OTHERS
+        if os.path.isdir(path) == os.path.isdir(draft):
+            os.chmod(draft, own | old & _OTHERS)
+        elif not old & stat.S_IROTH:  # The bits of a file do not suit a folder, nor the other way round.
+            os.chmod(draft, own)
 
 
-def sync_path(path: str) -> None:
-    """For an output that is about to be published."""
-    storage, name = LocalStorage(os.path.dirname(path)), os.path.basename(path)
-    storage.sync(storage.walk(name) if os.path.isdir(path) else [name])
+def _sync(draft: str) -> None:
+    storage, name = LocalStorage(os.path.dirname(draft)), os.path.basename(draft)
+    storage.sync(storage.walk(name) if os.path.isdir(draft) else [name])
     if watching := watcher.get():
-        watching.publishing(path)
+        watching.publishing(draft)
 
 
-@contextmanager
-def whole_file(file: File, overwrite: bool) -> Iterator[BinaryIO]:
-    """A stream whose bytes become `file` if the block ends without an error."""
-    if found := file.in_bucket():
-        if not overwrite and file.is_file():
-            raise taken(file)
-        # Writers may seek, and a failed one must leave nothing in the bucket, so the bytes go to a disk first.
-        folder = temporary_folder()
-        with explain_full_disk(folder), tempfile.TemporaryFile(dir=folder) as spool:
-            with open(spool.fileno(), "wb", closefd=False) as stream:  # which the writer may close
-                yield stream
-            if not found[0].send(found[1], spool, overwrite):
+def _rename(draft: str, path: str) -> None:
+    """Move a draft to its place. Only a file can replace a file in one step, so anything else is moved aside first."""
+    if os.path.exists(path) and (os.path.isdir(path) or os.path.isdir(draft)):
+        os.mkdir(old := os.path.join(os.path.dirname(draft), _OLD))
+        os.rename(path, os.path.join(old, os.path.basename(path)))
+    os.replace(draft, path)
+
+
+def _send(path: str, file: File, overwrite: bool) -> None:
+    """Copy one local file to a URL, where it appears only when it is complete."""
+    with open(path, "rb") as content:
+        if found := file.in_bucket():
+            if not found[0].send(found[1], content, overwrite):
                 raise taken(file)
-        return
-    if file.path is None:
-        system, path = file.remote()
-        if not overwrite and system.exists(path):
-            raise taken(file)
-        remote = system.open(path, "wb", autocommit=False)
+            return
+        system, name = file.remote()
+        remote = system.open(name, "wb", autocommit=False)
         try:
             with remote:
-                yield remote
+                shutil.copyfileobj(content, remote, 2**20)
             remote.commit()
         except BaseException:
             with suppress(Exception):
                 remote.discard()
             raise
-        return
-    path = os.path.realpath(file.path)
-    if os.path.exists(path) and not os.path.isfile(path):
+
+
+def _upload(draft: str, file: File, old: list[File], overwrite: bool) -> None:
+    """Object storage cannot rename, so a folder's files appear one by one. If that fails, the new ones are removed."""
+    targets = {draft: file}
+    if os.path.isdir(draft):
+        targets = {os.path.join(draft, name): file.child(name) for name in sorted(os.listdir(draft))}
+    sent = []
+    try:
+        for path, target in targets.items():
+            _send(path, target, overwrite)
+            sent.append(target)
+    except BaseException:
+        for target in sent:
+            target.delete()
+        raise
+    for each in old:
+        if each not in sent:
+            each.delete()
+
+
+def _check_file(file: File, overwrite: bool) -> list[File]:
+    if file.path and os.path.exists(file.path) and not os.path.isfile(file.path):
         raise ExistsError(f"{file} is a folder or a device. Give the name of a file.")
-    if not overwrite and os.path.exists(path):
+    if not overwrite and file.is_file():
         raise taken(file)
-    with partial_output(path) as partial:
-        with open(partial, "xb") as stream:
-            keep_permissions(path, partial)
-            yield stream
-        sync_path(partial)
-        if not overwrite and os.path.exists(path):
-            raise taken(file)
-        os.replace(partial, path)
+    return []
 
 
 @contextmanager
-def whole_folder(file: File, overwrite: bool, is_replaceable: Callable[[str], bool]) -> Iterator[str]:
-    """An empty folder that becomes the local `file` if the block ends without an error.
+def published(file: File, overwrite: bool, check: Callable[[File, bool], list[File]] = _check_file) -> Iterator[str]:
+    """Give a free local path. The file or folder that is made there becomes `file` if the block ends without an error.
 
-    What is there already is replaced only with `overwrite`, and only if its path `is_replaceable`.
+    `check` raises unless what is at `file` may be replaced, which by default only a file may. It is called before and
+    after the block. For a URL, it returns the old files that have to be deleted unless the upload replaces them.
     """
+    check(file, overwrite)
+    if file.path is None:
+        with _draft(os.path.join(temporary_folder(), "upload")) as draft:
+            yield draft
+            _upload(draft, file, check(file, overwrite), overwrite)
+        return
+    with _draft(path := os.path.realpath(file.path)) as draft:
+        yield draft
+        _keep_permissions(draft, path)
+        _sync(draft)
+        check(file, overwrite)
+        _rename(draft, path)
+
+
+@contextmanager
+def whole_file(file: File, overwrite: bool) -> Iterator[BinaryIO]:
+    """Give a stream whose bytes are `published` as `file`."""
+    with published(file, overwrite) as draft, open(draft, "xb") as stream:
+        yield stream
+
+
+def _check_replaces_folder(is_replaceable: Callable[[str], bool], file: File, overwrite: bool) -> list[File]:
     if file.path is None:
         raise ValueError(f"A folder cannot be published whole at {file}. Write it locally and copy it there.")
     path = os.path.realpath(file.path)
-
-    def check_place() -> None:
-        if not os.path.exists(path) or (os.path.isdir(path) and not os.listdir(path)):
-            return
+    if os.listdir(path) if os.path.isdir(path) else os.path.exists(path):
         if not overwrite:
             raise taken(file)
         if not is_replaceable(path):
             raise ExistsError(f"{file} holds something of another kind, which is never replaced. Choose another name.")
+    return []
 
-    check_place()
-    with partial_output(path) as partial:
-        os.mkdir(partial)
-        keep_permissions(path, partial)
-        yield partial
-        sync_path(partial)
-        check_place()
-        replace(partial, path)
+
+@contextmanager
+def whole_folder(file: File, overwrite: bool, is_replaceable: Callable[[str], bool]) -> Iterator[str]:
+    """Give an empty folder that is `published` as the local `file`.
+
+    What is there already is replaced only with `overwrite`, and only if its path `is_replaceable`.
+    """
+    with published(file, overwrite, partial(_check_replaces_folder, is_replaceable)) as draft:
+        os.mkdir(draft)
+        yield draft

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tensor_engine.storage import as_file, local_path, whole_file, whole_folder
+from tensor_engine.storage import as_file, local_path, whole_file, whole_folder, whole_parts
 
 
 def test_paths_and_urls(tmp_path):
@@ -67,6 +67,34 @@ def test_what_is_private_stays_so_when_it_is_replaced(tmp_path):
     with whole_file(as_file(tmp_path / "file"), True), whole_folder(as_file(tmp_path / "folder"), True, os.path.isdir):
         assert {path.stat().st_mode & 0o777 for path in tmp_path.iterdir()} == {0o600, 0o700}
     assert [(tmp_path / name).stat().st_mode & 0o777 for name in ("file", "folder")] == [0o600, 0o700]
+
+
+@pytest.mark.parametrize(("old", "new"), [(1, 2), (2, 1)])
+def test_a_private_output_stays_so_when_a_file_and_a_folder_replace_each_other(tmp_path, old, new):
+    def write(count):
+        with whole_parts(as_file(tmp_path / "out"), ".parquet", True) as paths:
+            for _ in range(count):
+                Path(next(paths)).touch()
+
+    write(old)
+    (tmp_path / "out").chmod(0o700)
+    write(new)
+    assert (tmp_path / "out").is_dir() == (new > 1) and not (tmp_path / "out").stat().st_mode & 0o077
+
+
+def test_an_output_at_a_url_appears_whole_or_not_at_all(tmp_path):
+    file = as_file(f"memory://{tmp_path.name}/out")
+    with whole_file(file, False) as stream:
+        stream.write(b"old")
+        stream.flush()
+        assert not file.is_file()
+    with pytest.raises(FileExistsError), whole_file(file, False):
+        pass
+    with pytest.raises(KeyError), whole_file(file, True) as stream:
+        stream.write(b"new")
+        raise KeyError
+    assert file.open().read() == b"old"
+    file.delete()
 
 
 def test_an_output_may_have_a_long_name(tmp_path):
