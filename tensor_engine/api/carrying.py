@@ -68,7 +68,7 @@ class Carried:
 
     def _sparse(self, sink: TreeSink, path: str, axes: Sequence[int]) -> None:
         with decoding(self._tree.label):
-            entries = anndata.read(self._tree, path, None)
+            entries = anndata.read_matrix(self._tree, path, None)
         self._check(path, entries.shape, axes)
         intake = TableIntake(Decoded(entries.table, self._tree.label), KeySpace(entries.shape))
         whole = build(intake, BuildOptions(), Destination(self._engine))

@@ -8,9 +8,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tensor_engine.api import files, reading, tables, writing
+from tensor_engine.api import reading, tables, writing
 from tensor_engine.api.sparse import asarray, build, open
 from tensor_engine.errors import CoordinateError, FileCoordinateError, FormatError
+from tensor_engine.formats import files, registry
 from tensor_engine.formats.entries import Request
 from tensor_engine.ingest import TableIntake
 from tensor_engine.labels import distinct, unnamed
@@ -58,7 +59,7 @@ def read_into(
     if place.engine._journal and isinstance(path, str | os.PathLike):
         place.engine._journal.files_read.add(str(as_file(path)))
     with closing(ScratchDir(place.engine._scratch)) as area:
-        entries = reading.entries_at(path, options, reading.checked_format(format), request, place.engine, area)
+        entries = reading.entries_at(path, options, registry.named(format), request, place.engine, area)
         request.check_rank(len(entries.shape), as_file(path) if isinstance(path, str | os.PathLike) else "The store")
         fills = [fill for fill in (entries.fill, building.fill_value) if fill is not None] or [0]
         if differs(np.asarray(fills[0]), fills[-1]):
@@ -111,8 +112,8 @@ def read(
         Text may be compressed with gzip, bz2, xz or zstd, and may be in a tar or zip archive.
     format
         ``"tns"``, ``"sptensor"``, ``"mtx"``, ``"ttx"``, ``"csv"``, ``"tsv"``, ``"parquet"``, ``"npz"`` (also
-        ``"scipy"`` or ``"pydata"``), ``"anndata"``, ``"binsparse"``, ``"libsvm"``, ``"10x"``, or ``"dense"`` for
-        a table of cells in text. By default the content tells, or else the name.
+        ``"scipy"`` or ``"pydata"``), ``"anndata"``, ``"binsparse"``, ``"libsvm"``, ``"10x"``, ``"matlab"``,
+        ``"npy"``, or ``"dense"`` for a table of cells in text. By default the content tells, or else the name.
     shape
         By default the one that the file declares, or else what its largest indices need.
     index_base
@@ -178,9 +179,10 @@ def write(
     Parameters
     ----------
     format
-        As for `read`, but not ``"libsvm"``, ``"10x"`` or ``"dense"``. By default the suffix tells: .tns, .sptensor,
-        .mtx, .ttx, .csv and .tsv, each of which may be followed by .gz, .bz2, .xz or .zst; .parquet; .npz, which scipy
-        and pydata/sparse both load; .zarr and .h5ad for AnnData; .h5, .binsparse.zarr and .binsparse.npz for binsparse.
+        As for `read`, but not ``"libsvm"``, ``"10x"``, ``"matlab"``, ``"npy"`` or ``"dense"``. By default the suffix
+        tells: .tns, .sptensor, .mtx, .ttx, .csv and .tsv, each of which may be followed by .gz, .bz2, .xz or .zst;
+        .parquet; .npz, which scipy and pydata/sparse both load; .zarr and .h5ad for AnnData; .h5, .binsparse.zarr and
+        .binsparse.npz for binsparse.
     overwrite
         Whether to replace a file that is there. One that holds more than is written in its place, such as layers,
         other columns or comments, is never replaced: remove it first if you mean to lose those.
@@ -204,13 +206,15 @@ def write(
     if not isinstance(tensor, SparseTensor):
         raise TypeError(f"write takes a SparseTensor and then a path; got {type(tensor).__name__}. See te.asarray.")
     engine = tensor._engine if engine is None else resolve_engine(engine)
-    format = reading.checked_format(format, reading.FORMATS)
+    asked = registry.named(format, to_write=True)
     if not labels:
         tensor = tensor._like(tensor._node, unnamed(tensor.ndim))
     fingerprint = None
     if engine._journal and carry is None:
-        found = lasting_fingerprint(Fingerprints(), [tensor._node], format, labels_fingerprint(tensor._axes))
+        found = lasting_fingerprint(
+            Fingerprints(), [tensor._node], asked and asked.name, labels_fingerprint(tensor._axes)
+        )
         fingerprint = found if isinstance(found, str) else None
     with kept_output(engine, path, storage_options, overwrite, fingerprint) as output:
         if not output.is_written:
-            writing.write_to(tensor, path, storage_options, format, output, engine, carry)
+            writing.write_to(tensor, path, storage_options, asked, output, engine, carry)

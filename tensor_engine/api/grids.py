@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.api.files import HDF5, is_zarr, magic_of, missing
 from tensor_engine.api.sources import REFERENCES, containing_file, data_names
 from tensor_engine.cf.packing import CF_ATTRIBUTES, PACKING, as_datetimes, plain_attribute, time_units, without
 from tensor_engine.errors import FormatError, import_extra
 from tensor_engine.formats import netcdf
+from tensor_engine.formats.files import HDF5, is_zarr, magic_of, missing
 from tensor_engine.formats.hdf5 import Hdf5Tree
 from tensor_engine.grids.coordinates import Coordinate, calendar_of, decoded, first_plane, text_attribute, units_of
 from tensor_engine.grids.file_sets import combined

@@ -1,23 +1,20 @@
 """Refusing to replace a file that holds more than is written in its place."""
 
-import csv
 import itertools
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from typing import Any
 
-from tensor_engine.api import files
 from tensor_engine.errors import ExistsError, FormatError
-from tensor_engine.formats import binsparse, groups, hdf5
-from tensor_engine.storage import File, Location, StorageOptions, zarr_store
+from tensor_engine.formats import anndata, groups, hdf5, registry
+from tensor_engine.formats.entries import Request
+from tensor_engine.formats.format import Container
+from tensor_engine.storage import File, Location, zarr_store
 from tensor_engine.storage.damage import UnsupportedError, decoding
 
 _LISTED = 20
-_SAMPLE = 2**10  # the names at each end of an axis that tell whether they are only its numbers
-_ENCODING = ("encoding-type", "encoding-version")
 _OWN_COLUMN = re.compile(r"dim_\d+|value(_real|_imag)?(_\d+)*")
-_BINSPARSE_ARRAY = re.compile(r"(indices|pointers_to)_\d+|values|fill_value|binsparse")
-_NPZ_ARRAY = re.compile("format|shape|_is_array|fill_value|data|row|col|coords|indices|indptr|offsets|compressed_axes")
 
 
 def _advice(lost: Sequence[str]) -> str:
@@ -44,92 +41,25 @@ def _check(label: object, find: Callable[[], Iterable[str]], kept: Collection[st
         )
 
 
-def _of_frame(tree: groups.Tree, frame: str) -> Iterator[str]:
-    """The names and the columns of AnnData's obs or var."""
-    index = tree.attributes(frame).get("_index", "_index")
-    if f"{frame}/{index}" in tree and not _is_numbering(tree, f"{frame}/{index}"):
-        yield f"{frame}_names"
-    yield from (f"{frame}/{name}" for name in tree.children(frame) if name != index)
+def _losses(container: Container, opened: Any, are_lost: Callable[[list[str]], list[str]] = list) -> Iterator[str]:
+    """Name what an opened container holds besides a tensor. `are_lost` picks from the columns of a table.
 
-
-def _is_numbering(tree: groups.Tree, name: str) -> bool:
-    if not tree.is_array(name):  # text that may be missing is a group
-        name = f"{name}/values"
-    length = tree.length(name)
-    spans = range(length)[:_SAMPLE], range(length)[-_SAMPLE:]
-    return all(tree.items(name, slice(span.start, span.stop)) == list(map(str, span)) for span in spans)
-
-
-def _of_tree(tree: groups.Tree) -> Iterator[str]:
-    attributes, names = tree.attributes(""), tree.children("")
-    if binsparse.NAME in attributes:
-        names = [name for name in names if not _BINSPARSE_ARRAY.fullmatch(name)]
-    elif "X" not in names and len(names) == 1 and tree.is_array(names[0]):
-        names = []  # the one array is the tensor
-    for name in (name for name in names if name != "X"):
-        try:
-            is_array = tree.is_array(name)
-        except FormatError:  # a link that leads nowhere
-            yield name
-            continue
-        if is_array:
-            yield from [name] * (tree.attributes(name).get("encoding-type") != "null")  # that is how None is kept
-        elif name in ("obs", "var"):
-            yield from _of_frame(tree, name)
-        else:
-            yield from (f"{name}/{each}" for each in tree.children(name))
-    yield from (f"the attribute {name}" for name in attributes if name not in (*_ENCODING, binsparse.NAME))
-
-
-def _of_archive(file: File) -> list[str]:
-    archive = groups.Archive(file)
-    own = _BINSPARSE_ARRAY if binsparse.NAME in archive else _NPZ_ARRAY
-    return [name for member in archive.names if not own.fullmatch(name := member.removesuffix(".npy"))]
-
-
-def _top(file: File) -> tuple[list[str], list[str]]:
-    """The comments above a text's first row, and the cells of that row."""
-    from tensor_engine.tables.text.lines import Text
-
-    comments = []
-    for line in itertools.islice(Text.of(file).lines(), 1000):
-        text = line.text.strip()
-        if text.startswith(("%", "#")):
-            comments += [text.lstrip("%# ")] * (not text.lower().startswith("%%matrixmarket"))
-        elif text:
-            delimiter = max(",;\t", key=text.count)
-            cells = next(csv.reader([text], delimiter=delimiter)) if delimiter in text else text.split()
-            return list(filter(None, comments)), cells
-    return list(filter(None, comments)), []
-
-
-def _parquet_columns(file: File) -> list[str]:
-    """With an index that pandas keeps only as a range, if it has a name."""
-    import pyarrow.parquet as pq
-
-    with file.open() as stream:
-        schema = pq.read_schema(stream)
-    ranges = [each for each in (schema.pandas_metadata or {}).get("index_columns", ()) if isinstance(each, dict)]
-    stored = [name for name in schema.names if not name.startswith(("__index_level_", "__null_dask_index__"))]
-    return [str(each["name"]) for each in ranges if each.get("name") is not None] + stored
+    Only the formats that can tell are considered, so any other file is looked at as its container's default format.
+    """
+    can_tell = [each for each in registry.held_by(container) if each.extras or each.columns or each.magic]
+    format = registry.identify(container, opened, Request(), can_tell)
+    if format.extras:
+        yield from format.extras(opened)
+    if format.columns:
+        yield from are_lost(format.columns(opened))
 
 
 def _of_file(file: File, are_lost: Callable[[list[str]], list[str]]) -> Iterator[str]:
-    """`are_lost` picks from the columns of a table."""
-    kind, comments, columns = files.container_of(file), list[str](), list[str]()
-    if kind == "hdf5":
-        yield from _of_tree(hdf5.Hdf5Tree(file))
-    elif kind == "zip":
-        yield from _of_archive(file)
-    elif kind == "parquet":
-        columns = _parquet_columns(file)
-    elif kind == "text":
-        comments, columns = _top(file)
-    if comments:
-        yield f"the comment {comments[0][:60]!r}" + f" and {len(comments) - 1} more" * (len(comments) > 1)
-    # The other texts are written without a header, so more columns may be a tensor of ours with more axes.
-    if kind == "parquet" or files.suffix_of(file)[0] in (".csv", ".tsv"):
-        yield from are_lost(columns)
+    from tensor_engine.tables.text.lines import Text
+
+    container = registry.container_of(file)
+    openers: dict[Container, Callable[[File], Any]] = {"hdf5": hdf5.Hdf5Tree, "zip": groups.Archive, "text": Text.of}
+    return _losses(container, openers[container](file) if container in openers else file, are_lost)
 
 
 def check_contents(file: File, width: int, kept: Collection[str] = ()) -> None:
@@ -161,6 +91,18 @@ def check_columns(file: File, written: Sequence[str]) -> None:
         _check(file, lambda: _of_file(file, are_lost))
 
 
-def check_members(location: Location, options: StorageOptions, label: str, kept: Collection[str] = ()) -> None:
-    """For a zarr group."""
-    _check(label, lambda: _of_tree(groups.ZarrTree(*zarr_store(location, options), label)), kept)
+def is_replaceable_group(label: str, kept: Collection[str] | None, location: Location) -> bool:
+    """Return whether there is a zarr group in a format that is written here.
+
+    Raise if it holds more than the extras that are `kept`, unless that is None.
+    """
+    try:
+        tree = groups.ZarrTree(*zarr_store(location), label)
+        formats = [each for each in registry.held_by("zarr") if each.write]
+        if tree.is_array("") or not (anndata.is_marked(tree) or registry.recognised(tree, Request(), formats)):
+            return False
+    except (OSError, FormatError):
+        return False
+    if kept is not None:
+        _check(label, lambda: _losses("zarr", tree), kept)
+    return True

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from typing import Any
 
-from tensor_engine.api.files import HDF5, ZIP, is_zarr, magic_of, missing
 from tensor_engine.cf.packing import plain_attribute
 from tensor_engine.errors import FormatError, import_extra
 from tensor_engine.formats import netcdf, npy
+from tensor_engine.formats.files import HDF5, NPY, ZIP, is_zarr, magic_of, missing
 from tensor_engine.formats.hdf5 import Hdf5Tree
 from tensor_engine.sources import hdf5_files, hdf5_source
 from tensor_engine.storage import File, Location, StorageOptions, as_file, zarr_store
@@ -132,6 +132,6 @@ def open_array(location: Location, options: StorageOptions) -> Any:
         return _open_hdf5(file, inside)
     if inside:
         raise missing(whole)
-    if magic.startswith(npy.MAGIC) or file.name.lower().endswith(".npy"):
+    if magic.startswith(NPY) or file.name.lower().endswith(".npy"):
         return npy.open_npy(*file.in_storage())
     raise FormatError(f"{file} is not a .npy file, a zarr array, HDF5 or netCDF. Convert it to one of those.")

@@ -6,15 +6,15 @@ from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from tensor_engine.api.files import TABLES, container_of, is_zarr, missing, suffix_of, text_format
 from tensor_engine.api.sources import open_array
 from tensor_engine.errors import FormatError
 from tensor_engine.formats.entries import Request
+from tensor_engine.formats.files import is_zarr, missing, suffix_of
+from tensor_engine.formats.registry import container_of, identify
 from tensor_engine.ingest import Options
 from tensor_engine.runtime import Engine
 from tensor_engine.storage import File, Location, StorageOptions, as_file
 from tensor_engine.tables.options import Reading, TextKeywords, TextOptions
-from tensor_engine.tables.partitions import partition_keys
 from tensor_engine.tensor import TableStream
 
 if TYPE_CHECKING:
@@ -31,16 +31,6 @@ def table_files(whole: File) -> list[File]:
             "Give the path of one file, or a pattern such as folder/*.csv."
         )
     return files
-
-
-def check_unpartitioned(whole: File, files: list[File]) -> None:
-    """For a reader that does not use `pick_partitioned`, as entries would collapse along the key of the folders."""
-    if any(partition_keys(file) != partition_keys(files[0]) for file in files) and container_of(files[0]) != "parquet":
-        folder = next(folder for file in files for folder in file.folders if "=" in folder)
-        raise FormatError(
-            f"{whole} is partitioned into folders such as {folder}, whose names are not read as a column. "
-            "Read it with dask.dataframe for te.from_coords, or pick from the files' own columns with columns=."
-        )
 
 
 def _open_coords(storage_options: StorageOptions, text: TextOptions, location: Location, options: Options) -> Any:
@@ -61,8 +51,8 @@ def _open_coords(storage_options: StorageOptions, text: TextOptions, location: L
     from tensor_engine.tables.text.lines import Text
 
     texts = [Text.of(file, text.encoding) for file in files]
-    if (format := text_format(texts[0])) not in TABLES:
-        raise FormatError(f"{files[0]} is a tensor in {format} format, not a table of coordinates. Use te.read.")
+    if not (format := identify("text", texts[0], Request())).is_table:
+        raise FormatError(f"{files[0]} is a tensor in {format.name} format, not a table of coordinates. Use te.read.")
     request = Request(
         options.shape,
         columns=options.columns,
@@ -71,7 +61,7 @@ def _open_coords(storage_options: StorageOptions, text: TextOptions, location: L
         is_unbounded=options.is_unbounded,
         **asdict(text),
     )
-    return TextTable(texts, request, format, options.ndim)
+    return TextTable(texts, request, format.name, options.ndim)
 
 
 def column_list(columns: Any) -> list[Any] | None:

@@ -8,10 +8,11 @@ from typing import Any
 import click
 
 import tensor_engine as te
-from tensor_engine.api import formats, reading, writing
-from tensor_engine.api.files import suffix_of
+from tensor_engine.api import formats, writing
 from tensor_engine.cli import options
 from tensor_engine.errors import import_extra
+from tensor_engine.formats import registry
+from tensor_engine.formats.files import suffix_of
 from tensor_engine.labels import JOINS, unnamed
 from tensor_engine.runtime import is_unfinished_output
 from tensor_engine.storage import File, as_file, open_storage, whole_file
@@ -21,10 +22,7 @@ from tensor_engine.tensor import BuildOptions, Destination
 
 _STORED = "stored"
 #: Suffixes that promise a file of some other tool, which a stored tensor must not be taken for.
-_FOREIGN = (
-    *(".txt", ".dat", ".zip", ".npy", ".json", ".mat", ".xlsx", ".nc", ".pt", ".pkl", ".feather", ".arrow"),
-    *(".svm", ".libsvm", ".svmlight"),
-)
+_FOREIGN = ".txt", ".dat", ".zip", ".json", ".mat", ".xlsx", ".nc", ".pt", ".pkl", ".feather", ".arrow"
 _TABLE_OPTIONS = "dims", "bins", "unknown", "period", "shared", "skipna", "timezone", "types"
 
 
@@ -45,7 +43,7 @@ def _number(context: click.Context, parameter: click.Parameter, text: str | None
 def _with_input(command: Callable[..., None]) -> Callable[..., None]:
     for decorate in reversed(
         [
-            click.option("--from", "format", type=click.Choice(list(reading.READABLE)), help="The input's format."),
+            click.option("--from", "format", type=click.Choice(list(registry.FORMATS)), help="The input's format."),
             click.option("--shape", metavar="N,M,...", callback=options.integers, help="The size of each axis."),
             click.option("--index-base", metavar="0|1", callback=_bases, help="The first index, or one per axis."),
             click.option("--columns", metavar="A,B,...", callback=options.columns, help="The coordinates' columns."),
@@ -129,18 +127,20 @@ def _joined(
 
 def _output_format(file: File) -> str:
     suffix, codec = suffix_of(file)
-    format = writing.format_by_name(file)
-    if format is None and (codec or suffix in _FOREIGN):
+    if format := registry.by_suffix(file, registry.writable()):
+        return _STORED if writing.is_plain_zarr(file) else format.name
+    if codec or suffix in _FOREIGN or registry.by_suffix(file, list(registry.FORMATS.values())):
         raise click.BadParameter(f"The name {file.name} says no format that is written. Give --to.", param_hint="OUT")
-    is_plain_zarr = suffix == ".zarr" and format == "anndata" and not file.name.lower().endswith(".anndata.zarr")
-    return _STORED if format is None or is_plain_zarr else format
+    return _STORED
 
 
 @click.command()
 @click.argument("source", metavar="IN...", nargs=-1, required=True)
 @_with_input
 @click.argument("output", metavar="OUT")
-@click.option("--to", type=click.Choice([_STORED, *reading.FORMATS]), help="The output's format.")
+@click.option(
+    "--to", type=click.Choice([_STORED, *(each.name for each in registry.writable())]), help="The output's format."
+)
 @click.option("--transpose", metavar="I,J,...", callback=_order, help="Put the axes in this order.")
 @click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
 @click.option("--labels/--no-labels", default=True, help="Keep the names and annotations that the input has.")

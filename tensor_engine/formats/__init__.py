@@ -1,1 +1,1 @@
-"""File formats, a module each."""
+"""File formats, a module each. `registry` lists those of `te.read` and `te.write`."""

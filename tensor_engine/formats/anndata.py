@@ -1,6 +1,7 @@
 """The matrices of AnnData, with the frames of their axes."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,14 @@ import numpy as np
 from tensor_engine.cf.packing import PACKING
 from tensor_engine.errors import FormatError
 from tensor_engine.formats import frames, sinks
-from tensor_engine.formats.entries import Entries, declared_shape
+from tensor_engine.formats.entries import Entries, Request, declared_shape
 from tensor_engine.formats.groups import Tree
+from tensor_engine.formats.tree_contents import contents
 from tensor_engine.ingest import array_entries, compressed_matrix
 from tensor_engine.labels import Axis
 from tensor_engine.model import Array, Block, exact_batches
 from tensor_engine.notes import warn
-from tensor_engine.runtime import Engine
+from tensor_engine.runtime import Engine, ScratchDir
 from tensor_engine.tensor import SparseTensor
 
 _FOLDERS = ("layers", "obsp", "varp", "obsm", "varm")
@@ -24,8 +26,6 @@ _FRAMES |= {"obsm": ("obs", ""), "varm": ("var", ""), "obsp": ("obs", "obs"), "v
 _STEP = 2**14
 #: The longest axis whose cells are given names. anndata numbers those of a file that has none.
 _NAMED = 2**26
-#: A pointer is written for each row, however empty.
-MOST_ROWS = 2**34
 
 
 def layout_of(tree: Tree, name: str) -> str | None:
@@ -69,7 +69,7 @@ def _sizes(shape: Any) -> Any:
     return [int(size) if isinstance(size, float) and size.is_integer() else size for size in sizes]
 
 
-def read(tree: Tree, key: str | None, fill_value: Any) -> Entries:
+def read_matrix(tree: Tree, key: str | None, fill_value: Any) -> Entries:
     name = _find(tree, key)
     layout, attributes = layout_of(tree, name), tree.attributes(name)
     if layout == "dense":
@@ -85,8 +85,8 @@ def read(tree: Tree, key: str | None, fill_value: Any) -> Entries:
     return Entries(compressed_matrix(shape, layout == "csc", *vectors), shape)
 
 
-def read_axes(tree: Tree, key: str | None, shape: Sequence[int], var_names: str | None, engine: Engine) -> list[Axis]:
-    """Those of the matrix that `read` gives. A matrix that is no part of AnnData has none."""
+def _read_axes(tree: Tree, key: str | None, shape: Sequence[int], var_names: str | None, engine: Engine) -> list[Axis]:
+    """Return the axes of a matrix. A matrix that is no part of AnnData has none."""
     name = _find(tree, key)
     folder, _, last = name.rpartition("/")
     root, _, kind = folder.rpartition("/") if last != "X" or folder.endswith("raw") else (folder, "", "X")
@@ -99,6 +99,13 @@ def read_axes(tree: Tree, key: str | None, shape: Sequence[int], var_names: str 
         axes.append(frames.read_frame(tree, f"{root}/{frame}".lstrip("/"), dim, size, engine) if frame else Axis(dim))
         axes[-1] = frames.indexed_by(axes[-1], var_names if dim == "var" else None, tree.label)
     return axes + [Axis()] * (len(shape) - len(axes))
+
+
+def read(tree: Tree, request: Request, engine: Engine, area: ScratchDir) -> Entries:
+    entries = read_matrix(tree, request.key, request.fill_value)
+    if not request.labels:
+        return entries
+    return replace(entries, axes=_read_axes(tree, request.key, entries.shape, request.var_names, engine))
 
 
 def _pointers(rows: Iterable[Array], size: int) -> Iterator[Array]:
@@ -150,3 +157,22 @@ def write(
     if more:
         more(sink)
     sink.describe("", sinks.encoding("anndata"))
+
+
+def is_marked(tree: Tree) -> bool:
+    """Return whether a group says that it is AnnData. A matrix is also read from one that does not."""
+    return tree.attributes("").get("encoding-type") == "anndata"
+
+
+def extras_written(tensor: SparseTensor) -> list[str]:
+    """Return what `write` makes of a tensor's labels and annotations, under the names that `extras` gives them."""
+    names = []
+    for frame, axis in zip(("obs", "var"), tensor._axes, strict=False):
+        names += [f"{frame}_names"] * bool(axis.labels) + [f"{frame}/{name}" for name in axis.annotation_names]
+    return names
+
+
+def extras(tree: Tree) -> Iterator[str]:
+    names = tree.children("")
+    is_lone_array = len(names) == 1 and names != ["X"] and tree.is_array(names[0])  # It is then the tensor.
+    return contents(tree, [] if is_lone_array else [name for name in names if name != "X"])

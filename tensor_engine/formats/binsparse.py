@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,17 +10,19 @@ import numpy as np
 
 from tensor_engine.errors import FormatError
 from tensor_engine.formats import sinks
-from tensor_engine.formats.entries import Entries, Symmetry, declared_shape, mirrored
+from tensor_engine.formats.entries import Entries, Request, Symmetry, declared_shape, mirrored
 from tensor_engine.formats.groups import Archive, Group, Tree
+from tensor_engine.formats.tree_contents import contents
 from tensor_engine.formats.vectors import Derived, Repeated
 from tensor_engine.ingest import permuted
 from tensor_engine.ingest.levels import Dense, Level, LevelTable, Sparse
 from tensor_engine.ingest.vectors import Vector
 from tensor_engine.model import Array, differs
-from tensor_engine.runtime import Engine
+from tensor_engine.runtime import Engine, ScratchDir
 from tensor_engine.tensor import SparseTensor
 
 NAME = "binsparse"
+_OWN_ARRAY = re.compile(r"(indices|pointers_to)_\d+|values|fill_value|binsparse")
 _DENSE, _SPARSE, _PAIRS = ("dense", 1), ("sparse", 1), ("sparse", 2)
 #: The kind and rank of each level, and whether the two axes are swapped.
 _FORMATS = {
@@ -40,12 +42,16 @@ _FORMATS = {
 _STRUCTURES: dict[str, Symmetry] = {"symmetric": "symmetric", "hermitian": "hermitian", "skew_symmetric": "skew"}
 
 
-def recognises(group: Group, key: str) -> bool:
+def _has_descriptor(group: Group, key: str) -> bool:
     return NAME in group if not isinstance(group, Tree) else key in group and NAME in group.attributes(key)
 
 
+def recognises(group: Group, request: Request) -> bool:
+    return _has_descriptor(group, (request.key or "").strip("/"))
+
+
 def _descriptor(group: Group, key: str) -> Mapping[str, Any]:
-    if not recognises(group, key):
+    if not _has_descriptor(group, key):
         raise FormatError(f"{group.label} has no binsparse descriptor. Give the group that has one as key=.")
     found: Any = group.attributes(key)[NAME] if isinstance(group, Tree) else None
     found = group.text(NAME) if isinstance(group, Archive) else found
@@ -100,7 +106,8 @@ def _arrange(order: Sequence[int], symmetry: Symmetry | None, fill: Any, label: 
     return mirrored(symmetry, label, columns) if symmetry else columns
 
 
-def read(group: Group, key: str, fill_value: Any) -> Entries:
+def read(group: Group, request: Request, engine: Engine, area: ScratchDir) -> Entries:
+    key, fill_value = (request.key or "").strip("/"), request.fill_value
     descriptor, label = _descriptor(group, key), group.label
     shape, count = declared_shape(descriptor["shape"], label), descriptor["number_of_stored_values"]
     kinds, order = _structure(descriptor, len(shape), label)
@@ -160,3 +167,9 @@ def write(sink: sinks.Sink, tensor: SparseTensor, engine: Engine) -> None:
         sink.describe("", {NAME: {NAME: descriptor} if sink.is_zarr else json.dumps({NAME: descriptor})})
     elif isinstance(sink, sinks.NpzSink):
         sink.small(NAME, json.dumps({NAME: descriptor}))
+
+
+def extras(group: Tree | Archive) -> Iterable[str]:
+    if isinstance(group, Archive):
+        return [name for name in group.arrays() if not _OWN_ARRAY.fullmatch(name)]
+    return contents(group, [name for name in group.children("") if not _OWN_ARRAY.fullmatch(name)])

@@ -144,7 +144,7 @@ def _without_rows(text: Text, request: Request) -> Entries:
     return no_entries(request.shape)
 
 
-def read(texts: Sequence[Text], request: Request, format: str, engine: Engine, area: ScratchDir) -> Entries:
+def read(format: str, texts: Sequence[Text], request: Request, engine: Engine, area: ScratchDir) -> Entries:
     request.allow("a table", "index_base", "columns", "value_column", "delimiter", "decimal", "header", "skip_rows")
     value = LAST if request.value_column is None else request.value_column
     is_left_to_us = value is LAST and request.columns is None

@@ -49,6 +49,10 @@ class Request(TextOptions):
         if self.var_names is not None and not self.labels:
             raise ValueError("var_names= picks the genes' labels, so it needs labels=True.")
 
+    @property
+    def picks_columns(self) -> bool:
+        return self.columns is not None or self.value_column is not None
+
     def allow(self, what: str, *names: str) -> None:
         """Refuse the options, other than `names`, that only some formats have."""
         for name in _OPTIONS:

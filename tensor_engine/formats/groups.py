@@ -52,6 +52,9 @@ class Archive(Group):
         self.require(name)
         return Member(self.file, f"{name}.npy")
 
+    def arrays(self) -> list[str]:
+        return [name.removesuffix(".npy") for name in self.names]
+
     def text(self, name: str) -> str:
         text = self.vector(name).whole().item()
         return text.decode() if isinstance(text, bytes) else str(text)

@@ -58,7 +58,7 @@ class Hdf5Tree(Tree):
     """No file stays open from one call to the next, except within `kept_open`."""
 
     def __init__(self, file: File) -> None:
-        self._file, self.label = file, str(file)
+        self.file, self.label = file, str(file)
         self._places: dict[str, tuple[File, str] | None] = {}
         self._root: Any = None
         self._kept: Any = None  # for reading strings
@@ -66,11 +66,11 @@ class Hdf5Tree(Tree):
     @contextmanager
     def kept_open(self) -> Iterator[None]:
         """Opening a local file again costs little while the library has it open."""
-        if not self._file.path:
+        if not self.file.path:
             yield
             return
         h5py = import_extra("h5py", "h5py")
-        with hdf5_files.opened(self._file) as root, self._file.open() as raw, h5py.File(_HeapGuard(raw), "r") as kept:
+        with hdf5_files.opened(self.file) as root, self.file.open() as raw, h5py.File(_HeapGuard(raw), "r") as kept:
             try:
                 self._root, self._kept = root, kept
                 yield
@@ -79,7 +79,7 @@ class Hdf5Tree(Tree):
 
     def __contains__(self, name: str) -> bool:
         if name not in self._places:
-            self._places[name] = hdf5_files.resolve(self._file, name, self._root)
+            self._places[name] = hdf5_files.resolve(self.file, name, self._root)
         return self._places[name] is not None
 
     def place(self, name: str) -> tuple[File, str]:
@@ -100,7 +100,7 @@ class Hdf5Tree(Tree):
     def _guarded(self, name: str) -> Iterator[Any]:
         """As `node`, for reading strings."""
         file, path = self.place(name)
-        if self._kept is not None and file == self._file:
+        if self._kept is not None and file == self.file:
             yield self._kept[path]
             return
         h5py = import_extra("h5py", "h5py")

@@ -16,7 +16,9 @@ from tensor_engine.formats.text.spool import Spool, SpooledTable, rebased
 from tensor_engine.labels import Axis, LabelTable, column_of_type, pa, spooled
 from tensor_engine.model import MAX_AXIS_SIZE, Array
 from tensor_engine.runtime import Engine, MinMemory, ScratchDir
+from tensor_engine.storage import File
 from tensor_engine.tables.arrow import compute as pc
+from tensor_engine.tables.partitions import partition_keys
 from tensor_engine.tables.text.cells import BrokenRow, Cells, characters, matches
 from tensor_engine.tables.text.layout import SPACES, TextLayout, content
 from tensor_engine.tables.text.lines import LONGEST_LINE, Text
@@ -30,8 +32,10 @@ _EXPANSION = 24  # the memory that parsing a line takes, in sizes of the line
 _LINE_SHARES = 64, 512  # A line may take these parts of a small and of a large budget.
 
 
-def recognises(text: Text) -> bool:
-    """One pair a line could be a time of day."""
+def resembles(text: Text, request: Request) -> bool:
+    """Return whether the first lines hold pairs. One pair a line is not enough, as it could be a time of day."""
+    if request.picks_columns:
+        return False
     heads = (line.text[:1000] for line in itertools.islice(content(text.lines()), 8))
     rows = [_ROW.fullmatch(head if len(head) < 1000 else head.rpartition(" ")[0]) for head in heads]
     return all(rows) and any(row and row[3].count(":") > 1 for row in rows)
@@ -111,8 +115,19 @@ def _targets(parsers: Sequence[_Parser], engine: Engine) -> LabelTable:
     return spooled(engine, list(itertools.starmap(column_of_type, kinds.items())), rows)
 
 
+def _check_unpartitioned(files: Sequence[File]) -> None:
+    """Refuse folders such as day=1, along whose key the entries would collapse."""
+    if any(partition_keys(file) != partition_keys(files[0]) for file in files):
+        folder = next(folder for file in files for folder in file.folders if "=" in folder)
+        raise FormatError(
+            f"{files[0]} is partitioned into folders such as {folder}, whose names are not read as a column. "
+            "Read it with dask.dataframe for te.from_coords, or pick from the files' own columns with columns=."
+        )
+
+
 def read(texts: Sequence[Text], request: Request, engine: Engine, area: ScratchDir) -> Entries:
     """The rows of several files follow each other, as Spark writes them."""
+    _check_unpartitioned([text.content.file for text in texts])
     request.allow("libsvm", "index_base", "skip_rows")
     request.check_rank(2, texts[0])
     longest = max(min(LONGEST_LINE, engine.memory // _LINE_SHARES[0]), engine.memory // _LINE_SHARES[1])

@@ -7,14 +7,15 @@ import numpy as np
 from tensor_engine.errors import FormatError
 from tensor_engine.formats.entries import Entries, Request, declared_shape, no_entries
 from tensor_engine.formats.groups import Tree
+from tensor_engine.formats.hdf5 import Hdf5Tree
 from tensor_engine.ingest import Converted, array_entries, compressed_matrix, permuted
-from tensor_engine.storage import File
+from tensor_engine.runtime import Engine, ScratchDir
 
 _NUMERIC = ("double", "single", "logical", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
 
 
-def recognises(file: File) -> bool:
-    with file.open() as stream:
+def recognises(tree: Hdf5Tree, request: Request) -> bool:
+    with tree.file.open() as stream:
         return stream.read(10) == b"MATLAB 7.3"
 
 
@@ -27,7 +28,7 @@ def _matrices(tree: Tree, name: str = "") -> list[str]:
     return [path for child in tree.children(name) or () for path in _matrices(tree, f"{name}/{child}".lstrip("/"))]
 
 
-def read(tree: Tree, request: Request) -> Entries:
+def read(tree: Tree, request: Request, engine: Engine, area: ScratchDir) -> Entries:
     """Without a key, the only sparse matrix, or else the only array."""
     names = _matrices(tree)
     if request.key is None:

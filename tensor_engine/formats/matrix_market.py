@@ -52,7 +52,7 @@ def _banner(text: Text) -> Line | None:
     return next((line for line in top if _BANNER.match(line.text)), None)
 
 
-def recognises(text: Text) -> bool:
+def recognises(text: Text, request: Request) -> bool:
     return _banner(text) is not None
 
 

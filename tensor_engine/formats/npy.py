@@ -9,10 +9,12 @@ import numpy as np
 from numpy.lib import format as npy
 
 from tensor_engine.errors import FormatError
+from tensor_engine.formats.entries import Entries, Request, declared_shape
+from tensor_engine.ingest import array_entries
+from tensor_engine.runtime import Engine, ScratchDir
 from tensor_engine.sources import RawSource, Source, as_source, map_file
-from tensor_engine.storage import LocalStorage, Storage
+from tensor_engine.storage import File, LocalStorage, Storage
 
-MAGIC = npy.MAGIC_PREFIX
 _LONGEST_HEADER = 2**16
 
 
@@ -46,3 +48,9 @@ def open_npy(storage: Storage, name: str) -> Source:
     return as_source(
         map_file(label, offset, shape[::-1], dtype).T if fortran else map_file(label, offset, shape, dtype)
     )
+
+
+def read(file: File, request: Request, engine: Engine, area: ScratchDir) -> Entries:
+    request.allow(str(file))
+    table, shape, _ = array_entries(open_npy(*file.in_storage()), request.fill_value)
+    return Entries(table, declared_shape(shape, file))

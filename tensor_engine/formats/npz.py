@@ -1,23 +1,25 @@
 """The .npz files of scipy.sparse and pydata/sparse."""
 
 import itertools
+import re
 from collections.abc import Sequence
-from typing import BinaryIO
 
 import numpy as np
 
 from tensor_engine.errors import FormatError
 from tensor_engine.formats import sinks
-from tensor_engine.formats.entries import Entries, declared_shape
+from tensor_engine.formats.entries import Entries, Request, declared_shape
 from tensor_engine.formats.groups import Archive
 from tensor_engine.formats.vectors import SMALL, Derived, Member
 from tensor_engine.ingest import Table, check_numeric, compressed_matrix
 from tensor_engine.ingest.compressed import block_matrix, compressed_array, diagonal_matrix
 from tensor_engine.ingest.levels import LevelTable, Sparse
 from tensor_engine.ingest.vectors import Chunked, Vector
-from tensor_engine.runtime import Engine
+from tensor_engine.runtime import Engine, ScratchDir
 from tensor_engine.sources import as_source
 from tensor_engine.tensor import SparseTensor
+
+_OWN_ARRAY = re.compile("format|shape|_is_array|fill_value|data|row|col|coords|indices|indptr|offsets|compressed_axes")
 
 
 def _member(archive: Archive, name: str, ndim: int = 1) -> Member:
@@ -71,9 +73,9 @@ def _scipy(archive: Archive, format: str, shape: Sequence[int]) -> Table:
     return block_matrix(shape, data.shape[1:], pointers, indices, _row_major(data))
 
 
-def read(archive: Archive) -> Entries:
+def read(archive: Archive, request: Request, engine: Engine, area: ScratchDir) -> Entries:
     if "shape" not in archive or "data" not in archive:
-        listing = ", ".join(name.removesuffix(".npy") for name in archive.names[:20])
+        listing = ", ".join(archive.arrays()[:20])
         raise FormatError(
             f"{archive.label} holds no sparse array of scipy, pydata/sparse or binsparse, but: {listing or 'nothing'}. "
             "Give arrays of your own to te.from_coords."
@@ -92,22 +94,25 @@ def read(archive: Archive) -> Entries:
     return Entries(_gcxs(archive, shape) if is_general else _scipy(archive, format, shape), shape, fill)
 
 
-def write(for_scipy: bool, stream: BinaryIO, tensor: SparseTensor, engine: Engine) -> None:
+def write(for_scipy: bool, sink: sinks.NpzSink, tensor: SparseTensor, engine: Engine) -> None:
     """As COO. Unless it is `for_scipy` alone, with members that both libraries load."""
-    tensor, sink = tensor.persist(engine=engine), sinks.NpzSink(stream)  # it is read once for each axis
+    tensor = tensor.persist(engine=engine)  # it is read once for each axis
     count, index = tensor.nnz, sinks.index_type(max(tensor.shape))
-    with sink.archive:
-        sink.small("format", b"coo" if for_scipy else "coo")
-        sink.small("shape", tensor.shape)
-        sink.small("_is_array", True)
-        if not for_scipy:
-            sink.small("fill_value", tensor.fill_value)
-        if tensor.ndim == 2:  # scipy before 1.17 knows only these
-            for axis, name in enumerate(("row", "col")):
-                sink.array(name, [count], index, sinks.axis_blocks(tensor, engine, axis))
-        if tensor.ndim != 2 or not for_scipy:
-            axes = (sinks.axis_blocks(tensor, engine, axis) for axis in range(tensor.ndim))
-            blocks = itertools.chain.from_iterable(axes)
-            sink.array("coords", [tensor.ndim, count], index if for_scipy else np.dtype(np.int64), blocks)
-        dtype = sinks.without_half(tensor.dtype) if for_scipy else tensor.dtype
-        sink.array("data", [count], dtype, sinks.value_blocks(tensor, engine))
+    sink.small("format", b"coo" if for_scipy else "coo")
+    sink.small("shape", tensor.shape)
+    sink.small("_is_array", True)
+    if not for_scipy:
+        sink.small("fill_value", tensor.fill_value)
+    if tensor.ndim == 2:  # scipy before 1.17 knows only these
+        for axis, name in enumerate(("row", "col")):
+            sink.array(name, [count], index, sinks.axis_blocks(tensor, engine, axis))
+    if tensor.ndim != 2 or not for_scipy:
+        axes = (sinks.axis_blocks(tensor, engine, axis) for axis in range(tensor.ndim))
+        blocks = itertools.chain.from_iterable(axes)
+        sink.array("coords", [tensor.ndim, count], index if for_scipy else np.dtype(np.int64), blocks)
+    dtype = sinks.without_half(tensor.dtype) if for_scipy else tensor.dtype
+    sink.array("data", [count], dtype, sinks.value_blocks(tensor, engine))
+
+
+def extras(archive: Archive) -> list[str]:
+    return [name for name in archive.arrays() if not _OWN_ARRAY.fullmatch(name)]

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from tensor_engine.errors import FormatError
 from tensor_engine.formats.entries import Entries, Request, declared_shape, named_axes
 from tensor_engine.ingest import Columns, Converted, SourceTable, Table, arrow_column, check_numeric
 from tensor_engine.model import MAX_AXIS_SIZE, Array
-from tensor_engine.runtime import Engine, Job, Task
+from tensor_engine.runtime import Engine, Job, ScratchDir, Task
 from tensor_engine.storage import File
 from tensor_engine.tables.choice import LAST, column_names
 from tensor_engine.tables.headers import is_series
@@ -131,7 +132,7 @@ def _with_ones(columns: list[Array]) -> list[Array]:
     return [*columns, np.ones(len(columns[0]), np.int64)]
 
 
-def read(files: Sequence[File], request: Request, engine: Engine) -> Entries:
+def read(files: Sequence[File], request: Request, engine: Engine, area: ScratchDir) -> Entries:
     request.allow("Parquet", "index_base", "columns", "value_column")
     value = LAST if request.value_column is None else request.value_column
     footers = read_footers(files)
@@ -158,3 +159,12 @@ def write(file: File, overwrite: bool, tensor: SparseTensor, engine: Engine) -> 
     schema = schema.with_metadata({_SIZES: json.dumps(dict(zip(names, tensor.shape, strict=False)))})
     table = tensor.blocks(engine=engine)._table(partial(_batch, schema))
     table._write_parquet(file.location, overwrite, file.options, engine.memory // 4)
+
+
+def columns_of(file: File) -> list[str]:
+    """Return the names of a file's columns, with that of an index that pandas keeps only as a range."""
+    with file.open() as stream:
+        schema = pq.read_schema(stream)
+    ranges = [each for each in (schema.pandas_metadata or {}).get("index_columns", ()) if isinstance(each, dict)]
+    stored = [name for name in schema.names if not name.startswith(("__index_level_", "__null_dask_index__"))]
+    return [str(each["name"]) for each in ranges if each.get("name") is not None] + stored

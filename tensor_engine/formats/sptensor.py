@@ -17,7 +17,7 @@ _BASES = {"indices-start-at-zero": 0, "indices-start-at-one": 1}
 _DENSE = ("tensor", "matrix", "ktensor")
 
 
-def recognises(text: Text) -> bool:
+def recognises(text: Text, request: Request) -> bool:
     """Also the dense kinds, which `read` refuses by name."""
     words = [line.text.lower().split() or [""] for line in itertools.islice(content(text.lines()), 2)]
     if len(words) == 2 and len(words[0]) == len(words[1]) == 1 and words[0][0] in _DENSE and words[1][0].isdigit():

@@ -3,16 +3,21 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
 
 from tensor_engine import labels
 from tensor_engine.errors import FormatError
 from tensor_engine.formats import frames
 from tensor_engine.formats.entries import Entries, Request, declared_shape
 from tensor_engine.formats.groups import Tree
-from tensor_engine.ingest import compressed_matrix
+from tensor_engine.ingest import Converted, compressed_matrix, permuted
 from tensor_engine.labels import Axis
-from tensor_engine.runtime import Engine
+from tensor_engine.runtime import Engine, ScratchDir
 from tensor_engine.storage import File
+
+if TYPE_CHECKING:
+    from tensor_engine.tables.text.lines import Text
 
 _CODECS = "", ".gz", ".bz2", ".xz", ".zst"
 _MATRIX = re.compile(r"(.*)matrix\.mtx(\.\w+)?")
@@ -53,7 +58,7 @@ def has_lists(matrix: File) -> bool:
     return bool(_beside(matrix, _BARCODES) and _feature_lists(matrix))
 
 
-def matrix_in(found: list[File], key: str | None) -> File | None:
+def _matrix_in(found: list[File], key: str | None) -> File | None:
     """The matrix among the files of a folder. Of several samples' files, `key` is part of the wanted one's path."""
     matrices = [file for file in found if _beside(file, _BARCODES)]
     paths = {"/".join((*file.folders, file.name)): file for file in matrices}
@@ -100,7 +105,7 @@ def axes_beside(matrix: File, shape: tuple[int, ...], var_names: str | None, eng
     return frames.indexed_by(genes, var_names, own), Axis("obs", barcodes)
 
 
-def matrices_of(tree: Tree) -> list[str]:
+def _matrices_of(tree: Tree) -> list[str]:
     """The group "matrix" since version 3, and before that one for each genome."""
     if "X" in tree or "obs" in tree:
         return []
@@ -125,9 +130,9 @@ def _genes(tree: Tree, group: str, size: int, engine: Engine) -> Axis:
     return Axis("var", genes, annotations)
 
 
-def read_tree(tree: Tree, request: Request, engine: Engine) -> Entries:
+def _read_tree(tree: Tree, request: Request, engine: Engine) -> Entries:
     """Cells by genes."""
-    groups = matrices_of(tree)
+    groups = _matrices_of(tree)
     if len(chosen := [name for name in groups if request.key is None or request.key.strip("/") == name]) != 1:
         raise FormatError(f"{tree.label} has these matrices of 10x Genomics: {groups}. Pick one with key=.")
     group = chosen[0]
@@ -142,3 +147,34 @@ def read_tree(tree: Tree, request: Request, engine: Engine) -> Entries:
     cells = Axis("obs", barcodes, annotations)
     genes = frames.indexed_by(_genes(tree, group, shape[1], engine), request.var_names, tree.label)
     return Entries(table, shape, axes=(cells, genes))
+
+
+def _read_text(text: "Text", request: Request, engine: Engine, area: ScratchDir) -> Entries:
+    """Return cells by genes, which is the transpose of the matrix."""
+    from tensor_engine.formats import matrix_market
+
+    shape = request.shape and request.shape[::-1]
+    entries = matrix_market.read(text, replace(request, key=None, encoding=None, shape=shape), engine, area)
+    axes = axes_beside(text.content.file, entries.shape, request.var_names, engine) if request.labels else ()
+    table = Converted(entries.table, partial(permuted, (1, 0)), entries.table.dtype)
+    table.max_magnitude = entries.table.max_magnitude
+    return Entries(table, entries.shape[::-1], entries.fill, axes[::-1])
+
+
+def recognises(opened: "Tree | Text | list[File]", request: Request) -> bool:
+    """A matrix that is given by its own path is plain Matrix Market, and a key to an array reads just that."""
+    if isinstance(opened, Tree):
+        return "/" not in (request.key or "").strip("/") and bool(_matrices_of(opened))
+    return isinstance(opened, list) and _matrix_in(opened, request.key) is not None
+
+
+def read(opened: "Tree | Text | list[File]", request: Request, engine: Engine, area: ScratchDir) -> Entries:
+    if isinstance(opened, Tree):
+        return _read_tree(opened, request, engine)
+    from tensor_engine.tables.text.lines import Text
+
+    found = opened if isinstance(opened, list) else [opened.content.file]
+    if (matrix := _matrix_in(found, request.key)) is None:
+        raise FormatError(f"{found[0]} is no matrix.mtx with barcodes.tsv beside it.")
+    text = Text.of(matrix, request.encoding) if isinstance(opened, list) else opened
+    return _read_text(text, request, engine, area)

@@ -1,6 +1,5 @@
 """Making a tensor: sorting entries, settling their duplicates, and keeping the result."""
 
-import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,7 +33,8 @@ from tensor_engine.store import (
 )
 from tensor_engine.tensor.stream import Stream
 
-_FILE_NAME = re.compile(r"\.(bz2|csv|gz|h5|h5ad|hdf5|mm|mtx|npy|npz|parquet|pq|sptensor|tns|tsv|ttx|xz|zst)$", re.I)
+#: A store with one of these suffixes was probably meant to be a file. `formats/registry.py` adds those of its formats.
+FILE_SUFFIXES = {".bz2", ".gz", ".xz", ".zst"}
 
 
 class Destination:
@@ -92,7 +92,7 @@ def destination(
 ) -> Destination:
     """For the arguments of a public function."""
     place = None if store is None else Store(open_storage(store, storage_options))
-    if _FILE_NAME.search(str(place)):
+    if str(place).lower().endswith(tuple(FILE_SUFFIXES)):
         warnings.warn(f"{place} will be a stored tensor. For a file in that format, use te.write.", stacklevel=3)
     return Destination(resolve_engine(engine), place, overwrite, duplicates)
 

@@ -7,7 +7,7 @@ import xarray as xr
 import zarr
 
 import tensor_engine as te
-from tensor_engine.api import writing
+from tensor_engine.formats import registry
 from tests.support import assert_same, distinct, random_points
 from tests.tensor import models
 
@@ -156,7 +156,7 @@ def test_another_operand_may_implement_a_function(t):
     assert np.kron(t, Other()) == "kron"
 
 
-@pytest.mark.parametrize("suffix", sorted(set(writing._BY_SUFFIX) - {".zarr"}))
+@pytest.mark.parametrize("suffix", [s for each in registry.writable() for s in each.suffixes if "zarr" not in s])
 def test_a_store_under_the_name_of_a_file_format_warns(tmp_path, suffix):
     with pytest.warns(UserWarning, match="te.write") as caught:
         te.from_coords([1], [1], 2, store=tmp_path / f"t{suffix}")

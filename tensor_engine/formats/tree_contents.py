@@ -1,0 +1,42 @@
+"""Naming what a tree holds, for the message that refuses to replace it. AnnData's empty members do not count."""
+
+from collections.abc import Iterable, Iterator
+
+from tensor_engine.errors import FormatError
+from tensor_engine.formats.groups import Tree
+
+_SAMPLE = 2**10  # the names at each end of an axis that tell whether they are only its numbers
+_OWN_ATTRIBUTES = "encoding-type", "encoding-version", "binsparse"
+
+
+def _of_frame(tree: Tree, frame: str) -> Iterator[str]:
+    """The names and the columns of AnnData's obs or var."""
+    index = tree.attributes(frame).get("_index", "_index")
+    if f"{frame}/{index}" in tree and not _is_numbering(tree, f"{frame}/{index}"):
+        yield f"{frame}_names"
+    yield from (f"{frame}/{name}" for name in tree.children(frame) if name != index)
+
+
+def _is_numbering(tree: Tree, name: str) -> bool:
+    if not tree.is_array(name):  # text that may be missing is a group
+        name = f"{name}/values"
+    length = tree.length(name)
+    spans = range(length)[:_SAMPLE], range(length)[-_SAMPLE:]
+    return all(tree.items(name, slice(span.start, span.stop)) == list(map(str, span)) for span in spans)
+
+
+def contents(tree: Tree, names: Iterable[str]) -> Iterator[str]:
+    """Name what some members of the root hold, and then the attributes of the root that no format here writes."""
+    for name in names:
+        try:
+            is_array = tree.is_array(name)
+        except FormatError:  # a link that leads nowhere
+            yield name
+            continue
+        if is_array:
+            yield from [name] * (tree.attributes(name).get("encoding-type") != "null")  # that is how None is kept
+        elif name in ("obs", "var"):
+            yield from _of_frame(tree, name)
+        else:
+            yield from (f"{name}/{each}" for each in tree.children(name))
+    yield from (f"the attribute {name}" for name in tree.attributes("") if name not in _OWN_ATTRIBUTES)
