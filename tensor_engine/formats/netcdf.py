@@ -56,7 +56,12 @@ def _parse(stream: BinaryIO) -> tuple[dict[str, Variable], int]:
 
 @contextmanager
 def _stand_in(head: bytes, size: int) -> Iterator[BinaryIO]:
-    """scipy loads all of a file that it cannot map. So it is given a local one with the same start, and then a hole."""
+    """Give a sparse local file that has the start and the size of a remote one, so that scipy can parse its header.
+
+    No library has a public way to read only the header and tell where the variables lie. `scipy.io.netcdf_file` (1.17)
+    either maps a local file or loads every variable as it opens, and xarray's scipy backend is built on it. kerchunk
+    overrides private methods of that class. netCDF4 reports no offsets, and cannot read from a Python stream.
+    """
     with tempfile.TemporaryFile(dir=temporary_folder()) as stream:
         stream.write(head)
         stream.truncate(size)

@@ -3,6 +3,12 @@
 obstore has one runtime for a process, which cannot be started again. A forked child has that runtime's sockets but not
 its threads, so a request would hang the child and upset the parent. The child therefore hands its requests to a new
 process. That one runs this file as a script, and imports nothing of the engine.
+
+No library offers a way around this. obstore 0.12 has no call that restarts its runtime, and its maintainer says that it
+is not safe to fork (developmentseed/obstore#441). The same holds for the runtime itself (tokio-rs/tokio#4301). The
+caller decides how processes start, and PyTorch's DataLoader forks them. The pools of `multiprocessing` and
+`concurrent.futures` cannot take the place of `Relay`: they refuse to start in a daemonic process, which such a worker
+is, and their spawned processes run the caller's main module again.
 """
 
 import itertools
