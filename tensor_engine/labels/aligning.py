@@ -50,7 +50,11 @@ def common_bins(axes: Sequence[Axis], dim: str, memory: int) -> Bins | None:
             continue
         options = "the same bins="
         if isinstance(bins, Frequency):
-            options = f"bins={{{dim!r}: {bins.name!r}}}" + f" and timezone={bins.zone!r}" * bool(bins.zone)
+            options = f"bins={{{dim!r}: {bins.name!r}}}"
+            if bins.zone and bins.zone.startswith(("+", "-", "UTC+", "UTC-")):  # It may hold for only half of the year.
+                options += " and the name of the place's zone, as in timezone='Europe/Paris'"
+            elif bins.zone:
+                options += f" and timezone={bins.zone!r}"
         raise ValueError(f"On {dim!r}, one tensor has {bins}, and {problem}. Build both with {options}.")
     return bins
 

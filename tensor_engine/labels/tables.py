@@ -316,7 +316,9 @@ def _common(sources: Sequence[tuple[LabelTable, int]], what: str) -> Column:
                 return column
         raise TypeError(f"none of {' and '.join(dict.fromkeys(each.label for each in columns))} holds them all exactly")
     except (TypeError, pa.ArrowInvalid) as error:
-        raise TypeError(f"{what} do not go together, as {error}. Give them one type with with_labels.") from None
+        raise TypeError(
+            f"{what} do not go together, as {error}. Give them one type, with types= of from_table or with with_labels."
+        ) from None
 
 
 def chained_labels(parts: Sequence[LabelTable], dim: str) -> LabelTable:

@@ -172,10 +172,11 @@ def _formatted_times(cells: Any, formats: Sequence[str]) -> Array:
     coded = pc.dictionary_encode(cells)
     distinct = np.array(coded.dictionary.to_pylist(), object)
     times, left = np.full(len(distinct), "NaT", "M8[us]"), np.arange(len(distinct))
-    while len(left) and (format := next((each for each in formats if _fits(distinct[left[0]], each)), None)):
+    while len(left):
+        format = next((each for each in formats if _fits(distinct[left[0]], each)), formats[0])
         parsed = pd.to_datetime(distinct[left], format=format, errors="coerce", utc=True).tz_localize(None)
         times[left] = parsed.as_unit("us").to_numpy()
-        left = left[1:][parsed.isna()[1:]]
+        left = left[:0] if pd.isna(parsed[0]) else left[parsed.isna()]
     return times[coded.indices.to_numpy()]
 
 
@@ -190,6 +191,12 @@ class Times(CellType):
     needs_zone: bool = False
     #: Whether the day or the month may come first in a date such as 03/04/2026.
     orders: tuple[str, ...] = tuple(_ORDERS)
+
+    @classmethod
+    def of_format(cls, name: str, format: str) -> Self:
+        """Return the type of times in a format, settled without a look at the cells."""
+        kind = pa.timestamp("us", "UTC" if "%z" in format.lower() else None)
+        return cls(name, format=format, type=kind, orders=("day",))
 
     def _spelled(self, cells: Any, marks: dict[str, Any]) -> Array:
         found = {}
@@ -212,7 +219,7 @@ class Times(CellType):
     def _parsed(self, cells: Any, marks: dict[str, Any]) -> Array:
         """Return the times, in UTC if they have an offset."""
         if self.format:
-            marks.setdefault("offset UTC" if "%z" in self.format else "no offset", 0)
+            marks.setdefault("offset UTC" if "%z" in self.format.lower() else "no offset", 0)
             return self._spelled(cells, marks)
         if (times := _iso_times(cells)) is not None:
             marks.setdefault("no offset", 0)
@@ -228,6 +235,8 @@ class Times(CellType):
         times = self._parsed(cells, marks)
         if "clock" not in marks and (b":" in characters(cells) or (times != times.astype("M8[D]")).any()):
             marks["clock"] = 0
+        if np.datetime_data(times.dtype)[0] == "us":
+            _note(marks, "beyond nanoseconds", np.abs(times.view(np.int64)) > 2**63 // 1000)
 
     def settled(self, marks: Marks) -> Self:
         orders = tuple(order for order in _ORDERS if f"not {order} first" not in marks)
@@ -247,6 +256,11 @@ class Times(CellType):
             raise FormatError(
                 f"{marks[offsets[1]]()}: {self.name!r} has the {offsets[1]}, but at {marks[offsets[0]]()} it has the "
                 f"{offsets[0]}. Say by which clock to bin the times, as in timezone='Europe/Paris' or timezone='UTC'."
+            )
+        if "nanoseconds" in marks and "beyond nanoseconds" in marks:
+            raise FormatError(
+                f"{marks['beyond nanoseconds']()}: {self.name!r} is outside the years 1678 to 2261, which a column "
+                f"with nanoseconds, as at {marks['nanoseconds']()}, cannot hold. Correct one of the lines."
             )
         zone = None if not offsets else "UTC" if offsets[1:] else offsets[0].removeprefix("offset ")
         kind = pa.timestamp("ns" if "nanoseconds" in marks else "us", zone) if "clock" in marks else pa.date32()

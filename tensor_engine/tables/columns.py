@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -60,6 +61,8 @@ def _portable_field(field: Any) -> Any:
     if pa.types.is_dictionary(kind) and kind.index_type.bit_width < 32:
         # Readers join the categories of all row groups, and those may be more than one batch's codes can number.
         kind = pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
+    elif pa.types.is_timestamp(kind) and re.fullmatch(r"[-+]\d\d:(?!00)\d\d", kind.tz or ""):
+        kind = pa.timestamp(kind.unit, "UTC")  # Polars knows a fixed offset only if it is whole hours.
     elif pa.types.is_struct(kind):
         kind = pa.struct(map(_portable_field, kind))
     elif pa.types.is_large_list(kind):

@@ -1,6 +1,7 @@
 """A table under the names, the types and the time zone that the caller gave."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from tensor_engine.errors import FormatError
+from tensor_engine.labels.columns import is_string
 from tensor_engine.labels.table_axes import plain_values
 from tensor_engine.runtime import Job
 from tensor_engine.tables.arrow import compute as pc
@@ -22,8 +24,10 @@ from tensor_engine.tables.text.layout import TextLayout
 
 def _wanted_type(field: Any, reading: Reading) -> Any:
     kind = reading.type(field.name)
+    if kind is None and pa.types.is_decimal(field.type) and not reading.is_whole and reading.role(field.name) == "key":
+        return pa.float64() if field.type.scale else pa.int64()
     if isinstance(kind, str) and not pa.types.is_temporal(field.type):
-        kind = pa.timestamp("us", "UTC" if "%z" in kind else None)
+        kind = Times.of_format(field.name, kind).type
     elif kind is None or isinstance(kind, str):
         kind = field.type
     if not pa.types.is_timestamp(kind):
@@ -31,24 +35,49 @@ def _wanted_type(field: Any, reading: Reading) -> Any:
     return pa.timestamp(kind.unit, reading.timezone or kind.tz or getattr(field.type, "tz", None))
 
 
-def _converted(column: Any, field: Any, format: Any) -> Any:
+def _decimal_keys(column: Any, name: str) -> Any:
+    """Return decimals as the numbers that label an axis, unless that would change one of them."""
+    with suppress(pa.ArrowInvalid):
+        numbers = plain_values(column)
+        if pc.cast(pc.cast(numbers, pa.string()), column.type).equals(column):
+            return numbers
+    raise FormatError(
+        f"The column {name!r} has decimals with too many digits for a label that is a number. Keep them as text with "
+        f"types={{{name!r}: str}}."
+    )
+
+
+def _in_zone(column: Any, field: Any) -> Any:
+    column = pc.cast(column, pa.timestamp(field.type.unit))
+    try:
+        return pc.assume_timezone(column, field.type.tz)
+    except pa.ArrowInvalid as error:
+        raise FormatError(
+            f"In the column {field.name!r}, the clock was changed at a time that has no UTC offset: {error}. Leave "
+            "timezone= out to go by the clock as it is written, or give the times with their offsets."
+        ) from None
+
+
+def _converted(column: Any, field: Any, given: Any) -> Any:
+    """`given` is what `types=` has for the column."""
     if column.type == field.type:
         return column
+    if pa.types.is_decimal(column.type) and given is None:
+        return _decimal_keys(column, field.name)
     try:
-        column = plain_values(column)
-        if isinstance(format, str) and not pa.types.is_temporal(column.type):
-            kind = pa.timestamp("us", "UTC" if "%z" in format else None)
-            reader = Times(field.name, format=format, type=kind, orders=("day",))
-            column = ColumnType(kind, reader).convert(pc.cast(column, pa.string()), TextLayout(0, ",", 1))
+        column = column if pa.types.is_decimal(column.type) and is_string(field.type) else plain_values(column)
+        if isinstance(given, str) and not pa.types.is_temporal(column.type):
+            reader = Times.of_format(field.name, given)
+            column = ColumnType(reader.type, reader).convert(pc.cast(column, pa.string()), TextLayout(0, ",", 1))
         if getattr(field.type, "tz", None) and not getattr(column.type, "tz", None):
-            column = pc.assume_timezone(pc.cast(column, pa.timestamp(field.type.unit)), field.type.tz)
+            column = _in_zone(column, field)
         return pc.cast(column, field.type)
     except BrokenRow as broken:
-        raise FormatError(broken.problem.capitalize()[0] + broken.problem[1:]) from None
+        raise FormatError(f"In the table, {broken.problem}") from None
     except pa.ArrowException as error:
         raise FormatError(
             f"The column {field.name!r} cannot be converted to {field.type}: {str(error).rstrip('.')}. Correct it, or "
-            "change types= or timezone=."
+            "change types=."
         ) from None
 
 

@@ -59,6 +59,8 @@ def _convertible(values: Any, kind: Any = None) -> Any:
     """Return a column in a form that Arrow converts without loss."""
     if _mixes_dates(values) if kind is None else pa.types.is_timestamp(kind) and datetime.date in map(type, values):
         return [datetime.datetime(*each.timetuple()[:3]) if type(each) is datetime.date else each for each in values]
+    if isinstance(values, list | tuple) and values and all(isinstance(each, np.datetime64) for each in values):
+        return np.array(values)  # Arrow takes an array of days, but no list of them.
     return cftime_as_text(values)
 
 
@@ -154,11 +156,14 @@ def with_range_index(table: Any) -> Any:
 
 
 def narrowed(table: Any, reading: Reading) -> Any:
-    """Leave out the columns of Python objects that are not read, as they need not fit a type of Arrow."""
+    """Leave out the columns that are not read, as they need not fit a type of Arrow."""
     if isinstance(table, np.ndarray) and table.dtype.names:
         table = {name: table[name] for name in table.dtype.names}
     elif isinstance(table, list) and table and all(isinstance(row, Mapping) for row in table):
         table = pd.DataFrame(table, dtype=object)  # pandas would make floats of integers beside a None.
+    elif is_instance(table, "polars", "DataFrame", "LazyFrame") and not reading.is_whole:
+        reading.check_present(names := table.collect_schema().names(), "the table")
+        return table.select(list(map(sys.modules["polars"].selectors.by_name, reading.used(names))))
     is_frame = is_instance(table, "pandas", "DataFrame")
     if reading.is_whole or not (is_frame or isinstance(table, Mapping)):
         return table

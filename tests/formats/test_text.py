@@ -143,6 +143,11 @@ def test_choosing_columns(tmp_path):
 
 
 def test_options_settle_what_the_first_lines_cannot(tmp_path):
+    pd.DataFrame([[1, 2, 5]]).to_csv(path := tmp_path / "t.csv", index=False)
+    with pytest.raises(te.FormatError, match="line 1.*header=False.*skip_rows=1"):
+        te.read(path)
+    assert entries_of(te.read(path, skip_rows=1)) == {(1, 2): 5}
+    assert entries_of(te.read(path, header=False)) == {(0, 1): 2, (1, 2): 5}
     assert entries_of(te.read(saved(tmp_path, "t.csv", "0,1,2\n4,4,4\n"), header=True, value_column=-1)) == {(4, 4): 4}
     assert entries_of(te.read(saved(tmp_path, "t.csv", ",0,1,2\n0,4,4,4\n"), value_column=-1)) == {(4, 4): 4}
     assert entries_of(te.read(saved(tmp_path, "t.csv", "1:2:3\n"), delimiter=":")) == {(1, 2): 3}

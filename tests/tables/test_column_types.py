@@ -118,7 +118,9 @@ def test_text_that_may_be_misread(tmp_path):
         "New York": 1,
     }
     assert totals(saved(tmp_path, "t.csv", "k,x\nab,cd\n1,2\n3,4\n"), values=None)["ab"] == 1
+    assert totals(saved(tmp_path, "t.csv", "k,x\nz,a\n# 1,b\n% done,c\n"), values=None).keys() == {"z", "# 1", "% done"}
     for content, message in {
+        "k,n\n東京,1\n".encode("cp932"): "line 2.*encoding=",
         "k,n\n\u0447\u0430\u0439,1\n".encode("cp1251"): "line 2.*encoding=",
         "k,n\nanna,five\nbob,2\n": "line 2.*'five'",
         "x,k,n\nanna,tea,1,5\nbob,tea,2,5\n": "line 1.*3 names.*4 cells",
@@ -176,6 +178,10 @@ def test_times_are_binned_by_their_own_clock(tmp_path):
             assert totals(table, timezone=zone, **options) == expected
         if zone == "Asia/Tokyo":
             assert totals(path, **options) == expected
+    named = column(tmp_path, ["2026-02-01 00:30 CET"])
+    assert totals(named, types={"k": "%Y-%m-%d %H:%M %Z"}) == {pd.Timestamp("2026-01-31 23:30Z"): 1}
+    with pytest.raises(te.FormatError, match="2026-10-25 02:30.*Leave timezone= out"):
+        totals(column(tmp_path, ["2026-10-25 02:30"]), timezone="Europe/Oslo", **options)
     with pytest.raises(ValueError, match="timezone must be"):
         totals(path, timezone="Mars/Olympus")
 
@@ -233,6 +239,38 @@ def test_decimals_are_rounded_correctly():
     assert te.sample(grid, table, method="exact").collect()["v"].to_pylist() == list(range(10))
 
 
+@pytest.mark.parametrize("keys", [["1234567890123456.78", "1234567890123456.79"], ["1" * 23, "2"]])
+def test_long_decimals_are_not_merged(keys):
+    table = {"k": list(map(decimal.Decimal, keys)), "n": [1, 1]}
+    with pytest.raises(te.FormatError, match="too many digits.*types="):
+        totals(table)
+    assert totals(table, types={"k": str}) == dict.fromkeys(keys, 1)
+    assert totals(pa.table({"k": pa.array([decimal.Decimal("0.1")], pa.decimal128(38, 6)), "n": [1]})) == {0.1: 1}
+
+
+def test_columns_that_are_not_read_may_have_any_type():
+    frame = pl.DataFrame({"k": ["a"], "n": [1], "other": pl.Series([1], dtype=pl.Int128)})
+    assert totals(frame) == totals(frame.lazy()) == {"a": 1}
+
+
+def test_advice_for_batches_and_files_that_differ(tmp_path):
+    options = {"dims": "k", "bins": {"k": "1D"}}
+    stored = te.from_table(column(tmp_path, ["2026-03-28 23:30+01:00"]), store=tmp_path / "t", **options)
+    with pytest.raises(ValueError, match="name of the place's zone"):
+        stored.append(te.from_table(column(tmp_path, ["2026-04-01 00:30+02:00"]), **options))
+    files = [saved(tmp_path, f"{k[:4]}.csv", f"k,n\n{k},1\n") for k in ("2026-02-01 10:00:00.123456789", "9999-12-31")]
+    assert len(totals(files)) == 2
+    with pytest.raises(te.FormatError, match="9999.csv, line 2.*nanoseconds"):
+        totals(files, bins={"k": "YS"})
+    with pytest.raises(te.FormatError, match="one by one"):
+        totals([saved(tmp_path, "a.csv", "k,n\na,2.125\n"), saved(tmp_path, "b.csv", "k;n\nb;4,5\n")])
+
+
+def test_an_offset_of_half_an_hour_is_written_so_that_polars_reads_it(tmp_path):
+    te.sample(GRID, column(tmp_path, ["2026-02-01 10:00+05:30"])).to_parquet(path := tmp_path / "t.parquet")
+    assert pl.read_parquet(path)["k"][0] == pd.read_parquet(path).k[0] == pd.Timestamp("2026-02-01 04:30Z")
+
+
 def test_a_named_range_index(tmp_path):
     frame = pd.DataFrame({"n": [3, 4]}, pd.RangeIndex(2, name="x"))
     frame.to_parquet(path := tmp_path / "t.parquet")
@@ -240,6 +278,8 @@ def test_a_named_range_index(tmp_path):
         assert totals(table, "x") == {0: 3, 1: 4}
         assert te.from_coords(table, "n", 2).todense().tolist() == [3, 4]
         pd.testing.assert_frame_equal(te.sample(GRID, table).to_pandas(), frame.assign(v=[10, 20]))
+        te.sample(GRID, table).to_parquet(out := tmp_path / "out.parquet", overwrite=True)
+        pd.testing.assert_frame_equal(pd.read_parquet(out), frame.assign(v=[10, 20]))
 
 
 def test_nan_is_a_missing_value_in_every_table(tmp_path):
@@ -258,6 +298,7 @@ def test_python_objects_lose_nothing(order):
     columns = {"k": times[::order], "n": [1, 1]}
     for table in columns, pd.DataFrame(columns):
         assert totals(table) == dict.fromkeys(map(pd.Timestamp, times), 1)
+    assert totals({"k": [np.datetime64("2026-02-01")], "n": [1]}) == {DAYS[0]: 1}
     rows = [{"k": key, "n": 1} for key in (2**53 + 1, None, 2**53)]
     assert totals(rows, skipna=True) == {2**53: 1, 2**53 + 1: 1}
 

@@ -198,7 +198,9 @@ def number_type(marks: Marks, are_floats: bool, advice: str) -> np.dtype[Any]:
     """Return the type of a column's numbers. `advice` is the option that has them read as floats."""
     if "comma" in marks and "point" in marks:
         comma, point = marks["comma"](), marks["point"]()
-        raise FormatError(f"{comma}: the value has a comma, but that of {point} has a point. {SETTLE}")
+        is_one_file = comma.rpartition(", line")[0] == point.rpartition(", line")[0]
+        advice = SETTLE if is_one_file else "If the files have different decimal marks, read them one by one."
+        raise FormatError(f"{comma}: the value has a comma, but that of {point} has a point. {advice}")
     for mark in "comma", "point":
         if (doubt := f"doubtful {mark}") in marks and mark not in marks:
             raise FormatError(f"{marks[doubt]()}: the {mark} in the value may be a thousands separator. {SETTLE}")

@@ -124,11 +124,15 @@ def sample_of(lines: Iterable[Line], options: TextOptions, delimiters: str) -> t
     return top.lines, top.comments, top.delimiter or _delimiter(top.lines, delimiters)
 
 
+def _is_numbering(cells: Sequence[str]) -> bool:
+    return list(cells) == list(map(str, range(len(cells))))
+
+
 def _first_row(rows: Sequence[Sequence[str]], usual: frozenset[int]) -> int:
     """The number of lines above the data. A line that may be a broken row is data, so that it is reported."""
 
     def is_row(cells: Sequence[str]) -> bool:
-        if cells[:1] == [""] and cells[1:] == list(map(str, range(len(cells) - 1))):  # pandas with no names
+        if cells[:1] == [""] and _is_numbering(cells[1:]):  # pandas with no names
             return False
         numeric = _numeric(cells) | {i for i, cell in enumerate(cells) if MISSING.fullmatch(cell)}
         return bool(numeric) and (0 in numeric or 2 * len(numeric) >= len(usual))
@@ -316,6 +320,12 @@ def _by_numbers(text: Text, options: TextOptions, top: _Top, delimiters: str, so
         if not has_rows:
             return None
         first = 1  # so that the first broken row is reported
+    if options.header is None and delimiter == "," and len(rows[0]) > 2 and _is_numbering(rows[0]) and not first:
+        raise text.error(
+            Place(sample[0].offset),
+            f"{sample[0].text[:40]!r} may be a row, or the header that pandas writes for columns without names. If it "
+            "is a row, give header=False. Otherwise give skip_rows=1.",
+        )
     data, above = rows[first:], rows[:first]
     length, width = _extent([cells for cells in data if _numeric(cells) >= usual] or data)
     names = _header(above, width, sought.names)

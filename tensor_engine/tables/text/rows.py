@@ -146,10 +146,10 @@ def _comments(lines: Any, rows: Any, lengths: Array, layout: TextLayout) -> Arra
     if not comments.any():
         return comments
     are_rows = comments & layout.labelled & (lengths == layout.width + layout.padding)
-    if len(spaced := np.flatnonzero(are_rows & matches(lines, COMMENT + r"+\s"))):  # It may be a sentence with commas.
-        are_rows[spaced] = bool(layout.numeric) and matches(
-            pc.list_element(pc.take(rows, spaced), layout.numeric[-1]), r'^[\s"]*[-+.]?\d'
-        )
+    spaced = np.flatnonzero(are_rows & matches(lines, COMMENT + r"+\s"))
+    if layout.numeric and len(spaced):  # Such a line is a sentence with commas if it has a word in place of a number.
+        numbers = pc.list_element(pc.take(rows, spaced), layout.numeric[-1])
+        are_rows[spaced] = matches(numbers, r'^[\s"]*([-+.]?\d|(NA|NaN)?[\s"]*$)')
     return comments & ~matches(lines, CELL_ERROR) & ~are_rows
 
 

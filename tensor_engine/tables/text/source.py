@@ -33,8 +33,8 @@ from tensor_engine.tables.text.quotes import row_chunks
 from tensor_engine.tables.text.rows import Rows, text_columns
 
 _MOST_STRETCHES = 2048  # of one file, as each task is told of them all
-#: Three letters in a row beyond ASCII hardly occur in the languages of Windows-1252, and always in Cyrillic or Greek.
-_OTHER_SCRIPT = re.compile("[\xc0-\xff]{3}")
+#: Three characters in a row beyond ASCII hardly occur in the languages of Windows-1252, but do in any other script.
+_OTHER_SCRIPT = re.compile("[^\x00-\x7f\xa0]{3}")
 
 
 @dataclass(frozen=True)
