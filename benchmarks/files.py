@@ -86,7 +86,7 @@ def make_matrix(folder: Path, count: int) -> Data:
 
 def to_file(name: str, memory: str, data: Data) -> None:
     tensor = te.open(data / "input.tensor", engine=te.Engine(memory=memory, progress=False))
-    te.write(tensor, data / name, overwrite=True)
+    te.write(tensor, data / name, format="anndata" if name.endswith(".zarr") else None, overwrite=True)
 
 
 def compare_formats(memory: str, folder: Path, entries: int, rounds: int) -> None:

@@ -57,6 +57,8 @@ def _mixes_dates(values: Any) -> bool:
 
 def _convertible(values: Any, kind: Any = None) -> Any:
     """Return a column in a form that Arrow converts without loss."""
+    if isinstance(values, list | tuple) and set(map(type, values)) - {type(None)} == {np.datetime64}:
+        return np.array(values, "datetime64")  # Arrow takes NumPy's days, and mixed units, only in an array.
     if _mixes_dates(values) if kind is None else pa.types.is_timestamp(kind) and datetime.date in map(type, values):
         return [datetime.datetime(*each.timetuple()[:3]) if type(each) is datetime.date else each for each in values]
     return cftime_as_text(values)

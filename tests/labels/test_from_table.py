@@ -226,3 +226,11 @@ def test_bad_input(tiny, tmp_path, options, error, message):
         te.from_table(frame, **{"dims": ["key"], **options}, store=tmp_path / "t", engine=tiny)
     with pytest.raises(FileNotFoundError):
         te.open(tmp_path / "t")
+
+
+@pytest.mark.parametrize("second", ["2026-01-02", "2026-01-02T06:30:00"])
+def test_a_list_of_numpy_dates(engine, second):
+    times = [np.datetime64("2026-01-01"), np.datetime64(second)]
+    t = te.from_table({"time": times, "n": [3, 4]}, ["time"], "n", bins={"time": "1D"}, engine=engine)
+    assert list(t.labels["time"]) == list(pd.date_range("2026-01-01", periods=2))
+    assert t.todense().tolist() == [3, 4]
