@@ -272,7 +272,7 @@ def test_fingerprints_of_arrays(tmp_path):
     assert len({*before, *map(Fingerprints(), views)}) >= 2 * len(views) - 1  # The masked one may be a copy.
     np.save(tmp_path / "a.npy", whole)
     with h5py.File(tmp_path / "a.h5", "w") as file:
-        for changing in np.load(tmp_path / "a.npy", "r+"), te.dense.as_source(file.create_dataset("a", data=whole)):
+        for changing in np.load(tmp_path / "a.npy", "r+"), te.sources.as_source(file.create_dataset("a", data=whole)):
             with pytest.raises(Unsure, match="open for writing"):
                 Fingerprints()(changing)
 
