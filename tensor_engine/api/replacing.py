@@ -10,7 +10,7 @@ from tensor_engine.errors import ExistsError, FormatError
 from tensor_engine.formats import anndata, groups, hdf5, registry
 from tensor_engine.formats.entries import Request
 from tensor_engine.formats.format import Container
-from tensor_engine.storage import File, Location, zarr_store
+from tensor_engine.storage import File, Location, StorageOptions, zarr_store
 from tensor_engine.storage.damage import UnsupportedError, decoding
 
 _LISTED = 20
@@ -91,18 +91,22 @@ def check_columns(file: File, written: Sequence[str]) -> None:
         _check(file, lambda: _of_file(file, are_lost))
 
 
-def is_replaceable_group(label: str, kept: Collection[str] | None, location: Location) -> bool:
-    """Return whether there is a zarr group in a format that is written here.
+def _written_group(location: Location, options: StorageOptions, label: str) -> groups.Tree | None:
+    """Open the zarr group at a place if it is in a format that is written here."""
+    formats = [each for each in registry.held_by("zarr") if each.write]
+    with suppress(FormatError, FileNotFoundError, NotADirectoryError):
+        tree = groups.ZarrTree(*zarr_store(location, options), label)
+        if not tree.is_array("") and (anndata.is_marked(tree) or registry.recognised(tree, Request(), formats)):
+            return tree
+    return None
 
-    Raise if it holds more than the extras that are `kept`, unless that is None.
-    """
-    try:
-        tree = groups.ZarrTree(*zarr_store(location), label)
-        formats = [each for each in registry.held_by("zarr") if each.write]
-        if tree.is_array("") or not (anndata.is_marked(tree) or registry.recognised(tree, Request(), formats)):
-            return False
-    except (OSError, FormatError):
-        return False
-    if kept is not None:
+
+def is_written_group(location: Location) -> bool:
+    """Return whether there is a zarr group in a format that is written here. No other is ever replaced."""
+    return _written_group(location, None, "the store") is not None
+
+
+def check_members(location: Location, options: StorageOptions, label: str, kept: Collection[str]) -> None:
+    """Raise if such a group has other extras than those that are `kept`."""
+    if tree := _written_group(location, options, label):
         _check(label, lambda: _losses("zarr", tree), kept)
-    return True

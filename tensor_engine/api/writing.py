@@ -142,7 +142,9 @@ def write_to(
     if output.is_from_earlier_attempt:
         kept = None
     if container == "zarr":
-        is_replaceable = partial(replacing.is_replaceable_group, str(label), kept)
+        if output.overwrite and kept is not None:
+            replacing.check_members(location, options, str(label), kept)
+        is_replaceable = replacing.is_written_group
         with new_zarr_group(
             location, options, output.overwrite, is_replaceable, "AnnData or binsparse", zarr_format=format.zarr_version
         ) as root:
