@@ -61,8 +61,6 @@ def _convertible(values: Any, kind: Any = None) -> Any:
         return np.array(values, "datetime64")  # Arrow takes NumPy's days, and mixed units, only in an array.
     if _mixes_dates(values) if kind is None else pa.types.is_timestamp(kind) and datetime.date in map(type, values):
         return [datetime.datetime(*each.timetuple()[:3]) if type(each) is datetime.date else each for each in values]
-    if isinstance(values, list | tuple) and values and all(isinstance(each, np.datetime64) for each in values):
-        return np.array(values)  # Arrow takes an array of days, but no list of them.
     return cftime_as_text(values)
 
 
