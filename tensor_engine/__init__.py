@@ -8,6 +8,7 @@ from tensor_engine.api.from_table import from_table
 from tensor_engine.api.sampling import sample
 from tensor_engine.api.scattering import scatter
 from tensor_engine.api.sparse import asarray, from_blocks, from_coords, open, vacuum, verify
+from tensor_engine.api.sparse_tensor import SparseTensor
 from tensor_engine.api.streams import gather, sorted_coords, sorted_values
 from tensor_engine.api.training import read_checkpoint, read_finalfusion, write_checkpoint, write_finalfusion
 from tensor_engine.errors import (
@@ -22,7 +23,7 @@ from tensor_engine.errors import (
 from tensor_engine.loaders import JointLoader, RecordDataset
 from tensor_engine.runtime import Engine
 from tensor_engine.sources import DenseTensor
-from tensor_engine.tensor import SparseTensor, Stream, TableStream
+from tensor_engine.tensor import Stream, TableStream
 from tensor_engine.tensor.arranging import diff, pad, repeat, roll, take, tril, triu, unstack
 from tensor_engine.tensor.choosing import argtopk, split, topk
 from tensor_engine.tensor.functions import align, concatenate, einsum, matmul, persist, stack, tensordot, where

@@ -26,7 +26,7 @@ from tensor_engine.notes import warn
 from tensor_engine.runtime import Job, Lifetime, MinMemory
 from tensor_engine.sources import DenseTensor, Source
 from tensor_engine.storage import LocalStorage, local_path
-from tensor_engine.tensor import SparseTensor
+from tensor_engine.tensor import BaseTensor
 
 _PREDICTED_CELLS = 2**19  # of one factor, at a time
 _POWER_STEPS = 6
@@ -51,7 +51,7 @@ class Decomposition(Result):
 
         A tensor stands for its stored cells, in row-major order.
         """
-        if isinstance(coords, SparseTensor):
+        if isinstance(coords, BaseTensor):
             for own, other in zip(self._outline._axes, coords._axes, strict=False):
                 labels.merged([own, other], coords._engine.memory)  # It raises if they differ.
             return np.concatenate([self.weights[:0], *(self.predict(points) for points, _ in coords.blocks())])
@@ -253,7 +253,7 @@ def _save(factors: Factors, weights: Array, folder: str) -> None:
 
 
 def cp_als(
-    t: SparseTensor,
+    t: BaseTensor,
     rank: int,
     init: Sequence[Source] | None,
     seed: Any,

@@ -14,7 +14,7 @@ from tensor_engine.errors import import_extra
 from tensor_engine.plan import Empty
 from tensor_engine.runtime import Engine, kept_output
 from tensor_engine.storage import File, whole_folder
-from tensor_engine.tensor import SparseTensor
+from tensor_engine.tensor import BaseTensor
 
 #: Arrays by name, each with the names of its axes.
 Variables: TypeAlias = dict[str, tuple[tuple[str, ...], Any]]
@@ -23,7 +23,7 @@ Variables: TypeAlias = dict[str, tuple[tuple[str, ...], Any]]
 @dataclass(frozen=True, eq=False)
 class Result(ABC):
     #: From `outline`.
-    _outline: SparseTensor = field(kw_only=True, repr=False)
+    _outline: BaseTensor = field(kw_only=True, repr=False)
 
     @property
     def dims(self) -> tuple[str, ...]:
@@ -49,7 +49,7 @@ class Result(ABC):
         return import_extra("xarray", "xarray").Dataset(variables, coords.coords)
 
 
-def outline(t: SparseTensor) -> SparseTensor:
+def outline(t: BaseTensor) -> BaseTensor:
     """With the shape and labels of `t`, and without a hold on its entries."""
     return t._like(Empty(t.shape, t.fill_value))
 

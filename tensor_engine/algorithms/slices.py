@@ -14,7 +14,7 @@ from tensor_engine.algorithms.passes import grouped_partitions
 from tensor_engine.model import Array, Block, Field, KeySpace, Schema, batches, stretches
 from tensor_engine.runtime import Job, Task, partition_size
 from tensor_engine.store import Blocks, Scan, deliver
-from tensor_engine.tensor import SparseTensor
+from tensor_engine.tensor import BaseTensor
 
 #: Takes coordinates, values, a table, its offsets and its lanes, and adds to the rows of its last argument.
 Adder: TypeAlias = Callable[[Array, Array, Array, Array, Any, Array], None]
@@ -26,7 +26,7 @@ def rotation(ndim: int, axis: int) -> list[int]:
     return [*range(axis, ndim), *range(axis)]
 
 
-def rotations(t: SparseTensor) -> list[SparseTensor]:
+def rotations(t: BaseTensor) -> list[BaseTensor]:
     """The tensor with each axis first. One at a time, so that each sort has the whole budget."""
     first = t.persist()
     return [first.transpose(rotation(t.ndim, axis)).persist() for axis in range(t.ndim)]

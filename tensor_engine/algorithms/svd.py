@@ -11,7 +11,7 @@ from tensor_engine.algorithms.results import Result, Variables, new_output, outl
 from tensor_engine.algorithms.singular import Centring, OutOfRange, check_budget, leading_pairs
 from tensor_engine.model import Array
 from tensor_engine.runtime import Engine
-from tensor_engine.tensor import SparseTensor, as_node, checked_tensor, matmul, persist
+from tensor_engine.tensor import BaseTensor, as_node, checked_tensor, matmul, persist
 
 _NOT_FINITE = "The matrix holds NaN, an infinity or numbers too large to square. Replace those, as with np.nan_to_num."
 
@@ -31,7 +31,7 @@ class _Adjusted:
         self._out[box] = cells.astype(self._out.dtype, copy=False)
 
 
-def _result_type(t: SparseTensor) -> np.dtype[Any]:
+def _result_type(t: BaseTensor) -> np.dtype[Any]:
     return np.dtype(np.float32 if t.dtype == np.float32 else np.float64)
 
 
@@ -40,7 +40,7 @@ def _signs(rows: Array) -> Array:
     return np.array([-1 if row[np.abs(row).argmax()] < 0 else 1 for row in rows], rows.dtype)
 
 
-def _left_vectors(tall: SparseTensor, values: Array, vectors: Array, out: Any) -> None:
+def _left_vectors(tall: BaseTensor, values: Array, vectors: Array, out: Any) -> None:
     """Write ``tall @ vectors.T / values``.
 
     A value of zero leaves its vector open. It gets one that is orthogonal to the others within the first rows.
@@ -54,7 +54,7 @@ def _left_vectors(tall: SparseTensor, values: Array, vectors: Array, out: Any) -
     matmul(tall, weights, out=_Adjusted(out, head=head))
 
 
-def _from_wide(tall: SparseTensor, values: Array, left: Array, right: Array, dtype: np.dtype[Any]) -> Array:
+def _from_wide(tall: BaseTensor, values: Array, left: Array, right: Array, dtype: np.dtype[Any]) -> Array:
     """The long right vectors of ``tall.T``, from those to multiply by. The signs of `left` are set to match."""
     long = np.empty((len(values), len(tall)), dtype)
     _left_vectors(tall, values, right, long.T)
@@ -64,7 +64,7 @@ def _from_wide(tall: SparseTensor, values: Array, left: Array, right: Array, dty
     return long
 
 
-def svd(t: SparseTensor, k: int, seed: Any, tol: float, out: Any) -> tuple[Any, Array, Array]:
+def svd(t: BaseTensor, k: int, seed: Any, tol: float, out: Any) -> tuple[Any, Array, Array]:
     dtype, is_tall = _result_type(t), t.shape[0] >= t.shape[1]
     check_budget(t.shape, k, t._engine)
     with new_output(out, (len(t), k), dtype, t._engine) as u:
@@ -96,12 +96,12 @@ class _Standardising:
     #: if it were far larger than the spread. It can be that only in a column without unstored cells.
     shift: Array
 
-    def scores(self, shifted: SparseTensor, components: Array, out: Any) -> None:
+    def scores(self, shifted: BaseTensor, components: Array, out: Any) -> None:
         weights = np.ascontiguousarray((components / self.scale).T)
         matmul(shifted, weights, out=_Adjusted(out, (self.mean - self.shift) @ weights))
 
 
-def _with_zero_fill(t: SparseTensor) -> SparseTensor:
+def _with_zero_fill(t: BaseTensor) -> BaseTensor:
     if not np.isfinite(t.fill_value):
         raise ValueError(f"The fill value is {t.fill_value}. Give unstored cells a number, with with_fill_value.")
     return t.astype(np.float64) - float(t.fill_value) if t.fill_value else t
@@ -125,9 +125,9 @@ class PCA(Result):
 
     def transform(self, other: Any, *, out: Any = None, engine: Engine | None = None) -> Any:
         """The scores of other samples, in a tensor or any array that `te.asarray` takes. `out` is as for `te.pca`."""
-        if not isinstance(other, SparseTensor):
+        if not isinstance(other, BaseTensor):
             under = self._outline._under(engine)
-            other = SparseTensor(as_node(other, under), under)
+            other = type(self._outline)(as_node(other, under), under)
         other = checked_tensor(other, engine)
         if other.shape[1:] != self.mean.shape or other.dtype.kind == "c":
             raise ValueError(f"Give a real matrix with {len(self.mean):,} columns; got {other.dtype} {other.shape}.")
@@ -150,7 +150,7 @@ class PCA(Result):
         return found if self.scale is None else found | {"scale": ((feature,), self.scale)}
 
 
-def pca(t: SparseTensor, k: int, scales: bool, seed: Any, tol: float, out: Any) -> PCA:
+def pca(t: BaseTensor, k: int, scales: bool, seed: Any, tol: float, out: Any) -> PCA:
     dtype, rows, is_tall = _result_type(t), len(t), t.shape[0] >= t.shape[1]
     if rows < 2:
         raise ValueError("The matrix has one row, and so no variance. Give one with a row for each sample.")

@@ -24,7 +24,7 @@ from tensor_engine.kernels import LazyModule
 from tensor_engine.model import Array, Block, inverse
 from tensor_engine.notes import warn
 from tensor_engine.runtime import Job, Lease, Lifetime, MinMemory
-from tensor_engine.tensor import SparseTensor
+from tensor_engine.tensor import BaseTensor
 
 _kernels = LazyModule("tensor_engine.kernels.factors")
 
@@ -136,7 +136,7 @@ def _reserve(job: Job, shape: Sequence[int], ranks: Sequence[int]) -> tuple[list
     return spectral, *reserve(job, need, shared)
 
 
-def tucker(t: SparseTensor, ranks: Sequence[int], seed: Any, max_iter: int, tol: float) -> Tucker:
+def tucker(t: BaseTensor, ranks: Sequence[int], seed: Any, max_iter: int, tol: float) -> Tucker:
     random, ndim, fits = np.random.default_rng(seed), t.ndim, list[float]()
     with Job(t._engine) as job:
         _reserve(job, t.shape, ranks)

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensor_engine.labels import is_frequency, listed, pa
+from tensor_engine.labels import is_frequency, listed, pa, table_axes
+from tensor_engine.labels.table_axes import TableAxis
 from tensor_engine.tables.options import Role
 
 if TYPE_CHECKING:
-    from tensor_engine.labels.table_axes import TableAxis
     from tensor_engine.tables.source import Partitions
 
 
@@ -77,8 +77,7 @@ class AxisOptions:
         """Return what each column has to hold, which decides how it is read from text."""
         return {dim: self._role(group[0]) for group in self.groups for dim in group}
 
-    def _group_axes(self, fields: Sequence[Any], partitions: "Partitions", memory: int) -> list["TableAxis"]:
-        from tensor_engine.labels import table_axes
+    def _group_axes(self, fields: Sequence[Any], partitions: "Partitions", memory: int) -> list[TableAxis]:
         from tensor_engine.tables.source import Wanted
 
         dim, common = fields[0].name, table_axes.common_field(fields)
@@ -97,9 +96,9 @@ class AxisOptions:
             each.dim = field.name
         return axes
 
-    def axes(self, fields: Sequence[Any], partitions: "Partitions", memory: int) -> list["TableAxis"]:
+    def axes(self, fields: Sequence[Any], partitions: "Partitions", memory: int) -> list[TableAxis]:
         """Return an axis for each of the dims, whose columns have these `fields`."""
-        by_dim, made = dict(zip(self._dims, fields, strict=True)), dict[str, "TableAxis"]()
+        by_dim, made = dict(zip(self._dims, fields, strict=True)), dict[str, TableAxis]()
         for group in self.groups:
             for axis in self._group_axes([by_dim[dim] for dim in group], partitions, memory):
                 axis.shared, made[axis.dim] = group[0] if group[1:] else None, axis

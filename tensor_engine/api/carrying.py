@@ -8,6 +8,7 @@ from typing import Any
 from tensor_engine.api import reading
 from tensor_engine.api.origins import origins
 from tensor_engine.api.sparse import build
+from tensor_engine.api.sparse_tensor import SparseTensor
 from tensor_engine.api.streams import gather
 from tensor_engine.errors import FormatError
 from tensor_engine.formats import anndata, frames, groups
@@ -21,7 +22,7 @@ from tensor_engine.runtime import Engine
 from tensor_engine.sources import DenseTensor
 from tensor_engine.storage import Location, StorageOptions, as_file, zarr_store
 from tensor_engine.storage.damage import decoding
-from tensor_engine.tensor import BuildOptions, Destination, SparseTensor
+from tensor_engine.tensor import BuildOptions, Destination
 
 #: Which of the matrix's axes the leading axes of each folder's members are.
 _FOLDERS = {"layers": (0, 1), "obsm": (0,), "varm": (1,), "obsp": (0, 0), "varp": (1, 1)}

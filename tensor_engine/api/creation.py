@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tensor_engine.api.sparse import asarray, from_blocks
+from tensor_engine.api.sparse_tensor import SparseTensor
 from tensor_engine.ingest import check_value_type
 from tensor_engine.model import Array, KeySpace, checked_shape
 from tensor_engine.plan import Empty
 from tensor_engine.runtime import Engine, resolve_engine
 from tensor_engine.storage import Location, StorageOptions
-from tensor_engine.tensor import SparseTensor, pad
+from tensor_engine.tensor import pad
 
 _DRAWN = 2**14  # points at a time. It decides what a seed gives, so it does not depend on the budget.
 _LONGEST_DIAGONAL = 3 * 10**9  # Its square must fit an axis.

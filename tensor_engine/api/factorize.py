@@ -16,10 +16,11 @@ from tensor_engine.algorithms import svd as matrices
 from tensor_engine.algorithms import tucker as hooi
 from tensor_engine.algorithms.als import Options
 from tensor_engine.api.dense import open_dense
+from tensor_engine.api.sparse_tensor import SparseTensor
 from tensor_engine.errors import import_extra
 from tensor_engine.model import Array
 from tensor_engine.runtime import Engine
-from tensor_engine.tensor import SparseTensor, checked_tensor, matmul, require_zero_fill
+from tensor_engine.tensor import checked_tensor, matmul, require_zero_fill
 
 _TOLERANCE = 1e-4
 

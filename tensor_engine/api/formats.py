@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from tensor_engine.api import files, reading, tables, writing
 from tensor_engine.api.sparse import asarray, build, open
+from tensor_engine.api.sparse_tensor import SparseTensor
 from tensor_engine.errors import CoordinateError, FileCoordinateError, FormatError
 from tensor_engine.formats.entries import Request
 from tensor_engine.ingest import TableIntake
@@ -19,7 +20,7 @@ from tensor_engine.plan import lasting_fingerprint
 from tensor_engine.runtime import Engine, Fingerprints, ScratchDir, kept_output, resolve_engine
 from tensor_engine.storage import Location, StorageOptions, as_file, open_storage
 from tensor_engine.store import Store, labels_fingerprint
-from tensor_engine.tensor import BuildOptions, Destination, SparseTensor, destination
+from tensor_engine.tensor import BuildOptions, Destination, destination
 
 
 def is_stored(location: Location, options: StorageOptions) -> bool:

@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tensor_engine.api.axis_options import AxisOptions
+from tensor_engine.api.sparse_tensor import SparseTensor
 from tensor_engine.api.tables import open_table
 from tensor_engine.labels import listed, pa
+from tensor_engine.labels.table_axes import plain_values
 from tensor_engine.model import MAX_AXES
 from tensor_engine.runtime import Engine, resolve_engine
 from tensor_engine.storage import Location, StorageOptions, as_file
@@ -52,7 +54,6 @@ def _places(rules: Mapping[Any, str], store: Any, options: StorageOptions, engin
 
 def _value(field: Any, is_counted: bool) -> "Value":
     from tensor_engine.ingest.placed_rows import Value
-    from tensor_engine.labels.table_axes import plain_values
 
     if is_counted:
         return Value(field.name, None)
@@ -152,5 +153,6 @@ def from_table(
         is_counting = value is not None and rule == "sum" and value.dtype == np.bool_ and dtype is None
         options = BuildOptions(rule, np.int64 if is_counting else dtype, fill_value)
         outputs.append(Output(None if value is None else columns.setdefault(value, len(columns)), options, place))
-    made = from_rows(given, partial(axis_options.axes, fields), Layout(list(columns), bool(skipna)), outputs)
+    built = from_rows(given, partial(axis_options.axes, fields), Layout(list(columns), bool(skipna)), outputs)
+    made = [SparseTensor._kept(node, engine, built.axes) for node in built.nodes]
     return dict(zip(wanted, made, strict=True)) if isinstance(values, Mapping | list | tuple) else made[0]

@@ -5,11 +5,11 @@ from typing import Any
 
 from tensor_engine.api.dense import open_dense
 from tensor_engine.api.sources import REFERENCES, data_names
+from tensor_engine.api.sparse_tensor import SparseTensor
 from tensor_engine.labels import has_names
 from tensor_engine.notes import warn
 from tensor_engine.sources import DenseTensor, Source, as_source, is_instance
 from tensor_engine.storage import StorageOptions
-from tensor_engine.tensor import SparseTensor
 from tensor_engine.tensor.labelled import elementwise_axes
 
 Dims = tuple[str | None, ...]

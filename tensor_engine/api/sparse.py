@@ -8,6 +8,7 @@ from typing import Any, Unpack
 from numpy.typing import DTypeLike
 
 from tensor_engine.api.sources import open_array
+from tensor_engine.api.sparse_tensor import SparseTensor, required
 from tensor_engine.api.tables import coordinate_options
 from tensor_engine.ingest import Intake, TableIntake, array_entries, is_location, open_blocks, open_entries
 from tensor_engine.labels import Axis
@@ -17,22 +18,11 @@ from tensor_engine.runtime import Engine, Job, resolve_engine
 from tensor_engine.storage import Location, StorageOptions, open_storage
 from tensor_engine.store import Snapshot, Store, upkeep
 from tensor_engine.tables.options import TextKeywords
-from tensor_engine.tensor import (
-    BuildOptions,
-    Destination,
-    SparseTensor,
-    Stream,
-    destination,
-    from_intake,
-    from_stream,
-    kept_tensor,
-    labelled,
-    required,
-)
+from tensor_engine.tensor import BuildOptions, Destination, Stream, destination, from_intake, from_stream, labelled
 
 
 def build(intake: Intake, building: BuildOptions, place: Destination, axes: Sequence[Axis] = ()) -> SparseTensor:
-    return kept_tensor(from_intake(intake, building, place, axes), place.engine, axes)
+    return SparseTensor._kept(from_intake(intake, building, place, axes), place.engine, axes)
 
 
 def from_coords(
@@ -145,7 +135,7 @@ def asarray(
             BuildOptions("sum", dtype, x.fill_value),
         )
         node = from_stream(x.blocks(engine=engine), x._node.space, building, place, x._axes)
-        return kept_tensor(node, place.engine, x._axes)
+        return SparseTensor._kept(node, place.engine, x._axes)
     place = destination(store, storage_options, engine)
     array, axes = (open_array(x, storage_options), ()) if is_location(x) else labelled.unwrapped(x)
     if isinstance(array, SparseTensor):

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tensor_engine.api import source_sets
+from tensor_engine.api.sparse_tensor import SparseTensor
 from tensor_engine.api.tables import coordinate_options
 from tensor_engine.ingest import InsideOnly, Margins, coordinate_watches, open_entries, source_watches
 from tensor_engine.model import KeySpace, checked_shape, fill_of
@@ -17,7 +18,7 @@ from tensor_engine.runtime import Engine, resolve_engine
 from tensor_engine.sources import Source, is_instance
 from tensor_engine.storage import StorageOptions
 from tensor_engine.tables.options import TextKeywords
-from tensor_engine.tensor import SparseTensor, Stream
+from tensor_engine.tensor import Stream
 
 
 def checked_axes(axes: Any, ndim: int, dims: Sequence[str | None] = ()) -> tuple[int, ...]:

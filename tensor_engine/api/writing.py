@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 
 from tensor_engine.api import files, replacing
 from tensor_engine.api.carrying import Carried
+from tensor_engine.api.sparse_tensor import SparseTensor
 from tensor_engine.errors import ExistsError, FormatError, import_extra
 from tensor_engine.formats import anndata, binsparse, groups, npz, sinks
 from tensor_engine.labels import listed
@@ -26,7 +27,7 @@ from tensor_engine.storage import (
     whole_folder,
     zarr_store,
 )
-from tensor_engine.tensor import SparseTensor
+from tensor_engine.storage.compression import compressed
 
 _BY_SUFFIX = {
     **files.TEXT_SUFFIXES,
@@ -84,7 +85,6 @@ def _members_written(tensor: SparseTensor, carried: Carried | None) -> list[str]
 
 def _write_text(format: str, codec: str, stream: BinaryIO, tensor: SparseTensor, engine: Engine) -> None:
     from tensor_engine.formats import delimited, matrix_market, sptensor
-    from tensor_engine.storage.compression import compressed
 
     writers: dict[str, Callable[[BinaryIO, SparseTensor, Engine], None]] = {
         "tns": delimited.write_tns,

@@ -15,7 +15,7 @@ from tensor_engine.labels import Axis
 from tensor_engine.model import Array, Block, exact_batches
 from tensor_engine.notes import warn
 from tensor_engine.runtime import Engine
-from tensor_engine.tensor import SparseTensor
+from tensor_engine.tensor import BaseTensor
 
 _FOLDERS = ("layers", "obsp", "varp", "obsm", "varm")
 #: By where a matrix lies, the frames of its axes.
@@ -113,7 +113,7 @@ def _pointers(rows: Iterable[Array], size: int) -> Iterator[Array]:
         yield np.full(min(_STEP, size + 1 - start), count)
 
 
-def write_matrix(sink: sinks.TreeSink, name: str, tensor: SparseTensor, engine: Engine) -> None:
+def write_matrix(sink: sinks.TreeSink, name: str, tensor: BaseTensor, engine: Engine) -> None:
     """As CSR."""
     tensor = tensor.persist(engine=engine) if tensor._nnz is None else tensor  # Its entries have to be counted first.
     count, index = tensor.nnz, sinks.index_type(max(tensor.nnz, *tensor.shape))
@@ -137,7 +137,7 @@ def write_matrix(sink: sinks.TreeSink, name: str, tensor: SparseTensor, engine: 
 
 
 def write(
-    sink: sinks.TreeSink, tensor: SparseTensor, engine: Engine, more: Callable[[sinks.TreeSink], None] | None = None
+    sink: sinks.TreeSink, tensor: BaseTensor, engine: Engine, more: Callable[[sinks.TreeSink], None] | None = None
 ) -> None:
     """The tensor becomes X, and its axes obs and var. `more` may add other members."""
     if tensor.dims == ("var", "obs"):

@@ -18,7 +18,7 @@ from tensor_engine.ingest.levels import Dense, Level, LevelTable, Sparse
 from tensor_engine.ingest.vectors import Vector
 from tensor_engine.model import Array, differs
 from tensor_engine.runtime import Engine
-from tensor_engine.tensor import SparseTensor
+from tensor_engine.tensor import BaseTensor
 
 NAME = "binsparse"
 _DENSE, _SPARSE, _PAIRS = ("dense", 1), ("sparse", 1), ("sparse", 2)
@@ -132,7 +132,7 @@ def read(group: Group, key: str, fill_value: Any) -> Entries:
     return Entries(LevelTable(levels, values, partial(_arrange, order, symmetry, absent, label)), shape, fill)
 
 
-def write(sink: sinks.Sink, tensor: SparseTensor, engine: Engine) -> None:
+def write(sink: sinks.Sink, tensor: BaseTensor, engine: Engine) -> None:
     """As COO, of any rank."""
     tensor = tensor.persist(engine=engine)  # it is read once for each array
     count, index, dtype = tensor.nnz, sinks.index_type(max(tensor.shape)), sinks.without_half(tensor.dtype)

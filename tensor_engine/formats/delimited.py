@@ -24,7 +24,7 @@ from tensor_engine.tables.text.detection import Sought, find_layout
 from tensor_engine.tables.text.layout import SPACES, TextLayout
 from tensor_engine.tables.text.lines import Text
 from tensor_engine.tables.text.parser import Parser, Span, chunk_bytes, value_type
-from tensor_engine.tensor import SparseTensor
+from tensor_engine.tensor import BaseTensor
 
 _DELIMITERS = {"csv": ",\t;| ", "tsv": "\t,;| ", "tns": " ,;|"}
 _TIMES = (6.3e8, 2.2e9), (6.3e11, 2.2e12)  # from 1990 to 2039, in seconds and in milliseconds since 1970
@@ -213,10 +213,10 @@ class TextTable(Table):
                 yield Partition(partial(_read_span, parser, span, self.dtype), label=label)
 
 
-def write_table(delimiter: str, stream: BinaryIO, tensor: SparseTensor, engine: Engine) -> None:
+def write_table(delimiter: str, stream: BinaryIO, tensor: BaseTensor, engine: Engine) -> None:
     stream.write(delimiter.join(column_names(tensor.ndim, tensor.dtype)).encode() + b"\n")
     write_lines(stream, tensor, engine, delimiter, 0)
 
 
-def write_tns(stream: BinaryIO, tensor: SparseTensor, engine: Engine) -> None:
+def write_tns(stream: BinaryIO, tensor: BaseTensor, engine: Engine) -> None:
     write_lines(stream, tensor, engine, " ", 1)

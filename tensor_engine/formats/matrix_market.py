@@ -20,7 +20,7 @@ from tensor_engine.tables.text.cells import Kind
 from tensor_engine.tables.text.layout import EMPTY_ROW, NUMBER, SPACES, TextLayout, content, is_comment, split
 from tensor_engine.tables.text.lines import Line, Place, Text
 from tensor_engine.tables.text.parser import Parser
-from tensor_engine.tensor import SparseTensor
+from tensor_engine.tensor import BaseTensor
 
 _BANNER = re.compile(r"\s*%+\s*MatrixMarket\S*", re.IGNORECASE)
 _RANKS = {"matrix": 2, "vector": 1, "tensor": None}
@@ -176,7 +176,7 @@ def read(text: Text, request: Request, engine: Engine, area: ScratchDir) -> Entr
     return Entries(SpooledTable(spool, finish, dtype), shape)
 
 
-def write(kind: str, stream: BinaryIO, tensor: SparseTensor, engine: Engine) -> None:
+def write(kind: str, stream: BinaryIO, tensor: BaseTensor, engine: Engine) -> None:
     """`kind` is "matrix" or "tensor"."""
     tensor = tensor.persist(engine=engine)  # as it is counted first
     field = {"f": "real", "c": "complex"}.get(tensor.dtype.kind, "integer")

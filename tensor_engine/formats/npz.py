@@ -17,7 +17,7 @@ from tensor_engine.ingest.levels import LevelTable, Sparse
 from tensor_engine.ingest.vectors import Chunked, Vector
 from tensor_engine.runtime import Engine
 from tensor_engine.sources import as_source
-from tensor_engine.tensor import SparseTensor
+from tensor_engine.tensor import BaseTensor
 
 
 def _member(archive: Archive, name: str, ndim: int = 1) -> Member:
@@ -92,7 +92,7 @@ def read(archive: Archive) -> Entries:
     return Entries(_gcxs(archive, shape) if is_general else _scipy(archive, format, shape), shape, fill)
 
 
-def write(for_scipy: bool, stream: BinaryIO, tensor: SparseTensor, engine: Engine) -> None:
+def write(for_scipy: bool, stream: BinaryIO, tensor: BaseTensor, engine: Engine) -> None:
     """As COO. Unless it is `for_scipy` alone, with members that both libraries load."""
     tensor, sink = tensor.persist(engine=engine), sinks.NpzSink(stream)  # it is read once for each axis
     count, index = tensor.nnz, sinks.index_type(max(tensor.shape))

@@ -20,7 +20,7 @@ from tensor_engine.tables.options import Reading, TextOptions
 from tensor_engine.tables.pandas_index import is_placeholder, noted
 from tensor_engine.tables.parquet import Footer, ParquetSource, read_footers
 from tensor_engine.tables.partitions import partition_keys, pick_partitioned
-from tensor_engine.tensor import SparseTensor
+from tensor_engine.tensor import BaseTensor
 
 _SIZES = b"tensor_engine.sizes"  # in a file's metadata: the size of the axis of each column, by name
 _COMPARED_ROWS = 4096  # to tell whether an index is a copy of a column
@@ -152,7 +152,7 @@ def _batch(schema: Any, arrays: Sequence[Array]) -> Any:
     return pa.RecordBatch.from_arrays([each.chunk(0) for each in _rows(schema.names, *arrays).columns], schema=schema)
 
 
-def write(file: File, overwrite: bool, tensor: SparseTensor, engine: Engine) -> None:
+def write(file: File, overwrite: bool, tensor: BaseTensor, engine: Engine) -> None:
     names = column_names(tensor.ndim, tensor.dtype)
     schema = _rows(names, np.empty((0, tensor.ndim), np.int64), np.empty(0, tensor.dtype)).schema
     schema = schema.with_metadata({_SIZES: json.dumps(dict(zip(names, tensor.shape, strict=False)))})

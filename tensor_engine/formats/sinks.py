@@ -12,7 +12,7 @@ from numpy.lib import format as npy
 from tensor_engine.errors import import_extra
 from tensor_engine.model import Array, Block, exact_batches
 from tensor_engine.runtime import Engine
-from tensor_engine.tensor import SparseTensor
+from tensor_engine.tensor import BaseTensor
 
 _CHUNK = 2**12, 2**16  # the least and the most items in a chunk
 
@@ -26,11 +26,11 @@ def without_half(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(np.float32) if dtype == np.float16 else dtype
 
 
-def axis_blocks(tensor: SparseTensor, engine: Engine, axis: int) -> Iterator[Array]:
+def axis_blocks(tensor: BaseTensor, engine: Engine, axis: int) -> Iterator[Array]:
     return (coords[:, axis] for coords, _ in tensor.blocks(engine=engine))
 
 
-def value_blocks(tensor: SparseTensor, engine: Engine) -> Iterator[Array]:
+def value_blocks(tensor: BaseTensor, engine: Engine) -> Iterator[Array]:
     return (values for _, values in tensor.blocks(engine=engine))
 
 

@@ -11,7 +11,7 @@ from tensor_engine.runtime import Engine, ScratchDir
 from tensor_engine.tables.text.layout import SPACES, TextLayout, content
 from tensor_engine.tables.text.lines import Place, Text
 from tensor_engine.tables.text.parser import Parser
-from tensor_engine.tensor import SparseTensor
+from tensor_engine.tensor import BaseTensor
 
 _BASES = {"indices-start-at-zero": 0, "indices-start-at-one": 1}
 _DENSE = ("tensor", "matrix", "ktensor")
@@ -52,7 +52,7 @@ def read(text: Text, request: Request, engine: Engine, area: ScratchDir) -> Entr
     return reading.spooled_entries(spool)
 
 
-def write(stream: BinaryIO, tensor: SparseTensor, engine: Engine) -> None:
+def write(stream: BinaryIO, tensor: BaseTensor, engine: Engine) -> None:
     tensor = tensor.persist(engine=engine)  # as it is counted first
     stream.write(f"sptensor\n{tensor.ndim}\n{' '.join(map(str, tensor.shape))}\n{tensor.nnz}\n".encode())
     write_lines(stream, tensor, engine, " ", 1)

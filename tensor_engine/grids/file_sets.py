@@ -11,10 +11,10 @@ from tensor_engine.errors import FormatError
 from tensor_engine.grids.coordinates import DURATIONS, Coordinate, are_equal, calendar_of, is_missing
 from tensor_engine.grids.gridded import Grid, Variable
 from tensor_engine.model import Array
+from tensor_engine.sources.concatenated import Concatenated
 from tensor_engine.sources.reading import slabs
 from tensor_engine.sources.rows import in_step
 from tensor_engine.sources.views import reshaped, transposed
-from tensor_engine.sources.views.concatenated import Concatenated
 
 _COMPARED_BYTES = 2**21  # So much of a variable is read at once to compare two files.
 

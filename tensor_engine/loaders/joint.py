@@ -14,7 +14,7 @@ from tensor_engine.loaders.epochs import Epochs
 from tensor_engine.loaders.modalities import Modality, Rows, annotation_values, as_modality
 from tensor_engine.loaders.plan import ORDERS, Sampling
 from tensor_engine.runtime import Engine, resolve_engine
-from tensor_engine.tensor import SparseTensor
+from tensor_engine.tensor import BaseTensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,11 +148,11 @@ class JointLoader:
             raise ValueError("Several ranks must agree on the order of rows. Give them all the same seed.")
         seed = int(np.random.default_rng().integers(2**63)) if seed is None else _integer("seed", seed, 0)
         if engine is None:
-            engine = next((array._engine for _, array in named if isinstance(array, SparseTensor)), None)
+            engine = next((array._engine for _, array in named if isinstance(array, BaseTensor)), None)
         engine = resolve_engine(engine)
 
         self._present = {name: [array is not None for array in arrays] for name, arrays in lists.items()}
-        tensor = next((array for _, array in named if isinstance(array, SparseTensor)), None)
+        tensor = next((array for _, array in named if isinstance(array, BaseTensor)), None)
         self._categories: dict[str, Any] = {}
         for place, (name, array) in enumerate(named):
             if isinstance(array, str) and tensor is not None and tensor._axes[0].annotations:

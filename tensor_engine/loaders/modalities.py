@@ -19,7 +19,7 @@ from tensor_engine.model import Array
 from tensor_engine.runtime import Chunk, Engine, Job, MinMemory, Task
 from tensor_engine.sources import ArraySource, Source, as_source, is_instance, read_rows
 from tensor_engine.sources.memory import MappedSource
-from tensor_engine.tensor import SparseTensor
+from tensor_engine.tensor import BaseTensor
 from tensor_engine.tensor.rows import RowEntries, SparseRows, column_dtype
 
 Rows: TypeAlias = Array | Csr
@@ -237,7 +237,7 @@ class _SparseBuffer:
 
 
 class _SparseStored(Stored):
-    def __init__(self, name: str, tensor: SparseTensor, engine: Engine) -> None:
+    def __init__(self, name: str, tensor: BaseTensor, engine: Engine) -> None:
         super().__init__(name, tensor.shape, tensor.dtype, tensor.fill_value)
         self._rows = SparseRows(tensor, engine)
         self.need = self._rows.need
@@ -272,7 +272,7 @@ def _coded(column: Any) -> Any:
     return np.asarray(getattr(column, "array", column).codes, np.int64)
 
 
-def annotation_values(tensor: SparseTensor, name: str, engine: Engine) -> tuple[Array, Any]:
+def annotation_values(tensor: BaseTensor, name: str, engine: Engine) -> tuple[Array, Any]:
     """An annotation of the rows as numbers, or else as codes, with an Index of what those stand for."""
     table, work = tensor._axes[0].annotation([name], tensor.dims[0]), f"Holding the annotation {name!r}"
     labels.check_room(12 * table.length, engine.memory, work)
@@ -290,7 +290,7 @@ def annotation_values(tensor: SparseTensor, name: str, engine: Engine) -> tuple[
 
 
 def as_modality(name: str, array: Any, engine: Engine) -> Modality:
-    if isinstance(array, SparseTensor):
+    if isinstance(array, BaseTensor):
         return _SparseStored(name, array, engine)
     if is_scipy(array):
         return _SparseResident(name, array)

@@ -10,11 +10,18 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol, Self
 
 from tensor_engine.errors import UsageError
-from tensor_engine.runtime import budget, machine, schedulers
+from tensor_engine.runtime import budget, machine
 from tensor_engine.runtime.journal import Journal, is_failure
 from tensor_engine.runtime.progress import ProgressCallback
 from tensor_engine.runtime.scratch import RemoteScratch, Scratch, ScratchDir
 from tensor_engine.storage import LocalStorage, Location, StorageOptions, open_storage
+
+THREAD_PREFIX = "tensor-engine"
+
+
+def is_client(scheduler: object) -> bool:
+    distributed = sys.modules.get("distributed")
+    return distributed is not None and isinstance(scheduler, distributed.Client)
 
 
 class _DefaultMemory(str):
@@ -76,7 +83,7 @@ class Engine:
         self._memory_is_default = isinstance(memory, _DefaultMemory)
         if self._memory_is_default and (limit := machine.memory_limit()):
             self._memory = max(budget.LEAST_MEMORY, min(self._memory, limit * 2 // 5))
-        if not (scheduler in (None, "threads", "synchronous") or schedulers.is_client(scheduler)):
+        if not (scheduler in (None, "threads", "synchronous") or is_client(scheduler)):
             raise ValueError(
                 f"scheduler must be None, 'threads', 'synchronous' or a distributed.Client; got {scheduler!r}."
             )
@@ -107,8 +114,8 @@ class Engine:
         root = self._scratch_root
         is_folder = root is None or isinstance(root, LocalStorage)
         self._scratch = RemoteScratch(root) if root and not is_folder else Scratch(root.describe() if root else None)
-        self._pool = ThreadPoolExecutor(self._workers, schedulers.THREAD_PREFIX)
-        self._waiters = ThreadPoolExecutor(self._workers + 1, f"{schedulers.THREAD_PREFIX}-wait")
+        self._pool = ThreadPoolExecutor(self._workers, THREAD_PREFIX)
+        self._waiters = ThreadPoolExecutor(self._workers + 1, f"{THREAD_PREFIX}-wait")
         self._jobs: weakref.WeakSet[_Closable] = weakref.WeakSet()
         self._kept: list[ScratchDir] = []  # scratch that stays until the engine closes
 

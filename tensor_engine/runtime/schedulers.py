@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import dask.config
 from dask.typing import Key
@@ -21,15 +21,12 @@ from tensor_engine.errors import BudgetError, StorageError, UsageError
 from tensor_engine.runtime import worker_process
 from tensor_engine.runtime.budget import Ledger, format_size
 from tensor_engine.runtime.collections import with_futures_fetched
+from tensor_engine.runtime.engine import THREAD_PREFIX, Engine, is_client
 from tensor_engine.runtime.scratch import ScratchDir
 from tensor_engine.storage import PENDING_PREFIX, Storage
 
-if TYPE_CHECKING:
-    from tensor_engine.runtime.engine import Engine
-
 Value = TypeVar("Value")
 
-THREAD_PREFIX = "tensor-engine"
 _WORKER_FRACTION = 0.6  # of a worker's memory limit; dask pauses a worker at 0.8
 _CENSUS_SECONDS = 1.0  # between two counts of the workers
 _INLINE_BYTES = 2**14  # an operand that is no larger travels with each task
@@ -53,7 +50,7 @@ class Scheduler(ABC):
     #: A shorter read from scratch space is not worth its request.
     least_read = 0
 
-    def __init__(self, engine: "Engine", threads: int) -> None:
+    def __init__(self, engine: Engine, threads: int) -> None:
         self.identity = uuid.uuid4().hex
         #: The budget and the threads of one process that runs tasks.
         self.budget, self.threads, self.ledger = engine.memory, threads, engine._ledger
@@ -116,7 +113,7 @@ class Threads(Scheduler):
     out, as they assume one graph at a time.
     """
 
-    def __init__(self, engine: "Engine") -> None:
+    def __init__(self, engine: Engine) -> None:
         super().__init__(engine, engine._workers)
         self._pool, self._waiters = engine._pool, engine._waiters
         self._live: set[Future[Any]] = set()
@@ -209,7 +206,7 @@ def cluster_window(threads: int) -> int:
 class Cluster(Scheduler):
     least_read = 2**16
 
-    def __init__(self, engine: "Engine", client: Any) -> None:
+    def __init__(self, engine: Engine, client: Any) -> None:
         self._client, self._has_shared = client, False
         self.check_open()
         self._live: set[Any] = set()
@@ -311,11 +308,6 @@ class Cluster(Scheduler):
             storage.delete(probe)
 
 
-def is_client(scheduler: object) -> bool:
-    distributed = sys.modules.get("distributed")
-    return distributed is not None and isinstance(scheduler, distributed.Client)
-
-
 def _active() -> Any:
     """The Client, "synchronous" or "threads" that dask itself would use."""
     configured = dask.config.get("scheduler", None)
@@ -332,7 +324,7 @@ def _active() -> Any:
     return "threads"
 
 
-def connect(engine: "Engine") -> Scheduler:
+def connect(engine: Engine) -> Scheduler:
     choice = _active() if engine._scheduler is None else engine._scheduler
     if is_client(choice):
         return Cluster(engine, choice)

@@ -12,6 +12,7 @@ import numpy as np
 
 from tensor_engine.model import Array
 from tensor_engine.sources.source import StoredFile, local_file
+from tensor_engine.storage import open_storage
 
 
 def is_instance(value: object, module: str, *names: str) -> bool:
@@ -52,6 +53,12 @@ def found_within(value: Any, module: str, *names: str) -> list[Any]:
     return _search(value, lambda part: is_instance(part, module, *names))
 
 
+def metadata_file(node: Any) -> StoredFile:
+    """Return the file that holds the metadata of a zarr array or group."""
+    name = "zarr.json" if node.metadata.zarr_format == 3 else ".zarray" if hasattr(node, "shape") else ".zgroup"
+    return open_storage(node.store_path, to_read=True), name
+
+
 def files_within(value: Any) -> Iterator[StoredFile]:
     """The files behind a lazy xarray variable or a dask array, neither of which has a way to ask for them."""
 
@@ -60,8 +67,6 @@ def files_within(value: Any) -> Iterator[StoredFile]:
 
     for holder in _search(value, holds_file):
         if is_instance(holder, "zarr", "Array", "Group"):
-            from tensor_engine.sources.zarr_source import metadata_file
-
             yield metadata_file(holder)
         else:
             texts = _search(holder, lambda part: isinstance(part, str))

@@ -31,7 +31,7 @@ from tensor_engine.model import Array, KeySpace
 from tensor_engine.runtime import MinMemory, Unsure
 from tensor_engine.sources.buffers import LARGE, Buffer
 from tensor_engine.sources.chunks import regular_grid
-from tensor_engine.sources.foreign import is_instance
+from tensor_engine.sources.foreign import is_instance, metadata_file
 from tensor_engine.sources.source import ChunkReader, Index, Source, StoredFile, dimension_names, require_present
 from tensor_engine.storage import LocalStorage, checksum, open_storage
 
@@ -146,12 +146,6 @@ def zarr_dims(array: Any) -> Iterable[Any]:
     """The names of its dimensions, from where zarr 3 or xarray keeps them."""
     names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
     return names if isinstance(names, list | tuple) and len(names) == array.ndim else ()
-
-
-def metadata_file(node: Any) -> StoredFile:
-    """That of a zarr array or group."""
-    name = "zarr.json" if node.metadata.zarr_format == 3 else ".zarray" if hasattr(node, "shape") else ".zgroup"
-    return open_storage(node.store_path, to_read=True), name
 
 
 def _lists_everything(store: Any) -> bool:

@@ -11,11 +11,11 @@ from tensor_engine.errors import FormatError
 from tensor_engine.labels.table_axes import plain_values
 from tensor_engine.runtime import Job
 from tensor_engine.tables.arrow import compute as pc
-from tensor_engine.tables.cell_types import ColumnType, Times
 from tensor_engine.tables.columns import without_columns
 from tensor_engine.tables.names import as_spelled
 from tensor_engine.tables.options import Reading
 from tensor_engine.tables.source import Partitions, RowPartition, TableSource, Wanted
+from tensor_engine.tables.text.cell_types import ColumnType, Times
 from tensor_engine.tables.text.cells import BrokenRow
 from tensor_engine.tables.text.layout import TextLayout
 

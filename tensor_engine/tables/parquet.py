@@ -19,12 +19,12 @@ from tensor_engine.sources import require_visible
 from tensor_engine.storage import File
 from tensor_engine.storage.damage import decoding
 from tensor_engine.tables import arrow
-from tensor_engine.tables.cell_types import Survey, Times, typed
 from tensor_engine.tables.names import as_spelled
 from tensor_engine.tables.options import Reading
 from tensor_engine.tables.pandas_index import PandasIndex, with_stored_index
 from tensor_engine.tables.partitions import partition_keys
 from tensor_engine.tables.source import PROBE_ROWS, Partitions, RowPartition, TableSource, Wanted, without_views
+from tensor_engine.tables.text.cell_types import Survey, Times, typed
 
 #: With a buffer, a row group is read page by page and not whole.
 _READING = {"buffer_size": 2**16, "pre_buffer": False, "page_checksum_verification": True}

@@ -1,4 +1,4 @@
-"""SparseTensor and Stream, whose methods build plans and hand them to the executor."""
+"""Tensors and streams, whose methods build plans and hand them to the executor."""
 
 from tensor_engine.tensor.arranging import pad
 from tensor_engine.tensor.build import BuildOptions, Destination, as_node, destination, from_intake, from_stream
@@ -7,4 +7,4 @@ from tensor_engine.tensor.einsum import require_zero_fill
 from tensor_engine.tensor.functions import matmul, persist
 from tensor_engine.tensor.stream import Stream
 from tensor_engine.tensor.table_stream import Rows, TableStream
-from tensor_engine.tensor.tensor import SparseTensor, kept_tensor, required
+from tensor_engine.tensor.tensor import BaseTensor, TensorT

@@ -1,19 +1,15 @@
 """Matching the labels of several tensors."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tensor_engine import labels
 from tensor_engine.labels import Axis
 from tensor_engine.model import Array
 from tensor_engine.plan import Empty, relocation
-
-if TYPE_CHECKING:
-    from tensor_engine.tensor.tensor import SparseTensor
+from tensor_engine.tensor.tensor import TensorT
 
 
 def check_join(join: str | None) -> None:
@@ -21,14 +17,14 @@ def check_join(join: str | None) -> None:
         raise ValueError(f"join must be one of {', '.join(labels.JOINS)}; got {join!r}.")
 
 
-def with_axes(t: SparseTensor, axes: Sequence[Axis]) -> SparseTensor:
+def with_axes(t: TensorT, axes: Sequence[Axis]) -> TensorT:
     """Return the same cells under other axes, or the tensor itself if it has those."""
     return t if all(map(operator.is_, axes, t._axes)) else t._like(t._node, axes)
 
 
 def aligned(
-    tensors: Sequence[SparseTensor], shared: Mapping[str, Sequence[tuple[int, int]]], join: str | None
-) -> list[SparseTensor]:
+    tensors: Sequence[TensorT], shared: Mapping[str, Sequence[tuple[int, int]]], join: str | None
+) -> list[TensorT]:
     """`shared` has, under a name, the number of each tensor and of its axis that are to be matched."""
     axes, shapes = [list(t._axes) for t in tensors], [list(t.shape) for t in tensors]
     numberings: list[dict[int, Array]] = [{} for _ in tensors]
@@ -44,7 +40,7 @@ def aligned(
     ]
 
 
-def in_same_order(tensors: Sequence[SparseTensor]) -> list[SparseTensor]:
+def in_same_order(tensors: Sequence[TensorT]) -> list[TensorT]:
     """Those with names are given the order of the axes of the first that has names."""
     first = next((t for t in tensors if labels.has_names(t._axes)), None)
     result = []
@@ -62,7 +58,7 @@ def in_same_order(tensors: Sequence[SparseTensor]) -> list[SparseTensor]:
     return result
 
 
-def with_empty_bins(tensors: Sequence[SparseTensor], axis: int) -> list[SparseTensor]:
+def with_empty_bins(tensors: Sequence[TensorT], axis: int) -> list[TensorT]:
     """Return tensors that are about to be concatenated, with empty ones for the bins of time that lie between them."""
     first, result = tensors[0], list(tensors)
     between = labels.bins_between([t._axes[axis] for t in tensors], first.dims[axis], first._engine.memory)

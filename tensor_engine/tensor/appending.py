@@ -1,11 +1,9 @@
 """From the arguments of `SparseTensor.append` to a change of a stored tensor."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -22,9 +20,7 @@ from tensor_engine.tensor import aligning
 from tensor_engine.tensor.build import BuildOptions, Destination
 from tensor_engine.tensor.checksums import batch_checksum, checksum_of, selection_checksum
 from tensor_engine.tensor.placing import OutsideReplacedError, Placement, Placer, confined, replaced_boxes
-
-if TYPE_CHECKING:
-    from tensor_engine.tensor.tensor import SparseTensor
+from tensor_engine.tensor.tensor import BaseTensor
 
 #: By the `duplicates` of a build, the `existing` that makes an append give what one build of all the rows would.
 _EXISTING = {
@@ -70,7 +66,7 @@ class AppendOptions:
 class Append(Update):
     """`t` is the stored tensor that the caller has."""
 
-    def __init__(self, t: SparseTensor, options: AppendOptions, is_labelled: bool) -> None:
+    def __init__(self, t: BaseTensor, options: AppendOptions, is_labelled: bool) -> None:
         self._t, self._options, self._built = t, options, t._node.history.duplicates
         unknown = "error" if is_labelled or self._built == "mean" else "sum"
         self._existing = options.existing or _EXISTING.get(self._built or "", unknown)
@@ -80,7 +76,7 @@ class Append(Update):
 
     @property
     @abstractmethod
-    def _batch(self) -> SparseTensor: ...
+    def _batch(self) -> BaseTensor: ...
 
     @abstractmethod
     def _placed(self, base: Snapshot) -> Placement: ...
@@ -136,7 +132,7 @@ class Append(Update):
             ) from None
 
 
-def check_are_positions(t: SparseTensor, coords: Any, values: Any) -> None:
+def check_are_positions(t: BaseTensor, coords: Any, values: Any) -> None:
     """Refuse a table for a labelled tensor. Its ids would be taken for positions, and its text could not be."""
     is_table = isinstance(coords, Mapping) or any(hasattr(coords, name) for name in ("columns", "__arrow_c_stream__"))
     if t.labels and (is_table or values is None or isinstance(values, str)):
@@ -152,20 +148,20 @@ class CoordinateAppend(Append):
     """`open_input` gives the coordinates and values for a space. It is called at most once."""
 
     def __init__(
-        self, t: SparseTensor, open_input: Callable[[KeySpace], Intake], duplicates: str | None, options: AppendOptions
+        self, t: BaseTensor, open_input: Callable[[KeySpace], Intake], duplicates: str | None, options: AppendOptions
     ) -> None:
         super().__init__(t, options, is_labelled=False)
         self._open_input, self._building = open_input, BuildOptions(duplicates or self._built or "sum", t.dtype)
-        self._read: SparseTensor | None = None
+        self._read: BaseTensor | None = None
 
     @property
-    def _batch(self) -> SparseTensor:
+    def _batch(self) -> BaseTensor:
         # In Python 3.11, a cached_property has one lock for all instances, so other threads' appends would wait.
         if self._read is None:
             self._read = self._read_input()
         return self._read
 
-    def _read_input(self) -> SparseTensor:
+    def _read_input(self) -> BaseTensor:
         t, engine, shape = self._t, self._options.engine, self._options.shape
         # The store may have grown since a first attempt, so the shape is checked in full only if the batch is new.
         is_plausible = shape is not None and len(checked_shape(shape)) == t.ndim
@@ -191,8 +187,8 @@ class CoordinateAppend(Append):
 class TensorAppend(Append):
     def __init__(
         self,
-        t: SparseTensor,
-        batch: SparseTensor,
+        t: BaseTensor,
+        batch: BaseTensor,
         axis: int | str | None,
         join: str | None,
         key: Any,
@@ -213,7 +209,7 @@ class TensorAppend(Append):
         if axis is not None or is_from_store or any(each.annotations for each in batch._axes):
             self.commutes_by = None
 
-    def _fitted(self, batch: SparseTensor) -> SparseTensor:
+    def _fitted(self, batch: BaseTensor) -> BaseTensor:
         """Return the batch with its axes in the stored tensor's order, after checking that it can be appended."""
         t = self._t
         if batch.ndim != t.ndim:
@@ -238,7 +234,7 @@ class TensorAppend(Append):
         return aligning.in_same_order([t, batch])[1]
 
     @property
-    def _batch(self) -> SparseTensor:
+    def _batch(self) -> BaseTensor:
         return self._given
 
     def _converted(self, node: Node) -> Node:
@@ -254,7 +250,7 @@ class TensorAppend(Append):
         self._given = self._given._like(self._converted(self._given._node)).persist(engine=self._options.engine)
         return checksum_of(super()._checksum(), self._key)
 
-    def _keyed(self, base: Snapshot) -> SparseTensor:
+    def _keyed(self, base: Snapshot) -> BaseTensor:
         """Return the batch with its key as the annotation `source`."""
         batch, along = self._given, self._along
         if self._key is None or along is None:

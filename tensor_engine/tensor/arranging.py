@@ -14,30 +14,30 @@ from tensor_engine.runtime.machine import check_fits_machine
 from tensor_engine.tensor.build import as_node
 from tensor_engine.tensor.choosing import checked_tensor
 from tensor_engine.tensor.functions import concatenate
-from tensor_engine.tensor.tensor import SparseTensor
+from tensor_engine.tensor.tensor import BaseTensor, TensorT
 
 
 def _check_positions(count: float, work: str) -> None:
     check_fits_machine(8 * int(count), f"The {int(count):,} positions to {work}", "Work on a part at a time")
 
 
-def _along(t: SparseTensor, axis: int, key: Any) -> Any:
+def _along(t: BaseTensor, axis: int, key: Any) -> Any:
     return t[(*[slice(None)] * axis, key)]
 
 
-def _flat_unless(t: Any, axis: int | str | None) -> tuple[SparseTensor, int]:
+def _flat_unless(t: TensorT, axis: int | str | None) -> tuple[TensorT, int]:
     return (checked_tensor(t).flatten(), 0) if axis is None else (checked_tensor(t), t._axis(axis))
 
 
-def _resized(t: SparseTensor, axis: int, size: int) -> tuple[int, ...]:
+def _resized(t: BaseTensor, axis: int, size: int) -> tuple[int, ...]:
     return checked_shape((*t.shape[:axis], size, *t.shape[axis + 1 :]))
 
 
-def _unlabelled(t: SparseTensor, axis: int) -> SparseTensor:
+def _unlabelled(t: TensorT, axis: int) -> TensorT:
     return t._like(t._node, [each.bare if place == axis else each for place, each in enumerate(t._axes)])
 
 
-def take(a: SparseTensor, indices: Any, axis: int | str | None = None, *, mode: str = "raise") -> Any:
+def take(a: BaseTensor, indices: Any, axis: int | str | None = None, *, mode: str = "raise") -> Any:
     """The cells at `indices` of an axis, or of the flattened tensor. `mode` may also be "wrap" or "clip".
 
     Examples
@@ -48,7 +48,7 @@ def take(a: SparseTensor, indices: Any, axis: int | str | None = None, *, mode: 
     t, place = _flat_unless(a, axis)
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f'mode must be "raise", "wrap" or "clip"; got {mode!r}.')
-    if isinstance(indices, SparseTensor):
+    if isinstance(indices, BaseTensor):
         raise TypeError("The indices cannot be a SparseTensor. Call its todense() first.")
     if isinstance(indices, range):
         _check_positions(len(indices), "take")
@@ -62,7 +62,7 @@ def take(a: SparseTensor, indices: Any, axis: int | str | None = None, *, mode: 
     return _along(t, place, indices)
 
 
-def unstack(x: SparseTensor, *, axis: int | str = 0) -> tuple[Any, ...]:
+def unstack(x: BaseTensor, *, axis: int | str = 0) -> tuple[Any, ...]:
     """The slices along an axis. Those of a vector are scalars.
 
     Examples
@@ -74,7 +74,7 @@ def unstack(x: SparseTensor, *, axis: int | str = 0) -> tuple[Any, ...]:
     return tuple(x.todense() if x.ndim == 1 else (_along(x, place, index) for index in range(x.shape[place])))
 
 
-def roll(a: SparseTensor, shift: Any, axis: Any = None) -> SparseTensor:
+def roll(a: TensorT, shift: Any, axis: Any = None) -> TensorT:
     """Cells moved along one axis or several, or along the flattened tensor. Those that leave come back in front.
 
     Examples
@@ -95,7 +95,7 @@ def roll(a: SparseTensor, shift: Any, axis: Any = None) -> SparseTensor:
     return t
 
 
-def repeat(a: SparseTensor, repeats: Any, axis: int | str | None = None) -> SparseTensor:
+def repeat(a: TensorT, repeats: Any, axis: int | str | None = None) -> TensorT:
     """Each position of an axis, or of the flattened tensor, so many times: one number for all, or one for each.
 
     Examples
@@ -119,7 +119,7 @@ def repeat(a: SparseTensor, repeats: Any, axis: int | str | None = None) -> Spar
     return t._like(copies.reshape(_resized(t, place, t.shape[place] * times))._node, axes)
 
 
-def _constant(t: SparseTensor, value: Array, shape: Sequence[int]) -> SparseTensor:
+def _constant(t: TensorT, value: Array, shape: Sequence[int]) -> TensorT:
     """With the fill value of `t`, so that it can be joined to that. The value is stored if it differs."""
     if not differs(value, t.fill_value):
         return t._like(Empty(shape, value.dtype.type(t.fill_value)), [each.bare for each in t._axes])
@@ -135,7 +135,7 @@ def _folded(positions: Array, size: int, mode: str) -> Array:
     return np.where(positions < size, positions, period - (mode == "symmetric") - positions)
 
 
-def pad(array: SparseTensor, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> SparseTensor:
+def pad(array: TensorT, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> TensorT:
     """With cells added before and after each axis, or those named in a dict. A padded axis loses its labels.
 
     `mode` is "constant", "edge", "wrap", "reflect" or "symmetric". A constant other than the fill value is stored.
@@ -170,7 +170,7 @@ def pad(array: SparseTensor, pad_width: Any, mode: str = "constant", *, constant
     return t
 
 
-def diff(a: SparseTensor, n: int = 1, axis: int | str = -1, *, prepend: Any = None, append: Any = None) -> SparseTensor:
+def diff(a: TensorT, n: int = 1, axis: int | str = -1, *, prepend: Any = None, append: Any = None) -> TensorT:
     """The differences of neighbours along an axis, `n` times over. Each has the label of the later one.
 
     `prepend` and `append` are numbers, tensors or dense arrays to join to the axis first.
@@ -186,15 +186,15 @@ def diff(a: SparseTensor, n: int = 1, axis: int | str = -1, *, prepend: Any = No
     if n:
         check_no_gaps(t._axes[place], None, t._engine.memory)
 
-    def end(given: Any) -> SparseTensor:
-        if isinstance(given, SparseTensor):
+    def end(given: Any) -> Any:
+        if isinstance(given, BaseTensor):
             return _unlabelled(given, place)
         cells = np.asarray(given)
         cells = cells.astype(np.result_type(cells, a.dtype))
         if not cells.ndim:
             return _constant(a, cells, _resized(a, place, 1))
         node = as_node(cells, a._engine, a.fill_value)
-        return SparseTensor(node, a._engine)
+        return type(a)(node, a._engine)
 
     if n and (prepend is not None or append is not None):
         t = concatenate([end(each) for each in (prepend, t, append) if each is not None], place, join="exact")
@@ -208,7 +208,7 @@ def diff(a: SparseTensor, n: int = 1, axis: int | str = -1, *, prepend: Any = No
     return t
 
 
-def _triangle(m: Any, lowest: int, highest: int, label: str) -> SparseTensor:
+def _triangle(m: TensorT, lowest: int, highest: int, label: str) -> TensorT:
     if (t := checked_tensor(m)).fill_value != 0:
         raise ValueError(
             f"The fill value is {t.fill_value}, so a triangle would not be sparse. Use with_fill_value(0)."
@@ -219,7 +219,7 @@ def _triangle(m: Any, lowest: int, highest: int, label: str) -> SparseTensor:
     return t._like(Filter(t._node, partial(in_band, low, high, True), label))
 
 
-def tril(m: SparseTensor, k: int = 0) -> SparseTensor:
+def tril(m: TensorT, k: int = 0) -> TensorT:
     """The entries on and below diagonal `k` of the last two axes.
 
     Examples
@@ -230,7 +230,7 @@ def tril(m: SparseTensor, k: int = 0) -> SparseTensor:
     return _triangle(m, -MAX_AXIS_SIZE, operator.index(k), "keep the lower triangle")
 
 
-def triu(m: SparseTensor, k: int = 0) -> SparseTensor:
+def triu(m: TensorT, k: int = 0) -> TensorT:
     """The entries on and above diagonal `k` of the last two axes.
 
     Examples

@@ -4,11 +4,9 @@ They are stored, so the way in which they are computed must never change. They d
 labels, on the budget, or on what the store holds.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -20,9 +18,7 @@ from tensor_engine.model import Array, KeySpace, batches, point_hashes
 from tensor_engine.plan import Sink
 from tensor_engine.runtime import Engine, Job, Task
 from tensor_engine.store import LONGEST_SCAN, Blocks
-
-if TYPE_CHECKING:
-    from tensor_engine.tensor.tensor import SparseTensor
+from tensor_engine.tensor.tensor import BaseTensor
 
 
 def checksum_of(*texts: object) -> str:
@@ -56,7 +52,7 @@ def _axis_checksum(axis: Axis, hashes: Array | None, memory: int) -> int:
     return 0 if hashes is None else int(hashes.sum())
 
 
-def batch_checksum(t: SparseTensor, engine: Engine) -> str:
+def batch_checksum(t: BaseTensor, engine: Engine) -> str:
     """Return a checksum of a tensor's entries, each under its labels, or under its positions where it has none."""
     hashes = [labels.row_hashes(axis.labels, engine.memory) if axis.labels else None for axis in t._axes]
     with Job(engine) as job:

@@ -15,19 +15,19 @@ from tensor_engine.plan import Filter, Node, Sink, TopK, Without, broadcast, tra
 from tensor_engine.runtime import Engine, Job, format_size
 from tensor_engine.runtime.machine import check_fits_machine
 from tensor_engine.tensor import labelled
-from tensor_engine.tensor.tensor import SparseTensor
+from tensor_engine.tensor.tensor import BaseTensor, TensorT
 
 _MOST_PADDING = 2**30  # The result of argtopk may have this many bytes of padding under any budget.
 
 
-def checked_tensor(t: Any, engine: Engine | None = None) -> SparseTensor:
+def checked_tensor(t: TensorT, engine: Engine | None = None) -> TensorT:
     """The argument of a public function, under the engine that it is to work with."""
-    if not isinstance(t, SparseTensor):
+    if not isinstance(t, BaseTensor):
         raise TypeError(f"Expected a SparseTensor; got {type(t).__name__}. Convert it with te.asarray.")
-    return t if engine is None else SparseTensor(t._node, t._under(engine), t._axes)
+    return t if engine is None else type(t)(t._node, t._under(engine), t._axes)
 
 
-def split(t: SparseTensor, fraction: float, *, seed: Any) -> tuple[SparseTensor, SparseTensor]:
+def split(t: TensorT, fraction: float, *, seed: Any) -> tuple[TensorT, TensorT]:
     """Deal the stored entries into two lazy tensors of the same shape, ``train, test``.
 
     Each entry goes to `test` with the probability `fraction`, by a hash of `seed` and its coordinates. So it goes the
@@ -50,7 +50,7 @@ def split(t: SparseTensor, fraction: float, *, seed: Any) -> tuple[SparseTensor,
     )
 
 
-def _left_out(t: SparseTensor, exclude: Any) -> Node:
+def _left_out(t: BaseTensor, exclude: Any) -> Node:
     if not isinstance(node := t._operand(exclude), Node):
         raise TypeError(f'exclude must be "diagonal" or a sparse tensor; got {exclude!r:.60}.')
     if node.ndim > t.ndim or any(
@@ -61,7 +61,7 @@ def _left_out(t: SparseTensor, exclude: Any) -> Node:
     return broadcast(node, t.shape)
 
 
-def topk(t: SparseTensor, k: int, *, axis: int | str = -1, largest: bool = True, exclude: Any = None) -> SparseTensor:
+def topk(t: TensorT, k: int, *, axis: int | str = -1, largest: bool = True, exclude: Any = None) -> TensorT:
     """A lazy tensor of the same shape, with only the `k` best stored entries of each fibre along `axis`.
 
     Unstored cells take no part. Ties go to the lower index, and NaN comes last either way. Along the last axis of a
@@ -102,7 +102,7 @@ def topk(t: SparseTensor, k: int, *, axis: int | str = -1, largest: bool = True,
 
 
 def argtopk(
-    t: SparseTensor, k: int, *, largest: bool = True, exclude: Any = None, engine: Engine | None = None
+    t: BaseTensor, k: int, *, largest: bool = True, exclude: Any = None, engine: Engine | None = None
 ) -> tuple[Array, Array]:
     """The `k` best stored entries of each row of a matrix, best first: ``indices, values``. See `topk`.
 

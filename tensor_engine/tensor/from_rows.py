@@ -18,7 +18,6 @@ from tensor_engine.plan.nodes.tables import EncodeLabels, Measure, PlaceRows, Sc
 from tensor_engine.runtime import Job, Lifetime
 from tensor_engine.tables.source import Partitions, TableSource
 from tensor_engine.tensor.build import BuildOptions, Destination
-from tensor_engine.tensor.tensor import SparseTensor, kept_tensor
 
 
 class Output(NamedTuple):
@@ -27,6 +26,13 @@ class Output(NamedTuple):
     value: int | None
     options: BuildOptions
     place: Destination
+
+
+class Built(NamedTuple):
+    """The node of each output, and the axes that all of them have."""
+
+    nodes: list[Read]
+    axes: Sequence[Axis]
 
 
 def _tallies(entries: Node, layout: Layout, outputs: Sequence[Output], extremes: Sequence[int] = ()) -> list[Tally]:
@@ -43,7 +49,7 @@ def _tallies(entries: Node, layout: Layout, outputs: Sequence[Output], extremes:
     return [Tally(entries, measures, number) for number in range(len(measures))]
 
 
-def _computed(job: Job, nodes: Sequence[Node], outputs: Sequence[Output], axes: Sequence[Axis]) -> list[SparseTensor]:
+def _computed(job: Job, nodes: Sequence[Node], outputs: Sequence[Output], axes: Sequence[Axis]) -> Built:
     """Compute the nodes together, and put each in its place. A single one goes there directly."""
     places = [output.place for output in outputs]
     try:
@@ -56,7 +62,7 @@ def _computed(job: Job, nodes: Sequence[Node], outputs: Sequence[Output], axes: 
         if type(error) in (ValueError, DuplicateError, OverflowError):  # Only these name a cell of the tensor.
             error.args = (with_cell_labels(str(error), axes),)
         raise
-    return [kept_tensor(node, job.engine, axes) for node in kept]
+    return Built(kept, axes)
 
 
 def from_rows(
@@ -64,8 +70,8 @@ def from_rows(
     make_axes: Callable[[Partitions, int], Sequence[TableAxis]],
     layout: Layout,
     outputs: Sequence[Output],
-) -> list[SparseTensor]:
-    """Read a table once, and return a tensor for each output. `make_axes` is given the rows and the budget."""
+) -> Built:
+    """Read a table once, and build each output. `make_axes` is given the rows and the budget."""
     engine = outputs[0].place.engine
     with Job(engine, table.need) as job:
         # The table is prepared before any plan is made, as plans go by its length and some axes by its first rows.

@@ -19,18 +19,18 @@ from tensor_engine.runtime import Engine, Job
 from tensor_engine.sources import Source
 from tensor_engine.tensor import aligning, elementwise, labelled
 from tensor_engine.tensor import einsum as contractions
-from tensor_engine.tensor.tensor import SparseTensor
+from tensor_engine.tensor.tensor import BaseTensor, TensorT
 
 
 def first_tensor(operands: Iterable[Any]) -> Any:
     """The one whose engine the result takes."""
     for operand in operands:
-        if isinstance(operand, SparseTensor):
+        if isinstance(operand, BaseTensor):
             return operand
     raise TypeError("None of the operands is a SparseTensor. Use NumPy, or make one with te.asarray.")
 
 
-def persist(*tensors: SparseTensor, engine: Engine | None = None) -> tuple[SparseTensor, ...]:
+def persist(*tensors: TensorT, engine: Engine | None = None) -> tuple[TensorT, ...]:
     """Compute several lazy tensors together, into memory or scratch space. An input that several need is read once.
 
     The work runs under `engine`, or else under that of the first tensor.
@@ -43,7 +43,7 @@ def persist(*tensors: SparseTensor, engine: Engine | None = None) -> tuple[Spars
     (array([2., 1.]), array([1., 1.]))
     """
     for number, tensor in enumerate(tensors):
-        if not isinstance(tensor, SparseTensor):
+        if not isinstance(tensor, BaseTensor):
             raise TypeError(
                 f"Argument {number} of persist is a {type(tensor).__name__}. Give each SparseTensor by itself, as in "
                 "te.persist(*tensors). A reduction over all axes is a tensor only with keepdims=True."
@@ -54,7 +54,7 @@ def persist(*tensors: SparseTensor, engine: Engine | None = None) -> tuple[Spars
         with Job(tensors[0]._under(engine)) as job:
             made = dict(zip(lazy, map(Read, materialize(job, lazy)), strict=True))
     return tuple(
-        SparseTensor(made[each._node], job.engine, each._axes) if each._node in made else each.persist(engine=engine)
+        type(each)(made[each._node], job.engine, each._axes) if each._node in made else each.persist(engine=engine)
         for each in tensors
     )
 
@@ -105,7 +105,7 @@ def _check_shapes(nodes: Sequence[Node], axis: int) -> None:
             )
 
 
-def align(*tensors: SparseTensor, join: str = "outer", exclude: Iterable[str] = ()) -> tuple[SparseTensor, ...]:
+def align(*tensors: BaseTensor, join: str = "outer", exclude: Iterable[str] = ()) -> tuple[BaseTensor, ...]:
     """Lazy tensors that have the same labels on each axis whose name they share. New cells have the fill value.
 
     Parameters
@@ -128,7 +128,7 @@ def align(*tensors: SparseTensor, join: str = "outer", exclude: Iterable[str] = 
     aligning.check_join(join)
     shared: dict[str, list[tuple[int, int]]] = {}
     for number, t in enumerate(tensors):
-        if not isinstance(t, SparseTensor):
+        if not isinstance(t, BaseTensor):
             raise TypeError(
                 f"Argument {number} of align is a {type(t).__name__}. Give each SparseTensor by itself, as in "
                 "te.align(*tensors), and convert other arrays with te.asarray."
@@ -275,7 +275,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2, *, out: Any = None) -> Any:
     if isinstance(axes, str):
         axes = axes, axes
     if np.iterable(axes) and len(axes := list(axes)) == 2:
-        axes = [t._axis_tuple(own) if isinstance(t, SparseTensor) else own for t, own in zip((a, b), axes, strict=True)]
+        axes = [t._axis_tuple(own) if isinstance(t, BaseTensor) else own for t, own in zip((a, b), axes, strict=True)]
     return _contract([a, b], lambda left, right: contractions.tensordot_labels(left, right, axes), out)
 
 

@@ -1,14 +1,12 @@
 """Reductions over groups of positions: by what they are annotated with, or by windows of neighbours."""
 
-from __future__ import annotations
-
 import math
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -32,10 +30,9 @@ from tensor_engine.runtime import Engine, Job
 from tensor_engine.sources import is_instance
 from tensor_engine.tensor import elementwise
 from tensor_engine.tensor.build import as_node
+from tensor_engine.tensor.reductions import ReductionMethods
 
-if TYPE_CHECKING:
-    from tensor_engine.tensor.tensor import SparseTensor
-
+_T = TypeVar("_T", bound=ReductionMethods)
 _NAMES = "sum", "mean", "var", "std", "min", "max", "count_nonzero"
 Make = Callable[[np.generic, int], Aggregator]
 
@@ -60,14 +57,14 @@ def _true(values: Array) -> Array:
     return np.ones(len(values), bool)
 
 
-class Groups(ABC):
+class Groups(ABC, Generic[_T]):
     """Groups of a tensor's cells. Each reduction is lazy, and counts unstored cells as the fill value."""
 
-    def __init__(self, t: SparseTensor, axes: Sequence[Axis], shape: Sequence[int]) -> None:
+    def __init__(self, t: _T, axes: Sequence[Axis], shape: Sequence[int]) -> None:
         self._t, self._axes, self._shape = t, axes, tuple(shape)
 
     @abstractmethod
-    def _reduce(self, t: SparseTensor, name: str, **options: Any) -> Node: ...
+    def _reduce(self, t: _T, name: str, **options: Any) -> Node: ...
 
     @abstractmethod
     def _size_node(self, axis: int, usual: int) -> Node:
@@ -92,39 +89,39 @@ class Groups(ABC):
         others = elementwise.prune(elementwise.apply(unstored, each, engine))
         return elementwise.apply(np.where, [is_stored, result, others], engine)
 
-    def _result(self, name: str, **options: Any) -> SparseTensor:
+    def _result(self, name: str, **options: Any) -> _T:
         t = self._t.astype(bool) if name == "count_nonzero" else self._t
         return t._like(self._reduce(t, "sum" if name == "count_nonzero" else name, **options), self._axes)
 
-    def sum(self) -> SparseTensor:
+    def sum(self) -> _T:
         """The sum of each group."""
         return self._result("sum")
 
-    def mean(self) -> SparseTensor:
+    def mean(self) -> _T:
         """The mean of each group."""
         return self._result("mean")
 
-    def var(self, *, ddof: float = 0) -> SparseTensor:
+    def var(self, *, ddof: float = 0) -> _T:
         """The variance of each group. pandas and scanpy take ``ddof=1``."""
         return self._result("var", ddof=ddof)
 
-    def std(self, *, ddof: float = 0) -> SparseTensor:
+    def std(self, *, ddof: float = 0) -> _T:
         """The standard deviation of each group."""
         return self._result("std", ddof=ddof)
 
-    def min(self) -> SparseTensor:
+    def min(self) -> _T:
         """The least value of each group, or NaN if it has one."""
         return self._result("min")
 
-    def max(self) -> SparseTensor:
+    def max(self) -> _T:
         """The greatest value of each group, or NaN if it has one."""
         return self._result("max")
 
-    def count_nonzero(self) -> SparseTensor:
+    def count_nonzero(self) -> _T:
         """How many cells of each group are not zero."""
         return self._result("count_nonzero")
 
-    def agg(self, names: Sequence[str], *, ddof: float = 0, engine: Engine | None = None) -> dict[str, SparseTensor]:
+    def agg(self, names: Sequence[str], *, ddof: float = 0, engine: Engine | None = None) -> dict[str, _T]:
         """Several of these reductions by name, computed at once from one scan."""
         names = [names] if isinstance(names, str) else list(names)
         if unknown := [name for name in names if not isinstance(name, str) or name not in _NAMES]:
@@ -145,7 +142,7 @@ def _as_labels(by: Any) -> Any:
     return by.todense() if hasattr(by, "_axes") else by
 
 
-def _group_table(t: SparseTensor, place: int, by: Any) -> LabelTable:
+def _group_table(t: ReductionMethods, place: int, by: Any) -> LabelTable:
     axis, dim, size = t._axes[place], t.dims[place], t.shape[place]
     known, memory = axis.annotation_names, t._engine.memory
     if isinstance(by, str):
@@ -182,10 +179,10 @@ def _group_table(t: SparseTensor, place: int, by: Any) -> LabelTable:
     return table
 
 
-class GroupBy(Groups):
+class GroupBy(Groups[_T]):
     """What `SparseTensor.groupby` gives."""
 
-    def __init__(self, t: SparseTensor, dim: int | str, by: Any) -> None:
+    def __init__(self, t: _T, dim: int | str, by: Any) -> None:
         self._axis = place = t._axis(dim)
         work, table = f"Grouping {t.dims[place]!r}", _group_table(t, place, by)
         self._codes, self._groups = labels.factorized(table, t._engine.memory, work, keeps_missing=False)
@@ -201,7 +198,7 @@ class GroupBy(Groups):
         """A pandas Series with the number of positions in each group."""
         return labels.pd.Series(self._sizes, self._groups.index.copy(), name="size", copy=True)
 
-    def _reduce(self, t: SparseTensor, name: str, **options: Any) -> Node:
+    def _reduce(self, t: _T, name: str, **options: Any) -> Node:
         make, (distinct, counts) = _aggregator(name, t.dtype, **options), np.unique(self._sizes, return_counts=True)
         distinct = distinct[np.argsort(-counts, kind="stable")]
         return self._by_numbering(t._node, name, make, {self._axis: self._codes}, {self._axis: distinct})
@@ -213,10 +210,10 @@ class GroupBy(Groups):
         return f"<GroupBy {self._t.dims[self._axis]}, {len(self._sizes):,} groups>"
 
 
-class Coarsened(Groups):
+class Coarsened(Groups[_T]):
     """What `SparseTensor.coarsen` gives."""
 
-    def __init__(self, t: SparseTensor, windows: Mapping[Any, int] | None, boundary: str) -> None:
+    def __init__(self, t: _T, windows: Mapping[Any, int] | None, boundary: str) -> None:
         if boundary not in ("exact", "trim", "pad"):
             raise ValueError(f"boundary must be 'exact', 'trim' or 'pad'; got {boundary!r}.")
         if not (isinstance(windows, Mapping) and windows):
@@ -236,7 +233,7 @@ class Coarsened(Groups):
         axes = [labels.coarsened(axis, length, memory) for axis, length in zip(t._axes, lengths, strict=True)]
         super().__init__(t, axes, [-(-size // length) for size, length in zip(t.shape, lengths, strict=True)])
 
-    def _reduce(self, t: SparseTensor, name: str, **options: Any) -> Node:
+    def _reduce(self, t: _T, name: str, **options: Any) -> Node:
         windows, rests = self._windows, {axis: t.shape[axis] % length for axis, length in self._windows.items()}
         if not any(rests.values()) and t.size and 2 * t.ndim <= 32:  # It is a plain reduction of a reshaped tensor.
             split = [size for axis, count in enumerate(self._shape) for size in (count, windows.get(axis, 1))]

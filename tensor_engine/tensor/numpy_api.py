@@ -12,7 +12,7 @@ from tensor_engine.model import checked_shape
 from tensor_engine.plan import Empty
 from tensor_engine.sources import is_instance
 from tensor_engine.tensor import arranging, functions, products, reductions, searching
-from tensor_engine.tensor.tensor import SparseTensor
+from tensor_engine.tensor.tensor import BaseTensor
 
 _METHODS = [
     "all",
@@ -146,7 +146,7 @@ _AS_GIVEN: dict[Any, Callable[..., Any]] = {
     np.einsum: lambda *operands, optimize=None, out=None, dtype=None: functions.einsum(*operands, out=out, dtype=dtype),
     np.where: functions.where,
     np.result_type: lambda *given: np.result_type(
-        *(each.dtype if isinstance(each, SparseTensor) else each for each in given)
+        *(each.dtype if isinstance(each, BaseTensor) else each for each in given)
     ),
 }
 
@@ -164,7 +164,7 @@ def array_function(function: Any, types: Iterable[type], arguments: Sequence[Any
     if function in _AS_GIVEN:
         _refuse(function, options.keys() - inspect.signature(_AS_GIVEN[function]).parameters.keys())
         return _AS_GIVEN[function](*arguments, **options)
-    has_others = not all(issubclass(kind, SparseTensor | np.ndarray) for kind in types)
+    has_others = not all(issubclass(kind, BaseTensor | np.ndarray) for kind in types)
     if has_others and (function not in _BY_NAME or function in (np.kron, np.outer)):
         return NotImplemented  # another operand may know what to do
     if function not in _BY_NAME:

@@ -1,11 +1,9 @@
 """Where the positions of an appended tensor go in a stored one, and what becomes of the stored axes."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,9 +14,7 @@ from tensor_engine.plan import Empty, Filter, Node, concatenation, relocation
 from tensor_engine.store import Snapshot
 from tensor_engine.tensor import aligning
 from tensor_engine.tensor.selecting import ascending, remaining
-
-if TYPE_CHECKING:
-    from tensor_engine.tensor.tensor import SparseTensor
+from tensor_engine.tensor.tensor import BaseTensor
 
 
 class Placement(NamedTuple):
@@ -91,7 +87,7 @@ def _join_advice(dim: str, whose: str, axis: str = "") -> str:
 class Placer:
     """Matches the axes of a batch with those of one stored version. The batch has its axes in the same order."""
 
-    def __init__(self, base: Snapshot, batch: SparseTensor, along: int | None, memory: int) -> None:
+    def __init__(self, base: Snapshot, batch: BaseTensor, along: int | None, memory: int) -> None:
         self._base, self._memory, self._along = base, memory, along
         self._dims = labels.dims_of(base.axes) if labels.has_names(base.axes) else batch.dims
         firsts = labels.sharing(base.axes, memory)

@@ -8,13 +8,14 @@ from tensor_engine.ingest import is_sparse
 from tensor_engine.model import padded
 from tensor_engine.tensor.build import as_node
 from tensor_engine.tensor.functions import einsum, first_tensor, tensordot
-from tensor_engine.tensor.tensor import SparseTensor
+from tensor_engine.tensor.tensor import BaseTensor
 
 
-def _tensors(*operands: Any) -> list[SparseTensor]:
-    engine = first_tensor(operands)._engine
+def _tensors(*operands: Any) -> list[BaseTensor]:
+    first = first_tensor(operands)
+    kind, engine = type(first), first._engine
     arrays = (each if getattr(each, "ndim", 0) else np.atleast_1d(each) for each in operands)
-    return [each if isinstance(each, SparseTensor) else SparseTensor(as_node(each, engine), engine) for each in arrays]
+    return [each if isinstance(each, BaseTensor) else kind(as_node(each, engine), engine) for each in arrays]
 
 
 def dot(a: Any, b: Any, out: Any = None) -> Any:
@@ -32,7 +33,7 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
     return tensordot(a, b, (-1, -min(2, np.ndim(b))), out=out)
 
 
-def outer(a: Any, b: Any) -> SparseTensor:
+def outer(a: Any, b: Any) -> Any:
     """The matrix of each cell of `a` times each cell of `b`.
 
     Examples
@@ -44,7 +45,7 @@ def outer(a: Any, b: Any) -> SparseTensor:
     return left.flatten()[:, None] * right.flatten()[None]
 
 
-def kron(a: Any, b: Any) -> SparseTensor:
+def kron(a: Any, b: Any) -> Any:
     """The Kronecker product: a block that is a multiple of `b` in the place of each cell of `a`.
 
     Examples
@@ -52,7 +53,7 @@ def kron(a: Any, b: Any) -> SparseTensor:
     >>> te.kron(te.asarray([1, 0, 2]), [1, 10]).todense()
     array([ 1, 10,  0,  0,  2, 20])
     """
-    left, right = (SparseTensor(each._node, each._engine) for each in _tensors(a, b))
+    left, right = (type(each)(each._node, each._engine) for each in _tensors(a, b))
     ndim = max(left.ndim, right.ndim)
     pairs = list(zip(padded(left.shape, ndim), padded(right.shape, ndim), strict=True))
     blocks = left.reshape([size for outside, _ in pairs for size in (outside, 1)])
@@ -74,7 +75,7 @@ def vecdot(x1: Any, x2: Any, *, axis: int | str = -1) -> Any:
     place = first._axis(axis) - first.ndim if isinstance(axis, str) else axis
     given = (_tensors(first, each)[1] if is_sparse(each) else each for each in (x1, x2))
     left, right = (
-        each.moveaxis(axis, -1) if isinstance(each, SparseTensor) else np.moveaxis(np.asarray(each), place, -1)
+        each.moveaxis(axis, -1) if isinstance(each, BaseTensor) else np.moveaxis(np.asarray(each), place, -1)
         for each in given
     )
     if left.shape[-1] != right.shape[-1]:

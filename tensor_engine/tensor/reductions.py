@@ -3,37 +3,113 @@
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tensor_engine.model import Aggregator, Extreme, Mean, Position, Product, Sum, Variance, leading, square
 from tensor_engine.plan import Empty, Node, reduction, reshape
-
-if TYPE_CHECKING:
-    from tensor_engine.tensor.tensor import SparseTensor
-
-Axes: TypeAlias = int | str | Sequence[int | str]
+from tensor_engine.tensor.core import Axes
+from tensor_engine.tensor.elementwise_methods import ElementwiseMethods
+from tensor_engine.tensor.shape_methods import ShapeMethods
 
 
-def integers(given: Any) -> tuple[int, ...]:
-    return tuple(map(operator.index, given if np.iterable(given) else (given,)))
+class ReductionMethods(ShapeMethods, ElementwiseMethods):
+    def sum(self, axis: Axes | None = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Any:
+        """The sum. Integers wrap around as in NumPy.
+
+        Examples
+        --------
+        >>> te.asarray([[1, 0], [2, 3]]).sum(axis=0).todense()
+        array([3, 3])
+        """
+        return accumulate(self, np.sum, axis, dtype, keepdims)
+
+    def prod(self, axis: Axes | None = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Any:
+        """The product."""
+        return accumulate(self, np.prod, axis, dtype, keepdims)
+
+    def min(self, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
+        """The least value, or NaN if there is one."""
+        return extreme(self, np.minimum, axis, keepdims)
+
+    def max(self, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
+        """The greatest value, or NaN if there is one."""
+        return extreme(self, np.maximum, axis, keepdims)
+
+    def any(self, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
+        """Whether any cell is true."""
+        return extreme(self.astype(bool), np.logical_or, axis, keepdims)
+
+    def all(self, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
+        """Whether every cell is true."""
+        return extreme(self.astype(bool), np.logical_and, axis, keepdims)
+
+    def count_nonzero(self, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
+        """The number of cells that are not zero."""
+        return count_nonzero(self, axis, keepdims)
+
+    def mean(self, axis: Axes | None = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Any:
+        """The mean."""
+        return mean(self, False, axis, dtype, keepdims)
+
+    def var(
+        self, axis: Axes | None = None, *, dtype: DTypeLike | None = None, ddof: float = 0, keepdims: bool = False
+    ) -> Any:
+        """The variance, computed in a numerically stable way."""
+        return spread(self, False, False, axis, dtype, ddof, keepdims)
+
+    def std(
+        self, axis: Axes | None = None, *, dtype: DTypeLike | None = None, ddof: float = 0, keepdims: bool = False
+    ) -> Any:
+        """The standard deviation."""
+        return spread(self, True, False, axis, dtype, ddof, keepdims)
+
+    def argmin(self, axis: int | str | None = None, *, keepdims: bool = False) -> Any:
+        """The index of the first least value. Over 2**63 cells or more it is a Python int."""
+        return position(self, np.minimum, axis, keepdims)
+
+    def argmax(self, axis: int | str | None = None, *, keepdims: bool = False) -> Any:
+        """The index of the first greatest value. Over 2**63 cells or more it is a Python int."""
+        return position(self, np.maximum, axis, keepdims)
+
+    def norm(self, ord: float | str | None = None, *, axis: Axes | None = None, keepdims: bool = False) -> Any:
+        """As ``np.linalg.norm``, without the matrix norms that need singular values.
+
+        The default, the root of the sum of squares, may be over any axes.
+        """
+        return norm(self, ord, axis, keepdims)
+
+    def nansum(self, axis: Axes | None = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Any:
+        """The sum of the cells that are not NaN."""
+        return without_nan(self, 0).sum(axis, dtype=dtype, keepdims=keepdims)
+
+    def nanmean(self, axis: Axes | None = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Any:
+        """The mean of the cells that are not NaN."""
+        return mean(self, self.dtype.kind in "fc", axis, dtype, keepdims)
+
+    def nanmin(self, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
+        """The least of the cells that are not NaN."""
+        return extreme(self, np.fmin, axis, keepdims)
+
+    def nanmax(self, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
+        """The greatest of the cells that are not NaN."""
+        return extreme(self, np.fmax, axis, keepdims)
 
 
-def axes_of(t: SparseTensor, axis: Axes | None) -> tuple[int, ...]:
+def axes_of(t: ReductionMethods, axis: Axes | None) -> tuple[int, ...]:
     return tuple(range(t.ndim)) if axis is None else t._axis_tuple(axis)
 
 
-def _cells(t: SparseTensor, axis: Axes | None) -> int:
+def _cells(t: ReductionMethods, axis: Axes | None) -> int:
     """How many go into each result."""
     return math.prod(t.shape[each] for each in axes_of(t, axis))
 
 
-def _probe(function: Callable[..., Any], t: SparseTensor, cells: int, dtype: DTypeLike | None = None) -> Any:
+def _probe(function: Callable[..., Any], t: ReductionMethods, cells: int, dtype: DTypeLike | None = None) -> Any:
     """What NumPy makes of one cell, or of none if `cells` is zero. That tells the type, or raises as NumPy does."""
     if dtype is None:
         return function(np.ones(min(1, cells), t.dtype))
@@ -46,7 +122,7 @@ def _nan(dtype: np.dtype[Any]) -> Any:
 
 
 def _reduce(
-    t: SparseTensor, name: str, make: Callable[..., Aggregator], of_nothing: Any, axis: Axes | None, keepdims: bool
+    t: ReductionMethods, name: str, make: Callable[..., Aggregator], of_nothing: Any, axis: Axes | None, keepdims: bool
 ) -> Any:
     """`of_nothing` has the type of the result, and is its value if a reduced axis is empty."""
     axes = axes_of(t, axis)
@@ -58,36 +134,36 @@ def _reduce(
     return result if keepdims else result.squeeze(axes)
 
 
-def accumulate(t: SparseTensor, function: Any, axis: Axes | None, dtype: DTypeLike | None, keepdims: bool) -> Any:
+def accumulate(t: ReductionMethods, function: Any, axis: Axes | None, dtype: DTypeLike | None, keepdims: bool) -> Any:
     """`function` is np.sum or np.prod."""
     probe = _probe(function, t, _cells(t, axis), dtype)
     cells = t if np.can_cast(t.dtype, probe.dtype) else t.astype(probe.dtype)
     return _reduce(cells, function.__name__, Sum if function is np.sum else Product, probe, axis, keepdims)
 
 
-def extreme(t: SparseTensor, ufunc: np.ufunc, axis: Axes | None, keepdims: bool) -> Any:
+def extreme(t: ReductionMethods, ufunc: np.ufunc, axis: Axes | None, keepdims: bool) -> Any:
     return _reduce(t, ufunc.__name__, partial(Extreme, ufunc), _probe(ufunc.reduce, t, _cells(t, axis)), axis, keepdims)
 
 
-def count_nonzero(t: SparseTensor, axis: Axes | None, keepdims: bool) -> Any:
+def count_nonzero(t: ReductionMethods, axis: Axes | None, keepdims: bool) -> Any:
     if t.fill_value != 0 and (cells := _cells(t, axis)) >= 2**63:
         raise OverflowError(f"Up to {cells} cells are not zero, which int64 cannot hold. Count (t == 0) instead.")
     return t.astype(bool).sum(axis, keepdims=keepdims)
 
 
-def mean(t: SparseTensor, skip_nan: bool, axis: Axes | None, dtype: DTypeLike | None, keepdims: bool) -> Any:
+def mean(t: ReductionMethods, skip_nan: bool, axis: Axes | None, dtype: DTypeLike | None, keepdims: bool) -> Any:
     return _reduce(t, "mean", partial(Mean, skip_nan), _nan(_probe(np.mean, t, 1, dtype).dtype), axis, keepdims)
 
 
 def spread(
-    t: SparseTensor, root: bool, skip_nan: bool, axis: Axes | None, dtype: Any, ddof: float, keepdims: bool
+    t: ReductionMethods, root: bool, skip_nan: bool, axis: Axes | None, dtype: Any, ddof: float, keepdims: bool
 ) -> Any:
     """The variance, or its root."""
     make = partial(Variance, root, ddof, skip_nan)
     return _reduce(t, "std" if root else "var", make, _nan(_probe(np.var, t, 1, dtype).dtype), axis, keepdims)
 
 
-def position(t: SparseTensor, ufunc: np.ufunc, axis: int | str | None, keepdims: bool) -> Any:
+def position(t: ReductionMethods, ufunc: np.ufunc, axis: int | str | None, keepdims: bool) -> Any:
     """argmin or argmax."""
     axis = None if axis is None else t._axis(axis)
     probe, is_huge = _probe(np.argmax, t, _cells(t, axis)), _cells(t, axis) >= 2**63
@@ -106,7 +182,7 @@ def _magnitude(power: float, values: Any) -> Any:
     return square(values) if power == 2 else np.abs(values) ** power
 
 
-def norm(t: SparseTensor, ord: float | str | None, axis: Axes | None, keepdims: bool) -> Any:
+def norm(t: ReductionMethods, ord: float | str | None, axis: Axes | None, keepdims: bool) -> Any:
     axes = axes_of(t, axis)
     power = ord if len(axes) == 1 and isinstance(ord, int | float | np.number) and 0 < abs(ord) < np.inf else None
     power = 2 if ord is None or (ord == "fro" and len(axes) == 2) else power
@@ -130,5 +206,5 @@ def _nan_to(replacement: float, values: Any) -> Any:
     return np.where(values != values, values.dtype.type(replacement), values)
 
 
-def without_nan(t: SparseTensor, replacement: float) -> SparseTensor:
+def without_nan(t: ReductionMethods, replacement: float) -> ReductionMethods:
     return t._apply(partial(_nan_to, replacement), [t]) if t.dtype.kind in "fc" else t

@@ -11,7 +11,7 @@ from tensor_engine.kernels import LazyModule
 from tensor_engine.model import Array, KeySpace, key_at
 from tensor_engine.runtime import Engine, Job, Task
 from tensor_engine.store import Materialized, Scan, reading_need
-from tensor_engine.tensor.tensor import SparseTensor
+from tensor_engine.tensor.tensor import BaseTensor
 
 _kernels = LazyModule("tensor_engine.kernels.stretches")
 _MOST_FENCES = 2**16
@@ -81,7 +81,7 @@ def _counted_fences(scan: Scan, task: Task, grain: int) -> Iterator[tuple[int, i
 class SparseRows:
     """A tensor as a matrix, with its other axes flattened. A lazy tensor is computed first."""
 
-    def __init__(self, tensor: SparseTensor, engine: Engine) -> None:
+    def __init__(self, tensor: BaseTensor, engine: Engine) -> None:
         self.width = math.prod(tensor.shape[1:])
         if self.width >= 2**63:
             raise ValueError(f"A row of a tensor of shape {tensor.shape} has 2**63 cells or more. Use fewer axes.")

@@ -10,10 +10,10 @@ from tensor_engine.model import Array, KeySpace
 from tensor_engine.tensor.build import BuildOptions, Destination, from_intake
 from tensor_engine.tensor.choosing import checked_tensor
 from tensor_engine.tensor.positions import with_false_fill
-from tensor_engine.tensor.tensor import SparseTensor
+from tensor_engine.tensor.tensor import BaseTensor
 
 
-def argwhere(a: SparseTensor) -> Array:
+def argwhere(a: BaseTensor) -> Array:
     """The coordinates of the cells that are not zero, in row-major order, as an array of shape ``(n, ndim)``.
 
     For a stream of them, use ``(a != 0).prune().blocks()``.
@@ -29,7 +29,7 @@ def argwhere(a: SparseTensor) -> Array:
     return mask.prune().blocks().collect()[0]
 
 
-def nonzero(a: SparseTensor) -> tuple[Array, ...]:
+def nonzero(a: BaseTensor) -> tuple[Array, ...]:
     """As `argwhere`, with an array for each axis.
 
     Examples
@@ -45,7 +45,7 @@ class UniqueCounts(NamedTuple):
     counts: Array
 
 
-def _tally(t: SparseTensor) -> UniqueCounts:
+def _tally(t: BaseTensor) -> UniqueCounts:
     """Each bit pattern of a value is a point, so building a tensor of them adds up their counts."""
     word = np.dtype(f"u{min(4, t.dtype.itemsize)}")
     space = KeySpace([256**word.itemsize] * (t.dtype.itemsize // word.itemsize))
@@ -66,7 +66,7 @@ def _tally(t: SparseTensor) -> UniqueCounts:
     feed.dtype = np.dtype(np.int64)
     node = from_intake(feed, BuildOptions(), Destination(t._engine))
     values, counts, done = np.empty(node.max_entries, t.dtype), np.empty(node.max_entries, np.int64), 0
-    for coords, some in SparseTensor(node, t._engine).blocks():
+    for coords, some in type(t)(node, t._engine).blocks():
         values[done : done + len(some)] = coords.astype(word).reshape(-1).view(t.dtype)
         counts[done : done + len(some)] = some
         done += len(some)
@@ -76,7 +76,7 @@ def _tally(t: SparseTensor) -> UniqueCounts:
     return UniqueCounts(values, counts)
 
 
-def unique_values(x: SparseTensor) -> Array:
+def unique_values(x: BaseTensor) -> Array:
     """The distinct values of all cells, in ascending order. Each NaN counts as another.
 
     Examples
@@ -89,7 +89,7 @@ def unique_values(x: SparseTensor) -> Array:
     return values
 
 
-def unique_counts(x: SparseTensor) -> UniqueCounts:
+def unique_counts(x: BaseTensor) -> UniqueCounts:
     """``values`` as from `unique_values`, and the ``counts`` of the cells that have each.
 
     Examples

@@ -1,18 +1,16 @@
 """Selecting positions by their labels, and dropping them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tensor_engine.labels import Selection, as_array, check_room, selection_keys, selections
 from tensor_engine.model import Array, Span, complement, tidy
 from tensor_engine.plan import relocation, select
+from tensor_engine.tensor.shape_methods import ShapeMethods
 
-if TYPE_CHECKING:
-    from tensor_engine.tensor.tensor import SparseTensor
+_T = TypeVar("_T", bound=ShapeMethods)
 
 
 #: What to do instead of giving these options of pandas and xarray.
@@ -31,7 +29,7 @@ def skips_unknown(errors: str) -> bool:
     return errors == "ignore"
 
 
-def _check_named(t: SparseTensor, indexers: Any, named: Mapping[str, Any]) -> None:
+def _check_named(t: ShapeMethods, indexers: Any, named: Mapping[str, Any]) -> None:
     """Raise for a selection that is spelled as only pandas or xarray take it."""
     options = {key: named[key] for key in named.keys() - selection_keys(t._axes)}
     if absent := options.keys() & _ABSENT_OPTIONS.keys():
@@ -46,7 +44,7 @@ def _check_named(t: SparseTensor, indexers: Any, named: Mapping[str, Any]) -> No
         raise TypeError(f"Say which axis the labels are of by its name, as in {{{dim!r}: {example}}}.")
 
 
-def indexers_of(t: SparseTensor, indexers: Any, named: Mapping[str, Any]) -> dict[Any, Any]:
+def indexers_of(t: ShapeMethods, indexers: Any, named: Mapping[str, Any]) -> dict[Any, Any]:
     """Return a selection that was given as a dict, by keywords or both. It can be read more than once."""
     _check_named(t, indexers, named)
     if both := named.keys() & (indexers or {}).keys():
@@ -55,7 +53,7 @@ def indexers_of(t: SparseTensor, indexers: Any, named: Mapping[str, Any]) -> dic
     return {key: list(wanted) if hasattr(wanted, "__next__") else wanted for key, wanted in given.items()}
 
 
-def _along(t: SparseTensor, axis: int, selection: Selection) -> Any:
+def _along(t: ShapeMethods, axis: int, selection: Selection) -> Any:
     before = (slice(None),) * axis
     if isinstance(selection, range):
         stop = None if selection.stop < 0 else selection.stop
@@ -71,7 +69,7 @@ def _along(t: SparseTensor, axis: int, selection: Selection) -> Any:
     return t._like(relocation(picked._node, {axis: order.astype(np.int32)}, picked.shape), axes)
 
 
-def sel(t: SparseTensor, indexers: Mapping[Any, Any]) -> Any:
+def sel(t: ShapeMethods, indexers: Mapping[Any, Any]) -> Any:
     for axis, selection in sorted(selections(t._axes, t.shape, indexers, t._engine.memory).items(), reverse=True):
         t = _along(t, axis, selection)
     return t
@@ -91,7 +89,7 @@ def remaining(removed: range | Array, size: int, memory: int) -> Span:
     return complement(removed, size)
 
 
-def drop(t: SparseTensor, indexers: Mapping[Any, Any], errors: str) -> SparseTensor:
+def drop(t: _T, indexers: Mapping[Any, Any], errors: str) -> _T:
     if not indexers:
         raise TypeError(f"Say what to drop, as in drop({t.dims[0]}=labels).")
     spans, axes = list[Span](map(range, t.shape)), list(t._axes)

@@ -16,7 +16,7 @@ from tensor_engine.runtime import Engine, Job, ScratchFile, Task
 from tensor_engine.store import Blocks
 from tensor_engine.tables import arrow
 from tensor_engine.tables.arrow import compute as pc
-from tensor_engine.tensor import SparseTensor
+from tensor_engine.tensor import BaseTensor
 
 _FILE_BYTES = 2**23
 _PARTITION_LINES = 2**19  # about one file; a kill loses the partitions in flight
@@ -72,7 +72,7 @@ def _write_resumably(stream: BinaryIO, node: Node, engine: Engine, delimiter: st
     return isinstance(job.origin, str)
 
 
-def write_lines(stream: BinaryIO, tensor: SparseTensor, engine: Engine, delimiter: str, base: int) -> None:
+def write_lines(stream: BinaryIO, tensor: BaseTensor, engine: Engine, delimiter: str, base: int) -> None:
     if engine._journal and _write_resumably(stream, tensor._node, engine, delimiter, base):
         return
     with tensor.blocks(engine=engine) as blocks:

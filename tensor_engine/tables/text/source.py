@@ -19,11 +19,11 @@ import pyarrow as pa
 from tensor_engine.errors import FormatError
 from tensor_engine.runtime import Engine, Job, Partition, Task, grouped
 from tensor_engine.tables import arrow
-from tensor_engine.tables.cell_types import ColumnType, Survey
 from tensor_engine.tables.names import as_spelled, listed
 from tensor_engine.tables.options import Reading
 from tensor_engine.tables.partitions import partition_keys
 from tensor_engine.tables.source import FedSource, Partitions, RowPartition, Wanted
+from tensor_engine.tables.text.cell_types import ColumnType, Survey
 from tensor_engine.tables.text.cells import BrokenRow
 from tensor_engine.tables.text.detection import Sought, find_layout
 from tensor_engine.tables.text.layout import TextLayout

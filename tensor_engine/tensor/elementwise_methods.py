@@ -1,0 +1,99 @@
+"""The operators and the methods that work cell by cell. They map the fill value too, unless they say otherwise."""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import DTypeLike
+
+from tensor_engine.tensor import elementwise, labelled
+from tensor_engine.tensor.core import TensorCore
+
+
+class ElementwiseMethods(TensorCore, NDArrayOperatorsMixin, ABC):
+    @abstractmethod
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *arguments: Any, **options: Any) -> Any:
+        """Apply one of NumPy's ufuncs. The operators call this, and `SparseTensor` implements it."""
+
+    def _apply(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Self:
+        axes = labelled.elementwise_axes(arguments, self._engine.memory)
+        node = elementwise.apply(function, list(map(self._operand, arguments)), self._engine)
+        return self._like(node, labelled.fitted(axes, node.shape))
+
+    def astype(self, dtype: DTypeLike, *, casting: Any = "unsafe", copy: bool = True) -> Self:
+        """Converted as NumPy converts. `copy` changes nothing, as a tensor is immutable."""
+        wanted = np.dtype(dtype).newbyteorder("=")
+        if not np.can_cast(self.dtype, wanted, casting):
+            raise TypeError(f"Cannot cast {self.dtype} to {wanted} by the rule {casting!r}.")
+        return self._like(elementwise.cast(self._node, wanted))
+
+    def clip(self, min: Any = None, max: Any = None) -> Self:
+        """Limited to bounds that are numbers, tensors or dense arrays."""
+        return self._apply(np.clip, [self, min, max])
+
+    def round(self, decimals: int = 0) -> Self:
+        """Rounded to even."""
+        return self._apply(partial(np.round, decimals=decimals), [self])
+
+    def conj(self) -> Self:
+        """The complex conjugate."""
+        return self._apply(np.conj, [self]) if self.dtype.kind == "c" else self
+
+    @property
+    def real(self) -> Self:
+        return self._apply(np.real, [self]) if self.dtype.kind == "c" else self
+
+    @property
+    def imag(self) -> Self:
+        return self._apply(np.imag, [self])
+
+    def map_stored(self, func: Callable[..., Any], *operands: Any) -> Self:
+        """Apply ``func(values, *operand_values)`` to the stored entries only. The fill value stays.
+
+        `func` gets 1-D arrays of a few entries at a time, so it must be pure and elementwise. It is tried on a few
+        small numbers first, and again on a few of the entries. If those show that it is not, ValueError is raised.
+        Operands are numbers, tensors or dense arrays that broadcast to this shape, and are read only at the entries.
+
+        Examples
+        --------
+        >>> t = te.asarray([[1.0, 3.0], [0.0, 0.0]])
+        >>> t.map_stored(np.divide, t.sum(axis=1, keepdims=True)).todense()
+        array([[0.25, 0.75],
+               [0.  , 0.  ]])
+        """
+        axes = labelled.elementwise_axes([self, *operands], self._engine.memory)
+        node = elementwise.map_stored(self._node, func, list(map(self._operand, operands)))
+        return self._like(node, labelled.fitted(axes, node.shape))
+
+    def prune(self) -> Self:
+        """Without the entries that equal the fill value."""
+        return self._like(elementwise.prune(self._node))
+
+    def with_fill_value(self, fill_value: Any) -> Self:
+        """The same stored entries, with another value for all other cells."""
+        return self._like(elementwise.with_fill(self._node, fill_value))
+
+    def dot(self, other: Any) -> Any:
+        """As `te.dot`."""
+        return np.dot(self, other)
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise ValueError(f"A tensor of {self.size} cells has no single truth value. Use any() or all().")
+        return bool(self._scalar())
+
+    def __pow__(self, other: Any) -> Any:
+        # For some exponents, NumPy's operator calls another ufunc than `power`, which gives another type.
+        is_number = isinstance(other, int | float | np.number)
+        return self._apply(operator.pow, [self, other]) if is_number else super().__pow__(other)
+
+    def _rebind(self, other: Any) -> Any:
+        """A tensor is immutable, so this has Python turn ``t += 1`` into ``t = t + 1``."""
+        return NotImplemented
+
+    __iadd__ = __isub__ = __imul__ = __imatmul__ = __itruediv__ = __ifloordiv__ = __imod__ = __ipow__ = _rebind
+    __ilshift__ = __irshift__ = __iand__ = __ixor__ = __ior__ = _rebind

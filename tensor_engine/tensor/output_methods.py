@@ -1,0 +1,157 @@
+"""The methods that compute a tensor, in order to read it, keep it or convert it."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from tensor_engine import labels as labelling
+from tensor_engine.errors import import_extra
+from tensor_engine.execute import fill_array
+from tensor_engine.model import Array
+from tensor_engine.plan import (
+    Read,
+    explanation,
+)
+from tensor_engine.runtime import Engine, Job, resolve_engine
+from tensor_engine.storage import Location, StorageOptions
+from tensor_engine.store import TensorData
+from tensor_engine.tensor import labelled
+from tensor_engine.tensor.build import Destination, destination
+from tensor_engine.tensor.core import TensorCore
+from tensor_engine.tensor.dense_output import write_out
+from tensor_engine.tensor.sparse_chunks import to_dask
+from tensor_engine.tensor.spy import spy
+from tensor_engine.tensor.stream import Stream
+from tensor_engine.tensor.table_stream import TableStream
+
+
+class OutputMethods(TensorCore):
+    def blocks(self, *, engine: Engine | None = None) -> Stream:
+        """A new stream of ``(coords, values)`` blocks, in row-major order."""
+        return Stream(self._under(engine), self._node, "read", dims=self.dims)
+
+    def to_table(self, *, engine: Engine | None = None) -> TableStream:
+        """The stored entries as a table stream: a column for each axis, and `value`.
+
+        An axis's column holds its labels, or its positions if it has none. Labels of several levels give a column each.
+
+        Examples
+        --------
+        >>> te.asarray([0, 5]).with_labels({"gene": ["CD4", "CD8A"]}).to_table().collect().to_pydict()
+        {'gene': ['CD8A'], 'value': [5]}
+        """
+        rows = labelled.LabelledRows(self._axes, self._under(engine).memory)
+        return self.blocks(engine=engine)._table(rows, rows.row_bytes, rows.joined)
+
+    def _keep(self, place: Destination) -> Self:
+        with Job(place.engine) as job:
+            return self._kept(place.keep(job, self._node, self._axes), place.engine, self._axes)
+
+    def save(
+        self,
+        store: Location,
+        *,
+        overwrite: bool = False,
+        storage_options: StorageOptions = None,
+        engine: Engine | None = None,
+    ) -> Self:
+        """Write the tensor to a path, a URL or a zarr store, and return the stored tensor.
+
+        The place must be new or empty. With `overwrite` it may hold a stored tensor, which gets a new version,
+        so that its open readers go on. If only the labels differ from its newest version, only those are written.
+
+        A tensor that was computed from that store keeps the store's commit ids. It raises ConflictError if the store
+        has been updated since, as saving would undo those updates.
+        """
+        if store is None:
+            raise TypeError("store is None. Give a path, a URL or a zarr store, or use persist().")
+        return self._keep(destination(store, storage_options, self._under(engine), overwrite))
+
+    def persist(self, *, engine: Engine | None = None) -> Self:
+        """Compute a lazy tensor once, into memory or scratch space. `te.persist` computes several together."""
+        if isinstance(self._node, Read):
+            return self if engine is None else type(self)(self._node, resolve_engine(engine), self._axes)
+        return self._keep(Destination(self._under(engine)))
+
+    def _computed(self, engine: Engine | None) -> TensorData:
+        node = self.persist(engine=engine)._node
+        assert isinstance(node, Read)
+        return node.data
+
+    def todense(
+        self,
+        *,
+        engine: Engine | None = None,
+        out: Any = None,
+        overwrite: bool = False,
+        storage_options: StorageOptions = None,
+    ) -> Any:
+        """All the cells as a NumPy array, in memory, or else written to `out` within the budget.
+
+        `out` is a NumPy, zarr or h5py array, which is returned. A path or URL becomes a zarr group that xarray opens,
+        with the labels as coordinates and the cells as the array ``value``, which is returned. With `overwrite` it
+        may replace such a group.
+        """
+        if out is not None:
+            return write_out(self._node, self._axes, out, overwrite, storage_options, self._under(engine))
+        dense = (
+            np.full(self.shape, self.fill_value) if any(self.fill_value.tobytes()) else np.zeros(self.shape, self.dtype)
+        )
+        fill_array(self._node, range(self.ndim), dense, self._under(engine))
+        return dense
+
+    def to_scipy(self, *, engine: Engine | None = None) -> Any:
+        """A ``scipy.sparse.coo_array``, in memory. The fill value must be zero."""
+        scipy = import_extra("scipy.sparse", "scipy")
+        if self.fill_value != 0:
+            raise ValueError(f"scipy has no fill value but zero, and this one is {self.fill_value}. Use to_sparse().")
+        coords, values = self.blocks(engine=engine).collect()
+        axes = np.ascontiguousarray(coords.T, scipy.get_index_dtype(maxval=max(self.shape)))
+        array = scipy.coo_array((values, tuple(axes)), shape=self.shape)
+        array.has_canonical_format = True
+        return array
+
+    def tocsr(self, *, engine: Engine | None = None) -> Any:
+        """A matrix as a ``scipy.sparse.csr_array``, in memory."""
+        return self.to_scipy(engine=engine).tocsr()
+
+    def tocsc(self, *, engine: Engine | None = None) -> Any:
+        """A matrix as a ``scipy.sparse.csc_array``, in memory."""
+        return self.to_scipy(engine=engine).tocsc()
+
+    def nonzero(self) -> tuple[Array, ...]:
+        """As `te.nonzero`."""
+        return np.nonzero(self)
+
+    def to_sparse(self, *, engine: Engine | None = None) -> Any:
+        """A pydata/sparse ``COO``, in memory."""
+        sparse = import_extra("sparse", "sparse")
+        coords, values = self.blocks(engine=engine).collect()
+        axes = np.ascontiguousarray(coords.T)
+        return sparse.COO(axes, values, self.shape, has_duplicates=False, sorted=True, fill_value=self.fill_value)
+
+    def to_dask(self, *, engine: Engine | None = None) -> Any:
+        """A dask array of pydata/sparse chunks with about equally many entries. A lazy tensor is computed first."""
+        return to_dask(self._computed(engine), self._under(engine))
+
+    def to_xarray(self, *, dense: bool = False) -> Any:
+        """An ``xarray.DataArray`` with these dims, whose coordinates are the labels and annotations.
+
+        Its data is the lazy tensor, or with `dense` all the cells as a NumPy array, as plotting and pandas need.
+        """
+        data = self.todense() if dense else self._like(self._node, labelling.unnamed(self.ndim))
+        return labelled.to_xarray(data, self._axes)
+
+    def spy(
+        self, *, axes: Sequence[int | str] | None = None, bins: int = 256, ax: Any = None, engine: Engine | None = None
+    ) -> Any:
+        """Draw where the entries lie over two `axes`, by default the first two, from one pass. Needs matplotlib.
+
+        Each axis is cut into at most `bins`. Returns the matplotlib Axes, which is `ax` if that is given.
+        """
+        return spy(self, axes=None if axes is None else self._axis_tuple(axes, "axes"), bins=bins, ax=ax, engine=engine)
+
+    def explain(self) -> None:
+        """Print the plan by which this tensor's entries are read in order, with its passes, sorts and scratch space."""
+        print(explanation(self._node, self._engine))

@@ -1,0 +1,45 @@
+"""import-linter checks the layers and the absence of circles. This checks where the imports stand."""
+
+import ast
+import sys
+from functools import cache
+from pathlib import Path
+
+import tensor_engine
+
+ROOT = Path(tensor_engine.__file__).parent
+TREES = {
+    ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): ast.parse(path.read_text())
+    for path in ROOT.rglob("*.py")
+}
+
+
+def imported_by(statement):
+    if isinstance(statement, ast.Import):
+        return [alias.name for alias in statement.names]
+    if isinstance(statement, ast.ImportFrom):
+        names = (f"{statement.module}.{alias.name}" for alias in statement.names)
+        return [name if name in TREES else statement.module for name in names]
+    return []
+
+
+@cache
+def libraries_of(module):
+    """Return the libraries that are loaded along with a module."""
+    if module not in TREES:
+        return {module.partition(".")[0]} - sys.stdlib_module_names
+    return {each for statement in TREES[module].body for name in imported_by(statement) for each in libraries_of(name)}
+
+
+def test_a_function_imports_a_module_of_ours_only_to_put_off_loading_a_library():
+    loaded_anyway = libraries_of("tensor_engine")
+    needless = {
+        f"{module}, line {statement.lineno}: {name}"
+        for module, tree in TREES.items()
+        for function in ast.walk(tree)
+        if isinstance(function, ast.FunctionDef)
+        for statement in ast.walk(function)
+        for name in imported_by(statement)
+        if name in TREES and libraries_of(name) <= loaded_anyway
+    }
+    assert sorted(needless) == []
