@@ -6,13 +6,31 @@ A key array is ``uint32`` or ``uint64`` of shape ``(n,)``, or, when it is *wide*
 
 from tensor_engine.kernels import Array
 from tensor_engine.model.aggregator import (
+    COUNT,
     Aggregator,
     Combine,
+    ReducedCells,
+    UfuncAggregator,
     combine_neighbours,
     combined,
     no_columns,
     ones,
     sum_columns,
+)
+from tensor_engine.model.aggregators import (
+    Extreme,
+    MakeAggregator,
+    Mean,
+    Position,
+    Product,
+    RowSum,
+    Sum,
+    Variance,
+    for_kernel,
+    kernel_type,
+    result_of_fill,
+    square,
+    widest,
 )
 from tensor_engine.model.block import Block, Field, Schema, batches, concatenate, exact_batches
 from tensor_engine.model.box import Box, Span, below, move, moving_bytes, tidy, within
@@ -30,19 +48,6 @@ from tensor_engine.model.keys import (
     low_words,
     search,
     to_keys,
-)
-from tensor_engine.model.reductions import (
-    Extreme,
-    Mean,
-    Position,
-    Product,
-    RowSum,
-    Sum,
-    Variance,
-    for_kernel,
-    kernel_type,
-    square,
-    widest,
 )
 from tensor_engine.model.regrouping import Numbering, finish_groups, group_cells, group_sizes, renumbered, sorted_within
 from tensor_engine.model.rekeying import Projection, flip_keys, keys_only, on_diagonal, unfold_rows

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,8 +18,27 @@ Combine: TypeAlias = Callable[[Block, Array], tuple[Array, ...]]
 _kernels = LazyModule("tensor_engine.kernels.groups")
 
 
+@dataclass(frozen=True)
+class ReducedCells:
+    """Each result of a reduction is made of `size` cells, of which the unstored ones hold `fill`."""
+
+    fill: np.generic
+    size: int
+
+    def unstored(self, stored: Array) -> Array:
+        """Return how many cells are left beside each number of stored ones, as floats, since it may exceed int64."""
+        return (float(self.size) if self.size.bit_length() <= 1023 else np.inf) - stored
+
+    def unstored_exponents(self, stored: Array) -> Array:
+        """Return those numbers as int64. One that is too large gives way to one with the same powers in 64 bits."""
+        return (self.size if self.size < 2**63 else self.size % 2**62 + 2**62) - stored
+
+
 class Aggregator(ABC):
-    """Values are lifted to accumulators, which are combined any number of times and then finished."""
+    """Values are lifted to accumulators, which are combined any number of times and then finished.
+
+    A subclass needs only those three methods. The others do the same in terms of them, and may be replaced for speed.
+    """
 
     #: The type of the finished values.
     dtype: np.dtype[Any]
@@ -26,14 +46,16 @@ class Aggregator(ABC):
     fields: tuple[Field, ...]
 
     @abstractmethod
-    def lift(self, block: Block) -> Block: ...
+    def lift(self, block: Block) -> Block:
+        """Return the same keys with an accumulator for each value. The block must not be changed."""
 
     @abstractmethod
     def combine(self, block: Block, starts: Array) -> tuple[Array, ...]:
-        """It is a `Combine`."""
+        """Return the columns with one accumulator for each group of equal keys. The groups begin at `starts`."""
 
     @abstractmethod
-    def finish(self, block: Block) -> Block: ...
+    def finish(self, block: Block) -> Block:
+        """Return the same keys with the result of each accumulator."""
 
     def lift_stretches(self, block: Block, edges: Array) -> tuple[Array, ...]:
         """Lift values and combine those between each two `edges`."""
@@ -41,7 +63,7 @@ class Aggregator(ABC):
         return lifted.columns if len(edges) > len(block) else self.combine(lifted, edges[:-1])
 
     def totals(self, cells: int) -> list[Array]:
-        """What to scatter into."""
+        """Return the arrays to scatter into, with a row of zeros for each key."""
         return [np.zeros((cells, *field.shape), field.dtype) for field in self.fields]
 
     def scatter_values(self, totals: Sequence[Array], seen: Array, block: Block) -> None:
@@ -76,6 +98,52 @@ class Aggregator(ABC):
             total[both.keys] = column
 
 
+#: A column of an accumulator, with the ufunc that combines it.
+Column: TypeAlias = tuple[np.ufunc, Field]
+#: The column that counts values. It is lifted with `ones`.
+COUNT: Column = np.add, Field(np.dtype(np.int64))
+
+#: These give the same result if they meet a value twice.
+_IDEMPOTENT = np.minimum, np.maximum, np.fmin, np.fmax, np.logical_or, np.logical_and
+
+
+class UfuncAggregator(Aggregator):
+    """An aggregator that combines each column by itself with a ufunc, so a subclass only lifts and finishes.
+
+    A column that is added must be of int64, float64 or complex128.
+    """
+
+    def __init__(self, dtype: np.dtype[Any], columns: Sequence[Column]) -> None:
+        self.dtype = dtype
+        self._ufuncs, self.fields = tuple(ufunc for ufunc, _ in columns), tuple(field for _, field in columns)
+
+    def combine(self, block: Block, starts: Array) -> tuple[Array, ...]:
+        return tuple(
+            sum_groups(column, starts) if ufunc is np.add else reduce_groups(ufunc, block, column, starts)
+            for ufunc, column in zip(self._ufuncs, block.columns, strict=True)
+        )
+
+    def scatter_lifted(self, totals: Sequence[Array], seen: Array, block: Block) -> None:
+        if any(ufunc is not np.add or total.ndim > 1 for ufunc, total in zip(self._ufuncs, totals, strict=True)):
+            super().scatter_lifted(totals, seen, block)
+            return
+        for total, column in zip(totals, block.columns, strict=True):
+            values = np.require(column, None, ["C", "W", "A"]) if column.strides[0] else column
+            _kernels.add_values(block.keys, values, total, seen)
+
+    def scatter(self, totals: Sequence[Array], seen: Array, rows: Array, block: Block) -> None:
+        if not set(self._ufuncs) <= {np.add, *_IDEMPOTENT}:
+            super().scatter(totals, seen, rows, block)
+            return
+        for ufunc, total, column in zip(self._ufuncs, totals, block.columns, strict=True):
+            if ufunc is np.add:
+                add_at(total, rows, column)
+            else:
+                new = np.flatnonzero(~seen[rows])
+                total[rows[new]] = column[new]  # Any of its values is a valid start for a key.
+                ufunc.at(total, rows, column)
+
+
 def no_columns(block: Block, starts: Array) -> tuple[()]:
     """The `Combine` of keys alone."""
     return ()
@@ -108,20 +176,6 @@ def add_at(totals: Array, rows: Array, column: Array) -> None:
 def ones(block: Block) -> Array:
     """A column that counts the entries, and takes no memory."""
     return np.broadcast_to(np.int64(1), len(block))
-
-
-def add_columns(totals: Sequence[Array], seen: Array, block: Block) -> None:
-    """The `scatter_lifted` of sums of one number each."""
-    for total, column in zip(totals, block.columns, strict=True):
-        _kernels.add_values(
-            block.keys, np.require(column, None, ["C", "W", "A"]) if column.strides[0] else column, total, seen
-        )
-
-
-def extreme_at(ufunc: np.ufunc, totals: Array, seen: Array, rows: Array, values: Array) -> None:
-    new = np.flatnonzero(~seen[rows])
-    totals[rows[new]] = values[new]  # Any of its values is a valid start for a key.
-    ufunc.at(totals, rows, values)
 
 
 def reduce_groups(ufunc: np.ufunc, block: Block, column: Array, starts: Array) -> Array:

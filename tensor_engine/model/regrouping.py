@@ -7,7 +7,8 @@ from typing import TypeAlias
 import numpy as np
 
 from tensor_engine.kernels import Array, LazyModule
-from tensor_engine.model.aggregator import Aggregator
+from tensor_engine.model.aggregator import ReducedCells
+from tensor_engine.model.aggregators import MakeAggregator
 from tensor_engine.model.block import Block
 from tensor_engine.model.sorting import stable_order, take
 from tensor_engine.model.space import KeySpace
@@ -73,16 +74,17 @@ def group_cells(sizes: Sequence[Array]) -> Array:
 
 
 def finish_groups(
-    make: Callable[[int], Aggregator],
+    make: MakeAggregator,
+    fill: np.generic,
     space: KeySpace,
     sizes: Sequence[tuple[int, Callable[[Array], Array]]],
     block: Block,
 ) -> Block:
-    """Finish accumulators whose numbers of cells differ. `make` gives the aggregator for a number of cells."""
+    """Finish accumulators whose numbers of cells differ."""
     coords = space.decode(block.keys, by_axis=True)
     cells = group_cells([size_of(coords[axis]) for axis, size_of in sizes])
     order = np.argsort(cells, kind="stable")
-    values = np.empty(len(block), make(1).dtype)
+    values = np.empty(len(block), make(ReducedCells(fill, 1)).dtype)
     for rows in np.split(order, np.flatnonzero(np.diff(np.take(cells, order))) + 1):
-        values[rows] = make(int(np.take(cells, rows[0]))).finish(block.take(rows)).values
+        values[rows] = make(ReducedCells(fill, int(np.take(cells, rows[0])))).finish(block.take(rows)).values
     return Block(block.keys, values)

@@ -48,7 +48,7 @@ from tensor_engine.plan.nodes.contract import Pair, RowProduct, Unfold
 from tensor_engine.plan.nodes.elementwise import Step, StepKind, StepList
 from tensor_engine.plan.nodes.points import Convert, Distinct, Input, LookUp, look_up
 from tensor_engine.plan.nodes.reduce import reduction
-from tensor_engine.plan.nodes.regroup import GroupReduce, relocation, result_of_fill
+from tensor_engine.plan.nodes.regroup import GroupReduce, relocation
 from tensor_engine.plan.nodes.shape import (
     Filter,
     broadcast,

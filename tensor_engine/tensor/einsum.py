@@ -76,7 +76,7 @@ class _Contraction:
             node = diagonal(node, 0, first, labels.index(repeated[0], first + 1))
             labels = labels.replace(repeated[0], "", 2) + repeated[0]
         if len(axes := [axis for axis, label in enumerate(labels) if label in wanted]) < len(labels):
-            node = reduction(node, axes, partial(Sum, dtype=self._dtype), "sum")
+            node = reduction(node, axes, partial(Sum, self._dtype), "sum")
         return _Term(node, "".join(labels[axis] for axis in axes))
 
     def _dense(self, arrays: Sequence[tuple[Array, str]], kept: str) -> _Term:

@@ -3,7 +3,7 @@
 import math
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -14,18 +14,20 @@ from tensor_engine import labels
 from tensor_engine.execute import materialize
 from tensor_engine.labels import Axis, LabelTable
 from tensor_engine.model import (
-    Aggregator,
     Array,
     Extreme,
+    MakeAggregator,
     Mean,
     Numbering,
+    ReducedCells,
     Sum,
     Variance,
     differs,
     group_cells,
     group_sizes,
+    result_of_fill,
 )
-from tensor_engine.plan import Empty, GroupReduce, Node, Read, concatenation, reshape, result_of_fill
+from tensor_engine.plan import Empty, GroupReduce, Node, Read, concatenation, reshape
 from tensor_engine.runtime import Engine, Job
 from tensor_engine.sources import is_instance
 from tensor_engine.tensor import elementwise
@@ -34,23 +36,22 @@ from tensor_engine.tensor.reductions import ReductionMethods
 
 _T = TypeVar("_T", bound=ReductionMethods)
 _NAMES = "sum", "mean", "var", "std", "min", "max", "count_nonzero"
-Make = Callable[[np.generic, int], Aggregator]
 
 
-def _aggregator(name: str, dtype: np.dtype[Any], ddof: float = 0) -> Make:
+def _aggregator(name: str, dtype: np.dtype[Any], ddof: float = 0) -> MakeAggregator:
     """Its result has the type that NumPy's reduction gives."""
     result = getattr(np, name)(np.ones(1, dtype)).dtype
     if name in ("min", "max"):
-        return partial(Extreme, np.minimum if name == "min" else np.maximum, dtype=result)
+        return partial(Extreme, np.minimum if name == "min" else np.maximum, result)
     if name in ("var", "std"):
-        return partial(Variance, name == "std", ddof, False, dtype=result)
-    return partial(Sum, dtype=result) if name == "sum" else partial(Mean, False, dtype=result)
+        return partial(Variance, name == "std", ddof, False, result)
+    return partial(Sum, result) if name == "sum" else partial(Mean, False, result)
 
 
-def _unstored_results(make: Make, fill: np.generic, *sizes: Array) -> Array:
+def _unstored_results(make: MakeAggregator, fill: np.generic, *sizes: Array) -> Array:
     distinct, places = np.unique(group_cells(sizes), return_inverse=True)
-    results = [result_of_fill(make(fill, size), fill) for size in distinct.tolist()]
-    return np.array(results, make(fill, 1).dtype)[places]
+    results = [result_of_fill(make(ReducedCells(fill, size)), fill) for size in distinct.tolist()]
+    return np.array(results, make(ReducedCells(fill, 1)).dtype)[places]
 
 
 def _true(values: Array) -> Array:
@@ -71,11 +72,11 @@ class Groups(ABC, Generic[_T]):
         """The size of each group of an axis, with `usual` as the fill value."""
 
     def _by_numbering(
-        self, node: Node, name: str, make: Make, numbering: Numbering, sizes: Mapping[int, Array]
+        self, node: Node, name: str, make: MakeAggregator, numbering: Numbering, sizes: Mapping[int, Array]
     ) -> Node:
         """`sizes` has, by axis, the sizes that its groups have, with the most frequent one first."""
         if not math.prod(self._shape):
-            return Empty(self._shape, result_of_fill(make(node.fill, 1), node.fill))
+            return Empty(self._shape, result_of_fill(make(ReducedCells(node.fill, 1)), node.fill))
         usual = math.prod(int(distinct[0]) for distinct in sizes.values())
         result = GroupReduce(node, numbering, self._shape, make, usual, name)
         unstored = partial(_unstored_results, make, node.fill)

@@ -160,5 +160,5 @@ def most_repeats(points: Node, engine: Engine) -> int:
     if points.max_entries < 2:
         return points.max_entries
     dtype = np.dtype(np.int64)
-    counts = reduction(points, range(points.ndim - 1), partial(Sum, dtype=dtype), "count")
-    return int(scalar(reduction(counts, [], partial(Extreme, np.maximum, dtype=dtype), "maximum"), engine))
+    counts = reduction(points, range(points.ndim - 1), partial(Sum, dtype), "count")
+    return int(scalar(reduction(counts, [], partial(Extreme, np.maximum, dtype), "maximum"), engine))

@@ -1,4 +1,4 @@
-"""From the arguments of NumPy's reductions to nodes. Each function gives a tensor, or a scalar if no axis is left."""
+"""The reductions of a tensor, with the arguments of NumPy's. Each returns a tensor, or a scalar if no axis is left."""
 
 from __future__ import annotations
 
@@ -121,15 +121,18 @@ def _nan(dtype: np.dtype[Any]) -> Any:
         return np.array([np.nan]).astype(dtype)[0]
 
 
-def _reduce(
+def reduce_axes(
     t: ReductionMethods, name: str, make: Callable[..., Aggregator], of_nothing: Any, axis: Axes | None, keepdims: bool
 ) -> Any:
-    """`of_nothing` has the type of the result, and is its value if a reduced axis is empty."""
+    """Reduce some axes of a tensor with the aggregator ``make(dtype, cells)``. `name` is what `explain` calls it.
+
+    `of_nothing` is a NumPy scalar. It has the type of the result, and is the result if a reduced axis is empty.
+    """
     axes = axes_of(t, axis)
     kept, shape = leading(axes, t.ndim)[len(axes) :], [1 if each in axes else n for each, n in enumerate(t.shape)]
     node: Node = Empty(shape, of_nothing)
     if _cells(t, axis):
-        node = reshape(reduction(t._node, kept, partial(make, dtype=of_nothing.dtype), name), shape)
+        node = reshape(reduction(t._node, kept, partial(make, of_nothing.dtype), name), shape)
     result = t._like(node, [each.bare if place in axes else each for place, each in enumerate(t._axes)])
     return result if keepdims else result.squeeze(axes)
 
@@ -138,11 +141,13 @@ def accumulate(t: ReductionMethods, function: Any, axis: Axes | None, dtype: DTy
     """`function` is np.sum or np.prod."""
     probe = _probe(function, t, _cells(t, axis), dtype)
     cells = t if np.can_cast(t.dtype, probe.dtype) else t.astype(probe.dtype)
-    return _reduce(cells, function.__name__, Sum if function is np.sum else Product, probe, axis, keepdims)
+    return reduce_axes(cells, function.__name__, Sum if function is np.sum else Product, probe, axis, keepdims)
 
 
 def extreme(t: ReductionMethods, ufunc: np.ufunc, axis: Axes | None, keepdims: bool) -> Any:
-    return _reduce(t, ufunc.__name__, partial(Extreme, ufunc), _probe(ufunc.reduce, t, _cells(t, axis)), axis, keepdims)
+    return reduce_axes(
+        t, ufunc.__name__, partial(Extreme, ufunc), _probe(ufunc.reduce, t, _cells(t, axis)), axis, keepdims
+    )
 
 
 def count_nonzero(t: ReductionMethods, axis: Axes | None, keepdims: bool) -> Any:
@@ -152,7 +157,7 @@ def count_nonzero(t: ReductionMethods, axis: Axes | None, keepdims: bool) -> Any
 
 
 def mean(t: ReductionMethods, skip_nan: bool, axis: Axes | None, dtype: DTypeLike | None, keepdims: bool) -> Any:
-    return _reduce(t, "mean", partial(Mean, skip_nan), _nan(_probe(np.mean, t, 1, dtype).dtype), axis, keepdims)
+    return reduce_axes(t, "mean", partial(Mean, skip_nan), _nan(_probe(np.mean, t, 1, dtype).dtype), axis, keepdims)
 
 
 def spread(
@@ -160,7 +165,7 @@ def spread(
 ) -> Any:
     """The variance, or its root."""
     make = partial(Variance, root, ddof, skip_nan)
-    return _reduce(t, "std" if root else "var", make, _nan(_probe(np.var, t, 1, dtype).dtype), axis, keepdims)
+    return reduce_axes(t, "std" if root else "var", make, _nan(_probe(np.var, t, 1, dtype).dtype), axis, keepdims)
 
 
 def position(t: ReductionMethods, ufunc: np.ufunc, axis: int | str | None, keepdims: bool) -> Any:
@@ -174,7 +179,7 @@ def position(t: ReductionMethods, ufunc: np.ufunc, axis: int | str | None, keepd
         first = int(position(extreme(t, ufunc, range(1, t.ndim), False), ufunc, 0, False))
         index = first * (t.size // len(t)) + int(position(t[first], ufunc, None, False))
         return index if is_huge else probe.dtype.type(index)
-    return _reduce(t, f"arg{ufunc.__name__[:3]}", partial(Position, ufunc), probe, axis, keepdims)
+    return reduce_axes(t, f"arg{ufunc.__name__[:3]}", partial(Position, ufunc), probe, axis, keepdims)
 
 
 def _magnitude(power: float, values: Any) -> Any:

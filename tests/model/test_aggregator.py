@@ -3,14 +3,15 @@
 import numpy as np
 import pytest
 
-from tensor_engine.model import Block, Extreme, Mean, Sum, Variance, stretches
+from tensor_engine.model import Block, Extreme, Mean, Product, ReducedCells, Sum, Variance, stretches
 
 REAL, SIZE = np.dtype("f8"), 7
 REDUCTIONS = {
-    np.sum: lambda fill: Sum(fill, SIZE, REAL),
-    np.mean: lambda fill: Mean(False, fill, SIZE, REAL),
-    np.max: lambda fill: Extreme(np.maximum, fill, SIZE, REAL),
-    np.var: lambda fill: Variance(False, 0, False, fill, SIZE, REAL),
+    np.sum: lambda cells: Sum(REAL, cells),
+    np.mean: lambda cells: Mean(False, REAL, cells),
+    np.prod: lambda cells: Product(REAL, cells),
+    np.max: lambda cells: Extreme(np.maximum, REAL, cells),
+    np.var: lambda cells: Variance(False, 0, False, REAL, cells),
 }
 
 
@@ -22,7 +23,8 @@ REDUCTIONS = {
     ids=["one value", "one group", "single values", "few long groups", "many long groups"],
 )
 def test_stretches_and_accumulators_match_numpy(function, fill, lengths):
-    aggregator, cells = REDUCTIONS[function](np.float64(fill)), np.full((len(lengths), SIZE), fill, REAL)
+    aggregator = REDUCTIONS[function](ReducedCells(np.float64(fill), SIZE))
+    cells = np.full((len(lengths), SIZE), fill, REAL)
     is_stored = np.arange(SIZE) < np.array(lengths)[:, None]
     cells[is_stored] = np.random.default_rng(0).integers(-3, 4, sum(lengths))
     block = Block(np.nonzero(is_stored)[0].astype("u4"), cells[is_stored])

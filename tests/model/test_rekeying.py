@@ -80,7 +80,7 @@ def test_sorting_by_groups_is_stable_or_declined(runs, dtype, seed):
 @given(st.sampled_from([2, 3, 1000, 65_537]))
 def test_a_sum_finds_the_last_axis_by_itself(cells):
     keys = np.array([0, cells - 1, 2**32 - 1, 2**32 // cells * cells - 1, 2**32 // cells * cells - cells], "u4")
-    aggregator, values = Sum(np.float64(0), 5, np.dtype("f8")), 10.0 ** np.arange(5)
+    aggregator, values = Sum(np.dtype("f8")), 10.0 ** np.arange(5)
     aggregator.scatter_values(totals := aggregator.totals(cells), np.zeros(cells, bool), Block(keys, values))
     assert totals[0].tolist() == np.bincount(keys % cells, values, cells).tolist()
 

@@ -36,7 +36,7 @@ def lower_pair(context: Lowering, node: Pair, inputs: Sequence[Operator]) -> Ope
         max_entries=node.max_pairs,
         is_ordered=False,
     )
-    return context.combined(pairs, node.space.cells, Sum(node.fill, 1, node.dtype)) if node.is_summed else pairs
+    return context.combined(pairs, node.space.cells, Sum(node.dtype)) if node.is_summed else pairs
 
 
 def _matrix(context: Lowering, node: RowProduct) -> Operator | None:

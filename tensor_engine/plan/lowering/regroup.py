@@ -87,6 +87,6 @@ def lower_group_reduce(context: Lowering, node: GroupReduce, entries: Operator) 
     if type(aggregator) is Sum and node.input.fill == 0:  # The size of a group makes no difference.
         return finished(totals, aggregator, node.schema)
     sizes = [(axis, group_sizes(each, source.shape[axis], node.shape[axis])) for axis, each in node.numbering.items()]
-    finish = partial(finish_groups, partial(node.make, node.input.fill), node.space, sizes)
+    finish = partial(finish_groups, node.make, node.input.fill, node.space, sizes)
     action = Apply(finish, 8 * node.ndim + 5 * schema.entry_bytes + 32, keeps_keys=True)
     return Operator(action, "finish", [totals], schema=node.schema)

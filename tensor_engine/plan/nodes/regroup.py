@@ -1,11 +1,11 @@
 """Nodes that give the positions of some axes other numbers."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from tensor_engine.model import Aggregator, Block, KeySpace, Numbering
+from tensor_engine.model import KeySpace, MakeAggregator, Numbering, ReducedCells, result_of_fill
 from tensor_engine.plan.nodes.base import Empty, Node, Unary
 from tensor_engine.plan.nodes.shape import Rearranging
 
@@ -37,16 +37,10 @@ def relocation(node: Node, numbering: Numbering, shape: Sequence[int]) -> Node:
     return Relocate(node, moving, tuple(shape)) if moving or tuple(shape) != node.shape else node
 
 
-def result_of_fill(aggregator: Aggregator, fill: np.generic) -> np.generic:
-    """A result to which no entry adds is the same as if one cell stored the fill value."""
-    with np.errstate(all="ignore"):
-        return aggregator.finish(aggregator.lift(Block(np.zeros(1, np.uint32), np.array([fill])))).values[0]
-
-
 class GroupReduce(Unary):
     """One entry for the cells that get the same position, if any of them is stored.
 
-    `make` is given the fill value and a number of cells. The fill value is the result of a group of `usual` cells.
+    The fill value is the result of a group of `usual` cells.
     """
 
     def __init__(
@@ -54,11 +48,12 @@ class GroupReduce(Unary):
         node: Node,
         numbering: Numbering,
         shape: Sequence[int],
-        make: Callable[[np.generic, int], Aggregator],
+        make: MakeAggregator,
         usual: int,
         label: str,
     ) -> None:
-        self.numbering, self.make, self.label, self.aggregator = numbering, make, label, make(node.fill, usual)
+        self.numbering, self.make, self.label = numbering, make, label
+        self.aggregator = make(ReducedCells(node.fill, usual))
         fill, parameters = result_of_fill(self.aggregator, node.fill), (numbering, shape, make, usual, label)
         super().__init__([node], parameters, KeySpace(shape), fill, node.max_entries)
         self.order = self.row_major

@@ -1,0 +1,334 @@
+"""The aggregators, which serve both the duplicates of a cell and the cells of a reduction.
+
+They see only stored values. For a reduction they are also given its `ReducedCells`, and take in the unstored ones when
+they finish. They convert values as NumPy does, so integers wrap around. `duplicates.py` adds checks against that.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensor_engine.kernels import Array, LazyModule
+from tensor_engine.model.aggregator import (
+    COUNT,
+    Aggregator,
+    Column,
+    ReducedCells,
+    UfuncAggregator,
+    add_at,
+    group_lengths,
+    ones,
+    reduce_groups,
+    sum_groups,
+)
+from tensor_engine.model.block import Block, Field
+from tensor_engine.model.casts import cast_values
+
+#: An aggregator's class with all of its arguments but the last.
+MakeAggregator: TypeAlias = Callable[[ReducedCells], Aggregator]
+
+_kernels = LazyModule("tensor_engine.kernels.groups")
+
+
+def widest(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type to accumulate in. Integers wrap around as NumPy's do, so signed ones serve for all."""
+    return np.dtype({"f": np.float64, "c": np.complex128}.get(dtype.kind, np.int64))
+
+
+def kernel_type(given: np.dtype[Any], dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """For values that a kernel converts to `dtype`. Kernels are compiled for the usual types only."""
+    return given if given.char in ("f" if dtype.kind == "f" else "iI") else dtype
+
+
+def for_kernel(values: Array, dtype: np.dtype[Any]) -> Array:
+    return np.require(values, kernel_type(values.dtype, dtype), ["C", "W", "A"])
+
+
+class First(Aggregator):
+    """The value that came first."""
+
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self.dtype, self.fields = dtype, (Field(dtype),)
+
+    def lift(self, block: Block) -> Block:
+        return block
+
+    def combine(self, block: Block, starts: Array) -> tuple[Array, ...]:
+        return (block.values.take(starts),)
+
+    def finish(self, block: Block) -> Block:
+        return block
+
+
+class Last(First):
+    def combine(self, block: Block, starts: Array) -> tuple[Array, ...]:
+        return (block.values.take(np.append(starts[1:], len(block)) - 1),)
+
+
+class Count(UfuncAggregator):
+    def __init__(self) -> None:
+        super().__init__(np.dtype(np.int64), [COUNT])
+
+    def lift(self, block: Block) -> Block:
+        return Block(block.keys, ones(block))
+
+    def finish(self, block: Block) -> Block:
+        return block
+
+
+class Sum(UfuncAggregator):
+    def __init__(self, dtype: np.dtype[Any], cells: ReducedCells | None = None) -> None:
+        #: The cells if the unstored ones add something. Only then are the stored ones counted.
+        self._filled = cells if cells and cells.fill != 0 else None
+        super().__init__(dtype, self._columns(dtype))
+
+    def _columns(self, dtype: np.dtype[Any]) -> list[Column]:
+        return [(np.add, Field(widest(dtype))), *([COUNT] if self._filled else [])]
+
+    def lift(self, block: Block) -> Block:
+        counts = [ones(block)] if self._filled else []
+        return Block(block.keys, block.values.astype(self.fields[0].dtype, copy=False), *counts)
+
+    def lift_stretches(self, block: Block, edges: Array) -> tuple[Array, ...]:
+        if len(self.fields) > 1 or len(edges) > len(block):
+            return super().lift_stretches(block, edges)
+        totals = self.fields[0].empty(len(edges) - 1)
+        _kernels.sum_stretches(for_kernel(block.values, totals.dtype), edges, totals)
+        return (totals,)
+
+    def scatter_values(self, totals: Sequence[Array], seen: Array, block: Block) -> None:
+        if len(self.fields) > 1:
+            super().scatter_values(totals, seen, block)
+        else:
+            _kernels.add_values(block.keys, for_kernel(block.values, totals[0].dtype), totals[0], seen)
+
+    def _totals(self, block: Block) -> Array:
+        totals, cells = block.values, self._filled
+        if cells is None:
+            return totals
+        fill, counts = np.array([cells.fill]).astype(totals.dtype), block.columns[1]
+        if totals.dtype.kind == "i":
+            return totals + (np.array([cells.size % 2**64], np.uint64).view(np.int64) - counts) * fill
+        # Each component is multiplied by itself, and only if cells are unstored, so that infinities stay as they are.
+        rest, components = cells.unstored(counts)[:, None], fill.view(np.float64)
+        return totals + np.where((rest > 0) & (components != 0), rest * components, 0).view(totals.dtype)[:, 0]
+
+    def finish(self, block: Block) -> Block:
+        return Block(block.keys, self._totals(block).astype(self.dtype, copy=False))
+
+
+class RowSum(Sum):
+    """The sum of values that are rows of `width` cells, and already have the type to add up in."""
+
+    def __init__(self, dtype: np.dtype[Any], width: int) -> None:
+        super().__init__(dtype)
+        self.fields = (Field(dtype, (width,)),)
+
+
+class WideSum(Aggregator):
+    """The sum of integers in 128 bits: a signed high word, which shows any overflow, and a low word."""
+
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self.dtype, self.fields = dtype, (Field(np.dtype(np.int64), (2,)),)
+
+    def lift(self, block: Block) -> Block:
+        wide = np.empty((len(block), 2), np.int64)
+        wide[:, 1] = block.values
+        if block.values.dtype.kind == "i":
+            np.right_shift(wide[:, 1], 63, out=wide[:, 0])
+        else:
+            wide[:, 0] = 0
+        return Block(block.keys, wide)
+
+    def combine(self, block: Block, starts: Array) -> tuple[Array, ...]:
+        totals = np.empty((len(starts), 2), np.int64)
+        _kernels.sum_wide_groups(block.values.view(np.uint64), starts, totals.view(np.uint64))
+        return (totals,)
+
+    def scatter(self, totals: Sequence[Array], seen: Array, rows: Array, block: Block) -> None:
+        _kernels.add_wide_at(rows, block.values.view(np.uint64), totals[0].view(np.uint64))
+
+    def finish(self, block: Block) -> Block:
+        return Block(block.keys, block.values[:, 1].astype(self.dtype))
+
+
+class Mean(Sum):
+    """A sum with one more column where that is needed to find the divisor.
+
+    If only stored values take part, that column counts them. Otherwise it counts the NaN that are skipped.
+    """
+
+    def __init__(self, skip_nan: bool, dtype: np.dtype[Any], cells: ReducedCells | None = None) -> None:
+        given = cells.fill.dtype if cells else dtype
+        self._skip_nan = skip_nan
+        self._cells = None if cells and skip_nan and cells.fill != cells.fill else cells
+        super().__init__(np.result_type(given, np.float64), self._cells)
+        self.dtype = dtype
+
+    def _columns(self, dtype: np.dtype[Any]) -> list[Column]:
+        return [*super()._columns(dtype), *([COUNT] if self._skip_nan or self._cells is None else [])]
+
+    def lift(self, block: Block) -> Block:
+        if not self._skip_nan:
+            return super().lift(block) if self._cells else Block(*super().lift(block).arrays, ones(block))
+        missing = np.isnan(block.values)
+        numbers = super().lift(Block(block.keys, np.where(missing, 0, block.values)))
+        return Block(*numbers.arrays, (missing if self._cells else ~missing).astype(np.int64))
+
+    def finish(self, block: Block) -> Block:
+        totals, counts = self._totals(block), block.columns[-1]
+        if self._cells:
+            means = totals / self._cells.unstored(counts if self._skip_nan else np.zeros(1))
+        elif self._skip_nan:
+            means = totals / counts
+        else:  # NumPy's means divide complex numbers, which turns one infinite component into two NaN. This does not.
+            components = np.ascontiguousarray(totals).view(np.float64).reshape(len(block), -1)
+            means = (components / counts[:, None]).view(totals.dtype).reshape(-1)
+        return Block(block.keys, means if means.dtype == self.dtype else cast_values(self.dtype, means))
+
+
+class Product(UfuncAggregator):
+    def __init__(self, dtype: np.dtype[Any], cells: ReducedCells) -> None:
+        super().__init__(dtype, [(np.multiply, Field(widest(dtype))), COUNT])
+        self._cells = cells
+
+    def lift(self, block: Block) -> Block:
+        return Block(block.keys, block.values.astype(self.fields[0].dtype, copy=False), ones(block))
+
+    def finish(self, block: Block) -> Block:
+        (products, counts), cells = block.columns, self._cells
+        fill, rest = np.array([cells.fill]).astype(products.dtype), cells.unstored_exponents(counts)
+        if fill.dtype.kind == "f":
+            powers = np.abs(fill) ** cells.unstored(counts) * np.where(np.signbit(fill) & (rest % 2 == 1), -1, 1)
+        else:
+            powers = fill ** (cells.unstored(counts) if fill.dtype.kind == "c" else rest)
+        return Block(block.keys, np.where(rest > 0, products * powers, products).astype(self.dtype))
+
+
+class Extreme(UfuncAggregator):
+    """The value that a ufunc such as `np.minimum` chooses. The values must have the type of the result."""
+
+    def __init__(self, ufunc: np.ufunc, dtype: np.dtype[Any], cells: ReducedCells | None = None) -> None:
+        super().__init__(dtype, [(ufunc, Field(dtype)), *([COUNT] if cells else [])])
+        self._ufunc, self._cells = ufunc, cells
+
+    def lift(self, block: Block) -> Block:
+        return Block(*block.arrays, ones(block)) if self._cells else block
+
+    def finish(self, block: Block) -> Block:
+        if self._cells is None:
+            return block
+        best, counts = block.columns
+        return Block(block.keys, np.where(self._cells.unstored(counts) > 0, self._ufunc(best, self._cells.fill), best))
+
+
+def square(values: Array) -> Array:
+    return values.real**2 + values.imag**2 if values.dtype.kind == "c" else values**2
+
+
+class Variance(Aggregator):
+    """The variance, or its `root`. Means and squared deviations are merged pairwise, so a large mean loses nothing."""
+
+    def __init__(self, root: bool, ddof: float, skip_nan: bool, dtype: np.dtype[Any], cells: ReducedCells) -> None:
+        self._root, self._ddof, self._skip_nan = root, ddof, skip_nan
+        self._cells, self.dtype, real = cells, dtype, Field(np.dtype(np.float64))
+        # The mean, the squared deviations from it, the values that count, and the stored cells if those are more.
+        self.fields = Field(np.result_type(cells.fill.dtype, np.float64)), real, real, *[real] * skip_nan
+
+    def lift(self, block: Block) -> Block:
+        means, weights = block.values.astype(self.fields[0].dtype), np.ones(len(block))
+        counts = [weights.copy()] if self._skip_nan else []
+        if self._skip_nan:
+            weights[np.isnan(means)] = 0
+            means[weights == 0] = 0
+        return Block(block.keys, means, square(means - means), weights, *counts)
+
+    def combine(self, block: Block, starts: Array) -> tuple[Array, ...]:
+        means, squares, weights, *counts = block.columns
+        lengths, total = group_lengths(block, starts), sum_groups(weights, starts)
+        origin = means[starts]
+        with np.errstate(all="ignore"):
+            mean = origin + sum_groups(weights * (means - origin.repeat(lengths)), starts) / np.maximum(total, 1)
+            squares = squares + weights * square(means - mean.repeat(lengths))
+        return mean, sum_groups(squares, starts), total, *(sum_groups(column, starts) for column in counts)
+
+    def totals(self, cells: int) -> list[Array]:
+        if self._skip_nan or self.fields[0] != self.fields[1]:
+            return super().totals(cells)
+        return list(np.zeros((cells, 3)).T)  # A key's numbers are then fetched together.
+
+    def scatter(self, totals: Sequence[Array], seen: Array, rows: Array, block: Block) -> None:
+        numbers = Block(block.keys, block.values).where(block.columns[2] > 0)
+        _kernels.add_deviations(numbers.keys, numbers.values, *totals[:3])
+        if self._skip_nan:
+            add_at(totals[3], rows, block.columns[3])
+
+    def scatter_values(self, totals: Sequence[Array], seen: Array, block: Block) -> None:
+        if self._skip_nan:
+            super().scatter_values(totals, seen, block)
+        else:
+            _kernels.add_deviations(block.keys, for_kernel(block.values, totals[0].dtype), *totals)
+
+    def finish(self, block: Block) -> Block:
+        (means, squares, weights), fill = block.columns[:3], self._cells.fill
+        if not (self._skip_nan and fill != fill):
+            rest = self._cells.unstored(block.columns[-1])
+            gap = square(means - fill) * weights * (rest / (weights + rest))
+            gap += square(np.array([fill], means.dtype) - fill)  # That is NaN for an infinity, and else 0.
+            squares, weights = np.where(rest > 0, squares + gap, squares), weights + rest
+        freedom = weights - self._ddof
+        variances = squares / np.maximum(freedom, 0)
+        variances = np.where(freedom > 0, variances, np.nan) if self._skip_nan else variances
+        return Block(block.keys, (np.sqrt(variances) if self._root else variances).astype(self.dtype))
+
+
+def _beats(ufunc: np.ufunc, values: Any, others: Any) -> Array:
+    """Whether each value is at least as extreme. NaN is the most extreme of all."""
+    return (values != values) | ((others == others) & (ufunc(values, others) == values))
+
+
+class Position(Aggregator):
+    """argmin and argmax. `lift` takes a second column of indices, which must ascend within each result."""
+
+    def __init__(self, ufunc: np.ufunc, dtype: np.dtype[Any], cells: ReducedCells) -> None:
+        self._ufunc, self._cells, self.dtype = ufunc, cells, dtype
+        # The best value and its index. Then, to find the first unstored cell: the first index, how many indices
+        # follow from there without a gap, and how many there are in all.
+        self.fields = Field(cells.fill.dtype), *[Field(np.dtype(np.int64))] * 4
+
+    def lift(self, block: Block) -> Block:
+        indices = block.columns[1].astype(np.int64)
+        return Block(block.keys, block.values, indices, indices, ones(block), ones(block))
+
+    def combine(self, block: Block, starts: Array) -> tuple[Array, ...]:
+        values, indices, firsts, unbroken, counts = block.columns
+        best, lengths = reduce_groups(self._ufunc, block, values, starts), group_lengths(block, starts)
+        with np.errstate(all="ignore"):
+            winners = np.flatnonzero(_beats(self._ufunc, values, best.repeat(lengths)))
+        # The first index less the number of entries before it grows with each gap, and with nothing else.
+        skipped = firsts - (counts.cumsum() - counts)
+        unbroken = sum_groups(unbroken * (skipped == skipped[starts].repeat(lengths)), starts)
+        return (
+            best,
+            indices[winners[winners.searchsorted(starts)]],
+            firsts[starts],
+            unbroken,
+            sum_groups(counts, starts),
+        )
+
+    def finish(self, block: Block) -> Block:
+        best, indices, firsts, unbroken, _ = block.columns
+        fill, first_unstored = self._cells.fill, np.where(firsts == 0, unbroken, 0)
+        fill_wins = np.where(
+            first_unstored < indices, _beats(self._ufunc, fill, best), ~_beats(self._ufunc, best, fill)
+        )
+        return Block(block.keys, np.where(fill_wins & (first_unstored < self._cells.size), first_unstored, indices))
+
+
+def result_of_fill(aggregator: Aggregator, fill: np.generic) -> np.generic:
+    """Return the result of a reduction to which no entry adds. It is the same as if one cell stored the fill value."""
+    first = np.zeros(1, np.uint32)
+    indices = [first] if isinstance(aggregator, Position) else []
+    with np.errstate(all="ignore"):
+        return aggregator.finish(aggregator.lift(Block(first, np.array([fill]), *indices))).values[0]
