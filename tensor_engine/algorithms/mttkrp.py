@@ -1,7 +1,6 @@
 """The tensor, unfolded along one axis, times the Khatri-Rao product of the other axes' factors."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from tensor_engine.algorithms.factors import HeldFactors
 from tensor_engine.algorithms.lanes import aligned_zeros, lanes_of, padded_width
-from tensor_engine.algorithms.passes import Batch, exact_floats, reserve
+from tensor_engine.algorithms.passes import Batch, exact_floats, fold, reserve
 from tensor_engine.algorithms.slices import index_type
 from tensor_engine.execute import Flow, open_entries_of
 from tensor_engine.kernels import LazyModule
@@ -53,20 +52,17 @@ def add_to_slices(limit: float, coords: Array, values: Array, table: Array, offs
     _kernels.add_products(coords[0], coords, values.clip(-limit, limit), axes, table, *others)
 
 
-def _real_product(
-    space: KeySpace, get: Callable[[], HeldFactors], mode: int, dtype: np.dtype[Any], task: Task, partition: Blocks
-) -> Array:
+def _real_product(space: KeySpace, mode: int, factors: HeldFactors, task: Task, partition: Blocks) -> Array:
     """Batches that are used once are not tiled, which would take longer than it saves."""
     blocks = batches(partition.read(task), task.batch(8 * space.ndim + 48))
     found = ((space.decode(block.keys, by_axis=True).view(np.uint64), exact_floats(block.values)) for block in blocks)
-    return product_of(mode, space.shape[mode], get(), found)
+    return product_of(mode, space.shape[mode], factors, found)
 
 
 def _exact_product(
-    space: KeySpace, get: Callable[[], Sequence[Array]], mode: int, dtype: np.dtype[Any], task: Task, partition: Blocks
+    space: KeySpace, mode: int, dtype: np.dtype[Any], factors: Sequence[Array], task: Task, partition: Blocks
 ) -> Array:
-    """For integers and complex numbers, which have no lanes. `get` gives the factors of the other modes."""
-    factors = get()
+    """For integers and complex numbers, which have no lanes. `factors` are those of the other modes."""
     out = np.zeros((space.shape[mode], factors[0].shape[1]), dtype)
     axes, rank = [axis for axis in range(space.ndim) if axis != mode], out.shape[1]
     for block in batches(
@@ -116,17 +112,17 @@ def mttkrp(node: Node, factors: Sequence[Source | None], mode: int, engine: Engi
     wide, is_real = widest(dtype), dtype.kind == "f" and rank > 0
     common = common if common.kind in "fc" and common.itemsize > 2 else wide
     row_bytes = (padded_width(rank) if is_real else rank) * wide.itemsize
-    with Job(engine) as job, closing(job.new_scratch()) as scratch, np.errstate(all="ignore"):
+    with Job(engine) as job, np.errstate(all="ignore"):
         each = MinMemory(2 * size * row_bytes, f"the factors of rank {rank}", "use a lower rank")
         need, _lease = reserve(job, each, sum(node.shape) * row_bytes)
         flow = Flow.of(open_entries_of(job, node, Sink.UNORDERED, need))
         if is_real:
-            get: Any = job.share(_held(factors, rank, common, job.budget), scratch)
+            held: Any = _held(factors, rank, common, job.budget)
+            term = partial(_real_product, node.space, mode)
         else:
-            get = job.share([np.require(all_values(each), common, ["C", "A", "W", "E"]) for each in sources], scratch)
-        function = partial(_real_product if is_real else _exact_product, node.space, get, mode, wide)
-        length, total = partition_size(job, flow.count or 2**62, _LONGEST_PARTITION), None
+            held = [np.require(all_values(each), common, ["C", "A", "W", "E"]) for each in sources]
+            term = partial(_exact_product, node.space, mode, wide)
+        length = partition_size(job, flow.count or 2**62, _LONGEST_PARTITION)
         partitions = flow.partitions(length + length // 4)  # with slack, so that no task is left with a sliver
-        for part in job.map("multiply", function, partitions, total=flow.count, weigh=lambda p: p.count, paced=True):
-            total = part if total is None else np.add(total, part, out=total)
+        total = fold(job, "multiply", term, held, partitions, flow.count)
         return np.zeros((size, rank), dtype) if total is None else np.ascontiguousarray(total[:, :rank], dtype)

@@ -1,6 +1,5 @@
-"""Reading a computed tensor again and again, as an iteration does."""
+"""Folding over the entries of a tensor: each task gives an array, and the driver adds those up."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -24,11 +23,14 @@ Batch: TypeAlias = tuple[Array, ...]
 Decoder: TypeAlias = Callable[[Task, Iterator[Block]], Iterator[Batch]]
 
 TOO_SMALL = "The values are so small that their squares vanish. Multiply the tensor by a large number first."
-Summand: TypeAlias = Callable[[Any, Iterator[Batch]], Array]
+#: Given the operand, a task and its partition, it returns that task's term of a sum.
+Term: TypeAlias = Callable[[Any, Task, Any], Array]
+#: The same, given the operand and the partition's decoded batches.
+BatchTerm: TypeAlias = Callable[[Any, Iterator[Batch]], Array]
 
-_LONGEST_PIECE = 2**22
+_LONGEST_PARTITION = 2**22
 _LONGEST_TASK = 2**26
-_PIECES = 16  # for each task, if the tensor is short
+_PARTITIONS = 16  # for each task, if the tensor is short
 _BATCH_OVERHEAD = 600  # bytes of Python objects
 
 
@@ -66,87 +68,111 @@ def exact_floats(values: Array) -> Array:
     return np.require(values, np.float32 if np.can_cast(values.dtype, np.float32) else np.float64, ["C", "A", "W"])
 
 
+def _run_term(term: Term, get: Callable[[], Any], task: Task, partition: Any) -> list[Array]:
+    """Return the term in a list. The driver takes it out, so that nothing else holds it while the next task runs."""
+    with np.errstate(all="ignore"):
+        return [term(get(), task, partition)]
+
+
+def fold(
+    job: Job,
+    phase: str,
+    term: Term,
+    operand: Any,
+    partitions: Iterable[Any],
+    count: int | None,
+    start: Array | None = None,
+    after_each: Callable[[int, Array], None] | None = None,
+) -> Any:
+    """Return the sum of ``term(operand, task, partition)`` over the partitions, which are added in their order.
+
+    Each process gets the operand once. A partition has the `count` of its entries, and `count` is that of all, if it is
+    known. The terms are added to `start` in place, or else to the first term. With neither, the result is None.
+    `after_each` is given the number of terms so far and their sum.
+    """
+    total = start
+    with closing(job.new_scratch()) as scratch:
+        run = partial(_run_term, term, job.share(operand, scratch))
+        terms = job.map(phase, run, partitions, total=count, weigh=attrgetter("count"), paced=True)
+        for number, result in enumerate(terms, 1):
+            with np.errstate(all="ignore"):
+                total = result.pop() if total is None else np.add(total, result.pop(), out=total)
+            if after_each:
+                after_each(number, total)
+    return total
+
+
 @dataclass
-class _Piece:
-    partition: Blocks
+class _CachedPartition:
+    blocks: Blocks
+    #: All of its decoded batches, if there was room for them.
     batches: list[tuple[Batch, Lease]] | None = None
 
+    def decoded(self, decode: Decoder, keeps: bool, task: Task) -> Iterator[Batch]:
+        if self.batches is not None:
+            task.checkpoint()
+            yield from (batch for batch, _ in self.batches)
+            return
+        kept: list[tuple[Batch, Lease]] | None = [] if keeps else None
+        for batch in decode(task, self.blocks.read(task)):
+            nbytes = _BATCH_OVERHEAD + sum(array.nbytes for array in batch)
+            # Nothing else is in transit between such passes, and that is the larger allowance.
+            if kept is not None and (lease := task.hold(nbytes, Lifetime.TRANSIT)):
+                batch = tuple(array if array.base is None else array.copy() for array in batch)
+                kept.append((batch, lease))
+            else:
+                kept = None
+            yield batch
+        self.batches = kept  # Leases are given only in the driver's own process, which then sees this.
 
-def _run(
-    function: Callable[[Any, Iterator[Batch]], Array],
-    get: Callable[[], Any],
-    decode: Decoder,
-    keeps: bool,
-    task: Task,
-    pieces: Sequence[_Piece],
-) -> list[Array]:
-    def batches() -> Iterator[Batch]:
-        for piece in pieces:
-            if piece.batches is not None:
-                task.checkpoint()
-                yield from (batch for batch, _ in piece.batches)
-                continue
-            kept: list[tuple[Batch, Lease]] | None = [] if keeps else None
-            for batch in decode(task, piece.partition.read(task)):
-                nbytes = _BATCH_OVERHEAD + sum(array.nbytes for array in batch)
-                # Nothing else is in transit between such passes, and that is the larger allowance.
-                if kept is not None and (lease := task.hold(nbytes, Lifetime.TRANSIT)):
-                    batch = tuple(array if array.base is None else array.copy() for array in batch)
-                    kept.append((batch, lease))
-                else:
-                    kept = None
-                yield batch
-            piece.batches = kept  # Leases are given only in the driver's own process, which then sees this.
 
-    with np.errstate(all="ignore"):
-        return [function(get(), batches())]
+@dataclass(frozen=True)
+class _TaskInput:
+    partitions: Sequence[_CachedPartition]
+
+    @property
+    def count(self) -> int:
+        return sum(each.blocks.count for each in self.partitions)
+
+
+def _batch_term(term: BatchTerm, decode: Decoder, keeps: bool, operand: Any, task: Task, given: _TaskInput) -> Array:
+    return term(operand, (batch for each in given.partitions for batch in each.decoded(decode, keeps, task)))
 
 
 class Passes:
-    """Sums over the entries of a scan. If it `keeps`, what the first pass decodes stays in memory while there is room.
+    """Folds over one scan many times. If it `keeps`, what the first pass decodes stays in memory while there is room.
 
-    A task takes every so many of the pieces, so each has as many that were kept. Sums do not depend on which were.
+    A task takes every so many of the partitions, so each has as many that were kept. Sums do not depend on which were.
     """
 
     def __init__(self, job: Job, scan: Scan, decode: Decoder, group: int = 1, *, keeps: bool = True) -> None:
         self._job, self._decode, self._keeps = job, decode, keeps
-        length = max(LEAST_PARTITION, min(_LONGEST_PIECE, scan.count // (_PIECES * job.parallel)))
-        pieces = list(map(_Piece, grouped_partitions(scan, length, group)))
-        tasks = min(len(pieces), job.parallel * -(-scan.count // (job.parallel * _LONGEST_TASK)))
-        self._tasks = [pieces[first::tasks] for first in range(tasks)] or [[]]
+        length = max(LEAST_PARTITION, min(_LONGEST_PARTITION, scan.count // (_PARTITIONS * job.parallel)))
+        partitions = list(map(_CachedPartition, grouped_partitions(scan, length, group)))
+        tasks = min(len(partitions), job.parallel * -(-scan.count // (job.parallel * _LONGEST_TASK)))
+        self._tasks = [_TaskInput(partitions[first::tasks]) for first in range(tasks)] or [_TaskInput([])]
 
-    def _sums(
-        self, phase: str, function: Summand, operand: Any, tasks: Sequence[Sequence[_Piece]], total: Array | None = None
-    ) -> Iterator[Array]:
-        """The total after each task."""
-        job, keeps, self._keeps = self._job, self._keeps, False
+    def _fold(self, phase: str, term: BatchTerm, operand: Any, tasks: Sequence[_TaskInput], **options: Any) -> Array:
+        keeps, self._keeps = self._keeps, False
+        count = sum(each.count for each in tasks)
+        return fold(self._job, phase, partial(_batch_term, term, self._decode, keeps), operand, tasks, count, **options)
 
-        def weigh(pieces: Iterable[_Piece]) -> int:
-            return sum(map(attrgetter("partition.count"), pieces))
+    def total(self, phase: str, term: BatchTerm, operand: Any = None) -> Array:
+        """Return the sum over tasks of ``term(operand, batches)``."""
+        return self._fold(phase, term, operand, self._tasks)
 
-        with closing(job.new_scratch()) as scratch:
-            run = partial(_run, function, job.share(operand, scratch), self._decode, keeps)
-            for part in job.map(phase, run, tasks, total=sum(map(weigh, tasks)), weigh=weigh, paced=True):
-                with np.errstate(all="ignore"):
-                    total = part.pop() if total is None else np.add(total, part.pop(), out=total)
-                yield total
-
-    def total(self, phase: str, function: Summand, operand: Any = None) -> Array:
-        """The sum over tasks of ``function(operand, batches)``. Each process gets the operand once."""
-        return deque(self._sums(phase, function, operand, self._tasks), 1)[0]
-
-    def kept_total(self, phase: str, function: Summand, operand: Any, cells: int, kept: Checkpoints) -> Array:
+    def kept_total(self, phase: str, term: BatchTerm, operand: Any, cells: int, kept: Checkpoints) -> Array:
         """As `total`, for one long pass whose sum has so many cells. Tasks are shorter, so that a kill loses less."""
-        job, pieces = self._job, [piece for own in self._tasks for piece in own]
-        rounds = min(_PIECES, sum(piece.partition.count for piece in pieces) // (job.parallel * cells))
-        count = max(len(self._tasks), min(len(pieces), rounds * job.parallel))
-        tasks = [pieces[first::count] for first in range(count)]
-        kept = kept.of(
-            phase, job.fingerprints.or_none([[piece.partition for piece in own] for own in tasks]) or uuid4().hex
-        )
-        done, total = next(kept.read(), (0, None))
-        for number, total in enumerate(self._sums(phase, function, operand, tasks[done:], total), done + 1):  # noqa: B020
+        job, partitions = self._job, [each for own in self._tasks for each in own.partitions]
+        rounds = min(_PARTITIONS, sum(own.count for own in self._tasks) // (job.parallel * cells))
+        count = max(len(self._tasks), min(len(partitions), rounds * job.parallel))
+        tasks = [_TaskInput(partitions[first::count]) for first in range(count)]
+        blocks = [[each.blocks for each in own.partitions] for own in tasks]
+        kept = kept.of(phase, job.fingerprints.or_none(blocks) or uuid4().hex)
+        done, start = next(kept.read(), (0, None))
+
+        def keep(number: int, total: Array) -> None:
             if kept.is_due(total.nbytes):
-                kept.write([(number, total)])
-        assert total is not None
-        return total
+                kept.write([(done + number, total)])
+
+        return self._fold(phase, term, operand, tasks[done:], start=start, after_each=keep)

@@ -1,6 +1,6 @@
 """A sum over each slice of a tensor along one axis, from a copy that is sorted by that axis."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +10,7 @@ import numpy as np
 
 from tensor_engine.algorithms.factors import Factors
 from tensor_engine.algorithms.lanes import lanes_of
-from tensor_engine.algorithms.passes import grouped_partitions
+from tensor_engine.algorithms.passes import fold, grouped_partitions
 from tensor_engine.model import Array, Block, Field, KeySpace, Schema, batches, stretches
 from tensor_engine.runtime import Job, Task, partition_size
 from tensor_engine.store import Blocks, Scan, deliver
@@ -50,11 +50,11 @@ def _sums(
     what: SliceSum,
     space: KeySpace,
     axes: Sequence[int],
-    get: Callable[[], Factors],
+    factors: Factors,
     task: Task,
     blocks: Iterator[Block],
 ) -> Iterator[Block]:
-    factors, entry_bytes = get(), 16 * space.ndim + 64
+    entry_bytes = 16 * space.ndim + 64
     # Rows from files cost a sweep for each batch, so those batches take most of the task's memory.
     most = (
         task.memory * 3 // 4 // (entry_bytes + factors.entry_bytes) if factors.entry_bytes else task.batch(entry_bytes)
@@ -87,11 +87,19 @@ def _sums(
         yield finished(last)
 
 
-def _total(function: Callable[[Block], Any], task: Task, partition: Blocks) -> list[Any]:
-    total = 0
-    for block in partition.read(task):
+#: `_sums` with its first three arguments.
+_Rows: TypeAlias = Callable[[Factors, Task, Iterator[Block]], Iterator[Block]]
+
+
+def _shared_rows(rows: _Rows, get: Callable[[], Factors], task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+    return rows(get(), task, blocks)
+
+
+def _term(rows: _Rows, function: Callable[[Block], Array], factors: Factors, task: Task, partition: Blocks) -> Any:
+    total: Any = 0
+    for block in rows(factors, task, partition.read(task)):
         total += function(block)
-    return [total]
+    return total
 
 
 class Slices:
@@ -102,17 +110,18 @@ class Slices:
         self._space = KeySpace(shape[each] for each in self._axes)
         self._cut: dict[int, list[Blocks]] = {}
 
-    def _partitions(self, what: SliceSum, get: Callable[[], Factors], longest: int) -> Iterable[Blocks]:
+    def _partitions(self, longest: int) -> list[Blocks]:
         length = partition_size(self._job, self._scan.count, longest) * 9 // 8
         if length not in self._cut:
             self._cut[length] = grouped_partitions(self._scan, length, self._space.cells // self._space.shape[0])
-        return (each.then(partial(_sums, what, self._space, self._axes, get)) for each in self._cut[length])
+        return self._cut[length]
 
     def rows(self, phase: str, what: SliceSum, factors: Factors) -> Iterator[Block]:
         """In order, with the slices' positions as keys."""
         job, schema = self._job, Schema((Field(np.dtype(np.uint64)), Field(np.dtype(np.float64), (what.width,))))
         with closing(job.new_scratch()) as scratch:
-            partitions = self._partitions(what, job.share(factors, scratch), self._longest(schema, factors))
+            rows = partial(_shared_rows, partial(_sums, what, self._space, self._axes), job.share(factors, scratch))
+            partitions = (each.then(rows) for each in self._partitions(self._longest(schema, factors)))
             yield from deliver(job, phase, partitions, schema, self._scan.count, paced=True)
 
     def _longest(self, schema: Schema, factors: Factors) -> int:
@@ -125,13 +134,8 @@ class Slices:
         self, phase: str, what: SliceSum, factors: Factors, function: Callable[[Block], Any], start: Array
     ) -> Array:
         """Add a function of each block of rows to `start`."""
-        job = self._job
-        with closing(job.new_scratch()) as scratch:
-            partitions = self._partitions(what, job.share(factors, scratch), _LONGEST_PARTITION)
-            weigh, count = lambda each: each.count, self._scan.count
-            for part in job.map(phase, partial(_total, function), partitions, total=count, weigh=weigh, paced=True):
-                start += part.pop()
-        return start
+        term = partial(_term, partial(_sums, what, self._space, self._axes), function)
+        return fold(self._job, phase, term, factors, self._partitions(_LONGEST_PARTITION), self._scan.count, start)
 
 
 class RowCursor:
