@@ -15,9 +15,8 @@ from tensor_engine.execute.broadcast import SpreadScan
 from tensor_engine.execute.elementwise import Aligned
 from tensor_engine.execute.fanout import Branch, Collector, fan_out
 from tensor_engine.execute.flow import Flow
-from tensor_engine.execute.join.join import Join, for_job, numbered
+from tensor_engine.execute.join.join import Join, numbered
 from tensor_engine.execute.join.routed import regroup, route
-from tensor_engine.execute.join.shuffle import ShuffleJoin
 from tensor_engine.execute.loading import load_source, load_tensor
 from tensor_engine.execute.pairs import match_pairs
 from tensor_engine.execute.products import scatter_products
@@ -62,7 +61,6 @@ from tensor_engine.plan import (
     Route,
     RowByRow,
     Segments,
-    Shuffle,
     SlabJoin,
     Sort,
     Spool,
@@ -203,7 +201,7 @@ class Executor:
                 return Join(job, action.costs).rows(opened[0])
             case SlabJoin():
                 join = Join(job, action.costs)
-                return Flow(lambda _: join.sorted_partitions(job, opened[0], action.may_spread), opened[0].count)
+                return Flow(lambda _: join.sorted_partitions(job, opened[0], action), opened[0].count)
         raise NotImplementedError(f"{type(action).__name__} cannot be opened.")
 
     def _sorter(self, stage: Operator, combine: Combine | None, count: int | None, **options: Any) -> Sorter:
@@ -242,14 +240,6 @@ class Executor:
                 job.counts["passes"] += 1
                 flow, self.input_lengths = route(job, action, flow, self._scratch[stage])
                 return flow
-            case Shuffle():
-                job.counts["passes"] += 1
-                join = ShuffleJoin(
-                    for_job(action.costs, job).selections,
-                    schema,
-                    max(1, flow.count or 0) if action.is_numbered else None,
-                )
-                return join.run(job, flow, self._scratch[stage], self._plan.readers[stage])
             case Spool():
                 phase, target = "count" if isinstance(source, Ingest) else "write", self._spool_target(stage)
                 lists = list(write_partitions(job, phase, spool_partitions(job, entries), schema, target, flow.count))

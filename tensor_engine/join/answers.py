@@ -1,13 +1,16 @@
-"""Answering the requests of a footprint from its sources' chunks."""
+"""Answering the requests of points from the sources' chunks."""
 
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import numpy as np
 
 from tensor_engine.join.footprint import Footprint, is_plain_float
+from tensor_engine.join.requests import RequestFormat
+from tensor_engine.join.tiles import TileRequests
 from tensor_engine.kernels import LazyModule
 from tensor_engine.model import Array, stable_order, stretches
 from tensor_engine.runtime import Task
@@ -111,7 +114,11 @@ class _Answerer:
 
 
 @contextmanager
-def answering(footprint: Footprint, task: Task) -> Iterator[Callable[[Array], Array]]:
-    """A function from requests, in any order, to their answers. A call reads each chunk that it touches once."""
+def answering(form: RequestFormat, task: Task) -> Iterator[Callable[[Array], Array]]:
+    """Give a function from requests, in any order, to their answers. A call reads each chunk that it touches once."""
     with ExitStack() as stack:
-        yield _Answerer(footprint, [stack.enter_context(source.open()) for source in footprint.sources], task)
+        if isinstance(form, TileRequests):
+            yield partial(form.answer, stack.enter_context(form.selection.inner.open(task)))
+        else:
+            assert isinstance(form, Footprint)
+            yield _Answerer(form, [stack.enter_context(source.open()) for source in form.sources], task)

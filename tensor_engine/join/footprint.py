@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from tensor_engine.join.requests import RequestFormat
 from tensor_engine.join.sums import weighted_sum
 from tensor_engine.kernels import LazyModule
 from tensor_engine.model import Array, KeySpace
@@ -23,9 +24,7 @@ from tensor_engine.sources.chunks import AxisChunks
 from tensor_engine.sources.source import Index, Source
 
 _kernels = LazyModule("tensor_engine.kernels.route")
-MOST_KEY_BITS = 62
 _NONE = np.empty(0, np.int32)
-_ORDER_BYTES = 28  # to put a request in the order of its chunk
 _FLOAT = np.dtype(np.float64)
 
 
@@ -88,7 +87,7 @@ def is_plain_float(source: Source) -> bool:
     )
 
 
-class Footprint:
+class Footprint(RequestFormat):
     """Sources with the same chunks, read at points whose coordinate i is on their axis ``axes[i]``.
 
     `window` has the extent on each of `axes`, and `linear` names those that are blended.
@@ -114,6 +113,7 @@ class Footprint:
         self.request_dtype = np.dtype(np.uint32 if self.key_bits <= 32 and not linear else np.uint64)
         self.request_bytes = self.request_dtype.itemsize * (1 + len(linear))
         self.box_count, self.box_cells = math.prod(span.boxes for span in self.spans), math.prod(boxes)
+        self.requests_per_point = self.box_count
 
         #: The type of each source's cells in an answer, and the byte at which they start.
         self.cell_types = [
@@ -139,18 +139,7 @@ class Footprint:
         return [cells if self.linear and source.dtype.kind not in "mM" else source.dtype for source, cells in pairs]
 
     @property
-    def bytes_per_request(self) -> int:
-        """What a task needs for each request that it holds: it and its answer, as read and as put in order."""
-        return 2 * (self.request_bytes + self.answer_bytes) + _ORDER_BYTES
-
-    @property
-    def scratch_bytes(self) -> int:
-        """What a point leaves between tasks if no box is in two chunks: requests, their buckets, and answers."""
-        return self.box_count * (self.request_bytes + 2 + self.answer_bytes)
-
-    @property
     def point_bytes(self) -> int:
-        """The most that a point takes while it asks, or while its values are put together."""
         reach = math.prod(span.most_chunks(axis not in self.axes) for axis, span in enumerate(self.spans))
         box = (reach << len(self.linear)) * self.bytes_per_request + 16 * len(self.spans) + 32
         return self.box_count * (box + 2 * self.box_cells * sum(dtype.itemsize for dtype in self.dtypes))

@@ -31,7 +31,6 @@ from tensor_engine.plan.actions import (
     Route,
     RowByRow,
     Segments,
-    Shuffle,
     SlabJoin,
     Sort,
     Spool,

@@ -8,6 +8,7 @@ import numpy as np
 
 from tensor_engine.ingest import Intake, Lift
 from tensor_engine.join.footprint import Footprint
+from tensor_engine.join.requests import RequestFormat
 from tensor_engine.model import Aggregator, Array, Block, Box, Combine, KeySpace, Projection
 from tensor_engine.plan.join_costs import JoinCosts
 from tensor_engine.plan.nodes.elementwise import Step
@@ -224,8 +225,10 @@ class SlabJoin(Action):
     """Sorted points with the values of sources, a slab of chunks at a time."""
 
     costs: JoinCosts
-    #: Whether few points that take much reading may be shuffled, so that all threads share the reading.
+    #: Whether few points that take much reading may be routed, so that all threads share the reading.
     may_spread: bool
+    #: The exchange for slabs that turn out not to fit. It is None if no source has chunks.
+    route: "Route | None"
 
 
 @dataclass(eq=False)
@@ -236,22 +239,14 @@ class PickRows(Action):
 
 
 @dataclass(eq=False)
-class Shuffle(Stage):
-    """Points in any order with the values of sources: sort them by chunk, read, and sort the answers back."""
-
-    costs: JoinCosts
-    is_numbered: bool
-    sorts = 2
-
-
-@dataclass(eq=False)
 class Route(Stage):
     """Points with the values of sources, in their own order: send them to their chunks, and put the answers back.
 
-    `groups` has the numbers of each footprint's sources. The rest is as for the node LookUp.
+    The formats are all of one class, and `groups` has the numbers of each one's sources. The rest is as for the node
+    LookUp.
     """
 
-    footprints: Sequence[Footprint]
+    formats: Sequence[RequestFormat]
     groups: Sequence[Sequence[int]]
     space: KeySpace
     is_numbered: bool

@@ -15,9 +15,8 @@ ROWS = KeySpace((2**63 - 1,))
 POINTS_SHARE = 0.75  # of a task's memory, for points, their values and the scan that they come from
 _CHUNKS_SHARE = 0.5  # what is left of a task's memory when that scan has its cursors and a batch
 _WORTH_A_TASK = 2**24  # bytes of chunks
-_MOST_SHARES = 3  # a shuffle takes about this many times as long, so it is worth giving up that many threads
-_FEW_SLOTS = 4  # with more, repeated points are worth dropping before they make their requests
-_REQUEST_BYTES = 200  # a request takes as long in a shuffle as reading this much of a chunk
+_MOST_SHARES = 3  # an exchange takes about this many times as long, so it is worth giving up that many threads
+_REQUEST_BYTES = 200  # a request takes as long in an exchange as reading this much of a chunk
 
 
 class JoinCosts:
@@ -67,7 +66,7 @@ class JoinCosts:
         """The costs for `count` points under `threads` that share `pool` bytes.
 
         If an average slab is too large for a thread's share but fits that of a few, the join asks for the room.
-        That costs threads, but far less time than a shuffle.
+        That costs threads, but far less time than an exchange.
         """
         if not self.chunked or not count or threads == 1:
             return self
@@ -86,12 +85,10 @@ class JoinCosts:
         return JoinCosts(self.sources, self.axes, max(points, pool // (kept + 1) - need))
 
     def is_crowded(self, count: int, memory: int, parallel: int) -> bool:
-        """Whether so many points are bound for a shuffle, which needs them neither sorted nor distinct."""
+        """Return whether so many points need an exchange, as neither a slab's points nor its chunks fit a task."""
         if self.slab_room or not self.chunked:
             return False
         if self.slab_count >= parallel and self.slab_bytes(memory) <= memory * _CHUNKS_SHARE:
-            return False
-        if sum(s.spread * s.inner.tile_space.cells for s in self.selections) > _FEW_SLOTS:
             return False
         return count * (self.space.key_bytes + self._row_bytes) > self.slab_count * memory * POINTS_SHARE
 

@@ -14,7 +14,6 @@ from tensor_engine.plan.actions import (
     PickRows,
     Route,
     RouteRows,
-    Shuffle,
     SlabJoin,
     Spool,
     Stage,
@@ -23,6 +22,7 @@ from tensor_engine.plan.lowering.context import Lowering
 from tensor_engine.plan.operator import Operator
 from tensor_engine.plan.sharing import Group, scanned, share_scans, streamed
 from tensor_engine.runtime import MinMemory, Watch
+from tensor_engine.sources import Source
 
 #: What needs are compared by.
 need_size = attrgetter("nbytes", "retained")
@@ -54,8 +54,8 @@ def _need(group: Group) -> MinMemory:
     reading = sum(totals[each] for stage in group for each in stage.inputs)
     reading -= sum(totals[scanned(stage)] for stage in group[1:])  # The stages of a group read one input.
     own = sum(stage.need.nbytes for stage in group)
-    # A join of either kind is done with its input before it reads a chunk.
-    nbytes = max(own, reading) if isinstance(group[0].action, Shuffle | Route | RouteRows) else own + reading
+    # An exchange is done with its input before it reads a chunk.
+    nbytes = max(own, reading) if isinstance(group[0].action, Route | RouteRows) else own + reading
     return replace(max((each.need for each in (*group, *operators)), key=need_size), nbytes=nbytes)
 
 
@@ -69,8 +69,18 @@ def _scratch(stage: Operator) -> int:
         return 0
     given = stage if isinstance(stage.action, PanelProduct) else stage.inputs[0]
     if isinstance(stage.action, Route):
-        return given.max_entries * sum(footprint.scratch_bytes for footprint in stage.action.footprints)
-    return given.max_entries * (stage.schema.entry_bytes + given.schema.entry_bytes * isinstance(stage.action, Shuffle))
+        key_bytes = 0 if stage.action.is_numbered else stage.action.space.key_bytes
+        return given.max_entries * (key_bytes + sum(form.scratch_bytes for form in stage.action.formats))
+    return given.max_entries * stage.schema.entry_bytes
+
+
+def _sources(operator: Operator) -> Sequence[Source]:
+    match action := operator.action:
+        case SlabJoin() | PickRows():
+            return action.costs.sources
+        case Route():
+            return [source for form in action.formats for source in form.sources]
+    return ()
 
 
 def _loaded(stage: Operator) -> int:
@@ -98,12 +108,7 @@ class Plan:
             readers = max(1, *(sum(lists[each] for each in stage.inputs) for stage in group))
             self.readers |= {each: max(readers, self.readers.get(each, 0)) for each in stages}
         #: The dense sources that tasks read.
-        self.sources = [
-            source
-            for each in itertools.chain(*groups, *reads)
-            if isinstance(each.action, SlabJoin | PickRows | Shuffle)
-            for source in each.action.costs.sources
-        ]
+        self.sources = [source for each in itertools.chain(*groups, *reads) for source in _sources(each)]
         #: What each task needs beside its working memory, in the most demanding pass.
         self.need = max(map(_need, groups), key=need_size)
 
@@ -117,9 +122,9 @@ class Plan:
 
     @property
     def pass_count(self) -> int:
-        """A join that shuffles or routes makes two, as it reads its own requests."""
-        shuffles = sum(isinstance(stage.action, Shuffle | Route | RouteRows) for stage in self.stages)
-        return max(1, sum(each.is_long for each in self.passes) + shuffles)
+        """An exchange makes two, as it reads its own requests."""
+        exchanges = sum(isinstance(stage.action, Route | RouteRows) for stage in self.stages)
+        return max(1, sum(each.is_long for each in self.passes) + exchanges)
 
     def _peak(self, amount: Callable[[Operator], int]) -> int:
         peak = held = 0

@@ -7,7 +7,7 @@ Points are grouped by chunk a segment at a time, so sorted points that lie close
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,7 +22,6 @@ from tensor_engine.sources.source import ChunkReader, Index, Source
 
 _kernels = LazyModule("tensor_engine.kernels.pick")
 _NO_EDGES = np.empty(0, np.int64)
-_UNIT = np.ones(1, np.int64)
 _BATCH = 2**14  # outside a task
 _WORTH_A_VISIT = 1024  # cells of a chunk
 
@@ -148,18 +147,6 @@ class Picker:
         index, spans = selection.tile(number)
         self._fill(keys, out, [(index, out[(slice(None), *(slice(span.stop - span.start) for span in spans))])])
         return out
-
-    def tiles_at(self, chunk_index: Index, number: int, offsets: Callable[[Sequence[int]], Array], out: Array) -> None:
-        """As `tiles`, into `out`, for points of one chunk. `offsets` weighs their positions in it by axis."""
-        tile_index, spans = self._selection.tile(number)
-        chunk = self._chunk(chunk_index + tile_index)
-        target = out[(slice(None), *(slice(span.stop - span.start) for span in spans))]
-        cells, origin, strides, runs = self._layout(chunk, out, target)
-        found, whole = offsets(strides.tolist()), np.array([0, len(out)])
-        # As one segment of a flat chunk.
-        _kernels.copy_segments(
-            cells, _flat_from(out, target, cells.dtype), found, whole, whole[:1], found[:1, None], _UNIT, origin, *runs
-        )
 
     def _fill(self, keys: Array, out: Array, tiles: Sequence[tuple[Index, Array]]) -> None:
         """Each of `tiles` is a chunk index on the other axes and the view of `out` that it fills."""

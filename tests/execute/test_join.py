@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tensor_engine as te
-from tensor_engine.execute.join.shuffle import ShuffleJoin
+from tensor_engine.execute.join.exchange import Exchange
 from tensor_engine.join.sums import weighted_sum
 from tensor_engine.model.space import KeySpace
 from tensor_engine.sources import points as pick
@@ -63,7 +63,7 @@ def test_points_beyond_the_budget_read_each_chunk_once(tiny, chunks, skew):
 
 
 @pytest.mark.parametrize("shape", [(2**31, 2**31), (2**40, 2**40, 2**10), (2**63 - 1, 2**63 - 1)])
-def test_vast_sources_on_the_detour(tiny, shape):
+def test_vast_sources_are_routed(tiny, shape):
     array = zarr.create_array({}, shape=shape, chunks=(8,) * len(shape), dtype="i2", fill_value=-1)
     corners = random_points(0, np.minimum(shape, 2**50) // 8, 3) * 8
     cube = numbered(array.chunks, "i2")
@@ -78,7 +78,7 @@ def test_vast_sources_on_the_detour(tiny, shape):
         te.gather(series, [[0] * series.ndim], engine=tiny).collect()
 
 
-def test_a_slab_that_fits_fewer_threads_takes_no_detour(scratch):
+def test_a_slab_that_fits_fewer_threads_is_not_routed(scratch):
     source, phases = Counted(numbered((32, 300, 300), "f4"), (16, 50, 50)), set()
     points = random_points(0, source.shape, 800_000)
     with te.Engine(memory="16MiB", scratch=scratch, workers=2, progress=lambda phase, *_: phases.add(phase)) as engine:
@@ -151,7 +151,7 @@ def test_weighted_sums_wrap_exactly(shape, dtype, data):
 @pytest.mark.parametrize(("chunks", "axes"), [((2, 9, 7), (0, 1, 2)), ((1, 30, 16), (0, 1, 2)), ((2, 9, 7), (0, 2))])
 def test_a_slab_of_chunks_is_held_where_its_points_would_not_fit(tiny, monkeypatch, chunks, axes, fed):
     monkeypatch.setattr(pick, "_WORTH_A_VISIT", 0)
-    monkeypatch.delattr(ShuffleJoin, "run")
+    monkeypatch.delattr(Exchange, "run")
     shape = (8, 40, 50) if len(axes) == 3 else (8, 2, 1000)
     source = Counted(numbered(shape).astype("u1"), chunks)
     points = random_points(0, [shape[axis] for axis in axes], 30_000)

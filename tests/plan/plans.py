@@ -21,8 +21,8 @@ def promised(thing):
 def run_as_explained(stream, note=""):
     """A stream's result and its sorts, once the executor's counters agree with `explain`."""
     text, (passes, sorts), result, counts = explained(stream), promised(stream), stream.collect(), stream._counts
-    assert not counts["crowded_slabs"] or "two more sorts for any slab" in text
-    assert (max(1, counts["passes"]), counts["sorts"] - 2 * counts["crowded_slabs"]) == (passes, sorts), note + text
+    assert not counts["crowded_slabs"] or "routing the points of any slab" in text
+    assert (max(1, counts["passes"]), counts["sorts"]) == (passes, sorts), note + text
     return result, sorts
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tensor_engine.join.footprint import Footprint
+from tensor_engine.join.requests import RequestFormat
 from tensor_engine.kernels import LazyModule
 from tensor_engine.model import Array
 from tensor_engine.runtime import Lease, Lifetime, ScratchDir, ScratchFile, Task
@@ -119,23 +119,24 @@ class Touched:
 class RunWriter:
     """Takes one task's batches of requests."""
 
-    def __init__(self, footprint: Footprint, buckets: Buckets, places: Places, task: Task) -> None:
-        self._footprint, self._buckets, self._places, self._task = footprint, buckets, places, task
+    def __init__(self, form: RequestFormat, buckets: Buckets, places: Places, task: Task) -> None:
+        self._form, self._buckets, self._places, self._task = form, buckets, places, task
         self._batches: list[tuple[Array, Array, Any]] = []
         self._counts = np.zeros(buckets.count, np.int64)
         self.touched = Touched.none(buckets)
 
     def add(self, requests: Array, note: Any) -> None:
         """`note` comes back with the batch's answers."""
-        bits, numbers = self._footprint.place_bits, np.empty(len(requests), _BUCKET)
+        bits, numbers = self._form.place_bits, np.empty(len(requests), _BUCKET)
         base, shift = np.uint64(self._buckets.first << bits), np.uint64(self._buckets.shift + bits)
         _kernels.count_buckets(requests, base, shift, numbers, self._counts)
         self._batches.append((requests, numbers, note))
 
     def write(self) -> Run:
         """The batches since the last run."""
-        footprint, edges = self._footprint, np.concatenate([[0], self._counts.cumsum()])
-        ordered, cursors = np.empty((edges[-1], 1 + len(footprint.linear)), footprint.request_dtype), edges.copy()
+        form, edges = self._form, np.concatenate([[0], self._counts.cumsum()])
+        words = form.request_bytes // form.request_dtype.itemsize
+        ordered, cursors = np.empty((edges[-1], words), form.request_dtype), edges.copy()
         for requests, numbers, _ in self._batches:
             _kernels.distribute(requests, numbers, cursors, ordered)
         notes = np.frombuffer(pickle.dumps([(len(numbers), note) for _, numbers, note in self._batches]), np.uint8)
@@ -147,13 +148,13 @@ class RunWriter:
         return Run(places.requests.keep(task, ordered, edges), places.answers.keep(task, order, order_edges))
 
     def _note_chunks(self, keys: Array, edges: Array) -> None:
-        own, used, bits = Touched.none(self._buckets), np.flatnonzero(self._counts), self._footprint.place_bits
+        own, used, bits = Touched.none(self._buckets), np.flatnonzero(self._counts), self._form.place_bits
         if not self._buckets.shift:
             own.lows[used] = own.highs[used] = self._buckets.first + used
         elif len(used):
             own.lows[used] = np.minimum.reduceat(keys, edges[used]) >> bits
             own.highs[used] = np.maximum.reduceat(keys, edges[used]) >> bits
-        if any(source.is_in_dask for source in self._footprint.sources):
+        if any(source.is_in_dask for source in self._form.sources):
             own.chunks = np.unique(keys >> bits).astype(np.int64) if self._buckets.shift else own.lows[used]
         self.touched.add(own)
 
@@ -166,13 +167,13 @@ class Answered:
     starts: Array
     pieces: Sequence[Spill]
 
-    def batches(self, footprint: Footprint) -> Iterator[tuple[Array, Any]]:
+    def batches(self, form: RequestFormat) -> Iterator[tuple[Array, Any]]:
         """The answers to each batch in the order of its requests, with its note."""
         order, end = np.frombuffer(self.order.start_read()(), np.uint8), int(self.order.edges[1])
         numbers, cursors, first = order[:end].copy().view(_BUCKET), self.starts.copy(), 0
         notes: Iterable[tuple[int, Any]] = pickle.loads(order[end:].tobytes())
         del order
-        ordered = joined(self.pieces, footprint.answer_dtype, footprint.answer_bytes)
+        ordered = joined(self.pieces, form.answer_dtype, form.answer_bytes)
         for count, note in notes:
             answers = np.empty((count, ordered.shape[1]), ordered.dtype)
             _kernels.collect(ordered, numbers[first : first + count], cursors, answers)

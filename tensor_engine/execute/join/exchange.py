@@ -30,7 +30,7 @@ from tensor_engine.execute.join.buckets import (
     size_of,
 )
 from tensor_engine.join.answers import answering
-from tensor_engine.join.footprint import Footprint
+from tensor_engine.join.requests import RequestFormat
 from tensor_engine.model import Array
 from tensor_engine.runtime import Chunk, Job, Lifetime, Partition, ScratchDir, Task, partition_size
 
@@ -40,19 +40,24 @@ _DASK_SHARE = 0.25  # for the chunks that dask computes for it
 _LONGEST_RUN = 2**21  # requests
 _BUCKETS = 16, 1024  # the least and the most
 _BUCKET_BYTES = 2**15  # of a task's memory, that are worth a bucket
-_TASKS_PER_THREAD = 4  # chunks differ in cost
+TASKS_PER_THREAD = 4  # Chunks differ in cost, so equal numbers of points are not equal work.
 _WORTH_A_TASK = 2**24  # bytes of chunks
 _REQUEST_COST = 8  # answering a request takes as long as reading so many bytes of a chunk
 
-#: A batch of points: their number, their requests to each footprint, and a note that comes back with the answers.
+#: A batch of points: their number, their requests in each format, and a note that comes back with the answers.
 Asked: TypeAlias = tuple[int, Sequence[Array], Any]
 #: The answers for some buckets. Each spill has a segment for each of some runs, and comes with the first one's number.
 _Part: TypeAlias = list[tuple[int, Spill]]
 
 
-def batch_length(memory: int, footprints: Sequence[Footprint]) -> int:
+def batches_per_point(memory: int, formats: Sequence[RequestFormat]) -> int:
+    """Return how many batches the requests of one point fill. That is more than one only for a very long row."""
+    return max(1, -(-sum(form.point_bytes for form in formats) // int(memory * _BATCH_SHARE)))
+
+
+def batch_length(memory: int, formats: Sequence[RequestFormat]) -> int:
     """How many points a task with so much memory turns into requests at once."""
-    return max(1, int(memory * _BATCH_SHARE) // max(1, sum(footprint.point_bytes for footprint in footprints)))
+    return max(1, int(memory * _BATCH_SHARE) // max(1, sum(form.point_bytes for form in formats)))
 
 
 @dataclass(frozen=True)
@@ -62,9 +67,9 @@ class Returned:
     count: int
     answered: Sequence[Answered]
 
-    def batches(self, task: Task, footprints: Sequence[Footprint]) -> Iterator[tuple[list[Array], Any]]:
-        """For each batch that was asked: the answers of each footprint, and the note."""
-        each = (answered.batches(footprint) for answered, footprint in zip(self.answered, footprints, strict=True))
+    def batches(self, task: Task, formats: Sequence[RequestFormat]) -> Iterator[tuple[list[Array], Any]]:
+        """For each batch that was asked: the answers in each format, and the note."""
+        each = (answered.batches(form) for answered, form in zip(self.answered, formats, strict=True))
         for batch in zip(*each, strict=True):
             task.checkpoint()
             yield [answers for answers, _ in batch], batch[0][1]
@@ -72,7 +77,7 @@ class Returned:
 
 @dataclass
 class _Level:
-    """The runs of one footprint over one range of chunks."""
+    """The runs of one format over one range of chunks."""
 
     number: int
     buckets: Buckets
@@ -114,43 +119,47 @@ class _Reading:
 
 
 def _route(
-    shared: Callable[[], Sequence[Footprint]], buckets: Sequence[Buckets], places: Places, task: Task, partition: Any
+    shared: Callable[[], Sequence[RequestFormat]],
+    buckets: Sequence[Buckets],
+    places: Places,
+    note_bytes: int,
+    task: Task,
+    partition: Any,
 ) -> tuple[list[tuple[int, list[Run]]], list[Touched]]:
-    footprints = shared()
-    writers = [RunWriter(*pair, places, task) for pair in zip(footprints, buckets, strict=True)]
-    costs, room = [footprint.bytes_per_request for footprint in footprints], task.memory * _RUN_SHARE
+    formats = shared()
+    writers = [RunWriter(*pair, places, task) for pair in zip(formats, buckets, strict=True)]
+    costs, room = [form.bytes_per_request for form in formats], task.memory * _RUN_SHARE
     runs, points, held = [], 0, 0
     for count, requests, note in partition.read(task):
         task.checkpoint()
-        nbytes = sum(len(each) * cost for each, cost in zip(requests, costs, strict=True))
-        if points and (held + nbytes > room or points + count > _LONGEST_RUN):
+        nbytes = count * note_bytes + sum(len(each) * cost for each, cost in zip(requests, costs, strict=True))
+        if held and (held + nbytes > room or points + count > _LONGEST_RUN):
             runs.append((points, [writer.write() for writer in writers]))
             points = held = 0
         for number, writer in enumerate(writers):
             writer.add(requests[number], None if number else note)
         points, held = points + count, held + nbytes
         del requests
-    if points:
+    if points or held:
         runs.append((points, [writer.write() for writer in writers]))
     task.counts["runs"] += len(runs)
     return runs, [writer.touched for writer in writers]
 
 
-def _requests(footprint: Footprint, load: _Load) -> Array:
-    return joined(load.pieces, footprint.request_dtype, footprint.request_bytes)
+def _requests(form: RequestFormat, load: _Load) -> Array:
+    return joined(load.pieces, form.request_dtype, form.request_bytes)
 
 
 def _reroute(shared: Callable[[], Any], number: int, buckets: Buckets, places: Places, task: Task, load: _Load) -> Any:
-    writer = RunWriter(footprint := shared()[number], buckets, places, task)
-    writer.add(_requests(footprint, load), None)
+    writer = RunWriter(form := shared()[number], buckets, places, task)
+    writer.add(_requests(form, load), None)
     return writer.write(), writer.touched
 
 
-def _read(shared: Callable[[], Sequence[Footprint]], places: Places, task: Task, reading: _Reading) -> _Part:
-    with answering(footprint := shared()[reading.number], task) as answer:
+def _read(shared: Callable[[], Sequence[RequestFormat]], places: Places, task: Task, reading: _Reading) -> _Part:
+    with answering(form := shared()[reading.number], task) as answer:
         return [
-            (load.first, places.answers.keep(task, answer(_requests(footprint, load)), load.edges))
-            for load in reading.loads
+            (load.first, places.answers.keep(task, answer(_requests(form, load)), load.edges)) for load in reading.loads
         ]
 
 
@@ -160,13 +169,18 @@ def _restore(shared: Callable[[], Any], places: Places, task: Task, step: tuple[
 
 
 class Exchange:
-    """One join of about `count` points, if that is known. The answers stay as long as `scratch` does."""
+    """One join of about `count` points, if that is known. The answers stay as long as `scratch` does.
 
-    def __init__(self, job: Job, footprints: Sequence[Footprint], count: int | None, scratch: ScratchDir) -> None:
-        self._job, self._footprints, self._count = job, footprints, count
-        #: Gives a task the footprints.
-        self.shared = job.share([footprint.for_job(job) for footprint in footprints], scratch)
-        point_bytes = sum(footprint.scratch_bytes for footprint in footprints)
+    `note_bytes` is the memory that the notes take for each point.
+    """
+
+    def __init__(
+        self, job: Job, formats: Sequence[RequestFormat], count: int | None, scratch: ScratchDir, note_bytes: int = 0
+    ) -> None:
+        self._job, self._formats, self._count, self._note_bytes = job, formats, count, note_bytes
+        #: Gives a task the formats.
+        self.shared: Callable[[], Sequence[Any]] = job.share([form.for_job(job) for form in formats], scratch)
+        point_bytes = note_bytes + sum(form.scratch_bytes for form in formats)
         # Answers that would fill the room for held data, and still not fit, would only push the results out of it.
         fits = count is None or count * point_bytes <= job.room(Lifetime.JOB) * 3 // 4
         self._places = Places(Place(job.new_scratch(), True), Place(scratch, fits))
@@ -176,17 +190,18 @@ class Exchange:
     @property
     def run_length(self) -> int:
         """How many points a partition should have."""
-        fitting = self._room // max(1, sum(each.box_count * each.bytes_per_request for each in self._footprints))
+        point_bytes = sum(each.requests_per_point * each.bytes_per_request for each in self._formats)
+        fitting = self._room // max(1, point_bytes + self._note_bytes)
         return partition_size(self._job, self._count or 2**62, min(fitting * 7 // 8, _LONGEST_RUN))
 
     def run(
         self, partitions: Iterable[Partition[Task, Asked]]
     ) -> tuple[list[list[int]], Callable[[], Iterator[Returned]]]:
         """The first two steps. Gives the number of points in each run of each partition, and a way to the runs."""
-        job, footprints, lengths = self._job, self._footprints, []
-        buckets = [Buckets.over(0, footprint.void, self._most_buckets) for footprint in footprints]
+        job, formats, lengths = self._job, self._formats, []
+        buckets = [Buckets.over(0, form.void, self._most_buckets) for form in formats]
         levels = [_Level(number, each, Touched.none(each)) for number, each in enumerate(buckets)]
-        route = partial(_route, self.shared, buckets, self._places)
+        route = partial(_route, self.shared, buckets, self._places, self._note_bytes)
         for runs, touched in job.map(
             "route", route, partitions, total=self._count, weigh=attrgetter("count"), keep=True
         ):
@@ -206,7 +221,7 @@ class Exchange:
     def _counts(self, level: _Level) -> Array:
         """Of the requests in each bucket."""
         edges = sum((run.requests.edges for run in level.runs), np.zeros(level.buckets.count + 1, np.int64))
-        return np.diff(edges) // self._footprints[level.number].request_bytes
+        return np.diff(edges) // self._formats[level.number].request_bytes
 
     def _work(self, level: _Level) -> tuple[Array, Array, Array]:
         """For each bucket: its requests, the most chunks that they touch, and what that costs, as bytes to read."""
@@ -214,14 +229,14 @@ class Exchange:
         chunks = np.where(counts, np.minimum(counts, touched.highs - touched.lows + 1), 0)
         if len(touched.chunks):
             chunks = np.bincount(touched.chunks - level.buckets.first >> level.buckets.shift, minlength=len(counts))
-        chunk_bytes = sum(source.chunk_bytes for source in self._footprints[level.number].sources)
+        chunk_bytes = sum(source.chunk_bytes for source in self._formats[level.number].sources)
         return counts, chunks, chunks * float(chunk_bytes) + counts * _REQUEST_COST
 
     def _answer(self, levels: Sequence[_Level]) -> None:
         """All chunks are read in one phase, so that dask computes what its chunks share only once."""
         job, total = self._job, sum(int(self._counts(level).sum()) for level in levels)
         cost = sum(self._work(level)[2].sum() for level in levels)
-        fair = max(_WORTH_A_TASK, cost / (_TASKS_PER_THREAD * job.parallel))
+        fair = max(_WORTH_A_TASK, cost / (TASKS_PER_THREAD * job.parallel))
         leaves: list[tuple[_Level, int, int, _Part]] = []
         finer: list[tuple[_Level, list[tuple[int, Array]], _Part]] = []
         for level in levels:
@@ -239,7 +254,7 @@ class Exchange:
         for found, (*_, part) in zip(parts, leaves, strict=True):
             part += found
         for level in (*levels, *(level for level, _, _ in finer)):
-            level.drop_requests(self._footprints[level.number].request_bytes)
+            level.drop_requests(self._formats[level.number].request_bytes)
         if not job.is_keeping:
             self._places.requests.scratch.close()
         for level, loads, part in finer:
@@ -256,11 +271,11 @@ class Exchange:
 
     def _divide(self, level: _Level, fair: float, leaves: list[Any], finer: list[Any]) -> None:
         """Add the ranges of buckets that tasks are to read, and the levels below this one, the lowest first."""
-        job, footprint, (counts, chunks, costs) = self._job, self._footprints[level.number], self._work(level)
-        computed = sum(source.chunk_bytes for source in footprint.sources if source.is_in_dask)
+        job, form, (counts, chunks, costs) = self._job, self._formats[level.number], self._work(level)
+        computed = sum(source.chunk_bytes for source in form.sources if source.is_in_dask)
         # What each bucket would take of one task: of its memory, of its room for dask's chunks, and of its time.
         shares = np.stack(
-            [counts / self._capacity(footprint), chunks * (computed / (job.memory * _DASK_SHARE)), costs / fair], 1
+            [counts / self._capacity(form), chunks * (computed / (job.memory * _DASK_SHARE)), costs / fair], 1
         )
         is_too_much = (chunks > 1) & ((shares[:, :2] > 1).any(axis=1) | ((shares[:, 2] > 2) & (job.parallel > 1)))
         taken = None
@@ -279,15 +294,15 @@ class Exchange:
             else:
                 leaves[-1] = level, leaves[-1][1], bucket + 1, leaves[-1][3]
 
-    def _capacity(self, footprint: Footprint) -> int:
-        return max(1, min(self._room // footprint.bytes_per_request, _LONGEST_RUN))
+    def _capacity(self, form: RequestFormat) -> int:
+        return max(1, min(self._room // form.bytes_per_request, _LONGEST_RUN))
 
     def _loads(self, level: _Level, start: int, stop: int) -> Iterator[_Load]:
         """The requests in a range of buckets. Each load has some."""
-        footprint = self._footprints[level.number]
-        first, edges, pieces, capacity = 0, [0], list[Spill](), self._capacity(footprint)
+        form = self._formats[level.number]
+        first, edges, pieces, capacity = 0, [0], list[Spill](), self._capacity(form)
         for number, run in enumerate(level.runs):
-            count = size_of(piece := run.requests.segments(start, stop)) // footprint.request_bytes
+            count = size_of(piece := run.requests.segments(start, stop)) // form.request_bytes
             if count and pieces and edges[-1] + count > capacity:
                 yield _Load(first, np.array(edges), pieces)
                 first, edges, pieces = number, [0], []
@@ -309,8 +324,8 @@ class Exchange:
         return below, [(load.first, load.edges) for load in loads]
 
     def _reading(self, level: _Level, start: int, stop: int) -> _Reading:
-        footprint, touched = self._footprints[level.number], level.touched
-        ends = touched.chunks.searchsorted([touched.lows[start], min(touched.highs[stop - 1] + 1, footprint.void)])
-        indices = list(map(footprint.chunks.point, touched.chunks[slice(*ends)].tolist()))
-        inputs = {chunk: None for each in footprint.sources if each.is_in_dask for chunk in each.only(indices).inputs}
+        form, touched = self._formats[level.number], level.touched
+        ends = touched.chunks.searchsorted([touched.lows[start], min(touched.highs[stop - 1] + 1, form.void)])
+        indices = list(map(form.chunks.point, touched.chunks[slice(*ends)].tolist()))
+        inputs = {chunk: None for each in form.sources if each.is_in_dask for chunk in each.only(indices).inputs}
         return _Reading(level.number, list(self._loads(level, start, stop)), list(inputs))

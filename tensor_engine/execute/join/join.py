@@ -8,15 +8,12 @@ from functools import partial
 import numpy as np
 
 from tensor_engine.execute.flow import Flow, result_partitions
-from tensor_engine.execute.join.shuffle import TASKS_PER_THREAD, ShuffleJoin
+from tensor_engine.execute.join.exchange import TASKS_PER_THREAD
+from tensor_engine.execute.join.routed import route
 from tensor_engine.model import Block, Schema, batches, concatenate
-from tensor_engine.plan import POINTS_SHARE, ROWS, JoinCosts
+from tensor_engine.plan import POINTS_SHARE, ROWS, JoinCosts, SlabJoin
 from tensor_engine.runtime import Job, Partition, Task, grouped, partition_size
 from tensor_engine.store import Blocks, Scan, Transform, cut, key_ranges
-
-
-def for_job(costs: JoinCosts, job: Job) -> JoinCosts:
-    return JoinCosts([source.for_job(job) for source in costs.sources], costs.axes, costs.slab_room)
 
 
 def _number(start: int, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
@@ -39,7 +36,7 @@ def numbered(points: Flow) -> Flow:
 
 class Join:
     def __init__(self, job: Job, costs: JoinCosts) -> None:
-        self._costs = for_job(costs, job)
+        self._costs = JoinCosts([source.for_job(job) for source in costs.sources], costs.axes, costs.slab_room)
 
     def rows(self, points: Flow) -> Flow:
         """For row numbers and points. Unless all sources are in memory, one task takes all points."""
@@ -48,7 +45,7 @@ class Join:
         whole = Flow(lambda length: grouped(points.partitions(length), points.count or 0), points.count)
         return whole.then(partial(self._read_all, numbered=True))
 
-    def sorted_partitions(self, job: Job, points: Scan, may_spread: bool) -> Iterator[Blocks]:
+    def sorted_partitions(self, job: Job, points: Scan, action: SlabJoin) -> Iterator[Blocks]:
         """The entries of `points`, in order, with a column from each source in place of their own."""
         costs = self._costs
         schema = Schema.of(costs.space, *costs.fields)
@@ -60,11 +57,11 @@ class Join:
         size = partition_size(job, points.count, most)
         if costs.is_mostly_reading(points.count):
             size = max(1, min(size, points.count // (TASKS_PER_THREAD * job.parallel)))
-        lacks_slabs = may_spread and costs.slab_count < job.parallel
+        lacks_slabs = action.may_spread and costs.slab_count < job.parallel
         slab_fits = costs.slab_bytes(job.memory) <= room
 
         def way(span: tuple[int, int | None, int], doubt: int) -> Transform | None:
-            """Hold the points while the chunks pass, or the chunks while the points pass. None is a shuffle."""
+            """Hold the points while the chunks pass, or the chunks while the points pass. None is an exchange."""
             low, high, count = span
             if lacks_slabs and costs.is_mostly_reading(count):
                 return None
@@ -84,7 +81,8 @@ class Join:
                 lows, highs, counts = zip(*spans, strict=True)
                 crowded = Flow(partial(cut, points.narrow(lows[0], highs[-1])), sum(counts))
                 job.counts["crowded_slabs"] += 1
-                yield from result_partitions(job, ShuffleJoin(costs.selections, schema).run(job, crowded), schema)
+                assert action.route
+                yield from result_partitions(job, route(job, action.route, crowded, job.scratch)[0], schema)
 
     def _read_all(self, task: Task, blocks: Iterator[Block], numbered: bool = False) -> Iterator[Block]:
         if found := [block.owned() for block in blocks]:

@@ -1,5 +1,6 @@
-"""Gathering through an exchange."""
+"""Reading sources at points through an exchange. The points keep their order."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.execute.flow import Flow
-from tensor_engine.execute.join.exchange import Asked, Exchange, Returned, batch_length
+from tensor_engine.execute.join.exchange import Asked, Exchange, Returned, batch_length, batches_per_point
 from tensor_engine.ingest import Margins
 from tensor_engine.join.footprint import Footprint
+from tensor_engine.join.tiles import TileRequests
 from tensor_engine.model import Array, Block, KeySpace, Schema, batches, exact_batches
 from tensor_engine.plan import ROWS, Regroup, Route
 from tensor_engine.runtime import Job, Partition, ScratchDir, Task
@@ -30,7 +32,9 @@ class _Note:
 
 
 @dataclass(frozen=True)
-class _Gather:
+class _GatherBoxes:
+    """Turns points into the requests of footprints, and the answers into values."""
+
     footprints: Callable[[], Sequence[Footprint]]
     groups: Sequence[Sequence[int]]
     space: KeySpace
@@ -50,9 +54,9 @@ class _Gather:
             requests, owners = zip(*asked, strict=True)
             yield len(keys), requests, _Note(len(keys), owners, None if self.is_numbered else keys.copy(), overhang)
 
-    def blocks(self, returned: Returned, start: int, task: Task) -> Iterator[Block]:
+    def blocks(self, runs: Sequence[Returned], start: int, task: Task) -> Iterator[Block]:
         footprints, space = self.footprints(), self.space
-        for answers, note in returned.batches(task, footprints):
+        for answers, note in (batch for run in runs for batch in run.batches(task, footprints)):
             columns: dict[int, Array] = {}
             rows, corners = note.overhang or (np.empty(0, np.int64),) * 2
             off = rows[:0] if isinstance(space, Margins) and space.window else rows
@@ -67,17 +71,66 @@ class _Gather:
             yield Block(keys, *(columns[number] for number in range(len(columns))))
 
 
+@dataclass(frozen=True)
+class _GatherTiles:
+    """Turns points into requests for tiles, and the answers into values. A point's requests fill `steps` batches."""
+
+    formats: Callable[[], Sequence[TileRequests]]
+    is_numbered: bool
+    steps: int
+
+    def ask(self, task: Task, blocks: Iterator[Block]) -> Iterator[Asked]:
+        formats, steps = self.formats(), self.steps
+        slots = [form.requests_per_point for form in formats]
+        for block in batches(blocks, length := batch_length(task.memory, formats), min(length, 2**16) // 4):
+            keys = np.ascontiguousarray(block.keys)
+            for step in range(steps):
+                requests = [
+                    form.ask(keys, range(count * step // steps, count * (step + 1) // steps))
+                    for form, count in zip(formats, slots, strict=True)
+                ]
+                # Points are counted with their last batch.
+                is_last = step == steps - 1
+                yield len(keys) * is_last, requests, keys.copy() if is_last and not self.is_numbered else None
+
+    def blocks(self, runs: Sequence[Returned], start: int, task: Task) -> Iterator[Block]:
+        formats = self.formats()
+        answered = (batch for run in runs for batch in run.batches(task, formats))
+        while found := list(itertools.islice(answered, self.steps)):
+            keys, answers = (
+                found[-1][1],
+                [np.concatenate(each) for each in zip(*(own for own, _ in found), strict=True)],
+            )
+            del found
+            columns = [form.values(answers.pop(0)) for form in formats]
+            if self.is_numbered:
+                keys = np.arange(start, start := start + len(columns[0]), dtype=ROWS.dtype)
+            yield Block(keys, *columns)
+
+
 def route(job: Job, action: Route, points: Flow, scratch: ScratchDir) -> tuple[Flow, list[int]]:
-    """The points with their values, and how many of them each partition had."""
-    exchange = Exchange(job, action.footprints, points.count, scratch)
-    gather = _Gather(exchange.shared, action.groups, action.space, action.is_numbered, action.fills)
+    """Return the points with their values, and how many of them each partition had."""
+    # Unless rows are numbered, the keys wait in the notes, and are copied twice when a run is written.
+    exchange = Exchange(
+        job, action.formats, points.count, scratch, 0 if action.is_numbered else 3 * action.space.key_bytes
+    )
+    gather: _GatherBoxes | _GatherTiles
+    if isinstance(action.formats[0], TileRequests):
+        steps = batches_per_point(job.memory, action.formats)
+        gather = _GatherTiles(exchange.shared, action.is_numbered, steps)
+    else:
+        gather, steps = _GatherBoxes(exchange.shared, action.groups, action.space, action.is_numbered, action.fills), 1
     lengths, returned = exchange.run(each.then(gather.ask) for each in points.partitions(exchange.run_length))
+    # A run may end within a point that fills several batches. One task then takes all the runs of a partition.
+    run_counts = list(map(len, lengths)) if steps > 1 else [1] * sum(map(len, lengths))
 
     def partitions(length: int) -> Iterator[Blocks]:
-        start = 0
-        for run in returned():
-            yield Partition(partial(gather.blocks, run, start), run.count)
-            start += run.count
+        start, runs = 0, returned()
+        for run_count in filter(None, run_counts):
+            own = list(itertools.islice(runs, run_count))
+            count = sum(run.count for run in own)
+            yield Partition(partial(gather.blocks, own, start), count)
+            start += count
 
     return Flow(partitions, sum(map(sum, lengths))), list(map(sum, lengths))
 

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.ingest import Intake, Lift, Margins, encode
-from tensor_engine.join.footprint import MOST_KEY_BITS, footprints_of, joint_need
+from tensor_engine.join.footprint import footprints_of, joint_need
+from tensor_engine.join.requests import MOST_KEY_BITS
+from tensor_engine.join.tiles import TileRequests
 from tensor_engine.model import Aggregator, Array, Block, KeySpace, Projection, Schema
 from tensor_engine.plan.actions import (
     Apply,
@@ -19,7 +21,6 @@ from tensor_engine.plan.actions import (
     PickRows,
     Regroup,
     Route,
-    Shuffle,
     SlabJoin,
     Sort,
 )
@@ -30,6 +31,7 @@ from tensor_engine.plan.nodes.base import UNBOUNDED, Empty
 from tensor_engine.plan.nodes.points import Convert, Distinct, LookUp
 from tensor_engine.plan.operator import Operator
 from tensor_engine.runtime import MinMemory
+from tensor_engine.sources import Source
 
 _MOST_ROWS = 2**48  # what the keys allow for when the number of points is unknown
 
@@ -82,35 +84,59 @@ def lower_convert(node: Convert, entries: Operator) -> Operator:
     return Operator(action, f"convert to {node.dtype}", [entries], schema=node.schema)
 
 
-def _label(costs: JoinCosts) -> str:
-    return ", ".join(source.label for source in costs.sources)
-
-
-def _shuffled(points: Operator, costs: JoinCosts, is_numbered: bool) -> Operator:
-    schema = Schema.of(ROWS if is_numbered else costs.space, *costs.fields)
-    label = f"sort by chunk, read {_label(costs)}, and sort back"
-    return Operator(Shuffle(costs, is_numbered), label, [points], schema=schema, is_ordered=True, need=costs.need)
+def _label(sources: Sequence[Source]) -> str:
+    return ", ".join(source.label for source in sources)
 
 
 def _is_in_dask(costs: JoinCosts) -> bool:
-    """Then a task can have only chunks that are named before it starts, and a shuffle is the way to learn them."""
+    """Then a task can have only chunks that are named before it starts, and an exchange is the way to learn them."""
     return any(selection.inner.source.is_in_dask for selection in costs.chunked)
+
+
+def _request_room(context: Lowering) -> int:
+    """Return the memory that an exchange may need beyond one chunk and one row."""
+    return context.limits.pool // context.limits.threads // 4
+
+
+def _route(context: Lowering, costs: JoinCosts, is_numbered: bool, chunk_room: int) -> tuple[Route, MinMemory]:
+    """Return the exchange for points that are all on the sources, and what each of its tasks needs.
+
+    Sources with the same chunks share their requests, as long as a chunk of each fits in `chunk_room`.
+    """
+    sources = costs.sources
+    footprints, groups = footprints_of(sources, [(costs.axes, None, ())] * len(sources), chunk_room)
+    need = joint_need(footprints)
+    # A footprint is faster, but it cannot trace the cells of a view, keeps a chunk's number and a place in the chunk in
+    # one word, and makes all the requests of a row at once.
+    if (
+        all(selection.inner is selection for selection in costs.selections)
+        and all(footprint.key_bits <= MOST_KEY_BITS for footprint in footprints)
+        and need.nbytes <= costs.need.nbytes + _request_room(context)
+    ):
+        return Route(footprints, groups, costs.space, is_numbered, ()), need
+    tiles = [TileRequests(source, costs.axes) for source in sources]
+    return Route(tiles, [[number] for number in range(len(tiles))], costs.space, is_numbered, ()), costs.need
+
+
+def _routed(points: Operator, sources: Sequence[Source], schema: Schema, action: Route, need: MinMemory) -> Operator:
+    label = f"route to their chunks, read {_label(sources)}, and put back"
+    return Operator(action, label, [points], schema=schema, is_ordered=True, need=need)
 
 
 def sorted_join(context: Lowering, points: Operator, costs: JoinCosts) -> Operator:
     """Sorted points with the values of dense sources."""
     limits, is_input = context.limits, isinstance(points.action, Sort) and isinstance(points.inputs[0].action, Ingest)
     count = points.max_entries if is_input and points.inputs[0].is_exact else 0
-    costs = costs.with_slab_room(count, limits.pool, limits.threads)
-    if _is_in_dask(costs) or (count and costs.is_crowded(count, limits.memory, limits.parallel)):
-        return _shuffled(points.inputs[0] if is_input else points, costs, False)
-    if count and costs.chunked and costs.slab_count < limits.parallel and costs.is_mostly_reading(count):
-        return _shuffled(points, costs, False)  # There are fewer slabs than threads to share the reading.
-    label = f"read {_label(costs)}"
+    schema, roomy = Schema.of(costs.space, *costs.fields), costs.with_slab_room(count, limits.pool, limits.threads)
+    # With fewer slabs than threads, only an exchange lets all threads share the reading.
+    lacks_slabs = count and costs.chunked and costs.slab_count < limits.parallel and costs.is_mostly_reading(count)
+    if _is_in_dask(costs) or lacks_slabs or (count and roomy.is_crowded(count, limits.memory, limits.parallel)):
+        return _routed(points, costs.sources, schema, *_route(context, costs, False, _request_room(context)))
+    label = f"read {_label(costs.sources)}"
     if costs.chunked and not (count and costs.point_bytes(count) <= limits.memory // 2):
-        label += ", with two more sorts for any slab that does not fit"
-    schema = Schema.of(costs.space, *costs.fields)
-    return Operator(SlabJoin(costs, not count), label, [points], schema=schema, need=costs.need)
+        label += ", routing the points of any slab that does not fit"
+    action = SlabJoin(roomy, not count, _route(context, costs, False, 0)[0] if costs.chunked else None)
+    return Operator(action, label, [points], schema=schema, need=roomy.need)
 
 
 def _sorted_look_up(context: Lowering, node: LookUp, points: Operator, tensors: Sequence[Operator]) -> Operator:
@@ -135,7 +161,7 @@ def _by_row(rows: Projection, block: Block) -> Block:
 
 
 def _gather_by_point(context: Lowering, node: LookUp, numbered: Operator, tensors: Sequence[Operator]) -> Operator:
-    """Sort by point, look the distinct points up, and sort back by row."""
+    """Sort by point, look the distinct points up, and sort back by row. A sparse tensor has no chunks to route to."""
     points = node.inputs[0].space
     space = KeySpace((*points.shape, min(max(1, numbered.max_entries), _MOST_ROWS)))
     ask = Apply(partial(_request, points, space), 8 * space.ndim + 32)
@@ -147,18 +173,16 @@ def _gather_by_point(context: Lowering, node: LookUp, numbered: Operator, tensor
     return context.in_order(Operator(answer, "key by row", [found], schema=node.schema, is_ordered=False))
 
 
-def _routed(context: Lowering, node: LookUp, points: Operator) -> Operator | None:
-    """None unless the sources are dense, and requests to them have keys of one word."""
+def _routed_with_margins(context: Lowering, node: LookUp, points: Operator) -> Operator | None:
+    """Route windows, or points that may be off the sources. Return None for a sparse or a vast source."""
     if len(node.inputs) > 1:
         return None
     sources = [source for source in node.sources if source]
-    uses = [(node.axes, node.window, ())] * len(sources)
-    footprints, groups = footprints_of(sources, uses, context.limits.pool // context.limits.threads // 4)
+    footprints, groups = footprints_of(sources, [(node.axes, node.window, ())] * len(sources), _request_room(context))
     if any(footprint.key_bits > MOST_KEY_BITS for footprint in footprints):
         return None
     action = Route(footprints, groups, node.inputs[0].space, node.is_numbered, node.fills)
-    label = f"route to their chunks, read {', '.join(source.label for source in sources)}, and put back"
-    return Operator(action, label, [points], schema=node.schema, is_ordered=True, need=joint_need(footprints))
+    return _routed(points, sources, node.schema, action, joint_need(footprints))
 
 
 def _numbered(context: Lowering, points: Operator, must_count: bool) -> Operator:
@@ -198,10 +222,7 @@ def _cell_by_cell(context: Lowering, node: LookUp, margins: Margins, inputs: Seq
     action = Apply(partial(_window_cells, margins), 24 * space.ndim + 48, growth=2 * size)
     facts: Any = {"schema": Schema.of(ROWS, *Schema.of(space).fields), "max_entries": 2 * size * numbered.max_entries}
     cells = Operator(action, "list the cells", [numbered], **facts)
-    if inputs[1:]:
-        found = _gather_by_point(context, plain, cells, inputs[1:])
-    else:
-        found = _shuffled(cells, context.join_costs([source for source in node.sources if source], node.axes), True)
+    found = _gather_by_point(context, plain, cells, inputs[1:])
     regroup = Regroup(partial(_windows, node.window or (), node.fills), size, 2 * size)
     need = MinMemory(4 * node.schema.entry_bytes + size * action.entry_bytes, "the values of one point")
     return Operator(regroup, "put the cells together", [found], schema=node.schema, need=need)
@@ -210,7 +231,7 @@ def _cell_by_cell(context: Lowering, node: LookUp, margins: Margins, inputs: Seq
 def lower_look_up(context: Lowering, node: LookUp, inputs: Sequence[Operator]) -> Operator:
     points, *tensors = inputs
     if node.margins:
-        if not (routed := _routed(context, node, points)) and not node.is_numbered:
+        if not (routed := _routed_with_margins(context, node, points)) and not node.is_numbered:
             raise ValueError(
                 'Sorted points cannot be filled from a sparse or vast source. Use gather, or outside="drop".'
             )
@@ -224,9 +245,7 @@ def lower_look_up(context: Lowering, node: LookUp, inputs: Sequence[Operator]) -
     fits = count * (costs.point_bytes(1) + 16) <= limits.memory * POINTS_SHARE and not _is_in_dask(costs)
     if not costs.chunked or (fits and not (limits.parallel > 1 and costs.is_mostly_reading(count))):
         numbered = _numbered(context, points, bool(costs.chunked))
-        return Operator(PickRows(costs), f"read {_label(costs)}", [numbered], schema=node.schema, need=costs.need)
-    # A shuffle traces a view's cells to the stored chunks, and takes the requests of a very long row a few at a time.
-    routed = _routed(context, node, points) if all(each.inner is each for each in costs.selections) else None
-    if routed and routed.need.nbytes <= costs.need.nbytes + limits.pool // limits.threads // 4:
-        return routed
-    return _shuffled(_numbered(context, points, True), costs, True)
+        return Operator(
+            PickRows(costs), f"read {_label(costs.sources)}", [numbered], schema=node.schema, need=costs.need
+        )
+    return _routed(points, costs.sources, node.schema, *_route(context, costs, True, _request_room(context)))

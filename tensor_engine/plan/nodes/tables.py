@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from tensor_engine.join.footprint import MOST_KEY_BITS, Footprint, footprints_of
+from tensor_engine.join.footprint import Footprint, footprints_of
+from tensor_engine.join.requests import MOST_KEY_BITS
 from tensor_engine.model import Aggregator, Field, KeySpace
 from tensor_engine.plan.join_costs import ROWS
 from tensor_engine.plan.nodes.base import UNBOUNDED, Node, Unary

@@ -1,0 +1,55 @@
+"""What an exchange needs to know about the requests that it carries, and about their answers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from tensor_engine.model import KeySpace
+from tensor_engine.runtime import Job
+from tensor_engine.sources.source import Source
+
+#: The first word of a request has at most this many bits.
+MOST_KEY_BITS = 62
+_ORDER_BYTES = 28  # Putting a request in the order of its chunk takes this much.
+
+
+class RequestFormat(ABC):
+    """How points ask some sources for their cells. The sources have the same chunks.
+
+    Requests and answers are matrices with a row for each. The first word of a request is the number of its chunk,
+    shifted left by `place_bits`. An exchange looks at nothing else.
+    """
+
+    sources: Sequence[Source]
+    #: The grid of the sources' chunks.
+    chunks: KeySpace
+    #: A number above those of all chunks.
+    void: int
+    place_bits: int
+    #: How many requests a point makes, unless it lies on the border between chunks.
+    requests_per_point: int
+    request_dtype: np.dtype[Any]
+    request_bytes: int
+    answer_dtype: np.dtype[Any]
+    answer_bytes: int
+
+    @abstractmethod
+    def for_job(self, job: Job) -> Self:
+        """Return the same format, with sources that can be given to every task of `job`."""
+
+    @property
+    @abstractmethod
+    def point_bytes(self) -> int:
+        """The most memory that a point takes while it asks, or while its values are put together."""
+
+    @property
+    def bytes_per_request(self) -> int:
+        """What a task needs for each request that it holds: the request and its answer, as read and as put in order."""
+        return 2 * (self.request_bytes + self.answer_bytes) + _ORDER_BYTES
+
+    @property
+    def scratch_bytes(self) -> int:
+        """What a point leaves between tasks: its requests, two bytes for the bucket of each, and the answers."""
+        return self.requests_per_point * (self.request_bytes + 2 + self.answer_bytes)
