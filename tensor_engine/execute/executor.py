@@ -238,7 +238,7 @@ class Executor:
                 return sorter.sort(flow.partitions(sorter.run_length))
             case Route():
                 job.counts["passes"] += 1
-                flow, self.input_lengths = route(job, action, flow, self._scratch[stage])
+                flow, self.input_lengths = route(job, action, entries, self._scratch[stage])
                 return flow
             case Spool():
                 phase, target = "count" if isinstance(source, Ingest) else "write", self._spool_target(stage)

@@ -8,7 +8,6 @@ rank of each run's. So the rows are coded once, and only distinct labels are sor
 import bisect
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -20,7 +19,7 @@ from tensor_engine.labels.columns import Column
 from tensor_engine.labels.dictionary import KEY_BYTES, Dictionary, Keys, values_of
 from tensor_engine.labels.pieces import keep_rows, kept_table
 from tensor_engine.labels.tables import LabelTable
-from tensor_engine.runtime import Job, Lease, Lifetime, ScratchDir, ScratchFile, Task, format_size
+from tensor_engine.runtime import Job, KeptBytes, Lifetime, ScratchDir, Spiller, Task, format_size
 
 #: The part of a task's memory that its dictionaries may take. The rest is for batches, as read and as written.
 DICTIONARY_SHARE = 0.6
@@ -32,34 +31,17 @@ _SMALL = 2**16  # bytes that stay in memory, if there is room
 _DRIVER_BYTES = 2**26  # that the driver may use to keep track of runs and ranges, under any budget
 
 
-@dataclass(frozen=True, slots=True)
-class _Bytes:
-    """As a ScratchFile, in memory."""
-
-    data: bytes
-    edges: Array
-    lease: Lease
-
-    def segments(self, start: int, stop: int) -> Self:
-        return type(self)(self.data, self.edges[start : stop + 1], self.lease)
-
-    def read(self) -> bytes:
-        return self.data[self.edges[0] : self.edges[-1]]
-
-
-def _keep(task: Task, area: ScratchDir, array: Array, edges: Array | None = None) -> ScratchFile | _Bytes:
-    """`edges` count items."""
-    edges = array.itemsize * (np.array([0, len(array)]) if edges is None else edges)
-    if array.nbytes <= _SMALL and (lease := task.hold(array.nbytes, Lifetime.JOB)):
-        return _Bytes(array.tobytes(), edges, lease)
-    return ScratchFile.write(task, array, edges, area)
+def _keep(task: Task, area: ScratchDir, array: Array, edges: Array | None = None) -> KeptBytes:
+    """Only a small array may stay in memory. It is copied, as it may be a view of a larger one."""
+    is_small = array.nbytes <= _SMALL
+    return Spiller(task, Lifetime.JOB if is_small else None, area).keep(array.copy() if is_small else array, edges)
 
 
 class _Stretch(NamedTuple):
     """Consecutive keys of a run, in segments that can be read by themselves."""
 
-    lengths: ScratchFile | _Bytes
-    data: ScratchFile | _Bytes
+    lengths: KeptBytes
+    data: KeptBytes
     #: For each segment, enough of its first key to sort after all keys before it.
     fences: list[bytes]
 
@@ -95,7 +77,7 @@ class Run(NamedTuple):
     """The sorted keys of one dictionary, and the codes that they had."""
 
     stretches: list[_Stretch]
-    codes: list[ScratchFile | _Bytes]
+    codes: list[KeptBytes]
 
     @classmethod
     def of(cls, dictionary: Dictionary, task: Task, area: ScratchDir) -> Self:
@@ -171,13 +153,13 @@ def _splitters(job: Job, runs: Sequence[Run], dim: str) -> list[bytes]:
 class Positions(NamedTuple):
     """What tells the position on the axis of each code of one run."""
 
-    codes: list[ScratchFile | _Bytes]
+    codes: list[KeptBytes]
     #: For each range, the first position and a file, which has a segment for each run.
-    ranges: list[tuple[int, ScratchFile | _Bytes]]
+    ranges: list[tuple[int, KeptBytes]]
     number: int
 
     def load(self) -> Array:
-        def numbers(file: ScratchFile | _Bytes) -> Array:
+        def numbers(file: KeptBytes) -> Array:
             return np.frombuffer(file.read(), np.int32)
 
         ranks = [numbers(file.segments(self.number, self.number + 1)) + np.int64(first) for first, file in self.ranges]

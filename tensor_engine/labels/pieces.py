@@ -1,7 +1,6 @@
 """Label tables as checksummed Arrow files of about a megabyte: in a store, in scratch space, or in memory."""
 
 import json
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from tensor_engine.kernels import Array
 from tensor_engine.labels.columns import Column, joined
 from tensor_engine.labels.libraries import pa, pool
 from tensor_engine.labels.tables import Arrays, Chained, Held, LabelTable, taken
-from tensor_engine.runtime import Engine, Lifetime, ScratchDir, Task
+from tensor_engine.runtime import Engine, Lifetime, ScratchDir, ScratchFile, Spiller, Task
 from tensor_engine.runtime.machine import return_freed_memory
 from tensor_engine.storage import Storage, checksum
 
@@ -138,11 +137,11 @@ def of_pieces(columns: Sequence[Column], pieces: Sequence[LabelTable]) -> Chaine
     return Chained(columns, pieces, [range(len(columns))] * len(pieces))
 
 
-class _ScratchFile:
-    """It keeps its scratch space for as long as it is referenced, and a copy does so until the engine closes."""
+class _SpilledPiece:
+    """Reads a spilled piece. Its scratch space stays while it is referenced, and for a copy until the engine closes."""
 
-    def __init__(self, storage: Storage, name: str, expected: int) -> None:
-        self._storage, self._name, self._expected = storage, name, expected
+    def __init__(self, file: ScratchFile) -> None:
+        self._file = file
         self.owners: tuple[Engine, ScratchDir] | None = None
 
     def __call__(self) -> bytes:
@@ -150,7 +149,7 @@ class _ScratchFile:
             raise UsageError(
                 "These labels lay in the scratch space of an engine that is closed. Save the tensor first."
             )
-        return read_checked(self._storage, self._name, self._expected)
+        return self._file.read()
 
     def __getstate__(self) -> dict[str, Any]:
         if self.owners and self.owners[1] not in self.owners[0]._kept:
@@ -170,26 +169,25 @@ class _Leased(Held):
 def keep_rows(task: Task, area: ScratchDir, columns: Sequence[Column], stretches: Iterable[Arrays]) -> list[LabelTable]:
     """Pieces in memory while there is room, and in `area` beyond that. `kept_table` makes them a table."""
     pieces: list[LabelTable] = []
+    spiller = Spiller(task, Lifetime.TENSOR, area)
     # Writing a piece takes about eight times its size. Under a very small budget, fewer files matter more.
     piece_bytes = max(task.memory // 32, min(task.memory, PIECE_BYTES // 8))
     for arrays in cut_rows(stretches, 16 * piece_bytes):
         task.checkpoint()
-        if lease := task.hold(_nbytes(arrays), Lifetime.TENSOR):
+        if lease := spiller.hold(_nbytes(arrays)):
             pieces.append(held := _Leased(columns, [pa.concat_arrays([array], pool()) for array in arrays]))
             held.lease = lease
         else:
             # A codec would go through Arrow's own allocator, which keeps megabytes for each thread.
-            name, data = f"{uuid.uuid4().hex}.arrow", dump_rows(arrays, None)
-            area.storage().put(name, data)
-            file = _ScratchFile(area.storage(), name, checksum(data))
-            pieces.append(Piece(columns, len(arrays[0]), _nbytes(arrays), name, file))
+            file = spiller.spill(dump_rows(arrays, None))
+            pieces.append(Piece(columns, len(arrays[0]), _nbytes(arrays), file.name, _SpilledPiece(file)))
     return pieces
 
 
 def kept_table(engine: Engine, area: ScratchDir, columns: Sequence[Column], pieces: Sequence[LabelTable]) -> LabelTable:
     """`area` stays as long as the table is referenced."""
     for piece in pieces:
-        if isinstance(piece, Piece) and isinstance(piece.fetch, _ScratchFile):
+        if isinstance(piece, Piece) and isinstance(piece.fetch, _SpilledPiece):
             piece.fetch.owners = engine, area
     return of_pieces(columns, pieces)
 

@@ -39,6 +39,10 @@ class ScratchFile:
         task.counts["bytes_spilled"] += len(cells)
         return cls(storage, name, edges, np.array(_checksums(cells, edges), np.uint32))
 
+    @property
+    def nbytes(self) -> int:
+        return int(self.edges[-1] - self.edges[0])
+
     def segments(self, start: int, stop: int) -> Self:
         return replace(self, edges=self.edges[start : stop + 1], sums=self.sums[start:stop])
 
@@ -47,7 +51,7 @@ class ScratchFile:
 
     def start_read(self) -> Callable[[], bytes]:
         """As `Storage.start_read`."""
-        start, length = int(self.edges[0]), int(self.edges[-1] - self.edges[0])
+        start, length = int(self.edges[0]), self.nbytes
         wait = self.storage.start_read(self.name, start, length) if length else bytes
 
         def checked() -> bytes:

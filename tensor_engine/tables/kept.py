@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tensor_engine.runtime import Lease, Lifetime, ScratchDir, ScratchFile, Task
+from tensor_engine.runtime import Lease, Lifetime, ScratchDir, ScratchFile, Spiller, Task
 from tensor_engine.tables import arrow
 
 _COLUMN_OVERHEAD = 600  # bytes of objects around an array
@@ -30,13 +30,13 @@ class KeptBatch:
             self.content.delete()
 
 
-def _keep(task: Task, batch: Any, lifetime: Lifetime | None, scratch: ScratchDir | None) -> KeptBatch:
-    if lifetime and (lease := task.hold(batch.nbytes + _COLUMN_OVERHEAD * batch.num_columns, lifetime)):
+def _keep(spiller: Spiller, batch: Any) -> KeptBatch:
+    if lease := spiller.hold(batch.nbytes + _COLUMN_OVERHEAD * batch.num_columns):
         return KeptBatch(len(batch), batch, lease)
     sink = pa.BufferOutputStream(arrow.POOL)
     with pa.ipc.new_stream(sink, batch.schema) as writer:
         writer.write_batch(batch)
-    return KeptBatch(len(batch), ScratchFile.write(task, sink.getvalue(), scratch=scratch))
+    return KeptBatch(len(batch), spiller.spill(sink.getvalue()))
 
 
 def keep(
@@ -44,14 +44,13 @@ def keep(
     batches: Iterable[Any],
     lifetime: Lifetime | None,
     scratch: ScratchDir | None = None,
-    most: float = math.inf,
+    most_held: float = math.inf,
 ) -> list[KeptBatch]:
-    """Those that have rows. Without a `lifetime`, none stays in memory, and else at `most` so many bytes."""
-    kept = []
+    """Keep the batches that have rows. The other arguments are those of a `Spiller`."""
+    spiller, kept = Spiller(task, lifetime, scratch, most_held), []
     for batch in batches:
         task.checkpoint()
         if len(batch):
-            most -= batch.nbytes
-            kept.append(_keep(task, batch, lifetime if most >= 0 else None, scratch))
+            kept.append(_keep(spiller, batch))
         del batch
     return kept

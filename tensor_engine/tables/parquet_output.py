@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tensor_engine.runtime import Lease, Lifetime, Partition, ScratchFile, Task
+from tensor_engine.runtime import KeptBytes, Lifetime, Partition, Spiller, Task
 from tensor_engine.storage import File, whole_parts
 from tensor_engine.storage.local import start_sync
 from tensor_engine.tables import arrow
@@ -24,16 +24,13 @@ _FOOTER_BYTES = 1400  # A reader holds about this much for each column of each r
 
 @dataclass(frozen=True)
 class RowGroup:
-    """One row group, encoded as a Parquet file of its own. It waits in memory under a lease, or in scratch space."""
+    """One row group, encoded as a Parquet file of its own."""
 
     count: int
-    content: Any
-    lease: Lease | None = None
+    content: KeptBytes
 
     def take(self, is_needed_again: bool) -> Any:
         """Return the bytes, and free their scratch space unless they are needed again."""
-        if not isinstance(self.content, ScratchFile):
-            return self.content
         content = self.content.read()
         if not is_needed_again:
             self.content.delete()
@@ -67,6 +64,7 @@ def encode_row_groups(
 ) -> list[RowGroup]:
     """Encode the columns of `schema` in row groups of about `group_bytes`. Up to `most_held` bytes stay in memory."""
     batches, tidier = filter(len, partition.read(task)), arrow.Tidier(task.memory)
+    spiller = Spiller(task, Lifetime.TRANSIT, most_held=most_held)
     groups: list[RowGroup] = []
     while True:
         waiting, nbytes, count = [], 0, 0
@@ -81,9 +79,7 @@ def encode_row_groups(
             return groups
         content = _parquet_file(schema, waiting)
         del waiting
-        most_held -= len(content)
-        lease = task.hold(len(content), Lifetime.TRANSIT) if most_held >= 0 else None
-        groups.append(RowGroup(count, content if lease else ScratchFile.write(task, content), lease))
+        groups.append(RowGroup(count, spiller.keep(content)))
         del content
         tidier.passed(nbytes)
 

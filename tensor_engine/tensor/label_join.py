@@ -24,7 +24,7 @@ from tensor_engine.labels import Arrays, LabelTable, pa, pool
 from tensor_engine.labels.columns import joined
 from tensor_engine.labels.tables import taken
 from tensor_engine.model import Array, Block, batches, concatenate
-from tensor_engine.runtime import Job, Partition, ScratchFile, Task
+from tensor_engine.runtime import Job, KeptBytes, Partition, Spiller, Task
 from tensor_engine.store import BlockList, Blocks, Target, write_list
 from tensor_engine.tensor.items import ItemForm
 
@@ -53,48 +53,45 @@ class _Ranges(NamedTuple):
 class _Chunk(NamedTuple):
     entries: BlockList
     #: For each axis, a file of the positions that the entries have. It has a segment for each range.
-    requests: list[ScratchFile]
+    requests: list[KeptBytes]
 
 
 def _ask(form: ItemForm, axes: Sequence[_Ranges], length: int, task: Task, partition: Blocks) -> list[_Chunk]:
     assert form.space
-    chunks = []
+    chunks, spiller = [], Spiller(task, None)
     for block in batches(partition.read(task), length, length * 3 // 4):
         task.checkpoint()
         coords, requests = form.space.decode(block.keys), []
         for ranges in axes:
             order, counts = ranges.group(coords)
-            requests.append(ScratchFile.write(task, coords[order, ranges.axis], 8 * np.append(0, counts.cumsum())))
+            requests.append(spiller.keep(coords[order, ranges.axis], np.append(0, counts.cumsum())))
         chunks.append(_Chunk(write_list(task, [block], form.schema, Target(None)), requests))
     return chunks
 
 
-def _size(file: ScratchFile) -> int:
-    return int(file.edges[-1] - file.edges[0])
-
-
 def _answer(
-    shared: Callable[[], LabelTable], ranges: _Ranges, task: Task, item: tuple[int, list[ScratchFile]]
-) -> list[tuple[int, ScratchFile]]:
+    shared: Callable[[], LabelTable], ranges: _Ranges, task: Task, item: tuple[int, list[KeptBytes]]
+) -> list[tuple[int, KeptBytes]]:
     """Answer all chunks' requests to one range. Return files with a segment a chunk, and each one's first chunk."""
     (start, requests), table = item, shared()
     # Unlike `read`, `take` keeps nothing for a next stretch, which another task would be the one to ask for.
-    labels = table.take(np.arange(start, min(start + ranges.length, table.length))) if any(map(_size, requests)) else []
+    is_asked = any(request.nbytes for request in requests)
+    labels = table.take(np.arange(start, min(start + ranges.length, table.length))) if is_asked else []
     files, data, edges = [], bytearray(), [0]
     for number, request in enumerate(requests, 1):
         task.checkpoint()
-        if _size(request):
+        if request.nbytes:
             wanted = taken(labels, np.frombuffer(request.read(), np.int64) - start)
             # Compressing would go through Arrow's own allocator, which keeps megabytes for each thread.
             data += memoryview(pa.record_batch(wanted, schema=ranges.schema).serialize(pool()))
         edges.append(len(data))
         if len(data) > task.memory // 16 or number == len(requests):
-            files.append((number + 1 - len(edges), ScratchFile.write(task, data, np.array(edges))))
+            files.append((number + 1 - len(edges), Spiller(task, None).keep(data, np.array(edges))))
             data, edges = bytearray(), [0]
     return files
 
 
-def _segment(files: Sequence[tuple[int, ScratchFile]], chunk: int) -> ScratchFile:
+def _segment(files: Sequence[tuple[int, KeptBytes]], chunk: int) -> KeptBytes:
     first, file = files[bisect.bisect(files, chunk, key=itemgetter(0)) - 1]
     return file.segments(chunk - first, chunk - first + 1)
 
@@ -103,7 +100,7 @@ def _labelled(
     form: ItemForm,
     axes: Sequence[_Ranges],
     entries: BlockList,
-    answers: Sequence[Sequence[ScratchFile]],
+    answers: Sequence[Sequence[KeptBytes]],
     batch: int,
     task: Task,
 ) -> Iterator[Labelled]:
@@ -152,7 +149,7 @@ class LabelJoin:
                 )
                 answers.append(list(job.map("read labels", partial(_answer, shared[place], ranges), requests)))
             for number, chunk in enumerate(chunks):
-                own = [list(filter(_size, (_segment(files, number) for files in each))) for each in answers]
+                own = [[found for files in each if (found := _segment(files, number)).nbytes] for each in answers]
                 yield Partition(partial(_labelled, self.form, axes, chunk.entries, own, batch), chunk.entries.count)
 
 

@@ -59,7 +59,7 @@ def test_a_dictionary_numbers_and_sorts(array):
 def test_labels_that_do_not_fit(tiny, scratch, tmp_path):
     frame = events(3000, 1500)
     t = te.from_table(frame, ["item", "user"], "units", engine=tiny)
-    assert t.labels["user"].tolist() == sorted(set(frame.user)) and list(scratch.rglob("*.arrow"))
+    assert t.labels["user"].tolist() == sorted(set(frame.user)) and files_under(scratch)
     assert_grouped(t, frame.groupby(["item", "user"]).units.sum())
     assert t.save(tmp_path / "t").labels["user"].equals(t.labels["user"])
     del t

@@ -1,77 +1,49 @@
 """Runs of requests in buckets of neighbouring chunks, and the way back to their first order."""
 
 import pickle
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
 from tensor_engine.join.requests import RequestFormat
 from tensor_engine.kernels import LazyModule
 from tensor_engine.model import Array
-from tensor_engine.runtime import Lease, Lifetime, ScratchDir, ScratchFile, Task
+from tensor_engine.runtime import KeptBytes, Lifetime, ScratchDir, Spiller, Task
 
 _kernels = LazyModule("tensor_engine.kernels.route")
 _BUCKET = np.dtype(np.uint16)
 
 
-@dataclass(frozen=True, slots=True)
-class _Held:
-    """As a ScratchFile, in memory."""
-
-    data: Array
-    edges: Array
-    lease: Lease
-
-    def segments(self, start: int, stop: int) -> Self:
-        return replace(self, edges=self.edges[start : stop + 1])
-
-    def start_read(self) -> Callable[[], Any]:
-        return lambda: self.data[self.edges[0] : self.edges[-1]]
-
-
-#: Bytes in segments, of which any stretch can be read.
-Spill = _Held | ScratchFile
-
-
 @dataclass(frozen=True)
-class Place:
-    """Where spills go: in memory while there is room, if they `may_stay`, and else in `scratch`."""
+class Places:
+    """Where an exchange keeps what does not stay in memory."""
 
-    scratch: ScratchDir
-    may_stay: bool
+    #: This is for what is not needed once the chunks have been read, and `answers` is for the rest.
+    requests: ScratchDir
+    answers: ScratchDir
+    may_hold_answers: bool
 
-    def identity(self) -> ScratchDir:
+    def identity(self) -> tuple[ScratchDir, ScratchDir]:
         """Work that is kept is never in memory."""
-        return self.scratch
+        return self.requests, self.answers
 
-    def keep(self, task: Task, array: Array, edges: Array) -> Spill:
-        """`edges` count the array's rows."""
-        data, edges = array.reshape(-1).view(np.uint8), edges * (array.nbytes // max(1, len(array)))
-        if self.may_stay and (lease := task.hold(data.nbytes + edges.nbytes, Lifetime.JOB)):
-            return _Held(data, edges, lease)
-        return ScratchFile.write(task, data, edges, self.scratch)
+    def keep_requests(self, task: Task, array: Array, edges: Array) -> KeptBytes:
+        return Spiller(task, Lifetime.JOB, self.requests).keep(array, edges)
 
-
-class Places(NamedTuple):
-    #: For what is not needed once the chunks have been read, and for the rest.
-    requests: Place
-    answers: Place
+    def keep_answers(self, task: Task, array: Array, edges: Array) -> KeptBytes:
+        return Spiller(task, Lifetime.JOB if self.may_hold_answers else None, self.answers).keep(array, edges)
 
 
-def size_of(spill: Spill) -> int:
-    return int(spill.edges[-1] - spill.edges[0])
-
-
-def joined(spills: Sequence[Spill], dtype: np.dtype[Any], row_bytes: int) -> Array:
-    """Their bytes in turn, as a new matrix. Object storage fetches them side by side."""
-    data, start = np.empty(sum(map(size_of, spills)), np.uint8), 0
-    waiting = [spill.start_read() for spill in reversed(spills) if size_of(spill)]
+def joined(stretches: Sequence[KeptBytes], dtype: np.dtype[Any], row_bytes: int) -> Array:
+    """Return their bytes in turn, as a new matrix. Object storage fetches them side by side."""
+    data, start = np.empty(sum(each.nbytes for each in stretches), np.uint8), 0
+    waiting = [each.start_read() for each in reversed(stretches) if each.nbytes]
     while waiting:
-        piece = np.frombuffer(waiting.pop()(), np.uint8)
-        data[start : start + len(piece)] = piece
-        start += len(piece)
+        cells = np.frombuffer(waiting.pop()(), np.uint8)
+        data[start : start + len(cells)] = cells
+        start += len(cells)
     return data.view(dtype).reshape(-1, row_bytes // dtype.itemsize)
 
 
@@ -92,9 +64,9 @@ class Buckets:
 @dataclass(frozen=True)
 class Run:
     #: With a segment for each bucket.
-    requests: Spill
+    requests: KeptBytes
     #: The bucket of each request as they came, then the length of each batch with the asker's note.
-    order: Spill
+    order: KeptBytes
 
 
 @dataclass
@@ -145,7 +117,7 @@ class RunWriter:
         self._note_chunks(ordered[:, 0], edges)
         self._counts[:] = 0
         places, task, order_edges = self._places, self._task, np.array([0, len(order) - len(notes), len(order)])
-        return Run(places.requests.keep(task, ordered, edges), places.answers.keep(task, order, order_edges))
+        return Run(places.keep_requests(task, ordered, edges), places.keep_answers(task, order, order_edges))
 
     def _note_chunks(self, keys: Array, edges: Array) -> None:
         own, used, bits = Touched.none(self._buckets), np.flatnonzero(self._counts), self._form.place_bits
@@ -161,19 +133,19 @@ class RunWriter:
 
 @dataclass(frozen=True)
 class Answered:
-    """The answers to one run: `pieces` hold them bucket by bucket, and `starts` has the first row of each bucket."""
+    """The answers to one run: `stretches` hold them bucket by bucket, and `starts` has the first row of each bucket."""
 
-    order: Spill
+    order: KeptBytes
     starts: Array
-    pieces: Sequence[Spill]
+    stretches: Sequence[KeptBytes]
 
     def batches(self, form: RequestFormat) -> Iterator[tuple[Array, Any]]:
         """The answers to each batch in the order of its requests, with its note."""
-        order, end = np.frombuffer(self.order.start_read()(), np.uint8), int(self.order.edges[1])
+        order, end = np.frombuffer(self.order.read(), np.uint8), int(self.order.edges[1])
         numbers, cursors, first = order[:end].copy().view(_BUCKET), self.starts.copy(), 0
         notes: Iterable[tuple[int, Any]] = pickle.loads(order[end:].tobytes())
         del order
-        ordered = joined(self.pieces, form.answer_dtype, form.answer_bytes)
+        ordered = joined(self.stretches, form.answer_dtype, form.answer_bytes)
         for count, note in notes:
             answers = np.empty((count, ordered.shape[1]), ordered.dtype)
             _kernels.collect(ordered, numbers[first : first + count], cursors, answers)

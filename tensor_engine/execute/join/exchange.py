@@ -20,19 +20,16 @@ import numpy as np
 from tensor_engine.execute.join.buckets import (
     Answered,
     Buckets,
-    Place,
     Places,
     Run,
     RunWriter,
-    Spill,
     Touched,
     joined,
-    size_of,
 )
 from tensor_engine.join.answers import answering
 from tensor_engine.join.requests import RequestFormat
 from tensor_engine.model import Array
-from tensor_engine.runtime import Chunk, Job, Lifetime, Partition, ScratchDir, Task, partition_size
+from tensor_engine.runtime import Chunk, Job, KeptBytes, Lifetime, Partition, ScratchDir, Task, partition_size
 
 _RUN_SHARE = 0.6  # of a task's memory, for the requests that it holds with their answers
 _BATCH_SHARE = 0.25  # for the points that are turned into requests at once
@@ -46,8 +43,8 @@ _REQUEST_COST = 8  # answering a request takes as long as reading so many bytes 
 
 #: A batch of points: their number, their requests in each format, and a note that comes back with the answers.
 Asked: TypeAlias = tuple[int, Sequence[Array], Any]
-#: The answers for some buckets. Each spill has a segment for each of some runs, and comes with the first one's number.
-_Part: TypeAlias = list[tuple[int, Spill]]
+#: The answers for some buckets. Each item has the number of a run, and a segment for each run from that one on.
+_Answers: TypeAlias = list[tuple[int, KeptBytes]]
 
 
 def batches_per_point(memory: int, formats: Sequence[RequestFormat]) -> int:
@@ -84,9 +81,9 @@ class _Level:
     touched: Touched
     runs: list[Run] = field(default_factory=list)
     #: In the order of the buckets.
-    parts: list[_Part] = field(default_factory=list)
+    answers: list[_Answers] = field(default_factory=list)
     #: What is left of each run once its requests are answered: its order, and where its buckets start.
-    orders: list[tuple[Spill, Array]] = field(default_factory=list)
+    orders: list[tuple[KeptBytes, Array]] = field(default_factory=list)
 
     def drop_requests(self, request_bytes: int) -> None:
         while self.runs:
@@ -94,21 +91,21 @@ class _Level:
         self.orders.reverse()
 
     def answered(self, number: int) -> Answered:
-        pieces = []
-        for part in self.parts:
-            first, spill = part[bisect.bisect_right(part, number, key=itemgetter(0)) - 1]
-            if spill.edges[number - first] < spill.edges[number - first + 1]:
-                pieces.append(spill.segments(number - first, number - first + 1))
-        return Answered(*self.orders[number], pieces)
+        stretches = []
+        for answers in self.answers:
+            first, kept = answers[bisect.bisect_right(answers, number, key=itemgetter(0)) - 1]
+            if kept.edges[number - first] < kept.edges[number - first + 1]:
+                stretches.append(kept.segments(number - first, number - first + 1))
+        return Answered(*self.orders[number], stretches)
 
 
 @dataclass(frozen=True)
 class _Load:
-    """Requests that a task holds at once: a piece of each of some runs, from the one numbered `first`."""
+    """Requests that a task holds at once: a stretch of each of some runs, from the one numbered `first`."""
 
     first: int
     edges: Array
-    pieces: Sequence[Spill]
+    stretches: Sequence[KeptBytes]
 
 
 @dataclass(frozen=True)
@@ -147,7 +144,7 @@ def _route(
 
 
 def _requests(form: RequestFormat, load: _Load) -> Array:
-    return joined(load.pieces, form.request_dtype, form.request_bytes)
+    return joined(load.stretches, form.request_dtype, form.request_bytes)
 
 
 def _reroute(shared: Callable[[], Any], number: int, buckets: Buckets, places: Places, task: Task, load: _Load) -> Any:
@@ -156,16 +153,16 @@ def _reroute(shared: Callable[[], Any], number: int, buckets: Buckets, places: P
     return writer.write(), writer.touched
 
 
-def _read(shared: Callable[[], Sequence[RequestFormat]], places: Places, task: Task, reading: _Reading) -> _Part:
+def _read(shared: Callable[[], Sequence[RequestFormat]], places: Places, task: Task, reading: _Reading) -> _Answers:
     with answering(form := shared()[reading.number], task) as answer:
         return [
-            (load.first, places.answers.keep(task, answer(_requests(form, load)), load.edges)) for load in reading.loads
+            (load.first, places.keep_answers(task, answer(_requests(form, load)), load.edges)) for load in reading.loads
         ]
 
 
-def _restore(shared: Callable[[], Any], places: Places, task: Task, step: tuple[int, Array, Answered]) -> Spill:
+def _restore(shared: Callable[[], Any], places: Places, task: Task, step: tuple[int, Array, Answered]) -> KeptBytes:
     number, edges, answered = step
-    return places.answers.keep(task, next(answered.batches(shared()[number]))[0], edges)
+    return places.keep_answers(task, next(answered.batches(shared()[number]))[0], edges)
 
 
 class Exchange:
@@ -183,7 +180,7 @@ class Exchange:
         point_bytes = note_bytes + sum(form.scratch_bytes for form in formats)
         # Answers that would fill the room for held data, and still not fit, would only push the results out of it.
         fits = count is None or count * point_bytes <= job.room(Lifetime.JOB) * 3 // 4
-        self._places = Places(Place(job.new_scratch(), True), Place(scratch, fits))
+        self._places = Places(job.new_scratch(), scratch, fits)
         self._room = int(job.memory * _RUN_SHARE)
         self._most_buckets = min(max(self._room // _BUCKET_BYTES, _BUCKETS[0]), _BUCKETS[1])
 
@@ -237,13 +234,13 @@ class Exchange:
         job, total = self._job, sum(int(self._counts(level).sum()) for level in levels)
         cost = sum(self._work(level)[2].sum() for level in levels)
         fair = max(_WORTH_A_TASK, cost / (TASKS_PER_THREAD * job.parallel))
-        leaves: list[tuple[_Level, int, int, _Part]] = []
-        finer: list[tuple[_Level, list[tuple[int, Array]], _Part]] = []
+        leaves: list[tuple[_Level, int, int, _Answers]] = []
+        finer: list[tuple[_Level, list[tuple[int, Array]], _Answers]] = []
         for level in levels:
             self._divide(level, fair, leaves, finer)
         readings = (self._reading(level, start, stop) for level, start, stop, _ in leaves)
         read = partial(_read, self.shared, self._places)
-        parts = job.map(
+        results = job.map(
             "read chunks",
             read,
             readings,
@@ -251,13 +248,13 @@ class Exchange:
             weigh=lambda each: sum(int(load.edges[-1]) for load in each.loads),
             keep=True,
         )
-        for found, (*_, part) in zip(parts, leaves, strict=True):
-            part += found
+        for found, (*_, answers) in zip(results, leaves, strict=True):
+            answers += found
         for level in (*levels, *(level for level, _, _ in finer)):
             level.drop_requests(self._formats[level.number].request_bytes)
         if not job.is_keeping:
-            self._places.requests.scratch.close()
-        for level, loads, part in finer:
+            self._places.requests.close()
+        for level, loads, answers in finer:
             steps = [(level.number, edges, level.answered(run)) for run, (_, edges) in enumerate(loads)]
             restored = job.map(
                 "return",
@@ -266,8 +263,8 @@ class Exchange:
                 weigh=lambda step: int(step[1][-1]),
                 keep=True,
             )
-            part += ((first, spill) for spill, (first, _) in zip(restored, loads, strict=True))
-            level.orders, level.parts = [], []
+            answers += ((first, kept) for kept, (first, _) in zip(restored, loads, strict=True))
+            level.orders, level.answers = [], []
 
     def _divide(self, level: _Level, fair: float, leaves: list[Any], finer: list[Any]) -> None:
         """Add the ranges of buckets that tasks are to read, and the levels below this one, the lowest first."""
@@ -279,17 +276,17 @@ class Exchange:
         )
         is_too_much = (chunks > 1) & ((shares[:, :2] > 1).any(axis=1) | ((shares[:, 2] > 2) & (job.parallel > 1)))
         taken = None
-        part: _Part
+        answers: _Answers
         for bucket in np.flatnonzero(counts).tolist():
             if is_too_much[bucket]:
-                level.parts.append(part := [])
+                level.answers.append(answers := [])
                 below, loads = self._split(level, bucket)
                 self._divide(below, fair, leaves, finer)
-                finer.append((below, loads, part))
+                finer.append((below, loads, answers))
                 taken = None
             elif taken is None or ((taken := taken + shares[bucket]) > 1).any():
-                level.parts.append(part := [])
-                leaves.append((level, bucket, bucket + 1, part))
+                level.answers.append(answers := [])
+                leaves.append((level, bucket, bucket + 1, answers))
                 taken = shares[bucket]
             else:
                 leaves[-1] = level, leaves[-1][1], bucket + 1, leaves[-1][3]
@@ -300,18 +297,18 @@ class Exchange:
     def _loads(self, level: _Level, start: int, stop: int) -> Iterator[_Load]:
         """The requests in a range of buckets. Each load has some."""
         form = self._formats[level.number]
-        first, edges, pieces, capacity = 0, [0], list[Spill](), self._capacity(form)
+        first, edges, stretches, capacity = 0, [0], list[KeptBytes](), self._capacity(form)
         for number, run in enumerate(level.runs):
-            count = size_of(piece := run.requests.segments(start, stop)) // form.request_bytes
-            if count and pieces and edges[-1] + count > capacity:
-                yield _Load(first, np.array(edges), pieces)
-                first, edges, pieces = number, [0], []
+            count = (stretch := run.requests.segments(start, stop)).nbytes // form.request_bytes
+            if count and stretches and edges[-1] + count > capacity:
+                yield _Load(first, np.array(edges), stretches)
+                first, edges, stretches = number, [0], []
             edges.append(edges[-1] + count)
-            pieces += [piece] * bool(count)
-        yield _Load(first, np.array(edges), pieces)
+            stretches += [stretch] * bool(count)
+        yield _Load(first, np.array(edges), stretches)
 
     def _split(self, level: _Level, bucket: int) -> tuple[_Level, list[tuple[int, Array]]]:
-        """Move a bucket's requests into finer ones. Each load becomes a run, and is given without its pieces."""
+        """Move a bucket's requests into finer ones. Each load becomes a run, and is given without its stretches."""
         buckets = Buckets.over(int(level.touched.lows[bucket]), int(level.touched.highs[bucket]), self._most_buckets)
         below, loads = (
             _Level(level.number, buckets, Touched.none(buckets)),

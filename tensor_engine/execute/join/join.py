@@ -13,7 +13,7 @@ from tensor_engine.execute.join.routed import route
 from tensor_engine.model import Block, Schema, batches, concatenate
 from tensor_engine.plan import POINTS_SHARE, ROWS, JoinCosts, SlabJoin
 from tensor_engine.runtime import Job, Partition, Task, grouped, partition_size
-from tensor_engine.store import Blocks, Scan, Transform, cut, key_ranges
+from tensor_engine.store import Blocks, Scan, Transform, key_ranges
 
 
 def _number(start: int, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
@@ -78,8 +78,8 @@ class Join:
                 for low, high, count in spans:
                     yield Partition(points.narrow(low, high).read, count).then(read)
             else:
-                lows, highs, counts = zip(*spans, strict=True)
-                crowded = Flow(partial(cut, points.narrow(lows[0], highs[-1])), sum(counts))
+                lows, highs, _ = zip(*spans, strict=True)
+                crowded = points.narrow(lows[0], highs[-1])
                 job.counts["crowded_slabs"] += 1
                 assert action.route
                 yield from result_partitions(job, route(job, action.route, crowded, job.scratch)[0], schema)

@@ -15,7 +15,7 @@ from tensor_engine.join.footprint import Footprint
 from tensor_engine.join.tiles import TileRequests
 from tensor_engine.model import Array, Block, KeySpace, Schema, batches, exact_batches
 from tensor_engine.plan import ROWS, Regroup, Route
-from tensor_engine.runtime import Job, Partition, ScratchDir, Task
+from tensor_engine.runtime import Job, Partition, ScratchDir, Task, partition_size
 from tensor_engine.store import Blocks, Scan, cut
 
 
@@ -108,7 +108,7 @@ class _GatherTiles:
             yield Block(keys, *columns)
 
 
-def route(job: Job, action: Route, points: Flow, scratch: ScratchDir) -> tuple[Flow, list[int]]:
+def route(job: Job, action: Route, points: Scan | Flow, scratch: ScratchDir) -> tuple[Flow, list[int]]:
     """Return the points with their values, and how many of them each partition had."""
     # Unless rows are numbered, the keys wait in the notes, and are copied twice when a run is written.
     exchange = Exchange(
@@ -120,7 +120,11 @@ def route(job: Job, action: Route, points: Flow, scratch: ScratchDir) -> tuple[F
         gather = _GatherTiles(exchange.shared, action.is_numbered, steps)
     else:
         gather, steps = _GatherBoxes(exchange.shared, action.groups, action.space, action.is_numbered, action.fills), 1
-    lengths, returned = exchange.run(each.then(gather.ask) for each in points.partitions(exchange.run_length))
+    length = exchange.run_length
+    if isinstance(points, Scan) and steps == 1:
+        # Each partition of a merge reads one extra block from every sorted run, so it should be long beside those.
+        length = partition_size(job, points.count, max(length, 4 * points.memory // points.schema.entry_bytes))
+    lengths, returned = exchange.run(each.then(gather.ask) for each in Flow.of(points).partitions(length))
     # A run may end within a point that fills several batches. One task then takes all the runs of a partition.
     run_counts = list(map(len, lengths)) if steps > 1 else [1] * sum(map(len, lengths))
 

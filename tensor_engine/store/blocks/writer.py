@@ -10,7 +10,7 @@ from operator import attrgetter
 import numpy as np
 
 from tensor_engine.model import Block, Schema, batches, exact_batches, to_keys
-from tensor_engine.runtime import Job, Lifetime, ScratchDir, Task
+from tensor_engine.runtime import Job, Lifetime, ScratchDir, Spiller, Task
 from tensor_engine.storage import Storage, Upload, checksum
 from tensor_engine.store.blocks.codec import Encoder
 from tensor_engine.store.blocks.layout import SCRATCH, PartLayout
@@ -60,9 +60,9 @@ def write_list(task: Task, blocks: Iterable[Block], schema: Schema, target: Targ
     parts: list[Part] = []
     rest = iter(blocks)
     if target.lifetime is not None:
-        rest = batches(rest, 2**62, length // 4 + 1)
+        spiller, rest = Spiller(task, target.lifetime), batches(rest, 2**62, length // 4 + 1)
         for block in rest:
-            if not (lease := task.hold(block.nbytes + _PART_OVERHEAD, target.lifetime)):
+            if not (lease := spiller.hold(block.nbytes + _PART_OVERHEAD)):
                 rest = itertools.chain(iter([block]), rest)
                 del block
                 break
