@@ -23,7 +23,7 @@ from tensor_engine.storage import (
     whole_file,
 )
 from tensor_engine.storage.compression import compressed
-from tensor_engine.tensor import SparseTensor
+from tensor_engine.api.sparse_tensor import SparseTensor
 
 
 def is_plain_zarr(file: File) -> bool:

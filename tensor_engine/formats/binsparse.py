@@ -19,7 +19,7 @@ from tensor_engine.ingest.levels import Dense, Level, LevelTable, Sparse
 from tensor_engine.ingest.vectors import Vector
 from tensor_engine.model import Array, differs
 from tensor_engine.runtime import Engine, ScratchDir
-from tensor_engine.tensor import SparseTensor
+from tensor_engine.tensor import BaseTensor
 
 NAME = "binsparse"
 _OWN_ARRAY = re.compile(r"(indices|pointers_to)_\d+|values|fill_value|binsparse")
@@ -139,7 +139,7 @@ def read(group: Group, request: Request, engine: Engine, area: ScratchDir) -> En
     return Entries(LevelTable(levels, values, partial(_arrange, order, symmetry, absent, label)), shape, fill)
 
 
-def write(sink: sinks.Sink, tensor: SparseTensor, engine: Engine) -> None:
+def write(sink: sinks.Sink, tensor: BaseTensor, engine: Engine) -> None:
     """As COO, of any rank."""
     tensor = tensor.persist(engine=engine)  # it is read once for each array
     count, index, dtype = tensor.nnz, sinks.index_type(max(tensor.shape)), sinks.without_half(tensor.dtype)

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 from tensor_engine.formats.entries import Entries, Request
 from tensor_engine.runtime import Engine, ScratchDir
-from tensor_engine.tensor import SparseTensor
+from tensor_engine.tensor import BaseTensor
 
 #: The kinds of file that a format can be in. Each is opened and published in one way, whatever the format.
 Container: TypeAlias = Literal["text", "binary", "parquet", "zip", "hdf5", "zarr", "folder"]
@@ -55,6 +55,6 @@ class Format:
     #: Names what a file holds besides its tensor, and so would be lost if the file were replaced.
     extras: Callable[[Any], Iterable[str]] | None = None
     #: Names the extras that are written for a tensor, as its labels may be. Those of an old file are then not lost.
-    extras_written: Callable[[SparseTensor], list[str]] | None = None
+    extras_written: Callable[[BaseTensor], list[str]] | None = None
     #: Returns the names of a table's columns. Those that are not written again would be lost too.
     columns: Callable[[Any], list[str]] | None = None

@@ -17,7 +17,7 @@ from tensor_engine.ingest.levels import LevelTable, Sparse
 from tensor_engine.ingest.vectors import Chunked, Vector
 from tensor_engine.runtime import Engine, ScratchDir
 from tensor_engine.sources import as_source
-from tensor_engine.tensor import SparseTensor
+from tensor_engine.tensor import BaseTensor
 
 _OWN_ARRAY = re.compile("format|shape|_is_array|fill_value|data|row|col|coords|indices|indptr|offsets|compressed_axes")
 
@@ -94,7 +94,7 @@ def read(archive: Archive, request: Request, engine: Engine, area: ScratchDir) -
     return Entries(_gcxs(archive, shape) if is_general else _scipy(archive, format, shape), shape, fill)
 
 
-def write(for_scipy: bool, sink: sinks.NpzSink, tensor: SparseTensor, engine: Engine) -> None:
+def write(for_scipy: bool, sink: sinks.NpzSink, tensor: BaseTensor, engine: Engine) -> None:
     """As COO. Unless it is `for_scipy` alone, with members that both libraries load."""
     tensor = tensor.persist(engine=engine)  # it is read once for each axis
     count, index = tensor.nnz, sinks.index_type(max(tensor.shape))
