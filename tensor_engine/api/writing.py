@@ -6,6 +6,7 @@ from functools import partial
 
 from tensor_engine.api import replacing
 from tensor_engine.api.carrying import Carried
+from tensor_engine.api.sparse_tensor import SparseTensor
 from tensor_engine.errors import ExistsError, FormatError, import_extra
 from tensor_engine.formats import files, registry, sinks
 from tensor_engine.formats.format import GENERAL_ADVICE, Container, Format
@@ -23,7 +24,6 @@ from tensor_engine.storage import (
     whole_file,
 )
 from tensor_engine.storage.compression import compressed
-from tensor_engine.api.sparse_tensor import SparseTensor
 
 
 def is_plain_zarr(file: File) -> bool:
