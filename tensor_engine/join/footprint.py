@@ -225,11 +225,14 @@ class Footprint(RequestFormat):
             if len(off) and source.is_decoded:  # Zeros may not decode, as with a date too early for NumPy.
                 rows[off] = rows[np.count_nonzero(off == np.arange(len(off)))]
             if not self.linear:
-                rows = source.finish(rows)
+                rows = self._finished(source, rows)
             elif source.dtype.kind in "mM":
                 rows = np.where(rows == rows, rows.round(), -(2.0**63)).astype(np.int64).view(source.dtype)
             found.append(rows)
         return found
+
+    def _finished(self, source: Source, rows: Array) -> Array:
+        return source.finish(rows)
 
     def _arranged(self, boxes: Array, count: int) -> Array:
         axes = [axis for axis, span in enumerate(self.spans) if span.extent != 1]

@@ -1,4 +1,4 @@
-"""Requests that name their point in full, for the joins that a `Footprint` cannot serve.
+"""Requests that name their point in full, for vast sources and very long rows, which a `Footprint` cannot serve.
 
 A point makes one request for each tile of its row, and the answer is that tile as it is stored. If the source is a view
 whose cells are traced to another array, the point does so for each of the points that it stands for there. The requests

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 import tensor_engine as te
 from tensor_engine.execute.join.exchange import Exchange
 from tensor_engine.join.sums import weighted_sum
+from tensor_engine.join.tiles import TileRequests
+from tensor_engine.join.traced import TracedFootprint
 from tensor_engine.model.space import KeySpace
 from tensor_engine.sources import points as pick
 from tensor_engine.sources.adapters import as_source
@@ -181,3 +183,53 @@ def test_a_slab_is_cut_into_dask_chunks_that_fit_the_budget(engine):
     source, points = Counted(np.ones((20, 300, 300), "u1"), (10, 150, 150)), random_points(0, (20, 300, 300), 10**6)
     coords, _ = te.sorted_values(source, points, engine=engine).to_dask()
     assert coords.shape[0] == len(distinct(points)) and 24 * max(coords.chunks[0]) <= engine.memory // 2
+
+
+def routed_formats(monkeypatch):
+    """Return a set that collects the classes of the request formats that exchanges use."""
+    used, original = set(), Exchange.__init__
+
+    def noting(self, job, formats, *arguments):
+        used.update(map(type, formats))
+        original(self, job, formats, *arguments)
+
+    monkeypatch.setattr(Exchange, "__init__", noting)
+    return used
+
+
+@pytest.mark.parametrize("job", [te.sorted_values, te.gather])
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_a_row_of_many_chunks_is_asked_for_in_several_batches(tiny, monkeypatch, job, is_traced):
+    used, source = routed_formats(monkeypatch), Counted(numbered((6, 10, 1001), "i2"), (6, 5, 2))
+    shape = (4, 15, 1001) if is_traced else source.shape
+    points = random_points(0, shape[:2], 150)
+    stream = job(te.open_dense(source).reshape(shape), points, axes=(0, 1), engine=tiny)
+    values = stream.collect()
+    if job is te.sorted_values:
+        coords, values = values
+        assert_same(coords, points := distinct(points))
+    assert_same(values, source.data.reshape(shape)[tuple(points.T)])
+    assert used == {TileRequests} and set(source.reads.values()) == {1}
+
+
+@pytest.mark.parametrize("job", [te.sorted_values, te.gather])
+@pytest.mark.parametrize("axes", [(0, 1, 2), (0, 2)])
+def test_points_of_a_reshaped_source_are_routed_to_its_stored_chunks(tiny, monkeypatch, job, axes):
+    used, source = routed_formats(monkeypatch), Counted(numbered((6, 10, 900), "i4"), (6, 5, 40))
+    data, plain = source.data.reshape(15, 4, 900), Counted(-numbered((15, 4, 900), "f4"), (15, 3, 50))
+    points = random_points(0, [data.shape[axis] for axis in axes], 9000)
+    values = job({"a": te.open_dense(source).reshape(data.shape), "b": plain}, points, axes=axes, engine=tiny).collect()
+    if job is te.sorted_values:
+        points, values = distinct(points), values[1]
+    for name, array in ("a", data), ("b", plain.data):
+        assert_same(values[name], np.moveaxis(array, axes, range(len(axes)))[tuple(points.T)])
+    assert used == {TracedFootprint} and {*source.reads.values(), *plain.reads.values()} == {1}
+
+
+def test_a_vast_source_is_routed_on_a_cluster(on_cluster, tmp_path):
+    array = zarr.create_array(tmp_path / "a", shape=(2**62, 2**62), chunks=(8, 8), dtype="i2", fill_value=-1)
+    array[2**40 : 2**40 + 16, 8:24] = data = numbered((16, 16), "i2")
+    inside = random_points(0, data.shape, 400_000)
+    stream = te.gather(array, inside + np.array([2**40, 8]), engine=on_cluster)
+    assert_same(stream.collect(), data[tuple(inside.T)])
+    assert stream.stats.chunks_read == 4 and stream._counts["runs"]

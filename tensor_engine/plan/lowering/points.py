@@ -11,6 +11,7 @@ from tensor_engine.ingest import Intake, Lift, Margins, encode
 from tensor_engine.join.footprint import footprints_of, joint_need
 from tensor_engine.join.requests import MOST_KEY_BITS
 from tensor_engine.join.tiles import TileRequests
+from tensor_engine.join.traced import TracedFootprint
 from tensor_engine.model import Aggregator, Array, Block, KeySpace, Projection, Schema
 from tensor_engine.plan.actions import (
     Apply,
@@ -103,19 +104,17 @@ def _route(context: Lowering, costs: JoinCosts, is_numbered: bool, chunk_room: i
 
     Sources with the same chunks share their requests, as long as a chunk of each fits in `chunk_room`.
     """
-    sources = costs.sources
-    footprints, groups = footprints_of(sources, [(costs.axes, None, ())] * len(sources), chunk_room)
-    need = joint_need(footprints)
-    # A footprint is faster, but it cannot trace the cells of a view, keeps a chunk's number and a place in the chunk in
-    # one word, and makes all the requests of a row at once.
-    if (
-        all(selection.inner is selection for selection in costs.selections)
-        and all(footprint.key_bits <= MOST_KEY_BITS for footprint in footprints)
-        and need.nbytes <= costs.need.nbytes + _request_room(context)
-    ):
+    sources, each_alone = costs.sources, [[number] for number in range(len(costs.sources))]
+    if all(selection.inner is selection for selection in costs.selections):
+        footprints, groups = footprints_of(sources, [(costs.axes, None, ())] * len(sources), chunk_room)
+    else:
+        footprints, groups = [TracedFootprint(each.as_workers_see_it(), costs.axes) for each in sources], each_alone
+    # A footprint is faster than requests for tiles, but it packs a request in one word and asks for a row at once.
+    need, are_narrow = joint_need(footprints), all(footprint.key_bits <= MOST_KEY_BITS for footprint in footprints)
+    if are_narrow and need.nbytes <= costs.need.nbytes + _request_room(context):
         return Route(footprints, groups, costs.space, is_numbered, ()), need
     tiles = [TileRequests(source, costs.axes) for source in sources]
-    return Route(tiles, [[number] for number in range(len(tiles))], costs.space, is_numbered, ()), costs.need
+    return Route(tiles, each_alone, costs.space, is_numbered, ()), costs.need
 
 
 def _routed(points: Operator, sources: Sequence[Source], schema: Schema, action: Route, need: MinMemory) -> Operator:

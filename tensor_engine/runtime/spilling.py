@@ -1,0 +1,74 @@
+"""Keeping data between tasks: in memory while the budget has room, and in scratch space beyond that."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from tensor_engine.model import Array
+from tensor_engine.runtime.budget import Lease, Lifetime
+from tensor_engine.runtime.scratch import ScratchDir
+from tensor_engine.runtime.scratch_file import ScratchFile
+from tensor_engine.runtime.task import Task
+
+
+@dataclass(frozen=True, slots=True)
+class HeldBytes:
+    """Bytes that stayed in memory. They are read in the same ways as a `ScratchFile`."""
+
+    data: Array
+    edges: Array
+    lease: Lease
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.edges[-1] - self.edges[0])
+
+    def segments(self, start: int, stop: int) -> Self:
+        return replace(self, edges=self.edges[start : stop + 1])
+
+    def read(self) -> Any:
+        return self.data[self.edges[0] : self.edges[-1]].data.toreadonly()
+
+    def start_read(self) -> Callable[[], Any]:
+        return self.read
+
+    def delete(self) -> None:
+        """Do nothing, as the memory is free once the last reference is gone."""
+
+
+#: Bytes in segments, of which any stretch can be read.
+KeptBytes = HeldBytes | ScratchFile
+
+
+class Spiller:
+    """Decides which of one task's results stay in memory, and writes the others to `scratch`.
+
+    A result stays if the budget has room for data of that `lifetime`, until `most_held` bytes have been offered.
+    Without a lifetime nothing stays, and neither does anything on a cluster. `scratch` is by default the task's.
+    """
+
+    def __init__(
+        self, task: Task, lifetime: Lifetime | None, scratch: ScratchDir | None = None, most_held: float = math.inf
+    ) -> None:
+        self._task, self._lifetime, self._scratch, self._allowance = task, lifetime, scratch, most_held
+
+    def keep(self, data: Any, edges: Array | None = None) -> KeptBytes:
+        """Keep a contiguous array or buffer, without a copy. `edges` are the rows between which its segments lie."""
+        rows = np.asarray(data if isinstance(data, np.ndarray) else memoryview(data))
+        cells = rows.reshape(-1).view(np.uint8)
+        edges = np.array([0, len(cells)]) if edges is None else edges * (len(cells) // max(1, len(rows)))
+        if lease := self.hold(cells.nbytes + edges.nbytes):
+            return HeldBytes(cells, edges, lease)
+        return self.spill(cells, edges)
+
+    def hold(self, nbytes: int) -> Lease | None:
+        """Return a lease if so many bytes may stay. Use this and `spill` for objects that take work to serialize."""
+        self._allowance -= nbytes
+        return self._task.hold(nbytes, self._lifetime) if self._lifetime and self._allowance >= 0 else None
+
+    def spill(self, data: Any, edges: Array | None = None) -> ScratchFile:
+        """Write a contiguous buffer. `edges` are the bytes at which its segments start and end."""
+        return ScratchFile.write(self._task, data, edges, self._scratch)
