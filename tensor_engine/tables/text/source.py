@@ -19,11 +19,11 @@ import pyarrow as pa
 from tensor_engine.errors import FormatError
 from tensor_engine.runtime import Engine, Job, Partition, Task, grouped
 from tensor_engine.tables import arrow
-from tensor_engine.tables.cell_types import ColumnType, Survey
 from tensor_engine.tables.names import as_spelled, listed
 from tensor_engine.tables.options import Reading
 from tensor_engine.tables.partitions import partition_keys
 from tensor_engine.tables.source import FedSource, Partitions, RowPartition, Wanted
+from tensor_engine.tables.text.cell_types import ColumnType, Survey
 from tensor_engine.tables.text.cells import BrokenRow
 from tensor_engine.tables.text.detection import Sought, find_layout
 from tensor_engine.tables.text.layout import TextLayout
@@ -33,8 +33,8 @@ from tensor_engine.tables.text.quotes import row_chunks
 from tensor_engine.tables.text.rows import Rows, text_columns
 
 _MOST_STRETCHES = 2048  # of one file, as each task is told of them all
-#: Three letters in a row beyond ASCII hardly occur in the languages of Windows-1252, and always in Cyrillic or Greek.
-_OTHER_SCRIPT = re.compile("[\xc0-\xff]{3}")
+#: Three characters in a row beyond ASCII hardly occur in the languages of Windows-1252, but do in any other script.
+_OTHER_SCRIPT = re.compile("[^\x00-\x7f\xa0]{3}")
 
 
 @dataclass(frozen=True)
