@@ -1,7 +1,8 @@
 """Parquet files as the entries of a tensor."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -54,12 +55,30 @@ def _index_columns(footers: Sequence[Footer]) -> list[str]:
     return [level for level in levels if not _repeats_a_column(first, level)]
 
 
-def _as_complex(dtype: np.dtype[Any], columns: list[Array]) -> list[Array]:
-    *axes, real, imaginary = columns
-    values = np.empty(len(real), dtype)
-    values.real, values.imag = real, imaginary
-    is_missing = np.ma.getmaskarray(real) | np.ma.getmaskarray(imaginary)
-    return [*axes, np.ma.MaskedArray(values, is_missing) if is_missing.any() else values]
+class _Checked(Table):
+    """The columns of some files, of which the last one or two are a value that must not be missing."""
+
+    def __init__(self, table: Table, ndim: int, dtype: np.dtype[Any]) -> None:
+        self._table, self._ndim = table, ndim
+        self.count, self.need, self.dtype = table.count, table.need, dtype
+
+    def partitions(self, length: int) -> Iterator[Columns]:
+        for each in self._table.partitions(length):
+            yield replace(each, read=partial(_read_checked, each, self._ndim, self.dtype))
+
+
+def _read_checked(partition: Columns, ndim: int, dtype: Any, batch: int) -> Iterator[list[Array]]:
+    start = partition.start
+    for columns in partition.read(batch):
+        for column in filter(np.ma.is_masked, columns[ndim:]):
+            row = start + np.ma.getmaskarray(column).argmax()
+            raise FormatError(f"Row {row} of {partition.label}: the value is missing. Drop such rows, or fill them in.")
+        start += len(columns[0])
+        if len(columns) == ndim + 2:
+            values = np.empty(len(columns[0]), dtype)
+            values.imag, values.real = columns.pop(), columns.pop()
+            columns.append(values)
+        yield columns
 
 
 def open_entries(
@@ -86,9 +105,9 @@ def open_entries(
     for name, dtype in zip(wanted[len(axes) :], types, strict=True):
         role = "which is the value unless value_column= picks another" if value is LAST else "the value"
         check_numeric(dtype, f"The column {name!r} of {first.file}, {role},")
-    table: Table = SourceTable(source, wanted, bool(values))
-    if len(values) == 2:
-        table = Converted(table, partial(_as_complex, dtype := np.result_type(*types, np.complex64)), dtype)
+    table: Table = SourceTable(source, wanted, False)
+    if values:
+        table = _Checked(table, len(axes), np.result_type(*types, *[np.complex64] * (len(values) == 2)))
     return table, wanted[: len(axes)]
 
 
