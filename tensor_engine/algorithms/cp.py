@@ -23,7 +23,7 @@ from tensor_engine.algorithms.slices import rotations
 from tensor_engine.errors import BudgetError, CoordinateError
 from tensor_engine.model import Array
 from tensor_engine.notes import warn
-from tensor_engine.runtime import Job, Lifetime, MinMemory
+from tensor_engine.runtime import BudgetShare, Job, Lifetime, MinMemory
 from tensor_engine.sources import DenseTensor, Source
 from tensor_engine.storage import LocalStorage, local_path
 from tensor_engine.tensor import BaseTensor
@@ -107,17 +107,19 @@ def _layout(job: Job, shape: Sequence[int], rank: int, copies: int, is_partial: 
     adding = _Layout(replace(least, nbytes=least.nbytes + 2 * product), held + product, False)
     with suppress(BudgetError):
         reserve(job, adding.each, adding.shared)
-        if not is_partial and 2 * job.shares.threads > threads and job.memory >= job.budget // 16 // threads:
+        enough = BudgetShare.BESIDE_FACTOR_SUMS.of(job.budget) // threads
+        if not is_partial and 2 * job.shares.threads > threads and job.memory >= enough:
             return adding
     if is_partial and len(shape) > 2:  # From few of the cells, random starts seldom find a pattern of three axes.
         each, shared = approach_bytes(max(shape[1:]), rank)
         spectral = _Layout(replace(least, nbytes=least.nbytes + each), held + shared, True, is_spectral=True)
         with suppress(BudgetError):
             reserve(job, spectral.each, spectral.shared)
-            if job.shares.threads == threads and job.memory >= job.budget // 8 // threads:
+            enough = BudgetShare.BESIDE_SPECTRAL_START.of(job.budget) // threads
+            if job.shares.threads == threads and job.memory >= enough:
                 return spectral
     job.require(MinMemory())
-    if has_folder and held > max(job.room(Lifetime.JOB), job.budget // 4):
+    if has_folder and held > max(job.room(Lifetime.JOB), BudgetShare.OPERANDS.of(job.budget)):
         return _Layout(replace(least, nbytes=least.nbytes + min(held, 2 * WINDOW_BYTES)), 0, True, True)
     reserve(job, least, held)
     return _Layout(least, held, True)

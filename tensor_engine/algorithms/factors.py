@@ -12,6 +12,7 @@ import numpy as np
 
 from tensor_engine.algorithms.lanes import aligned_zeros, padded_width
 from tensor_engine.model import Array, stable_order, stretches
+from tensor_engine.runtime import DriverShare
 from tensor_engine.sources import DenseTensor, Source, as_source
 
 WINDOW_BYTES = 2**21
@@ -27,7 +28,8 @@ class Factors(ABC):
 
     def __init__(self, shape: Sequence[int], rank: int, dtype: np.dtype[Any], memory: int) -> None:
         self.shape, self.rank, self.dtype, self.width = tuple(shape), rank, dtype, padded_width(rank)
-        self.slab_rows = max(1, min(memory // 1024 // rank, max(256, _SLAB_PRODUCTS // max(16, rank**2))))
+        fitting = DriverShare.CHUNK.of(memory) // (16 * rank)  # Each number is allowed twice the size of a float64.
+        self.slab_rows = max(1, min(fitting, max(256, _SLAB_PRODUCTS // max(16, rank**2))))
 
     @abstractmethod
     def read(self, axis: int, rows: slice) -> Array: ...

@@ -13,7 +13,7 @@ from tensor_engine.errors import BudgetError
 from tensor_engine.model import Array
 from tensor_engine.notes import warn
 from tensor_engine.plan import Node
-from tensor_engine.runtime import Engine, Job, Lease, Lifetime, MinMemory
+from tensor_engine.runtime import BudgetShare, Engine, Job, Lease, Lifetime, MinMemory
 
 _LARGEST_GRAM = 8192  # Beyond this, multiplying all pairs in a row takes longer than the passes that it saves.
 _RESOLVED = 1e-8  # Of the greatest eigenvalue. Smaller ones are drowned by its rounding errors.
@@ -65,7 +65,8 @@ def _reserve_krylov(job: Job, size: int, count: int) -> tuple[int, MinMemory, Le
     nbytes = size * (16 * eigen.block_width(count) + ENTRY_BYTES)  # two sums, and a whole row
     each = MinMemory(nbytes, f"{count} vectors of {size:,} cells", "ask for fewer, or keep fewer columns")
     job.require(each)
-    (least, capacity), room = eigen.basis_sizes(size, count), max(job.room(Lifetime.JOB), job.budget // 4)
+    least, capacity = eigen.basis_sizes(size, count)
+    room = max(job.room(Lifetime.JOB), BudgetShare.OPERANDS.of(job.budget))
     while capacity > least and eigen.lanczos_bytes(size, count, capacity) > room:
         capacity = max(least, capacity * 7 // 8)
     return capacity, *reserve(job, each, eigen.lanczos_bytes(size, count, capacity))
@@ -83,7 +84,7 @@ def _reserve_gram(job: Job, size: int, count: int) -> tuple[MinMemory, Lease | N
     # The solver runs when the tasks are done, in their room.
     each = MinMemory(max(matrix_bytes(size), 8 * size**2 + eigen.dense_bytes(size, count)), "the Gram matrix")
     try:
-        job.require(MinMemory(each.nbytes + job.budget // 4))  # Leave room to read in.
+        job.require(MinMemory(each.nbytes + BudgetShare.BESIDE_GRAM_MATRIX.of(job.budget)))
     except BudgetError:
         return None
     return reserve(job, MinMemory(matrix_bytes(size), each.what), each.nbytes - matrix_bytes(size))

@@ -12,7 +12,7 @@ from tensor_engine.algorithms.factors import Factors
 from tensor_engine.algorithms.lanes import lanes_of
 from tensor_engine.algorithms.passes import fold, grouped_partitions
 from tensor_engine.model import Array, Block, Field, KeySpace, Schema, batches, stretches
-from tensor_engine.runtime import Job, Task, partition_size
+from tensor_engine.runtime import DriverShare, Job, Task, TaskShare, partition_size
 from tensor_engine.store import Blocks, Scan, deliver
 from tensor_engine.tensor import BaseTensor
 
@@ -57,7 +57,9 @@ def _sums(
     entry_bytes = 16 * space.ndim + 64
     # Rows from files cost a sweep for each batch, so those batches take most of the task's memory.
     most = (
-        task.memory * 3 // 4 // (entry_bytes + factors.entry_bytes) if factors.entry_bytes else task.batch(entry_bytes)
+        TaskShare.POINTS.of(task.memory) // (entry_bytes + factors.entry_bytes)
+        if factors.entry_bytes
+        else task.batch(entry_bytes)
     )
     most_rows = min(task.batch(24 * int(np.prod(what.shape))), max(1, 2**16 // int(np.prod(what.shape))))
     last = None  # It may go on in the next batch.
@@ -128,7 +130,8 @@ class Slices:
         """Entries whose rows can be expected to pass to the driver in memory, unless batches would then be short."""
         per_row = max(1, self._scan.count // self._space.shape[0])
         least = self._job.memory // (factors.entry_bytes or 1024)
-        return min(_LONGEST_PARTITION, max(least, self._job.budget // 32 // schema.entry_bytes * per_row))
+        rows = DriverShare.SMALL_BLOCK.of(self._job.budget) // schema.entry_bytes
+        return min(_LONGEST_PARTITION, max(least, rows * per_row))
 
     def total(
         self, phase: str, what: SliceSum, factors: Factors, function: Callable[[Block], Any], start: Array

@@ -23,7 +23,7 @@ from tensor_engine.algorithms.slices import Slices, SliceSum, rotation, rotation
 from tensor_engine.kernels import LazyModule
 from tensor_engine.model import Array, Block, inverse
 from tensor_engine.notes import warn
-from tensor_engine.runtime import Job, Lease, Lifetime, MinMemory
+from tensor_engine.runtime import BudgetShare, DriverShare, Job, Lease, Lifetime, MinMemory
 from tensor_engine.tensor import BaseTensor
 
 _kernels = LazyModule("tensor_engine.kernels.factors")
@@ -114,13 +114,13 @@ def _update(projection: _Projection, factor: Array, gram_width: int, random: np.
 
 
 def _widest_gram(job: Job) -> int:
-    return math.isqrt(job.budget // 512)
+    return math.isqrt(DriverShare.CHUNK.of(job.budget) // np.dtype(np.float64).itemsize)
 
 
 def _reserve(job: Job, shape: Sequence[int], ranks: Sequence[int]) -> tuple[list[int], MinMemory, Lease | None]:
     """The axes for whose spectral start there is room, and what `reserve` gives."""
     costs = {axis: approach_bytes(shape[axis], ranks[axis]) for axis in range(1, len(shape))}
-    spectral = [axis for axis, cost in costs.items() if sum(cost) <= job.budget // 4]
+    spectral = [axis for axis, cost in costs.items() if sum(cost) <= BudgetShare.OPERANDS.of(job.budget)]
     each, shared = (max((costs[axis][part] for axis in spectral), default=0) for part in (0, 1))
     for size, rank in zip(shape, ranks, strict=True):
         width = math.prod(ranks) // rank

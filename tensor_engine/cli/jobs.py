@@ -14,7 +14,7 @@ import tensor_engine as te
 from tensor_engine.api import replacing
 from tensor_engine.cli import options
 from tensor_engine.formats import results
-from tensor_engine.runtime import Output, kept_output
+from tensor_engine.runtime import DriverShare, Output, kept_output
 from tensor_engine.storage import as_file, whole_file, whole_folder
 
 
@@ -45,7 +45,7 @@ def _write_as_named(stream: te.Stream, output: str, kept: Output, group: bool, e
         table = stream._named_table(None)
         if overwrite and not kept.is_from_earlier_attempt:
             replacing.check_columns(as_file(output), table.schema.names)
-        table._write_parquet(output, overwrite, None, engine.memory // 4)
+        table._write_parquet(output, overwrite, None, DriverShare.BOOKKEEPING.of(engine.memory))
     elif suffix == ".csv":
         from tensor_engine.formats import result_tables  # pyarrow is slow to load
 

@@ -10,7 +10,7 @@ from tensor_engine.execute.flow import Flow, brought
 from tensor_engine.execute.sinks import open_entries_of
 from tensor_engine.model import Array, Block, KeySpace, batches, inverse
 from tensor_engine.plan import Node, Sink, Unfold
-from tensor_engine.runtime import Engine, Job
+from tensor_engine.runtime import DriverShare, Engine, Job
 from tensor_engine.sources import boxes
 
 _LONGEST_PARTITION = 2**23
@@ -42,7 +42,8 @@ def write_array(node: Node, order: Sequence[int], out: Any, engine: Engine) -> N
         axes, blocks = _blocks(job, node, Sink.ORDERED)
         space, rest = KeySpace(node.shape[:axes] or [1]), node.shape[axes:]
         ahead = next(blocks, None)
-        for box in boxes(space.shape, engine.memory // 32 // (out.dtype.itemsize * math.prod(rest))):
+        most_cells = DriverShare.SMALL_BLOCK.of(engine.memory) // (out.dtype.itemsize * math.prod(rest))
+        for box in boxes(space.shape, most_cells):
             shape, low = [span.stop - span.start for span in box], space.offset(span.start for span in box)
             cells, high = np.zeros((math.prod(shape), *rest), out.dtype), low + math.prod(shape)
             while ahead is not None and ahead.first < high:

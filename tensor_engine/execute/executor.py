@@ -31,8 +31,6 @@ from tensor_engine.execute.top_k import BestOfFibres, BestOfProduct
 from tensor_engine.execute.within import MovedWithin
 from tensor_engine.model import Combine, Schema, sum_columns
 from tensor_engine.plan import (
-    COLLECTING_SHARE,
-    LEAST_BUFFER_SHARE,
     Accumulate,
     Align,
     Append,
@@ -72,7 +70,7 @@ from tensor_engine.plan import (
     scanned,
 )
 from tensor_engine.plan.actions import Attach, CodeLabels, KeepTable, Place, ReadChunks, ReadTable, RouteRows
-from tensor_engine.runtime import LEAST_PARTITION, Job, Lifetime, Records, ScratchDir, Task, digest
+from tensor_engine.runtime import LEAST_PARTITION, Job, Lifetime, Records, ScratchDir, Task, TaskShare, digest
 from tensor_engine.sources import require_visible
 from tensor_engine.store import (
     LONGEST_SCAN,
@@ -290,9 +288,9 @@ class Executor:
         accumulators = [stage.action for stage in stages if isinstance(stage.action, Accumulate)]
         # Accumulators and buffers share the part of a task's memory that a sort's run has. If they take more, the
         # task takes the place of several.
-        share, dense = int(job.memory * COLLECTING_SHARE), sum(action.nbytes for action in accumulators)
+        share, dense = TaskShare.COLLECTED.of(job.memory), sum(action.nbytes for action in accumulators)
         buffers = len(stages) - len(accumulators)
-        buffer = max(job.memory // LEAST_BUFFER_SHARE, (share - dense) // max(1, buffers))
+        buffer = max(TaskShare.LEAST_BUFFER.of(job.memory), (share - dense) // max(1, buffers))
         room = job.shares.reserved + max(0, dense + buffers * buffer - share)
         parallel = max(1, job.parallel * min(job.shares.threads, self._plan.limits.pool // room) // job.shares.threads)
         # Each task gives a whole accumulator, so tasks are few, and read many entries for its size.

@@ -9,7 +9,7 @@ from tensor_engine.execute.loading import Loaded
 from tensor_engine.kernels import LazyModule
 from tensor_engine.model import Array, Block, Projection, batches, counting_sort, for_kernel
 from tensor_engine.plan import Multiply
-from tensor_engine.runtime import Task
+from tensor_engine.runtime import Task, TaskShare
 
 _CACHED_BYTES = 2**20
 _GATHERED = 2**19  # entries; more are sorted too slowly
@@ -57,7 +57,7 @@ def _sorts_targets(out: Array) -> bool:
 
 def gathered_length(task: Task, out: Array, example: Block) -> int:
     """How many entries are worth waiting for. Each call of `scatter_products` may bring all of `out` into the cache."""
-    fitting = task.memory // 8 // (4 * example.nbytes // len(example) + 32)
+    fitting = TaskShare.BATCH.of(task.memory) // (4 * example.nbytes // len(example) + 32)
     return min(fitting, _GATHERED) * 3 // 4 if _sorts_targets(out) and len(out) <= fitting else 0
 
 

@@ -11,7 +11,7 @@ from tensor_engine.execute.flow import Flow
 from tensor_engine.execute.scatter import batch_length
 from tensor_engine.ingest import Intake
 from tensor_engine.model import Aggregator, Array, Block, Field, KeySpace, Schema, batches
-from tensor_engine.runtime import Job, Lifetime, Partition, Task
+from tensor_engine.runtime import Job, Lifetime, Partition, Task, TaskShare
 from tensor_engine.sources import Index, Source, in_step
 from tensor_engine.sources.reading import slabs
 from tensor_engine.sources.views import sliced
@@ -48,7 +48,7 @@ class _Cells:
         return (self.aggregator.lift(Block(*arrays)) for arrays in self._spread(task, blocks))
 
     def of_rows(self, rows: Source, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
-        values = ([slab] for slab in slabs(rows, task.memory // 16))
+        values = ([slab] for slab in slabs(rows, TaskShare.BLOCK.of(task.memory)))
         for (keys,), (own,) in in_step([self._spread(task, blocks), values]):
             yield self.aggregator.lift(Block(keys, own))
 
@@ -62,7 +62,7 @@ def scattered_cells(
     flow = Flow(partial(points.partitions, job, schema), points.count)
     if rows is None:
         return flow.then(cells.of_entries, growth)
-    given, source = flow.cut(job, job.memory // 64 // growth + 1), rows.for_job(job)
+    given, source = flow.cut(job, TaskShare.FLOW_LENGTH.of(job.memory) // growth + 1), rows.for_job(job)
     if points.count is None or not points.exact:  # Rows are matched by position, which takes exact counts.
         given = [
             Partition(each.read, each.count)

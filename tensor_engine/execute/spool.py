@@ -5,14 +5,14 @@ from functools import partial
 
 from tensor_engine.execute.flow import Flow
 from tensor_engine.plan import Operator, Spool
-from tensor_engine.runtime import Job, Lifetime, Partition, ScratchDir, grouped, partition_size
+from tensor_engine.runtime import Job, Lifetime, Partition, ScratchDir, TaskShare, grouped, partition_size
 from tensor_engine.store import BlockList, Blocks, Scan, Target, cut, part_length, surveyed
 
 
 def spool_target(job: Job, stage: Operator, readers: int | None, scratch: ScratchDir) -> Target:
-    """A task that reads it with others, `readers` in all, has two blocks of each in an eighth of its memory."""
+    """A task that reads it with others, `readers` in all, has one block of each within its share for blocks."""
     assert isinstance(stage.action, Spool)
-    length = readers and max(1, min(job.memory // (16 * readers), 2**19) // stage.schema.entry_bytes)
+    length = readers and max(1, min(TaskShare.BLOCK.of(job.memory) // readers, 2**19) // stage.schema.entry_bytes)
     return Target(Lifetime.TENSOR if stage.action.is_result else Lifetime.JOB, scratch, block_length=length)
 
 
@@ -24,7 +24,7 @@ def writing_length(job: Job, count: int, loaded: int) -> int:
 
 def spool_partitions(job: Job, entries: Scan | Flow) -> Iterable[Blocks]:
     if isinstance(entries, Flow):  # Its input may be waiting in memory, and its count is a poor guide.
-        return entries.cut(job, job.memory // 64)
+        return entries.cut(job, TaskShare.FLOW_LENGTH.of(job.memory))
     # One list is cut between its blocks, so it reads none in vain.
     loaded = 0 if isinstance(entries, BlockList) else entries.memory // entries.schema.entry_bytes
     return cut(entries, writing_length(job, entries.count, loaded))

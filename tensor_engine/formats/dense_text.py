@@ -15,7 +15,7 @@ from tensor_engine.formats.text.reading import undeclared_kind
 from tensor_engine.formats.text.spool import Spool, SpooledTable, rebased
 from tensor_engine.labels import Axis, Picked, column_of_type, label_table, pa, spooled
 from tensor_engine.model import Array, differs
-from tensor_engine.runtime import Engine, MinMemory, ScratchDir
+from tensor_engine.runtime import DriverShare, Engine, MinMemory, ScratchDir
 from tensor_engine.runtime.machine import return_freed_memory
 from tensor_engine.tables.names import choose_columns, words_of
 from tensor_engine.tables.text.cells import BrokenRow, Cells, matches
@@ -195,7 +195,7 @@ def _layout(text: Text, request: Request) -> tuple[TextLayout, Array, list[str],
 
 def _row_names(text: Text, layout: TextLayout, count: int, memory: int) -> Iterator[list[Any]]:
     """The first cells of each row, as they are written. `Rows` makes typographic signs plain, as numbers need."""
-    for offset, data in text.chunks(chunk_bytes(memory // 4), layout.start):
+    for offset, data in text.chunks(chunk_bytes(DriverShare.WORKING.of(memory)), layout.start):
         content = text.decode(offset, data)
         lines, rows = re.split("\r\n?|\n", content), []
         for number in Rows(content, layout).lines.tolist():
@@ -223,7 +223,7 @@ def read(text: Text, request: Request, engine: Engine, area: ScratchDir) -> Entr
     """The cells that differ from the fill value."""
     request.allow("a table of cells", "columns", "delimiter", "decimal", "header", "skip_rows")
     request.check_rank(2, text)
-    text = replace(text, longest_line=max(LONGEST_LINE, engine.memory // 16))
+    text = replace(text, longest_line=max(LONGEST_LINE, DriverShare.BLOCK.of(engine.memory)))
     if (found := _layout(text, request)) is None:
         if request.shape is None:
             raise FormatError(f"{text} holds no rows, so it has no shape. If it should be empty, give shape=.")

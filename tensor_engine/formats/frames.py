@@ -12,7 +12,7 @@ from tensor_engine.formats.groups import Tree
 from tensor_engine.formats.sinks import TreeSink, encoding
 from tensor_engine.labels import Arrays, Axis, Column, LabelTable, pa, pc, pd
 from tensor_engine.notes import warn
-from tensor_engine.runtime import Engine
+from tensor_engine.runtime import DriverShare, Engine
 
 _STEP = 2**14
 _ITEM_BYTES = 160  # of a short string on its way from a file to Arrow
@@ -95,7 +95,8 @@ def table_of(readers: Sequence[Reader], size: int, where: str, engine: Engine) -
             f"{where} has {odd[0].length:,} items in {odd[0].column.name or 'its index'}, but the matrix has {size:,} "
             "positions there. Correct the file, or read it without labels."
         )
-    step = max(64, engine.memory // 8 // sum((_ITEM_BYTES if each.column.is_text else 16 for each in readers), 1))
+    row_bytes = sum((_ITEM_BYTES if each.column.is_text else 16 for each in readers), 1)
+    step = max(64, DriverShare.BATCH.of(engine.memory) // row_bytes)
     stretches = ([each.read(slice(start, start + step)) for each in readers] for start in range(0, size, step))
     return labels.spooled(engine, [each.column for each in readers], stretches) if readers else None
 

@@ -15,7 +15,7 @@ from tensor_engine.formats.text.reading import undeclared_kind
 from tensor_engine.formats.text.spool import Spool, SpooledTable, rebased
 from tensor_engine.labels import Axis, LabelTable, column_of_type, pa, spooled
 from tensor_engine.model import MAX_AXIS_SIZE, Array
-from tensor_engine.runtime import Engine, MinMemory, ScratchDir
+from tensor_engine.runtime import DriverShare, Engine, MinMemory, ScratchDir
 from tensor_engine.storage import File
 from tensor_engine.tables.arrow import compute as pc
 from tensor_engine.tables.partitions import partition_keys
@@ -29,7 +29,6 @@ _LABELS = r"(?i)^([-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf),?)+$"
 _ROW = re.compile(r"\s*([-+.,\deE]+)?(\s+qid:\d+)?((?:(?:^|\s+)\d+:[-+.\w]+)*)\s*(#.*)?")
 _START = r"^(?:(?P<target>[^\s:]+)(?:\s+|$))?(?:qid:(?P<qid>\d+))?"
 _EXPANSION = 24  # the memory that parsing a line takes, in sizes of the line
-_LINE_SHARES = 64, 512  # A line may take these parts of a small and of a large budget.
 
 
 def resembles(text: Text, request: Request) -> bool:
@@ -98,8 +97,9 @@ def _targets(parsers: Sequence[_Parser], engine: Engine) -> LabelTable:
     has = {"lists": False, "qid": False}
 
     def texts() -> Iterator[list[Any]]:
+        size = chunk_bytes(DriverShare.WORKING.of(engine.memory))
         for parser in parsers:
-            for offset, data in parser.text.chunks(chunk_bytes(engine.memory // 4), parser.layout.start):
+            for offset, data in parser.text.chunks(size, parser.layout.start):
                 lines = _lines(parser.text, offset, data)
                 found = pc.extract_regex(pc.filter(lines, pc.not_equal(lines, "")), _START).flatten()
                 target, query = (pc.cast(pc.if_else(pc.equal(each, ""), None, each), "large_utf8") for each in found)
@@ -130,7 +130,7 @@ def read(texts: Sequence[Text], request: Request, engine: Engine, area: ScratchD
     _check_unpartitioned([text.content.file for text in texts])
     request.allow("libsvm", "index_base", "skip_rows")
     request.check_rank(2, texts[0])
-    longest = max(min(LONGEST_LINE, engine.memory // _LINE_SHARES[0]), engine.memory // _LINE_SHARES[1])
+    longest = max(min(LONGEST_LINE, DriverShare.CHUNK.of(engine.memory)), DriverShare.LIBSVM_LINE.of(engine.memory))
     parsers = [_parser(replace(text, longest_line=longest), request) for text in texts]
     if len({parser.bases for parser in parsers}) > 1:
         raise FormatError(f"{texts[0]} and the files beside it disagree about the first index. Give index_base=.")

@@ -13,7 +13,7 @@ from typing import Any
 from tensor_engine import labels
 from tensor_engine.errors import FormatError
 from tensor_engine.labels import Arrays, Axis, LabelTable, pa, pc
-from tensor_engine.runtime import Engine
+from tensor_engine.runtime import DriverShare, Engine
 from tensor_engine.storage import File
 from tensor_engine.tables.text.lines import Place, Text
 
@@ -26,7 +26,8 @@ _MADE_HEADER = re.compile(r"\t?(x|V1(\tV\d+)*|0(\t\d+)*)")
 def _lines(text: Text, memory: int) -> Iterator[tuple[int, Any]]:
     """Each chunk's offset and lines. Blank lines at the end of the file are left out, and any others are labels."""
     blank, after_return = 0, False
-    for offset, data in text.chunks(min(2**20, max(2**8, memory // 256))):
+    fitting = DriverShare.BLOCK.of(memory) // 16  # Text may take 16 times its size once it is split into lines.
+    for offset, data in text.chunks(min(2**20, max(2**8, fitting))):
         content = text.decode(offset, data).removeprefix("\ufeff" * (not offset)).removeprefix("\n" * after_return)
         after_return, content = content.endswith("\r"), "\n" * blank + re.sub("\r\n?", "\n", content)
         body = content.rstrip("\n")

@@ -14,7 +14,7 @@ from tensor_engine.errors import FormatError
 from tensor_engine.formats.entries import Entries, Request, declared_shape, named_axes
 from tensor_engine.ingest import Columns, Converted, SourceTable, Table, arrow_column, check_numeric
 from tensor_engine.model import MAX_AXIS_SIZE, Array
-from tensor_engine.runtime import Engine, Job, ScratchDir, Task
+from tensor_engine.runtime import DriverShare, Engine, Job, ScratchDir, Task
 from tensor_engine.storage import File
 from tensor_engine.tables.choice import LAST, column_names
 from tensor_engine.tables.headers import is_series
@@ -177,7 +177,7 @@ def write(file: File, overwrite: bool, tensor: BaseTensor, engine: Engine) -> No
     schema = _rows(names, np.empty((0, tensor.ndim), np.int64), np.empty(0, tensor.dtype)).schema
     schema = schema.with_metadata({_SIZES: json.dumps(dict(zip(names, tensor.shape, strict=False)))})
     table = tensor.blocks(engine=engine)._table(partial(_batch, schema))
-    table._write_parquet(file.location, overwrite, file.options, engine.memory // 4)
+    table._write_parquet(file.location, overwrite, file.options, DriverShare.BOOKKEEPING.of(engine.memory))
 
 
 def columns_of(file: File) -> list[str]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from tensor_engine.dense_output.zarr_groups import consolidate
 from tensor_engine.model import Array, Block, exact_batches
+from tensor_engine.runtime import DriverShare
 
 #: The name of the array that holds coordinates. In a table it becomes a column per axis.
 COORDS = "coords"
@@ -34,7 +35,7 @@ def write_zarr(
     """One array, or a group that xarray opens if there are several or it is asked for."""
     import zarr
 
-    batches = in_batches(empty, blocks, min(memory // 32, 2**24))
+    batches = in_batches(empty, blocks, min(DriverShare.SMALL_BLOCK.of(memory), 2**24))
     first = list(itertools.islice(batches, 1))
     length, is_group = len(first[0]) if first else 1, as_group or len(names) > 1
     targets = [

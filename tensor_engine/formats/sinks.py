@@ -11,7 +11,7 @@ from numpy.lib import format as npy
 
 from tensor_engine.errors import import_extra
 from tensor_engine.model import Array, Block, exact_batches
-from tensor_engine.runtime import Engine
+from tensor_engine.runtime import DriverShare, Engine
 from tensor_engine.tensor import BaseTensor
 
 _CHUNK = 2**12, 2**16  # the least and the most items in a chunk
@@ -65,8 +65,10 @@ class TreeSink(Sink):
     """A zarr or HDF5 group."""
 
     def __init__(self, root: Any, memory: int) -> None:
-        self.root, self._chunk = root, min(max(memory // 2**10, _CHUNK[0]), _CHUNK[1])
-        self.batch = self._chunk * min(max(1, memory // 2**25), 16)  # zarr encodes the chunks of one call in parallel
+        fitting = DriverShare.CHUNK.of(memory) // 16  # A number takes at most 16 bytes.
+        self.root, self._chunk = root, min(max(fitting, _CHUNK[0]), _CHUNK[1])
+        # zarr encodes the chunks of one call in parallel, so a batch has a chunk for each MiB of its share.
+        self.batch = self._chunk * min(max(1, DriverShare.SMALL_BLOCK.of(memory) // 2**20), 16)
         self.is_zarr = hasattr(root, "create_array")
 
     def create(self, name: str, shape: Sequence[int], dtype: Any) -> Any:

@@ -16,7 +16,7 @@ from tensor_engine.ingest.margins import Margins
 from tensor_engine.ingest.rebatch import Rebatcher
 from tensor_engine.ingest.tables import Columns, Table
 from tensor_engine.model import Array, Block, Field, KeySpace, Schema
-from tensor_engine.runtime import Job, Lifetime, MinMemory, Partition, Task, Unsure, computed, format_size
+from tensor_engine.runtime import Job, Lifetime, MinMemory, Partition, Task, TaskShare, Unsure, computed, format_size
 from tensor_engine.sources import UnevenError, in_step
 from tensor_engine.store import Blocks, Target, write_list
 
@@ -234,7 +234,7 @@ class Feed(Intake):
 
 
 def _read_table(table: Table, job: Job, batch: int) -> Iterator[list[Array]]:
-    if table.need.nbytes > max(job.memory * job.parallel, 2**23) * 3 // 4:
+    if table.need.nbytes > TaskShare.POINTS.of(max(job.memory * job.parallel, 2**23)):
         raise BudgetError(
             f"Reading {table.need.what} takes {format_size(table.need.nbytes)}, which is too much for a block of "
             "an iterable under this budget. Pass the array by itself, or give a larger memory=."

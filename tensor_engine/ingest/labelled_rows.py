@@ -17,9 +17,21 @@ from tensor_engine.ingest.intake import Intake, Lift
 from tensor_engine.ingest.placed_rows import Placed, Placing, with_starts
 from tensor_engine.labels import Axis, LabelTable
 from tensor_engine.labels.dictionary import Dictionary, keys_of
-from tensor_engine.labels.numbering import DICTIONARY_SHARE, Positions, Run, numbered
+from tensor_engine.labels.numbering import Positions, Run, numbered
 from tensor_engine.model import Array, Block, Field, KeySpace, Schema, batches
-from tensor_engine.runtime import Job, Lifetime, Partition, ScratchDir, Task, Unsure, grouped, partition_size, sure
+from tensor_engine.runtime import (
+    Job,
+    Lifetime,
+    Partition,
+    RoomShare,
+    ScratchDir,
+    Task,
+    TaskShare,
+    Unsure,
+    grouped,
+    partition_size,
+    sure,
+)
 from tensor_engine.store import BlockList, Blocks, Target, write_list
 from tensor_engine.tables.source import RowPartition, TableSource
 
@@ -66,7 +78,7 @@ class _Coding:
                 return
 
     def __call__(self, task: Task, partition: RowPartition) -> list[_Segment]:
-        rest, segments, room = self.placing.batches(task, partition), [], int(task.memory * DICTIONARY_SHARE)
+        rest, segments, room = self.placing.batches(task, partition), [], TaskShare.DICTIONARIES.of(task.memory)
         axes, fields = self.placing.axes(), self.placing.layout.fields
         schema = Schema((*[Field(np.dtype(np.uint32))] * len(axes), *fields))
         for first in rest:
@@ -105,7 +117,7 @@ class CodedRows(Intake):
     def __init__(self, job: Job, area: ScratchDir, table: TableSource, placing: Placing) -> None:
         self.area, self._fields, axes = area, placing.layout.fields, placing.axes()
         partitions, count = table.prepare(job)
-        is_small = count * (4 * len(axes) + 9 * len(placing.layout.values)) < job.room(Lifetime.JOB) // 2
+        is_small = count * (4 * len(axes) + 9 * len(placing.layout.values)) < RoomShare.INPUT.of(job.room(Lifetime.JOB))
         coding = _Coding(placing, Target(Lifetime.JOB if is_small else None, area), area)
         started = with_starts(partitions, partition_size(job, count, _LONGEST_PARTITION) * 9 // 8)
         found = job.map("code the labels", coding, started, total=count, weigh=attrgetter("count"), keep=True)

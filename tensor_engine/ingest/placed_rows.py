@@ -13,7 +13,7 @@ from tensor_engine.labels import missing
 from tensor_engine.labels.dictionary import KEY_BYTES
 from tensor_engine.labels.table_axes import TableAxis, plain_values
 from tensor_engine.model import Array, Block, Field, KeySpace
-from tensor_engine.runtime import Job, Partition, Task
+from tensor_engine.runtime import Job, Partition, Task, TaskShare
 from tensor_engine.store import Blocks
 from tensor_engine.tables.arrow import compute as pc
 from tensor_engine.tables.source import Partitions, RowPartition, TableSource, Wanted
@@ -122,7 +122,8 @@ class Placing:
             dict.fromkeys([*(axis.dim for axis in self.axes()), *(value.name for value in self.layout.values)])
         )
         start = partition.start
-        for batch in partition.read(Wanted(task.batch((KEY_BYTES + 24) * len(names)), task.memory // 32, names)):
+        wanted = Wanted(task.batch((KEY_BYTES + 24) * len(names)), TaskShare.SMALL_BLOCK.of(task.memory), names)
+        for batch in partition.read(wanted):
             task.checkpoint()
             task.counts["entries_in"] += len(batch)
             (placed, values), start = self._checked(batch, start), start + len(batch)

@@ -18,6 +18,7 @@ from tensor_engine.labels.matching import Coder, alike, check_distinct, hits
 from tensor_engine.labels.tables import LabelTable, Picked, beside, chained_annotations, chained_labels, subset
 from tensor_engine.model import Span
 from tensor_engine.notes import warn
+from tensor_engine.runtime import DriverShare
 
 _ALIGN = (
     "Operations go by position. Match the labels first with te.align, and the order of axes with transpose. For the "
@@ -224,7 +225,7 @@ def _have_common_label(first: LabelTable, second: LabelTable, memory: int) -> bo
         shorter, longer = alike(sorted((first, second), key=operator.attrgetter("length")), "")
     except TypeError:
         return False
-    for _, arrays in shorter.stretches(4 * memory):
+    for _, arrays in shorter.stretches(memory, share=DriverShare.WORKING):
         (coder := Coder()).add(arrays)
         if any(len(positions) for positions, _ in hits(coder, longer, memory)):
             return True

@@ -14,6 +14,7 @@ from tensor_engine.labels.libraries import pd
 from tensor_engine.labels.matching import check_room
 from tensor_engine.labels.order import has_order, is_ascending
 from tensor_engine.labels.tables import subset
+from tensor_engine.runtime import DriverShare
 
 
 def _middles(index: Any, length: int) -> Any:
@@ -48,7 +49,7 @@ def coarsened(axis: Axis, length: int, memory: int) -> Axis:
     if not table.length or not (isinstance(kind, pd.IntervalIndex) or kind.dtype.kind in "iufmM"):
         return Axis(axis.name, table).taken(range(0, table.length, length))
     check_room(48 * table.length // length, memory, f"Labelling the windows of {axis.name!r}")
-    step = max(1, memory // 2048 // length) * length
+    step = max(1, DriverShare.BLOCK.of(memory) // (128 * length)) * length  # Each label is allowed 128 bytes.
     stretches = (table.read(start, min(start + step, table.length)) for start in range(0, table.length, step))
     first, *others = (_middles(as_index(table.columns, arrays), length) for arrays in stretches)
     index, bins = first.append(others), None

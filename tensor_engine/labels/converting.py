@@ -16,6 +16,7 @@ from tensor_engine.labels.columns import Column, as_printed, column_of_type
 from tensor_engine.labels.libraries import pa, pc
 from tensor_engine.labels.matching import Coder, hits
 from tensor_engine.labels.tables import Arrays, LabelTable, token_of
+from tensor_engine.runtime import DriverShare
 
 
 class _Converted(LabelTable):
@@ -89,7 +90,7 @@ def _was_widened(narrow: Axis, wide: Axis, memory: int) -> bool:
     exact, printed = (_converted(narrow, pa.float64(), convert).labels for convert in (_by_value, _by_digits))
     others = _converted(wide, pa.float64()).labels
     assert exact and printed and others
-    for start, (array,) in exact.stretches(4 * memory):
+    for start, (array,) in exact.stretches(memory, share=DriverShare.WORKING):
         (coder := Coder()).add([pc.filter(array, pc.not_equal(array, printed.read(start, start + len(array))[0]))])
         if len(coder) and any(len(positions) for positions, _ in hits(coder, others, memory)):
             return True

@@ -12,6 +12,7 @@ from tensor_engine.labels.bins import Bins, are_same_bins, bin_labels, starts_be
 from tensor_engine.labels.frequencies import Frequency
 from tensor_engine.labels.order import is_ascending
 from tensor_engine.labels.tables import LabelTable, origin, subset
+from tensor_engine.runtime import DriverShare
 
 
 def _are_neighbours(bins: Bins, array: Any) -> Array:
@@ -30,7 +31,7 @@ def check_no_gaps(axis: Axis, length: int | None, memory: int) -> None:
     """Raise if a window of this length has bins that are not neighbours. None is one window over the whole axis."""
     if not (axis.bins and (table := axis.labels)):
         return
-    step, dim = max(1, memory // 2048), axis.name
+    step, dim = max(1, DriverShare.BLOCK.of(memory) // 128), axis.name  # Each label is allowed 128 bytes.
     for start in range(0, table.length - 1, step):
         array = table.columns[0].plain(table.read(start, min(start + step + 1, table.length))[0])[1]
         after = start + 1 + np.flatnonzero(~_are_neighbours(axis.bins, array))

@@ -11,7 +11,7 @@ from tensor_engine.labels.columns import missing
 from tensor_engine.labels.dictionary import KEY_BYTES, Dictionary, Keys, keys_of
 from tensor_engine.labels.libraries import pa, pc
 from tensor_engine.labels.tables import Arrays, Held, LabelTable, chained_labels, subset, taken
-from tensor_engine.runtime import format_size
+from tensor_engine.runtime import DriverShare, format_size
 
 _ALWAYS_HELD = 2**23  # bytes that any budget has room for
 
@@ -59,8 +59,8 @@ class Coder:
 
 
 def check_room(nbytes: int, memory: int, work: str) -> None:
-    """Work on labels may hold half of the budget."""
-    if nbytes > max(memory // 2, _ALWAYS_HELD):
+    """Raise if `work` would hold more than the share of the budget that is for labels."""
+    if nbytes > max(DriverShare.LABELS.of(memory), _ALWAYS_HELD):
         raise BudgetError(
             f"{work} takes over {format_size(nbytes)}, which is more than half of the budget of {format_size(memory)}. "
             "Give a larger memory=, or work on a part of the axis at a time."
@@ -96,7 +96,8 @@ def repeated(table: LabelTable, position: int, dim: str) -> RepeatedLabelError:
 
 def _places(table: LabelTable, wanted: LabelTable, dim: str, memory: int) -> Array:
     found = np.empty(wanted.length, np.int64)
-    for start, arrays in wanted.stretches(4 * max(memory, _ALWAYS_HELD), wanted.row_bytes + 2 * KEY_BYTES):
+    extra = wanted.row_bytes + 2 * KEY_BYTES
+    for start, arrays in wanted.stretches(max(memory, _ALWAYS_HELD), extra, DriverShare.WORKING):
         own = (coder := Coder()).add(arrays)
         places = np.full(len(coder), -1)
         for positions, codes in hits(coder, table, memory):

@@ -19,11 +19,18 @@ from tensor_engine.labels.columns import Column
 from tensor_engine.labels.dictionary import KEY_BYTES, Dictionary, Keys, values_of
 from tensor_engine.labels.pieces import keep_rows, kept_table
 from tensor_engine.labels.tables import LabelTable
-from tensor_engine.runtime import Job, KeptBytes, Lifetime, ScratchDir, Spiller, Task, format_size
+from tensor_engine.runtime import (
+    DriverShare,
+    Job,
+    KeptBytes,
+    Lifetime,
+    ScratchDir,
+    Spiller,
+    Task,
+    TaskShare,
+    format_size,
+)
 
-#: The part of a task's memory that its dictionaries may take. The rest is for batches, as read and as written.
-DICTIONARY_SHARE = 0.6
-_SEGMENTS = 2048  # of a run that fills a task's memory. A range reads up to one of each run in vain.
 _LEAST_SEGMENT = 2**9  # bytes
 _SHORT_FENCE = 64  # A fence of up to this many bytes is not cut shorter.
 _BYTES_PER_FENCE_BYTE = 32  # The driver holds the fences, so the segments are at least this many times as long.
@@ -82,9 +89,9 @@ class Run(NamedTuple):
     @classmethod
     def of(cls, dictionary: Dictionary, task: Task, area: ScratchDir) -> Self:
         run, last = cls([], []), b""
-        for codes, keys in dictionary.in_order(task.memory // 16):
+        for codes, keys in dictionary.in_order(TaskShare.BLOCK.of(task.memory)):
             task.checkpoint()
-            edges, fences = _segments(keys, last, max(_LEAST_SEGMENT, task.memory // _SEGMENTS))
+            edges, fences = _segments(keys, last, max(_LEAST_SEGMENT, TaskShare.LABEL_SEGMENT.of(task.memory)))
             last = keys.at(keys.length - 1)
             lengths = _keep(task, area, np.diff(keys.offsets).astype(np.uint32), edges)
             data = _keep(task, area, keys.data, keys.offsets[edges])
@@ -114,7 +121,7 @@ def _rank(column: Column, area: ScratchDir, kept: ScratchDir, task: Task, span: 
 
     def values() -> Iterator[list[Any]]:
         done = 0
-        for some, keys in dictionary.in_order(task.memory // 16):
+        for some, keys in dictionary.in_order(TaskShare.BLOCK.of(task.memory)):
             ranks[some] = np.arange(done, done := done + len(some))
             yield [values_of(keys, column.type)]
 
@@ -134,7 +141,7 @@ def _splitters(job: Job, runs: Sequence[Run], dim: str) -> list[bytes]:
             strict=True,
         )
     )
-    total, most = sum(cost for _, cost in segments), int(job.memory * DICTIONARY_SHARE)
+    total, most = sum(cost for _, cost in segments), TaskShare.DICTIONARIES.of(job.memory)
     limit, found, filled = min(most, max(2**22, total // job.parallel + 1)), [b""], 0
     for fence, cost in segments:
         if filled + cost > limit and fence > found[-1]:
@@ -142,7 +149,7 @@ def _splitters(job: Job, runs: Sequence[Run], dim: str) -> list[bytes]:
             filled = 0
         filled += cost
     nbytes = 12 * len(runs) * len(found) + sum(180 + len(fence) for fence, _ in segments)
-    if nbytes > max(_DRIVER_BYTES, job.budget // 4):
+    if nbytes > max(_DRIVER_BYTES, DriverShare.BOOKKEEPING.of(job.budget)):
         raise BudgetError(
             f"Numbering the labels of {dim!r} under a budget of {format_size(job.budget)} makes {len(runs):,} runs, "
             f"and keeping track of them takes {format_size(nbytes)}. Give a memory= that is several times as large."

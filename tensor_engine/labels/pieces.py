@@ -9,7 +9,7 @@ from tensor_engine.kernels import Array
 from tensor_engine.labels.columns import Column, joined
 from tensor_engine.labels.libraries import pa, pool
 from tensor_engine.labels.tables import Arrays, Chained, Held, LabelTable, taken
-from tensor_engine.runtime import Engine, Lifetime, ScratchDir, ScratchFile, Spiller, Task
+from tensor_engine.runtime import DriverShare, Engine, Lifetime, ScratchDir, ScratchFile, Spiller, Task, TaskShare
 from tensor_engine.runtime.machine import return_freed_memory
 from tensor_engine.storage import Storage, checksum
 
@@ -61,9 +61,9 @@ def load_columns(data: bytes) -> list[Column]:
     return columns
 
 
-def cut_rows(stretches: Iterable[Arrays], memory: int) -> Iterator[Arrays]:
-    """The same rows, in pieces that a small part of `memory` can write, and that any budget can read."""
-    limit, waiting, held = min(PIECE_BYTES, memory // 16), list[Arrays](), 0
+def cut_rows(stretches: Iterable[Arrays], nbytes: int) -> Iterator[Arrays]:
+    """Give the same rows in pieces of at most `nbytes`, which are also small enough for any budget to read."""
+    limit, waiting, held = min(PIECE_BYTES, nbytes), list[Arrays](), 0
     passed = 0
 
     def cut(arrays: Arrays) -> Iterator[Arrays]:
@@ -78,7 +78,7 @@ def cut_rows(stretches: Iterable[Arrays], memory: int) -> Iterator[Arrays]:
         if waiting and held + _nbytes(arrays) > limit:
             yield list(map(joined, zip(*waiting, strict=True)))
             waiting, held, passed = [], 0, passed + held
-            if passed > max(PIECE_BYTES, memory // 32):  # Arrow's aligned blocks leave holes that are seldom reused.
+            if passed > max(PIECE_BYTES, nbytes // 2):  # Arrow's aligned blocks leave holes that are seldom reused.
                 return_freed_memory()
                 passed = 0
         waiting.append(arrays)
@@ -171,8 +171,8 @@ def keep_rows(task: Task, area: ScratchDir, columns: Sequence[Column], stretches
     pieces: list[LabelTable] = []
     spiller = Spiller(task, Lifetime.TENSOR, area)
     # Writing a piece takes about eight times its size. Under a very small budget, fewer files matter more.
-    piece_bytes = max(task.memory // 32, min(task.memory, PIECE_BYTES // 8))
-    for arrays in cut_rows(stretches, 16 * piece_bytes):
+    piece_bytes = max(TaskShare.SMALL_BLOCK.of(task.memory), min(task.memory, PIECE_BYTES // 8))
+    for arrays in cut_rows(stretches, piece_bytes):
         task.checkpoint()
         if lease := spiller.hold(_nbytes(arrays)):
             pieces.append(held := _Leased(columns, [pa.concat_arrays([array], pool()) for array in arrays]))
@@ -195,5 +195,5 @@ def kept_table(engine: Engine, area: ScratchDir, columns: Sequence[Column], piec
 def spooled(engine: Engine, columns: Sequence[Column], stretches: Iterable[Arrays]) -> LabelTable:
     """Rows that the caller's thread makes, kept within the budget."""
     area = ScratchDir(engine._scratch)
-    task = Task(engine.memory // 4, area, engine._ledger, engine.memory)
+    task = Task(DriverShare.WORKING.of(engine.memory), area, engine._ledger, engine.memory)
     return kept_table(engine, area, columns, keep_rows(task, area, columns, stretches))

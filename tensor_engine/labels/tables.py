@@ -26,7 +26,7 @@ from tensor_engine.labels.columns import (
 )
 from tensor_engine.labels.libraries import pa, pc
 from tensor_engine.model import Runs, Span
-from tensor_engine.runtime import attributes
+from tensor_engine.runtime import DriverShare, Share, attributes
 from tensor_engine.runtime.machine import check_fits_machine
 
 #: An Arrow array for each column.
@@ -88,15 +88,17 @@ class LabelTable(ABC):
         """All the rows as a pandas Index, for the caller. The engine's own work goes by `stretches`."""
         return as_index(self.columns, self.whole())
 
-    def stretches(self, memory: int, extra: int = WORKING_BYTES) -> Iterator[tuple[int, Arrays]]:
-        """The first position and the rows of each stretch. One takes a sixteenth of `memory`, with `extra` a row."""
+    def stretches(
+        self, memory: int, extra: int = WORKING_BYTES, share: Share = DriverShare.BLOCK
+    ) -> Iterator[tuple[int, Arrays]]:
+        """Give the first position and the rows of each stretch, which fits `share` with `extra` bytes for each row."""
         if self.length > _MOST_ROWS:
             raise BudgetError(
                 f"An axis of {self.length:,} positions is too long to have labels or annotations, such as the 'source' "
                 "that keys= adds in te.concatenate. Leave the keys out, or remove the annotations with "
                 "with_labels(annotations={dim: None})."
             )
-        step = max(1, memory // 16 // (self.row_bytes + extra))
+        step = max(1, share.of(memory) // (self.row_bytes + extra))
         return ((start, self.read(start, min(start + step, self.length))) for start in range(0, self.length, step))
 
     def at(self, position: int) -> Any:

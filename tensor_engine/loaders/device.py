@@ -13,10 +13,10 @@ from tensor_engine.loaders.epochs import Epochs
 from tensor_engine.loaders.modalities import Modality, Rows
 from tensor_engine.loaders.plan import Sampling
 from tensor_engine.model import Array
+from tensor_engine.runtime import DriverShare
 
 _COPIES = 3  # the upload, this epoch's shuffled copy, and the last one's while the caller still has a batch of it
 _FREE_SHARE = 0.5  # of an accelerator's free memory; the rest is left to the model
-_BUDGET_SHARE = 0.5  # of the engine's, for a device that does not tell its memory
 _UPLOAD_BYTES = 2**24
 
 
@@ -95,13 +95,13 @@ class Device:
 
         if self._device.type == "cuda":
             return _FREE_SHARE * torch.cuda.mem_get_info(self._device)[0]
-        return _BUDGET_SHARE * self._epochs.engine.memory
+        return DriverShare.DEVICE.of(self._epochs.engine.memory)
 
     def _upload(self) -> list[Any]:
         import torch
 
         modalities, count, engine = self._epochs.modalities, self._epochs.sampling.count, self._epochs.engine
-        size = max(1, min(_UPLOAD_BYTES, engine.memory // 32) * count // self._nbytes())
+        size = max(1, min(_UPLOAD_BYTES, DriverShare.SMALL_BLOCK.of(engine.memory)) * count // self._nbytes())
         parts: list[Sequence[Any]] = []
         for _, tables in Epochs(modalities, Sampling(count, size, "sequential", 0, False, 0, 1), engine).batches(0):
             parts.append(list(map(self._sent, modalities, tables)))

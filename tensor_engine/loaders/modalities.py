@@ -16,7 +16,7 @@ from tensor_engine.ingest.arrays import is_scipy
 from tensor_engine.loaders.csr import Csr, pointers_of
 from tensor_engine.loaders.plan import Storing, cut_at, rows_in
 from tensor_engine.model import Array
-from tensor_engine.runtime import Chunk, Engine, Job, MinMemory, Task
+from tensor_engine.runtime import Chunk, DriverShare, Engine, Job, MinMemory, Task
 from tensor_engine.sources import ArraySource, Source, as_source, is_instance, read_rows
 from tensor_engine.sources.memory import MappedSource
 from tensor_engine.tensor import BaseTensor
@@ -241,7 +241,8 @@ class _SparseStored(Stored):
         super().__init__(name, tensor.shape, tensor.dtype, tensor.fill_value)
         self._rows = SparseRows(tensor, engine)
         self.need = self._rows.need
-        positions, before = self._rows.profile(min(_STORED_BLOCK, engine.memory // 512))
+        fitting = DriverShare.CHUNK.of(engine.memory) // 8  # Each entry is counted as 8 bytes.
+        positions, before = self._rows.profile(min(_STORED_BLOCK, fitting))
         self._entries = int(before[-1])
         grain = max(1, _STORED_BLOCK * self.shape[0] // max(1, self._entries))
         self.storing = Storing(positions, before * self.entry_bytes, _SPARSE_BLOCK * self.entry_bytes, grain, False)

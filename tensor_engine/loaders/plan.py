@@ -13,10 +13,9 @@ import numpy as np
 
 from tensor_engine.errors import BudgetError
 from tensor_engine.model import Array
-from tensor_engine.runtime import MinMemory, format_size
+from tensor_engine.runtime import DriverShare, MinMemory, format_size
 
 ORDERS = "sequential", "shuffle", "bootstrap"
-_WINDOW_SHARE = 0.2  # of the budget, for the window in use and again for the next
 _SEQUENTIAL_WINDOW = 2**24  # bytes; with nothing to mix, more would only delay the first batch
 _PIECE_BYTES = 2**23  # what one task reads
 _ROW_BYTES = 40  # for a row's number, its place in the order, and its pointers
@@ -131,8 +130,8 @@ class Planner:
         self._sampling, self._stored = sampling, stored
         count, largest = max(1, sampling.count), max(stored, key=lambda each: each.before[-1])
         row_bytes = sum(each.before[-1] for each in stored) / count + _ROW_BYTES
-        self.window_bytes = max(memory // 32, int(_WINDOW_SHARE * (memory - 2 * need.nbytes)))
-        self._heaviest = max(self.window_bytes, memory // 4)  # of a row, which then has a window to itself
+        self.window_bytes = max(DriverShare.SMALL_BLOCK.of(memory), DriverShare.WINDOW.of(memory - 2 * need.nbytes))
+        self._heaviest = max(self.window_bytes, DriverShare.LARGEST_ROW.of(memory))
 
         grain = min(largest.grain, count)
         layer = int(grain * row_bytes) if largest.aligned else 0

@@ -39,8 +39,7 @@ from tensor_engine.plan.actions import (
 )
 from tensor_engine.plan.explain import explanation
 from tensor_engine.plan.graph import walk
-from tensor_engine.plan.join_costs import POINTS_SHARE, ROWS, JoinCosts
-from tensor_engine.plan.limits import COLLECTING_SHARE
+from tensor_engine.plan.join_costs import ROWS, JoinCosts
 from tensor_engine.plan.nodes.base import Empty, Node, Read
 from tensor_engine.plan.nodes.choose import TopK, Without
 from tensor_engine.plan.nodes.contract import Pair, RowProduct, Unfold
@@ -64,4 +63,4 @@ from tensor_engine.plan.operator import Operator
 from tensor_engine.plan.physical import Pass, Plan
 from tensor_engine.plan.planner import Sink, make_plan
 from tensor_engine.plan.resuming import is_brief, lasting_fingerprint, pass_fingerprints
-from tensor_engine.plan.sharing import LEAST_BUFFER_SHARE, Group, follows_its_input, scanned
+from tensor_engine.plan.sharing import Group, follows_its_input, scanned

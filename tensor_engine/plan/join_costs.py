@@ -5,15 +5,13 @@ import math
 from collections.abc import Sequence
 
 from tensor_engine.model import Field, KeySpace
-from tensor_engine.runtime import MinMemory, batch_length
+from tensor_engine.runtime import MinMemory, TaskShare, batch_length
 from tensor_engine.sources import AxisChunks, Index, Source
 from tensor_engine.sources.views.remapped import select as select_axes
 
 #: The keys of points that keep their input order are their row numbers.
 ROWS = KeySpace((2**63 - 1,))
 
-POINTS_SHARE = 0.75  # of a task's memory, for points, their values and the scan that they come from
-_CHUNKS_SHARE = 0.5  # what is left of a task's memory when that scan has its cursors and a batch
 _WORTH_A_TASK = 2**24  # bytes of chunks
 _MOST_SHARES = 3  # an exchange takes about this many times as long, so it is worth giving up that many threads
 _REQUEST_BYTES = 200  # a request takes as long in an exchange as reading this much of a chunk
@@ -74,9 +72,8 @@ class JoinCosts:
         share, need = pool // threads, self.need.nbytes
         chunks = self.slab_bytes(share)
         least = int(min(points, chunks))  # A task holds either a slab's points or its chunks.
-        fits_a_share = least <= (share - need) * _CHUNKS_SHARE
-        # One task may have the whole pool, of which it needs three eighths for its cursors and a batch.
-        if fits_a_share or least + need > min(pool * 5 // 8, _MOST_SHARES * share):
+        fits_a_share = least <= TaskShare.SLAB_CHUNKS.of(share - need)
+        if fits_a_share or least + need > min(TaskShare.LARGEST_SLAB.of(pool), _MOST_SHARES * share):
             return self
         if points >= chunks:
             return JoinCosts(self.sources, self.axes, least)
@@ -88,9 +85,9 @@ class JoinCosts:
         """Return whether so many points need an exchange, as neither a slab's points nor its chunks fit a task."""
         if self.slab_room or not self.chunked:
             return False
-        if self.slab_count >= parallel and self.slab_bytes(memory) <= memory * _CHUNKS_SHARE:
+        if self.slab_count >= parallel and self.slab_bytes(memory) <= TaskShare.SLAB_CHUNKS.of(memory):
             return False
-        return count * (self.space.key_bytes + self._row_bytes) > self.slab_count * memory * POINTS_SHARE
+        return count * (self.space.key_bytes + self._row_bytes) > self.slab_count * TaskShare.POINTS.of(memory)
 
     def is_mostly_reading(self, count: int) -> bool:
         """Whether chunks cost so much more than points that few points are worth several tasks."""

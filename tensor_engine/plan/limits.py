@@ -4,10 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from tensor_engine.model import Aggregator
-from tensor_engine.runtime import Lifetime, MinMemory, Scheduler, budget
-
-#: The part of a task's working memory that holds a sort's run or an accumulator. The rest is for reading the input.
-COLLECTING_SHARE = 0.5
+from tensor_engine.runtime import BudgetShare, Lifetime, MinMemory, Scheduler, TaskShare, budget
 
 
 def accumulator_bytes(cells: int, aggregator: Aggregator) -> int:
@@ -35,13 +32,13 @@ class Limits:
         shares, ledger = budget.divide(scheduler.budget, scheduler.threads, need), scheduler.ledger
         room = ledger.room(Lifetime.JOB, shares.holdable) if ledger else shares.holdable
         # If other jobs have taken all the room, an operand may still be as large as one of a task's batches.
-        loadable = max(shares.working // 8, min(room, budget.loadable_bytes(scheduler.budget)))
+        loadable = max(TaskShare.BATCH.of(shares.working), min(room, BudgetShare.OPERANDS.of(scheduler.budget)))
         threads = scheduler.threads, scheduler.parallel(shares.threads)
         return cls(
-            budget.task_pool(scheduler.budget), *threads, shares.working, shares.reserved, loadable, bool(ledger)
+            BudgetShare.TASKS.of(scheduler.budget), *threads, shares.working, shares.reserved, loadable, bool(ledger)
         )
 
     @property
     def accumulable(self) -> int:
         """The most that one task's accumulators may take. It is then the only task that runs."""
-        return max(0, self.pool - self.reserved) + int(self.memory * COLLECTING_SHARE)
+        return max(0, self.pool - self.reserved) + TaskShare.COLLECTED.of(self.memory)

@@ -7,9 +7,7 @@ from tensor_engine.plan.actions import ReadData
 from tensor_engine.plan.graph import walk
 from tensor_engine.plan.operator import Operator
 from tensor_engine.plan.physical import Plan
-from tensor_engine.runtime import Fingerprints, Unsure
-
-_BRIEF_SHARE = 128  # of the tasks' memory. Less is computed again sooner than it is kept.
+from tensor_engine.runtime import Fingerprints, TaskShare, Unsure
 
 
 def lasting_fingerprint(fingerprints: Fingerprints, roots: Sequence[Any], *more: Any) -> str | Unsure:
@@ -23,7 +21,7 @@ def lasting_fingerprint(fingerprints: Fingerprints, roots: Sequence[Any], *more:
 
 
 def is_brief(plan: Plan) -> bool:
-    return all(each.nbytes <= plan.limits.pool // _BRIEF_SHARE for each in walk(plan.roots))
+    return all(each.nbytes <= TaskShare.BRIEF_WORK.of(plan.limits.pool) for each in walk(plan.roots))
 
 
 def pass_fingerprints(fingerprints: Fingerprints, plan: Plan) -> dict[Operator, str | Unsure]:

@@ -9,12 +9,10 @@ from tensor_engine.plan.graph import walk
 from tensor_engine.plan.limits import Limits
 from tensor_engine.plan.lowering.context import Lowering
 from tensor_engine.plan.operator import Operator
+from tensor_engine.runtime import TaskShare
 
 #: The stages that one pass over an input feeds.
 Group: TypeAlias = tuple[Operator, ...]
-
-#: A sort or a spool that shares its pass has at least this part of a task's memory for its buffer.
-LEAST_BUFFER_SHARE = 64
 
 
 def follows_its_input(operator: Operator) -> bool:
@@ -69,7 +67,7 @@ def _groups(level: Mapping[Operator, int], limits: Limits) -> dict[Operator, Gro
     filling: dict[tuple[Operator, int], tuple[list[Operator], int]] = {}
     for stage in level:
         action, key = stage.action, (_input_to_share(stage) or stage, level[stage])
-        nbytes = action.nbytes if isinstance(action, Accumulate) else limits.memory // LEAST_BUFFER_SHARE
+        nbytes = action.nbytes if isinstance(action, Accumulate) else TaskShare.LEAST_BUFFER.of(limits.memory)
         group, used = filling.get(key, ([], 0)) if _input_to_share(stage) else ([], 0)
         if not group or used + nbytes > limits.accumulable:
             groups.append(group := [])

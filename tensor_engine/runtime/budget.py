@@ -1,4 +1,4 @@
-"""How an engine's memory is divided.
+"""Keeping an engine within its memory budget, whose shares are named in `shares`.
 
 Half of it is for running tasks, in equal shares. Most of the rest *holds* data between tasks. Data that is
 refused room goes to scratch instead, so nothing waits for held memory and jobs cannot deadlock on it. Each open job
@@ -19,25 +19,22 @@ from typing import Any
 from dask.utils import parse_bytes
 
 from tensor_engine.errors import BudgetError
+from tensor_engine.runtime.shares import BudgetShare, DriverShare, RoomShare
 
 MIB = 2**20
 LEAST_MEMORY = 16 * MIB
 LEAST_SHARE = 3 * MIB // 2
-_TASKS = 0.5  # the fraction for running tasks
-_PLANNED = 0.92  # the fraction for tasks and held data together; the rest is the driver's and the allocator's
-_DRIVERS = 1 / 8  # the fraction for the drivers of all jobs; one job alone has half of it
-_HOLES = 0.3  # the fraction that the allocator can waste under several jobs, as measured with 8 threads and 80 streams
 _LEAST_DRIVER = 2**13  # bytes, however many jobs are open
 _OPEN_JOBS = 128  # that any budget covers
 _JOB_BYTES = 2**15  # what an open job takes beside its blocks: its plan, indexes and generators
 
 
 class Lifetime(enum.Enum):
-    """How long data is held, as the fraction of the budget that all data of that kind may take."""
+    """How long data is held, as the share of the budget that all data of that kind may take."""
 
-    TRANSIT = 0.42  # until the next task, or the caller, takes it
-    JOB = 0.3  # until the job ends
-    TENSOR = 0.1  # as long as a tensor is referenced
+    TRANSIT = BudgetShare.HELD_IN_TRANSIT  # until the next task, or the caller, takes it
+    JOB = BudgetShare.HELD_FOR_JOB  # until the job ends
+    TENSOR = BudgetShare.HELD_FOR_TENSORS  # as long as a tensor is referenced
 
 
 def format_size(nbytes: float) -> str:
@@ -90,31 +87,21 @@ class Shares:
     holdable: int  # what is left for held data
 
 
-def task_pool(memory: int) -> int:
-    """What all running tasks share."""
-    return int(memory * _TASKS)
-
-
-def loadable_bytes(memory: int) -> int:
-    """What the operands that a process holds whole may take together. It is within the room of `Lifetime.JOB`."""
-    return memory // 4
-
-
 def most_threads(memory: int) -> int:
-    return max(1, task_pool(memory) // LEAST_SHARE)
+    return max(1, BudgetShare.TASKS.of(memory) // LEAST_SHARE)
 
 
 def divide(memory: int, threads: int, need: MinMemory) -> Shares:
     """Share out `memory`. A large `need` costs threads first, and then the room for held data."""
-    planned = int(memory * _PLANNED) - need.retained
-    pool = min(task_pool(memory), planned)
-    least = max(LEAST_SHARE, min(need.nbytes, memory // 32))
+    planned = BudgetShare.PLANNED.of(memory) - need.retained
+    pool = min(BudgetShare.TASKS.of(memory), planned)
+    least = max(LEAST_SHARE, min(need.nbytes, BudgetShare.LEAST_WORKING.of(memory)))
     threads = max(1, min(threads, pool // (need.nbytes + least)))
     working = max(pool // threads - need.nbytes, least)
     reserved = working + need.nbytes
     if threads * reserved > planned:
         nbytes = need.nbytes + need.retained
-        enough = (nbytes + LEAST_SHARE) / (_PLANNED - 1 / 32)
+        enough = (nbytes + LEAST_SHARE) / (BudgetShare.PLANNED - BudgetShare.LEAST_WORKING)
         raise BudgetError(
             f"Reading {need.what} takes {format_size(nbytes)}, which a budget of {format_size(memory)} cannot "
             f"cover. Give memory='{math.ceil(enough / MIB) + 1}MiB' or more, or {need.advice}."
@@ -162,7 +149,7 @@ class Ledger:
     @contextmanager
     def running(self, nbytes: int, buffers: Buffers) -> Iterator[None]:
         """Wait for room to run a task. A task that is alone always has room."""
-        task, room = object(), task_pool(self._memory) - nbytes
+        task, room = object(), BudgetShare.TASKS.of(self._memory) - nbytes
         try:
             with self._changed:
                 self._changed.wait_for(lambda: not self._running or sum(self._running.values()) <= room)
@@ -178,15 +165,17 @@ class Ledger:
     def open_driver(self, job: object) -> float:
         """Admit a job. Returns what its driver may use, as a fraction of what that of a job alone may."""
         with self._changed:
-            pool, taken = int(self._memory * _DRIVERS), list(self._drivers.values())
-            if len(taken) >= (most := max(_OPEN_JOBS, self._memory // 4 // _JOB_BYTES)):
+            pool, taken = BudgetShare.DRIVERS.of(self._memory), list(self._drivers.values())
+            if len(taken) >= (most := max(_OPEN_JOBS, DriverShare.BOOKKEEPING.of(self._memory) // _JOB_BYTES)):
                 raise BudgetError(
                     f"{most} streams and jobs are open, which is all that a budget of {format_size(self._memory)} "
                     "can cover. Close or finish some first, or give a larger memory=."
                 )
             # Each takes a part of what is left, so that there is some for every later one.
-            self._drivers[job] = nbytes = max((pool - sum(taken)) // (4 if taken else 2), min(_LEAST_DRIVER, pool // 2))
-            return nbytes / (pool // 2)
+            alone, left = BudgetShare.ONE_DRIVER.of(self._memory), pool - sum(taken)
+            nbytes = max(RoomShare.LATER_DRIVER.of(left), min(_LEAST_DRIVER, alone)) if taken else alone
+            self._drivers[job] = nbytes
+            return nbytes / alone
 
     def close_driver(self, job: object) -> None:
         with self._changed:
@@ -203,14 +192,13 @@ class Ledger:
             while self._ended:
                 kind, nbytes = self._leases.pop(self._ended.popleft(), (lifetime, 0))
                 self._held[kind] -= nbytes
-            of_kind = int(self._memory * lifetime.value) - self._held[lifetime]
+            of_kind = lifetime.value.of(self._memory) - self._held[lifetime]
             # One job's driver is part of what is not planned. The others take the place of held data.
             drivers = sorted(self._drivers.values())[:-1]
             others = sum(drivers) + len(drivers) * _JOB_BYTES
-            if (
-                len(drivers) > 1
-            ):  # Several jobs leave holes in the heap, and each caller's thread has a heap of its own.
-                others += int(self._memory * _HOLES)
+            # Several jobs leave holes in the heap, and each caller's thread has a heap of its own.
+            if len(drivers) > 1:
+                others += BudgetShare.HEAP_HOLES.of(self._memory)
             return max(0, min(of_kind, holdable - others - sum(self._held.values())))
 
     def hold(self, nbytes: int, lifetime: Lifetime, holdable: int) -> Lease | None:

@@ -14,6 +14,7 @@ from tensor_engine.runtime import budget, machine
 from tensor_engine.runtime.journal import Journal, is_failure
 from tensor_engine.runtime.progress import ProgressCallback
 from tensor_engine.runtime.scratch import RemoteScratch, Scratch, ScratchDir
+from tensor_engine.runtime.shares import MachineShare
 from tensor_engine.storage import LocalStorage, Location, StorageOptions, open_storage
 
 THREAD_PREFIX = "tensor-engine"
@@ -82,7 +83,7 @@ class Engine:
         self._memory = budget.parse_memory(memory)
         self._memory_is_default = isinstance(memory, _DefaultMemory)
         if self._memory_is_default and (limit := machine.memory_limit()):
-            self._memory = max(budget.LEAST_MEMORY, min(self._memory, limit * 2 // 5))
+            self._memory = max(budget.LEAST_MEMORY, min(self._memory, MachineShare.DEFAULT_BUDGET.of(limit)))
         if not (scheduler in (None, "threads", "synchronous") or is_client(scheduler)):
             raise ValueError(
                 f"scheduler must be None, 'threads', 'synchronous' or a distributed.Client; got {scheduler!r}."

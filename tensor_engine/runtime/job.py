@@ -22,6 +22,7 @@ from tensor_engine.runtime.journal import is_failure
 from tensor_engine.runtime.progress import Progress
 from tensor_engine.runtime.records import Recorded, Records, is_intact
 from tensor_engine.runtime.scratch import KeptDir, ScratchDir
+from tensor_engine.runtime.shares import TaskShare
 from tensor_engine.runtime.task import Task
 from tensor_engine.runtime.watches import Watch
 from tensor_engine.runtime.worker_process import WorkerSlot
@@ -94,7 +95,7 @@ class Job:
         #: The working memory of one task, in bytes.
         self.memory = self.shares.working
         self._follow_workers()
-        machine.expect_temporaries(self.memory // 16)
+        machine.expect_temporaries(TaskShare.BLOCK.of(self.memory))
 
     def _follow_workers(self) -> None:
         """Keep all of a cluster's threads busy, also those that join during the job."""
@@ -201,7 +202,7 @@ class Job:
         """How large a task's result may be if the results of all tasks in flight are to stay in memory."""
         if not self.shares_memory:
             return self.memory
-        return max(self.room(Lifetime.TRANSIT) // (self._window + 1), self.memory // 16)
+        return max(self.room(Lifetime.TRANSIT) // (self._window + 1), TaskShare.BLOCK.of(self.memory))
 
     def share(self, value: Item, scratch: ScratchDir | None = None) -> Callable[[], Item]:
         """A way for tasks to get a value that many of them need. Each process gets it once, from `scratch`."""

@@ -23,11 +23,11 @@ from tensor_engine.runtime.budget import Ledger, format_size
 from tensor_engine.runtime.collections import with_futures_fetched
 from tensor_engine.runtime.engine import THREAD_PREFIX, Engine, is_client
 from tensor_engine.runtime.scratch import ScratchDir
+from tensor_engine.runtime.shares import MachineShare
 from tensor_engine.storage import PENDING_PREFIX, Storage
 
 Value = TypeVar("Value")
 
-_WORKER_FRACTION = 0.6  # of a worker's memory limit; dask pauses a worker at 0.8
 _CENSUS_SECONDS = 1.0  # between two counts of the workers
 _INLINE_BYTES = 2**14  # an operand that is no larger travels with each task
 
@@ -217,9 +217,9 @@ class Cluster(Scheduler):
         self.ledger = None
         self._threads, self._counted = [worker["nthreads"] for worker in workers], time.monotonic()
         limit = min((worker["memory_limit"] for worker in workers if worker["memory_limit"]), default=0)
-        room = int(limit * _WORKER_FRACTION)
+        room = MachineShare.WORKER_BUDGET.of(limit)
         if limit and engine._memory_is_default:
-            self.budget = min(self.budget, room * 2 // 3)
+            self.budget = min(self.budget, MachineShare.DEFAULT_BUDGET.of(limit))
         elif limit and self.budget > room:
             raise BudgetError(
                 f"A budget of {format_size(self.budget)} does not fit a worker whose limit is "

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 
 from tensor_engine.runtime.budget import Buffers, Lease, Ledger, Lifetime
 from tensor_engine.runtime.scratch import ScratchDir
+from tensor_engine.runtime.shares import TaskShare
 
 _BATCH = 2**17  # larger batches fall out of the processor's caches and save no overhead worth having
 
 
 def batch_length(memory: int, entry_bytes: int) -> int:
     """How many entries a task works on at once, if each takes `entry_bytes` with its temporaries."""
-    return max(1, min(_BATCH, memory // 8 // max(1, entry_bytes)))
+    return max(1, min(_BATCH, TaskShare.BATCH.of(memory) // max(1, entry_bytes)))
 
 
 class Cancelled(Exception):

@@ -15,7 +15,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensor_engine.runtime import machine
-from tensor_engine.runtime.budget import Buffers, Ledger, loadable_bytes
+from tensor_engine.runtime.budget import Buffers, Ledger
+from tensor_engine.runtime.shares import BudgetShare
 from tensor_engine.storage import Storage
 
 _HALT_SECONDS = 10  # a task that is stuck in a caller's code is not waited for any longer
@@ -62,7 +63,7 @@ def shared(job: str, storage: Storage, name: str, budget: int) -> Any:
         if (found := _operands.get((job, name))) is None:
             data = storage.read(name)
             for old in list(_operands):
-                if len(data) + sum(size for _, size in list(_operands.values())) > loadable_bytes(budget):
+                if len(data) + sum(size for _, size in list(_operands.values())) > BudgetShare.OPERANDS.of(budget):
                     _operands.pop(old, None)
             found = _operands[job, name] = pickle.loads(data), len(data)
         return found[0]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.model import Array
-from tensor_engine.runtime import Engine, Job, MinMemory
+from tensor_engine.runtime import DriverShare, Engine, Job, MinMemory
 from tensor_engine.sources.adapters import as_source
 from tensor_engine.sources.memory import RawSource, map_file
 from tensor_engine.sources.reading import slabs
@@ -54,7 +54,7 @@ def raw_bytes(source: Source, dtype: np.dtype[Any], engine: Engine) -> Iterator[
     widening = max(1, dtype.itemsize // source.dtype.itemsize)
     layer = [ruler.size if axis else ruler.longest for axis, ruler in enumerate(source.grid)]
     wanted = 0 if source.resident else math.prod(layer) * source.stored_dtype.itemsize
-    nbytes = min(max(wanted, _SLAB_BYTES), engine.memory // 5 // widening)
+    nbytes = min(max(wanted, _SLAB_BYTES), DriverShare.SLAB.of(engine.memory) // widening)
     with Job(engine, source.need + MinMemory(2 * widening * nbytes, f"a slab of {source.label}")):
         for cells in slabs(source, nbytes):
             try:

@@ -11,6 +11,7 @@ from tensor_engine import labels
 from tensor_engine.errors import CorruptionError
 from tensor_engine.labels import Arrays, Axis, AxisList, Bins, Chained, Column, Edges, Frequency, LabelTable, Piece
 from tensor_engine.model import Array
+from tensor_engine.runtime import DriverShare
 from tensor_engine.store import manifest as documents
 from tensor_engine.store.manifest import Manifest
 from tensor_engine.store.versions import Store
@@ -137,7 +138,7 @@ def _write_table(table: LabelTable | None, own: set[str], write: WriteFile, memo
         return table.entry
     pieces = _kept_pieces(table, own)
     rest = labels.subset(table, range(sum(piece["rows"] for piece in pieces), table.length))
-    for arrays in labels.cut_rows((arrays for _, arrays in rest.stretches(memory, 16)), memory):
+    for arrays in labels.cut_rows((arrays for _, arrays in rest.stretches(memory, 16)), DriverShare.BLOCK.of(memory)):
         sizes = {"rows": len(arrays[0]), "bytes": sum(array.nbytes for array in arrays)}
         pieces.append(write(".arrow", labels.dump_rows(arrays)) | sizes)
     document = {"columns": write(".arrow", labels.dump_columns(table.columns)), "pieces": pieces}

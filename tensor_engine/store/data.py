@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.model import Field, KeySpace, Schema
-from tensor_engine.runtime import Engine, Job, MinMemory, ScratchDir, Task, Unsure, sure
+from tensor_engine.runtime import DriverShare, Engine, Job, MinMemory, ScratchDir, Task, Unsure, sure
 from tensor_engine.store.blocks.lists import BlockList
 from tensor_engine.store.blocks.parts import MemoryPart
 from tensor_engine.store.blocks.scan import Blocks, Scan
@@ -87,7 +87,7 @@ class Materialized(TensorData):
         """A copy reads the same scratch space, which therefore stays until the engine closes."""
         parts = self._entries.parts
         if self._area and sum(part.block.nbytes for part in parts if isinstance(part, MemoryPart)) > _INLINE_BYTES:
-            task = Task(self._engine.memory // 4, self._area)
+            task = Task(DriverShare.WORKING.of(self._engine.memory), self._area)
             self._entries = write_list(task, self._entries.read(task), self.schema, Target(None))
             self.need = reading_need(self.schema, self._entries.memory // self.schema.entry_bytes)
         if self._area and self._entries.memory and self._area not in self._engine._kept:

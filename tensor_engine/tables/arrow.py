@@ -11,6 +11,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute
 
+from tensor_engine.runtime import TaskShare
+
 POOL = pa.system_memory_pool()
 _ROOMY = 2**23
 
@@ -35,7 +37,7 @@ class Tidier:
     """
 
     def __init__(self, memory: int) -> None:
-        self._limit, self._nbytes = memory // 8, 0
+        self._limit, self._nbytes = TaskShare.BATCH.of(memory), 0
 
     def passed(self, nbytes: int) -> None:
         self._nbytes += nbytes

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from tensor_engine.runtime import Job, Lifetime, MinMemory, Partition, Unsure, grouped
+from tensor_engine.runtime import Job, Lifetime, MinMemory, Partition, TaskShare, Unsure, grouped
 from tensor_engine.tables import arrow
 from tensor_engine.tables.kept import KeptBatch, keep
 
@@ -82,7 +82,7 @@ def kept_partition(kept: Sequence[KeptBatch]) -> RowPartition:
 
 def kept_size(memory: int) -> Wanted:
     """That of the batches that are kept, by a task or a driver with so much memory."""
-    return Wanted(2**20, memory // 16)
+    return Wanted(2**20, TaskShare.BLOCK.of(memory))
 
 
 def whole(column: Any) -> Any:

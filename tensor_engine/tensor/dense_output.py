@@ -14,7 +14,7 @@ from tensor_engine.ingest import is_location
 from tensor_engine.labels import Axis
 from tensor_engine.model import Array, checked_cast
 from tensor_engine.plan import Node
-from tensor_engine.runtime import Engine, Job, kept_output
+from tensor_engine.runtime import DriverShare, Engine, Job, kept_output
 from tensor_engine.sources import is_instance
 from tensor_engine.storage import StorageOptions, zarr_store
 
@@ -102,7 +102,7 @@ def write_out(
         next(each for each in ("value", "values", "_".join(dims) + "_value") if each not in dims),
         _coordinates(axes),
     )
-    chunks = balanced_chunks(node.shape, min(_CHUNK_BYTES, engine.memory // 64) // node.dtype.itemsize)
+    chunks = balanced_chunks(node.shape, min(_CHUNK_BYTES, DriverShare.CHUNK.of(engine.memory)) // node.dtype.itemsize)
     with kept_output(engine, out, options, overwrite) as output, new_group(out, options, output.overwrite) as group:
         if coordinates:
             dataset = import_extra("xarray", "xarray").Dataset(coords=coordinates, attrs=dict(group.attrs))

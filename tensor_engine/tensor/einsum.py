@@ -14,7 +14,7 @@ from tensor_engine.execute import fill_array, scalar, write_array
 from tensor_engine.ingest import check_value_type
 from tensor_engine.model import Array, Sum, widest
 from tensor_engine.plan import Empty, Node, Pair, RowProduct, Unfold, diagonal, reduction, reshape, transpose
-from tensor_engine.runtime import Engine
+from tensor_engine.runtime import DriverShare, Engine
 from tensor_engine.sources import ArraySource, Source, all_values, copied_if_small, guarded_operand, is_at_hand
 from tensor_engine.tensor import elementwise
 from tensor_engine.tensor.build import as_node
@@ -56,7 +56,8 @@ class _Contraction:
         return [self._sizes[label] for label in labels] or [1]
 
     def _is_small(self, labels: str) -> bool:
-        return math.prod(self._shape(labels)) * self._dtype.itemsize <= max(_SMALL_BYTES, self._engine.memory // 32)
+        share = DriverShare.SMALL_BLOCK.of(self._engine.memory)
+        return math.prod(self._shape(labels)) * self._dtype.itemsize <= max(_SMALL_BYTES, share)
 
     def simplify(self, term: _Term, wanted: str) -> _Term:
         """Take diagonals, and sum the axes that nothing else has or that are broadcast."""

@@ -11,7 +11,7 @@ import numpy as np
 from tensor_engine.ingest import check_value_type
 from tensor_engine.model import Array, KeySpace, broadcast_shapes, cast_values, differs, fill_of
 from tensor_engine.plan import Empty, Node, Pair, Step, StepKind, StepList, broadcast, unbroadcast
-from tensor_engine.runtime import Chunk, Engine, Job, Task, Watch, is_ours
+from tensor_engine.runtime import Chunk, Engine, Job, Task, TaskShare, Watch, is_ours
 from tensor_engine.sources import DenseTensor, Index, Source, boxes, guarded_operand
 from tensor_engine.tensor.mapped_functions import Checked, try_on_sample, variable_watches
 
@@ -98,7 +98,8 @@ def _dense_outcomes(function: Bound, sources: Sequence[Source], engine: Engine) 
     source = sources[0]
     with Job(engine, source.need) as job:
         indices, source = source.stored_indices(), source.for_job(job)
-        nbytes = job.memory // 4 if source.is_in_dask else _CHECKED_BYTES  # A task holds all that dask gives it.
+        # A task holds all that dask gives it.
+        nbytes = TaskShare.CHUNKS.of(job.memory) if source.is_in_dask else _CHECKED_BYTES
         step = min(4096, nbytes // source.chunk_bytes + 1)
         work = (_Chunks(source.only(some), some) for some in iter(lambda: list(itertools.islice(indices, step)), []))
         return _outcomes(map(np.array, job.map("check", partial(_chunk_outcomes, function), work)))

@@ -13,7 +13,7 @@ from tensor_engine.execute import scalar
 from tensor_engine.labels import Axis, LabelTable, merged, spooled
 from tensor_engine.model import Array, Span, broadcast_shapes, leading, padded, tidy
 from tensor_engine.plan import Node, Pair, flip, reshape, select, transpose
-from tensor_engine.runtime import Engine, ScratchDir
+from tensor_engine.runtime import DriverShare, Engine, ScratchDir
 from tensor_engine.runtime.machine import check_fits_machine
 from tensor_engine.sources import Source, as_integer, as_source, is_array, is_instance, views
 from tensor_engine.tensor.labelled import operand_axes
@@ -91,7 +91,7 @@ def _spooled_rows(table: LabelTable | None, indices: Source, place: int, engine:
     if table is None:
         return None
     flat = views.reshaped(indices, (math.prod(indices.shape),))
-    step = max(1, engine.memory // 8 // (table.row_bytes + 32))
+    step = max(1, DriverShare.BATCH.of(engine.memory) // (table.row_bytes + 32))
     parts = (views.sliced(flat, [range(flat.shape[0])[at : at + step]]) for at in range(0, flat.shape[0], step))
     return spooled(engine, table.columns, (table.take(read_indices(part, place, table.length)) for part in parts))
 

@@ -24,7 +24,7 @@ from tensor_engine.labels import Arrays, LabelTable, pa, pool
 from tensor_engine.labels.columns import joined
 from tensor_engine.labels.tables import taken
 from tensor_engine.model import Array, Block, batches, concatenate
-from tensor_engine.runtime import Job, KeptBytes, Partition, Spiller, Task
+from tensor_engine.runtime import DriverShare, Job, KeptBytes, Partition, Spiller, Task, TaskShare
 from tensor_engine.store import BlockList, Blocks, Target, write_list
 from tensor_engine.tensor.items import ItemForm
 
@@ -85,7 +85,7 @@ def _answer(
             # Compressing would go through Arrow's own allocator, which keeps megabytes for each thread.
             data += memoryview(pa.record_batch(wanted, schema=ranges.schema).serialize(pool()))
         edges.append(len(data))
-        if len(data) > task.memory // 16 or number == len(requests):
+        if len(data) > TaskShare.BLOCK.of(task.memory) or number == len(requests):
             files.append((number + 1 - len(edges), Spiller(task, None).keep(data, np.array(edges))))
             data, edges = bytearray(), [0]
     return files
@@ -131,13 +131,15 @@ class LabelJoin:
         """Give the same entries in the same order, with their labels. Drawing a partition may run steps 1 and 2."""
         axes = []
         for axis, table in self.tables.items():
-            length = max(1, job.memory // 2 // (2 * table.row_bytes + 16))  # Labels and positions are copied once.
+            # Labels and positions are copied once.
+            length = max(1, TaskShare.COLLECTED.of(job.memory) // (2 * table.row_bytes + 16))
             schema = pa.schema([("", column.type) for column in table.columns])
             axes.append(_Ranges(axis, length, -(-table.length // length), schema))
         shared = [job.share(table) for table in self.tables.values()]
-        length = max(1, min(job.memory // 2, job.result_bytes()) // self.row_bytes)
+        length = max(1, min(TaskShare.COLLECTED.of(job.memory), job.result_bytes()) // self.row_bytes)
         batch, ask = job.local_task().batch(self.row_bytes), partial(_ask, self.form, axes, length)
-        most_chunks = job.budget // 32 // (_CHUNK_BYTES + _SEGMENT_BYTES * sum(each.number for each in axes))
+        per_chunk = _CHUNK_BYTES + _SEGMENT_BYTES * sum(each.number for each in axes)
+        most_chunks = DriverShare.SMALL_BLOCK.of(job.budget) // per_chunk
         for some in _in_rounds(given, length, max(most_chunks, 16 * job.parallel)):
             total = sum(partition.count for partition in some)
             asked = job.map("ask for labels", ask, some, total=total, weigh=attrgetter("count"))

@@ -13,6 +13,7 @@ from tensor_engine.labels import Axis, AxisList
 from tensor_engine.labels.tables import is_held, is_shuffled
 from tensor_engine.model import Array
 from tensor_engine.notes import warn
+from tensor_engine.runtime import DriverShare
 from tensor_engine.sources import is_instance
 
 
@@ -131,7 +132,7 @@ class LabelledRows:
         self.row_bytes = sum(3 * table.row_bytes + 24 for table in self._tables if table)
         #: By axis, the labels that are too many to hold and are needed in no order. The caller looks those up.
         self.joined: dict[int, labels.LabelTable] = {}
-        room = memory // 6
+        room = DriverShare.ROW_LABELS.of(memory)
         # The last axes go first. The positions of the first ascend, so each batch reads few of its labels.
         for place, table in reversed(list(enumerate(self._tables))):
             if not table:

@@ -12,7 +12,7 @@ from tensor_engine.execute import node_blocks, scalar
 from tensor_engine.ingest import Columns, Table, TableIntake
 from tensor_engine.model import Array, Extreme, KeySpace, Sum, batches, padded
 from tensor_engine.plan import Node, Sink, broadcast, reduction
-from tensor_engine.runtime import Engine, Job, MinMemory, Partition, ScratchDir
+from tensor_engine.runtime import DriverShare, Engine, Job, MinMemory, Partition, ScratchDir
 from tensor_engine.sources import ArraySource, RawSource, Source, boxes, read_all, recalling, views
 from tensor_engine.sources.chunks import VIRTUAL_CHUNK_BYTES
 from tensor_engine.tensor import elementwise
@@ -23,7 +23,7 @@ _MOST_TRUE_CELLS = 2**36
 
 def fits(count: int, engine: Engine) -> bool:
     """Whether so many indices may be held."""
-    return count * 8 <= engine.memory // 16
+    return count * 8 <= DriverShare.BLOCK.of(engine.memory)
 
 
 def check_bounds(index: int, axis: int, size: int) -> None:
@@ -83,7 +83,7 @@ def mask_indices(mask: Source | Node, engine: Engine, area: ScratchDir) -> list[
                 upload.write(indices.tobytes())
         for upload in uploads:
             upload.finish()
-    nbytes = min(VIRTUAL_CHUNK_BYTES, engine.memory // (64 * mask.ndim))
+    nbytes = min(VIRTUAL_CHUNK_BYTES, DriverShare.CHUNK.of(engine.memory) // mask.ndim)
     return [RawSource(storage, name, 0, (count,), np.dtype(np.int64), chunk_bytes=nbytes) for name in names]
 
 

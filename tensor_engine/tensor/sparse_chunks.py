@@ -10,7 +10,7 @@ import numpy as np
 
 from tensor_engine.errors import import_extra
 from tensor_engine.model import KeySpace, concatenate
-from tensor_engine.runtime import Engine, Job, Task
+from tensor_engine.runtime import Engine, Job, Task, TaskShare
 from tensor_engine.store import Materialized, Scan, TensorData, key_ranges
 from tensor_engine.tensor.stream_arrays import reading_scratch
 
@@ -42,7 +42,7 @@ def to_dask(data: TensorData, engine: Engine) -> Any:
     with Job(engine, data.need) as job:
         scan, size = (
             data.scan(job),
-            min(_CHUNK_ENTRIES, job.memory // 2 // (8 * ndim + 2 * data.schema.entry_bytes)),
+            min(_CHUNK_ENTRIES, TaskShare.COLLECTED.of(job.memory) // (8 * ndim + 2 * data.schema.entry_bytes)),
         )
         edges = [low // row for low, _, _ in key_ranges(scan, size, lambda key: key - key % row)] or [0]
     spans = list(itertools.starmap(range, itertools.pairwise([*edges, shape[axis]])))

@@ -11,7 +11,7 @@ from typing import Any
 from tensor_engine.errors import CorruptionError, UsageError
 from tensor_engine.execute import Executor, Flow, result_partitions
 from tensor_engine.model import Array, Block, KeySpace, concatenate
-from tensor_engine.runtime import Job
+from tensor_engine.runtime import DriverShare, Job
 from tensor_engine.store import BlockList, Part, Scan, StoredPart, Target, write_partitions
 from tensor_engine.tensor.items import ItemForm
 
@@ -56,7 +56,7 @@ def dask_arrays(job: Job, phase: str, given: Scan | Flow, form: ItemForm, length
 
     area = job.new_scratch()
     # Each part becomes a chunk, which a dask task loads whole.
-    target = Target(None, area, part_length=min(job.budget // 2, _CHUNK_BYTES) // form.item_bytes)
+    target = Target(None, area, part_length=min(DriverShare.DASK_CHUNK.of(job.budget), _CHUNK_BYTES) // form.item_bytes)
     partitions = result_partitions(job, given, form.schema)
     written = list(write_partitions(job, phase, partitions, form.schema, target, given.count))
     job.hand_over(area)

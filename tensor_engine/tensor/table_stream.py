@@ -11,6 +11,7 @@ from tensor_engine.execute import Flow, open_entries_of
 from tensor_engine.plan import Node, Sink, explanation
 from tensor_engine.runtime import (
     LEAST_PARTITION,
+    DriverShare,
     Engine,
     Fingerprints,
     Job,
@@ -18,6 +19,7 @@ from tensor_engine.runtime import (
     Partition,
     ScratchDir,
     Task,
+    TaskShare,
     grouped,
     kept_output,
 )
@@ -89,7 +91,7 @@ def _row_groups(
 
     job.check_running()
     partitions, total = rows.partitions(job, False)
-    group_bytes = min(job.budget // 32, job.memory // 8)
+    group_bytes = min(DriverShare.SMALL_BLOCK.of(job.budget), TaskShare.OUTPUT.of(job.memory))
     # A row group lies within one partition, so very short partitions are joined.
     partitions = grouped(partitions, min(LEAST_PARTITION, group_bytes // (16 * len(schema))))
     with job.keeping(work and work.records, name):
@@ -181,7 +183,7 @@ class TableStream(OneUse):
 
         The result is one file, or a folder of parts if one footer would not fit the budget.
         """
-        self._write_parquet(path, overwrite, storage_options, self._engine.memory // 16)
+        self._write_parquet(path, overwrite, storage_options, DriverShare.BLOCK.of(self._engine.memory))
 
     def _write_parquet(self, path: Any, overwrite: bool, options: StorageOptions, footer_bytes: int) -> None:
         from tensor_engine.tables.parquet_output import write_parquet

@@ -29,11 +29,19 @@ from tensor_engine.execute.join.buckets import (
 from tensor_engine.join.answers import answering
 from tensor_engine.join.requests import RequestFormat
 from tensor_engine.model import Array
-from tensor_engine.runtime import Chunk, Job, KeptBytes, Lifetime, Partition, ScratchDir, Task, partition_size
+from tensor_engine.runtime import (
+    Chunk,
+    Job,
+    KeptBytes,
+    Lifetime,
+    Partition,
+    RoomShare,
+    ScratchDir,
+    Task,
+    TaskShare,
+    partition_size,
+)
 
-_RUN_SHARE = 0.6  # of a task's memory, for the requests that it holds with their answers
-_BATCH_SHARE = 0.25  # for the points that are turned into requests at once
-_DASK_SHARE = 0.25  # for the chunks that dask computes for it
 _LONGEST_RUN = 2**21  # requests
 _BUCKETS = 16, 1024  # the least and the most
 _BUCKET_BYTES = 2**15  # of a task's memory, that are worth a bucket
@@ -49,12 +57,12 @@ _Answers: TypeAlias = list[tuple[int, KeptBytes]]
 
 def batches_per_point(memory: int, formats: Sequence[RequestFormat]) -> int:
     """Return how many batches the requests of one point fill. That is more than one only for a very long row."""
-    return max(1, -(-sum(form.point_bytes for form in formats) // int(memory * _BATCH_SHARE)))
+    return max(1, -(-sum(form.point_bytes for form in formats) // TaskShare.LARGE_BATCH.of(memory)))
 
 
 def batch_length(memory: int, formats: Sequence[RequestFormat]) -> int:
     """How many points a task with so much memory turns into requests at once."""
-    return max(1, int(memory * _BATCH_SHARE) // max(1, sum(form.point_bytes for form in formats)))
+    return max(1, TaskShare.LARGE_BATCH.of(memory) // max(1, sum(form.point_bytes for form in formats)))
 
 
 @dataclass(frozen=True)
@@ -125,7 +133,7 @@ def _route(
 ) -> tuple[list[tuple[int, list[Run]]], list[Touched]]:
     formats = shared()
     writers = [RunWriter(*pair, places, task) for pair in zip(formats, buckets, strict=True)]
-    costs, room = [form.bytes_per_request for form in formats], task.memory * _RUN_SHARE
+    costs, room = [form.bytes_per_request for form in formats], TaskShare.REQUESTS.of(task.memory)
     runs, points, held = [], 0, 0
     for count, requests, note in partition.read(task):
         task.checkpoint()
@@ -179,9 +187,9 @@ class Exchange:
         self.shared: Callable[[], Sequence[Any]] = job.share([form.for_job(job) for form in formats], scratch)
         point_bytes = note_bytes + sum(form.scratch_bytes for form in formats)
         # Answers that would fill the room for held data, and still not fit, would only push the results out of it.
-        fits = count is None or count * point_bytes <= job.room(Lifetime.JOB) * 3 // 4
+        fits = count is None or count * point_bytes <= RoomShare.EXCHANGE.of(job.room(Lifetime.JOB))
         self._places = Places(job.new_scratch(), scratch, fits)
-        self._room = int(job.memory * _RUN_SHARE)
+        self._room = TaskShare.REQUESTS.of(job.memory)
         self._most_buckets = min(max(self._room // _BUCKET_BYTES, _BUCKETS[0]), _BUCKETS[1])
 
     @property
@@ -272,7 +280,7 @@ class Exchange:
         computed = sum(source.chunk_bytes for source in form.sources if source.is_in_dask)
         # What each bucket would take of one task: of its memory, of its room for dask's chunks, and of its time.
         shares = np.stack(
-            [counts / self._capacity(form), chunks * (computed / (job.memory * _DASK_SHARE)), costs / fair], 1
+            [counts / self._capacity(form), chunks * (computed / TaskShare.CHUNKS.of(job.memory)), costs / fair], 1
         )
         is_too_much = (chunks > 1) & ((shares[:, :2] > 1).any(axis=1) | ((shares[:, 2] > 2) & (job.parallel > 1)))
         taken = None

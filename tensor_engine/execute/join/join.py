@@ -11,8 +11,8 @@ from tensor_engine.execute.flow import Flow, result_partitions
 from tensor_engine.execute.join.exchange import TASKS_PER_THREAD
 from tensor_engine.execute.join.routed import route
 from tensor_engine.model import Block, Schema, batches, concatenate
-from tensor_engine.plan import POINTS_SHARE, ROWS, JoinCosts, SlabJoin
-from tensor_engine.runtime import Job, Partition, Task, grouped, partition_size
+from tensor_engine.plan import ROWS, JoinCosts, SlabJoin
+from tensor_engine.runtime import Job, Partition, Task, TaskShare, grouped, partition_size
 from tensor_engine.store import Blocks, Scan, Transform, key_ranges
 
 
@@ -52,7 +52,7 @@ class Join:
         if not costs.chunked:
             yield from (partition.then(self._read_batches) for partition in result_partitions(job, points, schema))
             return
-        room = int(job.memory * POINTS_SHARE) + costs.slab_room - points.memory
+        room = TaskShare.POINTS.of(job.memory) + costs.slab_room - points.memory
         most = min(room // costs.point_bytes(1), job.result_bytes() // schema.entry_bytes)
         size = partition_size(job, points.count, most)
         if costs.is_mostly_reading(points.count):

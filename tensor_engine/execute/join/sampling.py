@@ -18,7 +18,7 @@ from tensor_engine.join.footprint import Footprint
 from tensor_engine.model import Array
 from tensor_engine.plan.actions import RouteRows
 from tensor_engine.plan.nodes.tables import LookupAxes
-from tensor_engine.runtime import Job, Partition, ScratchDir, Task
+from tensor_engine.runtime import Job, Partition, ScratchDir, Task, TaskShare
 from tensor_engine.sources import in_step
 from tensor_engine.tables import arrow
 from tensor_engine.tables.columns import columns_of
@@ -72,7 +72,7 @@ class _Sampler:
 
 
 def _wanted(task: Task, footprints: Sequence[Footprint], columns: Sequence[str] | None = None) -> Wanted:
-    return Wanted(min(batch_length(task.memory, footprints), _LONGEST_BATCH), task.memory // 16, columns)
+    return Wanted(min(batch_length(task.memory, footprints), _LONGEST_BATCH), TaskShare.BLOCK.of(task.memory), columns)
 
 
 def _asked(shared: Sequence[Callable[[], Any]], rows: RowPartition, start: int, task: Task) -> Iterator[Asked]:

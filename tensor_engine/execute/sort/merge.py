@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from tensor_engine.execute.sort.combine import sorted_batches
 from tensor_engine.model import Block, Combine, Schema, combined, counting_sort, merged_by_groups, sort_distinct
-from tensor_engine.runtime import Task
+from tensor_engine.runtime import Task, TaskShare
 from tensor_engine.store import Interleaved, Scan, concatenated_ranges, rounds
 
 _BATCH_BYTES = 2**20  # of one word for each key; a longer batch falls out of the cache and sorts more slowly
@@ -31,7 +31,7 @@ class Merged(Interleaved):
             yield from self._scans[0].read(task)
             return
         best = max(_BATCH_BYTES * 7 // 8 // self.schema.fields[0].dtype.itemsize, self._depth * _SLICE)
-        batch = max(1, min(best, task.memory // 8 // sorting_bytes(self.schema)))
+        batch = max(1, min(best, TaskShare.BATCH.of(task.memory) // sorting_bytes(self.schema)))
         for blocks in rounds(task, self._scans, batch):
             moved = merged_by_groups([block for _, block in blocks], self._group, min(batch, task.batch(1)))
             for block, is_mixed in zip(moved, itertools.repeat(False)) if moved else concatenated_ranges(blocks, batch):

@@ -13,13 +13,20 @@ from tensor_engine.execute.sort.combine import run_bytes
 from tensor_engine.execute.sort.merge import Merged
 from tensor_engine.execute.sort.runs import RunMaker, RunStep
 from tensor_engine.model import Combine, Schema
-from tensor_engine.plan import COLLECTING_SHARE
-from tensor_engine.runtime import Job, Lifetime, Partition, ScratchDir, Task, format_size, partition_size
+from tensor_engine.runtime import (
+    DriverShare,
+    Job,
+    Lifetime,
+    Partition,
+    ScratchDir,
+    Task,
+    TaskShare,
+    format_size,
+    partition_size,
+)
 from tensor_engine.store import BlockList, Blocks, MemoryPart, Part, Scan, Target, key_ranges, surveyed, write_list
 
-_BATCHES_BYTES = 2**25  # or a quarter of a task's memory, if that is more, is enough to read input and write a run
-_CURSOR_SHARE = 0.25  # of a task's memory, for the loaded blocks of the runs that it merges
-_PASS_SHARE = 0.6  # for the same in a task that only merges and writes
+_BATCHES_BYTES = 2**25  # the least that is left for reading input and writing a run, if the run takes all the rest
 # A run of the first length sorts fastest, and is used while that makes few runs. A sort longer than the second
 # could not be interrupted promptly.
 _RUN_LENGTH = 2**21, 2**24
@@ -50,7 +57,7 @@ def _depth(runs: Sequence[BlockList]) -> int:
 
 def _last_fan_in(runs: int) -> int:
     """For two passes that make the fewest requests. Those of each are in proportion to its fan-in over its memory."""
-    return math.ceil(math.sqrt(runs * _CURSOR_SHARE / _PASS_SHARE))
+    return math.ceil(math.sqrt(runs * TaskShare.CURSORS / TaskShare.MERGE_CURSORS))
 
 
 def _ranges(size: int, task: Task, scan: Scan) -> list[tuple[int, int | None, int]]:
@@ -69,9 +76,10 @@ def _merge(schema: Schema, target: Target, task: Task, step: tuple[Blocks, list[
 
 
 def _check_driver(job: Job, count: int, runs: int) -> None:
-    if runs * _RUN_RECORD > (allowed := max(_DRIVER_BYTES, job.budget // 4)):
+    if runs * _RUN_RECORD > (allowed := max(_DRIVER_BYTES, DriverShare.BOOKKEEPING.of(job.budget))):
         # A larger budget makes fewer runs, until they are of the greatest length, and leaves more room for them.
-        enough = 1.1 * max(math.sqrt(4 * job.budget * runs * _RUN_RECORD), 4 * count / _RUN_LENGTH[1] * _RUN_RECORD)
+        per_run = float(_RUN_RECORD / DriverShare.BOOKKEEPING)  # the budget that covers the record of one run
+        enough = 1.1 * max(math.sqrt(job.budget * runs * per_run), count / _RUN_LENGTH[1] * per_run)
         raise BudgetError(
             f"Sorting {count:,} entries under a budget of {format_size(job.budget)} makes {runs:,} runs, and keeping "
             f"track of them takes more than {format_size(allowed)}. Give a memory= of {format_size(enough)} or more."
@@ -101,9 +109,10 @@ class Sorter:
     ) -> None:
         self._group = ordered_within
         self._job, self._schema, self._combine, self._count = job, schema, combine, count
-        self._scratch, self._cursor_bytes = scratch, int(job.memory * _CURSOR_SHARE) // readers
+        self._scratch, self._cursor_bytes = scratch, TaskShare.CURSORS.of(job.memory) // readers
         longest = min(max(_RUN_LENGTH[0], (count or 2**62) // _FEW_RUNS), _RUN_LENGTH[1])
-        room = max(int(job.memory * COLLECTING_SHARE), plain * (job.memory - max(_BATCHES_BYTES, job.memory // 4)))
+        in_flight = max(_BATCHES_BYTES, TaskShare.LARGE_BATCH.of(job.memory))
+        room = max(TaskShare.COLLECTED.of(job.memory), plain * (job.memory - in_flight))
         self._capacity = max(1, min(longest, room // run_bytes(schema)) if capacity is None else capacity)
         #: How many entries a partition should have to make one run.
         self.run_length = self._capacity if count is None else partition_size(job, count, self._capacity)
@@ -178,7 +187,7 @@ class Sorter:
 
     def request_bytes(self, depth: int, is_last: bool) -> int:
         """What is left for each of `depth` runs beside its two blocks, where requests are slow."""
-        room = self._cursor_bytes if is_last else int(self._job.memory * _PASS_SHARE)
+        room = self._cursor_bytes if is_last else TaskShare.MERGE_CURSORS.of(self._job.memory)
         left = room // max(1, depth) - 2 * self.block_length * self._schema.entry_bytes
         return max(1, min(left, _REQUEST_BYTES)) if self._job.scheduler.least_read else 0
 
@@ -233,7 +242,8 @@ class Sorter:
 
         It reads a block of each run in vain, and makes a short request. That should be an eighth of its work at most.
         """
-        requested = self._job.memory * _PASS_SHARE / self._schema.entry_bytes if self._job.scheduler.least_read else 0
+        in_cursors = TaskShare.MERGE_CURSORS.of(self._job.memory) / self._schema.entry_bytes
+        requested = in_cursors if self._job.scheduler.least_read else 0
         loaded = max(self._fan_in * self.block_length, int(requested))
         return partition_size(self._job, total, max(8 * loaded, 4 * self._capacity))
 

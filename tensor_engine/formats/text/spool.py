@@ -14,7 +14,7 @@ import numpy as np
 
 from tensor_engine.ingest import Columns, Table
 from tensor_engine.model import Array, Block, Field, Schema, batches
-from tensor_engine.runtime import Engine, Job, Lifetime, Partition, ScratchDir, Task, sure
+from tensor_engine.runtime import Engine, Job, Lifetime, Partition, RoomShare, ScratchDir, Task, TaskShare, sure
 from tensor_engine.store import BlockList, Target, write_list
 from tensor_engine.tables.text.lines import Place
 from tensor_engine.tables.text.parser import FED_BYTES, Parser, Span, chunk_bytes, fed_spans, value_type
@@ -76,7 +76,7 @@ def _spool(
 
 
 def _spans(job: Job, parser: Parser) -> Iterator[Span]:
-    text, room = parser.text, job.memory // 8
+    text, room = parser.text, TaskShare.BATCH.of(job.memory)
     if text.is_seekable or room < FED_BYTES[0]:
         even = max(text.size // (2 * job.parallel), _SPAN_BYTES[0])
         yield from parser.spans(max(min(room, even, _SPAN_BYTES[1]), text.size // _MOST_SPANS, 1))
@@ -109,7 +109,7 @@ class Spool:
         with Job(engine, need) as job, job.resuming(parsers):
             self._origin = job.origin
             area = job.new_scratch() if job.is_keeping else area
-            is_small = sum(parser.text.size for parser in parsers) < job.room(Lifetime.JOB) // 2
+            is_small = sum(parser.text.size for parser in parsers) < RoomShare.INPUT.of(job.room(Lifetime.JOB))
             spool = partial(_spool, Target(Lifetime.JOB if is_small else None, area))
             items = ((i, parser, span) for i, parser in enumerate(parsers) for span in _spans(job, parser))
             total = None

@@ -12,7 +12,7 @@ from pyarrow import csv
 from tensor_engine.execute import Flow, open_entries_of
 from tensor_engine.model import Array, KeySpace, batches
 from tensor_engine.plan import Node, Sink
-from tensor_engine.runtime import Engine, Job, ScratchFile, Task
+from tensor_engine.runtime import DriverShare, Engine, Job, ScratchFile, Task, TaskShare
 from tensor_engine.store import Blocks
 from tensor_engine.tables import arrow
 from tensor_engine.tables.arrow import compute as pc
@@ -51,10 +51,11 @@ def _lines(coords: Array, values: Array, delimiter: str, base: int, memory: int)
 
 def _keep_lines(space: KeySpace, delimiter: str, base: int, task: Task, partition: Blocks) -> list[ScratchFile]:
     files, text = [], bytearray()
+    room = TaskShare.LARGE_BATCH.of(task.memory)
     for block in batches(partition.read(task), task.batch(8 * space.ndim + 32)):
-        for lines in _lines(space.decode(block.keys), block.values, delimiter, base, task.memory // 4):
+        for lines in _lines(space.decode(block.keys), block.values, delimiter, base, room):
             text += lines
-            if len(text) >= min(_FILE_BYTES, task.memory // 16):
+            if len(text) >= min(_FILE_BYTES, TaskShare.BLOCK.of(task.memory)):
                 files.append(ScratchFile.write(task, text))
                 text = bytearray()
     return [*files, ScratchFile.write(task, text)] if text else files
@@ -77,5 +78,5 @@ def write_lines(stream: BinaryIO, tensor: BaseTensor, engine: Engine, delimiter:
         return
     with tensor.blocks(engine=engine) as blocks:
         for coords, values in blocks:
-            for lines in _lines(coords, values, delimiter, base, engine.memory // 32):
+            for lines in _lines(coords, values, delimiter, base, DriverShare.SMALL_BLOCK.of(engine.memory)):
                 stream.write(lines)

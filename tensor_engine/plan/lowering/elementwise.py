@@ -11,9 +11,8 @@ from tensor_engine.plan.lowering.points import sorted_join
 from tensor_engine.plan.nodes.base import Node
 from tensor_engine.plan.nodes.elementwise import Elementwise, StepKind
 from tensor_engine.plan.operator import Operator
+from tensor_engine.runtime import TaskShare
 from tensor_engine.sources import Source
-
-_SMALL_SHARE = 16  # An operand within this part of a task's memory is held even if it could be read in step.
 
 
 def _held(context: Lowering, operand: Node | Source, entries: Operator | None, in_step: bool) -> Operator | None:
@@ -21,7 +20,8 @@ def _held(context: Lowering, operand: Node | Source, entries: Operator | None, i
         nbytes = context.source_bytes(operand)
         return context.loaded_source(LoadSource(nbytes, operand)) if nbytes <= context.load_limit else None
     assert entries
-    limit = min(context.load_limit, context.limits.memory // _SMALL_SHARE) if in_step else context.load_limit
+    # An operand that is as small as a block is held even if it could be read in step.
+    limit = min(context.load_limit, TaskShare.BLOCK.of(context.limits.memory)) if in_step else context.load_limit
     return context.loaded(entries, operand, limit)
 
 

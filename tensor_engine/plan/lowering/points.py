@@ -25,13 +25,13 @@ from tensor_engine.plan.actions import (
     SlabJoin,
     Sort,
 )
-from tensor_engine.plan.join_costs import POINTS_SHARE, ROWS, JoinCosts
+from tensor_engine.plan.join_costs import ROWS, JoinCosts
 from tensor_engine.plan.lowering.context import Lowering, distinct_prefixes
 from tensor_engine.plan.lowering.reduce import finished
 from tensor_engine.plan.nodes.base import UNBOUNDED, Empty
 from tensor_engine.plan.nodes.points import Convert, Distinct, LookUp
 from tensor_engine.plan.operator import Operator
-from tensor_engine.runtime import MinMemory
+from tensor_engine.runtime import MinMemory, TaskShare
 from tensor_engine.sources import Source
 
 _MOST_ROWS = 2**48  # what the keys allow for when the number of points is unknown
@@ -96,7 +96,7 @@ def _is_in_dask(costs: JoinCosts) -> bool:
 
 def _request_room(context: Lowering) -> int:
     """Return the memory that an exchange may need beyond one chunk and one row."""
-    return context.limits.pool // context.limits.threads // 4
+    return TaskShare.CHUNKS.of(context.limits.pool // context.limits.threads)
 
 
 def _route(context: Lowering, costs: JoinCosts, is_numbered: bool, chunk_room: int) -> tuple[Route, MinMemory]:
@@ -132,7 +132,7 @@ def sorted_join(context: Lowering, points: Operator, costs: JoinCosts) -> Operat
     if _is_in_dask(costs) or lacks_slabs or (count and roomy.is_crowded(count, limits.memory, limits.parallel)):
         return _routed(points, costs.sources, schema, *_route(context, costs, False, _request_room(context)))
     label = f"read {_label(costs.sources)}"
-    if costs.chunked and not (count and costs.point_bytes(count) <= limits.memory // 2):
+    if costs.chunked and not (count and costs.point_bytes(count) <= TaskShare.COLLECTED.of(limits.memory)):
         label += ", routing the points of any slab that does not fit"
     action = SlabJoin(roomy, not count, _route(context, costs, False, 0)[0] if costs.chunked else None)
     return Operator(action, label, [points], schema=schema, need=roomy.need)
@@ -241,7 +241,7 @@ def lower_look_up(context: Lowering, node: LookUp, inputs: Sequence[Operator]) -
         return _gather_by_point(context, node, _numbered(context, points, True), tensors)
     limits, costs = context.limits, context.join_costs([source for source in node.sources if source], node.axes)
     count = points.max_entries  # Each point is held with its row number, and is sorted by chunk through 8 bytes more.
-    fits = count * (costs.point_bytes(1) + 16) <= limits.memory * POINTS_SHARE and not _is_in_dask(costs)
+    fits = count * (costs.point_bytes(1) + 16) <= TaskShare.POINTS.of(limits.memory) and not _is_in_dask(costs)
     if not costs.chunked or (fits and not (limits.parallel > 1 and costs.is_mostly_reading(count))):
         numbered = _numbered(context, points, bool(costs.chunked))
         return Operator(

@@ -24,13 +24,14 @@ from tensor_engine.plan.lowering.context import Lowering
 from tensor_engine.plan.lowering.reduce import finished
 from tensor_engine.plan.nodes.regroup import GroupReduce, Relocate
 from tensor_engine.plan.operator import Operator
-from tensor_engine.runtime import MinMemory
+from tensor_engine.runtime import MinMemory, TaskShare
 
 
 def _need(context: Lowering, numbering: Numbering) -> MinMemory:
     nbytes = sum(np.asarray(numbers).nbytes for numbers in numbering.values())
     advice = "work on a part of the axis at a time"
-    return MinMemory(nbytes * (nbytes > context.limits.memory // 8), "the new place of each position", advice)
+    is_large = nbytes > TaskShare.BATCH.of(context.limits.memory)
+    return MinMemory(nbytes * is_large, "the new place of each position", advice)
 
 
 def lower_relocate(context: Lowering, node: Relocate, entries: Operator) -> Operator:
@@ -56,7 +57,7 @@ def lower_relocate(context: Lowering, node: Relocate, entries: Operator) -> Oper
         first
         and entries.is_ordered
         and source.words == node.space.words == 1
-        and row_bytes <= context.limits.memory // 4
+        and row_bytes <= TaskShare.LARGE_BATCH.of(context.limits.memory)
     ):
         return Operator(MoveWithin(move, widths), f"{label}, row by row", [entries], schema=node.schema, need=need)
     action = Apply(move, entry_bytes)

@@ -8,7 +8,7 @@ from tensor_engine.plan.actions import LoadPanel, PanelProduct, RowByRow
 from tensor_engine.plan.lowering.context import Lowering, rekeyed
 from tensor_engine.plan.nodes.contract import Pair
 from tensor_engine.plan.operator import Operator
-from tensor_engine.runtime import MinMemory
+from tensor_engine.runtime import MinMemory, TaskShare
 
 _ROW_BYTES = 48  # a panel's key and pointer for a row, up to two more pointers, and the steps between the keys
 _PAIR_COST = 20  # how many left entries can be read in vain in the time that it takes to sort one product
@@ -28,10 +28,10 @@ class _Way(NamedTuple):
 
 
 def _panel(context: Lowering, node: Pair, entries: Operator, space: KeySpace, shared: int) -> LoadPanel:
-    """As long a panel as can be held, and whose columns fit an accumulator in an eighth of a task's memory."""
+    """As long a panel as can be held, and whose columns fit an accumulator that is as large as a batch."""
     rows, columns = Projection(space, range(shared)), Projection(space, range(shared, space.ndim))
     dtype = kernel_type(entries.schema.columns[0].dtype, node.dtype)
-    widest = context.limits.memory // 8 // (node.dtype.itemsize + 1)
+    widest = TaskShare.BATCH.of(context.limits.memory) // (node.dtype.itemsize + 1)
     renumbers = columns.target.cells > min(widest, entries.max_entries)
     # Renumbering sorts a copy of the columns through a second one, and keeps the distinct ones as whole words.
     entry_bytes = dtype.itemsize + columns.target.key_bytes + (2 * columns.target.key_bytes + 8) * renumbers

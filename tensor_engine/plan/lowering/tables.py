@@ -17,8 +17,7 @@ from tensor_engine.plan.lowering.context import Lowering
 from tensor_engine.plan.lowering.reduce import finished
 from tensor_engine.plan.nodes.tables import Locate, Measure, ScanTable, Tally, variable_footprints
 from tensor_engine.plan.operator import Operator
-from tensor_engine.runtime import MinMemory
-from tensor_engine.runtime.budget import task_pool
+from tensor_engine.runtime import BudgetShare, MinMemory, TaskShare
 
 _CELLS_PER_ENTRY = 8  # With more cells than this, going through an accumulator takes longer than sorting the entries.
 
@@ -43,8 +42,8 @@ def _bytes(count: int) -> Schema:
 
 
 def lower_locate(context: Lowering, node: Locate, rows: Operator) -> Operator:
-    pool, table_need = context.limits.pool - task_pool(node.coordinate_bytes), node.input.table.need
-    footprints, groups = variable_footprints(node.variables, pool // context.limits.threads // 4)
+    pool, table_need = context.limits.pool - BudgetShare.TASKS.of(node.coordinate_bytes), node.input.table.need
+    footprints, groups = variable_footprints(node.variables, TaskShare.CHUNKS.of(pool // context.limits.threads))
     inputs = [rows]
     for footprint, group in zip(footprints, groups, strict=True):
         names = ", ".join(node.variables[number].name for number in group)

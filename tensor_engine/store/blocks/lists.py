@@ -6,7 +6,7 @@ from functools import cached_property
 from operator import attrgetter
 
 from tensor_engine.model import Array, Block, Schema, batches, key_at
-from tensor_engine.runtime import Task
+from tensor_engine.runtime import Task, TaskShare
 from tensor_engine.store.blocks.parts import Part, StoredPart
 from tensor_engine.store.blocks.scan import Scan
 
@@ -49,7 +49,8 @@ class BlockList(Scan):
             yield from part.read(self._low, self._high, room, self._ahead)
 
     def read(self, task: Task) -> Iterator[Block]:
-        for block in batches(self.blocks(task.memory // 16 // task.readers), task.batch(2 * self.schema.entry_bytes)):
+        room = TaskShare.BLOCK.of(task.memory) // task.readers
+        for block in batches(self.blocks(room), task.batch(2 * self.schema.entry_bytes)):
             task.checkpoint()
             yield block
 

@@ -10,7 +10,7 @@ from operator import attrgetter
 import numpy as np
 
 from tensor_engine.model import Block, Schema, batches, exact_batches, to_keys
-from tensor_engine.runtime import Job, Lifetime, ScratchDir, Spiller, Task
+from tensor_engine.runtime import Job, Lifetime, ScratchDir, Spiller, Task, TaskShare
 from tensor_engine.storage import Storage, Upload, checksum
 from tensor_engine.store.blocks.codec import Encoder
 from tensor_engine.store.blocks.layout import SCRATCH, PartLayout
@@ -51,7 +51,7 @@ def block_bytes(schema: Schema, count: int) -> int:
 
 
 def _block_length(reader: Task, schema: Schema) -> int:
-    return max(1, min(_BLOCK_ENTRIES, min(_BLOCK_BYTES, reader.memory // 16) // schema.entry_bytes))
+    return max(1, min(_BLOCK_ENTRIES, min(_BLOCK_BYTES, TaskShare.BLOCK.of(reader.memory)) // schema.entry_bytes))
 
 
 def write_list(task: Task, blocks: Iterable[Block], schema: Schema, target: Target) -> BlockList:
@@ -91,7 +91,7 @@ def _write_part(task: Task, block: Block, more: Iterator[Block], files: PartLayo
     try:
         for file in dict.fromkeys(files.chunk_files.values()):
             uploads[file] = storage.upload(name + file)
-            uploads[file].room = task.memory // 8
+            uploads[file].room = TaskShare.OUTPUT.of(task.memory)
         for block in itertools.chain([block], itertools.islice(more, most_blocks - 1)):  # noqa: B020
             task.checkpoint()
             row = to_keys([block.first, block.last], words).ravel().tolist()
@@ -102,7 +102,7 @@ def _write_part(task: Task, block: Block, more: Iterator[Block], files: PartLayo
                 written += len(data)
             rows.append(row)
             count += len(block)
-            if storage.buffers_uploads and written > task.memory // 8:
+            if storage.buffers_uploads and written > TaskShare.OUTPUT.of(task.memory):
                 break
         table = np.array(rows, "<u8")
         index = table.tobytes()

@@ -16,7 +16,7 @@ import pyarrow as pa
 from tensor_engine.errors import FileCoordinateError, FormatError
 from tensor_engine.kernels import LazyModule
 from tensor_engine.model import MAX_AXIS_SIZE, Array
-from tensor_engine.runtime import Job, MinMemory
+from tensor_engine.runtime import Job, MinMemory, TaskShare
 from tensor_engine.tables import arrow
 from tensor_engine.tables.text.cells import BrokenRow, Cells, Kind, cast, number_type
 from tensor_engine.tables.text.layout import SPACES, TextLayout
@@ -25,14 +25,13 @@ from tensor_engine.tables.text.quotes import row_chunks
 from tensor_engine.tables.text.rows import BOUNDARY, Rows, has_blank_rows, regular_columns
 
 _CHUNK = 2**8, 2**19  # the least and the most bytes that are parsed at once
-_EXPANSION = 48  # the memory that parsing an irregular chunk of short cells takes, in sizes of the chunk
 FED_BYTES = 2**19, 2**23  # what is worth sending to a task, and the most that the driver reads for one
 
 _kernels = LazyModule("tensor_engine.kernels.text")
 
 
 def chunk_bytes(memory: int) -> int:
-    return min(max(memory // _EXPANSION, _CHUNK[0]), _CHUNK[1])
+    return min(max(TaskShare.TEXT_CHUNK.of(memory), _CHUNK[0]), _CHUNK[1])
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ def fed_spans(job: Job, text: Text, layout: TextLayout) -> Iterator[Span]:
     """Yield all the rows of a text as the driver reads them, with about as many in a span as a task can hold."""
     size = chunk_bytes(job.memory)
     chunks = row_chunks(text, layout, size, layout.start)
-    while data := list(itertools.islice(chunks, max(1, min(job.memory // 8, FED_BYTES[1]) // size))):
+    while data := list(itertools.islice(chunks, max(1, min(TaskShare.BATCH.of(job.memory), FED_BYTES[1]) // size))):
         yield Span(data[0][0], data[-1][0] + len(data[-1][1]), data)
 
 

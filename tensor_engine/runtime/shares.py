@@ -1,0 +1,150 @@
+"""The shares into which memory is divided. No other module takes a fraction of a budget.
+
+Code asks for the bytes of a share, as in ``TaskShare.BATCH.of(task.memory)``, and divides those by what one of its
+items costs. The section on memory in docs/architecture.md shows which shares are in use at once and what they add up
+to. A test compares its table with this module.
+"""
+
+from fractions import Fraction
+
+
+class Share(Fraction):
+    """A fraction of some amount of memory."""
+
+    def of(self, memory: int) -> int:
+        """Return the bytes of this share of `memory`."""
+        return memory * self.numerator // self.denominator
+
+
+class BudgetShare:
+    """Shares of the whole budget."""
+
+    #: All running tasks, which get equal amounts.
+    TASKS = Share(1, 2)
+    #: Running tasks and held data together. The rest is for the driver of one job, and for the allocator.
+    PLANNED = Share(23, 25)
+    #: The driver of a job that is alone.
+    ONE_DRIVER = Share(1, 16)
+    #: The drivers of all open jobs.
+    DRIVERS = Share(1, 8)
+    #: What the allocator can waste under several jobs, as measured with 8 threads and 80 streams.
+    HEAP_HOLES = Share(3, 10)
+
+    #: Held data that waits for the next task, or for the caller.
+    HELD_IN_TRANSIT = Share(21, 50)
+    #: Held data that is needed until its job ends.
+    HELD_FOR_JOB = Share(3, 10)
+    #: Held data that is needed as long as a tensor is referenced.
+    HELD_FOR_TENSORS = Share(1, 10)
+    #: Operands and factors that a process holds whole. They count as data that is held for a job.
+    OPERANDS = Share(1, 4)
+
+    #: The working memory that a task keeps when it also needs room for something large, such as a chunk.
+    LEAST_WORKING = Share(1, 32)
+    #: The working memory that must be left to all tasks together if CP is to add up whole factors in each.
+    BESIDE_FACTOR_SUMS = Share(1, 16)
+    #: The same, if CP is to begin from singular vectors.
+    BESIDE_SPECTRAL_START = Share(1, 8)
+    #: What must be left to read the tensor in if a task is to fill a Gram matrix.
+    BESIDE_GRAM_MATRIX = Share(1, 4)
+
+
+class TaskShare:
+    """Shares of the working memory of one task."""
+
+    #: The entries that are worked on at once, with their temporaries.
+    BATCH = Share(1, 8)
+    #: Data in flight: the blocks, rows or bytes that were just read, or are about to be written.
+    BLOCK = Share(1, 16)
+    #: The same, for data that grows several times over while it is converted, as labels and table rows do.
+    SMALL_BLOCK = Share(1, 32)
+    #: Output that waits to be sent to one file.
+    OUTPUT = Share(1, 8)
+    #: A step that needs more than a batch: making requests or lines of text, or sorting within rows.
+    LARGE_BATCH = Share(1, 4)
+    #: A chunk of text. Parsing irregular text with short cells takes 48 times its size, which is the whole task.
+    TEXT_CHUNK = Share(1, 48)
+
+    #: What a task gathers before it gives a result: a sort's run, accumulators, or entries with their labels.
+    COLLECTED = Share(1, 2)
+    #: The least that a sort or a spool gets of that when several share a pass.
+    LEAST_BUFFER = Share(1, 64)
+    #: The loaded blocks of the sorted runs that a task reads as its input.
+    CURSORS = Share(1, 4)
+    #: The same, in a task that only merges and writes.
+    MERGE_CURSORS = Share(3, 5)
+    #: The dictionaries in which labels are given codes.
+    DICTIONARIES = Share(3, 5)
+    #: One segment of a sorted run of labels. A task reads up to one extra segment from every run.
+    LABEL_SEGMENT = Share(1, 2048)
+
+    #: Points, with the values or factor rows that are fetched for them and the cursors that they come from.
+    POINTS = Share(3, 4)
+    #: The chunks of one slab, in a task that holds those in place of the slab's points.
+    SLAB_CHUNKS = Share(1, 2)
+    #: The most that a slab may take when one task has the memory of all. The rest is for its cursors and a batch.
+    LARGEST_SLAB = Share(5, 8)
+    #: The requests of an exchange, with their answers.
+    REQUESTS = Share(3, 5)
+    #: The chunks that are read side by side to answer requests, or that dask computes for a task.
+    CHUNKS = Share(1, 4)
+
+    #: The number of entries in a partition of a flow, for each byte. Its input may be waiting in memory too.
+    FLOW_LENGTH = Share(1, 64)
+    #: Work whose results are below this share of all tasks' memory is done again sooner than it is kept for resuming.
+    BRIEF_WORK = Share(1, 128)
+
+
+class DriverShare:
+    """Shares of the whole budget for work in the caller's thread."""
+
+    #: Data in flight, such as a stretch of labels, a line of text or an array of indices.
+    BLOCK = Share(1, 16)
+    #: A batch of results on its way to a file, a device or the caller, and other things that count as small.
+    SMALL_BLOCK = Share(1, 32)
+    #: One chunk of an array whose chunks the engine chooses.
+    CHUNK = Share(1, 64)
+    #: The longest line of libsvm text under a large budget. Parsing it takes many times its size.
+    LIBSVM_LINE = Share(1, 512)
+    #: The labels that are read and converted at once.
+    BATCH = Share(1, 8)
+    #: The working memory of the driver when it does the work of a task, such as parsing or looking up labels.
+    WORKING = Share(1, 4)
+    #: A slab of a dense source that is read in row-major order.
+    SLAB = Share(1, 5)
+
+    #: Whatever must be held for all the labels of an axis at once.
+    LABELS = Share(1, 2)
+    #: The labels that are held whole while a tensor is listed as rows.
+    ROW_LABELS = Share(1, 6)
+    #: Records that grow with the work: the runs of a sort, the open jobs, or the footer of a Parquet file.
+    BOOKKEEPING = Share(1, 4)
+    #: One chunk of a dask array that is given to the caller.
+    DASK_CHUNK = Share(1, 2)
+
+    #: A loader's window of rows. One is in use while the next is read.
+    WINDOW = Share(1, 5)
+    #: The largest row that a loader takes, which then has a window to itself.
+    LARGEST_ROW = Share(1, 4)
+    #: The copies of a loader's data on a device that does not tell how much memory it has.
+    DEVICE = Share(1, 2)
+
+
+class RoomShare:
+    """Shares of the room that is free at the moment."""
+
+    #: Input that is parsed or coded once and then read again. Larger input goes to scratch from the start.
+    INPUT = Share(1, 2)
+    #: The same, for the requests and answers of an exchange.
+    EXCHANGE = Share(3, 4)
+    #: What a job's driver gets of the room that the drivers of other open jobs have left.
+    LATER_DRIVER = Share(1, 4)
+
+
+class MachineShare:
+    """Shares of the memory limit of a machine, a container or a dask worker."""
+
+    #: The most that the default budget takes.
+    DEFAULT_BUDGET = Share(2, 5)
+    #: The largest budget that a worker accepts. dask pauses a worker at four fifths of its limit.
+    WORKER_BUDGET = Share(3, 5)
