@@ -16,7 +16,7 @@ from tensor_engine.ingest.margins import Margins
 from tensor_engine.ingest.rebatch import Rebatcher
 from tensor_engine.ingest.tables import Columns, Table
 from tensor_engine.model import Array, Block, Field, KeySpace, Schema
-from tensor_engine.runtime import Job, Lifetime, MinMemory, Partition, Task, Unsure, computed, format_size
+from tensor_engine.runtime import Job, Lifetime, MinMemory, NotFingerprintable, Partition, Task, computed, format_size
 from tensor_engine.sources import UnevenError, in_step
 from tensor_engine.store import Blocks, Target, write_list
 
@@ -161,7 +161,7 @@ class Feed(Intake):
         self._opened: Iterator[Table | list[Array]] | None = None
 
     def identity(self) -> None:
-        raise Unsure("an iterable, such as a generator, that may give other blocks each time")
+        raise NotFingerprintable("an iterable, such as a generator, that may give other blocks each time")
 
     def borrowed(self) -> Sequence[Any]:
         """An iterator is not among these, as it makes each block only when that is drawn."""

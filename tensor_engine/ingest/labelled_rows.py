@@ -19,7 +19,17 @@ from tensor_engine.labels import Axis, LabelTable
 from tensor_engine.labels.dictionary import Dictionary, keys_of
 from tensor_engine.labels.numbering import DICTIONARY_SHARE, Positions, Run, numbered
 from tensor_engine.model import Array, Block, Field, KeySpace, Schema, batches
-from tensor_engine.runtime import Job, Lifetime, Partition, ScratchDir, Task, Unsure, grouped, partition_size, sure
+from tensor_engine.runtime import (
+    Job,
+    Lifetime,
+    NotFingerprintable,
+    Partition,
+    ScratchDir,
+    Task,
+    grouped,
+    partition_size,
+    sure,
+)
 from tensor_engine.store import BlockList, Blocks, Target, write_list
 from tensor_engine.tables.source import RowPartition, TableSource
 
@@ -100,7 +110,7 @@ class CodedRows(Intake):
 
     exact = False
     #: If the engine resumes: the fingerprint of the plan that made the rows, or why it has none.
-    origin: str | Unsure | None = None
+    origin: str | NotFingerprintable | None = None
 
     def __init__(self, job: Job, area: ScratchDir, table: TableSource, placing: Placing) -> None:
         self.area, self._fields, axes = area, placing.layout.fields, placing.axes()

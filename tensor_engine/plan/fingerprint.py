@@ -1,6 +1,5 @@
-"""Naming work by what it is, so that equal work is known to be equal."""
+"""The fingerprint of a node, which is taken when the node is made and lets a plan hold equal work once."""
 
-import hashlib
 import uuid
 from dataclasses import is_dataclass
 from enum import Enum
@@ -11,43 +10,36 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.model import Aggregator, KeySpace
+from tensor_engine.runtime import Fingerprints, NotFingerprintable, is_ours, pure_name
 from tensor_engine.store import TensorData
 
-_LIBRARIES = "numpy", "tensor_engine", "_operator"  # whose functions mean the same on every call
+
+def _is_constant(value: Any) -> bool:
+    """Return whether a value will mean the same when the plan runs as it does now, if all that it holds does."""
+    if isinstance(value, (np.generic, np.dtype, np.ndarray, dict, partial)):
+        return True
+    if not is_ours(value):
+        return pure_name(value) is not None
+    if isinstance(value, FunctionType):
+        return "<" not in value.__qualname__  # A local function may use variables that change.
+    is_value = isinstance(value, (type, tuple, Enum, KeySpace, Aggregator)) or is_dataclass(value)
+    return is_value and getattr(value, "is_foreign", False) is not True
 
 
-def is_library_function(function: Any) -> bool:
-    if isinstance(function, np.ufunc):
-        return getattr(np, function.__name__, None) is function
-    module, name = getattr(function, "__module__", None) or "", getattr(function, "__qualname__", "<")
-    is_plain = not hasattr(function, "__func__") and not (isinstance(function, FunctionType) and function.__closure__)
-    return module.partition(".")[0] in _LIBRARIES and "<" not in name and is_plain
+class _Constants(Fingerprints):
+    """Describes only what cannot change before the plan runs, so it never reads a caller's data."""
+
+    def _object(self, value: Any) -> Any:
+        if isinstance(value, TensorData):
+            return value.token, value.label
+        if not _is_constant(value):
+            raise NotFingerprintable("something that may change before the plan runs")
+        return type(value).__qualname__, self._content(value)
 
 
-def _describe(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest()
-    if value is None or isinstance(value, int | float | complex | str | range | np.dtype | Enum):
-        return value
-    if isinstance(value, tuple | list):
-        return list(map(_describe, value))
-    if isinstance(value, dict):
-        return _describe(list(value.items()))
-    if isinstance(value, partial):
-        return _describe((value.func, value.args, value.keywords))
-    if isinstance(value, KeySpace):
-        return value.shape
-    if isinstance(value, TensorData):
-        return value.token, value.label
-    if getattr(value, "is_foreign", False) is True:
+def node_fingerprint(*values: Any) -> str:
+    """Return the fingerprint of constants. Anything else, such as a caller's function, makes it unique."""
+    try:
+        return _Constants().checksum(values)
+    except NotFingerprintable:
         return uuid.uuid4().hex
-    if isinstance(value, Aggregator) or (is_dataclass(value) and is_library_function(type(value))):
-        return _describe((type(value), vars(value)))
-    if is_library_function(value):
-        return getattr(value, "__module__", ""), value.__name__
-    return uuid.uuid4().hex
-
-
-def fingerprint(*values: Any) -> str:
-    """What cannot be known to stay the same, such as a caller's function or array, makes it differ from all others."""
-    return hashlib.sha256(repr(_describe(values)).encode()).hexdigest()[:32]

@@ -12,7 +12,7 @@ import dask.config
 from dask.typing import Key
 
 from tensor_engine.errors import UsageError
-from tensor_engine.runtime.functions import Unsure
+from tensor_engine.runtime.functions import NotFingerprintable
 
 _supplied: ContextVar[Mapping[Key, Any]] = ContextVar("chunks")
 
@@ -41,7 +41,7 @@ class Collection:
         return Collection, (None, self._name)
 
     def identity(self) -> None:
-        raise Unsure("a dask collection")
+        raise NotFingerprintable("a dask collection")
 
     @cached_property
     def _whole(self) -> tuple[dict[Key, Any], list[Key]]:

@@ -47,14 +47,14 @@ _PURE_BUILTINS = [
 _IMPORTING = "IMPORT_NAME", "LOAD_BUILD_CLASS", "STORE_GLOBAL", "DELETE_GLOBAL"
 
 
-class Unsure(Exception):
+class NotFingerprintable(Exception):
     """Something has no sure fingerprint. The message names it."""
 
 
-def sure(origin: str | Unsure | None) -> str:
+def sure(origin: str | NotFingerprintable | None) -> str:
     """The fingerprint of the work that gave some data. Raises why there is none."""
     if not isinstance(origin, str):
-        raise Unsure(str(origin or "data that an engine without resume=True computed"))
+        raise NotFingerprintable(str(origin or "data that an engine without resume=True computed"))
     return origin
 
 
@@ -82,7 +82,9 @@ def captured(function: FunctionType) -> dict[str, Any]:
     try:
         cells = [cell.cell_contents for cell in function.__closure__ or ()]
     except ValueError:
-        raise Unsure(f"the function {function.__name__}, which uses a variable that has no value yet") from None
+        raise NotFingerprintable(
+            f"the function {function.__name__}, which uses a variable that has no value yet"
+        ) from None
     return dict(zip(function.__code__.co_freevars, cells, strict=True))
 
 
@@ -101,7 +103,7 @@ def _reached(function: FunctionType, code: CodeType) -> Iterator[tuple[str, Any]
         name = step.argval
         is_private = step.opname in ("LOAD_ATTR", "LOAD_METHOD") and name.startswith("__")
         if step.opname in _IMPORTING or is_private or (step.opname == "STORE_DEREF" and name in cells):
-            raise Unsure(f"the function {function.__name__}, which imports, sets or inspects a name")
+            raise NotFingerprintable(f"the function {function.__name__}, which imports, sets or inspects a name")
         if step.opname == "LOAD_DEREF" and name in cells:
             value = cells[name]
         elif step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):

@@ -16,8 +16,8 @@ from tensor_engine.errors import UsageError
 from tensor_engine.runtime import budget, collections, machine, schedulers
 from tensor_engine.runtime.budget import Buffers, Lease, Lifetime, MinMemory
 from tensor_engine.runtime.engine import Engine
-from tensor_engine.runtime.functions import Unsure
-from tensor_engine.runtime.identity import Fingerprints
+from tensor_engine.runtime.fingerprints import Fingerprints
+from tensor_engine.runtime.functions import NotFingerprintable
 from tensor_engine.runtime.journal import is_failure
 from tensor_engine.runtime.progress import Progress
 from tensor_engine.runtime.records import Recorded, Records, is_intact
@@ -76,7 +76,7 @@ class Job:
         self._watches: list[Watch] = []
         self.journal = engine._journal
         #: The fingerprint of what `resuming` was last given, or why that has none.
-        self.origin: str | Unsure | None = None
+        self.origin: str | NotFingerprintable | None = None
         self._keeping: tuple[Records, str] | None = None
         self.scratch = self.new_scratch()
         self._progress = Progress(engine._progress)
@@ -158,8 +158,8 @@ class Job:
                 try:
                     self.origin = name = self.fingerprints(*values)
                     stack.enter_context(self.keeping(stack.enter_context(self.journal.work(name)).records, name))
-                except Unsure as error:
-                    self.origin = Unsure(*error.args)
+                except NotFingerprintable as error:
+                    self.origin = NotFingerprintable(*error.args)
             yield
 
     @property

@@ -19,7 +19,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 
 from tensor_engine.errors import UsageError
-from tensor_engine.runtime.identity import code_version, digest
+from tensor_engine.runtime.fingerprints import code_version, digest
 from tensor_engine.runtime.records import SUFFIX, Records
 from tensor_engine.runtime.scratch import KeptDir, locked_folder
 from tensor_engine.storage import LocalStorage

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tensor_engine.errors import ConflictError
 from tensor_engine.runtime.engine import Engine
-from tensor_engine.runtime.identity import digest
+from tensor_engine.runtime.fingerprints import digest
 from tensor_engine.runtime.journal import Work
 from tensor_engine.runtime.records import Records
 from tensor_engine.storage import File, FileStamp, LocalStorage, Location, StorageOptions, as_file, watcher

@@ -12,7 +12,7 @@ import weakref
 from contextlib import suppress
 
 from tensor_engine.errors import StorageError, UsageError
-from tensor_engine.runtime.functions import Unsure
+from tensor_engine.runtime.functions import NotFingerprintable
 from tensor_engine.storage import LocalStorage, Storage, temporary_folder
 from tensor_engine.storage.locked import make_locked, remove_folder, remove_orphans, remove_owned, unique_name
 
@@ -171,7 +171,7 @@ class ScratchDir:
                 self._release()
 
     def identity(self) -> None:
-        raise Unsure("data in scratch space")
+        raise NotFingerprintable("data in scratch space")
 
     def __reduce__(self) -> tuple[type["_SentScratchDir"], tuple[Storage]]:
         return _SentScratchDir, (self.storage(),)

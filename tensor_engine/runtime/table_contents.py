@@ -1,6 +1,6 @@
 """Taking the objects of pandas, Arrow and Polars apart into values that have a fingerprint.
 
-Each function returns all that a program could learn from its object, or raises `Unsure`.
+Each function returns all that a program could learn from its object, or raises `NotFingerprintable`.
 """
 
 import sys
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from tensor_engine.runtime.functions import Unsure
+from tensor_engine.runtime.functions import NotFingerprintable
 
 #: The number of rows that are converted at a time.
 PIECE_ROWS = 2**14
@@ -27,7 +27,7 @@ def _arrow_checksum(array: Any) -> str:
     if isinstance(array, pa.ChunkedArray):
         array = array.combine_chunks()
     if "dictionary" in str(getattr(array.type, "storage_type", array.type)):  # Serializing leaves dictionaries out.
-        raise Unsure(f"a column of the type {array.type}")
+        raise NotFingerprintable(f"a column of the type {array.type}")
     return xxhash.xxh3_128_hexdigest(pa.record_batch([array], [""]).serialize())
 
 
@@ -48,13 +48,13 @@ def arrow_content(value: Any) -> Any:
         return value.type, value.indices, value.dictionary
     if isinstance(value, pa.Array):
         return value.type, list(map(_arrow_checksum, _pieces(value)))
-    raise Unsure(f"a {type(value).__name__} of pyarrow")
+    raise NotFingerprintable(f"a {type(value).__name__} of pyarrow")
 
 
 def polars_content(value: Any) -> Any:
     polars = sys.modules["polars"]
     if type(value) is not polars.DataFrame or polars.Object in value.dtypes:
-        raise Unsure(f"a {type(value).__name__} of polars")
+        raise NotFingerprintable(f"a {type(value).__name__} of polars")
     return list(map(str, value.dtypes)), value.to_arrow(compat_level=polars.CompatLevel.oldest())
 
 
@@ -80,12 +80,12 @@ def _column(column: Any) -> Any:
     if isinstance(dtype, np.dtype):
         return list(map(_objects, _pieces(column.to_numpy()))) if dtype.hasobject else column.to_numpy()
     if type(dtype).__module__.partition(".")[0] != "pandas":
-        raise Unsure(f"the column {column.name!r} of the type {dtype}")
+        raise NotFingerprintable(f"the column {column.name!r} of the type {dtype}")
     try:
         checksums = [_arrow_checksum(pa.array(piece)) for piece in _pieces(column.array)]
         return repr(dtype), getattr(dtype, "storage", None), checksums
     except (pa.ArrowException, TypeError, ValueError):
-        raise Unsure(f"the column {column.name!r}, which Arrow cannot hold") from None
+        raise NotFingerprintable(f"the column {column.name!r}, which Arrow cannot hold") from None
 
 
 def pandas_content(value: Any) -> Any:
@@ -100,7 +100,7 @@ def pandas_content(value: Any) -> Any:
     if isinstance(value, pd.offsets.BaseOffset):
         return repr(value), value.n, value.normalize, value.kwds
     if not isinstance(value, pd.Index | pd.Series | pd.DataFrame):
-        raise Unsure(f"a {type(value).__name__} of pandas")
+        raise NotFingerprintable(f"a {type(value).__name__} of pandas")
     # A caller may set attributes of any name. The others belong to pandas.
     added = {name: each for name, each in vars(value).items() if name[0] != "_" and not hasattr(type(value), name)}
     if isinstance(value, pd.RangeIndex):

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 from tensor_engine.errors import UsageError
-from tensor_engine.runtime.functions import Unsure
-from tensor_engine.runtime.identity import Fingerprints
+from tensor_engine.runtime.fingerprints import Fingerprints
+from tensor_engine.runtime.functions import NotFingerprintable
 
 
 def content_checksum(value: Any) -> str | None:
     """Return a checksum of an array, a table or a plain value, or None if its content cannot be seen."""
     try:
         return Fingerprints().checksum(value)
-    except Unsure:
+    except NotFingerprintable:
         return None
 
 

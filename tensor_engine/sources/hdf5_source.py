@@ -13,7 +13,7 @@ from tensor_engine import runtime
 from tensor_engine.cf import packing
 from tensor_engine.errors import FormatError, import_extra
 from tensor_engine.model import Array
-from tensor_engine.runtime import Job, MinMemory, Unsure
+from tensor_engine.runtime import Job, MinMemory, NotFingerprintable
 from tensor_engine.sources import hdf5_files
 from tensor_engine.sources.chunks import VIRTUAL_CHUNK_BYTES, regular_grid, virtual_grid
 from tensor_engine.sources.copied import Copied
@@ -79,11 +79,11 @@ class Hdf5Source(Source):
 
     def identity(self) -> Any:
         if not self.portable or (self._dataset and self._dataset.file.mode != "r"):
-            raise Unsure(f"{self.label}, which is in memory or open for writing")
+            raise NotFingerprintable(f"{self.label}, which is in memory or open for writing")
         if self._dataset and self._dataset.file.driver == "sec2":
             held = os.fstat(self._dataset.file.id.get_vfd_handle())
             if self._file.stamp() != FileStamp.of(held):
-                raise Unsure(f"{self.label}, whose file was replaced after it was opened")
+                raise NotFingerprintable(f"{self.label}, whose file was replaced after it was opened")
         return runtime.attributes(self, "_dataset", "_parts", "_extra"), stamps(self._parts)
 
     def for_workers(self, job: Job) -> Source:

@@ -14,7 +14,7 @@ import numpy as np
 from tensor_engine.cf.packing import Unpacker
 from tensor_engine.errors import StorageError
 from tensor_engine.model import Array, KeySpace
-from tensor_engine.runtime import Chunk, Job, MinMemory, Unsure
+from tensor_engine.runtime import Chunk, Job, MinMemory, NotFingerprintable
 from tensor_engine.sources.chunks import AxisChunks
 from tensor_engine.storage import LocalStorage, Storage
 
@@ -52,7 +52,7 @@ def stamps(files: Iterable[StoredFile]) -> list[Any]:
     """What tells whether the files are the same in another process."""
     found = [(storage.describe(name), storage.stamp(name)) for storage, name in files]
     if unknown := [name for name, stamp in found if stamp is None]:
-        raise Unsure(f"{unknown[0]}, which has no ETag")
+        raise NotFingerprintable(f"{unknown[0]}, which has no ETag")
     return found
 
 

@@ -28,7 +28,7 @@ from zarr.storage import FsspecStore, LocalStore, MemoryStore, ObjectStore, ZipS
 from tensor_engine.cf.packing import STORAGE_FILL, bounds_units, cf_attributes, may_be_bounds
 from tensor_engine.errors import CorruptionError
 from tensor_engine.model import Array, KeySpace
-from tensor_engine.runtime import MinMemory, Unsure
+from tensor_engine.runtime import MinMemory, NotFingerprintable
 from tensor_engine.sources.buffers import LARGE, Buffer
 from tensor_engine.sources.chunks import regular_grid
 from tensor_engine.sources.foreign import is_instance
@@ -214,7 +214,7 @@ class ZarrSource(Source):
         return MinMemory(nbytes * copies + 32 * math.prod(self._per_shard or (0,)), f"a chunk of {self.label}")
 
     def identity(self) -> None:
-        raise Unsure(f"the zarr array {self.label}, whose chunks may have changed unseen")
+        raise NotFingerprintable(f"the zarr array {self.label}, whose chunks may have changed unseen")
 
     def files(self) -> Iterable[StoredFile]:
         return [metadata_file(self._array)]

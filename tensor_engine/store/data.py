@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.model import Field, KeySpace, Schema
-from tensor_engine.runtime import Engine, Job, MinMemory, ScratchDir, Task, Unsure, sure
+from tensor_engine.runtime import Engine, Job, MinMemory, NotFingerprintable, ScratchDir, Task, sure
 from tensor_engine.store.blocks.lists import BlockList
 from tensor_engine.store.blocks.parts import MemoryPart
 from tensor_engine.store.blocks.scan import Blocks, Scan
@@ -32,7 +32,7 @@ class TensorData(ABC):
     token: str
     label = "entries"
     #: If a resuming engine computed them: the fingerprint of that work, or why it has none.
-    origin: str | Unsure | None = None
+    origin: str | NotFingerprintable | None = None
     history = History()
 
     def __init__(self, space: KeySpace, fill: np.generic) -> None:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from tensor_engine.runtime import Job, Lifetime, MinMemory, Partition, Unsure, grouped
+from tensor_engine.runtime import Job, Lifetime, MinMemory, NotFingerprintable, Partition, grouped
 from tensor_engine.tables import arrow
 from tensor_engine.tables.kept import KeptBatch, keep
 
@@ -122,7 +122,7 @@ class FedSource(TableSource):
         self.schema, self._read = without_views(schema), read
 
     def identity(self) -> Any:
-        raise Unsure("a stream of rows, which may be others each time")
+        raise NotFingerprintable("a stream of rows, which may be others each time")
 
     def is_kept(self, shares_memory: bool) -> bool:
         return True

@@ -16,7 +16,7 @@ import pytest
 
 import tensor_engine as te
 from tensor_engine.algorithms.factors import Factor
-from tensor_engine.runtime import Fingerprints, Unsure
+from tensor_engine.runtime import Fingerprints, NotFingerprintable
 from tensor_engine.storage import File
 from tests.runtime.reruns import Runs
 from tests.support import assert_same
@@ -89,7 +89,7 @@ def test_what_may_hold_more_than_can_be_seen_has_no_fingerprint():
         lambda v, read=te.open: v * read("t").nnz,
         functools.partial(lambda read, v: v * read("t").nnz, te.open),
     ):
-        with pytest.raises(Unsure):
+        with pytest.raises(NotFingerprintable):
             Fingerprints()(value)
 
 
@@ -139,14 +139,14 @@ def test_a_file_that_was_replaced_after_it_was_mapped_has_no_fingerprint(tmp_pat
     assert Fingerprints()(mapped)
     write_points(tmp_path / "b.npy", 2)
     (tmp_path / "b.npy").replace(tmp_path / "a.npy")
-    with pytest.raises(Unsure, match="replaced after it was mapped"):
+    with pytest.raises(NotFingerprintable, match="replaced after it was mapped"):
         Fingerprints()(mapped)
 
 
 def test_a_url_needs_an_etag(monkeypatch):
     info = {"size": 5, "mtime": 17.0}
     monkeypatch.setattr(type(fsspec.filesystem("memory")), "info", lambda *arguments: info)
-    with pytest.raises(Unsure, match="no ETag"):
+    with pytest.raises(NotFingerprintable, match="no ETag"):
         Fingerprints()(File("memory://points.csv"))
     info["ETag"] = "abc"
     assert Fingerprints()(File("memory://points.csv"))

@@ -17,7 +17,7 @@ import zarr
 
 import tensor_engine as te
 from tensor_engine.cli import run
-from tensor_engine.runtime import Fingerprints, Unsure, identity, journal
+from tensor_engine.runtime import Fingerprints, NotFingerprintable, fingerprints, journal
 from tests.runtime.reruns import Killed, Runs
 from tests.support import assert_same, files_under, random_points, run_python
 
@@ -153,7 +153,7 @@ def test_a_change_is_never_served_old_work(runs, change, after, tmp_path, monkey
     elif change == "array":
         weights[77] = 5
     elif change == "release":
-        monkeypatch.setattr(identity, "code_version", lambda: "another")
+        monkeypatch.setattr(fingerprints, "code_version", lambda: "another")
     else:
         settings |= {"option": {"duplicates": "max"}, "closure": {"shift": 0}, "code": {"code": 1}}.get(
             change, {"name": "b"}
@@ -235,7 +235,7 @@ def test_fingerprints_of_functions(monkeypatch):
         _Model().__call__,
     ]
     for function in unsure:
-        with pytest.raises(Unsure):
+        with pytest.raises(NotFingerprintable):
             Fingerprints()(function)
 
     def recursive(v):
@@ -273,7 +273,7 @@ def test_fingerprints_of_arrays(tmp_path):
     np.save(tmp_path / "a.npy", whole)
     with h5py.File(tmp_path / "a.h5", "w") as file:
         for changing in np.load(tmp_path / "a.npy", "r+"), te.dense.as_source(file.create_dataset("a", data=whole)):
-            with pytest.raises(Unsure, match="open for writing"):
+            with pytest.raises(NotFingerprintable, match="open for writing"):
                 Fingerprints()(changing)
 
 

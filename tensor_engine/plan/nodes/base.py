@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tensor_engine.model import Field, KeySpace, Schema
-from tensor_engine.plan.fingerprint import fingerprint
+from tensor_engine.plan.fingerprint import node_fingerprint
 from tensor_engine.runtime import Watch
 from tensor_engine.store import History, TensorData
 
@@ -47,7 +47,7 @@ class Node:
         self.schema = Schema.of(space, *([Field(fill.dtype)] if columns is None else columns))
         #: A bound on the number of entries.
         self.max_entries = min(max_entries, space.cells)
-        self.fingerprint: str = fingerprint(type(self), parameters, [node.fingerprint for node in inputs])
+        self.fingerprint: str = node_fingerprint(type(self), parameters, [node.fingerprint for node in inputs])
         #: Plans do not use it, so it is no part of the fingerprint.
         self.history: History = History.of_result([node.history for node in inputs], self.keeps_values)
 

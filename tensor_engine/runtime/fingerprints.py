@@ -25,7 +25,7 @@ import numpy as np
 import xxhash
 
 from tensor_engine.model import Array
-from tensor_engine.runtime.functions import Unsure, captured, is_ours, parts_of, pure_name
+from tensor_engine.runtime.functions import PACKAGE, NotFingerprintable, captured, is_ours, parts_of, pure_name
 from tensor_engine.runtime.table_contents import PIECE_ROWS, arrow_content, pandas_content, polars_content
 from tensor_engine.storage import File, Storage
 
@@ -113,22 +113,22 @@ class Fingerprints:
 
     def __init__(self, files: set[str] | None = None) -> None:
         self._files = set() if files is None else files
-        self._known: dict[int, tuple[weakref.ref[Any], str | Unsure]] = {}
+        self._known: dict[int, tuple[weakref.ref[Any], str | NotFingerprintable]] = {}
         self._stamps: dict[str, Any] = {}
         self._removed: dict[tuple[str, int], bool] = {}
         self._open: list[int] = []
         self._cycles = 0
 
     def __call__(self, *values: Any) -> str:
-        """Raises Unsure."""
+        """Raises NotFingerprintable."""
         return digest([code_version(), self.checksum(values)])
 
     def checksum(self, value: Any) -> str:
-        """Return a fingerprint that leaves out the version of this package. Raises Unsure."""
+        """Return a fingerprint that leaves out the version of this package. Raises NotFingerprintable."""
         try:
             return digest(self._describe(value))
         except RecursionError:
-            raise Unsure("something that is nested too deeply") from None
+            raise NotFingerprintable("something that is nested too deeply") from None
 
     def assume(self, value: Any, name: str) -> None:
         """Let an object count as `name`, whatever it holds."""
@@ -137,49 +137,57 @@ class Fingerprints:
     def or_none(self, *values: Any) -> str | None:
         try:
             return self(*values)
-        except Unsure:
+        except NotFingerprintable:
             return None
 
     def _describe(self, value: Any) -> Any:
         kind = type(value)
-        if kind is float and value != value:
-            return [b"nan", math.copysign(1, value)]
         if kind in _PLAIN:
-            return value
+            return [b"nan", math.copysign(1, value)] if kind is float and value != value else value
         if kind is tuple or kind is list:
             return kind(map(self._describe, value))
+        return self._object(value)
+
+    def _object(self, value: Any) -> Any:
+        """Return the digest of an object's content. It is remembered, and the object may refer to itself."""
         if (known := self._known.get(identity := id(value))) and known[0]() is value:
-            if isinstance(known[1], Unsure):
-                raise Unsure(*known[1].args)
+            if isinstance(known[1], NotFingerprintable):
+                raise NotFingerprintable(*known[1].args)
             return known[1]
         if identity in self._open:
             self._cycles += 1
             return "again", len(self._open) - self._open.index(identity)
         self._open.append(identity)
-        found: str | Unsure | None = None
+        found: str | NotFingerprintable | None = None
         cycles = self._cycles
         try:
-            return (found := digest([kind.__qualname__, self._content(value)]))
-        except Unsure as error:
-            found = Unsure(*error.args)
+            return (found := digest([type(value).__qualname__, self._content(value)]))
+        except NotFingerprintable as error:
+            found = NotFingerprintable(*error.args)
             raise
         finally:
             self._open.pop()
-            if found and cycles == self._cycles and kind.__weakrefoffset__:
+            if found and cycles == self._cycles and type(value).__weakrefoffset__:
                 known_ones = self._known
                 known_ones[identity] = weakref.ref(value, lambda _: known_ones.pop(identity, None)), found
 
     def _content(self, value: Any) -> Any:
         kind, describe = type(value), self._describe
         library = kind.__module__.partition(".")[0]
+        if library == "numpy" and isinstance(value, (np.number, np.bool_)):
+            return value.dtype.str, value.tobytes()
+        if library == PACKAGE and not isinstance(value, (np.ndarray, File, Storage)):
+            return kind.__module__, self._our_object(value)
         if isinstance(value, np.dtype):
+            if value.isbuiltin == 1 and not value.metadata:
+                return value.str
             parts = [value.fields[name][0] for name in value.names] if value.fields and value.names else []
             return repr(value), describe((dict(value.metadata or {}), parts, value.subdtype))
-        if isinstance(value, Enum) and is_ours(kind):  # A caller's own may have methods and changing values.
-            return repr(value)
+        if callable(value):
+            return self._function(value)
         if isinstance(value, np.generic | np.ndarray) and not isinstance(value, np.ma.MaskedArray):
-            if kind is not np.ndarray and library not in ("numpy", "ml_dtypes") and not is_ours(kind):
-                raise Unsure(f"a {kind.__name__}, which may hold more than its cells")
+            if library not in ("numpy", "ml_dtypes", PACKAGE):
+                raise NotFingerprintable(f"a {kind.__name__}, which may hold more than its cells")
             return self._array(np.asarray(value))
         if kind in (datetime.datetime, datetime.time):
             return repr(value.replace(tzinfo=None)), describe(value.tzinfo)
@@ -194,25 +202,30 @@ class Fingerprints:
         if isinstance(value, File):
             return describe(value.folders), self._stamp(str(value), value)
         if isinstance(value, Storage):
-            raise Unsure(f"the files in {value.describe()}")
-        if is_ours(kind):
-            own = value.identity() if hasattr(kind, "identity") else attributes(value)
-            items = [base(value) for base in _CONTAINERS if isinstance(value, base)]
-            return kind.__module__, describe(own), describe(items)
+            raise NotFingerprintable(f"the files in {value.describe()}")
         if kind is slice:
             return describe((value.start, value.stop, value.step))
         if kind is np.ma.MaskedArray:
             return describe((value.data, value.mask, value.fill_value, value.hardmask))
-        if callable(value):
-            return self._function(value)
         return self._foreign(value)
+
+    def _our_object(self, value: Any) -> Any:
+        if isinstance(value, Enum):
+            return value.name
+        if hasattr(type(value), "identity"):
+            own = self._describe(value.identity())
+        else:
+            own = {name: self._describe(each) for name, each in attributes(value)}
+        if isinstance(value, _CONTAINERS):
+            return own, self._describe([base(value) for base in _CONTAINERS if isinstance(value, base)])
+        return own
 
     def _stamp(self, name: str, file: File) -> tuple[str, Any]:
         if name not in self._stamps:
             self._files.add(name)
             self._stamps[name] = file.stamp()
         if self._stamps[name] is None:
-            raise Unsure(f"{name}, which has no ETag or is not a plain file")
+            raise NotFingerprintable(f"{name}, which has no ETag or is not a plain file")
         return name, self._stamps[name]
 
     def _array(self, array: Array) -> Any:
@@ -223,11 +236,11 @@ class Fingerprints:
         if (mapping := _mapping(array)) is None:
             return form, cells_checksum(array)
         if mapping.mode != "r" or not mapping.filename:
-            raise Unsure("a mapped file that is open for writing")
+            raise NotFingerprintable("a mapped file that is open for writing")
         if (key := (str(mapping.filename), mapping.ctypes.data)) not in self._removed:
             self._removed[key] = _is_removed(mapping.ctypes.data)
         if self._removed[key]:
-            raise Unsure(f"{mapping.filename}, which was replaced after it was mapped")
+            raise NotFingerprintable(f"{mapping.filename}, which was replaced after it was mapped")
         # On other systems, only the ends tell such a file from the one that now has its name.
         place = mapping.offset + array.ctypes.data - mapping.ctypes.data, array.strides
         ends = mapping.base[: 2**12], mapping.base[-(2**12) :]
@@ -243,24 +256,24 @@ class Fingerprints:
             return describe((function.__func__, function.__self__))
         if kind in _GETTERS:
             return describe(function.__reduce__())
-        if name := pure_name(function):
-            return name
-        if kind is BuiltinMethodType and isinstance(function.__self__, np.ufunc | np.ndarray | np.generic):
-            return function.__name__, describe(function.__self__)
         if is_ours(function) and kind is FunctionType:
             own = captured(function), function.__defaults__, function.__kwdefaults__
             return function.__module__, function.__qualname__, function.__code__.co_firstlineno, describe(own)
         if is_ours(function) and isinstance(function, type):
             return function.__module__, function.__qualname__
+        if name := pure_name(function):
+            return name
+        if kind is BuiltinMethodType and isinstance(function.__self__, np.ufunc | np.ndarray | np.generic):
+            return function.__name__, describe(function.__self__)
         if kind is not FunctionType:
-            raise Unsure(f"the function {getattr(function, '__name__', kind.__name__)}")
+            raise NotFingerprintable(f"the function {getattr(function, '__name__', kind.__name__)}")
         code, used = parts_of(function)
         found = {}
         for label, value in used.items():
             try:
                 found[label] = self._callers._describe(value)
-            except Unsure:
-                raise Unsure(f"the function {function.__name__}, which uses {label}") from None
+            except NotFingerprintable:
+                raise NotFingerprintable(f"the function {function.__name__}, which uses {label}") from None
         return describe(code), found
 
     @functools.cached_property
@@ -275,7 +288,9 @@ class Fingerprints:
             return self._describe(pandas_content(value))
         if library == "polars":
             return self._describe(polars_content(value))
-        raise Unsure(_FOREIGN.get(library) or f"a {kind.__name__}" + f" of {library}" * (library != "builtins"))
+        raise NotFingerprintable(
+            _FOREIGN.get(library) or f"a {kind.__name__}" + f" of {library}" * (library != "builtins")
+        )
 
 
 class _CallersValues(Fingerprints):
@@ -287,5 +302,5 @@ class _CallersValues(Fingerprints):
 
     def _content(self, value: Any) -> Any:
         if is_ours(value) and not isinstance(value, np.ndarray):
-            raise Unsure("a part of this package in the hands of your function")
+            raise NotFingerprintable("a part of this package in the hands of your function")
         return super()._content(value)
