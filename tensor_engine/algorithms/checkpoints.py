@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.plan import Node, lasting_fingerprint
+from tensor_engine.plan import Node, plan_origin
 from tensor_engine.runtime import Engine, Fingerprints, Records, digest
 
 _SHARE = 0.04  # of the time, at most, goes to writing states
@@ -48,7 +48,7 @@ class Checkpoints:
 def checkpoints(engine: Engine, node: Node, random: np.random.Generator | None, *options: Any) -> Iterator[Checkpoints]:
     """For work that a tensor, a generator's state and `options` decide. With no generator, any random start will do."""
     state = random and random.bit_generator.state
-    if engine._journal and isinstance(found := lasting_fingerprint(Fingerprints(), [node], state, options), str):
+    if engine._journal and (found := plan_origin(Fingerprints(), [node], state, options).fingerprint):
         with engine._journal.work(engine._journal.numbered(found)) as work:
             yield Checkpoints(work.records)
     else:

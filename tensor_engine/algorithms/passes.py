@@ -141,9 +141,8 @@ class Passes:
         rounds = min(_PIECES, sum(piece.partition.count for piece in pieces) // (job.parallel * cells))
         count = max(len(self._tasks), min(len(pieces), rounds * job.parallel))
         tasks = [pieces[first::count] for first in range(count)]
-        kept = kept.of(
-            phase, job.fingerprints.or_none([[piece.partition for piece in own] for own in tasks]) or uuid4().hex
-        )
+        origin = job.origin_of([[piece.partition for piece in own] for own in tasks])
+        kept = kept.of(phase, origin.fingerprint or uuid4().hex)
         done, total = next(kept.read(), (0, None))
         for number, total in enumerate(self._sums(phase, function, operand, tasks[done:], total), done + 1):  # noqa: B020
             if kept.is_due(total.nbytes):

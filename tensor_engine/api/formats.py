@@ -11,14 +11,14 @@ from numpy.typing import DTypeLike
 from tensor_engine.api import files, reading, tables, writing
 from tensor_engine.api.sparse import asarray, build, open
 from tensor_engine.errors import CoordinateError, FileCoordinateError, FormatError
+from tensor_engine.execute import tensor_output
 from tensor_engine.formats.entries import Request
 from tensor_engine.ingest import TableIntake
 from tensor_engine.labels import distinct, unnamed
 from tensor_engine.model import KeySpace, checked_shape, differs
-from tensor_engine.plan import lasting_fingerprint
-from tensor_engine.runtime import Engine, Fingerprints, ScratchDir, kept_output, resolve_engine
+from tensor_engine.runtime import Engine, ScratchDir, note_input, resolve_engine
 from tensor_engine.storage import Location, StorageOptions, as_file, open_storage
-from tensor_engine.store import Store, labels_fingerprint
+from tensor_engine.store import Store
 from tensor_engine.tensor import BuildOptions, Destination, SparseTensor, destination
 
 
@@ -55,8 +55,7 @@ def read_into(
     place.engine._check_open()
     # The default says nothing of what a file's values mean, so only a rule that the caller chose is remembered.
     place.duplicates = None if building.duplicates == "sum" else building.duplicates
-    if place.engine._journal and isinstance(path, str | os.PathLike):
-        place.engine._journal.files_read.add(str(as_file(path)))
+    note_input(place.engine, path)
     with closing(ScratchDir(place.engine._scratch)) as area:
         entries = reading.entries_at(path, options, reading.checked_format(format), request, place.engine, area)
         request.check_rank(len(entries.shape), as_file(path) if isinstance(path, str | os.PathLike) else "The store")
@@ -207,10 +206,7 @@ def write(
     format = reading.checked_format(format, reading.FORMATS)
     if not labels:
         tensor = tensor._like(tensor._node, unnamed(tensor.ndim))
-    fingerprint = None
-    if engine._journal and carry is None:
-        found = lasting_fingerprint(Fingerprints(), [tensor._node], format, labels_fingerprint(tensor._axes))
-        fingerprint = found if isinstance(found, str) else None
-    with kept_output(engine, path, storage_options, overwrite, fingerprint) as output:
+    content = (tensor._node, tensor._axes, format) if carry is None else None
+    with tensor_output(engine, path, storage_options, overwrite, content) as output:
         if not output.is_written:
             writing.write_to(tensor, path, storage_options, format, output, engine, carry)

@@ -29,7 +29,7 @@ def kept_as_given(job: Job, intake: Intake, fill: np.generic) -> Materialized | 
     schema = Schema.of(intake.space, Field(fill.dtype))
     partitions = (each.then(_ascending) for each in intake.partitions(job, schema, part_length(job, intake.count or 0)))
     try:
-        with job.resuming(intake, "as given"):
+        with job.keeping(origin := job.origin_of(intake, "as given")):
             target = Target(Lifetime.TENSOR, area := job.new_scratch())
             lists = write_partitions(job, "read", partitions, schema, target, intake.count)
             parts = [part for entries in lists for part in entries.parts]
@@ -39,5 +39,5 @@ def kept_as_given(job: Job, intake: Intake, fill: np.generic) -> Materialized | 
         return None
     job.hand_over(area)
     kept = Materialized(intake.space, fill, BlockList(schema, parts), area, job.engine)
-    kept.origin = job.origin
+    kept.origin = origin
     return kept

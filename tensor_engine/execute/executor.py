@@ -70,11 +70,11 @@ from tensor_engine.plan import (
     Stage,
     follows_its_input,
     is_brief,
-    pass_fingerprints,
     scanned,
+    stage_origins,
 )
 from tensor_engine.plan.actions import Attach, CodeLabels, KeepTable, Place, ReadChunks, ReadTable, RouteRows
-from tensor_engine.runtime import LEAST_PARTITION, Job, Lifetime, Records, ScratchDir, Task, digest
+from tensor_engine.runtime import LEAST_PARTITION, NO_ORIGIN, Job, Lifetime, Origin, Records, ScratchDir, Task, digest
 from tensor_engine.sources import require_visible
 from tensor_engine.store import (
     LONGEST_SCAN,
@@ -106,24 +106,31 @@ class Executor:
 
         If the engine resumes, finished tasks are kept in `records`, or else in a folder for this plan.
         """
-        job, known = self.job, dict[Operator, str]()
+        job = self.job
         job.watch(self._plan.watches)
         job.require(self._plan.need)
         if not job.shares_memory:
             require_visible(job, (file for source in self._plan.sources for file in source.files()))
+        origins = self._origins_to_keep()
         with ExitStack() as stack:
-            if job.journal and not is_brief(self._plan):
-                for stage, found in pass_fingerprints(job.fingerprints, self._plan).items():
-                    if isinstance(found, str) and not (stage.is_loaded or isinstance(stage.action, Deliver)):
-                        known[stage] = found
-                if known and not records:
-                    records = stack.enter_context(job.journal.work(digest(list(known.values())))).records
+            if job.journal and origins and not records:
+                records = stack.enter_context(job.journal.work(digest(list(origins.values())))).records
             for each in self._plan.passes:
-                with job.keeping(records, known.get(each.stages[0])):
+                with job.keeping(origins.get(each.stages[0], NO_ORIGIN), records):
                     self._run_pass(each)
         if isinstance(self._plan.roots[0].action, Deliver):
             return [self._results[self._plan.roots[0]]]
         return [(self._results[root], self._scratch[root]) for root in self._plan.roots]
+
+    def _origins_to_keep(self) -> dict[Operator, Origin]:
+        """Return the stages whose tasks are put on record for the next run, with the origin of each."""
+        if not self.job.journal or is_brief(self._plan):
+            return {}
+        return {
+            stage: origin
+            for stage, origin in stage_origins(self.job.fingerprints, self._plan).items()
+            if origin.fingerprint and not (stage.is_loaded or isinstance(stage.action, Deliver))
+        }
 
     def _run_pass(self, each: Pass) -> None:
         self._has_read = False
@@ -347,7 +354,7 @@ class Executor:
             else "write"
         )
         work = partial(fan_out, root, starters, shared.schema.entry_bytes)
-        found = list(job.map(phase, work, partitions, total=count, weigh=attrgetter("count"), room=room, keep=True))
+        found = list(job.map(phase, work, partitions, total=count, weigh=attrgetter("count"), room=room))
         return [finish(run for lists in found for run in lists.pop(0)) for finish in finishers]
 
 

@@ -1,28 +1,20 @@
 """Planning a node, running the plan, and taking its entries."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from typing import Any
 
 from tensor_engine.execute.executor import Executor
 from tensor_engine.execute.flow import Flow, brought, result_partitions
-from tensor_engine.execute.spool import spool_partitions
-from tensor_engine.labels import Axis
 from tensor_engine.model import Block
-from tensor_engine.plan import Node, Plan, Read, Sink, is_brief, lasting_fingerprint, make_plan
-from tensor_engine.runtime import Engine, Job, MinMemory, ScratchDir
+from tensor_engine.plan import Node, Read, Sink, is_brief, make_plan, plan_origin
+from tensor_engine.runtime import NO_ORIGIN, Engine, Job, MinMemory, Origin
 from tensor_engine.store import (
     LONGEST_SCAN,
-    BlockList,
     Materialized,
-    Remembered,
     Scan,
     Snapshot,
-    Store,
     count_entries,
     deliver,
-    kept_save,
-    publish,
 )
 
 _RESULT = "result"
@@ -55,57 +47,35 @@ def count_of(node: Node, engine: Engine) -> int:
         return count_entries(job, Flow.of(open_entries_of(job, node, Sink.UNORDERED)).cut(job, LONGEST_SCAN))
 
 
-def _kept_entries(job: Job, plan: Plan, fingerprint: str) -> list[tuple[BlockList, ScratchDir]]:
-    """The results of a plan, unless an earlier run has left them."""
-    assert job.journal
-    with job.journal.work(fingerprint) as work:
-        if (lists := job.recall(work.records, _RESULT)) is None:
-            lists = [entries for entries, _ in Executor(job, plan).run(work.records)]
-            job.check_running()
-            work.records.save(_RESULT, lists)
-        work.finish([_RESULT, *(part.name for entries in lists for part in entries.parts)])
-        return [(entries, work.scratch) for entries in lists]
+def origin_of_nodes(job: Job, nodes: Sequence[Node], *more: Any) -> Origin:
+    """Return the origin of the work that nodes and `more` decide. They are looked at only if the engine resumes."""
+    return plan_origin(job.fingerprints, nodes, *more) if job.journal else NO_ORIGIN
 
 
 def materialize(job: Job, nodes: Sequence[Node]) -> list[Materialized]:
     """Compute nodes together, into memory or scratch space that outlives the job."""
-    plan = make_plan(nodes, Sink.KEPT, job.scheduler)
-    origin = lasting_fingerprint(job.fingerprints, nodes) if job.journal else None
-    if isinstance(origin, str) and not is_brief(plan):
-        results = _kept_entries(job, plan, origin)
-    else:
-        results = Executor(job, plan).run()
-        job.check_running()
-        for scratch in {scratch for _, scratch in results}:
-            job.hand_over(scratch)
+    plan, origin = make_plan(nodes, Sink.KEPT, job.scheduler), origin_of_nodes(job, nodes)
+    with job.keeping(origin if origin.fingerprint and not is_brief(plan) else NO_ORIGIN) as work:
+        if work:
+            lists = job.recall(_RESULT, lambda: [entries for entries, _ in Executor(job, plan).run(work.records)])
+            work.finish([_RESULT, *(part.name for entries in lists for part in entries.parts)])
+            results = [(entries, work.scratch) for entries in lists]
+        else:
+            results = Executor(job, plan).run()
+            job.check_running()
+            for scratch in {scratch for _, scratch in results}:
+                job.hand_over(scratch)
     tensors = []
     for number, (node, (entries, scratch)) in enumerate(zip(nodes, results, strict=True)):
         tensors.append(tensor := Materialized(node.space, node.fill, entries, scratch, job.engine))
-        tensor.origin = f"{origin}-{number}" if isinstance(origin, str) else origin
+        tensor.origin = job.origin_of(origin, number)
         tensor.history = node.history
     return tensors
 
 
-def write_version(
-    job: Job, node: Node, store: Store, version: int, axes: Sequence[Axis], remembered: Remembered, overwrite: bool
-) -> Snapshot:
-    """If an earlier run of a resuming engine saved the same there, that version is the result."""
-    job.scheduler.require_shared(store.prepare, "store")
-    plan, kept, records = make_plan([node], Sink.ORDERED, job.scheduler), None, None
-    origin = lasting_fingerprint(job.fingerprints, [node], remembered.duplicates) if job.journal else None
-    fingerprint = origin if isinstance(origin, str) else None
-    with ExitStack() as stack:
-        if job.journal:
-            kept = stack.enter_context(kept_save(job, store, fingerprint, axes))
-            if saved := kept.finished(must_be_newest=overwrite):
-                return saved
-            if not overwrite:
-                kept.check_replaceable(version)
-            records = kept.records
-        (entries,) = Executor(job, plan).run(records)
-        with job.keeping(records, fingerprint):
-            partitions = spool_partitions(job, entries)
-            count = entries.count or 0
-            saved = publish(job, store, version, partitions, node.space, node.fill, count, axes, remembered, kept)
-    saved.origin = origin
-    return saved
+def materialize_rows(job: Job, node: Node) -> Any:
+    """Run an `EncodeLabels` node, and return its `CodedRows`, whose scratch space outlives the job."""
+    rows: Any = open_entries_of(job, node, Sink.UNORDERED)
+    rows.origin = origin_of_nodes(job, [node])
+    job.hand_over(rows.area)
+    return rows

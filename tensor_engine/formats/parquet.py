@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tensor_engine.errors import FormatError
+from tensor_engine.execute import read_input
 from tensor_engine.formats.entries import Entries, Request, declared_shape, named_axes
 from tensor_engine.ingest import Columns, Converted, SourceTable, Table, arrow_column, check_numeric
 from tensor_engine.model import MAX_AXIS_SIZE, Array
@@ -108,9 +109,11 @@ def _shape(footers: Sequence[Footer], names: Sequence[str], bases: Sequence[int]
     Column statistics would save this pass, but pyarrow ends the process if it is asked for damaged ones.
     """
     table = SourceTable(_source(footers, names), names, False)
-    with Job(engine, table.need) as job, job.resuming(table):
+    with Job(engine, table.need) as job:
         scan, partitions = partial(_largest_indices, len(names)), table.partitions(2**22)
-        greatest = job.kept_map("measure", scan, partitions, total=table.count, weigh=lambda each: each.count)
+        greatest, _ = read_input(
+            job, "measure", table, scan, partitions, total=table.count, weigh=lambda each: each.count
+        )
     needed = [
         min(max((each[axis] - base + 1 for each in greatest), default=0), MAX_AXIS_SIZE)
         for axis, base in enumerate(bases)

@@ -20,15 +20,15 @@ from tensor_engine.labels.dictionary import Dictionary, keys_of
 from tensor_engine.labels.numbering import DICTIONARY_SHARE, Positions, Run, numbered
 from tensor_engine.model import Array, Block, Field, KeySpace, Schema, batches
 from tensor_engine.runtime import (
+    NO_ORIGIN,
     Job,
     Lifetime,
-    NotFingerprintable,
+    Origin,
     Partition,
     ScratchDir,
     Task,
     grouped,
     partition_size,
-    sure,
 )
 from tensor_engine.store import BlockList, Blocks, Target, write_list
 from tensor_engine.tables.source import RowPartition, TableSource
@@ -109,8 +109,7 @@ class CodedRows(Intake):
     """Making this runs a CodeLabels stage. The rows stay in memory or in `area` for as long as this is referenced."""
 
     exact = False
-    #: If the engine resumes: the fingerprint of the plan that made the rows, or why it has none.
-    origin: str | NotFingerprintable | None = None
+    origin = NO_ORIGIN
 
     def __init__(self, job: Job, area: ScratchDir, table: TableSource, placing: Placing) -> None:
         self.area, self._fields, axes = area, placing.layout.fields, placing.axes()
@@ -118,7 +117,7 @@ class CodedRows(Intake):
         is_small = count * (4 * len(axes) + 9 * len(placing.layout.values)) < job.room(Lifetime.JOB) // 2
         coding = _Coding(placing, Target(Lifetime.JOB if is_small else None, area), area)
         started = with_starts(partitions, partition_size(job, count, _LONGEST_PARTITION) * 9 // 8)
-        found = job.map("code the labels", coding, started, total=count, weigh=attrgetter("count"), keep=True)
+        found = job.map("code the labels", coding, started, total=count, weigh=attrgetter("count"))
         segments = list(itertools.chain.from_iterable(found))
         self.axes: list[Axis] = []
         self._positions: list[tuple[list[Positions], Array | None] | None] = []
@@ -141,8 +140,8 @@ class CodedRows(Intake):
         #: For each column of the values, the greatest magnitude of an integer, or whether a flag is ever false.
         self.extremes = [max((each.extremes[at] for each in segments), default=0) for at in range(len(self._fields))]
 
-    def identity(self) -> str:
-        return sure(self.origin)
+    def identity(self) -> Origin:
+        return self.origin
 
     @property
     def columns(self) -> Sequence[Field]:

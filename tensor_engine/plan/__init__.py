@@ -64,5 +64,5 @@ from tensor_engine.plan.nodes.shape import (
 from tensor_engine.plan.operator import Operator
 from tensor_engine.plan.physical import Pass, Plan
 from tensor_engine.plan.planner import Sink, make_plan
-from tensor_engine.plan.resuming import is_brief, lasting_fingerprint, pass_fingerprints
+from tensor_engine.plan.resuming import is_brief, plan_origin, stage_origins
 from tensor_engine.plan.sharing import LEAST_BUFFER_SHARE, Group, follows_its_input, scanned

@@ -7,47 +7,42 @@ from tensor_engine.plan.actions import ReadData
 from tensor_engine.plan.graph import walk
 from tensor_engine.plan.operator import Operator
 from tensor_engine.plan.physical import Plan
-from tensor_engine.runtime import Fingerprints, NotFingerprintable
+from tensor_engine.runtime import NO_ORIGIN, Fingerprints, Origin
 
 _BRIEF_SHARE = 128  # of the tasks' memory. Less is computed again sooner than it is kept.
 
 
-def lasting_fingerprint(fingerprints: Fingerprints, roots: Sequence[Any], *more: Any) -> str | NotFingerprintable:
-    """That of nodes or operators, by all that they are made from, and of `more`. Or else why there is none."""
-    try:
-        for each in walk(roots):  # from the leaves up, as a plan may be deeper than Python's stack
-            fingerprints(each)
-        return fingerprints(list(roots), *more)
-    except NotFingerprintable as error:
-        return NotFingerprintable(*error.args)
+def plan_origin(fingerprints: Fingerprints, roots: Sequence[Any], *more: Any) -> Origin:
+    """Return the origin of nodes or operators, which follows from all that they are made from, and from `more`."""
+    for each in walk(roots):  # From the leaves up, as a plan may be deeper than Python's stack.
+        if not (origin := fingerprints.origin(each)).fingerprint:
+            return origin
+    return fingerprints.origin(list(roots), *more)
 
 
 def is_brief(plan: Plan) -> bool:
     return all(each.nbytes <= plan.limits.pool // _BRIEF_SHARE for each in walk(plan.roots))
 
 
-def pass_fingerprints(fingerprints: Fingerprints, plan: Plan) -> dict[Operator, str | NotFingerprintable]:
-    """For each stage, the fingerprint of the pass that it is in."""
-    found = ((each.stages, lasting_fingerprint(fingerprints, each.stages)) for each in plan.passes)
-    return {stage: fingerprint for stages, fingerprint in found for stage in stages}
+def stage_origins(fingerprints: Fingerprints, plan: Plan) -> dict[Operator, Origin]:
+    """Return for each stage the origin of the pass that it is in."""
+    found = ((each.stages, plan_origin(fingerprints, each.stages)) for each in plan.passes)
+    return {stage: origin for stages, origin in found for stage in stages}
 
 
 def resuming_lines(plan: Plan) -> list[str]:
-    """For `explain`."""
+    """Return the lines of `explain` that say which stages can be kept."""
     numbers: dict[str, list[str]] = {}
-    for number, fingerprint in enumerate(pass_fingerprints(Fingerprints(), plan).values(), 1):
-        numbers.setdefault(_verdict(fingerprint), []).append(str(number))
+    for number, origin in enumerate(stage_origins(Fingerprints(), plan).values(), 1):
+        numbers.setdefault(_verdict(origin), []).append(str(number))
     inputs = (each.action.data for each in walk(plan.roots) if isinstance(each.action, ReadData))
-    lines = [
-        f"the input ({data.label}) {_verdict(data.origin)}"
-        for data in inputs
-        if isinstance(data.origin, NotFingerprintable)
-    ]
+    lost = (data for data in inputs if data.origin != NO_ORIGIN and not data.origin.fingerprint)
+    lines = [f"the input ({data.label}) {_verdict(data.origin)}" for data in lost]
     lines += (f"stage{'s' * (len(own) > 1)} {', '.join(own)} {text}" for text, own in numbers.items())
     return [f"resume: {line}" for line in dict.fromkeys(lines)]
 
 
-def _verdict(fingerprint: str | NotFingerprintable) -> str:
-    if isinstance(fingerprint, NotFingerprintable):
-        return f"will be computed again, as there is no sure fingerprint of {fingerprint}"
-    return "can be kept"
+def _verdict(origin: Origin) -> str:
+    if origin.fingerprint:
+        return "can be kept"
+    return f"will be computed again, as there is no sure fingerprint of {origin.reason}"

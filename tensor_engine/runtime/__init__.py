@@ -3,11 +3,11 @@
 from tensor_engine.runtime.budget import Lease, Lifetime, MinMemory, format_size
 from tensor_engine.runtime.collections import Chunk, Collection, computed, portable_shuffles
 from tensor_engine.runtime.engine import Engine, resolve_engine
-from tensor_engine.runtime.fingerprints import Fingerprints, attributes, cells_checksum, digest
-from tensor_engine.runtime.functions import NotFingerprintable, is_ours, parts_of, pure_name, sure
+from tensor_engine.runtime.fingerprints import NO_ORIGIN, Fingerprints, Origin, attributes, cells_checksum, digest
+from tensor_engine.runtime.functions import NotFingerprintable, is_ours, parts_of, pure_name
 from tensor_engine.runtime.job import LEAST_PARTITION, Job, partition_size
 from tensor_engine.runtime.journal import Journal, Work
-from tensor_engine.runtime.outputs import Output, is_unfinished_output, kept_output
+from tensor_engine.runtime.outputs import Output, is_unfinished_output, kept_output, note_input
 from tensor_engine.runtime.partition import Partition, grouped
 from tensor_engine.runtime.records import Records
 from tensor_engine.runtime.schedulers import Scheduler, connect

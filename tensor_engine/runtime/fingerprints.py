@@ -1,6 +1,6 @@
-"""Fingerprints that hold from one process to the next. What cannot be known to be the same has none.
+"""Fingerprints, which say what a piece of work is. What cannot be known to be the same has none.
 
-An object of this package is known by its class and its attributes, or by what its method ``identity`` gives. So a
+An object of this package is known by its class and its attributes, or by what its method ``identity`` returns. So a
 class that refers to data outside the process must do it through a `File` or a `Storage`, and not by a bare path.
 """
 
@@ -13,6 +13,7 @@ import sys
 import weakref
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
@@ -105,6 +106,26 @@ def attributes(value: Any, *without: str) -> list[tuple[str, Any]]:
     return [(name, found[name]) for name in sorted(found) if name not in derived and name not in without]
 
 
+@dataclass(frozen=True)
+class Origin:
+    """The fingerprint of some work, or else the reason why it has none.
+
+    Data that was computed has one, and counts in the fingerprints of later work as the work that gave it.
+    """
+
+    fingerprint: str | None = None
+    reason: str = "data that an engine without resume=True computed"
+
+    def identity(self) -> str:
+        if self.fingerprint is None:
+            raise NotFingerprintable(self.reason)
+        return self.fingerprint
+
+
+#: The origin of all work under an engine that does not resume.
+NO_ORIGIN = Origin()
+
+
 class Fingerprints:
     """Gives fingerprints for one piece of work. Each file and array is looked at once, so they must not change.
 
@@ -120,7 +141,7 @@ class Fingerprints:
         self._cycles = 0
 
     def __call__(self, *values: Any) -> str:
-        """Raises NotFingerprintable."""
+        """Return a fingerprint that holds from one process to the next. Raises NotFingerprintable."""
         return digest([code_version(), self.checksum(values)])
 
     def checksum(self, value: Any) -> str:
@@ -134,11 +155,12 @@ class Fingerprints:
         """Let an object count as `name`, whatever it holds."""
         self._known[id(value)] = weakref.ref(value), name
 
-    def or_none(self, *values: Any) -> str | None:
+    def origin(self, *values: Any) -> Origin:
+        """Return the fingerprint of the work that some values decide, or the reason why it has none."""
         try:
-            return self(*values)
-        except NotFingerprintable:
-            return None
+            return Origin(self(*values))
+        except NotFingerprintable as error:
+            return Origin(reason=str(error))
 
     def _describe(self, value: Any) -> Any:
         kind = type(value)
@@ -179,7 +201,7 @@ class Fingerprints:
         if library == PACKAGE and not isinstance(value, (np.ndarray, File, Storage)):
             return kind.__module__, self._our_object(value)
         if isinstance(value, np.dtype):
-            if value.isbuiltin == 1 and not value.metadata:
+            if value.kind in "biufc" and value.type.__module__ == "numpy" and not value.metadata:
                 return value.str
             parts = [value.fields[name][0] for name in value.names] if value.fields and value.names else []
             return repr(value), describe((dict(value.metadata or {}), parts, value.subdtype))

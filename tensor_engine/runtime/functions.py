@@ -51,13 +51,6 @@ class NotFingerprintable(Exception):
     """Something has no sure fingerprint. The message names it."""
 
 
-def sure(origin: str | NotFingerprintable | None) -> str:
-    """The fingerprint of the work that gave some data. Raises why there is none."""
-    if not isinstance(origin, str):
-        raise NotFingerprintable(str(origin or "data that an engine without resume=True computed"))
-    return origin
-
-
 def is_ours(thing: Any) -> bool:
     """Whether this package defines a class or a function."""
     module = thing.__globals__.get("__name__") if isinstance(thing, FunctionType) else getattr(thing, "__module__", "")

@@ -16,9 +16,8 @@ from tensor_engine.errors import UsageError
 from tensor_engine.runtime import budget, collections, machine, schedulers
 from tensor_engine.runtime.budget import Buffers, Lease, Lifetime, MinMemory
 from tensor_engine.runtime.engine import Engine
-from tensor_engine.runtime.fingerprints import Fingerprints
-from tensor_engine.runtime.functions import NotFingerprintable
-from tensor_engine.runtime.journal import is_failure
+from tensor_engine.runtime.fingerprints import NO_ORIGIN, Fingerprints, Origin
+from tensor_engine.runtime.journal import Work, is_failure
 from tensor_engine.runtime.progress import Progress
 from tensor_engine.runtime.records import Recorded, Records, is_intact
 from tensor_engine.runtime.scratch import KeptDir, ScratchDir
@@ -31,6 +30,12 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 LEAST_PARTITION = 2**16  # entries that are worth a task
+_DELETIONS = 64  # files that are worth a task
+
+
+def _delete(task: Task, files: Iterable[Any]) -> None:
+    for file in files:
+        file.delete()
 
 
 class _Call:
@@ -40,6 +45,7 @@ class _Call:
         self._function, self._item, self._room = function, item, room
         self._task, self._slot = job._task(buffers), job._slot
         self.inputs: Sequence[collections.Chunk] = getattr(item, "inputs", ())
+        self._discarded = job._discarded.popleft() if job._discarded else ()
 
     def __call__(self, *chunks: Any) -> list[Any]:
         task, item = replace(self._task, counts=Counter()), self._item
@@ -53,6 +59,7 @@ class _Call:
         with admitted as stopped, collections.supplying(values) if values else nullcontext():
             task.stopped = task.stopped or stopped
             task.checkpoint()
+            _delete(task, self._discarded)
             return [self._function(task, item), task.counts]
 
 
@@ -75,8 +82,7 @@ class Job:
         self._areas: list[ScratchDir] = []
         self._watches: list[Watch] = []
         self.journal = engine._journal
-        #: The fingerprint of what `resuming` was last given, or why that has none.
-        self.origin: str | NotFingerprintable | None = None
+        self._discarded = deque[Sequence[Any]]()
         self._keeping: tuple[Records, str] | None = None
         self.scratch = self.new_scratch()
         self._progress = Progress(engine._progress)
@@ -129,62 +135,79 @@ class Job:
         """Let scratch space from `new_scratch` outlive the job."""
         self._areas.remove(area)
 
+    def discard(self, files: Sequence[Any]) -> None:
+        """Have parts or scratch files deleted that no task can need again. Those of work that is kept stay.
+
+        Call it while taking the results of `map`. The next tasks delete them before they start on their own work.
+        """
+        if not self._keeping:
+            self._discarded += (files[i : i + _DELETIONS] for i in range(0, len(files), _DELETIONS))
+
     @cached_property
     def fingerprints(self) -> Fingerprints:
         return Fingerprints(self.journal.files_read if self.journal else None)
 
+    def origin_of(self, *values: Any) -> Origin:
+        """Return the origin of the work that some values decide. They are looked at only if the engine resumes."""
+        return self.fingerprints.origin(*values) if self.journal else NO_ORIGIN
+
     @contextmanager
-    def keeping(self, records: Records | None, fingerprint: str | None) -> Iterator[None]:
-        """Meanwhile, tasks that may be kept are put on record as parts of the work with this fingerprint, if any."""
-        before = self._keeping, self._pinned
-        self._keeping = (records, fingerprint) if records and fingerprint else None
-        if records and fingerprint and not self.shares_memory:
-            # Partitions are cut as for the workers that the work began with, unless there are now far more.
+    def keeping(self, origin: Origin, records: Records | None = None) -> Iterator[Work | None]:
+        """Put the tasks that run meanwhile on record as steps of some work, unless that has no fingerprint.
+
+        Without `records`, the work gets a folder of its own, which is given to the caller.
+        """
+        before, work = (self._keeping, self._pinned), None
+        with ExitStack() as stack:
+            try:
+                self._keeping = None
+                if self.journal and origin.fingerprint:
+                    records = records or (work := stack.enter_context(self.journal.work(origin.fingerprint))).records
+                    self._keeping = records, origin.fingerprint
+                    self._pin_workers(*self._keeping)
+                yield work
+            finally:
+                self._keeping, self._pinned = before
+
+    def _pin_workers(self, records: Records, fingerprint: str) -> None:
+        """Cut partitions as for the workers of a cluster that the work began with, unless there are now far more."""
+        if not self.shares_memory:
             name, self._pinned = self.fingerprints(fingerprint, "parallel", self.memory), 0
             self._follow_workers()
             if self.parallel > 4 * (parallel := records.load(name, 0)):
                 records.save(name, parallel := self.parallel)
             self._pinned = self.parallel = parallel
-        try:
-            yield
-        finally:
-            self._keeping, self._pinned = before
-
-    @contextmanager
-    def resuming(self, *values: Any) -> Iterator[None]:
-        """As `keeping`, in a folder of its own, for the work that `values` decide. It sets `origin`."""
-        with ExitStack() as stack:
-            if self.journal:
-                try:
-                    self.origin = name = self.fingerprints(*values)
-                    stack.enter_context(self.keeping(stack.enter_context(self.journal.work(name)).records, name))
-                except NotFingerprintable as error:
-                    self.origin = NotFingerprintable(*error.args)
-            yield
 
     @property
     def is_keeping(self) -> bool:
-        """Then the files that tasks give must not be deleted, as the next run may need them."""
+        """Whether tasks are put on record. Their files must then not be deleted, as the next run may need them."""
         return self._keeping is not None
 
-    def recall(self, records: Records, name: str) -> Any:
-        """The value of a record if all the files that it refers to are intact, and else None."""
+    def recall(self, name: str, compute: Callable[[], Result]) -> Result:
+        """Return a result of the work that is being kept, and compute it only if it is not on record and intact."""
+        if not self._keeping:
+            return compute()
+        records = self._keeping[0]
         for value, files in records.read(name):
             if self.are_intact(files):
                 return value
-        return None
+        result = compute()
+        self.check_running()
+        records.save(name, result)
+        return result
 
     def are_intact(self, files: Iterable[Any]) -> bool:
-        return all(list(self.map("check kept work", is_intact, files, weigh=lambda file: getattr(file, "count", 0))))
+        checks = self.map("check kept work", is_intact, files, weigh=lambda file: getattr(file, "count", 0), keep=False)
+        return all(list(checks))
 
     def _recording(self, function: Callable[[Task, Item], Result]) -> Callable[[Item], Callable[[Task, Item], Result]]:
         """For each item, the function to run. A task is known by its work, its function, its item and its memory."""
-        if not self._keeping or not (phase := self.fingerprints.or_none(self._keeping[1], function, self.memory)):
+        if not self._keeping or not (phase := self.origin_of(self._keeping[1], function, self.memory).fingerprint):
             return lambda item: function
         records = self._keeping[0]
 
         def recorded(item: Item) -> Callable[[Task, Item], Result]:
-            name = self.fingerprints.or_none(phase, item)
+            name = self.origin_of(phase, item).fingerprint
             return Recorded(function, records, name) if name else function
 
         return recorded
@@ -227,7 +250,7 @@ class Job:
     def near_scratch(self, phase: str, function: Callable[[Task, Item], Result], items: Iterable[Item]) -> list[Result]:
         """Brief work on scratch files. The driver does it, unless that would mean a request for each file."""
         if self.scheduler.least_read:
-            return list(self.map(phase, function, items))
+            return list(self.map(phase, function, items, keep=False))
         return [function(self.local_task(), item) for item in items]
 
     def map(
@@ -240,7 +263,7 @@ class Job:
         weigh: Callable[[Item], int] | None = None,
         paced: bool = False,
         room: int = 0,
-        keep: bool = False,
+        keep: bool = True,
     ) -> Iterator[Result]:
         """Run ``function(task, item)`` for each item on dask, and give the results in the order of the items.
 
@@ -252,8 +275,8 @@ class Job:
         takes more than its share, of which fewer then run at once. An item's `inputs`, if it has any, are chunks of
         dask collections. Unless `paced`, all such tasks go to dask in one graph, so that what they share runs once.
 
-        With `keep`, the tasks may be skipped when work is resumed. They must then do nothing but give a result that
-        is small beside the files that it refers to.
+        Within `keeping`, a task is skipped if an earlier run has left its result, so it must do nothing but give that
+        result. ``keep=False`` is for tasks whose results are used up at once, such as blocks for the driver.
         """
         buffers, name, done = Buffers(), phase.split()[0], 0
         room = max(room, self.shares.reserved)
@@ -301,23 +324,14 @@ class Job:
             self.check_running()
             raise
         self._progress.update(phase, done if total is None else total, done if total is None else total)
+        if left := self._discarded:
+            self._discarded = deque()
+            self.near_scratch("clean", _delete, left)
         if keep and (resumed := self.counts["resumed"] - resumed):
             logging.getLogger("tensor_engine").info("%s: %d tasks had been done before.", phase, resumed)
         buffers.idle.clear()
         if done > 2**16:
             machine.return_freed_memory()
-
-    def kept_map(
-        self, phase: str, function: Callable[[Task, Item], Result], items: Iterable[Item], **options: Any
-    ) -> list[Result]:
-        """As `map` with `keep`, for the one such phase of some work. If all of it was done, no item is even drawn."""
-        name = self._keeping and self.fingerprints(self._keeping[1], phase, self.memory)
-        if self._keeping and name and (results := self.recall(self._keeping[0], name)) is not None:
-            return results
-        results = list(self.map(phase, function, items, keep=True, **options))
-        if self._keeping and name:
-            self._keeping[0].save(name, results)
-        return results
 
     def _submit(self, name: str, calls: Sequence[_Call]) -> list[Future[Any]]:
         if not calls[0].inputs:

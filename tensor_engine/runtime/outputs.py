@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tensor_engine.errors import ConflictError
 from tensor_engine.runtime.engine import Engine
-from tensor_engine.runtime.fingerprints import digest
+from tensor_engine.runtime.fingerprints import NO_ORIGIN, Origin, digest
 from tensor_engine.runtime.journal import Work
 from tensor_engine.runtime.records import Records
 from tensor_engine.storage import File, FileStamp, LocalStorage, Location, StorageOptions, as_file, watcher
@@ -65,6 +65,12 @@ def _fingerprints(work: Work, file: File) -> list[str | None]:
     return [fingerprint for own, fingerprint in published if own and own == stamp]
 
 
+def note_input(engine: Engine, location: Location) -> None:
+    """Remember that this run reads a file, so that `kept_output` does not let it be replaced a second time."""
+    if engine._journal and isinstance(location, str | os.PathLike):
+        engine._journal.files_read.add(str(as_file(location)))
+
+
 def is_unfinished_output(engine: Engine, file: File) -> bool:
     """Whether an earlier attempt wrote the file."""
     if not engine._journal:
@@ -75,13 +81,13 @@ def is_unfinished_output(engine: Engine, file: File) -> bool:
 
 @contextmanager
 def kept_output(
-    engine: Engine, location: Location, options: StorageOptions, overwrite: bool, fingerprint: str | None = None
+    engine: Engine, location: Location, options: StorageOptions, overwrite: bool, content: Origin = NO_ORIGIN
 ) -> Iterator[Output]:
-    """Surrounds the writing of a file or a folder, whose content may have a `fingerprint`."""
+    """Surrounds the writing of a file or a folder, which is skipped if an earlier attempt wrote the same `content`."""
     if not engine._journal or watcher.get() or not isinstance(location, str | os.PathLike):
         yield Output(overwrite)
         return
-    file = as_file(location, options)
+    file, fingerprint = as_file(location, options), content.fingerprint
     with engine._journal.output(str(file)) as work:
         for partial in work.records.load(_PARTIAL, []):
             remove_partial(partial)

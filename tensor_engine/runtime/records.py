@@ -48,6 +48,22 @@ class _Unpickler(pickle.Unpickler):
         return getattr(self._records, name)
 
 
+class _Inspector(pickle.Pickler):
+    def persistent_id(self, value: Any) -> str | None:
+        if isinstance(value, Storage):
+            raise pickle.PicklingError("Nothing would notice damage to the files in this storage.")
+        return "checked" if hasattr(type(value), "check_bytes") else None
+
+
+def _can_be_recorded(result: Any) -> bool:
+    """Return whether a task's result can be pickled, and refers to files only through objects that can check them."""
+    try:
+        _Inspector(SimpleNamespace(write=lambda data: None), pickle.HIGHEST_PROTOCOL).dump(result)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return False
+    return True
+
+
 def is_intact(task: Task, file: Any) -> bool:
     """Whether the bytes behind a part or a ScratchFile are all there and unchanged."""
     task.checkpoint()
@@ -121,6 +137,7 @@ class Recorded:
                 return result
         own = replace(task, scratch=KeptDir(self.records.folder), holdable=0, counts=Counter())
         result = self.function(own, item)
-        self.records.save(self.name, (result, own.counts))
+        if _can_be_recorded(result):
+            self.records.save(self.name, (result, own.counts))
         task.counts.update(own.counts)
         return result

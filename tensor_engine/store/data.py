@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.model import Field, KeySpace, Schema
-from tensor_engine.runtime import Engine, Job, MinMemory, NotFingerprintable, ScratchDir, Task, sure
+from tensor_engine.runtime import NO_ORIGIN, Engine, Job, MinMemory, ScratchDir, Task
 from tensor_engine.store.blocks.lists import BlockList
 from tensor_engine.store.blocks.parts import MemoryPart
 from tensor_engine.store.blocks.scan import Blocks, Scan
@@ -31,8 +31,8 @@ class TensorData(ABC):
     #: Equal only for the same entries.
     token: str
     label = "entries"
-    #: If a resuming engine computed them: the fingerprint of that work, or why it has none.
-    origin: str | NotFingerprintable | None = None
+    #: The work that computed them.
+    origin = NO_ORIGIN
     history = History()
 
     def __init__(self, space: KeySpace, fill: np.generic) -> None:
@@ -40,7 +40,7 @@ class TensorData(ABC):
         self.schema = Schema.of(space, Field(self.dtype))
 
     def identity(self) -> Any:
-        return self.space, self.fill, sure(self.origin)
+        return self.space, self.fill, self.origin
 
     @abstractmethod
     def scan(self, job: Job) -> Scan: ...
@@ -74,7 +74,7 @@ class Materialized(TensorData):
 
     def identity(self) -> Any:
         """Entries in memory are known by their content, and others by the work that gave them."""
-        return self.space, self.fill, self._entries, sure(self.origin) if self._entries.memory else None
+        return self.space, self.fill, self._entries, self.origin if self._entries.memory else None
 
     def scan(self, job: Job) -> Scan:
         if not self._entries.memory:

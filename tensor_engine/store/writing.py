@@ -62,7 +62,7 @@ def write_entries(job: Job, partitions: Iterable[Blocks], schema: Schema, target
     parts: list[Part] = []
     bounds = [0, 0] if schema.columns[0].dtype.kind in "iu" else None
     write = partial(_write, schema, target)
-    for result in job.map("write", write, partitions, total=total, weigh=lambda p: p.count, keep=True):
+    for result in job.map("write", write, partitions, total=total, weigh=lambda p: p.count):
         parts += result.entries.parts
         if isinstance(target.place, Storage) and not target.syncs:  # here, while the tasks keep the cores busy
             stored: Any = result.entries.parts

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.errors import CoordinateError
-from tensor_engine.execute import kept_as_given, materialize, write_version
+from tensor_engine.execute import kept_as_given, materialize, next_version, save_version
 from tensor_engine.ingest import Intake, TableIntake, array_entries, check_value_type
 from tensor_engine.labels import Axis
 from tensor_engine.model import (
@@ -19,18 +19,12 @@ from tensor_engine.model import (
     duplicates_aggregator,
     fill_of,
 )
-from tensor_engine.plan import Convert, Distinct, Input, Node, Read, lasting_fingerprint, walk
-from tensor_engine.runtime import Engine, Fingerprints, Job, resolve_engine
+from tensor_engine.plan import Convert, Distinct, Input, Node, Read
+from tensor_engine.runtime import Engine, Job, resolve_engine
 from tensor_engine.storage import Location, StorageOptions, open_storage
 from tensor_engine.store import (
-    Snapshot,
     Store,
     TensorData,
-    is_from_unfinished_run,
-    labels_fingerprint,
-    relabel,
-    remembered_by_save,
-    rewritten_before,
 )
 from tensor_engine.tensor.stream import Stream
 
@@ -47,7 +41,7 @@ class Destination:
         self, engine: Engine, store: Store | None = None, overwrite: bool = False, duplicates: str | None = None
     ) -> None:
         self.engine, self._store, self._overwrite, self.duplicates = engine, store, overwrite, duplicates
-        self._version = store.next_version(overwrite or is_from_unfinished_run(engine, store)) if store else 0
+        self._version = next_version(engine, store, overwrite) if store else 0
 
     @property
     def is_stored(self) -> bool:
@@ -58,29 +52,12 @@ class Destination:
         data.history = data.history._replace(duplicates=self.duplicates or data.history.duplicates)
         return Read(data)
 
-    def _rewritten_before(self, job: Job, store: Store, node: Node, axes: Sequence[Axis]) -> Snapshot | None:
-        """Return the version that an earlier attempt made by doing the same to whatever the store held then."""
-        newest, fingerprints = store.intact(self._version - 1), Fingerprints()
-        stored = (each.data for each in walk([node]) if isinstance(each, Read) and isinstance(each.data, Snapshot))
-        own = [data for data in stored if newest and data.manifest.store_id == newest.store_id]
-        for data in own:
-            fingerprints.assume(data, "the store that is replaced")
-        found = own and lasting_fingerprint(fingerprints, [node], labels_fingerprint(axes))
-        return rewritten_before(job.engine, store, self._version, found) if isinstance(found, str) else None
-
     def keep(self, job: Job, node: Node, axes: Sequence[Axis] = ()) -> Read:
         """Compute a node into this place. A store keeps the axes with it."""
         if self._store is None:
             return self.holding(materialize(job, [node])[0])
-        if job.journal and self._overwrite and (done := self._rewritten_before(job, self._store, node, axes)):
-            return Read(done)
         history = node.history._replace(duplicates=self.duplicates or node.history.duplicates)
-        remembered = remembered_by_save(job.engine, self._store, self._version, history)
-        if isinstance(node, Read) and isinstance(base := node.data, Snapshot) and axes:
-            is_relabelled = [axis.token for axis in axes] != [axis.token for axis in base.axes]
-            if is_relabelled and (newest := self._store.intact(self._version - 1)) and newest.token == base.token:
-                return Read(relabel(job, self._store, base, axes))
-        return Read(write_version(job, node, self._store, self._version, axes, remembered, self._overwrite))
+        return Read(save_version(job, node, self._store, self._version, axes, history, self._overwrite))
 
 
 def destination(

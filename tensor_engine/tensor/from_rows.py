@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tensor_engine.errors import DuplicateError
-from tensor_engine.execute import materialize, open_entries_of
+from tensor_engine.execute import materialize, materialize_rows
 from tensor_engine.ingest.labelled_rows import CodedRows
 from tensor_engine.ingest.placed_rows import Layout, Placing, PreparedTable
 from tensor_engine.labels import Axis, with_cell_labels
 from tensor_engine.labels.table_axes import TableAxis
 from tensor_engine.model import fill_of
-from tensor_engine.plan import Input, Node, Read, Sink, lasting_fingerprint, make_plan
+from tensor_engine.plan import Input, Node, Read, Sink, make_plan
 from tensor_engine.plan.nodes.tables import EncodeLabels, Measure, PlaceRows, ScanTable, Tally
 from tensor_engine.runtime import Job, Lifetime
 from tensor_engine.tables.source import Partitions, TableSource
@@ -79,10 +79,7 @@ def from_rows(
             if not make_plan(nodes, Sink.KEPT, job.scheduler).sort_count:
                 return _computed(job, nodes, outputs, [axis.with_labels(axis.labels) for axis in axes])
             del nodes
-        found: Any = open_entries_of(job, encoded := EncodeLabels(scan, placing), Sink.UNORDERED)
-        rows: CodedRows = found
-        rows.origin = lasting_fingerprint(job.fingerprints, [encoded]) if job.journal else None
-        job.hand_over(rows.area)
-        del scan, prepared, axes, lease, placing, encoded  # The second plan has the memory that these hold.
+        rows: CodedRows = materialize_rows(job, EncodeLabels(scan, placing))
+        del scan, prepared, axes, lease, placing  # The second plan has the memory that these hold.
     with closing(rows.area), Job(engine) as job:
         return _computed(job, _tallies(Input(rows), layout, outputs, rows.extremes), outputs, rows.axes)

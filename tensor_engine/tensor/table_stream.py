@@ -1,7 +1,7 @@
 """The TableStream: a job whose results are rows."""
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing, nullcontext
+from contextlib import closing
 from functools import partial
 from operator import attrgetter, call
 from typing import Any
@@ -11,6 +11,7 @@ from tensor_engine.execute import Flow, open_entries_of
 from tensor_engine.plan import Node, Sink, explanation
 from tensor_engine.runtime import (
     LEAST_PARTITION,
+    NO_ORIGIN,
     Engine,
     Fingerprints,
     Job,
@@ -81,10 +82,8 @@ def _batches(job: Job, rows: Rows, phase: str, *, paced: bool) -> Generator[Any,
             job.check_watches()
 
 
-def _row_groups(
-    job: Job, rows: Rows, phase: str, schema: Any, work: Any, name: str | None
-) -> Generator[Any, None, None]:
-    """Give the bytes of each row group of a Parquet file. A resuming engine keeps them in `work`, under `name`."""
+def _row_groups(job: Job, rows: Rows, phase: str, schema: Any) -> Generator[Any, None, None]:
+    """Give the bytes of each row group of a Parquet file."""
     from tensor_engine.tables.parquet_output import encode_row_groups
 
     job.check_running()
@@ -92,15 +91,14 @@ def _row_groups(
     group_bytes = min(job.budget // 32, job.memory // 8)
     # A row group lies within one partition, so very short partitions are joined.
     partitions = grouped(partitions, min(LEAST_PARTITION, group_bytes // (16 * len(schema))))
-    with job.keeping(work and work.records, name):
-        encode = partial(encode_row_groups, schema, group_bytes, 0 if job.is_keeping else _most_held(job))
-        for groups in job.map(phase, encode, partitions, total=total, weigh=attrgetter("count"), paced=True, keep=True):
-            groups.reverse()
-            while groups:
-                job.check_running()
-                job.counts["entries_out"] += groups[-1].count
-                yield groups[-1].take(is_needed_again=job.is_keeping)
-                groups.pop()
+    encode = partial(encode_row_groups, schema, group_bytes, 0 if job.is_keeping else _most_held(job))
+    for groups in job.map(phase, encode, partitions, total=total, weigh=attrgetter("count"), paced=True):
+        groups.reverse()
+        while groups:
+            job.check_running()
+            job.counts["entries_out"] += groups[-1].count
+            yield groups[-1].take(is_needed_again=job.is_keeping)
+            groups.pop()
     job.check_watches()
 
 
@@ -188,15 +186,15 @@ class TableStream(OneUse):
 
         journal, file, schema = self._engine._journal, as_file(path, options), self.schema
         fingerprints = Fingerprints(journal.files_read if journal else None)
-        name = fingerprints.or_none(self._rows, "parquet") if journal else None
-        with kept_output(self._engine, path, options, overwrite, name) as output:
+        origin = fingerprints.origin(self._rows, "parquet") if journal else NO_ORIGIN
+        with kept_output(self._engine, path, options, overwrite, origin) as output:
             if output.is_written:
                 self._open().close()
                 return
             check_replaceable(file, ".parquet", output.overwrite)  # A refusal does not use the stream up.
-            with self._open() as job, journal.work(name) if journal and name else nullcontext() as work:
+            with self._open() as job, job.keeping(origin) as work:
                 job.fingerprints = fingerprints
-                with closing(_row_groups(job, self._rows, self._phase, schema, work, name)) as groups:
+                with closing(_row_groups(job, self._rows, self._phase, schema)) as groups:
                     write_parquet(file, schema, groups, footer_bytes, output.overwrite)
                 if work:
                     work.finish([])

@@ -8,6 +8,9 @@ import pytest
 import tensor_engine as te
 from tensor_engine.runtime import Job
 
+#: The phases whose tasks are counted even where no work is kept, so that a test notices if resuming is lost.
+COUNTED = "sort merge accumulate write parse code route reroute read return count iterate multiply sample"
+
 
 class Killed(BaseException):
     pass
@@ -28,7 +31,7 @@ class Runs:
                 before = job.counts["resumed"]
                 if (result := next(results, self)) is self:
                     return
-                if options.get("keep") or phase.startswith(("iterate", "multiply", "sample")):
+                if (job.is_keeping or phase.startswith(tuple(COUNTED.split()))) and options.get("keep", True):
                     (self.skipped if job.counts["resumed"] > before else self.done)[phase.partition(":")[0]] += 1
                     if self.done.total() == self._left:
                         raise Killed

@@ -5,6 +5,7 @@ import enum
 import functools
 import operator
 import os
+import pickle
 import sys
 
 import fsspec
@@ -66,6 +67,12 @@ DETAILS = {
 def test_each_detail_counts(name):
     first, again, second = (Fingerprints()(DETAILS[name](i)) for i in (0, 0, 1))
     assert first == again != second
+
+
+def test_a_type_counts_the_same_after_it_was_kept():
+    values = np.dtype("i8"), np.float32(1), np.arange(3), np.dtype([("a", "u1")])
+    assert Fingerprints()(pickle.loads(pickle.dumps(values))) == Fingerprints()(values)
+    assert len({Fingerprints()(value) for value in (np.int8(1), np.uint8(1), np.True_, 1, True)}) == 5
 
 
 def test_what_may_hold_more_than_can_be_seen_has_no_fingerprint():

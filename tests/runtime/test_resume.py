@@ -17,7 +17,7 @@ import zarr
 
 import tensor_engine as te
 from tensor_engine.cli import run
-from tensor_engine.runtime import Fingerprints, NotFingerprintable, fingerprints, journal
+from tensor_engine.runtime import Fingerprints, Job, NotFingerprintable, ScratchFile, fingerprints, journal
 from tests.runtime.reruns import Killed, Runs
 from tests.support import assert_same, files_under, random_points, run_python
 
@@ -210,6 +210,32 @@ def test_the_sure_stages_of_a_plan_are_kept(runs, tmp_path, capsys):
     assert "resume: stage 1 can be kept\nresume: stage 2 will be computed again" in capsys.readouterr().out
 
 
+def _write_checked(task, number):
+    return ScratchFile.write(task, bytes([number]))
+
+
+def _write_unchecked(task, number):
+    (storage := task.scratch.storage()).put(name := f"number-{number}", bytes([number]))
+    return storage, name
+
+
+def _give_a_function(task, number):
+    return lambda: number
+
+
+@pytest.mark.parametrize(("function", "skipped"), [(_write_checked, 3), (_write_unchecked, 0), (_give_a_function, 0)])
+def test_a_new_kind_of_task_is_skipped_only_if_its_result_can_be_checked(runs, function, skipped, monkeypatch):
+    monkeypatch.setitem(globals(), "__name__", "tensor_engine.new_operator")
+
+    def program(engine):
+        with Job(engine) as job, job.keeping(job.origin_of("new work")):
+            assert len(list(job.map("new phase", function, range(3)))) == 3
+
+    runs.killed(program)
+    runs.finished(program)
+    assert (runs.skipped.total(), runs.done.total()) == (skipped, 3 - skipped)
+
+
 def _helper(values):
     return values * SCALE
 
@@ -272,7 +298,7 @@ def test_fingerprints_of_arrays(tmp_path):
     assert len({*before, *map(Fingerprints(), views)}) >= 2 * len(views) - 1  # The masked one may be a copy.
     np.save(tmp_path / "a.npy", whole)
     with h5py.File(tmp_path / "a.h5", "w") as file:
-        for changing in np.load(tmp_path / "a.npy", "r+"), te.dense.as_source(file.create_dataset("a", data=whole)):
+        for changing in np.load(tmp_path / "a.npy", "r+"), te.sources.as_source(file.create_dataset("a", data=whole)):
             with pytest.raises(NotFingerprintable, match="open for writing"):
                 Fingerprints()(changing)
 

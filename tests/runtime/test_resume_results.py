@@ -137,7 +137,7 @@ def test_changed_points_are_sampled_again(runs, tmp_path):
 
 @pytest.mark.parametrize("suffix", ["mtx.gz", "parquet", "h5ad"])
 def test_conversions(runs, suffix, tmp_path, monkeypatch):
-    monkeypatch.setattr("tensor_engine.formats.text.writing._PARTITION_LINES", 1000)
+    monkeypatch.setattr("tensor_engine.execute.files._PARTITION_ENTRIES", 1000)
     stored, path = te.asarray(DENSE, store=tmp_path / "t"), tmp_path / f"out.{suffix}"
 
     def program(engine, scale=1):

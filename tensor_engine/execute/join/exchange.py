@@ -187,9 +187,7 @@ class Exchange:
         buckets = [Buckets.over(0, footprint.void, self._most_buckets) for footprint in footprints]
         levels = [_Level(number, each, Touched.none(each)) for number, each in enumerate(buckets)]
         route = partial(_route, self.shared, buckets, self._places)
-        for runs, touched in job.map(
-            "route", route, partitions, total=self._count, weigh=attrgetter("count"), keep=True
-        ):
+        for runs, touched in job.map("route", route, partitions, total=self._count, weigh=attrgetter("count")):
             lengths.append([points for points, _ in runs])
             for level in levels:
                 level.runs += [each[level.number] for _, each in runs]
@@ -234,14 +232,12 @@ class Exchange:
             readings,
             total=total,
             weigh=lambda each: sum(int(load.edges[-1]) for load in each.loads),
-            keep=True,
         )
         for found, (*_, part) in zip(parts, leaves, strict=True):
             part += found
         for level in (*levels, *(level for level, _, _ in finer)):
             level.drop_requests(self._footprints[level.number].request_bytes)
-        if not job.is_keeping:
-            self._places.requests.scratch.close()
+        self._places.requests.scratch.close()
         for level, loads, part in finer:
             steps = [(level.number, edges, level.answered(run)) for run, (_, edges) in enumerate(loads)]
             restored = job.map(
@@ -249,7 +245,6 @@ class Exchange:
                 partial(_restore, self.shared, self._places),
                 steps,
                 weigh=lambda step: int(step[1][-1]),
-                keep=True,
             )
             part += ((first, spill) for spill, (first, _) in zip(restored, loads, strict=True))
             level.orders, level.parts = [], []
@@ -303,7 +298,7 @@ class Exchange:
             list(self._loads(level, bucket, bucket + 1)),
         )
         reroute = partial(_reroute, self.shared, level.number, buckets, self._places)
-        for run, touched in self._job.map("reroute", reroute, loads, weigh=lambda load: int(load.edges[-1]), keep=True):
+        for run, touched in self._job.map("reroute", reroute, loads, weigh=lambda load: int(load.edges[-1])):
             below.runs.append(run)
             below.touched.add(touched)
         return below, [(load.first, load.edges) for load in loads]

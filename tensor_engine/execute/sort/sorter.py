@@ -15,7 +15,17 @@ from tensor_engine.execute.sort.runs import RunMaker, RunStep
 from tensor_engine.model import Combine, Schema
 from tensor_engine.plan import COLLECTING_SHARE
 from tensor_engine.runtime import Job, Lifetime, Partition, ScratchDir, Task, format_size, partition_size
-from tensor_engine.store import BlockList, Blocks, MemoryPart, Part, Scan, Target, key_ranges, surveyed, write_list
+from tensor_engine.store import (
+    BlockList,
+    Blocks,
+    MemoryPart,
+    Part,
+    Scan,
+    Target,
+    key_ranges,
+    surveyed,
+    write_partitions,
+)
 
 _BATCHES_BYTES = 2**25  # or a quarter of a task's memory, if that is more, is enough to read input and write a run
 _CURSOR_SHARE = 0.25  # of a task's memory, for the loaded blocks of the runs that it merges
@@ -31,7 +41,6 @@ _FAN_IN = 256, 512  # what block sizes allow for when the input's size is unknow
 _FIRST_RUNS = 16  # of an input of unknown size, which may be all there are, have longer blocks
 _LEAST_FAN_IN = 12  # Very short blocks cost more than another pass does, as long as a merge takes this many runs.
 _GOOD_BLOCK = 2048  # entries, below which a block is that short
-_DELETIONS = 64  # parts that are worth a task
 _RUN_RECORD = 2**10  # the driver's bytes for a run, and for what it is merged into
 _DRIVER_BYTES = 2**26  # that the driver may use for those under any budget
 
@@ -55,17 +64,6 @@ def _last_fan_in(runs: int) -> int:
 
 def _ranges(size: int, task: Task, scan: Scan) -> list[tuple[int, int | None, int]]:
     return list(key_ranges(scan, size, None, scan.free_grain * (scan.free_grain <= size // 2)))
-
-
-def _delete(task: Task, parts: Sequence[Part]) -> None:
-    for part in parts:
-        part.delete()
-
-
-def _merge(schema: Schema, target: Target, task: Task, step: tuple[Blocks, list[Part]]) -> BlockList:
-    """Removes some spent runs first, so that a pass takes little more scratch space than its input."""
-    _delete(task, step[1])
-    return write_list(task, step[0].read(task), schema, target)
 
 
 def _check_driver(job: Job, count: int, runs: int) -> None:
@@ -202,7 +200,7 @@ class Sorter:
         targets = itertools.chain([first_target] * _FIRST_RUNS, itertools.repeat(self.target))
         steps = map(RunStep, partitions, targets)  # `zip` would keep a partition's memory until the next is made.
         made_runs = self._job.map(
-            phase, self.run_maker(), steps, total=self._count, weigh=attrgetter("partition.count"), keep=True
+            phase, self.run_maker(), steps, total=self._count, weigh=attrgetter("partition.count")
         )
         return itertools.chain.from_iterable(made_runs)
 
@@ -249,24 +247,20 @@ class Sorter:
         size = self.merge_length(total)
         scans = (Merged(self._schema, group, self._combine) for group in groups)
         ranges = job.near_scratch("plan", partial(_ranges, size), scans)
-        spent: list[Part] = []  # of groups whose results are all in, so that no task can need them again
 
-        def steps() -> Iterator[tuple[Blocks, list[Part]]]:
+        def partitions() -> Iterator[Blocks]:
             for group, spans in zip(groups, ranges, strict=True):
                 scan = self._merged(group, len(group))
                 for low, high, count in spans:
-                    some = [spent.pop() for _ in range(min(len(spent), self._fan_in))]
-                    yield Partition(scan.narrow(low, high).read, count), some
+                    yield Partition(scan.narrow(low, high).read, count)
 
-        merge = partial(_merge, self._schema, self.target)
-        written = job.map("merge", merge, steps(), total=total, weigh=lambda step: step[0].count, keep=True)
+        written = write_partitions(job, "merge", partitions(), self._schema, self.target, total)
         merged = []
         for group, spans in zip(groups, ranges, strict=True):
             results = itertools.islice(written, len(spans))
             merged.append(BlockList(self._schema, (part for result in results for part in result.parts)))
-            if not job.is_keeping:
-                spent += (part for run in group for part in run.parts if not isinstance(part, MemoryPart))
+            # The merged runs go now, so that a pass takes little more scratch space than its input.
+            job.discard([part for run in group for part in run.parts if not isinstance(part, MemoryPart)])
             group.clear()
         next(written, None)  # ends the phase
-        job.near_scratch("clean", _delete, (spent[i : i + _DELETIONS] for i in range(0, len(spent), _DELETIONS)))
         return merged + runs

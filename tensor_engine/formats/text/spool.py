@@ -12,9 +12,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tensor_engine.execute import read_input
 from tensor_engine.ingest import Columns, Table
 from tensor_engine.model import Array, Block, Field, Schema, batches
-from tensor_engine.runtime import Engine, Job, Lifetime, Partition, ScratchDir, Task, sure
+from tensor_engine.runtime import Engine, Job, Lifetime, Partition, ScratchDir, Task
 from tensor_engine.store import BlockList, Target, write_list
 from tensor_engine.tables.text.lines import Place
 from tensor_engine.tables.text.parser import FED_BYTES, Parser, Span, chunk_bytes, fed_spans, value_type
@@ -106,17 +107,16 @@ class Spool:
         self.survey = Survey()
         self.parts: list[Part] = []
         need = max((parser.need for parser in parsers), key=lambda need: need.nbytes)
-        with Job(engine, need) as job, job.resuming(parsers):
-            self._origin = job.origin
-            area = job.new_scratch() if job.is_keeping else area
+        with Job(engine, need) as job:
             is_small = sum(parser.text.size for parser in parsers) < job.room(Lifetime.JOB) // 2
-            spool = partial(_spool, Target(Lifetime.JOB if is_small else None, area))
+            spool = partial(_spool, Target(Lifetime.JOB if is_small else None))
             items = ((i, parser, span) for i, parser in enumerate(parsers) for span in _spans(job, parser))
             total = None
             if all(parser.text.is_seekable for parser in parsers):
                 total = sum(_lines((0, parser, Span(parser.layout.start, parser.text.size))) for parser in parsers)
             found: list[dict[str, Place]] = [{} for _ in parsers]
-            for number, marks, survey, lists in job.kept_map("parse", spool, items, total=total, weigh=_lines):
+            parsed, self._origin = read_input(job, "parse", parsers, spool, items, area, total=total, weigh=_lines)
+            for number, marks, survey, lists in parsed:
                 found[number] = marks | found[number]
                 self.survey.add(survey.count, survey.least, survey.greatest)
                 self.survey.max_magnitude = max(self.survey.max_magnitude, survey.max_magnitude)
@@ -129,7 +129,7 @@ class Spool:
 
     def identity(self) -> Any:
         """The files as they were when they were parsed."""
-        return sure(self._origin), self.dtype, self.survey
+        return self._origin, self.dtype, self.survey
 
     def check_limits(self, bases: Sequence[int], shape: Sequence[int]) -> None:
         """Raise for the first line with an index out of range, now that the range is known."""

@@ -1,0 +1,112 @@
+"""What a file format calls to read a file in tasks or to write one. These resume, so a format need not."""
+
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
+from operator import attrgetter
+from typing import Any, TypeAlias, TypeVar
+
+from tensor_engine.execute.flow import Flow
+from tensor_engine.execute.sinks import node_blocks, open_entries_of, origin_of_nodes
+from tensor_engine.labels import Axis
+from tensor_engine.model import Array, Block, KeySpace, batches
+from tensor_engine.plan import Node, Sink, plan_origin
+from tensor_engine.runtime import (
+    NO_ORIGIN,
+    Engine,
+    Fingerprints,
+    Job,
+    Origin,
+    Output,
+    ScratchDir,
+    ScratchFile,
+    Task,
+    digest,
+    kept_output,
+)
+from tensor_engine.storage import Location, StorageOptions
+from tensor_engine.store import Blocks, labels_fingerprint
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+#: Gives the bytes for some coordinates and their values, and works within a number of bytes of memory.
+Encoder: TypeAlias = Callable[[Array, Array, int], Iterable[Any]]
+
+_FILE_BYTES = 2**23
+_PARTITION_ENTRIES = 2**19  # These fill about one file. A kill loses the partitions in flight.
+
+
+def _with_scratch(scratch: ScratchDir, function: Callable[[Task, Item], Result], task: Task, item: Item) -> Result:
+    return function(replace(task, scratch=scratch), item)
+
+
+def read_input(
+    job: Job,
+    phase: str,
+    source: Any,
+    function: Callable[[Task, Item], Result],
+    items: Iterable[Item],
+    scratch: ScratchDir | None = None,
+    **options: Any,
+) -> tuple[list[Result], Origin]:
+    """Read an input outside a plan, with a task for each item. Return their results, and the origin of those.
+
+    `source` is all that decides the function and the items, such as the files and the options for reading them. Files
+    that the tasks write last as long as `scratch`, if that is given. The `options` are those of `Job.map`.
+    """
+    with job.keeping(origin := job.origin_of(source)):
+        work = partial(_with_scratch, scratch if scratch and not job.is_keeping else job.new_scratch(), function)
+        # If all tasks were done before, no item is drawn, so that compressed text is not decompressed again.
+        return job.recall(digest([phase, job.memory]), lambda: list(job.map(phase, work, items, **options))), origin
+
+
+def _encoded(space: KeySpace, encode: Encoder, task: Task, blocks: Iterable[Block], memory: int) -> Iterable[Any]:
+    for block in batches(blocks, task.batch(8 * space.ndim + 32)):
+        task.checkpoint()
+        yield from encode(space.decode(block.keys), block.values, memory)
+
+
+def _encode_to_files(space: KeySpace, encode: Encoder, task: Task, partition: Blocks) -> list[ScratchFile]:
+    files, data = [], bytearray()
+    for some in _encoded(space, encode, task, partition.read(task), task.memory // 4):
+        data += some
+        if len(data) >= min(_FILE_BYTES, task.memory // 16):
+            files.append(ScratchFile.write(task, data))
+            data = bytearray()
+    return [*files, ScratchFile.write(task, data)] if data else files
+
+
+def encoded_bytes(engine: Engine, node: Node, encode: Encoder) -> Generator[Any, None, None]:
+    """Give the bytes that `encode` makes of a node's entries, in row-major order.
+
+    If the work can be resumed, tasks encode the entries and keep the bytes, so that the next run only copies them.
+    """
+    with Job(engine) as job, job.keeping(origin_of_nodes(job, [node], encode)):
+        if job.is_keeping:
+            entries, work = open_entries_of(job, node, Sink.ORDERED), partial(_encode_to_files, node.space, encode)
+            partitions = Flow.of(entries).cut(job, _PARTITION_ENTRIES)
+            for files in job.map("write", work, partitions, total=entries.count, weigh=attrgetter("count")):
+                yield from (file.read() for file in files)
+        else:
+            blocks = node_blocks(job, node, Sink.ORDERED, paced=True)
+            yield from _encoded(node.space, encode, job.local_task(), blocks, engine.memory // 32)
+        job.check_watches()
+
+
+def tensor_output(
+    engine: Engine,
+    location: Location,
+    options: StorageOptions,
+    overwrite: bool,
+    content: tuple[Node, Sequence[Axis], Any] | None,
+) -> AbstractContextManager[Output]:
+    """Surround the writing of a tensor to a file, which is skipped if an earlier attempt wrote the same `content`.
+
+    That is the tensor's node, its axes and the options of the format, or None if more than those goes into the file.
+    """
+    origin = NO_ORIGIN
+    if engine._journal and content:
+        node, axes, format = content
+        origin = plan_origin(Fingerprints(), [node], format, labels_fingerprint(axes))
+    return kept_output(engine, location, options, overwrite, origin)
