@@ -8,8 +8,8 @@ import pytest
 import tensor_engine as te
 from tensor_engine.runtime import Job
 
-#: The phases whose tasks are counted even where no work is kept, so that a test notices if resuming is lost.
-COUNTED = "sort merge accumulate write parse code route reroute read return count iterate multiply sample"
+#: How the phases begin whose tasks can be kept. They are counted even if they are not, so that tests notice that.
+KEPT = "sort", "merge", "accumulate", "write", "parse", "code", "route", "reroute", "read", "return", "count", "new"
 
 
 class Killed(BaseException):
@@ -31,7 +31,8 @@ class Runs:
                 before = job.counts["resumed"]
                 if (result := next(results, self)) is self:
                     return
-                if (job.is_keeping or phase.startswith(tuple(COUNTED.split()))) and options.get("keep", True):
+                is_kept = phase.startswith(KEPT) or (phase == "measure" and job.is_keeping)
+                if (is_kept and options.get("keep", True)) or phase.startswith(("iterate", "multiply", "sample")):
                     (self.skipped if job.counts["resumed"] > before else self.done)[phase.partition(":")[0]] += 1
                     if self.done.total() == self._left:
                         raise Killed
