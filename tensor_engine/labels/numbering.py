@@ -199,7 +199,7 @@ def numbered(job: Job, area: ScratchDir, runs: Sequence[Run], column: Column) ->
     spans = (_Range(*ends, [run.around(*ends) for run in runs]) for ends in itertools.pairwise([*lows, None]))  # type: ignore[arg-type, call-arg]
     pieces: list[LabelTable] = []
     ranges, count = [], 0
-    for some, file in job.map("number the labels", partial(_rank, column, area, kept), spans):
+    for some, file in job.map("number the labels", partial(_rank, column, area, kept), spans, keep=False):
         ranges.append((count, file))
         pieces += some
         count += sum(piece.length for piece in some)

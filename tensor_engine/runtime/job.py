@@ -276,7 +276,7 @@ class Job:
         dask collections. Unless `paced`, all such tasks go to dask in one graph, so that what they share runs once.
 
         Within `keeping`, a task is skipped if an earlier run has left its result, so it must do nothing but give that
-        result. ``keep=False`` is for tasks whose results are used up at once, such as blocks for the driver.
+        result. That lies in files. ``keep=False`` is for results that should stay in memory, or are used up at once.
         """
         buffers, name, done = Buffers(), phase.split()[0], 0
         room = max(room, self.shares.reserved)

@@ -74,6 +74,13 @@ def test_a_build_goes_on_where_it_ended(runs, kind, tmp_path):
     assert not os.listdir(runs.scratch)
 
 
+def test_the_few_labels_of_a_long_table_outlast_the_engine(scratch):
+    frame = pd.DataFrame({"name": np.resize(["x", "y", "z"], 300_000), "v": 1.0})
+    with te.Engine(scratch=scratch, resume=True, memory="64MiB") as engine:
+        t = te.from_table(frame, ["name"], "v", engine=engine)
+    assert list(t.labels["name"]) == ["x", "y", "z"]
+
+
 OPERATIONS = {
     "transpose": lambda t: t.T,
     "product": lambda t: t[:10] @ t.T,
