@@ -1,11 +1,11 @@
 """What a file format calls to read a file in tasks or to write one. These resume, so a format need not."""
 
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, BinaryIO, TypeAlias, TypeVar
 
 from tensor_engine.execute.flow import Flow
 from tensor_engine.execute.sinks import node_blocks, open_entries_of, origin_of_nodes
@@ -77,8 +77,8 @@ def _encode_to_files(space: KeySpace, encode: Encoder, task: Task, partition: Bl
     return [*files, ScratchFile.write(task, data)] if data else files
 
 
-def encoded_bytes(engine: Engine, node: Node, encode: Encoder) -> Generator[Any, None, None]:
-    """Give the bytes that `encode` makes of a node's entries, in row-major order.
+def write_encoded(stream: BinaryIO, engine: Engine, node: Node, encode: Encoder) -> None:
+    """Write the bytes that `encode` makes of a node's entries, in row-major order.
 
     If the work can be resumed, tasks encode the entries and keep the bytes, so that the next run only copies them.
     """
@@ -87,10 +87,12 @@ def encoded_bytes(engine: Engine, node: Node, encode: Encoder) -> Generator[Any,
             entries, work = open_entries_of(job, node, Sink.ORDERED), partial(_encode_to_files, node.space, encode)
             partitions = Flow.of(entries).cut(job, _PARTITION_ENTRIES)
             for files in job.map("write", work, partitions, total=entries.count, weigh=attrgetter("count")):
-                yield from (file.read() for file in files)
+                for file in files:
+                    stream.write(file.read())
         else:
             blocks = node_blocks(job, node, Sink.ORDERED, paced=True)
-            yield from _encoded(node.space, encode, job.local_task(), blocks, engine.memory // 32)
+            for data in _encoded(node.space, encode, job.local_task(), blocks, engine.memory // 32):
+                stream.write(data)
         job.check_watches()
 
 

@@ -1,7 +1,6 @@
 """Writing entries as lines of text."""
 
 from collections.abc import Iterator
-from contextlib import closing
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -9,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from tensor_engine.execute import encoded_bytes
+from tensor_engine.execute import write_encoded
 from tensor_engine.model import Array
 from tensor_engine.runtime import Engine
 from tensor_engine.tables import arrow
@@ -45,6 +44,4 @@ def _lines(delimiter: str, base: int, coords: Array, values: Array, memory: int)
 
 
 def write_lines(stream: BinaryIO, tensor: SparseTensor, engine: Engine, delimiter: str, base: int) -> None:
-    with closing(encoded_bytes(engine, tensor._node, partial(_lines, delimiter, base))) as text:
-        for lines in text:
-            stream.write(lines)
+    write_encoded(stream, engine, tensor._node, partial(_lines, delimiter, base))
