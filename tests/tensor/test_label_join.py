@@ -11,6 +11,7 @@ import tensor_engine as te
 from tensor_engine.labels import pieces
 from tensor_engine.tensor import label_join
 from tests.peaks import printed
+from tests.runtime.reruns import Runs
 from tests.support import distinct, files_under, random_points
 
 SHAPE = (900, 1100, 3)
@@ -51,6 +52,19 @@ def assert_joined(t, capsys):
 def test_every_order_of_the_axes(tiny, scratch, tmp_path, capsys, order):
     assert_joined(stored(tmp_path / "t", tiny).transpose(order), capsys)
     assert not files_under(scratch)
+
+
+def test_a_resumed_file_skips_the_finished_steps_of_the_join(tiny, scratch, tmp_path, monkeypatch):
+    expected, runs = expected_frame(stored(tmp_path / "t", tiny).T), Runs(scratch, monkeypatch)
+
+    def program(engine, name="out"):
+        te.open(tmp_path / "t", engine=engine).T.to_table().to_parquet(tmp_path / f"{name}.parquet")
+        return pd.read_parquet(tmp_path / f"{name}.parquet")
+
+    whole = runs.finished(lambda engine: program(engine, "whole"))
+    runs.killed(program, runs.done.total() - 1)
+    pd.testing.assert_frame_equal(runs.finished(program), whole)
+    assert runs.skipped["read labels"] and whole["user"].tolist() == expected["user"].tolist()
 
 
 VIEWS = {
