@@ -1,19 +1,21 @@
 """Parquet files as the entries of a tensor."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from tensor_engine.errors import FormatError
 from tensor_engine.execute import read_input
 from tensor_engine.formats.entries import Entries, Request, declared_shape, named_axes
 from tensor_engine.ingest import Columns, Converted, SourceTable, Table, arrow_column, check_numeric
 from tensor_engine.model import MAX_AXIS_SIZE, Array
-from tensor_engine.runtime import Engine, Job, Task
+from tensor_engine.runtime import Engine, Job, ScratchDir, Task
 from tensor_engine.storage import File
 from tensor_engine.tables.choice import LAST, column_names
 from tensor_engine.tables.headers import is_series
@@ -21,7 +23,7 @@ from tensor_engine.tables.options import Reading, TextOptions
 from tensor_engine.tables.pandas_index import is_placeholder, noted
 from tensor_engine.tables.parquet import Footer, ParquetSource, read_footers
 from tensor_engine.tables.partitions import partition_keys, pick_partitioned
-from tensor_engine.tensor import SparseTensor
+from tensor_engine.tensor import BaseTensor
 
 _SIZES = b"tensor_engine.sizes"  # in a file's metadata: the size of the axis of each column, by name
 _COMPARED_ROWS = 4096  # to tell whether an index is a copy of a column
@@ -54,12 +56,30 @@ def _index_columns(footers: Sequence[Footer]) -> list[str]:
     return [level for level in levels if not _repeats_a_column(first, level)]
 
 
-def _as_complex(dtype: np.dtype[Any], columns: list[Array]) -> list[Array]:
-    *axes, real, imaginary = columns
-    values = np.empty(len(real), dtype)
-    values.real, values.imag = real, imaginary
-    is_missing = np.ma.getmaskarray(real) | np.ma.getmaskarray(imaginary)
-    return [*axes, np.ma.MaskedArray(values, is_missing) if is_missing.any() else values]
+class _Checked(Table):
+    """The columns of some files, of which the last one or two are a value that must not be missing."""
+
+    def __init__(self, table: Table, ndim: int, dtype: np.dtype[Any]) -> None:
+        self._table, self._ndim = table, ndim
+        self.count, self.need, self.dtype = table.count, table.need, dtype
+
+    def partitions(self, length: int) -> Iterator[Columns]:
+        for each in self._table.partitions(length):
+            yield replace(each, read=partial(_read_checked, each, self._ndim, self.dtype))
+
+
+def _read_checked(partition: Columns, ndim: int, dtype: Any, batch: int) -> Iterator[list[Array]]:
+    start = partition.start
+    for columns in partition.read(batch):
+        for column in filter(np.ma.is_masked, columns[ndim:]):
+            row = start + np.ma.getmaskarray(column).argmax()
+            raise FormatError(f"Row {row} of {partition.label}: the value is missing. Drop such rows, or fill them in.")
+        start += len(columns[0])
+        if len(columns) == ndim + 2:
+            values = np.empty(len(columns[0]), dtype)
+            values.imag, values.real = columns.pop(), columns.pop()
+            columns.append(values)
+        yield columns
 
 
 def open_entries(
@@ -86,9 +106,9 @@ def open_entries(
     for name, dtype in zip(wanted[len(axes) :], types, strict=True):
         role = "which is the value unless value_column= picks another" if value is LAST else "the value"
         check_numeric(dtype, f"The column {name!r} of {first.file}, {role},")
-    table: Table = SourceTable(source, wanted, bool(values))
-    if len(values) == 2:
-        table = Converted(table, partial(_as_complex, dtype := np.result_type(*types, np.complex64)), dtype)
+    table: Table = SourceTable(source, wanted, False)
+    if values:
+        table = _Checked(table, len(axes), np.result_type(*types, *[np.complex64] * (len(values) == 2)))
     return table, wanted[: len(axes)]
 
 
@@ -134,7 +154,7 @@ def _with_ones(columns: list[Array]) -> list[Array]:
     return [*columns, np.ones(len(columns[0]), np.int64)]
 
 
-def read(files: Sequence[File], request: Request, engine: Engine) -> Entries:
+def read(files: Sequence[File], request: Request, engine: Engine, area: ScratchDir) -> Entries:
     request.allow("Parquet", "index_base", "columns", "value_column")
     value = LAST if request.value_column is None else request.value_column
     footers = read_footers(files)
@@ -155,9 +175,18 @@ def _batch(schema: Any, arrays: Sequence[Array]) -> Any:
     return pa.RecordBatch.from_arrays([each.chunk(0) for each in _rows(schema.names, *arrays).columns], schema=schema)
 
 
-def write(file: File, overwrite: bool, tensor: SparseTensor, engine: Engine) -> None:
+def write(file: File, overwrite: bool, tensor: BaseTensor, engine: Engine) -> None:
     names = column_names(tensor.ndim, tensor.dtype)
     schema = _rows(names, np.empty((0, tensor.ndim), np.int64), np.empty(0, tensor.dtype)).schema
     schema = schema.with_metadata({_SIZES: json.dumps(dict(zip(names, tensor.shape, strict=False)))})
     table = tensor.blocks(engine=engine)._table(partial(_batch, schema))
     table._write_parquet(file.location, overwrite, file.options, engine.memory // 4)
+
+
+def columns_of(file: File) -> list[str]:
+    """Return the names of a file's columns, with that of an index that pandas keeps only as a range."""
+    with file.open() as stream:
+        schema = pq.read_schema(stream)
+    ranges = [each for each in (schema.pandas_metadata or {}).get("index_columns", ()) if isinstance(each, dict)]
+    stored = [name for name in schema.names if not name.startswith(("__index_level_", "__null_dask_index__"))]
+    return [str(each["name"]) for each in ranges if each.get("name") is not None] + stored

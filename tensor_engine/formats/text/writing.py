@@ -13,7 +13,7 @@ from tensor_engine.model import Array
 from tensor_engine.runtime import Engine
 from tensor_engine.tables import arrow
 from tensor_engine.tables.arrow import compute as pc
-from tensor_engine.tensor import SparseTensor
+from tensor_engine.tensor import BaseTensor
 
 
 def _floats(values: Array) -> Any:
@@ -43,5 +43,5 @@ def _lines(delimiter: str, base: int, coords: Array, values: Array, memory: int)
         yield lines.getvalue()
 
 
-def write_lines(stream: BinaryIO, tensor: SparseTensor, engine: Engine, delimiter: str, base: int) -> None:
+def write_lines(stream: BinaryIO, tensor: BaseTensor, engine: Engine, delimiter: str, base: int) -> None:
     write_encoded(stream, engine, tensor._node, partial(_lines, delimiter, base))
