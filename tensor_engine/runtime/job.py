@@ -275,8 +275,8 @@ class Job:
         takes more than its share, of which fewer then run at once. An item's `inputs`, if it has any, are chunks of
         dask collections. Unless `paced`, all such tasks go to dask in one graph, so that what they share runs once.
 
-        Within `keeping`, a task is skipped if an earlier run has left its result, so it must do nothing but give that
-        result. That lies in files. ``keep=False`` is for results that should stay in memory, or are used up at once.
+        Within `keeping`, a task is skipped if an earlier run has left its result, so it must do nothing but return that
+        result. Such a task writes all its data to files. Pass ``keep=False`` if results should stay in memory.
         """
         buffers, name, done = Buffers(), phase.split()[0], 0
         room = max(room, self.shares.reserved)
