@@ -97,7 +97,7 @@ class Engine:
         if resume and not isinstance(self._scratch_root, LocalStorage):
             raise ValueError(
                 "Resuming keeps work in a folder, whose locks tell whether its process still runs. Give one that the "
-                "next run will see too as scratch= or --scratch."
+                "next run will see too as scratch=."
             )
         self._journal = Journal(self._scratch_root.describe()) if resume and self._scratch_root else None
         self._scheduler = scheduler
