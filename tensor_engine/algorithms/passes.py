@@ -168,7 +168,7 @@ class Passes:
         count = max(len(self._tasks), min(len(partitions), rounds * job.parallel))
         tasks = [_TaskInput(partitions[first::count]) for first in range(count)]
         blocks = [[each.blocks for each in own.partitions] for own in tasks]
-        kept = kept.of(phase, job.fingerprints.or_none(blocks) or uuid4().hex)
+        kept = kept.of(phase, job.origin_of(blocks).fingerprint or uuid4().hex)
         done, start = next(kept.read(), (0, None))
 
         def keep(number: int, total: Array) -> None:

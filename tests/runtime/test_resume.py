@@ -17,7 +17,7 @@ import zarr
 
 import tensor_engine as te
 from tensor_engine.cli import run
-from tensor_engine.runtime import Fingerprints, Unsure, identity, journal
+from tensor_engine.runtime import Fingerprints, Job, NotFingerprintable, ScratchFile, fingerprints, journal
 from tests.runtime.reruns import Killed, Runs
 from tests.support import assert_same, files_under, random_points, run_python
 
@@ -72,6 +72,13 @@ def test_a_build_goes_on_where_it_ended(runs, kind, tmp_path):
     te.verify(tmp_path / "t")
     assert len(files_under(tmp_path / "t")) == len(files_under(tmp_path / "whole"))
     assert not os.listdir(runs.scratch)
+
+
+def test_the_few_labels_of_a_long_table_outlast_the_engine(scratch):
+    frame = pd.DataFrame({"name": np.resize(["x", "y", "z"], 300_000), "v": 1.0})
+    with te.Engine(scratch=scratch, resume=True, memory="64MiB") as engine:
+        t = te.from_table(frame, ["name"], "v", engine=engine)
+    assert list(t.labels["name"]) == ["x", "y", "z"]
 
 
 OPERATIONS = {
@@ -153,7 +160,7 @@ def test_a_change_is_never_served_old_work(runs, change, after, tmp_path, monkey
     elif change == "array":
         weights[77] = 5
     elif change == "release":
-        monkeypatch.setattr(identity, "code_version", lambda: "another")
+        monkeypatch.setattr(fingerprints, "code_version", lambda: "another")
     else:
         settings |= {"option": {"duplicates": "max"}, "closure": {"shift": 0}, "code": {"code": 1}}.get(
             change, {"name": "b"}
@@ -210,6 +217,32 @@ def test_the_sure_stages_of_a_plan_are_kept(runs, tmp_path, capsys):
     assert "resume: stage 1 can be kept\nresume: stage 2 will be computed again" in capsys.readouterr().out
 
 
+def _write_checked(task, number):
+    return ScratchFile.write(task, bytes([number]))
+
+
+def _write_unchecked(task, number):
+    (storage := task.scratch.storage()).put(name := f"number-{number}", bytes([number]))
+    return storage, name
+
+
+def _give_a_function(task, number):
+    return lambda: number
+
+
+@pytest.mark.parametrize(("function", "skipped"), [(_write_checked, 3), (_write_unchecked, 0), (_give_a_function, 0)])
+def test_a_new_kind_of_task_is_skipped_only_if_its_result_can_be_checked(runs, function, skipped, monkeypatch):
+    monkeypatch.setitem(globals(), "__name__", "tensor_engine.new_operator")
+
+    def program(engine):
+        with Job(engine) as job, job.keeping(job.origin_of("new work")):
+            assert len(list(job.map("new phase", function, range(3)))) == 3
+
+    runs.killed(program)
+    runs.finished(program)
+    assert (runs.skipped.total(), runs.done.total()) == (skipped, 3 - skipped)
+
+
 def _helper(values):
     return values * SCALE
 
@@ -235,7 +268,7 @@ def test_fingerprints_of_functions(monkeypatch):
         _Model().__call__,
     ]
     for function in unsure:
-        with pytest.raises(Unsure):
+        with pytest.raises(NotFingerprintable):
             Fingerprints()(function)
 
     def recursive(v):
@@ -273,7 +306,7 @@ def test_fingerprints_of_arrays(tmp_path):
     np.save(tmp_path / "a.npy", whole)
     with h5py.File(tmp_path / "a.h5", "w") as file:
         for changing in np.load(tmp_path / "a.npy", "r+"), te.sources.as_source(file.create_dataset("a", data=whole)):
-            with pytest.raises(Unsure, match="open for writing"):
+            with pytest.raises(NotFingerprintable, match="open for writing"):
                 Fingerprints()(changing)
 
 

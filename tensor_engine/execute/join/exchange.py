@@ -207,9 +207,7 @@ class Exchange:
         buckets = [Buckets.over(0, form.void, self._most_buckets) for form in formats]
         levels = [_Level(number, each, Touched.none(each)) for number, each in enumerate(buckets)]
         route = partial(_route, self.shared, buckets, self._places, self._note_bytes)
-        for runs, touched in job.map(
-            "route", route, partitions, total=self._count, weigh=attrgetter("count"), keep=True
-        ):
+        for runs, touched in job.map("route", route, partitions, total=self._count, weigh=attrgetter("count")):
             lengths.append([points for points, _ in runs])
             for level in levels:
                 level.runs += [each[level.number] for _, each in runs]
@@ -254,14 +252,12 @@ class Exchange:
             readings,
             total=total,
             weigh=lambda each: sum(int(load.edges[-1]) for load in each.loads),
-            keep=True,
         )
         for found, (*_, answers) in zip(results, leaves, strict=True):
             answers += found
         for level in (*levels, *(level for level, _, _ in finer)):
             level.drop_requests(self._formats[level.number].request_bytes)
-        if not job.is_keeping:
-            self._places.requests.close()
+        self._places.requests.close()
         for level, loads, answers in finer:
             steps = [(level.number, edges, level.answered(run)) for run, (_, edges) in enumerate(loads)]
             restored = job.map(
@@ -269,7 +265,6 @@ class Exchange:
                 partial(_restore, self.shared, self._places),
                 steps,
                 weigh=lambda step: int(step[1][-1]),
-                keep=True,
             )
             answers += ((first, kept) for kept, (first, _) in zip(restored, loads, strict=True))
             level.orders, level.answers = [], []
@@ -323,7 +318,7 @@ class Exchange:
             list(self._loads(level, bucket, bucket + 1)),
         )
         reroute = partial(_reroute, self.shared, level.number, buckets, self._places)
-        for run, touched in self._job.map("reroute", reroute, loads, weigh=lambda load: int(load.edges[-1]), keep=True):
+        for run, touched in self._job.map("reroute", reroute, loads, weigh=lambda load: int(load.edges[-1])):
             below.runs.append(run)
             below.touched.add(touched)
         return below, [(load.first, load.edges) for load in loads]
