@@ -30,7 +30,7 @@ from benchmarks.stored import new_engine, new_store
 ENTRIES = 5e7
 KEYS = ["user", "item", "day"]
 GROUPS, FILES = 200, 20
-SMALL_MEMORY, LEAST_MEMORY = 256 * MIB, 64 * MIB
+SMALL_MEMORY, MIN_MEMORY = 256 * MIB, 64 * MIB
 
 
 def identifiers(prefix: str, numbers: np.ndarray) -> Any:
@@ -180,7 +180,7 @@ def engine_numbers(data: Data) -> None:
 
 
 def least_engine(data: Data) -> te.Engine:
-    return te.Engine(memory=LEAST_MEMORY, scratch=data.folder, progress=False)
+    return te.Engine(memory=MIN_MEMORY, scratch=data.folder, progress=False)
 
 
 def prepare_names(folder: Path, scale: float) -> Data:
@@ -217,7 +217,7 @@ def within_least_memory(folder: Path, job: str, scale: float, rounds: int) -> No
     """Run a job at a tenth of its size and at its whole size, to show how the time and the peak grow."""
     prepare, contenders = LEAST_JOBS[job]
     warm_up = prepare(folder / "warm-up", 0.01)
-    print(f"\n{job}, at {LEAST_MEMORY // MIB} MiB\n\n| | labels | s | peak |\n|---|---|---|---|")
+    print(f"\n{job}, at {MIN_MEMORY // MIB} MiB\n\n| | labels | s | peak |\n|---|---|---|---|")
     for share in (0.1, 1):
         data = prepare(folder / "data", scale * share)
         for each in contenders:

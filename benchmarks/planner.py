@@ -29,7 +29,7 @@ from tensor_engine.runtime import budget
 from tensor_engine.runtime.budget import MinMemory, format_size
 from tensor_engine.runtime.schedulers import Cluster, cluster_window
 from tensor_engine.storage import LocalStorage
-from tensor_engine.storage.objects import UPLOAD_PART_BYTES
+from tensor_engine.storage.objects import UPLOAD_CHUNK_BYTES
 from tensor_engine.store import manifest as documents
 from tensor_engine.store.blocks import writer
 from tensor_engine.store.blocks.layout import PartLayout
@@ -76,7 +76,7 @@ def _written(job: Any, nbytes: float, block: int, entries: float, length: float,
         longest = min(longest, block * max(32, block * SUMS.entry_bytes // (40 * PartLayout(SUMS).index_width)))
     parts = math.ceil(entries / length) * math.ceil(min(entries, length) / longest)
     shards = min(files, 2)
-    pieces = math.ceil(entries * nbytes / parts / shards / max(UPLOAD_PART_BYTES, job.memory // 32))
+    pieces = math.ceil(entries * nbytes / parts / shards / max(UPLOAD_CHUNK_BYTES, job.memory // 32))
     # An upload in pieces is begun and completed, and a part in scratch space is deleted.
     return parts, parts * (files + (files == 1) + shards * (pieces + 1) * (pieces > 1))
 

@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import settings
 
 import tensor_engine as te
-from tensor_engine.model import Block, KeySpace, Runs, complement, key_at, tidy
+from tensor_engine.model import Block, KeySpace, Runs, complement, key_at, normalized
 from tensor_engine.store import cut
 from tests.tensor.models import pick
 
@@ -74,7 +74,7 @@ def pairs_of(blocks):
 
 def some_range(random, size):
     start, last = sorted(pick(random, landmarks(size)) for _ in range(2))
-    return tidy(range(start, last + 1, pick(random, [1, 1, 2, 3, max(1, size // 2)])))
+    return normalized(range(start, last + 1, pick(random, [1, 1, 2, 3, max(1, size // 2)])))
 
 
 def some_span(random, size):
@@ -130,10 +130,10 @@ def check_scan(random, task, scan, shape, cells, note=""):
         assert pairs_of(blocks) == expected, note
         assert all(len(each) and each.keys.dtype == space.dtype for each in blocks), note
         assert scan.count >= len(keys) and all(scan.first <= key for key in keys), note
-        fences = list(scan.fences(2))
-        assert [key for key, _ in fences] == sorted(key for key, _ in fences), note
+        first_keys = list(scan.first_keys(2))
+        assert [key for key, _ in first_keys] == sorted(key for key, _ in first_keys), note
         for bound in keys[::5]:
-            assert sum(count for key, count in fences if key <= bound) >= bisect.bisect(keys, bound), note
+            assert sum(count for key, count in first_keys if key <= bound) >= bisect.bisect(keys, bound), note
         assert pairs_of(block for each in cut(scan, 16) for block in each.read(task)) == expected, note
         if wanted := [key for key in near if random.random() < 0.5]:
             found = pairs_of(scan.find(task, space.array(wanted)))

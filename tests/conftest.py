@@ -33,8 +33,8 @@ def engine(scratch):
 @pytest.fixture
 def tiny(scratch, monkeypatch):
     """A budget far below that, so that a few thousand entries spill and take several merge passes."""
-    monkeypatch.setattr(budget, "LEAST_MEMORY", 0)
-    monkeypatch.setattr(budget, "LEAST_SHARE", 2**12)
+    monkeypatch.setattr(budget, "MIN_MEMORY", 0)
+    monkeypatch.setattr(budget, "MIN_SHARE", 2**12)
     monkeypatch.setattr(sorter, "_BLOCK_BYTES", (2**9, 2**9))
     monkeypatch.setattr(combine, "_CACHED", 100)
     with te.Engine(memory="64KiB", scratch=scratch, workers=2) as engine:

@@ -12,7 +12,7 @@ from tensor_engine.algorithms import mttkrp
 from tensor_engine.algorithms.factors import Factors
 from tensor_engine.algorithms.gram import Gram
 from tensor_engine.algorithms.passes import TOO_SMALL, Batch, Passes
-from tensor_engine.algorithms.slices import RowCursor, Slices, SliceSum, rotation
+from tensor_engine.algorithms.slice_sums import RowCursor, Slices, SliceSum, rotation
 from tensor_engine.kernels import LazyModule
 from tensor_engine.model import Array, KeySpace
 from tensor_engine.runtime import Job
@@ -21,12 +21,12 @@ from tensor_engine.store import Scan
 _kernels = LazyModule("tensor_engine.kernels.factors")
 
 _WARM_UP = 5  # iterations
-_MOST_RELAXATION = 1.7
+_MAX_RELAXATION = 1.7
 _DAMPED = 12  # iterations after the warm-up
 
 
 @dataclass(frozen=True)
-class Options:
+class AlsOptions:
     max_iter: int
     tol: float
     nonnegative: bool
@@ -102,7 +102,7 @@ def warm_up_limit(data: Data) -> float:
     return data.typical / 2
 
 
-def least_value(data: Data) -> float:
+def min_value(data: Data) -> float:
     """What stands for zero in a non-negative factor while it is fitted, so that a component can come back."""
     return 1e-30 * math.sqrt(data.squares)
 
@@ -210,7 +210,7 @@ def _relaxation(state: State, warm_up: int) -> float:
     before, latest = np.diff(state.fits[-3:])
     if latest < 0 and state.relaxation > 1:
         return 1
-    return min(_MOST_RELAXATION, state.relaxation + 0.2) if latest > 0.4 * before else max(1, state.relaxation - 0.1)
+    return min(_MAX_RELAXATION, state.relaxation + 0.2) if latest > 0.4 * before else max(1, state.relaxation - 0.1)
 
 
 def _damping(data: Data, state: State, done: int, length: int) -> float:
@@ -224,7 +224,7 @@ def _damping(data: Data, state: State, done: int, length: int) -> float:
     return (1 - done / length) * (error / expected_weight(data, state.factors.rank)) ** 2
 
 
-def iterate(data: Data, options: Options, state: State, phase: str) -> State:
+def iterate(data: Data, options: AlsOptions, state: State, phase: str) -> State:
     done, ndim = len(state.fits), len(data.shape)
     warm_up = 0 if state.is_plain else min(_WARM_UP, options.max_iter // 3)
     if done < warm_up:
@@ -233,7 +233,7 @@ def iterate(data: Data, options: Options, state: State, phase: str) -> State:
         for axis in range(ndim):
             state, _ = changed(state, axis, np.abs)
     state = replace(state, relaxation=_relaxation(state, warm_up))
-    floor = least_value(data) if options.nonnegative and done >= warm_up else None
+    floor = min_value(data) if options.nonnegative and done >= warm_up else None
     update: Callable[..., tuple[Array, float]] = _update_whole
     damping = 0.0
     if options.is_partial:

@@ -12,14 +12,14 @@ import numpy as np
 
 from tensor_engine import labels
 from tensor_engine.algorithms import als
-from tensor_engine.algorithms.als import Data, Options, State
+from tensor_engine.algorithms.als import AlsOptions, Data, State
 from tensor_engine.algorithms.checkpoints import Checkpoints, checkpoints
 from tensor_engine.algorithms.factors import WINDOW_BYTES, Factor, Factors, FileFactors, HeldFactors, mapped
 from tensor_engine.algorithms.gram import approach_bytes
 from tensor_engine.algorithms.lanes import padded_width
 from tensor_engine.algorithms.passes import reserve, scan_of
 from tensor_engine.algorithms.results import Result, Variables, new_folder, outline
-from tensor_engine.algorithms.slices import rotations
+from tensor_engine.algorithms.slice_sums import rotations
 from tensor_engine.errors import BudgetError, CoordinateError
 from tensor_engine.model import Array
 from tensor_engine.notes import warn
@@ -102,9 +102,9 @@ def _layout(job: Job, shape: Sequence[int], rank: int, copies: int, is_partial: 
     """`copies` is the bytes that all the starts that are held at once take for one number of a factor."""
     width, threads = padded_width(rank), job.shares.threads
     advice = "use a lower rank" if has_folder else "give out= a folder for the factors"
-    least = MinMemory(8 * rank * width * (len(shape) + 12), f"the factors of rank {rank}", advice)  # Gram matrices
+    minimum = MinMemory(8 * rank * width * (len(shape) + 12), f"the factors of rank {rank}", advice)  # Gram matrices
     held, product = sum(shape) * width * copies, max(shape) * width * 8
-    adding = _Layout(replace(least, nbytes=least.nbytes + 2 * product), held + product, False)
+    adding = _Layout(replace(minimum, nbytes=minimum.nbytes + 2 * product), held + product, False)
     with suppress(BudgetError):
         reserve(job, adding.each, adding.shared)
         enough = BudgetShare.BESIDE_FACTOR_SUMS.of(job.budget) // threads
@@ -112,7 +112,7 @@ def _layout(job: Job, shape: Sequence[int], rank: int, copies: int, is_partial: 
             return adding
     if is_partial and len(shape) > 2:  # From few of the cells, random starts seldom find a pattern of three axes.
         each, shared = approach_bytes(max(shape[1:]), rank)
-        spectral = _Layout(replace(least, nbytes=least.nbytes + each), held + shared, True, is_spectral=True)
+        spectral = _Layout(replace(minimum, nbytes=minimum.nbytes + each), held + shared, True, is_spectral=True)
         with suppress(BudgetError):
             reserve(job, spectral.each, spectral.shared)
             enough = BudgetShare.BESIDE_SPECTRAL_START.of(job.budget) // threads
@@ -120,9 +120,9 @@ def _layout(job: Job, shape: Sequence[int], rank: int, copies: int, is_partial: 
                 return spectral
     job.require(MinMemory())
     if has_folder and held > max(job.room(Lifetime.JOB), BudgetShare.OPERANDS.of(job.budget)):
-        return _Layout(replace(least, nbytes=least.nbytes + min(held, 2 * WINDOW_BYTES)), 0, True, True)
-    reserve(job, least, held)
-    return _Layout(least, held, True)
+        return _Layout(replace(minimum, nbytes=minimum.nbytes + min(held, 2 * WINDOW_BYTES)), 0, True, True)
+    reserve(job, minimum, held)
+    return _Layout(minimum, held, True)
 
 
 def _given_rows(init: Source, rank: int, slab: slice) -> Array:
@@ -135,7 +135,7 @@ def _given_rows(init: Source, rank: int, slab: slice) -> Array:
 
 
 def _start(
-    factors: Factors, init: Sequence[Source] | None, random: np.random.Generator, data: Data, options: Options
+    factors: Factors, init: Sequence[Source] | None, random: np.random.Generator, data: Data, options: AlsOptions
 ) -> State:
     def rows(axis: int, slab: slice) -> Array:
         if init:
@@ -160,11 +160,11 @@ def _start(
     return state
 
 
-def _finished(state: State, data: Data, options: Options) -> State:
+def _finished(state: State, data: Data, options: AlsOptions) -> State:
     """With its components in descending order."""
     factors, weights = state.factors, state.weights
     if options.nonnegative:
-        weights = np.where(weights > 1e10 * als.least_value(data), weights, 0)
+        weights = np.where(weights > 1e10 * als.min_value(data), weights, 0)
     for axis in range(len(factors.shape) * (options.nonnegative or options.is_partial)):
         mean: Any = 0
         if options.is_partial:
@@ -210,7 +210,7 @@ def _restored(kept: Checkpoints, new: Callable[[], Factors], random: np.random.G
 
 def _best_fit(
     data: Data,
-    options: Options,
+    options: AlsOptions,
     new: Callable[[], Factors],
     init: Sequence[Source] | None,
     random: np.random.Generator,
@@ -260,7 +260,7 @@ def cp_als(
     init: Sequence[Source] | None,
     seed: Any,
     starts: int,
-    options: Options,
+    options: AlsOptions,
     dtype: np.dtype[Any],
     out: Any,
 ) -> Decomposition:
@@ -273,7 +273,7 @@ def cp_als(
         random = np.random.default_rng(seed)
         keeping = checkpoints(t._engine, t._node, None if seed is None else random, rank, init, starts, options, dtype)
         with Job(t._engine) as job, keeping as kept:
-            need, _lease = reserve(job, layout.each, layout.shared)
+            need, _reservation = reserve(job, layout.each, layout.shared)
             data = Data(job, [scan_of(job, each._node, need) for each in tensors], t._node.space)
             kind = partial(FileFactors, folder=folder) if layout.is_in_files else HeldFactors
             options = replace(options, is_partial=options.is_partial and bool(t.size), is_spectral=layout.is_spectral)

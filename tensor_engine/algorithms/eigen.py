@@ -16,7 +16,7 @@ Product: TypeAlias = Callable[[Array, float], Array]
 #: The least residual that can be asked for, relative to the greatest eigenvalue.
 PRECISION = 1e-13
 _DIRECT = 400  # Up to this size, or 8 times the number of vectors, LAPACK solves a whole matrix sooner.
-_MOST_STEPS = 1000
+_MAX_STEPS = 1000
 _SLAB_CELLS = 2**15
 
 
@@ -103,9 +103,9 @@ def step(state: Lanczos, product: Array, count: int) -> Lanczos:
     """Take in the `product` of the waiting vectors. A full basis is cut down to its best vectors."""
     basis, locked, projected, done = state.basis, state.locked, state.projected, state.done + state.waiting
     used = basis[: locked + done]
-    parts = product @ used.T
-    projected[state.done : done, :done] = parts[:, locked:]
-    scale, rest = float(np.linalg.norm(product)) or 2, product - parts @ used
+    overlaps = product @ used.T
+    projected[state.done : done, :done] = overlaps[:, locked:]
+    scale, rest = float(np.linalg.norm(product)) or 2, product - overlaps @ used
     values, rotation = np.linalg.eigh(projected[:done, :done])
     values, rotation = values[::-1], np.ascontiguousarray(rotation[:, ::-1])
     latest, waiting = rotation[state.done :], min(state.waiting, basis.shape[1] - len(used))
@@ -154,7 +154,7 @@ def lanczos(
     width = block_width(len(locked) + count)
     state, kept = start(locked, width, capacity, random), (progress or Checkpoints()).of(locked, count, capacity)
     state, first, residual = _restored(kept, state)
-    for number in range(first, _MOST_STEPS):
+    for number in range(first, _MAX_STEPS):
         state = step(state, multiply(state.basis[state.locked + state.done :][: state.waiting], residual), count)
         if state.done >= count:
             floor = max(PRECISION * state.values[0], noise, np.finfo(float).tiny)

@@ -23,7 +23,7 @@ _SLAB_PRODUCTS = 2**18
 
 
 class Factors(ABC):
-    #: The bytes that `table` takes for each entry.
+    #: The bytes that `stack_for` takes for each entry.
     entry_bytes = 0
 
     def __init__(self, shape: Sequence[int], rank: int, dtype: np.dtype[Any], memory: int) -> None:
@@ -38,10 +38,10 @@ class Factors(ABC):
     def write(self, axis: int, start: int, rows: Array) -> None: ...
 
     @abstractmethod
-    def table(self, axes: Sequence[int], coords: Array) -> tuple[Array, Array]:
-        """A table and its offsets, for a kernel to find the rows at all but the first of `coords`, which it may change.
+    def stack_for(self, axes: Sequence[int], coords: Array) -> tuple[Array, Array]:
+        """Stacked rows and their offsets, in which a kernel finds the rows at all but the first of `coords`.
 
-        `axes` says which axis each of `coords` is.
+        `axes` says which axis each of `coords` is. This method may change `coords`.
         """
 
     def discard(self) -> None:  # noqa: B027
@@ -75,7 +75,7 @@ class HeldFactors(Factors):
         return self.stacked[int(self.offsets[axis]) :][: self.shape[axis], : self.rank]
 
     def packed(self) -> list[Array]:
-        """The factors as contiguous arrays. They take over the table's memory, so this is its last use."""
+        """The factors as contiguous arrays. They take over the memory of `stacked`, so this is its last use."""
         rows = self.stacked.reshape(-1)[: len(self.stacked) * self.rank].reshape(-1, self.rank)
         for start in range(0, len(rows) * (self.rank < self.width), self.slab_rows):
             rows[start : start + self.slab_rows] = self.stacked[start : start + self.slab_rows, : self.rank]
@@ -87,7 +87,7 @@ class HeldFactors(Factors):
     def write(self, axis: int, start: int, rows: Array) -> None:
         self.matrix(axis)[start : start + len(rows)] = rows
 
-    def table(self, axes: Sequence[int], coords: Array) -> tuple[Array, Array]:
+    def stack_for(self, axes: Sequence[int], coords: Array) -> tuple[Array, Array]:
         return self.stacked, self.offsets[list(axes)]
 
 
@@ -115,7 +115,7 @@ class FileFactors(Factors):
             file.seek(self._position(axis, start))
             file.write(np.ascontiguousarray(rows, self.dtype).data)
 
-    def table(self, axes: Sequence[int], coords: Array) -> tuple[Array, Array]:
+    def stack_for(self, axes: Sequence[int], coords: Array) -> tuple[Array, Array]:
         wanted = []
         for indices in coords[1:]:
             ordered, order = stable_order(indices.astype(np.uint64))
@@ -123,10 +123,10 @@ class FileFactors(Factors):
             indices[order] = np.arange(len(rows)).repeat(np.diff(edges))
             wanted.append(rows.astype(np.int64))
         offsets = [0, *itertools.accumulate(map(len, wanted))]
-        table = aligned_zeros((offsets[-1], self.width), self.dtype)
+        stacked = aligned_zeros((offsets[-1], self.width), self.dtype)
         for axis, rows, offset in zip(axes[1:], wanted, offsets, strict=False):
-            self._pick(axis, rows, table[offset:, : self.rank])
-        return table, np.array([0, *offsets[:-1]], np.uint64)
+            self._pick(axis, rows, stacked[offset:, : self.rank])
+        return stacked, np.array([0, *offsets[:-1]], np.uint64)
 
     def _pick(self, axis: int, rows: Array, out: Array) -> None:
         """For ascending rows. Mapped pages count as resident memory, so one window of the file is mapped at a time."""

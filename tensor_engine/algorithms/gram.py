@@ -24,8 +24,8 @@ _BLAS = threading.Lock()
 
 
 def _decode(space: KeySpace, task: Task, blocks: Iterator[Block]) -> Iterator[Batch]:
-    most = task.batch(ENTRY_BYTES)
-    for block in whole_fibres(batches(blocks, most, most // 2), space.shape[-1]):
+    maximum = task.batch(ENTRY_BYTES)
+    for block in whole_fibres(batches(blocks, maximum, maximum // 2), space.shape[-1]):
         edges = fibre_edges(space, block.keys)
         yield edges, fibre_indices(space, block.keys, edges), exact_floats(block.values)
 

@@ -9,11 +9,11 @@ import numpy as np
 from tensor_engine.algorithms.factors import HeldFactors
 from tensor_engine.algorithms.lanes import aligned_zeros, lanes_of, padded_width
 from tensor_engine.algorithms.passes import Batch, exact_floats, fold, reserve
-from tensor_engine.algorithms.slices import index_type
+from tensor_engine.algorithms.slice_sums import index_type
 from tensor_engine.execute import Flow, open_entries_of
 from tensor_engine.kernels import LazyModule
 from tensor_engine.model import Array, Block, KeySpace, batches, widest
-from tensor_engine.plan import Node, Sink
+from tensor_engine.plan import Node, SinkKind
 from tensor_engine.runtime import Engine, Job, MinMemory, Task, partition_size
 from tensor_engine.sources import Source, all_values
 from tensor_engine.store import Blocks
@@ -31,7 +31,7 @@ def decoded(space: KeySpace, task: Task, blocks: Iterator[Block]) -> Iterator[Ba
     """
     axis = 1 + int(np.argmax(space.shape[1:]))
     shift = max(0, space.shape[axis].bit_length() - _TILE_BITS)
-    for block in batches(blocks, most := task.batch(12 * space.ndim + 48), most * 3 // 4):
+    for block in batches(blocks, maximum := task.batch(12 * space.ndim + 48), maximum * 3 // 4):
         coords, values = space.decode(block.keys, by_axis=True), exact_floats(block.values)
         tiled: Batch = np.empty(coords.shape, index_type(space.shape)), np.empty_like(values)
         _kernels.tile(coords, values, axis, shift, np.zeros(2 + (space.shape[axis] >> shift), np.uint32), *tiled)
@@ -47,9 +47,9 @@ def product_of(mode: int, size: int, factors: HeldFactors, found: Iterator[Batch
     return out
 
 
-def add_to_slices(limit: float, coords: Array, values: Array, table: Array, offsets: Array, *others: Any) -> None:
+def add_to_slices(limit: float, coords: Array, values: Array, stacked: Array, offsets: Array, *others: Any) -> None:
     axes = tuple(enumerate(offsets.tolist()))[1:]
-    _kernels.add_products(coords[0], coords, values.clip(-limit, limit), axes, table, *others)
+    _kernels.add_products(coords[0], coords, values.clip(-limit, limit), axes, stacked, *others)
 
 
 def _real_product(space: KeySpace, mode: int, factors: HeldFactors, task: Task, partition: Blocks) -> Array:
@@ -114,8 +114,8 @@ def mttkrp(node: Node, factors: Sequence[Source | None], mode: int, engine: Engi
     row_bytes = (padded_width(rank) if is_real else rank) * wide.itemsize
     with Job(engine) as job, np.errstate(all="ignore"):
         each = MinMemory(2 * size * row_bytes, f"the factors of rank {rank}", "use a lower rank")
-        need, _lease = reserve(job, each, sum(node.shape) * row_bytes)
-        flow = Flow.of(open_entries_of(job, node, Sink.UNORDERED, need))
+        need, _reservation = reserve(job, each, sum(node.shape) * row_bytes)
+        flow = Flow.of(open_entries_of(job, node, SinkKind.UNORDERED, need))
         if is_real:
             held: Any = _held(factors, rank, common, job.budget)
             term = partial(_real_product, node.space, mode)

@@ -14,8 +14,8 @@ from tensor_engine.algorithms.checkpoints import Checkpoints
 from tensor_engine.errors import BudgetError
 from tensor_engine.execute import open_entries_of
 from tensor_engine.model import Array, Block
-from tensor_engine.plan import Node, Sink
-from tensor_engine.runtime import LEAST_PARTITION, Job, Lease, Lifetime, MinMemory, Task
+from tensor_engine.plan import Node, SinkKind
+from tensor_engine.runtime import MIN_PARTITION, Job, Lifetime, MinMemory, Reservation, Task
 from tensor_engine.store import Blocks, Scan, cut
 
 #: Some entries as a kernel takes them.
@@ -34,16 +34,16 @@ _PARTITIONS = 16  # for each task, if the tensor is short
 _BATCH_OVERHEAD = 600  # bytes of Python objects
 
 
-def reserve(job: Job, each: MinMemory, shared: int) -> tuple[MinMemory, Lease | None]:
+def reserve(job: Job, each: MinMemory, shared: int) -> tuple[MinMemory, Reservation | None]:
     """Make room for `each` in every task, and for `shared` bytes that a process holds once, or raise BudgetError.
 
-    Gives what plans must leave to each task, and a lease to keep. What finds no room as held data is taken from the
-    tasks' shares.
+    Gives what plans must leave to each task, and a reservation to keep. What finds no room as held data is taken
+    from the tasks' shares.
     """
     with suppress(BudgetError):  # The error below names all that is needed.
         job.require(each)
-        if lease := job.hold(shared, Lifetime.JOB):
-            return each, lease
+        if reservation := job.hold(shared, Lifetime.JOB):
+            return each, reservation
     for threads in range(job.shares.threads, 0, -1):
         with suppress(BudgetError) if threads > 1 else nullcontext():
             job.require(need := replace(each, nbytes=each.nbytes + shared // threads))
@@ -53,7 +53,7 @@ def reserve(job: Job, each: MinMemory, shared: int) -> tuple[MinMemory, Lease | 
 
 
 def scan_of(job: Job, node: Node, need: MinMemory) -> Scan:
-    scan = open_entries_of(job, node, Sink.ORDERED, need)
+    scan = open_entries_of(job, node, SinkKind.ORDERED, need)
     assert isinstance(scan, Scan)
     return scan
 
@@ -106,24 +106,24 @@ def fold(
 class _CachedPartition:
     blocks: Blocks
     #: All of its decoded batches, if there was room for them.
-    batches: list[tuple[Batch, Lease]] | None = None
+    batches: list[tuple[Batch, Reservation]] | None = None
 
     def decoded(self, decode: Decoder, keeps: bool, task: Task) -> Iterator[Batch]:
         if self.batches is not None:
             task.checkpoint()
             yield from (batch for batch, _ in self.batches)
             return
-        kept: list[tuple[Batch, Lease]] | None = [] if keeps else None
+        kept: list[tuple[Batch, Reservation]] | None = [] if keeps else None
         for batch in decode(task, self.blocks.read(task)):
             nbytes = _BATCH_OVERHEAD + sum(array.nbytes for array in batch)
             # Nothing else is in transit between such passes, and that is the larger allowance.
-            if kept is not None and (lease := task.hold(nbytes, Lifetime.TRANSIT)):
+            if kept is not None and (reservation := task.hold(nbytes, Lifetime.TRANSIT)):
                 batch = tuple(array if array.base is None else array.copy() for array in batch)
-                kept.append((batch, lease))
+                kept.append((batch, reservation))
             else:
                 kept = None
             yield batch
-        self.batches = kept  # Leases are given only in the driver's own process, which then sees this.
+        self.batches = kept  # Reservations are given only in the driver's own process, which then sees this.
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ class Passes:
 
     def __init__(self, job: Job, scan: Scan, decode: Decoder, group: int = 1, *, keeps: bool = True) -> None:
         self._job, self._decode, self._keeps = job, decode, keeps
-        length = max(LEAST_PARTITION, min(_LONGEST_PARTITION, scan.count // (_PARTITIONS * job.parallel)))
+        length = max(MIN_PARTITION, min(_LONGEST_PARTITION, scan.count // (_PARTITIONS * job.parallel)))
         partitions = list(map(_CachedPartition, grouped_partitions(scan, length, group)))
         tasks = min(len(partitions), job.parallel * -(-scan.count // (job.parallel * _LONGEST_TASK)))
         self._tasks = [_TaskInput(partitions[first::tasks]) for first in range(tasks)] or [_TaskInput([])]

@@ -13,7 +13,7 @@ from tensor_engine.errors import BudgetError
 from tensor_engine.model import Array
 from tensor_engine.notes import warn
 from tensor_engine.plan import Node
-from tensor_engine.runtime import BudgetShare, Engine, Job, Lease, Lifetime, MinMemory
+from tensor_engine.runtime import BudgetShare, Engine, Job, Lifetime, MinMemory, Reservation
 
 _LARGEST_GRAM = 8192  # Beyond this, multiplying all pairs in a row takes longer than the passes that it saves.
 _RESOLVED = 1e-8  # Of the greatest eigenvalue. Smaller ones are drowned by its rounding errors.
@@ -60,15 +60,15 @@ class Centring:
         return 0 if self.mean is None else 1e-14 * rows * float(np.abs(self.mean * self.inner(vector)).sum()) ** 2
 
 
-def _reserve_krylov(job: Job, size: int, count: int) -> tuple[int, MinMemory, Lease | None]:
+def _reserve_krylov(job: Job, size: int, count: int) -> tuple[int, MinMemory, Reservation | None]:
     """The size of the basis, which takes what room there is, and what `reserve` gives."""
     nbytes = size * (16 * eigen.block_width(count) + ENTRY_BYTES)  # two sums, and a whole row
     each = MinMemory(nbytes, f"{count} vectors of {size:,} cells", "ask for fewer, or keep fewer columns")
     job.require(each)
-    least, capacity = eigen.basis_sizes(size, count)
+    minimum, capacity = eigen.basis_sizes(size, count)
     room = max(job.room(Lifetime.JOB), BudgetShare.OPERANDS.of(job.budget))
-    while capacity > least and eigen.lanczos_bytes(size, count, capacity) > room:
-        capacity = max(least, capacity * 7 // 8)
+    while capacity > minimum and eigen.lanczos_bytes(size, count, capacity) > room:
+        capacity = max(minimum, capacity * 7 // 8)
     return capacity, *reserve(job, each, eigen.lanczos_bytes(size, count, capacity))
 
 
@@ -78,7 +78,7 @@ def check_budget(shape: tuple[int, ...], count: int, engine: Engine) -> None:
             _reserve_krylov(job, min(shape), count)
 
 
-def _reserve_gram(job: Job, size: int, count: int) -> tuple[MinMemory, Lease | None] | None:
+def _reserve_gram(job: Job, size: int, count: int) -> tuple[MinMemory, Reservation | None] | None:
     if size > _LARGEST_GRAM:
         return None
     # The solver runs when the tasks are done, in their room.
@@ -157,7 +157,7 @@ def _solve(
         return values, vectors, shortfall
     del found
     with Job(engine) as job:
-        capacity, need, _lease = _reserve_krylov(job, size, count)
+        capacity, need, _reservation = _reserve_krylov(job, size, count)
         gram, steps = Gram(job, scan_of(job, node, need), node.space, keeps=True), 0
 
         def multiply(block: Array, residual: float) -> Array:

@@ -182,8 +182,8 @@ def pca(t: BaseTensor, k: int, scales: bool, seed: Any, tol: float, out: Any) ->
             components = _from_wide(tall, np.sqrt(squares), vectors, centring.inner(vectors), dtype)
             scores.array[:] = (vectors.T * np.sqrt(squares)).astype(scores.array.dtype)
     total, mean = rows * (variance / scale**2).sum(), mean + float(t.fill_value)
-    parts = components, squares / (rows - 1), squares / (total or 1), np.sqrt(squares), mean
-    results: list[Any] = [part.astype(dtype, copy=False) for part in parts]
+    arrays = components, squares / (rows - 1), squares / (total or 1), np.sqrt(squares), mean
+    results: list[Any] = [array.astype(dtype, copy=False) for array in arrays]
     results.append(scale.astype(dtype) if scales else None)
     return PCA(scores.array, *results, _exact=(mean, scale), _outline=outline(t))  # type: ignore[misc]
 

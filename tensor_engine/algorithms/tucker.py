@@ -19,11 +19,11 @@ from tensor_engine.algorithms.gram import Gram, approach_bytes, orthonormalise
 from tensor_engine.algorithms.lanes import padded_width
 from tensor_engine.algorithms.passes import TOO_SMALL, reserve, scan_of
 from tensor_engine.algorithms.results import Result, Variables, outline
-from tensor_engine.algorithms.slices import Slices, SliceSum, rotation, rotations
+from tensor_engine.algorithms.slice_sums import Slices, SliceSum, rotation, rotations
 from tensor_engine.kernels import LazyModule
 from tensor_engine.model import Array, Block, inverse
 from tensor_engine.notes import warn
-from tensor_engine.runtime import BudgetShare, DriverShare, Job, Lease, Lifetime, MinMemory
+from tensor_engine.runtime import BudgetShare, DriverShare, Job, Lifetime, MinMemory, Reservation
 from tensor_engine.tensor import BaseTensor
 
 _kernels = LazyModule("tensor_engine.kernels.factors")
@@ -76,8 +76,10 @@ class _Projection:
         shape = math.prod(own[1:-1]), padded_width(own[-1])
         self._what = SliceSum(partial(_add, np.array(own)), shape, partial(_unpadded, own[-1]), self.width)
         self._held: list[Block] | None = None
-        self._lease: Lease | None = job.hold(factors.shape[axis] * (self.width + 1) * 8 * 9 // 8, Lifetime.JOB)
-        if self._lease:
+        self._reservation: Reservation | None = job.hold(
+            factors.shape[axis] * (self.width + 1) * 8 * 9 // 8, Lifetime.JOB
+        )
+        if self._reservation:
             self._held = list(self.rows())
 
     def rows(self) -> Iterator[Block]:
@@ -117,11 +119,11 @@ def _widest_gram(job: Job) -> int:
     return math.isqrt(DriverShare.CHUNK.of(job.budget) // np.dtype(np.float64).itemsize)
 
 
-def _reserve(job: Job, shape: Sequence[int], ranks: Sequence[int]) -> tuple[list[int], MinMemory, Lease | None]:
+def _reserve(job: Job, shape: Sequence[int], ranks: Sequence[int]) -> tuple[list[int], MinMemory, Reservation | None]:
     """The axes for whose spectral start there is room, and what `reserve` gives."""
     costs = {axis: approach_bytes(shape[axis], ranks[axis]) for axis in range(1, len(shape))}
     spectral = [axis for axis, cost in costs.items() if sum(cost) <= BudgetShare.OPERANDS.of(job.budget)]
-    each, shared = (max((costs[axis][part] for axis in spectral), default=0) for part in (0, 1))
+    each, shared = (max((costs[axis][which] for axis in spectral), default=0) for which in (0, 1))
     for size, rank in zip(shape, ranks, strict=True):
         width = math.prod(ranks) // rank
         if width <= _widest_gram(job):
@@ -147,7 +149,7 @@ def tucker(t: BaseTensor, ranks: Sequence[int], seed: Any, max_iter: int, tol: f
         raise ValueError(TOO_SMALL)
     tensors = rotations(t)
     with Job(t._engine) as job:
-        spectral, need, _lease = _reserve(job, t.shape, ranks)
+        spectral, need, _reservation = _reserve(job, t.shape, ranks)
         scans = [scan_of(job, each._node, need) for each in tensors]
         slices = [Slices(job, scan, t.shape, axis) for axis, scan in enumerate(scans)]
         held = HeldFactors(t.shape, max(ranks), np.dtype(np.float64), job.budget)

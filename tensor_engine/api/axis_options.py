@@ -78,19 +78,19 @@ class AxisOptions:
         return {dim: self._role(group[0]) for group in self.groups for dim in group}
 
     def _group_axes(self, fields: Sequence[Any], partitions: "Partitions", memory: int) -> list[TableAxis]:
-        from tensor_engine.tables.source import Wanted
+        from tensor_engine.tables.source import BatchRequest
 
         dim, common = fields[0].name, table_axes.common_field(fields)
         if dim in self._labels:
-            return [table_axes.Given(field, self._labels[dim], self._drops_others, memory) for field in fields]
+            return [table_axes.GivenAxis(field, self._labels[dim], self._drops_others, memory) for field in fields]
         if dim in self._bins and not is_frequency(edges := self._bins[dim]):
             period = self._periods.get(dim)
-            return [table_axes.Binned(field, edges, period, self._drops_others, memory) for field in fields]
-        axis: TableAxis | None = table_axes.Periodic(common, self._bins[dim]) if dim in self._bins else None
+            return [table_axes.BinnedAxis(field, edges, period, self._drops_others, memory) for field in fields]
+        axis: TableAxis | None = table_axes.PeriodicAxis(common, self._bins[dim]) if dim in self._bins else None
         if axis is None and pa.types.is_dictionary(common.type) and common.type.ordered:
-            batches = (batch for each in partitions(2**16) for batch in each.read(Wanted(2**10, 2**16, [dim])))
-            axis = next((table_axes.Ordered(common, batch.column(0).dictionary, memory) for batch in batches), None)
-        axis = axis or table_axes.Distinct(common)
+            batches = (batch for each in partitions(2**16) for batch in each.read(BatchRequest(2**10, 2**16, [dim])))
+            axis = next((table_axes.OrderedAxis(common, batch.column(0).dictionary, memory) for batch in batches), None)
+        axis = axis or table_axes.DistinctAxis(common)
         axes = [copy.copy(axis) for _ in fields]
         for each, field in zip(axes, fields, strict=True):
             each.dim = field.name

@@ -11,10 +11,10 @@ from tensor_engine.api.sparse import build
 from tensor_engine.api.sparse_tensor import SparseTensor
 from tensor_engine.api.streams import gather
 from tensor_engine.errors import FormatError
-from tensor_engine.formats import anndata, frames, groups
+from tensor_engine.formats import anndata, groups, tree_columns
 from tensor_engine.formats.entries import Decoded
-from tensor_engine.formats.sinks import TreeSink, encoding
-from tensor_engine.ingest import TableIntake
+from tensor_engine.formats.vector_sinks import TreeSink, encoding
+from tensor_engine.ingest import ReaderIntake
 from tensor_engine.labels import Axis
 from tensor_engine.model import Array, KeySpace
 from tensor_engine.notes import warn
@@ -36,7 +36,7 @@ class Carried:
         self._source, self._options, self._positions, self._sizes = source, options, [], []
         for axis, frame in zip(tensor._axes, ("obs", "var"), strict=True):
             with decoding(self._tree.label):
-                theirs = frames.read_frame(self._tree, frame, frame, None, engine)
+                theirs = tree_columns.read_frame(self._tree, frame, frame, None, engine)
             self._positions.append(origins(axis, theirs, f"{self._tree.label}/{frame}", engine.memory))
             self._sizes.append(theirs.labels.length if theirs.labels else 0)
         #: The paths of the members that are carried, each with its form, and of those that are not.
@@ -71,7 +71,7 @@ class Carried:
         with decoding(self._tree.label):
             entries = anndata.read_matrix(self._tree, path, None)
         self._check(path, entries.shape, axes)
-        intake = TableIntake(Decoded(entries.table, self._tree.label), KeySpace(entries.shape))
+        intake = ReaderIntake(Decoded(entries.reader, self._tree.label), KeySpace(entries.shape))
         whole = build(intake, BuildOptions(), Destination(self._engine))
         anndata.write_matrix(
             sink, path, whole.sel(dict(enumerate(self._positions[axis] for axis in axes))), self._engine
@@ -92,9 +92,9 @@ class Carried:
 
     def _frame(self, sink: TreeSink, path: str, axis: int) -> None:
         with decoding(self._tree.label):
-            theirs = frames.read_frame(self._tree, path, path, self._sizes[axis], self._engine)
+            theirs = tree_columns.read_frame(self._tree, path, path, self._sizes[axis], self._engine)
         ours = Axis(path, self._axes[axis].labels, theirs.taken(self._positions[axis]).annotations)
-        frames.write_frame(sink, path, ours, len(self._positions[axis]), self._engine.memory)
+        tree_columns.write_frame(sink, path, ours, len(self._positions[axis]), self._engine.memory)
 
     def write(self, sink: TreeSink) -> None:
         for folder in _FOLDERS:

@@ -142,8 +142,8 @@ def random(
         nnz = round(cells * Fraction(float(density)))
     elif density is not None:
         raise ValueError("Give density or nnz, and not both.")
-    if not 0 <= operator.index(nnz) <= (most := min(cells, 2**48)):
-        raise ValueError(f"A tensor of shape {sizes} can have 0 to {most:,} random entries; got {nnz:,}.")
+    if not 0 <= operator.index(nnz) <= (maximum := min(cells, 2**48)):
+        raise ValueError(f"A tensor of shape {sizes} can have 0 to {maximum:,} random entries; got {nnz:,}.")
     if data_rvs is None and np.dtype(dtype).kind not in "fc":
         raise TypeError(f"The values lie between 0 and 1, which {np.dtype(dtype)} cannot hold. Give data_rvs=.")
     values = data_rvs or (lambda count: (1 - draws.random(count)).astype(dtype))

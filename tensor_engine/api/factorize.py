@@ -14,7 +14,7 @@ from tensor_engine.algorithms import cp
 from tensor_engine.algorithms import mttkrp as products
 from tensor_engine.algorithms import svd as matrices
 from tensor_engine.algorithms import tucker as hooi
-from tensor_engine.algorithms.als import Options
+from tensor_engine.algorithms.als import AlsOptions
 from tensor_engine.api.dense import open_dense
 from tensor_engine.api.sparse_tensor import SparseTensor
 from tensor_engine.errors import import_extra
@@ -237,7 +237,7 @@ def cp_als(
     given = None if init is None else [open_dense(each)._source for each in getattr(init, "factors", init)]
     if products.rank_of(t.shape, given or [None] * t.ndim, "init", may_be_short=True) != rank and given:
         raise ValueError(f"The matrices of init have {given[0].shape[1]} columns. Give {rank}, the rank.")
-    options = Options(_count(max_iter, "max_iter"), tol, bool(nonnegative), _amount(l2, "l2"), bool(missing))
+    options = AlsOptions(_count(max_iter, "max_iter"), tol, bool(nonnegative), _amount(l2, "l2"), bool(missing))
     return cp.cp_als(t, rank, given, seed, _count(starts, "starts"), options, kind, out)
 
 

@@ -13,9 +13,9 @@ from tensor_engine.api.sparse import asarray, build, open
 from tensor_engine.api.sparse_tensor import SparseTensor
 from tensor_engine.errors import CoordinateError, FileCoordinateError, FormatError
 from tensor_engine.execute import tensor_output
-from tensor_engine.formats import files, registry
+from tensor_engine.formats import registry, signatures
 from tensor_engine.formats.entries import Request
-from tensor_engine.ingest import TableIntake
+from tensor_engine.ingest import ReaderIntake
 from tensor_engine.labels import distinct, unnamed
 from tensor_engine.model import KeySpace, checked_shape, differs
 from tensor_engine.runtime import Engine, ScratchDir, note_input, resolve_engine
@@ -25,7 +25,7 @@ from tensor_engine.tensor import BuildOptions, Destination, destination
 
 
 def is_stored(location: Location, options: StorageOptions) -> bool:
-    if isinstance(location, str | os.PathLike) and not files.is_zarr(as_file(location, options)):
+    if isinstance(location, str | os.PathLike) and not signatures.is_zarr(as_file(location, options)):
         return False
     return Store(open_storage(location, options, to_read=True)).is_ours()
 
@@ -53,7 +53,7 @@ def read_into(
     request: Request,
     building: BuildOptions,
 ) -> SparseTensor:
-    """The recipe's fill value may be None."""
+    """The fill value in `building` may be None."""
     place.engine._check_open()
     # The default says nothing of what a file's values mean, so only a rule that the caller chose is remembered.
     place.duplicates = None if building.duplicates == "sum" else building.duplicates
@@ -64,7 +64,7 @@ def read_into(
         fills = [fill for fill in (entries.fill, building.fill_value) if fill is not None] or [0]
         if differs(np.asarray(fills[0]), fills[-1]):
             raise ValueError(f"The file's fill value is {fills[0]}, not {fills[-1]}. Leave fill_value out.")
-        intake = TableIntake(entries.table, KeySpace(request.shape or entries.shape))
+        intake = ReaderIntake(entries.reader, KeySpace(request.shape or entries.shape))
         for axis, size, asked in zip(entries.axes, entries.shape, intake.space.shape, strict=False):
             if axis.has_tables and size != asked:
                 raise FormatError(

@@ -132,7 +132,7 @@ def from_table(
     (['Bergen', 'Oslo'], [[7, 0], [0, 5]])
     """
     from tensor_engine.ingest.placed_rows import Layout
-    from tensor_engine.tensor.from_rows import Output, from_rows
+    from tensor_engine.tensor.from_rows import OutputTensor, from_rows
 
     dims, engine = [dims] if isinstance(dims, str) else list(map(str, dims)), resolve_engine(engine)
     if not 1 <= len(set(dims)) == len(dims) <= MAX_AXES:
@@ -152,7 +152,7 @@ def from_table(
         value = None if column is None else _value(given.schema.field(str(column)), rule == "count")
         is_counting = value is not None and rule == "sum" and value.dtype == np.bool_ and dtype is None
         options = BuildOptions(rule, np.int64 if is_counting else dtype, fill_value)
-        outputs.append(Output(None if value is None else columns.setdefault(value, len(columns)), options, place))
+        outputs.append(OutputTensor(None if value is None else columns.setdefault(value, len(columns)), options, place))
     built = from_rows(given, partial(axis_options.axes, fields), Layout(list(columns), bool(skipna)), outputs)
     made = [SparseTensor._kept(node, engine, built.axes) for node in built.nodes]
     return dict(zip(wanted, made, strict=True)) if isinstance(values, Mapping | list | tuple) else made[0]

@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from tensor_engine.errors import FormatError
+from tensor_engine.grids.axis_nodes import AxisValues
+from tensor_engine.grids.column_matching import Matched, Matching
 from tensor_engine.grids.curvilinear import Curvilinear
 from tensor_engine.grids.gridded import Grid
 from tensor_engine.grids.lookups import Lookup, Match, axis_lookup
-from tensor_engine.grids.matching import Matched, Matching
 from tensor_engine.grids.meshes import Mesh
-from tensor_engine.grids.nodes import AxisValues
 from tensor_engine.grids.places import nodes_of
 from tensor_engine.grids.sphere import NODE_BYTES
 from tensor_engine.grids.sphere_lookup import SphereLookup

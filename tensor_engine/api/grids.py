@@ -17,12 +17,12 @@ from tensor_engine.api.sources import REFERENCES, containing_file, data_names
 from tensor_engine.cf.packing import CF_ATTRIBUTES, PACKING, as_datetimes, plain_attribute, time_units, without
 from tensor_engine.errors import FormatError, import_extra
 from tensor_engine.formats import netcdf
-from tensor_engine.formats.files import HDF5, is_zarr, magic_of, missing
 from tensor_engine.formats.hdf5 import Hdf5Tree
+from tensor_engine.formats.signatures import HDF5, is_zarr, magic_of, missing
+from tensor_engine.grids.column_matching import measure_of
 from tensor_engine.grids.coordinates import Coordinate, calendar_of, decoded, first_plane, text_attribute, units_of
 from tensor_engine.grids.file_sets import combined
 from tensor_engine.grids.gridded import Grid, Variable
-from tensor_engine.grids.matching import measure_of
 from tensor_engine.ingest import is_location
 from tensor_engine.model import Array
 from tensor_engine.notes import warn

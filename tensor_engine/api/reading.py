@@ -8,7 +8,7 @@ from typing import Any
 
 from tensor_engine.api import tables
 from tensor_engine.errors import FormatError
-from tensor_engine.formats import files, groups, hdf5, registry, tenx
+from tensor_engine.formats import groups, hdf5, registry, signatures, tenx
 from tensor_engine.formats.entries import Decoded, Entries, Request
 from tensor_engine.formats.format import Container, Format
 from tensor_engine.labels import has_names
@@ -24,7 +24,7 @@ def _container_of(file: File) -> Container:
     archive = groups.Archive(file)
     if archive.zarr_root() is not None:
         return "zarr"
-    is_npz = files.suffix_of(file)[0] == ".npz" or any(name.endswith(".npy") for name in archive.names)
+    is_npz = signatures.suffix_of(file)[0] == ".npz" or any(name.endswith(".npy") for name in archive.names)
     return "text" if archive.names and not is_npz else "zip"
 
 
@@ -41,7 +41,7 @@ def _zarr_at(location: Location, options: StorageOptions) -> groups.Tree | None:
     if not isinstance(location, str | os.PathLike):
         return groups.ZarrTree(*zarr_store(location, options), "the store")
     file = as_file(location, options)
-    return groups.ZarrTree(*zarr_store(file.location, options), str(file)) if files.is_zarr(file) else None
+    return groups.ZarrTree(*zarr_store(file.location, options), str(file)) if signatures.is_zarr(file) else None
 
 
 def open_tree(location: Location, options: StorageOptions) -> groups.Tree:
@@ -49,7 +49,7 @@ def open_tree(location: Location, options: StorageOptions) -> groups.Tree:
     if tree := _zarr_at(location, options):
         return tree
     if not (file := as_file(location, options)).is_file():
-        raise files.missing(file)
+        raise signatures.missing(file)
     if (container := _container_of(file)) not in ("hdf5", "zarr"):
         raise FormatError(f"{file} is not AnnData. Give an .h5ad file or a zarr folder.")
     return hdf5.Hdf5Tree(file) if container == "hdf5" else _zipped_zarr(file)
@@ -83,7 +83,7 @@ def _with_names_beside(entries: Entries, file: File, request: Request, engine: E
 
     if len(entries.shape) == 2 and tenx.has_lists(file):
         return replace(entries, axes=tenx.axes_beside(file, entries.shape, request.var_names, engine))
-    if files.suffix_of(file)[0] not in (".tns", ".sptensor") or file.location.lower().startswith("http"):
+    if signatures.suffix_of(file)[0] not in (".tns", ".sptensor") or file.location.lower().startswith("http"):
         return entries
     found = frostt_axes(file, entries.shape, engine)
     shape = tuple(axis.labels.length if axis.labels else size for axis, size in zip(found, entries.shape, strict=True))
@@ -112,7 +112,7 @@ def _read_group(
     request.allow(group.label, *["key"] * isinstance(group, groups.Tree))
     with decoding(group.label), group.kept_open():
         entries = (format or registry.identify(container, group, request)).read(group, request, engine, area)
-    return replace(entries, table=Decoded(entries.table, group.label))
+    return replace(entries, reader=Decoded(entries.reader, group.label))
 
 
 def entries_at(
@@ -133,7 +133,7 @@ def entries_at(
         if recognised := registry.recognised(found, request, in_folders):
             return recognised.read(found, request, engine, area)
     if not (found := tables.table_files(whole)):
-        raise files.missing(whole)
+        raise signatures.missing(whole)
     match container := _container_for(format, _container_of(found[0]), whole):
         case "text":
             return _read_text(found, format, request, engine, area)

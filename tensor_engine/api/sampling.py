@@ -5,13 +5,13 @@ from typing import Any, Unpack
 
 from tensor_engine.api.grids import open_grid
 from tensor_engine.api.tables import open_table
-from tensor_engine.grids.matching import column_roles, names_of
+from tensor_engine.grids.column_matching import column_roles, names_of
 from tensor_engine.plan.nodes.tables import AttachColumns, Locate, ScanTable
 from tensor_engine.runtime import Engine, resolve_engine
 from tensor_engine.storage import StorageOptions
 from tensor_engine.tables.names import listed
 from tensor_engine.tables.options import Reading, TextKeywords, TextOptions
-from tensor_engine.tensor import Rows, TableStream
+from tensor_engine.tensor import RowPlan, TableStream
 
 _OUTSIDE = ("raise", "fill", "drop")
 
@@ -20,7 +20,7 @@ def _result_schema(given: Any, values: Locate) -> Any:
     """Return the Arrow schema of a table with the columns of the variables after its own."""
     import pyarrow as pa
 
-    from tensor_engine.tables.columns import columns_of
+    from tensor_engine.tables.output_columns import columns_of
 
     fields = list[Any]()
     for variable, field in zip(values.variables, values.schema.columns, strict=True):
@@ -114,4 +114,4 @@ def sample(
         raise ValueError(f"{grid.label} holds nothing but coordinates. Name those to sample with variables=.")
     values = Locate(rows := ScanTable(table), sampled, lookups.nbytes, outside)
     schema = _result_schema(table.schema, values)
-    return TableStream(engine, Rows(AttachColumns((rows, values), schema), schema), "sample")
+    return TableStream(engine, RowPlan(AttachColumns((rows, values), schema), schema), "sample")

@@ -14,7 +14,7 @@ from tensor_engine.api.tables import coordinate_options
 from tensor_engine.dense_output.targets import DenseTarget
 from tensor_engine.execute.scatter import scatter as write_cells
 from tensor_engine.execute.scattered_rows import scattered_cells
-from tensor_engine.formats.files import is_zarr
+from tensor_engine.formats.signatures import is_zarr
 from tensor_engine.ingest import check_value_type, is_location, open_entries
 from tensor_engine.model import Array, KeySpace, check_duplicates, checked_shape, duplicates_aggregator
 from tensor_engine.runtime import Engine, Job, MinMemory, resolve_engine

@@ -9,8 +9,8 @@ from typing import Any
 from tensor_engine.cf.packing import plain_attribute
 from tensor_engine.errors import FormatError, import_extra
 from tensor_engine.formats import netcdf, npy
-from tensor_engine.formats.files import HDF5, NPY, ZIP, is_zarr, magic_of, missing
 from tensor_engine.formats.hdf5 import Hdf5Tree
+from tensor_engine.formats.signatures import HDF5, NPY, ZIP, is_zarr, magic_of, missing
 from tensor_engine.sources import hdf5_files, hdf5_source
 from tensor_engine.storage import File, Location, StorageOptions, as_file, zarr_store
 from tensor_engine.storage.damage import decoding

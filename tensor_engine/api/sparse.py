@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from tensor_engine.api.sources import open_array
 from tensor_engine.api.sparse_tensor import SparseTensor, required
 from tensor_engine.api.tables import coordinate_options
-from tensor_engine.ingest import Intake, TableIntake, array_entries, is_location, open_blocks, open_entries
+from tensor_engine.ingest import Intake, ReaderIntake, array_entries, is_location, open_blocks, open_entries
 from tensor_engine.labels import Axis
 from tensor_engine.model import KeySpace, checked_shape, differs
 from tensor_engine.plan import Read
@@ -141,8 +141,8 @@ def asarray(
     if isinstance(array, SparseTensor):
         options = {"dtype": dtype, "fill_value": fill_value, "store": store, "storage_options": storage_options}
         return asarray(array._like(array._node, axes), **options, engine=engine)
-    table, shape, fill = array_entries(array, fill_value)
-    intake = TableIntake(table, KeySpace(checked_shape(shape)))
+    reader, shape, fill = array_entries(array, fill_value)
+    intake = ReaderIntake(reader, KeySpace(checked_shape(shape)))
     return build(intake, BuildOptions("sum", dtype, fill), place, axes)
 
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from tensor_engine.api.sources import open_array
 from tensor_engine.errors import FormatError
 from tensor_engine.formats.entries import Request
-from tensor_engine.formats.files import is_zarr, missing, suffix_of
 from tensor_engine.formats.registry import container_of, identify
-from tensor_engine.ingest import Options
+from tensor_engine.formats.signatures import is_zarr, missing, suffix_of
+from tensor_engine.ingest import InputOptions
 from tensor_engine.runtime import Engine
 from tensor_engine.storage import File, Location, StorageOptions, as_file
 from tensor_engine.tables.options import Reading, TextKeywords, TextOptions
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def table_files(whole: File) -> list[File]:
-    """The file at a path, or the parts of one table that are in a folder or match a pattern."""
+    """The file at a path, or the files of one table that are in a folder or match a pattern."""
     files = whole.expand()
     kinds = {suffix_of(file)[0] for file in files}
     if len(kinds) > 1 and any(container_of(file) != "parquet" for file in files):
@@ -33,7 +33,7 @@ def table_files(whole: File) -> list[File]:
     return files
 
 
-def _open_coords(storage_options: StorageOptions, text: TextOptions, location: Location, options: Options) -> Any:
+def _open_coords(storage_options: StorageOptions, text: TextOptions, location: Location, options: InputOptions) -> Any:
     is_path = isinstance(location, str | os.PathLike)
     whole = as_file(location, storage_options) if is_path else None
     if whole is None or is_zarr(whole) or not (files := table_files(whole)):
@@ -47,7 +47,7 @@ def _open_coords(storage_options: StorageOptions, text: TextOptions, location: L
     if kind != "text":
         return open_array(location, storage_options)
 
-    from tensor_engine.formats.delimited import TextTable
+    from tensor_engine.formats.delimited import TextReader
     from tensor_engine.tables.text.lines import Text
 
     texts = [Text.of(file, text.encoding) for file in files]
@@ -61,7 +61,7 @@ def _open_coords(storage_options: StorageOptions, text: TextOptions, location: L
         is_unbounded=options.is_unbounded,
         **asdict(text),
     )
-    return TextTable(texts, request, format.name, options.ndim)
+    return TextReader(texts, request, format.name, options.ndim)
 
 
 def column_list(columns: Any) -> list[Any] | None:
@@ -70,8 +70,10 @@ def column_list(columns: Any) -> list[Any] | None:
 
 def coordinate_options(
     ndim: int, columns: Any, storage_options: StorageOptions, text: TextKeywords, dims: tuple[str, ...] | None = None
-) -> Options:
-    return Options(ndim, partial(_open_coords, storage_options, TextOptions.of(text)), column_list(columns), dims=dims)
+) -> InputOptions:
+    return InputOptions(
+        ndim, partial(_open_coords, storage_options, TextOptions.of(text)), column_list(columns), dims=dims
+    )
 
 
 def _in_files(paths: Sequence[Any], options: StorageOptions, reading: Reading, engine: Engine) -> "TableSource":

@@ -8,7 +8,7 @@ from tensor_engine.api import replacing
 from tensor_engine.api.carrying import Carried
 from tensor_engine.api.sparse_tensor import SparseTensor
 from tensor_engine.errors import ExistsError, FormatError, import_extra
-from tensor_engine.formats import files, registry, sinks
+from tensor_engine.formats import registry, signatures, vector_sinks
 from tensor_engine.formats.format import GENERAL_ADVICE, Container, Format
 from tensor_engine.labels import listed
 from tensor_engine.notes import warn
@@ -30,7 +30,7 @@ def is_plain_zarr(file: File) -> bool:
     """Return whether a name ends in .zarr without saying what kind, as x.anndata.zarr does."""
     name = file.name.lower()
     doubles = (suffix for format in registry.writable() for suffix in format.suffixes if suffix != ".zarr")
-    return files.suffix_of(file)[0] == ".zarr" and not name.endswith(tuple(doubles))
+    return signatures.suffix_of(file)[0] == ".zarr" and not name.endswith(tuple(doubles))
 
 
 def _format_by_name(file: File) -> Format:
@@ -44,12 +44,12 @@ def _format_by_name(file: File) -> Format:
 
 
 def _container_for(format: Format, file: File) -> Container:
-    suffix, codec = files.suffix_of(file)
+    suffix, codec = signatures.suffix_of(file)
     if codec and "text" not in format.containers:
         raise FormatError(f"Only text is written with {codec}. Leave the last suffix off {file.name}.")
     if suffix == ".zip" and "zarr" in format.containers:
         raise FormatError(f"Zipped zarr is not written. Write {file.name.removesuffix('.zip')}, and zip that.")
-    named = files.CONTAINER_SUFFIXES.get(suffix)
+    named = signatures.CONTAINER_SUFFIXES.get(suffix)
     return named if named and named in format.containers else format.containers[0]
 
 
@@ -99,12 +99,12 @@ def _write_file(
             write(file, overwrite, tensor, engine)
         case "hdf5":
             with published(file, overwrite) as path, import_extra("h5py", "h5py").File(path, "w") as root:
-                write(sinks.TreeSink(root, engine.memory), tensor, engine)
+                write(vector_sinks.TreeSink(root, engine.memory), tensor, engine)
         case "zip":
-            with whole_file(file, overwrite) as stream, (sink := sinks.NpzSink(stream)).archive:
+            with whole_file(file, overwrite) as stream, (sink := vector_sinks.NpzSink(stream)).archive:
                 write(sink, tensor, engine)
         case _:
-            codec = files.suffix_of(file)[1]
+            codec = signatures.suffix_of(file)[1]
             with whole_file(file, overwrite) as stream, compressed(stream, codec, engine.memory) as outer:
                 write(outer, tensor, engine)
 
@@ -148,7 +148,7 @@ def write_to(
         with new_zarr_group(
             location, options, output.overwrite, is_replaceable, "AnnData or binsparse", zarr_format=format.zarr_version
         ) as root:
-            write(sinks.TreeSink(root, engine.memory), tensor, engine)
+            write(vector_sinks.TreeSink(root, engine.memory), tensor, engine)
         return
     if output.overwrite and kept is not None:
         replacing.check_contents(file, tensor.ndim + 1 + (tensor.dtype.kind == "c"), kept)

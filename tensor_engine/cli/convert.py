@@ -12,7 +12,7 @@ from tensor_engine.api import formats, writing
 from tensor_engine.cli import options
 from tensor_engine.errors import import_extra
 from tensor_engine.formats import registry
-from tensor_engine.formats.files import suffix_of
+from tensor_engine.formats.signatures import suffix_of
 from tensor_engine.labels import JOINS, unnamed
 from tensor_engine.runtime import is_unfinished_output
 from tensor_engine.storage import File, as_file, open_storage, whole_file

@@ -13,14 +13,14 @@ import click
 import tensor_engine as te
 from tensor_engine.api import replacing
 from tensor_engine.cli import options
-from tensor_engine.formats import results
+from tensor_engine.formats import result_arrays
 from tensor_engine.runtime import DriverShare, Output, kept_output
 from tensor_engine.storage import as_file, whole_file, whole_folder
 
 
 def _arrays(item: Any) -> list[Any]:
-    parts = item if isinstance(item, tuple) else [item]
-    return [array for part in parts for array in (part.values() if isinstance(part, dict) else [part])]
+    members = item if isinstance(item, tuple) else [item]
+    return [array for member in members for array in (member.values() if isinstance(member, dict) else [member])]
 
 
 def _write(stream: te.Stream, output: str, overwrite: bool, group: bool, engine: te.Engine) -> None:
@@ -32,15 +32,15 @@ def _write_as_named(stream: te.Stream, output: str, kept: Output, group: bool, e
     form, overwrite = stream._form, kept.overwrite
     suffix = ".csv" if output == "-" else os.path.splitext(output.rstrip("/"))[1].lower()
     single = "values" if suffix == ".zarr" else "value"
-    names = [results.COORDS] * bool(form.space) + list(form.names or [single] * len(form.schema.columns))
+    names = [result_arrays.COORDS] * bool(form.space) + list(form.names or [single] * len(form.schema.columns))
 
     def write(writer: Callable[..., None], target: Any) -> None:
         with stream:
             writer(target, names, form.arrays(form.schema.empty()), map(_arrays, stream), engine.memory)
 
     if suffix == ".zarr":
-        with whole_folder(as_file(output), overwrite, partial(results.is_zarr_result, names=names)) as folder:
-            write(partial(results.write_zarr, as_group=group), folder)
+        with whole_folder(as_file(output), overwrite, partial(result_arrays.is_zarr_result, names=names)) as folder:
+            write(partial(result_arrays.write_zarr, as_group=group), folder)
     elif suffix in (".parquet", ".pq"):
         table = stream._named_table(None)
         if overwrite and not kept.is_from_earlier_attempt:
@@ -86,7 +86,7 @@ def _open_sources(sources: Sequence[str], decode: bool | None) -> Any:
         tensor = te.open_dense(path, decode=decode)
         if len(sources) == 1 and not given:
             return tensor
-        if name in opened or name == results.COORDS:
+        if name in opened or name == result_arrays.COORDS:
             raise click.BadParameter(f"The name {name} is taken. Name each source, as in other={path}.")
         opened[name] = tensor
     return opened

@@ -58,7 +58,7 @@ class DenseTarget:
         self.shape, self.dtype = source.shape, source.dtype
         self._array, self._in_place = array, None if is_zarr or is_hdf5 else source
         self._grid = regular_grid(self.shape, array.shards) if is_zarr and array.shards else source.grid
-        self.space = TiledSpace(self.shape, tuple(ruler.longest for ruler in self._grid))
+        self.space = TiledSpace(self.shape, tuple(chunking.longest for chunking in self._grid))
         #: The files that a worker has to see, or None if only the caller's process can write it.
         self.files: list[StoredFile] | None = None
         if is_zarr and all(storage.shareable for storage, _ in source.files()):
@@ -74,7 +74,7 @@ class DenseTarget:
         self.need = source.need if self._in_place else MinMemory(nbytes, f"and writing a chunk of {source.label}")
 
     def _spans(self, index: Index) -> tuple[slice, ...]:
-        return tuple(ruler.span(number) for ruler, number in zip(self._grid, index, strict=True))
+        return tuple(chunking.span(number) for chunking, number in zip(self._grid, index, strict=True))
 
     @contextmanager
     def open(self) -> Iterator[Callable[[Index, Any], Array]]:

@@ -94,7 +94,7 @@ class SpreadScan(Scan):
         scan.first = max(self.first, low)
         return scan
 
-    def fences(self, grain: int) -> Iterator[tuple[int, int]]:
+    def first_keys(self, grain: int) -> Iterator[tuple[int, int]]:
         starts = self._positions[::grain]
         for some in (starts[first : first + _PROBES] for first in range(0, len(starts), _PROBES)):
             keys = self._at(some).keys

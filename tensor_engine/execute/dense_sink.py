@@ -9,14 +9,14 @@ import numpy as np
 from tensor_engine.execute.flow import Flow, brought
 from tensor_engine.execute.sinks import open_entries_of
 from tensor_engine.model import Array, Block, KeySpace, batches, inverse
-from tensor_engine.plan import Node, Sink, Unfold
+from tensor_engine.plan import Node, SinkKind, Unfold
 from tensor_engine.runtime import DriverShare, Engine, Job
 from tensor_engine.sources import boxes
 
 _LONGEST_PARTITION = 2**23
 
 
-def _blocks(job: Job, node: Node, sink: Sink) -> tuple[int, Iterator[Block]]:
+def _blocks(job: Job, node: Node, sink: SinkKind) -> tuple[int, Iterator[Block]]:
     """How many leading axes the keys are of, and the blocks. Each value is all the cells of the other axes."""
     rows, axes = (node.rows, len(node.rows.kept)) if isinstance(node, Unfold) else (node, node.ndim)
     flow = Flow.of(entries := open_entries_of(job, rows, sink))
@@ -29,7 +29,7 @@ def _blocks(job: Job, node: Node, sink: Sink) -> tuple[int, Iterator[Block]]:
 def fill_array(node: Node, order: Sequence[int], out: Array, engine: Engine) -> None:
     """Put a node's entries in a NumPy array that holds its fill value, and whose axis i is its axis ``order[i]``."""
     with Job(engine) as job, np.errstate(all="ignore"):
-        axes, blocks = _blocks(job, node, Sink.UNORDERED)
+        axes, blocks = _blocks(job, node, SinkKind.UNORDERED)
         space, rest = KeySpace(node.shape[:axes] or [1]), node.shape[axes:]
         view = out.transpose(inverse(order)) if axes else out.transpose(inverse(order))[None]
         for block in batches(blocks, job.local_task().batch(8 * axes + 16 * math.prod(rest))):
@@ -39,11 +39,11 @@ def fill_array(node: Node, order: Sequence[int], out: Array, engine: Engine) -> 
 def write_array(node: Node, order: Sequence[int], out: Any, engine: Engine) -> None:
     """Write all cells of a node whose fill value is zero, once and in order. `order` is as for `fill_array`."""
     with Job(engine) as job, np.errstate(all="ignore"):
-        axes, blocks = _blocks(job, node, Sink.ORDERED)
+        axes, blocks = _blocks(job, node, SinkKind.ORDERED)
         space, rest = KeySpace(node.shape[:axes] or [1]), node.shape[axes:]
         ahead = next(blocks, None)
-        most_cells = DriverShare.SMALL_BLOCK.of(engine.memory) // (out.dtype.itemsize * math.prod(rest))
-        for box in boxes(space.shape, most_cells):
+        max_cells = DriverShare.SMALL_BLOCK.of(engine.memory) // (out.dtype.itemsize * math.prod(rest))
+        for box in boxes(space.shape, max_cells):
             shape, low = [span.stop - span.start for span in box], space.offset(span.start for span in box)
             cells, high = np.zeros((math.prod(shape), *rest), out.dtype), low + math.prod(shape)
             while ahead is not None and ahead.first < high:

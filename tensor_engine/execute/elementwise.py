@@ -103,14 +103,14 @@ class Aligned(Interleaved):
     def read(self, task: Task) -> Iterator[Block]:
         # An entry as it is read, joined and spread out, and for each scan its key twice while keys are merged.
         for found in aligned(task, self._scans, task.batch(3 * self.schema.entry_bytes + 16 * len(self._scans))):
-            parts = {
+            present = {
                 position: concatenate([block for _, block in blocks])
                 for position, blocks in itertools.groupby(found, itemgetter(0))
             }
-            keys, *others = (block.keys for block in parts.values())
+            keys, *others = (block.keys for block in present.values())
             if not all(np.array_equal(keys, other) for other in others):
                 keys = sort_distinct(np.concatenate([keys, *others]))
-            columns = (_spread(keys, parts.get(position), fill) for position, fill in enumerate(self._fills))
+            columns = (_spread(keys, present.get(position), fill) for position, fill in enumerate(self._fills))
             yield Block(keys, *itertools.chain.from_iterable(columns))
 
     def narrow(self, low: int, high: int | None) -> Scan:

@@ -33,7 +33,7 @@ from tensor_engine.model import Combine, Schema, sum_columns
 from tensor_engine.plan import (
     Accumulate,
     Align,
-    Append,
+    AppendInputs,
     BestByRow,
     Blockwise,
     Deliver,
@@ -69,9 +69,9 @@ from tensor_engine.plan import (
     scanned,
     stage_origins,
 )
-from tensor_engine.plan.actions import Attach, CodeLabels, KeepTable, Place, ReadChunks, ReadTable, RouteRows
+from tensor_engine.plan.actions import Attach, CodeLabels, KeepTable, ReadChunks, ReadTable, RouteRows, RowsToEntries
 from tensor_engine.runtime import (
-    LEAST_PARTITION,
+    MIN_PARTITION,
     NO_ORIGIN,
     Job,
     Lifetime,
@@ -192,7 +192,7 @@ class Executor:
                 return BestOfFibres(opened[0], action)
             case Interleave():
                 return Merged(schema, opened, None, action.overlap)
-            case Append():
+            case AppendInputs():
                 return Flow.chained(list(map(Flow.of, opened)))
             case Align():
                 return Aligned(schema, opened, action.fills)
@@ -208,9 +208,9 @@ class Executor:
                 return numbered(Flow.of(opened[0]))
             case Regroup():
                 return regroup(action, opened[0], schema)
-            case Place():
+            case RowsToEntries():
                 rows, count = opened[0].prepare(job)
-                return Flow(partial(action.placing.entries, action.space, rows), count)
+                return Flow(partial(action.placer.entries, action.space, rows), count)
             case Attach():
                 return opened[1].attached(action.arrow_schema)
             case PickRows():
@@ -274,7 +274,7 @@ class Executor:
                 self.job.counts["passes"] += 1
                 return RoutedRows(self.job, action, table, self._operands(stage), self._scratch[stage])
             case CodeLabels():
-                return CodedRows(self.job, self._scratch[stage], table, action.placing)
+                return CodedRows(self.job, self._scratch[stage], table, action.placer)
         return PreparedTable(table, self.job)
 
     def _branches(self, stages: Group) -> tuple[Branch, list[int], int]:
@@ -308,13 +308,13 @@ class Executor:
         # task takes the place of several.
         share, dense = TaskShare.COLLECTED.of(job.memory), sum(action.nbytes for action in accumulators)
         buffers = len(stages) - len(accumulators)
-        buffer = max(TaskShare.LEAST_BUFFER.of(job.memory), (share - dense) // max(1, buffers))
+        buffer = max(TaskShare.MIN_BUFFER.of(job.memory), (share - dense) // max(1, buffers))
         room = job.shares.reserved + max(0, dense + buffers * buffer - share)
         parallel = max(1, job.parallel * min(job.shares.threads, self._plan.limits.pool // room) // job.shares.threads)
         # Each task gives a whole accumulator, so tasks are few, and read many entries for its size.
         longest = max([LONGEST_SCAN, *(4 * action.nbytes for action in accumulators)])
         tasks = parallel * -(-(count or longest) // (parallel * longest))
-        length = max(LEAST_PARTITION, -(-count // tasks) * 9 // 8) if count else longest
+        length = max(MIN_PARTITION, -(-count // tasks) * 9 // 8) if count else longest
 
         starters: list[Callable[[Task], Collector]] = []
         finishers: list[Callable[[Iterable[BlockList]], Any]] = []

@@ -11,7 +11,7 @@ from tensor_engine.execute.flow import Flow
 from tensor_engine.execute.sinks import node_blocks, open_entries_of, origin_of_nodes
 from tensor_engine.labels import Axis
 from tensor_engine.model import Array, Block, KeySpace, batches
-from tensor_engine.plan import Node, Sink, plan_origin
+from tensor_engine.plan import Node, SinkKind, plan_origin
 from tensor_engine.runtime import (
     NO_ORIGIN,
     DriverShare,
@@ -86,13 +86,13 @@ def write_encoded(stream: BinaryIO, engine: Engine, node: Node, encode: Encoder)
     """
     with Job(engine) as job, job.keeping(origin_of_nodes(job, [node], encode)):
         if job.is_keeping:
-            entries, work = open_entries_of(job, node, Sink.ORDERED), partial(_encode_to_files, node.space, encode)
+            entries, work = open_entries_of(job, node, SinkKind.ORDERED), partial(_encode_to_files, node.space, encode)
             partitions = Flow.of(entries).cut(job, _PARTITION_ENTRIES)
             for files in job.map("write", work, partitions, total=entries.count, weigh=attrgetter("count")):
                 for file in files:
                     stream.write(file.read())
         else:
-            blocks = node_blocks(job, node, Sink.ORDERED, paced=True)
+            blocks = node_blocks(job, node, SinkKind.ORDERED, paced=True)
             for data in _encoded(
                 node.space, encode, job.local_task(), blocks, DriverShare.SMALL_BLOCK.of(engine.memory)
             ):

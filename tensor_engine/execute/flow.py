@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tensor_engine.model import Block, Schema
-from tensor_engine.runtime import LEAST_PARTITION, Job, TaskShare, grouped, partition_size
+from tensor_engine.runtime import MIN_PARTITION, Job, TaskShare, grouped, partition_size
 from tensor_engine.store import Blocks, Scan, Transform, cut, deliver
 
 _SHORT_PARTITION = 2**23
@@ -50,12 +50,12 @@ class Flow:
 
 def result_partitions(job: Job, entries: Scan | Flow, schema: Schema, entry_bytes: int = 0) -> Iterable[Blocks]:
     """Partitions whose results, of `schema` or else of `entry_bytes` each, can pass to the driver in memory."""
-    most = job.result_bytes() // (entry_bytes or schema.entry_bytes) * 7 // 8
+    maximum = job.result_bytes() // (entry_bytes or schema.entry_bytes) * 7 // 8
     if isinstance(entries, Flow):  # Its input may be waiting in memory too.
-        return entries.cut(job, min(most, TaskShare.FLOW_LENGTH.of(job.memory)))
+        return entries.cut(job, min(maximum, TaskShare.FLOW_LENGTH.of(job.memory)))
     # Short partitions reach the caller sooner, but each reads a block of every run in vain.
     enough = max(_SHORT_PARTITION, 2 * entries.memory // entries.schema.entry_bytes)
-    return Flow.of(entries).cut(job, min(most, enough))
+    return Flow.of(entries).cut(job, min(maximum, enough))
 
 
 def brought(
@@ -66,7 +66,7 @@ def brought(
     if isinstance(entries, Scan) and job.shares_memory:
         ahead = list(itertools.islice(partitions, 2))
         one_block = TaskShare.BLOCK.of(job.memory) // schema.entry_bytes
-        if len(ahead) == 1 and ahead[0].count <= min(LEAST_PARTITION, one_block):
+        if len(ahead) == 1 and ahead[0].count <= min(MIN_PARTITION, one_block):
             return ahead[0].read(job.local_task())
         partitions = itertools.chain(ahead, partitions)
     return deliver(job, phase, partitions, schema, entries.count)

@@ -9,7 +9,7 @@ import numpy as np
 from tensor_engine.execute.flow import Flow, result_partitions
 from tensor_engine.model import Array, Schema, is_sorted, leading, stable_order
 from tensor_engine.plan import Load, LoadSource
-from tensor_engine.runtime import Job, Lease, Lifetime
+from tensor_engine.runtime import Job, Lifetime, Reservation
 from tensor_engine.sources import all_values, views
 from tensor_engine.store import Scan, deliver
 
@@ -24,24 +24,24 @@ class Loaded(NamedTuple):
     keys: Array | None = None
 
 
-class Leased(Generic[Operand]):
+class Reserved(Generic[Operand]):
     """Gives an operand, whose memory counts against the budget until the last plan or task lets go of this."""
 
-    def __init__(self, get: Callable[[], Operand], lease: Lease | None) -> None:
-        self._get, self._lease = get, lease
+    def __init__(self, get: Callable[[], Operand], reservation: Reservation | None) -> None:
+        self._get, self._reservation = get, reservation
 
     def __call__(self) -> Operand:
         return self._get()
 
 
 def load_tensor(job: Job, action: Load, entries: Scan | Flow, schema: Schema) -> Callable[[], Loaded]:
-    lease = job.hold(action.nbytes, Lifetime.JOB)
+    reservation = job.hold(action.nbytes, Lifetime.JOB)
     blocks = deliver(job, "read", result_partitions(job, entries, schema), schema)
     if action.cells is not None:
         values, stored = np.full(action.cells, action.fill), np.zeros(action.cells, bool)
         for block in blocks:
             values[block.keys], stored[block.keys] = block.values, True
-        return Leased(job.share(Loaded(values, None if stored.all() else stored)), lease)
+        return Reserved(job.share(Loaded(values, None if stored.all() else stored)), reservation)
     whole, count = schema.empty(action.nbytes // schema.entry_bytes), 0  # Pages that stay empty are never resident.
     for block in blocks:
         whole.keys[count : count + len(block)], whole.values[count : count + len(block)] = block.arrays
@@ -50,13 +50,13 @@ def load_tensor(job: Job, action: Load, entries: Scan | Flow, schema: Schema) ->
     if count and not is_sorted(keys):
         keys, order = stable_order(keys)
         values = values[order]
-    return Leased(job.share(Loaded(values, keys=keys)), lease)
+    return Reserved(job.share(Loaded(values, keys=keys)), reservation)
 
 
 def load_source(job: Job, action: LoadSource) -> Callable[[], Loaded]:
-    lease, source = job.hold(action.nbytes, Lifetime.JOB), action.source
+    reservation, source = job.hold(action.nbytes, Lifetime.JOB), action.source
     if action.matrix_type is None:
-        return Leased(job.share(Loaded(all_values(source))), lease)
+        return Reserved(job.share(Loaded(all_values(source))), reservation)
     source = views.transposed(source, tuple(leading(action.row_axes, source.ndim)))
     matrix = np.require(all_values(source), action.matrix_type, ["C", "A", "E"])
-    return Leased(job.share(Loaded(matrix.reshape(math.prod(source.shape[: len(action.row_axes)]), -1))), lease)
+    return Reserved(job.share(Loaded(matrix.reshape(math.prod(source.shape[: len(action.row_axes)]), -1))), reservation)

@@ -94,9 +94,9 @@ def finder(operand: Scan | Callable[[], Loaded], projection: Projection, fill: A
     return partial(_in_scan if isinstance(operand, Scan) else _in_memory, operand, projection, fill)  # type: ignore[arg-type]
 
 
-def fetch(table: Scan, projection: Projection, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
-    for block in batches(blocks, task.batch(4 * table.schema.entry_bytes + projection.entry_bytes + 48)):
-        columns, stored = find_sorted(task, table, projection.keys(block.keys))
+def fetch(looked_up: Scan, projection: Projection, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+    for block in batches(blocks, task.batch(4 * looked_up.schema.entry_bytes + projection.entry_bytes + 48)):
+        columns, stored = find_sorted(task, looked_up, projection.keys(block.keys))
         if len(block := Block(*block.arrays, *columns).where(stored)):
             yield block
 

@@ -13,7 +13,7 @@ from tensor_engine.plan import MatchPairs
 from tensor_engine.runtime import Job, Partition, Task
 from tensor_engine.store import Blocks, Scan, key_ranges
 
-_LEAST_PAIRS = 2**16  # that are worth a task
+_MIN_PAIRS = 2**16  # that are worth a task
 
 
 def _matches(wanted: Array, edges: Array, keys: Array, batch: int) -> Iterator[tuple[Array, Array]]:
@@ -62,9 +62,9 @@ def match_pairs(job: Job, action: MatchPairs, outer: Scan | Flow, inner: Scan) -
 
     def partitions(length: int) -> Iterator[Blocks]:
         size = min(length * outer.count // (outer.count + inner.count + 1), -(-outer.count // job.parallel))
-        for low, high, count in key_ranges(outer, max(1, size, min(outer.count, _LEAST_PAIRS // (inner.count + 1)))):
+        for low, high, count in key_ranges(outer, max(1, size, min(outer.count, _MIN_PAIRS // (inner.count + 1)))):
             stop = None if high is None else (high // outer_group + 1) * inner_group
-            part = inner.narrow(low // outer_group * inner_group, stop)
-            yield Partition(outer.narrow(low, high).read, count).then(partial(_pair, action, part))
+            narrowed = inner.narrow(low // outer_group * inner_group, stop)
+            yield Partition(outer.narrow(low, high).read, count).then(partial(_pair, action, narrowed))
 
     return Flow(partitions, None)

@@ -36,18 +36,18 @@ def multiply(
     action: Multiply, get: Callable[[], Loaded], dtype: np.dtype[Any], task: Task, blocks: Iterator[Block]
 ) -> Iterator[Block]:
     matrix = _matrix(get)
-    most_rows = task.batch(3 * matrix.shape[1] * dtype.itemsize)
+    max_rows = task.batch(3 * matrix.shape[1] * dtype.itemsize)
     for block in batches(blocks, batch := task.batch(64), batch // 8):
         (keys, edges), rows = action.targets.stretches(block.keys), action.rows.keys(block.keys)
         values = for_kernel(block.values, dtype)
-        for start in range(0, len(keys), most_rows):
-            some = edges[start : start + most_rows + 1]
+        for start in range(0, len(keys), max_rows):
+            some = edges[start : start + max_rows + 1]
             out = np.zeros((len(some) - 1, matrix.shape[1]), dtype)
             if matrix.shape[1] == 1:
                 _kernels.dot_stretches(some, rows, values, matrix.reshape(-1), out.reshape(-1))
             else:
                 _add_stretches(0, some, rows, values, matrix, out)
-            yield Block(keys[start : start + most_rows], out)
+            yield Block(keys[start : start + max_rows], out)
 
 
 def _sorts_targets(out: Array) -> bool:

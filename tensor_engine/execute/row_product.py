@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensor_engine.execute.flow import Flow, result_partitions
-from tensor_engine.execute.loading import Leased
+from tensor_engine.execute.loading import Reserved
 from tensor_engine.execute.sort.sorter import Sorter
 from tensor_engine.kernels import LazyModule
 from tensor_engine.model import Array, Block, Schema, batches, sort_distinct
@@ -41,7 +41,7 @@ class Panel(NamedTuple):
         return self.pointers.take(places), self.pointers.take(places + found, mode="clip")
 
 
-class Held(NamedTuple):
+class HeldPanel(NamedTuple):
     get: Callable[[], Panel]
     #: The mean number of entries in a row that has any.
     row_length: int
@@ -49,8 +49,8 @@ class Held(NamedTuple):
 
 def _next_panel(action: LoadPanel, blocks: Iterator[Block], waiting: list[Block]) -> tuple[Panel, int]:
     """Up to `length` entries, and their number of rows. The rest of the last block is left `waiting`."""
-    most_rows = min(action.length, action.rows.target.cells)
-    rows, pointers = np.empty(most_rows, action.rows.target.dtype), np.empty(most_rows + 1, np.int64)
+    max_rows = min(action.length, action.rows.target.cells)
+    rows, pointers = np.empty(max_rows, action.rows.target.dtype), np.empty(max_rows + 1, np.int64)
     columns, values = np.empty(action.length, action.columns.target.dtype), np.empty(action.length, action.dtype)
     count = known = 0
     while count < action.length and (block := waiting.pop() if waiting else next(blocks, None)) is not None:
@@ -70,26 +70,26 @@ def _next_panel(action: LoadPanel, blocks: Iterator[Block], waiting: list[Block]
         for start in range(0, count, _RENUMBERED):
             columns[start : start + _RENUMBERED] = names.searchsorted(columns[start : start + _RENUMBERED])
     entries = columns, values, names.astype(np.uint64)
-    if count and rows[-1] < 2**62 and rows[-1] - rows[0] < 2 * most_rows:  # Rows are then found without a search.
+    if count and rows[-1] < 2**62 and rows[-1] - rows[0] < 2 * max_rows:  # Rows are then found without a search.
         steps: Array = np.diff(rows.astype(np.int64), prepend=int(rows[0]) - 1, append=int(rows[-1]) + 1)
         return Panel(int(rows[0]), None, pointers.repeat(steps), *entries), known
     return Panel(0, rows, pointers, *entries), known
 
 
-def _panels(job: Job, action: LoadPanel, entries: Scan) -> Iterator[Held]:
+def _panels(job: Job, action: LoadPanel, entries: Scan) -> Iterator[HeldPanel]:
     """Whoever takes one lets go of it before asking for the next."""
-    lease, waiting = job.hold(action.nbytes, Lifetime.JOB), list[Block]()
+    reservation, waiting = job.hold(action.nbytes, Lifetime.JOB), list[Block]()
     blocks = deliver(job, "read", result_partitions(job, entries, entries.schema), entries.schema, paced=True)
     blocks = batches(blocks, job.local_task().batch(64))
     while True:
         panel, rows = _next_panel(action, blocks, waiting)
         if not rows:
             return
-        yield Held(Leased(job.share(panel), lease), -(-len(panel.values) // rows))
+        yield HeldPanel(Reserved(job.share(panel), reservation), -(-len(panel.values) // rows))
         del panel
 
 
-def load_panel(job: Job, action: LoadPanel, entries: Scan) -> Held | None:
+def load_panel(job: Job, action: LoadPanel, entries: Scan) -> HeldPanel | None:
     """None if there are no entries."""
     found = list(_panels(job, action, entries))
     assert len(found) <= 1
@@ -100,7 +100,7 @@ class ProductScan(Scan):
     """Its counts are estimates: they take the rows that the left entries pick to be of the mean length."""
 
     def __init__(
-        self, action: RowByRow, left: Scan, right: Held, schema: Schema, low: int = 0, high: int | None = None
+        self, action: RowByRow, left: Scan, right: HeldPanel, schema: Schema, low: int = 0, high: int | None = None
     ) -> None:
         self._action, self._right, self.schema, self._low, self._high = action, right, schema, low, high
         group, width = action.targets.group, action.width
@@ -122,9 +122,9 @@ class ProductScan(Scan):
     def free_grain(self) -> int:
         return self._left.free_grain * self._right.row_length
 
-    def fences(self, grain: int) -> Iterator[tuple[int, int]]:
+    def first_keys(self, grain: int) -> Iterator[tuple[int, int]]:
         length = self._right.row_length
-        return ((self._image(key), count * length) for key, count in self._left.fences(max(1, grain // length)))
+        return ((self._image(key), count * length) for key, count in self._left.first_keys(max(1, grain // length)))
 
     def narrow(self, low: int, high: int | None) -> Scan:
         high = min((bound for bound in (high, self._high) if bound is not None), default=None)
@@ -153,7 +153,7 @@ class ProductScan(Scan):
                     yield out
 
 
-def product_scan(action: RowByRow, left: Scan, right: Held | None, schema: Schema) -> Scan:
+def product_scan(action: RowByRow, left: Scan, right: HeldPanel | None, schema: Schema) -> Scan:
     return ProductScan(action, left, right, schema) if right else BlockList(schema, ())
 
 

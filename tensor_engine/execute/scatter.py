@@ -15,7 +15,7 @@ from tensor_engine.execute.flow import Flow
 from tensor_engine.execute.sinks import open_entries_of
 from tensor_engine.execute.sort.sorter import Sorter
 from tensor_engine.model import Aggregator, Array, Block, Field, KeySpace, Schema, batches, checked_cast
-from tensor_engine.plan import Node, Sink
+from tensor_engine.plan import Node, SinkKind
 from tensor_engine.runtime import Job, Lifetime, Partition, Task
 from tensor_engine.sources import Index, require_visible
 from tensor_engine.store import LONGEST_SCAN, BlockList, Blocks, Scan, Target, cut, write_list
@@ -163,7 +163,7 @@ def _tiled(
 
 def write_dense(job: Job, node: Node, target: DenseTarget, fill: Any, is_filled: bool) -> None:
     """All the cells of a tensor. If the target `is_filled` already, only the chunks with entries are written."""
-    space, flow = target.space, Flow.of(open_entries_of(job, node, Sink.UNORDERED, target.need))
+    space, flow = target.space, Flow.of(open_entries_of(job, node, SinkKind.UNORDERED, target.need))
     sorter = Sorter(job, Schema.of(space, Field(target.dtype)), None, flow.count)
     entries = sorter.sort(flow.then(partial(_tiled, node.space, space, target.dtype)).partitions(sorter.run_length))
     if is_filled:

@@ -15,14 +15,14 @@ class Segmented(Wrapper):
         self.schema, self.first = schema, inner.first // group
 
     def read(self, task: Task) -> Iterator[Block]:
-        most = task.batch(4 * self.schema.entry_bytes)  # The transform may have left few entries of each block.
+        maximum = task.batch(4 * self.schema.entry_bytes)  # The transform may have left few entries of each block.
         return combine_neighbours(
-            batches(self._transform(task, self._inner.read(task)), 2**62, most // 8), self._combine
+            batches(self._transform(task, self._inner.read(task)), 2**62, maximum // 8), self._combine
         )
 
     def narrow(self, low: int, high: int | None) -> Scan:
         inner = self._inner.narrow(low * self._group, None if high is None else high * self._group)
         return Segmented(inner, self._group, self._transform, self._combine, self.schema)
 
-    def fences(self, grain: int) -> Iterator[tuple[int, int]]:
-        return ((key // self._group, count) for key, count in self._inner.fences(grain))
+    def first_keys(self, grain: int) -> Iterator[tuple[int, int]]:
+        return ((key // self._group, count) for key, count in self._inner.first_keys(grain))

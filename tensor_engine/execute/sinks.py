@@ -6,7 +6,7 @@ from typing import Any
 from tensor_engine.execute.executor import Executor
 from tensor_engine.execute.flow import Flow, brought, result_partitions
 from tensor_engine.model import Block
-from tensor_engine.plan import Node, Read, Sink, is_brief, make_plan, plan_origin
+from tensor_engine.plan import Node, Read, SinkKind, is_brief, make_plan, plan_origin
 from tensor_engine.runtime import NO_ORIGIN, Engine, Job, MinMemory, Origin
 from tensor_engine.store import (
     LONGEST_SCAN,
@@ -20,12 +20,12 @@ from tensor_engine.store import (
 _RESULT = "result"
 
 
-def open_entries_of(job: Job, node: Node, sink: Sink, need: MinMemory | None = None) -> Scan | Flow:
+def open_entries_of(job: Job, node: Node, sink: SinkKind, need: MinMemory | None = None) -> Scan | Flow:
     """Run all stages but the last. The entries can be read until the job ends, by tasks that have `need`."""
     return Executor(job, make_plan([node], sink, job.scheduler, need)).run()[0]
 
 
-def node_blocks(job: Job, node: Node, sink: Sink, *, paced: bool = False) -> Iterator[Block]:
+def node_blocks(job: Job, node: Node, sink: SinkKind, *, paced: bool = False) -> Iterator[Block]:
     """The entries, brought to the driver. `paced` is as in `Job.map`."""
     entries = open_entries_of(job, node, sink)
     return deliver(job, "read", result_partitions(job, entries, node.schema), node.schema, entries.count, paced=paced)
@@ -34,7 +34,7 @@ def node_blocks(job: Job, node: Node, sink: Sink, *, paced: bool = False) -> Ite
 def scalar(node: Node, engine: Engine) -> Any:
     """The value of a node's only cell."""
     with Job(engine) as job:
-        entries = open_entries_of(job, node, Sink.UNORDERED)
+        entries = open_entries_of(job, node, SinkKind.UNORDERED)
         found = list(brought(job, "read", entries, result_partitions(job, entries, node.schema), node.schema))
     return found[0].values[0] if found else node.fill
 
@@ -44,7 +44,7 @@ def count_of(node: Node, engine: Engine) -> int:
         if isinstance(node, Read) and isinstance(node.data, Snapshot):
             job.require(node.data.need)
             return node.data.count(job)
-        return count_entries(job, Flow.of(open_entries_of(job, node, Sink.UNORDERED)).cut(job, LONGEST_SCAN))
+        return count_entries(job, Flow.of(open_entries_of(job, node, SinkKind.UNORDERED)).cut(job, LONGEST_SCAN))
 
 
 def origin_of_nodes(job: Job, nodes: Sequence[Node], *more: Any) -> Origin:
@@ -54,7 +54,7 @@ def origin_of_nodes(job: Job, nodes: Sequence[Node], *more: Any) -> Origin:
 
 def materialize(job: Job, nodes: Sequence[Node]) -> list[Materialized]:
     """Compute nodes together, into memory or scratch space that outlives the job."""
-    plan, origin = make_plan(nodes, Sink.KEPT, job.scheduler), origin_of_nodes(job, nodes)
+    plan, origin = make_plan(nodes, SinkKind.KEPT, job.scheduler), origin_of_nodes(job, nodes)
     with job.keeping(origin if origin.fingerprint and not is_brief(plan) else NO_ORIGIN) as work:
         if work:
             lists = job.recall(_RESULT, lambda: [entries for entries, _ in Executor(job, plan).run(work.records)])
@@ -75,7 +75,7 @@ def materialize(job: Job, nodes: Sequence[Node]) -> list[Materialized]:
 
 def materialize_rows(job: Job, node: Node) -> Any:
     """Run an `EncodeLabels` node, and return its `CodedRows`, whose scratch space outlives the job."""
-    rows: Any = open_entries_of(job, node, Sink.UNORDERED)
+    rows: Any = open_entries_of(job, node, SinkKind.UNORDERED)
     rows.origin = origin_of_nodes(job, [node])
     job.hand_over(rows.area)
     return rows

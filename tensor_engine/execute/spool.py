@@ -18,7 +18,7 @@ def spool_target(job: Job, stage: Operator, readers: int | None, scratch: Scratc
 
 def writing_length(job: Job, count: int, loaded: int) -> int:
     """The entries for a task that writes a scan: several times those `loaded` at once, of which half are in vain."""
-    length, enough = part_length(job, count), loaded * (8 if job.scheduler.least_read else 4)
+    length, enough = part_length(job, count), loaded * (8 if job.scheduler.min_read else 4)
     return max(length, partition_size(job, count, enough)) if enough > length else length
 
 

@@ -7,7 +7,7 @@ from tensor_engine.execute.executor import Executor
 from tensor_engine.execute.sinks import origin_of_nodes
 from tensor_engine.execute.spool import spool_partitions
 from tensor_engine.labels import Axis
-from tensor_engine.plan import Node, Read, Sink, make_plan, plan_origin, walk
+from tensor_engine.plan import Node, Read, SinkKind, make_plan, plan_origin, walk
 from tensor_engine.runtime import Engine, Fingerprints, Job
 from tensor_engine.store import (
     History,
@@ -58,7 +58,10 @@ def _write_version(
     job: Job, node: Node, store: Store, version: int, axes: Sequence[Axis], remembered: Remembered, overwrite: bool
 ) -> Snapshot:
     job.scheduler.require_shared(store.prepare, "store")
-    plan, origin = make_plan([node], Sink.ORDERED, job.scheduler), origin_of_nodes(job, [node], remembered.duplicates)
+    plan, origin = (
+        make_plan([node], SinkKind.ORDERED, job.scheduler),
+        origin_of_nodes(job, [node], remembered.duplicates),
+    )
     with kept_save(job, store, origin.fingerprint, axes) if job.journal else nullcontext() as kept:
         if kept and (saved := kept.finished(must_be_newest=overwrite)):
             return saved

@@ -26,9 +26,9 @@ class BestOfFibres(Wrapper):
 
     def _best(self, task: Task) -> Iterator[Block]:
         best = partial(best_of_fibres, self._action.space, self._action.count, self._action.largest)
-        most = max(task.batch(3 * self.schema.entry_bytes + 16), self._action.count)
+        maximum = max(task.batch(3 * self.schema.entry_bytes + 16), self._action.count)
         last = None  # the best so far of a fibre that may go on
-        for block in map(best, batches(self._inner.read(task), most, min(most // 2, self._action.count))):
+        for block in map(best, batches(self._inner.read(task), maximum, min(maximum // 2, self._action.count))):
             if last is not None:
                 count = first_at_least(block.keys, (last.first // self._length + 1) * self._length)
                 last, block = best(concatenate([last, block[:count]])) if count else last, block[count:]
@@ -42,7 +42,7 @@ class BestOfFibres(Wrapper):
 
     def read(self, task: Task) -> Iterator[Block]:
         blocks = (block.between(self._low, self._high) for block in self._best(task))
-        return batches(blocks, most := task.batch(4 * self.schema.entry_bytes), most // 8)
+        return batches(blocks, maximum := task.batch(4 * self.schema.entry_bytes), maximum // 8)
 
     def narrow(self, low: int, high: int | None) -> Scan:
         low = max(low, self._low)
@@ -50,8 +50,8 @@ class BestOfFibres(Wrapper):
         inner = self._inner.narrow(low - low % self._length, None if high is None else high + -high % self._length)
         return BestOfFibres(inner, self._action, low, high)
 
-    def fences(self, grain: int) -> Iterator[tuple[int, int]]:
-        return ((max(key - key % self._length, self._low), count) for key, count in self._inner.fences(grain))
+    def first_keys(self, grain: int) -> Iterator[tuple[int, int]]:
+        return ((max(key - key % self._length, self._low), count) for key, count in self._inner.first_keys(grain))
 
 
 class BestOfProduct(ProductScan):

@@ -41,6 +41,6 @@ class MovedWithin(Wrapper):
         high = min((end for end in (high, self._high) if end is not None), default=None)
         return MovedWithin(self._inner, self._action, self.schema, max(low, self._low), high)
 
-    def fences(self, grain: int) -> Iterator[tuple[int, int]]:
+    def first_keys(self, grain: int) -> Iterator[tuple[int, int]]:
         old, new = self._action.widths
-        return ((max(self._low, key // old * new), count) for key, count in self._inner.fences(grain))
+        return ((max(self._low, key // old * new), count) for key, count in self._inner.first_keys(grain))

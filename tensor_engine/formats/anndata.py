@@ -8,7 +8,7 @@ import numpy as np
 
 from tensor_engine.cf.packing import PACKING
 from tensor_engine.errors import FormatError
-from tensor_engine.formats import frames, sinks
+from tensor_engine.formats import tree_columns, vector_sinks
 from tensor_engine.formats.entries import Entries, Request, declared_shape
 from tensor_engine.formats.groups import Tree
 from tensor_engine.formats.tree_contents import contents
@@ -78,10 +78,10 @@ def read_matrix(tree: Tree, key: str | None, fill_value: Any) -> Entries:
                 f"The values of {f'{tree.label}/{name}'.rstrip('/')} are packed with {' and '.join(packing)}. Read "
                 "them with te.asarray(te.open_dense(..., decode=True)), or decode=False for the stored numbers."
             )
-        table, shape, _ = array_entries(tree.source(name, with_attributes=True), fill_value)
-        return Entries(table, declared_shape(shape, tree.label))
+        reader, shape, _ = array_entries(tree.source(name, with_attributes=True), fill_value)
+        return Entries(reader, declared_shape(shape, tree.label))
     shape = declared_shape(_sizes(attributes.get("shape", attributes.get("h5sparse_shape"))), f"{tree.label}/{name}")
-    vectors = (tree.vector(f"{name}/{part}".lstrip("/")) for part in ("indptr", "indices", "data"))
+    vectors = (tree.vector(f"{name}/{member}".lstrip("/")) for member in ("indptr", "indices", "data"))
     return Entries(compressed_matrix(shape, layout == "csc", *vectors), shape)
 
 
@@ -96,8 +96,10 @@ def _read_axes(tree: Tree, key: str | None, shape: Sequence[int], var_names: str
     axes = []
     for frame, size in zip(_FRAMES[kind], shape, strict=False):
         dim = frame[-3:] or last
-        axes.append(frames.read_frame(tree, f"{root}/{frame}".lstrip("/"), dim, size, engine) if frame else Axis(dim))
-        axes[-1] = frames.indexed_by(axes[-1], var_names if dim == "var" else None, tree.label)
+        axes.append(
+            tree_columns.read_frame(tree, f"{root}/{frame}".lstrip("/"), dim, size, engine) if frame else Axis(dim)
+        )
+        axes[-1] = tree_columns.indexed_by(axes[-1], var_names if dim == "var" else None, tree.label)
     return axes + [Axis()] * (len(shape) - len(axes))
 
 
@@ -120,14 +122,14 @@ def _pointers(rows: Iterable[Array], size: int) -> Iterator[Array]:
         yield np.full(min(_STEP, size + 1 - start), count)
 
 
-def write_matrix(sink: sinks.TreeSink, name: str, tensor: BaseTensor, engine: Engine) -> None:
+def write_matrix(sink: vector_sinks.TreeSink, name: str, tensor: BaseTensor, engine: Engine) -> None:
     """As CSR."""
     tensor = tensor.persist(engine=engine) if tensor._nnz is None else tensor  # Its entries have to be counted first.
-    count, index = tensor.nnz, sinks.index_type(max(tensor.nnz, *tensor.shape))
-    sink.describe(name, {**sinks.encoding("csr_matrix"), "shape": list(tensor.shape)})
+    count, index = tensor.nnz, vector_sinks.index_type(max(tensor.nnz, *tensor.shape))
+    sink.describe(name, {**vector_sinks.encoding("csr_matrix"), "shape": list(tensor.shape)})
     targets = (
         sink.create(f"{name}/indices", [count], index),
-        sink.create(f"{name}/data", [count], sinks.without_half(tensor.dtype)),
+        sink.create(f"{name}/data", [count], vector_sinks.without_half(tensor.dtype)),
     )
 
     def rows() -> Iterator[Array]:
@@ -144,7 +146,10 @@ def write_matrix(sink: sinks.TreeSink, name: str, tensor: BaseTensor, engine: En
 
 
 def write(
-    sink: sinks.TreeSink, tensor: BaseTensor, engine: Engine, more: Callable[[sinks.TreeSink], None] | None = None
+    sink: vector_sinks.TreeSink,
+    tensor: BaseTensor,
+    engine: Engine,
+    more: Callable[[vector_sinks.TreeSink], None] | None = None,
 ) -> None:
     """The tensor becomes X, and its axes obs and var. `more` may add other members."""
     if tensor.dims == ("var", "obs"):
@@ -152,11 +157,11 @@ def write(
     if max(tensor.shape) <= _NAMED or any(axis.has_tables for axis in tensor._axes):
         for frame, axis, size in zip(("obs", "var"), tensor._axes, tensor.shape, strict=True):
             if axis.has_tables or size <= _NAMED:
-                frames.write_frame(sink, frame, axis, size, engine.memory)
+                tree_columns.write_frame(sink, frame, axis, size, engine.memory)
     write_matrix(sink, "X", tensor, engine)
     if more:
         more(sink)
-    sink.describe("", sinks.encoding("anndata"))
+    sink.describe("", vector_sinks.encoding("anndata"))
 
 
 def is_marked(tree: Tree) -> bool:

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.errors import FormatError
-from tensor_engine.formats import sinks
+from tensor_engine.formats import vector_sinks
 from tensor_engine.formats.entries import Entries, Request, Symmetry, declared_shape, mirrored
 from tensor_engine.formats.groups import Archive, Group, Tree
 from tensor_engine.formats.tree_contents import contents
 from tensor_engine.formats.vectors import Derived, Repeated
 from tensor_engine.ingest import permuted
-from tensor_engine.ingest.levels import Dense, Level, LevelTable, Sparse
+from tensor_engine.ingest.levels import Dense, Level, LevelReader, Sparse
 from tensor_engine.ingest.vectors import Vector
 from tensor_engine.model import Array, differs
 from tensor_engine.runtime import Engine, ScratchDir
@@ -136,22 +136,28 @@ def read(group: Group, request: Request, engine: Engine, area: ScratchDir) -> En
         if symmetry is None or len(shape) != 2 or shape[0] != shape[1]:
             raise FormatError(f"{label} has the structure {structure!r}, which the shape {shape} cannot have.")
     absent = next(each for each in (fill, fill_value, 0) if each is not None) if kinds[-1][0] == "dense" else None
-    return Entries(LevelTable(levels, values, partial(_arrange, order, symmetry, absent, label)), shape, fill)
+    return Entries(LevelReader(levels, values, partial(_arrange, order, symmetry, absent, label)), shape, fill)
 
 
-def write(sink: sinks.Sink, tensor: BaseTensor, engine: Engine) -> None:
+def write(sink: vector_sinks.Sink, tensor: BaseTensor, engine: Engine) -> None:
     """As COO, of any rank."""
     tensor = tensor.persist(engine=engine)  # it is read once for each array
-    count, index, dtype = tensor.nnz, sinks.index_type(max(tensor.shape)), sinks.without_half(tensor.dtype)
+    count, index, dtype = (
+        tensor.nnz,
+        vector_sinks.index_type(max(tensor.shape)),
+        vector_sinks.without_half(tensor.dtype),
+    )
     stored = np.dtype(np.uint8) if dtype.kind == "b" else np.finfo(dtype).dtype if dtype.kind == "c" else dtype
     declared = {"b": "bint8", "c": f"complex[{stored}]"}.get(dtype.kind, dtype.name)
     types = {"values": declared, "fill_value": declared}
     for axis in range(tensor.ndim):
-        sink.array(f"indices_{axis}", [count], index, sinks.axis_blocks(tensor, engine, axis))
+        sink.array(f"indices_{axis}", [count], index, vector_sinks.axis_blocks(tensor, engine, axis))
         types[f"indices_{axis}"] = index.name
-    parts, fill = dtype.itemsize // stored.itemsize, [np.array([tensor.fill_value])]
-    for name, length, blocks in ("values", count, sinks.value_blocks(tensor, engine)), ("fill_value", 1, fill):
-        sink.array(name, [parts * length], stored, (np.ascontiguousarray(each, dtype).view(stored) for each in blocks))
+    components, fill = dtype.itemsize // stored.itemsize, [np.array([tensor.fill_value])]
+    for name, length, blocks in ("values", count, vector_sinks.value_blocks(tensor, engine)), ("fill_value", 1, fill):
+        sink.array(
+            name, [components * length], stored, (np.ascontiguousarray(each, dtype).view(stored) for each in blocks)
+        )
     descriptor = {
         "version": "0.1.0",
         "format": {1: "CVEC", 2: "COOR"}.get(tensor.ndim, "custom"),
@@ -163,9 +169,9 @@ def write(sink: sinks.Sink, tensor: BaseTensor, engine: Engine) -> None:
     if tensor.ndim > 2:
         level = {"level_desc": "sparse", "rank": tensor.ndim, "level": {"level_desc": "element"}}
         descriptor["custom"] = {"level": level}
-    if isinstance(sink, sinks.TreeSink):
+    if isinstance(sink, vector_sinks.TreeSink):
         sink.describe("", {NAME: {NAME: descriptor} if sink.is_zarr else json.dumps({NAME: descriptor})})
-    elif isinstance(sink, sinks.NpzSink):
+    elif isinstance(sink, vector_sinks.NpzSink):
         sink.small(NAME, json.dumps({NAME: descriptor}))
 
 

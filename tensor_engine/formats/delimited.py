@@ -11,9 +11,9 @@ import numpy as np
 from tensor_engine.errors import FileCoordinateError, FormatError
 from tensor_engine.formats.entries import Entries, Request, named_axes, no_entries
 from tensor_engine.formats.text.reading import guess_bases, spooled_entries, undeclared_kind
-from tensor_engine.formats.text.spool import Spool, Survey, rebased
+from tensor_engine.formats.text.spool import RowSurvey, TextSpool, rebased
 from tensor_engine.formats.text.writing import write_lines
-from tensor_engine.ingest import Columns, Table
+from tensor_engine.ingest import ColumnReader, Columns
 from tensor_engine.model import Array
 from tensor_engine.runtime import Engine, Partition, ScratchDir
 from tensor_engine.tables.choice import LAST, column_names
@@ -23,7 +23,7 @@ from tensor_engine.tables.partitions import partition_keys, pick_partitioned
 from tensor_engine.tables.text.detection import Sought, find_layout
 from tensor_engine.tables.text.layout import SPACES, TextLayout
 from tensor_engine.tables.text.lines import Text
-from tensor_engine.tables.text.parser import Parser, Span, chunk_bytes, value_type
+from tensor_engine.tables.text.parser import Parser, TextSpan, chunk_bytes, value_type
 from tensor_engine.tensor import BaseTensor
 
 _DELIMITERS = {"csv": ",\t;| ", "tsv": "\t,;| ", "tns": " ,;|"}
@@ -50,7 +50,7 @@ def _check_times(parser: Parser) -> None:
     layout = parser.layout
     if len(layout.axes) < 2 or is_value(layout.names[layout.values[0]]):
         return
-    values = next(parser.copy().read(Span(layout.start), 2**12))[-1]
+    values = next(parser.copy().read(TextSpan(layout.start), 2**12))[-1]
     if any(first <= values.real.min() and values.real.max() < last for first, last in _TIMES):
         raise FormatError(
             f"The last column of {parser.text} would be the value, but its numbers look like Unix times. Pick the "
@@ -126,11 +126,11 @@ def _parsers(texts: Sequence[Text], request: Request, format: str, value: Any, n
     return parsers
 
 
-def _check_size_line(parser: Parser, survey: Survey) -> None:
+def _check_size_line(parser: Parser, survey: RowSurvey) -> None:
     """Matrix Market that has lost its banner and its suffix looks like a table."""
     layout = parser.layout
     if layout.delimiter in (SPACES, "\t") and (*layout.axes, *layout.values) == (0, 1, 2) and survey.count > 1:
-        first = next(parser.copy().read(Span(layout.start), 2**8))
+        first = next(parser.copy().read(TextSpan(layout.start), 2**8))
         if [column[0] for column in first] == [*survey.greatest, survey.count - 1]:
             raise FormatError(
                 f"The first row of {parser.text} would be an entry, but it looks like the size line of Matrix "
@@ -160,7 +160,7 @@ def read(format: str, texts: Sequence[Text], request: Request, engine: Engine, a
         _check_coordinates(parsers[0].text, parsers[0].layout)
         if format != "tns":
             _check_times(parsers[0])
-    spool = Spool(engine, area, parsers)
+    spool = TextSpool(engine, area, parsers)
     if not spool.survey.count:
         return _without_rows(texts[0], request)
     if is_left_to_us:
@@ -169,7 +169,7 @@ def read(format: str, texts: Sequence[Text], request: Request, engine: Engine, a
     return replace(spooled_entries(spool), axes=named_axes([layout.names[i] for i in layout.axes], request))
 
 
-def _read_span(parser: Parser, span: Span, dtype: np.dtype[Any] | None, batch: int) -> Iterator[list[Array]]:
+def _read_span(parser: Parser, span: TextSpan, dtype: np.dtype[Any] | None, batch: int) -> Iterator[list[Array]]:
     assert parser.bases
     # A batch of the intake's takes an eighth of the task's memory, and parsing may take twice that.
     memory = 2 * batch * (24 * len(parser.bases) + 48)
@@ -179,7 +179,7 @@ def _read_span(parser: Parser, span: Span, dtype: np.dtype[Any] | None, batch: i
             yield [column[start : start + batch] for column in columns]
 
 
-class TextTable(Table):
+class TextReader(ColumnReader):
     """Texts as coordinates in a known shape, parsed by the tasks that sort them.
 
     The driver reads ahead only for what must be known first: the type of the values, and a .tns file's first index.
@@ -191,9 +191,9 @@ class TextTable(Table):
         parsers = _parsers(texts, request, format, value, ndim)
         if not has_values:
             parsers = [replace(parser, layout=replace(parser.layout, values=())) for parser in parsers]
-        survey = Survey()
+        survey = RowSurvey()
         for parser in parsers if has_values or format == "tns" else ():
-            for columns in parser.read(Span(parser.layout.start), _SURVEY_BYTES):
+            for columns in parser.read(TextSpan(parser.layout.start), _SURVEY_BYTES):
                 survey.add(len(columns[0]), *parser.extent)
                 if format != "tns" and parser.layout.delimiter == "," and "point" in parser.marks:
                     break  # floats, and a comma can only be in quotes

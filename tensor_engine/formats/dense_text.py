@@ -12,8 +12,8 @@ import numpy as np
 from tensor_engine.errors import CoordinateError, FileCoordinateError, FormatError
 from tensor_engine.formats.entries import Entries, Request, no_entries
 from tensor_engine.formats.text.reading import undeclared_kind
-from tensor_engine.formats.text.spool import Spool, SpooledTable, rebased
-from tensor_engine.labels import Axis, Picked, column_of_type, label_table, pa, spooled
+from tensor_engine.formats.text.spool import SpoolReader, TextSpool, rebased
+from tensor_engine.labels import Axis, PickedTable, column_of_type, label_table, pa, spooled
 from tensor_engine.model import Array, differs
 from tensor_engine.runtime import DriverShare, Engine, MinMemory, ScratchDir
 from tensor_engine.runtime.machine import return_freed_memory
@@ -23,7 +23,7 @@ from tensor_engine.tables.text.detection import sample_of
 from tensor_engine.tables.text.layout import MISSING, NUMBER, TextLayout, filled, split
 from tensor_engine.tables.text.lines import LONGEST_LINE, Line, Place, Text
 from tensor_engine.tables.text.parser import Parser, chunk_bytes
-from tensor_engine.tables.text.rows import Rows
+from tensor_engine.tables.text.rows import TextRows
 
 _TOTALS = r"^\s*((Grand |Sub)[Tt]otal|Totals?|TOTAL|Sum|All):?\s*$"  # as spreadsheets, R and pandas name them
 _HEAD = 2**11  # the characters of a line that are looked at to find the layout
@@ -49,7 +49,7 @@ class _Parser(Parser):
     def _parse(self, offset: int, data: bytes) -> list[Array]:
         if self.layout.line_bytes > LONGEST_LINE // 2:  # Otherwise each thread keeps the pages of its last row.
             return_freed_memory()
-        rows, width = Rows(self.text.decode(offset, data), self.layout), len(self.positions)
+        rows, width = TextRows(self.text.decode(offset, data), self.layout), len(self.positions)
         with self._reporting(offset, rows.lines.__getitem__):
             rows.check_widths()
             if self.layout.labelled and self.shape is None and (totals := matches(rows.cells(0), _TOTALS)).any():
@@ -194,11 +194,11 @@ def _layout(text: Text, request: Request) -> tuple[TextLayout, Array, list[str],
 
 
 def _row_names(text: Text, layout: TextLayout, count: int, memory: int) -> Iterator[list[Any]]:
-    """The first cells of each row, as they are written. `Rows` makes typographic signs plain, as numbers need."""
+    """The first cells of each row, as they are written. `TextRows` makes typographic signs plain, as numbers need."""
     for offset, data in text.chunks(chunk_bytes(DriverShare.WORKING.of(memory)), layout.start):
         content = text.decode(offset, data)
         lines, rows = re.split("\r\n?|\n", content), []
-        for number in Rows(content, layout).lines.tolist():
+        for number in TextRows(content, layout).lines.tolist():
             cells = split(lines[number][:_HEAD].lstrip("\ufeff"), layout.delimiter)
             rows.append((cells if len(cells) > count else split(lines[number], layout.delimiter))[:count])
         yield [pa.array([row[place] for row in rows], pa.large_string()) for place in range(count)]
@@ -214,7 +214,7 @@ def _axes(
     if leading:
         columns = [column_of_type(name, pa.large_string()) for name in (rows.name if is_named else None, *names[1:])]
         table = spooled(engine, columns, _row_names(text, layout, leading, engine.memory))
-        rows = Axis(rows.name, Picked(table, [0]), Picked(table, range(1, leading)) if leading > 1 else None)
+        rows = Axis(rows.name, PickedTable(table, [0]), PickedTable(table, range(1, leading)) if leading > 1 else None)
     across = [header[i] if i < len(header) else "" for i in positions.tolist()]
     return [rows, Axis("column", label_table(across, "column") if header else None)]
 
@@ -232,9 +232,9 @@ def read(text: Text, request: Request, engine: Engine, area: ScratchDir) -> Entr
     text = replace(text, longest_line=max(LONGEST_LINE, _CELL_BYTES * layout.width, 2 * int(layout.line_bytes)))
     fill = 0 if request.fill_value is None else request.fill_value
     parser = _Parser(text, layout, undeclared_kind(request), shape=request.shape, positions=positions, fill=fill)
-    spool = Spool(engine, area, [parser])
+    spool = TextSpool(engine, area, [parser])
     shape = spool.survey.height, len(positions)
     if any(size > asked for size, asked in zip(shape, request.shape or shape, strict=True)):
         raise FormatError(f"{text} has {shape[0]} rows of {shape[1]} cells, more than shape= says. Correct shape=.")
     axes = _axes(text, layout, positions, header, leading, engine) if request.labels and (header or leading) else ()
-    return Entries(SpooledTable(spool, partial(rebased, (0, 0), spool.dtype), spool.dtype), shape, axes=axes)
+    return Entries(SpoolReader(spool, partial(rebased, (0, 0), spool.dtype), spool.dtype), shape, axes=axes)

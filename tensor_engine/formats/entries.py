@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from tensor_engine.errors import FileCoordinateError, FormatError
-from tensor_engine.ingest import Columns, LooseTable, Table
+from tensor_engine.ingest import ColumnReader, Columns, LooseArrayReader
 from tensor_engine.labels import Axis
 from tensor_engine.model import MAX_AXES, MAX_AXIS_SIZE, Array
 from tensor_engine.storage.damage import decoding
@@ -73,9 +73,9 @@ class Request(TextOptions):
 
 @dataclass(frozen=True)
 class Entries:
-    """A table of 0-based coordinates and values, in any order."""
+    """A reader of 0-based coordinates and values, in any order."""
 
-    table: Table
+    reader: ColumnReader
     shape: tuple[int, ...]
     #: None unless the file states one.
     fill: Any = None
@@ -90,9 +90,9 @@ def named_axes(names: Sequence[Any], request: Request) -> list[Axis]:
 
 
 def no_entries(shape: tuple[int, ...]) -> Entries:
-    table = LooseTable([np.empty(0)])
-    table.dtype = np.dtype(np.float64)
-    return Entries(table, shape)
+    reader = LooseArrayReader([np.empty(0)])
+    reader.dtype = np.dtype(np.float64)
+    return Entries(reader, shape)
 
 
 def declared_shape(sizes: Any, where: object) -> tuple[int, ...]:
@@ -132,14 +132,14 @@ def _decoded(label: str, read: Callable[[int], Iterator[list[Array]]], batch: in
         yield from read(batch)
 
 
-class Decoded(Table):
-    """A table that is read under `decoding`."""
+class Decoded(ColumnReader):
+    """A reader that reads under `decoding`."""
 
-    def __init__(self, table: Table, label: str) -> None:
-        self._table, self._label = table, label
-        self.count, self.dtype, self.need = table.count, table.dtype, table.need
-        self.is_often_sorted = table.is_often_sorted
+    def __init__(self, reader: ColumnReader, label: str) -> None:
+        self._reader, self._label = reader, label
+        self.count, self.dtype, self.need = reader.count, reader.dtype, reader.need
+        self.is_often_sorted = reader.is_often_sorted
 
     def partitions(self, length: int) -> Iterator[Columns]:
-        for partition in self._table.partitions(length):
+        for partition in self._reader.partitions(length):
             yield replace(partition, read=partial(_decoded, self._label, partition.read), label=self._label)

@@ -12,7 +12,7 @@ import numpy as np
 from tensor_engine.errors import FormatError
 from tensor_engine.formats.entries import Entries, Request
 from tensor_engine.formats.text.reading import undeclared_kind
-from tensor_engine.formats.text.spool import Spool, SpooledTable, rebased
+from tensor_engine.formats.text.spool import SpoolReader, TextSpool, rebased
 from tensor_engine.labels import Axis, LabelTable, column_of_type, pa, spooled
 from tensor_engine.model import MAX_AXIS_SIZE, Array
 from tensor_engine.runtime import DriverShare, Engine, MinMemory, ScratchDir
@@ -56,8 +56,8 @@ class _Parser(Parser):
         numbers = np.flatnonzero(pc.binary_length(lines).to_numpy())
         words = pc.ascii_split_whitespace(pc.take(lines, numbers))
         rows, words = pc.list_parent_indices(words).to_numpy(), words.flatten()
-        parts = pc.split_pattern(words, ":")
-        offsets = parts.offsets.to_numpy()
+        halves = pc.split_pattern(words, ":")
+        offsets = halves.offsets.to_numpy()
         is_pair = np.diff(offsets) == 2
         with self._reporting(offset, lambda word: numbers[rows[word]]):
             others = np.flatnonzero(~is_pair)
@@ -74,11 +74,11 @@ class _Parser(Parser):
             return []
         rows, starts = rows[pairs], offsets[pairs]
         with self._reporting(offset, lambda pair: numbers[rows[pair]]) as marks:
-            features = Cells(pc.take(parts.values, starts), self.layout, marks, axis=1)
+            features = Cells(pc.take(halves.values, starts), self.layout, marks, axis=1)
             columns = [above + rows, features.whole()]
             if self._outside(columns) is not None:
                 self._refuse_outside(features, columns[1], 1)
-            return [*columns, Cells(pc.take(parts.values, starts + 1), self.layout, marks).values(self.kind)]
+            return [*columns, Cells(pc.take(halves.values, starts + 1), self.layout, marks).values(self.kind)]
 
 
 def _parser(text: Text, request: Request) -> _Parser:
@@ -134,11 +134,11 @@ def read(texts: Sequence[Text], request: Request, engine: Engine, area: ScratchD
     parsers = [_parser(replace(text, longest_line=longest), request) for text in texts]
     if len({parser.bases for parser in parsers}) > 1:
         raise FormatError(f"{texts[0]} and the files beside it disagree about the first index. Give index_base=.")
-    spool, bases = Spool(engine, area, parsers), parsers[0].bases or ()
+    spool, bases = TextSpool(engine, area, parsers), parsers[0].bases or ()
     shape = spool.survey.height, spool.survey.greatest[1] - bases[1] + 1 if spool.survey.count else 0
     if request.shape is None and not shape[0]:
         raise FormatError(f"{texts[0]} holds no rows, so it has no shape. If it should be empty, give shape=.")
     if request.shape is not None and shape[0] > request.shape[0]:
         raise FormatError(f"{texts[0]} has {shape[0]} rows, but shape= has {request.shape[0]}. Correct shape=.")
     axes = [Axis("sample", None, _targets(parsers, engine)), Axis("feature")] if request.labels else []
-    return Entries(SpooledTable(spool, partial(rebased, bases, spool.dtype), spool.dtype), shape, axes=axes)
+    return Entries(SpoolReader(spool, partial(rebased, bases, spool.dtype), spool.dtype), shape, axes=axes)

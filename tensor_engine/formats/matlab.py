@@ -41,13 +41,13 @@ def read(tree: Tree, request: Request, engine: Engine, area: ScratchDir) -> Entr
         raise FormatError(f"{tree.label} is a MATLAB file with {problem}. Pick one with key= from: {listing}.")
     name = found[0]
     if (height := tree.attributes(name).get("MATLAB_sparse")) is None:
-        table, sizes, _ = array_entries(tree.source(name), request.fill_value)
+        reader, sizes, _ = array_entries(tree.source(name), request.fill_value)
         # MATLAB's order is column-major, so HDF5 has the axes reversed.
-        reversed_table = Converted(table, partial(permuted, range(len(sizes))[::-1]), table.dtype)
-        return Entries(reversed_table, declared_shape(sizes[::-1], tree.label))
+        reversed_reader = Converted(reader, partial(permuted, range(len(sizes))[::-1]), reader.dtype)
+        return Entries(reversed_reader, declared_shape(sizes[::-1], tree.label))
     shape = declared_shape((np.asarray(height).item(), tree.source(f"{name}/jc").shape[0] - 1), tree.label)
     if f"{name}/data" not in tree:  # MATLAB leaves it out of a matrix of zeros.
         return no_entries(shape)
     return Entries(
-        compressed_matrix(shape, True, *(tree.vector(f"{name}/{part}") for part in ("jc", "ir", "data"))), shape
+        compressed_matrix(shape, True, *(tree.vector(f"{name}/{member}") for member in ("jc", "ir", "data"))), shape
     )

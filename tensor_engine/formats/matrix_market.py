@@ -11,7 +11,7 @@ import numpy as np
 
 from tensor_engine.formats.entries import Entries, Request, Symmetry, declared_shape, mirrored
 from tensor_engine.formats.text import reading
-from tensor_engine.formats.text.spool import Spool, SpooledTable, rebased
+from tensor_engine.formats.text.spool import SpoolReader, TextSpool, rebased
 from tensor_engine.formats.text.writing import write_lines
 from tensor_engine.model import Array, differs
 from tensor_engine.notes import warn
@@ -166,14 +166,14 @@ def read(text: Text, request: Request, engine: Engine, area: ScratchDir) -> Entr
     line_bytes = reading.line_bytes(text, count, ndim + width)
     values = range(ndim, ndim + width)
     layout = TextLayout(line.end, SPACES, ndim + width, range(ndim), values, request.decimal, line_bytes=line_bytes)
-    spool = Spool(engine, area, [Parser(text, layout, numbers, bases, limits).primed()])
+    spool = TextSpool(engine, area, [Parser(text, layout, numbers, bases, limits).primed()])
     reading.check_count(text, line, count, spool)
     dtype = spool.dtype
     if field == "unsigned-integer" and numbers == "integer" and "negative" not in spool.marks:
         dtype = np.dtype(np.uint64)
     fill = 0 if request.fill_value is None else request.fill_value
     finish = _Finish(str(text), shape, dtype, symmetry, None if is_array else bases, fill)
-    return Entries(SpooledTable(spool, finish, dtype), shape)
+    return Entries(SpoolReader(spool, finish, dtype), shape)
 
 
 def write(kind: str, stream: BinaryIO, tensor: BaseTensor, engine: Engine) -> None:

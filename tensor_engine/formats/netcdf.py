@@ -22,7 +22,7 @@ _HEADER_BYTES = 2**16, 2**20, 2**24  # the lengths that are tried in turn
 
 
 @dataclass(frozen=True)
-class Variable:
+class NetcdfVariable:
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -33,17 +33,17 @@ class Variable:
     cf_attributes: dict[str, Any]
 
 
-def _described(variable: Any) -> Variable:
+def _described(variable: Any) -> NetcdfVariable:
     """`variable.data` is a view of an array over the whole mapped file, of which no page is touched."""
     array = whole = variable.data
     while isinstance(whole.base, np.ndarray):
         whole = whole.base
     offset, dims = array.ctypes.data - whole.ctypes.data, tuple(map(scipy_name, variable.dimensions))
     attrs = {name: value for name, value in vars(variable).items() if isinstance(value, bytes)}
-    return Variable(offset, array.shape, array.strides, array.dtype, dims, attrs, scipy_attributes(variable))
+    return NetcdfVariable(offset, array.shape, array.strides, array.dtype, dims, attrs, scipy_attributes(variable))
 
 
-def _parse(stream: BinaryIO) -> tuple[dict[str, Variable], int]:
+def _parse(stream: BinaryIO) -> tuple[dict[str, NetcdfVariable], int]:
     """The variables, and the length of the header."""
     with import_extra("scipy.io", "scipy").netcdf_file(stream, mmap=True) as dataset:
         found, length = {scipy_name(name): _described(each) for name, each in dataset.variables.items()}, stream.tell()
@@ -69,7 +69,7 @@ def _stand_in(head: bytes, size: int) -> Iterator[BinaryIO]:
         yield stream
 
 
-def variables(file: File) -> dict[str, Variable]:
+def variables(file: File) -> dict[str, NetcdfVariable]:
     with file.open() as stream:
         start = stream.read(8)
         if start.startswith(MAGIC[2]) or start.endswith(_STREAMING):
@@ -95,7 +95,7 @@ def variables(file: File) -> dict[str, Variable]:
     raise FormatError(f"The header of {file} is damaged, or longer than 16 MiB. Copy the file here.")
 
 
-def source(file: File, name: str, variable: Variable, *, may_map: bool = True) -> Source:
+def source(file: File, name: str, variable: NetcdfVariable, *, may_map: bool = True) -> Source:
     """A mapped file stays open as long as its source does."""
     offset, shape, dtype, strides = variable.offset, variable.shape, variable.dtype, variable.strides
     if file.path and may_map:

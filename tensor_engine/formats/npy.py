@@ -52,5 +52,5 @@ def open_npy(storage: Storage, name: str) -> Source:
 
 def read(file: File, request: Request, engine: Engine, area: ScratchDir) -> Entries:
     request.allow(str(file))
-    table, shape, _ = array_entries(open_npy(*file.in_storage()), request.fill_value)
-    return Entries(table, declared_shape(shape, file))
+    reader, shape, _ = array_entries(open_npy(*file.in_storage()), request.fill_value)
+    return Entries(reader, declared_shape(shape, file))

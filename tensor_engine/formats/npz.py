@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensor_engine.errors import FormatError
-from tensor_engine.formats import sinks
+from tensor_engine.formats import vector_sinks
 from tensor_engine.formats.entries import Entries, Request, declared_shape
 from tensor_engine.formats.groups import Archive
 from tensor_engine.formats.vectors import SMALL, Derived, Member
-from tensor_engine.ingest import Table, check_numeric, compressed_matrix
+from tensor_engine.ingest import ColumnReader, check_numeric, compressed_matrix
 from tensor_engine.ingest.compressed import block_matrix, compressed_array, diagonal_matrix
-from tensor_engine.ingest.levels import LevelTable, Sparse
+from tensor_engine.ingest.levels import LevelReader, Sparse
 from tensor_engine.ingest.vectors import Chunked, Vector
 from tensor_engine.runtime import Engine, ScratchDir
 from tensor_engine.sources import as_source
@@ -36,7 +36,7 @@ def _row_major(member: Member) -> Vector:
     return Chunked(as_source(member.whole().reshape(-1)))
 
 
-def _coo(archive: Archive, shape: Sequence[int]) -> Table:
+def _coo(archive: Archive, shape: Sequence[int]) -> ColumnReader:
     axes: list[Vector]
     if "coords" in archive:
         coords = _member(archive, "coords", 2)
@@ -47,18 +47,18 @@ def _coo(archive: Archive, shape: Sequence[int]) -> Table:
         axes = [_member(archive, name) for name in ("row", "col")[-len(shape) :]]
     if len(axes) != len(shape):
         raise FormatError(f"The coordinates in {archive.label} do not fit its shape {tuple(shape)}. Write it again.")
-    return LevelTable([Sparse(axes)], _member(archive, "data"))
+    return LevelReader([Sparse(axes)], _member(archive, "data"))
 
 
-def _gcxs(archive: Archive, shape: Sequence[int]) -> Table:
+def _gcxs(archive: Archive, shape: Sequence[int]) -> ColumnReader:
     indices, data = _member(archive, "indices"), _member(archive, "data")
     if len(shape) == 1:
-        return LevelTable([Sparse([indices])], data)
+        return LevelReader([Sparse([indices])], data)
     major = _member(archive, "compressed_axes").whole().tolist()
     return compressed_array(shape, major, _member(archive, "indptr"), indices, data)
 
 
-def _scipy(archive: Archive, format: str, shape: Sequence[int]) -> Table:
+def _scipy(archive: Archive, format: str, shape: Sequence[int]) -> ColumnReader:
     if format == "dia" and len(shape) == 2:
         data = _member(archive, "data", 2)
         return diagonal_matrix(shape, data.shape[1], _member(archive, "offsets"), _row_major(data))
@@ -66,7 +66,7 @@ def _scipy(archive: Archive, format: str, shape: Sequence[int]) -> Table:
         raise FormatError(f"{archive.label} has the format {format[:40]!r} with {len(shape)} axes. Save it as COO.")
     pointers, indices = _member(archive, "indptr"), _member(archive, "indices")
     if len(shape) == 1:
-        return LevelTable([Sparse([indices], pointers)], _member(archive, "data"))
+        return LevelReader([Sparse([indices], pointers)], _member(archive, "data"))
     if format != "bsr":
         return compressed_matrix(shape, format == "csc", pointers, indices, _member(archive, "data"))
     data = _member(archive, "data", 3)
@@ -94,10 +94,10 @@ def read(archive: Archive, request: Request, engine: Engine, area: ScratchDir) -
     return Entries(_gcxs(archive, shape) if is_general else _scipy(archive, format, shape), shape, fill)
 
 
-def write(for_scipy: bool, sink: sinks.NpzSink, tensor: BaseTensor, engine: Engine) -> None:
+def write(for_scipy: bool, sink: vector_sinks.NpzSink, tensor: BaseTensor, engine: Engine) -> None:
     """As COO. Unless it is `for_scipy` alone, with members that both libraries load."""
     tensor = tensor.persist(engine=engine)  # it is read once for each axis
-    count, index = tensor.nnz, sinks.index_type(max(tensor.shape))
+    count, index = tensor.nnz, vector_sinks.index_type(max(tensor.shape))
     sink.small("format", b"coo" if for_scipy else "coo")
     sink.small("shape", tensor.shape)
     sink.small("_is_array", True)
@@ -105,13 +105,13 @@ def write(for_scipy: bool, sink: sinks.NpzSink, tensor: BaseTensor, engine: Engi
         sink.small("fill_value", tensor.fill_value)
     if tensor.ndim == 2:  # scipy before 1.17 knows only these
         for axis, name in enumerate(("row", "col")):
-            sink.array(name, [count], index, sinks.axis_blocks(tensor, engine, axis))
+            sink.array(name, [count], index, vector_sinks.axis_blocks(tensor, engine, axis))
     if tensor.ndim != 2 or not for_scipy:
-        axes = (sinks.axis_blocks(tensor, engine, axis) for axis in range(tensor.ndim))
+        axes = (vector_sinks.axis_blocks(tensor, engine, axis) for axis in range(tensor.ndim))
         blocks = itertools.chain.from_iterable(axes)
         sink.array("coords", [tensor.ndim, count], index if for_scipy else np.dtype(np.int64), blocks)
-    dtype = sinks.without_half(tensor.dtype) if for_scipy else tensor.dtype
-    sink.array("data", [count], dtype, sinks.value_blocks(tensor, engine))
+    dtype = vector_sinks.without_half(tensor.dtype) if for_scipy else tensor.dtype
+    sink.array("data", [count], dtype, vector_sinks.value_blocks(tensor, engine))
 
 
 def extras(archive: Archive) -> list[str]:

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from tensor_engine.errors import FormatError
 from tensor_engine.execute import read_input
 from tensor_engine.formats.entries import Entries, Request, declared_shape, named_axes
-from tensor_engine.ingest import Columns, Converted, SourceTable, Table, arrow_column, check_numeric
+from tensor_engine.ingest import ColumnReader, Columns, Converted, TableReader, arrow_column, check_numeric
 from tensor_engine.model import MAX_AXIS_SIZE, Array
 from tensor_engine.runtime import DriverShare, Engine, Job, ScratchDir, Task
 from tensor_engine.storage import File
@@ -39,7 +39,7 @@ def _repeats_a_column(footer: Footer, level: str) -> bool:
     name = footer.index.levels[level]
     if name == level or name in footer.index.levels or name not in footer.schema.names:
         return False
-    for partition in SourceTable(_source([footer], [name, level]), [name, level], False).partitions(1):
+    for partition in TableReader(_source([footer], [name, level]), [name, level], False).partitions(1):
         for column, copy in partition.read(_COMPARED_ROWS):
             return np.array_equal(column, copy)
     return True
@@ -56,15 +56,15 @@ def _index_columns(footers: Sequence[Footer]) -> list[str]:
     return [level for level in levels if not _repeats_a_column(first, level)]
 
 
-class _Checked(Table):
+class _Checked(ColumnReader):
     """The columns of some files, of which the last one or two are a value that must not be missing."""
 
-    def __init__(self, table: Table, ndim: int, dtype: np.dtype[Any]) -> None:
-        self._table, self._ndim = table, ndim
-        self.count, self.need, self.dtype = table.count, table.need, dtype
+    def __init__(self, reader: ColumnReader, ndim: int, dtype: np.dtype[Any]) -> None:
+        self._reader, self._ndim = reader, ndim
+        self.count, self.need, self.dtype = reader.count, reader.need, dtype
 
     def partitions(self, length: int) -> Iterator[Columns]:
-        for each in self._table.partitions(length):
+        for each in self._reader.partitions(length):
             yield replace(each, read=partial(_read_checked, each, self._ndim, self.dtype))
 
 
@@ -84,8 +84,8 @@ def _read_checked(partition: Columns, ndim: int, dtype: Any, batch: int) -> Iter
 
 def open_entries(
     footers: Sequence[Footer], columns: Any, value: Any, ndim: int | None, dims: Sequence[str] | None = None
-) -> tuple[Table, list[str]]:
-    """Return some files as a table of entries, and the names of its axes. The options are those of `pick_columns`."""
+) -> tuple[ColumnReader, list[str]]:
+    """Return some files as a reader of entries, and the names of its axes. The options are those of `pick_columns`."""
     first, files = footers[0], [each.file for each in footers]
     index = _index_columns(footers)
     stored = [name for name in first.schema.names if name in index or not is_placeholder(name)]
@@ -106,10 +106,10 @@ def open_entries(
     for name, dtype in zip(wanted[len(axes) :], types, strict=True):
         role = "which is the value unless value_column= picks another" if value is LAST else "the value"
         check_numeric(dtype, f"The column {name!r} of {first.file}, {role},")
-    table: Table = SourceTable(source, wanted, False)
+    reader: ColumnReader = TableReader(source, wanted, False)
     if values:
-        table = _Checked(table, len(axes), np.result_type(*types, *[np.complex64] * (len(values) == 2)))
-    return table, wanted[: len(axes)]
+        reader = _Checked(reader, len(axes), np.result_type(*types, *[np.complex64] * (len(values) == 2)))
+    return reader, wanted[: len(axes)]
 
 
 def _largest_indices(ndim: int, task: Task, partition: Columns) -> list[int]:
@@ -128,11 +128,11 @@ def _shape(footers: Sequence[Footer], names: Sequence[str], bases: Sequence[int]
 
     Column statistics would save this pass, but pyarrow ends the process if it is asked for damaged ones.
     """
-    table = SourceTable(_source(footers, names), names, False)
-    with Job(engine, table.need) as job:
-        scan, partitions = partial(_largest_indices, len(names)), table.partitions(2**22)
+    reader = TableReader(_source(footers, names), names, False)
+    with Job(engine, reader.need) as job:
+        scan, partitions = partial(_largest_indices, len(names)), reader.partitions(2**22)
         greatest, _ = read_input(
-            job, "measure", table, scan, partitions, total=table.count, weigh=lambda each: each.count
+            job, "measure", reader, scan, partitions, total=reader.count, weigh=lambda each: each.count
         )
     needed = [
         min(max((each[axis] - base + 1 for each in greatest), default=0), MAX_AXIS_SIZE)
@@ -158,17 +158,17 @@ def read(files: Sequence[File], request: Request, engine: Engine, area: ScratchD
     request.allow("Parquet", "index_base", "columns", "value_column")
     value = LAST if request.value_column is None else request.value_column
     footers = read_footers(files)
-    table, names = open_entries(footers, request.columns, value, None if request.shape is None else len(request.shape))
+    reader, names = open_entries(footers, request.columns, value, None if request.shape is None else len(request.shape))
     bases = request.bases(len(names)) or (0,) * len(names)
     shape = request.shape or _shape(footers, names, bases, engine)
-    entries = Converted(table, partial(_rebased, bases), table.dtype)
-    entries = Converted(entries, _with_ones, np.dtype(np.int64)) if table.dtype is None else entries
+    entries = Converted(reader, partial(_rebased, bases), reader.dtype)
+    entries = Converted(entries, _with_ones, np.dtype(np.int64)) if reader.dtype is None else entries
     return Entries(entries, shape, axes=named_axes(names, request))
 
 
 def _rows(names: Sequence[str], coords: Array, values: Array) -> Any:
-    parts = [values.real, values.imag] if values.dtype.kind == "c" else [values]
-    return pa.table([np.ascontiguousarray(column) for column in (*coords.T, *parts)], list(names))
+    components = [values.real, values.imag] if values.dtype.kind == "c" else [values]
+    return pa.table([np.ascontiguousarray(column) for column in (*coords.T, *components)], list(names))
 
 
 def _batch(schema: Any, arrays: Sequence[Array]) -> Any:
@@ -179,8 +179,8 @@ def write(file: File, overwrite: bool, tensor: BaseTensor, engine: Engine) -> No
     names = column_names(tensor.ndim, tensor.dtype)
     schema = _rows(names, np.empty((0, tensor.ndim), np.int64), np.empty(0, tensor.dtype)).schema
     schema = schema.with_metadata({_SIZES: json.dumps(dict(zip(names, tensor.shape, strict=False)))})
-    table = tensor.blocks(engine=engine)._table(partial(_batch, schema))
-    table._write_parquet(file.location, overwrite, file.options, DriverShare.BOOKKEEPING.of(engine.memory))
+    stream = tensor.blocks(engine=engine)._table(partial(_batch, schema))
+    stream._write_parquet(file.location, overwrite, file.options, DriverShare.BOOKKEEPING.of(engine.memory))
 
 
 def columns_of(file: File) -> list[str]:

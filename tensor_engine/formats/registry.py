@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensor_engine.formats import files
+from tensor_engine.formats import signatures
 from tensor_engine.formats.entries import Request
 from tensor_engine.formats.format import Container, Format
 from tensor_engine.storage import File
@@ -116,7 +116,7 @@ register(
         columns=lazy("parquet.columns_of"),
     )
 )
-register(Format(name="npy", containers=("binary",), suffixes=(".npy",), magic=files.NPY, read=lazy("npy.read")))
+register(Format(name="npy", containers=("binary",), suffixes=(".npy",), magic=signatures.NPY, read=lazy("npy.read")))
 register(
     Format(
         name="npz",
@@ -193,7 +193,7 @@ def named(name: Any, *, to_write: bool = False) -> Format | None:
 
 def by_suffix(file: File, among: Sequence[Format]) -> Format | None:
     """Return the format that a file's name says. A double suffix says more than its last half."""
-    last = files.suffix_of(file)[0]
+    last = signatures.suffix_of(file)[0]
     double = os.path.splitext(file.name.lower().removesuffix(last))[1] + last
     return next((format for suffix in (double, last) for format in among if suffix in format.suffixes), None)
 
@@ -205,16 +205,16 @@ def recognised(opened: Any, request: Request, among: Sequence[Format]) -> Format
 
 def container_of(file: File) -> Container:
     """Return the container of a file, by its first bytes or else by its suffix."""
-    magic, binary = files.magic_of(file), held_by("binary")
-    for container, start in files.CONTAINER_MAGIC.items():
+    magic, binary = signatures.magic_of(file), held_by("binary")
+    for container, start in signatures.CONTAINER_MAGIC.items():
         if magic.startswith(start):
             return container
     if any(format.magic and magic.startswith(format.magic) for format in binary):
         return "binary"
-    suffix, codec = files.suffix_of(file)
+    suffix, codec = signatures.suffix_of(file)
     if codec:
         return "text"
-    return "binary" if by_suffix(file, binary) else files.CONTAINER_SUFFIXES.get(suffix, "text")
+    return "binary" if by_suffix(file, binary) else signatures.CONTAINER_SUFFIXES.get(suffix, "text")
 
 
 def identify(container: Container, opened: Any, request: Request, among: Sequence[Format] | None = None) -> Format:
@@ -225,7 +225,7 @@ def identify(container: Container, opened: Any, request: Request, among: Sequenc
     """
     among, suggested = held_by(container) if among is None else among, None
     if container == "binary":
-        magic = files.magic_of(opened)
+        magic = signatures.magic_of(opened)
         among = [format for format in among if format.magic and magic.startswith(format.magic)] or among
         return by_suffix(opened, among) or among[0]
     if container == "text":

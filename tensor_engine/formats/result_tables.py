@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from tensor_engine.formats.results import COORDS
+from tensor_engine.formats.result_arrays import COORDS
 from tensor_engine.model import Array
 from tensor_engine.tables import arrow
-from tensor_engine.tables.columns import record_batch
+from tensor_engine.tables.output_columns import record_batch
 
 #: How a cell starts that a spreadsheet would run. An apostrophe before it keeps it text.
 _FORMULA = r"^([\t\r]|\s*[=+\-@])"

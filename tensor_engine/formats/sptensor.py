@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 from tensor_engine.formats.entries import Entries, Request, declared_shape
 from tensor_engine.formats.text import reading
-from tensor_engine.formats.text.spool import Spool
+from tensor_engine.formats.text.spool import TextSpool
 from tensor_engine.formats.text.writing import write_lines
 from tensor_engine.runtime import Engine, ScratchDir
 from tensor_engine.tables.text.layout import SPACES, TextLayout, content
@@ -36,18 +36,20 @@ def read(text: Text, request: Request, engine: Engine, area: ScratchDir) -> Entr
     if kind != "sptensor" or notes not in ([], *([note] for note in _BASES)):
         raise text.error(top, f"expected 'sptensor', alone or with {' or '.join(_BASES)}. Correct it, or format=.")
     header = [next(lines, None) for _ in range(3)]
-    parts = "the number of axes", "the size of each axis", "the number of entries"
-    rank, sizes, count = (reading.whole_numbers(text, *pair) for pair in zip(header, parts, strict=True))
+    meanings = "the number of axes", "the size of each axis", "the number of entries"
+    rank, sizes, count = (reading.whole_numbers(text, *pair) for pair in zip(header, meanings, strict=True))
     assert header[1] and header[2]
     if rank != [len(sizes)] or len(count) != 1:
-        raise text.error(Place(header[1].offset), f"expected a line each with {', '.join(parts)}. Correct the header.")
+        raise text.error(
+            Place(header[1].offset), f"expected a line each with {', '.join(meanings)}. Correct the header."
+        )
     shape, ndim = declared_shape(sizes, text.where(Place(header[1].offset))), len(sizes)
     reading.check_room(text, header[2], count[0], ndim + 1)
     bases = request.bases(ndim) or ((_BASES[notes[0]],) * ndim if notes else None)
     line_bytes = reading.line_bytes(text, count[0], ndim + 1)
     layout = TextLayout(header[2].end, SPACES, ndim + 1, range(ndim), [ndim], request.decimal, line_bytes=line_bytes)
     limits = reading.common_shape(request, shape, text)
-    spool = Spool(engine, area, [Parser(text, layout, reading.undeclared_kind(request), bases, limits).primed()])
+    spool = TextSpool(engine, area, [Parser(text, layout, reading.undeclared_kind(request), bases, limits).primed()])
     reading.check_count(text, header[2], count[0], spool)
     return reading.spooled_entries(spool)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tensor_engine import labels
 from tensor_engine.errors import FormatError
-from tensor_engine.formats import frames
+from tensor_engine.formats import tree_columns
 from tensor_engine.formats.entries import Entries, Request, declared_shape
 from tensor_engine.formats.groups import Tree
 from tensor_engine.ingest import Converted, compressed_matrix, permuted
@@ -100,9 +100,9 @@ def axes_beside(matrix: File, shape: tuple[int, ...], var_names: str | None, eng
             f"{barcodes.length:,}. Give files that belong together and have no header, or read without labels."
         )
     if (width := len(features.columns)) == 1:
-        return Axis("var", labels.Picked(features, [0], [None])), Axis("obs", barcodes)
-    genes = Axis("var", labels.Picked(features, [1]), labels.Picked(features, [0, 2][: width - 1]))
-    return frames.indexed_by(genes, var_names, own), Axis("obs", barcodes)
+        return Axis("var", labels.PickedTable(features, [0], [None])), Axis("obs", barcodes)
+    genes = Axis("var", labels.PickedTable(features, [1]), labels.PickedTable(features, [0, 2][: width - 1]))
+    return tree_columns.indexed_by(genes, var_names, own), Axis("obs", barcodes)
 
 
 def _matrices_of(tree: Tree) -> list[str]:
@@ -110,7 +110,7 @@ def _matrices_of(tree: Tree) -> list[str]:
     if "X" in tree or "obs" in tree:
         return []
     names = ["matrix"] if "matrix" in tree else tree.children("")[:100]
-    return [name for name in names if all(f"{name}/{part}" in tree for part in ("barcodes", "indptr", "shape"))]
+    return [name for name in names if all(f"{name}/{member}" in tree for member in ("barcodes", "indptr", "shape"))]
 
 
 def _genes(tree: Tree, group: str, size: int, engine: Engine) -> Axis:
@@ -124,9 +124,9 @@ def _genes(tree: Tree, group: str, size: int, engine: Engine) -> Axis:
     else:
         folder, index, lists = group, "gene_names", ["genes"]
     names = _FEATURE_LISTS | ({"gene_id": "gene_ids", "id": "probe_ids"} if "gene_id" in lists else {})
-    readers = [frames.plain_reader(tree, f"{folder}/{each}", names.get(each, each)) for each in lists]
-    tables = ([frames.plain_reader(tree, f"{folder}/{index}", None)], readers)
-    genes, annotations = (frames.table_of(each, size, f"{tree.label}/{folder}", engine) for each in tables)
+    readers = [tree_columns.plain_reader(tree, f"{folder}/{each}", names.get(each, each)) for each in lists]
+    tables = ([tree_columns.plain_reader(tree, f"{folder}/{index}", None)], readers)
+    genes, annotations = (tree_columns.table_of(each, size, f"{tree.label}/{folder}", engine) for each in tables)
     return Axis("var", genes, annotations)
 
 
@@ -137,16 +137,18 @@ def _read_tree(tree: Tree, request: Request, engine: Engine) -> Entries:
         raise FormatError(f"{tree.label} has these matrices of 10x Genomics: {groups}. Pick one with key=.")
     group = chosen[0]
     shape = declared_shape(tree.values(f"{group}/shape", slice(3)).tolist()[::-1], tree.label)
-    table = compressed_matrix(shape, False, *(tree.vector(f"{group}/{part}") for part in ("indptr", "indices", "data")))
+    reader = compressed_matrix(
+        shape, False, *(tree.vector(f"{group}/{member}") for member in ("indptr", "indices", "data"))
+    )
     if not request.labels:
-        return Entries(table, shape)
+        return Entries(reader, shape)
     flags = [name for name in ["filtered_barcodes"] if f"{group}/{name}" in tree]
-    readers = [[frames.plain_reader(tree, f"{group}/barcodes", None)]]
-    readers.append([frames.plain_reader(tree, f"{group}/{name}", name) for name in flags])
-    barcodes, annotations = (frames.table_of(each, shape[0], f"{tree.label}/{group}", engine) for each in readers)
+    readers = [[tree_columns.plain_reader(tree, f"{group}/barcodes", None)]]
+    readers.append([tree_columns.plain_reader(tree, f"{group}/{name}", name) for name in flags])
+    barcodes, annotations = (tree_columns.table_of(each, shape[0], f"{tree.label}/{group}", engine) for each in readers)
     cells = Axis("obs", barcodes, annotations)
-    genes = frames.indexed_by(_genes(tree, group, shape[1], engine), request.var_names, tree.label)
-    return Entries(table, shape, axes=(cells, genes))
+    genes = tree_columns.indexed_by(_genes(tree, group, shape[1], engine), request.var_names, tree.label)
+    return Entries(reader, shape, axes=(cells, genes))
 
 
 def _read_text(text: "Text", request: Request, engine: Engine, area: ScratchDir) -> Entries:
@@ -156,9 +158,9 @@ def _read_text(text: "Text", request: Request, engine: Engine, area: ScratchDir)
     shape = request.shape and request.shape[::-1]
     entries = matrix_market.read(text, replace(request, key=None, encoding=None, shape=shape), engine, area)
     axes = axes_beside(text.content.file, entries.shape, request.var_names, engine) if request.labels else ()
-    table = Converted(entries.table, partial(permuted, (1, 0)), entries.table.dtype)
-    table.max_magnitude = entries.table.max_magnitude
-    return Entries(table, entries.shape[::-1], entries.fill, axes[::-1])
+    reader = Converted(entries.reader, partial(permuted, (1, 0)), entries.reader.dtype)
+    reader.max_magnitude = entries.reader.max_magnitude
+    return Entries(reader, entries.shape[::-1], entries.fill, axes[::-1])
 
 
 def recognises(opened: "Tree | Text | list[File]", request: Request) -> bool:

@@ -43,6 +43,6 @@ class Calendar:
         months = real_days.view("M8[D]").astype("M8[M]")
         within = real_days - months.astype("M8[D]").view(np.int64) + later
         distinct, rows = np.unique(months.view(np.int64), return_inverse=True)
-        table = np.array([_month(self.name, self._has_year_zero, number) for number in distinct.tolist()], np.int64)
-        firsts, lengths = table.reshape(-1, 2).T
+        found = np.array([_month(self.name, self._has_year_zero, number) for number in distinct.tolist()], np.int64)
+        firsts, lengths = found.reshape(-1, 2).T
         return firsts[rows] + within, within >= lengths[rows]

@@ -13,7 +13,7 @@ from tensor_engine.grids.gridded import Grid, Variable
 from tensor_engine.model import Array
 from tensor_engine.sources.concatenated import Concatenated
 from tensor_engine.sources.reading import slabs
-from tensor_engine.sources.rows import in_step
+from tensor_engine.sources.row_reader import in_step
 from tensor_engine.sources.views import reshaped, transposed
 
 _COMPARED_BYTES = 2**21  # So much of a variable is read at once to compare two files.
@@ -42,14 +42,14 @@ def _in_same_units(name: str, grids: Sequence[Grid]) -> list[Coordinate]:
 
 def _comparable(name: str, grids: Sequence[Grid]) -> list[Array]:
     """Read a coordinate from each file, in types that can be compared and joined."""
-    parts = [each.values for each in _in_same_units(name, grids)]
-    kinds = [calendar_of(part) or {"M": "standard", "m": "duration"}.get(part.dtype.kind, "none") for part in parts]
-    found = zip(grids, parts, kinds, strict=True)
-    _require_same(name, "calendar", {grid.label: kind for grid, part, kind in found if part.size})
-    if parts[0].dtype.kind == "M" and len({part.dtype for part in parts}) > 1:
+    copies = [each.values for each in _in_same_units(name, grids)]
+    kinds = [calendar_of(copy) or {"M": "standard", "m": "duration"}.get(copy.dtype.kind, "none") for copy in copies]
+    found = zip(grids, copies, kinds, strict=True)
+    _require_same(name, "calendar", {grid.label: kind for grid, copy, kind in found if copy.size})
+    if copies[0].dtype.kind == "M" and len({copy.dtype for copy in copies}) > 1:
         # NumPy would join them in nanoseconds, which overflow after the year 2262.
-        return [part.astype("M8[us]") for part in parts]
-    return parts
+        return [copy.astype("M8[us]") for copy in copies]
+    return copies
 
 
 def _have_one_grid(first: Grid, second: Grid) -> bool:
@@ -60,8 +60,8 @@ def _have_one_grid(first: Grid, second: Grid) -> bool:
 def _first_differing(name: str, grids: Sequence[Grid]) -> Grid | None:
     """Return the first file whose values of a coordinate are not those of the first file that has it."""
     holders = [grid for grid in grids if name in grid.coordinates]
-    parts = _comparable(name, holders)
-    return next((grid for grid, part in zip(holders, parts, strict=True) if not are_equal(part, parts[0])), None)
+    copies = _comparable(name, holders)
+    return next((grid for grid, copy in zip(holders, copies, strict=True) if not are_equal(copy, copies[0])), None)
 
 
 def _with_new_axis(coordinate: Coordinate, dim: str) -> Coordinate:
@@ -135,7 +135,7 @@ def _splitting_dim(grids: Sequence[Grid]) -> str | None:
 
 def _in_order(grids: Sequence[Grid], dim: str) -> list[Grid]:
     """Sort files by their coordinates on a dimension, and leave out those that have none."""
-    present = (part[~is_missing(part)] for part in _comparable(dim, grids))
+    present = (copy[~is_missing(copy)] for copy in _comparable(dim, grids))
     pairs = [(values, grid) for values, grid in zip(present, grids, strict=True) if len(values)]
     descends = any(len(values) > 1 and values[0] > values[1] for values, _ in pairs)
     return [grid for _, grid in sorted(pairs, key=lambda pair: pair[0][0], reverse=descends)] or [grids[0]]
@@ -156,9 +156,11 @@ def _aligned(name: str, grids: Sequence[Grid]) -> list[Variable]:
 
 
 def _joined(name: str, grids: Sequence[Grid], dim: str) -> Variable:
-    first, *others = parts = _aligned(name, grids)
+    first, *others = copies = _aligned(name, grids)
     return (
-        replace(first, source=Concatenated([each.source for each in parts], first.dims.index(dim))) if others else first
+        replace(first, source=Concatenated([each.source for each in copies], first.dims.index(dim)))
+        if others
+        else first
     )
 
 

@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 
 from tensor_engine.errors import CoordinateError, import_extra
+from tensor_engine.grids.axis_nodes import AxisValues, Nodes
 from tensor_engine.grids.calendars import Calendar
 from tensor_engine.grids.coordinates import calendar_of, is_missing
-from tensor_engine.grids.nodes import AxisValues, Nodes
 from tensor_engine.join.footprint import Between
 from tensor_engine.model import Array
 from tensor_engine.tables import arrow
@@ -331,8 +331,8 @@ class _Times(_Ordered):
         elif isinstance(later, np.ndarray):
             lost.append(later > 0)
         if own < self._ticks:
-            most = _LARGEST // (self._ticks // own)
-            lost.append((points < -most) | (points > most))
+            maximum = _LARGEST // (self._ticks // own)
+            lost.append((points < -maximum) | (points > maximum))
             points = points * (self._ticks // own)
         elif own > self._ticks:
             points, rest = np.divmod(points, own // self._ticks)

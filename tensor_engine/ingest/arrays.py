@@ -1,4 +1,4 @@
-"""The stored cells of dense arrays and of other libraries' sparse ones, as tables of entries."""
+"""The stored cells of dense arrays and of other libraries' sparse ones, as readers of entries."""
 
 import itertools
 import math
@@ -11,8 +11,8 @@ import numpy as np
 
 from tensor_engine.ingest import compressed
 from tensor_engine.ingest.checks import check_value_type
-from tensor_engine.ingest.frames import LooseTable
-from tensor_engine.ingest.tables import Columns, Table
+from tensor_engine.ingest.frames import LooseArrayReader
+from tensor_engine.ingest.readers import ColumnReader, Columns
 from tensor_engine.ingest.vectors import Chunked, Vector
 from tensor_engine.model import Array, differs
 from tensor_engine.runtime import Chunk, Collection, Job, Partition
@@ -29,7 +29,7 @@ from tensor_engine.sources import (
 )
 
 _PARTITION_CELLS = 4  # dense cells to a partition, for each entry that was asked for
-_LARGEST_PART = 2**20  # cells of an array in memory
+_LARGEST_PARTITION = 2**20  # cells of an array in memory
 
 
 def _cells(chunk: Array, origin: Sequence[int], fill: Any, finish: Any, batch: int) -> Iterator[list[Array]]:
@@ -52,23 +52,25 @@ def _read_dense(
             yield from _cells(source.trimmed(read(index), index), origin, fill, source.finish, batch)
 
 
-class _DenseTable(Table):
+class _DenseReader(ColumnReader):
     def __init__(self, source: Source, fill: Any) -> None:
         self._source, self._fill = source, fill
         self.dtype, self.need, self.is_in_dask = source.dtype, source.need, source.is_in_dask
 
-    def for_workers(self, job: Job) -> Table:
-        return self if isinstance(self._source, ArraySource) else _DenseTable(self._source.for_workers(job), self._fill)
+    def for_workers(self, job: Job) -> ColumnReader:
+        return (
+            self if isinstance(self._source, ArraySource) else _DenseReader(self._source.for_workers(job), self._fill)
+        )
 
     def partitions(self, length: int) -> Iterator[Columns]:
         source, cells = self._source, length * _PARTITION_CELLS
         if isinstance(source, ArraySource):  # each partition takes only its own part of the array along
-            for spans in boxes(source.shape, min(cells, _LARGEST_PART)):
-                part, origin = source.over(source.array[spans]), [span.start for span in spans]
-                yield Partition(partial(_read_dense, part, list(part.indices()), origin, self._fill))
+            for spans in boxes(source.shape, min(cells, _LARGEST_PARTITION)):
+                subset, origin = source.over(source.array[spans]), [span.start for span in spans]
+                yield Partition(partial(_read_dense, subset, list(subset.indices()), origin, self._fill))
             return
         # A task holds all the chunks that dask computes for it.
-        chunk_cells = math.prod(ruler.longest for ruler in source.grid)
+        chunk_cells = math.prod(chunking.longest for chunking in source.grid)
         indices, chunks = (
             source.indices(),
             min(4096, max(1, (length // 4 if source.is_in_dask else cells) // chunk_cells)),
@@ -105,7 +107,7 @@ def _read_items(array: Any, batch: int) -> Iterator[list[Array]]:
         yield [*entries["point"].T, entries["value"]]
 
 
-class _ItemTable(Table):
+class _ItemReader(ColumnReader):
     """A LIL or DOK array, whose entries are Python objects."""
 
     count: int
@@ -124,12 +126,12 @@ def _vector(array: Array) -> Vector:
     return Chunked(source)
 
 
-def _sparse_table(array: Any) -> Table:
+def _sparse_reader(array: Any) -> ColumnReader:
     """No format is converted to another, which would copy it whole."""
     check_value_type(array.dtype)
     format, shape = getattr(array, "format", ""), array.shape
     if format in ("lil", "dok"):
-        return _ItemTable(array)
+        return _ItemReader(array)
     if format == "dia":
         return compressed.diagonal_matrix(shape, array.data.shape[1], _vector(array.offsets), _vector(array.data))
     if hasattr(array, "indptr") and array.ndim > 1:
@@ -141,9 +143,9 @@ def _sparse_table(array: Any) -> Table:
             return compressed.block_matrix(shape, array.blocksize, *vectors)
         return compressed.compressed_matrix(shape, format == "csc", *vectors)
     axes = [array.indices] if hasattr(array, "indptr") else array.coords
-    table = LooseTable([column[: array.nnz] for column in (*axes, array.data)])
-    table.dtype = array.dtype
-    return table
+    reader = LooseArrayReader([column[: array.nnz] for column in (*axes, array.data)])
+    reader.dtype = array.dtype
+    return reader
 
 
 def _read_sparse_chunk(
@@ -155,12 +157,12 @@ def _read_sparse_chunk(
             f"Chunk {index} of the dask array has the fill value {own}, and its meta has {fill}. "
             "Give all chunks, and the meta, one fill value."
         )
-    for partition in _sparse_table(chunk).partitions(2**62):
+    for partition in _sparse_reader(chunk).partitions(2**62):
         for *axes, values in partition.read(batch):
             yield [*(axis.astype(np.int64) + start for axis, start in zip(axes, origin, strict=True)), values]
 
 
-class _SparseChunkTable(Table):
+class _SparseChunkReader(ColumnReader):
     """A dask array of sparse chunks."""
 
     is_in_dask = True
@@ -168,7 +170,7 @@ class _SparseChunkTable(Table):
     def __init__(self, array: Any, fill: Any) -> None:
         self._array, self._fill, self.dtype = array, fill, array.dtype
 
-    def for_workers(self, job: Job) -> Table:
+    def for_workers(self, job: Job) -> ColumnReader:
         require_visible(job, files_within(self._array))
         return self
 
@@ -180,14 +182,14 @@ class _SparseChunkTable(Table):
             yield Partition(partial(_read_sparse_chunk, chunk, index, origin, self._fill), inputs=[chunk])
 
 
-def _backed_table(matrix: Any) -> Table:
+def _backed_reader(matrix: Any) -> ColumnReader:
     member = hdf5_files.uncached if matrix.backend == "hdf5" else operator.getitem
     sources = [as_source(member(matrix.group, name), decode=False) for name in ("indptr", "indices", "data")]
     check_value_type(sources[-1].dtype)
     return compressed.compressed_matrix(matrix.shape, matrix.format == "csc", *map(Chunked, sources))
 
 
-def array_entries(array: Any, fill_value: Any) -> tuple[Table, tuple[int, ...], Any]:
+def array_entries(array: Any, fill_value: Any) -> tuple[ColumnReader, tuple[int, ...], Any]:
     """An array's entries, its shape and its fill value. `fill_value` may be None."""
     # Only `_meta` tells the type of a dask array's chunks without computing one.
     in_dask = is_instance(array, "dask.array", "Array") and is_sparse(array._meta)
@@ -195,10 +197,10 @@ def array_entries(array: Any, fill_value: Any) -> tuple[Table, tuple[int, ...], 
         source, fill = as_source(array), 0 if fill_value is None else fill_value
         if source.verifier:
             source.verifier()
-        return _DenseTable(source, fill), source.shape, fill
+        return _DenseReader(source, fill), source.shape, fill
     own = getattr(array._meta if in_dask else array, "fill_value", 0)
     if fill_value is not None and differs(np.asarray(fill_value), own):
         raise ValueError(f"The sparse array's fill value is {own}, not {fill_value}. Leave fill_value out.")
     if in_dask:
-        return _SparseChunkTable(array, own), array.shape, own
-    return _backed_table(array) if is_backed(array) else _sparse_table(array), array.shape, own
+        return _SparseChunkReader(array, own), array.shape, own
+    return _backed_reader(array) if is_backed(array) else _sparse_reader(array), array.shape, own

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from tensor_engine.errors import FormatError
-from tensor_engine.ingest.levels import Dense, Level, LevelTable, Sparse
-from tensor_engine.ingest.tables import Table
+from tensor_engine.ingest.levels import Dense, Level, LevelReader, Sparse
+from tensor_engine.ingest.readers import ColumnReader
 from tensor_engine.ingest.vectors import Vector
 from tensor_engine.model import Array
 
@@ -18,11 +18,13 @@ def permuted(order: Sequence[int], columns: list[Array]) -> list[Array]:
     return [*(columns[level] for level in np.argsort(order)), columns[-1]]
 
 
-def compressed_matrix(shape: Sequence[int], by_column: bool, pointers: Vector, indices: Vector, data: Vector) -> Table:
+def compressed_matrix(
+    shape: Sequence[int], by_column: bool, pointers: Vector, indices: Vector, data: Vector
+) -> ColumnReader:
     if len(shape) != 2:
         raise FormatError(f"{data.label} belongs to a matrix, but the shape is {tuple(shape)}. Write it again.")
     levels: list[Level] = [Dense(shape[by_column]), Sparse([indices], pointers)]
-    return LevelTable(levels, data, partial(permuted, (1, 0)) if by_column else None)
+    return LevelReader(levels, data, partial(permuted, (1, 0)) if by_column else None)
 
 
 def _from_blocks(height: int, width: int, columns: list[Array]) -> list[Array]:
@@ -33,10 +35,12 @@ def _from_blocks(height: int, width: int, columns: list[Array]) -> list[Array]:
     return [rows * height + down, across * width + along, values]
 
 
-def block_matrix(shape: Sequence[int], block: Sequence[int], pointers: Vector, indices: Vector, data: Vector) -> Table:
+def block_matrix(
+    shape: Sequence[int], block: Sequence[int], pointers: Vector, indices: Vector, data: Vector
+) -> ColumnReader:
     """BSR, whose `data` is flat."""
     levels: list[Level] = [Dense(shape[0] // block[0]), Sparse([indices], pointers), *map(Dense, block)]
-    return LevelTable(levels, data, partial(_from_blocks, block[0], block[1]))
+    return LevelReader(levels, data, partial(_from_blocks, block[0], block[1]))
 
 
 def _from_diagonals(shape: Sequence[int], columns: list[Array]) -> list[Array]:
@@ -46,16 +50,16 @@ def _from_diagonals(shape: Sequence[int], columns: list[Array]) -> list[Array]:
     return [rows[kept], across[kept], values[kept]]
 
 
-def diagonal_matrix(shape: Sequence[int], length: int, offsets: Vector, data: Vector) -> Table:
+def diagonal_matrix(shape: Sequence[int], length: int, offsets: Vector, data: Vector) -> ColumnReader:
     """DIA, whose `data` is flat, with `length` items for each diagonal."""
-    return LevelTable([Sparse([offsets]), Dense(length)], data, partial(_from_diagonals, shape))
+    return LevelReader([Sparse([offsets]), Dense(length)], data, partial(_from_diagonals, shape))
 
 
 def _unflattened(sizes: Sequence[int], split: int, order: Sequence[int], columns: list[Array]) -> list[Array]:
     axes: list[Array] = []
-    for flat, part in (columns[0], sizes[:split]), (columns[1].astype(np.int64), sizes[split:]):
+    for flat, own_sizes in (columns[0], sizes[:split]), (columns[1].astype(np.int64), sizes[split:]):
         indices = []
-        for size in part[:0:-1]:
+        for size in own_sizes[:0:-1]:
             flat, index = np.divmod(flat, max(1, size))
             indices.append(index)
         axes += [flat, *reversed(indices)]
@@ -64,11 +68,11 @@ def _unflattened(sizes: Sequence[int], split: int, order: Sequence[int], columns
 
 def compressed_array(
     shape: Sequence[int], major: Sequence[int], pointers: Vector, indices: Vector, data: Vector
-) -> Table:
+) -> ColumnReader:
     """GCXS: a CSR matrix whose rows stand for the `major` axes, and whose columns for the others."""
     order = [*major, *(axis for axis in range(len(shape)) if axis not in major)]
     if sorted(order) != list(range(len(shape))) or not 0 < len(major) < len(shape):
         raise FormatError(f"{pointers.label} compresses the axes {major} of the shape {tuple(shape)}. Write it again.")
     sizes = [shape[axis] for axis in order]
     levels: list[Level] = [Dense(math.prod(sizes[: len(major)])), Sparse([indices], pointers)]
-    return LevelTable(levels, data, partial(_unflattened, sizes, len(major), order))
+    return LevelReader(levels, data, partial(_unflattened, sizes, len(major), order))

@@ -1,4 +1,4 @@
-"""Tables of named columns in pandas, Arrow and Polars, and dask collections of unknown length."""
+"""Readers of the tables of pandas, Arrow and Polars, and of dask collections of unknown length."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensor_engine.errors import CoordinateError
-from tensor_engine.ingest.tables import Columns, Table
+from tensor_engine.ingest.readers import ColumnReader, Columns
 from tensor_engine.model import Array
 from tensor_engine.notes import warn
 from tensor_engine.runtime import Chunk, Collection, Job, Partition
@@ -116,7 +116,7 @@ def _with_range_index(table: Any) -> Any:
     return with_range_index(table)
 
 
-class FrameTable(Table):
+class FrameReader(ColumnReader):
     count: int
     resident = True
 
@@ -145,15 +145,15 @@ class FrameTable(Table):
 def _read_source(names: Sequence[str], partition: "RowPartition", batch: int) -> Iterator[list[Array]]:
     import pyarrow as pa
 
-    from tensor_engine.tables.source import Wanted
+    from tensor_engine.tables.source import BatchRequest
 
     # Numbers are limited by the rows alone. The bytes say how often Arrow's allocator gives its freed pages back.
-    for rows in partition.read(Wanted(batch, 32 * batch * len(names), list(dict.fromkeys(names)))):
+    for rows in partition.read(BatchRequest(batch, 32 * batch * len(names), list(dict.fromkeys(names)))):
         yield [arrow_column(rows.column(name)) for name in names]
     pa.default_memory_pool().release_unused()
 
 
-class SourceTable(Table):
+class TableReader(ColumnReader):
     """Some columns of a `TableSource` as coordinates, and then as the value if it `has_values`.
 
     One that is `resident` is fed to a job by the driver, unless its tasks share the driver's memory.
@@ -171,16 +171,18 @@ class SourceTable(Table):
             yield Partition(read, partition.count, partition.start, partition.label)
 
 
-def query_table(query: Any, columns: Sequence[Any] | None, value: Any, ndim: int, dims: Sequence[str] | None) -> Table:
+def query_reader(
+    query: Any, columns: Sequence[Any] | None, value: Any, ndim: int, dims: Sequence[str] | None
+) -> ColumnReader:
     """Open a Polars LazyFrame. It is one partition of any length."""
     from tensor_engine.tables.frames import frame_source
 
     source = frame_source(query)
     names, positions = _choose(source.schema.empty_table(), columns, value, ndim, dims)
-    return SourceTable(source, [names[i] for i in positions], value is not None, resident=True)
+    return TableReader(source, [names[i] for i in positions], value is not None, resident=True)
 
 
-class LooseTable(Table):
+class LooseArrayReader(ColumnReader):
     """NumPy arrays of any kind, such as masked ones or those of Python objects."""
 
     resident = True
@@ -208,7 +210,7 @@ def _read_partition(chunks: Sequence[Chunk], positions: Sequence[int], batch: in
     return _read_arrays(columns, batch)
 
 
-class PartitionTable(Table):
+class DaskReader(ColumnReader):
     """dask collections whose partitions go together. `positions` are the columns to take of a frame."""
 
     is_in_dask = True
@@ -219,7 +221,7 @@ class PartitionTable(Table):
     @classmethod
     def of_frame(
         cls, frame: Any, columns: Sequence[Any] | None, value: Any, ndim: int, dims: Sequence[str] | None
-    ) -> "PartitionTable":
+    ) -> "DaskReader":
         from dask.dataframe.dispatch import make_meta, meta_nonempty
 
         example = meta_nonempty(make_meta(frame))
@@ -227,11 +229,11 @@ class PartitionTable(Table):
         # Each partition keeps its index, whose levels follow the columns that are kept.
         kept = list(dict.fromkeys(i for i in positions if i < example.shape[1]))
         order = kept + list(range(example.shape[1], len(names)))
-        table = cls([frame[[names[i] for i in kept]]], list(map(order.index, positions)))
-        table.dtype = None if value is None else _columns(example, positions[-1:])[0].dtype
-        return table
+        reader = cls([frame[[names[i] for i in kept]]], list(map(order.index, positions)))
+        reader.dtype = None if value is None else _columns(example, positions[-1:])[0].dtype
+        return reader
 
-    def with_values(self, values: Any) -> "PartitionTable | None":
+    def with_values(self, values: Any) -> "DaskReader | None":
         """None unless `values` is a dask array that is partitioned alike."""
         first = self._collections[0]
         partitions = first.npartitions if self._positions else first.numblocks[0]
@@ -239,11 +241,11 @@ class PartitionTable(Table):
             is_instance(values, "dask.array", "Array") and np.isnan(values.size) and values.npartitions == partitions
         ):
             return None
-        table = PartitionTable([*self._collections, values], self._positions)
-        table.dtype = values.dtype
-        return table
+        reader = DaskReader([*self._collections, values], self._positions)
+        reader.dtype = values.dtype
+        return reader
 
-    def for_workers(self, job: Job) -> Table:
+    def for_workers(self, job: Job) -> ColumnReader:
         require_visible(
             job, (file for each in self._collections if hasattr(each, "numblocks") for file in files_within(each))
         )

@@ -13,17 +13,17 @@ import numpy as np
 from tensor_engine.errors import CoordinateError
 from tensor_engine.ingest.checks import WIDTH_ADVICE, as_numbers, checked_values
 from tensor_engine.ingest.frames import (
-    FrameTable,
-    LooseTable,
-    PartitionTable,
+    DaskReader,
+    FrameReader,
+    LooseArrayReader,
     arrow_column,
     is_frame,
     pandas_column,
-    query_table,
+    query_reader,
 )
-from tensor_engine.ingest.intake import Feed, Intake, TableIntake, check_unused
+from tensor_engine.ingest.intake import Feed, Intake, ReaderIntake, check_unused
 from tensor_engine.ingest.margins import Margins
-from tensor_engine.ingest.tables import ArrayTable, Converted, Table, WithValues
+from tensor_engine.ingest.readers import ArrayReader, ColumnReader, Converted, WithValues
 from tensor_engine.model import Array, KeySpace
 from tensor_engine.runtime import portable_shuffles
 from tensor_engine.sources import as_source, is_array, is_instance, is_mapped
@@ -33,12 +33,12 @@ _SHORT_MAPPING = 2**18
 
 
 @dataclass(frozen=True)
-class Options:
+class InputOptions:
     """How to read coordinates."""
 
     ndim: int
-    #: Opens a path, a URL or a zarr store as an array or a `Table`.
-    open_file: Callable[[Any, "Options"], Any]
+    #: Opens a path, a URL or a zarr store as an array or a `ColumnReader`.
+    open_file: Callable[[Any, "InputOptions"], Any]
     columns: Sequence[Any] | None = None
     #: The column that holds the values, if one does.
     value: Any = None
@@ -67,7 +67,7 @@ def _is_unsized(array: Any) -> bool:
     return is_instance(array, "dask.array", "Array") and math.isnan(array.shape[0])
 
 
-def _as_array(value: Any, options: Options, convert: Callable[[Any], Array] = as_numbers) -> Any:
+def _as_array(value: Any, options: InputOptions, convert: Callable[[Any], Array] = as_numbers) -> Any:
     """One of the arrays that `is_array`, or None if `value` is no array."""
     if is_location(value):
         value = options.open_file(value, options)
@@ -106,7 +106,7 @@ def _depth(value: Any) -> int:
     return 2 if isinstance(value, np.ndarray) and value.dtype.names else getattr(value, "ndim", 2)
 
 
-def _is_blocks(coords: Sequence[Any], options: Options) -> bool:
+def _is_blocks(coords: Sequence[Any], options: InputOptions) -> bool:
     """Whether a list or tuple holds blocks, rather than points or an array per axis."""
     if isinstance(coords, tuple) and len(coords) == options.ndim and all(_depth(axis) == 1 for axis in coords):
         return False
@@ -119,10 +119,10 @@ def _pick(positions: Sequence[int], groups: list[Array]) -> list[Array]:
     return [columns[position] for position in positions]
 
 
-def _array_table(arrays: Sequence[Any]) -> Table:
+def _array_reader(arrays: Sequence[Any]) -> ColumnReader:
     if any(map(_is_unsized, arrays)):
         if all(is_instance(a, "dask.array", "Array") and a.numblocks[0] == arrays[0].numblocks[0] for a in arrays):
-            return PartitionTable(arrays)
+            return DaskReader(arrays)
         raise CoordinateError("A dask array has chunks of unknown size. Call its compute_chunk_sizes() first.")
     if len(lengths := {array.shape[0] for array in arrays}) > 1:
         raise CoordinateError(
@@ -130,8 +130,8 @@ def _array_table(arrays: Sequence[Any]) -> Table:
             "Give each one coordinate per point."
         )
     if all(isinstance(array, np.ndarray) for array in arrays) and any(map(_is_irregular, arrays)):
-        return LooseTable(arrays)
-    return ArrayTable([as_source(array) for array in arrays])
+        return LooseArrayReader(arrays)
+    return ArrayReader([as_source(array) for array in arrays])
 
 
 def _is_irregular(array: Any) -> bool:
@@ -139,13 +139,13 @@ def _is_irregular(array: Any) -> bool:
     return isinstance(array, np.ma.MaskedArray) or array.dtype.hasobject or array.dtype.kind == "T"
 
 
-def _matrix_table(array: Any, options: Options) -> Table:
+def _matrix_reader(array: Any, options: InputOptions) -> ColumnReader:
     if options.value is not None:
         raise TypeError(f"values={options.value!r} names a column, but the coordinates have no column names.")
     width = array.shape[1] if array.ndim == 2 else 1
     if array.ndim == 2 and options.columns is not None:
         positions = choose_columns(range(width), options.columns, None, options.ndim, label="the array")
-        return Converted(_array_table([array]), partial(_pick, positions))
+        return Converted(_array_reader([array]), partial(_pick, positions))
     if array.shape != (0,) and (array.ndim not in (1, 2) or width != options.ndim):
         hint = (
             " If its rows are axes, pass its transpose." if array.ndim == 2 and array.shape[0] == options.ndim else ""
@@ -154,39 +154,39 @@ def _matrix_table(array: Any, options: Options) -> Table:
             f"Coordinates of shape {array.shape} do not index {options.ndim} axes: expected (n, {options.ndim}). "
             f"{WIDTH_ADVICE}{hint}"
         )
-    return _array_table([array])
+    return _array_reader([array])
 
 
-def _named_table(columns: Mapping[Any, Any], options: Options) -> Table:
+def _named_reader(columns: Mapping[Any, Any], options: InputOptions) -> ColumnReader:
     names = list(columns)
     chosen = [columns[names[i]] for i in choose_columns(names, *options.choice)]
-    table = _vector_table(chosen, options)
+    reader = _vector_reader(chosen, options)
     if options.value is not None:
-        table.dtype = _as_array(chosen[-1], options, np.asarray).dtype
-    return table
+        reader.dtype = _as_array(chosen[-1], options, np.asarray).dtype
+    return reader
 
 
-def _vector_table(vectors: Sequence[Any], options: Options) -> Table:
+def _vector_reader(vectors: Sequence[Any], options: InputOptions) -> ColumnReader:
     arrays = [_as_array(vector, options) for vector in vectors]
     if any(array is None or array.ndim != 1 for array in arrays):
         raise CoordinateError(f"The coordinates of each axis must be a 1-D array. {WIDTH_ADVICE}")
-    return _array_table(arrays)
+    return _array_reader(arrays)
 
 
-def _table(coords: Any, options: Options) -> Table | None:
+def _reader(coords: Any, options: InputOptions) -> ColumnReader | None:
     """None if `coords` is an iterable of blocks."""
     if is_location(coords):
         coords = options.open_file(coords, options)
-    if isinstance(coords, Table):
+    if isinstance(coords, ColumnReader):
         return coords
     if is_frame(coords):
-        return FrameTable(coords, *options.choice)
+        return FrameReader(coords, *options.choice)
     if is_instance(coords, "dask.dataframe", "DataFrame"):
-        return PartitionTable.of_frame(coords, *options.choice)
+        return DaskReader.of_frame(coords, *options.choice)
     if isinstance(coords, np.ndarray) and coords.dtype.names:
-        return _named_table({name: coords[name] for name in coords.dtype.names}, options)
+        return _named_reader({name: coords[name] for name in coords.dtype.names}, options)
     if isinstance(coords, Mapping):
-        return _named_table(coords, options)
+        return _named_reader(coords, options)
     if isinstance(coords, list | tuple) and _is_blocks(coords, options):
         return None
     if (
@@ -194,10 +194,10 @@ def _table(coords: Any, options: Options) -> Table | None:
         and _depth(coords) == 2
         and (len(coords) == options.ndim or not isinstance(coords[0], list | tuple))
     ):
-        return _named_table(dict(enumerate(coords)), options)
+        return _named_reader(dict(enumerate(coords)), options)
     if _is_batches(coords) or (array := _as_array(coords, options)) is None:
         return None
-    return _matrix_table(array, options)
+    return _matrix_reader(array, options)
 
 
 def _is_batches(coords: Any) -> bool:
@@ -231,7 +231,7 @@ def _is_plain(block: Any) -> bool:
     return block.nbytes <= _SHORT_MAPPING or not is_mapped(block)
 
 
-def _open_block(options: Options, block: Any) -> Table | list[Array]:
+def _open_block(options: InputOptions, block: Any) -> ColumnReader | list[Array]:
     plain = options.columns is None and options.value is None
     if plain and _is_plain(block) and (block.ndim == 2 or block.ndim == 1 == options.ndim):
         return [np.asarray(block)]
@@ -240,16 +240,16 @@ def _open_block(options: Options, block: Any) -> Table | list[Array]:
         return list(map(np.asarray, block))
     if plain and _depth(block) < min(2, options.ndim):  # a single point
         return [as_numbers(block).reshape(1, -1) if np.size(block) else np.empty((0, options.ndim), np.int64)]
-    if (table := _table(block, options)) is not None:
-        return table
+    if (reader := _reader(block, options)) is not None:
+        return reader
     if isinstance(block, list | tuple):
-        return _matrix_table(as_numbers(block), options)
+        return _matrix_reader(as_numbers(block), options)
     if is_instance(block, "polars", "LazyFrame"):
-        return query_table(block, *options.choice)
+        return query_reader(block, *options.choice)
     if _is_batches(block):
         import pyarrow as pa
 
-        return FrameTable(pa.table(block), *options.choice)
+        return FrameReader(pa.table(block), *options.choice)
     raise TypeError(f"A block of coordinates is a {type(block).__name__}. Give arrays with a row per point.")
 
 
@@ -257,7 +257,7 @@ def _with_constant(value: Array, columns: list[Array]) -> list[Array]:
     return [*columns, np.full(len(columns[0]), value)]
 
 
-def _value_array(values: Any, options: Options) -> Any:
+def _value_array(values: Any, options: InputOptions) -> Any:
     if isinstance(values, numbers.Number):
         return np.asarray(values)
     if isinstance(values, list | tuple) and _depth(values) > 1:
@@ -268,48 +268,48 @@ def _value_array(values: Any, options: Options) -> Any:
     return array
 
 
-def _attach(coords: Table | list[Array], values: Any) -> Table | list[Array] | None:
+def _attach(coords: ColumnReader | list[Array], values: Any) -> ColumnReader | list[Array] | None:
     """The rows of `coords` with an array of values, if tasks can read the two side by side."""
     if values.ndim == 0:
         constant = partial(_with_constant, np.asarray(values))
-        return Converted(coords, constant, values.dtype) if isinstance(coords, Table) else constant(coords)
-    count = coords.count if isinstance(coords, Table) else len(coords[0])
+        return Converted(coords, constant, values.dtype) if isinstance(coords, ColumnReader) else constant(coords)
+    count = coords.count if isinstance(coords, ColumnReader) else len(coords[0])
     if count is None or _is_unsized(values):
-        return coords.with_values(values) if isinstance(coords, PartitionTable) else None
+        return coords.with_values(values) if isinstance(coords, DaskReader) else None
     if count != values.shape[0]:
         raise ValueError(f"There are {count} points and {values.shape[0]} values. Give one value per point.")
     if isinstance(coords, list):
         if isinstance(values, np.ndarray) and not is_mapped(values):
             return [*coords, values]
-        coords = LooseTable(coords)
+        coords = LooseArrayReader(coords)
     if isinstance(values, np.ndarray) and _is_irregular(values):
         values = checked_values(values, "Row {}".format)
     return WithValues(coords, as_source(values))
 
 
-def _value_block(options: Options, block: Any) -> Table | list[Array]:
+def _value_block(options: InputOptions, block: Any) -> ColumnReader | list[Array]:
     if (array := _value_array(block, options)) is None:
         raise TypeError(f"A block of values is a {type(block).__name__}. Give 1-D arrays.")
     if isinstance(array, np.ndarray) and (array.ndim == 0 or not is_mapped(array)):
         return [array.reshape(-1)]
-    table = _array_table([array])
-    table.dtype = array.dtype
-    return table
+    reader = _array_reader([array])
+    reader.dtype = array.dtype
+    return reader
 
 
-def open_entries(coords: Any, values: Any, space: KeySpace, options: Options) -> Intake:
+def open_entries(coords: Any, values: Any, space: KeySpace, options: InputOptions) -> Intake:
     """`values` is None, a column's name, a number, an array, or an iterable of arrays."""
     options = replace(options, shape=space.shape, is_unbounded=isinstance(space, Margins) and space.mode != "refuse")
     if isinstance(values, str):
         options, values = replace(options, value=values), None
-    table = _table(coords, options)
+    reader = _reader(coords, options)
     open_block = partial(_open_block, options)
     array = None if values is None else _value_array(values, options)
-    if table is not None:
-        whole = table if values is None else None if array is None else _attach(table, array)
-        if isinstance(whole, Table):
-            return TableIntake(whole, space)
-    blocks = _blocks(coords) if table is None else [table]
+    if reader is not None:
+        whole = reader if values is None else None if array is None else _attach(reader, array)
+        if isinstance(whole, ColumnReader):
+            return ReaderIntake(whole, space)
+    blocks = _blocks(coords) if reader is None else [reader]
     if array is not None and array.ndim == 0:
         feed = Feed(blocks, lambda block: _open_pair(options, (block, array)), space)
     elif values is not None:
@@ -329,7 +329,7 @@ def open_entries(coords: Any, values: Any, space: KeySpace, options: Options) ->
     return feed
 
 
-def _open_pair(options: Options, pair: Any) -> Table | list[Array]:
+def _open_pair(options: InputOptions, pair: Any) -> ColumnReader | list[Array]:
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise TypeError(f"Each block must be a pair (coords, values); got {type(pair).__name__}.")
     coords, values = pair
@@ -341,7 +341,7 @@ def _open_pair(options: Options, pair: Any) -> Table | list[Array]:
     return opened
 
 
-def open_blocks(blocks: Any, space: KeySpace, options: Options) -> Intake:
+def open_blocks(blocks: Any, space: KeySpace, options: InputOptions) -> Intake:
     """Pairs of coordinates and values."""
     if not isinstance(blocks, Iterable) or is_array(blocks) or is_location(blocks):
         raise TypeError(f"blocks must be an iterable of (coords, values) pairs; got {type(blocks).__name__}.")

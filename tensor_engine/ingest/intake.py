@@ -1,4 +1,4 @@
-"""Input as partitions of checked keys, from a table that tasks read or from blocks that the driver is fed."""
+"""Input as partitions of checked keys, from a reader that tasks use or from blocks that the driver is fed."""
 
 import inspect
 import itertools
@@ -13,8 +13,8 @@ import numpy as np
 from tensor_engine.errors import BudgetError, UsageError
 from tensor_engine.ingest.checks import checked_values, encode
 from tensor_engine.ingest.margins import Margins
+from tensor_engine.ingest.readers import ColumnReader, Columns
 from tensor_engine.ingest.rebatch import Rebatcher
-from tensor_engine.ingest.tables import Columns, Table
 from tensor_engine.model import Array, Block, Field, KeySpace, Schema
 from tensor_engine.runtime import (
     Job,
@@ -42,14 +42,14 @@ class Intake(ABC):
     exact = True
     #: The type of the values. Of blocks that are fed, that of the first.
     dtype: np.dtype[Any] | None = None
-    #: As a table's.
+    #: As in `ColumnReader`.
     max_magnitude: int | None = None
     need = MinMemory()
     #: Whether tasks read it for themselves, so that none of it waits for them in memory.
     is_plain = False
     #: Whether its partitions have `inputs`.
     is_in_dask = False
-    #: As a table's.
+    #: As in `ColumnReader`.
     is_often_sorted = False
 
     @property
@@ -92,33 +92,33 @@ def _read_rows(space: KeySpace, has_values: bool, lift: Lift | None, partition: 
             yield lift(block) if lift else block
 
 
-class TableIntake(Intake):
+class ReaderIntake(Intake):
     is_plain = True
 
-    def __init__(self, table: Table, space: KeySpace) -> None:
-        self.table, self.space = table, space
+    def __init__(self, reader: ColumnReader, space: KeySpace) -> None:
+        self.reader, self.space = reader, space
         self.count, self.dtype, self.max_magnitude, self.need = (
-            table.count,
-            table.dtype,
-            table.max_magnitude,
-            table.need,
+            reader.count,
+            reader.dtype,
+            reader.max_magnitude,
+            reader.need,
         )
-        self.exact, self.is_in_dask = table.count is not None, table.is_in_dask
-        self.is_often_sorted = table.is_often_sorted
+        self.exact, self.is_in_dask = reader.count is not None, reader.is_in_dask
+        self.is_often_sorted = reader.is_often_sorted
 
     def borrowed(self) -> Sequence[Any]:
-        return self.table.borrowed()
+        return self.reader.borrowed()
 
     def partitions(self, job: Job, schema: Schema, length: int, lift: Lift | None = None) -> Iterator[Blocks]:
-        table = self.table
+        reader = self.reader
         if not job.shares_memory:
-            if table.resident:  # Keys in scratch are far smaller than arrays in tasks.
-                feed = Feed([table], lambda table: table, self.space)
+            if reader.resident:  # Keys in scratch are far smaller than arrays in tasks.
+                feed = Feed([reader], lambda reader: reader, self.space)
                 feed.dtype = self.dtype
                 return feed.partitions(job, schema, length, lift)
-            table = table.for_workers(job)
+            reader = reader.for_workers(job)
         read = partial(_read_rows, self.space, self.dtype is not None, lift)
-        return (Partition(partial(read, rows), rows.count, inputs=rows.inputs) for rows in table.partitions(length))
+        return (Partition(partial(read, rows), rows.count, inputs=rows.inputs) for rows in reader.partitions(length))
 
 
 def _inside(margins: Margins, space: KeySpace, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
@@ -155,20 +155,20 @@ def check_unused(blocks: Any) -> None:
 class Feed(Intake):
     """Blocks that only the driver can draw. Each is used up before the next, as it may be overwritten then.
 
-    `open_block` gives the columns of one of `blocks`, or a table to read them from. `values`, if given, are
+    `open_block` gives the columns of one of `blocks`, or a reader to take them from. `values`, if given, are
     columns of values that go with the blocks row by row.
     """
 
     def __init__(
         self,
         blocks: Iterable[Any],
-        open_block: Callable[[Any], Table | list[Array]],
+        open_block: Callable[[Any], ColumnReader | list[Array]],
         space: KeySpace,
-        values: Iterable[Table | list[Array]] | None = None,
+        values: Iterable[ColumnReader | list[Array]] | None = None,
     ) -> None:
         check_unused(blocks)
         self._blocks, self._open, self.space, self._values = blocks, open_block, space, values
-        self._opened: Iterator[Table | list[Array]] | None = None
+        self._opened: Iterator[ColumnReader | list[Array]] | None = None
 
     def identity(self) -> None:
         raise NotFingerprintable("an iterable, such as a generator, that may give other blocks each time")
@@ -177,7 +177,7 @@ class Feed(Intake):
         """An iterator is not among these, as it makes each block only when that is drawn."""
         return [self._blocks] if isinstance(self._blocks, list | tuple) else ()
 
-    def _open_all(self) -> Iterator[Table | list[Array]]:
+    def _open_all(self) -> Iterator[ColumnReader | list[Array]]:
         check_unused(self._blocks)
         return self._opened or map(self._open, self._blocks)
 
@@ -187,7 +187,7 @@ class Feed(Intake):
         self.dtype, ahead = np.dtype(np.float64), []
         for opened in rest:
             dtype, count = (
-                (opened.dtype, opened.count) if isinstance(opened, Table) else (opened[-1].dtype, len(opened[0]))
+                (opened.dtype, opened.count) if isinstance(opened, ColumnReader) else (opened[-1].dtype, len(opened[0]))
             )
             assert dtype is not None
             self.dtype, ahead = dtype, [opened]
@@ -220,7 +220,7 @@ class Feed(Intake):
 
     def _encoded(self, job: Job, task: Task) -> Iterator[Block]:
         batch, start = _batch(task, self.space), 0
-        rebatcher = partial(Rebatcher, batch, partial(_read_table, job=job, batch=batch), job.check_running)
+        rebatcher = partial(Rebatcher, batch, partial(_read_columns, job=job, batch=batch), job.check_running)
         points = rebatcher()
         rows = points(self._open_all())
         if self._values is not None:
@@ -243,13 +243,13 @@ class Feed(Intake):
             ) from None
 
 
-def _read_table(table: Table, job: Job, batch: int) -> Iterator[list[Array]]:
-    if table.need.nbytes > TaskShare.POINTS.of(max(job.memory * job.parallel, 2**23)):
+def _read_columns(reader: ColumnReader, job: Job, batch: int) -> Iterator[list[Array]]:
+    if reader.need.nbytes > TaskShare.POINTS.of(max(job.memory * job.parallel, 2**23)):
         raise BudgetError(
-            f"Reading {table.need.what} takes {format_size(table.need.nbytes)}, which is too much for a block of "
+            f"Reading {reader.need.what} takes {format_size(reader.need.nbytes)}, which is too much for a block of "
             "an iterable under this budget. Pass the array by itself, or give a larger memory=."
         )
-    for partition in table.partitions(2**62):
+    for partition in reader.partitions(2**62):
         with computed(partition.inputs):
             rows = list(partition.read(batch)) if partition.inputs else partition.read(batch)
         yield from rows

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensor_engine.ingest.intake import Intake, Lift
-from tensor_engine.ingest.placed_rows import Placed, Placing, with_starts
+from tensor_engine.ingest.placed_rows import Placed, RowPlacer, with_starts
 from tensor_engine.labels import Axis, LabelTable
 from tensor_engine.labels.dictionary import Dictionary, keys_of
-from tensor_engine.labels.numbering import Positions, Run, numbered
+from tensor_engine.labels.numbering import LabelRun, Positions, numbered
 from tensor_engine.model import Array, Block, Field, KeySpace, Schema, batches
 from tensor_engine.runtime import (
     NO_ORIGIN,
@@ -43,7 +43,7 @@ class _Segment(NamedTuple):
 
     rows: BlockList
     #: For each axis whose labels are not given, the dictionary that the codes are of.
-    runs: list[Run | None]
+    runs: list[LabelRun | None]
     #: For each column of the values, the greatest magnitude of an integer, or whether a flag is ever false.
     extremes: list[int]
 
@@ -58,7 +58,7 @@ def _extreme(column: Array) -> int:
 class _Coding:
     """As a function, the task that codes a partition."""
 
-    placing: Placing
+    placer: RowPlacer
     target: Target
     area: ScratchDir
 
@@ -78,8 +78,8 @@ class _Coding:
                 return
 
     def __call__(self, task: Task, partition: RowPartition) -> list[_Segment]:
-        rest, segments, room = self.placing.batches(task, partition), [], TaskShare.DICTIONARIES.of(task.memory)
-        axes, fields = self.placing.axes(), self.placing.layout.fields
+        rest, segments, room = self.placer.batches(task, partition), [], TaskShare.DICTIONARIES.of(task.memory)
+        axes, fields = self.placer.axes(), self.placer.layout.fields
         schema = Schema((*[Field(np.dtype(np.uint32))] * len(axes), *fields))
         for first in rest:
             dictionaries = [None if axis.labels else Dictionary(room) for axis in axes]
@@ -87,7 +87,7 @@ class _Coding:
             blocks = self._blocks(itertools.chain([first], rest), dictionaries, room, extremes)
             rows = write_list(task, blocks, schema, self.target)
             while dictionaries:  # Each one's memory is free for the sort of the next.
-                runs.append(None if (own := dictionaries.pop(0)) is None else Run.of(own, task, self.area))
+                runs.append(None if (own := dictionaries.pop(0)) is None else LabelRun.of(own, task, self.area))
                 del own
             segments.append(_Segment(rows, runs, extremes))
         return segments
@@ -113,11 +113,11 @@ class CodedRows(Intake):
     exact = False
     origin = NO_ORIGIN
 
-    def __init__(self, job: Job, area: ScratchDir, table: TableSource, placing: Placing) -> None:
-        self.area, self._fields, axes = area, placing.layout.fields, placing.axes()
+    def __init__(self, job: Job, area: ScratchDir, table: TableSource, placer: RowPlacer) -> None:
+        self.area, self._fields, axes = area, placer.layout.fields, placer.axes()
         partitions, count = table.prepare(job)
-        is_small = count * (4 * len(axes) + 9 * len(placing.layout.values)) < RoomShare.INPUT.of(job.room(Lifetime.JOB))
-        coding = _Coding(placing, Target(Lifetime.JOB if is_small else None, area), area)
+        is_small = count * (4 * len(axes) + 9 * len(placer.layout.values)) < RoomShare.INPUT.of(job.room(Lifetime.JOB))
+        coding = _Coding(placer, Target(Lifetime.JOB if is_small else None, area), area)
         started = with_starts(partitions, partition_size(job, count, _LONGEST_PARTITION) * 9 // 8)
         found = job.map("code the labels", coding, started, total=count, weigh=attrgetter("count"))
         segments = list(itertools.chain.from_iterable(found))

@@ -13,7 +13,7 @@ import numpy as np
 
 from tensor_engine.errors import FormatError
 from tensor_engine.ingest.checks import check_numeric
-from tensor_engine.ingest.tables import Columns, Table
+from tensor_engine.ingest.readers import ColumnReader, Columns
 from tensor_engine.ingest.vectors import Vector
 from tensor_engine.model import Array
 from tensor_engine.runtime import Job, Partition
@@ -140,7 +140,7 @@ def _check_length(vector: Vector, length: int) -> None:
         raise FormatError(f"{vector.label} has {vector.length} items where {length} are expected. Write it again.")
 
 
-class LevelTable(Table):
+class LevelReader(ColumnReader):
     """Its counts are those of the stored values, of which `arrange` may make more or fewer entries."""
 
     count: int
@@ -165,7 +165,7 @@ class LevelTable(Table):
         self.dtype, self.need = values.dtype, sum((vector.need for vector in _vectors(levels)), values.need)
         self.resident = any(vector.resident for vector in (*_vectors(levels), values))
 
-    def for_workers(self, job: Job) -> Table:
+    def for_workers(self, job: Job) -> ColumnReader:
         require_visible(job, (file for vector in (*_vectors(self._levels), self._values) for file in vector.files()))
         return self
 

@@ -16,7 +16,7 @@ from tensor_engine.model import Array, Block, Field, KeySpace
 from tensor_engine.runtime import Job, Partition, Task, TaskShare
 from tensor_engine.store import Blocks
 from tensor_engine.tables.arrow import compute as pc
-from tensor_engine.tables.source import Partitions, RowPartition, TableSource, Wanted
+from tensor_engine.tables.source import BatchRequest, Partitions, RowPartition, TableSource
 
 #: Some rows: what each axis makes of them, and the columns of their values.
 Placed = tuple[list[Any], list[Array]]
@@ -65,7 +65,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Placing:
+class RowPlacer:
     """Reads and checks rows."""
 
     axes: Callable[[], Sequence[TableAxis]]
@@ -122,7 +122,7 @@ class Placing:
             dict.fromkeys([*(axis.dim for axis in self.axes()), *(value.name for value in self.layout.values)])
         )
         start = partition.start
-        wanted = Wanted(task.batch((KEY_BYTES + 24) * len(names)), TaskShare.SMALL_BLOCK.of(task.memory), names)
+        wanted = BatchRequest(task.batch((KEY_BYTES + 24) * len(names)), TaskShare.SMALL_BLOCK.of(task.memory), names)
         for batch in partition.read(wanted):
             task.checkpoint()
             task.counts["entries_in"] += len(batch)

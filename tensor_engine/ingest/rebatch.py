@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from tensor_engine.ingest.tables import Table
+from tensor_engine.ingest.readers import ColumnReader
 from tensor_engine.model import Array
 
 _SHORT = 2**13  # rows that take less time to copy than to handle by themselves
@@ -14,7 +14,9 @@ _SHORT = 2**13  # rows that take less time to copy than to handle by themselves
 class Rebatcher:
     """Cuts long blocks and gathers short ones. A batch is valid until the next is drawn."""
 
-    def __init__(self, batch: int, read: Callable[[Table], Iterator[list[Array]]], check: Callable[[], None]) -> None:
+    def __init__(
+        self, batch: int, read: Callable[[ColumnReader], Iterator[list[Array]]], check: Callable[[], None]
+    ) -> None:
         self._batch, self._read, self._check = batch, read, check
         self._first = 0  # the number of the first block in the latest batch
         self._starts: list[int] = []  # the first row of each block in it
@@ -25,7 +27,7 @@ class Rebatcher:
         number = self._first + position
         return f"Row {row}" + (f" (row {row - self._starts[position]} of block {number})" if number else "")
 
-    def __call__(self, blocks: Iterable[Table | list[Array]]) -> Iterator[list[Array]]:
+    def __call__(self, blocks: Iterable[ColumnReader | list[Array]]) -> Iterator[list[Array]]:
         batch, short = self._batch, min(self._batch // 2, _SHORT)
         buffers: list[Array] = []
         form, filled, rows = None, 0, 0

@@ -18,7 +18,7 @@ class Vector(ABC):
     #: Whether a read can start anywhere at little cost.
     is_seekable = True
     need = MinMemory()
-    #: As a table's.
+    #: As in `ColumnReader`.
     resident = False
 
     def __init__(self, length: int, dtype: np.dtype[Any], label: str) -> None:

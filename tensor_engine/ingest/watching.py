@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 import xxhash
 
-from tensor_engine.ingest.intake import Intake, TableIntake
-from tensor_engine.ingest.tables import Table
+from tensor_engine.ingest.intake import Intake, ReaderIntake
+from tensor_engine.ingest.readers import ColumnReader
 from tensor_engine.model import Array, leading
 from tensor_engine.runtime import Watch
 from tensor_engine.sources import STREAM_ADVICE, ArraySource, Source, is_in_memory, stream_watches
@@ -21,7 +21,7 @@ def coordinate_watches(intake: Intake) -> list[Watch]:
     return stream_watches(intake.borrowed(), "An array or a table of coordinates")
 
 
-def _cells_checksum(array: Array, points: Table, window: Sequence[int], batch: int) -> str | None:
+def _cells_checksum(array: Array, points: ColumnReader, window: Sequence[int], batch: int) -> str | None:
     """Return a checksum of the cells that the points pick on the leading axes of an array."""
     offsets, content = np.indices(window).reshape(len(window), -1), xxhash.xxh3_128()
     try:
@@ -42,7 +42,7 @@ def source_watches(source: Source, intake: Intake, axes: Sequence[int], window: 
     if not is_in_memory(source):
         return []
     what, window = f"A source of shape {source.shape}", window or [1] * len(axes)
-    points = intake.table if isinstance(intake, TableIntake) and not intake.is_in_dask else None
+    points = intake.reader if isinstance(intake, ReaderIntake) and not intake.is_in_dask else None
     if isinstance(source, ArraySource) and points and points.resident and points.count is not None:
         array = source.array.transpose(leading(axes, source.ndim))
         point_bytes = math.prod(window) * (_FETCH_BYTES + 4 * array.itemsize * math.prod(array.shape[len(axes) :]))

@@ -28,14 +28,17 @@ def _floats(source: Source, chunk: Array) -> list[Array]:
         return [np.where(np.isnat(values), np.nan, values.view(np.int64))]
     if source.null is not None:
         return [np.where(values == source.null, np.nan, values)]
-    parts = [values.real, values.imag] if values.dtype.kind == "c" else [values]
-    return [np.require(part, np.float32 if part.dtype == np.float32 else np.float64, "A") for part in parts]
+    components = [values.real, values.imag] if values.dtype.kind == "c" else [values]
+    return [
+        np.require(component, np.float32 if component.dtype == np.float32 else np.float64, "A")
+        for component in components
+    ]
 
 
 class _Filler:
-    """Copies or blends from one chunk of one source. `part` is 1 for the imaginary part of what is blended."""
+    """Copies or blends from one chunk of one source. `component` is 1 for the imaginary part of what is blended."""
 
-    def __init__(self, footprint: Footprint, number: int, chunk: Array, part: int = 0) -> None:
+    def __init__(self, footprint: Footprint, number: int, chunk: Array, component: int = 0) -> None:
         cells, origin = flat_memory(chunk)
         unit, spans = cells.itemsize, footprint.spans
         words = 1 if footprint.linear else chunk.itemsize // unit
@@ -61,7 +64,7 @@ class _Filler:
         self._more: tuple[Array, ...] = ()
         self._kernel = _boxes.copy_cells if footprint.box_cells * words == 1 else _boxes.copy_boxes
         if footprint.linear:
-            self._start += part * footprint.box_cells * self._dtype.itemsize
+            self._start += component * footprint.box_cells * self._dtype.itemsize
             self._arguments = cells.view(chunk.dtype), origin, layout
             self._kernel, self._more = _boxes.blend_boxes, (np.array([strides[axis] for axis in footprint.linear]),)
 
@@ -109,8 +112,8 @@ class _Answerer:
         footprint, source = self._footprint, self._footprint.sources[number]
         self._task.counts["chunks_read"] += not source.resident
         chunk = source.trimmed(self._readers[number](index), index)
-        parts = _floats(source, chunk) if footprint.linear else [chunk]
-        return [_Filler(footprint, number, each, part) for part, each in enumerate(parts) if each.nbytes]
+        components = _floats(source, chunk) if footprint.linear else [chunk]
+        return [_Filler(footprint, number, each, component) for component, each in enumerate(components) if each.nbytes]
 
 
 @contextmanager

@@ -37,10 +37,10 @@ class Between(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Span:
+class AxisSpan:
     """What a point covers of one axis: `extent` cells, in boxes of `box`."""
 
-    ruler: AxisChunks
+    chunking: AxisChunks
     extent: int
     box: int
     #: The position of its field in a key.
@@ -54,24 +54,27 @@ class Span:
 
     @property
     def bits(self) -> int:
-        return (self.ruler.longest + self.box - 2).bit_length()
+        return (self.chunking.longest + self.box - 2).bit_length()
 
     def key(self, chunks: Array, starts: Array) -> Array:
-        """This axis's part of the keys of boxes with these `starts`, for these chunks."""
-        keys = starts - self.ruler.start_of(chunks)
+        """This axis's term of the keys of boxes with these `starts`, for these chunks."""
+        keys = starts - self.chunking.start_of(chunks)
         if self.box > 1:
             keys += self.box - 1
         keys <<= self.shift
         keys += chunks * self.chunk_step
         return keys
 
-    def most_chunks(self, is_whole: bool) -> int:
+    def max_chunks(self, is_whole: bool) -> int:
         """How many a box can reach into."""
-        ruler = self.ruler
-        if ruler.edges is None:
-            return 1 if is_whole or self.box == 1 else min(2, ruler.count)
-        lasts = np.maximum(ruler.edges[1:] - 1, 0)
-        return int((ruler.chunk_of(np.minimum(lasts + self.box, ruler.size) - 1) - ruler.chunk_of(lasts)).max()) + 1
+        chunking = self.chunking
+        if chunking.edges is None:
+            return 1 if is_whole or self.box == 1 else min(2, chunking.count)
+        lasts = np.maximum(chunking.edges[1:] - 1, 0)
+        return (
+            int((chunking.chunk_of(np.minimum(lasts + self.box, chunking.size) - 1) - chunking.chunk_of(lasts)).max())
+            + 1
+        )
 
 
 def is_blendable(source: Source) -> bool:
@@ -99,16 +102,18 @@ class Footprint(RequestFormat):
         extents = dict(enumerate(sources[0].shape)) | dict(zip(axes, window or [1] * len(axes), strict=True))
         self._row_axes = [*(axes if window else ()), *(axis for axis in extents if axis not in axes)]
         self.row_shape = tuple(extents[axis] for axis in self._row_axes)
-        self.chunks = KeySpace(ruler.count for ruler in grid)
+        self.chunks = KeySpace(chunking.count for chunking in grid)
         self.void = self.chunks.cells
-        boxes = [max(1, min(extents[axis], ruler.longest)) for axis, ruler in enumerate(grid)]
-        bits = [(ruler.longest + box - 2).bit_length() for ruler, box in zip(grid, boxes, strict=True)]
+        boxes = [max(1, min(extents[axis], chunking.longest)) for axis, chunking in enumerate(grid)]
+        bits = [(chunking.longest + box - 2).bit_length() for chunking, box in zip(grid, boxes, strict=True)]
         self.place_bits = sum(bits)
         self.spans = [
-            Span(ruler, extents[i], boxes[i], sum(bits[i + 1 :]), math.prod(self.chunks.shape[i + 1 :]) << sum(bits))
-            for i, ruler in enumerate(grid)
+            AxisSpan(
+                chunking, extents[i], boxes[i], sum(bits[i + 1 :]), math.prod(self.chunks.shape[i + 1 :]) << sum(bits)
+            )
+            for i, chunking in enumerate(grid)
         ]
-        #: With more than MOST_KEY_BITS, it cannot be used.
+        #: With more than MAX_KEY_BITS, it cannot be used.
         self.key_bits = self.void.bit_length() + self.place_bits
         self.request_dtype = np.dtype(np.uint32 if self.key_bits <= 32 and not linear else np.uint64)
         self.request_bytes = self.request_dtype.itemsize * (1 + len(linear))
@@ -140,7 +145,7 @@ class Footprint(RequestFormat):
 
     @property
     def point_bytes(self) -> int:
-        reach = math.prod(span.most_chunks(axis not in self.axes) for axis, span in enumerate(self.spans))
+        reach = math.prod(span.max_chunks(axis not in self.axes) for axis, span in enumerate(self.spans))
         box = (reach << len(self.linear)) * self.bytes_per_request + 16 * len(self.spans) + 32
         return self.box_count * (box + 2 * self.box_cells * sum(dtype.itemsize for dtype in self.dtypes))
 
@@ -155,12 +160,12 @@ class Footprint(RequestFormat):
         if (
             self.box_count != 1
             or points.words > 1
-            or not all(span.ruler.step for span in self.spans)
+            or not all(span.chunking.step for span in self.spans)
             or any(span.box > 1 for span in spans)
         ):
             return self.ask(dict(zip(self.axes, points.decode(keys, by_axis=True), strict=True)), len(keys))
-        weights, steps = [1 << span.shift for span in spans], [span.ruler.step for span in spans]
-        jumps = [span.chunk_step - (span.ruler.step << span.shift) for span in spans]
+        weights, steps = [1 << span.shift for span in spans], [span.chunking.step for span in spans]
+        jumps = [span.chunk_step - (span.chunking.step << span.shift) for span in spans]
         biases = sum(span.box - 1 << span.shift for span in self.spans)
         return weighted_sum(points, keys, weights, biases, self.request_dtype, steps, jumps)[:, None], _NONE
 
@@ -194,7 +199,9 @@ class Footprint(RequestFormat):
         for span, (starts, stops) in zip(self.spans, boxes, strict=True):
             cells = starts.first if isinstance(starts, Between) else starts
             is_void |= (
-                cells.view(np.uint64) >= span.ruler.size if stops is None else (stops <= 0) | (cells >= span.ruler.size)
+                cells.view(np.uint64) >= span.chunking.size
+                if stops is None
+                else (stops <= 0) | (cells >= span.chunking.size)
             )
         voids = np.flatnonzero(is_void)
         requests = _Requests(len(is_void))
@@ -262,35 +269,35 @@ class _Requests:
         boxes, further = np.flatnonzero(by_box), np.flatnonzero(by_box[self.owners])
         return np.concatenate([boxes, len(by_box) + further]), np.concatenate([boxes, self.owners[further]])
 
-    def _advance(self, parts: Array, copies: Sequence[tuple[Array, Array, Array]]) -> None:
-        """Add each box's part to its keys. `copies` are requests, their boxes, and the parts that they get instead."""
+    def _advance(self, terms: Array, copies: Sequence[tuple[Array, Array, Array]]) -> None:
+        """Add each box's term to its keys. `copies` are requests, their boxes, and the terms that they get instead."""
         more = [self.keys[chosen] + own for chosen, _, own in copies]
-        self.keys += self._each(parts)
+        self.keys += self._each(terms)
         if any(map(len, more)):
             self.keys = np.concatenate([self.keys, *more])
             self.owners = np.concatenate([self.owners, *(boxes for _, boxes, _ in copies)])
             self.weights = [np.concatenate([each, *(each[chosen] for chosen, _, _ in copies)]) for each in self.weights]
 
-    def cover(self, span: Span, starts: Array, stops: Array | None, voids: Array) -> None:
-        ruler, copies = span.ruler, []
-        chunks = ruler.chunk_of(starts if stops is None else np.maximum(starts, 0))
+    def cover(self, span: AxisSpan, starts: Array, stops: Array | None, voids: Array) -> None:
+        chunking, copies = span.chunking, []
+        chunks = chunking.chunk_of(starts if stops is None else np.maximum(starts, 0))
         if stops is not None:
-            further = ruler.chunk_of(np.minimum(stops, ruler.size) - 1) - chunks
+            further = chunking.chunk_of(np.minimum(stops, chunking.size) - 1) - chunks
             further[voids] = 0
             for step in range(1, int(further.max()) + 1):
                 chosen, boxes = self._chosen(further >= step)
                 copies.append((chosen, boxes, span.key(chunks[boxes] + step, starts[boxes])))
         self._advance(span.key(chunks, starts), copies)
 
-    def blend(self, span: Span, place: Between, voids: Array) -> None:
-        ruler, chunks = span.ruler, span.ruler.chunk_of(place.first)
-        is_apart = (place.second - place.first != 1) | (ruler.chunk_of(place.second) != chunks)
+    def blend(self, span: AxisSpan, place: Between, voids: Array) -> None:
+        chunking, chunks = span.chunking, span.chunking.chunk_of(place.first)
+        is_apart = (place.second - place.first != 1) | (chunking.chunk_of(place.second) != chunks)
         is_apart[voids] = False
         chosen, boxes = self._chosen(is_apart)
         seconds = place.second[boxes]
         weights = np.concatenate([place.weight, place.weight[self.owners], -place.weight[boxes]])
         weights[chosen] = -(1 - place.weight[boxes])
-        self._advance(span.key(chunks, place.first), [(chosen, boxes, span.key(ruler.chunk_of(seconds), seconds))])
+        self._advance(span.key(chunks, place.first), [(chosen, boxes, span.key(chunking.chunk_of(seconds), seconds))])
         self.weights.append(weights)
 
 
@@ -298,12 +305,14 @@ def chunk_need(source: Source, is_blended: bool) -> MinMemory:
     """A chunk that is blended has to be decoded first, and made floats."""
     if not is_blended or is_plain_float(source):
         return source.need
-    cells = math.prod(ruler.longest for ruler in source.grid)
+    cells = math.prod(chunking.longest for chunking in source.grid)
     return source.need + MinMemory(cells * (source.dtype.itemsize + 10), source.need.what)
 
 
 def _cuts(source: Source) -> tuple[Any, ...]:
-    return tuple((ruler.size, ruler.step, ruler.edges is None or ruler.edges.tobytes()) for ruler in source.grid)
+    return tuple(
+        (chunking.size, chunking.step, chunking.edges is None or chunking.edges.tobytes()) for chunking in source.grid
+    )
 
 
 def footprints_of(

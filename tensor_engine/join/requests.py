@@ -11,7 +11,7 @@ from tensor_engine.runtime import Job
 from tensor_engine.sources.source import Source
 
 #: The first word of a request has at most this many bits.
-MOST_KEY_BITS = 62
+MAX_KEY_BITS = 62
 _ORDER_BYTES = 28  # Putting a request in the order of its chunk takes this much.
 
 

@@ -16,7 +16,7 @@ _SMALL = 2**49
 
 
 @functools.lru_cache(32)
-def _table(shape: Index, weights: Index, steps: Index, jumps: Index) -> Array:
+def _axis_terms(shape: Index, weights: Index, steps: Index, jumps: Index) -> Array:
     """A row for each axis that is longer than 1, last axis first. Inverses turn division into multiplication."""
     rows = [
         (size, (2**64 - 1) // size, weight % 2**64, step, (2**64 - 1) // step, jump % 2**64 * (step < size))
@@ -27,7 +27,7 @@ def _table(shape: Index, weights: Index, steps: Index, jumps: Index) -> Array:
 
 
 @functools.lru_cache(32)
-def _small_table(shape: Index, weights: Index, steps: Index, jumps: Index) -> Array | None:
+def _small_axis_terms(shape: Index, weights: Index, steps: Index, jumps: Index) -> Array | None:
     """None unless floats hold all keys and sums with bits to spare."""
     rows = [row for row in zip(shape, weights, steps, jumps, strict=True) if row[0] > 1]
     largest = sum(size * abs(weight) + size // step * abs(jump) for size, weight, step, jump in rows)
@@ -54,8 +54,8 @@ def weighted_sum(
     axes = space.shape, weights, tuple(steps) or (1,) * space.ndim, tuple(jumps) or (0,) * space.ndim
     keys, sums = np.ascontiguousarray(keys), np.empty(len(keys), dtype)
     unsigned = sums.view(f"u{sums.itemsize}")
-    if (table := _small_table(*axes)) is not None and abs(constant) < _SMALL:
-        _kernels.small_weighted_sum(keys, table, float(constant), unsigned)
+    if (terms := _small_axis_terms(*axes)) is not None and abs(constant) < _SMALL:
+        _kernels.small_weighted_sum(keys, terms, float(constant), unsigned)
     else:
-        _kernels.weighted_sum(keys, _table(*axes), np.uint64(constant % 2**64), unsigned)
+        _kernels.weighted_sum(keys, _axis_terms(*axes), np.uint64(constant % 2**64), unsigned)
     return sums

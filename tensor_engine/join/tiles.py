@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from tensor_engine.join.requests import MOST_KEY_BITS, RequestFormat
+from tensor_engine.join.requests import MAX_KEY_BITS, RequestFormat
 from tensor_engine.model import Array, KeySpace, stable_order, stretches
 from tensor_engine.runtime import Job
 from tensor_engine.sources.points import Picker
@@ -34,8 +34,8 @@ class TileRequests(RequestFormat):
         self.selection = select(source, axes)
         inner = self.selection.inner
         self.sources = [inner.source]
-        self.chunks = KeySpace(ruler.count for ruler in inner.source.grid)
-        self.void = min(self.chunks.cells, 2**MOST_KEY_BITS)
+        self.chunks = KeySpace(chunking.count for chunking in inner.source.grid)
+        self.void = min(self.chunks.cells, 2**MAX_KEY_BITS)
         self.requests_per_point = self.selection.spread * inner.tile_space.cells
         self.request_dtype = np.dtype(np.uint32 if inner.space.key_bytes == 4 and self.void < 2**32 else np.uint64)
         self.request_bytes = self.request_dtype.itemsize * (2 + inner.space.words)
@@ -66,8 +66,8 @@ class TileRequests(RequestFormat):
             traced = self.selection.inner_points(coords, range(cells[0], cells[-1] + 1))
             own = cells - cells[0] if inner.tile_space.cells > 1 else slice(None)
             index = {
-                axis: ruler.chunk_of(column).reshape(len(keys), -1)[:, own]
-                for axis, ruler, column in zip(inner.axes, inner.rulers, traced, strict=True)
+                axis: chunking.chunk_of(column).reshape(len(keys), -1)[:, own]
+                for axis, chunking, column in zip(inner.axes, inner.chunkings, traced, strict=True)
             }
             if inner.others:
                 index.update(zip(inner.others, np.unravel_index(tiles, inner.tile_space.shape), strict=True))
@@ -88,7 +88,7 @@ class TileRequests(RequestFormat):
             else:
                 numbers = (numbers ^ column.astype(np.uint64)) * _MIXER
                 numbers ^= numbers >> np.uint64(32)
-        return numbers if self.void == self.chunks.cells else numbers >> np.uint64(64 - MOST_KEY_BITS)
+        return numbers if self.void == self.chunks.cells else numbers >> np.uint64(64 - MAX_KEY_BITS)
 
     def answer(self, picker: Picker, requests: Array) -> Array:
         """Return the answers to requests in any order. `picker` is that of the inner selection."""
@@ -116,8 +116,8 @@ class TileRequests(RequestFormat):
         rows = tiles.transpose(0, *(1 + axis + half for axis in range(others) for half in (0, others)))
         rows = rows.reshape(len(tiles), *map(math.prod, zip(grid, inner.tile_shape, strict=True)))
         for position, axis in enumerate(inner.others, 1):
-            if (ruler := inner.source.grid[axis]).count * ruler.longest != ruler.size:
-                cells = np.arange(ruler.size)
-                chunks = ruler.chunk_of(cells)
-                rows = rows.take(chunks * ruler.longest + cells - ruler.start_of(chunks), axis=position)
+            if (chunking := inner.source.grid[axis]).count * chunking.longest != chunking.size:
+                cells = np.arange(chunking.size)
+                chunks = chunking.chunk_of(cells)
+                rows = rows.take(chunks * chunking.longest + cells - chunking.start_of(chunks), axis=position)
         return self.selection.source.finish(self.selection.arranged(np.ascontiguousarray(rows)))

@@ -49,10 +49,10 @@ from tensor_engine.labels.pieces import (
 from tensor_engine.labels.selection import Selection, as_array, has_annotation_value, selection_keys, selections
 from tensor_engine.labels.tables import (
     Arrays,
-    Chained,
-    Held,
+    ChainedTable,
+    HeldTable,
     LabelTable,
-    Picked,
+    PickedTable,
     beside,
     constant,
     origin,

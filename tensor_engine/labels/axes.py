@@ -15,7 +15,7 @@ from tensor_engine.labels.bins import Bins, are_same_bins
 from tensor_engine.labels.columns import Column, as_frame, as_index, column_of_type, keeps_values
 from tensor_engine.labels.libraries import pa, pd
 from tensor_engine.labels.matching import Coder, alike, check_distinct, hits
-from tensor_engine.labels.tables import LabelTable, Picked, beside, chained_annotations, chained_labels, subset
+from tensor_engine.labels.tables import LabelTable, PickedTable, beside, chained_annotations, chained_labels, subset
 from tensor_engine.model import Span
 from tensor_engine.notes import warn
 from tensor_engine.runtime import DriverShare
@@ -71,7 +71,7 @@ class Axis:
                 listing = f"Its annotations are {listed(known)}." if known else "Add some with with_labels."
                 raise KeyError(f"The axis {dim!r} has no annotation {name!r}. {listing}")
         assert self.annotations
-        return Picked(self.annotations, list(map(known.index, names)))
+        return PickedTable(self.annotations, list(map(known.index, names)))
 
 
 #: An Axis for each of a tensor's axes.

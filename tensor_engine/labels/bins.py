@@ -12,7 +12,7 @@ from tensor_engine.labels.columns import Column, as_index, column_of_type, conve
 from tensor_engine.labels.frequencies import Frequency
 from tensor_engine.labels.libraries import pa, pc, pd
 from tensor_engine.labels.matching import check_room
-from tensor_engine.labels.tables import Held, LabelTable
+from tensor_engine.labels.tables import HeldTable, LabelTable
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def edge_text(edge: Any) -> str:
 def edges_checksum(edges: Any, memory: int) -> str:
     """Return the checksum of an Index of edges."""
     column, array = from_pandas(None, edges.astype(np.float64) if edges.dtype.kind in "iu" else edges)
-    return table_checksum(Held([column], [array]), memory)
+    return table_checksum(HeldTable([column], [array]), memory)
 
 
 def are_same_bins(first: Bins | None, second: Bins | None) -> bool:
@@ -112,4 +112,4 @@ def bin_labels(frequency: Frequency, ticks: Array, like: Column) -> LabelTable:
     like = (like.categories or like).named(like.name)
     unit = as_index([column_of_type(None, like.type)], [like.nulls(0)]).unit
     column, array = from_pandas(like.name, frequency.index_of(ticks, unit))
-    return Held([column], [array])
+    return HeldTable([column], [array])

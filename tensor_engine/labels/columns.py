@@ -206,13 +206,17 @@ def common_column(given: Sequence[Column]) -> Column:
     first = columns[0].named(given[0].name)
     if all(column.categories for column in columns):
         inner = common_column([column.categories for column in columns if column.categories])
-        parts = [conformed(each.category_values, each.categories, inner) for each in columns if each.categories]
-        if all(part.equals(parts[0]) for part in parts):
-            return replace(first, categories=inner, category_values=parts[0])
-        longest = max(parts, key=len)
-        if all(column.is_ordered for column in columns) and all(_is_within(part, longest, inner) for part in parts):
+        category_lists = [
+            conformed(each.category_values, each.categories, inner) for each in columns if each.categories
+        ]
+        if all(category_list.equals(category_lists[0]) for category_list in category_lists):
+            return replace(first, categories=inner, category_values=category_lists[0])
+        longest = max(category_lists, key=len)
+        if all(column.is_ordered for column in columns) and all(
+            _is_within(category_list, longest, inner) for category_list in category_lists
+        ):
             return replace(first, categories=inner, category_values=longest)
-        values = joined(parts)
+        values = joined(category_lists)
         values = pc.filter(values, ~as_index([inner], [values]).duplicated())
         return replace(first, categories=inner, category_values=values, is_ordered=False)
     columns = [column.categories or column for column in columns]

@@ -15,7 +15,7 @@ _SIGN = np.uint64(2**63)
 #: What a key takes in a dictionary besides its own bytes: a header, padding and a place, and either slots or the
 #: buffers of the sort.
 KEY_BYTES = 44
-_MOST_WORDS = 2**31
+_MAX_WORDS = 2**31
 _LARGE_BYTES = 2**20
 
 
@@ -133,7 +133,7 @@ class Dictionary:
     @property
     def nbytes(self) -> int:
         """With what it takes to grow, or to sort. It is too much for any budget when the places near their limit."""
-        return 8 * int(self._used[1]) + 32 * len(self) if self._used[1] < _MOST_WORDS else 2**62
+        return 8 * int(self._used[1]) + 32 * len(self) if self._used[1] < _MAX_WORDS else 2**62
 
     def _encode(self, keys: Keys, adds: bool) -> Array:
         codes, tables = np.empty(keys.length, np.int32), (self._slots, self._arena, self._places, self._used)
@@ -143,11 +143,11 @@ class Dictionary:
 
     def add(self, keys: Keys) -> Array:
         count, words = self._used.tolist()
-        if 3 * (most := count + keys.length) > 2 * len(self._slots):
-            old, self._slots = self._slots, np.zeros(max(2 * most, 7 * len(self._slots) // 4), np.uint64)
+        if 3 * (maximum := count + keys.length) > 2 * len(self._slots):
+            old, self._slots = self._slots, np.zeros(max(2 * maximum, 7 * len(self._slots) // 4), np.uint64)
             _kernels.rehash(old, self._slots)
             del old
-        self._places = _grown(self._places, count, most)
+        self._places = _grown(self._places, count, maximum)
         self._arena = _grown(self._arena, words, words + 2 * keys.length + keys.nbytes // 8 + 1)
         return self._encode(keys, True)
 

@@ -7,7 +7,7 @@ import numpy as np
 from tensor_engine.labels.axes import Axis
 from tensor_engine.labels.columns import Column, numbers
 from tensor_engine.labels.libraries import pc
-from tensor_engine.labels.tables import Chained, LabelTable, subset
+from tensor_engine.labels.tables import ChainedTable, LabelTable, subset
 from tensor_engine.model import Array, Span
 
 
@@ -31,7 +31,7 @@ def _erased(table: LabelTable | None, removed: Span, kept: Span, memory: int) ->
     for place in before:
         values = pc.filter(columns[place].category_values, after[place] | ~before[place])
         columns[place] = replace(columns[place], category_values=values)
-    return Chained(columns, [rest], [range(len(columns))]) if before else rest
+    return ChainedTable(columns, [rest], [range(len(columns))]) if before else rest
 
 
 def erased(axis: Axis, removed: Span, kept: Span, memory: int) -> Axis:

@@ -18,7 +18,7 @@ from tensor_engine.model import Array, Span, complement
 
 #: An axis of numbers is kept in order while it has at most this many labels. A longer one holds ids, and putting each
 #: new id in its place would rewrite the stored entries with every append.
-MOST_ORDERED_NUMBERS = 1000
+MAX_ORDERED_NUMBERS = 1000
 
 
 class Extension(NamedTuple):
@@ -132,7 +132,7 @@ def _is_kept_in_order(stored: LabelTable, added: LabelTable, dim: str, memory: i
     column = added.columns[0]
     is_plain = not column.categories and not column.dtype.startswith("period")
     is_number = is_plain and (pa.types.is_integer(column.type) or pa.types.is_floating(column.type))
-    return not (is_number and stored.length + added.length > MOST_ORDERED_NUMBERS) and is_ascending(stored, memory)
+    return not (is_number and stored.length + added.length > MAX_ORDERED_NUMBERS) and is_ascending(stored, memory)
 
 
 def _sorted_places(stored: LabelTable, added: LabelTable, dim: str, memory: int) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from tensor_engine.labels.axes import Axis, AxisList, axis_number, dims_of, first_difference, listed
 from tensor_engine.labels.columns import from_pandas
 from tensor_engine.labels.libraries import pa, pc, pd
-from tensor_engine.labels.tables import Held, LabelTable, Picked, beside
+from tensor_engine.labels.tables import HeldTable, LabelTable, PickedTable, beside
 from tensor_engine.runtime.machine import check_fits_machine
 
 _EXACT_IN_FLOAT = 2**53  # A float64 holds every integer up to this one.
@@ -75,7 +75,7 @@ def _held(named: Sequence[tuple[Any, Any]], what: str) -> LabelTable:
             raise TypeError(f"{what.replace('{}', repr(name))}: {error}. Give it one type, as with astype.") from None
         columns.append(column)
         arrays.append(array)
-    return Held(columns, arrays)
+    return HeldTable(columns, arrays)
 
 
 def _level(index: Any, number: int) -> Any:
@@ -184,7 +184,7 @@ def _annotated(axis: Axis, values: Any, size: int, takes_index: bool, memory: in
     table = beside([axis.annotation(kept, dim) if kept else None, new])
     # A column that is replaced keeps its place.
     order = [(kept + given).index(name) for name in dict.fromkeys(known + given) if name not in removed]
-    table = Picked(table, order) if table and order != sorted(order) else table
+    table = PickedTable(table, order) if table and order != sorted(order) else table
     return replace(axis, labels=axis.labels or (own if takes_index else None), annotations=table)
 
 

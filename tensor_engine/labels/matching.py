@@ -10,7 +10,7 @@ from tensor_engine.kernels import Array
 from tensor_engine.labels.columns import missing
 from tensor_engine.labels.dictionary import KEY_BYTES, Dictionary, Keys, keys_of
 from tensor_engine.labels.libraries import pa, pc
-from tensor_engine.labels.tables import Arrays, Held, LabelTable, chained_labels, subset, taken
+from tensor_engine.labels.tables import Arrays, HeldTable, LabelTable, chained_labels, subset, taken
 from tensor_engine.runtime import DriverShare, format_size
 
 _ALWAYS_HELD = 2**23  # bytes that any budget has room for
@@ -142,4 +142,4 @@ def factorized(table: LabelTable, memory: int, work: str, *, keeps_missing: bool
     ranks[order] = np.arange(len(order))
     for start in range(0, len(codes), 2**16):
         codes[start : start + 2**16] = ranks[codes[start : start + 2**16]]
-    return codes, Held(table.columns, taken(arrays, order))
+    return codes, HeldTable(table.columns, taken(arrays, order))

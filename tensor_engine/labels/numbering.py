@@ -31,9 +31,9 @@ from tensor_engine.runtime import (
     format_size,
 )
 
-_LEAST_SEGMENT = 2**9  # bytes
-_SHORT_FENCE = 64  # A fence of up to this many bytes is not cut shorter.
-_BYTES_PER_FENCE_BYTE = 32  # The driver holds the fences, so the segments are at least this many times as long.
+_MIN_SEGMENT = 2**9  # bytes
+_SHORT_SEPARATOR = 64  # A separator of up to this many bytes is not cut shorter.
+_BYTES_PER_SEPARATOR_BYTE = 32  # The driver holds the separators, so the segments are at least this many times as long.
 _SMALL = 2**16  # bytes that stay in memory, if there is room
 _DRIVER_BYTES = 2**26  # that the driver may use to keep track of runs and ranges, under any budget
 
@@ -50,12 +50,14 @@ class _Stretch(NamedTuple):
     lengths: KeptBytes
     data: KeptBytes
     #: For each segment, enough of its first key to sort after all keys before it.
-    fences: list[bytes]
+    separators: list[bytes]
 
     def around(self, low: bytes, high: bytes | None) -> "_Stretch":
-        start = max(0, bisect.bisect(self.fences, low) - 1)
-        stop = len(self.fences) if high is None else bisect.bisect_left(self.fences, high)
-        return _Stretch(self.lengths.segments(start, stop), self.data.segments(start, stop), self.fences[start:stop])
+        start = max(0, bisect.bisect(self.separators, low) - 1)
+        stop = len(self.separators) if high is None else bisect.bisect_left(self.separators, high)
+        return _Stretch(
+            self.lengths.segments(start, stop), self.data.segments(start, stop), self.separators[start:stop]
+        )
 
     def between(self, low: bytes, high: bytes | None) -> Keys:
         offsets = np.concatenate([[0], np.frombuffer(self.lengths.read(), np.uint32)]).cumsum()
@@ -64,23 +66,23 @@ class _Stretch(NamedTuple):
         return keys.between(find(low), keys.length if high is None else find(high))
 
 
-def _fence(before: bytes, key: bytes) -> bytes:
+def _separator(before: bytes, key: bytes) -> bytes:
     """Return a short prefix of `key` that sorts after the key `before` it."""
-    if key[:_SHORT_FENCE] > before:
-        return key[:_SHORT_FENCE]
+    if key[:_SHORT_SEPARATOR] > before:
+        return key[:_SHORT_SEPARATOR]
     differ = np.frombuffer(before, np.uint8) != np.frombuffer(key.ljust(len(before)), np.uint8, len(before))
     return key[: int(np.append(differ, True).argmax()) + 1]
 
 
 def _segments(keys: Keys, before: bytes, nbytes: int) -> tuple[Array, list[bytes]]:
-    """Cut sorted keys into segments of about `nbytes`. Return their edges and their fences."""
+    """Cut sorted keys into segments of about `nbytes`. Return their edges and their separators."""
     starts = range(0, keys.length, max(1, nbytes // (keys.nbytes // keys.length + 8)))
-    fences = [_fence(keys.at(start - 1) if start else before, keys.at(start)) for start in starts]
-    step = 1 + _BYTES_PER_FENCE_BYTE * sum(map(len, fences)) // (keys.nbytes + 8 * keys.length)
-    return np.append(starts[::step], keys.length), fences[::step]
+    separators = [_separator(keys.at(start - 1) if start else before, keys.at(start)) for start in starts]
+    step = 1 + _BYTES_PER_SEPARATOR_BYTE * sum(map(len, separators)) // (keys.nbytes + 8 * keys.length)
+    return np.append(starts[::step], keys.length), separators[::step]
 
 
-class Run(NamedTuple):
+class LabelRun(NamedTuple):
     """The sorted keys of one dictionary, and the codes that they had."""
 
     stretches: list[_Stretch]
@@ -91,17 +93,17 @@ class Run(NamedTuple):
         run, last = cls([], []), b""
         for codes, keys in dictionary.in_order(TaskShare.BLOCK.of(task.memory)):
             task.checkpoint()
-            edges, fences = _segments(keys, last, max(_LEAST_SEGMENT, TaskShare.LABEL_SEGMENT.of(task.memory)))
+            edges, separators = _segments(keys, last, max(_MIN_SEGMENT, TaskShare.LABEL_SEGMENT.of(task.memory)))
             last = keys.at(keys.length - 1)
             lengths = _keep(task, area, np.diff(keys.offsets).astype(np.uint32), edges)
             data = _keep(task, area, keys.data, keys.offsets[edges])
-            run.stretches.append(_Stretch(lengths, data, fences))
+            run.stretches.append(_Stretch(lengths, data, separators))
             run.codes.append(_keep(task, area, codes))
         return run
 
     def around(self, low: bytes, high: bytes | None) -> list[_Stretch]:
-        start = max(0, bisect.bisect(self.stretches, low, key=lambda each: each.fences[0]) - 1)
-        return [each.around(low, high) for each in self.stretches[start:] if high is None or each.fences[0] < high]
+        start = max(0, bisect.bisect(self.stretches, low, key=lambda each: each.separators[0]) - 1)
+        return [each.around(low, high) for each in self.stretches[start:] if high is None or each.separators[0] < high]
 
 
 class _Range(NamedTuple):
@@ -129,26 +131,26 @@ def _rank(column: Column, area: ScratchDir, kept: ScratchDir, task: Task, span: 
     return pieces, _keep(task, area, ranks[np.concatenate(codes)], np.array(edges))
 
 
-def _splitters(job: Job, runs: Sequence[Run], dim: str) -> list[bytes]:
+def _splitters(job: Job, runs: Sequence[LabelRun], dim: str) -> list[bytes]:
     """Each range would fit a dictionary even if no two runs had a key in common."""
     segments = sorted(
-        (fence, cost)
+        (separator, cost)
         for run in runs
         for each in run.stretches
-        for fence, cost in zip(
-            each.fences,
+        for separator, cost in zip(
+            each.separators,
             (np.diff(each.lengths.edges) // 4 * (KEY_BYTES + 12) + np.diff(each.data.edges)).tolist(),
             strict=True,
         )
     )
-    total, most = sum(cost for _, cost in segments), TaskShare.DICTIONARIES.of(job.memory)
-    limit, found, filled = min(most, max(2**22, total // job.parallel + 1)), [b""], 0
-    for fence, cost in segments:
-        if filled + cost > limit and fence > found[-1]:
-            found.append(fence)
+    total, maximum = sum(cost for _, cost in segments), TaskShare.DICTIONARIES.of(job.memory)
+    limit, found, filled = min(maximum, max(2**22, total // job.parallel + 1)), [b""], 0
+    for separator, cost in segments:
+        if filled + cost > limit and separator > found[-1]:
+            found.append(separator)
             filled = 0
         filled += cost
-    nbytes = 12 * len(runs) * len(found) + sum(180 + len(fence) for fence, _ in segments)
+    nbytes = 12 * len(runs) * len(found) + sum(180 + len(separator) for separator, _ in segments)
     if nbytes > max(_DRIVER_BYTES, DriverShare.BOOKKEEPING.of(job.budget)):
         raise BudgetError(
             f"Numbering the labels of {dim!r} under a budget of {format_size(job.budget)} makes {len(runs):,} runs, "
@@ -182,7 +184,9 @@ class Positions(NamedTuple):
         )
 
 
-def numbered(job: Job, area: ScratchDir, runs: Sequence[Run], column: Column) -> tuple[LabelTable, list[Positions]]:
+def numbered(
+    job: Job, area: ScratchDir, runs: Sequence[LabelRun], column: Column
+) -> tuple[LabelTable, list[Positions]]:
     """The sorted labels of all runs, which outlive the job, and for each run what is in `area` of their positions."""
     lows, kept = _splitters(job, runs, str(column.name)), job.new_scratch()
     spans = (_Range(*ends, [run.around(*ends) for run in runs]) for ends in itertools.pairwise([*lows, None]))  # type: ignore[arg-type, call-arg]

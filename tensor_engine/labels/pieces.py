@@ -8,7 +8,7 @@ from tensor_engine.errors import CorruptionError, UsageError
 from tensor_engine.kernels import Array
 from tensor_engine.labels.columns import Column, joined
 from tensor_engine.labels.libraries import pa, pool
-from tensor_engine.labels.tables import Arrays, Chained, Held, LabelTable, taken
+from tensor_engine.labels.tables import Arrays, ChainedTable, HeldTable, LabelTable, taken
 from tensor_engine.runtime import DriverShare, Engine, Lifetime, ScratchDir, ScratchFile, Spiller, Task, TaskShare
 from tensor_engine.runtime.machine import return_freed_memory
 from tensor_engine.storage import Storage, checksum
@@ -133,8 +133,8 @@ class Piece(LabelTable):
         return {**super().__getstate__(), "_rest": None}
 
 
-def of_pieces(columns: Sequence[Column], pieces: Sequence[LabelTable]) -> Chained:
-    return Chained(columns, pieces, [range(len(columns))] * len(pieces))
+def of_pieces(columns: Sequence[Column], pieces: Sequence[LabelTable]) -> ChainedTable:
+    return ChainedTable(columns, pieces, [range(len(columns))] * len(pieces))
 
 
 class _SpilledPiece:
@@ -157,13 +157,13 @@ class _SpilledPiece:
         return {**vars(self), "owners": None}
 
 
-class _Leased(Held):
+class _ReservedTable(HeldTable):
     """Its memory counts against the budget."""
 
-    lease: Any = None
+    reservation: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "lease": None}
+        return {**super().__getstate__(), "reservation": None}
 
 
 def keep_rows(task: Task, area: ScratchDir, columns: Sequence[Column], stretches: Iterable[Arrays]) -> list[LabelTable]:
@@ -174,9 +174,9 @@ def keep_rows(task: Task, area: ScratchDir, columns: Sequence[Column], stretches
     piece_bytes = max(TaskShare.SMALL_BLOCK.of(task.memory), min(task.memory, PIECE_BYTES // 8))
     for arrays in cut_rows(stretches, piece_bytes):
         task.checkpoint()
-        if lease := spiller.hold(_nbytes(arrays)):
-            pieces.append(held := _Leased(columns, [pa.concat_arrays([array], pool()) for array in arrays]))
-            held.lease = lease
+        if reservation := spiller.hold(_nbytes(arrays)):
+            pieces.append(held := _ReservedTable(columns, [pa.concat_arrays([array], pool()) for array in arrays]))
+            held.reservation = reservation
         else:
             # A codec would go through Arrow's own allocator, which keeps megabytes for each thread.
             file = spiller.spill(dump_rows(arrays, None))

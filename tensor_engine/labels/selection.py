@@ -10,7 +10,7 @@ from tensor_engine.labels.axes import Axis, axis_number, dims_of, merged
 from tensor_engine.labels.given import is_numbering, label_table, to_index
 from tensor_engine.labels.libraries import pd
 from tensor_engine.labels.selector import Selector
-from tensor_engine.labels.tables import LabelTable, Picked
+from tensor_engine.labels.tables import LabelTable, PickedTable
 
 #: One position, whose axis goes; or several.
 Selection: TypeAlias = int | range | Array
@@ -99,7 +99,7 @@ def as_array(selection: Selection) -> Array:
 def _column(axes: Sequence[Axis], name: str) -> tuple[int, LabelTable] | None:
     """The one annotation, or level of labels, of that name."""
     found = [
-        (place, Picked(table, [number]))
+        (place, PickedTable(table, [number]))
         for place, axis in enumerate(axes)
         for table in (axis.annotations if name in axis.annotation_names else axis.labels,)
         if table

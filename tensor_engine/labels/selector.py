@@ -16,7 +16,7 @@ from tensor_engine.labels.given import label_table, to_index
 from tensor_engine.labels.libraries import pa, pc, pd
 from tensor_engine.labels.matching import Coder, alike, check_room, hits
 from tensor_engine.labels.order import is_ascending
-from tensor_engine.labels.tables import Held, LabelTable, Picked, subset
+from tensor_engine.labels.tables import HeldTable, LabelTable, PickedTable, subset
 
 _NANOSECOND_YEARS = range(1679, 2261)
 
@@ -34,7 +34,7 @@ def _end_of(period: Any) -> Any:
     return pd.Timestamp(np.datetime64(period.asfreq("us", "end").ordinal, "us"))
 
 
-class PartOfBinError(ValueError):
+class PartialBinError(ValueError):
     """Stored entries were to be removed for a time that is only a part of its bin."""
 
 
@@ -136,8 +136,8 @@ class Selector:
         is_flipped = self._descends()
         if is_flipped and start is not None and stop is not None and start > stop:
             start, stop = stop, start
-        parts = [self._between(*ends)[:: -1 if is_flipped else 1] for ends in bins.ranges(start, stop)]
-        found: Array = pd.unique(np.concatenate(parts))
+        sections = [self._between(*ends)[:: -1 if is_flipped else 1] for ends in bins.ranges(start, stop)]
+        found: Array = pd.unique(np.concatenate(sections))
         return found[::-1] if is_flipped else found
 
     def _category_slice(self, start: Any, stop: Any) -> Array:
@@ -227,7 +227,7 @@ class Selector:
             is_month = isinstance(self._ends, pd.DatetimeIndex) and span[1] - span[0] > pd.Timedelta(hours=25)
             return int(found[0]) if len(found) == 1 and not is_month else found
         if self._kind.nlevels > 1 and not isinstance(label, tuple):
-            return Selector(Picked(self._table, [0]), self._dim, self._memory).listed([label])
+            return Selector(PickedTable(self._table, [0]), self._dim, self._memory).listed([label])
         found = self.listed([label])
         return int(found[0]) if len(found) == 1 else found
 
@@ -253,7 +253,7 @@ class Selector:
         starts = holding_bins(self._bins, times)
         if self._is_deleting and (is_inside := starts != times).any():
             time, start = (each[is_inside.argmax()] for each in (times, starts))
-            raise PartOfBinError(
+            raise PartialBinError(
                 f"{self._dim!r} has {self._bins}, and {time.tz_convert(start.tz) if start.tz else time} is only a part "
                 f"of one. Entries can be removed only for a whole bin. To do that, give its label, '{start}'."
             )
@@ -291,7 +291,7 @@ class Selector:
                 columns[place], (arrays[place], is_lost) = own, converted(array, own.type)
                 if is_lost.any():
                     raise ValueError
-        return Held(columns, arrays)
+        return HeldTable(columns, arrays)
 
     def listed(self, labels: Any, skips_unknown: bool = False) -> Array:
         """Every match of each label, in the order given."""
@@ -309,12 +309,12 @@ class Selector:
             table, asked = alike([self._table, self._in_own_types(label_table(typed, self._dim))], self._dim)
             own = coder.add(asked.whole())
             found = [(np.empty(0, np.int64), np.empty(0, np.int32)), *hits(coder, table, self._memory)]
-        except PartOfBinError:
+        except PartialBinError:
             raise
         except (KeyError, TypeError, ValueError):  # They are of another type than the labels, or of several.
             if half := len(wanted) // 2:
-                parts = wanted[:half].tolist(), wanted[half:].tolist()
-                return np.concatenate([self.listed(part, skips_unknown) for part in parts])
+                sections = wanted[:half].tolist(), wanted[half:].tolist()
+                return np.concatenate([self.listed(section, skips_unknown) for section in sections])
             if skips_unknown:
                 return np.empty(0, np.int64)
             raise self._unknown(wanted[0]) from None

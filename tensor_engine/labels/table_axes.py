@@ -31,7 +31,7 @@ from tensor_engine.labels.matching import Coder, check_room, repeated
 from tensor_engine.labels.tables import LabelTable, subset
 
 _kernels = LazyModule("tensor_engine.kernels.locate")
-_LEAST_LABEL_BYTES = 40  # A label takes at least this much in a dictionary.
+_MIN_LABEL_BYTES = 40  # A label takes at least this much in a dictionary.
 _EDGE_BYTES = 100  # An edge takes this much while its bin is labelled, mostly as Python numbers.
 
 
@@ -113,7 +113,7 @@ def common_field(fields: Sequence[Any]) -> Any:
         ) from None
 
 
-class Distinct(TableAxis):
+class DistinctAxis(TableAxis):
     def __init__(self, field: Any) -> None:
         super().__init__(field)
         if not (is_bytes(self.column.type) or is_number(self.column.type)):
@@ -135,13 +135,13 @@ class Distinct(TableAxis):
         )
 
 
-class Given(TableAxis):
+class GivenAxis(TableAxis):
     is_found = False
 
     def __init__(self, field: Any, labels: Any, drops_others: bool, memory: int) -> None:
         super().__init__(field)
         index = to_index(labels, f"The labels of {self.dim!r}")
-        check_room(2 * _LEAST_LABEL_BYTES * len(index), memory, f"Looking up the given labels of {self.dim!r}")
+        check_room(2 * _MIN_LABEL_BYTES * len(index), memory, f"Looking up the given labels of {self.dim!r}")
         if _is_time(self.column.type) and index.inferred_type == "string":
             index = pd.DatetimeIndex(index, tz=getattr(self.column.type, "tz", None))
         table, self.drops_others, self._coder = label_table(index, self.dim), drops_others, Coder()
@@ -176,13 +176,13 @@ class Given(TableAxis):
         )
 
 
-class Ordered(TableAxis):
+class OrderedAxis(TableAxis):
     """Ordered categories, of which those that occur keep their order."""
 
     def __init__(self, field: Any, categories: Any, memory: int) -> None:
         super().__init__(field)
         index = as_index([self.column], [plain_values(categories)])
-        self._all = Given(field, pd.CategoricalIndex(index, index.rename(None), True, name=self.dim), False, memory)
+        self._all = GivenAxis(field, pd.CategoricalIndex(index, index.rename(None), True, name=self.dim), False, memory)
         self.column = column_of_type(self.dim, pa.int32())
 
     def place(self, array: Any) -> Any:
@@ -233,7 +233,7 @@ def _edges_of(given: Any, what: str) -> Any:
     return given.left.append(given.right[-1:])
 
 
-class Binned(TableAxis):
+class BinnedAxis(TableAxis):
     """Bins between edges. As in np.histogram, the last one has its right edge too.
 
     With a `period`, a value is first moved by whole periods until it is less than one period from the first edge.
@@ -312,7 +312,7 @@ class Binned(TableAxis):
         )
 
 
-class Periodic(TableAxis):
+class PeriodicAxis(TableAxis):
     """Bins of a frequency, labelled by their starts, from the first that has a value to the last."""
 
     bins: Frequency

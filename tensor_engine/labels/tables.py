@@ -35,13 +35,13 @@ Arrays: TypeAlias = list[Any]
 #: The memory that work on a stretch of labels takes, as Python objects and in hash tables, beyond that in Arrow.
 WORKING_BYTES = 100
 _CHECKING_MEMORY = 2**24  # Values are checked against a type under the least budget, so that any budget covers it.
-_MOST_ROWS = 2**34  # Going through a longer table would take hours, however few entries the tensor has.
+_MAX_ROWS = 2**34  # Going through a longer table would take hours, however few entries the tensor has.
 
 
-def token_of(*parts: Any) -> str:
+def token_of(*members: Any) -> str:
     digest = hashlib.sha256()
-    for part in parts:
-        for each in ("runs", part.starts, part.offsets) if isinstance(part, Runs) else [part]:
+    for member in members:
+        for each in ("runs", member.starts, member.offsets) if isinstance(member, Runs) else [member]:
             digest.update(np.ascontiguousarray(each).data if isinstance(each, np.ndarray) else repr(each).encode())
     return digest.hexdigest()[:32]
 
@@ -92,7 +92,7 @@ class LabelTable(ABC):
         self, memory: int, extra: int = WORKING_BYTES, share: Share = DriverShare.BLOCK
     ) -> Iterator[tuple[int, Arrays]]:
         """Give the first position and the rows of each stretch, which fits `share` with `extra` bytes for each row."""
-        if self.length > _MOST_ROWS:
+        if self.length > _MAX_ROWS:
             raise BudgetError(
                 f"An axis of {self.length:,} positions is too long to have labels or annotations, such as the 'source' "
                 "that keys= adds in te.concatenate. Leave the keys out, or remove the annotations with "
@@ -114,7 +114,7 @@ def taken(arrays: Arrays, positions: Array) -> Arrays:
     return [pc.take(array, indices) for array in arrays]
 
 
-class Held(LabelTable):
+class HeldTable(LabelTable):
     """In memory."""
 
     def __init__(self, columns: Sequence[Column], arrays: Arrays) -> None:
@@ -197,7 +197,7 @@ def origin(table: LabelTable) -> tuple[LabelTable, Array]:
 
 def is_held(table: LabelTable) -> bool:
     """Return whether a table's rows are known to be in memory, where any of them can be taken at little cost."""
-    return is_held(table.inner) if isinstance(table, _Taken) else isinstance(table, Held)
+    return is_held(table.inner) if isinstance(table, _Taken) else isinstance(table, HeldTable)
 
 
 def is_shuffled(table: LabelTable) -> bool:
@@ -213,15 +213,15 @@ def prefix(table: LabelTable) -> tuple[LabelTable, int]:
     return table, table.length
 
 
-class Chained(LabelTable):
-    """Tables one after the other. `places` says which of a part's columns each column is, or None if it lacks it."""
+class ChainedTable(LabelTable):
+    """Tables one after the other. `places` says which of a member's columns each column is, or None if it lacks it."""
 
     def __init__(
-        self, columns: Sequence[Column], parts: Sequence[LabelTable], places: Sequence[Sequence[int | None]]
+        self, columns: Sequence[Column], members: Sequence[LabelTable], places: Sequence[Sequence[int | None]]
     ) -> None:
-        self._columns, self.parts, self.places = columns, parts, places
-        self._edges = [0, *itertools.accumulate(part.length for part in parts)]
-        self.length, self.token = self._edges[-1], token_of([part.token for part in parts], places)
+        self._columns, self.members, self.places = columns, members, places
+        self._edges = [0, *itertools.accumulate(member.length for member in members)]
+        self.length, self.token = self._edges[-1], token_of([member.token for member in members], places)
 
     @property
     def columns(self) -> Sequence[Column]:
@@ -229,14 +229,14 @@ class Chained(LabelTable):
 
     @cached_property
     def row_bytes(self) -> int:
-        return sum(part.row_bytes * part.length for part in self.parts) // max(1, self.length) + 1
+        return sum(member.row_bytes * member.length for member in self.members) // max(1, self.length) + 1
 
     def _joined(self, found: Sequence[tuple[int, Arrays]]) -> Arrays:
         def values(number: int, arrays: Arrays, position: int) -> Any:
             column, place = self._columns[position], self.places[number][position]
             if place is None:
                 return column.nulls(len(arrays[0]))
-            return conformed(arrays[place], self.parts[number].columns[place], column)
+            return conformed(arrays[place], self.members[number].columns[place], column)
 
         return [
             joined([values(*each, position) for each in found] or [column.nulls(0)])
@@ -248,17 +248,17 @@ class Chained(LabelTable):
         for number in range(bisect.bisect(edges, start) - 1, bisect.bisect_left(edges, stop)):
             low, high = max(start, edges[number]), min(stop, edges[number + 1])
             if low < high:
-                found.append((number, self.parts[number].read(low - edges[number], high - edges[number])))
+                found.append((number, self.members[number].read(low - edges[number], high - edges[number])))
         return self._joined(found)
 
     def take(self, positions: Array) -> Arrays:
-        """Each part is read once."""
+        """Each member is read once."""
         order = None if (positions[1:] >= positions[:-1]).all() else positions.argsort()
         ordered = positions if order is None else positions[order]
         cuts = ordered.searchsorted(self._edges)
         arrays = self._joined(
             [
-                (number, self.parts[number].take(ordered[cuts[number] : cuts[number + 1]] - self._edges[number]))
+                (number, self.members[number].take(ordered[cuts[number] : cuts[number + 1]] - self._edges[number]))
                 for number in np.flatnonzero(np.diff(cuts)).tolist()
             ]
         )
@@ -323,21 +323,23 @@ def _common(sources: Sequence[tuple[LabelTable, int]], what: str) -> Column:
         ) from None
 
 
-def chained_labels(parts: Sequence[LabelTable], dim: str) -> LabelTable:
-    parts = [part for part in parts if part.length] or parts[:1]
-    if len(widths := {len(part.columns) for part in parts}) > 1:
+def chained_labels(members: Sequence[LabelTable], dim: str) -> LabelTable:
+    members = [member for member in members if member.length] or members[:1]
+    if len(widths := {len(member.columns) for member in members}) > 1:
         raise TypeError(f"The labels of {dim!r} have {min(widths)} and {max(widths)} levels. Give them as many.")
-    if len(parts) == 1:
-        return parts[0]
-    columns = [_common([(part, place) for part in parts], f"The labels of {dim!r}") for place in range(min(widths))]
-    return Chained(columns, parts, [range(len(columns))] * len(parts))
+    if len(members) == 1:
+        return members[0]
+    columns = [
+        _common([(member, place) for member in members], f"The labels of {dim!r}") for place in range(min(widths))
+    ]
+    return ChainedTable(columns, members, [range(len(columns))] * len(members))
 
 
-def _by_name(parts: Sequence[LabelTable]) -> tuple[list[Column], list[list[int | None]]]:
-    names = [{column.name: place for place, column in enumerate(part.columns)} for part in parts]
+def _by_name(members: Sequence[LabelTable]) -> tuple[list[Column], list[list[int | None]]]:
+    names = [{column.name: place for place, column in enumerate(member.columns)} for member in members]
     columns = [
         _common(
-            [(part, own[name]) for part, own in zip(parts, names, strict=True) if name in own],
+            [(member, own[name]) for member, own in zip(members, names, strict=True) if name in own],
             f"The annotations named {name!r}",
         )
         for name in dict.fromkeys(itertools.chain(*names))
@@ -347,7 +349,7 @@ def _by_name(parts: Sequence[LabelTable]) -> tuple[list[Column], list[list[int |
 
 def constant(table: LabelTable, position: int, length: int) -> LabelTable:
     """One row, or for -1 a missing one, many times."""
-    return _Taken(Held(table.columns, table.take(np.array([position]))), _Zeros(length))  # type: ignore[arg-type]
+    return _Taken(HeldTable(table.columns, table.take(np.array([position]))), _Zeros(length))  # type: ignore[arg-type]
 
 
 class _Zeros:
@@ -367,19 +369,19 @@ class _Zeros:
 
 
 def chained_annotations(given: Sequence[LabelTable | None], lengths: Sequence[int]) -> LabelTable | None:
-    """With the columns of all. What a part lacks is missing."""
+    """With the columns of all. What a member lacks is missing."""
     if (first := next(filter(None, given), None)) is None:
         return None
-    parts = [part or constant(first, -1, length) for part, length in zip(given, lengths, strict=True)]
-    columns, places = _by_name(parts)
-    return Chained(columns, parts, places) if len(parts) > 1 else parts[0]
+    members = [member or constant(first, -1, length) for member, length in zip(given, lengths, strict=True)]
+    columns, places = _by_name(members)
+    return ChainedTable(columns, members, places) if len(members) > 1 else members[0]
 
 
 class _Beside(LabelTable):
-    def __init__(self, parts: Sequence[LabelTable]) -> None:
-        self._parts, self.length = parts, parts[0].length
-        self._columns, self._places = _by_name(parts)
-        self.token = token_of("beside", [part.token for part in parts])
+    def __init__(self, members: Sequence[LabelTable]) -> None:
+        self._members, self.length = members, members[0].length
+        self._columns, self._places = _by_name(members)
+        self.token = token_of("beside", [member.token for member in members])
 
     @property
     def columns(self) -> Sequence[Column]:
@@ -387,31 +389,31 @@ class _Beside(LabelTable):
 
     @property
     def row_bytes(self) -> int:
-        return sum(part.row_bytes for part in self._parts)
+        return sum(member.row_bytes for member in self._members)
 
     def _merged(self, found: Iterator[Arrays]) -> Arrays:
         merged: Arrays = [None] * len(self._columns)
-        for part, places, arrays in zip(self._parts, self._places, found, strict=True):
+        for member, places, arrays in zip(self._members, self._places, found, strict=True):
             for position, place in enumerate(places):
                 if place is not None and ((old := merged[position]) is None or old.null_count):
-                    new = conformed(arrays[place], part.columns[place], self._columns[position])
+                    new = conformed(arrays[place], member.columns[place], self._columns[position])
                     merged[position] = new if old is None else pc.if_else(missing(old), new, old)
         return merged
 
     def read(self, start: int, stop: int) -> Arrays:
-        return self._merged(part.read(start, stop) for part in self._parts)
+        return self._merged(member.read(start, stop) for member in self._members)
 
     def take(self, positions: Array) -> Arrays:
-        return self._merged(part.take(positions) for part in self._parts)
+        return self._merged(member.take(positions) for member in self._members)
 
 
 def beside(given: Sequence[LabelTable | None]) -> LabelTable | None:
     """Annotations of the same positions as one table. Of columns with one name, the first that has a value gives it."""
-    parts = list({part.token: part for part in given if part}.values())
-    return _Beside(parts) if len(parts) > 1 else parts[0] if parts else None
+    members = list({member.token: member for member in given if member}.values())
+    return _Beside(members) if len(members) > 1 else members[0] if members else None
 
 
-class Picked(LabelTable):
+class PickedTable(LabelTable):
     """Some columns of a table, which may get other `names`."""
 
     def __init__(self, inner: LabelTable, places: Sequence[int], names: Sequence[str | None] = ()) -> None:

@@ -1,4 +1,4 @@
 """Record datasets and minibatches."""
 
 from tensor_engine.loaders.joint import JointLoader
-from tensor_engine.loaders.records import RecordDataset
+from tensor_engine.loaders.record_dataset import RecordDataset

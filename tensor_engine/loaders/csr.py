@@ -44,11 +44,11 @@ class Csr:
         return Csr(pointers, *taken)
 
     @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
+    def joined(cls, matrices: Sequence[Self]) -> Self:
         return cls(
-            pointers_of(np.concatenate([np.diff(part.pointers) for part in parts])),
-            np.concatenate([part.columns for part in parts]),
-            np.concatenate([part.values for part in parts]),
+            pointers_of(np.concatenate([np.diff(matrix.pointers) for matrix in matrices])),
+            np.concatenate([matrix.columns for matrix in matrices]),
+            np.concatenate([matrix.values for matrix in matrices]),
         )
 
     def to_dense(self, row_shape: tuple[int, ...], fill: np.generic) -> Array:

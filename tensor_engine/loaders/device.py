@@ -102,11 +102,11 @@ class Device:
 
         modalities, count, engine = self._epochs.modalities, self._epochs.sampling.count, self._epochs.engine
         size = max(1, min(_UPLOAD_BYTES, DriverShare.SMALL_BLOCK.of(engine.memory)) * count // self._nbytes())
-        parts: list[Sequence[Any]] = []
-        for _, tables in Epochs(modalities, Sampling(count, size, "sequential", 0, False, 0, 1), engine).batches(0):
-            parts.append(list(map(self._sent, modalities, tables)))
+        uploads: list[Sequence[Any]] = []
+        for _, matrices in Epochs(modalities, Sampling(count, size, "sequential", 0, False, 0, 1), engine).batches(0):
+            uploads.append(list(map(self._sent, modalities, matrices)))
         uploaded: list[Any] = []
-        for modality, sent in zip(modalities, zip(*parts, strict=True), strict=True):
+        for modality, sent in zip(modalities, zip(*uploads, strict=True), strict=True):
             if self._is_sparse(modality):
                 pointers, columns, values = zip(*sent, strict=True)
                 lengths = np.concatenate(list(map(np.diff, pointers)))
@@ -134,8 +134,8 @@ class Device:
         if self._fits is None:
             self._fits = _COPIES * self._nbytes() <= self._room()
         if not (self._fits and sampling.draws):
-            for rows, tables in self._epochs.batches(epoch):
-                sent = map(self._sent, modalities, tables)
+            for rows, matrices in self._epochs.batches(epoch):
+                sent = map(self._sent, modalities, matrices)
                 yield (
                     self._send(rows),
                     [self._batch(*pair, 0, len(rows)) for pair in zip(modalities, sent, strict=True)],

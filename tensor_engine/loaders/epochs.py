@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from tensor_engine.loaders.csr import Csr
-from tensor_engine.loaders.modalities import Buffer, Modality, Reading, Resident, Rows, Stored, take
-from tensor_engine.loaders.plan import Planner, Sampling, Window, rows_in
+from tensor_engine.loaders.modalities import Modality, Resident, RowRead, Rows, Stored, WindowBuffer, take
+from tensor_engine.loaders.plan import Planner, Sampling, ShuffleWindow, rows_in
 from tensor_engine.model import Array
 from tensor_engine.runtime import Chunk, Engine, Job, Lifetime, Task
 
@@ -16,33 +16,35 @@ from tensor_engine.runtime import Chunk, Engine, Job, Lifetime, Task
 Drawn: TypeAlias = tuple[Array, list[Rows]]
 
 
-class _Piece(NamedTuple):
+class _WindowLoad(NamedTuple):
     """The work of reading some rows of each modality."""
 
-    readings: Sequence[Reading]
+    readings: Sequence[RowRead]
 
     @property
     def inputs(self) -> list[Chunk]:
         return [chunk for each in self.readings for chunk in each.inputs]
 
 
-def _read_piece(task: Task, piece: _Piece) -> list[Any]:
-    return [each.read(task) for each in piece.readings]
+def _read_load(task: Task, load: _WindowLoad) -> list[Any]:
+    return [each.read(task) for each in load.readings]
 
 
 class _Filling:
-    """A window on its way into buffers, which are not touched before the first piece is taken."""
+    """A window on its way into buffers, which are not touched before the first load is taken."""
 
-    def __init__(self, window: Window, pieces: int, results: Iterator[list[Any]], buffers: Sequence[Buffer]) -> None:
-        self.window, self._pieces, self._results, self._buffers = window, pieces, results, buffers
+    def __init__(
+        self, window: ShuffleWindow, loads: int, results: Iterator[list[Any]], buffers: Sequence[WindowBuffer]
+    ) -> None:
+        self.window, self._loads, self._results, self._buffers = window, loads, results, buffers
         self._done = 0
 
     def advance(self, fraction: float) -> None:
-        while self._done < fraction * self._pieces:
-            for buffer, piece in zip(self._buffers, next(self._results), strict=True):
+        while self._done < fraction * self._loads:
+            for buffer, load in zip(self._buffers, next(self._results), strict=True):
                 if not self._done:
                     buffer.start(self.window.starts, self.window.stops)
-                buffer.add(piece)
+                buffer.add(load)
             self._done += 1
 
     def finish(self) -> list[Rows]:
@@ -50,12 +52,12 @@ class _Filling:
         return [buffer.finish() for buffer in self._buffers]
 
 
-def _joined(parts: Sequence[Drawn]) -> Drawn:
-    if len(parts) == 1:
-        return parts[0]
-    columns: Iterator[Any] = zip(*(tables for _, tables in parts), strict=True)
-    tables = [Csr.joined(each) if isinstance(each[0], Csr) else np.concatenate(each) for each in columns]
-    return np.concatenate([rows for rows, _ in parts]), tables
+def _joined(draws: Sequence[Drawn]) -> Drawn:
+    if len(draws) == 1:
+        return draws[0]
+    columns: Iterator[Any] = zip(*(matrices for _, matrices in draws), strict=True)
+    matrices = [Csr.joined(each) if isinstance(each[0], Csr) else np.concatenate(each) for each in columns]
+    return np.concatenate([rows for rows, _ in draws]), matrices
 
 
 class Epochs:
@@ -82,46 +84,46 @@ class Epochs:
             for start in range(0, len(order), size):
                 yield self._completed(order[start : start + size].copy(), [])
             return
-        parts: list[Drawn] = []
-        for part in self._parts(self._planner, epoch):
-            parts.append(part)
-            del part
-            if sum(len(rows) for rows, _ in parts) == size:
-                parts = [_joined(parts)]
-                yield self._completed(*parts.pop())
-        if parts:
-            yield self._completed(*_joined(parts))
+        draws: list[Drawn] = []
+        for draw in self._draws(self._planner, epoch):
+            draws.append(draw)
+            del draw
+            if sum(len(rows) for rows, _ in draws) == size:
+                draws = [_joined(draws)]
+                yield self._completed(*draws.pop())
+        if draws:
+            yield self._completed(*_joined(draws))
 
     def _completed(self, rows: Array, stored: list[Rows]) -> Drawn:
         rest = iter(stored)
         return rows, [each.take(rows) if isinstance(each, Resident) else next(rest) for each in self.modalities]
 
-    def _parts(self, planner: Planner, epoch: int) -> Iterator[Drawn]:
+    def _draws(self, planner: Planner, epoch: int) -> Iterator[Drawn]:
         """The stored modalities' rows, cut where a batch or a window ends.
 
         The next window fills at the pace at which this one is drawn, so tasks read while the caller trains.
         """
         size = self.sampling.batch_size
         with Job(self.engine, planner.need) as job:
-            ahead, behind = itertools.tee((each, each.pieces(planner.piece_bytes)) for each in planner.windows(epoch))
+            ahead, behind = itertools.tee((each, each.loads(planner.load_bytes)) for each in planner.windows(epoch))
             readers = [each.reader(job) for each in self._stored]
-            work = (_Piece([reader(*piece) for reader in readers]) for _, pieces in ahead for piece in pieces)
-            results = job.map("load", _read_piece, work, paced=True)
+            work = (_WindowLoad([reader(*load) for reader in readers]) for _, loads in ahead for load in loads)
+            results = job.map("load", _read_load, work, paced=True)
             # One window is needed in any case. The second is given up when other jobs hold the room.
-            leases = [job.hold(planner.window_bytes, Lifetime.TRANSIT) for _ in range(2)]
-            prefetches = all(leases) or not job.shares_memory
+            reservations = [job.hold(planner.window_bytes, Lifetime.TRANSIT) for _ in range(2)]
+            prefetches = all(reservations) or not job.shares_memory
             buffers = itertools.cycle([[each.buffer() for each in self._stored] for _ in range(1 + prefetches)])
-            fillings = (_Filling(window, len(pieces), results, next(buffers)) for window, pieces in behind)
+            fillings = (_Filling(window, len(loads), results, next(buffers)) for window, loads in behind)
             drawn, current = 0, next(fillings, None)
             while current:
-                tables, window, following = current.finish(), current.window, next(fillings, None)
+                matrices, window, following = current.finish(), current.window, next(fillings, None)
                 rows, positions = rows_in(window.starts, window.stops), window.positions()
                 ends = range(size - drawn % size, window.draws, size)
                 for start, stop in itertools.pairwise(itertools.chain([0], ends, [window.draws])):
                     job.check_running()
                     some = positions[start:stop]
-                    yield rows[some], [take(table, some) for table in tables]
+                    yield rows[some], [take(matrix, some) for matrix in matrices]
                     if following and prefetches:
                         following.advance(stop / window.draws)
                 drawn, current = drawn + window.draws, following
-                del tables, rows, positions, some
+                del matrices, rows, positions, some

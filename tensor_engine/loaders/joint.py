@@ -29,13 +29,13 @@ class Batch:
     rows: Any
 
 
-def _integer(name: str, value: Any, least: int) -> int:
+def _integer(name: str, value: Any, minimum: int) -> int:
     try:
         number = operator.index(value)
     except TypeError:
         raise TypeError(f"{name} must be an integer; got {value!r}.") from None
-    if number < least:
-        raise ValueError(f"{name} must be at least {least}; got {number}.")
+    if number < minimum:
+        raise ValueError(f"{name} must be at least {minimum}; got {number}.")
     return number
 
 
@@ -201,13 +201,13 @@ class JointLoader:
         return self._batches(self._epoch - 1)
 
     def _batches(self, epoch: int) -> Iterator[Batch]:
-        for rows, tables in (self._device or self._epochs).batches(epoch):
-            arrays = iter(tables) if self._device else map(self._finished, self._epochs.modalities, tables)
+        for rows, matrices in (self._device or self._epochs).batches(epoch):
+            arrays = iter(matrices) if self._device else map(self._finished, self._epochs.modalities, matrices)
             items = {
                 name: [next(arrays) if is_there else None for is_there in each] for name, each in self._present.items()
             }
             yield Batch(**items, rows=rows)
-            del tables, arrays, items
+            del matrices, arrays, items
 
     def _finished(self, modality: Modality, rows: Rows) -> Any:
         if not isinstance(rows, Csr):

@@ -20,12 +20,12 @@ from tensor_engine.runtime import Chunk, DriverShare, Engine, Job, MinMemory, Ta
 from tensor_engine.sources import ArraySource, Source, as_source, is_instance, read_rows
 from tensor_engine.sources.memory import MappedSource
 from tensor_engine.tensor import BaseTensor
-from tensor_engine.tensor.rows import RowEntries, SparseRows, column_dtype
+from tensor_engine.tensor.sparse_rows import RowEntries, SparseRows, column_dtype
 
 Rows: TypeAlias = Array | Csr
 
 
-class Reading(NamedTuple):
+class RowRead(NamedTuple):
     """The work of reading some rows, and the chunks that dask has to compute for it."""
 
     read: Callable[[Task], Any]
@@ -33,19 +33,19 @@ class Reading(NamedTuple):
 
 
 #: From the starts and stops of ascending ranges of rows to the work of reading them.
-Reader: TypeAlias = Callable[[Array, Array], Reading]
+Reader: TypeAlias = Callable[[Array, Array], RowRead]
 
 _DENSE_BLOCK_BYTES = 2**18
 _STORED_BLOCK = 2**15  # entries that a sparse tensor decodes at once
 _SPARSE_BLOCK = 6 * _STORED_BLOCK  # a range of rows decodes one stored block more than it holds
 
 
-class Buffer(Protocol):
+class WindowBuffer(Protocol):
     """Collects what tasks read for one window. It is used again for later ones."""
 
     def start(self, starts: Array, stops: Array) -> None: ...
 
-    def add(self, piece: Any) -> None: ...
+    def add(self, load: Any) -> None: ...
 
     def finish(self) -> Rows: ...
 
@@ -83,15 +83,15 @@ class Stored(Modality):
     def reader(self, job: Job) -> Reader: ...
 
     @abstractmethod
-    def buffer(self) -> Buffer: ...
+    def buffer(self) -> WindowBuffer: ...
 
 
-def take(table: Rows, rows: Array) -> Rows:
-    if isinstance(table, Csr):
-        return table[rows]
-    # `take` is the faster, but it would first copy a table that is strided or unaligned.
-    is_plain = table.flags.c_contiguous and table.flags.aligned
-    return table.take(rows, axis=0) if is_plain else np.ascontiguousarray(table[rows])
+def take(matrix: Rows, rows: Array) -> Rows:
+    if isinstance(matrix, Csr):
+        return matrix[rows]
+    # `take` is the faster, but it would first copy a matrix that is strided or unaligned.
+    is_plain = matrix.flags.c_contiguous and matrix.flags.aligned
+    return matrix.take(rows, axis=0) if is_plain else np.ascontiguousarray(matrix[rows])
 
 
 class _DenseResident(Resident):
@@ -114,14 +114,14 @@ class _SparseResident(Resident):
         if not matrix.has_canonical_format:
             matrix = matrix.copy()
             matrix.sum_duplicates()
-        self._table = Csr(*map(np.ascontiguousarray, (matrix.indptr, matrix.indices, matrix.data)))
+        self._matrix = Csr(*map(np.ascontiguousarray, (matrix.indptr, matrix.indices, matrix.data)))
 
     @property
     def entries(self) -> int:
-        return len(self._table.values)
+        return len(self._matrix.values)
 
     def take(self, rows: Array) -> Csr:
-        return self._table[rows]
+        return self._matrix[rows]
 
 
 class _Growing:
@@ -160,8 +160,8 @@ class _DenseBuffer:
     def start(self, starts: Array, stops: Array) -> None:
         self._rows.start(int((stops - starts).sum()))
 
-    def add(self, piece: Array) -> None:
-        self._rows.add(piece)
+    def add(self, load: Array) -> None:
+        self._rows.add(load)
 
     def finish(self) -> Array:
         return self._rows.filled
@@ -200,18 +200,18 @@ class _DenseStored(Stored):
 
     def reader(self, job: Job) -> Reader:
         source = self._source.for_job(job)
-        is_plain = isinstance(source, MappedSource) and all(ruler.count == 1 for ruler in source.grid[1:])
+        is_plain = isinstance(source, MappedSource) and all(chunking.count == 1 for chunking in source.grid[1:])
 
-        def reading(starts: Array, stops: Array) -> Reading:
-            part = source
+        def reading(starts: Array, stops: Array) -> RowRead:
+            subset = source
             if source.is_in_dask:
                 rows = np.unique(source.grid[0].chunk_of(rows_in(starts, stops))).tolist()
-                part = source.only(itertools.product(rows, *(range(ruler.count) for ruler in source.grid[1:])))
-            return Reading(partial(_read_mapped if is_plain else _read_dense, part, starts, stops), part.inputs)
+                subset = source.only(itertools.product(rows, *(range(chunking.count) for chunking in source.grid[1:])))
+            return RowRead(partial(_read_mapped if is_plain else _read_dense, subset, starts, stops), subset.inputs)
 
         return reading
 
-    def buffer(self) -> Buffer:
+    def buffer(self) -> WindowBuffer:
         return _DenseBuffer(self)
 
 
@@ -226,11 +226,11 @@ class _SparseBuffer:
         for array in (self._columns, self._values):
             array.start(self._modality.expected(starts, stops))
 
-    def add(self, piece: RowEntries) -> None:
-        self._lengths.add(piece.lengths)
-        self._columns.add(piece.columns)
-        self._values.add(piece.values)
-        piece.release()
+    def add(self, load: RowEntries) -> None:
+        self._lengths.add(load.lengths)
+        self._columns.add(load.columns)
+        self._values.add(load.values)
+        load.release()
 
     def finish(self) -> Csr:
         return Csr(pointers_of(self._lengths.filled), self._columns.filled, self._values.filled)
@@ -257,11 +257,11 @@ class _SparseStored(Stored):
 
     def reader(self, job: Job) -> Reader:
         work = self._rows.reader(job)
-        return lambda starts, stops: Reading(
+        return lambda starts, stops: RowRead(
             work(zip(starts.tolist(), stops.tolist(), strict=True), self.expected(starts, stops))
         )
 
-    def buffer(self) -> Buffer:
+    def buffer(self) -> WindowBuffer:
         return _SparseBuffer(self)
 
 
@@ -280,9 +280,13 @@ def annotation_values(tensor: BaseTensor, name: str, engine: Engine) -> tuple[Ar
     (column,) = table.columns
     plain = column.categories or column
     if labels.as_index([plain], [plain.nulls(0)]).dtype.kind in "biuf":
-        parts = [column.plain(array)[1] for _, (array,) in table.stretches(engine.memory)] or [plain.nulls(0)]
-        parts = [labels.pc.cast(part, "float64") for part in parts] if any(part.null_count for part in parts) else parts
-        return np.concatenate([part.to_numpy(zero_copy_only=False) for part in parts]), None
+        subsets = [column.plain(array)[1] for _, (array,) in table.stretches(engine.memory)] or [plain.nulls(0)]
+        subsets = (
+            [labels.pc.cast(subset, "float64") for subset in subsets]
+            if any(subset.null_count for subset in subsets)
+            else subsets
+        )
+        return np.concatenate([subset.to_numpy(zero_copy_only=False) for subset in subsets]), None
     if column.categories:
         codes = [labels.numbers(array, -1) for _, (array,) in table.stretches(engine.memory)]
         return np.concatenate([np.empty(0, np.int64), *codes]), column.category_type.categories

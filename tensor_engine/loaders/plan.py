@@ -17,11 +17,11 @@ from tensor_engine.runtime import DriverShare, MinMemory, format_size
 
 ORDERS = "sequential", "shuffle", "bootstrap"
 _SEQUENTIAL_WINDOW = 2**24  # bytes; with nothing to mix, more would only delay the first batch
-_PIECE_BYTES = 2**23  # what one task reads
+_LOAD_BYTES = 2**23  # what one task reads
 _ROW_BYTES = 40  # for a row's number, its place in the order, and its pointers
 _BLOCKS_IN_WINDOW = 64  # blocks are cut smaller, where the storage allows, until a window has this many
 _BLOCKS_OF_RANK = 16
-_MOST_BLOCKS = 2**16  # that are planned at once
+_MAX_BLOCKS = 2**16  # that are planned at once
 
 
 def rows_in(starts: Array, stops: Array) -> Array:
@@ -88,7 +88,7 @@ class Sampling:
 
 
 @dataclass(frozen=True)
-class Window:
+class ShuffleWindow:
     """Blocks that are in memory together, in ascending order."""
 
     starts: Array
@@ -105,15 +105,15 @@ class Window:
             return random.integers(0, count, self.draws)
         return np.arange(self.draws) if self.order == "sequential" else random.permutation(count)[: self.draws]
 
-    def pieces(self, nbytes: int) -> list[tuple[Array, Array]]:
+    def loads(self, nbytes: int) -> list[tuple[Array, Array]]:
         """The ranges of rows for each task, with neighbouring blocks joined."""
         numbers = (self.sizes.cumsum() - self.sizes) // nbytes
-        pieces = []
+        loads = []
         for first, stop in itertools.pairwise([0, *np.flatnonzero(np.diff(numbers)) + 1, len(numbers)]):
             starts, stops = self.starts[first:stop], self.stops[first:stop]
             apart = starts[1:] != stops[:-1]
-            pieces.append((starts[np.append(True, apart)], stops[np.append(apart, True)]))
-        return pieces
+            loads.append((starts[np.append(True, apart)], stops[np.append(apart, True)]))
+        return loads
 
 
 def cut_at(starts: Array, stops: Array, step: int) -> tuple[Array, Array]:
@@ -140,7 +140,7 @@ class Planner:
         rows = int(largest.block_bytes / row_bytes)
         if sampling.world_size > 1:
             rows = min(rows, count // (_BLOCKS_OF_RANK * sampling.world_size))
-        self._block_rows = max(1, rows // unit, -(-count // (_MOST_BLOCKS * unit))) * unit
+        self._block_rows = max(1, rows // unit, -(-count // (_MAX_BLOCKS * unit))) * unit
         finer = max(grain, int(self.window_bytes / _BLOCKS_IN_WINDOW / row_bytes) // unit * unit)
         self._finer_rows = min(self._block_rows, finer)
 
@@ -148,9 +148,9 @@ class Planner:
             self.window_bytes = min(self.window_bytes, max(_SEQUENTIAL_WINDOW, 2 * layer))
         usual = self._finer_rows * row_bytes
         self._block_bytes = min(self.window_bytes, int(max(self.window_bytes / 32, 1.5 * usual)))
-        self.piece_bytes = min(self.window_bytes, max(layer, min(_PIECE_BYTES, self.window_bytes // 8)))
+        self.load_bytes = min(self.window_bytes, max(layer, min(_LOAD_BYTES, self.window_bytes // 8)))
         #: For each task, whose result stays in memory until the window takes it.
-        self.need = need + MinMemory(self.piece_bytes + self._block_bytes, "a block of rows")
+        self.need = need + MinMemory(self.load_bytes + self._block_bytes, "a block of rows")
 
     def _nbytes(self, starts: Array, stops: Array) -> Array:
         return sum((each.nbytes(starts, stops) for each in self._stored), (stops - starts) * float(_ROW_BYTES))
@@ -187,18 +187,18 @@ class Planner:
         while first < len(starts):
             left = totals[-1] - totals[first]
             even = int(totals.searchsorted(totals[first] + left / np.ceil(left / self.window_bytes)))
-            most = int(totals.searchsorted(totals[first] + self.window_bytes, "right")) - 1
-            stop = max(first + 1, min(even, most))
+            maximum = int(totals.searchsorted(totals[first] + self.window_bytes, "right")) - 1
+            stop = max(first + 1, min(even, maximum))
             yield starts[first:stop], stops[first:stop], sizes[first:stop]
             first = stop
 
-    def windows(self, epoch: int) -> Iterator[Window]:
+    def windows(self, epoch: int) -> Iterator[ShuffleWindow]:
         sampling = self._sampling
         random, order = sampling.random(epoch, sampling.rank), sampling.order
         all_starts, all_stops = self._share(epoch)
         rows_left, draws_left = sampling.share, sampling.draws
         # A rank whose share wraps round keeps the two stretches apart in sequential order.
-        step = max(1, _MOST_BLOCKS * self._finer_rows // self._block_rows)
+        step = max(1, _MAX_BLOCKS * self._finer_rows // self._block_rows)
         wraps = np.flatnonzero(np.diff(all_starts) < 0) + 1 if order == "sequential" else ()
         for first, stop in itertools.pairwise(sorted({*range(0, len(all_starts), step), *wraps, len(all_starts)})):
             blocks = self._fitted(all_starts[first:stop], all_stops[first:stop])
@@ -210,6 +210,6 @@ class Planner:
                 draws = int(random.binomial(draws_left, rows / rows_left)) if is_drawn else min(rows, draws_left)
                 rows_left, draws_left = rows_left - rows, draws_left - draws
                 if draws:
-                    yield Window(
+                    yield ShuffleWindow(
                         starts[rising], stops[rising], sizes[rising], draws, order, int(random.integers(2**63))
                     )

@@ -33,7 +33,7 @@ from tensor_engine.model.aggregators import (
     widest,
 )
 from tensor_engine.model.block import Block, Field, Schema, batches, concatenate, exact_batches
-from tensor_engine.model.box import Box, Span, below, move, moving_bytes, tidy, within
+from tensor_engine.model.box import Box, Span, below, move, moving_bytes, normalized, within
 from tensor_engine.model.casts import cast_values, checked_cast, differs, fill_of
 from tensor_engine.model.duplicates import check_duplicates, duplicates_aggregator
 from tensor_engine.model.fibres import best_of_fibres, fibre_edges, fibre_indices, whole_fibres
@@ -49,9 +49,9 @@ from tensor_engine.model.keys import (
     search,
     to_keys,
 )
+from tensor_engine.model.position_runs import Runs, complement
 from tensor_engine.model.regrouping import Numbering, finish_groups, group_cells, group_sizes, renumbered, sorted_within
 from tensor_engine.model.rekeying import Projection, flip_keys, keys_only, on_diagonal, unfold_rows
-from tensor_engine.model.runs import Runs, complement
 from tensor_engine.model.shapes import broadcast_shapes, inverse, leading, long_axes, operand_ranges, padded
 from tensor_engine.model.sorting import (
     counting_sort,

@@ -146,23 +146,23 @@ def exact_batches(blocks: Iterable[Block], length: int) -> Iterator[Block]:
         yield _joined(waiting)
 
 
-def batches(blocks: Iterable[Block], most: int, least: int = 1) -> Iterator[Block]:
-    """The same entries in non-empty blocks of at most `most`, joining those shorter than `least`."""
+def batches(blocks: Iterable[Block], maximum: int, minimum: int = 1) -> Iterator[Block]:
+    """The same entries in non-empty blocks of at most `maximum`, joining those shorter than `minimum`."""
     waiting: list[Block] = []
     count = 0
     for block in blocks:
-        if waiting and (len(block) >= least or count + len(block) > most):
+        if waiting and (len(block) >= minimum or count + len(block) > maximum):
             count = 0
             yield _joined(waiting)
-        if len(block) > most:
-            step = -(-len(block) // -(-len(block) // most))
+        if len(block) > maximum:
+            step = -(-len(block) // -(-len(block) // maximum))
             yield from (block[start : start + step] for start in range(0, len(block), step))
-        elif len(block) >= max(1, least):
+        elif len(block) >= max(1, minimum):
             yield block
         elif len(block):
             waiting.append(block.owned())
             count += len(block)
-            if count >= least:
+            if count >= minimum:
                 count = 0
                 yield _joined(waiting)
         del block  # before the next one is made

@@ -8,18 +8,20 @@ import numpy as np
 
 from tensor_engine.kernels import Array
 from tensor_engine.model.block import Block
+from tensor_engine.model.position_runs import Runs
 from tensor_engine.model.rekeying import Projection
-from tensor_engine.model.runs import Runs
 from tensor_engine.model.sorting import look_up
 from tensor_engine.model.space import KeySpace
 
 #: Ascending indices on one axis.
 Span: TypeAlias = range | Array | Runs
 
-_TABLE = 2**16  # indices that a table of places may have, or four for each number that the span holds if that is more
+_LOOKUP_LENGTH = (
+    2**16
+)  # indices that a look-up array of places may have, or four for each number that the span holds if that is more
 
 
-def tidy(span: range) -> range:
+def normalized(span: range) -> range:
     """The same ascending indices, with bounds that are not negative and a step that is no longer than needed."""
     return range(span[0], span[-1] + 1, span.step if len(span) > 1 else 1) if span else range(0)
 
@@ -87,20 +89,20 @@ class _Cut:
     """A span that is not empty, on one axis of a space."""
 
     def __init__(self, space: KeySpace, axis: int, span: Span) -> None:
-        self._indices, self._span, self._table = Projection(space, [axis]), span, None
+        self._indices, self._span, self._lookup = Projection(space, [axis]), span, None
         held = len(span.starts if isinstance(span, Runs) else span)
-        if not isinstance(span, range) and space.shape[axis] <= min(max(_TABLE, 4 * held), 2**31):
-            self._table, places = np.full(space.shape[axis], -1, np.int32), np.arange(len(span))
-            self._table[span[places] if isinstance(span, Runs) else span] = places
+        if not isinstance(span, range) and space.shape[axis] <= min(max(_LOOKUP_LENGTH, 4 * held), 2**31):
+            self._lookup, places = np.full(space.shape[axis], -1, np.int32), np.arange(len(span))
+            self._lookup[span[places] if isinstance(span, Runs) else span] = places
 
     def has(self, keys: Array) -> Array:
         indices = self._indices.keys(keys)
-        return within(indices, self._span) if self._table is None else look_up(self._table, indices) >= 0
+        return within(indices, self._span) if self._lookup is None else look_up(self._lookup, indices) >= 0
 
     def places(self, indices: Array) -> Array:
         """Those of int64 indices that are in the span."""
-        if self._table is not None:
-            return look_up(self._table, indices)
+        if self._lookup is not None:
+            return look_up(self._lookup, indices)
         if not isinstance(self._span, range):
             return self._span.searchsorted(indices)
         return (indices - self._span.start) // (self._span.step if len(self._span) > 1 else 1)

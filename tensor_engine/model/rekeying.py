@@ -80,8 +80,8 @@ class Projection:
         """If it keeps the order: the distinct new keys of sorted ones, and where each starts, followed by the end."""
         if not self.has_long_stretches(keys):
             return stretches(self.keys(keys))
-        most = len(keys) // _LONG_STRETCH
-        new, edges = np.empty(most, self.target.dtype), np.empty(most + 1, np.int64)
+        maximum = len(keys) // _LONG_STRETCH
+        new, edges = np.empty(maximum, self.target.dtype), np.empty(maximum + 1, np.int64)
         count = _stretches.find(np.ascontiguousarray(keys), np.uint64(self.group), new, edges)
         return new[:count], edges[: count + 1]
 

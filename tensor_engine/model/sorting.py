@@ -122,25 +122,27 @@ def merged_by_groups(blocks: Sequence[Block], group: int, batch: int) -> Iterato
     """Sorted blocks merged, about `batch` at a time, if their stretches of keys in one `group` are long and apart."""
     if blocks[0].keys.ndim > 1 or not 1 < group < 2**64:
         return None
-    table, count = np.empty((sum(map(len, blocks)) // _STRETCH + len(blocks), 5), np.uint64), 0
+    stretches, count = np.empty((sum(map(len, blocks)) // _STRETCH + len(blocks), 5), np.uint64), 0
     for owner, block in enumerate(blocks):
-        if (count := _stretches.describe(np.ascontiguousarray(block.keys), np.uint64(group), owner, table, count)) < 0:
+        if (
+            count := _stretches.describe(np.ascontiguousarray(block.keys), np.uint64(group), owner, stretches, count)
+        ) < 0:
             return None
-    table = take(table, stable_order(table[:count, 0].copy())[1])
-    if (table[1:, 0] <= table[:-1, 1]).any():
+    stretches = take(stretches, stable_order(stretches[:count, 0].copy())[1])
+    if (stretches[1:, 0] <= stretches[:-1, 1]).any():
         return None
-    owners, starts, stops = table[:, 2:].T.astype(np.int64, "C")
+    owners, starts, stops = stretches[:, 2:].T.astype(np.int64, "C")
     ends, joiners = (stops - starts).cumsum(), list(map(Joiner, zip(*(block.arrays for block in blocks), strict=True)))
     cuts = dict.fromkeys([0, *ends.searchsorted(np.arange(batch, ends[-1], batch), "right").tolist(), count])
     spans = itertools.starmap(slice, itertools.pairwise(cuts))
     return (Block(*(joiner.join(starts[span], stops[span], owners[span]) for joiner in joiners)) for span in spans)
 
 
-def look_up(table: Array, places: Array) -> Array:
-    """``table[places]`` for a contiguous, aligned vector, and places of any integer type that are in range."""
-    if table.itemsize not in (1, 2, 4, 8):
-        return table.take(places.astype(np.intp, copy=False))
-    found, words = np.empty(len(places), table.dtype), table.view(f"u{table.itemsize}")
+def look_up(values: Array, places: Array) -> Array:
+    """``values[places]`` for a contiguous, aligned vector, and places of any integer type that are in range."""
+    if values.itemsize not in (1, 2, 4, 8):
+        return values.take(places.astype(np.intp, copy=False))
+    found, words = np.empty(len(places), values.dtype), values.view(f"u{values.itemsize}")
     words.flags.writeable = False  # Then one compiled version of the kernel serves all callers.
     _kernels.look_up(words, np.ascontiguousarray(places), found.view(words.dtype))
     return found
@@ -153,9 +155,9 @@ def distribute(arrays: Sequence[Array], targets: Sequence[Array], length: int) -
     longer where keys are crowded, but there are two or more unless all keys are equal.
     """
     keys = arrays[0]
-    most = max(min(length, len(keys) - 1), -(-len(keys) // (_BUCKETS // 2)))
+    maximum = max(min(length, len(keys) - 1), -(-len(keys) // (_BUCKETS // 2)))
     buckets = np.empty(len(keys), np.uint8)
-    lengths = _kernels.choose_buckets(*flat_rows(keys), *_window(keys, _DIGIT_BITS), 2**_DIGIT_BITS, most, buckets)
+    lengths = _kernels.choose_buckets(*flat_rows(keys), *_window(keys, _DIGIT_BITS), 2**_DIGIT_BITS, maximum, buckets)
     edges = [0, *itertools.accumulate(lengths.tolist())]
     for source, target in zip(arrays, targets, strict=True):
         if source.nbytes:

@@ -3,7 +3,7 @@
 from tensor_engine.plan.actions import (
     Accumulate,
     Align,
-    Append,
+    AppendInputs,
     Apply,
     BestByRow,
     Blockwise,
@@ -61,6 +61,6 @@ from tensor_engine.plan.nodes.shape import (
 )
 from tensor_engine.plan.operator import Operator
 from tensor_engine.plan.physical import Pass, Plan
-from tensor_engine.plan.planner import Sink, make_plan
+from tensor_engine.plan.planner import SinkKind, make_plan
 from tensor_engine.plan.resuming import is_brief, plan_origin, stage_origins
 from tensor_engine.plan.sharing import Group, follows_its_input, scanned

@@ -17,7 +17,7 @@ from tensor_engine.sources import Source
 from tensor_engine.store import TensorData
 
 if TYPE_CHECKING:
-    from tensor_engine.ingest.placed_rows import Placing
+    from tensor_engine.ingest.placed_rows import RowPlacer
     from tensor_engine.tables.source import TableSource
 
 
@@ -158,7 +158,7 @@ class Interleave(Action):
     overlap: int
 
 
-class Append(Action):
+class AppendInputs(Action):
     """One input after another."""
 
 
@@ -387,15 +387,15 @@ class Attach(Action):
 class CodeLabels(Stage):
     """Keeps the rows of a table with codes in the place of their labels, and then numbers the distinct labels."""
 
-    placing: "Placing"
+    placer: "RowPlacer"
     unit = "rows"
 
 
 @dataclass(eq=False)
-class Place(Action):
+class RowsToEntries(Action):
     """The rows of a table as entries of `space`, on axes whose labels are known."""
 
-    placing: "Placing"
+    placer: "RowPlacer"
     space: KeySpace
 
 

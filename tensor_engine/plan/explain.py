@@ -4,7 +4,7 @@ from tensor_engine.plan.actions import Accumulate, Deliver, Load, LoadSource
 from tensor_engine.plan.nodes.base import UNBOUNDED, Node
 from tensor_engine.plan.operator import Operator
 from tensor_engine.plan.physical import Plan
-from tensor_engine.plan.planner import Sink, make_plan
+from tensor_engine.plan.planner import SinkKind, make_plan
 from tensor_engine.plan.resuming import resuming_lines
 from tensor_engine.runtime import Engine, connect, format_size
 
@@ -46,4 +46,4 @@ def describe(plan: Plan, resumes: bool = False) -> str:
 
 def explanation(node: Node, engine: Engine) -> str:
     """The plan by which a node's entries would be read in order, as the engine's memory and workers now stand."""
-    return describe(make_plan([node], Sink.ORDERED, connect(engine)), bool(engine._journal))
+    return describe(make_plan([node], SinkKind.ORDERED, connect(engine)), bool(engine._journal))

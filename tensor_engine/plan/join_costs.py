@@ -13,7 +13,7 @@ from tensor_engine.sources.views.remapped import select as select_axes
 ROWS = KeySpace((2**63 - 1,))
 
 _WORTH_A_TASK = 2**24  # bytes of chunks
-_MOST_SHARES = 3  # an exchange takes about this many times as long, so it is worth giving up that many threads
+_MAX_SHARES = 3  # an exchange takes about this many times as long, so it is worth giving up that many threads
 _REQUEST_BYTES = 200  # a request takes as long in an exchange as reading this much of a chunk
 
 
@@ -71,12 +71,12 @@ class JoinCosts:
         points = self.point_bytes(-(-count // self.slab_count), 0, -(-self.space.cells // self.slab_count))
         share, need = pool // threads, self.need.nbytes
         chunks = self.slab_bytes(share)
-        least = int(min(points, chunks))  # A task holds either a slab's points or its chunks.
-        fits_a_share = least <= TaskShare.SLAB_CHUNKS.of(share - need)
-        if fits_a_share or least + need > min(TaskShare.LARGEST_SLAB.of(pool), _MOST_SHARES * share):
+        minimum = int(min(points, chunks))  # A task holds either a slab's points or its chunks.
+        fits_a_share = minimum <= TaskShare.SLAB_CHUNKS.of(share - need)
+        if fits_a_share or minimum + need > min(TaskShare.LARGEST_SLAB.of(pool), _MAX_SHARES * share):
             return self
         if points >= chunks:
-            return JoinCosts(self.sources, self.axes, least)
+            return JoinCosts(self.sources, self.axes, minimum)
         # Only so many threads can have a slab's points and as much again to work in. Ask for enough to stop one more.
         kept = max(1, pool // (need + 2 * points))
         return JoinCosts(self.sources, self.axes, max(points, pool // (kept + 1) - need))
@@ -102,18 +102,18 @@ class JoinCosts:
     def _slabs(self) -> tuple[int, AxisChunks]:
         """The axis, and the cuts along it, at which slabs end."""
         for axis in range(self.space.ndim):
-            ruler = functools.reduce(AxisChunks.common, (selection.rulers[axis] for selection in self.chunked))
-            if ruler.longest > 1:
+            chunking = functools.reduce(AxisChunks.common, (selection.chunkings[axis] for selection in self.chunked))
+            if chunking.longest > 1:
                 break
-        return axis, ruler
+        return axis, chunking
 
     @property
     def slab_count(self) -> int:
-        axis, ruler = self._slabs
-        return ruler.count * math.prod(self.space.shape[:axis])
+        axis, chunking = self._slabs
+        return chunking.count * math.prod(self.space.shape[:axis])
 
     def slab_start(self, key: int) -> int:
-        axis, ruler = self._slabs
+        axis, chunking = self._slabs
         below = math.prod(self.space.shape[axis + 1 :])
-        line, index = divmod(key // below, ruler.size)
-        return (line * ruler.size + int(ruler.start_of(ruler.chunk_of(index)))) * below
+        outer, index = divmod(key // below, chunking.size)
+        return (outer * chunking.size + int(chunking.start_of(chunking.chunk_of(index)))) * below

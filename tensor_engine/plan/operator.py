@@ -7,7 +7,7 @@ from tensor_engine.model import Schema
 from tensor_engine.plan.actions import (
     Accumulate,
     Action,
-    Append,
+    AppendInputs,
     Evaluate,
     Interleave,
     Load,
@@ -88,6 +88,6 @@ class Operator:
 
     def at_once(self, amounts: Sequence[int]) -> Sequence[int]:
         """Of an amount for each input, the greatest that can be in use at one time."""
-        if isinstance(self.action, Interleave | Append):
+        if isinstance(self.action, Interleave | AppendInputs):
             return heapq.nlargest(self.action.overlap if isinstance(self.action, Interleave) else 1, amounts)
         return amounts

@@ -8,7 +8,7 @@ from tensor_engine.plan.actions import Deliver, Spool
 from tensor_engine.plan.graph import walk
 from tensor_engine.plan.limits import Limits
 from tensor_engine.plan.lowering.context import Lowering
-from tensor_engine.plan.lowering.nodes import lower
+from tensor_engine.plan.lowering.dispatch import lower
 from tensor_engine.plan.nodes.base import Node, Read
 from tensor_engine.plan.operator import Operator
 from tensor_engine.plan.physical import Plan, need_size
@@ -18,7 +18,7 @@ from tensor_engine.plan.rules.transposes import lift_transposes
 from tensor_engine.runtime import MinMemory, Scheduler
 
 
-class Sink(Enum):
+class SinkKind(Enum):
     """What becomes of the entries."""
 
     ORDERED = auto()  # A consumer takes them in order.
@@ -33,9 +33,9 @@ def optimize(roots: Sequence[Node], loadable: int) -> Sequence[Node]:
     return roots if lifted is roots else fuse_elementwise(lifted)
 
 
-def _finish(context: Lowering, entries: Operator, sink: Sink) -> Operator:
-    entries = entries if sink is Sink.UNORDERED else context.in_order(entries)
-    if sink is not Sink.KEPT:
+def _finish(context: Lowering, entries: Operator, sink: SinkKind) -> Operator:
+    entries = entries if sink is SinkKind.UNORDERED else context.in_order(entries)
+    if sink is not SinkKind.KEPT:
         return Operator(Deliver(), "result", [entries])
     spool = context.spooled(entries)
     assert isinstance(spool.action, Spool)
@@ -43,7 +43,7 @@ def _finish(context: Lowering, entries: Operator, sink: Sink) -> Operator:
     return spool
 
 
-def make_plan(roots: Sequence[Node], sink: Sink, scheduler: Scheduler, need: MinMemory | None = None) -> Plan:
+def make_plan(roots: Sequence[Node], sink: SinkKind, scheduler: Scheduler, need: MinMemory | None = None) -> Plan:
     """`need` is what the sink needs of each task. Raises BudgetError if no plan fits."""
     extra, nodes = need or MinMemory(), walk(roots)
     watches = list(dict.fromkeys(watch for node in nodes for watch in node.watches))

@@ -67,7 +67,7 @@ def _groups(level: Mapping[Operator, int], limits: Limits) -> dict[Operator, Gro
     filling: dict[tuple[Operator, int], tuple[list[Operator], int]] = {}
     for stage in level:
         action, key = stage.action, (_input_to_share(stage) or stage, level[stage])
-        nbytes = action.nbytes if isinstance(action, Accumulate) else TaskShare.LEAST_BUFFER.of(limits.memory)
+        nbytes = action.nbytes if isinstance(action, Accumulate) else TaskShare.MIN_BUFFER.of(limits.memory)
         group, used = filling.get(key, ([], 0)) if _input_to_share(stage) else ([], 0)
         if not group or used + nbytes > limits.accumulable:
             groups.append(group := [])

@@ -22,9 +22,9 @@ from tensor_engine.errors import BudgetError
 from tensor_engine.runtime.shares import BudgetShare, DriverShare, RoomShare
 
 MIB = 2**20
-LEAST_MEMORY = 16 * MIB
-LEAST_SHARE = 3 * MIB // 2
-_LEAST_DRIVER = 2**13  # bytes, however many jobs are open
+MIN_MEMORY = 16 * MIB
+MIN_SHARE = 3 * MIB // 2
+_MIN_DRIVER = 2**13  # bytes, however many jobs are open
 _OPEN_JOBS = 128  # that any budget covers
 _JOB_BYTES = 2**15  # what an open job takes beside its blocks: its plan, indexes and generators
 
@@ -53,7 +53,7 @@ def parse_memory(memory: int | str) -> int:
             nbytes = int(memory) if isinstance(memory, float) else operator.index(memory)
     except (TypeError, ValueError, OverflowError):
         raise ValueError(f"memory must be bytes or a size such as '512MiB'; got {memory!r}.") from None
-    if nbytes < LEAST_MEMORY:
+    if nbytes < MIN_MEMORY:
         raise SmallBudgetError(f"memory={memory!r} is below the least budget. Give 16MiB or more.")
     return nbytes
 
@@ -87,21 +87,21 @@ class Shares:
     holdable: int  # what is left for held data
 
 
-def most_threads(memory: int) -> int:
-    return max(1, BudgetShare.TASKS.of(memory) // LEAST_SHARE)
+def max_threads(memory: int) -> int:
+    return max(1, BudgetShare.TASKS.of(memory) // MIN_SHARE)
 
 
 def divide(memory: int, threads: int, need: MinMemory) -> Shares:
     """Share out `memory`. A large `need` costs threads first, and then the room for held data."""
     planned = BudgetShare.PLANNED.of(memory) - need.retained
     pool = min(BudgetShare.TASKS.of(memory), planned)
-    least = max(LEAST_SHARE, min(need.nbytes, BudgetShare.LEAST_WORKING.of(memory)))
-    threads = max(1, min(threads, pool // (need.nbytes + least)))
-    working = max(pool // threads - need.nbytes, least)
+    minimum = max(MIN_SHARE, min(need.nbytes, BudgetShare.MIN_WORKING.of(memory)))
+    threads = max(1, min(threads, pool // (need.nbytes + minimum)))
+    working = max(pool // threads - need.nbytes, minimum)
     reserved = working + need.nbytes
     if threads * reserved > planned:
         nbytes = need.nbytes + need.retained
-        enough = (nbytes + LEAST_SHARE) / (BudgetShare.PLANNED - BudgetShare.LEAST_WORKING)
+        enough = (nbytes + MIN_SHARE) / (BudgetShare.PLANNED - BudgetShare.MIN_WORKING)
         raise BudgetError(
             f"Reading {need.what} takes {format_size(nbytes)}, which a budget of {format_size(memory)} cannot "
             f"cover. Give memory='{math.ceil(enough / MIB) + 1}MiB' or more, or {need.advice}."
@@ -109,7 +109,7 @@ def divide(memory: int, threads: int, need: MinMemory) -> Shares:
     return Shares(threads, working, reserved, planned - threads * reserved)
 
 
-class Lease:
+class Reservation:
     """Room for held data. It is given back when the last reference to it goes."""
 
     def identity(self) -> None:
@@ -140,10 +140,10 @@ class Ledger:
         self._running: dict[object, int] = {}  # the bytes of each running task
         self._drivers: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
         self._held = dict.fromkeys(Lifetime, 0)
-        self._leases: dict[weakref.ref[Lease], tuple[Lifetime, int]] = {}
-        # A lease that ends is only put in this queue, which runs no Python code. A `__del__` method would swallow
-        # a Ctrl-C that arrives while it runs, and could meet a lease that a Ctrl-C has left half made.
-        self._ended: deque[weakref.ref[Lease]] = deque()
+        self._reservations: dict[weakref.ref[Reservation], tuple[Lifetime, int]] = {}
+        # A reservation that ends is only put in this queue, which runs no Python code. A `__del__` method would swallow
+        # a Ctrl-C that arrives while it runs, and could meet a reservation that a Ctrl-C has left half made.
+        self._ended: deque[weakref.ref[Reservation]] = deque()
         self._buffers: weakref.WeakSet[Buffers] = weakref.WeakSet()
 
     @contextmanager
@@ -166,14 +166,14 @@ class Ledger:
         """Admit a job. Returns what its driver may use, as a fraction of what that of a job alone may."""
         with self._changed:
             pool, taken = BudgetShare.DRIVERS.of(self._memory), list(self._drivers.values())
-            if len(taken) >= (most := max(_OPEN_JOBS, DriverShare.BOOKKEEPING.of(self._memory) // _JOB_BYTES)):
+            if len(taken) >= (maximum := max(_OPEN_JOBS, DriverShare.BOOKKEEPING.of(self._memory) // _JOB_BYTES)):
                 raise BudgetError(
-                    f"{most} streams and jobs are open, which is all that a budget of {format_size(self._memory)} "
+                    f"{maximum} streams and jobs are open, which is all that a budget of {format_size(self._memory)} "
                     "can cover. Close or finish some first, or give a larger memory=."
                 )
             # Each takes a part of what is left, so that there is some for every later one.
             alone, left = BudgetShare.ONE_DRIVER.of(self._memory), pool - sum(taken)
-            nbytes = max(RoomShare.LATER_DRIVER.of(left), min(_LEAST_DRIVER, alone)) if taken else alone
+            nbytes = max(RoomShare.LATER_DRIVER.of(left), min(_MIN_DRIVER, alone)) if taken else alone
             self._drivers[job] = nbytes
             return nbytes / alone
 
@@ -190,7 +190,7 @@ class Ledger:
     def room(self, lifetime: Lifetime, holdable: int) -> int:
         with self._changed:
             while self._ended:
-                kind, nbytes = self._leases.pop(self._ended.popleft(), (lifetime, 0))
+                kind, nbytes = self._reservations.pop(self._ended.popleft(), (lifetime, 0))
                 self._held[kind] -= nbytes
             of_kind = lifetime.value.of(self._memory) - self._held[lifetime]
             # One job's driver is part of what is not planned. The others take the place of held data.
@@ -201,12 +201,12 @@ class Ledger:
                 others += BudgetShare.HEAP_HOLES.of(self._memory)
             return max(0, min(of_kind, holdable - others - sum(self._held.values())))
 
-    def hold(self, nbytes: int, lifetime: Lifetime, holdable: int) -> Lease | None:
+    def hold(self, nbytes: int, lifetime: Lifetime, holdable: int) -> Reservation | None:
         with self._changed:
             if nbytes > self.room(lifetime, holdable):
                 return None
-            lease = Lease()
-            reference = weakref.ref(lease, self._ended.append)
+            reservation = Reservation()
+            reference = weakref.ref(reservation, self._ended.append)
             self._held[lifetime] += nbytes
-            self._leases[reference] = lifetime, nbytes
-            return lease
+            self._reservations[reference] = lifetime, nbytes
+            return reservation

@@ -12,7 +12,7 @@ import dask.config
 from dask.typing import Key
 
 from tensor_engine.errors import UsageError
-from tensor_engine.runtime.functions import NotFingerprintable
+from tensor_engine.runtime.function_contents import NotFingerprintable
 
 _supplied: ContextVar[Mapping[Key, Any]] = ContextVar("chunks")
 

@@ -83,7 +83,7 @@ class Engine:
         self._memory = budget.parse_memory(memory)
         self._memory_is_default = isinstance(memory, _DefaultMemory)
         if self._memory_is_default and (limit := machine.memory_limit()):
-            self._memory = max(budget.LEAST_MEMORY, min(self._memory, MachineShare.DEFAULT_BUDGET.of(limit)))
+            self._memory = max(budget.MIN_MEMORY, min(self._memory, MachineShare.DEFAULT_BUDGET.of(limit)))
         if not (scheduler in (None, "threads", "synchronous") or is_client(scheduler)):
             raise ValueError(
                 f"scheduler must be None, 'threads', 'synchronous' or a distributed.Client; got {scheduler!r}."
@@ -102,7 +102,7 @@ class Engine:
             )
         self._journal = Journal(self._scratch_root.describe()) if resume and self._scratch_root else None
         self._scheduler = scheduler
-        self._workers = min(workers or machine.usable_cores(), budget.most_threads(self._memory))
+        self._workers = min(workers or machine.usable_cores(), budget.max_threads(self._memory))
         self._progress = progress
         self._closed = False
         self._id = uuid.uuid4().hex

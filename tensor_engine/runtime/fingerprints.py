@@ -26,8 +26,15 @@ import numpy as np
 import xxhash
 
 from tensor_engine.model import Array
-from tensor_engine.runtime.functions import PACKAGE, NotFingerprintable, captured, is_ours, parts_of, pure_name
-from tensor_engine.runtime.table_contents import PIECE_ROWS, arrow_content, pandas_content, polars_content
+from tensor_engine.runtime.function_contents import (
+    PACKAGE,
+    NotFingerprintable,
+    captured,
+    code_and_values,
+    is_ours,
+    pure_name,
+)
+from tensor_engine.runtime.table_contents import STRETCH_ROWS, arrow_content, pandas_content, polars_content
 from tensor_engine.storage import File, Storage
 
 _PLAIN = {type(None), bool, int, float, complex, str, range, type(...), Fraction, Decimal}
@@ -36,7 +43,7 @@ _PLAIN |= {datetime.date, datetime.timedelta, datetime.timezone}
 _CONTAINERS: tuple[Any, ...] = tuple, list, dict, set, frozenset, str, bytes
 _ZONE_LIBRARIES = "zoneinfo", "pytz", "dateutil"
 _GETTERS = operator.attrgetter, operator.itemgetter, operator.methodcaller
-_PIECE_BYTES = 2**18
+_STRETCH_BYTES = 2**18
 _FOREIGN = {"zarr": "a zarr array, whose chunks may have changed unseen", "dask": "a dask collection"}
 
 
@@ -53,16 +60,16 @@ def code_version() -> str:
     return digest([sys.version, libraries, [xxhash.xxh3_128_hexdigest(path.read_bytes()) for path in sources]])
 
 
-def _pieces(array: Array) -> Iterator[Array]:
+def _stretches(array: Array) -> Iterator[Array]:
     """Contiguous, and copied a little at a time."""
-    if array.flags.c_contiguous or array.nbytes <= _PIECE_BYTES:
+    if array.flags.c_contiguous or array.nbytes <= _STRETCH_BYTES:
         yield np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-    elif step := _PIECE_BYTES // (array.nbytes // len(array)):
+    elif step := _STRETCH_BYTES // (array.nbytes // len(array)):
         for start in range(0, len(array), step):
-            yield from _pieces(array[start : start + step])
+            yield from _stretches(array[start : start + step])
     else:
         for row in range(len(array)):
-            yield from _pieces(array[row : row + 1][0, ...] if array.ndim > 1 else array[row : row + 1].copy())
+            yield from _stretches(array[row : row + 1][0, ...] if array.ndim > 1 else array[row : row + 1].copy())
 
 
 def cells_checksum(array: Array) -> tuple[Any, ...]:
@@ -70,8 +77,8 @@ def cells_checksum(array: Array) -> tuple[Any, ...]:
     repeated = tuple(not stride for stride in array.strides)
     array = array[(*(slice(1 if each else None) for each in repeated), ...)]
     is_turned, content = array.flags.f_contiguous and not array.flags.c_contiguous, xxhash.xxh3_128()
-    for piece in _pieces(array.T if is_turned else array) if array.nbytes else ():
-        content.update(piece.data)
+    for stretch in _stretches(array.T if is_turned else array) if array.nbytes else ():
+        content.update(stretch.data)
     return repeated, is_turned, content.hexdigest()
 
 
@@ -203,8 +210,8 @@ class Fingerprints:
         if isinstance(value, np.dtype):
             if value.kind in "biufc" and value.type.__module__ == "numpy" and not value.metadata:
                 return value.str
-            parts = [value.fields[name][0] for name in value.names] if value.fields and value.names else []
-            return repr(value), describe((dict(value.metadata or {}), parts, value.subdtype))
+            fields = [value.fields[name][0] for name in value.names] if value.fields and value.names else []
+            return repr(value), describe((dict(value.metadata or {}), fields, value.subdtype))
         if callable(value):
             return self._function(value)
         if isinstance(value, np.generic | np.ndarray) and not isinstance(value, np.ma.MaskedArray):
@@ -253,8 +260,10 @@ class Fingerprints:
     def _array(self, array: Array) -> Any:
         form = self._describe(array.dtype), array.shape
         if array.dtype.hasobject:
-            pieces = (array.flat[start : start + PIECE_ROWS].tolist() for start in range(0, array.size, PIECE_ROWS))
-            return form, [digest(self._describe(piece)) for piece in pieces]
+            stretches = (
+                array.flat[start : start + STRETCH_ROWS].tolist() for start in range(0, array.size, STRETCH_ROWS)
+            )
+            return form, [digest(self._describe(stretch)) for stretch in stretches]
         if (mapping := _mapping(array)) is None:
             return form, cells_checksum(array)
         if mapping.mode != "r" or not mapping.filename:
@@ -289,7 +298,7 @@ class Fingerprints:
             return function.__name__, describe(function.__self__)
         if kind is not FunctionType:
             raise NotFingerprintable(f"the function {getattr(function, '__name__', kind.__name__)}")
-        code, used = parts_of(function)
+        code, used = code_and_values(function)
         found = {}
         for label, value in used.items():
             try:

@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 
 from tensor_engine.errors import UsageError
 from tensor_engine.runtime import budget, collections, machine, schedulers
-from tensor_engine.runtime.budget import Buffers, Lease, Lifetime, MinMemory
+from tensor_engine.runtime.budget import Buffers, Lifetime, MinMemory, Reservation
 from tensor_engine.runtime.engine import Engine
 from tensor_engine.runtime.fingerprints import NO_ORIGIN, Fingerprints, Origin
 from tensor_engine.runtime.journal import Work, is_failure
@@ -30,7 +30,7 @@ from tensor_engine.storage import Storage
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-LEAST_PARTITION = 2**16  # entries that are worth a task
+MIN_PARTITION = 2**16  # entries that are worth a task
 _DELETIONS = 64  # files that are worth a task
 
 
@@ -244,13 +244,13 @@ class Job:
         task, share = self._task(Buffers()), self._driver_share
         return replace(task, memory=int(task.memory * share), holdable=int(task.holdable * share), counts=self.counts)
 
-    def hold(self, nbytes: int, lifetime: Lifetime) -> Lease | None:
+    def hold(self, nbytes: int, lifetime: Lifetime) -> Reservation | None:
         """Room for the driver to keep `nbytes` in memory, if there is any."""
         return self._task(Buffers()).hold(nbytes, lifetime)
 
     def near_scratch(self, phase: str, function: Callable[[Task, Item], Result], items: Iterable[Item]) -> list[Result]:
         """Brief work on scratch files. The driver does it, unless that would mean a request for each file."""
-        if self.scheduler.least_read:
+        if self.scheduler.min_read:
             return list(self.map(phase, function, items, keep=False))
         return [function(self.local_task(), item) for item in items]
 
@@ -380,8 +380,8 @@ class Job:
         self.close()
 
 
-def partition_size(job: Job, count: int, most: int) -> int:
-    """The entries per task that keep all threads busy to the end, given the `most` that a task can take."""
-    most = max(1, most)
-    rounds = max(1, -(-count // (most * job.parallel)))
-    return min(most, max(LEAST_PARTITION, -(-count // (rounds * job.parallel))))
+def partition_size(job: Job, count: int, maximum: int) -> int:
+    """The entries per task that keep all threads busy to the end, given the `maximum` that a task can take."""
+    maximum = max(1, maximum)
+    rounds = max(1, -(-count // (maximum * job.parallel)))
+    return min(maximum, max(MIN_PARTITION, -(-count // (rounds * job.parallel))))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.errors import BudgetError
-from tensor_engine.runtime.budget import LEAST_MEMORY, format_size
+from tensor_engine.runtime.budget import MIN_MEMORY, format_size
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 _MMAP_THRESHOLDS = 2**17, 2**25  # glibc's first and greatest
@@ -41,7 +41,7 @@ def memory_limit(membership: str = "/proc/self/cgroup", root: str = "/sys/fs/cgr
 
 def check_fits_machine(nbytes: int, what: str, advice: str) -> None:
     """Refuse arrays that are larger than all memory. The system might grant them, and later kill the process."""
-    if nbytes <= LEAST_MEMORY:
+    if nbytes <= MIN_MEMORY:
         return
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if nbytes > (total := min(total, memory_limit() or total)):

@@ -48,7 +48,7 @@ class Scheduler(ABC):
     #: caller's arrays, and all that they give goes through scratch space.
     ledger: Ledger | None
     #: A shorter read from scratch space is not worth its request.
-    least_read = 0
+    min_read = 0
 
     def __init__(self, engine: Engine, threads: int) -> None:
         self.identity = uuid.uuid4().hex
@@ -204,7 +204,7 @@ def cluster_window(threads: int) -> int:
 
 
 class Cluster(Scheduler):
-    least_read = 2**16
+    min_read = 2**16
 
     def __init__(self, engine: Engine, client: Any) -> None:
         self._client, self._has_shared = client, False

@@ -12,7 +12,7 @@ import weakref
 from contextlib import suppress
 
 from tensor_engine.errors import StorageError, UsageError
-from tensor_engine.runtime.functions import NotFingerprintable
+from tensor_engine.runtime.function_contents import NotFingerprintable
 from tensor_engine.storage import LocalStorage, Storage, temporary_folder
 from tensor_engine.storage.locked import make_locked, remove_folder, remove_orphans, remove_owned, unique_name
 

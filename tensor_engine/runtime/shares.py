@@ -40,7 +40,7 @@ class BudgetShare:
     OPERANDS = Share(1, 4)
 
     #: The working memory that a task keeps when it also needs room for something large, such as a chunk.
-    LEAST_WORKING = Share(1, 32)
+    MIN_WORKING = Share(1, 32)
     #: The working memory that must be left to all tasks together if CP is to add up whole factors in each.
     BESIDE_FACTOR_SUMS = Share(1, 16)
     #: The same, if CP is to begin from singular vectors.
@@ -68,7 +68,7 @@ class TaskShare:
     #: What a task gathers before it gives a result: a sort's run, accumulators, or entries with their labels.
     COLLECTED = Share(1, 2)
     #: The least that a sort or a spool gets of that when several share a pass.
-    LEAST_BUFFER = Share(1, 64)
+    MIN_BUFFER = Share(1, 64)
     #: The loaded blocks of the sorted runs that a task reads as its input.
     CURSORS = Share(1, 4)
     #: The same, in a task that only merges and writes.

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from tensor_engine.model import Array
-from tensor_engine.runtime.budget import Lease, Lifetime
+from tensor_engine.runtime.budget import Lifetime, Reservation
 from tensor_engine.runtime.scratch import ScratchDir
 from tensor_engine.runtime.scratch_file import ScratchFile
 from tensor_engine.runtime.task import Task
@@ -20,7 +20,7 @@ class HeldBytes:
 
     data: Array
     edges: Array
-    lease: Lease
+    reservation: Reservation
 
     @property
     def nbytes(self) -> int:
@@ -46,26 +46,29 @@ KeptBytes = HeldBytes | ScratchFile
 class Spiller:
     """Decides which of one task's results stay in memory, and writes the others to `scratch`.
 
-    A result stays if the budget has room for data of that `lifetime`, until `most_held` bytes have been offered.
+    A result stays if the budget has room for data of that `lifetime`, until `max_held` bytes have been offered.
     Without a lifetime nothing stays, and neither does anything on a cluster. `scratch` is by default the task's.
     """
 
     def __init__(
-        self, task: Task, lifetime: Lifetime | None, scratch: ScratchDir | None = None, most_held: float = math.inf
+        self, task: Task, lifetime: Lifetime | None, scratch: ScratchDir | None = None, max_held: float = math.inf
     ) -> None:
-        self._task, self._lifetime, self._scratch, self._allowance = task, lifetime, scratch, most_held
+        self._task, self._lifetime, self._scratch, self._allowance = task, lifetime, scratch, max_held
 
     def keep(self, data: Any, edges: Array | None = None) -> KeptBytes:
         """Keep a contiguous array or buffer, without a copy. `edges` are the rows between which its segments lie."""
         rows = np.asarray(data if isinstance(data, np.ndarray) else memoryview(data))
         cells = rows.reshape(-1).view(np.uint8)
         edges = np.array([0, len(cells)]) if edges is None else edges * (len(cells) // max(1, len(rows)))
-        if lease := self.hold(cells.nbytes + edges.nbytes):
-            return HeldBytes(cells, edges, lease)
+        if reservation := self.hold(cells.nbytes + edges.nbytes):
+            return HeldBytes(cells, edges, reservation)
         return self.spill(cells, edges)
 
-    def hold(self, nbytes: int) -> Lease | None:
-        """Return a lease if so many bytes may stay. Use this and `spill` for objects that take work to serialize."""
+    def hold(self, nbytes: int) -> Reservation | None:
+        """Return a reservation if so many bytes may stay.
+
+        Use this and `spill` for objects that take work to serialize.
+        """
         self._allowance -= nbytes
         return self._task.hold(nbytes, self._lifetime) if self._lifetime and self._allowance >= 0 else None
 

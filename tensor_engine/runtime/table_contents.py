@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from tensor_engine.runtime.functions import NotFingerprintable
+from tensor_engine.runtime.function_contents import NotFingerprintable
 
 #: The number of rows that are converted at a time.
-PIECE_ROWS = 2**14
+STRETCH_ROWS = 2**14
 
 
-def _pieces(values: Any) -> Iterator[Any]:
-    return (values[start : start + PIECE_ROWS] for start in range(0, len(values), PIECE_ROWS))
+def _stretches(values: Any) -> Iterator[Any]:
+    return (values[start : start + STRETCH_ROWS] for start in range(0, len(values), STRETCH_ROWS))
 
 
 def _arrow_checksum(array: Any) -> str:
@@ -47,7 +47,7 @@ def arrow_content(value: Any) -> Any:
     if isinstance(value, pa.DictionaryArray):
         return value.type, value.indices, value.dictionary
     if isinstance(value, pa.Array):
-        return value.type, list(map(_arrow_checksum, _pieces(value)))
+        return value.type, list(map(_arrow_checksum, _stretches(value)))
     raise NotFingerprintable(f"a {type(value).__name__} of pyarrow")
 
 
@@ -78,11 +78,11 @@ def _column(column: Any) -> Any:
     if isinstance(dtype, pd.CategoricalDtype):
         return column.array.codes, dtype.categories, bool(dtype.ordered)
     if isinstance(dtype, np.dtype):
-        return list(map(_objects, _pieces(column.to_numpy()))) if dtype.hasobject else column.to_numpy()
+        return list(map(_objects, _stretches(column.to_numpy()))) if dtype.hasobject else column.to_numpy()
     if type(dtype).__module__.partition(".")[0] != "pandas":
         raise NotFingerprintable(f"the column {column.name!r} of the type {dtype}")
     try:
-        checksums = [_arrow_checksum(pa.array(piece)) for piece in _pieces(column.array)]
+        checksums = [_arrow_checksum(pa.array(stretch)) for stretch in _stretches(column.array)]
         return repr(dtype), getattr(dtype, "storage", None), checksums
     except (pa.ArrowException, TypeError, ValueError):
         raise NotFingerprintable(f"the column {column.name!r}, which Arrow cannot hold") from None

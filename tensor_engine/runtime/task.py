@@ -4,7 +4,7 @@ import threading
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tensor_engine.runtime.budget import Buffers, Lease, Ledger, Lifetime
+from tensor_engine.runtime.budget import Buffers, Ledger, Lifetime, Reservation
 from tensor_engine.runtime.scratch import ScratchDir
 from tensor_engine.runtime.shares import TaskShare
 
@@ -41,6 +41,6 @@ class Task:
     def batch(self, entry_bytes: int) -> int:
         return batch_length(self.memory, entry_bytes)
 
-    def hold(self, nbytes: int, lifetime: Lifetime) -> Lease | None:
+    def hold(self, nbytes: int, lifetime: Lifetime) -> Reservation | None:
         """Room to keep `nbytes` in memory after the task ends, if there is any."""
         return self.ledger.hold(nbytes, lifetime, self.holdable) if self.ledger else None

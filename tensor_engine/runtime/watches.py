@@ -5,7 +5,7 @@ from typing import Any
 
 from tensor_engine.errors import UsageError
 from tensor_engine.runtime.fingerprints import Fingerprints
-from tensor_engine.runtime.functions import NotFingerprintable
+from tensor_engine.runtime.function_contents import NotFingerprintable
 
 
 def content_checksum(value: Any) -> str | None:

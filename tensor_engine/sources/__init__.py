@@ -8,6 +8,6 @@ from tensor_engine.sources.guarding import STREAM_ADVICE, copied_if_small, guard
 from tensor_engine.sources.indexing import as_integer
 from tensor_engine.sources.memory import ArraySource, RawSource, is_mapped, map_file
 from tensor_engine.sources.reading import all_values, is_at_hand, read_all, read_rows, recalling
-from tensor_engine.sources.rows import RowReader, UnevenError, in_step
+from tensor_engine.sources.row_reader import RowReader, UnevenError, in_step
 from tensor_engine.sources.source import Index, Source, StoredFile, require_visible
 from tensor_engine.sources.views.reshaping import resolved_shape

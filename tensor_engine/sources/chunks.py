@@ -8,7 +8,7 @@ import numpy as np
 
 from tensor_engine.model import Array, KeySpace
 
-#: Storage that has no chunks of its own is read in pieces that span this many bytes.
+#: Storage that has no chunks of its own is read in slabs that span this many bytes.
 VIRTUAL_CHUNK_BYTES = 2**20
 
 
@@ -41,7 +41,7 @@ class AxisChunks:
         return slice(int(self.start_of(chunk)), min(int(self.start_of(chunk + 1)), self.size))
 
     def common(self, other: "AxisChunks") -> "AxisChunks":
-        """The cuts that both rulers make."""
+        """The cuts that both chunkings make."""
         if self.edges is None:
             return AxisChunks(self.size, math.lcm(self.step, other.step)) if other.edges is None else other.common(self)
         inner = self.edges[self.edges < self.size]
@@ -64,6 +64,6 @@ def virtual_grid(
 def boxes(shape: Sequence[int], cells: int) -> Iterator[tuple[slice, ...]]:
     """Cut a shape into boxes of at most `cells` cells, or one. Each is the next stretch of row-major order."""
     grid = regular_grid(shape, [cells // (math.prod(shape[axis + 1 :]) or 1) or 1 for axis in range(len(shape))])
-    numbers = KeySpace(ruler.count for ruler in grid)
+    numbers = KeySpace(chunking.count for chunking in grid)
     for number in range(numbers.cells):
         yield tuple(map(AxisChunks.span, grid, numbers.point(number)))

@@ -17,21 +17,23 @@ from tensor_engine.sources.views import sliced
 
 
 class Concatenated(Source):
-    """Its chunks are decoded, as each part may be packed in its own way. Across `axis` they are the first part's.
+    """Its chunks are decoded, as each member may be packed in its own way. Across `axis` they are the first member's.
 
-    The parts are in files, of which a reader has one open at a time.
+    The members are in files, of which a reader has one open at a time.
     """
 
-    def __init__(self, parts: Sequence[Source], axis: int) -> None:
-        self._parts, self._axis = parts, axis
-        rulers = [part.grid[axis] for part in parts]
-        lengths = [(span := ruler.span(i)).stop - span.start for ruler in rulers for i in range(ruler.count)]
-        self._firsts = np.cumsum([0, *(ruler.count for ruler in rulers)])
-        grid = [*parts[0].grid[:axis], AxisChunks.of(lengths), *parts[0].grid[axis + 1 :]]
-        label = f"{parts[0].label} and {len(parts) - 1} more"
-        super().__init__(grid, np.result_type(*{part.dtype for part in parts}), label)
-        nulls = [part.null for part in parts if part.null is not None and part.dtype == self.dtype]
-        if self.dtype.kind in "iu" and any(part.null is not None for part in parts):
+    def __init__(self, members: Sequence[Source], axis: int) -> None:
+        self._members, self._axis = members, axis
+        chunkings = [member.grid[axis] for member in members]
+        lengths = [
+            (span := chunking.span(i)).stop - span.start for chunking in chunkings for i in range(chunking.count)
+        ]
+        self._firsts = np.cumsum([0, *(chunking.count for chunking in chunkings)])
+        grid = [*members[0].grid[:axis], AxisChunks.of(lengths), *members[0].grid[axis + 1 :]]
+        label = f"{members[0].label} and {len(members) - 1} more"
+        super().__init__(grid, np.result_type(*{member.dtype for member in members}), label)
+        nulls = [member.null for member in members if member.null is not None and member.dtype == self.dtype]
+        if self.dtype.kind in "iu" and any(member.null is not None for member in members):
             nulls = [netcdf_attributes({}, self.dtype)[DEFAULT_FILL]]
         self._null = nulls[0] if nulls else None
 
@@ -41,11 +43,11 @@ class Concatenated(Source):
 
     @property
     def need(self) -> MinMemory:
-        largest = max((part.need for part in self._parts), key=lambda need: need.nbytes)
+        largest = max((member.need for member in self._members), key=lambda need: need.nbytes)
         return largest + MinMemory(self.chunk_bytes * 3 // 2, largest.what)
 
     def files(self) -> Iterable[StoredFile]:
-        return itertools.chain.from_iterable(part.files() for part in self._parts)
+        return itertools.chain.from_iterable(member.files() for member in self._members)
 
     @contextmanager
     def open(self) -> Iterator[ChunkReader]:
@@ -54,23 +56,23 @@ class Concatenated(Source):
         def read(index: Index) -> Array:
             axis = self._axis
             number = int(self._firsts.searchsorted(index[axis], "right")) - 1
-            part, own = (
-                self._parts[number],
+            member, own = (
+                self._members[number],
                 (*index[:axis], index[axis] - int(self._firsts[number]), *index[axis + 1 :]),
             )
             spans = list(self.spans(index))
-            spans[axis] = part.grid[axis].span(own[axis])
-            if tuple(spans) != part.spans(own):  # This file has other chunks than the first.
-                values = read_all(sliced(part, [range(span.start, span.stop) for span in spans]))
+            spans[axis] = member.grid[axis].span(own[axis])
+            if tuple(spans) != member.spans(own):  # This file has other chunks than the first.
+                values = read_all(sliced(member, [range(span.start, span.stop) for span in spans]))
             else:
                 if number not in readers:
                     stack.close()
                     readers.clear()
-                    readers[number] = stack.enter_context(part.open())
-                values = part.finish(part.trimmed(readers[number](own), own))
+                    readers[number] = stack.enter_context(member.open())
+                values = member.finish(member.trimmed(readers[number](own), own))
             widened = values.astype(self.stored_dtype, copy=False)
-            if part.null is not None and part.dtype != self.dtype:
-                widened[values == part.null] = np.nan if self.null is None else self.null
+            if member.null is not None and member.dtype != self.dtype:
+                widened[values == member.null] = np.nan if self.null is None else self.null
             return widened
 
         with ExitStack() as stack:

@@ -52,7 +52,7 @@ class FlatFile:
 def raw_bytes(source: Source, dtype: np.dtype[Any], engine: Engine) -> Iterator[Array]:
     """The cells as `dtype` in row-major order, a slab at a time."""
     widening = max(1, dtype.itemsize // source.dtype.itemsize)
-    layer = [ruler.size if axis else ruler.longest for axis, ruler in enumerate(source.grid)]
+    layer = [chunking.size if axis else chunking.longest for axis, chunking in enumerate(source.grid)]
     wanted = 0 if source.resident else math.prod(layer) * source.stored_dtype.itemsize
     nbytes = min(max(wanted, _SLAB_BYTES), DriverShare.SLAB.of(engine.memory) // widening)
     with Job(engine, source.need + MinMemory(2 * widening * nbytes, f"a slab of {source.label}")):

@@ -50,7 +50,7 @@ def _search(value: Any, is_wanted: Callable[[Any], bool]) -> list[Any]:
 
 def found_within(value: Any, module: str, *names: str) -> list[Any]:
     """The instances of some classes that `value` is made of."""
-    return _search(value, lambda part: is_instance(part, module, *names))
+    return _search(value, lambda member: is_instance(member, module, *names))
 
 
 def metadata_file(node: Any) -> StoredFile:
@@ -62,12 +62,14 @@ def metadata_file(node: Any) -> StoredFile:
 def files_within(value: Any) -> Iterator[StoredFile]:
     """The files behind a lazy xarray variable or a dask array, neither of which has a way to ask for them."""
 
-    def holds_file(part: Any) -> bool:
-        return is_instance(part, "zarr", "Array", "Group") or is_instance(part, "xarray.backends", "CachingFileManager")
+    def holds_file(member: Any) -> bool:
+        return is_instance(member, "zarr", "Array", "Group") or is_instance(
+            member, "xarray.backends", "CachingFileManager"
+        )
 
     for holder in _search(value, holds_file):
         if is_instance(holder, "zarr", "Array", "Group"):
             yield metadata_file(holder)
         else:
-            texts = _search(holder, lambda part: isinstance(part, str))
+            texts = _search(holder, lambda member: isinstance(member, str))
             yield from (local_file(text) for text in texts if os.path.isabs(text) and os.path.isfile(text))

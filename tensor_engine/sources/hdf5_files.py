@@ -12,7 +12,7 @@ from typing import Any
 from tensor_engine.errors import FormatError, import_extra
 from tensor_engine.storage import File
 
-_MOST_LINKS = 16  # as in the HDF5 library
+_MAX_LINKS = 16  # as in the HDF5 library
 
 
 class _CollectorPause:
@@ -91,22 +91,22 @@ def _broken(file: File, name: str, target: str) -> FormatError:
 
 def _follow(root: Any, file: File, name: str) -> tuple[File, str, str] | None:
     """The file and path that `name` leads to after its first link, and that link's target; None if it is missing."""
-    h5py, parts = import_extra("h5py", "h5py"), [part for part in name.split("/") if part not in ("", ".")]
+    h5py, segments = import_extra("h5py", "h5py"), [segment for segment in name.split("/") if segment not in ("", ".")]
     group = root
-    for depth, part in enumerate(parts):
-        link = group.get(part, getlink=True) if isinstance(group, h5py.Group) else None
+    for depth, segment in enumerate(segments):
+        link = group.get(segment, getlink=True) if isinstance(group, h5py.Group) else None
         if link is None:
             return None
         if isinstance(link, h5py.HardLink):
-            group = group[part]
+            group = group[segment]
             continue
-        here, rest = "/".join(parts[: depth + 1]), parts[depth + 1 :]
+        here, rest = "/".join(segments[: depth + 1]), segments[depth + 1 :]
         if isinstance(link, h5py.SoftLink):
-            path = posixpath.join("/", *parts[:depth], link.path)
+            path = posixpath.join("/", *segments[:depth], link.path)
             return file, posixpath.join(path, *rest), "" if rest else path
         target = f"{link.path} in {link.filename}"
         if file.path:  # the library has several places to look
-            if (node := group.get(part)) is None:
+            if (node := group.get(segment)) is None:
                 raise _broken(file, here, target)
             return File(os.path.abspath(node.file.filename)), posixpath.join(node.name, *rest), ""
         if not (other := _beside(file, link.filename)).is_file():
@@ -122,7 +122,7 @@ def resolve(file: File, name: str, kept: Any = None) -> tuple[File, str] | None:
     `kept` is `file` as `opened` gives it, if that is at hand.
     """
     place, target = (file, name or "/"), ""
-    for _ in range(_MOST_LINKS + 1):
+    for _ in range(_MAX_LINKS + 1):
         is_kept = kept is not None and place[0] == file
         with waiting_for(place[0]), nullcontext(kept) if is_kept else opened(place[0]) as root:
             step = _follow(root, *place)
@@ -165,7 +165,7 @@ def _raw_files(dataset: Any, label: str) -> Iterator[str]:
         yield from [path] * bool(used)
 
 
-def parts_of(dataset: Any, label: str, is_local: bool, depth: int = 0) -> tuple[set[str], int]:
+def linked_files(dataset: Any, label: str, is_local: bool, depth: int = 0) -> tuple[set[str], int]:
     """The other files that hold a dataset's values, and the bytes in the largest chunk of a virtual one's sources.
 
     It raises if one is missing, since the library would give fill values for it, and zeros for one that is cut short.
@@ -178,7 +178,7 @@ def parts_of(dataset: Any, label: str, is_local: bool, depth: int = 0) -> tuple[
             f"{label} keeps its values in other files, which HDF5 finds only beside a file that it opens by a local "
             "path. Copy them all here, or give the path of a dataset in one of them."
         )
-    if depth > _MOST_LINKS:
+    if depth > _MAX_LINKS:
         raise FormatError(f"The sources of {label} lead in a circle. Write it again.")
     paths, largest = set(_raw_files(dataset, label)), 0
     for name, inner in sorted(mappings):
@@ -193,7 +193,7 @@ def parts_of(dataset: Any, label: str, is_local: bool, depth: int = 0) -> tuple[
                 raise FormatError(
                     f"{label} is a virtual dataset, whose source {inner} in {name} is missing. Put that file beside it."
                 )
-            others, chunk = parts_of(source, label, is_local, depth + 1)
+            others, chunk = linked_files(source, label, is_local, depth + 1)
             paths |= others | ({os.path.abspath(source.file.filename)} if is_local else set())
             largest = max(largest, chunk, source.dtype.itemsize * math.prod(source.chunks or [0]))
     return paths, largest

@@ -62,8 +62,8 @@ class Hdf5Source(Source):
             grid = regular_grid(shape, (count * chunks[0], *chunks[1:]))
         super().__init__(grid, dtype, label, attributes)
         self._dataset, self._fill = dataset, dataset.fillvalue if shape != dataset.shape else None
-        paths, source_chunk = hdf5_files.parts_of(dataset, label, driver != "fileobj")
-        self._parts = list(map(local_file, sorted(paths)))
+        paths, source_chunk = hdf5_files.linked_files(dataset, label, driver != "fileobj")
+        self._linked_files = list(map(local_file, sorted(paths)))
         # HDF5 decodes into a buffer of its own, which it may then keep in the dataset's cache.
         self.overhead = 3.0 if dataset.compression else 2.0
         cache = min(dataset.id.get_access_plist().get_chunk_cache()[1], dataset.nbytes) if dataset.chunks else 0
@@ -75,7 +75,7 @@ class Hdf5Source(Source):
         return super().need + self._extra
 
     def files(self) -> Iterable[StoredFile]:
-        return [self._file.in_storage(), *self._parts] if self.portable else []
+        return [self._file.in_storage(), *self._linked_files] if self.portable else []
 
     def identity(self) -> Any:
         if not self.portable or (self._dataset and self._dataset.file.mode != "r"):
@@ -84,7 +84,7 @@ class Hdf5Source(Source):
             held = os.fstat(self._dataset.file.id.get_vfd_handle())
             if self._file.stamp() != FileStamp.of(held):
                 raise NotFingerprintable(f"{self.label}, whose file was replaced after it was opened")
-        return runtime.attributes(self, "_dataset", "_parts", "_extra"), stamps(self._parts)
+        return runtime.attributes(self, "_dataset", "_linked_files", "_extra"), stamps(self._linked_files)
 
     def for_workers(self, job: Job) -> Source:
         return super().for_workers(job) if self.portable else Copied(self, job)
@@ -101,13 +101,13 @@ class Hdf5Source(Source):
 
     @contextmanager
     def open(self) -> Iterator[ChunkReader]:
-        require_present(self._parts)
+        require_present(self._linked_files)
         with ExitStack() as stack:
             if not (dataset := self._dataset):
                 with hdf5_files.waiting_for(self._file):
                     dataset = stack.enter_context(hdf5_files.opened(self._file))[self._name]
                     if dataset.external:  # whose relative names may mean other files here
-                        hdf5_files.parts_of(dataset, self.label, bool(self._file.path))
+                        hdf5_files.linked_files(dataset, self.label, bool(self._file.path))
             yield partial(self._read, dataset, hdf5_files.waiting_for(self._file))
 
     def _read(self, dataset: Any, waiting: Any, index: Index) -> Array:
@@ -157,7 +157,7 @@ def of_dataset(dataset: Any, file: File | None = None, *, as_netcdf: bool = Fals
     if as_netcdf:
         attributes = packing.netcdf_attributes(attributes, dataset.dtype)
         axes = zip(shape, dataset.maxshape, scales, strict=True)
-        shape = tuple(size if most or scale is None else _dimension_length(scale) for size, most, scale in axes)
+        shape = tuple(size if maximum or scale is None else _dimension_length(scale) for size, maximum, scale in axes)
     source = Hdf5Source(dataset, file, attributes, shape)
     source.dims = dimension_names(hdf5_dims(dataset))
     return source

@@ -83,19 +83,19 @@ class _Outgoing(Source):
         return nullcontext(lambda index: self._array[self.spans(index)])
 
     def for_workers(self, job: Job) -> Source:
-        parts = (self._array[spans] for spans in boxes(self.shape, VIRTUAL_CHUNK_BYTES // self._array.itemsize))
-        shared = RawSource(*write_scratch(job, parts), 0, self.shape, self.stored_dtype)
+        slabs = (self._array[spans] for spans in boxes(self.shape, VIRTUAL_CHUNK_BYTES // self._array.itemsize))
+        shared = RawSource(*write_scratch(job, slabs), 0, self.shape, self.stored_dtype)
         shared.unpacker = self.unpacker
         return shared
 
 
-def write_scratch(job: Job, parts: Iterable[Array]) -> StoredFile:
-    """A new file that holds the cells of each part in turn."""
+def write_scratch(job: Job, slabs: Iterable[Array]) -> StoredFile:
+    """A new file that holds the cells of each slab in turn."""
     storage, name = job.scratch.storage(), uuid.uuid4().hex
     upload = storage.upload(name)
     try:
-        for part in parts:
-            upload.write(part.tobytes())
+        for slab in slabs:
+            upload.write(slab.tobytes())
         upload.finish()
     finally:
         upload.abandon()
@@ -214,7 +214,7 @@ class RawSource(Source):
 
     @property
     def chunk_bytes(self) -> int:
-        return self._extent(ruler.longest for ruler in self.grid)
+        return self._extent(chunking.longest for chunking in self.grid)
 
     def files(self) -> Iterable[StoredFile]:
         return [(self._storage, self._name)]

@@ -35,9 +35,9 @@ class Selection:
     def __init__(self, source: Source, axes: Index) -> None:
         self.source, self.axes = source, axes
         self.others = tuple(axis for axis in range(source.ndim) if axis not in axes)
-        self.rulers = [source.grid[axis] for axis in axes]
-        self.space = KeySpace(ruler.size for ruler in self.rulers)
-        self.chunk_space = KeySpace(ruler.count for ruler in self.rulers)
+        self.chunkings = [source.grid[axis] for axis in axes]
+        self.space = KeySpace(chunking.size for chunking in self.chunkings)
+        self.chunk_space = KeySpace(chunking.count for chunking in self.chunkings)
         self.row_shape = tuple(source.shape[axis] for axis in self.others)
         #: A *tile* is the part of a point's row that one chunk holds.
         self.tile_space = KeySpace(source.grid[axis].count for axis in self.others)
@@ -64,8 +64,8 @@ class Selection:
     def working_bytes(self, count: int, low: int = 0, high: int | None = None) -> int:
         """What reading `count` sorted points of a key range takes, beside their keys and their rows."""
         if self.space.words == 1 and count and self.space.cells:
-            lines = ((high or self.space.cells) - low) // self.space.shape[-1] + 2
-            count = min(count, lines * self.rulers[-1].count)
+            rows = ((high or self.space.cells) - low) // self.space.shape[-1] + 2
+            count = min(count, rows * self.chunkings[-1].count)
         return count * self.segment_bytes
 
     @property
@@ -75,18 +75,22 @@ class Selection:
     @property
     def slab_axes(self) -> int:
         """Sorted points never come back to a chunk once its index on this many leading axes has changed."""
-        return next((axis for axis, ruler in enumerate(self.rulers, 1) if ruler.longest > 1), len(self.rulers))
+        return next(
+            (axis for axis, chunking in enumerate(self.chunkings, 1) if chunking.longest > 1), len(self.chunkings)
+        )
 
     def slab_bytes(self, batch: int) -> float:
         """What it takes to keep the chunks that share those indices, for points that come `batch` at a time.
 
         It is infinite if cells must be traced, or if a batch could have too few points for each chunk that it visits.
         """
-        first, rest = self.rulers[: self.slab_axes], self.rulers[self.slab_axes :]
-        chunks = math.prod(ruler.count for ruler in rest) * self.tile_space.cells
+        first, rest = self.chunkings[: self.slab_axes], self.chunkings[self.slab_axes :]
+        chunks = math.prod(chunking.count for chunking in rest) * self.tile_space.cells
         if self.inner is not self or chunks * _WORTH_A_VISIT > batch * math.prod(self.row_shape):
             return math.inf
-        cells = math.prod([*(ruler.longest for ruler in first), *(ruler.size for ruler in rest), *self.row_shape])
+        cells = math.prod(
+            [*(chunking.longest for chunking in first), *(chunking.size for chunking in rest), *self.row_shape]
+        )
         return cells * self.source.stored_dtype.itemsize
 
     @contextmanager
@@ -154,7 +158,7 @@ class Picker:
         starts = self._segments(keys)
         low = np.ascontiguousarray(low_words(keys))
         for chunk_index, segments in self._by_chunk(keys, starts):
-            corner = [ruler.start_of(i) for ruler, i in zip(selection.rulers, chunk_index, strict=True)]
+            corner = [chunking.start_of(i) for chunking, i in zip(selection.chunkings, chunk_index, strict=True)]
             for tile_index, target in tiles:
                 cells, origin, strides, runs = self._layout(self._chunk(chunk_index + tile_index), out, target)
                 flat = _flat_from(out, target, cells.dtype)
@@ -168,10 +172,10 @@ class Picker:
     def _segments(self, keys: Array) -> Array:
         if keys.ndim > 1:
             return np.arange(len(keys) + 1)
-        ruler = self._selection.rulers[-1]
+        chunking = self._selection.chunkings[-1]
         starts = np.empty(len(keys) + 1, np.int64)  # only the filled front becomes resident
-        edges = _NO_EDGES if ruler.edges is None else ruler.edges
-        count = _kernels.find_segments(keys, np.uint64(ruler.size), np.uint64(ruler.step), edges, starts)
+        edges = _NO_EDGES if chunking.edges is None else chunking.edges
+        count = _kernels.find_segments(keys, np.uint64(chunking.size), np.uint64(chunking.step), edges, starts)
         return starts[: count + 1]
 
     def _by_chunk(self, keys: Array, starts: Array) -> Iterator[tuple[Index, Array]]:
@@ -186,7 +190,7 @@ class Picker:
             span = slice(first, min(first + self._batch, count))
             coords = selection.space.decode(keys.take(starts[span], axis=0), by_axis=True)
             chunks[span] = grid.encode(
-                *(ruler.chunk_of(axis) for ruler, axis in zip(selection.rulers, coords, strict=True))
+                *(chunking.chunk_of(axis) for chunking, axis in zip(selection.chunkings, coords, strict=True))
             )
         chunks, order = (chunks, np.arange(count)) if is_sorted(chunks) else stable_order(chunks)
         firsts = group_starts(chunks)

@@ -16,7 +16,7 @@ from tensor_engine.sources.views.remapped import Remapped, select
 
 _COMPUTED_BYTES = 2**22  # Of a dask array, about so much is computed at once.
 _TRACED_CELLS = 2**20
-_TRACED_PASSES = 8  # tracing takes several times the memory of the values, so a large view is read in parts
+_TRACED_PASSES = 8  # tracing takes several times the memory of the values, so a large view is read in slabs
 
 
 def read_all(source: Source) -> Array:
@@ -116,10 +116,10 @@ def slabs(source: Source, nbytes: int) -> Iterator[Array]:
 
 
 def _stretches(source: Source, axis: int, length: int) -> Iterator[range]:
-    ruler, start = source.grid[axis], 0
-    while start < ruler.size:
-        stop = min(start + length, ruler.size)
-        if stop < ruler.size and (edge := int(ruler.start_of(ruler.chunk_of(stop)))) > start:
+    chunking, start = source.grid[axis], 0
+    while start < chunking.size:
+        stop = min(start + length, chunking.size)
+        if stop < chunking.size and (edge := int(chunking.start_of(chunking.chunk_of(stop)))) > start:
             stop = edge
         yield range(start, stop)
         start = stop

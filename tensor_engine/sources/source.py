@@ -91,7 +91,7 @@ class Source(ABC):
                 f"The cells of {label} are Python objects or text of any length. Convert them to a type of fixed size."
             )
         self.grid = tuple(grid)
-        self.shape = tuple(ruler.size for ruler in self.grid)
+        self.shape = tuple(chunking.size for chunking in self.grid)
         self.ndim = len(self.grid)
         self.stored_dtype = dtype  # that of the chunks
         self.label = label
@@ -115,7 +115,7 @@ class Source(ABC):
 
     @property
     def chunk_bytes(self) -> int:
-        return math.prod(ruler.longest for ruler in self.grid) * self.stored_dtype.itemsize
+        return math.prod(chunking.longest for chunking in self.grid) * self.stored_dtype.itemsize
 
     @property
     def need(self) -> MinMemory:
@@ -162,7 +162,7 @@ class Source(ABC):
 
     def indices(self) -> Iterator[Index]:
         """Those of all chunks, in row-major order."""
-        chunks = KeySpace(ruler.count for ruler in self.grid)
+        chunks = KeySpace(chunking.count for chunking in self.grid)
         return map(chunks.point, range(chunks.cells)) if self.grid else iter([()])
 
     def stored_indices(self) -> Iterator[Index]:
@@ -170,7 +170,7 @@ class Source(ABC):
         return self.indices()
 
     def spans(self, index: Index) -> tuple[slice, ...]:
-        return tuple(ruler.span(number) for ruler, number in zip(self.grid, index, strict=True))
+        return tuple(chunking.span(number) for chunking, number in zip(self.grid, index, strict=True))
 
     def trimmed(self, chunk: Array, index: Index) -> Array:
         """`chunk` without what lies beyond the array's edge."""

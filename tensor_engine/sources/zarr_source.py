@@ -215,7 +215,7 @@ class ZarrSource(Source):
 
     def stored_indices(self) -> Iterator[Index]:
         is_local = isinstance(self._storage, LocalStorage)
-        if math.prod(ruler.count for ruler in self.grid) > _FEW_CHUNKS and (
+        if math.prod(chunking.count for chunking in self.grid) > _FEW_CHUNKS and (
             is_local or _lists_everything(self._array.store)
         ):
             with suppress(OSError):  # reading may be allowed where listing is not
@@ -227,7 +227,7 @@ class ZarrSource(Source):
 
     def _listed(self, names: Iterable[str]) -> Iterator[Index]:
         per_file = [size // chunk for size, chunk in zip(self._array.shards or self._chunks, self._chunks, strict=True)]
-        files = KeySpace(-(-ruler.count // count) for ruler, count in zip(self.grid, per_file, strict=True))
+        files = KeySpace(-(-chunking.count // count) for chunking, count in zip(self.grid, per_file, strict=True))
         present = set()
         for name in names:
             file = tuple(map(int, re.findall(r"\d+", name)))
@@ -235,7 +235,7 @@ class ZarrSource(Source):
             if inside and self._array.metadata.encode_chunk_key(file) == name:
                 present.add(files.offset(file))
                 axes = zip(file, per_file, self.grid, strict=True)
-                yield from itertools.product(*(range(i * n, min(i * n + n, ruler.count)) for i, n, ruler in axes))
+                yield from itertools.product(*(range(i * n, min(i * n + n, chunking.count)) for i, n, chunking in axes))
         if (absent := next(number for number in itertools.count() if number not in present)) < files.cells:
             yield tuple(map(operator.mul, files.point(absent), per_file))
 
@@ -267,9 +267,9 @@ class ZarrSource(Source):
             indexes[name] = (
                 None if data is None else self._decode(name, self._index_coding, data, (*self._per_shard, 2))
             )
-        if (table := indexes[name]) is None or table[inner][0] == _ABSENT:
+        if (shard_index := indexes[name]) is None or shard_index[inner][0] == _ABSENT:
             return None
-        return self._load(name, reader.stored, *table[inner].tolist())
+        return self._load(name, reader.stored, *shard_index[inner].tolist())
 
     def _load(self, name: str, room: Buffer | None, start: int = 0, length: int | None = None) -> Any:
         if room is None or self.chunk_bytes < LARGE or not isinstance(self._storage, LocalStorage):

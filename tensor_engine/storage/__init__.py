@@ -5,7 +5,7 @@ from tensor_engine.storage.base import PENDING_PREFIX, NoListingError, Storage, 
 from tensor_engine.storage.files import File, as_file
 from tensor_engine.storage.local import FileStamp, LocalStorage
 from tensor_engine.storage.locations import Location, StorageOptions, local_path, open_storage, zarr_store
+from tensor_engine.storage.numbered_files import check_replaceable, whole_file_or_folder
 from tensor_engine.storage.outputs import published, watcher, whole_file, whole_folder
-from tensor_engine.storage.parts import check_replaceable, whole_parts
 from tensor_engine.storage.temporary import temporary_folder
 from tensor_engine.storage.zarr_outputs import ZARR_ROOTS, new_zarr_group

@@ -44,18 +44,18 @@ class BufferedUpload(Upload):
 
     def __init__(self, store: Callable[[bytes], None]) -> None:
         self._store = store
-        self._pieces: list[bytes] = []
+        self._buffers: list[bytes] = []
 
     def write(self, data: bytes) -> None:
-        self._pieces.append(bytes(data))
+        self._buffers.append(bytes(data))
 
     def finish(self) -> None:
-        data = b"".join(self._pieces)
-        self._pieces.clear()
+        data = b"".join(self._buffers)
+        self._buffers.clear()
         self._store(data)
 
     def abandon(self) -> None:
-        self._pieces.clear()
+        self._buffers.clear()
 
 
 class Storage(ABC):

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
 from tensor_engine.errors import FormatError
-from tensor_engine.storage import File, foreign
+from tensor_engine.storage import File, unsupported
 from tensor_engine.storage.damage import decoding
 
 _SIGNATURES = {
@@ -27,7 +27,7 @@ _SIGNATURES = {
     "zip": rb"PK\x03\x04",
 }
 _ARCHIVES = ("tar", "zip")
-_MOST_LAYERS = 4
+_MAX_LAYERS = 4
 #: The members that hold a matrix, the likeliest first. SuiteSparse puts name_b.mtx and others beside name.mtx.
 _MATRICES = r"\.(mtx|mm|ttx|tns|sptensor|svm|libsvm)(\.\w+)?$", r"\.(csv|tsv)(\.\w+)?$|(^|/)out\.[^/]+$", r""
 _NOTES = re.compile(r"(^|/)(\.[^/]+$|__MACOSX/|readme|licen[cs]e)", re.IGNORECASE)
@@ -96,8 +96,8 @@ class Content:
             head = content.head()
             layer = next((name for name, pattern in _SIGNATURES.items() if re.match(pattern, head)), "")
             is_nested = (layer == "zip" and content.layers) or (layer == "tar" and content.member)
-            if not layer or is_nested or len(content.layers) == _MOST_LAYERS:
-                foreign.refuse(str(content), head)
+            if not layer or is_nested or len(content.layers) == _MAX_LAYERS:
+                unsupported.refuse(str(content), head)
                 return content
             member = _pick_member(content._names(layer), key, str(file)) if layer in _ARCHIVES else content.member
             # Pages of a window that a short file never reaches cost nothing.
@@ -124,7 +124,7 @@ class Content:
         with self.open() as stream, decoding(self):
             if layer == "zip":
                 names = [name for name in zipfile.ZipFile(stream).namelist() if not name.endswith("/")]
-                foreign.refuse_zip(str(self), names)
+                unsupported.refuse_zip(str(self), names)
                 return names
             with tarfile.open(fileobj=stream, mode="r|" if self.layers else "r:", bufsize=2**16) as archive:
                 names = list(dict(_tar_files(archive)))

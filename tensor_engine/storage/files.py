@@ -144,12 +144,12 @@ class File:
         return [
             File(location, self.options, tuple(name.split("/")[top.count("/") : -1]))
             for name, location in sorted(zip(names, locations, strict=True), key=lambda pair: _numbered(pair[0]))
-            if not (name.startswith(inside) and any(part[:1] in "._" for part in name[len(inside) :].split("/")))
+            if not (name.startswith(inside) and any(segment[:1] in "._" for segment in name[len(inside) :].split("/")))
         ]
 
 
 def _numbered(name: str) -> tuple[str, str]:
-    """A key to sort by. dask and Arrow number the parts of a table without leading zeros."""
+    """A key to sort by. dask and Arrow number the files of a table without leading zeros."""
     return re.sub(r"[0-9]+", lambda number: number[0].zfill(20), name), name
 
 

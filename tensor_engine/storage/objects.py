@@ -26,8 +26,8 @@ from tensor_engine.storage.s3 import reason_of
 from tensor_engine.storage.temporary import temporary_folder
 
 _RANGE_BYTES = 2**22  # a longer read is made of several requests at once
-UPLOAD_PART_BYTES = 5 * 2**20  # the least that S3 takes as a part of an upload
-_MOST_PARTS = 10_000
+UPLOAD_CHUNK_BYTES = 5 * 2**20  # the least that S3 takes as a part of an upload
+_MAX_UPLOAD_CHUNKS = 10_000
 _SECRET_WORDS = "key", "secret", "token", "password"
 #: The codes of a 403 that refuses the credentials themselves, whatever is asked for.
 _BAD_CREDENTIALS = re.compile("InvalidAccessKeyId|SignatureDoesNotMatch|Token(Refresh|</Code>)|RequestTimeTooSkewed")
@@ -71,7 +71,7 @@ class _SpooledUpload(Upload):
         self._file: BinaryIO | None = None
 
     def write(self, data: bytes) -> None:
-        if not self._file and len(self._data) + len(data) <= UPLOAD_PART_BYTES:
+        if not self._file and len(self._data) + len(data) <= UPLOAD_CHUNK_BYTES:
             self._data += data
             return
         with explain_full_disk(f"a temporary copy of {self._storage.describe(self._name)}"):
@@ -225,14 +225,14 @@ class ObjectStorage(Storage):
         size = file.seek(0, os.SEEK_END)
         file.seek(0)
         if not overwrite:
-            if size <= UPLOAD_PART_BYTES and not self._single_writer:
+            if size <= UPLOAD_CHUNK_BYTES and not self._single_writer:
                 return self.create(name, file.read())
             with suppress(FileNotFoundError):
                 self._head(name)
                 return False
         with _sendable(file) as source, self._doing("write", name):
-            part = max(UPLOAD_PART_BYTES, room // 4, -(-size // _MOST_PARTS))
-            self._request("put", self._prefix + name, source, chunk_size=part, max_concurrency=2)
+            chunk_bytes = max(UPLOAD_CHUNK_BYTES, room // 4, -(-size // _MAX_UPLOAD_CHUNKS))
+            self._request("put", self._prefix + name, source, chunk_size=chunk_bytes, max_concurrency=2)
         return True
 
     def put_if_absent(self, name: str, data: bytes) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from tensor_engine import labels
 from tensor_engine.errors import CorruptionError
-from tensor_engine.labels import Arrays, Axis, AxisList, Bins, Chained, Column, Edges, Frequency, LabelTable, Piece
+from tensor_engine.labels import Arrays, Axis, AxisList, Bins, ChainedTable, Column, Edges, Frequency, LabelTable, Piece
 from tensor_engine.model import Array
 from tensor_engine.runtime import DriverShare
 from tensor_engine.store import manifest as documents
@@ -55,7 +55,7 @@ class StoredTable(LabelTable):
         return [self.document["columns"], *self.document["pieces"]]
 
     @cached_property
-    def _pieces(self) -> Chained:
+    def _pieces(self) -> ChainedTable:
         columns = labels.load_columns(self.fetch(self.document["columns"]))
         pieces = [
             Piece(columns, file["rows"], file["bytes"], file["name"], partial(self.fetch, file))
@@ -114,9 +114,9 @@ def _kept_pieces(table: LabelTable, own: set[str]) -> list[dict[str, Any]]:
 
     Short files at the end are written again with the new rows, as layers are merged, so that they stay few.
     """
-    if not (isinstance(table, Chained) and table.parts):
+    if not (isinstance(table, ChainedTable) and table.members):
         return []
-    old, length = labels.prefix(table.parts[0])
+    old, length = labels.prefix(table.members[0])
     if not (isinstance(old, StoredTable) and old.token in own):
         return []
     if list(table.places[0][: len(old.columns)]) != list(range(len(old.columns))):

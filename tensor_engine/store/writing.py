@@ -30,11 +30,11 @@ from tensor_engine.store.snapshot import Snapshot, describe_parts
 from tensor_engine.store.versions import Store
 
 _PART_ENTRIES = 2**18, 14 * 2**20
-_MOST_TASKS = 128  # until parts are of the greatest length, as each is seven files
+_MAX_TASKS = 128  # until parts are of the greatest length, as each is seven files
 
 
 def part_length(job: Job, count: int) -> int:
-    tasks = min(4 * job.parallel, _MOST_TASKS)
+    tasks = min(4 * job.parallel, _MAX_TASKS)
     return min(max(count // tasks * 9 // 8, _PART_ENTRIES[0]), _PART_ENTRIES[1])
 
 

@@ -30,7 +30,7 @@ def array(items: Any, kind: Any = None) -> Any:
     return pa.array(items, kind, memory_pool=POOL)
 
 
-class Tidier:
+class PageReleaser:
     """Has freed pages given back after every few batches, where `memory` is too little to leave them to the allocators.
 
     Parquet's codecs use Arrow's own whatever pool they are given, and aligned blocks leave holes in the system's.

@@ -16,8 +16,12 @@ LAST = ...
 
 def _complex_pair(names: Sequence[Any], stem: Any) -> list[int]:
     """The columns `stem`_real and `stem`_imag, if both are there."""
-    known, parts = list(map(folded, names)), [f"{folded(stem)}_real", f"{folded(stem)}_imag"]
-    return [known.index(part) for part in parts] if all(part in known for part in parts) else []
+    known, components = list(map(folded, names)), [f"{folded(stem)}_real", f"{folded(stem)}_imag"]
+    return (
+        [known.index(component) for component in components]
+        if all(component in known for component in components)
+        else []
+    )
 
 
 def _check_last(names: Sequence[Any], has_axes: bool, label: str) -> None:

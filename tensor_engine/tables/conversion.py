@@ -13,10 +13,10 @@ from tensor_engine.labels.columns import is_string
 from tensor_engine.labels.table_axes import plain_values
 from tensor_engine.runtime import Job
 from tensor_engine.tables.arrow import compute as pc
-from tensor_engine.tables.columns import without_columns
 from tensor_engine.tables.names import as_spelled
 from tensor_engine.tables.options import Reading
-from tensor_engine.tables.source import Partitions, RowPartition, TableSource, Wanted
+from tensor_engine.tables.output_columns import without_columns
+from tensor_engine.tables.source import BatchRequest, Partitions, RowPartition, TableSource
 from tensor_engine.tables.text.cell_types import ColumnType, Times
 from tensor_engine.tables.text.cells import BrokenRow
 from tensor_engine.tables.text.layout import TextLayout
@@ -82,11 +82,11 @@ def _converted(column: Any, field: Any, given: Any) -> Any:
 
 
 def _read(
-    schema: Any, origins: Mapping[str, tuple[str, Any]], partition: RowPartition, wanted: Wanted
+    schema: Any, origins: Mapping[str, tuple[str, Any]], partition: RowPartition, request: BatchRequest
 ) -> Iterator[Any]:
-    fields = list(map(schema.field, wanted.columns or schema.names))
+    fields = list(map(schema.field, request.columns or schema.names))
     own = list(dict.fromkeys(origins[field.name][0] for field in fields))
-    for batch in partition.read(replace(wanted, columns=own)):
+    for batch in partition.read(replace(request, columns=own)):
         columns = [_converted(batch.column(origins[field.name][0]), field, origins[field.name][1]) for field in fields]
         yield pa.record_batch(columns, schema=pa.schema(fields, schema.metadata))
 

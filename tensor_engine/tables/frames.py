@@ -14,15 +14,15 @@ from tensor_engine.runtime import Collection, Job, Lifetime, Partition, Task
 from tensor_engine.sources import is_instance
 from tensor_engine.tables import arrow
 from tensor_engine.tables.cftime_columns import cftime_as_text, holds_cftime
-from tensor_engine.tables.kept import KeptBatch, keep
+from tensor_engine.tables.kept_batches import KeptBatch, keep
 from tensor_engine.tables.options import Reading
 from tensor_engine.tables.pandas_index import PandasIndex, with_stored_index
 from tensor_engine.tables.source import (
+    BatchRequest,
     FedSource,
     FrameSource,
     Partitions,
     TableSource,
-    Wanted,
     conformed,
     kept_partition,
     kept_size,
@@ -101,7 +101,7 @@ def _slice_polars(frame: Any, start: int, length: int, columns: Sequence[str] | 
     return one_batch((frame[list(columns)] if columns else frame).slice(start, length).to_arrow())
 
 
-def _query_batches(query: Any, size: Wanted) -> Iterator[Any]:
+def _query_batches(query: Any, size: BatchRequest) -> Iterator[Any]:
     query = query.select(list(size.columns)) if size.columns else query
     for frame in query.collect_batches(chunk_size=max(1, min(size.rows, size.nbytes // 128)), engine="streaming"):
         yield from frame.to_arrow().to_batches()

@@ -23,8 +23,8 @@ from tensor_engine.tables.names import as_spelled
 from tensor_engine.tables.options import Reading
 from tensor_engine.tables.pandas_index import PandasIndex, with_stored_index
 from tensor_engine.tables.partitions import partition_keys
-from tensor_engine.tables.source import PROBE_ROWS, Partitions, RowPartition, TableSource, Wanted, without_views
-from tensor_engine.tables.text.cell_types import Survey, Times, typed
+from tensor_engine.tables.source import PROBE_ROWS, BatchRequest, Partitions, RowPartition, TableSource, without_views
+from tensor_engine.tables.text.cell_types import CellSurvey, Times, typed
 
 #: With a buffer, a row group is read page by page and not whole.
 _READING = {"buffer_size": 2**16, "pre_buffer": False, "page_checksum_verification": True}
@@ -121,7 +121,7 @@ def _common_field(fields: Sequence[tuple[File, Any]]) -> Any:
 
 
 def _key_column(name: str, files: Sequence[File], reading: Reading) -> Any:
-    survey = Survey.of(name, reading)
+    survey = CellSurvey.of(name, reading)
     if not survey.is_quantity:  # Dates in the names of folders stay text, as they do in pandas.
         survey.fitting = {each: {} for each in survey.fitting if not isinstance(each, Times)}
     keys = arrow.array([partition_keys(file).get(name) for file in files], pa.string())
@@ -146,21 +146,21 @@ def _column(origin: _Origin, field: Any, rows: Any, start: int, file: File) -> A
 
 
 def _read(
-    file: File, groups: Sequence[int], start: int, schema: Any, origins: Mapping[str, _Origin], wanted: Wanted
+    file: File, groups: Sequence[int], start: int, schema: Any, origins: Mapping[str, _Origin], request: BatchRequest
 ) -> Iterator[Any]:
-    schema = pa.schema(map(schema.field, wanted.columns), schema.metadata) if wanted.columns else schema
+    schema = pa.schema(map(schema.field, request.columns), schema.metadata) if request.columns else schema
     with opened(file) as parquet:
         names = [origin for name in schema.names if isinstance(origin := origins[name], str)]
         names = list(dict.fromkeys(names)) or parquet.schema_arrow.names[:1]
         read = partial(parquet.iter_batches, row_groups=groups, columns=names, use_threads=False)
         if all(pa.types.is_primitive(field.type) for field in schema):
-            length = max(1, min(wanted.rows, wanted.nbytes // (8 * len(schema))))
+            length = max(1, min(request.rows, request.nbytes // (8 * len(schema))))
         else:  # The footer does not tell how long text is that a dictionary repeats.
-            length = wanted.length(next(read(PROBE_ROWS)))
+            length = request.length(next(read(PROBE_ROWS)))
         stop = start + sum(parquet.metadata.row_group(group).num_rows for group in groups)
-        tidier = arrow.Tidier(16 * wanted.nbytes)
+        releaser = arrow.PageReleaser(16 * request.nbytes)
         for rows in read(length):
-            tidier.passed(rows.nbytes)
+            releaser.passed(rows.nbytes)
             columns = [_column(origins[field.name], field, rows, start, file) for field in schema]
             start += len(rows)
             yield pa.RecordBatch.from_arrays(columns, schema=schema)

@@ -82,7 +82,7 @@ def _shift(struct: _Struct, numbers: Sequence[int], distance: int) -> None:
             struct[number] = _I64, struct[number][1] + distance
 
 
-class Footer:
+class GrowingFooter:
     """The footer of a file that grows. `empty` is a Parquet file with the same columns and no rows."""
 
     def __init__(self, empty: Any) -> None:

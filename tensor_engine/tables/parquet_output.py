@@ -1,6 +1,6 @@
 """Writing record batches as Parquet. Tasks encode and compress row groups, and the driver joins them in order.
 
-The result is one file, or a folder of parts where one footer would not fit the budget.
+The result is one file, or a folder of files where one footer would not fit the budget.
 """
 
 import itertools
@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tensor_engine.runtime import KeptBytes, Lifetime, Partition, Spiller, Task
-from tensor_engine.storage import File, whole_parts
+from tensor_engine.storage import File, whole_file_or_folder
 from tensor_engine.storage.local import start_sync
 from tensor_engine.tables import arrow
-from tensor_engine.tables.columns import portable_schema, writable
-from tensor_engine.tables.parquet_footer import MAGIC, Footer
+from tensor_engine.tables.output_columns import portable_schema, writable
+from tensor_engine.tables.parquet_footer import MAGIC, GrowingFooter
 
 _GROUP_ROWS = 2**20  # A row group ends with the batch that brings it to this length.
 _FOOTER_BYTES = 1400  # A reader holds about this much for each column of each row group.
@@ -60,11 +60,11 @@ def _parquet_file(schema: Any, batches: list[Any]) -> Any:
 
 
 def encode_row_groups(
-    schema: Any, group_bytes: int, most_held: int, task: Task, partition: Partition[Task, Any]
+    schema: Any, group_bytes: int, max_held: int, task: Task, partition: Partition[Task, Any]
 ) -> list[RowGroup]:
-    """Encode the columns of `schema` in row groups of about `group_bytes`. Up to `most_held` bytes stay in memory."""
-    batches, tidier = filter(len, partition.read(task)), arrow.Tidier(task.memory)
-    spiller = Spiller(task, Lifetime.TRANSIT, most_held=most_held)
+    """Encode the columns of `schema` in row groups of about `group_bytes`. Up to `max_held` bytes stay in memory."""
+    batches, releaser = filter(len, partition.read(task)), arrow.PageReleaser(task.memory)
+    spiller = Spiller(task, Lifetime.TRANSIT, max_held=max_held)
     groups: list[RowGroup] = []
     while True:
         waiting, nbytes, count = [], 0, 0
@@ -81,20 +81,20 @@ def encode_row_groups(
         del waiting
         groups.append(RowGroup(count, spiller.keep(content)))
         del content
-        tidier.passed(nbytes)
+        releaser.passed(nbytes)
 
 
 def write_parquet(file: File, schema: Any, groups: Iterable[Any], footer_bytes: int, overwrite: bool) -> None:
-    """Join the bytes of row groups. A part ends when a reader would need `footer_bytes` to hold its footer."""
-    per_part = max(1, footer_bytes // (max(1, len(schema)) * _FOOTER_BYTES))
+    """Join the bytes of row groups. A file ends when a reader would need `footer_bytes` to hold its footer."""
+    per_file = max(1, footer_bytes // (max(1, len(schema)) * _FOOTER_BYTES))
     empty, rest = _parquet_file(portable_schema(schema), []), iter(groups)
-    with whole_parts(file, ".parquet", overwrite) as paths:
+    with whole_file_or_folder(file, ".parquet", overwrite) as paths:
         ahead = list(itertools.islice(rest, 1))
         for path in paths:
             with open(path, "wb") as stream:
                 stream.write(MAGIC)
-                footer = Footer(empty)
-                for _ in range(per_part):
+                footer = GrowingFooter(empty)
+                for _ in range(per_file):
                     if not ahead:
                         break
                     stream.write(footer.add(ahead.pop(), start := stream.tell()))

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tensor_engine.runtime import Job, Lifetime, MinMemory, NotFingerprintable, Partition, TaskShare, grouped
 from tensor_engine.tables import arrow
-from tensor_engine.tables.kept import KeptBatch, keep
+from tensor_engine.tables.kept_batches import KeptBatch, keep
 
 #: So many rows tell how large a table's rows are.
 PROBE_ROWS = 256
@@ -18,7 +18,7 @@ _SHORT = 2**12  # rows of a batch that is worth joining to the next
 
 
 @dataclass(frozen=True)
-class Wanted:
+class BatchRequest:
     """What a reader asks for: batches of at most `rows`, and of about `nbytes` at most, with all or some columns."""
 
     rows: int
@@ -39,7 +39,7 @@ class Wanted:
 
 
 #: Consecutive rows. Their count is exact.
-RowPartition: TypeAlias = Partition[Wanted, Any]
+RowPartition: TypeAlias = Partition[BatchRequest, Any]
 #: Given about how many rows a partition should have, the partitions.
 Partitions: TypeAlias = Callable[[int], Iterable[RowPartition]]
 
@@ -71,18 +71,18 @@ class TableSource(ABC):
         raise NotImplementedError
 
 
-def _read_kept(kept: Sequence[KeptBatch], wanted: Wanted) -> Iterator[Any]:
+def _read_kept(kept: Sequence[KeptBatch], request: BatchRequest) -> Iterator[Any]:
     for each in kept:
-        yield from wanted.cut(each.read())
+        yield from request.cut(each.read())
 
 
 def kept_partition(kept: Sequence[KeptBatch]) -> RowPartition:
     return Partition(partial(_read_kept, kept), sum(each.count for each in kept))
 
 
-def kept_size(memory: int) -> Wanted:
+def kept_size(memory: int) -> BatchRequest:
     """That of the batches that are kept, by a task or a driver with so much memory."""
-    return Wanted(2**20, TaskShare.BLOCK.of(memory))
+    return BatchRequest(2**20, TaskShare.BLOCK.of(memory))
 
 
 def whole(column: Any) -> Any:
@@ -118,7 +118,7 @@ def without_views(schema: Any) -> Any:
 class FedSource(TableSource):
     """Batches that only the driver can draw. `read` is called once, with the size that they should have."""
 
-    def __init__(self, schema: Any, read: Callable[[Wanted], Iterable[Any]]) -> None:
+    def __init__(self, schema: Any, read: Callable[[BatchRequest], Iterable[Any]]) -> None:
         self.schema, self._read = without_views(schema), read
 
     def identity(self) -> Any:
@@ -127,14 +127,14 @@ class FedSource(TableSource):
     def is_kept(self, shares_memory: bool) -> bool:
         return True
 
-    def _short_batches(self, wanted: Wanted) -> Iterator[Any]:
-        for batch in self._read(wanted):
-            yield from wanted.cut(batch)
+    def _short_batches(self, request: BatchRequest) -> Iterator[Any]:
+        for batch in self._read(request):
+            yield from request.cut(batch)
 
     def partitions(self, length: int) -> Iterator[RowPartition]:
         yield Partition(self._short_batches)
 
-    def _batches(self, job: Job, size: Wanted) -> Iterator[Any]:
+    def _batches(self, job: Job, size: BatchRequest) -> Iterator[Any]:
         short: list[Any] = []
         count = nbytes = done = 0
         for batch in self._short_batches(size):
@@ -158,12 +158,12 @@ class FedSource(TableSource):
 Slicer: TypeAlias = Callable[[int, int, Sequence[str] | None], Any]
 
 
-def sliced(slicer: Slicer, start: int, stop: int, wanted: Wanted) -> Iterator[Any]:
+def sliced(slicer: Slicer, start: int, stop: int, request: BatchRequest) -> Iterator[Any]:
     """Each batch's length goes by the rows of the one before."""
-    length = wanted.length(slicer(start, min(PROBE_ROWS, stop - start), wanted.columns)) if start < stop else 0
+    length = request.length(slicer(start, min(PROBE_ROWS, stop - start), request.columns)) if start < stop else 0
     while start < stop:
-        batch = slicer(start, min(length, stop - start), wanted.columns)
-        start, length = start + len(batch), wanted.length(batch)
+        batch = slicer(start, min(length, stop - start), request.columns)
+        start, length = start + len(batch), request.length(batch)
         yield batch
         del batch
 

@@ -6,5 +6,5 @@ from tensor_engine.tensor.choosing import checked_tensor
 from tensor_engine.tensor.einsum import require_zero_fill
 from tensor_engine.tensor.functions import matmul, persist
 from tensor_engine.tensor.stream import Stream
-from tensor_engine.tensor.table_stream import Rows, TableStream
+from tensor_engine.tensor.table_stream import RowPlan, TableStream
 from tensor_engine.tensor.tensor import BaseTensor, TensorT

@@ -13,13 +13,13 @@ from tensor_engine.execute import open_entries_of
 from tensor_engine.ingest import Intake
 from tensor_engine.labels import Axis, Extension
 from tensor_engine.model import KeySpace, checked_shape, differs
-from tensor_engine.plan import Convert, Distinct, Input, Node, Sink, relocation
+from tensor_engine.plan import Convert, Distinct, Input, Node, SinkKind, relocation
 from tensor_engine.runtime import Engine, Job
 from tensor_engine.store import SETTLE, Change, Manifest, Scan, Snapshot, StoredCellError, Update, commit
 from tensor_engine.tensor import aligning
 from tensor_engine.tensor.build import BuildOptions, Destination
 from tensor_engine.tensor.checksums import batch_checksum, checksum_of, selection_checksum
-from tensor_engine.tensor.placing import OutsideReplacedError, Placement, Placer, confined, replaced_boxes
+from tensor_engine.tensor.placement import BatchPlacer, OutsideReplacedError, Placement, confined, replaced_boxes
 from tensor_engine.tensor.tensor import BaseTensor
 
 #: By the `duplicates` of a build, the `existing` that makes an append give what one build of all the rows would.
@@ -38,10 +38,10 @@ _COMMUTING = "sum", "min", "max", "error"
 
 def _grown_space(old: Sequence[int], axes: Sequence[Axis], shape: Sequence[int] | None) -> KeySpace:
     new = tuple(old) if shape is None else checked_shape(shape)
-    if len(new) != len(old) or any(size < least for size, least in zip(new, old, strict=True)):
+    if len(new) != len(old) or any(size < minimum for size, minimum in zip(new, old, strict=True)):
         raise ValueError(f"The shape can only grow, and {new} does not contain {tuple(old)}.")
-    for axis, size, least in zip(axes, new, old, strict=True):
-        if size > least and axis.has_tables:
+    for axis, size, minimum in zip(axes, new, old, strict=True):
+        if size > minimum and axis.has_tables:
             raise ValueError(
                 f"The axis {axis.name!r} has labels or annotations, which shape= cannot give to new positions. Append "
                 "a labelled tensor, such as one from te.from_table."
@@ -88,7 +88,7 @@ class Append(Update):
 
     def change(self, job: Job, base: Snapshot) -> Change:
         node, self._axes, cleared, moves = self._placed(base)
-        entries = open_entries_of(job, node, Sink.ORDERED, base.need)
+        entries = open_entries_of(job, node, SinkKind.ORDERED, base.need)
         assert isinstance(entries, Scan)
         return Change(node.space, self._axes, cleared, moves, entries, self._existing)
 
@@ -268,7 +268,7 @@ class TensorAppend(Append):
     def _placed(self, base: Snapshot) -> Placement:
         options = self._options
         has_rule = bool(options.existing or options.replace or self._built)
-        placer = Placer(base, self._keyed(base), self._along, options.engine.memory)
+        placer = BatchPlacer(base, self._keyed(base), self._along, options.engine.memory)
         if self._key is not None and placer.concatenated is None:
             raise ValueError(
                 f"The axis {labels.dims_of(base.axes)[self._along or 0]!r} has bins or shared labels, so the new "

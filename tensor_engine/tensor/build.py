@@ -9,7 +9,7 @@ import numpy as np
 
 from tensor_engine.errors import CoordinateError
 from tensor_engine.execute import kept_as_given, materialize, next_version, save_version
-from tensor_engine.ingest import Intake, TableIntake, array_entries, check_value_type
+from tensor_engine.ingest import Intake, ReaderIntake, array_entries, check_value_type
 from tensor_engine.labels import Axis
 from tensor_engine.model import (
     Aggregator,
@@ -134,5 +134,5 @@ def from_stream(
 
 def as_node(array: Any, engine: Engine, fill_value: Any = None) -> Read:
     """A sparse array's entries, or the cells of a dense one that are not `fill_value`, which is zero by default."""
-    table, shape, fill = array_entries(array, fill_value)
-    return from_intake(TableIntake(table, KeySpace(shape)), BuildOptions(fill_value=fill), Destination(engine))
+    reader, shape, fill = array_entries(array, fill_value)
+    return from_intake(ReaderIntake(reader, KeySpace(shape)), BuildOptions(fill_value=fill), Destination(engine))

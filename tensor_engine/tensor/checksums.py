@@ -15,7 +15,7 @@ from tensor_engine import labels
 from tensor_engine.execute import Flow, open_entries_of
 from tensor_engine.labels import Axis
 from tensor_engine.model import Array, KeySpace, batches, point_hashes
-from tensor_engine.plan import Sink
+from tensor_engine.plan import SinkKind
 from tensor_engine.runtime import Engine, Job, Task
 from tensor_engine.store import LONGEST_SCAN, Blocks
 from tensor_engine.tensor.tensor import BaseTensor
@@ -29,8 +29,10 @@ def _value_words(values: Array) -> Array:
     """Return one or two rows of 64-bit words, which are the same for the same numbers of any width."""
     if values.dtype.kind in "biu":
         return values.astype(np.int64)[None]
-    parts = np.array([values.real, values.imag] if values.dtype.kind == "c" else [values], np.float64)
-    return np.where(np.isnan(parts), np.nan, parts + 0.0).view(np.int64)  # All NaN are alike, and so are both zeros.
+    components = np.array([values.real, values.imag] if values.dtype.kind == "c" else [values], np.float64)
+    return np.where(np.isnan(components), np.nan, components + 0.0).view(
+        np.int64
+    )  # All NaN are alike, and so are both zeros.
 
 
 def _sum_hashes(space: KeySpace, shared: Callable[[], Sequence[Array | None]], task: Task, partition: Blocks) -> int:
@@ -56,7 +58,7 @@ def batch_checksum(t: BaseTensor, engine: Engine) -> str:
     """Return a checksum of a tensor's entries, each under its labels, or under its positions where it has none."""
     hashes = [labels.row_hashes(axis.labels, engine.memory) if axis.labels else None for axis in t._axes]
     with Job(engine) as job:
-        partitions = Flow.of(open_entries_of(job, t._node, Sink.UNORDERED)).cut(job, LONGEST_SCAN)
+        partitions = Flow.of(open_entries_of(job, t._node, SinkKind.UNORDERED)).cut(job, LONGEST_SCAN)
         summing = partial(_sum_hashes, t._node.space, job.share(hashes))
         total = sum(job.map("checksum", summing, partitions, weigh=lambda partition: partition.count))
     return checksum_of(total % 2**64, *map(partial(_axis_checksum, memory=engine.memory), t._axes, hashes))

@@ -11,13 +11,13 @@ from tensor_engine.errors import BudgetError
 from tensor_engine.execute import node_blocks
 from tensor_engine.labels import check_diagonal
 from tensor_engine.model import Array, batches, fibre_edges, in_band, in_share, inverse, whole_fibres
-from tensor_engine.plan import Filter, Node, Sink, TopK, Without, broadcast, transpose
+from tensor_engine.plan import Filter, Node, SinkKind, TopK, Without, broadcast, transpose
 from tensor_engine.runtime import Engine, Job, format_size
 from tensor_engine.runtime.machine import check_fits_machine
 from tensor_engine.tensor import labelled
 from tensor_engine.tensor.tensor import BaseTensor, TensorT
 
-_MOST_PADDING = 2**30  # The result of argtopk may have this many bytes of padding under any budget.
+_MAX_PADDING = 2**30  # The result of argtopk may have this many bytes of padding under any budget.
 
 
 def checked_tensor(t: TensorT, engine: Engine | None = None) -> TensorT:
@@ -118,7 +118,7 @@ def argtopk(
         raise ValueError(f"argtopk takes a matrix; got shape {t.shape}. Reshape it, as with t[None], or use te.topk.")
     node = topk(t, k, largest=largest, exclude=exclude)._node
     column_bytes = len(t) * (8 + t.dtype.itemsize)
-    if (int(k) - t.shape[1]) * column_bytes > max(t._engine.memory, _MOST_PADDING):
+    if (int(k) - t.shape[1]) * column_bytes > max(t._engine.memory, _MAX_PADDING):
         raise BudgetError(
             f"k={k:,} would fill the result with {format_size((int(k) - t.shape[1]) * column_bytes)} of padding, as a "
             f"row has only {t.shape[1]:,} cells. Give a k of at most {t.shape[1]:,}."
@@ -126,7 +126,7 @@ def argtopk(
     check_fits_machine(int(k) * column_bytes, f"The best {k:,} of {len(t):,} rows", "Use te.topk, which stays sparse")
     indices, values = np.full((len(t), k), -1), np.full((len(t), k), t.fill_value)
     with Job(t._engine) as job:
-        blocks = batches(node_blocks(job, node, Sink.ORDERED), job.local_task().batch(96))
+        blocks = batches(node_blocks(job, node, SinkKind.ORDERED), job.local_task().batch(96))
         for block in whole_fibres(blocks, t.shape[1]):
             (rows, columns), edges = node.space.decode(block.keys, by_axis=True), fibre_edges(node.space, block.keys)
             negate = np.negative if t.dtype.kind == "f" else np.invert  # Neither overflows, and NaN stays last.

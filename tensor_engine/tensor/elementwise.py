@@ -77,16 +77,16 @@ def _chunk_outcomes(function: Bound, task: Task, work: _Chunks) -> list[Any]:
     return _outcomes(results())
 
 
-def _part(source: Source, box: tuple[slice, ...]) -> Array:
+def _read_box(source: Source, box: tuple[slice, ...]) -> Array:
     """What is broadcast to a box. A mapped file is copied, which gives its pages back."""
     spans = zip(source.shape, box[-source.ndim :], strict=True)
-    part = DenseTensor(source)[tuple(slice(None) if size == 1 else span for size, span in spans)]
-    return np.asarray(part) if source.resident else part.materialize()
+    view = DenseTensor(source)[tuple(slice(None) if size == 1 else span for size, span in spans)]
+    return np.asarray(view) if source.resident else view.materialize()
 
 
 def _joint_outcomes(function: Bound, sources: Sequence[Source]) -> list[Any]:
     shape = broadcast_shapes(*(source.shape for source in sources))
-    return _outcomes(function(*(_part(source, box) for source in sources)) for box in boxes(shape, _CHECKED_CELLS))
+    return _outcomes(function(*(_read_box(source, box) for source in sources)) for box in boxes(shape, _CHECKED_CELLS))
 
 
 def _dense_outcomes(function: Bound, sources: Sequence[Source], engine: Engine) -> list[Any]:

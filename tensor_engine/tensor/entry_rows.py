@@ -8,13 +8,13 @@ from typing import Any
 from tensor_engine.execute import Executor, result_partitions
 from tensor_engine.labels import LabelTable
 from tensor_engine.model import Array, Block, batches
-from tensor_engine.plan import Node, Sink, explanation, make_plan
+from tensor_engine.plan import Node, SinkKind, explanation, make_plan
 from tensor_engine.runtime import Engine, Job, Partition, Task
 from tensor_engine.store import BlockList, Blocks, Target, write_partitions
 from tensor_engine.tensor.items import ItemForm
 from tensor_engine.tensor.label_join import LabelJoin, Labelled
 from tensor_engine.tensor.stream_arrays import input_lengths
-from tensor_engine.tensor.table_stream import Rows
+from tensor_engine.tensor.table_stream import RowPlan
 
 
 def _converted(form: ItemForm, shared: Callable[[], Any], length: int, task: Task, blocks: Iterator[Block]) -> Any:
@@ -25,7 +25,7 @@ def _with_labels(shared: Callable[[], Any], task: Task, labelled: Iterator[Label
     return itertools.starmap(shared(), labelled)
 
 
-class EntryRows(Rows):
+class EntryRows(RowPlan):
     """The arguments are those of `Stream` and its `_table`."""
 
     def __init__(
@@ -49,7 +49,7 @@ class EntryRows(Rows):
         return steps
 
     def partitions(self, job: Job, as_given: bool) -> tuple[Iterable[Partition[Task, Any]], int | None]:
-        executor, schema = Executor(job, make_plan([self._node], Sink.ORDERED, job.scheduler)), self._form.schema
+        executor, schema = Executor(job, make_plan([self._node], SinkKind.ORDERED, job.scheduler)), self._form.schema
         (entries,) = executor.run()
         if self._join:
             labelled = self._join.partitions(job, result_partitions(job, entries, schema))

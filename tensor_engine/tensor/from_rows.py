@@ -9,18 +9,18 @@ import numpy as np
 from tensor_engine.errors import DuplicateError
 from tensor_engine.execute import materialize, materialize_rows
 from tensor_engine.ingest.labelled_rows import CodedRows
-from tensor_engine.ingest.placed_rows import Layout, Placing, PreparedTable
+from tensor_engine.ingest.placed_rows import Layout, PreparedTable, RowPlacer
 from tensor_engine.labels import Axis, with_cell_labels
 from tensor_engine.labels.table_axes import TableAxis
 from tensor_engine.model import fill_of
-from tensor_engine.plan import Input, Node, Read, Sink, make_plan
+from tensor_engine.plan import Input, Node, Read, SinkKind, make_plan
 from tensor_engine.plan.nodes.tables import EncodeLabels, Measure, PlaceRows, ScanTable, Tally
 from tensor_engine.runtime import Job, Lifetime
 from tensor_engine.tables.source import Partitions, TableSource
 from tensor_engine.tensor.build import BuildOptions, Destination
 
 
-class Output(NamedTuple):
+class OutputTensor(NamedTuple):
     """A tensor that is wanted. `value` is the number of its Value in the layout, or None if it counts rows."""
 
     value: int | None
@@ -35,7 +35,9 @@ class Built(NamedTuple):
     axes: Sequence[Axis]
 
 
-def _tallies(entries: Node, layout: Layout, outputs: Sequence[Output], extremes: Sequence[int] = ()) -> list[Tally]:
+def _tallies(
+    entries: Node, layout: Layout, outputs: Sequence[OutputTensor], extremes: Sequence[int] = ()
+) -> list[Tally]:
     """Return a node for each output. `extremes` are those of `CodedRows`, if the rows have been read before."""
     measures = []
     for value, options, _ in outputs:
@@ -49,7 +51,7 @@ def _tallies(entries: Node, layout: Layout, outputs: Sequence[Output], extremes:
     return [Tally(entries, measures, number) for number in range(len(measures))]
 
 
-def _computed(job: Job, nodes: Sequence[Node], outputs: Sequence[Output], axes: Sequence[Axis]) -> Built:
+def _computed(job: Job, nodes: Sequence[Node], outputs: Sequence[OutputTensor], axes: Sequence[Axis]) -> Built:
     """Compute the nodes together, and put each in its place. A single one goes there directly."""
     places = [output.place for output in outputs]
     try:
@@ -69,7 +71,7 @@ def from_rows(
     table: TableSource,
     make_axes: Callable[[Partitions, int], Sequence[TableAxis]],
     layout: Layout,
-    outputs: Sequence[Output],
+    outputs: Sequence[OutputTensor],
 ) -> Built:
     """Read a table once, and build each output. `make_axes` is given the rows and the budget."""
     engine = outputs[0].place.engine
@@ -77,15 +79,15 @@ def from_rows(
         # The table is prepared before any plan is made, as plans go by its length and some axes by its first rows.
         scan = ScanTable(prepared := PreparedTable(table, job))
         axes = make_axes(prepared.partitions, job.budget)
-        lease = job.hold(sum(axis.nbytes for axis in axes), Lifetime.JOB)
-        placing = Placing(job.share(axes), layout, job.share(table.where))
+        reservation = job.hold(sum(axis.nbytes for axis in axes), Lifetime.JOB)
+        placer = RowPlacer(job.share(axes), layout, job.share(table.where))
         if all(axis.labels for axis in axes):
-            nodes = _tallies(PlaceRows(scan, placing), layout, outputs)
+            nodes = _tallies(PlaceRows(scan, placer), layout, outputs)
             # A sort is better planned after a first pass, which finds the largest integers and any missing values.
-            if not make_plan(nodes, Sink.KEPT, job.scheduler).sort_count:
+            if not make_plan(nodes, SinkKind.KEPT, job.scheduler).sort_count:
                 return _computed(job, nodes, outputs, [axis.with_labels(axis.labels) for axis in axes])
             del nodes
-        rows: CodedRows = materialize_rows(job, EncodeLabels(scan, placing))
-        del scan, prepared, axes, lease, placing  # The second plan has the memory that these hold.
+        rows: CodedRows = materialize_rows(job, EncodeLabels(scan, placer))
+        del scan, prepared, axes, reservation, placer  # The second plan has the memory that these hold.
     with closing(rows.area), Job(engine) as job:
         return _computed(job, _tallies(Input(rows), layout, outputs, rows.extremes), outputs, rows.axes)

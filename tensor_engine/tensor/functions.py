@@ -175,26 +175,33 @@ def concatenate(
         tensors, keys = tensors.values(), list(tensors) if keys is None else keys
     first, nodes = _alike(given := list(tensors), dtype)
     if axis is None:
-        parts, axis = [first._like(reshape(node, [math.prod(node.shape)]), [Axis()]) for node in nodes], 0
+        operands, axis = [first._like(reshape(node, [math.prod(node.shape)]), [Axis()]) for node in nodes], 0
     else:
         own = (getattr(each, "_axes", labels.unnamed(node.ndim)) for each, node in zip(given, nodes, strict=True))
-        parts = aligning.in_same_order(list(map(first._like, nodes, own)))
-    named = next((part for part in parts if labels.has_names(part._axes)), parts[0])
+        operands = aligning.in_same_order(list(map(first._like, nodes, own)))
+    named = next((operand for operand in operands if labels.has_names(operand._axes)), operands[0])
     axis, dims = named._axis(axis), named.dims
-    if all(part.ndim == named.ndim for part in parts):
-        others = (place for place in range(named.ndim) if place != axis and any(t._axes[place].labels for t in parts))
-        parts = aligning.aligned(parts, {dims[at]: [(i, at) for i in range(len(parts))] for at in others}, join)
-    _check_shapes([part._node for part in parts], axis)
-    along = labels.comparable([part._axes[axis] for part in parts], first._engine.memory)
-    along = along if keys is None else aligning.sources(keys, along, [part.shape[axis] for part in parts])
-    parts = [
-        aligning.with_axes(part, [*part._axes[:axis], own, *part._axes[axis + 1 :]])
-        for part, own in zip(parts, along, strict=True)
+    if all(operand.ndim == named.ndim for operand in operands):
+        others = (
+            place for place in range(named.ndim) if place != axis and any(t._axes[place].labels for t in operands)
+        )
+        operands = aligning.aligned(
+            operands, {dims[at]: [(i, at) for i in range(len(operands))] for at in others}, join
+        )
+    _check_shapes([operand._node for operand in operands], axis)
+    along = labels.comparable([operand._axes[axis] for operand in operands], first._engine.memory)
+    along = along if keys is None else aligning.sources(keys, along, [operand.shape[axis] for operand in operands])
+    operands = [
+        aligning.with_axes(operand, [*operand._axes[:axis], own, *operand._axes[axis + 1 :]])
+        for operand, own in zip(operands, along, strict=True)
     ]
-    parts = parts if join == "exact" else aligning.with_empty_bins(parts, axis)
-    node, sizes = concatenation([part._node for part in parts], axis), [part.shape[axis] for part in parts]
+    operands = operands if join == "exact" else aligning.with_empty_bins(operands, axis)
+    node, sizes = (
+        concatenation([operand._node for operand in operands], axis),
+        [operand.shape[axis] for operand in operands],
+    )
     axes = []
-    for place, alike in enumerate(zip(*(part._axes for part in parts), strict=True)):
+    for place, alike in enumerate(zip(*(operand._axes for operand in operands), strict=True)):
         if place == axis:
             joined = labels.chained(alike, sizes)
         else:

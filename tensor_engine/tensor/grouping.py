@@ -150,7 +150,7 @@ def _group_table(t: ReductionMethods, place: int, by: Any) -> LabelTable:
         if by not in known and axis.labels:
             levels = [name for name, _ in axis.labels.summary]
             if by == dim or by in levels:
-                return axis.labels if by == dim else labels.Picked(axis.labels, [levels.index(by)])
+                return axis.labels if by == dim else labels.PickedTable(axis.labels, [levels.index(by)])
         return axis.annotation([by], dim)
     if isinstance(by, Mapping) or callable(by):
         raise TypeError(
@@ -244,8 +244,8 @@ class Coarsened(Groups[_T]):
 
     def _size_node(self, axis: int, usual: int) -> Node:
         engine, last = self._t._engine, (self._t.shape[axis] - 1) % usual + 1
-        parts = [Empty([self._shape[axis] - 1], np.int64(0)), as_node(np.array([last - usual]), engine)]
-        return elementwise.apply(np.add, [concatenation(parts, 0), usual], engine)
+        operands = [Empty([self._shape[axis] - 1], np.int64(0)), as_node(np.array([last - usual]), engine)]
+        return elementwise.apply(np.add, [concatenation(operands, 0), usual], engine)
 
     def __repr__(self) -> str:
         return f"<Coarsened {', '.join(f'{self._t.dims[axis]} by {n}' for axis, n in self._windows.items())}>"

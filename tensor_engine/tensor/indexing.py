@@ -11,13 +11,13 @@ import numpy as np
 
 from tensor_engine.execute import scalar
 from tensor_engine.labels import Axis, LabelTable, merged, spooled
-from tensor_engine.model import Array, Span, broadcast_shapes, leading, padded, tidy
+from tensor_engine.model import Array, Span, broadcast_shapes, leading, normalized, padded
 from tensor_engine.plan import Node, Pair, flip, reshape, select, transpose
 from tensor_engine.runtime import DriverShare, Engine, ScratchDir
 from tensor_engine.runtime.machine import check_fits_machine
 from tensor_engine.sources import Source, as_integer, as_source, is_array, is_instance, views
 from tensor_engine.tensor.labelled import operand_axes
-from tensor_engine.tensor.positions import check_bounds, fits, mask_indices, most_repeats, positions, read_indices
+from tensor_engine.tensor.positions import check_bounds, fits, mask_indices, max_repeats, positions, read_indices
 
 _WORTH_SKIPPING = 2**16  # entries between the wanted rows
 
@@ -65,7 +65,7 @@ def _pick(node: Node, given: dict[int, Source], picked: Sequence[int], engine: E
     axes, points = list(given), positions(given, node.shape, picked, engine)
     result = [(1, len(axes)) if axis == axes[0] else (0, axis) for axis in range(node.ndim) if axis not in axes[1:]]
     shared, label = (axes, list(range(len(axes)))), "pick by index arrays"
-    pairs = Pair((node, points), shared, result, _first, node.fill, label, False, most_repeats(points, engine))
+    pairs = Pair((node, points), shared, result, _first, node.fill, label, False, max_repeats(points, engine))
     pairs.history = node.history
     return pairs
 
@@ -92,8 +92,8 @@ def _spooled_rows(table: LabelTable | None, indices: Source, place: int, engine:
         return None
     flat = views.reshaped(indices, (math.prod(indices.shape),))
     step = max(1, DriverShare.BATCH.of(engine.memory) // (table.row_bytes + 32))
-    parts = (views.sliced(flat, [range(flat.shape[0])[at : at + step]]) for at in range(0, flat.shape[0], step))
-    return spooled(engine, table.columns, (table.take(read_indices(part, place, table.length)) for part in parts))
+    slabs = (views.sliced(flat, [range(flat.shape[0])[at : at + step]]) for at in range(0, flat.shape[0], step))
+    return spooled(engine, table.columns, (table.take(read_indices(slab, place, table.length)) for slab in slabs))
 
 
 def _axis_at(axis: Axis, indices: Source, place: int, size: int, engine: Engine) -> Axis:
@@ -188,7 +188,7 @@ def index(node: Node, axes: Sequence[Axis], key: Any, engine: Engine) -> tuple[A
             arrays[axis] = item
             ranges += map(range, sizes)
 
-    node = select(node, [tidy(span if span.step > 0 else span[::-1]) for span in ranges])
+    node = select(node, [normalized(span if span.step > 0 else span[::-1]) for span in ranges])
     node = flip(node, [axis for axis, span in enumerate(ranges) if span.step < 0])
     if not arrays:
         return reshape(node, shape) if shape else scalar(node, engine), kept

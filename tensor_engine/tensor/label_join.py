@@ -108,8 +108,8 @@ def _labelled(
     arrays, found = form.arrays(concatenate(blocks)), {}
     del blocks
     for ranges, files in zip(axes, answers, strict=True):
-        parts = (pa.ipc.read_record_batch(file.read(), ranges.schema).columns for file in files)
-        labels = list(map(joined, zip(*parts, strict=True)))
+        stretches = (pa.ipc.read_record_batch(file.read(), ranges.schema).columns for file in files)
+        labels = list(map(joined, zip(*stretches, strict=True)))
         places = np.empty(entries.count, np.int64)
         places[ranges.group(arrays[0])[0]] = np.arange(entries.count)
         found[ranges.axis] = labels, places
@@ -139,8 +139,8 @@ class LabelJoin:
         length = max(1, min(TaskShare.COLLECTED.of(job.memory), job.result_bytes()) // self.row_bytes)
         batch, ask = job.local_task().batch(self.row_bytes), partial(_ask, self.form, axes, length)
         per_chunk = _CHUNK_BYTES + _SEGMENT_BYTES * sum(each.number for each in axes)
-        most_chunks = DriverShare.SMALL_BLOCK.of(job.budget) // per_chunk
-        for some in _in_rounds(given, length, max(most_chunks, 16 * job.parallel)):
+        max_chunks = DriverShare.SMALL_BLOCK.of(job.budget) // per_chunk
+        for some in _in_rounds(given, length, max(max_chunks, 16 * job.parallel)):
             total = sum(partition.count for partition in some)
             asked = job.map("ask for labels", ask, some, total=total, weigh=attrgetter("count"))
             chunks, answers = list(itertools.chain.from_iterable(asked)), []
@@ -155,13 +155,13 @@ class LabelJoin:
                 yield Partition(partial(_labelled, self.form, axes, chunk.entries, own, batch), chunk.entries.count)
 
 
-def _in_rounds(partitions: Iterable[Blocks], length: int, most_chunks: int) -> Iterator[list[Blocks]]:
-    """Give lists of partitions that make about `most_chunks` chunks of `length` entries."""
+def _in_rounds(partitions: Iterable[Blocks], length: int, max_chunks: int) -> Iterator[list[Blocks]]:
+    """Give lists of partitions that make about `max_chunks` chunks of `length` entries."""
     some, chunks = [], 0
     for partition in partitions:
         some.append(partition)
         chunks += partition.count // length + 1
-        if chunks >= most_chunks:
+        if chunks >= max_chunks:
             yield some
             some, chunks = [], 0
     if some:

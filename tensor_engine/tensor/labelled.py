@@ -140,7 +140,7 @@ class LabelledRows:
             is_in_order = not place and not is_shuffled(table)
             if (nbytes := table.length * table.row_bytes) <= (room // 8 if is_in_order else room):
                 room -= nbytes
-                self._tables[place] = labels.Held(table.columns, table.whole())
+                self._tables[place] = labels.HeldTable(table.columns, table.whole())
             elif not (is_in_order or is_held(table)):
                 self.joined[place] = table
         if "value" in self._dims:
@@ -149,7 +149,7 @@ class LabelledRows:
             )
 
     def __call__(self, arrays: Sequence[Array], found: Mapping[int, labels.Arrays] | None = None) -> Any:
-        from tensor_engine.tables.columns import columns_of, record_batch
+        from tensor_engine.tables.output_columns import columns_of, record_batch
 
         columns: list[tuple[str, Any]] = []
         for place, (dim, table) in enumerate(zip(self._dims, self._tables, strict=True)):

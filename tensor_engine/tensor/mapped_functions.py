@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.model import Array
-from tensor_engine.runtime import NotFingerprintable, Watch, content_checksum, parts_of
+from tensor_engine.runtime import NotFingerprintable, Watch, code_and_values, content_checksum
 
 #: Small positive numbers, because a function may loop for ever or read outside a table if it is given others.
 _SAMPLE = np.array([3, 1, 2, 7, 4, 5, 1, 6])
@@ -105,7 +105,7 @@ def _used_values(function: Any) -> dict[str, Any]:
     if isinstance(function, partial):
         return _used_values(function.func) | {"its bound arguments": (function.args, function.keywords)}
     try:
-        return parts_of(function)[1] if isinstance(function, FunctionType) else {}
+        return code_and_values(function)[1] if isinstance(function, FunctionType) else {}
     except NotFingerprintable:
         return {}
 

@@ -9,16 +9,16 @@ from functools import partial
 import numpy as np
 
 from tensor_engine.execute import node_blocks, scalar
-from tensor_engine.ingest import Columns, Table, TableIntake
+from tensor_engine.ingest import ColumnReader, Columns, ReaderIntake
 from tensor_engine.model import Array, Extreme, KeySpace, Sum, batches, padded
-from tensor_engine.plan import Node, Sink, broadcast, reduction
+from tensor_engine.plan import Node, SinkKind, broadcast, reduction
 from tensor_engine.runtime import DriverShare, Engine, Job, MinMemory, Partition, ScratchDir
 from tensor_engine.sources import ArraySource, RawSource, Source, boxes, read_all, recalling, views
 from tensor_engine.sources.chunks import VIRTUAL_CHUNK_BYTES
 from tensor_engine.tensor import elementwise
 from tensor_engine.tensor.build import BuildOptions, Destination, as_node, from_intake
 
-_MOST_TRUE_CELLS = 2**36
+_MAX_TRUE_CELLS = 2**36
 
 
 def fits(count: int, engine: Engine) -> bool:
@@ -43,17 +43,17 @@ def read_indices(source: Source, axis: int, size: int) -> Array:
 def _true_points(mask: Node, engine: Engine) -> Iterator[Array]:
     """In row-major order, by axis."""
     with Job(engine) as job:
-        blocks = node_blocks(job, mask, Sink.ORDERED, paced=True)
+        blocks = node_blocks(job, mask, SinkKind.ORDERED, paced=True)
         for block in batches(blocks, job.local_task().batch(16 * mask.ndim + 32)):
             yield mask.space.decode(block.where(block.values).keys, by_axis=True)
 
 
 def with_false_fill(mask: Node, engine: Engine) -> Node:
     """The same cells, with every true one stored."""
-    if mask.space.cells > _MOST_TRUE_CELLS:
+    if mask.space.cells > _MAX_TRUE_CELLS:
         raise ValueError(
             f"The mask's fill value is True, so it would pick nearly all of its {mask.space.cells:,} cells one by one; "
-            f"the limit is {_MOST_TRUE_CELLS:,}. To keep the shape, use np.where(mask, t, fill)."
+            f"the limit is {_MAX_TRUE_CELLS:,}. To keep the shape, use np.where(mask, t, fill)."
         )
     everywhere = broadcast(as_node(np.ones([1] * mask.ndim, bool), engine), mask.shape)
     return elementwise.map_stored(everywhere, np.logical_and, [mask])
@@ -118,7 +118,7 @@ def _read(
             start += count
 
 
-class _IndexTable(Table):
+class _IndexReader(ColumnReader):
     """A row for each cell of `picked`: its index on each given axis of a tensor of `shape`, its position, and True."""
 
     def __init__(self, given: dict[int, Source], shape: Sequence[int], picked: Sequence[int]) -> None:
@@ -127,8 +127,8 @@ class _IndexTable(Table):
         self.need = sum((source.need for source in given.values()), MinMemory())
         self.is_in_dask = any(source.is_in_dask for source in given.values())
 
-    def for_workers(self, job: Job) -> Table:
-        return _IndexTable(
+    def for_workers(self, job: Job) -> ColumnReader:
+        return _IndexReader(
             {axis: each.for_workers(job) for axis, each in self._given.items()}, self._shape, self._picked
         )
 
@@ -137,10 +137,10 @@ class _IndexTable(Table):
         chunk = max(source.chunk_bytes // source.stored_dtype.itemsize * (not source.resident) for source in sources)
         start = 0
         for box in boxes(self._picked, max(length, chunk)):
-            parts = [part.only(part.indices()) for part in (_within(source, box) for source in sources)]
-            read = partial(_read, dict(zip(self._given, parts, strict=True)), self._shape, _sizes(box), start)
+            subsets = [subset.only(subset.indices()) for subset in (_within(source, box) for source in sources)]
+            read = partial(_read, dict(zip(self._given, subsets, strict=True)), self._shape, _sizes(box), start)
             yield Partition(
-                read, count := math.prod(_sizes(box)), inputs=[each for part in parts for each in part.inputs]
+                read, count := math.prod(_sizes(box)), inputs=[each for subset in subsets for each in subset.inputs]
             )
             start += count
 
@@ -150,12 +150,12 @@ def positions(given: dict[int, Source], shape: Sequence[int], picked: Sequence[i
 
     It is made now, as the caller's arrays may change.
     """
-    table = _IndexTable({axis: _held(source, len(given), engine) for axis, source in given.items()}, shape, picked)
+    reader = _IndexReader({axis: _held(source, len(given), engine) for axis, source in given.items()}, shape, picked)
     space = KeySpace((*(shape[axis] for axis in given), math.prod(picked)))
-    return from_intake(TableIntake(table, space), BuildOptions("first"), Destination(engine))
+    return from_intake(ReaderIntake(reader, space), BuildOptions("first"), Destination(engine))
 
 
-def most_repeats(points: Node, engine: Engine) -> int:
+def max_repeats(points: Node, engine: Engine) -> int:
     """How often the most frequent point of a result of `positions` comes."""
     if points.max_entries < 2:
         return points.max_entries

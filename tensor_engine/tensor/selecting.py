@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tensor_engine.labels import Selection, as_array, check_room, selection_keys, selections
-from tensor_engine.model import Array, Span, complement, tidy
+from tensor_engine.model import Array, Span, complement, normalized
 from tensor_engine.plan import relocation, select
 from tensor_engine.tensor.shape_methods import ShapeMethods
 
@@ -78,7 +78,7 @@ def sel(t: ShapeMethods, indexers: Mapping[Any, Any]) -> Any:
 def ascending(selection: Selection) -> range | Array:
     """Return the distinct positions of a selection in order."""
     if isinstance(selection, range):
-        return tidy(selection if selection.step > 0 else selection[::-1])
+        return normalized(selection if selection.step > 0 else selection[::-1])
     return np.unique(as_array(selection))
 
 

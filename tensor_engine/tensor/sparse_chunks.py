@@ -49,9 +49,9 @@ def to_dask(data: TensorData, engine: Engine) -> Any:
     name, owner = f"sparse-tensor-{uuid.uuid4().hex}", data if isinstance(data, Materialized) else None
     graph = {}
     for number, span in enumerate(spans):
-        part = scan.narrow(span.start * row, span.stop * row)
+        narrowed = scan.narrow(span.start * row, span.stop * row)
         index = [number * (other == axis) for other in range(ndim)]
-        graph[name, *index] = (partial(_chunk, part, data.space, axis, span, data.fill, job.memory, owner),)
+        graph[name, *index] = (partial(_chunk, narrowed, data.space, axis, span, data.fill, job.memory, owner),)
     chunks = [tuple(map(len, spans)) if other == axis else (size,) for other, size in enumerate(shape)]
     meta = sparse.COO(np.empty((ndim, 0), np.int64), np.empty(0, data.dtype), (0,) * ndim, fill_value=data.fill)
     return dask.array.Array(graph, name, tuple(chunks), meta=meta)

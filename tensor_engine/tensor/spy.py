@@ -12,7 +12,7 @@ from tensor_engine.model import Array
 from tensor_engine.runtime import Engine
 from tensor_engine.tensor.stream import Stream
 
-_MOST_BINS = 4096
+_MAX_BINS = 4096
 
 
 class Drawable(Protocol):
@@ -56,8 +56,8 @@ def spy(
     axes = normalize_axis_tuple(range(min(2, ndim)) if axes is None else axes, ndim, "axes")
     if len(axes) != min(2, ndim):
         raise ValueError(f"axes must be {min(2, ndim)} of the tensor's {ndim} axes, such as (0, 1); got {axes}.")
-    if not 1 <= operator.index(bins) <= _MOST_BINS:
-        raise ValueError(f"bins must be from 1 to {_MOST_BINS}; got {bins}.")
+    if not 1 <= operator.index(bins) <= _MAX_BINS:
+        raise ValueError(f"bins must be from 1 to {_MAX_BINS}; got {bins}.")
     colors, ticker = import_extra("matplotlib.colors", "plot"), import_extra("matplotlib.ticker", "plot")
     counts, steps = density(tensor, axes, bins, engine)
     if ax is None:

@@ -9,7 +9,7 @@ import numpy as np
 from tensor_engine.execute import Executor, result_partitions
 from tensor_engine.labels import LabelTable
 from tensor_engine.model import Array, Block, batches
-from tensor_engine.plan import LookUp, Node, Sink, explanation, make_plan
+from tensor_engine.plan import LookUp, Node, SinkKind, explanation, make_plan
 from tensor_engine.runtime import Engine
 from tensor_engine.store import deliver
 from tensor_engine.tensor.entry_rows import EntryRows
@@ -58,7 +58,7 @@ class Stream(OneUse):
         """Open the job and plan it, which raises BudgetError before any work if no plan fits."""
         job = self._open()
         try:
-            return Executor(job, make_plan([self._node], Sink.ORDERED, job.scheduler))
+            return Executor(job, make_plan([self._node], SinkKind.ORDERED, job.scheduler))
         except BaseException:
             job.close()
             raise
@@ -99,7 +99,7 @@ class Stream(OneUse):
         return self._named_table(self._dims)
 
     def _named_table(self, dims: Sequence[str] | None) -> TableStream:
-        from tensor_engine.tables.columns import entries_batch
+        from tensor_engine.tables.output_columns import entries_batch
 
         form = self._form
         dims = dims or [f"dim_{axis}" for axis in range(self._node.ndim)]

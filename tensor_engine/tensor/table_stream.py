@@ -8,9 +8,9 @@ from typing import Any
 
 from tensor_engine.errors import CorruptionError, UsageError, import_extra
 from tensor_engine.execute import Flow, open_entries_of
-from tensor_engine.plan import Node, Sink, explanation
+from tensor_engine.plan import Node, SinkKind, explanation
 from tensor_engine.runtime import (
-    LEAST_PARTITION,
+    MIN_PARTITION,
     NO_ORIGIN,
     DriverShare,
     Engine,
@@ -30,7 +30,7 @@ from tensor_engine.tables.pandas_index import is_placeholder
 from tensor_engine.tensor.one_use import USED, OneUse
 
 
-class Rows:
+class RowPlan:
     """How the rows of a table stream are computed: by the plan of a node that gives record batches."""
 
     def __init__(self, node: Node, schema: Any) -> None:
@@ -46,11 +46,11 @@ class Rows:
 
         With `as_given`, an input in dask gives one partition for each of its own.
         """
-        rows = Flow.of(open_entries_of(job, self._node, Sink.ORDERED))
+        rows = Flow.of(open_entries_of(job, self._node, SinkKind.ORDERED))
         return rows.cut(job, LONGEST_SCAN), rows.count
 
 
-def _most_held(job: Job) -> int:
+def _max_held(job: Job) -> int:
     """Of one task's rows. A long row group would fill all the room by itself, in one thread's heap after another.
 
     Under a small budget, most of that room goes to the pages that Arrow's allocator keeps.
@@ -58,10 +58,10 @@ def _most_held(job: Job) -> int:
     return job.result_bytes() // (1 if job.budget >= 2**27 else 8)
 
 
-def _keep(scratch: ScratchDir | None, most: int, task: Task, partition: Partition[Task, Any]) -> Any:
-    from tensor_engine.tables.kept import keep
+def _keep(scratch: ScratchDir | None, maximum: int, task: Task, partition: Partition[Task, Any]) -> Any:
+    from tensor_engine.tables.kept_batches import keep
 
-    return keep(task, partition.read(task), Lifetime.TRANSIT, scratch, most)
+    return keep(task, partition.read(task), Lifetime.TRANSIT, scratch, maximum)
 
 
 def _taken(job: Job, kept: list[Any]) -> Iterator[Any]:
@@ -73,18 +73,18 @@ def _taken(job: Job, kept: list[Any]) -> Iterator[Any]:
         kept.pop().delete()
 
 
-def _batches(job: Job, rows: Rows, phase: str, *, paced: bool) -> Generator[Any, None, None]:
+def _batches(job: Job, rows: RowPlan, phase: str, *, paced: bool) -> Generator[Any, None, None]:
     with job:
         job.check_running()
         partitions, total = rows.partitions(job, False)
-        keep = partial(_keep, None, _most_held(job))
+        keep = partial(_keep, None, _max_held(job))
         for kept in job.map(phase, keep, partitions, total=total, weigh=attrgetter("count"), paced=paced):
             yield from _taken(job, kept)
         if paced:
             job.check_watches()
 
 
-def _row_groups(job: Job, rows: Rows, phase: str, schema: Any) -> Generator[Any, None, None]:
+def _row_groups(job: Job, rows: RowPlan, phase: str, schema: Any) -> Generator[Any, None, None]:
     """Give the bytes of each row group of a Parquet file."""
     from tensor_engine.tables.parquet_output import encode_row_groups
 
@@ -92,8 +92,8 @@ def _row_groups(job: Job, rows: Rows, phase: str, schema: Any) -> Generator[Any,
     partitions, total = rows.partitions(job, False)
     group_bytes = min(DriverShare.SMALL_BLOCK.of(job.budget), TaskShare.OUTPUT.of(job.memory))
     # A row group lies within one partition, so very short partitions are joined.
-    partitions = grouped(partitions, min(LEAST_PARTITION, group_bytes // (16 * len(schema))))
-    encode = partial(encode_row_groups, schema, group_bytes, 0 if job.is_keeping else _most_held(job))
+    partitions = grouped(partitions, min(MIN_PARTITION, group_bytes // (16 * len(schema))))
+    encode = partial(encode_row_groups, schema, group_bytes, 0 if job.is_keeping else _max_held(job))
     for groups in job.map(phase, encode, partitions, total=total, weigh=attrgetter("count"), paced=True):
         groups.reverse()
         while groups:
@@ -143,14 +143,14 @@ class TableStream(OneUse):
     [{'dim_0': [0, 1], 'dim_1': [1, 0]}]
     """
 
-    def __init__(self, engine: Engine, rows: Rows, phase: str, same_as: OneUse | None = None) -> None:
+    def __init__(self, engine: Engine, rows: RowPlan, phase: str, same_as: OneUse | None = None) -> None:
         super().__init__(engine, same_as)
         self._rows, self._phase = rows, phase
 
     @property
     def schema(self) -> Any:
         """The Arrow schema of the batches."""
-        from tensor_engine.tables.columns import without_columns
+        from tensor_engine.tables.output_columns import without_columns
 
         schema = self._rows.schema
         return without_columns(schema, names) if (names := list(filter(is_placeholder, schema.names))) else schema
@@ -179,7 +179,7 @@ class TableStream(OneUse):
     def to_parquet(self, path: Any, *, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
         """Write the rows to a path or URL, which must be new unless `overwrite`.
 
-        The result is one file, or a folder of parts if one footer would not fit the budget.
+        The result is one file, or a folder of files if one footer would not fit the budget.
         """
         self._write_parquet(path, overwrite, storage_options, DriverShare.BLOCK.of(self._engine.memory))
 

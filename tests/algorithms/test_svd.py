@@ -130,7 +130,7 @@ def test_on_a_cluster_into_zarr_and_repeatably(on_cluster, method, tmp_path):
 
 def test_a_missed_tolerance_is_reported(engine, monkeypatch):
     monkeypatch.setattr(singular, "_LARGEST_GRAM", 0)
-    monkeypatch.setattr(eigen, "_MOST_STEPS", 3)
+    monkeypatch.setattr(eigen, "_MAX_STEPS", 3)
     with pytest.warns(UserWarning, match="have not converged"):
         te.svd(te.asarray(counts((200, 100)), engine=engine), 5, seed=0)
 

@@ -14,7 +14,7 @@ from tensor_engine.join.traced import TracedFootprint
 from tensor_engine.model.space import KeySpace
 from tensor_engine.sources import points as pick
 from tensor_engine.sources.adapters import as_source
-from tensor_engine.sources.views.remapped import Remapped, Transpose
+from tensor_engine.sources.views.remapped import Remapped, TransposeStep
 from tests.model.test_space import SHAPES, edge_points
 from tests.sources.stores import Counted, in_zarr, numbered
 from tests.support import assert_same, distinct, random_points
@@ -167,7 +167,7 @@ def test_a_slab_of_chunks_is_held_where_its_points_would_not_fit(tiny, monkeypat
 @pytest.mark.parametrize("job", [te.sorted_values, te.gather])
 def test_a_traced_view_of_an_array_in_memory(engine, job):
     data = numbered((6, 10))
-    view = Remapped(as_source(data), [Transpose((1, 0))], {}, (10, 6))
+    view = Remapped(as_source(data), [TransposeStep((1, 0))], {}, (10, 6))
     found = job(te.open_dense(view), [[3, 1], [9, 5]], engine=engine).collect()
     assert (found if job is te.gather else found[1]).tolist() == [data[1, 3], data[5, 9]]
 

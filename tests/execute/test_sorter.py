@@ -197,7 +197,7 @@ def test_partitions_of_uneven_lengths_merge_in_one_pass(engine):
 
 
 def test_where_requests_are_slow_two_passes_read_many_blocks_at_once(scratch, monkeypatch):
-    monkeypatch.setattr(Threads, "least_read", 2**9)
+    monkeypatch.setattr(Threads, "min_read", 2**9)
     monkeypatch.setattr(sorter, "_RUN_LENGTH", (3000, 3000))
     monkeypatch.setattr(sorter, "_FAN_IN", (256, 16))
     monkeypatch.setattr(sorter, "_BLOCK_BYTES", (2**9, 2**10))

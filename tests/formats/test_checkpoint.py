@@ -18,9 +18,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import tensor_engine as te
-from tensor_engine.formats.checkpoint import table
-from tensor_engine.formats.checkpoint.entries import Entry, Header, slice_key
-from tensor_engine.formats.checkpoint.table import build_table, read_table
+from tensor_engine.formats.checkpoint import index_file
+from tensor_engine.formats.checkpoint.index_file import decode_index, encode_index
+from tensor_engine.formats.checkpoint.messages import Entry, Header, slice_key
 from tensor_engine.formats.checkpoint.wire import Malformed, masked_crc, varint
 from tests.formats.damage import mutations
 from tests.support import assert_same
@@ -52,7 +52,7 @@ def write_sliced(prefix, array, slices):
         piece = array[tuple(slice(start, None if n is None else start + n) for start, n in extents)]
         entry = Entry(1, piece.shape, 0, len(data), piece.nbytes, masked_crc([piece.tobytes()]))
         values[slice_key(b"v", extents)], data = entry.encode(), data + piece.tobytes()
-    prefix.with_suffix(".index").write_bytes(build_table(values.items()))
+    prefix.with_suffix(".index").write_bytes(encode_index(values.items()))
     prefix.with_suffix(".data-00000-of-00001").write_bytes(data)
 
 
@@ -82,8 +82,8 @@ def test_an_index_alone_gives_types_and_shapes(samples, name):
 @pytest.mark.parametrize("name", GENERATED)
 def test_indexes_are_rebuilt_byte_for_byte_from_their_decoded_entries(samples, name):
     original = (samples / f"tf/{name}.index").read_bytes()
-    decoded = {key: (Entry if key else Header).decode(value) for key, value in read_table(original)}
-    assert build_table((key, entry.encode()) for key, entry in decoded.items()) == original
+    decoded = {key: (Entry if key else Header).decode(value) for key, value in decode_index(original)}
+    assert encode_index((key, entry.encode()) for key, entry in decoded.items()) == original
 
 
 @pytest.mark.parametrize("name", PLAIN)
@@ -117,8 +117,8 @@ def test_round_trip(tmp_path_factory, kinds, shards):
 @given(st.dictionaries(st.binary(max_size=3) | st.just(b"\xff\xff"), st.binary(max_size=9), min_size=1, max_size=60))
 def test_tables_of_many_blocks(values):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(table, "_BLOCK_BYTES", 100)
-        assert list(read_table(build_table(values.items()))) == sorted(values.items())
+        patch.setattr(index_file, "_BLOCK_BYTES", 100)
+        assert list(decode_index(encode_index(values.items()))) == sorted(values.items())
 
 
 def test_strings_and_numbers(prefix):
@@ -195,7 +195,7 @@ def test_a_tensor_is_verified_whenever_it_is_read_whole(prefix, is_sliced):
 def test_other_types_are_listed_and_big_endian_data_is_read(prefix):
     data = np.array([1, 2], ">i4").tobytes()
     entries = {b"": Header(1, True), b"a": Entry(3, (2,), 0, 0, 8, masked_crc([data])), b"iterator": Entry(21, (3,))}
-    prefix.with_suffix(".index").write_bytes(build_table((key, each.encode()) for key, each in entries.items()))
+    prefix.with_suffix(".index").write_bytes(encode_index((key, each.encode()) for key, each in entries.items()))
     prefix.with_suffix(".data-00000-of-00001").write_bytes(data)
     checkpoint = dict(te.read_checkpoint(prefix))
     assert np.asarray(checkpoint["a"]).tolist() == [1, 2] and checkpoint["iterator"].shape == (3,)
@@ -304,12 +304,12 @@ def test_mutated_entries_with_sound_checksums_allocate_nothing_large(prefix, is_
     else:
         te.write_checkpoint(prefix, {"a": np.ones((2, 3)), "e": np.ones((0, 2)), "s": [["ab"], ["c"]]})
     index, refused = prefix.with_suffix(".index"), 0
-    values = dict(read_table(index.read_bytes()))
+    values = dict(decode_index(index.read_bytes()))
     tracemalloc.start()
     for key, value in values.items():
         forged = [replace(Entry.decode(value), shape=(size, 3)).encode() for size in (2**33, 2**62) if key]
         for changed in [*forged, *mutations(value, len(key), 100)]:
-            index.write_bytes(build_table((values | {key: changed}).items()))
+            index.write_bytes(encode_index((values | {key: changed}).items()))
             try:
                 assert all(array.size <= 12 for array in contents(prefix).values())
             except DAMAGE:
@@ -322,24 +322,24 @@ def test_mutated_entries_with_sound_checksums_allocate_nothing_large(prefix, is_
 @pytest.mark.parametrize("is_compressed", [False, True])
 def test_mutated_blocks_with_sound_checksums_are_parsed_safely(is_compressed):
     entries = [(b"layer/%02d" % i, bytes(i)) for i in range(40)]
-    builder, plain = table._BlockBuilder(16), bytearray()
+    builder, plain = index_file._BlockBuilder(16), bytearray()
     for entry in entries:
         builder.add(*entry)
     builder.append_to(plain)
     block = bytes(cramjam.snappy.compress_raw(plain[:-5]) if is_compressed else plain[:-5])
 
     def table_of(block):
-        stored, index = block + bytes([is_compressed]), table._BlockBuilder(1)
+        stored, index = block + bytes([is_compressed]), index_file._BlockBuilder(1)
         data = bytearray(stored + masked_crc([stored]).to_bytes(4, "little"))
         index.add(b"m", varint(0) + varint(len(block)))
-        handles = table._BlockBuilder(1).append_to(data) + index.append_to(data)
-        return bytes(data) + handles.ljust(40, b"\0") + table._MAGIC
+        handles = index_file._BlockBuilder(1).append_to(data) + index.append_to(data)
+        return bytes(data) + handles.ljust(40, b"\0") + index_file._MAGIC
 
-    assert list(read_table(table_of(block))) == entries
+    assert list(decode_index(table_of(block))) == entries
     refused = 0
     for changed in mutations(block, 0, 300):
         try:
-            list(read_table(table_of(changed)))
+            list(decode_index(table_of(changed)))
         except Malformed:
             refused += 1
     assert refused > 150

@@ -19,11 +19,11 @@ DENSE = np.random.default_rng(0).poisson(0.5, (600, 500)).astype(float)
 
 TEXT_FORMAT = """
 from tensor_engine.formats.entries import Entries
-from tensor_engine.ingest import Table
+from tensor_engine.ingest import ColumnReader
 from tensor_engine.runtime import Partition
 import numpy as np
 
-class Lines(Table):
+class Lines(ColumnReader):
     def __init__(self, text):
         self.text, self.dtype = text, np.dtype(np.int64)
 

@@ -254,8 +254,8 @@ def test_every_way_through_a_chunk_gives_the_same(tmp_path, tiny, data):
 
 
 def test_regular_lines_stay_off_the_slow_way(tmp_path, engine, monkeypatch):
-    slow, rows = [], parser.Rows
-    monkeypatch.setattr(parser, "Rows", lambda text, layout: slow.append(len(text)) or rows(text, layout))
+    slow, rows = [], parser.TextRows
+    monkeypatch.setattr(parser, "TextRows", lambda text, layout: slow.append(len(text)) or rows(text, layout))
     for line in "1 2 3\n", " 1\t 2  0.5 \r\n", "1;2;0,5\n", "1.0 2e0 3\n", '"1","2","0.5",\n', "1::2::0.5\n":
         assert te.read(saved(tmp_path, "t.tns", line * 50_000), engine=engine).nnz == 1
     assert max(slow) <= 2**12

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 import tensor_engine as te
-from tensor_engine.formats.delimited import TextTable
+from tensor_engine.formats.delimited import TextReader
 from tensor_engine.formats.entries import Request
 from tensor_engine.storage import File
 from tensor_engine.tables.text.lines import Text
@@ -177,7 +177,7 @@ def test_a_title_is_no_short_header(tmp_path):
 def test_columns_are_matched_to_a_sources_dimensions(tmp_path):
     for header in "lon,lat", "# lon,lat":
         text = Text.of(File(str(saved(tmp_path, "t.csv", f"{header}\n2,0\n"))))
-        (partition,) = TextTable([text], Request((3, 3), dims=("lat", "lon")), "csv", 2).partitions(9)
+        (partition,) = TextReader([text], Request((3, 3), dims=("lat", "lon")), "csv", 2).partitions(9)
         assert [column.tolist() for column in next(partition.read(9))] == [[0], [2]]
 
 

@@ -78,9 +78,9 @@ def test_scratch_is_gone_when_either_of_two_closers_returns(engine, scratch, mon
 def test_held_memory_is_given_back(engine):
     with Job(engine) as job:
         room, task = job.room(Lifetime.JOB), job.local_task()
-        lease = task.hold(room, Lifetime.JOB)
-        assert lease and not task.hold(1, Lifetime.JOB)
-        del lease
+        reservation = task.hold(room, Lifetime.JOB)
+        assert reservation and not task.hold(1, Lifetime.JOB)
+        del reservation
         assert job.room(Lifetime.JOB) == room
 
 

@@ -176,7 +176,7 @@ ITERATIONS = {
 
 @pytest.mark.parametrize("name", ITERATIONS)
 def test_iterations(runs, name, tmp_path, monkeypatch):
-    monkeypatch.setattr(passes, "LEAST_PARTITION", 100)
+    monkeypatch.setattr(passes, "MIN_PARTITION", 100)
     monkeypatch.setattr(singular, "_LARGEST_GRAM", 0 if name == "svd" else 100)
     te.asarray(np.tile(DENSE, (4, 1)) if name == "pca" else DENSE, store=tmp_path / "t")
 

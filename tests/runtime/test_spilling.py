@@ -18,7 +18,7 @@ def test_segments_read_the_same_from_memory_and_from_scratch(engine, lifetime):
 
 def test_data_is_spilled_beyond_the_allowance_or_the_room_and_gives_its_room_back(engine):
     with Job(engine) as job:
-        room, spiller = job.room(Lifetime.JOB), Spiller(job.local_task(), Lifetime.JOB, most_held=2500)
+        room, spiller = job.room(Lifetime.JOB), Spiller(job.local_task(), Lifetime.JOB, max_held=2500)
         kept = [spiller.keep(bytes(1000)) for _ in range(3)]
         assert [isinstance(each, ScratchFile) for each in kept] == [False, False, True]
         assert isinstance(Spiller(job.local_task(), Lifetime.JOB).keep(bytes(room)), ScratchFile)

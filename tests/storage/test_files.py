@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tensor_engine.storage import as_file, local_path, whole_file, whole_folder, whole_parts
+from tensor_engine.storage import as_file, local_path, whole_file, whole_file_or_folder, whole_folder
 
 
 def test_paths_and_urls(tmp_path):
@@ -72,7 +72,7 @@ def test_what_is_private_stays_so_when_it_is_replaced(tmp_path):
 @pytest.mark.parametrize(("old", "new"), [(1, 2), (2, 1)])
 def test_a_private_output_stays_so_when_a_file_and_a_folder_replace_each_other(tmp_path, old, new):
     def write(count):
-        with whole_parts(as_file(tmp_path / "out"), ".parquet", True) as paths:
+        with whole_file_or_folder(as_file(tmp_path / "out"), ".parquet", True) as paths:
             for _ in range(count):
                 Path(next(paths)).touch()
 

@@ -12,13 +12,13 @@ from tests.support import python_command
 
 WRITER = """
     import os, sys
-    from tensor_engine.storage import as_file, whole_file, whole_folder, whole_parts
+    from tensor_engine.storage import as_file, whole_file, whole_folder, whole_file_or_folder
 
     os.chdir(sys.argv[1])
     with (
         whole_file(as_file("a.csv"), False) as stream,
         whole_folder(as_file("b.zarr"), False, bool) as folder,
-        whole_parts(as_file("c.parquet"), ".parquet", False) as paths,
+        whole_file_or_folder(as_file("c.parquet"), ".parquet", False) as paths,
     ):
         open(os.path.join(folder, "zarr.json"), "w").close()
         open(next(paths), "w").close()

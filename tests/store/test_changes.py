@@ -8,7 +8,7 @@ import tensor_engine as te
 from tensor_engine.execute import open_entries_of
 from tensor_engine.labels import Axis
 from tensor_engine.model import KeySpace, complement
-from tensor_engine.plan import Read, Sink
+from tensor_engine.plan import Read, SinkKind
 from tensor_engine.runtime import Job
 from tensor_engine.store import Change, Update, commit, writing
 from tests.boundaries import (
@@ -39,7 +39,7 @@ class Given(Update):
 
     def change(self, job, base):
         node = self._batch._node
-        entries = open_entries_of(job, node, Sink.ORDERED) if node.max_entries else None
+        entries = open_entries_of(job, node, SinkKind.ORDERED) if node.max_entries else None
         return Change(node.space, [Axis()] * node.ndim, self._cleared, self._moves, entries, self._existing)
 
 

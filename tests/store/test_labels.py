@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tensor_engine as te
-from tensor_engine.labels import Axis, Column, Held
+from tensor_engine.labels import Axis, Column, HeldTable
 from tensor_engine.store import writing
 from tests.labels.examples import CUBE, KINDS, assert_like, cube
 from tests.store.model import Watched
@@ -222,8 +222,11 @@ def test_a_batch_whose_items_are_the_first_stored_ones_keeps_its_users(engine, p
 def test_text_of_pandas_3_opens_under_any_pandas(engine, tmp_path):
     text = Column("gene", "str", pa.large_string())
     kinds = Column("kind", "category", pa.int32(), text.named(None), pa.array(["B", "T"], text.type))
-    notes = Held([text.named("note"), kinds], [pa.array(["x", None], text.type), pa.array([1, 0], pa.int32())])
-    axis, t = Axis("gene", Held([text], [pa.array(["b", "a"], text.type)]), notes), te.asarray([1, 2], engine=engine)
+    notes = HeldTable([text.named("note"), kinds], [pa.array(["x", None], text.type), pa.array([1, 0], pa.int32())])
+    axis, t = (
+        Axis("gene", HeldTable([text], [pa.array(["b", "a"], text.type)]), notes),
+        te.asarray([1, 2], engine=engine),
+    )
     t._like(t._node, [axis]).save(tmp_path / "t")
     t = te.open(tmp_path / "t", engine=engine)
     frame = t.annotations["gene"]

@@ -181,7 +181,7 @@ def test_other_bins_are_refused(daily, engine, path):
 
 def test_a_slice_of_found_labels_goes_by_value(table, path, monkeypatch):
     t = table(*((user, 7 + n, n) for n, user in enumerate(["u1", "u2", "u3"])), store=path)
-    monkeypatch.setattr(extending, "MOST_ORDERED_NUMBERS", 3)
+    monkeypatch.setattr(extending, "MAX_ORDERED_NUMBERS", 3)
     t = t.append(table(("u0", 3, 5)))
     assert (t.labels["user"].tolist(), t.labels["item"].tolist()) == (["u1", "u2", "u3", "u0"], [7, 8, 9, 3])
     found = (t * 2).sel(user=slice("u0", "u2"), item=slice(None, 8))

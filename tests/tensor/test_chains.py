@@ -11,7 +11,7 @@ from tests.tensor import models
 seeds = st.integers(0, 2**32 - 1)
 
 
-def run_chain(seed, engine, operations, longest, steps, ndim=None, inspect=None, most_cells=40_000):
+def run_chain(seed, engine, operations, longest, steps, ndim=None, inspect=None, max_cells=40_000):
     random = np.random.default_rng(seed)
     tensor, cells = models.random_tensor(random, engine, models.random_shape(random, longest, ndim))
     story = [repr(tensor)]
@@ -25,7 +25,7 @@ def run_chain(seed, engine, operations, longest, steps, ndim=None, inspect=None,
             with pytest.raises(kind):
                 operation(tensor)
             continue
-        if np.size(expected) > most_cells or np.ndim(expected) > 6:
+        if np.size(expected) > max_cells or np.ndim(expected) > 6:
             continue
         if name.startswith("times dense") and tensor.fill_value != 0:
             continue
@@ -63,14 +63,14 @@ def test_chains_match_numpy_when_they_spill(tiny, seed):
 @settings(max_examples=max(1, settings().max_examples // 10))
 def test_chains_match_numpy_when_they_outgrow_a_real_budget(engine, seed):
     operations = [models.indexing, models.shaping, models.arithmetic, models.reducing]
-    run_chain(seed, engine, operations, longest=160, steps=3, ndim=3, most_cells=4_000_000)
+    run_chain(seed, engine, operations, longest=160, steps=3, ndim=3, max_cells=4_000_000)
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_chains_match_numpy_when_they_are_cut_short(engine, monkeypatch, seed):
     monkeypatch.setattr(context, "_DEEPEST", 3)
     for module in context, fuse:
-        monkeypatch.setattr(module, "MOST_INPUTS", 2)
+        monkeypatch.setattr(module, "MAX_INPUTS", 2)
     run_chain(seed, engine, models.OPERATIONS, longest=5, steps=8, ndim=3)
 
 

@@ -12,7 +12,7 @@ import pytest
 
 import tensor_engine as te
 from tensor_engine.execute import lookup, open_entries_of
-from tensor_engine.plan import Sink, planner, relocation
+from tensor_engine.plan import SinkKind, planner, relocation
 from tensor_engine.plan.limits import Limits
 from tensor_engine.plan.lowering.context import Lowering
 from tensor_engine.plan.rules import slices
@@ -164,7 +164,7 @@ def run_chain(seed, engine, folder, operations):
         story.append(f"{operation.__name__} gives {t.shape}")
         plans.append(explained(t))
         with Job(engine) as job:
-            scan = open_entries_of(job, t._node, Sink.ORDERED)
+            scan = open_entries_of(job, t._node, SinkKind.ORDERED)
             check_scan(random, job.local_task(), scan, t.shape, cells, "\n".join([*story, plans[-1]]))
     return "\n".join(plans)
 
@@ -213,7 +213,7 @@ def test_rows_that_are_looked_up_match_rows_that_are_scanned(engine, monkeypatch
 @pytest.mark.parametrize("most", [1, 64], ids=["one box around them", "each by itself"])
 @pytest.mark.parametrize("operation", [dropping, transposing, joining, adding])
 def test_several_slices_of_one_node_match_a_dict(engine, monkeypatch, most, operation):
-    monkeypatch.setattr(slices, "_MOST_BOXES", most)
+    monkeypatch.setattr(slices, "_MAX_BOXES", most)
     random, shape = np.random.default_rng(1), (9, 2**61)
     cells = some_cells(random, shape, 40)
     t, cells = operation(random, tensor_of(cells, shape, engine), cells, 0)

@@ -56,13 +56,13 @@ class Buckets:
     count: int
 
     @classmethod
-    def over(cls, first: int, last: int, most: int) -> Self:
-        shift = ((last - first) // most).bit_length()
+    def over(cls, first: int, last: int, maximum: int) -> Self:
+        shift = ((last - first) // maximum).bit_length()
         return cls(first, shift, ((last - first) >> shift) + 1)
 
 
 @dataclass(frozen=True)
-class Run:
+class RequestRun:
     #: With a segment for each bucket.
     requests: KeptBytes
     #: The bucket of each request as they came, then the length of each batch with the asker's note.
@@ -88,7 +88,7 @@ class Touched:
             self.chunks = np.union1d(self.chunks, other.chunks)
 
 
-class RunWriter:
+class RequestRunWriter:
     """Takes one task's batches of requests."""
 
     def __init__(self, form: RequestFormat, buckets: Buckets, places: Places, task: Task) -> None:
@@ -104,7 +104,7 @@ class RunWriter:
         _kernels.count_buckets(requests, base, shift, numbers, self._counts)
         self._batches.append((requests, numbers, note))
 
-    def write(self) -> Run:
+    def write(self) -> RequestRun:
         """The batches since the last run."""
         form, edges = self._form, np.concatenate([[0], self._counts.cumsum()])
         words = form.request_bytes // form.request_dtype.itemsize
@@ -117,7 +117,7 @@ class RunWriter:
         self._note_chunks(ordered[:, 0], edges)
         self._counts[:] = 0
         places, task, order_edges = self._places, self._task, np.array([0, len(order) - len(notes), len(order)])
-        return Run(places.keep_requests(task, ordered, edges), places.keep_answers(task, order, order_edges))
+        return RequestRun(places.keep_requests(task, ordered, edges), places.keep_answers(task, order, order_edges))
 
     def _note_chunks(self, keys: Array, edges: Array) -> None:
         own, used, bits = Touched.none(self._buckets), np.flatnonzero(self._counts), self._form.place_bits

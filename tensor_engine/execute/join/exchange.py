@@ -21,8 +21,8 @@ from tensor_engine.execute.join.buckets import (
     Answered,
     Buckets,
     Places,
-    Run,
-    RunWriter,
+    RequestRun,
+    RequestRunWriter,
     Touched,
     joined,
 )
@@ -87,7 +87,7 @@ class _Level:
     number: int
     buckets: Buckets
     touched: Touched
-    runs: list[Run] = field(default_factory=list)
+    runs: list[RequestRun] = field(default_factory=list)
     #: In the order of the buckets.
     answers: list[_Answers] = field(default_factory=list)
     #: What is left of each run once its requests are answered: its order, and where its buckets start.
@@ -130,9 +130,9 @@ def _route(
     note_bytes: int,
     task: Task,
     partition: Any,
-) -> tuple[list[tuple[int, list[Run]]], list[Touched]]:
+) -> tuple[list[tuple[int, list[RequestRun]]], list[Touched]]:
     formats = shared()
-    writers = [RunWriter(*pair, places, task) for pair in zip(formats, buckets, strict=True)]
+    writers = [RequestRunWriter(*pair, places, task) for pair in zip(formats, buckets, strict=True)]
     costs, room = [form.bytes_per_request for form in formats], TaskShare.REQUESTS.of(task.memory)
     runs, points, held = [], 0, 0
     for count, requests, note in partition.read(task):
@@ -156,7 +156,7 @@ def _requests(form: RequestFormat, load: _Load) -> Array:
 
 
 def _reroute(shared: Callable[[], Any], number: int, buckets: Buckets, places: Places, task: Task, load: _Load) -> Any:
-    writer = RunWriter(form := shared()[number], buckets, places, task)
+    writer = RequestRunWriter(form := shared()[number], buckets, places, task)
     writer.add(_requests(form, load), None)
     return writer.write(), writer.touched
 
@@ -190,7 +190,7 @@ class Exchange:
         fits = count is None or count * point_bytes <= RoomShare.EXCHANGE.of(job.room(Lifetime.JOB))
         self._places = Places(job.new_scratch(), scratch, fits)
         self._room = TaskShare.REQUESTS.of(job.memory)
-        self._most_buckets = min(max(self._room // _BUCKET_BYTES, _BUCKETS[0]), _BUCKETS[1])
+        self._max_buckets = min(max(self._room // _BUCKET_BYTES, _BUCKETS[0]), _BUCKETS[1])
 
     @property
     def run_length(self) -> int:
@@ -204,7 +204,7 @@ class Exchange:
     ) -> tuple[list[list[int]], Callable[[], Iterator[Returned]]]:
         """The first two steps. Gives the number of points in each run of each partition, and a way to the runs."""
         job, formats, lengths = self._job, self._formats, []
-        buckets = [Buckets.over(0, form.void, self._most_buckets) for form in formats]
+        buckets = [Buckets.over(0, form.void, self._max_buckets) for form in formats]
         levels = [_Level(number, each, Touched.none(each)) for number, each in enumerate(buckets)]
         route = partial(_route, self.shared, buckets, self._places, self._note_bytes)
         for runs, touched in job.map("route", route, partitions, total=self._count, weigh=attrgetter("count")):
@@ -312,7 +312,7 @@ class Exchange:
 
     def _split(self, level: _Level, bucket: int) -> tuple[_Level, list[tuple[int, Array]]]:
         """Move a bucket's requests into finer ones. Each load becomes a run, and is given without its stretches."""
-        buckets = Buckets.over(int(level.touched.lows[bucket]), int(level.touched.highs[bucket]), self._most_buckets)
+        buckets = Buckets.over(int(level.touched.lows[bucket]), int(level.touched.highs[bucket]), self._max_buckets)
         below, loads = (
             _Level(level.number, buckets, Touched.none(buckets)),
             list(self._loads(level, bucket, bucket + 1)),

@@ -53,8 +53,8 @@ class Join:
             yield from (partition.then(self._read_batches) for partition in result_partitions(job, points, schema))
             return
         room = TaskShare.POINTS.of(job.memory) + costs.slab_room - points.memory
-        most = min(room // costs.point_bytes(1), job.result_bytes() // schema.entry_bytes)
-        size = partition_size(job, points.count, most)
+        maximum = min(room // costs.point_bytes(1), job.result_bytes() // schema.entry_bytes)
+        size = partition_size(job, points.count, maximum)
         if costs.is_mostly_reading(points.count):
             size = max(1, min(size, points.count // (TASKS_PER_THREAD * job.parallel)))
         lacks_slabs = action.may_spread and costs.slab_count < job.parallel
@@ -65,7 +65,7 @@ class Join:
             low, high, count = span
             if lacks_slabs and costs.is_mostly_reading(count):
                 return None
-            if count + doubt <= most or costs.point_bytes(count + doubt, low, high) <= room:
+            if count + doubt <= maximum or costs.point_bytes(count + doubt, low, high) <= room:
                 return self._read_all
             return self._read_batches if slab_fits else None
 

@@ -21,8 +21,8 @@ from tensor_engine.plan.nodes.tables import LookupAxes
 from tensor_engine.runtime import Job, Partition, ScratchDir, Task, TaskShare
 from tensor_engine.sources import in_step
 from tensor_engine.tables import arrow
-from tensor_engine.tables.columns import columns_of
-from tensor_engine.tables.source import RowPartition, TableSource, Wanted
+from tensor_engine.tables.output_columns import columns_of
+from tensor_engine.tables.source import BatchRequest, RowPartition, TableSource
 
 _LONGEST_BATCH = 2**16
 
@@ -71,8 +71,10 @@ class _Sampler:
         return [is_inside, *(column for number in sorted(columns) for column in columns[number])]
 
 
-def _wanted(task: Task, footprints: Sequence[Footprint], columns: Sequence[str] | None = None) -> Wanted:
-    return Wanted(min(batch_length(task.memory, footprints), _LONGEST_BATCH), TaskShare.BLOCK.of(task.memory), columns)
+def _wanted(task: Task, footprints: Sequence[Footprint], columns: Sequence[str] | None = None) -> BatchRequest:
+    return BatchRequest(
+        min(batch_length(task.memory, footprints), _LONGEST_BATCH), TaskShare.BLOCK.of(task.memory), columns
+    )
 
 
 def _asked(shared: Sequence[Callable[[], Any]], rows: RowPartition, start: int, task: Task) -> Iterator[Asked]:

@@ -46,7 +46,7 @@ _BLOCK_BYTES = 2**12, 2**19  # the least and the most in a run's block
 _REQUEST_BYTES = 2**22
 _FAN_IN = 256, 512  # what block sizes allow for when the input's size is unknown, and the most in any case
 _FIRST_RUNS = 16  # of an input of unknown size, which may be all there are, have longer blocks
-_LEAST_FAN_IN = 12  # Very short blocks cost more than another pass does, as long as a merge takes this many runs.
+_MIN_FAN_IN = 12  # Very short blocks cost more than another pass does, as long as a merge takes this many runs.
 _GOOD_BLOCK = 2048  # entries, below which a block is that short
 _RUN_RECORD = 2**10  # the driver's bytes for a run, and for what it is merged into
 _DRIVER_BYTES = 2**26  # that the driver may use for those under any budget
@@ -125,16 +125,16 @@ class Sorter:
         ``2 * fan-in * block bytes <= cursor bytes``, and the fan-in should be the number of runs.
         """
         job, count, entry_bytes, cursors = self._job, self._count, self._schema.entry_bytes, self._cursor_bytes
-        runs, widest, request = _FAN_IN[0], _FAN_IN[1], job.scheduler.least_read
+        runs, widest, request = _FAN_IN[0], _FAN_IN[1], job.scheduler.min_read
         if count is not None:
             made = count // length + 1
             runs = min(widest, made + made // 8 + 1)  # Some partitions turn out longer, and make a second run.
-        least = max(_BLOCK_BYTES[0], min(_GOOD_BLOCK * entry_bytes, cursors // (2 * _LEAST_FAN_IN)))
+        minimum = max(_BLOCK_BYTES[0], min(_GOOD_BLOCK * entry_bytes, cursors // (2 * _MIN_FAN_IN)))
         if request:  # Each block is a request, so rather merge half as many runs as when their number is unknown.
-            least = max(least, cursors // _FAN_IN[0])
+            minimum = max(minimum, cursors // _FAN_IN[0])
             if count is not None and made > 2 * widest:  # Then blocks get a quarter of the room, and requests the rest.
-                runs, least = 4 * _last_fan_in(made), request
-        block_bytes = min(max(cursors // (2 * runs), least), _BLOCK_BYTES[1])
+                runs, minimum = 4 * _last_fan_in(made), request
+        block_bytes = min(max(cursors // (2 * runs), minimum), _BLOCK_BYTES[1])
         if count is not None and request:
             # Many threads make many runs and short key ranges, and each range reads a block of each run in
             # vain. Smaller blocks, and then a narrower merge, keep that below half of what it needs.
@@ -187,7 +187,7 @@ class Sorter:
         """What is left for each of `depth` runs beside its two blocks, where requests are slow."""
         room = self._cursor_bytes if is_last else TaskShare.MERGE_CURSORS.of(self._job.memory)
         left = room // max(1, depth) - 2 * self.block_length * self._schema.entry_bytes
-        return max(1, min(left, _REQUEST_BYTES)) if self._job.scheduler.least_read else 0
+        return max(1, min(left, _REQUEST_BYTES)) if self._job.scheduler.min_read else 0
 
     def _merged(self, runs: Sequence[BlockList], depth: int, is_last: bool = False) -> Scan:
         ahead = self.request_bytes(depth + sum(self._cursors(runs)) - len(runs), is_last)
@@ -220,15 +220,15 @@ class Sorter:
     def merge_groups(self, cursors: Sequence[int]) -> list[int]:
         """How many of the first runs each merge of a pass takes: no more than are needed to finish in one more."""
         groups: list[int] = []
-        last = most = self._fan_in
-        if self._job.scheduler.least_read and sum(cursors) > 4 * most:  # Nearly all runs are merged in any case.
-            last = min(most, max(_last_fan_in(sum(cursors)), -(-sum(cursors) // most)))
-            most = min(most, max(2 * max(cursors), -(-sum(cursors) // last)))
-        excess, taken = sum(cursors) - last, most
+        last = maximum = self._fan_in
+        if self._job.scheduler.min_read and sum(cursors) > 4 * maximum:  # Nearly all runs are merged in any case.
+            last = min(maximum, max(_last_fan_in(sum(cursors)), -(-sum(cursors) // maximum)))
+            maximum = min(maximum, max(2 * max(cursors), -(-sum(cursors) // last)))
+        excess, taken = sum(cursors) - last, maximum
         for each in cursors:
             if excess <= 0:
                 break
-            if taken + each > most:
+            if taken + each > maximum:
                 groups.append(0)
                 excess, taken = excess + 1, 0
             groups[-1] += 1
@@ -241,7 +241,7 @@ class Sorter:
         It reads a block of each run in vain, and makes a short request. That should be an eighth of its work at most.
         """
         in_cursors = TaskShare.MERGE_CURSORS.of(self._job.memory) / self._schema.entry_bytes
-        requested = in_cursors if self._job.scheduler.least_read else 0
+        requested = in_cursors if self._job.scheduler.min_read else 0
         loaded = max(self._fan_in * self.block_length, int(requested))
         return partition_size(self._job, total, max(8 * loaded, 4 * self._capacity))
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.errors import ConflictError, CorruptionError, FormatError
-from tensor_engine.formats.checkpoint.entries import STRING, Entry, Header, numeric_dtype, slice_key
+from tensor_engine.formats.checkpoint.index_file import check_footer, decode_index
+from tensor_engine.formats.checkpoint.messages import STRING, Entry, Header, numeric_dtype, slice_key
 from tensor_engine.formats.checkpoint.sources import SlicedSource, UnreadableSource, chunks_of, verify
 from tensor_engine.formats.checkpoint.strings import Strings, decode_strings
-from tensor_engine.formats.checkpoint.table import check_footer, read_table
 from tensor_engine.formats.checkpoint.wire import Malformed, Mismatch
 from tensor_engine.model import Array
 from tensor_engine.sources import DenseTensor, Source
@@ -46,7 +46,7 @@ def read_index(file: File) -> tuple[Header, dict[bytes, Entry]]:
         stream.seek(max(0, size - 64))
         check_footer(stream.read())
         stream.seek(0)
-        values = dict(read_table(stream.read()))
+        values = dict(decode_index(stream.read()))
         if b"" not in values:
             raise Malformed("it has no header")
         return Header.decode(values.pop(b"")), {key: Entry.decode(value) for key, value in values.items()}
@@ -124,31 +124,31 @@ class Checkpoint(Mapping[str, DenseTensor]):
 
     def _slices(self, key: bytes, entry: Entry) -> tuple[list[Entry], Array]:
         """The entries of a variable's slices and their corners, after checking that they cover it once."""
-        pieces, corners = [], []
+        stored_slices, corners = [], []
         for extents in entry.slices:
-            piece = self._entries.get(slice_key(key, extents)) if len(extents) == len(entry.shape) else None
-            if piece is None or piece.slices or piece.dtype != entry.dtype:
+            stored_slice = self._entries.get(slice_key(key, extents)) if len(extents) == len(entry.shape) else None
+            if stored_slice is None or stored_slice.slices or stored_slice.dtype != entry.dtype:
                 raise Malformed("one of its slices is missing from the index")
             spans = [(start, size if n is None else n) for (start, n), size in zip(extents, entry.shape, strict=True)]
             outside = any(start + n > size for (start, n), size in zip(spans, entry.shape, strict=True))
-            if outside or piece.shape != tuple(n for _, n in spans):
-                raise Malformed(f"a slice of shape {piece.shape} does not fit its place")
-            pieces.append(piece)
+            if outside or stored_slice.shape != tuple(n for _, n in spans):
+                raise Malformed(f"a slice of shape {stored_slice.shape} does not fit its place")
+            stored_slices.append(stored_slice)
             corners.append([start for start, _ in spans])
         starts = np.array(corners, np.int64)
-        stops = starts + np.array([piece.shape for piece in pieces], np.int64)
-        for i in range(1, len(pieces)):
+        stops = starts + np.array([stored_slice.shape for stored_slice in stored_slices], np.int64)
+        for i in range(1, len(stored_slices)):
             if (np.maximum(starts[:i], starts[i]) < np.minimum(stops[:i], stops[i])).all(axis=1).any():
                 raise Malformed("its slices overlap")
-        if sum(math.prod(piece.shape) for piece in pieces) != math.prod(entry.shape):
+        if sum(math.prod(stored_slice.shape) for stored_slice in stored_slices) != math.prod(entry.shape):
             raise Malformed("its slices do not cover it")
-        return pieces, starts
+        return stored_slices, starts
 
     def _numbers(self, key: bytes, entry: Entry, dtype: np.dtype[Any], label: str) -> Source:
         if entry.slices:
-            pieces, corners = self._slices(key, entry)
+            stored_slices, corners = self._slices(key, entry)
             return SlicedSource(
-                entry.shape, label, [self._numbers(key, each, dtype, label) for each in pieces], corners
+                entry.shape, label, [self._numbers(key, each, dtype, label) for each in stored_slices], corners
             )
         if entry.size != math.prod(entry.shape) * dtype.itemsize:
             raise Malformed(f"it has {entry.size} bytes for {dtype} of shape {entry.shape}")
@@ -162,8 +162,8 @@ class Checkpoint(Mapping[str, DenseTensor]):
         if not entry.slices:
             raw = self._shard(entry).source(entry.offset, (entry.size,), BYTE)
             return decode_strings(b"".join(chunk.tobytes() for chunk in chunks_of(raw)), entry.shape, entry.crc)
-        pieces, corners = self._slices(key, entry)
-        arrays = [self._strings(key, piece) for piece in pieces]
+        stored_slices, corners = self._slices(key, entry)
+        arrays = [self._strings(key, stored_slice) for stored_slice in stored_slices]
         whole = np.empty(entry.shape, object)
         for array, corner in zip(arrays, corners, strict=True):
             place: Any = (*map(slice, corner, corner + array.shape), ...)

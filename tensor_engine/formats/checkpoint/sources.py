@@ -41,21 +41,21 @@ class UnreadableSource(Source):
 class SlicedSource(Source):
     """A variable that was saved as boxes, which together cover each cell once."""
 
-    def __init__(self, shape: Index, label: str, pieces: Sequence[Source], corners: Array) -> None:
-        dtype = pieces[0].dtype
+    def __init__(self, shape: Index, label: str, sources: Sequence[Source], corners: Array) -> None:
+        dtype = sources[0].dtype
         super().__init__(virtual_grid(shape, dtype.itemsize), dtype, label)
-        self._pieces, self._starts = pieces, corners
-        self._stops = corners + np.array([piece.shape for piece in pieces], np.int64)
+        self._sources, self._starts = sources, corners
+        self._stops = corners + np.array([source.shape for source in sources], np.int64)
         self.verifier = self._verify
 
     def _verify(self) -> None:
-        for piece in self._pieces:
-            if piece.verifier:
-                piece.verifier()
+        for source in self._sources:
+            if source.verifier:
+                source.verifier()
 
     @property
     def need(self) -> MinMemory:
-        return super().need + max((piece.need for piece in self._pieces), key=lambda need: need.nbytes)
+        return super().need + max((source.need for source in self._sources), key=lambda need: need.nbytes)
 
     def open(self) -> AbstractContextManager[ChunkReader]:
         return nullcontext(self._read)
@@ -67,6 +67,6 @@ class SlicedSource(Source):
         lows, highs = np.maximum(self._starts, starts), np.minimum(self._stops, stops)
         for number in np.flatnonzero((lows < highs).all(axis=1)).tolist():
             low, high, corner = lows[number], highs[number], self._starts[number]
-            part = sliced(self._pieces[number], list(map(range, low - corner, high - corner)))
-            out[tuple(map(slice, low - starts, high - starts))] = read_all(part)
+            overlap = sliced(self._sources[number], list(map(range, low - corner, high - corner)))
+            out[tuple(map(slice, low - starts, high - starts))] = read_all(overlap)
         return out

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensor_engine.formats.checkpoint.wire import Malformed, Mismatch, Reader, masked_crc, varint
+from tensor_engine.formats.checkpoint.wire import Malformed, Mismatch, WireReader, masked_crc, varint
 from tensor_engine.model import Array
 
 
@@ -30,7 +30,7 @@ def encode_strings(cells: Sequence[bytes]) -> tuple[bytes, int]:
 
 
 def decode_strings(data: bytes, shape: tuple[int, ...], crc: int) -> Array:
-    reader = Reader(data)
+    reader = WireReader(data)
     lengths = [reader.varint() for _ in range(math.prod(shape))]
     if sum(lengths) + 4 != reader.left:
         raise Malformed("the lengths of its strings do not add up to its size")

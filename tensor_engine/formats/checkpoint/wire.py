@@ -23,16 +23,16 @@ def varint(value: int) -> bytes:
     return bytes(data)
 
 
-def masked_crc(pieces: Iterable[Any]) -> int:
+def masked_crc(buffers: Iterable[Any]) -> int:
     """CRC-32C, rotated and offset so that it can itself be part of checksummed data."""
     crc = 0
-    for piece in pieces:
-        crc = google_crc32c.extend(crc, piece)  # type: ignore[no-untyped-call]
-        del piece
+    for buffer in buffers:
+        crc = google_crc32c.extend(crc, buffer)  # type: ignore[no-untyped-call]
+        del buffer
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
 
 
-class Reader:
+class WireReader:
     def __init__(self, data: bytes) -> None:
         self._data, self.position = data, 0
 

@@ -8,10 +8,10 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from tensor_engine.errors import TensorEngineError
-from tensor_engine.formats.checkpoint.entries import STRING, Entry, Header, dtype_code
+from tensor_engine.formats.checkpoint.index_file import encode_index
+from tensor_engine.formats.checkpoint.messages import STRING, Entry, Header, dtype_code
 from tensor_engine.formats.checkpoint.reading import index_file, read_index, shard_file
 from tensor_engine.formats.checkpoint.strings import encode_strings
-from tensor_engine.formats.checkpoint.table import build_table
 from tensor_engine.formats.checkpoint.wire import masked_crc
 from tensor_engine.model import Array
 from tensor_engine.runtime import Engine
@@ -34,11 +34,11 @@ def _code(name: Any, tensor: Source | Array) -> int:
     return code
 
 
-def _written(stream: BinaryIO, pieces: Iterator[Array]) -> Iterator[Array]:
-    for piece in pieces:
-        stream.write(piece.data)
-        yield piece
-        del piece
+def _written(stream: BinaryIO, buffers: Iterator[Array]) -> Iterator[Array]:
+    for buffer in buffers:
+        stream.write(buffer.data)
+        yield buffer
+        del buffer
 
 
 def _write_tensor(stream: BinaryIO, tensor: Source | Array, engine: Engine) -> int:
@@ -76,7 +76,7 @@ def write(prefix: File, tensors: Mapping[str, Source | Array], shards: int, engi
             crc = _write_tensor(streams[shard], tensor, engine)
             sizes[shard] = streams[shard].tell()
             values[keys[name]] = Entry(codes[name], tensor.shape, shard, offset, sizes[shard] - offset, crc).encode()
-        index.write(build_table(values.items()))
+        index.write(encode_index(values.items()))
         for stream in (index, *streams) if prefix.path else ():  # a full disk must show while the old one is whole
             stream.flush()
             os.fsync(stream.fileno())

@@ -17,7 +17,7 @@ FLOAT = np.dtype("<f4")
 U8_ID, FLOAT_ID = 1, 10
 
 
-class Chunk(enum.IntEnum):
+class ChunkId(enum.IntEnum):
     SIMPLE_VOCABULARY = 1
     MATRIX = 2
     BUCKET_VOCABULARY = 3

@@ -3,7 +3,7 @@
 import tomllib
 from typing import Any
 
-from tensor_engine.formats.finalfusion.chunks import FLOAT_ID, MAGIC, Chunk, Cursor
+from tensor_engine.formats.finalfusion.chunks import FLOAT_ID, MAGIC, ChunkId, Cursor
 from tensor_engine.formats.finalfusion.embeddings import Embeddings
 from tensor_engine.formats.finalfusion.quantized import read_quantized
 from tensor_engine.formats.finalfusion.vocabulary import read_words
@@ -11,37 +11,37 @@ from tensor_engine.sources.flat import FlatFile
 from tensor_engine.storage import File
 
 
-def _chunk(cursor: Cursor, number: int) -> Chunk:
+def _chunk(cursor: Cursor, number: int) -> ChunkId:
     try:
-        return Chunk(number)
+        return ChunkId(number)
     except ValueError:
         raise cursor.error(f"it has a chunk of the unknown kind {number}") from None
 
 
-def _header(cursor: Cursor) -> list[Chunk]:
+def _header(cursor: Cursor) -> list[ChunkId]:
     if cursor.take(4) != MAGIC:
         raise cursor.error(f"it does not start with {MAGIC.decode()!r}")
     version, count = cursor.fields("II")
     if version:
         raise cursor.error(f"its version is {version}, and only 0 is known")
-    if count > len(Chunk):
+    if count > len(ChunkId):
         raise cursor.error(f"it lists {count} chunks")
     return [_chunk(cursor, number) for number in cursor.fields("I" * count)]
 
 
-def _body(cursor: Cursor, chunk: Chunk, length: int, label: str) -> Any:
-    if chunk is Chunk.METADATA:
+def _body(cursor: Cursor, chunk: ChunkId, length: int, label: str) -> Any:
+    if chunk is ChunkId.METADATA:
         try:
             return tomllib.loads(cursor.text(length))
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise cursor.error(f"the text is not TOML: {error}") from None
-    if chunk is Chunk.QUANTIZED_MATRIX:
+    if chunk is ChunkId.QUANTIZED_MATRIX:
         return read_quantized(cursor, label)
     if chunk.role == "vocabulary":
         return read_words(cursor, chunk)
-    shape = cursor.fields("QI" if chunk is Chunk.MATRIX else "Q")
+    shape = cursor.fields("QI" if chunk is ChunkId.MATRIX else "Q")
     cursor.start_data(FLOAT_ID)
-    return cursor.source(shape) if chunk is Chunk.MATRIX else cursor.array(shape)
+    return cursor.source(shape) if chunk is ChunkId.MATRIX else cursor.array(shape)
 
 
 def _contents(cursor: Cursor, label: str) -> dict[str, Any]:
@@ -58,7 +58,7 @@ def _contents(cursor: Cursor, label: str) -> dict[str, Any]:
         cursor.require(length)
         content = found[chunk.role] = _body(cursor, chunk, length, label)
         # finalfusion for Python leaves the n-grams' row numbers out of an explicit vocabulary's length.
-        shortfall = 8 * len(content.subwords.ngrams) if chunk is Chunk.EXPLICIT_VOCABULARY else 0
+        shortfall = 8 * len(content.subwords.ngrams) if chunk is ChunkId.EXPLICIT_VOCABULARY else 0
         if cursor.position - start not in (length, length + shortfall):
             raise cursor.error(f"the chunk declares {length} bytes and holds {cursor.position - start}")
     cursor.within = "list of chunks"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from tensor_engine.formats.finalfusion.chunks import Chunk, Cursor, packed_string
+from tensor_engine.formats.finalfusion.chunks import ChunkId, Cursor, packed_string
 
 
 def _fnv1a(data: Iterable[int], state: int, prime: int, bits: int) -> int:
@@ -18,7 +18,7 @@ def _fnv1a(data: Iterable[int], state: int, prime: int, bits: int) -> int:
 class Subwords:
     """How the n-grams of a word choose among the rows that follow those of the words."""
 
-    chunk: Chunk
+    chunk: ChunkId
     shortest: int
     longest: int
     buckets: int = 0  # as the file has it: an exponent in a bucket vocabulary, and else a count
@@ -27,20 +27,20 @@ class Subwords:
 
     @cached_property
     def rows(self) -> int:
-        if self.chunk is Chunk.EXPLICIT_VOCABULARY:
+        if self.chunk is ChunkId.EXPLICIT_VOCABULARY:
             return max(self.ngrams.values(), default=-1) + 1
-        return 2**self.buckets if self.chunk is Chunk.BUCKET_VOCABULARY else self.buckets
+        return 2**self.buckets if self.chunk is ChunkId.BUCKET_VOCABULARY else self.buckets
 
     def _row(self, ngram: str) -> int | None:
-        if self.chunk is Chunk.BUCKET_VOCABULARY:
+        if self.chunk is ChunkId.BUCKET_VOCABULARY:
             data = struct.pack("<Q", len(ngram)) + ngram.encode("utf-32-le")
             return _fnv1a(data, 0xCBF29CE484222325, 0x100000001B3, 64) % self.rows
-        if self.chunk is Chunk.FASTTEXT_VOCABULARY and self.rows:
+        if self.chunk is ChunkId.FASTTEXT_VOCABULARY and self.rows:
             return _fnv1a(memoryview(ngram.encode()).cast("b"), 0x811C9DC5, 0x01000193, 32) % self.rows
         return self.ngrams.get(ngram)
 
     def rows_of(self, word: str) -> list[int]:
-        if self.chunk is Chunk.FLORET_VOCABULARY:
+        if self.chunk is ChunkId.FLORET_VOCABULARY:
             raise NotImplementedError("Words cannot be looked up in a floret vocabulary. Look rows up by number.")
         text = f"<{word}>"
         lengths = range(min(self.longest, len(text)), max(self.shortest, 1) - 1, -1)
@@ -54,8 +54,8 @@ class Words(list[str]):
     subwords: Subwords | None = None
 
     @property
-    def chunk(self) -> Chunk:
-        return self.subwords.chunk if self.subwords else Chunk.SIMPLE_VOCABULARY
+    def chunk(self) -> ChunkId:
+        return self.subwords.chunk if self.subwords else ChunkId.SIMPLE_VOCABULARY
 
     @property
     def rows(self) -> int:
@@ -70,14 +70,14 @@ def _words(cursor: Cursor, count: int, subwords: Subwords | None = None) -> Word
     return words
 
 
-def read_words(cursor: Cursor, chunk: Chunk) -> Words:
-    if chunk is Chunk.SIMPLE_VOCABULARY:
+def read_words(cursor: Cursor, chunk: ChunkId) -> Words:
+    if chunk is ChunkId.SIMPLE_VOCABULARY:
         return _words(cursor, cursor.fields("Q")[0])
-    if chunk is Chunk.FLORET_VOCABULARY:
+    if chunk is ChunkId.FLORET_VOCABULARY:
         shortest, longest, buckets = cursor.fields("IIQ")
         hashing = cursor.take(8) + packed_string(cursor.string()) + packed_string(cursor.string())
         return _words(cursor, 0, Subwords(chunk, shortest, longest, buckets, hashing=hashing))
-    if chunk is Chunk.EXPLICIT_VOCABULARY:
+    if chunk is ChunkId.EXPLICIT_VOCABULARY:
         count, ngram_count, shortest, longest = cursor.fields("QQII")
         words = _words(cursor, count)
         cursor.require(12 * ngram_count)
@@ -85,7 +85,7 @@ def read_words(cursor: Cursor, chunk: Chunk) -> Words:
         words.subwords = Subwords(chunk, shortest, longest, ngrams=ngrams)
         return words
     count, shortest, longest, buckets = cursor.fields("QIII")
-    if chunk is Chunk.BUCKET_VOCABULARY and buckets > 63:
+    if chunk is ChunkId.BUCKET_VOCABULARY and buckets > 63:
         raise cursor.error(f"it declares 2**{buckets} buckets")
     return _words(cursor, count, Subwords(chunk, shortest, longest, buckets))
 
@@ -95,9 +95,9 @@ def packed_words(words: Words) -> Iterator[bytes]:
     subwords = words.subwords
     if subwords is None:
         yield struct.pack("<Q", len(words))
-    elif subwords.chunk is Chunk.FLORET_VOCABULARY:
+    elif subwords.chunk is ChunkId.FLORET_VOCABULARY:
         yield struct.pack("<IIQ", subwords.shortest, subwords.longest, subwords.buckets) + subwords.hashing
-    elif subwords.chunk is Chunk.EXPLICIT_VOCABULARY:
+    elif subwords.chunk is ChunkId.EXPLICIT_VOCABULARY:
         yield struct.pack("<QQII", len(words), len(subwords.ngrams), subwords.shortest, subwords.longest)
     else:
         yield struct.pack("<QIII", len(words), subwords.shortest, subwords.longest, subwords.buckets)

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tensor_engine.formats.finalfusion.chunks import FLOAT, FLOAT_ID, MAGIC, Chunk, padding
+from tensor_engine.formats.finalfusion.chunks import FLOAT, FLOAT_ID, MAGIC, ChunkId, padding
 from tensor_engine.formats.finalfusion.vocabulary import Words, packed_words
 from tensor_engine.runtime import Engine
 from tensor_engine.sources import Source
@@ -73,7 +73,7 @@ def _toml(metadata: Mapping[str, Any] | str) -> bytes:
     )
 
 
-def _write_array(stream: BinaryIO, chunk: Chunk, source: Source, engine: Engine) -> None:
+def _write_array(stream: BinaryIO, chunk: ChunkId, source: Source, engine: Engine) -> None:
     sizes = struct.pack("<QI" if source.ndim == 2 else "<Q", *source.shape)
     head = sizes + struct.pack("<I", FLOAT_ID) + bytes(padding(stream.tell()))
     stream.write(struct.pack("<IQ", chunk, len(head) + 4 * int(np.prod(source.shape))) + head)
@@ -95,14 +95,16 @@ def write(
     if norms is not None:
         _check_numbers("norms", norms, 1, len(words))
     text = None if metadata is None else _toml(metadata)
-    chunks = [Chunk.METADATA] * (text is not None) + [words.chunk, Chunk.MATRIX] + [Chunk.NORMS] * (norms is not None)
+    chunks = (
+        [ChunkId.METADATA] * (text is not None) + [words.chunk, ChunkId.MATRIX] + [ChunkId.NORMS] * (norms is not None)
+    )
     with whole_file(file, overwrite=True) as stream:
         stream.write(MAGIC + struct.pack(f"<II{len(chunks)}I", 0, len(chunks), *chunks))
         if text is not None:
-            stream.write(struct.pack("<IQ", Chunk.METADATA, len(text)) + text)
+            stream.write(struct.pack("<IQ", ChunkId.METADATA, len(text)) + text)
         stream.write(struct.pack("<IQ", words.chunk, sum(map(len, packed_words(words)))))
         for data in packed_words(words):
             stream.write(data)
-        _write_array(stream, Chunk.MATRIX, matrix, engine)
+        _write_array(stream, ChunkId.MATRIX, matrix, engine)
         if norms is not None:
-            _write_array(stream, Chunk.NORMS, norms, engine)
+            _write_array(stream, ChunkId.NORMS, norms, engine)

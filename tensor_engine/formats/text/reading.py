@@ -5,7 +5,7 @@ from functools import partial
 
 from tensor_engine.errors import FormatError
 from tensor_engine.formats.entries import Entries, Request
-from tensor_engine.formats.text.spool import Spool, SpooledTable, Survey, rebased
+from tensor_engine.formats.text.spool import RowSurvey, SpoolReader, TextSpool, rebased
 from tensor_engine.model import MAX_AXIS_SIZE
 from tensor_engine.tables.text.cells import Kind
 from tensor_engine.tables.text.lines import Line, Place, Text
@@ -44,7 +44,7 @@ def line_bytes(text: Text, count: int, width: int) -> float:
     return max(2, text.size / max(1, count)) if text.is_seekable else 8 * width
 
 
-def check_count(text: Text, line: Line, count: int, spool: Spool) -> None:
+def check_count(text: Text, line: Line, count: int, spool: TextSpool) -> None:
     if spool.survey.count != count:
         raise text.error(
             Place(line.offset),
@@ -59,7 +59,7 @@ def common_shape(request: Request, declared: Sequence[int], text: Text) -> tuple
     return tuple(map(min, declared, request.shape or declared))
 
 
-def guess_bases(survey: Survey, shape: Sequence[int] | None, ndim: int, label: object) -> tuple[int, ...]:
+def guess_bases(survey: RowSurvey, shape: Sequence[int] | None, ndim: int, label: object) -> tuple[int, ...]:
     """1 unless there is an index 0."""
     if 0 not in survey.least:
         return (1,) * ndim
@@ -74,7 +74,7 @@ def guess_bases(survey: Survey, shape: Sequence[int] | None, ndim: int, label: o
     return (0,) * ndim
 
 
-def spooled_entries(spool: Spool) -> Entries:
+def spooled_entries(spool: TextSpool) -> Entries:
     """With the first index and the shape that the parsers were given, or else those that the indices suggest."""
     parser, survey = spool.parsers[0], spool.survey
     ndim = len(parser.layout.axes)
@@ -82,4 +82,4 @@ def spooled_entries(spool: Spool) -> Entries:
     needed = [min(greatest - base + 1, MAX_AXIS_SIZE) for greatest, base in zip(survey.greatest, bases, strict=False)]
     shape = tuple(parser.shape or needed or [0] * ndim)
     spool.check_limits(bases, shape)
-    return Entries(SpooledTable(spool, partial(rebased, bases, spool.dtype), spool.dtype), shape)
+    return Entries(SpoolReader(spool, partial(rebased, bases, spool.dtype), spool.dtype), shape)

@@ -13,12 +13,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tensor_engine.execute import read_input
-from tensor_engine.ingest import Columns, Table
+from tensor_engine.ingest import ColumnReader, Columns
 from tensor_engine.model import Array, Block, Field, Schema, batches
 from tensor_engine.runtime import Engine, Job, Lifetime, Partition, RoomShare, ScratchDir, Task, TaskShare
 from tensor_engine.store import BlockList, Target, write_list
 from tensor_engine.tables.text.lines import Place
-from tensor_engine.tables.text.parser import FED_BYTES, Parser, Span, chunk_bytes, fed_spans, value_type
+from tensor_engine.tables.text.parser import FED_BYTES, Parser, TextSpan, chunk_bytes, fed_spans, value_type
 
 #: Given the position of their first row in the input, turns parsed columns into coordinates and values.
 Finish: TypeAlias = Callable[[int, list[Array]], list[Array]]
@@ -26,11 +26,11 @@ Finish: TypeAlias = Callable[[int, list[Array]], list[Array]]
 Part: TypeAlias = tuple[BlockList, int]
 
 _SPAN_BYTES = 2**20, 2**25  # what is worth a task, and what is enough for one
-_MOST_SPANS = 2048  # of one text, as the driver keeps a little for each
+_MAX_SPANS = 2048  # of one text, as the driver keeps a little for each
 
 
 @dataclass
-class Survey:
+class RowSurvey:
     """What is known of some rows."""
 
     count: int = 0
@@ -46,7 +46,7 @@ class Survey:
             self.count += count
 
 
-def _blocks(task: Task, parser: Parser, span: Span, survey: Survey) -> Iterator[Block]:
+def _blocks(task: Task, parser: Parser, span: TextSpan, survey: RowSurvey) -> Iterator[Block]:
     """In the narrowest types that have held all so far, which makes few changes of type and few bytes."""
     ndim = len(parser.layout.axes)
     for columns in parser.read(span, chunk_bytes(task.memory)):
@@ -67,25 +67,25 @@ def _schema(block: Block) -> Schema:
 
 
 def _spool(
-    target: Target, task: Task, item: tuple[int, Parser, Span]
-) -> tuple[int, dict[str, Place], Survey, list[BlockList]]:
-    number, parser, survey = item[0], item[1].copy(), Survey()
+    target: Target, task: Task, item: tuple[int, Parser, TextSpan]
+) -> tuple[int, dict[str, Place], RowSurvey, list[BlockList]]:
+    number, parser, survey = item[0], item[1].copy(), RowSurvey()
     alike = itertools.groupby(_blocks(task, parser, item[2], survey), _schema)
     lists = [write_list(task, blocks, schema, target) for schema, blocks in alike]
     survey.height = parser.height
     return number, parser.marks, survey, lists
 
 
-def _spans(job: Job, parser: Parser) -> Iterator[Span]:
+def _spans(job: Job, parser: Parser) -> Iterator[TextSpan]:
     text, room = parser.text, TaskShare.BATCH.of(job.memory)
     if text.is_seekable or room < FED_BYTES[0]:
         even = max(text.size // (2 * job.parallel), _SPAN_BYTES[0])
-        yield from parser.spans(max(min(room, even, _SPAN_BYTES[1]), text.size // _MOST_SPANS, 1))
+        yield from parser.spans(max(min(room, even, _SPAN_BYTES[1]), text.size // _MAX_SPANS, 1))
     else:
         yield from fed_spans(job, text, parser.layout)
 
 
-def _lines(item: tuple[int, Parser, Span]) -> int:
+def _lines(item: tuple[int, Parser, TextSpan]) -> int:
     """An estimate."""
     _, parser, span = item
     return 0 if span.stop is None else round((span.stop - span.start) / parser.layout.line_bytes)
@@ -99,12 +99,12 @@ def _read(parts: Sequence[Part], start: int, ndim: int, finish: Finish, batch: i
             start += len(block)
 
 
-class Spool:
+class TextSpool:
     """The rows of texts with the same columns. They stay in memory or in `area` for as long as this is referenced."""
 
     def __init__(self, engine: Engine, area: ScratchDir, parsers: Sequence[Parser]) -> None:
         self._engine, self._area, self.parsers = engine, area, parsers
-        self.survey = Survey()
+        self.survey = RowSurvey()
         self.parts: list[Part] = []
         need = max((parser.need for parser in parsers), key=lambda need: need.nbytes)
         with Job(engine, need) as job:
@@ -113,7 +113,7 @@ class Spool:
             items = ((i, parser, span) for i, parser in enumerate(parsers) for span in _spans(job, parser))
             total = None
             if all(parser.text.is_seekable for parser in parsers):
-                total = sum(_lines((0, parser, Span(parser.layout.start, parser.text.size))) for parser in parsers)
+                total = sum(_lines((0, parser, TextSpan(parser.layout.start, parser.text.size))) for parser in parsers)
             found: list[dict[str, Place]] = [{} for _ in parsers]
             parsed, self._origin = read_input(job, "parse", parsers, spool, items, area, total=total, weigh=_lines)
             for number, marks, survey, lists in parsed:
@@ -136,7 +136,7 @@ class Spool:
         limits = zip(self.survey.least, self.survey.greatest, bases, shape, strict=False)
         if any(least < base or greatest - base >= size for least, greatest, base, size in limits):
             self.parts.clear()
-            Spool(self._engine, self._area, [replace(each, bases=bases, shape=shape) for each in self.parsers])
+            TextSpool(self._engine, self._area, [replace(each, bases=bases, shape=shape) for each in self.parsers])
 
 
 def rebased(bases: Sequence[int], dtype: np.dtype[Any] | None, start: int, columns: list[Array]) -> list[Array]:
@@ -147,10 +147,10 @@ def rebased(bases: Sequence[int], dtype: np.dtype[Any] | None, start: int, colum
     return [*axes, columns[-1].astype(dtype, copy=False) if columns[len(bases) :] else np.ones(len(axes[0]), dtype)]
 
 
-class SpooledTable(Table):
+class SpoolReader(ColumnReader):
     """Its counts are those of the lines, of which `finish` may make more or fewer entries."""
 
-    def __init__(self, spool: Spool, finish: Finish, dtype: np.dtype[Any]) -> None:
+    def __init__(self, spool: TextSpool, finish: Finish, dtype: np.dtype[Any]) -> None:
         self._spool, self._finish = spool, finish
         self.count, self.dtype, self.max_magnitude = spool.survey.count, dtype, spool.survey.max_magnitude
 

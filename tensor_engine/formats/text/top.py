@@ -3,7 +3,7 @@
 import csv
 import itertools
 
-from tensor_engine.formats.files import suffix_of
+from tensor_engine.formats.signatures import suffix_of
 from tensor_engine.tables.text.lines import Text
 
 

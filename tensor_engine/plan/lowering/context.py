@@ -11,7 +11,7 @@ from tensor_engine.plan.actions import Accumulate, Apply, Load, LoadSource, Segm
 from tensor_engine.plan.join_costs import JoinCosts
 from tensor_engine.plan.limits import Limits, accumulator_bytes
 from tensor_engine.plan.nodes.base import Node
-from tensor_engine.plan.nodes.elementwise import MOST_INPUTS
+from tensor_engine.plan.nodes.elementwise import MAX_INPUTS
 from tensor_engine.plan.operator import Operator
 from tensor_engine.sources import Source, is_at_hand
 
@@ -77,7 +77,7 @@ class Lowering:
     def narrowed(self, inputs: Sequence[Operator]) -> list[Operator]:
         """Inputs for one task to read side by side. The broadest are spooled until few lists are open."""
         inputs = list(inputs)
-        while sum(each.breadth for each in inputs) > MOST_INPUTS:
+        while sum(each.breadth for each in inputs) > MAX_INPUTS:
             if (broadest := max(inputs, key=attrgetter("breadth"))).breadth == 1:
                 break
             inputs = [self.spooled(each) if each is broadest else each for each in inputs]

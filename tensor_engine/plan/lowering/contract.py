@@ -77,9 +77,9 @@ def lower_row_product(context: Lowering, node: RowProduct, entries: Operator) ->
         products = Operator(Multiply(rows, targets), label, [turned, matrix], **facts)
         return Operator(Segments(targets.group, aggregator.combine), "combine neighbours", [products])
     costs = context.join_costs([node.source], node.theirs)
-    table = context.spooled(sorted_join(context, distinct_prefixes(turned, rows), costs))
+    looked_up = context.spooled(sorted_join(context, distinct_prefixes(turned, rows), costs))
     schema = Schema((*turned.schema.fields, *costs.fields))
-    found = Operator(Fetch(rows), "look up", [turned, table], schema=schema)
+    found = Operator(Fetch(rows), "look up", [turned, looked_up], schema=schema)
     scale = Apply(partial(_scale_rows, targets, node.dtype), 4 * node.schema.entry_bytes + 64)
     return context.combined(Operator(scale, label, [found], is_ordered=False, **facts), node.space.cells, aggregator)
 

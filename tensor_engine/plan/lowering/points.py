@@ -9,7 +9,7 @@ import numpy as np
 
 from tensor_engine.ingest import Intake, Lift, Margins, encode
 from tensor_engine.join.footprint import footprints_of, joint_need
-from tensor_engine.join.requests import MOST_KEY_BITS
+from tensor_engine.join.requests import MAX_KEY_BITS
 from tensor_engine.join.tiles import TileRequests
 from tensor_engine.join.traced import TracedFootprint
 from tensor_engine.model import Aggregator, Array, Block, KeySpace, Projection, Schema
@@ -34,7 +34,7 @@ from tensor_engine.plan.operator import Operator
 from tensor_engine.runtime import MinMemory, TaskShare
 from tensor_engine.sources import Source
 
-_MOST_ROWS = 2**48  # what the keys allow for when the number of points is unknown
+_MAX_ROWS = 2**48  # what the keys allow for when the number of points is unknown
 
 
 def lower_input(intake: Intake, schema: Schema, lift: Lift | None = None) -> Operator:
@@ -110,7 +110,7 @@ def _route(context: Lowering, costs: JoinCosts, is_numbered: bool, chunk_room: i
     else:
         footprints, groups = [TracedFootprint(each.as_workers_see_it(), costs.axes) for each in sources], each_alone
     # A footprint is faster than requests for tiles, but it packs a request in one word and asks for a row at once.
-    need, are_narrow = joint_need(footprints), all(footprint.key_bits <= MOST_KEY_BITS for footprint in footprints)
+    need, are_narrow = joint_need(footprints), all(footprint.key_bits <= MAX_KEY_BITS for footprint in footprints)
     if are_narrow and need.nbytes <= costs.need.nbytes + _request_room(context):
         return Route(footprints, groups, costs.space, is_numbered, ()), need
     tiles = [TileRequests(source, costs.axes) for source in sources]
@@ -162,12 +162,12 @@ def _by_row(rows: Projection, block: Block) -> Block:
 def _gather_by_point(context: Lowering, node: LookUp, numbered: Operator, tensors: Sequence[Operator]) -> Operator:
     """Sort by point, look the distinct points up, and sort back by row. A sparse tensor has no chunks to route to."""
     points = node.inputs[0].space
-    space = KeySpace((*points.shape, min(max(1, numbered.max_entries), _MOST_ROWS)))
+    space = KeySpace((*points.shape, min(max(1, numbered.max_entries), _MAX_ROWS)))
     ask = Apply(partial(_request, points, space), 8 * space.ndim + 32)
     requests = context.in_order(Operator(ask, "key by point", [numbered], schema=Schema.of(space), is_ordered=False))
     to_points, to_rows = Projection(space, range(points.ndim)), Projection(space, [points.ndim])
-    table = context.spooled(_sorted_look_up(context, node, distinct_prefixes(requests, to_points), tensors))
-    found = Operator(Fetch(to_points), "look up", [requests, table], schema=Schema.of(space, *node.schema.columns))
+    looked_up = context.spooled(_sorted_look_up(context, node, distinct_prefixes(requests, to_points), tensors))
+    found = Operator(Fetch(to_points), "look up", [requests, looked_up], schema=Schema.of(space, *node.schema.columns))
     answer = Apply(partial(_by_row, to_rows), to_rows.entry_bytes + node.schema.entry_bytes)
     return context.in_order(Operator(answer, "key by row", [found], schema=node.schema, is_ordered=False))
 
@@ -178,7 +178,7 @@ def _routed_with_margins(context: Lowering, node: LookUp, points: Operator) -> O
         return None
     sources = [source for source in node.sources if source]
     footprints, groups = footprints_of(sources, [(node.axes, node.window, ())] * len(sources), _request_room(context))
-    if any(footprint.key_bits > MOST_KEY_BITS for footprint in footprints):
+    if any(footprint.key_bits > MAX_KEY_BITS for footprint in footprints):
         return None
     action = Route(footprints, groups, node.inputs[0].space, node.is_numbered, node.fills)
     return _routed(points, sources, node.schema, action, joint_need(footprints))

@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from tensor_engine.model import Box, Schema, filtered, flip_keys, move, moving_bytes, on_diagonal
-from tensor_engine.plan.actions import Append, Apply, Interleave, MoveBox, Repeat, Spread
+from tensor_engine.plan.actions import AppendInputs, Apply, Interleave, MoveBox, Repeat, Spread
 from tensor_engine.plan.lowering.context import Lowering
 from tensor_engine.plan.nodes.base import UNBOUNDED
-from tensor_engine.plan.nodes.elementwise import MOST_INPUTS
+from tensor_engine.plan.nodes.elementwise import MAX_INPUTS
 from tensor_engine.plan.nodes.shape import Broadcast, Concatenate, Diagonal, Filter, Flip, Select
 from tensor_engine.plan.operator import Operator
 
@@ -62,12 +62,14 @@ def lower_broadcast(context: Lowering, node: Broadcast, entries: Operator) -> Op
 def lower_concatenate(context: Lowering, node: Concatenate, inputs: Sequence[Operator]) -> Operator:
     """A few sorted inputs are read side by side, or any number that follow each other."""
     overlap = len(inputs) if math.prod(node.shape[: node.axis]) > 1 else 1
-    in_order = overlap <= MOST_INPUTS and all(each.is_ordered for each in inputs)
+    in_order = overlap <= MAX_INPUTS and all(each.is_ordered for each in inputs)
     inputs = context.narrowed(inputs) if in_order and overlap > 1 else inputs
-    parts = []
-    for part, entries, span in zip(node.inputs, inputs, node.spans, strict=True):
-        if part.max_entries:
-            whole = Box.whole(part.space)
+    placed = []
+    for operand, entries, span in zip(node.inputs, inputs, node.spans, strict=True):
+        if operand.max_entries:
+            whole = Box.whole(operand.space)
             place = Box(node.space, [*whole.spans[: node.axis], span, *whole.spans[node.axis + 1 :]])
-            parts.append(_moved(entries, whole, place, f"place at {span.start:,} on axis {node.axis}", in_order))
-    return Operator(Interleave(overlap) if in_order else Append(), "concatenate", parts, max_entries=node.max_entries)
+            placed.append(_moved(entries, whole, place, f"place at {span.start:,} on axis {node.axis}", in_order))
+    return Operator(
+        Interleave(overlap) if in_order else AppendInputs(), "concatenate", placed, max_entries=node.max_entries
+    )

@@ -10,7 +10,7 @@ from tensor_engine.plan.nodes.shape import Broadcast
 from tensor_engine.sources import Source
 
 #: The most inputs that a task reads side by side.
-MOST_INPUTS = 8
+MAX_INPUTS = 8
 
 
 class StepKind(Enum):
@@ -47,7 +47,7 @@ class Elementwise(Node):
         }
         bound = sum(node.max_entries for node in origins)
         super().__init__(nodes, (steps, sources), self.aligned[0].space, steps[-1].fill, bound)
-        self.origins: set[Node] = origins if len(origins) <= MOST_INPUTS else set(self.aligned)
+        self.origins: set[Node] = origins if len(origins) <= MAX_INPUTS else set(self.aligned)
         orders = {node.order for node in self.aligned if not isinstance(node, Broadcast)}
         self.order = orders.pop() if len(orders) == 1 else self.row_major
         may_drop = any(step.kind in (StepKind.PRUNE, StepKind.SPARSE) for step in steps)

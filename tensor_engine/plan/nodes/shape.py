@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 
-from tensor_engine.model import Array, KeySpace, Span, leading, long_axes, padded, tidy
+from tensor_engine.model import Array, KeySpace, Span, leading, long_axes, normalized, padded
 from tensor_engine.plan.nodes.base import Empty, Node, Unary
 
 
@@ -97,7 +97,7 @@ class Diagonal(Rearranging):
 def diagonal(node: Node, offset: int, first: int, second: int) -> Node:
     spans = [range(size) for size in node.shape]
     rows, columns = spans[first][max(0, -offset) :], spans[second][max(0, offset) :]
-    spans[first], spans[second] = tidy(rows[: len(columns)]), tidy(columns[: len(rows)])
+    spans[first], spans[second] = normalized(rows[: len(columns)]), normalized(columns[: len(rows)])
     return Diagonal(select(node, spans), first, second)
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from tensor_engine.join.footprint import Footprint, footprints_of
-from tensor_engine.join.requests import MOST_KEY_BITS
+from tensor_engine.join.requests import MAX_KEY_BITS
 from tensor_engine.model import Aggregator, Field, KeySpace
 from tensor_engine.plan.join_costs import ROWS
 from tensor_engine.plan.nodes.base import UNBOUNDED, Node, Unary
@@ -20,7 +20,7 @@ from tensor_engine.sources.views import reshaped
 
 if TYPE_CHECKING:  # pyarrow is slow to load.
     from tensor_engine.grids.lookups import Lookup
-    from tensor_engine.ingest.placed_rows import Placing
+    from tensor_engine.ingest.placed_rows import RowPlacer
     from tensor_engine.tables.source import TableSource
 
 _CELL = Field(np.dtype("V16"))  # Plans estimate the size of a table with this in the place of each of its columns.
@@ -68,7 +68,7 @@ class Locate(Unary):
         self.variables, self.coordinate_bytes, self.outside = variables, coordinate_bytes, outside
         fields: dict[int, Field] = {}
         for footprint, group in zip(*variable_footprints(variables, 0), strict=True):
-            if footprint.key_bits > MOST_KEY_BITS:
+            if footprint.key_bits > MAX_KEY_BITS:
                 raise ValueError(f"The variable {variables[group[0]].name!r} has too many cells. Sample a part of it.")
             fields |= {i: Field(dtype, footprint.row_shape) for i, dtype in zip(group, footprint.dtypes, strict=True)}
         columns = [fields[number] for number in range(len(variables))]
@@ -92,19 +92,19 @@ class AttachColumns(Node):
 class EncodeLabels(Unary):
     """The rows with codes for their labels. Only the result tells the shape, so it is the `Input` of another plan."""
 
-    def __init__(self, rows: ScanTable, placing: "Placing") -> None:
-        codes = [Field(np.dtype(np.uint32))] * len(placing.axes())
-        super().__init__([rows], (placing,), ROWS, None, 0, [*codes, *placing.layout.fields])
-        self.placing, self.max_entries = placing, rows.max_entries
+    def __init__(self, rows: ScanTable, placer: "RowPlacer") -> None:
+        codes = [Field(np.dtype(np.uint32))] * len(placer.axes())
+        super().__init__([rows], (placer,), ROWS, None, 0, [*codes, *placer.layout.fields])
+        self.placer, self.max_entries = placer, rows.max_entries
 
 
 class PlaceRows(Unary):
     """The rows as entries, whose keys may repeat. The labels of all axes must be known beforehand."""
 
-    def __init__(self, rows: ScanTable, placing: "Placing") -> None:
-        space = KeySpace(axis.labels.length for axis in placing.axes() if axis.labels)
-        super().__init__([rows], (placing,), space, None, 0, placing.layout.fields)
-        self.placing, self.max_entries = placing, rows.max_entries
+    def __init__(self, rows: ScanTable, placer: "RowPlacer") -> None:
+        space = KeySpace(axis.labels.length for axis in placer.axes() if axis.labels)
+        super().__init__([rows], (placer,), space, None, 0, placer.layout.fields)
+        self.placer, self.max_entries = placer, rows.max_entries
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 from tensor_engine.plan.graph import walk
 from tensor_engine.plan.nodes.base import Node
-from tensor_engine.plan.nodes.elementwise import MOST_INPUTS, Elementwise, Step, StepKind, StepList
+from tensor_engine.plan.nodes.elementwise import MAX_INPUTS, Elementwise, Step, StepKind, StepList
 from tensor_engine.sources import Source
 
 
@@ -28,7 +28,7 @@ def fuse_elementwise(roots: Sequence[Node]) -> Sequence[Node]:
             continue
         own, last = _operands(node), next(iter(users[node])) if len(users[node]) == 1 else None
         joint = operands[last] - {(StepKind.ALIGNED, node)} | own if last else own
-        if last is None or len(joint) > max(MOST_INPUTS, len(operands[last])):
+        if last is None or len(joint) > max(MAX_INPUTS, len(operands[last])):
             last, joint = node, own
         operands[last] = joint
         groups.setdefault(last, []).append(node)

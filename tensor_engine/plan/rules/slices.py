@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TypeAlias
 
-from tensor_engine.model import Runs, below, inverse, operand_ranges, tidy
+from tensor_engine.model import Runs, below, inverse, normalized, operand_ranges
 from tensor_engine.plan.graph import walk
 from tensor_engine.plan.nodes.base import Node, Read
 from tensor_engine.plan.nodes.elementwise import Elementwise, Step, StepKind
@@ -27,7 +27,7 @@ from tensor_engine.sources import Source, views
 
 Ranges: TypeAlias = tuple[range, ...]
 
-_MOST_BOXES = 64  # of one node; beyond that, the box around them all is made once
+_MAX_BOXES = 64  # of one node; beyond that, the box around them all is made once
 
 
 def _whole(node: Node) -> Ranges:
@@ -56,20 +56,20 @@ def _pushed(node: Node, ranges: Ranges) -> Node | None:
             return transpose(select(node.input, [ranges[axis] for axis in inverse(node.axes)]), node.axes)
         case Flip():
             inner = [
-                tidy(range(size - 1, -1, -1)[r.start : r.stop : r.step][::-1]) if axis in node.axes else r
+                normalized(range(size - 1, -1, -1)[r.start : r.stop : r.step][::-1]) if axis in node.axes else r
                 for axis, (r, size) in enumerate(zip(ranges, node.shape, strict=True))
             ]
             return flip(select(node.input, inner), node.axes)
         case Broadcast():
-            part, shape = select(node.input, operand_ranges(node.input.shape, ranges)), tuple(map(len, ranges))
-            return part if part.shape == shape else Broadcast(part, shape)
+            selected, shape = select(node.input, operand_ranges(node.input.shape, ranges)), tuple(map(len, ranges))
+            return selected if selected.shape == shape else Broadcast(selected, shape)
         case Concatenate():
-            wanted, parts = ranges[node.axis], []
+            wanted, selections = ranges[node.axis], []
             for each, span in zip(node.inputs, node.spans, strict=True):
                 shifted = range(wanted.start - span.start, wanted.stop - span.start, wanted.step)
                 if own := shifted[below(wanted, span.start) : below(wanted, span.stop)]:
-                    parts.append(select(each, [*ranges[: node.axis], tidy(own), *ranges[node.axis + 1 :]]))
-            return concatenation(parts, node.axis)
+                    selections.append(select(each, [*ranges[: node.axis], normalized(own), *ranges[node.axis + 1 :]]))
+            return concatenation(selections, node.axis)
         case Elementwise():
             return node.with_operands(partial(_within_operand, ranges))
         case Reduce() if node.kept:
@@ -81,7 +81,7 @@ def _pushed(node: Node, ranges: Ranges) -> Node | None:
 def _request(node: Node) -> tuple[Node, Ranges]:
     """The node as a box of another."""
     if isinstance(node, Select) and all(isinstance(span, range) for span in node.spans):
-        return node.input, tuple(tidy(span) for span in node.spans if isinstance(span, range))
+        return node.input, tuple(normalized(span) for span in node.spans if isinstance(span, range))
     return node, _whole(node)
 
 
@@ -92,7 +92,7 @@ def _overlap(first: Ranges, second: Ranges) -> bool:
 def _covers(node: Node, boxes: Sequence[Ranges]) -> dict[Ranges, Ranges]:
     """The box to make for each that is wanted. No cell of a node that computes is made twice."""
     computes = isinstance(node, Elementwise | Reduce)
-    if len(boxes) <= _MOST_BOXES and not (
+    if len(boxes) <= _MAX_BOXES and not (
         computes and any(itertools.starmap(_overlap, itertools.combinations(boxes, 2)))
     ):
         return {box: box for box in boxes}

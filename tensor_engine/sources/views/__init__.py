@@ -9,9 +9,9 @@ import numpy as np
 from tensor_engine.sources.chunks import AxisChunks
 from tensor_engine.sources.memory import ArraySource, FlatSource
 from tensor_engine.sources.source import Index, Source
-from tensor_engine.sources.views.boxed import Refolded, Sliced, Transposed, as_slice, sliced_ruler
-from tensor_engine.sources.views.remapped import Remapped, Reshape, Slice, Transpose
-from tensor_engine.sources.views.reshaping import axis_groups, refolded_rulers, reshaped_strides
+from tensor_engine.sources.views.boxed import Refolded, Sliced, Transposed, as_slice, sliced_chunking
+from tensor_engine.sources.views.remapped import Remapped, ReshapeStep, SliceStep, TransposeStep
+from tensor_engine.sources.views.reshaping import axis_groups, refolded_chunkings, reshaped_strides
 
 
 def _view_of(source: Source, view: Source) -> Source:
@@ -47,15 +47,15 @@ def sliced(source: Source, cells: Sequence[range]) -> Source:
         composed = [outer[as_slice(some)] for outer, some in zip(source.cells, cells, strict=True)]
         return _view_of(source, sliced(source.base, composed))
     if not isinstance(source, Remapped):
-        grid = [ruler for ruler in map(sliced_ruler, source.grid, cells) if ruler]
+        grid = [chunking for chunking in map(sliced_chunking, source.grid, cells) if chunking]
         if len(grid) == source.ndim:
             return _view_of(source, Sliced(source, cells, grid))
     view = _remapped(source)
     base = view.base
-    plain = {axis: inner for axis, inner in view.plain.items() if sliced_ruler(base.grid[inner], cells[axis])}
+    plain = {axis: inner for axis, inner in view.plain.items() if sliced_chunking(base.grid[inner], cells[axis])}
     of_base = {inner: cells[axis] for axis, inner in plain.items()}
     base = sliced(base, [of_base.get(axis, range(size)) for axis, size in enumerate(base.shape)])
-    step = Slice([range(len(some)) if axis in plain else some for axis, some in enumerate(cells)])
+    step = SliceStep([range(len(some)) if axis in plain else some for axis, some in enumerate(cells)])
     return _view_of(source, Remapped(base, [*view.steps, step], plain, shape))
 
 
@@ -70,7 +70,7 @@ def transposed(source: Source, axes: Index) -> Source:
         return _view_of(source, Transposed(source, axes))
     plain = {axes.index(axis): inner for axis, inner in source.plain.items()}
     shape = tuple(source.shape[axis] for axis in axes)
-    return _view_of(source, Remapped(source.base, [*source.steps, Transpose(axes)], plain, shape))
+    return _view_of(source, Remapped(source.base, [*source.steps, TransposeStep(axes)], plain, shape))
 
 
 def reshaped(source: Source, shape: Index) -> Source:
@@ -83,17 +83,17 @@ def reshaped(source: Source, shape: Index) -> Source:
         return _empty(source, shape)
     groups = axis_groups(source.shape, shape)
     if not isinstance(source, Remapped) and not source.resident:
-        rulers: dict[int, AxisChunks] = {}
+        chunkings: dict[int, AxisChunks] = {}
         for old, new in groups:
-            refolded = refolded_rulers([source.grid[axis] for axis in old], tuple(shape[axis] for axis in new))
+            refolded = refolded_chunkings([source.grid[axis] for axis in old], tuple(shape[axis] for axis in new))
             if refolded is None:
                 break
-            rulers.update(zip(new, refolded, strict=True))
+            chunkings.update(zip(new, refolded, strict=True))
         else:
-            grid = [rulers.get(axis, AxisChunks(1)) for axis in range(len(shape))]
+            grid = [chunkings.get(axis, AxisChunks(1)) for axis in range(len(shape))]
             return _view_of(source, Refolded(source, groups, grid))
     view = _remapped(source)
     if not shape:  # a traced cell needs an axis
         return _view_of(source, Refolded(view, (), ()))
     plain = {new[0]: view.plain[old[0]] for old, new in groups if len(old) == len(new) == 1 and old[0] in view.plain}
-    return _view_of(source, Remapped(view.base, [*view.steps, Reshape(source.shape, shape, groups)], plain, shape))
+    return _view_of(source, Remapped(view.base, [*view.steps, ReshapeStep(source.shape, shape, groups)], plain, shape))

@@ -15,7 +15,7 @@ from tensor_engine.sources.chunks import AxisChunks
 from tensor_engine.sources.source import ChunkReader, Index, Source, StoredFile
 from tensor_engine.sources.views.reshaping import Group
 
-_MOST_EDGES = 2**15  # a ruler's edges are sent with every task
+_MAX_EDGES = 2**15  # a chunking's edges are sent with every task
 
 
 def as_slice(cells: range, origin: int = 0) -> slice:
@@ -92,20 +92,20 @@ class _Boxed(View):
             yield arranged
 
 
-def sliced_ruler(ruler: AxisChunks, cells: range) -> AxisChunks | None:
+def sliced_chunking(chunking: AxisChunks, cells: range) -> AxisChunks | None:
     """The chunks of some cells of an axis, unless they are uneven and too many to list."""
-    if cells == range(ruler.size):
-        return ruler
-    first, last, stride = int(ruler.chunk_of(cells[0])), int(ruler.chunk_of(cells[-1])), abs(cells.step)
+    if cells == range(chunking.size):
+        return chunking
+    first, last, stride = int(chunking.chunk_of(cells[0])), int(chunking.chunk_of(cells[-1])), abs(cells.step)
     if first == last:
         return AxisChunks(len(cells))
-    if stride >= ruler.longest:
+    if stride >= chunking.longest:
         return AxisChunks(len(cells), 1)
-    if ruler.step and cells.step > 0 and ruler.step % stride == 0 and cells.start % ruler.step < stride:
-        return AxisChunks(len(cells), ruler.step // stride)
-    if abs(last - first) > max(_MOST_EDGES, 0 if ruler.step else ruler.count):
+    if chunking.step and cells.step > 0 and chunking.step % stride == 0 and cells.start % chunking.step < stride:
+        return AxisChunks(len(cells), chunking.step // stride)
+    if abs(last - first) > max(_MAX_EDGES, 0 if chunking.step else chunking.count):
         return None
-    starts = ruler.start_of(np.arange(min(first, last), max(first, last)) + 1)
+    starts = chunking.start_of(np.arange(min(first, last), max(first, last)) + 1)
     cuts = -((cells.start - starts) // stride) if cells.step > 0 else (cells.start - starts) // stride + 1
     return AxisChunks(len(cells), edges=np.unique(np.concatenate([[0, len(cells)], cuts])))
 
@@ -117,7 +117,7 @@ class Sliced(_Boxed):
 
     def _base_index(self, index: Index) -> Index:
         axes = zip(self.base.grid, self.cells, self.spans(index), strict=True)
-        return tuple(int(ruler.chunk_of(cells[span.start])) for ruler, cells, span in axes)
+        return tuple(int(chunking.chunk_of(cells[span.start])) for chunking, cells, span in axes)
 
     def _arrange(self, chunk: Array, base_index: Index, index: Index) -> Array:
         axes = zip(self.cells, self.spans(index), self.base.spans(base_index), strict=True)
@@ -149,7 +149,7 @@ class Refolded(_Boxed):
 
     @property
     def need(self) -> MinMemory:
-        cells = math.prod(ruler.longest for ruler in self.grid)
+        cells = math.prod(chunking.longest for chunking in self.grid)
         return self.base.need + MinMemory(self._may_copy * cells * self.stored_dtype.itemsize, self.base.need.what)
 
     def _base_index(self, index: Index) -> Index:

@@ -24,13 +24,13 @@ _CELL_BYTES = 64  # to trace a cell and group it by chunk
 _CHUNK_CELLS = 2**14
 
 
-class Step(Protocol):
+class ViewStep(Protocol):
     def __call__(self, coords: Sequence[Array]) -> list[Array]:
         """From the coordinates after a change of view, an array per axis, to those before it."""
 
 
 @dataclass(frozen=True)
-class Slice:
+class SliceStep:
     cells: Sequence[range]
 
     def __call__(self, coords: Sequence[Array]) -> list[Array]:
@@ -41,14 +41,14 @@ class Slice:
 
 
 @dataclass(frozen=True)
-class Transpose:
+class TransposeStep:
     axes: Index
 
     def __call__(self, coords: Sequence[Array]) -> list[Array]:
         return [coords[self.axes.index(axis)] for axis in range(len(coords))]
 
 
-class Reshape:
+class ReshapeStep:
     def __init__(self, old: Index, new: Index, groups: Sequence[Group]) -> None:
         self._ndim = len(old)
         self._groups = [(a, KeySpace(old[i] for i in a), b, KeySpace(new[i] for i in b)) for a, b in groups]
@@ -66,14 +66,14 @@ class Reshape:
 class Remapped(View):
     """`steps` lead from `base` to this view, and `plain` gives the base's axis for each plain one."""
 
-    def __init__(self, base: Source, steps: Sequence[Step], plain: Mapping[int, int], shape: Index) -> None:
+    def __init__(self, base: Source, steps: Sequence[ViewStep], plain: Mapping[int, int], shape: Index) -> None:
         self.steps, self.plain = tuple(steps), dict(plain)
         # These chunks serve readers that go through all cells. A join goes by those of the base.
         mixed = [1 if axis in plain else size for axis, size in enumerate(shape)]
         tile = math.prod(base.grid[axis].longest for axis in plain.values() if not base.resident)
         grid = virtual_grid(shape if base.resident else mixed, 2**20 * tile // _CHUNK_CELLS)
         if not base.resident:
-            grid = tuple(base.grid[plain[axis]] if axis in plain else ruler for axis, ruler in enumerate(grid))
+            grid = tuple(base.grid[plain[axis]] if axis in plain else chunking for axis, chunking in enumerate(grid))
         super().__init__(base, grid)
 
     @property
@@ -96,7 +96,7 @@ class Remapped(View):
         spans = self.spans(index)
         box = [1 if axis in self.plain else span.stop - span.start for axis, span in enumerate(spans)]
         traced = self.trace(list(np.indices(box).reshape(len(box), -1) + [[span.start] for span in spans]))
-        chunks = [ruler.chunk_of(axis) for ruler, axis in zip(self.base.grid, traced, strict=True)]
+        chunks = [chunking.chunk_of(axis) for chunking, axis in zip(self.base.grid, traced, strict=True)]
         return map(tuple, np.unique(chunks, axis=1).T.tolist())
 
     @contextmanager
@@ -133,7 +133,7 @@ class TracedSelection(Selection):
         along = {view.plain[axis] for axis in self.plain_others}
         self._inner = Selection(base, tuple(axis for axis in range(base.ndim) if axis not in along))
         # Nothing is known of where chunks end on a mixed axis.
-        self.rulers = [
+        self.chunkings = [
             base.grid[view.plain[axis]] if axis in view.plain else AxisChunks(view.shape[axis]) for axis in axes
         ]
 

@@ -58,16 +58,16 @@ def reshaped_strides(old: Index, strides: Index, new: Index, itemsize: int) -> I
     return tuple(found[axis] for axis in range(len(new)))
 
 
-def refolded_rulers(rulers: Sequence[AxisChunks], sizes: Index) -> list[AxisChunks] | None:
+def refolded_chunkings(chunkings: Sequence[AxisChunks], sizes: Index) -> list[AxisChunks] | None:
     """The chunks of one group on its new axes, if each is a box there too."""
-    if len(rulers) == len(sizes) == 1:
-        return list(rulers)
+    if len(chunkings) == len(sizes) == 1:
+        return list(chunkings)
     # On both sides the chunks must be equally long stretches of the group's cells.
     length, whole = 1, True
-    for position, ruler in reversed(list(enumerate(rulers))):
-        if not ruler.step or (not whole and ruler.step > 1) or (position and ruler.size % ruler.step):
+    for position, chunking in reversed(list(enumerate(chunkings))):
+        if not chunking.step or (not whole and chunking.step > 1) or (position and chunking.size % chunking.step):
             return None
-        length, whole = length * ruler.step, whole and ruler.count == 1
+        length, whole = length * chunking.step, whole and chunking.count == 1
     refolded: list[AxisChunks] = []
     for position, size in reversed(list(enumerate(sizes))):
         step = min(size, length)

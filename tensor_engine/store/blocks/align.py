@@ -39,11 +39,11 @@ class Interleaved(Scan):
     def free_grain(self) -> int:
         return sum(heapq.nlargest(self._depth, self._grains()))
 
-    def fences(self, grain: int) -> Iterator[tuple[int, int]]:
+    def first_keys(self, grain: int) -> Iterator[tuple[int, int]]:
         weights = [each or 1 for each in self._grains()]
         total = sum(heapq.nlargest(self._depth, weights))
         shares = zip(self._scans, weights, strict=True)
-        return heapq.merge(*(scan.fences(max(1, grain * weight // total)) for scan, weight in shares))
+        return heapq.merge(*(scan.first_keys(max(1, grain * weight // total)) for scan, weight in shares))
 
 
 def aligned(task: Task, scans: Sequence[Scan], batch: int) -> Iterator[list[tuple[int, Block]]]:

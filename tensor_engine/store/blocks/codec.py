@@ -15,7 +15,7 @@ from tensor_engine.model import Array, Field, accumulate, differences
 BLOSC_LEVEL = 5
 _BLOSC = 2  # the first byte of its chunks
 _STORE_PENALTY, _SCRATCH_PENALTY = 6, 100  # for an exception; what is read only once is not worth making small
-_LINES = 4  # the most numbers in a row that are each packed by themselves
+_MAX_COLUMNS = 4  # the most numbers in a row that are each packed by themselves
 _ZARR_TYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()))  # noqa: SIM905
 
 _frames = LazyModule("tensor_engine.kernels.frames")
@@ -27,11 +27,11 @@ def is_zarr_type(dtype: np.dtype[Any]) -> bool:
 
 
 class _Form(NamedTuple):
-    """A row is `lines` times `repeats` numbers of the type `own`, which are packed as `wide` ones."""
+    """A row is `columns` times `repeats` numbers of the type `own`, which are packed as `wide` ones."""
 
     own: np.dtype[Any]
     wide: np.dtype[Any]
-    lines: int
+    columns: int
     repeats: int
 
 
@@ -39,20 +39,20 @@ class _Form(NamedTuple):
 def _form(dtype: np.dtype[Any], row: tuple[int, ...], is_keys: bool) -> _Form:
     own = np.dtype({"?": "u1", "e": "u2", "F": "f4", "D": "f8"}.get(dtype.char, dtype))
     count = math.prod(row) * dtype.itemsize // own.itemsize
-    lines = count if is_keys or count <= _LINES else 1
-    return _Form(own, own if own.itemsize >= 4 else np.dtype(np.int32), lines, count // lines)
+    columns = count if is_keys or count <= _MAX_COLUMNS else 1
+    return _Form(own, own if own.itemsize >= 4 else np.dtype(np.int32), columns, count // columns)
 
 
 def packed(array: Array, is_keys: bool, penalty: int = _STORE_PENALTY) -> bytes:
     if not is_zarr_type(array.dtype):
         return compressed(array, is_keys)
     form = _form(array.dtype, array.shape[1:], is_keys)
-    lines = np.ascontiguousarray(np.ascontiguousarray(array).view(form.own).reshape(-1, form.lines).T, form.wide)
-    data = lines.view(np.uint8)
+    columns = np.ascontiguousarray(np.ascontiguousarray(array).view(form.own).reshape(-1, form.columns).T, form.wide)
+    data = columns.view(np.uint8)
     data.flags.writeable = False  # Then one compiled version of the kernel serves all callers.
-    words = np.empty(data.size // 8 + 70 * form.lines * (lines.shape[1] // _frames.FRAME + 1), np.uint64)
+    words = np.empty(data.size // 8 + 70 * form.columns * (columns.shape[1] // _frames.FRAME + 1), np.uint64)
     mode = _frames.STEPS if is_keys else _frames.WHOLE if form.own.kind == "f" else _frames.BITS
-    return words[: _frames.pack(data, lines.itemsize, mode, penalty, words)].tobytes()
+    return words[: _frames.pack(data, columns.itemsize, mode, penalty, words)].tobytes()
 
 
 def compressed(array: Array, is_keys: bool) -> bytes:
@@ -92,13 +92,13 @@ def decode(data: bytes, spans: Sequence[tuple[int, int]], rows: Sequence[int], f
     array, chunks = field.empty(rows[-1]), list(zip(spans, itertools.pairwise(rows), strict=True))
     if frames := [(*span, *place) for span, place in chunks if data[span[0]] != _BLOSC]:
         form = _form(field.dtype, field.shape, is_keys)
-        is_direct = form.lines == 1 and form.own is form.wide
-        lines = array.reshape(1, -1) if is_direct else np.empty((form.lines, len(array) * form.repeats), form.wide)
+        is_direct = form.columns == 1 and form.own is form.wide
+        columns = array.reshape(1, -1) if is_direct else np.empty((form.columns, len(array) * form.repeats), form.wide)
         size, words = form.wide.itemsize, np.frombuffer(data, np.uint64, len(data) // 8)
-        if not _frames.unpack(words, np.array(frames), size * form.repeats, size, lines.view(np.uint8)):
+        if not _frames.unpack(words, np.array(frames), size * form.repeats, size, columns.view(np.uint8)):
             raise ValueError("A frame is not whole.")
-        for number in range(0 if is_direct else form.lines):
-            array.view(form.own).reshape(-1, form.lines)[:, number] = lines[number]
+        for number in range(0 if is_direct else form.columns):
+            array.view(form.own).reshape(-1, form.columns)[:, number] = columns[number]
     for (start, stop), (low, high) in chunks:
         if data[start] == _BLOSC:
             chunk, target = memoryview(data)[start:stop], array[low:high].reshape(-1).view(np.uint8)

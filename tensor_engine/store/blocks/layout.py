@@ -19,8 +19,8 @@ _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 
 def shard_footer(sizes: Array) -> bytes:
     """zarr's index of a shard whose chunks lie one after the other, with which the files of format 1 end."""
-    table = np.stack([sizes.cumsum() - sizes, sizes], axis=1).astype("<u8").tobytes()
-    return table + checksum(table).to_bytes(4, "little")
+    shard_index = np.stack([sizes.cumsum() - sizes, sizes], axis=1).astype("<u8").tobytes()
+    return shard_index + checksum(shard_index).to_bytes(4, "little")
 
 
 def _document(content: dict[str, Any]) -> bytes:

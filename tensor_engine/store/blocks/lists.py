@@ -63,9 +63,9 @@ class BlockList(Scan):
             self.schema, self.parts[start:stop] if high is None or low < high else (), low, high, self._ahead
         )
 
-    def fences(self, grain: int) -> Iterator[tuple[int, int]]:
+    def first_keys(self, grain: int) -> Iterator[tuple[int, int]]:
         for part in self.parts:
-            for key, count in part.fences(grain, self._low, self._high):
+            for key, count in part.first_keys(grain, self._low, self._high):
                 yield max(key, self._low), count
 
     def find(self, task: Task, keys: Array) -> Iterator[Block]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensor_engine.errors import CorruptionError
 from tensor_engine.model import Array, Block, first_at_least, key_at, locate
-from tensor_engine.runtime import Lease
+from tensor_engine.runtime import Reservation
 from tensor_engine.storage import Storage, checksum
 from tensor_engine.store.blocks import codec, layout
 from tensor_engine.store.blocks.layout import PartLayout
@@ -34,7 +34,7 @@ class Part(ABC):
         """
 
     @abstractmethod
-    def fences(self, grain: int, low: int, high: int | None) -> Iterator[tuple[int, int]]:
+    def first_keys(self, grain: int, low: int, high: int | None) -> Iterator[tuple[int, int]]:
         """The first key and length of stretches of at most `grain` entries that cover a key range."""
 
     @abstractmethod
@@ -55,10 +55,10 @@ def _between(firsts: Array, lasts: Array, low: int, high: int | None) -> range:
 
 
 class MemoryPart(Part):
-    __slots__ = ("block", "count", "first", "last", "lease")
+    __slots__ = ("block", "count", "first", "last", "reservation")
 
-    def __init__(self, block: Block, lease: Lease | None) -> None:
-        self.block, self.lease = block, lease
+    def __init__(self, block: Block, reservation: Reservation | None) -> None:
+        self.block, self.reservation = block, reservation
         self.count, self.first, self.last = len(block), block.first, block.last
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -67,7 +67,7 @@ class MemoryPart(Part):
     def read(self, low: int = 0, high: int | None = None, room: int = 0, ahead: int = 0) -> Iterator[Block]:
         yield self.block.between(low, high) if low or high is not None else self.block
 
-    def fences(self, grain: int, low: int, high: int | None) -> Iterator[tuple[int, int]]:
+    def first_keys(self, grain: int, low: int, high: int | None) -> Iterator[tuple[int, int]]:
         return iter(_sampled(self.block.between(low, high).keys, grain))
 
     def find(self, keys: Array) -> Iterator[Block]:
@@ -206,7 +206,7 @@ class StoredPart(Part):
             inside = (not low or low <= block.first) and (high is None or block.last < high)
             yield block if inside else block.between(low, high)
 
-    def fences(self, grain: int, low: int, high: int | None) -> Iterator[tuple[int, int]]:
+    def first_keys(self, grain: int, low: int, high: int | None) -> Iterator[tuple[int, int]]:
         if self.count <= grain:
             yield self.first, self.count
             return

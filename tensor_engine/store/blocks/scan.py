@@ -42,17 +42,17 @@ class Scan(ABC):
         """The entries with ``low <= key < high``, described without the parts that hold none of them."""
 
     @abstractmethod
-    def fences(self, grain: int) -> Iterator[tuple[int, int]]:
+    def first_keys(self, grain: int) -> Iterator[tuple[int, int]]:
         """Ascending keys, each with a count of entries at or after it.
 
-        The counts of the fences below any key exceed the entries below it by at most about `grain`, and
+        The counts of the first keys below any key exceed the entries below it by at most about `grain`, and
         by whatever reading drops or combines.
         """
 
     @property
     @abstractmethod
     def free_grain(self) -> int:
-        """The finest grain at which `fences` needs only indexes, and reads no block."""
+        """The finest grain at which `first_keys` needs only indexes, and reads no block."""
 
     def find(self, task: Task, keys: Array) -> Iterator[Block]:
         """The entries whose keys are among the sorted, distinct, non-empty `keys`. Blocks may be empty."""
@@ -91,8 +91,8 @@ class Mapped(Wrapper):
     def narrow(self, low: int, high: int | None) -> Scan:
         return Mapped(self._inner.narrow(low, high), self._transform, self.schema)
 
-    def fences(self, grain: int) -> Iterator[tuple[int, int]]:
-        return self._inner.fences(grain)
+    def first_keys(self, grain: int) -> Iterator[tuple[int, int]]:
+        return self._inner.first_keys(grain)
 
     def find(self, task: Task, keys: Array) -> Iterator[Block]:
         return self._transform(task, filter(len, self._inner.find(task, keys)))
@@ -110,7 +110,7 @@ def key_ranges(
         yield from [(0, None, scan.count)] * bool(scan.count)
         return
     low = group = before = within = 0  # the range so far: `before` entries, then `within` from `group` on
-    for key, count in scan.fences(max(1, size // _GRAINS, grain)):
+    for key, count in scan.first_keys(max(1, size // _GRAINS, grain)):
         start = floor(key) if floor else key
         if start > group:
             before, within, group = before + within, 0, start

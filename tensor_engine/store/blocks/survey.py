@@ -1,4 +1,4 @@
-"""Finding a scan's fences on the workers, so that neither indexes nor keys pass through the driver."""
+"""Finding a scan's first keys on the workers, so that neither indexes nor keys pass through the driver."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -9,20 +9,20 @@ from tensor_engine.model import Array, Block
 from tensor_engine.runtime import Job, Task
 from tensor_engine.store.blocks.scan import Scan, Wrapper, key_ranges
 
-_MOST_SURVEYS = 256  # tasks for one scan
+_MAX_SURVEYS = 256  # tasks for one scan
 _FEW_PARTS = 1024  # whose indexes the driver may read itself
 _WHOLE_PARTS = 2**62  # a grain that needs nothing but descriptors, however often it is divided among scans
-_BINS = 4  # fences that the driver gets for each grain
+_BINS = 4  # first keys that the driver gets for each grain
 
 
 def survey_length(count: int, loaded: int, threads: int) -> int:
     """The entries for one survey. It is many times those `loaded` at once, so that indexes alone can place it."""
-    return max(1, count // min(threads, _MOST_SURVEYS), 8 * loaded)
+    return max(1, count // min(threads, _MAX_SURVEYS), 8 * loaded)
 
 
 def _survey(grain: int, task: Task, scan: Scan) -> list[tuple[int, int]]:
     bins: list[tuple[int, int]] = []
-    for key, count in scan.fences(grain):
+    for key, count in scan.first_keys(grain):
         task.checkpoint()
         if bins and bins[-1][1] + count <= grain // _BINS:
             bins[-1] = bins[-1][0], bins[-1][1] + count
@@ -57,24 +57,24 @@ class _Surveyed(Wrapper):
     def _spans(self) -> Iterator[Scan]:
         scan = self._inner
         length = survey_length(scan.count, scan.memory // scan.schema.entry_bytes, self._job.parallel)
-        if next(itertools.islice(scan.fences(_WHOLE_PARTS), _FEW_PARTS, None), None) is None:
+        if next(itertools.islice(scan.first_keys(_WHOLE_PARTS), _FEW_PARTS, None), None) is None:
             yield from (scan.narrow(low, high) for low, high, _ in key_ranges(scan, length))
             return
         low = count = 0
-        for key, more in scan.fences(_WHOLE_PARTS):
+        for key, more in scan.first_keys(_WHOLE_PARTS):
             if count >= length and key > low:
                 yield scan.narrow(low, key)
                 low, count = key, 0
             count += more
         yield scan.narrow(low, None)
 
-    def fences(self, grain: int) -> Iterator[tuple[int, int]]:
+    def first_keys(self, grain: int) -> Iterator[tuple[int, int]]:
         if grain >= 2**40:
-            return self._inner.fences(grain)
+            return self._inner.first_keys(grain)
         surveys = self._job.map("plan", partial(_survey, grain), self._spans(), weigh=lambda span: span.count)
         return itertools.chain.from_iterable(surveys)
 
 
 def surveyed(job: Job, scan: Scan) -> Scan:
     """The same entries. On a cluster, cutting them into key ranges is then work for the workers."""
-    return scan if not job.scheduler.least_read or isinstance(scan, _Surveyed) else _Surveyed(job, scan)
+    return scan if not job.scheduler.min_read or isinstance(scan, _Surveyed) else _Surveyed(job, scan)

@@ -9,8 +9,8 @@ from tensor_engine.store.blocks.scan import Scan, Wrapper
 
 
 def moved(source: Box, target: Box, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
-    most = task.batch(moving_bytes(source))
-    return filter(len, (move(block, source, target) for block in batches(blocks, most)))
+    maximum = task.batch(moving_bytes(source))
+    return filter(len, (move(block, source, target) for block in batches(blocks, maximum)))
 
 
 class Window(Wrapper):
@@ -39,8 +39,8 @@ class Window(Wrapper):
     def narrow(self, low: int, high: int | None) -> Scan:
         return Window(self._inner, self._source, self._target, low, high)
 
-    def fences(self, grain: int) -> Iterator[tuple[int, int]]:
-        return ((self._image(key), count) for key, count in self._inner.fences(grain))
+    def first_keys(self, grain: int) -> Iterator[tuple[int, int]]:
+        return ((self._image(key), count) for key, count in self._inner.first_keys(grain))
 
     def find(self, task: Task, keys: Array) -> Iterator[Block]:
         if len(wanted := move(Block(keys), self._target, self._source)):

@@ -62,11 +62,11 @@ def write_list(task: Task, blocks: Iterable[Block], schema: Schema, target: Targ
     if target.lifetime is not None:
         spiller, rest = Spiller(task, target.lifetime), batches(rest, 2**62, length // 4 + 1)
         for block in rest:
-            if not (lease := spiller.hold(block.nbytes + _PART_OVERHEAD)):
+            if not (reservation := spiller.hold(block.nbytes + _PART_OVERHEAD)):
                 rest = itertools.chain(iter([block]), rest)
                 del block
                 break
-            parts.append(MemoryPart(block.owned(), lease))
+            parts.append(MemoryPart(block.owned(), reservation))
             del block
     files = PartLayout(schema, PART_FORMAT if isinstance(target.place, Storage) else SCRATCH)
     rest = exact_batches(rest, length)
@@ -81,9 +81,9 @@ def _write_part(task: Task, block: Block, more: Iterator[Block], files: PartLayo
     storage = place.storage() if isinstance(place, ScratchDir) else place
     name = target.folder + uuid.uuid4().hex
     length, first, words = len(block), block.first, files.schema.words
-    most_blocks = max(1, min(_PART_BLOCKS, target.part_length // length))
+    max_blocks = max(1, min(_PART_BLOCKS, target.part_length // length))
     if target.block_length:  # it is for reading many lists at once, each with its part's index beside its block
-        most_blocks = min(most_blocks, max(32, length * files.schema.entry_bytes // (40 * files.index_width)))
+        max_blocks = min(max_blocks, max(32, length * files.schema.entry_bytes // (40 * files.index_width)))
     encoders = {position: Encoder(not position, files.format != SCRATCH) for position in files.chunk_files}
     uploads: dict[str, Upload] = {}
     rows = []
@@ -92,7 +92,7 @@ def _write_part(task: Task, block: Block, more: Iterator[Block], files: PartLayo
         for file in dict.fromkeys(files.chunk_files.values()):
             uploads[file] = storage.upload(name + file)
             uploads[file].room = TaskShare.OUTPUT.of(task.memory)
-        for block in itertools.chain([block], itertools.islice(more, most_blocks - 1)):  # noqa: B020
+        for block in itertools.chain([block], itertools.islice(more, max_blocks - 1)):  # noqa: B020
             task.checkpoint()
             row = to_keys([block.first, block.last], words).ravel().tolist()
             for position, file in files.chunk_files.items():
@@ -104,8 +104,8 @@ def _write_part(task: Task, block: Block, more: Iterator[Block], files: PartLayo
             count += len(block)
             if storage.buffers_uploads and written > TaskShare.OUTPUT.of(task.memory):
                 break
-        table = np.array(rows, "<u8")
-        index = table.tobytes()
+        index_rows = np.array(rows, "<u8")
+        index = index_rows.tobytes()
         if files.format == SCRATCH:
             uploads[files.index_file].write(index)
         for upload in uploads.values():
@@ -114,7 +114,10 @@ def _write_part(task: Task, block: Block, more: Iterator[Block], files: PartLayo
         for upload in uploads.values():
             upload.abandon()
     if files.format != SCRATCH:
-        small = {files.index_file: index, **files.metadata(count, length, table[:, 2 * words :: 2].sum(0).tolist())}
+        small = {
+            files.index_file: index,
+            **files.metadata(count, length, index_rows[:, 2 * words :: 2].sum(0).tolist()),
+        }
         storage.put_all({name + file: content for file, content in small.items()})
     index_start = written if files.format == SCRATCH else 0
     part = StoredPart(storage, name, files, count, first, block.last, length, checksum(index), index_start)

@@ -293,7 +293,7 @@ def _present(cells: Any) -> tuple[Any, Array]:
 
 
 @dataclass
-class Survey:
+class CellSurvey:
     """What some cells of a column say about its type."""
 
     #: The marks of each type that all of the cells fit.
@@ -304,10 +304,10 @@ class Survey:
     has_text: bool = False
 
     @classmethod
-    def of(cls, name: str, reading: Reading) -> "Survey":
+    def of(cls, name: str, reading: Reading) -> "CellSurvey":
         return cls({each: {} for each in candidates(name, reading)}, reading.is_quantity(name))
 
-    def copy(self) -> "Survey":
+    def copy(self) -> "CellSurvey":
         return replace(self, fitting={each: dict(marks) for each, marks in self.fitting.items()})
 
     def add(self, cells: Any, layout: TextLayout, where: Callable[[int], str]) -> None:
@@ -328,7 +328,7 @@ class Survey:
                     raise FormatError(f"{where(max(first, broken.row))}: {broken.problem}") from None
             marks |= {mark: partial(where, max(first, row)) for mark, row in found.items() if mark not in marks}
 
-    def merge(self, later: "Survey") -> None:
+    def merge(self, later: "CellSurvey") -> None:
         kept = (each for each in self.fitting if each in later.fitting)
         self.fitting = {each: self.fitting[each] | later.fitting[each] | self.fitting[each] for each in kept}
         self.has_values, self.has_text = self.has_values or later.has_values, self.has_text or later.has_text
@@ -364,7 +364,7 @@ class ColumnType:
         return pc.if_else(arrow.array(is_absent), None, values) if is_absent.any() else values
 
 
-def typed(cells: Any, survey: Survey, where: Callable[[int], str]) -> Any:
+def typed(cells: Any, survey: CellSurvey, where: Callable[[int], str]) -> Any:
     """Return a whole column of text in the type that its cells have."""
     layout = TextLayout(0, ",", 1, decimal=".")
     survey.add(cells, layout, where)

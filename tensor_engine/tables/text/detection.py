@@ -29,7 +29,7 @@ _SNAP = re.compile(r"#\s*Nodes:\s*\d+\s+Edges:\s*\d+\s*")
 #: pandas gives the index no name, and a made-up one each time that it reads such a file as plain columns.
 _UNNAMED = re.compile(r"(unnamed: 0(\.\d+)*)?", re.IGNORECASE)
 _SAMPLE_LINES, _SAMPLE_BYTES = 200, 2**16
-_MOST_COMMENTS = 2000  # Beyond so many, they may be rows whose labels all start like comments.
+_MAX_COMMENTS = 2000  # Beyond so many, they may be rows whose labels all start like comments.
 _DASHES, _BRACKETED = re.compile(r"[-:=\u2013\u2014]*"), re.compile(r"\(.*\)|\[.*\]")
 _SHOWING = str.maketrans({hidden: shown for shown, hidden in HIDDEN.items()})
 
@@ -100,14 +100,14 @@ def _joined(lines: Iterator[Line], delimiter: str) -> Iterator[Line]:
             del taken[: last + 1]
 
 
-def _top(lines: Iterable[Line], options: TextOptions, most_comments: int | None = None) -> _Top:
+def _top(lines: Iterable[Line], options: TextOptions, max_comments: int | None = None) -> _Top:
     sample: list[Line] = []
     comments: list[Line] = []
     delimiter, count = options.delimiter, 0
     for line in _joined(itertools.islice(lines, options.skip_rows, None), delimiter or ",;|\t"):
         if is_comment(line.text):
             comments = comments if sample else [*comments[:1], *comments[1:][-7:], line]
-            if (count := count + bool(re.match(r"\s*[#%/]+\w", line.text))) == most_comments:
+            if (count := count + bool(re.match(r"\s*[#%/]+\w", line.text))) == max_comments:
                 break
         elif not sample and (hint := re.fullmatch(r'"?sep=([,;|\t ])"?[,;\s]*', line.text, re.IGNORECASE)):  # Excel's
             delimiter = delimiter or hint[1]
@@ -357,7 +357,7 @@ def find_layout(text: Text, options: TextOptions, delimiters: str, sought: Sough
     `delimiters` are the likely ones, of which the first wins a tie.
     """
     if sought.names and options.header is not False:
-        top = _top(text.lines(), options, _MOST_COMMENTS)
+        top = _top(text.lines(), options, _MAX_COMMENTS)
         if layout := _by_names(text, options, top, delimiters, sought):
             return layout
     return _by_numbers(text, options, _top(text.lines(), options), delimiters, sought)

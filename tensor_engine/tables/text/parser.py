@@ -22,7 +22,7 @@ from tensor_engine.tables.text.cells import BrokenRow, Cells, Kind, cast, number
 from tensor_engine.tables.text.layout import SPACES, TextLayout
 from tensor_engine.tables.text.lines import Place, Text
 from tensor_engine.tables.text.quotes import row_chunks
-from tensor_engine.tables.text.rows import BOUNDARY, Rows, has_blank_rows, regular_columns
+from tensor_engine.tables.text.rows import BOUNDARY, TextRows, has_blank_rows, regular_columns
 
 _CHUNK = 2**8, 2**19  # the least and the most bytes that are parsed at once
 FED_BYTES = 2**19, 2**23  # what is worth sending to a task, and the most that the driver reads for one
@@ -35,7 +35,7 @@ def chunk_bytes(memory: int) -> int:
 
 
 @dataclass(frozen=True)
-class Span:
+class TextSpan:
     """The lines of a text that begin in a range of bytes. They are in `data` if the driver had to read them."""
 
     start: int
@@ -43,12 +43,12 @@ class Span:
     data: Sequence[tuple[int, bytes]] | None = None
 
 
-def fed_spans(job: Job, text: Text, layout: TextLayout) -> Iterator[Span]:
+def fed_spans(job: Job, text: Text, layout: TextLayout) -> Iterator[TextSpan]:
     """Yield all the rows of a text as the driver reads them, with about as many in a span as a task can hold."""
     size = chunk_bytes(job.memory)
     chunks = row_chunks(text, layout, size, layout.start)
     while data := list(itertools.islice(chunks, max(1, min(TaskShare.BATCH.of(job.memory), FED_BYTES[1]) // size))):
-        yield Span(data[0][0], data[-1][0] + len(data[-1][1]), data)
+        yield TextSpan(data[0][0], data[-1][0] + len(data[-1][1]), data)
 
 
 @dataclass
@@ -84,21 +84,21 @@ class Parser:
     def copy(self) -> Self:
         return replace(self, marks=dict(self.marks), height=0)
 
-    def spans(self, nbytes: int) -> Iterator[Span]:
+    def spans(self, nbytes: int) -> Iterator[TextSpan]:
         """Those that tasks can read for themselves."""
         if not self.text.is_seekable:
-            yield Span(self.layout.start)
+            yield TextSpan(self.layout.start)
         elif self.layout.is_line_by_line:
             for start in range(self.layout.start, self.text.size, nbytes):
-                yield Span(start, min(start + nbytes, self.text.size))
+                yield TextSpan(start, min(start + nbytes, self.text.size))
         else:  # Only a reader that has started at the top can tell where a row ends.
             start = self.layout.start
             for offset, _ in row_chunks(self.text, self.layout, min(nbytes, 2**18), start):
                 if offset - start >= nbytes:
-                    yield Span(start, start := offset)
-            yield Span(start, self.text.size)
+                    yield TextSpan(start, start := offset)
+            yield TextSpan(start, self.text.size)
 
-    def read(self, span: Span, size: int) -> Iterator[list[Array]]:
+    def read(self, span: TextSpan, size: int) -> Iterator[list[Array]]:
         """The indices as they are written, and then the values, of about `size` bytes at a time."""
         text, start, stop = self.text, span.start, span.stop
         if span.data is None and stop is not None:
@@ -159,9 +159,9 @@ class Parser:
             if (layout.decimal or "comma" in self.marks) and layout.delimiter != ",":
                 data = data.replace(b",", b".")
         chars = np.frombuffer(data if data.endswith((b"\n", b"\r")) else data + b"\n", np.uint8)
-        most = len(chars) // (2 * layout.width)
-        integers = np.empty((layout.width - has_floats, most), np.int64)
-        cells, ends = np.empty(len(chars) * has_floats, np.uint8), np.empty((most + 1) * has_floats, np.int32)
+        maximum = len(chars) // (2 * layout.width)
+        integers = np.empty((layout.width - has_floats, maximum), np.int64)
+        cells, ends = np.empty(len(chars) * has_floats, np.uint8), np.empty((maximum + 1) * has_floats, np.int32)
         ends[:1] = 0
         if (count := _kernels.split_lines(chars, ord(layout.delimiter), integers, cells, ends)) < 0:
             return None
@@ -174,7 +174,7 @@ class Parser:
         return [columns[position] for position in (*layout.axes, *layout.values)]
 
     def _irregular(self, offset: int, text: str, layout: TextLayout) -> list[Array]:
-        rows = Rows(text, layout)
+        rows = TextRows(text, layout)
         with self._reporting(offset, rows.lines.__getitem__) as marks:
             rows.check_widths()
             return self._numbers(rows.cells, len(rows.lines), marks) if len(rows.lines) else []

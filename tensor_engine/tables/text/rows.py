@@ -37,7 +37,7 @@ def _squeezed(data: bytes) -> bytes:
 
 
 def has_blank_rows(data: bytes, layout: TextLayout) -> bool:
-    """Return whether a chunk has blank lines that are rows. Only `Rows` keeps those."""
+    """Return whether a chunk has blank lines that are rows. Only `TextRows` keeps those."""
     return layout.has_blank_rows and contains(data, r"^[\r\n]|\n[\r\n]|\r\r")
 
 
@@ -67,7 +67,7 @@ def _parsed(data: bytes, layout: TextLayout, types: Mapping[int, Any]) -> dict[i
 
 
 def regular_columns(data: bytes, layout: TextLayout, has_floats: bool) -> dict[int, Any] | None:
-    """Return the axes and the values by position, or None unless `Rows` would find the same.
+    """Return the axes and the values by position, or None unless `TextRows` would find the same.
 
     They are strings, but for axes in plain digits, and for values if `has_floats` with a decimal point.
     """
@@ -108,7 +108,7 @@ def text_columns(text: str, layout: TextLayout, positions: Sequence[int]) -> dic
         may_be_empty = all(cells.null_count for cells in columns.values())
         if columns and not (may_be_empty and contains(data, _EMPTY_LINE)):
             return columns
-    rows = Rows(text, layout)
+    rows = TextRows(text, layout)
     rows.check_widths()
     return {position: _trimmed(rows.cells(position)) for position in positions}
 
@@ -160,7 +160,7 @@ def _unquoted(cells: Any, replacements: Mapping[str, str]) -> Any:
     return pc.if_else(arrow.array(matches(cells, _QUOTED)), inner, cells)
 
 
-class Rows:
+class TextRows:
     """The lines of a chunk that are neither empty nor comments."""
 
     def __init__(self, text: str, layout: TextLayout) -> None:

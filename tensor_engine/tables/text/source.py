@@ -22,17 +22,17 @@ from tensor_engine.tables import arrow
 from tensor_engine.tables.names import as_spelled, listed
 from tensor_engine.tables.options import Reading
 from tensor_engine.tables.partitions import partition_keys
-from tensor_engine.tables.source import FedSource, Partitions, RowPartition, Wanted
-from tensor_engine.tables.text.cell_types import ColumnType, Survey
+from tensor_engine.tables.source import BatchRequest, FedSource, Partitions, RowPartition
+from tensor_engine.tables.text.cell_types import CellSurvey, ColumnType
 from tensor_engine.tables.text.cells import BrokenRow
 from tensor_engine.tables.text.detection import Sought, find_layout
 from tensor_engine.tables.text.layout import TextLayout
 from tensor_engine.tables.text.lines import Place, Text
-from tensor_engine.tables.text.parser import Span, chunk_bytes, fed_spans
+from tensor_engine.tables.text.parser import TextSpan, chunk_bytes, fed_spans
 from tensor_engine.tables.text.quotes import row_chunks
-from tensor_engine.tables.text.rows import Rows, text_columns
+from tensor_engine.tables.text.rows import TextRows, text_columns
 
-_MOST_STRETCHES = 2048  # of one file, as each task is told of them all
+_MAX_STRETCHES = 2048  # of one file, as each task is told of them all
 #: Three characters in a row beyond ASCII hardly occur in the languages of Windows-1252, but do in any other script.
 _OTHER_SCRIPT = re.compile("[^\x00-\x7f\xa0]{3}")
 
@@ -69,7 +69,7 @@ class _TextFile:
     def where(self, offset: int, row: int) -> str:
         """Return the file and the line of a row, which is counted from the one at `offset`."""
         for start, data in row_chunks(self.text, self.layout, 2**16, offset):
-            if row < len(lines := Rows(self.text.decode(start, data), self.layout).lines):
+            if row < len(lines := TextRows(self.text.decode(start, data), self.layout).lines):
                 return self.text.where(Place(start, int(lines[row])))
             row -= len(lines)
         return str(self.text)
@@ -84,7 +84,7 @@ class _Stretch(NamedTuple):
     length: int
 
 
-def _survey(surveys: Mapping[str, Survey], task: Task | None, item: tuple[_TextFile, Span]) -> tuple[int, Any]:
+def _survey(surveys: Mapping[str, CellSurvey], task: Task | None, item: tuple[_TextFile, TextSpan]) -> tuple[int, Any]:
     """Return the number of rows in a span, and copies of the surveys that have seen its cells."""
     (file, span), count = item, 0
     copies = {id(each): each.copy() for each in surveys.values()}
@@ -99,17 +99,17 @@ def _survey(surveys: Mapping[str, Survey], task: Task | None, item: tuple[_TextF
     return count, surveys
 
 
-def _read(types: Mapping[str, ColumnType], stretch: _Stretch, wanted: Wanted) -> Iterator[Any]:
-    file, names, left = stretch.file, list(wanted.columns or types), stretch.length
+def _read(types: Mapping[str, ColumnType], stretch: _Stretch, request: BatchRequest) -> Iterator[Any]:
+    file, names, left = stretch.file, list(request.columns or types), stretch.length
     schema = pa.schema((name, types[name].type) for name in names)
     for offset, data in row_chunks(
-        file.text, file.layout, chunk_bytes(16 * wanted.nbytes), stretch.start, stretch.stop
+        file.text, file.layout, chunk_bytes(16 * request.nbytes), stretch.start, stretch.stop
     ):
         columns = zip(names, file.cells(offset, data, names), strict=True)
         batch = pa.record_batch([types[name].convert(cells, file.layout) for name, cells in columns], schema=schema)
         if (left := left - len(batch)) < 0:
             break
-        yield from wanted.cut(batch)
+        yield from request.cut(batch)
     if left:
         raise FormatError(f"{file.text} changed while it was being read. Run the call again once it is complete.")
 
@@ -166,22 +166,22 @@ class TextSource(FedSource):
         used = reading.used(names)
         reading.check_present(names, str(texts[0]))
         leaders = {name: as_spelled(used, reading.leader(name)) for name in used}
-        shared = {leader: Survey.of(leader, reading) for leader in leaders.values()}
+        shared = {leader: CellSurvey.of(leader, reading) for leader in leaders.values()}
         surveys = self._surveyed({name: shared[leader] for name, leader in leaders.items()}, engine)
         self._types = {name: survey.settled() for name, survey in surveys.items()}
         self.count, self.where = sum(each.length for each in self._stretches), partial(_where, self._stretches)
         super().__init__(pa.schema((name, each.type) for name, each in self._types.items()), self._read_all)
 
-    def _surveyed(self, surveys: dict[str, Survey], engine: Engine) -> dict[str, Survey]:
+    def _surveyed(self, surveys: dict[str, CellSurvey], engine: Engine) -> dict[str, CellSurvey]:
         first = self._files[0]
         top = list(itertools.islice(row_chunks(first.text, first.layout, 2**12, first.layout.start), 1))
         # Most types are ruled out by the first rows, so that no task has to try them.
-        primed = _survey(surveys, None, (first, Span(0, 0, top)))[1]
+        primed = _survey(surveys, None, (first, TextSpan(0, 0, top)))[1]
         self._stretches: list[_Stretch] = []
         with Job(engine, self.need) as job:
-            started: list[tuple[_TextFile, Span]] = []
+            started: list[tuple[_TextFile, TextSpan]] = []
 
-            def items() -> Iterator[tuple[_TextFile, Span]]:
+            def items() -> Iterator[tuple[_TextFile, TextSpan]]:
                 for file in self._files:
                     for span in fed_spans(job, file.text, file.layout):
                         started.append((file, replace(span, data=None)))
@@ -193,10 +193,10 @@ class TextSource(FedSource):
                 self._add(*started.pop(0), count)
         return surveys
 
-    def _add(self, file: _TextFile, span: Span, count: int) -> None:
+    def _add(self, file: _TextFile, span: TextSpan, count: int) -> None:
         assert span.stop is not None
         start, last = span.start, self._stretches[-1] if self._stretches else None
-        shortest = file.text.size // _MOST_STRETCHES if file.text.is_seekable else math.inf
+        shortest = file.text.size // _MAX_STRETCHES if file.text.is_seekable else math.inf
         if last and last.file is file and last.stop - last.start < shortest:
             start, count = last.start, self._stretches.pop().length + count
         self._stretches.append(_Stretch(file, start, span.stop, count))
@@ -204,9 +204,9 @@ class TextSource(FedSource):
     def identity(self) -> Any:
         return self._stretches, self._types
 
-    def _read_all(self, wanted: Wanted) -> Iterator[Any]:
+    def _read_all(self, request: BatchRequest) -> Iterator[Any]:
         for stretch in self._stretches:
-            yield from _read(self._types, stretch, wanted)
+            yield from _read(self._types, stretch, request)
 
     def is_kept(self, shares_memory: bool) -> bool:
         return not (shares_memory and all(file.text.is_seekable for file in self._files))

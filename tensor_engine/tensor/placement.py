@@ -84,7 +84,7 @@ def _join_advice(dim: str, whose: str, axis: str = "") -> str:
     )
 
 
-class Placer:
+class BatchPlacer:
     """Matches the axes of a batch with those of one stored version. The batch has its axes in the same order."""
 
     def __init__(self, base: Snapshot, batch: BaseTensor, along: int | None, memory: int) -> None:

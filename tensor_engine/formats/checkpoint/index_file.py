@@ -1,4 +1,4 @@
-"""The index file: a sorted table in LevelDB's layout.
+"""The index file: sorted keys and their values, in LevelDB's layout.
 
 Data blocks come first, then an empty metaindex block, a block that points to the data blocks, and a footer.
 Keys share prefixes with their predecessors, except at a block's *restart points*.
@@ -7,7 +7,7 @@ Keys share prefixes with their predecessors, except at a block's *restart points
 import struct
 from collections.abc import Iterable, Iterator
 
-from tensor_engine.formats.checkpoint.wire import Malformed, Mismatch, Reader, masked_crc, varint
+from tensor_engine.formats.checkpoint.wire import Malformed, Mismatch, WireReader, masked_crc, varint
 
 _MAGIC = bytes.fromhex("57fb808b247547db")
 _HANDLES = 40  # bytes of the footer before the magic number
@@ -42,13 +42,13 @@ class _BlockBuilder:
         self._data += varint(shared) + varint(len(key) - shared) + varint(len(value)) + key[shared:] + value
         self.count, self.last = self.count + 1, key
 
-    def append_to(self, table: bytearray) -> bytes:
+    def append_to(self, content: bytearray) -> bytes:
         """Returns the block's handle."""
         block = bytes(self._data) + struct.pack(
             f"<{len(self._restarts) + 1}IB", *self._restarts, len(self._restarts), 0
         )
-        handle = varint(len(table)) + varint(self.nbytes)
-        table += block + struct.pack("<I", masked_crc([block]))
+        handle = varint(len(content)) + varint(self.nbytes)
+        content += block + struct.pack("<I", masked_crc([block]))
         return handle
 
 
@@ -63,22 +63,22 @@ def _separator(last: bytes, following: bytes | None) -> bytes:
     return last[:at] + bytes([last[at] + 1]) if can_shorten else last
 
 
-def build_table(entries: Iterable[tuple[bytes, bytes]]) -> bytes:
-    table, block, index = bytearray(), _BlockBuilder(_RESTART_INTERVAL), _BlockBuilder(1)
+def encode_index(entries: Iterable[tuple[bytes, bytes]]) -> bytes:
+    content, block, index = bytearray(), _BlockBuilder(_RESTART_INTERVAL), _BlockBuilder(1)
     for key, value in sorted(entries):
         if block.nbytes >= _BLOCK_BYTES:
-            index.add(_separator(block.last, key), block.append_to(table))
+            index.add(_separator(block.last, key), block.append_to(content))
             block = _BlockBuilder(_RESTART_INTERVAL)
         block.add(key, value)
-    index.add(_separator(block.last, None), block.append_to(table))
-    handles = _BlockBuilder(1).append_to(table) + index.append_to(table)
-    return bytes(table) + handles.ljust(_HANDLES, b"\0") + _MAGIC
+    index.add(_separator(block.last, None), block.append_to(content))
+    handles = _BlockBuilder(1).append_to(content) + index.append_to(content)
+    return bytes(content) + handles.ljust(_HANDLES, b"\0") + _MAGIC
 
 
 def _decompressed(data: bytes) -> bytes:
     import cramjam
 
-    if (length := Reader(data).varint()) > _SNAPPY_GROWTH * len(data):
+    if (length := WireReader(data).varint()) > _SNAPPY_GROWTH * len(data):
         raise Malformed(f"a Snappy block of {len(data)} bytes claims to hold {length}")
     try:
         return bytes(cramjam.snappy.decompress_raw(data))
@@ -86,12 +86,12 @@ def _decompressed(data: bytes) -> bytes:
         raise Malformed(f"a Snappy block cannot be decompressed: {error}") from None
 
 
-def _block(table: bytes, handle: Reader) -> bytes:
+def _block(content: bytes, handle: WireReader) -> bytes:
     offset, size = handle.varint(), handle.varint()
-    if offset + size + _TRAILER > len(table) - _HANDLES - len(_MAGIC):
+    if offset + size + _TRAILER > len(content) - _HANDLES - len(_MAGIC):
         raise Malformed(f"a block of {size} bytes at byte {offset} lies outside the file")
-    data = table[offset : offset + size]
-    kind, expected = struct.unpack_from("<BI", table, offset + size)
+    data = content[offset : offset + size]
+    kind, expected = struct.unpack_from("<BI", content, offset + size)
     if masked_crc([data, bytes([kind])]) != expected:
         raise Mismatch(f"the checksum of the block at byte {offset} does not match")
     if kind not in (_RAW, _SNAPPY):
@@ -103,7 +103,7 @@ def _entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:
     end = len(block) - 4 - 4 * int.from_bytes(block[-4:], "little")
     if end < 0:
         raise Malformed("a block has more restart points than room for them")
-    reader, key = Reader(block[:end]), b""
+    reader, key = WireReader(block[:end]), b""
     while reader.left:
         shared, fresh, length = reader.varint(), reader.varint(), reader.varint()
         if shared > len(key):
@@ -117,17 +117,17 @@ def check_footer(ending: bytes) -> None:
         raise Malformed("it does not end as an index does, so it is cut short or of another kind")
 
 
-def read_table(table: bytes) -> Iterator[tuple[bytes, bytes]]:
+def decode_index(content: bytes) -> Iterator[tuple[bytes, bytes]]:
     """The keys and values in order, after verifying each block's checksum."""
-    check_footer(table)
-    footer = Reader(table[-_HANDLES - len(_MAGIC) : -len(_MAGIC)])
-    _block(table, footer)
-    index = _block(table, footer)
+    check_footer(content)
+    footer = WireReader(content[-_HANDLES - len(_MAGIC) : -len(_MAGIC)])
+    _block(content, footer)
+    index = _block(content, footer)
     if any(footer.take(footer.left)):
         raise Malformed("the footer's padding is not zero")
     previous = None
     for _, handle in _entries(index):
-        for key, value in _entries(_block(table, Reader(handle))):
+        for key, value in _entries(_block(content, WireReader(handle))):
             if previous is not None and key <= previous:
                 raise Malformed(f"the key {key[:100]!r} is out of order")
             previous = key

@@ -15,7 +15,7 @@ from tensor_engine.tables.options import Role
 from tensor_engine.tables.pandas_index import is_placeholder
 
 _TIME_WORDS = {"time", "times", "timestamp", "date", "datetime"}
-_MOST_PROBED = 2**16  # A longer coordinate is not read before it is known to fit the budget.
+_MAX_PROBED = 2**16  # A longer coordinate is not read before it is known to fit the budget.
 _PLACE_WORD = re.compile(r"(?:[xtuvc]|geo)?(lat|lon)g?")  # as in XLAT, TLONG, clon and geolat
 #: For some names of columns, the words that mark a vertical dimension as theirs, as in deptht, plev and pressure_level.
 _VERTICAL_WORDS = {"depth": r"depth[tuvw]?", "level": r"[op]?lev(el)?s?", "lev": r"[op]?lev(el)?s?"}
@@ -70,7 +70,7 @@ def _role(grid: Grid, name: str) -> Role:
     coordinate = grid.coordinate(name)
     if measure_of(name, coordinate) in ("lat", "lon"):
         return "number"
-    if math.prod(coordinate.shape) > _MOST_PROBED and not coordinate.holds_dates:
+    if math.prod(coordinate.shape) > _MAX_PROBED and not coordinate.holds_dates:
         return "key"
     roles: dict[str, Role] = {"M": "time", "m": "key", "i": "number", "u": "number", "f": "number"}
     return roles.get(coordinate.values.dtype.kind, "name")

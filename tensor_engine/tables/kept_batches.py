@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tensor_engine.runtime import Lease, Lifetime, ScratchDir, ScratchFile, Spiller, Task
+from tensor_engine.runtime import Lifetime, Reservation, ScratchDir, ScratchFile, Spiller, Task
 from tensor_engine.tables import arrow
 
 _COLUMN_OVERHEAD = 600  # bytes of objects around an array
@@ -18,7 +18,7 @@ class KeptBatch:
     count: int
     #: The batch, or the file that holds it.
     content: Any
-    lease: Lease | None = None
+    reservation: Reservation | None = None
 
     def read(self) -> Any:
         if isinstance(self.content, ScratchFile):
@@ -31,8 +31,8 @@ class KeptBatch:
 
 
 def _keep(spiller: Spiller, batch: Any) -> KeptBatch:
-    if lease := spiller.hold(batch.nbytes + _COLUMN_OVERHEAD * batch.num_columns):
-        return KeptBatch(len(batch), batch, lease)
+    if reservation := spiller.hold(batch.nbytes + _COLUMN_OVERHEAD * batch.num_columns):
+        return KeptBatch(len(batch), batch, reservation)
     sink = pa.BufferOutputStream(arrow.POOL)
     with pa.ipc.new_stream(sink, batch.schema) as writer:
         writer.write_batch(batch)
@@ -44,10 +44,10 @@ def keep(
     batches: Iterable[Any],
     lifetime: Lifetime | None,
     scratch: ScratchDir | None = None,
-    most_held: float = math.inf,
+    max_held: float = math.inf,
 ) -> list[KeptBatch]:
     """Keep the batches that have rows. The other arguments are those of a `Spiller`."""
-    spiller, kept = Spiller(task, lifetime, scratch, most_held), []
+    spiller, kept = Spiller(task, lifetime, scratch, max_held), []
     for batch in batches:
         task.checkpoint()
         if len(batch):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tensor_engine.plan.actions import Attach, CodeLabels, Nothing, Place, ReadData
+from tensor_engine.plan.actions import Attach, CodeLabels, Nothing, ReadData, RowsToEntries
 from tensor_engine.plan.graph import walk
 from tensor_engine.plan.lowering.choose import lower_top_k, lower_without
 from tensor_engine.plan.lowering.context import Lowering, rekeyed
@@ -50,9 +50,9 @@ def _lower(context: Lowering, node: Node, inputs: Sequence[Operator]) -> Operato
         case AttachColumns():
             return Operator(Attach(node.arrow_schema), "attach the values to the rows", inputs, **facts)
         case EncodeLabels():
-            return Operator(CodeLabels(node.placing), "code and number the labels", inputs, **facts)
+            return Operator(CodeLabels(node.placer), "code and number the labels", inputs, **facts)
         case PlaceRows():
-            action = Place(node.placing, node.space)
+            action = RowsToEntries(node.placer, node.space)
             return Operator(action, "place the rows on the axes", inputs, schema=node.schema, is_ordered=False)
         case Tally():
             return lower_tally(context, node, inputs[0])

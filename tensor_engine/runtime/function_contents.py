@@ -110,7 +110,7 @@ def _reached(function: FunctionType, code: CodeType) -> Iterator[tuple[str, Any]
         yield name, value
 
 
-def parts_of(function: FunctionType) -> tuple[list[Any], dict[str, Any]]:
+def code_and_values(function: FunctionType) -> tuple[list[Any], dict[str, Any]]:
     """Of a caller's function: its code without its place in a file, and the values that it uses, by name."""
     codes = list(_codes(function.__code__))
     text = [

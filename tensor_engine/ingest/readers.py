@@ -1,4 +1,4 @@
-"""Tables: input that tasks can read for themselves, a partition each."""
+"""Column readers: positions and values that tasks can read for themselves, a partition each."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -18,14 +18,14 @@ from tensor_engine.sources import RowReader, Source, in_step
 ReadColumns: TypeAlias = Callable[[int], Iterator[list[Array]]]
 
 
-#: Consecutive rows of a table, which a task reads as columns.
+#: Consecutive rows of a reader, which a task reads as columns.
 Columns: TypeAlias = Partition[int, list[Array]]
 
 
-class Table(ABC):
+class ColumnReader(ABC):
     #: The number of rows, if it is known. Then so is that of each partition.
     count: int | None = None
-    #: The type of the values, if the table has any.
+    #: The type of the values, if the reader has any.
     dtype: np.dtype[Any] | None = None
     #: No integer value is further from zero, if more is known of that than their type says.
     max_magnitude: int | None = None
@@ -37,7 +37,7 @@ class Table(ABC):
     #: Whether its entries usually come in row-major order, each cell once, as those of CSR do.
     is_often_sorted = False
 
-    def for_workers(self, job: Job) -> "Table":
+    def for_workers(self, job: Job) -> "ColumnReader":
         """The same rows in a form that tasks in other processes can read. It raises if they cannot see its files."""
         return self
 
@@ -47,7 +47,7 @@ class Table(ABC):
 
     @abstractmethod
     def partitions(self, length: int) -> Iterator[Columns]:
-        """All the rows in order, about `length` at a time where the table allows it."""
+        """All the rows in order, about `length` at a time where the reader allows it."""
 
 
 def _side_by_side(readers: Sequence[ReadColumns], batch: int) -> Iterator[list[Array]]:
@@ -61,7 +61,7 @@ def _need(source: Source) -> MinMemory:
     return MinMemory(source.need.nbytes * across, source.need.what)
 
 
-class ArrayTable(Table):
+class ArrayReader(ColumnReader):
     """Vectors and matrices of equally many rows."""
 
     count: int
@@ -75,19 +75,19 @@ class ArrayTable(Table):
     def borrowed(self) -> Sequence[Any]:
         return self._sources
 
-    def for_workers(self, job: Job) -> Table:
-        table = copy.copy(self)
-        table._sources = [source.for_workers(job) for source in self._sources]
-        return table
+    def for_workers(self, job: Job) -> ColumnReader:
+        reader = copy.copy(self)
+        reader._sources = [source.for_workers(job) for source in self._sources]
+        return reader
 
     def partitions(self, length: int) -> Iterator[Columns]:
         chunked = [source.grid[0] for source in self._sources if not source.resident]
-        ruler = max(chunked, key=lambda ruler: ruler.longest, default=None)
+        chunking = max(chunked, key=lambda chunking: chunking.longest, default=None)
         start = 0
         while start < self.count:
             stop = min(start + length, self.count)
-            if ruler and stop < self.count:  # end with a chunk: the nearest below, or else this one
-                span = ruler.span(ruler.chunk_of(stop))
+            if chunking and stop < self.count:  # end with a chunk: the nearest below, or else this one
+                span = chunking.span(chunking.chunk_of(stop))
                 stop = span.start if span.start > start else span.stop
             readers = [RowReader(source, start, stop) for source in self._sources]
             read, inputs = [each.read for each in readers], [chunk for each in readers for chunk in each.inputs]
@@ -95,20 +95,20 @@ class ArrayTable(Table):
             start = stop
 
 
-class WithValues(Table):
-    """A table of known length, and a vector of as many values."""
+class WithValues(ColumnReader):
+    """A reader of known length, and a vector of as many values."""
 
-    def __init__(self, table: Table, values: Source) -> None:
-        self._table, self._values = table, values
-        self.count, self.dtype, self.need = table.count, values.dtype, table.need + values.need
-        self.resident, self.is_in_dask = table.resident or values.resident, table.is_in_dask or values.is_in_dask
+    def __init__(self, reader: ColumnReader, values: Source) -> None:
+        self._reader, self._values = reader, values
+        self.count, self.dtype, self.need = reader.count, values.dtype, reader.need + values.need
+        self.resident, self.is_in_dask = reader.resident or values.resident, reader.is_in_dask or values.is_in_dask
 
-    def for_workers(self, job: Job) -> Table:
-        return WithValues(self._table.for_workers(job), self._values.for_workers(job))
+    def for_workers(self, job: Job) -> ColumnReader:
+        return WithValues(self._reader.for_workers(job), self._values.for_workers(job))
 
     def partitions(self, length: int) -> Iterator[Columns]:
         start = 0
-        for partition in self._table.partitions(length):
+        for partition in self._reader.partitions(length):
             values = RowReader(self._values, start, start + partition.count)
             read = partial(_side_by_side, [partition.read, values.read])
             yield replace(partition, read=read, inputs=[*partition.inputs, *values.inputs])
@@ -119,20 +119,22 @@ def _converted(read: ReadColumns, convert: Callable[[list[Array]], list[Array]],
     return map(convert, read(batch))
 
 
-class Converted(Table):
-    """A table whose columns pass through a function."""
+class Converted(ColumnReader):
+    """A reader whose columns pass through a function."""
 
-    def __init__(self, table: Table, convert: Callable[[list[Array]], list[Array]], dtype: np.dtype[Any] | None = None):
-        self._table, self._convert = table, convert
-        self.count, self.dtype, self.need, self.resident = table.count, dtype, table.need, table.resident
-        self.is_in_dask = table.is_in_dask
+    def __init__(
+        self, reader: ColumnReader, convert: Callable[[list[Array]], list[Array]], dtype: np.dtype[Any] | None = None
+    ):
+        self._reader, self._convert = reader, convert
+        self.count, self.dtype, self.need, self.resident = reader.count, dtype, reader.need, reader.resident
+        self.is_in_dask = reader.is_in_dask
 
     def borrowed(self) -> Sequence[Any]:
-        return self._table.borrowed()
+        return self._reader.borrowed()
 
-    def for_workers(self, job: Job) -> Table:
-        return Converted(self._table.for_workers(job), self._convert, self.dtype)
+    def for_workers(self, job: Job) -> ColumnReader:
+        return Converted(self._reader.for_workers(job), self._convert, self.dtype)
 
     def partitions(self, length: int) -> Iterator[Columns]:
-        for partition in self._table.partitions(length):
+        for partition in self._reader.partitions(length):
             yield replace(partition, read=partial(_converted, partition.read, self._convert))

@@ -16,7 +16,7 @@ from tensor_engine.runtime import DriverShare, Job, Task, TaskShare, partition_s
 from tensor_engine.store import Blocks, Scan, deliver
 from tensor_engine.tensor import BaseTensor
 
-#: Takes coordinates, values, a table, its offsets and its lanes, and adds to the rows of its last argument.
+#: Takes coordinates, values, stacked factors, their offsets and their lanes, and adds to the rows of its last argument.
 Adder: TypeAlias = Callable[[Array, Array, Array, Array, Any, Array], None]
 
 _LONGEST_PARTITION = 2**24
@@ -56,27 +56,27 @@ def _sums(
 ) -> Iterator[Block]:
     entry_bytes = 16 * space.ndim + 64
     # Rows from files cost a sweep for each batch, so those batches take most of the task's memory.
-    most = (
+    maximum = (
         TaskShare.POINTS.of(task.memory) // (entry_bytes + factors.entry_bytes)
         if factors.entry_bytes
         else task.batch(entry_bytes)
     )
-    most_rows = min(task.batch(24 * int(np.prod(what.shape))), max(1, 2**16 // int(np.prod(what.shape))))
+    max_rows = min(task.batch(24 * int(np.prod(what.shape))), max(1, 2**16 // int(np.prod(what.shape))))
     last = None  # It may go on in the next batch.
 
     def finished(block: Block) -> Block:
         with np.errstate(all="ignore"):
             return Block(block.keys.astype(np.uint64), what.finish(block.values))
 
-    for block in batches(blocks, max(1, most), most * 7 // 8):
+    for block in batches(blocks, max(1, maximum), maximum * 7 // 8):
         coords, values = space.decode(block.keys, by_axis=True), block.values.astype(np.float64)
-        (rows, edges), (table, offsets) = stretches(coords[0].copy()), factors.table(axes, coords)
-        coords[0] = (np.arange(len(rows)) % most_rows).repeat(np.diff(edges))
-        for first in range(0, len(rows), most_rows):
-            some = rows[first : first + most_rows]
+        (rows, edges), (stacked, offsets) = stretches(coords[0].copy()), factors.stack_for(axes, coords)
+        coords[0] = (np.arange(len(rows)) % max_rows).repeat(np.diff(edges))
+        for first in range(0, len(rows), max_rows):
+            some = rows[first : first + max_rows]
             span, sums = slice(edges[first], edges[first + len(some)]), np.zeros((len(some), *what.shape))
             own: Array = np.ascontiguousarray(coords[:, span], index_type(space.shape))
-            what.add(own, values[span], table, offsets, lanes_of(what.shape[-1]), sums)
+            what.add(own, values[span], stacked, offsets, lanes_of(what.shape[-1]), sums)
             if last is not None and last.keys[0] == some[0]:
                 sums[0] += last.values[0]
             elif last is not None:
@@ -84,7 +84,7 @@ def _sums(
             if len(some) > 1:
                 yield finished(Block(some[:-1], sums[:-1]))
             last = Block(some[-1:], sums[-1:]).owned()
-        del table, coords
+        del stacked, coords
     if last is not None:
         yield finished(last)
 
@@ -129,9 +129,9 @@ class Slices:
     def _longest(self, schema: Schema, factors: Factors) -> int:
         """Entries whose rows can be expected to pass to the driver in memory, unless batches would then be short."""
         per_row = max(1, self._scan.count // self._space.shape[0])
-        least = self._job.memory // (factors.entry_bytes or 1024)
+        minimum = self._job.memory // (factors.entry_bytes or 1024)
         rows = DriverShare.SMALL_BLOCK.of(self._job.budget) // schema.entry_bytes
-        return min(_LONGEST_PARTITION, max(least, rows * per_row))
+        return min(_LONGEST_PARTITION, max(minimum, rows * per_row))
 
     def total(
         self, phase: str, what: SliceSum, factors: Factors, function: Callable[[Block], Any], start: Array

@@ -16,10 +16,10 @@ class RowReader:
     def __init__(self, source: Source, start: int, stop: int) -> None:
         if isinstance(source, ArraySource):
             source, start, stop = source.over(source.array[start:stop]), 0, stop - start
-        ruler = source.grid[0]
+        chunking = source.grid[0]
         self._start, self._stop = start, stop
-        self._chunks = range(ruler.chunk_of(start), ruler.chunk_of(stop - 1) + 1) if stop > start else range(0)
-        self._across = list(itertools.product(*(range(ruler.count) for ruler in source.grid[1:])))
+        self._chunks = range(chunking.chunk_of(start), chunking.chunk_of(stop - 1) + 1) if stop > start else range(0)
+        self._across = list(itertools.product(*(range(chunking.count) for chunking in source.grid[1:])))
         self._source = source.only((row, *rest) for row in self._chunks for rest in self._across)
         self.inputs = self._source.inputs
 

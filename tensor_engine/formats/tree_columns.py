@@ -9,7 +9,7 @@ import numpy as np
 from tensor_engine import labels
 from tensor_engine.errors import FormatError
 from tensor_engine.formats.groups import Tree
-from tensor_engine.formats.sinks import TreeSink, encoding
+from tensor_engine.formats.vector_sinks import TreeSink, encoding
 from tensor_engine.labels import Arrays, Axis, Column, LabelTable, pa, pc, pd
 from tensor_engine.notes import warn
 from tensor_engine.runtime import DriverShare, Engine
@@ -18,7 +18,7 @@ _STEP = 2**14
 _ITEM_BYTES = 160  # of a short string on its way from a file to Arrow
 
 
-class Reader(NamedTuple):
+class FileColumn(NamedTuple):
     """One column of a file."""
 
     column: Column
@@ -33,7 +33,7 @@ def _arrow(values: Any, mask: Any = None) -> Any:
     return pa.array(values.astype(values.dtype.newbyteorder("="), copy=False), mask=mask)
 
 
-def plain_reader(tree: Tree, path: str, name: str | None, field: str | None = None) -> Reader:
+def plain_reader(tree: Tree, path: str, name: str | None, field: str | None = None) -> FileColumn:
     """For a 1-D array of numbers or text, or one `field` of an array of records."""
 
     def values(span: slice) -> Any:
@@ -49,10 +49,10 @@ def plain_reader(tree: Tree, path: str, name: str | None, field: str | None = No
         )
 
     tree.require(path)
-    return Reader(labels.column_of_type(name, read(slice(0)).type), tree.length(path), read)
+    return FileColumn(labels.column_of_type(name, read(slice(0)).type), tree.length(path), read)
 
 
-def _categorical(codes: Reader, categories: Reader, is_ordered: Any, where: str) -> Reader:
+def _categorical(codes: FileColumn, categories: FileColumn, is_ordered: Any, where: str) -> FileColumn:
     values = categories.read(slice(None))
 
     def read(span: slice) -> Any:
@@ -62,10 +62,10 @@ def _categorical(codes: Reader, categories: Reader, is_ordered: Any, where: str)
         return pa.array(numbers.astype(np.int32), mask=numbers < 0)
 
     column = Column(codes.column.name, "category", pa.int32(), categories.column, values, bool(is_ordered))
-    return Reader(column, codes.length, read)
+    return FileColumn(column, codes.length, read)
 
 
-def _reader(tree: Tree, path: str, name: str | None) -> Reader:
+def _reader(tree: Tree, path: str, name: str | None) -> FileColumn:
     """For any of the ways in which anndata has written a column since version 0.7."""
     tree.require(path)
     where, (frame, _, last) = f"{tree.label}/{path}", path.rpartition("/")
@@ -84,12 +84,12 @@ def _reader(tree: Tree, path: str, name: str | None) -> Reader:
     if str(attributes.get("na-value")) != "NaN":
         empty = pd.array([], "string") if column.is_text else pd.array(tree.values(f"{path}/values", slice(0)))
         column = labels.from_pandas(name, pd.Series(empty))[0]
-    return Reader(
+    return FileColumn(
         column, length, lambda span: _arrow(tree.values(f"{path}/values", span), tree.values(f"{path}/mask", span) != 0)
     )
 
 
-def table_of(readers: Sequence[Reader], size: int, where: str, engine: Engine) -> LabelTable | None:
+def table_of(readers: Sequence[FileColumn], size: int, where: str, engine: Engine) -> LabelTable | None:
     if odd := [each for each in readers if each.length != size]:
         raise FormatError(
             f"{where} has {odd[0].length:,} items in {odd[0].column.name or 'its index'}, but the matrix has {size:,} "
@@ -101,7 +101,7 @@ def table_of(readers: Sequence[Reader], size: int, where: str, engine: Engine) -
     return labels.spooled(engine, [each.column for each in readers], stretches) if readers else None
 
 
-def _old_readers(tree: Tree, frame: str) -> list[Reader]:
+def _old_readers(tree: Tree, frame: str) -> list[FileColumn]:
     """Before version 0.7, a frame was one array of records, and its categories were in uns."""
     readers = []
     for field in tree.values(frame, slice(0)).dtype.names or ():
@@ -138,11 +138,11 @@ def indexed_by(axis: Axis, name: str | None, where: object) -> Axis:
         if name == old or other in known:  # They are the labels already.
             return axis
         raise FormatError(f"{where} has no {name!r} in var. Pick var_names= from {labels.listed(known) or 'nothing'}.")
-    kept = labels.Picked(
+    kept = labels.PickedTable(
         axis.labels, [0], [next(each for each in (old, other, "var_names") if each not in (None, *known))]
     )
     rest = [each for each in known if each != name]
-    new = labels.Picked(axis.annotation([name], "var"), [0], [None])
+    new = labels.PickedTable(axis.annotation([name], "var"), [0], [None])
     return Axis(axis.name, new, labels.beside([kept, axis.annotation(rest, "var") if rest else None]))
 
 

@@ -14,7 +14,7 @@ from tensor_engine.store import Materialized, Scan, reading_need
 from tensor_engine.tensor.tensor import BaseTensor
 
 _kernels = LazyModule("tensor_engine.kernels.stretches")
-_MOST_FENCES = 2**16
+_MAX_FIRST_KEYS = 2**16
 
 
 class RowEntries(NamedTuple):
@@ -69,7 +69,7 @@ def _grown(array: Array, length: int) -> Array:
     return longer
 
 
-def _counted_fences(scan: Scan, task: Task, grain: int) -> Iterator[tuple[int, int]]:
+def _counted_first_keys(scan: Scan, task: Task, grain: int) -> Iterator[tuple[int, int]]:
     """Those of exactly `grain` entries each, however the entries were laid out."""
     done = 0
     for block in scan.read(task):
@@ -98,10 +98,10 @@ class SparseRows:
         """
         with Job(self._engine, self.need) as job:
             scan = self._data.scan(job)
-            grain = max(grain, scan.count // _MOST_FENCES)
+            grain = max(grain, scan.count // _MAX_FIRST_KEYS)
             is_held = isinstance(self._data, Materialized)
             positions, before, total = [0.0], [0], 0
-            for key, count in _counted_fences(scan, job.local_task(), grain) if is_held else scan.fences(grain):
+            for key, count in _counted_first_keys(scan, job.local_task(), grain) if is_held else scan.first_keys(grain):
                 if len(before) == 1 or total - before[-1] >= grain // 2:
                     positions.append(key / self.width)
                     before.append(total)

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from tensor_engine.formats.checkpoint.wire import Malformed, Reader, varint
+from tensor_engine.formats.checkpoint.wire import Malformed, WireReader, varint
 
 STRING = 7
 _NUMBERS = {
@@ -22,7 +22,7 @@ _QUANTIZED = {11: "int8", 12: "uint8", 13: "int32", 15: "int16", 16: "uint16"}
 _CODES = {name: code for code, name in (_NUMBERS | _ML_NUMBERS).items()}
 _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
 _VERSION = 1
-_MOST_AXES = 64  # NumPy's limit
+_MAX_AXES = 64  # NumPy's limit
 
 #: A start and a length on each axis. No length stands for the whole axis.
 Extents: TypeAlias = tuple[tuple[int, int | None], ...]
@@ -47,7 +47,7 @@ class _Message:
     def __init__(self, data: bytes) -> None:
         self._numbers: dict[int, int] = {}
         self._nested: defaultdict[int, list[bytes]] = defaultdict(list)
-        reader = Reader(data)
+        reader = WireReader(data)
         while reader.left:
             field, kind = divmod(reader.varint(), 8)
             if kind == _BYTES:
@@ -121,7 +121,7 @@ class Entry:
     def decode(cls, data: bytes) -> Self:
         message = _Message(data)
         shape = tuple(axis[1] for axis in message.one(2).all(2))
-        if len(shape) > _MOST_AXES:
+        if len(shape) > _MAX_AXES:
             raise Malformed(f"a tensor has {len(shape)} axes")
         slices = (tuple((axis[1], axis.optional(2)) for axis in each.all(1)) for each in message.all(7))
         return cls(message[1], shape, message[3], message[4], message[5], message[6], tuple(slices))

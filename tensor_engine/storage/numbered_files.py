@@ -39,14 +39,14 @@ def _replaced(suffix: str, file: File, overwrite: bool) -> list[File]:
 
 
 def check_replaceable(file: File, suffix: str, overwrite: bool) -> None:
-    """Raise what `whole_parts` would at its start."""
+    """Raise what `whole_file_or_folder` would at its start."""
     _replaced(suffix, file, overwrite)
     if file.path:
         check_folder(os.path.realpath(file.path))
 
 
 @contextmanager
-def whole_parts(file: File, suffix: str, overwrite: bool) -> Iterator[Iterator[str]]:
+def whole_file_or_folder(file: File, suffix: str, overwrite: bool) -> Iterator[Iterator[str]]:
     """Give local paths to write, as many as are needed. One is `published` as a file, and several as a folder.
 
     With `overwrite`, they replace a file, or a folder that holds only such numbered files.
