@@ -74,7 +74,7 @@ def cut_rows(stretches: Iterable[Arrays], nbytes: int) -> Iterator[Arrays]:
         elif len(arrays[0]):
             yield arrays
 
-    for arrays in (part for stretch in stretches for part in cut(stretch)):
+    for arrays in (each for stretch in stretches for each in cut(stretch)):
         if waiting and held + _nbytes(arrays) > limit:
             yield list(map(joined, zip(*waiting, strict=True)))
             waiting, held, passed = [], 0, passed + held

@@ -23,7 +23,7 @@ from tensor_engine.tables.text.parser import FED_BYTES, Parser, TextSpan, chunk_
 #: Given the position of their first row in the input, turns parsed columns into coordinates and values.
 Finish: TypeAlias = Callable[[int, list[Array]], list[Array]]
 #: Some parsed rows, and the `Parser.height` of all the text before their task's.
-Part: TypeAlias = tuple[BlockList, int]
+_SpooledPart: TypeAlias = tuple[BlockList, int]
 
 _SPAN_BYTES = 2**20, 2**25  # what is worth a task, and what is enough for one
 _MAX_SPANS = 2048  # of one text, as the driver keeps a little for each
@@ -91,7 +91,7 @@ def _lines(item: tuple[int, Parser, TextSpan]) -> int:
     return 0 if span.stop is None else round((span.stop - span.start) / parser.layout.line_bytes)
 
 
-def _read(parts: Sequence[Part], start: int, ndim: int, finish: Finish, batch: int) -> Iterator[list[Array]]:
+def _read(parts: Sequence[_SpooledPart], start: int, ndim: int, finish: Finish, batch: int) -> Iterator[list[Array]]:
     for entries, above in parts:
         for block in batches(entries.blocks(), batch):
             first, *others = block.arrays[0 if ndim else 1 :]
@@ -105,7 +105,7 @@ class TextSpool:
     def __init__(self, engine: Engine, area: ScratchDir, parsers: Sequence[Parser]) -> None:
         self._engine, self._area, self.parsers = engine, area, parsers
         self.survey = RowSurvey()
-        self.parts: list[Part] = []
+        self.parts: list[_SpooledPart] = []
         need = max((parser.need for parser in parsers), key=lambda need: need.nbytes)
         with Job(engine, need) as job:
             is_small = sum(parser.text.size for parser in parsers) < RoomShare.INPUT.of(job.room(Lifetime.JOB))
