@@ -40,10 +40,10 @@ def test_irregular_text_stays_within_the_budget(tmp_path, kind):
 
 
 ONE_FILE = r"""
-    for _ in range(2):
+    for name in "warm-up", "measured":
         peak = watch()
-        with te.Engine(memory=f"{sys.argv[4]}MiB", scratch=sys.argv[1]) as engine:
-            te.read(sys.argv[2], format=sys.argv[3], engine=engine)
+        with te.Engine(memory=f"{sys.argv[3]}MiB", scratch=sys.argv[1]) as engine:
+            te.read(Path(sys.argv[1], name), format=sys.argv[2], engine=engine)
     print(peak())
 """
 LINES = {
@@ -54,19 +54,19 @@ LINES = {
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("format", LINES)
-@pytest.mark.slow
 def test_wide_rows_stay_within_the_budget(tmp_path, format):
-    (path := tmp_path / "t").write_text(LINES[format]() * 50)
-    assert max(printed(IMPORTS + ONE_FILE, tmp_path, path, format, 16)) <= 1.1 * 16
+    for name, rows in ("warm-up", 12), ("measured", 50):
+        (tmp_path / name).write_text(LINES[format]() * rows)
+    assert max(printed(IMPORTS + ONE_FILE, tmp_path, format, 16)) <= 1.1 * 16
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.slow
 def test_one_long_row_group_stays_within_the_budget(tmp_path):
-    axes, path = random_points(0, (10**9, 10**9, 10), 2 * 10**6).T, tmp_path / "t.parquet"
+    axes = random_points(0, (10**9, 10**9, 10), 2 * 10**6).T
     table = pa.table([*axes, np.random.default_rng(0).random(axes.shape[1])], list("ijkv"))
-    pq.write_table(table, path, row_group_size=len(table))
-    assert max(printed(IMPORTS + ONE_FILE, tmp_path, path, "parquet", 20)) <= 1.1 * 20
+    for name, rows in ("warm-up", len(table) // 4), ("measured", len(table)):
+        pq.write_table(table[:rows], tmp_path / name, row_group_size=rows)
+    assert max(printed(IMPORTS + ONE_FILE, tmp_path, "parquet", 20)) <= 1.1 * 20
 
 
 def test_text_is_not_written_through_arrows_own_allocator(tmp_path, monkeypatch):

@@ -98,7 +98,8 @@ def test_a_worker_is_killed_in_each_phase(fragile, points, counts, tmp_path, scr
     source = zarr.create_array(tmp_path / "source", data=counts, chunks=(100, 128))
     with te.Engine(memory="16MiB", scratch=scratch, scheduler=fragile) as engine:
         tensor = te.from_coords(points, 1, SHAPE, store=tmp_path / "t", engine=engine)
-        assert_same(te.sorted_values(source, points, engine=engine).collect()[1], counts[counts > 0])
+        some = np.argwhere(counts > 2)  # The sort has been through its deaths, so the join needs few points.
+        assert_same(te.sorted_values(source, some[::-1], engine=engine).collect()[1], counts[counts > 2])
     assert all((tmp_path / phase).exists() for phase in [*PHASES, "join"])
     te.vacuum(tmp_path / "t", older_than=timedelta(0))
     te.verify(tmp_path / "t")
@@ -177,9 +178,10 @@ def test_every_task_runs_twice(on_cluster, points, counts, tmp_path, monkeypatch
     stream = te.sorted_coords(iter(np.array_split(np.load(points), 3)), SHAPE, engine=on_cluster)
     assert_same(stream.collect(), np.argwhere(counts))
     assert stream.stats.entries_in == COUNT
-    tensor = te.from_coords(points, 1, SHAPE, store=tmp_path / "t", engine=on_cluster).append(points, 2)
+    some = np.argwhere(counts > 2)  # A build sorts as an append does, so only the append needs many points.
+    tensor = te.from_coords(some, 1, SHAPE, store=tmp_path / "t", engine=on_cluster).append(points, 2)
     te.vacuum(tmp_path / "t", older_than=timedelta(0))
-    assert_same(tensor.todense(), 3 * counts)
+    assert_same(tensor.todense(), (counts > 2) + 2 * counts)
 
 
 def test_stored_results_stay_on_the_workers(client, points, counts, tmp_path, scratch, monkeypatch, few_cursors):

@@ -123,7 +123,7 @@ def test_the_disk_fills_during_an_append(serial, path):
 
 
 KILLED = """
-    import itertools, os, signal, sys
+    import itertools, os, shutil, signal, sys
     import tensor_engine as te
     from tests.store.model import Watched
     from tests.store.test_faults import LARGE, add, build
@@ -138,9 +138,9 @@ KILLED = """
                 os.kill(os.getpid(), signal.SIGKILL)
             return call()
 
+    build(f"{folder}/start", engine)
     for number in itertools.count():
-        counter, path = itertools.count(), f"{folder}/killed-{number}"
-        build(path, engine)
+        counter, path = itertools.count(), shutil.copytree(f"{folder}/start", f"{folder}/killed-{number}")
         if not os.fork():
             add(LARGE)(Fatal(path), engine)
             os._exit(0)
@@ -278,7 +278,7 @@ UPDATES = {
 }
 
 KILLED_UPDATE = """
-    import itertools, os, signal, sys
+    import itertools, os, shutil, signal, sys
     import tensor_engine as te
     from tests.store.model import Watched
     from tests.store.test_faults import UPDATES, visits
@@ -292,11 +292,11 @@ KILLED_UPDATE = """
             return call()
 
     os.fsync = lambda descriptor: None
+    visits("ab", engine).save(f"{folder}/start")
     for scene in ("replace", "delete"):
         UPDATES[scene][0](visits("ab", engine).save(f"{folder}/warm-up-{scene}"))
         for number in itertools.count():
-            counter, path = itertools.count(), f"{folder}/{scene}-{number}"
-            visits("ab", engine).save(path)
+            counter, path = itertools.count(), shutil.copytree(f"{folder}/start", f"{folder}/{scene}-{number}")
             if not os.fork():
                 UPDATES[scene][0](te.open(Fatal(path), engine=engine))
                 os._exit(0)

@@ -78,7 +78,6 @@ def in_zarr(array, chunk=7):
         (lambda: (np.arange(SIZE) != 3, [1]), 4),
     ],
 )
-@pytest.mark.slow
 def test_a_stored_index_and_a_mask_beside_an_index(engine, key, expected):
     t, key = te.from_coords([[5, 1], [6, 0]], [1, 2], (SIZE, 2), engine=engine), key()
     assert within_the_budget(engine, lambda: t[key].blocks().collect())[0].tolist() == [[expected]]

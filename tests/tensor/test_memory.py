@@ -88,14 +88,7 @@ MANY = """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize(
-    ("way", "count"),
-    [
-        pytest.param("opened", 80, marks=pytest.mark.slow),
-        pytest.param("in_turn", 16, marks=pytest.mark.slow),
-        ("in_threads", 8),
-    ],
-)
+@pytest.mark.parametrize(("way", "count"), [("opened", 80), ("in_turn", 16), ("in_threads", 8)])
 def test_one_budget_covers_all_the_streams_of_an_engine(scratch, way, count):
     assert max(printed(MANY, scratch, way, count)) <= 1.1 * 16
 
