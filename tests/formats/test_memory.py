@@ -95,10 +95,10 @@ def test_parquet_whose_footer_would_outgrow_the_budget_is_a_folder_of_parts(tmp_
 SAMPLING = """
     import numpy as np, xarray as xr
     grid = xr.DataArray(np.ones((99, 99)), {dim: np.linspace(0, 1, 99) for dim in "ab"}, name="value")
-    for _ in range(2):
+    for table in sys.argv[2:]:
         peak = watch()
         with te.Engine(memory="50MiB", scratch=sys.argv[1]) as engine:
-            te.sample(grid, sys.argv[2], engine=engine).to_parquet(sys.argv[1] + "/out.parquet", overwrite=True)
+            te.sample(grid, table, engine=engine).to_parquet(sys.argv[1] + "/out.parquet", overwrite=True)
     print(peak())
 """
 
@@ -110,4 +110,5 @@ def test_the_pages_of_the_columns_that_are_read_count(tmp_path, engine):
     with te.Engine(memory="32MiB") as small, pytest.raises(te.BudgetError, match="a page of each column.*'50MiB'"):
         te.from_table(path, ["a", "b", "c", "d"], "e", engine=small)
     assert te.from_table(path, "a", bins={"a": [0, 1]}, engine=engine).sum() == 10**6
-    assert max(printed(IMPORTS + SAMPLING, tmp_path, path)) <= 1.1 * 50
+    pq.write_table(pq.read_table(path)[:200_000], warm_up := tmp_path / "warm-up.parquet")
+    assert max(printed(IMPORTS + SAMPLING, tmp_path, warm_up, path)) <= 1.1 * 50

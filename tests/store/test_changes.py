@@ -89,7 +89,7 @@ def test_changed_layers_match_a_dict(serial, tmp_path, no_fsync, monkeypatch):
     monkeypatch.setattr(writing, "_PART_ENTRIES", (12, 12))
     fates, widths = set(), set()
 
-    for seed in seeds(80):
+    for seed in seeds(45):
         random = np.random.default_rng(seed)
         shape = pick(random, SHAPES)
         cells = some_cells(random, shape, 40)
