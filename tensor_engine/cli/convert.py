@@ -21,6 +21,7 @@ from tensor_engine.tables.options import TextKeywords
 from tensor_engine.tensor import BuildOptions, Destination
 
 _STORED = "stored"
+_SUFFIXES = ", ".join(suffix for each in registry.writable() for suffix in each.suffixes if suffix != ".zarr")
 #: Suffixes that promise a file of some other tool, which a stored tensor must not be taken for.
 _FOREIGN = ".txt", ".dat", ".zip", ".json", ".mat", ".xlsx", ".nc", ".pt", ".pkl", ".feather", ".arrow"
 _TABLE_OPTIONS = "dims", "bins", "unknown", "period", "shared", "skipna", "timezone", "types"
@@ -139,7 +140,9 @@ def _output_format(file: File) -> str:
 @_with_input
 @click.argument("output", metavar="OUT")
 @click.option(
-    "--to", type=click.Choice([_STORED, *(each.name for each in registry.writable())]), help="The output's format."
+    "--to",
+    type=click.Choice([_STORED, *(each.name for each in registry.writable())]),
+    help=f"The output's format. By default it goes by the suffix: {_SUFFIXES}.",
 )
 @click.option("--transpose", metavar="I,J,...", callback=_order, help="Put the axes in this order.")
 @click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
@@ -168,9 +171,8 @@ def convert(
 ) -> None:
     """Convert between sparse files and stored tensors.
 
-    OUT is written in the format of its suffix: .tns, .sptensor, .mtx, .ttx, .csv or .tsv (each also with .gz, .bz2,
-    .xz or .zst), .parquet, .npz, .h5ad or .anndata.zarr (AnnData), .h5 or .binsparse.zarr (binsparse). With any other
-    name, such as x.tensor or x.zarr, it is a stored tensor.
+    OUT is written in the format of its suffix, or that of --to. Text may also end in .gz, .bz2, .xz or .zst. With any
+    other name, such as x.tensor or x.zarr, it is a stored tensor.
 
     Several inputs are concatenated, with their other axes matched by label. With --dims, the inputs are one table
     whose columns hold labels, and each row counts 1 unless --value-column is given.
