@@ -2,6 +2,7 @@
 
 import datetime
 import sys
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -45,14 +46,25 @@ def _unfit(name: str, error: Exception) -> TypeError:
     return TypeError(f"The column {name!r} does not fit one Arrow type: {error}. Give it a dtype, as with astype(str).")
 
 
+def _first_object(values: Any) -> Any:
+    """Return the first value that is not missing, if a column holds Python objects, and otherwise None."""
+    if not isinstance(values, list | tuple) and str(getattr(values, "dtype", None)) != "object":
+        return None
+    missing = type(None), float, type(pd.NA), type(pd.NaT)
+    return next((each for each in values if not isinstance(each, missing)), None)
+
+
 def _mixes_dates(values: Any) -> bool:
     """Return whether Python objects are both dates and datetimes, of which Arrow would keep only the dates."""
-    if not isinstance(values, list | tuple) and str(getattr(values, "dtype", None)) != "object":
-        return False
-    if not isinstance(next((each for each in values if each is not None and each == each), None), datetime.date):
+    if not isinstance(_first_object(values), datetime.date):
         return False
     kinds = set(map(type, values)) - {type(pd.NaT)}
     return datetime.date in kinds and any(issubclass(kind, datetime.datetime) for kind in kinds)
+
+
+def _holds_uuids(values: Any) -> bool:
+    """Return whether Python objects are UUIDs, which only recent releases of Arrow convert by themselves."""
+    return isinstance(_first_object(values), uuid.UUID)
 
 
 def _convertible(values: Any, kind: Any = None) -> Any:
@@ -61,7 +73,18 @@ def _convertible(values: Any, kind: Any = None) -> Any:
         return np.array(values, "datetime64")  # Arrow takes NumPy's days, and mixed units, only in an array.
     if _mixes_dates(values) if kind is None else pa.types.is_timestamp(kind) and datetime.date in map(type, values):
         return [datetime.datetime(*each.timetuple()[:3]) if type(each) is datetime.date else each for each in values]
+    if kind == pa.uuid() or _holds_uuids(values):
+        stored = pa.array([getattr(each, "bytes", each) for each in values], pa.binary(16), from_pandas=True)
+        return pa.ExtensionArray.from_storage(pa.uuid(), stored)
     return cftime_as_text(values)
+
+
+def _object_type(values: Any) -> Any:
+    if holds_cftime(values):
+        return pa.string()
+    if _holds_uuids(values):
+        return pa.uuid()
+    return pa.timestamp("us") if _mixes_dates(values) else pa.infer_type(values, from_pandas=True)
 
 
 def _pandas_schema(frame: Any) -> Any:
@@ -71,8 +94,7 @@ def _pandas_schema(frame: Any) -> Any:
         if field.type == pa.null() and len(frame):
             values = _series(frame, position).to_numpy()
             try:
-                kind = pa.string() if holds_cftime(values) else pa.infer_type(values, from_pandas=True)
-                kind = pa.timestamp("us") if _mixes_dates(values) else kind
+                kind = _object_type(values)
             except pa.ArrowException as error:
                 raise _unfit(field.name, error) from None
             schema = schema.set(position, field.with_type(kind))

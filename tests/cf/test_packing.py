@@ -25,7 +25,11 @@ CASES = {
     "next to a wide fill": ("i4", [2**30, 2**30 + 1, 4], {"_FillValue": 2**30 + 1, "scale_factor": HALF}),
     "unsigned mark": ("i1", [1, -1, -56], {"_Unsigned": "true", "missing_value": np.int8(-1)}),
     "unsigned, in capitals": ("i1", [1, -56, 3], {"_Unsigned": "True"}),
-    "unsigned range": ("i1", [1, -2, -56], {"_Unsigned": "true", "valid_range": np.int8([0, -6])}),
+    "unsigned range": (
+        "i1",
+        [1, -2, -56],
+        {"_Unsigned": "true", "valid_range": np.int8([0, -6]), "_FillValue": np.int8(-1)},
+    ),
 }
 
 

@@ -34,7 +34,7 @@ def contents(folder):
         ({}, {"existing": "replace"}),
         ({"existing": "max"}, {}),
         ({"existing": "keep"}, {"existing": "keep"}),
-        ({"replace": {0: 1}}, {}),
+        ({"replace": {0: 0}}, {}),
         ({}, {"replace": {0: 1}}),
         ({"shape": 9}, {"shape": 9}),
     ],

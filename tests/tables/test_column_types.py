@@ -299,6 +299,7 @@ def test_python_objects_lose_nothing(order):
     for table in columns, pd.DataFrame(columns):
         assert totals(table) == dict.fromkeys(map(pd.Timestamp, times), 1)
     assert totals({"k": [np.datetime64("2026-02-01")], "n": [1]}) == {DAYS[0]: 1}
+    assert totals(pd.DataFrame({"k": [pd.NA, "a"], "n": 1}, dtype=object), skipna=True) == {"a": 1}
     rows = [{"k": key, "n": 1} for key in (2**53 + 1, None, 2**53)]
     assert totals(rows, skipna=True) == {2**53: 1, 2**53 + 1: 1}
 
