@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.algorithms import eigen
+from tensor_engine.algorithms.backgrounds import LowRank
 from tensor_engine.algorithms.checkpoints import Checkpoints, checkpoints
 from tensor_engine.algorithms.gram import ENTRY_BYTES, Gram, matrix_bytes
 from tensor_engine.algorithms.passes import reserve, scan_of
@@ -38,6 +39,8 @@ class Centring:
     of_rows: bool = False
     #: Whether the values are known to be in range. If not, the first product may raise `OutOfRange`.
     is_checked: bool = True
+    #: What a background adds to A'A.
+    background: LowRank | None = None
 
     def inner(self, vectors: Array) -> Array:
         """For vectors as rows: those to multiply A by in their place. It is its own transpose."""
@@ -46,6 +49,9 @@ class Centring:
         return vectors if self.scale is None else vectors * self.scale
 
     def apply_to(self, gram: Array, rows: int) -> None:
+        if self.background is not None:
+            for row, left in zip(gram, self.background.left, strict=True):
+                row += self.background.right @ left
         means = gram.mean(axis=0)
         for index, row in enumerate(gram):
             if self.mean is not None:
@@ -56,8 +62,12 @@ class Centring:
                 row -= means + (means[index] - means.mean())
 
     def noise(self, vector: Array, rows: int) -> float:
-        """The rounding error that subtracting the mean leaves in the square of the product with a unit vector."""
-        return 0 if self.mean is None else 1e-14 * rows * float(np.abs(self.mean * self.inner(vector)).sum()) ** 2
+        """The rounding error that the mean and the background leave in the square of a unit vector's product."""
+        sizes = np.abs(self.inner(vector))
+        error = 0.0 if self.mean is None else rows * float((sizes * np.abs(self.mean)).sum()) ** 2
+        if self.background is not None:
+            error += float((sizes @ np.abs(self.background.left) * (sizes @ np.abs(self.background.right))).sum())
+        return 1e-14 * error
 
 
 def _reserve_krylov(job: Job, size: int, count: int) -> tuple[int, MinMemory, Reservation | None]:
@@ -103,9 +113,10 @@ def _by_gram(
         if not (room := _reserve_gram(job, node.shape[1], count)):
             return None
         gram = Gram(job, scan_of(job, node, room[0]), node.space, keeps=False).matrix(kept)
+        with np.errstate(all="ignore"):
+            centring.apply_to(gram, node.shape[0])
         if not centring.is_checked:
             _check_range(gram)
-        centring.apply_to(gram, node.shape[0])
         return eigen.dense_eigen(gram, count, random, min(tol, 1e-10))
 
 
@@ -165,6 +176,8 @@ def _solve(
             inner = centring.inner(block)
             phase = f"iterate: residual {residual:.1e}" if residual < np.inf else "iterate"
             product = np.ascontiguousarray(gram.times(inner.T, phase).T)
+            if centring.background is not None:
+                product += inner @ centring.background.left @ centring.background.right.T
             if not (centring.is_checked or len(values) or steps):
                 _check_range(product)
             steps += 1

@@ -1,11 +1,12 @@
 """Truncated SVD and PCA. Both solve the short side, and multiply the matrix by that to get the long one."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from tensor_engine import labels
+from tensor_engine.algorithms.backgrounds import computed, gram_parts, without_offsets
 from tensor_engine.algorithms.passes import TOO_SMALL
 from tensor_engine.algorithms.results import Result, Variables, new_output, outline
 from tensor_engine.algorithms.singular import Centring, OutOfRange, check_budget, leading_pairs
@@ -64,18 +65,23 @@ def _from_wide(tall: BaseTensor, values: Array, left: Array, right: Array, dtype
     return long
 
 
+def _leading_pairs(tall: BaseTensor, k: int, centring: Centring, tol: float, seed: Any) -> tuple[Array, Array]:
+    node, background = gram_parts(tall)
+    return leading_pairs(node, k, replace(centring, background=background), tol, seed, tall._engine)
+
+
 def svd(t: BaseTensor, k: int, seed: Any, tol: float, out: Any) -> tuple[Any, Array, Array]:
     dtype, is_tall = _result_type(t), t.shape[0] >= t.shape[1]
     check_budget(t.shape, k, t._engine)
     with new_output(out, (len(t), k), dtype, t._engine) as u:
-        tall, unit = (t if is_tall else t.T).persist(), 1.0
+        tall, unit = computed(t if is_tall else t.T), 1.0
         try:
-            squares, vectors = leading_pairs(tall._node, k, Centring(is_checked=False), tol, seed, t._engine)
+            squares, vectors = _leading_pairs(tall, k, Centring(is_checked=False), tol, seed)
         except OutOfRange:
             if not np.isfinite(unit := float(abs(tall.astype(np.float64)).max()) or 1):
                 raise ValueError(_NOT_FINITE) from None
-            tall = (tall.astype(np.float64) / unit).persist()
-            squares, vectors = leading_pairs(tall._node, k, Centring(), tol, seed, t._engine)
+            tall = computed(tall.astype(np.float64) / unit)
+            squares, vectors = _leading_pairs(tall, k, Centring(), tol, seed)
         values = np.sqrt(squares)
         if is_tall:
             vt = (vectors * _signs(vectors)[:, None]).astype(dtype)
@@ -101,10 +107,13 @@ class _Standardising:
         matmul(shifted, weights, out=_Adjusted(out, (self.mean - self.shift) @ weights))
 
 
-def _with_zero_fill(t: BaseTensor) -> BaseTensor:
+def _with_zero_fill(t: BaseTensor) -> tuple[BaseTensor, Any]:
+    """Return a matrix with a fill value of zero or a background, and what was subtracted from its columns for that."""
+    if t._lazy.is_deferred:
+        return without_offsets(t)
     if not np.isfinite(t.fill_value):
         raise ValueError(f"The fill value is {t.fill_value}. Give unstored cells a number, with with_fill_value.")
-    return t.astype(np.float64) - float(t.fill_value) if t.fill_value else t
+    return t.astype(np.float64) - float(t.fill_value) if t.fill_value else t, float(t.fill_value)
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,9 +141,9 @@ class PCA(Result):
         if other.shape[1:] != self.mean.shape or other.dtype.kind == "c":
             raise ValueError(f"Give a real matrix with {len(self.mean):,} columns; got {other.dtype} {other.shape}.")
         labels.merged([self._outline._axes[1], other._axes[1]], other._engine.memory)
-        (mean, scale), shifted = self._exact, _with_zero_fill(other)
+        (mean, scale), (shifted, offsets) = self._exact, _with_zero_fill(other)
         with new_output(out, (len(other), len(self.components)), _result_type(other), other._engine) as scores:
-            shift = np.full(len(mean), float(other.fill_value))
+            shift = np.full(len(mean), offsets)
             _Standardising(mean, scale, shift).scores(shifted, self.components, scores.array)
         return scores.array
 
@@ -155,7 +164,7 @@ def pca(t: BaseTensor, k: int, scales: bool, seed: Any, tol: float, out: Any) ->
     if rows < 2:
         raise ValueError("The matrix has one row, and so no variance. Give one with a row for each sample.")
     check_budget(t.shape, k, t._engine)
-    matrix = _with_zero_fill(t)
+    matrix, offsets = _with_zero_fill(t)
     with new_output(out, (rows, k), dtype, t._engine) as scores:
         wide = matrix.astype(np.float64)
         matrix, *moments = persist(matrix, wide.mean(axis=0), wide.var(axis=0))
@@ -167,21 +176,25 @@ def pca(t: BaseTensor, k: int, scales: bool, seed: Any, tol: float, out: Any) ->
         variance[variance <= (64 * np.finfo(float).eps * mean) ** 2] = 0  # A constant's mean is rounded.
         scale = np.sqrt(np.where(scales & (variance > 0), variance, 1))
         shift = np.where(mean**2 > 2 * rows * variance, mean, 0)
+        has_background = matrix._lazy.is_deferred or matrix.fill_value != 0
         if shift.any():
-            matrix = matrix.map_stored(_shifted, shift, variance > 0)
+            varies = variance > 0
+            matrix = (matrix - shift) * varies if has_background else matrix.map_stored(_shifted, shift, varies)
         if is_tall:
-            matrix, centring = matrix.persist(), Centring(mean - shift, 1 / scale)
-            squares, vectors = leading_pairs(matrix._node, k, centring, tol, seed, t._engine)
+            matrix, centring = computed(matrix), Centring(mean - shift, 1 / scale)
+            squares, vectors = _leading_pairs(matrix, k, centring, tol, seed)
             components = vectors * _signs(vectors)[:, None]
             _Standardising(mean, scale, shift).scores(matrix, components, scores.array)
         else:
-            tall = (matrix.map_stored(np.divide, scale) if scales else matrix).T.persist()
+            if scales:
+                matrix = matrix / scale if has_background else matrix.map_stored(np.divide, scale)
+            tall = computed(matrix.T)
             centring = Centring(of_rows=True)
-            squares, vectors = leading_pairs(tall._node, min(k, rows - 1), centring, tol, seed, t._engine)
+            squares, vectors = _leading_pairs(tall, min(k, rows - 1), centring, tol, seed)
             squares, vectors = np.pad(squares, (0, k - len(squares))), np.pad(vectors, [(0, k - len(vectors)), (0, 0)])
             components = _from_wide(tall, np.sqrt(squares), vectors, centring.inner(vectors), dtype)
             scores.array[:] = (vectors.T * np.sqrt(squares)).astype(scores.array.dtype)
-    total, mean = rows * (variance / scale**2).sum(), mean + float(t.fill_value)
+    total, mean = rows * (variance / scale**2).sum(), mean + offsets
     arrays = components, squares / (rows - 1), squares / (total or 1), np.sqrt(squares), mean
     results: list[Any] = [array.astype(dtype, copy=False) for array in arrays]
     results.append(scale.astype(dtype) if scales else None)

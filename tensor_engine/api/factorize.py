@@ -15,12 +15,13 @@ from tensor_engine.algorithms import mttkrp as products
 from tensor_engine.algorithms import svd as matrices
 from tensor_engine.algorithms import tucker as hooi
 from tensor_engine.algorithms.als import AlsOptions
+from tensor_engine.algorithms.backgrounds import computed
 from tensor_engine.api.dense import open_dense
 from tensor_engine.api.sparse_tensor import SparseTensor
 from tensor_engine.errors import import_extra
 from tensor_engine.model import Array
 from tensor_engine.runtime import Engine
-from tensor_engine.tensor import checked_tensor, matmul, require_zero_fill
+from tensor_engine.tensor import BaseTensor, checked_tensor, matmul, require_zero_fill
 
 _TOLERANCE = 1e-4
 
@@ -88,7 +89,7 @@ def svd(
     ([[0.6], [0.8], [0.0]], [5.0])
     """
     k, tol = _truncation(t := _real(t, engine, "svd"), k, tol)
-    require_zero_fill(t._node)
+    require_zero_fill(t._lazy)
     return matrices.svd(t, k, seed, tol, out)
 
 
@@ -140,12 +141,12 @@ def linear_operator(t: SparseTensor, *, engine: Engine | None = None) -> Any:
     array([1. , 0.5])
     """
     linalg = import_extra("scipy.sparse.linalg", "scipy")
-    require_zero_fill(_matrix(t := checked_tensor(t, engine))._node)
+    require_zero_fill(_matrix(t := checked_tensor(t, engine))._lazy)
     dtype = np.result_type(t.dtype, np.float32 if t.dtype.kind in "fc" else np.float64)
-    forward = t.persist()
+    forward = computed(t)
     backward = forward.T.conj()
 
-    def product(matrix: SparseTensor, given: Any) -> Array:
+    def product(matrix: BaseTensor, given: Any) -> Array:
         operand = np.asarray(given, np.result_type(dtype, given.dtype))
         result = matmul(matrix, operand)
         return result.todense() if isinstance(result, SparseTensor) else result
@@ -167,7 +168,7 @@ def mttkrp(t: SparseTensor, factors: Sequence[Any], mode: int | str, *, engine: 
     array([[ 1],
            [32]])
     """
-    mode = checked_tensor(t)._axis(mode)
+    mode, t = checked_tensor(t)._axis(mode), t._zero_filled(engine)
     require_zero_fill(t._node)
     sources = [None if axis == mode else open_dense(factor)._source for axis, factor in enumerate(factors)]
     return products.mttkrp(t._node, sources, mode, t._under(engine))
@@ -231,7 +232,7 @@ def cp_als(
     if missing not in (None, "unstored"):
         raise ValueError(f'missing must be None, for unstored cells that are zeros, or "unstored"; got {missing!r}.')
     if not missing:
-        require_zero_fill(t._node)
+        require_zero_fill((t := t._zero_filled())._node)
     if not (out is None or isinstance(out, str | os.PathLike)):
         raise TypeError(f"out must be the path of a folder; got {type(out).__name__}.")
     given = None if init is None else [open_dense(each)._source for each in getattr(init, "factors", init)]
@@ -274,7 +275,7 @@ def tucker(
     >>> result.core.round(6), round(result.fit, 6)
     (array([[[4.]]]), 1.0)
     """
-    require_zero_fill((t := _real(t, engine, "tucker"))._node)
+    require_zero_fill((t := _real(t, engine, "tucker")._zero_filled())._node)
     if isinstance(ranks, Mapping):
         given = {t._axis(axis): rank for axis, rank in ranks.items()}
         ranks = [given.get(axis, size) for axis, size in enumerate(t.shape)]

@@ -208,8 +208,8 @@ def write(
     engine = tensor._engine if engine is None else resolve_engine(engine)
     asked = registry.named(format, to_write=True)
     if not labels:
-        tensor = tensor._like(tensor._node, unnamed(tensor.ndim))
-    content = (tensor._node, tensor._axes, asked and asked.name) if carry is None else None
+        tensor = tensor._like(tensor._lazy, unnamed(tensor.ndim))
+    content = (tensor._lazy, tensor._axes, asked and asked.name) if carry is None else None
     with tensor_output(engine, path, storage_options, overwrite, content) as output:
         if not output.is_written:
             writing.write_to(tensor, path, storage_options, asked, output, engine, carry)

@@ -140,7 +140,7 @@ def asarray(
     array, axes = (open_array(x, storage_options), ()) if is_location(x) else labelled.unwrapped(x)
     if isinstance(array, SparseTensor):
         options = {"dtype": dtype, "fill_value": fill_value, "store": store, "storage_options": storage_options}
-        return asarray(array._like(array._node, axes), **options, engine=engine)
+        return asarray(array._like(array._lazy, axes), **options, engine=engine)
     reader, shape, fill = array_entries(array, fill_value)
     intake = ReaderIntake(reader, KeySpace(checked_shape(shape)))
     return build(intake, BuildOptions("sum", dtype, fill), place, axes)

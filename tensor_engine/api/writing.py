@@ -122,6 +122,7 @@ def write_to(
     file, label = (as_file(location, options),) * 2 if is_path else (File("store.zarr"), "The store")
     format = asked or _format_by_name(file)
     container = _container_for(format, file)
+    tensor = tensor._like(tensor._node_under(engine)) if format.holds_fill_value else tensor._zero_filled(engine)
     _check_fits(tensor, format)
     if container != "zarr" and not is_path:
         raise TypeError(f"The {format.name} format needs the path or URL of a file; got {type(location).__name__}.")

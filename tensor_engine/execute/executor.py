@@ -10,6 +10,7 @@ from operator import attrgetter
 from typing import Any
 
 from tensor_engine.execute.accumulate import Accumulator, Scatter
+from tensor_engine.execute.background import TileScan
 from tensor_engine.execute.blockwise import transform_of
 from tensor_engine.execute.broadcast import SpreadScan
 from tensor_engine.execute.elementwise import Aligned
@@ -37,6 +38,7 @@ from tensor_engine.plan import (
     BestByRow,
     Blockwise,
     Deliver,
+    FillTiles,
     Group,
     Ingest,
     Interleave,
@@ -198,6 +200,8 @@ class Executor:
                 return Aligned(schema, opened, action.fills)
             case Spread():
                 return SpreadScan(action, opened[0], schema)
+            case FillTiles():
+                return TileScan(action, opened[0], opened[1:], schema)
             case MatchPairs():
                 return match_pairs(job, action, *opened)
             case BestByRow() if opened[1]:

@@ -11,6 +11,7 @@ from tensor_engine.plan.actions import (
     Evaluate,
     Fetch,
     FetchRows,
+    FillTiles,
     Ingest,
     Interleave,
     KeepBest,
@@ -40,6 +41,7 @@ from tensor_engine.plan.actions import (
 from tensor_engine.plan.explain import explanation
 from tensor_engine.plan.graph import walk
 from tensor_engine.plan.join_costs import ROWS, JoinCosts
+from tensor_engine.plan.nodes.background import Deferred, Tiled
 from tensor_engine.plan.nodes.base import Empty, Node, Read
 from tensor_engine.plan.nodes.choose import TopK, Without
 from tensor_engine.plan.nodes.contract import Pair, RowProduct, Unfold

@@ -178,6 +178,19 @@ class Spread(Action):
 
 
 @dataclass(eq=False)
+class FillTiles(Action):
+    """A sorted input, and in each other cell of `space` a function of loaded inputs, which have the `shapes`.
+
+    Cells that come out as `dropped` are left out, unless that is None.
+    """
+
+    space: KeySpace
+    evaluate: Callable[..., Array]
+    shapes: Sequence[tuple[int, ...]]
+    dropped: np.generic | None
+
+
+@dataclass(eq=False)
 class MatchPairs(Action):
     """The pairs of an outer and a sorted inner input that agree on their first `width` axes.
 

@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from tensor_engine import labels
 from tensor_engine.labels import Axis
 from tensor_engine.model import Array
-from tensor_engine.plan import Empty, relocation
+from tensor_engine.plan import Empty, Node, relocation
 from tensor_engine.tensor.tensor import TensorT
 
 
@@ -19,7 +21,13 @@ def check_join(join: str | None) -> None:
 
 def with_axes(t: TensorT, axes: Sequence[Axis]) -> TensorT:
     """Return the same cells under other axes, or the tensor itself if it has those."""
-    return t if all(map(operator.is_, axes, t._axes)) else t._like(t._node, axes)
+    return t if all(map(operator.is_, axes, t._axes)) else t._like(t._lazy, axes)
+
+
+def _to_relocate(t: TensorT, numbering: Mapping[int, Array], shape: Sequence[int]) -> Node:
+    """Return the node of a tensor. It may stay deferred if no new cells come, as those would need its fill value."""
+    is_full = all(np.count_nonzero(numbers >= 0) == shape[axis] for axis, numbers in numbering.items())
+    return t._lazy if is_full else t._node
 
 
 def aligned(
@@ -35,7 +43,9 @@ def aligned(
             axes[number][axis], shapes[number][axis] = new, size
             numberings[number] |= {} if places is None else {axis: places}
     return [
-        t._like(relocation(t._node, numbering, shape), own) if numbering else with_axes(t, own)
+        t._like(relocation(_to_relocate(t, numbering, shape), numbering, shape), own)
+        if numbering
+        else with_axes(t, own)
         for t, own, shape, numbering in zip(tensors, axes, shapes, numberings, strict=True)
     ]
 

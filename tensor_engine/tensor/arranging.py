@@ -34,7 +34,7 @@ def _resized(t: BaseTensor, axis: int, size: int) -> tuple[int, ...]:
 
 
 def _unlabelled(t: TensorT, axis: int) -> TensorT:
-    return t._like(t._node, [each.bare if place == axis else each for place, each in enumerate(t._axes)])
+    return t._like(t._lazy, [each.bare if place == axis else each for place, each in enumerate(t._axes)])
 
 
 def take(a: BaseTensor, indices: Any, axis: int | str | None = None, *, mode: str = "raise") -> Any:
@@ -116,7 +116,7 @@ def repeat(a: TensorT, repeats: Any, axis: int | str | None = None) -> TensorT:
     if axes[place].has_tables:
         _check_positions(size * times, "repeat with their labels")
         axes[place] = axes[place].taken(np.arange(t.shape[place]).repeat(times))
-    return t._like(copies.reshape(_resized(t, place, t.shape[place] * times))._node, axes)
+    return t._like(copies.reshape(_resized(t, place, t.shape[place] * times))._lazy, axes)
 
 
 def _constant(t: TensorT, value: Array, shape: Sequence[int]) -> TensorT:
@@ -204,12 +204,12 @@ def diff(a: TensorT, n: int = 1, axis: int | str = -1, *, prepend: Any = None, a
     for _ in range(n):
         later, earlier = _along(t, place, slice(1, None)), _unlabelled(_along(t, place, slice(-1)), place)
         t = later != earlier if t.dtype == bool else later - earlier
-        t, labelled = a._like(t._node) if labelled else t, False
+        t, labelled = a._like(t._lazy) if labelled else t, False
     return t
 
 
 def _triangle(m: TensorT, lowest: int, highest: int, label: str) -> TensorT:
-    if (t := checked_tensor(m)).fill_value != 0:
+    if (t := checked_tensor(m)._zero_filled()).fill_value != 0:
         raise ValueError(
             f"The fill value is {t.fill_value}, so a triangle would not be sparse. Use with_fill_value(0)."
         )

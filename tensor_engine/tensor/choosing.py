@@ -24,7 +24,7 @@ def checked_tensor(t: TensorT, engine: Engine | None = None) -> TensorT:
     """The argument of a public function, under the engine that it is to work with."""
     if not isinstance(t, BaseTensor):
         raise TypeError(f"Expected a SparseTensor; got {type(t).__name__}. Convert it with te.asarray.")
-    return t if engine is None else type(t)(t._node, t._under(engine), t._axes)
+    return t if engine is None else type(t)(t._lazy, t._under(engine), t._axes)
 
 
 def split(t: TensorT, fraction: float, *, seed: Any) -> tuple[TensorT, TensorT]:

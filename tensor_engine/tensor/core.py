@@ -23,6 +23,7 @@ from tensor_engine.plan import (
 from tensor_engine.runtime import Engine, resolve_engine
 from tensor_engine.sources import as_source, is_array
 from tensor_engine.store import Snapshot
+from tensor_engine.tensor.backgrounds.settling import settled
 from tensor_engine.tensor.build import as_node
 
 Axes: TypeAlias = int | str | Sequence[int | str]
@@ -38,7 +39,9 @@ class TensorCore:
     def __init__(self, node: Node, engine: Engine, axes: Sequence[Axis] | None = None) -> None:
         if not isinstance(node, Node):
             raise TypeError("Make a SparseTensor with te.from_coords, te.from_blocks, te.asarray, te.read or te.open.")
-        self._node, self._engine = node, engine
+        #: The node as it was made. It may be deferred, so only code that knows about backgrounds may use it.
+        self._lazy, self._engine = node, engine
+        self._plain = None if node.is_deferred else node
         self._nnz = node.nnz
         if not axes:
             axes = data.axes if isinstance(data := getattr(node, "data", None), Snapshot) else [Axis()] * node.ndim
@@ -46,8 +49,24 @@ class TensorCore:
         assert len(self._axes) == node.ndim
 
     @property
+    def _node(self) -> Node:
+        """A node whose unstored cells are all its fill value. With a background, finding it computes the operands."""
+        if self._plain is None:
+            self._plain = settled(self._lazy, self._engine)
+        return self._plain
+
+    def _node_under(self, engine: Engine | None) -> Node:
+        """Return `_node`, with any work that it takes done under an engine."""
+        under = self._under(engine)
+        return self._node if under is self._engine else settled(self._lazy, under)
+
+    def _zero_filled(self, engine: Engine | None = None) -> Self:
+        """Return the same cells with a fill value of zero if they have a background, and else as they are."""
+        return self._like(settled(self._lazy, self._under(engine), 0)) if self._lazy.is_deferred else self
+
+    @property
     def shape(self) -> tuple[int, ...]:
-        return self._node.shape
+        return self._lazy.shape
 
     @property
     def ndim(self) -> int:
@@ -60,10 +79,11 @@ class TensorCore:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._node.dtype
+        return self._lazy.dtype
 
     @property
     def fill_value(self) -> Any:
+        """The value of the unstored cells. If they follow a broadcast operand, it is the commonest of their values."""
         return self._node.fill
 
     @property
@@ -81,7 +101,8 @@ class TensorCore:
     @property
     def nbytes(self) -> int:
         """What the coordinates and values take as NumPy arrays. Until `nnz` is known it is a bound, and no work."""
-        return (self._node.max_entries if self._nnz is None else self._nnz) * (8 * self.ndim + self.dtype.itemsize)
+        count = (self._plain or self._lazy).max_entries if self._nnz is None else self._nnz
+        return count * (8 * self.ndim + self.dtype.itemsize)
 
     @property
     def dims(self) -> tuple[str, ...]:
@@ -126,7 +147,7 @@ class TensorCore:
         (('cell', 'gene'), ['CD4', 'CD8A'])
         """
         axes = labelling.relabelled(self._axes, self.shape, labels, dims, annotations, self._engine.memory)
-        return self._like(self._node, axes)
+        return self._like(self._lazy, axes)
 
     @property
     def version(self) -> int | None:
@@ -136,7 +157,7 @@ class TensorCore:
     @property
     def _snapshot(self) -> Snapshot | None:
         """The stored version that this is, labels and all."""
-        if not (isinstance(node := self._node, Read) and isinstance(node.data, Snapshot)):
+        if not (isinstance(node := self._lazy, Read) and isinstance(node.data, Snapshot)):
             return None
         return node.data if [axis.token for axis in self._axes] == [axis.token for axis in node.data.axes] else None
 
@@ -152,7 +173,7 @@ class TensorCore:
         """Without `axes`, a node of this shape has this tensor's, and any other has none."""
         checked_shape(node.shape)
         if isinstance(node, Empty):  # It has no input through which to know where it comes from.
-            node = Empty(node.shape, node.fill, self._node)
+            node = Empty(node.shape, node.fill, self._lazy)
         own = self._axes if node.shape == self.shape else labelling.unnamed(node.ndim)
         return type(self)(node, self._engine, own if axes is None else axes)
 
@@ -185,9 +206,13 @@ class TensorCore:
             return np.array(value)
         return as_source(value)
 
+    def _lazy_operand(self, value: Any) -> Any:
+        """Return what `_operand` does, but leave the node of a tensor deferred."""
+        return value._lazy if isinstance(value, TensorCore) else self._operand(value)
+
     def copy(self) -> Self:
         """An equal tensor. It shares the entries, which never change."""
-        return self._like(self._node)
+        return self._like(self._lazy)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -206,13 +231,13 @@ class TensorCore:
             facts["dims"] = f"({', '.join(map(operator.add, self.dims, details))})"
         if self._nnz is not None:
             facts["nnz"] = self._nnz
-        facts["fill_value"] = self.fill_value
+        facts["fill_value"] = self._plain.fill if self._plain else "not known yet"
         if self._snapshot:
             facts |= {"version": self.version, "store": self._snapshot.store}
         return facts
 
     def __repr__(self) -> str:
-        lazy = "" if isinstance(self._node, Read) else ", lazy"
+        lazy = "" if isinstance(self._lazy, Read) else ", lazy"
         return f"<SparseTensor {', '.join(f'{name}={fact!s}' for name, fact in self._facts().items())}{lazy}>"
 
     def _repr_html_(self) -> str:
@@ -223,13 +248,13 @@ class TensorCore:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # With each node after its inputs, pickle does not recurse along a chain.
-        return _restored, (type(self), walk([self._node]), self._engine, self._axes)
+        return _restored, (type(self), walk([self._lazy]), self._engine, self._axes)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
 
     def __dask_tokenize__(self) -> tuple[Any, ...]:
-        return "SparseTensor", self._node.fingerprint, [axis.token for axis in self._axes]
+        return "SparseTensor", self._lazy.fingerprint, [axis.token for axis in self._axes]
 
 
 def _restored(kind: type[TensorCore], nodes: Sequence[Node], engine: Engine, axes: AxisList) -> TensorCore:

@@ -24,7 +24,7 @@ _SMALL_BYTES = 2**20  # dense intermediates up to this size are always allowed
 
 
 def require_zero_fill(node: Node) -> None:
-    if node.fill != 0:
+    if node.fill != 0 and not node.is_deferred:
         raise ValueError(
             f"A contraction needs a fill value of zero, and this tensor's is {node.fill}. "
             "Subtract it first, or change it with with_fill_value(0)."
@@ -174,31 +174,44 @@ def _is_dense_by_nature(inputs: Sequence[str], operands: Sequence[Any], output: 
     return cells <= _LARGE_RESULT or rows <= 16 * math.prod(node.max_entries for _, node in nodes)
 
 
+def result_shape(inputs: Sequence[str], output: str, operands: Sequence[Any]) -> tuple[int, ...]:
+    return tuple(map(_sizes(inputs, operands).__getitem__, output))
+
+
+def result_type(operands: Sequence[Any], wanted: Any) -> np.dtype[Any]:
+    """Return the type of a contraction, which is `wanted` unless that is None."""
+    for operand in operands:
+        check_value_type(operand.dtype)
+    dtype = np.result_type(*(operand.dtype for operand in operands))
+    if wanted is not None:
+        if not all(np.can_cast(operand.dtype, wanted, "same_kind") for operand in operands):
+            raise TypeError(f"The operands are {dtype}, which dtype={np.dtype(wanted)} cannot hold. Use astype first.")
+        check_value_type(dtype := np.dtype(wanted))
+    return dtype
+
+
+def check_out(out: Any, shape: tuple[int, ...], dtype: np.dtype[Any], operands: Sequence[Any]) -> None:
+    if not hasattr(out, "__setitem__") or tuple(out.shape) != shape:
+        raise ValueError(f"out must be a writable array of shape {shape}, such as a NumPy, zarr or h5py one.")
+    if not np.can_cast(dtype, out.dtype, "same_kind"):
+        raise TypeError(f"The result is {dtype}, which an out of {out.dtype} cannot hold.")
+    if isinstance(out, np.ndarray) and any(np.may_share_memory(out, getattr(each, "array", ())) for each in operands):
+        raise ValueError("out shares memory with an operand. Give another array.")
+
+
 def contract(
     inputs: Sequence[str], output: str, operands: Sequence[Any], engine: Engine, out: Any = None, wanted: Any = None
 ) -> Any:
     """A node, an array or a scalar. Operands are nodes, sources and 0-d arrays, with a label for each axis."""
     for operand in operands:
-        check_value_type(operand.dtype)
         if isinstance(operand, Node):
             require_zero_fill(operand)
-    sizes, dtype = _sizes(inputs, operands), np.result_type(*(operand.dtype for operand in operands))
-    if wanted is not None:
-        if not all(np.can_cast(operand.dtype, wanted, "same_kind") for operand in operands):
-            raise TypeError(f"The operands are {dtype}, which dtype={np.dtype(wanted)} cannot hold. Use astype first.")
-        check_value_type(dtype := np.dtype(wanted))
+    sizes, dtype = _sizes(inputs, operands), result_type(operands, wanted)
     shape = tuple(sizes[label] for label in output)
     is_lazy = bool(output) and out is None and not _is_dense_by_nature(inputs, operands, output, sizes)
     if out is not None:
         operands = [copied_if_small(each) if isinstance(each, Source) else each for each in operands]
-        if not hasattr(out, "__setitem__") or tuple(out.shape) != shape:
-            raise ValueError(f"out must be a writable array of shape {shape}, such as a NumPy, zarr or h5py one.")
-        if not np.can_cast(dtype, out.dtype, "same_kind"):
-            raise TypeError(f"The result is {dtype}, which an out of {out.dtype} cannot hold.")
-        if isinstance(out, np.ndarray) and any(
-            np.may_share_memory(out, getattr(each, "array", ())) for each in operands
-        ):
-            raise ValueError("out shares memory with an operand. Give another array.")
+        check_out(out, shape, dtype, operands)
     if all(sizes.values()):
         terms = [
             _Term(ArraySource(each.reshape(1)) if isinstance(each, np.ndarray) else each, labels)

@@ -33,7 +33,7 @@ class Bound:
         )
 
 
-def _split(function: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Bound, list[Any]]:
+def split(function: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Bound, list[Any]]:
     """The function with its constants bound, and the nodes and sources that are left."""
     fixed = {i: argument for i, argument in enumerate(arguments) if not isinstance(argument, Node | Source)}
     return Bound(function, fixed), [argument for i, argument in enumerate(arguments) if i not in fixed]
@@ -100,13 +100,13 @@ def _dense_outcomes(function: Bound, sources: Sequence[Source], engine: Engine) 
         indices, source = source.stored_indices(), source.for_job(job)
         # A task holds all that dask gives it.
         nbytes = TaskShare.CHUNKS.of(job.memory) if source.is_in_dask else _CHECKED_BYTES
-        step = min(4096, nbytes // source.chunk_bytes + 1)
-        work = (_Chunks(source.only(some), some) for some in iter(lambda: list(itertools.islice(indices, step)), []))
+        count = min(4096, nbytes // source.chunk_bytes + 1)
+        work = (_Chunks(source.only(some), some) for some in iter(lambda: list(itertools.islice(indices, count)), []))
         return _outcomes(map(np.array, job.map("check", partial(_chunk_outcomes, function), work)))
 
 
-def _fill(function: Bound, arrays: Sequence[Any], engine: Engine) -> np.generic:
-    """What the cells that no node stores come out as."""
+def common_fill(function: Bound, arrays: Sequence[Any], engine: Engine) -> np.generic | None:
+    """Return what the cells that no node stores come out as, or None if dense operands make them differ."""
     of_dense = Bound(function, _fills(arrays))
     sources = [each for each in arrays if isinstance(each, Source)]
     with np.errstate(all="ignore"):
@@ -119,14 +119,11 @@ def _fill(function: Bound, arrays: Sequence[Any], engine: Engine) -> np.generic:
         return fill[0]  # only infinities and NaN survive a multiplication by zero
     outcomes = _dense_outcomes(of_dense, sources, engine) or list(fill)
     if len(outcomes) > 1:
-        raise ValueError(
-            f"With this dense operand, the unstored cells would come out both as {outcomes[0]} and as {outcomes[1]}, "
-            "so the result is not sparse. To work on the stored entries only, use t.map_stored(func, operand)."
-        )
+        return None
     return fill.dtype.type(0) if outcomes[0] == 0 else outcomes[0]
 
 
-def _step(
+def step(
     kind: StepKind,
     function: Callable[..., Any] | None,
     fill: np.generic,
@@ -160,23 +157,28 @@ def _nothing(left: Array, right: Array) -> Array:
     return np.ones(len(left), bool)
 
 
-def _meetings(left: Node, right: Node, shape: Sequence[int]) -> Node:
+def meetings(left: Node, right: Node, shape: Sequence[int]) -> Node:
     """The cells that both of two broadcast nodes store."""
     shared = [axis for axis, size in enumerate(left.shape) if size == right.shape[axis]]
     axes = [(int(left.shape[axis] == 1), axis) for axis in range(len(shape))]
     return broadcast(Pair((left, right), (shared, shared), axes, _nothing, np.False_, "pair"), shape)
 
 
-def apply(function: Callable[..., Any], arguments: Sequence[Any], engine: Engine) -> Node:
-    """`function` of all cells. Among the arguments is a node; those that are not nodes or sources are constants."""
-    bound, arrays = _split(function, arguments)
+def apply(function: Callable[..., Any], arguments: Sequence[Any], engine: Engine, fill: Any = None) -> Node:
+    """Return the plain node of a function of all cells. It stores the cells that a broadcast node changes.
+
+    Among the arguments is a node, and those that are not nodes or sources are constants. With sources, the `fill` that
+    `common_fill` found must be given. Operations on tensors call `apply` in `backgrounds/mapping.py` instead.
+    """
+    bound, arrays = split(function, arguments)
     space = KeySpace(broadcast_shapes(*(each.shape for each in arrays)))
-    fill = _fill(bound, arrays, engine)
+    fill = common_fill(bound, arrays, engine) if fill is None else fill
+    assert fill is not None
     if not space.cells:
         return Empty(space.shape, fill)
     if sum(isinstance(each, Node) for each in arrays) == 1:
         arrays = [broadcast(each, space.shape) if isinstance(each, Node) else each for each in arrays]
-        return _step(StepKind.APPLY, bound, fill, arrays)
+        return step(StepKind.APPLY, bound, fill, arrays)
 
     # A broadcast node is looked up. Its entries are spread only where they can change a cell by themselves.
     arrays = [unbroadcast(each, space.ndim) if isinstance(each, Node) else each for each in arrays]
@@ -184,21 +186,19 @@ def apply(function: Callable[..., Any], arguments: Sequence[Any], engine: Engine
     simple = len(narrow) <= 2 and not any(isinstance(each, Source) for each in arrays)
     visiting = []
     for i in narrow:
-        alone = (
-            prune(_step(StepKind.APPLY, Bound(bound, _fills(arrays, i)), fill, [arrays[i]])) if simple else arrays[i]
-        )
+        alone = prune(step(StepKind.APPLY, Bound(bound, _fills(arrays, i)), fill, [arrays[i]])) if simple else arrays[i]
         visiting.append(broadcast(alone, space.shape))
     if simple and len(narrow) == 2:
-        visiting.append(_meetings(arrays[narrow[0]], arrays[narrow[1]], space.shape))
-    return _step(StepKind.APPLY, bound, fill, arrays, looked_up=narrow, visiting=visiting)
+        visiting.append(meetings(arrays[narrow[0]], arrays[narrow[1]], space.shape))
+    return step(StepKind.APPLY, bound, fill, arrays, looked_up=narrow, visiting=visiting)
 
 
 def prune(node: Node) -> Node:
-    return _step(StepKind.PRUNE, None, node.fill, [node])
+    return step(StepKind.PRUNE, None, node.fill, [node])
 
 
 def with_fill(node: Node, value: Any) -> Node:
-    return _step(StepKind.STORED, np.asarray, fill_of(value, node.dtype), [node])
+    return step(StepKind.STORED, np.asarray, fill_of(value, node.dtype), [node])
 
 
 def cast(node: Node, dtype: np.dtype[Any]) -> Node:
@@ -206,15 +206,13 @@ def cast(node: Node, dtype: np.dtype[Any]) -> Node:
         return node
     check_value_type(dtype)
     with np.errstate(all="ignore"):
-        result = _step(
-            StepKind.APPLY, partial(cast_values, dtype), cast_values(dtype, np.array([node.fill]))[0], [node]
-        )
+        result = step(StepKind.APPLY, partial(cast_values, dtype), cast_values(dtype, np.array([node.fill]))[0], [node])
     result.history = node.history  # Counts are still counts in another type.
     return result
 
 
 def map_stored(node: Node, function: Callable[..., Any], operands: Sequence[Any]) -> Node:
-    bound, arrays = _split(function, [node, *operands])
+    bound, arrays = split(function, [node, *operands])
     if broadcast_shapes(*(each.shape for each in arrays)) != node.shape:
         raise ValueError(f"The operands of map_stored must broadcast to the tensor's own shape, {node.shape}.")
     with np.errstate(all="ignore"):
@@ -239,6 +237,6 @@ def map_stored(node: Node, function: Callable[..., Any], operands: Sequence[Any]
         # What the function changes by itself, such as a cache or a count of its calls, is not watched.
         applied, watches = Checked(bound), [watch for watch in watches if not watch.has_changed()]
     looked_up = range(1, len(arrays))
-    return _step(
+    return step(
         StepKind.STORED, applied, fill, [node, *others], looked_up=looked_up, is_foreign=is_foreign, watches=watches
     )

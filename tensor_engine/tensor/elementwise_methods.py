@@ -11,6 +11,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
 from tensor_engine.tensor import elementwise, labelled
+from tensor_engine.tensor.backgrounds import mapping
 from tensor_engine.tensor.core import TensorCore
 
 
@@ -21,7 +22,7 @@ class ElementwiseMethods(TensorCore, NDArrayOperatorsMixin, ABC):
 
     def _apply(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Self:
         axes = labelled.elementwise_axes(arguments, self._engine.memory)
-        node = elementwise.apply(function, list(map(self._operand, arguments)), self._engine)
+        node = mapping.apply(function, list(map(self._lazy_operand, arguments)), self._engine)
         return self._like(node, labelled.fitted(axes, node.shape))
 
     def astype(self, dtype: DTypeLike, *, casting: Any = "unsafe", copy: bool = True) -> Self:
@@ -29,7 +30,7 @@ class ElementwiseMethods(TensorCore, NDArrayOperatorsMixin, ABC):
         wanted = np.dtype(dtype).newbyteorder("=")
         if not np.can_cast(self.dtype, wanted, casting):
             raise TypeError(f"Cannot cast {self.dtype} to {wanted} by the rule {casting!r}.")
-        return self._like(elementwise.cast(self._node, wanted))
+        return self._like(mapping.cast(self._lazy, wanted, self._engine))
 
     def clip(self, min: Any = None, max: Any = None) -> Self:
         """Limited to bounds that are numbers, tensors or dense arrays."""

@@ -17,8 +17,10 @@ from tensor_engine.model import differs
 from tensor_engine.plan import Node, Read, concatenation, reshape
 from tensor_engine.runtime import Engine, Job
 from tensor_engine.sources import Source
-from tensor_engine.tensor import aligning, elementwise, labelled
+from tensor_engine.tensor import aligning, labelled
 from tensor_engine.tensor import einsum as contractions
+from tensor_engine.tensor.backgrounds import contracting, mapping
+from tensor_engine.tensor.backgrounds.settling import persisted
 from tensor_engine.tensor.tensor import BaseTensor, TensorT
 
 
@@ -48,6 +50,10 @@ def persist(*tensors: TensorT, engine: Engine | None = None) -> tuple[TensorT, .
                 f"Argument {number} of persist is a {type(tensor).__name__}. Give each SparseTensor by itself, as in "
                 "te.persist(*tensors). A reduction over all axes is a tensor only with keepdims=True."
             )
+    if any(tensor._lazy.is_deferred for tensor in tensors):
+        engine = tensors[0]._under(engine)
+        nodes = persisted([tensor._lazy for tensor in tensors], engine)
+        return tuple(type(each)(node, engine, each._axes) for each, node in zip(tensors, nodes, strict=True))
     lazy = list(dict.fromkeys(tensor._node for tensor in tensors if not isinstance(tensor._node, Read)))
     made: dict[Node, Node] = {}
     if lazy:
@@ -78,16 +84,16 @@ def where(condition: Any, x: Any = None, y: Any = None) -> Any:
 
 
 def _alike(tensors: Iterable[Any], dtype: DTypeLike | None) -> tuple[Any, list[Node]]:
-    """The first tensor, and all as nodes of one type and fill value."""
+    """The first tensor, and all as nodes of one type. They have one fill value, unless any is deferred."""
     if not (given := list(tensors)):
         raise ValueError("There are no tensors to join. Give at least one.")
     first = first_tensor(given)
-    nodes = list(map(first._operand, given))
+    nodes = list(map(first._lazy_operand, given))
     if not all(isinstance(node, Node) for node in nodes):
         raise TypeError("Only sparse tensors can be joined. Convert the others with te.asarray.")
     common = np.result_type(*{node.dtype for node in nodes}) if dtype is None else np.dtype(dtype)
-    nodes = [elementwise.cast(node, common) for node in nodes]
-    for number, node in enumerate(nodes):
+    nodes = [mapping.cast(node, common, first._engine) for node in nodes]
+    for number, node in enumerate([] if any(node.is_deferred for node in nodes) else nodes):
         if differs(node.fill, nodes[0].fill):
             raise ValueError(
                 f"Tensor {number} has the fill value {node.fill}, and the first has {nodes[0].fill}. "
@@ -188,7 +194,7 @@ def concatenate(
         operands = aligning.aligned(
             operands, {dims[at]: [(i, at) for i in range(len(operands))] for at in others}, join
         )
-    _check_shapes([operand._node for operand in operands], axis)
+    _check_shapes([operand._lazy for operand in operands], axis)
     along = labels.comparable([operand._axes[axis] for operand in operands], first._engine.memory)
     along = along if keys is None else aligning.sources(keys, along, [operand.shape[axis] for operand in operands])
     operands = [
@@ -197,7 +203,7 @@ def concatenate(
     ]
     operands = operands if join == "exact" else aligning.with_empty_bins(operands, axis)
     node, sizes = (
-        concatenation([operand._node for operand in operands], axis),
+        concatenation([operand._lazy for operand in operands], axis),
         [operand.shape[axis] for operand in operands],
     )
     axes = []
@@ -233,21 +239,23 @@ def stack(tensors: Iterable[Any], axis: int | str = 0, *, dtype: DTypeLike | Non
 
 def _contract(given: Sequence[Any], label: Callable[..., tuple[list[str], str]], out: Any, dtype: Any = None) -> Any:
     first = first_tensor(given)
-    operands = [each if isinstance(each, Node | Source) else np.asarray(each) for each in map(first._operand, given)]
+    operands = [
+        each if isinstance(each, Node | Source) else np.asarray(each) for each in map(first._lazy_operand, given)
+    ]
     inputs, output = label(*(operand.shape for operand in operands))
     alike: dict[str, list[tuple[Axis, int]]] = {letter: [] for letter in output}
     for letters, axes, operand in zip(inputs, labelled.labelled_operands(given), operands, strict=False):
         for letter, axis, size in zip(letters, axes or (), operand.shape, strict=False):
             alike.setdefault(letter, []).append((axis, size))
     met = {letter: labelled.meeting(axes, first._engine.memory) for letter, axes in alike.items()}
-    result = contractions.contract(inputs, output, operands, first._engine, out, dtype)
+    result = contracting.contract(inputs, output, operands, first._engine, out, dtype)
     return first._result(result, labelled.fitted([met[letter] for letter in output], result.shape))
 
 
 def einsum(subscripts: Any, *operands: Any, out: Any = None, dtype: DTypeLike | None = None) -> Any:
     """Einstein summation of tensors and dense arrays, two at a time in the order that opt_einsum finds.
 
-    Tensors must have a fill value of zero, and their unstored cells add nothing, even against an infinity or NaN.
+    Tensors must have a background or a fill value of zero. Unstored zeros add nothing, even against an infinity or NaN.
 
     The result is a lazy tensor, unless it is dense by nature: a dense operand gives it an axis, or it is a vector
     made with one. Then it is a NumPy array, except if it is large and most of its rows are sure to be empty. With

@@ -31,6 +31,9 @@ from tensor_engine.plan import Empty, GroupReduce, Node, Read, concatenation, re
 from tensor_engine.runtime import Engine, Job
 from tensor_engine.sources import is_instance
 from tensor_engine.tensor import elementwise
+from tensor_engine.tensor.backgrounds.moments import Grouping
+from tensor_engine.tensor.backgrounds.reducing import reduced
+from tensor_engine.tensor.backgrounds.settling import persisted
 from tensor_engine.tensor.build import as_node
 from tensor_engine.tensor.reductions import ReductionMethods
 
@@ -127,7 +130,11 @@ class Groups(ABC, Generic[_T]):
         names = [names] if isinstance(names, str) else list(names)
         if unknown := [name for name in names if not isinstance(name, str) or name not in _NAMES]:
             raise ValueError(f"The reductions are {', '.join(_NAMES)}; got {unknown[0]!r}.")
-        nodes = {name: self._result(name, **({"ddof": ddof} if name in ("var", "std") else {}))._node for name in names}
+        nodes = {name: self._result(name, **({"ddof": ddof} if name in ("var", "std") else {}))._lazy for name in names}
+        if any(node.is_deferred for node in nodes.values()):
+            under = self._t._under(engine)
+            computed = zip(nodes, persisted(list(nodes.values()), under), strict=True)
+            return {name: type(self._t)(node, under, self._axes) for name, node in computed}
         distinct = list(dict.fromkeys(nodes.values()))
         with Job(self._t._under(engine)) as job:
             made = dict(zip(distinct, materialize(job, distinct) if names else [], strict=True))
@@ -202,7 +209,10 @@ class GroupBy(Groups[_T]):
     def _reduce(self, t: _T, name: str, **options: Any) -> Node:
         make, (distinct, counts) = _aggregator(name, t.dtype, **options), np.unique(self._sizes, return_counts=True)
         distinct = distinct[np.argsort(-counts, kind="stable")]
-        return self._by_numbering(t._node, name, make, {self._axis: self._codes}, {self._axis: distinct})
+        plain = partial(
+            self._by_numbering, name=name, make=make, numbering={self._axis: self._codes}, sizes={self._axis: distinct}
+        )
+        return reduced(t._lazy, plain, make, Grouping((self._axis,), self._codes, len(self._sizes)) if t.size else None)
 
     def _size_node(self, axis: int, usual: int) -> Node:
         return elementwise.apply(np.add, [as_node(self._sizes - usual, self._t._engine), usual], self._t._engine)
@@ -238,9 +248,12 @@ class Coarsened(Groups[_T]):
         windows, rests = self._windows, {axis: t.shape[axis] % length for axis, length in self._windows.items()}
         if not any(rests.values()) and t.size and 2 * t.ndim <= 32:  # It is a plain reduction of a reshaped tensor.
             split = [size for axis, count in enumerate(self._shape) for size in (count, windows.get(axis, 1))]
-            return getattr(t._like(reshape(t._node, split)), name)(range(1, len(split), 2), **options)._node
+            return getattr(t._like(reshape(t._lazy, split)), name)(range(1, len(split), 2), **options)._lazy
         sizes = {axis: np.array([length, rests[axis] or length]) for axis, length in windows.items()}
-        return self._by_numbering(t._node, name, _aggregator(name, t.dtype, **options), windows, sizes)
+        make = _aggregator(name, t.dtype, **options)
+        return reduced(
+            t._lazy, partial(self._by_numbering, name=name, make=make, numbering=windows, sizes=sizes), make, None
+        )
 
     def _size_node(self, axis: int, usual: int) -> Node:
         engine, last = self._t._engine, (self._t.shape[axis] - 1) % usual + 1

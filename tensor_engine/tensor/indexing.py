@@ -16,6 +16,7 @@ from tensor_engine.plan import Node, Pair, flip, reshape, select, transpose
 from tensor_engine.runtime import DriverShare, Engine, ScratchDir
 from tensor_engine.runtime.machine import check_fits_machine
 from tensor_engine.sources import Source, as_integer, as_source, is_array, is_instance, views
+from tensor_engine.tensor.backgrounds.settling import settled
 from tensor_engine.tensor.labelled import operand_axes
 from tensor_engine.tensor.positions import check_bounds, fits, mask_indices, max_repeats, positions, read_indices
 
@@ -191,7 +192,7 @@ def index(node: Node, axes: Sequence[Axis], key: Any, engine: Engine) -> tuple[A
     node = select(node, [normalized(span if span.step > 0 else span[::-1]) for span in ranges])
     node = flip(node, [axis for axis, span in enumerate(ranges) if span.step < 0])
     if not arrays:
-        return reshape(node, shape) if shape else scalar(node, engine), kept
+        return reshape(node, shape) if shape else scalar(settled(node, engine), engine), kept
     node, places, picked, made = _by_arrays(node, axes, arrays, engine)
     node = node if together else transpose(node, leading(places, node.ndim))
     return reshape(node, [*shape[:place], *picked, *shape[place:]]), [*kept[:place], *made, *kept[place:]]

@@ -17,6 +17,7 @@ from tensor_engine.runtime import Engine, Job, resolve_engine
 from tensor_engine.storage import Location, StorageOptions
 from tensor_engine.store import TensorData
 from tensor_engine.tensor import labelled
+from tensor_engine.tensor.backgrounds.settling import persisted, streamed
 from tensor_engine.tensor.build import Destination, destination
 from tensor_engine.tensor.core import TensorCore
 from tensor_engine.tensor.dense_output import write_out
@@ -29,7 +30,7 @@ from tensor_engine.tensor.table_stream import TableStream
 class OutputMethods(TensorCore):
     def blocks(self, *, engine: Engine | None = None) -> Stream:
         """A new stream of ``(coords, values)`` blocks, in row-major order."""
-        return Stream(self._under(engine), self._node, "read", dims=self.dims)
+        return Stream(self._under(engine), self._node_under(engine), "read", dims=self.dims)
 
     def to_table(self, *, engine: Engine | None = None) -> TableStream:
         """The stored entries as a table stream: a column for each axis, and `value`.
@@ -45,8 +46,9 @@ class OutputMethods(TensorCore):
         return self.blocks(engine=engine)._table(rows, rows.row_bytes, rows.joined)
 
     def _keep(self, place: Destination) -> Self:
+        node = self._node_under(place.engine)
         with Job(place.engine) as job:
-            return self._kept(place.keep(job, self._node, self._axes), place.engine, self._axes)
+            return self._kept(place.keep(job, node, self._axes), place.engine, self._axes)
 
     def save(
         self,
@@ -70,12 +72,14 @@ class OutputMethods(TensorCore):
 
     def persist(self, *, engine: Engine | None = None) -> Self:
         """Compute a lazy tensor once, into memory or scratch space. `te.persist` computes several together."""
+        if self._lazy.is_deferred:
+            return type(self)(persisted([self._lazy], self._under(engine))[0], self._under(engine), self._axes)
         if isinstance(self._node, Read):
             return self if engine is None else type(self)(self._node, resolve_engine(engine), self._axes)
         return self._keep(Destination(self._under(engine)))
 
     def _computed(self, engine: Engine | None) -> TensorData:
-        node = self.persist(engine=engine)._node
+        node = self._like(self._node_under(engine)).persist(engine=engine)._node
         assert isinstance(node, Read)
         return node.data
 
@@ -93,20 +97,19 @@ class OutputMethods(TensorCore):
         with the labels as coordinates and the cells as the array ``value``, which is returned. With `overwrite` it
         may replace such a group.
         """
+        node = streamed(self._lazy, self._under(engine))
         if out is not None:
-            return write_out(self._node, self._axes, out, overwrite, storage_options, self._under(engine))
-        dense = (
-            np.full(self.shape, self.fill_value) if any(self.fill_value.tobytes()) else np.zeros(self.shape, self.dtype)
-        )
-        fill_array(self._node, range(self.ndim), dense, self._under(engine))
+            return write_out(node, self._axes, out, overwrite, storage_options, self._under(engine))
+        dense = np.full(self.shape, node.fill) if any(node.fill.tobytes()) else np.zeros(self.shape, self.dtype)
+        fill_array(node, range(self.ndim), dense, self._under(engine))
         return dense
 
     def to_scipy(self, *, engine: Engine | None = None) -> Any:
         """A ``scipy.sparse.coo_array``, in memory. The fill value must be zero."""
         scipy = import_extra("scipy.sparse", "scipy")
-        if self.fill_value != 0:
-            raise ValueError(f"scipy has no fill value but zero, and this one is {self.fill_value}. Use to_sparse().")
-        coords, values = self.blocks(engine=engine).collect()
+        if (t := self._zero_filled(engine)).fill_value != 0:
+            raise ValueError(f"scipy has no fill value but zero, and this one is {t.fill_value}. Use to_sparse().")
+        coords, values = t.blocks(engine=engine).collect()
         axes = np.ascontiguousarray(coords.T, scipy.get_index_dtype(maxval=max(self.shape)))
         array = scipy.coo_array((values, tuple(axes)), shape=self.shape)
         array.has_canonical_format = True
@@ -140,7 +143,7 @@ class OutputMethods(TensorCore):
 
         Its data is the lazy tensor, or with `dense` all the cells as a NumPy array, as plotting and pandas need.
         """
-        data = self.todense() if dense else self._like(self._node, labelling.unnamed(self.ndim))
+        data = self.todense() if dense else self._like(self._lazy, labelling.unnamed(self.ndim))
         return labelled.to_xarray(data, self._axes)
 
     def spy(

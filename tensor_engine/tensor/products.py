@@ -53,7 +53,7 @@ def kron(a: Any, b: Any) -> Any:
     >>> te.kron(te.asarray([1, 0, 2]), [1, 10]).todense()
     array([ 1, 10,  0,  0,  2, 20])
     """
-    left, right = (type(each)(each._node, each._engine) for each in _tensors(a, b))
+    left, right = (type(each)(each._lazy, each._engine) for each in _tensors(a, b))
     ndim = max(left.ndim, right.ndim)
     pairs = list(zip(padded(left.shape, ndim), padded(right.shape, ndim), strict=True))
     blocks = left.reshape([size for outside, _ in pairs for size in (outside, 1)])

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tensor_engine.model import Aggregator, Extreme, Mean, Position, Product, Sum, Variance, leading, square
-from tensor_engine.plan import Empty, Node, reduction, reshape
+from tensor_engine.model import Aggregator, Extreme, Mean, Position, Product, Sum, Variance, square
+from tensor_engine.plan import Empty, Node
+from tensor_engine.tensor.backgrounds.moments import Grouping
+from tensor_engine.tensor.backgrounds.reducing import reduced
 from tensor_engine.tensor.core import Axes
 from tensor_engine.tensor.elementwise_methods import ElementwiseMethods
 from tensor_engine.tensor.shape_methods import ShapeMethods
@@ -129,10 +131,10 @@ def reduce_axes(
     `of_nothing` is a NumPy scalar. It has the type of the result, and is the result if a reduced axis is empty.
     """
     axes = axes_of(t, axis)
-    kept, shape = leading(axes, t.ndim)[len(axes) :], [1 if each in axes else n for each, n in enumerate(t.shape)]
-    node: Node = Empty(shape, of_nothing)
+    grouping, make = Grouping(tuple(sorted(axes))), partial(make, of_nothing.dtype)
+    node: Node = Empty(grouping.shape(t.shape), of_nothing)
     if _cells(t, axis):
-        node = reshape(reduction(t._node, kept, partial(make, of_nothing.dtype), name), shape)
+        node = reduced(t._lazy, partial(Grouping.of_entries, grouping, make=make, label=name), make, grouping)
     result = t._like(node, [each.bare if place in axes else each for place, each in enumerate(t._axes)])
     return result if keepdims else result.squeeze(axes)
 
@@ -151,7 +153,7 @@ def extreme(t: ReductionMethods, ufunc: np.ufunc, axis: Axes | None, keepdims: b
 
 
 def count_nonzero(t: ReductionMethods, axis: Axes | None, keepdims: bool) -> Any:
-    if t.fill_value != 0 and (cells := _cells(t, axis)) >= 2**63:
+    if (cells := _cells(t, axis)) >= 2**63 and t.fill_value != 0:
         raise OverflowError(f"Up to {cells} cells are not zero, which int64 cannot hold. Count (t == 0) instead.")
     return t.astype(bool).sum(axis, keepdims=keepdims)
 
@@ -175,7 +177,7 @@ def position(t: ReductionMethods, ufunc: np.ufunc, axis: int | str | None, keepd
     if is_huge and keepdims:
         raise OverflowError(f"An index into {t.size} cells does not fit int64. Leave keepdims out.")
     # Going an axis at a time needs neither int64 nor, for a transposed tensor, a sort.
-    if is_huge or (axis is None and not keepdims and t.ndim > 1 and t._node.order not in (None, t._node.row_major)):
+    if is_huge or (axis is None and not keepdims and t.ndim > 1 and t._lazy.order not in (None, t._lazy.row_major)):
         first = int(position(extreme(t, ufunc, range(1, t.ndim), False), ufunc, 0, False))
         index = first * (t.size // len(t)) + int(position(t[first], ufunc, None, False))
         return index if is_huge else probe.dtype.type(index)

@@ -66,7 +66,7 @@ def _along(t: ShapeMethods, axis: int, selection: Selection) -> Any:
     # Without repeats, the entries can be picked in their order and then moved, which needs no join.
     picked = t[(*before, selection[order])]
     axes = [each.taken(selection) if place == axis else each for place, each in enumerate(t._axes)]
-    return t._like(relocation(picked._node, {axis: order.astype(np.int32)}, picked.shape), axes)
+    return t._like(relocation(picked._lazy, {axis: order.astype(np.int32)}, picked.shape), axes)
 
 
 def sel(t: ShapeMethods, indexers: Mapping[Any, Any]) -> Any:
@@ -97,4 +97,4 @@ def drop(t: _T, indexers: Mapping[Any, Any], errors: str) -> _T:
     for place, selection in found.items():
         spans[place] = remaining(ascending(selection), t.shape[place], t._engine.memory)
         axes[place] = axes[place].taken(spans[place])
-    return t._like(select(t._node, spans), axes)
+    return t._like(select(t._lazy, spans), axes)

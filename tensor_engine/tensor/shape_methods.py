@@ -26,7 +26,7 @@ from tensor_engine.tensor.indexing import index
 
 class ShapeMethods(TensorCore):
     def __getitem__(self, key: Any) -> Any:
-        return self._result(*index(self._node, self._axes, key, self._engine))
+        return self._result(*index(self._lazy, self._axes, key, self._engine))
 
     def transpose(self, *axes: Any) -> Self:
         """With the axes in the given order, or else reversed."""
@@ -34,7 +34,7 @@ class ShapeMethods(TensorCore):
         order = range(self.ndim)[::-1] if given is None else self._axis_tuple(given, "axes")
         if len(order) != self.ndim:
             raise ValueError(f"Give each of the tensor's {self.ndim} axes once; got {given}.")
-        return self._like(transpose(self._node, order), [self._axes[axis] for axis in order])
+        return self._like(transpose(self._lazy, order), [self._axes[axis] for axis in order])
 
     @property
     def T(self) -> Self:
@@ -85,14 +85,14 @@ class ShapeMethods(TensorCore):
         sizes = checked_shape(sizes)
         if order == "F":
             return self.T.reshape(sizes[::-1]).T
-        return self._like(reshape(self._node, sizes), labelling.reshaped(self._axes, self.shape, sizes))
+        return self._like(reshape(self._lazy, sizes), labelling.reshaped(self._axes, self.shape, sizes))
 
     def _with_axes(self, kept: Sequence[int | None]) -> Any:
         """Without some axes of one cell, and with new ones where `kept` has None."""
         if not kept:
             return self._scalar()
         shape = checked_shape([1 if axis is None else self.shape[axis] for axis in kept])
-        return self._like(reshape(self._node, shape), [Axis() if axis is None else self._axes[axis] for axis in kept])
+        return self._like(reshape(self._lazy, shape), [Axis() if axis is None else self._axes[axis] for axis in kept])
 
     def expand_dims(self, axis: Axes) -> Self:
         """With new axes of one cell. A name makes a new first axis of that name."""
@@ -114,20 +114,20 @@ class ShapeMethods(TensorCore):
         """With the cells of the given axes, or else of all, in reverse."""
         axes = range(self.ndim) if axis is None else self._axis_tuple(axis)
         spans = (range(size)[:: -1 if place in axes else 1] for place, size in enumerate(self.shape))
-        return self._like(flip(self._node, axes), list(map(Axis.taken, self._axes, spans)))
+        return self._like(flip(self._lazy, axes), list(map(Axis.taken, self._axes, spans)))
 
     def broadcast_to(self, shape: Axes) -> Self:
         """Repeated along new axes and those of one cell."""
         sizes = checked_shape(shape)
         if broadcast_shapes(self.shape, sizes) != sizes:
             raise ValueError(f"Cannot broadcast a tensor of shape {self.shape} to {sizes}.")
-        return self._like(broadcast(self._node, sizes), labelled.fitted(self._axes, sizes))
+        return self._like(broadcast(self._lazy, sizes), labelled.fitted(self._axes, sizes))
 
     def tile(self, reps: Axes) -> Self:
         """Repeated whole along each axis."""
         if min(integers(reps), default=0) < 0:
             raise ValueError(f"reps must not be negative; got {reps}.")
-        node = tile(self._node, integers(reps))
+        node = tile(self._lazy, integers(reps))
         return self._like(node, labelled.fitted(self._axes, node.shape))
 
     def diagonal(self, offset: int = 0, axis1: int | str = 0, axis2: int | str = 1) -> Self:
@@ -137,6 +137,6 @@ class ShapeMethods(TensorCore):
         """
         first, second = self._axis_tuple((axis1, axis2))
         labelling.check_diagonal(self._axes[first], self._axes[second], self._engine.memory)
-        node = diagonal(self._node, operator.index(offset), first, second)
+        node = diagonal(self._lazy, operator.index(offset), first, second)
         along = self._axes[first].taken(range(self.shape[first])[max(0, -offset) :][: node.shape[-1]])
         return self._like(node, [*(each for i, each in enumerate(self._axes) if i not in (first, second)), along])

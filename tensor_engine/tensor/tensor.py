@@ -54,7 +54,7 @@ class BaseTensor(ReductionMethods, OutputMethods):
         >>> t.drop(year=2025).todense()
         array([4, 6])
         """
-        t = type(self)(self._node, self._under(engine), self._axes)
+        t = type(self)(self._lazy, self._under(engine), self._axes)
         return selecting.drop(t, selecting.indexers_of(self, indexers, named), errors)
 
     def groupby(self, dim: int | str, by: Any) -> GroupBy[Self]:

@@ -175,6 +175,41 @@ def arithmetic(random, engine, cells):
     return f"{function.__name__} at {place} with {[tensor for tensor, _ in others]}", apply
 
 
+def broadcasting(random, engine, cells):
+    """Combine with a vector or a slab, which is a tensor, an array, or a reduction of the same cells."""
+    shape = [size if random.random() < 0.4 else 1 for size in cells.shape]
+    function = pick(random, [operator.add, operator.sub, operator.sub, operator.mul, np.maximum, operator.lt, _halving])
+    tensor, values = random_tensor(random, engine, shape, pick(random, ["int64", "float64", "float32", None]))
+    kind, is_first = pick(random, ["tensor", "tensor", "array", "own"]), random.random() < 0.3
+
+    def apply(x):
+        operand = tensor if kind == "tensor" and x is not cells else values
+        if kind == "own" and cells.size and cells.dtype.kind != "c":
+            operand = x.max(tuple(axis for axis, size in enumerate(shape) if size == 1), keepdims=True)
+        return function(operand, x) if is_first else function(x, operand)
+
+    return f"{function.__name__} with {kind} {tensor}{' first' * is_first}", apply
+
+
+def _halving(left, right):
+    """Divide by 0, 1 or 2, which keeps sums exact."""
+    return left / np.clip(np.round(np.real(right)), 0, 2)
+
+
+def grouping(random, engine, cells):
+    axis, name = int(random.integers(cells.ndim)), pick(random, ["sum", "mean", "var", "max", "count_nonzero"])
+    groups = random.integers(3, size=cells.shape[axis])
+
+    def apply(x):
+        if not cells.size or cells.dtype.kind == "c":
+            return x
+        if x is not cells:
+            return getattr(x.groupby(axis, groups), name)().with_labels({axis: None})
+        return np.stack([getattr(np, name)(x.compress(groups == g, axis), axis) for g in np.unique(groups)], axis)
+
+    return f"{name} by {groups} on {axis}", apply
+
+
 REDUCTIONS = [np.sum, np.min, np.max, np.mean, np.var, np.std, np.any, np.all, np.argmax, np.argmin, np.count_nonzero]
 REDUCTIONS += [np.nansum, np.nanmean, np.nanmin, np.nanmax, np.nanvar, np.prod, np.linalg.norm]
 

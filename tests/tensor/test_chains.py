@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -6,17 +8,20 @@ from hypothesis import strategies as st
 import tensor_engine as te
 from tensor_engine.plan.lowering import context
 from tensor_engine.plan.rules import fuse
+from tensor_engine.tensor.backgrounds import filling
 from tests.tensor import models
 
 seeds = st.integers(0, 2**32 - 1)
 
 
-def run_chain(seed, engine, operations, longest, steps, ndim=None, inspect=None, max_cells=40_000):
+def run_chain(seed, engine, operations, longest, steps, ndim=None, inspect=None, max_cells=40_000, between=None):
     random = np.random.default_rng(seed)
     tensor, cells = models.random_tensor(random, engine, models.random_shape(random, longest, ndim))
     story = [repr(tensor)]
-    for _ in range(steps):
-        name, operation = models.pick(random, operations)(random, engine, cells)
+    for step in range(steps):
+        name, operation = (between if between and step % 2 == 0 else models.pick(random, operations))(
+            random, engine, cells
+        )
         try:
             with models.quietly():
                 expected = operation(cells)
@@ -26,8 +31,6 @@ def run_chain(seed, engine, operations, longest, steps, ndim=None, inspect=None,
                 operation(tensor)
             continue
         if np.size(expected) > max_cells or np.ndim(expected) > 6:
-            continue
-        if name.startswith("times dense") and tensor.fill_value != 0:
             continue
         story.append(name)
         tensor = operation(tensor)
@@ -56,6 +59,22 @@ def test_chains_match_numpy(engine, seed):
 @settings(max_examples=settings().max_examples // 2)
 def test_chains_match_numpy_when_they_spill(tiny, seed):
     run_chain(seed, tiny, models.OPERATIONS, longest=16, steps=3, ndim=3)
+
+
+@pytest.mark.parametrize("few_cells", [0, filling.FEW_CELLS])
+@given(seeds)
+@settings(max_examples=2 * settings().max_examples)
+def test_chains_that_broadcast_at_every_step_match_numpy(engine, few_cells, seed):
+    operations = [*models.OPERATIONS, models.reducing, models.grouping]
+    with mock.patch.object(filling, "FEW_CELLS", few_cells):
+        run_chain(seed, engine, operations, longest=5, steps=6, between=models.broadcasting)
+
+
+@given(seeds)
+@settings(max_examples=settings().max_examples // 4)
+def test_chains_that_broadcast_match_numpy_when_they_spill(tiny, seed):
+    with mock.patch.object(filling, "FEW_CELLS", 0):
+        run_chain(seed, tiny, models.OPERATIONS, longest=16, steps=4, ndim=3, between=models.broadcasting)
 
 
 @pytest.mark.skipif(settings().derandomize, reason="takes long; run by make soak")

@@ -54,19 +54,18 @@ def test_in_place_operators_bind_a_new_tensor(t):
 
 @pytest.mark.parametrize("wrap", [np.asarray, da.from_array, lambda x: zarr.create_array({}, data=x, chunks=(2, 2))])
 @pytest.mark.parametrize(("function", "odd"), [(operator.add, 5), (operator.truediv, 0), (operator.mul, np.nan)])
-def test_a_dense_operand_must_leave_the_unstored_cells_alike(t, wrap, function, odd):
+def test_a_dense_operand_may_leave_the_unstored_cells_alike_or_not(t, wrap, function, odd):
     dense = np.full((3, 3), 2.0)
     models.check(function(t, wrap(dense)), function(CELLS, dense))
     dense[2, 2] = odd
-    with pytest.raises(ValueError, match="map_stored"):
-        function(t, wrap(dense))
+    with models.quietly():
+        models.check(function(t, wrap(dense)), function(CELLS, dense))
 
 
 def test_several_dense_operands(t):
     low, high = -np.arange(3.0), zarr.create_array({}, data=np.arange(1.0, 4)[:, None])
     models.check(t.clip(low, high), CELLS.clip(low, high[:]))
-    with pytest.raises(ValueError, match="map_stored"):
-        t.clip(-low, high)
+    models.check(t.clip(-low, high), CELLS.clip(-low, high[:]))
 
 
 def test_a_small_dense_operand_is_read_when_it_is_given(t):

@@ -5,6 +5,7 @@ from typing import Any
 
 from tensor_engine.plan.actions import Attach, CodeLabels, Nothing, ReadData, RowsToEntries
 from tensor_engine.plan.graph import walk
+from tensor_engine.plan.lowering.background import lower_tiled
 from tensor_engine.plan.lowering.choose import lower_top_k, lower_without
 from tensor_engine.plan.lowering.context import Lowering, rekeyed
 from tensor_engine.plan.lowering.contract import lower_pair, lower_row_product, lower_unfold
@@ -22,6 +23,7 @@ from tensor_engine.plan.lowering.shape import (
     lower_select,
 )
 from tensor_engine.plan.lowering.tables import lower_locate, lower_scan_table, lower_tally
+from tensor_engine.plan.nodes.background import Tiled
 from tensor_engine.plan.nodes.base import Node, Read
 from tensor_engine.plan.nodes.choose import TopK, Without
 from tensor_engine.plan.nodes.contract import Pair, RowProduct, Unfold
@@ -80,6 +82,8 @@ def _lower(context: Lowering, node: Node, inputs: Sequence[Operator]) -> Operato
             return lower_diagonal(node, inputs[0])
         case Broadcast():
             return lower_broadcast(context, node, inputs[0])
+        case Tiled():
+            return lower_tiled(context, node, inputs)
         case Concatenate():
             return lower_concatenate(context, node, inputs)
         case Elementwise():

@@ -32,6 +32,8 @@ class Node:
     keeps_values = False
     #: These tell whether the caller has changed what the node reads. The planner collects them before any rule runs.
     watches: Sequence[Watch] = ()
+    #: Whether it is a `Deferred` node or lies above one. It must then be settled before it is planned.
+    is_deferred = False
 
     def __init__(
         self,
@@ -44,6 +46,7 @@ class Node:
     ) -> None:
         self.inputs, self.parameters, self.space, self.fill = tuple(inputs), parameters, space, fill
         self.shape, self.ndim = space.shape, space.ndim
+        self.is_deferred |= any(node.is_deferred for node in inputs)
         self.schema = Schema.of(space, *([Field(fill.dtype)] if columns is None else columns))
         #: A bound on the number of entries.
         self.max_entries = min(max_entries, space.cells)

@@ -1,0 +1,80 @@
+"""A matrix with a background as the solvers take it: sparse entries D, plus a few outer products U W'."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensor_engine.model import Array, long_axes
+from tensor_engine.plan import Node
+from tensor_engine.tensor import BaseTensor, persist
+from tensor_engine.tensor.backgrounds.contracting import Split, split
+from tensor_engine.tensor.backgrounds.formulas import constant
+from tensor_engine.tensor.backgrounds.mapping import with_background
+from tensor_engine.tensor.backgrounds.operands import Operands
+from tensor_engine.tensor.backgrounds.separating import Product
+
+_MAX_CANCELLATION = 1e6  # How much greater a column's squares may be in D than in the matrix itself.
+
+
+class LowRank(NamedTuple):
+    """Stands for ``left @ right.T``, which is added to D' D to give the Gram matrix."""
+
+    left: Array
+    right: Array
+
+
+def computed(t: BaseTensor) -> BaseTensor:
+    """Return a matrix with its entries computed. It has a fill value of zero or a background."""
+    if (t := t.persist())._lazy.is_deferred or t.fill_value == 0:
+        return t
+    return t._like(with_background(t._node, constant(t.fill_value, t.ndim)))
+
+
+def _split(t: BaseTensor, operands: Operands, separates: bool = True) -> Split:
+    dtype = np.dtype(np.float32 if t.dtype == np.float32 else np.float64)
+    return split(t._lazy, operands, dtype, is_streamed=True, separates=separates)
+
+
+def _by_column(products: Sequence[Product], width: int, operands: Operands) -> Array:
+    """Return W, which has a column for each product: its scale times its factor along the matrix's last axis."""
+    found = np.ones((width, len(products))) * [product.scale for product in products]
+    for number, product in enumerate(products):
+        for factor in product.factors:
+            if factor.shape[0] == 1:
+                found[:, number] *= operands.array(factor)[0]
+    return found
+
+
+def without_offsets(t: BaseTensor) -> tuple[BaseTensor, Any]:
+    """Return a matrix less a number for each column, and those numbers. If that can leave no background, it does."""
+    excess, products = _split(t, operands := Operands(t._engine))
+    if any(factor.shape[0] > 1 for product in products for factor in product.factors):
+        return t, 0.0
+    if products:
+        return t._like(excess), _by_column(products, t.shape[1], operands).sum(axis=1)
+    return (t if excess.max_entries == t.size else t._like(excess)), 0.0
+
+
+def gram_parts(t: BaseTensor) -> tuple[Node, LowRank | None]:
+    """Return a node D with a fill value of zero, and what must be added to D' D to give ``t.T @ t``.
+
+    D has all the cells, which are computed by tiles, if the background is no sum of outer products.
+    """
+    if not t._lazy.is_deferred:
+        return t._node, None
+    excess, products = _split(t, operands := Operands(t._engine))
+    if not products:
+        return excess, None
+    if all(len(long_axes(factor.shape)) == 1 for product in products for factor in product.factors):
+        rows = [next((f for f in each.factors if f.shape[0] > 1), constant(np.float64(1), 2)) for each in products]
+        entries, by_row = t._like(excess).astype(np.float64), [t._like(row) for row in rows]
+        sums = [entries.map_stored(np.multiply, row).sum(axis=0) for row in by_row]
+        squares, *crossed = (each.todense() for each in persist(np.square(entries).sum(axis=0), *sums))  # type: ignore[call-overload]
+        inner = np.array([[(first * second).mean() * len(t) for second in by_row] for first in by_row])
+        by_column, cross = _by_column(products, t.shape[1], operands), np.column_stack(crossed)
+        added = LowRank(np.hstack([cross, by_column]), np.hstack([by_column, cross + by_column @ inner]))
+        diagonal = squares + (added.left * added.right).sum(axis=1)
+        if (squares <= _MAX_CANCELLATION * np.maximum(diagonal, np.median(diagonal))).all():
+            return excess, added
+    return _split(t, operands, separates=False).excess, None

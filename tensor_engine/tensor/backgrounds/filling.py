@@ -1,0 +1,198 @@
+"""Turning a background into a fill value, and into entries for the cells that differ from that."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import cached_property, partial, reduce
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.errors import BudgetError
+from tensor_engine.execute import count_of
+from tensor_engine.model import Array, broadcast_shapes, differs
+from tensor_engine.plan import Empty, Node, Tiled, broadcast
+from tensor_engine.tensor import elementwise
+from tensor_engine.tensor.backgrounds.bounds import classes, single_value
+from tensor_engine.tensor.backgrounds.cells import Cells, all_true, cells_at, formula_at, refilled, union, with_fill
+from tensor_engine.tensor.backgrounds.formulas import Evaluator, leaves
+from tensor_engine.tensor.backgrounds.operands import Operands
+
+#: A tensor is refused if its background would give it more entries than this, and `MAX_GROWTH` times those it has.
+MAX_ENTRIES = 10**9
+MAX_GROWTH = 100
+#: So many cells are stored without further thought.
+FEW_CELLS = 2**16
+_MAX_REGIONS = 1024
+_MAX_TILED = 2**48  # cells, which would take weeks
+_TILES_ARE_FASTER = 16  # than a list of cells, if that has more than one in this many
+
+
+def _is_of_class(fill: np.generic, number: int, values: Array) -> Array:
+    return classes(fill, values) == number
+
+
+class Background:
+    """The background of some cells, once its operands are computed.
+
+    A *region* is the cells in which each term of the formula is of a given class, such as zero or positive. The bounds
+    of the classes often show that the formula has one value in a whole region, however many cells that has.
+    """
+
+    def __init__(self, cells: Cells, operands: Operands) -> None:
+        self.entries, self.formula, self._operands = cells.entries, operands.terms(cells.unstored), operands
+        self._terms: list[Node] = leaves(self.formula)
+        self._engine, self._size = operands.engine, cells.entries.space.cells
+
+    @cached_property
+    def _regions(self) -> dict[tuple[int, ...], Any] | None:
+        """The value in each region, or None where it may vary, by the classes of the terms. None if they are many."""
+        intervals = [self._operands.summary(term).intervals for term in self._terms]
+        if math.prod(map(len, intervals)) > _MAX_REGIONS:
+            return None
+        return {
+            numbers: single_value(
+                self.formula, {term: own[at] for term, own, at in zip(self._terms, intervals, numbers, strict=True)}
+            )
+            for numbers in itertools.product(*map(sorted, intervals))
+        }
+
+    @cached_property
+    def only_value(self) -> Any:
+        """The value of all unstored cells, or None if they may differ."""
+        values = list((self._regions or {(): None}).values())
+        if any(value is None for value in values) or differs(np.array(values), values[0]).any():
+            return None
+        return self.entries.dtype.type(0) if values[0] == 0 else values[0]
+
+    @cached_property
+    def sample(self) -> Array:
+        return self._operands.sample(self.formula)
+
+    @cached_property
+    def commonest(self) -> Any:
+        """The commonest value. Among equally common ones it is zero, or else the least."""
+        if self.only_value is not None:
+            return self.only_value
+        values, counts = np.unique(self.sample, return_counts=True)
+        best = values[counts == counts.max()]
+        return self.entries.dtype.type(0) if (best == 0).any() else best[0]
+
+    def _share(self, numbers: Sequence[int]) -> float:
+        """Return a bound on the share of all cells that a region has."""
+        least: dict[tuple[int, ...], float] = {}
+        for term, number in zip(self._terms, numbers, strict=True):
+            share = self._operands.summary(term).counts[number] / term.space.cells
+            least[term.shape] = min(share, least.get(term.shape, 1))
+        lengths = list(zip(*least, strict=True))
+        are_apart = all(sum(size > 1 for size in sizes) <= 1 for sizes in lengths)
+        return math.prod(least.values()) if are_apart else min(least.values())
+
+    def _open_regions(self, fill: Any) -> list[tuple[int, ...]]:
+        """Return the regions in which cells may differ from a value."""
+        return [key for key, value in (self._regions or {}).items() if value is None or differs(np.array(value), fill)]
+
+    def count_differing(self, fill: Any) -> int:
+        """Return a bound on the number of cells whose background differs from a value."""
+        if self._regions is None:
+            return self._size
+        share = sum(map(self._share, self._open_regions(fill)))
+        if share and isinstance(term := self.formula, Node) and not differs(np.array(term.fill), fill):
+            share = min(share, 1 - self._operands.summary(term).counts.get(0, 0) / term.space.cells + 1e-15)
+        return min(self._size, math.ceil(share * self._size))
+
+    def is_nearly(self, fill: Any) -> bool:
+        """Return whether it is cheap to store the cells that differ from a value."""
+        return self.count_differing(fill) <= max(FEW_CELLS, self.entries.max_entries // 4)
+
+    def _region(self, numbers: Sequence[int]) -> Node:
+        """Return a node that stores the cells of a region."""
+        masks: dict[tuple[int, ...], Node] = {}
+        for term, number in zip(self._terms, numbers, strict=True):
+            if len(self._operands.summary(term).counts) > 1:
+                mask = elementwise.apply(partial(_is_of_class, term.fill, number), [term], self._engine)
+                masks[term.shape] = elementwise.apply(np.logical_and, [masks.get(term.shape, True), mask], self._engine)
+        stored = self._operands.compute(refilled(mask, np.False_, self._engine) for mask in masks.values())
+
+        def both(left: Node, right: Node) -> Node:
+            return elementwise.meetings(left, right, broadcast_shapes(left.shape, right.shape))
+
+        shape = self.entries.shape
+        return broadcast(reduce(both, stored), shape) if stored else all_true(shape, self._engine)
+
+    def _differing(self, fill: np.generic) -> tuple[Node, int]:
+        """Return a node of the cells whose background differs from a value, and their number if it is known."""
+        if isinstance(self.formula, Node):
+            [term] = self._operands.compute([refilled(self.formula, fill, self._engine)])
+            count = count_of(term, self._engine) if term.nnz is None else term.nnz
+            return broadcast(term, self.entries.shape), count * (self._size // term.space.cells)
+        if 2 * self.count_differing(fill) > self._size:
+            visited = all_true(self.entries.shape, self._engine)
+        else:
+            visited = union(list(map(self._region, self._open_regions(fill))), self._engine)
+        return elementwise.prune(with_fill(formula_at(visited, self.formula), fill)), 0
+
+    def _check_growth(self, fill: np.generic) -> None:
+        stored = self.entries.max_entries + sum(term.max_entries for term in self._terms)
+        limit = max(MAX_ENTRIES, MAX_GROWTH * stored)
+        if self.count_differing(fill) <= limit:
+            return
+        regions = self._regions or {}
+        certain = sum(self._share(key) for key in self._open_regions(fill) if regions[key] is not None)
+        if (count := round(max(certain, differs(self.sample, fill).mean()) * self._size)) > limit:
+            raise BudgetError(
+                f"The unstored cells of this tensor of shape {self.entries.shape} follow a broadcast operand, and "
+                f"about {count:.2g} of them differ from {fill}. This operation would have to store them all, where "
+                f"the tensor has at most {self.entries.max_entries:,} entries. Select a part first, or reduce it: "
+                "reductions, products with dense arrays, svd and pca store none of those cells. To write every cell, "
+                "use todense(out=...). If NaN from empty rows or columns is the cause, use np.nan_to_num."
+            )
+
+    def _can_tile(self) -> bool:
+        return self._size <= _MAX_TILED and self._operands.fit(self._terms)
+
+    def filled(self, fill: Any = None, *, is_checked: bool = True) -> Node:
+        """Return a node with the given fill value, or else the commonest, that also stores the cells that differ.
+
+        Raises BudgetError if those would be far more than the entries, unless `is_checked` is False.
+        """
+        fill = self.commonest if fill is None else self.entries.dtype.type(fill)
+        if not (count := self.count_differing(fill)):
+            return with_fill(self.entries, fill)
+        if is_checked:
+            self._check_growth(fill)
+        if isinstance(self.formula, Node) and count > FEW_CELLS and self._operands.fit(self._terms):
+            count = self._differing(fill)[1]
+        if count * _TILES_ARE_FASTER >= self._size and self._can_tile():
+            nodes, bound = [self.entries, *self._terms], self.entries.max_entries + count
+            return Tiled(nodes, Evaluator.of(self.formula), fill, True, bound)
+        others = self._differing(fill)[0]
+        if not (self.entries.max_entries and others.max_entries):
+            return with_fill(self.entries if self.entries.max_entries else others, fill)
+        visited = union([self.entries, others], self._engine)
+        return with_fill(cells_at(visited, Cells(self.entries, self.formula)), fill)
+
+    def streamed(self, fill: Any = None) -> Node:
+        """Return such a node for a reader that keeps no entries, and so can take as many as there are cells."""
+        fill = self.commonest if fill is None else self.entries.dtype.type(fill)
+        if 2 * self.count_differing(fill) > self._size > FEW_CELLS and self._can_tile():
+            return Tiled([self.entries, *self._terms], Evaluator.of(self.formula), fill, False, self._size)
+        return self.filled(fill, is_checked=self.count_differing(fill) > _MAX_TILED)
+
+
+def simplified(cells: Cells, operands: Operands) -> Cells:
+    """Return the same cells with their operands computed, and with no background if that has only one value."""
+    if cells.background is None:
+        return cells
+    background = Background(cells, operands)
+    if background.only_value is None:
+        return Cells(cells.entries, background.formula)
+    return Cells(with_fill(cells.entries, background.only_value))
+
+
+def plain(cells: Cells, operands: Operands, fill: Any = None) -> Node:
+    """Return the node of the same cells, without a background. `fill` is its fill value if the background varies."""
+    if not cells.entries.space.cells:
+        return Empty(cells.entries.shape, cells.entries.fill)
+    cells = simplified(cells, operands)
+    return cells.entries if cells.background is None else Background(cells, operands).filled(fill)

@@ -1,0 +1,140 @@
+"""Elementwise operations whose unstored cells may come out unalike."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.ingest import check_value_type
+from tensor_engine.model import broadcast_shapes, cast_values, padded
+from tensor_engine.plan import Deferred, Empty, Node, StepKind, reshape, unbroadcast
+from tensor_engine.runtime import Engine, Watch
+from tensor_engine.sources import Source, guarded_operand, views
+from tensor_engine.tensor import elementwise
+from tensor_engine.tensor.backgrounds.cells import Cells, LookedUp, at_entries, cells_at, pattern_of, union
+from tensor_engine.tensor.backgrounds.filling import plain, simplified
+from tensor_engine.tensor.backgrounds.formulas import call, result_type
+from tensor_engine.tensor.backgrounds.operands import Operands
+from tensor_engine.tensor.elementwise import Bound
+
+#: With these, a cell that one operand leaves unstored at zero is left unstored too.
+_INTERSECTING = np.multiply, np.logical_and, np.bitwise_and
+
+
+def apply(function: Callable[..., Any], arguments: Sequence[Any], engine: Engine) -> Node:
+    """Return the node of a function of all cells. Its arguments are nodes, sources and constants.
+
+    The result is deferred if it may have a background.
+    """
+    bound, arrays = elementwise.split(function, arguments)
+    shape = broadcast_shapes(*(each.shape for each in arrays))
+    nodes = [unbroadcast(each, len(shape)) for each in arrays if isinstance(each, Node)]
+    is_broadcast = len(arrays) > 1 and any(node.shape != shape for node in nodes)
+    is_plain = not (is_broadcast or any(node.is_deferred for node in nodes))
+    if is_plain and (fill := elementwise.common_fill(bound, arrays, engine)) is not None:
+        return elementwise.apply(function, arguments, engine, fill)
+    check_value_type(dtype := result_type(bound, arrays))
+    if not math.prod(shape):
+        return Empty(shape, dtype.type(0))
+    fixed, watches = dict(bound.fixed), list[Watch]()
+    for place, source in enumerate(arguments):
+        if isinstance(source, Source):
+            source, own = guarded_operand(source)
+            fixed[place] = views.reshaped(source, padded(source.shape, len(shape)))
+            watches += own
+    deferred = Deferred(nodes, partial(_settle, function, fixed, shape, watches), shape, dtype)
+    deferred.watches = watches
+    return deferred
+
+
+def cast(node: Node, dtype: np.dtype[Any], engine: Engine) -> Node:
+    """Return a node, which may be deferred, converted to a type."""
+    if dtype == node.dtype or not node.is_deferred:
+        return elementwise.cast(node, dtype)
+    return apply(partial(cast_values, dtype), [node], engine)
+
+
+def _settle(
+    function: Callable[..., Any],
+    fixed: dict[int, Any],
+    shape: tuple[int, ...],
+    watches: Sequence[Watch],
+    operands: Operands,
+    *inputs: Cells,
+) -> Cells:
+    result = mapped(function, Bound(lambda *arguments: arguments, fixed)(*inputs), shape, operands)
+    result.entries.watches = [*result.entries.watches, *watches]
+    return result
+
+
+def _as_operand(argument: Any, shape: tuple[int, ...], operands: Operands) -> Any:
+    """Return an argument as `Cells` if it brings entries of the result's shape, and else as a formula or a number."""
+    if not isinstance(argument, Cells):
+        return LookedUp(argument) if isinstance(argument, Source) else argument
+    if not argument.entries.max_entries and argument.background is not None:
+        return LookedUp(operands.of_nodes(argument.background))
+    return argument if argument.entries.shape == shape else LookedUp(plain(argument, operands))
+
+
+def _intersects(function: Callable[..., Any], given: Sequence[Any]) -> bool:
+    """Return whether this is a product of entries with a broadcast tensor, whose fill values are both zero."""
+    nodes = [each.formula if isinstance(each, LookedUp) else each.entries for each in given if isinstance(each, tuple)]
+    return function in _INTERSECTING and len(nodes) == 2 and all(isinstance(n, Node) and n.fill == 0 for n in nodes)
+
+
+def mapped(function: Callable[..., Any], arguments: Sequence[Any], shape: tuple[int, ...], operands: Operands) -> Cells:
+    """Apply a function to `Cells`, sources and numbers. The entries and the background are mapped separately."""
+    given = [_as_operand(each, shape, operands) for each in arguments]
+    whole = [each for each in given if isinstance(each, Cells)]
+    if has_union := len({pattern_of(each.entries) for each in whole}) > 1:
+        operands.prepare(each.background for each in whole if each.background is not None)
+        given = [simplified(each, operands) if isinstance(each, Cells) else each for each in given]
+        whole = [each for each in given if isinstance(each, Cells)]
+    is_plain = all(each.background is None for each in whole)
+    if is_plain and not any(isinstance(each, LookedUp) for each in given):
+        nodes = [each.entries if isinstance(each, Cells) else each for each in given]
+        return Cells(elementwise.apply(function, nodes, operands.engine))
+
+    def unstored(each: Any) -> Any:
+        if isinstance(each, Cells):
+            return np.array(each.entries.fill) if each.background is None else each.background
+        return each.formula if isinstance(each, LookedUp) else each
+
+    background = call(function, *map(unstored, given))
+    if not any(each.entries.max_entries for each in whole):
+        return Cells(Empty(shape, background.dtype.type(0)), background)
+    if is_plain and len(whole) == 1 and _intersects(function, given):
+        nodes = [each.entries if isinstance(each, Cells) else each.formula for each in given]
+        looked_up, zero = [isinstance(given[1], LookedUp)], background.dtype.type(0)
+        return Cells(
+            elementwise.step(StepKind.APPLY, Bound(function, {}), zero, nodes, looked_up=looked_up), background
+        )
+    visited = union([each.entries for each in whole], operands.engine) if has_union else None
+
+    def stored(cells: Cells) -> Node:
+        if visited is None:
+            return cells.entries
+        return cells_at(visited, Cells(cells.entries, cells.background and operands.of_nodes(cells.background)))
+
+    return Cells(
+        at_entries(function, [stored(each) if isinstance(each, Cells) else each for each in given]), background
+    )
+
+
+def _overlay(operands: Operands, entries: Cells, background: Cells) -> Cells:
+    return Cells(plain(entries, operands), plain(background, operands))
+
+
+def with_background(entries: Node, background: Node) -> Node:
+    """Return the node of a tensor that has the stored entries of `entries`, and `background` in all other cells.
+
+    `background` broadcasts to the shape of `entries`, and has the same type. The result is deferred, so give it to
+    `_like`, and take `_node` of that tensor if a plain node is needed.
+    """
+    assert entries.dtype == background.dtype and broadcast_shapes(entries.shape, background.shape) == entries.shape
+    if not entries.space.cells:
+        return entries
+    background = reshape(background, padded(background.shape, entries.ndim))
+    return Deferred([entries, background], _overlay, entries.shape, entries.dtype)

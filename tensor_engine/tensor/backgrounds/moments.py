@@ -1,0 +1,237 @@
+"""The sums and variances of a background over all cells, stored or not. They need only its terms."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensor_engine.execute.background import CELL_BYTES, TILE_CELLS, tiles, within
+from tensor_engine.model import Array, KeySpace, MakeAggregator, Sum, Variance, long_axes, widest
+from tensor_engine.plan import GroupReduce, Node, reduction, reshape
+from tensor_engine.runtime import Engine, Job, Task, TaskShare
+from tensor_engine.tensor import elementwise
+from tensor_engine.tensor.backgrounds.bounds import magnitudes
+from tensor_engine.tensor.backgrounds.cells import every_cell
+from tensor_engine.tensor.backgrounds.formulas import Evaluator, Formula, call, constant, leaves
+from tensor_engine.tensor.backgrounds.operands import Operands
+from tensor_engine.tensor.backgrounds.separating import Product, multiplied, separated
+from tensor_engine.tensor.build import as_node
+
+_FLOAT = np.dtype(np.float64)
+_TASK_CELLS = 2**23
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Which cells of a tensor go into each result: all along the `axes`, or those of one axis with the same code."""
+
+    axes: tuple[int, ...]
+    #: For each position of the one axis, its group or else -1. Each group has some, and the result has `count` groups.
+    codes: Array | None = None
+    count: int = 1
+
+    def shape(self, shape: Sequence[int]) -> tuple[int, ...]:
+        return tuple(self.count if axis in self.axes else size for axis, size in enumerate(shape))
+
+    def of_entries(self, node: Node, make: MakeAggregator, label: str) -> Node:
+        """Reduce a node with an aggregator. With codes, its result must not depend on the unstored cells."""
+        if self.codes is not None:
+            return GroupReduce(node, {self.axes[0]: self.codes}, self.shape(node.shape), make, 1, label)
+        kept = [axis for axis in node.row_major if axis not in self.axes]
+        return reshape(reduction(node, kept, make, label), self.shape(node.shape))
+
+    def of_term(self, term: Node, make: MakeAggregator, engine: Engine) -> Node:
+        return self.of_entries(term if self.codes is None else every_cell(term, engine), make, "background")
+
+    def sizes(self, shape: Sequence[int], dtype: np.dtype[Any], engine: Engine) -> Node:
+        """Return the term of the number of cells in each result. As an integer it may wrap around."""
+        if self.codes is not None:
+            counts = np.bincount(self.codes[self.codes >= 0]).astype(dtype)
+            return as_node(counts.reshape(self.shape([1] * len(shape))), engine)
+        size = math.prod(shape[axis] for axis in self.axes)
+        return constant(dtype.type((size + 2**63) % 2**64 - 2**63 if dtype.kind == "i" else size), len(shape))
+
+
+class Moments(NamedTuple):
+    """Formulas of the shape of a reduction's result."""
+
+    total: Formula
+    #: It is None unless it was asked for.
+    variance: Formula | None
+
+
+class NotFiniteError(ArithmeticError):
+    """Some cells of the background are infinite or NaN, so they cannot be subtracted from a sum again."""
+
+
+def _are_comparable(peak: float, typical: float, size: float, squares: bool) -> bool:
+    """Return whether values are alike enough for some to be subtracted from the sum of `size` of them.
+
+    If the greatest are far above the typical ones, and are subtracted, their rounding errors drown what is left.
+    """
+    return bool(peak <= typical * (math.sqrt(1e7 * size) if squares else 1e6 * size))
+
+
+def _added(formulas: Sequence[Formula]) -> Formula:
+    return reduce(partial(call, np.add), formulas)
+
+
+def _along(
+    products: Sequence[Product], shape: Sequence[int], grouping: Grouping, squares: bool, operands: Operands
+) -> Moments | None:
+    """Return the moments of a sum of products along one axis. Only the factors that have that axis are reduced."""
+    engine, [axis], dtype = operands.engine, grouping.axes, products[0].scale.dtype
+    totals, varying = [], []
+    for scale, factors in products:
+        outer = reduce(
+            partial(call, np.multiply), [f for f in factors if f.shape[axis] == 1], constant(scale, len(shape))
+        )
+        if not (own := [factor for factor in factors if factor.shape[axis] > 1]):
+            totals.append(call(np.multiply, outer, grouping.sizes(shape, dtype, engine)))
+            continue
+        summary = operands.summary(inner := multiplied(own, engine))
+        size = shape[axis] / grouping.count
+        if dtype.kind != "i" and not _are_comparable(summary.peak, summary.typical, size, squares):
+            return None
+        totals.append(call(np.multiply, outer, grouping.of_term(inner, partial(Sum, dtype), engine)))
+        varying.append((outer, inner))
+    if not squares:
+        return Moments(_added(totals), None)
+
+    def variance(term: Node) -> Node:
+        return grouping.of_term(term, partial(Variance, False, 0, False, _FLOAT), engine)
+
+    variances: list[Formula] = [constant(np.float64(0), len(shape))]
+    variances += [call(np.multiply, call(np.square, outer), variance(inner)) for outer, inner in varying]
+    for (left, first), (right, second) in itertools.combinations(varying, 2):
+        # Twice a covariance is what the variance of a sum has beyond those of its parts, which get one scale here.
+        ratio = (operands.summary(first).peak or 1) / (operands.summary(second).peak or 1)
+        second = elementwise.apply(np.multiply, [second, ratio], engine)
+        both = variance(elementwise.apply(np.add, [first, second], engine))
+        twice = call(np.subtract, both, call(np.add, variance(first), variance(second)))
+        variances.append(call(np.multiply, call(np.multiply, left, call(np.true_divide, right, ratio)), twice))
+    return Moments(_added(totals), _added(variances))
+
+
+def _by_factors(
+    terms: Formula, shape: Sequence[int], grouping: Grouping, squares: bool, operands: Operands
+) -> Moments | None:
+    """Return the moments of a formula that is a sum of products, taking one axis at a time."""
+    if not (products := separated(operands.terms(terms), operands)):
+        return None
+    first = grouping if grouping.codes is not None else Grouping(grouping.axes[-1:])
+    if not (found := _along(products, shape, first, squares, operands)) or len(grouping.axes) == 1:
+        return found
+    rest, size, shape = Grouping(grouping.axes[:-1]), float(shape[grouping.axes[-1]]), first.shape(shape)
+    between = _by_factors(found.total, shape, rest, squares, operands)
+    if found.variance is None or between is None or between.variance is None:
+        return between
+    if not (inside := _by_factors(found.variance, shape, rest, False, operands)):
+        return None
+    mean_variance = call(np.true_divide, inside.total, rest.sizes(shape, _FLOAT, operands.engine))
+    return Moments(between.total, call(np.add, mean_variance, call(np.true_divide, between.variance, size**2)))
+
+
+class _Grid(NamedTuple):
+    """A formula on the distinct values of its terms, and for each reduced axis how often each of those occurs."""
+
+    evaluate: Evaluator
+    arrays: Sequence[Array]
+    space: KeySpace
+    weights: dict[int, Array]
+    #: The values at the first position of the reduced axes. Deviations from those are added up, so no digit is lost.
+    origin: Array
+    squares: bool
+
+
+def _tile_sums(get: Callable[[], _Grid], task: Task, keys: range) -> tuple[Array, Array, float]:
+    """Return the weighted sums of the deviations and of their squares, and the greatest magnitude."""
+    grid, peak = get(), 0.0
+    sums, squares = np.zeros_like(grid.origin), np.zeros_like(grid.origin)
+
+    def summed(tile: Array, box: Sequence[slice]) -> Array:
+        for axis, weights in grid.weights.items():
+            others = [each for each in range(tile.ndim) if each != axis]
+            tile = np.expand_dims(np.einsum(tile, range(tile.ndim), weights[box[axis]], [axis], others), axis)
+        return tile
+
+    with np.errstate(all="ignore"):
+        for _, box in tiles(grid.space, keys, min(TILE_CELLS, task.batch(CELL_BYTES))):
+            task.checkpoint()
+            tile = grid.evaluate(*(within(array, box) for array in grid.arrays)).astype(sums.dtype, copy=False)
+            peak = np.max([peak, float(tile.max()), -float(tile.min())])
+            tile = tile - within(grid.origin, box)
+            within(sums, box)[...] += summed(tile, box)
+            if grid.squares:
+                within(squares, box)[...] += summed(np.square(tile, out=tile), box)
+    return sums, squares, peak
+
+
+def _distinct(arrays: Sequence[Array]) -> tuple[Array, Array, Array]:
+    """Return the first position of each distinct tuple of values, the tuple of each position, and their counts."""
+    codes = np.zeros(arrays[0].size, np.int64)
+    for array in arrays:
+        values, own = np.unique(array.reshape(-1), return_inverse=True)
+        _, firsts, codes, counts = np.unique(codes * len(values) + own, True, True, True)
+    return firsts, codes, counts
+
+
+def _by_tiles(
+    terms: Formula, shape: Sequence[int], grouping: Grouping, squares: bool, operands: Operands
+) -> Moments | None:
+    """Return the moments of any formula of vectors, by computing it once for each distinct tuple of their values."""
+    nodes, engine, dtype = leaves(terms), operands.engine, widest(terms.dtype)
+    result_bytes = 64 * math.prod(grouping.shape(terms.shape))
+    has_vectors = all(len(long_axes(node.shape)) == 1 for node in nodes) and operands.fit(nodes * 4)
+    if grouping.codes is not None or dtype.kind == "c" or not has_vectors:
+        return None
+    arrays, sizes, codes, weights = list(map(operands.array, nodes)), [1] * len(shape), {}, {}
+    for axis in long_axes(terms.shape):
+        firsts, codes[axis], counts = _distinct([array for array in arrays if array.shape[axis] > 1])
+        arrays = [array.take(firsts, axis) if array.shape[axis] > 1 else array for array in arrays]
+        sizes[axis] = len(firsts)
+        weights |= {axis: counts.astype(dtype)} if axis in grouping.axes else {}
+    evaluate, space = Evaluator.of(terms), KeySpace(sizes)
+    with Job(engine) as job, np.errstate(all="ignore"):
+        if result_bytes > TaskShare.COLLECTED.of(job.memory) or space.words > 1:
+            return None
+        corner = [slice(1 if axis in weights else None) for axis in range(len(shape))]
+        origin = evaluate(*(within(array, corner) for array in arrays)).astype(dtype)
+        work = partial(_tile_sums, job.share(_Grid(evaluate, arrays, space, weights, origin, squares)))
+        ranges = (range(start, min(start + _TASK_CELLS, space.cells)) for start in range(0, space.cells, _TASK_CELLS))
+        sums, deviations, peak = np.zeros_like(origin), np.zeros_like(origin), 0.0
+        for own_sums, own_squares, own_peak in job.map("sum the background", work, ranges, paced=True):
+            sums, deviations, peak = sums + own_sums, deviations + own_squares, np.maximum(peak, own_peak)
+            if not np.isfinite(peak):
+                raise NotFiniteError
+    count = math.prod(shape[axis] for axis in weights)
+    sampled = magnitudes(operands.sample(terms)) if dtype.kind == "f" else np.empty(0)
+    if len(sampled) and not _are_comparable(peak, np.exp(np.log(sampled).mean()), count, squares):
+        return None
+
+    def term(array: Array) -> Node:
+        for axis in codes.keys() - weights.keys():
+            array = array.take(codes[axis], axis)
+        return as_node(array, engine)
+
+    copies = Grouping(tuple(axis for axis in grouping.axes if axis not in weights)).sizes(shape, dtype, engine)
+    total = call(np.multiply, term(sums + origin * count), copies)
+    return Moments(total, term(np.maximum(deviations / count - (sums / count) ** 2, 0)) if squares else None)
+
+
+def moments(
+    terms: Formula, shape: Sequence[int], grouping: Grouping, squares: bool, operands: Operands
+) -> Moments | None:
+    """Return the moments of a formula over the cells of a shape, or None if they cannot be had cheaply and exactly.
+
+    The formula is of the widest type of its kind. Raises NotFiniteError if it is not finite in every cell.
+    """
+    if isinstance(terms, Node) and not operands.summary(terms).is_finite:
+        raise NotFiniteError
+    return _by_factors(terms, shape, grouping, squares, operands) or _by_tiles(
+        terms, shape, grouping, squares, operands
+    )

@@ -1,0 +1,143 @@
+"""Computing the operands of backgrounds, once each, and reading their values."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.execute import fill_array, materialize, scalar
+from tensor_engine.model import Array, Span, long_axes, operand_ranges
+from tensor_engine.plan import Empty, Node, Read, select, walk
+from tensor_engine.plan.nodes.shape import Broadcast, Flip, Reshape, Select, Transpose
+from tensor_engine.runtime import DriverShare, Engine, Job
+from tensor_engine.sources import Source
+from tensor_engine.tensor import elementwise
+from tensor_engine.tensor.backgrounds.bounds import Summary, summarise
+from tensor_engine.tensor.backgrounds.formulas import Call, Evaluator, Formula, constant, fold, leaves, with_leaves
+from tensor_engine.tensor.build import as_node
+from tensor_engine.tensor.elementwise import Bound
+
+_SAMPLED_CELLS = 2**17
+
+
+def _is_shared(node: Node) -> bool:
+    """Return whether a node only rearranges an operand that the entries are likely to need whole."""
+    if isinstance(node, Select):  # A few rows, or one position of an axis, are cheaper to compute by themselves.
+        return node.shape[0] == node.input.shape[0] and long_axes(node.shape) == long_axes(node.input.shape)
+    return isinstance(node, Reshape | Transpose | Flip | Broadcast)
+
+
+def spans_within(shape: Sequence[int], spans: Sequence[Span]) -> list[Span]:
+    """Return the positions of an operand that are broadcast to `spans`."""
+    return list(operand_ranges(shape, spans))  # type: ignore[arg-type]
+
+
+class Operands:
+    """The operands that have been computed for one result. Each is computed once, and then stands for its node."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self._computed: dict[Node | Source, Node] = {}
+        self._replaced: dict[Node, Node] = {}
+        self._summaries: dict[Node, Summary] = {}
+        self._terms: dict[Formula, Formula] = {}
+
+    def replaced(self, root: Node) -> Node:
+        """Return a node that reads the computed operands in place of computing them again."""
+        made = self._replaced
+        for node in walk([root], lambda node: () if node in made else node.inputs):
+            if node not in made:
+                new = made[node] = node.over([made[each] for each in node.inputs])
+                new.watches, new.history = node.watches, node.history
+        return made[root]
+
+    def compute(self, nodes: Iterable[Node]) -> list[Node]:
+        """Compute nodes together, into memory or scratch space, and return the nodes that read them."""
+        given = list(nodes)
+        if lazy := [node for node in dict.fromkeys(given) if not isinstance(self.replaced(node), Read)]:
+            plans = list(dict.fromkeys(map(self.replaced, lazy)))
+            with Job(self.engine) as job:
+                made = dict(zip(plans, map(Read, materialize(job, plans)), strict=True))
+            self._computed |= {node: made[self.replaced(node)] for node in lazy}
+            self._replaced = {node: read for node, read in self._computed.items() if isinstance(node, Node)}
+        return list(map(self.replaced, given))
+
+    def node_of(self, leaf: Node | Source) -> Node:
+        """Return a leaf as a node. A dense one is read, and its cells that are not zero are kept."""
+        if isinstance(leaf, Source) and leaf not in self._computed:
+            self._computed[leaf] = as_node(leaf, self.engine)
+        return leaf if isinstance(leaf, Node) else self._computed[leaf]
+
+    def of_nodes(self, formula: Formula) -> Formula:
+        return with_leaves(formula, self.node_of)
+
+    def prepare(self, formulas: Iterable[Formula]) -> None:
+        """Compute the operands of several formulas in one plan."""
+        operands = []
+        for leaf in (leaf for formula in formulas for leaf in leaves(formula) if isinstance(leaf, Node)):
+            while _is_shared(leaf):
+                leaf = leaf.inputs[0]
+            operands += [leaf] if leaf.max_entries else []
+        self.compute(operands)
+
+    def terms(self, formula: Formula) -> Formula:
+        """Return a formula whose leaves are *terms*: nodes that are cheap to read, as their operands are computed.
+
+        Each part of the formula whose leaves have one shape becomes a single term.
+        """
+        if formula not in self._terms:
+            self.prepare([formula])
+            self._terms[formula] = found = fold(formula, self._term, self._joined)
+            self._terms[found] = found
+        return self._terms[formula]
+
+    def _term(self, leaf: Node | Source) -> Formula:
+        node = self.replaced(self.node_of(leaf))
+        if node.max_entries and node.space.cells > 1:
+            return node
+        return constant(scalar(node, self.engine) if node.max_entries else node.fill, node.ndim)
+
+    def _joined(self, part: Call, inputs: list[Formula]) -> Formula:
+        rest, fixed = iter(inputs), part.function.fixed
+        given = [fixed[at] if at in fixed else next(rest) for at in range(len(fixed) + len(inputs))]
+        if not (varying := [each for each in inputs if not isinstance(each, Empty)]):
+            with np.errstate(all="ignore"):
+                value = part.function(*(np.array([each.fill]) for each in inputs if isinstance(each, Empty)))[0]
+            return constant(value, len(part.shape))
+        given = [np.array(each.fill) if isinstance(each, Empty) else each for each in given]
+        if all(isinstance(each, Node) and each.shape == varying[0].shape for each in varying):
+            return elementwise.apply(part.function.function, given, self.engine)
+        numbers = {at: each for at, each in enumerate(given) if not isinstance(each, Formula)}
+        return Call(Bound(part.function.function, numbers), varying)
+
+    def summary(self, term: Node) -> Summary:
+        if term not in self._summaries:
+            self._summaries[term] = summarise(term, self.engine)
+        return self._summaries[term]
+
+    def fit(self, terms: Iterable[Any]) -> bool:
+        """Return whether all the cells of some terms can be held in memory."""
+        nbytes = sum(math.prod(term.shape) * (term.dtype.itemsize + 1) for term in terms)
+        return nbytes <= DriverShare.BLOCK.of(self.engine.memory)
+
+    def array(self, node: Node) -> Array:
+        """Return all the cells of a small node."""
+        cells = np.full(node.shape, node.fill)
+        if node.max_entries:
+            fill_array(self.replaced(node), range(node.ndim), cells, self.engine)
+        return cells
+
+    def values(self, terms: Formula, spans: Sequence[Span]) -> Array:
+        """Return the values of a formula at ascending positions of each axis, as an array that broadcasts to those."""
+        arrays = [self.array(select(term, spans_within(term.shape, spans))) for term in leaves(terms)]
+        return Evaluator.of(terms)(*arrays)
+
+    def sample(self, terms: Formula) -> Array:
+        """Return all the values of a formula if they are few, and else those on a grid that its shape decides."""
+        spans, left, random = list[Span](map(range, terms.shape)), _SAMPLED_CELLS, np.random.default_rng(0)
+        for number, axis in enumerate(sorted(range(len(spans)), key=terms.shape.__getitem__)):
+            if terms.shape[axis] > (count := round(left ** (1 / (len(spans) - number)))):
+                spans[axis] = np.sort(random.choice(terms.shape[axis], count, replace=False))
+            left //= len(spans[axis])
+        return self.values(terms, spans).reshape(-1)

@@ -1,0 +1,94 @@
+"""Settling deferred nodes: working out their entries and backgrounds, and then a plain node that can be planned."""
+
+import copy
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from tensor_engine.plan import Deferred, Empty, Node, Read, walk
+from tensor_engine.plan.nodes.shape import Concatenate
+from tensor_engine.runtime import Engine
+from tensor_engine.tensor.backgrounds.cells import Cells
+from tensor_engine.tensor.backgrounds.filling import Background, plain, simplified
+from tensor_engine.tensor.backgrounds.formulas import Formula, leaves, with_leaves
+from tensor_engine.tensor.backgrounds.moving import concatenated, moved
+from tensor_engine.tensor.backgrounds.operands import Operands
+
+
+def cells_of(roots: Sequence[Node], operands: Operands) -> list[Cells]:
+    """Return the cells of nodes, which may be deferred. Only operands that decide a plan are computed."""
+    found: dict[Node, Cells] = {}
+    for node in walk(roots, lambda node: node.inputs if node.is_deferred else ()):
+        if not (node.is_deferred and node.space.cells):
+            found[node] = Cells(Empty(node.shape, node.fill) if node.is_deferred else node)
+            continue
+        for watch in node.watches:
+            watch.check()
+        inputs = [found[each] for each in node.inputs]
+        if isinstance(node, Deferred):
+            found[node] = node.operation(operands, *inputs)
+        elif isinstance(node, Concatenate):
+            found[node] = concatenated(node, inputs, operands)
+        else:
+            found[node] = moved(node, inputs[0], operands)
+    return [found[root] for root in roots]
+
+
+def finished(node: Node, original: Node, operands: Operands) -> Node:
+    """Return a plain node that reads the computed operands, and has the history of the node that it stands for."""
+    if not isinstance(node := operands.replaced(node), Read):
+        node = copy.copy(node)
+        node.history = original.history
+    return node
+
+
+def settled(node: Node, engine: Engine, fill: Any = None) -> Node:
+    """Return a plain node with the same cells. If they have a background, its fill value is `fill` or the commonest."""
+    if not node.is_deferred:
+        return node
+    operands = Operands(engine)
+    return finished(plain(cells_of([node], operands)[0], operands, fill), node, operands)
+
+
+def streamed(node: Node, engine: Engine) -> Node:
+    """Return a plain node with the same cells, for a reader that keeps none of them. It may store every cell."""
+    if not node.is_deferred:
+        return node
+    operands = Operands(engine)
+    return finished(Background(cells_of([node], operands)[0], operands).streamed(), node, operands)
+
+
+def _known(background: Formula, operands: Operands, entries: Cells) -> Cells:
+    return Cells(entries.entries, background)
+
+
+def deferred_node(cells: Cells, original: Node) -> Node:
+    """Return the node of cells that have been worked out."""
+    if cells.background is None:
+        return cells.entries
+    node = Deferred([cells.entries], partial(_known, cells.background), cells.entries.shape, cells.entries.dtype)
+    node.history = original.history
+    return node
+
+
+def persisted(nodes: Sequence[Node], engine: Engine) -> list[Node]:
+    """Compute nodes together. A background stays one, unless it is zero in nearly all cells."""
+    operands = Operands(engine)
+    found = cells_of(nodes, operands)
+    operands.prepare(cells.background for cells in found if cells.background is not None)
+    for number, cells in enumerate(found):
+        found[number] = cells = simplified(cells, operands)
+        background = cells.background and Background(cells, operands)
+        if background and background.is_nearly(0) and background.commonest == 0:
+            found[number] = Cells(background.filled())
+    found = [
+        Cells(finished(cells.entries, node, operands) if node.is_deferred else node, cells.background)
+        for cells, node in zip(found, nodes, strict=True)
+    ]
+    terms = [term for cells in found if cells.background is not None for term in leaves(cells.background)]
+    wanted = [*(cells.entries for cells in found), *terms]
+    made = dict(zip(wanted, operands.compute(wanted), strict=True))
+    return [
+        deferred_node(Cells(made[entries], background and with_leaves(background, made.__getitem__)), node)
+        for (entries, background), node in zip(found, nodes, strict=True)
+    ]
