@@ -32,7 +32,7 @@ with te.Engine(memory="1GiB") as engine:
     counts = te.concatenate(samples, axis="obs", join="inner", keys=paths).save("counts.tensor", overwrite=True)
 
     # Scale each cell to 10,000 counts, take logarithms, and keep the 2,000 genes that vary most.
-    logged = np.log1p(counts.map_stored(np.divide, counts.sum("var", keepdims=True)) * 1e4)
+    logged = np.log1p(counts / counts.sum("var", keepdims=True).clip(min=1) * 1e4)
     variable = logged[:, np.sort(np.argsort(logged.var("obs").todense())[-2000:])]
     pca = te.pca(variable, min(20, *variable.shape), seed=0)
 

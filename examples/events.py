@@ -43,7 +43,7 @@ with te.Engine(memory="1GiB") as engine:
 
     # The cosine of two items' columns. Each row of the product is cut down to its best three as it is made.
     counts = events.sum("time").persist()
-    unit = counts.map_stored(np.divide, counts.norm(axis="user", keepdims=True))
+    unit = counts / counts.norm(axis="user", keepdims=True)
     neighbours, cosines = te.argtopk(unit.T @ unit, 3, exclude="diagonal")
 
 items, factors = model.labels["item"], model.to_xarray().sortby("time")

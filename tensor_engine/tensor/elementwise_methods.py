@@ -61,10 +61,10 @@ class ElementwiseMethods(TensorCore, NDArrayOperatorsMixin, ABC):
 
         Examples
         --------
-        >>> t = te.asarray([[1.0, 3.0], [0.0, 0.0]])
-        >>> t.map_stored(np.divide, t.sum(axis=1, keepdims=True)).todense()
-        array([[0.25, 0.75],
-               [0.  , 0.  ]])
+        >>> ratings = te.asarray([[5.0, 0.0], [3.0, 4.0]])
+        >>> ratings.map_stored(np.subtract, [4.0, 3.5]).todense()
+        array([[ 1. ,  0. ],
+               [-1. ,  0.5]])
         """
         axes = labelled.elementwise_axes([self, *operands], self._engine.memory)
         node = elementwise.map_stored(self._node, func, list(map(self._operand, operands)))

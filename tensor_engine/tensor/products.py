@@ -6,6 +6,7 @@ import numpy as np
 
 from tensor_engine.ingest import is_sparse
 from tensor_engine.model import padded
+from tensor_engine.tensor import elementwise
 from tensor_engine.tensor.build import as_node
 from tensor_engine.tensor.functions import einsum, first_tensor, tensordot
 from tensor_engine.tensor.tensor import BaseTensor
@@ -53,12 +54,13 @@ def kron(a: Any, b: Any) -> Any:
     >>> te.kron(te.asarray([1, 0, 2]), [1, 10]).todense()
     array([ 1, 10,  0,  0,  2, 20])
     """
-    left, right = (type(each)(each._lazy, each._engine) for each in _tensors(a, b))
+    left, right = (type(each)(each._node, each._engine) for each in _tensors(a, b))
     ndim = max(left.ndim, right.ndim)
     pairs = list(zip(padded(left.shape, ndim), padded(right.shape, ndim), strict=True))
     blocks = left.reshape([size for outside, _ in pairs for size in (outside, 1)])
     cells = right.reshape([size for _, inside in pairs for size in (1, inside)])
-    return (blocks * cells).reshape([outside * inside for outside, inside in pairs])
+    product = elementwise.apply(np.multiply, [blocks._node, cells._node], left._engine)  # It has no background.
+    return blocks._like(product).reshape([outside * inside for outside, inside in pairs])
 
 
 def vecdot(x1: Any, x2: Any, *, axis: int | str = -1) -> Any:

@@ -7,7 +7,6 @@ import pytest
 import zarr
 
 import tensor_engine as te
-from tensor_engine.execute.background import TileScan
 from tensor_engine.store.blocks.parts import StoredPart
 from tensor_engine.tensor.backgrounds import filling
 from tensor_engine.tensor.backgrounds.mapping import with_background
@@ -148,10 +147,10 @@ def graph():
 @pytest.mark.parametrize("name", [name for name in SEPARABLE if name != "joined"])
 def test_the_cost_is_that_of_the_entries(engine, monkeypatch, graph, name):
     t = te.from_coords(graph, np.linspace(1, 2, len(graph[0])), (100_000, 100_000), engine=engine)
-    x, tiles = SPELLINGS[name](t), counting(monkeypatch, TileScan, "read")
+    monkeypatch.setattr(filling, "_MAX_TILED", 100_000)  # A visit to every cell is then refused.
+    x = SPELLINGS[name](t)
     sums, means, product = x.sum(axis=1).todense(), x.mean(axis=0).todense(), x @ np.ones(100_000)
     spreads = x.T.var(axis=0).todense()
-    assert not [scan for scan, _ in tiles if scan._action.space.cells > 100_000]
     row = x[21].todense()
     np.testing.assert_allclose([sums[21], product[21], spreads[21]], [row.sum(), row.sum(), row.var()], 1e-7, 1e-9)
     np.testing.assert_allclose(means[3], x[:, 3].todense().mean(), atol=1e-12)

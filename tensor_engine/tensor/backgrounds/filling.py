@@ -191,8 +191,14 @@ def simplified(cells: Cells, operands: Operands) -> Cells:
 
 
 def plain(cells: Cells, operands: Operands, fill: Any = None) -> Node:
-    """Return the node of the same cells, without a background. `fill` is its fill value if the background varies."""
+    """Return the node of the same cells, without a background.
+
+    A `fill` that is given becomes its fill value, unless that would fill a large tensor with one other value.
+    """
     if not cells.entries.space.cells:
         return Empty(cells.entries.shape, cells.entries.fill)
     cells = simplified(cells, operands)
-    return cells.entries if cells.background is None else Background(cells, operands).filled(fill)
+    background = Background(cells, operands)
+    if cells.background is None and (fill is None or (cells.entries.max_entries and not background.is_nearly(fill))):
+        return cells.entries
+    return background.filled(fill)

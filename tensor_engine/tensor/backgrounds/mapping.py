@@ -31,7 +31,11 @@ def apply(function: Callable[..., Any], arguments: Sequence[Any], engine: Engine
     bound, arrays = elementwise.split(function, arguments)
     shape = broadcast_shapes(*(each.shape for each in arrays))
     nodes = [unbroadcast(each, len(shape)) for each in arrays if isinstance(each, Node)]
-    is_broadcast = len(arrays) > 1 and any(node.shape != shape for node in nodes)
+    # Tensors that only `broadcast_to` gave this shape have their entries and their fill value already.
+    is_spread = all(node.shape != shape for node in nodes) and any(
+        isinstance(each, Node) and each.shape == shape for each in arrays
+    )
+    is_broadcast = not is_spread and any(node.shape != shape for node in nodes)
     is_plain = not (is_broadcast or any(node.is_deferred for node in nodes))
     if is_plain and (fill := elementwise.common_fill(bound, arrays, engine)) is not None:
         return elementwise.apply(function, arguments, engine, fill)
