@@ -22,6 +22,7 @@ from tensor_engine.runtime import Engine, ScratchDir, note_input, resolve_engine
 from tensor_engine.storage import Location, StorageOptions, as_file, open_storage
 from tensor_engine.store import Store
 from tensor_engine.tensor import BuildOptions, Destination, destination
+from tensor_engine.tensor.by_columns import by_columns
 
 
 def is_stored(location: Location, options: StorageOptions) -> bool:
@@ -72,10 +73,13 @@ def read_into(
                 )
         if request.var_names is not None and not any(axis.name == "var" for axis in entries.axes):
             raise ValueError("var_names= is for the genes of AnnData and 10x Genomics files. Leave it out.")
+        building, axes = BuildOptions(building.duplicates, building.dtype, fills[0]), distinct(entries.axes)
+        if not place.is_stored and intake.space.shape == entries.shape:
+            name = str(as_file(path)) if isinstance(path, str | os.PathLike) else "the zarr store"
+            if node := by_columns(entries.reader, intake.space, building, name, place.engine):
+                return SparseTensor(node, place.engine, axes)
         try:
-            return build(
-                intake, BuildOptions(building.duplicates, building.dtype, fills[0]), place, distinct(entries.axes)
-            )
+            return build(intake, building, place, axes)
         except CoordinateError as error:
             raise FileCoordinateError(str(error)) from None
 
@@ -104,6 +108,9 @@ def read(
     engine: Engine | None = None,
 ) -> SparseTensor:
     """Read a sparse file of any size, within the memory budget.
+
+    Without `store`, a large CSC matrix in HDF5 or zarr stays in its file, so that a few columns cost only their own
+    reading. The file must then not change while the tensor is in use, unless `persist` has been called.
 
     Parameters
     ----------

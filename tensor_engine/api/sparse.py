@@ -19,6 +19,7 @@ from tensor_engine.storage import Location, StorageOptions, open_storage
 from tensor_engine.store import Snapshot, Store, upkeep
 from tensor_engine.tables.options import TextKeywords
 from tensor_engine.tensor import BuildOptions, Destination, Stream, destination, from_intake, from_stream, labelled
+from tensor_engine.tensor.ordering import orders_to_save
 
 
 def build(intake: Intake, building: BuildOptions, place: Destination, axes: Sequence[Axis] = ()) -> SparseTensor:
@@ -134,6 +135,7 @@ def asarray(
             destination(store, storage_options, engine or x._engine),
             BuildOptions("sum", dtype, x.fill_value),
         )
+        place.orders = orders_to_save(x, x.orders or None)
         node = from_stream(x.blocks(engine=engine), x._node.space, building, place, x._axes)
         return SparseTensor._kept(node, place.engine, x._axes)
     place = destination(store, storage_options, engine)
@@ -163,7 +165,10 @@ def open(
 
 
 def verify(store: Location, *, storage_options: StorageOptions = None, engine: Engine | None = None) -> None:
-    """Read every file of every version of a stored tensor. Raises `CorruptionError` naming a damaged one."""
+    """Read every file of every version of a stored tensor. Raises `CorruptionError` naming a damaged one.
+
+    It also checks that all the orders of a version hold the same entries.
+    """
     with Job(resolve_engine(engine)) as job:
         upkeep.verify(job, Store(open_storage(store, storage_options)))
 

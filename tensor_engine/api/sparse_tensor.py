@@ -7,16 +7,19 @@ from typing import Any, Unpack
 import numpy as np
 
 from tensor_engine.api.tables import coordinate_options
+from tensor_engine.execute import commit_update
 from tensor_engine.ingest import open_entries
 from tensor_engine.plan import (
     Read,
 )
 from tensor_engine.runtime import Engine
 from tensor_engine.storage import StorageOptions
-from tensor_engine.store import Snapshot, commit
+from tensor_engine.store import Snapshot, orders_of
 from tensor_engine.tables.options import TextKeywords
 from tensor_engine.tensor import BaseTensor, appending, numpy_api, selecting
+from tensor_engine.tensor.core import Axes
 from tensor_engine.tensor.deleting import Deletion
+from tensor_engine.tensor.ordering import OrderChange, order_axes
 
 
 class SparseTensor(BaseTensor):
@@ -42,7 +45,9 @@ class SparseTensor(BaseTensor):
         if self._snapshot is None:
             raise ValueError(
                 f"{call} makes a new version of a stored tensor, and this tensor is not one. Store this one first, "
-                "with save(). If it came from drop, which is lazy, call delete on the stored tensor instead."
+                "with save()."
+                + " If it came from drop, which is lazy, call delete on the stored tensor instead."
+                * ("order" not in call)
             )
         if not (commit_id is None or isinstance(commit_id, str)):
             raise TypeError(f"commit_id must be a string; got {commit_id!r}.")
@@ -182,7 +187,48 @@ class SparseTensor(BaseTensor):
         if not (wanted := selecting.indexers_of(self, indexers, named)):
             raise TypeError(f"Say what to delete, as in delete({self.dims[0]}=labels).")
         deletion = Deletion(wanted, bool(keep_labels), errors)
-        return SparseTensor(Read(commit(engine, base, deletion, commit_id)), engine)
+        return SparseTensor(Read(commit_update(engine, base, deletion, commit_id)), engine)
+
+    def add_order(self, order: Axes, *, engine: Engine | None = None) -> "SparseTensor":
+        """Keep a stored tensor's entries also sorted with another axis first, as a new version, and return that.
+
+        `order` is an axis or a tuple of axes. Slices and reductions along it, products and transposes then read that
+        copy where it is cheaper. Each order takes about as much space as the tensor, and every update keeps it whole.
+        If the entries are kept in this order already, nothing is committed.
+
+        Raises
+        ------
+        ConflictError
+            If the entries have been updated since this version.
+
+        Examples
+        --------
+        >>> t = te.asarray([[1, 0], [2, 3]]).with_labels(dims=["cell", "gene"]).save("genes.tensor")
+        >>> t = t.add_order("gene")
+        >>> t.version, t.orders, t[:, 1].todense().tolist()
+        (2, ('gene',), [0, 3])
+        """
+        base, engine = self._stored("add_order", None), self._under(engine)
+        change = OrderChange(order_axes(self, order), adds=True)
+        is_new = change.applied_to(base) != orders_of(base.manifest)
+        return SparseTensor(Read(commit_update(engine, base, change, None) if is_new else base), engine)
+
+    def remove_order(self, order: Axes, *, engine: Engine | None = None) -> "SparseTensor":
+        """Stop keeping one of a stored tensor's `orders`, as a new version, and return that version.
+
+        Earlier versions still have the order, so its space is free only after `vacuum`.
+
+        Examples
+        --------
+        >>> te.asarray([[1, 0], [2, 3]]).save("plain.tensor", orders=[1]).remove_order(1).orders
+        ()
+        """
+        base, engine = self._stored("remove_order", None), self._under(engine)
+        change = OrderChange(order_axes(self, order), adds=False)
+        if change.applied_to(base) == orders_of(base.manifest):
+            known = f"Give one of {', '.join(map(repr, self.orders))}" if self.orders else "It has none to remove"
+            raise ValueError(f"The stored tensor has no further order {order!r}. {known}.")
+        return SparseTensor(Read(commit_update(engine, base, change, None)), engine)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *arguments: Any, **options: Any) -> Any:
         return numpy_api.array_ufunc(ufunc, method, arguments, options)

@@ -19,6 +19,7 @@ from tensor_engine.storage import File, as_file, open_storage, whole_file
 from tensor_engine.store import Store
 from tensor_engine.tables.options import TextKeywords
 from tensor_engine.tensor import BuildOptions, Destination
+from tensor_engine.tensor.ordering import orders_to_save
 
 _STORED = "stored"
 _SUFFIXES = ", ".join(suffix for each in registry.writable() for suffix in each.suffixes if suffix != ".zarr")
@@ -145,6 +146,7 @@ def _output_format(file: File) -> str:
     help=f"The output's format. By default it goes by the suffix: {_SUFFIXES}.",
 )
 @click.option("--transpose", metavar="I,J,...", callback=_order, help="Put the axes in this order.")
+@click.option("--order", metavar="A[,B]", multiple=True, help="Also store the entries sorted with these axes first.")
 @click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
 @click.option("--labels/--no-labels", default=True, help="Keep the names and annotations that the input has.")
 @click.option("--var-names", metavar="COLUMN", help="What labels the genes, such as gene_ids.")
@@ -165,6 +167,7 @@ def convert(
     output: str,
     to: str | None,
     transpose: Any,
+    order: Sequence[str],
     overwrite: bool,
     engine: te.Engine,
     **settings: Any,
@@ -188,7 +191,9 @@ def convert(
         raise click.UsageError(f"--{next(iter(table))} is for building from a table. Give its axes with --dims.")
     if carry and (to != "anndata" or len(source) > 1):
         raise click.UsageError("--carry takes one AnnData input to an AnnData output.")
-    is_direct = place is not None and not transpose  # The entries are stored as they are sorted.
+    if order and not place:
+        raise click.UsageError("--order is for an output that is a stored tensor. Leave it out.")
+    is_direct = place is not None and not (transpose or order)  # The entries are stored as they are sorted.
     if table:
         is_direct &= not overwrite
         tensor = _from_table(source, table, output if is_direct else None, engine, settings)
@@ -200,6 +205,7 @@ def convert(
     if not place:
         te.write(tensor, output, format=to, overwrite=overwrite, carry=source[0] if carry else None)
     elif not is_direct:
+        place.orders = orders_to_save(tensor, list(map(options.axes_of_order, order)) or None)
         tensor._keep(place)
 
 

@@ -39,6 +39,11 @@ def columns(context: click.Context, parameter: click.Parameter, text: str | None
     return None if text is None else list(map(column, text.split(",")))
 
 
+def axes_of_order(text: str) -> tuple[str | int, ...]:
+    """Return the axes that come first in a stored order, from their names or numbers between commas."""
+    return tuple(map(column, text.split(",")))
+
+
 _TYPES = {"str": str, "int": int, "float": float, "bool": bool}
 _TEXT_OPTIONS = [
     click.option("--delimiter", type=lambda text: text.replace("\\t", "\t"), metavar="CHARACTERS"),

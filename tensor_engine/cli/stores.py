@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -52,11 +53,13 @@ def info(store: str, as_json: bool, version: int | None, engine: te.Engine) -> N
         "oldest_version": snapshot.store.versions()[0],
         "committed": datetime.fromtimestamp(manifest.time, UTC).isoformat(timespec="seconds"),
         "layers": len(manifest.layers),
+        "orders": tensor.orders,
     }
     axes = list(zip(tensor.dims, tensor._axes, tensor.shape, strict=True)) if has_names(tensor._axes) else []
     if as_json:
         click.echo(json.dumps(facts | ({"axes": [_axis_facts(*each) for each in axes]} if axes else {})))
         return
+    facts["orders"] = ", ".join(map(repr, tensor.orders)) or "none"
     lines = [f"{name:15} {fact}" for name, fact in facts.items()]
     for place, (dim, axis, size) in enumerate(axes):
         names = ", ".join(map(repr, axis.annotation_names))
@@ -72,6 +75,22 @@ def verify(store: str, engine: te.Engine) -> None:
     """Check every file of a stored tensor."""
     te.verify(store, engine=engine)
     click.echo("ok")
+
+
+@click.command()
+@click.argument("store")
+@click.option("--add", metavar="A[,B]", multiple=True, help="Also keep the entries sorted with these axes first.")
+@click.option("--remove", metavar="A[,B]", multiple=True, help="Stop keeping this order.")
+@options.with_engine
+def orders(store: str, add: Sequence[str], remove: Sequence[str], engine: te.Engine) -> None:
+    """Add and remove the further sort orders of a stored tensor, and list those that it then has."""
+    tensor = te.open(store, engine=engine)
+    for text in remove:
+        tensor = tensor.remove_order(options.axes_of_order(text))
+    for text in add:
+        tensor = tensor.add_order(options.axes_of_order(text))
+    for order in tensor.orders:
+        click.echo(order if isinstance(order, str) else ",".join(order))
 
 
 def _duration(context: click.Context, parameter: click.Parameter, text: str) -> timedelta:

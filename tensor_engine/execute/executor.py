@@ -129,6 +129,12 @@ class Executor:
             return [self._results[self._plan.roots[0]]]
         return [(self._results[root], self._scratch[root]) for root in self._plan.roots]
 
+    def close(self) -> None:
+        """Free the results that the sink has read, in memory and in scratch space, before the job ends."""
+        self._results.clear()
+        while self._scratch:
+            self._scratch.popitem()[1].close()
+
     def _origins_to_keep(self) -> dict[Operator, Origin]:
         """Return the stages whose tasks are put on record for the next run, with the origin of each."""
         if not self.job.journal or is_brief(self._plan):

@@ -136,7 +136,10 @@ def read(group: Group, request: Request, engine: Engine, area: ScratchDir) -> En
         if symmetry is None or len(shape) != 2 or shape[0] != shape[1]:
             raise FormatError(f"{label} has the structure {structure!r}, which the shape {shape} cannot have.")
     absent = next(each for each in (fill, fill_value, 0) if each is not None) if kinds[-1][0] == "dense" else None
-    return Entries(LevelReader(levels, values, partial(_arrange, order, symmetry, absent, label)), shape, fill)
+    reader = LevelReader(levels, values, partial(_arrange, order, symmetry, absent, label))
+    if order == [1, 0] and symmetry is None and absent is None:
+        reader.transposed = LevelReader(levels, values)
+    return Entries(reader, shape, fill)
 
 
 def write(sink: vector_sinks.Sink, tensor: BaseTensor, engine: Engine) -> None:

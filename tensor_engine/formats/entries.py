@@ -138,7 +138,8 @@ class Decoded(ColumnReader):
     def __init__(self, reader: ColumnReader, label: str) -> None:
         self._reader, self._label = reader, label
         self.count, self.dtype, self.need = reader.count, reader.dtype, reader.need
-        self.is_often_sorted = reader.is_often_sorted
+        self.is_often_sorted, self.compressed_rows = reader.is_often_sorted, reader.compressed_rows
+        self.transposed = reader.transposed and Decoded(reader.transposed, label)
 
     def partitions(self, length: int) -> Iterator[Columns]:
         for partition in self._reader.partitions(length):

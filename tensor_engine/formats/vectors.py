@@ -3,7 +3,7 @@
 import io
 import math
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
@@ -13,6 +13,7 @@ from tensor_engine.errors import FormatError
 from tensor_engine.formats import npy
 from tensor_engine.ingest.vectors import Vector
 from tensor_engine.model import Array
+from tensor_engine.sources import StoredFile
 from tensor_engine.storage import File
 from tensor_engine.storage.damage import decoding
 
@@ -39,6 +40,9 @@ class Derived(Vector):
         super().__init__(length, base.dtype if dtype is None else dtype, base.label)
         self._base, self._first, self._step = base, first, step
         self.is_seekable, self.need = base.is_seekable, base.need
+
+    def files(self) -> Iterable[StoredFile]:
+        return self._base.files()
 
     def read(self, start: int, stop: int, batch: int) -> Iterator[Array]:
         step, in_pairs = self._step, self.dtype.kind == "c" and self._base.dtype.kind != "c"

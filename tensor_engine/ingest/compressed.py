@@ -24,7 +24,9 @@ def compressed_matrix(
     if len(shape) != 2:
         raise FormatError(f"{data.label} belongs to a matrix, but the shape is {tuple(shape)}. Write it again.")
     levels: list[Level] = [Dense(shape[by_column]), Sparse([indices], pointers)]
-    return LevelReader(levels, data, partial(permuted, (1, 0)) if by_column else None)
+    reader = LevelReader(levels, data, partial(permuted, (1, 0)) if by_column else None)
+    reader.transposed = LevelReader(levels, data) if by_column else None
+    return reader
 
 
 def _from_blocks(height: int, width: int, columns: list[Array]) -> list[Array]:

@@ -164,6 +164,9 @@ class LevelReader(ColumnReader):
                 raise FormatError(f"{vector.label} holds {vector.dtype}, not integers. Write it again.")
         self.dtype, self.need = values.dtype, sum((vector.need for vector in _vectors(levels)), values.need)
         self.resident = any(vector.resident for vector in (*_vectors(levels), values))
+        match levels:
+            case [Dense(), Sparse([indices], Vector() as pointers)] if not arrange:
+                self.compressed_rows = pointers, indices, values
 
     def for_workers(self, job: Job) -> ColumnReader:
         require_visible(job, (file for vector in (*_vectors(self._levels), self._values) for file in vector.files()))

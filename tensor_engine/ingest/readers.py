@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tensor_engine.ingest.vectors import Vector
 from tensor_engine.model import Array
 from tensor_engine.runtime import Job, MinMemory, Partition
 from tensor_engine.sources import RowReader, Source, in_step
@@ -36,6 +37,10 @@ class ColumnReader(ABC):
     is_in_dask = False
     #: Whether its entries usually come in row-major order, each cell once, as those of CSR do.
     is_often_sorted = False
+    #: For a matrix that comes by columns: a reader of its transpose, whose entries then often are sorted.
+    transposed: "ColumnReader | None" = None
+    #: For a plain matrix in CSR form: its pointers, its indices and its values.
+    compressed_rows: tuple[Vector, Vector, Vector] | None = None
 
     def for_workers(self, job: Job) -> "ColumnReader":
         """The same rows in a form that tasks in other processes can read. It raises if they cannot see its files."""

@@ -1,6 +1,8 @@
 """Moving a box of one shape into another shape, which keeps the order of the entries."""
 
 import functools
+import itertools
+import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -19,6 +21,8 @@ Span: TypeAlias = range | Array | Runs
 _LOOKUP_LENGTH = (
     2**16
 )  # indices that a look-up array of places may have, or four for each number that the span holds if that is more
+
+_MAX_SEPARATE = 2**16  # positions among which `key_ranges` looks for gaps
 
 
 def normalized(span: range) -> range:
@@ -71,6 +75,23 @@ class Box:
         if rank >= self.inner.cells:
             return self.key(self.inner.cells - 1) + 1 if self.inner.cells else 0
         return self.space.offset(int(span[i]) for span, i in zip(self.spans, self.inner.point(rank), strict=True))
+
+    def key_ranges(self, gap: int, start: int = 0, stop: int | None = None) -> list[tuple[int, int]]:
+        """Return key ranges that hold the cells of the ranks from `start` to `stop`.
+
+        Where the box leaves out at least `gap` keys between two positions of its first long axis, a new range begins.
+        """
+        stop = self.inner.cells if stop is None else stop
+        if start >= stop:
+            return []
+        axis = next((axis for axis, span in enumerate(self.spans) if len(span) > 1), 0)
+        span, (cells, keys) = self.spans[axis], (math.prod(each.shape[axis + 1 :]) for each in (self.inner, self.space))
+        first, last, edges = start // cells, (stop - 1) // cells, [start, stop]
+        if last - first < _MAX_SEPARATE and (int(span[last]) - int(span[first]) - (last - first)) * keys >= gap > 0:
+            places = np.arange(first, last + 1)
+            steps = np.diff(places * span.step if isinstance(span, range) else span[places])
+            edges[1:1] = (place * cells for place in places[1:][steps > -(-gap // keys)].tolist())
+        return [(self.key(low), self.key(high - 1) + 1) for low, high in itertools.pairwise(edges)]
 
 
 def within(indices: Array, span: Span) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import Enum, auto
+from functools import partial
 from operator import attrgetter
 
 from tensor_engine.plan.actions import Deliver, Spool
@@ -13,9 +14,10 @@ from tensor_engine.plan.nodes.base import Node, Read
 from tensor_engine.plan.operator import Operator
 from tensor_engine.plan.physical import Plan, need_size
 from tensor_engine.plan.rules.fuse import fuse_elementwise
+from tensor_engine.plan.rules.orders import cheapest_plan
 from tensor_engine.plan.rules.slices import push_slices
 from tensor_engine.plan.rules.transposes import lift_transposes
-from tensor_engine.runtime import MinMemory, Scheduler
+from tensor_engine.runtime import MinMemory, Scheduler, Watch
 
 
 class SinkKind(Enum):
@@ -45,10 +47,16 @@ def _finish(context: Lowering, entries: Operator, sink: SinkKind) -> Operator:
 
 def make_plan(roots: Sequence[Node], sink: SinkKind, scheduler: Scheduler, need: MinMemory | None = None) -> Plan:
     """`need` is what the sink needs of each task. Raises BudgetError if no plan fits."""
-    extra, nodes = need or MinMemory(), walk(roots)
-    watches = list(dict.fromkeys(watch for node in nodes for watch in node.watches))
+    watches = list(dict.fromkeys(watch for node in walk(roots) for watch in node.watches))
+    return cheapest_plan(roots, partial(_plan, sink, scheduler, need or MinMemory(), watches))
+
+
+def _plan(
+    sink: SinkKind, scheduler: Scheduler, extra: MinMemory, watches: Sequence[Watch], roots: Sequence[Node]
+) -> Plan:
+    """Return the plan for roots whose stored orders have been chosen."""
     # Any plan needs at least this, and knowing it saves most plans a second attempt.
-    reads = (node.data.need for node in nodes if isinstance(node, Read))
+    reads = (node.data.need for node in walk(roots) if isinstance(node, Read))
     limits = Limits.of(scheduler, need := extra + max(reads, key=attrgetter("nbytes"), default=MinMemory()))
     roots, load_limit = optimize(roots, limits.loadable), limits.loadable
     # What the plan needs of each task leaves less to work with, which may call for other strategies. So may operands

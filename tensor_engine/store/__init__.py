@@ -5,7 +5,7 @@ from tensor_engine.store.blocks.lists import BlockList
 from tensor_engine.store.blocks.parts import MemoryPart, Part, StoredPart
 from tensor_engine.store.blocks.scan import Blocks, Mapped, Scan, Transform, Wrapper, cut, key_ranges
 from tensor_engine.store.blocks.survey import surveyed
-from tensor_engine.store.blocks.window import Window
+from tensor_engine.store.blocks.window import Window, skipped_keys
 from tensor_engine.store.blocks.writer import Target, deliver, write_list, write_partitions
 from tensor_engine.store.changes import Change, StoredCellError
 from tensor_engine.store.commits import Update, commit, remembered_by_save
@@ -14,6 +14,7 @@ from tensor_engine.store.history import History, Remembered
 from tensor_engine.store.kept import is_from_unfinished_run, kept_save, labels_fingerprint, rewritten_before
 from tensor_engine.store.layers import SETTLE
 from tensor_engine.store.manifest import Manifest
-from tensor_engine.store.snapshot import Snapshot
+from tensor_engine.store.orders import Orders, distinct_orders, inherited_orders, orders_of
+from tensor_engine.store.snapshot import Snapshot, order_name
 from tensor_engine.store.versions import Store
-from tensor_engine.store.writing import part_length, publish, relabel
+from tensor_engine.store.writing import Draft, part_length, publish, relabel

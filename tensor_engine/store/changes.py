@@ -36,6 +36,7 @@ from tensor_engine.store.blocks.window import Window, grown
 from tensor_engine.store.blocks.writer import Target
 from tensor_engine.store.layers import Against, Layered
 from tensor_engine.store.manifest import Layer
+from tensor_engine.store.orders import Orders, orders_of
 from tensor_engine.store.snapshot import Snapshot
 from tensor_engine.store.writing import Draft, Written, part_length, write_entries
 
@@ -53,6 +54,8 @@ class Change:
     #: The sorted entries to add, and how each settles against a stored one.
     batch: Scan | None = None
     existing: str = "sum"
+    #: The orders of the new version, if they are all that changes. By default it has those of the version before.
+    orders: Orders | None = None
 
 
 class StoredCellError(DuplicateError):
@@ -222,4 +225,7 @@ class _Writer:
 
 def write_change(job: Job, draft: Draft, base: Snapshot, change: Change) -> dict[str, Any]:
     """Write the files of a changed version, and return what its manifest is to say of its entries and axes."""
-    return _Writer(job, base, change).run(draft) | {"axes": draft.write_axes(change.axes, base.axes)}
+    content = _Writer(job, base, change).run(draft)
+    orders = orders_of(base.manifest) if change.orders is None else change.orders
+    content["orders"] = draft.write_orders(orders, content["layers"], base.fill, base)
+    return content | {"axes": draft.write_axes(change.axes, base.axes)}

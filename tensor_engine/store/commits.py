@@ -10,6 +10,7 @@ from tensor_engine.store.changes import Change, write_change
 from tensor_engine.store.history import History, Remembered
 from tensor_engine.store.kept import earlier_attempts_wrote, repeatable_commit_id
 from tensor_engine.store.manifest import Manifest
+from tensor_engine.store.orders import SortByAxes
 from tensor_engine.store.snapshot import Snapshot
 from tensor_engine.store.versions import Store
 from tensor_engine.store.writing import Draft
@@ -18,9 +19,9 @@ _RECENT_IDS = 64  # commit ids that a manifest holds itself
 
 
 class Update(ABC):
-    """An append, a replacement or a deletion, which can be worked out for any version of a store."""
+    """An append, a replacement, a deletion or a change of orders, which can be worked out for any version."""
 
-    #: "append", "replace" or "delete".
+    #: "append", "replace", "delete" or "order".
     kind: str
     #: For an append whose result is the same before and after others of its kind: how it settles stored cells.
     commutes_by: str | None = None
@@ -83,35 +84,42 @@ def _remembered(draft: Draft, base: Snapshot, record: dict[str, Any] | None) -> 
 
 def _appends(old: Manifest, update: Update, change: Change) -> dict[str, Any] | None:
     """Note since which version there have been only appends of one kind, and which of them last moved positions."""
+    if change.orders is not None:
+        return old.appends
     if update.commutes_by is None:
         return None
     is_first = not old.appends or old.appends["existing"] != update.commutes_by
-    noted = {"since": old.version, "existing": update.commutes_by, "moved": 0} if is_first else old.appends
+    noted = (
+        {"since": old.same_as or old.version, "existing": update.commutes_by, "moved": 0} if is_first else old.appends
+    )
     return {**(noted or {}), **({"moved": old.version + 1} if change.moves else {})}
 
 
 def _can_follow(update: Update, old: Manifest, newest: Manifest) -> bool:
     """Return whether an update for an old version has the same result if it comes after all that came since."""
     appends = newest.appends
+    if newest.store_id == old.store_id and (newest.same_as or newest.version) <= old.version < newest.version:
+        return True
     if not (appends and newest.store_id == old.store_id and appends["since"] <= old.version < newest.version):
         return False
     has_moved = appends["moved"] > old.version
     return appends["existing"] == update.commutes_by and update.means_the_same(old, newest, has_moved)
 
 
-def _attempt(engine: Engine, base: Snapshot, update: Update, commit_id: str | None) -> Snapshot:
+def _attempt(engine: Engine, base: Snapshot, update: Update, commit_id: str | None, sort: SortByAxes) -> Snapshot:
     old = base.manifest
     update.prepare()
     record = None if commit_id is None else {"id": commit_id, "kind": update.kind, "checksum": update.checksum}
     with Job(engine) as job:
         base.check_readable(job)
         change = update.change(job, base)
-        with Draft(job, base.store, old.version + 1, old) as draft:
+        with Draft(job, base.store, old.version + 1, old, sort) as draft:
             content = write_change(job, draft, base, change) | _remembered(draft, base, record)._asdict()
+            content["same_as"] = None if change.orders is None else old.same_as or old.version
             return draft.commit(change.space, base.fill, **content, appends=_appends(old, update, change))
 
 
-def commit(engine: Engine, base: Snapshot, update: Update, commit_id: str | None) -> Snapshot:
+def commit(engine: Engine, base: Snapshot, update: Update, commit_id: str | None, sort: SortByAxes) -> Snapshot:
     """Commit an update as the version after `base`, unless the store has it already. Return the resulting version."""
     store, is_resumed = base.store, commit_id is None and engine._journal is not None
     store.storage.check_atomic()
@@ -138,7 +146,7 @@ def commit(engine: Engine, base: Snapshot, update: Update, commit_id: str | None
             raise failure
         base = base if newest is old else Snapshot(store, newest)
         try:
-            return _attempt(engine, base, update, commit_id)
+            return _attempt(engine, base, update, commit_id, sort)
         except ConflictError as error:
             failure = error
 

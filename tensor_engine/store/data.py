@@ -2,7 +2,7 @@
 
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,8 @@ class TensorData(ABC):
     #: The work that computed them.
     origin = NO_ORIGIN
     history = History()
+    #: The time that it takes to read an entry, compared with one of a plain stored list.
+    read_cost = 1.0
 
     def __init__(self, space: KeySpace, fill: np.generic) -> None:
         self.space, self.fill, self.dtype = space, fill, fill.dtype
@@ -41,6 +43,15 @@ class TensorData(ABC):
 
     def identity(self) -> Any:
         return self.space, self.fill, self.origin
+
+    @property
+    def transposes(self) -> Mapping[tuple[int, ...], "TensorData"]:
+        """Return the transposes of these entries that can be read without a sort, by their axes."""
+        return {}
+
+    def persisted(self) -> "TensorData":
+        """Return the same entries in a form that does not depend on a caller's file."""
+        return self
 
     @abstractmethod
     def scan(self, job: Job) -> Scan: ...

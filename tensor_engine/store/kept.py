@@ -12,6 +12,7 @@ from tensor_engine.runtime import Engine, Fingerprints, Job, Records, Work, dige
 from tensor_engine.storage import NoListingError
 from tensor_engine.store.axes import write_axes
 from tensor_engine.store.manifest import Manifest, parts_file
+from tensor_engine.store.orders import Orders
 from tensor_engine.store.snapshot import Snapshot
 from tensor_engine.store.versions import Store
 
@@ -96,10 +97,12 @@ def rewritten_before(engine: Engine, store: Store, version: int, fingerprint: st
 class KeptSave:
     """The writing of one tensor. `fingerprint` is that of its entries, if they have one."""
 
-    def __init__(self, job: Job, work: Work, store: Store, fingerprint: str | None, axes: Sequence[Axis]) -> None:
+    def __init__(
+        self, job: Job, work: Work, store: Store, fingerprint: str | None, axes: Sequence[Axis], orders: Orders
+    ) -> None:
         self._job, self._work, self._store, self.fingerprint = job, work, store, fingerprint
         self.records = replace(work.records, store=store.storage)
-        self._whole = fingerprint and digest([fingerprint, labels_fingerprint(axes)])
+        self._whole = fingerprint and digest([fingerprint, labels_fingerprint(axes), orders])
 
     def finished(self, must_be_newest: bool) -> Snapshot | None:
         """The version in which an earlier run saved the same tensor, if it is intact."""
@@ -110,7 +113,9 @@ class KeptSave:
                 continue
             with suppress(CorruptionError, ConflictError):
                 saved = Snapshot(self._store, manifest)
-                if self._job.are_intact([part for each in manifest.layers for part in saved.block_list(each).parts]):
+                if self._job.are_intact(
+                    [part for each in manifest.all_layers for part in saved.block_list(each).parts]
+                ):
                     self._store.add_seal(manifest)  # That run may have ended just before it.
                     return saved
         return None
@@ -140,12 +145,14 @@ class KeptSave:
 
 
 @contextmanager
-def kept_save(job: Job, store: Store, fingerprint: str | None, axes: Sequence[Axis]) -> Iterator[KeptSave]:
+def kept_save(
+    job: Job, store: Store, fingerprint: str | None, axes: Sequence[Axis], orders: Orders
+) -> Iterator[KeptSave]:
     """If the block ends without an error, only the list of versions is kept."""
     assert job.journal
     # The records of commits are taken over even if this save is skipped, or else they would outlast a clean finish.
     with _run_records(job.engine, store):
         pass
     with job.journal.output(str(store)) as work:
-        yield KeptSave(job, work, store, fingerprint, axes)
+        yield KeptSave(job, work, store, fingerprint, axes, orders)
         work.finish([_VERSIONS])

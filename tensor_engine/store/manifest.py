@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
 
 import numpy as np
@@ -12,8 +12,8 @@ from tensor_engine.errors import CorruptionError, FormatError
 from tensor_engine.model import KeySpace
 from tensor_engine.storage import Storage, checksum
 
-FORMAT = 3
-PART_FORMAT = 2  # Format 3 changed the manifest, and left the parts as they were.
+FORMAT = 4
+PART_FORMAT = 2  # Formats 3 and 4 changed the manifest, and left the parts as they were.
 _ENVELOPE = re.compile(rb'\{"crc32c":"([0-9a-f]{8})","content":(.*)\}\n', re.DOTALL)
 
 
@@ -55,7 +55,7 @@ def load(storage: Storage, name: str, expected: int | None = None, convert: Call
 
 def known(kind: Any, members: dict[str, Any]) -> Any:
     """Later releases may add members that a reader can do without."""
-    return kind(*(members[field.name] for field in fields(kind)))
+    return kind(*(members[each.name] for each in fields(kind)))
 
 
 @dataclass(frozen=True)
@@ -71,10 +71,28 @@ class Layer:
     first: list[int]  # Its parts may hold earlier entries, which were dropped.
     last: list[int]
     format: int = PART_FORMAT  # of its parts
+    parts: str = "parts.json"  # the document in its folder that lists them
 
     @property
     def file(self) -> str:
-        return parts_file(self.name)
+        return f"layers/{self.name}/{self.parts}"
+
+    @property
+    def identity(self) -> str:
+        """Return a name for its entries. A later version may use fewer of the same parts, after a deletion."""
+        return f"{self.file} from {self.first}"
+
+
+def _layers(described: list[dict[str, Any]]) -> list[Layer]:
+    return [known(Layer, {"format": 1, "parts": "parts.json", **layer}) for layer in described]
+
+
+@dataclass(frozen=True)
+class Order:
+    """The entries of a version once more, sorted with other axes first."""
+
+    axes: list[int]  # These come first, and the others follow in their own order.
+    layers: list[Layer]  # a copy of each of the version's layers, with its axes in that order
 
 
 def parts_file(layer: str) -> str:
@@ -101,6 +119,13 @@ class Manifest:
     store_id: str  # is the same in all versions of one store
     duplicates: str | None  # how the build settled the values of one cell; None if they were read or computed
     appends: dict[str, Any] | None = None  # the plain appends that led to this version, as `store.commits` notes them
+    orders: list[Order] = field(default_factory=list)
+    same_as: int | None = None  # an earlier version, if only the orders have changed since
+
+    @property
+    def all_layers(self) -> list[Layer]:
+        """Return the layers, followed by their copies in the other orders."""
+        return [*self.layers, *(layer for order in self.orders for layer in order.layers)]
 
     @property
     def space(self) -> KeySpace:
@@ -120,9 +145,10 @@ class Manifest:
         if isinstance(content, dict):
             check_format(content.pop("format", None), storage.describe(name))
             if content.get("version") == version and "layers" in content:
-                layers = [known(Layer, {"format": 1, **layer}) for layer in content["layers"]]
+                layers = _layers(content["layers"])
+                orders = [Order(order["axes"], _layers(order["layers"])) for order in content.get("orders", ())]
                 earlier_formats = {"axes": None, "store_id": content["token"], "duplicates": "sum", "appends": None}
-                return known(cls, {**earlier_formats, **content, "layers": layers})
+                return known(cls, {**earlier_formats, "same_as": None, **content, "layers": layers, "orders": orders})
         raise damage(storage, name, f"not the manifest of version {version}")
 
 

@@ -1,10 +1,13 @@
 """One version of a stored tensor."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from tensor_engine.model import Block, Field, KeySpace, Schema, batches
+from tensor_engine.labels import Axis, dims_of
+from tensor_engine.model import Block, Field, KeySpace, Schema, batches, leading
 from tensor_engine.runtime import Job, MinMemory, Task, partition_size
 from tensor_engine.store import manifest as documents
 from tensor_engine.store.axes import stored_axes
@@ -17,8 +20,11 @@ from tensor_engine.store.blocks.window import grown
 from tensor_engine.store.data import LONGEST_SCAN, TensorData, count_entries, reading_need
 from tensor_engine.store.history import History, VersionId
 from tensor_engine.store.layers import Against, Layered
-from tensor_engine.store.manifest import Layer, Manifest
+from tensor_engine.store.manifest import Layer, Manifest, Order
 from tensor_engine.store.versions import Store
+
+#: What reading an entry costs beside decoding it, if layers are interleaved, and if its key was made for another shape.
+_INTERLEAVING_COST, _REKEYING_COST = 1, 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,27 +60,37 @@ def _absent(below: Scan, task: Task, blocks: Iterator[Block]) -> Iterator[Block]
         yield block[sum(map(len, below.find(task, block.keys))) :]
 
 
-class Snapshot(TensorData):
-    def __init__(self, store: Store, manifest: Manifest) -> None:
-        super().__init__(manifest.space, manifest.fill)
-        self.store, self.manifest = store, manifest
-        self.nnz, self.token = manifest.entries, manifest.token
-        self.need = sum((reading_need(self.schema, layer.block_length) for layer in manifest.layers), MinMemory())
-        self.max_entries = sum(layer.entries for layer in manifest.layers)
+def order_name(order: Order, axes: Sequence[Axis]) -> str | tuple[str, ...]:
+    """Return the name of the axis that comes first in an order, or a tuple of names if several were given."""
+    names = tuple(dims_of(axes)[axis] for axis in order.axes)
+    return names if len(names) > 1 else names[0]
+
+
+def _read_cost(layers: Sequence[Layer], space: KeySpace) -> float:
+    rekeyed = sum(layer.entries for layer in layers if tuple(layer.shape[1:]) != space.shape[1:])
+    overlaps = any(after.first <= before.last for before, after in itertools.pairwise(layers))
+    return 1 + _INTERLEAVING_COST * overlaps + _REKEYING_COST * rekeyed / max(1, sum(each.entries for each in layers))
+
+
+class _StoredLayers(TensorData):
+    """The entries of a version in one of its orders."""
+
+    def __init__(self, store: Store, manifest: Manifest, layers: Sequence[Layer], space: KeySpace) -> None:
+        super().__init__(space, manifest.fill)
+        self.store, self.manifest, self._layers = store, manifest, layers
+        self.nnz, self.max_entries = manifest.entries, sum(layer.entries for layer in layers)
+        self.need = sum((reading_need(self.schema, layer.block_length) for layer in layers), MinMemory())
+        self.read_cost = _read_cost(layers, space)
         self.label = f"{store}, version {manifest.version}"
-        self.axes = stored_axes(store, manifest)
         self.history = History(manifest.duplicates, frozenset([VersionId.of(manifest)]))
         self._lists: dict[str, BlockList] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Snapshot, (self.store, self.manifest)
 
     def identity(self) -> str:
         return self.token
 
     def block_list(self, layer: Layer) -> BlockList:
         """With the keys of the layer's own shape."""
-        if layer.name not in self._lists:
+        if layer.file not in self._lists:
             storage = self.store.storage
             layout = PartLayout(Schema.of(KeySpace(layer.shape), Field(self.dtype)), layer.format)
 
@@ -91,8 +107,8 @@ class Snapshot(TensorData):
             except OSError:
                 self.store.check_kept(self.manifest)
                 raise
-            self._lists[layer.name] = BlockList(layout.schema, parts)
-        entries, low = self._lists[layer.name], KeySpace(layer.shape).offset(layer.first)
+            self._lists[layer.file] = BlockList(layout.schema, parts)
+        entries, low = self._lists[layer.file], KeySpace(layer.shape).offset(layer.first)
         return entries.narrow(low, None) if low > entries.first else entries
 
     def stack(self, layers: Sequence[Layer], space: KeySpace) -> list[tuple[str, Scan]]:
@@ -104,8 +120,30 @@ class Snapshot(TensorData):
 
     def scan(self, job: Job) -> Scan:
         self.check_readable(job)
-        stack = self.stack(self.manifest.layers, self.space)
+        stack = self.stack(self._layers, self.space)
         return surveyed(job, stack[0][1] if len(stack) == 1 else Layered(self.schema, stack))
+
+
+class Snapshot(_StoredLayers):
+    def __init__(self, store: Store, manifest: Manifest) -> None:
+        super().__init__(store, manifest, manifest.layers, manifest.space)
+        self.token, self.axes = manifest.token, stored_axes(store, manifest)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Snapshot, (self.store, self.manifest)
+
+    @cached_property
+    def transposes(self) -> Mapping[tuple[int, ...], TensorData]:
+        found = {}
+        for order in self.manifest.orders:
+            axes = tuple(leading(order.axes, self.space.ndim))
+            space = KeySpace(self.space.shape[axis] for axis in axes)
+            data = found[axes] = _StoredLayers(self.store, self.manifest, order.layers, space)
+            data.token, data.label = (
+                f"{self.token} {axes}",
+                f"{self.label}, in the order {order_name(order, self.axes)!r}",
+            )
+        return found
 
     def count(self, job: Job) -> int:
         """Reads only the blocks of the lowest layer in which the others have keys."""

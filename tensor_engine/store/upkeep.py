@@ -12,7 +12,8 @@ from tensor_engine.runtime import Job, Task
 from tensor_engine.storage import PENDING_PREFIX, Storage
 from tensor_engine.store import manifest as documents
 from tensor_engine.store.axes import stored_tables
-from tensor_engine.store.manifest import Layer, manifest_file, parts_file, seal_file
+from tensor_engine.store.manifest import manifest_file, parts_file, seal_file
+from tensor_engine.store.orders import OrderCheck
 from tensor_engine.store.snapshot import Snapshot
 from tensor_engine.store.versions import MARKER_FILE, MARKERS, Store, seal
 
@@ -34,13 +35,8 @@ def _expect(storage: Storage, name: str, *contents: bytes) -> None:
         raise documents.damage(storage, name, "damaged")
 
 
-def _identity(layer: Layer) -> str:
-    """A later version may use fewer of a layer's parts, after a drop."""
-    return f"{layer.name} from {layer.first}"
-
-
 def verify(job: Job, store: Store) -> None:
-    """Every file of every version that is kept."""
+    """Check every file of every version that is kept, and that the orders of each hold the same entries."""
     newest = Snapshot(store, store.open())
     newest.check_readable(job)
     try:
@@ -48,6 +44,7 @@ def verify(job: Job, store: Store) -> None:
     except FileNotFoundError:
         raise documents.damage(store.storage, MARKER_FILE, "missing") from None
     seen: set[str] = set()
+    with_orders: list[int] = []
 
     def parts() -> Iterator[Any]:
         for version in range(newest.manifest.version, store.versions()[0] - 1, -1):
@@ -63,15 +60,22 @@ def verify(job: Job, store: Store) -> None:
                         if file["name"] not in seen:
                             seen.add(file["name"])
                             table.fetch(file)
-                for layer in snapshot.manifest.layers:
-                    if _identity(layer) not in seen:
-                        seen.add(_identity(layer))
+                with_orders.extend([version] if snapshot.manifest.orders else [])
+                for layer in snapshot.manifest.all_layers:
+                    if layer.identity not in seen:
+                        seen.add(layer.identity)
                         found: Any = snapshot.block_list(layer).parts
                         yield from (part for part in found if part.name not in seen)
                         seen.update(part.name for part in found)
 
     for _ in job.map("verify", _verify_part, parts(), weigh=lambda part: part.count):
         pass
+    orders = OrderCheck(job)
+    for version in with_orders:
+        with suppress(ConflictError):
+            snapshot = Snapshot(store, store.load(version))
+            for order in snapshot.manifest.orders:
+                orders.check(snapshot, order)
 
 
 def _written(storage: Storage, name: str, otherwise: float) -> float:
@@ -87,9 +91,9 @@ def _in_use(snapshot: Snapshot, layers: set[str]) -> Iterator[str]:
         yield older["name"]
     for table in stored_tables(snapshot.axes):
         yield from (file["name"] for file in (table.entry, *table.files))
-    for layer in snapshot.manifest.layers:
-        if _identity(layer) not in layers:
-            layers.add(_identity(layer))
+    for layer in snapshot.manifest.all_layers:
+        if layer.identity not in layers:
+            layers.add(layer.identity)
             yield layer.file
             parts: Any = snapshot.block_list(layer).parts
             yield from (part.name for part in parts)

@@ -5,7 +5,7 @@ import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from types import TracebackType
 from typing import Any, Self
@@ -14,7 +14,7 @@ import numpy as np
 
 from tensor_engine.errors import ConflictError
 from tensor_engine.labels import Axis
-from tensor_engine.model import Block, Field, KeySpace, Schema
+from tensor_engine.model import Block, Field, KeySpace, Schema, leading
 from tensor_engine.runtime import Job, Task, grouped
 from tensor_engine.storage import Storage, checksum
 from tensor_engine.store import manifest as documents
@@ -23,9 +23,11 @@ from tensor_engine.store.blocks.lists import BlockList
 from tensor_engine.store.blocks.parts import Part
 from tensor_engine.store.blocks.scan import Blocks
 from tensor_engine.store.blocks.writer import Target, write_list
+from tensor_engine.store.data import Materialized
 from tensor_engine.store.history import Remembered
 from tensor_engine.store.kept import KeptSave, note_commit
-from tensor_engine.store.manifest import Layer, Manifest, parts_file
+from tensor_engine.store.manifest import Layer, Manifest, Order, parts_file
+from tensor_engine.store.orders import Orders, SortByAxes
 from tensor_engine.store.snapshot import Snapshot, describe_parts
 from tensor_engine.store.versions import Store
 
@@ -75,20 +77,28 @@ def write_entries(job: Job, partitions: Iterable[Blocks], schema: Schema, target
 class Draft:
     """A version that is being written. If it fails before it could have been published, its files are removed.
 
-    One that is `kept` goes on in the folder of an earlier attempt, and leaves its files to the next.
+    One that is `kept` goes on in the folder of an earlier attempt, and leaves its files to the next. `sort` puts
+    a layer in another order.
     """
 
     def __init__(
-        self, job: Job, store: Store, version: int, parent: Manifest | None, kept: KeptSave | None = None
+        self,
+        job: Job,
+        store: Store,
+        version: int,
+        parent: Manifest | None,
+        sort: SortByAxes,
+        kept: KeptSave | None = None,
     ) -> None:
         self._job, self._store, self._storage, self.version = job, store, store.storage, version
-        self._parent, self._kept = parent, kept
+        self._parent, self._sort, self._kept = parent, sort, kept
         self._name = f"{version}-{int(time.time())}-{uuid.uuid4().hex}"
         if kept:
             self._name = kept.draft_name(version, self._name)
         self._folder = f"layers/{self._name}"
         self._files: dict[str, int] = {}  # how many there are under each name in the folder
         self._parts = documents.dump([])
+        self._new_entries: BlockList | None = None
         self._unsynced: list[str] = []
         self._may_be_published = False
 
@@ -96,20 +106,61 @@ class Draft:
         self._store.prepare()
         return self
 
+    def _write_parts(self, partitions: Iterable[Blocks], space: KeySpace, dtype: np.dtype[Any], total: int) -> Written:
+        target = Target(None, self._storage, f"{self._folder}/", syncs=not self._job.shares_memory)
+        written = write_entries(self._job, partitions, Schema.of(space, Field(dtype)), target, total)
+        parts: Any = written.entries.parts
+        self._files |= {part.name.rpartition("/")[2]: len(part.layout.files) for part in parts}
+        return written
+
+    def _described(self, entries: Any, space: KeySpace, existing: str) -> tuple[Layer, bytes]:
+        """Return the layer of some written entries, and the document that lists its parts."""
+        parts = documents.dump(describe_parts(entries.parts))
+        ends = list(space.point(entries.first)), list(space.point(entries.last))
+        sizes = entries.count, max(part.block_length for part in entries.parts)
+        return Layer(self._name, checksum(parts), *sizes, list(space.shape), existing, *ends), parts
+
     def write_layer(
         self, partitions: Iterable[Blocks], space: KeySpace, dtype: np.dtype[Any], total: int, existing: str
     ) -> tuple[list[Layer], Written]:
         """The one layer that the version adds, or none if there are no entries."""
-        target = Target(None, self._storage, f"{self._folder}/", syncs=not self._job.shares_memory)
-        written = write_entries(self._job, partitions, Schema.of(space, Field(dtype)), target, total)
-        entries: Any = written.entries
-        if not entries.count:
+        written = self._write_parts(partitions, space, dtype, total)
+        if not written.entries.count:
             return [], written
-        self._parts = documents.dump(describe_parts(entries.parts))
-        self._files |= {part.name.rpartition("/")[2]: len(part.layout.files) for part in entries.parts}
-        ends = list(space.point(entries.first)), list(space.point(entries.last))
-        sizes = entries.count, max(part.block_length for part in entries.parts)
-        return [Layer(self._name, checksum(self._parts), *sizes, list(space.shape), existing, *ends)], written
+        self._new_entries = written.entries
+        layer, self._parts = self._described(written.entries, space, existing)
+        return [layer], written
+
+    def _write_copy(self, layer: Layer, axes: Sequence[int], fill: np.generic, base: Snapshot | None) -> Layer:
+        """Write the new layer, or one of `base`, with its axes in another order."""
+        job, is_new = self._job, layer.name == self._name
+        entries = self._new_entries if is_new else base and base.block_list(layer)
+        assert entries
+        data = Materialized(KeySpace(layer.shape), fill, entries, None, job.engine)
+        data.nnz = data.max_entries = layer.entries
+        if not is_new or (self._kept and self._kept.fingerprint):  # Only then can another attempt have this layer.
+            data.origin = job.origin_of(layer.identity, is_new and self._kept and self._kept.fingerprint)
+        space = KeySpace(layer.shape[axis] for axis in axes)
+        with self._sort(job, data, axes) as partitions:
+            written = self._write_parts(partitions, space, fill.dtype, layer.entries)
+        copy, parts = self._described(written.entries, space, layer.existing)
+        return replace(copy, parts=self._write_file(".json", parts)["name"].rpartition("/")[2])
+
+    def write_orders(
+        self, orders: Orders, layers: Sequence[Layer], fill: np.generic, base: Snapshot | None = None
+    ) -> list[Order]:
+        """Give each order a copy of each layer. The copies that `base`, the version before, has are used again."""
+        copies = {
+            (layer.identity, *leading(order.axes, len(layer.shape))): copy
+            for order in (base.manifest.orders if base else ())
+            for layer, copy in zip(base.manifest.layers if base else (), order.layers, strict=True)
+        }
+
+        def copy_of(layer: Layer, first: Sequence[int]) -> Layer:
+            axes = leading(first, len(layer.shape))
+            return copies.get((layer.identity, *axes)) or self._write_copy(layer, axes, fill, base)
+
+        return [Order(list(first), [copy_of(layer, first) for layer in layers]) for first in orders]
 
     def write_commit_ids(self, ids: list[Any]) -> dict[str, Any]:
         name, data = f"{self._folder}/commit_ids.json", documents.dump(ids)
@@ -128,10 +179,7 @@ class Draft:
 
     def write_axes(self, axes: Sequence[Axis], base: Sequence[Axis] = ()) -> list[dict[str, Any]] | None:
         """`base` has those of the version before, whose files are used again."""
-        described = write_axes(axes, base, self._write_file, self._job.budget)
-        if self._unsynced:
-            self._storage.sync(self._unsynced)
-        return described
+        return write_axes(axes, base, self._write_file, self._job.budget)
 
     def _is_whole(self) -> bool:
         files = {file: file.split("/")[2] for file in self._storage.walk(self._folder)}
@@ -148,6 +196,8 @@ class Draft:
         )
 
     def commit(self, space: KeySpace, fill: np.generic, **content: Any) -> Snapshot:
+        if self._unsynced:
+            self._storage.sync(self._unsynced)
         # Vacuum takes the name of the list of parts before it removes a draft, and gives it up afterwards.
         # So files that are all there once this writer has the name will stay.
         if self._files and not (self._storage.create(parts_file(self._name), self._parts) and self._is_whole()):
@@ -181,28 +231,25 @@ class Draft:
 
 
 def publish(
-    job: Job,
-    store: Store,
-    version: int,
-    partitions: Iterable[Blocks],
+    draft: Draft,
+    layers: list[Layer],
+    written: Written,
     space: KeySpace,
     fill: np.generic,
-    total: int,
     axes: Sequence[Axis],
+    orders: Orders,
     remembered: Remembered,
-    kept: KeptSave | None = None,
 ) -> Snapshot:
-    """Commit sorted partitions as a version that uses no entries of earlier ones."""
-    with Draft(job, store, version, store.intact(version - 1), kept) as draft:
-        layers, written = draft.write_layer(partitions, space, fill.dtype, total, "replace")
-        content = {"entries": written.entries.count, "bounds": written.bounds, "layers": layers}
-        return draft.commit(space, fill, **content, **remembered._asdict(), axes=draft.write_axes(axes))
+    """Commit what `write_layer` gave as a version that uses no entries of earlier ones."""
+    content = {"entries": written.entries.count, "bounds": written.bounds, "layers": layers}
+    content["orders"] = draft.write_orders(orders, layers, fill)
+    return draft.commit(space, fill, **content, **remembered._asdict(), axes=draft.write_axes(axes))
 
 
-def relabel(job: Job, store: Store, base: Snapshot, axes: Sequence[Axis]) -> Snapshot:
+def relabel(draft: Draft, base: Snapshot, axes: Sequence[Axis], orders: Orders) -> Snapshot:
     """Commit the entries of the store's newest version again, with other axes. They are not written again."""
     old = base.manifest
-    with Draft(job, store, old.version + 1, old) as draft:
-        content = {"entries": old.entries, "bounds": old.bounds, "layers": old.layers}
-        described = draft.write_axes(axes, base.axes)
-        return draft.commit(base.space, base.fill, **content, **Remembered.of(old)._asdict(), axes=described)
+    content = {"entries": old.entries, "bounds": old.bounds, "layers": old.layers}
+    content["orders"] = draft.write_orders(orders, old.layers, base.fill, base)
+    described = draft.write_axes(axes, base.axes)
+    return draft.commit(base.space, base.fill, **content, **Remembered.of(old)._asdict(), axes=described)

@@ -9,13 +9,13 @@ import numpy as np
 
 from tensor_engine import labels
 from tensor_engine.errors import DuplicateError
-from tensor_engine.execute import open_entries_of
+from tensor_engine.execute import commit_update, open_entries_of
 from tensor_engine.ingest import Intake
 from tensor_engine.labels import Axis, Extension
 from tensor_engine.model import KeySpace, checked_shape, differs
 from tensor_engine.plan import Convert, Distinct, Input, Node, SinkKind, relocation
 from tensor_engine.runtime import Engine, Job
-from tensor_engine.store import SETTLE, Change, Manifest, Scan, Snapshot, StoredCellError, Update, commit
+from tensor_engine.store import SETTLE, Change, Manifest, Scan, Snapshot, StoredCellError, Update
 from tensor_engine.tensor import aligning
 from tensor_engine.tensor.build import BuildOptions, Destination
 from tensor_engine.tensor.checksums import batch_checksum, checksum_of, selection_checksum
@@ -115,7 +115,7 @@ class Append(Update):
 
     def commit(self, base: Snapshot, commit_id: str | None) -> Snapshot:
         try:
-            return commit(self._options.engine, base, self, commit_id)
+            return commit_update(self._options.engine, base, self, commit_id)
         except StoredCellError as error:
             raise DuplicateError(f"{labels.with_cell_labels(str(error), self._axes)} {self._advice()}") from None
         except OutsideReplacedError as error:

@@ -22,6 +22,7 @@ from tensor_engine.plan import Convert, Distinct, Input, Node, Read
 from tensor_engine.runtime import Engine, Job, resolve_engine
 from tensor_engine.storage import Location, StorageOptions, open_storage
 from tensor_engine.store import (
+    Orders,
     Store,
     TensorData,
 )
@@ -34,8 +35,11 @@ FILE_SUFFIXES = {".bz2", ".gz", ".xz", ".zst"}
 class Destination:
     """A store, or else memory and scratch space. A store that cannot take a tensor is refused at once.
 
-    `duplicates` is the rule of a build, which the tensor is to remember.
+    `duplicates` is the rule of a build, which the tensor is to remember. A store gets the `orders`, or if those are
+    None, the orders of the stored tensor that is copied or saved over itself.
     """
+
+    orders: Orders | None = None
 
     def __init__(
         self, engine: Engine, store: Store | None = None, overwrite: bool = False, duplicates: str | None = None
@@ -57,7 +61,7 @@ class Destination:
         if self._store is None:
             return self.holding(materialize(job, [node])[0])
         history = node.history._replace(duplicates=self.duplicates or node.history.duplicates)
-        return Read(save_version(job, node, self._store, self._version, axes, history, self._overwrite))
+        return Read(save_version(job, node, self._store, self._version, axes, self.orders, history, self._overwrite))
 
 
 def destination(

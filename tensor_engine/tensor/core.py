@@ -22,7 +22,7 @@ from tensor_engine.plan import (
 )
 from tensor_engine.runtime import Engine, resolve_engine
 from tensor_engine.sources import as_source, is_array
-from tensor_engine.store import Snapshot
+from tensor_engine.store import Snapshot, order_name
 from tensor_engine.tensor.build import as_node
 
 Axes: TypeAlias = int | str | Sequence[int | str]
@@ -134,6 +134,16 @@ class TensorCore:
         return self._snapshot.manifest.version if self._snapshot else None
 
     @property
+    def orders(self) -> tuple[str | tuple[str, ...], ...]:
+        """Return the further orders that a stored tensor keeps, each as the axis or the tuple of axes that comes first.
+
+        A tensor that is not stored has none.
+        """
+        data = getattr(self._node, "data", None)
+        orders = data.manifest.orders if isinstance(data, Snapshot) else []
+        return tuple(order_name(order, self._axes) for order in orders)
+
+    @property
     def _snapshot(self) -> Snapshot | None:
         """The stored version that this is, labels and all."""
         if not (isinstance(node := self._node, Read) and isinstance(node.data, Snapshot)):
@@ -209,6 +219,8 @@ class TensorCore:
         facts["fill_value"] = self.fill_value
         if self._snapshot:
             facts |= {"version": self.version, "store": self._snapshot.store}
+        if orders := self.orders:
+            facts["orders"] = orders
         return facts
 
     def __repr__(self) -> str:

@@ -1,6 +1,6 @@
 """The methods that compute a tensor, in order to read it, keep it or convert it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -13,13 +13,14 @@ from tensor_engine.plan import (
     Read,
     explanation,
 )
-from tensor_engine.runtime import Engine, Job, resolve_engine
+from tensor_engine.runtime import Engine, Job
 from tensor_engine.storage import Location, StorageOptions
 from tensor_engine.store import TensorData
 from tensor_engine.tensor import labelled
 from tensor_engine.tensor.build import Destination, destination
-from tensor_engine.tensor.core import TensorCore
+from tensor_engine.tensor.core import Axes, TensorCore
 from tensor_engine.tensor.dense_output import write_out
+from tensor_engine.tensor.ordering import orders_to_save
 from tensor_engine.tensor.sparse_chunks import to_dask
 from tensor_engine.tensor.spy import spy
 from tensor_engine.tensor.stream import Stream
@@ -52,6 +53,7 @@ class OutputMethods(TensorCore):
         self,
         store: Location,
         *,
+        orders: Iterable[Axes] | None = None,
         overwrite: bool = False,
         storage_options: StorageOptions = None,
         engine: Engine | None = None,
@@ -63,15 +65,28 @@ class OutputMethods(TensorCore):
 
         A tensor that was computed from that store keeps the store's commit ids. It raises ConflictError if the store
         has been updated since, as saving would undo those updates.
+
+        For each axis in `orders`, the store also keeps the entries sorted with that axis first, as `add_order` does.
+        An item may be a tuple of axes. By default a copy of a stored tensor has its orders, and so has a tensor that
+        is saved over the store that it was computed from.
+
+        Examples
+        --------
+        >>> t = te.asarray([[1, 0], [2, 3]]).with_labels(dims=["cell", "gene"])
+        >>> t.save("cells.tensor", orders=["gene"]).orders
+        ('gene',)
         """
         if store is None:
             raise TypeError("store is None. Give a path, a URL or a zarr store, or use persist().")
-        return self._keep(destination(store, storage_options, self._under(engine), overwrite))
+        place = destination(store, storage_options, self._under(engine), overwrite)
+        place.orders = orders_to_save(self, orders)
+        return self._keep(place)
 
     def persist(self, *, engine: Engine | None = None) -> Self:
         """Compute a lazy tensor once, into memory or scratch space. `te.persist` computes several together."""
-        if isinstance(self._node, Read):
-            return self if engine is None else type(self)(self._node, resolve_engine(engine), self._axes)
+        if isinstance(node := self._node, Read):
+            node = node if (data := node.data.persisted()) is node.data else Read(data)
+            return self if engine is None and node is self._node else type(self)(node, self._under(engine), self._axes)
         return self._keep(Destination(self._under(engine)))
 
     def _computed(self, engine: Engine | None) -> TensorData:

@@ -5,12 +5,12 @@ import tempfile
 import numpy as np
 
 import tensor_engine as te
-from tensor_engine.execute import open_entries_of
+from tensor_engine.execute import commit_update, open_entries_of
 from tensor_engine.labels import Axis
 from tensor_engine.model import KeySpace, complement
 from tensor_engine.plan import Read, SinkKind
 from tensor_engine.runtime import Job
-from tensor_engine.store import Change, Update, commit, writing
+from tensor_engine.store import Change, Update, writing
 from tests.boundaries import (
     SHAPES,
     check_scan,
@@ -81,7 +81,7 @@ def changed(random, engine, base, cells):
             shape[axis] = min(2**63 - 1, shape[axis] + pick(random, [0, 0, 1, 4]))
     batch = some_cells(random, shape, pick(random, [1, 3, 8] if kind == "add" else [0, 0, 3]))
     existing = pick(random, list(SETTLE))
-    version = commit(engine, base, Given(tensor_of(batch, shape, engine), cleared, moves, existing), None)
+    version = commit_update(engine, base, Given(tensor_of(batch, shape, engine), cleared, moves, existing), None)
     return version, settled(moved_cells(cells, old, new), batch, existing), kind
 
 

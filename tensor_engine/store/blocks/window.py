@@ -7,6 +7,16 @@ from tensor_engine.runtime import Task
 from tensor_engine.store.blocks.lists import BlockList
 from tensor_engine.store.blocks.scan import Scan, Wrapper
 
+_WORTH_SKIPPING = 2**16  # entries, which are about two blocks
+
+
+def skipped_keys(space: KeySpace, count: int, loaded: int = 0) -> int:
+    """Return how many keys of a list of `count` entries take longer to read through than to jump over.
+
+    `loaded` is the number of entries that a jump has to read in any case.
+    """
+    return max(1, max(_WORTH_SKIPPING, 2 * loaded) * space.cells // max(1, count))
+
 
 def moved(source: Box, target: Box, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
     maximum = task.batch(moving_bytes(source))
@@ -16,11 +26,15 @@ def moved(source: Box, target: Box, task: Task, blocks: Iterator[Block]) -> Iter
 class Window(Wrapper):
     """The entries of a scan that lie in one box, moved to another."""
 
-    def __init__(self, inner: Scan, source: Box, target: Box, low: int = 0, high: int | None = None) -> None:
-        """`low` and `high` are keys of the target."""
+    def __init__(
+        self, inner: Scan, source: Box, target: Box, low: int = 0, high: int | None = None, gap: int = 0
+    ) -> None:
+        """`low` and `high` are keys of the target. Reading jumps over each `gap` of keys that the box leaves out."""
         self._source, self._target = source, target
         start, stop = target.rank(low), target.rank(high)
-        self._inner = inner.narrow(source.key(start), source.key(stop - 1) + 1) if start < stop else inner.narrow(0, 0)
+        self._gap = gap or (0 if source.is_stretch else skipped_keys(source.space, inner.count, inner.free_grain))
+        self._ranges = source.key_ranges(self._gap, start, stop) or [(0, 0)]
+        self._inner = inner.narrow(self._ranges[0][0], self._ranges[-1][1])
         self._cells, self._is_plain = max(0, stop - start), source.is_stretch and isinstance(inner, BlockList)
         self.schema = Schema.of(target.space, *inner.schema.columns)
         self.first = self._image(self._inner.first)
@@ -34,10 +48,13 @@ class Window(Wrapper):
         return self._target.key(self._source.rank(key))
 
     def read(self, task: Task) -> Iterator[Block]:
-        return moved(self._source, self._target, task, self._inner.read(task))
+        if len(self._ranges) == 1:
+            return moved(self._source, self._target, task, self._inner.read(task))
+        blocks = (block for low, high in self._ranges for block in self._inner.narrow(low, high).read(task))
+        return moved(self._source, self._target, task, blocks)
 
     def narrow(self, low: int, high: int | None) -> Scan:
-        return Window(self._inner, self._source, self._target, low, high)
+        return Window(self._inner, self._source, self._target, low, high, self._gap)
 
     def first_keys(self, grain: int) -> Iterator[tuple[int, int]]:
         return ((self._image(key), count) for key, count in self._inner.first_keys(grain))

@@ -1,0 +1,50 @@
+"""From the arguments of `save`, `add_order` and `remove_order` to the orders of a stored tensor."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from tensor_engine.model import leading
+from tensor_engine.runtime import Job
+from tensor_engine.store import Change, Orders, Snapshot, Update, distinct_orders, orders_of
+from tensor_engine.tensor.core import TensorCore
+
+
+def order_axes(t: TensorCore, order: Any) -> tuple[int, ...]:
+    """Return the numbers of the axes that come first in an order, which is one axis or a tuple of them."""
+    try:
+        axes = t._axis_tuple(order, "an order")
+    except TypeError:
+        axes = ()
+    if not axes:
+        raise TypeError(f"An order is an axis or a tuple of axes, such as {t.dims[-1]!r}; got {order!r:.80}.")
+    return axes
+
+
+def orders_to_save(t: TensorCore, orders: Any) -> Orders | None:
+    """Check the option `orders`. One axis by itself is taken as a list of one."""
+    if orders is None:
+        return None
+    given = orders if isinstance(orders, Iterable) and not isinstance(orders, str) else [orders]
+    return distinct_orders((order_axes(t, order) for order in given), t.ndim)
+
+
+class OrderChange(Update):
+    """Adds or removes the order in which some axes come first."""
+
+    kind = "order"
+
+    def __init__(self, axes: tuple[int, ...], adds: bool) -> None:
+        self._axes, self._adds = axes, adds
+
+    def _checksum(self) -> str:
+        return f"{'add' if self._adds else 'remove'} {self._axes}"
+
+    def applied_to(self, base: Snapshot) -> Orders:
+        """Return the orders that a version has after this change."""
+        orders, ndim = orders_of(base.manifest), base.space.ndim
+        if self._adds:
+            return distinct_orders([*orders, self._axes], ndim)
+        return [axes for axes in orders if leading(axes, ndim) != leading(self._axes, ndim)]
+
+    def change(self, job: Job, base: Snapshot) -> Change:
+        return Change(base.space, base.axes, orders=self.applied_to(base))
