@@ -225,9 +225,6 @@ class SparseTensor(BaseTensor):
         """
         base, engine = self._stored("remove_order", None), self._under(engine)
         change = OrderChange(order_axes(self, order), adds=False)
-        if change.applied_to(base) == orders_of(base.manifest):
-            known = f"Give one of {', '.join(map(repr, self.orders))}" if self.orders else "It has none to remove"
-            raise ValueError(f"The stored tensor has no further order {order!r}. {known}.")
         return SparseTensor(Read(commit_update(engine, base, change, None)), engine)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *arguments: Any, **options: Any) -> Any:

@@ -14,7 +14,7 @@ from tensor_engine.plan.sharing import streamed
 from tensor_engine.store import skipped_keys
 
 READING, SORTING = 3, 25
-_SPOOLING, _PAIRING, _EVALUATING, _OTHER_STEP = 10, 10, 4, 1.5
+_SPOOLING, _PAIRING, _EVALUATING, _FILTERING, _OTHER_STEP = 10, 10, 4, 4, 1.5
 _ACCUMULATING_IN_CACHE, _ACCUMULATING = 2, 6
 _CACHE_BYTES = 2**22
 
@@ -53,6 +53,8 @@ def _weight(operator: Operator) -> float:
             return _PAIRING
         case Evaluate():
             return _EVALUATING
+        case MoveBox() if not action.source.is_stretch:
+            return _FILTERING
         case Segments():
             return 0
     return _OTHER_STEP

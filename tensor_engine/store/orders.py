@@ -92,6 +92,6 @@ class OrderCheck:
         if list(self._facts(snapshot, order.layers, inverse(leading(order.axes, ndim)))) != expected:
             raise CorruptionError(
                 f"In version {snapshot.manifest.version} of {snapshot.store}, the order "
-                f"{order_name(order, snapshot.axes)!r} does not hold the tensor's entries. Make it again with "
+                f"{order_name(order.axes, snapshot.axes)!r} does not hold the tensor's entries. Make it again with "
                 "remove_order and add_order, and then vacuum the store."
             )

@@ -20,7 +20,7 @@ from tensor_engine.store.blocks.window import grown
 from tensor_engine.store.data import LONGEST_SCAN, TensorData, count_entries, reading_need
 from tensor_engine.store.history import History, VersionId
 from tensor_engine.store.layers import Against, Layered
-from tensor_engine.store.manifest import Layer, Manifest, Order
+from tensor_engine.store.manifest import Layer, Manifest
 from tensor_engine.store.versions import Store
 
 #: What reading an entry costs beside decoding it, if layers are interleaved, and if its key was made for another shape.
@@ -60,9 +60,9 @@ def _absent(below: Scan, task: Task, blocks: Iterator[Block]) -> Iterator[Block]
         yield block[sum(map(len, below.find(task, block.keys))) :]
 
 
-def order_name(order: Order, axes: Sequence[Axis]) -> str | tuple[str, ...]:
+def order_name(first: Sequence[int], axes: Sequence[Axis]) -> str | tuple[str, ...]:
     """Return the name of the axis that comes first in an order, or a tuple of names if several were given."""
-    names = tuple(dims_of(axes)[axis] for axis in order.axes)
+    names = tuple(dims_of(axes)[axis] for axis in first)
     return names if len(names) > 1 else names[0]
 
 
@@ -141,7 +141,7 @@ class Snapshot(_StoredLayers):
             data = found[axes] = _StoredLayers(self.store, self.manifest, order.layers, space)
             data.token, data.label = (
                 f"{self.token} {axes}",
-                f"{self.label}, in the order {order_name(order, self.axes)!r}",
+                f"{self.label}, in the order {order_name(order.axes, self.axes)!r}",
             )
         return found
 

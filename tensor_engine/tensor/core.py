@@ -141,7 +141,7 @@ class TensorCore:
         """
         data = getattr(self._node, "data", None)
         orders = data.manifest.orders if isinstance(data, Snapshot) else []
-        return tuple(order_name(order, self._axes) for order in orders)
+        return tuple(order_name(order.axes, self._axes) for order in orders)
 
     @property
     def _snapshot(self) -> Snapshot | None:

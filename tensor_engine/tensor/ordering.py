@@ -5,7 +5,7 @@ from typing import Any
 
 from tensor_engine.model import leading
 from tensor_engine.runtime import Job
-from tensor_engine.store import Change, Orders, Snapshot, Update, distinct_orders, orders_of
+from tensor_engine.store import Change, Orders, Snapshot, Update, distinct_orders, order_name, orders_of
 from tensor_engine.tensor.core import TensorCore
 
 
@@ -47,4 +47,8 @@ class OrderChange(Update):
         return [axes for axes in orders if leading(axes, ndim) != leading(self._axes, ndim)]
 
     def change(self, job: Job, base: Snapshot) -> Change:
-        return Change(base.space, base.axes, orders=self.applied_to(base))
+        if (orders := self.applied_to(base)) == orders_of(base.manifest) and not self._adds:
+            names = ", ".join(repr(order_name(axes, base.axes)) for axes in orders)
+            advice = f"Give one of {names}" if names else "It has none to remove"
+            raise ValueError(f"The stored tensor has no further order {order_name(self._axes, base.axes)!r}. {advice}.")
+        return Change(base.space, base.axes, orders=orders)

@@ -5,7 +5,9 @@ import operator
 import threading
 
 import tensor_engine as te
+from tensor_engine.plan import Read
 from tensor_engine.storage import LocalStorage, Upload
+from tests.support import entries_of
 
 SETTLE = {"sum": operator.add, "min": min, "max": max, "replace": lambda old, new: new, "keep": lambda old, new: old}
 
@@ -17,6 +19,18 @@ def settled(cells, batch, existing="sum"):
 def columns(cells):
     """The coordinates and values of a dict."""
     return [list(point) for point in cells], list(cells.values())
+
+
+def entries_in_each_order(t):
+    """Return a stored tensor's entries as a dict, after checking that each of its further orders has the same."""
+    cells, transposes = entries_of(t), t._node.data.transposes
+    assert len(transposes) == len(t.orders)
+    for axes, data in transposes.items():
+        expected = {tuple(point[axis] for axis in axes): value for point, value in cells.items()}
+        with t._like(Read(data)).blocks() as blocks:
+            found = [pair for coords, values in blocks for pair in zip(map(tuple, coords), values, strict=True)]
+        assert found == sorted(expected.items())
+    return cells
 
 
 class _WatchedUpload(Upload):

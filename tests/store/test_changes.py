@@ -22,7 +22,7 @@ from tests.boundaries import (
     some_range,
     tensor_of,
 )
-from tests.store.model import SETTLE, settled
+from tests.store.model import SETTLE, entries_in_each_order, settled
 from tests.tensor.models import pick
 
 
@@ -94,11 +94,15 @@ def test_changed_layers_match_a_dict(serial, tmp_path, no_fsync, monkeypatch):
         shape = pick(random, SHAPES)
         cells = some_cells(random, shape, 40)
         base = tensor_of(cells, shape, serial, store=tempfile.mkdtemp(dir=tmp_path))._node.data
+        if seed % 3 == 0:
+            base = te.SparseTensor(Read(base), serial).add_order(-1)._node.data
         for _ in range(6):
             version, cells, kind = changed(random, serial, base, cells)
             with Job(serial) as job:
                 check_scan(random, job.local_task(), version.scan(job), version.space.shape, cells, f"seed {seed}")
             assert te.SparseTensor(Read(version), serial).nnz == len(cells), seed
+            if version.transposes:
+                assert entries_in_each_order(te.SparseTensor(Read(version), serial)) == cells, seed
             left = {layer.name: layer for layer in version.manifest.layers}
             for layer in base.manifest.layers:
                 fate = "rewritten" if layer.name not in left else "kept" if left[layer.name] == layer else "shortened"

@@ -7,6 +7,7 @@ import resource
 import shutil
 import signal
 import subprocess
+from contextlib import suppress
 from datetime import timedelta
 
 import numpy as np
@@ -14,7 +15,7 @@ import pytest
 
 import tensor_engine as te
 from tensor_engine.store import commits, writing
-from tests.store.model import Failing, Watched, columns, settled
+from tests.store.model import Failing, Watched, columns, entries_in_each_order, settled
 from tests.support import entries_of, files_under, python_command
 
 NOW = timedelta(0)
@@ -255,6 +256,97 @@ def visits(users, engine):
     return te.asarray(np.ones(len(users), int), engine=engine).with_labels(
         {"user": list(users)}, annotations={"user": {"upper": list(users.upper())}}
     )
+
+
+def ordered_start(path, engine):
+    """Store two layers of a matrix, which is also kept by columns."""
+    return te.asarray([[1, 2], [3, 0]], engine=engine).save(path, orders=[1]).append([[0, 1]], [5])
+
+
+def ordered_state(path, engine):
+    te.verify(path, engine=engine)
+    return (tensor := te.open(path, engine=engine)).orders, entries_in_each_order(tensor)
+
+
+def grow(t):
+    return t.append([[2, 0], [1, 1]], [4, 4], shape=(3, 2), commit_id="1")
+
+
+ORDERED = ("dim_1",), {(0, 0): 1, (0, 1): 7, (1, 0): 3}
+KILLED_WITH_ORDERS = """
+    import itertools, os, shutil, signal, sys
+    import tensor_engine as te
+    from tests.store.model import Watched
+    from tests.store.test_faults import grow, ordered_start
+
+    engine, folder = te.Engine(scheduler="synchronous"), sys.argv[1]
+
+    class Fatal(Watched):
+        def around(self, operation, name, call):
+            if operation in ("finish", "create", "sync") and next(counter) == number:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return call()
+
+    os.fsync = lambda descriptor: None
+    ordered_start(f"{folder}/start", engine), grow(ordered_start(f"{folder}/warm-up", engine))
+    for number in itertools.count():
+        counter, path = itertools.count(), shutil.copytree(f"{folder}/start", f"{folder}/killed-{number}")
+        if not os.fork():
+            grow(te.open(Fatal(path), engine=engine))
+            os._exit(0)
+        if not os.WIFSIGNALED(os.wait()[1]):
+            break
+"""
+
+
+def test_a_process_is_killed_at_each_step_of_an_append_to_two_orders(serial, tmp_path, request, no_fsync):
+    subprocess.run(python_command(KILLED_WITH_ORDERS, tmp_path), check=True, cwd=request.config.rootpath)
+    new, found = (ORDERED[0], ORDERED[1] | {(1, 1): 4, (2, 0): 4}), []
+    for path in tmp_path.glob("killed-*"):
+        found.append(ordered_state(path, serial))
+        assert grow(te.open(path, engine=serial)).version == 3
+        vacuum(path, serial)
+        assert (ordered_state(path, serial), len(files_under(path))) == (new, 19)
+    assert found.count(ORDERED) > 15 and found.count(new) > 1 and found.count(ORDERED) + found.count(new) == len(found)
+
+
+def test_an_order_is_added_whole_or_not_at_all(serial, tmp_path, no_fsync):
+    te.asarray([[1, 7], [3, 0]], store=tmp_path / "start", engine=serial)
+    for number in itertools.count():
+        path = shutil.copytree(tmp_path / "start", tmp_path / "store")
+        with suppress(OSError):
+            te.open(storage := Failing(path, number, "after"), engine=serial).add_order(1)
+        assert ordered_state(path, serial) in (((), ORDERED[1]), ORDERED)
+        te.open(path, engine=serial).add_order(1)
+        vacuum(path, serial)
+        assert (ordered_state(path, serial), len(files_under(path))) == (ORDERED, 19)
+        shutil.rmtree(path)
+        if not storage.failed:
+            break
+    assert number > 30
+
+
+def test_damage_to_an_order_is_named_and_can_be_mended(serial, path, no_fsync):
+    tensor = ordered_start(path, serial)
+    (copy, _), files = tensor._snapshot.manifest.orders[0].layers, files_under(path)
+    (part,) = tensor._snapshot.block_list(copy).parts
+    for file in (path / name for name in (copy.file, *part.files)):
+        whole = file.read_bytes()
+        for data in list(damages(file, files)):
+            file.unlink(missing_ok=True)
+            if data is not None:
+                file.write_bytes(data)
+            with pytest.raises(te.CorruptionError, match=str(file)):
+                te.verify(path, engine=serial)
+            try:
+                assert te.open(path, engine=serial)[:, 1].todense().tolist() == [7, 0]
+            except te.CorruptionError as error:
+                assert str(file) in str(error)
+        file.write_bytes(whole)
+    (path / copy.file).unlink()
+    te.open(path, engine=serial).remove_order(1).add_order(1)
+    vacuum(path, serial)
+    assert ordered_state(path, serial) == ORDERED
 
 
 def labelled_state(path, engine):

@@ -16,6 +16,7 @@ from tensor_engine.store import manifest as documents
 from tensor_engine.store import writing
 from tensor_engine.store.manifest import FORMAT
 from tensor_engine.store.writing import part_length
+from tests.store.model import entries_in_each_order
 from tests.support import entries_of, files_under, random_points
 
 #: These must never be written again. A new format gets a new folder.
@@ -61,6 +62,26 @@ def test_stores_of_each_format(engine, path, read_tensor, folder, name):
     assert entries_of(grown) == read_tensor(path)[2] == cells | {shape: 1}
     te.verify(path, engine=engine)
     assert entries_of(te.open(path, version=tensor.version, engine=engine)) == cells
+
+
+@pytest.mark.parametrize("folder", ["format-1", "format-2", "format-3"])
+def test_a_store_of_each_earlier_format_takes_an_order(engine, path, folder):
+    tensor = te.open(shutil.copytree(GOLDEN / folder / "layers", path), engine=engine).add_order(1)
+    grown = tensor.append([[5, 9]], [1], shape=(6, 10))
+    assert entries_in_each_order(grown) == CONTENTS["layers"][3] | {(5, 9): 1}
+    assert json.loads((path / f"versions/{grown.version}.json").read_text())["content"]["format"] == 4
+    te.vacuum(path, older_than=timedelta(0))
+    te.verify(path, engine=engine)
+
+
+def test_the_orders_of_format_4(engine, path, read_tensor):
+    """It was saved with the first order, got a second layer, and was then given the second order."""
+    cells = {(i, j, k): i + j + k + 1 for i, j, k in np.ndindex(2, 3, 2)} | {(0, 0, 0): 11, (2, 1, 0): 5}
+    tensor = te.open(shutil.copytree(GOLDEN / "format-4/orders", path), engine=engine)
+    te.verify(path, engine=engine)
+    assert (tensor.orders, entries_in_each_order(tensor)) == (("dim_1", ("dim_2", "dim_1")), cells)
+    assert read_tensor(path)[2] == read_tensor(path, order=0)[2] == read_tensor(path, order=1)[2] == cells
+    assert entries_in_each_order(tensor.append([[2, 2, 1]], [3])) == cells | {(2, 2, 1): 3}
 
 
 def test_commit_ids_of_the_first_release(engine, path):

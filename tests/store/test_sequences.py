@@ -19,6 +19,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 import tensor_engine as te
 from tensor_engine.store import commits, writing
+from tests.store.model import entries_in_each_order
 from tests.support import entries_of
 
 SETTLE = {"sum": operator.add, "min": min, "max": max, "first": lambda old, new: old, "last": lambda old, new: new}
@@ -56,6 +57,7 @@ KINDS = [
 ]
 ROWS = st.lists(st.tuples(st.tuples(*[st.integers(0, 4)] * 4), st.integers(-3, 9)), min_size=1, max_size=7)
 IDS = st.sampled_from([None, None, "a", "b", "c"])
+ORDERS = st.permutations(range(4))
 AXIS, NUMBERS = st.integers(0, 3), st.lists(st.integers(0, 4), unique=True, min_size=1, max_size=3)
 
 
@@ -84,8 +86,9 @@ class Machine(RuleBasedStateMachine):
         # Random rows alone seldom give every axis three labels, and with fewer no batch can both move and grow.
         rows=ROWS.map(lambda rows: rows + [((number,) * 4, 1) for number in (1, 2, 3)]) | ROWS,
         turned=AXIS | st.none(),
+        order=st.none() | ORDERS,
     )
-    def build(self, kinds, duplicates, is_shared, rows, turned):
+    def build(self, kinds, duplicates, is_shared, rows, turned, order):
         self.path, self.duplicates = tempfile.mkdtemp(dir=self.folder), duplicates
         self.shared = [len(kinds) - 2, len(kinds) - 1] if is_shared and len(kinds) > 1 else []
         self.kinds = [*kinds[:-1], kinds[-2]] if self.shared else kinds
@@ -93,6 +96,10 @@ class Machine(RuleBasedStateMachine):
         self.t, self.model = self.batch(rows, store=self.path)
         #: Another handle, and whether there have been only plain appends since it was opened.
         self.other, self.only_appends = self.t, True
+        #: The further orders of the store, each with all of the axes.
+        self.orders = []
+        if order:
+            self.add_or_remove_an_order(order)
         if turned is not None:  # A short run might otherwise never take this step.
             self.append_to_the_first_labels(turned, 1)
 
@@ -274,6 +281,17 @@ class Machine(RuleBasedStateMachine):
             model.notes = self.model.notes if axis else model.notes
             self.check(t[(*[slice(None)] * axis, span)], model)
 
+    @rule(order=ORDERS)
+    def add_or_remove_an_order(self, order):
+        order = tuple(self.dims[axis] for axis in order if axis < len(self.dims))
+        if order in self.orders or len(self.orders) == 2:
+            self.t = self.t.remove_order(self.orders.pop(0))
+        else:
+            self.t = self.t.add_order(order)
+            self.orders += [order] * (list(order) != self.dims)
+        # A writer that is behind only in the orders may go on, which test_orders.py checks.
+        self.other, self.only_appends = self.t, True
+
     @rule(vacuums=st.booleans(), opens_another=st.booleans())
     def reopen(self, vacuums, opens_another):
         if vacuums:
@@ -304,6 +322,9 @@ class Machine(RuleBasedStateMachine):
     @invariant()
     def agrees(self):
         self.check(self.t, self.model)
+        assert self.t.orders == tuple(self.orders)
+        if self.orders:
+            entries_in_each_order(self.t)
 
 
 @pytest.mark.timeout(0)

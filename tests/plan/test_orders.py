@@ -1,0 +1,105 @@
+"""The planner reads a stored tensor in whichever of its orders is cheapest, and gives the same answers in all."""
+
+import tempfile
+
+import numpy as np
+import pytest
+
+import tensor_engine as te
+from tensor_engine.plan.rules import orders
+from tensor_engine.store import StoredPart
+from tensor_engine.store.blocks import window, writer
+from tests.plan.plans import explained, promised, run_as_explained
+from tests.store.conftest import no_fsync  # noqa: F401
+from tests.store.model import Watched
+from tests.tensor import models
+from tests.tensor.test_chains import run_chain
+
+CELLS = np.random.default_rng(0).poisson(0.5, (300, 200)).astype(np.float64)
+TOTALS = CELLS.sum(axis=1, keepdims=True)
+
+
+@pytest.fixture
+def t(engine, tmp_path, monkeypatch):
+    """It has sixty blocks, so it stands for a large tensor."""
+    monkeypatch.setattr(writer, "_BLOCK_ENTRIES", 400)
+    monkeypatch.setattr(window, "_WORTH_SKIPPING", 800)
+    return te.asarray(CELLS, engine=engine).with_labels(dims=["cell", "gene"]).save(tmp_path / "t", orders=["gene"])
+
+
+#: An expression, how often it reads the tensor by gene and by cell, and its sorts.
+CHOICES = {
+    "a gene": (lambda t: t[:, 7], 1, 0, 0),
+    "a cell": (lambda t: t[7], 0, 1, 0),
+    "a few genes": (lambda t: t[:, 7:10], 1, 0, 1),
+    "most genes": (lambda t: t[:, 7:], 0, 1, 0),
+    "scattered genes": (lambda t: t[:, [3, 100, 190]], 1, 0, 1),
+    "genes in any order": (lambda t: t[:, [100, 3, 100]], 1, 0, 1),
+    "a gene of scaled cells": (lambda t: np.log1p(t * (1 / TOTALS))[:, 7], 1, 0, 0),
+    "genes of scaled cells": (lambda t: np.log1p(t * (1 / TOTALS))[:, [3, 190]], 1, 0, 1),
+    "a gene over the totals": (lambda t: np.log1p(t / t.sum(axis=1, keepdims=True))[:, 7], 1, 1, 0),
+    "a gene of two samples": (lambda t: np.concatenate([t, t * 2])[:, 7], 2, 0, 0),
+    "sums of genes": (lambda t: t.sum(axis=0), 1, 0, 0),
+    "sums of cells": (lambda t: t.sum(axis=1), 0, 1, 0),
+    "the best cell of each gene": (lambda t: np.log1p(t).argmax(axis=0), 1, 0, 0),
+    "the transpose": (lambda t: (t * TOTALS).T, 1, 0, 0),
+    "a sum with the transpose": (lambda t: t[:200] + t[:200].T, 1, 1, 0),
+    "genes by genes": (lambda t: t.T @ t, 1, 1, 0),
+    "cells by cells": (lambda t: t @ t.T, 1, 1, 0),
+}
+
+
+@pytest.mark.parametrize("name", CHOICES)
+def test_the_cheapest_order_is_read(t, name):
+    expression, by_gene, by_cell, sorts = CHOICES[name]
+    text = explained(result := expression(t))
+    assert (text.count("in the order 'gene'"), text.count("version 1  [")) == (by_gene, by_cell), text
+    assert run_as_explained(result.blocks())[1] == sorts, text
+    np.testing.assert_allclose(result.todense(), expression(CELLS))
+
+
+@pytest.mark.parametrize("genes", [7, [3, 100, 190], slice(None, None, 90)])
+def test_a_few_genes_cost_their_own_blocks(t, tmp_path, genes):
+    class Counting(Watched):
+        def around(self, operation, name, call):
+            result = call()
+            sizes.append(len(result) if operation == "read" and "/keys/" in name else 0)
+            return result
+
+    sizes = []
+    t = te.open(Counting(tmp_path / "t"), engine=t._engine)
+    np.testing.assert_allclose(np.sqrt(t)[:, genes].todense(), np.sqrt(CELLS)[:, genes])
+    assert 0 < sum(sizes) < min(file.stat().st_size for file in tmp_path.glob("t/layers/*/*/keys/c.0")) / 8
+
+
+def test_reductions_that_share_a_pass_keep_sharing_it(t, monkeypatch):
+    parts, read = set(), StoredPart._index
+    monkeypatch.setattr(StoredPart, "_index", lambda part: parts.add(part.name) or read(part))
+    te.persist(t.sum("cell"), t.sum("gene"))
+    assert len(parts) == 1
+
+
+def test_each_of_several_orders_serves_its_own_axis(engine, tmp_path):
+    cells = np.arange(120).reshape(4, 5, 6)
+    t = te.asarray(cells, engine=engine).save(tmp_path / "t", orders=[1, (2, 1)])
+    for result, order in ((t[:, 2], "'dim_1'"), (t[..., 2], "('dim_2', 'dim_1')"), (t.T, "('dim_2', 'dim_1')")):
+        assert f"in the order {order}" in explained(result)
+    assert promised(t.T) == (1, 0)
+
+
+@pytest.mark.usefixtures("no_fsync")
+@pytest.mark.parametrize("seed", range(40))
+def test_chains_match_numpy_in_any_order(request, tmp_path, monkeypatch, seed):
+    engine, unstored = request.getfixturevalue("tiny" if seed % 4 == 0 else "engine"), models.random_tensor
+
+    def stored(random, *arguments, **options):
+        tensor, cells = unstored(random, *arguments, **options)
+        kept = [tuple(random.permutation(tensor.ndim).tolist()) for _ in range(2)]
+        return tensor.save(tempfile.mkdtemp(dir=tmp_path), orders=kept), cells
+
+    monkeypatch.setattr(models, "random_tensor", stored)
+    monkeypatch.setattr(window, "_WORTH_SKIPPING", 0)
+    if seed % 2:
+        costs = np.random.default_rng(seed)
+        monkeypatch.setattr(orders, "plan_cost", lambda plan: costs.random())
+    run_chain(seed, engine, models.OPERATIONS, longest=7, steps=4, ndim=2 + seed % 3 // 2)
