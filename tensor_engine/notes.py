@@ -1,11 +1,28 @@
-"""Warnings for the caller."""
+"""Warnings and notices for the caller."""
 
 import inspect
 import os
 import sys
 import warnings
+from collections.abc import Callable
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_told: set[str] = set()
+
+#: The topic of dask's events under which workers send notices to their clients.
+TOPIC = "tensor_engine-notices"
+#: While progress bars are on the terminal, this holds the function that prints a line above them.
+printers: list[Callable[[str], object]] = []
+
+
+def in_notebook() -> bool:
+    """Return whether this process is the kernel of a notebook."""
+    return hasattr(sys.modules["IPython"].get_ipython(), "kernel") if "IPython" in sys.modules else False
+
+
+def is_watched() -> bool:
+    """Return whether a person sees the output of this process, on a terminal or in a notebook."""
+    return in_notebook() or (sys.stderr is not None and not sys.stderr.closed and sys.stderr.isatty())
 
 
 def _in_worker() -> bool:
@@ -24,3 +41,20 @@ def warn(message: str) -> None:
     while frame and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)
+
+
+def tell(message: str) -> None:
+    """Show a notice once in each process, if a person is watching. A worker of a cluster sends it on to the client."""
+    if message in _told:
+        return
+    _told.add(message)
+    if _in_worker():
+        sys.modules["distributed"].get_worker().log_event(TOPIC, message)
+    elif is_watched():
+        show = next(iter(printers), lambda line: print(line, file=sys.stderr, flush=True))
+        show(f"tensor_engine: {message}")
+
+
+def tell_event(event: tuple[float, str]) -> None:
+    """Show the notice in an event from a worker."""
+    tell(event[1])

@@ -1,30 +1,177 @@
-"""Keying numba's cache by the source of all the kernels.
+"""Keeping the kernels' machine code on disk, for later processes and for the workers of a cluster.
 
-numba looks only at the file that defines a kernel. It would miss a change to a helper in another file, or to the
-options in `jit.py`, and pip leaves the cache in place on an upgrade. numba names its files after a function's qualified
-name, so `jit.py` adds a hash of all the kernels' source to that name.
+This replaces three parts of numba's own cache:
+
+- numba looks only at the file that defines a kernel. It would miss a change to a helper in another file, and pip
+  leaves the cache in place on an upgrade. Here the key is a hash of the source of all the kernels.
+- numba lists a kernel's signatures in one index, and numbers their files. Two processes that save different signatures
+  at once take the same number, and one signature may then run the other's code for good. Here each signature has one
+  file, which is named after it and appears whole.
+- numba does not read a folder that it cannot write to, such as one in a container image.
 """
 
 import functools
 import hashlib
 import os
+import pickle
+import sys
+import tempfile
+import uuid
+from collections.abc import Iterator
 from contextlib import suppress
 from importlib import resources
+from importlib.resources.abc import Traversable
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+from numba.core import caching, serialize
+from numba.core.runtime import rtsys
+from numba.misc.appdirs import user_cache_dir
+
+from tensor_engine import notes
+
+_PACKAGE = Path(__file__).parent
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def _hashed(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+
+
+def _sources(folder: Traversable) -> Iterator[tuple[str, bytes]]:
+    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
+        if entry.name.endswith(".py") and entry.is_file():
+            yield entry.name, hashlib.sha256(entry.read_bytes()).digest()
+        elif entry.name != "__pycache__" and entry.is_dir():
+            yield from _sources(entry)
 
 
 @functools.cache
 def source_key() -> str:
     """Return a hash of the names and the contents of this package's source files."""
-    files = sorted(resources.files(__name__.rpartition(".")[0]).iterdir(), key=lambda file: file.name)
-    sources = [(file.name, file.read_bytes()) for file in files if file.name.endswith(".py") and file.is_file()]
-    return hashlib.sha256(repr(sources).encode()).hexdigest()[:16]
+    return _hashed(list(_sources(resources.files(__name__.rpartition(".")[0]))))
+
+
+def _candidates() -> list[Path]:
+    """Return the folders that the cache may be in, the preferred one first."""
+    own = f"tensor_engine-{_hashed(str(_PACKAGE))}"  # Installations that share a folder leave each other's files alone.
+    first = Path(numba.config.CACHE_DIR, own).absolute() if numba.config.CACHE_DIR else _PACKAGE / "__pycache__"
+    user = Path(user_cache_dir("numba", False), own)
+    return [first, user] if user.is_absolute() else [first]  # A user without a home gets a relative path.
 
 
 @functools.cache
-def remove_outdated(folder: str) -> None:
-    """Remove the machine code of other versions of the source from this package's cache folder."""
-    with suppress(OSError):
-        for name in os.listdir(folder):
-            if name.endswith((".nbi", ".nbc")) and source_key() not in name:
-                with suppress(OSError):  # Another process may be doing the same.
-                    os.unlink(os.path.join(folder, name))
+def writable_folder() -> Path | None:
+    """Return the folder that new machine code is saved in, or None if none can be written."""
+    for folder in _candidates():
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+            return folder
+    return None
+
+
+def _readable_folders() -> Iterator[Path]:
+    for folder in _candidates():
+        yield folder
+        if folder == writable_folder():
+            return
+
+
+@functools.cache
+def _remove_outdated(folder: Path) -> None:
+    """Remove the machine code of other versions of the source."""
+    for path in folder.glob("*.nb[ci]*"):
+        if source_key() not in path.name:
+            with suppress(OSError):  # Another process may be doing the same.
+                path.unlink()
+
+
+class _Files:
+    """The files of one kernel. Each begins with a checksum, as damaged machine code would crash the process."""
+
+    def __init__(self, function: Any) -> None:
+        self._stem = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
+
+    def _name(self, key: Any) -> str:
+        return f"{self._stem}-{source_key()}-{_hashed(key)}.nbc"
+
+    def load(self, key: Any) -> Any:
+        for folder in _readable_folders():
+            with suppress(OSError):
+                data = (folder / self._name(key)).read_bytes()
+                if data[:_DIGEST_BYTES] == hashlib.sha256(content := data[_DIGEST_BYTES:]).digest():
+                    return pickle.loads(content)
+        return None
+
+    def save(self, key: Any, code: Any) -> None:
+        if (folder := writable_folder()) is None:
+            return
+        _remove_outdated(folder)
+        content, pending = serialize.dumps(code), folder / f"{self._name(key)}.{uuid.uuid4().hex}"
+        try:
+            pending.write_bytes(hashlib.sha256(content).digest() + content)
+            pending.replace(folder / self._name(key))
+        except OSError as error:  # A full disk must not stop the job.
+            _warn_unsaved(f"{folder} ({error.strerror})")
+            with suppress(OSError):
+                pending.unlink()
+
+
+@functools.cache
+def _warn_unsaved(where: str) -> None:
+    notes.warn(
+        f"Compiled code cannot be saved in {where}, so each process has to compile it again. Set NUMBA_CACHE_DIR to "
+        "a folder that can be written, or run `tensor-engine compile` when you install the package."
+    )
+
+
+def _announce() -> None:
+    if writable_folder() is None:
+        _warn_unsaved(" or ".join(map(str, _candidates())))
+    else:
+        notes.tell("Compiling the inner loops of this job. This happens once, and later runs start at full speed.")
+
+
+class _Serializer(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    """Turns machine code into data and back. It is its own locator, as numba's fail without a writable folder."""
+
+    def __init__(self, function: Any) -> None:
+        self._locator, self._filename_base = self, function.__name__
+        self._py_file, self._lineno = function.__code__.co_filename, function.__code__.co_firstlineno
+
+    def get_cache_path(self) -> str:
+        return str(_candidates()[0])
+
+    def get_source_stamp(self) -> str:
+        return source_key()
+
+    def ensure_cache_path(self) -> None:
+        pass
+
+
+class KernelCache(caching.FunctionCache):  # type: ignore[misc]
+    """The cache of one kernel. numba has no public way to change what this module changes."""
+
+    _impl_class = _Serializer
+    _cache_file: Any
+
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        if isinstance(self._cache_file, caching.IndexDataCacheFile):
+            self._cache_file = _Files(function)
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        """Return all that decides the machine code besides the source. numba's own key names the processor."""
+        versions = sys.implementation.cache_tag, sys.abiflags, numba.__version__, llvmlite.__version__
+        settings = numba.config.BOUNDSCHECK, int(numba.config.OPT), numba.config.DEBUGINFO_DEFAULT
+        return super()._index_key(signature, codegen), versions, settings
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # numba would first load its whole compiler and scipy.linalg, which takes 0.4 s. Saved code needs only this.
+        rtsys.initialize(context)
+        if (loaded := self._load_overload(signature, context)) is None:
+            _announce()
+        return loaded

@@ -136,7 +136,8 @@ def solve_nonnegative(normals: Array, products: Array, floor: float, rows: Array
     slope = np.empty(rank)
     for i in range(len(rows)):
         normal, row = normals[min(i, len(normals) - 1)], rows[i]
-        slope[:] = products[i]
+        for r in range(rank):  # An assignment to a slice would compile its error message, which takes two seconds.
+            slope[r] = products[i, r]
         for r in range(rank):
             row[r] = max(floor, row[r])
             for s in range(rank):

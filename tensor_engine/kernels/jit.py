@@ -9,14 +9,15 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
-from tensor_engine.kernels.cache import remove_outdated, source_key
+from tensor_engine.kernels.cache import KernelCache
+from tensor_engine.kernels.compiler import HelperCompiler, KernelCompiler
 
 # Nothing is called from C, and the entry point for that is a tenth of the time that compiling takes.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compile on first call, release the GIL, and cache the machine code where a folder is writable."""
+    """Compile on first call, release the GIL, and cache the machine code."""
     return _compiled(function, nogil=True)
 
 
@@ -31,25 +32,23 @@ def summing_kernel(function: Callable[..., Any]) -> Any:
 
 
 def _compiled(function: Callable[..., Any], **options: Any) -> Any:
-    options.update(_OPTIONS)
-    function.__qualname__ += f"_{source_key()}"
-    try:
-        compiled = numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # a read-only install and a read-only home
-        return numba.njit(**options)(function)
+    options.update(_OPTIONS, pipeline_class=KernelCompiler)
+    compiled = numba.njit(**options)(function)
     if compiled is not function:  # With NUMBA_DISABLE_JIT, nothing is compiled or cached.
-        remove_outdated(compiled.stats.cache_path)
+        compiled._cache = KernelCache(function)
+        # Before each first call, numba would import every installed extension. It does that anyway if it compiles.
+        compiled._compilation_chain_init_hook = lambda: None
     return compiled
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """Compile a helper into the kernels that call it. It gets no entry point for Python."""
-    return register_jitable(forceinline=True, **_OPTIONS)(function)
+    return register_jitable(forceinline=True, pipeline_class=HelperCompiler, **_OPTIONS)(function)
 
 
 def subroutine(function: Callable[..., Any]) -> Any:
     """As `inline`, for a helper that is too long to be copied into each place that calls it."""
-    return register_jitable(**_OPTIONS)(function)
+    return register_jitable(pipeline_class=HelperCompiler, **_OPTIONS)(function)
 
 
 def _high_product(typing_context: Any, left: Any, right: Any) -> Any:

@@ -3,11 +3,13 @@
 import contextvars
 import html
 import math
-import sys
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
+
+from tensor_engine import notes
 
 #: Called with the phase's name, the entries done and the entries in all, if that is known.
 ProgressCallback: TypeAlias = Callable[[str, int, int | None], object]
@@ -17,10 +19,6 @@ _REDRAW_SECONDS = 0.2  # each drawing in a notebook is a message to the browser
 _display = threading.Lock()  # a terminal has room for one live display
 
 _Phases: TypeAlias = dict[str, tuple[int, int | None]]
-
-
-def _in_notebook() -> bool:
-    return hasattr(sys.modules["IPython"].get_ipython(), "kernel") if "IPython" in sys.modules else False
 
 
 class _TerminalBars:
@@ -41,6 +39,7 @@ class _TerminalBars:
             redirect_stderr=False,
         )
         self._bars.start()
+        notes.printers.append(partial(self._bars.console.out, highlight=False))
 
     def draw(self, phases: _Phases, phase: str) -> None:
         done, total = phases[phase]
@@ -49,6 +48,7 @@ class _TerminalBars:
         self._bars.update(self._rows[phase], completed=done, total=total)
 
     def close(self, phases: _Phases) -> None:
+        notes.printers.clear()
         self._bars.stop()
 
 
@@ -92,7 +92,7 @@ class Progress:
         self._closed = False
         if setting is True:
             self._show(transient=False)
-        elif setting is None and (_in_notebook() or (sys.stderr is not None and sys.stderr.isatty())):
+        elif setting is None and notes.is_watched():
             # A notebook's kernel finds the cell that an output belongs to in the context.
             self._timer = threading.Timer(_QUIET_SECONDS, contextvars.copy_context().run, [self._show, True])
             self._timer.daemon = True
@@ -103,7 +103,7 @@ class Progress:
             if self._closed or not _display.acquire(blocking=False):
                 return
             try:
-                self._bars = (_NotebookBars if _in_notebook() else _TerminalBars)(transient)
+                self._bars = (_NotebookBars if notes.in_notebook() else _TerminalBars)(transient)
             except BaseException:
                 _display.release()
                 raise

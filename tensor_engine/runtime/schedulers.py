@@ -17,6 +17,7 @@ from typing import Any, Generic, TypeVar
 import dask.config
 from dask.typing import Key
 
+from tensor_engine import notes
 from tensor_engine.errors import BudgetError, StorageError, UsageError
 from tensor_engine.runtime import worker_process
 from tensor_engine.runtime.budget import Ledger, format_size
@@ -209,6 +210,8 @@ class Cluster(Scheduler):
     def __init__(self, engine: Engine, client: Any) -> None:
         self._client, self._has_shared = client, False
         self.check_open()
+        if notes.is_watched():
+            client.subscribe_topic(notes.TOPIC, notes.tell_event)
         self._live: set[Any] = set()
         while not (workers := self._workers()):
             logging.getLogger("tensor_engine").warning("The cluster has no worker yet. Waiting for one.")

@@ -1,0 +1,47 @@
+"""Optimising a kernel once, together with its helpers.
+
+numba optimises each function by itself, then twice more with the helpers that it calls, and makes machine code for
+each helper too. Here a helper stays as plain LLVM code until it is linked into a kernel.
+"""
+
+from typing import Any
+
+import llvmlite.binding as llvm
+from numba.core.codegen import JITCodeLibrary
+
+
+class KernelLibrary(JITCodeLibrary):  # type: ignore[misc]
+    """The code of one kernel, with its helpers and its entry point for Python."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = str(self.codegen.target_data)
+        if module.name == "wrapper":  # The entry point only unpacks arguments, but is longer than most kernels.
+            for function in module.functions:
+                if not function.is_declaration:
+                    function.add_function_attribute("noinline")
+                    function.add_function_attribute("optnone")
+
+    def _optimize_final_module(self) -> None:
+        # A loop that counts references to arrays cannot be vectorised, so those counts are removed first. That needs
+        # the helpers to be inlined, and the variables to be in registers.
+        first = llvm.create_new_module_pass_manager()
+        first.add_global_dead_code_eliminate_pass()
+        first.add_sroa_pass()
+        first.add_always_inliner_pass()
+        first.add_sroa_pass()
+        first.add_instruction_combine_pass()
+        first.add_simplify_cfg_pass()
+        first.add_refprune_pass()
+        first.run(self._final_module, self.codegen._pass_builder())
+        full, builder = self.codegen._module_pass_manager()
+        full.run(self._final_module, builder)
+
+
+class HelperLibrary(KernelLibrary):
+    """The code of a helper, which is only ever linked into kernels."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True

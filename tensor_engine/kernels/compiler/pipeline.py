@@ -1,0 +1,96 @@
+"""The passes that compile a kernel, and those that compile a helper."""
+
+from types import CodeType, ModuleType
+from typing import Any
+
+from numba.core import compiler, ir, typed_passes, untyped_passes
+from numba.core.compiler_machinery import FunctionPass, register_pass
+
+from tensor_engine.kernels.compiler.libraries import HelperLibrary, KernelLibrary
+from tensor_engine.kernels.compiler.shortcuts import Lowering, RememberingTypes
+from tensor_engine.kernels.compiler.stand_ins import STAND_INS
+
+_helpers: dict[Any, Any] = {}
+
+
+@register_pass(mutates_CFG=False, analysis_only=False)
+class _UseStandIns(FunctionPass):  # type: ignore[misc]
+    """Makes calls without keywords go to the function's stand-in, if it has one."""
+
+    _name = "tensor_engine_stand_ins"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        for block in state.func_ir.blocks.values():
+            known: dict[str, tuple[Any, Any]] = {}  # each variable's global value, and the statement that loads it
+            for statement in block.find_insts(ir.Assign):
+                value, name = statement.value, statement.target.name
+                if isinstance(value, ir.Global) and statement.target.is_temp:
+                    known[name] = value.value, statement
+                elif not isinstance(value, ir.Expr):
+                    continue
+                elif value.op == "getattr" and isinstance(module := known.get(value.value.name, [0])[0], ModuleType):
+                    known[name] = getattr(module, value.attr, None), statement
+                elif value.op == "call" and value.func.name in known and not value.kws:
+                    function, loading = known[value.func.name]
+                    if id(function) in STAND_INS and loading.target.is_temp:
+                        loading.value = ir.Global(function.__name__, STAND_INS[id(function)], loading.loc)
+        return True
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _InferTypes(typed_passes.NopythonTypeInference):  # type: ignore[misc]
+    _name = "tensor_engine_types"
+
+    def run_pass(self, state: Any) -> bool:
+        context, state.typingctx = state.typingctx, RememberingTypes(state.typingctx)
+        try:
+            return super().run_pass(state)
+        finally:
+            state.typingctx = context
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _Lower(typed_passes.NativeLowering):  # type: ignore[misc]
+    _name = "tensor_engine_lowering"
+    lowering_class = Lowering
+
+
+class KernelCompiler(compiler.CompilerBase):  # type: ignore[misc]
+    """numba's pipeline, without the passes that kernels have no use for."""
+
+    library_class = KernelLibrary
+
+    def define_pipelines(self) -> list[Any]:
+        state = self.state
+        state.library = self.library_class(state.targetctx.codegen(), state.func_id.func_qualname)
+        state.library.enable_object_caching()
+        # The first of these fuses arithmetic on whole arrays, and the second keeps a listing for `inspect_types`.
+        unused = [typed_passes.NopythonRewrites, typed_passes.AnnotateTypes]
+        if not any(isinstance(constant, CodeType) for constant in state.func_id.code.co_consts):
+            unused.append(untyped_passes.InlineClosureLikes)
+        ours = {typed_passes.NopythonTypeInference: _InferTypes, typed_passes.NativeLowering: _Lower}
+        manager = compiler.DefaultPassBuilder.define_nopython_pipeline(state)
+        manager.passes = [(ours.get(each, each), purpose) for each, purpose in manager.passes if each not in unused]
+        manager.add_pass_after(_UseStandIns, untyped_passes.FixupArgs)
+        manager.finalize()
+        return [manager]
+
+
+class HelperCompiler(KernelCompiler):
+    """Compiles a helper as far as LLVM code, once for each set of argument types and options."""
+
+    library_class = HelperLibrary
+
+    def compile_extra(self, function: Any) -> Any:
+        key = function, tuple(self.state.args), self.state.flags.summary()
+        if key not in _helpers:
+            self.state.flags.no_compile = True
+            result = super().compile_extra(function)
+            # Callers find a helper's code by its entry point. There is none, but any unique built-in method will do.
+            entry_point = [].copy  # type: ignore[var-annotated]
+            self.state.targetctx.insert_user_function(entry_point, result.fndesc, [result.library])
+            _helpers[key] = result._replace(entry_point=entry_point)
+        return _helpers[key]._replace(metadata={})
