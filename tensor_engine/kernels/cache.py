@@ -12,7 +12,6 @@ This replaces three parts of numba's own cache:
 
 import functools
 import hashlib
-import os
 import pickle
 import sys
 import tempfile

@@ -59,6 +59,23 @@ class RememberingTypes:
 class Lowering(lowering.Lower):  # type: ignore[misc]
     """Writes less LLVM code than its base class for operations on single numbers, with the same meaning."""
 
+    def extract_function_arguments(self) -> Any:
+        """Stop counting references to the arrays that the caller holds, unless one of them could outlive the call."""
+        super().extract_function_arguments()
+        kinds, result = self.fndesc.argtypes, self.fndesc.restype
+        if all(map(_is_plain, kinds)) and not self.context.data_model_manager[result].contains_nrt_meminfo():
+            self.fnargs: Any = tuple(map(self._borrowed, self.fnargs, kinds))
+        return self.fnargs
+
+    def _borrowed(self, value: Any, kind: Any) -> Any:
+        if isinstance(kind, types.Array):
+            place = self.context.data_model_manager[kind].get_field_position("meminfo")
+            return self.builder.insert_value(value, value.type.elements[place](None), place)
+        for place, own in enumerate(kind if isinstance(kind, types.BaseTuple) else ()):
+            part = self._borrowed(self.builder.extract_value(value, place), own)
+            value = self.builder.insert_value(value, part, place)
+        return value
+
     def _loaded(self, variable: Any, kind: Any) -> Any:
         return self.context.cast(self.builder, self.loadvar(variable.name), self.typeof(variable.name), kind)
 
