@@ -31,6 +31,7 @@ from numba.misc.appdirs import user_cache_dir
 
 from tensor_engine import notes
 
+_config: Any = numba.config
 _PACKAGE = Path(__file__).parent
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
@@ -56,7 +57,7 @@ def source_key() -> str:
 def _candidates() -> list[Path]:
     """Return the folders that the cache may be in, the preferred one first."""
     own = f"tensor_engine-{_hashed(str(_PACKAGE))}"  # Installations that share a folder leave each other's files alone.
-    first = Path(numba.config.CACHE_DIR, own).absolute() if numba.config.CACHE_DIR else _PACKAGE / "__pycache__"
+    first = Path(_config.CACHE_DIR, own).absolute() if _config.CACHE_DIR else _PACKAGE / "__pycache__"
     user = Path(user_cache_dir("numba", False), own)
     return [first, user] if user.is_absolute() else [first]  # A user without a home gets a relative path.
 
@@ -165,7 +166,7 @@ class KernelCache(caching.FunctionCache):  # type: ignore[misc]
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         """Return all that decides the machine code besides the source. numba's own key names the processor."""
         versions = sys.implementation.cache_tag, sys.abiflags, numba.__version__, llvmlite.__version__
-        settings = numba.config.BOUNDSCHECK, int(numba.config.OPT), numba.config.DEBUGINFO_DEFAULT
+        settings = _config.BOUNDSCHECK, int(_config.OPT), _config.DEBUGINFO_DEFAULT
         return super()._index_key(signature, codegen), versions, settings
 
     def load_overload(self, signature: Any, context: Any) -> Any:

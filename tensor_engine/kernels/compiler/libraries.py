@@ -10,16 +10,19 @@ import llvmlite.binding as llvm
 from numba.core.codegen import JITCodeLibrary
 
 
-class KernelLibrary(JITCodeLibrary):  # type: ignore[misc]
+class KernelLibrary(JITCodeLibrary):
     """The code of one kernel, with its helpers and its entry point for Python."""
 
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = str(self.codegen.target_data)
+    def add_ir_module(self, module: Any) -> None:
         if module.name == "wrapper":  # The entry point only unpacks arguments, but is longer than most kernels.
             for function in module.functions:
                 if not function.is_declaration:
-                    function.add_function_attribute("noinline")
-                    function.add_function_attribute("optnone")
+                    function.attributes.add("noinline")
+                    function.attributes.add("optnone")
+        super().add_ir_module(module)
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = str(self.codegen.target_data)
 
     def _optimize_final_module(self) -> None:
         # A loop that counts references to arrays cannot be vectorised, so those counts are removed first. That needs

@@ -14,7 +14,7 @@ _helpers: dict[Any, Any] = {}
 
 
 @register_pass(mutates_CFG=False, analysis_only=False)
-class _UseStandIns(FunctionPass):  # type: ignore[misc]
+class _UseStandIns(FunctionPass):
     """Makes calls without keywords go to the function's stand-in, if it has one."""
 
     _name = "tensor_engine_stand_ins"
@@ -41,7 +41,7 @@ class _UseStandIns(FunctionPass):  # type: ignore[misc]
 
 
 @register_pass(mutates_CFG=True, analysis_only=False)
-class _InferTypes(typed_passes.NopythonTypeInference):  # type: ignore[misc]
+class _InferTypes(typed_passes.NopythonTypeInference):
     _name = "tensor_engine_types"
 
     def run_pass(self, state: Any) -> bool:
@@ -53,12 +53,12 @@ class _InferTypes(typed_passes.NopythonTypeInference):  # type: ignore[misc]
 
 
 @register_pass(mutates_CFG=True, analysis_only=False)
-class _Lower(typed_passes.NativeLowering):  # type: ignore[misc]
+class _Lower(typed_passes.NativeLowering):
     _name = "tensor_engine_lowering"
     lowering_class = Lowering
 
 
-class KernelCompiler(compiler.CompilerBase):  # type: ignore[misc]
+class KernelCompiler(compiler.CompilerBase):
     """numba's pipeline, without the passes that kernels have no use for."""
 
     library_class = KernelLibrary

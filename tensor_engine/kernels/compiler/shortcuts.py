@@ -8,8 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from numba import types
-from numba.core import cgutils, lowering
+from numba.core import cgutils, lowering, types
 
 _SCALARS = (types.Integer, types.Float, types.Boolean)
 _signatures: dict[Any, Any] = {}
@@ -18,7 +17,7 @@ _signatures: dict[Any, Any] = {}
 def _is_plain(kind: Any) -> bool:
     """Return whether a type is that of a real number, an array, or a tuple of such."""
     if isinstance(kind, types.BaseTuple):
-        return all(map(_is_plain, kind))
+        return all(map(_is_plain, kind.types))  # type: ignore[attr-defined]
     return isinstance(kind, (*_SCALARS, types.Array, types.SliceType))
 
 
@@ -56,7 +55,7 @@ class RememberingTypes:
         return self._context.resolve_static_setitem(target, index, value)
 
 
-class Lowering(lowering.Lower):  # type: ignore[misc]
+class Lowering(lowering.Lower):
     """Writes less LLVM code than its base class for operations on single numbers, with the same meaning."""
 
     def extract_function_arguments(self) -> Any:
@@ -71,7 +70,7 @@ class Lowering(lowering.Lower):  # type: ignore[misc]
         if isinstance(kind, types.Array):
             place = self.context.data_model_manager[kind].get_field_position("meminfo")
             return self.builder.insert_value(value, value.type.elements[place](None), place)
-        for place, own in enumerate(kind if isinstance(kind, types.BaseTuple) else ()):
+        for place, own in enumerate(getattr(kind, "types", ())):  # Only tuples have types.
             part = self._borrowed(self.builder.extract_value(value, place), own)
             value = self.builder.insert_value(value, part, place)
         return value

@@ -11,8 +11,7 @@ from itertools import accumulate
 from typing import Any, TypeAlias
 
 import numpy as np
-from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, types
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
@@ -84,7 +83,7 @@ def _stand_in(original: Any, define: Callable[..., _Definition]) -> Any:
     def stand_in() -> None:
         """Stand for the original in numba's tables. Python never calls this."""
 
-    class Template(AbstractTemplate):  # type: ignore[misc]
+    class Template(AbstractTemplate):
         key = staticmethod(stand_in)
 
         def generic(self, given: Any, keywords: Any) -> Any:
@@ -104,12 +103,9 @@ def _stand_in(original: Any, define: Callable[..., _Definition]) -> Any:
 
 #: The stand-in for each function, by the function's `id`, as not all that a kernel calls can be hashed.
 STAND_INS = {
-    id(original): _stand_in(original, define)
-    for original, define in [
-        (min, partial(_extreme, operator.lt)),
-        (max, partial(_extreme, operator.gt)),
-        (int, _int),
-        (np.empty, partial(_new_array, False)),
-        (np.zeros, partial(_new_array, True)),
-    ]
+    id(min): _stand_in(min, partial(_extreme, operator.lt)),
+    id(max): _stand_in(max, partial(_extreme, operator.gt)),
+    id(int): _stand_in(int, _int),
+    id(np.empty): _stand_in(np.empty, partial(_new_array, False)),
+    id(np.zeros): _stand_in(np.zeros, partial(_new_array, True)),
 }
