@@ -1,7 +1,7 @@
-"""Stored orders, on skewed counts at 512 MiB: single columns beside backed anndata, and what an order adds to an append.
+"""Stored orders, on skewed counts at 512 MiB: single columns beside backed anndata, and the cost to an append.
 
-`--entries` is the size of the matrix. A run reads 200 random columns one by one, apart from the job that also has to find
-each row's total, which reads one. An append adds a tenth as many rows.
+`--entries` is the size of the matrix. A run reads 200 random columns one by one, apart from the job that also has to
+find each row's total, which reads one. An append adds a tenth as many rows.
 """
 
 import os

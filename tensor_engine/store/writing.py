@@ -242,14 +242,13 @@ def publish(
 ) -> Snapshot:
     """Commit what `write_layer` gave as a version that uses no entries of earlier ones."""
     content = {"entries": written.entries.count, "bounds": written.bounds, "layers": layers}
-    content["orders"] = draft.write_orders(orders, layers, fill)
-    return draft.commit(space, fill, **content, **remembered._asdict(), axes=draft.write_axes(axes))
+    copies = draft.write_orders(orders, layers, fill)
+    return draft.commit(space, fill, **content, **remembered._asdict(), orders=copies, axes=draft.write_axes(axes))
 
 
 def relabel(draft: Draft, base: Snapshot, axes: Sequence[Axis], orders: Orders) -> Snapshot:
     """Commit the entries of the store's newest version again, with other axes. They are not written again."""
     old = base.manifest
     content = {"entries": old.entries, "bounds": old.bounds, "layers": old.layers}
-    content["orders"] = draft.write_orders(orders, old.layers, base.fill, base)
-    described = draft.write_axes(axes, base.axes)
-    return draft.commit(base.space, base.fill, **content, **Remembered.of(old)._asdict(), axes=described)
+    copies, described = draft.write_orders(orders, old.layers, base.fill, base), draft.write_axes(axes, base.axes)
+    return draft.commit(base.space, base.fill, **content, **Remembered.of(old)._asdict(), orders=copies, axes=described)
