@@ -331,7 +331,7 @@ class Executor:
                     starters.append(partial(Accumulator, scatter, action, stage.schema, target))
                     finishers.append(partial(_merged, sorter))
                 case Sort():
-                    capacity = min(buffer // run_bytes(stage.schema), LONGEST_SCAN)
+                    capacity = min(buffer // run_bytes(stage.schema, action.ordered_within), LONGEST_SCAN)
                     sorter = self._sorter(stage, action.combine, count and count * growth, capacity=capacity)
                     starters.append(partial(RunWriter, sorter.run_maker()))
                     finishers.append(sorter.finish)

@@ -157,6 +157,22 @@ def _running_sums(typing_context: Any, array: Any, position: Any, total: Any) ->
     return numba.uint32(array, numba.uint64, numba.uint32), generate
 
 
+def _above(typing_context: Any, array: Any, position: Any, limit: Any) -> Any:
+    """Compare 64 unsigned numbers of a contiguous array with a limit, and set a bit for each that is greater."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(context.get_data_type(array.dtype), 64)
+        start = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
+        numbers = builder.load(builder.bitcast(start, vector.as_pointer()), align=1)
+        first = builder.insert_element(vector(None), arguments[2], cgutils.int32_t(0))
+        limits = builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, 64)(None))
+        bits = builder.bitcast(builder.icmp_unsigned(">", numbers, limits), ir.IntType(64))
+        return bits if sys.byteorder == "little" else builder.bitreverse(bits)
+
+    return numba.uint64(array, numba.uint64, array.dtype), generate
+
+
+above: Any = intrinsic(_above)
 running_sums: Any = intrinsic(_running_sums)
 bit_length: Any = intrinsic(_bit_length)
 copy_bytes: Any = intrinsic(_copy_bytes)

@@ -26,22 +26,6 @@ def find(keys: Array, group: uint64, quotients: Array, edges: Array) -> int:
     return count
 
 
-@brief_kernel
-def describe(keys: Array, group: uint64, owner: int, table: Array, count: int) -> int:
-    """After `count` rows of `table`, add each stretch's first and last key, `owner`, start and stop.
-
-    Returns the rows in use, or -1 if there are too few.
-    """
-    start = 0
-    while start < len(keys):
-        if count == len(table):
-            return -1
-        stop, row = _end(keys, start, uint64(keys[start]) // group * group, group), table[count]
-        row[0], row[1], row[2], row[3], row[4] = keys[start], keys[stop - 1], owner, start, stop
-        count, start = count + 1, stop
-    return count
-
-
 @kernel
 def split_rows(keys: Array, first_row: uint64, width: uint64, lengths: Array, columns: Array) -> None:
     """Write each key's column, and add its row's entries to `lengths`, which start at `first_row`."""

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.kernels import Array, LazyModule
-from tensor_engine.model.block import Block
-from tensor_engine.model.keys import Joiner, flat_rows, join_slices, key_at
+from tensor_engine.model.block import Block, Field, Schema
+from tensor_engine.model.keys import Joiner, first_at_least, flat_rows, join_slices, key_at
 
 _kernels = LazyModule("tensor_engine.kernels.order")
-_stretches = LazyModule("tensor_engine.kernels.stretches")
+_transposing = LazyModule("tensor_engine.kernels.transposing")
 _radix = LazyModule("tensor_engine.kernels.radix")
 
 _RADIX_LEAST = 2**13
@@ -101,20 +101,63 @@ def counting_sort(digits: Array, block: Block) -> tuple[Block, int, Array] | Non
     return Block(keys, *columns), low, ends
 
 
+def record_bytes(schema: Schema, group: int) -> int:
+    """Return the bytes in which `counted_by_groups` moves an entry, or zero if it does not take such entries."""
+    keys, *columns = schema.fields
+    if keys.shape or not 1 < group < 2**63 or [column.nbytes for column in columns] not in ([1], [2], [4], [8], [16]):
+        return 0
+    if columns[0].nbytes <= 4 and group <= 2**32:  # The low half of a key tells it from the others in its group.
+        return 8
+    return 8 + max(8, columns[0].nbytes)
+
+
+def counted_by_groups(block: Block, group: int, batch: int, spare: Array | None = None) -> Iterator[Block] | None:
+    """Sort entries whose keys already ascend within each `group` of consecutive keys, and give `batch` at a time.
+
+    Returns None unless the keys span no more groups than there are entries. It takes four bytes for each group, and
+    `record_bytes` for each entry, which may lie in the `spare` bytes.
+    """
+    count, schema = len(block), Schema(tuple(Field(array.dtype, array.shape[1:]) for array in block.arrays))
+    if not (size := record_bytes(schema, group)) or count >= 2**32:
+        return None
+    keys, values = (np.require(array, None, ["C", "A", "W"]) for array in block.arrays)
+    least, greatest = _extremes(keys)
+    low, high = least // group, greatest // group
+    if high - low > count or greatest >= 2**63:
+        return None
+    # With this rounded-up inverse, a product and a shift divide any key below 2**63 exactly.
+    shift = (group - 1).bit_length() - 1
+    division = map(np.uint64, (-(-(2 ** (64 + shift)) // group), shift, low))
+    records = (np.empty(count * size, np.uint8) if spare is None else spare[: count * size]).view(
+        np.uint32 if size == 8 else np.uint64
+    )
+    ends = np.zeros(high - low + 1, np.uint32)
+    _transposing.move_to_records(keys, *_raw_rows(values), *division, ends, records)
+
+    def split(start: int) -> Block:
+        some, first, stop = schema.empty(min(batch, count - start)), 0, 0
+        if keys.itemsize > records.itemsize:
+            first, stop = first_at_least(ends, start + 1), first_at_least(ends, start + len(some)) + 1
+        words, width = _raw_rows(some.values)
+        origin = np.uint64((low + first) * group)
+        _transposing.split_records(records, width, start, ends[first:stop], origin, np.uint64(group), some.keys, words)
+        assert is_sorted(some.keys), "The keys within a group were out of order."
+        return some
+
+    return map(split, range(0, count, batch))
+
+
 def sorted_by_groups(block: Block, group: int) -> Block | None:
-    """The entries in stable order, if it is enough to order them by their keys divided by `group`, and that is fast."""
+    """Sort entries by moving whole stretches of keys that lie in one `group`. None unless those are long and apart."""
     if block.keys.ndim > 1 or not 1 < group <= np.iinfo(block.keys.dtype).max:
         return None
     digits, arrays = block.keys // block.keys.dtype.type(group), list(map(np.ascontiguousarray, block.arrays))
-    if _kernels.count_groups(*flat_rows(digits)) * _STRETCH <= len(digits):
-        digits, edges = stretches(digits)
-        order = stable_order(digits)[1]
-        starts, stops = edges[order], edges[order + 1]
-        moved = [join_slices(np.full(len(order), array.ctypes.data), starts, stops, array) for array in arrays]
-    elif counted := counting_sort(digits, block):
-        moved = list(counted[0].arrays)
-    else:
+    if _kernels.count_groups(*flat_rows(digits)) * _STRETCH > len(digits):
         return None
+    digits, edges = stretches(digits)
+    order = stable_order(digits)[1]
+    starts, stops = edges[order], edges[order + 1]
+    moved = [join_slices(np.full(len(order), array.ctypes.data), starts, stops, array) for array in arrays]
     return Block(*moved) if is_sorted(moved[0]) else None
 
 
@@ -124,9 +167,8 @@ def merged_by_groups(blocks: Sequence[Block], group: int, batch: int) -> Iterato
         return None
     stretches, count = np.empty((sum(map(len, blocks)) // _STRETCH + len(blocks), 5), np.uint64), 0
     for owner, block in enumerate(blocks):
-        if (
-            count := _stretches.describe(np.ascontiguousarray(block.keys), np.uint64(group), owner, stretches, count)
-        ) < 0:
+        keys = np.ascontiguousarray(block.keys)
+        if (count := _transposing.describe_stretches(keys, np.uint64(group), owner, stretches, count)) < 0:
             return None
     stretches = take(stretches, stable_order(stretches[:count, 0].copy())[1])
     if (stretches[1:, 0] <= stretches[:-1, 1]).any():

@@ -1,8 +1,9 @@
 """What the engine asks of a place that keeps files."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import google_crc32c
 
@@ -16,8 +17,8 @@ class NoListingError(StorageError):
     """Listing is not allowed. If a read raises this, the file may be either missing or forbidden."""
 
 
-def checksum(data: bytes) -> int:
-    """CRC-32C."""
+def checksum(data: Any) -> int:
+    """Return the CRC-32C of bytes, or of a contiguous array."""
     return google_crc32c.value(data)  # type: ignore[no-untyped-call]
 
 
@@ -29,6 +30,10 @@ class Upload(ABC):
 
     @abstractmethod
     def write(self, data: bytes) -> None: ...
+
+    def write_all(self, buffers: Sequence[Any]) -> None:
+        """Write vectors of bytes one after the other."""
+        self.write(b"".join(buffers))
 
     @abstractmethod
     def finish(self) -> None:

@@ -6,7 +6,7 @@ import functools
 import os
 import posixpath
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from tensor_engine.errors import StorageError
 from tensor_engine.storage.base import PENDING_PREFIX, Storage, Upload
 
 _READ_AHEAD = 2**19
+_GATHERED = 512  # buffers in one write, which is below the limit of any usual system
 
 _NO_LINKS = errno.EPERM, errno.ENOTSUP, errno.ENOSYS  # from FAT, some network shares, and mounted buckets
 
@@ -89,6 +90,14 @@ class _LocalUpload(Upload):
         with explain_full_disk(self._path):
             while rest:
                 rest = rest[self._file.write(rest) :]
+
+    def write_all(self, buffers: Sequence[Any]) -> None:
+        for start in range(0, len(buffers), _GATHERED):
+            some = buffers[start : start + _GATHERED]
+            with explain_full_disk(self._path):
+                written = os.writev(self._file.fileno(), some)
+            if written < sum(map(len, some)):
+                self.write(b"".join(some)[written:])
 
     def finish(self) -> None:
         with explain_full_disk(self._path):

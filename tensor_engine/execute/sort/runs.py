@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tensor_engine.execute.sort.combine import sorted_batches, spare_for
 from tensor_engine.execute.sort.merge import sorting_bytes
-from tensor_engine.model import Block, Combine, Schema, batches, combine_neighbours
+from tensor_engine.model import Array, Block, Combine, Schema, batches, combine_neighbours
 from tensor_engine.runtime import Chunk, Task
 from tensor_engine.store import BlockList, Blocks, Target, write_list
 
@@ -48,8 +48,9 @@ class RunWriter:
     def __init__(self, maker: RunMaker, task: Task, buffers: Any = None, first_target: Target | None = None) -> None:
         self._maker, self._task, self._target = maker, task, first_target or maker.target
         if buffers is None:  # Pages that are never filled are never resident.
-            buffers = (buffer := maker.schema.empty(maker.capacity)), spare_for(buffer) if maker.sorts else None
-        self.buffers: tuple[Block, Block | None] = buffers
+            spare = spare_for(maker.schema, maker.capacity, maker.ordered_within) if maker.sorts else None
+            buffers = maker.schema.empty(maker.capacity), spare
+        self.buffers: tuple[Block, Array | None] = buffers
         self._runs: list[BlockList] = []
         self._filled = 0
 
@@ -74,9 +75,7 @@ class RunWriter:
         blocks = batches([buffer[:count]], batch)
         if maker.sorts:
             task.counts["runs"] += 1
-            ordered = sorted_batches(
-                buffer[:count], batch, None if spare is None else spare[:count], maker.ordered_within
-            )
+            ordered = sorted_batches(buffer[:count], batch, spare, maker.ordered_within)
             blocks = combine_neighbours(ordered, maker.combine)
         self._runs.append(write_list(task, blocks, maker.schema, self._target))
         self._filled, self._target = 0, maker.target

@@ -111,7 +111,9 @@ class Sorter:
         longest = min(max(_RUN_LENGTH[0], (count or 2**62) // _FEW_RUNS), _RUN_LENGTH[1])
         in_flight = max(_BATCHES_BYTES, TaskShare.LARGE_BATCH.of(job.memory))
         room = max(TaskShare.COLLECTED.of(job.memory), plain * (job.memory - in_flight))
-        self._capacity = max(1, min(longest, room // run_bytes(schema)) if capacity is None else capacity)
+        self._capacity = max(
+            1, min(longest, room // run_bytes(schema, ordered_within)) if capacity is None else capacity
+        )
         #: How many entries a partition should have to make one run.
         self.run_length = self._capacity if count is None else partition_size(job, count, self._capacity)
         if count is not None:

@@ -3,8 +3,8 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numcodecs import blosc
@@ -17,8 +17,13 @@ _BLOSC = 2  # the first byte of its chunks
 _STORE_PENALTY, _SCRATCH_PENALTY = 6, 100  # for an exception; what is read only once is not worth making small
 _MAX_COLUMNS = 4  # the most numbers in a row that are each packed by themselves
 _ZARR_TYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()))  # noqa: SIM905
+_NUMBER_TYPES = {size: tuple(np.dtype(f"{kind}{size}") for kind in "ifu") for size in (4, 8)}
 
 _frames = LazyModule("tensor_engine.kernels.frames")
+_packing = LazyModule("tensor_engine.kernels.packing")
+
+#: Encoded bytes, which may be a view of a longer vector of uint8.
+Chunk: TypeAlias = bytes | Array
 
 
 def is_zarr_type(dtype: np.dtype[Any]) -> bool:
@@ -43,20 +48,31 @@ def _form(dtype: np.dtype[Any], row: tuple[int, ...], is_keys: bool) -> _Form:
     return _Form(own, own if own.itemsize >= 4 else np.dtype(np.int32), columns, count // columns)
 
 
-def packed(array: Array, is_keys: bool, penalty: int = _STORE_PENALTY) -> bytes:
+def packed(array: Array, is_keys: bool, length: int, penalty: int = _STORE_PENALTY) -> list[Chunk]:
+    """Return a chunk of frames for each `length` rows. One call of the kernel makes them all."""
     if not is_zarr_type(array.dtype):
-        return compressed(array, is_keys)
+        return compressed(array, is_keys, length)
     form = _form(array.dtype, array.shape[1:], is_keys)
     columns = np.ascontiguousarray(np.ascontiguousarray(array).view(form.own).reshape(-1, form.columns).T, form.wide)
-    data = columns.view(np.uint8)
-    data.flags.writeable = False  # Then one compiled version of the kernel serves all callers.
-    words = np.empty(data.size // 8 + 70 * form.columns * (columns.shape[1] // _frames.FRAME + 1), np.uint64)
+    signed, floating, unsigned = _NUMBER_TYPES[columns.itemsize]
+    lines = columns.view(signed)
+    lines.flags.writeable = False  # Then one compiled version of the kernel serves all callers.
+    ends, digits = np.empty(-(-len(array) // length), np.int64), np.empty(_frames.FRAME, unsigned)
+    frames = form.columns * (lines.shape[1] // _frames.FRAME + len(ends))
+    words = np.empty(lines.nbytes // 8 + 70 * frames, np.uint64)
     mode = _frames.STEPS if is_keys else _frames.WHOLE if form.own.kind == "f" else _frames.BITS
-    return words[: _frames.pack(data, columns.itemsize, mode, penalty, words)].tobytes()
+    _packing.pack(lines, lines.view(floating), digits, length * form.repeats, mode, penalty, words, ends)
+    data = words.view(np.uint8)
+    return [data[8 * start : 8 * stop] for start, stop in itertools.pairwise([0, *ends.tolist()])]
 
 
-def compressed(array: Array, is_keys: bool) -> bytes:
-    """By blosc, and padded to whole words. It is several times slower, but finds patterns that repeat."""
+def compressed(array: Array, is_keys: bool, length: int) -> list[Chunk]:
+    """Return a blosc chunk for each `length` rows. Blosc is several times slower, but finds patterns that repeat."""
+    return [_blosc_chunk(array[start : start + length], is_keys) for start in range(0, len(array), length)]
+
+
+def _blosc_chunk(array: Array, is_keys: bool) -> bytes:
+    """Compress an array, and pad it to whole words."""
     width = array.itemsize if is_zarr_type(array.dtype) else 1
     if array.nbytes == 16 * len(array) and width == 8:  # A high word is mostly zeros, which have to lie side by side.
         width = 16
@@ -66,22 +82,36 @@ def compressed(array: Array, is_keys: bool) -> bytes:
 
 
 class Encoder:
-    """For one array of a part. For a store, it tries blosc now and then, and keeps to it while that is smaller."""
+    """Encodes one array of a part. For a store, it tries blosc now and then, and keeps to it while that is smaller."""
 
     _PERIOD = 16  # blocks
     _SAVING = 1 / 32  # that is worth the slower reading
 
-    def __init__(self, is_keys: bool, is_for_store: bool) -> None:
-        self._is_keys = is_keys
-        self._encode: Callable[[Array, bool], bytes] = partial(packed, penalty=_SCRATCH_PENALTY)
-        self._is_trial = itertools.cycle([is_for_store] + [False] * (self._PERIOD - 1))
+    def __init__(self, is_keys: bool, is_for_store: bool, block_length: int) -> None:
+        self._is_keys, self._is_for_store, self._length = is_keys, is_for_store, block_length
+        self._encode: Callable[[Array, bool, int], list[Chunk]] = packed
+        self._blocks = 0
 
-    def __call__(self, array: Array) -> bytes:
-        if not next(self._is_trial):
-            return self._encode(array, self._is_keys)
-        frames, other = packed(array, self._is_keys), compressed(array, self._is_keys)
-        self._encode, chunk = (compressed, other) if len(other) < len(frames) * (1 - self._SAVING) else (packed, frames)
-        return chunk
+    def __call__(self, array: Array) -> list[Chunk]:
+        """Return the chunks of the next blocks. Only the last block of a part may be short."""
+        is_keys, length = self._is_keys, self._length
+        if not self._is_for_store:
+            return packed(array, is_keys, length, _SCRATCH_PENALTY)
+        chunks: list[Chunk] = []
+        while len(array):
+            count = (self._PERIOD - self._blocks % self._PERIOD) * length
+            some, array = array[:count], array[count:]
+            new = self._encode(some, is_keys, length) if self._blocks % self._PERIOD else self._try_both(some)
+            chunks, self._blocks = chunks + new, self._blocks + len(new)
+        return chunks
+
+    def _try_both(self, array: Array) -> list[Chunk]:
+        """Encode blocks in the way that suits the first of them."""
+        first, rest, options = array[: self._length], array[self._length :], (self._is_keys, self._length)
+        frames, other = packed(first, *options), compressed(first, *options)
+        is_smaller = len(other[0]) < len(frames[0]) * (1 - self._SAVING)
+        self._encode, chunks = (compressed, other) if is_smaller else (packed, frames)
+        return chunks + self._encode(rest, *options) if len(rest) else chunks
 
 
 def decode(data: bytes, spans: Sequence[tuple[int, int]], rows: Sequence[int], field: Field, is_keys: bool) -> Array:

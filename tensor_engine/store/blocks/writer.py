@@ -9,10 +9,10 @@ from operator import attrgetter
 
 import numpy as np
 
-from tensor_engine.model import Block, Schema, batches, exact_batches, to_keys
+from tensor_engine.model import Block, Schema, batches, concatenate
 from tensor_engine.runtime import Job, Lifetime, ScratchDir, Spiller, Task, TaskShare
 from tensor_engine.storage import Storage, Upload, checksum
-from tensor_engine.store.blocks.codec import Encoder
+from tensor_engine.store.blocks.codec import Chunk, Encoder
 from tensor_engine.store.blocks.layout import SCRATCH, PartLayout
 from tensor_engine.store.blocks.lists import BlockList
 from tensor_engine.store.blocks.parts import MemoryPart, Part, StoredPart
@@ -69,41 +69,71 @@ def write_list(task: Task, blocks: Iterable[Block], schema: Schema, target: Targ
             parts.append(MemoryPart(block.owned(), reservation))
             del block
     files = PartLayout(schema, PART_FORMAT if isinstance(target.place, Storage) else SCRATCH)
-    rest = exact_batches(rest, length)
-    for block in rest:
-        parts.append(_write_part(task, block, rest, files, target))
+    waiting = _WholeBlocks(rest, length, max(1, TaskShare.OUTPUT.of(task.memory) // (2 * length * schema.entry_bytes)))
+    while waiting.has_more():
+        parts.append(_write_part(task, waiting, files, target))
     return BlockList(schema, parts)
 
 
-def _write_part(task: Task, block: Block, more: Iterator[Block], files: PartLayout, target: Target) -> StoredPart:
-    """Write `block`, and as many of `more` as a part takes."""
+class _WholeBlocks:
+    """Hands out entries as up to `maximum` blocks of `length` at a time. Only the very last block is shorter."""
+
+    def __init__(self, batches: Iterator[Block], length: int, maximum: int) -> None:
+        self._batches, self.length, self._maximum = filter(len, batches), length, maximum
+        self._rest: Block | None = None
+
+    def has_more(self) -> bool:
+        self._rest = self._rest or next(self._batches, None)
+        return self._rest is not None
+
+    def _cut(self, count: int) -> Block:
+        rest = self._rest
+        assert rest
+        self._rest = rest[count:] if count < len(rest) else None
+        return rest[:count] if self._rest else rest
+
+    def take(self, blocks: int) -> Block:
+        """Return at least one block and at most `blocks`. Only a block that lies in several batches is copied."""
+        if whole := min(len(self._rest or ()) // self.length, blocks, self._maximum):
+            return self._cut(whole * self.length)
+        pieces, missing = [], self.length
+        while missing and self.has_more():
+            pieces.append(self._cut(missing))
+            missing -= len(pieces[-1])
+            if missing:  # A view would keep its whole batch alive while the next is made.
+                pieces[-1] = pieces[-1].owned()
+        return pieces[0] if len(pieces) == 1 else concatenate(pieces)
+
+
+def _write_part(task: Task, waiting: _WholeBlocks, files: PartLayout, target: Target) -> StoredPart:
+    """Write as many of the waiting blocks as a part takes. There must be some."""
     place = target.place or task.scratch
     storage = place.storage() if isinstance(place, ScratchDir) else place
     name = target.folder + uuid.uuid4().hex
+    block = waiting.take(1)
     length, first, words = len(block), block.first, files.schema.words
     max_blocks = max(1, min(_PART_BLOCKS, target.part_length // length))
     if target.block_length:  # it is for reading many lists at once, each with its part's index beside its block
         max_blocks = min(max_blocks, max(32, length * files.schema.entry_bytes // (40 * files.index_width)))
-    encoders = {position: Encoder(not position, files.format != SCRATCH) for position in files.chunk_files}
+    encoders = {position: Encoder(not position, files.format != SCRATCH, length) for position in files.chunk_files}
     uploads: dict[str, Upload] = {}
-    rows = []
+    rows: list[list[int]] = []
     count = written = 0
     try:
         for file in dict.fromkeys(files.chunk_files.values()):
             uploads[file] = storage.upload(name + file)
             uploads[file].room = TaskShare.OUTPUT.of(task.memory)
-        for block in itertools.chain([block], itertools.islice(more, max_blocks - 1)):  # noqa: B020
+        while True:
             task.checkpoint()
-            row = to_keys([block.first, block.last], words).ravel().tolist()
-            for position, file in files.chunk_files.items():
-                data = encoders[position](block.arrays[position])
-                uploads[file].write(data)
-                row += len(data), checksum(data)
-                written += len(data)
-            rows.append(row)
-            count += len(block)
-            if storage.buffers_uploads and written > TaskShare.OUTPUT.of(task.memory):
+            new_rows = _write_blocks(block, length, files, encoders, uploads)
+            rows, count, last = rows + new_rows, count + len(block), block.last
+            written += sum(sum(row[2 * words :: 2]) for row in new_rows)
+            del block
+            is_full = storage.buffers_uploads and written > TaskShare.OUTPUT.of(task.memory)
+            if is_full or len(rows) == max_blocks or not waiting.has_more():
                 break
+            # An upload that is held in memory ends after the same block, however the entries were cut into batches.
+            block = waiting.take(1 if storage.buffers_uploads else max_blocks - len(rows))
         index_rows = np.array(rows, "<u8")
         index = index_rows.tobytes()
         if files.format == SCRATCH:
@@ -120,12 +150,30 @@ def _write_part(task: Task, block: Block, more: Iterator[Block], files: PartLayo
         }
         storage.put_all({name + file: content for file, content in small.items()})
     index_start = written if files.format == SCRATCH else 0
-    part = StoredPart(storage, name, files, count, first, block.last, length, checksum(index), index_start)
+    part = StoredPart(storage, name, files, count, first, last, length, checksum(index), index_start)
     if isinstance(place, ScratchDir):
         task.counts["bytes_spilled"] += written
     elif target.syncs:
         storage.sync(part.files)
     return part
+
+
+def _write_blocks(
+    entries: Block, length: int, files: PartLayout, encoders: dict[int, Encoder], uploads: dict[str, Upload]
+) -> list[list[int]]:
+    """Encode and write consecutive blocks of `length`, and return their rows of the index."""
+    keys = entries.keys.reshape(len(entries), -1)
+    lasts = keys[length - 1 :: length].tolist() + keys[-1:].tolist()
+    rows = [first + last for first, last in zip(keys[::length].tolist(), lasts, strict=False)]
+    by_file: dict[str, list[Chunk]] = {file: [] for file in uploads}
+    encoded = [encode(entries.arrays[position]) for position, encode in encoders.items()]
+    for row, chunks in zip(rows, zip(*encoded, strict=True), strict=True):
+        for file, chunk in zip(files.chunk_files.values(), chunks, strict=True):
+            by_file[file].append(chunk)
+            row += len(chunk), checksum(chunk)
+    for file, upload in uploads.items():
+        upload.write_all(by_file[file])
+    return rows
 
 
 def _write_partition(schema: Schema, target: Target, task: Task, partition: Blocks) -> BlockList:
