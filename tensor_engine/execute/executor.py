@@ -222,7 +222,8 @@ class Executor:
 
     def _sorter(self, stage: Operator, combine: Combine | None, count: int | None, **options: Any) -> Sorter:
         readers = self._plan.readers[stage]
-        options["ordered_within"] = stage.action.ordered_within if isinstance(stage.action, Sort) else 1
+        if isinstance(stage.action, Sort):
+            options |= {"ordered_within": stage.action.ordered_within, "groups": stage.action.groups}
         return Sorter(self.job, stage.schema, combine, count, scratch=self._scratch[stage], readers=readers, **options)
 
     def _spool_target(self, stage: Operator) -> Target:
@@ -331,7 +332,7 @@ class Executor:
                     starters.append(partial(Accumulator, scatter, action, stage.schema, target))
                     finishers.append(partial(_merged, sorter))
                 case Sort():
-                    capacity = min(buffer // run_bytes(stage.schema, action.ordered_within), LONGEST_SCAN)
+                    capacity = min(buffer // run_bytes(stage.schema), LONGEST_SCAN)
                     sorter = self._sorter(stage, action.combine, count and count * growth, capacity=capacity)
                     starters.append(partial(RunWriter, sorter.run_maker()))
                     finishers.append(sorter.finish)

@@ -1,8 +1,11 @@
-"""Compiled loops that sort the keys of a transposed tensor, which have one word.
+"""Compiled loops that sort and merge the keys of a transposed tensor. `model/transposing.py` describes the buckets.
 
-A key's *digit* is its quotient by `group`. Keys with the same digit come in order, so a stable counting sort of the
-digits is enough. It moves each entry as one *record*, which has a word for the key and then the words of the value.
-A move is likely to miss the cache, and separate arrays of keys and values would miss it twice.
+An entry lies in its bucket as one *record*, which has a word for the key and then the words of the value. Writing it is
+likely to miss the cache, and separate arrays of keys and values would miss it twice.
+
+Pages are numbered, and so are the places in them. Each bucket begins with an imaginary page that counts as full and has
+the bucket's own number. The pages in the pool come after those. A bucket's *cursor* is the place after its last record,
+and a page's *link* is the next page of its bucket.
 """
 
 from typing import Any
@@ -12,62 +15,91 @@ from numpy import uint64
 from tensor_engine.kernels import Array
 from tensor_engine.kernels.jit import high_product, kernel, prefetch
 
-_AHEAD = 24  # entries whose places are asked of the memory before they are needed
+_AHEAD = 32  # entries whose places are asked of the memory before they are needed
+_PAGES_AHEAD = 4
+_LINE = 64  # bytes that the memory sends at once
 _STEP = 16  # keys that vector instructions compare at once
+_1 = uint64(1)
 
 
 @kernel
-def move_to_records(
-    keys: Array, values: Array, width: Any, inverse: uint64, shift: uint64, low: uint64, ends: Array, records: Array
-) -> None:
-    """Write the entries as records in the stable order of their digits, and where each digit's records end.
+def append_to_buckets(
+    keys: Array,
+    values: Array,
+    width: Any,
+    inverse: uint64,
+    shift: uint64,
+    cursors: Array,
+    links: Array,
+    page_bits: int,
+    records: Array,
+    next_page: int,
+) -> int:
+    """Append each entry to the bucket of its group, and return the number of the next free page.
 
-    A digit is the high product of a key and `inverse`, shifted. `ends` is clear, and has a place for each digit from
-    `low` on. A record keeps only as many low bits of its key as a word has.
+    A key's group is its high product with `inverse`, shifted. A record keeps as many low bits of its key as fit a word.
     """
-    for i in range(len(keys)):
-        ends[(high_product(uint64(keys[i]), inverse) >> shift) - low] += 1
-    total = 0
-    for i in range(len(ends)):
-        ends[i], total = total, total + ends[i]
-    size, last = uint64(1 + len(width)), len(keys) - 1
+    bits, free, size, last = uint64(page_bits), uint64(next_page), uint64(1 + len(width)), len(keys) - 1
+    mask, imaginary = (_1 << bits) - _1, uint64(len(cursors)) << bits
     for i in range(len(keys)):
         later = uint64(keys[uint64(min(i + _AHEAD, last))])
-        prefetch(records, ends[(high_product(later, inverse) >> shift) - low] * size)
+        prefetch(records, (cursors[high_product(later, inverse) >> shift] - imaginary) * size)
         key = uint64(keys[i])
-        digit = (high_product(key, inverse) >> shift) - low
-        place = ends[digit]
-        ends[digit], records[place * size] = place + 1, key
+        bucket = high_product(key, inverse) >> shift
+        place = uint64(cursors[bucket])
+        if not place & mask:
+            links[(place >> bits) - _1] = free
+            place, free = free << bits, free + _1
+            prefetch(records, (((free + uint64(_PAGES_AHEAD)) << bits) - imaginary) * size)
+        cursors[bucket], start = place + _1, (place - imaginary) * size
+        records[start] = key
         for word in range(len(width)):
-            records[place * size + uint64(1 + word)] = values[uint64(i * len(width) + word)]
+            records[start + uint64(1 + word)] = values[uint64(i * len(width) + word)]
+    return int(free)
 
 
 @kernel
-def split_records(
-    records: Array, width: Any, start: int, ends: Array, origin: uint64, group: uint64, keys: Array, values: Array
-) -> None:
-    """Fill keys and values from the records that follow `start`.
+def list_pages(cursors: Array, links: Array, page_bits: int, pages: Array) -> None:
+    """Write a row for each page, in the order of the keys: its first record, its number of records, and its group."""
+    count = 0
+    for bucket in range(len(cursors)):
+        page, end = bucket, int(cursors[bucket])
+        while page != (end - 1) >> page_bits:
+            page = int(links[page])
+            pages[count, 0] = (page - len(cursors)) << page_bits
+            pages[count, 1] = min(1 << page_bits, end - (page << page_bits))
+            pages[count, 2] = bucket
+            count += 1
 
-    If keys are longer than a word of a record, their high bits are found from their digits. `ends` then begins with the
-    digit of the first record, whose least possible key is `origin`. Otherwise it is empty.
+
+@kernel
+def take_pages(records: Array, pages: Array, page: int, group: uint64, keys: Array, values: Array, width: Any) -> int:
+    """Fill keys and values from the rows of `pages` that begin at `page`, and return the row to go on from.
+
+    The records that are taken are removed from their rows.
     """
-    size = 1 + len(width)
-    some = records[start * size :]
-    for i in range(len(keys)):
-        keys[i] = some[uint64(i * size)]
-        for word in range(len(width)):
-            values[uint64(i * len(width) + word)] = some[uint64(i * size + 1 + word)]
-    done = uint64(0)
-    for end in ends:
-        stop = uint64(min(end - start, len(keys)))
-        for i in range(done, stop):
-            keys[i] = origin + ((keys[i] - origin) & uint64(2**32 - 1))
-        done, origin = stop, origin + group
+    size, done, count = uint64(1 + len(width)), uint64(0), uint64(len(keys))
+    line, word_mask = _LINE // records.itemsize, ~uint64(0) >> uint64(64 - 8 * records.itemsize)
+    while done < count:
+        ahead = min(page + _PAGES_AHEAD, len(pages) - 1)
+        for offset in range(0, int(pages[ahead, 1]) * (1 + len(width)), line):
+            prefetch(records, pages[ahead, 0] * size + uint64(offset))
+        first, length = uint64(pages[page, 0]), min(uint64(pages[page, 1]), count - done)
+        origin = pages[page, 2] * group
+        for i in range(length):
+            start = (first + i) * size
+            keys[done + i] = origin + ((records[start] - origin) & word_mask)
+            for word in range(len(width)):
+                values[(done + i) * uint64(len(width)) + uint64(word)] = records[start + uint64(1 + word)]
+        pages[page, 0] += length
+        pages[page, 1] -= length
+        done, page = done + length, page + (pages[page, 1] == 0)
+    return page
 
 
 @kernel
 def describe_stretches(keys: Array, group: uint64, owner: int, table: Array, count: int) -> int:
-    """Add a row to `table` for each stretch of sorted keys with one digit, after the `count` rows that are in use.
+    """Add a row to `table` for each stretch of sorted keys in one group, after the `count` rows that are in use.
 
     A row has the first and the last key, `owner`, the start and the stop. Returns the rows in use, or -1 if the table
     is too short.

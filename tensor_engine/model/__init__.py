@@ -54,7 +54,6 @@ from tensor_engine.model.regrouping import Numbering, finish_groups, group_cells
 from tensor_engine.model.rekeying import Projection, flip_keys, keys_only, on_diagonal, unfold_rows
 from tensor_engine.model.shapes import broadcast_shapes, inverse, leading, long_axes, operand_ranges, padded
 from tensor_engine.model.sorting import (
-    counted_by_groups,
     counting_sort,
     distribute,
     drop_repeats,
@@ -63,7 +62,6 @@ from tensor_engine.model.sorting import (
     is_sorted,
     look_up,
     merged_by_groups,
-    record_bytes,
     sort_distinct,
     sort_keys,
     sorted_by_groups,
@@ -72,3 +70,4 @@ from tensor_engine.model.sorting import (
     take,
 )
 from tensor_engine.model.space import MAX_AXES, MAX_AXIS_SIZE, KeySpace, checked_shape
+from tensor_engine.model.transposing import BucketLayout, GroupBuckets

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.kernels import Array, LazyModule
-from tensor_engine.model.block import Block, Field, Schema
-from tensor_engine.model.keys import Joiner, first_at_least, flat_rows, join_slices, key_at
+from tensor_engine.model.block import Block
+from tensor_engine.model.keys import Joiner, flat_rows, join_slices, key_at
 
 _kernels = LazyModule("tensor_engine.kernels.order")
 _transposing = LazyModule("tensor_engine.kernels.transposing")
@@ -101,63 +101,20 @@ def counting_sort(digits: Array, block: Block) -> tuple[Block, int, Array] | Non
     return Block(keys, *columns), low, ends
 
 
-def record_bytes(schema: Schema, group: int) -> int:
-    """Return the bytes in which `counted_by_groups` moves an entry, or zero if it does not take such entries."""
-    keys, *columns = schema.fields
-    if keys.shape or not 1 < group < 2**63 or [column.nbytes for column in columns] not in ([1], [2], [4], [8], [16]):
-        return 0
-    if columns[0].nbytes <= 4 and group <= 2**32:  # The low half of a key tells it from the others in its group.
-        return 8
-    return 8 + max(8, columns[0].nbytes)
-
-
-def counted_by_groups(block: Block, group: int, batch: int, spare: Array | None = None) -> Iterator[Block] | None:
-    """Sort entries whose keys already ascend within each `group` of consecutive keys, and give `batch` at a time.
-
-    Returns None unless the keys span no more groups than there are entries. It takes four bytes for each group, and
-    `record_bytes` for each entry, which may lie in the `spare` bytes.
-    """
-    count, schema = len(block), Schema(tuple(Field(array.dtype, array.shape[1:]) for array in block.arrays))
-    if not (size := record_bytes(schema, group)) or count >= 2**32:
-        return None
-    keys, values = (np.require(array, None, ["C", "A", "W"]) for array in block.arrays)
-    least, greatest = _extremes(keys)
-    low, high = least // group, greatest // group
-    if high - low > count or greatest >= 2**63:
-        return None
-    # With this rounded-up inverse, a product and a shift divide any key below 2**63 exactly.
-    shift = (group - 1).bit_length() - 1
-    division = map(np.uint64, (-(-(2 ** (64 + shift)) // group), shift, low))
-    records = (np.empty(count * size, np.uint8) if spare is None else spare[: count * size]).view(
-        np.uint32 if size == 8 else np.uint64
-    )
-    ends = np.zeros(high - low + 1, np.uint32)
-    _transposing.move_to_records(keys, *_raw_rows(values), *division, ends, records)
-
-    def split(start: int) -> Block:
-        some, first, stop = schema.empty(min(batch, count - start)), 0, 0
-        if keys.itemsize > records.itemsize:
-            first, stop = first_at_least(ends, start + 1), first_at_least(ends, start + len(some)) + 1
-        words, width = _raw_rows(some.values)
-        origin = np.uint64((low + first) * group)
-        _transposing.split_records(records, width, start, ends[first:stop], origin, np.uint64(group), some.keys, words)
-        assert is_sorted(some.keys), "The keys within a group were out of order."
-        return some
-
-    return map(split, range(0, count, batch))
-
-
 def sorted_by_groups(block: Block, group: int) -> Block | None:
-    """Sort entries by moving whole stretches of keys that lie in one `group`. None unless those are long and apart."""
+    """The entries in stable order, if it is enough to order them by their keys divided by `group`, and that is fast."""
     if block.keys.ndim > 1 or not 1 < group <= np.iinfo(block.keys.dtype).max:
         return None
     digits, arrays = block.keys // block.keys.dtype.type(group), list(map(np.ascontiguousarray, block.arrays))
-    if _kernels.count_groups(*flat_rows(digits)) * _STRETCH > len(digits):
+    if _kernels.count_groups(*flat_rows(digits)) * _STRETCH <= len(digits):
+        digits, edges = stretches(digits)
+        order = stable_order(digits)[1]
+        starts, stops = edges[order], edges[order + 1]
+        moved = [join_slices(np.full(len(order), array.ctypes.data), starts, stops, array) for array in arrays]
+    elif counted := counting_sort(digits, block):
+        moved = list(counted[0].arrays)
+    else:
         return None
-    digits, edges = stretches(digits)
-    order = stable_order(digits)[1]
-    starts, stops = edges[order], edges[order + 1]
-    moved = [join_slices(np.full(len(order), array.ctypes.data), starts, stops, array) for array in arrays]
     return Block(*moved) if is_sorted(moved[0]) else None
 
 
@@ -203,7 +160,7 @@ def distribute(arrays: Sequence[Array], targets: Sequence[Array], length: int) -
     edges = [0, *itertools.accumulate(lengths.tolist())]
     for source, target in zip(arrays, targets, strict=True):
         if source.nbytes:
-            _kernels.scatter(*_raw_rows(source), buckets, np.array(edges), _raw_rows(target)[0])
+            _kernels.scatter(*raw_rows(source), buckets, np.array(edges), raw_rows(target)[0])
     return list(itertools.starmap(slice, itertools.pairwise(edges)))
 
 
@@ -211,7 +168,7 @@ def take(array: Array, rows: Array) -> Array:
     """As NumPy's, for a contiguous array and int64 `rows` that are known to be in range. It fetches rows ahead."""
     taken = np.empty((len(rows), *array.shape[1:]), array.dtype)
     if taken.nbytes:
-        _kernels.take(*_raw_rows(array), rows, _raw_rows(taken)[0])
+        _kernels.take(*raw_rows(array), rows, raw_rows(taken)[0])
     return taken
 
 
@@ -219,12 +176,12 @@ def inserted(old: Block, new: Block) -> Block:
     """Two sorted, non-empty blocks of distinct keys with values, as one. For a key of both, it has the new value."""
     given = [np.ascontiguousarray(array) for array in (*old.arrays, new.keys, new.values)]
     keys, values = (np.empty((len(old) + len(new), *each.shape[1:]), each.dtype) for each in old.arrays)
-    flat, widths = zip(*map(_raw_rows, (*given, keys, values)), strict=True)
+    flat, widths = zip(*map(raw_rows, (*given, keys, values)), strict=True)
     count = _kernels.insert(*flat, *widths[:2])
     return Block(keys, values) if count == len(keys) else Block(keys[:count], values[:count])
 
 
-def _raw_rows(array: Array) -> tuple[Array, Any]:
+def raw_rows(array: Array) -> tuple[Array, Any]:
     """`flat_rows` of the bytes, in the widest unsigned type, so that few kernels serve all types."""
     return flat_rows(array.reshape(len(array), -1).view(f"u{math.gcd(8, array.nbytes // len(array))}"))
 

@@ -267,6 +267,8 @@ class Sort(Stage):
     combine: Combine | None = None
     #: As the input's operator has it.
     ordered_within: int = 1
+    #: The number of groups of that many keys.
+    groups: int = 0
     sorts = 1
 
 

@@ -45,8 +45,10 @@ class Operator:
         self.is_exact = False
         #: Whether its keys ascend.
         self.is_ordered: bool = inputs[0].is_ordered if is_ordered is None else is_ordered
-        #: Keys that are equal when divided by this are likely to ascend. That makes them faster to sort.
+        #: Keys that are equal when divided by this ascend. The sort relies on that, and is faster for it.
         self.ordered_within = 1
+        #: The number of groups of that many keys.
+        self.groups = 0
         #: What a task needs for this operator alone.
         self.need = need or MinMemory()
         streamed = () if self.is_stage else inputs

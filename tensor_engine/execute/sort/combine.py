@@ -8,10 +8,8 @@ from tensor_engine.model import (
     Array,
     Block,
     Schema,
-    counted_by_groups,
     distribute,
     is_sorted,
-    record_bytes,
     sort_distinct,
     sorted_by_groups,
     stable_order,
@@ -20,58 +18,39 @@ from tensor_engine.model import (
 
 _CACHED = 2**18  # entries that can be put in order without missing the cache for each
 _LONG_ENTRY = 32  # bytes beyond which a miss for each matters little
-_ALIGNMENT = 64  # bytes, at multiples of which the arrays of a second buffer start
 
 
-def run_bytes(schema: Schema, group: int = 1) -> int:
-    """Return the bytes that `sorted_batches` takes for each entry, the entry included.
+def run_bytes(schema: Schema) -> int:
+    """What `sorted_batches` takes for each entry, the entry included.
 
     Keys alone are sorted through a second buffer. With values, an entry has a row number of 8 bytes and a packed key;
-    or, if it is short, it is first moved to a second buffer, by a bucket number of one byte. The entries of a
-    transposed tensor are moved as records, with up to one counter of 4 bytes for each.
+    or, if it is short, it is first moved to a second buffer, by a bucket number of one byte.
     """
     if not schema.columns:
         return 2 * schema.entry_bytes
     in_one = schema.entry_bytes + 8 + max(8, schema.fields[0].nbytes)
-    by_buckets = 2 * schema.entry_bytes + 1 if schema.entry_bytes <= _LONG_ENTRY else 0
-    return max(in_one, by_buckets, schema.entry_bytes + record_bytes(schema, group) + 4)
+    return max(in_one, 2 * schema.entry_bytes + 1) if schema.entry_bytes <= _LONG_ENTRY else in_one
 
 
-def spare_for(schema: Schema, count: int, group: int) -> Array | None:
-    """Return the bytes of the second buffer that up to `count` entries are sorted through, if they need one."""
-    if count <= _CACHED or (schema.columns and schema.entry_bytes > _LONG_ENTRY):
-        return None
-    padding = _ALIGNMENT * len(schema.fields)
-    return np.empty(count * max(schema.entry_bytes, record_bytes(schema, group)) + padding, np.uint8)
+def spare_for(block: Block) -> Block | None:
+    """The second buffer that a long block is sorted through."""
+    is_long = len(block) > _CACHED and (not block.columns or block.nbytes <= _LONG_ENTRY * len(block))
+    return Block(*map(np.empty_like, block.arrays)) if is_long else None
 
 
-def _like(block: Block, spare: Array) -> Block:
-    """Lay out arrays like those of `block` in the `spare` bytes."""
-    arrays, start = [], 0
-    for array in block.arrays:
-        arrays.append(np.ndarray(array.shape, array.dtype, spare, start))
-        start += array.nbytes + -array.nbytes % _ALIGNMENT
-    return Block(*arrays)
+def sorted_batches(block: Block, batch: int, spare: Block | None = None, group: int = 1) -> Iterator[Block]:
+    """The entries in stable order, at most `batch` at a time. The block is overwritten, and so is its `spare`.
 
-
-def sorted_batches(block: Block, batch: int, spare: Array | None = None, group: int = 1) -> Iterator[Block]:
-    """Give the entries in stable order, at most `batch` at a time. The block is overwritten, and so is its `spare`.
-
-    Keys that have the same quotient by `group` must ascend already.
+    `group` is as for `sorted_by_groups`.
     """
-    if group > 1 and (counted := counted_by_groups(block, group, batch, spare)):
-        return counted
     if spare is not None and block.columns and len(block) > _CACHED:
-        return _by_buckets(block, _like(block, spare), batch, group)
-    return _in_one(block, batch, group, None if spare is None else _like(block, spare).keys)
+        return _by_buckets(block, spare, batch, group)
+    return _in_one(block, batch, group, None if spare is None else spare.keys)
 
 
 def _by_buckets(block: Block, spare: Block, batch: int, group: int) -> Iterator[Block]:
     """Entries move into short key ranges first, so that each range is sorted within the cache."""
-    if len(block) <= batch:
-        yield from sorted_batches(block, batch, None, group)
-        return
-    if is_sorted(block.keys):
+    if len(block) <= batch or is_sorted(block.keys):
         yield from _in_one(block, batch, group)
         return
     for bucket in distribute(block.arrays, spare.arrays, batch * 3 // 4):

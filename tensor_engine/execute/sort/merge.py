@@ -18,7 +18,7 @@ def sorting_bytes(schema: Schema) -> int:
 
 
 class Merged(Interleaved):
-    """Runs read as one scan. Equal keys are combined in the order of the runs. `group` is as for `sorted_batches`."""
+    """Runs read as one scan. Equal keys are combined in the order of the runs. `group` is as for `sorted_by_groups`."""
 
     def __init__(
         self, schema: Schema, runs: Sequence[Scan], combine: Combine | None, depth: int = 0, group: int = 1

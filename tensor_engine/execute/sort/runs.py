@@ -1,12 +1,12 @@
 """Turning a partition of the input into sorted runs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tensor_engine.execute.sort.combine import sorted_batches, spare_for
 from tensor_engine.execute.sort.merge import sorting_bytes
-from tensor_engine.model import Array, Block, Combine, Schema, batches, combine_neighbours
+from tensor_engine.model import Block, BucketLayout, Combine, GroupBuckets, Schema, batches, combine_neighbours
 from tensor_engine.runtime import Chunk, Task
 from tensor_engine.store import BlockList, Blocks, Target, write_list
 
@@ -30,6 +30,8 @@ class RunMaker:
     capacity: int
     sorts: bool = True
     ordered_within: int = 1
+    #: If the entries are to be sorted by appending them to a bucket for each group.
+    buckets: BucketLayout | None = None
 
     def __call__(self, task: Task, step: RunStep) -> list[BlockList]:
         writer = RunWriter(self, task, task.buffers.take(), step.target)
@@ -38,44 +40,61 @@ class RunMaker:
             writer.add(block)
             del block
         runs = writer.finish()
-        task.buffers.idle.append(writer.buffers)
+        task.buffers.idle.append(writer.buffer)
         return runs
+
+
+class _Buffer:
+    """Collects entries as they come, and sorts them at the end if the runs are to be sorted."""
+
+    def __init__(self, maker: RunMaker) -> None:
+        self._maker, self._entries = maker, maker.schema.empty(maker.capacity)
+        self._spare = spare_for(self._entries) if maker.sorts else None
+        self.count = 0
+
+    def add(self, block: Block) -> None:
+        for destination, array in zip(self._entries.arrays, block.arrays, strict=True):
+            destination[self.count : self.count + len(block)] = array
+        self.count += len(block)
+
+    def drain(self, batch: int) -> Iterator[Block]:
+        """Give the entries, at most `batch` at a time. The buffer is empty afterwards."""
+        maker, count, self.count = self._maker, self.count, 0
+        if not maker.sorts:
+            return batches([self._entries[:count]], batch)
+        spare = None if self._spare is None else self._spare[:count]
+        ordered = sorted_batches(self._entries[:count], batch, spare, maker.ordered_within)
+        return combine_neighbours(ordered, maker.combine)
 
 
 class RunWriter:
     """Collects one task's blocks in a buffer, and writes a run whenever that is full."""
 
-    def __init__(self, maker: RunMaker, task: Task, buffers: Any = None, first_target: Target | None = None) -> None:
+    def __init__(self, maker: RunMaker, task: Task, buffer: Any = None, first_target: Target | None = None) -> None:
         self._maker, self._task, self._target = maker, task, first_target or maker.target
-        if buffers is None:  # Pages that are never filled are never resident.
-            spare = spare_for(maker.schema, maker.capacity, maker.ordered_within) if maker.sorts else None
-            buffers = maker.schema.empty(maker.capacity), spare
-        self.buffers: tuple[Block, Array | None] = buffers
+        if buffer is None:  # Pages of memory that are never filled are never resident.
+            buffer = GroupBuckets(maker.buckets) if maker.buckets else _Buffer(maker)
+        self.buffer: _Buffer | GroupBuckets = buffer
         self._runs: list[BlockList] = []
-        self._filled = 0
 
     def add(self, block: Block) -> None:
-        while len(block):
-            count = min(len(block), self._maker.capacity - self._filled)
-            for destination, array in zip(self.buffers[0].arrays, block.arrays, strict=True):
-                destination[self._filled : self._filled + count] = array[:count]
-            block, self._filled = block[count:], self._filled + count
-            if self._filled == self._maker.capacity:
-                self._write()
+        while (room := self._maker.capacity - self.buffer.count) <= len(block):
+            self.buffer.add(block[:room])
+            block = block[room:]
+            self._write()
+        if len(block):
+            self.buffer.add(block)
 
     def finish(self) -> list[BlockList]:
-        if self._filled:
+        if self.buffer.count:
             self._write()
         return self._runs
 
     def _write(self) -> None:
-        maker, task, (buffer, spare), count = self._maker, self._task, self.buffers, self._filled
+        maker, task = self._maker, self._task
         batch = task.batch(sorting_bytes(maker.schema))
         batch = batch - batch % (self._target.block_length or 1) or batch  # Whole blocks are written without a copy.
-        blocks = batches([buffer[:count]], batch)
         if maker.sorts:
             task.counts["runs"] += 1
-            ordered = sorted_batches(buffer[:count], batch, spare, maker.ordered_within)
-            blocks = combine_neighbours(ordered, maker.combine)
-        self._runs.append(write_list(task, blocks, maker.schema, self._target))
-        self._filled, self._target = 0, maker.target
+        self._runs.append(write_list(task, self.buffer.drain(batch), maker.schema, self._target))
+        self._target = maker.target

@@ -12,7 +12,7 @@ from tensor_engine.errors import BudgetError
 from tensor_engine.execute.sort.combine import run_bytes
 from tensor_engine.execute.sort.merge import Merged
 from tensor_engine.execute.sort.runs import RunMaker, RunStep
-from tensor_engine.model import Combine, Schema
+from tensor_engine.model import BucketLayout, Combine, Schema
 from tensor_engine.runtime import (
     DriverShare,
     Job,
@@ -90,6 +90,9 @@ class Sorter:
     The runs go to `scratch`. A task will merge them side by side with the results of other stages, `readers` in all.
     `capacity` is the most entries in a run, if that is not what half of a task's memory holds. Partitions of `plain`
     input neither wait in memory nor read another sort's runs, which leaves more than that half.
+
+    The entries of a transposed tensor fall into `groups` of `ordered_within` consecutive keys, and come in order within
+    each of those.
     """
 
     def __init__(
@@ -104,6 +107,7 @@ class Sorter:
         capacity: int | None = None,
         plain: bool = False,
         ordered_within: int = 1,
+        groups: int = 0,
     ) -> None:
         self._group = ordered_within
         self._job, self._schema, self._combine, self._count = job, schema, combine, count
@@ -111,9 +115,11 @@ class Sorter:
         longest = min(max(_RUN_LENGTH[0], (count or 2**62) // _FEW_RUNS), _RUN_LENGTH[1])
         in_flight = max(_BATCHES_BYTES, TaskShare.LARGE_BATCH.of(job.memory))
         room = max(TaskShare.COLLECTED.of(job.memory), plain * (job.memory - in_flight))
-        self._capacity = max(
-            1, min(longest, room // run_bytes(schema, ordered_within)) if capacity is None else capacity
-        )
+        self._capacity = max(1, min(longest, room // run_bytes(schema)) if capacity is None else capacity)
+        room = room if capacity is None else capacity * run_bytes(schema)
+        self._buckets = BucketLayout.within(room, schema, ordered_within, groups, min(longest, count or longest))
+        if self._buckets:
+            self._capacity = self._buckets.capacity
         #: How many entries a partition should have to make one run.
         self.run_length = self._capacity if count is None else partition_size(job, count, self._capacity)
         if count is not None:
@@ -152,13 +158,9 @@ class Sorter:
 
     def run_maker(self) -> RunMaker:
         # Room for a little more than a partition is expected to hold saves a tiny second run.
-        return RunMaker(
-            self._schema,
-            self._combine,
-            self.target,
-            min(self._capacity, self.run_length * 3 // 2),
-            ordered_within=self._group,
-        )
+        capacity = min(self._capacity, self.run_length * 3 // 2)
+        buckets = self._buckets and replace(self._buckets, capacity=capacity)
+        return RunMaker(self._schema, self._combine, self.target, capacity, ordered_within=self._group, buckets=buckets)
 
     def sort(self, partitions: Iterable[Blocks], phase: str = "sort") -> Scan:
         """Read the partitions and return their entries, which stay readable as long as the scratch space does."""

@@ -50,7 +50,8 @@ class Lowering:
         if entries.is_ordered:
             return entries
         if entries not in self._sorted:
-            self._sorted[entries] = Operator(Sort(None, entries.ordered_within), "sort", [entries], is_ordered=True)
+            action = Sort(None, entries.ordered_within, entries.groups)
+            self._sorted[entries] = Operator(action, "sort", [entries], is_ordered=True)
             self._sorted[entries].is_exact = entries.is_exact
         return self._sorted[entries]
 
@@ -139,6 +140,7 @@ def rekeyed(entries: Operator, space: KeySpace, axes: Sequence[int]) -> tuple[Op
         given, action = entries, Apply(projection, projection.entry_bytes)
         entries = Operator(action, f"transpose {tuple(axes)}", [given], is_ordered=False)
         entries.is_exact, entries.ordered_within = given.is_exact, projection.ordered_within if given.is_ordered else 1
+        entries.groups = projection.target.cells // entries.ordered_within
     return entries, projection.target
 
 

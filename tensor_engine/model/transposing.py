@@ -1,0 +1,100 @@
+"""Sorting the entries of a transposed tensor in one move.
+
+The keys of a transposed tensor fall into groups of consecutive keys, such as the rows of a matrix, and come in order
+within each group. So it is enough to append each entry to a bucket for its group, and to read the buckets in turn. A
+bucket is a chain of short pages from one pool, as its length is not known beforehand.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from tensor_engine.kernels import LazyModule
+from tensor_engine.model.block import Block, Schema
+from tensor_engine.model.sorting import is_sorted, raw_rows
+
+_kernels = LazyModule("tensor_engine.kernels.transposing")
+
+_PAGE_BITS = 6, 5, 4, 3  # Longer pages are read faster, but each bucket leaves a part of one empty.
+_PAGE_BYTES = 20  # for a page's link, its row in the list of pages, and at most one bucket's cursor
+_EMPTY = 3  # At most one place in this many is set aside for the empty ends of pages.
+
+
+@dataclass(frozen=True)
+class BucketLayout:
+    """The sizes of `GroupBuckets` for `capacity` entries, in `groups` of `group` consecutive keys."""
+
+    schema: Schema
+    group: int
+    groups: int
+    page_bits: int
+    capacity: int
+
+    @classmethod
+    def within(cls, room: int, schema: Schema, group: int, groups: int, longest: int) -> Self | None:
+        """Lay out buckets in `room` bytes, for at most `longest` entries. Returns None if buckets would not pay."""
+        keys, *columns = schema.fields
+        if keys.shape or group < 2 or not 0 < group * groups <= 2**63:
+            return None
+        if [column.nbytes for column in columns] not in ([1], [2], [4], [8], [16]):
+            return None
+        word, words = _record(schema, group)
+        for bits in _PAGE_BITS:
+            places, empty = room // ((word * words << bits) + _PAGE_BYTES) << bits, groups << bits
+            if _EMPTY * empty <= min(places, longest + empty):
+                return cls(schema, group, groups, bits, min(longest, places - empty))
+        return None
+
+
+def _record(schema: Schema, group: int) -> tuple[int, int]:
+    """Return the bytes of a word of a record, and its number of words.
+
+    In a group of at most 2**32 keys, the low half of a key tells it from the others.
+    """
+    value_bytes = schema.columns[0].nbytes
+    return (4, 2) if value_bytes <= 4 and group <= 2**32 else (8, 1 + -(-value_bytes // 8))
+
+
+class GroupBuckets:
+    """Collects entries whose keys ascend within each group, and gives them back sorted."""
+
+    def __init__(self, layout: BucketLayout) -> None:
+        self._layout = layout
+        word, words = _record(layout.schema, layout.group)
+        pages = (layout.capacity >> layout.page_bits) + layout.groups
+        self._records = np.empty(pages * words << layout.page_bits, f"u{word}")
+        self._links = np.empty(layout.groups + pages, np.uint32)
+        # With this rounded-up inverse, a product and a shift divide any key below 2**63 by the group exactly.
+        shift = (layout.group - 1).bit_length() - 1
+        self._division = np.uint64(-(-(2 ** (64 + shift)) // layout.group)), np.uint64(shift)
+        self._clear()
+
+    def _clear(self) -> None:
+        groups = self._layout.groups
+        self._cursors, self._pages = np.arange(1, groups + 1, dtype=np.uint32) << self._layout.page_bits, groups
+        self.count = 0
+
+    def add(self, block: Block) -> None:
+        """Add entries, which must not take the count beyond the capacity."""
+        assert self.count + len(block) <= self._layout.capacity
+        keys, values = (np.require(array, None, ["C", "A"]).view() for array in block.arrays)
+        keys.flags.writeable = values.flags.writeable = False  # Then one compiled kernel serves all callers.
+        buckets = self._cursors, self._links, self._layout.page_bits, self._records
+        self._pages = _kernels.append_to_buckets(keys, *raw_rows(values), *self._division, *buckets, self._pages)
+        self.count += len(block)
+
+    def drain(self, batch: int) -> Iterator[Block]:
+        """Give the entries in order, `batch` at a time. The buckets are empty afterwards."""
+        layout, count = self._layout, self.count
+        pages = np.empty((self._pages - layout.groups, 3), np.uint32)
+        _kernels.list_pages(self._cursors, self._links, layout.page_bits, pages)
+        page = 0
+        for start in range(0, count, batch):
+            some = layout.schema.empty(min(batch, count - start))
+            values = raw_rows(some.values)
+            page = _kernels.take_pages(self._records, pages, page, np.uint64(layout.group), some.keys, *values)
+            assert is_sorted(some.keys), "The keys of a group came out of order."
+            yield some
+        self._clear()
