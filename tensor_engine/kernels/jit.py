@@ -172,6 +172,17 @@ def _above(typing_context: Any, array: Any, position: Any, limit: Any) -> Any:
     return numba.uint64(array, numba.uint64, array.dtype), generate
 
 
+def _pointer_like(typing_context: Any, address: Any, array: Any) -> Any:
+    """Turn an address into a pointer to elements like those of `array`, which a kernel can index."""
+    pointer = numba.types.CPointer(array.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(pointer))
+
+    return pointer(numba.intp, array), generate
+
+
+pointer_like: Any = intrinsic(_pointer_like)
 above: Any = intrinsic(_above)
 running_sums: Any = intrinsic(_running_sums)
 bit_length: Any = intrinsic(_bit_length)

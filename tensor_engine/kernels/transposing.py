@@ -10,10 +10,10 @@ and a page's *link* is the next page of its bucket.
 
 from typing import Any
 
-from numpy import uint64
+from numpy import int64, uint64
 
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import high_product, kernel, prefetch
+from tensor_engine.kernels.jit import copy_bytes, high_product, inline, kernel, pointer_like, prefetch
 
 _AHEAD = 32  # entries whose places are asked of the memory before they are needed
 _PAGES_AHEAD = 4
@@ -97,26 +97,47 @@ def take_pages(records: Array, pages: Array, page: int, group: uint64, keys: Arr
     return page
 
 
-@kernel
-def describe_stretches(keys: Array, group: uint64, owner: int, table: Array, count: int) -> int:
-    """Add a row to `table` for each stretch of sorted keys in one group, after the `count` rows that are in use.
+@inline
+def _end_of_group(keys: Any, start: uint64, stop: uint64, last: uint64) -> uint64:
+    """Return the position of the first of the sorted keys that is greater than `last`, or else `stop`."""
+    for step in uint64(_STEP * _STEP), uint64(_STEP):
+        while start + step <= stop and keys[start + step - _1] <= last:
+            start += step
+    if start + uint64(_STEP) > stop:
+        while start < stop and keys[start] <= last:
+            start += _1
+        return start
+    inside = uint64(0)
+    for i in range(_STEP):  # Counting needs no branch that the processor would have to guess.
+        inside += uint64(keys[start + uint64(i)] <= last)
+    return start + inside
 
-    A row has the first and the last key, `owner`, the start and the stop. Returns the rows in use, or -1 if the table
-    is too short.
+
+@kernel
+def merge_groups(sources: Array, spans: Array, targets: Array, group: uint64, keys: Array) -> bool:
+    """Fill a block with the next entries of sorted blocks: group by group, and within a group block by block.
+
+    `sources` has a row for each block, with the addresses of its arrays. `spans` has the start and the stop of each
+    block's remaining entries, and is advanced. `targets` has the address and the bytes of an entry for each array of
+    the new block, whose `keys` come first. Returns False if that order does not sort the keys.
     """
-    start, length = uint64(0), uint64(len(keys))
-    while start < length:
-        if count == len(table):
-            return -1
-        origin, stop = uint64(keys[start]) // group * group, start
-        while stop + uint64(_STEP * _STEP) <= length and keys[stop + uint64(_STEP * _STEP - 1)] - origin < group:
-            stop += uint64(_STEP * _STEP)
-        while stop + uint64(_STEP) <= length and keys[stop + uint64(_STEP - 1)] - origin < group:
-            stop += uint64(_STEP)
-        inside = uint64(0)
-        for i in range(stop, min(stop + uint64(_STEP), length)):
-            inside += uint64(keys[i] - origin < group)
-        stop, row = stop + inside, table[count]
-        row[0], row[1], row[2], row[3], row[4] = keys[start], keys[stop - uint64(1)], owner, start, stop
-        count, start = count + 1, stop
-    return count
+    done, count = uint64(0), uint64(len(keys))
+    while done < count:
+        least = ~uint64(0)
+        for block in range(len(sources)):
+            if spans[block, 0] < spans[block, 1]:
+                least = min(least, uint64(pointer_like(sources[block, 0], keys)[spans[block, 0]]))
+        last = least + min(group - _1 - least % group, ~least)
+        for block in range(len(sources)):
+            own, start = pointer_like(sources[block, 0], keys), uint64(spans[block, 0])
+            stop = _end_of_group(own, start, min(uint64(spans[block, 1]), start + count - done), last)
+            if stop == start:
+                continue
+            if done and own[start] <= keys[done - _1]:
+                return False
+            for array in range(len(targets)):
+                size = targets[array, 1]
+                source, target = sources[block, array] + int64(start) * size, targets[array, 0] + int64(done) * size
+                copy_bytes(source, target, int64(stop - start) * size)
+            spans[block, 0], done = stop, done + stop - start
+    return True

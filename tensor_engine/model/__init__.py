@@ -61,7 +61,6 @@ from tensor_engine.model.sorting import (
     inserted,
     is_sorted,
     look_up,
-    merged_by_groups,
     sort_distinct,
     sort_keys,
     sorted_by_groups,
@@ -70,4 +69,4 @@ from tensor_engine.model.sorting import (
     take,
 )
 from tensor_engine.model.space import MAX_AXES, MAX_AXIS_SIZE, KeySpace, checked_shape
-from tensor_engine.model.transposing import BucketLayout, GroupBuckets
+from tensor_engine.model.transposing import BucketLayout, GroupBuckets, merged_by_groups

@@ -70,6 +70,12 @@ def search(keys: Array, wanted: Array) -> Array:
     return positions
 
 
+def address_of(array: Array) -> int:
+    """Return where an array begins in memory. This takes less time than ``array.ctypes.data``."""
+    address: int = array.__array_interface__["data"][0]
+    return address
+
+
 def join_slices(addresses: Array, starts: Array, stops: Array, like: Array) -> Array:
     """Slices of contiguous arrays `like` one, end to end. The bounds are int64, in order, and within their arrays.
 
@@ -88,7 +94,7 @@ class Joiner:
         dtype, row = np.result_type(*{array.dtype for array in arrays}), arrays[0].shape[1:]
         assert not dtype.hasobject and all(array.shape[1:] == row for array in arrays)
         self._arrays = [np.ascontiguousarray(array, dtype) for array in arrays]  # which keeps them alive
-        self._addresses = np.array([array.ctypes.data for array in self._arrays], np.intp)
+        self._addresses = np.array(list(map(address_of, self._arrays)), np.intp)
 
     def join(self, starts: Array, stops: Array, owners: Array | slice = slice(None)) -> Array:
         """`owners` numbers the array of each slice, unless there is one of each in turn."""

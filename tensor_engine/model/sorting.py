@@ -3,17 +3,16 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tensor_engine.kernels import Array, LazyModule
 from tensor_engine.model.block import Block
-from tensor_engine.model.keys import Joiner, flat_rows, join_slices, key_at
+from tensor_engine.model.keys import flat_rows, join_slices, key_at
 
 _kernels = LazyModule("tensor_engine.kernels.order")
-_transposing = LazyModule("tensor_engine.kernels.transposing")
 _radix = LazyModule("tensor_engine.kernels.radix")
 
 _RADIX_LEAST = 2**13
@@ -116,25 +115,6 @@ def sorted_by_groups(block: Block, group: int) -> Block | None:
     else:
         return None
     return Block(*moved) if is_sorted(moved[0]) else None
-
-
-def merged_by_groups(blocks: Sequence[Block], group: int, batch: int) -> Iterator[Block] | None:
-    """Sorted blocks merged, about `batch` at a time, if their stretches of keys in one `group` are long and apart."""
-    if blocks[0].keys.ndim > 1 or not 1 < group < 2**64:
-        return None
-    stretches, count = np.empty((sum(map(len, blocks)) // _STRETCH + len(blocks), 5), np.uint64), 0
-    for owner, block in enumerate(blocks):
-        keys = np.ascontiguousarray(block.keys)
-        if (count := _transposing.describe_stretches(keys, np.uint64(group), owner, stretches, count)) < 0:
-            return None
-    stretches = take(stretches, stable_order(stretches[:count, 0].copy())[1])
-    if (stretches[1:, 0] <= stretches[:-1, 1]).any():
-        return None
-    owners, starts, stops = stretches[:, 2:].T.astype(np.int64, "C")
-    ends, joiners = (stops - starts).cumsum(), list(map(Joiner, zip(*(block.arrays for block in blocks), strict=True)))
-    cuts = dict.fromkeys([0, *ends.searchsorted(np.arange(batch, ends[-1], batch), "right").tolist(), count])
-    spans = itertools.starmap(slice, itertools.pairwise(cuts))
-    return (Block(*(joiner.join(starts[span], stops[span], owners[span]) for joiner in joiners)) for span in spans)
 
 
 def look_up(values: Array, places: Array) -> Array:

@@ -5,7 +5,7 @@ within each group. So it is enough to append each entry to a bucket for its grou
 bucket is a chain of short pages from one pool, as its length is not known beforehand.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from tensor_engine.kernels import LazyModule
 from tensor_engine.model.block import Block, Schema
+from tensor_engine.model.keys import address_of
 from tensor_engine.model.sorting import is_sorted, raw_rows
 
 _kernels = LazyModule("tensor_engine.kernels.transposing")
@@ -20,6 +21,7 @@ _kernels = LazyModule("tensor_engine.kernels.transposing")
 _PAGE_BITS = 6, 5, 4, 3  # Longer pages are read faster, but each bucket leaves a part of one empty.
 _PAGE_BYTES = 20  # for a page's link, its row in the list of pages, and at most one bucket's cursor
 _EMPTY = 3  # At most one place in this many is set aside for the empty ends of pages.
+_STRETCH = 6  # entries that each block must have in a group, on average, for a merge to move them as one
 
 
 @dataclass(frozen=True)
@@ -98,3 +100,30 @@ class GroupBuckets:
             assert is_sorted(some.keys), "The keys of a group came out of order."
             yield some
         self._clear()
+
+
+def merged_by_groups(blocks: Sequence[Block], schema: Schema, group: int, batch: int) -> Iterator[Block] | None:
+    """Merge sorted blocks, and give `batch` entries at a time. Within a group, each block's keys follow the last one's.
+
+    Returns None unless the blocks have many entries for each group.
+    """
+    if blocks[0].keys.ndim > 1 or not 1 < group < 2**64:
+        return None
+    lengths = list(map(len, blocks))
+    groups = max(block.last for block in blocks) // group - min(block.first for block in blocks) // group
+    if groups * len(blocks) * _STRETCH > sum(lengths):
+        return None
+    return _merge(blocks, lengths, schema, group, batch)
+
+
+def _merge(blocks: Sequence[Block], lengths: list[int], schema: Schema, group: int, batch: int) -> Iterator[Block]:
+    dtypes = [field.dtype for field in schema.fields]
+    arrays = [list(map(np.ascontiguousarray, block.arrays, dtypes)) for block in blocks]  # They must stay alive.
+    sources = np.array([list(map(address_of, own)) for own in arrays], np.intp)
+    spans, total = np.array([(0, length) for length in lengths], np.int64), sum(lengths)
+    for start in range(0, total, batch):
+        merged = schema.empty(min(batch, total - start))
+        targets = np.array([(address_of(array), array.nbytes // len(array)) for array in merged.arrays], np.intp)
+        is_in_order = _kernels.merge_groups(sources, spans, targets, np.uint64(group), merged.keys)
+        assert is_in_order, "The keys of a group came out of order."
+        yield merged

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tensor_engine.model import Block, KeySpace, Projection, Sum, concatenate, merged_by_groups, sorted_by_groups
+from tensor_engine.model import Block, KeySpace, Projection, Sum, sorted_by_groups
 from tests import boundaries
 
 SHAPES = [
@@ -83,16 +83,3 @@ def test_a_sum_finds_the_last_axis_by_itself(cells):
     aggregator, values = Sum(np.dtype("f8")), 10.0 ** np.arange(5)
     aggregator.scatter_values(totals := aggregator.totals(cells), np.zeros(cells, bool), Block(keys, values))
     assert totals[0].tolist() == np.bincount(keys % cells, values, cells).tolist()
-
-
-@given(st.integers(0, 99), st.integers(1, 5), st.sampled_from(["u4", "u8"]), st.integers(1, 500))
-def test_runs_are_merged_by_their_stretches(seed, count, dtype, batch):
-    random = np.random.default_rng(seed)
-    keys = np.flatnonzero(random.random(4000) < 0.9).astype(dtype)
-    owners = keys % 1000 * count // 1000
-    runs = [Block(keys[owners == run], np.flatnonzero(owners == run)) for run in random.permutation(count)]
-    blocks = list(merged_by_groups(runs, 1000, batch))
-    assert all(0 < len(block) <= batch + 1000 for block in blocks)
-    assert (merged := concatenate(blocks)).keys.tolist() == keys.tolist()
-    assert merged.values.tolist() == list(range(len(keys)))
-    assert merged_by_groups([*runs, runs[0][5:6]], 1000, batch) is None and merged_by_groups(runs, 2, batch) is None

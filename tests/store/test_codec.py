@@ -23,7 +23,7 @@ CELLS = {
 
 
 def round_trip(arrays, encoders, is_keys):
-    chunks = [encode(array, is_keys) for encode, array in zip(encoders, arrays, strict=False)]
+    chunks = [encode(array, is_keys, len(array))[0] for encode, array in zip(encoders, arrays, strict=False)]
     edges, rows = ([0, *itertools.accumulate(map(len, each))] for each in (chunks, arrays))
     field = Field(arrays[0].dtype, arrays[0].shape[1:])
     return codec.decode(b"".join(chunks), list(itertools.pairwise(edges)), rows, field, is_keys)
@@ -52,17 +52,32 @@ def test_every_bit_comes_back(cells, kind, row, lengths, encoders, seed):
 
 @pytest.mark.parametrize("cells", CELLS)
 def test_a_store_is_hardly_larger_than_blosc_would_make_it(cells):
-    array, encode = CELLS[cells](np.random.default_rng(0), 2**15), codec.Encoder(False, True)
+    array, encode = CELLS[cells](np.random.default_rng(0), 2**15), codec.Encoder(False, True, 2**15)
     for _ in range(2):
-        assert len(encode(array)) <= 1.04 * len(codec.compressed(array, False))
+        assert len(encode(array)[0]) <= 1.04 * len(codec.compressed(array, False, 2**15)[0])
+
+
+@given(st.sampled_from(list(CELLS)), st.sampled_from(["u4", "u8", "f4", "i1", "c16"]), st.booleans(), st.data())
+def test_chunks_do_not_depend_on_how_many_are_encoded_at_once(cells, dtype, is_for_store, data):
+    with np.errstate(all="ignore"):
+        array = CELLS[cells](np.random.default_rng(0), 40 * 300 + 7).astype(dtype)
+    cuts = [300 * cut for cut in sorted(data.draw(st.sets(st.integers(1, 40), max_size=5)))]
+
+    def encoded(pieces):
+        encode = codec.Encoder(dtype[0] == "u", is_for_store, 300)
+        return [bytes(chunk) for piece in pieces for chunk in encode(piece)]
+
+    assert encoded(np.split(array, cuts)) == encoded(np.split(array, range(300, len(array), 300)))
 
 
 def test_counts_take_a_few_bits():
-    assert len(codec.packed(np.random.default_rng(0).geometric(0.7, 2**15).astype("f4"), False)) < 2**15 * 3 / 8
+    (chunk,) = codec.packed(np.random.default_rng(0).geometric(0.7, 2**15).astype("f4"), False, 2**15)
+    assert len(chunk) < 2**15 * 3 / 8
 
 
 def test_a_chunk_that_is_not_whole_is_never_read_beyond_its_end():
-    chunk, field = codec.packed(CELLS["counts"](np.random.default_rng(0), 5000), False), Field(np.dtype("i8"))
+    chunk = bytes(codec.packed(CELLS["counts"](np.random.default_rng(0), 5000), False, 5000)[0])
+    field = Field(np.dtype("i8"))
     for data in (
         chunk[:-8],
         chunk[:16],

@@ -10,6 +10,7 @@ from tensor_engine.store import Interleaved, Scan, concatenated_ranges, rounds
 
 _BATCH_BYTES = 2**20  # of one word for each key; a longer batch falls out of the cache and sorts more slowly
 _SLICE = 2**11  # but each run should add enough to a batch to be worth a visit
+_LONG_BATCH = 2**19  # entries, with which the steps in Python take little of the time
 
 
 def sorting_bytes(schema: Schema) -> int:
@@ -17,8 +18,17 @@ def sorting_bytes(schema: Schema) -> int:
     return 3 * schema.entry_bytes + 16
 
 
+def long_batch(task: Task, schema: Schema) -> int:
+    """Return the length of a batch that is only copied and passed on, while the one before may still be in use."""
+    fitting = TaskShare.BATCH.of(task.memory) // (3 * schema.entry_bytes)
+    return max(1, min(_LONG_BATCH, fitting))
+
+
 class Merged(Interleaved):
-    """Runs read as one scan. Equal keys are combined in the order of the runs. `group` is as for `sorted_by_groups`."""
+    """Runs read as one scan. Equal keys are combined in the order of the runs.
+
+    Among keys that have the same quotient by `group`, those of each run must follow those of the runs before.
+    """
 
     def __init__(
         self, schema: Schema, runs: Sequence[Scan], combine: Combine | None, depth: int = 0, group: int = 1
@@ -33,7 +43,9 @@ class Merged(Interleaved):
         best = max(_BATCH_BYTES * 7 // 8 // self.schema.fields[0].dtype.itemsize, self._depth * _SLICE)
         batch = max(1, min(best, TaskShare.BATCH.of(task.memory) // sorting_bytes(self.schema)))
         for blocks in rounds(task, self._scans, batch):
-            moved = merged_by_groups([block for _, block in blocks], self._group, min(batch, task.batch(1)))
+            moved = merged_by_groups(
+                [block for _, block in blocks], self.schema, self._group, long_batch(task, self.schema)
+            )
             for block, is_mixed in zip(moved, itertools.repeat(False)) if moved else concatenated_ranges(blocks, batch):
                 task.checkpoint()
                 yield combined(self._sorted(block), self._combine) if is_mixed else block

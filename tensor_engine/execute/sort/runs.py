@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tensor_engine.execute.sort.combine import sorted_batches, spare_for
-from tensor_engine.execute.sort.merge import sorting_bytes
+from tensor_engine.execute.sort.merge import long_batch, sorting_bytes
 from tensor_engine.model import Block, BucketLayout, Combine, GroupBuckets, Schema, batches, combine_neighbours
 from tensor_engine.runtime import Chunk, Task
 from tensor_engine.store import BlockList, Blocks, Target, write_list
@@ -92,7 +92,7 @@ class RunWriter:
 
     def _write(self) -> None:
         maker, task = self._maker, self._task
-        batch = task.batch(sorting_bytes(maker.schema))
+        batch = long_batch(task, maker.schema) if maker.buckets else task.batch(sorting_bytes(maker.schema))
         batch = batch - batch % (self._target.block_length or 1) or batch  # Whole blocks are written without a copy.
         if maker.sorts:
             task.counts["runs"] += 1

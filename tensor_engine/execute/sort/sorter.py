@@ -119,6 +119,7 @@ class Sorter:
         room = room if capacity is None else capacity * run_bytes(schema)
         self._buckets = BucketLayout.within(room, schema, ordered_within, groups, min(longest, count or longest))
         if self._buckets:
+            assert combine is None, "The entries of a transposed tensor have distinct keys."
             self._capacity = self._buckets.capacity
         #: How many entries a partition should have to make one run.
         self.run_length = self._capacity if count is None else partition_size(job, count, self._capacity)
