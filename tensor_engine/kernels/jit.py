@@ -7,6 +7,7 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba.core import cgutils
+from numba.core.ccallback import CFunc
 from numba.extending import intrinsic, register_jitable
 
 from tensor_engine.kernels.cache import KernelCache
@@ -38,6 +39,15 @@ def _compiled(function: Callable[..., Any], **options: Any) -> Any:
         compiled._cache = KernelCache(function)
         # Before each first call, numba would import every installed extension. It does that anyway if it compiles.
         compiled._compilation_chain_init_hook = lambda: None
+    return compiled
+
+
+def c_function(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
+    """Compile a function that follows C's calling convention at once, and cache it like a kernel."""
+    options.update(error_model="numpy")
+    compiled: Any = CFunc(function, (signature.args, signature.return_type), {}, options, KernelCompiler)
+    compiled._cache = KernelCache(function)
+    compiled.compile()
     return compiled
 
 

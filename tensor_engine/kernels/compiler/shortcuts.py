@@ -15,10 +15,10 @@ _signatures: dict[Any, Any] = {}
 
 
 def _is_plain(kind: Any) -> bool:
-    """Return whether a type is that of a real number, an array, or a tuple of such."""
+    """Return whether a type is that of a real number, an array, a pointer, or a tuple of such."""
     if isinstance(kind, types.BaseTuple):
         return all(map(_is_plain, kind.types))  # type: ignore[attr-defined]
-    return isinstance(kind, (*_SCALARS, types.Array, types.SliceType))
+    return isinstance(kind, (*_SCALARS, types.Array, types.CPointer, types.SliceType))
 
 
 class RememberingTypes:
@@ -132,7 +132,7 @@ class Lowering(lowering.Lower):
         return self.context.cast(self.builder, generate(self.builder, operands), signature.return_type, result)
 
     def _has_references(self, kind: Any) -> bool:
-        return not isinstance(kind, (*_SCALARS, types.Function, types.NumberClass, types.RangeType))
+        return not isinstance(kind, (*_SCALARS, types.CPointer, types.Function, types.NumberClass, types.RangeType))
 
     def incref(self, kind: Any, value: Any) -> None:
         if self._has_references(kind):
