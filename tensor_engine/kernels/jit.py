@@ -7,6 +7,7 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba.core import cgutils
+from numba.core.ccallback import CFunc
 from numba.extending import intrinsic, register_jitable
 
 from tensor_engine.kernels.cache import KernelCache
@@ -38,6 +39,15 @@ def _compiled(function: Callable[..., Any], **options: Any) -> Any:
         compiled._cache = KernelCache(function)
         # Before each first call, numba would import every installed extension. It does that anyway if it compiles.
         compiled._compilation_chain_init_hook = lambda: None
+    return compiled
+
+
+def c_function(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
+    """Compile a function that follows C's calling convention at once, and cache it like a kernel."""
+    options.update(error_model="numpy")
+    compiled: Any = CFunc(function, (signature.args, signature.return_type), {}, options, KernelCompiler)
+    compiled._cache = KernelCache(function)
+    compiled.compile()
     return compiled
 
 
@@ -156,6 +166,33 @@ def _running_sums(typing_context: Any, array: Any, position: Any, total: Any) ->
     return numba.uint32(array, numba.uint64, numba.uint32), generate
 
 
+def _above(typing_context: Any, array: Any, position: Any, limit: Any) -> Any:
+    """Compare 64 unsigned numbers of a contiguous array with a limit, and set a bit for each that is greater."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(context.get_data_type(array.dtype), 64)
+        start = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
+        numbers = builder.load(builder.bitcast(start, vector.as_pointer()), align=1)
+        first = builder.insert_element(vector(None), arguments[2], cgutils.int32_t(0))
+        limits = builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, 64)(None))
+        bits = builder.bitcast(builder.icmp_unsigned(">", numbers, limits), ir.IntType(64))
+        return bits if sys.byteorder == "little" else builder.bitreverse(bits)
+
+    return numba.uint64(array, numba.uint64, array.dtype), generate
+
+
+def _pointer_like(typing_context: Any, address: Any, array: Any) -> Any:
+    """Turn an address into a pointer to elements like those of `array`, which a kernel can index."""
+    pointer = numba.types.CPointer(array.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(pointer))
+
+    return pointer(numba.intp, array), generate
+
+
+pointer_like: Any = intrinsic(_pointer_like)
+above: Any = intrinsic(_above)
 running_sums: Any = intrinsic(_running_sums)
 bit_length: Any = intrinsic(_bit_length)
 copy_bytes: Any = intrinsic(_copy_bytes)
