@@ -28,6 +28,8 @@ from tensor_engine.tensor.arranging import diff, pad, repeat, roll, take, tril, 
 from tensor_engine.tensor.choosing import argtopk, split, topk
 from tensor_engine.tensor.functions import align, concatenate, einsum, matmul, persist, stack, tensordot, where
 from tensor_engine.tensor.products import dot, kron, outer, vecdot
+from tensor_engine.tensor.quantiles import median, nanmedian, nanpercentile, nanquantile, percentile, quantile
+from tensor_engine.tensor.ranking import rank, rank_test
 from tensor_engine.tensor.searching import argwhere, nonzero, unique_counts, unique_values
 
 __version__ = "0.1.0"
@@ -65,7 +67,11 @@ __all__ = [
     "kron",
     "linear_operator",
     "matmul",
+    "median",
     "mttkrp",
+    "nanmedian",
+    "nanpercentile",
+    "nanquantile",
     "nonzero",
     "ones",
     "open",
@@ -73,8 +79,12 @@ __all__ = [
     "outer",
     "pad",
     "pca",
+    "percentile",
     "persist",
+    "quantile",
     "random",
+    "rank",
+    "rank_test",
     "read",
     "read_checkpoint",
     "read_finalfusion",

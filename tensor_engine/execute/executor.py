@@ -14,6 +14,7 @@ from tensor_engine.execute.blockwise import transform_of
 from tensor_engine.execute.broadcast import SpreadScan
 from tensor_engine.execute.elementwise import Aligned
 from tensor_engine.execute.fanout import Branch, Collector, fan_out
+from tensor_engine.execute.fibres import MappedFibres
 from tensor_engine.execute.flow import Flow
 from tensor_engine.execute.join.join import Join, numbered
 from tensor_engine.execute.join.routed import regroup, route
@@ -44,6 +45,7 @@ from tensor_engine.plan import (
     Load,
     LoadPanel,
     LoadSource,
+    MapFibres,
     MatchPairs,
     MoveBox,
     MoveWithin,
@@ -190,6 +192,8 @@ class Executor:
                 return MovedWithin(opened[0], action, schema)
             case KeepBest():
                 return BestOfFibres(opened[0], action)
+            case MapFibres():
+                return MappedFibres(opened[0], action, schema)
             case Interleave():
                 return Merged(schema, opened, None, action.overlap)
             case AppendInputs():

@@ -25,7 +25,7 @@ from tensor_engine.labels.axes import (
 )
 from tensor_engine.labels.bins import Bins, Edges
 from tensor_engine.labels.checksums import row_hashes
-from tensor_engine.labels.coarsening import coarsened
+from tensor_engine.labels.coarsening import check_in_order, coarsened
 from tensor_engine.labels.columns import Column, as_index, column_of_type, from_pandas, keeps_values, missing, numbers
 from tensor_engine.labels.converting import comparable, comparable_to_stored
 from tensor_engine.labels.erasing import erased
@@ -59,3 +59,4 @@ from tensor_engine.labels.tables import (
     prefix,
     subset,
 )
+from tensor_engine.labels.time_windows import is_duration, window_starts

@@ -29,14 +29,11 @@ def _middles(index: Any, length: int) -> Any:
     return pd.Index(first + pd.Series(index - first.array[windows]).groupby(windows).mean(), name=index.name)
 
 
-def coarsened(axis: Axis, length: int, memory: int) -> Axis:
-    """Numbers and times give their mean, as in xarray, and intervals their hull. Other labels give their first."""
-    if length == 1:
-        return axis
-    if (table := axis.labels) is None:
-        return axis.bare
+def check_in_order(axis: Axis, memory: int) -> None:
+    """Raise if neighbouring positions do not have neighbouring values, as labels that were found in rows should."""
     if (
         axis.is_found
+        and (table := axis.labels)
         and has_order(table)
         and not any(is_ascending(each, memory) for each in (table, subset(table, range(table.length)[::-1])))
     ):
@@ -44,6 +41,15 @@ def coarsened(axis: Axis, length: int, memory: int) -> Axis:
             f"The labels of {axis.name!r} are out of order, so a window would not hold neighbouring values. Put them "
             f"in order first, as with sel({axis.name}=t.labels[{axis.name!r}].unique().sort_values())."
         )
+
+
+def coarsened(axis: Axis, length: int, memory: int) -> Axis:
+    """Numbers and times give their mean, as in xarray, and intervals their hull. Other labels give their first."""
+    if length == 1:
+        return axis
+    if (table := axis.labels) is None:
+        return axis.bare
+    check_in_order(axis, memory)
     check_no_gaps(axis, length, memory)
     kind = as_index(table.columns, [column.nulls(0) for column in table.columns])
     if not table.length or not (isinstance(kind, pd.IntervalIndex) or kind.dtype.kind in "iufmM"):

@@ -36,6 +36,7 @@ from tensor_engine.model.block import Block, Field, Schema, batches, concatenate
 from tensor_engine.model.box import Box, Span, below, move, moving_bytes, normalized, within
 from tensor_engine.model.casts import cast_values, checked_cast, differs, fill_of
 from tensor_engine.model.duplicates import check_duplicates, duplicates_aggregator
+from tensor_engine.model.fibre_kernel import FibreKernel, Fibres, fibre_batches
 from tensor_engine.model.fibres import best_of_fibres, fibre_edges, fibre_indices, whole_fibres
 from tensor_engine.model.filters import filtered, in_band, in_share, outside_box, point_hashes
 from tensor_engine.model.keys import (
@@ -50,8 +51,12 @@ from tensor_engine.model.keys import (
     to_keys,
 )
 from tensor_engine.model.position_runs import Runs, complement
+from tensor_engine.model.quantiles import PICKING_METHODS, Quantiles
+from tensor_engine.model.ranks import Ranks, RankSums
 from tensor_engine.model.regrouping import Numbering, finish_groups, group_cells, group_sizes, renumbered, sorted_within
 from tensor_engine.model.rekeying import Projection, flip_keys, keys_only, on_diagonal, unfold_rows
+from tensor_engine.model.row_function import RowFunction, checked_rows, csr_rows
+from tensor_engine.model.running import RollingStatistic, RunningSum
 from tensor_engine.model.shapes import broadcast_shapes, inverse, leading, long_axes, operand_ranges, padded
 from tensor_engine.model.sorting import (
     counting_sort,
@@ -70,3 +75,4 @@ from tensor_engine.model.sorting import (
     take,
 )
 from tensor_engine.model.space import MAX_AXES, MAX_AXIS_SIZE, KeySpace, checked_shape
+from tensor_engine.model.value_order import CENSUS, ValueKernel

@@ -17,6 +17,7 @@ from tensor_engine.plan.actions import (
     Load,
     LoadPanel,
     LoadSource,
+    MapFibres,
     MatchPairs,
     MoveBox,
     MoveWithin,
@@ -44,6 +45,7 @@ from tensor_engine.plan.nodes.base import Empty, Node, Read
 from tensor_engine.plan.nodes.choose import TopK, Without
 from tensor_engine.plan.nodes.contract import Pair, RowProduct, Unfold
 from tensor_engine.plan.nodes.elementwise import Step, StepKind, StepList
+from tensor_engine.plan.nodes.fibres import AlongFibres
 from tensor_engine.plan.nodes.points import Convert, Distinct, Input, LookUp, look_up
 from tensor_engine.plan.nodes.reduce import reduction
 from tensor_engine.plan.nodes.regroup import GroupReduce, relocation

@@ -9,7 +9,7 @@ import numpy as np
 from tensor_engine.ingest import Intake, Lift
 from tensor_engine.join.footprint import Footprint
 from tensor_engine.join.requests import RequestFormat
-from tensor_engine.model import Aggregator, Array, Block, Box, Combine, KeySpace, Projection
+from tensor_engine.model import Aggregator, Array, Block, Box, Combine, FibreKernel, KeySpace, Projection
 from tensor_engine.plan.join_costs import JoinCosts
 from tensor_engine.plan.nodes.elementwise import Step
 from tensor_engine.plan.nodes.tables import Sampled
@@ -132,6 +132,16 @@ class KeepBest(Action):
     space: KeySpace
     count: int
     largest: bool
+    computes = True
+
+
+@dataclass(eq=False)
+class MapFibres(Action):
+    """What a kernel makes of each fibre of a sorted input. A task may hold `held` entries of one beside its batch."""
+
+    kernel: FibreKernel
+    space: KeySpace
+    held: int
     computes = True
 
 

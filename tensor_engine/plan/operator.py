@@ -13,6 +13,7 @@ from tensor_engine.plan.actions import (
     Load,
     LoadPanel,
     LoadSource,
+    MapFibres,
     Nothing,
     PanelProduct,
     Route,
@@ -56,7 +57,7 @@ class Operator:
         self.breadth: int = sum(self.at_once([each.breadth for each in streamed])) or int(not self.is_loaded)
         #: Whether short key ranges can be read again and again: without merging runs or calling a caller's function.
         self.is_searchable: bool = (
-            not isinstance(action, Sort | Route | Accumulate | RowByRow | PanelProduct)
+            not isinstance(action, Sort | Route | Accumulate | RowByRow | PanelProduct | MapFibres)
             and not (isinstance(action, Evaluate) and any(step.is_foreign for step in action.steps))
             and all(each.is_searchable for each in streamed)
         )

@@ -73,6 +73,8 @@ class TaskShare:
     CURSORS = Share(1, 4)
     #: The same, in a task that only merges and writes.
     MERGE_CURSORS = Share(3, 5)
+    #: A fibre that is held whole. It is declared as a need of the task, and so comes out of its working memory.
+    FIBRE = Share(1, 2)
     #: The dictionaries in which labels are given codes.
     DICTIONARIES = Share(3, 5)
     #: One segment of a sorted run of labels. A task reads up to one extra segment from every run.

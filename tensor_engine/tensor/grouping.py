@@ -32,6 +32,7 @@ from tensor_engine.runtime import Engine, Job
 from tensor_engine.sources import is_instance
 from tensor_engine.tensor import elementwise
 from tensor_engine.tensor.build import as_node
+from tensor_engine.tensor.quantiles import QuantileRequest
 from tensor_engine.tensor.reductions import ReductionMethods
 
 _T = TypeVar("_T", bound=ReductionMethods)
@@ -206,6 +207,26 @@ class GroupBy(Groups[_T]):
 
     def _size_node(self, axis: int, usual: int) -> Node:
         return elementwise.apply(np.add, [as_node(self._sizes - usual, self._t._engine), usual], self._t._engine)
+
+    def _quantiles(self, request: QuantileRequest) -> _T:
+        node = request.over_groups(self._t._node, self._axis, self._codes, self._sizes)
+        return self._t._like(node, request.axes(self._axes))
+
+    def median(self) -> _T:
+        """Return the median of each group, or NaN if it has one."""
+        return self._quantiles(QuantileRequest.median(self._t, False))
+
+    def nanmedian(self) -> _T:
+        """Return the median of each group's cells that are not NaN."""
+        return self._quantiles(QuantileRequest.median(self._t, True))
+
+    def quantile(self, q: Any, *, method: str = "linear") -> _T:
+        """Return the quantiles `q` of each group, as `te.quantile` does. Several `q` give a new first axis."""
+        return self._quantiles(QuantileRequest.of(np.quantile, self._t, q, method))
+
+    def nanquantile(self, q: Any, *, method: str = "linear") -> _T:
+        """Return the quantiles of each group's cells that are not NaN."""
+        return self._quantiles(QuantileRequest.of(np.nanquantile, self._t, q, method))
 
     def __repr__(self) -> str:
         return f"<GroupBy {self._t.dims[self._axis]}, {len(self._sizes):,} groups>"

@@ -16,6 +16,10 @@ _RETRIED_ENTRIES = 8
 #: Two results count as equal within this fraction. A function may work in single precision inside, or iterate until
 #: all values have converged, and vectorised loops round a value differently by its place in the array.
 _TOLERANCE = 1e-4
+_PASS_AS_OPERAND = (
+    "Pass it as an operand, as in t.map_stored(lambda x, scale: x * scale, scale), or call persist() on the "
+    "result before you change it."
+)
 
 
 def _not_elementwise(values: Sequence[Any], first: Any, second: Any) -> ValueError:
@@ -37,7 +41,7 @@ def _tried(function: Callable[..., Any], arguments: Sequence[Array], rows: Array
     return results if results.shape == rows.shape and results.dtype.kind in "biufc" else None
 
 
-def _differing(first: Array, second: Array, arguments: Sequence[Array]) -> Array:
+def differing(first: Array, second: Array, arguments: Sequence[Array]) -> Array:
     """Return where two results for the same arguments differ by more than rounding explains."""
     differs = (first != second) & ((first == first) | (second == second))
     if not differs.any() or (dtype := np.result_type(first, second)).kind not in "fc":
@@ -60,7 +64,7 @@ def _compare(function: Callable[..., Any], arguments: Sequence[Array], results: 
     """Raise if the function gives other `results` when the rows of the arguments are grouped differently."""
     for rows in _groups(len(results)):
         again = _tried(function, arguments, rows)
-        if again is not None and (differs := _differing(results[rows], again, [a[rows] for a in arguments])).any():
+        if again is not None and (differs := differing(results[rows], again, [a[rows] for a in arguments])).any():
             row = rows[place := differs.argmax()]
             raise _not_elementwise([argument[row] for argument in arguments], results[row], again[place])
 
@@ -114,13 +118,9 @@ def _used_checksum(function: Any, name: str) -> str | None:
     return content_checksum(_used_values(function).get(name))
 
 
-def variable_watches(function: Any) -> list[Watch]:
+def variable_watches(function: Any, method: str = "map_stored", advice: str = _PASS_AS_OPERAND) -> list[Watch]:
     """Return a watch over each variable that a function uses, such as an array or the counter of a loop."""
-    advice = (
-        "Pass it as an operand, as in t.map_stored(lambda x, scale: x * scale, scale), or call persist() on the "
-        "result before you change it."
-    )
     return [
-        Watch(partial(_used_checksum, function, name), f"What the function of map_stored uses as {name}", advice)
+        Watch(partial(_used_checksum, function, name), f"What the function of {method} uses as {name}", advice)
         for name in _used_values(function)
     ]

@@ -11,7 +11,7 @@ import numpy as np
 from tensor_engine.model import checked_shape
 from tensor_engine.plan import Empty
 from tensor_engine.sources import is_instance
-from tensor_engine.tensor import arranging, functions, products, reductions, searching
+from tensor_engine.tensor import arranging, functions, products, quantiles, reductions, searching
 from tensor_engine.tensor.tensor import BaseTensor
 
 _METHODS = [
@@ -23,6 +23,7 @@ _METHODS = [
     "broadcast_to",
     "clip",
     "count_nonzero",
+    "cumsum",
     "diagonal",
     "expand_dims",
     "flip",
@@ -46,7 +47,7 @@ _METHODS = [
 _REDUCERS = {np.add: "sum", np.multiply: "prod", np.minimum: "min", np.maximum: "max", np.fmin: "nanmin"}
 _REDUCERS |= {np.fmax: "nanmax", np.logical_or: "any", np.logical_and: "all"}  # type: ignore[dict-item]
 _RENAMED = {"a_min": "min", "a_max": "max", "correction": "ddof", "newshape": "shape", "arrays": "tensors"}
-_IGNORED = ("optimize", "subok", "copy", "device")
+_IGNORED = ("optimize", "subok", "copy", "device", "overwrite_input")
 
 
 def _method(name: str) -> Callable[..., Any]:
@@ -108,6 +109,13 @@ _BY_NAME: dict[Any, Callable[..., Any]] = {getattr(np, name): _method(name) for 
     np.size: lambda a, axis=None: math.prod(a.shape[each] for each in reductions.axes_of(a, axis)),
     np.iscomplexobj: lambda x: x.dtype.kind == "c",
     np.nanprod: lambda a, **options: reductions.without_nan(a, 1).prod(**options),
+    np.nancumsum: lambda a, **options: a._like(reductions.without_nan(a, 0)._node).cumsum(**options),
+    np.median: quantiles.median,
+    np.nanmedian: quantiles.nanmedian,
+    np.quantile: quantiles.quantile,
+    np.nanquantile: quantiles.nanquantile,
+    np.percentile: quantiles.percentile,
+    np.nanpercentile: quantiles.nanpercentile,
     np.nanargmin: partial(_nan_position, "argmin", np.inf),
     np.nanargmax: partial(_nan_position, "argmax", -np.inf),
     np.nanvar: partial(_spread, False),
@@ -179,7 +187,9 @@ def array_function(function: Any, types: Iterable[type], arguments: Sequence[Any
         for name, value in rest
         if name not in _IGNORED and not _is_default(value, signature.parameters[name].default)
     }
-    _refuse(function, [*given.pop("kwargs", ()), *given.keys() & {"out", "where", "initial", "mean", "casting"}])
+    _refuse(
+        function, [*given.pop("kwargs", ()), *given.keys() & {"out", "where", "initial", "mean", "casting", "weights"}]
+    )
     return _BY_NAME[function](first, **given)
 
 

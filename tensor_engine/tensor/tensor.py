@@ -5,12 +5,12 @@ from typing import Any, Self, TypeVar
 
 from tensor_engine.runtime import Engine
 from tensor_engine.tensor import selecting
+from tensor_engine.tensor.fibre_methods import FibreMethods
 from tensor_engine.tensor.grouping import Coarsened, GroupBy
 from tensor_engine.tensor.output_methods import OutputMethods
-from tensor_engine.tensor.reductions import ReductionMethods
 
 
-class BaseTensor(ReductionMethods, OutputMethods):
+class BaseTensor(FibreMethods, OutputMethods):
     """All of `SparseTensor` but its updates and NumPy's dispatch, which need code that is built on this class.
 
     It is abstract, so every tensor is a `SparseTensor`. Code below `api` makes a tensor from one that it was given,

@@ -9,6 +9,7 @@ from tensor_engine.plan.lowering.choose import lower_top_k, lower_without
 from tensor_engine.plan.lowering.context import Lowering, rekeyed
 from tensor_engine.plan.lowering.contract import lower_pair, lower_row_product, lower_unfold
 from tensor_engine.plan.lowering.elementwise import lower_elementwise
+from tensor_engine.plan.lowering.fibres import lower_along_fibres
 from tensor_engine.plan.lowering.points import lower_convert, lower_distinct, lower_input, lower_look_up
 from tensor_engine.plan.lowering.reduce import lower_reduce
 from tensor_engine.plan.lowering.regroup import lower_group_reduce, lower_relocate
@@ -26,6 +27,7 @@ from tensor_engine.plan.nodes.base import Node, Read
 from tensor_engine.plan.nodes.choose import TopK, Without
 from tensor_engine.plan.nodes.contract import Pair, RowProduct, Unfold
 from tensor_engine.plan.nodes.elementwise import Elementwise
+from tensor_engine.plan.nodes.fibres import AlongFibres
 from tensor_engine.plan.nodes.points import Convert, Distinct, Input, LookUp
 from tensor_engine.plan.nodes.reduce import Reduce
 from tensor_engine.plan.nodes.regroup import GroupReduce, Relocate
@@ -74,6 +76,8 @@ def _lower(context: Lowering, node: Node, inputs: Sequence[Operator]) -> Operato
             return lower_filter(node, inputs[0])
         case TopK():
             return lower_top_k(context, node, inputs[0])
+        case AlongFibres():
+            return lower_along_fibres(context, node, inputs[0])
         case Without():
             return lower_without(context, node, inputs)
         case Diagonal():

@@ -9,6 +9,7 @@ from tensor_engine.model import Runs, below, inverse, normalized, operand_ranges
 from tensor_engine.plan.graph import walk
 from tensor_engine.plan.nodes.base import Node, Read
 from tensor_engine.plan.nodes.elementwise import Elementwise, Step, StepKind
+from tensor_engine.plan.nodes.fibres import AlongFibres
 from tensor_engine.plan.nodes.reduce import Reduce
 from tensor_engine.plan.nodes.shape import (
     Broadcast,
@@ -75,6 +76,11 @@ def _pushed(node: Node, ranges: Ranges) -> Node | None:
         case Reduce() if node.kept:
             kept = dict(zip(node.kept, ranges, strict=True))
             return node.over([select(node.input, [kept.get(axis, r) for axis, r in enumerate(_whole(node.input))])])
+        case AlongFibres() if node.kernel.is_uniform:
+            outer, within = ranges[: len(node.outer)], ranges[len(node.outer) :]
+            if outer != _whole(node)[: len(outer)]:
+                fibres = node.over([select(node.input, [*outer, *map(range, node.kernel.shape)])])
+                return select(fibres, [*(range(len(each)) for each in outer), *within])
     return None
 
 
@@ -91,9 +97,11 @@ def _overlap(first: Ranges, second: Ranges) -> bool:
 
 def _covers(node: Node, boxes: Sequence[Ranges]) -> dict[Ranges, Ranges]:
     """The box to make for each that is wanted. No cell of a node that computes is made twice."""
-    computes = isinstance(node, Elementwise | Reduce)
+    computes = isinstance(node, Elementwise | Reduce | AlongFibres)
+    # Two boxes in one fibre would each compute all of it.
+    compared = [box[: len(node.outer)] for box in boxes] if isinstance(node, AlongFibres) else boxes
     if len(boxes) <= _MAX_BOXES and not (
-        computes and any(itertools.starmap(_overlap, itertools.combinations(boxes, 2)))
+        computes and any(itertools.starmap(_overlap, itertools.combinations(compared, 2)))
     ):
         return {box: box for box in boxes}
     around = (range(min(r.start for r in axis), max(r.stop for r in axis)) for axis in zip(*boxes, strict=True))

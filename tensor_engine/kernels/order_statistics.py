@@ -1,0 +1,129 @@
+"""Compiled loops over the order codes of fibres. Fibre i has the entries from ``edges[i]`` to ``edges[i + 1]``.
+
+`counts` says how many entries each code stands for. If it is empty, each stands for one.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy import uint64
+
+from tensor_engine.kernels import Array
+from tensor_engine.kernels.jit import high_product, inline, kernel
+
+_KEPT_STOPS = 64
+
+
+@kernel
+def float_codes(bits: Array, sign: Any, infinity: Any, codes: Array) -> None:
+    """Turn the bits of floats into integers of the same order. Both zeros get one code, and NaN the greatest."""
+    word = codes.dtype.type
+    for i in range(len(bits)):
+        magnitude = word(bits[i] & word(~sign))
+        code = word(sign - magnitude) if bits[i] & sign else word(sign + magnitude)
+        codes[i] = word(sign | ~sign) if magnitude > infinity else code
+
+
+@inline
+def _count_around(codes: Array, pivot: Any) -> tuple[int, int]:
+    """Return how many codes are less than the pivot, and how many are equal to it."""
+    less = equal = 0
+    for i in range(len(codes)):
+        less += codes[i] < pivot
+        equal += codes[i] == pivot
+    return less, equal
+
+
+@kernel
+def take_census(edges: Array, codes: Array, counts: Array, fills: Array, greatest: Any, census: Array) -> None:
+    """Count each fibre's entries: all, those with the greatest code, those below its fill value, and those at it."""
+    for fibre in range(len(edges) - 1):
+        start, stop, fill = edges[fibre], edges[fibre + 1], fills[fibre]
+        stored = last = less = equal = 0
+        if len(counts):
+            for i in range(start, stop):
+                stored, last = stored + counts[i], last + counts[i] * (codes[i] == greatest)
+                less, equal = less + counts[i] * (codes[i] < fill), equal + counts[i] * (codes[i] == fill)
+        else:
+            stored, last = stop - start, _count_around(codes[start:stop], greatest)[1]
+            less, equal = _count_around(codes[start:stop], fill)
+        census[fibre, 0], census[fibre, 1], census[fibre, 2], census[fibre, 3] = stored, last, less, equal
+
+
+@inline
+def _move_forward(codes: Array, bound: Any) -> None:
+    """Move the codes that are at most `bound` to the front, without a branch that depends on them."""
+    front = uint64(0)
+    for i in range(len(codes)):
+        code = codes[i]
+        codes[i] = codes[front]
+        codes[front] = code
+        front += uint64(code <= bound)
+
+
+@kernel
+def select(edges: Array, codes: Array, places: Array, found: Array) -> None:
+    """Find the codes that would be at some `places` of each fibre if it were sorted. `codes` is rearranged.
+
+    A fibre's places ascend, apart from negative ones, which are passed over. This is quickselect. It keeps the ends
+    of the stretches that it has set apart, so the next place is looked for only in its own stretch.
+    """
+    stops, seed = np.empty(_KEPT_STOPS, np.int64), uint64(1)
+    for fibre in range(len(edges) - 1):
+        start, stop, depth = edges[fibre], edges[fibre + 1], 0
+        pivot, known = codes[start], start  # The places before `known` that may still be asked for hold the pivot.
+        for column in range(places.shape[1]):
+            place = edges[fibre] + places[fibre, column]
+            while place >= stop:
+                depth -= 1
+                start, stop = stop, stops[depth]
+            while place >= known:
+                seed = seed * uint64(6364136223846793005) + uint64(1)
+                stretch = codes[start:stop]
+                pivot = stretch[high_product(seed, uint64(len(stretch)))]
+                less, equal = _count_around(stretch, pivot)
+                if place < start + less:
+                    _move_forward(stretch, codes.dtype.type(pivot - uint64(1)))
+                    if depth < _KEPT_STOPS:
+                        stops[depth] = stop
+                        depth += 1
+                    stop = start + less
+                elif place >= start + less + equal:
+                    _move_forward(stretch, pivot)
+                    start += less + equal
+                else:
+                    known = start + less + equal
+            found[fibre, column] = pivot
+
+
+@kernel
+def rank_sorted(
+    edges: Array, codes: Array, counts: Array, fills: Array, unstored: Array, done: Array, ranks: Array
+) -> None:
+    """Write the average rank of each of the sorted codes. `done` counts each fibre's entries in earlier calls."""
+    for fibre in range(len(edges) - 1):
+        start, stop, before, fill = uint64(edges[fibre]), uint64(edges[fibre + 1]), done[fibre], fills[fibre]
+        while start < stop:
+            code, end, ties = codes[start], start, 0
+            while end < stop and codes[end] == code:
+                ties += counts[end] if len(counts) else 1
+                end += uint64(1)
+            rank = before + (ties + 1) / 2 + unstored[fibre] * ((code > fill) + (code >= fill)) / 2
+            for i in range(start, end):
+                ranks[i] = rank
+            start, before = end, before + ties
+        done[fibre] = before
+
+
+@kernel
+def add_ranks(
+    edges: Array, ranks: Array, counts: Array, groups: Array, middle: float, of_fill: Array, sums: Array
+) -> None:
+    """Add up by group how far the ranks exceed the fill value's. The last column sums squares about `middle`."""
+    for fibre in range(len(edges) - 1):
+        row, squares = sums[fibre], 0.0
+        for i in range(uint64(edges[fibre]), uint64(edges[fibre + 1])):
+            count = counts[i] if len(counts) else 1
+            row[uint64(groups[i])] += count * (ranks[i] - of_fill[fibre])
+            squares += count * (ranks[i] - middle) ** 2
+        row[-1] += squares

@@ -1,0 +1,134 @@
+"""Compiled loops that walk along fibres and write a result for each cell that an entry reaches.
+
+`fibres` has the edges of the fibres, the key of each one's first cell, and each entry's position and value. `out` has
+room for keys and values, and a count of the results for each fibre. A call goes on from the fibre, entry and position
+in `state`, up to the position `stop` of the last fibre or until `out` is full, and returns the number of results.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy import uint64
+
+from tensor_engine.kernels import Array
+from tensor_engine.kernels.jit import inline, kernel
+
+#: What `roll` computes.
+SUM, MEAN, MIN, MAX = range(4)
+
+
+@kernel
+def accumulate(
+    fibres: tuple[Array, ...], state: Array, stop: int, out: tuple[Array, ...], fill: Any, is_steady: bool, last: Array
+) -> int:
+    """Write running sums from each fibre's first entry on. `last` holds the sum so far.
+
+    If the sums of the fill value are `is_steady`, unstored cells whose sum is the fill value are left out.
+    """
+    (edges, origins, positions, values), (keys, sums, lengths) = fibres, out
+    fibre, entry, place, total, count = state[0], state[1], state[2], last[0], 0
+    while True:
+        end, before = edges[fibre + 1], count
+        if place == 0 and positions[entry] > 0:
+            place, total = positions[entry], fill * positions[entry]
+        while place < stop and count < len(keys):
+            following = positions[entry] if entry < end else stop
+            if following == place:
+                total, entry, cells, step = total + values[entry], entry + 1, 1, last.dtype.type(0)
+            else:
+                total, cells, step = total + fill, min(following - place, len(keys) - count), fill
+                if is_steady and (total == fill or (total != total and fill != fill)):
+                    place = following
+                    continue
+            for cell in range(cells):
+                total += step if cell else last.dtype.type(0)
+                keys[uint64(count + cell)], sums[uint64(count + cell)] = origins[fibre] + uint64(place + cell), total
+            count, place = count + cells, place + cells
+        lengths[fibre] = count - before
+        if place >= stop:
+            fibre += 1
+        if place < stop or fibre == len(origins):
+            state[0], state[1], state[2], last[0] = fibre, entry, place, total
+            return count
+        place, total = 0, last.dtype.type(0)
+
+
+@inline
+def _joined(kind: int, total: float, value: float) -> float:
+    """Return the sum, minimum or maximum of two numbers, or `total` if `value` is NaN."""
+    if kind <= MEAN:
+        return total + value if value == value else total
+    return value if (value < total if kind == MIN else value > total) else total
+
+
+@kernel
+def roll(
+    fibres: tuple[Array, ...],
+    state: Array,
+    stop: int,
+    out: tuple[Array, ...],
+    windows: tuple[int, int, int, Array, Array],
+    statistic: tuple[int, int, float],
+    suffixes: Array,
+) -> int:
+    """Write a statistic of each window that holds an entry. NaN counts as missing.
+
+    `windows` is the fibre's length, and how many cells a window has before and after its own. Windows that differ in
+    length have two arrays in place of `before`: the first window that is past each position, and the cells in each.
+
+    Nothing is ever subtracted from a total, so a huge or infinite value leaves no trace. The entries from `tail` to
+    `split` have their totals up to `split` in `suffixes`, and `newest` is the total of those from `split` to `head`.
+    """
+    (edges, origins, positions, values), (keys, results, lengths) = fibres, out
+    (length, before, after, exits, sizes), (kind, min_periods, fill) = windows, statistic
+    nothing = 0.0 if kind <= MEAN else np.inf if kind == MIN else -np.inf
+    fibre, place, count = state[0], state[2], 0
+    while True:
+        head = tail = split = uint64(edges[fibre])
+        end, newest, missing, earlier = uint64(edges[fibre + 1]), nothing, 0, count
+        while count < len(keys):
+            if tail == head:
+                place = max(place, min(stop, positions[head] - after) if head < end else stop)
+            if place >= stop:
+                break
+            while head < end and positions[head] - after <= place:
+                newest, missing = _joined(kind, newest, values[head]), missing + (values[head] != values[head])
+                head += uint64(1)
+            until = min(stop, positions[head] - after) if head < end else stop
+            while tail < head:
+                position = positions[tail]
+                gone = exits[position] if len(exits) else position + min(before + 1, length - position)
+                if gone > place:
+                    until = min(until, gone)
+                    break
+                if tail == split:
+                    total, i = nothing, head
+                    while i > tail:
+                        i -= uint64(1)
+                        suffixes[i] = total = _joined(kind, total, values[i])
+                    split, newest = head, nothing
+                missing, tail = missing - (values[tail] != values[tail]), tail + uint64(1)
+            if tail == head:
+                continue
+            total = newest
+            if tail < split:
+                total = total + suffixes[tail] if kind <= MEAN else _joined(kind, total, suffixes[tail])
+            size = sizes[place] if len(sizes) else min(place, before) + min(length - 1 - place, after) + 1
+            is_usual = not len(sizes) and before <= place < length - after
+            cells = min(min(until, length - after) - place if is_usual else 1, len(keys) - count)
+            unstored = size - np.int64(head - tail)
+            if unstored:
+                total = _joined(kind, total, fill * unstored if kind <= MEAN else fill)
+            present = size - missing - (unstored if fill != fill else 0)
+            total = np.nan if present < min_periods else total / present if kind == MEAN else total
+            first = origins[fibre] + uint64(place)
+            for cell in range(uint64(cells)):
+                keys[uint64(count) + cell], results[uint64(count) + cell] = first + cell, total
+            count, place = count + cells, place + cells
+        lengths[fibre] = count - earlier
+        if place >= stop:
+            fibre += 1
+        if place < stop or fibre == len(origins):
+            state[0], state[2] = fibre, place
+            return count
+        place = 0

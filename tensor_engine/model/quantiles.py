@@ -1,0 +1,152 @@
+"""The kernel for the median and other quantiles of each fibre."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.kernels import Array, LazyModule
+from tensor_engine.model.block import Block
+from tensor_engine.model.fibre_kernel import Fibres
+from tensor_engine.model.value_order import Census, ValueKernel, coded_values
+
+_kernels = LazyModule("tensor_engine.kernels.order_statistics")
+
+#: The alpha and beta of Hyndman and Fan's continuous methods, by NumPy's names for those.
+_PLOTTING_POSITIONS = {
+    "interpolated_inverted_cdf": (0.0, 1.0),
+    "hazen": (0.5, 0.5),
+    "weibull": (0.0, 0.0),
+    "median_unbiased": (1 / 3, 1 / 3),
+    "normal_unbiased": (3 / 8, 3 / 8),
+}
+#: The methods whose result is one of the values.
+PICKING_METHODS = "lower", "higher", "nearest", "inverted_cdf", "closest_observation"
+
+
+def _places(method: str, count: Array, q: Array) -> tuple[Array, Array]:
+    """Return where each quantile lies among `count` sorted values: a whole place, and the weight of the next one."""
+    if method in _PLOTTING_POSITIONS:
+        alpha, beta = _PLOTTING_POSITIONS[method]
+        place = count * q + (alpha + q * (1 - alpha - beta)) - 1
+    elif method in ("inverted_cdf", "averaged_inverted_cdf", "closest_observation"):
+        place = count * q - 1 - 0.5 * (method == "closest_observation")
+    else:
+        place = (count - 1) * q
+    whole = np.floor(place)
+    weight = place - whole
+    match method:
+        case "higher" | "inverted_cdf":
+            whole = np.ceil(place)
+        case "nearest":
+            whole = np.round(place)
+        case "closest_observation":
+            whole = whole + ((weight > 0) | (whole % 2 == 0))
+        case "midpoint":
+            weight = np.where(weight > 0, 0.5, 0)
+        case "averaged_inverted_cdf":
+            weight = np.where(weight > 0, 1, 0.5)
+    return whole, weight
+
+
+def _among_stored(census: Census, places: Array) -> Array:
+    """Turn places among all cells into places among the stored entries, or -1 for the unstored cells.
+
+    Those above the unstored cells are counted from the end, which is exact however long a fibre is.
+    """
+    stored, below = census.stored[:, None], census.below[:, None]
+    from_end = (stored + census.unstored[:, None] - 1) - places
+    upper = np.where(from_end < stored - below, stored - 1 - from_end, -1)
+    return np.where(stored > 0, np.where(places < below, places, upper), -1).astype(np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Quantiles(ValueKernel):
+    """Gives a cell for each of `q`, by one of NumPy's methods or by the method ``"median"``."""
+
+    q: tuple[float, ...]
+    method: str
+    skips_nan: bool
+    dtype: np.dtype[Any]
+    #: If the last of the other axes counts groups: the cells in each. The rest of a fibre is padding.
+    sizes: Array | None = None
+
+    entry_bytes = 64
+
+    @property
+    def is_uniform(self) -> bool:  # type: ignore[override]
+        return self.sizes is None
+
+    @property
+    def label(self) -> str:
+        return f"find the {'median' if self.method == 'median' else 'quantiles'} of each fibre"
+
+    @property
+    def result_shape(self) -> tuple[int, ...]:
+        return (len(self.q),)
+
+    @property
+    def result_fill(self) -> np.generic:
+        fill = np.array([self.fill])
+        return self._between(fill, fill, np.zeros(1))[0]
+
+    @property
+    def fibre_bytes(self) -> int:
+        return 96 + 160 * len(self.q)  # the census, and for each quantile ten arrays with two places
+
+    def lengths(self, fibres: Fibres) -> Array | float:
+        if self.sizes is None:
+            return super().lengths(fibres)
+        return self.sizes[fibres.outer.decode(fibres.keys, by_axis=True)[-1]].astype(np.float64)
+
+    def _between(self, low: Array, high: Array, weight: Array) -> Array:
+        """Interpolate with NumPy's formulas, which decide what becomes of infinities."""
+        if self.method in PICKING_METHODS:
+            return low.astype(self.dtype)
+        low, high = low.astype(np.float64), high.astype(np.float64)
+        with np.errstate(all="ignore"):
+            if self.method == "median":
+                return np.where(weight > 0, (low + high) / 2, low).astype(self.dtype)
+            step = high - low
+            return np.where(weight < 0.5, low + step * weight, high - step * (1 - weight)).astype(self.dtype)
+
+    def _selected(self, fibres: Fibres, codes: Array, places: Array) -> Array:
+        found = np.empty(places.shape, codes.dtype)
+        if len(self.q) == 1:
+            _kernels.select(fibres.edges, codes, places, found)
+            return found
+        order, in_order = places.argsort(axis=1), np.empty_like(found)
+        _kernels.select(fibres.edges, codes, np.take_along_axis(places, order, 1), in_order)
+        np.put_along_axis(found, order, in_order, 1)
+        return found
+
+    def _counted_off(self, batches: Iterator[Fibres], places: Array, dtype: np.dtype[Any]) -> Array:
+        """Return the codes at some places, from tallies. Later batches go on with the same fibre."""
+        found, left = np.zeros(places.shape, dtype), places.copy()
+        for fibres in batches:
+            codes, counts, _ = self.values(fibres)
+            ends = np.append(0, counts.cumsum())
+            starts, totals = ends[fibres.edges[:-1], None], np.diff(ends[fibres.edges])[:, None]
+            is_here = (left >= 0) & (left < totals)
+            found[is_here] = codes[ends.searchsorted((starts + left)[is_here], "right") - 1]
+            left -= totals
+        return found
+
+    def __call__(self, batches: Iterator[Fibres], room: int) -> Iterator[Block]:
+        fibres = next(batches)
+        values = self.values(fibres)
+        census = self.census(fibres, values)
+        count = (census.stored + census.unstored)[:, None]
+        whole, weight = _places(self.method, count, np.array(self.q))
+        places = _among_stored(census, np.maximum(np.minimum(np.hstack([whole, whole + 1]), count - 1), 0))
+        if self.tallied:
+            found = self._counted_off(itertools.chain([fibres], batches), places, values.codes.dtype)
+        else:
+            found = self._selected(fibres, values.codes, places)
+        cells = coded_values(np.where(places < 0, census.fills[:, None], found), self.fill.dtype)
+        results = self._between(cells[:, : len(self.q)], cells[:, len(self.q) :], weight)
+        if self.fill.dtype.kind == "f":
+            results[count[:, 0] == 0 if self.skips_nan else census.has_nan] = np.nan
+        yield fibres.rows(results)

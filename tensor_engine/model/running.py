@@ -1,0 +1,135 @@
+"""The kernels that walk along each fibre: running sums, and statistics of rolling windows."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.kernels import Array, LazyModule
+from tensor_engine.model.block import Block, concatenate
+from tensor_engine.model.fibre_kernel import FibreKernel, Fibres
+
+_kernels = LazyModule("tensor_engine.kernels.running")
+
+#: In the order of their numbers in the compiled kernel.
+ROLLING_STATISTICS = "sum", "mean", "min", "max"
+_NO_TABLE = np.zeros(0, np.int64)
+
+
+def _with_stops(batches: Iterator[Fibres], length: int) -> Iterator[tuple[Fibres, int]]:
+    """Yield each batch with the position at which the next one starts, or for the last batch the fibre's length."""
+    fibres = next(batches)
+    for following in batches:
+        yield fibres, following.block.first % length
+        fibres = following
+    yield fibres, length
+
+
+def _walk(
+    kernel: Callable[..., int],
+    fibres: Fibres,
+    state: Array,
+    stop: int,
+    room: int,
+    types: tuple[Any, ...],
+    *options: Any,
+) -> Iterator[Block]:
+    """Call a compiled kernel until it has written all results.
+
+    `types` has the type that it reads, the type that it writes, and the type of the result.
+    """
+    space, (given, written, final), length = fibres.space, types, fibres.space.shape[-1]
+    is_wide = space.words > 1  # Then the kernel writes positions, which are turned into keys afterwards.
+    origins = np.zeros(len(fibres.keys), np.uint64) if is_wide else fibres.keys * np.uint64(length)
+    arrays = fibres.edges, origins, fibres.positions().astype(np.int64), fibres.block.values.astype(given)
+    state[:2] = 0
+    while state[0] < len(origins):
+        keys, values, lengths = np.empty(room, space.dtype), np.empty(room, written), np.zeros(len(origins), np.int64)
+        if count := kernel(arrays, state, stop, (keys, values, lengths), *options):
+            keys = fibres.keys_at(length, lengths, keys[:count]) if is_wide else keys[:count]
+            yield Block(keys, values[:count].astype(final, copy=False))
+
+
+@dataclass(frozen=True, eq=False)
+class RunningSum(FibreKernel):
+    """Gives the running sums of a fibre from its first entry on, in the type of the input."""
+
+    label = "take the running sum of each fibre"
+    streams = True
+    held = 1
+
+    @property
+    def result_fill(self) -> np.generic:
+        return self.fill
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether the running sums of the fill value all equal it."""
+        with np.errstate(all="ignore"):
+            return bool(self.fill == 0 or not np.isfinite(self.fill) or self.fill.dtype.kind == "b")
+
+    def __call__(self, batches: Iterator[Fibres], room: int) -> Iterator[Block]:
+        dtype = self.fill.dtype
+        wide = np.dtype({"f": np.float64, "c": np.complex128}.get(dtype.kind, np.int64))
+        state, options = np.zeros(3, np.int64), (self.fill.astype(wide), self.is_steady, np.zeros(1, wide))
+        for fibres, stop in _with_stops(batches, self.shape[0]):
+            yield from _walk(_kernels.accumulate, fibres, state, stop, room, (wide, wide, dtype), *options)
+
+
+@dataclass(frozen=True, eq=False)
+class RollingStatistic(FibreKernel):
+    """Gives a statistic of each window that holds an entry. It is NaN if fewer than `min_periods` cells are not NaN."""
+
+    statistic: str
+    min_periods: int
+    #: The cells that a window has before and after its own. Near the ends of a fibre it has fewer.
+    before: int
+    after: int
+    #: For windows that differ in length: the first window that is past each position, and the cells in each window.
+    exits: Array | None = None
+    sizes: Array | None = None
+
+    streams = True
+
+    @property
+    def label(self) -> str:
+        return f"take the rolling {self.statistic} of each fibre"
+
+    @property
+    def held(self) -> int:
+        return min(self.before + 1 + self.after, self.shape[0])
+
+    @property
+    def growth(self) -> int:
+        return self.held if self.exits is None else int((self.exits - np.arange(self.shape[0])).max())
+
+    def of_unstored(self, cells: int) -> np.generic:
+        """Return the result for a window of so many unstored cells."""
+        dtype = self.fill.dtype if self.fill.dtype.kind == "f" else np.dtype(np.float64)
+        value = float(self.fill) * (cells if self.statistic == "sum" else 1) if cells >= self.min_periods else np.nan
+        with np.errstate(over="ignore"):
+            return np.float64(value).astype(dtype)
+
+    @property
+    def result_fill(self) -> np.generic:
+        return self.of_unstored(self.before + 1 + self.after)
+
+    def _still_needed(self, fibres: Fibres, place: int) -> Block:
+        """Return the entries of one fibre that lie in the windows from `place` on."""
+        origin = fibres.block.first - fibres.block.first % self.shape[0]
+        return fibres.block.between(origin + place - self.before, None).owned()
+
+    def __call__(self, batches: Iterator[Fibres], room: int) -> Iterator[Block]:
+        length, dtype, state, earlier = self.shape[0], self.result_fill.dtype, np.zeros(3, np.int64), None
+        tables = (_NO_TABLE if each is None else np.require(each, None, "CW") for each in (self.exits, self.sizes))
+        windows = length, min(self.before, length - 1), min(self.after, length - 1), *tables
+        statistic = ROLLING_STATISTICS.index(self.statistic), self.min_periods, float(self.fill)
+        types = np.float64, np.promote_types(dtype, np.float32), dtype
+        for fibres, following in _with_stops(batches, length):
+            if earlier is not None:
+                block = concatenate([earlier, fibres.block])
+                fibres = fibres._replace(block=block, edges=np.array([0, len(block)]))
+            stop, suffixes = max(0, following - self.after * (following < length)), np.empty(len(fibres.block))
+            yield from _walk(_kernels.roll, fibres, state, stop, room, types, windows, statistic, suffixes)
+            earlier = self._still_needed(fibres, stop) if following < length else None

@@ -1,0 +1,100 @@
+"""Lowering operations along fibres. Fibres go to the kernel as they come, or else as tallies from a sort by value."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from tensor_engine.model import (
+    CENSUS,
+    Block,
+    FibreKernel,
+    Field,
+    KeySpace,
+    Projection,
+    Ranks,
+    Schema,
+    ValueKernel,
+    sum_columns,
+)
+from tensor_engine.plan.actions import Apply, Fetch, MapFibres, Segments, Sort
+from tensor_engine.plan.lowering.context import Lowering
+from tensor_engine.plan.nodes.fibres import AlongFibres
+from tensor_engine.plan.operator import Operator
+from tensor_engine.runtime import MinMemory, TaskShare
+
+_COUNT = Field(np.dtype(np.int64))
+
+
+def _capacity(context: Lowering, kernel: FibreKernel, entries: Operator) -> int:
+    """Return the most entries of one fibre that a task may hold."""
+    room = TaskShare.FIBRE.of(context.limits.pool // context.limits.threads)
+    return max(1, room // (kernel.entry_bytes + entries.schema.entry_bytes))
+
+
+def _mapped(context: Lowering, outer: tuple[int, ...], kernel: FibreKernel, entries: Operator, held: int) -> Operator:
+    """Return the operator that runs a kernel, and holds up to `held` entries of a fibre beside its batch."""
+    source, target = KeySpace((*outer, *kernel.shape)), KeySpace((*outer, *kernel.result_shape))
+    nbytes = held * (kernel.entry_bytes + entries.schema.entry_bytes) + kernel.fibre_bytes + kernel.table_bytes
+    is_large = nbytes > TaskShare.BLOCK.of(context.limits.memory)
+    return Operator(
+        MapFibres(kernel, source, held),
+        kernel.label,
+        [context.in_order(entries)],
+        schema=Schema.of(target, Field(kernel.result_fill.dtype)),
+        max_entries=min(target.cells, entries.max_entries * kernel.growth),
+        need=MinMemory(nbytes * is_large, f"a fibre to {kernel.label}", "use shorter windows, or fewer groups"),
+    )
+
+
+def _tally(kernel: ValueKernel, source: KeySpace, target: KeySpace, block: Block) -> Block:
+    return Block(target.encode(*kernel.tally_coords(source, block)[:-1]), np.ones(len(block), np.int64))
+
+
+def _tallies(node: AlongFibres, kernel: ValueKernel, context: Lowering, entries: Operator) -> Operator:
+    """Return the sorted tallies of all fibres, each with the census of its fibre."""
+    space = KeySpace((*node.outer, *kernel.shape))
+    action = Apply(partial(_tally, kernel, node.input.space, space), 8 * (node.input.ndim + space.ndim) + 64)
+    need = MinMemory(kernel.table_bytes, "the group of each position", "work on a part of the axis at a time")
+    keyed = Operator(action, "key by value", [entries], schema=Schema.of(space, _COUNT), is_ordered=False, need=need)
+    tallies = Operator(Sort(sum_columns), "sort by value and count", [keyed], is_ordered=True)
+
+    outer = Projection(space, range(len(node.outer)))
+    action = Apply(partial(kernel.count_tallies, space, outer), 8 * space.ndim + 96)
+    counts = Operator(action, "count each fibre's values", [tallies], schema=Schema.of(outer.target, CENSUS))
+    fibres = min(entries.max_entries, outer.target.cells)
+    census = Operator(Segments(outer.group, sum_columns), "combine neighbours", [counts], max_entries=fibres)
+    inputs = [tallies, context.searchable(census)]
+    return Operator(Fetch(outer), "look up", inputs, schema=Schema.of(space, _COUNT, CENSUS))
+
+
+def _by_value(kernel: ValueKernel, source: KeySpace, target: KeySpace, block: Block) -> Block:
+    return Block(target.encode(*kernel.tally_coords(source, block)))
+
+
+def _at_entries(
+    node: AlongFibres, kernel: ValueKernel, context: Lowering, entries: Operator, ranks: Operator
+) -> Operator:
+    """Return the rank of each entry's tally, with the entry's own key."""
+    space = KeySpace((*node.outer, *kernel.shape, node.shape[-1]))
+    action = Apply(partial(_by_value, kernel, node.input.space, space), 8 * (node.ndim + space.ndim) + 64)
+    keyed = Operator(action, "key by value and position", [entries], schema=Schema.of(space), is_ordered=False)
+    inputs = [context.in_order(keyed), context.searchable(ranks)]
+    fetch = Fetch(Projection(space, range(space.ndim - 1)))
+    found = Operator(fetch, "look up", inputs, schema=Schema.of(space, Field(node.dtype)))
+    back = Projection(space, [*range(len(node.outer)), space.ndim - 1])
+    return Operator(Apply(back, back.entry_bytes), "key by position", [found], schema=node.schema, is_ordered=False)
+
+
+def lower_along_fibres(context: Lowering, node: AlongFibres, entries: Operator) -> Operator:
+    kernel = node.kernel
+    held, capacity = min(kernel.held, entries.max_entries), _capacity(context, kernel, entries)
+    if isinstance(kernel, ValueKernel) and held > capacity:
+        kernel = kernel.on_tallies()
+        results = _mapped(context, node.outer, kernel, _tallies(node, kernel, context, entries), kernel.held)
+        return _at_entries(node, kernel, context, entries, results) if isinstance(kernel, Ranks) else results
+    results = _mapped(context, node.outer, kernel, entries, held if kernel.streams else min(held, capacity))
+    # Any key range of the result is computed from the start of its fibre, so a very long fibre is computed only once.
+    longest = min(math.prod(kernel.result_shape), results.max_entries)
+    is_long = kernel.streams and longest > TaskShare.FLOW_LENGTH.of(context.limits.memory)
+    return context.spooled(results) if is_long else results

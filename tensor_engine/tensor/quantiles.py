@@ -1,0 +1,167 @@
+"""Medians and quantiles, over axes or over groups of positions."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from tensor_engine import labels
+from tensor_engine.labels import Axis
+from tensor_engine.model import PICKING_METHODS, Array, Quantiles, inverse
+from tensor_engine.plan import Empty, Node, relocation, reshape, transpose
+from tensor_engine.tensor.along import along_last, axes_last, check_real
+from tensor_engine.tensor.core import Axes, TensorCore
+from tensor_engine.tensor.reductions import ReductionMethods, axes_of
+
+
+@dataclass(frozen=True)
+class QuantileRequest:
+    """The quantiles that a call asks for. `q` has the shape that the caller gave it."""
+
+    q: Array
+    method: str
+    skips_nan: bool
+    dtype: np.dtype[Any]
+
+    @classmethod
+    def median(cls, t: TensorCore, skips_nan: bool) -> Self:
+        check_real(t.dtype, "A median")
+        return cls(np.array(0.5), "median", skips_nan, np.median(np.ones(1, t.dtype)).dtype)
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], t: TensorCore, q: Any, method: str) -> Self:
+        """Return what one of NumPy's four functions would compute. That function also checks the arguments."""
+        check_real(t.dtype, "A quantile")
+        q = q.todense() if hasattr(q, "todense") else q
+        if np.asarray(q).dtype.kind not in "biuf":
+            raise TypeError(f"q must be a number or an array of numbers; got {q!r:.60}.")
+        picks = method in PICKING_METHODS
+        dtype = np.asarray(
+            function(np.ones(2, np.uint8 if t.dtype == bool and not picks else t.dtype), q, method=method)
+        ).dtype
+        is_percent, shares = function in (np.percentile, np.nanpercentile), np.array(q, np.float64)
+        if method == "linear" and not is_percent and np.asarray(q).dtype.kind != "f":
+            method = "lower"  # For the integers 0 and 1, NumPy does not interpolate.
+        return cls(np.array(shares / 100) if is_percent else shares, method, "nan" in function.__name__, dtype)
+
+    def node(self, node: Node, axes: Sequence[int], sizes: Array | None = None) -> Node:
+        """Return the quantiles over some axes. The result has one axis for all of `q`, and then the other axes."""
+        shape, kept = tuple(node.shape[axis] for axis in axes), node.ndim - len(axes)
+        q = tuple(self.q.ravel().tolist())
+        if not (q and math.prod(shape)):
+            others = (size for axis, size in enumerate(node.shape) if axis not in axes)
+            return Empty((len(q), *others), np.result_type(self.dtype, np.nan).type(np.nan) if q else self.dtype.type())
+        kernel = Quantiles(shape, node.fill, q, self.method, self.skips_nan, self.dtype, sizes)
+        return transpose(along_last(node, axes, kernel), [kept, *range(kept)])
+
+    def axes(self, others: Sequence[Axis]) -> list[Axis]:
+        """Return the axes of the result. In a tensor with names, several `q` label an axis of their own."""
+        if self.q.ndim == 1 and labels.has_names(others):
+            name = "quantile"
+            while name in [axis.name for axis in others]:
+                name += "_"
+            return [Axis(name, labels.label_table(self.q, name)), *others]
+        return [*labels.unnamed(self.q.ndim), *others]
+
+    def over_groups(self, node: Node, axis: int, codes: Array, sizes: Array) -> Node:
+        """Return the quantiles of the groups that `codes` puts an axis's positions in. They take that axis's place."""
+        count, longest, order = len(sizes), int(sizes.max(initial=1)), axes_last(node.ndim, [axis])
+        # Each group gets a fibre as long as the largest group, and its positions move to the front of that.
+        members = np.argsort(codes, kind="stable")[len(codes) - sizes.sum() :]
+        places = np.full(len(codes), -1)
+        places[members] = np.arange(len(members)) + (np.arange(count) * longest - (sizes.cumsum() - sizes)).repeat(
+            sizes
+        )
+        outer = [node.shape[each] for each in order[:-1]]
+        moved = relocation(transpose(node, order), {node.ndim - 1: places}, (*outer, count * longest))
+        results = self.node(reshape(moved, (*outer, count, longest)), [node.ndim], sizes)
+        results = transpose(results, [0, *(1 + each for each in inverse(order))])
+        return reshape(results, (*self.q.shape, *results.shape[1:]))
+
+
+def _checked(t: Any) -> ReductionMethods:
+    if not isinstance(t, ReductionMethods):
+        raise TypeError(f"Expected a SparseTensor; got {type(t).__name__}. Convert it with te.asarray.")
+    return t
+
+
+def _over_axes(t: ReductionMethods, request: QuantileRequest, axis: Axes | None, keepdims: bool) -> Any:
+    axes, lead = axes_of(t, axis), request.q.ndim
+    node = request.node(t._node, sorted(axes)) if axes else request.node(reshape(t._node, (*t.shape, 1)), [t.ndim])
+    shape = (*request.q.shape, *(1 if each in axes else size for each, size in enumerate(t.shape)))
+    result = t._like(reshape(node, shape), request.axes([a.bare if i in axes else a for i, a in enumerate(t._axes)]))
+    return result if keepdims else result.squeeze([lead + each for each in axes])
+
+
+def median(t: Any, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
+    """Return the median over some axes, or over all, as ``np.median`` does. Unstored cells count as the fill value.
+
+    The result is a lazy tensor, or a NumPy scalar if no axis is left. It is exact under any budget.
+
+    Examples
+    --------
+    >>> te.median(te.asarray([[1, 0, 3, 4], [0, 0, 0, 9]]), axis=1).todense()
+    array([2., 0.])
+    """
+    return _over_axes(_checked(t), QuantileRequest.median(t, False), axis, keepdims)
+
+
+def nanmedian(t: Any, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
+    """Return the median of the cells that are not NaN. With NaN as the fill value, those are the stored entries.
+
+    Examples
+    --------
+    >>> t = te.asarray([[1.0, 0, 3, 4], [0, 0, 0, 9]])
+    >>> te.nanmedian(t.with_fill_value(np.nan), axis=1).todense()
+    array([3., 9.])
+    """
+    return _over_axes(_checked(t), QuantileRequest.median(t, True), axis, keepdims)
+
+
+def quantile(t: Any, q: Any, axis: Axes | None = None, *, method: str = "linear", keepdims: bool = False) -> Any:
+    """Return the quantiles `q`, from 0 to 1, as ``np.quantile`` does with any of its methods. See `median`.
+
+    Several `q` give the result a new first axis. If the tensor has names, that is called ``quantile``, and has `q` as
+    its labels.
+
+    Examples
+    --------
+    >>> te.quantile(te.asarray([[1, 0, 3], [0, 0, 8]]), [0.25, 0.75], axis=1).todense().tolist()
+    [[0.5, 0.0], [2.0, 4.0]]
+    """
+    return _over_axes(_checked(t), QuantileRequest.of(np.quantile, t, q, method), axis, keepdims)
+
+
+def nanquantile(t: Any, q: Any, axis: Axes | None = None, *, method: str = "linear", keepdims: bool = False) -> Any:
+    """Return the quantiles of the cells that are not NaN. See `quantile`.
+
+    Examples
+    --------
+    >>> float(te.nanquantile(te.asarray([0, np.nan, 8]), 0.25))
+    2.0
+    """
+    return _over_axes(_checked(t), QuantileRequest.of(np.nanquantile, t, q, method), axis, keepdims)
+
+
+def percentile(t: Any, q: Any, axis: Axes | None = None, *, method: str = "linear", keepdims: bool = False) -> Any:
+    """Return the percentiles `q`, from 0 to 100. See `quantile`.
+
+    Examples
+    --------
+    >>> float(te.percentile(te.asarray([0, 0, 8]), 75))
+    4.0
+    """
+    return _over_axes(_checked(t), QuantileRequest.of(np.percentile, t, q, method), axis, keepdims)
+
+
+def nanpercentile(t: Any, q: Any, axis: Axes | None = None, *, method: str = "linear", keepdims: bool = False) -> Any:
+    """Return the percentiles of the cells that are not NaN. See `quantile`.
+
+    Examples
+    --------
+    >>> float(te.nanpercentile(te.asarray([0, np.nan, 8]), 25))
+    2.0
+    """
+    return _over_axes(_checked(t), QuantileRequest.of(np.nanpercentile, t, q, method), axis, keepdims)

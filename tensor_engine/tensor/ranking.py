@@ -1,0 +1,110 @@
+"""Ranks along an axis, and the rank test of groups of positions."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.labels import unnamed
+from tensor_engine.model import Array, Ranks, RankSums
+from tensor_engine.runtime import Engine
+from tensor_engine.runtime.machine import check_fits_machine
+from tensor_engine.tensor.along import along, along_last, check_real, with_others
+from tensor_engine.tensor.choosing import checked_tensor
+from tensor_engine.tensor.tensor import BaseTensor, TensorT
+
+
+def _unstored_rank(below: Array, equal: Array, is_nan: Array) -> Array:
+    return np.where(is_nan, np.nan, below + (equal + 1.0) / 2)
+
+
+def rank(t: TensorT, axis: int | str | None = None, *, nan_policy: str = "propagate") -> TensorT:
+    """Return the rank of each cell within its fibre along `axis`, as ``scipy.stats.rankdata`` does.
+
+    Ranks count from 1, and equal values share the mean of theirs. The unstored cells of a fibre all have one rank,
+    which takes no room in the lazy result. Without `axis`, the tensor is flattened first.
+
+    Parameters
+    ----------
+    nan_policy
+        With ``"propagate"``, a NaN makes all ranks of its fibre NaN. With ``"omit"``, it gets NaN and the other cells
+        are ranked without it. To rank only the stored entries, omit NaN and make that the fill value.
+
+    Examples
+    --------
+    >>> te.rank(te.asarray([[5, 0, 0, -1], [0, 2, 2, 0]]), axis=1).todense().tolist()
+    [[4.0, 2.5, 2.5, 1.0], [1.5, 3.5, 3.5, 1.5]]
+    """
+    check_real(checked_tensor(t).dtype, "Ranking")
+    if nan_policy not in ("propagate", "omit"):
+        raise ValueError(f"nan_policy must be 'propagate' or 'omit'; got {nan_policy!r}.")
+    if axis is None:
+        t, axis = t if t.ndim == 1 else t.reshape(-1), 0
+    place, fill, skips_nan = t._axis(axis), t.fill_value, nan_policy == "omit"
+    ranks = along(t._node, place, Ranks((t.shape[place],), fill, skips_nan))
+    if fill != fill or not t.size:
+        return t._like(ranks)
+    cells: Any = t._like(t._node, [each.bare for each in t._axes])
+    below, equal = ((test(cells, fill)).sum(place, keepdims=True) for test in (np.less, np.equal))
+    is_nan = np.isnan(cells).any(place, keepdims=True) if t.dtype.kind == "f" and not skips_nan else False
+    return t._like(with_others(ranks, below._apply(_unstored_rank, [below, equal, is_nan])._node, t._engine))
+
+
+@dataclass(frozen=True, eq=False)
+class RankTest:
+    """The result of `rank_test`. Each array has a row for each group, and then the tensor's other axes."""
+
+    #: The z score, which is positive where the group's values tend to be greater than the others.
+    statistic: Array
+    #: The two-sided p-value, without a correction for multiple tests.
+    pvalue: Array
+    #: The chance that a cell of the group exceeds one of the rest, with ties counted as half.
+    auc: Array
+    #: The sorted groups, as a pandas Index.
+    groups: Any
+
+
+def rank_test(t: BaseTensor, dim: int | str, by: Any, *, engine: Engine | None = None) -> RankTest:
+    """Compare each group of positions on `dim` with all the others, by the Wilcoxon rank-sum (Mann-Whitney U) test.
+
+    There is one test for each group and each fibre along `dim`, such as each cluster of cells and each gene. It is
+    that of ``scipy.stats.mannwhitneyu`` with ``method="asymptotic"`` and ``use_continuity=False``, and so corrects for
+    ties. Where all cells of a fibre are equal, the statistic and the p-value are NaN. A NaN makes all three NaN.
+
+    Parameters
+    ----------
+    by
+        The groups, as for `SparseTensor.groupby`. Positions whose group is missing take no part.
+
+    Returns
+    -------
+    RankTest
+        It has the NumPy arrays ``statistic``, ``pvalue`` and ``auc``, and the ``groups`` that their rows stand for.
+
+    Examples
+    --------
+    >>> t = te.asarray([[4, 0], [3, 1], [0, 1], [1, 0]])
+    >>> result = te.rank_test(t, 0, ["T", "T", "B", "B"])
+    >>> result.groups.tolist(), result.auc.tolist()
+    (['B', 'T'], [[0.0, 0.5], [1.0, 0.5]])
+    """
+    check_real((t := checked_tensor(t, engine)).dtype, "A rank test")
+    place, grouped = t._axis(dim), t.groupby(dim, by)
+    codes, sizes = grouped._codes, grouped._sizes
+    if len(sizes) < 2:
+        raise ValueError(f"A rank test needs at least two groups, and by has {len(sizes)}.")
+    if (codes < 0).any():
+        t, codes = t[(*[slice(None)] * place, codes >= 0)], codes[codes >= 0]
+    tests = len(sizes) * (t.size // len(codes))
+    check_fits_machine(48 * tests, f"The results of {tests:,} tests", "Test a part of the tensor at a time")
+    sums = along_last(t._node, [place], RankSums((len(codes),), t.fill_value, codes, sizes))
+    found = np.moveaxis(t._like(sums, unnamed(t.ndim)).todense(), -1, 0)
+    # A group's sum of ranks is that of a sample without replacement, which gives its variance with any ties.
+    count = len(codes)
+    pairs = (sizes * (count - sizes.astype(np.float64))).reshape(-1, *[1] * (t.ndim - 1))
+    with np.errstate(invalid="ignore"):
+        statistic = np.ascontiguousarray(found[:-1] / np.sqrt(pairs * found[-1] / (count * (count - 1.0))))
+    pvalue = np.fromiter(map(math.erfc, (np.abs(statistic) / math.sqrt(2)).flat), np.float64, statistic.size)
+    auc = np.ascontiguousarray(found[:-1] / pairs + 0.5)
+    return RankTest(statistic, pvalue.reshape(statistic.shape), auc, grouped.sizes.index)
