@@ -132,3 +132,39 @@ def roll(
             state[0], state[2] = fibre, place
             return count
         place = 0
+
+
+@kernel
+def add_to_windows(
+    fibres: tuple[Array, ...],
+    state: Array,
+    stop: int,
+    out: tuple[Array, ...],
+    windows: tuple[int, int, int, Array, Array],
+    statistic: tuple[int, int, float],
+) -> int:
+    """Write the sums or means that `roll` does, by adding each entry to each of its windows, which are short.
+
+    The fill value is zero, no value is NaN, the fibres are whole, and `out` has room for any one of them.
+    """
+    (edges, origins, positions, values), (keys, sums, lengths) = fibres, out
+    (length, before, after, _, _), (kind, min_periods, _) = windows, statistic
+    fibre, count, span = state[0], 0, before + 1 + after
+    sums[:] = 0
+    while fibre < len(origins) and count + min(length, span * (edges[fibre + 1] - edges[fibre])) <= len(keys):
+        origin, earlier, reach = origins[fibre], count, 0
+        for i in range(uint64(edges[fibre]), uint64(edges[fibre + 1])):
+            low, high = max(0, positions[i] - after), positions[i] + min(before + 1, length - positions[i])
+            at, first, value = uint64(count - max(0, reach - low)), origin + uint64(low), values[i]
+            for cell in range(uint64(high - low)):
+                keys[at + cell] = first + cell
+                sums[at + cell] += value
+            count, reach = np.int64(at) + high - low, high
+        if kind == MEAN or min_periods > min(after + 1, length):
+            for at in range(uint64(earlier), uint64(count)):
+                place = np.int64(keys[at] - origin)
+                size = min(place, before) + min(length - 1 - place, after) + 1
+                sums[at] = np.nan if size < min_periods else sums[at] / size if kind == MEAN else sums[at]
+        lengths[fibre], fibre = count - earlier, fibre + 1
+    state[0] = fibre
+    return count

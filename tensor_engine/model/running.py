@@ -14,6 +14,7 @@ _kernels = LazyModule("tensor_engine.kernels.running")
 
 #: In the order of their numbers in the compiled kernel.
 ROLLING_STATISTICS = "sum", "mean", "min", "max"
+_SHORT_WINDOW = 32  # cells, up to which it is faster to add each entry to all of its windows
 _NO_TABLE = np.zeros(0, np.int64)
 
 
@@ -120,6 +121,17 @@ class RollingStatistic(FibreKernel):
         origin = fibres.block.first - fibres.block.first % self.shape[0]
         return fibres.block.between(origin + place - self.before, None).owned()
 
+    def _adds_entries(self, fibres: Fibres, room: int) -> bool:
+        """Return whether some whole fibres can take the shortcut for short windows."""
+        return (
+            self.statistic in ("sum", "mean")
+            and self.fill == 0
+            and self.sizes is None
+            and self.held <= _SHORT_WINDOW
+            and min(self.shape[0], (self.before + 1 + self.after) * int(np.diff(fibres.edges).max())) <= room
+            and not np.isnan(fibres.block.values).any()
+        )
+
     def __call__(self, batches: Iterator[Fibres], room: int) -> Iterator[Block]:
         length, dtype, state, earlier = self.shape[0], self.result_fill.dtype, np.zeros(3, np.int64), None
         tables = (_NO_TABLE if each is None else np.require(each, None, "CW") for each in (self.exits, self.sizes))
@@ -127,6 +139,10 @@ class RollingStatistic(FibreKernel):
         statistic = ROLLING_STATISTICS.index(self.statistic), self.min_periods, float(self.fill)
         types = np.float64, np.promote_types(dtype, np.float32), dtype
         for fibres, following in _with_stops(batches, length):
+            if earlier is None and following == length and self._adds_entries(fibres, room):
+                wide = np.float64, np.float64, dtype
+                yield from _walk(_kernels.add_to_windows, fibres, state, length, room, wide, windows, statistic)
+                return
             if earlier is not None:
                 block = concatenate([earlier, fibres.block])
                 fibres = fibres._replace(block=block, edges=np.array([0, len(block)]))
