@@ -37,11 +37,6 @@ def drawn(seed, engine, dtypes=REAL):
     return random, t, cells, axis
 
 
-def plan_of(t, capsys):
-    t.explain()
-    return capsys.readouterr().out
-
-
 @settings(max_examples=120)
 @given(SEEDS)
 def test_quantiles_match_numpy(tiny, seed):

@@ -19,7 +19,7 @@ def t(tiny):
     return te.asarray(CELLS, fill_value=1, engine=tiny)
 
 
-@pytest.mark.parametrize("call", [np.asarray, np.sort, np.cumsum, np.linalg.inv, np.median, lambda t: np.ones(3)[t]])
+@pytest.mark.parametrize("call", [np.asarray, np.sort, np.cumprod, np.linalg.inv, np.argsort, lambda t: np.ones(3)[t]])
 def test_nothing_is_made_dense_by_accident(t, call):
     with pytest.raises(TypeError):
         call(t)
@@ -137,7 +137,7 @@ def test_a_refused_argument_is_named(t, call, message):
     ("call", "error", "advice"),
     [
         (lambda t, folder: t[t.sum(axis=1)], TypeError, "todense"),
-        (lambda t, folder: np.median(t), TypeError, "np.median does not take"),
+        (lambda t, folder: np.sort(t), TypeError, "np.sort does not take"),
         (lambda t, folder: te.concatenate([]), ValueError, "no tensors"),
         (lambda t, folder: te.stack([]), ValueError, "no tensors"),
         (lambda t, folder: t.save(folder / "t").append(t, 1), TypeError, "blocks"),
