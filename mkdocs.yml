@@ -11,6 +11,7 @@ nav:
   - stored-tensors.md
   - operations.md
   - labels.md
+  - along-an-axis.md
   - decompositions.md
   - files.md
   - named-files.md

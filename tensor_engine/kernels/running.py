@@ -61,6 +61,12 @@ def _joined(kind: int, total: float, value: float) -> float:
     return value if (value < total if kind == MIN else value > total) else total
 
 
+@inline
+def _cells(place: Any, length: int, before: int, after: int) -> Any:
+    """Return the number of cells in the window at a position, which is cut short by the fibre's ends."""
+    return min(place, before) + min(length - 1 - place, after) + 1
+
+
 @kernel
 def roll(
     fibres: tuple[Array, ...],
@@ -113,7 +119,7 @@ def roll(
             total = newest
             if tail < split:
                 total = total + suffixes[tail] if kind <= MEAN else _joined(kind, total, suffixes[tail])
-            size = sizes[place] if len(sizes) else min(place, before) + min(length - 1 - place, after) + 1
+            size = sizes[place] if len(sizes) else _cells(place, length, before, after)
             is_usual = not len(sizes) and before <= place < length - after
             cells = min(min(until, length - after) - place if is_usual else 1, len(keys) - count)
             unstored = size - np.int64(head - tail)
@@ -161,10 +167,9 @@ def add_to_windows(
                 sums[at + cell] += value
             count, reach = np.int64(at) + high - low, high
         if kind == MEAN or min_periods > min(after + 1, length):
-            for at in range(uint64(earlier), uint64(count)):
-                place = np.int64(keys[at] - origin)
-                size = min(place, before) + min(length - 1 - place, after) + 1
-                sums[at] = np.nan if size < min_periods else sums[at] / size if kind == MEAN else sums[at]
+            for i in range(uint64(earlier), uint64(count)):
+                size = _cells(np.int64(keys[i] - origin), length, before, after)
+                sums[i] = np.nan if size < min_periods else sums[i] / size if kind == MEAN else sums[i]
         lengths[fibre], fibre = count - earlier, fibre + 1
     state[0] = fibre
     return count

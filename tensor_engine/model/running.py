@@ -134,7 +134,9 @@ class RollingStatistic(FibreKernel):
 
     def __call__(self, batches: Iterator[Fibres], room: int) -> Iterator[Block]:
         length, dtype, state, earlier = self.shape[0], self.result_fill.dtype, np.zeros(3, np.int64), None
-        tables = (_NO_TABLE if each is None else np.require(each, None, "CW") for each in (self.exits, self.sizes))
+        tables = (
+            _NO_TABLE if each is None else np.require(each, None, ["C", "W"]) for each in (self.exits, self.sizes)
+        )
         windows = length, min(self.before, length - 1), min(self.after, length - 1), *tables
         statistic = ROLLING_STATISTICS.index(self.statistic), self.min_periods, float(self.fill)
         types = np.float64, np.promote_types(dtype, np.float32), dtype

@@ -1,6 +1,5 @@
 """Medians and quantiles, over axes or over groups of positions."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -50,7 +49,7 @@ class QuantileRequest:
         """Return the quantiles over some axes. The result has one axis for all of `q`, and then the other axes."""
         shape, kept = tuple(node.shape[axis] for axis in axes), node.ndim - len(axes)
         q = tuple(self.q.ravel().tolist())
-        if not (q and math.prod(shape)):
+        if not (q and all(shape)):
             others = (size for axis, size in enumerate(node.shape) if axis not in axes)
             return Empty((len(q), *others), np.result_type(self.dtype, np.nan).type(np.nan) if q else self.dtype.type())
         kernel = Quantiles(shape, node.fill, q, self.method, self.skips_nan, self.dtype, sizes)
