@@ -226,7 +226,8 @@ class Executor:
 
     def _sorter(self, stage: Operator, combine: Combine | None, count: int | None, **options: Any) -> Sorter:
         readers = self._plan.readers[stage]
-        options["ordered_within"] = stage.action.ordered_within if isinstance(stage.action, Sort) else 1
+        if isinstance(stage.action, Sort):
+            options |= {"ordered_within": stage.action.ordered_within, "groups": stage.action.groups}
         return Sorter(self.job, stage.schema, combine, count, scratch=self._scratch[stage], readers=readers, **options)
 
     def _spool_target(self, stage: Operator) -> Target:

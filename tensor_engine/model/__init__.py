@@ -66,7 +66,6 @@ from tensor_engine.model.sorting import (
     inserted,
     is_sorted,
     look_up,
-    merged_by_groups,
     sort_distinct,
     sort_keys,
     sorted_by_groups,
@@ -75,4 +74,5 @@ from tensor_engine.model.sorting import (
     take,
 )
 from tensor_engine.model.space import MAX_AXES, MAX_AXIS_SIZE, KeySpace, checked_shape
+from tensor_engine.model.transposing import BucketLayout, GroupBuckets, merged_by_groups
 from tensor_engine.model.value_order import CENSUS, ValueKernel
