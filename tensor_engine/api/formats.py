@@ -1,7 +1,7 @@
 """Reading and writing the files of other tools."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any, Literal
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tensor_engine.api import reading, tables, writing
+from tensor_engine.api.anndata_members import GivenMembers
 from tensor_engine.api.sparse import asarray, build, open
 from tensor_engine.api.sparse_tensor import SparseTensor
 from tensor_engine.errors import CoordinateError, FileCoordinateError, FormatError
@@ -170,6 +171,11 @@ def write(
     format: str | None = None,
     overwrite: bool = False,
     labels: bool = True,
+    layers: Mapping[str, Any] | None = None,
+    obsm: Mapping[str, Any] | None = None,
+    varm: Mapping[str, Any] | None = None,
+    obsp: Mapping[str, Any] | None = None,
+    uns: Mapping[str, Any] | None = None,
     carry: Location | None = None,
     storage_options: StorageOptions = None,
     engine: Engine | None = None,
@@ -188,9 +194,15 @@ def write(
         other columns or comments, is never replaced: remove it first if you mean to lose those.
     labels
         Whether to write labels and annotations. Only AnnData has a place for them, and other formats warn.
+    layers, obsm, varm, obsp
+        For AnnData: further matrices by name. Each is a tensor, a sparse matrix or a dense array, and in `obsm` and
+        `varm` may be a DataFrame. They are streamed. Where they have labels, those must equal the tensor's.
+    uns
+        For AnnData: a dict of tensors, further dicts, and whatever else anndata can write. It needs anndata.
     carry
         The AnnData file that the tensor's cells and genes were selected from. Its ``layers``, ``obsm``, ``varm``,
-        ``obsp`` and ``varp`` are written too, for those cells and genes. It may be `path` itself.
+        ``obsp``, ``varp``, ``uns`` and ``raw`` are written too, for those cells and genes. A member that is also given
+        above is replaced. It may be `path` itself.
 
     Raises
     ------
@@ -207,9 +219,11 @@ def write(
         raise TypeError(f"write takes a SparseTensor and then a path; got {type(tensor).__name__}. See te.asarray.")
     engine = tensor._engine if engine is None else resolve_engine(engine)
     asked = registry.named(format, to_write=True)
+    folders = {"layers": layers, "obsm": obsm, "varm": varm, "obsp": obsp, "uns": uns}
+    members = GivenMembers(tensor, {name: each for name, each in folders.items() if each is not None}, labels, engine)
     if not labels:
         tensor = tensor._like(tensor._node, unnamed(tensor.ndim))
-    content = (tensor._node, tensor._axes, asked and asked.name) if carry is None else None
-    with tensor_output(engine, path, storage_options, overwrite, content) as output:
+    content = [tensor._node, *members.nodes], tensor._axes, (asked and asked.name, members.contents)
+    with tensor_output(engine, path, storage_options, overwrite, content if carry is None else None) as output:
         if not output.is_written:
-            writing.write_to(tensor, path, storage_options, asked, output, engine, carry)
+            writing.write_to(tensor, path, storage_options, asked, output, engine, carry, members.writers)

@@ -19,8 +19,10 @@ _OWN_COLUMN = re.compile(r"dim_\d+|value(_real|_imag)?(_\d+)*")
 
 def _advice(lost: Sequence[str]) -> str:
     folders = {re.split("[/_]", name)[0] for name in lost}
-    if folders & {"layers", "obsm", "varm", "obsp", "varp"}:
-        return "To keep layers, obsm, varm, obsp and varp, read with labels=True and give the file as carry=. "
+    if folders & {"layers", "obsm", "varm", "obsp", "varp", "uns", "raw"}:
+        return (
+            "To keep layers, obsm, varm, obsp, varp, uns and raw, read with labels=True and give the file as carry=. "
+        )
     return "To keep names and annotations, read with labels=True. " if folders & {"obs", "var"} else ""
 
 

@@ -1,4 +1,4 @@
-"""The public SparseTensor class. It adds updates, which may read files, and NumPy's dispatch to `BaseTensor`."""
+"""The public SparseTensor class. It adds to `BaseTensor` what needs file formats, and NumPy's dispatch."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -7,6 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from tensor_engine.api.tables import coordinate_options
+from tensor_engine.formats import anndata
 from tensor_engine.ingest import open_entries
 from tensor_engine.plan import (
     Read,
@@ -183,6 +184,21 @@ class SparseTensor(BaseTensor):
             raise TypeError(f"Say what to delete, as in delete({self.dims[0]}=labels).")
         deletion = Deletion(wanted, bool(keep_labels), errors)
         return SparseTensor(Read(commit(engine, base, deletion, commit_id)), engine)
+
+    def to_anndata(self, *, lazy: bool = False, engine: Engine | None = None) -> Any:
+        """Return a matrix as an ``anndata.AnnData`` that scanpy can work on. The fill value must be zero.
+
+        `X` is a ``scipy.sparse.csr_matrix`` in memory. With `lazy`, it is a dask array of such chunks, which are read
+        when dask needs them; unless the tensor is stored, compute them before the engine closes. The labels and
+        annotations of the two axes become `obs` and `var`, with the labels as text.
+
+        Examples
+        --------
+        >>> t = te.asarray([[1, 0], [2, 3]]).with_labels({"obs": ["a", "b"], "var": ["CD4", "CD8A"]})
+        >>> t.to_anndata()["b", "CD8A"].X.toarray().tolist()
+        [[3]]
+        """
+        return anndata.to_anndata(self, lazy, self._under(engine))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *arguments: Any, **options: Any) -> Any:
         return numpy_api.array_ufunc(ufunc, method, arguments, options)

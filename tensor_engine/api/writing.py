@@ -1,10 +1,11 @@
 """Refusing what a format cannot hold, and giving its writer a container that is published when it is complete."""
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 
 from tensor_engine.api import replacing
+from tensor_engine.api.anndata_members import MemberWriter, write_members
 from tensor_engine.api.carrying import Carried
 from tensor_engine.api.sparse_tensor import SparseTensor
 from tensor_engine.errors import ExistsError, FormatError, import_extra
@@ -76,12 +77,8 @@ def _warn_of_lost_labels(tensor: SparseTensor, format: Format) -> None:
 
 
 def _carried(
-    carry: Location, target: Location, options: StorageOptions, format: Format, tensor: SparseTensor, engine: Engine
+    carry: Location, target: Location, options: StorageOptions, tensor: SparseTensor, engine: Engine
 ) -> Carried:
-    if format.name != "anndata":
-        raise ValueError(
-            f"carry= is for AnnData, and the {format.name} format has no layers. Write .h5ad or .anndata.zarr."
-        )
     carried = Carried(carry, options, tensor, engine)
     if not local_path(target) and carried.reads_zarr_at(target):
         raise ExistsError(
@@ -117,6 +114,7 @@ def write_to(
     output: Output,
     engine: Engine,
     carry: Location | None = None,
+    members: Mapping[str, MemberWriter] | None = None,
 ) -> None:
     is_path = isinstance(location, str | os.PathLike)
     file, label = (as_file(location, options),) * 2 if is_path else (File("store.zarr"), "The store")
@@ -135,9 +133,19 @@ def write_to(
     write = format.write
     # These are the extras of an old file that are written again. None stands for all of them.
     kept: Collection[str] | None = format.extras_written(tensor) if format.extras_written else []
-    if carry is not None:
-        carried = _carried(carry, location, options, format, tensor, engine)
-        write, kept = partial(write, more=carried.write), [*(kept or ()), *carried.forms]
+    if carry is not None or members:
+        if format.name != "anndata":
+            option = next(iter(members or ["carry"])).partition("/")[0]
+            raise ValueError(
+                f"{option}= is for AnnData, and the {format.name} format has no layers. Write .h5ad or .anndata.zarr."
+            )
+        writers = dict(members or {})
+        if carry is not None:
+            carried = _carried(carry, location, options, tensor, engine)
+            writers = carried.writers | writers
+            if left := [path for path in carried.left if path not in writers]:
+                warn(f"These parts of {carried.label} are not carried along: {', '.join(left)}.")
+        write, kept = partial(write, more=partial(write_members, writers)), [*(kept or ()), *writers]
     _warn_of_lost_labels(tensor, format)
     if output.is_from_earlier_attempt:
         kept = None

@@ -1,5 +1,6 @@
 """Running physical plans, with an operator to a file."""
 
+from tensor_engine.execute.array_sink import append_blocks, expected_entries, fill_with_entries
 from tensor_engine.execute.as_given import kept_as_given
 from tensor_engine.execute.dense_sink import fill_array, write_array
 from tensor_engine.execute.executor import Executor

@@ -105,14 +105,14 @@ def tensor_output(
     location: Location,
     options: StorageOptions,
     overwrite: bool,
-    content: tuple[Node, Sequence[Axis], Any] | None,
+    content: tuple[Sequence[Node], Sequence[Axis], Any] | None,
 ) -> AbstractContextManager[Output]:
     """Surround the writing of a tensor to a file, which is skipped if an earlier attempt wrote the same `content`.
 
-    That is the tensor's node, its axes and the options of the format, or None if more than those goes into the file.
+    That is the nodes of the tensors, the axes, and whatever else goes into the file, or None if that is not all known.
     """
     origin = NO_ORIGIN
     if engine._journal and content:
-        node, axes, format = content
-        origin = plan_origin(Fingerprints(), [node], format, labels_fingerprint(axes))
+        nodes, axes, rest = content
+        origin = plan_origin(Fingerprints(), nodes, rest, labels_fingerprint(axes))
     return kept_output(engine, location, options, overwrite, origin)

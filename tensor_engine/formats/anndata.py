@@ -1,23 +1,28 @@
 """The matrices of AnnData, with the frames of their axes."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from tensor_engine import labels
 from tensor_engine.cf.packing import PACKING
-from tensor_engine.errors import FormatError
+from tensor_engine.errors import FormatError, import_extra
+from tensor_engine.execute import node_blocks
 from tensor_engine.formats import tree_columns, vector_sinks
 from tensor_engine.formats.entries import Entries, Request, declared_shape
 from tensor_engine.formats.groups import Tree
 from tensor_engine.formats.tree_contents import contents
 from tensor_engine.ingest import array_entries, compressed_matrix
 from tensor_engine.labels import Axis
-from tensor_engine.model import Array, Block, exact_batches
+from tensor_engine.model import Array, Block, KeySpace, batches, split_rows
 from tensor_engine.notes import warn
-from tensor_engine.runtime import Engine, ScratchDir
+from tensor_engine.plan import SinkKind
+from tensor_engine.runtime import Engine, Job, ScratchDir
+from tensor_engine.runtime.machine import check_fits_machine
 from tensor_engine.tensor import BaseTensor
+from tensor_engine.tensor.sparse_chunks import to_dask_rows
 
 _FOLDERS = ("layers", "obsp", "varp", "obsm", "varm")
 #: By where a matrix lies, the frames of its axes.
@@ -26,6 +31,7 @@ _FRAMES |= {"obsm": ("obs", ""), "varm": ("var", ""), "obsp": ("obs", "obs"), "v
 _STEP = 2**14
 #: The longest axis whose cells are given names. anndata numbers those of a file that has none.
 _NAMED = 2**26
+_NAME_BYTES = 64  # of a short Python string
 
 
 def layout_of(tree: Tree, name: str) -> str | None:
@@ -110,16 +116,18 @@ def read(tree: Tree, request: Request, engine: Engine, area: ScratchDir) -> Entr
     return replace(entries, axes=_read_axes(tree, request.key, entries.shape, request.var_names, engine))
 
 
-def _pointers(rows: Iterable[Array], size: int) -> Iterator[Array]:
-    """Those of `size` rows, from the row of each entry."""
-    done = count = 0
-    for block in rows:
-        block, end = np.ascontiguousarray(block), int(block[-1]) + 1
-        for start in range(done, end, _STEP):
-            yield count + block.searchsorted(np.arange(start, min(start + _STEP, end)))
-        done, count = end, count + len(block)
-    for start in range(done, size + 1, _STEP):
-        yield np.full(min(_STEP, size + 1 - start), count)
+def _split(space: KeySpace, blocks: Iterator[Block], index: Any, write: Callable[[Array], None]) -> Iterator[Block]:
+    """Give a matrix's sorted entries with their columns as keys. `write` gets the ends of its rows, in stretches."""
+    (size, width), ahead, count = space.shape, next(blocks, None), 0
+    for low in range(0, size, _STEP):
+        lengths = np.zeros(min(_STEP, size - low), np.int64)
+        while ahead is not None and ahead.first < (high := (low + len(lengths)) * width):
+            inside = ahead if ahead.last < high else ahead.between(0, high)
+            split_rows(space, inside.keys, low, lengths, columns := np.empty(len(inside), index))
+            yield Block(columns, inside.values)
+            ahead = ahead[len(inside) :] if len(inside) < len(ahead) else next(blocks, None)
+        write(ends := count + lengths.cumsum())
+        count = int(ends[-1])
 
 
 def write_matrix(sink: vector_sinks.TreeSink, name: str, tensor: BaseTensor, engine: Engine) -> None:
@@ -127,22 +135,49 @@ def write_matrix(sink: vector_sinks.TreeSink, name: str, tensor: BaseTensor, eng
     tensor = tensor.persist(engine=engine) if tensor._nnz is None else tensor  # Its entries have to be counted first.
     count, index = tensor.nnz, vector_sinks.index_type(max(tensor.nnz, *tensor.shape))
     sink.describe(name, {**vector_sinks.encoding("csr_matrix"), "shape": list(tensor.shape)})
-    targets = (
-        sink.create(f"{name}/indices", [count], index),
-        sink.create(f"{name}/data", [count], vector_sinks.without_half(tensor.dtype)),
+    pointers = sink.appender(f"{name}/indptr", tensor.shape[0] + 1, index)
+    columns = sink.appender(f"{name}/indices", count, index)
+    values = sink.appender(f"{name}/data", count, vector_sinks.without_half(tensor.dtype))
+    pointers(np.zeros(1, index))
+    with Job(engine) as job:
+        blocks = batches(node_blocks(job, tensor._node, SinkKind.ORDERED, paced=True), sink.batch)
+        for block in _split(tensor._node.space, blocks, index, pointers):
+            columns(block.keys)
+            values(block.values)
+        job.check_watches()
+
+
+def _warn_if_transposed(tensor: BaseTensor) -> None:
+    if tensor.dims == ("var", "obs"):
+        warn("The tensor's axes are var and obs, so its genes become AnnData's rows. Transpose it to avoid that.")
+
+
+def _frame(axis: Axis, size: int, memory: int) -> Any:
+    """Return an axis's annotations as a DataFrame, indexed by the names that a file would have."""
+    names = [np.empty(0, object), *(texts for _, texts in tree_columns.row_names(axis.labels, size, memory))]
+    index = labels.pd.Index(np.concatenate(names), object, name=tree_columns.index_name(axis))
+    if not axis.annotations:
+        return labels.pd.DataFrame(index=index)
+    return labels.Annotations([replace(axis, labels=None)])[0].set_axis(index)
+
+
+def to_anndata(tensor: BaseTensor, lazy: bool, engine: Engine) -> Any:
+    """Return a matrix as an AnnData in memory, or with `lazy` as one whose X is a dask array."""
+    library, scipy = import_extra("anndata", "anndata"), import_extra("scipy.sparse", "scipy")
+    if tensor.ndim != 2:
+        raise ValueError(f"AnnData holds a matrix, and the tensor has {tensor.ndim} axes. Reduce or reshape it first.")
+    if tensor.fill_value != 0:
+        raise ValueError(
+            f"A sparse X has no fill value but zero, and the tensor's is {tensor.fill_value}. If all the cells fit in "
+            "memory, use anndata.AnnData(t.to_pandas())."
+        )
+    _warn_if_transposed(tensor)
+    check_fits_machine(_NAME_BYTES * sum(tensor.shape), f"Names for the shape {tensor.shape}", "Select a part")
+    tensor = tensor.astype(vector_sinks.without_half(tensor.dtype))
+    matrix = to_dask_rows(tensor._computed(engine), engine) if lazy else scipy.csr_matrix(tensor.tocsr(engine=engine))
+    return library.AnnData(
+        matrix, *(_frame(*each, engine.memory) for each in zip(tensor._axes, tensor.shape, strict=True))
     )
-
-    def rows() -> Iterator[Array]:
-        """Those of the entries, whose columns and values are written on the way."""
-        start = 0
-        with tensor.blocks(engine=engine) as blocks:
-            for block in exact_batches((Block(*coords.T, values) for coords, values in blocks), sink.batch):
-                for target, array in zip(targets, block.columns, strict=True):
-                    target[start : start + len(block)] = np.ascontiguousarray(array, target.dtype)
-                start += len(block)
-                yield block.keys
-
-    sink.array(f"{name}/indptr", [tensor.shape[0] + 1], index, _pointers(rows(), tensor.shape[0]))
 
 
 def write(
@@ -152,8 +187,7 @@ def write(
     more: Callable[[vector_sinks.TreeSink], None] | None = None,
 ) -> None:
     """The tensor becomes X, and its axes obs and var. `more` may add other members."""
-    if tensor.dims == ("var", "obs"):
-        warn("The tensor's axes are var and obs, so its genes become AnnData's rows. Transpose it to avoid that.")
+    _warn_if_transposed(tensor)
     if max(tensor.shape) <= _NAMED or any(axis.has_tables for axis in tensor._axes):
         for frame, axis, size in zip(("obs", "var"), tensor._axes, tensor.shape, strict=True):
             if axis.has_tables or size <= _NAMED:

@@ -70,6 +70,10 @@ class Tree(Group):
     def attributes(self, name: str) -> Mapping[str, Any]: ...
 
     @abstractmethod
+    def guarded(self, name: str) -> AbstractContextManager[Any]:
+        """Give a member as zarr or h5py has it, for a brief use in which any of its values may be read."""
+
+    @abstractmethod
     def is_array(self, name: str) -> bool: ...
 
     @abstractmethod
@@ -125,6 +129,9 @@ class ZarrTree(Tree):
 
     def attributes(self, name: str) -> Mapping[str, Any]:
         return {key: plain_attribute(value) for key, value in self._node(name).attrs.items()}
+
+    def guarded(self, name: str) -> AbstractContextManager[Any]:
+        return nullcontext(self._node(name))
 
     def is_array(self, name: str) -> bool:
         return not hasattr(self._node(name), "keys")

@@ -97,7 +97,7 @@ class Hdf5Tree(Tree):
             yield root[path]
 
     @contextmanager
-    def _guarded(self, name: str) -> Iterator[Any]:
+    def guarded(self, name: str) -> Iterator[Any]:
         """As `node`, for reading strings."""
         file, path = self.place(name)
         if self._kept is not None and file == self.file:
@@ -108,7 +108,7 @@ class Hdf5Tree(Tree):
             yield root[path]
 
     def attributes(self, name: str) -> Mapping[str, Any]:
-        with self._guarded(name) as node:
+        with self.guarded(name) as node:
             attributes, kinds = node.attrs, import_extra("h5py", "h5py").h5t
             # No others are needed, and a string whose type is damaged counts as another and crashes the library.
             plain = kinds.STRING, kinds.INTEGER, kinds.FLOAT, kinds.ENUM
@@ -119,7 +119,7 @@ class Hdf5Tree(Tree):
             }
 
     def is_array(self, name: str) -> bool:
-        with (self.node if self._kept is None else self._guarded)(name) as node:
+        with (self.node if self._kept is None else self.guarded)(name) as node:
             return not hasattr(node, "keys")
 
     def children(self, name: str) -> list[str]:
@@ -127,11 +127,11 @@ class Hdf5Tree(Tree):
             return sorted(node.keys()) if hasattr(node, "keys") else []
 
     def length(self, name: str) -> int:
-        with (self.node if self._kept is None else self._guarded)(name) as node:
+        with (self.node if self._kept is None else self.guarded)(name) as node:
             return len(node)
 
     def values(self, name: str, span: slice) -> Any:
-        with self._guarded(name) as node:
+        with self.guarded(name) as node:
             return node[span]
 
     def source(self, name: str, *, with_attributes: bool = False) -> Source:

@@ -197,7 +197,8 @@ def _writer(sink: TreeSink, path: str, column: Column, size: int, has_nulls: boo
     return write
 
 
-def _names(table: LabelTable | None, size: int, memory: int) -> Iterator[tuple[int, Any]]:
+def row_names(table: LabelTable | None, size: int, memory: int) -> Iterator[tuple[int, Any]]:
+    """Give stretches of an axis's labels as text, each with its start. Without labels, the positions serve."""
     if table:
         return ((start, _texts(table.columns, arrays)) for start, arrays in table.stretches(memory, _ITEM_BYTES))
     return ((at, np.arange(at, min(at + _STEP, size)).astype("U8").astype(object)) for at in range(0, size, _STEP))
@@ -215,17 +216,21 @@ def _warn_of_text(axis: Axis, frame: str) -> None:
         warn(f"AnnData cannot hold the types of {', '.join(changed)}, which are written as text.")
 
 
+def index_name(axis: Axis) -> str | None:
+    """Return the name of an axis's labels, if AnnData can keep it beside the names of the annotations."""
+    name = axis.labels.columns[0].name if axis.labels and len(axis.labels.columns) == 1 else None
+    return name if name and name not in axis.annotation_names and "/" not in name and name[0] != "." else None
+
+
 def write_frame(sink: TreeSink, frame: str, axis: Axis, size: int, memory: int) -> None:
     """An axis without labels is numbered, as anndata numbers it."""
-    names, index = axis.annotation_names, axis.labels.columns[0].name if axis.labels else None
+    names, index = axis.annotation_names, index_name(axis) or "_index"
     if odd := [name for name in names if "/" in name or name in ("", ".", "..", "_index", ".zattrs", ".zgroup")]:
         raise FormatError(f"AnnData cannot have a column named {odd[0]!r} in {frame}. Rename it with with_labels.")
-    is_plain = index and index not in names and "/" not in index and index[0] != "."
-    index = index if is_plain and axis.labels and len(axis.labels.columns) == 1 else "_index"
     _warn_of_text(axis, frame)
     sink.describe(frame, {**encoding("dataframe", "0.2.0"), "_index": index, "column-order": names})
     write = _array(sink, f"{frame}/{index}", size, str)
-    for start, values in _names(axis.labels, size, memory):
+    for start, values in row_names(axis.labels, size, memory):
         write(start, values)
     if table := axis.annotations:
         has_nulls = np.zeros(len(names), bool)

@@ -3,14 +3,14 @@
 import math
 import zipfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy
 
 from tensor_engine.errors import import_extra
-from tensor_engine.model import Array, Block, exact_batches
+from tensor_engine.model import Array, Block, batches
 from tensor_engine.runtime import DriverShare, Engine
 from tensor_engine.tensor import BaseTensor
 
@@ -81,12 +81,27 @@ class TreeSink(Sink):
             name, shape, import_extra("h5py", "h5py").string_dtype() if dtype is str else dtype
         )
 
+    def appender(self, name: str, length: int, dtype: Any) -> Callable[[Array], None]:
+        """Make a 1-D array, and return a function that takes all of its items in order, any number at a time."""
+        target, waiting, written, given = self.create(name, [length], dtype), list[Array](), 0, 0
+
+        def append(items: Array) -> None:
+            nonlocal written, given
+            waiting.append(items)
+            given += len(items)
+            # zarr would read a chunk back to add to it, so it gets whole batches.
+            stop = given if given == length or not self.is_zarr else given - given % self.batch
+            if stop > written:
+                ready = np.concatenate(waiting) if waiting[1:] else items
+                target[written:stop] = np.ascontiguousarray(ready[: stop - written], object if dtype is str else dtype)
+                waiting[:], written = [ready[stop - written :].copy()] * (stop < given), stop
+
+        return append
+
     def array(self, name: str, shape: Sequence[int], dtype: Any, blocks: Iterable[Array]) -> None:
-        target = self.create(name, shape, dtype)
-        start = 0
-        for block in exact_batches(map(Block, blocks), self.batch):
-            target[start : start + len(block)] = block.keys.astype(object if dtype is str else dtype, copy=False)
-            start += len(block)
+        append = self.appender(name, shape[0], dtype)
+        for block in batches(map(Block, blocks), self.batch):
+            append(block.keys)
 
     def describe(self, name: str, attributes: Mapping[str, Any]) -> None:
         """Give attributes to a member, which is made as a group if it is not there."""

@@ -32,7 +32,15 @@ from tensor_engine.labels.erasing import erased
 from tensor_engine.labels.extending import Extension, by_label, by_position, check_order_stays, continued, matched
 from tensor_engine.labels.frequencies import Frequency, is_frequency
 from tensor_engine.labels.gaps import bins_between, check_no_gaps
-from tensor_engine.labels.given import annotation_table, is_numbering, label_table, relabelled, to_index
+from tensor_engine.labels.given import (
+    annotation_table,
+    check_same_labels,
+    column_along,
+    is_numbering,
+    label_table,
+    relabelled,
+    to_index,
+)
 from tensor_engine.labels.libraries import pa, pc, pd, pool
 from tensor_engine.labels.matching import RepeatedLabelError, check_room, factorized, places_among
 from tensor_engine.labels.pieces import (

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.labels.axes import Axis, AxisList, axis_number, dims_of, first_difference, listed
+from tensor_engine.labels.axes import Axis, AxisList, axis_number, check_repeats, dims_of, first_difference, listed
 from tensor_engine.labels.columns import from_pandas
 from tensor_engine.labels.libraries import pa, pc, pd
 from tensor_engine.labels.tables import HeldTable, LabelTable, PickedTable, beside
@@ -46,7 +46,7 @@ def to_index(values: Any, what: str) -> Any:
     if type(values).__module__.startswith("polars") and getattr(values, "ndim", 1) == 1 and values.dtype.is_integer():
         values = values.to_arrow()
     values = _with_exact_integers(values)
-    if not isinstance(values, pd.Series) and hasattr(values, "to_pandas"):  # Arrow, Polars and xarray
+    if not isinstance(values, pd.Series) and hasattr(values, "to_pandas"):  # Arrow, Polars, xarray and tensors
         values = values.to_index() if hasattr(values, "coords") and values.ndim == 1 else values.to_pandas()
     is_unordered = isinstance(values, set | frozenset | Mapping)
     if isinstance(values, str | bytes) or is_unordered or not np.iterable(values) or getattr(values, "ndim", 1) != 1:
@@ -163,13 +163,48 @@ def _check_length(count: int, size: int, dim: str, what: str) -> None:
         raise ValueError(f"The axis {dim!r} has {size:,} positions, but {count:,} {what}. Give one for each position.")
 
 
+def check_same_labels(axis: Axis, dim: str, other: Axis, what: str, memory: int) -> None:
+    """Raise if `other`, which is an axis of `what`, has labels that differ from those of `axis`."""
+    if not (axis.labels and other.labels):
+        return
+    if other.labels.length != axis.labels.length:
+        problem = f"has {other.labels.length:,} labels, but {dim!r} has {axis.labels.length:,}"
+    elif (row := first_difference(axis.labels, other.labels, memory)) is not None:
+        problem = f"has the label {other.labels.at(row)!r} at position {row}, but {dim!r} has {axis.labels.at(row)!r}"
+    else:
+        check_repeats(axis, other, memory)
+        return
+    raise ValueError(
+        f"{what} {problem}. Select the same labels in the same order, with sel for a tensor or reindex for pandas."
+    )
+
+
+def column_along(axis: Axis, dim: str, values: Any, what: str, memory: int) -> Any:
+    """Return the cells of a 1-D tensor whose labels agree with those of `axis`. Return anything else as it is."""
+    if not isinstance(own := getattr(values, "_axes", None), tuple):
+        return values
+    if len(own) != 1:
+        raise ValueError(
+            f"{what} must have one axis, and the tensor has the shape {values.shape}. Reduce it without keepdims."
+        )
+    check_same_labels(axis, dim, own[0], what, memory)
+    check_fits_machine(values.size * values.dtype.itemsize, what, "Work on a part of the axis")
+    cells = values.todense()
+    return cells.astype(np.float32) if cells.dtype == np.float16 else cells
+
+
 def _annotated(axis: Axis, values: Any, size: int, takes_index: bool, memory: int) -> Axis:
     """Add, replace or remove columns of an axis's annotations. With `takes_index`, their index may become labels."""
     dim, known = str(axis.name), axis.annotation_names
     removed = [name for name, each in values.items() if each is None] if isinstance(values, Mapping) else []
     if removed:
         axis.annotation(removed, dim)  # It raises if one is unknown.
-        values = {name: each for name, each in values.items() if each is not None}
+    if isinstance(values, Mapping):
+        values = {
+            name: column_along(axis, dim, each, f"The annotation {name!r}", memory)
+            for name, each in values.items()
+            if each is not None
+        }
     frame = _to_frame(values, dim, size)
     _check_length(len(frame), size, dim, "rows of annotations")
     own = None if is_numbering(frame.index) else label_table(frame.index, dim)

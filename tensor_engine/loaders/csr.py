@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from tensor_engine.errors import import_extra
 from tensor_engine.kernels import LazyModule
 from tensor_engine.model import Array
+from tensor_engine.tensor.scipy_output import csr_of
 
 _kernels = LazyModule("tensor_engine.kernels.csr")
 
@@ -60,10 +60,4 @@ class Csr:
         return dense.reshape(len(self), *row_shape)
 
     def to_scipy(self, width: int) -> Any:
-        fits = self.columns.dtype == np.int32 and len(self.values) < 2**31
-        pointers = self.pointers.astype(np.int32) if fits else self.pointers  # or scipy would widen the columns
-        array = import_extra("scipy.sparse", "scipy").csr_array(
-            (self.values, self.columns, pointers), shape=(len(self), width)
-        )
-        array.has_canonical_format = True
-        return array
+        return csr_of(self.pointers, self.columns, self.values, (len(self), width))

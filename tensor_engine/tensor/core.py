@@ -117,7 +117,8 @@ class TensorCore:
         annotations
             By axis: a DataFrame, or a dict of columns, with a row for each position. The columns are added to those
             that the axis has, or replace those of the same name, and None for a column removes it. An index other
-            than pandas' own numbering must equal the axis's labels, and becomes those if there are none.
+            than pandas' own numbering must equal the axis's labels, and becomes those if there are none. A column may
+            be a 1-D tensor, which is computed at once. If it has labels, they must equal those of the axis.
 
         Examples
         --------
@@ -194,8 +195,9 @@ class TensorCore:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         raise TypeError(
-            "A SparseTensor is never made dense by accident. Call todense() if it fits in memory. A scipy matrix on "
-            "the left of @ or * tries to; convert that one instead, as in te.asarray(matrix) @ t."
+            "A SparseTensor is never made dense by accident. Call todense() if it fits in memory. For a column of "
+            "pandas, call to_pandas(), which keeps the labels. A scipy matrix on the left of @ or * tries to make it "
+            "dense; convert that one instead, as in te.asarray(matrix) @ t."
         )
 
     def _facts(self) -> dict[str, object]:

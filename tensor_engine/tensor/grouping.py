@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tensor_engine import labels
 from tensor_engine.execute import materialize
@@ -32,20 +33,28 @@ from tensor_engine.runtime import Engine, Job
 from tensor_engine.sources import is_instance
 from tensor_engine.tensor import elementwise
 from tensor_engine.tensor.build import as_node
-from tensor_engine.tensor.reductions import ReductionMethods
+from tensor_engine.tensor.reductions import ReductionMethods, without_nan
 
 _T = TypeVar("_T", bound=ReductionMethods)
 _NAMES = "sum", "mean", "var", "std", "min", "max", "count_nonzero"
+_NAMES_WITHOUT_NAN = "nansum", "nanmean", "nanvar", "nanstd", "nanmin", "nanmax"
+_EXTREMES: dict[str, np.ufunc] = {"min": np.minimum, "max": np.maximum, "nanmin": np.fmin, "nanmax": np.fmax}
 
 
-def _aggregator(name: str, dtype: np.dtype[Any], ddof: float = 0) -> MakeAggregator:
-    """Its result has the type that NumPy's reduction gives."""
-    result = getattr(np, name)(np.ones(1, dtype)).dtype
-    if name in ("min", "max"):
-        return partial(Extreme, np.minimum if name == "min" else np.maximum, result)
-    if name in ("var", "std"):
-        return partial(Variance, name == "std", ddof, False, result)
-    return partial(Sum, result) if name == "sum" else partial(Mean, False, result)
+def _result_type(name: str, given: np.dtype[Any], dtype: DTypeLike | None) -> np.dtype[Any]:
+    """Return the type that NumPy's reduction of that name gives, or raise as it does."""
+    reduce = getattr(np, name.removeprefix("nan"))
+    return (reduce(np.ones(1, given)) if dtype is None else reduce(np.ones(1, dtype), dtype=dtype)).dtype
+
+
+def _aggregator(name: str, given: np.dtype[Any], ddof: float = 0, dtype: DTypeLike | None = None) -> MakeAggregator:
+    """Return the aggregator of a reduction of values that have the type `given`."""
+    result, skips_nan = _result_type(name, given, dtype), name.startswith("nan")
+    if name in _EXTREMES:
+        return partial(Extreme, _EXTREMES[name], result)
+    if name.endswith(("var", "std")):
+        return partial(Variance, name.endswith("std"), ddof, skips_nan, result)
+    return partial(Sum, result) if name == "sum" else partial(Mean, skips_nan, result)
 
 
 def _unstored_results(make: MakeAggregator, fill: np.generic, *sizes: Array) -> Array:
@@ -91,24 +100,32 @@ class Groups(ABC, Generic[_T]):
         return elementwise.apply(np.where, [is_stored, result, others], engine)
 
     def _result(self, name: str, **options: Any) -> _T:
-        t = self._t.astype(bool) if name == "count_nonzero" else self._t
-        return t._like(self._reduce(t, "sum" if name == "count_nonzero" else name, **options), self._axes)
+        t: Any = self._t
+        if name == "count_nonzero":
+            t, name = t.astype(bool), "sum"
+        elif name == "nansum":
+            t, name = without_nan(t, 0), "sum"
+        elif t.dtype.kind not in "fc":
+            name = name.removeprefix("nan")
+        if name == "sum" and not np.can_cast(t.dtype, dtype := _result_type(name, t.dtype, options.get("dtype"))):
+            t = t.astype(dtype)  # NumPy converts each value before it adds it.
+        return t._like(self._reduce(t, name, **options), self._axes)
 
-    def sum(self) -> _T:
-        """The sum of each group."""
-        return self._result("sum")
+    def sum(self, *, dtype: DTypeLike | None = None) -> _T:
+        """The sum of each group. Here and below, `dtype` is the type of the result, as in NumPy."""
+        return self._result("sum", dtype=dtype)
 
-    def mean(self) -> _T:
+    def mean(self, *, dtype: DTypeLike | None = None) -> _T:
         """The mean of each group."""
-        return self._result("mean")
+        return self._result("mean", dtype=dtype)
 
-    def var(self, *, ddof: float = 0) -> _T:
+    def var(self, *, ddof: float = 0, dtype: DTypeLike | None = None) -> _T:
         """The variance of each group. pandas and scanpy take ``ddof=1``."""
-        return self._result("var", ddof=ddof)
+        return self._result("var", ddof=ddof, dtype=dtype)
 
-    def std(self, *, ddof: float = 0) -> _T:
+    def std(self, *, ddof: float = 0, dtype: DTypeLike | None = None) -> _T:
         """The standard deviation of each group."""
-        return self._result("std", ddof=ddof)
+        return self._result("std", ddof=ddof, dtype=dtype)
 
     def min(self) -> _T:
         """The least value of each group, or NaN if it has one."""
@@ -122,12 +139,49 @@ class Groups(ABC, Generic[_T]):
         """How many cells of each group are not zero."""
         return self._result("count_nonzero")
 
-    def agg(self, names: Sequence[str], *, ddof: float = 0, engine: Engine | None = None) -> dict[str, _T]:
-        """Several of these reductions by name, computed at once from one scan."""
-        names = [names] if isinstance(names, str) else list(names)
-        if unknown := [name for name in names if not isinstance(name, str) or name not in _NAMES]:
-            raise ValueError(f"The reductions are {', '.join(_NAMES)}; got {unknown[0]!r}.")
-        nodes = {name: self._result(name, **({"ddof": ddof} if name in ("var", "std") else {}))._node for name in names}
+    def nansum(self, *, dtype: DTypeLike | None = None) -> _T:
+        """Return the sum of each group's cells that are not NaN."""
+        return self._result("nansum", dtype=dtype)
+
+    def nanmean(self, *, dtype: DTypeLike | None = None) -> _T:
+        """Return the mean of each group's cells that are not NaN, or NaN if it has no others.
+
+        Examples
+        --------
+        >>> ratings = te.asarray([4.0, 0, 2, 5]).with_fill_value(np.nan)
+        >>> ratings.groupby(0, ["a", "a", "b", "b"]).nanmean().todense()
+        array([4. , 3.5])
+        """
+        return self._result("nanmean", dtype=dtype)
+
+    def nanvar(self, *, ddof: float = 0, dtype: DTypeLike | None = None) -> _T:
+        """Return the variance of each group's cells that are not NaN."""
+        return self._result("nanvar", ddof=ddof, dtype=dtype)
+
+    def nanstd(self, *, ddof: float = 0, dtype: DTypeLike | None = None) -> _T:
+        """Return the standard deviation of each group's cells that are not NaN."""
+        return self._result("nanstd", ddof=ddof, dtype=dtype)
+
+    def nanmin(self) -> _T:
+        """Return the least of each group's cells that are not NaN."""
+        return self._result("nanmin")
+
+    def nanmax(self) -> _T:
+        """Return the greatest of each group's cells that are not NaN."""
+        return self._result("nanmax")
+
+    def agg(
+        self, names: Sequence[str], *, ddof: float = 0, dtype: DTypeLike | None = None, engine: Engine | None = None
+    ) -> dict[str, _T]:
+        """Compute several of these reductions from one scan. `ddof` and `dtype` go to those that take them."""
+        names, known = [names] if isinstance(names, str) else list(names), (*_NAMES, *_NAMES_WITHOUT_NAN)
+        if unknown := [name for name in names if not isinstance(name, str) or name not in known]:
+            raise ValueError(f"The reductions are {', '.join(known)}; got {unknown[0]!r}.")
+        nodes = {}
+        for name in names:
+            options: dict[str, Any] = {"ddof": ddof} if name.endswith(("var", "std")) else {}
+            options |= {"dtype": dtype} if name.endswith(("sum", "mean", "var", "std")) else {}
+            nodes[name] = self._result(name, **options)._node
         distinct = list(dict.fromkeys(nodes.values()))
         with Job(self._t._under(engine)) as job:
             made = dict(zip(distinct, materialize(job, distinct) if names else [], strict=True))
@@ -140,7 +194,7 @@ def _as_labels(by: Any) -> Any:
         return labels.pd.MultiIndex.from_frame(by)
     if isinstance(by, list) and by and all(getattr(each, "ndim", 0) == 1 for each in by):
         return labels.pd.MultiIndex.from_arrays(by)
-    return by.todense() if hasattr(by, "_axes") else by
+    return by
 
 
 def _group_table(t: ReductionMethods, place: int, by: Any) -> LabelTable:
@@ -165,7 +219,9 @@ def _group_table(t: ReductionMethods, place: int, by: Any) -> LabelTable:
     is_text = isinstance(by, list | tuple) and by and all(isinstance(name, str) for name in by)
     if is_text and (set(by) <= set(known) or (len(by) != size and by[0] in known)):
         return axis.annotation(by, dim)
-    table = labels.label_table(_as_labels(by), dim)
+    if isinstance(by, list) and by and getattr(by[0], "ndim", 0):
+        by = [labels.column_along(axis, dim, each, "An array in by", memory) for each in by]
+    table = labels.label_table(_as_labels(labels.column_along(axis, dim, by, "by", memory)), dim)
     if table.length != size:
         raise ValueError(
             f"by has {table.length:,} items, but the axis {dim!r} has {size:,} positions. Give a group for each "
@@ -238,7 +294,7 @@ class Coarsened(Groups[_T]):
         windows, rests = self._windows, {axis: t.shape[axis] % length for axis, length in self._windows.items()}
         if not any(rests.values()) and t.size and 2 * t.ndim <= 32:  # It is a plain reduction of a reshaped tensor.
             split = [size for axis, count in enumerate(self._shape) for size in (count, windows.get(axis, 1))]
-            return getattr(t._like(reshape(t._node, split)), name)(range(1, len(split), 2), **options)._node
+            return getattr(np, name)(t._like(reshape(t._node, split)), tuple(range(1, len(split), 2)), **options)._node
         sizes = {axis: np.array([length, rests[axis] or length]) for axis, length in windows.items()}
         return self._by_numbering(t._node, name, _aggregator(name, t.dtype, **options), windows, sizes)
 

@@ -124,6 +124,14 @@ def to_xarray(data: Any, axes: Sequence[Axis]) -> Any:
     return array
 
 
+def pandas_index(axis: Axis, size: int) -> Any:
+    """Return an axis's labels, which take its name if they have none, or else pandas' own numbering."""
+    if axis.labels is None:
+        return labels.pd.RangeIndex(size)
+    index = axis.labels.index.copy()
+    return index.rename(axis.name) if index.names == [None] else index
+
+
 class LabelledRows:
     """Makes a record batch of coordinates and values. Labels that are a small part of `memory` are held."""
 

@@ -14,9 +14,10 @@ from tensor_engine.plan import (
     explanation,
 )
 from tensor_engine.runtime import Engine, Job, resolve_engine
+from tensor_engine.runtime.machine import check_fits_machine
 from tensor_engine.storage import Location, StorageOptions
 from tensor_engine.store import TensorData
-from tensor_engine.tensor import labelled
+from tensor_engine.tensor import labelled, scipy_output
 from tensor_engine.tensor.build import Destination, destination
 from tensor_engine.tensor.core import TensorCore
 from tensor_engine.tensor.dense_output import write_out
@@ -103,22 +104,38 @@ class OutputMethods(TensorCore):
 
     def to_scipy(self, *, engine: Engine | None = None) -> Any:
         """A ``scipy.sparse.coo_array``, in memory. The fill value must be zero."""
-        scipy = import_extra("scipy.sparse", "scipy")
-        if self.fill_value != 0:
-            raise ValueError(f"scipy has no fill value but zero, and this one is {self.fill_value}. Use to_sparse().")
-        coords, values = self.blocks(engine=engine).collect()
-        axes = np.ascontiguousarray(coords.T, scipy.get_index_dtype(maxval=max(self.shape)))
-        array = scipy.coo_array((values, tuple(axes)), shape=self.shape)
-        array.has_canonical_format = True
-        return array
+        return scipy_output.to_coo(self, self._under(engine))
 
     def tocsr(self, *, engine: Engine | None = None) -> Any:
-        """A matrix as a ``scipy.sparse.csr_array``, in memory."""
-        return self.to_scipy(engine=engine).tocsr()
+        """A matrix as a ``scipy.sparse.csr_array``, in memory. For scanpy, use `to_anndata`."""
+        return scipy_output.to_compressed(self, self._under(engine)).tocsr()
 
     def tocsc(self, *, engine: Engine | None = None) -> Any:
         """A matrix as a ``scipy.sparse.csc_array``, in memory."""
-        return self.to_scipy(engine=engine).tocsc()
+        return scipy_output.to_compressed(self, self._under(engine)).tocsc()
+
+    def to_pandas(self, *, engine: Engine | None = None) -> Any:
+        """Return all the cells of a 1-D tensor as a pandas Series, or those of a matrix as a DataFrame, in memory.
+
+        The labels become the index and the columns, so pandas puts each value in the row that has its label. An axis
+        without labels is numbered from 0. For the stored entries of any tensor as rows, use `to_table`.
+
+        Examples
+        --------
+        >>> t = te.asarray([[1, 0], [2, 3]]).with_labels({"cell": ["a", "b"], "gene": ["CD4", "CD8A"]})
+        >>> t.sum("gene").to_pandas().to_dict()
+        {'a': 1, 'b': 5}
+        """
+        if self.ndim > 2:
+            raise ValueError(
+                f"pandas holds one or two axes, and the tensor has {self.ndim}. Select or reduce the others, or take "
+                "the stored entries as rows with to_table().collect().to_pandas()."
+            )
+        nbytes = self.size * self.dtype.itemsize
+        check_fits_machine(nbytes, f"All the cells of the shape {self.shape}", "Select a part, or use to_table()")
+        indexes = map(labelled.pandas_index, self._axes, self.shape)
+        kind = labelling.pd.Series if self.ndim == 1 else labelling.pd.DataFrame
+        return kind(self.todense(engine=engine), *indexes, copy=False)
 
     def nonzero(self) -> tuple[Array, ...]:
         """As `te.nonzero`."""

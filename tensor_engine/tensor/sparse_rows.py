@@ -7,13 +7,11 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from tensor_engine.kernels import LazyModule
-from tensor_engine.model import Array, KeySpace, key_at
+from tensor_engine.model import Array, KeySpace, key_at, split_rows
 from tensor_engine.runtime import Engine, Job, Task
 from tensor_engine.store import Materialized, Scan, reading_need
 from tensor_engine.tensor.tensor import BaseTensor
 
-_kernels = LazyModule("tensor_engine.kernels.stretches")
 _MAX_FIRST_KEYS = 2**16
 
 
@@ -38,7 +36,7 @@ def _read(
     space: KeySpace, ranges: Sequence[tuple[int, int, Scan]], expected: int, spares: list[list[Array]], task: Task
 ) -> RowEntries:
     """Each block is copied while it is in the processor's cache, and its memory then serves the next."""
-    width, dtypes = np.uint64(space.shape[1]), (column_dtype(space.shape[1]), ranges[0][2].schema.columns[0].dtype)
+    dtypes = column_dtype(space.shape[1]), ranges[0][2].schema.columns[0].dtype
     lengths = np.zeros(sum(stop - start for start, stop, _ in ranges), np.int64)
     try:
         columns, values = spares.pop()
@@ -52,11 +50,7 @@ def _read(
             span = slice(count, count + len(block))
             if span.stop > len(columns):
                 columns, values = (_grown(array[:count], span.stop * 3 // 2) for array in (columns, values))
-            if space.words == 1:
-                _kernels.split_rows(block.keys, np.uint64(start), width, counts, columns[span])
-            else:
-                rows, columns[span] = space.decode(block.keys, by_axis=True)
-                np.add.at(counts, rows - start, 1)
+            split_rows(space, block.keys, start, counts, columns[span])
             # A memoryview makes this short copy without handing the GIL to another thread.
             values[span].view(np.uint8).data[:] = np.ascontiguousarray(block.values).view(np.uint8).data
             count = span.stop

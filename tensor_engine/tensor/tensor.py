@@ -1,6 +1,6 @@
 """The tensor that operations, formats, algorithms and loaders work on."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Self, TypeVar
 
 from tensor_engine.runtime import Engine
@@ -9,6 +9,8 @@ from tensor_engine.tensor.grouping import Coarsened, GroupBy
 from tensor_engine.tensor.output_methods import OutputMethods
 from tensor_engine.tensor.reductions import ReductionMethods
 
+_ITERATED = 2**16  # cells of a vector that a loop over it computes at a time
+
 
 class BaseTensor(ReductionMethods, OutputMethods):
     """All of `SparseTensor` but its updates and NumPy's dispatch, which need code that is built on this class.
@@ -16,6 +18,12 @@ class BaseTensor(ReductionMethods, OutputMethods):
     It is abstract, so every tensor is a `SparseTensor`. Code below `api` makes a tensor from one that it was given,
     with `_like` or with the type of that tensor.
     """
+
+    def __iter__(self) -> Iterator[Any]:
+        # Without this method, pandas takes a tensor for a single value, and puts it in every row of a column.
+        if self.ndim > 1:
+            return map(self.__getitem__, range(len(self)))
+        return (cell for at in range(0, len(self), _ITERATED) for cell in self[at : at + _ITERATED].todense())
 
     def sel(self, indexers: Mapping[Any, Any] | None = None, /, **named: Any) -> Any:
         """Select by labels, given by axis as keywords or in one dict. An unknown label raises KeyError.
@@ -60,10 +68,11 @@ class BaseTensor(ReductionMethods, OutputMethods):
     def groupby(self, dim: int | str, by: Any) -> GroupBy[Self]:
         """Groups of an axis's positions, to reduce with ``sum``, ``mean``, ``var``, ``std``, ``min``, ``max`` or
         ``count_nonzero``. ``agg([...])`` gives a dict of several from one scan, and ``sizes`` counts the positions.
+        ``nansum``, ``nanmean`` and so on leave NaN out.
 
-        `by` is an annotation's name, a list of such names, or an array with a group for each position. The axis's own
-        name groups equal labels. The axis keeps its name, and its labels become the sorted groups. Positions whose
-        group is missing are left out.
+        `by` is an annotation's name, a list of such names, or an array or a 1-D tensor with a group for each position.
+        The axis's own name groups equal labels. The axis keeps its name, and its labels become the sorted groups.
+        Positions whose group is missing are left out.
 
         Examples
         --------

@@ -91,7 +91,7 @@ def test_a_file_is_rewritten_in_place_as_the_error_advises(tmp_path, name):
 
 @pytest.mark.parametrize(
     ("more", "lost"),
-    [({"uns": {"seed": 1}}, "uns/seed"), ({"obsm": {"words": np.array([["x"], ["y"], ["z"]])}}, "obsm/words")],
+    [({"obsm": {"words": np.array([["x"], ["y"], ["z"]])}}, "obsm/words")],
 )
 def test_what_cannot_be_carried_is_not_lost_in_place(tmp_path, more, lost):
     with_layers(path := tmp_path / "a.h5ad", **more)

@@ -1,0 +1,164 @@
+"""The members that a caller gives for an AnnData file besides its matrix: layers, obsm, varm, obsp and uns."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensor_engine import labels
+from tensor_engine.api.sparse import asarray
+from tensor_engine.api.sparse_tensor import SparseTensor
+from tensor_engine.api.streams import gather
+from tensor_engine.errors import import_extra
+from tensor_engine.formats import anndata, tree_columns
+from tensor_engine.formats.vector_sinks import TreeSink, encoding, without_half
+from tensor_engine.ingest import check_numeric, is_backed, is_sparse
+from tensor_engine.labels import Axis
+from tensor_engine.model import Array
+from tensor_engine.plan import Node
+from tensor_engine.runtime import Engine
+from tensor_engine.sources import DenseTensor, Source, as_source, is_array, is_instance
+from tensor_engine.tensor import labelled
+
+#: Writes one member, at the path that it is given.
+MemberWriter: TypeAlias = Callable[[TreeSink, str], None]
+
+#: For each folder, the axes of the matrix that the leading axes of its members are.
+FOLDERS = {"layers": (0, 1), "obsm": (0,), "varm": (1,), "obsp": (0, 0), "varp": (1, 1)}
+_FRAMES = "obs", "var"
+_POSITIONS = 2**16  # that are made at a time
+_RESERVED_NAMES = "", ".", "..", ".zattrs", ".zgroup", ".zarray"
+
+
+def write_members(writers: Mapping[str, MemberWriter], sink: TreeSink) -> None:
+    """Write members by their paths, and the folders that they lie in."""
+    for folder in (*FOLDERS, "uns"):
+        sink.describe(folder, encoding("dict"))
+    for path, write in writers.items():
+        write(sink, path)
+
+
+def write_folder(writers: Mapping[str, MemberWriter], sink: TreeSink, path: str) -> None:
+    """Write a dict whose members have these names."""
+    sink.describe(path, encoding("dict"))
+    for name, write in writers.items():
+        write(sink, f"{path}/{name}")
+
+
+def write_rows(sink: TreeSink, path: str, shape: Sequence[int], dtype: Any, blocks: Iterable[Array]) -> None:
+    """Write a dense array from blocks of its rows."""
+    target, start = sink.create(path, shape, dtype), 0
+    for rows in blocks if math.prod(shape) else ():
+        target[start : (start := start + len(rows))] = rows
+    sink.describe(path, encoding("array", "0.2.0"))
+
+
+def write_source(source: Source, engine: Engine, sink: TreeSink, path: str) -> None:
+    """Write all of a dense array, a few rows at a time."""
+    length = source.shape[0]
+    positions = (np.arange(at, min(at + _POSITIONS, length))[:, None] for at in range(0, length, _POSITIONS))
+    write_rows(sink, path, source.shape, source.dtype, gather(DenseTensor(source), positions, axes=[0], engine=engine))
+
+
+def write_value(value: Any, sink: TreeSink, path: str) -> None:
+    """Have anndata write an object that is in memory."""
+    folder, _, name = path.rpartition("/")
+    import_extra("anndata.io", "anndata").write_elem(sink.root[folder], name, value)
+
+
+def _write_tensor(t: SparseTensor, engine: Engine, sink: TreeSink, path: str) -> None:
+    """Write a tensor as CSR if that can hold it. scanpy needs embeddings dense, so a full one is written so."""
+    is_sparse_matrix = t.ndim == 2 and t.fill_value == 0
+    if is_sparse_matrix and path.startswith(("obsm/", "varm/")):
+        t = t.persist(engine=engine)
+        is_sparse_matrix = 2 * t.nnz <= t.size
+    if is_sparse_matrix:
+        anndata.write_matrix(sink, path, t, engine)
+        return
+    target = sink.create(path, t.shape, without_half(t.dtype))
+    if t.size:
+        t.todense(out=target, engine=engine)
+    sink.describe(path, encoding("array", "0.2.0"))
+
+
+def _named(members: Any, folder: str) -> Mapping[str, Any]:
+    if not isinstance(members, Mapping):
+        raise TypeError(f"{folder} must be a dict by name, such as {{'name': ...}}; got {type(members).__name__}.")
+    for name in members:
+        if not isinstance(name, str) or "/" in name or name in _RESERVED_NAMES:
+            raise ValueError(f"AnnData cannot have a member named {name!r} in {folder}. Give a string without '/'.")
+    return members
+
+
+class GivenMembers:
+    """The members by folder and name. They are checked against the tensor before anything is written."""
+
+    def __init__(self, t: SparseTensor, folders: Mapping[str, Any], has_labels: bool, engine: Engine) -> None:
+        self._t, self._has_labels, self._engine = t, has_labels, engine
+        self.writers: dict[str, MemberWriter] = {}
+        #: All that is written, so that a program that resumes can tell whether it wrote the same before.
+        self.nodes: list[Node] = []
+        self.contents: list[Any] = []
+        if folders and t.ndim != 2:
+            raise ValueError(
+                f"{next(iter(folders))}= is for AnnData, which holds a matrix. The tensor has {t.ndim} axes."
+            )
+        for folder, members in folders.items():
+            for name, value in _named(members, folder).items():
+                path = f"{folder}/{name}"
+                self.writers[path] = self._unstructured(path, value) if folder == "uns" else self._aligned(path, value)
+
+    def _tensor(self, path: str, t: SparseTensor) -> MemberWriter:
+        self.nodes.append(t._node)
+        self.contents.append(path)
+        return partial(_write_tensor, t, self._engine)
+
+    def _unstructured(self, path: str, value: Any) -> MemberWriter:
+        if isinstance(value, SparseTensor):
+            return self._tensor(path, value)
+        if isinstance(value, Mapping):
+            self.contents.append(path)
+            members = {name: self._unstructured(f"{path}/{name}", each) for name, each in _named(value, path).items()}
+            return partial(write_folder, members)
+        import_extra("anndata", "anndata")
+        self.contents.append((path, value))
+        return partial(write_value, list(value) if isinstance(value, tuple) else value)
+
+    def _check(self, path: str, shape: Sequence[int], own: Sequence[Axis]) -> None:
+        """Raise unless a member of this shape and with these axes fits the tensor."""
+        places = FOLDERS[path.partition("/")[0]]
+        sizes = tuple(self._t.shape[place] for place in places)
+        if tuple(shape[: len(places)]) != sizes or (len(places) == 2 and len(shape) != 2):
+            wanted = f"the shape {sizes}" if len(places) == 2 else f"{sizes[0]:,} rows"
+            raise ValueError(f"{path} has the shape {tuple(shape)}, and must have {wanted} to fit the tensor.")
+        for place, axis in zip(places, own, strict=False):
+            labels.check_same_labels(self._t._axes[place], _FRAMES[place], axis, path, self._engine.memory)
+
+    def _aligned(self, path: str, value: Any) -> MemberWriter:
+        """Return the writer of a member that has a row for each cell or gene."""
+        folder, axes = path.partition("/")[0], labelled.operand_axes(value)
+        if folder == "layers" and isinstance(value, SparseTensor) and value.dims[::-1] == self._t.dims:
+            value, axes = value.T, value.T._axes
+        if axes is None:
+            value, axes = labelled.unwrapped(value)
+        if is_sparse(value) or is_backed(value):
+            value = asarray(value, engine=self._engine)
+        if isinstance(value, SparseTensor):
+            self._check(path, value.shape, axes)
+            return self._tensor(path, value)
+        if is_instance(value, "pandas", "DataFrame") and folder in ("obsm", "varm"):
+            self._check(path, value.shape, axes)
+            self.contents.append((path, value))
+            table = labels.annotation_table(value.rename(columns=str), path)
+            return partial(self._write_frame, FOLDERS[folder][0], table)
+        array = value if is_array(value) else np.asarray(value)
+        self._check(path, array.shape, axes)
+        check_numeric(array.dtype, path)
+        self.contents.append((path, source := as_source(array)))
+        return partial(write_source, source, self._engine)
+
+    def _write_frame(self, place: int, table: labels.LabelTable | None, sink: TreeSink, path: str) -> None:
+        axis = Axis(path, self._t._axes[place].labels if self._has_labels else None, table)
+        tree_columns.write_frame(sink, path, axis, self._t.shape[place], self._engine.memory)

@@ -1,0 +1,67 @@
+"""Putting a node's entries, in order, into arrays in the caller's memory that have an item for each entry."""
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import TypeAlias
+
+from tensor_engine.execute.flow import Flow, brought, result_partitions
+from tensor_engine.execute.sinks import open_entries_of
+from tensor_engine.model import Array, Block
+from tensor_engine.plan import Node, SinkKind
+from tensor_engine.runtime import Engine, Job, Task
+from tensor_engine.store import LONGEST_SCAN, BlockList, Blocks, Mapped, Scan
+
+#: Writes a block to the stretch of each array that is its place. Several threads may call it at once.
+Put: TypeAlias = Callable[..., None]
+
+_FIRST_LENGTH = 2**20  # of the arrays for an unknown number of entries
+
+
+def expected_entries(node: Node) -> int:
+    """Return the length that arrays for a node's entries should start with."""
+    return min(node.max_entries, _FIRST_LENGTH) if node.nnz is None else node.nnz
+
+
+def append_blocks(blocks: Iterable[Block], arrays: Sequence[Array], put: Put) -> None:
+    """Call ``put(block, *stretches)`` for each block in turn. The arrays grow as needed, and are cut off at the end.
+
+    They are resized in place, which moves no data if they are large. So there must be no views of them.
+    """
+    count = 0
+    for block in blocks:
+        start, count = count, count + len(block)
+        for array in arrays if count > len(arrays[0]) else ():
+            array.resize(count + count // 8, refcheck=False)
+        put(block, *(array[start:count] for array in arrays))
+    for array in arrays:
+        array.resize(count, refcheck=False)
+
+
+def _has_exact_partitions(entries: Scan | Flow, nnz: int | None) -> bool:
+    """Return whether all the entries of one list are read. Its index then tells how many lie in each partition."""
+    while isinstance(entries, Mapped):
+        entries = entries._inner
+    return isinstance(entries, BlockList) and entries.count == nnz
+
+
+def _put_partition(arrays: Sequence[Array], put: Put, task: Task, item: tuple[Blocks, int]) -> None:
+    partition, start = item
+    for block in partition.read(task):
+        put(block, *(array[start : start + len(block)] for array in arrays))
+        start += len(block)
+    assert start == item[1] + partition.count
+
+
+def fill_with_entries(node: Node, engine: Engine, arrays: Sequence[Array], put: Put) -> None:
+    """As `append_blocks`, for arrays of the length `expected_entries`. If they can, the tasks call `put` themselves."""
+    with Job(engine) as job:
+        entries = open_entries_of(job, node, SinkKind.ORDERED)
+        if job.shares_memory and _has_exact_partitions(entries, node.nnz):
+            partitions = list(Flow.of(entries).cut(job, LONGEST_SCAN))
+            starts = itertools.accumulate((partition.count for partition in partitions), initial=0)
+            work, items = partial(_put_partition, arrays, put), zip(partitions, starts, strict=False)
+            list(job.map("read", work, items, total=node.nnz, weigh=lambda item: item[0].count, keep=False))
+        else:
+            partitions_in_transit = result_partitions(job, entries, node.schema)
+            append_blocks(brought(job, "read", entries, partitions_in_transit, node.schema), arrays, put)
