@@ -6,5 +6,13 @@ from tensor_engine.execute.dense_sink import fill_array, write_array
 from tensor_engine.execute.executor import Executor
 from tensor_engine.execute.files import read_input, tensor_output, write_encoded
 from tensor_engine.execute.flow import Flow, result_partitions
-from tensor_engine.execute.sinks import count_of, materialize, materialize_rows, node_blocks, open_entries_of, scalar
+from tensor_engine.execute.sinks import (
+    cell,
+    count_of,
+    materialize,
+    materialize_rows,
+    node_blocks,
+    open_entries_of,
+    scalar,
+)
 from tensor_engine.execute.store_sink import next_version, save_version

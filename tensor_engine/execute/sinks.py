@@ -6,8 +6,8 @@ from typing import Any
 from tensor_engine.execute.executor import Executor
 from tensor_engine.execute.flow import Flow, brought, result_partitions
 from tensor_engine.model import Block
-from tensor_engine.plan import Node, Read, SinkKind, is_brief, make_plan, plan_origin
-from tensor_engine.runtime import NO_ORIGIN, Engine, Job, MinMemory, Origin
+from tensor_engine.plan import Node, Read, SinkKind, is_brief, make_plan, plan_origin, select
+from tensor_engine.runtime import NO_ORIGIN, Engine, Job, MinMemory, Origin, Partition
 from tensor_engine.store import (
     LONGEST_SCAN,
     Materialized,
@@ -36,6 +36,17 @@ def scalar(node: Node, engine: Engine) -> Any:
     with Job(engine) as job:
         entries = open_entries_of(job, node, SinkKind.UNORDERED)
         found = list(brought(job, "read", entries, result_partitions(job, entries, node.schema), node.schema))
+    return found[0].values[0] if found else node.fill
+
+
+def cell(node: Node, point: Sequence[int], engine: Engine) -> Any:
+    """Return the value of a node at one point. Entries that lie ready to be read leave nothing to plan."""
+    if not isinstance(node, Read):
+        return scalar(select(node, [range(index, index + 1) for index in point]), engine)
+    with Job(engine, node.data.need) as job:
+        key = node.space.offset(point)
+        entries = node.data.scan(job).narrow(key, key + 1)
+        found = list(brought(job, "read", entries, [Partition(entries.read, 1)], node.schema))
     return found[0].values[0] if found else node.fill
 
 

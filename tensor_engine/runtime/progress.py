@@ -96,7 +96,6 @@ class Progress:
             # A notebook's kernel finds the cell that an output belongs to in the context.
             self._timer = threading.Timer(_QUIET_SECONDS, contextvars.copy_context().run, [self._show, True])
             self._timer.daemon = True
-            self._timer.start()
 
     def _show(self, transient: bool) -> None:
         with self._lock:
@@ -114,6 +113,9 @@ class Progress:
         if self._callback:
             self._callback(phase, done, total)
         with self._lock:
+            # Starting a thread takes longer than looking up a cell, so only a job that has phases does it.
+            if self._timer and not self._phases:
+                self._timer.start()
             self._phases[phase] = done, total
             if self._bars:
                 self._bars.draw(self._phases, phase)

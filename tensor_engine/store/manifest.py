@@ -47,6 +47,12 @@ def load(storage: Storage, name: str, expected: int | None = None, convert: Call
         data = storage.read(name)
     except FileNotFoundError:
         raise damage(storage, name, "missing") from None
+    return _parsed(data, storage, name, expected, convert)
+
+
+def _parsed(
+    data: bytes, storage: Storage, name: str, expected: int | None = None, convert: Callable[[Any], Any] | None = None
+) -> Any:
     match = _ENVELOPE.fullmatch(data)
     if not match or int(match[1], 16) != checksum(match[2]) or expected not in (None, checksum(data)):
         raise damage(storage, name, "damaged: its checksum does not match")
@@ -114,9 +120,10 @@ class Manifest:
         return dump({"format": FORMAT, **asdict(self)})
 
     @classmethod
-    def load(cls, storage: Storage, version: int) -> Self:
+    def load(cls, storage: Storage, version: int, data: bytes | None = None) -> Self:
+        """Read a version's manifest, unless the bytes of its file are given as `data`."""
         name = manifest_file(version)
-        content = load(storage, name)
+        content = load(storage, name) if data is None else _parsed(data, storage, name)
         if isinstance(content, dict):
             check_format(content.pop("format", None), storage.describe(name))
             if content.get("version") == version and "layers" in content:

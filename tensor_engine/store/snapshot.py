@@ -65,6 +65,7 @@ class Snapshot(TensorData):
         self.axes = stored_axes(store, manifest)
         self.history = History(manifest.duplicates, frozenset([VersionId.of(manifest)]))
         self._lists: dict[str, BlockList] = {}
+        self._checked: bytes | None = None  # the manifest's file, when it was last found to be this version's
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Snapshot, (self.store, self.manifest)
@@ -99,7 +100,7 @@ class Snapshot(TensorData):
         return [(layer.existing, grown(self.block_list(layer), KeySpace(layer.shape), space)) for layer in layers]
 
     def check_readable(self, job: Job) -> None:
-        self.store.check_kept(self.manifest)
+        self._checked = self.store.check_kept(self.manifest, self._checked)
         job.require_visible(self.store.storage, documents.manifest_file(self.manifest.version), "store")
 
     def scan(self, job: Job) -> Scan:

@@ -119,9 +119,9 @@ class Store:
                 if version:
                     raise
 
-    def load(self, version: int) -> Manifest:
+    def load(self, version: int, data: bytes | None = None) -> Manifest:
         try:
-            return Manifest.load(self.storage, version)
+            return Manifest.load(self.storage, version, data)
         except CorruptionError:
             if self.was_vacuumed(version):
                 raise self.vacuumed(version) from None
@@ -133,10 +133,18 @@ class Store:
     def vacuumed(self, version: int) -> ConflictError:
         return ConflictError(f"Version {version} of {self} was removed by vacuum. Open the newest with te.open.")
 
-    def check_kept(self, manifest: Manifest) -> None:
-        """Raise unless a version that was opened earlier is still there."""
-        if self.load(manifest.version).token != manifest.token:
+    def check_kept(self, manifest: Manifest, checked: bytes | None = None) -> bytes | None:
+        """Raise unless a version that was opened earlier is still there. Return the bytes of its manifest.
+
+        If those equal `checked`, which an earlier call returned, they need not be parsed again.
+        """
+        try:
+            data = self.storage.read(manifest_file(manifest.version))
+        except FileNotFoundError:
+            data = None
+        if (data is None or data != checked) and self.load(manifest.version, data).token != manifest.token:
             raise ConflictError(f"{self} was removed and made anew since it was opened. Open it again with te.open.")
+        return data
 
     def next_version(self, overwrite: bool) -> int:
         """That of a new tensor here. Nothing is written."""

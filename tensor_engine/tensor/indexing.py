@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.execute import scalar
+from tensor_engine.execute import cell
 from tensor_engine.labels import Axis, LabelTable, merged, spooled
 from tensor_engine.model import Array, Span, broadcast_shapes, leading, normalized, padded
 from tensor_engine.plan import Node, Pair, flip, reshape, select, transpose
@@ -188,10 +188,12 @@ def index(node: Node, axes: Sequence[Axis], key: Any, engine: Engine) -> tuple[A
             arrays[axis] = item
             ranges += map(range, sizes)
 
+    if not (arrays or shape):
+        return cell(node, [span.start for span in ranges], engine), kept
     node = select(node, [normalized(span if span.step > 0 else span[::-1]) for span in ranges])
     node = flip(node, [axis for axis, span in enumerate(ranges) if span.step < 0])
     if not arrays:
-        return reshape(node, shape) if shape else scalar(node, engine), kept
+        return reshape(node, shape), kept
     node, places, picked, made = _by_arrays(node, axes, arrays, engine)
     node = node if together else transpose(node, leading(places, node.ndim))
     return reshape(node, [*shape[:place], *picked, *shape[place:]]), [*kept[:place], *made, *kept[place:]]

@@ -13,7 +13,7 @@ _ITERATED = 2**16  # cells of a vector that a loop over it computes at a time
 
 
 class BaseTensor(ReductionMethods, OutputMethods):
-    """All of `SparseTensor` but its updates and NumPy's dispatch, which need code that is built on this class.
+    """All of `SparseTensor` but its updates, `to_anndata` and NumPy's dispatch, which are built on this class.
 
     It is abstract, so every tensor is a `SparseTensor`. Code below `api` makes a tensor from one that it was given,
     with `_like` or with the type of that tensor.

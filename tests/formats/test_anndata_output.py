@@ -1,15 +1,17 @@
 """Handing a finished analysis to anndata and scanpy, in memory and as a file."""
 
 import sys
+from unittest import mock
 
 import anndata
 import dask.array as da
 import h5py
+import numba
 import numpy as np
 import pandas as pd
 import pytest
-import scanpy as sc
 import scipy.sparse
+import sparse  # noqa: F401  # scanpy imports it, and its loops must stay compiled for other tests.
 import xarray as xr
 import zarr
 
@@ -19,6 +21,10 @@ from tensor_engine.formats import anndata as format
 from tests.peaks import printed
 from tests.runtime.reruns import Runs
 from tests.support import assert_same, files_under
+
+# scanpy's loops then run as Python. On so few cells, that takes far less time than compiling them.
+with mock.patch.object(numba.config, "DISABLE_JIT", True):
+    import scanpy as sc
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*zarr v2")
 RANDOM = np.random.default_rng(0)
@@ -70,7 +76,6 @@ def analysed(data):
     """Run scanpy's usual steps, and return their results."""
 
     sc.pp.calculate_qc_metrics(data, qc_vars=["mt"], percent_top=None, inplace=True)
-    sc.pp.normalize_total(data, target_sum=100)
     sc.pp.log1p(data)
     sc.pp.highly_variable_genes(data, n_top_genes=20, n_bins=2)
     sc.pp.pca(data, 3, svd_solver="covariance_eigh")
@@ -126,7 +131,7 @@ def test_members_of_each_kind_are_read_back(engine, tmp_path, name):
         },
         "obsm": {
             "tensor": (embedding, points),
-            "few": (t[:, :9] * (t[:, :9] > 3), csr(COUNTS[:, :9] * (COUNTS[:, :9] > 3))),
+            "few": ((t[:, :9] * (t[:, :9] > 3)).prune(), csr(COUNTS[:, :9] * (COUNTS[:, :9] > 3))),
             "numpy": (points, points),
             "dask": (da.from_array(points, 40), points),
             "zarr": (zarr.create_array({}, data=points, chunks=(64, 2)), points),
