@@ -138,11 +138,10 @@ class GivenMembers:
 
     def _aligned(self, path: str, value: Any) -> MemberWriter:
         """Return the writer of a member that has a row for each cell or gene."""
-        folder, axes = path.partition("/")[0], labelled.operand_axes(value)
+        folder = path.partition("/")[0]
         if folder == "layers" and isinstance(value, SparseTensor) and value.dims[::-1] == self._t.dims:
-            value, axes = value.T, value.T._axes
-        if axes is None:
-            value, axes = labelled.unwrapped(value)
+            value = value.T
+        value, axes = (value, own) if (own := labelled.operand_axes(value)) else labelled.unwrapped(value)
         if is_sparse(value) or is_backed(value):
             value = asarray(value, engine=self._engine)
         if isinstance(value, SparseTensor):

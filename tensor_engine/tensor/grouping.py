@@ -219,7 +219,7 @@ def _group_table(t: ReductionMethods, place: int, by: Any) -> LabelTable:
     is_text = isinstance(by, list | tuple) and by and all(isinstance(name, str) for name in by)
     if is_text and (set(by) <= set(known) or (len(by) != size and by[0] in known)):
         return axis.annotation(by, dim)
-    if isinstance(by, list) and by and getattr(by[0], "ndim", 0):
+    if isinstance(by, list) and by and getattr(by[0], "ndim", 0) > 0:
         by = [labels.column_along(axis, dim, each, "An array in by", memory) for each in by]
     table = labels.label_table(_as_labels(labels.column_along(axis, dim, by, "by", memory)), dim)
     if table.length != size:

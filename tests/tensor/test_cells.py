@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tensor_engine as te
-from tensor_engine.runtime import progress
+from tensor_engine import notes
 
 
 @pytest.mark.parametrize("shape", [(40, 50), (2**20, 2**20), (2**62, 3, 2**40)])
@@ -47,6 +47,6 @@ def test_each_look_up_notices_a_changed_manifest(engine, tmp_path):
 
 def test_a_look_up_in_a_notebook_starts_no_thread(engine, monkeypatch):
     t, started = te.asarray(np.eye(3), engine=engine), []
-    monkeypatch.setattr(progress, "_in_notebook", lambda: True)
+    monkeypatch.setattr(notes, "in_notebook", lambda: True)
     monkeypatch.setattr(threading.Thread, "start", lambda thread: started.append(thread))
     assert t[1, 1] == 1 and not started
