@@ -1,4 +1,4 @@
-"""The public SparseTensor class. It adds updates, which may read files, and NumPy's dispatch to `BaseTensor`."""
+"""The public SparseTensor class. It adds to `BaseTensor` what needs file formats, and NumPy's dispatch."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -8,6 +8,7 @@ import numpy as np
 
 from tensor_engine.api.tables import coordinate_options
 from tensor_engine.execute import commit_update
+from tensor_engine.formats import anndata
 from tensor_engine.ingest import open_entries
 from tensor_engine.plan import (
     Read,
@@ -226,6 +227,21 @@ class SparseTensor(BaseTensor):
         base, engine = self._stored("remove_order", None), self._under(engine)
         change = OrderChange(order_axes(self, order), adds=False)
         return SparseTensor(Read(commit_update(engine, base, change, None)), engine)
+
+    def to_anndata(self, *, lazy: bool = False, engine: Engine | None = None) -> Any:
+        """Return a matrix as an ``anndata.AnnData`` that scanpy can work on. The fill value must be zero.
+
+        `X` is a ``scipy.sparse.csr_matrix`` in memory. With `lazy`, it is a dask array of such chunks, which are read
+        when dask needs them; unless the tensor is stored, compute them before the engine closes. The labels and
+        annotations of the two axes become `obs` and `var`, with the labels as text.
+
+        Examples
+        --------
+        >>> t = te.asarray([[1, 0], [2, 3]]).with_labels({"obs": ["a", "b"], "var": ["CD4", "CD8A"]})
+        >>> t.to_anndata()["b", "CD8A"].X.toarray().tolist()
+        [[3]]
+        """
+        return anndata.to_anndata(self, lazy, self._under(engine))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *arguments: Any, **options: Any) -> Any:
         return numpy_api.array_ufunc(ufunc, method, arguments, options)

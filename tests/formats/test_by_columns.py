@@ -64,7 +64,7 @@ def test_columns_are_read_without_a_sort_and_rows_are_sorted_once(engine, tmp_pa
     for expression in (lambda t: t[:, 3], lambda t: np.square(t)[:, 4:6], lambda t: t.T, lambda t: t.max(axis=1)):
         assert f"{name}, in its order by columns" in explained(expression(t))
         check(expression(t), expression(CELLS))
-    assert (t.nnz, len(sorts)) == (MATRIX.nnz, 0)
+    assert (t[5, 3], t.nnz, len(sorts)) == (CELLS[5, 3], MATRIX.nnz, 0)
     assert "first sorted by rows" in explained(t[5])
     for expression in (lambda t: t[5], lambda t: t, lambda t: t @ t.T, lambda t: t[:, 3]):
         check(expression(t), expression(CELLS))
