@@ -15,6 +15,7 @@ from tensor_engine.execute.blockwise import transform_of
 from tensor_engine.execute.broadcast import SpreadScan
 from tensor_engine.execute.elementwise import Aligned
 from tensor_engine.execute.fanout import Branch, Collector, fan_out
+from tensor_engine.execute.fibres import MappedFibres
 from tensor_engine.execute.flow import Flow
 from tensor_engine.execute.join.join import Join, numbered
 from tensor_engine.execute.join.routed import regroup, route
@@ -46,6 +47,7 @@ from tensor_engine.plan import (
     Load,
     LoadPanel,
     LoadSource,
+    MapFibres,
     MatchPairs,
     MoveBox,
     MoveWithin,
@@ -131,6 +133,12 @@ class Executor:
             return [self._results[self._plan.roots[0]]]
         return [(self._results[root], self._scratch[root]) for root in self._plan.roots]
 
+    def close(self) -> None:
+        """Free the results that the sink has read, in memory and in scratch space, before the job ends."""
+        self._results.clear()
+        while self._scratch:
+            self._scratch.popitem()[1].close()
+
     def _origins_to_keep(self) -> dict[Operator, Origin]:
         """Return the stages whose tasks are put on record for the next run, with the origin of each."""
         if not self.job.journal or is_brief(self._plan):
@@ -192,6 +200,8 @@ class Executor:
                 return MovedWithin(opened[0], action, schema)
             case KeepBest():
                 return BestOfFibres(opened[0], action)
+            case MapFibres():
+                return MappedFibres(opened[0], action, schema)
             case Interleave():
                 return Merged(schema, opened, None, action.overlap)
             case AppendInputs():
@@ -226,7 +236,8 @@ class Executor:
 
     def _sorter(self, stage: Operator, combine: Combine | None, count: int | None, **options: Any) -> Sorter:
         readers = self._plan.readers[stage]
-        options["ordered_within"] = stage.action.ordered_within if isinstance(stage.action, Sort) else 1
+        if isinstance(stage.action, Sort):
+            options |= {"ordered_within": stage.action.ordered_within, "groups": stage.action.groups}
         return Sorter(self.job, stage.schema, combine, count, scratch=self._scratch[stage], readers=readers, **options)
 
     def _spool_target(self, stage: Operator) -> Target:

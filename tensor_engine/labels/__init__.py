@@ -25,14 +25,22 @@ from tensor_engine.labels.axes import (
 )
 from tensor_engine.labels.bins import Bins, Edges
 from tensor_engine.labels.checksums import row_hashes
-from tensor_engine.labels.coarsening import coarsened
+from tensor_engine.labels.coarsening import check_in_order, coarsened
 from tensor_engine.labels.columns import Column, as_index, column_of_type, from_pandas, keeps_values, missing, numbers
 from tensor_engine.labels.converting import comparable, comparable_to_stored
 from tensor_engine.labels.erasing import erased
 from tensor_engine.labels.extending import Extension, by_label, by_position, check_order_stays, continued, matched
 from tensor_engine.labels.frequencies import Frequency, is_frequency
 from tensor_engine.labels.gaps import bins_between, check_no_gaps
-from tensor_engine.labels.given import annotation_table, is_numbering, label_table, relabelled, to_index
+from tensor_engine.labels.given import (
+    annotation_table,
+    check_same_labels,
+    column_along,
+    is_numbering,
+    label_table,
+    relabelled,
+    to_index,
+)
 from tensor_engine.labels.libraries import pa, pc, pd, pool
 from tensor_engine.labels.matching import RepeatedLabelError, check_room, factorized, places_among
 from tensor_engine.labels.pieces import (
@@ -59,3 +67,4 @@ from tensor_engine.labels.tables import (
     prefix,
     subset,
 )
+from tensor_engine.labels.time_windows import is_duration, window_starts

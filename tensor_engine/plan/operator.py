@@ -13,6 +13,7 @@ from tensor_engine.plan.actions import (
     Load,
     LoadPanel,
     LoadSource,
+    MapFibres,
     Nothing,
     PanelProduct,
     Route,
@@ -45,8 +46,10 @@ class Operator:
         self.is_exact = False
         #: Whether its keys ascend.
         self.is_ordered: bool = inputs[0].is_ordered if is_ordered is None else is_ordered
-        #: Keys that are equal when divided by this are likely to ascend. That makes them faster to sort.
+        #: Keys that are equal when divided by this ascend. The sort relies on that, and is faster for it.
         self.ordered_within = 1
+        #: The number of groups of that many keys.
+        self.groups = 0
         #: What a task needs for this operator alone.
         self.need = need or MinMemory()
         streamed = () if self.is_stage else inputs
@@ -56,7 +59,7 @@ class Operator:
         self.breadth: int = sum(self.at_once([each.breadth for each in streamed])) or int(not self.is_loaded)
         #: Whether short key ranges can be read again and again: without merging runs or calling a caller's function.
         self.is_searchable: bool = (
-            not isinstance(action, Sort | Route | Accumulate | RowByRow | PanelProduct)
+            not isinstance(action, Sort | Route | Accumulate | RowByRow | PanelProduct | MapFibres)
             and not (isinstance(action, Evaluate) and any(step.is_foreign for step in action.steps))
             and all(each.is_searchable for each in streamed)
         )

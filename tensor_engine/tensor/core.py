@@ -22,7 +22,7 @@ from tensor_engine.plan import (
 )
 from tensor_engine.runtime import Engine, resolve_engine
 from tensor_engine.sources import as_source, is_array
-from tensor_engine.store import Snapshot
+from tensor_engine.store import Snapshot, order_name
 from tensor_engine.tensor.backgrounds.settling import settled
 from tensor_engine.tensor.build import as_node
 
@@ -41,7 +41,7 @@ class TensorCore:
             raise TypeError("Make a SparseTensor with te.from_coords, te.from_blocks, te.asarray, te.read or te.open.")
         #: The node as it was made. It may be deferred, so only code that knows about backgrounds may use it.
         self._lazy, self._engine = node, engine
-        self._plain = None if node.is_deferred else node
+        self._plain, self._fill = (None, None) if node.is_deferred else (node, node.fill)
         self._nnz = node.nnz
         if not axes:
             axes = data.axes if isinstance(data := getattr(node, "data", None), Snapshot) else [Axis()] * node.ndim
@@ -51,14 +51,16 @@ class TensorCore:
     @property
     def _node(self) -> Node:
         """A node whose unstored cells are all its fill value. With a background, finding it computes the operands."""
-        if self._plain is None:
-            self._plain = settled(self._lazy, self._engine)
-        return self._plain
+        return self._plain or self._node_under(None)
 
     def _node_under(self, engine: Engine | None) -> Node:
         """Return `_node`, with any work that it takes done under an engine."""
-        under = self._under(engine)
-        return self._node if under is self._engine else settled(self._lazy, under)
+        if self._plain and (self._under(engine) is self._engine or not self._lazy.is_deferred):
+            return self._plain
+        # Another engine may round the operands differently, so the fill value is chosen only once.
+        node = settled(self._lazy, self._under(engine), self._fill)
+        self._plain, self._fill = node if self._under(engine) is self._engine else self._plain, node.fill
+        return node
 
     def _zero_filled(self, engine: Engine | None = None) -> Self:
         """Return the same cells with a fill value of zero if they have a background, and else as they are."""
@@ -84,7 +86,7 @@ class TensorCore:
     @property
     def fill_value(self) -> Any:
         """The value of the unstored cells. If they follow a broadcast operand, it is the commonest of their values."""
-        return self._node.fill
+        return self._node.fill if self._fill is None else self._fill
 
     @property
     def nnz(self) -> int:
@@ -138,7 +140,8 @@ class TensorCore:
         annotations
             By axis: a DataFrame, or a dict of columns, with a row for each position. The columns are added to those
             that the axis has, or replace those of the same name, and None for a column removes it. An index other
-            than pandas' own numbering must equal the axis's labels, and becomes those if there are none.
+            than pandas' own numbering must equal the axis's labels, and becomes those if there are none. A column may
+            be a 1-D tensor, which is computed at once. If it has labels, they must equal those of the axis.
 
         Examples
         --------
@@ -153,6 +156,16 @@ class TensorCore:
     def version(self) -> int | None:
         """The number of a stored tensor's version, from 1. None for a tensor that is not stored."""
         return self._snapshot.manifest.version if self._snapshot else None
+
+    @property
+    def orders(self) -> tuple[str | tuple[str, ...], ...]:
+        """Return the further orders that a stored tensor keeps, each as the axis or the tuple of axes that comes first.
+
+        A tensor that is not stored has none.
+        """
+        data = getattr(self._lazy, "data", None)
+        orders = data.manifest.orders if isinstance(data, Snapshot) else []
+        return tuple(order_name(order.axes, self._axes) for order in orders)
 
     @property
     def _snapshot(self) -> Snapshot | None:
@@ -219,8 +232,9 @@ class TensorCore:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         raise TypeError(
-            "A SparseTensor is never made dense by accident. Call todense() if it fits in memory. A scipy matrix on "
-            "the left of @ or * tries to; convert that one instead, as in te.asarray(matrix) @ t."
+            "A SparseTensor is never made dense by accident. Call todense() if it fits in memory. For a column of "
+            "pandas, call to_pandas(), which keeps the labels. A scipy matrix on the left of @ or * tries to make it "
+            "dense; convert that one instead, as in te.asarray(matrix) @ t."
         )
 
     def _facts(self) -> dict[str, object]:
@@ -231,9 +245,11 @@ class TensorCore:
             facts["dims"] = f"({', '.join(map(operator.add, self.dims, details))})"
         if self._nnz is not None:
             facts["nnz"] = self._nnz
-        facts["fill_value"] = self._plain.fill if self._plain else "not known yet"
+        facts["fill_value"] = "not known yet" if self._fill is None else self._fill
         if self._snapshot:
             facts |= {"version": self.version, "store": self._snapshot.store}
+        if orders := self.orders:
+            facts["orders"] = orders
         return facts
 
     def __repr__(self) -> str:
