@@ -1,5 +1,6 @@
 """Out-of-core sparse tensors on NumPy, zarr and dask. The names in ``__all__`` are public; all else is internal."""
 
+from tensor_engine import graph
 from tensor_engine.api.creation import eye, full, ones, random, zeros
 from tensor_engine.api.dense import open_dense
 from tensor_engine.api.factorize import cp_als, linear_operator, mttkrp, pca, svd, tucker
@@ -62,6 +63,7 @@ __all__ = [
     "from_table",
     "full",
     "gather",
+    "graph",
     "kron",
     "linear_operator",
     "matmul",

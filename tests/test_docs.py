@@ -33,6 +33,7 @@ def test_docstring(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     public = getattr(te, name)
     members = [getattr(public, each) for each in dir(public) if each[0] != "_"] if inspect.isclass(public) else []
+    members += [getattr(public, each) for each in getattr(public, "__all__", ())]
     assert public.__doc__ and f"::: tensor_engine.{name}\n" in (ROOT / "docs/api.md").read_text()
     runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE)
     for each in (public, *members):

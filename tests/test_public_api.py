@@ -18,7 +18,9 @@ def signature(function):
 def surface():
     for name in te.__all__:
         public = getattr(te, name)
-        if not inspect.isclass(public):
+        if inspect.ismodule(public):
+            yield from (f"{name}.{member}{signature(getattr(public, member))}" for member in public.__all__)
+        elif not inspect.isclass(public):
             yield name + signature(public)
         elif issubclass(public, Exception):
             bases = sorted(base.__name__ for base in public.__bases__)

@@ -10,8 +10,20 @@ from tensor_engine.execute.broadcast import repeat
 from tensor_engine.execute.elementwise import Program
 from tensor_engine.execute.lookup import fetch, fetch_rows, finder
 from tensor_engine.execute.products import multiply
+from tensor_engine.execute.semiring_products import multiply_in_semiring, sample_products
 from tensor_engine.model import Block, batches
-from tensor_engine.plan import Apply, Evaluate, Fetch, FetchRows, Multiply, Operator, Repeat, StepKind
+from tensor_engine.plan import (
+    Apply,
+    Evaluate,
+    Fetch,
+    FetchRows,
+    Multiply,
+    MultiplyInSemiring,
+    Operator,
+    Repeat,
+    SampleProducts,
+    StepKind,
+)
 from tensor_engine.runtime import Task
 from tensor_engine.store import Transform
 
@@ -43,4 +55,10 @@ def transform_of(operator: Operator, operands: Sequence[Any]) -> Transform:
             return fetch_rows(action, operator.schema, operands)
         case Multiply():
             return partial(multiply, action, operands[0], operator.schema.columns[0].dtype)
+        case MultiplyInSemiring():
+            return partial(multiply_in_semiring, action, operands[0], operator.schema.columns[0].dtype)
+        case SampleProducts():
+            return partial(
+                sample_products, action, operands, operator.inputs[0].schema, operator.schema.columns[0].dtype
+            )
     raise NotImplementedError(f"{type(action).__name__} has no transform.")

@@ -37,7 +37,7 @@ def fill_array(node: Node, order: Sequence[int], out: Array, engine: Engine) -> 
 
 
 def write_array(node: Node, order: Sequence[int], out: Any, engine: Engine) -> None:
-    """Write all cells of a node whose fill value is zero, once and in order. `order` is as for `fill_array`."""
+    """Write all cells of a node, once and in order. `order` is as for `fill_array`."""
     with Job(engine) as job, np.errstate(all="ignore"):
         axes, blocks = _blocks(job, node, SinkKind.ORDERED)
         space, rest = KeySpace(node.shape[:axes] or [1]), node.shape[axes:]
@@ -45,7 +45,7 @@ def write_array(node: Node, order: Sequence[int], out: Any, engine: Engine) -> N
         max_cells = DriverShare.SMALL_BLOCK.of(engine.memory) // (out.dtype.itemsize * math.prod(rest))
         for box in boxes(space.shape, max_cells):
             shape, low = [span.stop - span.start for span in box], space.offset(span.start for span in box)
-            cells, high = np.zeros((math.prod(shape), *rest), out.dtype), low + math.prod(shape)
+            cells, high = np.full((math.prod(shape), *rest), node.fill, out.dtype), low + math.prod(shape)
             while ahead is not None and ahead.first < high:
                 inside = ahead.between(low, high)
                 cells[inside.keys - inside.keys.dtype.type(low)] = inside.values.reshape(-1, *rest)

@@ -19,9 +19,11 @@ from tensor_engine.execute.join.join import Join, numbered
 from tensor_engine.execute.join.routed import regroup, route
 from tensor_engine.execute.loading import load_source, load_tensor
 from tensor_engine.execute.pairs import match_pairs
+from tensor_engine.execute.panels import load_panel
 from tensor_engine.execute.products import scatter_products
-from tensor_engine.execute.row_product import load_panel, multiply_by_panels, product_scan
+from tensor_engine.execute.row_product import multiply_by_panels, product_scan
 from tensor_engine.execute.segments import Segmented
+from tensor_engine.execute.semiring_products import scatter_in_semiring
 from tensor_engine.execute.sort.combine import run_bytes
 from tensor_engine.execute.sort.merge import Merged
 from tensor_engine.execute.sort.runs import RunMaker, RunWriter
@@ -29,7 +31,7 @@ from tensor_engine.execute.sort.sorter import Sorter
 from tensor_engine.execute.spool import reopened, spool_partitions, spool_target
 from tensor_engine.execute.top_k import BestOfFibres, BestOfProduct
 from tensor_engine.execute.within import MovedWithin
-from tensor_engine.model import Combine, Schema, sum_columns
+from tensor_engine.model import Combine, Schema, SemiringSum
 from tensor_engine.plan import (
     Accumulate,
     Align,
@@ -203,7 +205,7 @@ class Executor:
             case BestByRow() if opened[1]:
                 return BestOfProduct(action, opened[0], opened[1], schema)
             case RowByRow():
-                return product_scan(action, opened[0], opened[1], schema)
+                return product_scan(action, opened, schema)
             case NumberRows():
                 return numbered(Flow.of(opened[0]))
             case Regroup():
@@ -245,8 +247,9 @@ class Executor:
             case LoadPanel():
                 return load_panel(job, action, entries)
             case PanelProduct():
-                sorter = self._sorter(stage, sum_columns, action.count * LONGEST_SCAN, capacity=LONGEST_SCAN)
-                return multiply_by_panels(job, action, entries, self._open(stage.inputs[1]), schema, sorter)
+                combine = action.product.semiring.aggregator(schema.columns[0].dtype).combine
+                sorter = self._sorter(stage, combine, action.count * LONGEST_SCAN, capacity=LONGEST_SCAN)
+                return multiply_by_panels(job, action, [entries, *self._operands(stage)], schema, sorter)
             case Sort():
                 sorter = self._sorter(
                     stage, action.combine, flow.count, plain=isinstance(source, Ingest) and source.intake.is_plain
@@ -327,6 +330,8 @@ class Executor:
                     scatter: Scatter = aggregator.scatter_values if action.lifts else aggregator.scatter_lifted
                     if action.rows and action.targets:
                         scatter = partial(scatter_products, action.rows, action.targets, *self._operands(stage))
+                    if action.rows and isinstance(aggregator, SemiringSum):
+                        scatter = partial(scatter_in_semiring, aggregator.semiring, action, *self._operands(stage))
                     target = replace(sorter.target, lifetime=Lifetime.JOB)  # Most cells may stay empty.
                     starters.append(partial(Accumulator, scatter, action, stage.schema, target))
                     finishers.append(partial(_merged, sorter))

@@ -1,99 +1,24 @@
 """The product of two tensors, row by row, with the right one held whole or a panel at a time."""
 
 import itertools
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensor_engine.execute.flow import Flow, result_partitions
-from tensor_engine.execute.loading import Reserved
+from tensor_engine.execute.flow import Flow
+from tensor_engine.execute.panels import HeldPanel, Panel, magnitude_of, panels_of
 from tensor_engine.execute.sort.sorter import Sorter
 from tensor_engine.kernels import LazyModule
-from tensor_engine.model import Array, Block, Schema, batches, sort_distinct
-from tensor_engine.plan import LoadPanel, PanelProduct, RowByRow
-from tensor_engine.runtime import Job, Lifetime, Task
-from tensor_engine.store import LONGEST_SCAN, BlockList, Scan, deliver, write_partitions
+from tensor_engine.model import Array, Block, Schema, batches, concatenate, first_at_least
+from tensor_engine.plan import PanelProduct, RowByRow
+from tensor_engine.runtime import Job, Task
+from tensor_engine.store import LONGEST_SCAN, BlockList, Scan, write_partitions
 
-_RENUMBERED = 2**14  # columns at a time
+#: The arrays in which a row is added up, as the kernel takes them.
+_Row: TypeAlias = tuple[Array, Array, Array, Array]
 
 _kernels = LazyModule("tensor_engine.kernels.row_product")
-
-
-class Panel(NamedTuple):
-    """Compressed rows. They are the sorted `rows`, or if that is None, all from `first` on."""
-
-    first: int
-    rows: Array | None
-    pointers: Array
-    columns: Array
-    values: Array
-    #: The column that each number in `columns` stands for. It is empty if they stand for themselves.
-    names: Array
-
-    def spans(self, wanted: Array) -> tuple[Array, Array]:
-        """Where the entries of each row start and stop."""
-        if self.rows is None:
-            places = wanted.astype(np.int64) - self.first
-            return self.pointers.take(places, mode="clip"), self.pointers.take(places + 1, mode="clip")
-        places = self.rows.searchsorted(wanted)
-        found = self.rows.take(places, mode="clip") == wanted
-        return self.pointers.take(places), self.pointers.take(places + found, mode="clip")
-
-
-class HeldPanel(NamedTuple):
-    get: Callable[[], Panel]
-    #: The mean number of entries in a row that has any.
-    row_length: int
-
-
-def _next_panel(action: LoadPanel, blocks: Iterator[Block], waiting: list[Block]) -> tuple[Panel, int]:
-    """Up to `length` entries, and their number of rows. The rest of the last block is left `waiting`."""
-    max_rows = min(action.length, action.rows.target.cells)
-    rows, pointers = np.empty(max_rows, action.rows.target.dtype), np.empty(max_rows + 1, np.int64)
-    columns, values = np.empty(action.length, action.columns.target.dtype), np.empty(action.length, action.dtype)
-    count = known = 0
-    while count < action.length and (block := waiting.pop() if waiting else next(blocks, None)) is not None:
-        block, rest = block[: action.length - count], block[action.length - count :]
-        waiting += [rest] if len(rest) else []
-        own, edges = action.rows.stretches(block.keys)
-        skipped = int(known and rows[known - 1] == own[0])
-        new, known = slice(known, known + len(own) - skipped), known + len(own) - skipped
-        rows[new], pointers[new] = own[skipped:], count + edges[skipped:-1]
-        span, count = slice(count, count + len(block)), count + len(block)
-        columns[span], values[span] = action.columns.keys(block.keys), block.values
-    pointers[known] = count
-    rows, pointers, columns, values = rows[:known], pointers[: known + 1], columns[:count], values[:count]
-    names = columns[:0]
-    if action.renumbers and count:
-        names = sort_distinct(columns.copy())
-        for start in range(0, count, _RENUMBERED):
-            columns[start : start + _RENUMBERED] = names.searchsorted(columns[start : start + _RENUMBERED])
-    entries = columns, values, names.astype(np.uint64)
-    if count and rows[-1] < 2**62 and rows[-1] - rows[0] < 2 * max_rows:  # Rows are then found without a search.
-        steps: Array = np.diff(rows.astype(np.int64), prepend=int(rows[0]) - 1, append=int(rows[-1]) + 1)
-        return Panel(int(rows[0]), None, pointers.repeat(steps), *entries), known
-    return Panel(0, rows, pointers, *entries), known
-
-
-def _panels(job: Job, action: LoadPanel, entries: Scan) -> Iterator[HeldPanel]:
-    """Whoever takes one lets go of it before asking for the next."""
-    reservation, waiting = job.hold(action.nbytes, Lifetime.JOB), list[Block]()
-    blocks = deliver(job, "read", result_partitions(job, entries, entries.schema), entries.schema, paced=True)
-    blocks = batches(blocks, job.local_task().batch(64))
-    while True:
-        panel, rows = _next_panel(action, blocks, waiting)
-        if not rows:
-            return
-        yield HeldPanel(Reserved(job.share(panel), reservation), -(-len(panel.values) // rows))
-        del panel
-
-
-def load_panel(job: Job, action: LoadPanel, entries: Scan) -> HeldPanel | None:
-    """None if there are no entries."""
-    found = list(_panels(job, action, entries))
-    assert len(found) <= 1
-    return found[0] if found else None
 
 
 class ProductScan(Scan):
@@ -106,13 +31,15 @@ class ProductScan(Scan):
         group, width = action.targets.group, action.width
         self._left = left.narrow(low // width * group, None if high is None else -(-high // width) * group)
         self.first = self._image(self._left.first)
+        #: About how many entries each left entry makes.
+        self._growth = right.row_length
 
     def _image(self, key: int) -> int:
         return max(self._low, key // self._action.targets.group * self._action.width)
 
     @property
     def count(self) -> int:
-        return self._left.count * self._right.row_length
+        return self._left.count * self._growth
 
     @property
     def memory(self) -> int:
@@ -120,47 +47,152 @@ class ProductScan(Scan):
 
     @property
     def free_grain(self) -> int:
-        return self._left.free_grain * self._right.row_length
+        return self._left.free_grain * self._growth
 
     def first_keys(self, grain: int) -> Iterator[tuple[int, int]]:
-        length = self._right.row_length
+        length = self._growth
         return ((self._image(key), count * length) for key, count in self._left.first_keys(max(1, grain // length)))
 
+    def _within(self, low: int, high: int | None) -> tuple[int, int | None]:
+        return max(low, self._low), min((bound for bound in (high, self._high) if bound is not None), default=None)
+
     def narrow(self, low: int, high: int | None) -> Scan:
-        high = min((bound for bound in (high, self._high) if bound is not None), default=None)
-        return type(self)(self._action, self._left, self._right, self.schema, max(low, self._low), high)
+        return type(self)(self._action, self._left, self._right, self.schema, *self._within(low, high))
 
     def _left_arrays(self, panel: Panel, block: Block, dtype: np.dtype[Any]) -> list[Array]:
         origins = self._action.targets.keys(block.keys).astype(np.uint64) * np.uint64(self._action.width % 2**64)
         starts, stops = panel.spans(self._action.rows.keys(block.keys))
-        arrays = [origins, starts, stops, block.values.astype(dtype)]
-        return list(Block(*arrays).where(starts < stops).arrays)
+        factors = block.values.astype(dtype) if self._action.semiring.reads(0) else np.zeros(len(block), dtype)
+        return list(Block(origins, starts, stops, factors).where(starts < stops).arrays)
 
-    def read(self, task: Task) -> Iterator[Block]:
-        panel, dtype = self._right.get(), self.schema.columns[0].dtype
-        width = len(panel.names) or self._action.width
-        lines = -(-width // 4096) * 8
-        row = np.zeros(1, np.uint64), np.zeros(width, dtype), np.zeros(8 * lines, np.uint64), np.zeros(lines, np.uint8)
-        room = 64 + task.batch(4 * self.schema.entry_bytes)
-        for block in itertools.chain(batches(self._left.read(task), task.batch(256)), [self._left.schema.empty()]):
-            left, is_last = self._left_arrays(panel, block, dtype), not len(block)
-            while len(left[0]) or (is_last and row[3].any()):
+    def _new_row(self, length: int) -> _Row:
+        lines, identity = -(-length // 4096) * 8, self._action.semiring.identity_of(self.schema.columns[0].dtype)
+        totals = np.full(length, identity) if identity else np.zeros(length, identity.dtype)
+        return np.zeros(4, np.uint64), totals, np.zeros(8 * lines, np.uint64), np.zeros(lines, np.uint8)
+
+    def _multiply(
+        self, task: Task, panel: Panel, blocks: Iterable[Block], row: _Row, mask: tuple[Array, ...] | None = None
+    ) -> Iterator[Block]:
+        semiring, dtype = self._action.semiring, self.schema.columns[0].dtype
+        code, identity, room = semiring.code, semiring.identity_of(dtype), 64 + task.batch(4 * self.schema.entry_bytes)
+        row[0][:] = 0
+        for block in itertools.chain(batches(blocks, task.batch(256)), [self._left.schema.empty()]):
+            left, is_last, done = self._left_arrays(panel, block, dtype), not len(block), 0
+            while done < len(left[0]) + is_last:
                 task.checkpoint()
-                out = self.schema.empty(room)
-                taken, given = _kernels.multiply_rows(tuple(left), panel[3:], row, is_last, *out.arrays)
-                left = [array[taken:] for array in left]
+                out, rest = self.schema.empty(room), tuple(array[done:] for array in left)
+                taken, given = _kernels.multiply_rows(code, identity, rest, *panel[3:], row, mask, is_last, *out.arrays)
+                done += taken
                 if len(out := out[:given].between(self._low, self._high)):
                     yield out
 
+    def read(self, task: Task) -> Iterator[Block]:
+        panel = self._right.get()
+        yield from self._multiply(
+            task, panel, self._left.read(task), self._new_row(len(panel.names) or self._action.width)
+        )
 
-def product_scan(action: RowByRow, left: Scan, right: HeldPanel | None, schema: Schema) -> Scan:
-    return ProductScan(action, left, right, schema) if right else BlockList(schema, ())
+
+def _cut_between_rows(blocks: Iterable[Block], width: int, length: int) -> Iterator[Array]:
+    """Yield the keys in stretches of up to twice `length`, which end with a row unless that is very long."""
+    rest: list[Block] = []
+    for block in batches((Block(each.keys) for each in blocks), length, length // 4):
+        block = concatenate([*rest, block])
+        count = first_at_least(block.keys, block.last - block.last % width)
+        count = len(block) if len(block) - count > length else count
+        rest = [block[count:].owned()] if count < len(block) else []
+        if count:
+            yield block.keys[:count]
+    yield from (block.keys for block in rest)
 
 
-def multiply_by_panels(job: Job, action: PanelProduct, left: Scan, right: Scan, schema: Schema, sorter: Sorter) -> Scan:
+def _blocks_below(stop: int, blocks: Iterator[Block], waiting: list[Block]) -> Iterator[Block]:
+    """Yield the next entries whose keys are below `stop`. The rest of the last block is left `waiting`."""
+    while (block := waiting.pop() if waiting else next(blocks, None)) is not None:
+        count = first_at_least(block.keys, stop)
+        yield block[:count]
+        if count < len(block):
+            waiting.append(block[count:])
+            return
+
+
+class MaskedProductScan(ProductScan):
+    """The cells of a product that a mask stores. It takes a stretch of the mask, and then the left rows for that."""
+
+    def __init__(
+        self,
+        action: RowByRow,
+        left: Scan,
+        right: HeldPanel,
+        mask: Scan,
+        schema: Schema,
+        low: int = 0,
+        high: int | None = None,
+    ) -> None:
+        super().__init__(action, left, right, schema, low, high)
+        self._mask = mask.narrow(low, high)
+        self._growth = max(1, min(self._growth, -(-self._mask.count // max(1, self._left.count))))
+
+    @property
+    def memory(self) -> int:
+        return 2 * self._left.memory + self._mask.memory
+
+    def narrow(self, low: int, high: int | None) -> Scan:
+        inputs = self._left, self._right, self._mask
+        return MaskedProductScan(self._action, *inputs, self.schema, *self._within(low, high))
+
+    def _may_use_mask(self, task: Task) -> bool:
+        """Return False if the mask is only a hint, and a cell outside it may be infinite or NaN."""
+        if (dtype := self._action.finite_in) is None:
+            return True
+        # A sum below this limit is also too small to decide whether that of another panel overflows.
+        limit = float(np.finfo(dtype).max) * float(np.finfo(dtype).eps)
+        scale = self._right.magnitude * self._action.rows.target.cells
+        return all(magnitude_of(block.values) * scale < limit for block in self._left.read(task))
+
+    def _mask_arrays(self, panel: Panel, keys: Array) -> tuple[Array, ...]:
+        """Return the first key of each cell's row, and its column as the panel numbers them."""
+        width, keys = self._action.width, keys.astype(np.uint64, copy=False)
+        origins = keys // np.uint64(width) * np.uint64(width) if width < 2**64 else np.zeros_like(keys)
+        columns = keys - origins
+        if not len(panel.names):
+            return origins, columns
+        places = panel.names.searchsorted(columns)
+        return Block(origins, places.view(np.uint64)).where(panel.names.take(places, mode="clip") == columns).arrays
+
+    def _read_masked(self, task: Task) -> Iterator[Block]:
+        panel, width, group = self._right.get(), self._action.width, self._action.targets.group
+        words, length = -(-(len(panel.names) or width) // 64), task.batch(256)
+        row, bitmap = self._new_row(min(width, 2 * length)), (np.zeros(words, np.uint64), np.empty(words, np.uint32))
+        blocks, waiting, next_row = self._left.read(task), list[Block](), 0
+        for keys in _cut_between_rows(self._mask.read(task), width, length):
+            first_row, stop_row = keys.item(0) // width, keys.item(-1) // width + 1
+            left = _blocks_below(stop_row * group, blocks, waiting)
+            if first_row < next_row:  # The last stretch ended within this row.
+                left = itertools.chain(self._left.narrow(first_row * group, next_row * group).read(task), left)
+            yield from self._multiply(task, panel, left, row, (*self._mask_arrays(panel, keys), *bitmap))
+            next_row = stop_row
+
+    def read(self, task: Task) -> Iterator[Block]:
+        yield from self._read_masked(task) if self._may_use_mask(task) else super().read(task)
+
+
+def product_scan(action: RowByRow, inputs: Sequence[Any], schema: Schema) -> Scan:
+    """The inputs are the left scan, the held panel or None if it is empty, and the mask if there is one."""
+    left, right, *masks = inputs
+    if not right:
+        return BlockList(schema, ())
+    return (
+        MaskedProductScan(action, left, right, masks[0], schema) if masks else ProductScan(action, left, right, schema)
+    )
+
+
+def multiply_by_panels(job: Job, action: PanelProduct, inputs: Sequence[Scan], schema: Schema, sorter: Sorter) -> Scan:
+    left, right, *masks = inputs
+
     def runs() -> Iterator[BlockList]:
-        for held in _panels(job, action.panel, right):
-            product = Flow.of(ProductScan(action.product, left, held, schema))
+        for held in panels_of(job, action.panel, right):
+            product = Flow.of(product_scan(action.product, [left, held, *masks], schema))
             yield from write_partitions(job, "multiply", product.cut(job, LONGEST_SCAN), schema, sorter.target)
             del held, product
 

@@ -77,6 +77,15 @@ def _trailing_zeros(typing_context: Any, word: Any) -> Any:
     return numba.uint64(numba.uint64), generate
 
 
+def _count_bits(typing_context: Any, word: Any) -> Any:
+    """Count the bits of a uint64 that are set."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return numba.uint64(numba.uint64), generate
+
+
 def _bit_length(typing_context: Any, word: Any) -> Any:
     """That of a uint64, as a uint64."""
 
@@ -159,6 +168,7 @@ def _running_sums(typing_context: Any, array: Any, position: Any, total: Any) ->
 
 running_sums: Any = intrinsic(_running_sums)
 bit_length: Any = intrinsic(_bit_length)
+count_bits: Any = intrinsic(_count_bits)
 copy_bytes: Any = intrinsic(_copy_bytes)
 viewed: Any = intrinsic(_viewed)
 word_at: Any = intrinsic(_word_at)

@@ -1,20 +1,40 @@
 """Gustavson's sparse product: a row of the result is added up in an array, and a bitmap gives its columns in order."""
 
+from typing import Any
+
 from numpy import uint64
 
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import kernel, prefetch, trailing_zeros, viewed
+from tensor_engine.kernels.jit import count_bits, inline, kernel, prefetch, trailing_zeros, viewed
+from tensor_engine.kernels.semirings import plus, times
 
 _MOST_PRODUCTS = 2**24  # in one call, so that a job can be stopped
-_AHEAD = 4  # entries
-_1, _3, _6, _9, _63 = map(uint64, (1, 3, 6, 9, 63))
+_AHEAD = 8  # entries
+_SEARCH_COST = 32  # how many columns can be tested against a mask in the time that it takes to search for one
+_0, _1, _3, _6, _9, _63 = map(uint64, (0, 1, 3, 6, 9, 63))
+
+
+@inline
+def _first_at_least(columns: Array, start: uint64, stop: uint64, wanted: Any) -> uint64:
+    """Search ascending columns that are not empty. If all are less than the wanted one, this gives the last."""
+    length = stop - start
+    while length > _1:
+        half = length >> _1
+        start += half if columns[start + half - _1] < wanted else _0
+        length -= half
+    return start
 
 
 @kernel
 def multiply_rows(
+    semiring: Any,
+    identity: Any,
     left: tuple[Array, Array, Array, Array],
-    right: tuple[Array, Array, Array],
+    columns: Array,
+    values: Array | None,
+    names: Array,
     row: tuple[Array, Array, Array, Array],
+    mask: tuple[Array, Array, Array, Array] | None,
     is_last: bool,
     keys: Array,
     sums: Array,
@@ -22,41 +42,84 @@ def multiply_rows(
     """Work through some entries, until `keys` and `sums` are nearly full. Returns how many were taken, and given.
 
     `left` has, for each entry, the first key of the result's row, where its partners start and stop, and its value.
-    `right` has the partners' columns and values, and what each column stands for, or nothing if that is itself.
-    `row` is the unfinished one: its first key, its totals, a bit for each, and a byte for each 512 bits. It is given
-    when the next one starts, or after the entries if they are the last.
+    The partners have `columns`, and `values` if the semiring reads those. `names` has what each column stands for, or
+    nothing if that is itself.
+    `row` is the unfinished one: its state, its totals, a bit for each, and a byte for each 512 bits. It is given when
+    the next one starts, or after the entries if they are the last. That end counts as one more entry that was taken.
+    The state says whether there is such a row, its first key, and where its cells start and stop in the mask.
+
+    `mask` has, for each cell that is wanted, the first key of its row and its column. Then come a bit for each column,
+    and for each word of those bits the number of the row's cells before it. With a mask, a row has a total for each of
+    its cells, and not for each column.
     """
-    (origins, starts, stops, factors), (columns, values, names), (origin, totals, bits, marks) = left, right, row
-    marked, taken, given, products = viewed(marks, uint64), 0, uint64(0), 0
+    (origins, starts, stops, factors), (state, totals, bits, marks) = left, row
+    marked, taken, given, products = viewed(marks, uint64), 0, _0, _0
+    is_open, origin, low, high = state[0] > 0, state[1], state[2], state[3]
+    if mask is not None:
+        mask_origins, wanted, allowed, ranks = mask
     while taken < len(origins) + is_last and products < _MOST_PRODUCTS:
-        if taken == len(origins) or origins[taken] != origin[0]:
+        if is_open and (taken == len(origins) or origins[taken] != origin):
             for group in range(uint64(len(marked))):
                 while marked[group]:
                     line = (group << _3) + (trailing_zeros(marked[group]) >> _3)
                     for place in range(line << _3, (line + _1) << _3):
                         word = bits[place]
                         if word and given + uint64(64) > uint64(len(keys)):
+                            state[0], state[1], state[2], state[3] = _1, origin, low, high
                             return taken, int(given)
                         bits[place] = 0
                         while word:
-                            column = (place << _6) + trailing_zeros(word)
-                            keys[given] = origin[0] + (names[column] if len(names) else column)
-                            sums[given], totals[column] = totals[column], 0
+                            slot = column = (place << _6) + trailing_zeros(word)
+                            if mask is not None:
+                                column = uint64(wanted[low + slot])
+                            keys[given] = origin + (names[column] if len(names) else column)
+                            sums[given], totals[slot] = totals[slot], identity
                             word &= word - _1
                             given += _1
                     marked[group] &= marked[group] - _1
-            if taken == len(origins):
-                break
-            origin[0] = origins[taken]
+            if mask is not None:
+                for cell in range(low, high):
+                    allowed[uint64(wanted[cell]) >> _6] = 0
+            is_open = False
+        if taken == len(origins):
+            taken += 1
+            break
+        if not is_open:
+            is_open, origin, low = True, origins[taken], high
+            if mask is not None:
+                while low < uint64(len(wanted)) and mask_origins[low] < origin:
+                    low += _1
+                high = low
+                while high < uint64(len(wanted)) and mask_origins[high] == origin:
+                    column = uint64(wanted[high])
+                    ranks[column >> _6] = high - low - count_bits(allowed[column >> _6])
+                    allowed[column >> _6] |= _1 << (column & _63)
+                    high += _1
         ahead = uint64(starts[min(taken + _AHEAD, len(starts) - 1)])
         prefetch(columns, ahead)
-        prefetch(values, ahead)
-        factor = factors[taken]
-        for i in range(uint64(starts[taken]), uint64(stops[taken])):
-            column = uint64(columns[i])
-            totals[column] += factor * values[i]
-            bits[column >> _6] |= _1 << (column & _63)
-            marks[column >> _9] = 1
-        products += stops[taken] - starts[taken]
+        prefetch(columns, ahead + uint64(16))
+        if values is not None:
+            prefetch(values, ahead)
+        factor, start, stop, end = factors[taken], uint64(starts[taken]), uint64(stops[taken]), uint64(stops[taken])
+        # Where the mask's row is far shorter than the partners', each of its columns is searched for among theirs.
+        searches = mask is not None and (high - low) * uint64(_SEARCH_COST) < stop - start
+        for turn in range(high - low if searches else _1):
+            if mask is not None:  # noqa: SIM102 (numba leaves this out only if it stands alone)
+                if searches:
+                    start = _first_at_least(columns, start, end, wanted[low + turn])
+                    stop = start + uint64(columns[start] == wanted[low + turn])
+            for i in range(start, stop):
+                slot = uint64(columns[i])
+                if mask is not None:
+                    word = allowed[slot >> _6]
+                    if not word >> (slot & _63) & _1:
+                        continue
+                    slot = uint64(ranks[slot >> _6]) + count_bits(word & ((_1 << (slot & _63)) - _1))
+                value = factor if values is None else values[i]
+                totals[slot] = plus(semiring, totals, totals[slot], times(semiring, totals, factor, value))
+                bits[slot >> _6] |= _1 << (slot & _63)
+                marks[slot >> _9] = 1
+        products += end - uint64(starts[taken])
         taken += 1
+    state[0], state[1], state[2], state[3] = is_open, origin, low, high
     return taken, int(given)

@@ -52,6 +52,7 @@ from tensor_engine.model.keys import (
 from tensor_engine.model.position_runs import Runs, complement
 from tensor_engine.model.regrouping import Numbering, finish_groups, group_cells, group_sizes, renumbered, sorted_within
 from tensor_engine.model.rekeying import Projection, flip_keys, keys_only, on_diagonal, unfold_rows
+from tensor_engine.model.semirings import PLUS_TIMES, Semiring, SemiringSum, multiply_values, semiring_named
 from tensor_engine.model.shapes import broadcast_shapes, inverse, leading, long_axes, operand_ranges, padded
 from tensor_engine.model.sorting import (
     counting_sort,

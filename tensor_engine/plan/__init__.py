@@ -21,6 +21,7 @@ from tensor_engine.plan.actions import (
     MoveBox,
     MoveWithin,
     Multiply,
+    MultiplyInSemiring,
     Nothing,
     NumberRows,
     PanelProduct,
@@ -30,6 +31,7 @@ from tensor_engine.plan.actions import (
     Repeat,
     Route,
     RowByRow,
+    SampleProducts,
     Segments,
     SlabJoin,
     Sort,
@@ -41,8 +43,8 @@ from tensor_engine.plan.explain import explanation
 from tensor_engine.plan.graph import walk
 from tensor_engine.plan.join_costs import ROWS, JoinCosts
 from tensor_engine.plan.nodes.base import Empty, Node, Read
-from tensor_engine.plan.nodes.choose import TopK, Without
-from tensor_engine.plan.nodes.contract import Pair, RowProduct, Unfold
+from tensor_engine.plan.nodes.choose import TopK, Within, Without
+from tensor_engine.plan.nodes.contract import Factor, Masking, Pair, RowProduct, SampledProduct, Unfold
 from tensor_engine.plan.nodes.elementwise import Step, StepKind, StepList
 from tensor_engine.plan.nodes.points import Convert, Distinct, Input, LookUp, look_up
 from tensor_engine.plan.nodes.reduce import reduction

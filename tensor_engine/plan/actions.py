@@ -1,7 +1,7 @@
 """What the operators of a physical plan can do. Each is plain data, which the executor knows how to run."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from tensor_engine.ingest import Intake, Lift
 from tensor_engine.join.footprint import Footprint
 from tensor_engine.join.requests import RequestFormat
-from tensor_engine.model import Aggregator, Array, Block, Box, Combine, KeySpace, Projection
+from tensor_engine.model import PLUS_TIMES, Aggregator, Array, Block, Box, Combine, KeySpace, Projection, Semiring
 from tensor_engine.plan.join_costs import JoinCosts
 from tensor_engine.plan.nodes.elementwise import Step
 from tensor_engine.plan.nodes.tables import Sampled
@@ -117,6 +117,28 @@ class Multiply(Blockwise):
 
 
 @dataclass(eq=False)
+class MultiplyInSemiring(Blockwise):
+    """As Multiply, in another semiring than the ordinary one."""
+
+    rows: Projection
+    targets: Projection
+    semiring: Semiring
+    keeps_keys = False
+
+
+@dataclass(eq=False)
+class SampleProducts(Blockwise):
+    """For each entry, the dot product of a row of each of two factors.
+
+    A factor whose `rows` are None is the block's next column. Any other is the next input, a loaded matrix.
+    """
+
+    rows: Sequence[Projection | None]
+    semiring: Semiring
+    computes = True
+
+
+@dataclass(eq=False)
 class Segments(Action):
     """A segmented scan. Its input is a Blockwise operator that gives each `group` consecutive keys one key."""
 
@@ -198,12 +220,16 @@ class MatchPairs(Action):
 class RowByRow(Action):
     """The product of a sorted left input and a loaded panel, a row of the result at a time.
 
-    An entry adds its multiple of the panel's row `rows` to the result's row `targets`, which has `width` cells.
+    An entry adds its multiple of the panel's row `rows` to the result's row `targets`, which has `width` cells. A third
+    input is a sorted mask, which `finite_in` may turn into a hint, as in `Masking`.
     """
 
     rows: Projection
     targets: Projection
     width: int
+    _: KW_ONLY
+    semiring: Semiring = PLUS_TIMES
+    finite_in: np.dtype[Any] | None = None
     computes = True
 
 
@@ -305,16 +331,19 @@ class Load(Stage):
 
 @dataclass(eq=False)
 class LoadPanel(Stage):
-    """Holds a sorted input of up to `length` entries as compressed rows, in `nbytes`.
+    """Holds a sorted input of up to `length` entries in up to `max_rows` rows as compressed rows, in `nbytes`.
+
+    Its values get the type `dtype`. If that is None, they are not needed.
 
     If it `renumbers`, columns are counted among those that have entries, which keeps a row's accumulator short.
     """
 
     nbytes: int
     length: int
+    max_rows: int
     rows: Projection
     columns: Projection
-    dtype: np.dtype[Any]
+    dtype: np.dtype[Any] | None
     renumbers: bool
 
 

@@ -13,6 +13,7 @@ from tensor_engine.plan.nodes.base import Node, Read
 from tensor_engine.plan.operator import Operator
 from tensor_engine.plan.physical import Plan, need_size
 from tensor_engine.plan.rules.fuse import fuse_elementwise
+from tensor_engine.plan.rules.masks import find_masks
 from tensor_engine.plan.rules.slices import push_slices
 from tensor_engine.plan.rules.transposes import lift_transposes
 from tensor_engine.runtime import MinMemory, Scheduler
@@ -28,7 +29,7 @@ class SinkKind(Enum):
 
 def optimize(roots: Sequence[Node], loadable: int) -> Sequence[Node]:
     """Apply the rules. Steps that a transpose kept apart can be fused once it has moved."""
-    roots = fuse_elementwise(push_slices(roots))
+    roots = fuse_elementwise(find_masks(push_slices(roots)))
     lifted = lift_transposes(roots, loadable)
     return roots if lifted is roots else fuse_elementwise(lifted)
 

@@ -1,5 +1,6 @@
 """Contractions, as steps of two operands each."""
 
+import itertools
 import math
 import string
 from collections.abc import Sequence
@@ -12,12 +13,27 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tensor_engine.execute import fill_array, scalar, write_array
 from tensor_engine.ingest import check_value_type
-from tensor_engine.model import Array, Sum, widest
-from tensor_engine.plan import Empty, Node, Pair, RowProduct, Unfold, diagonal, reduction, reshape, transpose
-from tensor_engine.runtime import DriverShare, Engine
-from tensor_engine.sources import ArraySource, Source, all_values, copied_if_small, guarded_operand, is_at_hand
+from tensor_engine.model import PLUS_TIMES, Array, Semiring, Sum, multiply_values
+from tensor_engine.plan import (
+    Empty,
+    Factor,
+    Masking,
+    Node,
+    Pair,
+    RowProduct,
+    SampledProduct,
+    Unfold,
+    Within,
+    diagonal,
+    reduction,
+    reshape,
+    transpose,
+)
+from tensor_engine.runtime import DriverShare, Engine, Watch
+from tensor_engine.sources import ArraySource, Source, all_values, copied_if_small, guarded_operand, is_at_hand, views
 from tensor_engine.tensor import elementwise
 from tensor_engine.tensor.build import as_node
+from tensor_engine.tensor.masks import all_stored, fitted_mask
 
 _LARGE_RESULT = 2**27  # cells; such a result stays sparse if most of its rows are sure to be empty
 _SMALL_BYTES = 2**20  # dense intermediates up to this size are always allowed
@@ -43,14 +59,24 @@ class _Term:
         return isinstance(self.data, Node)
 
 
-def _product(dtype: np.dtype[Any], left: Array, right: Array) -> Array:
-    return left.astype(dtype, copy=False) * right.astype(dtype, copy=False)
+def _shared_axes(left: _Term, right: _Term) -> tuple[list[int], list[int]]:
+    """Return the axes of each term whose labels both have, in the order of the left one."""
+    shared = [label for label in left.labels if label in right.labels]
+    return list(map(left.labels.index, shared)), list(map(right.labels.index, shared))
 
 
 class _Contraction:
-    def __init__(self, sizes: dict[str, int], output: str, dtype: np.dtype[Any], engine: Engine, is_lazy: bool) -> None:
+    def __init__(
+        self,
+        sizes: dict[str, int],
+        output: str,
+        dtype: np.dtype[Any],
+        engine: Engine,
+        is_lazy: bool,
+        semiring: Semiring,
+    ) -> None:
         self._sizes, self._output, self._dtype, self._engine = sizes, output, dtype, engine
-        self._is_lazy = is_lazy
+        self._is_lazy, self._semiring = is_lazy, semiring
 
     def _shape(self, labels: str) -> list[int]:
         return [self._sizes[label] for label in labels] or [1]
@@ -67,6 +93,8 @@ class _Contraction:
         kept = "".join(dict.fromkeys(label for label in rest if label in wanted))
         if kept == labels:
             return term
+        if not term.is_sparse and kept == rest:
+            return _Term(views.reshaped(data, tuple(self._shape(rest))), rest)
         if is_at_hand(data) and self._is_small(kept):
             array = all_values(data).squeeze(tuple(stretched))
             return self._dense([(array, rest)], kept)
@@ -111,42 +139,103 @@ class _Contraction:
         pairs = [(i, j) for i in sparse for j in (first, second)]
         return max(pairs, key=lambda pair: len(set(terms[pair[0]].labels) & set(terms[pair[1]].labels)))
 
-    def _contract(self, left: _Term, right: _Term, kept: str) -> _Term:
-        left, right = (right, left) if right.is_sparse and not left.is_sparse else (left, right)
-        if not left.is_sparse:
-            return self._dense([(all_values(left.data), left.labels), (all_values(right.data), right.labels)], kept)
-        shared = [label for label in left.labels if label in right.labels]
-        own, theirs = ([term.labels.index(label) for label in shared] for term in (left, right))
-        if not right.is_sparse and (shared or self._is_small(right.labels)):
-            axes = [axis for axis, label in enumerate(left.labels) if label in kept]
-            labels = "".join(
-                [*(left.labels[axis] for axis in axes), *(each for each in right.labels if each not in shared)]
-            )
-            # A result that is computed within the call needs neither a copy nor a checksum of its operand.
-            source, watches = guarded_operand(right.data) if self._is_lazy else (right.data, [])
-            rows = RowProduct(left.data, own, axes, source, theirs, self._dtype)
-            rows.watches = watches
-            return _Term(reshape(Unfold(rows), self._shape(labels)), labels)
+    def _guarded(self, source: Source) -> tuple[Source, list[Watch]]:
+        """A result that is computed within the call needs neither a copy nor a checksum of its operand."""
+        return guarded_operand(source) if self._is_lazy else (source, [])
+
+    def _by_rows(self, sparse: _Term, dense: _Term, kept: str, semiring: Semiring) -> _Term:
+        own, theirs = _shared_axes(sparse, dense)
+        axes = [axis for axis, label in enumerate(sparse.labels) if label in kept]
+        labels = "".join(
+            [*(sparse.labels[axis] for axis in axes), *(x for x in dense.labels if x not in sparse.labels)]
+        )
+        source, watches = self._guarded(dense.data)
+        rows = RowProduct(sparse.data, own, axes, source, theirs, self._dtype, semiring)
+        rows.watches = watches
+        return _Term(reshape(Unfold(rows), self._shape(labels)), labels)
+
+    def _by_pairs(self, left: _Term, right: _Term, kept: str, semiring: Semiring, mask: _Term | None = None) -> _Term:
         # In the order of the output, which saves the last step a sort.
         kept = "".join(sorted(kept, key=(self._output + kept).index))
         places = [
             (0, left.labels.index(each)) if each in left.labels else (1, right.labels.index(each)) for each in kept
         ]
-        nodes = left.data, right.data if right.is_sparse else as_node(right.data, self._engine)
-        multiply, summed = partial(_product, self._dtype), any(label not in kept for label in shared)
-        return _Term(
-            Pair(nodes, (own, theirs), places, multiply, self._dtype.type(0), "multiply pairs", summed),
-            kept,
+        node = Pair(
+            (left.data, right.data),
+            _shared_axes(left, right),
+            places,
+            partial(multiply_values, semiring, self._dtype),
+            semiring.identity_of(self._dtype),
+            f"multiply pairs{semiring.remark}",
+            any(label not in kept for label in left.labels if label in right.labels),
+            semiring=semiring,
         )
+        return _Term(node.masked(mask.data, Masking(list(map(mask.labels.index, kept)))) if mask else node, kept)
 
-    def run(self, terms: list[_Term]) -> _Term:
+    def _contract(self, left: _Term, right: _Term, kept: str) -> _Term:
+        semiring = self._semiring
+        if right.is_sparse and not left.is_sparse:
+            left, right, semiring = right, left, semiring.swapped
+        if not left.is_sparse:
+            return self._dense([(all_values(left.data), left.labels), (all_values(right.data), right.labels)], kept)
+        if not right.is_sparse:
+            if set(left.labels) & set(right.labels) or self._is_small(right.labels):
+                return self._by_rows(left, right, kept, semiring)
+            right = _Term(as_node(right.data, self._engine), right.labels)
+        return self._by_pairs(left, right, kept, semiring)
+
+    def _sampled(self, left: _Term, right: _Term, mask: _Term) -> _Term:
+        factors, watches = [], []
+        for term in left, right:
+            source, own = self._guarded(term.data)
+            factors.append(Factor(source, *_shared_axes(mask, term)))
+            watches += own
+        node = SampledProduct(mask.data, factors, self._dtype, self._semiring)
+        node.watches = watches
+        return _Term(node, mask.labels)
+
+    def _contract_within(self, mask: _Term, left: _Term, right: _Term) -> _Term:
+        """Contract two terms only at the cells that the mask stores. It has all the labels that are kept."""
+        dense = [term for term in (left, right) if not term.is_sparse]
+        if len(dense) == 2:
+            return self._sampled(left, right, mask)
+        if dense and set(dense[0].labels) <= set(left.labels) & set(right.labels):  # It is a vector.
+            whole = self._contract(left, right, mask.labels)
+            cells = transpose(mask.data, list(map(mask.labels.index, whole.labels)))
+            return _Term(Within([whole.data, cells]), whole.labels)
+        left, right = (
+            term if term.is_sparse else _Term(all_stored(term.data, self._engine), term.labels)
+            for term in (left, right)
+        )
+        return self._by_pairs(left, right, mask.labels, self._semiring, mask)
+
+    def _masked_step(self, terms: Sequence[_Term]) -> tuple[int, int, int] | None:
+        """Find two terms of one kind whose product a third multiplies cell by cell, and return all three."""
+        found = []
+        for (i, left), (j, right), (k, mask) in itertools.permutations(enumerate(terms), 3):
+            summed = set(left.labels + right.labels) - set(mask.labels)
+            if not (mask.is_sparse and left.is_sparse == right.is_sparse and len(summed) == 1):
+                continue
+            kept = self._kept([left, right], [term for place, term in enumerate(terms) if place not in (i, j)])
+            is_spread = all(set(kept) - set(term.labels) for term in (left, right))  # Each adds an axis.
+            if set(kept) == set(mask.labels) and is_spread:
+                transposes = (left.labels[-1] not in summed) + (right.labels[0] not in summed) + (kept != mask.labels)
+                found.append((transposes, (i, j, k)))
+        return min(found)[1] if found else None
+
+    def run(self, terms: list[_Term], mask: Node | None = None) -> _Term:
+        """Contract all terms. A `mask` has the axes of the output, and goes with exactly two terms."""
         for _ in range(2):  # an axis may be left with one operand once broadcast ones are gone
             for i, term in enumerate(terms):
                 terms[i] = self.simplify(term, self._kept([term], terms[:i] + terms[i + 1 :]))
+        if mask:
+            return self._contract_within(_Term(mask, self._output), *terms)
         while len(terms) > 1:
-            chosen = self._choose(terms)
-            pair, terms = [terms[i] for i in chosen], [term for i, term in enumerate(terms) if i not in chosen]
-            terms.append(self._contract(pair[0], pair[1], self._kept(pair, terms)))
+            step = self._masked_step(terms)
+            chosen, within = (step[:2], terms[step[2]]) if step else (self._choose(terms), None)
+            (left, right), terms = [terms[i] for i in chosen], [term for i, term in enumerate(terms) if i not in chosen]
+            kept = self._kept([left, right], terms)
+            terms.append(self._contract_within(within, left, right) if within else self._contract(left, right, kept))
         return terms[0]
 
 
@@ -175,20 +264,31 @@ def _is_dense_by_nature(inputs: Sequence[str], operands: Sequence[Any], output: 
 
 
 def contract(
-    inputs: Sequence[str], output: str, operands: Sequence[Any], engine: Engine, out: Any = None, wanted: Any = None
+    inputs: Sequence[str],
+    output: str,
+    operands: Sequence[Any],
+    engine: Engine,
+    out: Any = None,
+    wanted: Any = None,
+    semiring: Semiring = PLUS_TIMES,
+    mask: Node | None = None,
 ) -> Any:
-    """A node, an array or a scalar. Operands are nodes, sources and 0-d arrays, with a label for each axis."""
+    """A node, an array or a scalar. Operands are nodes, sources and 0-d arrays, with a label for each axis.
+
+    Only a product of two matrices, or of stacks of them, may have another `semiring` or a `mask`.
+    """
     for operand in operands:
         check_value_type(operand.dtype)
-        if isinstance(operand, Node):
+        if isinstance(operand, Node) and semiring == PLUS_TIMES:
             require_zero_fill(operand)
-    sizes, dtype = _sizes(inputs, operands), np.result_type(*(operand.dtype for operand in operands))
+    sizes, dtype = _sizes(inputs, operands), semiring.result_type(*(operand.dtype for operand in operands))
     if wanted is not None:
         if not all(np.can_cast(operand.dtype, wanted, "same_kind") for operand in operands):
             raise TypeError(f"The operands are {dtype}, which dtype={np.dtype(wanted)} cannot hold. Use astype first.")
         check_value_type(dtype := np.dtype(wanted))
     shape = tuple(sizes[label] for label in output)
-    is_lazy = bool(output) and out is None and not _is_dense_by_nature(inputs, operands, output, sizes)
+    mask = mask and fitted_mask(mask, shape)
+    is_lazy = bool(output) and out is None and (bool(mask) or not _is_dense_by_nature(inputs, operands, output, sizes))
     if out is not None:
         operands = [copied_if_small(each) if isinstance(each, Source) else each for each in operands]
         if not hasattr(out, "__setitem__") or tuple(out.shape) != shape:
@@ -204,9 +304,9 @@ def contract(
             _Term(ArraySource(each.reshape(1)) if isinstance(each, np.ndarray) else each, labels)
             for each, labels in zip(operands, inputs, strict=True)
         ]
-        result = _Contraction(sizes, output, widest(dtype), engine, is_lazy).run(terms)
+        result = _Contraction(sizes, output, semiring.working_type(dtype), engine, is_lazy, semiring).run(terms, mask)
     else:
-        result = _Term(Empty(shape or [1], dtype.type(0)), output)
+        result = _Term(Empty(shape or [1], semiring.identity_of(dtype)), output)
     order = [result.labels.index(label) for label in output]
     if not output:
         value = scalar(elementwise.cast(result.data, dtype), engine)
@@ -215,7 +315,8 @@ def contract(
         return value if out is None else out
     if is_lazy:
         return elementwise.cast(transpose(result.data, order), dtype)
-    target = np.zeros(shape, dtype) if out is None else out
+    fill = semiring.identity_of(dtype)
+    target = out if out is not None else np.full(shape, fill) if fill else np.zeros(shape, dtype)
     if math.prod(shape):
         # Integers wrap, and booleans saturate, in the result's own type before they take that of `out`.
         node = result.data if target.dtype == dtype or dtype.kind in "fc" else elementwise.cast(result.data, dtype)

@@ -13,11 +13,11 @@ from numpy.typing import DTypeLike
 from tensor_engine import labels
 from tensor_engine.execute import materialize
 from tensor_engine.labels import Axis
-from tensor_engine.model import differs
+from tensor_engine.model import PLUS_TIMES, Semiring, differs, semiring_named
 from tensor_engine.plan import Node, Read, concatenation, reshape
 from tensor_engine.runtime import Engine, Job
 from tensor_engine.sources import Source
-from tensor_engine.tensor import aligning, elementwise, labelled
+from tensor_engine.tensor import aligning, elementwise, labelled, masks
 from tensor_engine.tensor import einsum as contractions
 from tensor_engine.tensor.tensor import BaseTensor, TensorT
 
@@ -231,16 +231,26 @@ def stack(tensors: Iterable[Any], axis: int | str = 0, *, dtype: DTypeLike | Non
     return first._like(node, [*axes[:axis], Axis(), *axes[axis:]])
 
 
-def _contract(given: Sequence[Any], label: Callable[..., tuple[list[str], str]], out: Any, dtype: Any = None) -> Any:
-    first = first_tensor(given)
+def _contract(
+    given: Sequence[Any],
+    label: Callable[..., tuple[list[str], str]],
+    out: Any,
+    dtype: Any = None,
+    semiring: Semiring = PLUS_TIMES,
+    mask: Any = None,
+) -> Any:
+    first = first_tensor([*given, mask])
     operands = [each if isinstance(each, Node | Source) else np.asarray(each) for each in map(first._operand, given)]
     inputs, output = label(*(operand.shape for operand in operands))
     alike: dict[str, list[tuple[Axis, int]]] = {letter: [] for letter in output}
-    for letters, axes, operand in zip(inputs, labelled.labelled_operands(given), operands, strict=False):
-        for letter, axis, size in zip(letters, axes or (), operand.shape, strict=False):
+    subscripts, shapes = list(inputs), [operand.shape for operand in operands]
+    if cells := None if mask is None else masks.mask_node(first._operand(mask)):
+        given, subscripts, shapes = [*given, mask], [*inputs, output[-cells.ndim :]], [*shapes, cells.shape]
+    for letters, axes, shape in zip(subscripts, labelled.labelled_operands(given), shapes, strict=False):
+        for letter, axis, size in zip(letters, axes or (), shape, strict=False):
             alike.setdefault(letter, []).append((axis, size))
     met = {letter: labelled.meeting(axes, first._engine.memory) for letter, axes in alike.items()}
-    result = contractions.contract(inputs, output, operands, first._engine, out, dtype)
+    result = contractions.contract(inputs, output, operands, first._engine, out, dtype, semiring, cells)
     return first._result(result, labelled.fitted([met[letter] for letter in output], result.shape))
 
 
@@ -286,12 +296,28 @@ def tensordot(a: Any, b: Any, axes: Any = 2, *, out: Any = None) -> Any:
     return _contract([a, b], lambda left, right: contractions.tensordot_labels(left, right, axes), out)
 
 
-def matmul(a: Any, b: Any, *, out: Any = None) -> Any:
-    """``a @ b``. See `einsum`.
+def matmul(a: Any, b: Any, *, semiring: str = "plus_times", mask: Any = None, out: Any = None) -> Any:
+    """Compute ``a @ b``, with other operations if you choose, and at some of its cells only. See also `einsum`.
+
+    Parameters
+    ----------
+    semiring
+        What takes the place of the sum, and of the product: ``"plus_times"``, ``"min_plus"``, ``"max_times"``,
+        ``"max_min"``, ``"min_second"``, ``"or_and"`` or ``"plus_pair"``. The operation ``second`` gives the value of
+        `b`, and ``pair`` gives 1. The stored entries of a tensor take part, and all cells of a dense operand. A cell
+        of the result that no pair of them reaches has the identity of the sum, such as infinity for ``min``.
+    mask
+        A sparse tensor that broadcasts to the result's shape. Only the cells that it stores are computed, but for those
+        where it stores False. The result is then a lazy tensor, and both `a` and `b` may be dense.
 
     Examples
     --------
-    >>> te.matmul(te.asarray([[1, 0], [2, 3]]), [1, 1])
-    array([1, 5])
+    >>> t = te.asarray([[1.0, 0.0], [2.0, 3.0]])
+    >>> te.matmul(t, [1, 1])
+    array([1., 5.])
+    >>> te.matmul(t, t, semiring="min_plus").todense().tolist()
+    [[2.0, inf], [3.0, 6.0]]
+    >>> te.matmul([[1], [2]], [[10, 20]], mask=t).todense().tolist()
+    [[10, 0], [20, 40]]
     """
-    return _contract([a, b], contractions.matmul_labels, out)
+    return _contract([a, b], contractions.matmul_labels, out, semiring=semiring_named(semiring), mask=mask)

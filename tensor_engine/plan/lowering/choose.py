@@ -1,14 +1,14 @@
 """Lowering a top-k, and what it leaves out. Both read sorted entries as they come, and write none."""
 
-from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from tensor_engine.model import Block, Field, Schema, cast_values
+from tensor_engine.model import PLUS_TIMES, Block, Field, Schema, cast_values
 from tensor_engine.plan.actions import Align, Apply, BestByRow, Evaluate, KeepBest, RowByRow
 from tensor_engine.plan.lowering.context import Lowering
-from tensor_engine.plan.nodes.choose import TopK, Without
+from tensor_engine.plan.nodes.choose import TopK
 from tensor_engine.plan.nodes.elementwise import StepKind
 from tensor_engine.plan.operator import Operator
 from tensor_engine.runtime import MinMemory
@@ -22,6 +22,8 @@ def _within_product(node: TopK, entries: Operator) -> Operator | None:
             entries = entries.inputs[0]
     product, summed = entries.action, entries.schema.columns[0].dtype
     if type(product) is not RowByRow or product.width != node.shape[-1]:
+        return None
+    if product.semiring != PLUS_TIMES or len(entries.inputs) > 2:  # Its kernel knows no semirings and no masks.
         return None
     if summed.kind != node.dtype.kind or node.dtype.itemsize < 4:
         return None
@@ -42,18 +44,22 @@ def lower_top_k(context: Lowering, node: TopK, entries: Operator) -> Operator:
     return Operator(action, f"keep the best {node.count:,} of each fibre", [context.in_order(entries)], need=need)
 
 
-def _only_first(block: Block) -> Block:
-    return Block(block.keys, block.values).where(~block.columns[3])
+def _first_where(is_stored: bool, block: Block) -> Block:
+    _, in_first, _, in_second = block.columns
+    return Block(block.keys, block.values).where(in_first & in_second if is_stored else ~in_second)
 
 
-def lower_without(context: Lowering, node: Without, inputs: Sequence[Operator]) -> Operator:
-    columns = (field for each in node.inputs for field in (Field(each.dtype), Field(np.dtype(bool))))
+def restricted(context: Lowering, entries: Operator, cells: Operator, *, is_stored: bool) -> Operator:
+    """Return the entries whose keys `cells` has too, or else those whose keys it lacks."""
+    inputs = [entries, cells]
+    values = [each.schema.columns[0] for each in inputs]
     both = Operator(
-        Align([each.fill for each in node.inputs]),
+        Align([field.dtype.type(0) for field in values]),
         "align",
         context.narrowed(list(map(context.in_order, inputs))),
-        schema=Schema.of(node.space, *columns),
+        schema=Schema((entries.schema.fields[0], *(each for own in values for each in (own, Field(np.dtype(bool)))))),
         max_entries=sum(each.max_entries for each in inputs),
     )
-    action = Apply(_only_first, 2 * both.schema.entry_bytes + 16, keeps_keys=True)
-    return Operator(action, "leave out the second's cells", [both], schema=node.schema)
+    action = Apply(partial(_first_where, is_stored), 2 * both.schema.entry_bytes + 16, keeps_keys=True)
+    label = f"{'keep' if is_stored else 'leave out'} the second's cells"
+    return Operator(action, label, [both], schema=entries.schema)

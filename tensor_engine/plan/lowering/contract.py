@@ -6,21 +6,43 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.model import Block, Projection, RowSum, Schema, Sum, leading, unfold_rows
-from tensor_engine.plan.actions import Accumulate, Apply, Fetch, LoadSource, MatchPairs, Multiply, Segments
+from tensor_engine.model import (
+    PLUS_TIMES,
+    Block,
+    Projection,
+    Schema,
+    Semiring,
+    inverse,
+    keys_only,
+    leading,
+    multiply_values,
+    unfold_rows,
+)
+from tensor_engine.plan.actions import (
+    Accumulate,
+    Apply,
+    Fetch,
+    LoadSource,
+    MatchPairs,
+    Multiply,
+    MultiplyInSemiring,
+    SampleProducts,
+    Segments,
+)
+from tensor_engine.plan.lowering.choose import restricted
 from tensor_engine.plan.lowering.context import Lowering, distinct_prefixes, rekeyed
 from tensor_engine.plan.lowering.points import sorted_join
-from tensor_engine.plan.nodes.contract import Pair, RowProduct, Unfold
+from tensor_engine.plan.nodes.contract import Pair, RowProduct, SampledProduct, Unfold
 from tensor_engine.plan.operator import Operator
 from tensor_engine.runtime import MinMemory
-from tensor_engine.sources import ArraySource
+from tensor_engine.sources import ArraySource, Source
 
 _FEW = 2**17  # entries that may be read again for each batch of the other side
 
 
 def lower_pair(context: Lowering, node: Pair, inputs: Sequence[Operator]) -> Operator:
     """The inner side must be sorted by the shared axes. So must the outer, unless the inner is short."""
-    orders = [leading(own, each.ndim) for each, own in zip(node.inputs, node.shared, strict=True)]
+    orders = [leading(own, each.ndim) for each, own in zip(node.inputs[:2], node.shared, strict=True)]
     sides = [rekeyed(inputs[side], node.inputs[side].space, orders[side]) for side in (0, 1)]
     small = int(inputs[1].max_entries < inputs[0].max_entries)
     inner = 1 - small if sides[1 - small][0].is_ordered else small
@@ -36,30 +58,45 @@ def lower_pair(context: Lowering, node: Pair, inputs: Sequence[Operator]) -> Ope
         max_entries=node.max_pairs,
         is_ordered=False,
     )
-    return context.combined(pairs, node.space.cells, Sum(node.dtype)) if node.is_summed else pairs
+    if node.is_summed:
+        pairs = context.combined(pairs, node.space.cells, node.semiring.aggregator(node.dtype))
+    if node.masking and node.masking.finite_in is None:
+        return restricted(
+            context, pairs, rekeyed(inputs[2], node.inputs[2].space, node.masking.axes)[0], is_stored=True
+        )
+    return pairs
 
 
-def _matrix(context: Lowering, node: RowProduct) -> Operator | None:
-    """The dense operand with a row for each cell of its shared axes, if that can be held."""
-    source = node.source
-    dtype = node.dtype if source.dtype in (np.float16, np.uint64) else source.dtype  # The kernels take neither.
-    array = source.array.transpose(leading(node.theirs, source.ndim)) if isinstance(source, ArraySource) else None
+def _matrix(context: Lowering, source: Source, theirs: Sequence[int], summed: np.dtype[Any]) -> Operator | None:
+    """The dense operand with a row for each cell of its axes `theirs`, if that can be held."""
+    dtype = summed if source.dtype in (np.float16, np.uint64) else source.dtype  # The kernels take neither.
+    array = source.array.transpose(leading(theirs, source.ndim)) if isinstance(source, ArraySource) else None
     is_usable = array is not None and dtype == source.dtype and array.flags.c_contiguous and array.flags.aligned
     nbytes = context.source_bytes(source, is_usable) // source.dtype.itemsize * dtype.itemsize
-    if nbytes > context.load_limit and node.own:
+    if nbytes > context.load_limit and theirs:
         return None
-    return context.loaded_source(LoadSource(nbytes, source, node.theirs, dtype))
+    return context.loaded_source(LoadSource(nbytes, source, theirs, dtype))
 
 
-def _scale_rows(targets: Projection, dtype: np.dtype[Any], block: Block) -> Block:
-    values, rows = block.columns
-    return Block(targets.keys(block.keys), rows.reshape(len(block), -1).astype(dtype) * values.astype(dtype)[:, None])
+def _with_rows(context: Lowering, entries: Operator, rows: Projection, source: Source, axes: Sequence[int]) -> Operator:
+    """Add to sorted entries the row of a source that their leading axes pick, which are the source's `axes`."""
+    costs = context.join_costs([source], axes)
+    looked_up = context.spooled(sorted_join(context, distinct_prefixes(entries, rows), costs))
+    return Operator(
+        Fetch(rows), "look up", [entries, looked_up], schema=Schema((*entries.schema.fields, *costs.fields))
+    )
+
+
+def _scale_rows(semiring: Semiring, targets: Projection, dtype: np.dtype[Any], block: Block) -> Block:
+    values, rows = np.broadcast_arrays(block.values[:, None], block.columns[1].reshape(len(block), -1))
+    return Block(targets.keys(block.keys), np.require(multiply_values(semiring, dtype, values, rows), None, "CW"))
 
 
 def lower_row_product(context: Lowering, node: RowProduct, entries: Operator) -> Operator:
     """Row by row if the kept axes lead, into an accumulator if the result fits, and else after or by a sort."""
-    space, own, kept, label = node.input.space, node.own, node.kept, "multiply by a dense operand"
-    aggregator, matrix = RowSum(node.dtype, node.width), _matrix(context, node)
+    space, own, kept, semiring = node.input.space, node.own, node.kept, node.semiring
+    aggregator, label = semiring.aggregator(node.dtype, node.width), f"multiply by a dense operand{semiring.remark}"
+    matrix = _matrix(context, node.source, node.theirs, node.dtype)
     # A task has a row in each of a few blocks at once: as it is made, combined, encoded and decoded.
     facts: Any = {
         "schema": node.schema,
@@ -74,14 +111,36 @@ def lower_row_product(context: Lowering, node: RowProduct, entries: Operator) ->
     turned = context.in_order(turned)
     rows, targets = (Projection(turned_space, [order.index(axis) for axis in axes]) for axes in (own, kept))
     if matrix:
-        products = Operator(Multiply(rows, targets), label, [turned, matrix], **facts)
+        multiply = Multiply(rows, targets) if semiring == PLUS_TIMES else MultiplyInSemiring(rows, targets, semiring)
+        products = Operator(multiply, label, [turned, matrix], **facts)
         return Operator(Segments(targets.group, aggregator.combine), "combine neighbours", [products])
-    costs = context.join_costs([node.source], node.theirs)
-    looked_up = context.spooled(sorted_join(context, distinct_prefixes(turned, rows), costs))
-    schema = Schema((*turned.schema.fields, *costs.fields))
-    found = Operator(Fetch(rows), "look up", [turned, looked_up], schema=schema)
-    scale = Apply(partial(_scale_rows, targets, node.dtype), 4 * node.schema.entry_bytes + 64)
+    found = _with_rows(context, turned, rows, node.source, node.theirs)
+    scale = Apply(partial(_scale_rows, semiring, targets, node.dtype), 4 * node.schema.entry_bytes + 64)
     return context.combined(Operator(scale, label, [found], is_ordered=False, **facts), node.space.cells, aggregator)
+
+
+def lower_sampled_product(context: Lowering, node: SampledProduct, mask: Operator) -> Operator:
+    """A factor that cannot be held gives each entry its row, once the entries are in the order of those rows."""
+    entries = Operator(Apply(keys_only, 1, keeps_keys=True), "drop the values", [mask], schema=Schema.of(node.space))
+    space, axes = node.space, list(node.row_major)  # The keys have these axes of the node, in this order.
+    matrices = [_matrix(context, each.source, each.theirs, node.dtype) for each in node.factors]
+    for factor in (each for each, matrix in zip(node.factors, matrices, strict=True) if not matrix):
+        order = leading([axes.index(axis) for axis in factor.own], node.ndim)
+        (entries, space), axes = rekeyed(entries, space, order), [axes[place] for place in order]
+        leads = Projection(space, range(len(factor.own)))
+        entries = _with_rows(context, context.in_order(entries), leads, factor.source, factor.theirs)
+    rows = [
+        matrix and Projection(space, [axes.index(axis) for axis in each.own])
+        for each, matrix in zip(node.factors, matrices, strict=True)
+    ]
+    products = Operator(
+        SampleProducts(rows, node.semiring),
+        f"multiply two dense operands at the mask's cells{node.semiring.remark}",
+        [entries, *filter(None, matrices)],
+        schema=node.schema,
+        need=MinMemory(8 * entries.schema.entry_bytes, "a row of a dense operand"),
+    )
+    return rekeyed(products, space, inverse(axes))[0]
 
 
 def lower_unfold(node: Unfold, entries: Operator) -> Operator:

@@ -5,9 +5,9 @@ from typing import Any
 
 from tensor_engine.plan.actions import Attach, CodeLabels, Nothing, ReadData, RowsToEntries
 from tensor_engine.plan.graph import walk
-from tensor_engine.plan.lowering.choose import lower_top_k, lower_without
+from tensor_engine.plan.lowering.choose import lower_top_k, restricted
 from tensor_engine.plan.lowering.context import Lowering, rekeyed
-from tensor_engine.plan.lowering.contract import lower_pair, lower_row_product, lower_unfold
+from tensor_engine.plan.lowering.contract import lower_pair, lower_row_product, lower_sampled_product, lower_unfold
 from tensor_engine.plan.lowering.elementwise import lower_elementwise
 from tensor_engine.plan.lowering.points import lower_convert, lower_distinct, lower_input, lower_look_up
 from tensor_engine.plan.lowering.reduce import lower_reduce
@@ -23,8 +23,8 @@ from tensor_engine.plan.lowering.shape import (
 )
 from tensor_engine.plan.lowering.tables import lower_locate, lower_scan_table, lower_tally
 from tensor_engine.plan.nodes.base import Node, Read
-from tensor_engine.plan.nodes.choose import TopK, Without
-from tensor_engine.plan.nodes.contract import Pair, RowProduct, Unfold
+from tensor_engine.plan.nodes.choose import TopK, Within, Without
+from tensor_engine.plan.nodes.contract import Pair, RowProduct, SampledProduct, Unfold
 from tensor_engine.plan.nodes.elementwise import Elementwise
 from tensor_engine.plan.nodes.points import Convert, Distinct, Input, LookUp
 from tensor_engine.plan.nodes.reduce import Reduce
@@ -74,8 +74,8 @@ def _lower(context: Lowering, node: Node, inputs: Sequence[Operator]) -> Operato
             return lower_filter(node, inputs[0])
         case TopK():
             return lower_top_k(context, node, inputs[0])
-        case Without():
-            return lower_without(context, node, inputs)
+        case Within() | Without():
+            return restricted(context, *inputs, is_stored=isinstance(node, Within))
         case Diagonal():
             return lower_diagonal(node, inputs[0])
         case Broadcast():
@@ -94,6 +94,8 @@ def _lower(context: Lowering, node: Node, inputs: Sequence[Operator]) -> Operato
             return lower_by_rows(context, node, inputs) or lower_pair(context, node, inputs)
         case RowProduct():
             return lower_row_product(context, node, inputs[0])
+        case SampledProduct():
+            return lower_sampled_product(context, node, inputs[0])
         case Unfold():
             return lower_unfold(node, inputs[0])
     raise NotImplementedError(f"{type(node).__name__} has no lowering.")

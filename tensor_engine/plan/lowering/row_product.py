@@ -27,18 +27,35 @@ class _Way(NamedTuple):
     axes: Sequence[int]
 
 
-def _panel(context: Lowering, node: Pair, entries: Operator, space: KeySpace, shared: int) -> LoadPanel:
+def _row_bytes(node: Pair, width: int) -> int:
+    """Return what a task takes to add up a row with so many columns. A mask needs no totals for the others."""
+    if node.masking and node.masking.finite_in is None:
+        return -(-width // 64) * (8 + 4)  # a word of bits and its rank
+    return width * (node.dtype.itemsize + 1)
+
+
+def _panel(context: Lowering, node: Pair, side: int, entries: Operator, space: KeySpace) -> LoadPanel:
     """As long a panel as can be held, and whose columns fit an accumulator that is as large as a batch."""
+    shared, count = len(node.shared[side]), entries.max_entries
     rows, columns = Projection(space, range(shared)), Projection(space, range(shared, space.ndim))
-    dtype = kernel_type(entries.schema.columns[0].dtype, node.dtype)
-    widest = TaskShare.BATCH.of(context.limits.memory) // (node.dtype.itemsize + 1)
-    renumbers = columns.target.cells > min(widest, entries.max_entries)
+    dtype = kernel_type(entries.schema.columns[0].dtype, node.dtype) if node.semiring.reads(side) else None
+    widest = TaskShare.BATCH.of(context.limits.memory) * 64 // _row_bytes(node, 64)
+    renumbers = columns.target.cells > min(widest, count)
     # Renumbering sorts a copy of the columns through a second one, and keeps the distinct ones as whole words.
-    entry_bytes = dtype.itemsize + columns.target.key_bytes + (2 * columns.target.key_bytes + 8) * renumbers
-    limit, cells = context.load_limit, rows.target.cells
-    length = max(limit // (entry_bytes + _ROW_BYTES), (limit - cells * _ROW_BYTES) // entry_bytes)
-    length = min(length, entries.max_entries, widest if renumbers else length)
-    return LoadPanel(length * entry_bytes + min(length, cells) * _ROW_BYTES, length, rows, columns, dtype, renumbers)
+    entry_bytes = columns.target.key_bytes + (2 * columns.target.key_bytes + 8) * renumbers
+    entry_bytes += 0 if dtype is None else dtype.itemsize
+    # Each panel has room for the same part of the entries and of the rows.
+    max_rows = min(count, rows.target.cells)
+    length = min(count, count * context.load_limit // max(1, count * entry_bytes + max_rows * _ROW_BYTES))
+    length = min(length, widest) if renumbers else length
+    max_rows = min(max_rows, length, (context.load_limit - length * entry_bytes) // _ROW_BYTES)
+    return LoadPanel(length * entry_bytes + max_rows * _ROW_BYTES, length, max_rows, rows, columns, dtype, renumbers)
+
+
+def _max_panels(panel: LoadPanel, count: int) -> int:
+    """A panel ends when it has no room for another entry, or for another row. Only the former cuts a row in two."""
+    by_entries, rows = -(-count // panel.length), min(count, panel.rows.target.cells)
+    return by_entries + (panel.max_rows < min(rows, panel.length)) * (rows + by_entries) // panel.max_rows
 
 
 def _way(context: Lowering, node: Pair, inputs: Sequence[Operator], side: int) -> _Way | None:
@@ -54,41 +71,50 @@ def _way(context: Lowering, node: Pair, inputs: Sequence[Operator], side: int) -
     shared = sorted(range(len(own)), key=theirs.__getitem__)
     left, left_space = rekeyed(inputs[side], node.inputs[side].space, order)
     right, right_space = rekeyed(inputs[1 - side], node.inputs[1 - side].space, [*sorted(theirs), *back.values()])
-    panel = _panel(context, node, right, right_space, len(own))
-    if not panel.length or left.max_entries * _FEW_ROWS < right.max_entries:
+    panel = _panel(context, node, 1 - side, right, right_space)
+    if not panel.max_rows or left.max_entries * _FEW_ROWS < right.max_entries:
         return None
-    panels = -(-right.max_entries // panel.length)
-    if panels > _PAIR_COST * max(1, right.max_entries // panel.rows.target.cells):
+    panels = _max_panels(panel, right.max_entries)
+    if -(-right.max_entries // panel.length) > _PAIR_COST * max(1, right.max_entries // panel.rows.target.cells):
         return None
     rows = Projection(left_space, [order.index(own[i]) for i in shared])
-    product = RowByRow(rows, Projection(left_space, range(len(front))), panel.columns.target.cells)
-    axes = [*front, *back]
+    product = RowByRow(
+        rows,
+        Projection(left_space, range(len(front))),
+        panel.columns.target.cells,
+        semiring=node.semiring.swapped if side else node.semiring,
+        finite_in=node.masking and node.masking.finite_in,
+    )
+    axes, sides = [*front, *back], [left, right]
+    if node.masking:
+        sides.append(rekeyed(inputs[2], node.inputs[2].space, [node.masking.axes[axis] for axis in axes])[0])
     space = KeySpace(node.shape[axis] for axis in axes)
-    cost = sum(each.max_entries for each in (left, right) if not each.is_ordered)
+    cost = sum(each.max_entries for each in sides if not each.is_ordered)
     cost += node.max_entries * ((panels > 1) + (not Projection(space, inverse(axes)).keeps_order))
-    return _Way(cost, panels, (left, right), product, panel, space, axes)
+    return _Way(cost, panels, sides, product, panel, space, axes)
 
 
 def lower_by_rows(context: Lowering, node: Pair, inputs: Sequence[Operator]) -> Operator | None:
     """None if pairing the entries does better: for an inner product, keys of several words, or very many panels."""
-    is_inner = all(len(own) == each.ndim for own, each in zip(node.shared, node.inputs, strict=True))
+    is_inner = all(len(own) == each.ndim for own, each in zip(node.shared, node.inputs[:2], strict=True))
     if not node.is_summed or is_inner or any(each.space.words > 1 for each in (node, *node.inputs)):
         return None
     ways = list(filter(None, (_way(context, node, inputs, side) for side in (0, 1))))
     if not ways:
         return None
     way = min(ways, key=lambda way: (way.sorted_entries, way.panel.nbytes))
-    (left, right), panel = way.sides, way.panel
+    (left, right, *masks), panel = way.sides, way.panel
     width = panel.length if panel.renumbers else way.product.width
-    need = MinMemory(width * (node.dtype.itemsize + 1), "a row of a product")
+    need = MinMemory(_row_bytes(node, width), "a row of a product")
     facts: Any = {"schema": node.schema, "max_entries": node.max_entries, "is_ordered": True, "need": need}
+    label = f"multiply row by row{node.semiring.remark}" + ", within a mask" * len(masks)
+    # The left side is read again for each panel, and a row of it for each stretch of a long row of the mask.
+    left = context.searchable(left) if masks or way.panels > 1 else context.in_order(left)
     if way.panels == 1:
         held = Operator(panel, "hold in memory", [context.in_order(right)])
-        product = Operator(way.product, "multiply row by row", [context.in_order(left), held], **facts)
+        product = Operator(way.product, label, context.narrowed([left, held, *map(context.in_order, masks)]), **facts)
     else:
-        label, sides = (
-            f"multiply row by row, in up to {way.panels:,} panels",
-            [context.searchable(left), context.in_order(right)],
-        )
-        product = Operator(PanelProduct(way.product, panel, way.panels), label, sides, **facts)
+        sides = [left, context.in_order(right), *map(context.searchable, masks)]
+        action = PanelProduct(way.product, panel, way.panels)
+        product = Operator(action, f"{label}, in up to {way.panels:,} panels", sides, **facts)
     return rekeyed(product, way.space, inverse(way.axes))[0]

@@ -21,3 +21,11 @@ class Without(Node):
     def __init__(self, nodes: Sequence[Node]) -> None:
         super().__init__(nodes, (), nodes[0].space, nodes[0].fill, nodes[0].max_entries)
         self.order = self.row_major
+
+
+class Within(Node):
+    """The entries of the first input whose cells the second, of the same shape, stores too."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        super().__init__(nodes, (), nodes[0].space, nodes[0].fill, min(node.max_entries for node in nodes))
+        self.order = self.row_major

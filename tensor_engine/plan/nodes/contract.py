@@ -2,13 +2,22 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensor_engine.model import Array, Field, KeySpace
+from tensor_engine.model import PLUS_TIMES, Array, Field, KeySpace, Semiring
 from tensor_engine.plan.nodes.base import UNBOUNDED, Node, Unary
 from tensor_engine.sources import Source
+
+
+class Masking(NamedTuple):
+    """How a product takes its mask, of which only the cells that are stored count."""
+
+    #: The mask's axis for each axis of the product.
+    axes: Sequence[int]
+    #: If this is set, the mask is only a hint: a cell outside it may be left out if it is finite in this type.
+    finite_in: np.dtype[Any] | None = None
 
 
 class Pair(Node):
@@ -16,6 +25,7 @@ class Pair(Node):
 
     `axes` gives the side (0 or 1) and the axis that each axis of the result comes from; with none it has one cell.
     If `is_summed`, pairs may meet in a cell, and are added up there. No entry on the left has more than `partners`.
+    They are added in the `semiring`, whose product `function` must be. With a `masking`, a third input is the mask.
     """
 
     def __init__(
@@ -28,25 +38,33 @@ class Pair(Node):
         label: str,
         is_summed: bool = False,
         partners: int = UNBOUNDED,
+        semiring: Semiring = PLUS_TIMES,
+        masking: Masking | None = None,
     ) -> None:
         self.shared, self.axes, self.function, self.label, self.is_summed = shared, axes, function, label, is_summed
+        self.semiring, self.masking = semiring, masking
         left, right = (
             min(node.max_entries, math.prod(size for axis, size in enumerate(node.shape) if axis not in own))
-            for node, own in zip(nodes, shared, strict=True)
+            for node, own in zip(nodes[:2], shared, strict=True)
         )
         #: A bound on the number of pairs.
         self.max_pairs = min(nodes[0].max_entries * min(right, partners), nodes[1].max_entries * left)
         space = KeySpace([nodes[side].shape[axis] for side, axis in axes] or [1])
-        parameters = shared, axes, function, fill, label, is_summed, partners
-        super().__init__(nodes, parameters, space, fill, self.max_pairs)
+        parameters = shared, axes, function, fill, label, is_summed, partners, semiring, masking
+        bound = min(self.max_pairs, nodes[2].max_entries) if masking and masking.finite_in is None else self.max_pairs
+        super().__init__(nodes, parameters, space, fill, bound)
         self.order = self.row_major if is_summed else None
+
+    def masked(self, mask: Node, masking: Masking) -> "Pair":
+        """Return the same product with this mask."""
+        return Pair([*self.inputs[:2], mask], *(*self.parameters[:-1], masking))
 
 
 class RowProduct(Unary):
     """Each entry times a row of a dense operand, added up in a row for each cell of the `kept` axes.
 
     The entry's `own` axes pick the row on the source's axes `theirs`, and the source's others make up the row.
-    `dtype` is one to accumulate in.
+    `dtype` is one to accumulate in. The entry is the first factor of the `semiring`.
     """
 
     def __init__(
@@ -57,13 +75,32 @@ class RowProduct(Unary):
         source: Source,
         theirs: Sequence[int],
         dtype: np.dtype[Any],
+        semiring: Semiring = PLUS_TIMES,
     ) -> None:
+        self.semiring, parameters = semiring, (own, kept, source, theirs, dtype, semiring)
         self.own, self.kept, self.source, self.theirs = list(own), list(kept), source, list(theirs)
         self.row_shape = [size for axis, size in enumerate(source.shape) if axis not in theirs]
         self.width = math.prod(self.row_shape)
-        space, parameters = KeySpace([node.shape[axis] for axis in kept] or [1]), (own, kept, source, theirs, dtype)
-        super().__init__([node], parameters, space, dtype.type(0), node.max_entries, [Field(dtype, (self.width,))])
+        space, fill = KeySpace([node.shape[axis] for axis in kept] or [1]), semiring.identity_of(dtype)
+        super().__init__([node], parameters, space, fill, node.max_entries, [Field(dtype, (self.width,))])
         self.order = self.row_major
+
+
+class Factor(NamedTuple):
+    """A dense operand of a SampledProduct. An entry's `own` axes pick a row of it, on its axes `theirs`."""
+
+    source: Source
+    own: Sequence[int]
+    theirs: Sequence[int]
+
+
+class SampledProduct(Unary):
+    """At each cell that the input stores, the dot product of the rows that the cell picks of two dense `factors`."""
+
+    def __init__(self, node: Node, factors: Sequence[Factor], dtype: np.dtype[Any], semiring: Semiring) -> None:
+        super().__init__([node], (factors, dtype, semiring), node.space, semiring.identity_of(dtype), node.max_entries)
+        self.factors, self.semiring, self.nnz = factors, semiring, node.nnz
+        self.order = self.row_major if node.order == node.row_major else None
 
 
 class Unfold(Unary):

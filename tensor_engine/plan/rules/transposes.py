@@ -78,7 +78,10 @@ def _absorbed(node: Node) -> Node:
             return RowProduct(inputs[0], renamed(node.own), renamed(node.kept), *node.parameters[2:])
         case Pair():
             shared = [renamed(own, side) for side, own in enumerate(node.shared)]
-            return Pair(inputs, shared, [(side, names[side][axis]) for side, axis in node.axes], *node.parameters[2:])
+            pair = Pair(inputs, shared, [(side, names[side][axis]) for side, axis in node.axes], *node.parameters[2:])
+            if node.masking:
+                return pair.masked(inputs[2], node.masking._replace(axes=renamed(node.masking.axes, 2)))
+            return pair
         case Concatenate() if len(set(names)) == 1:
             return transpose(concatenation(inputs, names[0][node.axis]), names[0])
         case Select():
@@ -95,7 +98,10 @@ def _into_result(node: Node, axes: Sequence[int]) -> Node:
         case Reduce():
             return Reduce(node.input, [node.kept[axis] for axis in axes], *node.parameters[1:])
         case Pair():
-            return Pair(node.inputs, node.shared, [node.axes[axis] for axis in axes], *node.parameters[2:])
+            pair = Pair(node.inputs, node.shared, [node.axes[axis] for axis in axes], *node.parameters[2:])
+            if masking := node.masking:
+                return pair.masked(node.inputs[2], masking._replace(axes=[masking.axes[axis] for axis in axes]))
+            return pair
     return transpose(node, axes)
 
 

@@ -1,0 +1,159 @@
+"""Algorithms on a graph that is given as a square sparse matrix, whose entry ``a[i, j]`` is an edge from i to j.
+
+Every stored entry is an edge, even a zero, unless it is False. The edges stay on disk. Each function keeps a few
+numbers for each node in memory, and returns a NumPy array with a value for each node.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.algorithms.checkpoints import checkpoints
+from tensor_engine.algorithms.held_edges import HeldEdges, node_type
+from tensor_engine.api.graph_inputs import check_weights, edges_of, node_position, restart_chances
+from tensor_engine.api.sparse_tensor import SparseTensor
+from tensor_engine.model import Array
+from tensor_engine.tensor import matmul, persist
+
+__all__ = ["connected_components", "pagerank", "shortest_paths", "triangles"]
+
+
+def _product(a: Any, b: Any, semiring: str = "plus_times") -> Array:
+    """Return the product of a matrix and a vector as an array, also if it is very long and mostly empty."""
+    result = matmul(a, b, semiring=semiring)
+    return result.todense() if isinstance(result, SparseTensor) else result
+
+
+def _degrees(a: SparseTensor) -> Array:
+    """Return the number of entries in each row."""
+    return _product(a, np.ones(len(a), bool), "plus_pair")
+
+
+def pagerank(a: SparseTensor, *, damping: float = 0.85, personalization: Any = None, tol: float = 1e-6) -> Array:
+    """Compute the share of its time that a random walk spends at each node. The shares add up to 1.
+
+    The walk leaves a node along an edge with a chance in proportion to the edge's weight. From a node without edges,
+    and otherwise with the chance ``1 - damping``, it starts again. Each iteration is one pass over the edges.
+
+    Parameters
+    ----------
+    personalization
+        A number for each node, in proportion to the chance that the walk starts there. By default all are equal.
+    tol
+        The iterations stop when the changes of all nodes add up to less than this.
+
+    Examples
+    --------
+    >>> te.graph.pagerank(te.asarray([[0, 1, 1], [0, 0, 1], [1, 0, 0]])).round(3)
+    array([0.388, 0.215, 0.397])
+    """
+    if not (0 <= damping < 1 and tol > 0):
+        raise ValueError(f"damping must be at least 0 and below 1, and tol positive; got {damping!r} and {tol!r}.")
+    edges, restart = edges_of(a, 32), restart_chances(a, personalization)
+    check_weights(edges := edges.persist(), "To ignore the weights, pass a.map_stored(np.ones_like)")
+    totals = _product(edges, np.ones(len(a)))
+    if not np.isfinite(totals).all():
+        raise ValueError(f"The weights of the edges from node {totals.argmax()} add up to infinity. Scale them down.")
+    shares = np.divide(damping, totals, out=totals, where=totals > 0)
+    # The change is at most 2 at first, and shrinks by the factor `damping`. Beyond that there is only rounding.
+    limit = 2 + math.log(min(tol, 2) / 2, damping) if damping else 1
+    with checkpoints(a._engine, edges._node, None, "pagerank", damping, restart, tol) as kept:
+        ranks, change, done = next(kept.read(), None) or (np.full(len(a), restart), math.inf, 0)
+        while change >= tol and done < limit:
+            old, ranks = ranks, _product(ranks * shares, edges)
+            ranks += (1 - ranks.sum()) * restart
+            change, done = np.abs(np.subtract(old, ranks, out=old), out=old).sum(), done + 1
+            del old
+            if kept.is_due(ranks.nbytes):
+                kept.write([(ranks, change, done)])
+    return ranks
+
+
+def connected_components(a: SparseTensor) -> Array:
+    """Give each node the least position among the nodes that it is connected to, by edges in either direction.
+
+    The number of passes over the edges grows at most with the logarithm of the number of nodes.
+
+    Examples
+    --------
+    >>> te.graph.connected_components(te.asarray([[0, 0, 0], [0, 0, 0], [1, 0, 0]]))
+    array([0, 1, 0])
+    """
+    edges = edges_of(a, 32).persist()
+    with checkpoints(a._engine, edges._node, None, "components") as kept:
+        roots, sides, unchanged = next(kept.read(), np.arange(len(a), dtype=node_type(len(a)))), [edges, edges.T], 0
+        while unchanged < 2:
+            least = _product(sides[0], roots, "min_second")
+            falls = least < roots
+            # A whole group joins the least group that any of its nodes has an edge to, and so on from there.
+            np.minimum.at(roots, roots[falls], least[falls])
+            while not np.array_equal(further := roots[roots], roots):
+                roots = further
+            sides, unchanged = sides[::-1], 0 if falls.any() else unchanged + 1
+            del least, further
+            if kept.is_due(roots.nbytes):
+                kept.write([roots])
+    return roots.astype(np.int64)
+
+
+def shortest_paths(a: SparseTensor, source: Any, *, weighted: bool = True) -> Array:
+    """Compute the length of the shortest path from one node to each node, or infinity where there is none.
+
+    As many edges as fit are followed in memory. The others take one product for each step along a path.
+
+    Parameters
+    ----------
+    source
+        The position of the first node. Anything but an integer is taken as its label.
+    weighted
+        Whether the length of an edge is its value, which must not be negative, or else 1.
+
+    Examples
+    --------
+    >>> te.graph.shortest_paths(te.asarray([[0, 2, 9], [0, 0, 3], [0, 0, 0]]), 0)
+    array([0., 2., 5.])
+    """
+    edges, start, weighted = edges_of(a, 80), node_position(a, source), bool(weighted)
+    edges = edges.persist()
+    if weighted:
+        check_weights(edges, "To count the edges instead, pass weighted=False")
+    held, distances = HeldEdges(edges, degrees := _degrees(edges), weighted), np.full(len(a), np.inf)
+    distances[start] = 0
+    with checkpoints(a._engine, edges._node, None, "paths", start, weighted) as kept:
+        distances, changed = next(kept.read(), (distances, distances == 0))
+        while True:
+            held.follow(distances, changed)
+            if not len(front := np.flatnonzero(changed & (degrees > 0))):
+                return distances
+            found = _product(edges[front].T, distances[front], "min_plus" if weighted else "min_second")
+            found += not weighted
+            changed = found < distances
+            np.minimum(distances, found, out=distances)
+            if kept.is_due(distances.nbytes):
+                kept.write([(distances, changed)])
+
+
+def _is_less(values: Array, first: Array, second: Array) -> Array:
+    return first < second
+
+
+def triangles(a: SparseTensor) -> Array:
+    """Count the triangles that each node is a corner of. Directions, weights and self-loops are ignored.
+
+    The number of all triangles is a third of the sum.
+
+    Examples
+    --------
+    >>> te.graph.triangles(te.asarray([[0, 1, 1, 1], [0, 0, 1, 0], [0, 0, 0, 0], [0, 0, 0, 0]]))
+    array([1, 1, 1, 0])
+    """
+    edges = edges_of(a, 40).persist()
+    # Each edge is turned to point at the node with more edges. Then even a hub has a short row.
+    ranks = np.empty(len(a), node_type(len(a)))
+    ranks[(_degrees(edges) + _degrees(edges.T)).argsort(kind="stable")] = np.arange(len(a))
+    rising, falling = (side.map_stored(_is_less, ranks[:, None], ranks).prune() for side in (edges, edges.T))
+    up = (rising | falling).persist()
+    # A triangle is counted at its edge from the first corner to the last, and at that from the middle one to the last.
+    outer, inner = (matmul(side, up, semiring="plus_pair", mask=up) for side in (up, up.T))
+    return sum(each.todense() for each in persist(outer.sum(axis=1), outer.sum(axis=0), inner.sum(axis=1)))

@@ -1,0 +1,90 @@
+"""The two operations of a semiring for kernels, and the products with dense operands that are made of them.
+
+A kernel gets a semiring as `Semiring.code`, whose type says which operations it has. So the choice costs no time.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba.extending import overload
+from numba.np.numpy_support import as_dtype
+from numpy import uint64
+
+from tensor_engine.kernels import Array
+from tensor_engine.kernels.jit import kernel, prefetch, summing_kernel
+
+_AHEAD = 8  # entries
+
+
+def _operation(code: Any, dtype: np.dtype[Any]) -> Callable[..., Any]:
+    """Return a function of two values whose result has `dtype`. They are in the order of `OPERATIONS`."""
+    cast = dtype.type
+    return [
+        lambda semiring, totals, a, b: cast(cast(a) + cast(b)),
+        lambda semiring, totals, a, b: cast(cast(a) * cast(b)),
+        lambda semiring, totals, a, b: cast(b) if (cast(b) < cast(a)) | (cast(b) != cast(b)) else cast(a),
+        lambda semiring, totals, a, b: cast(b) if (cast(b) > cast(a)) | (cast(b) != cast(b)) else cast(a),
+        lambda semiring, totals, a, b: cast(a),
+        lambda semiring, totals, a, b: cast(b),
+        lambda semiring, totals, a, b: cast(1),
+    ][len(code) - 1]
+
+
+def plus(semiring: Any, totals: Array, a: Any, b: Any) -> Any:
+    """Return the semiring's sum of two values, in the type of `totals`. Only kernels can call it."""
+
+
+def times(semiring: Any, totals: Array, a: Any, b: Any) -> Any:
+    """Return the semiring's product of two values, in the type of `totals`. Only kernels can call it."""
+
+
+@overload(plus, jit_options={"forceinline": True}, strict=False)
+def _plus(semiring: Any, totals: Any, a: Any, b: Any) -> Any:
+    return _operation(semiring[0], as_dtype(totals.dtype))
+
+
+@overload(times, jit_options={"forceinline": True}, strict=False)
+def _times(semiring: Any, totals: Any, a: Any, b: Any) -> Any:
+    dtype = as_dtype(totals.dtype)
+    if len(semiring[1]) > 1 or dtype.kind not in "iu":
+        return _operation(semiring[1], dtype)
+    cast, top = dtype.type, dtype.type(np.iinfo(dtype).max)
+
+    def add_lengths(semiring: Any, totals: Any, a: Any, b: Any) -> Any:
+        """The greatest integer stands for infinity, so a sum that reaches it stays there."""
+        first, second = cast(a), cast(b)
+        total = cast(first + second)
+        return top if (first == top) | (second == top) | ((second > 0) & (total < first)) else total
+
+    return add_lengths
+
+
+@kernel
+def combine_rows(semiring: Any, targets: Array, sources: Array, values: Array, matrix: Array, out: Array) -> None:
+    """Add ``values[i]`` times ``matrix[sources[i]]`` to ``out[targets[i]]``, for each i."""
+    width, cells, totals = uint64(matrix.shape[1]), matrix.reshape(-1), out.reshape(-1)
+    if width == 1:
+        for i in range(len(values)):
+            target, product = uint64(targets[i]), times(semiring, totals, values[i], cells[uint64(sources[i])])
+            totals[target] = plus(semiring, totals, totals[target], product)
+        return
+    for i in range(len(values)):
+        target, source, value = uint64(targets[i]) * width, uint64(sources[i]) * width, values[i]
+        for j in range(width):
+            product = times(semiring, totals, value, cells[source + j])
+            totals[target + j] = plus(semiring, totals, totals[target + j], product)
+
+
+@summing_kernel
+def dot_rows(semiring: Any, left_rows: Array, left: Array, right_rows: Array, right: Array, out: Array) -> None:
+    """Add the dot product of ``left[left_rows[i]]`` and ``right[right_rows[i]]`` to ``out[i]``, for each i."""
+    width, lefts, rights = uint64(left.shape[1]), left.reshape(-1), right.reshape(-1)
+    for i in range(len(out)):
+        ahead = uint64(right_rows[min(i + _AHEAD, len(out) - 1)]) * width
+        prefetch(rights, ahead)
+        prefetch(rights, ahead + width // uint64(2))
+        a, b, total = uint64(left_rows[i]) * width, uint64(right_rows[i]) * width, out[i]
+        for j in range(width):
+            total = plus(semiring, out, total, times(semiring, out, lefts[a + j], rights[b + j]))
+        out[i] = total

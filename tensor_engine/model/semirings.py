@@ -1,0 +1,122 @@
+"""Semirings: what a product does in the place of multiplying two values, and of adding up the results."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.kernels import Array
+from tensor_engine.model.aggregator import Aggregator, UfuncAggregator
+from tensor_engine.model.aggregators import RowSum, Sum, widest
+from tensor_engine.model.block import Block, Field
+
+_UFUNCS: dict[str, np.ufunc] = {"plus": np.add, "times": np.multiply, "min": np.minimum, "max": np.maximum}
+#: The operations that kernels know. "first" and "second" give one of their arguments, and "pair" gives 1.
+OPERATIONS = (*_UFUNCS, "first", "second", "pair")
+
+
+@dataclass(frozen=True)
+class Semiring:
+    """Two of the `OPERATIONS`: `times` makes one value of each pair of entries, and `plus` combines those."""
+
+    name: str
+    plus: str
+    times: str
+
+    @property
+    def swapped(self) -> "Semiring":
+        """The semiring that gives the same results when the operands change places."""
+        return replace(self, times={"first": "second", "second": "first"}.get(self.times, self.times))
+
+    @property
+    def code(self) -> tuple[tuple[int, ...], ...]:
+        """The semiring as kernels take it. The lengths of tuples are part of their type, so each is compiled apart."""
+        return tuple((0,) * (1 + OPERATIONS.index(each)) for each in (self.plus, self.times))
+
+    @property
+    def remark(self) -> str:
+        """What `explain` adds to the label of a product."""
+        return "" if self == PLUS_TIMES else f" in {self.name}"
+
+    def reads(self, side: int) -> bool:
+        """Return whether the values of the left operand (0) or the right one (1) count."""
+        return self.times not in ("pair", ("second", "first")[side])
+
+    def result_type(self, *dtypes: np.dtype[Any]) -> np.dtype[Any]:
+        """Return the type of a product of operands that have these types."""
+        if self.name in ("or_and", "plus_pair"):
+            return np.dtype(bool if self.name == "or_and" else np.int64)
+        dtype = np.result_type(*(each for side, each in enumerate(dtypes) if self.reads(side > 0)))
+        if dtype.kind == "c" and self.plus != "plus":
+            raise TypeError(f"Complex numbers have no order, which {self.name} needs. Use abs, or one of their parts.")
+        return np.dtype(np.int64) if dtype.kind == "b" and self.times == "plus" else dtype
+
+    def working_type(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        """Return the type in which a result of `dtype` is computed. Kernels take no float16."""
+        return widest(dtype) if self.plus == "plus" else np.dtype(np.float32) if dtype == np.float16 else dtype
+
+    def identity_of(self, dtype: np.dtype[Any]) -> np.generic:
+        """Return the value that `plus` adds nothing with, which is that of a cell without pairs."""
+        if self.plus == "plus" or dtype.kind == "b":
+            return dtype.type(self.plus == "min")
+        least, greatest = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return dtype.type(greatest if self.plus == "min" else least)
+
+    def aggregator(self, dtype: np.dtype[Any], width: int | None = None) -> Aggregator:
+        """Return the aggregator for values of a working type, or for rows of `width` such values."""
+        if self == PLUS_TIMES:
+            return Sum(dtype) if width is None else RowSum(dtype, width)
+        return SemiringSum(self, Field(dtype, () if width is None else (width,)))
+
+
+class SemiringSum(UfuncAggregator):
+    """Combines values, or rows of them, with a semiring's `plus`."""
+
+    def __init__(self, semiring: Semiring, field: Field) -> None:
+        super().__init__(field.dtype, [(_UFUNCS[semiring.plus], field)])
+        self.semiring = semiring
+
+    def lift(self, block: Block) -> Block:
+        return block
+
+    def finish(self, block: Block) -> Block:
+        return block
+
+    def totals(self, cells: int) -> list[Array]:
+        """Rows start as the identity, because a kernel combines products with them without asking which are new."""
+        if not (shape := self.fields[0].shape):
+            return super().totals(cells)
+        return [np.full((cells, *shape), self.semiring.identity_of(self.dtype))]
+
+
+def multiply_values(semiring: Semiring, dtype: np.dtype[Any], left: Array, right: Array) -> Array:
+    """Return the semiring's product of each two values. `times` in kernels/semirings.py gives the same."""
+    read = [each.astype(dtype, copy=False) for side, each in enumerate((left, right)) if semiring.reads(side)]
+    if len(read) < 2:
+        return read[0] if read else np.ones(left.shape, dtype)
+    products = _UFUNCS[semiring.times](*read)
+    if semiring.times == "plus" and dtype.kind in "iu":
+        (first, second), top = read, np.iinfo(dtype).max
+        products[(first == top) | (second == top) | ((second > 0) & (products < first))] = top
+    return products
+
+
+PLUS_TIMES = Semiring("plus_times", "plus", "times")
+_SEMIRINGS = {
+    each.name: each
+    for each in (
+        PLUS_TIMES,
+        Semiring("min_plus", "min", "plus"),
+        Semiring("max_times", "max", "times"),
+        Semiring("max_min", "max", "min"),
+        Semiring("min_second", "min", "second"),
+        Semiring("or_and", "max", "min"),  # Its values are booleans.
+        Semiring("plus_pair", "plus", "pair"),
+    )
+}
+
+
+def semiring_named(name: Any) -> Semiring:
+    if not isinstance(name, str) or name not in _SEMIRINGS:
+        raise ValueError(f"semiring must be one of {', '.join(map(repr, _SEMIRINGS))}; got {name!r}.")
+    return _SEMIRINGS[name]

@@ -1,0 +1,125 @@
+"""The functions of te.graph, against networkx and scipy."""
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.sparse import csgraph
+
+import tensor_engine as te
+from tensor_engine import graph
+from tests.plan.plans import counting
+
+ALL = [graph.pagerank, graph.connected_components, graph.triangles, lambda a: graph.shortest_paths(a, 0)]
+
+
+def random_graph(random, nodes, edges):
+    """Return a matrix with hubs, self-loops, edges of weight zero, and nodes that have no edges or none that leave."""
+    ends = random.permutation(nodes)[(random.random((2, edges)) ** 2 * nodes * 0.9).astype(int)]
+    return scipy.sparse.coo_array((random.integers(0, 5, edges) / 2, tuple(ends)), (nodes, nodes)).tocsr()
+
+
+def tensor_of(matrix, engine):
+    entries = matrix.tocoo()
+    return te.from_coords(entries.coords, entries.data, matrix.shape, engine=engine)
+
+
+def least_positions(matrix):
+    numbers = csgraph.connected_components(matrix, connection="weak")[1]
+    return np.unique(numbers, return_index=True)[1][numbers]
+
+
+def assert_agrees(matrix, engine, source, personalization=None):
+    a, directed = tensor_of(matrix, engine), nx.from_scipy_sparse_array(matrix, create_using=nx.DiGraph)
+    chances = None if personalization is None else dict(enumerate(personalization))
+    ranks = graph.pagerank(a, damping=0.5, personalization=personalization, tol=1e-5)
+    np.testing.assert_allclose(ranks, list(nx.pagerank(directed, 0.5, chances, tol=1e-12).values()), atol=1e-5)
+    np.testing.assert_array_equal(graph.connected_components(a), least_positions(matrix), strict=True)
+    np.testing.assert_array_equal(graph.triangles(a), list(nx.triangles(nx.Graph(directed)).values()), strict=True)
+    for weighted in True, False:
+        expected = csgraph.dijkstra(matrix, indices=source, unweighted=not weighted)
+        np.testing.assert_array_equal(graph.shortest_paths(a, source, weighted=weighted), expected, strict=True)
+
+
+@settings(max_examples=settings().max_examples // 3)
+@given(st.integers(0, 2**32), st.sampled_from([1, 12, 200]), st.sampled_from([0, 1, 4]))
+def test_small_graphs(engine, seed, nodes, degree):
+    random = np.random.default_rng(seed)
+    personalization = random.random(nodes) if seed % 2 else None
+    assert_agrees(random_graph(random, nodes, nodes * degree), engine, random.integers(nodes), personalization)
+
+
+@pytest.mark.parametrize("where", ["tiny", "on_cluster"])
+def test_a_graph_that_does_not_fit_and_one_on_a_cluster(request, where):
+    matrix = random_graph(np.random.default_rng(0), 500, 6000)
+    assert_agrees(matrix, request.getfixturevalue(where), int(matrix.indices[0]))
+
+
+def test_a_long_path_takes_few_products(tiny, monkeypatch):
+    """It runs through the nodes in a random order, and ends in a dense part that does not fit."""
+    random, nodes = np.random.default_rng(1), 3000
+    path = random.permutation(nodes)
+    ends = np.hstack([[path[:-1], path[1:]], [path[1:], path[:-1]], random.choice(path[-150:], (2, 9000))])
+    matrix = scipy.sparse.coo_array((random.integers(1, 9, ends.shape[1]) * 1.0, tuple(ends))).tocsr()
+    a, products = tensor_of(matrix, tiny), counting(monkeypatch, graph, "_product")
+    np.testing.assert_array_equal(graph.shortest_paths(a, path[0]), csgraph.dijkstra(matrix, indices=path[0]))
+    assert 1 < len(products) < 12
+    products.clear()
+    assert not graph.connected_components(te.triu(a)).any()
+    assert len(products) < 30
+
+
+def test_what_counts_as_an_edge(engine):
+    a = te.asarray([[0, 5.0, 1], [0, 0, 5], [0, 0, 0]], engine=engine)
+    assert graph.triangles(a * 0).tolist() == [1, 1, 1]
+    assert graph.triangles(a > 2).tolist() == [0, 0, 0]
+    assert graph.shortest_paths(a > 2, 0).tolist() == [0, 1, 2]
+    assert graph.shortest_paths(a.with_fill_value(np.inf), -2).tolist() == [np.inf, 0, 5]
+    for function in ALL[:3]:
+        assert function(te.zeros((0, 0), engine=engine)).shape == (0,)
+
+
+def test_labels(engine):
+    rows = pd.DataFrame({"src": ["a", "b", "d"], "dst": ["b", "c", "a"]})
+    for function in ALL:
+        with pytest.raises(ValueError, match=r"different labels.*shared=\('src', 'dst'\)"):
+            function(te.from_table(rows, ["src", "dst"], engine=engine))
+    a = te.from_table(rows, ["src", "dst"], shared=("src", "dst"), engine=engine)
+    assert graph.shortest_paths(a, "b").tolist() == [np.inf, 0, 1, np.inf]
+    with pytest.raises(KeyError, match="z"):
+        graph.shortest_paths(a, "z")
+    chances = pd.Series([0, 0, 1, 0], list("abcd"))
+    assert graph.pagerank(a, personalization=chances).tolist() == [0, 0, 1, 0]
+    with pytest.raises(ValueError, match="labels .* differ"):
+        graph.pagerank(a, personalization=chances[::-1])
+
+
+def test_bad_arguments(engine):
+    a = te.asarray([[0, 2.0], [3, 0]], engine=engine)
+    for function in ALL:
+        for bad, error, text in [
+            (np.eye(2), TypeError, "Expected a SparseTensor"),
+            (a[0], ValueError, "is a matrix"),
+            (a[:1], ValueError, "square"),
+            (a + 1, ValueError, "with_fill_value"),
+            (te.zeros((2**50, 2**50), engine=engine), te.BudgetError, "Number the nodes"),
+        ]:
+            with pytest.raises(error, match=text):
+                function(bad)
+    for weight in -3.0, np.nan:
+        bad = te.asarray([[0, 2], [weight, 0]], engine=engine)
+        for function in ALL[0], ALL[3]:
+            with pytest.raises(ValueError, match=f"from node 1 to node 0 has the weight {weight}"):
+                function(bad)
+        assert graph.shortest_paths(bad, 1, weighted=False).tolist() == [1, 0]
+        assert graph.pagerank(bad.map_stored(np.ones_like)).tolist() == [0.5, 0.5]
+    for options in {"damping": 1}, {"tol": 0}, *({"personalization": x} for x in ([1], [0, 0], [2, -1], {0: 1, 1: 1})):
+        with pytest.raises(ValueError, match=next(iter(options))):
+            graph.pagerank(a, **options)
+    with pytest.raises(IndexError, match="2 nodes"):
+        graph.shortest_paths(a, 2)
+    with pytest.raises(TypeError, match="position of one node"):
+        graph.shortest_paths(a, [0, 1])
