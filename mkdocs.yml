@@ -12,6 +12,7 @@ nav:
   - operations.md
   - labels.md
   - decompositions.md
+  - graphs.md
   - files.md
   - named-files.md
   - tables.md

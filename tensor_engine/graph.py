@@ -156,4 +156,5 @@ def triangles(a: SparseTensor) -> Array:
     up = (rising | falling).persist()
     # A triangle is counted at its edge from the first corner to the last, and at that from the middle one to the last.
     outer, inner = (matmul(side, up, semiring="plus_pair", mask=up) for side in (up, up.T))
-    return sum(each.todense() for each in persist(outer.sum(axis=1), outer.sum(axis=0), inner.sum(axis=1)))
+    first, middle, last = persist(outer.sum(axis=1), inner.sum(axis=1), outer.sum(axis=0))
+    return first.todense() + middle.todense() + last.todense()

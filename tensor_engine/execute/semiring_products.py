@@ -12,7 +12,6 @@ from tensor_engine.plan import Accumulate, MultiplyInSemiring, SampleProducts
 from tensor_engine.runtime import Task
 
 _kernels = LazyModule("tensor_engine.kernels.semirings")
-_products = LazyModule("tensor_engine.kernels.products")
 
 
 def _read_only(array: Array) -> Array:
@@ -22,8 +21,11 @@ def _read_only(array: Array) -> Array:
     return view
 
 
-def _values(semiring: Semiring, block: Block, dtype: np.dtype[Any]) -> Array:
-    return np.require(block.values, dtype, ["C", "W", "A"]) if semiring.reads(0) else np.empty(len(block), dtype)
+def _combine(
+    semiring: Semiring, targets: Array, rows: Array, values: Array, matrix: Array, out: Array, seen: Array
+) -> None:
+    values = np.require(values, out.dtype, ["C", "W", "A"]) if semiring.reads(0) else np.empty(len(values), out.dtype)
+    _kernels.combine_rows(semiring.code, semiring.identity_of(out.dtype), targets, rows, values, matrix, out, seen)
 
 
 def multiply_in_semiring(
@@ -33,8 +35,8 @@ def multiply_in_semiring(
     for block in batches(blocks, batch := task.batch(64 + 3 * matrix.shape[1] * dtype.itemsize), batch // 8):
         (keys, edges), rows = action.targets.stretches(block.keys), action.rows.keys(block.keys)
         places = np.arange(len(keys), dtype=np.uint32).repeat(np.diff(edges))
-        out = np.full((len(keys), matrix.shape[1]), semiring.identity_of(dtype))
-        _kernels.combine_rows(semiring.code, places, rows, _values(semiring, block, dtype), matrix, out)
+        out = np.empty((len(keys), matrix.shape[1]), dtype)
+        _combine(semiring, places, rows, block.values, matrix, out, np.zeros(len(keys), bool))
         yield Block(keys, out)
 
 
@@ -49,8 +51,7 @@ def scatter_in_semiring(
     """Add the products of entries in any order to their rows of an accumulator."""
     assert action.rows and action.targets
     (out,), keys, rows = totals, action.targets.keys(block.keys), action.rows.keys(block.keys)
-    _kernels.combine_rows(semiring.code, keys, rows, _values(semiring, block, out.dtype), _read_only(get().values), out)
-    _products.mark(keys, seen)
+    _combine(semiring, keys, rows, block.values, _read_only(get().values), out, seen)
 
 
 def sample_products(

@@ -61,19 +61,18 @@ def _times(semiring: Any, totals: Any, a: Any, b: Any) -> Any:
 
 
 @kernel
-def combine_rows(semiring: Any, targets: Array, sources: Array, values: Array, matrix: Array, out: Array) -> None:
-    """Add ``values[i]`` times ``matrix[sources[i]]`` to ``out[targets[i]]``, for each i."""
+def combine_rows(
+    semiring: Any, identity: Any, targets: Array, sources: Array, values: Array, matrix: Array, out: Array, seen: Array
+) -> None:
+    """Add ``values[i]`` times ``matrix[sources[i]]`` to ``out[targets[i]]``, which is empty until it is `seen`."""
     width, cells, totals = uint64(matrix.shape[1]), matrix.reshape(-1), out.reshape(-1)
-    if width == 1:
-        for i in range(len(values)):
-            target, product = uint64(targets[i]), times(semiring, totals, values[i], cells[uint64(sources[i])])
-            totals[target] = plus(semiring, totals, totals[target], product)
-        return
     for i in range(len(values)):
-        target, source, value = uint64(targets[i]) * width, uint64(sources[i]) * width, values[i]
+        row = uint64(targets[i])
+        target, source, value, is_old = row * width, uint64(sources[i]) * width, values[i], seen[row]
+        seen[row] = True
         for j in range(width):
             product = times(semiring, totals, value, cells[source + j])
-            totals[target + j] = plus(semiring, totals, totals[target + j], product)
+            totals[target + j] = plus(semiring, totals, totals[target + j] if is_old else identity, product)
 
 
 @summing_kernel

@@ -82,12 +82,6 @@ class SemiringSum(UfuncAggregator):
     def finish(self, block: Block) -> Block:
         return block
 
-    def totals(self, cells: int) -> list[Array]:
-        """Rows start as the identity, because a kernel combines products with them without asking which are new."""
-        if not (shape := self.fields[0].shape):
-            return super().totals(cells)
-        return [np.full((cells, *shape), self.semiring.identity_of(self.dtype))]
-
 
 def multiply_values(semiring: Semiring, dtype: np.dtype[Any], left: Array, right: Array) -> Array:
     """Return the semiring's product of each two values. `times` in kernels/semirings.py gives the same."""

@@ -89,7 +89,7 @@ def _with_rows(context: Lowering, entries: Operator, rows: Projection, source: S
 
 def _scale_rows(semiring: Semiring, targets: Projection, dtype: np.dtype[Any], block: Block) -> Block:
     values, rows = np.broadcast_arrays(block.values[:, None], block.columns[1].reshape(len(block), -1))
-    return Block(targets.keys(block.keys), np.require(multiply_values(semiring, dtype, values, rows), None, "CW"))
+    return Block(targets.keys(block.keys), np.require(multiply_values(semiring, dtype, values, rows), None, ["C", "W"]))
 
 
 def lower_row_product(context: Lowering, node: RowProduct, entries: Operator) -> Operator:
@@ -130,7 +130,7 @@ def lower_sampled_product(context: Lowering, node: SampledProduct, mask: Operato
         leads = Projection(space, range(len(factor.own)))
         entries = _with_rows(context, context.in_order(entries), leads, factor.source, factor.theirs)
     rows = [
-        matrix and Projection(space, [axes.index(axis) for axis in each.own])
+        Projection(space, [axes.index(axis) for axis in each.own]) if matrix else None
         for each, matrix in zip(node.factors, matrices, strict=True)
     ]
     products = Operator(

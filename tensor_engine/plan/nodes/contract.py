@@ -57,7 +57,8 @@ class Pair(Node):
 
     def masked(self, mask: Node, masking: Masking) -> "Pair":
         """Return the same product with this mask."""
-        return Pair([*self.inputs[:2], mask], *(*self.parameters[:-1], masking))
+        parameters: Any = *self.parameters[:-1], masking
+        return Pair([*self.inputs[:2], mask], *parameters)
 
 
 class RowProduct(Unary):
