@@ -14,6 +14,7 @@ from tensor_engine.execute.blockwise import transform_of
 from tensor_engine.execute.broadcast import SpreadScan
 from tensor_engine.execute.elementwise import Aligned
 from tensor_engine.execute.fanout import Branch, Collector, fan_out
+from tensor_engine.execute.fibres import MappedFibres
 from tensor_engine.execute.flow import Flow
 from tensor_engine.execute.join.join import Join, numbered
 from tensor_engine.execute.join.routed import regroup, route
@@ -46,6 +47,7 @@ from tensor_engine.plan import (
     Load,
     LoadPanel,
     LoadSource,
+    MapFibres,
     MatchPairs,
     MoveBox,
     MoveWithin,
@@ -192,6 +194,8 @@ class Executor:
                 return MovedWithin(opened[0], action, schema)
             case KeepBest():
                 return BestOfFibres(opened[0], action)
+            case MapFibres():
+                return MappedFibres(opened[0], action, schema)
             case Interleave():
                 return Merged(schema, opened, None, action.overlap)
             case AppendInputs():
@@ -224,7 +228,8 @@ class Executor:
 
     def _sorter(self, stage: Operator, combine: Combine | None, count: int | None, **options: Any) -> Sorter:
         readers = self._plan.readers[stage]
-        options["ordered_within"] = stage.action.ordered_within if isinstance(stage.action, Sort) else 1
+        if isinstance(stage.action, Sort):
+            options |= {"ordered_within": stage.action.ordered_within, "groups": stage.action.groups}
         return Sorter(self.job, stage.schema, combine, count, scratch=self._scratch[stage], readers=readers, **options)
 
     def _spool_target(self, stage: Operator) -> Target:
