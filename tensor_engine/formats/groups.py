@@ -88,6 +88,10 @@ class Tree(Group):
     def values(self, name: str, span: slice) -> Any:
         """Some items of a 1-D array of any type, in NumPy. Text may come as bytes."""
 
+    def column(self, name: str, span: slice) -> Any:
+        """As `values` for consecutive items, but text may also come as an Arrow array of ``large_binary``."""
+        return self.values(name, span)
+
     def items(self, name: str, span: slice) -> list[Any]:
         """The same as Python's own values."""
         return list(map(plain_attribute, self.values(name, span).tolist()))

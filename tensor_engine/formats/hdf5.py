@@ -7,12 +7,15 @@ from typing import Any, BinaryIO
 
 from tensor_engine.cf.packing import cf_attributes, plain_attribute
 from tensor_engine.errors import import_extra
+from tensor_engine.formats import hdf5_strings
 from tensor_engine.formats.groups import Tree
 from tensor_engine.ingest import check_numeric
 from tensor_engine.sources import Source, hdf5_files
 from tensor_engine.sources.chunks import VIRTUAL_CHUNK_BYTES
 from tensor_engine.sources.hdf5_source import Hdf5Source
 from tensor_engine.storage import File
+
+_MANY_STRINGS = 1000  # Fewer are not worth loading a compiled loop for.
 
 
 class _HeapGuard(io.RawIOBase):
@@ -133,6 +136,16 @@ class Hdf5Tree(Tree):
     def values(self, name: str, span: slice) -> Any:
         with self.guarded(name) as node:
             return node[span]
+
+    def column(self, name: str, span: slice) -> Any:
+        with self.guarded(name) as node:
+            rows = range(len(node))[span] if node.ndim else range(0)
+            start = hdf5_strings.references_start(node) if len(rows) >= _MANY_STRINGS else None
+            if start is None:
+                return node[span]
+        with self.place(name)[0].open() as raw:
+            strings = hdf5_strings.read_strings(raw, start, rows)
+        return self.values(name, span) if strings is None else strings
 
     def source(self, name: str, *, with_attributes: bool = False) -> Source:
         attributes = cf_attributes(self.attributes(name)) if with_attributes else None

@@ -27,6 +27,13 @@ class FileColumn(NamedTuple):
 
 
 def _arrow(values: Any, mask: Any = None) -> Any:
+    if isinstance(values, pa.Array):
+        if mask is not None and mask.shape != (len(values),):
+            raise ValueError("a mask has another length than its values")
+        valid = None if mask is None else pa.py_buffer(np.packbits(~mask, bitorder="little"))
+        return pc.cast(
+            pa.Array.from_buffers(values.type, len(values), [valid, *values.buffers()[1:]]), pa.large_string()
+        )
     if values.dtype.kind in "OSUT":
         texts = pa.array(values.tolist(), pa.large_binary(), mask=mask, memory_pool=labels.pool())
         return pc.cast(texts, pa.large_string())
@@ -37,10 +44,10 @@ def plain_reader(tree: Tree, path: str, name: str | None, field: str | None = No
     """For a 1-D array of numbers or text, or one `field` of an array of records."""
 
     def values(span: slice) -> Any:
-        return tree.values(path, span) if field is None else tree.values(path, span)[field]
+        return tree.column(path, span) if field is None else tree.values(path, span)[field]
 
     def read(span: slice) -> Any:
-        if (found := values(span)).ndim == 1 and found.dtype.kind not in "cV":
+        if isinstance(found := values(span), pa.Array) or (found.ndim == 1 and found.dtype.kind not in "cV"):
             with suppress(pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
                 return _arrow(found)
         raise FormatError(
@@ -85,7 +92,7 @@ def _reader(tree: Tree, path: str, name: str | None) -> FileColumn:
         empty = pd.array([], "string") if column.is_text else pd.array(tree.values(f"{path}/values", slice(0)))
         column = labels.from_pandas(name, pd.Series(empty))[0]
     return FileColumn(
-        column, length, lambda span: _arrow(tree.values(f"{path}/values", span), tree.values(f"{path}/mask", span) != 0)
+        column, length, lambda span: _arrow(tree.column(f"{path}/values", span), tree.values(f"{path}/mask", span) != 0)
     )
 
 
