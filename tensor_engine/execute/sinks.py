@@ -41,7 +41,7 @@ def scalar(node: Node, engine: Engine) -> Any:
 
 def cell(node: Node, point: Sequence[int], engine: Engine) -> Any:
     """Return the value of a node at one point. Entries that lie ready to be read leave nothing to plan."""
-    if not isinstance(node, Read):
+    if not isinstance(node, Read) or (node.data.read_cost > 1 and node.data.transposes):
         return scalar(select(node, [range(index, index + 1) for index in point]), engine)
     with Job(engine, node.data.need) as job:
         key = node.space.offset(point)
