@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import Enum, auto
+from functools import partial
 from operator import attrgetter
 
 from tensor_engine.plan.actions import Deliver, Spool
@@ -14,9 +15,10 @@ from tensor_engine.plan.operator import Operator
 from tensor_engine.plan.physical import Plan, need_size
 from tensor_engine.plan.rules.fuse import fuse_elementwise
 from tensor_engine.plan.rules.masks import find_masks
+from tensor_engine.plan.rules.orders import cheapest_plan
 from tensor_engine.plan.rules.slices import push_slices
 from tensor_engine.plan.rules.transposes import lift_transposes
-from tensor_engine.runtime import MinMemory, Scheduler
+from tensor_engine.runtime import MinMemory, Scheduler, Watch
 
 
 class SinkKind(Enum):
@@ -29,7 +31,7 @@ class SinkKind(Enum):
 
 def optimize(roots: Sequence[Node], loadable: int) -> Sequence[Node]:
     """Apply the rules. Steps that a transpose kept apart can be fused once it has moved."""
-    roots = fuse_elementwise(find_masks(push_slices(roots)))
+    roots = fuse_elementwise(push_slices(roots))
     lifted = lift_transposes(roots, loadable)
     return roots if lifted is roots else fuse_elementwise(lifted)
 
@@ -46,10 +48,16 @@ def _finish(context: Lowering, entries: Operator, sink: SinkKind) -> Operator:
 
 def make_plan(roots: Sequence[Node], sink: SinkKind, scheduler: Scheduler, need: MinMemory | None = None) -> Plan:
     """`need` is what the sink needs of each task. Raises BudgetError if no plan fits."""
-    extra, nodes = need or MinMemory(), walk(roots)
-    watches = list(dict.fromkeys(watch for node in nodes for watch in node.watches))
+    watches = list(dict.fromkeys(watch for node in walk(roots) for watch in node.watches))
+    return cheapest_plan(find_masks(roots), partial(_plan, sink, scheduler, need or MinMemory(), watches))
+
+
+def _plan(
+    sink: SinkKind, scheduler: Scheduler, extra: MinMemory, watches: Sequence[Watch], roots: Sequence[Node]
+) -> Plan:
+    """Return the plan for roots whose stored orders have been chosen."""
     # Any plan needs at least this, and knowing it saves most plans a second attempt.
-    reads = (node.data.need for node in nodes if isinstance(node, Read))
+    reads = (node.data.need for node in walk(roots) if isinstance(node, Read))
     limits = Limits.of(scheduler, need := extra + max(reads, key=attrgetter("nbytes"), default=MinMemory()))
     roots, load_limit = optimize(roots, limits.loadable), limits.loadable
     # What the plan needs of each task leaves less to work with, which may call for other strategies. So may operands
