@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tensor_engine.errors import ConflictError
+from tensor_engine.errors import ConflictError, CorruptionError
 from tensor_engine.labels import Axis
 from tensor_engine.model import Block, Field, KeySpace, Schema, leading
 from tensor_engine.runtime import Job, Task, grouped
@@ -219,14 +219,18 @@ class Draft:
         return Snapshot(self._store, manifest)
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if self._kept and self._kept.fingerprint and not isinstance(error, ConflictError | FileNotFoundError):
+        # The sort for an order reads the new layer, and takes a file that vacuum has removed for a damaged one.
+        is_gone = isinstance(error, FileNotFoundError) or (
+            isinstance(error, CorruptionError) and "missing" in str(error)
+        )
+        if self._kept and self._kept.fingerprint and not (isinstance(error, ConflictError | FileNotFoundError)):
             return
         if error is not None and not self._may_be_published:
             self._job.stop()
             with suppress(OSError):  # what stays is vacuum's to remove
                 self._storage.delete_all(self._storage.walk(self._folder))
                 self._storage.prune(self._folder)
-            if isinstance(error, FileNotFoundError) and self._name in str(error):
+            if is_gone and self._name in str(error):
                 raise self._removed() from error
 
 

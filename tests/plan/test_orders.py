@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 
 import tensor_engine as te
+from tensor_engine.model import Box, KeySpace
 from tensor_engine.plan.rules import orders
+from tensor_engine.runtime import Job
 from tensor_engine.store import StoredPart
 from tensor_engine.store.blocks import window, writer
+from tests.boundaries import SHAPES, check_scan, moved_cells, some_cells, tensor_of
 from tests.plan.plans import explained, promised, run_as_explained
 from tests.store.conftest import no_fsync  # noqa: F401
 from tests.store.model import Watched
@@ -42,6 +45,7 @@ CHOICES = {
     "sums of genes": (lambda t: t.sum(axis=0), 1, 0, 0),
     "sums of cells": (lambda t: t.sum(axis=1), 0, 1, 0),
     "the best cell of each gene": (lambda t: np.log1p(t).argmax(axis=0), 1, 0, 0),
+    "medians of genes": (lambda t: np.median(t, axis=0), 1, 0, 0),
     "the transpose": (lambda t: (t * TOTALS).T, 1, 0, 0),
     "a sum with the transpose": (lambda t: t[:200] + t[:200].T, 1, 1, 0),
     "genes by genes": (lambda t: t.T @ t, 1, 1, 0),
@@ -70,6 +74,21 @@ def test_a_few_genes_cost_their_own_blocks(t, tmp_path, genes):
     t = te.open(Counting(tmp_path / "t"), engine=t._engine)
     np.testing.assert_allclose(np.sqrt(t)[:, genes].todense(), np.sqrt(CELLS)[:, genes])
     assert 0 < sum(sizes) < min(file.stat().st_size for file in tmp_path.glob("t/layers/*/*/keys/c.0")) / 8
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_window_that_jumps_over_gaps_has_the_same_entries(engine, monkeypatch, seed):
+    monkeypatch.setattr(window, "_WORTH_SKIPPING", 0)
+    random = np.random.default_rng(seed)
+    shape = models.pick(random, SHAPES)
+    cells = some_cells(random, shape, 60)
+    first = np.unique([point[0] for point in cells if random.random() < 0.4] + [0])
+    spans = [models.pick(random, [first, range(0, shape[0], 1 + shape[0] // 3)]), *map(range, shape[1:])]
+    box = Box(KeySpace(shape), spans)
+    expected = moved_cells(cells, spans, list(map(range, box.inner.shape)))
+    with Job(engine) as job:
+        scan = window.Window(tensor_of(cells, shape, engine)._node.data.scan(job), box, Box.whole(box.inner))
+        check_scan(random, job.local_task(), scan, box.inner.shape, expected, f"seed {seed}")
 
 
 def test_reductions_that_share_a_pass_keep_sharing_it(t, monkeypatch):

@@ -101,6 +101,13 @@ def test_a_change_of_orders_does_not_make_other_writers_fail(t, path):
         racing.add_order(("day", "item"))
 
 
+def test_a_layer_that_is_vacuumed_before_it_is_sorted_is_a_conflict(t, path):
+    storage = Interrupted(path, "read", "layers/2-", lambda: te.vacuum(path, older_than=timedelta(0)))
+    with pytest.raises(te.ConflictError, match="removed before they were committed"):
+        te.open(storage).append([[0, 0, 0]], [1])
+    assert entries_in_each_order(te.open(path)) == entries_of(t)
+
+
 def test_vacuum_frees_an_order_that_was_removed(t, path, tmp_path):
     t = t.append([[0, 0, 0]], [1]).add_order("day").remove_order("item")
     te.vacuum(path, older_than=timedelta(0))

@@ -1,6 +1,7 @@
 """A scan of the entries in a box."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 
 from tensor_engine.model import Array, Block, Box, KeySpace, Schema, batches, move, moving_bytes
 from tensor_engine.runtime import Task
@@ -42,22 +43,29 @@ class Window(Wrapper):
     @property
     def count(self) -> int:
         """What has to be read decides how work is cut, so the box bounds this only if nothing else is read."""
+        if len(self._ranges) > 1:
+            return min(self._inner.count, sum(high - low for low, high in self._ranges))
         return min(self._inner.count, self._cells) if self._is_plain else self._inner.count
 
     def _image(self, key: int) -> int:
         return self._target.key(self._source.rank(key))
 
-    def read(self, task: Task) -> Iterator[Block]:
+    def _stretches(self) -> Iterable[tuple[int, Scan]]:
+        """Return the stretches of the inner scan that have to be read, each after its least key."""
         if len(self._ranges) == 1:
-            return moved(self._source, self._target, task, self._inner.read(task))
-        blocks = (block for low, high in self._ranges for block in self._inner.narrow(low, high).read(task))
+            return [(0, self._inner)]
+        return ((low, self._inner.narrow(low, high)) for low, high in self._ranges)
+
+    def read(self, task: Task) -> Iterator[Block]:
+        blocks = itertools.chain.from_iterable(scan.read(task) for _, scan in self._stretches())
         return moved(self._source, self._target, task, blocks)
 
     def narrow(self, low: int, high: int | None) -> Scan:
         return Window(self._inner, self._source, self._target, low, high, self._gap)
 
     def first_keys(self, grain: int) -> Iterator[tuple[int, int]]:
-        return ((self._image(key), count) for key, count in self._inner.first_keys(grain))
+        for low, scan in self._stretches():
+            yield from ((self._image(max(low, key)), count) for key, count in scan.first_keys(grain))
 
     def find(self, task: Task, keys: Array) -> Iterator[Block]:
         if len(wanted := move(Block(keys), self._target, self._source)):
