@@ -1,12 +1,12 @@
 """A' A for a tensor as the matrix A whose rows are its fibres along the last axis: whole, or times some vectors."""
 
-import threading
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
 from tensor_engine.algorithms.checkpoints import Checkpoints
+from tensor_engine.algorithms.gram_matrix import GramOptions, gram_term, term_bytes
 from tensor_engine.algorithms.lanes import aligned_zeros, lanes_of, padded, padded_width
 from tensor_engine.algorithms.passes import Batch, Passes, exact_floats
 from tensor_engine.kernels import LazyModule
@@ -18,9 +18,6 @@ _kernels = LazyModule("tensor_engine.kernels.gram")
 
 #: For each entry of a batch: as read, joined and decoded, with the kernel's index of it.
 ENTRY_BYTES = 64
-_DENSE = 0.25  # From this share of a batch's cells on, BLAS is faster than skipping the others.
-_PANEL, _ROWS = 256, 2048
-_BLAS = threading.Lock()
 
 
 def _decode(space: KeySpace, task: Task, blocks: Iterator[Block]) -> Iterator[Batch]:
@@ -28,32 +25,6 @@ def _decode(space: KeySpace, task: Task, blocks: Iterator[Block]) -> Iterator[Ba
     for block in whole_fibres(batches(blocks, maximum, maximum // 2), space.shape[-1]):
         edges = fibre_edges(space, block.keys)
         yield edges, fibre_indices(space, block.keys, edges), exact_floats(block.values)
-
-
-def _add_dense(cells: Array, out: Array) -> None:
-    """BLAS has threads of its own, which spin while they wait for a core. So tasks take turns, with many rows."""
-    with _BLAS:
-        for first in range(0, len(out), _PANEL):
-            out[first : first + _PANEL, first:] += cells[:, first : first + _PANEL].T @ cells[:, first:]
-    cells[:] = 0
-
-
-def _gram(size: int, found: Iterator[Batch]) -> Array:
-    out, cells, filled = np.zeros((size, size)), np.zeros((min(size, _ROWS), size)), 0
-    for edges, columns, values in found:
-        if len(values) < _DENSE * (len(edges) - 1) * size or size < _PANEL:
-            _kernels.add_gram(edges, columns, values, out)
-            continue
-        while len(edges) > 1:
-            some = edges[: len(cells) - filled + 1]
-            rows, span = np.arange(filled, filled + len(some) - 1), slice(some[0], some[-1])
-            cells.reshape(-1)[(rows * size).repeat(np.diff(some)) + columns[span].astype(np.intp)] = values[span]
-            edges, filled = edges[len(rows) :], (filled + len(rows)) % len(cells)
-            if not filled:
-                _add_dense(cells, out)
-    if filled:
-        _add_dense(cells[:filled], out)
-    return out
 
 
 def _products(vectors: Array, found: Iterator[Batch]) -> Array:
@@ -89,23 +60,35 @@ def approach_bytes(size: int, count: int) -> tuple[int, int]:
 
 
 def matrix_bytes(size: int) -> int:
-    """What `matrix` needs of a task: its sum, that of the task before, a panel, dense rows, and a whole row."""
-    return 8 * size * (2 * size + min(size, _PANEL) + min(size, _ROWS)) + ENTRY_BYTES * size
+    """Return what `Gram.matrix` needs of a task, which includes room to read a whole row."""
+    return term_bytes(size) + ENTRY_BYTES * size
 
 
 class Gram:
     def __init__(self, job: Job, scan: Scan, space: KeySpace, *, keeps: bool) -> None:
-        self._size = space.shape[-1]
+        self._size, self._tasks = space.shape[-1], job.shares.threads
         self._passes = Passes(job, scan, partial(_decode, space), self._size, keeps=keeps)
 
     def matrix(self, kept: Checkpoints | None = None) -> Array:
+        """Return the whole matrix, in double precision."""
+        return self._whole("multiply", None, kept)
+
+    def rounded_matrix(self, probes: Array, kept: Checkpoints | None = None) -> tuple[Array, Array]:
+        """Return the matrix with long rows multiplied in single precision, and its error times each of the `probes`."""
+        total = self._whole("multiply in single precision", probes, kept)
+        gram, exact = total[: self._size], total[self._size :]
+        with np.errstate(all="ignore"):
+            return gram, probes @ gram - exact
+
+    def _whole(self, phase: str, probes: Array | None, kept: Checkpoints | None) -> Array:
+        size, options = self._size, GramOptions(self._size, min(self._tasks, self._passes.tasks), probes)
         if kept:
-            gram = self._passes.kept_total("multiply", _gram, self._size, self._size**2, kept)
+            total = self._passes.kept_total(phase, gram_term, options, size**2, kept)
         else:
-            gram = self._passes.total("multiply", _gram, self._size)
-        for row in range(1, self._size):
-            gram[row, :row] = gram[:row, row]
-        return gram
+            total = self._passes.total(phase, gram_term, options)
+        for row in range(1, size):
+            total[row, :row] = total[:row, row]
+        return total
 
     def times(self, vectors: Array, phase: str) -> Array:
         """For vectors that are the columns of a matrix."""

@@ -152,6 +152,11 @@ class Passes:
         tasks = min(len(partitions), job.parallel * -(-scan.count // (job.parallel * _LONGEST_TASK)))
         self._tasks = [_TaskInput(partitions[first::tasks]) for first in range(tasks)] or [_TaskInput([])]
 
+    @property
+    def tasks(self) -> int:
+        """The number of tasks in a pass."""
+        return len(self._tasks)
+
     def _fold(self, phase: str, term: BatchTerm, operand: Any, tasks: Sequence[_TaskInput], **options: Any) -> Array:
         keeps, self._keeps = self._keeps, False
         count = sum(each.count for each in tasks)

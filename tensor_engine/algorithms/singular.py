@@ -8,6 +8,7 @@ import numpy as np
 from tensor_engine.algorithms import eigen
 from tensor_engine.algorithms.checkpoints import Checkpoints, checkpoints
 from tensor_engine.algorithms.gram import ENTRY_BYTES, Gram, matrix_bytes
+from tensor_engine.algorithms.gram_matrix import PROBES
 from tensor_engine.algorithms.passes import reserve, scan_of
 from tensor_engine.errors import BudgetError
 from tensor_engine.model import Array
@@ -16,6 +17,9 @@ from tensor_engine.plan import Node
 from tensor_engine.runtime import BudgetShare, Engine, Job, Lifetime, MinMemory, Reservation
 
 _LARGEST_GRAM = 8192  # Beyond this, multiplying all pairs in a row takes longer than the passes that it saves.
+_SINGLE_TOLERANCE = 1e-5  # Single precision would seldom meet a smaller tolerance.
+_SINGLE_WORK = 2**32  # entries times columns, below which double precision takes less than a second
+_CAUTION = 8  # An estimated residual is too small by this factor once in 2,000 times.
 _RESOLVED = 1e-8  # Of the greatest eigenvalue. Smaller ones are drowned by its rounding errors.
 _EXACT = 1e-4  # Above this, a vector is exact enough to be left out while those are sought.
 
@@ -90,6 +94,38 @@ def _reserve_gram(job: Job, size: int, count: int) -> tuple[MinMemory, Reservati
     return reserve(job, MinMemory(matrix_bytes(size), each.what), each.nbytes - matrix_bytes(size))
 
 
+def _tries_single_precision(node: Node, tol: float) -> bool:
+    """Return whether the values and the tolerance allow for single precision, and it would save a noticeable time."""
+    work = node.max_entries * node.shape[1]
+    return node.dtype == np.float32 and tol >= _SINGLE_TOLERANCE and work >= _SINGLE_WORK
+
+
+def _by_rounded_gram(
+    passes: Gram,
+    shape: tuple[int, ...],
+    count: int,
+    centring: Centring,
+    tol: float,
+    random: np.random.Generator,
+    kept: Checkpoints,
+) -> eigen.Eigen | None:
+    """Solve with a Gram matrix from single precision, which takes half the time. None if that is not accurate enough.
+
+    An error E in the matrix adds E v to the residual of a vector v. As E is symmetric, the length of that can be
+    estimated from the products of v with E z, for a few random vectors z.
+    """
+    probes = np.random.default_rng(0).standard_normal((PROBES, shape[1]))
+    with np.errstate(all="ignore"):
+        gram, errors = passes.rounded_matrix(centring.inner(probes), kept)
+        errors = centring.inner(errors)
+        centring.apply_to(gram, shape[0])
+    if not (np.isfinite(errors).all() and 1e-60 < gram.diagonal().max() < 1e80):
+        return None
+    found = eigen.dense_eigen(gram, count, random, 1e-10)
+    residual = np.linalg.norm(errors @ found.vectors.T, axis=0).max() / PROBES**0.5
+    return found if _CAUTION * residual <= tol * found.values[-1] else None
+
+
 def _by_gram(
     node: Node,
     count: int,
@@ -102,6 +138,10 @@ def _by_gram(
     with Job(engine) as job:
         if not (room := _reserve_gram(job, node.shape[1], count)):
             return None
+        if _tries_single_precision(node, tol):
+            rounded = Gram(job, scan_of(job, node, room[0]), node.space, keeps=False)
+            if found := _by_rounded_gram(rounded, node.shape, count, centring, tol, random, kept):
+                return found
         gram = Gram(job, scan_of(job, node, room[0]), node.space, keeps=False).matrix(kept)
         if not centring.is_checked:
             _check_range(gram)

@@ -39,16 +39,20 @@ def find_columns(keys: Array, width: uint64, edges: Array, columns: Array) -> No
 
 
 @kernel
-def add_gram(edges: Array, columns: Array, values: Array, out: Array) -> None:
-    """Add the upper triangle of A' A. It goes column by column, so that the row of `out` stays in the cache."""
+def add_gram(edges: Array, columns: Array, values: Array, longest: int, out: Array) -> None:
+    """Add the upper triangle of A' A for the rows that have at most `longest` entries.
+
+    It goes column by column, so that the row of `out` stays in the cache.
+    """
     starts = np.zeros(len(out) + 2, np.int64)
-    for column in columns:
-        starts[column + 2] += 1
+    for row in range(len(edges) - 1):
+        for i in range(edges[row], edges[row + 1] * (edges[row + 1] - edges[row] <= longest)):
+            starts[columns[i] + 2] += 1
     for column in range(len(out)):
         starts[column + 2] += starts[column + 1]
-    spans = np.empty((len(columns), 2), np.uint32)  # from each entry to the end of its row
+    spans = np.empty((starts[-1], 2), np.uint32)  # from each entry to the end of its row
     for row in range(len(edges) - 1):
-        for i in range(edges[row], edges[row + 1]):
+        for i in range(edges[row], edges[row + 1] * (edges[row + 1] - edges[row] <= longest)):
             place = starts[columns[i] + 1]
             spans[place, 0], spans[place, 1], starts[columns[i] + 1] = i, edges[row + 1], place + 1
     for column in range(len(out)):
@@ -61,6 +65,20 @@ def add_gram(edges: Array, columns: Array, values: Array, out: Array) -> None:
             value = np.float64(values[start])
             for i in range(start, stop):
                 totals[columns[i]] += value * values[i]
+
+
+@kernel
+def fill_panel(
+    edges: Array, columns: Array, values: Array, rows: Array, centre: Array, panel: Array, sums: Array
+) -> None:
+    """Fill a dense panel with the first of the given `rows`, less the `centre`, and add their entries to `sums`."""
+    for place in range(len(panel)):
+        cells, row = panel[place], rows[place]
+        for column in range(len(centre)):
+            cells[column] = -centre[column]
+        for i in range(uint64(edges[row]), uint64(edges[row + 1])):
+            cells[columns[i]] += values[i]
+            sums[columns[i]] += values[i]
 
 
 @kernel

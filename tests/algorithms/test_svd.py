@@ -11,7 +11,7 @@ from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.preprocessing import StandardScaler
 
 import tensor_engine as te
-from tensor_engine.algorithms import eigen, gram, singular
+from tensor_engine.algorithms import eigen, singular
 from tests.tensor import models
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -177,12 +177,3 @@ def test_a_linear_operator_serves_scipy(engine):
         np.testing.assert_allclose(linalg.eigsh(te.linear_operator(tensor.T @ tensor), 1)[0], values[0] ** 2)
         np.testing.assert_allclose(linalg.lsqr(operator, cells.sum(axis=1), atol=0, btol=0)[0], 1, 1e-6)
     np.testing.assert_allclose(te.linear_operator(tensor * 1j).H @ np.eye(30), -1j * cells.T)
-
-
-def test_dense_rows_are_collected_across_batches(monkeypatch):
-    monkeypatch.setattr(gram, "_PANEL", 8)
-    monkeypatch.setattr(gram, "_ROWS", 7)
-    cells = np.random.default_rng(0).integers(0, 3, (53, 20)).astype(float)
-    matrices = map(scipy.sparse.csr_array, np.split(cells, [3, 5, 30]))
-    batches = [(each.indptr.astype(np.int64), each.indices.astype(np.uint32), each.data) for each in matrices]
-    np.testing.assert_array_equal(np.triu(gram._gram(20, iter(batches))), np.triu(cells.T @ cells))
