@@ -5,12 +5,12 @@ import tempfile
 import numpy as np
 
 import tensor_engine as te
-from tensor_engine.execute import open_entries_of
+from tensor_engine.execute import commit_update, open_entries_of
 from tensor_engine.labels import Axis
 from tensor_engine.model import KeySpace, complement
 from tensor_engine.plan import Read, SinkKind
 from tensor_engine.runtime import Job
-from tensor_engine.store import Change, Update, commit, writing
+from tensor_engine.store import Change, Update, writing
 from tests.boundaries import (
     SHAPES,
     check_scan,
@@ -22,7 +22,7 @@ from tests.boundaries import (
     some_range,
     tensor_of,
 )
-from tests.store.model import SETTLE, settled
+from tests.store.model import SETTLE, entries_in_each_order, settled
 from tests.tensor.models import pick
 
 
@@ -81,7 +81,7 @@ def changed(random, engine, base, cells):
             shape[axis] = min(2**63 - 1, shape[axis] + pick(random, [0, 0, 1, 4]))
     batch = some_cells(random, shape, pick(random, [1, 3, 8] if kind == "add" else [0, 0, 3]))
     existing = pick(random, list(SETTLE))
-    version = commit(engine, base, Given(tensor_of(batch, shape, engine), cleared, moves, existing), None)
+    version = commit_update(engine, base, Given(tensor_of(batch, shape, engine), cleared, moves, existing), None)
     return version, settled(moved_cells(cells, old, new), batch, existing), kind
 
 
@@ -94,11 +94,15 @@ def test_changed_layers_match_a_dict(serial, tmp_path, no_fsync, monkeypatch):
         shape = pick(random, SHAPES)
         cells = some_cells(random, shape, 40)
         base = tensor_of(cells, shape, serial, store=tempfile.mkdtemp(dir=tmp_path))._node.data
+        if seed % 3 == 0:
+            base = te.SparseTensor(Read(base), serial).add_order(-1)._node.data
         for _ in range(6):
             version, cells, kind = changed(random, serial, base, cells)
             with Job(serial) as job:
                 check_scan(random, job.local_task(), version.scan(job), version.space.shape, cells, f"seed {seed}")
             assert te.SparseTensor(Read(version), serial).nnz == len(cells), seed
+            if version.transposes:
+                assert entries_in_each_order(te.SparseTensor(Read(version), serial)) == cells, seed
             left = {layer.name: layer for layer in version.manifest.layers}
             for layer in base.manifest.layers:
                 fate = "rewritten" if layer.name not in left else "kept" if left[layer.name] == layer else "shortened"
