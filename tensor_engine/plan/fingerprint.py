@@ -3,14 +3,14 @@
 import uuid
 from dataclasses import is_dataclass
 from enum import Enum
-from functools import partial
+from functools import cached_property, partial
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from tensor_engine.model import Aggregator, KeySpace
-from tensor_engine.runtime import Fingerprints, NotFingerprintable, is_ours, pure_name
+from tensor_engine.runtime import Fingerprints, NotFingerprintable, attributes, is_ours, pure_name
 from tensor_engine.store import TensorData
 
 
@@ -26,6 +26,14 @@ def _is_constant(value: Any) -> bool:
     return is_value and getattr(value, "is_foreign", False) is not True
 
 
+class Immutable:
+    """A frozen dataclass that is described only once, although each rule makes new nodes with it."""
+
+    @cached_property
+    def checksum(self) -> str:
+        return _Constants().checksum(attributes(self))
+
+
 class _Constants(Fingerprints):
     """Describes only what cannot change before the plan runs, so it never reads a caller's data."""
 
@@ -34,7 +42,7 @@ class _Constants(Fingerprints):
             return value.token, value.label
         if not _is_constant(value):
             raise NotFingerprintable("something that may change before the plan runs")
-        return type(value).__qualname__, self._content(value)
+        return type(value).__qualname__, value.checksum if isinstance(value, Immutable) else self._content(value)
 
 
 def node_fingerprint(*values: Any) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 from tensor_engine.ingest import check_value_type
 from tensor_engine.model import Array, KeySpace, broadcast_shapes, cast_values, differs, fill_of
 from tensor_engine.plan import Empty, Node, Pair, Step, StepKind, StepList, broadcast, unbroadcast
+from tensor_engine.plan.fingerprint import Immutable
 from tensor_engine.runtime import Chunk, Engine, Job, Task, TaskShare, Watch, is_ours
 from tensor_engine.sources import DenseTensor, Index, Source, boxes, guarded_operand
 from tensor_engine.tensor.mapped_functions import Checked, try_on_sample, variable_watches
@@ -20,7 +21,7 @@ _CHECKED_CELLS = 2**15  # at a time
 
 
 @dataclass(frozen=True)
-class Bound:
+class Bound(Immutable):
     """A function whose arguments at some positions are fixed."""
 
     function: Callable[..., Any]

@@ -40,7 +40,7 @@ CHOICES = {
     "genes in any order": (lambda t: t[:, [100, 3, 100]], 1, 0, 1),
     "a gene of scaled cells": (lambda t: np.log1p(t * (1 / TOTALS))[:, 7], 1, 0, 0),
     "genes of scaled cells": (lambda t: np.log1p(t * (1 / TOTALS))[:, [3, 190]], 1, 0, 1),
-    "a gene over the totals": (lambda t: np.log1p(t / t.sum(axis=1, keepdims=True))[:, 7], 1, 1, 0),
+    "a gene over the totals": (lambda t: np.log1p(t / t.sum(axis=1, keepdims=True))[:, 7], 1, 0, 0),
     "a gene of two samples": (lambda t: np.concatenate([t, t * 2])[:, 7], 2, 0, 0),
     "sums of genes": (lambda t: t.sum(axis=0), 1, 0, 0),
     "sums of cells": (lambda t: t.sum(axis=1), 0, 1, 0),

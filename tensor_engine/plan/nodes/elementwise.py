@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any
 
+from tensor_engine.plan.fingerprint import Immutable
 from tensor_engine.plan.nodes.base import Node
 from tensor_engine.plan.nodes.shape import Broadcast
 from tensor_engine.sources import Source
@@ -23,7 +24,7 @@ class StepKind(Enum):
 
 
 @dataclass(frozen=True)
-class Step:
+class Step(Immutable):
     kind: StepKind
     fill: Any
     #: The earlier steps that it takes.
@@ -91,7 +92,8 @@ class StepList:
         places: list[int] = []
         for step in node.steps:
             arguments = tuple(places[earlier] for earlier in step.arguments)
-            places.append(self.add(replace(step, arguments=arguments)) if arguments else read(step, node.operand(step)))
+            moved = step if arguments == step.arguments else replace(step, arguments=arguments)
+            places.append(self.add(moved) if arguments else read(step, node.operand(step)))
         return places[-1]
 
     def node(self) -> Elementwise:

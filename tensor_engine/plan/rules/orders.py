@@ -88,7 +88,8 @@ def cheapest_plan(roots: Sequence[Node], plan_of: Callable[[Sequence[Node]], Pla
     """Return the best plan that `plan_of` makes of the roots, with their stored entries read in any of their orders."""
     if not any(isinstance(node, Read) and node.data.transposes for node in walk(roots)):
         return plan_of(roots)
-    nodes = walk(roots := fuse_elementwise(push_slices(roots)))
+    # The choice depends on the slices. Those reach the leaves sooner through steps that are fused.
+    nodes = walk(roots := push_slices(fuse_elementwise(roots)))
     leaves = _leaves(roots, nodes)
 
     def planned(choice: Mapping[Use, Axes]) -> Plan:
