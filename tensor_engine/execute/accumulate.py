@@ -27,6 +27,9 @@ class Accumulator:
         self._seen = np.zeros(action.cells, bool)
         self._waiting: list[Block] = []
 
+    def trace(self, block: Block) -> None:
+        self._scatter(self._totals, self._seen, block)
+
     def add(self, block: Block) -> None:
         wanted = gathered_length(self._task, self._totals[0], block) if self._multiplies else 0
         if sum(map(len, self._waiting), len(block)) < wanted:
@@ -45,7 +48,7 @@ class Accumulator:
         for start in range(0, len(self._seen), step):
             seen = self._seen[start : start + step]
             for total in self._totals:
-                seen |= total.ndim == 1 and total[start : start + step] != 0
+                seen |= total[0].size == 1 and total[start : start + step].reshape(-1) != 0
             if len(rows := start + np.flatnonzero(seen)):
                 yield Block(rows.astype(self._schema.fields[0].dtype), *(total[rows] for total in self._totals))
 

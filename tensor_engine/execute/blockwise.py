@@ -1,46 +1,55 @@
 """The transform that runs each Blockwise action."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tensor_engine.execute.broadcast import repeat
-from tensor_engine.execute.elementwise import Program
+from tensor_engine.execute.elementwise import Steps
 from tensor_engine.execute.lookup import fetch, fetch_rows, finder
-from tensor_engine.execute.products import multiply
-from tensor_engine.model import Block, batches
+from tensor_engine.execute.products import Multiplied
+from tensor_engine.execute.tiles import Traceable
+from tensor_engine.model import Block, Untraceable, batches
 from tensor_engine.plan import Apply, Evaluate, Fetch, FetchRows, Multiply, Operator, Repeat, StepKind
 from tensor_engine.runtime import Task
 from tensor_engine.store import Transform
 
 
-def _apply(
-    function: Callable[[Block], Block], entry_bytes: int, task: Task, blocks: Iterator[Block]
-) -> Iterator[Block]:
-    for block in batches(blocks, batch := task.batch(entry_bytes), batch // 8):
-        with np.errstate(all="ignore"):
-            block = function(block)
-        if len(block):
-            yield block
-        del block  # Its memory is free for the next.
+@dataclass(frozen=True)
+class _Applied(Traceable):
+    action: Apply
+
+    def trace(self, task: Task, block: Block) -> Block:
+        if not self.action.takes_tiles:
+            raise Untraceable
+        return self.action.function(block)
+
+    def on_arrays(self, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+        for block in batches(blocks, batch := task.batch(self.action.entry_bytes), batch // 8):
+            with np.errstate(all="ignore"):
+                block = self.action.function(block)
+            if len(block):
+                yield block
+            del block  # Its memory is free for the next.
 
 
 def transform_of(operator: Operator, operands: Sequence[Any]) -> Transform:
     """`operands` are what the operator's other inputs gave."""
     match action := operator.action:
         case Apply():
-            return partial(_apply, action.function, action.entry_bytes)
+            return _Applied(action)
         case Repeat():
             return partial(repeat, action.source, action.target)
         case Evaluate():
             fills = (step.fill for step in action.steps if step.kind in (StepKind.SPARSE, StepKind.DENSE))
-            return Program(action.steps, list(map(finder, operands, action.projections, fills)))
+            return Steps(action.steps, list(map(finder, operands, action.projections, fills)))
         case Fetch():
             return partial(fetch, operands[0], action.projection)
         case FetchRows():
             return fetch_rows(action, operator.schema, operands)
         case Multiply():
-            return partial(multiply, action, operands[0], operator.schema.columns[0].dtype)
+            return Multiplied(action, operands[0], operator.schema.columns[0].dtype)
     raise NotImplementedError(f"{type(action).__name__} has no transform.")

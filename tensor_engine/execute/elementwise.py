@@ -2,14 +2,26 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
 from operator import itemgetter
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tensor_engine.execute.lookup import Finder
-from tensor_engine.model import Array, Block, Schema, batches, concatenate, differs, locate, sort_distinct
+from tensor_engine.execute.tiles import Traceable, transformed
+from tensor_engine.model import (
+    Array,
+    Block,
+    Schema,
+    Tile,
+    Untraceable,
+    batches,
+    concatenate,
+    differs,
+    locate,
+    sort_distinct,
+)
 from tensor_engine.plan import Step, StepKind
 from tensor_engine.runtime import Task
 from tensor_engine.store import Interleaved, Scan, aligned
@@ -26,16 +38,20 @@ def _apply(step: Step, arguments: Sequence[Cells], is_dense: Sequence[bool]) -> 
     partial = [stored for stored in masks if stored is not None]
     if not partial:
         return values, None
-    stored = np.logical_and.reduce(partial) if len(partial) > 1 else partial[0]
+    stored = reduce(np.logical_and, partial)
     if len(masks) > 1:
         changed = differs(values, step.fill)
-        stored = stored | (changed if len(partial) < len(masks) else changed & np.logical_or.reduce(partial))
+        stored = stored | (changed if len(partial) < len(masks) else changed & reduce(np.logical_or, partial))
     return np.where(stored, values, step.fill), stored
 
 
 def _apply_stored(step: Step, arguments: Sequence[Cells]) -> Cells:
     assert step.function
     values, stored = arguments[0]
+    if isinstance(values, Tile):  # The function is a ufunc, which may as well see the cells that are not stored.
+        result = values if step.function is np.asarray else step.function(*(array for array, _ in arguments))
+        result = result.astype(step.fill.dtype)
+        return (result if stored is None else np.where(stored, result, step.fill)), stored
     given = [
         array[stored] if stored is not None else array.copy() if step.is_foreign else array for array, _ in arguments
     ]
@@ -52,8 +68,8 @@ def _apply_stored(step: Step, arguments: Sequence[Cells]) -> Cells:
     return values, stored
 
 
-class Program:
-    """A transform. `finders` are those of the steps that look an operand up, in their order."""
+class Steps(Traceable):
+    """Elementwise steps. `finders` are those of the steps that look an operand up, in their order."""
 
     def __init__(self, steps: Sequence[Step], finders: Sequence[Finder]) -> None:
         self._steps, self._finders = steps, finders
@@ -89,7 +105,16 @@ class Program:
         values, mask = cells[len(self._steps) - 1]
         return Block(keys, values) if mask is None else Block(keys, values).where(mask)
 
+    def trace(self, task: Task, block: Block) -> Block:
+        # A caller's function is never traced. With several inputs, the steps are the lesser part of the work.
+        if len(block.columns) > 1 or any(step.is_foreign for step in self._steps):
+            raise Untraceable
+        return self._run(task, block)
+
     def __call__(self, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+        return transformed(task, [self], blocks)
+
+    def on_arrays(self, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
         return filter(len, map(partial(self._run, task), batches(blocks, task.batch(self._entry_bytes))))
 
 

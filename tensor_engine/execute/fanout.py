@@ -1,12 +1,15 @@
 """One task's blocks, handed to several stages. Nothing is read or computed twice on the way."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from functools import partial
+from typing import NamedTuple, Protocol
 
+from tensor_engine.execute.accumulate import Accumulator
+from tensor_engine.execute.tiles import TileRunner, Traceable, on_arrays
 from tensor_engine.model import Block, Combine, batches, combined, concatenate
 from tensor_engine.runtime import Task
-from tensor_engine.store import BlockList, Blocks, Transform
+from tensor_engine.store import BlockList, Blocks, ScanReader, Transform
 
 
 class Collector(Protocol):
@@ -28,29 +31,71 @@ class Branch:
     stages: list[int] = field(default_factory=list)
 
 
+class Rest(NamedTuple):
+    """The stages and branches that take a block as arrays."""
+
+    stages: list[int]
+    branches: list[Branch]
+
+
 class _Feeder:
     def __init__(self, task: Task, collectors: Sequence[Collector]) -> None:
         self._task, self._collectors = task, collectors
         #: The last entry of each segmented scan, to which the next block may add.
         self._open: dict[Branch, Block] = {}
+        #: For the branches that are fed arrays, the program of the steps after them, if any of those could be traced.
+        self._programs: dict[Branch, TileRunner[Rest] | None] = {}
+
+    def _trace(self, branch: Branch, runner: TileRunner[Rest], block: Block) -> None:
+        """Add all that follows a branch to a program. What cannot be traced gets the block as arrays."""
+        rest = Rest(branch.stages.copy(), branch.branches.copy())
+        for number in branch.stages:
+            if isinstance(collector := self._collectors[number], Accumulator):
+                with runner.attempt():
+                    collector.trace(block)
+                    rest.stages.remove(number)
+        for each in branch.branches:
+            if isinstance(each.transform, Traceable):
+                with runner.attempt():
+                    self._trace(each, runner, each.transform.trace(self._task, block))
+                    rest.branches.remove(each)
+        if rest.stages or rest.branches:
+            runner.output(block, rest)
+
+    def program(self, branch: Branch, example: Block) -> TileRunner[Rest] | None:
+        if branch not in self._programs:
+            self._programs[branch] = TileRunner.traced(self._task, example, partial(self._trace, branch))
+        return self._programs[branch]
 
     def feed(self, branch: Branch, block: Block) -> None:
         """Hand on a block that has passed the branch."""
-        for number in branch.stages:
-            self._collectors[number].add(block)
-        for each in branch.branches:
-            if each.transform:
-                for changed in filter(len, each.transform(self._task, iter([block]))):
-                    self.feed(each, changed)
-                continue
-            groups = combined(concatenate([self._open[each], block]) if each in self._open else block, each.combine)
-            self._open[each] = groups[-1:].owned()
-            if len(groups) > 1:
-                self.feed(each, groups[:-1])
+        if runner := self.program(branch, block):
+            self.hand_on(runner.run(block))
+        else:
+            self.hand_on([(Rest(branch.stages, branch.branches), block)])
+
+    def hand_on(self, outputs: Iterable[tuple[Rest, Block]]) -> None:
+        for rest, block in outputs:
+            for number in rest.stages:
+                self._collectors[number].add(block)
+            for each in rest.branches:
+                self._pass(each, block)
+
+    def _pass(self, branch: Branch, block: Block) -> None:
+        if branch.transform:
+            for changed in filter(len, on_arrays(branch.transform, self._task, iter([block]))):
+                self.feed(branch, changed)
+            return
+        groups = combined(concatenate([self._open[branch], block]) if branch in self._open else block, branch.combine)
+        self._open[branch] = groups[-1:].owned()
+        if len(groups) > 1:
+            self.feed(branch, groups[:-1])
 
     def close(self, branch: Branch) -> None:
         if branch in self._open:
             self.feed(branch, self._open.pop(branch))
+        if runner := self._programs.get(branch):
+            self.hand_on(runner.finish())
         for each in branch.branches:
             self.close(each)
 
@@ -61,8 +106,12 @@ def fan_out(
     """The task. It gives each stage's lists."""
     collectors = [start(task) for start in starters]
     feeder, batch = _Feeder(task, collectors), task.batch(2 * entry_bytes + 32)
-    for block in batches(partition.read(task), batch, batch // 8):
-        task.checkpoint()
-        feeder.feed(root, block)
+    scan = partition.read.scan if isinstance(partition.read, ScanReader) else None
+    if scan and (runner := feeder.program(root, scan.schema.empty())):
+        feeder.hand_on(runner.read(scan))
+    else:
+        for block in batches(partition.read(task), batch, batch // 8):
+            task.checkpoint()
+            feeder.feed(root, block)
     feeder.close(root)
     return [collector.finish() for collector in collectors]

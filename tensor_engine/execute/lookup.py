@@ -14,6 +14,8 @@ from tensor_engine.model import (
     KeySpace,
     Projection,
     Schema,
+    Tile,
+    Untraceable,
     batches,
     is_sorted,
     key_at,
@@ -60,6 +62,8 @@ def groups_of(task: Task, scan: Scan, group: int, wanted: Array) -> Iterator[Blo
 
 
 def _in_scan(scan: Scan, projection: Projection, fill: Any, task: Task, keys: Array) -> tuple[Array, Array]:
+    if isinstance(keys, Tile):
+        raise Untraceable
     (values,), stored = find_sorted(task, scan, projection.keys(keys), fill)
     return values, stored
 
@@ -67,7 +71,7 @@ def _in_scan(scan: Scan, projection: Projection, fill: Any, task: Task, keys: Ar
 def _in_memory(
     get: Callable[[], Loaded], projection: Projection, fill: Any, task: Task, keys: Array
 ) -> tuple[Array, Array | None]:
-    if projection.has_long_stretches(keys) and is_sorted(keys):
+    if not isinstance(keys, Tile) and projection.has_long_stretches(keys) and is_sorted(keys):
         places, edges = projection.stretches(keys)
         (values, stored), lengths = _at(get(), places, fill), edges[1:] - edges[:-1]
         return values.repeat(lengths), None if stored is None else stored.repeat(lengths)
@@ -76,6 +80,10 @@ def _in_memory(
 
 def _at(loaded: Loaded, places: Array, fill: Any) -> tuple[Array, Array | None]:
     values, stored, own = loaded
+    if isinstance(places, Tile):
+        if own is not None or not (values.flags.c_contiguous and values.flags.aligned):
+            raise Untraceable
+        return look_up(values.reshape(-1), places), None if stored is None else look_up(stored, places)
     if own is not None:
         places = places.astype(own.dtype, copy=False)
         if not len(own):

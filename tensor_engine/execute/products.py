@@ -1,13 +1,29 @@
 """Entries times rows of a dense matrix that is held whole."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tensor_engine.execute.loading import Loaded
+from tensor_engine.execute.tiles import Traceable
 from tensor_engine.kernels import LazyModule
-from tensor_engine.model import Array, Block, Projection, batches, counting_sort, for_kernel
+from tensor_engine.model import (
+    Array,
+    Block,
+    Projection,
+    Tile,
+    Untraceable,
+    batches,
+    counting_sort,
+    filled_by,
+    for_kernel,
+    for_loop,
+    kernel_type,
+    look_up,
+    run_loop,
+)
 from tensor_engine.plan import Multiply
 from tensor_engine.runtime import Task, TaskShare
 
@@ -16,6 +32,7 @@ _GATHERED = 2**19  # entries; more are sorted too slowly
 _LANES = 8, 16, 32  # The kernel is compiled for each.
 
 _kernels = LazyModule("tensor_engine.kernels.products")
+_totals = LazyModule("tensor_engine.kernels.totals")
 
 
 def _matrix(get: Callable[[], Loaded]) -> Array:
@@ -32,22 +49,41 @@ def _add_stretches(first: int, edges: Array, sources: Array, values: Array, matr
         _kernels.add_stretches(first, edges, sources, values, matrix, out)
 
 
-def multiply(
-    action: Multiply, get: Callable[[], Loaded], dtype: np.dtype[Any], task: Task, blocks: Iterator[Block]
-) -> Iterator[Block]:
-    matrix = _matrix(get)
-    max_rows = task.batch(3 * matrix.shape[1] * dtype.itemsize)
-    for block in batches(blocks, batch := task.batch(64), batch // 8):
-        (keys, edges), rows = action.targets.stretches(block.keys), action.rows.keys(block.keys)
-        values = for_kernel(block.values, dtype)
-        for start in range(0, len(keys), max_rows):
-            some = edges[start : start + max_rows + 1]
-            out = np.zeros((len(some) - 1, matrix.shape[1]), dtype)
+@dataclass(frozen=True)
+class Multiplied(Traceable):
+    """Entries in the order of their targets, multiplied by rows of a matrix and added up for each target."""
+
+    action: Multiply
+    get: Callable[[], Loaded]
+    dtype: np.dtype[Any]
+
+    def _dotted(self, block: Block, matrix: Array) -> Block:
+        """Multiply by a matrix of one column. The result is a vector too."""
+        (keys, edges), rows = self.action.targets.stretches(block.keys), for_loop(self.action.rows.keys(block.keys))
+        values = for_loop(block.values.astype(kernel_type(block.values.dtype, self.dtype), copy=False))
+        return Block(keys, filled_by(_totals.dot_stretches, keys, self.dtype, edges, rows, values, matrix))
+
+    def trace(self, task: Task, block: Block) -> Block:
+        if (matrix := _matrix(self.get)).shape[1] > 1:
+            raise Untraceable
+        dotted = self._dotted(block, matrix)
+        return Block(dotted.keys, dotted.values.as_rows())
+
+    def on_arrays(self, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+        matrix, action = _matrix(self.get), self.action
+        max_rows = task.batch(3 * matrix.shape[1] * self.dtype.itemsize)
+        for block in batches(blocks, batch := task.batch(64), batch // 8):
             if matrix.shape[1] == 1:
-                _kernels.dot_stretches(some, rows, values, matrix.reshape(-1), out.reshape(-1))
-            else:
+                dotted = self._dotted(block, matrix)
+                yield Block(dotted.keys, dotted.values[:, None])
+                continue
+            (keys, edges), rows = action.targets.stretches(block.keys), action.rows.keys(block.keys)
+            values = for_kernel(block.values, self.dtype)
+            for start in range(0, len(keys), max_rows):
+                some = edges[start : start + max_rows + 1]
+                out = np.zeros((len(some) - 1, matrix.shape[1]), self.dtype)
                 _add_stretches(0, some, rows, values, matrix, out)
-            yield Block(keys[start : start + max_rows], out)
+                yield Block(keys[start : start + max_rows], out)
 
 
 def _sorts_targets(out: Array) -> bool:
@@ -66,6 +102,13 @@ def scatter_products(
 ) -> None:
     """For entries in any order. No product is held, as each is added at once."""
     (out,), keys = totals, targets.keys(block.keys)
+    if out.shape[1] == 1:
+        factors = look_up(_matrix(get).reshape(-1), rows.keys(block.keys)).astype(out.dtype, copy=False)
+        products = factors * block.values.astype(out.dtype, copy=False)
+        run_loop(_totals.add_at, keys, for_loop(keys), products, 1, out, len(out), seen)
+        return
+    if isinstance(keys, Tile):
+        raise Untraceable
     entries = Block(rows.keys(block.keys), for_kernel(block.values, out.dtype))
     if _sorts_targets(out) and (counted := counting_sort(keys, entries)):
         entries, low, ends = counted

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tensor_engine.execute.tiles import transformed
 from tensor_engine.model import Block, Combine, Schema, batches, combine_neighbours
 from tensor_engine.runtime import Task
 from tensor_engine.store import Scan, Transform, Wrapper
@@ -16,9 +17,9 @@ class Segmented(Wrapper):
 
     def read(self, task: Task) -> Iterator[Block]:
         maximum = task.batch(4 * self.schema.entry_bytes)  # The transform may have left few entries of each block.
-        return combine_neighbours(
-            batches(self._transform(task, self._inner.read(task)), 2**62, maximum // 8), self._combine
-        )
+        scan, transforms = self._inner.unwrapped()
+        blocks = transformed(task, [*transforms, self._transform], scan)
+        return combine_neighbours(batches(blocks, 2**62, maximum // 8), self._combine)
 
     def narrow(self, low: int, high: int | None) -> Scan:
         inner = self._inner.narrow(low * self._group, None if high is None else high * self._group)

@@ -42,6 +42,15 @@ def _compiled(function: Callable[..., Any], **options: Any) -> Any:
     return compiled
 
 
+def c_function(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
+    """Compile a function that follows C's calling convention at once, and cache it like a kernel."""
+    function.__qualname__ += f"_{source_key()}"
+    try:
+        return numba.cfunc(signature, cache=True, error_model="numpy", **options)(function)
+    except RuntimeError:  # a read-only install and a read-only home
+        return numba.cfunc(signature, error_model="numpy", **options)(function)
+
+
 def inline(function: Callable[..., Any]) -> Any:
     """Compile a helper into the kernels that call it. It gets no entry point for Python."""
     return register_jitable(forceinline=True, **_OPTIONS)(function)
@@ -141,23 +150,6 @@ def _copy_bytes(typing_context: Any, source: Any, target: Any, count: Any) -> An
     return numba.void(numba.intp, numba.intp, numba.intp), generate
 
 
-def _running_sums(typing_context: Any, array: Any, position: Any, total: Any) -> Any:
-    """Turn 16 uint32 of a contiguous array into their running sums, which go on from `total`. Gives the last."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = ir.VectorType(cgutils.int32_t, 16)
-        start = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
-        sums, zeros = builder.load(address := builder.bitcast(start, vector.as_pointer()), align=4), vector(None)
-        for step in 1, 2, 4, 8:
-            sums = builder.add(sums, builder.shuffle_vector(zeros, sums, vector(list(range(16 - step, 32 - step)))))
-        first = builder.insert_element(zeros, arguments[2], cgutils.int32_t(0))
-        builder.store(builder.add(sums, builder.shuffle_vector(first, zeros, zeros)), address, align=4)
-        return builder.add(arguments[2], builder.extract_element(sums, cgutils.int32_t(15)))
-
-    return numba.uint32(array, numba.uint64, numba.uint32), generate
-
-
-running_sums: Any = intrinsic(_running_sums)
 bit_length: Any = intrinsic(_bit_length)
 copy_bytes: Any = intrinsic(_copy_bytes)
 viewed: Any = intrinsic(_viewed)

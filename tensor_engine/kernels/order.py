@@ -283,13 +283,6 @@ def accumulate(keys: Array, width: Any) -> None:
 
 
 @kernel
-def look_up(table: Array, places: Array, found: Array) -> None:
-    """As `take`, for single numbers of a table that is likely to be in the cache."""
-    for i in range(len(places)):
-        found[i] = table[uint64(places[i])]
-
-
-@kernel
 def counting_sort(
     digits: Array, low: uint64, ends: Array, given: tuple[Array, Array], moved: tuple[Array, Array]
 ) -> None:

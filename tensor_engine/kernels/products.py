@@ -28,10 +28,6 @@ def _fetch_row(matrix: Array, row: int) -> None:
 def add_rows(targets: Array, sources: Array, values: Array, matrix: Array, out: Array) -> None:
     """``out[targets[i]] += values[i] * matrix[sources[i]]``."""
     width, cells, totals = uint64(matrix.shape[1]), matrix.reshape(-1), out.reshape(-1)
-    if width == 1:
-        for i in range(len(values)):
-            totals[uint64(targets[i])] += values[i] * cells[uint64(sources[i])]
-        return
     i = 0
     while i < len(values):
         target = uint64(targets[i]) * width
@@ -133,25 +129,6 @@ def add_stretches_in_lanes(
                     row = load(cells, uint64(sources[i]) * width + column, lanes)
                     sums = add(sums, times(repeat(np.float64(values[i]), lanes), row))
                 store(totals, target + column, sums)
-
-
-@kernel
-def dot_stretches(edges: Array, sources: Array, values: Array, vector: Array, out: Array) -> None:
-    """``out[i]`` becomes the sum of ``values[j] * vector[sources[j]]`` from ``edges[i]`` up to the next edge.
-
-    It keeps two sums by hand. Left to the compiler, it would use gather instructions, which take over twice as long.
-    """
-    one = uint64(1)
-    for i in range(len(out)):
-        even = odd = out.dtype.type(0)
-        j, stop = uint64(edges[i]), uint64(edges[i + 1])
-        while j + one < stop:
-            even += out.dtype.type(values[j]) * vector[uint64(sources[j])]
-            odd += out.dtype.type(values[j + one]) * vector[uint64(sources[j + one])]
-            j += one + one
-        if j < stop:
-            even += out.dtype.type(values[j]) * vector[uint64(sources[j])]
-        out[i] = even + odd
 
 
 @kernel

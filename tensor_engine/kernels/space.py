@@ -184,17 +184,3 @@ def split_wide(
         line = buffer[words - 1]
         for i in range(len(tile)):
             out[i, 0] = line[i]
-
-
-@inline
-def _quotient(key: Any, inverse: float, size: int) -> uint64:
-    """A key of `size` bytes that is below 2**50, divided by a number above 1. Vector units can do this in floats."""
-    estimate = (np.int64(key) + 0.5) * inverse
-    return uint64(np.int32(estimate)) if size == 4 else uint64(np.int64(estimate))
-
-
-@kernel
-def recombine(keys: Array, inverse: float, scale: uint64, quotient_scale: uint64, out: Array) -> None:
-    """A sum of multiples of each key and of its quotient, which wraps around."""
-    for i in range(len(keys)):
-        out[i] = uint64(keys[i]) * scale + _quotient(keys[i], inverse, keys.itemsize) * quotient_scale

@@ -15,18 +15,6 @@ def _end(keys: Array, start: int, origin: uint64, group: uint64) -> int:
 
 
 @brief_kernel
-def find(keys: Array, group: uint64, quotients: Array, edges: Array) -> int:
-    """Write the distinct quotients, and where each starts, followed by the end. Returns their number."""
-    count = stop = 0
-    while stop < len(keys):
-        edges[count] = stop
-        quotients[count] = quotient = uint64(keys[stop]) // group
-        count, stop = count + 1, _end(keys, stop, quotient * group, group)
-    edges[count] = stop
-    return count
-
-
-@brief_kernel
 def describe(keys: Array, group: uint64, owner: int, table: Array, count: int) -> int:
     """After `count` rows of `table`, add each stretch's first and last key, `owner`, start and stop.
 

@@ -49,6 +49,7 @@ from tensor_engine.model.keys import (
     search,
     to_keys,
 )
+from tensor_engine.model.logarithms import vectorized
 from tensor_engine.model.position_runs import Runs, complement
 from tensor_engine.model.regrouping import Numbering, finish_groups, group_cells, group_sizes, renumbered, sorted_within
 from tensor_engine.model.rekeying import Projection, flip_keys, keys_only, on_diagonal, unfold_rows
@@ -70,3 +71,13 @@ from tensor_engine.model.sorting import (
     take,
 )
 from tensor_engine.model.space import MAX_AXES, MAX_AXIS_SIZE, KeySpace, checked_shape
+from tensor_engine.model.tiles import (
+    MAX_TILES,
+    Tile,
+    TileProgram,
+    Untraceable,
+    filled_by,
+    fits_a_tile,
+    for_loop,
+    run_loop,
+)

@@ -7,15 +7,17 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensor_engine.kernels import Array, LazyModule
+from tensor_engine.kernels import FRAME, Array, LazyModule
 from tensor_engine.model.block import Block, Field, concatenate
 from tensor_engine.model.sorting import group_starts, stable_order
+from tensor_engine.model.tiles import Tile, filled_by, fits_a_tile, for_loop, is_constant, run_loop
 
 #: Given a sorted block and where each group of equal keys starts, the columns with one row per group.
 #: It must be associative; each group is in input order.
 Combine: TypeAlias = Callable[[Block, Array], tuple[Array, ...]]
 
 _kernels = LazyModule("tensor_engine.kernels.groups")
+_totals = LazyModule("tensor_engine.kernels.totals")
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Aggregator(ABC):
     """Values are lifted to accumulators, which are combined any number of times and then finished.
 
     A subclass needs only those three methods. The others do the same in terms of them, and may be replaced for speed.
+    The blocks of `lift`, `lift_stretches`, `scatter_values` and `scatter_lifted` may hold tiles, which raise if a method
+    does something that a tile program cannot. It is then called again with arrays.
     """
 
     #: The type of the finished values.
@@ -57,10 +61,11 @@ class Aggregator(ABC):
     def finish(self, block: Block) -> Block:
         """Return the same keys with the result of each accumulator."""
 
-    def lift_stretches(self, block: Block, edges: Array) -> tuple[Array, ...]:
-        """Lift values and combine those between each two `edges`."""
+    def lift_stretches(self, block: Block, keys: Array, edges: Array) -> Block:
+        """Lift values and combine those between each two `edges`. `keys` has the key of each such stretch."""
+        is_single = len(edges) > len(block)
         lifted = self.lift(block)
-        return lifted.columns if len(edges) > len(block) else self.combine(lifted, edges[:-1])
+        return Block(keys, *(lifted.columns if is_single else self.combine(lifted, edges[:-1])))
 
     def totals(self, cells: int) -> list[Array]:
         """Return the arrays to scatter into, with a row of zeros for each key."""
@@ -69,16 +74,17 @@ class Aggregator(ABC):
     def scatter_values(self, totals: Sequence[Array], seen: Array, block: Block) -> None:
         """Lift values and scatter them. Their keys are marked as seen, at least those whose totals are all zero.
 
-        Keys of 32 bits stand for their remainders by the number of totals, if there are several of those.
+        If there is only one total, the keys do not matter.
         """
-        keys, cells = block.keys, len(seen)
-        if cells == 1:  # A subclass's `scatter` need not take accumulators that were combined.
-            total = Block(keys[:1], *self.lift_stretches(block, np.array([0, len(block)])))
-            Aggregator.scatter(self, totals, seen, np.zeros(1, np.intp), total)
-            seen[0] = True
-            return
-        keys = keys - keys // cells * cells if keys.itemsize == 4 and cells < 2**32 else keys
-        self.scatter_lifted(totals, seen, self.lift(Block(keys, block.values)))
+        if len(seen) == 1:
+            self.scatter_combined(totals, seen, self.lift_stretches(block, *_one_stretch(block.keys)))
+        else:
+            self.scatter_lifted(totals, seen, self.lift(block))
+
+    def scatter_combined(self, totals: Sequence[Array], seen: Array, block: Block) -> None:
+        """Scatter accumulators that may have been combined, which a subclass's `scatter` need not take."""
+        Aggregator.scatter(self, totals, seen, rows := block.keys.astype(np.intp), block)
+        seen[rows] = True
 
     def scatter_lifted(self, totals: Sequence[Array], seen: Array, block: Block) -> None:
         self.scatter(totals, seen, rows := block.keys.astype(np.intp), block)
@@ -98,13 +104,30 @@ class Aggregator(ABC):
             total[both.keys] = column
 
 
+def _one_stretch(keys: Any) -> tuple[Any, Any]:
+    """Return the key 0 and the edges of a stretch that has all of some keys."""
+    if not isinstance(keys, Tile):
+        return np.zeros(1, np.uint32), np.array([0, len(keys)])
+    found = np.zeros(1, np.int64)
+    key, edges = keys.program.new_tile(np.uint32, found), keys.program.new_tile(np.int64, found)
+    run_loop(_totals.one_stretch, keys, found, key, edges)
+    return key, edges
+
+
 #: A column of an accumulator, with the ufunc that combines it.
 Column: TypeAlias = tuple[np.ufunc, Field]
 #: The column that counts values. It is lifted with `ones`.
 COUNT: Column = np.add, Field(np.dtype(np.int64))
 
-#: These give the same result if they meet a value twice.
-_IDEMPOTENT = np.minimum, np.maximum, np.fmin, np.fmax, np.logical_or, np.logical_and
+#: The ufuncs that choose a value: whether that is the greatest, and whether they pass over NaN.
+_EXTREMES = {
+    np.minimum: (False, False),
+    np.maximum: (True, False),
+    np.fmin: (False, True),
+    np.fmax: (True, True),
+    np.logical_and: (False, False),
+    np.logical_or: (True, False),
+}
 
 
 class UfuncAggregator(Aggregator):
@@ -123,16 +146,46 @@ class UfuncAggregator(Aggregator):
             for ufunc, column in zip(self._ufuncs, block.columns, strict=True)
         )
 
+    @property
+    def _has_loops(self) -> bool:
+        """Whether compiled loops combine all the columns."""
+        return all(
+            not field.shape and (ufunc is np.add or (ufunc in _EXTREMES and fits_a_tile(field.dtype)))
+            for ufunc, field in zip(self._ufuncs, self.fields, strict=True)
+        )
+
+    def lift_stretches(self, block: Block, keys: Array, edges: Array) -> Block:
+        if not self._has_loops or (not isinstance(keys, Tile) and len(edges) > len(block)):
+            return super().lift_stretches(block, keys, edges)
+        columns = []
+        for ufunc, field, column in zip(self._ufuncs, self.fields, self.lift(block).columns, strict=True):
+            if ufunc is not np.add:
+                loop, arguments = _totals.extremes_of_stretches, (_entries(column, field), *_EXTREMES[ufunc])
+            elif is_constant(column):
+                loop, arguments = _totals.count_stretches, (column[:1].copy(),)
+            else:
+                loop, arguments = _totals.sum_stretches, (_entries(column, field),)
+            columns.append(filled_by(loop, keys, field.dtype, edges, *arguments))
+        return Block(keys, *columns)
+
     def scatter_lifted(self, totals: Sequence[Array], seen: Array, block: Block) -> None:
-        if any(ufunc is not np.add or total.ndim > 1 for ufunc, total in zip(self._ufuncs, totals, strict=True)):
+        # A loop that chooses values goes by `seen` to tell an empty total, so it must be the first to mark that.
+        if not self._has_loops or any(ufunc is not np.add for ufunc in self._ufuncs[1:]):
             super().scatter_lifted(totals, seen, block)
             return
-        for total, column in zip(totals, block.columns, strict=True):
-            values = np.require(column, None, ["C", "W", "A"]) if column.strides[0] else column
-            _kernels.add_values(block.keys, values, total, seen)
+        keys = for_loop(block.keys)
+        for ufunc, field, total, column in zip(self._ufuncs, self.fields, totals, block.columns, strict=True):
+            if ufunc is not np.add:
+                run_loop(_totals.keep_extreme_at, keys, keys, _entries(column, field), *_EXTREMES[ufunc], total, seen)
+            else:
+                values, step = (column[:1].copy(), 0) if is_constant(column) else (_entries(column, field), 1)
+                run_loop(_totals.add_at, keys, keys, values, step, total, len(total), seen)
+
+    def scatter_combined(self, totals: Sequence[Array], seen: Array, block: Block) -> None:
+        self.scatter_lifted(totals, seen, block)
 
     def scatter(self, totals: Sequence[Array], seen: Array, rows: Array, block: Block) -> None:
-        if not set(self._ufuncs) <= {np.add, *_IDEMPOTENT}:
+        if not set(self._ufuncs) <= {np.add, *_EXTREMES}:
             super().scatter(totals, seen, rows, block)
             return
         for ufunc, total, column in zip(self._ufuncs, totals, block.columns, strict=True):
@@ -142,6 +195,11 @@ class UfuncAggregator(Aggregator):
                 new = np.flatnonzero(~seen[rows])
                 total[rows[new]] = column[new]  # Any of its values is a valid start for a key.
                 ufunc.at(total, rows, column)
+
+
+def _entries(column: Any, field: Field) -> Any:
+    """Return a column as a loop takes it."""
+    return for_loop(column.astype(field.dtype, copy=False))
 
 
 def no_columns(block: Block, starts: Array) -> tuple[()]:
@@ -175,7 +233,7 @@ def add_at(totals: Array, rows: Array, column: Array) -> None:
 
 def ones(block: Block) -> Array:
     """A column that counts the entries, and takes no memory."""
-    return np.broadcast_to(np.int64(1), len(block))
+    return np.broadcast_to(np.int64(1), FRAME if isinstance(block.keys, Tile) else len(block))
 
 
 def reduce_groups(ufunc: np.ufunc, block: Block, column: Array, starts: Array) -> Array:

@@ -24,11 +24,14 @@ from tensor_engine.model.aggregator import (
 )
 from tensor_engine.model.block import Block, Field
 from tensor_engine.model.casts import cast_values
+from tensor_engine.model.sorting import look_up
+from tensor_engine.model.tiles import Tile, filled_by, for_loop, new_column, run_loop
 
 #: An aggregator's class with all of its arguments but the last.
 MakeAggregator: TypeAlias = Callable[[ReducedCells], Aggregator]
 
 _kernels = LazyModule("tensor_engine.kernels.groups")
+_totals = LazyModule("tensor_engine.kernels.totals")
 
 
 def widest(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -89,19 +92,6 @@ class Sum(UfuncAggregator):
     def lift(self, block: Block) -> Block:
         counts = [ones(block)] if self._filled else []
         return Block(block.keys, block.values.astype(self.fields[0].dtype, copy=False), *counts)
-
-    def lift_stretches(self, block: Block, edges: Array) -> tuple[Array, ...]:
-        if len(self.fields) > 1 or len(edges) > len(block):
-            return super().lift_stretches(block, edges)
-        totals = self.fields[0].empty(len(edges) - 1)
-        _kernels.sum_stretches(for_kernel(block.values, totals.dtype), edges, totals)
-        return (totals,)
-
-    def scatter_values(self, totals: Sequence[Array], seen: Array, block: Block) -> None:
-        if len(self.fields) > 1:
-            super().scatter_values(totals, seen, block)
-        else:
-            _kernels.add_values(block.keys, for_kernel(block.values, totals[0].dtype), totals[0], seen)
 
     def _totals(self, block: Block) -> Array:
         totals, cells = block.values, self._filled
@@ -253,22 +243,49 @@ class Variance(Aggregator):
             squares = squares + weights * square(means - mean.repeat(lengths))
         return mean, sum_groups(squares, starts), total, *(sum_groups(column, starts) for column in counts)
 
+    @property
+    def _is_plain(self) -> bool:
+        """Whether every value counts, and is real."""
+        return not self._skip_nan and self.fields[0] == self.fields[1]
+
+    def lift_stretches(self, block: Block, keys: Array, edges: Array) -> Block:
+        if not self._is_plain:
+            return super().lift_stretches(block, keys, edges)
+        values, real = for_loop(block.values.astype(np.float64, copy=False)), np.float64
+        weights = filled_by(_totals.count_stretches, keys, real, edges, np.ones(1))
+        # The first round finds the mean as a step from the first value, so that equal values have no deviation.
+        means, deviations = look_up(values, edges if isinstance(edges, Tile) else edges[:-1]), new_column(values, real)
+        sums, squares = new_column(keys, real), new_column(keys, real)
+        for is_first in True, False:
+            run_loop(_totals.subtract_by_stretch, keys, edges, values, means, deviations)
+            run_loop(_totals.sum_deviations, keys, edges, deviations, sums, squares)
+            means = means + sums / weights if is_first else means
+        return Block(keys, means, squares, weights)
+
     def totals(self, cells: int) -> list[Array]:
-        if self._skip_nan or self.fields[0] != self.fields[1]:
-            return super().totals(cells)
-        return list(np.zeros((cells, 3)).T)  # A key's numbers are then fetched together.
+        # Where they lie side by side, a key's numbers are fetched together.
+        return list(np.zeros((cells, 3)).T) if self._is_plain else super().totals(cells)
+
+    def _scatter_numbers(self, totals: Sequence[Array], block: Block) -> None:
+        keys, values = for_loop(block.keys), for_loop(block.values.astype(totals[0].dtype, copy=False))
+        run_loop(_totals.add_deviations_at, keys, keys, values, *totals[:3], totals[1].strides[0] // 8)
 
     def scatter(self, totals: Sequence[Array], seen: Array, rows: Array, block: Block) -> None:
-        numbers = Block(block.keys, block.values).where(block.columns[2] > 0)
-        _kernels.add_deviations(numbers.keys, numbers.values, *totals[:3])
+        self._scatter_numbers(totals, Block(block.keys, block.values).where(block.columns[2] > 0))
         if self._skip_nan:
             add_at(totals[3], rows, block.columns[3])
 
     def scatter_values(self, totals: Sequence[Array], seen: Array, block: Block) -> None:
-        if self._skip_nan:
+        if self._skip_nan or len(seen) == 1:
             super().scatter_values(totals, seen, block)
         else:
-            _kernels.add_deviations(block.keys, for_kernel(block.values, totals[0].dtype), *totals)
+            self._scatter_numbers(totals, block)
+
+    def scatter_combined(self, totals: Sequence[Array], seen: Array, block: Block) -> None:
+        if self._is_plain:
+            run_loop(_totals.merge_deviations, block.keys, *block.columns, totals[0])
+        else:
+            super().scatter_combined(totals, seen, block)
 
     def finish(self, block: Block) -> Block:
         (means, squares, weights), fill = block.columns[:3], self._cells.fill

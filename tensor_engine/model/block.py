@@ -11,6 +11,7 @@ import numpy as np
 from tensor_engine.kernels import Array
 from tensor_engine.model.keys import first_at_least, key_at, locate
 from tensor_engine.model.space import KeySpace
+from tensor_engine.model.tiles import Tile
 
 
 class Block:
@@ -56,6 +57,8 @@ class Block:
         return Block(*[array.take(rows, axis=0) for array in self.arrays])
 
     def where(self, mask: Array) -> "Block":
+        if isinstance(mask, Tile):
+            return Block(*mask.select(self.arrays))
         return self if mask.all() else self.take(np.flatnonzero(mask))
 
     def between(self, low: int, high: int | None) -> "Block":

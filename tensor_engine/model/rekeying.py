@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,12 +10,13 @@ from tensor_engine.kernels import Array, LazyModule
 from tensor_engine.model.block import Block
 from tensor_engine.model.sorting import stretches
 from tensor_engine.model.space import KeySpace
+from tensor_engine.model.tiles import Tile, Untraceable, filled_by, for_loop, run_loop
 
 _FLOAT_CELLS = 2**50  # up to which double precision divides keys exactly
 _LONG_STRETCH = 16  # keys, from which on finding the end takes less than dividing each
 
-_kernels = LazyModule("tensor_engine.kernels.space")
-_stretches = LazyModule("tensor_engine.kernels.stretches")
+_tiles = LazyModule("tensor_engine.kernels.tiles")
+_totals = LazyModule("tensor_engine.kernels.totals")
 
 
 class Projection:
@@ -50,23 +52,26 @@ class Projection:
             if self._order[place:] == sorted(self._order[place:]) and self.group == 1:
                 self.ordered_within *= sizes[self._order[place]]
 
-    def keys(self, keys: Array) -> Array:
+    def keys(self, keys: Array) -> Any:
+        """Return the new keys of an array or a tile."""
         if not self._order:
-            return np.zeros(len(keys), self.target.dtype)
+            return filled_by(_tiles.repeat, keys, self.target.dtype, np.zeros(1, self.target.dtype))
         if self.keeps_order and self.group == 1:
             return keys
         if self._source.ndim == 2 and self._source.cells <= _FLOAT_CELLS:
             # With key = front * size + back, the new key is front * a + back * b = key * b + front * (a - size * b).
             fronts, size = self._source.shape
             a, b = {(0,): (1, 0), (1,): (0, 1), (1, 0): (1, fronts)}[tuple(self._order)]
-            out, scales = np.empty(len(keys), self.target.dtype), map(np.uint64, (b, (a - size * b) % 2**64))
-            _kernels.recombine(np.ascontiguousarray(keys), 1 / size, *scales, out)
-            return out
+            return filled_by(_tiles.recombine, keys, self.target.dtype, for_loop(keys), size, b, a - size * b)
         if self.keeps_order and keys.ndim == 1:
             return (keys // keys.dtype.type(self.group)).astype(self.target.dtype, copy=False)
-        if self._order == [self._source.ndim - 1] and keys.ndim == 1:
+        if len(self._order) == 1 and keys.ndim == 1:
+            if (below := math.prod(self._source.shape[self._order[0] + 1 :])) > 1:
+                keys = keys // keys.dtype.type(below)
             size = keys.dtype.type(self.target.cells)
             return (keys - keys // size * size).astype(self.target.dtype, copy=False)  # NumPy's % is slow
+        if isinstance(keys, Tile):
+            raise Untraceable
         coords = self._source.decode(keys, by_axis=True)
         return self._joined.encode(*(coords[group] for group in self._order))
 
@@ -76,14 +81,19 @@ class Projection:
             return False
         return (keys.item(-1) // self.group - keys.item(0) // self.group + 1) * _LONG_STRETCH <= len(keys)
 
-    def stretches(self, keys: Array) -> tuple[Array, Array]:
+    def stretches(self, keys: Array) -> tuple[Any, Any]:
         """If it keeps the order: the distinct new keys of sorted ones, and where each starts, followed by the end."""
-        if not self.has_long_stretches(keys):
+        found = np.zeros(1, np.int64)
+        new: Any
+        edges: Any
+        if isinstance(keys, Tile):
+            new, edges = (keys.program.new_tile(dtype, found) for dtype in (self.target.dtype, np.int64))
+        elif self.has_long_stretches(keys):
+            new, edges = (np.empty(len(keys) // _LONG_STRETCH + 1, dtype) for dtype in (self.target.dtype, np.int64))
+        else:
             return stretches(self.keys(keys))
-        maximum = len(keys) // _LONG_STRETCH
-        new, edges = np.empty(maximum, self.target.dtype), np.empty(maximum + 1, np.int64)
-        count = _stretches.find(np.ascontiguousarray(keys), np.uint64(self.group), new, edges)
-        return new[:count], edges[: count + 1]
+        run_loop(_totals.find_stretches, keys, for_loop(keys), np.array([self.group], np.uint64), found, new, edges)
+        return (new, edges) if isinstance(keys, Tile) else (new[: found[0]], edges[: found[0] + 1])
 
     def __call__(self, block: Block) -> Block:
         return Block(self.keys(block.keys), *block.columns)

@@ -11,8 +11,10 @@ import numpy as np
 from tensor_engine.kernels import Array, LazyModule
 from tensor_engine.model.block import Block
 from tensor_engine.model.keys import Joiner, flat_rows, join_slices, key_at
+from tensor_engine.model.tiles import as_bits, fits_a_tile, for_loop, new_column, run_loop
 
 _kernels = LazyModule("tensor_engine.kernels.order")
+_tiles = LazyModule("tensor_engine.kernels.tiles")
 _stretches = LazyModule("tensor_engine.kernels.stretches")
 _radix = LazyModule("tensor_engine.kernels.radix")
 
@@ -138,13 +140,12 @@ def merged_by_groups(blocks: Sequence[Block], group: int, batch: int) -> Iterato
     return (Block(*(joiner.join(starts[span], stops[span], owners[span]) for joiner in joiners)) for span in spans)
 
 
-def look_up(values: Array, places: Array) -> Array:
-    """``values[places]`` for a contiguous, aligned vector, and places of any integer type that are in range."""
-    if values.itemsize not in (1, 2, 4, 8):
-        return values.take(places.astype(np.intp, copy=False))
-    found, words = np.empty(len(places), values.dtype), values.view(f"u{values.itemsize}")
-    words.flags.writeable = False  # Then one compiled version of the kernel serves all callers.
-    _kernels.look_up(words, np.ascontiguousarray(places), found.view(words.dtype))
+def look_up(values: Any, places: Any) -> Any:
+    """Return ``values[places]`` for a contiguous, aligned vector, and an array or a tile of places that are in range."""
+    if not fits_a_tile(values.dtype):
+        return values.take(np.asarray(places, np.intp))
+    found = new_column(places, values.dtype)
+    run_loop(_tiles.look_up, places, for_loop(places), as_bits(values), as_bits(found))
     return found
 
 

@@ -68,6 +68,8 @@ class Apply(Blockwise):
     entry_bytes: int
     keeps_keys: bool = False
     growth: int = 1
+    #: Whether to try the function on tiles, as a step of the tile program that feeds it.
+    takes_tiles: bool = False
 
 
 @dataclass(eq=False)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensor_engine.ingest import check_value_type
-from tensor_engine.model import Array, KeySpace, broadcast_shapes, cast_values, differs, fill_of
+from tensor_engine.model import Array, KeySpace, broadcast_shapes, cast_values, differs, fill_of, vectorized
 from tensor_engine.plan import Empty, Node, Pair, Step, StepKind, StepList, broadcast, unbroadcast
 from tensor_engine.runtime import Chunk, Engine, Job, Task, TaskShare, Watch, is_ours
 from tensor_engine.sources import DenseTensor, Index, Source, boxes, guarded_operand
@@ -28,7 +28,7 @@ class Bound:
 
     def __call__(self, *given: Any) -> Any:
         rest = iter(given)
-        return self.function(
+        return vectorized(self.function)(
             *(self.fixed[i] if i in self.fixed else next(rest) for i in range(len(given) + len(self.fixed)))
         )
 

@@ -166,7 +166,9 @@ def test_values_beyond_their_declared_type_never_wrap():
 def test_cutting_the_merge_reads_no_block(scratch, monkeypatch):
     """Each block is read for the merge, and one of each run is read again where a partition ends."""
     decode, decoded = codec.decode, []
-    monkeypatch.setattr(codec, "decode", lambda data, *rest: decoded.append(len(data)) or decode(data, *rest))
+    monkeypatch.setattr(
+        codec, "decode", lambda chunks, *rest: decoded.append(chunks.places[:, 1].sum()) or decode(chunks, *rest)
+    )
     with te.Engine(memory="16MiB", scratch=scratch, workers=2) as engine:
         counts = sort(engine, SHAPES[1], random_points(0, SHAPES[1], 10**6))[2]
     assert counts["bytes_spilled"] <= sum(decoded) < 1.8 * counts["bytes_spilled"]
@@ -213,7 +215,7 @@ def test_tasks_that_store_a_wide_merge_read_little_in_vain(scratch, monkeypatch)
     """A part is far shorter here than the blocks of all runs together."""
     monkeypatch.setattr(writing, "_PART_ENTRIES", (2**12, 2**12))
     decode, decoded = codec.decode, []
-    monkeypatch.setattr(codec, "decode", lambda *given: decoded.append(given[2][-1] * given[4]) or decode(*given))
+    monkeypatch.setattr(codec, "decode", lambda *given: decoded.append(given[0].length * given[2]) or decode(*given))
     points = random_points(0, SHAPES[1], 10**6)
     with te.Engine(memory="16MiB", scratch=scratch, workers=2) as engine:
         t = te.from_coords(points, 1.0, SHAPES[1], store=scratch.parent / "wide.tensor", engine=engine)

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tensor_engine.model import Field
+from tensor_engine.storage import checksum
 from tensor_engine.store.blocks import codec
 
 CELLS = {
@@ -22,11 +23,27 @@ CELLS = {
 }
 
 
+def chunks_of(encoded, block_length, length):
+    starts = itertools.accumulate(map(len, encoded), initial=0)
+    places = np.array([(start, len(each), checksum(each)) for start, each in zip(starts, encoded, strict=False)])
+    return codec.Chunks(b"".join(encoded), places, block_length, length)
+
+
 def round_trip(arrays, encoders, is_keys):
-    chunks = [encode(array, is_keys) for encode, array in zip(encoders, arrays, strict=False)]
-    edges, rows = ([0, *itertools.accumulate(map(len, each))] for each in (chunks, arrays))
-    field = Field(arrays[0].dtype, arrays[0].shape[1:])
-    return codec.decode(b"".join(chunks), list(itertools.pairwise(edges)), rows, field, is_keys)
+    encoded = [encode(array, is_keys) for encode, array in zip(encoders, arrays, strict=False)]
+    chunks = chunks_of(encoded, len(arrays[0]), sum(map(len, arrays)))
+    return codec.decode(chunks, Field(arrays[0].dtype, arrays[0].shape[1:]), is_keys)
+
+
+@given(st.lists(st.binary(min_size=1, max_size=90), min_size=1, max_size=8), st.booleans(), st.data())
+def test_the_first_damaged_chunk_is_found(encoded, are_words, data):
+    encoded = [each + bytes(-len(each) % 8 * are_words) for each in encoded]
+    chunks = chunks_of(encoded, 1, len(encoded))
+    assert chunks.first_damaged() is None
+    changed, place = bytearray(chunks.data), data.draw(st.integers(0, len(chunks.data) - 1))
+    changed[place] ^= 1 << data.draw(st.integers(0, 7))
+    for damaged in bytes(changed), chunks.data[:place]:
+        assert chunks._replace(data=damaged).first_damaged() == (chunks.places[:, 0] <= place).sum() - 1
 
 
 @settings(max_examples=300)
@@ -39,6 +56,7 @@ def round_trip(arrays, encoders, is_keys):
     st.integers(0, 9),
 )
 def test_every_bit_comes_back(cells, kind, row, lengths, encoders, seed):
+    lengths = [max(lengths)] * (len(lengths) - 1) + [min(lengths)]
     is_keys, random = kind.startswith("keys"), np.random.default_rng(seed)
     dtype, shape = np.dtype(kind.replace("keys", "u")), (sum(lengths), *(row[:1] if is_keys else row))
     if cells == "any bits":
@@ -71,4 +89,4 @@ def test_a_chunk_that_is_not_whole_is_never_read_beyond_its_end():
         chunk[:7] + b"\1" + chunk[8:],
     ):
         with pytest.raises(ValueError, match="not whole"):
-            codec.decode(data, [(0, len(data))], [0, 5000], field, False)
+            codec.decode(chunks_of([data], 5000, 5000), field, False)

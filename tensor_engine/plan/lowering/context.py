@@ -31,14 +31,13 @@ class Lowering:
         self.shared_sorts: dict[tuple[Any, ...], Operator] = {}
 
     def projected(self, entries: Operator, space: KeySpace, axes: Sequence[int]) -> Operator:
-        """The values with the keys of some axes, for accumulators, which find the last axes by themselves."""
-        cells = math.prod(space.shape[axis] for axis in axes)
-        if space.key_bytes == 4 and 1 < cells < 2**32 and list(axes) == list(range(space.ndim - len(axes), space.ndim)):
+        """Return the values with the keys of some axes, for an accumulator. One with a single total needs no keys."""
+        if math.prod(space.shape[axis] for axis in axes) == 1:
             return entries
         if (key := (entries, space.shape, tuple(axes))) not in self._projected:
             projection = Projection(space, axes)
             action, schema = (
-                Apply(projection, projection.entry_bytes),
+                Apply(projection, projection.entry_bytes, takes_tiles=True),
                 Schema.of(projection.target, *entries.schema.columns),
             )
             self._projected[key] = Operator(

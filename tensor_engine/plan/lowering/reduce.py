@@ -18,7 +18,7 @@ def _lift(kept: Projection, indices: Projection | None, aggregator: Aggregator, 
 def _lift_stretches(kept: Projection, indices: Projection | None, aggregator: Aggregator, block: Block) -> Block:
     keys, edges = kept.stretches(block.keys)
     block = Block(*block.arrays, indices.keys(block.keys)) if indices else block
-    return Block(keys, *aggregator.lift_stretches(block, edges))
+    return aggregator.lift_stretches(block, keys, edges)
 
 
 def _lift_and_combine(lift: Callable[[Block], Block], aggregator: Aggregator, block: Block) -> Block:
@@ -59,7 +59,8 @@ def lower_reduce(context: Lowering, node: Reduce, entries: Operator) -> Operator
     if not (scans or fits) and space.ndim - 1 not in kept:  # Neighbours often share a key, and need not all be sorted.
         lift = partial(_lift_and_combine, lift, aggregator)
     schema = Schema.of(projection.target, *aggregator.fields)
-    action = Apply(lift, projection.entry_bytes + 3 * schema.entry_bytes)  # lifted, combined, and a temporary
+    entry_bytes = projection.entry_bytes + 3 * schema.entry_bytes  # lifted, combined, and a temporary
+    action = Apply(lift, entry_bytes, takes_tiles=scans and not is_positional)
     lifted = Operator(action, node.label, [entries], schema=schema, is_ordered=scans)
     if not scans:
         return finished(context.combined(lifted, node.space.cells, aggregator), aggregator, node.schema)

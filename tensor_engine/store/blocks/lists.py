@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from tensor_engine.model import Array, Block, Schema, batches, key_at
 from tensor_engine.runtime import Task, TaskShare
-from tensor_engine.store.blocks.parts import Part, StoredPart
+from tensor_engine.store.blocks.parts import Packed, Part, StoredPart
 from tensor_engine.store.blocks.scan import Scan
 
 
@@ -53,6 +53,11 @@ class BlockList(Scan):
         for block in batches(self.blocks(room), task.batch(2 * self.schema.entry_bytes)):
             task.checkpoint()
             yield block
+
+    def read_packed(self, task: Task) -> Iterator[Block | Packed]:
+        room = TaskShare.BLOCK.of(task.memory) // task.readers
+        for part in self.parts:
+            yield from part.read_packed(self._low, self._high, room, self._ahead)
 
     def narrow(self, low: int, high: int | None) -> "BlockList":
         low = max(low, self._low)

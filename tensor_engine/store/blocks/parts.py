@@ -1,10 +1,10 @@
 """Parts: consecutive entries of a block list, in memory or in a few files."""
 
-import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,9 +13,20 @@ from tensor_engine.model import Array, Block, first_at_least, key_at, locate
 from tensor_engine.runtime import Reservation
 from tensor_engine.storage import Storage, checksum
 from tensor_engine.store.blocks import codec, layout
+from tensor_engine.store.blocks.codec import Chunks
 from tensor_engine.store.blocks.layout import PartLayout
 
 _DECODED_BYTES = 2**20  # Less would spend its time in Python, and more would fall out of the cache.
+_PACKED_BYTES = 2**22  # are read at once if they stay packed, which leaves Python about 1% of a scan's time
+
+
+class Packed(NamedTuple):
+    """Consecutive blocks whose checksums are right, and whose keys and values are still packed in frames."""
+
+    keys: Chunks
+    values: Chunks
+    #: Makes the error to raise if a frame turns out not to be whole.
+    damage: Callable[[], Exception]
 
 
 class Part(ABC):
@@ -32,6 +43,10 @@ class Part(ABC):
 
         `ahead` is more room, for one request at a time.
         """
+
+    def read_packed(self, low: int, high: int | None, room: int, ahead: int) -> Iterator[Block | Packed]:
+        """As `read`, but blocks may be left packed. The entries must have one word of key and one real value."""
+        return self.read(low, high, room, ahead)
 
     @abstractmethod
     def first_keys(self, grain: int, low: int, high: int | None) -> Iterator[tuple[int, int]]:
@@ -78,14 +93,10 @@ class _Request(NamedTuple):
     """The chunks of consecutive blocks, on their way from storage."""
 
     first: int
-    #: For each block and array: where its chunk starts in the file, its size and its checksum.
-    places: list[list[list[int]]]
+    #: For each array and block: where its chunk starts in the file, its size and its checksum.
+    places: Array
     #: For each file: where the bytes start, and a way to wait for them.
     reads: dict[str, tuple[int, Callable[[], bytes]]]
-
-
-#: For each file: where some of its bytes start, and those.
-_Fetched: TypeAlias = dict[str, tuple[int, bytes]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,65 +136,78 @@ class StoredPart(Part):
             raise self._damage(self.layout.index_file, "damaged: the checksum of the index does not match")
         index = np.frombuffer(data, "<u8").reshape(shape)
         firsts, lasts = (index[:, 0], index[:, 1]) if words == 1 else (index[:, :words], index[:, words : 2 * words])
-        sizes, sums = index[:, 2 * words :: 2], index[:, 2 * words + 1 :: 2]
-        return firsts, lasts, np.stack([self.layout.starts(sizes), sizes, sums], axis=2)
+        sizes, places = index[:, 2 * words :: 2], np.empty((len(self.layout.chunk_files), shape[0], 3), np.int64)
+        places.T[0], places.T[1], places.T[2] = self.layout.starts(sizes), sizes, index[:, 2 * words + 1 :: 2]
+        return firsts, lasts, places
 
     def _length(self, number: int) -> int:
         return min(self.block_length, self.count - number * self.block_length)
 
     def _request(self, first: int, places: Array) -> _Request:
-        """One read of each file. Only the keys are read if `places` has no other array."""
-        rows, spans = places.tolist(), dict[str, tuple[int, int]]()
-        for file, head, tail in zip(self.layout.chunk_files.values(), rows[0], rows[-1], strict=False):
-            spans[file] = spans.get(file, head)[0], tail[0] + tail[1]
+        """Start one read of each file. Only the keys are read if `places` has no other array."""
+        spans = dict[str, tuple[int, int]]()
+        for array, file in zip(range(len(places)), self.layout.chunk_files.values(), strict=False):
+            start = spans[file][0] if file in spans else places.item(array, 0, 0)
+            spans[file] = start, places.item(array, -1, 0) + places.item(array, -1, 1)
         read = self.storage.start_read
         reads = {file: (start, read(self.name + file, start, stop - start)) for file, (start, stop) in spans.items()}
-        return _Request(first, rows, reads)
+        return _Request(first, places, reads)
 
-    def _block(self, first: int, places: Sequence[list[list[int]]], fetched: _Fetched) -> Block:
-        """Consecutive blocks as one."""
-        rows = [0, *itertools.accumulate(map(self._length, range(first, first + len(places))))]
-        fields = self.layout.schema.fields
-        arrays = {i: field.empty(rows[-1]) for i, field in enumerate(fields) if not field.nbytes}
-        for (position, file), chunks in zip(self.layout.chunk_files.items(), zip(*places, strict=True), strict=False):
-            origin, data = fetched[file]
-            spans = [(start - origin, start - origin + size) for start, size, _ in chunks]
-            for number, (start, stop), (_, _, expected) in zip(itertools.count(first), spans, chunks):
-                if len(data) < stop:
-                    raise self._damage(file, f"cut short in block {number}")
-                if checksum(data[start:stop]) != expected:
-                    raise self._damage(file, f"damaged: the checksum of block {number} does not match")
-            try:
-                arrays[position] = codec.decode(data, spans, rows, fields[position], not position)
-            except ValueError:
-                raise self._damage(file, f"damaged: it cannot be decoded from block {first} on") from None
-        return Block(*(arrays[position] for position in sorted(arrays)))
-
-    def _fetched(self, request: _Request) -> _Fetched:
-        fetched: _Fetched = {}
+    def _fetched(self, request: _Request) -> list[Chunks]:
+        """Wait for a request, and return the chunks of each array once their checksums are checked."""
+        files: dict[str, tuple[int, bytes]] = {}
         while request.reads:
             file, (origin, wait) = request.reads.popitem()
             try:
-                fetched[file] = origin, wait()
+                files[file] = origin, wait()
             except FileNotFoundError:
                 raise self._damage(file, "missing") from None
-        return fetched
+        length = min(request.places.shape[1] * self.block_length, self.count - request.first * self.block_length)
+        arrays = []
+        for file, places in zip(self.layout.chunk_files.values(), request.places.copy(), strict=False):
+            origin, data = files[file]
+            places[:, 0] -= origin
+            arrays.append(Chunks(data, places, self.block_length, length))
+            if (number := arrays[-1].first_damaged()) is not None:
+                if len(data) < places[number, :2].sum():
+                    raise self._damage(file, f"cut short in block {request.first + number}")
+                raise self._damage(file, f"damaged: the checksum of block {request.first + number} does not match")
+        return arrays
+
+    def _undecodable(self, file: str, first: int) -> OSError:
+        return self._damage(file, f"damaged: it cannot be decoded from block {first} on")
+
+    def _block(self, first: int, fetched: list[Chunks]) -> Block:
+        """Decode consecutive blocks as one."""
+        fields = self.layout.schema.fields
+        arrays = {i: field.empty(fetched[0].length) for i, field in enumerate(fields) if not field.nbytes}
+        for (position, file), chunks in zip(self.layout.chunk_files.items(), fetched, strict=False):
+            try:
+                arrays[position] = codec.decode(chunks, fields[position], not position)
+            except ValueError:
+                raise self._undecodable(file, first) from None
+        return Block(*(arrays[position] for position in sorted(arrays)))
 
     def _loaded(
-        self, spans: Iterable[tuple[int, int]], places: Array, step: int = 1, early: bool = True
-    ) -> Iterator[Block]:
-        """`step` blocks at a time. Object storage fetches the next span while they are in use.
+        self, spans: Iterable[tuple[int, int]], places: Array, step: int = 1, early: bool = True, packed: bool = False
+    ) -> Iterator[Any]:
+        """Yield `step` blocks at a time, or a whole span if it may stay `packed`.
 
-        That starts with the first of them if `early`, and else when the last is decoded and their bytes are gone.
+        Object storage fetches the next span while they are in use. That starts with the first of them if `early`, and
+        else when the last is decoded and their bytes are gone.
         """
-        requests = (self._request(start, places[start:stop]) for start, stop in spans)
+        requests = (self._request(start, places[:, start:stop]) for start, stop in spans)
         following = next(requests, None)
         while request := following:
             following = next(requests, None) if early else None
-            fetched = self._fetched(request)
-            for start in range(0, len(request.places), step):
-                blocks = [self._block(request.first + start, request.places[start : start + step], fetched)]
-                if start + step >= len(request.places):
+            fetched, count = self._fetched(request), request.places.shape[1]
+            if packed and all(chunks.are_frames() for chunks in fetched):
+                yield Packed(fetched.pop(0), fetched.pop(), partial(self._undecodable, "", request.first))
+                following = following or next(requests, None)
+                continue
+            for start in range(0, count, step):
+                blocks = [self._block(request.first + start, [chunks.some(start, step) for chunks in fetched])]
+                if start + step >= count:
                     fetched.clear()
                     following = following or next(requests, None)
                 yield blocks.pop()
@@ -194,17 +218,35 @@ class StoredPart(Part):
         spans = ((number, number + 1) for number in np.flatnonzero(starts < stops + found).tolist())
         return (block.among(keys) for block in self._loaded(spans, places))
 
+    def _read_blocks(self, numbers: range, places: Array, room: int, ahead: int, packed: bool = False) -> Iterator[Any]:
+        # Half of the room is for two requests, and half for a decoded batch and the one before.
+        step = max(1, min(_DECODED_BYTES, room // 4) // (self.block_length * self.layout.schema.entry_bytes))
+        length = 1
+        if len(numbers) > 1:
+            request = min(max(self.storage.long_read, _PACKED_BYTES * packed), ahead or room // 4)
+            length = step * max(1, request // (step * int(places[:, :, 1].sum(axis=0).max())))
+        spans = ((start, min(start + length, numbers.stop)) for start in numbers[::length])
+        return self._loaded(spans, places, step, not ahead, packed)
+
     def read(self, low: int = 0, high: int | None = None, room: int = 0, ahead: int = 0) -> Iterator[Block]:
         firsts, lasts, places = self._index()
-        numbers, block_bytes = _between(firsts, lasts, low, high), self.block_length * self.layout.schema.entry_bytes
-        # Half of the room is for two requests, and half for a decoded batch and the one before.
-        step = max(1, min(_DECODED_BYTES, room // 4) // block_bytes)
-        request = min(self.storage.long_read, ahead or room // 4)
-        length = step * max(1, request // (step * int(places[:, :, 1].sum(axis=1).max())))
-        spans = ((start, min(start + length, numbers.stop)) for start in numbers[::length])
-        for block in self._loaded(spans, places, step, not ahead):
+        for block in self._read_blocks(_between(firsts, lasts, low, high), places, room, ahead):
             inside = (not low or low <= block.first) and (high is None or block.last < high)
             yield block if inside else block.between(low, high)
+
+    def read_packed(self, low: int, high: int | None, room: int, ahead: int) -> Iterator[Block | Packed]:
+        firsts, lasts, places = self._index()
+        touched, whole = _between(firsts, lasts, low, high), _between(lasts, firsts, low, high)
+        if not (low or high is not None):  # The list need not be sorted then.
+            whole = touched
+        elif not whole:
+            whole = range(touched.stop, touched.stop)
+        # A block at either end of the range is decoded, so that the entries outside of the range can be cut off.
+        for block in self._read_blocks(range(touched.start, whole.start), places, room, ahead):
+            yield block.between(low, high)
+        yield from self._read_blocks(whole, places, room, ahead, packed=True)
+        for block in self._read_blocks(range(whole.stop, touched.stop), places, room, ahead):
+            yield block.between(low, high)
 
     def first_keys(self, grain: int, low: int, high: int | None) -> Iterator[tuple[int, int]]:
         if self.count <= grain:
@@ -215,7 +257,7 @@ class StoredPart(Part):
             if self._length(number) <= grain:
                 yield key_at(firsts, number), self._length(number)
             else:  # An open stream waits here for each of its runs, so the keys are not kept.
-                keys = next(self._loaded([(number, number + 1)], places[:, :1])).keys
+                keys = next(self._loaded([(number, number + 1)], places[:1])).keys
                 samples = _sampled(Block(keys).between(low, high).keys, grain)
                 del keys
                 yield from samples
@@ -224,7 +266,7 @@ class StoredPart(Part):
         """Check every byte of every file of a store's part, also those that only other readers use."""
         for _ in self.read():
             pass
-        self._verify_around(self._index()[2][:, :, 1].T)
+        self._verify_around(self._index()[2][:, :, 1])
 
     def _verify_around(self, sizes: Array) -> None:
         """All that is not a block or the index."""
@@ -239,14 +281,14 @@ class StoredPart(Part):
     def check_bytes(self) -> None:
         """As `verify`, for any part that this release wrote, but nothing is decoded."""
         places = self._index()[2]
-        for file, chunks in zip(self.layout.chunk_files.values(), places.swapaxes(0, 1).tolist(), strict=True):
+        for file, chunks in zip(self.layout.chunk_files.values(), places.tolist(), strict=True):
             step = max(1, _DECODED_BYTES // max(1, *(size for _, size, _ in chunks)) // len(self.layout.chunk_files))
             for some in (chunks[first : first + step] for first in range(0, len(chunks), step)):
                 data, origin = self._load(file, some[0][0], some[-1][0] + some[-1][1] - some[0][0]), some[0][0]
                 if any(checksum(data[start - origin : start - origin + size]) != crc for start, size, crc in some):
                     raise self._damage(file, "damaged: the checksum of a block does not match")
         if self.layout.format != layout.SCRATCH:
-            self._verify_around(places[:, :, 1].T)
+            self._verify_around(places[:, :, 1])
 
     def identity(self) -> tuple[int, ...]:
         """Its content, which tells it from the other parts of one piece of work."""

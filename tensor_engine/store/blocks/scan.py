@@ -2,10 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from tensor_engine.model import Array, Block, Schema, key_at
 from tensor_engine.runtime import Partition, Task
+from tensor_engine.store.blocks.parts import Packed
 
 #: A step that turns a task's blocks into other blocks, a few at a time.
 Transform: TypeAlias = Callable[[Task, Iterator[Block]], Iterator[Block]]
@@ -37,6 +39,10 @@ class Scan(ABC):
     def read(self, task: Task) -> Iterator[Block]:
         """The entries, in blocks that are not empty."""
 
+    def read_packed(self, task: Task) -> Iterator[Block | Packed]:
+        """As `read`, for a tile program, which unpacks stored blocks by itself. Blocks may be empty or long."""
+        return self.read(task)
+
     @abstractmethod
     def narrow(self, low: int, high: int | None) -> "Scan":
         """The entries with ``low <= key < high``, described without the parts that hold none of them."""
@@ -53,6 +59,10 @@ class Scan(ABC):
     @abstractmethod
     def free_grain(self) -> int:
         """The finest grain at which `first_keys` needs only indexes, and reads no block."""
+
+    def unwrapped(self) -> tuple["Scan", list[Transform]]:
+        """Return a scan, and transforms that turn its entries into those of this one."""
+        return self, []
 
     def find(self, task: Task, keys: Array) -> Iterator[Block]:
         """The entries whose keys are among the sorted, distinct, non-empty `keys`. Blocks may be empty."""
@@ -85,6 +95,11 @@ class Mapped(Wrapper):
         self._inner, self._transform, self.schema = inner, transform, schema
         self.first = inner.first
 
+    def unwrapped(self) -> tuple[Scan, list[Transform]]:
+        """Return the first scan below that is not mapped, and the transforms that lead from there to here."""
+        scan, transforms = self._inner.unwrapped()
+        return scan, [*transforms, self._transform]
+
     def read(self, task: Task) -> Iterator[Block]:
         return filter(len, self._transform(task, self._inner.read(task)))
 
@@ -96,6 +111,16 @@ class Mapped(Wrapper):
 
     def find(self, task: Task, keys: Array) -> Iterator[Block]:
         return self._transform(task, filter(len, self._inner.find(task, keys)))
+
+
+@dataclass(frozen=True)
+class ScanReader:
+    """The `read` of a partition that is all of a scan. A task that has one may also read the scan packed."""
+
+    scan: Scan
+
+    def __call__(self, task: Task) -> Iterator[Block]:
+        return self.scan.read(task)
 
 
 def key_ranges(
@@ -125,4 +150,4 @@ def cut(scan: Scan, size: int, floor: Callable[[int], int] | None = None) -> Ite
     """Partitions to read a block at a time. One may be half as long again, if that saves reading all keys twice."""
     grain = scan.free_grain
     for low, high, count in key_ranges(scan, size, floor, grain if grain <= size // 2 else 0):
-        yield Partition(scan.narrow(low, high).read, count)
+        yield Partition(ScanReader(scan.narrow(low, high)), count)

@@ -7,6 +7,7 @@ from typing import Any
 
 from tensor_engine.model import Array, Block
 from tensor_engine.runtime import Job, Task
+from tensor_engine.store.blocks.parts import Packed
 from tensor_engine.store.blocks.scan import Scan, Wrapper, key_ranges
 
 _MAX_SURVEYS = 256  # tasks for one scan
@@ -47,6 +48,9 @@ class _Surveyed(Wrapper):
     def read(self) -> Callable[[Task], Iterator[Block]]:  # type: ignore[override]
         """The inner scan's own method. cloudpickle would bind this class's method to the scan that it is sent as."""
         return self._inner.read
+
+    def read_packed(self, task: Task) -> Iterator[Block | Packed]:
+        return self._inner.read_packed(task)
 
     def find(self, task: Task, keys: Array) -> Iterator[Block]:
         return self._inner.find(task, keys)

@@ -1,0 +1,203 @@
+"""Running tile programs: feeding them stored or decoded blocks, and taking blocks out of them."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from operator import itemgetter
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from tensor_engine.kernels import FRAME, LazyModule
+from tensor_engine.model import MAX_TILES, Array, Block, Tile, TileProgram, Untraceable, fits_a_tile, for_loop
+from tensor_engine.runtime import Task
+from tensor_engine.store import Packed, Scan, Transform, frame_unpacker, unpacked_type
+
+Receiver = TypeVar("Receiver")
+
+_kernels = LazyModule("tensor_engine.kernels.tiles")
+
+
+class Traceable(ABC):
+    """A transform that can also be a part of a tile program."""
+
+    @abstractmethod
+    def trace(self, task: Task, block: Block) -> Block:
+        """Return what becomes of a block of tiles, or raise one of the errors in `UNTRACEABLE`."""
+
+    @abstractmethod
+    def on_arrays(self, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+        """Transform blocks without a tile program."""
+
+    def __call__(self, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+        return self.on_arrays(task, blocks)
+
+
+def on_arrays(transform: Transform, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+    return transform.on_arrays(task, blocks) if isinstance(transform, Traceable) else transform(task, blocks)
+
+
+def _copying_table(program: TileProgram, tiles: Sequence[Any]) -> Array:
+    """Return the rows by which entries are copied between tiles and arrays, without the arrays' addresses."""
+    return np.array([(0, program.address(tile), tile.itemsize) for tile in tiles], np.int64)
+
+
+class _Output(Generic[Receiver]):
+    """The arrays in which a program collects the entries of some tiles."""
+
+    def __init__(self, program: TileProgram, tiles: Sequence[Tile], receiver: Receiver) -> None:
+        self.receiver, self._tile_length = receiver, program.length
+        self._forms = [(tile.row, tile.dtype) for tile in tiles]
+        self.entry_bytes = sum(tile.itemsize for tile in tiles)
+        self.table, self.counts = _copying_table(program, tiles), np.zeros(2, np.int64)
+        self._arrays: list[Array] = []
+
+    def make_room(self, length: int) -> None:
+        if not self._arrays:
+            self._arrays = [np.empty((length, *row), dtype) for row, dtype in self._forms]
+            self.table[:, 0] = [array.ctypes.data for array in self._arrays]
+            self.counts[1] = length - self._tile_length
+
+    def take(self) -> Block:
+        block, self._arrays = Block(*self._arrays)[: self.counts[0]], []
+        self.counts[0] = 0
+        return block
+
+
+class TileRunner(Generic[Receiver]):
+    """One task's tile program. Its outputs are blocks, each with the receiver that was named when it was traced."""
+
+    def __init__(self, task: Task, example: Block) -> None:
+        # The tiles take up to half of the room for a batch, and the outputs take the rest.
+        self._task, self._program = task, TileProgram(min(FRAME, task.batch(2 * 8 * MAX_TILES)))
+        self._count, self._cursor, self._is_full = (np.zeros(size, np.int64) for size in (1, 2, 1))
+        self._outputs: list[_Output[Receiver]] = []
+        self._inputs = [self._program.new_tile(array.dtype, self._count) for array in example.arrays]
+        self._arrays = _copying_table(self._program, self._inputs)
+        self._frames = np.zeros((2, 6), np.int64)
+        self._step_tables: dict[int | None, Array] = {}
+
+    @classmethod
+    def traced(
+        cls, task: Task, example: Block, trace: Callable[["TileRunner[Receiver]", Block], None]
+    ) -> "TileRunner[Receiver] | None":
+        """Return the program that `trace` makes for blocks like the example, unless it would only copy them."""
+        if len(example.arrays) != 2 or not all(each.ndim == 1 and fits_a_tile(each.dtype) for each in example.arrays):
+            return None
+        runner = cls(task, example)
+        with runner.attempt():
+            trace(runner, Block(*runner._inputs))  # type: ignore[arg-type]
+        return runner if len(runner._program.steps) > len(runner._outputs) else None
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Take back what is added to the program in this context, if some of it cannot be traced."""
+        count, is_done = len(self._outputs), False
+        with self._program.attempt():
+            yield
+            is_done = True
+        if not is_done:
+            del self._outputs[count:]
+
+    def output(self, block: Block, receiver: Receiver) -> None:
+        """Have the entries of a block of tiles leave the program at this point."""
+        tiles: Any = block.arrays
+        if not all(isinstance(tile, Tile) and tile.count is tiles[0].count for tile in tiles):
+            raise Untraceable
+        self._outputs.append(output := _Output(self._program, tiles, receiver))
+        arguments = tiles[0].count, output.counts, output.table, len(tiles), self._is_full
+        self._program.steps.append(self._program.step_of(_kernels.append, *arguments))
+
+    def _unpacking_steps(self, block_length: int) -> list[list[int]]:
+        program, (keys, values) = self._program, self._inputs
+        # Values of one or two bytes are stored as wider ones.
+        stored = values.memory if values.itemsize >= 4 else np.empty(FRAME, unpacked_type(values.dtype))
+        self._frames[:, 0] = frame_unpacker(keys.itemsize), frame_unpacker(stored.itemsize)
+        self._frames[:, 3] = program.address(keys), program.address(stored)
+        arguments = self._count, self._cursor, block_length, self._frames, np.empty(2 * FRAME, np.uint64)
+        narrowing = [program.step_of(_kernels.cast, self._count, stored, values)] if values.itemsize < 4 else []
+        return [program.step_of(_kernels.unpack_next, *arguments), *narrowing]
+
+    def _steps(self, entries: Block | Packed) -> Array:
+        """Return the table of all steps, beginning with those that fill the first tiles from such entries."""
+        block_length, program = entries.keys.block_length if isinstance(entries, Packed) else None, self._program
+        if block_length not in self._step_tables:
+            if block_length:
+                self._step_tables.clear()  # They share the table of frames.
+                first = self._unpacking_steps(block_length)
+            else:
+                first = [
+                    program.step_of(_kernels.copy_next, self._count, self._cursor, program.length, self._arrays, 2)
+                ]
+            self._step_tables[block_length] = np.array([*first, *program.steps], np.int64)
+        return self._step_tables[block_length]
+
+    def run(self, entries: Block | Packed) -> Iterator[tuple[Receiver, Block]]:
+        """Work through some entries, and yield the outputs that fill up on the way."""
+        steps = self._steps(entries)
+        if isinstance(entries, Packed):
+            self._cursor[:] = 0, entries.keys.length
+            for row, chunks in zip(self._frames, (entries.keys, entries.values), strict=True):
+                row[1:3] = chunks.words.ctypes.data, chunks.places.ctypes.data
+        else:
+            entries = Block(*map(for_loop, entries.arrays))
+            self._cursor[:] = 0, len(entries)
+            self._arrays[:, 0] = [array.ctypes.data for array in entries.arrays]
+        length = self._task.batch(4 * sum(output.entry_bytes for output in self._outputs))
+        while self._cursor[0] < self._cursor[1]:
+            self._task.checkpoint()
+            for output in self._outputs:
+                output.make_room(max(length, self._program.length))
+            self._is_full[0] = False
+            _kernels.run(steps, len(steps), self._count, self._is_full)
+            if self._count[0] < 0 and isinstance(entries, Packed):
+                raise entries.damage()
+            yield from ((each.receiver, each.take()) for each in self._outputs if each.counts[0] > each.counts[1])
+
+    def read(self, scan: Scan) -> Iterator[tuple[Receiver, Block]]:
+        """Work through a scan. A frame is unpacked straight into a tile if that is long enough."""
+        for entries in scan.read_packed(self._task) if self._program.length == FRAME else scan.read(self._task):
+            yield from self.run(entries)
+            del entries  # Its memory is free for the next.
+
+    def finish(self) -> Iterator[tuple[Receiver, Block]]:
+        """Yield what the outputs still hold."""
+        return ((output.receiver, output.take()) for output in self._outputs if output.counts[0])
+
+
+def transformed(task: Task, transforms: Sequence[Transform], entries: Scan | Iterator[Block]) -> Iterator[Block]:
+    """Yield entries after some transforms, of which as many as possible from the first on run as one tile program."""
+    rest = list(transforms)
+
+    def trace(runner: TileRunner[None], block: Block) -> None:
+        while rest and isinstance(first := rest[0], Traceable):
+            count = len(rest)
+            with runner.attempt():
+                block = first.trace(task, block)
+                del rest[0]
+            if len(rest) == count:
+                break
+        runner.output(block, None)
+
+    if isinstance(entries, Scan):
+        runner = TileRunner.traced(task, entries.schema.empty(), trace)
+        outputs, blocks = runner and runner.read(entries), entries.read(task)
+    elif (example := next(entries, None)) is None:
+        return
+    else:
+        runner, blocks = TileRunner.traced(task, example, trace), itertools.chain(iter([example]), entries)
+        outputs = runner and itertools.chain.from_iterable(map(runner.run, blocks))
+        del example
+    if runner and outputs:
+        blocks = _blocks_of(runner, outputs)
+    else:
+        rest = list(transforms)
+    for transform in rest:
+        blocks = filter(len, on_arrays(transform, task, blocks))
+    yield from blocks
+
+
+def _blocks_of(runner: TileRunner[None], outputs: Iterator[tuple[None, Block]]) -> Iterator[Block]:
+    yield from map(itemgetter(1), outputs)
+    yield from map(itemgetter(1), runner.finish())

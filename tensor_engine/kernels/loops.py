@@ -1,0 +1,172 @@
+"""Loops: kernels that are C functions, so that one compiled call can run a list of them.
+
+A loop takes arrays as pointers and everything else as integers, and returns nothing. A pointer has no length and no
+bounds, so the caller must pass contiguous, aligned arrays that are long enough. Import this only from modules of kernels.
+"""
+
+import ctypes
+import threading
+import types
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from tensor_engine.kernels import MAX_LOOP_ARGUMENTS
+from tensor_engine.kernels.jit import c_function
+
+Pointer: TypeAlias = Any
+
+_compiling = threading.Lock()
+
+
+class Loop:
+    """A function that is compiled for each combination of element types that it is given."""
+
+    def __init__(self, function: Callable[..., None], **options: Any) -> None:
+        self._function, self._options = function, options
+        self._compiled: dict[str, tuple[Any, Any]] = {}
+
+    def _for(self, arguments: tuple[Any, ...]) -> tuple[Any, Any]:
+        """Return the compiled function for these arguments, and a way to call it that releases the GIL."""
+        codes = "".join([each.dtype.char if isinstance(each, np.ndarray) else "_" for each in arguments])
+        if codes not in self._compiled:
+            with _compiling:
+                self._compiled[codes] = self._compiled.get(codes) or self._compile(codes.replace("?", "B"))
+        return self._compiled[codes]
+
+    def _compile(self, codes: str) -> tuple[Any, Any]:
+        given = self._function
+        # Each version gets its own name, and so its own files in the cache.
+        function = types.FunctionType(given.__code__, given.__globals__, given.__name__)
+        function.__qualname__ = "_".join([given.__name__, *(np.dtype(code).str[1:] for code in codes if code != "_")])
+        kinds = [
+            numba.int64 if code == "_" else numba.types.CPointer(numba.from_dtype(np.dtype(code))) for code in codes
+        ]
+        compiled = c_function(function, numba.void(*kinds), **self._options)
+        return compiled, ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(codes))(compiled.address)
+
+    def address(self, *arguments: Any) -> int:
+        """Return where the machine code for arguments of these types starts."""
+        return int(self._for(arguments)[0].address)
+
+    def __call__(self, *arguments: Any) -> None:
+        self._for(arguments)[1](*[each.ctypes.data if isinstance(each, np.ndarray) else each for each in arguments])
+
+
+def summing_loop(function: Callable[..., None]) -> Loop:
+    """Make a loop whose floats may be added up in any order. Infinities and NaN keep their meaning."""
+    return Loop(function, fastmath={"reassoc", "contract"})
+
+
+def _after(typing_context: Any, pointer: Any, count: Any) -> Any:
+    """Return a pointer to the element that lies `count` elements further on."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.gep(arguments[0], [arguments[1]])
+
+    return pointer(pointer, numba.int64), generate
+
+
+def _retyped(typing_context: Any, pointer: Any, kind: Any) -> Any:
+    """Return a pointer to the same memory, whose elements have the type `kind`, or that of another pointer."""
+    result = numba.types.CPointer(kind.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(result))
+
+    return result(pointer, kind), generate
+
+
+def _element_bytes(typing_context: Any, pointer: Any) -> Any:
+    """Return the size of a pointer's elements. It is a constant, so the compiler drops the branches of other sizes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.get_constant(numba.int64, pointer.dtype.bitwidth // 8)
+
+    return numba.int64(pointer), generate
+
+
+def _as_element(typing_context: Any, pointer: Any, value: Any) -> Any:
+    """Convert a number to the type of a pointer's elements."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.cast(builder, arguments[1], value, pointer.dtype)
+
+    return pointer.dtype(pointer, value), generate
+
+
+def _unaligned_word(typing_context: Any, pointer: Any, position: Any) -> Any:
+    """Return the eight bytes that start `position` bytes after a pointer."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        start = builder.gep(builder.bitcast(arguments[0], cgutils.voidptr_t), [arguments[1]])
+        return builder.load(builder.bitcast(start, ir.IntType(64).as_pointer()), align=1)
+
+    return numba.uint64(pointer, numba.int64), generate
+
+
+def _call_loop(typing_context: Any, address: Any, arguments: Any) -> Any:
+    """Call the loop at an address with a tuple of pointers and integers."""
+
+    def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        values = cgutils.unpack_tuple(builder, given[1])
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+        builder.call(builder.inttoptr(given[0], kind.as_pointer()), values)
+        return context.get_dummy_value()
+
+    return numba.void(numba.int64, arguments), generate
+
+
+def _call_step(typing_context: Any, step: Any) -> Any:
+    """Call a loop whose address and arguments are in a row of int64. In C, a function ignores extra arguments."""
+
+    def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        address, *values = (builder.load(cgutils.gep(builder, given[0], i)) for i in range(1 + MAX_LOOP_ARGUMENTS))
+        kind = ir.FunctionType(ir.VoidType(), [address.type] * MAX_LOOP_ARGUMENTS)
+        builder.call(builder.inttoptr(address, kind.as_pointer()), values)
+        return context.get_dummy_value()
+
+    return numba.void(step), generate
+
+
+def _copy_memory(typing_context: Any, source: Any, target: Any, count: Any) -> Any:
+    """Copy bytes between two pointers or addresses."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        origin, goal = (
+            (builder.inttoptr if isinstance(each.type, ir.IntType) else builder.bitcast)(each, cgutils.voidptr_t)
+            for each in arguments[:2]
+        )
+        cgutils.raw_memcpy(builder, goal, origin, arguments[2], 1)
+        return context.get_dummy_value()
+
+    return numba.void(source, target, numba.int64), generate
+
+
+def _fetch(typing_context: Any, pointer: Any) -> Any:
+    """Start bringing the element at a pointer into the cache. Any address is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        # The numbers ask for data that is to be read, in all levels of the cache.
+        builder.call(function, [builder.bitcast(arguments[0], cgutils.voidptr_t), *map(cgutils.int32_t, (0, 3, 1))])
+        return context.get_dummy_value()
+
+    return numba.void(pointer), generate
+
+
+after: Any = intrinsic(_after)
+as_element: Any = intrinsic(_as_element)
+call_loop: Any = intrinsic(_call_loop)
+call_step: Any = intrinsic(_call_step)
+copy_memory: Any = intrinsic(_copy_memory)
+element_bytes: Any = intrinsic(_element_bytes)
+fetch: Any = intrinsic(_fetch)
+retyped: Any = intrinsic(_retyped)
+unaligned_word: Any = intrinsic(_unaligned_word)

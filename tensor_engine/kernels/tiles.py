@@ -1,0 +1,134 @@
+"""The loop that runs a tile program, and the steps that bring entries into tiles, change them and take them out.
+
+A step's first argument points to the number of entries in its tile. `model/tiles.py` describes programs.
+"""
+
+from typing import Any
+
+from numpy import int64
+
+from tensor_engine.kernels import FRAME, MAX_LOOP_ARGUMENTS
+from tensor_engine.kernels.loops import Loop, Pointer, after, call_loop, call_step, copy_memory, element_bytes
+from tensor_engine.kernels.vectors import INT64, Memory, vector_code
+
+_LANES = 16
+_WHOLE = 2.0**52  # From here on, a float64 has no fraction.
+_WHOLE_BITS = 0x433 << 52
+
+
+@Loop
+def run(steps: Pointer, step_count: int, count: Pointer, is_full: Pointer) -> None:
+    """Run the steps again and again, until the first one gives no entries or an output is full."""
+    while not is_full[0]:
+        call_step(steps)
+        if count[0] <= 0:
+            return
+        for step in range(1, step_count):
+            call_step(after(steps, step * (1 + MAX_LOOP_ARGUMENTS)))
+
+
+@Loop
+def copy_next(count: Pointer, cursor: Pointer, length: int, arrays: Pointer, array_count: int) -> None:
+    """Copy the next `length` entries of a block into tiles. `cursor` has the entries that are done, and all of them.
+
+    A row of `arrays` has the address of an array, that of its tile, and the bytes of an element.
+    """
+    count[0] = min(length, cursor[1] - cursor[0])
+    for row in range(0, 3 * array_count, 3):
+        copy_memory(arrays[row] + cursor[0] * arrays[row + 2], arrays[row + 1], count[0] * arrays[row + 2])
+    cursor[0] += count[0]
+
+
+@Loop
+def unpack_next(count: Pointer, cursor: Pointer, block_length: int, arrays: Pointer, spare: Pointer) -> None:
+    """Unpack the next frame of keys and of values into tiles. The count becomes -1 if one is not whole.
+
+    `cursor` is as for `copy_next`. A row of `arrays` has the addresses of an `unpack_frame`, of the words, of the
+    places of the chunks and of the tile, and then room for the span of words that is left of a chunk.
+    """
+    block, done = cursor[0] // block_length, cursor[0] % block_length
+    count[0] = length = min(FRAME, block_length - done, cursor[1] - cursor[0])
+    for row in range(0, 12 if length else 0, 6):
+        span = after(arrays, row + 4)
+        if done == 0:
+            copy_memory(arrays[row + 2] + 24 * block, span, 16)
+            span[0], span[1] = span[0] >> 3, (span[0] + span[1]) >> 3
+        call_loop(arrays[row], (count, arrays[row + 1], span, arrays[row + 3], spare))
+        if span[0] < 0:
+            count[0] = -1
+            return
+    cursor[0] += length
+
+
+@Loop
+def append(count: Pointer, output: Pointer, arrays: Pointer, array_count: int, is_full: Pointer) -> None:
+    """Copy tiles to the ends of arrays, whose rows are as for `copy_next`.
+
+    `output` has the number of entries in the arrays, and the most that leave room for another tile.
+    """
+    for row in range(0, 3 * array_count, 3):
+        copy_memory(arrays[row + 1], arrays[row] + output[0] * arrays[row + 2], count[0] * arrays[row + 2])
+    output[0] += count[0]
+    is_full[0] |= output[0] > output[1]
+
+
+@Loop
+def cast(count: Pointer, values: Pointer, out: Pointer) -> None:
+    for i in range(count[0]):
+        out[i] = values[i]
+
+
+@Loop
+def choose(count: Pointer, mask: Pointer, chosen: Pointer, others: Pointer, out: Pointer) -> None:
+    for i in range(count[0]):
+        one, other = chosen[i], others[i]
+        out[i] = one if mask[i] else other
+
+
+@Loop
+def repeat(count: Pointer, value: Pointer, out: Pointer) -> None:
+    each = value[0]
+    for i in range(count[0]):
+        out[i] = each
+
+
+@Loop
+def keep(count: Pointer, mask: Pointer, values: Pointer, kept_count: Pointer, out: Pointer) -> None:
+    """Copy the values at which the mask is true, and count them."""
+    length, kept = count[0], 0
+    for i in range(length):
+        kept += mask[i] != 0
+    kept_count[0] = kept
+    if kept == length:
+        copy_memory(values, out, length * element_bytes(out))
+        return
+    kept = 0
+    for i in range(length):
+        out[kept] = values[i]
+        kept += mask[i] != 0
+
+
+@Loop
+def look_up(count: Pointer, places: Pointer, table: Pointer, out: Pointer) -> None:
+    for i in range(count[0]):
+        out[i] = table[int64(places[i])]
+
+
+@vector_code
+def _recombined(keys: Memory, inverse: Any, scale: Any, quotient_scale: Any, out: Memory, count: Any) -> None:
+    given = keys.load(_LANES, count)
+    # A key or a quotient passes between integer and float as the lowest bits of 2**52, which takes no conversion.
+    halfway = (given.resized(INT64) | _WHOLE_BITS).floats() - (_WHOLE - 0.5)
+    quotients = (halfway.times_plus(inverse, -0.5) + 1.5 * _WHOLE).bits() & 2**51 - 1
+    out.store(given.resized(out.element) * scale + quotients.resized(out.element) * quotient_scale, count)
+
+
+@Loop
+def recombine(count: Pointer, keys: Pointer, divisor: int, scale: int, quotient_scale: int, out: Pointer) -> None:
+    """Write a sum of multiples of each key and of its quotient, which wraps around.
+
+    Vector units divide only floats, so the keys must be below 2**50.
+    """
+    length = count[0]
+    for i in range(0, length, _LANES):
+        _recombined((after(keys, i), 1 / divisor, scale, quotient_scale, after(out, i), length - i))

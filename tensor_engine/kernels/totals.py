@@ -1,0 +1,182 @@
+"""Loops that combine values into totals: at any places, or over the stretches between edges.
+
+The first argument of each points to the number of entries, or to that of stretches.
+"""
+
+from typing import Any
+
+from numpy import int64, uint64
+
+from tensor_engine.kernels.jit import inline
+from tensor_engine.kernels.loops import Loop, Pointer, after, as_element, fetch, summing_loop
+
+_CACHED = 2**18  # totals, beyond which each is fetched `_AHEAD` entries before it is added to
+_AHEAD = 32
+_LONG_STRETCH = 16  # keys, from which on finding the end of a stretch takes less than looking at each key
+_FLOAT_KEYS = 2**50  # below which double precision divides keys exactly
+
+
+@Loop
+def add_at(
+    count: Pointer, places: Pointer, values: Pointer, step: int, totals: Pointer, cells: int, seen: Pointer
+) -> None:
+    """Add each value at its place, which is marked as seen if its total comes to zero. A `step` of 0 repeats a value."""
+    length = count[0]
+    for i in range(length):
+        if cells > _CACHED:
+            fetch(after(totals, int64(places[min(i + _AHEAD, length - 1)])))
+        place = int64(places[i])
+        totals[place] = total = totals[place] + values[i * step]
+        if total == 0:
+            seen[place] = True
+
+
+@inline
+def _better(best: Any, value: Any, wants_greatest: int, skips_nan: int) -> Any:
+    is_better = value > best if wants_greatest else value < best
+    return value if is_better | (best != best if skips_nan else value != value) else best
+
+
+@Loop
+def keep_extreme_at(
+    count: Pointer,
+    places: Pointer,
+    values: Pointer,
+    wants_greatest: int,
+    skips_nan: int,
+    totals: Pointer,
+    seen: Pointer,
+) -> None:
+    """Keep the greatest or the least value at each place. A total counts only once its place is seen."""
+    for i in range(count[0]):
+        place = int64(places[i])
+        totals[place] = _better(totals[place] if seen[place] else values[i], values[i], wants_greatest, skips_nan)
+        seen[place] = True
+
+
+@Loop
+def add_deviations_at(
+    count: Pointer, places: Pointer, values: Pointer, means: Pointer, squares: Pointer, counts: Pointer, step: int
+) -> None:
+    """Make Welford's update of the mean, the squared deviations and the count, which lie `step` apart for each place."""
+    for i in range(count[0]):
+        place, value = int64(places[i]) * step, values[i]
+        weight, gap = counts[place] + 1, value - means[place]
+        mean = means[place] + gap / weight
+        squares[place] += (gap * (value - mean).conjugate()).real
+        means[place], counts[place] = mean, weight
+
+
+@Loop
+def merge_deviations(count: Pointer, means: Pointer, squares: Pointer, weights: Pointer, total: Pointer) -> None:
+    """Merge means, squared deviations and counts into one `total` of those three."""
+    for i in range(count[0]):
+        weight, gap = total[2] + weights[i], means[i] - total[0]
+        total[1] += squares[i] + (gap * gap * total[2] * (weights[i] / weight) if total[2] else 0.0)
+        total[0] += gap * (weights[i] / weight)
+        total[2] = weight
+
+
+@Loop
+def find_stretches(
+    count: Pointer, keys: Pointer, group: Pointer, found: Pointer, quotients: Pointer, edges: Pointer
+) -> None:
+    """Write the distinct quotients of sorted keys by `group`, their number, and where each starts, then the end.
+
+    If the stretches are short, `quotients` must have room for one of each key.
+    """
+    length, size, number = count[0], group[0], 0
+    last = uint64(keys[length - 1]) if length else uint64(0)
+    if (
+        length
+        and last < _FLOAT_KEYS
+        and int64(last // size - uint64(keys[0]) // size + uint64(1)) * _LONG_STRETCH > length
+    ):
+        inverse, previous = 1 / size, -1
+        for i in range(length):  # It has no branch, since the processor could not predict one.
+            quotient = int64((int64(keys[i]) + 0.5) * inverse)
+            quotients[number], edges[number] = quotient, i
+            number, previous = number + (quotient != previous), quotient
+    else:
+        start = 0
+        while start < length:
+            origin = uint64(keys[start]) // size * size
+            quotients[number], edges[number] = origin // size, start
+            number += 1
+            for step in 256, 16, 1:
+                while start + step <= length and uint64(keys[start + step - 1]) - origin < size:
+                    start += step
+    found[0], edges[number] = number, length
+
+
+@Loop
+def one_stretch(count: Pointer, found: Pointer, quotients: Pointer, edges: Pointer) -> None:
+    """As `find_stretches`, with all the keys in the stretch of the quotient 0."""
+    found[0], quotients[0], edges[0], edges[1] = count[0] > 0, 0, 0, count[0]
+
+
+@summing_loop
+def sum_stretches(count: Pointer, edges: Pointer, values: Pointer, totals: Pointer) -> None:
+    for stretch in range(count[0]):
+        total = as_element(totals, values[edges[stretch]])
+        for i in range(edges[stretch] + 1, edges[stretch + 1]):
+            total += as_element(totals, values[i])
+        totals[stretch] = total
+
+
+@Loop
+def count_stretches(count: Pointer, edges: Pointer, value: Pointer, totals: Pointer) -> None:
+    """Write the sums of a column that has one value throughout."""
+    for stretch in range(count[0]):
+        totals[stretch] = (edges[stretch + 1] - edges[stretch]) * value[0]
+
+
+@Loop
+def extremes_of_stretches(
+    count: Pointer, edges: Pointer, values: Pointer, wants_greatest: int, skips_nan: int, totals: Pointer
+) -> None:
+    for stretch in range(count[0]):
+        best = values[edges[stretch]]
+        for i in range(edges[stretch] + 1, edges[stretch + 1]):
+            best = _better(best, values[i], wants_greatest, skips_nan)
+        totals[stretch] = best
+
+
+@summing_loop
+def sum_deviations(count: Pointer, edges: Pointer, deviations: Pointer, sums: Pointer, squares: Pointer) -> None:
+    """Write the sum of each stretch, and the sum of its squares."""
+    for stretch in range(count[0]):
+        total = of_squares = 0.0
+        for i in range(edges[stretch], edges[stretch + 1]):
+            total += deviations[i]
+            of_squares += deviations[i] * deviations[i]
+        sums[stretch], squares[stretch] = total, of_squares
+
+
+@Loop
+def subtract_by_stretch(count: Pointer, edges: Pointer, values: Pointer, origins: Pointer, out: Pointer) -> None:
+    """Subtract a number of its stretch from each value. A summing loop would be free to do that last."""
+    for stretch in range(count[0]):
+        origin = origins[stretch]
+        for i in range(edges[stretch], edges[stretch + 1]):
+            out[i] = values[i] - origin
+
+
+@Loop
+def dot_stretches(
+    count: Pointer, edges: Pointer, places: Pointer, values: Pointer, vector: Pointer, out: Pointer
+) -> None:
+    """Write the sum of ``values[i] * vector[places[i]]`` for each stretch.
+
+    It keeps two sums by hand. Left to the compiler, it would use gather instructions, which take over twice as long.
+    """
+    for stretch in range(count[0]):
+        even = odd = as_element(out, 0)
+        i, stop = edges[stretch], edges[stretch + 1]
+        while i + 1 < stop:
+            even += as_element(out, values[i]) * vector[int64(places[i])]
+            odd += as_element(out, values[i + 1]) * vector[int64(places[i + 1])]
+            i += 2
+        if i < stop:
+            even += as_element(out, values[i]) * vector[int64(places[i])]
+        out[stretch] = even + odd

@@ -1,0 +1,160 @@
+"""Unpacking the frames that `frames.py` packs. docs/format.md describes a frame."""
+
+from typing import Any
+
+from numpy import int64, uint8, uint32, uint64
+
+from tensor_engine.kernels import BITS, BLOSC, FRAME, HEADER, STEPS, WHOLE
+from tensor_engine.kernels.jit import inline
+from tensor_engine.kernels.loops import (
+    Loop,
+    Pointer,
+    after,
+    call_loop,
+    copy_memory,
+    element_bytes,
+    retyped,
+    unaligned_word,
+)
+from tensor_engine.kernels.vectors import FLOAT32, FLOAT64, INT32, Memory, vector_code
+
+_LANES = 64  # of a whole frame
+_POSITION = 12  # bits that say where in its frame an exception is
+_0, _1 = uint64(0), uint64(1)
+
+
+@vector_code
+def _split_words(words: Memory, lows: Memory, highs: Memory) -> None:
+    whole = words.load(_LANES)
+    lows.store(whole.resized(INT32))
+    highs.store((whole >> 32).resized(INT32))
+
+
+@vector_code
+def _digits(lows: Memory, highs: Memory, offset: Any, mask: Any, shift: Any, base: Any, out: Memory) -> None:
+    """Write the numbers of the digits that start at the bit `offset` of `lows`, and may go on in `highs`."""
+    low, high = lows.load(_LANES), highs.load(_LANES)
+    digits = (low >> offset | high << 1 << (low.like(offset) ^ low.size - 1)) & mask
+    out.store((digits << shift) + base)
+
+
+@vector_code
+def _add_up(numbers: Memory, total: Any) -> Any:
+    """Turn 16 numbers into their running sums, which go on from `total`. Return the sum of the numbers alone."""
+    sums = numbers.load(16)
+    for step in 1, 2:  # Sums are taken within each group of four first, because shuffles across groups are slow.
+        sums += sums.shuffled([i - step if i % 4 >= step else None for i in range(16)])
+    for size in 4, 8:
+        sums += sums.shuffled([i // size * size - 1 if i // size % 2 else None for i in range(16)])
+    numbers.store(sums + total)
+    return sums.lane(15)
+
+
+@vector_code
+def _to_floats(numbers: Memory) -> None:
+    integers = numbers.load(_LANES).resized(INT32)
+    numbers.store(integers.converted("sitofp", FLOAT32 if numbers.size == 32 else FLOAT64).bits())
+
+
+@inline
+def _mask(width: int) -> uint64:
+    return ~_0 >> uint64(64 - width) if width else _0
+
+
+@inline
+def _bits(words: Pointer, bit: int, width: int) -> uint64:
+    """Return `width` bits from any position on, reading only the words that hold them."""
+    low, high, offset = words[bit >> 6], words[(bit + width - 1) >> 6], uint64(bit & 63)
+    return (low >> offset | high << _1 << (offset ^ uint64(63))) & _mask(width)
+
+
+@Loop
+def unpack_frame(count: Pointer, words: Pointer, span: Pointer, out: Pointer, spare: Pointer) -> None:
+    """Unpack the frame that starts at the word ``span[0]`` and ends by ``span[1]``, and move the start past it.
+
+    `out` is room for a whole frame of uint32 or uint64, and `spare` for two of uint64. If the frame is not whole, the
+    start becomes -1 and the count 0.
+    """
+    length, at, stop, size = count[0], span[0] + HEADER, span[1], 8 * element_bytes(out)
+    count[0], span[0] = 0, -1
+    if at > stop:
+        return
+    head, base, total = int64(words[at - 3]), words[at - 2], words[at - 1]
+    mode, width, shift, most = head & 255, head >> 8 & 255, head >> 16 & 255, head >> 24 & 255
+    exceptions, lanes = head >> 32 & 0xFFFFFFFF, (length + 63) >> 6
+    bit, more = (at + lanes * width) << 6, most - width
+    end = bit + exceptions * (_POSITION + more)
+    if (more < (exceptions > 0)) | (most > size) | (shift >= size) | (end > stop << 6) | (mode < BITS) | (mode > STEPS):
+        return
+
+    # Vectors always have all the lanes of a whole frame. What a shorter row writes too much, the next one overwrites.
+    packed = after(words, at)
+    if lanes < _LANES or width == 0:
+        copy_memory(packed, spare, 8 * lanes * width)
+        packed = spare
+    if size == 32:  # With the halves of its words apart, a lane fits twice as often into a register.
+        halves = retyped(after(spare, FRAME), uint32)
+        for row in range(width):
+            _split_words(
+                (after(packed, row * lanes), after(halves, 2 * row * lanes), after(halves, (2 * row + 1) * lanes))
+            )
+        packed = after(spare, FRAME)
+    for row in range(64):
+        offset = row * width & size - 1
+        lows = after(retyped(packed, out), row * width // size * lanes)
+        highs = after(lows, lanes * (offset + width > size))
+        _digits((lows, highs, offset, _mask(width), shift, base, after(out, row * lanes)))
+
+    # An exception has the bits of a digit that did not fit. One load reads it, unless it is long or near the end.
+    high_mask, scale = _mask(more), uint64(width + shift & 63)
+    quick_end = min(end, (stop << 6) - 63) if _POSITION + more <= 57 else 0
+    while bit < quick_end:
+        both = unaligned_word(words, bit >> 3) >> uint64(bit & 7)
+        out[int64(both) & FRAME - 1] += (both >> uint64(_POSITION) & high_mask) << scale
+        bit += _POSITION + more
+    while bit < end:
+        out[int64(_bits(words, bit, _POSITION))] += _bits(words, bit + _POSITION, more) << scale
+        bit += _POSITION + more
+
+    if mode == STEPS and size == 32:
+        for i in range(0, length, 16):
+            total += _add_up((after(out, i), total))
+    elif mode == STEPS:
+        for i in range(length):
+            total += out[i]
+            out[i] = total
+    elif mode == WHOLE:
+        for i in range(0, length, _LANES):
+            _to_floats((after(out, i),))
+    count[0], span[0] = length, (end + 63) >> 6
+
+
+@Loop
+def unpack_chunks(
+    unpack: int, words: Pointer, chunks: Pointer, sizes: Pointer, out: Pointer, spare: Pointer, state: Pointer
+) -> None:
+    """Unpack the chunks of consecutive blocks with the `unpack_frame` at the address `unpack`.
+
+    A row of `chunks` has a start and a size in bytes, and a checksum. `sizes` has the number of lines in `out`, the
+    numbers in each line, those that a block adds to a line, and the bytes of a number. `spare` is room for three
+    frames of uint64. `state` has four int64. Its second becomes -1 if a frame is not whole, and its last counts the chunks
+    that are left for blosc.
+    """
+    lines, length, block, size = sizes[0], sizes[1], sizes[2], sizes[3]
+    span, rest = after(state, 1), after(spare, FRAME)
+    for start in range(0, length, block):
+        chunk, stop = after(chunks, start // block * 3), min(start + block, length)
+        if retyped(words, uint8)[chunk[0]] == BLOSC:
+            state[3] += 1
+            continue
+        span[0], span[1] = chunk[0] >> 3, (chunk[0] + chunk[1]) >> 3
+        for line in range(lines):
+            for first in range(start, stop, FRAME):
+                state[0] = count = min(FRAME, stop - first)
+                target = after(out, (line * length + first) * size)
+                # A shorter frame is unpacked apart, because more numbers may be written than it has.
+                call_loop(unpack, (state, words, span, target if count == FRAME else retyped(spare, uint8), rest))
+                if span[0] < 0:
+                    return
+                if count < FRAME:
+                    copy_memory(spare, target, count * size)

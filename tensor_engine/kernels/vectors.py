@@ -1,0 +1,162 @@
+"""Writing vector instructions as Python expressions. Import this only from modules of kernels.
+
+numba widens all integer arithmetic to 64 bits, which halves the speed of a loop over 32-bit numbers, and whether LLVM
+vectorizes a loop depends on its release. A function that is marked `vector_code` leaves neither to chance, and compiles
+in a fraction of the time. It runs once, while its caller is compiled, and each operator on a `Vector` adds an instruction.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+INT32, INT64, FLOAT32, FLOAT64 = ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.DoubleType()  # type: ignore[no-untyped-call]
+
+
+def _operator(of_integers: str, of_floats: str = "", is_reflected: bool = False) -> Callable[["Vector", Any], "Vector"]:
+    def apply(self: "Vector", other: Any) -> "Vector":
+        operands = self.value, self.like(other).value
+        instruction = getattr(self.builder, of_floats if self.is_float else of_integers)
+        return Vector(self.builder, instruction(*operands[:: -1 if is_reflected else 1]))
+
+    return apply
+
+
+def _comparison(symbol: str) -> Callable[["Vector", Any], "Vector"]:
+    def compare(self: "Vector", other: Any) -> "Vector":
+        return Vector(self.builder, self.builder.fcmp_ordered(symbol, self.value, self.like(other).value))
+
+    return compare
+
+
+class Vector:
+    """Floats, or integers that wrap around and are shifted as unsigned ones. LLVM fits any length to the processor."""
+
+    def __init__(self, builder: Any, value: Any) -> None:
+        self.builder, self.value = builder, value
+        self.element, self.lanes = value.type.element, value.type.count
+        self.is_float = self.element in (FLOAT32, FLOAT64)
+        self.size = {str(FLOAT32): 32, str(FLOAT64): 64}.get(str(self.element)) or self.element.width
+
+    __add__ = __radd__ = _operator("add", "fadd")
+    __mul__ = __rmul__ = _operator("mul", "fmul")
+    __sub__, __rsub__ = _operator("sub", "fsub"), _operator("sub", "fsub", True)
+    __truediv__, __lshift__, __rshift__ = _operator("", "fdiv"), _operator("shl"), _operator("lshr")
+    __and__, __or__, __xor__ = _operator("and_"), _operator("or_"), _operator("xor")
+    __lt__, __gt__, equals = _comparison("<"), _comparison(">"), _comparison("==")
+
+    def like(self, given: Any) -> "Vector":
+        """Return a vector of this type that has a Python number, or a number of the caller, in every lane."""
+        if isinstance(given, Vector):
+            return given
+        kind = self.value.type
+        if not isinstance(given, ir.Value):
+            return Vector(self.builder, kind([float(given) if self.is_float else given] * self.lanes))
+        if given.type != self.element:
+            given = (self.builder.fptrunc if self.is_float else self.builder.trunc)(given, self.element)
+        first = self.builder.insert_element(kind(None), given, INT32(0))
+        return Vector(self.builder, first).shuffled([0] * self.lanes)
+
+    def shuffled(self, lanes: Sequence[int | None]) -> "Vector":
+        """Return the numbers of some lanes, with zero in the place of None."""
+        order = ir.VectorType(INT32, len(lanes))([self.lanes if lane is None else lane for lane in lanes])
+        return Vector(self.builder, self.builder.shuffle_vector(self.value, self.value.type(None), order))
+
+    def lane(self, number: int) -> Any:
+        """Return one of these integers, as a uint64 for the caller."""
+        return self.builder.zext(self.builder.extract_element(self.value, INT32(number)), INT64)
+
+    def converted(self, instruction: str, element: Any) -> "Vector":
+        return Vector(self.builder, getattr(self.builder, instruction)(self.value, ir.VectorType(element, self.lanes)))
+
+    def resized(self, element: Any) -> "Vector":
+        """Return unsigned integers as ones of another size."""
+        return (
+            self
+            if element == self.element
+            else self.converted("zext" if element.width > self.size else "trunc", element)
+        )
+
+    def bits(self) -> "Vector":
+        return self.converted("bitcast", INT32 if self.size == 32 else INT64)
+
+    def floats(self) -> "Vector":
+        """Return the floats that have these bits."""
+        return self.converted("bitcast", FLOAT32 if self.size == 32 else FLOAT64)
+
+    def where(self, mask: "Vector", other: Any) -> "Vector":
+        """Return this vector, with the numbers of `other` in the lanes where the mask is true."""
+        return Vector(self.builder, self.builder.select(mask.value, self.like(other).value, self.value))
+
+    def times_plus(self, factor: Any, term: Any) -> "Vector":
+        """Multiply floats and add to them, in one instruction if the processor has one."""
+        kind, name = self.value.type, f"llvm.fmuladd.v{self.lanes}f{self.size}"
+        function = cgutils.get_or_insert_function(self.builder.module, ir.FunctionType(kind, [kind] * 3), name)
+        return Vector(
+            self.builder, self.builder.call(function, [self.like(each).value for each in (self, factor, term)])
+        )
+
+    def polynomial(self, coefficients: Sequence[float]) -> "Vector":
+        """Return the sum of numbers times the powers of this vector. Estrin's scheme lets the products overlap in time."""
+        terms, power = list(map(self.like, coefficients)), self
+        while len(terms) > 1:
+            pairs = [power.times_plus(high, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
+            terms, power = pairs + terms[2 * len(pairs) :], power * power
+        return terms[0]
+
+
+class Memory:
+    """What a pointer of the caller points to. Of a vector, only the first `count` elements need to exist."""
+
+    def __init__(self, builder: Any, pointer: Any, element: Any) -> None:
+        self._builder, self._pointer, self.element = builder, pointer, element
+        self.size = 32 if element in (INT32, FLOAT32) else 64
+
+    def __getitem__(self, position: int) -> Any:
+        return self._builder.load(cgutils.gep(self._builder, self._pointer, position))
+
+    def _move(self, slot: Any, lanes: int, count: Any, is_load: bool) -> None:
+        builder = self._builder
+        whole = builder.bitcast(self._pointer, slot.type)
+        source, target = (whole, slot) if is_load else (slot, whole)
+        is_whole = cgutils.true_bit if count is None else builder.icmp_signed(">=", count, INT64(lanes))
+        with builder.if_else(is_whole, likely=True) as (all_lanes, some_lanes):
+            with all_lanes:
+                builder.store(builder.load(source, align=4), target, align=4)
+            with some_lanes:  # A spare vector takes the bytes, so that `slot` can stay in registers.
+                spare = cgutils.alloca_once(builder, slot.type.pointee, zfill=False)
+                builder.store(builder.load(slot), spare)
+                ends = (
+                    builder.bitcast(each, cgutils.voidptr_t) for each in ((spare, whole) if is_load else (whole, spare))
+                )
+                cgutils.raw_memcpy(builder, *ends, count or INT64(0), self.size // 8)
+                builder.store(builder.load(spare), slot)
+
+    def load(self, lanes: int, count: Any = None) -> Vector:
+        slot = cgutils.alloca_once(self._builder, ir.VectorType(self.element, lanes), zfill=True)
+        self._move(slot, lanes, count, True)
+        return Vector(self._builder, self._builder.load(slot))
+
+    def store(self, vector: Vector, count: Any = None) -> None:
+        self._move(cgutils.alloca_once_value(self._builder, vector.value), vector.lanes, count, False)
+
+
+def vector_code(function: Callable[..., Any]) -> Any:
+    """Make a function of `Memory` objects and numbers into one that a loop calls with a tuple of pointers and numbers."""
+
+    def typed(typing_context: Any, arguments: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+            result = function(
+                *(
+                    Memory(builder, value, context.get_data_type(kind.dtype)) if hasattr(kind, "dtype") else value
+                    for kind, value in zip(arguments, cgutils.unpack_tuple(builder, given[0]), strict=True)
+                )
+            )
+            return result or INT64(0)
+
+        return numba.uint64(arguments), generate
+
+    return intrinsic(typed)

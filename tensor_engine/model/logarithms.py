@@ -1,0 +1,56 @@
+"""The engine's own logarithms and exponentials. Without AVX-512, most of NumPy's take one value at a time."""
+
+import decimal
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.kernels import Array, LazyModule
+from tensor_engine.model.tiles import Tile, filled_by, for_loop
+
+_kernels = LazyModule("tensor_engine.kernels.logarithms")
+
+#: The loop, its base if that is not e, whether one is added or subtracted, and the types for which it is the faster.
+_LOOPS: dict[np.ufunc, tuple[str, int | None, bool, str]] = {
+    np.log: ("logarithm", None, False, "d"),
+    np.log1p: ("logarithm", None, True, "fd"),
+    np.log2: ("logarithm", 2, False, "fd"),
+    np.log10: ("logarithm", 10, False, "fd"),
+    np.exp: ("exponential", None, False, "d"),
+    np.exp2: ("exponential", 2, False, "fd"),
+    np.expm1: ("exponential", None, True, "fd"),
+}
+
+
+@functools.cache
+def _constants(base: int | None, dtype: np.dtype[Any]) -> Array:
+    """Return the constants of a base, as `kernels/logarithms.py` describes them."""
+    constants, mask = [], -(2 ** (np.finfo(dtype).nmant // 2 + 1))
+    with decimal.localcontext(decimal.Context(prec=40)):
+        natural = decimal.Decimal(base).ln() if base else decimal.Decimal(1)
+        for exact in decimal.Decimal(2).ln() / natural, 1 / natural:
+            high = (np.array([float(exact)], dtype).view(f"i{dtype.itemsize}") & mask).view(dtype).item()
+            constants += high, float(exact - decimal.Decimal(high))
+    return np.array([*constants, float(natural)], dtype)
+
+
+def _computed(ufunc: np.ufunc, values: Any) -> Any:
+    name, base, is_shifted, types = _LOOPS[ufunc]
+    if (
+        not isinstance(values, np.ndarray | Tile)
+        or (dtype := ufunc.resolve_dtypes((values.dtype, None))[1]).char not in types
+    ):
+        return ufunc(values)
+    flat = for_loop((values if isinstance(values, Tile) else values.reshape(-1)).astype(dtype, copy=False))
+    result = filled_by(getattr(_kernels, name), flat, dtype, flat, _constants(base, dtype), is_shifted)
+    return result if isinstance(values, Tile) else result.reshape(values.shape)
+
+
+def vectorized(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the engine's own form of a ufunc if it has one, and any other function as it is.
+
+    Fill values and entries must both go through this, so that equal cells have equal results to the last bit.
+    """
+    return functools.partial(_computed, function) if isinstance(function, np.ufunc) and function in _LOOPS else function
