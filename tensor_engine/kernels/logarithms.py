@@ -1,7 +1,7 @@
 """Logarithms and exponentials of float32 and float64 in vector instructions. Their errors are about one last place.
 
-`base` points to five constants of the base b: log_b(2) as a high and a low part, 1 / ln(b) likewise, and ln(b). The last
-half of a high part's digits are zero, so that its products with other short numbers are exact.
+`base` points to five constants of the base b: log_b(2) as a high and a low part, 1 / ln(b) likewise, and ln(b). The
+last half of a high part's digits are zero, so that its products with other short numbers are exact.
 """
 
 import math
@@ -12,7 +12,7 @@ import numpy as np
 from tensor_engine.kernels.loops import Loop, Pointer, after, element_bytes
 from tensor_engine.kernels.vectors import Memory, Vector, vector_code
 
-_BYTES = 128  # of a vector; two registers of AVX2 give the processor work while it waits for a result
+_BYTES = 64  # of a vector; two registers of AVX2 give the processor work while it waits for a result
 
 #: ln((1 + s) / (1 - s)) is 2s plus s times the sum of these with the powers of s squared, from the first on.
 _LOGARITHM_SERIES = {size: [2 / (2 * n + 1) for n in range(1, stop)] for size, stop in ((32, 5), (64, 11))}

@@ -1,7 +1,8 @@
 """Loops: kernels that are C functions, so that one compiled call can run a list of them.
 
 A loop takes arrays as pointers and everything else as integers, and returns nothing. A pointer has no length and no
-bounds, so the caller must pass contiguous, aligned arrays that are long enough. Import this only from modules of kernels.
+bounds, so the caller must pass contiguous, aligned arrays that are long enough. Import this only from modules of
+kernels.
 """
 
 import ctypes

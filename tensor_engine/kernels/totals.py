@@ -20,7 +20,7 @@ _FLOAT_KEYS = 2**50  # below which double precision divides keys exactly
 def add_at(
     count: Pointer, places: Pointer, values: Pointer, step: int, totals: Pointer, cells: int, seen: Pointer
 ) -> None:
-    """Add each value at its place, which is marked as seen if its total comes to zero. A `step` of 0 repeats a value."""
+    """Add each value at its place, and mark that as seen if its total comes to zero. A `step` of 0 repeats a value."""
     length = count[0]
     for i in range(length):
         if cells > _CACHED:
@@ -58,7 +58,7 @@ def keep_extreme_at(
 def add_deviations_at(
     count: Pointer, places: Pointer, values: Pointer, means: Pointer, squares: Pointer, counts: Pointer, step: int
 ) -> None:
-    """Make Welford's update of the mean, the squared deviations and the count, which lie `step` apart for each place."""
+    """Make Welford's update of the mean, the squared deviations and the count at each place times `step`."""
     for i in range(count[0]):
         place, value = int64(places[i]) * step, values[i]
         weight, gap = counts[place] + 1, value - means[place]

@@ -137,8 +137,8 @@ def unpack_chunks(
 
     A row of `chunks` has a start and a size in bytes, and a checksum. `sizes` has the number of lines in `out`, the
     numbers in each line, those that a block adds to a line, and the bytes of a number. `spare` is room for three
-    frames of uint64. `state` has four int64. Its second becomes -1 if a frame is not whole, and its last counts the chunks
-    that are left for blosc.
+    frames of uint64. `state` has four int64. Its second becomes -1 if a frame is not whole, and its last counts the
+    chunks that are left for blosc.
     """
     lines, length, block, size = sizes[0], sizes[1], sizes[2], sizes[3]
     span, rest = after(state, 1), after(spare, FRAME)

@@ -2,7 +2,8 @@
 
 numba widens all integer arithmetic to 64 bits, which halves the speed of a loop over 32-bit numbers, and whether LLVM
 vectorizes a loop depends on its release. A function that is marked `vector_code` leaves neither to chance, and compiles
-in a fraction of the time. It runs once, while its caller is compiled, and each operator on a `Vector` adds an instruction.
+in a fraction of the time. It runs once, while its caller is compiled, and each operator on a `Vector` adds an
+instruction.
 """
 
 from collections.abc import Callable, Sequence
@@ -100,7 +101,7 @@ class Vector:
         )
 
     def polynomial(self, coefficients: Sequence[float]) -> "Vector":
-        """Return the sum of numbers times the powers of this vector. Estrin's scheme lets the products overlap in time."""
+        """Return the sum of numbers times this vector's powers. In Estrin's scheme, the products overlap in time."""
         terms, power = list(map(self.like, coefficients)), self
         while len(terms) > 1:
             pairs = [power.times_plus(high, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
@@ -145,7 +146,7 @@ class Memory:
 
 
 def vector_code(function: Callable[..., Any]) -> Any:
-    """Make a function of `Memory` objects and numbers into one that a loop calls with a tuple of pointers and numbers."""
+    """Turn a function of `Memory` objects and numbers into one that a loop calls with a tuple of its arguments."""
 
     def typed(typing_context: Any, arguments: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:

@@ -40,8 +40,8 @@ class Aggregator(ABC):
     """Values are lifted to accumulators, which are combined any number of times and then finished.
 
     A subclass needs only those three methods. The others do the same in terms of them, and may be replaced for speed.
-    The blocks of `lift`, `lift_stretches`, `scatter_values` and `scatter_lifted` may hold tiles, which raise if a method
-    does something that a tile program cannot. It is then called again with arrays.
+    The blocks of `lift`, `lift_stretches`, `scatter_values` and `scatter_lifted` may hold tiles, which raise if a
+    method does something that a tile program cannot. It is then called again with arrays.
     """
 
     #: The type of the finished values.

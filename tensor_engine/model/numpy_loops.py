@@ -29,14 +29,14 @@ def _loops(ufunc: np.ufunc) -> dict[str, tuple[int, int]]:
     if (found.nin, found.nout, found.nargs, found.ntypes) != (ufunc.nin, ufunc.nout, ufunc.nargs, ufunc.ntypes):
         return {}
     return {
-        types.replace("->", ""): (found.functions[number], found.data and found.data[number] or 0)
+        types.replace("->", ""): (found.functions[number], (found.data[number] or 0) if found.data else 0)
         for number, types in reversed(list(enumerate(ufunc.types)))
         if found.functions and found.functions[number]
     }
 
 
 def numpy_loop(ufunc: np.ufunc, dtypes: Sequence[np.dtype[Any]]) -> tuple[int, int] | None:
-    """Return the addresses of a ufunc's loop for some types and of the data that it takes, if it can run without Python.
+    """Return the addresses of a ufunc's loop for some types and of its data, if the loop can run without Python.
 
     The loop's arguments point to the addresses of the arrays, to their length, to their strides and to that data.
     """

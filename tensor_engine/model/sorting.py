@@ -141,7 +141,7 @@ def merged_by_groups(blocks: Sequence[Block], group: int, batch: int) -> Iterato
 
 
 def look_up(values: Any, places: Any) -> Any:
-    """Return ``values[places]`` for a contiguous, aligned vector, and an array or a tile of places that are in range."""
+    """Return ``values[places]`` for a contiguous, aligned vector, and an array or a tile of places within it."""
     if not fits_a_tile(values.dtype):
         return values.take(np.asarray(places, np.intp))
     found = new_column(places, values.dtype)

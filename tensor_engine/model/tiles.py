@@ -1,8 +1,9 @@
 """Tile programs: lists of compiled loops that work through many entries in one call, without the GIL.
 
 A *tile* is a few thousand entries, which stay in the processor's cache from one loop to the next. A program is made by
-*tracing*: a function of blocks is called once with `Tile` objects in the place of arrays, and each thing that it does to
-them adds a step. Whatever a tile cannot do raises one of `UNTRACEABLE`, and the function is then run on arrays as usual.
+*tracing*: a function of blocks is called once with `Tile` objects in the place of arrays, and each thing that it does
+to them adds a step. Whatever a tile cannot do raises one of `UNTRACEABLE`, and the function is then run on arrays as
+usual.
 """
 
 import operator
@@ -58,7 +59,7 @@ class TileProgram:
         return Tile(self, self._free.pop(), dtype, count)
 
     def address(self, argument: Any) -> int:
-        """Return the address of an array or a tile, which then lasts as long as the program. An integer stays as it is."""
+        """Return an integer as it is, or the address of an array or a tile, which then lasts with the program."""
         argument = argument.memory if isinstance(argument, Tile) else argument
         if not isinstance(argument, np.ndarray):
             return int(argument)
@@ -140,7 +141,7 @@ class Tile(NDArrayOperatorsMixin):
         raise Untraceable
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *arguments: Any, **options: Any) -> "Tile":
-        if method != "__call__" or options:
+        if method != "__call__" or options or ufunc.nout != 1:
             raise Untraceable
         given = (
             type(each) if type(each) in (int, float) else np.result_type(getattr(each, "dtype", each))
@@ -175,7 +176,7 @@ class Tile(NDArrayOperatorsMixin):
         return operand if isinstance(operand, Tile) else filled_by(_kernels.repeat, self, dtype, operand)
 
     def __pow__(self, exponent: Any) -> Any:
-        """NumPy's operator calls other ufuncs than `power` for some exponents, and which those are depends on its release."""
+        """For some exponents NumPy's operator calls other ufuncs than `power`, and its releases differ in which."""
         if self.dtype.kind == "b" or operator.pow(np.ones(1, self.dtype), exponent).dtype != self.dtype:
             raise Untraceable
         if exponent == 2:

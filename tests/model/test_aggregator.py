@@ -32,6 +32,6 @@ def test_stretches_and_accumulators_match_numpy(function, fill, lengths):
     totals, seen = aggregator.totals(len(lengths)), np.zeros(len(lengths), bool)
     for half in filter(len, [block[::2], block[1::2]]):
         aggregator.scatter_values(totals, seen, half.owned())
-    for columns in aggregator.lift_stretches(block, edges), totals:
+    for columns in aggregator.lift_stretches(block, keys, edges).columns, totals:
         found = aggregator.finish(Block(keys, *columns)).values
         np.testing.assert_allclose(found, function(cells, axis=1), atol=1e-12)

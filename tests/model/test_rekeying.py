@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tensor_engine.model import Block, KeySpace, Projection, Sum, concatenate, merged_by_groups, sorted_by_groups
+from tensor_engine.model import Block, KeySpace, Projection, concatenate, merged_by_groups, sorted_by_groups
 from tests import boundaries
 
 SHAPES = [
@@ -75,14 +75,6 @@ def test_sorting_by_groups_is_stable_or_declined(runs, dtype, seed):
     found, order = sorted_by_groups(block, 1000), np.argsort(keys, kind="stable")
     assert [array.tolist() for array in found.arrays] == [array[order].tolist() for array in block.arrays]
     assert runs < 3 or sorted_by_groups(block[::-1], 1000) is None
-
-
-@given(st.sampled_from([2, 3, 1000, 65_537]))
-def test_a_sum_finds_the_last_axis_by_itself(cells):
-    keys = np.array([0, cells - 1, 2**32 - 1, 2**32 // cells * cells - 1, 2**32 // cells * cells - cells], "u4")
-    aggregator, values = Sum(np.dtype("f8")), 10.0 ** np.arange(5)
-    aggregator.scatter_values(totals := aggregator.totals(cells), np.zeros(cells, bool), Block(keys, values))
-    assert totals[0].tolist() == np.bincount(keys % cells, values, cells).tolist()
 
 
 @given(st.integers(0, 99), st.integers(1, 5), st.sampled_from(["u4", "u8"]), st.integers(1, 500))
