@@ -1,7 +1,7 @@
 """Reading and writing the files of other tools."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any, Literal
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tensor_engine.api import reading, tables, writing
+from tensor_engine.api.anndata_members import GivenMembers
 from tensor_engine.api.sparse import asarray, build, open
 from tensor_engine.api.sparse_tensor import SparseTensor
 from tensor_engine.errors import CoordinateError, FileCoordinateError, FormatError
@@ -22,6 +23,7 @@ from tensor_engine.runtime import Engine, ScratchDir, note_input, resolve_engine
 from tensor_engine.storage import Location, StorageOptions, as_file, open_storage
 from tensor_engine.store import Store
 from tensor_engine.tensor import BuildOptions, Destination, destination
+from tensor_engine.tensor.by_columns import by_columns
 
 
 def is_stored(location: Location, options: StorageOptions) -> bool:
@@ -72,10 +74,13 @@ def read_into(
                 )
         if request.var_names is not None and not any(axis.name == "var" for axis in entries.axes):
             raise ValueError("var_names= is for the genes of AnnData and 10x Genomics files. Leave it out.")
+        building, axes = BuildOptions(building.duplicates, building.dtype, fills[0]), distinct(entries.axes)
+        if not place.is_stored and intake.space.shape == entries.shape:
+            name = str(as_file(path)) if isinstance(path, str | os.PathLike) else "the zarr store"
+            if node := by_columns(entries.reader, intake.space, building, name, place.engine):
+                return SparseTensor(node, place.engine, axes)
         try:
-            return build(
-                intake, BuildOptions(building.duplicates, building.dtype, fills[0]), place, distinct(entries.axes)
-            )
+            return build(intake, building, place, axes)
         except CoordinateError as error:
             raise FileCoordinateError(str(error)) from None
 
@@ -104,6 +109,9 @@ def read(
     engine: Engine | None = None,
 ) -> SparseTensor:
     """Read a sparse file of any size, within the memory budget.
+
+    Without `store`, a large CSC matrix in HDF5 or zarr stays in its file, so that a few columns cost only their own
+    reading. The file must then not change while the tensor is in use, unless `persist` has been called.
 
     Parameters
     ----------
@@ -170,6 +178,11 @@ def write(
     format: str | None = None,
     overwrite: bool = False,
     labels: bool = True,
+    layers: Mapping[str, Any] | None = None,
+    obsm: Mapping[str, Any] | None = None,
+    varm: Mapping[str, Any] | None = None,
+    obsp: Mapping[str, Any] | None = None,
+    uns: Mapping[str, Any] | None = None,
     carry: Location | None = None,
     storage_options: StorageOptions = None,
     engine: Engine | None = None,
@@ -188,9 +201,15 @@ def write(
         other columns or comments, is never replaced: remove it first if you mean to lose those.
     labels
         Whether to write labels and annotations. Only AnnData has a place for them, and other formats warn.
+    layers, obsm, varm, obsp
+        For AnnData: further matrices by name. Each is a tensor, a sparse matrix or a dense array, and in `obsm` and
+        `varm` may be a DataFrame. They are streamed. Where they have labels, those must equal the tensor's.
+    uns
+        For AnnData: a dict of tensors, further dicts, and whatever else anndata can write. It needs anndata.
     carry
         The AnnData file that the tensor's cells and genes were selected from. Its ``layers``, ``obsm``, ``varm``,
-        ``obsp`` and ``varp`` are written too, for those cells and genes. It may be `path` itself.
+        ``obsp``, ``varp``, ``uns`` and ``raw`` are written too, for those cells and genes. A member that is also given
+        above is replaced. It may be `path` itself.
 
     Raises
     ------
@@ -207,9 +226,11 @@ def write(
         raise TypeError(f"write takes a SparseTensor and then a path; got {type(tensor).__name__}. See te.asarray.")
     engine = tensor._engine if engine is None else resolve_engine(engine)
     asked = registry.named(format, to_write=True)
+    folders = {"layers": layers, "obsm": obsm, "varm": varm, "obsp": obsp, "uns": uns}
+    members = GivenMembers(tensor, {name: each for name, each in folders.items() if each is not None}, labels, engine)
     if not labels:
         tensor = tensor._like(tensor._node, unnamed(tensor.ndim))
-    content = (tensor._node, tensor._axes, asked and asked.name) if carry is None else None
-    with tensor_output(engine, path, storage_options, overwrite, content) as output:
+    content = [tensor._node, *members.nodes], tensor._axes, (asked and asked.name, members.contents)
+    with tensor_output(engine, path, storage_options, overwrite, content if carry is None else None) as output:
         if not output.is_written:
-            writing.write_to(tensor, path, storage_options, asked, output, engine, carry)
+            writing.write_to(tensor, path, storage_options, asked, output, engine, carry, members.writers)

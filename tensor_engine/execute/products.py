@@ -66,7 +66,7 @@ class Multiplied(Traceable):
     def trace(self, task: Task, block: Block) -> Block:
         if (matrix := _matrix(self.get)).shape[1] > 1:
             raise Untraceable
-        dotted = self._dotted(block, matrix)
+        dotted: Any = self._dotted(block, matrix)
         return Block(dotted.keys, dotted.values.as_rows())
 
     def on_arrays(self, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:

@@ -70,6 +70,10 @@ class Tree(Group):
     def attributes(self, name: str) -> Mapping[str, Any]: ...
 
     @abstractmethod
+    def guarded(self, name: str) -> AbstractContextManager[Any]:
+        """Give a member as zarr or h5py has it, for a brief use in which any of its values may be read."""
+
+    @abstractmethod
     def is_array(self, name: str) -> bool: ...
 
     @abstractmethod
@@ -83,6 +87,10 @@ class Tree(Group):
     @abstractmethod
     def values(self, name: str, span: slice) -> Any:
         """Some items of a 1-D array of any type, in NumPy. Text may come as bytes."""
+
+    def column(self, name: str, span: slice) -> Any:
+        """As `values` for consecutive items, but text may also come as an Arrow array of ``large_binary``."""
+        return self.values(name, span)
 
     def items(self, name: str, span: slice) -> list[Any]:
         """The same as Python's own values."""
@@ -125,6 +133,9 @@ class ZarrTree(Tree):
 
     def attributes(self, name: str) -> Mapping[str, Any]:
         return {key: plain_attribute(value) for key, value in self._node(name).attrs.items()}
+
+    def guarded(self, name: str) -> AbstractContextManager[Any]:
+        return nullcontext(self._node(name))
 
     def is_array(self, name: str) -> bool:
         return not hasattr(self._node(name), "keys")

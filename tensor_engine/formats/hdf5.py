@@ -7,12 +7,15 @@ from typing import Any, BinaryIO
 
 from tensor_engine.cf.packing import cf_attributes, plain_attribute
 from tensor_engine.errors import import_extra
+from tensor_engine.formats import hdf5_strings
 from tensor_engine.formats.groups import Tree
 from tensor_engine.ingest import check_numeric
 from tensor_engine.sources import Source, hdf5_files
 from tensor_engine.sources.chunks import VIRTUAL_CHUNK_BYTES
 from tensor_engine.sources.hdf5_source import Hdf5Source
 from tensor_engine.storage import File
+
+_MANY_STRINGS = 1000  # Fewer are not worth loading a compiled loop for.
 
 
 class _HeapGuard(io.RawIOBase):
@@ -97,7 +100,7 @@ class Hdf5Tree(Tree):
             yield root[path]
 
     @contextmanager
-    def _guarded(self, name: str) -> Iterator[Any]:
+    def guarded(self, name: str) -> Iterator[Any]:
         """As `node`, for reading strings."""
         file, path = self.place(name)
         if self._kept is not None and file == self.file:
@@ -108,7 +111,7 @@ class Hdf5Tree(Tree):
             yield root[path]
 
     def attributes(self, name: str) -> Mapping[str, Any]:
-        with self._guarded(name) as node:
+        with self.guarded(name) as node:
             attributes, kinds = node.attrs, import_extra("h5py", "h5py").h5t
             # No others are needed, and a string whose type is damaged counts as another and crashes the library.
             plain = kinds.STRING, kinds.INTEGER, kinds.FLOAT, kinds.ENUM
@@ -119,7 +122,7 @@ class Hdf5Tree(Tree):
             }
 
     def is_array(self, name: str) -> bool:
-        with (self.node if self._kept is None else self._guarded)(name) as node:
+        with (self.node if self._kept is None else self.guarded)(name) as node:
             return not hasattr(node, "keys")
 
     def children(self, name: str) -> list[str]:
@@ -127,12 +130,22 @@ class Hdf5Tree(Tree):
             return sorted(node.keys()) if hasattr(node, "keys") else []
 
     def length(self, name: str) -> int:
-        with (self.node if self._kept is None else self._guarded)(name) as node:
+        with (self.node if self._kept is None else self.guarded)(name) as node:
             return len(node)
 
     def values(self, name: str, span: slice) -> Any:
-        with self._guarded(name) as node:
+        with self.guarded(name) as node:
             return node[span]
+
+    def column(self, name: str, span: slice) -> Any:
+        with self.guarded(name) as node:
+            rows = range(len(node))[span] if node.ndim else range(0)
+            start = hdf5_strings.references_start(node) if len(rows) >= _MANY_STRINGS else None
+            if start is None:
+                return node[span]
+        with self.place(name)[0].open() as raw:
+            strings = hdf5_strings.read_strings(raw, start, rows)
+        return self.values(name, span) if strings is None else strings
 
     def source(self, name: str, *, with_attributes: bool = False) -> Source:
         attributes = cf_attributes(self.attributes(name)) if with_attributes else None

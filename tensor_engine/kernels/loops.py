@@ -7,7 +7,6 @@ kernels.
 
 import ctypes
 import threading
-import types
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -41,14 +40,10 @@ class Loop:
         return self._compiled[codes]
 
     def _compile(self, codes: str) -> tuple[Any, Any]:
-        given = self._function
-        # Each version gets its own name, and so its own files in the cache.
-        function = types.FunctionType(given.__code__, given.__globals__, given.__name__)
-        function.__qualname__ = "_".join([given.__name__, *(np.dtype(code).str[1:] for code in codes if code != "_")])
         kinds = [
             numba.int64 if code == "_" else numba.types.CPointer(numba.from_dtype(np.dtype(code))) for code in codes
         ]
-        compiled = c_function(function, numba.void(*kinds), **self._options)
+        compiled = c_function(self._function, numba.void(*kinds), **self._options)
         return compiled, ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(codes))(compiled.address)
 
     def address(self, *arguments: Any) -> int:

@@ -3,7 +3,7 @@
 from numpy import uint64
 
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import brief_kernel, inline, kernel
+from tensor_engine.kernels.jit import inline, kernel
 
 
 @inline
@@ -12,22 +12,6 @@ def _end(keys: Array, start: int, origin: uint64, group: uint64) -> int:
         while start + step <= len(keys) and uint64(keys[uint64(start + step - 1)]) - origin < group:
             start += step
     return start
-
-
-@brief_kernel
-def describe(keys: Array, group: uint64, owner: int, table: Array, count: int) -> int:
-    """After `count` rows of `table`, add each stretch's first and last key, `owner`, start and stop.
-
-    Returns the rows in use, or -1 if there are too few.
-    """
-    start = 0
-    while start < len(keys):
-        if count == len(table):
-            return -1
-        stop, row = _end(keys, start, uint64(keys[start]) // group * group, group), table[count]
-        row[0], row[1], row[2], row[3], row[4] = keys[start], keys[stop - 1], owner, start, stop
-        count, start = count + 1, stop
-    return count
 
 
 @kernel

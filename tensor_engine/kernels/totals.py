@@ -92,7 +92,7 @@ def find_stretches(
         and last < _FLOAT_KEYS
         and int64(last // size - uint64(keys[0]) // size + uint64(1)) * _LONG_STRETCH > length
     ):
-        inverse, previous = 1 / size, -1
+        inverse, previous = 1 / size, int64(-1)
         for i in range(length):  # It has no branch, since the processor could not predict one.
             quotient = int64((int64(keys[i]) + 0.5) * inverse)
             quotients[number], edges[number] = quotient, i

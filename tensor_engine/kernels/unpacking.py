@@ -1,4 +1,4 @@
-"""Unpacking the frames that `frames.py` packs. docs/format.md describes a frame."""
+"""Unpacking the frames that `packing.py` packs. docs/format.md describes a frame."""
 
 from typing import Any
 

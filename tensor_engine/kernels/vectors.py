@@ -130,10 +130,9 @@ class Memory:
             with some_lanes:  # A spare vector takes the bytes, so that `slot` can stay in registers.
                 spare = cgutils.alloca_once(builder, slot.type.pointee, zfill=False)
                 builder.store(builder.load(slot), spare)
-                ends = (
-                    builder.bitcast(each, cgutils.voidptr_t) for each in ((spare, whole) if is_load else (whole, spare))
-                )
-                cgutils.raw_memcpy(builder, *ends, count or INT64(0), self.size // 8)
+                goal, origin = (spare, whole) if is_load else (whole, spare)
+                goal, origin = (builder.bitcast(each, cgutils.voidptr_t) for each in (goal, origin))
+                cgutils.raw_memcpy(builder, goal, origin, count or INT64(0), self.size // 8)
                 builder.store(builder.load(spare), slot)
 
     def load(self, lanes: int, count: Any = None) -> Vector:

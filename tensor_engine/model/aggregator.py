@@ -120,7 +120,7 @@ Column: TypeAlias = tuple[np.ufunc, Field]
 COUNT: Column = np.add, Field(np.dtype(np.int64))
 
 #: The ufuncs that choose a value: whether that is the greatest, and whether they pass over NaN.
-_EXTREMES = {
+_EXTREMES: dict[np.ufunc, tuple[bool, bool]] = {
     np.minimum: (False, False),
     np.maximum: (True, False),
     np.fmin: (False, True),
@@ -158,6 +158,7 @@ class UfuncAggregator(Aggregator):
         if not self._has_loops or (not isinstance(keys, Tile) and len(edges) > len(block)):
             return super().lift_stretches(block, keys, edges)
         columns = []
+        arguments: tuple[Any, ...]
         for ufunc, field, column in zip(self._ufuncs, self.fields, self.lift(block).columns, strict=True):
             if ufunc is not np.add:
                 loop, arguments = _totals.extremes_of_stretches, (_entries(column, field), *_EXTREMES[ufunc])

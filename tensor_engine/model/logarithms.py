@@ -27,7 +27,8 @@ _LOOPS: dict[np.ufunc, tuple[str, int | None, bool, str]] = {
 @functools.cache
 def _constants(base: int | None, dtype: np.dtype[Any]) -> Array:
     """Return the constants of a base, as `kernels/logarithms.py` describes them."""
-    constants, mask = [], -(2 ** (np.finfo(dtype).nmant // 2 + 1))
+    constants: list[float] = []
+    mask = -(2 ** (np.finfo(dtype).nmant // 2 + 1))
     with decimal.localcontext(decimal.Context(prec=40)):
         natural = decimal.Decimal(base).ln() if base else decimal.Decimal(1)
         for exact in decimal.Decimal(2).ln() / natural, 1 / natural:

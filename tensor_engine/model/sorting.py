@@ -3,19 +3,18 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tensor_engine.kernels import Array, LazyModule
 from tensor_engine.model.block import Block
-from tensor_engine.model.keys import Joiner, flat_rows, join_slices, key_at
+from tensor_engine.model.keys import flat_rows, join_slices, key_at
 from tensor_engine.model.tiles import as_bits, fits_a_tile, for_loop, new_column, run_loop
 
 _kernels = LazyModule("tensor_engine.kernels.order")
 _tiles = LazyModule("tensor_engine.kernels.tiles")
-_stretches = LazyModule("tensor_engine.kernels.stretches")
 _radix = LazyModule("tensor_engine.kernels.radix")
 
 _RADIX_LEAST = 2**13
@@ -120,26 +119,6 @@ def sorted_by_groups(block: Block, group: int) -> Block | None:
     return Block(*moved) if is_sorted(moved[0]) else None
 
 
-def merged_by_groups(blocks: Sequence[Block], group: int, batch: int) -> Iterator[Block] | None:
-    """Sorted blocks merged, about `batch` at a time, if their stretches of keys in one `group` are long and apart."""
-    if blocks[0].keys.ndim > 1 or not 1 < group < 2**64:
-        return None
-    stretches, count = np.empty((sum(map(len, blocks)) // _STRETCH + len(blocks), 5), np.uint64), 0
-    for owner, block in enumerate(blocks):
-        if (
-            count := _stretches.describe(np.ascontiguousarray(block.keys), np.uint64(group), owner, stretches, count)
-        ) < 0:
-            return None
-    stretches = take(stretches, stable_order(stretches[:count, 0].copy())[1])
-    if (stretches[1:, 0] <= stretches[:-1, 1]).any():
-        return None
-    owners, starts, stops = stretches[:, 2:].T.astype(np.int64, "C")
-    ends, joiners = (stops - starts).cumsum(), list(map(Joiner, zip(*(block.arrays for block in blocks), strict=True)))
-    cuts = dict.fromkeys([0, *ends.searchsorted(np.arange(batch, ends[-1], batch), "right").tolist(), count])
-    spans = itertools.starmap(slice, itertools.pairwise(cuts))
-    return (Block(*(joiner.join(starts[span], stops[span], owners[span]) for joiner in joiners)) for span in spans)
-
-
 def look_up(values: Any, places: Any) -> Any:
     """Return ``values[places]`` for a contiguous, aligned vector, and an array or a tile of places within it."""
     if not fits_a_tile(values.dtype):
@@ -162,7 +141,7 @@ def distribute(arrays: Sequence[Array], targets: Sequence[Array], length: int) -
     edges = [0, *itertools.accumulate(lengths.tolist())]
     for source, target in zip(arrays, targets, strict=True):
         if source.nbytes:
-            _kernels.scatter(*_raw_rows(source), buckets, np.array(edges), _raw_rows(target)[0])
+            _kernels.scatter(*raw_rows(source), buckets, np.array(edges), raw_rows(target)[0])
     return list(itertools.starmap(slice, itertools.pairwise(edges)))
 
 
@@ -170,7 +149,7 @@ def take(array: Array, rows: Array) -> Array:
     """As NumPy's, for a contiguous array and int64 `rows` that are known to be in range. It fetches rows ahead."""
     taken = np.empty((len(rows), *array.shape[1:]), array.dtype)
     if taken.nbytes:
-        _kernels.take(*_raw_rows(array), rows, _raw_rows(taken)[0])
+        _kernels.take(*raw_rows(array), rows, raw_rows(taken)[0])
     return taken
 
 
@@ -178,12 +157,12 @@ def inserted(old: Block, new: Block) -> Block:
     """Two sorted, non-empty blocks of distinct keys with values, as one. For a key of both, it has the new value."""
     given = [np.ascontiguousarray(array) for array in (*old.arrays, new.keys, new.values)]
     keys, values = (np.empty((len(old) + len(new), *each.shape[1:]), each.dtype) for each in old.arrays)
-    flat, widths = zip(*map(_raw_rows, (*given, keys, values)), strict=True)
+    flat, widths = zip(*map(raw_rows, (*given, keys, values)), strict=True)
     count = _kernels.insert(*flat, *widths[:2])
     return Block(keys, values) if count == len(keys) else Block(keys[:count], values[:count])
 
 
-def _raw_rows(array: Array) -> tuple[Array, Any]:
+def raw_rows(array: Array) -> tuple[Array, Any]:
     """`flat_rows` of the bytes, in the widest unsigned type, so that few kernels serve all types."""
     return flat_rows(array.reshape(len(array), -1).view(f"u{math.gcd(8, array.nbytes // len(array))}"))
 

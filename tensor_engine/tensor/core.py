@@ -22,7 +22,7 @@ from tensor_engine.plan import (
 )
 from tensor_engine.runtime import Engine, resolve_engine
 from tensor_engine.sources import as_source, is_array
-from tensor_engine.store import Snapshot
+from tensor_engine.store import Snapshot, order_name
 from tensor_engine.tensor.build import as_node
 
 Axes: TypeAlias = int | str | Sequence[int | str]
@@ -117,7 +117,8 @@ class TensorCore:
         annotations
             By axis: a DataFrame, or a dict of columns, with a row for each position. The columns are added to those
             that the axis has, or replace those of the same name, and None for a column removes it. An index other
-            than pandas' own numbering must equal the axis's labels, and becomes those if there are none.
+            than pandas' own numbering must equal the axis's labels, and becomes those if there are none. A column may
+            be a 1-D tensor, which is computed at once. If it has labels, they must equal those of the axis.
 
         Examples
         --------
@@ -132,6 +133,16 @@ class TensorCore:
     def version(self) -> int | None:
         """The number of a stored tensor's version, from 1. None for a tensor that is not stored."""
         return self._snapshot.manifest.version if self._snapshot else None
+
+    @property
+    def orders(self) -> tuple[str | tuple[str, ...], ...]:
+        """Return the further orders that a stored tensor keeps, each as the axis or the tuple of axes that comes first.
+
+        A tensor that is not stored has none.
+        """
+        data = getattr(self._node, "data", None)
+        orders = data.manifest.orders if isinstance(data, Snapshot) else []
+        return tuple(order_name(order.axes, self._axes) for order in orders)
 
     @property
     def _snapshot(self) -> Snapshot | None:
@@ -194,8 +205,9 @@ class TensorCore:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         raise TypeError(
-            "A SparseTensor is never made dense by accident. Call todense() if it fits in memory. A scipy matrix on "
-            "the left of @ or * tries to; convert that one instead, as in te.asarray(matrix) @ t."
+            "A SparseTensor is never made dense by accident. Call todense() if it fits in memory. For a column of "
+            "pandas, call to_pandas(), which keeps the labels. A scipy matrix on the left of @ or * tries to make it "
+            "dense; convert that one instead, as in te.asarray(matrix) @ t."
         )
 
     def _facts(self) -> dict[str, object]:
@@ -209,6 +221,8 @@ class TensorCore:
         facts["fill_value"] = self.fill_value
         if self._snapshot:
             facts |= {"version": self.version, "store": self._snapshot.store}
+        if orders := self.orders:
+            facts["orders"] = orders
         return facts
 
     def __repr__(self) -> str:

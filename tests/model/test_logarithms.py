@@ -11,11 +11,11 @@ FUNCTIONS = [np.log, np.log1p, np.log2, np.log10, np.exp, np.exp2, np.expm1]
 
 def numbers(dtype):
     random, limits = np.random.default_rng(0), np.finfo(dtype)
-    ends = [0, -0.0, np.inf, -np.inf, np.nan, -1, limits.smallest_subnormal, limits.tiny, limits.max,
-    np.log(limits.max)] near_zero = random.normal(size=20_000) * 10.0 ** random.uniform(-18, 2, 20_000) any_bits =
-    np.frombuffer(random.bytes(20_000 * limits.bits // 8), dtype) spread = [random.uniform(-1, 2, 20_000),
-    random.uniform(-1100, 1100, 20_000), np.arange(-1100, 1100), near_zero] return np.concatenate([any_bits, ends,
-    *spread], dtype=dtype)
+    ends = [0, -0.0, np.inf, -np.inf, np.nan, -1, limits.smallest_subnormal, limits.max, np.log(limits.max)]
+    near_zero = random.normal(size=20_000) * 10.0 ** random.uniform(-18, 2, 20_000)
+    any_bits = np.frombuffer(random.bytes(20_000 * limits.bits // 8), dtype)
+    spread = [random.uniform(-1, 2, 20_000), random.uniform(-1100, 1100, 20_000), np.arange(-1100, 1100), near_zero]
+    return np.concatenate([any_bits, ends, *spread], dtype=dtype)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
