@@ -24,7 +24,7 @@ class Traceable(ABC):
 
     @abstractmethod
     def trace(self, task: Task, block: Block) -> Block:
-        """Return what becomes of a block of tiles, or raise one of the errors in `UNTRACEABLE`."""
+        """Return what becomes of a block of tiles, or raise if a tile program cannot do that."""
 
     @abstractmethod
     def on_arrays(self, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:

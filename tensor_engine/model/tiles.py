@@ -2,7 +2,7 @@
 
 A *tile* is a few thousand entries, which stay in the processor's cache from one loop to the next. A program is made by
 *tracing*: a function of blocks is called once with `Tile` objects in the place of arrays, and each thing that it does
-to them adds a step. Whatever a tile cannot do raises one of `UNTRACEABLE`, and the function is then run on arrays as
+to them adds a step. Whatever a tile cannot do raises an error, and the function is then run on arrays as
 usual.
 """
 
@@ -27,10 +27,6 @@ _kernels = LazyModule("tensor_engine.kernels.tiles")
 
 class Untraceable(TypeError):
     """A function does something to a tile that a program cannot do."""
-
-
-#: A function that is written for arrays may also miss an attribute, or have a constant that a type cannot hold.
-UNTRACEABLE = TypeError, AttributeError, OverflowError
 
 
 def fits_a_tile(dtype: np.dtype[Any]) -> bool:
@@ -80,7 +76,7 @@ class TileProgram:
         try:
             with np.errstate(all="ignore"):
                 yield
-        except UNTRACEABLE:
+        except Exception:  # Code for arrays fails on tiles in many ways. A real error comes again when it gets arrays.
             del self.steps[count:]
 
 

@@ -14,6 +14,7 @@ from tensor_engine.plan.nodes.base import Node, Read
 from tensor_engine.plan.operator import Operator
 from tensor_engine.plan.physical import Plan, need_size
 from tensor_engine.plan.rules.fuse import fuse_elementwise
+from tensor_engine.plan.rules.masks import find_masks
 from tensor_engine.plan.rules.orders import cheapest_plan
 from tensor_engine.plan.rules.slices import push_slices
 from tensor_engine.plan.rules.transposes import lift_transposes
@@ -48,7 +49,7 @@ def _finish(context: Lowering, entries: Operator, sink: SinkKind) -> Operator:
 def make_plan(roots: Sequence[Node], sink: SinkKind, scheduler: Scheduler, need: MinMemory | None = None) -> Plan:
     """`need` is what the sink needs of each task. Raises BudgetError if no plan fits."""
     watches = list(dict.fromkeys(watch for node in walk(roots) for watch in node.watches))
-    return cheapest_plan(roots, partial(_plan, sink, scheduler, need or MinMemory(), watches))
+    return cheapest_plan(find_masks(roots), partial(_plan, sink, scheduler, need or MinMemory(), watches))
 
 
 def _plan(
