@@ -65,7 +65,7 @@ def map_rows(t: _T, function: _Function, columns: int | None, dtype: DTypeLike |
         raise ValueError(f"map_rows takes a matrix; got shape {t.shape}. Reshape it, as with t.reshape(len(t), -1).")
     if not callable(function):
         raise TypeError(f"map_rows takes a function of a CSR array; got {function!r:.60}.")
-    if t.fill_value != 0:
+    if (t := t._zero_filled()).fill_value != 0:
         raise ValueError(
             f"scipy has no fill value but zero, and this one is {t.fill_value}. To work on the stored entries, call "
             "with_fill_value(0) first."
