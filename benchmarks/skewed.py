@@ -25,6 +25,7 @@ from benchmarks.stored import new_engine, new_store, seconds, write_floor
 
 COLUMNS = 50
 ENTRIES = 5e7
+CELLS = 10_000  # that are looked up one by one
 
 
 def prepare(folder: Path, matrix: Any) -> Data:
@@ -141,6 +142,31 @@ def scipy_transpose(matrix: Any) -> Any:
     return matrix.tocsc().T
 
 
+def copied(matrix: Any) -> Any:
+    return matrix.copy()
+
+
+def to_csr(tensor: Any) -> Any:
+    return tensor.tocsr()
+
+
+@functools.cache
+def some_cells(data: Data) -> list[tuple[int, int]]:
+    """Return random points, every other one of which is stored."""
+    matrix, random = in_scipy(data), np.random.default_rng(0)
+    points, entries = random.integers(0, data.shape, (CELLS, 2)), random.integers(0, matrix.nnz, CELLS // 2)
+    points[::2, 0], points[::2, 1] = matrix.indptr.searchsorted(entries, "right") - 1, matrix.indices[entries]
+    return list(map(tuple, points.tolist()))
+
+
+def cells_of(data: Data, matrix: Any) -> np.ndarray:
+    return np.array([matrix[point] for point in some_cells(data)])
+
+
+def looks_up(does: Callable[[Any, Data], Any], data: Data) -> Any:
+    return does(partial(cells_of, data), data)
+
+
 def gram(matrix: Any) -> Any:
     return matrix.T @ matrix
 
@@ -192,6 +218,22 @@ JOBS = {
     "dense": ("counts", beside_scipy(partial(times, (COLUMNS,))), 1e-4),
     "transposed-dense": ("counts", beside_scipy(transposed_times), 1e-3),
     "transpose": ("counts", saved_beside_scipy(np.transpose, scipy_transpose), 0),
+    "tocsr": (
+        "counts",
+        [
+            Contender("tensor_engine", partial(engine_does, to_csr), csr_entries, reads=["tensor"]),
+            Contender("a copy of the CSR matrix", partial(scipy_does, copied), csr_entries, in_scipy),
+        ],
+        0,
+    ),
+    "cell": (
+        "counts",
+        [
+            Contender("tensor_engine", partial(looks_up, engine_does), whole, some_cells, ["tensor"]),
+            Contender("scipy, in memory", partial(looks_up, scipy_does), whole, some_cells),
+        ],
+        0,
+    ),
     "product": ("ratings", saved_beside_scipy(gram, scipy_gram), 0),
     "events": (
         "events",

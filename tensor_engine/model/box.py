@@ -43,8 +43,9 @@ class Box:
     def __init__(self, space: KeySpace, spans: Sequence[Span]) -> None:
         self.space, self.spans = space, tuple(spans)
         self.inner = KeySpace(map(len, self.spans))
+        self.is_stretch = False  # Whether its keys are consecutive. `rank` and `key` then only add.
         self.first = self.key(0)
-        self.is_stretch = self.key(self.inner.cells) - self.first == self.inner.cells  # of consecutive keys
+        self.is_stretch = self.key(self.inner.cells) - self.first == self.inner.cells
 
     @functools.cached_property
     def cuts(self) -> dict[int, "_Cut"]:
@@ -63,6 +64,8 @@ class Box:
         """How many of the box's cells lie below a key of the space."""
         if key is None or key >= self.space.cells:
             return self.inner.cells
+        if self.is_stretch:
+            return min(max(0, key - self.first), self.inner.cells)
         rank, inside = 0, True
         for index, span in zip(self.space.point(key), self.spans, strict=True):
             place = below(span, index) if inside else 0
@@ -72,6 +75,8 @@ class Box:
 
     def key(self, rank: int) -> int:
         """The key in the space of the box's cell of that rank. After the last cell, the next key."""
+        if self.is_stretch:
+            return self.first + min(rank, self.inner.cells)
         if rank >= self.inner.cells:
             return self.key(self.inner.cells - 1) + 1 if self.inner.cells else 0
         return self.space.offset(int(span[i]) for span, i in zip(self.spans, self.inner.point(rank), strict=True))

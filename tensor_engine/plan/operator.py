@@ -40,6 +40,7 @@ class Operator:
         need: MinMemory | None = None,
     ) -> None:
         self.action, self.label, self.inputs = action, label, list(inputs)
+        self.is_stage = isinstance(action, Stage)
         self.schema: Schema = schema or inputs[0].schema
         self.max_entries: int = inputs[0].max_entries if max_entries is None else max_entries
         #: Whether `max_entries` is the number of entries.
@@ -66,10 +67,6 @@ class Operator:
 
     def identity(self) -> tuple[object, ...]:
         return self.inputs, self.action, self.schema, self.is_ordered
-
-    @property
-    def is_stage(self) -> bool:
-        return isinstance(self.action, Stage)
 
     @property
     def is_loaded(self) -> bool:

@@ -13,7 +13,7 @@ import weakref
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from dask.utils import parse_bytes
@@ -74,7 +74,7 @@ class MinMemory:
 
     def __add__(self, other: "MinMemory") -> "MinMemory":
         larger, retained = self if self.nbytes >= other.nbytes else other, max(self.retained, other.retained)
-        return replace(larger, nbytes=self.nbytes + other.nbytes, retained=retained)
+        return MinMemory(self.nbytes + other.nbytes, larger.what, larger.advice, retained)
 
 
 @dataclass(frozen=True)
@@ -183,7 +183,7 @@ class Ledger:
 
     def drop_buffers(self, kept: Buffers | None = None) -> None:
         with self._changed:
-            for buffers in list(self._buffers):
+            for buffers in list(self._buffers) if self._buffers else ():
                 if buffers is not kept:
                     buffers.idle.clear()
 

@@ -242,7 +242,8 @@ class Job:
     def local_task(self) -> Task:
         """The context for work in the driver itself, which is limited to a block at a time."""
         task, share = self._task(Buffers()), self._driver_share
-        return replace(task, memory=int(task.memory * share), holdable=int(task.holdable * share), counts=self.counts)
+        task.memory, task.holdable, task.counts = int(task.memory * share), int(task.holdable * share), self.counts
+        return task
 
     def hold(self, nbytes: int, lifetime: Lifetime) -> Reservation | None:
         """Room for the driver to keep `nbytes` in memory, if there is any."""

@@ -11,9 +11,12 @@ from fractions import Fraction
 class Share(Fraction):
     """A fraction of some amount of memory."""
 
+    def __init__(self, numerator: int, denominator: int) -> None:
+        self._terms = numerator, denominator  # Fraction's own properties are slow, and a plan asks for many shares.
+
     def of(self, memory: int) -> int:
         """Return the bytes of this share of `memory`."""
-        return memory * self.numerator // self.denominator
+        return memory * self._terms[0] // self._terms[1]
 
 
 class BudgetShare:

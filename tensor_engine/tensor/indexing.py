@@ -24,7 +24,7 @@ _WORTH_SKIPPING = 2**16  # entries between the wanted rows
 
 def _item(item: Any) -> Any:
     """An array becomes a source, and a sparse mask a node."""
-    if item is None or item is ... or isinstance(item, slice):
+    if type(item) is int or item is None or item is ... or isinstance(item, slice):
         return item
     if isinstance(mask := getattr(item, "_node", None), Node):
         if mask.dtype != bool:
@@ -53,7 +53,7 @@ def _item(item: Any) -> Any:
 def _width(item: Any) -> int:
     if item is None or item is ...:
         return 0
-    return item.ndim if isinstance(item, Source | Node) and item.dtype == bool else 1
+    return 1 if isinstance(item, int | slice) or item.dtype != bool else item.ndim
 
 
 def _first(values: Array, others: Array) -> Array:
@@ -154,7 +154,7 @@ def index(node: Node, axes: Sequence[Axis], key: Any, engine: Engine) -> tuple[A
         raise IndexError("An index can have only one ellipsis.")
     if (rest := node.ndim - sum(map(_width, items))) < 0:
         raise IndexError(f"Too many indices: the tensor has {node.ndim} axes, and {node.ndim - rest} are indexed.")
-    advanced = [i for i, item in enumerate(items) if isinstance(item, int | Source | Node)]
+    advanced = [i for i, item in enumerate(items) if not (item is None or item is ... or isinstance(item, slice))]
     together = not advanced or advanced[-1] - advanced[0] < len(advanced)
 
     ranges: list[range] = []
