@@ -13,6 +13,7 @@ nav:
   - labels.md
   - along-an-axis.md
   - decompositions.md
+  - graphs.md
   - files.md
   - named-files.md
   - tables.md
