@@ -1,5 +1,6 @@
 """The planner reads a stored tensor in whichever of its orders is cheapest, and gives the same answers in all."""
 
+import pickle
 import tempfile
 
 import numpy as np
@@ -9,10 +10,10 @@ import tensor_engine as te
 from tensor_engine.model import Box, KeySpace
 from tensor_engine.plan.rules import orders
 from tensor_engine.runtime import Job
-from tensor_engine.store import StoredPart
+from tensor_engine.store import Snapshot, StoredPart
 from tensor_engine.store.blocks import window, writer
 from tests.boundaries import SHAPES, check_scan, moved_cells, some_cells, tensor_of
-from tests.plan.plans import explained, promised, run_as_explained
+from tests.plan.plans import counting, explained, promised, run_as_explained
 from tests.store.conftest import no_fsync  # noqa: F401
 from tests.store.model import Watched
 from tests.tensor import models
@@ -74,6 +75,20 @@ def test_a_few_genes_cost_their_own_blocks(t, tmp_path, genes):
     t = te.open(Counting(tmp_path / "t"), engine=t._engine)
     np.testing.assert_allclose(np.sqrt(t)[:, genes].todense(), np.sqrt(CELLS)[:, genes])
     assert 0 < sum(sizes) < min(file.stat().st_size for file in tmp_path.glob("t/layers/*/*/keys/c.0")) / 8
+
+
+@pytest.mark.parametrize("empty", [0, 1])
+def test_the_totals_of_a_normalised_store_are_computed_once_for_all_genes(t, monkeypatch, empty):
+    cells, t = CELLS * (np.arange(300) >= empty)[:, None], t.delete(cell=slice(empty), keep_labels=True)
+    with np.errstate(all="ignore"):
+        lazy, expected = (np.log1p(each / each.sum(axis=1, keepdims=True)) for each in (t, cells))
+    np.testing.assert_allclose(lazy[:, 3].todense(), expected[:, 3])
+    scans = counting(monkeypatch, Snapshot, "scan")
+    for genes in (7, slice(9, 12), [3, 190]):
+        models.check(lazy[:, genes], expected[:, genes])
+    assert not scans
+    models.check(pickle.loads(pickle.dumps(lazy))[:, 7], expected[:, 7])
+    assert scans
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -17,12 +17,18 @@ class Deferred(Node):
     """
 
     is_deferred = True
+    #: An engine, and the cells that settling has worked out under it and keeps for later slices of this node.
+    known: tuple[Any, Any] | None = None
 
     def __init__(
         self, nodes: Sequence[Node], operation: Callable[..., Any], shape: Sequence[int], dtype: np.dtype[Any]
     ) -> None:
         space, self.operation = KeySpace(shape), operation
         super().__init__(nodes, (operation, tuple(shape), dtype), space, dtype.type(0), space.cells)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out what is known, as that may lie in this process's scratch space."""
+        return {**self.__dict__, "known": None}
 
 
 class Tiled(Node):

@@ -2,11 +2,11 @@
 
 import copy
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from tensor_engine.plan import Deferred, Empty, Node, Read, walk
-from tensor_engine.plan.nodes.shape import Concatenate
+from tensor_engine.plan.nodes.shape import Concatenate, Select
 from tensor_engine.runtime import Engine
 from tensor_engine.tensor.backgrounds.cells import Cells
 from tensor_engine.tensor.backgrounds.filling import Background, plain, simplified
@@ -15,16 +15,44 @@ from tensor_engine.tensor.backgrounds.moving import concatenated, moved
 from tensor_engine.tensor.backgrounds.operands import Operands
 
 
+def _known_cells(node: Node, operands: Operands) -> Cells | None:
+    engine, cells = getattr(node, "known", None) or (None, None)
+    return cells if engine is operands.engine else None
+
+
+def _before_selection(node: Select, cells: Cells, operands: Operands) -> Cells:
+    """Return the cells that a selection is taken from. If it needs their operands whole, those are computed and kept.
+
+    One column after another of a tensor that is scaled by its row totals then costs the totals only once.
+    """
+    whole, cut = node.input, [axis for axis in node.row_major if node.shape[axis] < node.input.shape[axis]]
+    if not isinstance(whole, Deferred) or cells.background is None:
+        return cells
+    if known := _known_cells(whole, operands):
+        return known
+    if any(leaf.shape[axis] > 1 for leaf in leaves(cells.background) for axis in cut):
+        return cells
+    cells = simplified(cells, operands)
+    whole.known = operands.engine, (cells := cells._replace(entries=finished(cells.entries, whole, operands)))
+    return cells
+
+
 def cells_of(roots: Sequence[Node], operands: Operands) -> list[Cells]:
     """Return the cells of nodes, which may be deferred. Only operands that decide a plan are computed."""
     found: dict[Node, Cells] = {}
-    for node in walk(roots, lambda node: node.inputs if node.is_deferred else ()):
+    known = cache(partial(_known_cells, operands=operands))  # Another thread may settle the same nodes meanwhile.
+    for node in walk(roots, lambda node: node.inputs if node.is_deferred and not known(node) else ()):
         if not (node.is_deferred and node.space.cells):
             found[node] = Cells(Empty(node.shape, node.fill) if node.is_deferred else node)
             continue
         for watch in node.watches:
             watch.check()
+        if cells := known(node):
+            found[node] = cells
+            continue
         inputs = [found[each] for each in node.inputs]
+        if isinstance(node, Select):
+            inputs = [_before_selection(node, inputs[0], operands)]
         if isinstance(node, Deferred):
             found[node] = node.operation(operands, *inputs)
         elif isinstance(node, Concatenate):
