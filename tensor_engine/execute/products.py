@@ -1,5 +1,6 @@
 """Entries times rows of a dense matrix that is held whole."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -29,10 +30,11 @@ from tensor_engine.runtime import Task, TaskShare
 
 _CACHED_BYTES = 2**20
 _GATHERED = 2**19  # entries; more are sorted too slowly
-_LANES = 8, 16, 32  # The kernel is compiled for each.
+_STRIP = 52  # columns, whose sums take 13 of AVX2's 16 registers
 
 _kernels = LazyModule("tensor_engine.kernels.products")
 _totals = LazyModule("tensor_engine.kernels.totals")
+_wide = LazyModule("tensor_engine.kernels.wide_products")
 
 
 def _matrix(get: Callable[[], Loaded]) -> Array:
@@ -42,11 +44,16 @@ def _matrix(get: Callable[[], Loaded]) -> Array:
 
 
 def _add_stretches(first: int, edges: Array, sources: Array, values: Array, matrix: Array, out: Array) -> None:
-    lanes = max((count for count in _LANES if count <= out.shape[1]), default=0)
-    if lanes and out.dtype == np.float64 and matrix.dtype.kind == "f":
-        _kernels.add_stretches_in_lanes(first, edges, sources, values, matrix, out, (0,) * lanes)
-    else:
+    """Add the products of the entries between each two edges to the rows of `out`, from `first` on."""
+    width = out.shape[1]
+    if width < 4 or out.dtype != np.float64 or matrix.dtype.kind != "f":
         _kernels.add_stretches(first, edges, sources, values, matrix, out)
+        return
+    strips = -(-width // _STRIP)
+    add, cells, totals = _wide.stretch_adder(-(-width // (4 * strips))), matrix.reshape(-1), out[first:].reshape(-1)
+    arrays = for_loop(edges), for_loop(sources), for_loop(values)
+    for start, stop in itertools.pairwise(width * strip // strips for strip in range(strips + 1)):
+        add(len(edges) - 1, *arrays, cells[start:], width, stop - start, totals[start:])
 
 
 @dataclass(frozen=True)
@@ -59,9 +66,13 @@ class Multiplied(Traceable):
 
     def _dotted(self, block: Block, matrix: Array) -> Block:
         """Multiply by a matrix of one column. The result is a vector too."""
-        (keys, edges), rows = self.action.targets.stretches(block.keys), for_loop(self.action.rows.keys(block.keys))
+        (keys, edges), rows = self.action.targets.stretches(block.keys), self.action.rows
         values = for_loop(block.values.astype(kernel_type(block.values.dtype, self.dtype), copy=False))
-        return Block(keys, filled_by(_totals.dot_stretches, keys, self.dtype, edges, rows, values, matrix))
+        # If the row is all that follows the target in a key, the loop finds it by a subtraction.
+        is_rest = rows.takes_last_axes and rows.target.cells == self.action.targets.group and block.keys.ndim == 1
+        group, places = (rows.target.cells, block.keys) if is_rest else (0, rows.keys(block.keys))
+        arguments = edges, for_loop(keys), group, for_loop(places), values, matrix
+        return Block(keys, filled_by(_totals.dot_stretches, keys, self.dtype, *arguments))
 
     def trace(self, task: Task, block: Block) -> Block:
         if (matrix := _matrix(self.get)).shape[1] > 1:

@@ -27,7 +27,9 @@ _compiling = threading.Lock()
 class Loop:
     """A function that is compiled for each combination of element types that it is given."""
 
-    def __init__(self, function: Callable[..., None], **options: Any) -> None:
+    def __init__(self, function: Callable[..., None], name: str = "", **options: Any) -> None:
+        """A function that is made inside another needs a `name` that tells it from its siblings in the cache."""
+        function.__name__ = function.__qualname__ = name or function.__name__
         self._function, self._options = function, options
         self._compiled: dict[str, tuple[Any, Any]] = {}
 
@@ -144,25 +146,11 @@ def _copy_memory(typing_context: Any, source: Any, target: Any, count: Any) -> A
     return numba.void(source, target, numba.int64), generate
 
 
-def _fetch(typing_context: Any, pointer: Any) -> Any:
-    """Start bringing the element at a pointer into the cache. Any address is safe."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        # The numbers ask for data that is to be read, in all levels of the cache.
-        builder.call(function, [builder.bitcast(arguments[0], cgutils.voidptr_t), *map(cgutils.int32_t, (0, 3, 1))])
-        return context.get_dummy_value()
-
-    return numba.void(pointer), generate
-
-
 after: Any = intrinsic(_after)
 as_element: Any = intrinsic(_as_element)
 call_loop: Any = intrinsic(_call_loop)
 call_step: Any = intrinsic(_call_step)
 copy_memory: Any = intrinsic(_copy_memory)
 element_bytes: Any = intrinsic(_element_bytes)
-fetch: Any = intrinsic(_fetch)
 retyped: Any = intrinsic(_retyped)
 unaligned_word: Any = intrinsic(_unaligned_word)

@@ -1,17 +1,13 @@
 """Compiled loops that multiply entries by rows of dense matrices."""
 
-from typing import Any
-
 import numpy as np
 from numpy import uint64
 
 from tensor_engine.kernels import Array
 from tensor_engine.kernels.jit import inline, kernel, prefetch, summing_kernel
-from tensor_engine.kernels.lanes import add, load, repeat, store, times
 
 _FETCHED_BYTES = 512  # of a row; the processor fetches the rest of a longer one by itself
 _CACHED_BYTES = 2**19  # of rows, up to which fetching them ahead only takes time
-_CACHED_ROWS = 32  # that are used for every strip of columns before the next ones are
 _AHEAD = 12  # entries; their rows lie anywhere, and are on their way while these are worked on
 
 
@@ -97,38 +93,6 @@ def add_stretches(first: int, edges: Array, sources: Array, values: Array, matri
             a, p = uint64(sources[rest]) * width, wide(values[rest])
             for j in range(width):
                 totals[target + j] += p * cells[a + j]
-
-
-@kernel
-def add_stretches_in_lanes(
-    first: int, edges: Array, sources: Array, values: Array, matrix: Array, out: Array, lanes: Any
-) -> None:
-    """As `add_stretches`, for float64 sums in rows that are no shorter than `lanes`. They stay in registers.
-
-    The last strip of a row may overlap the one before. Both start from the old sums, so they store the same.
-    """
-    width, cells, totals = uint64(matrix.shape[1]), matrix.reshape(-1), out.reshape(-1)
-    step, line, last = uint64(len(lanes)), uint64(64 // matrix.itemsize), uint64(edges[-1] - 1)
-    least = greatest = sources[edges[0]]
-    for i in range(uint64(edges[0]), uint64(edges[-1])):
-        least, greatest = min(least, sources[i]), max(greatest, sources[i])
-    are_far = (greatest - least) * width * matrix.itemsize > _CACHED_BYTES
-    for group in range(len(edges) - 1):
-        target = uint64(first + group) * width
-        for start in range(uint64(edges[group]), uint64(edges[group + 1]), uint64(_CACHED_ROWS)):
-            stop = min(start + uint64(_CACHED_ROWS), uint64(edges[group + 1]))
-            at_end = load(totals, target + width - step, lanes)
-            for strip in range(uint64(0), width, step):
-                column = uint64(strip) if strip + step <= width else width - step
-                sums = load(totals, target + column, lanes) if column == strip else at_end
-                for i in range(start, stop):
-                    if are_far:
-                        ahead = uint64(sources[min(i + uint64(_CACHED_ROWS), last)]) * width + column
-                        for offset in range(uint64(0), step + uint64(1), line):
-                            prefetch(cells, ahead + offset)
-                    row = load(cells, uint64(sources[i]) * width + column, lanes)
-                    sums = add(sums, times(repeat(np.float64(values[i]), lanes), row))
-                store(totals, target + column, sums)
 
 
 @kernel

@@ -5,15 +5,20 @@ The first argument of each points to the number of entries, or to that of stretc
 
 from typing import Any
 
+from llvmlite import ir
+from numba.core import cgutils
 from numpy import int64, uint64
 
 from tensor_engine.kernels.jit import inline
-from tensor_engine.kernels.loops import Loop, Pointer, after, as_element, fetch, summing_loop
+from tensor_engine.kernels.loops import Loop, Pointer, after, as_element, summing_loop
+from tensor_engine.kernels.vectors import FLOAT32, FLOAT64, INT64, Memory, Variable, Vector, vector_code
 
 _CACHED = 2**18  # totals, beyond which each is fetched `_AHEAD` entries before it is added to
 _AHEAD = 32
 _LONG_STRETCH = 16  # keys, from which on finding the end of a stretch takes less than looking at each key
 _FLOAT_KEYS = 2**50  # below which double precision divides keys exactly
+
+_fetch = vector_code(Memory.fetch)
 
 
 @Loop
@@ -24,7 +29,7 @@ def add_at(
     length = count[0]
     for i in range(length):
         if cells > _CACHED:
-            fetch(after(totals, int64(places[min(i + _AHEAD, length - 1)])))
+            _fetch((after(totals, int64(places[min(i + _AHEAD, length - 1)])),))
         place = int64(places[i])
         totals[place] = total = totals[place] + values[i * step]
         if total == 0:
@@ -162,21 +167,42 @@ def subtract_by_stretch(count: Pointer, edges: Pointer, values: Pointer, origins
             out[i] = values[i] - origin
 
 
+@vector_code
+def _dot_eights(places: Memory, values: Memory, vector: Memory, count: Any, out: Memory) -> Any:
+    """Write the sum of as many products as make whole vectors, if they are of floats. Return their number."""
+    if out.element != FLOAT64 or not all(each.element in (FLOAT32, FLOAT64) for each in (values, vector)):
+        return None
+    builder, sums = out.builder, Variable(Vector(out.builder, ir.VectorType(FLOAT64, 8)(None)))
+    done = builder.and_(count, INT64(-8))
+    with builder.if_then(builder.icmp_signed(">", done, INT64(0))):
+        with cgutils.for_range_slice(builder, INT64(0), done, INT64(8)) as (start, _):
+            # Single loads fetch the factors, as gather instructions take twice as long.
+            factors = vector.picked([places.after(start)[lane] for lane in range(8)]).converted("fpext", FLOAT64)
+            sums.set(factors.times_plus(values.after(start).load(8).converted("fpext", FLOAT64), sums.get()))
+        total = sums.get()
+        for half in 4, 2, 1:
+            total = total.shuffled(range(half)) + total.shuffled(range(half, 2 * half))
+        out.store(total)
+    return done
+
+
 @Loop
 def dot_stretches(
-    count: Pointer, edges: Pointer, places: Pointer, values: Pointer, vector: Pointer, out: Pointer
+    count: Pointer,
+    edges: Pointer,
+    quotients: Pointer,
+    group: int,
+    keys: Pointer,
+    values: Pointer,
+    vector: Pointer,
+    out: Pointer,
 ) -> None:
-    """Write the sum of ``values[i] * vector[places[i]]`` for each stretch.
-
-    It keeps two sums by hand. Left to the compiler, it would use gather instructions, which take over twice as long.
-    """
+    """Write the sum of ``values[i] * vector[keys[i] - quotient * group]`` for each stretch."""
     for stretch in range(count[0]):
-        even = odd = as_element(out, 0)
-        i, stop = edges[stretch], edges[stretch + 1]
-        while i + 1 < stop:
-            even += as_element(out, values[i]) * vector[int64(places[i])]
-            odd += as_element(out, values[i + 1]) * vector[int64(places[i + 1])]
-            i += 2
-        if i < stop:
-            even += as_element(out, values[i]) * vector[int64(places[i])]
-        out[stretch] = even + odd
+        factors = after(vector, -int64(quotients[stretch]) * group)
+        start, stop = edges[stretch], edges[stretch + 1]
+        done = _dot_eights((after(keys, start), after(values, start), factors, stop - start, after(out, stretch)))
+        total = out[stretch] if done else as_element(out, 0)
+        for i in range(start + int64(done), stop):
+            total += as_element(out, values[i]) * factors[int64(keys[i])]
+        out[stretch] = total

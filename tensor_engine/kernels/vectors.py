@@ -109,18 +109,50 @@ class Vector:
         return terms[0]
 
 
+class Variable:
+    """A vector that changes within a loop."""
+
+    def __init__(self, start: Vector) -> None:
+        self._builder, self._slot = start.builder, cgutils.alloca_once_value(start.builder, start.value)
+
+    def get(self) -> Vector:
+        return Vector(self._builder, self._builder.load(self._slot))
+
+    def set(self, vector: Vector) -> None:
+        self._builder.store(vector.value, self._slot)
+
+
 class Memory:
     """What a pointer of the caller points to. Of a vector, only the first `count` elements need to exist."""
 
     def __init__(self, builder: Any, pointer: Any, element: Any) -> None:
-        self._builder, self._pointer, self.element = builder, pointer, element
+        self.builder, self._pointer, self.element = builder, pointer, element
         self.size = 32 if element in (INT32, FLOAT32) else 64
 
-    def __getitem__(self, position: int) -> Any:
-        return self._builder.load(cgutils.gep(self._builder, self._pointer, position))
+    def after(self, count: Any) -> "Memory":
+        """Return the memory from a later element on."""
+        step = count if isinstance(count, ir.Value) else INT64(count)
+        return Memory(self.builder, self.builder.gep(self._pointer, [step]), self.element)
+
+    def __getitem__(self, position: Any) -> Any:
+        return self.builder.load(self.after(position)._pointer)
+
+    def picked(self, places: Sequence[Any]) -> Vector:
+        """Return the elements at some unsigned places."""
+        value = ir.VectorType(self.element, len(places))(None)
+        for lane, place in enumerate(places):
+            value = self.builder.insert_element(value, self[self.builder.zext(place, INT64)], INT32(lane))
+        return Vector(self.builder, value)
+
+    def fetch(self) -> None:
+        """Start bringing this memory into the cache. Any address is safe."""
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[INT32] * 3])
+        function = cgutils.get_or_insert_function(self.builder.module, kind, "llvm.prefetch.p0")
+        # The numbers ask for data that is to be read, in all levels of the cache.
+        self.builder.call(function, [self.builder.bitcast(self._pointer, cgutils.voidptr_t), *map(INT32, (0, 3, 1))])
 
     def _move(self, slot: Any, lanes: int, count: Any, is_load: bool) -> None:
-        builder = self._builder
+        builder = self.builder
         whole = builder.bitcast(self._pointer, slot.type)
         source, target = (whole, slot) if is_load else (slot, whole)
         is_whole = cgutils.true_bit if count is None else builder.icmp_signed(">=", count, INT64(lanes))
@@ -136,12 +168,17 @@ class Memory:
                 builder.store(builder.load(spare), slot)
 
     def load(self, lanes: int, count: Any = None) -> Vector:
-        slot = cgutils.alloca_once(self._builder, ir.VectorType(self.element, lanes), zfill=True)
+        slot = cgutils.alloca_once(self.builder, ir.VectorType(self.element, lanes), zfill=True)
         self._move(slot, lanes, count, True)
-        return Vector(self._builder, self._builder.load(slot))
+        return Vector(self.builder, self.builder.load(slot))
 
     def store(self, vector: Vector, count: Any = None) -> None:
-        self._move(cgutils.alloca_once_value(self._builder, vector.value), vector.lanes, count, False)
+        self._move(cgutils.alloca_once_value(self.builder, vector.value), vector.lanes, count, False)
+
+
+def fixed(number: int) -> tuple[int, ...]:
+    """Return what a loop passes for a small number that vector code must know while it is compiled."""
+    return (0,) * (1 + number)  # The length of a tuple is a part of its type.
 
 
 def vector_code(function: Callable[..., Any]) -> Any:
@@ -149,13 +186,12 @@ def vector_code(function: Callable[..., Any]) -> Any:
 
     def typed(typing_context: Any, arguments: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-            result = function(
-                *(
-                    Memory(builder, value, context.get_data_type(kind.dtype)) if hasattr(kind, "dtype") else value
-                    for kind, value in zip(arguments, cgutils.unpack_tuple(builder, given[0]), strict=True)
-                )
-            )
-            return result or INT64(0)
+            def argument(kind: Any, value: Any) -> Any:
+                if isinstance(kind, numba.types.CPointer):
+                    return Memory(builder, value, context.get_data_type(kind.dtype))
+                return len(kind) - 1 if isinstance(kind, numba.types.UniTuple) else value
+
+            return function(*map(argument, arguments, cgutils.unpack_tuple(builder, given[0]))) or INT64(0)
 
         return numba.uint64(arguments), generate
 

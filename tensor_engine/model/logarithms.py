@@ -12,15 +12,15 @@ from tensor_engine.model.tiles import Tile, filled_by, for_loop
 
 _kernels = LazyModule("tensor_engine.kernels.logarithms")
 
-#: The loop, its base if that is not e, whether one is added or subtracted, and the types for which it is the faster.
-_LOOPS: dict[np.ufunc, tuple[str, int | None, bool, str]] = {
-    np.log: ("logarithm", None, False, "d"),
-    np.log1p: ("logarithm", None, True, "fd"),
-    np.log2: ("logarithm", 2, False, "fd"),
-    np.log10: ("logarithm", 10, False, "fd"),
-    np.exp: ("exponential", None, False, "d"),
-    np.exp2: ("exponential", 2, False, "fd"),
-    np.expm1: ("exponential", None, True, "fd"),
+#: Whether it is a logarithm, its base if that is not e, whether one is added or subtracted, and the types that gain.
+_LOOPS: dict[np.ufunc, tuple[bool, int | None, bool, str]] = {
+    np.log: (True, None, False, "d"),
+    np.log1p: (True, None, True, "fd"),
+    np.log2: (True, 2, False, "fd"),
+    np.log10: (True, 10, False, "fd"),
+    np.exp: (False, None, False, "d"),
+    np.exp2: (False, 2, False, "fd"),
+    np.expm1: (False, None, True, "fd"),
 }
 
 
@@ -38,14 +38,16 @@ def _constants(base: int | None, dtype: np.dtype[Any]) -> Array:
 
 
 def _computed(ufunc: np.ufunc, values: Any) -> Any:
-    name, base, is_shifted, types = _LOOPS[ufunc]
+    is_logarithm, base, is_shifted, types = _LOOPS[ufunc]
     if (
         not isinstance(values, np.ndarray | Tile)
         or (dtype := ufunc.resolve_dtypes((values.dtype, None))[1]).char not in types
     ):
         return ufunc(values)
     flat = for_loop((values if isinstance(values, Tile) else values.reshape(-1)).astype(dtype, copy=False))
-    result = filled_by(getattr(_kernels, name), flat, dtype, flat, _constants(base, dtype), is_shifted)
+    result = filled_by(
+        _kernels.loop_of(is_logarithm, base is None, is_shifted), flat, dtype, flat, _constants(base, dtype)
+    )
     return result if isinstance(values, Tile) else result.reshape(values.shape)
 
 

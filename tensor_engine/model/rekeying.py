@@ -44,6 +44,8 @@ class Projection:
         self._joined = KeySpace(sizes[group] for group in self._order)
         #: Whether sorted keys stay sorted. If so, each key of the target stands for `group` consecutive ones.
         self.keeps_order = self._order == list(range(len(self._order)))
+        #: Whether a new key is the remainder of the old one by the number of new ones.
+        self.takes_last_axes = self._order == [self._source.ndim - 1]
         self.group = math.prod(size for axis, size in enumerate(space.shape) if axis not in axes)
         self.entry_bytes = 8 * len(sizes) + 2 * self.target.key_bytes
         #: Of sorted keys whose new ones are equal when divided by this, the new ones ascend.

@@ -158,7 +158,7 @@ def test_a_wide_accumulator_takes_each_block_in_the_order_of_its_rows(dtype):
     np.testing.assert_array_equal(te.asarray(cells).T @ dense, cells.T @ dense)
 
 
-@pytest.mark.parametrize("width", [7, 8, 15, 16, 33, 64, 70])
+@pytest.mark.parametrize("width", [7, 8, 15, 16, 33, 64, 70, 5, 53, 105])
 def test_dense_rows_of_any_width_on_either_side(scratch, width):
     """The sums of the transpose are too many for the cache, and the first column has more entries than one stretch."""
     random = np.random.default_rng(width)
