@@ -6,12 +6,12 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from tensor_engine.execute.flow import Flow, brought, result_partitions
+from tensor_engine.execute.flow import Flow, result_partitions
 from tensor_engine.model import Array, Schema, is_sorted, leading, stable_order
 from tensor_engine.plan import Load, LoadSource
 from tensor_engine.runtime import Job, Lifetime, Reservation
 from tensor_engine.sources import all_values, views
-from tensor_engine.store import Scan
+from tensor_engine.store import Scan, deliver
 
 Operand = TypeVar("Operand")
 
@@ -36,7 +36,7 @@ class Reserved(Generic[Operand]):
 
 def load_tensor(job: Job, action: Load, entries: Scan | Flow, schema: Schema) -> Callable[[], Loaded]:
     reservation = job.hold(action.nbytes, Lifetime.JOB)
-    blocks = brought(job, "read", entries, result_partitions(job, entries, schema), schema)
+    blocks = deliver(job, "read", result_partitions(job, entries, schema), schema)
     if action.cells is not None:
         values, stored = np.full(action.cells, action.fill), np.zeros(action.cells, bool)
         for block in blocks:
