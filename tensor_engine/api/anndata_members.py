@@ -11,7 +11,7 @@ from tensor_engine import labels
 from tensor_engine.api.sparse import asarray
 from tensor_engine.api.sparse_tensor import SparseTensor
 from tensor_engine.api.streams import gather
-from tensor_engine.errors import import_extra
+from tensor_engine.errors import ExistsError, import_extra
 from tensor_engine.formats import anndata, tree_columns
 from tensor_engine.formats.vector_sinks import TreeSink, encoding, without_half
 from tensor_engine.ingest import check_numeric, is_backed, is_sparse
@@ -20,6 +20,7 @@ from tensor_engine.model import Array
 from tensor_engine.plan import Node
 from tensor_engine.runtime import Engine
 from tensor_engine.sources import DenseTensor, Source, as_source, is_array, is_instance
+from tensor_engine.storage import Location, StorageOptions, local_path, open_storage
 from tensor_engine.tensor import labelled
 
 #: Writes one member, at the path that it is given.
@@ -70,12 +71,13 @@ def write_value(value: Any, sink: TreeSink, path: str) -> None:
 
 def _write_tensor(t: SparseTensor, engine: Engine, sink: TreeSink, path: str) -> None:
     """Write a tensor as CSR if that can hold it. scanpy needs embeddings dense, so a full one is written so."""
-    is_sparse_matrix = t.ndim == 2 and t.fill_value == 0
+    plain = t._like(t._node_under(engine))
+    is_sparse_matrix = t.ndim == 2 and plain.fill_value == 0
     if is_sparse_matrix and path.startswith(("obsm/", "varm/")):
-        t = t.persist(engine=engine)
+        t = plain = plain.persist(engine=engine)
         is_sparse_matrix = 2 * t.nnz <= t.size
     if is_sparse_matrix:
-        anndata.write_matrix(sink, path, t, engine)
+        anndata.write_matrix(sink, path, plain, engine)
         return
     target = sink.create(path, t.shape, without_half(t.dtype))
     if t.size:
@@ -101,6 +103,7 @@ class GivenMembers:
         #: All that is written, so that a program that resumes can tell whether it wrote the same before.
         self.nodes: list[Node] = []
         self.contents: list[Any] = []
+        self._sources: dict[str, Source] = {}
         if folders and t.ndim != 2:
             raise ValueError(
                 f"{next(iter(folders))}= is for AnnData, which holds a matrix. The tensor has {t.ndim} axes."
@@ -109,6 +112,18 @@ class GivenMembers:
             for name, value in _named(members, folder).items():
                 path = f"{folder}/{name}"
                 self.writers[path] = self._unstructured(path, value) if folder == "uns" else self._aligned(path, value)
+
+    def check_apart_from(self, target: Location, options: StorageOptions) -> None:
+        """Raise if a dense member lies in a place that is emptied before the member is read."""
+        if not self._sources or local_path(target):
+            return
+        folder = open_storage(target, options).describe().rstrip("/") + "/"
+        for path, source in self._sources.items():
+            if any(storage.describe(name).startswith(folder) for storage, name in source.files()):
+                raise ExistsError(
+                    f"Zarr at a URL or in a store is emptied before it is written, so {path} cannot be read from the "
+                    "same place. Write to another name."
+                )
 
     def _tensor(self, path: str, t: SparseTensor) -> MemberWriter:
         self.nodes.append(t._lazy)
@@ -155,7 +170,8 @@ class GivenMembers:
         array = value if is_array(value) else np.asarray(value)
         self._check(path, array.shape, axes)
         check_numeric(array.dtype, path)
-        self.contents.append((path, source := as_source(array)))
+        self._sources[path] = source = as_source(array)
+        self.contents.append((path, source))
         return partial(write_source, source, self._engine)
 
     def _write_frame(self, place: int, table: labels.LabelTable | None, sink: TreeSink, path: str) -> None:

@@ -228,6 +228,8 @@ def write(
     asked = registry.named(format, to_write=True)
     folders = {"layers": layers, "obsm": obsm, "varm": varm, "obsp": obsp, "uns": uns}
     members = GivenMembers(tensor, {name: each for name, each in folders.items() if each is not None}, labels, engine)
+    if overwrite:
+        members.check_apart_from(path, storage_options)
     if not labels:
         tensor = tensor._like(tensor._lazy, unnamed(tensor.ndim))
     content = [tensor._lazy, *members.nodes], tensor._axes, (asked and asked.name, members.contents)

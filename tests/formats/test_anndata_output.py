@@ -125,6 +125,8 @@ def test_members_of_each_kind_are_read_back(engine, tmp_path, name):
         "layers": {
             "logged": (np.log1p(t), csr(np.log1p(COUNTS))),
             "shifted": (t - 1, COUNTS - 1),
+            "centred": (t - t.max(0) - 1, COUNTS - COUNTS.max(0) - 1),
+            "scaled": (t / t.sum(1, keepdims=True), csr(COUNTS / COUNTS.sum(1, keepdims=True))),
             "transposed": (t.T, csr(COUNTS)),
             "scipy": (scipy.sparse.csc_array(COUNTS), csr(COUNTS)),
             "pandas": (t.to_pandas(), COUNTS),
@@ -157,6 +159,16 @@ def test_the_same_members_may_replace_a_file(t, tmp_path):
     assert reread(tmp_path / "t.h5ad").uns == {"b": 2}
     with pytest.raises(FileExistsError, match=r"holds: uns/b\. "):
         te.write(t, tmp_path / "t.h5ad", layers={"a": t}, overwrite=True)
+
+
+def test_a_store_is_not_emptied_while_a_member_lies_in_it(engine):
+    t, store, other = te.asarray(COUNTS, engine=engine), zarr.storage.MemoryStore(), zarr.storage.MemoryStore()
+    te.write(t, store, format="anndata", obsm={"a": COUNTS})
+    member = zarr.open_array(store, path="obsm/a")
+    with pytest.raises(FileExistsError, match="obsm/a cannot be read from the same place"):
+        te.write(t, store, format="anndata", obsm={"a": member}, overwrite=True)
+    te.write(t, other, format="anndata", obsm={"a": member}, overwrite=True)
+    assert_same(anndata.read_zarr(other).obsm["a"], COUNTS)
 
 
 def test_members_that_do_not_fit_are_refused(t, tmp_path):

@@ -37,6 +37,17 @@ def test_as_in_numpy(tiny, seed, name, types, fill, kind, axis):
         np.testing.assert_allclose(found.todense(), np.stack(expected, axis), 1e-5, 1e-5, strict=True)
 
 
+@pytest.mark.parametrize("name", NAMES[:6])
+def test_with_a_background(engine, name):
+    cells, by = np.random.default_rng(0).choice([0, 0, 0, 1, 4, np.nan], (12, 5)), np.arange(12) // 5
+    shift = np.array([1, 2, np.nan, 0, 2])
+    t, options = te.asarray(cells, engine=engine) - shift, {} if name in ("nanmin", "nanmax") else {"dtype": "f4"}
+    with warnings.catch_warnings(action="ignore"):
+        expected = np.stack([getattr(np, name)((cells - shift)[by == each], 0, **options) for each in range(3)])
+    for groups in t.groupby(0, by), t.coarsen({0: 5}, boundary="pad"):
+        np.testing.assert_allclose(getattr(groups, name)(**options).todense(), expected, 1e-5, 1e-5, strict=True)
+
+
 @pytest.mark.parametrize(("values", "dtype"), [([1.6, 1.6, 0.5], "i8"), ([200, 100, 1], "u1"), ([2, -2, 0], "?")])
 def test_a_sum_converts_each_value_first(engine, values, dtype):
     t, expected = te.asarray(values, engine=engine), [np.sum(each, dtype=dtype) for each in (values[:2], values[2:])]
