@@ -20,7 +20,7 @@ from tensor_engine.model import Array
 from tensor_engine.plan import Node
 from tensor_engine.runtime import Engine
 from tensor_engine.sources import DenseTensor, Source, as_source, is_array, is_instance
-from tensor_engine.storage import Location, StorageOptions, local_path, open_storage
+from tensor_engine.storage import Location, Storage, StorageOptions, local_path, open_storage
 from tensor_engine.tensor import labelled
 
 #: Writes one member, at the path that it is given.
@@ -85,6 +85,14 @@ def _write_tensor(t: SparseTensor, engine: Engine, sink: TreeSink, path: str) ->
     sink.describe(path, encoding("array", "0.2.0"))
 
 
+def _has_file(storage: Storage, name: str) -> bool:
+    try:
+        storage.read(name, 0, 1)
+    except FileNotFoundError:
+        return False
+    return True
+
+
 def _named(members: Any, folder: str) -> Mapping[str, Any]:
     if not isinstance(members, Mapping):
         raise TypeError(f"{folder} must be a dict by name, such as {{'name': ...}}; got {type(members).__name__}.")
@@ -117,9 +125,12 @@ class GivenMembers:
         """Raise if a dense member lies in a place that is emptied before the member is read."""
         if not self._sources or local_path(target):
             return
-        folder = open_storage(target, options).describe().rstrip("/") + "/"
+        place = open_storage(target, options)
+        folder = place.describe().rstrip("/") + "/"
         for path, source in self._sources.items():
-            if any(storage.describe(name).startswith(folder) for storage, name in source.files()):
+            # Stores in memory all have one description, so the file must also be there.
+            files = (storage.describe(name) for storage, name in source.files())
+            if any(file.startswith(folder) and _has_file(place, file.removeprefix(folder)) for file in files):
                 raise ExistsError(
                     f"Zarr at a URL or in a store is emptied before it is written, so {path} cannot be read from the "
                     "same place. Write to another name."

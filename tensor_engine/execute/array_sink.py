@@ -10,7 +10,7 @@ from tensor_engine.execute.sinks import open_entries_of
 from tensor_engine.model import Array, Block
 from tensor_engine.plan import Node, SinkKind
 from tensor_engine.runtime import Engine, Job, Task
-from tensor_engine.store import LONGEST_SCAN, BlockList, Blocks, Mapped, Scan
+from tensor_engine.store import LONGEST_SCAN, BlockList, Blocks, Scan
 
 #: Writes a block to the stretch of each array that is its place. Several threads may call it at once.
 Put: TypeAlias = Callable[..., None]
@@ -40,9 +40,7 @@ def append_blocks(blocks: Iterable[Block], arrays: Sequence[Array], put: Put) ->
 
 def _has_exact_partitions(entries: Scan | Flow, nnz: int | None) -> bool:
     """Return whether all the entries of one list are read. Its index then tells how many lie in each partition."""
-    while isinstance(entries, Mapped):
-        entries = entries._inner
-    return isinstance(entries, BlockList) and entries.count == nnz
+    return isinstance(entries, Scan) and isinstance(entries.unwrapped()[0], BlockList) and entries.count == nnz
 
 
 def _put_partition(arrays: Sequence[Array], put: Put, task: Task, item: tuple[Blocks, int]) -> None:

@@ -89,6 +89,9 @@ class _StoredLayers(TensorData):
     def identity(self) -> str:
         return self.token
 
+    def _space_of(self, layer: Layer) -> KeySpace:
+        return self.space if tuple(layer.shape) == self.space.shape else KeySpace(layer.shape)
+
     def block_list(self, layer: Layer) -> BlockList:
         """With the keys of the layer's own shape."""
         if layer.file not in self._lists:
@@ -109,11 +112,11 @@ class _StoredLayers(TensorData):
                 self.store.check_kept(self.manifest)
                 raise
             self._lists[layer.file] = BlockList(layout.schema, parts)
-        entries, low = self._lists[layer.file], KeySpace(layer.shape).offset(layer.first)
+        entries, low = self._lists[layer.file], self._space_of(layer).offset(layer.first)
         return entries.narrow(low, None) if low > entries.first else entries
 
     def stack(self, layers: Sequence[Layer], space: KeySpace) -> list[tuple[str, Scan]]:
-        return [(layer.existing, grown(self.block_list(layer), KeySpace(layer.shape), space)) for layer in layers]
+        return [(layer.existing, grown(self.block_list(layer), self._space_of(layer), space)) for layer in layers]
 
     def check_readable(self, job: Job) -> None:
         self._checked = self.store.check_kept(self.manifest, self._checked)

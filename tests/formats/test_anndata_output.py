@@ -123,7 +123,7 @@ def test_members_of_each_kind_are_read_back(engine, tmp_path, name):
     embedding = te.asarray(points, engine=engine).with_labels({"obs": OBS.index, "pc": [1, 2, 3]})
     given = {
         "layers": {
-            "logged": (np.log1p(t), csr(np.log1p(COUNTS))),
+            "twice": (t * 2, csr(COUNTS * 2)),
             "shifted": (t - 1, COUNTS - 1),
             "centred": (t - t.max(0) - 1, COUNTS - COUNTS.max(0) - 1),
             "scaled": (t / t.sum(1, keepdims=True), csr(COUNTS / COUNTS.sum(1, keepdims=True))),

@@ -139,8 +139,9 @@ class Chunks(NamedTuple):
 
     def first_damaged(self) -> int | None:
         """Return the number of the first chunk that is cut short or has another checksum than it should."""
-        words, is_confirmed = self.words.view(np.int64), np.empty(1, bool)
-        _checksums.confirm(words, len(self.data), self.places, len(self.places), is_confirmed)
+        is_confirmed = np.zeros(1, bool)
+        if len(self.places) > 1:  # For one chunk, calling the loop takes longer than the check below.
+            _checksums.confirm(self.words.view(np.int64), len(self.data), self.places, len(self.places), is_confirmed)
         for number, (start, size, expected) in enumerate(() if is_confirmed[0] else self.places.tolist()):
             if len(self.data) < start + size or checksum(self.data[start : start + size]) != expected:
                 return number

@@ -206,7 +206,12 @@ class StoredPart(Part):
                 following = following or next(requests, None)
                 continue
             for start in range(0, count, step):
-                blocks = [self._block(request.first + start, [chunks.some(start, step) for chunks in fetched])]
+                blocks = [
+                    self._block(
+                        request.first + start,
+                        fetched if count <= step else [chunks.some(start, step) for chunks in fetched],
+                    )
+                ]
                 if start + step >= count:
                     fetched.clear()
                     following = following or next(requests, None)
