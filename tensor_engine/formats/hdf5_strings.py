@@ -1,6 +1,6 @@
 """Reading strings of an HDF5 file straight into Arrow's layout.
 
-h5py makes a Python object of each string, which took a third of the time to read a sample's .h5ad file. In the file, a
+h5py makes a Python object of each string, which takes a quarter of the time to read a small .h5ad file. In the file, a
 dataset of strings holds a reference to each, and the strings lie in "global heaps" of a few thousand each.
 """
 
