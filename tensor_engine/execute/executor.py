@@ -332,7 +332,7 @@ class Executor:
         # Each task gives a whole accumulator, so tasks are few, and read many entries for its size.
         longest = max([LONGEST_SCAN, *(4 * action.nbytes for action in accumulators)])
         tasks = parallel * -(-(count or longest) // (parallel * longest))
-        length = max(MIN_PARTITION, -(-count // tasks) * 9 // 8) if count else longest
+        length = max(MIN_PARTITION, -(-count // tasks) * 33 // 32) if count else longest
 
         starters: list[Callable[[Task], Collector]] = []
         finishers: list[Callable[[Iterable[BlockList]], Any]] = []

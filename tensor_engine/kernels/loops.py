@@ -6,7 +6,6 @@ kernels.
 """
 
 import ctypes
-import threading
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -21,8 +20,6 @@ from tensor_engine.kernels.jit import c_function
 
 Pointer: TypeAlias = Any
 
-_compiling = threading.Lock()
-
 
 class Loop:
     """A function that is compiled for each combination of element types that it is given."""
@@ -36,9 +33,8 @@ class Loop:
     def _for(self, arguments: tuple[Any, ...]) -> tuple[Any, Any]:
         """Return the compiled function for these arguments, and a way to call it that releases the GIL."""
         codes = "".join([each.dtype.char if isinstance(each, np.ndarray) else "_" for each in arguments])
-        if codes not in self._compiled:
-            with _compiling:
-                self._compiled[codes] = self._compiled.get(codes) or self._compile(codes.replace("?", "B"))
+        if codes not in self._compiled:  # numba compiles in one thread at a time, and the others then find its cache.
+            self._compiled.setdefault(codes, self._compile(codes.replace("?", "B")))
         return self._compiled[codes]
 
     def _compile(self, codes: str) -> tuple[Any, Any]:

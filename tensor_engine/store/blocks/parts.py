@@ -18,6 +18,7 @@ from tensor_engine.store.blocks.layout import PartLayout
 
 _DECODED_BYTES = 2**20  # Less would spend its time in Python, and more would fall out of the cache.
 _PACKED_BYTES = 2**22  # are read at once if they stay packed, which leaves Python about 1% of a scan's time
+_FINER = 8  # Stretches of several blocks are this many times shorter than they may be, so that tasks come out even.
 
 
 class Packed(NamedTuple):
@@ -253,8 +254,12 @@ class StoredPart(Part):
             yield self.first, self.count
             return
         firsts, lasts, places = self._index()
-        for number in _between(firsts, lasts, low, high):
-            if self._length(number) <= grain:
+        numbers, step = _between(firsts, lasts, low, high), max(1, grain // (_FINER * self.block_length))
+        for number in numbers[::step]:
+            if step > 1:
+                stop = min(min(number + step, numbers.stop) * self.block_length, self.count)
+                yield key_at(firsts, number), stop - number * self.block_length
+            elif self._length(number) <= grain:
                 yield key_at(firsts, number), self._length(number)
             else:  # An open stream waits here for each of its runs, so the keys are not kept.
                 keys = next(self._loaded([(number, number + 1)], places[:1])).keys
