@@ -1,4 +1,4 @@
-"""The names, labels and annotations of axes. They are held in Arrow, and meet the caller as pandas objects."""
+"""The names, labels and annotations of axes. They are held in Arrow, and given to the caller as pandas objects."""
 
 from tensor_engine.labels.aligning import JOINS, aligned, check_exact, common_bins, unmeasured
 from tensor_engine.labels.axes import (

@@ -1,4 +1,4 @@
-"""Where the positions of several axes go when their labels are matched."""
+"""Aligning axes by their labels: joining the labels, and finding the new position of each old one."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ from tensor_engine.labels.tables import LabelTable, chained_labels, subset
 
 JOINS = "outer", "inner", "left", "exact"
 _JOIN_ADVICE = (
-    "Give join='inner' to keep the labels that all have, or join='outer' to count what is lacking as the fill value."
+    "Give join='inner' to keep the labels that all have, or join='outer' to use the fill value for absent labels."
 )
 
 
@@ -32,7 +32,7 @@ def _stray_label(binned: Axis, other: Axis, dim: str, memory: int) -> int | None
 
 
 def common_bins(axes: Sequence[Axis], dim: str, memory: int) -> Bins | None:
-    """Return the bins of the first axis that has any. Raise if the labels of another stand for something else."""
+    """Return the bins of the first axis that has any. Raise if another axis has labels that are not such bins."""
     if (binned := next((axis for axis in axes if axis.bins), None)) is None:
         return None
     bins = binned.bins
@@ -51,7 +51,8 @@ def common_bins(axes: Sequence[Axis], dim: str, memory: int) -> Bins | None:
         options = "the same bins="
         if isinstance(bins, Frequency):
             options = f"bins={{{dim!r}: {bins.name!r}}}"
-            if bins.zone and bins.zone.startswith(("+", "-", "UTC+", "UTC-")):  # It may hold for only half of the year.
+            # A fixed offset may be right for only half of the year.
+            if bins.zone and bins.zone.startswith(("+", "-", "UTC+", "UTC-")):
                 options += " and the name of the place's zone, as in timezone='Europe/Paris'"
             elif bins.zone:
                 options += f" and timezone={bins.zone!r}"
@@ -60,6 +61,7 @@ def common_bins(axes: Sequence[Axis], dim: str, memory: int) -> Bins | None:
 
 
 def unmeasured(table: LabelTable, position: int, dim: str, whose: str, advice: str) -> ValueError:
+    """Return the error for a label that one tensor, `whose`, lacks. The label is at `position` in `table`."""
     return ValueError(
         f"The labels of {dim!r} differ: {whose} lacks {table.at(position)!r}, so nothing is known of its values there. "
         f"{advice} If the labels are of different kinds, such as gene symbols and ids, read all with one var_names=."
@@ -67,7 +69,7 @@ def unmeasured(table: LabelTable, position: int, dim: str, whose: str, advice: s
 
 
 def _with_all_bins(union: LabelTable, frequency: Frequency, dim: str, memory: int) -> tuple[LabelTable, Array]:
-    """Return sorted starts of bins without gaps, and the place of each given one among them."""
+    """Fill the gaps between sorted starts of bins. Return all starts, and the position of each given one among them."""
     ticks, column = ticks_of(frequency, union), union.columns[0]
     every = starts_between(frequency, int(ticks[0]), int(ticks[-1]), dim, memory)
     return bin_labels(frequency, every, column), every.searchsorted(ticks).astype(np.int32)
@@ -76,6 +78,10 @@ def _with_all_bins(union: LabelTable, frequency: Frequency, dim: str, memory: in
 def _join(
     axes: Sequence[Axis], join: str | None, bins: Bins | None, dim: str, memory: int
 ) -> tuple[LabelTable, list[Array]]:
+    """Join the labels of several axes. Return the result and, for each axis, the new position of each label.
+
+    A label that the join leaves out gets the position -1.
+    """
     tables = [axis.labels for axis in axes if axis.labels]
     whole, work = chained_labels(tables, dim), f"Aligning the labels of {dim!r}"
     codes, union = factorized(whole, memory, work, keeps_missing=True)
@@ -100,6 +106,7 @@ def _join(
 
 
 def check_exact(tables: Sequence[LabelTable], dim: str, memory: int) -> None:
+    """Raise unless all tables have the same labels in the same order."""
     merged(
         [Axis(dim, table) for table in tables],
         memory,
@@ -110,9 +117,10 @@ def check_exact(tables: Sequence[LabelTable], dim: str, memory: int) -> None:
 def aligned(
     axes: Sequence[Axis], sizes: Sequence[int], join: str | None, dim: str, memory: int
 ) -> list[tuple[Axis, int, Array | None]]:
-    """For each of some axes: what it becomes, its size, and the new place of each position, or None if all stay.
+    """Align several axes, and return for each the new axis, its size, and the new position of each old position.
 
-    Without a `join`, labels are joined outer, but an axis whose labels were given must have them all.
+    The positions are None if none moves, and -1 marks one that is left out. Without a `join`, an outer join is made,
+    but an axis whose labels were given, and not found in rows, must have all labels.
     """
     axes = axes if join == "exact" else comparable(axes, memory)
     labelled, bins = [axis for axis in axes if axis.labels], common_bins(axes, dim, memory)

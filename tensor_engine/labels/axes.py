@@ -1,4 +1,4 @@
-"""What a tensor knows of each axis, and what becomes of that when axes move, meet or are cut."""
+"""The name, labels and annotations of each axis, and how they change when axes are moved, combined or cut."""
 
 import itertools
 import math
@@ -28,15 +28,18 @@ _ALIGN = (
 
 @dataclass(frozen=True)
 class Axis:
-    """Without a name, it is called by its place. One with labels or annotations has a name."""
+    """An axis holds the name, the labels and the annotations of one dimension of a tensor.
+
+    An axis without a name is called by its number, as in `dim_0`. An axis with labels or annotations always has a name.
+    """
 
     name: str | None = None
     labels: LabelTable | None = None
     annotations: LabelTable | None = None
-    #: Whether the labels were found in the rows of a table, so that a label which is absent simply had no rows.
-    #: Otherwise they were given as what was measured, and nothing is known about any other.
+    #: This is true if the labels were found in the rows of a table, so that an absent label simply had no rows.
+    #: Otherwise the labels were given as the list of what was measured, and nothing is known about any other label.
     is_found: bool = False
-    #: The bins that the labels stand for, if they do.
+    #: These are the bins that the labels stand for, if any.
     bins: Bins | None = None
     #: Axes that have the same name here, and equal labels, keep equal labels when a stored tensor is updated.
     shared: str | None = None
@@ -47,16 +50,17 @@ class Axis:
 
     @property
     def bare(self) -> "Axis":
-        """For positions that no longer mean what they did."""
+        """Return an axis with only the name, for a result whose positions no longer mean what they did."""
         return Axis(self.name)
 
     def taken(self, positions: Span) -> "Axis":
-        """With the given positions, as for `subset`."""
+        """Return the axis with the labels and annotations at `positions`. A position of -1 gives a missing row."""
         labels, annotations = (table and subset(table, positions) for table in (self.labels, self.annotations))
         return replace(self, labels=labels, annotations=annotations)
 
     @property
     def token(self) -> tuple[Any, ...]:
+        """Return a value that is equal for two axes only if they are the same, without reading their labels."""
         tables = (table.token if table else None for table in (self.labels, self.annotations))
         return self.name, *tables, self.is_found, self.bins, self.shared
 
@@ -65,6 +69,7 @@ class Axis:
         return [str(name) for name, _ in self.annotations.summary] if self.annotations else []
 
     def annotation(self, names: Sequence[str], dim: str) -> LabelTable:
+        """Return a table of the named annotations, or raise KeyError if the axis lacks one."""
         known = self.annotation_names
         for name in names:
             if name not in known:
@@ -74,11 +79,12 @@ class Axis:
         return PickedTable(self.annotations, list(map(known.index, names)))
 
 
-#: An Axis for each of a tensor's axes.
+#: An AxisList has an Axis for each of a tensor's axes.
 AxisList: TypeAlias = tuple[Axis, ...]
 
 
 def listed(items: Sequence[Any]) -> str:
+    """Return the first 20 items as text for a message."""
     return ", ".join(map(repr, items[:20])) + ", ..." * (len(items) > 20)
 
 
@@ -91,6 +97,7 @@ def has_names(axes: Sequence[Axis]) -> bool:
 
 
 def dims_of(axes: Sequence[Axis]) -> tuple[str, ...]:
+    """Return the name of each axis. An axis without one gets an unused name such as `dim_0`."""
     taken, names = {axis.name for axis in axes}, []
     for place, axis in enumerate(axes):
         free = (name for number in itertools.count(place) if (name := f"dim_{number}") not in taken)
@@ -100,7 +107,7 @@ def dims_of(axes: Sequence[Axis]) -> tuple[str, ...]:
 
 
 def distinct(axes: Sequence[Axis]) -> AxisList:
-    """A name that comes again, as in ``t @ t.T``, gets a number: `cell`, then `cell_1`."""
+    """Return the axes with distinct names. A repeated name, as in ``t @ t.T``, gets a number: `cell`, then `cell_1`."""
     taken, seen, result = {axis.name for axis in axes}, set(), []
     for axis in axes:
         if axis.name is not None and axis.name in seen:
@@ -112,7 +119,7 @@ def distinct(axes: Sequence[Axis]) -> AxisList:
 
 
 def axis_number(axes: Sequence[Axis], axis: Any) -> int:
-    """A name's number. A number stays as it is."""
+    """Return the number of the axis with the given name. A number is returned as it is, even if it is negative."""
     if not isinstance(axis, str):
         return operator.index(axis)
     if axis not in (dims := dims_of(axes)):
@@ -121,13 +128,13 @@ def axis_number(axes: Sequence[Axis], axis: Any) -> int:
 
 
 class UnknownAxisError(KeyError, ValueError):
-    """It is a missing key to those who select by name, and a bad argument to those who give an axis."""
+    """The tensor has no axis of this name. Selecting by name expects a KeyError, and `axis=` a ValueError."""
 
     __str__ = ValueError.__str__
 
 
 def _objects(column: Column, array: Any) -> Array:
-    """Python's own values, which are equal across types. Dates count as times."""
+    """Return a column as Python objects, which can be compared across types. Dates are converted to times."""
     column, array = column.plain(array)
     index = as_index([column_of_type(None, array.type) if pa.types.is_date(array.type) else column], [array])
     objects = index.astype(object).to_numpy(copy=True)
@@ -156,7 +163,7 @@ def _differences(first: LabelTable, second: LabelTable, memory: int) -> Iterator
 
 
 def first_difference(first: LabelTable, second: LabelTable, memory: int) -> int | None:
-    """The first position at which two tables of one length have different labels."""
+    """Return the first position at which two tables of the same length differ, or None if they are equal."""
     if first.token == second.token or not first.length:
         return None
     if len(first.columns) != len(second.columns):
@@ -169,7 +176,7 @@ def are_equal(first: LabelTable, second: LabelTable, memory: int) -> bool:
 
 
 def check_repeats(first: Axis, second: Axis, memory: int) -> None:
-    """For two axes with equal labels, raise if their text annotations show that a repeated label means other things.
+    """Raise if two axes with equal labels have different text annotations at a label that is repeated.
 
     Two genes may have one symbol, and only their ids then tell whether both axes have them in the same order.
     """
@@ -185,7 +192,10 @@ def check_repeats(first: Axis, second: Axis, memory: int) -> None:
 
 
 def combined(alike: Sequence[Axis], labels: LabelTable | None, annotations: LabelTable | None) -> Axis:
-    """Return an axis that is made of several. It has the first name, and remembers what all those with labels do."""
+    """Return one axis that replaces several, with the given labels and annotations.
+
+    It takes the first name. It keeps `is_found`, `bins` and `shared` only if all the axes with labels have them.
+    """
     name = next((axis.name for axis in alike if axis.name is not None), None)
     labelled = [axis for axis in alike if axis.labels and axis.name is not None]
     if not (labels and labelled):
@@ -197,7 +207,10 @@ def combined(alike: Sequence[Axis], labels: LabelTable | None, annotations: Labe
 
 
 def merged(alike: Sequence[Axis], memory: int, advice: str = _ALIGN) -> Axis:
-    """One axis that several operands have. The first name and the first of each annotation win."""
+    """Merge the versions of one axis that several operands have, or raise with `advice` if their labels differ.
+
+    The result has the first name, and each annotation from the first operand that has it.
+    """
     labelled = [(axis, axis.labels) for axis in alike if axis.labels]
     for other_axis, other in labelled[1:]:
         first_axis, first = labelled[0]
@@ -233,9 +246,9 @@ def _have_common_label(first: LabelTable, second: LabelTable, memory: int) -> bo
 
 
 def check_diagonal(rows: Axis, columns: Axis, memory: int) -> None:
-    """Raise if the cells whose two positions are equal are not those whose two labels are.
+    """Raise if the diagonal by position would pair different labels of the same kind of thing.
 
-    Axes that were given labels of different things, such as cells and genes, have a diagonal by position.
+    Axes that were given labels and have none in common, such as cells and genes, may be paired by position.
     """
     if not (rows.labels and columns.labels):
         return
@@ -263,7 +276,7 @@ def sharing(axes: Sequence[Axis], memory: int) -> list[int]:
 
 
 def with_cell_labels(message: str, axes: Sequence[Axis]) -> str:
-    """Return a message about a cell, with the cell's labels in the place of its positions."""
+    """Return a message about a cell with the cell's positions replaced by its labels."""
 
     def cell(match: re.Match[str]) -> str:
         positions = map(int, re.findall(r"\d+", match[0]))
@@ -275,14 +288,17 @@ def with_cell_labels(message: str, axes: Sequence[Axis]) -> str:
 
 
 def met(alike: Sequence[tuple[Axis, int]], memory: int) -> Axis:
-    """As `merged`, for axes with their sizes. One of a single position that is broadcast can give only its name."""
+    """Merge the operands' versions of one axis, each given with its size, or raise if their labels differ.
+
+    An axis of size 1 that is broadcast contributes only its name.
+    """
     is_broadcast = any(size != 1 for _, size in alike)
     full = [axis for axis, size in alike if size != 1 or not is_broadcast]
     return merged([*full, *(axis.bare for axis, _ in alike)], memory)
 
 
 def chained(alike: Sequence[Axis], lengths: Sequence[int]) -> Axis:
-    """The axis along which operands are joined."""
+    """Return the axis that results from concatenating the given axes, which have the given `lengths`."""
     name = next((axis.name for axis in alike if axis.name is not None), None)
     tables = [axis.labels for axis in alike if axis.labels]
     if tables and any(length and not axis.labels for axis, length in zip(alike, lengths, strict=True)):
@@ -293,7 +309,10 @@ def chained(alike: Sequence[Axis], lengths: Sequence[int]) -> Axis:
 
 
 def reshaped(axes: Sequence[Axis], old: Sequence[int], new: Sequence[int]) -> AxisList:
-    """An axis stays if it keeps its size, and as many cells lie before it."""
+    """Return the axes after a reshape from the shape `old` to `new`.
+
+    An axis keeps its name and labels if its size and the product of the sizes before it are unchanged.
+    """
     left = [((math.prod(old[:place]), size), axes[place]) for place, size in enumerate(old)]
     result = []
     for place, size in enumerate(new):
@@ -303,7 +322,7 @@ def reshaped(axes: Sequence[Axis], old: Sequence[int], new: Sequence[int]) -> Ax
 
 
 class Labels(Mapping[str, Any]):
-    """The pandas Index of each axis that has labels. One is read when it is first asked for."""
+    """This mapping gives the pandas Index of each axis that has labels. Labels are read on first access."""
 
     _what = "labels"
 
@@ -343,7 +362,10 @@ class Labels(Mapping[str, Any]):
 
 
 class Annotations(Labels):
-    """A new pandas DataFrame for each axis that has annotations. An axis with only labels gives one without columns."""
+    """This mapping gives a new pandas DataFrame of each axis's annotations.
+
+    An axis with only labels gives a DataFrame without columns.
+    """
 
     _what = "annotations"
 
@@ -356,7 +378,7 @@ class Annotations(Labels):
 
 
 def describe(axis: Axis) -> str:
-    """Its labels' type and its annotations' names, without reading either."""
+    """Describe the type of an axis's labels and the names of its annotations, without reading their values."""
     facts = [" x ".join(kind for _, kind in axis.labels.summary) + " labels"] if axis.labels else []
     if names := axis.annotation_names:
         facts.append("annotations " + ", ".join(names[:6]) + f" and {len(names) - 6} more" * (len(names) > 6))

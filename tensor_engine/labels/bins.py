@@ -1,4 +1,4 @@
-"""The bins that an axis's labels stand for, and whether other labels stand for the same ones."""
+"""The bins that an axis's labels stand for, and checks of whether other labels stand for the same bins."""
 
 import math
 from dataclasses import dataclass
@@ -17,12 +17,14 @@ from tensor_engine.labels.tables import HeldTable, LabelTable
 
 @dataclass(frozen=True)
 class Edges:
-    """Bins between given edges. The labels are their intervals, so the edges themselves are not kept here."""
+    """This describes bins between given edges. The axis's labels are the intervals, so the edges are not kept here."""
 
     checksum: str
-    #: The last edge, as `edge_text` spells it. It belongs to the last bin, although that bin's label leaves it out.
+    #: This is the last edge, as `edge_text` spells it. It belongs to the last bin, although the bin's label excludes
+    #: it.
     last: str
-    #: The length after which the values repeat, if they do, and the first edge, at which a period then starts.
+    #: If the values wrap around, as longitudes do, `period` is the length after which they repeat, and `first` is the
+    #: first edge, at which a period starts.
     period: float | None = None
     first: float | None = None
 
@@ -34,7 +36,7 @@ class Edges:
         return np.maximum(values, self.first)  # Rounding must not move a value out of the first bin.
 
     def ranges(self, low: float | None, high: float | None) -> list[tuple[float | None, float | None]]:
-        """Return the ranges within one period that the values from `low` up to `high` fall into. None is no end."""
+        """Return the ranges within one period that the values from `low` to `high` fall into. None is an open end."""
         assert self.period is not None and self.first is not None
         low, high = (None if end is None or math.isinf(end) else end for end in (low, high))
         start, stop = (None if end is None else float(self.wrapped(end)) for end in (low, high))
@@ -84,7 +86,7 @@ def _are_starts(frequency: Frequency, column: Column, array: Any) -> Array:
 
 
 def first_stray(frequency: Frequency, table: LabelTable, memory: int) -> int | None:
-    """Return the position of the first label that is not the start of one of a frequency's bins."""
+    """Return the position of the first label that is not the start of one of a frequency's bins, or None."""
     for start, arrays in table.stretches(memory):
         if not (are_starts := _are_starts(frequency, table.columns[0], arrays[0]) & (len(arrays) == 1)).all():
             return start + int(are_starts.argmin())
@@ -92,11 +94,12 @@ def first_stray(frequency: Frequency, table: LabelTable, memory: int) -> int | N
 
 
 def ticks_of(frequency: Frequency, table: LabelTable) -> Array:
-    """Return labels that are starts of bins as the frequency's ticks."""
+    """Convert a table of bin starts to integer ticks in the frequency's unit."""
     return frequency.ticks_of(table.columns[0].plain(table.whole()[0])[1])
 
 
 def starts_between(frequency: Frequency, first: int, last: int, dim: str, memory: int) -> Array:
+    """Return the starts of all bins from `first` to `last` inclusive, or raise if they do not fit the budget."""
     count = frequency.count_between(first, last)
     check_room(48 * count, memory, f"Labelling the {count:,} bins of {dim!r}")
     return frequency.between(first, last)

@@ -1,6 +1,6 @@
 """Checksums of labels. They are stored with commit ids, so the way in which they are computed must never change.
 
-They go by the values alone: not by the width of a type, the unit of a time, or whether text is held as categories.
+They depend only on the values, and not on the width of a type, the unit of a time, or whether text is categorical.
 """
 
 from collections.abc import Iterator
@@ -42,7 +42,7 @@ def _value_hashes(column: Column, array: Any) -> Array:
 
 
 def row_hashes(table: LabelTable, memory: int) -> Array:
-    """Return a uint64 for each row."""
+    """Return a uint64 hash of each row of a table."""
     check_room(8 * table.length, memory, f"Computing the checksum of {table.length:,} labels")
     hashes = np.empty(table.length, np.uint64)
     for start, arrays in table.stretches(memory):

@@ -1,4 +1,4 @@
-"""The labels of windows of neighbouring positions."""
+"""The labels of a coarsened axis, on which each window of neighbouring positions becomes one position."""
 
 from dataclasses import replace
 from typing import Any
@@ -17,20 +17,21 @@ from tensor_engine.labels.tables import subset
 from tensor_engine.runtime import DriverShare
 
 
-def _middles(index: Any, length: int) -> Any:
+def _window_labels(index: Any, length: int) -> Any:
+    """Return the mean of each window of `length` labels, or for intervals the interval that covers the window."""
     windows = np.arange(len(index)) // length
     if isinstance(index, pd.IntervalIndex):
         left, right = (pd.Series(ends).groupby(windows) for ends in (index.left, index.right))
         return pd.IntervalIndex.from_arrays(left.min(), right.max(), index.closed, index.name)
     if index.dtype.kind != "M":
         return pd.Index(pd.Series(index).groupby(windows).mean(), name=index.name)
-    # Times as floats would lose their last digits, and their differences do not.
+    # Times would lose their last digits as floats, so their offsets from the first time are averaged.
     first = pd.Series(index).groupby(windows).first()
     return pd.Index(first + pd.Series(index - first.array[windows]).groupby(windows).mean(), name=index.name)
 
 
 def check_in_order(axis: Axis, memory: int) -> None:
-    """Raise if neighbouring positions do not have neighbouring values, as labels that were found in rows should."""
+    """Raise if an axis's labels were found in rows and have an order, but neither ascend nor descend."""
     if (
         axis.is_found
         and (table := axis.labels)
@@ -44,7 +45,10 @@ def check_in_order(axis: Axis, memory: int) -> None:
 
 
 def coarsened(axis: Axis, length: int, memory: int) -> Axis:
-    """Numbers and times give their mean, as in xarray, and intervals their hull. Other labels give their first."""
+    """Return the axis with one label for each window of `length` positions.
+
+    Numbers and times are averaged, as in xarray, and intervals are merged. For other labels, the first one is taken.
+    """
     if length == 1:
         return axis
     if (table := axis.labels) is None:
@@ -57,8 +61,8 @@ def coarsened(axis: Axis, length: int, memory: int) -> Axis:
     check_room(48 * table.length // length, memory, f"Labelling the windows of {axis.name!r}")
     step = max(1, DriverShare.BLOCK.of(memory) // (128 * length)) * length  # Each label is allowed 128 bytes.
     stretches = (table.read(start, min(start + step, table.length)) for start in range(0, table.length, step))
-    first, *others = (_middles(as_index(table.columns, arrays), length) for arrays in stretches)
+    first, *others = (_window_labels(as_index(table.columns, arrays), length) for arrays in stretches)
     index, bins = first.append(others), None
-    if isinstance(axis.bins, Edges) and axis.bins.period:  # The wider bins go round as the others do.
+    if isinstance(axis.bins, Edges) and axis.bins.period:  # The wider bins keep the period.
         bins = replace(axis.bins, checksum=edges_checksum(index.left.union(index.right), memory))
     return Axis(axis.name, label_table(index, str(axis.name)), bins=bins)

@@ -1,4 +1,4 @@
-"""One column of labels or annotations: its values in Arrow, and what makes them the same pandas values again."""
+"""Columns of labels or annotations: their types, and the conversion of their values between Arrow and pandas."""
 
 import uuid
 from collections.abc import Sequence
@@ -10,20 +10,23 @@ import numpy as np
 
 from tensor_engine.labels.libraries import pa, pc, pd, pool
 
-_OBJECT_WITH_NAN = "object[nan]"  # Python objects among which NaN, and not None, stands for a missing one
-_UUID = "uuid"  # Python's UUID objects, which are held as their bytes
+_OBJECT_WITH_NAN = "object[nan]"  # This dtype marks Python objects whose missing values are NaN, not None.
+_UUID = "uuid"  # This dtype marks Python's UUID objects, which are held as their bytes.
 
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """Categories are held as int32 codes, intervals as a struct of their ends, and periods as their ordinals."""
+    """A column describes the name and type of some labels or annotations. Their values are in separate Arrow arrays.
+
+    Categories are held as int32 codes, intervals as a struct of their ends, and periods as their ordinals.
+    """
 
     name: str | None
-    #: pandas' name for the type.
+    #: This is pandas' name for the type.
     dtype: str
-    #: The Arrow type of the values as they are held.
+    #: This is the Arrow type of the values as they are held.
     type: Any
-    #: For categories: their own column, their values, and whether they are ordered.
+    #: A categorical column also has a column that describes its categories, their values, and whether they are ordered.
     categories: "Column | None" = None
     category_values: Any = None
     is_ordered: bool = False
@@ -34,7 +37,7 @@ class Column:
 
     @property
     def label(self) -> str:
-        """The type, in a word for users."""
+        """Return the name of the type as it is shown to users."""
         return "string" if self.is_text else self.dtype.replace(_OBJECT_WITH_NAN, "object")
 
     @cached_property
@@ -49,13 +52,16 @@ class Column:
         return pa.nulls(count, self.type, pool())
 
     def plain(self, array: Any) -> tuple["Column", Any]:
-        """With categories replaced by their values."""
+        """Return the column and the array with category codes replaced by their values."""
         if self.categories is None:
             return self, array
         return self.categories.named(self.name), pc.take(self.category_values, array)
 
     def to_pandas(self, array: Any) -> Any:
-        """A NumPy array or a pandas extension array. Integers and booleans become nullable if some are missing."""
+        """Convert the column's values to a NumPy array or a pandas extension array.
+
+        Integers and booleans become nullable if some are missing.
+        """
         dtype = self.dtype
         if self.categories:
             return pd.Categorical.from_codes(numbers(array, -1), dtype=self.category_type)
@@ -90,7 +96,9 @@ class Column:
         return array.to_numpy(zero_copy_only=False) if isinstance(kind, np.dtype) else kind.__from_arrow__(array)
 
     def to_arrow(self, array: Any) -> Any:
-        """In the types that other readers of Arrow expect."""
+        """Convert the column's values from the form in which they are held to the types that other Arrow readers
+        expect.
+        """
         if self.categories and not pa.types.is_struct(self.categories.type):
             values = self.categories.to_arrow(self.category_values)
             return pa.DictionaryArray.from_arrays(array, values, ordered=self.is_ordered, memory_pool=pool())
@@ -100,25 +108,29 @@ class Column:
         if not column.dtype.startswith(("interval", "period")):
             return array
         if self.categories and pa.types.is_struct(array.type) and pa.types.is_integer(array.type[0].type):
-            array = pc.cast(array, pa.struct({"left": "float64", "right": "float64"}))  # pandas needs it for nulls
+            # pandas needs floats as the ends of missing intervals.
+            array = pc.cast(array, pa.struct({"left": "float64", "right": "float64"}))
         return pa.ExtensionArray.from_storage(pa.array(column.to_pandas(array[:0])).type, array)
 
 
 def _native(array: Any) -> Any:
-    """Numbers or times in pandas, whose own object stands for a zone. Arrow would choose another library's."""
+    """Convert Arrow numbers or times to a pandas array.
+
+    A time zone is set again through pandas, because Arrow would represent it with another library's object.
+    """
     values = array.to_pandas(date_as_object=False).array
     return values.tz_convert(zone) if (zone := getattr(array.type, "tz", None)) else values
 
 
 def missing(array: Any) -> Any:
-    """A NumPy mask of the nulls and NaN."""
+    """Return a NumPy mask of the nulls and NaNs in an Arrow array."""
     if not array.null_count and pa.types.is_floating(array.type):  # NumPy takes a fifth of the time.
         return np.isnan(array.to_numpy(zero_copy_only=False))
     return pc.is_null(array, nan_is_null=True).to_numpy(zero_copy_only=False)
 
 
 def numbers(array: Any, absent: int) -> Any:
-    """Integers in NumPy, with `absent` in the place of nulls."""
+    """Convert Arrow integers to NumPy, with `absent` in place of nulls."""
     return (pc.coalesce(array, pa.scalar(absent, array.type)) if array.null_count else array).to_numpy()
 
 
@@ -135,7 +147,10 @@ def is_string(kind: Any) -> bool:
 
 
 def column_of_type(name: str | None, kind: Any) -> Column:
-    """For values that come in Arrow. Dates become pandas' times, so that they can be selected and compared as such."""
+    """Return a column for values of the Arrow type `kind`.
+
+    Dates become times in pandas, so that they can be selected and compared as times.
+    """
     if kind == pa.uuid():
         return Column(name, _UUID, pa.large_binary())
     if is_string(kind):
@@ -151,7 +166,7 @@ def _are_uuids(values: Any) -> bool:
 
 
 def from_pandas(name: str | None, values: Any) -> tuple[Column, Any]:
-    """A copy of an Index or a Series. Raises TypeError for what Arrow cannot hold."""
+    """Copy an Index or a Series to Arrow, and return its column and array. Raise TypeError if Arrow cannot hold it."""
     dtype, array = values.dtype, values.array
     if isinstance(dtype, pd.CategoricalDtype):
         categories, items = from_pandas(None, dtype.categories)
@@ -183,7 +198,7 @@ def from_pandas(name: str | None, values: Any) -> tuple[Column, Any]:
 
 
 def as_index(columns: Sequence[Column], arrays: Sequence[Any]) -> Any:
-    """Several columns make a MultiIndex."""
+    """Return the columns' values as a pandas Index, or as a MultiIndex if there are several columns."""
     levels = []
     for column, array in zip(columns, arrays, strict=True):
         values = column.to_pandas(array)
@@ -198,9 +213,9 @@ def as_frame(columns: Sequence[Column], arrays: Sequence[Any], index: Any) -> An
 
 
 def common_column(given: Sequence[Column]) -> Column:
-    """Return a column that holds the values of all, or raise TypeError.
+    """Return a column whose type holds the values of all the given columns, or raise TypeError.
 
-    The first one's categories keep their codes, unless they are ordered and another has more between them.
+    The first column's categories keep their codes, unless they are ordered and another column has more between them.
     """
     columns = [column for column in given if column.type != pa.null()] or list(given)
     first = columns[0].named(given[0].name)
@@ -237,20 +252,20 @@ def common_column(given: Sequence[Column]) -> Column:
 
 
 def _is_within(some: Any, others: Any, column: Column) -> bool:
-    """Return whether some categories are all among others, in the same order."""
+    """Return whether all the categories in `some` are among `others`, in the same order."""
     places = as_index([column], [others]).get_indexer(as_index([column], [some]))
     return bool((np.diff(places, prepend=-1) > 0).all())
 
 
 def _family(column: Column) -> str:
-    """What must agree between columns, besides their Arrow types."""
+    """Return what two columns must share besides their Arrow type: the closed side of intervals, or a period's type."""
     if column.dtype.startswith("interval"):
         return column.dtype.rpartition(" ")[2]
     return column.dtype if column.dtype.startswith("period") else ""
 
 
 def keeps_values(old: Column, new: Column) -> bool:
-    """Whether what is held for one column means the same in the other."""
+    """Return whether an array of the column `old` means the same in the column `new`, and so needs no conversion."""
     if old.categories is None or new.categories is None:
         return old.categories is new.categories and bool(old.type == new.type)
     count = len(old.category_values)
@@ -258,7 +273,10 @@ def keeps_values(old: Column, new: Column) -> bool:
 
 
 def conformed(array: Any, old: Column, new: Column) -> Any:
-    """Return one column's values as those of a `common_column`. One that its categories lack becomes missing."""
+    """Convert an array of the column `old` to the column `new`, which usually comes from `common_column`.
+
+    If `new` has categories, a value that is not among them becomes missing.
+    """
     if old is new or keeps_values(old, new):
         return array
     if new.categories and old.categories:
@@ -271,7 +289,7 @@ def conformed(array: Any, old: Column, new: Column) -> Any:
 
 
 def _quantity(column: Column) -> str | None:
-    """Return what a column's values measure, if they can be converted to another type that measures the same."""
+    """Return the kind of quantity that a column holds, such as "number" or "time", or None if it holds none."""
     kind = column.type
     if _family(column) or column.categories:
         return None
@@ -283,12 +301,12 @@ def _quantity(column: Column) -> str | None:
 
 
 def are_convertible(old: Column, new: Column) -> bool:
-    """Return whether two columns hold numbers, times or durations alike, but in different types."""
+    """Return whether two columns hold the same kind of quantity, such as numbers or times, in different types."""
     return bool(old.type != new.type and _quantity(old) and _quantity(old) == _quantity(new))
 
 
 def as_printed(values: Any, dtype: np.dtype[Any]) -> Any:
-    """Return floats in a narrower type if they print the same in it, as 0.1 does in float32, and else as they are."""
+    """Round floats to the narrower `dtype` where they print the same in it, as 0.1 does in float32. Keep the others."""
     if dtype.itemsize >= values.dtype.itemsize:
         return values
     with np.errstate(over="ignore"):

@@ -1,4 +1,4 @@
-"""Labels that stand for the same things in different types, as the batches of one table may have them.
+"""Converting labels that stand for the same things in different types, as the batches of one table may have them.
 
 A CSV file that holds only 12 gives integers, and one that also holds 007 gives text. One file has 0.1 as a float32 and
 another as a float64, which are different numbers.
@@ -20,7 +20,7 @@ from tensor_engine.runtime import DriverShare
 
 
 class _Converted(LabelTable):
-    """The values of a table with one column, in another type."""
+    """This table converts the values of a one-column table to another type as they are read."""
 
     def __init__(self, inner: LabelTable, kind: Any, convert: Callable[[Any, Any], Any]) -> None:
         self._inner, self._convert = inner, convert
@@ -50,11 +50,12 @@ def _by_value(array: Any, kind: Any) -> Any:
 
 
 def _by_digits(array: Any, kind: Any) -> Any:
+    """Convert an array through its decimal text, so that the float32 0.1 becomes the float64 0.1."""
     return pc.cast(pc.cast(array, pa.large_string()), kind)
 
 
 def _type_of(axis: Axis) -> Any:
-    """Return the Arrow type of an axis's labels, or the null type if it has none, or several levels."""
+    """Return the Arrow type of an axis's labels, or the null type if they are absent, periods or of several levels."""
     if not (axis.labels and axis.labels.length) or len(axis.labels.columns) > 1:
         return pa.null()
     column = axis.labels.columns[0].categories or axis.labels.columns[0]
@@ -98,10 +99,10 @@ def _was_widened(narrow: Axis, wide: Axis, memory: int) -> bool:
 
 
 def comparable(axes: Sequence[Axis], memory: int) -> list[Axis]:
-    """Return the axes with labels that can be matched by equality.
+    """Return the axes with their labels converted so that they can be matched by equality.
 
-    Found integers become their decimal text if another axis has text. A float32 becomes the float64 that prints as it
-    does if another axis has those, unless that axis was itself converted from float32.
+    Integers that were found in rows become decimal text if another axis has text. If another axis has float64 labels, a
+    float32 becomes the float64 that prints the same, unless that axis was itself converted from float32.
     """
     if sum(1 for axis in axes if axis.labels) < 2:
         return list(axes)
@@ -119,7 +120,10 @@ def comparable(axes: Sequence[Axis], memory: int) -> list[Axis]:
 
 
 def comparable_to_stored(old: Axis, new: Axis, memory: int) -> list[Axis]:
-    """Do as `comparable` does, but leave the stored labels in their type if the batch's can take it."""
+    """Return a stored axis and a batch's axis with their labels converted so that they can be matched by equality.
+
+    The stored labels keep their type if the batch's labels can be converted to it. Otherwise `comparable` decides.
+    """
     stored, given = _type_of(old), _type_of(new)
     is_text = pa.types.is_integer(stored) and given == pa.large_string() and new.is_found
     if is_text and _holds_for_all(_are_decimal, new, memory):

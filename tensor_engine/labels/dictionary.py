@@ -1,4 +1,7 @@
-"""Numbering distinct labels. A label of any type is first made a *key*: bytes that are equal, and sort, as it does."""
+"""A hash table that numbers distinct labels.
+
+Each label is first converted to a *key*: a string of bytes that compares and sorts as the label does.
+"""
 
 import mmap
 from collections.abc import Iterator
@@ -12,22 +15,24 @@ from tensor_engine.labels.libraries import pa, pc
 
 _kernels = LazyModule("tensor_engine.kernels.dictionary")
 _SIGN = np.uint64(2**63)
-#: What a key takes in a dictionary besides its own bytes: a header, padding and a place, and either slots or the
-#: buffers of the sort.
+#: A key takes this many bytes in a dictionary besides its own: for a header, padding and an offset, and for either hash
+#: slots or the buffers of the sort.
 KEY_BYTES = 44
 _MAX_WORDS = 2**31
 _LARGE_BYTES = 2**20
 
 
 class Keys(NamedTuple):
-    """Strings of bytes, as Arrow lays them out."""
+    """Keys are byte strings in Arrow's layout: one array of bytes, and the offsets at which the strings start
+    and end.
+    """
 
     offsets: Array
     data: Array
 
     @classmethod
     def of_words(cls, words: Array) -> "Keys":
-        """Rows of one or more 64-bit words."""
+        """Make one key of each row of an array of 64-bit words."""
         width = 8 * (words.shape[1] if words.ndim > 1 else 1)
         return cls(np.arange(0, width * len(words) + 1, width), words.reshape(-1).view(np.uint8))
 
@@ -51,7 +56,7 @@ def is_bytes(kind: Any) -> bool:
 
 
 def is_number(kind: Any) -> bool:
-    """Whether its keys are eight bytes that sort as its values do."""
+    """Return whether values of this Arrow type have keys of eight bytes that sort as the values do."""
     tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_temporal, pa.types.is_null
     return any(test(kind) for test in tests) and not pa.types.is_interval(kind)
 
@@ -61,7 +66,7 @@ def _integer_type(kind: Any) -> Any:
 
 
 def keys_of(array: Any) -> Keys:
-    """What a missing value gives means nothing."""
+    """Convert an Arrow array to keys. The key of a missing value is arbitrary."""
     kind = array.type
     if not is_number(kind):
         array = (
@@ -74,7 +79,8 @@ def keys_of(array: Any) -> Keys:
             np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset), np.frombuffer(data or b"", "u1")
         )
     if pa.types.is_floating(kind):
-        bits = (array.to_numpy(zero_copy_only=False).astype(np.float64) + 0.0).view(np.int64)  # -0 becomes 0
+        # Adding 0 turns -0 into 0.
+        bits = (array.to_numpy(zero_copy_only=False).astype(np.float64) + 0.0).view(np.int64)
         words = (bits ^ (bits >> 63)).view(np.uint64) | (~bits).view(np.uint64) & _SIGN
     elif kind == pa.uint64():
         words = numbers(array, 0)
@@ -85,7 +91,7 @@ def keys_of(array: Any) -> Keys:
 
 
 def values_of(keys: Keys, kind: Any) -> Any:
-    """The inverse of `keys_of`, for bytes and numbers."""
+    """Convert keys back to an Arrow array of the type `kind`, which must be one of text, bytes, numbers or times."""
     if is_bytes(kind):
         return pa.Array.from_buffers(kind, keys.length, [None, pa.py_buffer(keys.offsets), pa.py_buffer(keys.data)])
     words = keys.data.view(np.uint64).byteswap()
@@ -96,16 +102,17 @@ def values_of(keys: Keys, kind: Any) -> Any:
 
 
 def _read_only(array: Array) -> Array:
-    """So that one compiled version serves all callers."""
+    """Return a read-only view of an array, so that one compiled version of a kernel serves all callers."""
     view = array.view()
     view.flags.writeable = False
     return view
 
 
-def _unfilled(length: int, dtype: Any) -> Array:
-    """Return an array whose pages are resident only once they are filled, and only as long as it is referenced.
+def _empty_array(length: int, dtype: Any) -> Array:
+    """Return an uninitialised array whose pages are resident only once they are written, and only until it is freed.
 
-    The heap would keep the pages of a large one, and could not use them for the next once small blocks lie in them.
+    A large array is mapped directly. The heap would keep its pages, and could not reuse them for the next large array
+    once small blocks lie in them.
     """
     if (nbytes := length * np.dtype(dtype).itemsize) < _LARGE_BYTES:
         return np.empty(length, dtype)
@@ -115,24 +122,33 @@ def _unfilled(length: int, dtype: Any) -> Array:
 def _grown(array: Array, used: int, length: int) -> Array:
     if length <= len(array):
         return array
-    longer = _unfilled(max(length, 2 * len(array)), array.dtype)
+    longer = _empty_array(max(length, 2 * len(array)), array.dtype)
     longer[:used] = array[:used]
     return longer
 
 
 class Dictionary:
-    """Gives each distinct key a code, from 0 in the order in which they come. It expects to take about `nbytes`."""
+    """A dictionary gives each distinct key a code, counting from 0 in order of arrival.
+
+    `nbytes` is the size that it is expected to reach.
+    """
 
     def __init__(self, nbytes: int = 0) -> None:
         self._slots, self._used = np.zeros(16, np.uint64), np.array([0, 1])
-        self._arena, self._places = _unfilled(nbytes // 8 + 1, np.uint64), _unfilled(nbytes // KEY_BYTES, np.uint32)
+        self._arena, self._places = (
+            _empty_array(nbytes // 8 + 1, np.uint64),
+            _empty_array(nbytes // KEY_BYTES, np.uint32),
+        )
 
     def __len__(self) -> int:
         return int(self._used[0])
 
     @property
     def nbytes(self) -> int:
-        """With what it takes to grow, or to sort. It is too much for any budget when the places near their limit."""
+        """Return the memory that the dictionary takes, including the room to grow or to sort.
+
+        When the 32-bit offsets of the keys near their limit, the result is larger than any budget.
+        """
         return 8 * int(self._used[1]) + 32 * len(self) if self._used[1] < _MAX_WORDS else 2**62
 
     def _encode(self, keys: Keys, adds: bool) -> Array:
@@ -142,6 +158,7 @@ class Dictionary:
         return codes
 
     def add(self, keys: Keys) -> Array:
+        """Return the code of each key, and give new codes to keys that are not yet known."""
         count, words = self._used.tolist()
         if 3 * (maximum := count + keys.length) > 2 * len(self._slots):
             old, self._slots = self._slots, np.zeros(max(2 * maximum, 7 * len(self._slots) // 4), np.uint64)
@@ -152,11 +169,13 @@ class Dictionary:
         return self._encode(keys, True)
 
     def find(self, keys: Keys) -> Array:
-        """-1 for a key that was never added. Threads may do this side by side."""
+        """Return the code of each key, or -1 for a key that was never added. Several threads may call this at once."""
         return self._encode(keys, False)
 
     def in_order(self, nbytes: int) -> Iterator[tuple[Array, Keys]]:
-        """The codes and keys, sorted, in stretches of about `nbytes`. This uses the dictionary up."""
+        """Yield the codes and keys, sorted by key, in stretches of about `nbytes`. The dictionary is unusable
+        afterwards.
+        """
         del self._slots
         places, step = self._places[: len(self)], max(1, nbytes * len(self) // (8 * int(self._used[1])))
         _kernels.sort(self._arena, places)

@@ -12,7 +12,7 @@ from tensor_engine.model import Array, Span
 
 
 def _used_categories(table: LabelTable, memory: int) -> dict[int, Array]:
-    """Return, for each column of categories, a mask of those that some row has."""
+    """Return, by the number of each categorical column, a mask of the categories that some row has."""
     columns = enumerate(table.columns)
     used = {place: np.zeros(len(column.category_values) + 1, bool) for place, column in columns if column.categories}
     for _, arrays in table.stretches(memory) if used else ():
@@ -35,6 +35,6 @@ def _erased(table: LabelTable | None, removed: Span, kept: Span, memory: int) ->
 
 
 def erased(axis: Axis, removed: Span, kept: Span, memory: int) -> Axis:
-    """Return the axis with only its `kept` positions. `removed` has all the others."""
+    """Return the axis with only its `kept` positions, and without the categories that only `removed` positions had."""
     labels, annotations = (_erased(table, removed, kept, memory) for table in (axis.labels, axis.annotations))
     return replace(axis, labels=labels, annotations=annotations)

@@ -1,4 +1,4 @@
-"""What becomes of a stored axis when a batch is appended, and where the positions of both go."""
+"""Extending a stored axis when a batch is appended, and finding the new positions of the stored and the new entries."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,17 +22,17 @@ MAX_ORDERED_NUMBERS = 1000
 
 
 class Extension(NamedTuple):
-    """An axis after an append."""
+    """An extension describes an axis after an append, and where the old and the new positions go."""
 
     axis: Axis
     size: int
-    #: The position that each position of the batch gets, or -1 if it is left out. None if each keeps its own.
+    #: This has the new position of each position of the batch, or -1 if it is left out. It is None if none moves.
     places: Array | None = None
-    #: The stored positions that stay, and those that they get. None if each keeps its own.
+    #: This pair has the stored positions that are kept, and their new positions. It is None if none moves.
     move: tuple[Span, Span] | None = None
 
 
-def _lacking(dim: str, old: Axis) -> ValueError:
+def _missing_labels_error(dim: str, old: Axis) -> ValueError:
     return ValueError(
         f"Only the {'stored' if old.labels else 'new'} tensor has labels on {dim!r}, so the positions cannot be "
         "matched. Label both with with_labels."
@@ -55,9 +55,9 @@ def check_order_stays(old: Axis, new: Axis, dim: str) -> None:
 
 
 def continued(old: Axis, new: Axis, sizes: Sequence[int], dim: str) -> Axis:
-    """Return a stored axis with all of another's positions after its own."""
+    """Return the stored axis `old` with all the positions of `new` added at its end."""
     if all(sizes) and (old.labels is None) != (new.labels is None):
-        raise _lacking(dim, old)
+        raise _missing_labels_error(dim, old)
     if not sizes[1]:
         return old
     tables = [axis.labels for axis in (old, new) if axis.labels] if new.labels else []
@@ -81,8 +81,10 @@ def _adds_annotations(old: Axis, new: Axis, rows: Array, places: Array, memory: 
     return False
 
 
-def _supplemented(old: Axis, new: Axis, sizes: Sequence[int], places: Array | None, dim: str, memory: int) -> Axis:
-    """Return a stored axis with the annotations that a batch has, and it lacks, for positions that both have."""
+def _with_batch_annotations(
+    old: Axis, new: Axis, sizes: Sequence[int], places: Array | None, dim: str, memory: int
+) -> Axis:
+    """Return the stored axis with its missing annotations filled in from the batch, at the positions that both have."""
     if not new.annotations or (old.annotations and old.annotations.token == new.annotations.token):
         return old
     rows = np.arange(min(sizes)) if places is None else np.flatnonzero(places >= 0)
@@ -96,17 +98,20 @@ def _supplemented(old: Axis, new: Axis, sizes: Sequence[int], places: Array | No
 
 
 def by_position(old: Axis, new: Axis, sizes: Sequence[int], dim: str, memory: int) -> Extension:
-    """Extend an axis on which the stored tensor or the batch has no labels, or both have the same."""
+    """Extend a stored axis by position. This applies if either axis has no labels, or if both have the same labels."""
     if sizes[0] != sizes[1] and all(sizes) and (old.labels or new.labels):
-        raise _lacking(dim, old)
+        raise _missing_labels_error(dim, old)
     if sizes[0] == sizes[1] and new.labels and not old.labels:
         old = replace(new, name=dim, annotations=old.annotations)
-    old, more = _supplemented(old, new, sizes, None, dim, memory), range(sizes[0], max(sizes))
+    old, more = _with_batch_annotations(old, new, sizes, None, dim, memory), range(sizes[0], max(sizes))
     return Extension(continued(old, new.taken(more), [sizes[0], len(more)], dim), max(sizes))
 
 
 def matched(old: Axis, new: Axis, dim: str, memory: int) -> Array | None:
-    """Return the stored position of each label of a batch, or -1. Return None if the axes go by position."""
+    """Return the stored position of each label of a batch, or -1 for a new label.
+
+    Return None if the axes are matched by position, because their labels are equal or one has none.
+    """
     if not (old.labels and new.labels):
         return None
     if are_equal(old.labels, new.labels, memory):
@@ -116,7 +121,10 @@ def matched(old: Axis, new: Axis, dim: str, memory: int) -> Array | None:
 
 
 def _empty_bins(frequency: Frequency, stored: LabelTable, added: LabelTable, dim: str, memory: int) -> LabelTable:
-    """Return the bins between the added ones and the ends of the stored ones. Bins that were deleted stay out."""
+    """Return the bins without rows that lie between the added bins and the first or last stored bin.
+
+    Gaps among the stored bins are not filled, so bins that were deleted stay out.
+    """
     new = ticks_of(frequency, added)
     ends = ticks_of(frequency, subset(stored, np.array([0, stored.length - 1]))) if stored.length else new[:1].repeat(2)
     spans = (min(new.min(), ends[0]), ends[0]), (ends[1], max(new.max(), ends[1]))
@@ -126,6 +134,7 @@ def _empty_bins(frequency: Frequency, stored: LabelTable, added: LabelTable, dim
 
 
 def _is_kept_in_order(stored: LabelTable, added: LabelTable, dim: str, memory: int) -> bool:
+    """Return whether added labels are inserted in sorted order, and not put after the stored labels."""
     stored, added = alike([stored, added], dim)
     if not has_order(added):
         return False
@@ -148,7 +157,10 @@ def _sorted_places(stored: LabelTable, added: LabelTable, dim: str, memory: int)
 
 
 def _with_added(old: Axis, added: Axis, dim: str, memory: int) -> Extension:
-    """Extend a stored axis by labels that it lacks. Times, and a few numbers, go to their places in the order."""
+    """Extend a stored axis by labels that it lacks.
+
+    The labels go at the end, except that ascending times and short ascending axes of numbers are kept in order.
+    """
     assert old.labels and added.labels
     stored, count = old.labels, added.labels.length
     if not (count and _is_kept_in_order(stored, added.labels, dim, memory)):
@@ -171,10 +183,10 @@ def _with_added(old: Axis, added: Axis, dim: str, memory: int) -> Extension:
 
 
 def by_label(old: Axis, new: Axis, places: Array, join: str | None, dim: str, memory: int) -> Extension:
-    """Extend a stored axis, given where `matched` found the labels of the batch."""
+    """Extend a stored axis by label. `places` has the stored position of each label of the batch, from `matched`."""
     assert old.labels
     size, places = old.labels.length, places.copy()
-    old = _supplemented(old, new, [size, len(places)], places, dim, memory)
+    old = _with_batch_annotations(old, new, [size, len(places)], places, dim, memory)
     if join in ("left", "inner"):  # The caller has checked that an inner join loses no stored label.
         return Extension(old, size, places)
     is_added = places < 0

@@ -28,7 +28,10 @@ def is_frequency(bins: Any) -> bool:
 
 
 def _parsed(given: Any) -> tuple[int, int, int]:
-    """Return the months, the nanoseconds and the origin of a frequency as pandas spells it."""
+    """Parse a pandas frequency, and return its length in months, its length in nanoseconds, and its origin.
+
+    One of the two lengths is 0.
+    """
     match = re.fullmatch(r"(\d*)(W|M|Q|Y)([SE]?)(?:-([A-Z]{3}))?", str(getattr(given, "freqstr", given)))
     if not match:
         given = pd.Timedelta(given) if isinstance(given, np.timedelta64) else given
@@ -44,17 +47,21 @@ def _parsed(given: Any) -> tuple[int, int, int]:
 
 @dataclass(frozen=True)
 class Frequency:
-    """Bins of some `months`, or else of some `nanoseconds`. One starts at `origin`, in that unit since 1970."""
+    """A frequency cuts time into bins of some `months`, or else of some `nanoseconds`.
+
+    One bin starts at `origin`, which is counted in the same unit since 1970.
+    """
 
     months: int
     nanoseconds: int
     origin: int
     zone: str | None
-    #: As the caller spelled it, for messages.
+    #: This is the frequency as the caller spelled it, for messages.
     name: str
 
     @classmethod
     def of(cls, given: Any, zone: str | None, dim: str) -> Self:
+        """Parse the frequency that the caller gave for the axis `dim`, or raise ValueError."""
         try:
             months, nanoseconds, origin = _parsed(given)
         except (TypeError, ValueError):
@@ -67,12 +74,12 @@ class Frequency:
         return f"bins of {self.name!r}" + (f" in {self.zone}" if self.zone else "")
 
     def has_steps_of(self, other: "Frequency") -> bool:
-        """Return whether the two are the same but for their zones."""
+        """Return whether two frequencies are the same apart from their time zones."""
         return (self.months, self.nanoseconds, self.origin) == (other.months, other.nanoseconds, other.origin)
 
     @property
     def unit(self) -> str:
-        """The coarsest unit of NumPy that holds the start of every bin. It is the length of a tick."""
+        """Return the length of a tick: the coarsest NumPy unit, up to seconds, that holds the start of every bin."""
         return next(unit for unit, length in _NANOSECONDS.items() if not self.nanoseconds % length)
 
     def _ticks(self, nanoseconds: int) -> int:
@@ -83,7 +90,10 @@ class Frequency:
         return times.to_numpy(zero_copy_only=False).astype(f"M8[{self.unit}]").view(np.int64)
 
     def index_of(self, ticks: Array, unit: str) -> Any:
-        """Return a DatetimeIndex in the zone, with the given unit unless that is too coarse or its range too short."""
+        """Convert ticks to a DatetimeIndex in the frequency's zone.
+
+        The index has the given `unit`, unless that is too coarse or its range is too short.
+        """
         kind = pa.timestamp(self.unit, self.zone)
         index = as_index([column_of_type(None, kind)], [pa.array(ticks, kind)])
         length = min(_NANOSECONDS[unit], _NANOSECONDS[self.unit])
@@ -145,7 +155,7 @@ class Frequency:
         return starts[starts.searchsorted(instants, "right") - 1]
 
     def _shortest(self) -> int:
-        """Return the ticks in the shortest bin in which the clock is not changed."""
+        """Return a bin's least length in ticks, ignoring changes of the clock."""
         return self._ticks(self.nanoseconds or 28 * self.months * _DAY)
 
     def count_between(self, first: int, last: int) -> int:
@@ -153,7 +163,7 @@ class Frequency:
         return (last - first) // self._shortest() + 1
 
     def between(self, first: int, last: int) -> Array:
-        """Return the starts of all bins from one start to another, with both."""
+        """Return the starts of all bins from the start `first` to the start `last`, inclusive."""
         found = new = np.unique(self.starts(np.append(np.arange(first, last, self._shortest()), last)))
         while len(new := np.setdiff1d(self.starts(new[new > first] - 1), found)):  # Some bins are cut short.
             found = np.union1d(found, new)

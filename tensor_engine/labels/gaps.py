@@ -28,7 +28,7 @@ def _are_neighbours(bins: Bins, array: Any) -> Array:
 
 
 def check_no_gaps(axis: Axis, length: int | None, memory: int) -> None:
-    """Raise if a window of this length has bins that are not neighbours. None is one window over the whole axis."""
+    """Raise if a window of `length` positions has bins that are not neighbours. None means the whole axis."""
     if not (axis.bins and (table := axis.labels)):
         return
     step, dim = max(1, DriverShare.BLOCK.of(memory) // 128), axis.name  # Each label is allowed 128 bytes.
@@ -44,9 +44,10 @@ def check_no_gaps(axis: Axis, length: int | None, memory: int) -> None:
 
 
 def bins_between(axes: Sequence[Axis], dim: str, memory: int) -> dict[int, LabelTable]:
-    """Return, by the number of an axis, the bins of a frequency that lie between it and the axis before it.
+    """Return the bins that are missing between axes that are concatenated, by the number of the axis after each gap.
 
-    There are none unless the axes are in order. Bins that were cut out of one axis on purpose stay out.
+    The result is empty unless the axes have bins of one frequency and are in order. A gap between two slices of one
+    axis is taken to be deliberate, and is not filled.
     """
     frequency = next((axis.bins for axis in axes if axis.labels and axis.labels.length), None)
     if not isinstance(frequency, Frequency) or not all(axis.labels for axis in axes):

@@ -1,4 +1,4 @@
-"""From a caller's names, indexes and frames to axes."""
+"""Converting the names, labels and annotations that a caller gives into axes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -39,14 +39,15 @@ def _with_exact_integers(values: Any) -> Any:
 
 
 def to_index(values: Any, what: str) -> Any:
-    """A caller's 1-D values of any library as a pandas Index."""
+    """Convert 1-D values from any library to a pandas Index. `what` names them in error messages."""
     if isinstance(values, pd.Index):
         return values
     name = getattr(values, "name", None)
     if type(values).__module__.startswith("polars") and getattr(values, "ndim", 1) == 1 and values.dtype.is_integer():
         values = values.to_arrow()
     values = _with_exact_integers(values)
-    if not isinstance(values, pd.Series) and hasattr(values, "to_pandas"):  # Arrow, Polars, xarray and tensors
+    # Arrow, Polars and xarray objects have this method, and so do tensors.
+    if not isinstance(values, pd.Series) and hasattr(values, "to_pandas"):
         values = values.to_index() if hasattr(values, "coords") and values.ndim == 1 else values.to_pandas()
     is_unordered = isinstance(values, set | frozenset | Mapping)
     if isinstance(values, str | bytes) or is_unordered or not np.iterable(values) or getattr(values, "ndim", 1) != 1:
@@ -66,7 +67,10 @@ def to_index(values: Any, what: str) -> Any:
     return pd.Index(values, name=name) if isinstance(name, str) and name else pd.Index(values)
 
 
-def _held(named: Sequence[tuple[Any, Any]], what: str) -> LabelTable:
+def _held_table(named: Sequence[tuple[Any, Any]], what: str) -> LabelTable:
+    """Copy pairs of a name and pandas values into a table. In `what`, "{}" stands for the name of a column
+    that fails.
+    """
     columns, arrays = [], []
     for name, values in named:
         try:
@@ -89,7 +93,7 @@ def _level(index: Any, number: int) -> Any:
 def label_table(values: Any, dim: str) -> LabelTable:
     index = to_index(values, f"The labels of {dim!r}")
     levels = [(name, _level(index, i) if index.nlevels > 1 else index) for i, name in enumerate(index.names)]
-    return _held(levels, f"The index of {dim!r} cannot be its labels")
+    return _held_table(levels, f"The index of {dim!r} cannot be its labels")
 
 
 def _to_frame(values: Any, dim: str, size: int) -> Any:
@@ -108,7 +112,7 @@ def _to_frame(values: Any, dim: str, size: int) -> Any:
             return pd.DataFrame(columns, None if any(map(pd.api.types.is_list_like, columns.values())) else range(size))
         except ValueError as error:
             raise ValueError(
-                f"The annotations of {dim!r} make no table: {error}. Give columns of one length."
+                f"The annotations of {dim!r} do not form a table: {error}. Give columns of one length."
             ) from None
     if hasattr(values, "__arrow_c_stream__") and not isinstance(values, pd.Series):
         frame = (table := pa.table(values)).to_pandas()
@@ -127,15 +131,17 @@ def _may_lose_digits(column: Any) -> bool:
 
 
 def annotation_table(frame: Any, dim: str) -> LabelTable | None:
-    """The columns of a DataFrame, without its index."""
+    """Copy the columns of a DataFrame, without its index, into a table. Return None if it has no columns."""
     names = list(frame.columns)
     if odd := [name for name in names if not isinstance(name, str) or names.count(name) > 1]:
-        raise ValueError(f"The annotations of {dim!r} have a column {odd[0]!r}. Name each with a string of its own.")
-    return _held(list(frame.items()), f"The annotation {{}} of {dim!r} cannot be kept") if names else None
+        raise ValueError(
+            f"The annotations of {dim!r} have a column {odd[0]!r}. Give each column a different string as its name."
+        )
+    return _held_table(list(frame.items()), f"The annotation {{}} of {dim!r} cannot be kept") if names else None
 
 
 def is_numbering(index: Any) -> bool:
-    """Whether it is the index that pandas gives to data that has none."""
+    """Return whether an index is the unnamed RangeIndex that pandas gives to data without one."""
     return isinstance(index, pd.RangeIndex) and index.name is None
 
 
@@ -153,6 +159,7 @@ def _checked_dims(dims: Any, old: Sequence[str]) -> list[str]:
 
 
 def _by_axis(axes: Sequence[Axis], given: Any, option: str) -> dict[int, Any]:
+    """Return a caller's dict with each axis name replaced by the number of the axis."""
     if given is not None and not isinstance(given, Mapping):
         raise TypeError(f"{option} must be a dict by axis name, such as {{{axes[0].name!r}: ...}}; got {given!r:.80}.")
     return {range(len(axes))[axis_number(axes, key)]: value for key, value in (given or {}).items()}
@@ -198,7 +205,7 @@ def _annotated(axis: Axis, values: Any, size: int, takes_index: bool, memory: in
     dim, known = str(axis.name), axis.annotation_names
     removed = [name for name, each in values.items() if each is None] if isinstance(values, Mapping) else []
     if removed:
-        axis.annotation(removed, dim)  # It raises if one is unknown.
+        axis.annotation(removed, dim)  # This raises if a name is unknown.
     if isinstance(values, Mapping):
         values = {
             name: column_along(axis, dim, each, f"The annotation {name!r}", memory)
@@ -224,10 +231,13 @@ def _annotated(axis: Axis, values: Any, size: int, takes_index: bool, memory: in
 
 
 def _with_new_labels(axis: Axis, values: Any, size: int) -> Axis:
-    """Positions that were found in rows are still so under other labels, but those no longer stand for the bins."""
+    """Return the axis with its labels replaced, or removed if `values` is None.
+
+    New labels keep `is_found`, but no longer stand for the axis's bins.
+    """
     if values is None:
         return Axis(axis.name, None, axis.annotations)
-    if isinstance(values, range):  # One of the wrong length may not fit in memory.
+    if isinstance(values, range):  # A range of the wrong length may not fit in memory, so it is checked first.
         _check_length(len(values), size, str(axis.name), "labels")
     table = label_table(values, str(axis.name))
     _check_length(table.length, size, str(axis.name), "labels")
@@ -237,7 +247,7 @@ def _with_new_labels(axis: Axis, values: Any, size: int) -> Axis:
 def relabelled(
     old: Sequence[Axis], shape: Sequence[int], labels: Any, dims: Any, annotations: Any, memory: int
 ) -> AxisList:
-    """As `SparseTensor.with_labels` describes."""
+    """Return the axes with the labels, names and annotations that were given to `SparseTensor.with_labels`."""
     names = list(dims_of(old))
     if dims is not None:
         names = _checked_dims(dims, names)

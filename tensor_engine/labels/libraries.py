@@ -1,4 +1,4 @@
-"""pandas and Arrow, imported on first use, as they are slow to load and most tensors have no labels."""
+"""Lazy imports of pandas and Arrow, which are slow to load and not needed by tensors without labels."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +12,10 @@ _functions: Any = LazyModule("pyarrow.compute")
 
 
 def pool() -> Any:
-    """Where NumPy takes its memory. Arrow's own allocator keeps freed pages, which no budget can count."""
+    """Return the Arrow memory pool that uses the system's allocator, as NumPy does.
+
+    Arrow's own allocator keeps freed pages, which no budget can count.
+    """
     return pa.system_memory_pool()
 
 
@@ -21,5 +24,5 @@ class _Compute:
         return partial(getattr(_functions, name), memory_pool=pool())
 
 
-#: The functions of `pyarrow.compute`, with that pool.
+#: This object has the functions of `pyarrow.compute`, set to allocate from `pool()`.
 pc: Any = _Compute()

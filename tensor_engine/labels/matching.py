@@ -1,4 +1,4 @@
-"""Finding labels among others, and numbering the distinct ones. Only the side that is searched for is held."""
+"""Finding labels among others, and numbering distinct labels. Only the labels that are searched for are in memory."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,15 +13,16 @@ from tensor_engine.labels.libraries import pa, pc
 from tensor_engine.labels.tables import Arrays, HeldTable, LabelTable, chained_labels, subset, taken
 from tensor_engine.runtime import DriverShare, format_size
 
-_ALWAYS_HELD = 2**23  # bytes that any budget has room for
+_ALWAYS_HELD = 2**23  # Any budget has room for this many bytes.
 
 
 def _leaves(arrays: Arrays) -> Arrays:
+    """Return the arrays with each struct, such as an array of intervals, replaced by its fields."""
     return [leaf for array in arrays for leaf in (array.flatten() if pa.types.is_struct(array.type) else [array])]
 
 
 class Coder:
-    """Gives each distinct row of some columns a code, from 0. Missing values are equal to each other."""
+    """A coder gives each distinct row of some columns a code, counting from 0. Missing values equal each other."""
 
     def __init__(self) -> None:
         self._columns: dict[int, Dictionary] = {}
@@ -36,7 +37,7 @@ class Coder:
 
     def _codes(self, arrays: Arrays, method: Any) -> Array:
         if len(leaves := _leaves(arrays)) == 1:
-            # No number has a key of nine bytes, and no text has these. They stand for a missing value.
+            # Nine bytes of 255 stand for a missing value. No number has so long a key, and no text has that byte.
             keys, absent = keys_of(leaves[0]), missing(leaves[0])
             if not absent.any():
                 return method(self._rows, keys)
@@ -51,15 +52,16 @@ class Coder:
         return method(self._rows, Keys.of_words(words))
 
     def add(self, arrays: Arrays) -> Array:
+        """Return the code of each row, and give new codes to rows that are not yet known."""
         return self._codes(arrays, Dictionary.add)
 
     def find(self, arrays: Arrays) -> Array:
-        """-1 for a row that was never added."""
+        """Return the code of each row, or -1 for a row that was never added."""
         return self._codes(arrays, Dictionary.find)
 
 
 def check_room(nbytes: int, memory: int, work: str) -> None:
-    """Raise if `work` would hold more than the share of the budget that is for labels."""
+    """Raise BudgetError if `nbytes` exceeds the budget's share for labels. `work` describes the step in the message."""
     if nbytes > max(DriverShare.LABELS.of(memory), _ALWAYS_HELD):
         raise BudgetError(
             f"{work} takes over {format_size(nbytes)}, which is more than half of the budget of {format_size(memory)}. "
@@ -68,7 +70,7 @@ def check_room(nbytes: int, memory: int, work: str) -> None:
 
 
 def alike(tables: Sequence[LabelTable], dim: str) -> list[LabelTable]:
-    """The same labels in one type. Raises TypeError if there is none."""
+    """Return the tables with their labels converted to a common type. Raise TypeError if there is no such type."""
     whole, start, result = chained_labels(tables, dim), 0, []
     for table in tables:
         result.append(subset(whole, range(start, start := start + table.length)))
@@ -76,7 +78,7 @@ def alike(tables: Sequence[LabelTable], dim: str) -> list[LabelTable]:
 
 
 def hits(coder: Coder, table: LabelTable, memory: int) -> Iterator[tuple[Array, Array]]:
-    """A few at a time, the positions of the labels that the coder knows, and their codes."""
+    """Yield the positions in `table` of the labels that the coder knows, with their codes, a stretch at a time."""
     for start, arrays in table.stretches(memory):
         codes = coder.find(arrays)
         yield start + (rows := np.flatnonzero(codes >= 0)), codes[rows]
@@ -87,6 +89,7 @@ class RepeatedLabelError(ValueError):
 
 
 def repeated(table: LabelTable, position: int, dim: str) -> RepeatedLabelError:
+    """Return the error for a label that occurs more than once. The label is at `position` in `table`."""
     by_ids = " To label genes by their ids, give var_names='gene_ids' to te.read." if dim == "var" else ""
     return RepeatedLabelError(
         f"The label {table.at(position)!r} is on {dim!r} more than once, so positions cannot be matched by it. Make "
@@ -95,6 +98,9 @@ def repeated(table: LabelTable, position: int, dim: str) -> RepeatedLabelError:
 
 
 def _places(table: LabelTable, wanted: LabelTable, dim: str, memory: int) -> Array:
+    """Return the position in `table` of each wanted label, or -1. Raise if `table` has a wanted label more
+    than once.
+    """
     found = np.empty(wanted.length, np.int64)
     extra = wanted.row_bytes + 2 * KEY_BYTES
     for start, arrays in wanted.stretches(max(memory, _ALWAYS_HELD), extra, DriverShare.WORKING):
@@ -110,12 +116,15 @@ def _places(table: LabelTable, wanted: LabelTable, dim: str, memory: int) -> Arr
 
 
 def check_distinct(table: LabelTable, positions: Array, dim: str, memory: int) -> None:
-    """Raise if the label at one of some positions is at another position too."""
+    """Raise if the label at any of the given positions also occurs at another position."""
     _places(table, subset(table, positions), dim, memory)
 
 
 def places_among(table: LabelTable, wanted: LabelTable, dim: str, memory: int) -> Array:
-    """Where each of the distinct `wanted` is in `table`, or -1. Neither has to fit in memory."""
+    """Return the position in `table` of each label of `wanted`, or -1 if it is not there.
+
+    A wanted label must not be repeated in either table. Neither table has to fit in memory, but the result does.
+    """
     check_room(16 * wanted.length, memory, f"Matching {wanted.length:,} labels of {dim!r}")
     table, wanted = alike([table, wanted], dim)
     _places(wanted, wanted, dim, memory)
@@ -123,7 +132,10 @@ def places_among(table: LabelTable, wanted: LabelTable, dim: str, memory: int) -
 
 
 def factorized(table: LabelTable, memory: int, work: str, *, keeps_missing: bool) -> tuple[Array, LabelTable]:
-    """The sorted distinct rows, and which of them each row is. One with a missing value is last, or else gets -1."""
+    """Return a code for each row of a table, and the sorted distinct rows that the codes refer to.
+
+    A row with a missing value is sorted last if `keeps_missing` is true. Otherwise it gets the code -1.
+    """
     check_room(4 * table.length, memory, work)
     coder, codes, firsts = Coder(), np.full(table.length, -1, np.int32), [np.empty(0, np.int64)]
     for start, arrays in table.stretches(memory):

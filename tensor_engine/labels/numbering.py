@@ -1,8 +1,8 @@
 """Numbering more distinct labels than fit in memory, in their sorted order.
 
 A task codes its labels in a dictionary, and writes that as a sorted *run* whenever it is full. The runs are then cut
-into ranges of labels that each fit one dictionary. A task for each range sorts its labels, keeps them, and notes the
-rank of each run's. So the rows are coded once, and only distinct labels are sorted.
+into ranges of labels that each fit one dictionary. A task for each range sorts its labels, keeps them, and records the
+rank of each label of each run. So the rows are coded once, and only distinct labels are sorted.
 """
 
 import bisect
@@ -31,28 +31,32 @@ from tensor_engine.runtime import (
     format_size,
 )
 
-_MIN_SEGMENT = 2**9  # bytes
+_MIN_SEGMENT_BYTES = 2**9
 _SHORT_SEPARATOR = 64  # A separator of up to this many bytes is not cut shorter.
 _BYTES_PER_SEPARATOR_BYTE = 32  # The driver holds the separators, so the segments are at least this many times as long.
-_SMALL = 2**16  # bytes that stay in memory, if there is room
-_DRIVER_BYTES = 2**26  # that the driver may use to keep track of runs and ranges, under any budget
+_SMALL_BYTES = 2**16  # An array of up to this many bytes stays in memory, if there is room.
+_DRIVER_BYTES = 2**26  # Under any budget, the driver may use this much to keep track of runs and ranges.
 
 
 def _keep(task: Task, area: ScratchDir, array: Array, edges: Array | None = None) -> KeptBytes:
-    """Only a small array may stay in memory. It is copied, as it may be a view of a larger one."""
-    is_small = array.nbytes <= _SMALL
+    """Keep an array in the scratch space `area`, or in memory if it is small and there is room.
+
+    A small array is copied, as it may be a view of a larger one.
+    """
+    is_small = array.nbytes <= _SMALL_BYTES
     return Spiller(task, Lifetime.JOB if is_small else None, area).keep(array.copy() if is_small else array, edges)
 
 
 class _Stretch(NamedTuple):
-    """Consecutive keys of a run, in segments that can be read by themselves."""
+    """A stretch holds consecutive keys of a run, in segments that can be read separately."""
 
     lengths: KeptBytes
     data: KeptBytes
-    #: For each segment, enough of its first key to sort after all keys before it.
+    #: Each segment has a separator: a prefix of its first key that sorts after all earlier keys.
     separators: list[bytes]
 
     def around(self, low: bytes, high: bytes | None) -> "_Stretch":
+        """Return the segments that may hold keys from `low` up to `high`, without reading them."""
         start = max(0, bisect.bisect(self.separators, low) - 1)
         stop = len(self.separators) if high is None else bisect.bisect_left(self.separators, high)
         return _Stretch(
@@ -60,6 +64,7 @@ class _Stretch(NamedTuple):
         )
 
     def between(self, low: bytes, high: bytes | None) -> Keys:
+        """Read the keys from `low` up to, but not including, `high`. None means that there is no upper limit."""
         offsets = np.concatenate([[0], np.frombuffer(self.lengths.read(), np.uint32)]).cumsum()
         keys = Keys(offsets, np.frombuffer(self.data.read(), np.uint8))
         find = partial(bisect.bisect_left, range(keys.length), key=keys.at)
@@ -83,7 +88,7 @@ def _segments(keys: Keys, before: bytes, nbytes: int) -> tuple[Array, list[bytes
 
 
 class LabelRun(NamedTuple):
-    """The sorted keys of one dictionary, and the codes that they had."""
+    """A run holds the sorted keys of one dictionary, and the codes that they had in it."""
 
     stretches: list[_Stretch]
     codes: list[KeptBytes]
@@ -93,7 +98,7 @@ class LabelRun(NamedTuple):
         run, last = cls([], []), b""
         for codes, keys in dictionary.in_order(TaskShare.BLOCK.of(task.memory)):
             task.checkpoint()
-            edges, separators = _segments(keys, last, max(_MIN_SEGMENT, TaskShare.LABEL_SEGMENT.of(task.memory)))
+            edges, separators = _segments(keys, last, max(_MIN_SEGMENT_BYTES, TaskShare.LABEL_SEGMENT.of(task.memory)))
             last = keys.at(keys.length - 1)
             lengths = _keep(task, area, np.diff(keys.offsets).astype(np.uint32), edges)
             data = _keep(task, area, keys.data, keys.offsets[edges])
@@ -102,6 +107,7 @@ class LabelRun(NamedTuple):
         return run
 
     def around(self, low: bytes, high: bytes | None) -> list[_Stretch]:
+        """Return the stretches and segments that may hold keys from `low` up to `high`, without reading them."""
         start = max(0, bisect.bisect(self.stretches, low, key=lambda each: each.separators[0]) - 1)
         return [each.around(low, high) for each in self.stretches[start:] if high is None or each.separators[0] < high]
 
@@ -113,6 +119,7 @@ class _Range(NamedTuple):
 
 
 def _rank(column: Column, area: ScratchDir, kept: ScratchDir, task: Task, span: _Range) -> tuple[list[LabelTable], Any]:
+    """Sort the distinct labels of one range. Return them as pieces, with the rank in the range of each run's keys."""
     dictionary, codes, edges = Dictionary(task.memory), [np.empty(0, np.int32)], [0]
     for stretches in span.runs:
         task.checkpoint()
@@ -132,7 +139,7 @@ def _rank(column: Column, area: ScratchDir, kept: ScratchDir, task: Task, span: 
 
 
 def _splitters(job: Job, runs: Sequence[LabelRun], dim: str) -> list[bytes]:
-    """Each range would fit a dictionary even if no two runs had a key in common."""
+    """Return the lowest key of each range of labels. A range fits one dictionary even if no two runs share a key."""
     segments = sorted(
         (separator, cost)
         for run in runs
@@ -160,14 +167,16 @@ def _splitters(job: Job, runs: Sequence[LabelRun], dim: str) -> list[bytes]:
 
 
 class Positions(NamedTuple):
-    """What tells the position on the axis of each code of one run."""
+    """This holds the files that map the codes of the run `number` to positions on the axis."""
 
     codes: list[KeptBytes]
-    #: For each range, the first position and a file, which has a segment for each run.
+    #: Each range has its first position on the axis, and a file of ranks with a segment for each run.
     ranges: list[tuple[int, KeptBytes]]
     number: int
 
     def load(self) -> Array:
+        """Return an array with the position on the axis of each code of the run."""
+
         def numbers(file: KeptBytes) -> Array:
             return np.frombuffer(file.read(), np.int32)
 
@@ -178,7 +187,7 @@ class Positions(NamedTuple):
         return positions
 
     def alone(self) -> "Positions":
-        """Without what only other runs need, to be sent to a task."""
+        """Return a copy without the segments of other runs, which is smaller to send to a task."""
         return Positions(
             self.codes, [(first, file.segments(self.number, self.number + 1)) for first, file in self.ranges], 0
         )
@@ -187,7 +196,10 @@ class Positions(NamedTuple):
 def numbered(
     job: Job, area: ScratchDir, runs: Sequence[LabelRun], column: Column
 ) -> tuple[LabelTable, list[Positions]]:
-    """The sorted labels of all runs, which outlive the job, and for each run what is in `area` of their positions."""
+    """Merge the runs, and return their sorted distinct labels and, for each run, the map from its codes to positions.
+
+    The labels outlive the job. The maps last only as long as the scratch space `area`.
+    """
     lows, kept = _splitters(job, runs, str(column.name)), job.new_scratch()
     spans = (_Range(*ends, [run.around(*ends) for run in runs]) for ends in itertools.pairwise([*lows, None]))  # type: ignore[arg-type, call-arg]
     pieces: list[LabelTable] = []

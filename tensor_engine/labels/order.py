@@ -1,4 +1,4 @@
-"""The order of labels that are numbers, times or text."""
+"""Checks and sort keys for the order of labels that are numbers, times or text."""
 
 from typing import Any
 
@@ -20,13 +20,16 @@ def has_order(table: LabelTable) -> bool:
 
 
 def sort_keys(array: Any) -> Array:
-    """Return a uint64 that sorts as each quantity does. Intervals go by their left end, and a missing one is last."""
+    """Return a uint64 for each value that sorts as the value does.
+
+    Intervals sort by their left end, and missing values sort last.
+    """
     values = array.flatten()[0] if pa.types.is_struct(array.type) else array
     return np.where(missing(values), np.uint64(2**64 - 1), keys_of(values).data.view(">u8"))
 
 
 def is_ascending(table: LabelTable, memory: int) -> bool:
-    """Return whether no label is less than the one before it. The labels are quantities, or text."""
+    """Return whether no label is less than the one before it. The labels must be text, or pass `has_order`."""
     before: Any = None
     for _, (array,) in table.stretches(memory):
         if table.columns[0].is_text:

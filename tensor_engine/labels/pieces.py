@@ -1,4 +1,6 @@
-"""Label tables as checksummed Arrow files of about a megabyte: in a store, in scratch space, or in memory."""
+"""Keeping label tables as *pieces* of about a megabyte: checksummed Arrow files in a store or in scratch space, or
+arrays in memory.
+"""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -39,7 +41,10 @@ def load_rows(data: bytes) -> Arrays:
 
 
 def dump_columns(columns: Sequence[Column]) -> bytes:
-    """One row, which holds a list for each column: its categories, or else an empty one of its type."""
+    """Serialise the names, types and categories of some columns as an Arrow file.
+
+    The file has one row, with a list for each column: its categories, or else an empty list of its type.
+    """
     fields, lists = [], []
     for number, column in enumerate(columns):
         values = column.category_values if column.categories else column.nulls(0)
@@ -62,7 +67,11 @@ def load_columns(data: bytes) -> list[Column]:
 
 
 def cut_rows(stretches: Iterable[Arrays], nbytes: int) -> Iterator[Arrays]:
-    """Give the same rows in pieces of at most `nbytes`, which are also small enough for any budget to read."""
+    """Yield the same rows regrouped into pieces of at most `nbytes`, and at most `PIECE_BYTES` so that any budget can
+    read them.
+
+    A single row may be larger than that.
+    """
     limit, waiting, held = min(PIECE_BYTES, nbytes), list[Arrays](), 0
     passed = 0
 
@@ -92,6 +101,7 @@ def _nbytes(arrays: Arrays) -> int:
 
 
 def read_checked(storage: Storage, name: str, expected: int, start: int = 0, length: int | None = None) -> bytes:
+    """Read bytes of a stored file, and raise CorruptionError if it is missing or their checksum is not `expected`."""
     try:
         data = storage.read(name, start, length)
     except FileNotFoundError:
@@ -103,11 +113,14 @@ def read_checked(storage: Storage, name: str, expected: int, start: int = 0, len
 
 
 class Piece(LabelTable):
-    """The rows of one file, whose bytes `fetch` gives. It may lack the last of the table's columns."""
+    """A piece holds the rows of one file, whose bytes `fetch` returns.
+
+    The file may lack the last columns of the table, which are then read as missing values.
+    """
 
     def __init__(self, columns: Sequence[Column], length: int, nbytes: int, name: str, fetch: Callable[[], bytes]):
         self._columns, self.length, self.nbytes, self.token, self.fetch = columns, length, nbytes, name, fetch
-        self._rest: Arrays | None = None  # kept while stretches are read from it one after the other
+        self._rest: Arrays | None = None  # The arrays are cached while consecutive stretches are read.
 
     @property
     def columns(self) -> Sequence[Column]:
@@ -134,11 +147,15 @@ class Piece(LabelTable):
 
 
 def of_pieces(columns: Sequence[Column], pieces: Sequence[LabelTable]) -> ChainedTable:
+    """Return one table of the rows of all the pieces."""
     return ChainedTable(columns, pieces, [range(len(columns))] * len(pieces))
 
 
 class _SpilledPiece:
-    """Reads a spilled piece. Its scratch space stays while it is referenced, and for a copy until the engine closes."""
+    """This callable reads the bytes of a piece from scratch space.
+
+    The scratch space stays while the object is referenced. Once it has been pickled, it stays until the engine closes.
+    """
 
     def __init__(self, file: ScratchFile) -> None:
         self._file = file
@@ -147,7 +164,8 @@ class _SpilledPiece:
     def __call__(self) -> bytes:
         if self.owners and self.owners[0]._closed:
             raise UsageError(
-                "These labels lay in the scratch space of an engine that is closed. Save the tensor first."
+                "These labels were kept in the scratch space of an engine that is now closed. Save the tensor before "
+                "you close its engine."
             )
         return self._file.read()
 
@@ -158,7 +176,7 @@ class _SpilledPiece:
 
 
 class _ReservedTable(HeldTable):
-    """Its memory counts against the budget."""
+    """This table is in memory, and holds a reservation so that its size counts against the budget."""
 
     reservation: Any = None
 
@@ -167,7 +185,7 @@ class _ReservedTable(HeldTable):
 
 
 def keep_rows(task: Task, area: ScratchDir, columns: Sequence[Column], stretches: Iterable[Arrays]) -> list[LabelTable]:
-    """Pieces in memory while there is room, and in `area` beyond that. `kept_table` makes them a table."""
+    """Keep rows as pieces, in memory while the budget has room and then in `area`. `kept_table` makes them a table."""
     pieces: list[LabelTable] = []
     spiller = Spiller(task, Lifetime.TENSOR, area)
     # Writing a piece takes about eight times its size. Under a very small budget, fewer files matter more.
@@ -185,7 +203,7 @@ def keep_rows(task: Task, area: ScratchDir, columns: Sequence[Column], stretches
 
 
 def kept_table(engine: Engine, area: ScratchDir, columns: Sequence[Column], pieces: Sequence[LabelTable]) -> LabelTable:
-    """`area` stays as long as the table is referenced."""
+    """Return a table of pieces from `keep_rows`. The scratch space `area` stays as long as the table is referenced."""
     for piece in pieces:
         if isinstance(piece, Piece) and isinstance(piece.fetch, _SpilledPiece):
             piece.fetch.owners = engine, area
@@ -193,7 +211,7 @@ def kept_table(engine: Engine, area: ScratchDir, columns: Sequence[Column], piec
 
 
 def spooled(engine: Engine, columns: Sequence[Column], stretches: Iterable[Arrays]) -> LabelTable:
-    """Rows that the caller's thread makes, kept within the budget."""
+    """Return a table of rows that the driver makes. Rows that do not fit the budget are written to scratch space."""
     area = ScratchDir(engine._scratch)
     task = Task(DriverShare.WORKING.of(engine.memory), area, engine._ledger, engine.memory)
     return kept_table(engine, area, columns, keep_rows(task, area, columns, stretches))

@@ -1,4 +1,4 @@
-"""From labels to positions, as `SparseTensor.sel` describes."""
+"""Converting the arguments of `SparseTensor.sel` to the positions that they select on each axis."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -12,7 +12,7 @@ from tensor_engine.labels.libraries import pd
 from tensor_engine.labels.selector import Selector
 from tensor_engine.labels.tables import LabelTable, PickedTable
 
-#: One position, whose axis goes; or several.
+#: A selection is a single position, which drops its axis, or several positions.
 Selection: TypeAlias = int | range | Array
 
 
@@ -29,14 +29,16 @@ def _is_single(wanted: Any, table: LabelTable | None) -> bool:
 
 
 def _mask(wanted: Any, axis: Axis, size: int, dim: str, memory: int) -> Array | None:
-    """The positions where booleans, one for each position, are true."""
+    """Return the positions that a boolean mask over the axis selects, or None if `wanted` is not boolean."""
     if hasattr(wanted, "todense") and wanted.dtype == bool and wanted.ndim == 1:
         merged([axis, *getattr(wanted, "_axes", ())], memory)
         wanted = wanted.todense()
     if (index := to_index(wanted, f"The labels to select on {dim!r}")).dtype.kind != "b":
         return None
     if len(index) != size:
-        raise IndexError(f"The mask for {dim!r} has {len(index):,} items, but the axis has {size:,} positions.")
+        raise IndexError(
+            f"The mask for {dim!r} has {len(index):,} items, but the axis has {size:,} positions. Give one for each."
+        )
     if isinstance(wanted, pd.Series) and not is_numbering(wanted.index):
         merged([axis, Axis(dim, label_table(wanted.index, dim))], memory)
     return np.flatnonzero(index.to_numpy(bool, na_value=False))
@@ -64,7 +66,7 @@ def _by_position(wanted: Any, size: int, dim: str, skips_unknown: bool) -> Selec
 def _select(
     table: LabelTable | None, wanted: Any, axis: Axis, size: int, dim: str, options: _Options
 ) -> tuple[Selection, bool]:
-    """Return the positions, and whether the caller has listed the labels in an order."""
+    """Return the positions that `wanted` selects in `table`, and whether it is a list, whose order must be kept."""
     wanted = wanted.values[()] if hasattr(wanted, "coords") and not wanted.ndim else wanted
     wanted = wanted[()] if isinstance(wanted, np.ndarray) and not wanted.ndim else wanted
     wanted = sorted(wanted) if isinstance(wanted, set | frozenset) else wanted
@@ -97,7 +99,9 @@ def as_array(selection: Selection) -> Array:
 
 
 def _column(axes: Sequence[Axis], name: str) -> tuple[int, LabelTable] | None:
-    """The one annotation, or level of labels, of that name."""
+    """Return the annotation or level of labels with this name, and the number of its axis. Return None if there is
+    none.
+    """
     found = [
         (place, PickedTable(table, [number]))
         for place, axis in enumerate(axes)
@@ -126,7 +130,7 @@ def selections(
     skips_unknown: bool = False,
     is_deleting: bool = False,
 ) -> dict[int, Selection]:
-    """Return the selected positions by axis. A key that is no axis may be an annotation of one.
+    """Return the selected positions by the number of their axis. A key of `wanted` names an axis or an annotation.
 
     With `skips_unknown`, a label that the axis lacks selects nothing. With `is_deleting`, a time that is only a part of
     its bin is an error, because the rest of the bin would be lost with it.
@@ -142,7 +146,7 @@ def selections(
             place = range(len(axes))[axis_number(axes, key)]
             own = _select(axes[place].labels, labels, axes[place], shape[place], dims[place], options)
             found.setdefault(place, []).append(own)
-    return {place: _tidied(_intersection(each)) for place, each in found.items()}
+    return {place: _as_range_if_consecutive(_intersection(each)) for place, each in found.items()}
 
 
 def _intersection(found: Sequence[tuple[Selection, bool]]) -> Selection:
@@ -153,8 +157,10 @@ def _intersection(found: Sequence[tuple[Selection, bool]]) -> Selection:
     return chosen
 
 
-def _tidied(selection: Selection) -> Selection:
-    """Consecutive positions as a range, which reads only the blocks that hold them."""
+def _as_range_if_consecutive(selection: Selection) -> Selection:
+    """Return consecutive positions as a range, so that only the blocks that hold them are read. Keep any others as they
+    are.
+    """
     if isinstance(selection, np.ndarray) and (np.diff(selection) == 1).all():
         return range(int(selection[0]), int(selection[-1]) + 1) if len(selection) else range(0)
     return selection

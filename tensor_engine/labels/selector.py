@@ -39,7 +39,11 @@ class PartialBinError(ValueError):
 
 
 class Selector:
-    """`is_found` and `bins` are those of the axis. `is_deleting` says that stored entries are going to be removed."""
+    """A selector finds the positions of labels in one table.
+
+    `is_found` and `bins` are the attributes of the table's `Axis`. `is_deleting` says that the selected entries are
+    going to be removed from a stored tensor.
+    """
 
     def __init__(
         self,
@@ -52,32 +56,37 @@ class Selector:
     ) -> None:
         self._table, self._dim, self._memory, self._is_found = table, dim, memory, is_found
         self._bins, self._is_deleting = bins, is_deleting
-        #: An empty Index of the labels' type, or of their categories'.
-        self._kind = self._plain([column.nulls(0) for column in table.columns])
+        #: This empty Index has the type of the labels, or of their categories.
+        self._kind = self._as_index([column.nulls(0) for column in table.columns])
         self._ends = self._kind.left if isinstance(self._kind, pd.IntervalIndex) else self._kind
 
-    def _plain(self, arrays: Sequence[Any]) -> Any:
+    def _as_index(self, arrays: Sequence[Any]) -> Any:
+        """Convert rows of the table to a pandas Index, with categories replaced by their values."""
         columns, arrays = zip(*map(Column.plain, self._table.columns, arrays), strict=True)
         if len(arrays) == 1 and (pa.types.is_date(arrays[0].type) or pa.types.is_timestamp(arrays[0].type)):
             return pd.DatetimeIndex(arrays[0].to_pandas(date_as_object=False))
         return as_index(columns, arrays)
 
-    def _unknown(self, label: Any, others: int = 0) -> KeyError:
+    def _unknown_label_error(self, label: Any, others: int = 0) -> KeyError:
         label = label.item() if isinstance(label, np.generic) and label.dtype.kind not in "mM" else label
         kind = " x ".join(column.label for column in self._table.columns)
         example = f"Its labels are {kind}, such as {self._table.at(0)!r}." if self._table.length else "It has none."
-        return KeyError(f"{label!r}{f' (and {others:,} more)' * bool(others)} is no label of {self._dim!r}. {example}")
+        return KeyError(
+            f"{label!r}{f' (and {others:,} more)' * bool(others)} is not a label of {self._dim!r}. {example}"
+        )
 
     def _where(self, test: Callable[[Any], Any]) -> Array:
-        """The positions whose Arrow arrays pass a test."""
+        """Return the positions of the rows that pass `test`, which maps a stretch's Arrow arrays to a mask."""
         found, count = [np.empty(0, np.int64)], 0
         for start, arrays in self._table.stretches(self._memory):
             found.append(start + np.flatnonzero(pd.array(test(arrays), "boolean").to_numpy(bool, na_value=False)))
-            check_room(16 * (count := count + len(found[-1])), self._memory, f"Selecting so much of {self._dim!r}")
+            check_room(16 * (count := count + len(found[-1])), self._memory, f"This selection on {self._dim!r}")
         return np.concatenate(found)
 
     def _span(self, label: Any) -> tuple[Any, Any]:
-        """The least and the greatest value that a label stands for. A date as text covers its whole day or month."""
+        """Return the least and the greatest value that a label stands for. A date as text covers its whole day or
+        month.
+        """
         try:
             if isinstance(self._ends, pd.DatetimeIndex):
                 if isinstance(label, int | float | np.number) and not isinstance(label, np.timedelta64):
@@ -87,21 +96,25 @@ class Selector:
                     last = _end_of(pd.Period(label))
                 elif type(label) is datetime.date:
                     last = _end_of(pd.Period(label, "D"))
-                return self._zoned(first, True), self._zoned(last, False)
+                return self._in_labels_zone(first, True), self._in_labels_zone(last, False)
             if isinstance(self._ends, pd.PeriodIndex):
                 period = pd.Period(label) if isinstance(label, str | pd.Period) else pd.Period(label, self._ends.freq)
                 return period.asfreq(self._ends.freq, "start"), period.asfreq(self._ends.freq, "end")
             if isinstance(self._ends, pd.TimedeltaIndex):
                 return (pd.Timedelta(label),) * 2
         except (ValueError, TypeError):
-            raise self._unknown(label) from None
+            raise self._unknown_label_error(label) from None
         if self._ends.dtype.kind == "f" and isinstance(label, float) and isinstance(self._ends.dtype, np.dtype):
             label = as_printed(np.array([label]), self._ends.dtype)[0]
         elif self._ends.dtype.kind in "iu" and isinstance(label, float) and label.is_integer():
             label = int(label)  # Large integers would be rounded to be compared with a float.
         return label, label
 
-    def _zoned(self, time: Any, is_first: bool) -> Any:
+    def _in_labels_zone(self, time: Any, is_first: bool) -> Any:
+        """Give a time without a zone the labels' zone. Raise ValueError if only the time has a zone.
+
+        `is_first` says that the time starts a span, which decides how a time that the clock skips or repeats is read.
+        """
         if time.tz is not None and self._ends.tz is None:
             raise ValueError
         if time.tz is None and self._ends.tz is not None:
@@ -110,10 +123,13 @@ class Selector:
         return time
 
     def _between(self, low: Any, high: Any) -> Array:
-        """By value, with both ends. An interval counts if it has a value between them."""
+        """Return the positions whose labels are from `low` to `high`, inclusive. None is an open end.
+
+        An interval counts if any of its values is in that range.
+        """
 
         def test(arrays: Sequence[Any]) -> Any:
-            index = self._plain(arrays)
+            index = self._as_index(arrays)
             inside = pd.array(index.notna(), "boolean")
             if isinstance(index, pd.IntervalIndex):
                 has_right = index.closed_right or (isinstance(self._bins, Edges) and edge_text(low) == self._bins.last)
@@ -124,15 +140,17 @@ class Selector:
         try:
             return self._where(test)
         except TypeError:
-            raise self._unknown(high if low is None else low) from None
+            raise self._unknown_label_error(high if low is None else low) from None
 
-    def _periodic(self, *values: Any) -> Edges | None:
-        """Return the bins if they have a period, and the values are numbers that can be moved by it, or None."""
+    def _periodic_bins(self, *values: Any) -> Edges | None:
+        """Return the bins if they have a period and all the values are numbers or None. Otherwise return None."""
         are_numbers = all(isinstance(value, numbers.Real | None) for value in values)
         return self._bins if are_numbers and isinstance(self._bins, Edges) and self._bins.period else None
 
-    def _around(self, bins: Edges, start: Any, stop: Any) -> Array:
-        """Return the bins from one value up to another, in that order, going round the period if need be."""
+    def _wrapping_slice(self, bins: Edges, start: Any, stop: Any) -> Array:
+        """Return the positions of the bins from `start` to `stop`, in that order, wrapping around the period if
+        necessary.
+        """
         is_flipped = self._descends()
         if is_flipped and start is not None and stop is not None and start > stop:
             start, stop = stop, start
@@ -145,16 +163,21 @@ class Selector:
         categories = self._table.columns[0].category_type.categories
         for end in (start, stop):
             if end is not None and end not in categories:
-                raise self._unknown(end)
+                raise self._unknown_label_error(end)
         low = 0 if start is None else categories.get_loc(start)
         high = len(categories) if stop is None else categories.get_loc(stop)
         return self._sorted(self._where(lambda arrays: pd.Series(arrays[0].to_pandas()).between(low, high)))
 
-    def _ends_at(self, label: Any, last: bool) -> int:
+    def _position_of(self, label: Any, last: bool) -> int:
+        """Return the first or the last position of a label."""
         return int(self.listed([label])[-1 if last else 0])
 
     def _text_slice(self, start: Any, stop: Any) -> range | Array:
-        """By value if the labels were found in rows. Others are cut as they lie, or by value if they are sorted."""
+        """Return the positions of a slice of labels that are not numbers or times.
+
+        Text that was found in rows is selected by value. Other labels are selected from the position of `start` to that
+        of `stop`. If an end is not on the axis, sorted text is selected by value.
+        """
         is_ordered = len(self._table.columns) == 1 and self._table.columns[0].is_ordered
         if is_ordered and (self._is_found or is_ascending(self._table, self._memory)):
             return self._category_slice(start, stop)
@@ -163,8 +186,8 @@ class Selector:
         if is_text and self._is_found:
             return self._sorted(self._between(start, stop))
         try:
-            first = 0 if start is None else self._ends_at(start, False)
-            return range(first, self._table.length if stop is None else self._ends_at(stop, True) + 1)
+            first = 0 if start is None else self._position_of(start, False)
+            return range(first, self._table.length if stop is None else self._position_of(stop, True) + 1)
         except KeyError:
             if not (is_text and is_ascending(self._table, self._memory)):
                 raise
@@ -178,8 +201,11 @@ class Selector:
         return positions[pc.sort_indices(chosen.whole()[0]).to_numpy()]
 
     def sliced(self, wanted: slice) -> range | Array:
+        """Return the positions of a slice of labels. Both ends are included, and the step counts positions."""
         if not isinstance(wanted.step, int | np.integer | None):
-            raise TypeError(f"The step of a slice of {self._dim!r} counts positions; got {wanted.step!r}.")
+            raise TypeError(
+                f"The step of a slice of {self._dim!r} counts positions, so it must be an integer; got {wanted.step!r}."
+            )
         start, stop = (wanted.stop, wanted.start) if (wanted.step or 1) < 0 else (wanted.start, wanted.stop)
         if start is None and stop is None:
             return range(self._table.length)[:: wanted.step]
@@ -187,8 +213,8 @@ class Selector:
             return self._text_slice(start, stop)[:: wanted.step]
         if isinstance(start, pd.Interval) or isinstance(stop, pd.Interval):
             start, stop = (end.mid if isinstance(end, pd.Interval) else end for end in (start, stop))
-        if bins := self._periodic(start, stop):
-            return self._around(bins, start, stop)[:: wanted.step]
+        if bins := self._periodic_bins(start, stop):
+            return self._wrapping_slice(bins, start, stop)[:: wanted.step]
         first, last = ((None, None) if end is None else self._span(end) for end in (start, stop))
         found = self._between(first[0], last[1])
         if not len(found) and start is not None and stop is not None and self._descends():
@@ -199,7 +225,9 @@ class Selector:
         return found[:: wanted.step]
 
     def _descends(self) -> bool:
-        ends = self._plain(self._table.take(np.array([0, self._table.length - 1] if self._table.length else [], int)))
+        ends = self._as_index(
+            self._table.take(np.array([0, self._table.length - 1] if self._table.length else [], int))
+        )
         return bool(ends.is_monotonic_decreasing and ends.is_unique)
 
     def one(self, label: Any, skips_unknown: bool = False) -> int | Array:
@@ -211,19 +239,19 @@ class Selector:
                 return np.empty(0, np.int64)
             raise
 
-    def _holding(self, label: Any, span: tuple[Any, Any]) -> int | Array:
-        """Return the position of the bin of a frequency that holds all of a span of time."""
+    def _bin_containing(self, label: Any, span: tuple[Any, Any]) -> int | Array:
+        """Return the position of the time bin that contains the whole `span`, or raise KeyError for `label`."""
         is_in_one = isinstance(self._bins, Frequency) and holding_bins(self._bins, self._instants(span)).nunique() == 1
         if is_in_one and len(found := self.listed([span[0]], skips_unknown=True)):
             return int(found[0]) if len(found) == 1 else found
-        raise self._unknown(label)
+        raise self._unknown_label_error(label)
 
     def _one(self, label: Any) -> int | Array:
         if not self._is_exact(label):
-            bins = self._periodic(label)
+            bins = self._periodic_bins(label)
             found = self._between(*(span := self._span(float(bins.wrapped(label)) if bins else label)))
             if not len(found):
-                return self._holding(label, span)
+                return self._bin_containing(label, span)
             is_month = isinstance(self._ends, pd.DatetimeIndex) and span[1] - span[0] > pd.Timedelta(hours=25)
             return int(found[0]) if len(found) == 1 and not is_month else found
         if self._kind.nlevels > 1 and not isinstance(label, tuple):
@@ -232,7 +260,7 @@ class Selector:
         return int(found[0]) if len(found) == 1 else found
 
     def _is_exact(self, label: Any) -> bool:
-        """Whether it must equal a label, and is no span of time or value within an interval."""
+        """Return whether a label is matched by equality, and not as a span of time or a value within an interval."""
         if isinstance(label, tuple | pd.Interval) or pd.isna(label):
             return True
         return not isinstance(self._kind, pd.IntervalIndex | pd.DatetimeIndex | pd.PeriodIndex)
@@ -259,7 +287,8 @@ class Selector:
             )
         return starts
 
-    def _typed(self, wanted: Any) -> Any:
+    def _as_label_kind(self, wanted: Any) -> Any:
+        """Convert an Index of wanted labels to the kind of values that the table has, such as text to times."""
         kind = self._kind
         if isinstance(kind, pd.DatetimeIndex):
             return self._bin_starts(self._instants(wanted))
@@ -283,7 +312,7 @@ class Selector:
         return wanted
 
     def _in_own_types(self, wanted: LabelTable) -> LabelTable:
-        """Convert wanted numbers and times to the labels' types. Raises ValueError if that would change one."""
+        """Convert wanted numbers and times to the labels' types. Raise ValueError if that would change a value."""
         columns, arrays = list(wanted.columns), wanted.whole()
         for place, own in enumerate(self._table.columns[: len(columns)]):
             (column, array), own = columns[place].plain(arrays[place]), own.categories or own
@@ -294,7 +323,7 @@ class Selector:
         return HeldTable(columns, arrays)
 
     def listed(self, labels: Any, skips_unknown: bool = False) -> Array:
-        """Every match of each label, in the order given."""
+        """Return all the positions of each label, in the order in which the labels are given."""
         wanted = to_index(labels, f"The labels to select on {self._dim!r}")
         if not len(wanted):
             return np.empty(0, np.int64)
@@ -304,23 +333,26 @@ class Selector:
         coder = Coder()
         try:
             typed = (
-                pd.Index([None] * len(wanted)) if wanted.nlevels == 1 and wanted.isna().all() else self._typed(wanted)
+                pd.Index([None] * len(wanted))
+                if wanted.nlevels == 1 and wanted.isna().all()
+                else self._as_label_kind(wanted)
             )
             table, asked = alike([self._table, self._in_own_types(label_table(typed, self._dim))], self._dim)
             own = coder.add(asked.whole())
             found = [(np.empty(0, np.int64), np.empty(0, np.int32)), *hits(coder, table, self._memory)]
         except PartialBinError:
             raise
-        except (KeyError, TypeError, ValueError):  # They are of another type than the labels, or of several.
+        # The wanted labels have another type than the table's, or mixed types.
+        except (KeyError, TypeError, ValueError):
             if half := len(wanted) // 2:
                 sections = wanted[:half].tolist(), wanted[half:].tolist()
                 return np.concatenate([self.listed(section, skips_unknown) for section in sections])
             if skips_unknown:
                 return np.empty(0, np.int64)
-            raise self._unknown(wanted[0]) from None
+            raise self._unknown_label_error(wanted[0]) from None
         positions, codes = map(np.concatenate, zip(*found, strict=True))
         counts = np.bincount(codes, minlength=len(coder))
         if not (lengths := counts[own]).all() and not skips_unknown:
-            raise self._unknown(wanted[int(lengths.argmin())], int((counts == 0).sum()) - 1)
+            raise self._unknown_label_error(wanted[int(lengths.argmin())], int((counts == 0).sum()) - 1)
         shifts = (counts.cumsum() - counts)[own] - (lengths.cumsum() - lengths)
         return positions[codes.argsort(kind="stable")][shifts.repeat(lengths) + np.arange(lengths.sum())]

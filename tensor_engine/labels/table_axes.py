@@ -1,4 +1,6 @@
-"""How the values of a table's column become the positions of an axis: by given labels, by bins, or by themselves."""
+"""Mapping the values of a table's column to the positions of an axis: by given labels, by bins, or by
+distinct values.
+"""
 
 import math
 import numbers
@@ -36,7 +38,9 @@ _EDGE_BYTES = 100  # An edge takes this much while its bin is labelled, mostly a
 
 
 def plain_values(array: Any) -> Any:
-    """In the types that labels are held in."""
+    """Convert an Arrow array to the type that labels are held in, decoding dictionaries, extension types and
+    decimals.
+    """
     array = pc.take(array.dictionary, array.indices) if pa.types.is_dictionary(array.type) else array
     array = array.storage if isinstance(array.type, pa.BaseExtensionType) else array
     if pa.types.is_decimal(kind := array.type):
@@ -55,41 +59,53 @@ def _column(field: Any) -> Column:
 
 
 class TableAxis(ABC):
-    """Either it has `labels` from the start, or the distinct values of `column` have to be found first."""
+    """A table axis maps the values of one column to positions.
+
+    Either it has `labels` from the start, or the distinct values of `column` have to be found and numbered first.
+    """
 
     labels: LabelTable | None = None
-    #: Whether a value that has no position is left out, and is no error.
+    #: If this is true, a value that has no position is left out. Otherwise it is an error.
     drops_others = False
-    #: What it holds to look values up.
+    #: The axis holds this many bytes to look values up.
     nbytes = 0
-    #: These three are as the `Axis` will have them.
+    #: These three attributes are passed on to the `Axis`.
     is_found = True
     bins: Bins | None = None
     shared: str | None = None
-    #: What is wrong with the column's type, if that matters only once it has a value.
+    #: This message about the column's type is raised only if the column turns out to have a value.
     _wrong_type: str | None = None
 
     def __init__(self, field: Any) -> None:
         self.dim, self.column = str(field.name), _column(field)
 
     def _refuse_type(self, field: Any, message: str, usual: Column) -> None:
-        """Raise, unless the type is one that a column without rows gets. Such a column is given the `usual` one."""
+        """Raise TypeError with `message`, unless the field has a type that a column without rows gets.
+
+        Such a column is given the `usual` type, and the error is raised only if it turns out to have values.
+        """
         if field.type not in (pa.null(), pa.float64()):
             raise TypeError(message)
         self._wrong_type, self.column = message, usual.named(self.dim)
 
-    def _typed(self, array: Any) -> Any:
-        """Return values that are about to be placed, in the type that was given to a column without rows."""
+    def _check_deferred_type(self, array: Any) -> Any:
+        """Return the array to place, or raise the TypeError that `_refuse_type` put off if the array has values."""
         if self._wrong_type and len(array):
             raise TypeError(self._wrong_type)
         return self.column.nulls(0) if self._wrong_type else array
 
     @abstractmethod
     def place(self, array: Any) -> Any:
-        """Positions in NumPy, with -1 for a value that has none; or else the values to number, in Arrow."""
+        """Return the position of each value as a NumPy array, with -1 for a value that has none.
+
+        An axis without `labels` returns an Arrow array of the values to be numbered instead.
+        """
 
     def finish(self, found: LabelTable, memory: int) -> tuple[LabelTable, Array | None]:
-        """From the sorted distinct values: the labels, and where each value is among them, if not at its own place."""
+        """Return the labels for the sorted distinct values `found`, and the position of each value among the labels.
+
+        The positions are None if each value keeps its own.
+        """
         return found, None
 
     def refusal(self, value: Any) -> str:
@@ -114,6 +130,8 @@ def common_field(fields: Sequence[Any]) -> Any:
 
 
 class DistinctAxis(TableAxis):
+    """This axis has the column's distinct values as its labels, in sorted order."""
+
     def __init__(self, field: Any) -> None:
         super().__init__(field)
         if not (is_bytes(self.column.type) or is_number(self.column.type)):
@@ -136,6 +154,8 @@ class DistinctAxis(TableAxis):
 
 
 class GivenAxis(TableAxis):
+    """This axis looks the column's values up among labels that the caller gave."""
+
     is_found = False
 
     def __init__(self, field: Any, labels: Any, drops_others: bool, memory: int) -> None:
@@ -146,15 +166,19 @@ class GivenAxis(TableAxis):
             index = pd.DatetimeIndex(index, tz=getattr(self.column.type, "tz", None))
         table, self.drops_others, self._coder = label_table(index, self.dim), drops_others, Coder()
         if len(table.columns) > 1:
-            raise TypeError(f"The labels of {self.dim!r} have several levels, and its column has one value a row.")
+            raise TypeError(
+                f"The labels of {self.dim!r} have several levels, but its column has one value in each row. "
+                "Give labels with one level."
+            )
         own = table.columns[0].categories or table.columns[0]
         try:
             self._common = common_column([self.column, table.columns[0]])
         except TypeError as error:
-            self._refuse_type(field, f"The column {self.dim!r} and its labels do not go together, as {error}.", own)
+            message = f"The column {self.dim!r} and its labels do not go together, as {error}. Give both one type."
+            self._refuse_type(field, message, own)
             self._common = own
         if are_convertible(self.column, own):
-            self._common = own  # A value that the labels' type cannot hold is none of them.
+            self._common = own  # A value that the labels' type cannot hold matches no label.
         for start, (array,) in table.stretches(memory):
             codes = self._coder.add([conformed(array, table.columns[0], self._common)])
             if len(self._coder) < start + len(codes):
@@ -163,7 +187,7 @@ class GivenAxis(TableAxis):
         self.labels, self.nbytes = table, self._coder.nbytes
 
     def place(self, array: Any) -> Any:
-        array = self._typed(array)
+        array = self._check_deferred_type(array)
         if not are_convertible(self.column, self._common):
             return self._coder.find([conformed(array, self.column, self._common)])
         values, is_lost = converted(array, self._common.type)
@@ -177,7 +201,7 @@ class GivenAxis(TableAxis):
 
 
 class OrderedAxis(TableAxis):
-    """Ordered categories, of which those that occur keep their order."""
+    """This axis has the ordered categories that occur in the column as its labels, in the categories' order."""
 
     def __init__(self, field: Any, categories: Any, memory: int) -> None:
         super().__init__(field)
@@ -209,9 +233,10 @@ def _nanoseconds(dtype: np.dtype[Any]) -> int:
 
 
 def _whole_edges(edges: Array, dtype: np.dtype[Any]) -> tuple[Array, bool]:
-    """Return the least integer or time of a type in each bin, followed by the least one beyond the last bin.
+    """Convert bin edges to integers in the unit of `dtype`, because converting the values instead could change them.
 
-    The flag is false if the type has none beyond it. Converting the values to the edges' type could change them.
+    Return the least value in each bin followed by the least value beyond the last bin, and a flag that is false if the
+    type has no value beyond the last bin.
     """
     limits, unit = np.iinfo(np.uint64 if dtype == np.uint64 else np.int64), _nanoseconds(dtype)
     given = (edges.view(np.int64) if edges.dtype.kind in "mM" else edges).tolist()
@@ -234,7 +259,7 @@ def _edges_of(given: Any, what: str) -> Any:
 
 
 class BinnedAxis(TableAxis):
-    """Bins between edges. As in np.histogram, the last one has its right edge too.
+    """This axis puts values into bins between given edges. As in np.histogram, the last bin includes its right edge.
 
     With a `period`, a value is first moved by whole periods until it is less than one period from the first edge.
     """
@@ -290,7 +315,7 @@ class BinnedAxis(TableAxis):
         return float(period)
 
     def place(self, array: Any) -> Any:
-        values, edges = self._typed(array).to_numpy(zero_copy_only=False), self._edges.view()
+        values, edges = self._check_deferred_type(array).to_numpy(zero_copy_only=False), self._edges.view()
         points = values.view(np.int64) if values.dtype.kind in "mM" else values.astype(edges.dtype, copy=False).view()
         points = points if self.bins.period is None else self.bins.wrapped(points)
         found = np.empty(len(array), np.int64)
@@ -307,13 +332,16 @@ class BinnedAxis(TableAxis):
         return (
             f"{value} is outside the bins of {self.dim!r}, which go from {first} to {last}. Widen them, or leave such "
             "rows out with unknown='drop'."
-            + f" If the values go round, as longitudes do, give period={{{self.dim!r}: 360}}."
+            + f" If the values wrap around, as longitudes do, give period={{{self.dim!r}: 360}}."
             * is_number
         )
 
 
 class PeriodicAxis(TableAxis):
-    """Bins of a frequency, labelled by their starts, from the first that has a value to the last."""
+    """This axis puts times into the bins of a frequency, which are labelled by their starts.
+
+    It has every bin from the first that has a value to the last.
+    """
 
     bins: Frequency
 
@@ -326,7 +354,7 @@ class PeriodicAxis(TableAxis):
         self._times, self.column = self.column, column_of_type(self.dim, pa.int64())
 
     def place(self, array: Any) -> Any:
-        return pa.array(self.bins.starts(self.bins.ticks_of(self._typed(array))))
+        return pa.array(self.bins.starts(self.bins.ticks_of(self._check_deferred_type(array))))
 
     def finish(self, found: LabelTable, memory: int) -> tuple[LabelTable, Array | None]:
         every = starts = found.whole()[0].to_numpy()

@@ -29,16 +29,18 @@ from tensor_engine.model import Runs, Span
 from tensor_engine.runtime import DriverShare, Share, attributes
 from tensor_engine.runtime.machine import check_fits_machine
 
-#: An Arrow array for each column.
+#: Rows are passed around as a list with an Arrow array for each column.
 Arrays: TypeAlias = list[Any]
 
-#: The memory that work on a stretch of labels takes, as Python objects and in hash tables, beyond that in Arrow.
+#: Work on a stretch of labels takes this many bytes a row, as Python objects and in hash tables, besides the Arrow
+#: data.
 WORKING_BYTES = 100
 _CHECKING_MEMORY = 2**24  # Values are checked against a type under the least budget, so that any budget covers it.
 _MAX_ROWS = 2**34  # Going through a longer table would take hours, however few entries the tensor has.
 
 
 def token_of(*members: Any) -> str:
+    """Return a hash of the arguments, for use as the token of a table that is made from them."""
     digest = hashlib.sha256()
     for member in members:
         for each in ("runs", member.starts, member.offsets) if isinstance(member, Runs) else [member]:
@@ -47,14 +49,16 @@ def token_of(*members: Any) -> str:
 
 
 class LabelTable(ABC):
-    """An axis's labels, in one column or several, or its annotations."""
+    """A label table holds an axis's labels, in one column or several, or its annotations."""
 
     length: int
-    #: Equal only for the same rows.
+    #: Two tables have the same token only if they have the same rows.
     token: str
 
     def identity(self) -> Any:
-        """The token holds only within a process."""
+        """Return the attributes that identify the table in any process. The token is left out, as it holds
+        only in one.
+        """
         return attributes(self, "token")
 
     @property
@@ -64,34 +68,40 @@ class LabelTable(ABC):
     @property
     @abstractmethod
     def row_bytes(self) -> int:
-        """About what a row takes in Arrow."""
+        """Return the approximate number of bytes that a row takes in Arrow."""
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Arrays: ...
 
     @abstractmethod
     def take(self, positions: Array) -> Arrays:
-        """The rows at any positions. Where one is -1, the row is missing."""
+        """Return the rows at the given positions, in any order. A position of -1 gives a missing row."""
 
     @property
     def summary(self) -> list[tuple[str | None, str]]:
-        """The names and types of the columns, without reading anything."""
+        """Return the name and the type of each column, without reading any rows."""
         return [(column.name, column.label) for column in self.columns]
 
     def whole(self) -> Arrays:
+        """Read all rows, or raise if they do not fit in the machine's memory."""
         what = f"The labels or annotations of {self.length:,} positions"
         check_fits_machine(self.length * self.row_bytes, what, "Take a slice of the axis first")
         return self.read(0, self.length)
 
     @cached_property
     def index(self) -> Any:
-        """All the rows as a pandas Index, for the caller. The engine's own work goes by `stretches`."""
+        """Return all rows as a pandas Index, for the caller. The engine's own work uses `stretches` to stay within the
+        budget.
+        """
         return as_index(self.columns, self.whole())
 
     def stretches(
         self, memory: int, extra: int = WORKING_BYTES, share: Share = DriverShare.BLOCK
     ) -> Iterator[tuple[int, Arrays]]:
-        """Give the first position and the rows of each stretch, which fits `share` with `extra` bytes for each row."""
+        """Yield the first position and the rows of each consecutive stretch of the table.
+
+        A stretch fits in `share` of the budget `memory`, allowing `extra` bytes of working memory for each row.
+        """
         if self.length > _MAX_ROWS:
             raise BudgetError(
                 f"An axis of {self.length:,} positions is too long to have labels or annotations, such as the 'source' "
@@ -102,7 +112,7 @@ class LabelTable(ABC):
         return ((start, self.read(start, min(start + step, self.length))) for start in range(0, self.length, step))
 
     def at(self, position: int) -> Any:
-        """One label, as a Python value."""
+        """Return the label at one position as a Python value."""
         return as_index(self.columns, self.read(position, position + 1)).tolist()[0]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -110,12 +120,13 @@ class LabelTable(ABC):
 
 
 def taken(arrays: Arrays, positions: Array) -> Arrays:
+    """Return the rows of some Arrow arrays at the given positions. A position of -1 gives a missing row."""
     indices = pa.array(positions, mask=absent if (absent := positions < 0).any() else None)
     return [pc.take(array, indices) for array in arrays]
 
 
 class HeldTable(LabelTable):
-    """In memory."""
+    """This table holds its rows in memory."""
 
     def __init__(self, columns: Sequence[Column], arrays: Arrays) -> None:
         self._columns, self._arrays = columns, arrays
@@ -136,7 +147,9 @@ class HeldTable(LabelTable):
         return taken(self._arrays, positions)
 
 
-class _Taken(LabelTable):
+class _SubsetTable(LabelTable):
+    """This table is a lazy view of the rows of another table at some positions."""
+
     def __init__(self, inner: LabelTable, positions: Span) -> None:
         self.inner, self.positions, self.length = inner, positions, len(positions)
         self.token = token_of(inner.token, positions)
@@ -157,19 +170,20 @@ class _Taken(LabelTable):
         span = self.positions[start:stop]
         if isinstance(span, range) and span.step == 1 and span:
             return self.inner.read(span.start, span.stop)
-        return self.inner.take(_listed(span))
+        return self.inner.take(_as_array(span))
 
     def take(self, positions: Array) -> Arrays:
         return self.inner.take(_composed(self.positions, positions))
 
 
-def _listed(positions: Span) -> Array:
+def _as_array(positions: Span) -> Array:
     if isinstance(positions, Runs):
         return positions[np.arange(len(positions))]
     return np.arange(positions.start, positions.stop, positions.step) if isinstance(positions, range) else positions
 
 
 def _composed(outer: Span, positions: Array) -> Array:
+    """Return `outer[positions]`, but keep each position of -1 as -1."""
     if not len(outer):
         return positions
     found = outer.start + outer.step * positions if isinstance(outer, range) else outer[positions]
@@ -177,44 +191,64 @@ def _composed(outer: Span, positions: Array) -> Array:
 
 
 def subset(table: LabelTable, positions: Span) -> LabelTable:
-    """The rows at int64 positions, of which -1 gives a missing row. An array is kept, and must not change."""
-    if isinstance(table, _Taken) and not isinstance(positions, Runs):
+    """Return a lazy view of a table's rows at int64 positions. A position of -1 gives a missing row.
+
+    An array of positions is not copied, so it must not be changed afterwards.
+    """
+    if isinstance(table, _SubsetTable) and not isinstance(positions, Runs):
         if not isinstance(positions, range):
             positions = _composed(table.positions, positions)
         elif positions:
             positions = table.positions[positions[0] :: positions.step][: len(positions)]
         table = table.inner
-    return table if isinstance(positions, range) and positions == range(table.length) else _Taken(table, positions)
+    return (
+        table if isinstance(positions, range) and positions == range(table.length) else _SubsetTable(table, positions)
+    )
 
 
 def origin(table: LabelTable) -> tuple[LabelTable, Array]:
-    """The table that one was cut from, as far as that is known, and the positions there."""
-    if isinstance(table, _Taken) and (positions := _listed(table.positions[:])).min(initial=0) >= 0:
-        whole, places = origin(table.inner) if isinstance(table.inner, _Taken) else (table.inner, None)
+    """Return the table that `table` is a subset of, and the positions of its rows there.
+
+    A table that is not known to be a subset is its own origin.
+    """
+    if isinstance(table, _SubsetTable) and (positions := _as_array(table.positions[:])).min(initial=0) >= 0:
+        whole, places = origin(table.inner) if isinstance(table.inner, _SubsetTable) else (table.inner, None)
         return whole, positions if places is None else places[positions]
     return table, np.arange(table.length)
 
 
 def is_held(table: LabelTable) -> bool:
     """Return whether a table's rows are known to be in memory, where any of them can be taken at little cost."""
-    return is_held(table.inner) if isinstance(table, _Taken) else isinstance(table, HeldTable)
+    return is_held(table.inner) if isinstance(table, _SubsetTable) else isinstance(table, HeldTable)
 
 
 def is_shuffled(table: LabelTable) -> bool:
-    """Return whether neighbouring rows may lie far apart, in the table that this one was cut from."""
-    positions = table.positions if isinstance(table, _Taken) else None
+    """Return whether a table is a subset whose rows are out of order, so that neighbours may lie far apart in its
+    origin.
+    """
+    positions = table.positions if isinstance(table, _SubsetTable) else None
     return isinstance(positions, np.ndarray) and bool((positions[1:] < positions[:-1]).any())
 
 
 def prefix(table: LabelTable) -> tuple[LabelTable, int]:
-    """Return a table that this one begins with rows of, and how many of its first rows those are."""
-    if isinstance(table, _Taken) and isinstance(table.positions, range) and table.positions == range(table.length):
+    """Return the table whose first rows `table` consists of, and the number of those rows.
+
+    The result is `table` itself unless it is a subset that starts at row 0 and has no gaps.
+    """
+    if (
+        isinstance(table, _SubsetTable)
+        and isinstance(table.positions, range)
+        and table.positions == range(table.length)
+    ):
         return table.inner, table.length
     return table, table.length
 
 
 class ChainedTable(LabelTable):
-    """Tables one after the other. `places` says which of a member's columns each column is, or None if it lacks it."""
+    """This table has the rows of several tables, its members, one after the other.
+
+    `places[m][c]` is the number that column `c` has in member `m`, or None if that member lacks the column.
+    """
 
     def __init__(
         self, columns: Sequence[Column], members: Sequence[LabelTable], places: Sequence[Sequence[int | None]]
@@ -252,7 +286,7 @@ class ChainedTable(LabelTable):
         return self._joined(found)
 
     def take(self, positions: Array) -> Arrays:
-        """Each member is read once."""
+        """Return the rows at the given positions, reading each member at most once."""
         order = None if (positions[1:] >= positions[:-1]).all() else positions.argsort()
         ordered = positions if order is None else positions[order]
         cuts = ordered.searchsorted(self._edges)
@@ -299,8 +333,11 @@ def _are_among(ordered: Column, table: LabelTable, place: int) -> bool:
     )
 
 
-def _common(sources: Sequence[tuple[LabelTable, int]], what: str) -> Column:
-    """Return a column that holds the values of one column of each table. Only those of another type are read."""
+def _exact_common_column(sources: Sequence[tuple[LabelTable, int]], what: str) -> Column:
+    """Return a column whose type holds the values of one column of each table exactly, or raise TypeError.
+
+    Only columns that have another type than the result are read.
+    """
     columns = [table.columns[place] for table, place in sources]
     try:
         common = common_column(columns)
@@ -319,26 +356,29 @@ def _common(sources: Sequence[tuple[LabelTable, int]], what: str) -> Column:
         raise TypeError(f"none of {' and '.join(dict.fromkeys(each.label for each in columns))} holds them all exactly")
     except (TypeError, pa.ArrowInvalid) as error:
         raise TypeError(
-            f"{what} do not go together, as {error}. Give them one type, with types= of from_table or with with_labels."
+            f"{what} do not go together, as {error}. Give them one type, with types= in from_table or by with_labels."
         ) from None
 
 
 def chained_labels(members: Sequence[LabelTable], dim: str) -> LabelTable:
+    """Concatenate tables of labels in a common type. Raise TypeError if there is no such type."""
     members = [member for member in members if member.length] or members[:1]
     if len(widths := {len(member.columns) for member in members}) > 1:
-        raise TypeError(f"The labels of {dim!r} have {min(widths)} and {max(widths)} levels. Give them as many.")
+        raise TypeError(f"The labels of {dim!r} have {min(widths)} and {max(widths)} levels. Give all the same number.")
     if len(members) == 1:
         return members[0]
     columns = [
-        _common([(member, place) for member in members], f"The labels of {dim!r}") for place in range(min(widths))
+        _exact_common_column([(member, place) for member in members], f"The labels of {dim!r}")
+        for place in range(min(widths))
     ]
     return ChainedTable(columns, members, [range(len(columns))] * len(members))
 
 
 def _by_name(members: Sequence[LabelTable]) -> tuple[list[Column], list[list[int | None]]]:
+    """Return a column for each name that any member has, and the numbers of those columns in each member, or None."""
     names = [{column.name: place for place, column in enumerate(member.columns)} for member in members]
     columns = [
-        _common(
+        _exact_common_column(
             [(member, own[name]) for member, own in zip(members, names, strict=True) if name in own],
             f"The annotations named {name!r}",
         )
@@ -348,12 +388,12 @@ def _by_name(members: Sequence[LabelTable]) -> tuple[list[Column], list[list[int
 
 
 def constant(table: LabelTable, position: int, length: int) -> LabelTable:
-    """One row, or for -1 a missing one, many times."""
-    return _Taken(HeldTable(table.columns, table.take(np.array([position]))), _Zeros(length))  # type: ignore[arg-type]
+    """Return a table that repeats the row at `position` `length` times. A position of -1 gives missing rows."""
+    return _SubsetTable(HeldTable(table.columns, table.take(np.array([position]))), _Zeros(length))  # type: ignore[arg-type]
 
 
 class _Zeros:
-    """Positions that take no memory, also when they are pickled."""
+    """This sequence of zeros serves as positions that take no memory, even when it is pickled."""
 
     def __init__(self, length: int) -> None:
         self._length = length
@@ -369,7 +409,9 @@ class _Zeros:
 
 
 def chained_annotations(given: Sequence[LabelTable | None], lengths: Sequence[int]) -> LabelTable | None:
-    """With the columns of all. What a member lacks is missing."""
+    """Concatenate tables of annotations. The result has the columns of all, with missing values where a table lacks
+    one.
+    """
     if (first := next(filter(None, given), None)) is None:
         return None
     members = [member or constant(first, -1, length) for member, length in zip(given, lengths, strict=True)]
@@ -377,7 +419,9 @@ def chained_annotations(given: Sequence[LabelTable | None], lengths: Sequence[in
     return ChainedTable(columns, members, places) if len(members) > 1 else members[0]
 
 
-class _Beside(LabelTable):
+class _SideBySideTable(LabelTable):
+    """This table has the columns of several tables of the same length, side by side."""
+
     def __init__(self, members: Sequence[LabelTable]) -> None:
         self._members, self.length = members, members[0].length
         self._columns, self._places = _by_name(members)
@@ -408,13 +452,16 @@ class _Beside(LabelTable):
 
 
 def beside(given: Sequence[LabelTable | None]) -> LabelTable | None:
-    """Annotations of the same positions as one table. Of columns with one name, the first that has a value gives it."""
+    """Combine several tables of annotations for the same positions into one table.
+
+    If several have a column of the same name, each row takes the first value that is not missing.
+    """
     members = list({member.token: member for member in given if member}.values())
-    return _Beside(members) if len(members) > 1 else members[0] if members else None
+    return _SideBySideTable(members) if len(members) > 1 else members[0] if members else None
 
 
 class PickedTable(LabelTable):
-    """Some columns of a table, which may get other `names`."""
+    """This table is a lazy view of some columns of another table, which may be given new `names`."""
 
     def __init__(self, inner: LabelTable, places: Sequence[int], names: Sequence[str | None] = ()) -> None:
         self._inner, self._places, self._names = inner, places, names or [inner.summary[at][0] for at in places]

@@ -67,7 +67,7 @@ def test_slices_go_by_value(engine):
 @pytest.mark.parametrize(
     ("labels", "wanted", "named"),
     [
-        (["a", "b"], "z", "'z' is no label of 'x'"),
+        (["a", "b"], "z", "'z' is not a label of 'x'"),
         (["a", "b"], ["a", "y", "z"], r"'y' \(and 1 more\)"),
         (["a", "b"], ["a", 1], "1 is no label"),
         (["b", "a"], slice("a", "c"), "'c'"),
