@@ -1,7 +1,7 @@
-"""Arrow, made to take its memory where NumPy does.
+"""Arrow functions that allocate from the system's allocator, as NumPy does.
 
-Arrow's own allocator keeps tens of megabytes of freed pages for each thread, which no budget can count, and which
-NumPy cannot reuse. Its default is the whole process's, so the pool is named in each call and never set.
+Arrow's own allocator keeps tens of megabytes of freed pages for each thread, which no budget can count, and which NumPy
+cannot reuse. The default pool belongs to the whole process, so the pool is named in each call and never set.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,7 @@ import pyarrow.compute
 from tensor_engine.runtime import TaskShare
 
 POOL = pa.system_memory_pool()
-_ROOMY = 2**23
+_AMPLE_BATCH_BYTES = 2**23
 
 
 class _Compute:
@@ -22,7 +22,7 @@ class _Compute:
         return partial(getattr(pyarrow.compute, name), memory_pool=POOL)
 
 
-#: The functions of `pyarrow.compute`. Use them in place of an array's own `take`, `filter` and `cast`.
+#: This object has the functions of `pyarrow.compute`. Use them in place of an array's own `take`, `filter` and `cast`.
 compute = _Compute()
 
 
@@ -31,17 +31,19 @@ def array(items: Any, kind: Any = None) -> Any:
 
 
 class PageReleaser:
-    """Has freed pages given back after every few batches, where `memory` is too little to leave them to the allocators.
+    """This returns freed pages to the system every few batches, if `memory` is too small to let allocators keep them.
 
-    Parquet's codecs use Arrow's own whatever pool they are given, and aligned blocks leave holes in the system's.
+    Parquet's codecs use Arrow's own allocator whatever pool they are given, and aligned blocks leave holes in the
+    system's heap.
     """
 
     def __init__(self, memory: int) -> None:
         self._limit, self._nbytes = TaskShare.BATCH.of(memory), 0
 
     def passed(self, nbytes: int) -> None:
+        """Count `nbytes` more bytes as processed, and release the freed pages if it is time to."""
         self._nbytes += nbytes
-        if self._nbytes > self._limit and self._limit < _ROOMY:
+        if self._nbytes > self._limit and self._limit < _AMPLE_BATCH_BYTES:
             pa.default_memory_pool().release_unused()
             POOL.release_unused()
             self._nbytes = 0

@@ -14,7 +14,7 @@ def holds_cftime(column: Any) -> bool:
 
 
 def cftime_as_text(column: Any) -> Any:
-    """Turn a column of cftime's dates into ISO text, as Arrow has no type for them. Any other is returned as it is."""
+    """Convert a column of cftime's dates to ISO text. Return any other column as it is."""
     if not holds_cftime(column):
         return column
     values = getattr(column, "values", column)

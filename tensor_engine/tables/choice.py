@@ -1,4 +1,4 @@
-"""Which columns of a table in a file are coordinates, and which hold the value."""
+"""Choosing which columns of a table in a file are coordinates, and which hold the value."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,12 +10,12 @@ from tensor_engine.model import MAX_AXES
 from tensor_engine.tables.headers import objection
 from tensor_engine.tables.names import as_spelled, choose_columns, folded, listed, match_dims
 
-#: As the value's column: the last one that is not a coordinate.
+#: As the value column, this stands for the last column that is not a coordinate.
 LAST = ...
 
 
 def _complex_pair(names: Sequence[Any], stem: Any) -> list[int]:
-    """The columns `stem`_real and `stem`_imag, if both are there."""
+    """Return the positions of the columns `stem`_real and `stem`_imag, or an empty list unless both are there."""
     known, components = list(map(folded, names)), [f"{folded(stem)}_real", f"{folded(stem)}_imag"]
     return (
         [known.index(component) for component in components]
@@ -25,6 +25,7 @@ def _complex_pair(names: Sequence[Any], stem: Any) -> list[int]:
 
 
 def _check_last(names: Sequence[Any], has_axes: bool, label: str) -> None:
+    """Raise if the column names suggest that the last column is not the value."""
     if found := objection(names, has_axes):
         reason, options = found
         advice = ", ".join(f"{option}={setting!r}" for option, setting in options.items())
@@ -46,11 +47,12 @@ def pick_columns(
     leading: Sequence[int] = (),
     trailing: Sequence[int] = (),
 ) -> tuple[list[int], list[int]]:
-    """The positions of the coordinates, and of the value: none, one, or a real and an imaginary part.
+    """Return the positions of the coordinate columns, and those of the value columns.
 
-    `value` is a column, `LAST`, or else None or False if no column is the value. The `ignored` positions are used only
-    if they are asked for. Without `columns`, the names are matched to `dims`, the dimensions of a source. The `leading`
-    and `trailing` positions are the first and last coordinates, and `LAST` passes over them.
+    There may be no value column, one, or two for a real and an imaginary part. `value` is a column, `LAST`, or else
+    None or False if no column is the value. The `ignored` positions are used only if they are asked for. Without
+    `columns`, the names are matched to `dims`, the dimensions of a source. The `leading` and `trailing` positions are
+    the first and last coordinates, and `LAST` skips them.
     """
 
     def positions(wanted: Sequence[Any]) -> list[int]:
@@ -100,5 +102,5 @@ def pick_columns(
 
 
 def column_names(ndim: int, dtype: np.dtype[Any]) -> list[str]:
-    """Those that a tensor is written with."""
+    """Return the names of the columns that a tensor is written with: one for each axis, and then the value's."""
     return [f"dim_{axis}" for axis in range(ndim)] + (["value_real", "value_imag"] if dtype.kind == "c" else ["value"])

@@ -1,4 +1,4 @@
-"""A table under the names, the types and the time zone that the caller gave."""
+"""Converting a table's columns to the names, the types and the time zone that the caller gave."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -59,7 +59,7 @@ def _in_zone(column: Any, field: Any) -> Any:
 
 
 def _converted(column: Any, field: Any, given: Any) -> Any:
-    """`given` is what `types=` has for the column."""
+    """Convert a column to the type of `field`. `given` is the column's entry in `types=`, or None."""
     if column.type == field.type:
         return column
     if pa.types.is_decimal(column.type) and given is None:
@@ -92,7 +92,10 @@ def _read(
 
 
 class _ConvertedSource(TableSource):
-    """`origins` has, for each column of the schema, its name in the table and the type that the caller gave."""
+    """This source renames and converts the columns of another as they are read.
+
+    `origins` has, for each column of the schema, its name in the table and the type that the caller gave.
+    """
 
     def __init__(self, table: TableSource, schema: Any, origins: Mapping[str, tuple[str, Any]]) -> None:
         self._table, self.schema, self._origins = table, schema, origins
@@ -114,7 +117,10 @@ class _ConvertedSource(TableSource):
 
 
 def as_asked(table: TableSource, reading: Reading) -> TableSource:
-    """Return the table with the types of a reading. Unless it is read whole, it also gets the reading's names."""
+    """Return the table with the types that `reading` asks for.
+
+    Unless the table is read whole, it keeps only the columns that were asked for, spelled as the caller spelled them.
+    """
     names: Sequence[str] = table.schema.names
     reading.check_present(names, "the table", is_narrowed=True)
     if len(set(names)) < len(names) and reading.is_whole:

@@ -1,4 +1,4 @@
-"""The tables of pandas, Polars, Arrow and dask as input. A library is only looked at if the caller has imported it."""
+"""Reading tables of pandas, Polars, Arrow and dask. A library is checked for only if the caller has imported it."""
 
 import datetime
 import sys
@@ -35,14 +35,14 @@ from tensor_engine.tables.source import (
 
 
 def _series(frame: Any, position: int) -> Any:
-    """The levels of the index follow the columns."""
+    """Return the column of a pandas frame at a position. The levels of the index are numbered after the columns."""
     width = frame.shape[1]
     if position < width:
         return frame.iloc[:, position]
     return frame.index.get_level_values(position - width) if frame.index.nlevels > 1 else frame.index
 
 
-def _unfit(name: str, error: Exception) -> TypeError:
+def _column_type_error(name: str, error: Exception) -> TypeError:
     return TypeError(f"The column {name!r} does not fit one Arrow type: {error}. Give it a dtype, as with astype(str).")
 
 
@@ -55,7 +55,7 @@ def _first_object(values: Any) -> Any:
 
 
 def _mixes_dates(values: Any) -> bool:
-    """Return whether Python objects are both dates and datetimes, of which Arrow would keep only the dates."""
+    """Return whether a column of Python objects mixes dates and datetimes, of which Arrow would keep only the dates."""
     if not isinstance(_first_object(values), datetime.date):
         return False
     kinds = set(map(type, values)) - {type(pd.NaT)}
@@ -88,7 +88,7 @@ def _object_type(values: Any) -> Any:
 
 
 def _pandas_schema(frame: Any) -> Any:
-    """Arrow would convert each column of objects whole to learn its type."""
+    """Return the Arrow schema of a pandas frame, without converting whole columns of objects as Arrow would."""
     schema = pa.Schema.from_pandas(frame.iloc[:0], preserve_index=True)
     for position, field in enumerate(schema):
         if field.type == pa.null() and len(frame):
@@ -96,7 +96,7 @@ def _pandas_schema(frame: Any) -> Any:
             try:
                 kind = _object_type(values)
             except pa.ArrowException as error:
-                raise _unfit(field.name, error) from None
+                raise _column_type_error(field.name, error) from None
             schema = schema.set(position, field.with_type(kind))
     return schema
 
@@ -110,7 +110,7 @@ def _slice_pandas(frame: Any, schema: Any, start: int, length: int, columns: Seq
             array = whole(pa.array(_convertible(series, kind), kind, from_pandas=True, memory_pool=arrow.POOL))
             arrays.append(array if array.type == field.type else arrow.compute.cast(array, field.type))
         except (pa.ArrowException, OverflowError) as error:
-            raise _unfit(field.name, error) from None
+            raise _column_type_error(field.name, error) from None
     return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields, schema.metadata))
 
 
@@ -141,7 +141,7 @@ def _nothing(limit: Any) -> Iterator[Any]:
 
 
 class _DaskSource(TableSource):
-    """dask computes each partition once."""
+    """This source computes each partition of a dask frame once, and keeps its rows for the job."""
 
     def __init__(self, frame: Any) -> None:
         from dask.dataframe.dispatch import make_meta, meta_nonempty
@@ -178,7 +178,7 @@ def with_range_index(table: Any) -> Any:
 
 
 def narrowed(table: Any, reading: Reading) -> Any:
-    """Leave out the columns that are not read, as they need not fit a type of Arrow."""
+    """Return an in-memory table without the columns that are not read, so that those need not fit an Arrow type."""
     if isinstance(table, np.ndarray) and table.dtype.names:
         table = {name: table[name] for name in table.dtype.names}
     elif isinstance(table, list) and table and all(isinstance(row, Mapping) for row in table):
@@ -198,7 +198,10 @@ def narrowed(table: Any, reading: Reading) -> Any:
     if not is_frame:
         return {str(name): each for name, each in table.items() if str(name) in used}
     if odd := [name for name, dtype in table.dtypes.items() if str(name) in used and dtype.kind == "c"]:
-        raise TypeError(f"The column {odd[0]!r} is complex, which Arrow cannot hold. Build each part by itself.")
+        raise TypeError(
+            f"The column {odd[0]!r} is complex, which Arrow cannot hold. Build one tensor from its real part and "
+            "another from its imaginary part."
+        )
     columns = {place: table.iloc[:, place].array for place, name in enumerate(own) if name in used}
     narrow = pd.DataFrame(columns, table.index if used - set(own) else None, copy=False)
     narrow.columns = [own[place] for place in columns]
@@ -222,7 +225,8 @@ def frame_source(table: Any) -> TableSource:
         return _DaskSource(table)
     if is_instance(table, "polars", "DataFrame"):
         table = table.clone()  # It shares the columns until one of the frames is changed.
-        numbers = [column.to_frame() for column in table.iter_columns() if column.dtype.is_numeric()]  # may be NumPy's
+        # Columns of numbers may share their memory with the caller's NumPy arrays.
+        numbers = [column.to_frame() for column in table.iter_columns() if column.dtype.is_numeric()]
         return FrameSource(table.head(1).to_arrow().schema, len(table), partial(_slice_polars, table), numbers)
     if is_instance(table, "polars", "LazyFrame"):
         if tuple(map(int, sys.modules["polars"].__version__.split(".")[:2])) < (1, 37):

@@ -1,6 +1,6 @@
-"""Whether the names of a table's columns speak against taking the last one as the value.
+"""Judging from a table's column names whether its last column is unlikely to be the value.
 
-Names only ever lead to a refusal that says which options settle the matter, never to another reading.
+The names never change how a table is read. They can only lead to an error that says which options settle the matter.
 """
 
 import itertools
@@ -16,13 +16,13 @@ def _set(words: str) -> frozenset[str]:
 
 
 _VALUES = _set("value values val count")
-#: Often the value, but also an axis of a table of totals, such as `movie, rating, votes`.
+#: These names often mark the value, but may also be an axis of a table of totals, such as `movie, rating, votes`.
 _MEASURES = _set("rating ratings stars weight score amount quantity qty counts")
 _TOTALS = _VALUES | _set("counts n num number freq frequency total sum size votes prob probability")
-#: The columns of `groupby(...).agg([...])`, of which only one can be the value and none is an axis.
+#: These name the columns of `groupby(...).agg([...])`, of which only one can be the value and none is an axis.
 _STATISTICS = _set("sum mean avg median min max std var count size nunique")
-#: Beside columns that are all named like coordinates, one of these is the value. Matrix in R has `x`, and scipy `data`.
-_PAYLOADS = _VALUES | _MEASURES | _TOTALS | _set("x v data")
+#: If all other columns are named like coordinates, one of these is the value. R's Matrix uses `x`, and scipy `data`.
+_VALUE_LIKE = _VALUES | _MEASURES | _TOTALS | _set("x v data")
 _STAMPS = _set("timestamp tstamp datetime unix unixts unixtime")
 _DATES = _set("time ts date day week month year hour epoch created updated")
 #: With one of these before it, `time` is a moment. Otherwise it may be a duration, as in `travel_time`.
@@ -39,8 +39,8 @@ _AXES = (
         "author paper page tag doc document word term cell barcode gene protein uid iid nid pre post"
     )
 )
-_RUN_ON = _set("nodeid node id idx index")
-#: An id of one of these is what a map of labels holds in its cells.
+_ID_SUFFIXES = _set("nodeid node id idx index")
+#: An id of one of these things, such as `cluster_id`, is a value in a map of labels, and not an axis.
 _LABELS = _set("class label cluster category type group region zone segment community")
 
 
@@ -54,15 +54,19 @@ def _is_time(name: Any) -> bool:
 
 
 def _stem(word: str) -> str:
-    """`fromnodeid` gives `from`."""
-    stems = (word.removesuffix(suffix) for suffix in _RUN_ON)
+    """Remove a suffix such as `id` from a word for an axis, so that `fromnodeid` gives `from`."""
+    stems = (word.removesuffix(suffix) for suffix in _ID_SUFFIXES)
     return next((stem for stem in stems if len(stem) > 1 and stem in _AXES | {"target"}), word)
 
 
 def _is_axis(name: Any, before: Any = None) -> bool:
-    """`before` is the name to the left. `target` is an axis after `source`, and a value after `id`."""
+    """Return whether a column is named like a coordinate.
+
+    `before` is the name of the column to its left, since `target` is an axis after `source` and a value after `id`.
+    """
     words = list(map(_stem, words_of(name)))
-    if len(words) > 1 and (words[-1].isdigit() or words[-1] in ("a", "b")):  # node1, geneB; but col1 says nothing
+    # Endings as in node1 or geneB are dropped, but a name such as col1 says nothing.
+    if len(words) > 1 and (words[-1].isdigit() or words[-1] in ("a", "b")):
         words = [] if words[0] == "col" else words[:-1]
     if not words or _LABELS.intersection(words):
         return False
@@ -73,31 +77,32 @@ def _is_axis(name: Any, before: Any = None) -> bool:
 
 
 def _are_ends(first: Any, second: Any) -> bool:
-    """Whether two names differ only in the words for an edge's ends, as `source_forum` and `target_forum` do."""
+    """Return whether two names differ only in the words for an edge's ends, as `source_forum` and `target_forum` do."""
     ours, theirs = set(words_of(first)), set(words_of(second))
     return bool(ours - theirs and theirs - ours) and ours - theirs <= _STARTS and theirs - ours <= _ENDS | {"target"}
 
 
 def is_series(names: Sequence[Any]) -> bool:
-    """Whether the names differ only in a number at their end, as those of a table of cells often do."""
+    """Return whether column names differ only in a number at their end, as those of a dense matrix often do."""
     stems = [re.fullmatch(r"(.*?)\d+", name) if isinstance(name, str) else None for name in names]
     return len(names) > 1 and all(stems) and len({stem[1] for stem in stems if stem}) == 1
 
 
 def is_value(name: Any) -> bool:
     """Return whether a column is named as values usually are."""
-    return bool((_PAYLOADS | {"imag"}).intersection(words_of(name)))
+    return bool((_VALUE_LIKE | {"imag"}).intersection(words_of(name)))
 
 
 def names_entries(names: Sequence[Any]) -> bool:
-    """Return whether a header starts with a coordinate or ends with a value, unlike that of a table of cells."""
+    """Return whether a header starts with a coordinate or ends with a value, unlike the header of a dense matrix."""
     return is_value(names[-1]) or _is_axis(names[0]) or bool({"dim", *INDEX_WORDS}.intersection(words_of(names[0])))
 
 
 def objection(names: Sequence[Any], has_axes: bool) -> tuple[str, dict[str, Any]] | None:
-    """Why the last of `names` does not seem to be the value, and the options that the names suggest.
+    """Return why the last of `names` does not seem to be the value, and the options that the names suggest.
 
-    `has_axes` says that the coordinates have been picked, and are not among `names`.
+    Return None if it may well be the value. `has_axes` says that the coordinates have been picked, and are not among
+    `names`.
     """
     *others, last = names
     statistics = list(itertools.takewhile(lambda name: folded(name) in _STATISTICS, reversed(names)))[::-1]
@@ -125,8 +130,8 @@ def objection(names: Sequence[Any], has_axes: bool) -> tuple[str, dict[str, Any]
         return None
     odd = [name for name in others if not (_is_axis(name) or _is_time(name))]
     if is_edge:
-        odd = odd if len(odd) == 1 < len(others) and folded(odd[0]) in _PAYLOADS else []
-    else:  # user, item, plays, timestamp
+        odd = odd if len(odd) == 1 < len(others) and folded(odd[0]) in _VALUE_LIKE else []
+    else:  # In `user, item, plays, timestamp`, the value is the column before the last.
         odd = [name for name in others[2:][-1:] if name in odd]
     value = next(iter(values + measures[::-1] + odd), False)
     options: dict[str, Any] = {"value_column": value}

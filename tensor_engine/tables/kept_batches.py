@@ -1,4 +1,4 @@
-"""Record batches between tasks: in memory while there is room, and in scratch space beyond that."""
+"""Keeping record batches between tasks: in memory while there is room, and in scratch space beyond that."""
 
 import math
 from collections.abc import Iterable
@@ -10,13 +10,13 @@ import pyarrow as pa
 from tensor_engine.runtime import Lifetime, Reservation, ScratchDir, ScratchFile, Spiller, Task
 from tensor_engine.tables import arrow
 
-_COLUMN_OVERHEAD = 600  # bytes of objects around an array
+_COLUMN_OVERHEAD = 600  # The objects around an array take about this many bytes.
 
 
 @dataclass(frozen=True)
 class KeptBatch:
     count: int
-    #: The batch, or the file that holds it.
+    #: This is the batch, or the file that holds it.
     content: Any
     reservation: Reservation | None = None
 
@@ -46,7 +46,7 @@ def keep(
     scratch: ScratchDir | None = None,
     max_held: float = math.inf,
 ) -> list[KeptBatch]:
-    """Keep the batches that have rows. The other arguments are those of a `Spiller`."""
+    """Keep the batches that are not empty, in memory or in scratch space. The other arguments go to a `Spiller`."""
     spiller, kept = Spiller(task, lifetime, scratch, max_held), []
     for batch in batches:
         task.checkpoint()

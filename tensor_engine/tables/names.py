@@ -7,24 +7,31 @@ from typing import Any
 
 from tensor_engine.errors import CoordinateError
 
-#: Words that say only that a column holds positions, as in `lat_index`.
+#: These words say only that a column holds positions, as in `lat_index`.
 INDEX_WORDS = frozenset({"id", "idx", "ind", "index", "ix"})
 _SYNONYMS = {"latitude": "lat", "longitude": "lon", "long": "lon", "lng": "lon", "column": "col"}
 
 
 def folded(name: Any) -> Any:
+    """Return a name without surrounding spaces and in lower case, for comparison."""
     return name.strip().casefold() if isinstance(name, str) else name
 
 
 def as_spelled(names: Sequence[Any], column: Any) -> Any:
-    """Return the name that differs from `column` only in letter case and padding, if there is no exact one."""
+    """Return `column` as `names` spells it, ignoring letter case and surrounding spaces if there is no exact match.
+
+    If no name matches, `column` is returned as it is.
+    """
     if column in names or not isinstance(column, str):
         return column
     return next((name for name in names if folded(name) == folded(column)), column)
 
 
 def words_of(name: Any) -> list[str]:
-    """`FromNodeID2` and `from_node_id_2` both give from, node, id, 2. A name that is not text has no words."""
+    """Split a column name into lower-case words, so that `FromNodeID2` and `from_node_id_2` give from, node, id, 2.
+
+    Synonyms such as `latitude` and `lat` give the same word. A name that is not text has no words.
+    """
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name) if isinstance(name, str) else ""
     return [_SYNONYMS.get(word, word) for word in re.findall(r"[^\W\d_]+|\d+", spaced.casefold())]
 
@@ -38,9 +45,10 @@ def _stem(name: Any) -> list[str]:
 
 
 def match_dims(names: Sequence[Any], candidates: list[int], dims: Sequence[str] | None, label: str) -> list[int]:
-    """The positions among `candidates` of the columns that are named for `dims`, in the order of `dims`.
+    """Return the positions among `candidates` of the columns that are named after `dims`, in the order of `dims`.
 
-    Unless every dimension has such a column, the candidates stay as they are, and no name may suggest another order.
+    If some dimension has no such column, return the candidates as they are, or raise if their names suggest another
+    order.
     """
     if not dims:
         return candidates
@@ -76,7 +84,7 @@ def choose_columns(
     dims: Sequence[str] | None = None,
     label: str = "the table",
 ) -> list[int]:
-    """The positions of the coordinate columns, then that of the `value` column unless it is None.
+    """Return the positions of the coordinate columns, followed by that of the `value` column unless it is None.
 
     A column is given by its name, or else by its position. Without `columns`, the names are matched to `dims`.
     """
@@ -101,6 +109,9 @@ def choose_columns(
 
 
 def from_start(column: Any, stored: Sequence[Any]) -> Any:
-    """A position from the end of the `stored` columns as one from their start, so that more columns can follow them."""
+    """Convert a negative position among the `stored` columns to a positive one, so that more columns can be added.
+
+    Anything else is returned as it is.
+    """
     is_position = isinstance(column, numbers.Integral) and column not in stored
     return int(column) + len(stored) if is_position and -len(stored) <= int(column) < 0 else column

@@ -14,7 +14,7 @@ from tensor_engine.tables.pandas_index import is_placeholder
 
 
 class TextKeywords(TypedDict, total=False):
-    """The fields of `TextOptions`, as the keyword arguments of a public function."""
+    """These are the fields of `TextOptions`, as the keyword arguments of a public function."""
 
     delimiter: str | None
     decimal: str | None
@@ -25,7 +25,7 @@ class TextKeywords(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class TextOptions:
-    """How a table in text is laid out. Where an option is None, the file decides."""
+    """These options say how a table in text is laid out. An option that is None is detected from the file."""
 
     delimiter: str | None = None
     decimal: str | None = None
@@ -53,26 +53,27 @@ class TextOptions:
 
     @classmethod
     def of(cls, keywords: TextKeywords) -> "TextOptions":
-        """Check the further keyword arguments of a public function."""
+        """Make options from the extra keyword arguments of a public function. Raise TypeError for an unknown one."""
         if unknown := [name for name in keywords if name not in TextKeywords.__annotations__]:
             known = ", ".join(f"{name}=" for name in TextKeywords.__annotations__)
-            raise TypeError(f"There is no option {unknown[0]}=. Those for reading text are {known}.")
+            raise TypeError(f"There is no option {unknown[0]}=. The options for reading text are {known}.")
         return cls(**keywords)
 
     def refuse(self, what: object) -> None:
-        """Raise if an option is given for something that is not text."""
+        """Raise if any option is set, because the input, `what`, is not text."""
         for name in TextKeywords.__annotations__:
             if getattr(self, name) is not None:
                 raise ValueError(f"{name}= has no meaning for {what}. Leave it out.")
 
 
-#: What a column is used for, which decides how text is read. A key stays as typed unless it prints back the same as a
-#: number. A name is never a number, and text is not even a date. A local time is binned by its own clock.
+#: A role says what a column is used for, which decides how its text is read. A key stays as typed unless it prints back
+#: the same as a number. A name is never read as a number, and text is not read as a date either. A local time is binned
+#: by its own clock.
 Role: TypeAlias = Literal["key", "name", "text", "number", "time", "local time"]
 
 
 def _arrow_type(name: str, given: Any) -> Any:
-    """Return the type in `types=` as Arrow's. The format of a time stays a string."""
+    """Convert an entry of `types=` to an Arrow type. The format of a time stays a string."""
     if isinstance(given, pa.DataType) or (isinstance(given, str) and "%" in given):
         return given
     try:
@@ -88,10 +89,10 @@ def _arrow_type(name: str, given: Any) -> Any:
 
 
 class Reading:
-    """What a caller wants of a table. Its names match the table's in any letter case.
+    """A reading says which columns of a table the caller wants, and how. Names match the table's in any letter case.
 
-    `roles` has the columns that the caller looks for. Only those are read, and they must be there, unless the table
-    `is_whole`. Each list in `alike` has columns that get one type.
+    `roles` has the columns that the caller looks for. Unless `is_whole` is true, only those are read, and they must be
+    there. Each list in `alike` has columns that must get the same type.
     """
 
     def __init__(
@@ -114,7 +115,7 @@ class Reading:
         self.roles, self.text, self.is_whole, self._alike = roles, text, is_whole, alike
 
     def type(self, name: str) -> Any:
-        """Return the Arrow type or the format of a time that was given for a column, if one was."""
+        """Return the Arrow type or the time format that was given for a column, or None."""
         given = (self.types.get(as_spelled(list(self.types), each)) for each in self._group(name))
         return next((kind for kind in given if kind is not None), None)
 
@@ -128,23 +129,26 @@ class Reading:
         return "number" if pa.types.is_primitive(kind) else "text"
 
     def is_quantity(self, name: str) -> bool:
-        """Return whether it is an error if a cell of a column is no number or time."""
+        """Return whether every cell of a column must be a number or a time."""
         return self.role(name) in ("number", "time", "local time")
 
     def _group(self, name: str) -> Sequence[str]:
         return next((group for group in self._alike if as_spelled(group, name) in group), [name])
 
     def leader(self, name: str) -> str:
-        """Return the first of the columns that get the same type as this one."""
+        """Return the first of the columns that must get the same type as the column `name`."""
         return self._group(name)[0]
 
     def used(self, names: Sequence[str]) -> list[str]:
-        """Return those of a table's columns that are read."""
+        """Return the names among a table's columns, `names`, that are read."""
         wanted = {as_spelled(names, name) for name in self.roles}
         return [name for name in names if self.is_whole or name in wanted]
 
     def check_present(self, names: Sequence[str], label: str, is_narrowed: bool = False) -> None:
-        """Raise for a column that a table lacks. If it `is_narrowed`, it may have lost those that are not read."""
+        """Raise if a wanted column is not among `names` exactly once, or if `types=` names an unknown column.
+
+        `is_narrowed` says that the columns that are not read may already have been dropped from `names`.
+        """
         for name in () if self.is_whole else self.roles:
             if (count := list(names).count(as_spelled(names, name))) != 1:
                 problem = "Several columns are named" if count else "There is no column"

@@ -1,4 +1,4 @@
-"""NumPy arrays as Arrow columns, and the schemas under which other libraries can read columns."""
+"""Converting NumPy arrays to Arrow columns, and making schemas that other libraries can read."""
 
 import json
 import math
@@ -14,7 +14,7 @@ import pyarrow as pa
 from tensor_engine.model import Array
 from tensor_engine.tables import arrow
 
-#: Before version 26, pyarrow cannot take a null in a column of fixed-size lists to Parquet and back.
+#: Before version 26, pyarrow cannot write a null in a column of fixed-size lists to Parquet and read it back.
 _HAS_NULL_LISTS = int(pa.__version__.split(".")[0]) >= 26
 
 
@@ -22,12 +22,15 @@ def _flat(values: Array) -> Any:
     if values.dtype.kind in "mM" and np.datetime_data(values.dtype)[0] in ("Y", "M", "W", "D", "h", "m"):
         values = values.astype(f"{values.dtype.kind}8[s]")  # Arrow has no coarser unit.
     elif values.dtype.kind == "V" and not values.dtype.names:
-        values = values.astype(np.float32)  # one of the short floats of ml_dtypes
+        values = values.astype(np.float32)  # This is one of the short float types of ml_dtypes.
     return arrow.array(values)
 
 
 def columns_of(name: str, values: Array, missing: Array | None = None) -> Iterator[tuple[str, Any]]:
-    """The column of an array, or two of a complex one. Its rows become fixed-size lists, and null where `missing`."""
+    """Yield the name and the Arrow column for an array, or two columns if the array is complex.
+
+    The rows of an array with several axes become fixed-size lists. Rows are null where `missing` is true.
+    """
     if values.dtype.kind == "c":
         yield from columns_of(f"{name}_real", values.real, missing)
         yield from columns_of(f"{name}_imag", values.imag, missing)
@@ -49,7 +52,7 @@ def record_batch(columns: Iterable[tuple[str, Any]]) -> Any:
 
 
 def entries_batch(dims: Sequence[str], names: Sequence[str], arrays: Sequence[Array]) -> Any:
-    """From coordinates, if there are `dims`, and an array of values for each of `names`."""
+    """Make a record batch from `arrays`: the coordinates if there are `dims`, then the values for each of `names`."""
     columns = list(zip(dims, map(arrow.array, arrays[0].T), strict=True)) if dims else []
     for name, values in zip(names, arrays[bool(dims) :], strict=True):
         columns += columns_of(name, values)
@@ -74,12 +77,15 @@ def _portable_field(field: Any) -> Any:
 
 
 def portable_schema(schema: Any) -> Any:
-    """Return the schema to note in a Parquet file. Its types are stored in the same way as those of `schema`."""
+    """Return the schema to record in a Parquet file so that other libraries can read it.
+
+    Parquet stores its types in the same way as those of `schema`.
+    """
     return pa.schema(map(_portable_field, schema), schema.metadata)
 
 
 def writable(table: Any) -> Any:
-    """Return a table that this version of pyarrow can write as Parquet. It is stored like the `portable_schema`."""
+    """Return the table with types that this version of pyarrow can write, and that match its `portable_schema`."""
     for place, field in enumerate(table.schema):
         if not _HAS_NULL_LISTS and "fixed_size_list" in str(field.type):
             field = _portable_field(field)

@@ -1,11 +1,11 @@
-"""The index of a pandas or dask frame, as it is noted in an Arrow schema."""
+"""Reading the description of a pandas or dask frame's index from the metadata of an Arrow schema."""
 
 import json
 import re
 from dataclasses import dataclass
 from typing import Any
 
-#: What pandas and dask call an index that has no name, or one whose name is taken.
+#: pandas and dask use these names for an index that has no name, or whose name a column has taken.
 _PLACEHOLDER = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
@@ -14,7 +14,7 @@ def is_placeholder(name: Any) -> bool:
 
 
 def noted(schema: Any, key: bytes) -> dict[str, Any]:
-    """A JSON object in the metadata, or an empty one."""
+    """Return the JSON object under `key` in a schema's metadata, or an empty dict if there is none."""
     try:
         return dict(json.loads((schema.metadata or {})[key]))
     except (KeyError, TypeError, ValueError):
@@ -23,16 +23,19 @@ def noted(schema: Any, key: bytes) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class PandasIndex:
-    #: The name of each level that has one, by the name of the column that holds it. They differ if the name is taken.
+    #: This maps the column that holds each named level to the level's name. The two differ if the name was taken.
     levels: dict[str, str]
-    #: The numbers of a named RangeIndex, which no column holds.
+    #: These are the numbers of a named RangeIndex, which no column holds.
     numbers: range | None
-    #: The columns of the frame that was written, in their order.
+    #: These are the columns of the frame that was written, in their order.
     written: list[str]
 
     @classmethod
     def of(cls, schema: Any) -> "PandasIndex":
-        """See "Storing pandas DataFrame objects in Apache Parquet format" in pandas' developer guide."""
+        """Read the index's description from a schema's metadata.
+
+        The format is in "Storing pandas DataFrame objects in Apache Parquet format", in pandas' developer guide.
+        """
         metadata, levels, numbers = noted(schema, b"pandas"), {}, None
         try:
             names = {str(each.get("field_name", each["name"])): each["name"] for each in metadata.get("columns", [])}
@@ -45,7 +48,7 @@ class PandasIndex:
                         numbers = range(level["start"], level["stop"], level["step"])
                         level = "__index_level_0__" if name in schema.names else name
                     levels[level] = name
-        except (AttributeError, KeyError, TypeError, ValueError):  # pandas did not write this note
+        except (AttributeError, KeyError, TypeError, ValueError):  # pandas did not write this metadata.
             return cls({}, None, [])
         return cls(levels, numbers, list(names))
 

@@ -1,4 +1,4 @@
-"""Parquet files as one table, with the columns that are only in pandas' metadata or in the names of folders."""
+"""Reading Parquet files as one table, including columns that are only in pandas' metadata or in folder names."""
 
 import bisect
 import itertools
@@ -28,11 +28,13 @@ from tensor_engine.tables.text.cell_types import CellSurvey, Times, typed
 
 #: With a buffer, a row group is read page by page and not whole.
 _READING = {"buffer_size": 2**16, "pre_buffer": False, "page_checksum_verification": True}
-_PAGE_BYTES = 3 * 2**20  # a column's page, as stored and decoded, and its dictionary, at writers' default sizes
-_FOOTER_BYTES = 1200  # for each column of each row group, while a file is read
-_KEPT_PAGES = 28 * 2**20  # the most that Arrow's allocator was seen to keep of pages that a reader has freed
+#: At writers' default sizes, a column's stored page, decoded page and dictionary take this much together.
+_PAGE_BYTES = 3 * 2**20
+_FOOTER_BYTES = 1200  # While a file is read, its footer takes this much for each column of each row group.
+#: This is the most that Arrow's allocator was seen to keep of the pages that a reader has freed.
+_KEPT_PAGES = 28 * 2**20
 
-#: Where a column comes from: its name in the file, the numbers of a RangeIndex, or an Arrow scalar for all rows.
+#: An origin is a column's name in the file, the numbers of a RangeIndex, or an Arrow scalar that all rows have.
 _Origin: TypeAlias = str | range | Any
 
 
@@ -44,17 +46,18 @@ def opened(file: File) -> Iterator[Any]:
 
 @dataclass(frozen=True)
 class Footer:
-    """What is kept of a file's footer."""
+    """This holds the facts from a Parquet file's footer that are needed to read it."""
 
     file: File
-    #: The columns that the file holds. Files whose schemas are equal share one.
+    #: The schema has the columns that the file holds. Consecutive files with equal schemas share one object.
     schema: Any
     index: PandasIndex
-    #: The number of rows in each row group.
+    #: These are the numbers of rows in the row groups.
     lengths: list[int]
-    #: The bytes of each column in the largest row group.
+    #: These are the uncompressed bytes of each column in the largest row group.
     sizes: Mapping[str, int]
-    #: The file's stretch of a named RangeIndex. None if it has none, or the range no longer fits its rows.
+    #: This is the file's share of a named RangeIndex. It is None if there is none, or if the range does not fit the
+    #: rows.
     numbers: range | None = None
 
     @property
@@ -63,7 +66,11 @@ class Footer:
 
 
 def _with_numbers(footers: Sequence[Footer]) -> list[Footer]:
-    """Arrow notes the whole range in every file when it splits a table. In partitions, the rows were reordered."""
+    """Return the footers with each file's share of a named RangeIndex, where that can be known.
+
+    When Arrow splits a table, it records the whole range in every file. If the files are in partition folders, the rows
+    were reordered, so the range no longer applies.
+    """
     whole, starts = footers[0].index.numbers, list(itertools.accumulate((each.count for each in footers), initial=0))
     if not (whole and len(whole) == starts[-1] and all(each.index.numbers == whole for each in footers)):
         fit = (each.index.numbers is not None and len(each.index.numbers) == each.count for each in footers)
@@ -91,6 +98,7 @@ def read_footers(files: Sequence[File]) -> list[Footer]:
 
 
 def _need(footer: Footer, columns: Sequence[str]) -> MinMemory:
+    """Return the least memory that a task needs to read some columns of a file."""
     sizes = (size for path, size in footer.sizes.items() if path in columns or path.partition(".")[0] in columns)
     nbytes, groups = sum(min(_PAGE_BYTES, 2 * size) for size in sizes), len(footer.lengths)
     pages = MinMemory(nbytes, f"a page of each column of {footer.file}", "keep fewer columns")
@@ -100,7 +108,7 @@ def _need(footer: Footer, columns: Sequence[str]) -> MinMemory:
 
 
 def _common_field(fields: Sequence[tuple[File, Any]]) -> Any:
-    """Return a field that holds a column of all the files, as they may differ in width, zone or encoding."""
+    """Return a field whose type holds a column of all the files, which may differ in width, zone or encoding."""
     common = fields[0][1]
     for file, field in fields[1:]:
         if field.type == common.type:
@@ -121,6 +129,7 @@ def _common_field(fields: Sequence[tuple[File, Any]]) -> Any:
 
 
 def _key_column(name: str, files: Sequence[File], reading: Reading) -> Any:
+    """Return a column that is only in folder names, such as `day=1/`, with one typed value for each file."""
     survey = CellSurvey.of(name, reading)
     if not survey.is_quantity:  # Dates in the names of folders stay text, as they do in pandas.
         survey.fitting = {each: {} for each in survey.fitting if not isinstance(each, Times)}
@@ -155,7 +164,7 @@ def _read(
         read = partial(parquet.iter_batches, row_groups=groups, columns=names, use_threads=False)
         if all(pa.types.is_primitive(field.type) for field in schema):
             length = max(1, min(request.rows, request.nbytes // (8 * len(schema))))
-        else:  # The footer does not tell how long text is that a dictionary repeats.
+        else:  # The footer does not tell how large dictionary-encoded text is once decoded, so a few rows are read.
             length = request.length(next(read(PROBE_ROWS)))
         stop = start + sum(parquet.metadata.row_group(group).num_rows for group in groups)
         releaser = arrow.PageReleaser(16 * request.nbytes)
@@ -165,7 +174,7 @@ def _read(
             start += len(rows)
             yield pa.RecordBatch.from_arrays(columns, schema=schema)
         if start != stop:
-            raise ValueError("it holds another number of rows than it declares")
+            raise ValueError("it holds a different number of rows than it declares")
 
 
 def _where(files: Sequence[File], starts: Sequence[int], row: int) -> str:
@@ -174,7 +183,7 @@ def _where(files: Sequence[File], starts: Sequence[int], row: int) -> str:
 
 
 def _origin(footer: Footer, name: str) -> _Origin:
-    """Return None for a column that the file does not have."""
+    """Return where a file has a column: its name there, the numbers of a RangeIndex, or None if the file lacks it."""
     stored = footer.schema.names
     if (count := stored.count(spelled := as_spelled(stored, name))) > 1:
         raise FormatError(f"Several columns of {footer.file} are named {name!r}. Write it with names that differ.")
@@ -189,7 +198,7 @@ def _origin(footer: Footer, name: str) -> _Origin:
 
 
 class ParquetSource(TableSource):
-    """A column that some of the files lack is null in those."""
+    """This source reads Parquet files as one table. A column is null in the rows of files that lack it."""
 
     count: int
 
@@ -228,7 +237,7 @@ class ParquetSource(TableSource):
         return False
 
     def partitions(self, length: int) -> Iterator[RowPartition]:
-        """Each is some row groups of one file."""
+        """Yield partitions of about `length` rows, each made of whole row groups of one file."""
         for footer, origins in zip(self._footers, self._origins, strict=True):
             groups, start, count, lengths = list[int](), 0, 0, footer.lengths
             for number, rows in enumerate(lengths):

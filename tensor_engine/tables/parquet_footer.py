@@ -1,4 +1,4 @@
-"""The footer of a Parquet file whose row groups were encoded apart from each other.
+"""Building the footer of a Parquet file whose row groups were encoded separately.
 
 A footer gives the position of each column's pages, counted from the start of the file. Arrow cannot change those
 positions, so this module does. The footer is a struct in Thrift's compact protocol, and the numbers of its fields are
@@ -11,15 +11,15 @@ from typing import Any, TypeAlias
 
 MAGIC = b"PAR1"
 
-#: The type and the value of each field, by the field's number. The value of a list is its items' type and its items.
+#: A struct maps each field's number to its type and value. The value of a list is its items' type and its items.
 _Struct: TypeAlias = dict[int, tuple[int, Any]]
 
 _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _STRUCT = 1, 2, 3, 4, 5, 6, 7, 8, 9, 12
 _FIXED_BYTES = {_TRUE: 1, _FALSE: 1, _BYTE: 1, _DOUBLE: 8}
-_NUM_ROWS, _ROW_GROUPS = 3, 4  # of FileMetaData
-_COLUMNS, _GROUP_OFFSET, _ORDINAL = 1, 5, 7  # of RowGroup
-_CHUNK_OFFSET, _META_DATA = 2, 3  # of ColumnChunk
-_PAGE_OFFSETS = 9, 10, 11  # of ColumnMetaData
+_NUM_ROWS, _ROW_GROUPS = 3, 4  # These are fields of FileMetaData.
+_COLUMNS, _GROUP_OFFSET, _ORDINAL = 1, 5, 7  # These are fields of RowGroup.
+_CHUNK_OFFSET, _META_DATA = 2, 3  # These are fields of ColumnChunk.
+_PAGE_OFFSETS = 9, 10, 11  # These are fields of ColumnMetaData.
 
 
 def _read_varint(stream: io.BytesIO) -> int:
@@ -83,14 +83,16 @@ def _shift(struct: _Struct, numbers: Sequence[int], distance: int) -> None:
 
 
 class GrowingFooter:
-    """The footer of a file that grows. `empty` is a Parquet file with the same columns and no rows."""
+    """This builds a file's footer as row groups are added. `empty` is a Parquet file with the same columns
+    and no rows.
+    """
 
     def __init__(self, empty: Any) -> None:
         self._fields, self._rows = _split(empty)[1], 0
         self._groups: list[bytes] = []
 
     def add(self, file: Any, position: int) -> memoryview:
-        """Take in the row groups of a whole Parquet file. Return their pages, which must be written at `position`."""
+        """Add the row groups of a whole Parquet file. Return their pages, which must be written at `position`."""
         (pages, fields), distance = _split(file), position - len(MAGIC)
         self._rows += fields[_NUM_ROWS][1]
         for group in fields[_ROW_GROUPS][1][1]:
@@ -103,7 +105,7 @@ class GrowingFooter:
         return pages
 
     def to_bytes(self) -> bytes:
-        """Return all that follows the last page of the file."""
+        """Return the bytes that end the file: the footer, its length and the magic number."""
         own = {_NUM_ROWS: (_I64, self._rows), _ROW_GROUPS: (_LIST, (_STRUCT, self._groups))}
         encoded = _encode(_STRUCT, self._fields | own)
         return encoded + len(encoded).to_bytes(4, "little") + MAGIC

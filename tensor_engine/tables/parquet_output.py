@@ -24,7 +24,7 @@ _FOOTER_BYTES = 1400  # A reader holds about this much for each column of each r
 
 @dataclass(frozen=True)
 class RowGroup:
-    """One row group, encoded as a Parquet file of its own."""
+    """This holds one row group, encoded as a Parquet file of its own."""
 
     count: int
     content: KeptBytes
@@ -37,8 +37,8 @@ class RowGroup:
         return content
 
 
-def _repeats(kind: Any) -> bool:
-    """Return whether a dictionary is worth trying for this type. For numbers it costs more than it saves."""
+def _suits_dictionary(kind: Any) -> bool:
+    """Return whether dictionary encoding is worth trying for this type. For numbers it costs more than it saves."""
     return pa.types.is_dictionary(kind) or kind in (pa.string(), pa.large_string())
 
 
@@ -48,7 +48,7 @@ def _parquet_file(schema: Any, batches: list[Any]) -> Any:
     with pq.ParquetWriter(
         sink := pa.BufferOutputStream(arrow.POOL),
         schema if table is None else table.schema,
-        use_dictionary=[field.name for field in schema if _repeats(field.type)],
+        use_dictionary=[field.name for field in schema if _suits_dictionary(field.type)],
         write_page_checksum=True,
         write_page_index=False,  # An index holds positions in the file, and the pages are going to move.
         store_schema=not batches,
@@ -85,7 +85,10 @@ def encode_row_groups(
 
 
 def write_parquet(file: File, schema: Any, groups: Iterable[Any], footer_bytes: int, overwrite: bool) -> None:
-    """Join the bytes of row groups. A file ends when a reader would need `footer_bytes` to hold its footer."""
+    """Write encoded row groups as one Parquet file, or as a folder of files.
+
+    A new file is started whenever a reader would need more than `footer_bytes` to hold the footer.
+    """
     per_file = max(1, footer_bytes // (max(1, len(schema)) * _FOOTER_BYTES))
     empty, rest = _parquet_file(portable_schema(schema), []), iter(groups)
     with whole_file_or_folder(file, ".parquet", overwrite) as paths:

@@ -30,11 +30,12 @@ def pick_partitioned(
     index: Sequence[str] = (),
     written: Sequence[str] = (),
 ) -> tuple[list[Any], list[int], list[int]]:
-    """As `pick_columns`, for files that hold the columns `stored`. It also gives the names that the positions refer to.
+    """Pick the coordinate and value columns of files that hold the columns `stored`, and may be in partition folders.
 
-    Those are `stored`, then the `partition_keys` and the levels of `index` that are not among them. `index` comes first
-    among the coordinates, and the keys last, as pandas, dask, Polars and Spark read them. `written` is the order of
-    the columns before they were partitioned, if the writer noted it.
+    Return the names of all columns, and the positions of the coordinates and of the value among them, as chosen by
+    `pick_columns`. The names are `stored`, followed by the levels of `index` and the `partition_keys` that are not
+    stored. `index` comes first among the coordinates, and the keys last, as pandas, dask, Polars and Spark read them.
+    `written` is the order of the columns before they were partitioned, if the writer recorded it.
     """
     label, known = str(files[0]), set(map(folded, stored))
     rows = [{name: key for name, key in partition_keys(file).items() if folded(name) not in known} for file in files]
@@ -63,7 +64,7 @@ def pick_partitioned(
                 f"column for each of the {ndim} axes. Say which columns are the coordinates with columns=."
             )
         return names, *pick(ndim, added)
-    if not is_split and len(used_keys) < len(axes) != ndim:  # one partition is a table by itself
+    if not is_split and len(used_keys) < len(axes) != ndim:  # A single partition is read as a table by itself.
         return names, *pick(ndim, used_keys)
 
     order = [names[i] for i in axes]

@@ -1,4 +1,4 @@
-"""A caller's table with all of its columns, as partitions of record batches that tasks can read more than once."""
+"""Table sources, which give a caller's table as partitions of record batches that tasks can read more than once."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,21 +12,23 @@ from tensor_engine.runtime import Job, Lifetime, MinMemory, NotFingerprintable, 
 from tensor_engine.tables import arrow
 from tensor_engine.tables.kept_batches import KeptBatch, keep
 
-#: So many rows tell how large a table's rows are.
+#: This many rows are read to estimate the size of a table's rows.
 PROBE_ROWS = 256
-_SHORT = 2**12  # rows of a batch that is worth joining to the next
+_MIN_BATCH_ROWS = 2**12  # A batch with fewer rows than this is joined to the next.
 
 
 @dataclass(frozen=True)
 class BatchRequest:
-    """What a reader asks for: batches of at most `rows`, and of about `nbytes` at most, with all or some columns."""
+    """A request asks for batches of at most `rows` rows and about `nbytes` bytes. If `columns` is None, all
+    are read.
+    """
 
     rows: int
     nbytes: int
     columns: Sequence[str] | None = None
 
     def length(self, example: Any) -> int:
-        """That of a batch whose rows are like those of an example."""
+        """Return how many rows a batch should have, if they are as large as those of the batch `example`."""
         nbytes = sum(
             each.indices.nbytes if pa.types.is_dictionary(each.type) else each.nbytes for each in example.columns
         )
@@ -38,9 +40,9 @@ class BatchRequest:
         return (batch.slice(start, length) for start in range(0, len(batch), length))
 
 
-#: Consecutive rows. Their count is exact.
+#: A row partition holds consecutive rows. If it has a count, that is exact.
 RowPartition: TypeAlias = Partition[BatchRequest, Any]
-#: Given about how many rows a partition should have, the partitions.
+#: Such a function takes the approximate number of rows in a partition, and returns the partitions.
 Partitions: TypeAlias = Callable[[int], Iterable[RowPartition]]
 
 
@@ -50,24 +52,30 @@ def _row(number: int) -> str:
 
 class TableSource(ABC):
     schema: Any
-    #: The number of rows, if it is known.
+    #: This is the number of rows, if it is known.
     count: int | None = None
     need = MinMemory()
-    #: The columns that it reads in place, and that the caller may change.
+    #: The source reads these columns in place, so it would see any change that the caller makes to them.
     borrowed: Sequence[Any] = ()
-    #: Names a row by its number, for a message. It can be sent to a worker.
+    #: This function describes a row by its number, for a message. It can be sent to a worker.
     where: Callable[[int], str] = staticmethod(_row)
 
     @abstractmethod
     def prepare(self, job: Job) -> tuple[Partitions, int]:
-        """The partitions and the number of rows. Rows that tasks could not read twice are first kept."""
+        """Return a function that gives the partitions, and the number of rows.
+
+        Rows that tasks could not read twice are first copied to memory or scratch space.
+        """
 
     @abstractmethod
     def is_kept(self, shares_memory: bool) -> bool:
-        """Whether `prepare` makes a pass over the rows."""
+        """Return whether `prepare` makes a pass over the rows to keep a copy of them."""
 
     def partitions(self, length: int) -> Iterator[RowPartition]:
-        """Give all the rows without keeping any. They may be in the caller's memory, or readable only once."""
+        """Yield all rows in partitions of about `length` rows, without keeping a copy.
+
+        The partitions may refer to the caller's memory, or be readable only once.
+        """
         raise NotImplementedError
 
 
@@ -81,12 +89,12 @@ def kept_partition(kept: Sequence[KeptBatch]) -> RowPartition:
 
 
 def kept_size(memory: int) -> BatchRequest:
-    """That of the batches that are kept, by a task or a driver with so much memory."""
+    """Return the size of the batches that a task or a driver keeps, given its `memory`."""
     return BatchRequest(2**20, TaskShare.BLOCK.of(memory))
 
 
 def whole(column: Any) -> Any:
-    """An array that may be in chunks as one."""
+    """Return an Arrow column as one array, joining its chunks if it has any."""
     if not isinstance(column, pa.ChunkedArray):
         return column
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks(arrow.POOL)
@@ -97,7 +105,7 @@ def one_batch(table: Any) -> Any:
 
 
 def conformed(batch: Any, schema: Any) -> Any:
-    """With the schema's types. A column that the batch lacks is null."""
+    """Return a batch with the columns and types of `schema`. A column that the batch lacks is null."""
     if batch.schema.equals(schema):
         return batch
     columns = [
@@ -110,13 +118,16 @@ def conformed(batch: Any, schema: Any) -> Any:
 
 
 def without_views(schema: Any) -> Any:
-    """A slice of a column of views keeps all of its text alive, and Arrow cannot filter one."""
+    """Return the schema with string and binary views replaced by the plain types.
+
+    A slice of a column of views keeps all of its text alive, and Arrow cannot filter such a column.
+    """
     plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
     return pa.schema([field.with_type(plain.get(field.type, field.type)) for field in schema], schema.metadata)
 
 
 class FedSource(TableSource):
-    """Batches that only the driver can draw. `read` is called once, with the size that they should have."""
+    """This source has batches that only the driver can read. `read` is called once, with the size they should have."""
 
     def __init__(self, schema: Any, read: Callable[[BatchRequest], Iterable[Any]]) -> None:
         self.schema, self._read = without_views(schema), read
@@ -141,7 +152,7 @@ class FedSource(TableSource):
             job.report("keep the table", done := done + len(batch), self.count)
             short.append(batch := conformed(batch, self.schema))
             count, nbytes = count + len(batch), nbytes + batch.nbytes
-            if count >= _SHORT or nbytes >= size.nbytes // 2:
+            if count >= _MIN_BATCH_ROWS or nbytes >= size.nbytes // 2:
                 yield one_batch(pa.Table.from_batches(short, self.schema))
                 short, count, nbytes = [], 0, 0
         if short:
@@ -154,12 +165,14 @@ class FedSource(TableSource):
         return partial(grouped, [kept_partition([each]) for each in kept]), sum(each.count for each in kept)
 
 
-#: Makes a record batch of the rows of a frame from a start and of a length, with all or some columns.
+#: A slicer makes a record batch from a frame, given the first row, the number of rows, and the columns or None for all.
 Slicer: TypeAlias = Callable[[int, int, Sequence[str] | None], Any]
 
 
 def sliced(slicer: Slicer, start: int, stop: int, request: BatchRequest) -> Iterator[Any]:
-    """Each batch's length goes by the rows of the one before."""
+    """Yield the rows of a frame from `start` to `stop` in batches. Each batch is sized by the rows of the one
+    before.
+    """
     length = request.length(slicer(start, min(PROBE_ROWS, stop - start), request.columns)) if start < stop else 0
     while start < stop:
         batch = slicer(start, min(length, stop - start), request.columns)
@@ -169,7 +182,7 @@ def sliced(slicer: Slicer, start: int, stop: int, request: BatchRequest) -> Iter
 
 
 class FrameSource(FedSource):
-    """A table in the caller's memory. It reaches a cluster through scratch space."""
+    """This source reads a table in the caller's memory. A cluster's workers get its rows through scratch space."""
 
     count: int
 

@@ -1,7 +1,7 @@
-"""Giving a type to a column of text, by all of its cells.
+"""Inferring the type of a column of text from all of its cells.
 
-Each type that the column may have checks the cells a chunk at a time, and notes *marks*: ways of writing that bear on
-the whole column, such as a fraction or a UTC offset. The marks of all chunks then settle the Arrow type.
+Each type that the column may have checks the cells a chunk at a time, and records *marks*: features of the text that
+affect the whole column, such as a fraction or a UTC offset. The marks of all chunks then settle the Arrow type.
 """
 
 import datetime
@@ -25,7 +25,7 @@ from tensor_engine.tables.options import Reading
 from tensor_engine.tables.text.cells import BrokenRow, Cells, Marks, cast, characters, matches, number_type
 from tensor_engine.tables.text.layout import TextLayout
 
-#: These are missing numbers and times. In a column of text they are text, as NA is also Namibia's code.
+#: These words stand for missing numbers and times. In a column of text they stay text, as NA is also Namibia's code.
 _NULLS = pa.array(["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "None", "null", "NULL", "\\N"])
 _ZONE = r"(?: ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?))"
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", "T%H:%M:%S", "T%H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
@@ -45,10 +45,10 @@ def _flags(booleans: Any) -> Array:
 
 @dataclass(frozen=True)
 class CellType(ABC):
-    """A way to read the cells of a column. Its methods are given cells of which none is missing."""
+    """A cell type is one way to read the cells of a column. Its methods are never given missing cells."""
 
     name: str
-    #: The Arrow type, once it is settled.
+    #: This is the Arrow type, once it is settled.
     type: Any = field(default=None, kw_only=True)
 
     @abstractmethod
@@ -64,6 +64,8 @@ class CellType(ABC):
 
 
 class Flags(CellType):
+    """This type reads `true` and `false`, in any letter case."""
+
     def check(self, cells: Any, layout: TextLayout, marks: dict[str, Any]) -> None:
         if not matches(cells, "(?i)^(true|false)$").all():
             raise BrokenRow(0, "")
@@ -74,7 +76,7 @@ class Flags(CellType):
 
 @dataclass(frozen=True)
 class Numbers(CellType):
-    """Quantities, which may be written in any way that `te.read` takes."""
+    """This type reads numbers that are written in any way that `te.read` accepts."""
 
     are_floats: bool = False
 
@@ -91,7 +93,7 @@ class Numbers(CellType):
 
 
 class PrintedNumbers(CellType):
-    """Numbers that all print back as they are typed, so that no id is changed and no two are merged."""
+    """This type accepts numbers only if they print back exactly as typed, so that no id is changed and no two merge."""
 
     def check(self, cells: Any, layout: TextLayout, marks: dict[str, Any]) -> None:
         if (are_whole := matches(cells, r"^(0|-?[1-9]\d*)$")).all() and (whole := cast(cells, pa.int64())) is not None:
@@ -135,7 +137,10 @@ class PrintedNumbers(CellType):
 
 
 def _iso_times(cells: Any, unit: str = "us") -> Any:
-    """Return None if a cell does not fit. A cast goes on after it has failed, and is then slow, so a few are tried."""
+    """Parse cells as ISO 8601 times, or return None if one does not fit.
+
+    A few cells are tried first, because Arrow's cast is slow when it fails, and does not stop at the first failure.
+    """
     kind = pa.timestamp(unit)
     return None if cast(cells[:16], kind) is None else cast(cells, kind)
 
@@ -168,7 +173,7 @@ def _fits(cell: str, format: str) -> bool:
 
 
 def _formatted_times(cells: Any, formats: Sequence[str]) -> Array:
-    """Read each cell by one of the formats, up to the first that none fits. That one is NaT."""
+    """Parse each cell with one of the formats. Stop at the first cell that fits none, which gets NaT."""
     coded = pc.dictionary_encode(cells)
     distinct = np.array(coded.dictionary.to_pylist(), object)
     times, left = np.full(len(distinct), "NaT", "M8[us]"), np.arange(len(distinct))
@@ -182,23 +187,26 @@ def _formatted_times(cells: Any, formats: Sequence[str]) -> Array:
 
 @dataclass(frozen=True)
 class Times(CellType):
-    """Dates and times as in ISO 8601. If it `is_lenient`, other spellings are read too, unless they are ambiguous."""
+    """This type reads ISO 8601 dates and times. With `is_lenient`, it also reads other spellings that are
+    unambiguous.
+    """
 
     is_lenient: bool = False
-    #: The format that the caller gave.
+    #: This is the format that the caller gave, if any.
     format: str | None = None
-    #: Whether the times will be binned by their own clock, so that all need the same offset.
+    #: This is true if the times will be binned by their own clock, so that all need the same offset.
     needs_zone: bool = False
-    #: Whether the day or the month may come first in a date such as 03/04/2026.
+    #: This says which of the day and the month may come first in a date such as 03/04/2026.
     orders: tuple[str, ...] = tuple(_ORDERS)
 
     @classmethod
     def of_format(cls, name: str, format: str) -> Self:
-        """Return the type of times in a format, settled without a look at the cells."""
+        """Return the type for times in a given format, which is settled without looking at any cells."""
         kind = pa.timestamp("us", "UTC" if "%z" in format.lower() else None)
         return cls(name, format=format, type=kind, orders=("day",))
 
-    def _spelled(self, cells: Any, marks: dict[str, Any]) -> Array:
+    def _parse_with_formats(self, cells: Any, marks: dict[str, Any]) -> Array:
+        """Parse times with the caller's format or else the common ones, and mark which orders of day and month fit."""
         found = {}
         for order in self.orders:
             dates = (*_CLEAR_DATES, *_ORDERS[order], *_NAMED_DATES)
@@ -216,11 +224,11 @@ class Times(CellType):
         _note(marks, "ambiguous", fitting[0] != fitting[-1])
         return fitting[0]
 
-    def _parsed(self, cells: Any, marks: dict[str, Any]) -> Array:
-        """Return the times, in UTC if they have an offset."""
+    def _parse(self, cells: Any, marks: dict[str, Any]) -> Array:
+        """Parse the cells as times, which are converted to UTC if they have an offset."""
         if self.format:
             marks.setdefault("offset UTC" if "%z" in self.format.lower() else "no offset", 0)
-            return self._spelled(cells, marks)
+            return self._parse_with_formats(cells, marks)
         if (times := _iso_times(cells)) is not None:
             marks.setdefault("no offset", 0)
             return times
@@ -229,10 +237,10 @@ class Times(CellType):
             marks.setdefault("nanoseconds", 0)
         if times is None and not self.is_lenient:
             raise BrokenRow(0, "")
-        return (self._spelled(cells, marks) if times is None else times) - minutes.view("m8[m]")
+        return (self._parse_with_formats(cells, marks) if times is None else times) - minutes.view("m8[m]")
 
     def check(self, cells: Any, layout: TextLayout, marks: dict[str, Any]) -> None:
-        times = self._parsed(cells, marks)
+        times = self._parse(cells, marks)
         if "clock" not in marks and (b":" in characters(cells) or (times != times.astype("M8[D]")).any()):
             marks["clock"] = 0
         if np.datetime_data(times.dtype)[0] == "us":
@@ -243,7 +251,9 @@ class Times(CellType):
         advice = f"Give the format, as in types={{{self.name!r}: '%d/%m/%Y'}} or '%m/%d/%Y %H:%M'."
         if not orders:
             day, month = (marks[f"not {order} first"]() for order in ("month", "day"))
-            raise FormatError(f"{day}: {self.name!r} has the day first, but at {month} the month. Correct the line.")
+            raise FormatError(
+                f"{day}: {self.name!r} has the day first, but at {month} it has the month first. Correct the line."
+            )
         if len(orders) > 1 and "ambiguous" in marks:
             raise FormatError(f"{marks['ambiguous']()}: {self.name!r} may have the day or the month first. {advice}")
         offsets = [mark for mark in marks if mark.startswith("offset ")]
@@ -267,7 +277,7 @@ class Times(CellType):
         return replace(self, type=kind, orders=orders[:1])
 
     def convert(self, cells: Any, layout: TextLayout) -> Any:
-        return pc.cast(arrow.array(self._parsed(cells, {})), self.type)
+        return pc.cast(arrow.array(self._parse(cells, {})), self.type)
 
 
 def candidates(name: str, reading: Reading) -> list[CellType]:
@@ -284,8 +294,8 @@ def candidates(name: str, reading: Reading) -> list[CellType]:
     return [Times(name)] if role == "name" else [Flags(name), PrintedNumbers(name), Times(name)]
 
 
-def _present(cells: Any) -> tuple[Any, Array]:
-    """Return the cells with a copy of another in place of each missing one, and which those are."""
+def _fill_missing(cells: Any) -> tuple[Any, Array]:
+    """Return the cells with each missing one replaced by a copy of the first present one, and a mask of the missing."""
     is_absent = _flags(pc.or_kleene(pc.is_null(cells), pc.is_in(cells, value_set=_NULLS)))
     if is_absent.any() and not is_absent.all():
         cells = pc.if_else(arrow.array(is_absent), cells[int(is_absent.argmin())], cells)
@@ -294,11 +304,11 @@ def _present(cells: Any) -> tuple[Any, Array]:
 
 @dataclass
 class CellSurvey:
-    """What some cells of a column say about its type."""
+    """A survey records which types fit the cells of a column that have been seen so far."""
 
-    #: The marks of each type that all of the cells fit.
+    #: This maps each type that fits all the cells to its marks.
     fitting: dict[CellType, dict[str, Callable[[], str]]]
-    #: Whether it is an error if none fits. Otherwise the column is then text.
+    #: If no type fits, that is an error if this is true. Otherwise the column stays text.
     is_quantity: bool
     has_values: bool = False
     has_text: bool = False
@@ -311,11 +321,11 @@ class CellSurvey:
         return replace(self, fitting={each: dict(marks) for each, marks in self.fitting.items()})
 
     def add(self, cells: Any, layout: TextLayout, where: Callable[[int], str]) -> None:
-        """Check some more cells. `where` gives the file and the line of one of them."""
+        """Check more cells of the column. `where` gives the file and the line for the number of a cell."""
         self.has_text |= cells.null_count < len(cells)
         if not self.fitting:
             return
-        cells, is_absent = _present(cells)
+        cells, is_absent = _fill_missing(cells)
         self.has_values |= not is_absent.all()
         first = int(is_absent.argmin()) if len(cells) else 0  # The cells before it are copies of it.
         for each, marks in list(self.fitting.items()) if not is_absent.all() else ():
@@ -351,13 +361,13 @@ class CellSurvey:
 @dataclass(frozen=True)
 class ColumnType:
     type: Any
-    #: None for a column that stays text, or is empty.
+    #: The reader is None for a column that stays text, or is empty.
     reader: CellType | None = None
 
     def convert(self, cells: Any, layout: TextLayout) -> Any:
         if self.type == pa.string():
             return cells
-        cells, is_absent = _present(cells)
+        cells, is_absent = _fill_missing(cells)
         if self.reader is None or is_absent.all():
             return pa.nulls(len(cells), self.type, arrow.POOL)
         values = self.reader.convert(cells, layout)
@@ -365,7 +375,7 @@ class ColumnType:
 
 
 def typed(cells: Any, survey: CellSurvey, where: Callable[[int], str]) -> Any:
-    """Return a whole column of text in the type that its cells have."""
+    """Infer the type of a whole column of text, and return the column converted to it."""
     layout = TextLayout(0, ",", 1, decimal=".")
     survey.add(cells, layout, where)
     return survey.settled().convert(cells, layout)

@@ -1,4 +1,4 @@
-"""From a column of strings to numbers. Arrow converts them, once they are spelled as it expects."""
+"""Converting a column of strings to numbers. The strings are respelled as Arrow expects, and Arrow converts them."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -14,22 +14,23 @@ from tensor_engine.tables import arrow
 from tensor_engine.tables.arrow import compute as pc
 from tensor_engine.tables.text.layout import TextLayout
 
-#: How values are read. "inferred" are integers if all are written so, and otherwise floats.
+#: A kind says how values are read. "inferred" gives integers if all are written as integers, and otherwise floats.
 Kind: TypeAlias = Literal["inferred", "integer", "float"]
-#: For each way of writing that bears on a whole column, a function that gives the file and line where it first occurs.
+#: Marks are features of the text that affect a whole column. Each has a function that gives the file and the line where
+#: it first occurs.
 Marks: TypeAlias = Mapping[str, Callable[[], str]]
 
-#: The usual characters in place of typographic signs, spaces and digits.
+#: This table translates typographic signs, spaces and digits to ASCII.
 PLAIN = {0x2212: "-", 0xA0: " ", 0x202F: " ", 0xFEFF: None, **{code + 0xFEE0: chr(code) for code in b"+-.0123456789"}}
 SETTLE = 'Say which is the decimal mark, with decimal="." or decimal=","; the other then groups thousands.'
-_EXACT = 2**53  # float64 holds every integer below this
+_EXACT = 2**53  # A float64 holds every integer below this.
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
-_GROUPED = r"^[-+]?[1-9]\d{{0,2}}([{}]\d{{3}})+({}\d*)?$"  # of the marks for thousands and for decimals
-_DOUBTFUL = r"^[-+]?[1-9]\d{{0,2}}[{}]\d{{3}}$"  # of a mark that may be either
+_GROUPED = r"^[-+]?[1-9]\d{{0,2}}([{}]\d{{3}})+({}\d*)?$"  # The placeholders are for the thousands and decimal marks.
+_DOUBTFUL = r"^[-+]?[1-9]\d{{0,2}}[{}]\d{{3}}$"  # The placeholder is for a mark that may be either.
 
 
 class BrokenRow(Exception):
-    """A problem in a chunk. The parser knows which line of the file the row is on."""
+    """A row of a chunk cannot be read. The parser catches this, and reports the row's line in the file."""
 
     def __init__(self, row: int, problem: str, is_axis: bool = False) -> None:
         self.row, self.problem, self.is_axis = row, problem, is_axis
@@ -41,7 +42,7 @@ def matches(strings: Any, pattern: str) -> Array:
 
 
 def characters(strings: Any) -> bytes:
-    """Those of all the strings, in which a search is far quicker than one string at a time."""
+    """Return the bytes of all the strings together, which are far quicker to search than one string at a time."""
     _, offsets, data = strings.buffers()
     start, stop = np.frombuffer(offsets, np.int32)[[strings.offset, strings.offset + len(strings)]]
     return data[start:stop].to_pybytes() if stop > start else b""
@@ -55,18 +56,17 @@ def cast(strings: Any, kind: Any) -> Array | None:
 
 
 def _as_integers(strings: Any) -> Array | None:
-    """Digits with a sign as int64 or else uint64, if they fit."""
+    """Parse digits with an optional sign as int64, or else as uint64. Return None if neither fits."""
     strings = pc.ascii_ltrim(strings, "+")
     signed = cast(strings, pa.int64())
     return cast(strings, pa.uint64()) if signed is None else signed
 
 
 class Cells:
-    """One column of one chunk, which is an axis or holds values. Arrow may have made numbers of it already.
+    """This converts one column of one chunk to coordinates or values. Arrow may have parsed it as numbers already.
 
-    `name` is the column's, if it has one.
-
-    `marks` are the ways of writing values that bear on the whole file. Each new one is added with its first row.
+    `axis` is None for a column of values, and `name` is the column's name, if it has one. `marks` records features of
+    the text that affect the whole file. Each new mark is added with its first row.
     """
 
     def __init__(
@@ -83,7 +83,7 @@ class Cells:
         return any(char in self._characters for char in chars.encode())
 
     def refuse(self, wrong: Array, problem: str) -> NoReturn:
-        """Raise for the first row that is `wrong`."""
+        """Raise BrokenRow for the first row at which the mask `wrong` is true."""
         row, is_axis = int(wrong.argmax()), self._axis is not None
         cell = str(self._written[row].as_py())
         subject = f"the coordinate on axis {self._axis}" if is_axis else "the value"
@@ -105,7 +105,7 @@ class Cells:
             self._marks.setdefault(mark, int(rows.argmax()))
 
     def with_points(self) -> Any:
-        """The cells with a decimal point and no thousands separators."""
+        """Return the cells with a point as their decimal mark, and without thousands separators."""
         strings, decimal, in_semicolons = self._written, self._layout.decimal, self._layout.delimiter == ";"
         if decimal and self._has((other := "," if decimal == "." else ".") + " '"):
             grouped = arrow.array(matches(strings, _GROUPED.format(other + " '", re.escape(decimal))))
@@ -113,7 +113,8 @@ class Cells:
             if (wrong := matches(strings, f"[{other}]")).any():
                 self.refuse(wrong, f"not a number with decimal={decimal!r}. Correct the cell or the option.")
         for mark, char in (("point", "."), ("comma", ",")) if not decimal else ():
-            # Between semicolons 2.500 is as likely to be thousands, and elsewhere 2,500 is.
+            # With semicolons as delimiters, the point in 2.500 may well group thousands. Otherwise the comma in 2,500
+            # may.
             is_unusual = in_semicolons == (mark == "point")
             if not self._has(char):
                 continue
@@ -131,9 +132,9 @@ class Cells:
         return pa.StringArray.from_buffers(len(strings), offsets, points, offset=strings.offset)
 
     def _floats(self) -> tuple[Any, Array]:
-        """The strings as Python would take them, and their numbers."""
+        """Return the cells respelled as Python's `float` would accept them, and their values as floats."""
         strings = self.with_points()
-        if self._has("dD"):  # Fortran's exponent
+        if self._has("dD"):  # Fortran writes exponents with a D.
             strings = pc.replace_substring_regex(strings, r"([\d.])[dD]([-+]?\d)", r"\1e\2")
         for word, digit in (("true", "1"), ("false", "0")) if self._axis is None and self._has("uUsS") else ():
             strings = pc.replace_substring_regex(strings, f"(?i)^{word}$", digit)
@@ -145,17 +146,22 @@ class Cells:
         return strings, numbers
 
     def _digits(self) -> Array | None:
-        """The numbers if all are plain integers. Arrow would also take hexadecimal ones, and is slow to fail."""
+        """Return the cells as int64 if all are plain integers, or else None.
+
+        The characters are checked first, because Arrow would also accept hexadecimal, and is slow to fail.
+        """
         return None if self._has(".,eExX") else cast(self._written, pa.int64())
 
     def whole(self) -> Array:
-        """Exact int64 or uint64, however they are written."""
+        """Return the cells as exact int64 or uint64, also if they are written as `3.0` or `1e3`. Raise for a
+        fraction.
+        """
         if (integers := self._digits()) is not None:
             return integers
         strings, numbers = self._floats()
         advice = 'Correct the line, or read the values as floats with dtype="float64".'
         if self._axis is not None:
-            advice = "If that column is no axis, say so with columns= or value_column=."
+            advice = "If that column is not an axis, say so with columns= or value_column=."
             advice = "Correct or remove the line." if self._name is None else advice
         if (wrong := (numbers != np.trunc(numbers)) | np.isinf(numbers)).any():
             self.refuse(wrong, f"not a whole number. {advice}")
@@ -174,7 +180,7 @@ class Cells:
         return exact.astype(kind)
 
     def _inferred(self) -> Array:
-        """Integers if all are written as such and fit 64 bits, and otherwise floats."""
+        """Return the cells as integers if all are written as integers and fit 64 bits, and otherwise as floats."""
         if (integers := self._digits()) is not None:
             return integers
         strings, numbers = self._floats()
@@ -195,7 +201,10 @@ class Cells:
 
 
 def number_type(marks: Marks, are_floats: bool, advice: str) -> np.dtype[Any]:
-    """Return the type of a column's numbers. `advice` is the option that has them read as floats."""
+    """Return the type of a column's numbers, or raise if its marks conflict.
+
+    `advice` is the option that a message suggests for reading the numbers as floats.
+    """
     if "comma" in marks and "point" in marks:
         comma, point = marks["comma"](), marks["point"]()
         is_one_file = comma.rpartition(", line")[0] == point.rpartition(", line")[0]

@@ -1,7 +1,7 @@
-"""Finding out from its first lines how a table is laid out.
+"""Detecting the layout of a table from its first lines.
 
-The header is the line that has the names of the columns that the caller asked for. If none were asked for, the rows
-are told from what stands above them by their numbers.
+The header is the line that has the names of the columns that the caller asked for. If none were asked for, the data
+rows are told apart from titles and headers by the numbers in them.
 """
 
 import itertools
@@ -17,9 +17,9 @@ from tensor_engine.tables.text.layout import EMPTY_ROW, MISSING, NUMBER, SPACES,
 from tensor_engine.tables.text.lines import Line, Place, Text
 from tensor_engine.tables.text.quotes import HIDDEN, hide_breaks
 
-#: A delimiter such as :: or |~| between two numbers. Those made of the usual ones are empty cells instead.
+#: This matches a delimiter such as :: or |~| between two numbers. A run of the usual delimiters is empty cells instead.
 _LONG_DELIMITER = re.compile(r"""\d"?\s*(?!\|+[^~:^*#@])(([^\w\s.,;"'+\u2212-])[^\w\s.,;"'+-]*\2)\s*"?[-+.]?\d""")
-#: Words and marks that tell a sentence from names with spaces between them.
+#: These words and marks tell a sentence from column names with spaces between them.
 _PROSE = re.compile(
     r"^\s*[A-Z][a-z]+ (.* )?[a-z]{3}|[:,(=]"
     r"|\b(of|per|for|the|by|in|on|and|is|are|with|my|tensor|matrix|sparse|test|example|file|export)\b"
@@ -29,28 +29,30 @@ _SNAP = re.compile(r"#\s*Nodes:\s*\d+\s+Edges:\s*\d+\s*")
 #: pandas gives the index no name, and a made-up one each time that it reads such a file as plain columns.
 _UNNAMED = re.compile(r"(unnamed: 0(\.\d+)*)?", re.IGNORECASE)
 _SAMPLE_LINES, _SAMPLE_BYTES = 200, 2**16
-_MAX_COMMENTS = 2000  # Beyond so many, they may be rows whose labels all start like comments.
+_MAX_COMMENTS = 2000  # If there are more comments than this, they may be rows whose labels all start like comments.
 _DASHES, _BRACKETED = re.compile(r"[-:=\u2013\u2014]*"), re.compile(r"\(.*\)|\[.*\]")
 _SHOWING = str.maketrans({hidden: shown for shown, hidden in HIDDEN.items()})
 
 
 @dataclass(frozen=True)
 class Sought:
-    """What the caller knows of a table's columns."""
+    """This holds what the caller knows about a table's columns, to guide the detection."""
 
-    #: Names that the header is likely to have.
+    #: The header is likely to have these names.
     names: Sequence[str] = ()
-    #: Says whether one of those columns has to hold numbers or times. By default all do.
+    #: This function says whether one of those columns has to hold numbers or times. By default all do.
     is_quantity: Callable[[str], bool] = bool
-    #: Whether the caller has picked the columns, and how many axes it needs.
+    #: These say whether the caller has picked the columns, and how many axes it needs.
     are_picked: bool = False
     ndim: int | None = None
-    #: Whether a table without any numbers will do.
+    #: This is true if a table without any numbers is acceptable.
     takes_text: bool = False
 
 
 class _Top(NamedTuple):
-    """The first lines with content, the comments above them, and the delimiter if an option or the file states it."""
+    """The top of a file is its first lines with content, the comments above them, and the delimiter if one is
+    stated.
+    """
 
     lines: list[Line]
     comments: list[Line]
@@ -61,8 +63,8 @@ def _numeric(cells: Sequence[str]) -> frozenset[int]:
     return frozenset(i for i, cell in enumerate(cells) if NUMBER.fullmatch(cell))
 
 
-def _usual(rows: Iterable[Sequence[str]]) -> tuple[frozenset[int], int]:
-    """The positions at which most rows have their numbers, and how many numbers those rows have in all."""
+def _usual_numeric_columns(rows: Iterable[Sequence[str]]) -> tuple[frozenset[int], int]:
+    """Return the positions at which most rows have their numbers, and how many numbers those rows have in all."""
     weights = Counter[frozenset[int]]()
     for numeric in map(_numeric, rows):
         weights[numeric] += len(numeric)
@@ -70,11 +72,11 @@ def _usual(rows: Iterable[Sequence[str]]) -> tuple[frozenset[int], int]:
 
 
 def _delimiter(lines: Sequence[Line], candidates: str) -> str:
-    """The one that gives the most numbers in regular rows, or else the most cells."""
+    """Return the delimiter that gives the most numbers in regular rows, or else the most cells."""
 
     def merit(delimiter: str) -> tuple[int, int]:
         rows = [split(line.text, delimiter) for line in lines]
-        weight = _usual(rows)[1]
+        weight = _usual_numeric_columns(rows)[1]
         return weight, 0 if weight else len(rows[-1])
 
     if not lines:
@@ -83,7 +85,7 @@ def _delimiter(lines: Sequence[Line], candidates: str) -> str:
     return max([long[1], *candidates] if long else candidates, key=merit)
 
 
-def _joined(lines: Iterator[Line], delimiter: str) -> Iterator[Line]:
+def _join_quoted_lines(lines: Iterator[Line], delimiter: str) -> Iterator[Line]:
     """Join the lines that a quoted cell spans."""
     for line in lines:
         if '"' not in line.text:
@@ -104,12 +106,13 @@ def _top(lines: Iterable[Line], options: TextOptions, max_comments: int | None =
     sample: list[Line] = []
     comments: list[Line] = []
     delimiter, count = options.delimiter, 0
-    for line in _joined(itertools.islice(lines, options.skip_rows, None), delimiter or ",;|\t"):
+    for line in _join_quoted_lines(itertools.islice(lines, options.skip_rows, None), delimiter or ",;|\t"):
         if is_comment(line.text):
             comments = comments if sample else [*comments[:1], *comments[1:][-7:], line]
             if (count := count + bool(re.match(r"\s*[#%/]+\w", line.text))) == max_comments:
                 break
-        elif not sample and (hint := re.fullmatch(r'"?sep=([,;|\t ])"?[,;\s]*', line.text, re.IGNORECASE)):  # Excel's
+        # Excel states the delimiter in a line such as `sep=;`.
+        elif not sample and (hint := re.fullmatch(r'"?sep=([,;|\t ])"?[,;\s]*', line.text, re.IGNORECASE)):
             delimiter = delimiter or hint[1]
         elif not re.match(EMPTY_ROW, line.text):
             sample.append(line)
@@ -129,10 +132,12 @@ def _is_numbering(cells: Sequence[str]) -> bool:
 
 
 def _first_row(rows: Sequence[Sequence[str]], usual: frozenset[int]) -> int:
-    """The number of lines above the data. A line that may be a broken row is data, so that it is reported."""
+    """Return the number of lines above the data. A line that may be a broken row counts as data, so that it is
+    reported.
+    """
 
     def is_row(cells: Sequence[str]) -> bool:
-        if cells[:1] == [""] and _is_numbering(cells[1:]):  # pandas with no names
+        if cells[:1] == [""] and _is_numbering(cells[1:]):  # pandas writes this header for columns without names.
             return False
         numeric = _numeric(cells) | {i for i, cell in enumerate(cells) if MISSING.fullmatch(cell)}
         return bool(numeric) and (0 in numeric or 2 * len(numeric) >= len(usual))
@@ -147,20 +152,23 @@ def _first_row(rows: Sequence[Sequence[str]], usual: frozenset[int]) -> int:
 
 
 def _header(above: Sequence[list[str]], width: int, wanted: Sequence[Any]) -> list[str] | None:
-    """Of the lines above the data, the one that names its columns."""
+    """Return the line among those `above` the data that names its columns, or None if none has the right width."""
     asked = {folded(name) for name in wanted if isinstance(name, str)}
     fitting = [cells for cells in above if filled(cells) == width]
     return max(fitting, key=lambda cells: (len(asked & set(map(folded, cells))), len(set(cells) - {""})), default=None)
 
 
 def _is_only_a_header(rows: Sequence[Sequence[str]], ndim: int | None) -> bool:
-    """Whether lines with no numbers are at most a title and the names of enough columns."""
+    """Return whether lines without numbers can be a header of enough columns, perhaps under a title, and no rows."""
     widths = list(map(filled, rows))
     return not widths or (len(widths) < 4 and widths[-1] >= (ndim or 1) and widths[-1] not in widths[:-1])
 
 
 def _commented_names(comments: Sequence[Line], delimiter: str, width: int, wanted: Sequence[Any]) -> list[str]:
-    """As SNAP and `np.savetxt` write them. KONECT's first line stands for the names of its columns."""
+    """Return column names from a comment, as SNAP and `np.savetxt` write them, or an empty list.
+
+    The comments that start KONECT and SNAP files imply standard names.
+    """
     if comments and _KONECT.fullmatch(comments[0].text) and 2 <= width <= 4:
         return ["source", "target", "weight", "timestamp"][:width]
     texts = [line.text.lstrip("#%/ \t") for line in comments[::-1]]
@@ -175,18 +183,18 @@ def _commented_names(comments: Sequence[Line], delimiter: str, width: int, wante
 def _has_row_names(text: Text, options: TextOptions, delimiter: str, lines: Sequence[Line], must_ask: bool) -> bool:
     """Return whether the first of `lines`, which is a cell shorter than the rest, is a header as R writes one.
 
-    With `must_ask`, an error asks the caller if that is possible but not certain.
+    If that is possible but not certain, and `must_ask` is true, raise an error that asks the caller to decide.
     """
     top, rows = lines[0].text.strip(), [split(line.text, delimiter) for line in lines[1:]]
     first_cells, width = [cells[0] for cells in rows], len(split(top, delimiter))
-    is_plain = not _PROSE.search(top) if delimiter == SPACES else " " not in top  # as titles seldom are
+    is_plain = not _PROSE.search(top) if delimiter == SPACES else " " not in top  # A title is seldom this plain.
     if options.header:
         return True
     if not (is_plain or len(re.findall(r'"[^"]*"', top)) == width) or _numeric(split(top, delimiter)):
         return False
     are_distinct, count = len(set(first_cells)) == len(first_cells), len(first_cells)
     are_numbered = count > 2 and any(first_cells == list(map(str, range(one, count + one))) for one in (0, 1))
-    # In `anna,tea,1,5`, the cell too many may come from a decimal comma.
+    # In `anna,tea,1,5`, the extra cell may come from a decimal comma.
     may_be_comma = delimiter == "," and len(_numeric(rows[0])) < width and "".join(rows[0][-2:]).isdecimal()
     are_words = not _numeric(first_cells[:1]) and not may_be_comma
     if are_numbered or (are_distinct and (are_words or lines[1].text.lstrip().startswith('"'))):
@@ -195,7 +203,7 @@ def _has_row_names(text: Text, options: TextOptions, delimiter: str, lines: Sequ
         raise text.error(
             Place(lines[0].offset),
             f"the header has {width} names, but the rows have {width + 1} cells. If each row starts with its name, "
-            "as R writes it, give header=True. Otherwise correct the line, or pass over it with skip_rows=.",
+            "as R writes it, give header=True. Otherwise correct the line, or skip it with skip_rows=.",
         )
     return False
 
@@ -217,11 +225,11 @@ def _decimal_mark(rows: Sequence[Sequence[str]]) -> str | None:
     return None
 
 
-def _described(
+def _with_column_facts(
     text: Text, layout: TextLayout, names: Sequence[str] | None, lines: Sequence[Line], data: Sequence[Sequence[str]]
 ) -> TextLayout:
-    """Add to a layout what its header, if it has one, and its first rows say about the columns."""
-    width, numeric = layout.width, sorted(i for i in _usual(data)[0] if i < layout.width)
+    """Return the layout with what its header, if it has one, and its first rows show about the columns."""
+    width, numeric = layout.width, sorted(i for i in _usual_numeric_columns(data)[0] if i < layout.width)
     blank = [i for i in range(width) if not (names and names[i]) and not any(row[i:] and row[i] for row in data)]
     # Where each line ends in two carriage returns and a line feed, every other line seems to be blank.
     has_blank_rows = bool(names) and width == 1 and b"\r\r\n" not in next(text.chunks(2**12))[1]
@@ -241,7 +249,9 @@ def _described(
 
 
 def _headers(top: _Top, options: TextOptions, delimiters: str, asked: set[str]) -> Iterator[tuple[Any, Line, int, str]]:
-    """Yield each line that has some of the names, with its merit, the number of the next line and its delimiter."""
+    """Yield each line that has some of the asked names, as its score, the line, the next line's number and the
+    delimiter.
+    """
     candidates = [(line, number + 1) for number, line in enumerate(top.lines[: 1 if options.header else None])]
     bare = [line._replace(text=line.text.lstrip("#%/ \t")) for line in top.comments[::-1]]
     for line, first in [*candidates, *((line, 0) for line in (*bare, *top.comments))]:
@@ -281,11 +291,12 @@ def _is_units(row: Sequence[str], below: Sequence[Sequence[str]], asked: Mapping
 
 
 def _starts_as_number(cell: str) -> bool:
-    """Dates and times do too, and a word for a missing number counts as one."""
+    """Return whether a cell starts like a number. Dates, times and words for a missing number all count."""
     return bool(re.match(r"[-+\u2212]?[.,]?\d", cell) or NUMBER.fullmatch(cell) or MISSING.fullmatch(cell))
 
 
 def _by_names(text: Text, options: TextOptions, top: _Top, delimiters: str, sought: Sought) -> TextLayout | None:
+    """Find the layout from a header that has the sought names. Return None if there is no such header."""
     headers = _headers(top, options, delimiters, asked := set(map(folded, sought.names)))
     if not (best := max(headers, key=lambda each: each[0], default=None)):
         return None
@@ -300,13 +311,14 @@ def _by_names(text: Text, options: TextOptions, top: _Top, delimiters: str, soug
         names = ["", *names]
     width = max(filled(names), min(width, len(names)))
     layout = TextLayout(start, delimiter, width, decimal=options.decimal, padding=max(0, length - width))
-    return _described(text, layout, names, lines, rows)
+    return _with_column_facts(text, layout, names, lines, rows)
 
 
 def _by_numbers(text: Text, options: TextOptions, top: _Top, delimiters: str, sought: Sought) -> TextLayout | None:
+    """Find the layout from where the lines have numbers. Return None if there are no rows."""
     sample, delimiter = top.lines, top.delimiter or _delimiter(top.lines, delimiters)
     rows = [split(line.text, delimiter) for line in sample]
-    usual = _usual(rows[1:] if options.header else rows)[0]
+    usual = _usual_numeric_columns(rows[1:] if options.header else rows)[0]
     first = _first_row(rows, usual) if options.header is None else int(options.header)
     if first >= len(rows):
         has_rows = any(sought.takes_text or re.search(r"\d", line.text) for line in sample[1:])
@@ -319,7 +331,7 @@ def _by_numbers(text: Text, options: TextOptions, top: _Top, delimiters: str, so
             )
         if not has_rows:
             return None
-        first = 1  # so that the first broken row is reported
+        first = 1  # Then the first broken row is reported.
     if options.header is None and delimiter == "," and len(rows[0]) > 2 and _is_numbering(rows[0]) and not first:
         raise text.error(
             Place(sample[0].offset),
@@ -340,7 +352,7 @@ def _by_numbers(text: Text, options: TextOptions, top: _Top, delimiters: str, so
         elif options.header:
             raise text.error(
                 Place(line.offset),
-                f"the header has {len(last)} names, but the rows have {width} cells. Correct it, or pass over it "
+                f"the header has {len(last)} names, but the rows have {width} cells. Correct it, or skip it "
                 "with skip_rows= and pick the columns by position with columns=.",
             )
     start = sample[first].offset if (0 in usual and width > 1) or not first else sample[first - 1].end
@@ -348,13 +360,13 @@ def _by_numbers(text: Text, options: TextOptions, top: _Top, delimiters: str, so
         _commented_names(top.comments, delimiter, width, sought.names) if not names and options.header is None else ()
     )
     layout = TextLayout(start, delimiter, width, decimal=options.decimal, padding=max(0, length - width), hints=hints)
-    return _described(text, layout, names, sample[first:], data)
+    return _with_column_facts(text, layout, names, sample[first:], data)
 
 
 def find_layout(text: Text, options: TextOptions, delimiters: str, sought: Sought) -> TextLayout | None:
-    """Return the layout, with no columns picked yet. It may be None for a text that has no rows.
+    """Detect the layout of a table, with no columns picked yet. The result may be None for a text without rows.
 
-    `delimiters` are the likely ones, of which the first wins a tie.
+    `delimiters` has the characters to try, of which the first wins a tie.
     """
     if sought.names and options.header is not False:
         top = _top(text.lines(), options, _MAX_COMMENTS)

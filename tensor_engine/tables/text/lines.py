@@ -1,4 +1,4 @@
-"""A text file as chunks of whole lines, whatever its encoding and line ends."""
+"""Reading a text file in chunks of whole lines, whatever its encoding and line ends."""
 
 import codecs
 import json
@@ -17,14 +17,14 @@ from tensor_engine.storage import File
 from tensor_engine.storage.compression import Content
 from tensor_engine.storage.damage import decoding
 
-LONGEST_LINE = 2**18  # bytes
-_STEP = 2**14  # bytes that are read at a time where few are likely to be needed
+LONGEST_LINE = 2**18  # This is in bytes.
+_STEP = 2**14  # This many bytes are read at a time where few are likely to be needed.
 
 Read: TypeAlias = Callable[[int], bytes]
 
 
 class Place(NamedTuple):
-    """The line that comes `lines` after the one at a byte `offset` of the text.
+    """A place is the line that comes `lines` lines after the one at the byte `offset` of a text.
 
     A task that starts in the middle of a file does not know its line numbers, so they are counted only for an error.
     """
@@ -36,11 +36,14 @@ class Place(NamedTuple):
 class Line(NamedTuple):
     offset: int
     end: int
-    text: str  # without its line end
+    text: str  # The text does not include the line end.
 
 
 def _transcoded(read: Read, encoding: str) -> Read:
-    """UTF-8. It ends with an invalid byte where the input has one, so that `Text.decode` can report the line."""
+    """Wrap `read` in a function that returns the same text as UTF-8.
+
+    Where the input has an invalid byte, the output ends with one, so that `Text.decode` can report the line.
+    """
     decoder, waiting, has_ended = codecs.getincrementaldecoder(encoding)(), bytearray(), False
 
     def read_utf8(size: int) -> bytes:
@@ -61,17 +64,17 @@ def _transcoded(read: Read, encoding: str) -> Read:
 
 
 def last_line_end(data: bytes, start: int, stop: int) -> int:
-    """The position after the last line end in a range, or 0."""
+    """Return the position after the last line end in `data[start:stop]`, or 0 if there is none."""
     feed = data.rfind(b"\n", start, stop)
     return max(feed, data.rfind(b"\r", max(start, feed), stop)) + 1
 
 
 @dataclass(frozen=True)
 class Text:
-    """It can be sent to a worker."""
+    """This is a text file, possibly compressed, that is read in chunks of lines. It can be sent to a worker."""
 
     content: Content
-    #: None if digits are ASCII, and it is left to `decode` what other bytes mean.
+    #: This is None if the encoding extends ASCII, and `decode` is left to detect what the other bytes mean.
     encoding: str | None = None
     longest_line: int = LONGEST_LINE
 
@@ -103,7 +106,11 @@ class Text:
         return MinMemory(self.content.window, f"the {' and '.join(self.content.layers)} stream of {self}")
 
     def decode(self, offset: int, data: bytes) -> str:
-        """Whole lines. A file's first byte beyond ASCII may come anywhere, so each chunk is looked at by itself."""
+        """Decode a chunk of whole lines that starts at the byte `offset`.
+
+        If no encoding is given, it is detected for each chunk, since a file's first byte beyond ASCII may come
+        anywhere.
+        """
         encoding = "utf-8" if self._is_transcoded or (not self.encoding and data.isascii()) else self.encoding
         if encoding is None:
             # The library's own ranking takes some valid UTF-8, such as a minus sign, for Windows-1252.
@@ -129,7 +136,7 @@ class Text:
             yield read
 
     def where(self, place: Place) -> str:
-        """The file and the line, for a message."""
+        """Return the file's name and the line number of a place, for a message."""
         number, left, last = 1 + place.lines, place.offset, b""
         with self._open() as read, suppress(FormatError), decoding(self):
             while left and (data := read(min(left, 2**18))):
@@ -142,14 +149,16 @@ class Text:
         return FormatError(f"{self.where(place)}: {problem}")
 
     def line_start(self, offset: int) -> int:
-        """That of the first line that begins at or after `offset`, in a text that `is_seekable`."""
+        """Return the offset of the first line that begins at or after `offset`. The text must be seekable."""
         for start, data in self.chunks(_STEP, offset - 1):
             if found := re.search(rb"[\r\n]", data):
                 return start + found.end()
         return self.size
 
     def chunks(self, size: int, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, bytes]]:
-        """The offsets and bytes of whole lines, about `size` at a time, between two starts of lines."""
+        """Yield the offsets and bytes of chunks of whole lines, of about `size` bytes. `start` and `stop` must start
+        lines.
+        """
         rest = b""
         with self._open(start) as read:
             while True:
@@ -166,7 +175,7 @@ class Text:
                         raise self.error(
                             Place(start + checked),
                             f"the line is longer than the limit of {self.longest_line} bytes. Lines may be longer "
-                            'with format="dense" or "libsvm", the more so the larger the memory budget.',
+                            'with format="dense" or "libsvm", where the limit grows with the memory budget.',
                         )
                     checked = end
                 end = last_line_end(data, 0, len(data)) if new else len(data)
@@ -177,7 +186,7 @@ class Text:
                 start, rest = start + end, data[end:]
 
     def lines(self, start: int = 0) -> Iterator[Line]:
-        """One at a time, for the top of a file."""
+        """Yield decoded lines one at a time. This is slow, and meant for the top of a file."""
         after_return = False
         for offset, data in self.chunks(_STEP, start):
             for line in data.splitlines(keepends=True):

@@ -1,6 +1,7 @@
-"""From chunks of lines to columns of numbers.
+"""Parsing chunks of lines into columns of numbers.
 
-Arrow parses them (`rows`, then `cells`). A kernel takes the chunks whose lines are all plain, as it is faster.
+Arrow splits the lines (`rows.py`) and converts the cells (`cells.py`). A faster kernel takes the chunks whose lines are
+all plain.
 """
 
 import itertools
@@ -24,8 +25,9 @@ from tensor_engine.tables.text.lines import Place, Text
 from tensor_engine.tables.text.quotes import row_chunks
 from tensor_engine.tables.text.rows import BOUNDARY, TextRows, has_blank_rows, regular_columns
 
-_CHUNK = 2**8, 2**19  # the least and the most bytes that are parsed at once
-FED_BYTES = 2**19, 2**23  # what is worth sending to a task, and the most that the driver reads for one
+_CHUNK = 2**8, 2**19  # These are the least and the most bytes that are parsed at once.
+#: These are the least bytes that are worth sending to a task, and the most that the driver reads for one.
+FED_BYTES = 2**19, 2**23
 
 _kernels = LazyModule("tensor_engine.kernels.text")
 
@@ -36,7 +38,9 @@ def chunk_bytes(memory: int) -> int:
 
 @dataclass(frozen=True)
 class TextSpan:
-    """The lines of a text that begin in a range of bytes. They are in `data` if the driver had to read them."""
+    """A span is the lines of a text that begin in a range of bytes. They are in `data` if the driver had to
+    read them.
+    """
 
     start: int
     stop: int | None = None
@@ -44,7 +48,7 @@ class TextSpan:
 
 
 def fed_spans(job: Job, text: Text, layout: TextLayout) -> Iterator[TextSpan]:
-    """Yield all the rows of a text as the driver reads them, with about as many in a span as a task can hold."""
+    """Read all rows of a text on the driver, and yield them in spans of about the size that a task can hold."""
     size = chunk_bytes(job.memory)
     chunks = row_chunks(text, layout, size, layout.start)
     while data := list(itertools.islice(chunks, max(1, min(TaskShare.BATCH.of(job.memory), FED_BYTES[1]) // size))):
@@ -53,21 +57,21 @@ def fed_spans(job: Job, text: Text, layout: TextLayout) -> Iterator[TextSpan]:
 
 @dataclass
 class Parser:
-    """Reads one text's rows, of which each is an entry. A task works with a copy."""
+    """A parser reads the rows of one text, each of which is an entry of a tensor. Each task works with its own copy."""
 
     text: Text
     layout: TextLayout
     kind: Kind
-    #: Each axis's first index, or None while that is unknown, and its size.
+    #: These are the first index and the size of each axis, or None while they are unknown.
     bases: Sequence[int] | None = None
     shape: Sequence[int] | None = None
-    #: The first place of each way of writing values that bears on the whole file.
+    #: This has the first place of each mark, which is a feature of the text that affects the whole file.
     marks: dict[str, Place] = field(default_factory=dict)
-    #: The least and the greatest index of each axis in the latest chunk.
+    #: These are the least and the greatest index of each axis in the latest chunk.
     extent: tuple[list[int], list[int]] = field(default_factory=lambda: ([], []))
-    #: In a format whose lines are the rows of a matrix, how many have been read. Each copy numbers them from 0.
+    #: In a format whose lines are the rows of a matrix, this counts the rows read. Each copy counts from 0.
     height: int = 0
-    #: Whether an index may be any integer.
+    #: If this is true, an index may be any integer.
     is_unbounded: bool = False
 
     @property
@@ -75,7 +79,7 @@ class Parser:
         return self.text.need
 
     def primed(self) -> Self:
-        """Having seen the first rows."""
+        """Parse the first rows, so that copies of the parser start with their marks, and return the parser."""
         for offset, data in row_chunks(self.text, self.layout, 2**12, self.layout.start):
             self._parse(offset, data)
             break
@@ -85,7 +89,7 @@ class Parser:
         return replace(self, marks=dict(self.marks), height=0)
 
     def spans(self, nbytes: int) -> Iterator[TextSpan]:
-        """Those that tasks can read for themselves."""
+        """Yield spans of about `nbytes` that tasks can read for themselves. A text that is not seekable is one span."""
         if not self.text.is_seekable:
             yield TextSpan(self.layout.start)
         elif self.layout.is_line_by_line:
@@ -99,7 +103,9 @@ class Parser:
             yield TextSpan(start, self.text.size)
 
     def read(self, span: TextSpan, size: int) -> Iterator[list[Array]]:
-        """The indices as they are written, and then the values, of about `size` bytes at a time."""
+        """Yield the columns of a span, about `size` bytes of text at a time: the indices as written, then the
+        values.
+        """
         text, start, stop = self.text, span.start, span.stop
         if span.data is None and stop is not None:
             start, stop = start if start == self.layout.start else text.line_start(start), text.line_start(stop)
@@ -108,19 +114,22 @@ class Parser:
                 yield columns
 
     def _parse(self, offset: int, data: bytes) -> list[Array]:
-        if columns := self._regular(offset, data):
+        if columns := self._parse_regular(offset, data):
             return columns
         layout, text = self.layout, self.text.decode(offset, data)
         try:
-            return self._irregular(offset, text, layout)
+            return self._parse_irregular(offset, text, layout)
         except FormatError:
             if layout.delimiter == "\t" and len({*layout.axes, *layout.values}) == layout.width:
                 with suppress(FormatError):  # There may be spaces in place of some tabs.
-                    return self._irregular(offset, text, replace(layout, delimiter=SPACES))
+                    return self._parse_irregular(offset, text, replace(layout, delimiter=SPACES))
             raise
 
-    def _regular(self, offset: int, data: bytes) -> list[Array] | None:
-        """None unless the chunk has nothing to report or to note, for which its line numbers would be needed."""
+    def _parse_regular(self, offset: int, data: bytes) -> list[Array] | None:
+        """Parse a chunk by the fast paths, which do not track line numbers.
+
+        Return None if the chunk is irregular, or has an error or a new mark whose line must be recorded.
+        """
         layout, marks = self.layout, dict(self.marks)
         if has_blank_rows(data, layout):
             return None
@@ -128,7 +137,7 @@ class Parser:
             data = self.text.decode(offset, data).encode()
         if len(delimiter := layout.delimiter.encode()) > 1:
             data, layout = data.replace(delimiter, BOUNDARY.encode()), replace(layout, delimiter=BOUNDARY)
-        if (columns := self._plain(data, layout)) and len(columns[0]) and self._outside(columns) is None:
+        if (columns := self._parse_plain(data, layout)) and len(columns[0]) and self._outside(columns) is None:
             if layout.values and columns[-1].dtype.kind == "i" and b"-" in data and columns[-1].min() < 0:
                 self.marks.setdefault("negative", Place(offset))
             return columns
@@ -146,15 +155,17 @@ class Parser:
     def _has_points(self) -> bool:
         return self.layout.decimal == "." or "point" in self.marks
 
-    def _plain(self, data: bytes, layout: TextLayout) -> list[Array] | None:
-        """For rows of integers in plain digits, after which may come a value that is a float."""
+    def _parse_plain(self, data: bytes, layout: TextLayout) -> list[Array] | None:
+        """Parse rows of plain integers, of which the last column may be floats, with the kernel. Return None for other
+        rows.
+        """
         has_floats = self._has_floats
         if layout.blank or layout.constants or (has_floats and list(layout.values) != [layout.width - 1]):
             return None
         if len(layout.values) > 1 or (has_floats and layout.width - 1 in layout.axes):
             return None
         if has_floats and not self._has_points:
-            if b"." in data:  # which has to be noted or refused
+            if b"." in data:  # The general path has to record or refuse the first point.
                 return None
             if (layout.decimal or "comma" in self.marks) and layout.delimiter != ",":
                 data = data.replace(b",", b".")
@@ -173,7 +184,7 @@ class Parser:
             columns.append(values)
         return [columns[position] for position in (*layout.axes, *layout.values)]
 
-    def _irregular(self, offset: int, text: str, layout: TextLayout) -> list[Array]:
+    def _parse_irregular(self, offset: int, text: str, layout: TextLayout) -> list[Array]:
         rows = TextRows(text, layout)
         with self._reporting(offset, rows.lines.__getitem__) as marks:
             rows.check_widths()
@@ -181,7 +192,10 @@ class Parser:
 
     @contextmanager
     def _reporting(self, offset: int, line_of: Callable[[int], Any]) -> Iterator[dict[str, Any]]:
-        """Gives the marks for `Cells` to add to. Those, and a `BrokenRow`, then get their places in the file."""
+        """Yield the marks for `Cells` to add to, and afterwards record the place in the file of each new mark.
+
+        A `BrokenRow` is turned into an error that names the file and the line.
+        """
         marks: dict[str, Any] = dict(self.marks)
         try:
             yield marks
@@ -193,7 +207,7 @@ class Parser:
         self.marks |= {mark: Place(offset, int(line_of(marks[mark]))) for mark in marks.keys() - self.marks.keys()}
 
     def _numbers(self, strings: Callable[[int], Any], count: int, marks: dict[str, Any]) -> list[Array]:
-        """`strings` gives the `count` cells at a position."""
+        """Convert `count` rows to coordinates and values. `strings` gives the cells of the column at a position."""
         layout = self.layout
 
         def cells(position: int, axis: int | None = None) -> Cells:
@@ -218,7 +232,7 @@ class Parser:
         return (0, size) if self.bases is None else (self.bases[axis], self.bases[axis] + size - 1)
 
     def _outside(self, columns: Sequence[Array]) -> int | None:
-        """The first axis that has an index out of range."""
+        """Record the extent of the indices, and return the first axis that has one out of range, or None."""
         axes = columns[: len(self.layout.axes)]
         self.extent = [int(axis.min()) for axis in axes], [int(axis.max()) for axis in axes]
         for axis, (least, greatest) in enumerate(zip(*self.extent, strict=True)):
@@ -240,7 +254,7 @@ class Parser:
 
 
 def value_type(parsers: Sequence[Parser]) -> np.dtype[Any]:
-    """The type of the values of whole texts, once their parsers have all their marks."""
+    """Return the type of the values of some texts. Their parsers must have the marks of the whole texts."""
     marks = {mark: partial(each.text.where, place) for each in parsers[::-1] for mark, place in each.marks.items()}
     is_complex = any(len(parser.layout.values) == 2 for parser in parsers)
     dtype = number_type(marks, is_complex or parsers[0].kind == "float", 'dtype="float64"')

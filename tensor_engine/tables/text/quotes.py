@@ -1,4 +1,4 @@
-"""Quoted cells that hold line breaks, and chunks of text that end between two rows.
+"""Handling quoted cells that hold line breaks, and cutting text into chunks of whole rows.
 
 A quote opens a cell only at the cell's start, so the one in `5" pipe` is an ordinary character.
 """
@@ -14,15 +14,15 @@ from tensor_engine.tables.text.cells import matches
 from tensor_engine.tables.text.layout import SPACES, TextLayout
 from tensor_engine.tables.text.lines import Text, last_line_end
 
-LONGEST_CELL = 2**22  # bytes
-#: What stands for each line break within a cell while the rows are split. Unicode reserves these for such use.
+LONGEST_CELL = 2**22  # This is in bytes.
+#: These characters replace the line breaks within a cell while rows are split. Unicode reserves them for such use.
 HIDDEN = {"\n": "\ufdd0", "\r": "\ufdd1"}
 _HIDING = str.maketrans(HIDDEN)
 _LINE_END = re.compile(rb"\r\n?|\n")
 
 
 def contains(data: bytes, pattern: str) -> bool:
-    """Search with Arrow's regular expressions, which are many times faster than Python's on a whole chunk."""
+    """Return whether `data` matches a pattern. Arrow's search is many times faster than Python's on a whole chunk."""
     return bool(matches(arrow.array([data], pa.large_binary()), pattern)[0])
 
 
@@ -45,9 +45,10 @@ def _quoted_cell(delimiter: str, is_labelled: bool, is_complete: bool) -> re.Pat
 
 
 def hide_breaks(text: str, delimiter: str, is_labelled: bool = False, is_complete: bool = True) -> str:
-    """Replace the line breaks in quoted cells. Unless the text `is_complete`, the last cell may still be open.
+    """Replace the line breaks in quoted cells with the `HIDDEN` characters.
 
-    `delimiter` has all the characters that may stand next to a cell. `is_labelled` is as in `TextLayout`.
+    Unless `is_complete` is true, the last cell may still be open. `delimiter` has all the characters that may stand
+    next to a cell. `is_labelled` says that rows start with a label, which may look like a comment.
     """
 
     def hidden(found: re.Match[str]) -> str:
@@ -57,7 +58,7 @@ def hide_breaks(text: str, delimiter: str, is_labelled: bool = False, is_complet
 
 
 def _end_of_rows(data: bytes, layout: TextLayout) -> int:
-    """Return the length of the whole rows at the start of some lines."""
+    """Return the number of bytes that the complete rows at the start of `data` take."""
     if not is_plainly_quoted(data, layout.delimiter):
         delimiter = layout.delimiter.encode().decode("latin-1")  # In Latin-1, each byte is one character.
         data = hide_breaks(data.decode("latin-1"), delimiter, layout.labelled, False).encode("latin-1", "replace")
@@ -76,7 +77,7 @@ def row_chunks(
         return
     waiting, has_quote, after_return = bytearray(), False, False
     for _, data in text.chunks(size, start, stop):
-        if after_return and not waiting and data.startswith(b"\n"):  # The two are one line end.
+        if after_return and not waiting and data.startswith(b"\n"):  # The return and this line feed are one line end.
             start, data = start + 1, data[1:]
         after_return = data.endswith(b"\r")
         is_still_open = has_quote and len(waiting) > 4 * size and b'"' not in data

@@ -1,7 +1,7 @@
-"""From a chunk of lines to columns of strings, with Arrow.
+"""Splitting a chunk of lines into columns of strings, with Arrow.
 
-Its CSV reader takes a chunk whose lines all have the same number of cells. It knows no comments, ragged rows, padded
-quotes or delimiters of several characters, so other chunks are split by Arrow's string functions.
+Arrow's CSV reader takes a chunk whose lines all have the same number of cells. It cannot handle comments, ragged rows,
+padded quotes or delimiters of several characters, so other chunks are split by Arrow's string functions.
 """
 
 from collections.abc import Mapping, Sequence
@@ -18,8 +18,8 @@ from tensor_engine.tables.text.cells import PLAIN, BrokenRow, characters, matche
 from tensor_engine.tables.text.layout import CELL_ERROR, COMMENT, EMPTY_ROW, SPACED_CELL, SPACES, TextLayout
 from tensor_engine.tables.text.quotes import HIDDEN, contains, hide_breaks, is_plainly_quoted
 
-BOUNDARY = "\x1f"  # stands between cells in place of a delimiter that is not one byte
-_CUT = "\x1e"  # stands between cells once those in quotes have been found
+BOUNDARY = "\x1f"  # This replaces a delimiter that is longer than one byte.
+_CUT = "\x1e"  # This separates cells once the quoted ones have been found.
 _PADDING = " \t\x1a\xa0\ufeff"
 _COMMENTS = b"#", b"%", b"//", b"`"  # A search for the first byte alone is many times quicker.
 _COMMENT_LINE = r"(^|[\r\n])[ \t]*(#|%|//|```)"
@@ -27,8 +27,8 @@ _EMPTY_LINE = r'(^|[\r\n])[ \t,;|"\x1a]+([\r\n]|$)'
 _QUOTED = r'^\s*"((?:[^"]|""|\\")*)"\s*$'
 
 
-def _squeezed(data: bytes) -> bytes:
-    """With one space between cells, and none around them."""
+def _single_spaced(data: bytes) -> bytes:
+    """Return the lines with one space between cells, and none at their start or end."""
     chars = np.frombuffer(b"\n" + data.replace(b"\t", b" ") + b"\n", np.uint8)
     if not ((chars[1:] <= 32) & (chars[:-1] <= 32))[:-1].any() and not data.endswith(b" "):
         return chars[1:-1].tobytes()
@@ -45,14 +45,14 @@ def _may_have_comments(data: bytes) -> bool:
     return any(mark[0] in data and mark in data for mark in _COMMENTS)
 
 
-def _parsed(data: bytes, layout: TextLayout, types: Mapping[int, Any]) -> dict[int, Any] | None:
-    """Return some columns as Arrow's reader finds them. None if it fails, or a cell that should be empty is not."""
+def _read_csv_columns(data: bytes, layout: TextLayout, types: Mapping[int, Any]) -> dict[int, Any] | None:
+    """Read some columns with Arrow's CSV reader. Return None if it fails, or if a cell that should be empty is not."""
     length = layout.width + layout.padding
     empty = [*layout.blank, *range(layout.width, length)]
     named = {str(i): kind for i, kind in {**dict.fromkeys(empty, pa.string()), **types}.items()}
     try:
         table = csv.read_csv(
-            pa.BufferReader(_squeezed(data) if layout.delimiter == SPACES else data),
+            pa.BufferReader(_single_spaced(data) if layout.delimiter == SPACES else data),
             csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=list(map(str, range(length)))),
             csv.ParseOptions(delimiter=layout.delimiter, quote_char=b'"' in data and '"', newlines_in_values=True),
             csv.ConvertOptions(column_types=named, include_columns=list(named), null_values=[], check_utf8=False),
@@ -67,9 +67,10 @@ def _parsed(data: bytes, layout: TextLayout, types: Mapping[int, Any]) -> dict[i
 
 
 def regular_columns(data: bytes, layout: TextLayout, has_floats: bool) -> dict[int, Any] | None:
-    """Return the axes and the values by position, or None unless `TextRows` would find the same.
+    """Read the columns of the axes and values with Arrow's CSV reader, and return them by position.
 
-    They are strings, but for axes in plain digits, and for values if `has_floats` with a decimal point.
+    Return None if `TextRows` might find other cells. The columns are strings, except for axes in plain digits, and for
+    values if `has_floats` says that they are floats with a decimal point.
     """
     used = {*layout.axes, *layout.values} - set(layout.constants)
     if 0 not in used and _may_have_comments(data) and contains(data, _COMMENT_LINE):
@@ -79,10 +80,10 @@ def regular_columns(data: bytes, layout: TextLayout, has_floats: bool) -> dict[i
     numbers = {i: pa.float64() for i in layout.values if has_floats and i not in layout.axes}
     if not any(x in data and b"0" + x in data for x in (b"x", b"X")):  # Arrow would take hexadecimal.
         numbers |= {i: pa.int64() for i in layout.axes if i in layout.digits and i not in layout.values}
-    if (columns := _parsed(data, layout, {i: numbers.get(i, pa.string()) for i in used})) is None:
+    if (columns := _read_csv_columns(data, layout, {i: numbers.get(i, pa.string()) for i in used})) is None:
         return None
     if b'"' in data and len(columns[min(used)]) != data.count(b"\n") + (not data.endswith(b"\n")):
-        return None  # A quote took in a line end.
+        return None  # A quoted cell spans a line end.
     return columns if all(characters(columns[i]).isascii() for i in used - set(numbers)) else None
 
 
@@ -103,7 +104,7 @@ def text_columns(text: str, layout: TextLayout, positions: Sequence[int]) -> dic
     if is_regular and _may_have_comments(data):
         is_regular = not contains(data, _COMMENT_LINE)
     if is_regular and is_plainly_quoted(data, delimiter):
-        found = _parsed(data, layout, dict.fromkeys(positions, pa.string())) or {}
+        found = _read_csv_columns(data, layout, dict.fromkeys(positions, pa.string())) or {}
         columns = {position: _trimmed(cells) for position, cells in found.items()}
         may_be_empty = all(cells.null_count for cells in columns.values())
         if columns and not (may_be_empty and contains(data, _EMPTY_LINE)):
@@ -114,7 +115,10 @@ def text_columns(text: str, layout: TextLayout, positions: Sequence[int]) -> dic
 
 
 def split_lines(text: str, is_typed: bool = False) -> Any:
-    """Typographic signs, spaces and digits become the usual ones, unless the text is to stay as it `is_typed`."""
+    """Split a text into an Arrow array of lines.
+
+    Typographic signs, spaces and digits become their ASCII forms, unless `is_typed` asks for the text as it was typed.
+    """
     text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
     text = text if text.isascii() else text.replace("\ufeff", "") if is_typed else text.translate(PLAIN)
     return pc.split_pattern(arrow.array([text.removesuffix("\n")], pa.string()), "\n").flatten()
@@ -141,7 +145,7 @@ def _split_cells(lines: Any, delimiter: str, text: str) -> Any:
 
 
 def _comments(lines: Any, rows: Any, lengths: Array, layout: TextLayout) -> Array:
-    """Return which lines are comments. Where rows start with a label, a line that has the cells of a row is a row."""
+    """Return a mask of the comment lines. If rows start with a label, a line with a row's number of cells is a row."""
     comments = matches(lines, COMMENT)
     if not comments.any():
         return comments
@@ -161,7 +165,7 @@ def _unquoted(cells: Any, replacements: Mapping[str, str]) -> Any:
 
 
 class TextRows:
-    """The lines of a chunk that are neither empty nor comments."""
+    """This splits the lines of a chunk into cells, and leaves out empty lines and comments."""
 
     def __init__(self, text: str, layout: TextLayout) -> None:
         self._layout, delimiter = layout, layout.delimiter
@@ -177,7 +181,7 @@ class TextRows:
         if layout.has_blank_rows:
             are_empty = are_empty & ~matches(lines, '^("")?$')
         kept = np.flatnonzero(~(_comments(lines, rows, lengths, layout) | are_empty))
-        #: The number of each row's first line in the chunk.
+        #: This is the number of each row's first line in the chunk.
         self.lines = kept
         if any(hidden in text for hidden in HIDDEN.values()):
             breaks = pc.count_substring_regex(lines, "{1}{0}?|{0}".format(*HIDDEN.values())).to_numpy()
@@ -191,7 +195,7 @@ class TextRows:
             self._cells = _unquoted(self._cells, replacements)
 
     def cells(self, positions: int | Array) -> Any:
-        """Those at one or more positions, row by row."""
+        """Return the cells of the columns at one or more positions, row by row."""
         return pc.take(self._cells, np.add.outer(self._starts, positions).ravel())
 
     def check_widths(self) -> None:

@@ -1,7 +1,7 @@
-"""Files of delimited text as a table with typed columns.
+"""Reading files of delimited text as a table with typed columns.
 
 Arrow's own reader settles a column's type by its first rows, and fails if later ones do not fit. Here tasks first read
-the files through, for the type that holds each column and for the number of rows.
+all of the files, to find a type that holds each column and to count the rows.
 """
 
 import bisect
@@ -32,7 +32,7 @@ from tensor_engine.tables.text.parser import TextSpan, chunk_bytes, fed_spans
 from tensor_engine.tables.text.quotes import row_chunks
 from tensor_engine.tables.text.rows import TextRows, text_columns
 
-_MAX_STRETCHES = 2048  # of one file, as each task is told of them all
+_MAX_STRETCHES = 2048  # A file is cut into at most this many stretches, because each task is told of them all.
 #: Three characters in a row beyond ASCII hardly occur in the languages of Windows-1252, but do in any other script.
 _OTHER_SCRIPT = re.compile("[^\x00-\x7f\xa0]{3}")
 
@@ -41,7 +41,8 @@ _OTHER_SCRIPT = re.compile("[^\x00-\x7f\xa0]{3}")
 class _TextFile:
     text: Text
     layout: TextLayout
-    #: For each column that is read: its position, or the key of a folder that stands for all its cells, or None.
+    #: Each column that is read maps to its position, to a value from a folder's name that all its cells have, or to
+    #: None.
     columns: Mapping[str, int | str | None]
 
     def _decoded(self, offset: int, data: bytes) -> str:
@@ -76,7 +77,7 @@ class _TextFile:
 
 
 class _Stretch(NamedTuple):
-    """Some consecutive rows of a file."""
+    """A stretch is `length` consecutive rows of a file, from the byte `start` to the byte `stop`."""
 
     file: _TextFile
     start: int
@@ -156,7 +157,11 @@ def _open(texts: Sequence[Text], reading: Reading) -> tuple[list[str], list[_Tex
 
 
 class TextSource(FedSource):
-    """Tasks read plain files for themselves. The driver reads compressed ones, and any for a cluster."""
+    """This source reads files of delimited text as one table.
+
+    Tasks read plain files themselves. The driver reads files that are not seekable, such as compressed ones, and all
+    files if the tasks run on a cluster.
+    """
 
     count: int
 
