@@ -1,4 +1,4 @@
-"""The coordinates of an axis as ascending nodes, among which points are found."""
+"""Finding points among the coordinates of an axis, which are sorted into ascending *nodes*."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
@@ -11,7 +11,7 @@ from tensor_engine.kernels import LazyModule
 from tensor_engine.model import Array
 
 _kernels = LazyModule("tensor_engine.kernels.locate")
-_TOUCHING = 1e-3  # Bounds that are floats touch if the hole between them is at most this part of a cell.
+_TOUCHING = 1e-3  # Bounds that are floats touch if the hole between them is at most this fraction of a cell.
 
 #: A point can be beyond the ends of an axis, in a gap, within the bounds of no cell, or beyond the tolerance.
 Reason: TypeAlias = Literal["ends", "gap", "bounds", "tolerance"]
@@ -19,14 +19,14 @@ Reason: TypeAlias = Literal["ends", "gap", "bounds", "tolerance"]
 
 @dataclass(frozen=True)
 class AxisValues:
-    """The coordinates of some cells of an axis."""
+    """This holds the coordinates of some cells of an axis."""
 
     values: Array
-    #: The position of each value in the source.
+    #: This is the position of each value in the source.
     cells: Array
-    #: The two ends of each cell, if the source gives them.
+    #: These are the two ends of each cell, if the source gives them.
     bounds: Array | None = None
-    #: The positions in the source at which another file begins.
+    #: These are the positions in the source at which another file begins.
     seams: tuple[int, ...] = ()
 
     def take(self, rows: Array) -> "AxisValues":
@@ -42,7 +42,8 @@ def _ascending(axis: AxisValues, period: Any) -> AxisValues:
     """Sort an axis and the ends of each cell. On a periodic axis, each cell's ends are moved next to its value."""
     values, bounds = axis.values, axis.bounds
     if period and len(values) > 2 and not (np.diff(values) > 0).all() and not (np.diff(values) < 0).all():
-        unwrapped = np.unwrap(values, period=period).astype(values.dtype)  # as in 170, 175, -180, -175
+        # Longitudes may wrap in the middle of an axis, as in 170, 175, -180, -175.
+        unwrapped = np.unwrap(values, period=period).astype(values.dtype)
         values = unwrapped if abs(np.sign(np.diff(unwrapped)).sum()) == len(values) - 1 else values
     if bounds is not None:
         if period and len(values) > 1:
@@ -92,11 +93,11 @@ def _closed_cells(axis: AxisValues, period: Any, are_dates: bool) -> Array:
 
 
 class Nodes:
-    """Finds points on an axis whose values are distinct, in any order, and float32, float64 or int64.
+    """This finds points on an axis whose values are distinct, in any order, and float32, float64 or int64.
 
     Points are rounded to that type. A point is on the axis if it is within `tolerance` of a node, and neither beyond
     the ends nor in a gap. For the method "nearest" it may be half a step past a node, or anywhere within a cell's
-    bounds. For "linear" it may be past a node by `precision` times that node's size, which allows for rounding.
+    bounds. For "linear" it may be past a node by `precision` times that node's magnitude, which allows for rounding.
     """
 
     def __init__(
@@ -111,15 +112,15 @@ class Nodes:
     ) -> None:
         axis = _ascending(axis, period)
         self._nodes, self._cells, self._period = axis.values, axis.cells, period
-        #: The least and the greatest point of each cell, if points are found by those.
+        #: These are the least and the greatest point of each cell, if points are found by the cells' bounds.
         self._bounds: Array | None = None
-        #: The start and the end of each gap in turn. A point that equals one of them is not in the gap.
+        #: This has the start and the end of each gap in turn. A point that equals one of them is not in the gap.
         self._gaps: Array | None = None
         if method == "nearest" and axis.bounds is not None:
             self._bounds = _closed_cells(axis, period, are_dates)
             self._nodes = self._nodes.clip(*axis.bounds.T)
             low, high = self._bounds.min().item(), self._bounds.max().item()
-            #: Points are moved by whole periods to this or beyond.
+            #: Points are moved by whole periods into the period that starts here.
             self._origin = low
         else:
             low, high = self._find_extent(axis, method, tolerance, precision, are_dates)
@@ -134,7 +135,9 @@ class Nodes:
     def _find_extent(
         self, axis: AxisValues, method: str, tolerance: Any, precision: float, are_dates: bool
     ) -> tuple[Any, Any]:
-        """Return the least and the greatest point on the axis. Note its gaps, and close it if it is a circle."""
+        """Return the least and the greatest point on the axis. Also record its gaps, and close it if it is a full
+        circle.
+        """
         nodes, period, steps = axis.values, self._period, _steps(axis.values)
         is_whole, first, last = nodes.dtype.kind == "i", nodes[0].item(), nodes[-1].item()
         is_gap = _find_gaps(axis, steps, period, are_dates) if len(steps) else np.zeros(0, bool)
@@ -176,7 +179,7 @@ class Nodes:
         return self._bounds is not None
 
     def why_outside(self, points: Array) -> Reason:
-        """Return why the only one of `points` is not on the axis."""
+        """Return why a point is not on the axis. `points` is an array of that one point."""
         (point,) = points = self._moved(points)
         if not self._limits[0] <= point <= self._limits[1]:
             return "ends"
@@ -187,6 +190,7 @@ class Nodes:
         return "tolerance"
 
     def _moved(self, points: Array) -> Array:
+        """Return the points in the nodes' type, moved by whole periods onto the axis if it has a period."""
         with np.errstate(all="ignore"):
             if self._period and points.dtype.kind == "i":
                 points = self._origin + (points % self._period - self._origin % self._period) % self._period
@@ -195,7 +199,7 @@ class Nodes:
                     points - np.floor((points - self._origin) / self._period) * self._period, self._origin
                 )
             moved = np.ascontiguousarray(points, self._nodes.dtype).view()
-        moved.flags.writeable = False  # so that one compiled version serves all callers
+        moved.flags.writeable = False  # Then one compiled version serves all callers.
         return moved
 
     def _in_gaps(self, points: Array) -> Array:
@@ -204,7 +208,7 @@ class Nodes:
         return (before % 2 == 1) & (before == self._gaps.searchsorted(points, "right"))
 
     def nearest(self, points: Array) -> Array:
-        """Return the cell of each point, or -1."""
+        """Return the cell that is nearest to each point, or -1 for a point that is not on the axis."""
         found, points = np.empty(len(points), np.int64), self._moved(points)
         if self._bounds is None:
             _kernels.nearest(self._nodes, self._cells, self._limits, points, found)
@@ -215,9 +219,9 @@ class Nodes:
         return found
 
     def between(self, points: Array, side: int) -> Between:
-        """Return the two cells around each point. They are -1 for a point that is not on the axis.
+        """Return the two cells around each point, and its weight. The cells are -1 for a point that is not on the axis.
 
-        One that is on a node gets the next node too, or the one before, or neither, for a `side` of 1, -1 or 0.
+        A point exactly on a node is paired with the next node if `side` is 1, the one before if -1, and no other if 0.
         """
         found, weights, points = np.empty((2, len(points)), np.int64), np.empty(len(points)), self._moved(points)
         _kernels.between(self._nodes, self._cells, self._limits, points, side, found, weights)

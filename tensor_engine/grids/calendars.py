@@ -25,20 +25,22 @@ def _month(calendar: str, has_year_zero: bool, number: int) -> tuple[int, int]:
 
 
 class Calendar:
-    """The calendar of a cftime date. Times in it are counted from its own start of 1970."""
+    """This is the calendar of the cftime date `example`. Times in it are counted from its own start of 1970."""
 
     def __init__(self, example: Any) -> None:
         self.name, self._has_year_zero = str(example.calendar), bool(example.has_year_zero)
 
     def counted(self, dates: Array) -> Array:
-        """Return cftime's dates as the NumPy dates that are as long after the start of 1970."""
+        """Convert cftime's dates to the NumPy dates that are the same time after the start of 1970."""
         start = dates.flat[0].replace(year=1970, month=1, day=1, hour=0, minute=0, second=0, microsecond=0)
         return np.array([(each - start) // _MICROSECOND for each in dates.flat]).view("M8[us]").reshape(dates.shape)
 
     def days(self, real_days: Array, later: Array | int) -> tuple[Array, Array]:
-        """Return the day of this calendar that has the date of each real day, and whether the calendar lacks it.
+        """Convert days of the real calendar to the days of this one with the same dates. Also return a mask of those it
+        lacks.
 
-        `later` is added to the day of the month, so that a date can be one that does not exist, such as 30 February.
+        `later` is added to the day of the month, so that a date can be one that the real calendar lacks, such as 30
+        February.
         """
         months = real_days.view("M8[D]").astype("M8[M]")
         within = real_days - months.astype("M8[D]").view(np.int64) + later

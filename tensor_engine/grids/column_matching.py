@@ -1,4 +1,4 @@
-"""Deciding which columns of a table are for which coordinates of a grid."""
+"""Matching the columns of a table to the coordinates of a grid."""
 
 import math
 import re
@@ -16,15 +16,16 @@ from tensor_engine.tables.pandas_index import is_placeholder
 
 _TIME_WORDS = {"time", "times", "timestamp", "date", "datetime"}
 _MAX_PROBED = 2**16  # A longer coordinate is not read before it is known to fit the budget.
-_PLACE_WORD = re.compile(r"(?:[xtuvc]|geo)?(lat|lon)g?")  # as in XLAT, TLONG, clon and geolat
-#: For some names of columns, the words that mark a vertical dimension as theirs, as in deptht, plev and pressure_level.
+_PLACE_WORD = re.compile(r"(?:[xtuvc]|geo)?(lat|lon)g?")  # This matches names such as XLAT, TLONG, clon and geolat.
+#: A column with one of these names is for a vertical dimension that matches its pattern, such as deptht or plev.
 _VERTICAL_WORDS = {"depth": r"depth[tuvw]?", "level": r"[op]?lev(el)?s?", "lev": r"[op]?lev(el)?s?"}
-_GRID_WORDS = INDEX_WORDS | {"rot", "rotated", "grid"}  # A column with one of these is in the terms of the grid.
+#: A column with one of these words holds the grid's own indices or rotated degrees.
+_GRID_WORDS = INDEX_WORDS | {"rot", "rotated", "grid"}
 
 
 @dataclass(frozen=True)
 class Matched:
-    """One coordinate and its column, or a latitude and a longitude that lie along the same dimensions."""
+    """This pairs columns with one coordinate, or with a latitude and a longitude along the same dimensions."""
 
     names: tuple[str, ...]
     columns: tuple[str, ...]
@@ -77,7 +78,7 @@ def _role(grid: Grid, name: str) -> Role:
 
 
 def column_roles(grid: Grid, on: Any) -> dict[str, Callable[[], Role]]:
-    """Return the columns that may be matched, each with a function that says what its cells have to be in text."""
+    """Return the columns that may be matched, each with a function that gives its role for reading it from text."""
     if on is None or isinstance(on, Mapping):
         places = [name for name, each in grid.coordinates.items() if measure_of(name, each) in ("lat", "lon")]
         columns = {name: name for name in (*grid.sizes, *places)} | {
@@ -92,7 +93,7 @@ def column_roles(grid: Grid, on: Any) -> dict[str, Callable[[], Role]]:
 
 
 def _aliases(grid: Grid, columns: Sequence[str], on: Any) -> dict[str, str]:
-    """Return the name that is sought for each column which differs from it only in letter case."""
+    """Return a map from each column to the sought name that differs from it only in letter case."""
     given = names_of(on.values() if isinstance(on, Mapping) else () if on is None else on)
     # Beside WRF's dimension Time, a column time is meant for the coordinate XTIME, and does not hold positions.
     indirect = {dim for each in grid.coordinates.values() for dim in each.dims if not grid.has_coordinate(dim)}
@@ -103,7 +104,10 @@ def _aliases(grid: Grid, columns: Sequence[str], on: Any) -> dict[str, str]:
 
 
 class Matching:
-    """The matches for the argument `on` of `sample`. It raises if a column that seems meant is left unmatched."""
+    """This matches columns to coordinates by the argument `on` of `sample`.
+
+    It raises if a column that seems meant for a coordinate is left unmatched.
+    """
 
     def __init__(self, grid: Grid, schema: Any, on: Any) -> None:
         aliases = _aliases(grid, schema.names, on)
@@ -115,7 +119,7 @@ class Matching:
         self._bounds = {each.bounds for each in grid.coordinates.values()}
         adds_by_name = on is None or isinstance(on, Mapping)
         given = dict(on or {}) if adds_by_name else {name: name for name in names_of(on)}
-        #: The column of each coordinate or dimension, or None for one that the caller wants whole.
+        #: This has the column of each coordinate or dimension, or None for one that the caller wants whole.
         self._on = {str(name): None if column is None else str(column) for name, column in given.items()}
         self._check_given()
         self._check_measures()
@@ -123,7 +127,7 @@ class Matching:
             self._add_dimensions()
             self._add_places()
             self._check_left_over()
-        #: In the order of `on`.
+        #: The matches are in the order of `on`.
         self.matches = list(self._grouped())
         if not self.matches:
             raise CoordinateError(
@@ -135,7 +139,9 @@ class Matching:
         return self._grid.coordinate(name).dims
 
     def _measure(self, name: str) -> str | None:
-        """Return what a coordinate measures. If it does not tell, the column that it is matched to may."""
+        """Return what a coordinate measures: "lat", "lon", "time" or None. If the coordinate does not say, its column
+        may.
+        """
         return self._measures[name] or self._columns.get(self._on.get(name) or "")
 
     def _check_given(self) -> None:
@@ -143,13 +149,13 @@ class Matching:
         for name, column in self._on.items():
             is_known = name in grid.sizes or name in grid.coordinates
             if not is_known or (column is not None and not set(self._dims(name)) <= set(grid.sizes)):
-                raise self._unknown(name, column)
+                raise self._unknown_name_error(name, column)
             if column is not None and column not in self._columns:
                 raise CoordinateError(
                     f"There is no column {column!r} in the table. Its columns are {listed(list(self._columns))}."
                 )
 
-    def _unknown(self, name: str, column: str | None) -> CoordinateError:
+    def _unknown_name_error(self, name: str, column: str | None) -> CoordinateError:
         grid = self._grid
         own = (each for each, found in grid.coordinates.items() if set(found.dims) <= set(grid.sizes))
         known = list(dict.fromkeys([*grid.sizes, *(each for each in own if each not in self._bounds)]))
@@ -161,7 +167,9 @@ class Matching:
         return CoordinateError(message)
 
     def _proper_coordinate(self, name: str, column: str | None) -> str | None:
-        """Return the coordinate that measures what a column does, if `on` gives the column to an axis that does not."""
+        """Return the coordinate that `column` seems meant for, if `on` matches it to an axis that measures something
+        else.
+        """
         import pyarrow as pa
 
         if column is None or column == name or len(dims := self._dims(name)) != 1:
@@ -185,7 +193,7 @@ class Matching:
             )
 
     def _settled_dims(self, names: Iterable[str]) -> set[str]:
-        """Return the dimensions that some entries of `on` match, or ask for whole."""
+        """Return the dimensions that the entries `names` of `on` match to a column, or ask to keep whole."""
         pairs = ((self._dims(name), self._on[name]) for name in names)
         return {dim for dims, column in pairs if column is not None or len(dims) == 1 for dim in dims}
 
@@ -234,7 +242,10 @@ class Matching:
                 self._on[name] = name
 
     def _meant_column(self, name: str, measure: str | None, is_measured: bool) -> str | None:
-        """Return the column that seems meant for a coordinate. If it `is_measured`, another of its kind is matched."""
+        """Return the column that seems meant for a coordinate, or None.
+
+        `is_measured` says that another coordinate with the same measure is already matched.
+        """
         words, unused = words_of(name), [column for column in self._columns if column not in self._on.values()]
         if same := [column for column in unused if words and words_of(column) == words]:
             return same[0]
@@ -253,7 +264,8 @@ class Matching:
         own = [name for name in self._on if set(self._dims(name)) <= set(variable.dims)]
         settled, measured = self._settled_dims(own), set(map(self._measure, own))
         others = sorted(grid.coordinates, key=lambda name: (not self._dims(name), name not in variable.coordinates))
-        # The axes of a tripolar grid have nominal degrees. Its variables name the 2-D coordinates that are true.
+        # The axes of a tripolar grid have only nominal degrees. Its variables name the 2-D coordinates with the true
+        # ones.
         true = [name for name in others if name in variable.coordinates and len(self._dims(name)) == 2]
         true = [name for name in true if self._measures[name] in ("lat", "lon")]
         for name in dict.fromkeys([*true, *filter(grid.has_coordinate, variable.dims), *others, *variable.dims]):
@@ -267,7 +279,10 @@ class Matching:
                 yield name, column
 
     def _check_left_over(self) -> None:
-        """A dimension that is not matched comes along whole, which is hardly meant if a column seems to be for it."""
+        """Raise if a coordinate is unmatched although a column seems to be for it.
+
+        An unmatched dimension is returned whole for every row, which the caller is then unlikely to want.
+        """
         if found := dict(pair for variable in self._grid.variables.values() for pair in self._left_over(variable)):
             name, column = next(iter(found.items()))
             raise CoordinateError(

@@ -16,7 +16,7 @@ from tensor_engine.sources.reading import read_all
 from tensor_engine.sources.source import Source
 from tensor_engine.sources.views import sliced
 
-#: For some units, a pattern of their other spellings.
+#: Each of these units has a pattern for its other spellings.
 _SPELLINGS = {
     "degrees_north": r"degrees?_?(north|n)",
     "degrees_east": r"degrees?_?(east|e)",
@@ -52,7 +52,7 @@ def units_of(attributes: Mapping[str, Any], decode: bool) -> str:
 
 
 def is_missing(values: Array) -> Array:
-    """Return which values of a coordinate are NaN, NaT or None."""
+    """Return a mask of the values of a coordinate that are NaN, NaT or None."""
     found = values != values
     return found | np.equal(values, np.array(None)) if values.dtype.hasobject else found
 
@@ -105,19 +105,19 @@ def first_plane(source: Source) -> Array:
 
 @dataclass(frozen=True)
 class Coordinate:
-    """An array that points may be found on. It is read only if it is used."""
+    """A coordinate is an array that points may be looked up in. Its values are read only if it is used."""
 
     dims: tuple[str, ...]
     shape: tuple[int, ...]
-    #: Gives the values. A missing one is NaN, NaT or None.
+    #: This function reads the values. A missing one is NaN, NaT or None.
     read: Callable[[], Array]
     attributes: Mapping[str, Any] = field(default_factory=dict)
-    #: As `units_of` gives them.
+    #: These are the units as `units_of` describes them.
     units: str = ""
     holds_dates: bool = False
-    #: Whether the source lists it as data, and not as a coordinate.
+    #: This is true if the source lists the array as data, and not as a coordinate.
     is_data: bool = False
-    #: The positions at which another file begins, if it was joined from several.
+    #: These are the positions at which another file begins, if the coordinate was joined from several.
     seams: tuple[int, ...] = ()
 
     @cached_property
@@ -126,12 +126,12 @@ class Coordinate:
 
     @property
     def bounds(self) -> str:
-        """The name of the coordinate that holds the ends of its cells, if there is one."""
+        """Return the name of the coordinate that holds the ends of this one's cells, or an empty string."""
         return text_attribute(self.attributes, "bounds")
 
     @property
     def meaning(self) -> str | None:
-        """What the CF attributes say that it measures: "lat", "lon" or "time"."""
+        """Return what the coordinate measures by its CF attributes: "lat", "lon", "time" or None."""
         if self.holds_dates:
             return "time"
         return _MEANINGS.get(text_attribute(self.attributes, "standard_name")) or _MEANINGS.get(self.units)

@@ -10,9 +10,14 @@ from tensor_engine.model import Array
 
 _kernels = LazyModule("tensor_engine.kernels.quadrilaterals")
 _WIDEST_STEP = 3  # A step that is this many times those before and after it is a break in the grid.
-_ON = 1e-7  # A point is on a side of a quadrilateral if it is within this part of its size.
-_BULGE = 0.02  # The same for the grid's edge, which may be a parallel and so differ from a great circle.
-_ONWARD = 0.4  # A grid goes on past its last node if another is within this part of a step of where the next would be.
+_SIDE_MARGIN = (
+    1e-7  # A point is on a side of a quadrilateral if it is within this fraction of the quadrilateral's size.
+)
+_EDGE_MARGIN = (
+    0.02  # The grid's edge gets this wider margin, as it may be a parallel and so differ from a great circle.
+)
+#: A grid continues past its last node if another node is within this fraction of a step of where the next would be.
+_CONTINUATION_MARGIN = 0.4
 _OTHER_STARTS = 8
 _BATCH = 2**12
 
@@ -50,12 +55,15 @@ def _links(nodes: Array, axis: int) -> tuple[Array, float]:
 
 
 class Curvilinear:
-    """`nodes` has a unit vector for each cell of a grid of this `shape`, in row-major order."""
+    """This finds points on a curvilinear grid of `shape`. `nodes` has a unit vector for each cell, in
+    row-major order.
+    """
 
     def __init__(self, nodes: Array, shape: tuple[int, ...]) -> None:
         (down, longest_down), (across, longest_across) = (_links(nodes.reshape(*shape, 3), axis) for axis in (0, 1))
         self._is_linked = down, across
-        #: Whether each node has a link on all four sides, and whether each quadrilateral has all four of its own.
+        #: These say whether each node has a link on all four sides, and whether each quadrilateral has all four of its
+        #: own.
         self._is_inner = down & across & np.roll(down, 1, 0) & np.roll(across, 1, 1)
         self._is_whole = down & across & np.roll(down, -1, 1) & np.roll(across, -1, 0)
         #: No point on the grid is further than this from a node.
@@ -82,18 +90,19 @@ class Curvilinear:
         for axis, (step, has_before, has_after) in enumerate(axes):
             along = axes[1 - axis][0] / np.maximum(lengths[1 - axis], SAME_PLACE)[:, None]
             normal = step - along * _dots(step, along)[:, None]
-            ahead, half = _dots(offsets, normal), (0.5 + _BULGE) * _dots(step, normal)
+            ahead, half = _dots(offsets, normal), (0.5 + _EDGE_MARGIN) * _dots(step, normal)
             rows = np.flatnonzero(~is_beyond & ((~has_after & (ahead > half)) | (~has_before & (ahead < -half))))
             # Where a grid folds or overlaps, as ocean grids do, it goes on although its axis ends.
             onward = nodes[rows] + np.sign(ahead[rows])[:, None] * step[rows]
             distances = self.index.nearest(onward / np.sqrt(_dots(onward, onward))[:, None], self._reach)[1]
-            is_beyond[rows] = distances > _ONWARD * lengths[axis][rows] + SAME_PLACE
+            is_beyond[rows] = distances > _CONTINUATION_MARGIN * lengths[axis][rows] + SAME_PLACE
         return is_beyond
 
     def nearest(self, points: Array, reach: float | None) -> list[Array]:
         """Return the row and the column of the nearest node to each point.
 
-        They are -1 if it is further than `reach`, or without one if the point is beyond the cells at the grid's edge.
+        Both are -1 if that node is further than `reach`. If `reach` is None, they are -1 for a point beyond the cells
+        at the grid's edge.
         """
         cells = self.index.cells_of(self.index.nearest(points, self._reach if reach is None else reach)[0])
         if reach is None:
@@ -114,7 +123,7 @@ class Curvilinear:
         slots = self.index.nearest(points, self._reach if reach is None else min(reach, self._reach))[0]
         cells, weights, misses = self._walk(points, slots)
         # A walk can end at a hole or an overlap that a walk from another node does not meet.
-        lost = np.flatnonzero((misses > _ON) & (slots >= 0))
+        lost = np.flatnonzero((misses > _SIDE_MARGIN) & (slots >= 0))
         for start in range(0, len(lost), _BATCH):
             rows = lost[start : start + _BATCH]
             for others in self.index.neighbours(points[rows], _OTHER_STARTS, self._reach)[0].T:
@@ -122,11 +131,14 @@ class Curvilinear:
                 better = rows[is_better := its_misses < misses[rows]]
                 cells[better], misses[better] = its_cells[is_better], its_misses[is_better]
                 weights[:, better] = its_weights[:, is_better]
-        found, is_outside = [], ~(misses <= _BULGE)
+        found, is_outside = [], ~(misses <= _EDGE_MARGIN)
         for first, weight, size in zip(np.divmod(cells, self._slots.shape[1]), weights, self._slots.shape, strict=True):
             # A point on a side takes nothing from the far corners, which may be missing, as on land.
             second = np.where(first + 1 < size, first + 1, 0)
-            first, second = np.where(weight > 1 - _ON, second, first), np.where(weight < _ON, first, second)
+            first, second = (
+                np.where(weight > 1 - _SIDE_MARGIN, second, first),
+                np.where(weight < _SIDE_MARGIN, first, second),
+            )
             first[is_outside] = -1
             found.append(Between(first, second, np.where(first == second, 0.0, weight)))
         return found

@@ -1,4 +1,4 @@
-"""Combining the grids of several files into one. What a file says about its own data never stands for another's."""
+"""Combining the grids of several files into one. Each file's data is interpreted only by that file's own metadata."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ from tensor_engine.sources.reading import slabs
 from tensor_engine.sources.row_reader import in_step
 from tensor_engine.sources.views import reshaped, transposed
 
-_COMPARED_BYTES = 2**21  # So much of a variable is read at once to compare two files.
+_COMPARED_BYTES = 2**21  # This many bytes of a variable are read at once to compare two files.
 
 
 def _require_same(name: str, what: str, found: Mapping[str, str]) -> None:
@@ -31,7 +31,10 @@ def _require_same(name: str, what: str, found: Mapping[str, str]) -> None:
 
 
 def _in_same_units(name: str, grids: Sequence[Grid]) -> list[Coordinate]:
-    """Return a coordinate of each file. Numbers in different units of time become durations."""
+    """Return the coordinate `name` of each file, or raise if their units differ.
+
+    Numbers in different units of time are converted to durations instead.
+    """
     coordinates = [grid.coordinates[name] for grid in grids]
     units = {each.units for each in coordinates}
     if len(units) > 1 and units <= {*DURATIONS, ""}:
@@ -58,7 +61,7 @@ def _have_one_grid(first: Grid, second: Grid) -> bool:
 
 
 def _first_differing(name: str, grids: Sequence[Grid]) -> Grid | None:
-    """Return the first file whose values of a coordinate are not those of the first file that has it."""
+    """Return the first file whose values of a coordinate differ from those of the first file that has it, or None."""
     holders = [grid for grid in grids if name in grid.coordinates]
     copies = _comparable(name, holders)
     return next((grid for grid, copy in zip(holders, copies, strict=True) if not are_equal(copy, copies[0])), None)
@@ -111,7 +114,7 @@ def _with_time_axis(grids: Sequence[Grid]) -> Sequence[Grid]:
 
 
 def _splitting_dim(grids: Sequence[Grid]) -> str | None:
-    """Return the dimension whose coordinates differ between the files."""
+    """Return the dimension whose coordinates differ between the files, or None. Raise if more than one does."""
     differing: dict[str, Grid] = {}
     can_join = True
     for dim in dict.fromkeys(dim for grid in grids for dim in grid.sizes):
@@ -142,7 +145,7 @@ def _in_order(grids: Sequence[Grid], dim: str) -> list[Grid]:
 
 
 def _aligned(name: str, grids: Sequence[Grid]) -> list[Variable]:
-    """Return a variable of each file, with its axes in the order of the first."""
+    """Return the variable `name` of each file, with its axes in the order that they have in the first file."""
     _require_same(name, "units", {grid.label: grid.variables[name].units for grid in grids})
     dims, found = grids[0].variables[name].dims, []
     for grid in grids:
@@ -205,7 +208,7 @@ def _read_joined(name: str, series: Sequence[Sequence[Grid]], dim: str) -> Array
 
 
 def _coordinate(name: str, grids: Sequence[Grid], series: Sequence[Sequence[Grid]], dim: str | None) -> Coordinate:
-    """Combine a coordinate of all files. They are only compared if it is used."""
+    """Combine the coordinate `name` of all files. The files' values are read and compared only if it is used."""
     holders = [grid for grid in grids if name in grid.coordinates]
     holders = [grid for grid in holders if grid.variables] or holders
     copies = [grid.coordinates[name] for grid in holders]
@@ -224,7 +227,7 @@ def _coordinate(name: str, grids: Sequence[Grid], series: Sequence[Sequence[Grid
 
 
 def combined(grids: Sequence[Grid]) -> Grid:
-    """Combine files that hold other variables, or other stretches of one dimension."""
+    """Combine the grids of files that hold different variables, or different stretches of one dimension."""
     if len(grids) == 1:
         return grids[0]
     names = dict.fromkeys(name for grid in grids for name in grid.coordinates)
@@ -248,8 +251,8 @@ def combined(grids: Sequence[Grid]) -> Grid:
         (name, values), *rest = ((name, _read_joined(dim, [own], dim)) for name, own in series.items())
         if odd := next((other for other, own in rest if not are_equal(own, values)), None):
             raise FormatError(
-                f"The files hold {name!r} and {odd!r} for different values of {dim!r}, as when one is missing. "
-                "Add it, or sample the two separately with variables=."
+                f"The files hold {name!r} and {odd!r} for different values of {dim!r}, as when a file is missing. "
+                "Add that file, or sample the two separately with variables=."
             )
     distinct = list({tuple(map(id, each)): each for each in series.values()}.values())
     return Grid(variables, {name: _coordinate(name, grids, distinct, dim) for name in names}, grids[0].label)

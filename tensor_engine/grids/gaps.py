@@ -9,8 +9,8 @@ from tensor_engine.model import Array
 
 #: At a place where data is likely to end, a step is a gap if it is this many times the steps around it.
 WIDEST_JOINT = 1.5
-_WIDEST_STEP = 3  # The same, for any step between two evenly spaced stretches.
-_EVEN = 1.15  # Steps count as equal up to this ratio, so that months do.
+_WIDEST_STEP = 3  # Between two evenly spaced stretches, a step is a gap if it is this many times their steps.
+_EVEN = 1.15  # Steps count as equal up to this ratio, so that the lengths of months do.
 
 
 def _shifted(values: Array, by: int) -> Array:
@@ -54,7 +54,10 @@ def between_bounds(widths: Array, holes: Array, is_seam: Array) -> Array:
 
 
 def around_circle(steps: Array, closing: float) -> Array:
-    """Find the part of a periodic axis that a region leaves out, if it is not the `closing` step of the circle."""
+    """Find the step of a periodic axis that a regional grid leaves out.
+
+    None is found if that is the `closing` step, which leads from the last node round to the first.
+    """
     circle, found = np.append(steps, closing) if closing > 0 else steps, np.zeros(len(steps), bool)
     if (widest := int(circle.argmax())) < len(steps):
         found[widest] = circle[widest] > WIDEST_JOINT * max(circle[widest - 1], circle[(widest + 1) % len(circle)])

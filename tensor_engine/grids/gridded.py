@@ -1,4 +1,4 @@
-"""Gridded data: variables on named dimensions, and the coordinates of those."""
+"""Gridded data, which consists of variables on named dimensions and of their coordinates."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,9 +14,9 @@ from tensor_engine.sources.source import Source
 class Variable:
     dims: tuple[str, ...]
     source: Source
-    #: As `units_of` gives them.
+    #: These are the units as `units_of` describes them.
     units: str = ""
-    #: The names in its attribute `coordinates`.
+    #: These are the names in the variable's attribute `coordinates`.
     coordinates: tuple[str, ...] = ()
 
 

@@ -21,17 +21,17 @@ from tensor_engine.model import Array
 from tensor_engine.tables import arrow
 from tensor_engine.tables.arrow import compute as pc
 
-_TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}  # in a second
+_TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}  # These are the ticks of each unit in a second.
 _LARGEST = 2**63 - 1
 _DAY_SECONDS = 86_400
-#: ISO text for a day from the 29th to the 31st that its month does not have.
+#: This matches ISO text for a day from the 29th to the 31st that its month does not have.
 _UNREAL_DATE = (
     r"^(\d{4}-(02-3[01]|(0[469]|11)-31)"
     r"|(\d\d([02468][1235679]|[13579][01345789])|([02468][1235679]|[13579][01345789])00)-02-29)"
 )
 OTHERWISE = 'outside="fill" or "drop"'
 
-#: The cell of each row along one dimension, or the two cells that it lies between.
+#: A place is the cell of each row along one dimension, or the two cells that the row lies between.
 Place: TypeAlias = Array | Between
 
 
@@ -41,14 +41,14 @@ def first_cells(place: Place) -> Array:
 
 @dataclass(frozen=True)
 class Match:
-    """What the caller asks for one dimension. `name` is that of its coordinate."""
+    """This says how a column is matched to the coordinate `name` of one dimension."""
 
     name: str
     column: str
     method: str
     tolerance: Any = None
     period: Any = None
-    #: For a linear match, as for `Nodes.between`.
+    #: In a linear match, this says which neighbour a point exactly on a node is paired with. See `Nodes.between`.
     side: int = 1
 
 
@@ -60,13 +60,13 @@ def _plain(kind: Any) -> Any:
     return kind.value_type if pa.types.is_dictionary(kind) else kind
 
 
-def _shown(value: Any) -> str:
-    """Return a value as a message gives it. A time loses its fraction of a second if that is zero."""
+def _formatted(value: Any) -> str:
+    """Format a value for a message. A time loses its fraction of a second if that is zero."""
     return re.sub(r"(?<=:\d\d)\.0+(?!\d)", "", str(value))
 
 
-def _whole(column: Any) -> tuple[Array, Array | None]:
-    """An int64 column in NumPy, and where it is null, if anywhere."""
+def _integers_and_nulls(column: Any) -> tuple[Array, Array | None]:
+    """Return an int64 column as a NumPy array, and a mask of its nulls, or None if it has none."""
     if not column.null_count:
         return column.to_numpy(), None
     return pc.coalesce(column, 0).to_numpy(), pc.is_null(column).to_numpy(zero_copy_only=False)
@@ -104,13 +104,13 @@ def floats_of(values: Any, column: str, name: str) -> Array:
 
 
 class Lookup(ABC):
-    """Finds the rows of a table along one or two dimensions of a grid. It can be sent to a worker."""
+    """A lookup finds the rows of a table along one or two dimensions of a grid. It can be sent to a worker."""
 
-    #: The name of its coordinates, the columns that it reads, and "nearest", "linear" or "exact".
+    #: These are the name of the coordinates, the columns that are read, and "nearest", "linear" or "exact".
     name: str
     columns: tuple[str, ...]
     method: str
-    #: What it holds in memory and does not share with other lookups.
+    #: The lookup holds this many bytes that it does not share with other lookups.
     nbytes = 0
 
     @abstractmethod
@@ -119,7 +119,7 @@ class Lookup(ABC):
 
     @abstractmethod
     def complaint(self, batch: Any, row: int) -> str:
-        """Say why a row is outside, and what to do."""
+        """Return a message that says why a row is outside the grid, and what to do."""
 
 
 class _AxisLookup(Lookup):
@@ -129,10 +129,10 @@ class _AxisLookup(Lookup):
         ordered = np.sort(values)
         if len(repeats := ordered[1:][ordered[1:] == ordered[:-1]]):
             raise ValueError(
-                f"The coordinate {match.name!r} has {_shown(repeats[0])} more than once, as when files overlap. "
+                f"The coordinate {match.name!r} has {_formatted(repeats[0])} more than once, as when files overlap. "
                 "Keep one of each, as with xarray's drop_duplicates."
             )
-        self._ends = _shown(ordered[0]), _shown(ordered[-1])
+        self._ends = _formatted(ordered[0]), _formatted(ordered[-1])
         self.nbytes = 2 * values.nbytes
 
     def _mismatch(self, wanted: str, advice: str = "Convert the column") -> TypeError:
@@ -145,7 +145,7 @@ class _AxisLookup(Lookup):
         return _cast(column, self.match.column, self.name, *kinds)
 
     def _reason(self, column: Any) -> str:
-        """Say why the only value of a column is outside. It ends with any advice that comes before `OTHERWISE`."""
+        """Return why the value in a column of one row is outside. The text ends so that `OTHERWISE` can follow it."""
         return f"not a value of the coordinate {self.name!r}. Give"
 
     def complaint(self, batch: Any, row: int) -> str:
@@ -154,11 +154,11 @@ class _AxisLookup(Lookup):
         if given is None or given != given:
             return f"{self.match.column} is missing. Give {OTHERWISE}"
         reason = self._reason(pc.cast(column, self._kind))
-        return f"{self.match.column} is {_shown(given)}, which is {reason} {OTHERWISE}"
+        return f"{self.match.column} is {_formatted(given)}, which is {reason} {OTHERWISE}"
 
 
-class _Names(_AxisLookup):
-    """Text has no distance, so it is always matched exactly."""
+class _TextLookup(_AxisLookup):
+    """This looks values up in a coordinate of text. Text has no distance, so it is always matched exactly."""
 
     def __init__(self, match: Match, axis: AxisValues, kind: Any) -> None:
         values = np.array([each.decode() if isinstance(each, bytes) else each for each in axis.values.tolist()])
@@ -172,7 +172,7 @@ class _Names(_AxisLookup):
         return [self._cells[pc.coalesce(pc.cast(found, pa.int64()), -1).to_numpy()]]
 
 
-class _Ordered(_AxisLookup):
+class _OrderedLookup(_AxisLookup):
     def _set_nodes(self, axis: AxisValues, tolerance: Any, period: Any, **options: Any) -> None:
         if (tolerance is not None and not tolerance >= 0) or (period is not None and not 0 < period < np.inf):
             raise ValueError(
@@ -183,7 +183,7 @@ class _Ordered(_AxisLookup):
 
     @abstractmethod
     def _points(self, column: Any) -> tuple[Array, Array | None]:
-        """Return the points in the units of the nodes, and which rows are outside whatever those numbers say."""
+        """Return the points in the units of the nodes, and a mask of rows that are outside in any case, or None."""
 
     def _wrong_amount(self, option: str, wanted: str) -> TypeError:
         return TypeError(
@@ -200,7 +200,7 @@ class _Ordered(_AxisLookup):
         if reason == "gap":
             return f"in a gap of {coordinate}. Give a tolerance= of half the gap's length to bridge it, or"
         if reason == "bounds":
-            return f"within the bounds of no cell of {coordinate}. Give"
+            return f"not within the bounds of any cell of {coordinate}. Give"
         if reason == "tolerance":
             return f"further than {tolerance} from every value of {coordinate}. Give a greater tolerance=, or"
         if first == last and self.method == "nearest" and not self._nodes.has_bounds:
@@ -218,7 +218,7 @@ class _Ordered(_AxisLookup):
         return [found]
 
 
-class _Numbers(_Ordered):
+class _NumberLookup(_OrderedLookup):
     def __init__(self, match: Match, axis: AxisValues, kind: Any) -> None:
         super().__init__(match, axis.values, kind)
         if not is_numeric(kind):
@@ -247,12 +247,12 @@ class _Numbers(_Ordered):
 
     def _points(self, column: Any) -> tuple[Array, Array | None]:
         if self._is_whole:
-            return _whole(self._cast(column, pa.int64()))
+            return _integers_and_nulls(self._cast(column, pa.int64()))
         return floats_of(column, self.match.column, self.name), None
 
 
-class _Times(_Ordered):
-    """Dates and durations, as whole numbers of the finest unit in which the coordinate fits."""
+class _TimeLookup(_OrderedLookup):
+    """This looks up dates or durations, which are compared as integers in the finest unit that fits the coordinate."""
 
     def __init__(self, match: Match, axis: AxisValues, kind: Any) -> None:
         super().__init__(match, axis.values, kind)
@@ -279,7 +279,7 @@ class _Times(_Ordered):
     def _reason(self, column: Any) -> str:
         times, later = self._as_times(column)
         if self._calendar:
-            real_days = _whole(times.view(pa.int64()))[0] // (_DAY_SECONDS * _TICKS[times.type.unit])
+            real_days = _integers_and_nulls(times.view(pa.int64()))[0] // (_DAY_SECONDS * _TICKS[times.type.unit])
             if self._calendar.days(real_days, later)[1][0]:
                 return f"a date that the {self._calendar.name} calendar lacks. Give"
         elif np.any(later):
@@ -298,7 +298,7 @@ class _Times(_Ordered):
     def _parsed(self, text: Any) -> tuple[Any, Array | int]:
         """Return ISO text as timestamps, and the days that are to be added to each within its month.
 
-        A date that only a model's calendar has, such as 30 February, becomes the 28th and the days that are left.
+        A date that only a model's calendar has, such as 30 February, becomes the 28th plus the remaining days.
         """
         kinds = [pa.timestamp(unit, zone) for zone in ("UTC", None) for unit in ("us", "ns")]
         with suppress(CoordinateError):
@@ -310,7 +310,9 @@ class _Times(_Ordered):
         return self._cast(real, *kinds), pc.coalesce(days, 28).to_numpy() - 28
 
     def _as_times(self, column: Any) -> tuple[Any, Array | int]:
-        """Return a column as timestamps or durations, and the days that are to be added, as for `_parsed`."""
+        """Return a column as timestamps or durations, and the days to add for dates that only a model's
+        calendar has.
+        """
         if not self._is_date:
             return pc.cast(column, pa.duration("s")) if column.type == pa.null() else column, 0
         if pa.types.is_date(column.type):
@@ -318,9 +320,12 @@ class _Times(_Ordered):
         return (column, 0) if pa.types.is_timestamp(column.type) else self._parsed(column)
 
     def _points(self, column: Any) -> tuple[Array, Array | None]:
-        """A time with a zone is held as UTC, which is what a coordinate's times are."""
+        """Return the times as ticks, and a mask of rows that are outside in any case, or None.
+
+        Arrow holds a time with a zone in UTC, and a coordinate's times are taken to be in UTC too.
+        """
         column, later = self._as_times(column)
-        (points, is_null), own = _whole(column.view(pa.int64())), _TICKS[column.type.unit]
+        (points, is_null), own = _integers_and_nulls(column.view(pa.int64())), _TICKS[column.type.unit]
         lost = [] if is_null is None else [is_null]
         if self._calendar:
             day = _DAY_SECONDS * own
@@ -347,7 +352,7 @@ def _kind_of(values: Array) -> str:
 def axis_lookup(match: Match, axis: AxisValues, kind: Any) -> Lookup:
     """Return the lookup for a 1-D coordinate and a column of the Arrow type `kind`.
 
-    A cell whose coordinate is missing is no part of the axis. Bounds are used only if every other cell has both.
+    A cell whose coordinate is missing is left out of the axis. Bounds are used only if all remaining cells have both.
     """
     axis = axis.take(np.flatnonzero(~is_missing(axis.values)))
     values, bounds = axis.values, axis.bounds
@@ -358,12 +363,12 @@ def axis_lookup(match: Match, axis: AxisValues, kind: Any) -> Lookup:
     if bounds is not None and (_kind_of(bounds) != _kind_of(values) or is_missing(bounds).any()):
         axis = replace(axis, bounds=None)
     if values.dtype.kind in "biuf":
-        return _Numbers(match, axis, _plain(kind))
+        return _NumberLookup(match, axis, _plain(kind))
     if values.dtype.kind in "mM" or calendar_of(values):
-        return _Times(match, axis, _plain(kind))
+        return _TimeLookup(match, axis, _plain(kind))
     if not all(isinstance(value, str | bytes) for value in values.tolist()):
         raise TypeError(
             f"The coordinate {match.name!r} holds {type(values.flat[0]).__name__}, not numbers, times or text. "
             "Convert it, or name another with on=."
         )
-    return _Names(match, axis, _plain(kind))
+    return _TextLookup(match, axis, _plain(kind))

@@ -1,4 +1,6 @@
-"""Finding points among cells that have a latitude and a longitude each, but no order: a mesh, or stations."""
+"""Finding points among cells that each have a latitude and a longitude but no order, as in a mesh or a set of
+stations.
+"""
 
 from functools import cached_property
 from typing import Any
@@ -9,13 +11,16 @@ from tensor_engine.grids.sphere import SAME_PLACE, SphereIndex
 from tensor_engine.model import Array
 
 _NEIGHBOURS = 8
-_LONE = 3  # A node reaches at most this many times as far as its neighbours do.
-_PROBED = 256  # nodes that tell the typical spacing
+_MAX_REACH_RATIO = 3  # A node reaches at most this many times as far as its neighbours do.
+_SAMPLED_NODES = 256  # This many nodes are sampled to find the typical spacing.
 _BATCH = 2**12
 
 
 class Mesh:
-    """A mesh has no edge, so by default a node covers the points that are no further away than its own neighbours."""
+    """This finds the nearest node of a mesh to each point.
+
+    A mesh has no edge, so by default a node covers the points that are no further away than its own neighbours.
+    """
 
     def __init__(self, nodes: Array) -> None:
         self.index = SphereIndex(nodes)
@@ -26,12 +31,15 @@ class Mesh:
 
     @cached_property
     def _known_spacings(self) -> Array:
-        """The spacing at each slot, or NaN until it is needed. Threads that both fill one in write the same number."""
+        """Return the cache of the spacing at each slot, which is NaN until it is computed.
+
+        No lock is needed, because threads that fill in the same slot write the same number.
+        """
         return np.full(self.index.count, np.nan, np.float32)
 
     @cached_property
     def _typical_spacing(self) -> float:
-        return float(np.median(self._spacings(np.arange(0, self.index.count, -(-self.index.count // _PROBED)))))
+        return float(np.median(self._spacings(np.arange(0, self.index.count, -(-self.index.count // _SAMPLED_NODES)))))
 
     def _spacings(self, slots: Array) -> Array:
         """Return the distance from each of some nodes to the furthest of its neighbours."""
@@ -55,18 +63,23 @@ class Mesh:
         """Return which points are covered by their nearest nodes."""
         spacings = self._spacings(slots)
         is_covered = distances <= spacings + SAME_PLACE
-        # Scattered nodes leave small voids by chance, which are no edge.
+        # Scattered nodes leave small voids by chance, and a point in one is still inside the mesh.
         if len(rows := np.flatnonzero(~is_covered & (distances <= 2 * spacings))):
             is_covered[rows] = self._is_surrounded(points[rows])
         # A lone station's neighbours are far away, and it must not cover all that lies between.
-        if len(rows := np.flatnonzero(is_covered & (distances > _LONE * self._typical_spacing + SAME_PLACE))):
+        if len(
+            rows := np.flatnonzero(is_covered & (distances > _MAX_REACH_RATIO * self._typical_spacing + SAME_PLACE))
+        ):
             own, inverse = np.unique(slots[rows], return_inverse=True)
             around = self.index.neighbours(self.index.nodes[own], list(range(2, self._rank + 1)))[0]
-            is_covered[rows] = distances[rows] <= _LONE * self._spacings(around).max(axis=1)[inverse]
+            is_covered[rows] = distances[rows] <= _MAX_REACH_RATIO * self._spacings(around).max(axis=1)[inverse]
         return is_covered
 
     def nearest(self, points: Array, reach: float | None) -> list[Array]:
-        """Return the cell that is nearest to each point, or -1 if none is within `reach` or covers it."""
+        """Return the cell that is nearest to each point.
+
+        The cell is -1 if it is further than `reach`, or, if `reach` is None, if it does not cover the point.
+        """
         slots, distances = self.index.nearest(points, np.inf if reach is None else reach)
         if reach is None:
             found = np.flatnonzero(slots >= 0)

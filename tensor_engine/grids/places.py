@@ -29,13 +29,18 @@ def _may_be_radians(name: str, coordinate: Coordinate) -> bool:
 
 
 def _has_degrees(lats: Array, lons: Array) -> bool:
-    """Return whether some values are too large for radians. Those too large for degrees only mark a missing place."""
+    """Return whether some values are too large for radians. Values too large for degrees mark missing places, and are
+    ignored.
+    """
     limits = (lats, math.pi / 2 + 1e-3, 90), (lons, 4 * math.pi, 360)
     return any(((abs(values) > radians) & (abs(values) <= degrees)).any() for values, radians, degrees in limits)
 
 
 def _are_placeholders(lats: Array, lons: Array) -> Array:
-    """Find the cells that lie at a placeholder. A real cell may lie there too, but not two in a row."""
+    """Return a mask of the cells whose latitude and longitude are both a placeholder value.
+
+    One real cell may lie at such a place, so only runs of two or more count.
+    """
     found = np.zeros(lats.shape, bool)
     for value in _PLACEHOLDERS:
         is_there = (lats == value) & (lons == value)

@@ -12,23 +12,25 @@ from tensor_engine.kernels import LazyModule
 from tensor_engine.model import Array, stable_order
 
 _kernels = LazyModule("tensor_engine.kernels.sphere")
-_building = threading.Lock()
+_tree_lock = threading.Lock()
 
-#: The most that a node takes: while it is indexed, or with its share of the tree, or while it is sent to a worker.
+#: A node takes at most this much: while it is indexed, with its share of the tree, or while it is sent to a worker.
 NODE_BYTES = 88
 #: Places this close, about 3 m, may be one place that was rounded to float32.
 SAME_PLACE = 5e-7
-_EARTH_RADIUS = 6371.0088  # km
+_EARTH_RADIUS_KM = 6371.0088
 _BATCH = 2**14
 
 
 def chord(km: float) -> float:
     """Return the chord of a distance along the Earth's surface, with room for rounding."""
-    return 2 * math.sin(min(km / _EARTH_RADIUS, math.pi) / 2) + 1e-14
+    return 2 * math.sin(min(km / _EARTH_RADIUS_KM, math.pi) / 2) + 1e-14
 
 
 def unit_vectors(lats: Array, lons: Array) -> Array:
-    """Return a row for each pair of degrees. It is NaN for a pair that is no place."""
+    """Return the unit vector of each latitude and longitude in degrees. It is NaN for a pair that is not a
+    valid place.
+    """
     vectors, lats, lons = np.empty((lats.size, 3)), lats.reshape(-1), lons.reshape(-1)
     for start in range(0, len(vectors), _BATCH):
         some = slice(start, start + _BATCH)
@@ -37,9 +39,9 @@ def unit_vectors(lats: Array, lons: Array) -> Array:
 
 
 class SphereIndex:
-    """Nodes in square buckets, which settle most points with a few comparisons. A k-d tree settles the others.
+    """This index finds nearest nodes. Square buckets settle most points quickly, and a k-d tree settles the others.
 
-    It takes over the array of nodes and sorts it. A node is then known by its *slot*, which is its row in `nodes`.
+    It sorts the array of nodes in place, and keeps it. A node is then known by its *slot*, which is its row in `nodes`.
     """
 
     def __init__(self, nodes: Array) -> None:
@@ -59,9 +61,9 @@ class SphereIndex:
             column[:] = column[order]
         #: The nodes that are missing come last.
         self.nodes = nodes
-        #: The position in the grid of each slot.
+        #: This is the position in the grid of each slot.
         self.cells = order.astype(np.int32)
-        #: The number of nodes that are not missing.
+        #: This is the number of nodes that are not missing.
         self.count = int(self._starts[-1])
 
     def __getstate__(self) -> dict[str, Any]:
@@ -78,11 +80,12 @@ class SphereIndex:
         return tree(self.nodes[: self.count], leafsize=32, balanced_tree=False)
 
     def neighbours(self, points: Array, ranks: Any, reach: float = np.inf) -> tuple[Array, Array]:
-        """Return the slots and distances of each point's neighbours of some ranks, where 1 is the nearest.
+        """Return the slots and distances of each point's k-th nearest nodes, for each k in `ranks`. Rank 1 is the
+        nearest.
 
         The slot is -1 if there is no such node within `reach`.
         """
-        with _building:
+        with _tree_lock:
             tree = self._tree
         distances, slots = tree.query(points, ranks, distance_upper_bound=np.nextafter(reach, np.inf))
         return np.where(slots < self.count, slots, -1), distances
@@ -97,5 +100,5 @@ class SphereIndex:
         return slots, distances
 
     def cells_of(self, slots: Array) -> Array:
-        """Return the flat position in the grid of each slot, or -1 for -1."""
+        """Return the flat position in the grid of each slot. A slot of -1 gives -1."""
         return np.where(slots < 0, slots, self.cells.take(slots))

@@ -10,7 +10,10 @@ from tensor_engine.grids.sphere import chord, unit_vectors
 
 
 class SphereLookup(Lookup):
-    """`names` and `columns` are those of the latitude and the longitude. `distance` is the tolerance in km."""
+    """This looks up the latitudes and longitudes of a table's rows on a curvilinear grid or a mesh.
+
+    `names` has the two coordinates and `columns` the two columns, latitude first. `distance` is the tolerance in km.
+    """
 
     def __init__(
         self,

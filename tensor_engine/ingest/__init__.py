@@ -1,4 +1,4 @@
-"""Arrays, tables and iterables as partitions of entries."""
+"""Reading arrays, tables and iterables as partitions of entries."""
 
 from tensor_engine.ingest.arrays import array_entries, is_backed, is_sparse
 from tensor_engine.ingest.checks import check_numeric, check_value_type, encode

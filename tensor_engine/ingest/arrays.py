@@ -1,4 +1,4 @@
-"""The stored cells of dense arrays and of other libraries' sparse ones, as readers of entries."""
+"""Column readers for the entries of dense arrays and of other libraries' sparse arrays."""
 
 import itertools
 import math
@@ -28,11 +28,12 @@ from tensor_engine.sources import (
     require_visible,
 )
 
-_PARTITION_CELLS = 4  # dense cells to a partition, for each entry that was asked for
-_LARGEST_PARTITION = 2**20  # cells of an array in memory
+_PARTITION_CELLS = 4  # A partition has this many dense cells for each entry that was asked for.
+_LARGEST_PARTITION = 2**20  # A partition of an array in memory has at most this many cells.
 
 
 def _cells(chunk: Array, origin: Sequence[int], fill: Any, finish: Any, batch: int) -> Iterator[list[Array]]:
+    """Yield the coordinates and values of the cells of a dense chunk that differ from `fill`, a batch at a time."""
     for spans in boxes(chunk.shape, batch):
         values = finish(chunk[spans])
         if len(found := np.flatnonzero(differs(values, fill))):
@@ -64,7 +65,7 @@ class _DenseReader(ColumnReader):
 
     def partitions(self, length: int) -> Iterator[Columns]:
         source, cells = self._source, length * _PARTITION_CELLS
-        if isinstance(source, ArraySource):  # each partition takes only its own part of the array along
+        if isinstance(source, ArraySource):  # Each partition carries only its own part of the array.
             for spans in boxes(source.shape, min(cells, _LARGEST_PARTITION)):
                 subset, origin = source.over(source.array[spans]), [span.start for span in spans]
                 yield Partition(partial(_read_dense, subset, list(subset.indices()), origin, self._fill))
@@ -85,7 +86,7 @@ def is_scipy(value: object) -> bool:
 
 
 def is_backed(value: object) -> bool:
-    """Whether it is a sparse matrix that anndata leaves in its file."""
+    """Return whether a value is a sparse matrix that anndata leaves in its file."""
     return is_instance(value, "anndata.abc", "CSRDataset", "CSCDataset")
 
 
@@ -108,7 +109,7 @@ def _read_items(array: Any, batch: int) -> Iterator[list[Array]]:
 
 
 class _ItemReader(ColumnReader):
-    """A LIL or DOK array, whose entries are Python objects."""
+    """This reads a LIL or DOK array, whose entries are Python objects."""
 
     count: int
     resident = True
@@ -127,7 +128,9 @@ def _vector(array: Array) -> Vector:
 
 
 def _sparse_reader(array: Any) -> ColumnReader:
-    """No format is converted to another, which would copy it whole."""
+    """Return a reader of an in-memory sparse array. The array is read in its own format, as converting would
+    copy it.
+    """
     check_value_type(array.dtype)
     format, shape = getattr(array, "format", ""), array.shape
     if format in ("lil", "dok"):
@@ -135,7 +138,7 @@ def _sparse_reader(array: Any) -> ColumnReader:
     if format == "dia":
         return compressed.diagonal_matrix(shape, array.data.shape[1], _vector(array.offsets), _vector(array.data))
     if hasattr(array, "indptr") and array.ndim > 1:
-        used = slice(array.indptr[-1])  # scipy may keep room for more
+        used = slice(array.indptr[-1])  # scipy's arrays may be longer than the entries need.
         vectors = _vector(array.indptr), _vector(array.indices[used]), _vector(array.data[used])
         if not is_scipy(array):
             return compressed.compressed_array(shape, array.compressed_axes, *vectors)
@@ -163,7 +166,7 @@ def _read_sparse_chunk(
 
 
 class _SparseChunkReader(ColumnReader):
-    """A dask array of sparse chunks."""
+    """This reads a dask array whose chunks are sparse arrays."""
 
     is_in_dask = True
 
@@ -190,7 +193,10 @@ def _backed_reader(matrix: Any) -> ColumnReader:
 
 
 def array_entries(array: Any, fill_value: Any) -> tuple[ColumnReader, tuple[int, ...], Any]:
-    """An array's entries, its shape and its fill value. `fill_value` may be None."""
+    """Return a reader of a dense or sparse array's entries, the array's shape, and its fill value.
+
+    If `fill_value` is None, it is the sparse array's own, or else 0.
+    """
     # Only `_meta` tells the type of a dask array's chunks without computing one.
     in_dask = is_instance(array, "dask.array", "Array") and is_sparse(array._meta)
     if not (in_dask or is_sparse(array) or is_backed(array)):

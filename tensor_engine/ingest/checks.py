@@ -1,4 +1,4 @@
-"""From a caller's numbers to keys, or to an error that says which number is wrong."""
+"""Checking a caller's coordinates and values, and encoding the coordinates as keys. Errors name the wrong number."""
 
 import math
 import numbers
@@ -17,7 +17,7 @@ WIDTH_ADVICE = (
 
 
 def as_numbers(values: Any) -> Array:
-    """A Python sequence as an array in which no large integer has been rounded."""
+    """Convert a Python sequence to an array without rounding large integers."""
     try:
         array = np.asarray(values)
     except ValueError:
@@ -36,12 +36,12 @@ def _is_whole(value: Any) -> bool:
 
 
 def _whole(value: Any) -> int:
-    """`value` as an int64, or -1."""
+    """Return a value as an int if it is a whole number from 0 up to the limit of int64, and otherwise -1."""
     return int(value) if _is_whole(value) and 0 <= value < 2**63 else -1
 
 
 def _as_int64(group: Array) -> Array:
-    """Whatever is not an int64 becomes negative."""
+    """Convert coordinates to int64. A value that is missing, or that int64 cannot hold exactly, becomes negative."""
     data = np.asarray(group)
     if data.dtype.kind in "iu":
         whole = data.astype(np.int64, copy=False)
@@ -59,6 +59,7 @@ def _as_int64(group: Array) -> Array:
 
 
 def complaint(value: Any, size: int) -> str:
+    """Return the end of a message that says why `value` is not a coordinate on an axis of `size`, and what to do."""
     if value is np.ma.masked or value is None:
         return "is missing. Drop such rows, or fill them in"
     if isinstance(value, bool | np.bool_):
@@ -84,8 +85,11 @@ def _columns(groups: Sequence[Array]) -> list[Array]:
 def signed_columns(
     ndim: int, groups: Sequence[Array], where: Callable[[int], str]
 ) -> Iterator[tuple[Array, Array, Array]]:
-    """For points that may be off their axes. Each column as it was given, as int64 that stop at the ends of that type,
-    and where it is missing. Only what is no whole number is refused."""
+    """Check coordinates that may be outside their axes, and raise only for those that are not whole numbers.
+
+    For each axis, yield the column as it was given, the column as int64 clipped to that type's range, and a mask of the
+    missing values.
+    """
     _check_width(ndim, groups, where)
     for axis, column in enumerate(_columns(groups)):
         data, is_missing, is_wrong = np.asarray(column), np.ma.getmaskarray(column), np.zeros(len(column), bool)
@@ -110,9 +114,12 @@ def _is_int32_matrix(group: Array) -> bool:
 
 
 def encode(space: KeySpace, groups: Sequence[Array], where: Callable[[int], str]) -> Array:
-    """The keys of points whose axes are in `groups`, of one or several columns each. `where` names a row."""
+    """Return the keys of some points, or raise CoordinateError for the first coordinate that is not on its axis.
+
+    Each array in `groups` holds one or several axes. `where` describes a row by its number, for the message.
+    """
     _check_width(space.ndim, groups, where)
-    # A matrix of int32 is common, and is encoded as it is. Kernels are compiled for no other type.
+    # A matrix of int32 is common, and is encoded as it is. Any other type becomes int64, to limit compiled versions.
     whole = [np.asarray(group) if _is_int32_matrix(group) else _as_int64(group) for group in groups]
     if (keys := space.try_encode(whole)) is not None:
         return keys
@@ -145,6 +152,8 @@ def check_value_type(dtype: np.dtype[Any]) -> None:
 
 
 def check_numeric(dtype: np.dtype[Any], what: object) -> None:
-    """As `check_value_type`, for a part of a file."""
+    """Raise FormatError unless `dtype`, the type of the part `what` of a file, is one that a tensor's values
+    can have.
+    """
     if not _is_numeric(dtype):
         raise FormatError(f"{what} holds {dtype}, not numbers of up to 64 bits. Convert it first.")

@@ -1,4 +1,4 @@
-"""The compressed layouts of scipy.sparse and pydata/sparse as levels, whether in memory or in a file."""
+"""Readers for the compressed layouts of scipy.sparse and pydata/sparse, whether in memory or in a file."""
 
 import math
 from collections.abc import Sequence
@@ -14,13 +14,16 @@ from tensor_engine.model import Array
 
 
 def permuted(order: Sequence[int], columns: list[Array]) -> list[Array]:
-    """For levels whose i-th index is that of axis ``order[i]``."""
+    """Put columns of indices into the order of the axes, where column i belongs to axis ``order[i]``. Values
+    stay last.
+    """
     return [*(columns[level] for level in np.argsort(order)), columns[-1]]
 
 
 def compressed_matrix(
     shape: Sequence[int], by_column: bool, pointers: Vector, indices: Vector, data: Vector
 ) -> ColumnReader:
+    """Return a reader of a CSR matrix, or of a CSC matrix if `by_column` is true."""
     if len(shape) != 2:
         raise FormatError(f"{data.label} belongs to a matrix, but the shape is {tuple(shape)}. Write it again.")
     levels: list[Level] = [Dense(shape[by_column]), Sparse([indices], pointers)]
@@ -30,17 +33,18 @@ def compressed_matrix(
 
 
 def _from_blocks(height: int, width: int, columns: list[Array]) -> list[Array]:
-    """Without the zeros that fill up a block."""
+    """Convert the indices of BSR's levels to rows and columns, and drop the zeros that pad the blocks."""
     kept = np.flatnonzero(columns[-1])
     rows, across, down, along, values = (column[kept] for column in columns)
-    across = np.clip(across.astype(np.int64), -1, (2**63 - 1) // width)  # so that a wrong one cannot wrap into range
+    # Clipping keeps a wrong index from overflowing into the valid range.
+    across = np.clip(across.astype(np.int64), -1, (2**63 - 1) // width)
     return [rows * height + down, across * width + along, values]
 
 
 def block_matrix(
     shape: Sequence[int], block: Sequence[int], pointers: Vector, indices: Vector, data: Vector
 ) -> ColumnReader:
-    """BSR, whose `data` is flat."""
+    """Return a reader of a BSR matrix, whose `data` has been flattened."""
     levels: list[Level] = [Dense(shape[0] // block[0]), Sparse([indices], pointers), *map(Dense, block)]
     return LevelReader(levels, data, partial(_from_blocks, block[0], block[1]))
 
@@ -53,7 +57,7 @@ def _from_diagonals(shape: Sequence[int], columns: list[Array]) -> list[Array]:
 
 
 def diagonal_matrix(shape: Sequence[int], length: int, offsets: Vector, data: Vector) -> ColumnReader:
-    """DIA, whose `data` is flat, with `length` items for each diagonal."""
+    """Return a reader of a DIA matrix, whose `data` has been flattened and has `length` items for each diagonal."""
     return LevelReader([Sparse([offsets]), Dense(length)], data, partial(_from_diagonals, shape))
 
 
@@ -71,7 +75,9 @@ def _unflattened(sizes: Sequence[int], split: int, order: Sequence[int], columns
 def compressed_array(
     shape: Sequence[int], major: Sequence[int], pointers: Vector, indices: Vector, data: Vector
 ) -> ColumnReader:
-    """GCXS: a CSR matrix whose rows stand for the `major` axes, and whose columns for the others."""
+    """Return a reader of a GCXS array: a CSR matrix whose rows stand for the `major` axes, and its columns for the
+    rest.
+    """
     order = [*major, *(axis for axis in range(len(shape)) if axis not in major)]
     if sorted(order) != list(range(len(shape))) or not 0 < len(major) < len(shape):
         raise FormatError(f"{pointers.label} compresses the axes {major} of the shape {tuple(shape)}. Write it again.")

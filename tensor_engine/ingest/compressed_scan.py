@@ -1,4 +1,4 @@
-"""A scan of compressed rows that stay in their file, which reads only the rows that are asked for."""
+"""A scan of a CSR matrix that stays in its file. Only the rows that are asked for are read."""
 
 import copy
 import itertools
@@ -25,15 +25,16 @@ def _items(vector: Vector, start: int, stop: int, batch: int) -> Iterator[list[A
 
 
 class CompressedScan(Scan):
-    """The entries of a matrix whose keys have one word. Row i has those from ``pointers[i]`` to ``pointers[i + 1]``.
+    """This scans a CSR matrix whose keys fit one word. Row i has the entries from ``pointers[i]`` to ``pointers[i +
+    1]``.
 
-    Within a row, a file may have its indices in any order, and may repeat them. The aggregator settles such values.
+    Within a row, a file may have its indices in any order, and may repeat them. The aggregator combines repeated ones.
     """
 
     def __init__(self, space: KeySpace, pointers: Array, indices: Vector, values: Vector, aggregator: Aggregator):
         self.schema, self._width = Schema.of(space, Field(values.dtype)), space.shape[1]
         self._pointers, self._indices, self._values, self._aggregator = pointers, indices, values, aggregator
-        #: The row that the first pointer is for, and the key before which the scan ends.
+        #: These are the row that the first pointer is for, and the key before which the scan ends.
         self._first_row, self._high = 0, space.cells
 
     @property
@@ -59,7 +60,10 @@ class CompressedScan(Scan):
         return scan
 
     def first_keys(self, grain: int) -> Iterator[tuple[int, int]]:
-        """A row is never cut, as each of its parts would have to read all of it."""
+        """Cut the scan into ranges of about `grain` entries, and yield the first key and the count of each.
+
+        A row is never cut, because the task for each of its parts would have to read all of it.
+        """
         pointers, row = self._pointers, 0
         while pointers[row] < pointers[-1]:
             limit = min(int(pointers[row]) + grain, int(pointers[-1]))
@@ -68,7 +72,7 @@ class CompressedScan(Scan):
             row = stop
 
     def _keys(self, start: int, indices: Array) -> Array:
-        """Return the keys of the indices that lie in the file from the position `start` on."""
+        """Return the keys for column indices that were read from the position `start` of the file onwards."""
         if not 0 <= int(indices.min()) <= int(indices.max()) < self._width:
             raise FileCoordinateError(
                 f"{self._indices.label} has indices from {indices.min()} to {indices.max()}, but its axis has "
@@ -84,7 +88,9 @@ class CompressedScan(Scan):
         )
         return np.add(keys, indices, out=keys, dtype=dtype, casting="unsafe")
 
-    def _as_given(self, task: Task, start: int, stop: int, batch: int, *, with_values: bool = True) -> Iterator[Block]:
+    def _in_file_order(
+        self, task: Task, start: int, stop: int, batch: int, *, with_values: bool = True
+    ) -> Iterator[Block]:
         """Yield the entries between two positions of the file, in the order in which they lie there."""
         vectors = [self._indices, self._values] if with_values else [self._indices]
         for arrays in in_step([_items(vector, start, stop, batch) for vector in vectors] if start < stop else []):
@@ -100,7 +106,7 @@ class CompressedScan(Scan):
     def _short_rows(self, task: Task, start: int, stop: int, batch: int) -> Iterator[Block]:
         """Yield whole rows at a time, so that those whose indices do not ascend can be sorted."""
         held = self.schema.empty()
-        for more in self._as_given(task, start, stop, batch):
+        for more in self._in_file_order(task, start, stop, batch):
             block = concatenate([held, more]) if len(held) else more
             whole = int(self._pointers[self._pointers.searchsorted(start + len(block), "right") - 1]) - start
             block, held, start = block[:whole], block[whole:], start + whole
@@ -111,21 +117,24 @@ class CompressedScan(Scan):
 
     def _is_in_order(self, task: Task, start: int, stop: int, batch: int) -> bool:
         last = -1
-        for block in self._as_given(task, start, stop, batch, with_values=False):
+        for block in self._in_file_order(task, start, stop, batch, with_values=False):
             if block.first <= last or not _ascends(block.keys):
                 return False
             last = block.last
         return True
 
     def _long_row(self, task: Task, start: int, stop: int, batch: int, room: int) -> Iterator[Block]:
-        """Yield a row of more than `room` entries. If it is out of order, each reading finds the next `room` keys."""
+        """Yield the entries of a row that has more than `room`, in sorted order.
+
+        If the row is out of order, it is read repeatedly, and each pass finds the next `room` keys.
+        """
         if self._is_in_order(task, start, stop, batch):
-            yield from self._as_given(task, start, stop, batch)
+            yield from self._in_file_order(task, start, stop, batch)
             return
         low = self.first
         while low < self._high:
             found, high = self._aggregator.lift(self.schema.empty()), self._high
-            for block in self._as_given(task, start, stop, batch):
+            for block in self._in_file_order(task, start, stop, batch):
                 if len(block := block.where((block.keys >= low) & (block.keys <= high - 1))):
                     found = self._combined(concatenate([found, self._aggregator.lift(block)]))
                     found, high = (found[:room], int(found.keys[room])) if len(found) > room else (found, high)

@@ -1,4 +1,4 @@
-"""Readers of the tables of pandas, Arrow and Polars, and of dask collections of unknown length."""
+"""Column readers for tables of pandas, Arrow and Polars, and for dask collections of unknown length."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def arrow_column(column: Any) -> Array:
-    """An Arrow array in NumPy, masked where it is null."""
+    """Convert an Arrow array to NumPy. If it has nulls, the result is a masked array."""
     import pyarrow as pa
 
     if pa.types.is_dictionary(column.type):
@@ -54,9 +54,10 @@ def _rows(frame: Any, start: int, stop: int) -> Any:
 def _choose(
     frame: Any, columns: Sequence[Any] | None, value: Any, ndim: int, dims: Sequence[str] | None
 ) -> tuple[list[Any], list[int]]:
-    """The names of a frame's columns, then those of its index's levels, and the positions of `choose_columns`.
+    """Choose a frame's coordinate and value columns. Return all names, and the chosen positions with the value's last.
 
-    The named levels are the first coordinates, unless the other columns are enough.
+    The names are those of the columns, followed by the levels of the index. Named levels are the first coordinates,
+    unless the other columns are enough.
     """
     if hasattr(frame, "iloc"):
         stored = list(frame.columns)
@@ -77,7 +78,7 @@ def _choose(
     others = [i for i, name in enumerate(names) if i not in (*levels, *last) and not is_placeholder(name)]
     has_dims = dims and {folded(names[i]) for i in levels + others}.issuperset(map(folded, dims))
     if levels and len(others) == ndim and not has_dims:
-        if len(levels) == ndim and len(others + last) > 1:  # a lone column has clearly been picked
+        if len(levels) == ndim and len(others + last) > 1:  # A lone column has clearly been picked.
             warn(
                 f"The columns {listed([names[i] for i in others])} are taken as the coordinates, and not the index "
                 f"{listed([names[i] for i in levels])}. Say which are meant with columns=."
@@ -109,7 +110,7 @@ def _read_arrays(arrays: Sequence[Array], batch: int) -> Iterator[list[Array]]:
 
 
 def _with_range_index(table: Any) -> Any:
-    if PandasIndex.of(table.schema).numbers is None:  # as for nearly every block of a stream
+    if PandasIndex.of(table.schema).numbers is None:  # This holds for nearly every block of a stream.
         return table
     from tensor_engine.tables.frames import with_range_index
 
@@ -147,16 +148,16 @@ def _read_source(names: Sequence[str], partition: "RowPartition", batch: int) ->
 
     from tensor_engine.tables.source import BatchRequest
 
-    # Numbers are limited by the rows alone. The bytes say how often Arrow's allocator gives its freed pages back.
+    # For numbers, only the limit on rows applies. The limit on bytes sets how often Arrow's freed pages are released.
     for rows in partition.read(BatchRequest(batch, 32 * batch * len(names), list(dict.fromkeys(names)))):
         yield [arrow_column(rows.column(name)) for name in names]
     pa.default_memory_pool().release_unused()
 
 
 class TableReader(ColumnReader):
-    """Some columns of a `TableSource` as coordinates, and then as the value if it `has_values`.
+    """This reads the columns `names` of a `TableSource` as coordinates. With `has_values`, the last is the value.
 
-    One that is `resident` is fed to a job by the driver, unless its tasks share the driver's memory.
+    If it is `resident`, the driver reads it and feeds it to a job, unless the tasks share the driver's memory.
     """
 
     def __init__(self, source: "TableSource", names: Sequence[str], has_values: bool, resident: bool = False) -> None:
@@ -174,7 +175,7 @@ class TableReader(ColumnReader):
 def query_reader(
     query: Any, columns: Sequence[Any] | None, value: Any, ndim: int, dims: Sequence[str] | None
 ) -> ColumnReader:
-    """Open a Polars LazyFrame. It is one partition of any length."""
+    """Return a reader of a Polars LazyFrame. It has a single partition, of unknown length."""
     from tensor_engine.tables.frames import frame_source
 
     source = frame_source(query)
@@ -183,7 +184,7 @@ def query_reader(
 
 
 class LooseArrayReader(ColumnReader):
-    """NumPy arrays of any kind, such as masked ones or those of Python objects."""
+    """This reads NumPy arrays of any kind, including masked arrays and arrays of Python objects."""
 
     resident = True
 
@@ -211,7 +212,9 @@ def _read_partition(chunks: Sequence[Chunk], positions: Sequence[int], batch: in
 
 
 class DaskReader(ColumnReader):
-    """dask collections whose partitions go together. `positions` are the columns to take of a frame."""
+    """This reads dask collections side by side, partition by partition. `positions` are the columns to take
+    of a frame.
+    """
 
     is_in_dask = True
 
@@ -234,7 +237,9 @@ class DaskReader(ColumnReader):
         return reader
 
     def with_values(self, values: Any) -> "DaskReader | None":
-        """None unless `values` is a dask array that is partitioned alike."""
+        """Return a reader that also reads `values`, or None unless that is a dask array of unknown length in as many
+        chunks.
+        """
         first = self._collections[0]
         partitions = first.npartitions if self._positions else first.numblocks[0]
         if not (

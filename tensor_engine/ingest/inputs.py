@@ -1,4 +1,4 @@
-"""Telling the forms of coordinates and values apart."""
+"""Recognising the form in which a caller gives coordinates and values, and opening a reader for it."""
 
 import math
 import numbers
@@ -29,29 +29,31 @@ from tensor_engine.runtime import portable_shuffles
 from tensor_engine.sources import as_source, is_array, is_instance, is_mapped
 from tensor_engine.tables.names import choose_columns
 
-_SHORT_MAPPING = 2**18
+_MAX_PLAIN_MAPPED_BYTES = 2**18
 
 
 @dataclass(frozen=True)
 class InputOptions:
-    """How to read coordinates."""
+    """These options say how coordinates are read."""
 
     ndim: int
-    #: Opens a path, a URL or a zarr store as an array or a `ColumnReader`.
+    #: This function opens a path, a URL or a zarr store as an array or a `ColumnReader`.
     open_file: Callable[[Any, "InputOptions"], Any]
     columns: Sequence[Any] | None = None
-    #: The column that holds the values, if one does.
+    #: This is the column that holds the values, if one does.
     value: Any = None
-    #: The size of each axis, once it is known.
+    #: This is the size of each axis, once it is known.
     shape: tuple[int, ...] | None = None
-    #: The name of each indexed axis, if the source has names for them.
+    #: This is the name of each indexed axis, if the source has names for them.
     dims: tuple[str, ...] | None = None
-    #: Whether coordinates may be off their axes.
+    #: If this is true, coordinates may be outside their axes.
     is_unbounded: bool = False
 
     @property
     def choice(self) -> tuple[Sequence[Any] | None, Any, int, tuple[str, ...] | None]:
-        """What decides which columns of a table are read."""
+        """Return the arguments that decide which columns of a table are read, in the order that
+        `choose_columns` takes.
+        """
         return self.columns, self.value, self.ndim, self.dims
 
 
@@ -68,7 +70,9 @@ def _is_unsized(array: Any) -> bool:
 
 
 def _as_array(value: Any, options: InputOptions, convert: Callable[[Any], Array] = as_numbers) -> Any:
-    """One of the arrays that `is_array`, or None if `value` is no array."""
+    """Return a path, a column or a sequence as an array that passes `is_array`, or None if `value` is no kind
+    of array.
+    """
     if is_location(value):
         value = options.open_file(value, options)
     if is_array(value):
@@ -96,7 +100,9 @@ def _is_column(value: Any) -> bool:
 
 
 def _depth(value: Any) -> int:
-    """How deep the first number is nested in `value`. What is opened to be read counts as a block."""
+    """Return how deeply the first number is nested in `value`. A path or a table counts as a block, which has
+    depth 2.
+    """
     if isinstance(value, list | tuple):
         return 1 + (_depth(value[0]) if value else 0)
     if isinstance(value, range) or _is_column(value):
@@ -107,7 +113,7 @@ def _depth(value: Any) -> int:
 
 
 def _is_blocks(coords: Sequence[Any], options: InputOptions) -> bool:
-    """Whether a list or tuple holds blocks, rather than points or an array per axis."""
+    """Return whether a list or tuple holds blocks, rather than points or an array for each axis."""
     if isinstance(coords, tuple) and len(coords) == options.ndim and all(_depth(axis) == 1 for axis in coords):
         return False
     depth = next((_depth(item) for item in coords if not hasattr(item, "__len__") or _depth(item) != 1 or len(item)), 2)
@@ -135,13 +141,16 @@ def _array_reader(arrays: Sequence[Any]) -> ColumnReader:
 
 
 def _is_irregular(array: Any) -> bool:
-    """Whether only the checks of each row can say what is wrong with `array`, if anything is."""
+    """Return whether an array is masked, or holds objects or strings, so that its rows must be checked one by one."""
     return isinstance(array, np.ma.MaskedArray) or array.dtype.hasobject or array.dtype.kind == "T"
 
 
 def _matrix_reader(array: Any, options: InputOptions) -> ColumnReader:
     if options.value is not None:
-        raise TypeError(f"values={options.value!r} names a column, but the coordinates have no column names.")
+        raise TypeError(
+            f"values={options.value!r} names a column, but the coordinates have no column names. Give the values as "
+            "an array, or the coordinates as a table."
+        )
     width = array.shape[1] if array.ndim == 2 else 1
     if array.ndim == 2 and options.columns is not None:
         positions = choose_columns(range(width), options.columns, None, options.ndim, label="the array")
@@ -174,7 +183,7 @@ def _vector_reader(vectors: Sequence[Any], options: InputOptions) -> ColumnReade
 
 
 def _reader(coords: Any, options: InputOptions) -> ColumnReader | None:
-    """None if `coords` is an iterable of blocks."""
+    """Return a reader of the coordinates, or None if `coords` has to be read as an iterable of blocks."""
     if is_location(coords):
         coords = options.open_file(coords, options)
     if isinstance(coords, ColumnReader):
@@ -201,7 +210,7 @@ def _reader(coords: Any, options: InputOptions) -> ColumnReader | None:
 
 
 def _is_batches(coords: Any) -> bool:
-    """Whether `coords` is a table of another library that can be read as Arrow batches."""
+    """Return whether `coords` is a table of another library that can be read as Arrow batches."""
     if _is_column(coords):
         return False
     return hasattr(coords, "__arrow_c_stream__") or is_instance(coords, "pyarrow.dataset", "Dataset")
@@ -225,10 +234,13 @@ def _blocks(coords: Any) -> Iterable[Any]:
 
 
 def _is_plain(block: Any) -> bool:
-    """Whether `block` can be used as it is. A long stretch of a mapped file is read so that its pages go back."""
+    """Return whether `block` is a NumPy array that can be used as it is.
+
+    A large memory-mapped array cannot. It goes through a reader, which releases its pages after use.
+    """
     if type(block) not in (np.ndarray, np.memmap) or block.dtype.names:
         return False
-    return block.nbytes <= _SHORT_MAPPING or not is_mapped(block)
+    return block.nbytes <= _MAX_PLAIN_MAPPED_BYTES or not is_mapped(block)
 
 
 def _open_block(options: InputOptions, block: Any) -> ColumnReader | list[Array]:
@@ -238,7 +250,7 @@ def _open_block(options: InputOptions, block: Any) -> ColumnReader | list[Array]
     per_axis = plain and type(block) is tuple and len(block) == options.ndim
     if per_axis and all(_is_plain(axis) and axis.ndim == 1 and axis.shape == block[0].shape for axis in block):
         return list(map(np.asarray, block))
-    if plain and _depth(block) < min(2, options.ndim):  # a single point
+    if plain and _depth(block) < min(2, options.ndim):  # The block is a single point.
         return [as_numbers(block).reshape(1, -1) if np.size(block) else np.empty((0, options.ndim), np.int64)]
     if (reader := _reader(block, options)) is not None:
         return reader
@@ -268,8 +280,10 @@ def _value_array(values: Any, options: InputOptions) -> Any:
     return array
 
 
-def _attach(coords: ColumnReader | list[Array], values: Any) -> ColumnReader | list[Array] | None:
-    """The rows of `coords` with an array of values, if tasks can read the two side by side."""
+def _with_values(coords: ColumnReader | list[Array], values: Any) -> ColumnReader | list[Array] | None:
+    """Return the rows of `coords` with `values` as their last column, or None if the two cannot be read side
+    by side.
+    """
     if values.ndim == 0:
         constant = partial(_with_constant, np.asarray(values))
         return Converted(coords, constant, values.dtype) if isinstance(coords, ColumnReader) else constant(coords)
@@ -298,7 +312,10 @@ def _value_block(options: InputOptions, block: Any) -> ColumnReader | list[Array
 
 
 def open_entries(coords: Any, values: Any, space: KeySpace, options: InputOptions) -> Intake:
-    """`values` is None, a column's name, a number, an array, or an iterable of arrays."""
+    """Return an intake of the points `coords` and their values.
+
+    `values` is None, a column's name, a number, an array, or an iterable of arrays.
+    """
     options = replace(options, shape=space.shape, is_unbounded=isinstance(space, Margins) and space.mode != "refuse")
     if isinstance(values, str):
         options, values = replace(options, value=values), None
@@ -306,7 +323,7 @@ def open_entries(coords: Any, values: Any, space: KeySpace, options: InputOption
     open_block = partial(_open_block, options)
     array = None if values is None else _value_array(values, options)
     if reader is not None:
-        whole = reader if values is None else None if array is None else _attach(reader, array)
+        whole = reader if values is None else None if array is None else _with_values(reader, array)
         if isinstance(whole, ColumnReader):
             return ReaderIntake(whole, space)
     blocks = _blocks(coords) if reader is None else [reader]
@@ -336,13 +353,13 @@ def _open_pair(options: InputOptions, pair: Any) -> ColumnReader | list[Array]:
     if isinstance(values, str):
         return _open_block(replace(options, value=values), coords)
     array = _value_array(values, options)
-    if array is None or (opened := _attach(_open_block(options, coords), array)) is None:
+    if array is None or (opened := _with_values(_open_block(options, coords), array)) is None:
         raise TypeError("The values of a block must be a number, or a 1-D array as long as its coordinates.")
     return opened
 
 
 def open_blocks(blocks: Any, space: KeySpace, options: InputOptions) -> Intake:
-    """Pairs of coordinates and values."""
+    """Return an intake of an iterable whose items are pairs of coordinates and values."""
     if not isinstance(blocks, Iterable) or is_array(blocks) or is_location(blocks):
         raise TypeError(f"blocks must be an iterable of (coords, values) pairs; got {type(blocks).__name__}.")
     feed = Feed(blocks, partial(_open_pair, replace(options, shape=space.shape)), space)

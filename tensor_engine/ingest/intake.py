@@ -1,4 +1,4 @@
-"""Input as partitions of checked keys, from a reader that tasks use or from blocks that the driver is fed."""
+"""Intakes, which turn input into partitions of checked keys. Either tasks read the input, or the driver does."""
 
 import inspect
 import itertools
@@ -30,26 +30,28 @@ from tensor_engine.runtime import (
 from tensor_engine.sources import UnevenError, in_step
 from tensor_engine.store import Blocks, Target, write_list
 
-#: Turns a block of keys and values, as they were given, into one of the schema that is wanted.
+#: A lift converts a block of keys and values, as they were given, to the schema that is wanted.
 Lift: TypeAlias = Callable[[Block], Block]
 
 
 class Intake(ABC):
+    """An intake gives a caller's points, and their values if they have any, as partitions of blocks."""
+
     space: KeySpace
-    #: The number of entries, if it is known.
+    #: This is the number of entries, if it is known.
     count: int | None = None
-    #: Whether the count of each partition is exact.
+    #: This is true if the count of each partition is exact.
     exact = True
-    #: The type of the values. Of blocks that are fed, that of the first.
+    #: This is the type of the values. For an iterable of blocks, it comes from the first block with values.
     dtype: np.dtype[Any] | None = None
-    #: As in `ColumnReader`.
+    #: No integer value is further from zero than this, if such a bound is known.
     max_magnitude: int | None = None
     need = MinMemory()
-    #: Whether tasks read it for themselves, so that none of it waits for them in memory.
+    #: This is true if tasks read the input for themselves, so that none of it waits for them in memory.
     is_plain = False
-    #: Whether its partitions have `inputs`.
+    #: This is true if the partitions have `inputs`, which dask computes.
     is_in_dask = False
-    #: As in `ColumnReader`.
+    #: This is true if the entries usually come in row-major order, with each cell once.
     is_often_sorted = False
 
     @property
@@ -57,12 +59,12 @@ class Intake(ABC):
         return [] if self.dtype is None else [Field(self.dtype)]
 
     def borrowed(self) -> Sequence[Any]:
-        """Return what it reads in place, and the caller may change."""
+        """Return the objects that are read in place, and that the caller might change."""
         return ()
 
     @abstractmethod
     def partitions(self, job: Job, schema: Schema, length: int, lift: Lift | None = None) -> Iterator[Blocks]:
-        """The entries in input order, about `length` to a partition."""
+        """Return the entries in input order, in partitions of about `length` entries."""
 
 
 def _batch(task: Task, space: KeySpace) -> int:
@@ -93,6 +95,8 @@ def _read_rows(space: KeySpace, has_values: bool, lift: Lift | None, partition: 
 
 
 class ReaderIntake(Intake):
+    """This intake takes its entries from a `ColumnReader`, which tasks read for themselves where they can."""
+
     is_plain = True
 
     def __init__(self, reader: ColumnReader, space: KeySpace) -> None:
@@ -129,7 +133,9 @@ def _inside(margins: Margins, space: KeySpace, task: Task, blocks: Iterator[Bloc
 
 
 class InsideOnly(Intake):
-    """Those points of an intake with `Margins` that are on the source. Its count is only a bound."""
+    """This intake keeps only the points of another whose windows lie wholly on the source. Its count is an
+    upper bound.
+    """
 
     exact = False
 
@@ -153,10 +159,11 @@ def check_unused(blocks: Any) -> None:
 
 
 class Feed(Intake):
-    """Blocks that only the driver can draw. Each is used up before the next, as it may be overwritten then.
+    """This intake takes blocks from an iterable that only the driver can read.
 
-    `open_block` gives the columns of one of `blocks`, or a reader to take them from. `values`, if given, are
-    columns of values that go with the blocks row by row.
+    Each block is used up before the next is drawn, as the caller may then overwrite it. `open_block` gives the columns
+    of one of `blocks`, or a reader to take them from. `values`, if given, are columns of values that go with the blocks
+    row by row.
     """
 
     def __init__(
@@ -174,7 +181,7 @@ class Feed(Intake):
         raise NotFingerprintable("an iterable, such as a generator, that may give other blocks each time")
 
     def borrowed(self) -> Sequence[Any]:
-        """An iterator is not among these, as it makes each block only when that is drawn."""
+        """Return the blocks if they are a list or a tuple. An iterator makes each block only when that is drawn."""
         return [self._blocks] if isinstance(self._blocks, list | tuple) else ()
 
     def _open_all(self) -> Iterator[ColumnReader | list[Array]]:
@@ -182,7 +189,7 @@ class Feed(Intake):
         return self._opened or map(self._open, self._blocks)
 
     def find_dtype(self) -> None:
-        """Draw blocks up to the first that has values."""
+        """Set `dtype` from the first block that has values. That block is kept to be read later."""
         rest = self._open_all() if self._values is None else iter(self._values)
         self.dtype, ahead = np.dtype(np.float64), []
         for opened in rest:
@@ -216,7 +223,7 @@ class Feed(Intake):
         while (spool := write_list(task, some(), schema, Target(Lifetime.TRANSIT))).count:
             partition = [Partition(spool.read, spool.count)]
             del spool
-            yield partition.pop()  # with no reference left here, its memory goes when its task is done
+            yield partition.pop()  # No reference is left here, so the memory is freed when the task is done.
 
     def _encoded(self, job: Job, task: Task) -> Iterator[Block]:
         batch, start = _batch(task, self.space), 0

@@ -1,7 +1,7 @@
-"""A table whose columns hold labels, as entries.
+"""Turning the rows of a table whose columns hold labels into entries.
 
-One pass codes each row's labels and puts the codes aside with its values. Once all labels are numbered, the sort's
-tasks read those and turn codes into positions.
+One pass codes each row's labels and keeps the codes with the row's values. Once all labels are numbered, the sort's
+tasks read those rows and turn the codes into positions.
 """
 
 import itertools
@@ -35,20 +35,26 @@ from tensor_engine.runtime import (
 from tensor_engine.store import BlockList, Blocks, Target, write_list
 from tensor_engine.tables.source import RowPartition, TableSource
 
-_LONGEST_PARTITION = 2**24  # rows. The longer a task keeps its dictionaries, the fewer labels are sorted twice.
+#: This is in rows. The longer a task keeps its dictionaries, the fewer labels are sorted twice.
+_LONGEST_PARTITION = 2**24
 
 
 class _Segment(NamedTuple):
-    """Coded rows. They have a column for each axis, and then those of the values."""
+    """A segment holds rows that were coded with one set of dictionaries: a column for each axis, and then the
+    values.
+    """
 
     rows: BlockList
-    #: For each axis whose labels are not given, the dictionary that the codes are of.
+    #: Each axis has the sorted dictionary that its codes refer to, or None if its labels are known.
     runs: list[LabelRun | None]
-    #: For each column of the values, the greatest magnitude of an integer, or whether a flag is ever false.
+    #: Each value column has the greatest magnitude of its integers, or whether any of its booleans is false.
     extremes: list[int]
 
 
 def _extreme(column: Array) -> int:
+    """Return the greatest magnitude in a column of integers, whether a column of booleans has a false one, or
+    else 0.
+    """
     if column.dtype.kind in "iu":
         return max(int(column.max()), -int(column.min()))
     return column.dtype.kind == "b" and not column.all()
@@ -56,7 +62,7 @@ def _extreme(column: Array) -> int:
 
 @dataclass(frozen=True)
 class _Coding:
-    """As a function, the task that codes a partition."""
+    """This callable is the task that codes the labels of one partition."""
 
     placer: RowPlacer
     target: Target
@@ -66,7 +72,7 @@ class _Coding:
     def _blocks(
         rest: Iterator[Placed], dictionaries: Sequence[Dictionary | None], room: int, extremes: list[int]
     ) -> Iterator[Block]:
-        """Until the dictionaries are full."""
+        """Yield blocks of coded rows until the dictionaries take more than `room` bytes, and update `extremes`."""
         for placed, columns in rest:
             codes = [
                 (each if own is None else own.add(keys_of(each))).astype(np.int32, copy=False).view(np.uint32)
@@ -86,7 +92,7 @@ class _Coding:
             extremes, runs = [0] * len(fields), []
             blocks = self._blocks(itertools.chain([first], rest), dictionaries, room, extremes)
             rows = write_list(task, blocks, schema, self.target)
-            while dictionaries:  # Each one's memory is free for the sort of the next.
+            while dictionaries:  # Each dictionary is freed before the next is sorted.
                 runs.append(None if (own := dictionaries.pop(0)) is None else LabelRun.of(own, task, self.area))
                 del own
             segments.append(_Segment(rows, runs, extremes))
@@ -108,7 +114,10 @@ def _entries(
 
 
 class CodedRows(Intake):
-    """Making this runs a CodeLabels stage. The rows stay in memory or in `area` for as long as this is referenced."""
+    """This intake holds a table's rows with their labels coded. Constructing it runs the CodeLabels stage.
+
+    The rows stay in memory or in `area` for as long as the object is referenced.
+    """
 
     exact = False
     origin = NO_ORIGIN
@@ -139,7 +148,7 @@ class CodedRows(Intake):
         self._segments = [segment._replace(runs=[]) for segment in segments]
         self.space = KeySpace(axis.labels.length for axis in self.axes if axis.labels)
         self.count = sum(segment.rows.count for segment in segments)
-        #: For each column of the values, the greatest magnitude of an integer, or whether a flag is ever false.
+        #: Each value column has the greatest magnitude of its integers, or whether any of its booleans is false.
         self.extremes = [max((each.extremes[at] for each in segments), default=0) for at in range(len(self._fields))]
 
     def identity(self) -> Origin:

@@ -1,6 +1,7 @@
-"""Sparse arrays as a tree of levels, which is what COO, CSR, CSC, BSR, DIA, GCXS and all of binsparse are.
+"""Reading sparse arrays as a tree of levels, which describes COO, CSR, CSC, BSR, DIA, GCXS and all of binsparse.
 
-Each level has numbered positions. Those of the last are the values'. Walking up from a position gives its indices.
+Each level has numbered positions, and those of the last level are the positions of the values. Walking up the levels
+from a value's position gives its indices.
 """
 
 import bisect
@@ -19,20 +20,23 @@ from tensor_engine.model import Array
 from tensor_engine.runtime import Job, Partition
 from tensor_engine.sources import require_visible
 
-#: Turns the indices of the levels and the values into coordinates and values.
+#: Such a function converts the indices of the levels, and the values, to coordinates and values.
 Arrange: TypeAlias = Callable[[list[Array]], list[Array]]
 
 
 @dataclass(frozen=True)
 class Dense:
-    """Each position of the level above has `size` here."""
+    """A dense level has `size` positions for each position of the level above."""
 
     size: int
 
 
 @dataclass(frozen=True)
 class Sparse:
-    """Position p of the level above has those from ``pointers[p]`` to ``pointers[p + 1]``. The top needs none."""
+    """A sparse level stores its indices. Those from ``pointers[p]`` to ``pointers[p + 1]`` belong to position p above.
+
+    The top level needs no pointers.
+    """
 
     indices: Sequence[Vector]
     pointers: Vector | None = None
@@ -42,7 +46,9 @@ Level: TypeAlias = Dense | Sparse
 
 
 class _Cursor:
-    """A window that moves forward through a vector. What it is asked for never decreases."""
+    """A cursor reads a vector through a window that only moves forward, so the positions asked for must not
+    decrease.
+    """
 
     def __init__(self, vector: Vector, batch: int) -> None:
         self._vector, self._batch = vector, batch
@@ -57,7 +63,7 @@ class _Cursor:
         self._window = window
 
     def take(self, positions: Array, is_run: bool) -> Array:
-        """`is_run` says that the positions are consecutive."""
+        """Return the vector's items at some positions. `is_run` says that the positions are consecutive."""
         if self._windows is None:
             self._start = int(positions[0])
         if self._start + len(self._window) == positions[0]:
@@ -76,7 +82,9 @@ class _Cursor:
             self._advance()
 
     def parents(self, positions: Array) -> Array:
-        """For a vector of pointers."""
+        """Return the parent of each position, which is its position in the level above. The vector must hold
+        pointers.
+        """
         vector = self._vector
         if self._windows is None:
             if positions[0] and vector.is_seekable and vector.length > 16 * self._batch:  # Each step is a read.
@@ -101,7 +109,10 @@ class _Cursor:
 
 
 def _check_pointers(levels: Sequence[Level], batch: int) -> Iterator[list[Array]]:
-    """Reads as a partition with no rows."""
+    """Raise unless each level's pointers rise from 0 to its number of indices.
+
+    This is a generator that yields nothing, so that it can run as a partition without rows.
+    """
     for level in levels:
         if isinstance(level, Sparse) and (pointers := level.pointers):
             last, is_valid, count = 0, pointers.item(0) == 0, level.indices[0].length
@@ -141,7 +152,10 @@ def _check_length(vector: Vector, length: int) -> None:
 
 
 class LevelReader(ColumnReader):
-    """Its counts are those of the stored values, of which `arrange` may make more or fewer entries."""
+    """This reads a sparse array from its levels and its values.
+
+    Its counts are of the stored values. `arrange` may make more or fewer entries of those.
+    """
 
     count: int
 

@@ -1,4 +1,4 @@
-"""Points that may lie off their source, or that stand for windows of it."""
+"""Keys for points that may lie outside their source, or that stand for windows of it."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
@@ -13,10 +13,10 @@ _FAR = 2**62
 
 
 class Margins(KeySpace):
-    """The keys of the first corners of windows, each a cell by default, on axes of `sizes`.
+    """This key space holds the first corners of windows on axes of `sizes`. By default a window is one cell.
 
-    A window that is not wholly on the source is refused, or its corner is clipped to just off the source, or that is
-    kept as it is.
+    `mode` says what happens to a window that is not wholly on the source. "refuse" raises an error. "clip" moves a
+    corner whose window misses the source altogether to just before it. "keep" keeps the corner as it is.
     """
 
     def __init__(self, sizes: Sequence[int], window: Sequence[int] | None, mode: Literal["refuse", "clip", "keep"]):
@@ -31,7 +31,10 @@ class Margins(KeySpace):
         return Margins, (self.sizes, self.window, self.mode)
 
     def admit(self, groups: Sequence[Array], where: Callable[[int], str]) -> Array:
-        """As `encode` in `checks`."""
+        """Return the keys of the corners in `groups`, or raise CoordinateError for one that the mode does not allow.
+
+        Each array in `groups` holds one or several axes. `where` describes a row by its number, for the message.
+        """
         shifted = []
         for axis, (given, cells, is_missing) in enumerate(signed_columns(self.ndim, groups, where)):
             size, extent, before = self.sizes[axis], self.extents[axis], self._before[axis]
@@ -48,18 +51,18 @@ class Margins(KeySpace):
         return self.encode(*shifted)
 
     def decode(self, keys: Array, *, by_axis: bool = False) -> Array:
-        """The corners, on the source's axes."""
+        """Return the corners that the keys stand for, as coordinates on the source's axes."""
         coords = super().decode(keys, by_axis=by_axis)
         coords -= np.array(self._before)[:, None] if by_axis else self._before
         return coords
 
     def overhanging(self, corners: Array) -> Array:
-        """The rows whose windows are not wholly on the source, of corners with a row for each axis."""
+        """Return the numbers of the windows that are not wholly on the source. `corners` has a row for each axis."""
         lasts = np.subtract(self.sizes, self.extents)
         return np.flatnonzero(((corners < 0) | (corners > lasts[:, None])).any(axis=0))
 
     def off_cells(self, corners: Array) -> Array:
-        """For each window, which of its cells are off the source."""
+        """Return a mask for each window of its cells that are outside the source."""
         mask = np.zeros((corners.shape[1], *self.extents), bool)
         for axis, (size, extent) in enumerate(zip(self.sizes, self.extents, strict=True)):
             cells = corners[axis][:, None] + np.arange(extent)

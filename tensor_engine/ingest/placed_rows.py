@@ -1,4 +1,4 @@
-"""The rows of a table as entries: their labels checked and placed on axes, with all their values beside them."""
+"""Turning a table's rows into entries: checking their labels, placing them on the axes, and reading their values."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,22 +18,22 @@ from tensor_engine.store import Blocks
 from tensor_engine.tables.arrow import compute as pc
 from tensor_engine.tables.source import BatchRequest, Partitions, RowPartition, TableSource
 
-#: Some rows: what each axis makes of them, and the columns of their values.
+#: Placed rows are the result of `TableAxis.place` for each axis, and the columns of the values.
 Placed = tuple[list[Any], list[Array]]
 
 
 class Value(NamedTuple):
-    """A column of values. Without a `dtype`, it only matters whether each is there."""
+    """This names a column of values. If `dtype` is None, only the presence of each value is read."""
 
     name: str
     dtype: np.dtype[Any] | None
 
 
-def _missing(row: str, name: str) -> CoordinateError:
+def _missing_value_error(row: str, name: str) -> CoordinateError:
     return CoordinateError(f"{row}: {name!r} is missing. Fill it in, or leave such rows out with skipna=True.")
 
 
-def _unknown(row: str, value: Any, axis: TableAxis) -> Exception:
+def _unknown_label_error(row: str, value: Any, axis: TableAxis) -> Exception:
     return (CoordinateError if axis.is_found else UnknownLabelError)(f"{row}: {axis.refusal(value)}")
 
 
@@ -43,7 +43,10 @@ class UnknownLabelError(CoordinateError, KeyError):
 
 @dataclass(frozen=True)
 class Layout:
-    """Each Value has a column of its numbers, if it has a type, and one of its presence, if it may be missing."""
+    """A layout says which fields an entry has for its values.
+
+    Each `Value` has a field of numbers if it has a type, and a boolean field of presence if it may be missing.
+    """
 
     values: Sequence[Value]
     skipna: bool
@@ -57,7 +60,9 @@ class Layout:
         return fields
 
     def columns_of(self, number: int | None) -> tuple[int | None, int | None]:
-        """Which of the fields have a Value's numbers, and its presence."""
+        """Return the positions of the fields with the numbers and the presence of the `Value` at `number`. Either may
+        be None.
+        """
         if number is None:
             return None, None
         at, has_numbers = len(replace(self, values=self.values[:number]).fields), self.values[number].dtype is not None
@@ -66,18 +71,21 @@ class Layout:
 
 @dataclass(frozen=True)
 class RowPlacer:
-    """Reads and checks rows."""
+    """A placer reads a table's rows, checks them, and looks their labels up on the axes."""
 
     axes: Callable[[], Sequence[TableAxis]]
     layout: Layout
-    #: Gives the table's `where`, which names a row in a message.
+    #: This returns the table's `where` function, which describes a row in a message.
     shared_where: Callable[[], Callable[[int], str]]
 
     def _where(self, row: Any) -> str:
         return self.shared_where()(int(row))
 
     def _checked(self, batch: Any, start: int) -> tuple[list[Any], list[Any]]:
-        """What each axis makes of the rows that are kept, and their values."""
+        """Check a batch, and return the result of `TableAxis.place` for each axis, and the value columns.
+
+        Rows that are skipped or dropped are left out of both.
+        """
         axes, wanted, skipna = self.axes(), self.layout.values, self.layout.skipna
         keys = [plain_values(batch.column(axis.dim)) for axis in axes]
         values = [plain_values(batch.column(value.name)) for value in wanted]
@@ -86,7 +94,7 @@ class RowPlacer:
         for axis, array in zip(axes, keys, strict=True):
             if (array.null_count or pa.types.is_floating(array.type)) and (absent := missing(array)).any():
                 if not skipna:
-                    raise _missing(self._where(start + absent.argmax()), axis.dim)
+                    raise _missing_value_error(self._where(start + absent.argmax()), axis.dim)
                 gaps.append(absent)
         if gaps:
             rows = np.flatnonzero(~np.logical_or.reduce(gaps))
@@ -97,7 +105,7 @@ class RowPlacer:
                 others.append(found < 0 if axis.labels else missing(found))
                 if not axis.drops_others:
                     row = int(others[-1].argmax())
-                    raise _unknown(self._where(start + rows[row]), array[row].as_py(), axis)
+                    raise _unknown_label_error(self._where(start + rows[row]), array[row].as_py(), axis)
         if others:
             kept = np.flatnonzero(~np.logical_or.reduce(others))
             placed = [each[kept] if isinstance(each, np.ndarray) else pc.take(each, kept) for each in placed]
@@ -106,7 +114,7 @@ class RowPlacer:
         for value, array in zip(wanted, values, strict=True):
             may_lack = value.dtype is not None and not skipna and (array.null_count or value.dtype.kind == "f")
             if may_lack and (absent := missing(array)).any():
-                raise _missing(self._where(start + rows[absent.argmax()]), value.name)
+                raise _missing_value_error(self._where(start + rows[absent.argmax()]), value.name)
         return placed, values
 
     def _columns(self, arrays: Sequence[Any]) -> Iterator[Array]:
@@ -146,7 +154,7 @@ def with_starts(partitions: Partitions, length: int) -> Iterator[RowPartition]:
 
 
 class PreparedTable(TableSource):
-    """A table that is counted, and that the tasks of one job can read again and again."""
+    """This is a table whose rows have been counted, and that the tasks of one job can read any number of times."""
 
     count: int
 

@@ -1,4 +1,4 @@
-"""Column readers: positions and values that tasks can read for themselves, a partition each."""
+"""Column readers, which give positions and values in partitions that tasks can read for themselves."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -14,45 +14,45 @@ from tensor_engine.model import Array
 from tensor_engine.runtime import Job, MinMemory, Partition
 from tensor_engine.sources import RowReader, Source, in_step
 
-#: Given the most rows to hand over at once, gives the columns of a few rows at a time. A 2-D array among them
-#: is several columns. Values, if there are any, come last.
+#: Such a function takes the most rows to give at once, and yields the columns of each batch. A 2-D array among them is
+#: several columns. Values, if there are any, come last.
 ReadColumns: TypeAlias = Callable[[int], Iterator[list[Array]]]
 
 
-#: Consecutive rows of a reader, which a task reads as columns.
+#: Such a partition holds consecutive rows of a reader, which a task reads as columns.
 Columns: TypeAlias = Partition[int, list[Array]]
 
 
 class ColumnReader(ABC):
-    #: The number of rows, if it is known. Then so is that of each partition.
+    #: This is the number of rows, if it is known. Then the count of each partition is known too.
     count: int | None = None
-    #: The type of the values, if the reader has any.
+    #: This is the type of the values, if the reader has any.
     dtype: np.dtype[Any] | None = None
-    #: No integer value is further from zero, if more is known of that than their type says.
+    #: No integer value is further from zero than this, if a tighter bound is known than their type gives.
     max_magnitude: int | None = None
     need = MinMemory()
-    #: Whether some of it is in the caller's memory, and would have to travel with the tasks.
+    #: This is true if some of the input is in the caller's memory, and would have to be sent with the tasks.
     resident = False
-    #: Whether its partitions have `inputs`.
+    #: This is true if the partitions have `inputs`, which dask computes.
     is_in_dask = False
-    #: Whether its entries usually come in row-major order, each cell once, as those of CSR do.
+    #: This is true if the entries usually come in row-major order, with each cell once, as those of CSR do.
     is_often_sorted = False
-    #: For a matrix that comes by columns: a reader of its transpose, whose entries then often are sorted.
+    #: A matrix that is stored by columns has a reader of its transpose, whose entries are often sorted.
     transposed: "ColumnReader | None" = None
-    #: For a plain matrix in CSR form: its pointers, its indices and its values.
+    #: A plain matrix in CSR form has its pointers, its indices and its values here.
     compressed_rows: tuple[Vector, Vector, Vector] | None = None
 
     def for_workers(self, job: Job) -> "ColumnReader":
-        """The same rows in a form that tasks in other processes can read. It raises if they cannot see its files."""
+        """Return a reader of the same rows for tasks in other processes. Raise if those cannot see its files."""
         return self
 
     def borrowed(self) -> Sequence[Any]:
-        """Return the sources, arrays or columns that it reads in place, and that the caller may change."""
+        """Return the sources, arrays or columns that are read in place, and that the caller might change."""
         return ()
 
     @abstractmethod
     def partitions(self, length: int) -> Iterator[Columns]:
-        """All the rows in order, about `length` at a time where the reader allows it."""
+        """Yield all rows in order, in partitions of about `length` rows where the input allows that."""
 
 
 def _side_by_side(readers: Sequence[ReadColumns], batch: int) -> Iterator[list[Array]]:
@@ -67,7 +67,7 @@ def _need(source: Source) -> MinMemory:
 
 
 class ArrayReader(ColumnReader):
-    """Vectors and matrices of equally many rows."""
+    """This reads vectors and matrices with the same number of rows side by side."""
 
     count: int
 
@@ -91,7 +91,8 @@ class ArrayReader(ColumnReader):
         start = 0
         while start < self.count:
             stop = min(start + length, self.count)
-            if chunking and stop < self.count:  # end with a chunk: the nearest below, or else this one
+            # End at the chunk edge before `stop`, or at the next one if that would leave no rows.
+            if chunking and stop < self.count:
                 span = chunking.span(chunking.chunk_of(stop))
                 stop = span.start if span.start > start else span.stop
             readers = [RowReader(source, start, stop) for source in self._sources]
@@ -101,7 +102,7 @@ class ArrayReader(ColumnReader):
 
 
 class WithValues(ColumnReader):
-    """A reader of known length, and a vector of as many values."""
+    """This adds a vector of values to a reader that has the same, known number of rows."""
 
     def __init__(self, reader: ColumnReader, values: Source) -> None:
         self._reader, self._values = reader, values
@@ -125,7 +126,7 @@ def _converted(read: ReadColumns, convert: Callable[[list[Array]], list[Array]],
 
 
 class Converted(ColumnReader):
-    """A reader whose columns pass through a function."""
+    """This passes the columns of another reader through a function."""
 
     def __init__(
         self, reader: ColumnReader, convert: Callable[[list[Array]], list[Array]], dtype: np.dtype[Any] | None = None

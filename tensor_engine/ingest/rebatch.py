@@ -1,4 +1,4 @@
-"""A caller's blocks of any length as batches that are worth working on."""
+"""Regrouping a caller's blocks of any length into batches of an efficient size."""
 
 import bisect
 from collections.abc import Callable, Iterable, Iterator
@@ -8,27 +8,27 @@ import numpy as np
 from tensor_engine.ingest.readers import ColumnReader
 from tensor_engine.model import Array
 
-_SHORT = 2**13  # rows that take less time to copy than to handle by themselves
+_SHORT_BLOCK_ROWS = 2**13  # A block of up to this many rows takes less time to copy than to handle by itself.
 
 
 class Rebatcher:
-    """Cuts long blocks and gathers short ones. A batch is valid until the next is drawn."""
+    """A rebatcher cuts long blocks and gathers short ones. A batch is valid only until the next is drawn."""
 
     def __init__(
         self, batch: int, read: Callable[[ColumnReader], Iterator[list[Array]]], check: Callable[[], None]
     ) -> None:
         self._batch, self._read, self._check = batch, read, check
-        self._first = 0  # the number of the first block in the latest batch
-        self._starts: list[int] = []  # the first row of each block in it
+        self._first = 0  # This is the number of the first block in the latest batch.
+        self._starts: list[int] = []  # These are the first rows of the blocks in the latest batch.
 
     def name(self, row: int) -> str:
-        """For messages: a row of the latest batch, counted from the start of the input."""
+        """Describe a row of the latest batch for a message. `row` is counted from the start of the input."""
         position = bisect.bisect_right(self._starts, row) - 1
         number = self._first + position
         return f"Row {row}" + (f" (row {row - self._starts[position]} of block {number})" if number else "")
 
     def __call__(self, blocks: Iterable[ColumnReader | list[Array]]) -> Iterator[list[Array]]:
-        batch, short = self._batch, min(self._batch // 2, _SHORT)
+        batch, short = self._batch, min(self._batch // 2, _SHORT_BLOCK_ROWS)
         buffers: list[Array] = []
         form, filled, rows = None, 0, 0
         for number, block in enumerate(blocks):

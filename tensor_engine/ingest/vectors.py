@@ -1,4 +1,4 @@
-"""Long 1-D arrays, read from front to back."""
+"""Long 1-D arrays that are read from front to back."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -13,12 +13,12 @@ from tensor_engine.sources import RowReader, Source, StoredFile
 
 
 class Vector(ABC):
-    """It can be sent to a worker."""
+    """A vector is a long 1-D array that is read in batches. It can be sent to a worker."""
 
-    #: Whether a read can start anywhere at little cost.
+    #: This is true if a read can start anywhere at little cost.
     is_seekable = True
     need = MinMemory()
-    #: As in `ColumnReader`.
+    #: This is true if the vector is in the caller's memory, and would have to be sent with the tasks.
     resident = False
 
     def __init__(self, length: int, dtype: np.dtype[Any], label: str) -> None:
@@ -26,10 +26,10 @@ class Vector(ABC):
 
     @abstractmethod
     def read(self, start: int, stop: int, batch: int) -> Iterator[Array]:
-        """At most `batch` items at a time."""
+        """Yield the items from `start` to `stop`, at most `batch` at a time."""
 
     def files(self) -> Iterable[StoredFile]:
-        """The files that a worker has to see."""
+        """Return the files that a worker must be able to see to read the vector."""
         return ()
 
     def item(self, position: int) -> Any:
@@ -38,7 +38,7 @@ class Vector(ABC):
 
 
 class Chunked(Vector):
-    """A dense source of one axis."""
+    """This vector reads a dense source that has one axis."""
 
     def __init__(self, source: Source) -> None:
         if source.ndim != 1:

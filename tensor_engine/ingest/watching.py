@@ -1,4 +1,4 @@
-"""Watching the coordinates and the sources of a stream, which reads them only when it is used."""
+"""Detecting changes to a stream's coordinates and sources between the making of the stream and its use."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from tensor_engine.model import Array, leading
 from tensor_engine.runtime import Watch
 from tensor_engine.sources import STREAM_ADVICE, ArraySource, Source, is_in_memory, stream_watches
 
-_FETCH_BYTES = 1024  # So many bytes can be checksummed in the time that it takes to fetch one scattered cell.
+_FETCH_BYTES = 1024  # This many bytes can be checksummed in the time that it takes to fetch one scattered cell.
 _BATCH_BYTES = 2**18
 
 
@@ -38,7 +38,10 @@ def _cells_checksum(array: Array, points: ColumnReader, window: Sequence[int], b
 
 
 def source_watches(source: Source, intake: Intake, axes: Sequence[int], window: Sequence[int] | None) -> list[Watch]:
-    """Watch a source in memory. For a few points only their cells are watched, so that a small job stays quick."""
+    """Return watches that detect changes to a source in memory.
+
+    If there are few points, only their cells are watched, so that a small job stays quick.
+    """
     if not is_in_memory(source):
         return []
     what, window = f"A source of shape {source.shape}", window or [1] * len(axes)

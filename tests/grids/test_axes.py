@@ -166,7 +166,7 @@ DAYS = line(pd.date_range("2000-01-01", periods=90))
         (line([0, 1, 2, 50, 51, 52]), 60, {}, "beyond the coordinate 'x', which runs from 0 to 52. Give outside"),
         (line([0, 1, 2, 50, 51, 52]), 20, {"method": "linear"}, "is in a gap of"),
         (line([0, 10]), 4, {"tolerance": 1}, "is further than 1 from every value"),
-        (line([1, 9], bounds=[[0, 2], [8, 10]]), 5, {}, "is within the bounds of no cell"),
+        (line([1, 9], bounds=[[0, 2], [8, 10]]), 5, {}, "is not within the bounds of any cell"),
         (line([1, 9], bounds=[[0, 5], [5, 10]]), 4, {"tolerance": 1}, "is further than 1"),
         (line([3]), 4, {}, "is too far from 3, the only value"),
         (line(["a"]), "b", {}, "is not a value of the coordinate 'x'. Give outside"),
