@@ -95,30 +95,45 @@ def _big_endian(word: Any) -> Any:
 
 
 @inline
-def _load_keys(arena: Array, places: Array, keys: Array, depth: int) -> None:
+def _load_keys(arena: Array, places: Array, keys: Array, low: int, high: int, depth: int) -> None:
     """Each string's word at `depth`. Strings that have all ended differ only in how many zeros they end with."""
     longest = 0
-    for i in range(len(places)):
+    for i in range(uint64(low), uint64(high)):
         length = int64(arena[places[i]] & _LOW)
         longest = max(longest, length)
         keys[i] = _big_endian(arena[places[i] + 1 + depth]) if length > 8 * depth else uint64(0)
     if longest <= 8 * depth:
-        for i in range(len(places)):
+        for i in range(uint64(low), uint64(high)):
             keys[i] = arena[places[i]] & _LOW
+
+
+@inline
+def _push(waiting: Array, top: int, low: int, high: int, state: int) -> int:
+    """Put a stretch on a stack if it needs sorting, and return the new top.
+
+    `state` is twice the depth of the words to compare, plus one if those words are loaded. A list would take as long
+    to compile as all the rest.
+    """
+    if high - low < 2:
+        return top
+    waiting[top], waiting[top + 1], waiting[top + 2] = low, high, state
+    return top + 3
 
 
 @kernel
 def sort(arena: Array, places: Array) -> None:
     """Put the places of distinct strings in the order of their bytes: a radix sort from the front."""
-    keys, spare_keys, spare = np.empty(len(places), np.uint64), np.empty(len(places), np.uint64), places.copy()
-    edges = np.empty(257, np.int64)
-    waiting = [(0, len(places), 0, False)]
-    while waiting:
-        low, high, depth, is_loaded = waiting.pop()
-        if high - low < 2:
-            continue
+    keys, spare_keys = np.empty(len(places), np.uint64), np.empty(len(places), np.uint64)
+    spare, edges = np.empty(len(places), places.dtype), np.empty(257, np.int64)
+    # The stretches that wait lie apart, and have at least two strings. Only the first pages of this are ever touched.
+    waiting = np.empty(3 * (len(places) // 2 + 1), np.uint32)
+    top = _push(waiting, 0, 0, len(places), 0)
+    while top:
+        top -= 3
+        low, high, depth = int64(waiting[top]), int64(waiting[top + 1]), int64(waiting[top + 2]) >> 1
+        is_loaded = waiting[top + 2] & 1
         if not is_loaded:
-            _load_keys(arena, places[low:high], keys[low:high], depth)
+            _load_keys(arena, places, keys, low, high, depth)
         if high - low <= _FEW:
             for i in range(low + 1, high):
                 key, place, j = keys[i], places[i], i
@@ -127,26 +142,24 @@ def sort(arena: Array, places: Array) -> None:
                 keys[j], places[j] = key, place
             for i in range(low + 1, high + 1):
                 if i == high or keys[i] != keys[low]:
-                    if i - low > 1:
-                        waiting.append((low, i, depth + 1, False))
-                    low = i
+                    top, low = _push(waiting, top, low, i, 2 * depth + 2), i
             continue
         differing, shift = uint64(0), uint64(0)
         for i in range(low, high):
             differing |= keys[i] ^ keys[low]
         if not differing:
-            waiting.append((low, high, depth + 1, False))
+            top = _push(waiting, top, low, high, 2 * depth + 2)
             continue
         while differing >> shift > uint64(255):
             shift += uint64(1)
-        edges[:] = 0
+        for digit in range(257):
+            edges[digit] = 0
         for i in range(low, high):
             edges[int64(keys[i] >> shift & uint64(255)) + 1] += 1
         edges[0] = low
         for digit in range(256):
             edges[digit + 1] += edges[digit]
-            if edges[digit + 1] - edges[digit] > 1:
-                waiting.append((edges[digit], edges[digit + 1], depth, True))
+            top = _push(waiting, top, edges[digit], edges[digit + 1], 2 * depth + 1)
         for i in range(low, high):
             digit = int64(keys[i] >> shift & uint64(255))
             spare_keys[edges[digit]], spare[edges[digit]] = keys[i], places[i]

@@ -14,15 +14,14 @@ _TILE = 1024  # entries whose places are worked out before any is used, which ta
 @kernel
 def sum_groups(rows: Array, starts: Array, totals: Array) -> None:
     if rows.shape[1] == 1:  # the usual case, whose short groups an unrolled loop would only slow down
-        cells, sums = rows.reshape(-1), totals.reshape(-1)
         for group in range(len(starts)):
             start = starts[group]
             stop = starts[group + 1] if group + 1 < len(starts) else len(rows)
-            total = cells[uint64(start)]
+            total = rows[uint64(start), 0]
             while start + 1 < stop:
                 start += 1
-                total += cells[uint64(start)]
-            sums[group] = total
+                total += rows[uint64(start), 0]
+            totals[group, 0] = total
         return
     for group in range(len(starts)):
         start = starts[group]
@@ -51,7 +50,6 @@ def sum_wide_groups(rows: Array, starts: Array, totals: Array) -> None:
 def add_at(places: Array, rows: Array, totals: Array) -> None:
     """``totals[places[i]] += rows[i]``."""
     if rows.shape[1] == 1:
-        cells, sums = rows.reshape(-1), totals.reshape(-1)
         for i in range(len(places)):
             sums[uint64(places[i])] += cells[i]
         return

@@ -1,5 +1,6 @@
 """The passes that compile a kernel, and those that compile a helper."""
 
+import gc
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -62,6 +63,16 @@ class KernelCompiler(compiler.CompilerBase):
     """numba's pipeline, without the passes that kernels have no use for."""
 
     library_class = KernelLibrary
+
+    def compile_extra(self, function: Any) -> Any:
+        # Compiling makes millions of objects that live until it ends, and searching them takes a tenth of its time.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if was_collecting:
+                gc.enable()
 
     def define_pipelines(self) -> list[Any]:
         state = self.state

@@ -1,4 +1,4 @@
-"""Short ways to find the types of arithmetic and indexing, and to write their code.
+"""Short ways to find the types of arithmetic, indexing and loops over ranges, and to write their code.
 
 Kernels consist of little else. For each such operation numba searches all that it knows of the operator several times
 over, and copies the array's description to the stack before it reads an element.
@@ -8,9 +8,11 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from numba.core import cgutils, lowering, types
+from llvmlite import ir
+from numba.core import cgutils, ir_utils, lowering, types
 
 _SCALARS = (types.Integer, types.Float, types.Boolean)
+_UNCOUNTED = (*_SCALARS, types.CPointer, types.Function, types.NumberClass, types.RangeType, types.RangeIteratorType)
 _signatures: dict[Any, Any] = {}
 
 
@@ -58,12 +60,19 @@ class RememberingTypes:
 class Lowering(lowering.Lower):
     """Writes less LLVM code than its base class for operations on single numbers, with the same meaning."""
 
+    def _only_borrows(self) -> bool:
+        """Return whether the caller holds the arguments for as long as they are used, so that none needs counting."""
+        result = self.context.data_model_manager[self.fndesc.restype]
+        return all(map(_is_plain, self.fndesc.argtypes)) and not result.contains_nrt_meminfo()
+
+    def create_cpython_wrapper(self, release_gil: bool = False) -> None:
+        context = self.context.subtarget(enable_nrt=False) if self._only_borrows() else self.context
+        context.create_cpython_wrapper(self.library, self.fndesc, self.env, self.call_helper, release_gil=release_gil)
+
     def extract_function_arguments(self) -> Any:
-        """Stop counting references to the arrays that the caller holds, unless one of them could outlive the call."""
         super().extract_function_arguments()
-        kinds, result = self.fndesc.argtypes, self.fndesc.restype
-        if all(map(_is_plain, kinds)) and not self.context.data_model_manager[result].contains_nrt_meminfo():
-            self.fnargs: Any = tuple(map(self._borrowed, self.fnargs, kinds))
+        if self._only_borrows():
+            self.fnargs: Any = tuple(map(self._borrowed, self.fnargs, self.fndesc.argtypes))
         return self.fnargs
 
     def _borrowed(self, value: Any, kind: Any) -> Any:
@@ -131,8 +140,51 @@ class Lowering(lowering.Lower):
         generate = self.context.get_function(function, typing.resolve_function_type(function, signature.args, {}))
         return self.context.cast(self.builder, generate(self.builder, operands), signature.return_type, result)
 
+    def _packed(self, kind: Any, *fields: Any) -> Any:
+        value = self.context.get_value_type(kind)(ir.Undefined)
+        for place, field in enumerate(fields):
+            value = self.builder.insert_value(value, field, place)
+        return value
+
+    def _has_unit_step(self, numbers: Any) -> bool:
+        """Return whether a variable is known to come from a call of `range` without a step."""
+        call = ir_utils.guard(self.func_ir.get_definition, numbers)
+        if getattr(call, "op", None) != "call" or len(call.args) > 2 or call.vararg:
+            return False
+        return getattr(self.typeof(call.func.name), "typing_key", None) is range
+
+    def _start_range(self, numbers: Any, iterator_kind: Any) -> Any:
+        builder = self.builder
+        start, stop = builder.extract_value(numbers, 0), builder.extract_value(numbers, 1)
+        length, zero = builder.sub(stop, start), start.type(0)
+        following, left = cgutils.alloca_once_value(builder, start), cgutils.alloca_once(builder, start.type)
+        builder.store(builder.select(builder.icmp_signed(">", length, zero), length, zero), left)
+        return self._packed(iterator_kind, following, stop, start.type(1), left)
+
+    def _advance_range(self, iterator: Any, pair_kind: Any) -> Any:
+        builder = self.builder
+        following, step, left = (builder.extract_value(iterator, place) for place in (0, 2, 3))
+        number, count = builder.load(following), builder.load(left)
+        with builder.if_then(is_valid := builder.icmp_signed(">", count, count.type(0))):
+            builder.store(builder.sub(count, count.type(1), flags=["nsw"]), left)
+            builder.store(builder.add(number, step), following)
+        return self._packed(pair_kind, number, is_valid)
+
+    def lower_expr(self, result: Any, expression: Any) -> Any:
+        if expression.op in ("getiter", "iternext", "pair_first", "pair_second"):
+            given, kind = expression.value, self.typeof(expression.value.name)
+            if expression.op == "getiter" and self._has_unit_step(given) and result == kind.iterator_type:
+                return self._start_range(self.loadvar(given.name), result)
+            if expression.op == "iternext" and isinstance(kind, types.RangeIteratorType):
+                return self._advance_range(self.loadvar(given.name), result)
+            if isinstance(kind, types.Pair) and isinstance(kind.first_type, _SCALARS):
+                place, own = (0, kind.first_type) if expression.op == "pair_first" else (1, kind.second_type)
+                part = self.builder.extract_value(self.loadvar(given.name), place)
+                return self.context.cast(self.builder, part, own, result)
+        return super().lower_expr(result, expression)
+
     def _has_references(self, kind: Any) -> bool:
-        return not isinstance(kind, (*_SCALARS, types.CPointer, types.Function, types.NumberClass, types.RangeType))
+        return not isinstance(kind.first_type if isinstance(kind, types.Pair) else kind, _UNCOUNTED)
 
     def incref(self, kind: Any, value: Any) -> None:
         if self._has_references(kind):
