@@ -15,4 +15,4 @@ from tensor_engine.execute.sinks import (
     open_entries_of,
     scalar,
 )
-from tensor_engine.execute.store_sink import next_version, save_version
+from tensor_engine.execute.store_sink import commit_update, next_version, save_version
