@@ -26,10 +26,10 @@ from typing import Any
 import llvmlite
 import numba
 from numba.core import caching, serialize
-from numba.core.runtime import rtsys
 from numba.misc.appdirs import user_cache_dir
 
 from tensor_engine import notes
+from tensor_engine.kernels.compiler.loading import loading_context, without_empty_environments
 
 _config: Any = numba.config
 _PACKAGE = Path(__file__).parent
@@ -142,6 +142,9 @@ class _Serializer(caching.CompileResultCacheImpl):  # type: ignore[misc]
         self._locator, self._filename_base = self, function.__name__
         self._py_file, self._lineno = function.__code__.co_filename, function.__code__.co_firstlineno
 
+    def reduce(self, result: Any) -> Any:
+        return without_empty_environments(super().reduce(result))
+
     def get_cache_path(self) -> str:
         return str(_candidates()[0])
 
@@ -170,8 +173,6 @@ class KernelCache(caching.FunctionCache):  # type: ignore[misc]
         return super()._index_key(signature, codegen), versions, settings
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        # numba would first load its whole compiler and scipy.linalg, which takes 0.4 s. Saved code needs only this.
-        rtsys.initialize(context)
-        if (loaded := self._load_overload(signature, context)) is None:
+        if (loaded := self._load_overload(signature, loading_context(context))) is None:
             _announce()
         return loaded

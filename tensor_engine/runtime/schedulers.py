@@ -1,6 +1,5 @@
 """dask's schedulers behind one interface. All that differs between threads and a cluster is decided here."""
 
-import asyncio
 import logging
 import pickle
 import sys
@@ -166,6 +165,8 @@ class Threads(Scheduler):
 
 async def _blindness(storage: Storage, name: str) -> str:
     """Why this worker cannot read a file; empty if it can. A slow storage must not block its event loop."""
+    import asyncio
+
     try:
         await asyncio.to_thread(storage.read, name, 0, 1)
     except OSError as error:
