@@ -229,8 +229,8 @@ def write(
     folders = {"layers": layers, "obsm": obsm, "varm": varm, "obsp": obsp, "uns": uns}
     members = GivenMembers(tensor, {name: each for name, each in folders.items() if each is not None}, labels, engine)
     if not labels:
-        tensor = tensor._like(tensor._node, unnamed(tensor.ndim))
-    content = [tensor._node, *members.nodes], tensor._axes, (asked and asked.name, members.contents)
+        tensor = tensor._like(tensor._lazy, unnamed(tensor.ndim))
+    content = [tensor._lazy, *members.nodes], tensor._axes, (asked and asked.name, members.contents)
     with tensor_output(engine, path, storage_options, overwrite, content if carry is None else None) as output:
         if not output.is_written:
             writing.write_to(tensor, path, storage_options, asked, output, engine, carry, members.writers)

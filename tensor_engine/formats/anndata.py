@@ -166,7 +166,7 @@ def to_anndata(tensor: BaseTensor, lazy: bool, engine: Engine) -> Any:
     library, scipy = import_extra("anndata", "anndata"), import_extra("scipy.sparse", "scipy")
     if tensor.ndim != 2:
         raise ValueError(f"AnnData holds a matrix, and the tensor has {tensor.ndim} axes. Reduce or reshape it first.")
-    if tensor.fill_value != 0:
+    if (tensor := tensor._zero_filled(engine)).fill_value != 0:
         raise ValueError(
             f"A sparse X has no fill value but zero, and the tensor's is {tensor.fill_value}. If all the cells fit in "
             "memory, use anndata.AnnData(t.to_pandas())."

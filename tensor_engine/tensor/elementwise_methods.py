@@ -11,6 +11,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
 from tensor_engine.tensor import elementwise, labelled
+from tensor_engine.tensor.backgrounds import mapping
 from tensor_engine.tensor.core import TensorCore
 
 
@@ -21,7 +22,7 @@ class ElementwiseMethods(TensorCore, NDArrayOperatorsMixin, ABC):
 
     def _apply(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Self:
         axes = labelled.elementwise_axes(arguments, self._engine.memory)
-        node = elementwise.apply(function, list(map(self._operand, arguments)), self._engine)
+        node = mapping.apply(function, list(map(self._lazy_operand, arguments)), self._engine)
         return self._like(node, labelled.fitted(axes, node.shape))
 
     def astype(self, dtype: DTypeLike, *, casting: Any = "unsafe", copy: bool = True) -> Self:
@@ -29,7 +30,7 @@ class ElementwiseMethods(TensorCore, NDArrayOperatorsMixin, ABC):
         wanted = np.dtype(dtype).newbyteorder("=")
         if not np.can_cast(self.dtype, wanted, casting):
             raise TypeError(f"Cannot cast {self.dtype} to {wanted} by the rule {casting!r}.")
-        return self._like(elementwise.cast(self._node, wanted))
+        return self._like(mapping.cast(self._lazy, wanted, self._engine))
 
     def clip(self, min: Any = None, max: Any = None) -> Self:
         """Limited to bounds that are numbers, tensors or dense arrays."""
@@ -60,10 +61,10 @@ class ElementwiseMethods(TensorCore, NDArrayOperatorsMixin, ABC):
 
         Examples
         --------
-        >>> t = te.asarray([[1.0, 3.0], [0.0, 0.0]])
-        >>> t.map_stored(np.divide, t.sum(axis=1, keepdims=True)).todense()
-        array([[0.25, 0.75],
-               [0.  , 0.  ]])
+        >>> ratings = te.asarray([[5.0, 0.0], [3.0, 4.0]])
+        >>> ratings.map_stored(np.subtract, [4.0, 3.5]).todense()
+        array([[ 1. ,  0. ],
+               [-1. ,  0.5]])
         """
         axes = labelled.elementwise_axes([self, *operands], self._engine.memory)
         node = elementwise.map_stored(self._node, func, list(map(self._operand, operands)))
