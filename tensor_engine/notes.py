@@ -55,6 +55,11 @@ def tell(message: str) -> None:
         show(f"tensor_engine: {message}")
 
 
+def skip(message: str) -> None:
+    """Keep a notice from being shown in this process."""
+    _told.add(message)
+
+
 def tell_event(event: tuple[float, str]) -> None:
     """Show the notice in an event from a worker."""
     tell(event[1])

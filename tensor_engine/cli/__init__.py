@@ -10,10 +10,10 @@ from typing import Any, NoReturn
 import click
 
 import tensor_engine as te
-from tensor_engine.cli import convert, demo, jobs, sample, stores
+from tensor_engine.cli import compiling, convert, demo, jobs, sample, stores
 
 COMMANDS = [jobs.sort, jobs.join, jobs.gather, sample.sample, stores.info, stores.verify, stores.vacuum, demo.demo]
-COMMANDS += [convert.convert, convert.plot, stores.orders]
+COMMANDS += [compiling.compile_kernels, convert.convert, convert.plot, stores.orders]
 
 
 @click.group(commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})

@@ -23,13 +23,16 @@ from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
-import llvmlite
+import llvmlite.binding
 import numba
 from numba.core import caching, serialize
 from numba.misc.appdirs import user_cache_dir
 
 from tensor_engine import notes
 from tensor_engine.kernels.compiler.loading import loading_context, without_empty_environments
+
+NOTICE = "Compiling the inner loops of this job. This happens once, and later runs start at full speed."
+UNSAVED = "Compiled code cannot be saved"
 
 _config: Any = numba.config
 _PACKAGE = Path(__file__).parent
@@ -52,6 +55,11 @@ def _sources(folder: Traversable) -> Iterator[tuple[str, bytes]]:
 def source_key() -> str:
     """Return a hash of the names and the contents of this package's source files."""
     return _hashed(list(_sources(resources.files(__name__.rpartition(".")[0]))))
+
+
+def processor() -> str:
+    """Return the name of the processor that kernels are compiled for."""
+    return _config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
 
 
 def _candidates() -> list[Path]:
@@ -123,8 +131,8 @@ class _Files:
 @functools.cache
 def _warn_unsaved(where: str) -> None:
     notes.warn(
-        f"Compiled code cannot be saved in {where}, so each process has to compile it again. Set NUMBA_CACHE_DIR to "
-        "a folder that can be written, or run `tensor-engine compile` when you install the package."
+        f"{UNSAVED} in {where}, so each process has to compile it again. Set NUMBA_CACHE_DIR to a folder that can "
+        "be written, or run `tensor-engine compile` when you install the package."
     )
 
 
@@ -132,7 +140,7 @@ def _announce() -> None:
     if writable_folder() is None:
         _warn_unsaved(" or ".join(map(str, _candidates())))
     else:
-        notes.tell("Compiling the inner loops of this job. This happens once, and later runs start at full speed.")
+        notes.tell(NOTICE)
 
 
 class _Serializer(caching.CompileResultCacheImpl):  # type: ignore[misc]

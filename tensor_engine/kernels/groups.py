@@ -51,7 +51,7 @@ def add_at(places: Array, rows: Array, totals: Array) -> None:
     """``totals[places[i]] += rows[i]``."""
     if rows.shape[1] == 1:
         for i in range(len(places)):
-            sums[uint64(places[i])] += cells[i]
+            totals[uint64(places[i]), 0] += rows[uint64(i), 0]
         return
     for i in range(len(places)):
         for column in range(rows.shape[1]):

@@ -1,6 +1,8 @@
 """dask's schedulers behind one interface. All that differs between threads and a cluster is decided here."""
 
+import asyncio
 import logging
+import os
 import pickle
 import sys
 import threading
@@ -51,7 +53,7 @@ class Scheduler(ABC):
     min_read = 0
 
     def __init__(self, engine: Engine, threads: int) -> None:
-        self.identity = uuid.uuid4().hex
+        self.identity = os.urandom(16).hex()
         #: The budget and the threads of one process that runs tasks.
         self.budget, self.threads, self.ledger = engine.memory, threads, engine._ledger
 
@@ -159,14 +161,12 @@ class Threads(Scheduler):
             self._stopped = True
             running = [future for future in list(self._live) if not future.cancel()]
         # The garbage collector can end a job from inside a task, which must not wait for itself.
-        if not threading.current_thread().name.startswith(THREAD_PREFIX):
+        if running and not threading.current_thread().name.startswith(THREAD_PREFIX):
             wait(running)
 
 
 async def _blindness(storage: Storage, name: str) -> str:
     """Why this worker cannot read a file; empty if it can. A slow storage must not block its event loop."""
-    import asyncio
-
     try:
         await asyncio.to_thread(storage.read, name, 0, 1)
     except OSError as error:

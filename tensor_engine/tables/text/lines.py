@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-
 from tensor_engine.errors import FormatError
 from tensor_engine.runtime import MinMemory
 from tensor_engine.storage import File

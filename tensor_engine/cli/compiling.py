@@ -1,0 +1,59 @@
+"""The command that compiles the kernels ahead of time."""
+
+import tempfile
+import time
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+import tensor_engine as te
+from tensor_engine import notes
+from tensor_engine.cli.rehearsals import MEMORY, REHEARSALS, SHAPES, Case
+
+_DTYPES = "float32", "float64", "int32", "int64"
+
+
+@click.command("compile")
+@click.argument("jobs", nargs=-1, type=click.Choice(list(REHEARSALS)))
+@click.option(
+    "--dtype",
+    "dtypes",
+    multiple=True,
+    type=click.Choice([*_DTYPES, "int8", "int16", "uint8", "uint16", "uint32", "uint64"]),
+    metavar="TYPE",
+    help=f"A type of values to compile for. It may be given several times.  [default: {', '.join(_DTYPES)}]",
+)
+def compile_kernels(jobs: Sequence[str], dtypes: Sequence[str]) -> None:
+    """Compile the inner loops of the usual jobs now, so that no later run waits for that.
+
+    Name some kinds of job to compile only those. All of them take a few minutes.
+    """
+    from tensor_engine.kernels import cache
+
+    if (folder := cache.writable_folder()) is None:
+        raise click.ClickException("No folder for compiled code can be written. Set NUMBA_CACHE_DIR to one that can.")
+    click.echo(f"Compiling into {folder}.")
+    notes.skip(cache.NOTICE)
+    with (
+        tempfile.TemporaryDirectory(prefix="tensor-engine-") as scratch,
+        te.Engine(memory=MEMORY, scratch=scratch, scheduler="threads", progress=False) as engine,
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("ignore")  # The rehearsals stop their solvers early, for example.
+        warnings.filterwarnings("error", cache.UNSAVED)
+        cases = [
+            Case(shape, dtype, Path(tempfile.mkdtemp(dir=scratch)), engine)
+            for dtype in dict.fromkeys(dtypes or _DTYPES)
+            for shape in SHAPES
+        ]
+        for name in dict.fromkeys(jobs or REHEARSALS):
+            start = time.perf_counter()
+            for case in cases:
+                REHEARSALS[name](case)
+            click.echo(f"  {name:<12}{time.perf_counter() - start:5.0f} s")
+    click.echo(
+        f"The code is for the processor {cache.processor()}, and any other compiles its own. To share it between "
+        'machines, set NUMBA_CPU_NAME and NUMBA_CPU_FEATURES as "Compiling" in the manual describes.'
+    )
