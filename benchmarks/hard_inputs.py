@@ -1,7 +1,6 @@
 """The main job on hard inputs, beside the uniform one, and the cost of starting at all."""
 
 import functools
-import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -94,18 +93,7 @@ def check(data: Data) -> None:
         )
 
 
-_FIRST_JOB = """
-import time, tensor_engine as te
-start = time.perf_counter()
-te.sorted_coords([[1, 0], [0, 1]], (2, 2)).collect()
-print(time.perf_counter() - start)
-"""
-
-
-def overheads(folder: Path) -> None:
-    empty_cache = os.environ | {"NUMBA_CACHE_DIR": str(folder / "kernels")}
-    first, second = (float(subprocess.check_output([sys.executable, "-c", _FIRST_JOB], env=empty_cache)) for _ in "12")
-    print(f"a process's first job: {first:.2f} s after an install, and {second:.2f} s from then on")
+def overheads() -> None:
     program = "import time; start = time.perf_counter(); import tensor_engine; print(time.perf_counter() - start)"
     imports = [float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(5)]
     print(f"import tensor_engine: {spread(imports)} s")
@@ -123,7 +111,7 @@ def overheads(folder: Path) -> None:
 def main() -> None:
     options = arguments(__doc__, 1e8, rounds=5)
     with workspace(options.folder) as folder:
-        overheads(folder)
+        overheads()
         warm_up, data = (
             prepare(folder / "warm-up", (100, 150, 130), 300_000),
             prepare(folder / "data", SHAPE, options.entries),

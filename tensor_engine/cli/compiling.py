@@ -10,7 +10,7 @@ import click
 
 import tensor_engine as te
 from tensor_engine import notes
-from tensor_engine.cli.rehearsals import MEMORY, REHEARSALS, SHAPES, Case
+from tensor_engine.cli.rehearsals import BUDGETS, REHEARSALS, SHAPES, Case
 
 _DTYPES = "float32", "float64", "int32", "int64"
 
@@ -38,13 +38,14 @@ def compile_kernels(jobs: Sequence[str], dtypes: Sequence[str]) -> None:
     notes.skip(cache.NOTICE)
     with (
         tempfile.TemporaryDirectory(prefix="tensor-engine-") as scratch,
-        te.Engine(memory=MEMORY, scratch=scratch, scheduler="threads", progress=False) as engine,
+        te.Engine(memory=BUDGETS[0], scratch=scratch, progress=False) as engine,
+        te.Engine(memory=BUDGETS[1], scratch=scratch, progress=False) as tight,
         warnings.catch_warnings(),
     ):
         warnings.simplefilter("ignore")  # The rehearsals stop their solvers early, for example.
         warnings.filterwarnings("error", cache.UNSAVED)
         cases = [
-            Case(shape, dtype, Path(tempfile.mkdtemp(dir=scratch)), engine)
+            Case(shape, dtype, Path(tempfile.mkdtemp(dir=scratch)), engine, tight)
             for dtype in dict.fromkeys(dtypes or _DTYPES)
             for shape in SHAPES
         ]

@@ -18,19 +18,20 @@ from tensor_engine.model import Array
 
 #: The shapes of a matrix whose keys take 32 bits, and of one whose keys take 64.
 SHAPES = (20_000, 2_000), (150_000, 30_000)
-#: The budget, which is so small that sorts of `_MANY` entries spill and merge.
-MEMORY = "16MiB"
+#: A budget in which the rehearsals fit, and one so small that sorts of `_MANY` entries spill and merge.
+BUDGETS = "512MiB", "16MiB"
 _MANY, _FEW = 600_000, 20_000
 
 
 @dataclass(frozen=True)
 class Case:
-    """The shape and the type of values to rehearse with, and where to run."""
+    """The shape and the type of values to rehearse with, and where to run. There is an engine for each budget."""
 
     shape: tuple[int, int]
     dtype: str
     folder: Path
     engine: te.Engine
+    tight: te.Engine
 
     def points(self, shape: tuple[int, ...], count: int) -> Array:
         """Return random points that crowd toward the origin, so that some rows are long and others short."""
@@ -57,13 +58,14 @@ class Case:
 
 def _sorts(case: Case) -> None:
     shape = (*case.shape, 50)
-    te.sorted_coords(case.points(shape, 3 * _MANY), shape, engine=case.engine).collect()
-    large = case.tensor("large", shape, 2 * _MANY)
-    te.concatenate([large, large], axis=1).persist()
-    case.matrix.T.save(case.folder / "transposed")
+    points = case.points(shape, 2 * _MANY)
+    for number, engine in enumerate([case.engine, case.tight]):
+        te.sorted_coords(points, shape, engine=engine).collect()
+        te.from_coords(points, np.ones(len(points), case.dtype), shape, engine=engine).persist()
+        case.matrix.T.save(case.folder / f"transposed-{number}", engine=engine)
     case.cube.transpose(2, 0, 1).persist()
     case.small[:, case.points(case.shape, 500)[:, 1]].persist()
-    case.small[:, np.arange(case.shape[1]) * 7 % case.shape[1]].persist()
+    case.matrix[:, np.arange(case.shape[1]) * 7 % case.shape[1]].persist()
     te.concatenate([case.small, case.small]).persist()
     case.matrix[5, 5], case.matrix[5].todense()
 
@@ -87,11 +89,12 @@ def _products(case: Case) -> None:
     similar.persist()
     te.argtopk(similar, 5, exclude="diagonal")
     te.topk(case.small, 5)
+    te.matmul(np.ones((case.shape[0], 3), dtype), np.ones((3, case.shape[1]), dtype), mask=case.small).persist()
 
 
 def _factors(case: Case) -> None:
     te.pca(case.matrix[:, :200], 3, seed=0)
-    te.pca(case.matrix[:1000, :20], 3, seed=0)
+    te.pca(case.matrix[:40, :40], 3, seed=0)
     te.svd(case.small, 2, seed=0, tol=0.1)
     te.cp_als(case.cube, 3, seed=0, max_iter=2, nonnegative=True)
     te.cp_als(case.cube, 3, seed=0, max_iter=2, missing="unstored", l2=1.0)
@@ -153,10 +156,10 @@ def _grids(case: Case) -> None:
         dims = ["y", "x"] if data.ndim == 2 else [name]
         group.create_array(name, data=data, chunks=(20,) * data.ndim, dimension_names=dims)
     points = case.points((50, 70), _MANY)
-    for source in group["field"], arrays["field"]:
-        te.sorted_values(source, points, engine=case.engine).collect()
-        te.gather(source, points, engine=case.engine).collect()
-        te.gather(source, points[:_FEW], window=(3, 3), engine=case.engine).collect()
+    for source, engine in (group["field"], case.engine), (group["field"], case.tight), (arrays["field"], case.engine):
+        te.sorted_values(source, points, engine=engine).collect()
+        te.gather(source, points, engine=engine).collect()
+        te.gather(source, points[:_FEW], window=(3, 3), engine=engine).collect()
     for names in [("y", "x"), ("lat", "lon")][: 2 if find_spec("scipy") else 1]:
         rows = dict(zip(names, points[:_FEW].T / 4 + 10, strict=True))
         for method in "nearest", "linear":

@@ -73,6 +73,17 @@ def test_a_change_to_a_helper_in_another_file_is_compiled_and_other_changes_are_
     assert len(list(copy.rglob("*.nbc"))) == 1
 
 
+def test_a_new_kernel_can_call_one_that_came_from_the_cache(root):
+    run(root)
+    program = """
+from tensor_engine.kernels.jit import kernel
+from tensor_engine.kernels.small import answer
+answer()
+assert kernel(lambda: answer() + 1)() == 2
+"""
+    assert run(root, program) == (1, 1, "")
+
+
 def test_a_read_only_package_is_read_and_what_it_lacks_goes_to_the_users_folder(root):
     run(root)
     assert run(root, READ_ONLY) == (1, 1, "")

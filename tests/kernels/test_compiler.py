@@ -1,5 +1,6 @@
 """The lean pipeline gives what numba's own gives."""
 
+import gc
 import sys
 
 import numba
@@ -50,6 +51,26 @@ def test_elements_are_found_in_every_layout(arrange):
         return [array.tolist() for array in arrays]
 
     assert results(compiled(indexing)) == results(indexing)
+
+
+def loops(start, stop):
+    total, last, numbers = 0, -1, range(start, stop)
+    for i in range(start, stop):
+        for j in range(stop, start, -2):
+            total += j
+        for last in numbers:
+            if last > i:
+                break
+    for i in range(stop):
+        total += i
+    return total, last
+
+
+def test_loops_over_ranges_are_as_in_python():
+    ours = compiled(loops)
+    for ends in (0, 0), (3, 1), (-3, 4), (-5, -2), (np.uint8(1), np.uint8(4)):
+        assert ours(*ends) == loops(*map(int, ends))
+    assert gc.isenabled()
 
 
 def test_bounds_are_checked_on_request():

@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+import charset_normalizer
+
 from tensor_engine.errors import FormatError
 from tensor_engine.runtime import MinMemory
 from tensor_engine.storage import File
@@ -105,8 +107,6 @@ class Text:
         encoding = "utf-8" if self._is_transcoded or (not self.encoding and data.isascii()) else self.encoding
         if encoding is None:
             # The library's own ranking takes some valid UTF-8, such as a minus sign, for Windows-1252.
-            import charset_normalizer
-
             matches = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "cp1252"], threshold=math.inf)
             encoding = max(matches, key=lambda match: match.multi_byte_usage).encoding if matches else "utf-8"
         try:
