@@ -28,7 +28,7 @@ _DTYPES = "float32", "float64", "int32", "int64"
 def compile_kernels(jobs: Sequence[str], dtypes: Sequence[str]) -> None:
     """Compile the inner loops of the usual jobs now, so that no later run waits for that.
 
-    Name some kinds of job to compile only those. All of them take a few minutes.
+    Name some kinds of job to compile only those. All of them together take a minute or two.
     """
     from tensor_engine.kernels import cache
 
