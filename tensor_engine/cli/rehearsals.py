@@ -106,7 +106,7 @@ def _fibres(case: Case) -> None:
         te.median(case.small, axis).persist()
     narrow = case.small[:, :50]
     te.rank_test(narrow, 0, np.arange(case.shape[0]) % 3)
-    te.persist(np.cumsum(narrow, 1), (windows := narrow.rolling({1: 3}, min_periods=1)).sum(), windows.max())
+    te.persist(narrow.cumsum(1), (windows := narrow.rolling({1: 3}, min_periods=1)).sum(), windows.max())
 
 
 def _graphs(case: Case) -> None:

@@ -59,7 +59,7 @@ class _Lower(typed_passes.NativeLowering):
     lowering_class = Lowering
 
 
-class KernelCompiler(compiler.CompilerBase):
+class KernelCompiler(compiler.Compiler):
     """numba's pipeline, without the passes that kernels have no use for."""
 
     library_class = KernelLibrary
