@@ -43,8 +43,10 @@ def cell(node: Node, point: Sequence[int], engine: Engine) -> Any:
     """Return the value of a node at one point. Entries that lie ready to be read leave nothing to plan."""
     if not isinstance(node, Read) or (node.data.read_cost > 1 and node.data.transposes):
         return scalar(select(node, [range(index, index + 1) for index in point]), engine)
+    engine._check_open()
+    if (value := node.data.value_at(key := node.space.offset(point))) is not None:
+        return value
     with Job(engine, node.data.need) as job:
-        key = node.space.offset(point)
         entries = node.data.scan(job).narrow(key, key + 1)
         found = list(brought(job, "read", entries, [Partition(entries.read, 1)], node.schema))
     return found[0].values[0] if found else node.fill

@@ -158,3 +158,36 @@ def unpack_chunks(
                     return
                 if count < FRAME:
                     copy_memory(spare, target, count * size)
+
+
+@inline
+def _number(numbers: Pointer, position: int, size: int) -> uint64:
+    return uint64(retyped(numbers, uint32)[position] if size == 4 else numbers[position])
+
+
+@Loop
+def unpack_one(
+    unpack: int, words: Pointer, stop: int, length: int, size: int, wanted: int, is_key: int, room: Pointer
+) -> None:
+    """Unpack a chunk of `stop` words as far as the key `wanted`, or else as far as the position `wanted`.
+
+    `room` has three frames of uint64 and four more words. Its first word becomes the position, which is -1 if the key
+    is absent and -2 if a frame is not whole. Its second becomes the bits of the number there, which has `size` bytes.
+    """
+    state, numbers = retyped(room, int64), after(room, 4)
+    state[1], state[2] = 0, stop
+    for first in range(0, length, FRAME):
+        state[0] = count = min(FRAME, length - first)
+        call_loop(unpack, (state, words, after(state, 1), numbers, after(numbers, FRAME)))
+        if state[1] < 0:
+            state[0] = -2
+            return
+        low, high = (0, count) if is_key else (wanted - first, 0)
+        while low < high:
+            middle = (low + high) >> 1
+            low, high = (middle + 1, high) if _number(numbers, middle, size) < uint64(wanted) else (low, middle)
+        if low < count:
+            room[1] = _number(numbers, low, size)
+            state[0] = -1 if is_key and room[1] != uint64(wanted) else first + low
+            return
+    state[0] = -1

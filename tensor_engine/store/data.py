@@ -53,6 +53,10 @@ class TensorData(ABC):
         """Return the same entries in a form that does not depend on a caller's file."""
         return self
 
+    def value_at(self, key: int) -> np.generic | None:
+        """Return the value of one cell if that can be read without a job, and else None."""
+        return None
+
     @abstractmethod
     def scan(self, job: Job) -> Scan: ...
 

@@ -1,13 +1,17 @@
 """One version of a stored tensor."""
 
+import bisect
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
+import numpy as np
+
 from tensor_engine.labels import Axis, dims_of
-from tensor_engine.model import Block, Field, KeySpace, Schema, batches, leading
+from tensor_engine.model import Block, Field, KeySpace, Schema, batches, fits_a_tile, leading
 from tensor_engine.runtime import Job, MinMemory, Task, partition_size
 from tensor_engine.store import manifest as documents
 from tensor_engine.store.axes import stored_axes
@@ -121,6 +125,18 @@ class _StoredLayers(TensorData):
     def check_readable(self, job: Job) -> None:
         self._checked = self.store.check_kept(self.manifest, self._checked)
         job.require_visible(self.store.storage, documents.manifest_file(self.manifest.version), "store")
+
+    def value_at(self, key: int) -> np.generic | None:
+        """Look a key up in its one block, if the layers lie apart and have the keys of this version's shape."""
+        if self.read_cost > 1 or self.space.words > 1 or not fits_a_tile(self.dtype):
+            return None
+        self._checked = self.store.check_kept(self.manifest, self._checked)
+        for layer in self._layers:
+            entries = self.block_list(layer)
+            if entries.parts and entries.first <= key <= entries.last:
+                part: Any = entries.parts[bisect.bisect_left(entries.parts, key, key=attrgetter("last"))]
+                return part.value_at(key, self.fill)  # type: ignore[no-any-return]
+        return self.fill
 
     def scan(self, job: Job) -> Scan:
         self.check_readable(job)

@@ -27,6 +27,33 @@ def test_a_cell_is_the_same_with_a_plan_and_without(tiny, tmp_path, shape, place
         assert type(t[point]) is np.float64
 
 
+@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "u4", "i8", "u8", "f2", "f4", "f8", "c8"])
+@pytest.mark.parametrize("width", [10**5, 2**62])
+def test_a_cell_is_found_in_any_frame_of_any_layer(engine, tmp_path, dtype, width):
+    random = np.random.default_rng(0)
+    points = np.unique(random.integers(0, (4, width), (50_000, 2)), axis=0)
+    values, is_old = random.integers(-100, 100, len(points)).astype(dtype), points[:, 0] < 3
+    t = te.from_coords(points[is_old], values[is_old], (4, width), store=tmp_path / "t", engine=engine)
+    t, expected = (
+        t.append(points[~is_old], values[~is_old]),
+        dict(zip(map(tuple, points.tolist()), values, strict=True)),
+    )
+    for row, column in points[
+        [0, 4095, 4096, 32767, 32768, is_old.sum() - 1, -1, *range(7, len(points), 4001)]
+    ].tolist():
+        for point in (row, column), (row, max(0, column - 1)), (row, min(column + 1, width - 1)):
+            assert t[point] == expected.get(point, 0) and t[point].dtype == dtype
+
+
+@pytest.mark.parametrize("array", ["keys", "values", "index"])
+def test_a_look_up_notices_a_damaged_block(engine, tmp_path, array):
+    t = te.asarray(np.random.default_rng(0).integers(1, 9, (90, 90)), store=tmp_path / "t", engine=engine)
+    (file,) = tmp_path.glob(f"t/layers/*/*/{array}/c.0*")
+    file.write_bytes(file.read_bytes()[:-1] + bytes([file.read_bytes()[-1] ^ 1]))
+    with pytest.raises(te.CorruptionError, match="checksum"):
+        t[3, 3]
+
+
 def test_a_cell_on_a_cluster(on_cluster, tmp_path):
     t = te.asarray(np.eye(3), store=tmp_path / "t", engine=on_cluster)
     assert (t[1, 1], t[1, 2]) == (1, 0)

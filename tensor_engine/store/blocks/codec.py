@@ -191,3 +191,15 @@ def decode(chunks: Chunks, field: Field, is_keys: bool) -> Array:
             if is_keys:
                 accumulate(rows)
     return array
+
+
+def look_in(chunk: bytes, length: int, dtype: np.dtype[Any], wanted: int, is_keys: bool) -> tuple[int, Any] | None:
+    """Find a key, or the value at a position, in a chunk of real numbers. Only the frames up to it are unpacked.
+
+    Return the position, which is -1 for a key that is absent, and the number. Return None if that takes `decode`.
+    """
+    wide, room = unpacked_type(dtype), np.empty(3 * FRAME + 4, np.uint64)
+    words, size = np.frombuffer(chunk, np.uint64, len(chunk) // 8), wide.itemsize
+    _unpacking.unpack_one(frame_unpacker(size), words, len(words), length, size, wanted, is_keys, room)
+    position = room.view(np.int64).item(0)
+    return None if position < -1 else (position, dtype.type(room[1:2].view(wide)[0]))

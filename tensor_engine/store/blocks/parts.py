@@ -129,15 +129,18 @@ class StoredPart(Part):
         except FileNotFoundError:
             raise self._damage(file, "missing") from None
 
-    def _index(self) -> tuple[Array, Array, Array]:
-        """Each block's first key, its last key, and its `places` as a request has them."""
-        shape, words = (-(-self.count // self.block_length), self.layout.index_width), self.layout.schema.words
+    def _index_rows(self) -> Array:
+        shape = -(-self.count // self.block_length), self.layout.index_width
         data = self._load(self.layout.index_file, self.index_start, 8 * shape[0] * shape[1] + 1)
         if len(data) != 8 * shape[0] * shape[1] or checksum(data) != self.checksum:
             raise self._damage(self.layout.index_file, "damaged: the checksum of the index does not match")
-        index = np.frombuffer(data, "<u8").reshape(shape)
+        return np.frombuffer(data, "<u8").reshape(shape)
+
+    def _index(self) -> tuple[Array, Array, Array]:
+        """Return each block's first key, its last key, and its `places` as a request has them."""
+        index, words = self._index_rows(), self.layout.schema.words
         firsts, lasts = (index[:, 0], index[:, 1]) if words == 1 else (index[:, :words], index[:, words : 2 * words])
-        sizes, places = index[:, 2 * words :: 2], np.empty((len(self.layout.chunk_files), shape[0], 3), np.int64)
+        sizes, places = index[:, 2 * words :: 2], np.empty((len(self.layout.chunk_files), len(index), 3), np.int64)
         places.T[0], places.T[1], places.T[2] = self.layout.starts(sizes), sizes, index[:, 2 * words + 1 :: 2]
         return firsts, lasts, places
 
@@ -223,6 +226,28 @@ class StoredPart(Part):
         (starts, _), (stops, found) = (locate(keys, each.astype(keys.dtype)) for each in ends)
         spans = ((number, number + 1) for number in np.flatnonzero(starts < stops + found).tolist())
         return (block.among(keys) for block in self._loaded(spans, places))
+
+    def value_at(self, key: int, fill: np.generic) -> np.generic | None:
+        """Return the real value at a key of one word in a store's part, or None if a block must be decoded for that.
+
+        That is so if it is compressed, or damaged. The key must not lie after the part's last.
+        """
+        index = self._index_rows()
+        number = int(index[:, 1].searchsorted(np.uint64(key)))
+        first, _, *facts = index[number].tolist()
+        wanted, value = key if first <= key else -1, fill
+        for array, field in enumerate(self.layout.schema.fields):
+            if wanted < 0:
+                return fill
+            start, size = int(np.add.reduce(index[:number, 2 + 2 * array])), facts[2 * array]
+            chunk = self._load(self.layout.chunk_files[array], start, size)
+            is_whole = len(chunk) == size and checksum(chunk) == facts[2 * array + 1]
+            if not is_whole or not (
+                found := codec.look_in(chunk, self._length(number), field.dtype, wanted, not array)
+            ):
+                return None
+            wanted, value = found
+        return value
 
     def _read_blocks(self, numbers: range, places: Array, room: int, ahead: int, packed: bool = False) -> Iterator[Any]:
         # Half of the room is for two requests, and half for a decoded batch and the one before.
