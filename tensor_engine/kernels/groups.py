@@ -9,15 +9,14 @@ from tensor_engine.kernels.jit import kernel
 @kernel
 def sum_groups(rows: Array, starts: Array, totals: Array) -> None:
     if rows.shape[1] == 1:  # the usual case, whose short groups an unrolled loop would only slow down
-        cells, sums = rows.reshape(-1), totals.reshape(-1)
         for group in range(len(starts)):
             start = starts[group]
             stop = starts[group + 1] if group + 1 < len(starts) else len(rows)
-            total = cells[uint64(start)]
+            total = rows[uint64(start), 0]
             while start + 1 < stop:
                 start += 1
-                total += cells[uint64(start)]
-            sums[group] = total
+                total += rows[uint64(start), 0]
+            totals[group, 0] = total
         return
     for group in range(len(starts)):
         start = starts[group]
@@ -46,9 +45,8 @@ def sum_wide_groups(rows: Array, starts: Array, totals: Array) -> None:
 def add_at(places: Array, rows: Array, totals: Array) -> None:
     """``totals[places[i]] += rows[i]``."""
     if rows.shape[1] == 1:
-        cells, sums = rows.reshape(-1), totals.reshape(-1)
         for i in range(len(places)):
-            sums[uint64(places[i])] += cells[i]
+            totals[uint64(places[i]), 0] += rows[uint64(i), 0]
         return
     for i in range(len(places)):
         for column in range(rows.shape[1]):
