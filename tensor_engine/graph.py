@@ -5,6 +5,7 @@ numbers for each node in memory, and returns a NumPy array with a value for each
 """
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -152,8 +153,8 @@ def triangles(a: SparseTensor) -> Array:
     # Each edge is turned to point at the node with more edges. Then even a hub has a short row.
     ranks = np.empty(len(a), node_type(len(a)))
     ranks[(_degrees(edges) + _degrees(edges.T)).argsort(kind="stable")] = np.arange(len(a))
-    rising, falling = (side.map_stored(_is_less, ranks[:, None], ranks).prune() for side in (edges, edges.T))
-    up = (rising | falling).persist()
+    halves = (side.map_stored(_is_less, ranks[:, None], ranks).prune() for side in (edges, edges.T))
+    up = operator.or_(*persist(*halves)).persist()
     # A triangle is counted at its edge from the first corner to the last, and at that from the middle one to the last.
     outer, inner = (matmul(side, up, semiring="plus_pair", mask=up) for side in (up, up.T))
     first, middle, last = persist(outer.sum(axis=1), inner.sum(axis=1), outer.sum(axis=0))

@@ -163,14 +163,15 @@ class MaskedProductScan(ProductScan):
     def _read_masked(self, task: Task) -> Iterator[Block]:
         panel, width, group = self._right.get(), self._action.width, self._action.targets.group
         words, length = -(-(len(panel.names) or width) // 64), task.batch(256)
-        row, bitmap = self._new_row(min(width, 2 * length)), (np.zeros(words, np.uint64), np.empty(words, np.uint32))
+        row = self._new_row(longest := min(width, 2 * length))
+        working = np.zeros(words, np.uint64), np.empty(words, np.uint32), np.empty(longest + 1, np.uint64)
         blocks, waiting, next_row = self._left.read(task), list[Block](), 0
         for keys in _cut_between_rows(self._mask.read(task), width, length):
             first_row, stop_row = keys.item(0) // width, keys.item(-1) // width + 1
             left = _blocks_below(stop_row * group, blocks, waiting)
             if first_row < next_row:  # The last stretch ended within this row.
                 left = itertools.chain(self._left.narrow(first_row * group, next_row * group).read(task), left)
-            yield from self._multiply(task, panel, left, row, (*self._mask_arrays(panel, keys), *bitmap))
+            yield from self._multiply(task, panel, left, row, (*self._mask_arrays(panel, keys), *working))
             next_row = stop_row
 
     def read(self, task: Task) -> Iterator[Block]:

@@ -34,7 +34,7 @@ def multiply_rows(
     values: Array | None,
     names: Array,
     row: tuple[Array, Array, Array, Array],
-    mask: tuple[Array, Array, Array, Array] | None,
+    mask: tuple[Array, ...] | None,
     is_last: bool,
     keys: Array,
     sums: Array,
@@ -49,14 +49,14 @@ def multiply_rows(
     The state says whether there is such a row, its first key, and where its cells start and stop in the mask.
 
     `mask` has, for each cell that is wanted, the first key of its row and its column. Then come a bit for each column,
-    and for each word of those bits the number of the row's cells before it. With a mask, a row has a total for each of
-    its cells, and not for each column.
+    for each word of those bits the number of the row's cells before it, and room to list one more partner than a row
+    has cells. With a mask, a row has a total for each of its cells, and not for each column.
     """
     (origins, starts, stops, factors), (state, totals, bits, marks) = left, row
     marked, taken, given, products = viewed(marks, uint64), 0, _0, _0
     is_open, origin, low, high = state[0] > 0, state[1], state[2], state[3]
     if mask is not None:
-        mask_origins, wanted, allowed, ranks = mask
+        mask_origins, wanted, allowed, ranks, picked = mask
     while taken < len(origins) + is_last and products < _MOST_PRODUCTS:
         if is_open and (taken == len(origins) or origins[taken] != origin):
             for group in range(uint64(len(marked))):
@@ -100,26 +100,29 @@ def multiply_rows(
         prefetch(columns, ahead + uint64(16))
         if values is not None:
             prefetch(values, ahead)
-        factor, start, stop, end = factors[taken], uint64(starts[taken]), uint64(stops[taken]), uint64(stops[taken])
-        # Where the mask's row is far shorter than the partners', each of its columns is searched for among theirs.
-        searches = mask is not None and (high - low) * uint64(_SEARCH_COST) < stop - start
-        for turn in range(high - low if searches else _1):
-            if mask is not None:  # noqa: SIM102 (numba leaves this out only if it stands alone)
-                if searches:
-                    start = _first_at_least(columns, start, end, wanted[low + turn])
-                    stop = start + uint64(columns[start] == wanted[low + turn])
-            for i in range(start, stop):
-                slot = uint64(columns[i])
-                if mask is not None:
-                    word = allowed[slot >> _6]
-                    if not word >> (slot & _63) & _1:
-                        continue
-                    slot = uint64(ranks[slot >> _6]) + count_bits(word & ((_1 << (slot & _63)) - _1))
-                value = factor if values is None else values[i]
-                totals[slot] = plus(semiring, totals, totals[slot], times(semiring, totals, factor, value))
-                bits[slot >> _6] |= _1 << (slot & _63)
-                marks[slot >> _9] = 1
-        products += end - uint64(starts[taken])
+        factor, start, stop = factors[taken], uint64(starts[taken]), uint64(stops[taken])
+        count = stop - start
+        if mask is not None:
+            # The partners that the mask wants are listed without a branch, which the processor could not predict.
+            count = _0
+            if (high - low) * uint64(_SEARCH_COST) < stop - start:
+                for cell in range(low, high):
+                    picked[count] = found = _first_at_least(columns, start, stop, wanted[cell])
+                    count += uint64(columns[found] == wanted[cell])
+            else:
+                for i in range(start, stop):
+                    picked[count], column = i, uint64(columns[i])
+                    count += allowed[column >> _6] >> (column & _63) & _1
+        for turn in range(count):
+            partner = start + turn if mask is None else picked[turn]
+            slot = uint64(columns[partner])
+            if mask is not None:
+                slot = uint64(ranks[slot >> _6]) + count_bits(allowed[slot >> _6] & ((_1 << (slot & _63)) - _1))
+            value = factor if values is None else values[partner]
+            totals[slot] = plus(semiring, totals, totals[slot], times(semiring, totals, factor, value))
+            bits[slot >> _6] |= _1 << (slot & _63)
+            marks[slot >> _9] = 1
+        products += stop - start
         taken += 1
     state[0], state[1], state[2], state[3] = is_open, origin, low, high
     return taken, int(given)
