@@ -111,7 +111,7 @@ class GivenMembers:
                 self.writers[path] = self._unstructured(path, value) if folder == "uns" else self._aligned(path, value)
 
     def _tensor(self, path: str, t: SparseTensor) -> MemberWriter:
-        self.nodes.append(t._node)
+        self.nodes.append(t._lazy)
         self.contents.append(path)
         return partial(_write_tensor, t, self._engine)
 

@@ -32,6 +32,9 @@ from tensor_engine.plan import Empty, GroupReduce, Node, Read, concatenation, re
 from tensor_engine.runtime import Engine, Job
 from tensor_engine.sources import is_instance
 from tensor_engine.tensor import elementwise
+from tensor_engine.tensor.backgrounds.moments import Grouping
+from tensor_engine.tensor.backgrounds.reducing import reduced
+from tensor_engine.tensor.backgrounds.settling import persisted
 from tensor_engine.tensor.build import as_node
 from tensor_engine.tensor.quantiles import QuantileRequest
 from tensor_engine.tensor.reductions import ReductionMethods, without_nan
@@ -182,7 +185,11 @@ class Groups(ABC, Generic[_T]):
         for name in names:
             options: dict[str, Any] = {"ddof": ddof} if name.endswith(("var", "std")) else {}
             options |= {"dtype": dtype} if name.endswith(("sum", "mean", "var", "std")) else {}
-            nodes[name] = self._result(name, **options)._node
+            nodes[name] = self._result(name, **options)._lazy
+        if any(node.is_deferred for node in nodes.values()):
+            under = self._t._under(engine)
+            computed = zip(nodes, persisted(list(nodes.values()), under), strict=True)
+            return {name: type(self._t)(node, under, self._axes) for name, node in computed}
         distinct = list(dict.fromkeys(nodes.values()))
         with Job(self._t._under(engine)) as job:
             made = dict(zip(distinct, materialize(job, distinct) if names else [], strict=True))
@@ -259,7 +266,10 @@ class GroupBy(Groups[_T]):
     def _reduce(self, t: _T, name: str, **options: Any) -> Node:
         make, (distinct, counts) = _aggregator(name, t.dtype, **options), np.unique(self._sizes, return_counts=True)
         distinct = distinct[np.argsort(-counts, kind="stable")]
-        return self._by_numbering(t._node, name, make, {self._axis: self._codes}, {self._axis: distinct})
+        plain = partial(
+            self._by_numbering, name=name, make=make, numbering={self._axis: self._codes}, sizes={self._axis: distinct}
+        )
+        return reduced(t._lazy, plain, make, Grouping((self._axis,), self._codes, len(self._sizes)) if t.size else None)
 
     def _size_node(self, axis: int, usual: int) -> Node:
         return elementwise.apply(np.add, [as_node(self._sizes - usual, self._t._engine), usual], self._t._engine)
@@ -315,9 +325,12 @@ class Coarsened(Groups[_T]):
         windows, rests = self._windows, {axis: t.shape[axis] % length for axis, length in self._windows.items()}
         if not any(rests.values()) and t.size and 2 * t.ndim <= 32:  # It is a plain reduction of a reshaped tensor.
             split = [size for axis, count in enumerate(self._shape) for size in (count, windows.get(axis, 1))]
-            return getattr(np, name)(t._like(reshape(t._node, split)), tuple(range(1, len(split), 2)), **options)._node
+            return getattr(np, name)(t._like(reshape(t._lazy, split)), tuple(range(1, len(split), 2)), **options)._lazy
         sizes = {axis: np.array([length, rests[axis] or length]) for axis, length in windows.items()}
-        return self._by_numbering(t._node, name, _aggregator(name, t.dtype, **options), windows, sizes)
+        make = _aggregator(name, t.dtype, **options)
+        return reduced(
+            t._lazy, partial(self._by_numbering, name=name, make=make, numbering=windows, sizes=sizes), make, None
+        )
 
     def _size_node(self, axis: int, usual: int) -> Node:
         engine, last = self._t._engine, (self._t.shape[axis] - 1) % usual + 1

@@ -18,6 +18,7 @@ from tensor_engine.runtime.machine import check_fits_machine
 from tensor_engine.storage import Location, StorageOptions
 from tensor_engine.store import TensorData
 from tensor_engine.tensor import labelled, scipy_output
+from tensor_engine.tensor.backgrounds.settling import persisted, streamed
 from tensor_engine.tensor.build import Destination, destination
 from tensor_engine.tensor.core import Axes, TensorCore
 from tensor_engine.tensor.dense_output import write_out
@@ -31,7 +32,7 @@ from tensor_engine.tensor.table_stream import TableStream
 class OutputMethods(TensorCore):
     def blocks(self, *, engine: Engine | None = None) -> Stream:
         """A new stream of ``(coords, values)`` blocks, in row-major order."""
-        return Stream(self._under(engine), self._node, "read", dims=self.dims)
+        return Stream(self._under(engine), self._node_under(engine), "read", dims=self.dims)
 
     def to_table(self, *, engine: Engine | None = None) -> TableStream:
         """The stored entries as a table stream: a column for each axis, and `value`.
@@ -47,8 +48,9 @@ class OutputMethods(TensorCore):
         return self.blocks(engine=engine)._table(rows, rows.row_bytes, rows.joined)
 
     def _keep(self, place: Destination) -> Self:
+        node = self._node_under(place.engine)
         with Job(place.engine) as job:
-            return self._kept(place.keep(job, self._node, self._axes), place.engine, self._axes)
+            return self._kept(place.keep(job, node, self._axes), place.engine, self._axes)
 
     def save(
         self,
@@ -85,13 +87,15 @@ class OutputMethods(TensorCore):
 
     def persist(self, *, engine: Engine | None = None) -> Self:
         """Compute a lazy tensor once, into memory or scratch space. `te.persist` computes several together."""
+        if self._lazy.is_deferred:
+            return type(self)(persisted([self._lazy], self._under(engine))[0], self._under(engine), self._axes)
         if isinstance(node := self._node, Read):
             node = node if (data := node.data.persisted()) is node.data else Read(data)
             return self if engine is None and node is self._node else type(self)(node, self._under(engine), self._axes)
         return self._keep(Destination(self._under(engine)))
 
     def _computed(self, engine: Engine | None) -> TensorData:
-        node = self.persist(engine=engine)._node
+        node = self._like(self._node_under(engine)).persist(engine=engine)._node
         assert isinstance(node, Read)
         return node.data
 
@@ -109,25 +113,24 @@ class OutputMethods(TensorCore):
         with the labels as coordinates and the cells as the array ``value``, which is returned. With `overwrite` it
         may replace such a group.
         """
+        node = streamed(self._lazy, self._under(engine))
         if out is not None:
-            return write_out(self._node, self._axes, out, overwrite, storage_options, self._under(engine))
-        dense = (
-            np.full(self.shape, self.fill_value) if any(self.fill_value.tobytes()) else np.zeros(self.shape, self.dtype)
-        )
-        fill_array(self._node, range(self.ndim), dense, self._under(engine))
+            return write_out(node, self._axes, out, overwrite, storage_options, self._under(engine))
+        dense = np.full(self.shape, node.fill) if any(node.fill.tobytes()) else np.zeros(self.shape, self.dtype)
+        fill_array(node, range(self.ndim), dense, self._under(engine))
         return dense
 
     def to_scipy(self, *, engine: Engine | None = None) -> Any:
         """A ``scipy.sparse.coo_array``, in memory. The fill value must be zero."""
-        return scipy_output.to_coo(self, self._under(engine))
+        return scipy_output.to_coo(self._zero_filled(engine), self._under(engine))
 
     def tocsr(self, *, engine: Engine | None = None) -> Any:
         """A matrix as a ``scipy.sparse.csr_array``, in memory. For scanpy, use `to_anndata`."""
-        return scipy_output.to_compressed(self, self._under(engine)).tocsr()
+        return scipy_output.to_compressed(self._zero_filled(engine), self._under(engine)).tocsr()
 
     def tocsc(self, *, engine: Engine | None = None) -> Any:
         """A matrix as a ``scipy.sparse.csc_array``, in memory."""
-        return scipy_output.to_compressed(self, self._under(engine)).tocsc()
+        return scipy_output.to_compressed(self._zero_filled(engine), self._under(engine)).tocsc()
 
     def to_pandas(self, *, engine: Engine | None = None) -> Any:
         """Return all the cells of a 1-D tensor as a pandas Series, or those of a matrix as a DataFrame, in memory.
@@ -172,7 +175,7 @@ class OutputMethods(TensorCore):
 
         Its data is the lazy tensor, or with `dense` all the cells as a NumPy array, as plotting and pandas need.
         """
-        data = self.todense() if dense else self._like(self._node, labelling.unnamed(self.ndim))
+        data = self.todense() if dense else self._like(self._lazy, labelling.unnamed(self.ndim))
         return labelled.to_xarray(data, self._axes)
 
     def spy(
