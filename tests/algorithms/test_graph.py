@@ -1,5 +1,7 @@
 """The functions of te.graph, against networkx and scipy."""
 
+import sys
+
 import networkx as nx
 import numpy as np
 import pandas as pd
@@ -11,6 +13,8 @@ from scipy.sparse import csgraph
 
 import tensor_engine as te
 from tensor_engine import graph
+from tensor_engine.algorithms.checkpoints import Checkpoints
+from tests.peaks import printed
 from tests.plan.plans import counting
 
 ALL = [graph.pagerank, graph.connected_components, graph.triangles, lambda a: graph.shortest_paths(a, 0)]
@@ -123,3 +127,57 @@ def test_bad_arguments(engine):
         graph.shortest_paths(a, 2)
     with pytest.raises(TypeError, match="position of one node"):
         graph.shortest_paths(a, [0, 1])
+
+
+@pytest.mark.parametrize("function", [graph.pagerank, graph.connected_components, ALL[3]])
+def test_an_interrupted_run_goes_on(tiny, tmp_path, monkeypatch, function):
+    """The graph is a thick band, so that each function takes many products."""
+    rows = np.arange(300).repeat(12)
+    order = np.random.default_rng(2).permutation(312) if function is graph.connected_components else np.arange(312)
+    ends = order[rows], order[rows + np.tile(np.arange(1, 13), 300)]
+    options = {"damping": 0.3} if function is graph.pagerank else {}
+    monkeypatch.setattr(Checkpoints, "is_due", lambda self, nbytes: bool(self))
+    real, calls, limit = graph._product, [], None
+
+    def product(*arguments):
+        if len(calls) == limit:
+            raise KeyboardInterrupt
+        calls.append(1)
+        return real(*arguments)
+
+    def run():
+        calls.clear()
+        with te.Engine(memory="64KiB", scratch=tmp_path / "scratch", resume=True) as engine:
+            return function(te.from_coords(ends, 1.0, (312, 312), engine=engine), **options)
+
+    monkeypatch.setattr(graph, "_product", product)
+    expected, whole = run(), len(calls)
+    limit = whole - 1
+    with pytest.raises(KeyboardInterrupt):
+        run()
+    np.testing.assert_array_equal(run(), expected)
+    assert len(calls) <= 2 < whole
+
+
+PEAKS = """
+    import sys, numpy as np, tensor_engine as te
+
+    for nodes in 2_000, 20_000:
+        random, shape = np.random.default_rng(0), (nodes, nodes)
+        ends = (random.random((2, 100 * nodes)) ** 2 * nodes).astype(int)
+        te.from_coords(tuple(ends), 1.0, shape, store=f"{sys.argv[1]}/{nodes}")
+        a = te.open(f"{sys.argv[1]}/{nodes}", engine=te.Engine(memory="16MiB", scratch=sys.argv[1], workers=2))
+        factor, peaks = np.ones((nodes, 8)), []
+        jobs = [te.graph.connected_components, te.graph.triangles, lambda a: te.graph.pagerank(a, tol=0.01)]
+        jobs += [lambda a: te.graph.shortest_paths(a, 0), lambda a: te.matmul(factor, factor.T, mask=a).sum()]
+        for job in jobs:
+            peak = watch()
+            job(a)
+            peaks.append(peak())
+    print(*peaks)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_graph_that_is_larger_than_the_budget_stays_within_it(scratch):
+    assert max(printed(PEAKS, scratch)) <= 1.1 * 16
