@@ -1,14 +1,14 @@
 """The dense accumulator: a reduction without a sort, for a result that fits in memory."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tensor_engine.execute.products import gathered_length
 from tensor_engine.model import Array, Block, Schema, batches, concatenate
 from tensor_engine.plan import Accumulate
-from tensor_engine.runtime import Task
+from tensor_engine.runtime import Lifetime, Reservation, Task
 from tensor_engine.store import BlockList, Target, write_list
 
 #: Adds a block to the totals, and marks its keys as seen, unless a total that is not zero tells that.
@@ -56,3 +56,21 @@ class Accumulator:
         if self._waiting:
             self._add_waiting()
         return [write_list(self._task, self._blocks(), self._schema, self._target)]
+
+
+class WholeTotals(NamedTuple):
+    """The totals of one task, as the array that they were added up in."""
+
+    totals: Array
+    seen: Array
+    reservation: Reservation
+
+
+class UnmergedAccumulator(Accumulator):
+    """An accumulator of one column, which leaves its task whole if there is room for that."""
+
+    def finish(self) -> list[Any]:
+        (totals,), seen = self._totals, self._seen
+        if self._waiting or not (reservation := self._task.hold(totals.nbytes + seen.nbytes, Lifetime.TRANSIT)):
+            return super().finish()
+        return [WholeTotals(totals, seen, reservation)]

@@ -11,7 +11,7 @@ from tensor_engine.execute.broadcast import repeat
 from tensor_engine.execute.elementwise import Steps
 from tensor_engine.execute.lookup import fetch, fetch_rows, finder
 from tensor_engine.execute.products import Multiplied
-from tensor_engine.execute.semiring_products import multiply_in_semiring, sample_products
+from tensor_engine.execute.semiring_products import MultipliedInSemiring, sample_products
 from tensor_engine.execute.tiles import Traceable
 from tensor_engine.model import Block, Untraceable, batches
 from tensor_engine.plan import (
@@ -65,7 +65,7 @@ def transform_of(operator: Operator, operands: Sequence[Any]) -> Transform:
         case Multiply():
             return Multiplied(action, operands[0], operator.schema.columns[0].dtype)
         case MultiplyInSemiring():
-            return partial(multiply_in_semiring, action, operands[0], operator.schema.columns[0].dtype)
+            return MultipliedInSemiring(action, operands[0], operator.schema.columns[0].dtype)
         case SampleProducts():
             return partial(
                 sample_products, action, operands, operator.inputs[0].schema, operator.schema.columns[0].dtype

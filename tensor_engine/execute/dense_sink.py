@@ -6,31 +6,50 @@ from typing import Any
 
 import numpy as np
 
+from tensor_engine.execute.accumulate import WholeTotals
 from tensor_engine.execute.flow import Flow, brought
 from tensor_engine.execute.sinks import open_entries_of
 from tensor_engine.model import Array, Block, KeySpace, batches, inverse
-from tensor_engine.plan import Node, SinkKind, Unfold
+from tensor_engine.plan import Node, RowProduct, SinkKind, Unfold
 from tensor_engine.runtime import DriverShare, Engine, Job
 from tensor_engine.sources import boxes
+from tensor_engine.store import BlockList, Scan
 
 _LONGEST_PARTITION = 2**23
 
 
-def _blocks(job: Job, node: Node, sink: SinkKind) -> tuple[int, Iterator[Block]]:
-    """How many leading axes the keys are of, and the blocks. Each value is all the cells of the other axes."""
-    rows, axes = (node.rows, len(node.rows.kept)) if isinstance(node, Unfold) else (node, node.ndim)
-    flow = Flow.of(entries := open_entries_of(job, rows, sink))
+def _rows(node: Node) -> tuple[Node, int]:
+    """Return the node to read, and how many leading axes its keys are of. A value is all cells of the other axes."""
+    return (node.rows, len(node.rows.kept)) if isinstance(node, Unfold) else (node, node.ndim)
+
+
+def _blocks(job: Job, rows: Node, entries: Scan | Flow) -> Iterator[Block]:
+    flow = Flow.of(entries)
     # A segmented scan counts the entries that are combined into its rows, of which a partition can then take more.
     per_row = max(1, (flow.count or 0) // max(1, rows.space.cells) // 4)
     partitions = flow.cut(job, min(job.result_bytes() // rows.schema.entry_bytes * per_row, _LONGEST_PARTITION))
-    return axes, brought(job, "multiply" if rows is not node else "read", entries, partitions, rows.schema)
+    return brought(job, "multiply" if isinstance(rows, RowProduct) else "read", entries, partitions, rows.schema)
+
+
+def _add_parts(job: Job, ufunc: np.ufunc, parts: list[WholeTotals | BlockList], out: Array) -> None:
+    """Combine the accumulators of a product's tasks in their order, which gives the same sums as their merge does."""
+    while parts:
+        if isinstance(part := parts.pop(0), WholeTotals):  # A sum is not marked as seen unless it is zero.
+            ufunc(out, part.totals[:, 0], out=out, where=ufunc is np.add or part.seen)
+            continue
+        for block in part.read(job.local_task()):
+            out[block.keys] = ufunc(out[block.keys], block.values[:, 0])
 
 
 def fill_array(node: Node, order: Sequence[int], out: Array, engine: Engine) -> None:
     """Put a node's entries in a NumPy array that holds its fill value, and whose axis i is its axis ``order[i]``."""
     with Job(engine) as job, np.errstate(all="ignore"):
-        axes, blocks = _blocks(job, node, SinkKind.UNORDERED)
-        space, rest = KeySpace(node.shape[:axes] or [1]), node.shape[axes:]
+        rows, axes = _rows(node)
+        is_vector = isinstance(rows, RowProduct) and out.ndim == axes == node.ndim == 1 and out.dtype == rows.dtype
+        entries: Any = open_entries_of(job, rows, SinkKind.VECTOR if is_vector else SinkKind.UNORDERED)
+        if isinstance(entries, list) and isinstance(rows, RowProduct):
+            return _add_parts(job, rows.semiring.ufunc, entries, out)
+        blocks, space, rest = _blocks(job, rows, entries), KeySpace(node.shape[:axes] or [1]), node.shape[axes:]
         view = out.transpose(inverse(order)) if axes else out.transpose(inverse(order))[None]
         for block in batches(blocks, job.local_task().batch(8 * axes + 16 * math.prod(rest))):
             view[tuple(space.decode(block.keys, by_axis=True))] = block.values.reshape(-1, *rest)
@@ -39,7 +58,8 @@ def fill_array(node: Node, order: Sequence[int], out: Array, engine: Engine) -> 
 def write_array(node: Node, order: Sequence[int], out: Any, engine: Engine) -> None:
     """Write all cells of a node, once and in order. `order` is as for `fill_array`."""
     with Job(engine) as job, np.errstate(all="ignore"):
-        axes, blocks = _blocks(job, node, SinkKind.ORDERED)
+        rows, axes = _rows(node)
+        blocks = _blocks(job, rows, open_entries_of(job, rows, SinkKind.ORDERED))
         space, rest = KeySpace(node.shape[:axes] or [1]), node.shape[axes:]
         ahead = next(blocks, None)
         max_cells = DriverShare.SMALL_BLOCK.of(engine.memory) // (out.dtype.itemsize * math.prod(rest))

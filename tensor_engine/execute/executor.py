@@ -9,7 +9,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from tensor_engine.execute.accumulate import Accumulator, Scatter
+from tensor_engine.execute.accumulate import Accumulator, Scatter, UnmergedAccumulator
 from tensor_engine.execute.background import TileScan
 from tensor_engine.execute.blockwise import transform_of
 from tensor_engine.execute.broadcast import SpreadScan
@@ -253,10 +253,10 @@ class Executor:
         if isinstance(action, KeepTable | RouteRows | CodeLabels):
             return self._table_stage(stage, self._open(stage.inputs[0]))
         entries, source = self._open(stage.inputs[0]), stage.inputs[0].action
+        if isinstance(action, Deliver):
+            return entries
         flow = Flow.of(entries)
         match action:
-            case Deliver():
-                return entries
             case Load():
                 return load_tensor(job, action, entries, schema)
             case LoadPanel():
@@ -348,8 +348,10 @@ class Executor:
                     if action.rows and isinstance(aggregator, SemiringSum):
                         scatter = partial(scatter_in_semiring, aggregator.semiring, action, *self._operands(stage))
                     target = replace(sorter.target, lifetime=Lifetime.JOB)  # Most cells may stay empty.
-                    starters.append(partial(Accumulator, scatter, action, stage.schema, target))
-                    finishers.append(partial(_merged, sorter))
+                    is_merged = job.is_keeping or not action.may_stay_apart
+                    kind = Accumulator if is_merged else UnmergedAccumulator
+                    starters.append(partial(kind, scatter, action, stage.schema, target))
+                    finishers.append(partial(_merged, sorter) if is_merged else list)
                 case Sort():
                     capacity = min(buffer // run_bytes(stage.schema), LONGEST_SCAN)
                     sorter = self._sorter(stage, action.combine, count and count * growth, capacity=capacity)

@@ -1,13 +1,27 @@
 """Products with dense operands in any semiring: entries times rows of a matrix, and two matrices at a mask's cells."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tensor_engine.execute.loading import Loaded
+from tensor_engine.execute.tiles import Traceable
 from tensor_engine.kernels import LazyModule
-from tensor_engine.model import Array, Block, Schema, Semiring, batches
+from tensor_engine.model import (
+    Array,
+    Block,
+    Projection,
+    Schema,
+    Semiring,
+    Tile,
+    Untraceable,
+    batches,
+    look_up,
+    multiply_values,
+    ones,
+)
 from tensor_engine.plan import Accumulate, MultiplyInSemiring, SampleProducts
 from tensor_engine.runtime import Task
 
@@ -25,19 +39,52 @@ def _combine(
     semiring: Semiring, targets: Array, rows: Array, values: Array, matrix: Array, out: Array, seen: Array
 ) -> None:
     values = np.require(values, out.dtype, ["C", "W", "A"]) if semiring.reads(0) else np.empty(len(values), out.dtype)
-    _kernels.combine_rows(semiring.code, semiring.identity_of(out.dtype), targets, rows, values, matrix, out, seen)
+    _kernels.combine_rows(
+        semiring.code, semiring.identity_of(out.dtype), targets, rows, values, _read_only(matrix), out, seen
+    )
 
 
-def multiply_in_semiring(
-    action: MultiplyInSemiring, get: Callable[[], Loaded], dtype: np.dtype[Any], task: Task, blocks: Iterator[Block]
-) -> Iterator[Block]:
-    semiring, matrix = action.semiring, _read_only(get().values)
-    for block in batches(blocks, batch := task.batch(64 + 3 * matrix.shape[1] * dtype.itemsize), batch // 8):
+def _vector_products(semiring: Semiring, rows: Projection, matrix: Array, dtype: np.dtype[Any], block: Block) -> Block:
+    """Multiply a block of arrays or of tiles by a matrix of one column."""
+    if not semiring.reads(1):
+        return Block(block.keys, block.values.astype(dtype) if semiring.reads(0) else ones(block))
+    factors = look_up(matrix.reshape(-1), rows.keys(block.keys))
+    return Block(block.keys, multiply_values(semiring, dtype, block.values, factors))
+
+
+@dataclass(frozen=True)
+class MultipliedInSemiring(Traceable):
+    """Entries in the order of their targets, multiplied by rows of a matrix and combined for each target."""
+
+    action: MultiplyInSemiring
+    get: Callable[[], Loaded]
+    dtype: np.dtype[Any]
+
+    def _by_vector(self, block: Block) -> Any:
+        action = self.action
+        products = _vector_products(action.semiring, action.rows, self.get().values, self.dtype, block)
+        return action.semiring.aggregator(self.dtype).lift_stretches(products, *action.targets.stretches(block.keys))
+
+    def _by_matrix(self, block: Block) -> Block:
+        action, matrix = self.action, self.get().values
         (keys, edges), rows = action.targets.stretches(block.keys), action.rows.keys(block.keys)
         places = np.arange(len(keys), dtype=np.uint32).repeat(np.diff(edges))
-        out = np.empty((len(keys), matrix.shape[1]), dtype)
-        _combine(semiring, places, rows, block.values, matrix, out, np.zeros(len(keys), bool))
-        yield Block(keys, out)
+        out = np.empty((len(keys), matrix.shape[1]), self.dtype)
+        _combine(action.semiring, places, rows, block.values, matrix, out, np.zeros(len(keys), bool))
+        return Block(keys, out)
+
+    def trace(self, task: Task, block: Block) -> Block:
+        if self.get().values.shape[1] > 1:
+            raise Untraceable
+        combined = self._by_vector(block)
+        return Block(combined.keys, combined.values.as_rows())
+
+    def on_arrays(self, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+        width = self.get().values.shape[1]
+        for block in batches(blocks, batch := task.batch(64 + 3 * width * self.dtype.itemsize), batch // 8):
+            with np.errstate(all="ignore"):
+                block = self._by_matrix(block) if width > 1 else self._by_vector(block)
+            yield Block(block.keys, np.require(block.values.reshape(-1, width), None, ["C", "W"]))
 
 
 def scatter_in_semiring(
@@ -50,8 +97,14 @@ def scatter_in_semiring(
 ) -> None:
     """Add the products of entries in any order to their rows of an accumulator."""
     assert action.rows and action.targets
-    (out,), keys, rows = totals, action.targets.keys(block.keys), action.rows.keys(block.keys)
-    _combine(semiring, keys, rows, block.values, _read_only(get().values), out, seen)
+    (out,), keys, matrix = totals, action.targets.keys(block.keys), get().values
+    if out.shape[1] == 1:
+        products = _vector_products(semiring, action.rows, matrix, out.dtype, block)
+        semiring.aggregator(out.dtype).scatter_lifted([out.reshape(-1)], seen, Block(keys, products.values))
+    elif isinstance(keys, Tile):
+        raise Untraceable
+    else:
+        _combine(semiring, keys, action.rows.keys(block.keys), block.values, matrix, out, seen)
 
 
 def sample_products(

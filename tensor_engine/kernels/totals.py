@@ -45,12 +45,19 @@ def keep_extreme_at(
     wants_greatest: int,
     skips_nan: int,
     totals: Pointer,
+    cells: int,
     seen: Pointer,
 ) -> None:
     """Keep the greatest or the least value at each place. A total counts only once its place is seen."""
-    for i in range(count[0]):
-        place = int64(places[i])
-        totals[place] = _better(totals[place] if seen[place] else values[i], values[i], wants_greatest, skips_nan)
+    length = count[0]
+    for i in range(length):
+        if cells > _CACHED:
+            ahead = int64(places[min(i + _AHEAD, length - 1)])
+            fetch(after(totals, ahead))
+            fetch(after(seen, ahead))
+        place, value = int64(places[i]), values[i]
+        best = _better(totals[place], value, wants_greatest, skips_nan)
+        totals[place] = best if seen[place] else value
         seen[place] = True
 
 

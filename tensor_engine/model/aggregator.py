@@ -177,7 +177,8 @@ class UfuncAggregator(Aggregator):
         keys = for_loop(block.keys)
         for ufunc, field, total, column in zip(self._ufuncs, self.fields, totals, block.columns, strict=True):
             if ufunc is not np.add:
-                run_loop(_totals.keep_extreme_at, keys, keys, _entries(column, field), *_EXTREMES[ufunc], total, seen)
+                values = _entries(column, field)
+                run_loop(_totals.keep_extreme_at, keys, keys, values, *_EXTREMES[ufunc], total, len(total), seen)
             else:
                 values, step = (column[:1].copy(), 0) if is_constant(column) else (_entries(column, field), 1)
                 run_loop(_totals.add_at, keys, keys, values, step, total, len(total), seen)

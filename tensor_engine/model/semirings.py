@@ -24,6 +24,11 @@ class Semiring:
     times: str
 
     @property
+    def ufunc(self) -> np.ufunc:
+        """The ufunc of `plus`."""
+        return _UFUNCS[self.plus]
+
+    @property
     def swapped(self) -> "Semiring":
         """The semiring that gives the same results when the operands change places."""
         return replace(self, times={"first": "second", "second": "first"}.get(self.times, self.times))
@@ -73,7 +78,7 @@ class SemiringSum(UfuncAggregator):
     """Combines values, or rows of them, with a semiring's `plus`."""
 
     def __init__(self, semiring: Semiring, field: Field) -> None:
-        super().__init__(field.dtype, [(_UFUNCS[semiring.plus], field)])
+        super().__init__(field.dtype, [(semiring.ufunc, field)])
         self.semiring = semiring
 
     def lift(self, block: Block) -> Block:
@@ -90,8 +95,8 @@ def multiply_values(semiring: Semiring, dtype: np.dtype[Any], left: Array, right
         return read[0] if read else np.ones(left.shape, dtype)
     products = _UFUNCS[semiring.times](*read)
     if semiring.times == "plus" and dtype.kind in "iu":
-        (first, second), top = read, np.iinfo(dtype).max
-        products[(first == top) | (second == top) | ((second > 0) & (products < first))] = top
+        (first, second), top = read, dtype.type(np.iinfo(dtype).max)
+        return np.where((first == top) | (second == top) | ((second > 0) & (products < first)), top, products)
     return products
 
 

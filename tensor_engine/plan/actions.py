@@ -348,6 +348,8 @@ class Accumulate(Stage):
     targets: Projection | None = None
     #: Whether it is given values, and not accumulators.
     lifts: bool = False
+    #: Whether the sink can take the accumulators of the tasks as they are, without a merge.
+    may_stay_apart: bool = False
 
 
 @dataclass(eq=False)

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from functools import partial
 from operator import attrgetter
 
-from tensor_engine.plan.actions import Deliver, Spool
+from tensor_engine.plan.actions import Accumulate, Deliver, Spool
 from tensor_engine.plan.graph import walk
 from tensor_engine.plan.limits import Limits
 from tensor_engine.plan.lowering.context import Lowering
@@ -26,6 +26,7 @@ class SinkKind(Enum):
 
     ORDERED = auto()  # A consumer takes them in order.
     UNORDERED = auto()  # A consumer takes them in any order.
+    VECTOR = auto()  # The same, for an array that can also take the parts of a sum, and add them up itself.
     KEPT = auto()  # They become tensors in memory or scratch space.
 
 
@@ -37,7 +38,9 @@ def optimize(roots: Sequence[Node], loadable: int) -> Sequence[Node]:
 
 
 def _finish(context: Lowering, entries: Operator, sink: SinkKind) -> Operator:
-    entries = entries if sink is SinkKind.UNORDERED else context.in_order(entries)
+    if sink is SinkKind.VECTOR and isinstance(entries.action, Accumulate):
+        entries.action.may_stay_apart = context.limits.shares_memory
+    entries = entries if sink in (SinkKind.UNORDERED, SinkKind.VECTOR) else context.in_order(entries)
     if sink is not SinkKind.KEPT:
         return Operator(Deliver(), "result", [entries])
     spool = context.spooled(entries)

@@ -7,7 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tensor_engine as te
-from tests.plan.plans import explained, run_as_explained
+from tensor_engine.execute.accumulate import UnmergedAccumulator
+from tensor_engine.runtime import Task
+from tests.plan.plans import counting, explained, run_as_explained
 from tests.support import entries_of
 from tests.tensor.models import check, pick, quietly, random_values
 
@@ -248,3 +250,17 @@ def test_on_a_cluster(on_cluster):
         product = te.matmul(left[0], right[0], semiring="min_plus", mask=mask[0])
         check(product, model("min_plus", left, right, mask[2])[0])
     check(te.matmul(p[0], b[0], semiring="min_plus"), model("min_plus", p, b)[0])
+
+
+@pytest.mark.parametrize("semiring", ["plus_times", "min_plus"])
+@pytest.mark.parametrize("room", [True, False])
+def test_a_vector_takes_the_accumulators_of_tasks_unmerged(engine, monkeypatch, semiring, room):
+    random = np.random.default_rng(6)
+    a, x = operand(random, engine, (700, 600), "f8", 0.5)[0].persist(), random_values(random, 700, "f8")
+    a = te.concatenate([a, te.zeros((700, 3), engine=engine)], axis=1).persist()
+    merged = te.matmul(x, a, semiring=semiring, out=np.empty(603))
+    if not room:
+        monkeypatch.setattr(Task, "hold", lambda *arguments: None)
+    calls = counting(monkeypatch, UnmergedAccumulator, "finish")
+    np.testing.assert_array_equal(te.matmul(x, a, semiring=semiring), merged)
+    assert len(calls) > 1
