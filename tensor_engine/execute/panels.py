@@ -27,6 +27,13 @@ class Panel(NamedTuple):
     #: The column that each number in `columns` stands for. It is empty if they stand for themselves.
     names: Array
 
+    @property
+    def row_range(self) -> tuple[int, int]:
+        """The first row, and the one after the last."""
+        if self.rows is None:
+            return self.first, self.first + len(self.pointers) - 1
+        return self.rows.item(0), self.rows.item(-1) + 1
+
     def spans(self, wanted: Array) -> tuple[Array, Array]:
         """Where the entries of each row start and stop."""
         if self.rows is None:

@@ -160,9 +160,15 @@ class MaskedProductScan(ProductScan):
         places = panel.names.searchsorted(columns)
         return Block(origins, places.view(np.uint64)).where(panel.names.take(places, mode="clip") == columns).arrays
 
+    def _left_row(self, panel: Panel, row: int) -> Scan:
+        """Return a row of the left side. If its columns are the right side's rows, only those of the panel count."""
+        group = self._action.targets.group
+        start, stop = panel.row_range if group == self._action.rows.target.cells else (0, group)
+        return self._left.narrow(row * group + start, row * group + stop)
+
     def _read_masked(self, task: Task) -> Iterator[Block]:
         panel, width, group = self._right.get(), self._action.width, self._action.targets.group
-        words, length = -(-(len(panel.names) or width) // 64), task.batch(256)
+        words, length = -(-(len(panel.names) or width) // 64), task.batch(128)
         row = self._new_row(longest := min(width, 2 * length))
         working = np.zeros(words, np.uint64), np.empty(words, np.uint32), np.empty(longest + 1, np.uint64)
         blocks, waiting, next_row = self._left.read(task), list[Block](), 0
@@ -170,7 +176,7 @@ class MaskedProductScan(ProductScan):
             first_row, stop_row = keys.item(0) // width, keys.item(-1) // width + 1
             left = _blocks_below(stop_row * group, blocks, waiting)
             if first_row < next_row:  # The last stretch ended within this row.
-                left = itertools.chain(self._left.narrow(first_row * group, next_row * group).read(task), left)
+                left = itertools.chain(self._left_row(panel, first_row).read(task), left)
             yield from self._multiply(task, panel, left, row, (*self._mask_arrays(panel, keys), *working))
             next_row = stop_row
 

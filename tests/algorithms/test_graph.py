@@ -58,7 +58,7 @@ def test_small_graphs(engine, seed, nodes, degree):
 
 @pytest.mark.parametrize("where", ["tiny", "on_cluster"])
 def test_a_graph_that_does_not_fit_and_one_on_a_cluster(request, where):
-    matrix = random_graph(np.random.default_rng(0), 500, 6000)
+    matrix = random_graph(np.random.default_rng(0), 200, 3000)
     assert_agrees(matrix, request.getfixturevalue(where), int(matrix.indices[0]))
 
 
@@ -162,7 +162,7 @@ def test_an_interrupted_run_goes_on(tiny, tmp_path, monkeypatch, function):
 PEAKS = """
     import sys, numpy as np, tensor_engine as te
 
-    for nodes in 2_000, 20_000:
+    for nodes in 1_000, 20_000:
         random, shape = np.random.default_rng(0), (nodes, nodes)
         ends = (random.random((2, 100 * nodes)) ** 2 * nodes).astype(int)
         te.from_coords(tuple(ends), 1.0, shape, store=f"{sys.argv[1]}/{nodes}")

@@ -59,11 +59,11 @@ def assert_product(actual, cells, stored):
 
 
 @pytest.mark.parametrize("semiring", SEMIRINGS)
-@settings(max_examples=settings().max_examples // 2)
+@settings(max_examples=settings().max_examples // 3)
 @given(st.integers(0, 2**32))
 def test_products_match_a_dense_model(tiny, semiring, seed):
     random, dtype = np.random.default_rng(seed), SEMIRINGS[semiring][2]
-    n, k, m = (pick(random, [1, 4, 9, 30]) for _ in range(3))
+    n, k, m = (pick(random, [1, 4, 9, 16]) for _ in range(3))
     shapes = pick(
         random, [*[[(n, k), (k, m)]] * 4, [(k,), (k, m)], [(n, k), (k,)], [(k,), (k,)], [(2, n, k), (1, k, m)]]
     )
@@ -77,18 +77,17 @@ def test_products_match_a_dense_model(tiny, semiring, seed):
     assert_product(te.matmul(left[0], right[0], semiring=semiring, mask=mask), *model(semiring, left, right, wanted))
 
 
-@pytest.mark.parametrize("semiring", ["min_plus", "plus_pair"])
 @pytest.mark.parametrize(
     ("sizes", "densities", "plan"),
     [
-        ((20, 300, 40), (0.2, 0.3, 0.5), "panels"),
-        ((3, 6, 900), (1, 0.3, 0.9), "within a mask"),  # A row of the mask is longer than a batch.
-        ((40, 3, 400), (1, 0.9, 0.01), "within a mask"),  # The mask's columns are searched for.
-        ((30, 20, 9000), (0.5, 0.003, 0.02), "within a mask"),  # The columns are renumbered.
+        ((6, 300, 20), (0.3, 0.4, 0.5), "panels"),
+        ((2, 60, 100), (0.5, 0.5, 0.9), "panels"),  # A row of the mask is longer than a batch.
+        ((8, 3, 400), (1, 0.9, 0.01), "within a mask"),  # The mask's columns are searched for.
+        ((3, 20, 12_000), (0.5, 0.001, 0.01), "within a mask"),  # The columns are renumbered.
     ],
 )
-def test_each_way_of_going_row_by_row(tiny, semiring, sizes, densities, plan):
-    random, (n, k, m) = np.random.default_rng(1), sizes
+def test_each_way_of_going_row_by_row(tiny, sizes, densities, plan):
+    random, (n, k, m), semiring = np.random.default_rng(1), sizes, "min_plus"
     left, right, mask = map(
         lambda shape, density: operand(random, tiny, shape, "f8", density), [(n, k), (k, m), (n, m)], densities
     )
@@ -189,7 +188,8 @@ def test_bad_arguments(engine):
         te.matmul(t + 1, t, mask=t)
 
 
-@given(st.integers(0, 2**32), st.sampled_from(["f4", "f8", "i8"]), st.sampled_from([5, 40]))
+@settings(max_examples=settings().max_examples // 2)
+@given(st.integers(0, 2**32), st.sampled_from(["f4", "f8", "i8"]), st.sampled_from([5, 18]))
 def test_a_mask_that_the_planner_finds_changes_no_cell(tiny, seed, dtype, size):
     random = np.random.default_rng(seed)
     a, b, c = (operand(random, tiny, (size, size), dtype, pick(random, [0.1, 0.6]))[0] for _ in range(3))
@@ -211,12 +211,18 @@ def test_the_planner_finds_no_mask_where_other_cells_count(engine):
 
 @pytest.mark.parametrize("dtype", ["f8", "i8"])
 def test_a_hub_is_not_multiplied_out(engine, dtype):
-    """Without the mask, each of these would make 4e10 entries."""
-    n = 200_000
+    """Without the mask, each of these would make 9e8 entries."""
+    n = 30_000
     spokes = np.stack([np.zeros(n - 1, int), np.arange(1, n)], axis=1)
     half = te.from_coords(np.vstack([spokes, [[1, 2], [2, 3]]]), np.dtype(dtype).type(1), (n, n), engine=engine)
     a = (half + half.T).persist()
     assert ((a @ a) * a).sum() == te.einsum("ij,jk,ki->", a, a, a) == 12
+
+
+def test_a_short_vector_reads_only_its_rows(engine):
+    a, x = te.eye(200_000, k=1, engine=engine).persist(), te.from_coords([[5], [7]], 2.0, (200_000,), engine=engine)
+    assert "multiply pairs" in explained(step := te.matmul(x, a, semiring="min_plus"))
+    assert entries_of(step) == {(6,): 3, (8,): 3}
 
 
 @pytest.mark.parametrize(

@@ -94,13 +94,20 @@ def _way(context: Lowering, node: Pair, inputs: Sequence[Operator], side: int) -
     return _Way(cost, panels, sides, product, panel, space, axes)
 
 
+def _looks_rows_up(node: Pair, inputs: Sequence[Operator], side: int) -> bool:
+    """Return whether one side has so few entries that it should read only its own rows of the other, which it can."""
+    few, many, space = inputs[side], inputs[1 - side], node.inputs[1 - side].space
+    has_rows = many.is_ordered and many.is_searchable and Projection(space, node.shared[1 - side]).keeps_order
+    return has_rows and few.max_entries * _FEW_ROWS < many.max_entries
+
+
 def lower_by_rows(context: Lowering, node: Pair, inputs: Sequence[Operator]) -> Operator | None:
-    """None if pairing the entries does better: for an inner product, keys of several words, or very many panels."""
+    """None if pairing the entries does better: for an inner product, long keys, few entries or very many panels."""
     is_inner = all(len(own) == each.ndim for own, each in zip(node.shared, node.inputs[:2], strict=True))
     if not node.is_summed or is_inner or any(each.space.words > 1 for each in (node, *node.inputs)):
         return None
     ways = list(filter(None, (_way(context, node, inputs, side) for side in (0, 1))))
-    if not ways:
+    if not ways or any(_looks_rows_up(node, inputs, side) for side in (0, 1)):
         return None
     way = min(ways, key=lambda way: (way.sorted_entries, way.panel.nbytes))
     (left, right, *masks), panel = way.sides, way.panel
