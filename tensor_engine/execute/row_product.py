@@ -163,7 +163,7 @@ class MaskedProductScan(ProductScan):
     def _left_row(self, panel: Panel, row: int) -> Scan:
         """Return a row of the left side. If its columns are the right side's rows, only those of the panel count."""
         group = self._action.targets.group
-        start, stop = panel.row_range if group == self._action.rows.target.cells else (0, group)
+        start, stop = panel.row_range if self._action.rows_trail else (0, group)
         return self._left.narrow(row * group + start, row * group + stop)
 
     def _read_masked(self, task: Task) -> Iterator[Block]:

@@ -58,8 +58,8 @@ def keep_extreme_at(
     for i in range(length):
         if cells > _CACHED:
             ahead = int64(places[min(i + _AHEAD, length - 1)])
-            fetch(after(totals, ahead))
-            fetch(after(seen, ahead))
+            _fetch((after(totals, ahead),))
+            _fetch((after(seen, ahead),))
         place, value = int64(places[i]), values[i]
         best = _better(totals[place], value, wants_greatest, skips_nan)
         totals[place] = best if seen[place] else value

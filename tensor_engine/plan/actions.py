@@ -264,6 +264,8 @@ class RowByRow(Action):
     targets: Projection
     width: int
     _: KW_ONLY
+    #: Whether the place of a left entry within its own row is the number of the panel's row that it picks.
+    rows_trail: bool = False
     semiring: Semiring = PLUS_TIMES
     finite_in: np.dtype[Any] | None = None
     computes = True

@@ -162,9 +162,9 @@ def test_an_interrupted_run_goes_on(tiny, tmp_path, monkeypatch, function):
 PEAKS = """
     import sys, numpy as np, tensor_engine as te
 
-    for nodes in 1_000, 20_000:
+    for nodes in 1_000, 40_000:
         random, shape = np.random.default_rng(0), (nodes, nodes)
-        ends = (random.random((2, 100 * nodes)) ** 2 * nodes).astype(int)
+        ends = (random.random((2, 40 * nodes)) ** 2 * nodes).astype(int)
         te.from_coords(tuple(ends), 1.0, shape, store=f"{sys.argv[1]}/{nodes}")
         a = te.open(f"{sys.argv[1]}/{nodes}", engine=te.Engine(memory="16MiB", scratch=sys.argv[1], workers=2))
         factor, peaks = np.ones((nodes, 8)), []

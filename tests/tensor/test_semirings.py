@@ -202,6 +202,15 @@ def test_a_mask_that_the_planner_finds_changes_no_cell(tiny, seed, dtype, size):
         check(result, product.todense() * c.todense())
 
 
+def test_a_long_row_of_a_mask_with_several_summed_axes(tiny):
+    random = np.random.default_rng(7)
+    a, b, c = (random.integers(0, 2, shape) * 1.0 for shape in [(2, 4, 5), (5, 4, 200), (2, 200)])
+    x, y, z = (te.asarray(each, engine=tiny) for each in (a, b, c))
+    result = te.einsum("ijk,kjl->il", x, y) * z
+    assert "within a mask, in up to" in explained(result)
+    check(result, np.einsum("ijk,kjl->il", a, b) * c)
+
+
 def test_the_planner_finds_no_mask_where_other_cells_count(engine):
     t = te.asarray(np.eye(4) + np.eye(4, k=1), engine=engine)
     for result in (t @ t) * (t + 1), (t @ t) * t + t @ t, (t @ t) + t, te.matmul(t, t, semiring="min_plus") * t:

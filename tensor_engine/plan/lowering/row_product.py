@@ -77,11 +77,12 @@ def _way(context: Lowering, node: Pair, inputs: Sequence[Operator], side: int) -
     panels = _max_panels(panel, right.max_entries)
     if -(-right.max_entries // panel.length) > _PAIR_COST * max(1, right.max_entries // panel.rows.target.cells):
         return None
-    rows = Projection(left_space, [order.index(own[i]) for i in shared])
+    picking = [order.index(own[i]) for i in shared]
     product = RowByRow(
-        rows,
+        Projection(left_space, picking),
         Projection(left_space, range(len(front))),
         panel.columns.target.cells,
+        rows_trail=picking == list(range(len(front), left_space.ndim)),
         semiring=node.semiring.swapped if side else node.semiring,
         finite_in=node.masking and node.masking.finite_in,
     )
