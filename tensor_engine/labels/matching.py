@@ -93,7 +93,7 @@ def repeated(table: LabelTable, position: int, dim: str) -> RepeatedLabelError:
     by_ids = " To label genes by their ids, give var_names='gene_ids' to te.read." if dim == "var" else ""
     return RepeatedLabelError(
         f"The label {table.at(position)!r} is on {dim!r} more than once, so positions cannot be matched by it. Make "
-        f"the labels distinct with with_labels, or add up the repeats with groupby.{by_ids}"
+        f"the labels distinct with with_labels, or add up the repeats with groupby({dim!r}, {dim!r}).sum().{by_ids}"
     )
 
 

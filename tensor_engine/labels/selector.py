@@ -275,7 +275,7 @@ class Selector:
         return pd.DatetimeIndex(instants, tz="UTC" if kind.tz else None)
 
     def _bin_starts(self, times: Any) -> Any:
-        """On an axis with the bins of a frequency, return the label of the bin that each time lies in."""
+        """Return the label of the bin that each time lies in, or the times themselves if the axis has no time bins."""
         if not isinstance(self._bins, Frequency) or times.hasnans or bool(times.tz) != bool(self._kind.tz):
             return times
         starts = holding_bins(self._bins, times)

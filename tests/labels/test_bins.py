@@ -141,7 +141,7 @@ def test_selections_go_round_with_the_period(engine, tmp_path, first):
 def test_the_last_edge_selects_the_last_bin(engine, tmp_path, edges):
     t = te.from_table(pd.DataFrame({"k": edges}), "k", bins={"k": edges}, engine=engine, store=tmp_path / "t")
     assert t.sel(k=edges[-1]) == t.sel(k=[edges[-1]]).sum() == t.sel(k=slice(edges[-1], None)).sum() == 2
-    with pytest.raises(KeyError, match="is no label"):
+    with pytest.raises(KeyError, match="is not a label"):
         t[:1].sel(k=edges[1])
 
 
@@ -162,7 +162,7 @@ def test_a_time_selects_the_bin_that_holds_it(engine, zone):
         assert t.sel(time=time) == 2 and t.sel(time=[time, "2026-03-08"]).todense().tolist() == [2, 1]
         assert t.drop(time=time).sum() == 2
     for time in ("2026-04-06", ["2026-03-01"], "2026-04"):
-        with pytest.raises(KeyError, match="is no label"):
+        with pytest.raises(KeyError, match="is not a label"):
             t.sel(time=time)
 
 

@@ -69,14 +69,14 @@ def test_slices_go_by_value(engine):
     [
         (["a", "b"], "z", "'z' is not a label of 'x'"),
         (["a", "b"], ["a", "y", "z"], r"'y' \(and 1 more\)"),
-        (["a", "b"], ["a", 1], "1 is no label"),
+        (["a", "b"], ["a", 1], "1 is not a label"),
         (["b", "a"], slice("a", "c"), "'c'"),
         ([1, 2], "1", "'1'.*int64"),
         ([1, 2], 1.5, "1.5"),
         ([1, 2], slice("a", None), "'a'"),
         (pd.date_range("2026", periods=2), "2027-01-01", "2027-01-01"),
         (pd.date_range("2026", periods=2), "soon", "soon"),
-        (pd.date_range("2026", periods=2), 0, "0 is no label"),
+        (pd.date_range("2026", periods=2), 0, "0 is not a label"),
     ],
 )
 def test_an_unknown_label_is_named(engine, labels, wanted, named):
@@ -150,7 +150,7 @@ def test_no_label_is_matched_through_a_cast_that_loses_something(engine, labels,
     t = vector(labels, engine)
     for call in (t.sel, t.drop):
         for each in (wanted, [wanted], np.array([wanted])):
-            with pytest.raises(KeyError, match="is no label"):
+            with pytest.raises(KeyError, match="is not a label"):
                 call(x=each)
 
 

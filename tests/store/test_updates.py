@@ -295,7 +295,7 @@ def test_what_cannot_be_deleted_changes_nothing(table, path):
     t = table(("a", "x", 1), ("a", "y", 2), ("b", "x", 3), store=path)
     for call, error, message in [
         (lambda: t.delete(user="a", item="x"), ValueError, "keep_labels=True"),
-        (lambda: t.delete(user="c"), KeyError, "'c' is no label"),
+        (lambda: t.delete(user="c"), KeyError, "'c' is not a label"),
         (lambda: t.delete(), TypeError, "Say what to delete"),
         (lambda: t.delete("a"), TypeError, "which axis"),
         (lambda: (t * 2).delete(user="a"), ValueError, "stored tensor"),

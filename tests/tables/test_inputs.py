@@ -138,7 +138,7 @@ def test_files_that_do_not_fit_together(engine, tmp_path):
         "a1 a1": "same coordinates",
         "a1 over": "more than once",
         "a1 cut": "only in",
-        "a1 a2 b1": "one is missing",
+        "a1 a2 b1": "a file is missing",
     }.items():
         with pytest.raises(ValueError, match=message):
             te.sample([tmp_path / f"{name}.nc" for name in names.split()], FRAME, engine=engine)
