@@ -1,11 +1,11 @@
-"""The exception classes. Each takes one message, so it crosses a process boundary unchanged."""
+"""The exception classes. Each takes one message, so it can be sent between processes unchanged."""
 
 import importlib
 from types import ModuleType
 
 
 class TensorEngineError(Exception):
-    """Base class of the errors that the engine defines."""
+    """The base class of all the errors that the engine defines."""
 
 
 class CoordinateError(TensorEngineError, ValueError, IndexError):
@@ -13,11 +13,11 @@ class CoordinateError(TensorEngineError, ValueError, IndexError):
 
 
 class DuplicateError(TensorEngineError, ValueError):
-    """A cell was given twice under the ``"error"`` policy."""
+    """A cell was given twice, and the policy for duplicates is ``"error"``."""
 
 
 class FormatError(TensorEngineError, ValueError):
-    """A file or store is not in the format that it should be."""
+    """A file or a store is not in the expected format."""
 
 
 class FileCoordinateError(FormatError, CoordinateError):
@@ -45,11 +45,11 @@ class UsageError(TensorEngineError, RuntimeError, ValueError):
 
 
 class StorageError(TensorEngineError, OSError):
-    """A store or scratch space cannot be used for what was asked of it."""
+    """A store or scratch space cannot be read or written, or lacks a feature that the operation needs."""
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
-    """Import an optional dependency, or say how to install it."""
+    """Import an optional dependency. If it is missing, raise an ImportError that names the `extra` to install."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _told: set[str] = set()
 
-#: The topic of dask's events under which workers send notices to their clients.
+#: Workers send notices to their clients as dask events with this topic.
 TOPIC = "tensor_engine-notices"
 #: While progress bars are on the terminal, this holds the function that prints a line above them.
 printers: list[Callable[[str], object]] = []
@@ -33,7 +33,7 @@ def _in_worker() -> bool:
 
 
 def warn(message: str) -> None:
-    """A UserWarning that points at the caller's own line. A worker of a cluster sends it on to the client."""
+    """Issue a UserWarning that points at the caller's own line. A worker of a cluster sends it on to the client."""
     if _in_worker():
         sys.modules["distributed"].warn(message)
         return
@@ -56,5 +56,5 @@ def tell(message: str) -> None:
 
 
 def tell_event(event: tuple[float, str]) -> None:
-    """Show the notice in an event from a worker."""
+    """Show the notice that a worker has sent to the client as a dask event."""
     tell(event[1])

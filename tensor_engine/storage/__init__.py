@@ -1,6 +1,6 @@
-"""The one seam between the engine and the places where it keeps bytes."""
+"""One interface to folders and object stores, through which the engine reads and writes files."""
 
-from tensor_engine.storage import relay as relay  # notes each fork from now on
+from tensor_engine.storage import relay as relay  # Importing it registers a hook for forks.
 from tensor_engine.storage.base import PENDING_PREFIX, NoListingError, Storage, Upload, checksum
 from tensor_engine.storage.files import File, as_file
 from tensor_engine.storage.local import FileStamp, LocalStorage

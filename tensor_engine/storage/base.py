@@ -1,4 +1,4 @@
-"""What the engine asks of a place that keeps files."""
+"""The interface that every kind of storage implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,7 +14,7 @@ PENDING_PREFIX = ".pending-"
 
 
 class NoListingError(StorageError):
-    """Listing is not allowed. If a read raises this, the file may be either missing or forbidden."""
+    """The credentials do not allow listing. If a read raises this, the file may be either missing or forbidden."""
 
 
 def checksum(data: Any) -> int:
@@ -25,14 +25,14 @@ def checksum(data: Any) -> int:
 class Upload(ABC):
     """A file that is being written from front to back."""
 
-    #: The memory that finishing may take, if that saves requests.
+    #: `finish` may take this many bytes of memory, if that saves requests.
     room = 0
 
     @abstractmethod
     def write(self, data: bytes) -> None: ...
 
     def write_all(self, buffers: Sequence[Any]) -> None:
-        """Write vectors of bytes one after the other."""
+        """Write several buffers of bytes, one after the other."""
         self.write(b"".join(buffers))
 
     @abstractmethod
@@ -41,11 +41,11 @@ class Upload(ABC):
 
     @abstractmethod
     def abandon(self) -> None:
-        """Let go of what the upload holds. Never raises, and does nothing after `finish`."""
+        """Release the upload's buffers and open files. This never raises, and does nothing after `finish`."""
 
 
 class BufferedUpload(Upload):
-    """Gives all its bytes to `store` at the end."""
+    """An upload that collects its bytes in memory, and passes them all to the function `store` when it is finished."""
 
     def __init__(self, store: Callable[[bytes], None]) -> None:
         self._store = store
@@ -64,72 +64,77 @@ class BufferedUpload(Upload):
 
 
 class Storage(ABC):
-    """Files under one root, named by relative paths with forward slashes."""
+    """A place that holds files under one root. They are named by relative paths with forward slashes."""
 
-    #: Whether an upload is held in memory until it is finished.
+    #: If this is true, an upload is held in memory until it is finished.
     buffers_uploads = False
-    #: A read of more bytes than this saves no time.
+    #: Reading more than this many bytes in one call saves no further time.
     long_read = 2**20
-    #: Whether a copy that was sent to another process reaches the same files.
+    #: If this is true, a copy of this object in another process reaches the same files.
     shareable = True
 
     @abstractmethod
     def below(self, folder: str) -> "Storage":
-        """The storage whose root is a folder of this one."""
+        """Return a storage whose root is the given folder of this one."""
 
     @abstractmethod
     def describe(self, name: str = "") -> str:
-        """The file's location, for messages. It holds no credentials."""
+        """Return the path or URL of a file, or of the root, for use in messages. It contains no credentials."""
 
     @abstractmethod
     def read(self, name: str, start: int = 0, length: int | None = None) -> bytes:
-        """The bytes in a range, fewer if the file ends early. Raises FileNotFoundError.
+        """Return `length` bytes of a file from `start` on, or fewer if the file ends early.
 
-        A negative `start`, with no `length`, counts from the end.
+        Without a `length`, it reads to the end, and a negative `start` counts from there. A missing file raises
+        FileNotFoundError.
         """
 
     @abstractmethod
     def upload(self, name: str) -> Upload:
-        """Start a file. Until it is finished, readers may see any part of it."""
+        """Start writing a file. Until the upload is finished, readers may see any part of it."""
 
     @abstractmethod
     def create(self, name: str, data: bytes) -> bool:
-        """Publish a whole, durable file unless the name is taken. Of racing callers, one gets True."""
+        """Write a file atomically and durably unless the name is taken, and return whether it was written.
+
+        If several callers race for one name, exactly one gets True.
+        """
 
     @abstractmethod
     def children(self, folder: str = "") -> list[str]:
-        """The names directly in a folder; none if it is missing."""
+        """Return the names of the files and folders directly in a folder. A missing folder gives an empty list."""
 
     @abstractmethod
     def walk(self, folder: str) -> Iterator[str]:
-        """The full names of all the files below a folder."""
+        """Yield the name, relative to the root, of every file at any depth below a folder."""
 
     @abstractmethod
     def modified(self, name: str) -> float | None:
-        """When a file was last written, in seconds since the epoch, if the storage knows."""
+        """Return when a file was last written, in seconds since the epoch, or None if the storage does not know."""
 
     @abstractmethod
     def delete(self, name: str) -> None:
         """Remove a file if it is there."""
 
     def stamp(self, name: str) -> tuple[object, ...] | None:
-        """What changes whenever the file does, if the storage knows of any such thing."""
+        """Return metadata that changes whenever the file does, such as its ETag, or None if the storage has none."""
         return None
 
     def prepare(self) -> None:  # noqa: B027
         """Make the root ready for writing. Only the driver calls this."""
 
     def check_atomic(self) -> None:  # noqa: B027
-        """Raise unless `create` can be trusted to choose one winner."""
+        """Raise unless `create` is atomic here, so that only one of several racing writers can succeed."""
 
     def not_atomic(self) -> StorageError:
+        """Return the error to raise when this storage cannot create a file atomically."""
         return StorageError(
             f"{self.describe()} cannot create a file atomically, so two writers could both commit one "
             'version. If yours is the only writer, pass storage_options={"single_writer": True}.'
         )
 
     def sync(self, names: Iterable[str]) -> None:  # noqa: B027
-        """Make finished files survive a power cut."""
+        """Flush finished files to the disk, so that they survive a power cut."""
 
     def prune(self, folder: str) -> None:  # noqa: B027
         """Remove the empty folders at and below `folder`."""
@@ -139,7 +144,7 @@ class Storage(ABC):
             self.delete(name)
 
     def start_read(self, name: str, start: int = 0, length: int | None = None) -> Callable[[], bytes]:
-        """A function that gives what `read` would. A storage with long delays starts the request at once."""
+        """Return a function that gives the result of `read`. A storage with high latency starts the request at once."""
         return partial(self.read, name, start, length)
 
     def put_all(self, files: dict[str, bytes]) -> None:
@@ -147,6 +152,7 @@ class Storage(ABC):
             self.put(name, data)
 
     def put(self, name: str, data: bytes) -> None:
+        """Write a whole file, replacing any file of that name."""
         upload = self.upload(name)
         try:
             upload.write(data)

@@ -1,4 +1,4 @@
-"""A bucket as a zarr store whose requests are those of `ObjectStorage`.
+"""A zarr store for a bucket, which makes its requests through `ObjectStorage`.
 
 zarr's own `ObjectStore` hangs after a fork, cannot open anything without the right to list, and raises errors that may
 repeat a credential.
@@ -20,13 +20,18 @@ _METADATA = "zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata"
 
 
 def _span(request: Any) -> tuple[int, ...]:
+    """Convert zarr's request for a byte range into the `start` and `length` arguments of `Storage.read`."""
     if isinstance(request, RangeByteRequest):
         return request.start, request.end - request.start
     return () if request is None else (request.offset if isinstance(request, OffsetByteRequest) else -request.suffix,)
 
 
 def _size(storage: ObjectStorage, key: str) -> int | None:
-    """None if the key is missing. Where nothing may be listed, only metadata that is refused counts as missing."""
+    """Return the size of an object, or None if it is missing.
+
+    Without the right to list, a missing object looks like a forbidden one. A refused metadata file then counts as
+    missing, and any other refused object raises NoListingError.
+    """
     try:
         return storage.size(key)
     except (FileNotFoundError, NoListingError) as error:
@@ -36,6 +41,7 @@ def _size(storage: ObjectStorage, key: str) -> int | None:
 
 
 def _read(storage: ObjectStorage, key: str, *span: int) -> bytes | None:
+    """Return the bytes of an object, or None if it is missing."""
     try:
         return storage.read(key, *span)
     except (FileNotFoundError, NoListingError) as error:
@@ -44,7 +50,7 @@ def _read(storage: ObjectStorage, key: str, *span: int) -> bytes | None:
         return None
 
 
-async def _each(names: Callable[[str], Iterable[str]], folder: str) -> AsyncGenerator[str, None]:
+async def _list_in_thread(names: Callable[[str], Iterable[str]], folder: str) -> AsyncGenerator[str, None]:
     for name in await asyncio.to_thread(lambda: list(names(folder))):
         yield name
 
@@ -89,7 +95,7 @@ class BucketStore(ObjectStore):  # type: ignore[type-arg]
         return self.list_prefix("")
 
     def list_prefix(self, prefix: str) -> AsyncGenerator[str, None]:
-        return _each(self._storage.walk, prefix)
+        return _list_in_thread(self._storage.walk, prefix)
 
     def list_dir(self, prefix: str) -> AsyncGenerator[str, None]:
-        return _each(self._storage.children, prefix)
+        return _list_in_thread(self._storage.children, prefix)

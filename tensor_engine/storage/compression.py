@@ -1,4 +1,4 @@
-"""Compressed files and archives, as streams of the bytes that they hold."""
+"""Reading and writing compressed files, and reading the members of archives, as streams of plain bytes."""
 
 import bz2
 import gzip
@@ -28,13 +28,14 @@ _SIGNATURES = {
 }
 _ARCHIVES = ("tar", "zip")
 _MAX_LAYERS = 4
-#: The members that hold a matrix, the likeliest first. SuiteSparse puts name_b.mtx and others beside name.mtx.
+#: These patterns match the members that may hold a matrix, with the likeliest first. SuiteSparse puts name_b.mtx and
+#: other files beside name.mtx.
 _MATRICES = r"\.(mtx|mm|ttx|tns|sptensor|svm|libsvm)(\.\w+)?$", r"\.(csv|tsv)(\.\w+)?$|(^|/)out\.[^/]+$", r""
-_NOTES = re.compile(r"(^|/)(\.[^/]+$|__MACOSX/|readme|licen[cs]e)", re.IGNORECASE)
+_IGNORED_MEMBERS = re.compile(r"(^|/)(\.[^/]+$|__MACOSX/|readme|licen[cs]e)", re.IGNORECASE)
 
 
 def _window(codec: str, head: bytes) -> int:
-    """The memory that decompressing takes, as the stream's first bytes state it."""
+    """Return the bytes of memory that decompressing a stream takes, judging by its codec and its first bytes."""
     if codec == "xz" and (found := re.search(rb"\x21\x01([\x00-\x28])", head[14:64])):
         return (2 | found[1][0] & 1) << (found[1][0] // 2 + 11)
     if codec == "zstd":
@@ -46,8 +47,8 @@ def _tar_files(archive: tarfile.TarFile) -> Iterator[tuple[str, tarfile.TarInfo]
     return ((posixpath.normpath(member.name), member) for member in archive if member.isfile())
 
 
-def _unpacked(layer: str, stream: Any, member: str) -> Any:
-    """The reader of one layer. It leaves `stream` to be closed by the caller."""
+def _open_layer(layer: str, stream: Any, member: str) -> Any:
+    """Return a stream that undoes one layer of compression or archiving. The caller has to close `stream` too."""
     if layer == "tar":
         archive = tarfile.open(fileobj=stream, mode="r|")  # noqa: SIM115
         return archive.extractfile(next(found for name, found in _tar_files(archive) if name == member))
@@ -61,7 +62,8 @@ def _unpacked(layer: str, stream: Any, member: str) -> Any:
 
 
 def _pick_member(names: list[str], key: str | None, label: str) -> str:
-    found = names = [name for name in names if not _NOTES.search(name)]
+    """Return the member of an archive that `key` names, or else the only one that looks like a matrix."""
+    found = names = [name for name in names if not _IGNORED_MEMBERS.search(name)]
     if key is not None:
         found = [name for name in names if name == key] or [name for name in names if name.endswith(f"/{key}")]
     elif names:
@@ -79,17 +81,17 @@ def _pick_member(names: list[str], key: str | None, label: str) -> str:
 
 @dataclass(frozen=True)
 class Content:
-    """What a file holds once it is decompressed, or one member if it is an archive. It can be sent to a worker."""
+    """The decompressed content of a file, or of one member if the file is an archive. It can be sent to a worker."""
 
     file: File
-    size: int  # as stored
-    layers: tuple[str, ...] = ()  # the outermost first
+    size: int  # This is the size of the file before it is decompressed.
+    layers: tuple[str, ...] = ()  # These are the codecs and kinds of archive, with the outermost first.
     member: str = ""
-    window: int = 0
+    window: int = 0  # Decompressing takes this many bytes of memory.
 
     @classmethod
     def of(cls, file: File, key: str | None = None) -> "Content":
-        """`key` names the member of an archive."""
+        """Detect how a file is compressed or archived, and return its content. `key` picks the member of an archive."""
         with file.open() as raw:
             content = cls(file, raw.seek(0, os.SEEK_END))
         while True:
@@ -100,7 +102,7 @@ class Content:
                 unsupported.refuse(str(content), head)
                 return content
             member = _pick_member(content._names(layer), key, str(file)) if layer in _ARCHIVES else content.member
-            # Pages of a window that a short file never reaches cost nothing.
+            # A short file fills only part of the codec's window, and untouched pages take no memory.
             window = content.window + min(_window(layer, head), 100 * content.size)
             content = replace(content, layers=(*content.layers, layer), member=member, window=window)
 
@@ -113,7 +115,7 @@ class Content:
             stream = stack.enter_context(self.file.open())
             with decoding(self):
                 for layer in self.layers:
-                    stream = stack.enter_context(_unpacked(layer, stream, self.member))
+                    stream = stack.enter_context(_open_layer(layer, stream, self.member))
             yield stream
 
     def head(self) -> bytes:
@@ -134,7 +136,7 @@ class Content:
 
 
 class _KeptOpen(io.RawIOBase):
-    """Arrow closes the stream that it compresses into."""
+    """A wrapper that keeps a stream open, because Arrow closes the stream that it compresses into."""
 
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
@@ -147,7 +149,10 @@ class _KeptOpen(io.RawIOBase):
 
 
 def compressed(stream: BinaryIO, codec: str, memory: int) -> Any:
-    """A stream to write to, as a context manager. The levels are fast ones, whose tables fit the budget."""
+    """Return a context manager for a stream that compresses into `stream`. An unknown `codec` means no compression.
+
+    It uses fast compression levels, whose tables fit a budget of `memory` bytes.
+    """
     is_roomy = memory >= 2**27
     if codec == "gzip":
         return gzip.GzipFile("", "wb", 3, stream, mtime=0)

@@ -17,16 +17,17 @@ from tensor_engine.storage.reader import RangeReader
 
 @dataclass(frozen=True)
 class File:
-    """It can be sent to a worker, and prints without credentials."""
+    """A file or folder at a local path or a URL. It can be sent to a worker, and prints without credentials."""
 
     location: str
     options: StorageOptions = field(default=None, repr=False)
-    #: If `expand` found it: the folders between it and the one that was given, or a pattern's first wildcard.
+    #: For a file that `expand` found, these are the names of the folders that lead to it, starting below the folder
+    #: that was given, or at the first wildcard of a pattern.
     folders: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def path(self) -> str | None:
-        """None unless the file is local."""
+        """Return the absolute path of a local file, or None for a remote one."""
         return local_path(self.location)
 
     @property
@@ -39,14 +40,14 @@ class File:
     __repr__ = __str__
 
     def in_bucket(self) -> tuple[Any, str] | None:
-        """The ObjectStorage of an S3 URL's bucket, and the key in it."""
+        """Return the ObjectStorage of the file's S3 bucket and its key there, or None if the file is not on S3."""
         if not s3.is_s3(self.location):
             return None
         bucket, key = s3.split(self.location)
         return open_storage(f"s3://{bucket}", self.options), key
 
     def remote(self) -> tuple[Any, str]:
-        """The fsspec file system of any other URL, and the path in it."""
+        """Return the fsspec file system and the path in it, for a URL that is not on S3."""
         from fsspec.core import url_to_fs
 
         return url_to_fs(self.location, **fsspec_options(self.options))
@@ -67,10 +68,10 @@ class File:
         return int(system.size(path))
 
     def stamp(self, *, trusts_time: bool = False) -> tuple[Any, ...] | None:
-        """Return what changes whenever the content does, or None if the storage tells nothing of the kind.
+        """Return metadata that changes whenever the file's content does, or None if the storage has none.
 
-        At a URL that is the ETag. A modification time can be copied along with a file, so it is enough by itself
-        only with `trusts_time`.
+        At a URL that is the ETag. A modification time can be copied along with a file, so it is enough by itself only
+        with `trusts_time`.
         """
         with suppress(FileNotFoundError):
             if self.path:
@@ -81,7 +82,7 @@ class File:
             system, path = self.remote()
             info = {str(name).lower(): value for name, value in system.info(path).items()}
             marks = [str(info[name]) for name in ("etag", "mtime", "last-modified") if info.get(name)]
-            # A web address is printed without its query, which may say what is asked for.
+            # The full location is included, because the query of a web address may select the content.
             return (info.get("size"), *marks, self.location) if info.get("etag") or (marks and trusts_time) else None
         return None
 
@@ -95,12 +96,12 @@ class File:
                 system.delete(path)
 
     def in_storage(self) -> tuple[Storage, str]:
-        """The folder that holds the file, and its name there."""
+        """Return the storage of the folder that holds the file, and the file's name in it."""
         folder, name = posixpath.split(self.path or self.location)
         return open_storage(folder, self.options, to_read=True), name
 
     def is_file(self) -> bool:
-        """In a bucket that may not be listed, a file that is forbidden counts as missing."""
+        """Return whether a file exists here. In a bucket that may not be listed, a forbidden file counts as missing."""
         if self.path:
             return os.path.exists(self.path) and not os.path.isdir(self.path)
         if found := self.in_bucket():
@@ -117,9 +118,10 @@ class File:
         return File(f"{folder.rstrip('/')}/{name}{mark}{query}", self.options)
 
     def expand(self) -> list["File"]:
-        """This file, or else those below this folder or matching this pattern, in order of name: 2 before 10.
+        """Return the files that this location names: itself, all the files below a folder, or the matches of a pattern.
 
-        Files whose names start with a dot or an underscore, and those below such folders, are left out of a folder.
+        They are sorted by name, with 2 before 10. Within a folder, files and subfolders whose names start with a dot or
+        an underscore are left out.
         """
         if self.is_file():
             return [self]
@@ -143,23 +145,25 @@ class File:
         top = inside if all(name.startswith(inside) for name in names) else re.split(r"[*?[]", root)[0]
         return [
             File(location, self.options, tuple(name.split("/")[top.count("/") : -1]))
-            for name, location in sorted(zip(names, locations, strict=True), key=lambda pair: _numbered(pair[0]))
+            for name, location in sorted(
+                zip(names, locations, strict=True), key=lambda pair: _natural_sort_key(pair[0])
+            )
             if not (name.startswith(inside) and any(segment[:1] in "._" for segment in name[len(inside) :].split("/")))
         ]
 
 
-def _numbered(name: str) -> tuple[str, str]:
-    """A key to sort by. dask and Arrow number the files of a table without leading zeros."""
+def _natural_sort_key(name: str) -> tuple[str, str]:
+    """Return a sort key that puts 2 before 10. dask and Arrow number the files of a table without leading zeros."""
     return re.sub(r"[0-9]+", lambda number: number[0].zfill(20), name), name
 
 
 def _keys(bucket: Any, root: str) -> list[str]:
-    """Those below a folder, or else those that match a pattern."""
+    """Return the keys in a bucket that lie below the folder `root`, or else those that match `root` as a pattern."""
     from fsspec.utils import glob_translate
 
     def below(folder: str) -> list[str]:
         sizes = dict(bucket.sizes(folder))
-        folders = set(map(posixpath.dirname, sizes))  # some tools mark a folder with an empty object
+        folders = set(map(posixpath.dirname, sizes))  # Some tools mark a folder with an empty object.
         return [key for key, size in sizes.items() if size or key not in folders]
 
     if (keys := below(root)) or not glob.has_magic(root):

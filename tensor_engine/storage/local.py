@@ -14,13 +14,14 @@ from tensor_engine.errors import StorageError
 from tensor_engine.storage.base import PENDING_PREFIX, Storage, Upload
 
 _READ_AHEAD = 2**19
-_GATHERED = 512  # buffers in one write, which is below the limit of any usual system
+_BUFFERS_PER_WRITE = 512  # This is below the limit of `writev` on any usual system.
 
-_NO_LINKS = errno.EPERM, errno.ENOTSUP, errno.ENOSYS  # from FAT, some network shares, and mounted buckets
+# Making a hard link raises one of these on FAT, on some network shares, and on mounted buckets.
+_NO_LINKS = errno.EPERM, errno.ENOTSUP, errno.ENOSYS
 
 
 class FileStamp(NamedTuple):
-    """What changes whenever a local file does.
+    """The metadata that changes whenever a local file does.
 
     Programs such as cp and rsync set the modification time, but none can set the inode or the time of change. The
     device is left out, because each host gives a shared file system a number of its own.
@@ -38,6 +39,7 @@ class FileStamp(NamedTuple):
 
 @contextmanager
 def explain_full_disk(path: str) -> Iterator[None]:
+    """Turn the error of a full disk or quota, met while writing `path`, into a StorageError that says what to do."""
     try:
         yield
     except OSError as error:
@@ -51,19 +53,23 @@ def explain_full_disk(path: str) -> Iterator[None]:
 
 
 def start_sync(descriptor: int, start: int) -> None:
-    """Have Linux start writing a file's end to the disk, so that little is left to wait for when it is synced."""
+    """Ask Linux to start writing a file to the disk from `start` on, so that a later sync has little to wait for."""
     if hasattr(os, "posix_fadvise"):
         os.posix_fadvise(descriptor, start, 0, os.POSIX_FADV_DONTNEED)
 
 
 def sync_descriptor(descriptor: int) -> None:
-    """On macOS, fsync leaves the bytes in the drive's cache, and only F_FULLFSYNC makes them survive a power cut."""
+    """Flush an open file to the disk, so that it survives a power cut.
+
+    On macOS this takes F_FULLFSYNC, because fsync leaves the bytes in the drive's cache.
+    """
     if hasattr(fcntl, "F_FULLFSYNC"):
         try:
             fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
             return
         except OSError as error:
-            if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY):  # network shares
+            # Network shares do not support F_FULLFSYNC.
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY):
                 raise
     os.fsync(descriptor)
 
@@ -74,7 +80,7 @@ def _fsync(path: str) -> None:
         with explain_full_disk(path):
             sync_descriptor(descriptor)
     except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some file systems cannot sync a folder
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some file systems cannot sync a folder.
             raise
     finally:
         os.close(descriptor)
@@ -92,8 +98,8 @@ class _LocalUpload(Upload):
                 rest = rest[self._file.write(rest) :]
 
     def write_all(self, buffers: Sequence[Any]) -> None:
-        for start in range(0, len(buffers), _GATHERED):
-            some = buffers[start : start + _GATHERED]
+        for start in range(0, len(buffers), _BUFFERS_PER_WRITE):
+            some = buffers[start : start + _BUFFERS_PER_WRITE]
             with explain_full_disk(self._path):
                 written = os.writev(self._file.fileno(), some)
             if written < sum(map(len, some)):
@@ -109,7 +115,10 @@ class _LocalUpload(Upload):
 
 
 class LocalStorage(Storage):
-    """A read opens and closes its file, so any number of runs merge under a low limit on open files."""
+    """Storage in a local folder.
+
+    Each read opens and closes its file, so any number of runs can be merged under a low limit on open files.
+    """
 
     def __init__(self, root: str, single_writer: bool = False) -> None:
         self.root, self._single_writer = os.path.abspath(root), single_writer
@@ -141,7 +150,10 @@ class LocalStorage(Storage):
             os.close(descriptor)
 
     def start_read(self, name: str, start: int = 0, length: int | None = None) -> Callable[[], bytes]:
-        """Now and then, ask the system to fetch what follows. It does that unasked only for a file that stays open."""
+        """Return a function that reads a byte range, and now and then ask the system to read ahead.
+
+        The system reads ahead by itself only in a file that stays open.
+        """
         if length and start % _READ_AHEAD + length >= _READ_AHEAD and hasattr(os, "posix_fadvise"):
             with suppress(OSError), open(self.describe(name), "rb", buffering=0) as file:
                 os.posix_fadvise(file.fileno(), start, 2 * _READ_AHEAD, os.POSIX_FADV_WILLNEED)
@@ -158,7 +170,10 @@ class LocalStorage(Storage):
         # the root, must fail rather than write where nobody will look.
         if not os.path.isdir(self.describe(folder)):
             if not folder:
-                raise StorageError(f"The folder {self.root} was removed, or this host cannot see it.")
+                raise StorageError(
+                    f"Cannot write to {self.root}: the folder was removed, or this host cannot see it. "
+                    "Use a folder that every host can see, and keep it until the job has ended."
+                )
             self._make_folder(posixpath.dirname(folder))
             with suppress(FileExistsError):
                 os.mkdir(self.describe(folder))
@@ -178,10 +193,11 @@ class LocalStorage(Storage):
         return True
 
     def _publish(self, pending: str, path: str) -> bool:
+        """Give the file at `pending` the name `path` unless that is taken, and return whether it got the name."""
         try:
             os.link(pending, path)
         except FileExistsError:
-            # NFS sends a link again if its reply is lost, and then refuses it because of itself.
+            # If the reply to a link is lost, NFS repeats the request, which then finds its own link in the way.
             with suppress(FileNotFoundError):
                 return os.path.samefile(pending, path)
             return False
@@ -246,5 +262,5 @@ class LocalStorage(Storage):
 
 @functools.lru_cache(64)
 def _restore(root: str, single_writer: bool) -> LocalStorage:
-    """Each part that a task returns comes with a copy of its storage, and all of them become one object."""
+    """Unpickle a LocalStorage. Every part that a task returns has a copy of its storage, so equal copies are shared."""
     return LocalStorage(root, single_writer)

@@ -1,4 +1,4 @@
-"""From a caller's path, URL or zarr store to something that reads and writes."""
+"""Turning a caller's path, URL or zarr store into an object that reads and writes files."""
 
 import os
 from collections.abc import Mapping
@@ -9,13 +9,13 @@ from tensor_engine.storage import s3
 from tensor_engine.storage.base import Storage
 from tensor_engine.storage.local import LocalStorage
 
-#: A path, a URL or a zarr store.
+#: A location is a path, a URL or a zarr store.
 Location: TypeAlias = Any
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 
 
 def local_path(location: Location) -> str | None:
-    """The absolute path that `location` names, or None if it is a remote URL or no path at all."""
+    """Return the absolute path that `location` names, or None if it is a remote URL or no path at all."""
     if not isinstance(location, str | os.PathLike):
         return None
     text = os.fsdecode(location)
@@ -29,7 +29,7 @@ def local_path(location: Location) -> str | None:
 
 
 def public_url(location: str) -> str:
-    """Without its user and query, which may hold credentials."""
+    """Return a URL without its user name, password and query, which may hold credentials."""
     if s3.is_s3(location):
         return "s3://" + "/".join(s3.split(location)).rstrip("/")
     url = urlsplit(location)
@@ -47,7 +47,7 @@ def _bucket_store(bucket: Any, read_only: bool = False) -> Any:
 
 
 def zarr_store(location: Location, options: StorageOptions = None) -> tuple[Any, str]:
-    """The zarr store that holds `location`, and the path within it."""
+    """Return the zarr store that holds `location`, and the path within that store."""
     from zarr.abc.store import Store
     from zarr.storage import FsspecStore, LocalStore, ObjectStore, StorePath
 
@@ -65,6 +65,7 @@ def zarr_store(location: Location, options: StorageOptions = None) -> tuple[Any,
 
 
 def open_storage(location: Location, options: StorageOptions = None, *, to_read: bool = False) -> Storage:
+    """Return the Storage for a path, a URL or a zarr store. With `to_read`, the caller promises not to write to it."""
     if isinstance(location, Storage):
         return location
     single_writer = bool((options or {}).get("single_writer"))
@@ -83,7 +84,7 @@ def open_storage(location: Location, options: StorageOptions = None, *, to_read:
             from tensor_engine.storage.bucket_store import BucketStore
             from tensor_engine.storage.objects import ObjectStorage
 
-            if type(store) is BucketStore:  # a caller's subclass may do more than pass requests on
+            if type(store) is BucketStore:  # A caller's subclass may do more than pass requests on.
                 return ObjectStorage(store.store, prefix, single_writer=single_writer)
     label = public_url(location) if isinstance(location, str) else ""
     return ZarrStorage(store, prefix, label=label, single_writer=single_writer)

@@ -1,4 +1,4 @@
-"""Private folders that can be told from those of a process that was killed.
+"""Private, locked folders, which can be cleaned up after their process is killed.
 
 The owner keeps a lock on a file in its folder. The kernel drops that lock when the process dies, so a folder whose lock
 can be taken is an orphan. Only this host's folders are examined, as shared file systems may not share their locks.
@@ -16,7 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 LOCK = "owner.lock"
-_UNCLAIMED_SECONDS = 3600  # a folder this old that has no lock file lost its owner while it was being made
+_UNCLAIMED_SECONDS = 3600  # A folder of this age that has no lock file lost its owner while it was being made.
 
 
 def _prefix() -> str:
@@ -24,19 +24,19 @@ def _prefix() -> str:
 
 
 def unique_name() -> str:
-    """Return a new name for a folder, which says what host made it."""
+    """Return a new, unique name for a folder, which includes a hash of this host's name."""
     return _prefix() + uuid.uuid4().hex
 
 
 def remove_folder(folder: str) -> None:
-    for _ in range(20):  # a cancelled task on a cluster may still be adding files
+    for _ in range(20):  # A cancelled task on a cluster may still be adding files.
         shutil.rmtree(folder, ignore_errors=True)
         if not os.path.lexists(folder):
             return
 
 
 def remove_owned(folder: str) -> None:
-    """The lock file goes last, so that an interrupted removal leaves a recognisable orphan."""
+    """Remove a locked folder. The lock file goes last, so that an interrupted removal leaves a recognisable orphan."""
     with suppress(OSError):
         for name in os.listdir(folder):
             if name != LOCK:
@@ -45,7 +45,10 @@ def remove_owned(folder: str) -> None:
 
 
 def remove_orphans(parent: str, form: str = "{}", remove: Callable[[str], None] = remove_owned) -> None:
-    """Remove this user's orphans in `parent`. `form` is a pattern for their names, with {} for the `unique_name`."""
+    """Remove the folders in `parent` that this user's killed processes left behind.
+
+    `form` is a regular expression for their names, with {} in the place of the `unique_name`.
+    """
     pattern = re.compile(form.format(re.escape(_prefix()) + "[0-9a-f]{32}"))
     with suppress(OSError):
         for name in filter(pattern.fullmatch, os.listdir(parent)):
@@ -67,10 +70,10 @@ def make_locked(path: str) -> int:
     lock = None
     try:
         os.mkdir(path, 0o700)
-        # Locked under another name first, so that nobody finds the lock file free.
+        # The file is locked under another name first, so that no other process finds it unlocked.
         claim = os.path.join(path, "claim")
         lock = os.open(claim, os.O_RDWR | os.O_CREAT, 0o600)
-        with suppress(OSError):  # where locks do not work, nobody else can take this one either
+        with suppress(OSError):  # Where locks do not work, no other process can take this one either.
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         os.rename(claim, os.path.join(path, LOCK))
         return lock

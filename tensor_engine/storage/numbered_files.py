@@ -1,4 +1,4 @@
-"""A caller's output that is one file, or a folder of numbered files if it turns out to need several."""
+"""Publishing a caller's output as one file, or as a folder of numbered files if it turns out to need several."""
 
 import itertools
 import os
@@ -14,11 +14,13 @@ from tensor_engine.storage.outputs import check_folder, published, taken
 
 
 def _paths(folder: str, suffix: str) -> Iterator[str]:
-    """The names are of one length, so that every reader takes them in order."""
+    """Yield the paths of numbered files in a folder. The names have one length, so every reader sorts them
+    correctly.
+    """
     return (os.path.join(folder, f"part-{number:08}{suffix}") for number in itertools.count())
 
 
-def _replaced(suffix: str, file: File, overwrite: bool) -> list[File]:
+def _files_to_replace(suffix: str, file: File, overwrite: bool) -> list[File]:
     """Return the files that are in the way, and raise unless they may be replaced."""
     if file.is_file():
         found, is_ours = [file], not file.path or os.path.isfile(file.path)
@@ -32,26 +34,27 @@ def _replaced(suffix: str, file: File, overwrite: bool) -> list[File]:
         found = list(map(file.child, names))
         is_ours = all(re.fullmatch(r"part-\d{8}" + re.escape(suffix), name) for name in names)
     if not is_ours:
-        raise ExistsError(f"{file} is a folder or a device that holds something else. Choose another name.")
+        raise ExistsError(f"{file} is a device, or a folder that holds something else. Choose another name.")
     if found and not overwrite:
         raise taken(file)
     return found
 
 
 def check_replaceable(file: File, suffix: str, overwrite: bool) -> None:
-    """Raise what `whole_file_or_folder` would at its start."""
-    _replaced(suffix, file, overwrite)
+    """Raise the error that `whole_file_or_folder` would raise at its start, if any, without writing anything."""
+    _files_to_replace(suffix, file, overwrite)
     if file.path:
         check_folder(os.path.realpath(file.path))
 
 
 @contextmanager
 def whole_file_or_folder(file: File, suffix: str, overwrite: bool) -> Iterator[Iterator[str]]:
-    """Give local paths to write, as many as are needed. One is `published` as a file, and several as a folder.
+    """Yield an endless iterator of local paths to write to, and publish the written files as `file` at the end.
 
-    With `overwrite`, they replace a file, or a folder that holds only such numbered files.
+    One file is published as a file, and several as a folder. With `overwrite`, they replace a file, or a folder that
+    holds only such numbered files.
     """
-    with published(file, overwrite, partial(_replaced, suffix)) as draft:
+    with published(file, overwrite, partial(_files_to_replace, suffix)) as draft:
         os.mkdir(folder := f"{draft}-files")
         yield _paths(folder, suffix)
         names = os.listdir(folder)

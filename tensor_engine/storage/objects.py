@@ -25,11 +25,11 @@ from tensor_engine.storage.relay import REQUESTS, connect, perform, relay
 from tensor_engine.storage.s3 import reason_of
 from tensor_engine.storage.temporary import temporary_folder
 
-_RANGE_BYTES = 2**22  # a longer read is made of several requests at once
-UPLOAD_CHUNK_BYTES = 5 * 2**20  # the least that S3 takes as a part of an upload
+_RANGE_BYTES = 2**22  # A longer read is split into several requests that run at once.
+UPLOAD_CHUNK_BYTES = 5 * 2**20  # This is the smallest part of an upload that S3 accepts.
 _MAX_UPLOAD_CHUNKS = 10_000
 _SECRET_WORDS = "key", "secret", "token", "password"
-#: The codes of a 403 that refuses the credentials themselves, whatever is asked for.
+#: A 403 reply with one of these codes refuses the credentials themselves, whatever was asked for.
 _BAD_CREDENTIALS = re.compile("InvalidAccessKeyId|SignatureDoesNotMatch|Token(Refresh|</Code>)|RequestTimeTooSkewed")
 
 
@@ -40,18 +40,20 @@ def _requests() -> ThreadPoolExecutor:
 
 @functools.lru_cache(64)
 def _restore(pickled: bytes, *settings: Any) -> "ObjectStorage":
-    """Each part that a task returns comes with a copy of its storage, and all of them become one object."""
+    """Unpickle an ObjectStorage. Every part that a task returns has a copy of its storage, so equal copies
+    are shared.
+    """
     storage = ObjectStorage(connect(pickled), *settings)
     storage._pickled = pickled
     return storage
 
 
-os.register_at_fork(after_in_child=_requests.cache_clear)  # a child does not have its parent's threads
+os.register_at_fork(after_in_child=_requests.cache_clear)  # A child does not have its parent's threads.
 
 
 @contextmanager
 def _sendable(file: BinaryIO) -> Iterator[BinaryIO | Path]:
-    """The file itself, or a copy with a name if another process is to read it."""
+    """Yield the file itself, or the path of a temporary copy if the relay process has to read it."""
     if not relay():
         yield file
         return
@@ -63,7 +65,7 @@ def _sendable(file: BinaryIO) -> Iterator[BinaryIO | Path]:
 
 
 class _SpooledUpload(Upload):
-    """Held in memory while one request can carry it, and in a temporary file beyond that."""
+    """An upload that is held in memory while it fits one request, and in a temporary file beyond that."""
 
     def __init__(self, storage: "ObjectStorage", name: str) -> None:
         self._storage, self._name = storage, name
@@ -99,7 +101,7 @@ class ObjectStorage(Storage):
     long_read = _RANGE_BYTES
 
     def __init__(self, store: Any, prefix: str = "", label: str = "", single_writer: bool = False) -> None:
-        """`label` names the root of the obstore `store`."""
+        """Use the keys below `prefix` in the obstore `store`. `label` names the root of `store` in messages."""
         self._store, self._single_writer = store, single_writer
         self._prefix = f"{prefix.strip('/')}/".lstrip("/")
         self._label = label or _label_of(store)
@@ -125,8 +127,8 @@ class ObjectStorage(Storage):
         return perform(self._store, function, *arguments, **options)
 
     @contextmanager
-    def _doing(self, verb: str, name: str) -> Iterator[None]:
-        """Turns obstore's errors into ones that can leave a worker, and that repeat no credential."""
+    def _translating_errors(self, verb: str, name: str) -> Iterator[None]:
+        """Turn obstore's errors into ones that can be pickled, and that repeat no credential."""
         try:
             yield
         except (FileNotFoundError, exceptions.BaseError) as error:
@@ -136,7 +138,7 @@ class ObjectStorage(Storage):
         config = getattr(self._store, "config", {})
         reason = reason_of(error, (config[key] for key in config if any(word in key for word in _SECRET_WORDS)))
         is_missing = isinstance(error, FileNotFoundError) or type(error).__name__ == "NotFoundError"
-        # obstore gives a refused listing no class of its own.
+        # obstore has no exception class for a refused listing.
         is_refused = isinstance(error, exceptions.PermissionDeniedError) or "403 Forbidden" in reason
         kind, advice = StorageError, "Check the bucket, and the endpoint, region and credentials in storage_options."
         if is_refused and verb in ("read", "list") and not _BAD_CREDENTIALS.search(reason):
@@ -152,15 +154,15 @@ class ObjectStorage(Storage):
         return kind(f"Cannot {verb} {self.describe(name)}. {advice} The client says: {reason[:600]}")
 
     def _is_listed(self, name: str) -> bool | None:
-        """None if the listing is refused too.
+        """Return whether a listing shows the file, or None if the listing is refused too.
 
-        A missing key gets a 403 unless the whole bucket may be listed, even where its own folder may be.
+        Reading a missing key gets a 403 unless the whole bucket may be listed, even where the key's own folder may be.
         """
         key = self._prefix + name
         folder, after = posixpath.dirname(key) or None, key[:-1].rstrip("/") or None
-        with suppress(NoListingError), self._doing("list", posixpath.dirname(name)):
+        with suppress(NoListingError), self._translating_errors("list", posixpath.dirname(name)):
             while page := [*itertools.chain(*self._request("list", folder, offset=after, chunk_size=1000, pages=1))]:
-                if (after := page[-1]["path"]) >= key:  # keys are listed in order
+                if (after := page[-1]["path"]) >= key:  # Keys are listed in order.
                     return any(entry["path"] == key for entry in page)
             return False
         return None
@@ -168,14 +170,14 @@ class ObjectStorage(Storage):
     def _get(self, name: str, start: int, length: int | None) -> bytes:
         span: Any = {"suffix": -start} if start < 0 else {"offset": start}
         options: Any = {"range": (start, start + length)} if length else {"range": span} if start else None
-        with self._doing("read", name):
+        with self._translating_errors("read", name):
             try:
                 return self._request("get", self._prefix + name, options=options)
-            except exceptions.NotSupportedError:  # Azure has no ranges that count from the end
+            except exceptions.NotSupportedError:  # Azure has no ranges that count from the end.
                 if start >= 0:
                     raise
             except exceptions.GenericError as error:
-                # A range that starts at or after the end is an error of no class of its own.
+                # obstore has no exception class for a range that starts at or after the end.
                 if options and "range" in str(error).lower() and self.size(name) <= max(start, 0):
                     return b""
                 raise
@@ -189,12 +191,12 @@ class ObjectStorage(Storage):
         return b"".join(wait() for wait in ranges)
 
     def start_read(self, name: str, start: int = 0, length: int | None = None) -> Callable[[], bytes]:
-        if length and length > _RANGE_BYTES:  # the pool's threads must not wait for each other
+        if length and length > _RANGE_BYTES:  # The pool's threads must not wait for each other.
             return super().start_read(name, start, length)
         return _requests().submit(self.read, name, start, length).result
 
     def _head(self, name: str) -> Any:
-        with self._doing("read", name):
+        with self._translating_errors("read", name):
             return self._request("head", self._prefix + name)
 
     def size(self, name: str) -> int:
@@ -208,7 +210,7 @@ class ObjectStorage(Storage):
         return float(self._head(name)["last_modified"].timestamp())
 
     def put(self, name: str, data: bytes) -> None:
-        with self._doing("write", name):
+        with self._translating_errors("write", name):
             self._request("put", self._prefix + name, data, use_multipart=False)
 
     def put_all(self, files: dict[str, bytes]) -> None:
@@ -221,7 +223,11 @@ class ObjectStorage(Storage):
         return _SpooledUpload(self, name)
 
     def send(self, name: str, file: BinaryIO, overwrite: bool, room: int = 0) -> bool:
-        """Publish a whole local file. False if the name is taken: for a large file, when the upload starts."""
+        """Upload a whole local file, and return False if the name is taken and `overwrite` is false.
+
+        For a large file, or with `single_writer`, the name is checked only when the upload starts. `room` is the memory
+        that the upload may use to send larger chunks.
+        """
         size = file.seek(0, os.SEEK_END)
         file.seek(0)
         if not overwrite:
@@ -230,13 +236,13 @@ class ObjectStorage(Storage):
             with suppress(FileNotFoundError):
                 self._head(name)
                 return False
-        with _sendable(file) as source, self._doing("write", name):
+        with _sendable(file) as source, self._translating_errors("write", name):
             chunk_bytes = max(UPLOAD_CHUNK_BYTES, room // 4, -(-size // _MAX_UPLOAD_CHUNKS))
             self._request("put", self._prefix + name, source, chunk_size=chunk_bytes, max_concurrency=2)
         return True
 
     def put_if_absent(self, name: str, data: bytes) -> bool:
-        with self._doing("write", name):
+        with self._translating_errors("write", name):
             try:
                 self._request("put", self._prefix + name, data, mode="create")
             except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
@@ -247,19 +253,22 @@ class ObjectStorage(Storage):
         for _ in range(8):
             if not self._single_writer and self.put_if_absent(name, data):
                 return True
-            # A put whose reply was lost is sent again, and then refused because of itself. S3 also refuses one
-            # while another is in progress, which may yet fail.
+            # If the reply to a put is lost, the put is repeated, and then finds its own object in the way. S3 also
+            # refuses a put while another is in progress, and that other one may yet fail.
             try:
                 return self.read(name, 0, len(data) + 1) == data
             except FileNotFoundError:
                 if self._single_writer:
                     self.put(name, data)
                     return True
-        raise StorageError(f"{self.describe(name)} is refused as existing, but cannot be read. Try again.")
+        raise StorageError(
+            f"Cannot create {self.describe(name)}: the server says that it exists, but does not find it when it is "
+            "read. Another writer may be creating it. Try again."
+        )
 
     def prepare(self) -> None:
-        """Some servers accept the condition of a put and ignore it."""
-        for _ in range(0 if self._checked else 2):  # twice, as a vacuum may take a probe away
+        """Check with a probe that the server honours conditional puts. Some accept the condition and ignore it."""
+        for _ in range(0 if self._checked else 2):  # It is tried twice, as a vacuum may delete a probe.
             probe = PENDING_PREFIX + uuid.uuid4().hex
             self.put(probe, b"probe")
             try:
@@ -272,15 +281,15 @@ class ObjectStorage(Storage):
             raise self.not_atomic()
 
     def children(self, folder: str = "") -> list[str]:
-        with self._doing("list", folder):
+        with self._translating_errors("list", folder):
             found = self._request("list_with_delimiter", (self._prefix + folder).rstrip("/") or None)
         paths = *found["common_prefixes"], *(entry["path"] for entry in found["objects"])
         return [path.rpartition("/")[2] for path in paths if path != (self._prefix + folder).rstrip("/")]
 
     def sizes(self, folder: str) -> Iterator[tuple[str, int]]:
-        """The name and size of each file below a folder."""
+        """Yield the name and the size of each file below a folder."""
         prefix = (self._prefix + folder).rstrip("/")
-        with self._doing("list", folder):
+        with self._translating_errors("list", folder):
             for entries in self._request("list", prefix or None, chunk_size=1000):
                 yield from ((e["path"].removeprefix(self._prefix), e["size"]) for e in entries if e["path"] != prefix)
 
@@ -288,16 +297,16 @@ class ObjectStorage(Storage):
         return (name for name, _ in self.sizes(folder))
 
     def delete(self, name: str) -> None:
-        with self._doing("delete", name), suppress(FileNotFoundError):
+        with self._translating_errors("delete", name), suppress(FileNotFoundError):
             self._request("delete", self._prefix + name)
 
     def delete_all(self, names: Iterable[str]) -> None:
         names = iter(names)
         while some := list(itertools.islice(names, 1000)):
             try:
-                with self._doing("delete", some[0]):
+                with self._translating_errors("delete", some[0]):
                     self._request("delete", [self._prefix + name for name in some])
-            except StorageError:  # some backends stop at a file that is already gone
+            except StorageError:  # Some backends stop at a file that is already gone.
                 super().delete_all(some)
 
 

@@ -20,13 +20,16 @@ from tensor_engine.storage.local import LocalStorage, explain_full_disk
 from tensor_engine.storage.locked import make_locked, remove_folder, remove_orphans, remove_owned, unique_name
 from tensor_engine.storage.temporary import temporary_folder
 
-_OTHERS = stat.S_IRWXG | stat.S_IRWXO  # the permissions of all but the owner
-#: In a hidden folder, these are the output that is being made, and a folder for the one that it replaces.
+_OTHERS = stat.S_IRWXG | stat.S_IRWXO  # These are the permissions of everyone but the owner.
+#: In a hidden folder, the output is made under the first name, and the one that it replaces is moved into a folder of
+#: the second name.
 _NEW, _OLD = "new", "old"
 
 
 class Watcher(Protocol):
-    """It is told of a local output's hidden folder before that is made, and of the output before it is renamed."""
+    """An observer that is told of a local output's hidden folder before that is made, and of the finished output before
+    it is renamed into place.
+    """
 
     def starting(self, partial: str) -> None: ...
 
@@ -37,11 +40,12 @@ watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 
 
 def taken(file: File) -> ExistsError:
-    return ExistsError(f"{file} already exists. Choose another name, or allow it to be replaced with overwrite.")
+    """Return the error to raise when an output already exists."""
+    return ExistsError(f"{file} already exists. Choose another name, or replace it with overwrite=True or --overwrite.")
 
 
 def check_folder(path: str) -> None:
-    """Raise unless the folder exists in which `path` is to lie."""
+    """Raise unless the parent folder of `path` exists."""
     if not os.path.isdir(folder := os.path.dirname(path)):
         raise FileNotFoundError(errno.ENOENT, "No such folder for the output", folder)
 
@@ -58,11 +62,14 @@ def remove_partial(hidden: str) -> None:
 
 @contextmanager
 def _draft(path: str) -> Iterator[str]:
-    """Give a free, hidden path at which to make the output for `path`. What is still there at the end is removed."""
+    """Yield an unused, hidden path at which to make the output for `path`. What is still there at the end is
+    removed.
+    """
     check_folder(path)
     folder, name = os.path.split(path)
     remove_orphans(folder, r"(?s)\..*\.{}\.partial", remove_partial)
-    hidden = os.path.join(folder, f".{name[:45]}.{unique_name()}.partial")  # at most 255 bytes, in any script
+    # The name is cut short so that it takes at most 255 bytes, whatever its characters are.
+    hidden = os.path.join(folder, f".{name[:45]}.{unique_name()}.partial")
     if watching := watcher.get():
         watching.starting(hidden)
     lock = None
@@ -85,7 +92,7 @@ def _keep_permissions(draft: str, path: str) -> None:
         old, own = os.stat(path).st_mode, stat.S_IMODE(os.stat(draft).st_mode) & ~_OTHERS
         if os.path.isdir(path) == os.path.isdir(draft):
             os.chmod(draft, own | old & _OTHERS)
-        elif not old & stat.S_IROTH:  # The bits of a file do not suit a folder, nor the other way round.
+        elif not old & stat.S_IROTH:  # A file's permissions do not suit a folder, nor the other way round.
             os.chmod(draft, own)
 
 
@@ -124,7 +131,10 @@ def _send(path: str, file: File, overwrite: bool) -> None:
 
 
 def _upload(draft: str, file: File, old: list[File], overwrite: bool) -> None:
-    """Object storage cannot rename, so a folder's files appear one by one. If that fails, the new ones are removed."""
+    """Upload a draft to the URL `file`, and then delete the `old` files that it has not replaced.
+
+    Object storage cannot rename, so a folder's files appear one by one. If that fails, the new ones are removed.
+    """
     targets = {draft: file}
     if os.path.isdir(draft):
         targets = {os.path.join(draft, name): file.child(name) for name in sorted(os.listdir(draft))}
@@ -152,7 +162,7 @@ def _check_file(file: File, overwrite: bool) -> list[File]:
 
 @contextmanager
 def published(file: File, overwrite: bool, check: Callable[[File, bool], list[File]] = _check_file) -> Iterator[str]:
-    """Give a free local path. The file or folder that is made there becomes `file` if the block ends without an error.
+    """Yield an unused local path. The file or folder made there becomes `file` if the block ends without an error.
 
     `check` raises unless what is at `file` may be replaced, which by default only a file may. It is called before and
     after the block. For a URL, it returns the old files that have to be deleted unless the upload replaces them.
@@ -173,7 +183,7 @@ def published(file: File, overwrite: bool, check: Callable[[File, bool], list[Fi
 
 @contextmanager
 def whole_file(file: File, overwrite: bool) -> Iterator[BinaryIO]:
-    """Give a stream whose bytes are `published` as `file`."""
+    """Yield a binary stream, whose bytes become `file` if the block ends without an error."""
     with published(file, overwrite) as draft, open(draft, "xb") as stream:
         yield stream
 
@@ -192,9 +202,9 @@ def _check_replaces_folder(is_replaceable: Callable[[str], bool], file: File, ov
 
 @contextmanager
 def whole_folder(file: File, overwrite: bool, is_replaceable: Callable[[str], bool]) -> Iterator[str]:
-    """Give an empty folder that is `published` as the local `file`.
+    """Yield the path of an empty folder, which becomes the local `file` if the block ends without an error.
 
-    What is there already is replaced only with `overwrite`, and only if its path `is_replaceable`.
+    What is there already is replaced only with `overwrite`, and only if `is_replaceable` returns True for its path.
     """
     with published(file, overwrite, partial(_check_replaces_folder, is_replaceable)) as draft:
         os.mkdir(draft)

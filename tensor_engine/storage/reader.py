@@ -1,7 +1,7 @@
-"""A remote file as a stream.
+"""Reading a remote file as a seekable stream.
 
-The libraries' readers are each slow at one of our two patterns. Seconds for a 24 MiB file, with 3 MiB of buffers and
-20 ms for each request:
+The readers of obstore and fsspec are each slow at one of the two ways in which we read. The table gives the seconds for
+a 24 MiB file, with 3 MiB of buffers and 20 ms for each request:
 
                                   from front to back    three Parquet columns, page by page
     this reader                   0.4                   1.1
@@ -9,7 +9,7 @@ The libraries' readers are each slow at one of our two patterns. Seconds for a 2
     fsspec, "readahead" cache     0.2                   2.2
     fsspec, "background" cache    1.1                   0.7
 
-obstore's also hangs after a fork.
+obstore's reader also hangs after a fork.
 """
 
 import io
@@ -21,13 +21,17 @@ from typing import Any
 from tensor_engine.errors import StorageError
 from tensor_engine.storage.base import Storage
 
-_WINDOW = 2**19  # the bytes of one request
-_AHEAD = 2  # windows that are requested early, once reading is seen to go straight on
-_STRAIGHT = 2**21  # bytes without a jump that show this. Parquet's reader jumps between pages of about half as many.
-_KEPT = 6
+_WINDOW = 2**19  # One request fetches a window of this many bytes.
+_WINDOWS_AHEAD = 2  # This many windows are requested early once reading is seen to be sequential.
+# Reading counts as sequential after this many bytes without a seek. Parquet's reader seeks between pages of about half
+# that size.
+_SEQUENTIAL_BYTES = 2**21
+_WINDOWS_KEPT = 6
 
 
 class RangeReader(io.RawIOBase):
+    """A seekable stream that fetches a file in windows, keeps the latest few, and requests the next ones early."""
+
     def __init__(self, storage: Storage, name: str, size: int) -> None:
         self._storage, self._name, self._size = storage, name, size
         self._position = self._last_jump = 0
@@ -56,11 +60,11 @@ class RangeReader(io.RawIOBase):
         if self._position >= self._size:
             return 0
         number, start = divmod(self._position, _WINDOW)
-        is_straight = self._position - self._last_jump >= _STRAIGHT
-        ahead = _AHEAD if is_straight else min(_AHEAD, (start + len(buffer) - 1) // _WINDOW)
+        is_sequential = self._position - self._last_jump >= _SEQUENTIAL_BYTES
+        ahead = _WINDOWS_AHEAD if is_sequential else min(_WINDOWS_AHEAD, (start + len(buffer) - 1) // _WINDOW)
         for each in range(number, number + 1 + ahead):
             self._request(each)
-        while len(self._windows) > _KEPT:
+        while len(self._windows) > _WINDOWS_KEPT:
             self._windows.popitem(last=False)
         data = memoryview(self._windows[number]())[start : start + min(len(buffer), self._size - self._position)]
         if not data and len(buffer):

@@ -1,4 +1,4 @@
-"""Requests through obstore, which also work after a fork.
+"""Making requests through obstore in a way that also works after a fork.
 
 obstore has one runtime for a process, which cannot be started again. A forked child has that runtime's sockets but not
 its threads, so a request would hang the child and upset the parent. The child therefore hands its requests to a new
@@ -24,12 +24,14 @@ from functools import lru_cache
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
-#: The requests that a process has in flight on behalf of waiting threads.
+#: A process has up to this many requests in flight on behalf of waiting threads.
 REQUESTS = 32
 
 
 def perform(store: Any, function: str, *arguments: Any, pages: int | None = None, **options: Any) -> Any:
-    """Call one of obstore's functions. `get` gives bytes, and `list` an iterator over at most `pages` lists."""
+    """Call the obstore function of the given name. `get` gives bytes, and `list` an iterator over at most `pages`
+    lists.
+    """
     import obstore
 
     result = getattr(obstore, function)(store, *arguments, **options)
@@ -40,12 +42,12 @@ def perform(store: Any, function: str, *arguments: Any, pages: int | None = None
 
 @lru_cache(16)
 def connect(pickled: bytes) -> Any:
-    """One client for all the tasks of a process, so that they share its connections."""
+    """Unpickle an obstore store once for all the tasks of a process, so that they share its connections."""
     return pickle.loads(pickled)
 
 
 class Relay:
-    """A process that performs requests. It ends when this one does."""
+    """A helper process that makes obstore requests on behalf of this process, and ends when this process does."""
 
     def __init__(self) -> None:
         self.connection, theirs = Pipe()
@@ -68,10 +70,10 @@ class Relay:
         with self._sending:
             self.connection.close()
         for future in list(self._waiting.values()):
-            future.set_result(("GenericError", "the process that made the requests of this forked one has ended"))
+            future.set_result(("GenericError", "the helper process that makes requests after a fork has ended"))
 
     def perform(self, pickled: bytes, *arguments: Any, **options: Any) -> Any:
-        """As the function `perform`, for a store that is `pickled`."""
+        """Have the helper process call an obstore function on the `pickled` store, and return the result."""
         from obstore import exceptions
 
         with self._sending:
@@ -94,7 +96,7 @@ _state = _State(False)
 
 
 def relay() -> Relay | None:
-    """None unless this process was forked from one in which obstore may have been at work."""
+    """Return the Relay if this process was forked from one that had imported obstore, and otherwise None."""
     if not _state.is_forked:
         return None
     with _state.lock:
@@ -114,14 +116,15 @@ os.register_at_fork(after_in_child=_after_fork)
 
 
 def _serve(connection: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the caller, who may need requests to clean up
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the caller, who may need requests to clean up.
     sending = threading.Lock()
 
     def answer(number: int, pickled: bytes, arguments: Any, options: Any) -> None:
         try:
             result = perform(connect(pickled), *arguments, **options)
             reply = pickle.dumps((number, None, list(result) if arguments[0] == "list" else result))
-        except BaseException as error:  # obstore's errors cannot be pickled, and its panics are no Exception
+        # obstore's errors cannot be pickled, and its panics do not derive from Exception.
+        except BaseException as error:
             reply = pickle.dumps((number, type(error).__name__, str(error)))
         with sending:
             connection.send_bytes(reply)
@@ -130,7 +133,7 @@ def _serve(connection: Connection) -> None:
     with suppress(EOFError, OSError):
         while True:
             pool.submit(answer, *connection.recv())
-    os._exit(0)  # nobody waits for the requests in flight
+    os._exit(0)  # Nobody waits for the requests that are still in flight.
 
 
 if __name__ == "__main__":

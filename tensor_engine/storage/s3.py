@@ -1,4 +1,4 @@
-"""From an s3:// URL and its options to an obstore store."""
+"""Turning an s3:// URL and its options into an obstore store."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -7,7 +7,7 @@ from typing import Any
 
 from tensor_engine.errors import import_extra
 
-#: s3fs's names, which pandas, dask and xarray users have in their options already.
+#: This maps s3fs's names of options, which users of pandas, dask and xarray already have, to obstore's.
 _ALIASES = {
     "key": "access_key_id",
     "secret": "secret_access_key",
@@ -25,15 +25,15 @@ def is_s3(location: object) -> bool:
 
 
 def split(url: str) -> tuple[str, str]:
-    """The bucket and the key."""
+    """Split an S3 URL into its bucket and its key."""
     bucket, _, key = url.partition("://")[2].partition("/")
-    if not bucket or "@" in bucket or ":" in bucket:  # the URL is not repeated, as it may hold a secret
+    if not bucket or "@" in bucket or ":" in bucket:  # The message does not repeat the URL, which may hold a secret.
         raise ValueError("An S3 URL must be s3://bucket/path. Give the endpoint and credentials in storage_options.")
     return bucket, key.strip("/")
 
 
 def reason_of(error: Exception, secrets: Iterable[str]) -> str:
-    """An error of obstore's in one line, which repeats none of the `secrets`."""
+    """Return the message of an obstore error as one line, with each of the `secrets` masked."""
     reason = " ".join(str(error).partition("\n\nDebug source")[0].split())
     for secret in filter(None, secrets):
         reason = reason.replace(secret, "***")
@@ -56,6 +56,6 @@ def open_bucket(bucket: str, options: Mapping[str, Any]) -> Any:
     settings["client_options"] = {**defaults, **settings.get("client_options", {})}
     try:
         return stores.S3Store(bucket, **{"conditional_put": "etag", **config}, **settings)
-    except Exception as error:  # obstore has several classes for this
+    except Exception as error:  # obstore has several exception classes for bad options.
         reason = reason_of(error, (value for value in config.values() if isinstance(value, str) and len(value) > 7))
         raise ValueError(f"storage_options {sorted(config)} do not describe an S3 store: {reason}") from None

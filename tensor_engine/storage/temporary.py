@@ -1,4 +1,4 @@
-"""Where temporary files go."""
+"""Choosing the folder for temporary files."""
 
 import os
 import re
@@ -10,10 +10,11 @@ import dask.config
 
 
 def is_in_memory(folder: str, mounts: str = "/proc/mounts") -> bool:
-    """Whether files in `folder` take up RAM."""
+    """Return whether files in `folder` take up RAM, as they do on a tmpfs."""
     path, deepest, kind = Path(os.path.realpath(folder)), -1, b""
     with suppress(OSError):
-        # Names are any bytes. The kernel writes a space, a tab, a newline and a backslash in them as octal escapes.
+        # A mount point's name may hold any bytes. The kernel writes a space, a tab, a newline and a backslash as octal
+        # escapes.
         for line in filter(None, Path(mounts).read_bytes().split(b"\n")):
             _, escaped, system, *_ = line.split(b" ")
             point = os.fsdecode(re.sub(rb"\\([0-3][0-7]{2})", lambda code: bytes([int(code[1], 8)]), escaped))
@@ -23,7 +24,7 @@ def is_in_memory(folder: str, mounts: str = "/proc/mounts") -> bool:
 
 
 def temporary_folder() -> str:
-    """dask's temporary directory, or a folder on a real disk if that one is in RAM."""
+    """Return dask's temporary directory, or a folder on a real disk if that directory is in RAM."""
     preferred = str(dask.config.get("temporary-directory", None) or tempfile.gettempdir())
     if is_in_memory(preferred):
         for folder in ("/var/tmp", os.path.expanduser("~/.cache"), os.path.expanduser("~")):

@@ -1,4 +1,4 @@
-"""Files that users bring but that are not read: what each is, and how to get at its matrix."""
+"""Recognising kinds of files that the engine cannot read, and telling the user how to get at their matrix."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ _AS_ARRAY = "and give the matrix to te.asarray"
 _IN_R = "In R, load it with {}, and write the matrix with Matrix::writeMM"
 _AS_CSV = 'Save the sheet as CSV. Read that with format="dense" if it is a table of cells'
 _UNPACK = "It is read only as a file of its own: unpack it if it is compressed or in an archive, and leave format= out"
-#: By a pattern for the first bytes.
+#: This maps a pattern for a file's first bytes to the kind of file and the advice.
 _KINDS = {
     rb"MATLAB 5\.0 MAT-file": (
         "a MATLAB file of version 5 to 7",
@@ -40,7 +40,7 @@ _KINDS = {
     rb"PAR1\x15": ("a Parquet file", _UNPACK),
     rb"\x93NUMPY": ("a .npy file", _UNPACK),
 }
-#: By a pattern for the name of a member.
+#: This maps a pattern for the name of a zip file's member to the kind of file and the advice.
 _ZIPPED_KINDS = {
     r"xl/workbook\.\w+": ("an Excel workbook", _AS_CSV),
     r"META-INF/manifest\.xml": ("an OpenDocument file", _AS_CSV),
@@ -49,13 +49,14 @@ _ZIPPED_KINDS = {
 
 
 def refuse(label: str, head: bytes) -> None:
-    """Raise if these first bytes, which would be read as text, are those of a known other kind of file."""
+    """Raise if `head`, the start of a file that would be read as text, shows it to be a known kind of other file."""
     for pattern, (kind, advice) in _KINDS.items():
         if re.match(pattern, head):
             raise FormatError(f"{label} is {kind}. {advice}.")
 
 
 def refuse_zip(label: str, names: Sequence[str]) -> None:
+    """Raise if the `names` of its members show a zip file to be a spreadsheet or a PyTorch file."""
     for pattern, (kind, advice) in _ZIPPED_KINDS.items():
         if any(re.fullmatch(pattern, name) for name in names):
             raise FormatError(f"{label} is {kind}. {advice}.")

@@ -9,7 +9,7 @@ from tensor_engine.storage.files import as_file
 from tensor_engine.storage.locations import Location, StorageOptions, local_path, open_storage, zarr_store
 from tensor_engine.storage.outputs import whole_folder
 
-#: The names of the files that make a folder a zarr array or group.
+#: A file with one of these names makes its folder a zarr array or group.
 ZARR_ROOTS = ("zarr.json", ".zgroup", ".zarray")
 
 
@@ -22,9 +22,10 @@ def new_zarr_group(
     replaceable: str,
     **settings: Any,
 ) -> Iterator[Any]:
-    """Give a new group, which is made with the `settings` of `zarr.create_group`.
+    """Yield a new zarr group at `location`, which is made by `zarr.create_group` with the given `settings`.
 
-    With `overwrite`, it replaces what `is_replaceable`. The words `replaceable` tell the caller what that is.
+    With `overwrite`, it replaces what is there if `is_replaceable` returns True for that. `replaceable` says in words
+    what may be replaced, for the error message.
 
     A local group is published whole. Elsewhere it is written in place, because it may be larger than any local disk,
     and is removed if the block fails.
@@ -38,7 +39,7 @@ def new_zarr_group(
             yield zarr.create_group(folder, **settings)
         return
     store, path = zarr_store(location, options)
-    # A listing may leave out what is there.
+    # A listing may leave out files that exist, so the root's metadata is looked up by name.
     has_root = any(sync(store.exists(f"{path}/{name}".lstrip("/"))) for name in ZARR_ROOTS)
     if (has_root or not sync(store.is_empty(path))) and not (overwrite and is_replaceable(StorePath(store, path))):
         raise ExistsError(

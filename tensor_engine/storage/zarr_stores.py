@@ -17,11 +17,13 @@ from tensor_engine.errors import StorageError
 from tensor_engine.storage.base import BufferedUpload, Storage, Upload
 from tensor_engine.storage.local import LocalStorage
 
-_creating = threading.Lock()  # makes `create` atomic for stores that live in this process
+_creating = threading.Lock()  # This makes `create` atomic for stores that live in this process.
 
 
 async def _listed(method: Callable[[str], AsyncIterator[str]], prefix: str) -> list[str]:
-    """Some stores' methods can only be called inside the event loop."""
+    """Collect the names that a store's listing method yields. Some such methods can be called only in the
+    event loop.
+    """
     return [name async for name in method(prefix)]
 
 
@@ -31,8 +33,9 @@ def names_in(store: Store, folder: str) -> list[str]:
 
 
 def innermost(store: Store) -> Store:
+    """Return the store that lies inside any number of `WrapperStore` objects."""
     while isinstance(store, WrapperStore):
-        store = store._store  # WrapperStore has no public name for what it wraps
+        store = store._store  # WrapperStore has no public name for what it wraps.
     return store
 
 
@@ -65,7 +68,8 @@ class ZarrStorage(Storage):
         if data is None:
             raise FileNotFoundError(self.describe(name))
         content = data.to_bytes()
-        if len(content) > (length or (-start if start < 0 else len(content))):  # an HTTP server may ignore the range
+        # An HTTP server may ignore the range and send the whole file.
+        if len(content) > (length or (-start if start < 0 else len(content))):
             return content[start:][:length]
         return content
 
@@ -78,7 +82,7 @@ class ZarrStorage(Storage):
     def create(self, name: str, data: bytes) -> bool:
         with _creating:
             sync(self.store.set_if_not_exists(self._prefix + name, cpu.Buffer.from_bytes(data)))
-        # zarr does not say who won. Callers that need to know put a token of their own in `data`.
+        # zarr does not say which writer won. Callers that need to know put a unique token in `data`.
         won = self.read(name) == data
         if won:
             self.sync([name])
