@@ -1,8 +1,8 @@
-"""Keeping an engine within its memory budget, whose shares are named in `shares`.
+"""Keeping an engine within its memory budget. The fractions of the budget are named in the module `shares`.
 
-Half of it is for running tasks, in equal shares. Most of the rest *holds* data between tasks. Data that is
-refused room goes to scratch instead, so nothing waits for held memory and jobs cannot deadlock on it. Each open job
-also has a little for its driver, which is the caller's thread that feeds it and takes its results.
+Half of the budget is for running tasks, in equal shares. Most of the rest *holds* data between tasks. Data that is
+refused room goes to scratch space instead, so nothing waits for held memory and jobs cannot deadlock on it. Each open
+job also has a little for its driver, which is the caller's thread that feeds it and takes its results.
 """
 
 import enum
@@ -24,17 +24,17 @@ from tensor_engine.runtime.shares import BudgetShare, DriverShare, RoomShare
 MIB = 2**20
 MIN_MEMORY = 16 * MIB
 MIN_SHARE = 3 * MIB // 2
-_MIN_DRIVER = 2**13  # bytes, however many jobs are open
-_OPEN_JOBS = 128  # that any budget covers
-_JOB_BYTES = 2**15  # what an open job takes beside its blocks: its plan, indexes and generators
+_MIN_DRIVER = 2**13  # A driver gets at least this many bytes, however many jobs are open.
+_OPEN_JOBS = 128  # Any budget allows at least this many open jobs.
+_JOB_BYTES = 2**15  # An open job takes this much for its plan, indexes and generators, beside its blocks.
 
 
 class Lifetime(enum.Enum):
-    """How long data is held, as the share of the budget that all data of that kind may take."""
+    """How long data is held in memory. Each value is the share of the budget that all data of that kind may take."""
 
-    TRANSIT = BudgetShare.HELD_IN_TRANSIT  # until the next task, or the caller, takes it
-    JOB = BudgetShare.HELD_FOR_JOB  # until the job ends
-    TENSOR = BudgetShare.HELD_FOR_TENSORS  # as long as a tensor is referenced
+    TRANSIT = BudgetShare.HELD_IN_TRANSIT  # The data is held until the next task, or the caller, takes it.
+    JOB = BudgetShare.HELD_FOR_JOB  # The data is held until the job ends.
+    TENSOR = BudgetShare.HELD_FOR_TENSORS  # The data is held as long as a tensor is referenced.
 
 
 def format_size(nbytes: float) -> str:
@@ -52,24 +52,28 @@ def parse_memory(memory: int | str) -> int:
         else:
             nbytes = int(memory) if isinstance(memory, float) else operator.index(memory)
     except (TypeError, ValueError, OverflowError):
-        raise ValueError(f"memory must be bytes or a size such as '512MiB'; got {memory!r}.") from None
+        raise ValueError(f"memory must be a number of bytes or a size such as '512MiB'; got {memory!r}.") from None
     if nbytes < MIN_MEMORY:
-        raise SmallBudgetError(f"memory={memory!r} is below the least budget. Give 16MiB or more.")
+        raise SmallBudgetError(f"memory={memory!r} is below the smallest possible budget. Give 16MiB or more.")
     return nbytes
 
 
 class SmallBudgetError(BudgetError, ValueError):
-    """A budget that no work can fit, which makes it a bad argument too."""
+    """A budget is too small for any work. That makes it a bad argument too, so this is also a ValueError."""
 
 
 @dataclass(frozen=True)
 class MinMemory:
-    """Memory that each task needs beyond its share, for something that cannot be cut smaller."""
+    """The memory that each task needs beyond its share, for something that cannot be cut smaller, such as a chunk.
+
+    If the budget cannot cover `nbytes`, the error names the thing as `what`, and suggests `advice`.
+    """
 
     nbytes: int = 0
     what: str = ""
     advice: str = "store the data in smaller chunks"
-    #: What another library's allocator keeps of that once it is freed. It counts once, and costs no thread.
+    #: Another library's allocator keeps this many bytes after they are freed. They count once for the process, not once
+    #: for each thread.
     retained: int = 0
 
     def __add__(self, other: "MinMemory") -> "MinMemory":
@@ -79,12 +83,12 @@ class MinMemory:
 
 @dataclass(frozen=True)
 class Shares:
-    """One job's division of the budget."""
+    """The way in which one job divides the budget among its tasks and its held data."""
 
-    threads: int  # tasks that run at once in one process
-    working: int  # what each of them may use
-    reserved: int  # that, plus the job's `MinMemory`
-    holdable: int  # what is left for held data
+    threads: int  # This many tasks run at once in one process.
+    working: int  # Each task may use this many bytes of working memory.
+    reserved: int  # Each task takes this much in all: its working memory and the job's `MinMemory`.
+    holdable: int  # This many bytes are left for held data.
 
 
 def max_threads(memory: int) -> int:
@@ -92,7 +96,11 @@ def max_threads(memory: int) -> int:
 
 
 def divide(memory: int, threads: int, need: MinMemory) -> Shares:
-    """Share out `memory`. A large `need` costs threads first, and then the room for held data."""
+    """Divide a budget of `memory` bytes among at most `threads` tasks, which each also have a fixed `need`.
+
+    A large need reduces the number of threads first, and then the room for held data. If even one task does not fit,
+    this raises BudgetError.
+    """
     planned = BudgetShare.PLANNED.of(memory) - need.retained
     pool = min(BudgetShare.TASKS.of(memory), planned)
     minimum = max(MIN_SHARE, min(need.nbytes, BudgetShare.MIN_WORKING.of(memory)))
@@ -110,34 +118,36 @@ def divide(memory: int, threads: int, need: MinMemory) -> Shares:
 
 
 class Reservation:
-    """Room for held data. It is given back when the last reference to it goes."""
+    """Room in the budget for data that stays in memory. It is given back when the last reference to this
+    object goes.
+    """
 
     def identity(self) -> None:
-        """No result depends on it."""
+        """Add nothing to a fingerprint, as no result depends on a reservation."""
 
 
 class Buffers:
-    """Working memory that a task leaves to the next of its phase, which saves the system from clearing new pages.
+    """Buffers that a task leaves to the next task of its phase, which saves the system from clearing new pages.
 
-    Meanwhile it lies in the share of a task that is not running, so it goes as soon as any other work starts.
+    Idle buffers take up the share of a task that is not running, so they are dropped as soon as any other work starts.
     """
 
     def __init__(self) -> None:
         self.idle: list[Any] = []
 
     def take(self) -> Any:
-        """None if there is none."""
+        """Remove and return an idle buffer, or return None if there is none."""
         with suppress(IndexError):
             return self.idle.pop()
 
 
 class Ledger:
-    """The memory in use by all of an engine's jobs in this process."""
+    """The record of the memory that all of an engine's jobs are using in this process."""
 
     def __init__(self, memory: int) -> None:
         self._memory = memory
         self._changed = threading.Condition()
-        self._running: dict[object, int] = {}  # the bytes of each running task
+        self._running: dict[object, int] = {}  # This has the bytes of each running task.
         self._drivers: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
         self._held = dict.fromkeys(Lifetime, 0)
         self._reservations: dict[weakref.ref[Reservation], tuple[Lifetime, int]] = {}
@@ -148,7 +158,10 @@ class Ledger:
 
     @contextmanager
     def running(self, nbytes: int, buffers: Buffers) -> Iterator[None]:
-        """Wait for room to run a task. A task that is alone always has room."""
+        """Wait until there is room for a task of `nbytes`, and count it as running during the block.
+
+        A task that is alone always has room. All idle buffers other than its own `buffers` are dropped.
+        """
         task, room = object(), BudgetShare.TASKS.of(self._memory) - nbytes
         try:
             with self._changed:
@@ -163,7 +176,7 @@ class Ledger:
                 self._changed.notify_all()
 
     def open_driver(self, job: object) -> float:
-        """Admit a job. Returns what its driver may use, as a fraction of what that of a job alone may."""
+        """Register an open job, and return its driver's memory as a fraction of what it would get if it were alone."""
         with self._changed:
             pool, taken = BudgetShare.DRIVERS.of(self._memory), list(self._drivers.values())
             if len(taken) >= (maximum := max(_OPEN_JOBS, DriverShare.BOOKKEEPING.of(self._memory) // _JOB_BYTES)):
@@ -171,7 +184,7 @@ class Ledger:
                     f"{maximum} streams and jobs are open, which is all that a budget of {format_size(self._memory)} "
                     "can cover. Close or finish some first, or give a larger memory=."
                 )
-            # Each takes a part of what is left, so that there is some for every later one.
+            # Each driver takes only a part of what is left, so that there is some for every later one.
             alone, left = BudgetShare.ONE_DRIVER.of(self._memory), pool - sum(taken)
             nbytes = max(RoomShare.LATER_DRIVER.of(left), min(_MIN_DRIVER, alone)) if taken else alone
             self._drivers[job] = nbytes
@@ -188,12 +201,13 @@ class Ledger:
                     buffers.idle.clear()
 
     def room(self, lifetime: Lifetime, holdable: int) -> int:
+        """Return how many more bytes of data with this `lifetime` may be held, if `holdable` may be held in all."""
         with self._changed:
             while self._ended:
                 kind, nbytes = self._reservations.pop(self._ended.popleft(), (lifetime, 0))
                 self._held[kind] -= nbytes
             of_kind = lifetime.value.of(self._memory) - self._held[lifetime]
-            # One job's driver is part of what is not planned. The others take the place of held data.
+            # The largest driver is paid for outside `BudgetShare.PLANNED`. The others take the place of held data.
             drivers = sorted(self._drivers.values())[:-1]
             others = sum(drivers) + len(drivers) * _JOB_BYTES
             # Several jobs leave holes in the heap, and each caller's thread has a heap of its own.
@@ -202,6 +216,7 @@ class Ledger:
             return max(0, min(of_kind, holdable - others - sum(self._held.values())))
 
     def hold(self, nbytes: int, lifetime: Lifetime, holdable: int) -> Reservation | None:
+        """Return a reservation for `nbytes` of held data, or None if there is no room."""
         with self._changed:
             if nbytes > self.room(lifetime, holdable):
                 return None

@@ -1,4 +1,4 @@
-"""Chunks of a caller's dask collection as the inputs of the engine's tasks. Only dask computes them."""
+"""Using the chunks of a caller's dask collection as the inputs of the engine's tasks. Only dask computes them."""
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -19,21 +19,23 @@ _supplied: ContextVar[Mapping[Key, Any]] = ContextVar("chunks")
 
 @contextmanager
 def portable_shuffles() -> Iterator[None]:
-    """While a frame is turned into tasks, choose the shuffle that every scheduler can run.
+    """Make dask use the shuffle that every scheduler can run, while a frame is turned into tasks.
 
-    dask picks one for the default scheduler, which need not be the engine's: its "disk" needs one host, and its "p2p"
-    needs a cluster. It takes that choice from no argument of `to_delayed`, only from its settings.
+    dask picks a shuffle for the default scheduler, which need not be the engine's: its "disk" needs one host, and its
+    "p2p" needs a cluster. The choice can be made only through dask's settings, as `to_delayed` has no argument for it.
     """
     with dask.config.set({"dataframe.shuffle.method": "tasks"}):
         yield
 
 
 class Collection:
-    """A dask array or frame. A worker is sent none of it."""
+    """A wrapper for a dask array or frame. When it is pickled for a worker, the collection and its graph are
+    left out.
+    """
 
     def __init__(self, data: Any, name: str | None = None) -> None:
         self._data, self._requests, self.is_sent = data, 0, data is None
-        #: What the keys of an array's chunks start with. A frame has no such name until it is optimised.
+        #: The keys of an array's chunks start with this name. A frame has no such name until it is optimised.
         self._name = data.name if hasattr(data, "numblocks") else name
         self._is_array = self._name is not None
 
@@ -45,7 +47,7 @@ class Collection:
 
     @cached_property
     def _whole(self) -> tuple[dict[Key, Any], list[Key]]:
-        """The optimised tasks of all chunks, and the keys of a frame's partitions."""
+        """Return the optimised graph for all chunks and, for a frame, the keys of its partitions."""
         if self._is_array:
             return self._optimised(self._data.__dask_keys__()), []
         with portable_shuffles():
@@ -59,7 +61,7 @@ class Collection:
         return self._with_futures(dict(self._data.__dask_optimize__(self._data.__dask_graph__(), keys)), flatten(keys))
 
     def _with_futures(self, graph: dict[Key, Any], keys: Iterable[Key]) -> dict[Key, Any]:
-        """Optimising drops the futures of a persisted collection, and leaves their keys dangling."""
+        """Add to an optimised graph the futures of a persisted collection that it needs, which optimising drops."""
         wanted = {*keys, *(key for task in graph.values() for key in getattr(task, "dependencies", ()))}
         if (missing := wanted - graph.keys()) and (distributed := sys.modules.get("distributed")):
             graph |= {future.key: future for future in distributed.futures_of(self._data) if future.key in missing}
@@ -69,10 +71,11 @@ class Collection:
         return Chunk(self, (self._name, *map(int, index)) if self._name else self._whole[1][index[0]])
 
     def partitions(self) -> int:
-        """The number of chunks on the first axis. Optimising a frame can change it."""
+        """Return the number of chunks on the first axis. A frame is optimised first, as that can change the number."""
         return self._data.numblocks[0] if self._is_array else len(self._whole[1])
 
     def tasks(self, keys: list[Key]) -> dict[Key, Any]:
+        """Return the dask graph that computes the chunks with the given keys."""
         from dask.optimization import cull
 
         # Optimising for a few chunks is quick once, but takes time in proportion to all chunks if it is repeated.
@@ -84,19 +87,22 @@ class Collection:
 
 @dataclass(frozen=True)
 class Chunk:
-    """A task that lists this among its `inputs` is started by dask once the chunk is computed."""
+    """One chunk of a dask collection. dask computes it before it starts any task that lists it among its `inputs`."""
 
     collection: Collection
     key: Key
 
     def value(self) -> Any:
-        """Outside such a task, dask computes it now."""
+        """Return the chunk's data. Unless it has been supplied to this thread, as a task's inputs are, dask computes it
+        now.
+        """
         if self.key in (supplied := _supplied.get({})):
             return supplied[self.key]
         return _compute([self])[self.key]
 
 
 def graph_of(chunks: Iterable[Chunk]) -> dict[Key, Any]:
+    """Return one dask graph that computes all the given chunks."""
     keys: dict[Collection, dict[Key, None]] = {}
     for chunk in chunks:
         keys.setdefault(chunk.collection, {})[chunk.key] = None
@@ -104,7 +110,10 @@ def graph_of(chunks: Iterable[Chunk]) -> dict[Key, Any]:
 
 
 def with_futures_fetched(graph: dict[Key, Any]) -> dict[Key, Any]:
-    """For a scheduler in this process, which has to ask a persisted collection's cluster for each chunk."""
+    """Prepare a graph for a scheduler in this process, by replacing each future with a task that fetches its result.
+
+    A graph with a p2p shuffle is refused, because only a cluster can run it.
+    """
     from dask.task_spec import Task
 
     if any(isinstance(key, str) and key.startswith("shuffle-barrier-") for key in graph):
@@ -117,7 +126,7 @@ def with_futures_fetched(graph: dict[Key, Any]) -> dict[Key, Any]:
 
 
 def _compute(chunks: Sequence[Chunk]) -> dict[Key, Any]:
-    """The values of some chunks by key, from the scheduler that the caller's own `compute` would use."""
+    """Compute chunks on the scheduler that the caller's own `compute` would use, and return their values by key."""
     from dask.base import get_scheduler
     from dask.local import get_sync
 
@@ -128,7 +137,7 @@ def _compute(chunks: Sequence[Chunk]) -> dict[Key, Any]:
 
 @contextmanager
 def supplying(values: Mapping[Key, Any]) -> Iterator[None]:
-    """Let `Chunk.value` find these in this thread."""
+    """Make `Chunk.value` return the given values of chunks in this thread, during the block."""
     token = _supplied.set({**_supplied.get({}), **values})
     try:
         yield
@@ -137,6 +146,9 @@ def supplying(values: Mapping[Key, Any]) -> Iterator[None]:
 
 
 def computed(chunks: Sequence[Chunk]) -> AbstractContextManager[None]:
-    """Have dask compute chunks together, for `Chunk.value` to find. A task's own inputs are there already."""
+    """Compute chunks together, and return a context in which `Chunk.value` returns them at once.
+
+    Chunks that are already supplied, such as a task's own inputs, are not computed again.
+    """
     missing = [chunk for chunk in chunks if chunk.key not in _supplied.get({})]
     return supplying(_compute(missing)) if missing else nullcontext()

@@ -26,7 +26,7 @@ def is_client(scheduler: object) -> bool:
 
 
 class _DefaultMemory(str):
-    """Tells the default budget, which may shrink, from the same size given by the caller."""
+    """A string that marks the default budget, which may shrink, as distinct from the same size given by the caller."""
 
 
 _DEFAULT_MEMORY = _DefaultMemory("1GiB")
@@ -42,22 +42,23 @@ class Engine:
     Parameters
     ----------
     memory
-        Bytes or a size string, at least 16 MiB: the working memory of all this engine's jobs and threads
-        in one process, and so per worker on a cluster. The default shrinks to fit a cgroup or worker limit.
+        The working memory of all this engine's jobs and threads in one process, as a number of bytes or a string such
+        as ``"512MiB"``. It must be at least 16 MiB. On a cluster, each worker gets this much. The default shrinks to
+        fit the limit of a container (cgroup) or a worker.
     scratch
-        The folder, URL or zarr store under which spills go. By default dask's temporary directory, or a real
-        disk if that is a tmpfs. On a cluster, the client and every worker must see it.
+        The folder, URL or zarr store for temporary data that does not fit in memory. The default is dask's temporary
+        directory, or a real disk if that is a tmpfs. On a cluster, the client and every worker must see it.
     scheduler
-        ``None`` (the active ``distributed.Client``, else threads), ``"threads"``, ``"synchronous"`` or a
-        ``Client``.
+        Where tasks run: ``"threads"``, ``"synchronous"`` or a ``distributed.Client``. The default is the active
+        client if there is one, and otherwise threads.
     workers
-        Local threads. By default the cores that this process may use. Fewer run if the budget is too
-        small for them.
+        The number of local threads. The default is the number of cores that this process may use. Fewer run if the
+        budget is too small for them.
     progress
-        ``None`` (a bar on a terminal or in a notebook), ``False``, ``True``, or a function that is called
-        with ``(phase, done, total)``; ``total`` is ``None`` while it is unknown.
+        Whether to show progress bars. By default they are shown on a terminal or in a notebook. A function is called
+        with ``(phase, done, total)`` instead, where ``total`` is ``None`` while it is unknown.
     storage_options
-        Settings for a `scratch` that is a URL.
+        The endpoint, credentials and other settings to use if `scratch` is a URL.
     resume
         Keep finished work in `scratch`, which must be a folder, so that a program that was killed or failed skips it
         when it is run again, unless its input, options or functions have changed. A clean finish removes it.
@@ -97,8 +98,8 @@ class Engine:
             raise TypeError(f"resume must be True or False; got {resume!r}. The folder for kept work is scratch=.")
         if resume and not isinstance(self._scratch_root, LocalStorage):
             raise ValueError(
-                "Resuming keeps work in a folder, whose locks tell whether its process still runs. Give one that the "
-                "next run will see too as scratch=."
+                "resume=True needs a folder to keep finished work in, and cannot use a URL or the default scratch "
+                "space. Set scratch= to a folder that the next run will see too."
             )
         self._journal = Journal(self._scratch_root.describe()) if resume and self._scratch_root else None
         self._scheduler = scheduler
@@ -110,7 +111,9 @@ class Engine:
         _engines[self._id] = self
 
     def _start(self) -> None:
-        """Make what belongs to one process."""
+        """Create the ledger, scratch space and thread pools, which belong to one process and are made again after a
+        fork.
+        """
         self._ledger = budget.Ledger(self._memory)
         root = self._scratch_root
         is_folder = root is None or isinstance(root, LocalStorage)
@@ -118,7 +121,7 @@ class Engine:
         self._pool = ThreadPoolExecutor(self._workers, THREAD_PREFIX)
         self._waiters = ThreadPoolExecutor(self._workers + 1, f"{THREAD_PREFIX}-wait")
         self._jobs: weakref.WeakSet[_Closable] = weakref.WeakSet()
-        self._kept: list[ScratchDir] = []  # scratch that stays until the engine closes
+        self._kept: list[ScratchDir] = []  # This scratch space stays until the engine closes.
 
     @property
     def memory(self) -> int:
@@ -128,7 +131,8 @@ class Engine:
     def close(self) -> None:
         """Stop this engine's jobs and remove its scratch space. Stored tensors are not affected.
 
-        With ``resume=True``, kept work stays if an exception is on its way, as in a ``finally`` clause.
+        With ``resume=True``, kept work stays if this is called while an exception is being raised or handled, as in a
+        ``finally`` clause.
         """
         self._close(sys.exception())
 
@@ -174,7 +178,7 @@ _lock = threading.Lock()
 
 
 def _restore(identity: str, memory: int | str, scratch: Location, scheduler: Any, workers: int) -> Engine:
-    """All the copies of an engine in one process are one object, so they share one budget."""
+    """Unpickle an engine. All its copies in one process become one object, so they share one budget."""
     with _lock:
         engine = _engines.get(identity)
         if engine is None or engine._closed:
@@ -184,7 +188,7 @@ def _restore(identity: str, memory: int | str, scratch: Location, scheduler: Any
 
 
 def resolve_engine(engine: Engine | None) -> Engine:
-    """`engine`, or the one that calls without an engine share."""
+    """Return `engine`, or if that is None, the default engine that all calls without an engine share."""
     global _default
     if engine is None:
         with _lock:
@@ -197,7 +201,9 @@ def resolve_engine(engine: Engine | None) -> Engine:
 
 
 def _after_fork() -> None:
-    """A child has none of its parent's threads, and does not own its scratch space."""
+    """Restart every engine in a forked child, which has none of its parent's threads and does not own its scratch
+    space.
+    """
     global _lock
     _lock = threading.Lock()
     for engine in set(_engines.values()):

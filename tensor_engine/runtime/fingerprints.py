@@ -1,7 +1,7 @@
-"""Fingerprints, which say what a piece of work is. What cannot be known to be the same has none.
+"""Fingerprints, which are hashes that identify a piece of work. Work has none unless it is certain to be the same.
 
-An object of this package is known by its class and its attributes, or by what its method ``identity`` returns. So a
-class that refers to data outside the process must do it through a `File` or a `Storage`, and not by a bare path.
+An object of this package is identified by its class and its attributes, or by what its method ``identity`` returns. So
+a class that refers to data outside the process must do it through a `File` or a `Storage`, and not by a bare path.
 """
 
 import datetime
@@ -39,7 +39,7 @@ from tensor_engine.storage import File, Storage
 
 _PLAIN = {type(None), bool, int, float, complex, str, range, type(...), Fraction, Decimal}
 _PLAIN |= {datetime.date, datetime.timedelta, datetime.timezone}
-#: The built-in types whose content is not among the attributes of a subclass.
+#: A subclass of one of these built-in types has content that is not among its attributes.
 _CONTAINERS: tuple[Any, ...] = tuple, list, dict, set, frozenset, str, bytes
 _ZONE_LIBRARIES = "zoneinfo", "pytz", "dateutil"
 _GETTERS = operator.attrgetter, operator.itemgetter, operator.methodcaller
@@ -48,20 +48,24 @@ _FOREIGN = {"zarr": "a zarr array, whose chunks may have changed unseen", "dask"
 
 
 def digest(value: Any) -> str:
-    """Of plain values."""
+    """Return a hash of the `repr` of a value, which must be made only of plain values such as numbers, strings and
+    lists.
+    """
     return xxhash.xxh3_128_hexdigest(repr(value).encode())
 
 
 @functools.cache
 def code_version() -> str:
-    """That of this package's source, and of the libraries that compute its results."""
+    """Return a hash of this package's source, and of the versions of Python and the libraries that compute
+    its results.
+    """
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     libraries = [metadata.version(name) for name in ("numpy", "numba", "pandas", "pyarrow")]
     return digest([sys.version, libraries, [xxhash.xxh3_128_hexdigest(path.read_bytes()) for path in sources]])
 
 
 def _stretches(array: Array) -> Iterator[Array]:
-    """Contiguous, and copied a little at a time."""
+    """Yield the bytes of an array as contiguous arrays. One that is not contiguous is copied a little at a time."""
     if array.flags.c_contiguous or array.nbytes <= _STRETCH_BYTES:
         yield np.ascontiguousarray(array).reshape(-1).view(np.uint8)
     elif step := _STRETCH_BYTES // (array.nbytes // len(array)):
@@ -83,7 +87,7 @@ def cells_checksum(array: Array) -> tuple[Any, ...]:
 
 
 def _mapping(array: Array) -> Any:
-    """The whole of the mapped file that an array lies in, unless it has private copies of pages."""
+    """Return the `np.memmap` that an array is a view of, or None if there is none or it is copy-on-write."""
     while isinstance(array.base, np.ndarray):
         array = array.base
     return array if isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap) and array.mode != "c" else None
@@ -101,13 +105,14 @@ def _is_removed(address: int) -> bool:
 
 @functools.cache
 def _attribute_names(kind: type) -> tuple[list[str], set[str]]:
-    """A class's slots, and the attributes that only remember what follows from the others."""
+    """Return the names of a class's slots, and those of its cached properties."""
     members = [(name, member) for each in kind.__mro__ for name, member in vars(each).items()]
     slots = {name for each in kind.__mro__ for name in vars(each).get("__slots__", ()) if name != "__weakref__"}
     return sorted(slots), {name for name, member in members if isinstance(member, functools.cached_property)}
 
 
 def attributes(value: Any, *without: str) -> list[tuple[str, Any]]:
+    """Return an object's attributes as sorted (name, value) pairs, leaving out cached properties and `without`."""
     slots, derived = _attribute_names(value.__class__)
     found = {name: getattr(value, name, None) for name in slots} | getattr(value, "__dict__", {})
     return [(name, found[name]) for name in sorted(found) if name not in derived and name not in without]
@@ -117,7 +122,7 @@ def attributes(value: Any, *without: str) -> list[tuple[str, Any]]:
 class Origin:
     """The fingerprint of some work, or else the reason why it has none.
 
-    Data that was computed has one, and counts in the fingerprints of later work as the work that gave it.
+    Computed data carries its origin, which stands for that data in the fingerprints of later work.
     """
 
     fingerprint: str | None = None
@@ -129,12 +134,12 @@ class Origin:
         return self.fingerprint
 
 
-#: The origin of all work under an engine that does not resume.
+#: This is the origin of all work under an engine that does not resume.
 NO_ORIGIN = Origin()
 
 
 class Fingerprints:
-    """Gives fingerprints for one piece of work. Each file and array is looked at once, so they must not change.
+    """Computes the fingerprints for one piece of work. Each file and array is read only once, so it must not change.
 
     The name of each file that it meets is added to `files`.
     """
@@ -148,28 +153,31 @@ class Fingerprints:
         self._cycles = 0
 
     def __call__(self, *values: Any) -> str:
-        """Return a fingerprint that holds from one process to the next. Raises NotFingerprintable."""
+        """Return a fingerprint of the values that is the same in every process, or raise NotFingerprintable."""
         return digest([code_version(), self.checksum(values)])
 
     def checksum(self, value: Any) -> str:
-        """Return a fingerprint that leaves out the version of this package. Raises NotFingerprintable."""
+        """Return a fingerprint of a value that leaves out the version of this package, or raise NotFingerprintable."""
         try:
             return digest(self._describe(value))
         except RecursionError:
             raise NotFingerprintable("something that is nested too deeply") from None
 
     def assume(self, value: Any, name: str) -> None:
-        """Let an object count as `name`, whatever it holds."""
+        """Use `name` as the fingerprint of an object, whatever that object holds."""
         self._known[id(value)] = weakref.ref(value), name
 
     def origin(self, *values: Any) -> Origin:
-        """Return the fingerprint of the work that some values decide, or the reason why it has none."""
+        """Return an Origin with the fingerprint of the values that decide some work, or the reason why they
+        have none.
+        """
         try:
             return Origin(self(*values))
         except NotFingerprintable as error:
             return Origin(reason=str(error))
 
     def _describe(self, value: Any) -> Any:
+        """Convert a value into plain values whose `repr` identifies it."""
         kind = type(value)
         if kind in _PLAIN:
             return [b"nan", math.copysign(1, value)] if kind is float and value != value else value
@@ -178,7 +186,7 @@ class Fingerprints:
         return self._object(value)
 
     def _object(self, value: Any) -> Any:
-        """Return the digest of an object's content. It is remembered, and the object may refer to itself."""
+        """Return the digest of an object's content, and cache it. The object may refer to itself."""
         if (known := self._known.get(identity := id(value))) and known[0]() is value:
             if isinstance(known[1], NotFingerprintable):
                 raise NotFingerprintable(*known[1].args)
@@ -272,7 +280,8 @@ class Fingerprints:
             self._removed[key] = _is_removed(mapping.ctypes.data)
         if self._removed[key]:
             raise NotFingerprintable(f"{mapping.filename}, which was replaced after it was mapped")
-        # On other systems, only the ends tell such a file from the one that now has its name.
+        # Only Linux reports a replaced file. Elsewhere, the first and last bytes of the mapping are all that tell it
+        # from the file that now has its name.
         place = mapping.offset + array.ctypes.data - mapping.ctypes.data, array.strides
         ends = mapping.base[: 2**12], mapping.base[-(2**12) :]
         return form, place, self._describe((File(str(mapping.filename)), ends))
@@ -325,7 +334,10 @@ class Fingerprints:
 
 
 class _CallersValues(Fingerprints):
-    """Describes what a caller's function uses. With a function or an object of this package, it could open any file."""
+    """Computes the fingerprints of the values that a caller's function uses.
+
+    It refuses this package's functions and objects, because the caller's function could open any file with them.
+    """
 
     @property
     def _callers(self) -> Fingerprints:  # type: ignore[override]
@@ -333,5 +345,5 @@ class _CallersValues(Fingerprints):
 
     def _content(self, value: Any) -> Any:
         if is_ours(value) and not isinstance(value, np.ndarray):
-            raise NotFingerprintable("a part of this package in the hands of your function")
+            raise NotFingerprintable("a function or object of tensor_engine that is passed to your function")
         return super()._content(value)

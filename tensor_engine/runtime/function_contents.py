@@ -1,4 +1,4 @@
-"""What decides the results of a function: its code, and all that the code can reach."""
+"""Finding what decides the results of a function: its code, and all the values that the code can reach."""
 
 import builtins
 import dis
@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 PACKAGE = __name__.partition(".")[0]
-#: The modules whose functions depend on nothing but their arguments, apart from NumPy's that read files or the clock.
+#: The functions of these modules depend only on their arguments, apart from the NumPy functions in `_IMPURE`, which
+#: read files, the clock or settings.
 _PURE_MODULES = "numpy", "numpy.linalg", "scipy.special", "math", "cmath", "_operator", "ml_dtypes"
 _IMPURE = {"load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "datetime64", "geterr", "getbufsize"}
 _PURE_BUILTINS = [
@@ -48,17 +49,20 @@ _IMPORTING = "IMPORT_NAME", "LOAD_BUILD_CLASS", "STORE_GLOBAL", "DELETE_GLOBAL"
 
 
 class NotFingerprintable(Exception):
-    """Something has no sure fingerprint. The message names it."""
+    """A value has no reliable fingerprint. The message is a noun phrase that names the value."""
 
 
 def is_ours(thing: Any) -> bool:
-    """Whether this package defines a class or a function."""
+    """Return whether a function, a class or an object's class is defined in this package."""
     module = thing.__globals__.get("__name__") if isinstance(thing, FunctionType) else getattr(thing, "__module__", "")
     return isinstance(module, str) and module.partition(".")[0] == PACKAGE
 
 
 def pure_name(function: Any) -> tuple[str, ...] | None:
-    """The module, its version and the name of a library's function or class that always does the same."""
+    """Return strings that identify a library's function or class if it depends only on its arguments, or else None.
+
+    They are its module, the version of its library where that matters, and its name.
+    """
     name = getattr(function, "__name__", "")
     if not isinstance(name, str) or name in _IMPURE:
         return None
@@ -72,6 +76,7 @@ def pure_name(function: Any) -> tuple[str, ...] | None:
 
 
 def captured(function: FunctionType) -> dict[str, Any]:
+    """Return the variables that a function's closure has captured, by name."""
     try:
         cells = [cell.cell_contents for cell in function.__closure__ or ()]
     except ValueError:
@@ -82,6 +87,7 @@ def captured(function: FunctionType) -> dict[str, Any]:
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:
+    """Yield a code object, and those of all the functions and comprehensions that are nested in it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -89,7 +95,10 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
 
 
 def _reached(function: FunctionType, code: CodeType) -> Iterator[tuple[str, Any]]:
-    """What the code takes from outside, by name. Of a module, that is the attribute which it names."""
+    """Yield the name and value of each global or captured variable that the code reads.
+
+    For a module, it yields the attribute that the code takes from it, such as ``np.log``.
+    """
     cells = captured(function)
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     for number, step in enumerate(steps):
@@ -111,7 +120,9 @@ def _reached(function: FunctionType, code: CodeType) -> Iterator[tuple[str, Any]
 
 
 def code_and_values(function: FunctionType) -> tuple[list[Any], dict[str, Any]]:
-    """Of a caller's function: its code without its place in a file, and the values that it uses, by name."""
+    """Return a caller's function as its bytecode, without file names or line numbers, and the values that it uses by
+    name.
+    """
     codes = list(_codes(function.__code__))
     text = [
         (

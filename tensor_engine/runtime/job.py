@@ -1,4 +1,4 @@
-"""A job: the tasks of one piece of work, with their share of the engine."""
+"""Jobs, each of which runs the tasks of one piece of work within its share of the engine."""
 
 import itertools
 import logging
@@ -30,8 +30,8 @@ from tensor_engine.storage import Storage
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-MIN_PARTITION = 2**16  # entries that are worth a task
-_DELETIONS = 64  # files that are worth a task
+MIN_PARTITION = 2**16  # Fewer entries than this are not worth a task of their own.
+_DELETIONS = 64  # One task deletes up to this many files.
 
 
 def _delete(task: Task, files: Iterable[Any]) -> None:
@@ -40,7 +40,9 @@ def _delete(task: Task, files: Iterable[Any]) -> None:
 
 
 class _Call:
-    """One task as dask runs it. It returns its counts with its result, so a repeat is counted once."""
+    """The callable that dask runs for one task. It returns its counts with its result, so a retry is not
+    counted twice.
+    """
 
     def __init__(self, job: "Job", function: Callable[[Task, Any], Any], item: Any, buffers: Buffers, room: int):
         self._function, self._item, self._room = function, item, room
@@ -52,7 +54,7 @@ class _Call:
         task, item = replace(self._task, counts=Counter()), self._item
         admitted: AbstractContextManager[Any]
         if task.ledger:
-            self._item = None  # Input that waited in memory goes as soon as the task is done with it.
+            self._item = None  # Input that waited in memory is freed as soon as the task is done with it.
             admitted = task.ledger.running(self._room, task.buffers)
         else:
             admitted = self._slot.running(self._room)
@@ -65,7 +67,10 @@ class _Call:
 
 
 class Job:
-    """Closing a job stops its tasks and removes its scratch space."""
+    """One piece of work on an engine, with its own tasks, scratch space and progress bars.
+
+    Closing a job stops its tasks and removes its scratch space.
+    """
 
     def __init__(self, engine: Engine, need: MinMemory | None = None, counts: Counter[str] | None = None) -> None:
         engine._check_open()
@@ -76,9 +81,10 @@ class Job:
         self.require(need or MinMemory())
         self._slot = WorkerSlot(engine._id, self.scheduler.identity, self.budget)
         self._stopped = threading.Event()
-        #: How much of the usual memory the driver has. It is less than all while other jobs are open.
+        #: The driver has this fraction of its usual memory. It is below 1 if other jobs were already open.
         self._driver_share = engine._ledger.open_driver(self)
-        if self._driver_share < 1 / 8:  # What many open jobs keep lies between the holes that their blocks leave.
+        # With many jobs open, their small objects lie between freed blocks, which the allocator would keep.
+        if self._driver_share < 1 / 8:
             machine.return_freed_memory()
         self._areas: list[ScratchDir] = []
         self._watches: list[Watch] = []
@@ -98,34 +104,42 @@ class Job:
     def require(self, need: MinMemory) -> None:
         """Divide the budget so that each task has `need` beside its working memory. No task may be running."""
         self.shares = budget.divide(self.budget, self.scheduler.threads, need)
-        #: The working memory of one task, in bytes.
+        #: This is the working memory of one task, in bytes.
         self.memory = self.shares.working
         self._follow_workers()
         machine.expect_temporaries(TaskShare.BLOCK.of(self.memory))
 
     def _follow_workers(self) -> None:
-        """Keep all of a cluster's threads busy, also those that join during the job."""
+        """Update how many tasks run at once, so that all of a cluster's threads are busy, even those that
+        join later.
+        """
         parallel = self.scheduler.parallel(self.shares.threads)
         self.parallel, self._window = self._pinned or parallel, self.scheduler.window(parallel)
 
     @property
     def shares_memory(self) -> bool:
-        """Whether tasks can use the caller's arrays where they lie."""
+        """Return whether tasks run in this process, and so can use the caller's arrays without a copy."""
         return self.scheduler.ledger is not None
 
     def watch(self, watches: Iterable[Watch]) -> None:
-        """Raise if the caller has changed an input of this job. `check_watches` looks at the same inputs again."""
+        """Raise if the caller has changed a watched input of this job, and remember the watches for `check_watches`."""
         for each in watches:
             each.check()
             self._watches.append(each)
 
     def check_watches(self) -> None:
-        """This is for the end of a job that gave the caller results while it was still reading its inputs."""
+        """Raise if the caller has changed a watched input since `watch` was called.
+
+        Call it at the end of a job that gave the caller results while it was still reading its inputs.
+        """
         for each in self._watches:
             each.check()
 
     def new_scratch(self) -> ScratchDir:
-        """Scratch space that can be removed by itself, before the job ends. That of work that is kept stays."""
+        """Return a new area of scratch space, which can be removed by itself before the job ends.
+
+        Within `keeping`, the area is the folder of the kept work, and closing it removes nothing.
+        """
         area = KeptDir(self._keeping[0].folder) if self._keeping else ScratchDir(self.engine._scratch)
         self._areas.append(area)
         if self._stopped.is_set():
@@ -137,7 +151,7 @@ class Job:
         self._areas.remove(area)
 
     def discard(self, files: Sequence[Any]) -> None:
-        """Have parts or scratch files deleted that no task can need again. Those of work that is kept stay.
+        """Arrange to delete parts or scratch files that no task can need again. Within `keeping`, they are not deleted.
 
         Call it while taking the results of `map`. The next tasks delete them before they start on their own work.
         """
@@ -149,14 +163,18 @@ class Job:
         return Fingerprints(self.journal.files_read if self.journal else None)
 
     def origin_of(self, *values: Any) -> Origin:
-        """Return the origin of the work that some values decide. They are looked at only if the engine resumes."""
+        """Return the Origin of the work that `values` decide. Their fingerprint is computed only if the
+        engine resumes.
+        """
         return self.fingerprints.origin(*values) if self.journal else NO_ORIGIN
 
     @contextmanager
     def keeping(self, origin: Origin, records: Records | None = None) -> Iterator[Work | None]:
-        """Put the tasks that run meanwhile on record as steps of some work, unless that has no fingerprint.
+        """Record the results of the tasks that run during the block, so that a later run can skip them.
 
-        Without `records`, the work gets a folder of its own, which is given to the caller.
+        They are recorded as steps of the work that `origin` identifies, and not at all if that has no fingerprint.
+        Without `records`, the work gets a folder of its own, whose `Work` is yielded. In all other cases None is
+        yielded.
         """
         before, work = (self._keeping, self._pinned), None
         with ExitStack() as stack:
@@ -171,7 +189,10 @@ class Job:
                 self._keeping, self._pinned = before
 
     def _pin_workers(self, records: Records, fingerprint: str) -> None:
-        """Cut partitions as for the workers of a cluster that the work began with, unless there are now far more."""
+        """Plan for as many parallel tasks as when the work began, so that a resumed run cuts the same partitions.
+
+        This matters only on a cluster. If that has since grown more than fourfold, its new size is used.
+        """
         if not self.shares_memory:
             name, self._pinned = self.fingerprints(fingerprint, "parallel", self.memory), 0
             self._follow_workers()
@@ -181,11 +202,17 @@ class Job:
 
     @property
     def is_keeping(self) -> bool:
-        """Whether tasks are put on record. Their files must then not be deleted, as the next run may need them."""
+        """Return whether tasks are being recorded. Their files must then not be deleted, as the next run may
+        need them.
+        """
         return self._keeping is not None
 
     def recall(self, name: str, compute: Callable[[], Result]) -> Result:
-        """Return a result of the work that is being kept, and compute it only if it is not on record and intact."""
+        """Return the result that is recorded under `name` if its files are intact, or else call `compute` and record
+        that.
+
+        Outside `keeping`, it only calls `compute`.
+        """
         if not self._keeping:
             return compute()
         records = self._keeping[0]
@@ -198,11 +225,15 @@ class Job:
         return result
 
     def are_intact(self, files: Iterable[Any]) -> bool:
+        """Return whether all the given parts or scratch files still match their checksums."""
         checks = self.map("check kept work", is_intact, files, weigh=lambda file: getattr(file, "count", 0), keep=False)
         return all(list(checks))
 
     def _recording(self, function: Callable[[Task, Item], Result]) -> Callable[[Item], Callable[[Task, Item], Result]]:
-        """For each item, the function to run. A task is known by its work, its function, its item and its memory."""
+        """Return a function that picks what to run for an item: `function`, or within `keeping`, a `Recorded` wrapper.
+
+        A task's record is named by the fingerprint of its work, its function, its item and its memory.
+        """
         if not self._keeping or not (phase := self.origin_of(self._keeping[1], function, self.memory).fingerprint):
             return lambda item: function
         records = self._keeping[0]
@@ -214,21 +245,24 @@ class Job:
         return recorded
 
     def identity(self) -> None:
-        """What a job decides is in the tasks that it makes."""
+        """Add nothing to a fingerprint, as whatever a job decides is already in the tasks that it makes."""
 
     def room(self, lifetime: Lifetime) -> int:
-        """The bytes that this job could hold in memory between tasks, as things stand."""
+        """Return how many more bytes this job could hold in memory between tasks at the moment."""
         ledger = self.scheduler.ledger
         return ledger.room(lifetime, self.shares.holdable) if ledger else 0
 
     def result_bytes(self) -> int:
-        """How large a task's result may be if the results of all tasks in flight are to stay in memory."""
+        """Return how large a task's result may be if the results of all the tasks in flight are to stay in memory."""
         if not self.shares_memory:
             return self.memory
         return max(self.room(Lifetime.TRANSIT) // (self._window + 1), TaskShare.BLOCK.of(self.memory))
 
     def share(self, value: Item, scratch: ScratchDir | None = None) -> Callable[[], Item]:
-        """A way for tasks to get a value that many of them need. Each process gets it once, from `scratch`."""
+        """Return a function through which tasks get a value that many of them need.
+
+        On a cluster, a large value is written to `scratch`, and each worker process reads it once.
+        """
         return self.scheduler.share(value, scratch or self.scratch)
 
     def require_visible(self, storage: Storage, name: str, what: str) -> None:
@@ -240,17 +274,20 @@ class Job:
         return Task(self.memory, self.scratch)
 
     def local_task(self) -> Task:
-        """The context for work in the driver itself, which is limited to a block at a time."""
+        """Return a Task for work that the driver does itself, which must handle only a block at a time."""
         task, share = self._task(Buffers()), self._driver_share
         task.memory, task.holdable, task.counts = int(task.memory * share), int(task.holdable * share), self.counts
         return task
 
     def hold(self, nbytes: int, lifetime: Lifetime) -> Reservation | None:
-        """Room for the driver to keep `nbytes` in memory, if there is any."""
+        """Return a reservation for the driver to keep `nbytes` in memory, or None if there is no room."""
         return self._task(Buffers()).hold(nbytes, lifetime)
 
     def near_scratch(self, phase: str, function: Callable[[Task, Item], Result], items: Iterable[Item]) -> list[Result]:
-        """Brief work on scratch files. The driver does it, unless that would mean a request for each file."""
+        """Run ``function(task, item)`` for each item, for brief work on scratch files, and return the results.
+
+        The driver does the work itself, except on a cluster, where each file may cost a request and tasks do it.
+        """
         if self.scheduler.min_read:
             return list(self.map(phase, function, items, keep=False))
         return [function(self.local_task(), item) for item in items]
@@ -267,15 +304,16 @@ class Job:
         room: int = 0,
         keep: bool = True,
     ) -> Iterator[Result]:
-        """Run ``function(task, item)`` for each item on dask, and give the results in the order of the items.
+        """Run ``function(task, item)`` for each item on dask, and yield the results in the order of the items.
 
-        A task is started whenever another finishes, so a slow one holds none up; results wait until it is done.
-        If they are too large for that, `paced` starts a task only when a result is taken. A consumer that is slower
-        than the tasks holds them back in either case.
+        A task is started whenever another finishes, so a slow task does not hold up the later ones, whose results wait
+        until it is done. If results are too large for that, `paced` starts a task only when a result is taken. A
+        consumer that is slower than the tasks holds them back in either case.
 
-        `weigh` says how many of the phase's `total` entries an item stands for. `room` is the memory of a task that
-        takes more than its share, of which fewer then run at once. An item's `inputs`, if it has any, are chunks of
-        dask collections. Unless `paced`, all such tasks go to dask in one graph, so that what they share runs once.
+        `weigh` says how many of the phase's `total` entries an item stands for, for the progress bar. `room` is the
+        memory of a task that takes more than its share; fewer such tasks run at once. An item's `inputs`, if it has
+        any, are chunks of dask collections. Unless `paced`, all such tasks go to dask in one graph, so that the work
+        that they share runs once.
 
         Within `keeping`, a task is skipped if an earlier run has left its result, so it must do nothing but return that
         result. Such a task writes all its data to files. Pass ``keep=False`` if results should stay in memory.
@@ -321,7 +359,8 @@ class Job:
                 outcome = flying.popleft()[0].result()
                 self.counts.update(outcome.pop())
                 self._progress.update(phase, done if total is None else min(done, total), total)
-                yield outcome.pop()  # With no reference left here, held memory goes when the caller is done.
+                # No reference is left here, so held memory is freed when the caller is done with the result.
+                yield outcome.pop()
         except Exception:
             self.check_running()
             raise
@@ -348,16 +387,20 @@ class Job:
         return self.scheduler.submit_graph(graph, keys)
 
     def report(self, phase: str, done: int, total: int | None) -> None:
-        """The progress of work that the driver does itself."""
+        """Report the progress of work that the driver does itself."""
         self._progress.update(phase, done, total)
 
     def check_running(self) -> None:
+        """Raise if the job was stopped, or its dask client was closed."""
         self.scheduler.check_open()
         if self._stopped.is_set():
-            raise UsageError("The stream or its engine was closed before the work was done.") from None
+            raise UsageError(
+                "The stream or its engine was closed before the work was done. Keep both open until you have read "
+                "all the results."
+            ) from None
 
     def stop(self) -> None:
-        """End the tasks. None is running when this returns, unless a worker's is stuck or out of reach."""
+        """Stop the job's tasks. None is running when this returns, unless one on a worker is stuck or out of reach."""
         self._stopped.set()
         self.scheduler.stop()
 
@@ -369,7 +412,7 @@ class Job:
             self.stop()
         finally:
             self.engine._ledger.close_driver(self)
-            self.engine._ledger.drop_buffers()  # A traceback would keep them.
+            self.engine._ledger.drop_buffers()  # A traceback would otherwise keep the buffers alive.
             for area in self._areas:
                 area.close()
             self._progress.close()
@@ -382,7 +425,9 @@ class Job:
 
 
 def partition_size(job: Job, count: int, maximum: int) -> int:
-    """The entries per task that keep all threads busy to the end, given the `maximum` that a task can take."""
+    """Return how many of `count` entries to give each task, at most `maximum`, so that all threads stay busy to the
+    end.
+    """
     maximum = max(1, maximum)
     rounds = max(1, -(-count // (maximum * job.parallel)))
     return min(maximum, max(MIN_PARTITION, -(-count // (rounds * job.parallel))))

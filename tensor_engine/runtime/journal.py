@@ -1,8 +1,8 @@
-"""Work that is kept for the next process.
+"""Keeping finished work, so that the next process can resume from it.
 
 An engine that resumes has one locked folder, its *run*, with a folder in it for each piece of work. A run whose lock
-can be taken has lost its process. Another run takes work from it by renaming that work's folder, which only one can
-do, and which also shuts out any task of the dead process that is still going on a cluster.
+can be taken has lost its process. Another run takes over work from it by renaming that work's folder. Only one run can
+do that, and it also shuts out any task of the dead process that is still going on a cluster.
 """
 
 import atexit
@@ -31,7 +31,7 @@ _OUTPUT = "output-"
 #: A dead run keeps an empty folder with this prefix for each output that was taken from it.
 _TAKEN = "taken-"
 _EXPIRY_SECONDS = 30 * 86400
-#: What tells apart the members of a job array, which have one command line.
+#: These environment variables tell apart the members of a job array, which all have one command line.
 _ARRAY_INDICES = [
     "SLURM_ARRAY_TASK_ID",
     "PBS_ARRAY_INDEX",
@@ -42,15 +42,15 @@ _ARRAY_INDICES = [
 ]
 
 _open: set["Journal"] = set()
-_finished = 0  # the journals of this process that have had a clean finish
+_finished = 0  # This counts the journals of this process that have finished cleanly.
 
 
 @dataclass(eq=False)
 class Work:
-    """The folder of one piece of work."""
+    """The folder that holds the records and files of one piece of work."""
 
     records: Records
-    #: Whether this run has finished it before.
+    #: This is true once the present run has finished this work.
     is_repeated: bool = False
     _results: set[str] = field(default_factory=set)
 
@@ -59,32 +59,36 @@ class Work:
         return KeptDir(self.records.folder)
 
     def finish(self, results: Iterable[str]) -> None:
-        """Remove all files and records but the `results`."""
+        """Mark the work as finished, and remove all its files and records except those named in `results`."""
         self._results.update(results)
         self.is_repeated, folder = True, self.records.folder
         folder.delete_all(name for name in folder.children() if name.removesuffix(SUFFIX) not in self._results)
 
 
 class Journal:
-    """One engine's run, in `parent`."""
+    """The kept work of one engine that resumes. It lies in a locked folder below `parent`."""
 
     def __init__(self, parent: str) -> None:
-        code_version()  # now, while the source is still what was imported
+        code_version()  # The version is computed now, while the source files are still those that were imported.
         self._parent, self._lock, self._is_closed = parent, threading.RLock(), False
         self._command = digest([sys.orig_argv[1:], os.getcwd(), _finished, list(map(os.getenv, _ARRAY_INDICES))])
         self._run: tuple[str, int] | None = None
-        #: Tells what this engine records from what earlier attempts at the same work did.
+        #: This token tells what this engine records from what earlier attempts at the same work did.
         self.attempt = uuid.uuid4().hex
         self._works: dict[str, Work] = {}
         self._busy: set[str] = set()
         self._calls = Counter[str]()
-        #: The names of the caller's files that this run has taken as inputs.
+        #: These are the names of the caller's files that this run has taken as inputs.
         self.files_read: set[str] = set()
-        #: Whether the latest job ended with an exception. If that led to `sys.exit`, nothing else tells of it.
+        #: This is true if the latest job ended with an exception. If the program then calls `sys.exit`, there is no
+        #: other sign of the failure.
         self.was_interrupted = False
 
     def _dead_runs(self) -> Iterator[str]:
-        """The newest first. Records are pickles, so only this user's are ever read."""
+        """Yield the folders of the runs whose process has died, the newest first.
+
+        Records are pickles, so only this user's runs are ever read.
+        """
         found = []
         with suppress(OSError):
             for name in filter(_RUN.fullmatch, os.listdir(self._parent)):
@@ -96,7 +100,7 @@ class Journal:
             try:
                 with open(os.path.join(path, LOCK), "rb") as lock:
                     fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except FileNotFoundError:  # It is being made or removed, unless it has work in it.
+            except FileNotFoundError:  # A run without a lock file is being made or removed, unless it has work in it.
                 if not LocalStorage(path).children() or os.path.exists(os.path.join(path, "claim")):
                     continue
             except OSError:
@@ -104,6 +108,9 @@ class Journal:
             yield path
 
     def _take(self, name: str) -> Work:
+        """Return the work of the given name, moving its folder here from a dead run if one has it, or else making a new
+        one.
+        """
         if self._is_closed:
             raise UsageError("The engine is closed. Make a new te.Engine.")
         if self._run is None:
@@ -126,7 +133,10 @@ class Journal:
 
     @contextmanager
     def work(self, name: str) -> Iterator[Work]:
-        """The work with a fingerprint, as any earlier run left it. Only one caller has it at a time."""
+        """Yield the work that has the fingerprint `name`, as any earlier run left it.
+
+        Only one caller has it at a time. Another that asks meanwhile gets a new, empty folder.
+        """
         with self._lock:
             name = uuid.uuid4().hex if name in self._busy else name
             work = self._works[name] = self._works.get(name) or self._take(name)
@@ -137,7 +147,7 @@ class Journal:
             self._busy.remove(name)
 
     def output(self, location: str) -> AbstractContextManager[Work]:
-        """The work of writing to a place, whatever is written there."""
+        """Return a context for the work of writing to `location`. It is the same work whatever is written there."""
         return self.work(_OUTPUT + digest(location))
 
     def count(self, name: str) -> int:
@@ -147,11 +157,16 @@ class Journal:
             return self._calls[name]
 
     def numbered(self, name: str) -> str:
-        """Another fingerprint each time that a run asks, for work that may come out differently each time."""
+        """Return a new fingerprint for each call with this `name`, for work that may come out differently each time.
+
+        The first call gives the same fingerprint in every run, and so do the second and all later ones.
+        """
         return digest([name, self.count(name)])
 
     def _remove_outdated(self) -> None:
-        """Remove what earlier attempts at this job left that was of no use, and what nobody came back for."""
+        """Remove what is left of earlier attempts at this job, and any dead run that has not been touched for
+        30 days.
+        """
         for run in self._dead_runs():
             with suppress(OSError):
                 names = set(os.listdir(run))
@@ -162,7 +177,7 @@ class Journal:
                     remove_owned(run)
 
     def close(self, is_clean: bool) -> None:
-        """After a clean finish the work is removed, and otherwise it is left for the next run."""
+        """Close the journal. If `is_clean`, its work is removed, and otherwise it is left for the next run."""
         global _finished
         with self._lock:
             if self._is_closed:
@@ -177,22 +192,26 @@ class Journal:
             if run:
                 os.close(run[1])
             if run and is_clean:
-                remove_folder(run[0])  # NFS keeps an open file's name until it is closed
+                remove_folder(run[0])  # NFS keeps an open file's name until it is closed.
 
 
 def is_failure(error: BaseException | None) -> bool:
+    """Return whether `error` is an exception other than a `sys.exit` that reports success."""
     return error is not None and not (isinstance(error, SystemExit) and not error.code)
 
 
 @atexit.register
 def _close_all() -> None:
-    """For engines that were never closed. Python notes an exception that ended the program."""
+    """Close the journals of the engines that were never closed, keeping their work if the program has failed.
+
+    Python sets `sys.last_value` if an exception ended the program.
+    """
     for journal in list(_open):
         journal.close(not (journal.was_interrupted or hasattr(sys, "last_value")))
 
 
 def _after_fork() -> None:
-    """A child must not remove its parent's work, nor keep it locked once the parent is dead."""
+    """Let go of all journals in a forked child, which must not remove its parent's work or keep it locked."""
     for journal in _open:
         assert journal._run
         os.close(journal._run[1])

@@ -1,4 +1,4 @@
-"""What this process may use: cores and memory."""
+"""Finding the cores and the memory that this process may use, and tuning glibc's allocator."""
 
 import ctypes
 import functools
@@ -13,18 +13,21 @@ import numpy as np
 from tensor_engine.errors import BudgetError
 from tensor_engine.runtime.budget import MIN_MEMORY, format_size
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
-_MMAP_THRESHOLDS = 2**17, 2**25  # glibc's first and greatest
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # These numbers come from malloc.h.
+_MMAP_THRESHOLDS = 2**17, 2**25  # These are glibc's initial threshold and its greatest.
 
 
 def usable_cores() -> int:
-    from dask.system import cpu_count  # honours CPU affinity and cgroup quotas
+    from dask.system import cpu_count  # It honours CPU affinity and cgroup quotas.
 
     return cpu_count()
 
 
 def memory_limit(membership: str = "/proc/self/cgroup", root: str = "/sys/fs/cgroup") -> int | None:
-    """The tightest limit among this process's cgroup and its ancestors. Above memory.high, it is slowed to a crawl."""
+    """Return the lowest memory limit of this process's cgroup and its ancestors, or None if there is none.
+
+    `memory.high` counts as a limit too, because a process above it is slowed to a crawl.
+    """
     limits = []
     with suppress(OSError):
         for line in filter(None, os.fsdecode(Path(membership).read_bytes()).split("\n")):
@@ -40,7 +43,10 @@ def memory_limit(membership: str = "/proc/self/cgroup", root: str = "/sys/fs/cgr
 
 
 def check_fits_machine(nbytes: int, what: str, advice: str) -> None:
-    """Refuse arrays that are larger than all memory. The system might grant them, and later kill the process."""
+    """Raise BudgetError if `nbytes` is more than all the memory of this machine or container.
+
+    The system might grant such an allocation, and later kill the process.
+    """
     if nbytes <= MIN_MEMORY:
         return
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -62,15 +68,15 @@ def return_freed_memory() -> None:
 
 
 def expect_temporaries(nbytes: int) -> None:
-    """Let glibc keep twice `nbytes` of a thread's freed memory, so that a batch does not fault its pages in anew.
+    """Make glibc keep up to twice `nbytes` of a thread's freed memory, so that each batch does not fault in new pages.
 
-    It does that once it has seen a block of this size freed. The block is never touched, so it is never resident.
+    glibc does that once it has seen a block of this size freed. The block is never touched, so it is never resident.
     """
     np.empty(min(nbytes, _MMAP_THRESHOLDS[1] // 2), np.uint8)
 
 
 def reuse_freed_memory(nbytes: int | None) -> None:
-    """Let glibc keep freed blocks of up to `nbytes` for reuse. None goes back to how the process was started.
+    """Make glibc keep freed blocks of up to `nbytes` for reuse. None restores the settings that the process began with.
 
     glibc learns to do so by itself, unless MALLOC_TRIM_THRESHOLD_ is set, as dask does for its workers. Then every
     temporary array is made of fresh pages, which doubles the time of a sort.

@@ -1,4 +1,4 @@
-"""The one description of what a task reads."""
+"""Partitions, which describe what one task reads."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,22 +18,24 @@ def _chained(read: Callable[[Any], Any], transform: Callable[[Any, Any], Any], l
 
 @dataclass(frozen=True)
 class Partition(Generic[Limit, Batch]):
-    """The entries that one task works through. It can be sent to a worker and read more than once.
+    """The entries that one task works through. A partition can be sent to a worker and read more than once.
 
-    `read` is told what limits the length of a batch. That is the Task where the batches are blocks of keys, and a
-    number of rows where they are the columns of a table.
+    `read` yields the entries in batches, and its argument limits their length. That argument is the Task if the batches
+    are blocks of keys, and a number of rows if they are the columns of a table.
     """
 
     read: Callable[[Limit], Iterator[Batch]]
-    #: An estimate, unless whoever made the partition says otherwise. Zero if nothing is known.
+    #: The number of entries is an estimate, unless the code that made the partition says otherwise. It is zero if
+    #: nothing is known.
     count: int = 0
-    #: For messages: the rows are those from `start` on, of the input that `label` names.
+    #: Error messages use these: the partition begins at row `start` of the input that `label` names.
     start: int = 0
     label: str = ""
-    #: The chunks of dask collections that `read` needs.
+    #: `read` needs these chunks of dask collections.
     inputs: Sequence[Chunk] = ()
 
     def then(self, transform: Callable[[Limit, Iterator[Batch]], Iterator[Other]]) -> "Partition[Limit, Other]":
+        """Return a partition whose batches are those of this one, passed through ``transform(limit, batches)``."""
         return replace(self, read=partial(_chained, self.read, transform))  # type: ignore[return-value]
 
 
@@ -43,9 +45,9 @@ def _read_in_turn(partitions: Sequence[Partition[Limit, Batch]], limit: Limit) -
 
 
 def grouped(partitions: Iterable[Partition[Limit, Batch]], size: int) -> Iterator[Partition[Limit, Batch]]:
-    """Neighbouring partitions joined into ones of at most `size` entries, where they are shorter.
+    """Join neighbouring partitions into ones of at most `size` entries. A partition that is already larger stays whole.
 
-    Those with `inputs` stay apart, as a task holds all of its inputs at once.
+    Partitions with `inputs` are never joined, as a task holds all of its inputs at once.
     """
     group: list[Partition[Limit, Batch]] = []
     count = 0

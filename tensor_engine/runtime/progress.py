@@ -1,4 +1,4 @@
-"""Telling the user how far a job is."""
+"""Showing the user how far a job has got."""
 
 import contextvars
 import html
@@ -11,12 +11,12 @@ from typing import Any, TypeAlias
 
 from tensor_engine import notes
 
-#: Called with the phase's name, the entries done and the entries in all, if that is known.
+#: A callback gets the name of the phase, the number of entries done, and their total, or None if that is not known.
 ProgressCallback: TypeAlias = Callable[[str, int, int | None], object]
 
-_QUIET_SECONDS = 0.5  # unless a bar was asked for, jobs that end sooner show none
-_REDRAW_SECONDS = 0.2  # each drawing in a notebook is a message to the browser
-_display = threading.Lock()  # a terminal has room for one live display
+_QUIET_SECONDS = 0.5  # A job that ends sooner than this shows no bar, unless one was asked for.
+_REDRAW_SECONDS = 0.2  # Each drawing in a notebook is a message to the browser.
+_display = threading.Lock()  # A terminal has room for only one live display.
 
 _Phases: TypeAlias = dict[str, tuple[int, int | None]]
 
@@ -53,7 +53,7 @@ class _TerminalBars:
 
 
 class _NotebookBars:
-    """An output of plain HTML that is replaced as the job goes on. rich's live display would need ipywidgets."""
+    """Progress bars in plain HTML, which is replaced as the job goes on. rich's live display would need ipywidgets."""
 
     def __init__(self, transient: bool) -> None:
         from IPython.display import display
@@ -81,7 +81,7 @@ class _NotebookBars:
 
 
 class Progress:
-    """One job's progress, sent to a callback or drawn as a bar per phase."""
+    """Reports one job's progress to a callback, or draws it as a bar for each phase."""
 
     def __init__(self, setting: bool | ProgressCallback | None) -> None:
         self._callback = setting if callable(setting) else None
@@ -93,7 +93,7 @@ class Progress:
         if setting is True:
             self._show(transient=False)
         elif setting is None and notes.is_watched():
-            # A notebook's kernel finds the cell that an output belongs to in the context.
+            # The context is copied, because a notebook's kernel uses it to find the cell that an output belongs to.
             self._timer = threading.Timer(_QUIET_SECONDS, contextvars.copy_context().run, [self._show, True])
             self._timer.daemon = True
 

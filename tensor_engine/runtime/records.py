@@ -1,4 +1,4 @@
-"""Records of finished work: checksummed values in a folder, which may refer to checksummed files."""
+"""Records of finished work. They are checksummed values in a folder, and may refer to checksummed files."""
 
 import os
 import pickle
@@ -23,12 +23,12 @@ _STEP = 2**18
 
 
 class _Pickler(pickle.Pickler):
-    """Leaves out where files are, since the folder moves and a store's location may hold credentials."""
+    """A pickler that leaves out the locations of storages, as the folder may move and a URL may hold credentials."""
 
     def __init__(self, write: Callable[[Any], None], folder: Storage) -> None:
         super().__init__(SimpleNamespace(write=write), pickle.HIGHEST_PROTOCOL)
         self._folder = folder.describe()
-        #: All that stands for files.
+        #: This collects the pickled objects that refer to files, such as parts and scratch files.
         self.files: dict[int, Any] = {}
 
     def persistent_id(self, value: Any) -> str | None:
@@ -49,6 +49,8 @@ class _Unpickler(pickle.Unpickler):
 
 
 class _Inspector(pickle.Pickler):
+    """A pickler that refuses any Storage outside an object that can check its own files."""
+
     def persistent_id(self, value: Any) -> str | None:
         if isinstance(value, Storage):
             raise pickle.PicklingError("Nothing would notice damage to the files in this storage.")
@@ -65,7 +67,7 @@ def _can_be_recorded(result: Any) -> bool:
 
 
 def is_intact(task: Task, file: Any) -> bool:
-    """Whether the bytes behind a part or a ScratchFile are all there and unchanged."""
+    """Return whether the bytes of a part or a ScratchFile are all there and match their checksums."""
     task.checkpoint()
     try:
         file.check_bytes()
@@ -76,13 +78,18 @@ def is_intact(task: Task, file: Any) -> bool:
 
 @dataclass(frozen=True)
 class Records:
-    """A record is some values and a checksum. It appears whole or not at all. The files are in `folder` or `store`."""
+    """A folder of named records. Each holds pickled values and a checksum, and appears whole or not at all.
+
+    The files that the values refer to are in `folder` or in `store`.
+    """
 
     folder: LocalStorage
     store: Storage | None = None
 
     def write(self, name: str, values: Iterable[Any]) -> None:
-        """The values are held one at a time, and contiguous arrays are not copied."""
+        """Write a record of several values. Only one is held in memory at a time, and contiguous arrays are
+        not copied.
+        """
         content, pending = xxhash.xxh3_128(name.encode()), uuid.uuid4().hex
         upload = self.folder.upload(pending)
 
@@ -103,7 +110,9 @@ class Records:
         os.replace(self.folder.describe(pending), self.folder.describe(name + SUFFIX))
 
     def read(self, name: str) -> Iterator[tuple[Any, list[Any]]]:
-        """Each value with the files that it refers to. A record that is missing or damaged has no values."""
+        """Yield each value of a record, with the files that it refers to. A missing or damaged record yields
+        nothing.
+        """
         with suppress(FileNotFoundError), open(self.folder.describe(name + SUFFIX), "rb") as stream:
             content, end = xxhash.xxh3_128(name.encode()), os.fstat(stream.fileno()).st_size - _DIGEST_BYTES
             for start in range(0, end, _STEP):
@@ -118,13 +127,17 @@ class Records:
         self.write(name, [value])
 
     def load(self, name: str, default: Any = None) -> Any:
-        """The value of a record that refers to no files."""
+        """Return the first value of a record, or `default` if it has none. Files that the value refers to are not
+        checked.
+        """
         return next(self.read(name), [default])[0]
 
 
 @dataclass(frozen=True)
 class Recorded:
-    """A task's function, which runs only if no intact result is on record under `name`."""
+    """A wrapper for a task's function, which runs it and records its result unless `name` has an intact
+    record already.
+    """
 
     function: Callable[[Task, Any], Any]
     records: Records

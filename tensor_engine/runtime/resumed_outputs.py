@@ -1,4 +1,4 @@
-"""A caller's output files, as a resuming engine knows them: those of an earlier attempt are never in the way."""
+"""Tracking a caller's output files under an engine that resumes, so that those of an earlier attempt never block it."""
 
 import os
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ _PUBLISHED, _PARTIAL = "published", "partial"
 
 
 def _stamp(file: File) -> str | None:
-    """Return the stamp of a file, or of all the files in a folder.
+    """Return a hash of the metadata of a file, or of all the files in a folder, or None if there is none.
 
     It leaves out names and times of change, so that it stays the same when the output is renamed into its place.
     """
@@ -34,16 +34,20 @@ def _stamp(file: File) -> str | None:
 
 @dataclass
 class Output:
-    #: Whether what is in its place may be replaced.
+    """What `kept_output` has found at the location of an output."""
+
+    #: If this is true, whatever is at the location may be replaced.
     overwrite: bool
-    #: Whether that is the result already.
+    #: If this is true, the location holds the result already, and nothing has to be written.
     is_written: bool = False
-    #: Whether an earlier attempt wrote what is in its place, so that nothing in it is the caller's.
+    #: If this is true, an earlier attempt wrote what is at the location, so nothing in it is the caller's.
     is_from_earlier_attempt: bool = False
 
 
 @dataclass(frozen=True)
-class _Notes:
+class _OutputRecorder:
+    """A `Watcher` that records the hidden folders and the published files of an output, for later attempts to find."""
+
     records: Records
     fingerprint: str | None
 
@@ -54,12 +58,14 @@ class _Notes:
         self.note(File(partial))
 
     def note(self, file: File) -> None:
-        """The one before is kept too, as a kill may yet leave that in place."""
+        """Record the stamp of a finished output. Earlier stamps are kept, as a kill may yet leave the old output in
+        place.
+        """
         self.records.save(_PUBLISHED, [*self.records.load(_PUBLISHED, []), (_stamp(file), self.fingerprint)])
 
 
 def _fingerprints(work: Work, file: File) -> list[str | None]:
-    """Those of what earlier attempts published, if that is what is there now."""
+    """Return the fingerprints under which earlier attempts published what is now at `file`. The list may be empty."""
     published = [] if work.is_repeated else work.records.load(_PUBLISHED, [])
     stamp = published and _stamp(file)
     return [fingerprint for own, fingerprint in published if own and own == stamp]
@@ -72,7 +78,7 @@ def note_input(engine: Engine, location: Location) -> None:
 
 
 def is_unfinished_output(engine: Engine, file: File) -> bool:
-    """Whether an earlier attempt wrote the file."""
+    """Return whether an earlier attempt of this program, which did not finish, wrote the file."""
     if not engine._journal:
         return False
     with engine._journal.output(str(file)) as work:
@@ -83,7 +89,10 @@ def is_unfinished_output(engine: Engine, file: File) -> bool:
 def kept_output(
     engine: Engine, location: Location, options: StorageOptions, overwrite: bool, content: Origin = NO_ORIGIN
 ) -> Iterator[Output]:
-    """Surrounds the writing of a file or a folder, which is skipped if an earlier attempt wrote the same `content`."""
+    """Record the writing of a file or a folder during the block, so that a later attempt can skip or replace it.
+
+    The Output that is yielded says whether an earlier attempt has already written the same `content`.
+    """
     if not engine._journal or watcher.get() or not isinstance(location, str | os.PathLike):
         yield Output(overwrite)
         return
@@ -97,11 +106,11 @@ def kept_output(
                 f"An earlier attempt of this program has already replaced {file}, so this attempt has read a result "
                 "in the place of its input. Leave that step out now. To make it resumable, write to another name."
             )
-        token = watcher.set(notes := _Notes(work.records, fingerprint))
+        token = watcher.set(recorder := _OutputRecorder(work.records, fingerprint))
         try:
             yield Output(overwrite or bool(found), bool(fingerprint and fingerprint in found), bool(found))
         finally:
             watcher.reset(token)
         if not file.path:
-            notes.note(file)
+            recorder.note(file)
         work.finish([_PUBLISHED])

@@ -1,4 +1,4 @@
-"""dask's schedulers behind one interface. All that differs between threads and a cluster is decided here."""
+"""One interface to dask's schedulers. All that differs between threads and a cluster is decided here."""
 
 import asyncio
 import logging
@@ -30,12 +30,12 @@ from tensor_engine.storage import PENDING_PREFIX, Storage
 
 Value = TypeVar("Value")
 
-_CENSUS_SECONDS = 1.0  # between two counts of the workers
-_INLINE_BYTES = 2**14  # an operand that is no larger travels with each task
+_CENSUS_SECONDS = 1.0  # The workers are counted again after this many seconds.
+_INLINE_BYTES = 2**14  # An operand up to this size is sent with each task.
 
 
 def task_key(name: str) -> str:
-    """dask's dashboard groups tasks by the part before the token."""
+    """Return a unique dask key for a task. dask's dashboard groups tasks by the `name` that it starts with."""
     return f"{name}-{uuid.uuid4().hex}"
 
 
@@ -44,25 +44,25 @@ def _itself(value: Value) -> Value:
 
 
 class Scheduler(ABC):
-    """One job's connection to dask. As it stands, it is for tasks in the caller's process."""
+    """One job's connection to dask. The default methods suit tasks that run in the caller's process."""
 
-    #: The memory in use in the process of the tasks, or None if that is not this one. Then they see none of the
-    #: caller's arrays, and all that they give goes through scratch space.
+    #: This is the engine's ledger if tasks run in this process, and otherwise None. Tasks in other processes see none
+    #: of the caller's arrays, and all the data that they produce goes through scratch space.
     ledger: Ledger | None
-    #: A shorter read from scratch space is not worth its request.
+    #: A read from scratch space of fewer bytes than this is not worth its request.
     min_read = 0
 
     def __init__(self, engine: Engine, threads: int) -> None:
         self.identity = os.urandom(16).hex()
-        #: The budget and the threads of one process that runs tasks.
+        #: The budget and the threads are those of one process that runs tasks.
         self.budget, self.threads, self.ledger = engine.memory, threads, engine._ledger
 
     def parallel(self, threads: int) -> int:
-        """How many tasks run at once in all, if each process runs at most `threads`."""
+        """Return how many tasks run at once in all processes together, if each runs at most `threads`."""
         return threads
 
     def window(self, parallel: int) -> int:
-        """How many tasks to have in flight, so that no thread waits for the driver."""
+        """Return how many tasks to keep in flight, so that no thread waits for the driver."""
         return parallel + 1
 
     @abstractmethod
@@ -70,7 +70,9 @@ class Scheduler(ABC):
 
     @abstractmethod
     def submit_graph(self, graph: dict[Key, Any], keys: Sequence[str]) -> list[Future[Any]]:
-        """For tasks that depend on chunks of the caller's dask collections."""
+        """Submit tasks that depend on chunks of the caller's dask collections, and return a future for each
+        of `keys`.
+        """
 
     def check_open(self) -> None:  # noqa: B027
         """Raise if no task can finish any more."""
@@ -79,14 +81,14 @@ class Scheduler(ABC):
         """Drop the tasks that have not started, and wait for the others."""
 
     def share(self, value: Value, scratch: ScratchDir) -> Callable[[], Value]:
-        """A way for tasks to get a value that many of them need. Each process gets it once."""
+        """Return a function through which tasks get a value that many of them need. Each process gets it only once."""
         return partial(_itself, value)
 
     def require_visible(self, storage: Storage, name: str, what: str) -> None:  # noqa: B027
         """Raise unless every task can read the file `name`."""
 
     def require_shared(self, place: Callable[[], Storage], what: str) -> None:  # noqa: B027
-        """Raise unless every task can reach a place that is to be written."""
+        """Raise unless every task can reach the storage that `place` returns, which is about to be written."""
 
 
 class Synchronous(Scheduler):
@@ -109,7 +111,7 @@ class Synchronous(Scheduler):
 
 
 class Threads(Scheduler):
-    """dask's threaded scheduler, on the pool that all the jobs of an engine share.
+    """Runs tasks with dask's threaded scheduler, on the pool that all the jobs of an engine share.
 
     dask's `get` blocks, so each graph in flight has a thread that only waits for it. dask's global callbacks are left
     out, as they assume one graph at a time.
@@ -165,8 +167,11 @@ class Threads(Scheduler):
             wait(running)
 
 
-async def _blindness(storage: Storage, name: str) -> str:
-    """Why this worker cannot read a file; empty if it can. A slow storage must not block its event loop."""
+async def _read_failure(storage: Storage, name: str) -> str:
+    """Return why this worker cannot read a file, or an empty string if it can.
+
+    The file is read in a thread, so that a slow storage does not block the worker's event loop.
+    """
     try:
         await asyncio.to_thread(storage.read, name, 0, 1)
     except OSError as error:
@@ -175,7 +180,7 @@ async def _blindness(storage: Storage, name: str) -> str:
 
 
 class _Opaque:
-    """Keeps dask from searching a task's arguments for keys, tasks and collections."""
+    """A wrapper for a callable, which keeps dask from searching it for keys, tasks and collections."""
 
     def __init__(self, call: Callable[[], Any]) -> None:
         self._call = call
@@ -185,7 +190,7 @@ class _Opaque:
 
 
 class _Shared(Generic[Value]):
-    """Gives a value. A copy that is sent to a worker does not hold the value, but fetches it."""
+    """A callable that returns a value. A copy that is sent to a worker does not hold the value, but calls `fetch`."""
 
     def __init__(self, value: Value, fetch: Callable[[], Value]) -> None:
         self._value, self._fetch = value, fetch
@@ -201,11 +206,13 @@ class _Shared(Generic[Value]):
 
 
 def cluster_window(threads: int) -> int:
-    """The tasks that a stage has in flight: for each thread, one that runs and one that is ready to."""
+    """Return how many tasks to keep in flight on a cluster: for each thread, one that runs and one that is ready to."""
     return 2 * threads
 
 
 class Cluster(Scheduler):
+    """Runs tasks on the workers of a `distributed.Client`."""
+
     min_read = 2**16
 
     def __init__(self, engine: Engine, client: Any) -> None:
@@ -250,7 +257,9 @@ class Cluster(Scheduler):
         return cluster_window(parallel)
 
     def _watched(self, futures: list[Any]) -> Iterator[Future[Any]]:
-        """A result is fetched as soon as it is there, so that losing its worker does not lose it."""
+        """Yield a local future for each remote one. Its result is fetched at once, so that losing a worker cannot lose
+        it.
+        """
 
         def fetch(local: Future[Any], remote: Any) -> None:
             try:
@@ -289,20 +298,21 @@ class Cluster(Scheduler):
     def require_visible(self, storage: Storage, name: str, what: str) -> None:
         if not storage.shareable:
             raise StorageError(f"Workers cannot reach an in-memory {what}. Use a shared folder or a URL.")
-        replies = self._client.run(_blindness, storage, name, on_error="return")
+        replies = self._client.run(_read_failure, storage, name, on_error="return")
         for worker, reply in replies.items():
             if isinstance(reply, ImportError):
                 raise ImportError(f"The worker {worker} lacks a package: {reply}. Install it on every worker.")
         # Any other exception comes from a worker that is leaving.
-        if blind := {worker: reply for worker, reply in replies.items() if reply and isinstance(reply, str)}:
+        if failures := {worker: reply for worker, reply in replies.items() if reply and isinstance(reply, str)}:
             raise StorageError(
-                f"{len(blind)} of the workers, such as {min(blind)}, cannot see the {what} at {storage.describe()} "
-                f"({blind[min(blind)]}). Put the {what} on a file system that the client and all workers share, "
-                "or on object storage" + (", with scratch= or --scratch." if what.startswith("scratch") else ".")
+                f"{len(failures)} of the workers, such as {min(failures)}, cannot see the {what} at "
+                f"{storage.describe()} ({failures[min(failures)]}). Put the {what} on a file system that the client "
+                "and all workers share, or on object storage"
+                + (", with scratch= or --scratch." if what.startswith("scratch") else ".")
             )
 
     def require_shared(self, place: Callable[[], Storage], what: str) -> None:
-        if not (storage := place()).shareable:  # It is refused with nothing written.
+        if not (storage := place()).shareable:  # This raises before anything is written.
             self.require_visible(storage, "", what)
         probe = PENDING_PREFIX + uuid.uuid4().hex
         storage.put(probe, b"probe")
@@ -313,7 +323,7 @@ class Cluster(Scheduler):
 
 
 def _active() -> Any:
-    """The Client, "synchronous" or "threads" that dask itself would use."""
+    """Return the scheduler that dask itself would use: a Client, "synchronous" or "threads"."""
     configured = dask.config.get("scheduler", None)
     if is_client(configured):
         return configured

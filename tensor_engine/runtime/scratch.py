@@ -1,4 +1,4 @@
-"""Scratch space that goes away with its users, however they end.
+"""Scratch space that is removed when it is no longer used, even if its process is killed.
 
 An engine works in one private folder, which exists only while it holds something. The folder is locked, so that the
 next job can tell if its process was killed, and remove it.
@@ -42,16 +42,16 @@ class _Folder:
 
     @staticmethod
     def _release(path: str, locks: list[int], owner: int) -> None:
-        if os.getpid() == owner:  # a forked child must leave its parent's files alone
+        if os.getpid() == owner:  # A forked child must leave its parent's files alone.
             remove_owned(path)
         for lock in locks:
             os.close(lock)
         if os.getpid() == owner:
-            remove_folder(path)  # NFS keeps an open file's name until it is closed
+            remove_folder(path)  # NFS keeps an open file's name until it is closed.
 
 
 class Scratch:
-    """One engine's scratch space."""
+    """One engine's scratch space, which hands out a separate folder, or *area*, to each of its users."""
 
     def __init__(self, parent: str | None) -> None:
         self._parent = parent
@@ -62,7 +62,7 @@ class Scratch:
         self._owner = os.getpid()
 
     def sweep(self) -> None:
-        """Remove, once, what killed processes left behind."""
+        """Remove the scratch folders that killed processes left behind. Only the first call does anything."""
         if not self._swept:
             self._parent = self._parent or temporary_folder()
             self._swept = True
@@ -75,7 +75,8 @@ class Scratch:
             self.sweep()
             assert self._parent
             name = uuid.uuid4().hex
-            self._areas.add(name)  # first, so that an area collected meanwhile cannot take the folder away
+            # The name is added first, so that garbage collection of another area cannot remove the folder meanwhile.
+            self._areas.add(name)
             try:
                 self._folder = self._folder or _Folder(self._parent)
                 storage = LocalStorage(os.path.join(self._folder.path, name))
@@ -90,7 +91,7 @@ class Scratch:
             path = storage.describe()
             doomed = path + ".removed"
             with suppress(OSError):
-                os.rename(path, doomed)  # from here on, stray tasks fail at their next file
+                os.rename(path, doomed)  # From here on, stray tasks fail at their next file.
             remove_folder(doomed)
             remove_folder(path)
             self._forget(os.path.basename(path))
@@ -135,7 +136,7 @@ class RemoteScratch(Scratch):
         try:
             storage.delete_all(storage.walk(""))
             storage.prune("")
-        except OSError as error:  # it must not hide the job's result, or its own error
+        except OSError as error:  # A failure to clean up must not hide the job's result, or the job's own error.
             logging.getLogger("tensor_engine").warning("Scratch space was left behind: %s", error)
 
     def close(self) -> None:
@@ -146,7 +147,7 @@ class RemoteScratch(Scratch):
 
 
 class ScratchDir:
-    """A piece of scratch space that is made on first use and removed by `close` or when unreferenced."""
+    """An area of scratch space that is made on first use, and removed by `close` or when the last reference goes."""
 
     def __init__(self, scratch: Scratch) -> None:
         self._scratch = scratch
@@ -158,14 +159,17 @@ class ScratchDir:
     def storage(self) -> Storage:
         with self._lock:
             if self._closed:
-                raise UsageError("The job has ended and its scratch space is gone.")
+                raise UsageError(
+                    "The job has ended and its scratch space is gone. Keep the stream and its engine open until you "
+                    "have read all the results."
+                )
             if self._storage is None:
                 self._storage = self._scratch.acquire()
                 self._release = weakref.finalize(self, self._scratch.release, self._storage)
             return self._storage
 
     def close(self) -> None:
-        with self._lock:  # so that the files are gone when any of several callers returns
+        with self._lock:  # The lock makes sure that the files are gone when any of several callers returns.
             self._closed = True
             if self._release:
                 self._release()
@@ -178,7 +182,7 @@ class ScratchDir:
 
 
 class _SentScratchDir(ScratchDir):
-    """An area as another process sees it: usable, but not its to remove."""
+    """A ScratchDir that was sent to another process, which may use it but does not remove it."""
 
     def __init__(self, storage: Storage) -> None:
         super().__init__(Scratch(None))
@@ -192,4 +196,4 @@ class KeptDir(_SentScratchDir):
         pass
 
     def identity(self) -> None:
-        """Work is the same wherever it is kept."""
+        """Add nothing to a fingerprint, as work is the same wherever it is kept."""

@@ -22,7 +22,7 @@ def _checksums(data: Any, edges: Array) -> list[int]:
 
 @dataclass(frozen=True, slots=True)
 class ScratchFile:
-    """A file, or a stretch of one. Each of its segments, which lie between `edges`, has a checksum."""
+    """A file in scratch space, or a byte range of one. It is cut at the offsets `edges` into checksummed segments."""
 
     storage: Storage
     name: str
@@ -31,7 +31,7 @@ class ScratchFile:
 
     @classmethod
     def write(cls, task: Task, data: Any, edges: Array | None = None, scratch: ScratchDir | None = None) -> Self:
-        """`data` is any contiguous buffer."""
+        """Write a contiguous buffer to a new file in `scratch`, or by default in the task's scratch space."""
         cells = np.frombuffer(data, np.uint8)
         edges = np.array([0, len(cells)]) if edges is None else edges
         storage, name = (scratch or task.scratch).storage(), uuid.uuid4().hex
@@ -44,13 +44,14 @@ class ScratchFile:
         return int(self.edges[-1] - self.edges[0])
 
     def segments(self, start: int, stop: int) -> Self:
+        """Return the byte range of this file that holds the segments from `start` up to `stop`."""
         return replace(self, edges=self.edges[start : stop + 1], sums=self.sums[start:stop])
 
     def _damage(self, state: str) -> CorruptionError:
         return CorruptionError(f"{self.storage.describe(self.name)} is {state}. Run the job again.")
 
     def start_read(self) -> Callable[[], bytes]:
-        """As `Storage.start_read`."""
+        """Start reading, and return a function that waits for the bytes, verifies their checksums and returns them."""
         start, length = int(self.edges[0]), self.nbytes
         wait = self.storage.start_read(self.name, start, length) if length else bytes
 

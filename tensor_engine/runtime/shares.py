@@ -22,134 +22,134 @@ class Share(Fraction):
 class BudgetShare:
     """Shares of the whole budget."""
 
-    #: All running tasks, which get equal amounts.
+    #: All running tasks together get this, in equal amounts.
     TASKS = Share(1, 2)
-    #: Running tasks and held data together. The rest is for the driver of one job, and for the allocator.
+    #: Running tasks and held data together get this. The rest is for one job's driver, and for the allocator.
     PLANNED = Share(23, 25)
-    #: The driver of a job that is alone.
+    #: The driver gets this if no other job is open.
     ONE_DRIVER = Share(1, 16)
-    #: The drivers of all open jobs.
+    #: The drivers of all open jobs together get this.
     DRIVERS = Share(1, 8)
-    #: What the allocator can waste under several jobs, as measured with 8 threads and 80 streams.
+    #: The allocator can waste this much under several jobs, as measured with 8 threads and 80 streams.
     HEAP_HOLES = Share(3, 10)
 
-    #: Held data that waits for the next task, or for the caller.
+    #: This is for held data that waits for the next task, or for the caller.
     HELD_IN_TRANSIT = Share(21, 50)
-    #: Held data that is needed until its job ends.
+    #: This is for held data that is needed until its job ends.
     HELD_FOR_JOB = Share(3, 10)
-    #: Held data that is needed as long as a tensor is referenced.
+    #: This is for held data that is needed as long as a tensor is referenced.
     HELD_FOR_TENSORS = Share(1, 10)
-    #: Operands and factors that a process holds whole. They count as data that is held for a job.
+    #: This is for operands and factors that a process holds whole. They count as data that is held for a job.
     OPERANDS = Share(1, 4)
 
-    #: The working memory that a task keeps when it also needs room for something large, such as a chunk.
+    #: A task keeps this much working memory when it also needs room for something large, such as a chunk.
     MIN_WORKING = Share(1, 32)
-    #: The working memory that must be left to all tasks together if CP is to add up whole factors in each.
+    #: CP adds up whole factors in each task only if this much working memory is left to all tasks together.
     BESIDE_FACTOR_SUMS = Share(1, 16)
-    #: The same, if CP is to begin from singular vectors.
+    #: CP begins from singular vectors only if this much working memory is left to all tasks together.
     BESIDE_SPECTRAL_START = Share(1, 8)
-    #: What must be left to read the tensor in if a task is to fill a Gram matrix.
+    #: A task fills a Gram matrix only if this much is left for reading the tensor.
     BESIDE_GRAM_MATRIX = Share(1, 4)
 
 
 class TaskShare:
     """Shares of the working memory of one task."""
 
-    #: The entries that are worked on at once, with their temporaries.
+    #: This is for the entries that are worked on at once, with their temporaries.
     BATCH = Share(1, 8)
-    #: Data in flight: the blocks, rows or bytes that were just read, or are about to be written.
+    #: This is for data in flight: the blocks, rows or bytes that were just read, or are about to be written.
     BLOCK = Share(1, 16)
-    #: The same, for data that grows several times over while it is converted, as labels and table rows do.
+    #: This is for data in flight that grows several times over while it is converted, as labels and table rows do.
     SMALL_BLOCK = Share(1, 32)
-    #: Output that waits to be sent to one file.
+    #: This is for output that waits to be sent to one file.
     OUTPUT = Share(1, 8)
-    #: A step that needs more than a batch: making requests or lines of text, or sorting within rows.
+    #: This is for a step that needs more than a batch: making requests or lines of text, or sorting within rows.
     LARGE_BATCH = Share(1, 4)
-    #: A chunk of text. Parsing irregular text with short cells takes 48 times its size, which is the whole task.
+    #: This is for a chunk of text. Parsing irregular text with short cells takes 48 times its size, or the whole task.
     TEXT_CHUNK = Share(1, 48)
 
-    #: What a task gathers before it gives a result: a sort's run, accumulators, or entries with their labels.
+    #: This is for what a task gathers as its result: a sort's run, accumulators, or entries with their labels.
     COLLECTED = Share(1, 2)
-    #: The least that a sort or a spool gets of that when several share a pass.
+    #: A sort or a spool gets at least this much when several of them share a pass.
     MIN_BUFFER = Share(1, 64)
-    #: The loaded blocks of the sorted runs that a task reads as its input.
+    #: This is for the loaded blocks of the sorted runs that a task reads as its input.
     CURSORS = Share(1, 4)
-    #: The same, in a task that only merges and writes.
+    #: This is for the loaded blocks of the sorted runs in a task that only merges and writes.
     MERGE_CURSORS = Share(3, 5)
-    #: A fibre that is held whole. It is declared as a need of the task, and so comes out of its working memory.
+    #: This is for a fibre that is held whole. It is declared as a need of the task, and so reduces its working memory.
     FIBRE = Share(1, 2)
-    #: The dictionaries in which labels are given codes.
+    #: This is for the dictionaries in which labels are given codes.
     DICTIONARIES = Share(3, 5)
-    #: One segment of a sorted run of labels. A task reads up to one extra segment from every run.
+    #: This is for one segment of a sorted run of labels. A task reads up to one extra segment from every run.
     LABEL_SEGMENT = Share(1, 2048)
 
-    #: Points, with the values or factor rows that are fetched for them and the cursors that they come from.
+    #: This is for points, the values or factor rows that are fetched for them, and the cursors that they come from.
     POINTS = Share(3, 4)
-    #: The chunks of one slab, in a task that holds those in place of the slab's points.
+    #: This is for the chunks of one slab, in a task that holds those in place of the slab's points.
     SLAB_CHUNKS = Share(1, 2)
-    #: The most that a slab may take when one task has the memory of all. The rest is for its cursors and a batch.
+    #: A slab may take at most this much when one task has the memory of all. The rest is for its cursors and a batch.
     LARGEST_SLAB = Share(5, 8)
-    #: The requests of an exchange, with their answers.
+    #: This is for the requests of an exchange, with their answers.
     REQUESTS = Share(3, 5)
-    #: The chunks that are read side by side to answer requests, or that dask computes for a task.
+    #: This is for the chunks that are read side by side to answer requests, or that dask computes for a task.
     CHUNKS = Share(1, 4)
 
-    #: The number of entries in a partition of a flow, for each byte. Its input may be waiting in memory too.
+    #: A partition of a flow has this many entries for each byte of memory. Its input may be waiting in memory too.
     FLOW_LENGTH = Share(1, 64)
-    #: Work whose results are below this share of all tasks' memory is done again sooner than it is kept for resuming.
+    #: Work whose results are below this share of all tasks' memory is not kept for resuming, as it is quicker to redo.
     BRIEF_WORK = Share(1, 128)
 
 
 class DriverShare:
     """Shares of the whole budget for work in the caller's thread."""
 
-    #: Data in flight, such as a stretch of labels, a line of text or an array of indices.
+    #: This is for data in flight, such as a stretch of labels, a line of text or an array of indices.
     BLOCK = Share(1, 16)
-    #: A batch of results on its way to a file, a device or the caller, and other things that count as small.
+    #: This is for a batch of results on its way to a file, a device or the caller, and for other small things.
     SMALL_BLOCK = Share(1, 32)
-    #: One chunk of an array whose chunks the engine chooses.
+    #: This is for one chunk of an array whose chunks the engine chooses.
     CHUNK = Share(1, 64)
-    #: The longest line of libsvm text under a large budget. Parsing it takes many times its size.
+    #: This limits a line of libsvm text under a large budget. Parsing a line takes many times its size.
     LIBSVM_LINE = Share(1, 512)
-    #: The labels that are read and converted at once.
+    #: This is for the labels that are read and converted at once.
     BATCH = Share(1, 8)
-    #: The working memory of the driver when it does the work of a task, such as parsing or looking up labels.
+    #: The driver has this much working memory when it does the work of a task, such as parsing or looking up labels.
     WORKING = Share(1, 4)
-    #: A slab of a dense source that is read in row-major order.
+    #: This is for a slab of a dense source that is read in row-major order.
     SLAB = Share(1, 5)
 
-    #: Whatever must be held for all the labels of an axis at once.
+    #: This is for whatever must be held for all the labels of an axis at once.
     LABELS = Share(1, 2)
-    #: The labels that are held whole while a tensor is listed as rows.
+    #: This is for the labels that are held whole while a tensor is listed as rows.
     ROW_LABELS = Share(1, 6)
-    #: Records that grow with the work: the runs of a sort, the open jobs, or the footer of a Parquet file.
+    #: This is for records that grow with the work: the runs of a sort, the open jobs, or the footer of a Parquet file.
     BOOKKEEPING = Share(1, 4)
-    #: One chunk of a dask array that is given to the caller.
+    #: This is for one chunk of a dask array that is given to the caller.
     DASK_CHUNK = Share(1, 2)
 
-    #: A loader's window of rows. One is in use while the next is read.
+    #: This is for one of a loader's windows of rows. One is in use while the next is read.
     WINDOW = Share(1, 5)
-    #: The largest row that a loader takes, which then has a window to itself.
+    #: This limits the size of a row that a loader takes. Such a row has a window to itself.
     LARGEST_ROW = Share(1, 4)
-    #: The copies of a loader's data on a device that does not tell how much memory it has.
+    #: This is for the copies of a loader's data on a device that does not tell how much memory it has.
     DEVICE = Share(1, 2)
 
 
 class RoomShare:
     """Shares of the room that is free at the moment."""
 
-    #: Input that is parsed or coded once and then read again. Larger input goes to scratch from the start.
+    #: This is for input that is parsed or coded once and then read again. Larger input goes to scratch from the start.
     INPUT = Share(1, 2)
-    #: The same, for the requests and answers of an exchange.
+    #: This is for the requests and answers of an exchange. Larger ones go to scratch from the start.
     EXCHANGE = Share(3, 4)
-    #: What a job's driver gets of the room that the drivers of other open jobs have left.
+    #: A job's driver gets this much of the room that the drivers of other open jobs have left.
     LATER_DRIVER = Share(1, 4)
 
 
 class MachineShare:
     """Shares of the memory limit of a machine, a container or a dask worker."""
 
-    #: The most that the default budget takes.
+    #: The default budget takes at most this much.
     DEFAULT_BUDGET = Share(2, 5)
-    #: The largest budget that a worker accepts. dask pauses a worker at four fifths of its limit.
+    #: This is the largest budget that a worker accepts. dask pauses a worker at four fifths of its limit.
     WORKER_BUDGET = Share(3, 5)

@@ -39,7 +39,7 @@ class HeldBytes:
         """Do nothing, as the memory is free once the last reference is gone."""
 
 
-#: Bytes in segments, of which any stretch can be read.
+#: Either kind holds bytes in segments, of which any consecutive ones can be read.
 KeptBytes = HeldBytes | ScratchFile
 
 
@@ -56,7 +56,10 @@ class Spiller:
         self._task, self._lifetime, self._scratch, self._allowance = task, lifetime, scratch, max_held
 
     def keep(self, data: Any, edges: Array | None = None) -> KeptBytes:
-        """Keep a contiguous array or buffer, without a copy. `edges` are the rows between which its segments lie."""
+        """Keep a contiguous array or buffer in memory, without a copy, if there is room, or else write it to scratch.
+
+        `edges` are the rows at which its segments start and end.
+        """
         rows = np.asarray(data if isinstance(data, np.ndarray) else memoryview(data))
         cells = rows.reshape(-1).view(np.uint8)
         edges = np.array([0, len(cells)]) if edges is None else edges * (len(cells) // max(1, len(rows)))
@@ -65,13 +68,13 @@ class Spiller:
         return self.spill(cells, edges)
 
     def hold(self, nbytes: int) -> Reservation | None:
-        """Return a reservation if so many bytes may stay.
+        """Return a reservation if `nbytes` may stay in memory, and otherwise None.
 
-        Use this and `spill` for objects that take work to serialize.
+        Use this and `spill` in place of `keep` for objects that take work to serialize.
         """
         self._allowance -= nbytes
         return self._task.hold(nbytes, self._lifetime) if self._lifetime and self._allowance >= 0 else None
 
     def spill(self, data: Any, edges: Array | None = None) -> ScratchFile:
-        """Write a contiguous buffer. `edges` are the bytes at which its segments start and end."""
+        """Write a contiguous buffer to scratch space. `edges` are the bytes at which its segments start and end."""
         return ScratchFile.write(self._task, data, edges, self._scratch)

@@ -13,7 +13,7 @@ import xxhash
 
 from tensor_engine.runtime.function_contents import NotFingerprintable
 
-#: The number of rows that are converted at a time.
+#: This many rows are converted at a time.
 STRETCH_ROWS = 2**14
 
 
@@ -59,7 +59,10 @@ def polars_content(value: Any) -> Any:
 
 
 def _objects(values: Any) -> Any:
-    """Text goes through Arrow, which is much faster. Other objects do not, as it makes one value of 1 and 1.0."""
+    """Return a checksum for an object array that holds only text, or else the array itself.
+
+    Text goes through Arrow, which is much faster. Other objects do not, because Arrow would not tell 1 from 1.0.
+    """
     import pyarrow as pa
 
     others = set(map(type, values)) - {str}

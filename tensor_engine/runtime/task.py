@@ -1,4 +1,4 @@
-"""What a running task knows of its job."""
+"""The context that a running task gets from its job."""
 
 import threading
 from collections import Counter
@@ -8,39 +8,45 @@ from tensor_engine.runtime.budget import Buffers, Ledger, Lifetime, Reservation
 from tensor_engine.runtime.scratch import ScratchDir
 from tensor_engine.runtime.shares import TaskShare
 
-_BATCH = 2**17  # larger batches fall out of the processor's caches and save no overhead worth having
+_BATCH = 2**17  # Larger batches fall out of the processor's caches, and save little overhead.
 
 
 def batch_length(memory: int, entry_bytes: int) -> int:
-    """How many entries a task works on at once, if each takes `entry_bytes` with its temporaries."""
+    """Return how many entries a task with `memory` works on at once, if each takes `entry_bytes` with its
+    temporaries.
+    """
     return max(1, min(_BATCH, TaskShare.BATCH.of(memory) // max(1, entry_bytes)))
 
 
 class Cancelled(Exception):
-    """Ends a task whose job has stopped. Callers never see it."""
+    """The exception that ends a task whose job has stopped. Callers never see it."""
 
 
 @dataclass
 class Task:
-    """On a cluster there is no ledger, and all results go through scratch."""
+    """The memory, scratch space, stop signal and counters of one running task.
 
-    memory: int  # working memory, in bytes
+    On a cluster it has no ledger, so it can hold nothing in memory, and all its results go through scratch space.
+    """
+
+    memory: int  # This is the working memory, in bytes.
     scratch: ScratchDir
     ledger: Ledger | None = None
     holdable: int = 0
     stopped: threading.Event | None = None
     counts: Counter[str] = field(default_factory=Counter)
     buffers: Buffers = field(default_factory=Buffers)
-    readers: int = 1  # how many scans it reads side by side
+    readers: int = 1  # The task reads this many scans side by side.
 
     def checkpoint(self) -> None:
-        """Call between blocks, so that a stopped job ends promptly."""
+        """Raise Cancelled if the job has stopped. Call it between blocks, so that a stopped job ends promptly."""
         if self.stopped is not None and self.stopped.is_set():
             raise Cancelled
 
     def batch(self, entry_bytes: int) -> int:
+        """Return how many entries to work on at once, if each takes `entry_bytes` with its temporaries."""
         return batch_length(self.memory, entry_bytes)
 
     def hold(self, nbytes: int, lifetime: Lifetime) -> Reservation | None:
-        """Room to keep `nbytes` in memory after the task ends, if there is any."""
+        """Return a reservation to keep `nbytes` in memory after the task ends, or None if there is no room."""
         return self.ledger.hold(nbytes, lifetime, self.holdable) if self.ledger else None

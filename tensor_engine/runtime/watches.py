@@ -17,9 +17,11 @@ def content_checksum(value: Any) -> str | None:
 
 
 class Watch:
-    """Takes a checksum when it is made, and compares it with a new one before the work runs.
+    """Notices a change to a caller's value, by taking a checksum now and comparing it with a new one before the work
+    runs.
 
-    `what` names the watched value at the start of a sentence, and `advice` says how to avoid the error.
+    For the error message, `what` names the watched value at the start of a sentence, and `advice` says how to avoid the
+    error.
     """
 
     def __init__(self, checksum: Callable[[], object], what: str, advice: str) -> None:
@@ -36,9 +38,12 @@ class Watch:
             )
 
     def identity(self) -> None:
-        """No result depends on a watch."""
+        """Add nothing to a fingerprint, as no result depends on a watch."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy takes its own checksum, because pickling may change how an array lies in memory."""
+        """Check the value, and pickle the watch so that the copy takes its own checksum.
+
+        The old checksum would not do, because pickling may change how an array lies in memory.
+        """
         self.check()
         return Watch, (self._checksum, self._what, self._advice)

@@ -1,6 +1,6 @@
-"""What the tasks in one worker process share: an engine's budget, operands, and the news that a job has stopped.
+"""The state that the tasks in one worker process share: an engine's budget, operands, and which jobs have stopped.
 
-A task sets up whatever of it is missing, so a worker that has just joined lacks nothing.
+A task sets up whatever is missing, so a worker that has just joined needs no preparation.
 """
 
 import asyncio
@@ -19,19 +19,21 @@ from tensor_engine.runtime.budget import Buffers, Ledger
 from tensor_engine.runtime.shares import BudgetShare
 from tensor_engine.storage import Storage
 
-_HALT_SECONDS = 10  # a task that is stuck in a caller's code is not waited for any longer
+_HALT_SECONDS = 10  # A task that is stuck in a caller's code is waited for only this long.
 
 _lock = threading.Lock()
 _ledgers: weakref.WeakValueDictionary[str, Ledger] = weakref.WeakValueDictionary()
-_running: dict[threading.Event, str] = {}  # each task's stop signal, and its job
-_halted: deque[str] = deque(maxlen=256)  # a task that was on its way may start after its job has stopped
+_running: dict[threading.Event, str] = {}  # This maps each running task's stop signal to its job.
+# Stopped jobs are remembered, because a task that was on its way may start after its job has stopped.
+_halted: deque[str] = deque(maxlen=256)
 _fetching = threading.Lock()
-_operands: dict[tuple[str, str], tuple[Any, int]] = {}  # by job and name, with their sizes, the oldest first
+# This maps a job and a name to an operand and its size. The oldest operand comes first.
+_operands: dict[tuple[str, str], tuple[Any, int]] = {}
 
 
 @dataclass(frozen=True)
 class WorkerSlot:
-    """Admits a job's tasks to a worker."""
+    """Admits a job's tasks to a worker process, so that together they stay within the engine's budget."""
 
     engine: str
     job: str
@@ -39,7 +41,10 @@ class WorkerSlot:
 
     @contextmanager
     def running(self, nbytes: int) -> Iterator[threading.Event]:
-        """Wait for room, which a worker with more threads than the budget can feed may lack."""
+        """Wait until there is room for a task of `nbytes`, and yield the event that tells the task to stop.
+
+        A worker may have more threads than the budget has room for.
+        """
         stopped = threading.Event()
         with _lock:
             ledger = _ledgers.setdefault(self.engine, Ledger(self.budget))
@@ -58,7 +63,10 @@ class WorkerSlot:
 
 
 def shared(job: str, storage: Storage, name: str, budget: int) -> Any:
-    """A value that the driver put in scratch space for all tasks. It stays until the job ends or others need room."""
+    """Return a value that the driver put in scratch space for all tasks, reading it only once in this process.
+
+    It stays in memory until the job ends, or until other operands need the room.
+    """
     with _fetching:
         if (found := _operands.get((job, name))) is None:
             data = storage.read(name)
