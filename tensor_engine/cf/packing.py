@@ -1,6 +1,8 @@
 """The CF attributes that change what a stored number means, and decoding by them.
 
-A cell is missing where netCDF4 would mask it. The other cells get the values and the type that xarray gives them.
+A cell is missing where netCDF4 would mask it: if it lies outside the valid range, or equals a *mark*, which is a number
+such as `_FillValue` that stands for a missing value. The other cells get the values and the type that xarray gives
+them.
 """
 
 import math
@@ -21,28 +23,31 @@ _VALID = ("valid_range", "valid_min", "valid_max")
 _TIME_UNITS = ("units", "calendar", "dtype")
 CF_ATTRIBUTES = (*PACKING, *_MARKS, *_VALID, "_Unsigned", *_TIME_UNITS)
 
-# These keys stand beside the attributes, and hold what the storage adds to them.
-#: The fill value of zarr 2, which xarray takes for a mark, though every array has one.
+# The next three keys are kept among the attributes, for facts that come from the storage.
+#: This key has the fill value of a zarr 2 array, which xarray takes for a missing value, though every array has one.
 STORAGE_FILL = "storage fill"
-#: What netCDF puts in the unwritten cells of a variable that has no _FillValue.
+#: This key has the value that netCDF puts in the unwritten cells of a variable that has no _FillValue.
 DEFAULT_FILL = "default fill"
-#: The integer type and the attributes by which xarray has already unpacked the values.
+#: This key has the integer type and the attributes by which xarray has already unpacked the values.
 _UNPACKED_FROM = "unpacked from"
 
 _DEFAULT_FILLS = {"i2": 1 - 2**15, "i4": 1 - 2**31, "i8": 2 - 2**63, "u2": 2**16 - 1, "u4": 2**32 - 1, "u8": 2**64 - 2}
 _DEFAULT_FLOAT_FILL = 9.969209968386869e36
-_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")  # those of datetime64
+_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")  # datetime64 can hold these calendars.
 
 
 def plain_attribute(value: Any) -> Any:
-    """netCDF, R and Julia write one number or string as an array of one, and a string may come as bytes."""
+    """Return an attribute's value with an array of one element unwrapped, and bytes decoded into a string.
+
+    netCDF, R and Julia write a single number or string as such an array.
+    """
     if isinstance(value, np.ndarray | list) and (value.size if isinstance(value, np.ndarray) else len(value)) == 1:
         value = value.flat[0] if isinstance(value, np.ndarray) else value[0]
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
 
 
 def cf_attributes(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of `attributes` that bear on the values."""
+    """Return the CF attributes among `attributes` that affect how the values are decoded."""
     found = {name: plain_attribute(attributes[name]) for name in CF_ATTRIBUTES if name in attributes}
     kind = str(found.get("dtype"))
     if not (re.match(r"\s*\w+ since\s+[+-]?\d", str(found.get("units"))) or kind.startswith("timedelta64")):
@@ -53,7 +58,7 @@ def cf_attributes(attributes: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def netcdf_attributes(attributes: Mapping[str, Any], dtype: np.dtype[Any]) -> dict[str, Any]:
-    """As `cf_attributes`, for a variable of a netCDF file."""
+    """Return the CF attributes of a netCDF variable, with netCDF's default fill value if it has no `_FillValue`."""
     found = cf_attributes(attributes)
     fill = _DEFAULT_FLOAT_FILL if dtype.str[1:] in ("f4", "f8") else _DEFAULT_FILLS.get(dtype.str[1:])
     return found if "_FillValue" in found or fill is None else {**found, DEFAULT_FILL: dtype.type(fill)}
@@ -64,7 +69,7 @@ def without(attributes: Mapping[str, Any], *names: str) -> dict[str, Any]:
 
 
 def time_units(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the attributes that make a variable's numbers times. Its bounds inherit them (CF 7.1)."""
+    """Return the attributes that turn a variable's numbers into times. Its bounds variable inherits them (CF 7.1)."""
     found = cf_attributes(attributes)
     return {name: found[name] for name in _TIME_UNITS if name in found} if "units" in found else {}
 
@@ -74,7 +79,10 @@ def may_be_bounds(shape: tuple[int, ...]) -> bool:
 
 
 def bounds_units(name: str, siblings: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-    """Return the time units that a variable inherits, given the attributes of the others in its group."""
+    """Return the time units that the variable `name` inherits if it is the bounds of another variable in its group.
+
+    `siblings` has the attributes of each variable in that group.
+    """
     for attributes in siblings:
         if name in (str(plain_attribute(attributes.get(key))) for key in ("bounds", "climatology")):
             return time_units(attributes)
@@ -84,7 +92,7 @@ def bounds_units(name: str, siblings: Iterable[Mapping[str, Any]]) -> dict[str, 
 def xarray_attributes(variable: Any) -> dict[str, Any]:
     """Return the CF attributes that are still to be applied to the values of an xarray variable.
 
-    xarray leaves the valid range and netCDF's default fill alone, so they are unpacked here as the values were.
+    xarray does not apply the valid range or netCDF's default fill value, so those are unpacked here as the values were.
     """
     attributes, encoding = cf_attributes(variable.attrs), variable.encoding
     if variable.dtype.kind not in "iuf":
@@ -112,9 +120,10 @@ def xarray_attributes(variable: Any) -> dict[str, Any]:
 
 
 def _could_be_unpacked(values: Array, stored: str, packing: Mapping[str, Any]) -> Array:
-    """Return which values a packing can give.
+    """Return a mask of the values that could have come from unpacking an integer of type `stored` with `packing`.
 
-    xarray keeps the first file's packing when it joins files, and a range in its terms says nothing about the others.
+    xarray keeps the first file's packing when it joins files, and that file's valid range says nothing about the
+    others.
     """
     limits = np.iinfo(read_as := _signedness(np.dtype(stored), packing))
     cells = np.rint((values.astype(np.float64) - packing.get("add_offset", 0)) / packing.get("scale_factor", 1))
@@ -123,7 +132,7 @@ def _could_be_unpacked(values: Array, stored: str, packing: Mapping[str, Any]) -
 
 
 def _numbers(attribute: Any) -> list[Any]:
-    """Return the numbers in an attribute, without NaN, which marks nothing that is not NaN already."""
+    """Return the numbers in an attribute. NaN is left out, as cells that hold NaN are missing already."""
     if isinstance(attribute, str):  # Some writers give the number as text.
         with suppress(ValueError):
             attribute = float(attribute)
@@ -131,13 +140,14 @@ def _numbers(attribute: Any) -> list[Any]:
 
 
 def _signedness(stored: np.dtype[Any], attributes: Mapping[str, Any]) -> np.dtype[Any]:
+    """Return the type as which stored cells are read, which `_Unsigned` may make signed or unsigned."""
     if (stored.kind, str(attributes.get("_Unsigned")).lower()) in (("i", "true"), ("u", "false")):
         return np.dtype(f"{'u' if stored.kind == 'i' else 'i'}{stored.itemsize}")
     return stored
 
 
 def _as_cell(number: Any, stored: np.dtype[Any], read_as: np.dtype[Any]) -> Any:
-    """Return the cell that holds an attribute's number, or None if no cell can hold it."""
+    """Convert an attribute's number into a cell of type `read_as`, or return None if no cell can hold it."""
     if stored.kind not in "iu":
         with np.errstate(over="ignore"):
             return read_as.type(number)
@@ -148,7 +158,7 @@ def _as_cell(number: Any, stored: np.dtype[Any], read_as: np.dtype[Any]) -> Any:
 
 
 def _marks(stored: np.dtype[Any], attributes: Mapping[str, Any]) -> list[Any]:
-    """Return the cells that stand for a missing value."""
+    """Return the stored values that stand for a missing value."""
     read_as = _signedness(stored, attributes)
     names = (*_MARKS, STORAGE_FILL, *[DEFAULT_FILL] * (read_as.kind == stored.kind))
     numbers = [number for name in names for number in _numbers(attributes.get(name))]
@@ -158,7 +168,7 @@ def _marks(stored: np.dtype[Any], attributes: Mapping[str, Any]) -> list[Any]:
 
 
 def _valid_range(stored: np.dtype[Any], attributes: Mapping[str, Any]) -> list[Any]:
-    """Return the least and the greatest cell that is valid. Each is None if there is no such limit."""
+    """Return the least and the greatest stored value that is valid. Each is None if there is no such limit."""
     if len(ends := _numbers(attributes.get("valid_range"))) != 2:
         ends = [next(iter(_numbers(attributes.get(name))), None) for name in _VALID[1:]]
     read_as = _signedness(stored, attributes)
@@ -202,9 +212,9 @@ def _packed_dtype(stored: np.dtype[Any], scale: Any, offset: Any) -> np.dtype[An
 
 
 class Unpacker:
-    """Turns the cells that are missing into NaN, then scales and offsets."""
+    """Decodes stored cells: it turns the missing ones into NaN, and then applies the scale and the offset."""
 
-    #: The value that stands for a missing one, if the values have no NaN and go into a table as nulls.
+    #: This value stands for a missing one if the values have no NaN and go into a table as nulls.
     null: Any = None
 
     def __init__(self, stored: np.dtype[Any], attributes: Mapping[str, Any], label: str) -> None:
@@ -212,7 +222,10 @@ class Unpacker:
         self._label, self._read_as = label, _signedness(stored, attributes)
         self._scale, self._offset = (attributes.get(name) for name in PACKING)
         if not all(isinstance(each, Number | None) for each in (self._scale, self._offset)):
-            raise ValueError(f"The scale_factor or add_offset of {label} is not one number. Give decode=False.")
+            raise ValueError(
+                f"The scale_factor or add_offset of {label} is not one number. "
+                "Give decode=False for the stored numbers."
+            )
         self._marks, self._range = _marks(stored, attributes), _valid_range(stored, attributes)
         self._unpacked_from = attributes.get(_UNPACKED_FROM)
         is_packed, has_range = self._scale is not None or self._offset is not None, self._range != [None, None]
@@ -226,7 +239,7 @@ class Unpacker:
         self.changes_values = bool(is_packed or has_range or self._marks or self.dtype != stored)
 
     def is_missing(self, cells: Array) -> Array:
-        """Return which stored cells are marks or lie outside the valid range."""
+        """Return a mask of the stored cells that equal a mark or lie outside the valid range."""
         cells = np.asarray(cells).astype(self._read_as, copy=False)
         found = np.zeros(cells.shape, bool)
         for is_beyond, end in zip((np.less, np.greater), self._range, strict=True):
@@ -250,7 +263,10 @@ class Unpacker:
 
 
 class _Integers(Unpacker):
-    """Integers that declare no missing values keep their type, though netCDF may have left some cells unwritten."""
+    """Decodes integers that declare no missing values, and keeps their type.
+
+    A cell that netCDF has left unwritten becomes a null in a table, and raises an error elsewhere.
+    """
 
     def __init__(self, stored: np.dtype[Any], fill: Any, label: str, for_table: bool) -> None:
         super().__init__(stored, {DEFAULT_FILL: fill}, label)
@@ -267,7 +283,7 @@ class _Integers(Unpacker):
 
 
 class _Booleans(Unpacker):
-    """xarray stores them as integers."""
+    """Decodes booleans, which xarray stores as integers."""
 
     def __init__(self) -> None:
         self.dtype = np.dtype(bool)
@@ -303,7 +319,10 @@ def decoded_times(cells: Array, attributes: Mapping[str, Any], label: str) -> Ar
 
 
 def as_datetimes(values: Array) -> Array:
-    """Turn cftime's dates into NumPy's if their calendar is ours. xarray gives them for years beyond nanoseconds."""
+    """Convert cftime dates into datetime64 if they are in the standard calendar, and return other values unchanged.
+
+    xarray gives cftime dates for years that datetime64[ns] cannot hold.
+    """
     if values.dtype.hasobject and values.size and getattr(values.flat[0], "calendar", "") in _CALENDARS:
         with suppress(ValueError):  # Before 1582, the standard calendar has leap days that NumPy lacks.
             return np.array([each.isoformat() for each in values.flat], "datetime64[us]").reshape(values.shape)
@@ -311,7 +330,7 @@ def as_datetimes(values: Array) -> Array:
 
 
 class _Times(Unpacker):
-    """Dates and durations. For a table, the dates of a model's calendar become ISO text."""
+    """Decodes dates and durations. For a table, dates in a calendar such as 360_day become ISO text."""
 
     def __init__(self, stored: np.dtype[Any], attributes: Mapping[str, Any], label: str, for_table: bool) -> None:
         super().__init__(stored, attributes, label)
@@ -347,9 +366,9 @@ class _Times(Unpacker):
 def unpacker(
     stored: np.dtype[Any], attributes: Mapping[str, Any], label: str, for_table: bool = False
 ) -> Unpacker | None:
-    """Return what decodes an array's cells, or None if they are its values already.
+    """Return the Unpacker that decodes an array's cells, or None if they are its values already.
 
-    If the values are `for_table`, they may be of a type without NaN, whose missing values are the unpacker's `null`.
+    With `for_table`, the values may be of a type without NaN, and missing ones are then the unpacker's `null`.
     """
     if not attributes or stored.kind not in "iufc":
         return None

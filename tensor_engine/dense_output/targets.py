@@ -1,4 +1,4 @@
-"""Dense arrays that are written, a chunk or a shard at a time."""
+"""Dense arrays that results are written to, a chunk or a shard at a time."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -17,7 +17,9 @@ from tensor_engine.sources.source import Index, StoredFile
 
 
 class TiledSpace(KeySpace):
-    """Keys that put cells in the order of their chunks: the chunk on each axis, then the place in it on each."""
+    """A key space that orders cells by chunk. Its axes are the chunk on each axis, and then the place within
+    the chunk.
+    """
 
     def __init__(self, sizes: Index, steps: Index) -> None:
         self.sizes, self.steps = sizes, steps
@@ -29,13 +31,13 @@ class TiledSpace(KeySpace):
         return TiledSpace, (self.sizes, self.steps)
 
     def keys_of(self, coords: Iterable[Array]) -> Array:
-        """From an array for each of the array's axes."""
+        """Return the keys of cells, given their coordinates as an array for each axis of the dense array."""
         axes = list(zip(coords, self.steps, strict=True))
         chunks = [cells // step for cells, step in axes]
         return self.encode(*chunks, *(cells - own * step for own, (cells, step) in zip(chunks, axes, strict=True)))
 
     def point(self, key: int) -> tuple[int, ...]:
-        """The cell of the array, as messages name it."""
+        """Return the coordinates in the dense array of the cell with this key, for use in messages."""
         both = super().point(key)
         return tuple(both[axis] * step + both[len(self.steps) + axis] for axis, step in enumerate(self.steps))
 
@@ -44,7 +46,10 @@ class TiledSpace(KeySpace):
 
 
 class DenseTarget:
-    """A NumPy, zarr or h5py array. Its chunks here are what must not be written by two tasks: shards, if it has any."""
+    """A NumPy, zarr or h5py array that is written to.
+
+    Here a *chunk* is the unit that only one task may write, so for a sharded array it is a shard.
+    """
 
     def __init__(self, array: Any, name: str) -> None:
         is_zarr, is_hdf5 = is_instance(array, "zarr", "Array"), is_instance(array, "h5py", "Dataset")
@@ -59,15 +64,15 @@ class DenseTarget:
         self._array, self._in_place = array, None if is_zarr or is_hdf5 else source
         self._grid = regular_grid(self.shape, array.shards) if is_zarr and array.shards else source.grid
         self.space = TiledSpace(self.shape, tuple(chunking.longest for chunking in self._grid))
-        #: The files that a worker has to see, or None if only the caller's process can write it.
+        #: A worker must be able to see these files. It is None if only the caller's process can write the array.
         self.files: list[StoredFile] | None = None
         if is_zarr and all(storage.shareable for storage, _ in source.files()):
             self.files = list(source.files())
-        #: The name of an array that outlives the process. It is empty for one in memory.
+        #: This names the array if it outlives the process, and is empty if it is in memory.
         self.place = source.label if any(storage.shareable for storage, _ in source.files()) else ""
         if is_hdf5 and array.file.driver != "core":
             self.place = source.label
-        # A chunk is held as it is changed, and by its library as it is copied and as it is encoded.
+        # A chunk is held while it is changed, and its library also holds it while copying and encoding it.
         nbytes = (
             4 * self.dtype.itemsize * (math.prod(array.shards or array.chunks) if is_zarr else self.space.chunk_cells)
         )
@@ -78,7 +83,11 @@ class DenseTarget:
 
     @contextmanager
     def open(self) -> Iterator[Callable[[Index, Any], Array]]:
-        """Gives a chunk to change: as it is for None, and else full of a value. A mapped file's pages go back."""
+        """Yield a function that takes a chunk's index and a fill value, and returns that chunk as a writable array.
+
+        The chunk holds its present values if the fill value is None, and is otherwise filled with that value. Pass it
+        to `write` once it is changed. The pages of a mapped file are released when the next chunk is taken.
+        """
 
         def copied(index: Index, fill: Any) -> Array:
             spans = self._spans(index)

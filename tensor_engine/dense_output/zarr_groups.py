@@ -1,4 +1,4 @@
-"""New zarr groups that xarray opens."""
+"""Making zarr groups that xarray can open."""
 
 import json
 import math
@@ -13,11 +13,13 @@ from tensor_engine.storage import (
     open_storage,
 )
 
-_MARK = {"source": "tensor_engine"}  # CF's attribute for what made the data
+_MARK = {"source": "tensor_engine"}  # `source` is CF's attribute for what made the data.
 
 
 def balanced_chunks(shape: Sequence[int], cells: int) -> tuple[int, ...]:
-    """At most so many cells, by halving the longest side."""
+    """Return a chunk shape of at most `cells` cells, which is found by halving the longest side of `shape` until it
+    fits.
+    """
     chunks = [max(1, size) for size in shape]
     while math.prod(chunks) > max(1, cells):
         axis = chunks.index(max(chunks))
@@ -26,9 +28,10 @@ def balanced_chunks(shape: Sequence[int], cells: int) -> tuple[int, ...]:
 
 
 def consolidate(location: Location, names: Sequence[str]) -> None:
-    """Copy the arrays' metadata into the group's, where xarray looks first and warns if it is not.
+    """Copy the metadata of the named arrays into that of their group. xarray looks there first, and warns if it is
+    missing.
 
-    zarr's own function warns in turn, with no argument that turns it off, that version 3 does not specify this yet.
+    zarr's own function for this warns that version 3 does not specify it yet, and has no argument to turn that off.
     """
     storage = open_storage(location)
     members = {name: json.loads(storage.read(f"{name}/zarr.json")) for name in names}
@@ -46,5 +49,7 @@ def _is_ours(location: Location) -> bool:
 
 
 def new_group(location: Location, options: StorageOptions, overwrite: bool) -> AbstractContextManager[Any]:
-    """Give a new group. With `overwrite`, it replaces a group that was made here, and nothing else."""
+    """Return a context manager for a new zarr group. With `overwrite`, it replaces only a group that the
+    engine wrote.
+    """
     return new_zarr_group(location, options, overwrite, _is_ours, "what todense wrote", zarr_format=3, attributes=_MARK)

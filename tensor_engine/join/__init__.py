@@ -1,1 +1,1 @@
-"""What one task does in a join: it turns points into requests to chunks, and answers those."""
+"""One task's share of a join: turning points into requests to chunks, and answering those requests."""

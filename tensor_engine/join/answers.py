@@ -22,7 +22,7 @@ _boxes, _route = LazyModule("tensor_engine.kernels.boxes"), LazyModule("tensor_e
 
 
 def _floats(source: Source, chunk: Array) -> list[Array]:
-    """A chunk's values, or their real and imaginary parts."""
+    """Return a chunk's decoded values as a list of float arrays: one, or the real and the imaginary parts."""
     values = chunk if is_plain_float(source) else source.finish(chunk)
     if values.dtype.kind in "mM":
         return [np.where(np.isnat(values), np.nan, values.view(np.int64))]
@@ -36,7 +36,10 @@ def _floats(source: Source, chunk: Array) -> list[Array]:
 
 
 class _Filler:
-    """Copies or blends from one chunk of one source. `component` is 1 for the imaginary part of what is blended."""
+    """Fills in answers by copying or blending cells from one chunk of one source.
+
+    `component` is 1 if the chunk is the imaginary part of complex values that are blended, and otherwise 0.
+    """
 
     def __init__(self, footprint: Footprint, number: int, chunk: Array, component: int = 0) -> None:
         cells, origin = flat_memory(chunk)
@@ -55,7 +58,7 @@ class _Filler:
             )
             for axis, (span, length, stride) in enumerate(zip(spans, chunk.shape, strides, strict=True))
         ]
-        # The last row is that of the lines that are copied.
+        # The last row of the layout describes the axis along which lines of cells are copied.
         rows = sorted(rows, key=lambda row: row[3] > 1) + [(0, 0, 0, words, words, 1, 1)] * (words > 1)
         layout = np.array(rows, np.int64)
         self._start, self._dtype = footprint.offsets[number], np.dtype(np.float64) if footprint.linear else cells.dtype
@@ -74,7 +77,7 @@ class _Filler:
 
 
 class _Answerer:
-    """It keeps the latest chunk of each source."""
+    """Answers the requests of a footprint from its sources' chunks, and keeps the latest chunk of each source."""
 
     def __init__(self, footprint: Footprint, readers: Sequence[ChunkReader], task: Task) -> None:
         self._footprint, self._readers, self._task = footprint, readers, task
@@ -88,7 +91,7 @@ class _Answerer:
         answers = np.zeros(
             (len(requests), footprint.answer_bytes // footprint.answer_dtype.itemsize), footprint.answer_dtype
         )
-        starts = np.empty(len(requests) + 1, np.int64)  # only the filled front becomes resident
+        starts = np.empty(len(requests) + 1, np.int64)  # Only the part that is filled takes up memory.
         count = _route.find_stretches(requests, np.uint64(footprint.place_bits), starts)
         chunks, order = stable_order(requests[starts[:count], 0] >> footprint.place_bits)
         chunks, edges = stretches(chunks)
@@ -118,7 +121,9 @@ class _Answerer:
 
 @contextmanager
 def answering(form: RequestFormat, task: Task) -> Iterator[Callable[[Array], Array]]:
-    """Give a function from requests, in any order, to their answers. A call reads each chunk that it touches once."""
+    """Yield a function that takes requests in any order and returns their answers. A call reads each chunk at most
+    once.
+    """
     with ExitStack() as stack:
         if isinstance(form, TileRequests):
             yield partial(form.answer, stack.enter_context(form.selection.inner.open(task)))

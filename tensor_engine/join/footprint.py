@@ -1,10 +1,10 @@
-"""The cells that a point stands for, as requests to the chunks that hold them.
+"""Turning the cells that a point covers into requests to the chunks that hold them.
 
-On each axis a point covers one cell, a window of cells, the whole axis, or the two cells that it is blended from.
-What it covers is cut into *boxes* no larger than a chunk. A box makes a *request* to each chunk that it reaches into,
-whose key is the chunk's number above a field of bits for the box's start on each axis. An *answer* is the whole box,
-with zeros for what the chunk does not hold, so a box is the sum of its answers. A box that lies off the source asks
-the *void*, a chunk after the last, which holds nothing.
+On each axis a point covers one cell, a window of cells, the whole axis, or the two cells that it is *blended* from by
+linear interpolation. What it covers is cut into *boxes* no larger than a chunk. A box makes a *request* to each chunk
+that it reaches into. The request's key has the chunk's number in its high bits, and below that a bit field for the
+box's start on each axis. An *answer* is the whole box, with zeros for what the chunk does not hold, so a box is the sum
+of its answers. A box that lies outside the source asks the *void*, which is an empty chunk numbered after the last.
 """
 
 import copy
@@ -29,7 +29,7 @@ _FLOAT = np.dtype(np.float64)
 
 
 class Between(NamedTuple):
-    """Where points lie on an axis that is blended: the two cells, and the weight of the second."""
+    """The positions of points on a blended axis: the two cells that each lies between, and the weight of the second."""
 
     first: Array
     second: Array
@@ -38,14 +38,14 @@ class Between(NamedTuple):
 
 @dataclass(frozen=True)
 class AxisSpan:
-    """What a point covers of one axis: `extent` cells, in boxes of `box`."""
+    """The part of one axis that a point covers, which is `extent` cells, cut into boxes of `box` cells."""
 
     chunking: AxisChunks
     extent: int
     box: int
-    #: The position of its field in a key.
+    #: This axis's bit field starts at this bit of a key.
     shift: int
-    #: What a step to the next chunk adds to a key.
+    #: A step to the next chunk on this axis adds this much to a key.
     chunk_step: int
 
     @property
@@ -57,7 +57,7 @@ class AxisSpan:
         return (self.chunking.longest + self.box - 2).bit_length()
 
     def key(self, chunks: Array, starts: Array) -> Array:
-        """This axis's term of the keys of boxes with these `starts`, for these chunks."""
+        """Return this axis's term of the keys of the requests that boxes with these `starts` make to these `chunks`."""
         keys = starts - self.chunking.start_of(chunks)
         if self.box > 1:
             keys += self.box - 1
@@ -66,7 +66,9 @@ class AxisSpan:
         return keys
 
     def max_chunks(self, is_whole: bool) -> int:
-        """How many a box can reach into."""
+        """Return the most chunks that one box can reach into on this axis. `is_whole` says that points cover
+        all of it.
+        """
         chunking = self.chunking
         if chunking.edges is None:
             return 1 if is_whole or self.box == 1 else min(2, chunking.count)
@@ -82,7 +84,9 @@ def is_blendable(source: Source) -> bool:
 
 
 def is_plain_float(source: Source) -> bool:
-    """Whether its chunks can be blended as they are stored."""
+    """Return whether a source's chunks are floats that need no decoding, so that they can be blended as they are
+    stored.
+    """
     return (
         source.stored_dtype in (np.float32, np.float64)
         and source.dtype == source.stored_dtype
@@ -91,9 +95,10 @@ def is_plain_float(source: Source) -> bool:
 
 
 class Footprint(RequestFormat):
-    """Sources with the same chunks, read at points whose coordinate i is on their axis ``axes[i]``.
+    """The requests and answers for reading sources with the same chunks at points whose coordinate i is on ``axes[i]``.
 
-    `window` has the extent on each of `axes`, and `linear` names those that are blended.
+    `window` has the number of cells that a point covers on each of `axes`, and `linear` names the axes that are
+    blended.
     """
 
     def __init__(self, sources: Sequence[Source], axes: Index, window: Index | None = None, linear: Index = ()) -> None:
@@ -113,14 +118,14 @@ class Footprint(RequestFormat):
             )
             for i, chunking in enumerate(grid)
         ]
-        #: With more than MAX_KEY_BITS, it cannot be used.
+        #: A footprint whose keys need more than MAX_KEY_BITS bits cannot be used.
         self.key_bits = self.void.bit_length() + self.place_bits
         self.request_dtype = np.dtype(np.uint32 if self.key_bits <= 32 and not linear else np.uint64)
         self.request_bytes = self.request_dtype.itemsize * (1 + len(linear))
         self.box_count, self.box_cells = math.prod(span.boxes for span in self.spans), math.prod(boxes)
         self.requests_per_point = self.box_count
 
-        #: The type of each source's cells in an answer, and the byte at which they start.
+        #: `cell_types` has the type of each source's cells in an answer, and `offsets` the byte at which they start.
         self.cell_types = [
             np.dtype(np.complex128 if s.dtype.kind == "c" else _FLOAT) if linear else s.stored_dtype for s in sources
         ]
@@ -139,7 +144,7 @@ class Footprint(RequestFormat):
 
     @property
     def dtypes(self) -> list[np.dtype[Any]]:
-        """Those of the values."""
+        """Return the type of the values that each source gives."""
         pairs = zip(self.sources, self.cell_types, strict=True)
         return [cells if self.linear and source.dtype.kind not in "mM" else source.dtype for source, cells in pairs]
 
@@ -151,11 +156,15 @@ class Footprint(RequestFormat):
 
     @property
     def need(self) -> MinMemory:
-        """A chunk of each source."""
+        """Return the memory that a task needs to hold one chunk of each source."""
         return sum((chunk_need(source, bool(self.linear)) for source in self.sources), MinMemory())
 
     def ask_by_keys(self, points: KeySpace, keys: Array) -> tuple[Array, Array]:
-        """As `ask`, for the keys of points that are all on the source."""
+        """Return the requests of points that are given by their keys, and the boxes of the extra ones, in the form of
+        `ask`.
+
+        All the points must lie inside the source.
+        """
         spans = [self.spans[axis] for axis in self.axes]
         if (
             self.box_count != 1
@@ -170,7 +179,9 @@ class Footprint(RequestFormat):
         return weighted_sum(points, keys, weights, biases, self.request_dtype, steps, jumps)[:, None], _NONE
 
     def _starts(self, places: Mapping[int, Any], count: int) -> list[tuple[Any, Array | None]]:
-        """For each axis, where each box of each point starts, and where it stops unless it is of one cell."""
+        """Return, for each axis, where each box of each point starts, and where it stops or None if boxes have one
+        cell.
+        """
         numbers = np.indices([span.boxes for span in self.spans]).reshape(len(self.spans), -1)
         found: list[tuple[Any, Array | None]] = []
         for axis, span in enumerate(self.spans):
@@ -190,9 +201,10 @@ class Footprint(RequestFormat):
         return found
 
     def ask(self, places: Mapping[int, Any], count: int) -> tuple[Array, Array]:
-        """The requests of `count` points, given by axis as cells, which may be off the source, or as `Between`.
+        """Return the requests of `count` points, and the number of the box that each extra request belongs to.
 
-        First comes one request for each box, then further ones. The second array has the box of each of those.
+        `places` maps an axis to the points' cells on it, which may lie outside the source, or to a `Between`. The
+        requests begin with one for each box. The extra ones follow, for boxes that need more than one.
         """
         boxes = self._starts(places, count)
         is_void = np.zeros(count * self.box_count, bool)
@@ -218,7 +230,11 @@ class Footprint(RequestFormat):
         return rows, requests.owners.astype(np.int32)
 
     def values(self, answers: Array, owners: Array, count: int, off: Array = _NONE) -> list[Array]:
-        """Each source's rows, from the answers to what `ask` gave. Those numbered `off` are arbitrary."""
+        """Assemble each source's rows of values for `count` points, from the answers and the `owners` of `ask`'s
+        requests.
+
+        `off` has the numbers of the points that lie outside the source. Their rows are arbitrary.
+        """
         if len(off) == count:
             return [np.zeros((count, *self.row_shape), dtype) for dtype in self.dtypes]
         if len(owners):
@@ -226,7 +242,7 @@ class Footprint(RequestFormat):
         cells, found = answers[: len(answers) - len(owners)].view(np.uint8), []
         for source, dtype, offset in zip(self.sources, self.cell_types, self.offsets, strict=True):
             own = cells[:, offset : offset + self.box_cells * dtype.itemsize].view(dtype)
-            if self.linear and dtype.kind == "c":  # A box of real parts, then one of imaginary parts.
+            if self.linear and dtype.kind == "c":  # An answer has a box of real parts, and then one of imaginary parts.
                 own = np.ascontiguousarray(own.view(_FLOAT).reshape(-1, 2, self.box_cells).swapaxes(1, 2)).view(dtype)
             rows = np.ascontiguousarray(self._arranged(own, count))
             if len(off) and source.is_decoded:  # Zeros may not decode, as with a date too early for NumPy.
@@ -255,7 +271,7 @@ class Footprint(RequestFormat):
 
 
 class _Requests:
-    """Built up an axis at a time. Where a box goes on into another chunk, each of its requests gets a copy."""
+    """Requests that are built up one axis at a time. If a box reaches into another chunk, its requests are copied."""
 
     def __init__(self, boxes: int) -> None:
         self.keys, self.owners = np.zeros(boxes, np.int64), np.empty(0, np.int64)
@@ -265,12 +281,15 @@ class _Requests:
         return np.concatenate([by_box, by_box[self.owners]]) if len(self.owners) else by_box
 
     def _chosen(self, by_box: Array) -> tuple[Array, Array]:
-        """The requests of the boxes that are marked, and the box of each."""
+        """Return the numbers of all the requests of the boxes that the mask `by_box` selects, and the box of each."""
         boxes, further = np.flatnonzero(by_box), np.flatnonzero(by_box[self.owners])
         return np.concatenate([boxes, len(by_box) + further]), np.concatenate([boxes, self.owners[further]])
 
     def _advance(self, terms: Array, copies: Sequence[tuple[Array, Array, Array]]) -> None:
-        """Add each box's term to its keys. `copies` are requests, their boxes, and the terms that they get instead."""
+        """Add each box's term for one axis to the keys of its requests, and append copies of some requests.
+
+        Each of `copies` has the requests to copy, their boxes, and the terms that the copies get instead.
+        """
         more = [self.keys[chosen] + own for chosen, _, own in copies]
         self.keys += self._each(terms)
         if any(map(len, more)):
@@ -302,7 +321,7 @@ class _Requests:
 
 
 def chunk_need(source: Source, is_blended: bool) -> MinMemory:
-    """A chunk that is blended has to be decoded first, and made floats."""
+    """Return the memory needed to read a chunk of a source, and if it `is_blended`, to decode it into floats."""
     if not is_blended or is_plain_float(source):
         return source.need
     cells = math.prod(chunking.longest for chunking in source.grid)
@@ -318,10 +337,11 @@ def _cuts(source: Source) -> tuple[Any, ...]:
 def footprints_of(
     sources: Sequence[Source], uses: Sequence[tuple[Index, Index | None, Index]], room: int, kinds: Sequence[Any] = ()
 ) -> tuple[list[Footprint], list[list[int]]]:
-    """Footprints, and the numbers of each one's sources. `uses` has the other arguments of a footprint for each source.
+    """Group sources into footprints, and return those with the numbers of each one's sources.
 
-    Sources share one if they are used alike, have the same chunks and are of one of `kinds`, as long as a chunk of each
-    fits in `room`. An array in memory is read in stretches, as it would be on a cluster.
+    `uses` has the `axes`, `window` and `linear` of each source. Sources share a footprint if they have the same use,
+    the same chunks and the same entry in `kinds`, as long as a chunk of each fits in `room`. An array in memory is read
+    in stretches, as it would be on a cluster.
     """
     sources = [source.as_workers_see_it() for source in sources]
     alike: dict[Any, list[int]] = {}
@@ -335,7 +355,9 @@ def footprints_of(
 
 
 def joint_need(footprints: Sequence[Footprint]) -> MinMemory:
-    """The chunks of one footprint, and one point of all."""
+    """Return the memory for the chunks of the footprint that needs most, and for one point's values in all
+    footprints.
+    """
     point = MinMemory(
         sum(each.point_bytes for each in footprints), "the values of one point", "take fewer cells for each"
     )

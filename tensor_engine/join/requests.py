@@ -16,19 +16,19 @@ _ORDER_BYTES = 28  # Putting a request in the order of its chunk takes this much
 
 
 class RequestFormat(ABC):
-    """How points ask some sources for their cells. The sources have the same chunks.
+    """The layout of the requests by which points ask sources with the same chunks for cells, and of the answers.
 
     Requests and answers are matrices with a row for each. The first word of a request is the number of its chunk,
     shifted left by `place_bits`. An exchange looks at nothing else.
     """
 
     sources: Sequence[Source]
-    #: The grid of the sources' chunks.
+    #: This is the grid of the sources' chunks.
     chunks: KeySpace
-    #: A number above those of all chunks.
+    #: This number is above those of all chunks.
     void: int
     place_bits: int
-    #: How many requests a point makes, unless it lies on the border between chunks.
+    #: A point makes this many requests, unless it lies on the border between chunks.
     requests_per_point: int
     request_dtype: np.dtype[Any]
     request_bytes: int
@@ -42,14 +42,20 @@ class RequestFormat(ABC):
     @property
     @abstractmethod
     def point_bytes(self) -> int:
-        """The most memory that a point takes while it asks, or while its values are put together."""
+        """Return the most memory that a point takes while its requests are made, or while its values are put
+        together.
+        """
 
     @property
     def bytes_per_request(self) -> int:
-        """What a task needs for each request that it holds: the request and its answer, as read and as put in order."""
+        """Return the memory that a task needs for each request and its answer, both as they are read and once
+        sorted.
+        """
         return 2 * (self.request_bytes + self.answer_bytes) + _ORDER_BYTES
 
     @property
     def scratch_bytes(self) -> int:
-        """What a point leaves between tasks: its requests, two bytes for the bucket of each, and the answers."""
+        """Return the bytes that a point leaves between tasks: its requests, two for the bucket of each, and the
+        answers.
+        """
         return self.requests_per_point * (self.request_bytes + 2 + self.answer_bytes)

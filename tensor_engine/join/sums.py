@@ -1,4 +1,4 @@
-"""Linear functions of points, taken straight from their keys."""
+"""Linear functions of points' coordinates, computed straight from their keys."""
 
 import functools
 import math
@@ -17,7 +17,10 @@ _SMALL = 2**49
 
 @functools.lru_cache(32)
 def _axis_terms(shape: Index, weights: Index, steps: Index, jumps: Index) -> Array:
-    """A row for each axis that is longer than 1, last axis first. Inverses turn division into multiplication."""
+    """Return the integer table for the kernel `weighted_sum`, with a row for each axis longer than 1, the last first.
+
+    It includes the inverses of sizes and steps, which turn division into multiplication.
+    """
     rows = [
         (size, (2**64 - 1) // size, weight % 2**64, step, (2**64 - 1) // step, jump % 2**64 * (step < size))
         for size, weight, step, jump in zip(shape, weights, steps, jumps, strict=True)
@@ -28,7 +31,7 @@ def _axis_terms(shape: Index, weights: Index, steps: Index, jumps: Index) -> Arr
 
 @functools.lru_cache(32)
 def _small_axis_terms(shape: Index, weights: Index, steps: Index, jumps: Index) -> Array | None:
-    """None unless floats hold all keys and sums with bits to spare."""
+    """Return the float table for the kernel `small_weighted_sum`, or None if keys or sums are too large for floats."""
     rows = [row for row in zip(shape, weights, steps, jumps, strict=True) if row[0] > 1]
     largest = sum(size * abs(weight) + size // step * abs(jump) for size, weight, step, jump in rows)
     return np.array(rows[::-1], float).reshape(-1, 4) if max(math.prod(shape), largest) < _SMALL else None
@@ -43,9 +46,10 @@ def weighted_sum(
     steps: Sequence[int] = (),
     jumps: Sequence[int] = (),
 ) -> Array:
-    """`constant`, plus ``index * weight + index // step * jump`` for each axis. It wraps around at 64 bits.
+    """Return for each key `constant` plus the sum over the axes of ``index * weight + index // step * jump``.
 
-    `weights` are those of the last axes. Wide keys take no `steps`.
+    The sum wraps around at 64 bits. If there are fewer `weights` than axes, they belong to the last axes. Keys of more
+    than one word cannot take `steps`.
     """
     weights = (0,) * (space.ndim - len(weights)) + tuple(weights)
     if space.words > 1:

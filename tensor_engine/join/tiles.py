@@ -23,7 +23,8 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)  # This is 2**64 over the golden ratio, a
 
 
 class TileRequests(RequestFormat):
-    """One source, read at points whose coordinate i is on its axis ``axes[i]``.
+    """The requests and answers for reading one source, a tile at a time, at points whose coordinate i is on
+    ``axes[i]``.
 
     A request holds the number of its chunk, the number of its tile, and the key of its point.
     """
@@ -47,7 +48,9 @@ class TileRequests(RequestFormat):
 
     @property
     def bytes_per_request(self) -> int:
-        """The picker takes a copy of each request's key, and groups the keys by chunk."""
+        """Return the memory for each request, including the picker's copy of its key and its grouping of keys
+        by chunk.
+        """
         inner = self.selection.inner
         return super().bytes_per_request + inner.space.key_bytes + inner.segment_bytes
 
@@ -57,7 +60,7 @@ class TileRequests(RequestFormat):
         return self.requests_per_point * (self.bytes_per_request + coordinate_bytes + 2 * self.answer_bytes)
 
     def ask(self, keys: Array, slots: range) -> Array:
-        """Return the requests of each point in turn, for some of its slots."""
+        """Return the requests for the given `slots` of each point, point by point."""
         inner = self.selection.inner
         requests = np.empty((len(keys), len(slots), 2 + inner.space.words), self.request_dtype)
         if slots:
@@ -91,7 +94,7 @@ class TileRequests(RequestFormat):
         return numbers if self.void == self.chunks.cells else numbers >> np.uint64(64 - MAX_KEY_BITS)
 
     def answer(self, picker: Picker, requests: Array) -> Array:
-        """Return the answers to requests in any order. `picker` is that of the inner selection."""
+        """Return the answers to requests, which may come in any order. `picker` must read the inner selection."""
         space = self.selection.inner.space
 
         def answers_for(tile: int, chosen: Array | slice) -> Array:

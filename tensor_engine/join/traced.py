@@ -12,7 +12,7 @@ from tensor_engine.sources.views.remapped import select
 
 
 class TracedFootprint(Footprint):
-    """Each point of `view` stands for some points of the array below it, and those make the requests."""
+    """The footprint of a traced view. Each point stands for some points of the view's base, which make the requests."""
 
     def __init__(self, view: Source, axes: Index) -> None:
         self._selection = select(view, axes)

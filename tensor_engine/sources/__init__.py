@@ -1,4 +1,4 @@
-"""Dense arrays of any library or file as sources, which are read a chunk at a time."""
+"""Sources, through which the dense arrays of any library or file are read a chunk at a time."""
 
 from tensor_engine.sources.adapters import as_source, is_array
 from tensor_engine.sources.chunks import AxisChunks, boxes, virtual_grid

@@ -1,4 +1,4 @@
-"""From the arrays of other libraries to sources. A library is only looked at if the caller has imported it."""
+"""Wrapping the arrays of other libraries as sources. A library is only looked at if the caller has imported it."""
 
 import copy
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ from tensor_engine.sources.variables import (
 
 
 def is_array(value: object) -> bool:
-    """Whether `value` is one of the kinds of array that are read where they lie."""
+    """Return whether `value` is a kind of array that can be read in place, without converting all of it first."""
     return (
         isinstance(value, np.ndarray | DenseTensor | Source)
         or is_instance(value, "zarr", "Array")
@@ -38,7 +38,8 @@ def is_array(value: object) -> bool:
 
 def _from_xarray(variable: Any) -> Source:
     attributes = packing.xarray_attributes(variable)
-    # `data` would load a variable that is still in its file. xarray has every backend wrap its arrays in these.
+    # Asking for `data` would load a variable that is still in its file. Every backend of xarray wraps such a variable's
+    # array in one of these classes.
     lazy = "xarray.core.indexing", "LazilyIndexedArray", "LazilyVectorizedIndexedArray"
     if variable.chunks is None and found_within(variable, *lazy):
         source: Source = LazyVariableSource(variable, attributes)
@@ -48,7 +49,7 @@ def _from_xarray(variable: Any) -> Source:
 
 
 def stored_source(array: Any, attributes: Mapping[str, Any] | None = None) -> Source:
-    """Open an array without applying its CF attributes."""
+    """Return a source for an array's cells as they are stored, without applying its CF attributes."""
     if isinstance(array, Source):
         return array
     if isinstance(array, DenseTensor):
@@ -67,8 +68,8 @@ def stored_source(array: Any, attributes: Mapping[str, Any] | None = None) -> So
         return NetcdfSource(array)
     if is_instance(array, "scipy.io", "netcdf_variable"):
         return ScipyVariableSource(array)
-    # h5netcdf has no public way to its file, and its own indexing loads all of a variable whose last records were
-    # never written.
+    # h5netcdf has no public way to reach its h5py dataset, and its own indexing loads all of a variable whose last
+    # records were never written.
     if is_instance(array, "h5netcdf.core", "BaseVariable") and is_instance(array._h5ds, "h5py", "Dataset"):
         return hdf5_source.of_dataset(array._h5ds, as_netcdf=True)
     if is_array_like(array):
@@ -82,10 +83,11 @@ def stored_source(array: Any, attributes: Mapping[str, Any] | None = None) -> So
 
 
 def as_source(array: Any, decode: bool | None = None, *, for_table: bool = False) -> Source:
-    """Open an array, and decode it by the CF conventions unless `decode` is False.
+    """Return a source for an array, which decodes it by the CF conventions unless `decode` is False.
 
-    A choice of True or False is final. Only True makes the fill value of any zarr 2 array a mark for missing cells,
-    because most such arrays have a fill value of 0 that is meant as a number. `for_table` is as for `unpacker`.
+    A choice of True or False is final, and later calls on the source do not change it. Only True treats the fill value
+    of every zarr 2 array as a missing value, because most such arrays have a fill value of 0 that is meant as a number.
+    `for_table` allows missing values in types without NaN, which become a table's nulls.
     """
     source = stored_source(array)
     attributes, dtype, label = source.attributes, source.stored_dtype, source.label

@@ -1,4 +1,4 @@
-"""The memory of chunks. Room for them bypasses the allocator, which would keep several freed ones for each thread."""
+"""Memory for chunks. It is mapped directly, because the allocator would keep several freed chunks for each thread."""
 
 import math
 import mmap
@@ -11,22 +11,27 @@ from numpy.lib.array_utils import byte_bounds
 
 from tensor_engine.model import Array
 
-#: The allocator serves anything shorter well.
+#: A `Buffer` is only worth using from this many bytes on. The allocator serves anything shorter well.
 LARGE = 2**18
 _HUGE = 2**21
 
 
 class Buffer:
-    """Pages that are used again once no array refers to them, and that go back to the system with their last user."""
+    """Mapped memory that is reused once no array refers to it, and goes back to the system with its last user."""
 
     def __init__(self) -> None:
         self._pages: mmap.mmap | None = None
         self._lent: weakref.ref[Array] | None = None
 
     def take(self, nbytes: int) -> Array:
+        """Return an array of `nbytes` bytes. It reuses the memory of the previous one if that is no longer
+        referenced.
+        """
         if self._pages is None or len(self._pages) < nbytes or (self._lent and self._lent() is not None):
-            self._pages = mmap.mmap(-1, nbytes + nbytes // 8, mmap.MAP_PRIVATE)  # the spare pages are not resident
-            if nbytes >= _HUGE and hasattr(mmap, "MADV_HUGEPAGE"):  # as NumPy does for its own large arrays
+            # An eighth more is mapped for later, larger chunks. Those pages are not resident until they are used.
+            self._pages = mmap.mmap(-1, nbytes + nbytes // 8, mmap.MAP_PRIVATE)
+            # NumPy also asks for huge pages for its large arrays.
+            if nbytes >= _HUGE and hasattr(mmap, "MADV_HUGEPAGE"):
                 with suppress(OSError):
                     self._pages.madvise(mmap.MADV_HUGEPAGE, 0, nbytes)
         array = np.frombuffer(self._pages, np.uint8, nbytes)
@@ -35,7 +40,10 @@ class Buffer:
 
 
 def flat_memory(chunk: Array) -> tuple[Array, int]:
-    """All the memory that `chunk` spans, in the widest unsigned type that fits its layout, and its first cell."""
+    """Return all the memory that `chunk` spans as a flat array, and the position of the chunk's first cell in it.
+
+    The flat array has the widest unsigned type that divides the chunk's item size, strides and address.
+    """
     (low, high), address = byte_bounds(chunk), chunk.__array_interface__["data"][0]
     unit = math.gcd(8, chunk.itemsize, address, *chunk.strides)
     interface = {"version": 3, "data": (low, True), "shape": ((high - low) // unit,)}

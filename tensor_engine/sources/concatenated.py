@@ -1,4 +1,4 @@
-"""Several sources end to end, as when a year is split over many files."""
+"""Several sources joined end to end, as when a year is split over many files."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,9 +17,10 @@ from tensor_engine.sources.views import sliced
 
 
 class Concatenated(Source):
-    """Its chunks are decoded, as each member may be packed in its own way. Across `axis` they are the first member's.
+    """A source made of several `members` that are joined along `axis`.
 
-    The members are in files, of which a reader has one open at a time.
+    Its chunks are already decoded, as each member may be packed in its own way. On the other axes it has the chunks of
+    the first member. The members are in files, of which a reader has one open at a time.
     """
 
     def __init__(self, members: Sequence[Source], axis: int) -> None:

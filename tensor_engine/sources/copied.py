@@ -1,4 +1,4 @@
-"""A copy in scratch space of a source that only the caller's process can read."""
+"""Copying a source that only the caller's process can read to scratch space, where workers can read it."""
 
 import math
 from contextlib import AbstractContextManager, nullcontext
@@ -13,7 +13,10 @@ from tensor_engine.sources.source import ChunkReader, Index, Source
 
 
 class Copied(Source):
-    """It has the chunks of the original, on which views rely. They lie in one file, in row-major order."""
+    """A copy of a source in one scratch file, which holds its chunks in row-major order.
+
+    The copy has the same chunks as the original, because views rely on them.
+    """
 
     overhead = 1
 

@@ -16,7 +16,7 @@ from tensor_engine.sources.source import ChunkReader, Index, Source, StoredFile
 
 
 class DaskSource(Source):
-    overhead = 1  # What the graph's own tasks use is the caller's.
+    overhead = 1  # The memory that the caller's own graph uses is not counted.
     is_in_dask = True
 
     def __init__(self, array: Any, attributes: Mapping[str, Any] | None = None) -> None:
@@ -54,11 +54,13 @@ class DaskSource(Source):
             chunk = unmasked(chunk.todense() if hasattr(chunk, "todense") else chunk, self.label)
             if chunk.shape != (expected := tuple(span.stop - span.start for span in self.spans(index))):
                 raise ValueError(
-                    f"Chunk {index} of the dask array has shape {chunk.shape}, not {expected}. Correct its chunks."
+                    f"Chunk {index} of the dask array has shape {chunk.shape}, but the array declares {expected}. "
+                    "Correct the chunks= that it was made with, as in map_blocks."
                 )
             if not np.can_cast(chunk.dtype, self.stored_dtype, "same_kind"):
                 raise TypeError(
-                    f"Chunk {index} of the dask array is {chunk.dtype}, not {self.stored_dtype}. Correct its dtype."
+                    f"Chunk {index} of the dask array is {chunk.dtype}, but the array declares {self.stored_dtype}. "
+                    "Correct the dtype= that it was made with, as in map_blocks."
                 )
             return chunk.astype(self.stored_dtype, copy=False)
 

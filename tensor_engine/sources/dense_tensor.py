@@ -1,4 +1,4 @@
-"""The public face of a source."""
+"""DenseTensor, which is the public class that wraps a source."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,8 +15,8 @@ from tensor_engine.sources.source import Source
 from tensor_engine.sources.views.reshaping import axis_groups, c_strides, reshaped_strides, resolved_shape
 
 
-def _spread(arguments: tuple[Any, ...]) -> Sequence[Any]:
-    """Integers that were given one by one, or as one sequence."""
+def _as_sequence(arguments: tuple[Any, ...]) -> Sequence[Any]:
+    """Return the integers that a method was given, whether they came one by one or as one sequence."""
     return tuple(arguments[0]) if len(arguments) == 1 and np.iterable(arguments[0]) else arguments
 
 
@@ -57,12 +57,12 @@ class DenseTensor:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """The type of the values as they are read: unpacked, and in this machine's byte order."""
+        """The type of the values as they are read, after unpacking and in this machine's byte order."""
         return self._source.dtype
 
     @property
     def strides(self) -> tuple[int, ...]:
-        """The stored bytes from one cell to the next on each axis, as in NumPy.
+        """The number of stored bytes from one cell to the next on each axis, as in NumPy.
 
         Chunked storage counts as one C-ordered array, and so does the result of a reshape that NumPy would copy.
         """
@@ -70,12 +70,14 @@ class DenseTensor:
 
     @property
     def offset(self) -> int:
-        """The stored bytes from the first cell of the tensor that was opened to the first cell of this view."""
+        """The number of stored bytes from the first cell of the tensor that was opened to the first cell of
+        this view.
+        """
         return self._offset
 
     @property
     def is_contiguous(self) -> bool:
-        """Whether `strides` are those of a C-ordered array without gaps."""
+        """True if `strides` are those of a C-ordered array without gaps."""
         expected = c_strides(self.shape, self._source.stored_dtype.itemsize)
         axes = zip(self.shape, self._strides, expected, strict=True)
         return not self.size or all(size == 1 or stride == packed for size, stride, packed in axes)
@@ -104,19 +106,21 @@ class DenseTensor:
         return DenseTensor(self._named(source, found.axes), strides, self._offset + shift)
 
     def _named(self, view: Source, axes: Iterable[int | None]) -> Source:
-        """`axes` has, for each axis of the view, the axis of this tensor that it was."""
+        """Return `view` with this tensor's axis names. `axes` gives the old axis of each of its axes, or None for a new
+        one.
+        """
         dims = self._source.dims
         return view.named(None if axis is None else dims[axis] for axis in axes) if dims else view
 
     def transpose(self, *axes: Any) -> "DenseTensor":
-        """A view with the axes in the given order, by default reversed.
+        """Return a view with the axes in the given order, by default reversed.
 
         Examples
         --------
         >>> te.open_dense(np.ones((2, 3, 4))).transpose(2, 0, 1).shape
         (4, 2, 3)
         """
-        given = range(self.ndim)[::-1] if not axes or axes[0] is None else _spread(axes)
+        given = range(self.ndim)[::-1] if not axes or axes[0] is None else _as_sequence(axes)
         order = tuple(normalize_axis_tuple(given, self.ndim, "axes"))
         if len(order) != self.ndim:
             raise ValueError(f"axes is {order}, but the tensor has {self.ndim} axes. Name each of them once.")
@@ -128,14 +132,14 @@ class DenseTensor:
         return self.transpose()
 
     def reshape(self, *shape: Any) -> "DenseTensor":
-        """A view of the same cells in row-major order. It is lazy where NumPy would have to copy.
+        """Return a view with a new shape, in row-major order. It copies nothing, even where NumPy would have to.
 
         Examples
         --------
         >>> te.open_dense(np.ones((2, 3, 4))).reshape(-1, 4).shape
         (6, 4)
         """
-        new = resolved_shape(self.shape, _spread(shape))
+        new = resolved_shape(self.shape, _as_sequence(shape))
         strides = reshaped_strides(self.shape, self._strides, new, self._source.stored_dtype.itemsize)
         groups = axis_groups(self.shape, new) if self.size else []
         kept = {after[0]: before[0] for before, after in groups if len(before) == len(after) == 1}
@@ -145,7 +149,7 @@ class DenseTensor:
         return DenseTensor(view, strides, 0 if strides is None else self._offset)
 
     def materialize(self) -> Array:
-        """The values as a new C-ordered NumPy array.
+        """Read all the values into a new C-ordered NumPy array.
 
         Examples
         --------

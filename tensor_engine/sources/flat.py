@@ -1,4 +1,4 @@
-"""Files that hold arrays as raw bytes: sources over their ranges, and any source as such bytes."""
+"""Reading arrays from files that hold them as raw bytes, and turning any source into such bytes."""
 
 import errno
 import math
@@ -18,7 +18,7 @@ from tensor_engine.sources.source import Source
 from tensor_engine.storage import File, StorageOptions, as_file
 
 BYTE = np.dtype(np.uint8)
-_SLAB_BYTES = 2**22  # unless a layer of chunks is larger
+_SLAB_BYTES = 2**22  # A slab has this size, unless one layer of chunks is larger.
 
 
 def named_file(path: Any, options: StorageOptions) -> File:
@@ -28,7 +28,9 @@ def named_file(path: Any, options: StorageOptions) -> File:
 
 
 class FlatFile:
-    """All the arrays of a local file share one mapping, as each mapping keeps a descriptor open."""
+    """A file that holds raw arrays. Those of a local file share one mapping, as each mapping keeps a
+    descriptor open.
+    """
 
     def __init__(self, file: File) -> None:
         if not file.is_file():
@@ -41,7 +43,9 @@ class FlatFile:
         return map_file(self.file.path, 0, (self.size,), BYTE)
 
     def source(self, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Source:
-        """A C-ordered array that the caller has found to lie inside the file."""
+        """Return a source for the C-ordered array at `offset`. The caller must have checked that it lies inside the
+        file.
+        """
         if not math.prod(shape):
             return as_source(np.empty(shape, dtype))
         if self.file.path:
@@ -50,7 +54,7 @@ class FlatFile:
 
 
 def raw_bytes(source: Source, dtype: np.dtype[Any], engine: Engine) -> Iterator[Array]:
-    """The cells as `dtype` in row-major order, a slab at a time."""
+    """Yield the bytes of a source's values, converted to `dtype`, in row-major order and a slab at a time."""
     widening = max(1, dtype.itemsize // source.dtype.itemsize)
     layer = [chunking.size if axis else chunking.longest for axis, chunking in enumerate(source.grid)]
     wanted = 0 if source.resident else math.prod(layer) * source.stored_dtype.itemsize
@@ -61,6 +65,8 @@ def raw_bytes(source: Source, dtype: np.dtype[Any], engine: Engine) -> Iterator[
                 with np.errstate(over="raise"):
                     converted = cells.astype(dtype, copy=False)
             except FloatingPointError:
-                raise OverflowError(f"A value of {source.label} is too large for {dtype.name}. Scale it.") from None
+                raise OverflowError(
+                    f"A value of {source.label} is too large for {dtype.name}. Scale the values down first."
+                ) from None
             yield converted.view(BYTE)
             del cells, converted

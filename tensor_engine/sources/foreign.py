@@ -1,4 +1,4 @@
-"""Looking at the objects of other libraries, without importing a library that the caller has not."""
+"""Inspecting the objects of other libraries, without importing a library that the caller has not imported."""
 
 import os
 import pickle
@@ -16,18 +16,23 @@ from tensor_engine.storage import open_storage
 
 
 def is_instance(value: object, module: str, *names: str) -> bool:
+    """Return whether `value` is an instance of one of the named classes of a module, without importing the module."""
     loaded = sys.modules.get(module)
     return loaded is not None and isinstance(value, tuple(getattr(loaded, name) for name in names))
 
 
 def unmasked(array: Any, label: str) -> Array:
+    """Return an array as a plain NumPy array, and raise if any of its cells is masked."""
     if np.ma.is_masked(array):
         raise ValueError(f"Some cells of {label} are masked. Give them a value first, as with .filled(np.nan).")
     return np.asarray(array)
 
 
 class _Search(pickle.Pickler):
-    """Visits all that would be sent to a worker, except for code and the cells of arrays, and writes nothing."""
+    """A pickler that writes nothing, and collects the objects for which `is_wanted` is true.
+
+    It visits all that would be sent to a worker, except for code and the cells of arrays.
+    """
 
     def __init__(self, is_wanted: Callable[[Any], bool]) -> None:
         super().__init__(types.SimpleNamespace(write=len))
@@ -43,13 +48,13 @@ class _Search(pickle.Pickler):
 
 def _search(value: Any, is_wanted: Callable[[Any], bool]) -> list[Any]:
     search = _Search(is_wanted)
-    with suppress(Exception):  # a class may refuse to be pickled with any error, and then no worker gets it either
+    with suppress(Exception):  # A class may refuse to be pickled with any error, and then no worker gets it either.
         search.dump(value)
     return list(search.found.values())
 
 
 def found_within(value: Any, module: str, *names: str) -> list[Any]:
-    """The instances of some classes that `value` is made of."""
+    """Return the instances of the named classes of a module that `value` holds, at any depth."""
     return _search(value, lambda member: is_instance(member, module, *names))
 
 
@@ -60,7 +65,7 @@ def metadata_file(node: Any) -> StoredFile:
 
 
 def files_within(value: Any) -> Iterator[StoredFile]:
-    """The files behind a lazy xarray variable or a dask array, neither of which has a way to ask for them."""
+    """Yield the files that a lazy xarray variable or a dask array reads. Neither library has a way to ask for them."""
 
     def holds_file(member: Any) -> bool:
         return is_instance(member, "zarr", "Array", "Group") or is_instance(

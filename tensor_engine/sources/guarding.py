@@ -49,7 +49,7 @@ def _checksum(value: Any) -> str | None:
     if isinstance(value, DenseTensor):
         value = value._source
     elif type(value) in (np.ndarray, np.memmap) and is_mapped(value):
-        value = array_source(value)  # A source gives the pages of a mapped file back as it goes.
+        value = array_source(value)  # A source releases the pages of a mapped file as it reads them.
     if isinstance(value, Source):
         if not _is_changeable(source := _underlying(value)):
             return None

@@ -12,11 +12,11 @@ from typing import Any
 from tensor_engine.errors import FormatError, import_extra
 from tensor_engine.storage import File
 
-_MAX_LINKS = 16  # as in the HDF5 library
+_MAX_LINKS = 16  # The HDF5 library has the same limit.
 
 
 class _CollectorPause:
-    """Keeps the garbage collector off while any thread is inside.
+    """A context manager that keeps the garbage collector off while any thread is inside it.
 
     h5py holds its one lock while it waits for the threads that fetch a remote file. If one of those collects an h5py
     object, it waits for that lock, and neither ever goes on. With h5py 3.16, one such collection hangs the process.
@@ -43,21 +43,25 @@ _PAUSE = _CollectorPause()
 
 
 def waiting_for(file: File) -> AbstractContextManager[None]:
-    """Surrounds each call into h5py that reads `file`."""
+    """Return the context in which to call h5py to read `file`. For a remote file, it pauses the garbage collector."""
     return nullcontext() if file.path else _PAUSE
 
 
 def open_local(path: str) -> Any:
-    """Chunks are read whole and once, so a cache would only take memory."""
+    """Open a local HDF5 file for reading, with no chunk cache. Chunks are read whole and once, so a cache is
+    of no use.
+    """
     h5py = import_extra("h5py", "h5py")
     try:
         return h5py.File(path, "r", rdcc_nbytes=0)
-    except BlockingIOError:  # another process has the file open for writing
+    except BlockingIOError:  # Another process has the file open for writing.
         return h5py.File(path, "r", rdcc_nbytes=0, locking=False)
 
 
 def uncached(group: Any, name: str) -> Any:
-    """A dataset of a caller's open file, without the file's chunk cache unless it is open elsewhere with one."""
+    """Open a dataset of a caller's open file without a chunk cache. It keeps its cache if it is already open
+    with one.
+    """
     h5py = import_extra("h5py", "h5py")
     settings = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
     settings.set_chunk_cache(0, 0, 1)
@@ -66,6 +70,7 @@ def uncached(group: Any, name: str) -> Any:
 
 @contextmanager
 def opened(file: File) -> Iterator[Any]:
+    """Open a local or remote HDF5 file for reading, and yield it as an `h5py.File`."""
     with ExitStack() as stack:
         if file.path:
             yield stack.enter_context(open_local(file.path))
@@ -77,7 +82,11 @@ def opened(file: File) -> Iterator[Any]:
 
 
 def _beside(file: File, name: str) -> File:
-    """The file that an external link in a remote file means. As locally, an absolute path gives only its last part."""
+    """Return the file that an external link to `name` in the remote `file` refers to.
+
+    A relative name starts from the folder of `file`. Of an absolute path only the last part is used, as HDF5 does for a
+    local file when that path does not exist.
+    """
     scheme, _, rest = file.location.partition("://")
     path, mark, query = rest.partition("?") if scheme.lower() in ("http", "https") else (rest, "", "")
     host, slash, path = path.partition("/")
@@ -85,12 +94,16 @@ def _beside(file: File, name: str) -> File:
     return File(f"{scheme}://{host}{slash}{posixpath.normpath(path).lstrip('/')}{mark}{query}", file.options)
 
 
-def _broken(file: File, name: str, target: str) -> FormatError:
-    return FormatError(f"{file}/{name} is a link to {target}, which is missing. Put that in place, or remove the link.")
+def _broken_link(file: File, name: str, target: str) -> FormatError:
+    return FormatError(f"{file}/{name} is a link to {target}, which is missing. Restore it, or remove the link.")
 
 
 def _follow(root: Any, file: File, name: str) -> tuple[File, str, str] | None:
-    """The file and path that `name` leads to after its first link, and that link's target; None if it is missing."""
+    """Follow the first soft or external link on the path `name`, or return None if the path does not exist.
+
+    The result is the file and the path that `name` then leads to, and the link's target for messages, which may be
+    empty. A path without links leads to itself.
+    """
     h5py, segments = import_extra("h5py", "h5py"), [segment for segment in name.split("/") if segment not in ("", ".")]
     group = root
     for depth, segment in enumerate(segments):
@@ -105,21 +118,21 @@ def _follow(root: Any, file: File, name: str) -> tuple[File, str, str] | None:
             path = posixpath.join("/", *segments[:depth], link.path)
             return file, posixpath.join(path, *rest), "" if rest else path
         target = f"{link.path} in {link.filename}"
-        if file.path:  # the library has several places to look
+        if file.path:  # HDF5 looks for the file in several places, so it is left to follow this link.
             if (node := group.get(segment)) is None:
-                raise _broken(file, here, target)
+                raise _broken_link(file, here, target)
             return File(os.path.abspath(node.file.filename)), posixpath.join(node.name, *rest), ""
         if not (other := _beside(file, link.filename)).is_file():
-            raise _broken(file, here, str(other))
+            raise _broken_link(file, here, str(other))
         return other, posixpath.join(link.path, *rest), "" if rest else target
     return file, name, ""
 
 
 def resolve(file: File, name: str, kept: Any = None) -> tuple[File, str] | None:
-    """The file and the path, free of links, of the object at `name`. It is None if there is no such object.
+    """Follow all links, and return the file and the path of the object at `name`, or None if there is no such object.
 
-    h5py cannot be left to follow links, as through a Python file object it takes every other file for the same one.
-    `kept` is `file` as `opened` gives it, if that is at hand.
+    h5py cannot be left to follow links, because when it reads through a Python file object it takes every other file
+    for the same one. If `file` is already open, pass its `h5py.File` as `kept`.
     """
     place, target = (file, name or "/"), ""
     for _ in range(_MAX_LINKS + 1):
@@ -127,7 +140,7 @@ def resolve(file: File, name: str, kept: Any = None) -> tuple[File, str] | None:
         with waiting_for(place[0]), nullcontext(kept) if is_kept else opened(place[0]) as root:
             step = _follow(root, *place)
         if step is None and target:
-            raise _broken(file, name, target)
+            raise _broken_link(file, name, target)
         if step is None or (step[:2] == place and not step[2]):
             return step and place
         place, target = step[:2], target or step[2]
@@ -135,7 +148,10 @@ def resolve(file: File, name: str, kept: Any = None) -> tuple[File, str] | None:
 
 
 def _virtual_file(dataset: Any, name: str) -> str | None:
-    """The file that the library takes for a source of a virtual dataset. It tries these places in this order."""
+    """Return the path at which HDF5 finds the source file `name` of a virtual dataset, or None if it is missing.
+
+    This tries the same places as HDF5, in the same order.
+    """
     own, short = os.path.abspath(dataset.file.filename), os.path.basename(name) if os.path.isabs(name) else name
     prefixes = os.environ.get("HDF5_VDS_PREFIX", "").split(":")
     prefixes.append(os.fsdecode(dataset.id.get_access_plist().get_virtual_prefix()))
@@ -145,7 +161,10 @@ def _virtual_file(dataset: Any, name: str) -> str | None:
 
 
 def _mappings(dataset: Any) -> set[tuple[str, str]]:
-    """The file and the dataset of each source. A name with %b is a pattern for as many as there are."""
+    """Return the file name and the dataset name of each source of a virtual dataset.
+
+    Names with %b are left out, because they are patterns that match any number of sources.
+    """
     plist = dataset.id.get_create_plist()
     names = {(plist.get_virtual_filename(i), plist.get_virtual_dsetname(i)) for i in range(plist.get_virtual_count())}
     single = (pair for pair in names if not any("%b" in name.replace("%%", "") for name in pair))
@@ -153,6 +172,7 @@ def _mappings(dataset: Any) -> set[tuple[str, str]]:
 
 
 def _raw_files(dataset: Any, label: str) -> Iterator[str]:
+    """Yield the external files that hold a dataset's raw values, and raise if one is missing or too short."""
     prefix, left = os.fsdecode(dataset.id.get_access_plist().get_efile_prefix()), dataset.nbytes
     for name, offset, size in dataset.external or ():
         path, used = os.path.abspath(os.path.join(prefix, name)), min(size, left)
@@ -166,9 +186,9 @@ def _raw_files(dataset: Any, label: str) -> Iterator[str]:
 
 
 def linked_files(dataset: Any, label: str, is_local: bool, depth: int = 0) -> tuple[set[str], int]:
-    """The other files that hold a dataset's values, and the bytes in the largest chunk of a virtual one's sources.
+    """Return the other files that hold a dataset's values, and the bytes of the largest chunk in its virtual sources.
 
-    It raises if one is missing, since the library would give fill values for it, and zeros for one that is cut short.
+    This raises if a file is missing or cut short, because HDF5 would silently give fill values or zeros for it.
     """
     h5py = import_extra("h5py", "h5py")
     mappings = _mappings(dataset) if dataset.is_virtual else set()
@@ -176,7 +196,7 @@ def linked_files(dataset: Any, label: str, is_local: bool, depth: int = 0) -> tu
     if not is_local and (dataset.external or (dataset.is_virtual and not is_within)):
         raise FormatError(
             f"{label} keeps its values in other files, which HDF5 finds only beside a file that it opens by a local "
-            "path. Copy them all here, or give the path of a dataset in one of them."
+            "path. Copy them all to a local folder, or give the path of a dataset in one of them."
         )
     if depth > _MAX_LINKS:
         raise FormatError(f"The sources of {label} lead in a circle. Write it again.")

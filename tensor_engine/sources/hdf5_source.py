@@ -1,4 +1,4 @@
-"""HDF5 datasets, and so the variables of netCDF 4, as sources."""
+"""HDF5 datasets as sources. The variables of netCDF 4 files are such datasets too."""
 
 import os
 import posixpath
@@ -34,10 +34,13 @@ NON_COORDINATE = "_nc4_non_coord_"
 
 
 class Hdf5Source(Source):
-    """It reads `dataset` while that is open. After that, and on a worker, each reader opens the file for itself.
+    """A source that reads an HDF5 dataset.
 
-    `file` is where a dataset is that was opened here. `shape` may exceed the dataset's, and the rest is then fill.
-    Of a vector that `is_scanned` from front to back, short chunks are read together, up to `chunk_bytes`.
+    It reads through `dataset` while that is open. After that, and on a worker, each reader opens the file for itself.
+
+    `file` is the dataset's file if the engine opened it, and None if the caller did. `shape` may exceed the dataset's
+    own, and the extra cells then hold its fill value. With `is_scanned`, the dataset is a vector that is read from
+    front to back, so its short chunks are read together, up to `chunk_bytes`.
     """
 
     def __init__(
@@ -90,7 +93,7 @@ class Hdf5Source(Source):
         return super().for_workers(job) if self.portable else Copied(self, job)
 
     def __getstate__(self) -> dict[str, Any]:
-        if self._dataset:  # false once its file is closed
+        if self._dataset:  # A dataset is false once its file is closed.
             self._dataset.file.flush()
         return {**self.__dict__, "_dataset": None}
 
@@ -106,7 +109,7 @@ class Hdf5Source(Source):
             if not (dataset := self._dataset):
                 with hdf5_files.waiting_for(self._file):
                     dataset = stack.enter_context(hdf5_files.opened(self._file))[self._name]
-                    if dataset.external:  # whose relative names may mean other files here
+                    if dataset.external:  # Relative names of external files may mean other files in this process.
                         hdf5_files.linked_files(dataset, self.label, bool(self._file.path))
             yield partial(self._read, dataset, hdf5_files.waiting_for(self._file))
 
@@ -121,7 +124,10 @@ class Hdf5Source(Source):
 
 
 def _scales(dataset: Any) -> list[Any]:
-    """The dimension scale of each axis, or None. Copying a dataset to another file leaves its references broken."""
+    """Return the dimension scale of each axis, or None for an axis without one.
+
+    Broken references count as no scale. Copying a dataset to another file leaves them broken.
+    """
     if dataset.ndim == 1 and dataset.is_scale:
         return [dataset]
     with suppress(KeyError, OSError, RuntimeError, ValueError):
@@ -131,7 +137,7 @@ def _scales(dataset: Any) -> list[Any]:
 
 
 def _dimension_length(scale: Any) -> int:
-    """netCDF's unlimited dimension is as long as the longest variable on it."""
+    """Return the length of an unlimited netCDF dimension, which is that of the longest variable on it."""
     users = scale.attrs.get("REFERENCE_LIST", ())
     return max([len(scale), *(scale.file[reference].shape[axis] for reference, axis in users)])
 
@@ -147,7 +153,10 @@ def is_netcdf(dataset: Any) -> bool:
 
 
 def of_dataset(dataset: Any, file: File | None = None, *, as_netcdf: bool = False) -> Source:
-    """With its CF attributes and the names of its dimensions. `as_netcdf` gives it the shape that netCDF would."""
+    """Return a source for an h5py dataset, with its CF attributes and the names of its dimensions.
+
+    With `as_netcdf`, it also gets the shape and the default fill value that netCDF would give it.
+    """
     if dataset.shape is None:
         return Hdf5Source(dataset, file)
     scales, shape = _scales(dataset), dataset.shape
@@ -164,7 +173,7 @@ def of_dataset(dataset: Any, file: File | None = None, *, as_netcdf: bool = Fals
 
 
 def hdf5_dims(dataset: Any) -> list[str | None]:
-    """The name of each axis's label or dimension scale."""
+    """Return the name of each axis of a dataset, from its label or its dimension scale, or None if it has neither."""
     labels = dataset.attrs.get("DIMENSION_LABELS", [None] * dataset.ndim)
     return [
         packing.plain_attribute(label) or (scale and posixpath.basename(scale.name or ""))

@@ -1,4 +1,4 @@
-"""Making sense of what stands between a DenseTensor's square brackets."""
+"""Parsing the index that stands between a DenseTensor's square brackets."""
 
 import operator
 from dataclasses import dataclass
@@ -12,11 +12,14 @@ from tensor_engine.sources.source import Index
 
 @dataclass
 class Subscript:
-    #: The cells to keep of each axis.
+    """A parsed index: a slice of each axis, and at most one list of positions to look up afterwards."""
+
+    #: These are the cells to keep of each axis.
     cells: list[range]
-    #: For each axis of the result, the axis that it was, or None if it is new.
+    #: This gives the old axis of each axis of the result, or None for a new one.
     axes: list[int | None]
-    #: Positions to look up afterwards, on the result's axis `rows_axis`, and where their axes go.
+    #: The positions `rows` are looked up afterwards, on the result's axis `rows_axis`. With `rows_first`, their axes
+    #: come first in the result.
     rows: Array | None = None
     rows_axis: int = 0
     rows_first: bool = False
@@ -44,7 +47,7 @@ def _positions(item: Any, axis: int, size: int) -> Array:
 
 
 def as_integer(item: Any) -> int | None:
-    """The one position that an item of an index stands for, if NumPy would take it as an integer."""
+    """Return an item of an index as an integer if NumPy would take it as one, and otherwise None."""
     if getattr(item, "shape", None) == ():
         item = np.asarray(item)[()]
     elif hasattr(item, "shape"):
@@ -62,7 +65,7 @@ def parse(key: Any, shape: Index) -> Subscript:
     if used > len(shape):
         raise IndexError(f"There are {used} indices for {len(shape)} axes. Give at most one for each.")
     items[gaps[0] : gaps[0] + 1] = [slice(None)] * (len(shape) - used)
-    # As in NumPy, a list's axes come first if a slice parts it from an integer.
+    # As in NumPy, a list's axes come first if a slice stands between it and an integer.
     found = Subscript([], [], rows_first=bool(picking) and picking[-1] - picking[0] >= len(picking))
     for item in items:
         axis = len(found.cells)

@@ -1,4 +1,4 @@
-"""Sources that are flat bytes: NumPy arrays, mapped files, and files read by range."""
+"""Sources whose cells lie in flat bytes: NumPy arrays, mapped files, and files that are read by byte range."""
 
 import copy
 import math
@@ -19,11 +19,11 @@ from tensor_engine.sources.chunks import VIRTUAL_CHUNK_BYTES, AxisChunks, boxes,
 from tensor_engine.sources.source import ChunkReader, Index, Source, StoredFile, local_file, stamps
 from tensor_engine.storage import Storage
 
-_LARGE_PAGE = 2**21  # touching one byte of a file can map this much of it
+_LARGE_PAGE = 2**21  # Touching one byte of a mapped file can bring this much of it into memory.
 
 
 class FlatSource(Source):
-    """A source that is a NumPy array."""
+    """A source whose cells are a NumPy array, either in memory or over a mapped file."""
 
     array: Array
 
@@ -33,11 +33,11 @@ class FlatSource(Source):
 
     @property
     def is_finished(self) -> bool:
-        """Whether the cells are the values."""
+        """Return whether the stored cells are the values already, with no decoding or change of byte order."""
         return self.unpacker is None and self.dtype == self.stored_dtype
 
     def over(self, view: Array) -> Self:
-        """The same kind of source over a view of its array."""
+        """Return a copy of this source that reads `view`, which is a view of its array."""
         source = copy.copy(self)
         source.array, source.grid, source.shape, source.ndim = view, self._grid(view), view.shape, view.ndim
         return source
@@ -67,11 +67,11 @@ class ArraySource(FlatSource):
         return self if (sent := self.as_workers_see_it()) is self else sent.for_workers(job)
 
     def as_workers_see_it(self) -> Source:
-        return self if self.array.nbytes <= VIRTUAL_CHUNK_BYTES else _Outgoing(self)
+        return self if self.array.nbytes <= VIRTUAL_CHUNK_BYTES else _ArrayForWorkers(self)
 
 
-class _Outgoing(Source):
-    """A large array, which goes to a cluster once, through scratch, and not with every task."""
+class _ArrayForWorkers(Source):
+    """A large array in memory that goes to a cluster once, through scratch space, and not with every task."""
 
     overhead = 1
 
@@ -90,7 +90,7 @@ class _Outgoing(Source):
 
 
 def write_scratch(job: Job, slabs: Iterable[Array]) -> StoredFile:
-    """A new file that holds the cells of each slab in turn."""
+    """Write the cells of each slab in turn to a new file in the job's scratch space, and return that file."""
     storage, name = job.scratch.storage(), uuid.uuid4().hex
     upload = storage.upload(name)
     try:
@@ -103,7 +103,10 @@ def write_scratch(job: Job, slabs: Iterable[Array]) -> StoredFile:
 
 
 def _mapping(array: Any) -> "np.memmap[Any, Any] | None":
-    """The memory map that `array` is a view of, if dropping its pages loses nothing."""
+    """Return the `np.memmap` that `array` is a view of, or None if there is none or it is copy-on-write.
+
+    Releasing the pages of a copy-on-write mapping would lose the changes to them.
+    """
     while isinstance(getattr(array, "base", None), np.ndarray):
         array = array.base
     shared = isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap) and array.mode != "c"
@@ -115,14 +118,16 @@ def is_mapped(array: Array) -> bool:
 
 
 def map_file(path: str, offset: int, shape: Index, dtype: np.dtype[Any], strides: Index | None = None) -> Array:
-    """A read-only array over a file, whose first cell is `offset` bytes in."""
+    """Map a file as a read-only array whose first cell is at the byte `offset`."""
     if not math.prod(shape) * dtype.itemsize:
         return np.empty(shape, dtype)
     return np.ndarray(shape, dtype, np.memmap(path, np.uint8, "r"), offset, strides)
 
 
 class MappedSource(FlatSource):
-    """Pages count as resident memory, so each chunk's are given back when the reader moves on."""
+    """A source over a mapped file. Its pages count as resident memory, so each chunk's are released at the
+    next read.
+    """
 
     def __init__(self, array: Array, attributes: Mapping[str, Any] | None = None) -> None:
         mapping = _mapping(array)
@@ -187,7 +192,10 @@ def array_source(array: Array, attributes: Mapping[str, Any] | None = None) -> S
 
 
 class RawSource(Source):
-    """An array at an offset of a file that cannot be mapped: in C or Fortran order, or with positive `strides`."""
+    """A source for an array that starts at `offset` in a file that cannot be mapped, and is read by byte range.
+
+    The array is in C order, in Fortran order, or has the given positive `strides`.
+    """
 
     overhead = 1
 
@@ -208,7 +216,7 @@ class RawSource(Source):
         self._storage, self._name, self._offset = storage, name, offset
 
     def _extent(self, shape: Iterable[int]) -> int:
-        """The bytes from the first cell of a box to the end of its last."""
+        """Return the number of bytes from the first cell of a box of this shape to the end of its last cell."""
         steps = zip(shape, self._strides, strict=True)
         return sum((size - 1) * stride for size, stride in steps) + self.stored_dtype.itemsize
 

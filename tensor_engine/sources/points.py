@@ -1,7 +1,7 @@
-"""Reading points that are in memory from a source, each touched chunk once.
+"""Reading a source's values at points that are in memory. Each chunk that they touch is read once.
 
-A *segment* is a stretch of consecutive points that lie in one chunk and differ only on their last axis.
-Points are grouped by chunk a segment at a time, so sorted points that lie close cost little each.
+A *segment* is a stretch of consecutive points that lie in one chunk and differ only on their last axis. Points are
+grouped by chunk a segment at a time, so sorted points that lie close together cost little each.
 """
 
 import functools
@@ -22,14 +22,16 @@ from tensor_engine.sources.source import ChunkReader, Index, Source
 
 _kernels = LazyModule("tensor_engine.kernels.pick")
 _NO_EDGES = np.empty(0, np.int64)
-_BATCH = 2**14  # outside a task
-_WORTH_A_VISIT = 1024  # cells of a chunk
+_BATCH = 2**14  # This is the length of a batch when there is no task to set it.
+_MIN_CELLS_PER_VISIT = 1024  # Visiting a chunk pays only if a batch takes about this many cells from it.
 
 
 class Selection:
-    """A source whose `axes` are indexed by points, while its other axes come along whole."""
+    """A source whose `axes` are indexed by points. Each point selects a *row*, which is all the cells on the other
+    axes.
+    """
 
-    #: How many points of `inner` each point stands for.
+    #: Each point stands for this many points of `inner`.
     spread = 1
 
     def __init__(self, source: Source, axes: Index) -> None:
@@ -45,24 +47,31 @@ class Selection:
 
     @property
     def inner(self) -> "Selection":
-        """The selection whose chunks are read. It is another one if the source's cells must be traced to them."""
+        """Return the selection whose chunks are read: this one, or for a traced view, a selection of the
+        view's base.
+        """
         return self
 
     def inner_points(self, coords: Any, cells: range) -> Sequence[Array]:
-        """For points with an array per axis, those numbered `cells` of each one's inner points."""
+        """Return the coordinates in `inner` of the points that the given points stand for, as an array for each axis.
+
+        `coords` has an array for each axis too. `cells` says which of each point's `spread` inner points are wanted.
+        """
         return coords
 
     def arranged(self, rows: Array) -> Array:
-        """The rows of points, from the rows of their inner points."""
+        """Rearrange the rows of inner points into the rows of the points that they stand for."""
         return rows
 
     def tile(self, number: int) -> tuple[Index, tuple[slice, ...]]:
-        """A tile's chunk on each of the other axes, and its place in a row."""
+        """Return a tile's chunk index on the other axes, and the slices of a row that it covers."""
         index = self.tile_space.point(number) if self.others else ()
         return index, tuple(self.source.grid[axis].span(i) for axis, i in zip(self.others, index, strict=True))
 
     def working_bytes(self, count: int, low: int = 0, high: int | None = None) -> int:
-        """What reading `count` sorted points of a key range takes, beside their keys and their rows."""
+        """Return the memory needed to read `count` sorted points with keys from `low` to `high`, beside keys
+        and rows.
+        """
         if self.space.words == 1 and count and self.space.cells:
             rows = ((high or self.space.cells) - low) // self.space.shape[-1] + 2
             count = min(count, rows * self.chunkings[-1].count)
@@ -74,19 +83,22 @@ class Selection:
 
     @property
     def slab_axes(self) -> int:
-        """Sorted points never come back to a chunk once its index on this many leading axes has changed."""
+        """Return how many leading axes define a *slab*, which is all the chunks with the same index on those axes.
+
+        Sorted points never come back to a slab once they have left it.
+        """
         return next(
             (axis for axis, chunking in enumerate(self.chunkings, 1) if chunking.longest > 1), len(self.chunkings)
         )
 
     def slab_bytes(self, batch: int) -> float:
-        """What it takes to keep the chunks that share those indices, for points that come `batch` at a time.
+        """Return the memory needed to keep all the chunks of one slab, for points that come `batch` at a time.
 
         It is infinite if cells must be traced, or if a batch could have too few points for each chunk that it visits.
         """
         first, rest = self.chunkings[: self.slab_axes], self.chunkings[self.slab_axes :]
         chunks = math.prod(chunking.count for chunking in rest) * self.tile_space.cells
-        if self.inner is not self or chunks * _WORTH_A_VISIT > batch * math.prod(self.row_shape):
+        if self.inner is not self or chunks * _MIN_CELLS_PER_VISIT > batch * math.prod(self.row_shape):
             return math.inf
         cells = math.prod(
             [*(chunking.longest for chunking in first), *(chunking.size for chunking in rest), *self.row_shape]
@@ -101,7 +113,10 @@ class Selection:
 
 @functools.lru_cache(8)
 def _runs(shape: Index, cell_strides: Index, out_strides: Index) -> tuple[Array, int, int]:
-    """A box as equal runs that are contiguous in the output: where each starts, their length and stride."""
+    """Split the copying of a box into runs of equal length that are contiguous in the output.
+
+    Return where each run starts in the chunk and in the output, the length of a run, and its stride in the chunk.
+    """
     axes = [axis for axis in zip(shape, cell_strides, out_strides, strict=True) if axis[0] != 1]
     length = stride = 1
     while axes and axes[-1][2] == length and (length == 1 or axes[-1][1] == length * stride):
@@ -114,13 +129,16 @@ def _runs(shape: Index, cell_strides: Index, out_strides: Index) -> tuple[Array,
 
 
 def _flat_from(out: Array, target: Array, dtype: np.dtype[Any]) -> Array:
-    """The memory of `out` from where its view `target` starts."""
+    """Return the memory of `out` as a flat array of `dtype`, from where its view `target` starts."""
     offset = target.__array_interface__["data"][0] - out.__array_interface__["data"][0]
     return out.reshape(-1).view(np.uint8)[offset:].view(dtype)
 
 
 class Picker:
-    """One task's access to a selection. It keeps the latest chunk, or with `keep_slab` those of the latest slab."""
+    """Reads the values of a selection at points, for one task.
+
+    It keeps the latest chunk in memory, or with `keep_slab` all the chunks of the latest slab.
+    """
 
     def __init__(self, selection: Selection, read: ChunkReader, task: Task | None, keep_slab: bool = False) -> None:
         self._outer, self._selection, self._read, self._task = selection, selection.inner, read, task
@@ -132,11 +150,11 @@ class Picker:
         self._source_order = np.argsort(self._selection.axes + self._selection.others).tolist()
 
     def rows(self, keys: Array) -> Array:
-        """The values at points, in their order."""
+        """Return the decoded row of values at each of the points that `keys` give, in their order."""
         return self._outer.source.finish(self.cells(keys))
 
     def cells(self, keys: Array) -> Array:
-        """As `rows`, but as they are stored."""
+        """Return the row of stored cells at each of the points that `keys` give, without decoding them."""
         selection = self._selection
         out = np.empty((len(keys), *selection.row_shape), selection.source.stored_dtype)
         if out.nbytes:
@@ -145,7 +163,7 @@ class Picker:
         return out
 
     def tiles(self, keys: Array, number: int) -> Array:
-        """One tile of each inner point as it is stored, padded to the shape of the largest tile."""
+        """Return the stored cells of tile `number` at each inner point, padded to the shape of the largest tile."""
         selection = self._selection
         out = np.zeros((len(keys), *selection.tile_shape), selection.source.stored_dtype)
         index, spans = selection.tile(number)
@@ -153,7 +171,9 @@ class Picker:
         return out
 
     def _fill(self, keys: Array, out: Array, tiles: Sequence[tuple[Index, Array]]) -> None:
-        """Each of `tiles` is a chunk index on the other axes and the view of `out` that it fills."""
+        """Copy the cells at `keys` into `out`. Each of `tiles` is a chunk index on the other axes, and the view it
+        fills.
+        """
         selection = self._selection
         starts = self._segments(keys)
         low = np.ascontiguousarray(low_words(keys))
@@ -170,16 +190,17 @@ class Picker:
                 del cells
 
     def _segments(self, keys: Array) -> Array:
+        """Return the position in `keys` at which each segment starts, followed by the number of keys."""
         if keys.ndim > 1:
             return np.arange(len(keys) + 1)
         chunking = self._selection.chunkings[-1]
-        starts = np.empty(len(keys) + 1, np.int64)  # only the filled front becomes resident
+        starts = np.empty(len(keys) + 1, np.int64)  # Only the part that is filled takes up memory.
         edges = _NO_EDGES if chunking.edges is None else chunking.edges
         count = _kernels.find_segments(keys, np.uint64(chunking.size), np.uint64(chunking.step), edges, starts)
         return starts[: count + 1]
 
     def _by_chunk(self, keys: Array, starts: Array) -> Iterator[tuple[Index, Array]]:
-        """Each touched chunk's index on the points' axes, and the numbers of its segments."""
+        """Yield the index of each chunk that the points touch, on the points' axes, and the numbers of its segments."""
         selection, count = self._selection, len(starts) - 1
         grid = selection.chunk_space
         if grid.cells == 1:
@@ -198,7 +219,7 @@ class Picker:
             yield tuple(grid.decode(chunks[first : first + 1])[0].tolist()), order[first:stop]
 
     def _chunk(self, index: Index) -> Array:
-        """The chunk and its `index` have the points' axes first."""
+        """Return a chunk, reading it unless it is kept. Both the chunk and its `index` have the points' axes first."""
         selection = self._selection
         if index not in self._kept:
             if self._task:
@@ -209,13 +230,16 @@ class Picker:
             if self._is_tight:
                 return_freed_memory()
             chunk = self._read(place := tuple(index[axis] for axis in self._source_order))
-            if self._slab_axes:  # the reader's memory may be larger, or be a file's pages
+            if self._slab_axes:  # The chunk is copied, because the reader's memory may be larger, or be a file's pages.
                 chunk = np.array(selection.source.trimmed(chunk, place))
             self._kept[index] = chunk.transpose(selection.axes + selection.others)
         return self._kept[index]
 
     def _layout(self, chunk: Array, out: Array, target: Array) -> tuple[Array, int, Array, tuple[Any, ...]]:
-        """For `copy_segments`: the flat chunk, its first cell, its strides on the points' axes, and the rest."""
+        """Return the arguments that describe a chunk to the kernel `copy_segments`.
+
+        They are the chunk as flat memory, its first cell there, its strides on the points' axes, and the runs to copy.
+        """
         cells, origin = flat_memory(chunk)
         unit, ndim = cells.itemsize, self._selection.space.ndim
         strides = [stride // unit for stride in chunk.strides]

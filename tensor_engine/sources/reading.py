@@ -14,13 +14,13 @@ from tensor_engine.sources.source import ChunkReader, Index, Source
 from tensor_engine.sources.views import reshaped, sliced
 from tensor_engine.sources.views.remapped import Remapped, select
 
-_COMPUTED_BYTES = 2**22  # Of a dask array, about so much is computed at once.
+_COMPUTED_BYTES = 2**22  # About this many bytes of a dask array are computed at once.
 _TRACED_CELLS = 2**20
-_TRACED_PASSES = 8  # tracing takes several times the memory of the values, so a large view is read in slabs
+_TRACED_PASSES = 8  # Tracing takes several times the memory of the values, so a large view is read in this many passes.
 
 
 def read_all(source: Source) -> Array:
-    """The values as a new C-ordered array. Each chunk is read once."""
+    """Read all the values of a source into a new C-ordered array. Each chunk is read once."""
     out = np.empty(source.shape, source.dtype)
     if out.size and isinstance(source, Remapped):
         _read_traced(source, out)
@@ -35,12 +35,12 @@ def read_all(source: Source) -> Array:
 
 
 def is_at_hand(data: object) -> bool:
-    """Whether it is a source of which `all_values` copies nothing."""
+    """Return whether `data` is a source whose values are an array in memory, so that `all_values` copies nothing."""
     return isinstance(data, ArraySource) and data.is_finished
 
 
 def all_values(source: Source) -> Array:
-    """As `read_all`, but an array in memory is given as it is."""
+    """Return all the values of a source: its own array if they are in memory already, and otherwise a new one."""
     return source.array if isinstance(source, ArraySource) and source.is_finished else read_all(source)
 
 
@@ -57,7 +57,7 @@ def _read_traced(source: Remapped, out: Array) -> None:
                 target[tuple(space.decode(keys[some], by_axis=True))] = rows[some]
 
 
-class _Recalling(Source):
+class _LatestChunkCache(Source):
     def __init__(self, base: Source, read: ChunkReader) -> None:
         super().__init__(base.grid, base.stored_dtype, base.label)
         self.unpacker, self._read = base.unpacker, read
@@ -75,26 +75,29 @@ class _Recalling(Source):
 
 @contextmanager
 def recalling(source: Source) -> Iterator[Source]:
-    """The same cells, for one thread that reads one short slice after another: the latest chunk is kept."""
+    """Yield a source with the same cells that caches its latest chunk, for one thread that reads many short slices."""
     if isinstance(source, FlatSource | Remapped):
         yield source
     else:
         with source.open() as read:
-            yield _Recalling(source, read)
+            yield _LatestChunkCache(source, read)
 
 
 def read_rows(source: Source, axis: int, rows: Array) -> Array:
-    """The values at valid positions of one axis, which comes first. Each touched chunk is read once."""
+    """Return the values at the positions `rows` of one axis, with that axis first. The positions must be valid.
+
+    Each chunk that they touch is read once.
+    """
     selection = select(source, (axis,))
     with selection.open(None) as picker:
         return picker.rows(rows.astype(selection.space.dtype))
 
 
 def slabs(source: Source, nbytes: int) -> Iterator[Array]:
-    """All the values in row-major order, as new flat arrays. Reading one takes `nbytes` and the source's need.
+    """Yield all the values in row-major order, as new flat arrays. Reading one takes `nbytes` plus the source's `need`.
 
-    Slabs end where chunks do. If a whole layer of chunks is larger than `nbytes`, its chunks are read again
-    for each slab that they reach into.
+    Slabs end where chunks do. If a whole layer of chunks is larger than `nbytes`, its chunks are read again for each
+    slab that they reach into.
     """
     if source.verifier:
         source.verifier()

@@ -11,7 +11,7 @@ from tensor_engine.sources.source import Source
 
 
 class RowReader:
-    """Some rows of a source. It carries no more of the source than it needs."""
+    """Reads the rows of a source from `start` up to `stop`. It holds only what it needs, so it is cheap to send."""
 
     def __init__(self, source: Source, start: int, stop: int) -> None:
         if isinstance(source, ArraySource):
@@ -24,7 +24,9 @@ class RowReader:
         self.inputs = self._source.inputs
 
     def read(self, batch: int) -> Iterator[list[Array]]:
-        """At most `batch` rows at a time, as the arrays of the chunks that lie side by side."""
+        """Yield at most `batch` rows at a time, as a list with one array for each of the chunks that lie side
+        by side.
+        """
         source = self._source
         with ExitStack() as stack:
             readers = [(stack.enter_context(source.open()), rest) for rest in self._across]
@@ -46,9 +48,9 @@ class RowReader:
 
 
 def in_step(readers: Sequence[Iterable[list[Any]]]) -> Iterator[list[list[Any]]]:
-    """For readers of equally many rows, each one's arrays for the same few rows at a time.
+    """Go through several readers of equally many rows together, and yield each one's arrays for the same rows.
 
-    Raises `UnevenError` where one ends before another.
+    If one reader ends before another, this raises `UnevenError`.
     """
     rest = [(arrays for arrays in reader if len(arrays[0])) for reader in readers]
     held: list[list[Any] | None] = [None] * len(rest)
@@ -68,6 +70,8 @@ def in_step(readers: Sequence[Iterable[list[Any]]]) -> Iterator[list[list[Any]]]
 
 
 class UnevenError(ValueError):
+    """The reader with the number `reader` ended after `rows` rows, while another had more."""
+
     def __init__(self, reader: int, rows: int) -> None:
         super().__init__(reader, rows)
         self.reader, self.rows = reader, rows

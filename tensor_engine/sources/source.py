@@ -1,4 +1,4 @@
-"""What the engine needs of dense storage."""
+"""The interface that every source implements."""
 
 import copy
 import math
@@ -19,14 +19,14 @@ from tensor_engine.sources.chunks import AxisChunks
 from tensor_engine.storage import LocalStorage, Storage
 
 Index: TypeAlias = tuple[int, ...]
-#: Gives the chunk at an index of the grid. At the array's edge it may be longer than its span.
+#: A reader returns the chunk at an index of the grid. At the array's edge, the chunk may be longer than its span.
 ChunkReader: TypeAlias = Callable[[Index], Array]
-#: A file, by its storage and its name there.
+#: A file is given by its storage and its name there.
 StoredFile: TypeAlias = tuple[Storage, str]
 
 
 def dimension_names(names: Iterable[Any]) -> tuple[str | None, ...]:
-    """The names that libraries make up for axes, such as dim_0, count as none."""
+    """Return the names of axes as strings, with None for made-up names such as dim_0, or () if no real name is left."""
     found = (None if name is None or re.fullmatch(r"((phony_)?dim_\d+)?", str(name)) else str(name) for name in names)
     return dims if any(dims := tuple(found)) else ()
 
@@ -44,12 +44,13 @@ def require_present(files: Iterable[StoredFile]) -> None:
             storage.read(name, 0, None if name in ("zarr.json", ".zarray", ".zgroup") else 1)
         except FileNotFoundError:
             raise StorageError(
-                f"{storage.describe(name)} was removed, or this host cannot see it. Put it where all workers can."
+                f"{storage.describe(name)} was removed, or this host cannot see it. "
+                "Put it where all workers can read it."
             ) from None
 
 
 def stamps(files: Iterable[StoredFile]) -> list[Any]:
-    """What tells whether the files are the same in another process."""
+    """Return the location and the stamp of each file, by which another process can tell whether it has changed."""
     found = [(storage.describe(name), storage.stamp(name)) for storage, name in files]
     if unknown := [name for name, stamp in found if stamp is None]:
         raise NotFingerprintable(f"{unknown[0]}, which has no ETag")
@@ -57,7 +58,7 @@ def stamps(files: Iterable[StoredFile]) -> list[Any]:
 
 
 def require_visible(job: Job, files: Iterable[StoredFile]) -> None:
-    """Raise unless all workers see the files. One file stands for the others in its folder."""
+    """Raise unless all workers can see the files. Only one file of each folder is checked."""
     for storage, name in {storage.describe(): (storage, name) for storage, name in files}.values():
         if storage.shareable:  # What is in memory is sent along with the tasks.
             job.require_visible(storage, name, "source")
@@ -66,17 +67,17 @@ def require_visible(job: Job, files: Iterable[StoredFile]) -> None:
 class Source(ABC):
     """An array that is read a chunk at a time. It can be sent to a worker."""
 
-    #: Whether it is all in the caller's memory, as one chunk that costs nothing to read.
+    #: If this is true, the array is in the caller's memory, as one chunk that costs nothing to read.
     resident = False
-    #: What reading a chunk takes, in sizes of the chunk.
+    #: Reading a chunk takes this many times the chunk's size in memory.
     overhead = 2.0
-    #: Checks the stored bytes, and raises if they are damaged. It is called before the whole array is read.
+    #: This function raises if the stored bytes are damaged. It is called before the whole array is read.
     verifier: Callable[[], None] | None = None
-    #: Whether it can be sent to a worker as it is. What `for_job` gives always can.
+    #: If this is true, the source can be sent to a worker as it is. The result of `for_job` always can.
     portable = True
-    #: The name of each axis, or None for an axis without one. It is empty if the source names none.
+    #: This has the name of each axis, or None for an axis without one. It is empty if no axis has a name.
     dims: tuple[str | None, ...] = ()
-    #: Whether dask computes its chunks. A task can then read only those that it was given as `inputs`.
+    #: If this is true, dask computes the chunks, and a task can read only those that it was given as `inputs`.
     is_in_dask = False
 
     def __init__(
@@ -88,29 +89,30 @@ class Source(ABC):
     ) -> None:
         if dtype.hasobject or dtype.kind == "T":
             raise TypeError(
-                f"The cells of {label} are Python objects or text of any length. Convert them to a type of fixed size."
+                f"The cells of {label} are Python objects or variable-length text. "
+                "Convert them to a type of fixed size."
             )
         self.grid = tuple(grid)
         self.shape = tuple(chunking.size for chunking in self.grid)
         self.ndim = len(self.grid)
-        self.stored_dtype = dtype  # that of the chunks
+        self.stored_dtype = dtype  # This is the type of the chunks, before they are decoded.
         self.label = label
         self.attributes = attributes or {}
         self.unpacker: Unpacker | None = None
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """That of the values, after `finish`."""
+        """Return the type of the decoded values, which `finish` gives."""
         return self.unpacker.dtype if self.unpacker else self.stored_dtype.newbyteorder("=")
 
     @property
     def is_decoded(self) -> bool:
-        """Whether `finish` does more than put bytes in order."""
+        """Return whether `finish` does more to the stored cells than change their byte order."""
         return self.unpacker is not None
 
     @property
     def null(self) -> Any:
-        """The value that stands for a missing one in a type without NaN, or None."""
+        """Return the value that stands for a missing one in a type without NaN, or None if there is no such value."""
         return self.unpacker.null if self.unpacker else None
 
     @property
@@ -119,59 +121,67 @@ class Source(ABC):
 
     @property
     def need(self) -> MinMemory:
+        """Return the memory that a task needs to read one chunk."""
         return MinMemory(int(self.chunk_bytes * self.overhead), f"a chunk of {self.label}")
 
     @abstractmethod
     def open(self) -> AbstractContextManager[ChunkReader]:
-        """A reader for one thread."""
+        """Return a context manager that gives a function to read chunks, for use by one thread."""
 
     def finish(self, cells: Array) -> Array:
-        """The values of cells that were taken from chunks."""
+        """Decode stored cells, which were taken from chunks, into values."""
         return self.unpacker(cells) if self.unpacker else cells.astype(self.dtype, copy=False)
 
     def only(self, indices: Iterable[Index]) -> "Source":
-        """A source for a task that reads these chunks. It may be cheaper to send, and may have `inputs`."""
+        """Return a source for a task that reads only these chunks. It may be cheaper to send, and may have `inputs`."""
         return self
 
     @property
     def inputs(self) -> Sequence[Chunk]:
-        """What dask has to compute before a task reads the chunks that were given to `only`."""
+        """Return the dask chunks that must be computed before a task reads the chunks that were given to `only`."""
         return ()
 
     def for_job(self, job: Job) -> "Source":
-        """The same cells in a form that every task of `job` can be given."""
+        """Return a source with the same cells that can be given to every task of `job`."""
         return self if job.shares_memory else self.for_workers(job)
 
     def for_workers(self, job: Job) -> "Source":
-        """`for_job` for tasks in other processes."""
+        """Return a source with the same cells that tasks in other processes can read. This may copy it to scratch
+        space.
+        """
         require_visible(job, self.files())
         return self
 
     def as_workers_see_it(self) -> "Source":
-        """A stand-in for planning, with the chunks that `for_workers` will give. Nothing is written yet."""
+        """Return a stand-in for planning, which has the chunks that `for_workers` will give. Nothing is written yet."""
         return self
 
     def files(self) -> Iterable[StoredFile]:
-        """The files that a worker has to see."""
+        """Return the files that a worker must be able to see in order to read this source."""
         return ()
 
     def named(self, dims: Iterable[Any]) -> Self:
+        """Return a copy of this source whose axes have the names `dims`."""
         source = copy.copy(self)
         source.dims = dimension_names(dims)
         return source
 
     def indices(self) -> Iterator[Index]:
-        """Those of all chunks, in row-major order."""
+        """Return an iterator over the indices of all chunks, in row-major order."""
         chunks = KeySpace(chunking.count for chunking in self.grid)
         return map(chunks.point, range(chunks.cells)) if self.grid else iter([()])
 
     def stored_indices(self) -> Iterator[Index]:
-        """As `indices`, in any order, but of the chunks that were never written there may be only one."""
+        """Return an iterator over the indices of the stored chunks, in any order.
+
+        If some chunks were never written, at least one of those is included, and it stands for them all.
+        """
         return self.indices()
 
     def spans(self, index: Index) -> tuple[slice, ...]:
+        """Return the slice of each axis that the chunk at `index` covers."""
         return tuple(chunking.span(number) for chunking, number in zip(self.grid, index, strict=True))
 
     def trimmed(self, chunk: Array, index: Index) -> Array:
-        """`chunk` without what lies beyond the array's edge."""
+        """Return `chunk` without the padding that lies beyond the array's edge."""
         return chunk[tuple(slice(span.stop - span.start) for span in self.spans(index))] if index else chunk

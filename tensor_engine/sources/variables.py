@@ -29,11 +29,14 @@ from tensor_engine.sources.source import (
     require_present,
 )
 
-_lock = threading.RLock()  # for libraries that are not known to be safe in several threads
+_lock = threading.RLock()  # This guards libraries that are not known to be thread-safe.
 
 
 def _grid(shape: Sequence[int], dtype: np.dtype[Any], chunks: Any) -> Sequence[AxisChunks]:
-    """`chunks` may have a length for each axis, or all the lengths along each."""
+    """Return the chunking of each axis from a library's `chunks`, or virtual chunks if those are missing or unusable.
+
+    `chunks` may have one length for each axis, or the lengths of all the chunks along each.
+    """
     if not isinstance(chunks, list | tuple) or len(chunks) != len(shape) or None in chunks:
         return virtual_grid(shape, dtype.itemsize)
     if all(np.ndim(each) == 0 for each in chunks):
@@ -44,7 +47,7 @@ def _grid(shape: Sequence[int], dtype: np.dtype[Any], chunks: Any) -> Sequence[A
 
 
 class LazyVariableSource(Source):
-    """An xarray variable that is backed by a file, without dask."""
+    """A source for an xarray variable that is read lazily from a file, without dask."""
 
     overhead = 4
 
@@ -63,7 +66,7 @@ class LazyVariableSource(Source):
 
 
 def is_array_like(value: Any) -> bool:
-    """Whether `value` is an array of some other library that has chunks or CF attributes."""
+    """Return whether `value` is an array of some other library that has chunks or CF attributes."""
     if isinstance(value, np.ndarray | np.generic | list | tuple) or is_instance(value, "pandas", "Series", "DataFrame"):
         return False
     if not hasattr(type(value), "__getitem__") or not isinstance(getattr(value, "dtype", None), np.dtype):
@@ -74,7 +77,7 @@ def is_array_like(value: Any) -> bool:
 
 
 class _InProcess(Source):
-    """A source whose object stays in the caller's process."""
+    """A source whose array cannot leave the caller's process, and so is copied to scratch space for workers."""
 
     portable = False
 
@@ -113,12 +116,15 @@ class ArrayLikeSource(_InProcess):
 
 
 def scipy_attributes(variable: Any) -> dict[str, Any]:
-    """scipy makes each attribute of a netCDF variable one of its object."""
+    """Return the CF attributes of a scipy netCDF variable, which keeps them as attributes of the Python object."""
     return packing.netcdf_attributes(vars(variable), variable.data.dtype)
 
 
 def scipy_name(name: str) -> str:
-    """netCDF's names are UTF-8, which scipy reads as Latin-1, and it writes its own in that."""
+    """Decode the name of a netCDF variable or dimension that scipy has read.
+
+    netCDF's names are UTF-8, but scipy reads and writes them as Latin-1. A name that is not valid UTF-8 stays as it is.
+    """
     try:
         return name.encode("latin-1").decode()
     except UnicodeError:
@@ -126,9 +132,9 @@ def scipy_name(name: str) -> str:
 
 
 class ScipyVariableSource(_InProcess):
-    """A variable of `scipy.io.netcdf_file`, which is an array over a mapped file whose path it does not keep."""
+    """A source for a variable of `scipy.io.netcdf_file`, which maps its file but does not keep the path."""
 
-    overhead = 6  # the chunk, and the large pages that it may straddle
+    overhead = 6  # This covers the chunk, and the large pages that it may straddle.
 
     def __init__(self, variable: Any) -> None:
         self._array = array = variable.data
@@ -145,20 +151,23 @@ class ScipyVariableSource(_InProcess):
         while isinstance(owner, np.ndarray):
             owner = owner.base
         if isinstance(owner, memoryview) and owner.readonly and isinstance(owner.obj, mmap.mmap):
-            owner.obj.madvise(mmap.MADV_DONTNEED)  # pages count as resident memory
+            owner.obj.madvise(mmap.MADV_DONTNEED)  # Mapped pages count as resident memory.
         return chunk
 
 
 @contextmanager
 def _netcdf_lock() -> Iterator[None]:
-    """The netCDF library crashes if two threads are in it, and xarray may be reading another source through it."""
+    """Hold the lock on the netCDF library, which crashes if two threads use it at once.
+
+    xarray's lock is taken too, as xarray may be reading another source through that library.
+    """
     with _lock, getattr(sys.modules.get("xarray.backends.netCDF4_"), "NETCDF4_PYTHON_LOCK", nullcontext()):
         yield
 
 
 @contextmanager
 def _as_stored(variable: Any) -> Iterator[None]:
-    """Turns off a variable's decoding for one read, and its chunk cache, which would take 16 MiB or more."""
+    """Turn off a netCDF4 variable's decoding during the block, and its chunk cache, which would take 16 MiB or more."""
     mask, scale, strings = variable.mask, variable.scale, variable.chartostring
     cache = variable.get_var_chunk_cache() if isinstance(variable.chunking(), list) else None
     try:
@@ -176,19 +185,19 @@ def _as_stored(variable: Any) -> Iterator[None]:
 
 
 def _can_be_opened(path: str) -> bool:
-    """Whether there is such a file, without the lock that HDF5 holds on one that is open for writing."""
+    """Return whether the file exists and is free of the lock that HDF5 holds while a file is open for writing."""
     if not os.path.isfile(path):
         return False
     with open(path, "rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:  # some file systems have no locks
+        except OSError as error:  # Some file systems have no locks.
             return not isinstance(error, BlockingIOError)
     return True
 
 
 class NetcdfSource(Source):
-    """A `netCDF4.Variable`. A worker opens its file again."""
+    """A source for a `netCDF4.Variable`. A worker opens the variable's file again."""
 
     overhead = 4
 
@@ -225,7 +234,10 @@ class NetcdfSource(Source):
         return {**self.__dict__, "_variable": None}
 
     def _is_open(self) -> bool:
-        """The library gives the number of a closed file to the next that it opens, and would read that one."""
+        """Return whether the variable's file is still open.
+
+        The library gives the number of a closed file to the next that it opens, and would then read the wrong file.
+        """
         root = self._variable.group()
         while root.parent is not None:
             root = root.parent

@@ -35,19 +35,22 @@ from tensor_engine.sources.foreign import is_instance, metadata_file
 from tensor_engine.sources.source import ChunkReader, Index, Source, StoredFile, dimension_names, require_present
 from tensor_engine.storage import LocalStorage, checksum, open_storage
 
-_ABSENT = 2**64 - 1  # a shard index's mark for a chunk that was never written
+_ABSENT = 2**64 - 1  # A shard's index has this offset for a chunk that was never written.
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-_FEW_CHUNKS = 10_000  # up to this many are tried one by one rather than listed
-_INDEX_BYTES = 2**18  # of shard indexes that a reader keeps, beyond the latest
+_FEW_CHUNKS = 10_000  # Up to this many chunks are tried one by one, without a listing.
+_INDEX_BYTES = 2**18  # A reader keeps this many bytes of shard indexes, beside the latest index.
 
 
-def _declared(codec: Any, data: Any) -> int | None:
-    """The decoded size that a header gives. A codec would fill part of a larger buffer without a word."""
+def _declared_size(codec: Any, data: Any) -> int | None:
+    """Return the decoded size that the header of Blosc or zstd data gives, or None if it gives none.
+
+    The size must be checked, because a codec would silently fill only part of a buffer that is too large.
+    """
     head = bytes(data[:18])
     if isinstance(codec, numcodecs.Blosc):
         return int.from_bytes(head[4:8], "little")
     if isinstance(codec, numcodecs.Zstd) and head[:4] == _ZSTD_MAGIC and len(head) == 18 and head[4] >> 6 >= 2:
-        # After the flags: a window size unless the frame is one segment, a dictionary's number, then the size.
+        # The flags are followed by a window size unless the frame is one segment, a dictionary's number, and the size.
         start = 5 + (not head[4] & 32) + (0, 1, 2, 4)[head[4] & 3]
         return int.from_bytes(head[start : start + 2 ** (head[4] >> 6)], "little")
     return None
@@ -55,7 +58,7 @@ def _declared(codec: Any, data: Any) -> int | None:
 
 @dataclass
 class _Reader:
-    """What one thread keeps from chunk to chunk."""
+    """The shard indexes and buffers that one thread keeps from one chunk to the next."""
 
     indexes: OrderedDict[str, Array | None] = field(default_factory=OrderedDict)
     stored: Buffer = field(default_factory=Buffer)
@@ -64,11 +67,11 @@ class _Reader:
 
 @dataclass(frozen=True)
 class _Coding:
-    """How bytes become an array."""
+    """The steps that decode the stored bytes of a chunk into an array."""
 
-    codecs: tuple[Any, ...]  # numcodecs codecs, or "crc32c", in the order of decoding
+    codecs: tuple[Any, ...]  # Each is a numcodecs codec or "crc32c", in the order of decoding.
     dtype: np.dtype[Any]
-    order: Index  # the array's axes, as they lie in the bytes
+    order: Index  # These are the array's axes, in the order in which they lie in the bytes.
 
     def decode(self, data: Any, shape: Index, room: Buffer | None = None) -> Array:
         nbytes = math.prod(shape) * self.dtype.itemsize
@@ -78,8 +81,8 @@ class _Coding:
                 if checksum(data).to_bytes(4, "little") != expected:
                     raise ValueError("its checksum does not match")
             elif isinstance(codec, numcodecs.Blosc) and int.from_bytes(data[12:16], "little") > len(data):
-                raise ValueError("it is cut short")  # blosc would read beyond the end
-            elif room and position == len(self.codecs) and nbytes >= LARGE and _declared(codec, data) == nbytes:
+                raise ValueError("it is cut short")  # Blosc would read beyond the end.
+            elif room and position == len(self.codecs) and nbytes >= LARGE and _declared_size(codec, data) == nbytes:
                 data = codec.decode(data, room.take(nbytes))
             else:
                 data = codec.decode(data)
@@ -92,7 +95,7 @@ class _Coding:
 
 
 def _coding(codecs: Any, dtype: np.dtype[Any], ndim: int) -> _Coding | None:
-    """That of a list of zarr 3 codecs, if all of them are known here."""
+    """Return the _Coding for a list of zarr 3 codecs, or None if one of them is not known here."""
     known = {
         "blosc": numcodecs.Blosc(),
         "zstd": numcodecs.Zstd(),
@@ -114,8 +117,11 @@ def _coding(codecs: Any, dtype: np.dtype[Any], ndim: int) -> _Coding | None:
     return _Coding(tuple(steps), dtype, order)
 
 
-def _inherited(array: Any) -> dict[str, Any]:
-    """Return the time units of the coordinate that an array is the bounds of, which is named like its first axis."""
+def _inherited_units(array: Any) -> dict[str, Any]:
+    """Return the time units that an array inherits if it holds the bounds of a coordinate.
+
+    That coordinate is looked up by the name of the array's first axis.
+    """
     dims, (folder, name) = list(zarr_dims(array)), posixpath.split(array.path)
     if not (may_be_bounds(array.shape) and len(dims) == 2 and dims[0]) or "units" in array.attrs:
         return {}
@@ -129,12 +135,13 @@ def _inherited(array: Any) -> dict[str, Any]:
 
 
 def _attributes(array: Any) -> dict[str, Any]:
-    """The CF attributes. The fill value is taken from where xarray keeps it."""
-    attributes = _inherited(array) | cf_attributes(array.attrs)
+    """Return the CF attributes of a zarr array, with the fill value taken from where xarray keeps it."""
+    attributes = _inherited_units(array) | cf_attributes(array.attrs)
     if isinstance(fill := attributes.get("_FillValue"), str) and array.dtype.kind == "f":
         attributes["_FillValue"] = struct.unpack("<d", base64.b64decode(fill))[0] if len(fill) == 12 else float(fill)
     if array.metadata.zarr_format == 2 and array.metadata.fill_value is not None:
-        # Every zarr 2 array has one, by default zero. Only in xarray's arrays is another value a sign of intent.
+        # Every zarr 2 array has a fill value, by default zero. It marks missing cells for certain only if xarray wrote
+        # the array and the value is not zero.
         if "_ARRAY_DIMENSIONS" in array.attrs and "_FillValue" not in attributes and array.fill_value:
             attributes["_FillValue"] = array.fill_value
         elif "_FillValue" not in attributes or array.fill_value:
@@ -143,13 +150,16 @@ def _attributes(array: Any) -> dict[str, Any]:
 
 
 def zarr_dims(array: Any) -> Iterable[Any]:
-    """The names of its dimensions, from where zarr 3 or xarray keeps them."""
+    """Return the names of a zarr array's dimensions, from where zarr 3 or xarray keeps them, or () if it has none."""
     names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
     return names if isinstance(names, list | tuple) and len(names) == array.ndim else ()
 
 
 def _lists_everything(store: Any) -> bool:
-    """A listing can be empty or partial while every read works, as over HTTP, so only that of known stores counts."""
+    """Return whether a store is of a kind whose listing is known to be complete.
+
+    A listing can be empty or partial while every read works, as it is over HTTP.
+    """
     if type(store) is ObjectStore:
         return is_instance(store.store, "obstore.store", "S3Store", "GCSStore", "AzureStore", "MemoryStore")
     if type(store) is FsspecStore:
@@ -158,7 +168,7 @@ def _lists_everything(store: Any) -> bool:
 
 
 def _walk(folder: str, depth: int) -> Iterator[str]:
-    """The files at most `depth` folders down, through symbolic links too."""
+    """Yield the relative names of the files at most `depth` folders down, following symbolic links."""
     with os.scandir(folder) as entries:
         for entry in entries:
             if not entry.is_dir():
@@ -218,7 +228,7 @@ class ZarrSource(Source):
         if math.prod(chunking.count for chunking in self.grid) > _FEW_CHUNKS and (
             is_local or _lists_everything(self._array.store)
         ):
-            with suppress(OSError):  # reading may be allowed where listing is not
+            with suppress(OSError):  # Reading may be allowed where listing is not.
                 yield from self._listed(
                     _walk(self._storage.describe(), self.ndim) if is_local else self._storage.walk("")
                 )
@@ -226,6 +236,9 @@ class ZarrSource(Source):
         yield from self.indices()
 
     def _listed(self, names: Iterable[str]) -> Iterator[Index]:
+        """Yield the indices of the chunks in the files `names`, and then that of one chunk whose file is missing, if
+        any is.
+        """
         per_file = [size // chunk for size, chunk in zip(self._array.shards or self._chunks, self._chunks, strict=True)]
         files = KeySpace(-(-chunking.count // count) for chunking, count in zip(self.grid, per_file, strict=True))
         present = set()
@@ -290,7 +303,9 @@ class ZarrSource(Source):
             return None
 
     def _require_visible(self) -> None:
-        """A missing chunk means fill, unless the whole array is out of this process's sight."""
+        """Raise if this process cannot see the array at all. Its missing chunks would otherwise be read as
+        fill values.
+        """
         if self._seen_by != (here := (socket.gethostname(), os.getpid())):
             require_present(self.files())
             self._seen_by = here
@@ -300,7 +315,7 @@ class ZarrSource(Source):
             return coding.decode(data, shape, room)
         except MemoryError:
             raise
-        except Exception as error:  # each codec has errors of its own
+        except Exception as error:  # Each codec has exception classes of its own.
             raise CorruptionError(
                 f"Cannot decode the chunk {self._storage.describe(name)}: {error}. Restore or rewrite it."
             ) from error

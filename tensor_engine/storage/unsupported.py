@@ -27,7 +27,7 @@ _KINDS = {
     ),
     rb"\xd0\xcf\x11\xe0": ("an Excel or other Office file", _AS_CSV),
     rb"\x80[\x02-\x05]": ("a Python pickle", f"If you trust it, load it with pickle, joblib or pandas {_AS_ARRAY}"),
-    rb"(ARROW1|FEA1)\x00": ("an Arrow (Feather) file", "Write it as Parquet, or give its table to te.from_coords"),
+    rb"(ARROW1|FEA1)\x00": ("an Arrow (Feather) file", "Write it as Parquet, or give its table to te.from_table"),
     rb"SQLite format 3\x00|(?s:.{8})DUCK[\x00-\xff]\x00": ("a database", "Export the table as Parquet or CSV"),
     rb"CDF[\x01\x02\x05]": ("a classic netCDF file", "Open a variable with te.open_dense, and give that to te.asarray"),
     rb"[^\n]{0,80}\r?\n[ \d]{56,80}\r?\n[RCPIQrcpiq][SUHZRsuhzr][AEae] {11}": (

@@ -152,7 +152,7 @@ def test_weighted_sums_wrap_exactly(shape, dtype, data):
 @pytest.mark.parametrize("fed", [True, False])
 @pytest.mark.parametrize(("chunks", "axes"), [((2, 9, 7), (0, 1, 2)), ((1, 30, 16), (0, 1, 2)), ((2, 9, 7), (0, 2))])
 def test_a_slab_of_chunks_is_held_where_its_points_would_not_fit(tiny, monkeypatch, chunks, axes, fed):
-    monkeypatch.setattr(pick, "_WORTH_A_VISIT", 0)
+    monkeypatch.setattr(pick, "_MIN_CELLS_PER_VISIT", 0)
     monkeypatch.delattr(Exchange, "run")
     shape = (8, 40, 50) if len(axes) == 3 else (8, 2, 1000)
     source = Counted(numbered(shape).astype("u1"), chunks)

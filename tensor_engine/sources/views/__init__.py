@@ -1,4 +1,6 @@
-"""Slicing, transposing and reshaping a source without reading it. Each gives the simplest view that will do."""
+"""Slicing, transposing and reshaping a source without reading it. Each function returns the simplest view
+that will do.
+"""
 
 import copy
 import math
@@ -15,7 +17,10 @@ from tensor_engine.sources.views.reshaping import axis_groups, refolded_chunking
 
 
 def _view_of(source: Source, view: Source) -> Source:
-    """A view decodes as its source does, and is verified if it has all the same cells. `DenseTensor` names its axes."""
+    """Return a copy of `view` that decodes as `source` does, and has its verifier if it keeps all the cells.
+
+    The copy has no axis names, as `DenseTensor` sets those.
+    """
     view = copy.copy(view)
     view.attributes, view.unpacker = source.attributes, source.unpacker
     view.dims = ()
@@ -34,7 +39,7 @@ def _remapped(source: Source) -> Remapped:
 
 
 def sliced(source: Source, cells: Sequence[range]) -> Source:
-    """`cells` are those to keep of each axis."""
+    """Return a view of a source that keeps the range ``cells[i]`` of each axis i."""
     cells = [some if len(some) > 1 else range(some.start, some.start + len(some)) for some in cells]
     shape = tuple(map(len, cells))
     if all(some == range(size) for some, size in zip(cells, source.shape, strict=True)):
@@ -74,7 +79,7 @@ def transposed(source: Source, axes: Index) -> Source:
 
 
 def reshaped(source: Source, shape: Index) -> Source:
-    """`shape` has as many cells as `source`."""
+    """Return a view of a source with a new `shape`, which must have the same number of cells."""
     if shape == source.shape:
         return source
     if isinstance(source, FlatSource) and reshaped_strides(source.shape, source.array.strides, shape, 1) is not None:
@@ -93,7 +98,7 @@ def reshaped(source: Source, shape: Index) -> Source:
             grid = [chunkings.get(axis, AxisChunks(1)) for axis in range(len(shape))]
             return _view_of(source, Refolded(source, groups, grid))
     view = _remapped(source)
-    if not shape:  # a traced cell needs an axis
+    if not shape:  # A traced view needs at least one axis.
         return _view_of(source, Refolded(view, (), ()))
     plain = {new[0]: view.plain[old[0]] for old, new in groups if len(old) == len(new) == 1 and old[0] in view.plain}
     return _view_of(source, Remapped(view.base, [*view.steps, ReshapeStep(source.shape, shape, groups)], plain, shape))

@@ -15,11 +15,11 @@ from tensor_engine.sources.chunks import AxisChunks
 from tensor_engine.sources.source import ChunkReader, Index, Source, StoredFile
 from tensor_engine.sources.views.reshaping import Group
 
-_MAX_EDGES = 2**15  # a chunking's edges are sent with every task
+_MAX_EDGES = 2**15  # A chunking's edges are sent with every task, so their number is limited.
 
 
 def as_slice(cells: range, origin: int = 0) -> slice:
-    """`cells` as an index of an axis that starts at `origin`."""
+    """Convert a range of cells into a slice of an array whose first element is the cell `origin`."""
     if not cells:
         return slice(0, 0)
     stop = cells[-1] - origin + (1 if cells.step > 0 else -1)
@@ -27,7 +27,7 @@ def as_slice(cells: range, origin: int = 0) -> slice:
 
 
 class View(Source):
-    """Some cells of another source, in another arrangement."""
+    """A source that shows some cells of another source, its `base`, in another arrangement."""
 
     def __init__(self, base: Source, grid: Sequence[AxisChunks]) -> None:
         super().__init__(grid, base.stored_dtype, base.label, base.attributes)
@@ -64,6 +64,8 @@ class View(Source):
 
 
 class _Boxed(View):
+    """A view in which each chunk comes from one chunk of the base."""
+
     @property
     def chunk_bytes(self) -> int:
         return self.base.chunk_bytes
@@ -93,7 +95,7 @@ class _Boxed(View):
 
 
 def sliced_chunking(chunking: AxisChunks, cells: range) -> AxisChunks | None:
-    """The chunks of some cells of an axis, unless they are uneven and too many to list."""
+    """Return the chunking of the slice `cells` of an axis, or None if its chunks are uneven and too many to list."""
     if cells == range(chunking.size):
         return chunking
     first, last, stride = int(chunking.chunk_of(cells[0])), int(chunking.chunk_of(cells[-1])), abs(cells.step)
@@ -137,7 +139,7 @@ class Transposed(_Boxed):
 
 
 class Refolded(_Boxed):
-    """A reshape under which each group of axes has the same chunks in the same order."""
+    """A reshaped view in which each group of axes keeps the same chunks, in the same order, on its new axes."""
 
     def __init__(self, base: Source, groups: Sequence[Group], grid: Sequence[AxisChunks]) -> None:
         super().__init__(base, grid)

@@ -1,6 +1,7 @@
-"""Lazy views whose chunks are not boxes, as after most reshapes. Their cells are traced back to the base.
+"""Lazy views in which the base's chunks are no longer boxes, as after most reshapes.
 
-An axis of such a view is *plain* if it is an axis of the base, unchanged. The others are *mixed*.
+Their cells are *traced*, which means that each cell's coordinates are converted into those of the base. An axis of such
+a view is *plain* if it is an axis of the base, unchanged. The others are *mixed*.
 """
 
 import math
@@ -20,13 +21,13 @@ from tensor_engine.sources.source import ChunkReader, Index, Source
 from tensor_engine.sources.views.boxed import View
 from tensor_engine.sources.views.reshaping import Group
 
-_CELL_BYTES = 64  # to trace a cell and group it by chunk
+_CELL_BYTES = 64  # Tracing a cell and grouping it by chunk takes this many bytes.
 _CHUNK_CELLS = 2**14
 
 
 class ViewStep(Protocol):
     def __call__(self, coords: Sequence[Array]) -> list[Array]:
-        """From the coordinates after a change of view, an array per axis, to those before it."""
+        """Convert coordinates after this change of view into those before it. Both have an array for each axis."""
 
 
 @dataclass(frozen=True)
@@ -64,11 +65,14 @@ class ReshapeStep:
 
 
 class Remapped(View):
-    """`steps` lead from `base` to this view, and `plain` gives the base's axis for each plain one."""
+    """A view whose cells are traced back to `base` through the `steps` that lead from there to the view.
+
+    `plain` maps each plain axis of the view to the axis of the base that it is.
+    """
 
     def __init__(self, base: Source, steps: Sequence[ViewStep], plain: Mapping[int, int], shape: Index) -> None:
         self.steps, self.plain = tuple(steps), dict(plain)
-        # These chunks serve readers that go through all cells. A join goes by those of the base.
+        # The view's own chunks serve readers that go through all cells. A join uses the chunks of the base.
         mixed = [1 if axis in plain else size for axis, size in enumerate(shape)]
         tile = math.prod(base.grid[axis].longest for axis in plain.values() if not base.resident)
         grid = virtual_grid(shape if base.resident else mixed, 2**20 * tile // _CHUNK_CELLS)
@@ -81,7 +85,7 @@ class Remapped(View):
         return self.base.need + MinMemory(2 * self.chunk_bytes + _CHUNK_CELLS * _CELL_BYTES, self.base.need.what)
 
     def trace(self, coords: Sequence[Array]) -> list[Array]:
-        """The base's coordinates of cells, an array per axis."""
+        """Convert the coordinates of this view's cells into those of the base. Both have an array for each axis."""
         for step in reversed(self.steps):
             coords = step(coords)
         return list(coords)
@@ -92,7 +96,10 @@ class Remapped(View):
         return self._over(self.base.only({each: None for index in indices for each in self._base_indices(index)}))
 
     def _base_indices(self, index: Index) -> Iterator[Index]:
-        """Those of the base's chunks that a chunk has cells of. On a plain axis, one cell stands for all."""
+        """Return the indices of the base's chunks that hold the cells of this view's chunk at `index`.
+
+        On a plain axis the chunks are the base's own, so only one cell is traced.
+        """
         spans = self.spans(index)
         box = [1 if axis in self.plain else span.stop - span.start for axis, span in enumerate(spans)]
         traced = self.trace(list(np.indices(box).reshape(len(box), -1) + [[span.start] for span in spans]))
@@ -119,7 +126,9 @@ class Remapped(View):
 
 
 class TracedSelection(Selection):
-    """A point is one point of the base for each cell of its row on the mixed axes."""
+    """A selection of a traced view. A point stands for one point of the base for each cell of its row on the mixed
+    axes.
+    """
 
     def __init__(self, view: Remapped, axes: Index) -> None:
         super().__init__(view, axes)
@@ -163,7 +172,9 @@ class TracedSelection(Selection):
 
     @contextmanager
     def open(self, task: Task | None, keep_slab: bool = False) -> Iterator[Picker]:
-        """No slab is kept, as traced points come to the base's chunks in any order."""
+        """Yield a Picker for this selection. It keeps no slab, as traced points reach the base's chunks in
+        any order.
+        """
         with self._inner.source.open() as read:
             yield _TracedPicker(self, read, task)
 

@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 from tensor_engine.sources.chunks import AxisChunks
 from tensor_engine.sources.source import Index
 
-#: Old axes, and the new axes that hold the same cells.
+#: A group is some old axes, and the new axes that hold the same cells.
 Group: TypeAlias = tuple[Index, Index]
 
 
 def resolved_shape(old: Index, wanted: Sequence[Any]) -> Index:
-    """`wanted`, with a -1 worked out."""
+    """Return the shape `wanted` with a -1 replaced by its size, and raise unless it has as many cells as `old`."""
     shape, cells = tuple(map(operator.index, wanted)), math.prod(old)
     known = math.prod(size for size in shape if size != -1)
     if shape.count(-1) == 1 and known > 0:
@@ -28,7 +28,10 @@ def resolved_shape(old: Index, wanted: Sequence[Any]) -> Index:
 
 
 def axis_groups(old: Index, new: Index) -> list[Group]:
-    """The smallest groups, for shapes that are not empty. Axes of size 1 are in none."""
+    """Return the smallest groups of old and new axes that hold the same cells under a reshape.
+
+    The shapes must have at least one cell. Axes of size 1 are in no group.
+    """
     waiting = [[axis for axis, size in enumerate(shape) if size != 1][::-1] for shape in (old, new)]
     groups = []
     while waiting[0]:
@@ -44,7 +47,7 @@ def c_strides(shape: Index, itemsize: int) -> Index:
 
 
 def reshaped_strides(old: Index, strides: Index, new: Index, itemsize: int) -> Index | None:
-    """None where NumPy would copy."""
+    """Return the strides of an array after a reshape from `old` to `new`, or None if NumPy would have to copy it."""
     if not math.prod(old):
         return c_strides(new, itemsize)
     found: dict[int, int] = {}
@@ -59,7 +62,9 @@ def reshaped_strides(old: Index, strides: Index, new: Index, itemsize: int) -> I
 
 
 def refolded_chunkings(chunkings: Sequence[AxisChunks], sizes: Index) -> list[AxisChunks] | None:
-    """The chunks of one group on its new axes, if each is a box there too."""
+    """Return the chunkings of a group's new axes, which have these `sizes`, or None if its chunks are not
+    boxes there.
+    """
     if len(chunkings) == len(sizes) == 1:
         return list(chunkings)
     # On both sides the chunks must be equally long stretches of the group's cells.
