@@ -8,10 +8,10 @@ import numpy as np
 
 from tensor_engine.execute.broadcast import repeat
 from tensor_engine.execute.elementwise import Program
-from tensor_engine.execute.lookup import fetch, fetch_rows, finder
+from tensor_engine.execute.lookup import fetch, fetch_cells, fetch_rows, finder
 from tensor_engine.execute.products import multiply
 from tensor_engine.model import Block, batches
-from tensor_engine.plan import Apply, Evaluate, Fetch, FetchRows, Multiply, Operator, Repeat, StepKind
+from tensor_engine.plan import Apply, Evaluate, Fetch, FetchCells, FetchRows, Multiply, Operator, Repeat, StepKind
 from tensor_engine.runtime import Task
 from tensor_engine.store import Transform
 
@@ -39,6 +39,8 @@ def transform_of(operator: Operator, operands: Sequence[Any]) -> Transform:
             return Program(action.steps, list(map(finder, operands, action.projections, fills)))
         case Fetch():
             return partial(fetch, operands[0], action.projection)
+        case FetchCells():
+            return partial(fetch_cells, finder(operands[0], action.projection, action.fill))
         case FetchRows():
             return fetch_rows(action, operator.schema, operands)
         case Multiply():

@@ -101,6 +101,11 @@ def fetch(looked_up: Scan, projection: Projection, task: Task, blocks: Iterator[
             yield block
 
 
+def fetch_cells(find: Finder, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+    for block in batches(blocks, task.batch(96)):  # the coordinates and keys to look up, and what is found there
+        yield Block(*block.arrays, find(task, block.keys)[0])
+
+
 class _Rows:
     """A scan whose leading axes are those of the points."""
 

@@ -87,10 +87,8 @@ class Quantiles(ValueKernel):
     def result_shape(self) -> tuple[int, ...]:
         return (len(self.q),)
 
-    @property
-    def result_fill(self) -> np.generic:
-        fill = np.array([self.fill])
-        return self._between(fill, fill, np.zeros(1))[0]
+    def of_unstored(self, fills: Array) -> Array:
+        return self._between(fills, fills, np.zeros(1))
 
     @property
     def fibre_bytes(self) -> int:

@@ -55,10 +55,13 @@ class Ranks(ValueKernel):
     growth = 1
     fibre_bytes = 96
 
-    @property
-    def result_fill(self) -> np.generic:
-        """The rank of each cell of a fibre without entries. In other fibres, the unstored cells have other ranks."""
-        return np.float64((math.prod(self.tallied or self.shape) + 1) / 2 if self.fill == self.fill else np.nan)
+    def of_unstored(self, fills: Array) -> Array:
+        return np.where(fills == fills, (math.prod(self.tallied or self.shape) + 1) / 2, np.nan)
+
+    def shifts(self, values: Array, fills: Array) -> Array:
+        """Return how far each entry moves the rank of its fibre's unstored cells from what `of_unstored` gives."""
+        shifts = (values < fills) - (values != fills) / 2
+        return shifts if self.skips_nan else np.where(values == values, shifts, np.nan)
 
     def __call__(self, batches: Iterator[Fibres], room: int) -> Iterator[Block]:
         for fibres, census, values, order, ranks in _ranked(self, batches):
@@ -95,9 +98,8 @@ class RankSums(ValueKernel):
     def result_shape(self) -> tuple[int, ...]:
         return (len(self.sizes) + 1,)
 
-    @property
-    def result_fill(self) -> np.generic:
-        return np.float64(0 if self.fill == self.fill else np.nan)
+    def of_unstored(self, fills: Array) -> Array:
+        return np.where(fills == fills, 0.0, np.nan)
 
     @property
     def fibre_bytes(self) -> int:

@@ -5,6 +5,7 @@ counts the entries of a fibre that have one value, and its key has that value's 
 """
 
 import math
+from abc import abstractmethod
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -78,6 +79,16 @@ class ValueKernel(FibreKernel):
 
     #: If it takes tallies: the shape of the fibres that they were made from. Then `shape` is that of their codes.
     tallied: tuple[int, ...] | None = field(default=None, kw_only=True)
+    #: Whether the second column has the fill value of each entry's fibre, which then takes the place of `fill`.
+    has_fills: bool = field(default=False, kw_only=True)
+
+    @abstractmethod
+    def of_unstored(self, fills: Array) -> Array:
+        """Return the value of all the results of a fibre without entries, for each of some fill values."""
+
+    @property
+    def result_fill(self) -> np.generic:
+        return self.of_unstored(np.array([self.fill]))[0]
 
     @property
     def group_count(self) -> int:
@@ -118,7 +129,8 @@ class ValueKernel(FibreKernel):
         return Values(codes, np.array(fibres.block.values), groups)
 
     def _fills(self, fibres: Fibres) -> Array:
-        return order_codes(np.full(len(fibres.keys), self.fill))
+        fills = fibres.block.columns[1][fibres.edges[:-1]] if self.has_fills else np.full(len(fibres.keys), self.fill)
+        return order_codes(fills)
 
     def _counted(self, fibres: Fibres, values: Values) -> Array:
         counts, greatest = CENSUS.empty(len(fibres.keys)), ~values.codes.dtype.type(0)

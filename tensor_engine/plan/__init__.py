@@ -10,6 +10,7 @@ from tensor_engine.plan.actions import (
     Deliver,
     Evaluate,
     Fetch,
+    FetchCells,
     FetchRows,
     Ingest,
     Interleave,

@@ -97,6 +97,14 @@ class Fetch(Blockwise):
 
 
 @dataclass(eq=False)
+class FetchCells(Blockwise):
+    """Adds a column with the second input's cells at the projected keys, which are `fill` where it stores none."""
+
+    projection: Projection
+    fill: np.generic
+
+
+@dataclass(eq=False)
 class FetchRows(Blockwise):
     """Adds a column of dense rows from each other input, a tensor whose first `ndim` axes are those of the keys.
 

@@ -1,46 +1,89 @@
-"""Running a kernel along some axes of a node."""
+"""Running an operation along some axes of a node, which may have a background."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensor_engine.model import Array, FibreKernel, inverse
-from tensor_engine.plan import AlongFibres, Node, broadcast, reshape, transpose
+from tensor_engine.model import ValueKernel, inverse, long_axes
+from tensor_engine.plan import AlongFibres, Deferred, Empty, Node, reshape, transpose
 from tensor_engine.runtime import Engine
 from tensor_engine.tensor import elementwise
+from tensor_engine.tensor.backgrounds.cells import Cells
+from tensor_engine.tensor.backgrounds.filling import Background, simplified
+from tensor_engine.tensor.backgrounds.mapping import with_background
+from tensor_engine.tensor.backgrounds.operands import Operands
 
 
-def check_real(dtype: np.dtype, work: str) -> None:  # type: ignore[type-arg]
+class Operand(NamedTuple):
+    """What an operation gets: a plain node with its fibres on the last axes, and at least one other axis."""
+
+    node: Node
+    engine: Engine
+    #: The fill value of each fibre, if those differ. Only an operation that goes by value is given any.
+    fills: Node | None = None
+
+
+class Operation(NamedTuple):
+    """A function of an operand, with the shape that it gives each fibre and the type of its result.
+
+    The background of the result, if there is one, is a node with as many axes as the entries.
+    """
+
+    function: Callable[[Operand], Cells]
+    shape: Sequence[int]
+    dtype: np.dtype[Any]
+    is_by_value: bool = False
+
+
+def check_real(dtype: np.dtype[Any], work: str) -> None:
     if dtype.kind == "c":
         raise TypeError(f"{work} needs real numbers, and these are complex. Use abs(t), t.real or t.imag.")
+
+
+def _of_unstored(kernel: ValueKernel, fills: Any) -> Any:
+    return kernel.of_unstored(fills)
+
+
+def by_value(operand: Operand, kernel: ValueKernel) -> Cells:
+    """Return a kernel's results. If each fibre has its own fill value, the background has those of empty fibres."""
+    if (fills := operand.fills) is None:
+        return Cells(AlongFibres([operand.node], kernel))
+    entries = AlongFibres([operand.node, fills], replace(kernel, has_fills=True))
+    shape = (*fills.shape[: len(entries.outer)], *[1] * len(kernel.result_shape))
+    return Cells(entries, elementwise.apply(partial(_of_unstored, kernel), [reshape(fills, shape)], operand.engine))
+
+
+def _settle(operation: Operation, depth: int, operands: Operands, cells: Cells) -> Cells:
+    """Apply an operation to fibres of `depth` axes. A background that varies within them is computed for each cell."""
+    node, formula = cells = simplified(cells, operands)
+    if formula is None:
+        return operation.function(Operand(node, operands.engine))
+    count = max(long_axes(formula.shape), default=-1) + 1
+    if not operation.is_by_value or count > node.ndim - depth:
+        return operation.function(Operand(Background(cells, operands).streamed(), operands.engine))
+    fibres = Empty((*node.shape[:count], *formula.shape[count:]), node.fill)
+    return operation.function(Operand(node, operands.engine, Background(Cells(fibres, formula), operands).filled()))
 
 
 def axes_last(ndim: int, axes: Sequence[int]) -> list[int]:
     return [*(axis for axis in range(ndim) if axis not in axes), *axes]
 
 
-def along_last(node: Node, axes: Sequence[int], kernel: FibreKernel) -> Node:
-    """Return what a kernel makes of the fibres on some axes. The result has the other axes first."""
-    node = transpose(node, axes_last(node.ndim, axes))
-    if len(axes) < node.ndim:
-        return AlongFibres(node, kernel)
-    return reshape(AlongFibres(reshape(node, (1, *node.shape)), kernel), kernel.result_shape)
+def along_last(node: Node, axes: Sequence[int], operation: Operation, engine: Engine) -> Node:
+    """Return what an operation makes of the fibres on some axes. The result has the other axes first."""
+    node, count = transpose(node, axes_last(node.ndim, axes)), node.ndim - len(axes)
+    shape = (*node.shape[:count], *operation.shape)
+    node = node if count else reshape(node, (1, *node.shape))
+    if node.is_deferred:
+        settle = partial(_settle, operation, len(axes))
+        return reshape(Deferred([node], settle, shape if count else (1, *shape), operation.dtype), shape)
+    entries, background = operation.function(Operand(node, engine))
+    return reshape(with_background(entries, background) if isinstance(background, Node) else entries, shape)
 
 
-def along(node: Node, axis: int, kernel: FibreKernel) -> Node:
-    """Return what a kernel makes of the fibres on one axis. The result has its axes where the node has them."""
-    return transpose(along_last(node, [axis], kernel), inverse(axes_last(node.ndim, [axis])))
-
-
-def on_axis(vector: Node, axis: int, ndim: int) -> Node:
-    """Return a node of one axis in the shape in which it is broadcast along all other axes."""
-    return reshape(vector, [vector.shape[0] if each == axis else 1 for each in range(ndim)])
-
-
-def _true(values: Array) -> Array:
-    return np.ones(len(values), bool)
-
-
-def with_others(entries: Node, others: Node, engine: Engine) -> Node:
-    is_stored = elementwise.map_stored(elementwise.with_fill(entries, 0), _true, [])
-    return elementwise.apply(np.where, [is_stored, entries, broadcast(others, entries.shape)], engine)
+def along(node: Node, axis: int, operation: Operation, engine: Engine) -> Node:
+    """Return what an operation makes of the fibres on one axis. The result has its axes where the node has them."""
+    return transpose(along_last(node, [axis], operation, engine), inverse(axes_last(node.ndim, [axis])))

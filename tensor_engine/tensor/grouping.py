@@ -265,7 +265,7 @@ class GroupBy(Groups[_T]):
         return elementwise.apply(np.add, [as_node(self._sizes - usual, self._t._engine), usual], self._t._engine)
 
     def _quantiles(self, request: QuantileRequest) -> _T:
-        node = request.over_groups(self._t._node, self._axis, self._codes, self._sizes)
+        node = request.over_groups(self._t._lazy, self._axis, self._codes, self._sizes, self._t._engine)
         return self._t._like(node, request.axes(self._axes))
 
     def median(self) -> _T:

@@ -65,7 +65,7 @@ def map_rows(t: _T, function: _Function, columns: int | None, dtype: DTypeLike |
         raise ValueError(f"map_rows takes a matrix; got shape {t.shape}. Reshape it, as with t.reshape(len(t), -1).")
     if not callable(function):
         raise TypeError(f"map_rows takes a function of a CSR array; got {function!r:.60}.")
-    if t.fill_value != 0:
+    if (t := t._zero_filled()).fill_value != 0:
         raise ValueError(
             f"scipy has no fill value but zero, and this one is {t.fill_value}. To work on the stored entries, call "
             "with_fill_value(0) first."
@@ -94,7 +94,7 @@ def map_rows(t: _T, function: _Function, columns: int | None, dtype: DTypeLike |
         node = concatenation([node, broadcast(as_node(np.ones((1, 1), t.dtype), t._engine), (len(t), 1))], 1)
     row_entries = width if sample is None else int(np.diff(sample.indptr).max())
     kernel = RowFunction(node.shape[1:], node.fill, function, width, result_type, is_marked, row_entries)
-    result = AlongFibres(node, kernel)
+    result = AlongFibres([node], kernel)
     # What the function changes by itself, such as a random generator or a count of its calls, is not watched.
     result.watches = [watch for watch in watches if not watch.has_changed()]
     return t._like(result, axes)

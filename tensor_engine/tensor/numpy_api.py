@@ -109,7 +109,7 @@ _BY_NAME: dict[Any, Callable[..., Any]] = {getattr(np, name): _method(name) for 
     np.size: lambda a, axis=None: math.prod(a.shape[each] for each in reductions.axes_of(a, axis)),
     np.iscomplexobj: lambda x: x.dtype.kind == "c",
     np.nanprod: lambda a, **options: reductions.without_nan(a, 1).prod(**options),
-    np.nancumsum: lambda a, **options: a._like(reductions.without_nan(a, 0)._node).cumsum(**options),
+    np.nancumsum: lambda a, **options: np.cumsum(reductions.without_nan(a, 0), **options),
     np.median: quantiles.median,
     np.nanmedian: quantiles.nanmedian,
     np.quantile: quantiles.quantile,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,9 @@ from tensor_engine import labels
 from tensor_engine.labels import Axis
 from tensor_engine.model import PICKING_METHODS, Array, Quantiles, inverse
 from tensor_engine.plan import Empty, Node, relocation, reshape, transpose
-from tensor_engine.tensor.along import along_last, axes_last, check_real
+from tensor_engine.runtime import Engine
+from tensor_engine.tensor.along import Operand, Operation, along_last, axes_last, by_value, check_real
+from tensor_engine.tensor.backgrounds.cells import Cells
 from tensor_engine.tensor.core import Axes, TensorCore
 from tensor_engine.tensor.reductions import ReductionMethods, axes_of
 
@@ -45,15 +48,28 @@ class QuantileRequest:
             method = "lower"  # For the integers 0 and 1, NumPy does not interpolate.
         return cls(np.array(shares / 100) if is_percent else shares, method, "nan" in function.__name__, dtype)
 
-    def node(self, node: Node, axes: Sequence[int], sizes: Array | None = None) -> Node:
+    def _of_fibres(self, depth: int, sizes: Array | None, operand: Operand) -> Cells:
+        q, fill = tuple(self.q.ravel().tolist()), operand.node.fill
+        kernel = Quantiles(operand.node.shape[-depth:], fill, q, self.method, self.skips_nan, self.dtype, sizes)
+        return by_value(operand, kernel)
+
+    def _of_groups(self, places: Array, sizes: Array, operand: Operand) -> Cells:
+        node, fills, shape = operand.node, operand.fills, (*operand.node.shape[:-1], len(sizes), int(sizes.max()))
+        moved = relocation(node, {node.ndim - 1: places}, (*shape[:-2], shape[-2] * shape[-1]))
+        fills = fills and reshape(fills, (*fills.shape, 1))
+        return self._of_fibres(1, sizes, Operand(reshape(moved, shape), operand.engine, fills))
+
+    def _of_nothing(self, shape: Sequence[int]) -> Node:
+        dtype = self.dtype if self.dtype.kind == "f" or not math.prod(shape) else np.dtype(np.float64)
+        return Empty(shape, dtype.type(np.nan if dtype.kind == "f" else 0))
+
+    def over_axes(self, node: Node, axes: Sequence[int], engine: Engine) -> Node:
         """Return the quantiles over some axes. The result has one axis for all of `q`, and then the other axes."""
-        shape, kept = tuple(node.shape[axis] for axis in axes), node.ndim - len(axes)
-        q = tuple(self.q.ravel().tolist())
-        if not (q and all(shape)):
-            others = (size for axis, size in enumerate(node.shape) if axis not in axes)
-            return Empty((len(q), *others), np.result_type(self.dtype, np.nan).type(np.nan) if q else self.dtype.type())
-        kernel = Quantiles(shape, node.fill, q, self.method, self.skips_nan, self.dtype, sizes)
-        return transpose(along_last(node, axes, kernel), [kept, *range(kept)])
+        kept = [size for axis, size in enumerate(node.shape) if axis not in axes]
+        if not (self.q.size and node.space.cells):
+            return self._of_nothing([self.q.size, *kept])
+        operation = Operation(partial(self._of_fibres, len(axes), None), [self.q.size], self.dtype, True)
+        return transpose(along_last(node, axes, operation, engine), [len(kept), *range(len(kept))])
 
     def axes(self, others: Sequence[Axis]) -> list[Axis]:
         """Return the axes of the result. In a tensor with names, several `q` label an axis of their own."""
@@ -64,20 +80,19 @@ class QuantileRequest:
             return [Axis(name, labels.label_table(self.q, name)), *others]
         return [*labels.unnamed(self.q.ndim), *others]
 
-    def over_groups(self, node: Node, axis: int, codes: Array, sizes: Array) -> Node:
+    def over_groups(self, node: Node, axis: int, codes: Array, sizes: Array, engine: Engine) -> Node:
         """Return the quantiles of the groups that `codes` puts an axis's positions in. They take that axis's place."""
-        count, longest, order = len(sizes), int(sizes.max(initial=1)), axes_last(node.ndim, [axis])
+        shape = (*self.q.shape, *node.shape[:axis], len(sizes), *node.shape[axis + 1 :])
+        if not math.prod(shape):
+            return self._of_nothing(shape)
         # Each group gets a fibre as long as the largest group, and its positions move to the front of that.
-        members = np.argsort(codes, kind="stable")[len(codes) - sizes.sum() :]
-        places = np.full(len(codes), -1)
-        places[members] = np.arange(len(members)) + (np.arange(count) * longest - (sizes.cumsum() - sizes)).repeat(
-            sizes
-        )
-        outer = [node.shape[each] for each in order[:-1]]
-        moved = relocation(transpose(node, order), {node.ndim - 1: places}, (*outer, count * longest))
-        results = self.node(reshape(moved, (*outer, count, longest)), [node.ndim], sizes)
-        results = transpose(results, [0, *(1 + each for each in inverse(order))])
-        return reshape(results, (*self.q.shape, *results.shape[1:]))
+        labels.check_room(32 * len(codes), engine.memory, "Putting the positions of each group together")
+        members, places = np.argsort(codes, kind="stable")[len(codes) - sizes.sum() :], np.full(len(codes), -1)
+        padding = np.arange(len(sizes)) * sizes.max() - (sizes.cumsum() - sizes)
+        places[members] = np.arange(len(members)) + padding.repeat(sizes)
+        operation = Operation(partial(self._of_groups, places, sizes), [len(sizes), self.q.size], self.dtype, True)
+        results = along_last(node, [axis], operation, engine)
+        return reshape(transpose(results, [node.ndim, *inverse(axes_last(node.ndim, [axis]))]), shape)
 
 
 def _checked(t: Any) -> ReductionMethods:
@@ -88,7 +103,8 @@ def _checked(t: Any) -> ReductionMethods:
 
 def _over_axes(t: ReductionMethods, request: QuantileRequest, axis: Axes | None, keepdims: bool) -> Any:
     axes, lead = axes_of(t, axis), request.q.ndim
-    node = request.node(t._node, sorted(axes)) if axes else request.node(reshape(t._node, (*t.shape, 1)), [t.ndim])
+    node = t._lazy if axes else reshape(t._lazy, (*t.shape, 1))
+    node = request.over_axes(node, sorted(axes) or [t.ndim], t._engine)
     shape = (*request.q.shape, *(1 if each in axes else size for each, size in enumerate(t.shape)))
     result = t._like(reshape(node, shape), request.axes([a.bare if i in axes else a for i, a in enumerate(t._axes)]))
     return result if keepdims else result.squeeze([lead + each for each in axes])

@@ -2,21 +2,39 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tensor_engine.labels import unnamed
-from tensor_engine.model import Array, Ranks, RankSums
+from tensor_engine.model import Array, Ranks, RankSums, Sum
+from tensor_engine.plan import Empty, Node, broadcast, reduction, reshape
 from tensor_engine.runtime import Engine
 from tensor_engine.runtime.machine import check_fits_machine
-from tensor_engine.tensor.along import along, along_last, check_real, with_others
+from tensor_engine.tensor import elementwise
+from tensor_engine.tensor.along import Operand, Operation, along, along_last, by_value, check_real
+from tensor_engine.tensor.backgrounds.cells import Cells, LookedUp, at_entries
 from tensor_engine.tensor.choosing import checked_tensor
 from tensor_engine.tensor.tensor import BaseTensor, TensorT
 
 
-def _unstored_rank(below: Array, equal: Array, is_nan: Array) -> Array:
-    return np.where(is_nan, np.nan, below + (equal + 1.0) / 2)
+def _ranks(skips_nan: bool, operand: Operand) -> Cells:
+    node, engine, fills = operand
+    kernel = Ranks(node.shape[-1:], node.fill, skips_nan)
+    ranks, of_empty = by_value(operand, kernel)
+    if fills is None and node.fill != node.fill:
+        return Cells(ranks)
+    # The rank of the unstored cells follows from a sum over each fibre, which needs no sort.
+    shifts = at_entries(partial(Ranks.shifts, kernel), [node, LookedUp(fills) if fills else np.array(node.fill)])
+    shape = (*node.shape[:-1], 1)
+    total = reshape(reduction(shifts, range(node.ndim - 1), partial(Sum, shifts.dtype), "sum"), shape)
+    start = broadcast(of_empty, shape) if isinstance(of_empty, Node) else ranks.fill
+    return Cells(ranks, elementwise.apply(np.add, [total, start], engine))
+
+
+def _rank_sums(codes: Array, sizes: Array, operand: Operand) -> Cells:
+    return by_value(operand, RankSums((len(codes),), operand.node.fill, codes, sizes))
 
 
 def rank(t: TensorT, axis: int | str | None = None, *, nan_policy: str = "propagate") -> TensorT:
@@ -41,14 +59,11 @@ def rank(t: TensorT, axis: int | str | None = None, *, nan_policy: str = "propag
         raise ValueError(f"nan_policy must be 'propagate' or 'omit'; got {nan_policy!r}.")
     if axis is None:
         t, axis = t if t.ndim == 1 else t.reshape(-1), 0
-    place, fill, skips_nan = t._axis(axis), t.fill_value, nan_policy == "omit"
-    ranks = along(t._node, place, Ranks((t.shape[place],), fill, skips_nan))
-    if fill != fill or not t.size:
-        return t._like(ranks)
-    cells: Any = t._like(t._node, [each.bare for each in t._axes])
-    below, equal = ((test(cells, fill)).sum(place, keepdims=True) for test in (np.less, np.equal))
-    is_nan = np.isnan(cells).any(place, keepdims=True) if t.dtype.kind == "f" and not skips_nan else False
-    return t._like(with_others(ranks, below._apply(_unstored_rank, [below, equal, is_nan])._node, t._engine))
+    place = t._axis(axis)
+    if not t.size:
+        return t._like(Empty(t.shape, np.float64(0)))
+    operation = Operation(partial(_ranks, nan_policy == "omit"), [t.shape[place]], np.dtype(np.float64), True)
+    return t._like(along(t._lazy, place, operation, t._engine))
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +113,8 @@ def rank_test(t: BaseTensor, dim: int | str, by: Any, *, engine: Engine | None =
         t, codes = t[(*[slice(None)] * place, codes >= 0)], codes[codes >= 0]
     tests = len(sizes) * (t.size // len(codes))
     check_fits_machine(48 * tests, f"The results of {tests:,} tests", "Test a part of the tensor at a time")
-    sums = along_last(t._node, [place], RankSums((len(codes),), t.fill_value, codes, sizes))
+    operation = Operation(partial(_rank_sums, codes, sizes), [len(sizes) + 1], np.dtype(np.float64), True)
+    sums = along_last(t._lazy, [place], operation, t._engine)
     found = np.moveaxis(t._like(sums, unnamed(t.ndim)).todense(), -1, 0)
     # A group's sum of ranks is that of a sample without replacement, which gives its variance with any ties.
     count = len(codes)

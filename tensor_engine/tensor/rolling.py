@@ -3,43 +3,60 @@
 import operator
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tensor_engine import labels
-from tensor_engine.model import Array, RollingStatistic, RunningSum, differs
-from tensor_engine.plan import Empty, Node, broadcast, concatenation
-from tensor_engine.runtime import Engine
+from tensor_engine.model import Array, FibreKernel, RollingStatistic, RunningSum, differs
+from tensor_engine.plan import AlongFibres, Empty, Node, broadcast, concatenation, reshape
 from tensor_engine.tensor import elementwise
-from tensor_engine.tensor.along import along, check_real, on_axis, with_others
+from tensor_engine.tensor.along import Operand, Operation, along, check_real
+from tensor_engine.tensor.backgrounds.cells import Cells
 from tensor_engine.tensor.build import as_node
 from tensor_engine.tensor.reductions import ReductionMethods
 
 _T = TypeVar("_T", bound=ReductionMethods)
 
 
-def _stored_fill(fill: np.generic, engine: Engine) -> Node:
-    """Return one cell that stores its fill value. A kernel treats a fibre with such entries as one without any."""
-    one = as_node(np.ones(1, fill.dtype), engine)
-    return elementwise.with_fill(elementwise.apply(np.full_like, [one, fill], engine), fill)
+def _of_empty_fibre(operand: Operand, kernel: FibreKernel, is_everywhere: bool) -> Node:
+    """Return a kernel's results for a fibre without entries, in the shape of a background.
+
+    A kernel gives only the results that an entry reaches. So the fill value is stored at both ends, or everywhere.
+    """
+    fill, (*outer, length), engine = operand.node.fill, operand.node.shape, operand.engine
+    one = as_node(np.ones((1, 1), fill.dtype), engine)
+    one = elementwise.with_fill(elementwise.apply(np.full_like, [one, fill], engine), fill)
+    if is_everywhere or length < 3:
+        cells = broadcast(one, (1, length))
+    else:
+        cells = concatenation([one, Empty((1, length - 2), fill), one], 1)
+    return reshape(elementwise.prune(AlongFibres([cells], kernel)), (*[1] * len(outer), length))
+
+
+def _running_sums(operand: Operand) -> Cells:
+    kernel = RunningSum(operand.node.shape[-1:], operand.node.fill)
+    return Cells(
+        AlongFibres([operand.node], kernel), None if kernel.is_steady else _of_empty_fibre(operand, kernel, False)
+    )
 
 
 def running_sums(t: _T, axis: int | str | None, dtype: DTypeLike | None) -> _T:
     if axis is None:
         t, axis = t if t.ndim == 1 else t.reshape(-1), 0
-    t = t.astype(np.cumsum(np.ones(1, t.dtype)).dtype if dtype is None else dtype)
-    place, fill = t._axis(axis), t.fill_value
-    if not t.size:
-        return t
-    kernel = RunningSum((t.shape[place],), fill)
-    sums = along(t._node, place, kernel)
-    if kernel.is_steady:
-        return t._like(sums)
-    # Before a fibre's first entry, the sums are those of a fibre that has only the fill value.
-    empty = concatenation([_stored_fill(fill, t._engine), Empty([t.shape[place] - 1], fill)], 0)
-    return t._like(with_others(sums, on_axis(along(empty, 0, kernel), place, t.ndim), t._engine))
+    place, t = t._axis(axis), t.astype(np.cumsum(np.ones(1, t.dtype)).dtype if dtype is None else dtype)
+    operation = Operation(_running_sums, [t.shape[place]], t.dtype)
+    return t._like(along(t._lazy, place, operation, t._engine)) if t.size else t
+
+
+def _rolled(kernel: RollingStatistic, operand: Operand) -> Cells:
+    kernel = replace(kernel, fill=operand.node.fill)
+    results, of_shortest = AlongFibres([operand.node], kernel), kernel.of_unstored(min(kernel.after + 1, *kernel.shape))
+    if not differs(np.array(of_shortest), kernel.result_fill):
+        return Cells(results)
+    return Cells(results, _of_empty_fibre(operand, kernel, kernel.sizes is not None))
 
 
 def _whole_number(value: Any, what: str) -> int:
@@ -89,29 +106,14 @@ class Rolling(Generic[_T]):
             self._exits, self._sizes = starts.searchsorted(positions, "right"), sizes
         return longest
 
-    def _of_empty_fibre(self, kernel: RollingStatistic) -> Node:
-        """Return the results of a fibre without entries. Those of all full windows are the fill value."""
-        one, length = _stored_fill(kernel.fill, self._t._engine), kernel.shape[0]
-        is_everywhere = kernel.sizes is not None or length < 3
-        cells = (
-            broadcast(one, [length])
-            if is_everywhere
-            else concatenation([one, Empty([length - 2], kernel.fill), one], 0)
-        )
-        return elementwise.prune(along(cells, 0, kernel))
-
     def _statistic(self, t: _T, name: str) -> _T:
         check_real(t.dtype, f"A rolling {name}")
-        length, fill = t.shape[self._axis], t.fill_value
-        kernel = RollingStatistic((length,), fill, name, self._min_periods, self._before, self._after)
-        kernel = replace(kernel, exits=self._exits, sizes=self._sizes)
+        shape, windows = (t.shape[self._axis],), (self._before, self._after, self._exits, self._sizes)
+        kernel = RollingStatistic(shape, t.dtype.type(0), name, self._min_periods, *windows)
         if not t.size:
             return t._like(Empty(t.shape, kernel.result_fill))
-        results = along(t._node, self._axis, kernel)
-        of_shortest = kernel.of_unstored(min(self._after + 1, length))
-        if not differs(np.array(of_shortest), kernel.result_fill):
-            return t._like(results)
-        return t._like(with_others(results, on_axis(self._of_empty_fibre(kernel), self._axis, t.ndim), t._engine))
+        operation = Operation(partial(_rolled, kernel), shape, kernel.result_fill.dtype)
+        return t._like(along(t._lazy, self._axis, operation, t._engine))
 
     def sum(self) -> _T:
         """Return the sum of each window."""

@@ -75,6 +75,31 @@ def test_only_fibres_that_may_not_fit_are_sorted_by_value(tiny):
         check(result, expected)
 
 
+def test_a_background_that_is_the_same_along_a_fibre_costs_nothing(engine):
+    n, random = 10**6, np.random.default_rng(0)
+    points = np.column_stack([random.permutation(n)[:300], np.arange(300) % 3 * 7])
+    t = te.from_coords(points, random.integers(1, 4, 300).astype(float), (n, n), engine=engine)
+    centred, columns = t - t.mean(0), t[:, :15].todense()[:, ::7]
+    assert_same(
+        np.quantile(centred, [0.5, 1], 0)[:, :15:7].todense(), np.quantile(columns - columns.mean(0), [0.5, 1], 0)
+    )
+    ranks = te.rank(centred, 0)
+    assert_same(ranks[:, 7].todense(), scipy.stats.rankdata(columns[:, 1]))
+    assert (ranks.sum(0) == n * (n + 1) / 2).all()
+    weeks = t.rolling({1: 7}).sum()
+    assert np.isnan(weeks[5, :8].todense()).tolist() == [True] * 6 + [False] * 2
+
+
+def test_the_rank_test_and_map_rows_of_normalised_counts(engine):
+    t = te.asarray(COUNTS, engine=engine)
+    logs, cells = np.log1p(t / t.sum(1, keepdims=True)), np.log1p(COUNTS / COUNTS.sum(1, keepdims=True))
+    expected = scipy.stats.mannwhitneyu(cells[KINDS == 0], cells[KINDS > 0], False, method="asymptotic")
+    for each in logs, (logs - logs.mean(0)) / logs.std(0):
+        np.testing.assert_allclose(te.rank_test(each, 0, KINDS).pvalue[0], expected.pvalue)
+    check(logs.map_rows(doubled), cells * 2)
+    check((t - t.mean(0)).map_rows(doubled), (COUNTS - COUNTS.mean(0)) * 2)
+
+
 def test_a_slice_computes_only_its_own_fibres(engine):
     t = te.asarray(COUNTS, engine=engine)
     lines = explained(column := t.cumsum(0)[10:, 3]).splitlines()

@@ -34,6 +34,11 @@ def drawn(seed, engine, dtypes=REAL):
         factors = random.uniform(0.5, 2, shape).astype(cells.dtype)
         t = t.map_stored(np.multiply, factors).persist()
         cells = t.todense()
+    if random.random() < 0.4:  # The unstored cells get a background, which may or may not vary along the axis.
+        operand, values = random_tensor(random, engine, [pick(random, [1, size]) for size in shape], cells.dtype)
+        function = pick(random, [np.add, np.add, np.maximum, np.multiply])
+        with quietly():
+            t, cells = function(t, pick(random, [operand, values])), function(cells, values)
     return random, t, cells, axis
 
 

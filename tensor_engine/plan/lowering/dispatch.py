@@ -77,7 +77,7 @@ def _lower(context: Lowering, node: Node, inputs: Sequence[Operator]) -> Operato
         case TopK():
             return lower_top_k(context, node, inputs[0])
         case AlongFibres():
-            return lower_along_fibres(context, node, inputs[0])
+            return lower_along_fibres(context, node, inputs)
         case Without():
             return lower_without(context, node, inputs)
         case Diagonal():

@@ -1,6 +1,7 @@
 """Lowering operations along fibres. Fibres go to the kernel as they come, or else as tallies from a sort by value."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -15,9 +16,10 @@ from tensor_engine.model import (
     Ranks,
     Schema,
     ValueKernel,
+    long_axes,
     sum_columns,
 )
-from tensor_engine.plan.actions import Apply, Fetch, MapFibres, Segments, Sort
+from tensor_engine.plan.actions import Apply, Fetch, FetchCells, MapFibres, Segments, Sort
 from tensor_engine.plan.lowering.context import Lowering
 from tensor_engine.plan.nodes.fibres import AlongFibres
 from tensor_engine.plan.operator import Operator
@@ -33,39 +35,55 @@ def _capacity(context: Lowering, kernel: FibreKernel, entries: Operator) -> int:
 
 
 def _mapped(context: Lowering, outer: tuple[int, ...], kernel: FibreKernel, entries: Operator, held: int) -> Operator:
-    """Return the operator that runs a kernel, and holds up to `held` entries of a fibre beside its batch."""
+    """Return the operator that runs a kernel on sorted entries, of which it holds up to `held` beside its batch."""
     source, target = KeySpace((*outer, *kernel.shape)), KeySpace((*outer, *kernel.result_shape))
     nbytes = held * (kernel.entry_bytes + entries.schema.entry_bytes) + kernel.fibre_bytes + kernel.table_bytes
     is_large = nbytes > TaskShare.BLOCK.of(context.limits.memory)
     return Operator(
         MapFibres(kernel, source, held),
         kernel.label,
-        [context.in_order(entries)],
+        [entries],
         schema=Schema.of(target, Field(kernel.result_fill.dtype)),
         max_entries=min(target.cells, entries.max_entries * kernel.growth),
         need=MinMemory(nbytes * is_large, f"a fibre to {kernel.label}", "use shorter windows, or fewer groups"),
     )
 
 
+def _with_fills(
+    context: Lowering, node: AlongFibres, inputs: Sequence[Operator], entries: Operator, space: KeySpace
+) -> Operator:
+    """Return entries of `space` in order, each with the fill value of its fibre if those differ."""
+    entries = context.in_order(entries)
+    if len(inputs) == 1:
+        return entries
+    fills = node.inputs[1]
+    found = context.loaded(inputs[1], fills, context.load_limit) or context.searchable(inputs[1])
+    action = FetchCells(Projection(space, long_axes(fills.shape)), fills.fill)
+    schema = Schema.of(space, *entries.schema.columns, Field(fills.dtype))
+    return Operator(action, "look up each fibre's fill value", [entries, found], schema=schema)
+
+
 def _tally(kernel: ValueKernel, source: KeySpace, target: KeySpace, block: Block) -> Block:
     return Block(target.encode(*kernel.tally_coords(source, block)[:-1]), np.ones(len(block), np.int64))
 
 
-def _tallies(node: AlongFibres, kernel: ValueKernel, context: Lowering, entries: Operator) -> Operator:
+def _tallies(node: AlongFibres, kernel: ValueKernel, context: Lowering, inputs: Sequence[Operator]) -> Operator:
     """Return the sorted tallies of all fibres, each with the census of its fibre."""
+    entries, source = inputs[0], node.inputs[0].space
     space = KeySpace((*node.outer, *kernel.shape))
-    action = Apply(partial(_tally, kernel, node.input.space, space), 8 * (node.input.ndim + space.ndim) + 64)
+    action = Apply(partial(_tally, kernel, source, space), 8 * (source.ndim + space.ndim) + 64)
     need = MinMemory(kernel.table_bytes, "the group of each position", "work on a part of the axis at a time")
     keyed = Operator(action, "key by value", [entries], schema=Schema.of(space, _COUNT), is_ordered=False, need=need)
     tallies = Operator(Sort(sum_columns), "sort by value and count", [keyed], is_ordered=True)
+    tallies = _with_fills(context, node, inputs, tallies, space)
 
     outer = Projection(space, range(len(node.outer)))
     action = Apply(partial(kernel.count_tallies, space, outer), 8 * space.ndim + 96)
     counts = Operator(action, "count each fibre's values", [tallies], schema=Schema.of(outer.target, CENSUS))
     fibres = min(entries.max_entries, outer.target.cells)
     census = Operator(Segments(outer.group, sum_columns), "combine neighbours", [counts], max_entries=fibres)
-    inputs = [tallies, context.searchable(census)]
-    return Operator(Fetch(outer), "look up", inputs, schema=Schema.of(space, _COUNT, CENSUS))
+    schema = Schema.of(space, *tallies.schema.columns, CENSUS)
+    return Operator(Fetch(outer), "look up", [tallies, context.searchable(census)], schema=schema)
 
 
 def _by_value(kernel: ValueKernel, source: KeySpace, target: KeySpace, block: Block) -> Block:
@@ -77,7 +95,7 @@ def _at_entries(
 ) -> Operator:
     """Return the rank of each entry's tally, with the entry's own key."""
     space = KeySpace((*node.outer, *kernel.shape, node.shape[-1]))
-    action = Apply(partial(_by_value, kernel, node.input.space, space), 8 * (node.ndim + space.ndim) + 64)
+    action = Apply(partial(_by_value, kernel, node.inputs[0].space, space), 8 * (node.ndim + space.ndim) + 64)
     keyed = Operator(action, "key by value and position", [entries], schema=Schema.of(space), is_ordered=False)
     inputs = [context.in_order(keyed), context.searchable(ranks)]
     fetch = Fetch(Projection(space, range(space.ndim - 1)))
@@ -86,13 +104,14 @@ def _at_entries(
     return Operator(Apply(back, back.entry_bytes), "key by position", [found], schema=node.schema, is_ordered=False)
 
 
-def lower_along_fibres(context: Lowering, node: AlongFibres, entries: Operator) -> Operator:
-    kernel = node.kernel
+def lower_along_fibres(context: Lowering, node: AlongFibres, inputs: Sequence[Operator]) -> Operator:
+    kernel, entries = node.kernel, inputs[0]
     held, capacity = min(kernel.held, entries.max_entries), _capacity(context, kernel, entries)
     if isinstance(kernel, ValueKernel) and held > capacity:
         kernel = kernel.on_tallies()
-        results = _mapped(context, node.outer, kernel, _tallies(node, kernel, context, entries), kernel.held)
+        results = _mapped(context, node.outer, kernel, _tallies(node, kernel, context, inputs), kernel.held)
         return _at_entries(node, kernel, context, entries, results) if isinstance(kernel, Ranks) else results
+    entries = _with_fills(context, node, inputs, entries, node.inputs[0].space)
     results = _mapped(context, node.outer, kernel, entries, held if kernel.streams else min(held, capacity))
     # Any key range of the result is computed from the start of its fibre, so a very long fibre is computed only once.
     longest = min(math.prod(kernel.result_shape), results.max_entries)

@@ -1,15 +1,21 @@
 """The node of all operations along fibres."""
 
+from collections.abc import Sequence
+
 from tensor_engine.model import FibreKernel, KeySpace
-from tensor_engine.plan.nodes.base import Node, Unary
+from tensor_engine.plan.nodes.base import Node
 
 
-class AlongFibres(Unary):
-    """What a kernel makes of each fibre on the last axes. The input has at least one other axis."""
+class AlongFibres(Node):
+    """What a kernel makes of each fibre on the last axes of the first input, which has at least one other axis.
 
-    def __init__(self, node: Node, kernel: FibreKernel) -> None:
+    A second input gives each fibre a fill value of its own. It has the first few axes of the first input, and one cell
+    on all others.
+    """
+
+    def __init__(self, nodes: Sequence[Node], kernel: FibreKernel) -> None:
         #: The shape of the axes that tell fibres apart.
-        self.outer = node.shape[: node.ndim - len(kernel.shape)]
+        self.outer = nodes[0].shape[: nodes[0].ndim - len(kernel.shape)]
         space = KeySpace((*self.outer, *kernel.result_shape))
-        super().__init__([node], (kernel,), space, kernel.result_fill, node.max_entries * kernel.growth)
+        super().__init__(nodes, (kernel,), space, kernel.result_fill, nodes[0].max_entries * kernel.growth)
         self.kernel, self.order = kernel, self.row_major

@@ -79,7 +79,8 @@ def _pushed(node: Node, ranges: Ranges) -> Node | None:
         case AlongFibres() if node.kernel.is_uniform:
             outer, within = ranges[: len(node.outer)], ranges[len(node.outer) :]
             if outer != _whole(node)[: len(outer)]:
-                fibres = node.over([select(node.input, [*outer, *map(range, node.kernel.shape)])])
+                cells = [*outer, *map(range, node.kernel.shape)]
+                fibres = node.over([select(each, operand_ranges(each.shape, cells)) for each in node.inputs])
                 return select(fibres, [*(range(len(each)) for each in outer), *within])
     return None
 
