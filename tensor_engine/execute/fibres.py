@@ -6,7 +6,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tensor_engine.model import Block, Fibres, Projection, Schema, ValueKernel, batches, fibre_batches, whole_fibres
+from tensor_engine.model import (
+    Block,
+    Fibres,
+    Projection,
+    Room,
+    Schema,
+    ValueKernel,
+    batches,
+    fibre_batches,
+    whole_fibres,
+)
 from tensor_engine.plan import MapFibres
 from tensor_engine.runtime import Task
 from tensor_engine.store import Scan, Wrapper
@@ -59,7 +69,7 @@ class MappedFibres(Wrapper):
             yield from fibres.split(task.batch(kernel.fibre_bytes))
 
     def read(self, task: Task) -> Iterator[Block]:
-        room = task.batch(4 * self.schema.entry_bytes + 16)
+        room = Room(task.batch(4 * self.schema.entry_bytes + 16), self._action.held)
         for _, group in itertools.groupby(self._batches(task), lambda fibres: fibres.block.first // self._old):
             results = self._action.kernel(group, room)
             while True:
@@ -67,6 +77,6 @@ class MappedFibres(Wrapper):
                     if (block := next(results, None)) is None:
                         break
                 task.checkpoint()
-                yield from batches([block.between(self._low, self._high)], room)
+                yield from batches([block.between(self._low, self._high)], room.results)
                 if self._high is not None and block.last >= self._high:
                     return

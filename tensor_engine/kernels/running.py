@@ -30,7 +30,7 @@ def accumulate(
     while True:
         end, before = edges[fibre + 1], count
         if place == 0 and positions[entry] > 0:
-            place, total = positions[entry], fill * positions[entry]
+            place, total = positions[entry], fill if is_steady else fill * positions[entry]
         while place < stop and count < len(keys):
             following = positions[entry] if entry < end else stop
             if following == place:

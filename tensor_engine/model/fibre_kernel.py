@@ -55,6 +55,13 @@ class Fibres(NamedTuple):
             yield Fibres(self.space, self.block[edges[0] : edges[-1]], self.outer, keys, edges - edges[0])
 
 
+class Room(NamedTuple):
+    """How many entries a kernel may give in one block, and how many it may keep from one batch to the next."""
+
+    results: int
+    kept: int
+
+
 @dataclass(frozen=True, eq=False)
 class FibreKernel(ABC):
     """Makes a fibre of the result from each fibre of the input that has entries. Fibres lie on the last axes.
@@ -84,11 +91,8 @@ class FibreKernel(ABC):
         """The value of the result's unstored cells, which also gives the result's type."""
 
     @abstractmethod
-    def __call__(self, batches: Iterator[Fibres], room: int) -> Iterator[Block]:
-        """Yield the results in order. If they may be many, a block should have at most `room` of them.
-
-        `batches` is either one batch of whole fibres, or the batches of one long fibre.
-        """
+    def __call__(self, batches: Iterator[Fibres], room: Room) -> Iterator[Block]:
+        """Yield the results in order. `batches` is one batch of whole fibres, or the batches of one long fibre."""
 
     @property
     def result_shape(self) -> tuple[int, ...]:

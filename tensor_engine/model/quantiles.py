@@ -9,7 +9,7 @@ import numpy as np
 
 from tensor_engine.kernels import Array, LazyModule
 from tensor_engine.model.block import Block
-from tensor_engine.model.fibre_kernel import Fibres
+from tensor_engine.model.fibre_kernel import Fibres, Room
 from tensor_engine.model.value_order import Census, ValueKernel, coded_values
 
 _kernels = LazyModule("tensor_engine.kernels.order_statistics")
@@ -132,7 +132,7 @@ class Quantiles(ValueKernel):
             left -= totals
         return found
 
-    def __call__(self, batches: Iterator[Fibres], room: int) -> Iterator[Block]:
+    def __call__(self, batches: Iterator[Fibres], room: Room) -> Iterator[Block]:
         fibres = next(batches)
         values = self.values(fibres)
         census = self.census(fibres, values)

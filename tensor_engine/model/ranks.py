@@ -8,7 +8,7 @@ import numpy as np
 
 from tensor_engine.kernels import Array, LazyModule
 from tensor_engine.model.block import Block
-from tensor_engine.model.fibre_kernel import Fibres
+from tensor_engine.model.fibre_kernel import Fibres, Room
 from tensor_engine.model.sorting import stable_order
 from tensor_engine.model.value_order import Census, ValueKernel, Values
 
@@ -63,7 +63,7 @@ class Ranks(ValueKernel):
         shifts = (values < fills) - (values != fills) / 2
         return shifts if self.skips_nan else np.where(values == values, shifts, np.nan)
 
-    def __call__(self, batches: Iterator[Fibres], room: int) -> Iterator[Block]:
+    def __call__(self, batches: Iterator[Fibres], room: Room) -> Iterator[Block]:
         for fibres, census, values, order, ranks in _ranked(self, batches):
             if census.has_nan.any():
                 is_nan = values.codes == ~values.codes.dtype.type(0)
@@ -105,7 +105,7 @@ class RankSums(ValueKernel):
     def fibre_bytes(self) -> int:
         return 96 + 64 * len(self.sizes)  # the census, and for each group a sum with its coordinates and key
 
-    def __call__(self, batches: Iterator[Fibres], room: int) -> Iterator[Block]:
+    def __call__(self, batches: Iterator[Fibres], room: Room) -> Iterator[Block]:
         middle, sums = (len(self.groups) + 1) / 2, None
         for fibres, census, values, order, ranks in _ranked(self, batches):
             of_fill = census.below + (census.equal + census.unstored + 1) / 2

@@ -10,7 +10,7 @@ from tensor_engine.errors import import_extra
 from tensor_engine.kernels import Array
 from tensor_engine.model.block import Block
 from tensor_engine.model.casts import checked_cast
-from tensor_engine.model.fibre_kernel import FibreKernel, Fibres
+from tensor_engine.model.fibre_kernel import FibreKernel, Fibres, Room
 
 
 def csr_rows(edges: Array, columns: Array, values: Array, width: int) -> Any:
@@ -83,7 +83,7 @@ class RowFunction(FibreKernel):
     def fibre_bytes(self) -> int:
         return 32 + 48 * self.row_entries
 
-    def __call__(self, batches: Iterator[Fibres], room: int) -> Iterator[Block]:
+    def __call__(self, batches: Iterator[Fibres], room: Room) -> Iterator[Block]:
         fibres = next(batches)
         edges, columns, values, width = fibres.edges, fibres.positions(), fibres.block.values, self.shape[0]
         if self.is_marked:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from tensor_engine.errors import BudgetError
 from tensor_engine.kernels import Array, LazyModule
 from tensor_engine.model.block import Block, concatenate
-from tensor_engine.model.fibre_kernel import FibreKernel, Fibres
+from tensor_engine.model.fibre_kernel import FibreKernel, Fibres, Room
 
 _kernels = LazyModule("tensor_engine.kernels.running")
 
@@ -67,15 +68,15 @@ class RunningSum(FibreKernel):
     @property
     def is_steady(self) -> bool:
         """Whether the running sums of the fill value all equal it."""
-        with np.errstate(all="ignore"):
-            return bool(self.fill == 0 or not np.isfinite(self.fill) or self.fill.dtype.kind == "b")
+        fill: Any = self.fill
+        return fill.dtype.kind == "b" or all(part == 0 or not np.isfinite(part) for part in (fill.real, fill.imag))
 
-    def __call__(self, batches: Iterator[Fibres], room: int) -> Iterator[Block]:
+    def __call__(self, batches: Iterator[Fibres], room: Room) -> Iterator[Block]:
         dtype = self.fill.dtype
         wide = np.dtype({"f": np.float64, "c": np.complex128}.get(dtype.kind, np.int64))
         state, options = np.zeros(3, np.int64), (self.fill.astype(wide), self.is_steady, np.zeros(1, wide))
         for fibres, stop in _with_stops(batches, self.shape[0]):
-            yield from _walk(_kernels.accumulate, fibres, state, stop, room, (wide, wide, dtype), *options)
+            yield from _walk(_kernels.accumulate, fibres, state, stop, room.results, (wide, wide, dtype), *options)
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,10 +117,15 @@ class RollingStatistic(FibreKernel):
     def result_fill(self) -> np.generic:
         return self.of_unstored(self.before + 1 + self.after)
 
-    def _still_needed(self, fibres: Fibres, place: int) -> Block:
+    def _still_needed(self, fibres: Fibres, place: int, maximum: int) -> Block:
         """Return the entries of one fibre that lie in the windows from `place` on."""
         origin = fibres.block.first - fibres.block.first % self.shape[0]
-        return fibres.block.between(origin + place - self.before, None).owned()
+        if len(needed := fibres.block.between(origin + place - self.before, None)) > maximum:
+            raise BudgetError(
+                f"A rolling window holds more than {maximum:,} entries, which is the most that the budget allows. "
+                "Give a larger memory=, or use a shorter window."
+            )
+        return needed.owned()
 
     def _adds_entries(self, fibres: Fibres, room: int) -> bool:
         """Return whether some whole fibres can take the shortcut for short windows."""
@@ -132,7 +138,7 @@ class RollingStatistic(FibreKernel):
             and not np.isnan(fibres.block.values).any()
         )
 
-    def __call__(self, batches: Iterator[Fibres], room: int) -> Iterator[Block]:
+    def __call__(self, batches: Iterator[Fibres], room: Room) -> Iterator[Block]:
         length, dtype, state, earlier = self.shape[0], self.result_fill.dtype, np.zeros(3, np.int64), None
         tables = (
             _NO_TABLE if each is None else np.require(each, None, ["C", "W"]) for each in (self.exits, self.sizes)
@@ -141,13 +147,13 @@ class RollingStatistic(FibreKernel):
         statistic = ROLLING_STATISTICS.index(self.statistic), self.min_periods, float(self.fill)
         types = np.float64, np.promote_types(dtype, np.float32), dtype
         for fibres, following in _with_stops(batches, length):
-            if earlier is None and following == length and self._adds_entries(fibres, room):
+            if earlier is None and following == length and self._adds_entries(fibres, room.results):
                 wide = np.float64, np.float64, dtype
-                yield from _walk(_kernels.add_to_windows, fibres, state, length, room, wide, windows, statistic)
+                yield from _walk(_kernels.add_to_windows, fibres, state, length, room.results, wide, windows, statistic)
                 return
             if earlier is not None:
                 block = concatenate([earlier, fibres.block])
                 fibres = fibres._replace(block=block, edges=np.array([0, len(block)]))
             stop, suffixes = max(0, following - self.after * (following < length)), np.empty(len(fibres.block))
-            yield from _walk(_kernels.roll, fibres, state, stop, room, types, windows, statistic, suffixes)
-            earlier = self._still_needed(fibres, stop) if following < length else None
+            yield from _walk(_kernels.roll, fibres, state, stop, room.results, types, windows, statistic, suffixes)
+            earlier = self._still_needed(fibres, stop, room.kept) if following < length else None

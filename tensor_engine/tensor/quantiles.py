@@ -1,5 +1,6 @@
 """Medians and quantiles, over axes or over groups of positions."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial

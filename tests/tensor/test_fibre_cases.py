@@ -207,6 +207,14 @@ def test_a_variable_of_the_function_of_rows_must_not_change(engine):
         result.todense()
 
 
+def test_a_window_is_refused_only_if_its_entries_do_not_fit(tiny):
+    cells = np.arange(4000) % 20 == 0
+    found = te.asarray(cells, engine=tiny).rolling({0: 1000}, min_periods=1).sum().todense()
+    assert_same(found, pd.Series(cells).rolling(1000, min_periods=1).sum().to_numpy())
+    with pytest.raises(te.BudgetError, match="A rolling window holds more than"):
+        te.asarray(~cells, engine=tiny).rolling({0: 1000}, min_periods=1).sum().todense()
+
+
 def test_a_row_that_does_not_fit_is_refused(tiny):
     t = te.asarray(np.arange(4)[:, None] // 3 * np.ones(2000), engine=tiny)
     with pytest.raises(te.BudgetError, match="Row 3 has more than"):

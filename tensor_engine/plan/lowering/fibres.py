@@ -29,8 +29,8 @@ _COUNT = Field(np.dtype(np.int64))
 
 
 def _capacity(context: Lowering, kernel: FibreKernel, entries: Operator) -> int:
-    """Return the most entries of one fibre that a task may hold."""
-    room = TaskShare.FIBRE.of(context.limits.pool // context.limits.threads)
+    """Return the most entries of one fibre that a task may hold. Only a long window may cost threads."""
+    room = TaskShare.FIBRE.of(context.limits.pool // (1 if kernel.streams else context.limits.threads))
     return max(1, room // (kernel.entry_bytes + entries.schema.entry_bytes))
 
 
@@ -45,7 +45,9 @@ def _mapped(context: Lowering, outer: tuple[int, ...], kernel: FibreKernel, entr
         [entries],
         schema=Schema.of(target, Field(kernel.result_fill.dtype)),
         max_entries=min(target.cells, entries.max_entries * kernel.growth),
-        need=MinMemory(nbytes * is_large, f"a fibre to {kernel.label}", "use shorter windows, or fewer groups"),
+        need=MinMemory(
+            nbytes * is_large, "one fibre with its groups or windows", "work on a part of the axis at a time"
+        ),
     )
 
 
@@ -112,7 +114,7 @@ def lower_along_fibres(context: Lowering, node: AlongFibres, inputs: Sequence[Op
         results = _mapped(context, node.outer, kernel, _tallies(node, kernel, context, inputs), kernel.held)
         return _at_entries(node, kernel, context, entries, results) if isinstance(kernel, Ranks) else results
     entries = _with_fills(context, node, inputs, entries, node.inputs[0].space)
-    results = _mapped(context, node.outer, kernel, entries, held if kernel.streams else min(held, capacity))
+    results = _mapped(context, node.outer, kernel, entries, min(held, capacity))
     # Any key range of the result is computed from the start of its fibre, so a very long fibre is computed only once.
     longest = min(math.prod(kernel.result_shape), results.max_entries)
     is_long = kernel.streams and longest > TaskShare.FLOW_LENGTH.of(context.limits.memory)
