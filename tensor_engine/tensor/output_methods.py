@@ -1,6 +1,6 @@
 """The methods that compute a tensor, in order to read it, keep it or convert it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -13,14 +13,16 @@ from tensor_engine.plan import (
     Read,
     explanation,
 )
-from tensor_engine.runtime import Engine, Job, resolve_engine
+from tensor_engine.runtime import Engine, Job
 from tensor_engine.runtime.machine import check_fits_machine
 from tensor_engine.storage import Location, StorageOptions
 from tensor_engine.store import TensorData
 from tensor_engine.tensor import labelled, scipy_output
+from tensor_engine.tensor.backgrounds.settling import persisted, streamed
 from tensor_engine.tensor.build import Destination, destination
-from tensor_engine.tensor.core import TensorCore
+from tensor_engine.tensor.core import Axes, TensorCore
 from tensor_engine.tensor.dense_output import write_out
+from tensor_engine.tensor.ordering import orders_to_save
 from tensor_engine.tensor.sparse_chunks import to_dask
 from tensor_engine.tensor.spy import spy
 from tensor_engine.tensor.stream import Stream
@@ -30,7 +32,7 @@ from tensor_engine.tensor.table_stream import TableStream
 class OutputMethods(TensorCore):
     def blocks(self, *, engine: Engine | None = None) -> Stream:
         """A new stream of ``(coords, values)`` blocks, in row-major order."""
-        return Stream(self._under(engine), self._node, "read", dims=self.dims)
+        return Stream(self._under(engine), self._node_under(engine), "read", dims=self.dims)
 
     def to_table(self, *, engine: Engine | None = None) -> TableStream:
         """The stored entries as a table stream: a column for each axis, and `value`.
@@ -46,13 +48,15 @@ class OutputMethods(TensorCore):
         return self.blocks(engine=engine)._table(rows, rows.row_bytes, rows.joined)
 
     def _keep(self, place: Destination) -> Self:
+        node = self._node_under(place.engine)
         with Job(place.engine) as job:
-            return self._kept(place.keep(job, self._node, self._axes), place.engine, self._axes)
+            return self._kept(place.keep(job, node, self._axes), place.engine, self._axes)
 
     def save(
         self,
         store: Location,
         *,
+        orders: Iterable[Axes] | None = None,
         overwrite: bool = False,
         storage_options: StorageOptions = None,
         engine: Engine | None = None,
@@ -64,19 +68,34 @@ class OutputMethods(TensorCore):
 
         A tensor that was computed from that store keeps the store's commit ids. It raises ConflictError if the store
         has been updated since, as saving would undo those updates.
+
+        For each axis in `orders`, the store also keeps the entries sorted with that axis first, as `add_order` does.
+        An item may be a tuple of axes. By default a copy of a stored tensor has its orders, and so has a tensor that
+        is saved over the store that it was computed from.
+
+        Examples
+        --------
+        >>> t = te.asarray([[1, 0], [2, 3]]).with_labels(dims=["cell", "gene"])
+        >>> t.save("cells.tensor", orders=["gene"]).orders
+        ('gene',)
         """
         if store is None:
             raise TypeError("store is None. Give a path, a URL or a zarr store, or use persist().")
-        return self._keep(destination(store, storage_options, self._under(engine), overwrite))
+        place = destination(store, storage_options, self._under(engine), overwrite)
+        place.orders = orders_to_save(self, orders)
+        return self._keep(place)
 
     def persist(self, *, engine: Engine | None = None) -> Self:
         """Compute a lazy tensor once, into memory or scratch space. `te.persist` computes several together."""
-        if isinstance(self._node, Read):
-            return self if engine is None else type(self)(self._node, resolve_engine(engine), self._axes)
+        if self._lazy.is_deferred:
+            return type(self)(persisted([self._lazy], self._under(engine))[0], self._under(engine), self._axes)
+        if isinstance(node := self._node, Read):
+            node = node if (data := node.data.persisted()) is node.data else Read(data)
+            return self if engine is None and node is self._node else type(self)(node, self._under(engine), self._axes)
         return self._keep(Destination(self._under(engine)))
 
     def _computed(self, engine: Engine | None) -> TensorData:
-        node = self.persist(engine=engine)._node
+        node = self._like(self._node_under(engine)).persist(engine=engine)._node
         assert isinstance(node, Read)
         return node.data
 
@@ -94,25 +113,24 @@ class OutputMethods(TensorCore):
         with the labels as coordinates and the cells as the array ``value``, which is returned. With `overwrite` it
         may replace such a group.
         """
+        node = streamed(self._lazy, self._under(engine))
         if out is not None:
-            return write_out(self._node, self._axes, out, overwrite, storage_options, self._under(engine))
-        dense = (
-            np.full(self.shape, self.fill_value) if any(self.fill_value.tobytes()) else np.zeros(self.shape, self.dtype)
-        )
-        fill_array(self._node, range(self.ndim), dense, self._under(engine))
+            return write_out(node, self._axes, out, overwrite, storage_options, self._under(engine))
+        dense = np.full(self.shape, node.fill) if any(node.fill.tobytes()) else np.zeros(self.shape, self.dtype)
+        fill_array(node, range(self.ndim), dense, self._under(engine))
         return dense
 
     def to_scipy(self, *, engine: Engine | None = None) -> Any:
         """A ``scipy.sparse.coo_array``, in memory. The fill value must be zero."""
-        return scipy_output.to_coo(self, self._under(engine))
+        return scipy_output.to_coo(self._zero_filled(engine), self._under(engine))
 
     def tocsr(self, *, engine: Engine | None = None) -> Any:
         """A matrix as a ``scipy.sparse.csr_array``, in memory. For scanpy, use `to_anndata`."""
-        return scipy_output.to_compressed(self, self._under(engine)).tocsr()
+        return scipy_output.to_compressed(self._zero_filled(engine), self._under(engine)).tocsr()
 
     def tocsc(self, *, engine: Engine | None = None) -> Any:
         """A matrix as a ``scipy.sparse.csc_array``, in memory."""
-        return scipy_output.to_compressed(self, self._under(engine)).tocsc()
+        return scipy_output.to_compressed(self._zero_filled(engine), self._under(engine)).tocsc()
 
     def to_pandas(self, *, engine: Engine | None = None) -> Any:
         """Return all the cells of a 1-D tensor as a pandas Series, or those of a matrix as a DataFrame, in memory.
@@ -157,7 +175,7 @@ class OutputMethods(TensorCore):
 
         Its data is the lazy tensor, or with `dense` all the cells as a NumPy array, as plotting and pandas need.
         """
-        data = self.todense() if dense else self._like(self._node, labelling.unnamed(self.ndim))
+        data = self.todense() if dense else self._like(self._lazy, labelling.unnamed(self.ndim))
         return labelled.to_xarray(data, self._axes)
 
     def spy(
