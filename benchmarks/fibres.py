@@ -22,6 +22,7 @@ from benchmarks.harness import Contender, arguments, compare, workspace
 from benchmarks.stored import MEMORY, new_engine
 
 ENTRIES = 5e7
+WARM_UP = 200_000
 GROUPS = 20
 DAYS = 365
 EVENTS_PER_USER = 25
@@ -50,6 +51,8 @@ def write_table(data: Data) -> None:
 
 def prepare_counts(folder: Path, entries: int) -> Data:
     matrix = make.counts(entries / ENTRIES)
+    if entries <= WARM_UP:  # scanpy takes its time for each gene, however few the cells are.
+        matrix = matrix[:, :300]
     data = Data(folder, matrix.shape, matrix.nnz)
     scipy.sparse.save_npz(data / "matrix.npz", matrix, compressed=False)
     te.asarray(matrix).save(data / "tensor")
@@ -104,17 +107,22 @@ def in_anndata(data: Data) -> Any:
 
 
 def scanpy_tests(data: Data) -> Any:
-    """Run scanpy's test on columns, which is the layout in which it is fastest."""
+    """Run scanpy's test at its fastest: on columns, and without its correction for ties, which takes far longer."""
     import scanpy
 
     scanpy.settings.n_jobs, scanpy.settings.verbosity = floors.CORES, "error"
-    scanpy.tl.rank_genes_groups(cells := in_anndata(data), "cluster", method="wilcoxon", tie_correct=True)
+    scanpy.tl.rank_genes_groups(cells := in_anndata(data), "cluster", method="wilcoxon")
     return cells.uns["rank_genes_groups"]
 
 
 def scanpy_scores(result: Any, data: Data) -> Iterator[Any]:
+    """Give scanpy's scores the correction for ties that the engine's have."""
+    matrix, cells = in_anndata(data).X, data.shape[0]
+    columns = np.split(matrix.data, matrix.indptr[1:-1])
+    ties = (np.append(np.unique_counts(values).counts, cells - len(values)).astype(float) for values in columns)
+    factors = np.sqrt([1 - (each**3 - each).sum() / (cells**3 - cells) or 1 for each in ties])
     for group in result["names"].dtype.names:
-        yield (result["scores"][group][result["names"][group].astype(int).argsort()],)
+        yield (result["scores"][group][result["names"][group].astype(int).argsort()] / factors,)
 
 
 def stored_medians(t: Any) -> np.ndarray:
@@ -194,7 +202,7 @@ def main() -> None:
 
         @functools.cache
         def inputs(prepare: Callable[[Path, int], Data]) -> list[Data]:
-            sizes = {"small": 50_000, "full": options.entries}
+            sizes = {"small": WARM_UP, "full": options.entries}
             return [prepare(folder / prepare.__name__ / name, entries) for name, entries in sizes.items()]
 
         for title, prepare, contenders, tolerance in map(JOBS.get, options.jobs):

@@ -27,7 +27,7 @@ def _of_empty_fibre(operand: Operand, kernel: FibreKernel, is_everywhere: bool) 
     A kernel gives only the results that an entry reaches. So the fill value is stored at both ends, or everywhere.
     """
     fill, (*outer, length), engine = operand.node.fill, operand.node.shape, operand.engine
-    one = as_node(np.ones((1, 1), fill.dtype), engine)
+    one: Node = as_node(np.ones((1, 1), fill.dtype), engine)
     one = elementwise.with_fill(elementwise.apply(np.full_like, [one, fill], engine), fill)
     if is_everywhere or length < 3:
         cells = broadcast(one, (1, length))

@@ -68,7 +68,7 @@ class BaseTensor(FibreMethods, OutputMethods):
     def groupby(self, dim: int | str, by: Any) -> GroupBy[Self]:
         """Groups of an axis's positions, to reduce with ``sum``, ``mean``, ``var``, ``std``, ``min``, ``max`` or
         ``count_nonzero``. ``agg([...])`` gives a dict of several from one scan, and ``sizes`` counts the positions.
-        ``nansum``, ``nanmean`` and so on leave NaN out.
+        Groups also have ``median`` and ``quantile``. ``nansum``, ``nanmean`` and so on leave NaN out.
 
         `by` is an annotation's name, a list of such names, or an array or a 1-D tensor with a group for each position.
         The axis's own name groups equal labels. The axis keeps its name, and its labels become the sorted groups.
@@ -87,6 +87,8 @@ class BaseTensor(FibreMethods, OutputMethods):
         self, windows: Mapping[Any, int] | None = None, /, *, boundary: str = "exact", **named: int
     ) -> Coarsened[Self]:
         """Windows of neighbouring positions, given by axis as lengths, with the reductions of `groupby`.
+
+        They have no median or quantiles; for those, use `groupby`.
 
         Where the windows do not divide an axis, ``boundary="trim"`` leaves the rest out, and ``"pad"`` makes it a
         shorter window. A window's label is the mean of numbers or times, the hull of intervals, and else the first.

@@ -195,7 +195,7 @@ def test_a_function_of_rows_may_go_by_chance_and_sees_each_row_once(engine):
 
     result = te.asarray(COUNTS, engine=engine).map_rows(thinned, dtype="int32")
     seen.clear()
-    assert result.dtype == np.int32 and not (result[:, 1:] - result[:, 1:] * 1 + result[:, :1] * 0).todense().any()
+    assert (result[:, 1:] - result[:, :-1]).todense().dtype == np.int32
     assert sum(seen) == np.count_nonzero(COUNTS)
 
 
