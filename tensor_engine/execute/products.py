@@ -1,21 +1,40 @@
 """Entries times rows of a dense matrix that is held whole."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tensor_engine.execute.loading import Loaded
+from tensor_engine.execute.tiles import Traceable
 from tensor_engine.kernels import LazyModule
-from tensor_engine.model import Array, Block, Projection, batches, counting_sort, for_kernel
+from tensor_engine.model import (
+    Array,
+    Block,
+    Projection,
+    Tile,
+    Untraceable,
+    batches,
+    counting_sort,
+    filled_by,
+    for_kernel,
+    for_loop,
+    kernel_type,
+    look_up,
+    run_loop,
+)
 from tensor_engine.plan import Multiply
 from tensor_engine.runtime import Task, TaskShare
 
 _CACHED_BYTES = 2**20
 _GATHERED = 2**19  # entries; more are sorted too slowly
-_LANES = 8, 16, 32  # The kernel is compiled for each.
+_STRIP = 52  # columns, whose sums take 13 of AVX2's 16 registers
 
 _kernels = LazyModule("tensor_engine.kernels.products")
+_totals = LazyModule("tensor_engine.kernels.totals")
+_wide = LazyModule("tensor_engine.kernels.wide_products")
 
 
 def _matrix(get: Callable[[], Loaded]) -> Array:
@@ -25,29 +44,57 @@ def _matrix(get: Callable[[], Loaded]) -> Array:
 
 
 def _add_stretches(first: int, edges: Array, sources: Array, values: Array, matrix: Array, out: Array) -> None:
-    lanes = max((count for count in _LANES if count <= out.shape[1]), default=0)
-    if lanes and out.dtype == np.float64 and matrix.dtype.kind == "f":
-        _kernels.add_stretches_in_lanes(first, edges, sources, values, matrix, out, (0,) * lanes)
-    else:
+    """Add the products of the entries between each two edges to the rows of `out`, from `first` on."""
+    width = out.shape[1]
+    if width < 4 or out.dtype != np.float64 or matrix.dtype.kind != "f":
         _kernels.add_stretches(first, edges, sources, values, matrix, out)
+        return
+    strips = -(-width // _STRIP)
+    add, cells, totals = _wide.stretch_adder(-(-width // (4 * strips))), matrix.reshape(-1), out[first:].reshape(-1)
+    arrays = for_loop(edges), for_loop(sources), for_loop(values)
+    for start, stop in itertools.pairwise(width * strip // strips for strip in range(strips + 1)):
+        add(len(edges) - 1, *arrays, cells[start:], width, stop - start, totals[start:])
 
 
-def multiply(
-    action: Multiply, get: Callable[[], Loaded], dtype: np.dtype[Any], task: Task, blocks: Iterator[Block]
-) -> Iterator[Block]:
-    matrix = _matrix(get)
-    max_rows = task.batch(3 * matrix.shape[1] * dtype.itemsize)
-    for block in batches(blocks, batch := task.batch(64), batch // 8):
-        (keys, edges), rows = action.targets.stretches(block.keys), action.rows.keys(block.keys)
-        values = for_kernel(block.values, dtype)
-        for start in range(0, len(keys), max_rows):
-            some = edges[start : start + max_rows + 1]
-            out = np.zeros((len(some) - 1, matrix.shape[1]), dtype)
+@dataclass(frozen=True)
+class Multiplied(Traceable):
+    """Entries in the order of their targets, multiplied by rows of a matrix and added up for each target."""
+
+    action: Multiply
+    get: Callable[[], Loaded]
+    dtype: np.dtype[Any]
+
+    def _dotted(self, block: Block, matrix: Array) -> Block:
+        """Multiply by a matrix of one column. The result is a vector too."""
+        (keys, edges), rows = self.action.targets.stretches(block.keys), self.action.rows
+        values = for_loop(block.values.astype(kernel_type(block.values.dtype, self.dtype), copy=False))
+        # If the row is all that follows the target in a key, the loop finds it by a subtraction.
+        is_rest = rows.takes_last_axes and rows.target.cells == self.action.targets.group and block.keys.ndim == 1
+        group, places = (rows.target.cells, block.keys) if is_rest else (0, rows.keys(block.keys))
+        arguments = edges, for_loop(keys), group, for_loop(places), values, matrix
+        return Block(keys, filled_by(_totals.dot_stretches, keys, self.dtype, *arguments))
+
+    def trace(self, task: Task, block: Block) -> Block:
+        if (matrix := _matrix(self.get)).shape[1] > 1:
+            raise Untraceable
+        dotted: Any = self._dotted(block, matrix)
+        return Block(dotted.keys, dotted.values.as_rows())
+
+    def on_arrays(self, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+        matrix, action = _matrix(self.get), self.action
+        max_rows = task.batch(3 * matrix.shape[1] * self.dtype.itemsize)
+        for block in batches(blocks, batch := task.batch(64), batch // 8):
             if matrix.shape[1] == 1:
-                _kernels.dot_stretches(some, rows, values, matrix.reshape(-1), out.reshape(-1))
-            else:
+                dotted = self._dotted(block, matrix)
+                yield Block(dotted.keys, dotted.values[:, None])
+                continue
+            (keys, edges), rows = action.targets.stretches(block.keys), action.rows.keys(block.keys)
+            values = for_kernel(block.values, self.dtype)
+            for start in range(0, len(keys), max_rows):
+                some = edges[start : start + max_rows + 1]
+                out = np.zeros((len(some) - 1, matrix.shape[1]), self.dtype)
                 _add_stretches(0, some, rows, values, matrix, out)
-            yield Block(keys[start : start + max_rows], out)
+                yield Block(keys[start : start + max_rows], out)
 
 
 def _sorts_targets(out: Array) -> bool:
@@ -66,6 +113,13 @@ def scatter_products(
 ) -> None:
     """For entries in any order. No product is held, as each is added at once."""
     (out,), keys = totals, targets.keys(block.keys)
+    if out.shape[1] == 1:
+        factors = look_up(_matrix(get).reshape(-1), rows.keys(block.keys)).astype(out.dtype, copy=False)
+        products = factors * block.values.astype(out.dtype, copy=False)
+        run_loop(_totals.add_at, keys, for_loop(keys), products, 1, out, len(out), seen)
+        return
+    if isinstance(keys, Tile):
+        raise Untraceable
     entries = Block(rows.keys(block.keys), for_kernel(block.values, out.dtype))
     if _sorts_targets(out) and (counted := counting_sort(keys, entries)):
         entries, low, ends = counted
