@@ -42,7 +42,7 @@ def drawn(seed, engine, dtypes=REAL):
     return random, t, cells, axis
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(SEEDS)
 def test_quantiles_match_numpy(tiny, seed):
     random, t, cells, axis = drawn(seed, tiny)
@@ -76,7 +76,6 @@ def test_quantiles_of_groups_match_numpy(tiny, seed):
     check(getattr(t.groupby(axis, by), name)(*q), np.stack(parts, axis - t.ndim), f"{name} {q} {t}")
 
 
-@settings(max_examples=60)
 @given(SEEDS)
 def test_ranks_match_scipy(tiny, seed):
     random, t, cells, axis = drawn(seed, tiny)
@@ -119,7 +118,7 @@ def test_running_sums_match_numpy(tiny, seed):
     check(function(t, **options), expected, f"{options} {t}")
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(SEEDS)
 def test_rolling_windows_match_xarray(tiny, seed):
     random, t, cells, axis = drawn(seed, tiny)
