@@ -3,7 +3,7 @@
 from numpy import uint64
 
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import brief_kernel, inline, kernel
+from tensor_engine.kernels.jit import inline, kernel
 
 
 @inline
@@ -12,18 +12,6 @@ def _end(keys: Array, start: int, origin: uint64, group: uint64) -> int:
         while start + step <= len(keys) and uint64(keys[uint64(start + step - 1)]) - origin < group:
             start += step
     return start
-
-
-@brief_kernel
-def find(keys: Array, group: uint64, quotients: Array, edges: Array) -> int:
-    """Write the distinct quotients, and where each starts, followed by the end. Returns their number."""
-    count = stop = 0
-    while stop < len(keys):
-        edges[count] = stop
-        quotients[count] = quotient = uint64(keys[stop]) // group
-        count, stop = count + 1, _end(keys, stop, quotient * group, group)
-    edges[count] = stop
-    return count
 
 
 @kernel

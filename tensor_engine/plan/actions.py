@@ -79,6 +79,8 @@ class Apply(Blockwise):
     entry_bytes: int
     keeps_keys: bool = False
     growth: int = 1
+    #: Whether to try the function on tiles, as a step of the tile program that feeds it.
+    takes_tiles: bool = False
 
 
 @dataclass(eq=False)
@@ -218,6 +220,19 @@ class Spread(Action):
 
     source: KeySpace
     target: KeySpace
+
+
+@dataclass(eq=False)
+class FillTiles(Action):
+    """A sorted input, and in each other cell of `space` a function of loaded inputs, which have the `shapes`.
+
+    Cells that come out as `dropped` are left out, unless that is None.
+    """
+
+    space: KeySpace
+    evaluate: Callable[..., Array]
+    shapes: Sequence[tuple[int, ...]]
+    dropped: np.generic | None
 
 
 @dataclass(eq=False)
