@@ -92,7 +92,9 @@ class RunWriter:
 
     def _write(self) -> None:
         maker, task = self._maker, self._task
-        batch = long_batch(task, maker.schema) if maker.buckets else task.batch(sorting_bytes(maker.schema))
+        # Only entries with values are sorted a batch at a time, and such a batch has to stay in the cache.
+        is_sorted_first = maker.buckets or not (maker.sorts and maker.schema.columns)
+        batch = long_batch(task, maker.schema) if is_sorted_first else task.batch(sorting_bytes(maker.schema))
         batch = batch - batch % (self._target.block_length or 1) or batch  # Whole blocks are written without a copy.
         if maker.sorts:
             task.counts["runs"] += 1

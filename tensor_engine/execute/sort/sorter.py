@@ -44,6 +44,7 @@ _FEW_RUNS = 8
 _SAMPLED_PARTITIONS = 8
 _BLOCK_BYTES = 2**12, 2**19  # the least and the most in a run's block
 _REQUEST_BYTES = 2**22
+_DECODING_BYTES = 2**22  # with which a list decodes as many blocks at once as it ever does
 _FAN_IN = 256, 512  # what block sizes allow for when the input's size is unknown, and the most in any case
 _FIRST_RUNS = 16  # of an input of unknown size, which may be all there are, have longer blocks
 _MIN_FAN_IN = 12  # Very short blocks cost more than another pass does, as long as a merge takes this many runs.
@@ -195,8 +196,11 @@ class Sorter:
         return max(1, min(left, _REQUEST_BYTES)) if self._job.scheduler.min_read else 0
 
     def _merged(self, runs: Sequence[BlockList], depth: int, is_last: bool = False) -> Scan:
-        ahead = self.request_bytes(depth + sum(self._cursors(runs)) - len(runs), is_last)
-        lists = [BlockList(self._schema, run.parts, ahead=ahead) for run in runs]
+        cursors = depth + sum(self._cursors(runs)) - len(runs)
+        ahead = self.request_bytes(cursors, is_last)
+        # A merge of few runs has room to decode several blocks of each at once, which saves steps in Python.
+        room = _DECODING_BYTES * (not ahead and cursors * _DECODING_BYTES <= self._cursor_bytes)
+        lists = [BlockList(self._schema, run.parts, ahead=ahead, room=room) for run in runs]
         return Merged(self._schema, lists, self._combine, depth, self._group)
 
     def _make_runs(self, partitions: Iterable[Blocks], phase: str) -> Iterator[BlockList]:

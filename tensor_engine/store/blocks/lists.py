@@ -14,13 +14,20 @@ from tensor_engine.store.blocks.scan import Scan
 class BlockList(Scan):
     """Parts in order, or a key range of them. A list that is not sorted can only be read whole.
 
-    `ahead` is memory for reading it in long requests, beside what a task has for any list.
+    `ahead` is memory for reading it in long requests, beside what a task has for any list. `room` is memory
+    for decoding several blocks at once, if that is more than the list's part of what a task has for it.
     """
 
     def __init__(
-        self, schema: Schema, parts: Iterable[Part], low: int = 0, high: int | None = None, ahead: int = 0
+        self,
+        schema: Schema,
+        parts: Iterable[Part],
+        low: int = 0,
+        high: int | None = None,
+        ahead: int = 0,
+        room: int = 0,
     ) -> None:
-        self.schema, self.parts, self._ahead = schema, tuple(parts), ahead
+        self.schema, self.parts, self._ahead, self._room = schema, tuple(parts), ahead, room
         self._low, self._high = low, high
         self.first = max(low, self.parts[0].first) if self.parts else low
 
@@ -35,9 +42,8 @@ class BlockList(Scan):
 
     @property
     def memory(self) -> int:
-        return (
-            self.free_grain and self.free_grain * self.schema.entry_bytes + self._ahead // 2
-        )  # Merges count it twice.
+        # Merges count it twice.
+        return self.free_grain and max(self.free_grain * self.schema.entry_bytes + self._ahead // 2, self._room // 2)
 
     @property
     def last(self) -> int:
@@ -49,7 +55,7 @@ class BlockList(Scan):
             yield from part.read(self._low, self._high, room, self._ahead)
 
     def read(self, task: Task) -> Iterator[Block]:
-        room = TaskShare.BLOCK.of(task.memory) // task.readers
+        room = max(TaskShare.BLOCK.of(task.memory) // task.readers, self._room)
         for block in batches(self.blocks(room), task.batch(2 * self.schema.entry_bytes)):
             task.checkpoint()
             yield block
@@ -64,9 +70,8 @@ class BlockList(Scan):
         high = min((bound for bound in (high, self._high) if bound is not None), default=None)
         start = bisect.bisect_left(self.parts, low, key=attrgetter("last"))
         stop = None if high is None else bisect.bisect_left(self.parts, high, key=attrgetter("first"))
-        return BlockList(
-            self.schema, self.parts[start:stop] if high is None or low < high else (), low, high, self._ahead
-        )
+        parts = self.parts[start:stop] if high is None or low < high else ()
+        return BlockList(self.schema, parts, low, high, self._ahead, self._room)
 
     def first_keys(self, grain: int) -> Iterator[tuple[int, int]]:
         for part in self.parts:

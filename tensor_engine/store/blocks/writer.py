@@ -9,7 +9,7 @@ from operator import attrgetter
 
 import numpy as np
 
-from tensor_engine.model import Block, Schema, batches, concatenate
+from tensor_engine.model import Block, Schema, batches
 from tensor_engine.runtime import Job, Lifetime, ScratchDir, Spiller, Task, TaskShare
 from tensor_engine.storage import Storage, Upload, checksum
 from tensor_engine.store.blocks.codec import Chunk, Encoder
@@ -21,6 +21,7 @@ from tensor_engine.store.manifest import PART_FORMAT
 
 _BLOCK_ENTRIES = 2**15
 _BLOCK_BYTES = 2**19
+_BATCH_ENTRIES = 2**19  # that are encoded at once, so that the steps in Python take little of the time
 _PART_BLOCKS = 512  # keeps a part's index small enough to read for one block
 _PART_OVERHEAD = 600  # bytes of Python objects around a part in memory
 
@@ -69,7 +70,9 @@ def write_list(task: Task, blocks: Iterable[Block], schema: Schema, target: Targ
             parts.append(MemoryPart(block.owned(), reservation))
             del block
     files = PartLayout(schema, PART_FORMAT if isinstance(target.place, Storage) else SCRATCH)
-    waiting = _WholeBlocks(rest, length, max(1, TaskShare.OUTPUT.of(task.memory) // (2 * length * schema.entry_bytes)))
+    # The entries that are encoded at once and their encoded bytes share the room for data in flight.
+    batch = min(_BATCH_ENTRIES, TaskShare.BLOCK.of(task.memory) // (2 * schema.entry_bytes))
+    waiting = _WholeBlocks(rest, schema, length, max(1, batch // length))
     while waiting.has_more():
         parts.append(_write_part(task, waiting, files, target))
     return BlockList(schema, parts)
@@ -78,9 +81,10 @@ def write_list(task: Task, blocks: Iterable[Block], schema: Schema, target: Targ
 class _WholeBlocks:
     """Hands out entries as up to `maximum` blocks of `length` at a time. Only the very last block is shorter."""
 
-    def __init__(self, batches: Iterator[Block], length: int, maximum: int) -> None:
-        self._batches, self.length, self._maximum = filter(len, batches), length, maximum
+    def __init__(self, batches: Iterator[Block], schema: Schema, length: int, maximum: int) -> None:
+        self._batches, self._schema, self.length, self._maximum = filter(len, batches), schema, length, maximum
         self._rest: Block | None = None
+        self._buffer: Block | None = None
 
     def has_more(self) -> bool:
         self._rest = self._rest or next(self._batches, None)
@@ -93,16 +97,28 @@ class _WholeBlocks:
         return rest[:count] if self._rest else rest
 
     def take(self, blocks: int) -> Block:
-        """Return at least one block and at most `blocks`. Only a block that lies in several batches is copied."""
-        if whole := min(len(self._rest or ()) // self.length, blocks, self._maximum):
-            return self._cut(whole * self.length)
-        pieces, missing = [], self.length
-        while missing and self.has_more():
-            pieces.append(self._cut(missing))
-            missing -= len(pieces[-1])
-            if missing:  # A view would keep its whole batch alive while the next is made.
-                pieces[-1] = pieces[-1].owned()
-        return pieces[0] if len(pieces) == 1 else concatenate(pieces)
+        """Return at most so many blocks, which last until the next call. There must be some.
+
+        Short batches are gathered in a buffer. Long ones are not copied, except for the blocks at their ends.
+        """
+        wanted, filled = min(blocks, self._maximum) * self.length, 0
+        while filled < wanted and self.has_more():
+            count = min(len(self._rest or ()), wanted - filled)
+            if 2 * len(self._rest or ()) >= max(wanted, 2 * self.length):
+                if not filled:
+                    return self._cut(count - count % self.length)
+                if not (count := -filled % self.length):
+                    break
+            self._buffer = self._buffer or self._schema.empty(self._maximum * self.length)
+            self._copy(self._cut(count), self._buffer[filled : filled + count])
+            filled += count
+        assert self._buffer
+        return self._buffer[:filled]
+
+    @staticmethod
+    def _copy(source: Block, target: Block) -> None:
+        for array, place in zip(source.arrays, target.arrays, strict=True):
+            place[...] = array
 
 
 def _write_part(task: Task, waiting: _WholeBlocks, files: PartLayout, target: Target) -> StoredPart:
@@ -110,30 +126,30 @@ def _write_part(task: Task, waiting: _WholeBlocks, files: PartLayout, target: Ta
     place = target.place or task.scratch
     storage = place.storage() if isinstance(place, ScratchDir) else place
     name = target.folder + uuid.uuid4().hex
-    block = waiting.take(1)
-    length, first, words = len(block), block.first, files.schema.words
+    length, words = waiting.length, files.schema.words
     max_blocks = max(1, min(_PART_BLOCKS, target.part_length // length))
     if target.block_length:  # it is for reading many lists at once, each with its part's index beside its block
         max_blocks = min(max_blocks, max(32, length * files.schema.entry_bytes // (40 * files.index_width)))
     encoders = {position: Encoder(not position, files.format != SCRATCH, length) for position in files.chunk_files}
     uploads: dict[str, Upload] = {}
     rows: list[list[int]] = []
-    count = written = 0
+    count = written = first = last = 0
     try:
         for file in dict.fromkeys(files.chunk_files.values()):
             uploads[file] = storage.upload(name + file)
             uploads[file].room = TaskShare.OUTPUT.of(task.memory)
-        while True:
+        while len(rows) < max_blocks and waiting.has_more():
             task.checkpoint()
-            new_rows = _write_blocks(block, length, files, encoders, uploads)
-            rows, count, last = rows + new_rows, count + len(block), block.last
-            written += sum(sum(row[2 * words :: 2]) for row in new_rows)
-            del block
-            is_full = storage.buffers_uploads and written > TaskShare.OUTPUT.of(task.memory)
-            if is_full or len(rows) == max_blocks or not waiting.has_more():
-                break
             # An upload that is held in memory ends after the same block, however the entries were cut into batches.
             block = waiting.take(1 if storage.buffers_uploads else max_blocks - len(rows))
+            new_rows = _write_blocks(block, length, files, encoders, uploads)
+            first, last = first if rows else block.first, block.last
+            rows, count = rows + new_rows, count + len(block)
+            written += sum(sum(row[2 * words :: 2]) for row in new_rows)
+            del block
+            if storage.buffers_uploads and written > TaskShare.OUTPUT.of(task.memory):
+                break
+        length = min(length, count)
         index_rows = np.array(rows, "<u8")
         index = index_rows.tobytes()
         if files.format == SCRATCH:
