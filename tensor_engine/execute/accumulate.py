@@ -49,8 +49,9 @@ class Accumulator:
             seen = self._seen[start : start + step]
             for total in self._totals:
                 seen |= total[0].size == 1 and total[start : start + step].reshape(-1) != 0
-            if len(rows := start + np.flatnonzero(seen)):
-                yield Block(rows.astype(self._schema.fields[0].dtype), *(total[rows] for total in self._totals))
+            if len(rows := seen.nonzero()[0]):
+                keys = np.add(rows, start, dtype=self._schema.fields[0].dtype, casting="unsafe")
+                yield Block(keys, *(total[start:].take(rows, axis=0, mode="clip") for total in self._totals))
 
     def finish(self) -> list[BlockList]:
         if self._waiting:

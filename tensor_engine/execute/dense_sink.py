@@ -33,7 +33,10 @@ def fill_array(node: Node, order: Sequence[int], out: Array, engine: Engine) -> 
         space, rest = KeySpace(node.shape[:axes] or [1]), node.shape[axes:]
         view = out.transpose(inverse(order)) if axes else out.transpose(inverse(order))[None]
         for block in batches(blocks, job.local_task().batch(8 * axes + 16 * math.prod(rest))):
-            view[tuple(space.decode(block.keys, by_axis=True))] = block.values.reshape(-1, *rest)
+            if view.flags.c_contiguous and block.keys.ndim == 1:  # The keys are the positions then.
+                view.reshape(-1, *rest)[block.keys.astype(np.intp)] = block.values.reshape(-1, *rest)
+            else:
+                view[tuple(space.decode(block.keys, by_axis=True))] = block.values.reshape(-1, *rest)
 
 
 def write_array(node: Node, order: Sequence[int], out: Any, engine: Engine) -> None:

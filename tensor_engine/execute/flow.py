@@ -5,11 +5,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from tensor_engine.execute.tiles import Traceable, transformed
 from tensor_engine.model import Block, Schema
-from tensor_engine.runtime import MIN_PARTITION, Job, TaskShare, grouped, partition_size
-from tensor_engine.store import Blocks, Scan, Transform, cut, deliver
+from tensor_engine.runtime import MIN_PARTITION, Job, Task, TaskShare, grouped, partition_size
+from tensor_engine.store import Blocks, Scan, ScanReader, Transform, cut, deliver
 
 _SHORT_PARTITION = 2**23
+
+
+def _read_in_tiles(scan: Scan, transform: Transform, task: Task) -> Iterator[Block]:
+    """Read a scan through a transform, in one tile program with the transforms that the scan has itself."""
+    inner, transforms = scan.unwrapped()
+    return transformed(task, [*transforms, transform], inner)
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,10 @@ class Flow:
         """`transform` makes up to `growth` entries of each."""
 
         def changed(partition: Blocks) -> Blocks:
-            return replace(partition, count=partition.count * growth).then(transform)
+            partition = replace(partition, count=partition.count * growth)
+            if isinstance(transform, Traceable) and isinstance(partition.read, ScanReader):
+                return replace(partition, read=partial(_read_in_tiles, partition.read.scan, transform))
+            return partition.then(transform)
 
         count = None if self.count is None else self.count * growth
         return Flow(lambda length: map(changed, self.partitions(max(1, length // growth))), count)

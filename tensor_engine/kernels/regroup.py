@@ -7,33 +7,56 @@ from numba import int64, uint64
 
 from tensor_engine.kernels import Array
 from tensor_engine.kernels.jit import inline, kernel
+from tensor_engine.kernels.loops import Loop, Pointer, after
 
+_STEP = 16  # keys that vector instructions take at once
 _1, _6, _63 = map(uint64, (1, 6, 63))
 
 
-@kernel
-def renumber(keys: Array, numbers: Array, count: Any, inner: Any, result: Array, kept: Array) -> None:
-    """For an axis with `inner` cells after it, whose `numbers` are below `count`, or -1 for positions that go.
+@inline
+def _all_within(keys: Pointer, low: int, span: int) -> bool:
+    """Return whether the next few keys, which may come in any order, all lie in one range."""
+    if uint64(int64(keys[_STEP - 1]) - low) >= uint64(span):
+        return False
+    outside = 0
+    for i in range(_STEP):
+        outside |= (int64(keys[i]) - low) | (low + span - 1 - int64(keys[i]))
+    return outside >= 0
 
-    Keys that lie near the one before need no division.
+
+@Loop
+def renumber(
+    length: Pointer, keys: Pointer, numbers: Pointer, size: int, count: int, inner: int, result: Pointer, kept: Pointer
+) -> None:
+    """Give the keys new positions on an axis of `size`, which has `inner` cells after it.
+
+    The `numbers` are below `count`, or -1 for positions that go. Keys that lie near the one before need no division.
     """
-    size, low, length, new, is_kept = uint64(len(numbers)), uint64(0), uint64(0), uint64(0), True
-    count, inner = uint64(count), uint64(inner)
+    total, low, span, new = length[0], 0, 0, 0
     if inner == 1:
-        for i in range(len(keys)):
-            if uint64(keys[i]) - low >= length:
-                outer = uint64(keys[i]) // size
-                low, length, new = outer * size, size, outer * count
-            number = int64(numbers[uint64(keys[i]) - low])
-            result[i], kept[i] = new + uint64(number), number >= 0
+        for i in range(total):
+            if uint64(int64(keys[i]) - low) >= uint64(span):
+                outer = int64(uint64(keys[i]) // uint64(size))
+                low, span, new = outer * size, size, outer * count
+            number = int64(numbers[int64(keys[i]) - low])
+            result[i], kept[i] = new + number, number >= 0
         return
-    for i in range(len(keys)):
-        if uint64(keys[i]) - low >= length:
-            row = uint64(keys[i]) // inner
-            outer = row // size
-            number = int64(numbers[row - outer * size])
-            low, length, new, is_kept = row * inner, inner, (outer * count + uint64(number)) * inner, number >= 0
-        result[i], kept[i] = new + (uint64(keys[i]) - low), is_kept
+    start = 0
+    while start < total:
+        row = int64(uint64(keys[start]) // uint64(inner))
+        outer = int64(uint64(row) // uint64(size))
+        number, low, stop = int64(numbers[row - outer * size]), row * inner, start
+        offset = (outer * count + number) * inner - low
+        while stop + _STEP <= total and _all_within(after(keys, stop), low, inner):
+            for i in range(_STEP):
+                result[stop + i] = int64(keys[stop + i]) + offset
+            for i in range(_STEP):
+                kept[stop + i] = number >= 0
+            stop += _STEP
+        while stop < total and uint64(int64(keys[stop]) - low) < uint64(inner):
+            result[stop], kept[stop] = int64(keys[stop]) + offset, number >= 0
+            stop += 1
+        start = stop
 
 
 @inline

@@ -12,6 +12,7 @@ from tensor_engine.model.aggregators import MakeAggregator
 from tensor_engine.model.block import Block
 from tensor_engine.model.sorting import stable_order, take
 from tensor_engine.model.space import KeySpace
+from tensor_engine.model.tiles import Tile, Untraceable, for_loop, new_column, run_loop
 
 #: By axis: the new number of each position, or -1 if it goes. An integer stands for windows of that many positions.
 Numbering: TypeAlias = Mapping[int, Array | int]
@@ -21,16 +22,21 @@ _kernels = LazyModule("tensor_engine.kernels.regroup")
 
 
 def renumbered(source: KeySpace, target: KeySpace, numbering: Numbering, block: Block) -> Block:
-    """Return the entries with the keys that they have in `target`, without those whose position goes."""
+    """Return the entries of arrays or tiles with their keys in `target`, without those whose position goes."""
     if len(numbering) == 1 and max(source.cells, target.cells) < 2**63:
         ((axis, numbers),) = numbering.items()
         # The kernel takes the rest of each key over as it is, so only the first axis may change its size as well.
         others_stay = all(source.shape[at] == target.shape[at] for at in range(1, source.ndim) if at != axis)
         if isinstance(numbers, np.ndarray) and others_stay:
-            keys, kept = np.empty(len(block), target.dtype), np.empty(len(block), bool)
-            inner = math.prod(source.shape[axis + 1 :])
-            _kernels.renumber(np.ascontiguousarray(block.keys), numbers, target.shape[axis], inner, keys, kept)
-            return Block(keys, *block.columns).where(kept)
+            keys, kept = new_column(block.keys, target.dtype), new_column(block.keys, bool)
+            sizes = len(numbers), target.shape[axis], math.prod(source.shape[axis + 1 :])
+            run_loop(_kernels.renumber, keys, for_loop(block.keys), for_loop(numbers), *sizes, keys, kept)
+            if not isinstance(kept, Tile):
+                return Block(keys, *block.columns).where(kept)
+            arrays = [keys, *block.columns]
+            return Block(*(kept.select(arrays) if numbers.min(initial=0) < 0 else arrays))
+    if isinstance(block.keys, Tile):
+        raise Untraceable
     coords = source.decode(block.keys, by_axis=True)
     for axis, numbers in numbering.items():
         coords[axis] = numbers[coords[axis]] if isinstance(numbers, np.ndarray) else coords[axis] // numbers

@@ -35,7 +35,7 @@ def test_renumbering_matches_coordinates_while_other_axes_grow(shape, data):
 @pytest.mark.parametrize("shape", [shape for shape in SHAPES if min(shape) < 9], ids=str)
 @pytest.mark.parametrize("more", [0, 1])
 def test_renumbering_one_axis_at_the_limits_of_each_key_width(monkeypatch, shape, more):
-    calls, random = counting(monkeypatch, regrouping._kernels, "renumber"), np.random.default_rng(more)
+    calls, random = counting(monkeypatch, regrouping, "run_loop"), np.random.default_rng(more)
     axis, cells = int(np.argmin(shape)), some_cells(random, shape, 40)
     target = [size + more * (each == axis) for each, size in enumerate(shape)]
     numbers = random.permutation(np.arange(-1, target[axis], dtype=np.int32))[: shape[axis]]

@@ -136,7 +136,7 @@ def rekeyed(entries: Operator, space: KeySpace, axes: Sequence[int]) -> tuple[Op
     """The entries of a space with its axes in another order, and the space that their keys are then of."""
     projection = Projection(space, axes)
     if not projection.keeps_order:
-        given, action = entries, Apply(projection, projection.entry_bytes)
+        given, action = entries, Apply(projection, projection.entry_bytes, takes_tiles=True)
         entries = Operator(action, f"transpose {tuple(axes)}", [given], is_ordered=False)
         entries.is_exact, entries.ordered_within = given.is_exact, projection.ordered_within if given.is_ordered else 1
         entries.groups = projection.target.cells // entries.ordered_within

@@ -83,7 +83,7 @@ def lower_group_reduce(context: Lowering, node: GroupReduce, entries: Operator) 
         totals = context.combined(lifted, node.space.cells, aggregator)
     else:
         facts["schema"] = Schema.of(node.space, *entries.schema.columns)
-        values = Operator(Apply(renumber, entry_bytes), "key by group", [entries], **facts)
+        values = Operator(Apply(renumber, entry_bytes, takes_tiles=True), "key by group", [entries], **facts)
         totals = context.accumulated(values, node.space, aggregator, label)
     if type(aggregator) is Sum and node.input.fill == 0:  # The size of a group makes no difference.
         return finished(totals, aggregator, node.schema)
