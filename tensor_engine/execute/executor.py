@@ -266,9 +266,9 @@ class Executor:
                 sorter = self._sorter(stage, combine, action.count * LONGEST_SCAN, capacity=LONGEST_SCAN)
                 return multiply_by_panels(job, action, [entries, *self._operands(stage)], schema, sorter)
             case Sort():
-                sorter = self._sorter(
-                    stage, action.combine, flow.count, plain=isinstance(source, Ingest) and source.intake.is_plain
-                )
+                is_stored = action.groups > 0 and isinstance(stage.inputs[0].inputs[0].action, ReadData)
+                is_plain = is_stored or (isinstance(source, Ingest) and source.intake.is_plain)
+                sorter = self._sorter(stage, action.combine, flow.count, plain=is_plain)
                 return sorter.sort(flow.partitions(sorter.run_length))
             case Route():
                 job.counts["passes"] += 1

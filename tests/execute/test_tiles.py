@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 
 import tensor_engine as te
 from tensor_engine.execute.tiles import TileRunner
-from tensor_engine.model import Block, vectorized
+from tensor_engine.model import Block, Tile, vectorized
 from tensor_engine.runtime import Task
 from tensor_engine.store import Packed
 from tensor_engine.store.blocks import writer
+from tests.plan.plans import counting
 
 TYPES = ["?", "i1", "u2", "i4", "i8", "u8", "f4", "f8"]
 BINARY = [np.add, np.subtract, np.multiply, np.divide, np.floor_divide, np.remainder, np.maximum, np.fmin, np.less]
@@ -128,3 +129,17 @@ def test_a_long_list_of_steps_uses_its_tiles_again(stores):
     for _ in range(40):
         t, cells = t * 1.01 + t, cells * 1.01 + cells
     np.testing.assert_array_equal(t.todense(), cells)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("has_missing", [False, True])
+def test_groups_are_numbered_in_the_program_that_reads_them(scratch, monkeypatch, axis, has_missing):
+    random = np.random.default_rng(0)
+    cells, groups = random.poisson(0.5, (300, 300)).astype("f4"), random.integers(0, 4, 300).astype(float)
+    groups[groups == 3] = np.nan if has_missing else 0
+    with te.Engine(memory="256MiB", scratch=scratch, workers=2) as engine:
+        te.asarray(cells, engine=engine).save(scratch / "t")
+        runs = counting(monkeypatch, Tile, "select") if has_missing else counting(monkeypatch, TileRunner, "read")
+        found = te.open(scratch / "t", engine=engine).groupby(axis, groups).sum().todense()
+    expected = np.stack([cells.compress(groups == group, axis).sum(axis) for group in range(3)], axis)
+    assert runs and found.tolist() == expected.tolist()

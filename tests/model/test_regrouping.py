@@ -56,3 +56,16 @@ def test_sorting_within_rows_matches_numpy_up_to_the_last_key(monkeypatch, dtype
     found = sorted_within(Block(keys, np.arange(len(keys))), width)
     assert pairs_of([found]) == sorted(zip(keys.tolist(), range(len(keys)), strict=True))
     assert bool(calls) == (width < 2**20)
+
+
+@given(st.integers(0, 99), st.booleans())
+def test_renumbering_long_rows_whose_keys_come_in_any_order(seed, is_shuffled):
+    random, space = np.random.default_rng(seed), KeySpace((6, 90))
+    keys, numbers = np.flatnonzero(random.random(540) < 0.7).astype("u4"), random.integers(-1, 3, 6)
+    if is_shuffled:
+        places = random.integers(0, len(keys), 8)
+        keys[places] = keys[places[::-1]]
+    found = renumbered(space, KeySpace((3, 90)), {0: numbers}, Block(keys, keys))
+    kept = keys[numbers[keys // 90] >= 0]
+    assert found.values.tolist() == kept.tolist()
+    assert found.keys.tolist() == (numbers[kept // 90] * 90 + kept % 90).tolist()

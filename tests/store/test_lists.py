@@ -12,6 +12,7 @@ from tensor_engine.model.block import Block, Field, Schema, batches, concatenate
 from tensor_engine.model.space import KeySpace
 from tensor_engine.runtime.budget import Lifetime
 from tensor_engine.runtime.job import Job
+from tensor_engine.store.blocks import writer
 from tensor_engine.store.blocks.align import aligned
 from tensor_engine.store.blocks.parts import MemoryPart, StoredPart
 from tensor_engine.store.blocks.scan import cut
@@ -129,3 +130,18 @@ def test_two_blocks_of_one_file_swapped(task):
     path.write_bytes(data[end // 2 : end] + data[: end // 2] + data[end:])
     with pytest.raises(te.CorruptionError, match="block 0"):
         list(written.read(task))
+
+
+@given(
+    st.lists(st.sampled_from([0, 1, 7, 10, 11, 25, 40, 130]), min_size=1, max_size=12), st.sampled_from([10, 60, 10**6])
+)
+def test_a_list_is_the_same_however_its_entries_were_cut(engine, monkeypatch, lengths, part_length):
+    monkeypatch.setattr(writer, "_BATCH_ENTRIES", 40)
+    keys = np.arange(sum(lengths), dtype="u4") ** 2
+    whole, schema = Block(keys, keys.astype("f4")), Schema((Field(keys.dtype), Field(np.dtype("f4"))))
+    pieces = [whole[start:stop] for start, stop in itertools.pairwise([0, *itertools.accumulate(lengths)])]
+    with Job(engine) as job:
+        target = Target(None, block_length=10, part_length=part_length)
+        cut, uncut = (write_list(job.local_task(), each, schema, target) for each in (pieces, [whole]))
+        assert [part.identity() for part in cut.parts] == [part.identity() for part in uncut.parts]
+        assert [key for block in cut.blocks() for key in block.keys.tolist()] == keys.tolist()

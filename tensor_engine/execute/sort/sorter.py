@@ -40,6 +40,7 @@ _BATCHES_BYTES = 2**25  # the least that is left for reading input and writing a
 # A run of the first length sorts fastest, and is used while that makes few runs. A sort longer than the second
 # could not be interrupted promptly.
 _RUN_LENGTH = 2**21, 2**24
+_BUCKETED_RUN = 2**26  # the longest run of a transpose, which is sorted a batch at a time
 _FEW_RUNS = 8
 _SAMPLED_PARTITIONS = 8
 _BLOCK_BYTES = 2**12, 2**19  # the least and the most in a run's block
@@ -118,7 +119,8 @@ class Sorter:
         room = max(TaskShare.COLLECTED.of(job.memory), plain * (job.memory - in_flight))
         self._capacity = max(1, min(longest, room // run_bytes(schema)) if capacity is None else capacity)
         room = room if capacity is None else capacity * run_bytes(schema)
-        self._buckets = BucketLayout.within(room, schema, ordered_within, groups, min(longest, count or longest))
+        longest = min(max(longest, (count or 0) // _FEW_RUNS), count or longest, _BUCKETED_RUN)
+        self._buckets = BucketLayout.within(room, schema, ordered_within, groups, longest)
         if self._buckets:
             assert combine is None, "The entries of a transposed tensor have distinct keys."
             self._capacity = self._buckets.capacity
