@@ -45,9 +45,10 @@ class _Constants(Fingerprints):
         return type(value).__qualname__, value.checksum if isinstance(value, Immutable) else self._content(value)
 
 
-def node_fingerprint(*values: Any) -> str:
+def node_fingerprint(kind: type, parameters: tuple[Any, ...], inputs: list[str]) -> str:
     """Return the fingerprint of constants. Anything else, such as a caller's function, makes it unique."""
     try:
-        return _Constants().checksum(values)
+        # Sources are never constant and tend to come last, so starting from the end often saves describing the rest.
+        return _Constants().checksum((kind.__module__, kind.__qualname__, parameters[::-1], inputs))
     except NotFingerprintable:
         return uuid.uuid4().hex
