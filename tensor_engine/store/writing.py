@@ -220,10 +220,9 @@ class Draft:
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         # The sort for an order reads the new layer, and takes a file that vacuum has removed for a damaged one.
-        is_gone = isinstance(error, FileNotFoundError) or (
-            isinstance(error, CorruptionError) and "missing" in str(error)
-        )
-        if self._kept and self._kept.fingerprint and not (isinstance(error, ConflictError | FileNotFoundError)):
+        is_missing = isinstance(error, CorruptionError) and self._name in str(error) and "is missing" in str(error)
+        is_gone = is_missing or isinstance(error, FileNotFoundError)
+        if self._kept and self._kept.fingerprint and not (is_gone or isinstance(error, ConflictError)):
             return
         if error is not None and not self._may_be_published:
             self._job.stop()

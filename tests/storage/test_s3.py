@@ -49,6 +49,13 @@ def test_the_life_of_a_store_under_5xx_replies(s3, engine):
         tensor.save(f"{s3.url}/a", **options)
 
 
+def test_a_store_with_a_further_order(s3, engine):
+    options = {"storage_options": s3.options, "engine": engine}
+    tensor = te.asarray([[1, 2], [3, 0]]).save(s3.url, orders=[1], **options).append([[1, 1]], [4])
+    te.verify(s3.url, **options)
+    assert tensor[:, 1].todense().tolist() == [2, 4]
+
+
 def test_a_commit_whose_reply_is_lost_has_won(s3, engine):
     tensor = te.from_coords([0], [1], 2, store=s3.url, storage_options=s3.options, engine=engine)
     lost = ["after"]
