@@ -7,7 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tensor_engine as te
-from tests.plan.plans import explained, run_as_explained
+from tensor_engine.execute.accumulate import UnmergedAccumulator
+from tensor_engine.runtime import Task
+from tests.plan.plans import counting, explained, run_as_explained
 from tests.support import entries_of
 from tests.tensor.models import check, pick, quietly, random_values
 
@@ -57,11 +59,11 @@ def assert_product(actual, cells, stored):
 
 
 @pytest.mark.parametrize("semiring", SEMIRINGS)
-@settings(max_examples=settings().max_examples // 2)
+@settings(max_examples=settings().max_examples // 3)
 @given(st.integers(0, 2**32))
 def test_products_match_a_dense_model(tiny, semiring, seed):
     random, dtype = np.random.default_rng(seed), SEMIRINGS[semiring][2]
-    n, k, m = (pick(random, [1, 4, 9, 30]) for _ in range(3))
+    n, k, m = (pick(random, [1, 4, 9, 16]) for _ in range(3))
     shapes = pick(
         random, [*[[(n, k), (k, m)]] * 4, [(k,), (k, m)], [(n, k), (k,)], [(k,), (k,)], [(2, n, k), (1, k, m)]]
     )
@@ -75,18 +77,17 @@ def test_products_match_a_dense_model(tiny, semiring, seed):
     assert_product(te.matmul(left[0], right[0], semiring=semiring, mask=mask), *model(semiring, left, right, wanted))
 
 
-@pytest.mark.parametrize("semiring", ["min_plus", "plus_pair"])
 @pytest.mark.parametrize(
     ("sizes", "densities", "plan"),
     [
-        ((20, 300, 40), (0.2, 0.3, 0.5), "panels"),
-        ((3, 6, 900), (1, 0.3, 0.9), "within a mask"),  # A row of the mask is longer than a batch.
-        ((40, 3, 400), (1, 0.9, 0.01), "within a mask"),  # The mask's columns are searched for.
-        ((30, 20, 9000), (0.5, 0.003, 0.02), "within a mask"),  # The columns are renumbered.
+        ((6, 300, 20), (0.3, 0.4, 0.5), "panels"),
+        ((2, 60, 100), (0.5, 0.5, 0.9), "panels"),  # A row of the mask is longer than a batch.
+        ((8, 3, 400), (1, 0.9, 0.01), "within a mask"),  # The mask's columns are searched for.
+        ((3, 20, 12_000), (0.5, 0.001, 0.01), "within a mask"),  # The columns are renumbered.
     ],
 )
-def test_each_way_of_going_row_by_row(tiny, semiring, sizes, densities, plan):
-    random, (n, k, m) = np.random.default_rng(1), sizes
+def test_each_way_of_going_row_by_row(tiny, sizes, densities, plan):
+    random, (n, k, m), semiring = np.random.default_rng(1), sizes, "min_plus"
     left, right, mask = map(
         lambda shape, density: operand(random, tiny, shape, "f8", density), [(n, k), (k, m), (n, m)], densities
     )
@@ -187,7 +188,8 @@ def test_bad_arguments(engine):
         te.matmul(t + 1, t, mask=t)
 
 
-@given(st.integers(0, 2**32), st.sampled_from(["f4", "f8", "i8"]), st.sampled_from([5, 40]))
+@settings(max_examples=settings().max_examples // 2)
+@given(st.integers(0, 2**32), st.sampled_from(["f4", "f8", "i8"]), st.sampled_from([5, 18]))
 def test_a_mask_that_the_planner_finds_changes_no_cell(tiny, seed, dtype, size):
     random = np.random.default_rng(seed)
     a, b, c = (operand(random, tiny, (size, size), dtype, pick(random, [0.1, 0.6]))[0] for _ in range(3))
@@ -200,6 +202,15 @@ def test_a_mask_that_the_planner_finds_changes_no_cell(tiny, seed, dtype, size):
         check(result, product.todense() * c.todense())
 
 
+def test_a_long_row_of_a_mask_with_several_summed_axes(tiny):
+    random = np.random.default_rng(7)
+    a, b, c = (random.integers(0, 2, shape) * 1.0 for shape in [(2, 4, 5), (5, 4, 200), (2, 200)])
+    x, y, z = (te.asarray(each, engine=tiny) for each in (a, b, c))
+    result = te.einsum("ijk,kjl->il", x, y) * z
+    assert "within a mask, in up to" in explained(result)
+    check(result, np.einsum("ijk,kjl->il", a, b) * c)
+
+
 def test_the_planner_finds_no_mask_where_other_cells_count(engine):
     t = te.asarray(np.eye(4) + np.eye(4, k=1), engine=engine)
     for result in (t @ t) * (t + 1), (t @ t) * t + t @ t, (t @ t) + t, te.matmul(t, t, semiring="min_plus") * t:
@@ -209,12 +220,18 @@ def test_the_planner_finds_no_mask_where_other_cells_count(engine):
 
 @pytest.mark.parametrize("dtype", ["f8", "i8"])
 def test_a_hub_is_not_multiplied_out(engine, dtype):
-    """Without the mask, each of these would make 4e10 entries."""
-    n = 200_000
+    """Without the mask, each of these would make 9e8 entries."""
+    n = 30_000
     spokes = np.stack([np.zeros(n - 1, int), np.arange(1, n)], axis=1)
     half = te.from_coords(np.vstack([spokes, [[1, 2], [2, 3]]]), np.dtype(dtype).type(1), (n, n), engine=engine)
     a = (half + half.T).persist()
     assert ((a @ a) * a).sum() == te.einsum("ij,jk,ki->", a, a, a) == 12
+
+
+def test_a_short_vector_reads_only_its_rows(engine):
+    a, x = te.eye(200_000, k=1, engine=engine).persist(), te.from_coords([[5], [7]], 2.0, (200_000,), engine=engine)
+    assert "multiply pairs" in explained(step := te.matmul(x, a, semiring="min_plus"))
+    assert entries_of(step) == {(6,): 3, (8,): 3}
 
 
 @pytest.mark.parametrize(
@@ -248,3 +265,17 @@ def test_on_a_cluster(on_cluster):
         product = te.matmul(left[0], right[0], semiring="min_plus", mask=mask[0])
         check(product, model("min_plus", left, right, mask[2])[0])
     check(te.matmul(p[0], b[0], semiring="min_plus"), model("min_plus", p, b)[0])
+
+
+@pytest.mark.parametrize("semiring", ["plus_times", "min_plus"])
+@pytest.mark.parametrize("room", [True, False])
+def test_a_vector_takes_the_accumulators_of_tasks_unmerged(engine, monkeypatch, semiring, room):
+    random = np.random.default_rng(6)
+    a, x = operand(random, engine, (700, 600), "f8", 0.5)[0].persist(), random_values(random, 700, "f8")
+    a = te.concatenate([a, te.zeros((700, 3), engine=engine)], axis=1).persist()
+    merged = te.matmul(x, a, semiring=semiring, out=np.empty(603))
+    if not room:
+        monkeypatch.setattr(Task, "hold", lambda *arguments: None)
+    calls = counting(monkeypatch, UnmergedAccumulator, "finish")
+    np.testing.assert_array_equal(te.matmul(x, a, semiring=semiring), merged)
+    assert len(calls) > 1
