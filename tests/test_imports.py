@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 import tensor_engine
+from tests.support import run_python
 
 ROOT = Path(tensor_engine.__file__).parent
 TREES = {
@@ -43,3 +44,13 @@ def test_a_function_imports_a_module_of_ours_only_to_put_off_loading_a_library()
         if name in TREES and libraries_of(name) <= loaded_anyway
     }
     assert sorted(needless) == []
+
+
+def test_importing_the_package_loads_no_slow_library_and_offers_every_name():
+    program = """
+        import sys, tensor_engine as te
+        slow = {"numba", "pandas", "pyarrow", "zarr", "scipy", "dask.array", "distributed", "tensor_engine.loaders"}
+        print(sorted(slow & set(sys.modules)), set(te.__all__) <= set(dir(te)), hasattr(te, "absent"))
+        from tensor_engine import *
+    """
+    assert run_python(program) == "[] True False"

@@ -38,13 +38,15 @@ def is_sorted(keys: Array, width: Any) -> bool:
 @kernel
 def extremes(keys: Array, width: Any) -> tuple[Array, Array]:
     """The words of the least and of the greatest key."""
-    least, greatest = keys[: len(width)].copy(), keys[: len(width)].copy()
+    least, greatest = np.empty(len(width), keys.dtype), np.empty(len(width), keys.dtype)
     if len(width) == 1:
         low = high = keys[0]
         for i in range(len(keys)):
             low, high = min(low, keys[uint64(i)]), max(high, keys[uint64(i)])
         least[0], greatest[0] = low, high
         return least, greatest
+    copy_row(keys, 0, least, 0, width)
+    copy_row(keys, 0, greatest, 0, width)
     for i in range(1, len(keys) // len(width)):
         if less(keys, i, least, 0, width):
             copy_row(keys, i, least, 0, width)
