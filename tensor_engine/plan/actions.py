@@ -264,6 +264,8 @@ class RowByRow(Action):
     targets: Projection
     width: int
     _: KW_ONLY
+    #: Whether the place of a left entry within its own row is the number of the panel's row that it picks.
+    rows_trail: bool = False
     semiring: Semiring = PLUS_TIMES
     finite_in: np.dtype[Any] | None = None
     computes = True
@@ -348,6 +350,8 @@ class Accumulate(Stage):
     targets: Projection | None = None
     #: Whether it is given values, and not accumulators.
     lifts: bool = False
+    #: Whether the sink can take the accumulators of the tasks as they are, without a merge.
+    may_stay_apart: bool = False
 
 
 @dataclass(eq=False)

@@ -77,11 +77,12 @@ def _way(context: Lowering, node: Pair, inputs: Sequence[Operator], side: int) -
     panels = _max_panels(panel, right.max_entries)
     if -(-right.max_entries // panel.length) > _PAIR_COST * max(1, right.max_entries // panel.rows.target.cells):
         return None
-    rows = Projection(left_space, [order.index(own[i]) for i in shared])
+    picking = [order.index(own[i]) for i in shared]
     product = RowByRow(
-        rows,
+        Projection(left_space, picking),
         Projection(left_space, range(len(front))),
         panel.columns.target.cells,
+        rows_trail=picking == list(range(len(front), left_space.ndim)),
         semiring=node.semiring.swapped if side else node.semiring,
         finite_in=node.masking and node.masking.finite_in,
     )
@@ -94,13 +95,20 @@ def _way(context: Lowering, node: Pair, inputs: Sequence[Operator], side: int) -
     return _Way(cost, panels, sides, product, panel, space, axes)
 
 
+def _looks_rows_up(node: Pair, inputs: Sequence[Operator], side: int) -> bool:
+    """Return whether one side has so few entries that it should read only its own rows of the other, which it can."""
+    few, many, space = inputs[side], inputs[1 - side], node.inputs[1 - side].space
+    has_rows = many.is_ordered and many.is_searchable and Projection(space, node.shared[1 - side]).keeps_order
+    return has_rows and few.max_entries * _FEW_ROWS < many.max_entries
+
+
 def lower_by_rows(context: Lowering, node: Pair, inputs: Sequence[Operator]) -> Operator | None:
-    """None if pairing the entries does better: for an inner product, keys of several words, or very many panels."""
+    """None if pairing the entries does better: for an inner product, long keys, few entries or very many panels."""
     is_inner = all(len(own) == each.ndim for own, each in zip(node.shared, node.inputs[:2], strict=True))
     if not node.is_summed or is_inner or any(each.space.words > 1 for each in (node, *node.inputs)):
         return None
     ways = list(filter(None, (_way(context, node, inputs, side) for side in (0, 1))))
-    if not ways:
+    if not ways or any(_looks_rows_up(node, inputs, side) for side in (0, 1)):
         return None
     way = min(ways, key=lambda way: (way.sorted_entries, way.panel.nbytes))
     (left, right, *masks), panel = way.sides, way.panel
