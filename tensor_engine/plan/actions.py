@@ -110,6 +110,14 @@ class Fetch(Blockwise):
 
 
 @dataclass(eq=False)
+class FetchCells(Blockwise):
+    """Adds a column with the second input's cells at the projected keys, which are `fill` where it stores none."""
+
+    projection: Projection
+    fill: np.generic
+
+
+@dataclass(eq=False)
 class FetchRows(Blockwise):
     """Adds a column of dense rows from each other input, a tensor whose first `ndim` axes are those of the keys.
 
@@ -264,6 +272,8 @@ class RowByRow(Action):
     targets: Projection
     width: int
     _: KW_ONLY
+    #: Whether the place of a left entry within its own row is the number of the panel's row that it picks.
+    rows_trail: bool = False
     semiring: Semiring = PLUS_TIMES
     finite_in: np.dtype[Any] | None = None
     computes = True
@@ -348,6 +358,8 @@ class Accumulate(Stage):
     targets: Projection | None = None
     #: Whether it is given values, and not accumulators.
     lifts: bool = False
+    #: Whether the sink can take the accumulators of the tasks as they are, without a merge.
+    may_stay_apart: bool = False
 
 
 @dataclass(eq=False)
