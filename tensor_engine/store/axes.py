@@ -1,4 +1,4 @@
-"""The labels and annotations of a stored version. Each is a document that lists Arrow files."""
+"""Reads and writes the labels and annotations of a stored version. Each table is a document that lists Arrow files."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -16,12 +16,13 @@ from tensor_engine.store import manifest as documents
 from tensor_engine.store.manifest import Manifest
 from tensor_engine.store.versions import Store
 
-#: Writes a file of a new version, given its suffix and its bytes. Returns its name and checksum.
+#: A function that writes a file of a new version, given its suffix and its bytes, and returns its name and checksum.
 WriteFile = Callable[[str, bytes], dict[str, Any]]
 
 
 @contextmanager
 def _reading(store: Store, version: int) -> Iterator[None]:
+    """Report a missing or damaged file as a vacuumed version, if vacuum has removed `version` in the meantime."""
     try:
         yield
     except CorruptionError:
@@ -36,7 +37,10 @@ def _fetch(store: Store, version: int, file: dict[str, Any]) -> bytes:
 
 
 class StoredTable(LabelTable):
-    """Nothing is read until its rows or its types are needed. `entry` is what the manifest says of it."""
+    """The labels or annotations of one axis in a store. Nothing is read until its rows or types are needed.
+
+    `entry` is the table's description in the manifest.
+    """
 
     def __init__(self, store: Store, version: int, entry: dict[str, Any], length: int) -> None:
         self._store, self._version, self.entry, self.length, self.token = store, version, entry, length, entry["name"]
@@ -95,7 +99,7 @@ def stored_axes(store: Store, manifest: Manifest) -> AxisList:
     def axis(described: dict[str, Any], size: int) -> Axis:
         entries = described["labels"], described["annotations"]
         own, annotations = (StoredTable(store, manifest.version, entry, size) if entry else None for entry in entries)
-        is_found = described.get("found", own is not None)  # Format 2 does not say.
+        is_found = described.get("found", own is not None)  # Format 2 has no member "found".
         return Axis(
             described["name"], own, annotations, is_found, _bins(described.get("bins")), described.get("shared")
         )
@@ -110,9 +114,9 @@ def stored_tables(axes: Sequence[Axis]) -> Iterator[StoredTable]:
 
 
 def _kept_pieces(table: LabelTable, own: set[str]) -> list[dict[str, Any]]:
-    """The files that stay if `table` continues one of the store's `own`.
+    """Return the stored files that `table` can reuse, if it extends one of the store's tables, whose tokens are `own`.
 
-    Short files at the end are written again with the new rows, as layers are merged, so that they stay few.
+    Short files at the end are left out, so that they are merged with the new rows and the files stay few.
     """
     if not (isinstance(table, ChainedTable) and table.members):
         return []
@@ -132,6 +136,7 @@ def _kept_pieces(table: LabelTable, own: set[str]) -> list[dict[str, Any]]:
 
 
 def _write_table(table: LabelTable | None, own: set[str], write: WriteFile, memory: int) -> dict[str, Any] | None:
+    """Write the files of a table that the store does not have yet, and return its description for the manifest."""
     if table is None:
         return None
     if isinstance(table, StoredTable) and table.token in own:
@@ -148,7 +153,10 @@ def _write_table(table: LabelTable | None, own: set[str], write: WriteFile, memo
 def write_axes(
     axes: Sequence[Axis], base: Sequence[Axis], write: WriteFile, memory: int
 ) -> list[dict[str, Any]] | None:
-    """What a manifest is to say of them. Files of `base`, the axes of the version before, are not written again."""
+    """Write the labels and annotations of `axes`, and return their description for the manifest.
+
+    `base` holds the axes of the previous version, whose files are reused. Return None if there is nothing to describe.
+    """
     if not labels.has_names(axes):
         return None
     table = partial(_write_table, own={table.token for table in stored_tables(base)}, write=write, memory=memory)

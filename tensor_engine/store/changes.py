@@ -1,7 +1,7 @@
-"""Writing the entries of an updated version: what is removed, what moves, and the batch that is added.
+"""Writes the entries of an updated version, which may remove entries, move them and add a batch.
 
-A version adds at most one layer. The layers that the change does not touch stay as they are, and the others are
-merged with the batch. So are small layers, which keeps the layers few.
+A version adds at most one layer. The layers that the change does not touch stay as they are, and the others are merged
+with the batch. Small layers are merged too, which keeps the layers few.
 """
 
 import bisect
@@ -43,26 +43,27 @@ from tensor_engine.store.writing import Draft, Written, part_length, write_entri
 
 @dataclass(frozen=True)
 class Change:
-    """What makes the next version of a stored tensor, which then has this `space` and these `axes`."""
+    """The difference between a stored version and the next one, which has this `space` and these `axes`."""
 
     space: KeySpace
     axes: Sequence[Axis]
     #: The stored entries in this box are removed. It has ascending positions for some axes, or is empty for no box.
     cleared: Mapping[int, Span] = field(default_factory=dict)
-    #: For some axes, the stored positions that stay, and the ascending positions that they get.
+    #: For some axes, this holds the stored positions that stay and the ascending positions that they move to.
     moves: Mapping[int, tuple[Span, Span]] = field(default_factory=dict)
-    #: The sorted entries to add, and how each settles against a stored one.
+    #: `batch` holds the sorted entries to add, and `existing` says how each is combined with a stored value.
     batch: Scan | None = None
     existing: str = "sum"
-    #: The orders of the new version, if they are all that changes. By default it has those of the version before.
+    #: This is set if only the orders change. By default the new version has the orders of the previous one.
     orders: Orders | None = None
 
 
 class StoredCellError(DuplicateError):
-    """A batch has a cell that is stored already, and nothing says how the two values settle."""
+    """A batch has a cell that is already stored, and no rule says how to combine the two values."""
 
 
 def _refuse_stored(space: KeySpace, stored: Scan, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+    """Pass blocks on, and raise StoredCellError if `stored` has any of their keys."""
     for block in blocks:
         for found in filter(len, stored.find(task, block.keys)):
             raise StoredCellError(f"The cell {space.point(found.first)} is already stored.")
@@ -70,7 +71,7 @@ def _refuse_stored(space: KeySpace, stored: Scan, task: Task, blocks: Iterator[B
 
 
 def _add_stored(space: KeySpace, stored: Scan, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
-    """Exact totals with the stored values, or OverflowError."""
+    """Add the stored value to each entry of `blocks`. Raise OverflowError if a total does not fit the type."""
     dtype = stored.schema.columns[0].dtype
     adding = duplicates_aggregator("sum", space, dtype)
     for block in batches(blocks, task.batch(2 * stored.schema.entry_bytes + 96)):
@@ -83,15 +84,16 @@ def _add_stored(space: KeySpace, stored: Scan, task: Task, blocks: Iterator[Bloc
 
 
 def _look_up(whole: Scan, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+    """Yield the entries that `whole` has for the keys of `blocks`."""
     for block in blocks:
         yield from whole.find(task, block.keys)
 
 
 def _kept_layers(layers: Sequence[Layer], count: int) -> int:
-    """How many layers stay as they are when `count` entries are added.
+    """Return how many of the lowest layers stay as they are when `count` entries are added.
 
-    Each must hold more than all above it together. So there are at most log2(entries) layers, and an entry is
-    rewritten at most that many times.
+    Each must hold more entries than all the layers above it together. So there are at most log2(entries) layers, and an
+    entry is rewritten at most that many times.
     """
     kept = len(layers)
     for position in reversed(range(len(layers))):
@@ -102,11 +104,13 @@ def _kept_layers(layers: Sequence[Layer], count: int) -> int:
 
 
 def _is_apart(layers: Sequence[Layer], batch: BlockList, space: KeySpace) -> bool:
+    """Return whether the key range of the batch overlaps that of no layer."""
     first, last = list(space.point(batch.first)), list(space.point(batch.last))
     return all(layer.last < first or last < layer.first for layer in layers)
 
 
 def _outside(space: KeySpace, box: Mapping[int, Span], task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+    """Yield the entries of `blocks` that lie outside `box`."""
     test = partial(outside_box, box)
     return (filtered(space, test, block) for block in batches(blocks, task.batch(16 * space.ndim + 48)))
 
@@ -117,10 +121,12 @@ def _unmoved(span: Span) -> int:
 
 
 class _Writer:
+    """Applies a `Change` to the layers of the version `base`, and writes the new layer."""
+
     def __init__(self, job: Job, base: Snapshot, change: Change) -> None:
         self._job, self._base, self._change, self._space = job, base, change, change.space
         self._schema = Schema.of(change.space, Field(base.dtype))
-        #: The stored layers that have entries left, and those of them that cannot be used as they are.
+        #: These are the stored layers that have entries left, and the names of those that must be rewritten.
         self._layers: list[Layer] = []
         self._touched: set[str] = set()
         for layer in base.manifest.layers:
@@ -183,7 +189,11 @@ class _Writer:
         return self._hold(Against(batch, stored, partial(transform, self._space)))
 
     def _held_batch(self) -> tuple[BlockList, str, bool, list[int] | None]:
-        """Return the batch, how it settles, whether it surely meets no stored cell, and the bounds of all values."""
+        """Write the batch to memory or scratch space, and return it with three facts about it.
+
+        They are the rule that combines it with stored values, whether it is certain to have no stored cell, and the
+        bounds of the new version's values.
+        """
         scan, existing, bounds = self._change.batch, self._change.existing, self._base.manifest.bounds
         if scan is None:
             return BlockList(self._schema, []), existing, True, bounds
@@ -201,12 +211,15 @@ class _Writer:
         return batch.entries, existing, all_new, [min(bounds[0], batch.bounds[0]), max(bounds[1], batch.bounds[1])]
 
     def run(self, draft: Draft) -> dict[str, Any]:
+        """Write the new layer, and return the members "entries", "bounds" and "layers" of the new manifest."""
         old, layers = self._base.manifest, self._layers
         batch, existing, all_new, bounds = self._held_batch()
         untouched = next((place for place, layer in enumerate(layers) if layer.name in self._touched), len(layers))
         added = batch.count + sum(layer.entries for layer in layers[untouched:])
         kept = _kept_layers(layers[:untouched], added) if added else len(layers)
-        if all_new:  # no cell is settled, so take the way that lets layers merge without looking below them
+        # No values are combined, so any rule is right. This one lets layers merge without reading the layers below
+        # them.
+        if all_new:
             existing = layers[-1].existing if len(layers) > 1 else existing.replace("error", "sum")
         merged: Scan = Layered(self._schema, [*self._stack(kept), (existing, batch)])
         if kept and any(layer.existing != existing for layer in layers[kept:]):
@@ -224,7 +237,7 @@ class _Writer:
 
 
 def write_change(job: Job, draft: Draft, base: Snapshot, change: Change) -> dict[str, Any]:
-    """Write the files of a changed version, and return what its manifest is to say of its entries and axes."""
+    """Write the files of a changed version, and return the members of its manifest for entries, orders and axes."""
     content = _Writer(job, base, change).run(draft)
     orders = orders_of(base.manifest) if change.orders is None else change.orders
     content["orders"] = draft.write_orders(orders, content["layers"], base.fill, base)

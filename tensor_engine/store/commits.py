@@ -1,4 +1,4 @@
-"""Committing an update to a stored tensor exactly once, also when it is retried or other writers come first."""
+"""Commits an update to a stored tensor exactly once, even if it is retried or other writers come first."""
 
 from abc import ABC, abstractmethod
 from contextlib import suppress
@@ -15,15 +15,15 @@ from tensor_engine.store.snapshot import Snapshot
 from tensor_engine.store.versions import Store
 from tensor_engine.store.writing import Draft
 
-_RECENT_IDS = 64  # commit ids that a manifest holds itself
+_RECENT_IDS = 64  # A manifest holds up to this many commit ids itself, and older ones are in a separate file.
 
 
 class Update(ABC):
     """An append, a replacement, a deletion or a change of orders, which can be worked out for any version."""
 
-    #: "append", "replace", "delete" or "order".
+    #: The kind is "append", "replace", "delete" or "order".
     kind: str
-    #: For an append whose result is the same before and after others of its kind: how it settles stored cells.
+    #: If this is an append that commutes with others of its kind, this is its rule for cells that are already stored.
     commutes_by: str | None = None
     _known_checksum: str | None = None
 
@@ -74,6 +74,7 @@ def _done_before(store: Store, newest: Manifest, update: Update, commit_id: str 
 
 
 def _remembered(draft: Draft, base: Snapshot, record: dict[str, Any] | None) -> Remembered:
+    """Return what the new version remembers: that of `base`, with the commit `record` added if there is one."""
     duplicates, recent, older = Remembered.of(base.manifest)
     if record:
         if len(recent) >= _RECENT_IDS:
@@ -83,7 +84,10 @@ def _remembered(draft: Draft, base: Snapshot, record: dict[str, Any] | None) -> 
 
 
 def _appends(old: Manifest, update: Update, change: Change) -> dict[str, Any] | None:
-    """Note since which version there have been only appends of one kind, and which of them last moved positions."""
+    """Return the member "appends" of the new manifest, or None if the update does not commute with appends.
+
+    It says since which version there have been only appends with one rule, and which of them last moved positions.
+    """
     if change.orders is not None:
         return old.appends
     if update.commutes_by is None:
@@ -96,7 +100,7 @@ def _appends(old: Manifest, update: Update, change: Change) -> dict[str, Any] | 
 
 
 def _can_follow(update: Update, old: Manifest, newest: Manifest) -> bool:
-    """Return whether an update for an old version has the same result if it comes after all that came since."""
+    """Return whether an update that was made for the version `old` has the same result if it follows `newest`."""
     appends = newest.appends
     if newest.store_id == old.store_id and (newest.same_as or newest.version) <= old.version < newest.version:
         return True
@@ -140,7 +144,8 @@ def commit(engine: Engine, base: Snapshot, update: Update, commit_id: str | None
         if failure and newest is not old and earlier_attempts_wrote(engine, store, [old.version + 1]):
             raise ConflictError(
                 f"An earlier attempt at this run changed version {old.version} of {store} in another way, and nothing "
-                "was changed now. Remove the store to have it built again, or go on from te.open."
+                "was changed now. Remove the store to have it built again, or open its newest version with te.open and "
+                "continue from there."
             )
         if failure and not _can_follow(update, old, newest):
             raise failure
@@ -152,10 +157,10 @@ def commit(engine: Engine, base: Snapshot, update: Update, commit_id: str | None
 
 
 def remembered_by_save(engine: Engine, store: Store, version: int, history: History) -> Remembered:
-    """Return what a tensor that is saved as this `version` of a store is to remember.
+    """Return the duplicates rule and the commit ids for a tensor that is saved as this `version` of a store.
 
-    One that was computed from the same store keeps its commit ids. It must come from the version before, or else the
-    updates since would be lost.
+    A tensor that was computed from the same store keeps the store's commit ids. It must come from the previous version,
+    or else the updates since would be lost and ConflictError is raised.
     """
     if version == 1 or not history.sources:
         return Remembered(history.duplicates)

@@ -16,25 +16,25 @@ from tensor_engine.store.blocks.survey import surveyed
 from tensor_engine.store.blocks.writer import Target, block_bytes, write_list
 from tensor_engine.store.history import History
 
-_INLINE_BYTES = 2**15  # a tensor in memory that is no larger than this is pickled by value
-LONGEST_SCAN = 2**24  # entries for a task whose result is small
+_INLINE_BYTES = 2**15  # A tensor in memory that is no larger than this is pickled by value.
+LONGEST_SCAN = 2**24  # A task whose result is small reads up to this many entries.
 
 
 class TensorData(ABC):
-    """Entries of a key and a value, and the value of all other cells."""
+    """The stored entries of a tensor, each a key and a value, and the fill value of all other cells."""
 
-    #: The number of entries if it is known without work, and a bound on it.
+    #: `nnz` is the number of entries if it is known without work, and `max_entries` is a bound on it.
     nnz: int | None
     max_entries: int
-    #: What a task needs while it reads them.
+    #: A task needs this much memory to read the entries.
     need = MinMemory()
-    #: Equal only for the same entries.
+    #: Two objects have the same token only if they have the same entries.
     token: str
     label = "entries"
-    #: The work that computed them.
+    #: This identifies the work that computed the entries.
     origin = NO_ORIGIN
     history = History()
-    #: The time that it takes to read an entry, compared with one of a plain stored list.
+    #: Reading an entry takes this many times as long as it does in a plain stored list.
     read_cost = 1.0
 
     def __init__(self, space: KeySpace, fill: np.generic) -> None:
@@ -70,12 +70,12 @@ def count_entries(job: Job, partitions: Iterable[Blocks]) -> int:
 
 
 def reading_need(schema: Schema, count: int) -> MinMemory:
-    """For one stored list, read in step with others."""
+    """Return the memory that it takes to read one stored list of `count` entries in step with others."""
     return MinMemory(2 * block_bytes(schema, count), "a block of each stored layer")
 
 
 class Materialized(TensorData):
-    """Entries in memory or in scratch space, which go with the last reference to this."""
+    """Entries in memory or in scratch space, which are freed with the last reference to this object."""
 
     nnz: int
 
@@ -88,7 +88,7 @@ class Materialized(TensorData):
             self.need = reading_need(self.schema, self._entries.memory // self.schema.entry_bytes)
 
     def identity(self) -> Any:
-        """Entries in memory are known by their content, and others by the work that gave them."""
+        """Identify entries in memory by their content, and other entries by the work that computed them."""
         return self.space, self.fill, self._entries, self.origin if self._entries.memory else None
 
     def scan(self, job: Job) -> Scan:
@@ -99,7 +99,7 @@ class Materialized(TensorData):
         return surveyed(job, self._entries)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy reads the same scratch space, which therefore stays until the engine closes."""
+        """Return the state to pickle. A copy reads the same scratch space, so that stays until the engine closes."""
         parts = self._entries.parts
         if self._area and sum(part.block.nbytes for part in parts if isinstance(part, MemoryPart)) > _INLINE_BYTES:
             task = Task(DriverShare.WORKING.of(self._engine.memory), self._area)

@@ -19,21 +19,23 @@ class VersionId(NamedTuple):
 
 
 class History(NamedTuple):
-    #: How the build settled several values for one cell. It is None if the values were read or computed.
+    """Where a tensor's entries come from, and how values for the same cell were combined."""
+
+    #: This is the rule that combined several values for one cell. It is None if the values were read or computed.
     duplicates: str | None = None
-    #: The stored versions that the entries come from.
+    #: The entries come from these stored versions.
     sources: frozenset[VersionId] = frozenset()
 
     @classmethod
     def of_result(cls, inputs: Sequence["History"], keeps_values: bool) -> Self:
-        """Return the history of an operation's result. With `keeps_values`, it only selects or moves entries."""
+        """Return the history of an operation's result. `keeps_values` says that it only selects or moves entries."""
         rules = {each.duplicates for each in inputs}
         sources = frozenset[VersionId]().union(*(each.sources for each in inputs))
         return cls(rules.pop() if keeps_values and len(rules) == 1 else None, sources)
 
 
 class Remembered(NamedTuple):
-    """The members of a manifest that say how the next update is to be taken."""
+    """The members of a manifest that later updates depend on: the rule for duplicates, and the used commit ids."""
 
     duplicates: str | None
     commit_ids: Sequence[Any] = ()

@@ -1,4 +1,4 @@
-"""What a run keeps of writing to a store: the draft that it is at, and the versions that it has committed."""
+"""The records that let an interrupted run resume writing to a store: its draft, and the versions that it committed."""
 
 import threading
 import uuid
@@ -18,17 +18,19 @@ from tensor_engine.store.versions import Store
 
 _VERSIONS, _COMMITS, _RUN = "versions", "commits", "run"
 _records_lock = threading.Lock()
-_LABEL_MEMORY = 2**24  # It decides how labels are cut, so it is the same under any budget.
+_LABEL_MEMORY = 2**24  # This decides how labels are cut into files, so it must not depend on the budget.
 
 
 def labels_fingerprint(axes: Sequence[Axis]) -> str:
-    """That of the files which a store would have for them."""
+    """Return a fingerprint of the files that a store would write for the labels and annotations of `axes`."""
     fingerprints = Fingerprints()
     return digest(write_axes(axes, (), lambda _, data: {"name": fingerprints(data), "checksum": 0}, _LABEL_MEMORY))
 
 
-def _committed(work: Work, store: Store) -> Iterator[tuple[str | None, Manifest]]:
-    """The versions that earlier runs wrote and that are still there, the newest first, with their fingerprints."""
+def _committed_versions(work: Work, store: Store) -> Iterator[tuple[str | None, Manifest]]:
+    """Yield the fingerprint and manifest of each version that earlier runs wrote and that still exists,
+    newest first.
+    """
     for fingerprint, version, token in reversed(work.records.load(_VERSIONS, [])):
         with suppress(CorruptionError, ConflictError):
             if (manifest := store.load(version)).token == token:
@@ -36,16 +38,16 @@ def _committed(work: Work, store: Store) -> Iterator[tuple[str | None, Manifest]
 
 
 def is_from_unfinished_run(engine: Engine, store: Store) -> bool:
-    """Whether the tensor in a store was put there by an earlier attempt, so that it is not in this one's way."""
+    """Return whether an earlier attempt at this run wrote the tensor in a store, so that this attempt may go on."""
     if not engine._journal or not store.newest():
         return False
     with engine._journal.output(str(store)) as work:
-        return not work.is_repeated and any(_committed(work, store))
+        return not work.is_repeated and any(_committed_versions(work, store))
 
 
 @contextmanager
 def _run_records(engine: Engine, store: Store) -> Iterator[Records]:
-    """Give the records of all that a run, in this attempt and in earlier ones, has committed to a store."""
+    """Open the records of everything that a run, in this attempt and in earlier ones, has committed to a store."""
     assert engine._journal
     with _records_lock, engine._journal.output(f"commits to {store}") as work:
         yield work.records
@@ -60,7 +62,10 @@ def note_commit(engine: Engine, store: Store, manifest: Manifest) -> None:
 
 
 def earlier_attempts_wrote(engine: Engine, store: Store, versions: Iterable[int]) -> bool:
-    """Return whether earlier attempts at this run committed all of some versions, as far as those are still kept."""
+    """Return whether earlier attempts at this run committed all of `versions`.
+
+    A version that can still be read is compared by its token, and any other by its number.
+    """
     if not engine._journal:
         return False
     with _run_records(engine, store) as records:
@@ -79,9 +84,10 @@ def repeatable_commit_id(engine: Engine, store: Store, checksum: str) -> str:
 
 
 def rewritten_before(engine: Engine, store: Store, version: int, fingerprint: str) -> Snapshot | None:
-    """Return the version in which an earlier attempt saved this work on a store over that store, if it is the last.
+    """Find out whether an earlier attempt already saved this work, which reads a store, over that same store.
 
-    Doing the work again would apply it to its own result. Otherwise, note that the work is to become `version`.
+    If it did, and only earlier attempts have written there since, return the saved version: doing the work again would
+    apply it to its own result. Otherwise record that the work is to become `version`, and return None.
     """
     assert engine._journal
     name = engine._journal.numbered(fingerprint)
@@ -95,19 +101,19 @@ def rewritten_before(engine: Engine, store: Store, version: int, fingerprint: st
 
 
 class KeptSave:
-    """The writing of one tensor. `fingerprint` is that of its entries, if they have one."""
+    """The records that let the saving of one tensor resume. `fingerprint` is that of its entries, if they have one."""
 
     def __init__(
         self, job: Job, work: Work, store: Store, fingerprint: str | None, axes: Sequence[Axis], orders: Orders
     ) -> None:
         self._job, self._work, self._store, self.fingerprint = job, work, store, fingerprint
         self.records = replace(work.records, store=store.storage)
-        self._whole = fingerprint and digest([fingerprint, labels_fingerprint(axes), orders])
+        self._tensor_fingerprint = fingerprint and digest([fingerprint, labels_fingerprint(axes), orders])
 
     def finished(self, must_be_newest: bool) -> Snapshot | None:
-        """The version in which an earlier run saved the same tensor, if it is intact."""
-        for fingerprint, manifest in _committed(self._work, self._store):
-            if not fingerprint or fingerprint != self._whole or self._work.is_repeated:
+        """Return the version in which an earlier run saved the same tensor, if it is intact, and else None."""
+        for fingerprint, manifest in _committed_versions(self._work, self._store):
+            if not fingerprint or fingerprint != self._tensor_fingerprint or self._work.is_repeated:
                 continue
             if must_be_newest and manifest.version != self._store.newest():
                 continue
@@ -121,13 +127,18 @@ class KeptSave:
         return None
 
     def check_replaceable(self, version: int) -> None:
-        """Without overwrite=True, a new version may only take the place of what earlier attempts wrote."""
-        first = min((manifest.version for _, manifest in _committed(self._work, self._store)), default=version)
+        """Raise ExistsError unless `version` replaces only what earlier attempts wrote, which needs no
+        overwrite=True.
+        """
+        first = min((manifest.version for _, manifest in _committed_versions(self._work, self._store)), default=version)
         if not earlier_attempts_wrote(self._job.engine, self._store, range(first, version)):
-            self._store.next_version(overwrite=False)  # It raises, and says what to do.
+            self._store.next_version(overwrite=False)  # This raises an error that says what to do.
 
     def draft_name(self, version: int, new: str) -> str:
-        """That of an earlier attempt at this version, unless its commit or its removal by vacuum had begun."""
+        """Return the name of an earlier attempt's draft of `version`, or else record and return the name `new`.
+
+        An earlier draft is not reused once its commit, or its removal by vacuum, has begun.
+        """
         storage, name = self._store.storage, self.records.load(f"draft-{version}")
         if name and self._store.newest() < version:
             try:
@@ -138,9 +149,9 @@ class KeptSave:
         return new
 
     def announce(self, manifest: Manifest) -> None:
-        """It comes before the commit, so that no version is ever there without its record."""
+        """Record a version. Call this before the commit, so that no version ever exists without its record."""
         self.records.save(
-            _VERSIONS, [*self.records.load(_VERSIONS, []), (self._whole, manifest.version, manifest.token)]
+            _VERSIONS, [*self.records.load(_VERSIONS, []), (self._tensor_fingerprint, manifest.version, manifest.token)]
         )
 
 
@@ -148,7 +159,7 @@ class KeptSave:
 def kept_save(
     job: Job, store: Store, fingerprint: str | None, axes: Sequence[Axis], orders: Orders
 ) -> Iterator[KeptSave]:
-    """If the block ends without an error, only the list of versions is kept."""
+    """Open the records for saving a tensor to a store. If no error occurs, only the list of versions is kept."""
     assert job.journal
     # The records of commits are taken over even if this save is skipped, or else they would outlast a clean finish.
     with _run_records(job.engine, store):

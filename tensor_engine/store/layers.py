@@ -1,4 +1,4 @@
-"""Reading a stack of layers as one scan."""
+"""Reads a stack of layers as one scan."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -24,8 +24,8 @@ from tensor_engine.runtime import Task
 from tensor_engine.store.blocks.align import Interleaved, aligned
 from tensor_engine.store.blocks.scan import Mapped, Scan
 
-#: How a layer's value settles against the one below it. Integer sums wrap around: appending makes sure that
-#: every total fits, so a partial sum that does not comes right in the end.
+#: These functions combine a layer's value with the one below it. Integer sums wrap around. Appending makes sure that
+#: every total fits, so a partial sum that overflows comes right in the end.
 SETTLE: dict[str, Any] = {
     "sum": np.add,
     "min": np.minimum,
@@ -36,7 +36,10 @@ SETTLE: dict[str, Any] = {
 
 
 def _settled_values(base: Block, uppers: Block, ways: Sequence[str]) -> Block:
-    """One entry for each key of the sorted `uppers`, whose second column numbers their layers' `ways`."""
+    """Return one entry for each key of `uppers`, with its values in `base` and in the upper layers combined.
+
+    `uppers` is sorted, and its second column holds each entry's layer. `ways` has the name of each layer's rule.
+    """
     keys, dtype = drop_repeats(uppers.keys.copy()), base.values.dtype
     positions, present = locate(base.keys, keys)
     values = np.zeros(len(keys), np.promote_types(dtype, np.float64) if dtype.kind in "fc" else dtype)
@@ -51,7 +54,7 @@ def _settled_values(base: Block, uppers: Block, ways: Sequence[str]) -> Block:
 
 
 def _stacked(found: Sequence[tuple[int, Block]]) -> Block:
-    """Blocks in the order of their layers as one sorted block, with a column of those layers."""
+    """Merge blocks, given in the order of their layers, into one sorted block with an added column of layer numbers."""
     both = concatenate([Block(*block.arrays, np.full(len(block), layer, np.int16)) for layer, block in found])
     if found[0][0] == found[-1][0]:
         return both
@@ -60,7 +63,11 @@ def _stacked(found: Sequence[tuple[int, Block]]) -> Block:
 
 
 def _fold(base: Block, uppers: Block, ways: Sequence[str], are_distinct: bool) -> Block:
-    """Most keys are in one layer only, and the base, which is largest, is then copied once."""
+    """Merge the entries of the upper layers into a block of the lowest layer, combining the values of equal keys.
+
+    `are_distinct` says that no key occurs twice in `uppers`. Most keys are in one layer only, and `base`, which is the
+    largest, is then copied only once.
+    """
     if not len(uppers):
         return base
     if are_distinct:
@@ -72,7 +79,7 @@ def _fold(base: Block, uppers: Block, ways: Sequence[str], are_distinct: bool) -
 
 
 class Against(Mapped):
-    """A scan through a transform that looks its keys up in another. A task is sent only its own range of both."""
+    """A scan whose transform looks its keys up in another scan. A task is sent only its own key range of both."""
 
     def __init__(self, inner: Scan, other: Scan, transform: Callable[[Scan, Task, Iterator[Block]], Iterator[Block]]):
         super().__init__(inner, partial(transform, other), inner.schema)
@@ -84,14 +91,14 @@ class Against(Mapped):
 
 
 class Layered(Interleaved):
-    """Scans from the lowest to the highest, each with the name of its way to settle."""
+    """A scan that merges layers. They are given lowest first, each with the name of its rule in `SETTLE`."""
 
     def __init__(self, schema: Schema, layers: Sequence[tuple[str, Scan]]) -> None:
         self._layers = [(existing, scan) for existing, scan in layers if scan.count]
         super().__init__(schema, [scan for _, scan in self._layers])
 
-    def _folded(self, bases: Iterator[Block], uppers: Iterator[Block]) -> Iterator[Block]:
-        """`uppers` are as `_stacked` gives them, with the layers counted from the second."""
+    def _fold_streams(self, bases: Iterator[Block], uppers: Iterator[Block]) -> Iterator[Block]:
+        """Merge the lowest layer's blocks with blocks from `_stacked`, in which the second layer has the number 0."""
         ways, base = [existing for existing, _ in self._layers[1:]], next(bases, None)
         for upper in uppers:
             are_distinct = group_starts(upper.keys) is None
@@ -111,7 +118,7 @@ class Layered(Interleaved):
             return itertools.chain.from_iterable(scan.read(task) for scan in self._scans)
         # The base holds more than all the others together, and gets half of the room for reading.
         half, batch = replace(task, readers=2 * task.readers), task.batch(4 * self.schema.entry_bytes + 64)
-        return self._folded(self._scans[0].read(half), map(_stacked, aligned(half, self._scans[1:], batch)))
+        return self._fold_streams(self._scans[0].read(half), map(_stacked, aligned(half, self._scans[1:], batch)))
 
     def narrow(self, low: int, high: int | None) -> Scan:
         return Layered(self.schema, [(existing, scan.narrow(low, high)) for existing, scan in self._layers])
@@ -122,4 +129,4 @@ class Layered(Interleaved):
             some = keys[start : start + step]
             found = [(i, each) for i, scan in enumerate(self._scans[1:]) for each in scan.find(task, some) if len(each)]
             bases = (block for scan in self._scans[:1] for block in scan.find(task, some) if len(block))
-            yield from self._folded(bases, map(_stacked, [found] if found else []))
+            yield from self._fold_streams(bases, map(_stacked, [found] if found else []))

@@ -33,15 +33,16 @@ def _text(content: Any) -> bytes:
 
 
 def dump(content: Any) -> bytes:
-    """A document that carries its own checksum. An iterator becomes an array, an item at a time."""
+    """Encode `content` as a JSON document with its own checksum. An iterator becomes an array, an item at a time."""
     text = b"[%s]" % b",".join(map(_text, content)) if isinstance(content, Iterator) else _text(content)
     return b'{"crc32c":"%08x","content":%s}\n' % (checksum(text), text)
 
 
 def load(storage: Storage, name: str, expected: int | None = None, convert: Callable[[Any], Any] | None = None) -> Any:
-    """A document's content. `expected` is the checksum of the whole file, if another document records it.
+    """Read a document, check its checksum, and return its content.
 
-    Each JSON object goes through `convert` as it is parsed.
+    `expected` is the checksum of the whole file, if another document records it. Each JSON object goes through
+    `convert` as it is parsed.
     """
     try:
         data = storage.read(name)
@@ -60,24 +61,24 @@ def _parsed(
 
 
 def known(kind: Any, members: dict[str, Any]) -> Any:
-    """Later releases may add members that a reader can do without."""
+    """Make the dataclass `kind` from a JSON object, ignoring any members that a later release has added."""
     return kind(*(members[each.name] for each in fields(kind)))
 
 
 @dataclass(frozen=True)
 class Layer:
-    """One sorted list of entries, and how its values settle against those of the layers below."""
+    """One sorted list of entries. `existing` names the rule that combines its values with those of lower layers."""
 
     name: str
-    checksum: int  # of its list of parts
+    checksum: int  # This is the checksum of the document that lists its parts.
     entries: int
-    block_length: int  # the greatest among its parts
-    shape: list[int]  # that its keys were made for
+    block_length: int  # This is the greatest block length among its parts.
+    shape: list[int]  # Its keys were made for this shape.
     existing: str
     first: list[int]  # Its parts may hold earlier entries, which were dropped.
     last: list[int]
-    format: int = PART_FORMAT  # of its parts
-    parts: str = "parts.json"  # the document in its folder that lists them
+    format: int = PART_FORMAT  # Its parts are in this format.
+    parts: str = "parts.json"  # This document in its folder lists its parts.
 
     @property
     def file(self) -> str:
@@ -85,7 +86,7 @@ class Layer:
 
     @property
     def identity(self) -> str:
-        """Return a name for its entries. A later version may use fewer of the same parts, after a deletion."""
+        """Return a name for the layer's entries. After a deletion, a later version may use fewer of the same parts."""
         return f"{self.file} from {self.first}"
 
 
@@ -95,10 +96,10 @@ def _layers(described: list[dict[str, Any]]) -> list[Layer]:
 
 @dataclass(frozen=True)
 class Order:
-    """The entries of a version once more, sorted with other axes first."""
+    """A further copy of a version's entries, which is sorted with other axes first."""
 
     axes: list[int]  # These come first, and the others follow in their own order.
-    layers: list[Layer]  # a copy of each of the version's layers, with its axes in that order
+    layers: list[Layer]  # These are copies of the version's layers, with their axes in that order.
 
 
 def parts_file(layer: str) -> str:
@@ -107,26 +108,27 @@ def parts_file(layer: str) -> str:
 
 @dataclass(frozen=True)
 class Manifest:
-    """One version of a tensor."""
+    """The document that describes one version of a stored tensor."""
 
     version: int
-    token: str  # tells this commit from any other with the same number
-    parent: str | None  # the token of the version before
+    token: str  # The token tells this commit from any other with the same number.
+    parent: str | None  # This is the token of the previous version.
     time: float
     shape: list[int]
     dtype: str
-    fill_value: str  # its little-endian bytes, in hexadecimal
-    entries: int | None  # unknown while layers overlap
-    bounds: list[int] | None  # no integer value lies outside them
+    fill_value: str  # The value's little-endian bytes are written in hexadecimal.
+    entries: int | None  # The number is unknown while layers overlap.
+    bounds: list[int] | None  # No integer value lies outside these bounds.
     layers: list[Layer]
-    commit_ids: list[Any]  # as `store.commits` reads them
-    older_commit_ids: dict[str, Any] | None  # the name and checksum of a document that lists them
-    axes: list[dict[str, Any]] | None  # the name, labels and annotations of each, and how its labels were made
-    store_id: str  # is the same in all versions of one store
-    duplicates: str | None  # how the build settled the values of one cell; None if they were read or computed
-    appends: dict[str, Any] | None = None  # the plain appends that led to this version, as `store.commits` notes them
+    commit_ids: list[Any]  # `store.commits` reads and writes these records.
+    older_commit_ids: dict[str, Any] | None  # This has the name and checksum of a document that lists them.
+    # Each axis has its name, its labels, its annotations and how its labels were made.
+    axes: list[dict[str, Any]] | None
+    store_id: str  # The id is the same in all versions of one store.
+    duplicates: str | None  # This rule combined the values of one cell. It is None if they were read or computed.
+    appends: dict[str, Any] | None = None  # `store.commits` notes here the plain appends that led to this version.
     orders: list[Order] = field(default_factory=list)
-    same_as: int | None = None  # an earlier version, if only the orders have changed since
+    same_as: int | None = None  # If this is set, only the orders have changed since that version.
 
     @property
     def all_layers(self) -> list[Layer]:

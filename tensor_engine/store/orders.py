@@ -1,7 +1,7 @@
-"""The further sort orders of a stored version: choosing them, and checking them against its layers.
+"""Chooses the further sort orders of a stored version, and checks them against its layers.
 
-An order has a copy of each layer, which is made by sorting that layer. So all orders settle the same values in the same
-steps, and agree to the last bit.
+An order has a copy of each layer, which is made by sorting that layer. So all orders combine the same values in the
+same steps, and agree to the last bit.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -23,9 +23,9 @@ from tensor_engine.store.data import LONGEST_SCAN, TensorData
 from tensor_engine.store.manifest import Layer, Manifest, Order
 from tensor_engine.store.snapshot import Snapshot, order_name
 
-#: For each order, the axes that come first in it.
+#: Each order is given by the axes that come first in it.
 Orders: TypeAlias = Sequence[tuple[int, ...]]
-#: Given some entries and all of their axes in a new order, it sorts them. The partitions last until the context ends.
+#: A function that sorts entries, given all of their axes in a new order. The partitions last until the context ends.
 SortByAxes: TypeAlias = Callable[[Job, TensorData, Sequence[int]], AbstractContextManager[Iterable[Blocks]]]
 
 
@@ -42,7 +42,7 @@ def distinct_orders(orders: Iterable[tuple[int, ...]], ndim: int) -> Orders:
 
 
 def inherited_orders(old: Snapshot, axes: Sequence[Axis]) -> Orders:
-    """Return the orders of a version for a tensor with these axes that takes its place.
+    """Return the orders that a tensor with these `axes` takes over when it replaces the version `old`.
 
     An axis is found by its name. If it was renamed, it is the one in the same place, unless axes have come or gone.
     """
@@ -80,7 +80,10 @@ class OrderCheck:
         self._checksums: dict[str, int] = {}
 
     def _facts(self, snapshot: Snapshot, layers: Sequence[Layer], axes: Sequence[int]) -> Iterator[object]:
-        """Yield what must be equal in all orders. `axes` puts those of the layers back in the tensor's own order."""
+        """Yield the properties of each layer that must be equal in all orders.
+
+        `axes` puts the axes of the layers back in the tensor's own order.
+        """
         for layer in layers:
             if layer.identity not in self._checksums:
                 self._checksums[layer.identity] = _layer_checksum(self._job, snapshot, layer, axes)

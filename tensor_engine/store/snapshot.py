@@ -27,13 +27,13 @@ from tensor_engine.store.layers import Against, Layered
 from tensor_engine.store.manifest import Layer, Manifest
 from tensor_engine.store.versions import Store
 
-#: What reading an entry costs beside decoding it, if layers are interleaved, and if its key was made for another shape.
+#: These are added to `read_cost` if layers overlap, and if an entry's key was made for another shape.
 _INTERLEAVING_COST, _REKEYING_COST = 1, 2
 
 
 @dataclass(frozen=True, slots=True)
 class _VersionPart(StoredPart):
-    """Knows that a missing file is no damage if its version was vacuumed meanwhile."""
+    """A part of a stored version. If vacuum has removed the version, a missing file is not reported as damage."""
 
     version: int = 0
 
@@ -59,7 +59,9 @@ def describe_parts(parts: Sequence[Any]) -> Iterator[dict[str, Any]]:
 
 
 def _absent(below: Scan, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
-    """As many entries as have keys that `below` lacks."""
+    """Yield blocks whose lengths add up to the number of keys in `blocks` that `below` lacks. Only the
+    lengths count.
+    """
     for block in batches(blocks, task.batch(3 * below.schema.entry_bytes)):
         yield block[sum(map(len, below.find(task, block.keys))) :]
 
@@ -88,7 +90,8 @@ class _StoredLayers(TensorData):
         self.label = f"{store}, version {manifest.version}"
         self.history = History(manifest.duplicates, frozenset([VersionId.of(manifest)]))
         self._lists: dict[str, BlockList] = {}
-        self._checked: bytes | None = None  # the manifest's file, when it was last found to be this version's
+        # These are the bytes of the manifest when it was last found to be this version's.
+        self._checked: bytes | None = None
 
     def identity(self) -> str:
         return self.token
@@ -97,13 +100,13 @@ class _StoredLayers(TensorData):
         return self.space if tuple(layer.shape) == self.space.shape else KeySpace(layer.shape)
 
     def block_list(self, layer: Layer) -> BlockList:
-        """With the keys of the layer's own shape."""
+        """Return the entries of a layer, with keys that are made for the layer's own shape."""
         if layer.file not in self._lists:
             storage = self.store.storage
             layout = PartLayout(Schema.of(KeySpace(layer.shape), Field(self.dtype)), layer.format)
 
             def part_of(part: dict[str, Any]) -> Any:
-                if "block_length" not in part:  # inside a member that a later release added
+                if "block_length" not in part:  # This object belongs to a member that a later release added.
                     return None
                 facts = [part[name] for name in ("entries", "first", "last", "block_length", "checksum")]
                 return _VersionPart(
@@ -127,7 +130,10 @@ class _StoredLayers(TensorData):
         job.require_visible(self.store.storage, documents.manifest_file(self.manifest.version), "store")
 
     def value_at(self, key: int) -> np.generic | None:
-        """Look a key up in its one block, if the layers lie apart and have the keys of this version's shape."""
+        """Return the value of one cell by reading a single block, or None if that is not possible.
+
+        It is possible if the layers do not overlap and have the keys of this version's shape.
+        """
         if self.read_cost > 1 or self.space.words > 1 or not fits_a_tile(self.dtype):
             return None
         self._checked = self.store.check_kept(self.manifest, self._checked)
@@ -145,6 +151,8 @@ class _StoredLayers(TensorData):
 
 
 class Snapshot(_StoredLayers):
+    """One version of a stored tensor, with its entries, axes and orders."""
+
     def __init__(self, store: Store, manifest: Manifest) -> None:
         super().__init__(store, manifest, manifest.layers, manifest.space)
         self.token, self.axes = manifest.token, stored_axes(store, manifest)
@@ -166,7 +174,7 @@ class Snapshot(_StoredLayers):
         return found
 
     def count(self, job: Job) -> int:
-        """Reads only the blocks of the lowest layer in which the others have keys."""
+        """Count the entries. Of the lowest layer, only the blocks in which other layers have keys are read."""
         self.check_readable(job)
         (_, base), *stack = self.stack(self.manifest.layers, self.space)
         new = Against(Layered(self.schema, stack), base, _absent)

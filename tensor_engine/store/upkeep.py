@@ -1,4 +1,4 @@
-"""Checking a store, and removing what no version needs."""
+"""Verifies a store, and removes the files that no version needs."""
 
 import re
 import time
@@ -22,11 +22,11 @@ _PART_FILE = r"[0-9a-f]{32}/(zarr\.json|(keys|values|index)/(zarr\.json|c(\.0){1
 _OTHER_FILE = r"(parts|commit_ids)\.json|[0-9a-f]{32}\.(arrow|json)"
 _LAYER_FILE = re.compile(rf"layers/(\d+-\d+-[0-9a-f]{{32}})/({_PART_FILE}|{_OTHER_FILE}|{_PENDING})")
 _ABANDONED = documents.dump("abandoned")
-_COMMIT_SECONDS = 3600  # longer than any writer takes from its list of parts to its manifest
+_COMMIT_SECONDS = 3600  # No writer takes this long from writing its list of parts to writing its manifest.
 
 
 def _verify_part(task: Task, part: Any) -> None:
-    with suppress(ConflictError):  # vacuumed meanwhile
+    with suppress(ConflictError):  # The version may have been vacuumed in the meantime.
         part.verify()
 
 
@@ -50,7 +50,7 @@ def verify(job: Job, store: Store) -> None:
         for version in range(newest.manifest.version, store.versions()[0] - 1, -1):
             with suppress(ConflictError):
                 snapshot = Snapshot(store, store.load(version))
-                with suppress(FileNotFoundError):  # a writer may end between its manifest and its seal
+                with suppress(FileNotFoundError):  # A writer may end between its manifest and its seal.
                     _expect(store.storage, seal_file(version), seal(snapshot.manifest))
                 if (older := snapshot.manifest.older_commit_ids) and older["name"] not in seen:
                     seen.add(older["name"])
@@ -78,7 +78,8 @@ def verify(job: Job, store: Store) -> None:
                 orders.check(snapshot, order)
 
 
-def _written(storage: Storage, name: str, otherwise: float) -> float:
+def _time_written(storage: Storage, name: str, otherwise: float) -> float:
+    """Return the time at which a file was last written, or `otherwise` if that is unknown."""
     try:
         return storage.modified(name) or otherwise
     except FileNotFoundError:
@@ -86,7 +87,10 @@ def _written(storage: Storage, name: str, otherwise: float) -> float:
 
 
 def _in_use(snapshot: Snapshot, layers: set[str]) -> Iterator[str]:
-    """A version's documents and the folders of its parts, apart from the known `layers`. Adds its layers to them."""
+    """Yield the names of the files and part folders that a version uses.
+
+    Layers that are in the set `layers` are skipped, and the version's other layers are added to it.
+    """
     if older := snapshot.manifest.older_commit_ids:
         yield older["name"]
     for table in stored_tables(snapshot.axes):
@@ -100,18 +104,24 @@ def _in_use(snapshot: Snapshot, layers: set[str]) -> Iterator[str]:
 
 
 def _may_remove_draft(storage: Storage, name: str, started: float, now: float) -> bool:
-    """Make sure that a layer for a version that was in the future at `now` will never be committed."""
+    """Try to make sure that a draft will never be committed, and return whether it may now be removed.
+
+    The draft is for a version that did not exist yet at the time `now`. Vacuum claims it by creating its list of parts.
+    """
     claim = parts_file(name)
     try:
         if storage.create(claim, _ABANDONED):
             return True
-        return storage.read(claim) == _ABANDONED or _written(storage, claim, started) < now - _COMMIT_SECONDS
-    except FileNotFoundError:  # its writer, or another vacuum, is removing it
+        return storage.read(claim) == _ABANDONED or _time_written(storage, claim, started) < now - _COMMIT_SECONDS
+    except FileNotFoundError:  # Its writer, or another vacuum, is removing it.
         return False
 
 
 def _remove_versions(store: Store, cutoff: float) -> tuple[int, set[str]]:
-    """Returns the newest version's number, and what the kept ones use."""
+    """Remove the versions that were replaced before `cutoff`.
+
+    Return the number of the newest version, and the names of the files and folders that the kept versions use.
+    """
     versions = store.versions()
     newest = max(versions, default=0)
     # Nothing is removed until all that must stay has been read.
@@ -121,12 +131,12 @@ def _remove_versions(store: Store, cutoff: float) -> tuple[int, set[str]]:
         manifest = store.load(versions.pop())
         used.update(_in_use(Snapshot(store, manifest), layers))
         if manifest.version == newest:
-            store.add_seal(manifest)  # its writer may have ended before that
-        if min(manifest.time, _written(store.storage, manifest_file(manifest.version), manifest.time)) <= cutoff:
+            store.add_seal(manifest)  # Its writer may have ended before sealing it.
+        if min(manifest.time, _time_written(store.storage, manifest_file(manifest.version), manifest.time)) <= cutoff:
             break
-    for version in versions:  # the oldest first, so that the kept ones stay consecutive
+    for version in versions:  # The oldest go first, so that the kept ones stay consecutive.
         store.remove(version)
-    if versions:  # a power cut must not bring back a manifest whose layers are gone
+    if versions:  # A power cut must not bring back a manifest whose layers are gone.
         with suppress(FileNotFoundError):
             store.storage.sync([manifest_file(newest)])
     return newest, used
@@ -139,7 +149,7 @@ def vacuum(store: Store, seconds: float) -> None:
     store.require_ours()
     storage.prepare()
     while True:
-        with suppress(ConflictError):  # another vacuum removed a version that this one would have kept
+        with suppress(ConflictError):  # Another vacuum may remove a version that this one would have kept.
             newest, used = _remove_versions(store, cutoff)
             break
 
@@ -149,7 +159,7 @@ def vacuum(store: Store, seconds: float) -> None:
             unused[match[1]].append(file)
     for name, files in unused.items():
         version, started = map(int, name.split("-")[:2])
-        if any(_written(storage, file, started) > cutoff for file in files):
+        if any(_time_written(storage, file, started) > cutoff for file in files):
             continue
         if version <= newest:
             storage.delete_all(files)
@@ -161,5 +171,5 @@ def vacuum(store: Store, seconds: float) -> None:
         storage.prune(f"layers/{name}")
     for folder in ("", "versions/"):
         for name in filter(re.compile(_PENDING).fullmatch, storage.children(folder)):
-            if _written(storage, folder + name, 0) <= cutoff:
+            if _time_written(storage, folder + name, 0) <= cutoff:
                 storage.delete(folder + name)

@@ -1,4 +1,4 @@
-"""Finding a store's versions, and adding one."""
+"""Finds a store's versions, and adds new ones."""
 
 import bisect
 import errno
@@ -17,8 +17,8 @@ from tensor_engine.store import manifest as documents
 from tensor_engine.store.manifest import FORMAT, Manifest, manifest_file, seal_file
 
 MARKER_FILE = "zarr.json"
-#: By format. A store keeps the one that it was made with. From format 3 on it ends in a line break, so that damage to
-#: its number does not turn it into the marker of format 1 or 2.
+#: This holds the content of the marker file for each format. A store keeps the marker that it was made with. From
+#: format 3 on it ends in a line break, so that damage to its number does not turn it into the marker of format 1 or 2.
 MARKERS = {
     number: json.dumps(
         {"zarr_format": 3, "node_type": "group", "attributes": {"tensor_engine": {"format": number}}}
@@ -27,10 +27,12 @@ MARKERS = {
     for number in range(1, FORMAT + 1)
 }
 _VERSION_FILE = re.compile(r"([1-9][0-9]*)\.(json|seal)")
-_PROBED = 128  # where versions cannot be listed, the oldest that is kept is looked for among this many
+_PROBED = 128  # Where versions cannot be listed, the oldest kept version is looked for among this many.
 
 
 class Store:
+    """A folder or URL that holds the versions of one tensor."""
+
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
 
@@ -38,12 +40,14 @@ class Store:
         return self.storage.describe()
 
     def versions(self) -> list[int]:
-        """In order. A seal counts too, so that a lost manifest is missed."""
+        """Return the version numbers in ascending order. A seal alone counts too, so that a lost manifest is
+        noticed.
+        """
         found = map(_VERSION_FILE.fullmatch, self.storage.children("versions"))
         return sorted({int(match[1]) for match in found if match})
 
     def newest(self) -> int:
-        """0 if there is no version."""
+        """Return the number of the newest version, or 0 if there is none."""
         return max(self.versions(), default=0)
 
     def _has(self, version: int) -> bool:
@@ -54,9 +58,10 @@ class Store:
         return False
 
     def _readable_versions(self, hint: int | None) -> Sequence[int]:
-        """As `versions`, or else from the `hint` or the oldest on, if they may be read but not listed.
+        """Return the version numbers, even from storage that may be read but not listed.
 
-        Kept versions are consecutive, so the newest is found by doubling a step and then halving it.
+        Without a listing, they start at `hint` if that version exists, and else at the oldest. Kept versions are
+        consecutive, so the newest is found by doubling a step and then halving it.
         """
         try:
             return self.versions()
@@ -64,8 +69,8 @@ class Store:
             first = next(filter(self._has, itertools.chain([hint] if hint else [], range(1, _PROBED + 1))), None)
             if first is None:
                 raise NoListingError(
-                    f"{self} has none of the versions 1 to {_PROBED}, and finding a later one takes a listing. "
-                    f"Give version= to te.open. {error}"
+                    f"{self} has none of the versions 1 to {_PROBED}, and a later one cannot be found without listing "
+                    f"the files. Give version= to te.open. {error}"
                 ) from None
         step = 1
         while self._has(first + step):
@@ -91,7 +96,7 @@ class Store:
         return any(not name.startswith(PENDING_PREFIX) for name in self.storage.children())
 
     def is_ours(self) -> bool:
-        """Whether the engine has written here. A damaged marker does not hide that."""
+        """Return whether this place holds a store of tensor_engine, even one whose marker file is damaged."""
         if self._is_marked():
             return True
         try:
@@ -143,11 +148,14 @@ class Store:
         except FileNotFoundError:
             data = None
         if (data is None or data != checked) and self.load(manifest.version, data).token != manifest.token:
-            raise ConflictError(f"{self} was removed and made anew since it was opened. Open it again with te.open.")
+            raise ConflictError(f"{self} was removed and made anew after it was opened. Open it again with te.open.")
         return data
 
     def next_version(self, overwrite: bool) -> int:
-        """That of a new tensor here. Nothing is written."""
+        """Return the version number that a new tensor would get here. Nothing is written.
+
+        Raise ExistsError if the place holds other files, or holds a tensor and `overwrite` is false.
+        """
         self.storage.check_atomic()
         # In this order, another writer's marker is not mistaken for something foreign.
         if self._is_occupied() and not self.is_ours():
@@ -159,7 +167,7 @@ class Store:
                     "tensor.save(path, overwrite=True) or convert's --overwrite."
                 )
             with suppress(CorruptionError):
-                Manifest.load(self.storage, newest)  # refuses a newer format
+                Manifest.load(self.storage, newest)  # This raises an error for a newer format.
         return newest + 1
 
     def prepare(self) -> Storage:
@@ -176,7 +184,9 @@ class Store:
         )
 
     def commit(self, manifest: Manifest) -> None:
-        """Publish a version whose files are all durable. After ConflictError it is certain that nothing was."""
+        """Publish a version whose files are all durable. After a ConflictError, it is certain that nothing was
+        published.
+        """
         # The number must be new, and not merely free: vacuum frees old ones.
         if self.newest() >= manifest.version or not self.storage.create(
             manifest_file(manifest.version), manifest.dump()
@@ -186,7 +196,7 @@ class Store:
         try:
             later = [version for version in self.versions() if version > manifest.version]
             successor = self.load(later[0]) if later and later[0] == manifest.version + 1 else None
-        except OSError:  # the version stands, and the caller must not add it again
+        except OSError:  # The version is committed, and the caller must not add it again.
             return
         if not later:
             return
@@ -198,20 +208,20 @@ class Store:
         if successor:
             raise self.conflict(manifest.version)
         raise StorageError(
-            f"Others wrote to {self} and vacuumed it during this commit, so it is unknown whether the commit counts. "
-            "Look at the newest version, or try again if the append has a commit_id."
+            f"Other writers changed {self} and vacuumed it during this commit, so it is unknown whether the commit "
+            "took effect. Look at the newest version, or try again if the append has a commit_id."
         )
 
     def add_seal(self, manifest: Manifest) -> None:
         try:
             self.storage.create(seal_file(manifest.version), seal(manifest))
-        except OSError as error:  # the version stands, and the caller must not add it again
+        except OSError as error:  # The version is committed, and the caller must not add it again.
             logging.getLogger("tensor_engine").warning(
                 "Version %d of %s has no seal: %s", manifest.version, self, error
             )
 
     def remove(self, version: int) -> None:
-        self.storage.delete(seal_file(version))  # first, as a seal alone means a lost manifest
+        self.storage.delete(seal_file(version))  # The seal goes first, as a seal alone means a lost manifest.
         self.storage.delete(manifest_file(version))
 
     def intact(self, version: int) -> Manifest | None:
@@ -230,4 +240,5 @@ class Store:
 
 
 def seal(manifest: Manifest) -> bytes:
+    """Return the content of a version's seal, a small file that shows that its manifest once existed."""
     return documents.dump({"version": manifest.version, "token": manifest.token})

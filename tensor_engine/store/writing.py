@@ -1,4 +1,4 @@
-"""Writing a version: its layer first, and its manifest last."""
+"""Writes a version: its layer first, and its manifest last."""
 
 import time
 import uuid
@@ -32,10 +32,11 @@ from tensor_engine.store.snapshot import Snapshot, describe_parts
 from tensor_engine.store.versions import Store
 
 _PART_ENTRIES = 2**18, 14 * 2**20
-_MAX_TASKS = 128  # until parts are of the greatest length, as each is seven files
+_MAX_TASKS = 128  # Each part is seven files, so there are no more tasks until parts reach their greatest length.
 
 
 def part_length(job: Job, count: int) -> int:
+    """Return the number of entries that one task writes, out of `count` in all."""
     tasks = min(4 * job.parallel, _MAX_TASKS)
     return min(max(count // tasks * 9 // 8, _PART_ENTRIES[0]), _PART_ENTRIES[1])
 
@@ -43,7 +44,7 @@ def part_length(job: Job, count: int) -> int:
 @dataclass(frozen=True)
 class Written:
     entries: BlockList
-    bounds: list[int] | None  # of integer values, and of zero
+    bounds: list[int] | None  # For integers, these bounds include all of the values and zero.
 
 
 def _write(schema: Schema, target: Target, task: Task, partition: Blocks) -> Written:
@@ -59,14 +60,15 @@ def _write(schema: Schema, target: Target, task: Task, partition: Blocks) -> Wri
 
 
 def write_entries(job: Job, partitions: Iterable[Blocks], schema: Schema, target: Target, total: int) -> Written:
-    """Sorted partitions as one list."""
+    """Write sorted partitions as one block list, and return it with the bounds of its values."""
     partitions = grouped(partitions, part_length(job, total))
     parts: list[Part] = []
     bounds = [0, 0] if schema.columns[0].dtype.kind in "iu" else None
     write = partial(_write, schema, target)
     for result in job.map("write", write, partitions, total=total, weigh=lambda p: p.count):
         parts += result.entries.parts
-        if isinstance(target.place, Storage) and not target.syncs:  # here, while the tasks keep the cores busy
+        # The driver syncs while the tasks keep the cores busy.
+        if isinstance(target.place, Storage) and not target.syncs:
             stored: Any = result.entries.parts
             target.place.sync([file for part in stored for file in part.files])
         if bounds and result.bounds:
@@ -77,8 +79,8 @@ def write_entries(job: Job, partitions: Iterable[Blocks], schema: Schema, target
 class Draft:
     """A version that is being written. If it fails before it could have been published, its files are removed.
 
-    One that is `kept` goes on in the folder of an earlier attempt, and leaves its files to the next. `sort` puts
-    a layer in another order.
+    With `kept`, the draft continues in the folder of an earlier attempt, and leaves its files for the next attempt.
+    `sort` puts a layer in another order.
     """
 
     def __init__(
@@ -96,7 +98,7 @@ class Draft:
         if kept:
             self._name = kept.draft_name(version, self._name)
         self._folder = f"layers/{self._name}"
-        self._files: dict[str, int] = {}  # how many there are under each name in the folder
+        self._files: dict[str, int] = {}  # This counts the files under each name in the folder.
         self._parts = documents.dump([])
         self._new_entries: BlockList | None = None
         self._unsynced: list[str] = []
@@ -113,7 +115,7 @@ class Draft:
         self._files |= {part.name.rpartition("/")[2]: len(part.layout.files) for part in parts}
         return written
 
-    def _described(self, entries: Any, space: KeySpace, existing: str) -> tuple[Layer, bytes]:
+    def _describe_layer(self, entries: Any, space: KeySpace, existing: str) -> tuple[Layer, bytes]:
         """Return the layer of some written entries, and the document that lists its parts."""
         parts = documents.dump(describe_parts(entries.parts))
         ends = list(space.point(entries.first)), list(space.point(entries.last))
@@ -123,12 +125,14 @@ class Draft:
     def write_layer(
         self, partitions: Iterable[Blocks], space: KeySpace, dtype: np.dtype[Any], total: int, existing: str
     ) -> tuple[list[Layer], Written]:
-        """The one layer that the version adds, or none if there are no entries."""
+        """Write the version's new layer. Return it in a list, which is empty if it has no entries, and what was
+        written.
+        """
         written = self._write_parts(partitions, space, dtype, total)
         if not written.entries.count:
             return [], written
         self._new_entries = written.entries
-        layer, self._parts = self._described(written.entries, space, existing)
+        layer, self._parts = self._describe_layer(written.entries, space, existing)
         return [layer], written
 
     def _write_copy(self, layer: Layer, axes: Sequence[int], fill: np.generic, base: Snapshot | None) -> Layer:
@@ -143,13 +147,13 @@ class Draft:
         space = KeySpace(layer.shape[axis] for axis in axes)
         with self._sort(job, data, axes) as partitions:
             written = self._write_parts(partitions, space, fill.dtype, layer.entries)
-        copy, parts = self._described(written.entries, space, layer.existing)
+        copy, parts = self._describe_layer(written.entries, space, layer.existing)
         return replace(copy, parts=self._write_file(".json", parts)["name"].rpartition("/")[2])
 
     def write_orders(
         self, orders: Orders, layers: Sequence[Layer], fill: np.generic, base: Snapshot | None = None
     ) -> list[Order]:
-        """Give each order a copy of each layer. The copies that `base`, the version before, has are used again."""
+        """Write a copy of each layer for each order, reusing the copies that the previous version `base` has."""
         copies = {
             (layer.identity, *leading(order.axes, len(layer.shape))): copy
             for order in (base.manifest.orders if base else ())
@@ -178,10 +182,11 @@ class Draft:
         return {"name": name, "checksum": checksum(data)}
 
     def write_axes(self, axes: Sequence[Axis], base: Sequence[Axis] = ()) -> list[dict[str, Any]] | None:
-        """`base` has those of the version before, whose files are used again."""
+        """Write the labels and annotations of `axes`, reusing the files of `base`, the previous version's axes."""
         return write_axes(axes, base, self._write_file, self._job.budget)
 
     def _is_whole(self) -> bool:
+        """Return whether all files of the draft still exist. Unused files of earlier attempts are removed."""
         files = {file: file.split("/")[2] for file in self._storage.walk(self._folder)}
         found = Counter(files.values())
         if self._kept and (unused := found.keys() - {*self._files, parts_file(self._name).split("/")[2]}):
@@ -189,7 +194,7 @@ class Draft:
             self._storage.prune(self._folder)
         return all(found[name] >= count for name, count in self._files.items())
 
-    def _removed(self) -> ConflictError:
+    def _removed_error(self) -> ConflictError:
         return ConflictError(
             f"Files written to {self._store} were removed before they were committed, and nothing was changed. "
             "Try again, and give vacuum an older_than that is longer than any write."
@@ -201,7 +206,7 @@ class Draft:
         # Vacuum takes the name of the list of parts before it removes a draft, and gives it up afterwards.
         # So files that are all there once this writer has the name will stay.
         if self._files and not (self._storage.create(parts_file(self._name), self._parts) and self._is_whole()):
-            raise self._removed()
+            raise self._removed_error()
         self._job.check_running()
         token, parent = uuid.uuid4().hex, self._parent
         identity = self.version, token, parent.token if parent else None, time.time()
@@ -226,11 +231,11 @@ class Draft:
             return
         if error is not None and not self._may_be_published:
             self._job.stop()
-            with suppress(OSError):  # what stays is vacuum's to remove
+            with suppress(OSError):  # Vacuum will remove any files that stay.
                 self._storage.delete_all(self._storage.walk(self._folder))
                 self._storage.prune(self._folder)
             if is_gone and self._name in str(error):
-                raise self._removed() from error
+                raise self._removed_error() from error
 
 
 def publish(
@@ -243,14 +248,14 @@ def publish(
     orders: Orders,
     remembered: Remembered,
 ) -> Snapshot:
-    """Commit what `write_layer` gave as a version that uses no entries of earlier ones."""
+    """Commit the result of `Draft.write_layer` as a version that uses no entries of earlier versions."""
     content = {"entries": written.entries.count, "bounds": written.bounds, "layers": layers}
     copies = draft.write_orders(orders, layers, fill)
     return draft.commit(space, fill, **content, **remembered._asdict(), orders=copies, axes=draft.write_axes(axes))
 
 
 def relabel(draft: Draft, base: Snapshot, axes: Sequence[Axis], orders: Orders) -> Snapshot:
-    """Commit the entries of the store's newest version again, with other axes. They are not written again."""
+    """Commit a version with the entries of `base` and with other `axes`. The entries are not written again."""
     old = base.manifest
     content = {"entries": old.entries, "bounds": old.bounds, "layers": old.layers}
     copies, described = draft.write_orders(orders, old.layers, base.fill, base), draft.write_axes(axes, base.axes)

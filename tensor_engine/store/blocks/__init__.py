@@ -1,1 +1,1 @@
-"""Checksummed block lists on zarr: writing them, and scanning a key range of one or several."""
+"""Writes checksummed block lists, and scans a key range of one or several of them."""

@@ -1,4 +1,4 @@
-"""Reading several scans in step."""
+"""Reads several scans in step, one key range at a time."""
 
 import heapq
 import itertools
@@ -30,7 +30,7 @@ class Interleaved(Scan):
         return 2 * sum(heapq.nlargest(self._depth, (scan.memory for scan in self._scans)))
 
     def _grains(self) -> list[int]:
-        """The free grain of each scan. One that is free at any grain gets the mean of the others'."""
+        """Return the `free_grain` of each scan, with the mean of the others in place of a zero."""
         grains = [scan.free_grain for scan in self._scans]
         mean = sum(grains) // max(1, len(grains) - grains.count(0))
         return [grain or mean for grain in grains]
@@ -47,10 +47,10 @@ class Interleaved(Scan):
 
 
 def aligned(task: Task, scans: Sequence[Scan], batch: int) -> Iterator[list[tuple[int, Block]]]:
-    """For one key range after another, of about `batch` entries, the blocks of the scans within it.
+    """Read scans in step, and yield their blocks for one key range of about `batch` entries at a time.
 
-    Each block comes with the position of its scan, and they are ordered by that position. Reading holds
-    two blocks of each scan whose keys have begun and not ended, and one batch.
+    Each block comes with the position of its scan, and the blocks are ordered by that position. Reading holds one
+    batch, and two blocks of each scan whose keys have begun and not ended.
     """
     for blocks in rounds(task, scans, batch):
         yield from filter(None, (_slices(blocks, *span) for span in itertools.pairwise(_edges(blocks, batch))))
@@ -58,9 +58,10 @@ def aligned(task: Task, scans: Sequence[Scan], batch: int) -> Iterator[list[tupl
 
 
 def concatenated_ranges(blocks: list[tuple[int, Block]], batch: int) -> Iterator[tuple[Block, bool]]:
-    """The ranges that `aligned` makes of one of the `rounds`, each as a new block, unless it is all of one scan.
+    """Cut one result of `rounds` into key ranges of about `batch` entries, and yield the blocks of each range.
 
-    Each block comes with whether it is a new one.
+    The blocks of a range are concatenated into a new block, unless they all come from one scan. Each block is yielded
+    with a flag that says whether it is new.
     """
     joiners: list[Joiner] = []
     for starts, stops in itertools.pairwise(_edges(blocks, batch)):
@@ -73,14 +74,17 @@ def concatenated_ranges(blocks: list[tuple[int, Block]], batch: int) -> Iterator
 
 
 def rounds(task: Task, scans: Sequence[Scan], batch: int) -> Iterator[list[tuple[int, Block]]]:
-    """As `aligned`, for key ranges that are as long as the loaded blocks allow."""
+    """Read scans in step, and yield their blocks for key ranges that are as long as the loaded blocks allow.
+
+    Each block comes with the position of its scan, and the blocks are ordered by that position.
+    """
     shared = replace(task, readers=task.readers * len(scans))
     readers = [scan.read(shared) for scan in scans]
-    # Each scan with the key up to which it is loaded. The least of them is where complete ranges end.
+    # The heap holds the key up to which each scan is loaded. All entries up to the least of these keys are known.
     heap = sorted((scan.first - 1, position) for position, scan in enumerate(scans))
     loaded: list[tuple[int, Block]] = []
     while heap:
-        # Loading a block per open scan at a time keeps the cost of visiting them all small.
+        # Each round loads about one block for each open scan, which keeps the cost of visiting them all small.
         wanted, count = 2 * len(loaded), 0
         while heap and (len(loaded) < wanted or count < batch):
             position = heap[0][1]
@@ -97,6 +101,7 @@ def rounds(task: Task, scans: Sequence[Scan], batch: int) -> Iterator[list[tuple
 
 
 def _split(blocks: list[tuple[int, Block]], bound: int) -> tuple[list[tuple[int, Block]], ...]:
+    """Split blocks at the key `bound`, and return the entries below it and the remaining entries."""
     below, rest = [], []
     for position, block in blocks:
         count = first_at_least(block.keys, bound)
@@ -108,7 +113,10 @@ def _split(blocks: list[tuple[int, Block]], bound: int) -> tuple[list[tuple[int,
 
 
 def _edges(blocks: list[tuple[int, Block]], batch: int) -> Array:
-    """Where to cut the blocks into key ranges of about `batch` entries: a row for each cut, with both ends."""
+    """Return the positions at which to cut the blocks into key ranges of about `batch` entries.
+
+    The result has a column for each block, and a row for each cut, including the start and the end.
+    """
     lengths = [len(block) for _, block in blocks]
     ranges = -(-sum(lengths) // batch)
     edges = np.zeros((ranges + 1, len(blocks)), np.int64)

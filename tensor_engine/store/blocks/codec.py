@@ -1,4 +1,7 @@
-"""The encoding of a chunk, which is one array of one block: packed frames, or blosc. See docs/format.md."""
+"""Encodes and decodes chunks, as bit-packed frames or with blosc. See docs/format.md.
+
+A chunk is one array of one block, such as its keys or its values.
+"""
 
 import itertools
 import math
@@ -14,8 +17,10 @@ from tensor_engine.model import Array, Field, accumulate, differences
 from tensor_engine.storage import checksum
 
 BLOSC_LEVEL = 5
-_STORE_PENALTY, _SCRATCH_PENALTY = 6, 100  # for an exception; what is read only once is not worth making small
-_MAX_COLUMNS = 4  # the most numbers in a row that are each packed by themselves
+# The packer counts this many extra bits for an exception, which is a number too wide for its frame. Scratch data is
+# read only once, so its speed matters more than its size.
+_STORE_PENALTY, _SCRATCH_PENALTY = 6, 100
+_MAX_COLUMNS = 4  # A row of up to this many numbers is packed one column at a time.
 _ZARR_TYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()))  # noqa: SIM905
 _NUMBER_TYPES = {size: tuple(np.dtype(f"{kind}{size}") for kind in "ifu") for size in (4, 8)}
 
@@ -23,17 +28,20 @@ _checksums = LazyModule("tensor_engine.kernels.checksums")
 _unpacking = LazyModule("tensor_engine.kernels.unpacking")
 _packing = LazyModule("tensor_engine.kernels.packing")
 
-#: Encoded bytes, which may be a view of a longer vector of uint8.
+#: A chunk's encoded bytes may be a view of a longer vector of uint8.
 Chunk: TypeAlias = bytes | Array
 
 
 def is_zarr_type(dtype: np.dtype[Any]) -> bool:
-    """Whether zarr 3 has a core data type for `dtype`. Others only pass through scratch, and are never packed."""
+    """Return whether zarr 3 has a core data type for `dtype`.
+
+    Other types occur only in scratch space, and are never packed.
+    """
     return dtype in _ZARR_TYPES
 
 
-class _Form(NamedTuple):
-    """A row is `columns` times `repeats` numbers of the type `own`, which are packed as `wide` ones."""
+class _RowFormat(NamedTuple):
+    """How an array is packed: a row has `columns` times `repeats` numbers of type `own`, which are cast to `wide`."""
 
     own: np.dtype[Any]
     wide: np.dtype[Any]
@@ -42,18 +50,18 @@ class _Form(NamedTuple):
 
 
 @lru_cache(64)
-def _form(dtype: np.dtype[Any], row: tuple[int, ...], is_keys: bool) -> _Form:
+def _row_format(dtype: np.dtype[Any], row: tuple[int, ...], is_keys: bool) -> _RowFormat:
     own = np.dtype({"?": "u1", "e": "u2", "F": "f4", "D": "f8"}.get(dtype.char, dtype))
     count = math.prod(row) * dtype.itemsize // own.itemsize
     columns = count if is_keys or count <= _MAX_COLUMNS else 1
-    return _Form(own, own if own.itemsize >= 4 else np.dtype(np.int32), columns, count // columns)
+    return _RowFormat(own, own if own.itemsize >= 4 else np.dtype(np.int32), columns, count // columns)
 
 
 def packed(array: Array, is_keys: bool, length: int, penalty: int = _STORE_PENALTY) -> list[Chunk]:
-    """Return a chunk of frames for each `length` rows. One call of the kernel makes them all."""
+    """Bit-pack an array, and return a chunk of frames for each `length` rows. One call of the kernel makes them all."""
     if not is_zarr_type(array.dtype):
         return compressed(array, is_keys, length)
-    form = _form(array.dtype, array.shape[1:], is_keys)
+    form = _row_format(array.dtype, array.shape[1:], is_keys)
     columns = np.ascontiguousarray(np.ascontiguousarray(array).view(form.own).reshape(-1, form.columns).T, form.wide)
     signed, floating, unsigned = _NUMBER_TYPES[columns.itemsize]
     lines = columns.view(signed)
@@ -83,10 +91,13 @@ def _blosc_chunk(array: Array, is_keys: bool) -> bytes:
 
 
 class Encoder:
-    """Encodes one array of a part. For a store, it tries blosc now and then, and keeps to it while that is smaller."""
+    """Encodes one array of a part, such as its keys.
 
-    _PERIOD = 16  # blocks
-    _SAVING = 1 / 32  # that is worth the slower reading
+    For a store it tries blosc at regular intervals, and uses it for as long as its chunks are smaller than packed ones.
+    """
+
+    _PERIOD = 16  # Both encodings are tried once in this many blocks.
+    _SAVING = 1 / 32  # Blosc must save this fraction of the size to be worth its slower reading.
 
     def __init__(self, is_keys: bool, is_for_store: bool, block_length: int) -> None:
         self._is_keys, self._is_for_store, self._length = is_keys, is_for_store, block_length
@@ -107,7 +118,7 @@ class Encoder:
         return chunks
 
     def _try_both(self, array: Array) -> list[Chunk]:
-        """Encode blocks in the way that suits the first of them."""
+        """Try both encodings on the first block of `array`, and encode all of its blocks with the better one."""
         first, rest, options = array[: self._length], array[self._length :], (self._is_keys, self._length)
         frames, other = packed(first, *options), compressed(first, *options)
         is_smaller = len(other[0]) < len(frames[0]) * (1 - self._SAVING)
@@ -119,9 +130,9 @@ class Chunks(NamedTuple):
     """The encoded chunks of one array of consecutive blocks."""
 
     data: bytes
-    #: For each chunk, as contiguous int64: where it starts in `data`, its size and its checksum.
+    #: Each row holds a chunk's start in `data`, its size and its checksum. The array is contiguous int64.
     places: Array
-    #: The entries in each block but the last, and those in all blocks together.
+    #: Every block but the last has `block_length` entries, and all of them together have `length`.
     block_length: int
     length: int
 
@@ -138,7 +149,7 @@ class Chunks(NamedTuple):
         return bool((np.frombuffer(self.data, np.uint8)[self.places[:, 0]] != BLOSC).all())
 
     def first_damaged(self) -> int | None:
-        """Return the number of the first chunk that is cut short or has another checksum than it should."""
+        """Return the number of the first chunk that is cut short or has a wrong checksum, or None if all are intact."""
         is_confirmed = np.zeros(1, bool)
         if len(self.places) > 1:  # For one chunk, calling the loop takes longer than the check below.
             _checksums.confirm(self.words.view(np.int64), len(self.data), self.places, len(self.places), is_confirmed)
@@ -149,8 +160,8 @@ class Chunks(NamedTuple):
 
 
 def unpacked_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Return the type of the numbers in the frames of real values."""
-    return _form(dtype, (), False).wide
+    """Return the type of the numbers that frames hold for real values of `dtype`."""
+    return _row_format(dtype, (), False).wide
 
 
 @lru_cache(2)
@@ -160,8 +171,8 @@ def frame_unpacker(size: int) -> int:
     return int(_unpacking.unpack_frame.address(*(np.empty(0, kind) for kind in kinds)))
 
 
-def _unpack(chunks: Chunks, form: _Form, array: Array) -> bool:
-    """Write the chunks that are made of frames into their rows of `array`. Return whether blosc compressed others."""
+def _unpack(chunks: Chunks, form: _RowFormat, array: Array) -> bool:
+    """Unpack the chunks that are made of frames into their rows of `array`. Return whether any blosc chunks remain."""
     is_direct, shape = form.columns == 1 and form.own is form.wide, (form.columns, len(array) * form.repeats)
     columns = array.view(form.own).reshape(1, -1) if is_direct else np.empty(shape, form.wide)
     sizes = np.array([*columns.shape, chunks.block_length * form.repeats, columns.itemsize], np.int64)
@@ -176,9 +187,9 @@ def _unpack(chunks: Chunks, form: _Form, array: Array) -> bool:
 
 
 def decode(chunks: Chunks, field: Field, is_keys: bool) -> Array:
-    """Return the chunks as one array. Raises ValueError for a chunk that is neither frames nor blosc."""
+    """Decode chunks into one array. Raise ValueError for a chunk that is neither frames nor blosc."""
     array, data = field.empty(chunks.length), chunks.data
-    if is_zarr_type(field.dtype) and not _unpack(chunks, _form(field.dtype, field.shape, is_keys), array):
+    if is_zarr_type(field.dtype) and not _unpack(chunks, _row_format(field.dtype, field.shape, is_keys), array):
         return array
     for low, (start, size, _) in zip(itertools.count(0, chunks.block_length), chunks.places.tolist()):
         if data[start] == BLOSC:
@@ -194,9 +205,10 @@ def decode(chunks: Chunks, field: Field, is_keys: bool) -> Array:
 
 
 def look_in(chunk: bytes, length: int, dtype: np.dtype[Any], wanted: int, is_keys: bool) -> tuple[int, Any] | None:
-    """Find a key, or the value at a position, in a chunk of real numbers. Only the frames up to it are unpacked.
+    """Look up the key `wanted`, or the value at the position `wanted`, in a chunk of `length` real numbers.
 
-    Return the position, which is -1 for a key that is absent, and the number. Return None if that takes `decode`.
+    Only the frames up to that place are unpacked. Return the position, which is -1 for an absent key, and the number.
+    Return None if the whole chunk has to go through `decode`.
     """
     wide, room = unpacked_type(dtype), np.empty(3 * FRAME + 4, np.uint64)
     words, size = np.frombuffer(chunk, np.uint64, len(chunk) // 8), wide.itemsize

@@ -1,4 +1,4 @@
-"""How a part lies in files, and the zarr metadata that describes them. See docs/format.md."""
+"""The files of a part, and the zarr metadata that describes them. See docs/format.md."""
 
 import json
 from collections.abc import Sequence
@@ -12,13 +12,14 @@ from tensor_engine.model import Array, Field, Schema
 from tensor_engine.storage import checksum
 from tensor_engine.store.blocks.codec import BLOSC_LEVEL
 
-#: In the place of a format's number: one file, with the chunks of each block side by side, and then the index.
+#: A part in scratch space has this format number. It is one file, with the chunks of each block side by side and then
+#: the index.
 SCRATCH = 0
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 
 
 def shard_footer(sizes: Array) -> bytes:
-    """zarr's index of a shard whose chunks lie one after the other, with which the files of format 1 end."""
+    """Return the zarr shard index for consecutive chunks of these sizes. The chunk files of format 1 end with it."""
     shard_index = np.stack([sizes.cumsum() - sizes, sizes], axis=1).astype("<u8").tobytes()
     return shard_index + checksum(shard_index).to_bytes(4, "little")
 
@@ -42,7 +43,7 @@ def _array(dtype: np.dtype[Any], shape: list[int], chunks: list[int], codec: dic
 
 
 def _sharded(field: Field, count: int, block_length: int) -> bytes:
-    """An array of format 1."""
+    """Return the zarr.json of a sharded array, which is how format 1 stores keys and values."""
     settings = {"cname": "lz4", "clevel": BLOSC_LEVEL, "shuffle": "shuffle", "blocksize": 0}
     compressor = {"name": "blosc", "configuration": {**settings, "typesize": field.dtype.itemsize}}
     sharding = {
@@ -57,7 +58,7 @@ def _sharded(field: Field, count: int, block_length: int) -> bytes:
 
 @dataclass(frozen=True)
 class PartLayout:
-    """The files of a part with a given schema. Their names follow that of the part."""
+    """The files of a part with a given schema and format. Each file name is a suffix to the name of the part."""
 
     schema: Schema
     format: int = SCRATCH
@@ -67,7 +68,9 @@ class PartLayout:
 
     @cached_property
     def chunk_files(self) -> dict[int, str]:
-        """Where the chunks of each field are, by position. A field of no bytes has none."""
+        """Return the file that holds each field's chunks, by the field's position. A field of zero bytes has
+        no file.
+        """
         if self.format == SCRATCH:
             return {i: "" for i, field in enumerate(self.schema.fields) if field.nbytes}
         return {0: "/keys/c.0" + ".0" * (self.format == 1 and self.schema.words > 1), 1: "/values/c.0"}
@@ -78,11 +81,14 @@ class PartLayout:
 
     @property
     def index_width(self) -> int:
-        """A block's row in the index: its first and last key, then a size and a checksum per array."""
+        """Return the number of words in a block's row of the index.
+
+        The row has the block's first and last key, and then a size and a checksum for each array.
+        """
         return 2 * self.schema.words + 2 * len(self.chunk_files)
 
     def starts(self, sizes: Array) -> Array:
-        """Where each chunk starts in its file, given the sizes with a row for each block."""
+        """Return where each chunk starts in its file, given the sizes of the chunks with a row for each block."""
         return sizes.cumsum(axis=None if self.format == SCRATCH else 0).reshape(sizes.shape) - sizes
 
     @property
@@ -93,7 +99,10 @@ class PartLayout:
         return [*self.chunk_files.values(), self.index_file, *described]
 
     def metadata(self, count: int, block_length: int, nbytes: Sequence[int]) -> dict[str, bytes]:
-        """The zarr.json files of a store's part, for other readers. `nbytes` is that of each array's chunks."""
+        """Return the zarr.json files of a store's part by name, which let other zarr readers open it.
+
+        `nbytes` has the total size of the chunks of each array.
+        """
         blocks = -(-count // block_length)
         index_shape = [blocks, self.index_width]
         files = {
@@ -111,5 +120,5 @@ class PartLayout:
 
 @lru_cache(64)
 def _shared(schema: Schema, format: int) -> PartLayout:
-    """Each part that a worker returns comes with a copy of its layout, and all of them become one object."""
+    """Return one layout object for equal arguments, so that parts that come from workers do not each keep a copy."""
     return PartLayout(schema, format)

@@ -1,4 +1,4 @@
-"""Block lists."""
+"""Block lists, which hold entries as a sequence of parts."""
 
 import bisect
 from collections.abc import Iterable, Iterator
@@ -12,10 +12,10 @@ from tensor_engine.store.blocks.scan import Scan
 
 
 class BlockList(Scan):
-    """Parts in order, or a key range of them. A list that is not sorted can only be read whole.
+    """A sequence of parts, or a key range of them. A list that is not sorted can only be read whole.
 
-    `ahead` is memory for reading it in long requests, beside what a task has for any list. `room` is memory
-    for decoding several blocks at once, if that is more than the list's part of what a task has for it.
+    `ahead` is extra memory, in bytes, for reading the list in long requests. `room` is the memory for decoding several
+    blocks at once, and counts only if it exceeds the list's share of the task's memory for blocks.
     """
 
     def __init__(
@@ -33,7 +33,7 @@ class BlockList(Scan):
 
     @cached_property
     def count(self) -> int:
-        """Exact, unless the list was narrowed."""
+        """Return the number of entries, which is only an upper bound if the list was narrowed."""
         return sum(part.count for part in self.parts)
 
     @cached_property
@@ -42,7 +42,7 @@ class BlockList(Scan):
 
     @property
     def memory(self) -> int:
-        # Merges count it twice.
+        # Merges double this figure, so `ahead` and `room` are halved here.
         return self.free_grain and max(self.free_grain * self.schema.entry_bytes + self._ahead // 2, self._room // 2)
 
     @property
@@ -50,7 +50,10 @@ class BlockList(Scan):
         return self.parts[-1].last
 
     def blocks(self, room: int = 0) -> Iterator[Block]:
-        """The entries in blocks as they were written, or in several at once if `room` bytes allow. Some are empty."""
+        """Yield the entries in blocks as they were written, or in larger ones if `room` bytes allow.
+
+        Some blocks may be empty.
+        """
         for part in self.parts:
             yield from part.read(self._low, self._high, room, self._ahead)
 

@@ -1,4 +1,4 @@
-"""Parts: consecutive entries of a block list, in memory or in a few files."""
+"""Parts, which hold consecutive entries of a block list in memory or in a few files."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -16,9 +16,11 @@ from tensor_engine.store.blocks import codec, layout
 from tensor_engine.store.blocks.codec import Chunks
 from tensor_engine.store.blocks.layout import PartLayout
 
-_DECODED_BYTES = 2**20  # Less would spend its time in Python, and more would fall out of the cache.
-_PACKED_BYTES = 2**22  # are read at once if they stay packed, which leaves Python about 1% of a scan's time
-_FINER = 8  # Stretches of several blocks are this many times shorter than they may be, so that tasks come out even.
+# This much is decoded at once. Less would spend its time in Python, and more would not fit in the cache.
+_DECODED_BYTES = 2**20
+_PACKED_BYTES = 2**22  # This much is read at once if it stays packed, which leaves Python about 1% of a scan's time.
+# `first_keys` makes stretches of several blocks this many times shorter than asked, so that tasks come out even.
+_FINER = 8
 
 
 class Packed(NamedTuple):
@@ -26,12 +28,12 @@ class Packed(NamedTuple):
 
     keys: Chunks
     values: Chunks
-    #: Makes the error to raise if a frame turns out not to be whole.
+    #: This function makes the error to raise if a frame turns out to be damaged.
     damage: Callable[[], Exception]
 
 
 class Part(ABC):
-    """At least one entry. Keys and key ranges mean something only if the part is sorted."""
+    """One or more consecutive entries of a block list. Its keys and key ranges mean something only if it is sorted."""
 
     __slots__ = ()
     count: int
@@ -40,33 +42,37 @@ class Part(ABC):
 
     @abstractmethod
     def read(self, low: int = 0, high: int | None = None, room: int = 0, ahead: int = 0) -> Iterator[Block]:
-        """The entries with ``low <= key < high``, in blocks that may be empty. Reading may take `room` bytes.
+        """Yield the entries with ``low <= key < high``, in blocks that may be empty.
 
-        `ahead` is more room, for one request at a time.
+        Reading may use `room` bytes, and `ahead` more bytes for one request at a time.
         """
 
     def read_packed(self, low: int, high: int | None, room: int, ahead: int) -> Iterator[Block | Packed]:
-        """As `read`, but blocks may be left packed. The entries must have one word of key and one real value."""
+        """Yield the entries with ``low <= key < high`` as `read` does, but leave blocks packed where that is possible.
+
+        The entries must have a key of one word and one real value.
+        """
         return self.read(low, high, room, ahead)
 
     @abstractmethod
     def first_keys(self, grain: int, low: int, high: int | None) -> Iterator[tuple[int, int]]:
-        """The first key and length of stretches of at most `grain` entries that cover a key range."""
+        """Cover a key range with stretches of at most `grain` entries, and yield each one's first key and length."""
 
     @abstractmethod
     def find(self, keys: Array) -> Iterator[Block]:
-        """The entries whose keys are among the sorted `keys`, from only the blocks that can hold them."""
+        """Yield the entries whose keys are among the sorted `keys`. Only the blocks that can hold them are read."""
 
     def delete(self) -> None:  # noqa: B027
         """Remove the part's files."""
 
 
-def _sampled(keys: Array, grain: int) -> list[tuple[int, int]]:
+def _stretch_starts(keys: Array, grain: int) -> list[tuple[int, int]]:
+    """Return the first key and the length of each stretch of `grain` keys."""
     return [(key_at(keys, start), min(grain, len(keys) - start)) for start in range(0, len(keys), grain)]
 
 
-def _between(firsts: Array, lasts: Array, low: int, high: int | None) -> range:
-    """The blocks that can hold keys of a range."""
+def _blocks_between(firsts: Array, lasts: Array, low: int, high: int | None) -> range:
+    """Return the numbers of the blocks that can hold keys in a range, given each block's first and last key."""
     return range(first_at_least(lasts, low), len(firsts) if high is None else first_at_least(firsts, high))
 
 
@@ -84,7 +90,7 @@ class MemoryPart(Part):
         yield self.block.between(low, high) if low or high is not None else self.block
 
     def first_keys(self, grain: int, low: int, high: int | None) -> Iterator[tuple[int, int]]:
-        return iter(_sampled(self.block.between(low, high).keys, grain))
+        return iter(_stretch_starts(self.block.between(low, high).keys, grain))
 
     def find(self, keys: Array) -> Iterator[Block]:
         yield self.block.among(keys)
@@ -94,15 +100,15 @@ class _Request(NamedTuple):
     """The chunks of consecutive blocks, on their way from storage."""
 
     first: int
-    #: For each array and block: where its chunk starts in the file, its size and its checksum.
+    #: For each array and block, this holds the chunk's start in its file, its size and its checksum.
     places: Array
-    #: For each file: where the bytes start, and a way to wait for them.
+    #: For each file, this holds the offset of the requested bytes and a function that waits for them.
     reads: dict[str, tuple[int, Callable[[], bytes]]]
 
 
 @dataclass(frozen=True, slots=True)
 class StoredPart(Part):
-    """A small descriptor. Its checksum covers the part's index, whose checksums cover the blocks."""
+    """A small descriptor of a part in files. Its checksum covers the index, whose checksums cover the blocks."""
 
     storage: Storage
     name: str
@@ -137,7 +143,9 @@ class StoredPart(Part):
         return np.frombuffer(data, "<u8").reshape(shape)
 
     def _index(self) -> tuple[Array, Array, Array]:
-        """Return each block's first key, its last key, and its `places` as a request has them."""
+        """Read the index, and return each block's first key, its last key, and the `places` that `_Request`
+        describes.
+        """
         index, words = self._index_rows(), self.layout.schema.words
         firsts, lasts = (index[:, 0], index[:, 1]) if words == 1 else (index[:, :words], index[:, words : 2 * words])
         sizes, places = index[:, 2 * words :: 2], np.empty((len(self.layout.chunk_files), len(index), 3), np.int64)
@@ -157,7 +165,7 @@ class StoredPart(Part):
         reads = {file: (start, read(self.name + file, start, stop - start)) for file, (start, stop) in spans.items()}
         return _Request(first, places, reads)
 
-    def _fetched(self, request: _Request) -> list[Chunks]:
+    def _wait_for_chunks(self, request: _Request) -> list[Chunks]:
         """Wait for a request, and return the chunks of each array once their checksums are checked."""
         files: dict[str, tuple[int, bytes]] = {}
         while request.reads:
@@ -192,19 +200,20 @@ class StoredPart(Part):
                 raise self._undecodable(file, first) from None
         return Block(*(arrays[position] for position in sorted(arrays)))
 
-    def _loaded(
+    def _load_spans(
         self, spans: Iterable[tuple[int, int]], places: Array, step: int = 1, early: bool = True, packed: bool = False
     ) -> Iterator[Any]:
-        """Yield `step` blocks at a time, or a whole span if it may stay `packed`.
+        """Read spans of consecutive blocks, and yield `step` decoded blocks at a time as one block.
 
-        Object storage fetches the next span while they are in use. That starts with the first of them if `early`, and
-        else when the last is decoded and their bytes are gone.
+        With `packed`, a span that holds only frames is yielded whole as `Packed`. Object storage fetches the next span
+        in the background. With `early`, that starts before the current span is decoded. Otherwise it starts when the
+        span's last block is decoded and its bytes are freed.
         """
         requests = (self._request(start, places[:, start:stop]) for start, stop in spans)
         following = next(requests, None)
         while request := following:
             following = next(requests, None) if early else None
-            fetched, count = self._fetched(request), request.places.shape[1]
+            fetched, count = self._wait_for_chunks(request), request.places.shape[1]
             if packed and all(chunks.are_frames() for chunks in fetched):
                 yield Packed(fetched.pop(0), fetched.pop(), partial(self._undecodable, "", request.first))
                 following = following or next(requests, None)
@@ -225,12 +234,13 @@ class StoredPart(Part):
         *ends, places = self._index()
         (starts, _), (stops, found) = (locate(keys, each.astype(keys.dtype)) for each in ends)
         spans = ((number, number + 1) for number in np.flatnonzero(starts < stops + found).tolist())
-        return (block.among(keys) for block in self._loaded(spans, places))
+        return (block.among(keys) for block in self._load_spans(spans, places))
 
     def value_at(self, key: int, fill: np.generic) -> np.generic | None:
-        """Return the real value at a key of one word in a store's part, or None if a block must be decoded for that.
+        """Return the value at `key`, or `fill` if the key is absent, without decoding a whole block.
 
-        That is so if it is compressed, or damaged. The key must not lie after the part's last.
+        Return None if the block is compressed with blosc or is damaged, and so has to be read in the usual way. The
+        part must be in a store and have real values and keys of one word, and `key` must not lie after its last key.
         """
         index = self._index_rows()
         number = int(index[:, 1].searchsorted(np.uint64(key)))
@@ -257,17 +267,17 @@ class StoredPart(Part):
             request = min(max(self.storage.long_read, _PACKED_BYTES * packed), ahead or room // 4)
             length = step * max(1, request // (step * int(places[:, :, 1].sum(axis=0).max())))
         spans = ((start, min(start + length, numbers.stop)) for start in numbers[::length])
-        return self._loaded(spans, places, step, not ahead, packed)
+        return self._load_spans(spans, places, step, not ahead, packed)
 
     def read(self, low: int = 0, high: int | None = None, room: int = 0, ahead: int = 0) -> Iterator[Block]:
         firsts, lasts, places = self._index()
-        for block in self._read_blocks(_between(firsts, lasts, low, high), places, room, ahead):
+        for block in self._read_blocks(_blocks_between(firsts, lasts, low, high), places, room, ahead):
             inside = (not low or low <= block.first) and (high is None or block.last < high)
             yield block if inside else block.between(low, high)
 
     def read_packed(self, low: int, high: int | None, room: int, ahead: int) -> Iterator[Block | Packed]:
         firsts, lasts, places = self._index()
-        touched, whole = _between(firsts, lasts, low, high), _between(lasts, firsts, low, high)
+        touched, whole = _blocks_between(firsts, lasts, low, high), _blocks_between(lasts, firsts, low, high)
         if not (low or high is not None):  # The list need not be sorted then.
             whole = touched
         elif not whole:
@@ -284,7 +294,7 @@ class StoredPart(Part):
             yield self.first, self.count
             return
         firsts, lasts, places = self._index()
-        numbers, step = _between(firsts, lasts, low, high), max(1, grain // (_FINER * self.block_length))
+        numbers, step = _blocks_between(firsts, lasts, low, high), max(1, grain // (_FINER * self.block_length))
         for number in numbers[::step]:
             if step > 1:
                 stop = min(min(number + step, numbers.stop) * self.block_length, self.count)
@@ -292,8 +302,8 @@ class StoredPart(Part):
             elif self._length(number) <= grain:
                 yield key_at(firsts, number), self._length(number)
             else:  # An open stream waits here for each of its runs, so the keys are not kept.
-                keys = next(self._loaded([(number, number + 1)], places[:1])).keys
-                samples = _sampled(Block(keys).between(low, high).keys, grain)
+                keys = next(self._load_spans([(number, number + 1)], places[:1])).keys
+                samples = _stretch_starts(Block(keys).between(low, high).keys, grain)
                 del keys
                 yield from samples
 
@@ -301,10 +311,10 @@ class StoredPart(Part):
         """Check every byte of every file of a store's part, also those that only other readers use."""
         for _ in self.read():
             pass
-        self._verify_around(self._index()[2][:, :, 1])
+        self._verify_metadata(self._index()[2][:, :, 1])
 
-    def _verify_around(self, sizes: Array) -> None:
-        """All that is not a block or the index."""
+    def _verify_metadata(self, sizes: Array) -> None:
+        """Check the bytes that belong to neither a block nor the index: the ends of the files and the zarr metadata."""
         for file, column in zip(self.layout.chunk_files.values(), sizes, strict=True):
             footer = layout.shard_footer(column) if self.layout.format == 1 else b""
             if self._load(file, int(column.sum()) - 1, len(footer) + 2)[1:] != footer:
@@ -314,7 +324,10 @@ class StoredPart(Part):
                 raise self._damage(file, "damaged: it does not describe the data")
 
     def check_bytes(self) -> None:
-        """As `verify`, for any part that this release wrote, but nothing is decoded."""
+        """Check the checksums and metadata of a part that this release wrote, in a store or in scratch space.
+
+        Unlike `verify`, this decodes nothing.
+        """
         places = self._index()[2]
         for file, chunks in zip(self.layout.chunk_files.values(), places.tolist(), strict=True):
             step = max(1, _DECODED_BYTES // max(1, *(size for _, size, _ in chunks)) // len(self.layout.chunk_files))
@@ -323,12 +336,12 @@ class StoredPart(Part):
                 if any(checksum(data[start - origin : start - origin + size]) != crc for start, size, crc in some):
                     raise self._damage(file, "damaged: the checksum of a block does not match")
         if self.layout.format != layout.SCRATCH:
-            self._verify_around(places[:, :, 1])
+            self._verify_metadata(places[:, :, 1])
 
     def identity(self) -> tuple[int, ...]:
-        """Its content, which tells it from the other parts of one piece of work."""
+        """Return a summary of the part's content, which tells it from the other parts of the same work."""
         return self.count, self.first, self.last, self.block_length, self.checksum
 
     def delete(self) -> None:
-        """For a part in scratch space."""
+        """Remove the file of a part that is in scratch space."""
         self.storage.delete(self.name)

@@ -1,4 +1,4 @@
-"""Scans: sorted entries that can be cut into key ranges, and the partitions of work that read them."""
+"""Scans, which are sorted entries that can be cut into key ranges, and the partitions that read them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -12,66 +12,75 @@ from tensor_engine.store.blocks.parts import Packed
 #: A step that turns a task's blocks into other blocks, a few at a time.
 Transform: TypeAlias = Callable[[Task, Iterator[Block]], Iterator[Block]]
 
-#: What a task reads, as blocks.
+#: A partition that a task reads as blocks.
 Blocks: TypeAlias = Partition[Task, Block]
 
-_GRAINS = 8  # a key range's length is known to about one part in this many
+_GRAINS = 8  # The length of a key range is known to about one part in this many.
 
 
 class Scan(ABC):
-    """Entries with distinct keys, in order."""
+    """A sorted sequence of entries with distinct keys, which can be narrowed to a key range."""
 
     schema: Schema
-    #: No key is smaller.
+    #: No key of the scan is smaller than this.
     first = 0
 
     @property
     @abstractmethod
     def count(self) -> int:
-        """There are at most this many entries, or for a product about this many. It is zero only if there are none."""
+        """Return an upper bound on the number of entries, or an estimate for a product.
+
+        The result is zero only if there are no entries.
+        """
 
     @property
     @abstractmethod
     def memory(self) -> int:
-        """The bytes of stored blocks that reading has loaded at any time."""
+        """Return the number of bytes of stored blocks that are loaded at any time while the scan is read."""
 
     @abstractmethod
     def read(self, task: Task) -> Iterator[Block]:
-        """The entries, in blocks that are not empty."""
+        """Yield the entries in key order, in blocks that are not empty."""
 
     def read_packed(self, task: Task) -> Iterator[Block | Packed]:
-        """As `read`, for a tile program, which unpacks stored blocks by itself. Blocks may be empty or long."""
+        """Yield the entries for a tile program, which unpacks stored blocks itself, so they may be left packed.
+
+        Blocks may be empty or long.
+        """
         return self.read(task)
 
     @abstractmethod
     def narrow(self, low: int, high: int | None) -> "Scan":
-        """The entries with ``low <= key < high``, described without the parts that hold none of them."""
+        """Return a scan of the entries with ``low <= key < high``, which refers to no part outside that range."""
 
     @abstractmethod
     def first_keys(self, grain: int) -> Iterator[tuple[int, int]]:
-        """Ascending keys, each with a count of entries at or after it.
+        """Cut the scan into stretches of about `grain` entries, and yield each one's first key and length in key order.
 
-        The counts of the first keys below any key exceed the entries below it by at most about `grain`, and
-        by whatever reading drops or combines.
+        For any key, the lengths of the stretches that start below it add up to at least the number of entries below it.
+        They exceed that number by at most about `grain`, plus whatever reading drops or combines.
         """
 
     @property
     @abstractmethod
     def free_grain(self) -> int:
-        """The finest grain at which `first_keys` needs only indexes, and reads no block."""
+        """Return the smallest `grain` for which `first_keys` reads only indexes and no block."""
 
     def unwrapped(self) -> tuple["Scan", list[Transform]]:
         """Return a scan, and transforms that turn its entries into those of this one."""
         return self, []
 
     def find(self, task: Task, keys: Array) -> Iterator[Block]:
-        """The entries whose keys are among the sorted, distinct, non-empty `keys`. Blocks may be empty."""
+        """Yield the entries whose keys are among `keys`, in blocks that may be empty.
+
+        `keys` must be sorted, distinct and not empty.
+        """
         span = self.narrow(key_at(keys, 0), key_at(keys, -1) + 1)
         return (block.among(keys) for block in span.read(task))
 
 
 class Wrapper(Scan):
-    """A scan that reads one other, and gives no more entries than that has."""
+    """A scan that reads one inner scan, and has no more entries than the inner one."""
 
     _inner: Scan
 
@@ -89,7 +98,7 @@ class Wrapper(Scan):
 
 
 class Mapped(Wrapper):
-    """A scan through a transform that changes columns or drops entries, and keeps the keys."""
+    """A scan whose blocks go through a transform, which may change columns or drop entries but keeps the keys."""
 
     def __init__(self, inner: Scan, transform: Transform, schema: Schema) -> None:
         self._inner, self._transform, self.schema = inner, transform, schema
@@ -115,7 +124,7 @@ class Mapped(Wrapper):
 
 @dataclass(frozen=True)
 class ScanReader:
-    """The `read` of a partition that is all of a scan. A task that has one may also read the scan packed."""
+    """The `read` function of a partition that is a whole scan. It shows the scan, so a task can read it packed."""
 
     scan: Scan
 
@@ -126,15 +135,16 @@ class ScanReader:
 def key_ranges(
     scan: Scan, size: int, floor: Callable[[int], int] | None = None, grain: int = 0
 ) -> Iterator[tuple[int, int | None, int]]:
-    """Cut a scan into ranges of about `size` entries, whatever its skew: each one's low, high and count.
+    """Cut a scan into key ranges of about `size` entries, however skewed it is, and yield their low, high and count.
 
-    `floor` gives the start of the group of keys that a key is in. No group is cut, and a range that is
-    longer than `size` is one group. Counts are off by at most about an eighth of `size`, or `grain` if that is more.
+    `floor` maps a key to the start of its group of keys. No group is cut, and a range that is longer than `size` is one
+    group. Counts are off by at most about an eighth of `size`, or by `grain` if that is more.
     """
     if scan.count <= size:
         yield from [(0, None, scan.count)] * bool(scan.count)
         return
-    low = group = before = within = 0  # the range so far: `before` entries, then `within` from `group` on
+    # The current range has `before` entries below the key `group`, and `within` entries from that key on.
+    low = group = before = within = 0
     for key, count in scan.first_keys(max(1, size // _GRAINS, grain)):
         start = floor(key) if floor else key
         if start > group:
@@ -147,7 +157,10 @@ def key_ranges(
 
 
 def cut(scan: Scan, size: int, floor: Callable[[int], int] | None = None) -> Iterator[Blocks]:
-    """Partitions to read a block at a time. One may be half as long again, if that saves reading all keys twice."""
+    """Cut a scan into partitions of about `size` entries. `floor` keeps groups of keys whole, as in `key_ranges`.
+
+    A partition may be half as long again, if that saves reading all keys twice.
+    """
     grain = scan.free_grain
     for low, high, count in key_ranges(scan, size, floor, grain if grain <= size // 2 else 0):
         yield Partition(ScanReader(scan.narrow(low, high)), count)

@@ -1,4 +1,7 @@
-"""Finding a scan's first keys on the workers, so that neither indexes nor keys pass through the driver."""
+"""Finds a scan's first keys on a cluster's workers, so that neither indexes nor keys pass through the driver.
+
+A survey is a task that calls `first_keys` on one key range of the scan.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -10,18 +13,23 @@ from tensor_engine.runtime import Job, Task
 from tensor_engine.store.blocks.parts import Packed
 from tensor_engine.store.blocks.scan import Scan, Wrapper, key_ranges
 
-_MAX_SURVEYS = 256  # tasks for one scan
-_FEW_PARTS = 1024  # whose indexes the driver may read itself
-_WHOLE_PARTS = 2**62  # a grain that needs nothing but descriptors, however often it is divided among scans
-_BINS = 4  # first keys that the driver gets for each grain
+_MAX_SURVEYS = 256  # One scan is surveyed by at most about this many tasks.
+_FEW_PARTS = 1024  # The driver may read the indexes of this many parts itself.
+# This grain is so coarse that `first_keys` reads no index, however often it is divided among scans.
+_WHOLE_PARTS = 2**62
+_BINS = 4  # The driver gets about this many first keys for each grain.
 
 
 def survey_length(count: int, loaded: int, threads: int) -> int:
-    """The entries for one survey. It is many times those `loaded` at once, so that indexes alone can place it."""
+    """Return the number of entries that one survey task covers, out of `count`.
+
+    It is many times the number that are `loaded` at once, so that indexes are enough to find where each survey starts.
+    """
     return max(1, count // min(threads, _MAX_SURVEYS), 8 * loaded)
 
 
 def _survey(grain: int, task: Task, scan: Scan) -> list[tuple[int, int]]:
+    """Return the first keys of a scan and their counts, with short neighbouring stretches merged."""
     bins: list[tuple[int, int]] = []
     for key, count in scan.first_keys(grain):
         task.checkpoint()
@@ -37,16 +45,18 @@ def _itself(scan: Scan) -> Scan:
 
 
 class _Surveyed(Wrapper):
+    """A scan whose `first_keys` runs as tasks on the workers."""
+
     def __init__(self, job: Job, inner: Scan) -> None:
         self._job, self._inner = job, inner
         self.schema, self.first = inner.schema, inner.first
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _itself, (self._inner,)  # a worker does its own reading
+        return _itself, (self._inner,)  # A worker reads the indexes itself.
 
     @property
     def read(self) -> Callable[[Task], Iterator[Block]]:  # type: ignore[override]
-        """The inner scan's own method. cloudpickle would bind this class's method to the scan that it is sent as."""
+        """Return the inner scan's own `read`. cloudpickle would bind a method of this class to the inner scan."""
         return self._inner.read
 
     def read_packed(self, task: Task) -> Iterator[Block | Packed]:
@@ -80,5 +90,5 @@ class _Surveyed(Wrapper):
 
 
 def surveyed(job: Job, scan: Scan) -> Scan:
-    """The same entries. On a cluster, cutting them into key ranges is then work for the workers."""
+    """Return a scan of the same entries that, on a cluster, has the workers find where to cut it into key ranges."""
     return scan if not job.scheduler.min_read or isinstance(scan, _Surveyed) else _Surveyed(job, scan)

@@ -8,7 +8,7 @@ from tensor_engine.runtime import Task
 from tensor_engine.store.blocks.lists import BlockList
 from tensor_engine.store.blocks.scan import Scan, Wrapper
 
-_WORTH_SKIPPING = 2**16  # entries, which are about two blocks
+_WORTH_SKIPPING = 2**16  # It pays to jump over this many entries, which are about two blocks.
 
 
 def skipped_keys(space: KeySpace, count: int, loaded: int = 0) -> int:
@@ -20,6 +20,7 @@ def skipped_keys(space: KeySpace, count: int, loaded: int = 0) -> int:
 
 
 def moved(source: Box, target: Box, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+    """Yield the entries of `blocks` that lie in the box `source`, with the keys that they have in `target`."""
     maximum = task.batch(moving_bytes(source))
     return filter(len, (move(block, source, target) for block in batches(blocks, maximum)))
 
@@ -30,7 +31,7 @@ class Window(Wrapper):
     def __init__(
         self, inner: Scan, source: Box, target: Box, low: int = 0, high: int | None = None, gap: int = 0
     ) -> None:
-        """`low` and `high` are keys of the target. Reading jumps over each `gap` of keys that the box leaves out."""
+        """Limit the scan to the target's keys from `low` to `high`. Reading jumps over gaps of `gap` keys or more."""
         self._source, self._target = source, target
         start, stop = target.rank(low), target.rank(high)
         self._gap = gap or (0 if source.is_stretch else skipped_keys(source.space, inner.count, inner.free_grain))
@@ -38,20 +39,23 @@ class Window(Wrapper):
         self._inner = inner.narrow(self._ranges[0][0], self._ranges[-1][1])
         self._cells, self._is_plain = max(0, stop - start), source.is_stretch and isinstance(inner, BlockList)
         self.schema = Schema.of(target.space, *inner.schema.columns)
-        self.first = self._image(self._inner.first)
+        self.first = self._target_key(self._inner.first)
 
     @property
     def count(self) -> int:
-        """What has to be read decides how work is cut, so the box bounds this only if nothing else is read."""
+        """Return an upper bound on the number of entries that have to be read, which decides how work is cut.
+
+        The size of the box bounds that number only if nothing outside the box is read.
+        """
         if len(self._ranges) > 1:
             return min(self._inner.count, sum(high - low for low, high in self._ranges))
         return min(self._inner.count, self._cells) if self._is_plain else self._inner.count
 
-    def _image(self, key: int) -> int:
+    def _target_key(self, key: int) -> int:
         return self._target.key(self._source.rank(key))
 
     def _stretches(self) -> Iterable[tuple[int, Scan]]:
-        """Return the stretches of the inner scan that have to be read, each after its least key."""
+        """Return the least key and a scan for each stretch of the inner scan that has to be read."""
         if len(self._ranges) == 1:
             return [(0, self._inner)]
         return ((low, self._inner.narrow(low, high)) for low, high in self._ranges)
@@ -65,7 +69,7 @@ class Window(Wrapper):
 
     def first_keys(self, grain: int) -> Iterator[tuple[int, int]]:
         for low, scan in self._stretches():
-            yield from ((self._image(max(low, key)), count) for key, count in scan.first_keys(grain))
+            yield from ((self._target_key(max(low, key)), count) for key, count in scan.first_keys(grain))
 
     def find(self, task: Task, keys: Array) -> Iterator[Block]:
         if len(wanted := move(Block(keys), self._target, self._source)):
@@ -74,7 +78,7 @@ class Window(Wrapper):
 
 
 def grown(scan: Scan, old: KeySpace, new: KeySpace) -> Scan:
-    """The same points, keyed for a shape that is no smaller on any axis."""
+    """Return a scan of the same points with the keys of the space `new`, which is no smaller than `old` on any axis."""
     if old.shape[1:] == new.shape[1:] and old.key_bytes == new.key_bytes:
         return scan
     whole = Box.whole(old)

@@ -1,4 +1,4 @@
-"""Writing block lists: to memory while there is room, and to storage beyond that."""
+"""Writes block lists, to memory while there is room and to storage beyond that."""
 
 import itertools
 import uuid
@@ -21,33 +21,37 @@ from tensor_engine.store.manifest import PART_FORMAT
 
 _BLOCK_ENTRIES = 2**15
 _BLOCK_BYTES = 2**19
-_BATCH_ENTRIES = 2**19  # that are encoded at once, so that the steps in Python take little of the time
-_PART_BLOCKS = 512  # keeps a part's index small enough to read for one block
-_PART_OVERHEAD = 600  # bytes of Python objects around a part in memory
+_BATCH_ENTRIES = 2**19  # This many are encoded at once, so that Python takes little of the time.
+_PART_BLOCKS = 512  # This limit keeps a part's index small enough to read for the sake of one block.
+_PART_OVERHEAD = 600  # The Python objects of a part in memory take about this many bytes.
 
 
 @dataclass(frozen=True)
 class Target:
-    """Where a list goes."""
+    """Where and how a block list is written."""
 
-    #: How long the list is needed, or None if it must not stay in memory.
+    #: This says how long the list is needed. It is None if the list must not stay in memory.
     lifetime: Lifetime | None
-    #: Scratch space (by default the job's), or a store, whose files are made durable.
+    #: The list goes to scratch space, by default the job's, or to a store, whose files are made durable.
     place: ScratchDir | Storage | None = None
     folder: str = ""
     block_length: int | None = None
-    #: False if the caller makes a store's files durable itself.
+    #: This is False if the caller makes a store's files durable itself.
     syncs: bool = True
-    #: The most entries in a part, unless one block has more.
+    #: A part has at most this many entries, unless one block has more.
     part_length: int = 2**62
 
     def identity(self) -> tuple[object, ...]:
-        """Work that is kept is never in memory, and lies in its own folder or in the store that it is for."""
+        """Return what identifies this target in the fingerprint of work that is kept for resuming.
+
+        The lifetime and the store are left out. Kept work is never in memory, and it lies in its own folder or in the
+        store that it is for.
+        """
         return isinstance(self.place, Storage) or self.place, self.folder, self.block_length, self.part_length
 
 
 def block_bytes(schema: Schema, count: int) -> int:
-    """The most that a block takes in a list of `count` entries with the default block length."""
+    """Return the most bytes that one block takes in a list of `count` entries with the default block length."""
     return min(min(count, _BLOCK_ENTRIES) * schema.entry_bytes, _BLOCK_BYTES)
 
 
@@ -56,7 +60,10 @@ def _block_length(reader: Task, schema: Schema) -> int:
 
 
 def write_list(task: Task, blocks: Iterable[Block], schema: Schema, target: Target) -> BlockList:
-    """Write blocks under names that no other attempt uses. Blocks that own their arrays are not copied."""
+    """Write blocks as a list, in memory while `target` and the budget allow, and then in files.
+
+    The files get names that no other attempt uses. Blocks that stay in memory are not copied if they own their arrays.
+    """
     length = target.block_length or _block_length(task, schema)
     parts: list[Part] = []
     rest = iter(blocks)
@@ -79,7 +86,7 @@ def write_list(task: Task, blocks: Iterable[Block], schema: Schema, target: Targ
 
 
 class _WholeBlocks:
-    """Hands out entries as up to `maximum` blocks of `length` at a time. Only the very last block is shorter."""
+    """Regroups batches into up to `maximum` blocks of `length` entries at a time. Only the last block is shorter."""
 
     def __init__(self, batches: Iterator[Block], schema: Schema, length: int, maximum: int) -> None:
         self._batches, self._schema, self.length, self._maximum = filter(len, batches), schema, length, maximum
@@ -97,7 +104,7 @@ class _WholeBlocks:
         return rest[:count] if self._rest else rest
 
     def take(self, blocks: int) -> Block:
-        """Return at most so many blocks, which last until the next call. There must be some.
+        """Return the entries of at most `blocks` blocks, which are valid until the next call. `has_more` must be true.
 
         Short batches are gathered in a buffer. Long ones are not copied, except for the blocks at their ends.
         """
@@ -122,13 +129,13 @@ class _WholeBlocks:
 
 
 def _write_part(task: Task, waiting: _WholeBlocks, files: PartLayout, target: Target) -> StoredPart:
-    """Write as many of the waiting blocks as a part takes. There must be some."""
+    """Write as many of the waiting blocks as fit in one part, and return the part. At least one must be waiting."""
     place = target.place or task.scratch
     storage = place.storage() if isinstance(place, ScratchDir) else place
     name = target.folder + uuid.uuid4().hex
     length, words = waiting.length, files.schema.words
     max_blocks = max(1, min(_PART_BLOCKS, target.part_length // length))
-    if target.block_length:  # it is for reading many lists at once, each with its part's index beside its block
+    if target.block_length:  # Many such lists are read at once, so a part's index must be small beside a block.
         max_blocks = min(max_blocks, max(32, length * files.schema.entry_bytes // (40 * files.index_width)))
     encoders = {position: Encoder(not position, files.format != SCRATCH, length) for position in files.chunk_files}
     uploads: dict[str, Upload] = {}
@@ -206,7 +213,7 @@ def write_partitions(
     *,
     paced: bool = False,
 ) -> Iterator[BlockList]:
-    """Run a task for each partition, and give the lists that they write, in order."""
+    """Write each partition as a block list in a task of its own, and yield the lists in order."""
     write = partial(_write_partition, schema, target)
     keep = target.lifetime is not Lifetime.TRANSIT
     return job.map(phase, write, partitions, total=total, weigh=attrgetter("count"), paced=paced, keep=keep)
@@ -220,7 +227,7 @@ def deliver(
     for written in write_partitions(job, phase, partitions, schema, target, total, paced=paced):
         parts = list(reversed(written.parts))
         del written
-        while parts:  # each part's room is free again as soon as it has been read
+        while parts:  # Each part's memory is freed as soon as the part has been read.
             for block in parts[-1].read():
                 job.check_running()
                 yield block
