@@ -1,4 +1,4 @@
-"""Sparse rows in memory."""
+"""Sparse rows in memory, in the compressed sparse row (CSR) layout."""
 
 import math
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ _kernels = LazyModule("tensor_engine.kernels.csr")
 
 
 def pointers_of(lengths: Array) -> Array:
+    """Return the CSR row pointers for rows of these lengths."""
     pointers = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=pointers[1:])
     return pointers
@@ -22,7 +23,7 @@ def pointers_of(lengths: Array) -> Array:
 
 @dataclass(frozen=True)
 class Csr:
-    """Row i has the entries from ``pointers[i]`` up to ``pointers[i + 1]``."""
+    """Sparse rows in CSR layout. Row i has the entries from ``pointers[i]`` up to ``pointers[i + 1]``."""
 
     pointers: Array
     columns: Array
@@ -32,13 +33,13 @@ class Csr:
         return len(self.pointers) - 1
 
     def __getitem__(self, rows: Array) -> "Csr":
-        """A copy of the rows at valid positions."""
+        """Return a copy of the rows at the positions `rows`, which must all be valid."""
         pointers = np.empty(len(rows) + 1, np.int64)
         _kernels.taken_pointers(self.pointers, rows, pointers)
         taken = []
         for entries in (self.columns, self.values):
             taken.append(np.empty(pointers[-1], entries.dtype))
-            unit = math.gcd(8, entries.itemsize)  # so that a few compiled versions serve all types
+            unit = math.gcd(8, entries.itemsize)  # Copying in these units lets a few compiled versions serve all types.
             source, out = entries.view(f"u{unit}"), taken[-1].view(f"u{unit}")
             _kernels.take_entries(self.pointers, rows, entries.itemsize // unit, source, out)
         return Csr(pointers, *taken)

@@ -1,4 +1,4 @@
-"""Batches as torch tensors on a device."""
+"""Delivers batches as torch tensors on a device."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -15,15 +15,20 @@ from tensor_engine.loaders.plan import Sampling
 from tensor_engine.model import Array
 from tensor_engine.runtime import DriverShare
 
-_COPIES = 3  # the upload, this epoch's shuffled copy, and the last one's while the caller still has a batch of it
-_FREE_SHARE = 0.5  # of an accelerator's free memory; the rest is left to the model
+# The device holds the upload, this epoch's shuffled copy, and the previous epoch's copy for as long as the caller still
+# has a batch of it.
+_COPIES = 3
+_FREE_SHARE = 0.5  # The data may take this share of an accelerator's free memory. The rest is for the model.
 _UPLOAD_BYTES = 2**24
 
 
 @cache
-def _spend_beta_notice() -> None:
-    """torch warns once in a process that sparse CSR tensors are in beta. No argument stops that, and the filters
-    belong to all threads, so they are changed for one empty tensor and not for every batch."""
+def _silence_beta_warning() -> None:
+    """Trigger and hide torch's warning that sparse CSR tensors are in beta, which it gives once in a process.
+
+    No argument stops the warning. The warning filters belong to all threads, so they are changed for one tiny tensor
+    and not for every batch.
+    """
     import torch
 
     with warnings.catch_warnings(action="ignore"):
@@ -31,7 +36,10 @@ def _spend_beta_notice() -> None:
 
 
 class Device:
-    """`keeps_sparse` says whether sparse modalities stay sparse."""
+    """Draws the batches of `epochs` as torch tensors on a device. Data that fits there is uploaded only once.
+
+    `keeps_sparse` says whether sparse modalities stay sparse.
+    """
 
     def __init__(self, device: Any, epochs: Epochs, keeps_sparse: bool) -> None:
         torch = import_extra("torch", "torch")
@@ -39,7 +47,7 @@ class Device:
         for each in epochs.modalities:
             if not isinstance(getattr(torch, each.dtype.name, None), torch.dtype):
                 raise TypeError(f"{each.name} is {each.dtype}, for which torch has no type. Convert it first.")
-        torch.empty(0, device=self._device)  # an absent device fails here, and not in the first epoch
+        torch.empty(0, device=self._device)  # An absent device should fail here, and not in the first epoch.
         self._fits: bool | None = None
         self._uploaded: list[Any] | None = None
 
@@ -47,7 +55,11 @@ class Device:
         return self._keeps_sparse and modality.fill is not None
 
     def _send(self, array: Array) -> Any:
-        """As signed integers of the same size, if it is of a type that torch cannot take or cannot index."""
+        """Copy an array to the device.
+
+        Unless it is complex, it is sent as signed integers of the same size, because torch cannot take or cannot index
+        some types. `_typed` restores the type.
+        """
         import torch
 
         return torch.from_numpy(array if array.dtype.kind == "c" else array.view(f"i{array.itemsize}")).to(self._device)
@@ -61,11 +73,14 @@ class Device:
         import torch
 
         shape, values = (len(pointers) - 1, modality.width), self._typed(modality, values)
-        _spend_beta_notice()
+        _silence_beta_warning()
         return torch.sparse_csr_tensor(pointers, columns, values, shape, check_invariants=False)
 
-    def _sent(self, modality: Modality, rows: Rows) -> Any:
-        """A tensor, or the pointers on the host with the columns and values on the device."""
+    def _send_rows(self, modality: Modality, rows: Rows) -> Any:
+        """Copy rows to the device, and return them as a tensor.
+
+        For rows that stay sparse, return the pointers on the host, and the columns and values on the device.
+        """
         if not isinstance(rows, Csr):
             return self._send(rows)
         if self._keeps_sparse:
@@ -74,7 +89,7 @@ class Device:
         return self._send(rows.to_dense(modality.shape[1:], modality.fill))
 
     def _batch(self, modality: Modality, sent: Any, start: int, stop: int) -> Any:
-        """A view."""
+        """Return the rows from `start` to `stop` of data that is on the device, as a view of it."""
         if not self._is_sparse(modality):
             return self._typed(modality, sent[start:stop])
         pointers, columns, values = sent[0][start : stop + 1], sent[1], sent[2]
@@ -82,7 +97,7 @@ class Device:
         return self._sparse(modality, self._send(pointers - pointers[0]), columns[span], values[span])
 
     def _nbytes(self) -> int:
-        """Of one copy. Shuffling sparse rows also takes a position for each entry."""
+        """Return the size of one copy of the data on the device, with the positions that shuffling it takes."""
         return sum(
             each.entries * (each.dtype.itemsize + 16) + 16 * each.shape[0]
             if self._is_sparse(each)
@@ -104,7 +119,7 @@ class Device:
         size = max(1, min(_UPLOAD_BYTES, DriverShare.SMALL_BLOCK.of(engine.memory)) * count // self._nbytes())
         uploads: list[Sequence[Any]] = []
         for _, matrices in Epochs(modalities, Sampling(count, size, "sequential", 0, False, 0, 1), engine).batches(0):
-            uploads.append(list(map(self._sent, modalities, matrices)))
+            uploads.append(list(map(self._send_rows, modalities, matrices)))
         uploaded: list[Any] = []
         for modality, sent in zip(modalities, zip(*uploads, strict=True), strict=True):
             if self._is_sparse(modality):
@@ -129,13 +144,16 @@ class Device:
         return pointers, sent[1].index_select(0, entries), sent[2].index_select(0, entries)
 
     def batches(self, epoch: int) -> Iterator[tuple[Any, list[Any]]]:
-        """The order is the same whether or not the data fits, as ranks may differ in that."""
+        """Yield the row numbers and each modality's tensor for every batch of an epoch.
+
+        The order is the same whether or not the data fits on the device, because ranks may differ in that.
+        """
         modalities, sampling = self._epochs.modalities, self._epochs.sampling
         if self._fits is None:
             self._fits = _COPIES * self._nbytes() <= self._room()
         if not (self._fits and sampling.draws):
             for rows, matrices in self._epochs.batches(epoch):
-                sent = map(self._sent, modalities, matrices)
+                sent = map(self._send_rows, modalities, matrices)
                 yield (
                     self._send(rows),
                     [self._batch(*pair, 0, len(rows)) for pair in zip(modalities, sent, strict=True)],

@@ -1,4 +1,4 @@
-"""Drawing one epoch's batches in this process's memory."""
+"""Draws the batches of an epoch in this process's memory."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from tensor_engine.loaders.plan import Planner, Sampling, ShuffleWindow, rows_in
 from tensor_engine.model import Array
 from tensor_engine.runtime import Chunk, Engine, Job, Lifetime, Task
 
-#: Row numbers, and those rows of each modality.
+#: A draw holds row numbers, and those rows of each modality.
 Drawn: TypeAlias = tuple[Array, list[Rows]]
 
 
@@ -30,8 +30,8 @@ def _read_load(task: Task, load: _WindowLoad) -> list[Any]:
     return [each.read(task) for each in load.readings]
 
 
-class _Filling:
-    """A window on its way into buffers, which are not touched before the first load is taken."""
+class _WindowFiller:
+    """Fills the buffers of one window from the results of tasks. They are not touched until the first load is taken."""
 
     def __init__(
         self, window: ShuffleWindow, loads: int, results: Iterator[list[Any]], buffers: Sequence[WindowBuffer]
@@ -40,6 +40,7 @@ class _Filling:
         self._done = 0
 
     def advance(self, fraction: float) -> None:
+        """Take loads until at least this `fraction` of the window is in the buffers."""
         while self._done < fraction * self._loads:
             for buffer, load in zip(self._buffers, next(self._results), strict=True):
                 if not self._done:
@@ -61,16 +62,19 @@ def _joined(draws: Sequence[Drawn]) -> Drawn:
 
 
 class Epochs:
+    """Draws the batches of any epoch from some modalities, as `sampling` prescribes."""
+
     def __init__(self, modalities: Sequence[Modality], sampling: Sampling, engine: Engine) -> None:
         self.modalities, self.sampling, self.engine = modalities, sampling, engine
         self._stored = [each for each in modalities if isinstance(each, Stored)]
         self._planner = None
         if self._stored:
-            need = max((each.need for each in self._stored), key=lambda need: need.nbytes)  # they are read in turn
-            self._planner = Planner(sampling, [each.storing for each in self._stored], engine.memory, need)
+            # The modalities are read in turn, so the largest need counts.
+            need = max((each.need for each in self._stored), key=lambda need: need.nbytes)
+            self._planner = Planner(sampling, [each.row_layout for each in self._stored], engine.memory, need)
 
     def rows(self, epoch: int) -> Array:
-        """All that `batches` draws, without reading anything."""
+        """Return the row numbers that `batches` draws in an epoch, in order, without reading any data."""
         if self._planner is None:
             return self.sampling.resident_rows(epoch)
         return np.concatenate([rows_in(w.starts, w.stops)[w.positions()] for w in self._planner.windows(epoch)])
@@ -82,7 +86,7 @@ class Epochs:
         if self._planner is None:
             order = self.rows(epoch)
             for start in range(0, len(order), size):
-                yield self._completed(order[start : start + size].copy(), [])
+                yield self._add_resident_rows(order[start : start + size].copy(), [])
             return
         draws: list[Drawn] = []
         for draw in self._draws(self._planner, epoch):
@@ -90,18 +94,19 @@ class Epochs:
             del draw
             if sum(len(rows) for rows, _ in draws) == size:
                 draws = [_joined(draws)]
-                yield self._completed(*draws.pop())
+                yield self._add_resident_rows(*draws.pop())
         if draws:
-            yield self._completed(*_joined(draws))
+            yield self._add_resident_rows(*_joined(draws))
 
-    def _completed(self, rows: Array, stored: list[Rows]) -> Drawn:
+    def _add_resident_rows(self, rows: Array, stored: list[Rows]) -> Drawn:
+        """Add the rows of the modalities that are in memory to those that were read from the stored ones."""
         rest = iter(stored)
         return rows, [each.take(rows) if isinstance(each, Resident) else next(rest) for each in self.modalities]
 
     def _draws(self, planner: Planner, epoch: int) -> Iterator[Drawn]:
-        """The stored modalities' rows, cut where a batch or a window ends.
+        """Yield the rows of the stored modalities, cut wherever a batch or a window ends.
 
-        The next window fills at the pace at which this one is drawn, so tasks read while the caller trains.
+        The next window fills at the pace at which the current one is drawn, so tasks read while the caller trains.
         """
         size = self.sampling.batch_size
         with Job(self.engine, planner.need) as job:
@@ -113,10 +118,10 @@ class Epochs:
             reservations = [job.hold(planner.window_bytes, Lifetime.TRANSIT) for _ in range(2)]
             prefetches = all(reservations) or not job.shares_memory
             buffers = itertools.cycle([[each.buffer() for each in self._stored] for _ in range(1 + prefetches)])
-            fillings = (_Filling(window, len(loads), results, next(buffers)) for window, loads in behind)
-            drawn, current = 0, next(fillings, None)
+            fillers = (_WindowFiller(window, len(loads), results, next(buffers)) for window, loads in behind)
+            drawn, current = 0, next(fillers, None)
             while current:
-                matrices, window, following = current.finish(), current.window, next(fillings, None)
+                matrices, window, following = current.finish(), current.window, next(fillers, None)
                 rows, positions = rows_in(window.starts, window.stops), window.positions()
                 ends = range(size - drawn % size, window.draws, size)
                 for start, stop in itertools.pairwise(itertools.chain([0], ends, [window.draws])):

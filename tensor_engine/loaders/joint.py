@@ -19,13 +19,13 @@ from tensor_engine.tensor import BaseTensor
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Each list has an item for each modality, which is None where the loader was given none."""
+    """One minibatch. Each list has an item for each modality, which is None where the loader was given no array."""
 
     inputs: list[Any]
     input_nulls: list[Any]
     outputs: list[Any]
     output_nulls: list[Any]
-    #: The row numbers that were drawn.
+    #: These are the row numbers that were drawn.
     rows: Any
 
 
@@ -39,8 +39,8 @@ def _integer(name: str, value: Any, minimum: int) -> int:
     return number
 
 
-def _checked(**lists: Sequence[Any] | None) -> dict[str, Sequence[Any]]:
-    """The lists, with None for each item of one that was left out."""
+def _checked_lists(**lists: Sequence[Any] | None) -> dict[str, Sequence[Any]]:
+    """Check the loader's lists of arrays and return them. A list that was left out becomes a list of None."""
     for name, given in lists.items():
         if not (isinstance(given, list | tuple) or (given is None and name != "inputs")):
             raise TypeError(
@@ -68,7 +68,7 @@ def _checked(**lists: Sequence[Any] | None) -> dict[str, Sequence[Any]]:
 def _check_csr(modality: Modality, for_scipy: bool) -> None:
     if modality.fill != 0:
         raise ValueError(
-            f"The fill value of {modality.name} is {modality.fill}, and CSR has none but zero. "
+            f"The fill value of {modality.name} is {modality.fill}, but CSR can only leave out zeros. "
             "Use sparse_format='dense'."
         )
     if for_scipy:
@@ -78,7 +78,7 @@ def _check_csr(modality: Modality, for_scipy: bool) -> None:
 
 
 class JointLoader:
-    """Minibatches of the same rows of several arrays. Each pass over it is a new epoch.
+    """Draws minibatches that hold the same rows of several arrays. Each pass over the loader is a new epoch.
 
     A batch has ``inputs``, ``input_nulls``, ``outputs`` and ``output_nulls``, each a list with an item per
     modality (None where absent), and ``rows``, the row numbers drawn.
@@ -92,23 +92,24 @@ class JointLoader:
         Categorical whose categories are not numbers gives its codes. So does the name of an annotation of the first
         tensor's rows, such as ``"cell_type"``, unless that holds numbers; `categories` says what its codes stand for.
     batch_size
-        The rows in a batch. The last may be shorter.
+        The number of rows in a batch. The last batch may be shorter.
     order
         ``"sequential"``, ``"shuffle"`` (every row once) or ``"bootstrap"`` (full batches, drawn with
         replacement). Rows on disk are read in blocks, in random order, and mixed within the budget.
     seed
-        With the same data and budget, the same seed gives the same epochs. Several ranks need one.
+        With the same data and budget, the same seed gives the same epochs. With several ranks, a seed is
+        required unless the order is sequential.
     drop_last
-        Whether to drop rows so that all batches are full and all ranks even. Otherwise rows are repeated
-        to make the ranks even.
+        Whether to drop rows so that all batches are full and all ranks get equally many. Otherwise some rows are
+        repeated so that all ranks get equally many.
     rank, world_size
-        This process's number, and how many share each epoch. All get the same number of batches.
+        The number of this process, and how many processes share each epoch. All get the same number of batches.
     sparse_format
         ``"dense"``, or ``"csr"`` to keep the batches of sparse arrays sparse, with the other axes flattened.
     device
-        A torch device on which batches are to be tensors. Data that fits there is uploaded once.
+        A torch device. If it is given, batches are torch tensors on it. Data that fits there is uploaded once.
     engine
-        Whose budget holds the rows that are being mixed. By default that of the first `SparseTensor`.
+        The engine whose budget holds the rows that are being mixed. By default it is that of the first `SparseTensor`.
 
     Examples
     --------
@@ -135,7 +136,7 @@ class JointLoader:
         device: Any = None,
         engine: Engine | None = None,
     ) -> None:
-        lists = _checked(inputs=inputs, input_nulls=input_nulls, outputs=outputs, output_nulls=output_nulls)
+        lists = _checked_lists(inputs=inputs, input_nulls=input_nulls, outputs=outputs, output_nulls=output_nulls)
         named = [(f"{name}[{i}]", array) for name, arrays in lists.items() for i, array in enumerate(arrays)]
         batch_size, world_size = _integer("batch_size", batch_size, 1), _integer("world_size", world_size, 1)
         if (rank := _integer("rank", rank, 0)) >= world_size:
@@ -176,15 +177,19 @@ class JointLoader:
 
     @property
     def categories(self) -> dict[str, Any]:
-        """For each annotation that is batched as codes, a pandas Index of what they stand for. -1 is a missing one."""
+        """Return the categories of each annotation that is batched as codes, as a pandas Index by the annotation's
+        name.
+
+        The code -1 stands for a missing value.
+        """
         return dict(self._categories)
 
     def __len__(self) -> int:
-        """The number of batches in an epoch, which is the same on every rank."""
+        """Return the number of batches in an epoch, which is the same on every rank."""
         return -(-self._epochs.sampling.draws // self._epochs.sampling.batch_size)
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next pass that of this epoch, counted from 0. Later passes go on from there.
+        """Set the epoch, counted from 0, that the next pass over the loader draws. Later passes go on from there.
 
         Examples
         --------
@@ -202,14 +207,14 @@ class JointLoader:
 
     def _batches(self, epoch: int) -> Iterator[Batch]:
         for rows, matrices in (self._device or self._epochs).batches(epoch):
-            arrays = iter(matrices) if self._device else map(self._finished, self._epochs.modalities, matrices)
+            arrays = iter(matrices) if self._device else map(self._output_array, self._epochs.modalities, matrices)
             items = {
                 name: [next(arrays) if is_there else None for is_there in each] for name, each in self._present.items()
             }
             yield Batch(**items, rows=rows)
             del matrices, arrays, items
 
-    def _finished(self, modality: Modality, rows: Rows) -> Any:
+    def _output_array(self, modality: Modality, rows: Rows) -> Any:
         if not isinstance(rows, Csr):
             return rows
         assert modality.fill is not None

@@ -14,7 +14,7 @@ from tensor_engine import labels
 from tensor_engine.ingest import is_sparse
 from tensor_engine.ingest.arrays import is_scipy
 from tensor_engine.loaders.csr import Csr, pointers_of
-from tensor_engine.loaders.plan import Storing, cut_at, rows_in
+from tensor_engine.loaders.plan import RowLayout, cut_at, rows_in
 from tensor_engine.model import Array
 from tensor_engine.runtime import Chunk, DriverShare, Engine, Job, MinMemory, Task
 from tensor_engine.sources import ArraySource, Source, as_source, is_instance, read_rows
@@ -32,16 +32,16 @@ class RowRead(NamedTuple):
     inputs: Sequence[Chunk] = ()
 
 
-#: From the starts and stops of ascending ranges of rows to the work of reading them.
+#: A function that takes the starts and stops of ascending ranges of rows, and returns the work of reading them.
 Reader: TypeAlias = Callable[[Array, Array], RowRead]
 
 _DENSE_BLOCK_BYTES = 2**18
-_STORED_BLOCK = 2**15  # entries that a sparse tensor decodes at once
-_SPARSE_BLOCK = 6 * _STORED_BLOCK  # a range of rows decodes one stored block more than it holds
+_STORED_BLOCK = 2**15  # A sparse tensor decodes this many entries at once.
+_SPARSE_BLOCK = 6 * _STORED_BLOCK  # Reading a range of rows decodes one more stored block than it holds.
 
 
 class WindowBuffer(Protocol):
-    """Collects what tasks read for one window. It is used again for later ones."""
+    """Collects the rows that tasks read for one window. The same buffer is reused for later windows."""
 
     def start(self, starts: Array, stops: Array) -> None: ...
 
@@ -51,7 +51,7 @@ class WindowBuffer(Protocol):
 
 
 class Modality(ABC):
-    """One array. If it is sparse it has a `fill`, and its rows come as `Csr`."""
+    """One array that a loader draws rows from. A sparse one has a `fill`, and its rows come as `Csr`."""
 
     def __init__(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any], fill: np.generic | None) -> None:
         if not shape:
@@ -63,21 +63,21 @@ class Modality(ABC):
     @property
     @abstractmethod
     def entries(self) -> int:
-        """About how many values are stored."""
+        """Return the approximate number of stored values."""
 
 
 class Resident(Modality):
-    """In the caller's memory, where any row is as near as any other."""
+    """A modality in the caller's memory, from which any row can be taken at any time."""
 
     @abstractmethod
     def take(self, rows: Array) -> Rows: ...
 
 
 class Stored(Modality):
-    """Read a window at a time."""
+    """A modality that tasks read from storage, one window of rows at a time."""
 
     need: MinMemory
-    storing: Storing
+    row_layout: RowLayout
 
     @abstractmethod
     def reader(self, job: Job) -> Reader: ...
@@ -89,7 +89,7 @@ class Stored(Modality):
 def take(matrix: Rows, rows: Array) -> Rows:
     if isinstance(matrix, Csr):
         return matrix[rows]
-    # `take` is the faster, but it would first copy a matrix that is strided or unaligned.
+    # `take` is faster than indexing, but it would first copy a matrix that is strided or unaligned.
     is_plain = matrix.flags.c_contiguous and matrix.flags.aligned
     return matrix.take(rows, axis=0) if is_plain else np.ascontiguousarray(matrix[rows])
 
@@ -124,8 +124,10 @@ class _SparseResident(Resident):
         return self._matrix[rows]
 
 
-class _Growing:
-    """An array that is filled from the front. Its memory is kept while the sizes asked for stay alike."""
+class _GrowingArray:
+    """An array that grows as it is filled from the front. Its memory is reused while the expected sizes stay
+    similar.
+    """
 
     def __init__(self, dtype: np.dtype[Any], row_shape: tuple[int, ...] = ()) -> None:
         self._array, self._count = np.empty((0, *row_shape), dtype), 0
@@ -133,7 +135,8 @@ class _Growing:
     def _resize(self, length: int) -> None:
         kept = self.filled if self._count else self.filled.copy()
         del self._array
-        self._array = np.empty((length + length // 4, *kept.shape[1:]), kept.dtype)  # only what is filled is resident
+        # The spare room costs nothing, because only the pages that are filled take memory.
+        self._array = np.empty((length + length // 4, *kept.shape[1:]), kept.dtype)
         self._array[: self._count] = kept
 
     def start(self, expected: int) -> None:
@@ -155,7 +158,7 @@ class _Growing:
 
 class _DenseBuffer:
     def __init__(self, modality: Modality) -> None:
-        self._rows = _Growing(modality.dtype, modality.shape[1:])
+        self._rows = _GrowingArray(modality.dtype, modality.shape[1:])
 
     def start(self, starts: Array, stops: Array) -> None:
         self._rows.start(int((stops - starts).sum()))
@@ -172,7 +175,10 @@ def _read_dense(source: Source, starts: Array, stops: Array, task: Task) -> Arra
 
 
 def _read_mapped(source: Source, starts: Array, stops: Array, task: Task) -> Array:
-    """Chunks hold whole rows, and are so small that finding each row's chunk would take longer than copying."""
+    """Read ranges of rows from a memory-mapped source whose chunks hold whole rows.
+
+    The chunks are so small that finding each row's chunk, as `read_rows` does, would take longer than copying.
+    """
     out = np.empty((int((stops - starts).sum()), *source.shape[1:]), source.stored_dtype)
     step, across, done, number = source.grid[0].step, (0,) * (source.ndim - 1), 0, -1
     with source.open() as read:
@@ -192,7 +198,7 @@ class _DenseStored(Stored):
         count, row_bytes = self.shape[0], self.width * self.entry_bytes
         chunk_rows = 1 if isinstance(source, MappedSource) else source.grid[0].longest
         sizes = np.array([0.0, count]), np.array([0.0, count * row_bytes])
-        self.storing = Storing(*sizes, _DENSE_BLOCK_BYTES, chunk_rows)
+        self.row_layout = RowLayout(*sizes, _DENSE_BLOCK_BYTES, chunk_rows)
 
     @property
     def entries(self) -> int:
@@ -218,8 +224,8 @@ class _DenseStored(Stored):
 class _SparseBuffer:
     def __init__(self, modality: "_SparseStored") -> None:
         self._modality = modality
-        self._lengths = _Growing(np.dtype(np.int64))
-        self._columns, self._values = _Growing(column_dtype(modality.width)), _Growing(modality.dtype)
+        self._lengths = _GrowingArray(np.dtype(np.int64))
+        self._columns, self._values = _GrowingArray(column_dtype(modality.width)), _GrowingArray(modality.dtype)
 
     def start(self, starts: Array, stops: Array) -> None:
         self._lengths.start(int((stops - starts).sum()))
@@ -245,15 +251,17 @@ class _SparseStored(Stored):
         positions, before = self._rows.profile(min(_STORED_BLOCK, fitting))
         self._entries = int(before[-1])
         grain = max(1, _STORED_BLOCK * self.shape[0] // max(1, self._entries))
-        self.storing = Storing(positions, before * self.entry_bytes, _SPARSE_BLOCK * self.entry_bytes, grain, False)
+        self.row_layout = RowLayout(
+            positions, before * self.entry_bytes, _SPARSE_BLOCK * self.entry_bytes, grain, False
+        )
 
     @property
     def entries(self) -> int:
         return self._entries
 
     def expected(self, starts: Array, stops: Array) -> int:
-        """About how many entries these ranges of rows have."""
-        return int(self.storing.nbytes(starts, stops).sum()) // self.entry_bytes
+        """Estimate the number of entries in these ranges of rows."""
+        return int(self.row_layout.nbytes(starts, stops).sum()) // self.entry_bytes
 
     def reader(self, job: Job) -> Reader:
         work = self._rows.reader(job)
@@ -265,8 +273,8 @@ class _SparseStored(Stored):
         return _SparseBuffer(self)
 
 
-def _coded(column: Any) -> Any:
-    """The codes of a pandas column whose categories are not numbers. Anything else stays as it is."""
+def _category_codes(column: Any) -> Any:
+    """Return the codes of a categorical pandas column whose categories are not numbers, and anything else unchanged."""
     is_categorical = is_instance(getattr(column, "dtype", None), "pandas", "CategoricalDtype")
     if not is_categorical or np.asarray(column.dtype.categories).dtype != object:
         return column
@@ -274,7 +282,11 @@ def _coded(column: Any) -> Any:
 
 
 def annotation_values(tensor: BaseTensor, name: str, engine: Engine) -> tuple[Array, Any]:
-    """An annotation of the rows as numbers, or else as codes, with an Index of what those stand for."""
+    """Return an annotation of a tensor's rows as an array, and its categories.
+
+    Numbers are returned as they are, with None for the categories. Other values become integer codes, with a pandas
+    Index of what the codes stand for.
+    """
     table, work = tensor._axes[0].annotation([name], tensor.dims[0]), f"Holding the annotation {name!r}"
     labels.check_room(12 * table.length, engine.memory, work)
     (column,) = table.columns
@@ -304,6 +316,6 @@ def as_modality(name: str, array: Any, engine: Engine) -> Modality:
     if is_sparse(array):
         raise TypeError(f"{name} is a pydata/sparse array. Convert it first, with te.asarray.")
     if is_instance(array, "pandas", "DataFrame"):
-        array = array.apply(_coded)
-    source = as_source(_coded(array))
+        array = array.apply(_category_codes)
+    source = as_source(_category_codes(array))
     return _DenseResident(name, source) if isinstance(source, ArraySource) else _DenseStored(name, source)

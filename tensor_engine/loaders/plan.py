@@ -1,4 +1,4 @@
-"""The order of an epoch.
+"""Plans the order in which an epoch draws its rows.
 
 Rows on disk are cut into *blocks*. The blocks are put in random order, and each rank takes an equal stretch of
 that order. This much depends on the data and the seed alone, so ranks agree on it whatever their budgets. A rank
@@ -16,15 +16,17 @@ from tensor_engine.model import Array
 from tensor_engine.runtime import DriverShare, MinMemory, format_size
 
 ORDERS = "sequential", "shuffle", "bootstrap"
-_SEQUENTIAL_WINDOW = 2**24  # bytes; with nothing to mix, more would only delay the first batch
-_LOAD_BYTES = 2**23  # what one task reads
-_ROW_BYTES = 40  # for a row's number, its place in the order, and its pointers
-_BLOCKS_IN_WINDOW = 64  # blocks are cut smaller, where the storage allows, until a window has this many
-_BLOCKS_OF_RANK = 16
-_MAX_BLOCKS = 2**16  # that are planned at once
+# A window in sequential order has this many bytes. With nothing to mix, more would only delay the first batch.
+_SEQUENTIAL_WINDOW = 2**24
+_LOAD_BYTES = 2**23  # One task reads about this many bytes.
+_ROW_BYTES = 40  # A row's number, its place in the order and its pointers take this many bytes.
+_BLOCKS_IN_WINDOW = 64  # Blocks are cut smaller, where the storage allows, until a window has this many.
+_BLOCKS_OF_RANK = 16  # With several ranks, blocks are cut smaller until each rank has this many.
+_MAX_BLOCKS = 2**16  # At most this many blocks are planned at once.
 
 
 def rows_in(starts: Array, stops: Array) -> Array:
+    """Return all the row numbers in the ranges from `starts` to `stops`, one range after another."""
     lengths = stops - starts
     rows = np.repeat(stops - lengths.cumsum(), lengths)
     rows += np.arange(len(rows))
@@ -32,24 +34,25 @@ def rows_in(starts: Array, stops: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Storing:
-    """How the rows of one stored array lie."""
+class RowLayout:
+    """How the bytes of one stored array are spread over its rows, and in what units it is best read."""
 
-    positions: Array  # rows, from 0 to their count
-    before: Array  # the bytes that the rows before each position take in memory
-    block_bytes: int  # what is worth a read of its own
-    grain: int  # reading fewer rows than this saves nothing
-    aligned: bool = True  # whether chunks start at the multiples of the grain
+    positions: Array  # These row numbers ascend from 0 to the number of rows.
+    before: Array  # The rows before each position take this many bytes in memory.
+    block_bytes: int  # This many bytes are worth a read of their own.
+    grain: int  # Reading fewer rows than this saves nothing.
+    aligned: bool = True  # This says whether chunks start at the multiples of `grain`.
 
     def nbytes(self, starts: Array, stops: Array) -> Array:
+        """Estimate the bytes that each range of rows takes in memory."""
         return np.interp(stops, self.positions, self.before) - np.interp(starts, self.positions, self.before)
 
 
 @dataclass(frozen=True)
 class Sampling:
-    """What one rank is to draw in an epoch."""
+    """The settings that decide which rows one rank draws in an epoch."""
 
-    count: int  # of all rows
+    count: int  # This is the number of rows for all ranks together.
     batch_size: int
     order: str
     seed: int
@@ -59,28 +62,29 @@ class Sampling:
 
     @property
     def share(self) -> int:
-        """The rows that each rank draws from."""
+        """Return the number of rows that each rank draws from."""
         rounds_down = self.drop_last and self.order != "bootstrap"
         return self.count // self.world_size if rounds_down else -(-self.count // self.world_size)
 
     @property
     def draws(self) -> int:
+        """Return the number of rows that each rank draws in an epoch."""
         if self.order == "bootstrap":
             return self.share + -self.share % self.batch_size
         return self.share - self.share % self.batch_size if self.drop_last else self.share
 
     def random(self, epoch: int, *stream: int) -> np.random.Generator:
-        """With no `stream`, it is the same on all ranks."""
+        """Return a random generator for an epoch. Without `stream`, it gives the same numbers on all ranks."""
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(epoch, *stream)))
 
     def stretches(self) -> list[tuple[int, int]]:
-        """This rank's places in an order of all rows. Padding wraps round to the front."""
+        """Return this rank's ranges of places in an order of all rows. A share that passes the end wraps round."""
         low = self.rank * self.share % self.count
         high = low + self.share
         return [(low, high)] if high <= self.count else [(low, self.count), (0, high - self.count)]
 
     def resident_rows(self, epoch: int) -> Array:
-        """The draws if any row can be had at any time."""
+        """Return the rows that this rank draws in an epoch if all arrays are in memory."""
         if self.order == "bootstrap":
             return self.random(epoch, self.rank).integers(0, self.count, self.draws)
         places = rows_in(*np.array(self.stretches()).T)[: self.draws]
@@ -89,24 +93,27 @@ class Sampling:
 
 @dataclass(frozen=True)
 class ShuffleWindow:
-    """Blocks that are in memory together, in ascending order."""
+    """Blocks of rows that are in memory together and are mixed with each other. They are listed in ascending order."""
 
     starts: Array
     stops: Array
-    sizes: Array  # in bytes
+    sizes: Array  # The sizes are in bytes.
     draws: int
     order: str
     seed: int
 
     def positions(self) -> Array:
-        """The draws, as positions among the window's rows."""
+        """Return the rows to draw from the window, in order, as positions among the window's own rows."""
         count, random = int((self.stops - self.starts).sum()), np.random.default_rng(self.seed)
         if self.order == "bootstrap":
             return random.integers(0, count, self.draws)
         return np.arange(self.draws) if self.order == "sequential" else random.permutation(count)[: self.draws]
 
     def loads(self, nbytes: int) -> list[tuple[Array, Array]]:
-        """The ranges of rows for each task, with neighbouring blocks joined."""
+        """Split the window into tasks of about `nbytes`, and return the starts and stops of each task's rows.
+
+        Neighbouring blocks are joined into one range.
+        """
         numbers = (self.sizes.cumsum() - self.sizes) // nbytes
         loads = []
         for first, stop in itertools.pairwise([0, *np.flatnonzero(np.diff(numbers)) + 1, len(numbers)]):
@@ -117,7 +124,7 @@ class ShuffleWindow:
 
 
 def cut_at(starts: Array, stops: Array, step: int) -> tuple[Array, Array]:
-    """The same rows, also cut at the multiples of `step`."""
+    """Cut ranges of rows at the multiples of `step`, and return the new starts and stops."""
     firsts, ends = starts // step, -(-stops // step)
     edges, counts = rows_in(firsts, ends) * step, ends - firsts
     return np.maximum(edges, starts.repeat(counts)), np.minimum(edges + step, stops.repeat(counts))
@@ -126,16 +133,16 @@ def cut_at(starts: Array, stops: Array, step: int) -> tuple[Array, Array]:
 class Planner:
     """Plans the windows of arrays on disk. The largest of them decides where blocks are cut."""
 
-    def __init__(self, sampling: Sampling, stored: Sequence[Storing], memory: int, need: MinMemory) -> None:
+    def __init__(self, sampling: Sampling, stored: Sequence[RowLayout], memory: int, need: MinMemory) -> None:
         self._sampling, self._stored = sampling, stored
         count, largest = max(1, sampling.count), max(stored, key=lambda each: each.before[-1])
         row_bytes = sum(each.before[-1] for each in stored) / count + _ROW_BYTES
         self.window_bytes = max(DriverShare.SMALL_BLOCK.of(memory), DriverShare.WINDOW.of(memory - 2 * need.nbytes))
-        self._heaviest = max(self.window_bytes, DriverShare.LARGEST_ROW.of(memory))
+        self._max_row_bytes = max(self.window_bytes, DriverShare.LARGEST_ROW.of(memory))
 
         grain = min(largest.grain, count)
         layer = int(grain * row_bytes) if largest.aligned else 0
-        grain = 1 if grain == count else grain  # all rows share their chunks, so any choice costs the same
+        grain = 1 if grain == count else grain  # If all rows share their chunks, any choice of rows costs the same.
         unit = grain if largest.aligned else 1
         rows = int(largest.block_bytes / row_bytes)
         if sampling.world_size > 1:
@@ -149,14 +156,14 @@ class Planner:
         usual = self._finer_rows * row_bytes
         self._block_bytes = min(self.window_bytes, int(max(self.window_bytes / 32, 1.5 * usual)))
         self.load_bytes = min(self.window_bytes, max(layer, min(_LOAD_BYTES, self.window_bytes // 8)))
-        #: For each task, whose result stays in memory until the window takes it.
+        #: Each task needs this much memory, because its result stays in memory until the window takes it.
         self.need = need + MinMemory(self.load_bytes + self._block_bytes, "a block of rows")
 
     def _nbytes(self, starts: Array, stops: Array) -> Array:
         return sum((each.nbytes(starts, stops) for each in self._stored), (stops - starts) * float(_ROW_BYTES))
 
     def _share(self, epoch: int) -> tuple[Array, Array]:
-        """This rank's blocks."""
+        """Return the starts and stops of this rank's blocks in an epoch."""
         sampling = self._sampling
         starts = np.arange(0, sampling.count, self._block_rows)
         if sampling.order != "sequential":
@@ -167,18 +174,21 @@ class Planner:
         starts, stops = np.concatenate(bounds, axis=1)
         return starts[starts < stops], stops[starts < stops]
 
-    def _fitted(self, starts: Array, stops: Array) -> tuple[Array, Array]:
-        """The same rows in the same order, in blocks that suit the budget."""
+    def _split_blocks(self, starts: Array, stops: Array) -> tuple[Array, Array]:
+        """Split blocks until they suit the budget, keeping their order, and return the new starts and stops."""
         starts, stops = cut_at(starts, stops, self._finer_rows)
         while (heavy := (self._nbytes(starts, stops) > self._block_bytes) & (stops - starts > 1)).any():
             middles, at = (starts[heavy] + stops[heavy]) // 2, np.flatnonzero(heavy)
             starts, stops = np.insert(starts, at + 1, middles), np.insert(stops, at, middles)
         return starts, stops
 
-    def _packed(self, starts: Array, stops: Array) -> Iterator[tuple[Array, Array, Array]]:
-        """Windows of about equal size, so that the last mixes as well as the others."""
+    def _pack_windows(self, starts: Array, stops: Array) -> Iterator[tuple[Array, Array, Array]]:
+        """Pack blocks into windows, and yield the starts, stops and sizes of each window's blocks.
+
+        The windows are about equally large, so that the last one mixes as well as the others.
+        """
         sizes = self._nbytes(starts, stops)
-        if (size := sizes.max()) > self._heaviest:
+        if (size := sizes.max()) > self._max_row_bytes:
             raise BudgetError(
                 f"Row {starts[sizes.argmax()]} takes about {format_size(size)}, over a quarter of the budget. "
                 f"Give the loader an engine with memory='{int(size) // 2**18 + 1}MiB' or more."
@@ -201,11 +211,11 @@ class Planner:
         step = max(1, _MAX_BLOCKS * self._finer_rows // self._block_rows)
         wraps = np.flatnonzero(np.diff(all_starts) < 0) + 1 if order == "sequential" else ()
         for first, stop in itertools.pairwise(sorted({*range(0, len(all_starts), step), *wraps, len(all_starts)})):
-            blocks = self._fitted(all_starts[first:stop], all_stops[first:stop])
+            blocks = self._split_blocks(all_starts[first:stop], all_stops[first:stop])
             mixed = slice(None) if order == "sequential" else random.permutation(len(blocks[0]))
-            for starts, stops, sizes in self._packed(blocks[0][mixed], blocks[1][mixed]):
+            for starts, stops, sizes in self._pack_windows(blocks[0][mixed], blocks[1][mixed]):
                 rows, rising = int((stops - starts).sum()), np.argsort(starts)
-                # Binomials in turn share the draws out among the windows just as independent draws would fall.
+                # A binomial draw for each window in turn spreads the rows just as independent draws would.
                 is_drawn = order == "bootstrap"
                 draws = int(random.binomial(draws_left, rows / rows_left)) if is_drawn else min(rows, draws_left)
                 rows_left, draws_left = rows_left - rows, draws_left - draws

@@ -20,7 +20,7 @@ from tensor_engine.storage import Location, StorageOptions
 
 @dataclass(frozen=True)
 class FileStats:
-    """For a dataset of arrays, those of the file that they would make."""
+    """The sizes of a dataset's file. For a dataset of arrays, they describe the file that the arrays would make."""
 
     file_size: int
     num_samples: int
@@ -28,7 +28,7 @@ class FileStats:
 
     @property
     def share_in_use(self) -> float:
-        """The fraction of the file that the samples take."""
+        """Return the fraction of the file that the samples take."""
         return self.num_samples * self.bytes_per_sample / self.file_size if self.file_size else 1.0
 
 
@@ -38,7 +38,7 @@ def _checked_shape(name: str, shape: Any) -> tuple[int, ...]:
     except TypeError:
         raise TypeError(f"{name} must be integers, such as (28, 28), or () for a scalar; got {shape!r}.") from None
     if min(sizes, default=0) < 0:
-        raise ValueError(f"{name} is {sizes}. No axis can be negative.")
+        raise ValueError(f"{name} is {sizes}, but the size of an axis cannot be negative.")
     return sizes
 
 
@@ -69,9 +69,9 @@ class RecordDataset:
     Attributes
     ----------
     features, labels
-        Each a `DenseTensor` with a row for each sample.
+        Each is a `DenseTensor` with a row for each sample.
     stats
-        ``file_size``, ``num_samples``, ``bytes_per_sample`` and ``share_in_use``.
+        The sizes of the file: ``file_size``, ``num_samples``, ``bytes_per_sample`` and ``share_in_use``.
 
     Examples
     --------
@@ -102,7 +102,7 @@ class RecordDataset:
         num_samples: int | None = None,
         storage_options: StorageOptions = None,
     ) -> Self:
-        """Map a file in which each record is a sample's features and then its labels, all of one `dtype`.
+        """Open a file in which each record is a sample's features and then its labels, all of one `dtype`.
 
         A `label_shape` of ``()`` means one scalar label. Without `num_samples`, the file must be a whole
         number of records. With it, what follows those records is ignored.
@@ -118,7 +118,10 @@ class RecordDataset:
         if cell.hasobject or cell.kind == "T" or cell.shape:
             raise TypeError(f"dtype must be a scalar type of fixed size, such as 'float32'; got {cell}.")
         if not (record := (split + rest) * cell.itemsize):
-            raise ValueError(f"A record of shapes {shapes[0]} and {shapes[1]} of {cell} has no bytes. Check them.")
+            raise ValueError(
+                f"A record of shapes {shapes[0]} and {shapes[1]} of {cell} has no bytes. "
+                "Check feature_shape, label_shape and dtype."
+            )
         flat = FlatFile(named_file(path, storage_options))
         count = _sample_count(flat, record, num_samples)
         records = DenseTensor(flat.source(0, (count, split + rest), cell))
@@ -130,7 +133,7 @@ class RecordDataset:
 
     @classmethod
     def from_arrays(cls, features: Any, labels: Any) -> Self:
-        """From two dense arrays, in memory or not, with a row for each sample. They are not copied.
+        """Make a dataset of two dense arrays, in memory or on disk, with a row for each sample. They are not copied.
 
         Examples
         --------
@@ -164,7 +167,9 @@ class RecordDataset:
         return np.asarray(features[key, ...]), np.asarray(labels[key, ...])
 
     def __getitems__(self, positions: Sequence[int]) -> list[tuple[Array, Array]]:
-        """What torch's DataLoader calls for a batch. It needs samples that are writable and in native byte order."""
+        """Return the samples at `positions`, as torch's DataLoader asks for a batch: writable and in native
+        byte order.
+        """
         features, labels = (each.astype(each.dtype.newbyteorder("="), copy=False) for each in self[list(positions)])
         return [(features[i, ...], labels[i, ...]) for i in range(len(features))]
 

@@ -316,7 +316,7 @@ def test_bad_arguments(inputs, options, error, message):
 
 
 def test_what_csr_cannot_hold_is_refused():
-    with pytest.raises(ValueError, match="CSR has none but zero"):
+    with pytest.raises(ValueError, match="CSR can only leave out zeros"):
         te.JointLoader([te.from_coords([[0, 0]], 1.0, (2, 2), fill_value=np.nan)], batch_size=1, sparse_format="csr")
     with pytest.raises(TypeError, match="float16, which scipy cannot hold"):
         te.JointLoader([te.asarray(ONES.astype("f2"))], batch_size=1, sparse_format="csr")
