@@ -23,7 +23,7 @@ def group() -> None:
 
 
 def _terminate(number: int, frame: Any) -> NoReturn:
-    raise SystemExit(128 + number)  # unwinding removes scratch space and unfinished output
+    raise SystemExit(128 + number)  # Unwinding the stack removes scratch space and unfinished output.
 
 
 def _describe(error: Exception) -> str:
@@ -39,7 +39,10 @@ def _show_warning(message: Warning | str, *where: Any) -> None:
 
 
 def run(arguments: Sequence[str] | None = None) -> int:
-    """The exit status. A warning is one line, and so is an error unless TENSOR_ENGINE_TRACEBACK is set."""
+    """Run the command line, and return its exit status.
+
+    A warning is printed as one line, and so is an error unless TENSOR_ENGINE_TRACEBACK is set.
+    """
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning  # type: ignore[assignment]

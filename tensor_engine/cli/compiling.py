@@ -26,9 +26,9 @@ _DTYPES = "float32", "float64", "int32", "int64"
     help=f"A type of values to compile for. It may be given several times.  [default: {', '.join(_DTYPES)}]",
 )
 def compile_kernels(jobs: Sequence[str], dtypes: Sequence[str]) -> None:
-    """Compile the inner loops of the usual jobs now, so that no later run waits for that.
+    """Compile the inner loops of the usual jobs now, so that later runs do not wait for the compiler.
 
-    Name some kinds of job to compile only those. All of them together take a minute or two.
+    Name some kinds of job to compile only those. Compiling all of them takes a minute or two.
     """
     from tensor_engine.kernels import cache
 
@@ -55,6 +55,6 @@ def compile_kernels(jobs: Sequence[str], dtypes: Sequence[str]) -> None:
                 REHEARSALS[name](case)
             click.echo(f"  {name:<12}{time.perf_counter() - start:5.0f} s")
     click.echo(
-        f"The code is for the processor {cache.processor()}, and any other compiles its own. To share it between "
-        'machines, set NUMBA_CPU_NAME and NUMBA_CPU_FEATURES as "Compiling" in the manual describes.'
+        f"The code is for the processor {cache.processor()}, and other processors compile their own. To share it "
+        'between machines, set NUMBA_CPU_NAME and NUMBA_CPU_FEATURES as "Compiling" in the manual describes.'
     )

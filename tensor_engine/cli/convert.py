@@ -23,7 +23,7 @@ from tensor_engine.tensor.ordering import orders_to_save
 
 _STORED = "stored"
 _SUFFIXES = ", ".join(suffix for each in registry.writable() for suffix in each.suffixes if suffix != ".zarr")
-#: Suffixes that promise a file of some other tool, which a stored tensor must not be taken for.
+#: These suffixes belong to the files of other tools, so a stored tensor must not be given such a name.
 _FOREIGN = ".txt", ".dat", ".zip", ".json", ".mat", ".xlsx", ".nc", ".pt", ".pkl", ".feather", ".arrow"
 _TABLE_OPTIONS = "dims", "bins", "unknown", "period", "shared", "skipna", "timezone", "types"
 
@@ -45,16 +45,43 @@ def _number(context: click.Context, parameter: click.Parameter, text: str | None
 def _with_input(command: Callable[..., None]) -> Callable[..., None]:
     for decorate in reversed(
         [
-            click.option("--from", "format", type=click.Choice(list(registry.FORMATS)), help="The input's format."),
+            click.option(
+                "--from",
+                "format",
+                type=click.Choice(list(registry.FORMATS)),
+                help="The input's format.  [default: detected]",
+            ),
             click.option("--shape", metavar="N,M,...", callback=options.integers, help="The size of each axis."),
-            click.option("--index-base", metavar="0|1", callback=_bases, help="The first index, or one per axis."),
-            click.option("--columns", metavar="A,B,...", callback=options.columns, help="The coordinates' columns."),
-            click.option("--value-column", type=options.column, metavar="NAME", help="[default: the last]"),
-            click.option("--no-value-column", is_flag=True, help="No column is a value: each row counts 1."),
-            click.option("--key", help="The matrix of AnnData or MATLAB, a group, or a file in an archive."),
-            click.option("--duplicates", default="sum", show_default=True, help="Or min, max, mean, first, error..."),
+            click.option(
+                "--index-base",
+                metavar="0|1",
+                callback=_bases,
+                help="The number that indices start at, for all axes or for each.",
+            ),
+            click.option(
+                "--columns", metavar="A,B,...", callback=options.columns, help="The columns that hold the coordinates."
+            ),
+            click.option(
+                "--value-column",
+                type=options.column,
+                metavar="NAME",
+                help="The column that holds the values.  [default: the last]",
+            ),
+            click.option("--no-value-column", is_flag=True, help="Read no values, and count each row as 1."),
+            click.option(
+                "--key",
+                help="What to read from the input: a matrix of AnnData or MATLAB, a group, or a file in an archive.",
+            ),
+            click.option(
+                "--duplicates",
+                default="sum",
+                show_default=True,
+                help="How to combine values for the same cell, such as sum, min, max, mean, first or error.",
+            ),
             click.option("--dtype", help="The type to store, such as float32."),
-            click.option("--fill-value", metavar="NUMBER", callback=_number, help="The value of all other cells."),
+            click.option(
+                "--fill-value", metavar="NUMBER", callback=_number, help="The value of the cells that are not stored."
+            ),
         ]
     ):
         command = decorate(command)
@@ -74,7 +101,9 @@ def _bins(context: click.Context, parameter: click.Parameter, texts: Sequence[st
     bins: dict[str, Any] = {}
     for dim, mark, text in (each.partition("=") for each in texts):
         if not mark:
-            raise click.BadParameter(f"{dim!r} is not a column with its bins, such as day=1D or age=0,18,65.")
+            raise click.BadParameter(
+                f"{dim!r} has no bins. Give a column with its bins, such as day=1D or age=0,18,65."
+            )
         try:
             bins[dim] = [_number(context, parameter, edge) for edge in text.split(",")] if "," in text else text
         except click.BadParameter:
@@ -115,10 +144,14 @@ def _from_table(
     return te.from_table(list(sources), values=values, **table, **building, store=store, engine=engine)
 
 
-def _joined(
+def _concatenate_inputs(
     sources: Sequence[str], tensors: Sequence[te.SparseTensor], axis: Any, join: str | None, keys: Any
 ) -> te.SparseTensor:
-    """Positions that have labels are also told which input they came from, unless they say so already."""
+    """Concatenate the inputs along `axis`, which is the first by default.
+
+    If that axis has labels or annotations, an annotation "source" records the input that each position came from,
+    unless one exists already.
+    """
     axis = 0 if axis is None else axis
     own = [tensor._axes[tensor._axis(axis)] for tensor in tensors]
     if keys is None and all(each.has_tables and "source" not in each.annotation_names for each in own):
@@ -132,7 +165,10 @@ def _output_format(file: File) -> str:
     if format := registry.by_suffix(file, registry.writable()):
         return _STORED if writing.is_plain_zarr(file) else format.name
     if codec or suffix in _FOREIGN or registry.by_suffix(file, list(registry.FORMATS.values())):
-        raise click.BadParameter(f"The name {file.name} says no format that is written. Give --to.", param_hint="OUT")
+        raise click.BadParameter(
+            f"The suffix of {file.name} does not name a format that can be written. Choose one with --to.",
+            param_hint="OUT",
+        )
     return _STORED
 
 
@@ -143,23 +179,53 @@ def _output_format(file: File) -> str:
 @click.option(
     "--to",
     type=click.Choice([_STORED, *(each.name for each in registry.writable())]),
-    help=f"The output's format. By default it goes by the suffix: {_SUFFIXES}.",
+    help=f"The output's format. By default the suffix decides: {_SUFFIXES}.",
 )
 @click.option("--transpose", metavar="I,J,...", callback=_order, help="Put the axes in this order.")
 @click.option("--order", metavar="A[,B]", multiple=True, help="Also store the entries sorted with these axes first.")
 @click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
 @click.option("--labels/--no-labels", default=True, help="Keep the names and annotations that the input has.")
-@click.option("--var-names", metavar="COLUMN", help="What labels the genes, such as gene_ids.")
-@click.option("--carry", is_flag=True, help="From AnnData to AnnData, take layers and obsm along.")
-@click.option("--axis", type=options.column, metavar="NAME", help="The one to join several inputs on.  [default: 0]")
-@click.option("--join", type=click.Choice(JOINS), help="For their other axes, if those have other labels.")
-@click.option("--keys", metavar="A,B,...", callback=_names, help="Their names in `source`.  [default: the files']")
+@click.option("--var-names", metavar="COLUMN", help="The column that labels the genes, such as gene_ids.")
+@click.option(
+    "--carry", is_flag=True, help="When converting AnnData to AnnData, also copy members such as layers and obsm."
+)
+@click.option(
+    "--axis",
+    type=options.column,
+    metavar="NAME",
+    help="The axis along which several inputs are concatenated.  [default: 0]",
+)
+@click.option(
+    "--join", type=click.Choice(JOINS), help="How to match the other axes of several inputs if their labels differ."
+)
+@click.option(
+    "--keys",
+    metavar="A,B,...",
+    callback=_names,
+    help="The name of each input in the annotation 'source'.  [default: the file names]",
+)
 @click.option("--dims", metavar="A,B,...", callback=_names, help="Build from a table, with these columns as axes.")
-@click.option("--bins", metavar="A=BINS", multiple=True, callback=_bins, help="With --dims: day=1D, or age=0,18,65.")
-@click.option("--unknown", type=click.Choice(["raise", "drop"]), help="With --dims: for rows beyond the bins.")
-@click.option("--period", metavar="A=LENGTH", multiple=True, callback=_periods, help="With --dims: lon=360.")
-@click.option("--shared", metavar="A,B,...", callback=_names, help="With --dims: columns with one set of labels.")
-@click.option("--skipna", is_flag=True, help="With --dims: leave out rows that lack a key or their value.")
+@click.option(
+    "--bins",
+    metavar="A=BINS",
+    multiple=True,
+    callback=_bins,
+    help="With --dims, cut a column into bins, as in day=1D or age=0,18,65.",
+)
+@click.option(
+    "--unknown", type=click.Choice(["raise", "drop"]), help="With --dims, what to do with rows outside the bins."
+)
+@click.option(
+    "--period",
+    metavar="A=LENGTH",
+    multiple=True,
+    callback=_periods,
+    help="With --dims, the length after which a column repeats, as in lon=360.",
+)
+@click.option(
+    "--shared", metavar="A,B,...", callback=_names, help="With --dims, the columns that share one set of labels."
+)
+@click.option("--skipna", is_flag=True, help="With --dims, leave out rows that lack a label or their value.")
 @options.with_type_options
 @options.with_engine
 def convert(
@@ -174,23 +240,24 @@ def convert(
 ) -> None:
     """Convert between sparse files and stored tensors.
 
-    OUT is written in the format of its suffix, or that of --to. Text may also end in .gz, .bz2, .xz or .zst. With any
-    other name, such as x.tensor or x.zarr, it is a stored tensor.
+    OUT is written in the format that its suffix or --to names. The name of a text file may also end in .gz, .bz2, .xz
+    or .zst. With any other name, such as x.tensor or x.zarr, OUT becomes a stored tensor.
 
-    Several inputs are concatenated, with their other axes matched by label. With --dims, the inputs are one table
-    whose columns hold labels, and each row counts 1 unless --value-column is given.
+    Several inputs are concatenated, with their other axes matched by label. With --dims, the inputs are one table whose
+    columns hold labels, and each row counts 1 unless --value-column is given.
     """
     file = as_file(output)
     to = to or _output_format(file)
     place = Destination(engine, Store(open_storage(output)), overwrite) if to == _STORED else None
-    if not (place or overwrite or is_unfinished_output(engine, file)) and file.is_file():  # before the input is read
+    # This is checked before the input is read, which may take long.
+    if not (place or overwrite or is_unfinished_output(engine, file)) and file.is_file():
         raise FileExistsError(f"{file} already exists. Choose another name, or give --overwrite.")
     table = {name: given for name in _TABLE_OPTIONS if (given := settings.pop(name))}
     axis, join, keys, carry = map(settings.pop, ("axis", "join", "keys", "carry"))
     if table and "dims" not in table:
         raise click.UsageError(f"--{next(iter(table))} is for building from a table. Give its axes with --dims.")
     if carry and (to != "anndata" or len(source) > 1):
-        raise click.UsageError("--carry takes one AnnData input to an AnnData output.")
+        raise click.UsageError("--carry needs one AnnData input and an AnnData output. Leave it out.")
     if order and not place:
         raise click.UsageError("--order is for an output that is a stored tensor. Leave it out.")
     is_direct = place is not None and not (transpose or order)  # The entries are stored as they are sorted.
@@ -200,7 +267,9 @@ def convert(
     else:
         is_direct &= len(source) == 1 and keys is None
         tensors = [_read(each, place if is_direct else None, engine, dict(settings)) for each in source]
-        tensor = tensors[0] if len(source) == 1 and keys is None else _joined(source, tensors, axis, join, keys)
+        tensor = (
+            tensors[0] if len(source) == 1 and keys is None else _concatenate_inputs(source, tensors, axis, join, keys)
+        )
     tensor = tensor.transpose(transpose) if transpose else tensor
     if not place:
         te.write(tensor, output, format=to, overwrite=overwrite, carry=source[0] if carry else None)
@@ -213,9 +282,13 @@ def convert(
 @click.argument("source", metavar="IN")
 @_with_input
 @click.argument("picture", required=False)
-@click.option("-o", "--output", metavar="PICTURE", help="A .png, .svg or .pdf path.  [default: IN's name with .png]")
-@click.option("--axes", metavar="I,J", callback=_order, help="Down and across.  [default: 0,1]")
-@click.option("--bins", default=256, show_default=True, help="The most ranges that an axis is cut into.")
+@click.option(
+    "-o", "--output", metavar="PICTURE", help="The .png, .svg or .pdf file to write.  [default: IN's name with .png]"
+)
+@click.option(
+    "--axes", metavar="I,J", callback=_order, help="The axes that run down and across the picture.  [default: 0,1]"
+)
+@click.option("--bins", default=256, show_default=True, help="The maximum number of bins on each axis.")
 @click.option("--overwrite", is_flag=True, help="Replace the picture if it exists.")
 @options.with_engine
 def plot(
@@ -228,7 +301,7 @@ def plot(
     engine: te.Engine,
     **settings: Any,
 ) -> None:
-    """Draw the density of a file or stored tensor over two axes."""
+    """Draw where the entries of a file or stored tensor lie, as their density over two axes."""
     figure = import_extra("matplotlib.figure", "plot").Figure(layout="constrained")
     file = as_file(output or picture or as_file(source).name.partition(".")[0] + ".png")
     if (kind := os.path.splitext(file.name)[1][1:].lower()) not in figure.canvas.get_supported_filetypes():

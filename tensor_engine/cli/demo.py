@@ -1,4 +1,4 @@
-"""The main job on data several times its budget, with an independent check."""
+"""The command that sorts and joins data several times the size of its budget, and checks the answer independently."""
 
 import math
 import os
@@ -18,7 +18,7 @@ _MEMORY = "32MiB"
 
 
 def _value(offsets: Array) -> Array:
-    """The source's value at each row-major offset."""
+    """Return the source's value at each row-major offset."""
     return (offsets * 2_654_435_761 % 1_000_003).astype(np.float32)
 
 
@@ -61,9 +61,13 @@ def _check(stream: te.Stream, named: Array) -> None:
 
 
 @click.command()
-@click.option("--scratch", metavar="FOLDER", help="Where the data and the spills go.  [default: the temporary folder]")
+@click.option(
+    "--scratch",
+    metavar="FOLDER",
+    help="The folder for the data and for temporary files.  [default: the temporary folder]",
+)
 def demo(scratch: str | None) -> None:
-    """Run the main job on data several times its memory budget, and check the answer."""
+    """Sort and join generated data several times the size of the memory budget, and check the answer."""
     with te.Engine(memory=_MEMORY, scratch=scratch) as engine:
         area = ScratchDir(engine._scratch)
         points, source = (os.path.join(area.storage().describe(), name) for name in ("points.npy", "source.zarr"))

@@ -1,4 +1,4 @@
-"""The commands of the main job."""
+"""The commands sort, join and gather."""
 
 import os
 import re
@@ -47,7 +47,7 @@ def _write_as_named(stream: te.Stream, output: str, kept: Output, group: bool, e
             replacing.check_columns(as_file(output), table.schema.names)
         table._write_parquet(output, overwrite, None, DriverShare.BOOKKEEPING.of(engine.memory))
     elif suffix == ".csv":
-        from tensor_engine.formats import result_tables  # pyarrow is slow to load
+        from tensor_engine.formats import result_tables  # pyarrow is slow to load.
 
         with nullcontext(sys.stdout.buffer) if output == "-" else whole_file(as_file(output), overwrite) as file:
             if output != "-" and not kept.is_from_earlier_attempt:
@@ -58,22 +58,27 @@ def _write_as_named(stream: te.Stream, output: str, kept: Output, group: bool, e
         raise click.BadParameter(f"{output} must end in .parquet, .zarr or .csv.", param_hint="-o")
 
 
-def _job(command: Callable[..., None]) -> click.Command:
+def _job_command(command: Callable[..., None]) -> click.Command:
+    """Make a command of a function, with the argument and the options that sort, join and gather share."""
     for decorate in (
-        click.option("--group", is_flag=True, help="Put even a lone zarr array in a group, as xarray needs."),
+        click.option("--group", is_flag=True, help="Write a zarr group even for a single array, as xarray needs."),
         options.with_engine,
         options.with_text_options,
         click.option("--overwrite", is_flag=True, help="Replace the output if it exists."),
-        click.option("--columns", metavar="A,B,...", callback=options.columns, help="The coordinates' columns."),
-        click.option("-o", "--output", default="-", help="A .parquet, .zarr or .csv path.  [default: CSV on stdout]"),
+        click.option(
+            "--columns", metavar="A,B,...", callback=options.columns, help="The columns that hold the coordinates."
+        ),
+        click.option(
+            "-o", "--output", default="-", help="The .parquet, .zarr or .csv path to write.  [default: CSV on stdout]"
+        ),
         click.argument("coords"),
     ):
         command = decorate(command)
     return click.command()(command)
 
 
-def _named(text: str) -> tuple[str | None, str]:
-    """The name and the path in NAME=PATH."""
+def _split_name(text: str) -> tuple[str | None, str]:
+    """Split NAME=PATH into its name and its path. The name is None if `text` is only a path."""
     found = None if os.path.exists(text) else re.fullmatch(r"(\w+)=(.+)", text)
     return (found[1], found[2]) if found else (None, text)
 
@@ -81,7 +86,7 @@ def _named(text: str) -> tuple[str | None, str]:
 def _open_sources(sources: Sequence[str], decode: bool | None) -> Any:
     opened = {}
     for text in sources:
-        given, path = _named(text)
+        given, path = _split_name(text)
         name = given or os.path.splitext(os.path.basename(path.rstrip("/")))[0]
         tensor = te.open_dense(path, decode=decode)
         if len(sources) == 1 and not given:
@@ -92,42 +97,65 @@ def _open_sources(sources: Sequence[str], decode: bool | None) -> Any:
     return opened
 
 
-def _reading(name: str, function: Callable[..., te.Stream], description: str, outside: list[str]) -> click.Command:
-    @click.option("--axes", metavar="I,J,...", callback=options.integers, help="The source axis of each column.")
+def _source_command(
+    name: str, function: Callable[..., te.Stream], description: str, outside: list[str]
+) -> click.Command:
+    """Make a command that reads sources at some points with `function`. `outside` has the choices for --outside."""
+
+    @click.option(
+        "--axes",
+        metavar="I,J,...",
+        callback=options.integers,
+        help="The axis of the source that each column of COORDS indexes.",
+    )
     @click.option(
         "--decode/--no-decode", default=None, help="Whether to decode by the CF conventions.  [default: decode]"
     )
     def command(
         sources: Sequence[str], decode: bool | None, output: str, overwrite: bool, group: bool, **settings: Any
     ) -> None:
-        if output != "-" and as_file(output.rstrip("/")) in [as_file(_named(text)[1].rstrip("/")) for text in sources]:
+        if output != "-" and as_file(output.rstrip("/")) in [
+            as_file(_split_name(text)[1].rstrip("/")) for text in sources
+        ]:
             raise click.BadParameter(f"{output} is an input. Choose another name.", param_hint="-o")
         _write(function(_open_sources(sources, decode), **settings), output, overwrite, group, settings["engine"])
 
-    made = _job(command)
+    made = _job_command(command)
     made.params.insert(0, click.Argument(["sources"], nargs=-1, required=True, metavar="[NAME=]SOURCE..."))
     made.params += [
-        click.Option(["--outside"], type=click.Choice(outside), default="raise", help="For points off the source."),
-        click.Option(["--fill-value"], metavar="VALUE", type=options.number, help="Their value.  [default: NaN]"),
+        click.Option(
+            ["--outside"],
+            type=click.Choice(outside),
+            default="raise",
+            help="What to do with points outside the source.  [default: raise]",
+        ),
+        click.Option(
+            ["--fill-value"],
+            metavar="VALUE",
+            type=options.number,
+            help="The value for such points with --outside fill.  [default: NaN]",
+        ),
     ]
     made.name, made.help = name, description
     return made
 
 
-@_job
+@_job_command
 @click.option("--shape", required=True, metavar="N,M,...", callback=options.integers, help="The size of each axis.")
 def sort(output: str, overwrite: bool, group: bool, **settings: Any) -> None:
     """Write the distinct points of COORDS in row-major order."""
     _write(te.sorted_coords(**settings), output, overwrite, group, settings["engine"])
 
 
-join = _reading(
+join = _source_command(
     "join",
     te.sorted_values,
     "Write the distinct points of COORDS in order, with each SOURCE's values.",
     ["raise", "fill", "drop"],
 )
-gather = _reading("gather", te.gather, "Write each SOURCE's values at COORDS, in input order.", ["raise", "fill"])
+gather = _source_command(
+    "gather", te.gather, "Write each SOURCE's values at COORDS, in input order.", ["raise", "fill"]
+)
 gather.params.append(
     click.Option(
         ["--window"], metavar="N,M,...", callback=options.integers, help="Take a box of this shape at each point."

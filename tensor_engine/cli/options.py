@@ -15,15 +15,17 @@ from tensor_engine.errors import import_extra
 
 
 def integers(context: click.Context, parameter: click.Parameter, text: str | None) -> tuple[int, ...] | None:
-    """A callback for a list such as 100,200 or 100x200."""
+    """Parse an option such as 100,200 or 100x200 into a tuple of integers."""
     try:
         return None if text is None else tuple(map(int, re.split(r"[,x\s]+", text.strip("()[], "))))
     except ValueError:
-        raise click.BadParameter(f"{text!r} is not integers between commas, such as 100,200.") from None
+        raise click.BadParameter(
+            f"{text!r} is not a list of integers. Separate them with commas, as in 100,200."
+        ) from None
 
 
 def number(text: str) -> int | float | str:
-    """Text that is no number stays as it is, such as a date or a duration."""
+    """Parse text as an int or a float. Other text, such as a date or a duration, is returned unchanged."""
     for kind in (int, float):
         with suppress(ValueError):
             return kind(text)
@@ -31,7 +33,7 @@ def number(text: str) -> int | float | str:
 
 
 def column(text: str) -> str | int:
-    """A column's name, or else its position."""
+    """Parse text as a column's position if it is an integer, and else as a column's name."""
     return int(text) if re.fullmatch(r"-?\d+", text.strip()) else text.strip()
 
 
@@ -46,11 +48,18 @@ def axes_of_order(text: str) -> tuple[str | int, ...]:
 
 _TYPES = {"str": str, "int": int, "float": float, "bool": bool}
 _TEXT_OPTIONS = [
-    click.option("--delimiter", type=lambda text: text.replace("\\t", "\t"), metavar="CHARACTERS"),
-    click.option("--encoding", metavar="NAME", help="That of text, such as cp932."),
+    click.option(
+        "--delimiter",
+        type=lambda text: text.replace("\\t", "\t"),
+        metavar="CHARACTERS",
+        help="The characters between the cells of a table in text.",
+    ),
+    click.option("--encoding", metavar="NAME", help="The encoding of a text file, such as cp932."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
-    click.option("--header/--no-header", default=None, help="Whether a table's first row has names."),
-    click.option("--skip-rows", type=click.IntRange(0), help="The lines above a table."),
+    click.option(
+        "--header/--no-header", default=None, help="Whether a table's first row holds the names of its columns."
+    ),
+    click.option("--skip-rows", type=click.IntRange(0), help="The number of lines to skip above a table."),
 ]
 
 
@@ -70,8 +79,14 @@ def with_text_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def with_type_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the options that say what the named columns of a table hold."""
-    zone = click.option("--timezone", metavar="NAME", help="The zone of a table's times, such as Asia/Tokyo.")
-    types = click.option("--types", metavar="A=TYPE", multiple=True, callback=_types, help="user=str, or day=%d/%m/%Y.")
+    zone = click.option("--timezone", metavar="NAME", help="The time zone of a table's times, such as Asia/Tokyo.")
+    types = click.option(
+        "--types",
+        metavar="A=TYPE",
+        multiple=True,
+        callback=_types,
+        help="The type or date format of a column, as in user=str or day=%d/%m/%Y.",
+    )
     return zone(types(command))
 
 
@@ -102,11 +117,15 @@ def with_engine(command: Callable[..., None]) -> Callable[..., None]:
     """Add the engine's options. The command gets an open `engine` in their place."""
 
     @click.option("--memory", metavar="SIZE", help="The memory budget, such as 512MiB.  [default: 1GiB]")
-    @click.option("--scratch", metavar="FOLDER", help="Where spills go.  [default: the temporary folder]")
+    @click.option(
+        "--scratch", metavar="FOLDER", help="The folder for temporary files.  [default: the temporary folder]"
+    )
     @click.option("--resume", is_flag=True, help="Keep finished work in --scratch, and skip it when run again.")
-    @click.option("--workers", type=click.IntRange(1), help="Threads.  [default: the usable cores]")
-    @click.option("--scheduler", metavar="ADDRESS", help="Run on the dask cluster whose scheduler is here.")
-    @click.option("--progress/--no-progress", default=None, help="Show each phase.  [default: on a terminal]")
+    @click.option("--workers", type=click.IntRange(1), help="The number of threads.  [default: the usable cores]")
+    @click.option("--scheduler", metavar="ADDRESS", help="Run on the dask cluster whose scheduler has this address.")
+    @click.option(
+        "--progress/--no-progress", default=None, help="Show the progress of each phase.  [default: on a terminal]"
+    )
     @functools.wraps(command)
     def run(memory: str | None, scheduler: str | None, progress: bool | None, **options: Any) -> None:
         settings = {name: options.pop(name) for name in ("scratch", "workers", "resume")}

@@ -16,9 +16,9 @@ import numpy as np
 import tensor_engine as te
 from tensor_engine.model import Array
 
-#: The shapes of a matrix whose keys take 32 bits, and of one whose keys take 64.
+#: The keys of the first matrix take 32 bits, and those of the second take 64.
 SHAPES = (20_000, 2_000), (150_000, 30_000)
-#: A budget in which the rehearsals fit, and one so small that sorts of `_MANY` entries spill and merge.
+#: The rehearsals fit in the first budget. The second is so small that sorts of `_MANY` entries spill and merge.
 BUDGETS = "512MiB", "16MiB"
 _MANY, _FEW = 600_000, 20_000
 

@@ -21,7 +21,7 @@ def _items(texts: Sequence[str]) -> list[str]:
 
 
 def _by_dimension(convert: Callable[[str], Any], context: click.Context, parameter: Any, texts: Sequence[str]) -> Any:
-    """One value for all dimensions, or DIM=VALUE for some."""
+    """Parse an option that is one value for all dimensions, or DIM=VALUE for some of them."""
     pairs = [item.partition("=") for item in _items(texts)]
     if len(pairs) == 1 and not pairs[0][1]:
         return convert(pairs[0][0])
@@ -31,7 +31,11 @@ def _by_dimension(convert: Callable[[str], Any], context: click.Context, paramet
 
 
 def _on(context: click.Context, parameter: Any, texts: Sequence[str]) -> dict[str, str | None] | list[str] | None:
-    """Names alone are the only ones to match. With any DIM=COLUMN they add to the matches by name; DIM= is whole."""
+    """Parse --on into the argument `on` of `te.sample`.
+
+    Names alone give a list of the only dimensions to match. With any DIM=COLUMN, the result is a dict that adds to the
+    matches by name. In it, DIM= without a column takes that dimension whole.
+    """
     items = [item.partition("=") for item in _items(texts)]
     if not any(mark for _, mark, _ in items):
         return [dim for dim, _, _ in items] or None
@@ -39,7 +43,7 @@ def _on(context: click.Context, parameter: Any, texts: Sequence[str]) -> dict[st
 
 
 def _write(table: te.TableStream, output: str, overwrite: bool) -> None:
-    from tensor_engine.formats import result_tables  # pyarrow is slow to load
+    from tensor_engine.formats import result_tables  # pyarrow is slow to load.
 
     is_csv = output == "-" or output.lower().endswith(".csv")
     if overwrite and output != "-" and not is_unfinished_output(table._engine, as_file(output)):
@@ -65,22 +69,31 @@ _amounts = partial(
 @click.command()
 @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 @click.argument("points")
-@click.option("-o", "--output", default="-", help="A .parquet or .csv path.  [default: CSV on stdout]")
+@click.option("-o", "--output", default="-", help="The .parquet or .csv path to write.  [default: CSV on stdout]")
 @click.option(
-    "--on", multiple=True, metavar="DIM=COLUMN,...", callback=_on, help="Each dimension's column.  [default: by name]"
+    "--on",
+    multiple=True,
+    metavar="DIM=COLUMN,...",
+    callback=_on,
+    help="The column of POINTS for each dimension.  [default: by name]",
 )
 @click.option(
     "--method",
     multiple=True,
     metavar="[DIM=]NAME,...",
     callback=partial(_by_dimension, str),
-    help="nearest, linear or exact.  [default: nearest]",
+    help="How to match points to the grid: nearest, linear or exact.  [default: nearest]",
 )
 @_amounts("--tolerance", help="How far a point may be from the grid, as in time=30min,lat=0.5 or distance=25 in km.")
 @_amounts("--period", help="The length after which an axis repeats, as in lon=360.")
-@click.option("--outside", type=click.Choice(["raise", "fill", "drop"]), default="raise", help="For rows off the grid.")
+@click.option(
+    "--outside",
+    type=click.Choice(["raise", "fill", "drop"]),
+    default="raise",
+    help="What to do with rows outside the grid.  [default: raise]",
+)
 @click.option("--decode/--no-decode", default=True, help="Whether to decode by the CF conventions.  [default: decode]")
-@click.option("--variables", multiple=True, metavar="A,B,...", help="Those to sample.  [default: all]")
+@click.option("--variables", multiple=True, metavar="A,B,...", help="The variables to sample.  [default: all]")
 @options.with_text_options
 @options.with_type_options
 @click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
@@ -96,7 +109,7 @@ def sample(
 ) -> None:
     """Write the rows of POINTS with the values of the gridded SOURCE at their times and places.
 
-    SOURCE is a zarr group or a netCDF file, or several, or a pattern. POINTS is Parquet or CSV.
+    SOURCE is a zarr group or a netCDF file, several of those, or a glob pattern. POINTS is a Parquet or CSV file.
     """
     if output != "-" and os.path.splitext(output.rstrip("/"))[1].lower() not in (".parquet", ".pq", ".csv"):
         raise click.BadParameter(f"{output} must end in .parquet or .csv.", param_hint="-o")

@@ -17,7 +17,7 @@ from tensor_engine.labels import Axis, describe, has_names
 
 
 def _json_number(value: Any) -> Any:
-    """JSON has no NaN, infinity or complex numbers, so they are written as in zarr's metadata."""
+    """Return a number in a form that JSON can hold. NaN, infinities and complex numbers are written as zarr does."""
     if isinstance(value, complex):
         return [_json_number(value.real), _json_number(value.imag)]
     return value if math.isfinite(value) else json.dumps(value)
@@ -103,7 +103,14 @@ def _duration(context: click.Context, parameter: click.Parameter, text: str) -> 
 
 @click.command()
 @click.argument("store")
-@click.option("--older-than", default="1d", show_default=True, callback=_duration, metavar="TIME", help="Such as 12h.")
+@click.option(
+    "--older-than",
+    default="1d",
+    show_default=True,
+    callback=_duration,
+    metavar="TIME",
+    help="Delete only what was replaced or abandoned at least this long ago, such as 12h.",
+)
 def vacuum(store: str, older_than: timedelta) -> None:
     """Delete replaced versions and the remains of failed writes."""
     te.vacuum(store, older_than=older_than)

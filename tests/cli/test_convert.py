@@ -116,7 +116,7 @@ def test_names_are_kept_and_inputs_are_joined_by_them(run):
     assert anndata.read_h5ad("both.h5ad").obs.source.tolist() == ["x", "y"]
     assert "no place for the labels" in run("convert all.tensor t.mtx --transpose var,obs").err
     assert not run("convert all.tensor u.mtx --no-labels").err and te.read("t.mtx").shape == (3, 2)
-    assert "--carry takes" in run("convert day1.h5ad t.npz --carry", 2).err
+    assert "--carry needs" in run("convert day1.h5ad t.npz --carry", 2).err
 
 
 def test_a_table_with_labels(run, tmp_path):
