@@ -1,1 +1,1 @@
-"""File formats, a module each. `registry` lists those of `te.read` and `te.write`."""
+"""The file formats, with a module for each. `registry` lists the formats that `te.read` and `te.write` know."""

@@ -1,4 +1,4 @@
-"""The matrices of AnnData, with the frames of their axes."""
+"""Reads and writes the matrices of AnnData, with the frames obs and var of their axes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -25,17 +25,17 @@ from tensor_engine.tensor import BaseTensor
 from tensor_engine.tensor.sparse_chunks import to_dask_rows
 
 _FOLDERS = ("layers", "obsp", "varp", "obsm", "varm")
-#: By where a matrix lies, the frames of its axes.
+#: This maps the place of a matrix to the frames that describe its two axes.
 _FRAMES = {"X": ("obs", "var"), "layers": ("obs", "var"), "raw": ("obs", "raw/var"), "raw.": ("obs", "raw.var")}
 _FRAMES |= {"obsm": ("obs", ""), "varm": ("var", ""), "obsp": ("obs", "obs"), "varp": ("var", "var")}
 _STEP = 2**14
-#: The longest axis whose cells are given names. anndata numbers those of a file that has none.
-_NAMED = 2**26
-_NAME_BYTES = 64  # of a short Python string
+#: An unlabelled axis of up to this length is written with names. anndata numbers an axis that has none.
+_MAX_NAMED_LENGTH = 2**26
+_NAME_BYTES = 64  # A short Python string takes about this many bytes.
 
 
 def layout_of(tree: Tree, name: str) -> str | None:
-    """One of csr, csc and dense, or None for what is no matrix."""
+    """Return the layout of the member `name`, which is "csr", "csc" or "dense", or None if it is not a matrix."""
     if name not in tree:
         return None
     if tree.is_array(name):
@@ -46,7 +46,7 @@ def layout_of(tree: Tree, name: str) -> str | None:
 
 
 def _find(tree: Tree, key: str | None) -> str:
-    """A key is a path, or the name of a matrix in one of the usual folders."""
+    """Return the path of the matrix that `key` names: a path, or a name in a usual folder such as layers."""
     if key is None and layout_of(tree, ""):
         return ""
     wanted = "X" if key is None else key.strip("/")
@@ -70,7 +70,10 @@ def _find(tree: Tree, key: str | None) -> str:
 
 
 def _sizes(shape: Any) -> Any:
-    """R's numbers are floats unless they are made otherwise, and it may write a vector as a matrix of one row."""
+    """Return a shape attribute as a list, with whole floats as integers.
+
+    R writes numbers as floats by default, and may write a vector as a matrix of one row.
+    """
     sizes = np.ravel(shape).tolist()
     return [int(size) if isinstance(size, float) and size.is_integer() else size for size in sizes]
 
@@ -117,7 +120,7 @@ def read(tree: Tree, request: Request, engine: Engine, area: ScratchDir) -> Entr
 
 
 def _split(space: KeySpace, blocks: Iterator[Block], index: Any, write: Callable[[Array], None]) -> Iterator[Block]:
-    """Give a matrix's sorted entries with their columns as keys. `write` gets the ends of its rows, in stretches."""
+    """Yield a matrix's sorted entries with their columns as keys, and pass the row pointers to `write` in stretches."""
     (size, width), ahead, count = space.shape, next(blocks, None), 0
     for low in range(0, size, _STEP):
         lengths = np.zeros(min(_STEP, size - low), np.int64)
@@ -131,7 +134,7 @@ def _split(space: KeySpace, blocks: Iterator[Block], index: Any, write: Callable
 
 
 def write_matrix(sink: vector_sinks.TreeSink, name: str, tensor: BaseTensor, engine: Engine) -> None:
-    """As CSR."""
+    """Write a matrix as the member `name`, in AnnData's CSR layout."""
     tensor = tensor.persist(engine=engine) if tensor._nnz is None else tensor  # Its entries have to be counted first.
     count, index = tensor.nnz, vector_sinks.index_type(max(tensor.nnz, *tensor.shape))
     sink.describe(name, {**vector_sinks.encoding("csr_matrix"), "shape": list(tensor.shape)})
@@ -168,8 +171,8 @@ def to_anndata(tensor: BaseTensor, lazy: bool, engine: Engine) -> Any:
         raise ValueError(f"AnnData holds a matrix, and the tensor has {tensor.ndim} axes. Reduce or reshape it first.")
     if (tensor := tensor._zero_filled(engine)).fill_value != 0:
         raise ValueError(
-            f"A sparse X has no fill value but zero, and the tensor's is {tensor.fill_value}. If all the cells fit in "
-            "memory, use anndata.AnnData(t.to_pandas())."
+            f"AnnData's sparse X needs the fill value zero, but the tensor's is {tensor.fill_value}. If all the cells "
+            "fit in memory, use anndata.AnnData(t.to_pandas())."
         )
     _warn_if_transposed(tensor)
     check_fits_machine(_NAME_BYTES * sum(tensor.shape), f"Names for the shape {tensor.shape}", "Select a part")
@@ -186,11 +189,11 @@ def write(
     engine: Engine,
     more: Callable[[vector_sinks.TreeSink], None] | None = None,
 ) -> None:
-    """The tensor becomes X, and its axes obs and var. `more` may add other members."""
+    """Write a matrix as X, and its axes as obs and var. The function `more` may add other members."""
     _warn_if_transposed(tensor)
-    if max(tensor.shape) <= _NAMED or any(axis.has_tables for axis in tensor._axes):
+    if max(tensor.shape) <= _MAX_NAMED_LENGTH or any(axis.has_tables for axis in tensor._axes):
         for frame, axis, size in zip(("obs", "var"), tensor._axes, tensor.shape, strict=True):
-            if axis.has_tables or size <= _NAMED:
+            if axis.has_tables or size <= _MAX_NAMED_LENGTH:
                 tree_columns.write_frame(sink, frame, axis, size, engine.memory)
     write_matrix(sink, "X", tensor, engine)
     if more:
@@ -212,6 +215,7 @@ def extras_written(tensor: BaseTensor) -> list[str]:
 
 
 def extras(tree: Tree) -> Iterator[str]:
+    """Yield the names of what a file holds besides its matrix X."""
     names = tree.children("")
     is_lone_array = len(names) == 1 and names != ["X"] and tree.is_array(names[0])  # It is then the tensor.
     return contents(tree, [] if is_lone_array else [name for name in names if name != "X"])

@@ -1,4 +1,4 @@
-"""binsparse 0.1, in HDF5, zarr or an .npz file."""
+"""Reads and writes binsparse 0.1, in HDF5, zarr or an .npz file."""
 
 import json
 import re
@@ -24,7 +24,7 @@ from tensor_engine.tensor import BaseTensor
 NAME = "binsparse"
 _OWN_ARRAY = re.compile(r"(indices|pointers_to)_\d+|values|fill_value|binsparse")
 _DENSE, _SPARSE, _PAIRS = ("dense", 1), ("sparse", 1), ("sparse", 2)
-#: The kind and rank of each level, and whether the two axes are swapped.
+#: For each format, this gives the kind and rank of each level, and whether the two axes are swapped.
 _FORMATS = {
     "DVEC": ([_DENSE], False),
     "DMAT": ([_DENSE, _DENSE], False),
@@ -66,7 +66,7 @@ def _descriptor(group: Group, key: str) -> Mapping[str, Any]:
 
 
 def _structure(descriptor: Mapping[str, Any], ndim: int, label: str) -> tuple[list[tuple[str, int]], list[int]]:
-    """The kind and rank of each level, and the axis of each index."""
+    """Return the kind and rank of each level that a descriptor declares, and the axis of each index."""
     format, kinds, order = descriptor["format"], [], list(range(ndim))
     if format == "custom":
         level, order = descriptor["custom"]["level"], descriptor["custom"].get("transpose") or order
@@ -84,6 +84,7 @@ def _structure(descriptor: Mapping[str, Any], ndim: int, label: str) -> tuple[li
 
 
 def _values(vector: Vector, declared: str, count: int) -> Vector:
+    """Return the stored values as a vector of their `declared` type. A single "iso" value is repeated `count` times."""
     if inner := re.fullmatch(r"iso\[(.+)\]", declared):
         if (single := _values(vector, inner[1], 1)).length != 1:
             raise FormatError(f"{vector.label} should hold one value, but holds {single.length}. Write it again.")
@@ -98,7 +99,10 @@ def _values(vector: Vector, declared: str, count: int) -> Vector:
 
 
 def _arrange(order: Sequence[int], symmetry: Symmetry | None, fill: Any, label: str, columns: list[Array]) -> Any:
-    """`fill` is None unless the values are dense, and then those that equal it are dropped."""
+    """Put the coordinate columns in the tensor's order, and add the mirror images that a symmetry implies.
+
+    `fill` is None unless the values are dense. Values that equal it are dropped.
+    """
     columns = permuted(order, columns)
     if fill is not None:
         kept = np.flatnonzero(differs(columns[-1], fill))
@@ -134,7 +138,10 @@ def read(group: Group, request: Request, engine: Engine, area: ScratchDir) -> En
     if (structure := descriptor.get("structure") or "general") != "general":
         symmetry = _STRUCTURES.get(re.sub("_(lower|upper)$", "", structure))
         if symmetry is None or len(shape) != 2 or shape[0] != shape[1]:
-            raise FormatError(f"{label} has the structure {structure!r}, which the shape {shape} cannot have.")
+            raise FormatError(
+                f"{label} has the structure {structure!r}, which is unknown or which the shape {shape} cannot have. "
+                "Write it again."
+            )
     absent = next(each for each in (fill, fill_value, 0) if each is not None) if kinds[-1][0] == "dense" else None
     reader = LevelReader(levels, values, partial(_arrange, order, symmetry, absent, label))
     if order == [1, 0] and symmetry is None and absent is None:
@@ -143,8 +150,8 @@ def read(group: Group, request: Request, engine: Engine, area: ScratchDir) -> En
 
 
 def write(sink: vector_sinks.Sink, tensor: BaseTensor, engine: Engine) -> None:
-    """As COO, of any rank."""
-    tensor = tensor.persist(engine=engine)  # it is read once for each array
+    """Write a tensor of any rank in the COO layout."""
+    tensor = tensor.persist(engine=engine)  # The tensor is read once for each array.
     count, index, dtype = (
         tensor.nnz,
         vector_sinks.index_type(max(tensor.shape)),

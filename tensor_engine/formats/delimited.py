@@ -1,4 +1,4 @@
-"""Tables in text with no declared shape: CSV, TSV and FROSTT's .tns."""
+"""Reads and writes tables in text that declare no shape: CSV, TSV and FROSTT's .tns."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -27,12 +27,12 @@ from tensor_engine.tables.text.parser import Parser, TextSpan, chunk_bytes, valu
 from tensor_engine.tensor import BaseTensor
 
 _DELIMITERS = {"csv": ",\t;| ", "tsv": "\t,;| ", "tns": " ,;|"}
-_TIMES = (6.3e8, 2.2e9), (6.3e11, 2.2e12)  # from 1990 to 2039, in seconds and in milliseconds since 1970
-_SURVEY_BYTES = 2**16  # parsed at a time by the driver, which has no share of the budget
+_TIMES = (6.3e8, 2.2e9), (6.3e11, 2.2e12)  # These are the Unix times from 1990 to 2039, in seconds and in milliseconds.
+_SURVEY_BYTES = 2**16  # The driver parses only this much at a time, as it has no share of the budget for it.
 
 
 def _check_coordinates(text: Text, layout: TextLayout) -> None:
-    """For a table whose columns were left to us. Its header may be that of a table of cells."""
+    """Refuse a table whose header suggests a table of cells. This applies if the caller picked no columns."""
     names = [name for name in layout.names[layout.row_names : layout.width] if isinstance(name, str)]
     advice = 'If it is a table of cells, give format="dense". If its last column is the value, give value_column=-1.'
     has_row_names = layout.row_names and 0 not in layout.blank
@@ -46,7 +46,10 @@ def _check_coordinates(text: Text, layout: TextLayout) -> None:
 
 
 def _check_times(parser: Parser) -> None:
-    """Ratings and logs, such as those of MovieLens, often end with a time and have no header to say so."""
+    """Refuse a table whose value column seems to hold Unix times.
+
+    Ratings and logs, such as those of MovieLens, often end with a time and have no header to say so.
+    """
     layout = parser.layout
     if len(layout.axes) < 2 or is_value(layout.names[layout.values[0]]):
         return
@@ -54,13 +57,13 @@ def _check_times(parser: Parser) -> None:
     if any(first <= values.real.min() and values.real.max() < last for first, last in _TIMES):
         raise FormatError(
             f"The last column of {parser.text} would be the value, but its numbers look like Unix times. Pick the "
-            "coordinates with columns=, and the value with value_column=, or with False none. If they are the "
-            "values, give value_column=-1."
+            "coordinates with columns= and the value with value_column=, or give value_column=False to count each row "
+            "as 1. If the numbers are the values, give value_column=-1."
         )
 
 
 def _check_index(text: Text, layout: TextLayout) -> None:
-    """An index of several levels with no names is left out only if named columns can be the coordinates."""
+    """Refuse a table that starts with several unnamed index columns, unless named columns can be the coordinates."""
     unnamed = [i for i in range(layout.row_names) if not layout.names[i] and i not in layout.blank]
     if len(unnamed) > 1 and layout.width - layout.row_names < 2:
         raise FileCoordinateError(
@@ -69,8 +72,8 @@ def _check_index(text: Text, layout: TextLayout) -> None:
         )
 
 
-def _matched(text: Text, names: Sequence[Any], first: TextLayout) -> list[int] | None:
-    """The positions of the columns that were picked in the first text, if their names tell."""
+def _match_columns(text: Text, names: Sequence[Any], first: TextLayout) -> list[int] | None:
+    """Return where `text` has the columns that were picked in the first text, or None if their names do not tell."""
     picked = [*first.axes, *first.values]
     if list(names) == list(first.names):
         return picked
@@ -83,7 +86,7 @@ def _matched(text: Text, names: Sequence[Any], first: TextLayout) -> list[int] |
 
 
 def _parsers(texts: Sequence[Text], request: Request, format: str, value: Any, ndim: int | None) -> list[Parser]:
-    """One for each text that has rows. Columns are matched with the first text's by name, if they have names."""
+    """Return a parser for each text that has rows. Named columns are matched with the first text's by name."""
     parsers: list[Parser] = []
     asked = [name for name in (*(request.columns or ()), value) if isinstance(name, str)]
     sought = Sought(asked, are_picked=request.columns is not None, ndim=ndim)
@@ -98,7 +101,7 @@ def _parsers(texts: Sequence[Text], request: Request, format: str, value: Any, n
         found = [*stored, *(name for name in keys if folded(name) not in map(folded, stored))]
         names = found if asked else [*layout.names, *found[layout.width :]]
         first = parsers[0].layout if parsers else None
-        positions = _matched(text, names, first) if first else None
+        positions = _match_columns(text, names, first) if first else None
         if first is None or positions is None or len(names) != len(first.names):
             found, axes, values = pick_partitioned(files, stored, request.columns, value, ndim, ignored, request.dims)
             names = [*names[: layout.width], *found[layout.width :]]
@@ -127,7 +130,7 @@ def _parsers(texts: Sequence[Text], request: Request, format: str, value: Any, n
 
 
 def _check_size_line(parser: Parser, survey: RowSurvey) -> None:
-    """Matrix Market that has lost its banner and its suffix looks like a table."""
+    """Refuse a table whose first row looks like the size line of Matrix Market that has lost its banner and suffix."""
     layout = parser.layout
     if layout.delimiter in (SPACES, "\t") and (*layout.axes, *layout.values) == (0, 1, 2) and survey.count > 1:
         first = next(parser.copy().read(TextSpan(layout.start), 2**8))
@@ -147,23 +150,23 @@ def _without_rows(text: Text, request: Request) -> Entries:
 def read(format: str, texts: Sequence[Text], request: Request, engine: Engine, area: ScratchDir) -> Entries:
     request.allow("a table", "index_base", "columns", "value_column", "delimiter", "decimal", "header", "skip_rows")
     value = LAST if request.value_column is None else request.value_column
-    is_left_to_us = value is LAST and request.columns is None
+    picks_nothing = value is LAST and request.columns is None
     try:
         parsers = _parsers(texts, request, format, value, None if request.shape is None else len(request.shape))
     except FileCoordinateError as error:
-        if is_left_to_us and re.search("not a (whole )?number|never negative|a tensor has|axes are ind", str(error)):
+        if picks_nothing and re.search("not a (whole )?number|never negative|a tensor has|axes are ind", str(error)):
             error.args = (f'{error} If the file is a table of cells and has no coordinates, give format="dense".',)
         raise
     if not parsers:
         return _without_rows(texts[0], request)
-    if is_left_to_us:
+    if picks_nothing:
         _check_coordinates(parsers[0].text, parsers[0].layout)
         if format != "tns":
             _check_times(parsers[0])
     spool = TextSpool(engine, area, parsers)
     if not spool.survey.count:
         return _without_rows(texts[0], request)
-    if is_left_to_us:
+    if picks_nothing:
         _check_size_line(parsers[0], spool.survey)
     layout = parsers[0].layout
     return replace(spooled_entries(spool), axes=named_axes([layout.names[i] for i in layout.axes], request))
@@ -171,7 +174,7 @@ def read(format: str, texts: Sequence[Text], request: Request, engine: Engine, a
 
 def _read_span(parser: Parser, span: TextSpan, dtype: np.dtype[Any] | None, batch: int) -> Iterator[list[Array]]:
     assert parser.bases
-    # A batch of the intake's takes an eighth of the task's memory, and parsing may take twice that.
+    # A batch that the sort takes in fills an eighth of the task's memory, and parsing may take twice that.
     memory = 2 * batch * (24 * len(parser.bases) + 48)
     for columns in parser.copy().read(span, chunk_bytes(memory)):
         columns = rebased(parser.bases, dtype, 0, columns)
@@ -180,7 +183,7 @@ def _read_span(parser: Parser, span: TextSpan, dtype: np.dtype[Any] | None, batc
 
 
 class TextReader(ColumnReader):
-    """Texts as coordinates in a known shape, parsed by the tasks that sort them.
+    """Reads texts as coordinates in a known shape. They are parsed by the tasks that sort them.
 
     The driver reads ahead only for what must be known first: the type of the values, and a .tns file's first index.
     """
@@ -196,7 +199,7 @@ class TextReader(ColumnReader):
             for columns in parser.read(TextSpan(parser.layout.start), _SURVEY_BYTES):
                 survey.add(len(columns[0]), *parser.extent)
                 if format != "tns" and parser.layout.delimiter == "," and "point" in parser.marks:
-                    break  # floats, and a comma can only be in quotes
+                    break  # The values are floats, and a decimal comma could only come in quotes.
         if parsers and format == "tns":
             bases = guess_bases(survey, request.shape, ndim, texts[0])
             parsers = [replace(parser, bases=bases) for parser in parsers]
@@ -207,7 +210,7 @@ class TextReader(ColumnReader):
 
     def partitions(self, length: int) -> Iterator[Columns]:
         for parser in self._parsers:
-            # A little short, as lines tend to be shorter in some parts of a file than at its top.
+            # The spans are a little short, as lines tend to be shorter in some parts of a file than at its top.
             for span in parser.spans(max(1, int(0.9 * length * parser.layout.line_bytes))):
                 label = str(parser.text) + f" from byte {span.start} on" * (span.start > parser.layout.start)
                 yield Partition(partial(_read_span, parser, span, self.dtype), label=label)

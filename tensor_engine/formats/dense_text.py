@@ -1,4 +1,4 @@
-"""A table of cells in text, with or without names for its rows and columns."""
+"""Reads a dense table of cells in text, with or without names for its rows and columns."""
 
 import itertools
 import re
@@ -25,8 +25,9 @@ from tensor_engine.tables.text.lines import LONGEST_LINE, Line, Place, Text
 from tensor_engine.tables.text.parser import Parser, chunk_bytes
 from tensor_engine.tables.text.rows import TextRows
 
-_TOTALS = r"^\s*((Grand |Sub)[Tt]otal|Totals?|TOTAL|Sum|All):?\s*$"  # as spreadsheets, R and pandas name them
-_HEAD = 2**11  # the characters of a line that are looked at to find the layout
+# Spreadsheets, R and pandas give these names to a row or column of totals.
+_TOTALS = r"^\s*((Grand |Sub)[Tt]otal|Totals?|TOTAL|Sum|All):?\s*$"
+_HEAD = 2**11  # This many characters of each line are looked at to find the layout.
 _CELL_BYTES = 32  # A line may have this many bytes for each cell, and `LONGEST_LINE` in any case.
 #: Parsing holds a line as bytes, as text, and in each of Arrow's steps. A cell has offsets, positions and a number.
 _LINE_COPIES, _CELL_MEMORY = 9, 64
@@ -38,7 +39,8 @@ _CORNER_WORDS = {"gene", "genes", "cell", "sample", "feature", "row", "user", "i
 
 @dataclass
 class _Parser(Parser):
-    positions: Array = field(default_factory=lambda: np.empty(0, int))  # of the cells in a row
+    # These are the positions in a row of the cells that are read.
+    positions: Array = field(default_factory=lambda: np.empty(0, int))
     fill: Any = 0
 
     @property
@@ -71,13 +73,15 @@ class _Parser(Parser):
 
 
 def _is_text(cell: str) -> bool:
-    """Whether it is neither a number, with or without thousands separators, nor a missing one."""
+    """Return whether a cell is text: not empty, missing, a boolean, or a number, which may have thousands
+    separators.
+    """
     plain = re.sub(r"(?<=\d)[\s'](?=\d)", "", cell)
     return bool(cell) and not (NUMBER.fullmatch(plain) or MISSING.fullmatch(cell) or cell.lower() in ("true", "false"))
 
 
 def _heads(text: Text) -> Iterator[Line]:
-    """The lines, of which long ones are cut short. A sample of wide rows would not fit a small budget."""
+    """Yield the lines of a text with long ones cut short, since a sample of wide rows would not fit a small budget."""
     return (line._replace(text=line.text[:_HEAD]) for line in text.lines())
 
 
@@ -86,12 +90,16 @@ def _cells_at(text: Text, line: Line, delimiter: str) -> list[str]:
 
 
 def _names_rows(name: str) -> bool:
+    """Return whether a first column with this heading holds the names of the rows."""
     words = words_of(name)
     return not name or words[:1] == ["unnamed"] or bool(_ROW_WORDS.intersection(words[-1:]))
 
 
 def _has_numbered_header(text: Text, lines: Sequence[Line], rows: Sequence[list[str]], labels: int) -> bool:
-    """Whether the first of some lines of numbers names the columns. The first `labels` columns name the rows."""
+    """Return whether the first of some lines of numbers is a header. The first `labels` columns name the rows.
+
+    Raise an error that asks for `header=` if it could be either.
+    """
     top, below = rows[:2]
     is_quoted = [line.text.count('"') > 2 * labels + 2 for line in lines[:2]] == [True, False]
     has_corner = bool(below[0]) and (not top[0] or _is_text(top[0]))
@@ -104,7 +112,7 @@ def _has_numbered_header(text: Text, lines: Sequence[Line], rows: Sequence[list[
         is_header = has_corner and min(steps, default=1) > 0 and len({cells[0] for cells in rows}) == len(rows)
     if is_header or is_quoted:
         return True
-    # pandas numbers columns from 0, and years run on likewise.
+    # Consecutive numbers may be a header: pandas numbers columns from 0, and columns may be years.
     is_run = steps == {1} and (numbers[0] > 1000 or (numbers[0] == 0 and (len(numbers) > 2 or "." in below[-1])))
     if is_run or (has_corner and not labels):
         raise text.error(
@@ -115,7 +123,7 @@ def _has_numbered_header(text: Text, lines: Sequence[Line], rows: Sequence[list[
 
 
 def _first_row(text: Text, lines: Sequence[Line], rows: Sequence[list[str]], labels: int) -> int:
-    """The number of lines above the data. A line that may be a broken row is data, so that it is reported."""
+    """Return the number of lines above the data. A line that may be a broken row counts as data, so it is reported."""
 
     def is_row(cells: Sequence[str]) -> bool:
         return 2 * sum(bool(cell) and not _is_text(cell) for cell in cells[labels:]) >= max(1, filled(cells[labels:]))
@@ -128,7 +136,10 @@ def _first_row(text: Text, lines: Sequence[Line], rows: Sequence[list[str]], lab
 
 
 def _layout(text: Text, request: Request) -> tuple[TextLayout, Array, list[str], int] | None:
-    """With the positions of the cells in a row, the header, and how many columns name the rows. None without rows."""
+    """Detect the layout of a table, or return None if it has no rows.
+
+    Return the layout, the positions in a row of the cells to read, the header, and how many columns name the rows.
+    """
     lines, comments, delimiter = sample_of(_heads(text), request, ",\t;| ")
     rows = [split(line.text, delimiter)[: -1 if len(line.text) == _HEAD else None] or [""] for line in lines]
     body = rows[len(rows) // 2 :]
@@ -162,7 +173,7 @@ def _layout(text: Text, request: Request) -> tuple[TextLayout, Array, list[str],
         raise text.error(
             Place(lines[first].offset),
             f"the line has {length} cells, but the rows below it have more. Correct it. If it is a title, or the size "
-            "that stands above word vectors, pass over it with skip_rows=.",
+            "that stands above word vectors, skip it with skip_rows=.",
         )
     width = max(width, len(names))
     if labels >= width:
@@ -194,7 +205,10 @@ def _layout(text: Text, request: Request) -> tuple[TextLayout, Array, list[str],
 
 
 def _row_names(text: Text, layout: TextLayout, count: int, memory: int) -> Iterator[list[Any]]:
-    """The first cells of each row, as they are written. `TextRows` makes typographic signs plain, as numbers need."""
+    """Yield the first `count` cells of each row exactly as they are written, a chunk of rows at a time.
+
+    The cells of `TextRows` would not do, because it replaces typographic signs with plain ones for parsing numbers.
+    """
     for offset, data in text.chunks(chunk_bytes(DriverShare.WORKING.of(memory)), layout.start):
         content = text.decode(offset, data)
         lines, rows = re.split("\r\n?|\n", content), []
@@ -207,7 +221,7 @@ def _row_names(text: Text, layout: TextLayout, count: int, memory: int) -> Itera
 def _axes(
     text: Text, layout: TextLayout, positions: Array, header: Sequence[str], leading: int, engine: Engine
 ) -> list[Axis]:
-    """The first column labels the rows, and further columns of text annotate them."""
+    """Return a table's two axes. The first column labels the rows, and further columns of text annotate them."""
     names = [header[i] if header and header[i] not in ("", *header[:i]) else f"column_{i}" for i in range(leading)]
     is_named = leading and header and words_of(header[0])[:1] not in ([], ["unnamed"])
     rows = Axis(header[0] if is_named else "row")
@@ -220,7 +234,7 @@ def _axes(
 
 
 def read(text: Text, request: Request, engine: Engine, area: ScratchDir) -> Entries:
-    """The cells that differ from the fill value."""
+    """Read a table of cells, and return the cells that differ from the fill value as entries."""
     request.allow("a table of cells", "columns", "delimiter", "decimal", "header", "skip_rows")
     request.check_rank(2, text)
     text = replace(text, longest_line=max(LONGEST_LINE, DriverShare.BLOCK.of(engine.memory)))

@@ -1,4 +1,4 @@
-"""What a reader is asked for, and what it gives back."""
+"""The options that a format's reader is given, and the entries that it returns."""
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -28,15 +28,15 @@ class Request(TextOptions):
     columns: Sequence[Any] | None = None
     value_column: Any = None
     key: str | None = None
-    #: The type that the values will be stored as.
+    #: The values will be stored as this type.
     dtype: np.dtype[Any] | None = None
     fill_value: Any = None
-    #: Whether to read the names that the file has, and which of AnnData's var is to label the genes.
+    #: `labels` says whether to read the file's names, and `var_names` is the column of var that labels the genes.
     labels: bool = False
     var_names: str | None = None
-    #: The names of the dimensions that a table's columns index, if it holds coordinates into a source that has names.
+    #: If a table holds coordinates into a source with named dimensions, these are the ones that its columns index.
     dims: tuple[str, ...] | None = None
-    #: Whether those coordinates may be off the source.
+    #: This says whether those coordinates may lie outside the source.
     is_unbounded: bool = False
 
     def __post_init__(self) -> None:
@@ -45,7 +45,10 @@ class Request(TextOptions):
         if not all(base in (0, 1) for base in bases):
             raise ValueError(f"index_base must be 0, 1, or one of those per axis; got {self.index_base!r}.")
         if not isinstance(self.labels, bool | np.bool_):
-            raise TypeError(f"labels must be True or False; got {self.labels!r:.80}. Give your own to with_labels.")
+            raise TypeError(
+                f"labels must be True or False; got {self.labels!r:.80}. To attach labels of your own, call "
+                "with_labels on the result."
+            )
         if self.var_names is not None and not self.labels:
             raise ValueError("var_names= picks the genes' labels, so it needs labels=True.")
 
@@ -54,16 +57,20 @@ class Request(TextOptions):
         return self.columns is not None or self.value_column is not None
 
     def allow(self, what: str, *names: str) -> None:
-        """Refuse the options, other than `names`, that only some formats have."""
+        """Raise ValueError if a format-specific option other than `names` was given. `what` names the format."""
         for name in _OPTIONS:
             if name not in names and getattr(self, name) is not None:
                 raise ValueError(f"{name}= has no meaning for {what}. Leave it out.")
 
     def bases(self, ndim: int) -> tuple[int, ...] | None:
+        """Return the first index of each of `ndim` axes, or None if the caller gave no `index_base`."""
         if not isinstance(self.index_base, tuple):
             return None if self.index_base is None else (int(self.index_base),) * ndim
         if len(self.index_base) != ndim:
-            raise ValueError(f"index_base has {len(self.index_base)} items, but the file has {ndim} axes.")
+            raise ValueError(
+                f"index_base has {len(self.index_base)} items, but the file has {ndim} axes. Give one number, or one "
+                "for each axis."
+            )
         return tuple(map(int, self.index_base))
 
     def check_rank(self, ndim: int, label: object) -> None:
@@ -73,18 +80,18 @@ class Request(TextOptions):
 
 @dataclass(frozen=True)
 class Entries:
-    """A reader of 0-based coordinates and values, in any order."""
+    """The content of a file: its shape, and a reader of its 0-based coordinates and values in any order."""
 
     reader: ColumnReader
     shape: tuple[int, ...]
-    #: None unless the file states one.
+    #: The fill value is None unless the file states one.
     fill: Any = None
-    #: Empty unless labels were asked for, and the file has some.
+    #: The axes are empty unless labels were asked for and the file has some.
     axes: Sequence[Axis] = ()
 
 
 def named_axes(names: Sequence[Any], request: Request) -> list[Axis]:
-    """For the columns of a table of coordinates."""
+    """Return axes named after a table's coordinate columns, if labels were asked for and every column has a name."""
     own = [name for place, name in enumerate(names) if isinstance(name, str) and name not in ("", f"dim_{place}")]
     return list(map(Axis, own)) if request.labels and len(own) == len(names) else []
 
@@ -96,7 +103,7 @@ def no_entries(shape: tuple[int, ...]) -> Entries:
 
 
 def declared_shape(sizes: Any, where: object) -> tuple[int, ...]:
-    """The shape that a file states, checked."""
+    """Check the sizes that a file states, and return them as a shape. `where` names the file in the error."""
     try:
         shape = tuple(map(operator.index, sizes))
     except TypeError:
@@ -110,7 +117,7 @@ def declared_shape(sizes: Any, where: object) -> tuple[int, ...]:
 
 
 def mirrored(symmetry: Symmetry, label: str, columns: list[Array]) -> list[Array]:
-    """A matrix's entries, each that is off the diagonal followed by its mirror image."""
+    """Return a matrix's entries, with each entry that is off the diagonal followed by its mirror image."""
     rows, across, values = columns
     copies = 1 + (rows != across)
     second = (copies.cumsum() - 1)[copies == 2]
@@ -122,7 +129,10 @@ def mirrored(symmetry: Symmetry, label: str, columns: list[Array]) -> list[Array
     elif symmetry == "skew":
         kind, images = values.dtype.kind, values[second]
         if (kind in "bu" and images.any()) or (kind == "i" and (images == np.iinfo(values.dtype).min).any()):
-            raise FormatError(f"{label} is skew-symmetric, but {values.dtype} cannot hold the negative of a value.")
+            raise FormatError(
+                f"{label} is skew-symmetric, but {values.dtype} cannot hold the negative of a value. Write the file "
+                "again with a wider, signed type."
+            )
         values[second] = images if kind in "bu" else -images
     return [rows, across, values]
 
@@ -133,7 +143,7 @@ def _decoded(label: str, read: Callable[[int], Iterator[list[Array]]], batch: in
 
 
 class Decoded(ColumnReader):
-    """A reader that reads under `decoding`."""
+    """A reader that turns the errors of another into errors that name the file `label`, as `decoding` does."""
 
     def __init__(self, reader: ColumnReader, label: str) -> None:
         self._reader, self._label = reader, label

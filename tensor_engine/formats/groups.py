@@ -18,7 +18,7 @@ from tensor_engine.storage.damage import UnsupportedError, decoding
 
 
 class Group(ABC):
-    """Its members are named by paths, and it is itself the member ``""``."""
+    """A collection of arrays whose members are named by paths. The group itself is the member ``""``."""
 
     label: str
 
@@ -29,7 +29,7 @@ class Group(ABC):
     def vector(self, name: str) -> Vector: ...
 
     def kept_open(self) -> AbstractContextManager[None]:
-        """Surrounds many small reads."""
+        """Return a context that may keep the file open, which makes many small reads within it faster."""
         return nullcontext()
 
     def require(self, name: str) -> None:
@@ -60,45 +60,50 @@ class Archive(Group):
         return text.decode() if isinstance(text, bytes) else str(text)
 
     def zarr_root(self) -> str | None:
-        """Where the zarr group is, if the archive holds one. It may have been zipped along with its folder."""
+        """Return the path of the zarr group in the archive, or None. It may have been zipped along with its folder."""
         roots = [posixpath.dirname(name) for name in self.names if posixpath.basename(name) in ZARR_ROOTS]
         return min(roots, key=len, default=None)
 
 
 class Tree(Group):
+    """A hierarchy of groups and arrays with attributes, in zarr or HDF5."""
+
     @abstractmethod
     def attributes(self, name: str) -> Mapping[str, Any]: ...
 
     @abstractmethod
     def guarded(self, name: str) -> AbstractContextManager[Any]:
-        """Give a member as zarr or h5py has it, for a brief use in which any of its values may be read."""
+        """Open a member as a zarr or h5py object for a brief use. Any of its values, even strings, are safe to read."""
 
     @abstractmethod
     def is_array(self, name: str) -> bool: ...
 
     @abstractmethod
     def children(self, name: str) -> list[str]:
-        """A store may list fewer than it holds, as over HTTP. Only `in` tells that a member is absent."""
+        """Return the names of the members of a group.
+
+        A store may list fewer than it holds, as over HTTP. Only `in` can tell that a member is absent.
+        """
 
     @abstractmethod
     def length(self, name: str) -> int:
-        """That of a 1-D array of any type."""
+        """Return the length of a 1-D array of any type."""
 
     @abstractmethod
     def values(self, name: str, span: slice) -> Any:
-        """Some items of a 1-D array of any type, in NumPy. Text may come as bytes."""
+        """Return a slice of a 1-D array of any type as a NumPy array. Text may come as bytes."""
 
     def column(self, name: str, span: slice) -> Any:
-        """As `values` for consecutive items, but text may also come as an Arrow array of ``large_binary``."""
+        """Return consecutive items of a 1-D array in NumPy, or perhaps, for text, in Arrow as ``large_binary``."""
         return self.values(name, span)
 
     def items(self, name: str, span: slice) -> list[Any]:
-        """The same as Python's own values."""
+        """Return a slice of a 1-D array as a list of plain Python values."""
         return list(map(plain_attribute, self.values(name, span).tolist()))
 
     @abstractmethod
     def source(self, name: str, *, with_attributes: bool = False) -> Source:
-        """An array of numbers as they are stored, and if asked for, its CF attributes."""
+        """Return an array of numbers as a source of the stored values, with its CF attributes if they are asked for."""
 
     def vector(self, name: str) -> Vector:
         self.require(name)

@@ -39,7 +39,10 @@ class _HeapGuard(io.RawIOBase):
         return len(data)
 
     def _check(self, start: int, size: int) -> None:
-        """The heap and each of its objects have a header of 16 bytes. Object 0 is free space, header included."""
+        """Raise ValueError unless the objects of the heap at `start` fit in its `size` and none of them is empty.
+
+        The heap and each of its objects have a header of 16 bytes. Object 0 is free space, header included.
+        """
         at = 16
         while at + 16 <= size:
             self._raw.seek(start + at)
@@ -58,17 +61,17 @@ class _HeapGuard(io.RawIOBase):
 
 
 class Hdf5Tree(Tree):
-    """No file stays open from one call to the next, except within `kept_open`."""
+    """The groups and arrays of an HDF5 file. No file stays open between calls, except within `kept_open`."""
 
     def __init__(self, file: File) -> None:
         self.file, self.label = file, str(file)
         self._places: dict[str, tuple[File, str] | None] = {}
         self._root: Any = None
-        self._kept: Any = None  # for reading strings
+        self._kept: Any = None  # This is the file opened through `_HeapGuard`, for reading strings.
 
     @contextmanager
     def kept_open(self) -> Iterator[None]:
-        """Opening a local file again costs little while the library has it open."""
+        """Keep a local file open within the context, because the library can then open it again cheaply."""
         if not self.file.path:
             yield
             return
@@ -86,7 +89,7 @@ class Hdf5Tree(Tree):
         return self._places[name] is not None
 
     def place(self, name: str) -> tuple[File, str]:
-        """The file that holds a member, and its path there."""
+        """Return the file that holds a member, and the member's path in it. A link may lead to another file."""
         self.require(name)
         place = self._places[name]
         assert place
@@ -94,14 +97,14 @@ class Hdf5Tree(Tree):
 
     @contextmanager
     def node(self, name: str) -> Iterator[Any]:
-        """A member as h5py has it, for a brief use."""
+        """Open a member as an h5py object for a brief use. To read strings, use `guarded` instead."""
         file, path = self.place(name)
         with hdf5_files.waiting_for(file), hdf5_files.opened(file) as root:
             yield root[path]
 
     @contextmanager
     def guarded(self, name: str) -> Iterator[Any]:
-        """As `node`, for reading strings."""
+        """Open a member as an h5py object for a brief use, with each heap of strings checked as it is read."""
         file, path = self.place(name)
         if self._kept is not None and file == self.file:
             yield self._kept[path]
@@ -113,7 +116,7 @@ class Hdf5Tree(Tree):
     def attributes(self, name: str) -> Mapping[str, Any]:
         with self.guarded(name) as node:
             attributes, kinds = node.attrs, import_extra("h5py", "h5py").h5t
-            # No others are needed, and a string whose type is damaged counts as another and crashes the library.
+            # No other types are needed. A string whose type is damaged looks like one of them, and crashes the library.
             plain = kinds.STRING, kinds.INTEGER, kinds.FLOAT, kinds.ENUM
             return {
                 key: plain_attribute(attributes[key])

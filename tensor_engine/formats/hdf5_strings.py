@@ -15,9 +15,9 @@ from tensor_engine.kernels import Array, LazyModule
 from tensor_engine.labels import pa
 
 _REFERENCE = np.dtype([("length", "<u4"), ("heap", "<u8"), ("number", "<u4")])
-_HEADER = 16  # bytes of a heap: its signature and its size
+_HEADER = 16  # The header of a heap holds its signature and its size.
 _LARGEST_HEAP = 2**20  # Only a single very long string makes a larger one.
-_MAX_NUMBER = 2**16 - 1  # of an object in a heap
+_MAX_NUMBER = 2**16 - 1  # An object in a heap has no greater number than this.
 
 _kernels = LazyModule("tensor_engine.kernels.heaps")
 
@@ -40,7 +40,7 @@ def _heap(raw: BinaryIO, address: int) -> bytes | None:
     return header + raw.read(size - _HEADER)
 
 
-def _copied(raw: BinaryIO, references: Array, starts: Array, out: Array) -> bool:
+def _copy_from_heaps(raw: BinaryIO, references: Array, starts: Array, out: Array) -> bool:
     """Copy each string to its start in `out`, a heap at a time. Return whether all of them were found."""
     rows = np.flatnonzero(references["length"])
     rows = rows[references["heap"][rows].argsort(kind="stable")]
@@ -71,6 +71,6 @@ def read_strings(raw: BinaryIO, start: int, rows: range) -> Any:
     if starts[-1] > size or references["heap"].max() > size or references["number"].max() > _MAX_NUMBER:
         return None
     out = np.empty(starts[-1], np.uint8)
-    if not _copied(raw, references, starts, out) or not out.all():  # The library ends a string at a zero.
+    if not _copy_from_heaps(raw, references, starts, out) or not out.all():  # The library ends a string at a zero.
         return None
     return pa.Array.from_buffers(pa.large_binary(), len(references), [None, pa.py_buffer(starts), pa.py_buffer(out)])

@@ -28,7 +28,7 @@ from tensor_engine.tables.text.rows import split_lines
 _LABELS = r"(?i)^([-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf),?)+$"
 _ROW = re.compile(r"\s*([-+.,\deE]+)?(\s+qid:\d+)?((?:(?:^|\s+)\d+:[-+.\w]+)*)\s*(#.*)?")
 _START = r"^(?:(?P<target>[^\s:]+)(?:\s+|$))?(?:qid:(?P<qid>\d+))?"
-_EXPANSION = 24  # the memory that parsing a line takes, in sizes of the line
+_EXPANSION = 24  # Parsing a line takes this many times the line's size in memory.
 
 
 def resembles(text: Text, request: Request) -> bool:
@@ -41,7 +41,7 @@ def resembles(text: Text, request: Request) -> bool:
 
 
 def _lines(text: Text, offset: int, data: bytes) -> Any:
-    """Without comments. Those that are not empty are the rows."""
+    """Split a chunk of text into lines without their comments. The lines that are not empty are the rows."""
     lines = split_lines(text.decode(offset, data))
     return pc.ascii_trim(pc.replace_substring_regex(lines, "#.*", "") if b"#" in data else lines, " \t\v\f\x1a")
 
@@ -63,9 +63,7 @@ class _Parser(Parser):
             others = np.flatnonzero(~is_pair)
             is_first = (others == 0) | (rows[others - 1] != rows[others])
             if len(wrong := others[~(is_first & matches(pc.take(words, others), _LABELS))]):
-                problem = (
-                    "is neither a label nor a pair such as 3:0.5. Correct the line, or pass over it with skip_rows="
-                )
+                problem = "is neither a label nor a pair such as 3:0.5. Correct the line, or skip it with skip_rows="
                 raise BrokenRow(wrong[0], f"{words[wrong[0]].as_py()[:60]!r} {problem}.")
         if b"id:" in characters(words):
             is_pair &= ~matches(words, r"^[qs]id:\d+$")
@@ -84,7 +82,7 @@ class _Parser(Parser):
 def _parser(text: Text, request: Request) -> _Parser:
     skipped = list(itertools.islice(text.lines(), request.skip_rows or 0))
     comments = itertools.takewhile(lambda line: line.text.startswith("#"), text.lines())
-    # scikit-learn says so if it is asked to write a comment.
+    # scikit-learn states the first index in a comment, if it is asked to write one.
     base = int(not any("Column indices are zero-based" in line.text for line in comments))
     bases = (0, (request.bases(2) or (0, base))[1])
     layout = TextLayout(skipped[-1].end if skipped else 0, SPACES, 3, (0, 1), (2,), line_bytes=12)
@@ -93,7 +91,11 @@ def _parser(text: Text, request: Request) -> _Parser:
 
 
 def _targets(parsers: Sequence[_Parser], engine: Engine) -> LabelTable:
-    """`target` is a float, or text such as "1,3" if any row has several. There is a `qid` if any row has one."""
+    """Read the label at the start of each row, and return them as a table.
+
+    The column `target` holds floats, or text such as "1,3" if any row has several labels. There is a column `qid` if
+    any row has one.
+    """
     has = {"lists": False, "qid": False}
 
     def texts() -> Iterator[list[Any]]:
@@ -116,17 +118,17 @@ def _targets(parsers: Sequence[_Parser], engine: Engine) -> LabelTable:
 
 
 def _check_unpartitioned(files: Sequence[File]) -> None:
-    """Refuse folders such as day=1, along whose key the entries would collapse."""
+    """Refuse files in partition folders such as day=1, because the key in the folder's name would be lost."""
     if any(partition_keys(file) != partition_keys(files[0]) for file in files):
         folder = next(folder for file in files for folder in file.folders if "=" in folder)
         raise FormatError(
             f"{files[0]} is partitioned into folders such as {folder}, whose names are not read as a column. "
-            "Read it with dask.dataframe for te.from_coords, or pick from the files' own columns with columns=."
+            "Read each folder by itself with the same shape=, and join the tensors with te.stack or te.concatenate."
         )
 
 
 def read(texts: Sequence[Text], request: Request, engine: Engine, area: ScratchDir) -> Entries:
-    """The rows of several files follow each other, as Spark writes them."""
+    """Read libsvm files as one matrix. The rows of several files follow each other, as Spark writes them."""
     _check_unpartitioned([text.content.file for text in texts])
     request.allow("libsvm", "index_base", "skip_rows")
     request.check_rank(2, texts[0])

@@ -1,4 +1,4 @@
-"""The matrices of a MATLAB file of version 7.3, which is HDF5."""
+"""Reads the matrices of a MATLAB file of version 7.3, which is HDF5."""
 
 from functools import partial
 
@@ -20,7 +20,7 @@ def recognises(tree: Hdf5Tree, request: Request) -> bool:
 
 
 def _matrices(tree: Tree, name: str = "") -> list[str]:
-    """The paths of the numeric variables, also those in a struct such as SuiteSparse's `Problem`."""
+    """Return the paths of the numeric variables, including those in a struct such as SuiteSparse's `Problem`."""
     attributes = tree.attributes(name)
     kind = attributes.get("MATLAB_class")
     if name and kind != "struct":
@@ -29,7 +29,7 @@ def _matrices(tree: Tree, name: str = "") -> list[str]:
 
 
 def read(tree: Tree, request: Request, engine: Engine, area: ScratchDir) -> Entries:
-    """Without a key, the only sparse matrix, or else the only array."""
+    """Read the matrix that the key names. Without a key, read the only sparse matrix, or else the only array."""
     names = _matrices(tree)
     if request.key is None:
         found = [name for name in names if "MATLAB_sparse" in tree.attributes(name)] or names

@@ -1,4 +1,4 @@
-"""Matrix Market, with its vectors and taco's tensors."""
+"""Reads and writes Matrix Market files, including their vectors and taco's tensors."""
 
 import itertools
 import math
@@ -24,7 +24,7 @@ from tensor_engine.tensor import BaseTensor
 
 _BANNER = re.compile(r"\s*%+\s*MatrixMarket\S*", re.IGNORECASE)
 _RANKS = {"matrix": 2, "vector": 1, "tensor": None}
-#: How each field's numbers are read, and how many make a value.
+#: For each field, this says how its numbers are read, and how many of them make a value.
 _FIELDS: dict[str, tuple[Kind, int]] = {
     "real": ("float", 1),
     "integer": ("integer", 1),
@@ -38,7 +38,7 @@ _SYMMETRIES: dict[str, Symmetry | None] = {
     "skew-symmetric": "skew",
     "hermitian": "hermitian",
 }
-#: Words that older readers pass, and so some writers use.
+#: Older readers accept these words, so some writers use them.
 _SYNONYMS = {
     **dict.fromkeys(("double", "float"), "real"),
     **dict.fromkeys(("asymmetric", "unsymmetric", "nonsymmetric"), "general"),
@@ -47,7 +47,7 @@ _SYNONYMS = {
 
 
 def _banner(text: Text) -> Line | None:
-    """It may come after other comments."""
+    """Return the %%MatrixMarket line, which may come after other comments, or None if there is none."""
     top = itertools.takewhile(lambda line: is_comment(line.text) or re.match(EMPTY_ROW, line.text), text.lines())
     return next((line for line in top if _BANNER.match(line.text)), None)
 
@@ -57,7 +57,7 @@ def recognises(text: Text, request: Request) -> bool:
 
 
 def _implied_keywords(text: Text) -> list[str]:
-    """Those of a file with no banner, as its first lines show them. The field is "" if the values have to tell."""
+    """Infer the four keywords of a missing banner from the first lines. The field is "" if only the values can tell."""
     lines = list(itertools.islice(content(text.lines()), 100))
     sizes, *rows = [split(line.text, SPACES) for line in lines] or [[]]
     ndim, width = len(sizes) - 1, len(rows[0]) if rows else len(sizes)
@@ -85,7 +85,7 @@ def _implied_keywords(text: Text) -> list[str]:
 
 
 def _keywords(text: Text) -> list[str]:
-    """The object, the format, the field and the symmetry."""
+    """Return the four keywords of a file's banner: the object, the format, the field and the symmetry."""
     if (banner := _banner(text)) is None:
         return _implied_keywords(text)
     words = re.findall(r"[^\s,;%]+", _BANNER.sub("", banner.text).lower().replace("_", "-"))
@@ -105,12 +105,14 @@ def _keywords(text: Text) -> list[str]:
 
 
 @dataclass(frozen=True)
-class _Finish:
+class _ColumnsToEntries:
+    """Turns the parsed columns of a file into 0-based entries, with the mirror images that its symmetry implies."""
+
     label: str
     shape: Sequence[int]
     dtype: np.dtype[Any]
     symmetry: Symmetry | None
-    #: None for an array, whose cells are kept where they differ from `fill`.
+    #: This is None for a dense array, whose cells are kept where they differ from `fill`.
     bases: Sequence[int] | None
     fill: Any
 
@@ -127,7 +129,10 @@ class _Finish:
         return columns
 
     def _cells(self, positions: Array) -> Sequence[Array]:
-        """Column by column, and with a symmetry only the lower triangle."""
+        """Return the coordinates of a dense array's values at these positions in the file.
+
+        The values come column by column, and with a symmetry they cover only the lower triangle.
+        """
         if not self.symmetry:
             return np.unravel_index(positions, self.shape, order="F")
         below = int(self.symmetry == "skew")
@@ -172,13 +177,13 @@ def read(text: Text, request: Request, engine: Engine, area: ScratchDir) -> Entr
     if field == "unsigned-integer" and numbers == "integer" and "negative" not in spool.marks:
         dtype = np.dtype(np.uint64)
     fill = 0 if request.fill_value is None else request.fill_value
-    finish = _Finish(str(text), shape, dtype, symmetry, None if is_array else bases, fill)
+    finish = _ColumnsToEntries(str(text), shape, dtype, symmetry, None if is_array else bases, fill)
     return Entries(SpoolReader(spool, finish, dtype), shape)
 
 
 def write(kind: str, stream: BinaryIO, tensor: BaseTensor, engine: Engine) -> None:
-    """`kind` is "matrix" or "tensor"."""
-    tensor = tensor.persist(engine=engine)  # as it is counted first
+    """Write a tensor in the coordinate format. `kind` is the object in the banner, "matrix" or "tensor"."""
+    tensor = tensor.persist(engine=engine)  # The entries have to be counted first.
     field = {"f": "real", "c": "complex"}.get(tensor.dtype.kind, "integer")
     field = "unsigned-integer" if tensor.dtype == np.uint64 else field
     sizes = " ".join(map(str, (*tensor.shape, tensor.nnz)))

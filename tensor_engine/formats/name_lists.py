@@ -1,4 +1,4 @@
-"""Labels in text files beside a tensor, with a line for each position: those of 10x Genomics, and FROSTT's .map."""
+"""Reads labels from text files beside a tensor, with a line for each position: 10x's lists, and FROSTT's .map."""
 
 import csv
 import glob
@@ -19,12 +19,12 @@ from tensor_engine.tables.text.lines import Place, Text
 
 _MAP = re.compile(r"(?i)(?:(.*)[._-])?mode[-_]?(\d+)(?:[-_.](.+?))?\.map(?:\.(?:gz|bz2|xz|zst))?")
 _TOP_LINES = 100  # These tell how a list is laid out.
-#: The names that R and pandas give to columns that have none. They are no header above more names like them.
+#: R and pandas give these names to unnamed columns. They are not a header if similar names follow.
 _MADE_HEADER = re.compile(r"\t?(x|V1(\tV\d+)*|0(\t\d+)*)")
 
 
 def _lines(text: Text, memory: int) -> Iterator[tuple[int, Any]]:
-    """Each chunk's offset and lines. Blank lines at the end of the file are left out, and any others are labels."""
+    """Yield the offset and the lines of each chunk. Blank lines at the end are left out, and any others are labels."""
     blank, after_return = 0, False
     fitting = DriverShare.BLOCK.of(memory) // 16  # Text may take 16 times its size once it is split into lines.
     for offset, data in text.chunks(min(2**20, max(2**8, fitting))):
@@ -64,7 +64,7 @@ class NameList:
     text: Text
     delimiter: str
     has_header: bool
-    #: The cells of the first lines below the header.
+    #: These are the cells of the first lines below the header.
     top: Sequence[Sequence[str]]
 
     @classmethod
@@ -97,7 +97,9 @@ class NameList:
             else:
                 cells = pc.split_pattern(lines, self.delimiter)
             if (is_short := pc.list_value_length(cells).to_numpy() <= max(places)).any():
-                problem = f"the line has fewer than {max(places) + 1} cells between {self.delimiter!r}. Correct it."
+                problem = (
+                    f"the line has fewer than {max(places) + 1} cells separated by {self.delimiter!r}. Correct it."
+                )
                 raise self.text.error(Place(offset, skipped + int(is_short.argmax())), problem)
             skipped = 0
             yield [pc.list_element(cells, place) for place in places]
@@ -121,7 +123,10 @@ def files_beside(file: File, pattern: str) -> list[File]:
 
 
 def frostt_axes(file: File, shape: Sequence[int], engine: Engine) -> list[Axis]:
-    """From files such as mode-1-users.map, whose names may start with the tensor's. They may be longer than `shape`."""
+    """Return a tensor's axes, with labels from files beside it such as mode-1-users.map.
+
+    The names of those files may start with the tensor's name. They may have more lines than `shape` needs.
+    """
     stem, found = re.sub(r"(?i)\.(tns|sptensor)(\.\w+)?$", "", file.name), dict[int, list[tuple[bool, File, str]]]()
     for other in files_beside(file, "*.map*"):
         if (match := _MAP.fullmatch(other.name)) and match[1] in (None, stem):
@@ -135,6 +140,7 @@ def frostt_axes(file: File, shape: Sequence[int], engine: Engine) -> list[Axis]:
         axes[mode - 1] = Axis(name, read_lines(other, engine))
         if (count := axes[mode - 1].labels.length) < shape[mode - 1]:  # type: ignore[union-attr]
             raise FormatError(
-                f"{other} has {count:,} lines, but mode {mode} of {file} has {shape[mode - 1]:,} indices."
+                f"{other} has {count:,} lines, but mode {mode} of {file} has {shape[mode - 1]:,} indices. "
+                "Complete the list, or read without labels."
             )
     return axes

@@ -17,8 +17,8 @@ from tensor_engine.storage import File, temporary_folder
 from tensor_engine.storage.damage import decoding
 
 MAGIC = b"CDF\x01", b"CDF\x02", b"CDF\x05"
-_STREAMING = b"\xff" * 4  # in place of the number of records
-_HEADER_BYTES = 2**16, 2**20, 2**24  # the lengths that are tried in turn
+_STREAMING = b"\xff" * 4  # A streaming file has this in place of the number of records.
+_HEADER_BYTES = 2**16, 2**20, 2**24  # These lengths are tried in turn for the header of a remote file.
 
 
 @dataclass(frozen=True)
@@ -28,13 +28,16 @@ class NetcdfVariable:
     strides: tuple[int, ...]
     dtype: np.dtype[Any]
     dims: tuple[str, ...]
-    #: All that the file gives it, and those that bear on its values.
+    #: `attrs` has the variable's text attributes, and `cf_attributes` has those that bear on its values.
     attrs: dict[str, Any]
     cf_attributes: dict[str, Any]
 
 
-def _described(variable: Any) -> NetcdfVariable:
-    """`variable.data` is a view of an array over the whole mapped file, of which no page is touched."""
+def _describe_variable(variable: Any) -> NetcdfVariable:
+    """Describe a scipy netCDF variable, and where it lies in its file.
+
+    `variable.data` is a view of an array over the whole mapped file, of which no page is touched.
+    """
     array = whole = variable.data
     while isinstance(whole.base, np.ndarray):
         whole = whole.base
@@ -44,9 +47,12 @@ def _described(variable: Any) -> NetcdfVariable:
 
 
 def _parse(stream: BinaryIO) -> tuple[dict[str, NetcdfVariable], int]:
-    """The variables, and the length of the header."""
+    """Parse the header of a local file, and return its variables by name and the header's length."""
     with import_extra("scipy.io", "scipy").netcdf_file(stream, mmap=True) as dataset:
-        found, length = {scipy_name(name): _described(each) for name, each in dataset.variables.items()}, stream.tell()
+        found, length = (
+            {scipy_name(name): _describe_variable(each) for name, each in dataset.variables.items()},
+            stream.tell(),
+        )
     for name, variable in found.items():
         if may_be_bounds(variable.shape):
             inherited = bounds_units(name, (each.attrs for each in found.values()))
@@ -92,11 +98,11 @@ def variables(file: File) -> dict[str, NetcdfVariable]:
             except FormatError:
                 if len(head) == size:
                     raise
-    raise FormatError(f"The header of {file} is damaged, or longer than 16 MiB. Copy the file here.")
+    raise FormatError(f"The header of {file} is damaged, or longer than 16 MiB. Download the file, and open the copy.")
 
 
 def source(file: File, name: str, variable: NetcdfVariable, *, may_map: bool = True) -> Source:
-    """A mapped file stays open as long as its source does."""
+    """Return a variable as a source. A local file is mapped if `may_map`, and stays open as long as the source."""
     offset, shape, dtype, strides = variable.offset, variable.shape, variable.dtype, variable.strides
     if file.path and may_map:
         opened = array_source(map_file(file.path, offset, shape, dtype, strides))

@@ -1,4 +1,4 @@
-"""NumPy's .npy files."""
+"""Reads NumPy's .npy files."""
 
 import io
 import math
@@ -19,12 +19,12 @@ _LONGEST_HEADER = 2**16
 
 
 def read_header(file: BinaryIO, label: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    """The shape, whether the order is Fortran's, and the type. `file` is left at the data."""
+    """Read a header, and return the shape, whether the order is Fortran's, and the type. `file` is left at the data."""
     try:
         version = npy.read_magic(file)
         read = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
         shape, fortran, dtype = read(file)
-    except Exception as error:  # NumPy lets those of Python's parser through
+    except Exception as error:  # NumPy lets the errors of Python's parser through.
         raise FormatError(f"{label} is not a .npy file: {error}. Write it again with np.save.") from None
     if dtype.hasobject:
         raise FormatError(f"{label} holds pickled Python objects, which are never loaded. Save it as numbers.")

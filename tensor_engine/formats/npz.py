@@ -1,4 +1,4 @@
-"""The .npz files of scipy.sparse and pydata/sparse."""
+"""Reads and writes the .npz files of scipy.sparse and pydata/sparse."""
 
 import itertools
 import re
@@ -77,8 +77,8 @@ def read(archive: Archive, request: Request, engine: Engine, area: ScratchDir) -
     if "shape" not in archive or "data" not in archive:
         listing = ", ".join(archive.arrays()[:20])
         raise FormatError(
-            f"{archive.label} holds no sparse array of scipy, pydata/sparse or binsparse, but: {listing or 'nothing'}. "
-            "Give arrays of your own to te.from_coords."
+            f"{archive.label} holds no sparse array of scipy, pydata/sparse or binsparse. Its arrays are: "
+            f"{listing or 'none'}. Load your own arrays with np.load, and give them to te.from_coords."
         )
     shape, fill = declared_shape(archive.vector("shape").whole().tolist(), archive.label), None
     if "fill_value" in archive:
@@ -95,15 +95,15 @@ def read(archive: Archive, request: Request, engine: Engine, area: ScratchDir) -
 
 
 def write(for_scipy: bool, sink: vector_sinks.NpzSink, tensor: BaseTensor, engine: Engine) -> None:
-    """As COO. Unless it is `for_scipy` alone, with members that both libraries load."""
-    tensor = tensor.persist(engine=engine)  # it is read once for each axis
+    """Write a tensor in the COO layout. Unless it is only `for_scipy`, both scipy and pydata/sparse can load it."""
+    tensor = tensor.persist(engine=engine)  # The tensor is read once for each axis.
     count, index = tensor.nnz, vector_sinks.index_type(max(tensor.shape))
     sink.small("format", b"coo" if for_scipy else "coo")
     sink.small("shape", tensor.shape)
     sink.small("_is_array", True)
     if not for_scipy:
         sink.small("fill_value", tensor.fill_value)
-    if tensor.ndim == 2:  # scipy before 1.17 knows only these
+    if tensor.ndim == 2:  # scipy before 1.17 knows only these members.
         for axis, name in enumerate(("row", "col")):
             sink.array(name, [count], index, vector_sinks.axis_blocks(tensor, engine, axis))
     if tensor.ndim != 2 or not for_scipy:

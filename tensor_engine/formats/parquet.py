@@ -1,4 +1,4 @@
-"""Parquet files as the entries of a tensor."""
+"""Reads and writes the entries of a tensor as Parquet files."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -25,8 +25,8 @@ from tensor_engine.tables.parquet import Footer, ParquetSource, read_footers
 from tensor_engine.tables.partitions import partition_keys, pick_partitioned
 from tensor_engine.tensor import BaseTensor
 
-_SIZES = b"tensor_engine.sizes"  # in a file's metadata: the size of the axis of each column, by name
-_COMPARED_ROWS = 4096  # to tell whether an index is a copy of a column
+_SIZES = b"tensor_engine.sizes"  # Under this key, a file's metadata has the size of each column's axis, by name.
+_COMPARED_ROWS = 4096  # This many rows are compared to tell whether an index is a copy of a column.
 CELLS_ADVICE = "For a table of cells in Parquet, use te.asarray(pandas.read_parquet(path).to_numpy())."
 
 
@@ -56,8 +56,8 @@ def _index_columns(footers: Sequence[Footer]) -> list[str]:
     return [level for level in levels if not _repeats_a_column(first, level)]
 
 
-class _Checked(ColumnReader):
-    """The columns of some files, of which the last one or two are a value that must not be missing."""
+class _ValueReader(ColumnReader):
+    """A reader that refuses missing values. If two value columns follow the coordinates, it makes them complex."""
 
     def __init__(self, reader: ColumnReader, ndim: int, dtype: np.dtype[Any]) -> None:
         self._reader, self._ndim = reader, ndim
@@ -108,12 +108,12 @@ def open_entries(
         check_numeric(dtype, f"The column {name!r} of {first.file}, {role},")
     reader: ColumnReader = TableReader(source, wanted, False)
     if values:
-        reader = _Checked(reader, len(axes), np.result_type(*types, *[np.complex64] * (len(values) == 2)))
+        reader = _ValueReader(reader, len(axes), np.result_type(*types, *[np.complex64] * (len(values) == 2)))
     return reader, wanted[: len(axes)]
 
 
 def _largest_indices(ndim: int, task: Task, partition: Columns) -> list[int]:
-    """What is not a valid index is passed over here, and reported when the entries are read."""
+    """Return the greatest index on each axis. Invalid indices are skipped, and reported when the entries are read."""
     greatest = [-1] * ndim
     for columns in partition.read(task.batch(16 * ndim + 32)):
         task.checkpoint()
@@ -124,9 +124,9 @@ def _largest_indices(ndim: int, task: Task, partition: Columns) -> list[int]:
 
 
 def _shape(footers: Sequence[Footer], names: Sequence[str], bases: Sequence[int], engine: Engine) -> tuple[int, ...]:
-    """What the indices need, or more where the files note it.
+    """Find the shape that the indices need, or a larger one if the files' metadata states it. This takes one pass.
 
-    Column statistics would save this pass, but pyarrow ends the process if it is asked for damaged ones.
+    Column statistics would save the pass, but pyarrow ends the process if it is asked for damaged ones.
     """
     reader = TableReader(_source(footers, names), names, False)
     with Job(engine, reader.need) as job:

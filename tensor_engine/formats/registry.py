@@ -1,4 +1,4 @@
-"""The formats that `te.read` and `te.write` know, and how the one of a file is found."""
+"""The formats that `te.read` and `te.write` know, and how the format of a file is detected."""
 
 import importlib
 import os
@@ -11,9 +11,9 @@ from tensor_engine.formats.format import Container, Format
 from tensor_engine.storage import File
 from tensor_engine.tensor.build import FILE_SUFFIXES
 
-#: The formats by name. Where several could recognise a file, they are asked in this order.
+#: This holds the formats by name. If several could recognise a file, they are asked in this order.
 FORMATS: dict[str, Format] = {}
-#: The format that a container is taken to hold if no other is found.
+#: A container is taken to hold this format if no other is found.
 _DEFAULTS = {"text": "csv", "parquet": "parquet", "zip": "npz", "hdf5": "anndata", "zarr": "anndata"}
 
 
@@ -192,7 +192,7 @@ def named(name: Any, *, to_write: bool = False) -> Format | None:
 
 
 def by_suffix(file: File, among: Sequence[Format]) -> Format | None:
-    """Return the format that a file's name says. A double suffix says more than its last half."""
+    """Return the format that a file's suffix names, or None. A double suffix wins over its last half."""
     last = signatures.suffix_of(file)[0]
     double = os.path.splitext(file.name.lower().removesuffix(last))[1] + last
     return next((format for suffix in (double, last) for format in among if suffix in format.suffixes), None)
@@ -218,10 +218,10 @@ def container_of(file: File) -> Container:
 
 
 def identify(container: Container, opened: Any, request: Request, among: Sequence[Format] | None = None) -> Format:
-    """Return the format of an opened container, of all those that it can hold or else `among` some.
+    """Detect the format of an opened container. The candidates are `among`, or else all that the container can hold.
 
-    The content tells first, then the suffix, and then a guess. Only text and binary files go by their suffix, as a name
-    such as x.h5 is given to files of many formats.
+    The content decides first, then the suffix, and then a guess. Only text and binary files go by their suffix, as a
+    name such as x.h5 is given to files of many formats.
     """
     among, suggested = held_by(container) if among is None else among, None
     if container == "binary":

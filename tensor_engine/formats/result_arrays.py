@@ -1,4 +1,4 @@
-"""Writing a stream's blocks as zarr. A block is a list of arrays, each with a row per point."""
+"""Writes a stream's blocks as zarr. A block is a list of arrays, each with a row per point."""
 
 import itertools
 import math
@@ -9,17 +9,18 @@ from tensor_engine.dense_output.zarr_groups import consolidate
 from tensor_engine.model import Array, Block, exact_batches
 from tensor_engine.runtime import DriverShare
 
-#: The name of the array that holds coordinates. In a table it becomes a column per axis.
+#: The array of coordinates has this name. In a table it becomes a column per axis.
 COORDS = "coords"
 
 
 def in_batches(empty: Sequence[Array], blocks: Iterable[Sequence[Array]], nbytes: int) -> Iterator[Block]:
+    """Regroup blocks into batches of about `nbytes` each. `empty` has an empty array of each type and row shape."""
     length = max(1, nbytes // max(1, sum(array.itemsize * math.prod(array.shape[1:]) for array in empty)))
     return exact_batches((Block(*arrays) for arrays in blocks), length)
 
 
 def is_zarr_result(path: str, names: Sequence[str]) -> bool:
-    """Whether a folder holds only what `write_zarr` would write."""
+    """Return whether a folder holds only what `write_zarr` would write."""
     present = set(os.listdir(path)) if os.path.isdir(path) else set()
     return "zarr.json" in present and present <= {"zarr.json", "c", COORDS, "values", *names}
 
@@ -32,7 +33,7 @@ def write_zarr(
     memory: int,
     as_group: bool,
 ) -> None:
-    """One array, or a group that xarray opens if there are several or it is asked for."""
+    """Write blocks as one zarr array, or as a group that xarray opens if there are several arrays or `as_group`."""
     import zarr
 
     batches = in_batches(empty, blocks, min(DriverShare.SMALL_BLOCK.of(memory), 2**24))

@@ -1,4 +1,4 @@
-"""Writing a stream's blocks, as `results` has them, as CSV."""
+"""Writes the results of a stream as CSV, from blocks of arrays or from Arrow record batches."""
 
 import itertools
 import re
@@ -15,7 +15,7 @@ from tensor_engine.model import Array
 from tensor_engine.tables import arrow
 from tensor_engine.tables.output_columns import record_batch
 
-#: How a cell starts that a spreadsheet would run. An apostrophe before it keeps it text.
+#: A spreadsheet would run a cell that starts like this as a formula. An apostrophe before it keeps it text.
 _FORMULA = r"^([\t\r]|\s*[=+\-@])"
 
 
@@ -43,20 +43,20 @@ def _table(names: Sequence[str], arrays: Sequence[Array]) -> Any:
 
 
 def headings(names: Sequence[str], empty: Sequence[Array]) -> list[str]:
-    """The names of the columns, as they are written."""
+    """Return the column names that `write_csv` writes for arrays like `empty`."""
     return [re.sub(_FORMULA, r"'\1", name) for name in _table(names, empty).schema.names]
 
 
 def write_csv(
     stream: BinaryIO, names: Sequence[str], empty: Sequence[Array], blocks: Iterable[Sequence[Array]], memory: int
 ) -> None:
-    """With a header. Rows of values become a column for each cell."""
+    """Write blocks of arrays as CSV with a header. An array with several values per row gets a column for each."""
     _write(stream, headings(names, empty), (_table(names, arrays) for arrays in blocks))
 
 
 def _write(stream: BinaryIO, cells: Sequence[str], tables: Iterator[Any]) -> None:
     header = ('"' + name.replace('"', '""') + '"' if set(name) & set(',;"\t\r\n') else name for name in cells)
-    first = list(itertools.islice(tables, 1))  # most failures come before it, and then nothing is written
+    first = list(itertools.islice(tables, 1))  # Most failures come before the first block, and then nothing is written.
     stream.write(",".join(header).encode() + b"\n")
     for table in itertools.chain(first, tables):
         csv.write_csv(table, stream, csv.WriteOptions(include_header=False), arrow.POOL)
@@ -70,7 +70,7 @@ def _cells(name: str, column: Any) -> Iterator[tuple[str, Any]]:
         for index in range(kind.list_size):
             yield from _cells(f"{name}_{index}", arrow.compute.list_element(column, index))
     elif pa.types.is_nested(kind):
-        raise ValueError(f"The column {name!r} holds {kind}, which CSV cannot. Write Parquet.")
+        raise ValueError(f"The column {name!r} holds {kind}, which CSV cannot store. Write Parquet instead.")
     elif kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
         yield name, arrow.compute.replace_substring_regex(column, _FORMULA, r"'\1")
     else:
@@ -82,10 +82,10 @@ def _flat(batch: Any) -> Any:
 
 
 def table_headings(schema: Any) -> list[str]:
-    """As `headings`, for a table stream."""
+    """Return the column names that `write_table_csv` writes for an Arrow schema."""
     return [re.sub(_FORMULA, r"'\1", name) for name in _flat(pa.RecordBatch.from_pylist([], schema)).schema.names]
 
 
 def write_table_csv(stream: BinaryIO, schema: Any, batches: Iterable[Any]) -> None:
-    """As `write_csv`, for a table stream."""
+    """Write Arrow record batches as CSV with a header. A list of fixed size gets a column for each item."""
     _write(stream, table_headings(schema), map(_flat, batches))

@@ -26,7 +26,7 @@ CONTAINER_SUFFIXES: dict[str, Container] = {
 
 
 def magic_of(file: File) -> bytes:
-    """The first eight bytes, or else HDF5's signature if that follows a user block."""
+    """Return the first eight bytes of a file, or HDF5's signature if that follows a user block."""
     if file.path and not os.path.isfile(file.path):
         raise FormatError(f"{file} is a pipe or a device, which cannot be read twice. Save its content to a file.")
     with file.open() as stream:
@@ -51,6 +51,6 @@ def is_zarr(file: File) -> bool:
 
 
 def suffix_of(file: File) -> tuple[str, str]:
-    """That of the format, in lower case, and the codec that a further suffix names, if there is one."""
+    """Return a file's format suffix in lower case, and the codec that a further suffix such as .gz names, or ""."""
     stem, suffix = os.path.splitext(file.name.lower())
     return (os.path.splitext(stem)[1], _CODECS[suffix]) if suffix in _CODECS else (suffix, "")

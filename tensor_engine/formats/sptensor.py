@@ -1,4 +1,4 @@
-"""The text of Tensor Toolbox, pyttb and GenTen."""
+"""Reads and writes the sptensor text format of Tensor Toolbox, pyttb and GenTen."""
 
 import itertools
 from typing import BinaryIO
@@ -18,7 +18,9 @@ _DENSE = ("tensor", "matrix", "ktensor")
 
 
 def recognises(text: Text, request: Request) -> bool:
-    """Also the dense kinds, which `read` refuses by name."""
+    """Return whether text is in a Tensor Toolbox format. Dense ones count too, so that `read` can refuse them
+    clearly.
+    """
     words = [line.text.lower().split() or [""] for line in itertools.islice(content(text.lines()), 2)]
     if len(words) == 2 and len(words[0]) == len(words[1]) == 1 and words[0][0] in _DENSE and words[1][0].isdigit():
         return True
@@ -34,7 +36,9 @@ def read(text: Text, request: Request, engine: Engine, area: ScratchDir) -> Entr
     if kind in _DENSE:
         raise text.error(top, f"this is a dense Tensor Toolbox {kind}, which is not read. Export it as an sptensor.")
     if kind != "sptensor" or notes not in ([], *([note] for note in _BASES)):
-        raise text.error(top, f"expected 'sptensor', alone or with {' or '.join(_BASES)}. Correct it, or format=.")
+        raise text.error(
+            top, f"expected 'sptensor', alone or with {' or '.join(_BASES)}. Correct the line, or give another format=."
+        )
     header = [next(lines, None) for _ in range(3)]
     meanings = "the number of axes", "the size of each axis", "the number of entries"
     rank, sizes, count = (reading.whole_numbers(text, *pair) for pair in zip(header, meanings, strict=True))
@@ -55,6 +59,6 @@ def read(text: Text, request: Request, engine: Engine, area: ScratchDir) -> Entr
 
 
 def write(stream: BinaryIO, tensor: BaseTensor, engine: Engine) -> None:
-    tensor = tensor.persist(engine=engine)  # as it is counted first
+    tensor = tensor.persist(engine=engine)  # The entries have to be counted first.
     stream.write(f"sptensor\n{tensor.ndim}\n{' '.join(map(str, tensor.shape))}\n{tensor.nnz}\n".encode())
     write_lines(stream, tensor, engine, " ", 1)

@@ -1,4 +1,4 @@
-"""What 10x Genomics' Cell Ranger writes: a matrix with lists of barcodes and features, or all three in HDF5."""
+"""Reads the output of 10x Genomics' Cell Ranger: a matrix with lists of barcodes and features, or one HDF5 file."""
 
 import re
 from collections.abc import Sequence
@@ -23,14 +23,17 @@ _CODECS = "", ".gz", ".bz2", ".xz", ".zst"
 _MATRIX = re.compile(r"(.*)matrix\.mtx(\.\w+)?")
 _BARCODES, _FEATURES = ["barcodes.tsv"], ["features.tsv", "genes.tsv", "peaks.bed"]
 _FEATURE_FILE = re.compile(rf"(.*)({'|'.join(map(re.escape, _FEATURES))})(\.\w+)?")
-#: Cell Ranger's types of features.
+#: This matches Cell Ranger's types of features.
 _TYPE = re.compile("Gene Expression|Peaks|Custom|.* Capture")
-#: scanpy's names for the lists of an HDF5 file.
+#: These are scanpy's names for the lists of an HDF5 file.
 _FEATURE_LISTS = {"id": "gene_ids", "genes": "gene_ids", "feature_type": "feature_types"}
 
 
 def _beside(matrix: File, names: Sequence[str], prefix: str | None = None) -> File | None:
-    """Return the first list that is there. Its name starts like that of the matrix, or with `prefix`."""
+    """Return the first of the files `names` that exists beside a matrix, or None.
+
+    The file may be compressed. Its name starts with `prefix`, or by default with the prefix of the matrix's name.
+    """
     if match := _MATRIX.fullmatch(matrix.name):
         folder = replace(matrix, location=matrix.location[: matrix.location.rindex(matrix.name)] or ".")
         prefix = match[1] if prefix is None else prefix
@@ -59,7 +62,9 @@ def has_lists(matrix: File) -> bool:
 
 
 def _matrix_in(found: list[File], key: str | None) -> File | None:
-    """The matrix among the files of a folder. Of several samples' files, `key` is part of the wanted one's path."""
+    """Return the 10x matrix among the files of a folder, or None. Of several, `key` is part of the wanted
+    one's path.
+    """
     matrices = [file for file in found if _beside(file, _BARCODES)]
     paths = {"/".join((*file.folders, file.name)): file for file in matrices}
     chosen = [path for path in paths if key is None or key in path]
@@ -73,7 +78,7 @@ def _matrix_in(found: list[File], key: str | None) -> File | None:
 
 
 def axes_beside(matrix: File, shape: tuple[int, ...], var_names: str | None, engine: Engine) -> tuple[Axis, Axis]:
-    """Those of the matrix as it is written: genes, then cells."""
+    """Read the lists beside a matrix, and return its axes in the file's order: genes, then cells."""
     from tensor_engine.formats.name_lists import NameList
 
     found, cells = _feature_lists(matrix), _beside(matrix, _BARCODES)
@@ -106,7 +111,7 @@ def axes_beside(matrix: File, shape: tuple[int, ...], var_names: str | None, eng
 
 
 def _matrices_of(tree: Tree) -> list[str]:
-    """The group "matrix" since version 3, and before that one for each genome."""
+    """Return the groups that hold a 10x matrix: "matrix" since version 3, and before that one for each genome."""
     if "X" in tree or "obs" in tree:
         return []
     names = ["matrix"] if "matrix" in tree else tree.children("")[:100]
@@ -131,7 +136,7 @@ def _genes(tree: Tree, group: str, size: int, engine: Engine) -> Axis:
 
 
 def _read_tree(tree: Tree, request: Request, engine: Engine) -> Entries:
-    """Cells by genes."""
+    """Read the matrix of a 10x HDF5 file as cells by genes."""
     groups = _matrices_of(tree)
     if len(chosen := [name for name in groups if request.key is None or request.key.strip("/") == name]) != 1:
         raise FormatError(f"{tree.label} has these matrices of 10x Genomics: {groups}. Pick one with key=.")
@@ -152,7 +157,7 @@ def _read_tree(tree: Tree, request: Request, engine: Engine) -> Entries:
 
 
 def _read_text(text: "Text", request: Request, engine: Engine, area: ScratchDir) -> Entries:
-    """Return cells by genes, which is the transpose of the matrix."""
+    """Read a 10x matrix.mtx as cells by genes, which is the transpose of the file's matrix."""
     from tensor_engine.formats import matrix_market
 
     shape = request.shape and request.shape[::-1]
@@ -164,7 +169,11 @@ def _read_text(text: "Text", request: Request, engine: Engine, area: ScratchDir)
 
 
 def recognises(opened: "Tree | Text | list[File]", request: Request) -> bool:
-    """A matrix that is given by its own path is plain Matrix Market, and a key to an array reads just that."""
+    """Return whether an HDF5 file or the files of a folder hold a 10x matrix.
+
+    A matrix that is given by its own path counts as plain Matrix Market, and a key that is the path of an array reads
+    just that array.
+    """
     if isinstance(opened, Tree):
         return "/" not in (request.key or "").strip("/") and bool(_matrices_of(opened))
     return isinstance(opened, list) and _matrix_in(opened, request.key) is not None
@@ -177,6 +186,9 @@ def read(opened: "Tree | Text | list[File]", request: Request, engine: Engine, a
 
     found = opened if isinstance(opened, list) else [opened.content.file]
     if (matrix := _matrix_in(found, request.key)) is None:
-        raise FormatError(f"{found[0]} is no matrix.mtx with barcodes.tsv beside it.")
+        raise FormatError(
+            f"{found[0]} is not a matrix.mtx with a barcodes.tsv beside it. Give the folder that Cell Ranger wrote, "
+            "or leave format= out."
+        )
     text = Text.of(matrix, request.encoding) if isinstance(opened, list) else opened
     return _read_text(text, request, engine, area)

@@ -1,4 +1,4 @@
-"""AnnData's obs and var, and other columns in a tree of arrays, read and written a stretch at a time."""
+"""Reads and writes AnnData's obs and var, and other columns in a tree of arrays, a stretch of rows at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -15,7 +15,7 @@ from tensor_engine.notes import warn
 from tensor_engine.runtime import DriverShare, Engine
 
 _STEP = 2**14
-_ITEM_BYTES = 160  # of a short string on its way from a file to Arrow
+_ITEM_BYTES = 160  # A short string takes about this many bytes on its way from a file to Arrow.
 
 
 class FileColumn(NamedTuple):
@@ -41,7 +41,7 @@ def _arrow(values: Any, mask: Any = None) -> Any:
 
 
 def plain_reader(tree: Tree, path: str, name: str | None, field: str | None = None) -> FileColumn:
-    """For a 1-D array of numbers or text, or one `field` of an array of records."""
+    """Open a 1-D array of numbers or text, or one `field` of an array of records, as the column `name`."""
 
     def values(span: slice) -> Any:
         return tree.column(path, span) if field is None else tree.values(path, span)[field]
@@ -51,8 +51,8 @@ def plain_reader(tree: Tree, path: str, name: str | None, field: str | None = No
             with suppress(pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
                 return _arrow(found)
         raise FormatError(
-            f"{tree.label}/{path} is no column of UTF-8 text or of real numbers of up to 64 bits. Convert it, or read "
-            "the file without labels."
+            f"{tree.label}/{path} is not a column of UTF-8 text or of real numbers of up to 64 bits. Convert it, or "
+            "read the file without labels."
         )
 
     tree.require(path)
@@ -73,7 +73,7 @@ def _categorical(codes: FileColumn, categories: FileColumn, is_ordered: Any, whe
 
 
 def _reader(tree: Tree, path: str, name: str | None) -> FileColumn:
-    """For any of the ways in which anndata has written a column since version 0.7."""
+    """Open a column in any of the encodings that anndata has written since version 0.7."""
     tree.require(path)
     where, (frame, _, last) = f"{tree.label}/{path}", path.rpartition("/")
     if tree.is_array(path):
@@ -86,7 +86,7 @@ def _reader(tree: Tree, path: str, name: str | None) -> FileColumn:
         codes, categories = plain_reader(tree, f"{path}/codes", name), _reader(tree, f"{path}/categories", None)
         return _categorical(codes, categories, attributes.get("ordered"), where)
     if not kind.startswith("nullable-"):
-        raise FormatError(f"{where} is encoded as {kind!r}, which is no column. Read the file without labels.")
+        raise FormatError(f"{where} is encoded as {kind!r}, which is not a column. Read the file without labels.")
     column, length, _ = plain_reader(tree, f"{path}/values", name)
     if str(attributes.get("na-value")) != "NaN":
         empty = pd.array([], "string") if column.is_text else pd.array(tree.values(f"{path}/values", slice(0)))
@@ -97,6 +97,7 @@ def _reader(tree: Tree, path: str, name: str | None) -> FileColumn:
 
 
 def table_of(readers: Sequence[FileColumn], size: int, where: str, engine: Engine) -> LabelTable | None:
+    """Read columns of `size` rows into a label table, or return None if there are no columns."""
     if odd := [each for each in readers if each.length != size]:
         raise FormatError(
             f"{where} has {odd[0].length:,} items in {odd[0].column.name or 'its index'}, but the matrix has {size:,} "
@@ -109,7 +110,7 @@ def table_of(readers: Sequence[FileColumn], size: int, where: str, engine: Engin
 
 
 def _old_readers(tree: Tree, frame: str) -> list[FileColumn]:
-    """Before version 0.7, a frame was one array of records, and its categories were in uns."""
+    """Open the columns of a frame from before anndata 0.7, which is one array of records with its categories in uns."""
     readers = []
     for field in tree.values(frame, slice(0)).dtype.names or ():
         reader = plain_reader(tree, frame, field, field)
@@ -120,7 +121,7 @@ def _old_readers(tree: Tree, frame: str) -> list[FileColumn]:
 
 
 def read_frame(tree: Tree, frame: str, dim: str, size: int | None, engine: Engine) -> Axis:
-    """It must have `size` rows, if that is given."""
+    """Read a frame such as obs as the axis `dim`. The frame must have `size` rows, if that is given."""
     if frame not in tree:
         return Axis(dim)
     if tree.is_array(frame):
@@ -136,7 +137,7 @@ def read_frame(tree: Tree, frame: str, dim: str, size: int | None, engine: Engin
 
 
 def indexed_by(axis: Axis, name: str | None, where: object) -> Axis:
-    """With an annotation as the genes' labels, and their old ones as an annotation."""
+    """Return the axis of genes with the annotation `name` as its labels, and its old labels as an annotation."""
     other = {"gene_ids": "gene_symbols", "gene_symbols": "gene_ids"}.get(name or "")
     if name is None or not axis.labels:
         return axis
@@ -153,17 +154,18 @@ def indexed_by(axis: Axis, name: str | None, where: object) -> Axis:
     return Axis(axis.name, new, labels.beside([kept, axis.annotation(rest, "var") if rest else None]))
 
 
-#: Writes a column's values from a position on.
+#: A function that writes a column's values from a position on.
 Writer = Callable[[int, Any], None]
 
 
 def _is_native(column: Column) -> bool:
+    """Return whether AnnData can hold a column's type without turning it into text."""
     tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean
     return column.is_text or (any(test(column.type) for test in tests) and not column.dtype.startswith("period"))
 
 
 def _texts(columns: Sequence[Column], arrays: Arrays) -> Any:
-    """As Python strings. Those of several columns are joined as scanpy joins groups. A missing one is empty."""
+    """Return rows as Python strings. Several columns are joined with "_" as in scanpy, and a missing value is empty."""
     if len(columns) == 1 and columns[0].is_text:
         return pc.coalesce(arrays[0], pa.scalar("", columns[0].type)).to_numpy(zero_copy_only=False)
     levels = [labels.as_index([column], [array]) for column, array in zip(columns, arrays, strict=True)]
@@ -205,7 +207,7 @@ def _writer(sink: TreeSink, path: str, column: Column, size: int, has_nulls: boo
 
 
 def row_names(table: LabelTable | None, size: int, memory: int) -> Iterator[tuple[int, Any]]:
-    """Give stretches of an axis's labels as text, each with its start. Without labels, the positions serve."""
+    """Yield the start and the labels, as text, of each stretch of an axis. Without labels, the positions are used."""
     if table:
         return ((start, _texts(table.columns, arrays)) for start, arrays in table.stretches(memory, _ITEM_BYTES))
     return ((at, np.arange(at, min(at + _STEP, size)).astype("U8").astype(object)) for at in range(0, size, _STEP))
@@ -230,7 +232,7 @@ def index_name(axis: Axis) -> str | None:
 
 
 def write_frame(sink: TreeSink, frame: str, axis: Axis, size: int, memory: int) -> None:
-    """An axis without labels is numbered, as anndata numbers it."""
+    """Write an axis as a frame such as obs. An axis without labels is numbered, as anndata numbers it."""
     names, index = axis.annotation_names, index_name(axis) or "_index"
     if odd := [name for name in names if "/" in name or name in ("", ".", "..", "_index", ".zattrs", ".zgroup")]:
         raise FormatError(f"AnnData cannot have a column named {odd[0]!r} in {frame}. Rename it with with_labels.")

@@ -1,16 +1,16 @@
-"""Naming what a tree holds, for the message that refuses to replace it. AnnData's empty members do not count."""
+"""Names what a tree holds, for the message that refuses to replace it. AnnData's empty members do not count."""
 
 from collections.abc import Iterable, Iterator
 
 from tensor_engine.errors import FormatError
 from tensor_engine.formats.groups import Tree
 
-_SAMPLE = 2**10  # the names at each end of an axis that tell whether they are only its numbers
+_SAMPLE = 2**10  # This many names at each end of an axis tell whether they are only its row numbers.
 _OWN_ATTRIBUTES = "encoding-type", "encoding-version", "binsparse"
 
 
 def _of_frame(tree: Tree, frame: str) -> Iterator[str]:
-    """The names and the columns of AnnData's obs or var."""
+    """Name the columns of AnnData's obs or var, and its index unless that only numbers the rows."""
     index = tree.attributes(frame).get("_index", "_index")
     if f"{frame}/{index}" in tree and not _is_numbering(tree, f"{frame}/{index}"):
         yield f"{frame}_names"
@@ -18,7 +18,7 @@ def _of_frame(tree: Tree, frame: str) -> Iterator[str]:
 
 
 def _is_numbering(tree: Tree, name: str) -> bool:
-    if not tree.is_array(name):  # text that may be missing is a group
+    if not tree.is_array(name):  # Text that may be missing is stored as a group.
         name = f"{name}/values"
     length = tree.length(name)
     spans = range(length)[:_SAMPLE], range(length)[-_SAMPLE:]
@@ -30,11 +30,11 @@ def contents(tree: Tree, names: Iterable[str]) -> Iterator[str]:
     for name in names:
         try:
             is_array = tree.is_array(name)
-        except FormatError:  # a link that leads nowhere
+        except FormatError:  # The member is a link that leads nowhere.
             yield name
             continue
         if is_array:
-            yield from [name] * (tree.attributes(name).get("encoding-type") != "null")  # that is how None is kept
+            yield from [name] * (tree.attributes(name).get("encoding-type") != "null")  # AnnData stores None as "null".
         elif name in ("obs", "var"):
             yield from _of_frame(tree, name)
         else:

@@ -1,4 +1,4 @@
-"""Writing long 1-D arrays, whose length is known, into zarr, HDF5 or an .npz file."""
+"""Writes long 1-D arrays, whose length is known, into zarr, HDF5 or an .npz file."""
 
 import math
 import zipfile
@@ -14,7 +14,7 @@ from tensor_engine.model import Array, Block, batches
 from tensor_engine.runtime import DriverShare, Engine
 from tensor_engine.tensor import BaseTensor
 
-_CHUNK = 2**12, 2**16  # the least and the most items in a chunk
+_CHUNK = 2**12, 2**16  # These are the least and the most items in a chunk.
 
 
 def index_type(largest: int) -> np.dtype[Any]:
@@ -22,7 +22,7 @@ def index_type(largest: int) -> np.dtype[Any]:
 
 
 def without_half(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """For the libraries that have no float16."""
+    """Return float32 in place of float16, which some libraries lack, and any other type unchanged."""
     return np.dtype(np.float32) if dtype == np.float16 else dtype
 
 
@@ -35,14 +35,16 @@ def value_blocks(tensor: BaseTensor, engine: Engine) -> Iterator[Array]:
 
 
 def encoding(kind: str, version: str = "0.1.0") -> dict[str, Any]:
-    """The attributes by which anndata knows a member."""
+    """Return the attributes by which anndata recognises the encoding of a member."""
     return {"encoding-type": kind, "encoding-version": version}
 
 
 class Sink(ABC):
+    """A file or group into which named arrays are written."""
+
     @abstractmethod
     def array(self, name: str, shape: Sequence[int], dtype: Any, blocks: Iterable[Array]) -> None:
-        """`blocks` are its items, flat. Only an .npz file takes several axes."""
+        """Write an array whose items come flat in `blocks`. Only an .npz file takes an array of several axes."""
 
 
 class NpzSink(Sink):
@@ -62,7 +64,7 @@ class NpzSink(Sink):
 
 
 class TreeSink(Sink):
-    """A zarr or HDF5 group."""
+    """Writes arrays and attributes into a zarr or HDF5 group."""
 
     def __init__(self, root: Any, memory: int) -> None:
         fitting = DriverShare.CHUNK.of(memory) // 16  # A number takes at most 16 bytes.
@@ -72,7 +74,7 @@ class TreeSink(Sink):
         self.is_zarr = hasattr(root, "create_array")
 
     def create(self, name: str, shape: Sequence[int], dtype: Any) -> Any:
-        """An array to fill by slices of its first axis. `dtype` may be `str`."""
+        """Create an array that is to be filled by slices of its first axis, and return it. `dtype` may be `str`."""
         if self.is_zarr:
             rows = max(1, min(self._chunk // max(1, math.prod(shape[1:])), shape[0]))
             chunks, config = (rows, *(max(1, size) for size in shape[1:])), {"write_empty_chunks": True}

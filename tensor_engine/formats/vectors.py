@@ -1,4 +1,4 @@
-"""The vectors that only files have."""
+"""Vectors that only file formats need: a repeated value, a view of another vector, and an array of an .npz file."""
 
 import io
 import math
@@ -17,7 +17,7 @@ from tensor_engine.sources import StoredFile
 from tensor_engine.storage import File
 from tensor_engine.storage.damage import decoding
 
-SMALL = 2**20  # bytes of an array that may be read whole
+SMALL = 2**20  # An array of up to this many bytes may be read whole.
 _STEP = 2**16
 
 
@@ -31,7 +31,7 @@ class Repeated(Vector):
 
 
 class Derived(Vector):
-    """Of the items of another vector, `length` from `first` on that are `step` apart, as `dtype`.
+    """A view of `length` items of another vector, which start at `first` and are `step` apart, as `dtype`.
 
     To make complex numbers of real ones, each item is taken with the next.
     """
@@ -60,7 +60,7 @@ class Derived(Vector):
 
 
 class Member(Vector):
-    """An array of an .npz file, flat, in the order in which it is stored. Its checksum is tested at its end."""
+    """An array of an .npz file, read flat in its stored order. Its checksum is tested when its end is reached."""
 
     is_seekable = False
 
@@ -91,7 +91,7 @@ class Member(Vector):
         itemsize = self._stored.itemsize
         with self._open() as (stream, _):
             skip = self._offset + start * itemsize
-            while skip and (data := stream.read(min(skip, _STEP))):  # `seek` would take 16 MiB at a time
+            while skip and (data := stream.read(min(skip, _STEP))):  # `seek` would read 16 MiB at a time.
                 skip -= len(data)
             for first in range(start, stop, batch):
                 count = min(batch, stop - first)
@@ -99,6 +99,8 @@ class Member(Vector):
 
     def whole(self) -> Array:
         if self.nbytes > SMALL:
-            raise FormatError(f"{self.label} has shape {self.shape}, which is more than it should. Write it again.")
+            raise FormatError(
+                f"{self.label} has shape {self.shape}, which is too large for this array. Write it again."
+            )
         flat = np.concatenate([np.empty(0, self.dtype), *self.read(0, self.length, SMALL)])
         return flat.reshape(self.shape, order="F" if self.is_fortran else "C")

@@ -71,5 +71,5 @@ def test_the_frames_of_anndata(engine, tmp_path):
         data.write_h5ad(tmp_path / "a.h5ad", convert_strings_to_categoricals=False)
     pd.testing.assert_frame_equal(te.read(tmp_path / "a.h5ad", labels=True, engine=engine).annotations["obs"], obs)
     (tmp_path / "a.h5ad").write_bytes((tmp_path / "a.h5ad").read_bytes().replace(b"cell1234", b"cell\xff234"))
-    with pytest.raises(te.FormatError, match="no column of UTF-8"):
+    with pytest.raises(te.FormatError, match="not a column of UTF-8"):
         te.read(tmp_path / "a.h5ad", labels=True, engine=engine)

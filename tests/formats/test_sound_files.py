@@ -56,8 +56,8 @@ def test_an_odd_member_that_is_needed_is_named(t, engine, tmp_path, changes, cau
 
 
 COLUMNS = {
-    "Latin-1": ({"data": np.array([b"\xe9", b"a", b"b"])}, "obs/size is no column of UTF-8"),
-    "lists": ({"shape": (3,), "dtype": h5py.vlen_dtype("i4")}, "obs/size is no column"),
+    "Latin-1": ({"data": np.array([b"\xe9", b"a", b"b"])}, "obs/size is not a column of UTF-8"),
+    "lists": ({"shape": (3,), "dtype": h5py.vlen_dtype("i4")}, "obs/size is not a column"),
     "filter": ({"shape": (3,), "dtype": "f8", "compression": 32123, "allow_unknown_filter": True}, "hdf5plugin"),
 }
 

@@ -10,16 +10,16 @@ from collections.abc import Iterable, Iterator
 from tensor_engine.formats.checkpoint.wire import Malformed, Mismatch, WireReader, masked_crc, varint
 
 _MAGIC = bytes.fromhex("57fb808b247547db")
-_HANDLES = 40  # bytes of the footer before the magic number
+_HANDLES = 40  # The footer has this many bytes before the magic number.
 _TRAILER = 5
 _RAW, _SNAPPY = 0, 1
-_SNAPPY_GROWTH = 22  # three bytes of Snappy give at most 64
+_SNAPPY_GROWTH = 22  # Three bytes of Snappy decompress to at most 64.
 _RESTART_INTERVAL = 16
 _BLOCK_BYTES = 2**18
 
 
 def _shared(first: bytes, second: bytes) -> int:
-    """The length of their common prefix."""
+    """Return the length of the common prefix of two keys."""
     pairs = enumerate(zip(first, second, strict=False))
     return next((i for i, (a, b) in pairs if a != b), min(len(first), len(second)))
 
@@ -43,7 +43,7 @@ class _BlockBuilder:
         self.count, self.last = self.count + 1, key
 
     def append_to(self, content: bytearray) -> bytes:
-        """Returns the block's handle."""
+        """Append the block and its checksum to `content`, and return its handle, which encodes its offset and size."""
         block = bytes(self._data) + struct.pack(
             f"<{len(self._restarts) + 1}IB", *self._restarts, len(self._restarts), 0
         )
@@ -53,7 +53,7 @@ class _BlockBuilder:
 
 
 def _separator(last: bytes, following: bytes | None) -> bytes:
-    """A short key that is at least `last` and below `following`."""
+    """Return a short key that is at least `last` and below `following`."""
     if following is None:
         at = len(last) - len(last.lstrip(b"\xff"))
         can_shorten = at < len(last)
@@ -118,7 +118,7 @@ def check_footer(ending: bytes) -> None:
 
 
 def decode_index(content: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """The keys and values in order, after verifying each block's checksum."""
+    """Yield the keys and values of an index file in order, after verifying each block's checksum."""
     check_footer(content)
     footer = WireReader(content[-_HANDLES - len(_MAGIC) : -len(_MAGIC)])
     _block(content, footer)

@@ -24,7 +24,7 @@ _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
 _VERSION = 1
 _MAX_AXES = 64  # NumPy's limit
 
-#: A start and a length on each axis. No length stands for the whole axis.
+#: A slice has a start and a length on each axis. A length of None stands for the whole axis.
 Extents: TypeAlias = tuple[tuple[int, int | None], ...]
 
 
@@ -84,7 +84,7 @@ def _nested(field: int, data: bytes) -> bytes:
 
 @dataclass(frozen=True)
 class Header:
-    """The value of the empty key."""
+    """The header of a checkpoint, which the index stores under the empty key."""
 
     shards: int
     big_endian: bool = False
@@ -107,7 +107,10 @@ def _packed_extents(extents: Extents) -> bytes:
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """Where a tensor's bytes are. A sliced variable has none, and each of its slices has an entry of its own."""
+    """A tensor's type and shape, and where its bytes are.
+
+    A sliced variable has no bytes itself, and each of its slices has an entry of its own.
+    """
 
     dtype: int
     shape: tuple[int, ...]
@@ -138,14 +141,15 @@ class Entry:
         )
 
 
-def _ordered(value: int) -> bytes:
-    """A signed number whose bytes sort as it does. Its leading bits count the bytes."""
+def _sortable_bytes(value: int) -> bytes:
+    """Encode a signed number so that the bytes sort as the numbers do. The leading bits count the bytes."""
     length = (~value if value < 0 else value).bit_length() // 7 + 1
     return (value % 2 ** (8 * length) ^ (2**length - 1) << 7 * length).to_bytes(length)
 
 
 def slice_key(name: bytes, extents: Extents) -> bytes:
+    """Return the key under which the index stores one slice of the variable `name`."""
     escaped = b"".join({0: b"\x00\xff", 0xFF: b"\xff\x00"}.get(byte, bytes([byte])) for byte in name)
     rank = bytes([1, len(extents)]) if extents else b"\0"
-    spans = (_ordered(start) + _ordered(-1 if length is None else length) for start, length in extents)
+    spans = (_sortable_bytes(start) + _sortable_bytes(-1 if length is None else length) for start, length in extents)
     return b"\0" + escaped + b"\0\1" + rank + b"".join(spans)

@@ -1,4 +1,4 @@
-"""Reading a checkpoint."""
+"""Reads a TensorFlow checkpoint."""
 
 import math
 import os
@@ -32,7 +32,8 @@ def shard_file(prefix: File, shard: int, shards: int) -> File:
 
 
 @contextmanager
-def _blaming(subject: object) -> Iterator[None]:
+def _naming_errors(subject: object) -> Iterator[None]:
+    """Turn a `Malformed` error into a FormatError or CorruptionError that names `subject`."""
     try:
         yield
     except Malformed as error:
@@ -42,7 +43,7 @@ def _blaming(subject: object) -> Iterator[None]:
 
 def read_index(file: File) -> tuple[Header, dict[bytes, Entry]]:
     size = FlatFile(file).size
-    with _blaming(file), file.open() as stream:
+    with _naming_errors(file), file.open() as stream:
         stream.seek(max(0, size - 64))
         check_footer(stream.read())
         stream.seek(0)
@@ -52,8 +53,8 @@ def read_index(file: File) -> tuple[Header, dict[bytes, Entry]]:
         return Header.decode(values.pop(b"")), {key: Entry.decode(value) for key, value in values.items()}
 
 
-def _identity(file: File) -> tuple[int, int] | None:
-    """What changes when a local file is replaced."""
+def _file_version(file: File) -> tuple[int, int] | None:
+    """Return a local file's inode and time of change, which show if it is replaced, or None for any other file."""
     with suppress(OSError):
         if file.path:
             status = os.stat(file.path)
@@ -68,7 +69,7 @@ class Checkpoint(Mapping[str, DenseTensor]):
         if prefix.location.endswith(".index") and not index_file(prefix).is_file():
             prefix = File(prefix.location.removesuffix(".index"), prefix.options)
         self._prefix = prefix
-        self._version = _identity(index_file(prefix))
+        self._version = _file_version(index_file(prefix))
         self._header, self._entries = read_index(index_file(prefix))
         self._keys = {key.decode(errors="surrogateescape"): key for key in self._entries if not key.startswith(b"\0")}
         self._shards: dict[int, FlatFile] = {}
@@ -91,7 +92,7 @@ class Checkpoint(Mapping[str, DenseTensor]):
     def __getitem__(self, name: str) -> Any:
         key, label = self._keys[name], f"{name!r} in {self._prefix}"
         entry = self._entries[key]
-        with _blaming(label):
+        with _naming_errors(label):
             if math.prod(filter(None, entry.shape)) >= 2**59:
                 raise Malformed(f"its shape is {entry.shape}")
             dtype = numeric_dtype(entry.dtype)
@@ -112,7 +113,7 @@ class Checkpoint(Mapping[str, DenseTensor]):
         if entry.shard >= self._header.shards:
             raise Malformed(f"it lies in shard {entry.shard} of only {self._header.shards}")
         if entry.shard not in self._shards:
-            if _identity(index_file(self._prefix)) != self._version:
+            if _file_version(index_file(self._prefix)) != self._version:
                 raise ConflictError(f"{self._prefix} has been replaced since it was opened. Read it again.")
             self._shards[entry.shard] = FlatFile(shard_file(self._prefix, entry.shard, self._header.shards))
         shard = self._shards[entry.shard]
@@ -123,7 +124,9 @@ class Checkpoint(Mapping[str, DenseTensor]):
         return shard
 
     def _slices(self, key: bytes, entry: Entry) -> tuple[list[Entry], Array]:
-        """The entries of a variable's slices and their corners, after checking that they cover it once."""
+        """Return the entries of a variable's slices and their corners, after checking that they cover each
+        cell once.
+        """
         stored_slices, corners = [], []
         for extents in entry.slices:
             stored_slice = self._entries.get(slice_key(key, extents)) if len(extents) == len(entry.shape) else None

@@ -21,13 +21,13 @@ def chunks_of(raw: Source) -> Iterator[Array]:
 
 
 def verify(raw: Source, expected: int, label: str) -> None:
-    """`raw` is a tensor's bytes."""
+    """Raise CorruptionError unless the bytes of a tensor, which `raw` reads, have the `expected` checksum."""
     if masked_crc(chunks_of(raw)) != expected:
         raise CorruptionError(f"{label} is damaged: its checksum does not match. Restore or copy the checkpoint again.")
 
 
 class UnreadableSource(Source):
-    """A tensor of which only the shape and the type are known."""
+    """A tensor of which only the shape and the type are known. Reading it raises `error`."""
 
     def __init__(self, shape: Index, dtype: np.dtype[Any], label: str, error: Exception) -> None:
         super().__init__(virtual_grid(shape, dtype.itemsize), dtype, label)

@@ -11,22 +11,22 @@ from tensor_engine.model import Array
 
 
 class Strings(np.ndarray):
-    """An array of ``bytes`` objects, which a `DenseTensor` cannot hold. It is read in the same ways."""
+    """An array of ``bytes`` objects, which a `DenseTensor` cannot hold. Like one, it has `materialize`."""
 
     def materialize(self) -> Array:
         return np.array(self)
 
 
-def _hashed(lengths: Sequence[int]) -> bytes:
-    """The lengths as both checksums see them."""
+def _length_bytes(lengths: Sequence[int]) -> bytes:
+    """Return the bytes that stand for the strings' lengths in both checksums."""
     return b"".join(length.to_bytes(4 if length < 2**32 else 8, "little") for length in lengths)
 
 
 def encode_strings(cells: Sequence[bytes]) -> tuple[bytes, int]:
-    """The bytes and their checksum."""
+    """Encode the cells of a string tensor, and return the bytes and their checksum."""
     lengths = list(map(len, cells))
-    rest = struct.pack("<I", masked_crc([_hashed(lengths)])) + b"".join(cells)
-    return b"".join(map(varint, lengths)) + rest, masked_crc([_hashed(lengths), rest])
+    rest = struct.pack("<I", masked_crc([_length_bytes(lengths)])) + b"".join(cells)
+    return b"".join(map(varint, lengths)) + rest, masked_crc([_length_bytes(lengths), rest])
 
 
 def decode_strings(data: bytes, shape: tuple[int, ...], crc: int) -> Array:
@@ -34,7 +34,7 @@ def decode_strings(data: bytes, shape: tuple[int, ...], crc: int) -> Array:
     lengths = [reader.varint() for _ in range(math.prod(shape))]
     if sum(lengths) + 4 != reader.left:
         raise Malformed("the lengths of its strings do not add up to its size")
-    if masked_crc([_hashed(lengths), data[reader.position :]]) != crc:
+    if masked_crc([_length_bytes(lengths), data[reader.position :]]) != crc:
         raise Mismatch("its checksum does not match")
     reader.take(4)
     return np.array([reader.take(length) for length in lengths], object).reshape(shape)

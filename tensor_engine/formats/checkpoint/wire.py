@@ -7,7 +7,7 @@ import google_crc32c
 
 
 class Malformed(Exception):
-    """Says what is wrong with some bytes. The reader adds which file they are from."""
+    """Some bytes do not follow the format. The reader catches this error and adds which file they are from."""
 
 
 class Mismatch(Malformed):
@@ -24,7 +24,7 @@ def varint(value: int) -> bytes:
 
 
 def masked_crc(buffers: Iterable[Any]) -> int:
-    """CRC-32C, rotated and offset so that it can itself be part of checksummed data."""
+    """Return the CRC-32C of the buffers, rotated and offset so that it can itself be part of checksummed data."""
     crc = 0
     for buffer in buffers:
         crc = google_crc32c.extend(crc, buffer)  # type: ignore[no-untyped-call]

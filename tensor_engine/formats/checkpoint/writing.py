@@ -1,4 +1,4 @@
-"""Writing a checkpoint."""
+"""Writes a TensorFlow checkpoint."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -21,6 +21,7 @@ from tensor_engine.storage import File, whole_file
 
 
 def _code(name: Any, tensor: Source | Array) -> int:
+    """Check a tensor's name and type, and return TensorFlow's code for the type."""
     if not isinstance(name, str):
         raise TypeError(f"A tensor's name must be a string; got {name!r}.")
     if not name or name.startswith("\0"):
@@ -34,7 +35,8 @@ def _code(name: Any, tensor: Source | Array) -> int:
     return code
 
 
-def _written(stream: BinaryIO, buffers: Iterator[Array]) -> Iterator[Array]:
+def _write_through(stream: BinaryIO, buffers: Iterator[Array]) -> Iterator[Array]:
+    """Write each buffer to `stream`, and then yield it."""
     for buffer in buffers:
         stream.write(buffer.data)
         yield buffer
@@ -42,16 +44,16 @@ def _written(stream: BinaryIO, buffers: Iterator[Array]) -> Iterator[Array]:
 
 
 def _write_tensor(stream: BinaryIO, tensor: Source | Array, engine: Engine) -> int:
-    """Returns its checksum."""
+    """Write a tensor's bytes to a shard, and return their checksum."""
     if isinstance(tensor, Source):
-        return masked_crc(_written(stream, raw_bytes(tensor, tensor.dtype.newbyteorder("<"), engine)))
+        return masked_crc(_write_through(stream, raw_bytes(tensor, tensor.dtype.newbyteorder("<"), engine)))
     data, crc = encode_strings([cell.encode() if isinstance(cell, str) else bytes(cell) for cell in tensor.flat])
     stream.write(data)
     return crc
 
 
 def _old_shards(prefix: File, shards: int) -> list[File]:
-    """Those of the checkpoint that is being replaced, unless the new ones take their names."""
+    """Return the shards of the checkpoint that is being replaced, or none if the new shards take their names."""
     try:
         old = read_index(index_file(prefix))[0].shards
     except (FileNotFoundError, TensorEngineError):
@@ -60,12 +62,15 @@ def _old_shards(prefix: File, shards: int) -> list[File]:
 
 
 def write(prefix: File, tensors: Mapping[str, Source | Array], shards: int, engine: Engine) -> None:
-    """An array among the `tensors` holds strings. Each tensor goes to the shard that is smallest so far."""
+    """Write tensors as a checkpoint. Each tensor goes to the shard that is smallest so far.
+
+    A NumPy array among the `tensors` holds strings, and a `Source` holds numbers.
+    """
     codes = {name: _code(name, tensor) for name, tensor in tensors.items()}
     keys = {name: name.encode(errors="surrogateescape") for name in tensors}
     stale = _old_shards(prefix, shards)
     values = {b"": Header(shards).encode()}
-    with ExitStack() as stack:  # files are published in the reverse order, so the index comes last
+    with ExitStack() as stack:  # Files are published in reverse order, so the index comes last.
         index = stack.enter_context(whole_file(index_file(prefix), overwrite=True))
         streams = [
             stack.enter_context(whole_file(shard_file(prefix, i, shards), overwrite=True)) for i in range(shards)
@@ -77,10 +82,11 @@ def write(prefix: File, tensors: Mapping[str, Source | Array], shards: int, engi
             sizes[shard] = streams[shard].tell()
             values[keys[name]] = Entry(codes[name], tensor.shape, shard, offset, sizes[shard] - offset, crc).encode()
         index.write(encode_index(values.items()))
-        for stream in (index, *streams) if prefix.path else ():  # a full disk must show while the old one is whole
+        # A full disk must be noticed while the old checkpoint is still whole.
+        for stream in (index, *streams) if prefix.path else ():
             stream.flush()
             os.fsync(stream.fileno())
         if not stale:
-            index_file(prefix).delete()  # an old index must never describe new shards
+            index_file(prefix).delete()  # An old index must never describe new shards.
     for file in stale:
         file.delete()

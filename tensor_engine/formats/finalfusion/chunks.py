@@ -30,12 +30,12 @@ class ChunkId(enum.IntEnum):
 
     @property
     def role(self) -> str:
-        """A file has at most one chunk in each role."""
+        """Return what the chunk is for, such as "vocabulary" or "matrix". A file has at most one chunk in each role."""
         return self.name.rpartition("_")[2].lower()
 
 
 def padding(position: int) -> int:
-    """The zero bytes before an array's data. An aligned position gets four."""
+    """Return the number of zero bytes that come before an array's data at `position`. An aligned position gets four."""
     return 4 - position % 4
 
 
@@ -45,7 +45,7 @@ def packed_string(text: str) -> bytes:
 
 
 class Cursor:
-    """Reads fields in turn. Every length is checked against the file's before anything is allocated."""
+    """Reads the fields of a file in turn. Each length is checked against the file's size before memory is allocated."""
 
     def __init__(self, flat: FlatFile, stream: BinaryIO, mmap: bool) -> None:
         self._flat, self._stream, self._mmap = flat, stream, mmap
@@ -58,7 +58,7 @@ class Cursor:
 
     def error(self, problem: str) -> FormatError:
         return FormatError(
-            f"{self._flat.file} is not a sound finalfusion file: {problem} "
+            f"{self._flat.file} is not a valid finalfusion file: {problem} "
             f"(in the {self.within}, near byte {self.position}). Copy or write it again."
         )
 
@@ -84,12 +84,13 @@ class Cursor:
         return self.text(int.from_bytes(self.take(4), "little"))
 
     def start_data(self, *type_ids: int) -> None:
-        """Pass the type ids and the padding."""
+        """Check the type ids of an array, and skip the padding before its data."""
         if (found := self.fields("I" * len(type_ids))) != type_ids:
             raise self.error(f"the type ids are {list(found)} and not {list(type_ids)}")
         self.take(padding(self.position))
 
-    def _pass(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
+    def _advance(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
+        """Check that an array fits in the file, advance `position` past it, and return its size in bytes."""
         if math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
             raise self.error(f"an array has the shape {shape}")
         self.require(nbytes := math.prod(shape) * dtype.itemsize)
@@ -97,13 +98,13 @@ class Cursor:
         return nbytes
 
     def array(self, shape: tuple[int, ...], dtype: np.dtype[Any] = FLOAT) -> Array:
-        """In memory, and read-only."""
-        return np.frombuffer(self._stream.read(self._pass(shape, dtype)), dtype).reshape(shape)
+        """Read the next array into memory, where it is read-only."""
+        return np.frombuffer(self._stream.read(self._advance(shape, dtype)), dtype).reshape(shape)
 
     def source(self, shape: tuple[int, ...], dtype: np.dtype[Any] = FLOAT) -> Source:
-        """Left in the file if the caller chose so."""
+        """Return the next array as a source, which stays in the file if the caller asked for `mmap`."""
         if not self._mmap:
             return as_source(self.array(shape, dtype))
-        nbytes = self._pass(shape, dtype)
+        nbytes = self._advance(shape, dtype)
         self._stream.seek(self.position)
         return self._flat.source(self.position - nbytes, shape, dtype)

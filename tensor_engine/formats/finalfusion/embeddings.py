@@ -45,7 +45,7 @@ class Embeddings:
         return word in self._numbers
 
     def _rows(self, key: Any) -> list[int]:
-        """One row, or those of an unknown word's n-grams."""
+        """Return the row of a word or a row number in a list, or the rows of an unknown word's n-grams."""
         if not isinstance(key, str):
             if isinstance(key, bool) or not isinstance(key, int | np.integer):
                 raise TypeError(f"Look up a word, a row number or a list of them; got {key!r}.")
@@ -60,7 +60,10 @@ class Embeddings:
         raise KeyError(f"The word {key!r} is not in the vocabulary.")
 
     def __getitem__(self, keys: str | int | Iterable[str | int]) -> Array:
-        """With a subword vocabulary, an unknown word gives the sum of its n-grams' rows, at unit length."""
+        """Return the vector of a word or row number, or the vectors of several, as a new array.
+
+        With a subword vocabulary, an unknown word gives the sum of its n-grams' rows, scaled to unit length.
+        """
         if isinstance(keys, str) or not isinstance(keys, Iterable):
             return self[[keys]][0]
         keys = list(keys)

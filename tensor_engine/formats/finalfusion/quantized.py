@@ -15,12 +15,12 @@ from tensor_engine.sources.flat import BYTE
 from tensor_engine.sources.source import ChunkReader
 from tensor_engine.sources.views import sliced
 
-_CHUNK_BYTES = 2**17  # small, as looking up one row decodes its chunk
-_CHUNKS_AT_ONCE = 16  # whose codes are fetched together
+_CHUNK_BYTES = 2**17  # Chunks are small, because looking up one row decodes its whole chunk.
+_CHUNKS_AT_ONCE = 16  # The codes of this many chunks are fetched together.
 
 
 class QuantizedSource(Source):
-    """A row is one centroid from each codebook, end to end, then projected and scaled."""
+    """A product-quantized matrix. A row is one centroid from each codebook, end to end, then projected and scaled."""
 
     overhead = 4 + _CHUNKS_AT_ONCE / 2
 

@@ -1,4 +1,4 @@
-"""Reading a finalfusion file."""
+"""Reads a finalfusion file."""
 
 import tomllib
 from typing import Any
@@ -45,7 +45,7 @@ def _body(cursor: Cursor, chunk: ChunkId, length: int, label: str) -> Any:
 
 
 def _contents(cursor: Cursor, label: str) -> dict[str, Any]:
-    """By role. The chunks are walked to the end of the file, as the header may leave some out."""
+    """Read all chunks to the end of the file, as the header may leave some out, and return their contents by role."""
     listed = _header(cursor)
     found: dict[str, Any] = {}
     while cursor.left:

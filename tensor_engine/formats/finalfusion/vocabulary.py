@@ -16,14 +16,14 @@ def _fnv1a(data: Iterable[int], state: int, prime: int, bits: int) -> int:
 
 @dataclass(frozen=True)
 class Subwords:
-    """How the n-grams of a word choose among the rows that follow those of the words."""
+    """The settings that map the n-grams of a word to rows of the matrix. Those rows follow the rows of the words."""
 
     chunk: ChunkId
     shortest: int
     longest: int
-    buckets: int = 0  # as the file has it: an exponent in a bucket vocabulary, and else a count
-    ngrams: dict[str, int] = field(default_factory=dict, repr=False)  # of an explicit vocabulary
-    hashing: bytes = field(default=b"", repr=False)  # floret's settings, kept to be written back
+    buckets: int = 0  # As in the file, this is an exponent in a bucket vocabulary, and else a count.
+    ngrams: dict[str, int] = field(default_factory=dict, repr=False)  # Only an explicit vocabulary lists its n-grams.
+    hashing: bytes = field(default=b"", repr=False)  # These are floret's settings, kept to be written back.
 
     @cached_property
     def rows(self) -> int:
@@ -49,7 +49,7 @@ class Subwords:
 
 
 class Words(list[str]):
-    """A file's words. They carry its subword settings, so that it can be written again."""
+    """The words of a file. They carry its subword settings, so that the file can be written again."""
 
     subwords: Subwords | None = None
 
@@ -59,7 +59,7 @@ class Words(list[str]):
 
     @property
     def rows(self) -> int:
-        """Those of the matrix."""
+        """Return the number of rows that the matrix must have, for the words and their subwords."""
         return len(self) + (self.subwords.rows if self.subwords else 0)
 
 
@@ -91,7 +91,7 @@ def read_words(cursor: Cursor, chunk: ChunkId) -> Words:
 
 
 def packed_words(words: Words) -> Iterator[bytes]:
-    """The body of the vocabulary's chunk."""
+    """Yield the bytes of the body of the vocabulary's chunk."""
     subwords = words.subwords
     if subwords is None:
         yield struct.pack("<Q", len(words))

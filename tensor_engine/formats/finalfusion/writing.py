@@ -1,4 +1,4 @@
-"""Writing a finalfusion file."""
+"""Writes a finalfusion file."""
 
 import struct
 import tomllib
@@ -47,7 +47,7 @@ def _plain(value: Any) -> Any:
 
 
 def _same(first: Any, second: Any) -> bool:
-    """Equality under which NaN equals itself."""
+    """Return whether two values of metadata are equal, counting NaN as equal to itself."""
     if isinstance(first, dict) and isinstance(second, dict):
         return first.keys() == second.keys() and all(_same(first[key], second[key]) for key in first)
     if isinstance(first, list) and isinstance(second, list):
@@ -56,7 +56,7 @@ def _same(first: Any, second: Any) -> bool:
 
 
 def _toml(metadata: Mapping[str, Any] | str) -> bytes:
-    import toml  # as in the reference library, whose bytes are matched
+    import toml  # The reference library uses this package, and the same bytes must be written.
 
     if isinstance(metadata, str):
         tomllib.loads(metadata)
@@ -64,7 +64,7 @@ def _toml(metadata: Mapping[str, Any] | str) -> bytes:
     if not isinstance(metadata, Mapping):
         raise TypeError(f"metadata must be a dict or TOML text; got {type(metadata).__name__}.")
     plain = _plain(metadata)
-    with suppress(ValueError, TypeError, LookupError):  # toml drops or garbles what it cannot express
+    with suppress(ValueError, TypeError, LookupError):  # toml drops or garbles what it cannot express.
         if _same(tomllib.loads(text := toml.dumps(plain)), plain):
             return text.encode()
     raise ValueError(

@@ -1,1 +1,1 @@
-"""What the text formats share: lines from bytes, the layout of a table, numbers from lines, and writing."""
+"""The code that the text formats share, for turning parsed lines into entries and for writing entries as lines."""

@@ -1,4 +1,4 @@
-"""From parsed lines of indices and values to entries."""
+"""Checks the headers of text formats, and turns parsed lines of indices and values into entries."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -12,14 +12,14 @@ from tensor_engine.tables.text.lines import Line, Place, Text
 
 
 def undeclared_kind(request: Request) -> Kind:
-    """How to read values whose type the format does not state."""
+    """Return how to parse values whose type the format does not state, which depends on the requested dtype."""
     if request.dtype is None or request.dtype.kind == "b":
         return "inferred"
     return "integer" if request.dtype.kind in "iu" else "float"
 
 
 def whole_numbers(text: Text, line: Line | None, what: str) -> list[int]:
-    """Those on a line of a header."""
+    """Return the whole numbers on a line of a header. `what` says what they mean, for the error message."""
     if line is None:
         raise FormatError(f"{text} ends before the line with {what}. It is cut off; copy or write it again.")
     words = line.text.partition("#")[0].partition("%")[0].strip(" \t,;").split()
@@ -40,7 +40,7 @@ def check_room(text: Text, line: Line, count: int, width: int) -> None:
 
 
 def line_bytes(text: Text, count: int, width: int) -> float:
-    """An estimate, for a text that declares `count` lines of `width` numbers."""
+    """Estimate the length of a line in a text that declares `count` lines of `width` numbers."""
     return max(2, text.size / max(1, count)) if text.is_seekable else 8 * width
 
 
@@ -54,13 +54,13 @@ def check_count(text: Text, line: Line, count: int, spool: TextSpool) -> None:
 
 
 def common_shape(request: Request, declared: Sequence[int], text: Text) -> tuple[int, ...]:
-    """The cells that are in both the declared shape and the one that was asked for."""
+    """Return the smaller of the declared size and the requested size on each axis."""
     request.check_rank(len(declared), text)
     return tuple(map(min, declared, request.shape or declared))
 
 
 def guess_bases(survey: RowSurvey, shape: Sequence[int] | None, ndim: int, label: object) -> tuple[int, ...]:
-    """1 unless there is an index 0."""
+    """Guess the first index of every axis: 0 if any index is 0, and else 1. Raise if the axes seem to disagree."""
     if 0 not in survey.least:
         return (1,) * ndim
     for axis, (least, greatest) in enumerate(zip(survey.least, survey.greatest, strict=True)):
@@ -75,7 +75,9 @@ def guess_bases(survey: RowSurvey, shape: Sequence[int] | None, ndim: int, label
 
 
 def spooled_entries(spool: TextSpool) -> Entries:
-    """With the first index and the shape that the parsers were given, or else those that the indices suggest."""
+    """Return the entries of parsed texts, with the parsers' first index and shape, or else those the indices
+    suggest.
+    """
     parser, survey = spool.parsers[0], spool.survey
     ndim = len(parser.layout.axes)
     bases = parser.bases or guess_bases(survey, parser.shape, ndim, parser.text)

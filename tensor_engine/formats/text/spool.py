@@ -20,24 +20,24 @@ from tensor_engine.store import BlockList, Target, write_list
 from tensor_engine.tables.text.lines import Place
 from tensor_engine.tables.text.parser import FED_BYTES, Parser, TextSpan, chunk_bytes, fed_spans, value_type
 
-#: Given the position of their first row in the input, turns parsed columns into coordinates and values.
+#: A function that turns parsed columns into coordinates and values, given the position of their first row.
 Finish: TypeAlias = Callable[[int, list[Array]], list[Array]]
-#: Some parsed rows, and the `Parser.height` of all the text before their task's.
+#: This holds some parsed rows, and the number of matrix rows (`Parser.height`) that earlier tasks parsed.
 _SpooledPart: TypeAlias = tuple[BlockList, int]
 
-_SPAN_BYTES = 2**20, 2**25  # what is worth a task, and what is enough for one
-_MAX_SPANS = 2048  # of one text, as the driver keeps a little for each
+_SPAN_BYTES = 2**20, 2**25  # Fewer bytes than the first are not worth a task, and the second is enough for one.
+_MAX_SPANS = 2048  # One text is cut into at most this many spans, as the driver keeps a little for each.
 
 
 @dataclass
 class RowSurvey:
-    """What is known of some rows."""
+    """The number of some parsed entries, the least and greatest index on each axis, and a bound on their values."""
 
     count: int = 0
     least: list[int] = field(default_factory=list)
     greatest: list[int] = field(default_factory=list)
-    height: int = 0  # as in `Parser`
-    max_magnitude: int = 1  # no value that is written as an integer is further from zero
+    height: int = 0  # This counts the matrix rows, in formats that have a line for each row.
+    max_magnitude: int = 1  # No value that is written as an integer is further from zero.
 
     def add(self, count: int, least: list[int], greatest: list[int]) -> None:
         if count:
@@ -47,7 +47,11 @@ class RowSurvey:
 
 
 def _blocks(task: Task, parser: Parser, span: TextSpan, survey: RowSurvey) -> Iterator[Block]:
-    """In the narrowest types that have held all so far, which makes few changes of type and few bytes."""
+    """Parse a span of text, add its rows to `survey`, and yield them as blocks.
+
+    The columns get the narrowest types that have held all values so far, which makes for few bytes and few changes of
+    type.
+    """
     ndim = len(parser.layout.axes)
     for columns in parser.read(span, chunk_bytes(task.memory)):
         task.checkpoint()
@@ -86,7 +90,7 @@ def _spans(job: Job, parser: Parser) -> Iterator[TextSpan]:
 
 
 def _lines(item: tuple[int, Parser, TextSpan]) -> int:
-    """An estimate."""
+    """Estimate the number of lines in a span of text."""
     _, parser, span = item
     return 0 if span.stop is None else round((span.stop - span.start) / parser.layout.line_bytes)
 
@@ -100,7 +104,7 @@ def _read(parts: Sequence[_SpooledPart], start: int, ndim: int, finish: Finish, 
 
 
 class TextSpool:
-    """The rows of texts with the same columns. They stay in memory or in `area` for as long as this is referenced."""
+    """The parsed rows of texts with the same columns. They stay in memory or in `area` while this is referenced."""
 
     def __init__(self, engine: Engine, area: ScratchDir, parsers: Sequence[Parser]) -> None:
         self._engine, self._area, self.parsers = engine, area, parsers
@@ -128,7 +132,7 @@ class TextSpool:
             self.dtype = np.dtype(np.float64)
 
     def identity(self) -> Any:
-        """The files as they were when they were parsed."""
+        """Return what identifies the files as they were when they were parsed."""
         return self._origin, self.dtype, self.survey
 
     def check_limits(self, bases: Sequence[int], shape: Sequence[int]) -> None:
@@ -140,7 +144,10 @@ class TextSpool:
 
 
 def rebased(bases: Sequence[int], dtype: np.dtype[Any] | None, start: int, columns: list[Array]) -> list[Array]:
-    """Indices from 0, and values of one type. If there is a type but there are no values, each row counts 1."""
+    """Return parsed columns with indices from 0 and values of `dtype`.
+
+    If `dtype` is None, only the indices are returned. If there is a type but no column of values, each row counts 1.
+    """
     axes = [axis - base if base else axis for axis, base in zip(columns, bases, strict=False)]
     if dtype is None:
         return axes
@@ -148,7 +155,7 @@ def rebased(bases: Sequence[int], dtype: np.dtype[Any] | None, start: int, colum
 
 
 class SpoolReader(ColumnReader):
-    """Its counts are those of the lines, of which `finish` may make more or fewer entries."""
+    """Reads a `TextSpool` as entries. It counts lines, of which `finish` may make more or fewer entries."""
 
     def __init__(self, spool: TextSpool, finish: Finish, dtype: np.dtype[Any]) -> None:
         self._spool, self._finish = spool, finish

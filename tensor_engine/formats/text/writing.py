@@ -1,4 +1,4 @@
-"""Writing entries as lines of text."""
+"""Writes entries as lines of text."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -17,7 +17,7 @@ from tensor_engine.tensor import BaseTensor
 
 
 def _floats(values: Array) -> Any:
-    """The shortest text that reads back as the same float64, and never as an integer."""
+    """Format each value as the shortest text that reads back as the same float64, and never as an integer."""
     values = values.astype(np.float64)
     strings = pc.cast(values, pa.string())
     if not (values == np.trunc(values)).any():
