@@ -1,4 +1,4 @@
-"""The aggregator: how the values of one key become one, whether they are duplicates or the cells of a reduction."""
+"""Aggregators, which turn all values of one key into one value. They serve both duplicates and reductions."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,8 +12,8 @@ from tensor_engine.model.block import Block, Field, concatenate
 from tensor_engine.model.sorting import group_starts, stable_order
 from tensor_engine.model.tiles import Tile, filled_by, fits_a_tile, for_loop, is_constant, run_loop
 
-#: Given a sorted block and where each group of equal keys starts, the columns with one row per group.
-#: It must be associative; each group is in input order.
+#: A function that takes a sorted block and the start of each group of equal keys, and returns the columns with one row
+#: per group. It must be associative. The rows of a group are in input order.
 Combine: TypeAlias = Callable[[Block, Array], tuple[Array, ...]]
 
 _kernels = LazyModule("tensor_engine.kernels.groups")
@@ -22,26 +22,30 @@ _totals = LazyModule("tensor_engine.kernels.totals")
 
 @dataclass(frozen=True)
 class ReducedCells:
-    """Each result of a reduction is made of `size` cells, of which the unstored ones hold `fill`."""
+    """The cells behind each result of a reduction. There are `size` of them, and the unstored ones hold `fill`."""
 
     fill: np.generic
     size: int
 
     def unstored(self, stored: Array) -> Array:
-        """Return how many cells are left beside each number of stored ones, as floats, since it may exceed int64."""
+        """Return the number of unstored cells for each number of stored ones, as floats, since it may exceed int64."""
         return (float(self.size) if self.size.bit_length() <= 1023 else np.inf) - stored
 
     def unstored_exponents(self, stored: Array) -> Array:
-        """Return those numbers as int64. One that is too large gives way to one with the same powers in 64 bits."""
+        """Return the numbers of unstored cells as int64, for use as exponents.
+
+        A number that is too large is replaced by a smaller one that gives the same powers in 64-bit arithmetic.
+        """
         return (self.size if self.size < 2**63 else self.size % 2**62 + 2**62) - stored
 
 
 class Aggregator(ABC):
-    """Values are lifted to accumulators, which are combined any number of times and then finished.
+    """Turns the values of a key into one: it lifts them to accumulators, combines those, and finishes the result.
 
-    A subclass needs only those three methods. The others do the same in terms of them, and may be replaced for speed.
-    The blocks of `lift`, `lift_stretches`, `scatter_values` and `scatter_lifted` may hold tiles, which raise if a
-    method does something that a tile program cannot. It is then called again with arrays.
+    A subclass needs only those three methods. Accumulators may be combined any number of times. The other methods are
+    built on the three, and may be overridden for speed. The blocks of `lift`, `lift_stretches`, `scatter_values` and
+    `scatter_lifted` may hold tiles, which raise if a method does something that a tile program cannot. It is then
+    called again with arrays.
     """
 
     #: The type of the finished values.
@@ -62,7 +66,10 @@ class Aggregator(ABC):
         """Return the same keys with the result of each accumulator."""
 
     def lift_stretches(self, block: Block, keys: Array, edges: Array) -> Block:
-        """Lift values and combine those between each two `edges`. `keys` has the key of each such stretch."""
+        """Lift a block's values, and combine them into one accumulator for each stretch between two `edges`.
+
+        `keys` has the key of each stretch.
+        """
         is_single = len(edges) > len(block)
         lifted = self.lift(block)
         return Block(keys, *(lifted.columns if is_single else self.combine(lifted, edges[:-1])))
@@ -72,9 +79,10 @@ class Aggregator(ABC):
         return [np.zeros((cells, *field.shape), field.dtype) for field in self.fields]
 
     def scatter_values(self, totals: Sequence[Array], seen: Array, block: Block) -> None:
-        """Lift values and scatter them. Their keys are marked as seen, at least those whose totals are all zero.
+        """Lift a block's values, and combine each into the row of `totals` that its key names.
 
-        If there is only one total, the keys do not matter.
+        The keys are marked in `seen`, at least those whose totals are all zero. If there is only one total, the keys do
+        not matter.
         """
         if len(seen) == 1:
             self.scatter_combined(totals, seen, self.lift_stretches(block, *_one_stretch(block.keys)))
@@ -82,7 +90,7 @@ class Aggregator(ABC):
             self.scatter_lifted(totals, seen, self.lift(block))
 
     def scatter_combined(self, totals: Sequence[Array], seen: Array, block: Block) -> None:
-        """Scatter accumulators that may have been combined, which a subclass's `scatter` need not take."""
+        """Combine accumulators into `totals`. Unlike with `scatter`, each may already stand for several values."""
         Aggregator.scatter(self, totals, seen, rows := block.keys.astype(np.intp), block)
         seen[rows] = True
 
@@ -105,7 +113,7 @@ class Aggregator(ABC):
 
 
 def _one_stretch(keys: Any) -> tuple[Any, Any]:
-    """Return the key 0 and the edges of a stretch that has all of some keys."""
+    """Return the key 0, and the edges of a single stretch that covers all of `keys`."""
     if not isinstance(keys, Tile):
         return np.zeros(1, np.uint32), np.array([0, len(keys)])
     found = np.zeros(1, np.int64)
@@ -119,7 +127,7 @@ Column: TypeAlias = tuple[np.ufunc, Field]
 #: The column that counts values. It is lifted with `ones`.
 COUNT: Column = np.add, Field(np.dtype(np.int64))
 
-#: The ufuncs that choose a value: whether that is the greatest, and whether they pass over NaN.
+#: The ufuncs that choose one of their values. The flags tell whether it is the greatest, and whether NaN is skipped.
 _EXTREMES: dict[np.ufunc, tuple[bool, bool]] = {
     np.minimum: (False, False),
     np.maximum: (True, False),
@@ -170,7 +178,8 @@ class UfuncAggregator(Aggregator):
         return Block(keys, *columns)
 
     def scatter_lifted(self, totals: Sequence[Array], seen: Array, block: Block) -> None:
-        # A loop that chooses values goes by `seen` to tell an empty total, so it must be the first to mark that.
+        # A loop for a minimum or maximum uses `seen` to recognize an empty total, so it must run before any other loop
+        # marks that total.
         if not self._has_loops or any(ufunc is not np.add for ufunc in self._ufuncs[1:]):
             super().scatter_lifted(totals, seen, block)
             return
@@ -200,12 +209,12 @@ class UfuncAggregator(Aggregator):
 
 
 def _entries(column: Any, field: Field) -> Any:
-    """Return a column as a loop takes it."""
+    """Return a column in the field's type, laid out as a compiled loop needs it."""
     return for_loop(column.astype(field.dtype, copy=False))
 
 
 def no_columns(block: Block, starts: Array) -> tuple[()]:
-    """The `Combine` of keys alone."""
+    """Return no columns. This is the `Combine` function for blocks that have only keys."""
     return ()
 
 
@@ -218,7 +227,7 @@ def group_lengths(block: Block, starts: Array) -> Array:
 
 
 def sum_groups(column: Array, starts: Array) -> Array:
-    """The sum of each group of rows of an int64, float64 or complex128 column."""
+    """Return the sum of each group of rows of an int64, float64 or complex128 column."""
     totals = np.empty((len(starts), *column.shape[1:]), column.dtype)
     _kernels.sum_groups(_real_rows(np.ascontiguousarray(column)), starts, _real_rows(totals))
     return totals
@@ -229,17 +238,23 @@ def _real_rows(column: Array) -> Array:
 
 
 def add_at(totals: Array, rows: Array, column: Array) -> None:
-    """``np.add.at`` for the same types, which is slow where a row has several cells."""
+    """Add each row of `column` to the row of `totals` that `rows` names. The type must be int64, float64 or complex128.
+
+    ``np.add.at`` does the same, but is slow where a row has several cells.
+    """
     _kernels.add_at(rows, _real_rows(np.ascontiguousarray(column)), _real_rows(totals))
 
 
 def ones(block: Block) -> Array:
-    """A column that counts the entries, and takes no memory."""
+    """Return a column of ones, for counting a block's entries. It takes no memory."""
     return np.broadcast_to(np.int64(1), FRAME if isinstance(block.keys, Tile) else len(block))
 
 
 def reduce_groups(ufunc: np.ufunc, block: Block, column: Array, starts: Array) -> Array:
-    """``ufunc.reduceat``, which is slow per group, spared the groups of one row if those are many."""
+    """Reduce each group of rows of `column` with `ufunc`. The groups begin at `starts`.
+
+    ``ufunc.reduceat`` is slow per group, so groups of one row bypass it if there are many.
+    """
     lengths = group_lengths(block, starts)
     several = np.flatnonzero(lengths > 1)
     with np.errstate(all="ignore"):
@@ -252,14 +267,17 @@ def reduce_groups(ufunc: np.ufunc, block: Block, column: Array, starts: Array) -
 
 
 def combined(block: Block, combine: Combine | None) -> Block:
-    """One entry for each key of a sorted block. Without `combine`, the keys are known to be distinct."""
+    """Return a sorted block with the entries of each key combined into one.
+
+    If `combine` is None, the keys must already be distinct.
+    """
     if combine is None or (starts := group_starts(block.keys)) is None:
         return block
     return Block(block.keys.take(starts, axis=0), *combine(block, starts))
 
 
 def combine_neighbours(blocks: Iterable[Block], combine: Combine | None) -> Iterator[Block]:
-    """As `combined`, for non-empty sorted blocks in which a key may go on from one to the next."""
+    """Yield sorted, non-empty blocks with the entries of each key combined into one, even across blocks."""
     held = None
     for block in blocks:
         if held is not None:

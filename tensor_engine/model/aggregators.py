@@ -27,7 +27,7 @@ from tensor_engine.model.casts import cast_values
 from tensor_engine.model.sorting import look_up
 from tensor_engine.model.tiles import Tile, filled_by, for_loop, new_column, run_loop
 
-#: An aggregator's class with all of its arguments but the last.
+#: A function that makes an aggregator for the given `ReducedCells`.
 MakeAggregator: TypeAlias = Callable[[ReducedCells], Aggregator]
 
 _kernels = LazyModule("tensor_engine.kernels.groups")
@@ -35,12 +35,18 @@ _totals = LazyModule("tensor_engine.kernels.totals")
 
 
 def widest(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The type to accumulate in. Integers wrap around as NumPy's do, so signed ones serve for all."""
+    """Return the type in which values of `dtype` are accumulated.
+
+    Integers wrap around as NumPy's do, so int64 also serves for unsigned ones.
+    """
     return np.dtype({"f": np.float64, "c": np.complex128}.get(dtype.kind, np.int64))
 
 
 def kernel_type(given: np.dtype[Any], dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """For values that a kernel converts to `dtype`. Kernels are compiled for the usual types only."""
+    """Return the type in which to pass values of type `given` to a kernel that converts them to `dtype`.
+
+    Kernels are compiled only for the usual types, so other types are converted beforehand.
+    """
     return given if given.char in ("f" if dtype.kind == "f" else "iI") else dtype
 
 
@@ -49,7 +55,7 @@ def for_kernel(values: Array, dtype: np.dtype[Any]) -> Array:
 
 
 class First(Aggregator):
-    """The value that came first."""
+    """Keeps the first value of each key."""
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
         self.dtype, self.fields = dtype, (Field(dtype),)
@@ -82,7 +88,7 @@ class Count(UfuncAggregator):
 
 class Sum(UfuncAggregator):
     def __init__(self, dtype: np.dtype[Any], cells: ReducedCells | None = None) -> None:
-        #: The cells if the unstored ones add something. Only then are the stored ones counted.
+        #: This is set only if the unstored cells add something to the sum. Only then are the stored ones counted.
         self._filled = cells if cells and cells.fill != 0 else None
         super().__init__(dtype, self._columns(dtype))
 
@@ -100,7 +106,8 @@ class Sum(UfuncAggregator):
         fill, counts = np.array([cells.fill]).astype(totals.dtype), block.columns[1]
         if totals.dtype.kind == "i":
             return totals + (np.array([cells.size % 2**64], np.uint64).view(np.int64) - counts) * fill
-        # Each component is multiplied by itself, and only if cells are unstored, so that infinities stay as they are.
+        # The real and imaginary parts are multiplied separately, and only if there are unstored cells, so that
+        # infinities stay as they are.
         rest, components = cells.unstored(counts)[:, None], fill.view(np.float64)
         return totals + np.where((rest > 0) & (components != 0), rest * components, 0).view(totals.dtype)[:, 0]
 
@@ -109,7 +116,7 @@ class Sum(UfuncAggregator):
 
 
 class RowSum(Sum):
-    """The sum of values that are rows of `width` cells, and already have the type to add up in."""
+    """Adds up values that are rows of `width` cells. They must already have the type of the sum."""
 
     def __init__(self, dtype: np.dtype[Any], width: int) -> None:
         super().__init__(dtype)
@@ -117,7 +124,7 @@ class RowSum(Sum):
 
 
 class WideSum(Aggregator):
-    """The sum of integers in 128 bits: a signed high word, which shows any overflow, and a low word."""
+    """Adds up integers in 128 bits: a low word, and a signed high word that reveals any overflow."""
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
         self.dtype, self.fields = dtype, (Field(np.dtype(np.int64), (2,)),)
@@ -144,7 +151,7 @@ class WideSum(Aggregator):
 
 
 class Mean(Sum):
-    """A sum with one more column where that is needed to find the divisor.
+    """Computes the mean as a sum, with one more column if that is needed to find the divisor.
 
     If only stored values take part, that column counts them. Otherwise it counts the NaN that are skipped.
     """
@@ -197,7 +204,7 @@ class Product(UfuncAggregator):
 
 
 class Extreme(UfuncAggregator):
-    """The value that a ufunc such as `np.minimum` chooses. The values must have the type of the result."""
+    """Keeps the value that a ufunc such as `np.minimum` chooses. The values must have the type of the result."""
 
     def __init__(self, ufunc: np.ufunc, dtype: np.dtype[Any], cells: ReducedCells | None = None) -> None:
         super().__init__(dtype, [(ufunc, Field(dtype)), *([COUNT] if cells else [])])
@@ -218,12 +225,16 @@ def square(values: Array) -> Array:
 
 
 class Variance(Aggregator):
-    """The variance, or its `root`. Means and squared deviations are merged pairwise, so a large mean loses nothing."""
+    """Computes the variance, or with `root` the standard deviation.
+
+    Means and squared deviations are merged pairwise, so a large mean costs no precision.
+    """
 
     def __init__(self, root: bool, ddof: float, skip_nan: bool, dtype: np.dtype[Any], cells: ReducedCells) -> None:
         self._root, self._ddof, self._skip_nan = root, ddof, skip_nan
         self._cells, self.dtype, real = cells, dtype, Field(np.dtype(np.float64))
-        # The mean, the squared deviations from it, the values that count, and the stored cells if those are more.
+        # The fields are the mean, the sum of squared deviations from it, and the number of values that count. If NaN is
+        # skipped, a fourth has the number of stored cells.
         self.fields = Field(np.result_type(cells.fill.dtype, np.float64)), real, real, *[real] * skip_nan
 
     def lift(self, block: Block) -> Block:
@@ -263,7 +274,7 @@ class Variance(Aggregator):
         return Block(keys, means, squares, weights)
 
     def totals(self, cells: int) -> list[Array]:
-        # Where they lie side by side, a key's numbers are fetched together.
+        # The three numbers of a key lie side by side, so that they are fetched from memory together.
         return list(np.zeros((cells, 3)).T) if self._is_plain else super().totals(cells)
 
     def _scatter_numbers(self, totals: Sequence[Array], block: Block) -> None:
@@ -301,17 +312,17 @@ class Variance(Aggregator):
 
 
 def _beats(ufunc: np.ufunc, values: Any, others: Any) -> Array:
-    """Whether each value is at least as extreme. NaN is the most extreme of all."""
+    """Return whether each of `values` is at least as extreme as the other, by `ufunc`. NaN is the most extreme."""
     return (values != values) | ((others == others) & (ufunc(values, others) == values))
 
 
 class Position(Aggregator):
-    """argmin and argmax. `lift` takes a second column of indices, which must ascend within each result."""
+    """Computes argmin or argmax. `lift` takes a second column of indices, which must ascend within each result."""
 
     def __init__(self, ufunc: np.ufunc, dtype: np.dtype[Any], cells: ReducedCells) -> None:
         self._ufunc, self._cells, self.dtype = ufunc, cells, dtype
-        # The best value and its index. Then, to find the first unstored cell: the first index, how many indices
-        # follow from there without a gap, and how many there are in all.
+        # The first two fields are the best value and its index. The others serve to find the first unstored cell: they
+        # are the first index, how many indices follow from there without a gap, and how many there are in all.
         self.fields = Field(cells.fill.dtype), *[Field(np.dtype(np.int64))] * 4
 
     def lift(self, block: Block) -> Block:
@@ -344,7 +355,10 @@ class Position(Aggregator):
 
 
 def result_of_fill(aggregator: Aggregator, fill: np.generic) -> np.generic:
-    """Return the result of a reduction to which no entry adds. It is the same as if one cell stored the fill value."""
+    """Return the result of a reduction over cells that are all unstored.
+
+    It is the same as if one of the cells stored the fill value.
+    """
     first = np.zeros(1, np.uint32)
     indices = [first] if isinstance(aggregator, Position) else []
     with np.errstate(all="ignore"):

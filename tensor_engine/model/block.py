@@ -1,4 +1,4 @@
-"""Entries in memory."""
+"""Blocks, which hold entries in memory, their schemas, and functions that join and divide them."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,7 +15,7 @@ from tensor_engine.model.tiles import Tile
 
 
 class Block:
-    """Keys, and columns with a row for each. Whoever is handed a block must not write to it."""
+    """An array of keys, and columns with a row for each key. Code that is handed a block must not write to it."""
 
     __slots__ = ("arrays",)
 
@@ -62,19 +62,19 @@ class Block:
         return self if mask.all() else self.take(np.flatnonzero(mask))
 
     def between(self, low: int, high: int | None) -> "Block":
-        """The entries of a sorted block with ``low <= key < high``."""
+        """Return the entries of this sorted block with ``low <= key < high``."""
         stop = None if high is None else first_at_least(self.keys, high)
         return self[first_at_least(self.keys, low) : stop]
 
     def among(self, keys: Array) -> "Block":
-        """The entries of a sorted block whose keys are among the sorted `keys`."""
+        """Return the entries of this sorted block whose keys are among the sorted `keys`."""
         if len(self):
             keys = keys[first_at_least(keys, self.first) : first_at_least(keys, self.last + 1)]
         positions, found = locate(self.keys, keys)
         return self.take(positions[found])
 
     def owned(self) -> "Block":
-        """The same entries in arrays that keep nothing larger alive."""
+        """Return the same entries, copying arrays that are views, so that no larger array is kept alive."""
         return Block(*[array if array.base is None else array.copy() for array in self.arrays])
 
 
@@ -95,7 +95,7 @@ class Field:
 
 @dataclass(frozen=True)
 class Schema:
-    """The fields of the blocks of one list: the keys first."""
+    """The fields of the arrays of a block. The first field is that of the keys."""
 
     fields: tuple[Field, ...]
 
@@ -120,19 +120,19 @@ class Schema:
 
 
 def concatenate(blocks: Sequence[Block]) -> Block:
-    """One or more blocks as a new one."""
+    """Join one or more blocks end to end, into a new block."""
     return Block(*map(np.concatenate, zip(*[block.arrays for block in blocks], strict=True)))
 
 
 def _joined(blocks: list[Block]) -> Block:
-    """Empties `blocks`."""
+    """Return the list's blocks joined into one, and empty the list."""
     block = blocks[0] if len(blocks) == 1 else concatenate(blocks)
     blocks.clear()
     return block
 
 
 def exact_batches(blocks: Iterable[Block], length: int) -> Iterator[Block]:
-    """The same entries in blocks of `length`, and a shorter last one."""
+    """Yield the entries of `blocks` in blocks of exactly `length`. The last one may be shorter."""
     waiting: list[Block] = []
     room = length
     for block in blocks:
@@ -144,13 +144,13 @@ def exact_batches(blocks: Iterable[Block], length: int) -> Iterator[Block]:
         if start < len(block):
             waiting.append(block[start:].owned() if start else block)
             room -= len(block) - start
-        del block  # before the next one is made
+        del block  # This frees the block before the next one is made.
     if waiting:
         yield _joined(waiting)
 
 
 def batches(blocks: Iterable[Block], maximum: int, minimum: int = 1) -> Iterator[Block]:
-    """The same entries in non-empty blocks of at most `maximum`, joining those shorter than `minimum`."""
+    """Yield the entries of `blocks` in non-empty blocks of at most `maximum`, joining those shorter than `minimum`."""
     waiting: list[Block] = []
     count = 0
     for block in blocks:
@@ -168,6 +168,6 @@ def batches(blocks: Iterable[Block], maximum: int, minimum: int = 1) -> Iterator
             if count >= minimum:
                 count = 0
                 yield _joined(waiting)
-        del block  # before the next one is made
+        del block  # This frees the block before the next one is made.
     if waiting:
         yield _joined(waiting)

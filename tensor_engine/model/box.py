@@ -1,4 +1,4 @@
-"""Moving a box of one shape into another shape, which keeps the order of the entries."""
+"""Boxes of cells, and moving the entries of one box into another, which keeps their order."""
 
 import functools
 import itertools
@@ -26,12 +26,14 @@ _MAX_SEPARATE = 2**16  # positions among which `key_ranges` looks for gaps
 
 
 def normalized(span: range) -> range:
-    """The same ascending indices, with bounds that are not negative and a step that is no longer than needed."""
+    """Return a range of the same ascending indices, with bounds that are not negative and the smallest
+    possible step.
+    """
     return range(span[0], span[-1] + 1, span.step if len(span) > 1 else 1) if span else range(0)
 
 
 def below(span: Span, index: int) -> int:
-    """How many of the span's indices are smaller."""
+    """Return how many of the span's indices are smaller than `index`."""
     if isinstance(span, range):
         return len(range(span.start, min(index, span.stop), span.step))
     return int(span.searchsorted(index))
@@ -43,13 +45,14 @@ class Box:
     def __init__(self, space: KeySpace, spans: Sequence[Span]) -> None:
         self.space, self.spans = space, tuple(spans)
         self.inner = KeySpace(map(len, self.spans))
-        self.is_stretch = False  # Whether its keys are consecutive. `rank` and `key` then only add.
+        # A box is a stretch if its keys are consecutive. `rank` and `key` then need only an addition.
+        self.is_stretch = False
         self.first = self.key(0)
         self.is_stretch = self.key(self.inner.cells) - self.first == self.inner.cells
 
     @functools.cached_property
     def cuts(self) -> dict[int, "_Cut"]:
-        """For the axes that it has only a part of."""
+        """The `_Cut` of each axis that the box covers only in part."""
         return {
             axis: _Cut(self.space, axis, span)
             for axis, span in enumerate(self.spans)
@@ -61,7 +64,7 @@ class Box:
         return cls(space, [range(size) for size in space.shape])
 
     def rank(self, key: int | None) -> int:
-        """How many of the box's cells lie below a key of the space."""
+        """Return how many of the box's cells come before a key of the space. None stands for the end."""
         if key is None or key >= self.space.cells:
             return self.inner.cells
         if self.is_stretch:
@@ -74,7 +77,9 @@ class Box:
         return rank
 
     def key(self, rank: int) -> int:
-        """The key in the space of the box's cell of that rank. After the last cell, the next key."""
+        """Return the key in the space of the box's cell number `rank`. Past the last cell, return that cell's
+        key + 1.
+        """
         if self.is_stretch:
             return self.first + min(rank, self.inner.cells)
         if rank >= self.inner.cells:
@@ -100,19 +105,19 @@ class Box:
 
 
 def within(indices: Array, span: Span) -> Array:
-    """Which of some unsigned indices are in a span that is not empty."""
+    """Return a mask of the unsigned `indices` that are in `span`, which must not be empty."""
     if not isinstance(span, range):
         indices = indices.astype(np.int64)
         return span[span.searchsorted(indices).clip(max=len(span) - 1)] == indices
     if len(span) == 1:
         return indices == span.start
-    offsets = indices - span.start  # Those below the start wrap around.
+    offsets = indices - span.start  # Indices below the start wrap around to large offsets.
     inside = offsets <= span[-1] - span.start
     return inside & (offsets // span.step * span.step == offsets) if span.step > 1 else inside
 
 
 class _Cut:
-    """A span that is not empty, on one axis of a space."""
+    """Finds the entries that lie in a non-empty span of one axis, and their places in that span."""
 
     def __init__(self, space: KeySpace, axis: int, span: Span) -> None:
         self._indices, self._span, self._lookup = Projection(space, [axis]), span, None
@@ -126,7 +131,7 @@ class _Cut:
         return within(indices, self._span) if self._lookup is None else look_up(self._lookup, indices) >= 0
 
     def places(self, indices: Array) -> Array:
-        """Those of int64 indices that are in the span."""
+        """Return the place in the span of each int64 index. All indices must be in the span."""
         if self._lookup is not None:
             return look_up(self._lookup, indices)
         if not isinstance(self._span, range):
@@ -135,7 +140,9 @@ class _Cut:
 
 
 def move(block: Block, source: Box, target: Box) -> Block:
-    """The entries that lie in `source`, keyed by their places in `target`, which has the same size."""
+    """Return the entries that lie in the box `source`, moved to the same places in `target`, which has the
+    same shape.
+    """
     if not source.inner.cells:
         return Block(target.space.array([]), *block[:0].columns)
     if source.is_stretch and target.is_stretch and source.space.words == target.space.words == 1:
@@ -159,5 +166,5 @@ def move(block: Block, source: Box, target: Box) -> Block:
 
 
 def moving_bytes(source: Box) -> int:
-    """What `move` takes for each entry: its coordinates before and after the cut, its keys and masks."""
+    """Return the memory that `move` takes for each entry: its coordinates before and after the cut, keys and masks."""
     return 16 * source.space.ndim + 48

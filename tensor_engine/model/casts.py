@@ -9,12 +9,12 @@ from tensor_engine.kernels import Array
 
 
 def differs(values: Array, fill: Any) -> Array:
-    """NaN counts as equal to NaN."""
+    """Return a mask of the values that differ from `fill`. NaN counts as equal to NaN."""
     return values != fill if fill == fill else values == values
 
 
 def cast_values(dtype: np.dtype[Any], values: Array) -> Array:
-    """As NumPy's `astype`, without its warning about imaginary parts."""
+    """Convert values to `dtype` as `astype` does, but drop imaginary parts without a warning."""
     return (values.real if dtype.kind not in "bc" else values).astype(dtype)
 
 
@@ -28,9 +28,9 @@ def fill_of(value: Any, dtype: np.dtype[Any]) -> np.generic:
 
 
 def checked_cast(values: Array, dtype: np.dtype[Any], subject: Callable[[int], str]) -> Array:
-    """`values` as `dtype`. Floats may round; nothing may wrap around or lose a fraction.
+    """Convert `values` to `dtype`, and raise if one would wrap around or lose a fraction. Floats may be rounded.
 
-    `subject` names the value at a position, for the error.
+    `subject` takes a position, and returns the words that name the value there in the error.
     """
     if values.dtype == dtype:
         return values

@@ -15,7 +15,7 @@ from tensor_engine.model.keys import key_at
 from tensor_engine.model.space import KeySpace
 
 _NAMES = ("sum", "min", "max", "mean", "count", "first", "last", "error")
-_SMALL_TOTAL = 2**61  # leaves room for a symmetric matrix, which has twice the entries that its file counts
+_SMALL_TOTAL = 2**61  # This limit leaves room for a symmetric matrix, which has twice the entries that its file counts.
 
 
 class _Checked(Aggregator):
@@ -51,7 +51,7 @@ class _Checked(Aggregator):
 
 
 class _Refusing(_Checked):
-    """Raises as soon as two values of a cell meet."""
+    """Raises `DuplicateError` if a cell has more than one value."""
 
     def combine(self, block: Block, starts: Array) -> tuple[Array, ...]:
         cell = self._cell(block, starts[(group_lengths(block, starts) > 1).argmax()])
@@ -65,9 +65,10 @@ class _Refusing(_Checked):
 
 
 class _CheckedIntegerSum(_Checked):
-    """A sum of integers of which only the total has to fit.
+    """Adds up integers, and raises only if the final total does not fit `dtype`.
 
-    With a `max_magnitude`, the values are too few and too small for any sum to leave one word. Otherwise it takes two.
+    Give `max_magnitude` if the values are too few and too small for any sum to overflow 64 bits. Without it, the sums
+    take 128 bits.
     """
 
     def __init__(self, space: KeySpace, dtype: np.dtype[Any], max_magnitude: int | None = None) -> None:
@@ -113,9 +114,10 @@ def duplicates_aggregator(
     count: int | None = None,
     max_magnitude: int | None = None,
 ) -> Aggregator:
-    """Return the aggregator for values of type `given`. Its result is of type `wanted`, if there is one.
+    """Return the aggregator that ``duplicates=name`` asks for, for values of type `given`.
 
-    It may be faster if it knows that about `count` values come, none further from zero than `max_magnitude`.
+    Its result has the type `wanted`, if that is set. It may be faster if it knows that about `count` values will come,
+    none further from zero than `max_magnitude`.
     """
     check_duplicates(name)
     if wanted is None:

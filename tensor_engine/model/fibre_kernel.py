@@ -32,7 +32,7 @@ class Fibres(NamedTuple):
         return fibre_indices(self.space, self.block.keys, self.edges)
 
     def for_entries(self, of_fibres: Array) -> Array:
-        """Repeat a value for each fibre so that there is one for each entry."""
+        """Repeat each fibre's value once for each of the fibre's entries."""
         return of_fibres.repeat(np.diff(self.edges), axis=0)
 
     def rows(self, results: Array) -> Block:
@@ -64,7 +64,7 @@ class Room(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class FibreKernel(ABC):
-    """Makes a fibre of the result from each fibre of the input that has entries. Fibres lie on the last axes.
+    """An operation that makes a result fibre from each input fibre that has entries. Fibres lie on the last axes.
 
     A kernel knows nothing of the other axes, so a slice of those can be taken before it runs.
     """
@@ -73,17 +73,17 @@ class FibreKernel(ABC):
     shape: tuple[int, ...]
     fill: np.generic
 
-    #: Whether it takes a fibre in several batches, so that the fibre's length does not matter.
+    #: Whether the kernel can take a fibre in several batches, so that the fibre's length does not matter.
     streams = False
     #: Whether a fibre's result depends on nothing but its cells.
     is_uniform = True
-    #: The memory that it takes for each entry of a batch, with its temporaries and the entry itself.
+    #: The memory that the kernel takes for each entry of a batch, including temporaries and the entry itself.
     entry_bytes = 96
 
     @property
     @abstractmethod
     def label(self) -> str:
-        """Its line in `explain`."""
+        """The text that `explain` shows for this kernel."""
 
     @property
     @abstractmethod
@@ -101,27 +101,27 @@ class FibreKernel(ABC):
 
     @property
     def growth(self) -> int:
-        """The most entries that it makes for one entry of the input."""
+        """The most entries that the kernel makes for one entry of the input."""
         return math.prod(self.result_shape)
 
     @property
     def usual_growth(self) -> int:
-        """An estimate of that number, by which work is divided into tasks."""
+        """An estimate of the entries made for one entry of the input, by which work is divided into tasks."""
         return self.growth
 
     @property
     def fibre_bytes(self) -> int:
-        """The memory that it takes for each fibre of a batch."""
+        """The memory that the kernel takes for each fibre of a batch."""
         return 32
 
     @property
     def table_bytes(self) -> int:
-        """The memory of the arrays that it has itself."""
+        """The memory of the arrays that the kernel itself holds."""
         return sum(each.nbytes for each in vars(self).values() if isinstance(each, np.ndarray))
 
     @property
     def held(self) -> int:
-        """The most entries of one fibre that it needs at once."""
+        """The most entries of one fibre that the kernel needs at once."""
         return math.prod(self.shape)
 
 

@@ -1,4 +1,4 @@
-"""Fibres: the entries of a sorted block that differ only on the last axis. Those of a matrix are its rows."""
+"""Finding fibres in sorted blocks. Here a fibre's entries differ only on the last axis, like a row of a matrix."""
 
 from collections.abc import Iterable, Iterator
 
@@ -16,7 +16,7 @@ _best = LazyModule("tensor_engine.kernels.best")
 
 
 def fibre_edges(space: KeySpace, keys: Array) -> Array:
-    """Where each fibre starts, followed by the end."""
+    """Return the position in the sorted `keys` at which each fibre starts, followed by the number of keys."""
     if space.words > 1:
         return stretches(Projection(space, range(space.ndim - 1)).keys(keys))[1]
     edges = np.empty(len(keys) + 1, np.int64)  # Only the filled front becomes resident.
@@ -24,7 +24,7 @@ def fibre_edges(space: KeySpace, keys: Array) -> Array:
 
 
 def fibre_indices(space: KeySpace, keys: Array, edges: Array) -> Array:
-    """Each entry's index on the last axis."""
+    """Return each entry's index on the last axis."""
     indices = np.empty(len(keys), np.uint32 if space.shape[-1] <= 2**32 else np.uint64)
     if space.words > 1:
         indices[:] = space.decode(keys, by_axis=True)[-1]
@@ -34,7 +34,9 @@ def fibre_indices(space: KeySpace, keys: Array, edges: Array) -> Array:
 
 
 def whole_fibres(blocks: Iterable[Block], length: int) -> Iterator[Block]:
-    """The same entries in blocks that cut no fibre of `length` cells. Only the fibres that were cut are copied."""
+    """Yield the entries of `blocks` in blocks of whole fibres of `length` cells. Only fibres that were cut
+    are copied.
+    """
     waiting: list[Block] = []
     for block in blocks:
         if waiting:
@@ -51,7 +53,10 @@ def whole_fibres(blocks: Iterable[Block], length: int) -> Iterator[Block]:
 
 
 def best_of_fibres(space: KeySpace, count: int, largest: bool, block: Block) -> Block:
-    """The `count` best entries of each fibre of a sorted block. NaN is the worst, and ties go to the lower index."""
+    """Return the `count` largest or smallest entries of each fibre of a sorted block.
+
+    NaN is chosen last, and ties go to the lower index.
+    """
     if len(block) <= count:
         return block
     values = block.values

@@ -1,4 +1,4 @@
-"""Tests of where entries lie. Each takes coordinates by axis, and gives a mask of the entries to keep."""
+"""Filters on the positions of entries. Each takes coordinates by axis, and returns a mask of the entries to keep."""
 
 from collections.abc import Callable, Mapping
 
@@ -15,7 +15,10 @@ def filtered(space: KeySpace, test: Callable[[Array], Array], block: Block) -> B
 
 
 def point_hashes(salt: int, coords: Array) -> Array:
-    """SplitMix64's mixing function after each axis. Users rely on a seed's split, so this must never change."""
+    """Return a 64-bit hash of each point, by applying SplitMix64's mixing function after each axis.
+
+    Users rely on a seed giving the same split, so this must never change.
+    """
     state = np.full(coords.shape[1], salt, np.uint64)
     for axis in coords.view(np.uint64):
         state += (axis + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
@@ -26,18 +29,23 @@ def point_hashes(salt: int, coords: Array) -> Array:
 
 
 def in_share(salt: int, fraction: float, is_inside: bool, coords: Array) -> Array:
-    """Whether the hash of each point is among the lowest `fraction` of all hashes, or else whether it is not."""
+    """Return a mask of the points whose hash is in the lowest `fraction` of all hashes. Invert it unless
+    `is_inside`.
+    """
     return (point_hashes(salt, coords) >> np.uint64(1) < np.uint64(int(fraction * 2**63))) == is_inside
 
 
 def in_band(lowest: int, highest: int, is_inside: bool, coords: Array) -> Array:
-    """Whether the last index minus the one before lies between two bounds, or else whether it does not."""
+    """Return a mask of the points on the diagonals from `lowest` to `highest`. Invert it unless `is_inside`.
+
+    A point's diagonal is its last index minus the one before.
+    """
     offsets = coords[-1] - coords[-2]
     return ((lowest <= offsets) & (offsets <= highest)) == is_inside
 
 
 def outside_box(box: Mapping[int, Span], coords: Array) -> Array:
-    """Whether a point lies outside the ascending positions of some axes."""
+    """Return a mask of the points outside a box, which is given as ascending positions for some of the axes."""
     outside = np.zeros(coords.shape[1], bool)
     for axis, span in box.items():
         outside |= ~within(coords[axis].view(np.uint64), span) if len(span) else True

@@ -12,16 +12,17 @@ _kernels = LazyModule("tensor_engine.kernels.order")
 
 
 def flat_rows(array: Array) -> tuple[Array, Any]:
-    """For a kernel: the elements of a vector or a matrix, and a *width* that is as long as a row.
+    """Return a vector or matrix as kernels take it: its flat elements, and a *width*, whose length is that of a row.
 
-    A tuple's length is part of its type, so kernels are compiled for the usual widths, without an inner loop.
+    Short widths are tuples. A tuple's length is part of its type, so kernels are compiled for the usual widths without
+    an inner loop.
     """
     length = array.shape[1] if array.ndim == 2 else 1
     return array.reshape(-1), (0,) * length if length <= 2 else np.empty(length, np.uint8)
 
 
 def low_words(keys: Array) -> Array:
-    """The least significant word of each key."""
+    """Return the least significant word of each key."""
     return keys if keys.ndim == 1 else keys[:, -1]
 
 
@@ -35,13 +36,13 @@ def key_at(keys: Array, position: int) -> int:
 
 
 def to_keys(values: Sequence[int], words: int) -> Array:
-    """Python ints as a uint64 array of shape ``(n, words)``."""
+    """Return Python ints as a uint64 array of shape ``(n, words)``."""
     data = b"".join(value.to_bytes(8 * words) for value in values)
     return np.frombuffer(data, ">u8").astype(np.uint64).reshape(-1, words)
 
 
 def first_at_least(keys: Array, bound: int) -> int:
-    """The position of the first of the sorted `keys` that is not below `bound`, which may be any int.
+    """Return the position of the first of the sorted `keys` that is not below `bound`, which may be any int.
 
     NumPy's search would compare a Python int as a float. It would also let go of the GIL, and getting that back from
     another thread takes longer than the search.
@@ -56,7 +57,7 @@ def first_at_least(keys: Array, bound: int) -> int:
 
 
 def locate(keys: Array, wanted: Array) -> tuple[Array, Array]:
-    """Where each of `wanted` belongs among `keys`, and whether it is there. Both must be sorted."""
+    """Return where each of `wanted` belongs among `keys`, and whether it is there. Both must be sorted."""
     positions = np.empty(len(wanted), np.int64)
     found = np.empty(len(wanted), np.bool_)
     _kernels.locate(*flat_rows(np.ascontiguousarray(keys)), np.ascontiguousarray(wanted).reshape(-1), positions, found)
@@ -64,7 +65,7 @@ def locate(keys: Array, wanted: Array) -> tuple[Array, Array]:
 
 
 def search(keys: Array, wanted: Array) -> Array:
-    """Where each of a few sorted keys belongs among the sorted `keys`. It keeps the GIL."""
+    """Return where each of a few sorted keys, `wanted`, belongs among the sorted `keys`. The GIL is not released."""
     positions = np.empty(len(wanted), np.int64)
     _kernels.search(*flat_rows(keys), wanted.reshape(-1), positions)
     return positions
@@ -77,9 +78,10 @@ def address_of(array: Array) -> int:
 
 
 def join_slices(addresses: Array, starts: Array, stops: Array, like: Array) -> Array:
-    """Slices of contiguous arrays `like` one, end to end. The bounds are int64, in order, and within their arrays.
+    """Copy slices of the contiguous arrays at `addresses` end to end, into a new array.
 
-    NumPy would let go of the GIL for each slice, and getting it back takes longer than copying a short one.
+    All arrays have the type and row shape of `like`. The bounds must be int64, in order, and within their arrays. NumPy
+    would release the GIL for each slice, and getting it back takes longer than copying a short one.
     """
     joined = np.empty((int((stops - starts).sum()), *like.shape[1:]), like.dtype)
     if joined.nbytes:
@@ -88,21 +90,24 @@ def join_slices(addresses: Array, starts: Array, stops: Array, like: Array) -> A
 
 
 class Joiner:
-    """Puts a slice of each of many like arrays end to end."""
+    """Joins slices of many arrays, which have the same row shape, end to end."""
 
     def __init__(self, arrays: Sequence[Array]) -> None:
         dtype, row = np.result_type(*{array.dtype for array in arrays}), arrays[0].shape[1:]
         assert not dtype.hasobject and all(array.shape[1:] == row for array in arrays)
-        self._arrays = [np.ascontiguousarray(array, dtype) for array in arrays]  # which keeps them alive
+        self._arrays = [np.ascontiguousarray(array, dtype) for array in arrays]  # This list keeps the addresses valid.
         self._addresses = np.array(list(map(address_of, self._arrays)), np.intp)
 
     def join(self, starts: Array, stops: Array, owners: Array | slice = slice(None)) -> Array:
-        """`owners` numbers the array of each slice, unless there is one of each in turn."""
+        """Return the slices from `starts` to `stops`, end to end.
+
+        `owners` has the number of each slice's array. By default there is one slice of each array in turn.
+        """
         return join_slices(self._addresses[owners], starts, stops, self._arrays[0])
 
 
 def differences(keys: Array) -> Array:
-    """The first key, then each word less the same word of the key before, wrapping around."""
+    """Delta-encode keys: keep the first, and subtract from each later word that of the key before, wrapping around."""
     steps = np.empty(keys.shape, keys.dtype)
     steps[:1] = keys[:1]
     np.subtract(keys[1:], keys[:-1], out=steps[1:])

@@ -12,7 +12,8 @@ from tensor_engine.model.tiles import Tile, filled_by, for_loop
 
 _kernels = LazyModule("tensor_engine.kernels.logarithms")
 
-#: Whether it is a logarithm, its base if that is not e, whether one is added or subtracted, and the types that gain.
+#: Each row tells whether the ufunc is a logarithm, its base if that is not e, whether one is added or subtracted, and
+#: the types for which the engine's loop is faster.
 _LOOPS: dict[np.ufunc, tuple[bool, int | None, bool, str]] = {
     np.log: (True, None, False, "d"),
     np.log1p: (True, None, True, "fd"),

@@ -10,9 +10,9 @@ from tensor_engine.kernels import Array
 
 @dataclass(frozen=True, eq=False)
 class Runs:
-    """Ascending positions that index and search as an int64 array does. Its memory is 16 bytes for each run.
+    """Ascending positions that can be indexed and searched like an int64 array, but take only 16 bytes for each run.
 
-    It describes all the positions of a long axis but a few, as after a label is dropped.
+    This suits all but a few positions of a long axis, such as those left after a label is dropped.
     """
 
     #: The first position of each run.

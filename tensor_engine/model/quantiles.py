@@ -27,7 +27,7 @@ PICKING_METHODS = "lower", "higher", "nearest", "inverted_cdf", "closest_observa
 
 
 def _places(method: str, count: Array, q: Array) -> tuple[Array, Array]:
-    """Return where each quantile lies among `count` sorted values: a whole place, and the weight of the next one."""
+    """Return where each quantile lies among `count` sorted values, as an index and the weight of the next value."""
     if method in _PLOTTING_POSITIONS:
         alpha, beta = _PLOTTING_POSITIONS[method]
         place = count * q + (alpha + q * (1 - alpha - beta)) - 1
@@ -54,7 +54,7 @@ def _places(method: str, count: Array, q: Array) -> tuple[Array, Array]:
 def _among_stored(census: Census, places: Array) -> Array:
     """Turn places among all cells into places among the stored entries, or -1 for the unstored cells.
 
-    Those above the unstored cells are counted from the end, which is exact however long a fibre is.
+    Places above the unstored cells are counted from the end, which is exact however long a fibre is.
     """
     stored, below = census.stored[:, None], census.below[:, None]
     from_end = (stored + census.unstored[:, None] - 1) - places
@@ -64,13 +64,14 @@ def _among_stored(census: Census, places: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Quantiles(ValueKernel):
-    """Gives a cell for each of `q`, by one of NumPy's methods or by the method ``"median"``."""
+    """Computes the quantiles `q` of each fibre, by one of NumPy's methods or by the method ``"median"``."""
 
     q: tuple[float, ...]
     method: str
     skips_nan: bool
     dtype: np.dtype[Any]
-    #: If the last of the other axes counts groups: the cells in each. The rest of a fibre is padding.
+    #: This is set if the axis before the fibres numbers groups, and has the number of cells in each group. The rest of
+    #: a fibre is padding.
     sizes: Array | None = None
 
     entry_bytes = 64
@@ -92,7 +93,7 @@ class Quantiles(ValueKernel):
 
     @property
     def fibre_bytes(self) -> int:
-        return 96 + 160 * len(self.q)  # the census, and for each quantile ten arrays with two places
+        return 96 + 160 * len(self.q)  # The census takes 96 bytes, and each quantile takes ten arrays with two places.
 
     def lengths(self, fibres: Fibres) -> Array | float:
         if self.sizes is None:
@@ -121,7 +122,10 @@ class Quantiles(ValueKernel):
         return found
 
     def _counted_off(self, batches: Iterator[Fibres], places: Array, dtype: np.dtype[Any]) -> Array:
-        """Return the codes at some places, from tallies. Later batches go on with the same fibre."""
+        """Return the order codes at some places of each fibre, by counting through its tallies.
+
+        Any batches after the first continue the same fibre.
+        """
         found, left = np.zeros(places.shape, dtype), places.copy()
         for fibres in batches:
             codes, counts, _ = self.values(fibres)

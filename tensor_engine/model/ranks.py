@@ -32,7 +32,10 @@ def _by_value(fibres: Fibres, codes: Array) -> tuple[Array, Array]:
 def _ranked(
     kernel: ValueKernel, batches: Iterator[Fibres]
 ) -> Iterator[tuple[Fibres, Census, Values, Array | None, Array]]:
-    """Yield for each batch its census, its sorted values, where those came from if they moved, and their ranks."""
+    """Yield each batch with its census, its sorted values, the entry that each came from, and their ranks.
+
+    Tallies are already sorted, so for them None takes the place of the entries.
+    """
     done = None
     for fibres in batches:
         values, order = kernel.values(fibres), None
@@ -47,7 +50,7 @@ def _ranked(
 
 @dataclass(frozen=True, eq=False)
 class Ranks(ValueKernel):
-    """Gives the rank of each entry, or of each tally. A NaN makes its whole fibre NaN, unless it `skips_nan`."""
+    """Computes the rank of each entry, or of each tally. A NaN makes its whole fibre NaN, unless `skips_nan` is set."""
 
     skips_nan: bool
 
@@ -76,7 +79,7 @@ class Ranks(ValueKernel):
 
 @dataclass(frozen=True, eq=False)
 class RankSums(ValueKernel):
-    """Gives for each group of positions the sum of its ranks, less what is expected if the groups do not differ.
+    """Computes for each group of positions the sum of its ranks, less what is expected if the groups do not differ.
 
     A last cell has the sum of the squared distances of all ranks from their mean, from which the variance follows.
     """
@@ -103,13 +106,14 @@ class RankSums(ValueKernel):
 
     @property
     def fibre_bytes(self) -> int:
-        return 96 + 64 * len(self.sizes)  # the census, and for each group a sum with its coordinates and key
+        # The census takes 96 bytes, and each group takes a sum with its coordinates and key.
+        return 96 + 64 * len(self.sizes)
 
     def __call__(self, batches: Iterator[Fibres], room: Room) -> Iterator[Block]:
         middle, sums = (len(self.groups) + 1) / 2, None
         for fibres, census, values, order, ranks in _ranked(self, batches):
             of_fill = census.below + (census.equal + census.unstored + 1) / 2
-            if sums is None:  # It starts as if all cells had the fill value's rank, and each entry corrects that.
+            if sums is None:  # The sums start as if all cells had the fill value's rank, and each entry corrects that.
                 sums = np.outer(of_fill - middle, np.append(self.sizes, 0))
                 sums[:, -1] = census.unstored * (of_fill - middle) ** 2
                 sums[census.has_nan] = np.nan

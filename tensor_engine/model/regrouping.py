@@ -1,4 +1,4 @@
-"""Giving the positions of some axes other numbers, which several positions may share."""
+"""Renumbering the positions of some axes, for grouping. Several positions may get the same number."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -14,15 +14,19 @@ from tensor_engine.model.sorting import stable_order, take
 from tensor_engine.model.space import KeySpace
 from tensor_engine.model.tiles import Tile, Untraceable, for_loop, new_column, run_loop
 
-#: By axis: the new number of each position, or -1 if it goes. An integer stands for windows of that many positions.
+#: Maps an axis to the new number of each position, or -1 if the position is dropped. An integer in place of the array
+#: stands for windows of that many positions.
 Numbering: TypeAlias = Mapping[int, Array | int]
 
-_SPARSEST = 512  # cells for each entry, beyond which going through a bitmap takes longer than sorting
+_SPARSEST = 512  # With more cells than this for each entry, going through a bitmap takes longer than sorting.
 _kernels = LazyModule("tensor_engine.kernels.regroup")
 
 
 def renumbered(source: KeySpace, target: KeySpace, numbering: Numbering, block: Block) -> Block:
-    """Return the entries of arrays or tiles with their keys in `target`, without those whose position goes."""
+    """Return a block's entries with their renumbered keys in `target`, leaving out those at dropped positions.
+
+    The block may hold arrays or tiles.
+    """
     if len(numbering) == 1 and max(source.cells, target.cells) < 2**63:
         ((axis, numbers),) = numbering.items()
         # The kernel takes the rest of each key over as it is, so only the first axis may change its size as well.
@@ -47,7 +51,7 @@ def renumbered(source: KeySpace, target: KeySpace, numbering: Numbering, block: 
 
 
 def sorted_within(block: Block, width: int) -> Block:
-    """Sort distinct 1-D keys of which only those in the same row of `width` cells are out of order."""
+    """Sort a block of distinct 1-D keys that are out of order only within rows of `width` cells."""
     if (block.last // width - block.first // width + 1) * width > _SPARSEST * len(block):
         keys, order = stable_order(block.keys.copy())
     else:
@@ -57,7 +61,7 @@ def sorted_within(block: Block, width: int) -> Block:
 
 
 def group_sizes(numbers: Array | int, size: int, count: int) -> Callable[[Array], Array]:
-    """From new numbers to how many of an axis's `size` positions have each."""
+    """Return a function that gives, for each of some new numbers, how many of the axis's `size` positions have it."""
     if isinstance(numbers, np.ndarray):
         sizes = np.zeros(count + 1, np.int64)
         np.add.at(sizes, numbers, 1)
@@ -86,7 +90,7 @@ def finish_groups(
     sizes: Sequence[tuple[int, Callable[[Array], Array]]],
     block: Block,
 ) -> Block:
-    """Finish accumulators whose numbers of cells differ."""
+    """Finish the accumulators of groups that differ in size, with an aggregator from `make` for each size."""
     coords = space.decode(block.keys, by_axis=True)
     cells = group_cells([size_of(coords[axis]) for axis, size_of in sizes])
     order = np.argsort(cells, kind="stable")

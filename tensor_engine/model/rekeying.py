@@ -1,4 +1,4 @@
-"""Functions of a block that give its entries other keys."""
+"""Functions that give the entries of a block other keys."""
 
 import math
 from collections.abc import Sequence
@@ -12,15 +12,15 @@ from tensor_engine.model.sorting import stretches
 from tensor_engine.model.space import KeySpace
 from tensor_engine.model.tiles import Tile, Untraceable, filled_by, for_loop, run_loop
 
-_FLOAT_CELLS = 2**50  # up to which double precision divides keys exactly
-_LONG_STRETCH = 16  # keys, from which on finding the end takes less than dividing each
+_FLOAT_CELLS = 2**50  # Double precision divides keys exactly in spaces of up to this many cells.
+_LONG_STRETCH = 16  # From this many keys on, finding the end of a stretch is faster than dividing each key.
 
 _tiles = LazyModule("tensor_engine.kernels.tiles")
 _totals = LazyModule("tensor_engine.kernels.totals")
 
 
 class Projection:
-    """From the keys of a space to those of some of its axes, in any order. No axes make one cell."""
+    """Maps the keys of a space to keys of some of its axes, in any order. With no axes, all keys map to one cell."""
 
     def __init__(self, space: KeySpace, axes: Sequence[int]) -> None:
         self.target = KeySpace([space.shape[axis] for axis in axes] or [1])
@@ -48,7 +48,8 @@ class Projection:
         self.takes_last_axes = self._order == [self._source.ndim - 1]
         self.group = math.prod(size for axis, size in enumerate(space.shape) if axis not in axes)
         self.entry_bytes = 8 * len(sizes) + 2 * self.target.key_bytes
-        #: Of sorted keys whose new ones are equal when divided by this, the new ones ascend.
+        #: After sorted keys are mapped, the new keys still ascend within each aligned group of this many consecutive
+        #: keys.
         self.ordered_within = 1
         for place in reversed(range(len(self._order))):
             if self._order[place:] == sorted(self._order[place:]) and self.group == 1:
@@ -71,20 +72,23 @@ class Projection:
             if (below := math.prod(self._source.shape[self._order[0] + 1 :])) > 1:
                 keys = keys // keys.dtype.type(below)
             size = keys.dtype.type(self.target.cells)
-            return (keys - keys // size * size).astype(self.target.dtype, copy=False)  # NumPy's % is slow
+            return (keys - keys // size * size).astype(self.target.dtype, copy=False)  # NumPy's % operator is slow.
         if isinstance(keys, Tile):
             raise Untraceable
         coords = self._source.decode(keys, by_axis=True)
         return self._joined.encode(*(coords[group] for group in self._order))
 
     def has_long_stretches(self, keys: Array) -> bool:
-        """Whether sorted keys share each new key with many others."""
+        """Return whether the sorted `keys` map to new keys in long stretches of equal ones."""
         if not (self.keeps_order and keys.ndim == 1 and len(keys) and self.group < 2**64):
             return False
         return (keys.item(-1) // self.group - keys.item(0) // self.group + 1) * _LONG_STRETCH <= len(keys)
 
     def stretches(self, keys: Array) -> tuple[Any, Any]:
-        """If it keeps the order: the distinct new keys of sorted ones, and where each starts, followed by the end."""
+        """Return the distinct new keys of the sorted `keys`, and where each one's stretch starts, followed by the end.
+
+        The projection must keep the order.
+        """
         found = np.zeros(1, np.int64)
         new: Any
         edges: Any
@@ -116,7 +120,7 @@ def on_diagonal(space: KeySpace, first: int, second: int, target: KeySpace, bloc
 
 
 def unfold_rows(rows: KeySpace, width: int, block: Block) -> Block:
-    """An entry for each cell of entries whose values are rows."""
+    """Turn entries whose values are rows of `width` cells into one entry for each cell, on a new last axis."""
     if width == 1:
         return Block(block.keys, block.values.reshape(-1))
     coords = rows.decode(block.keys, by_axis=True).repeat(width, axis=1)

@@ -14,7 +14,7 @@ from tensor_engine.model.fibre_kernel import FibreKernel, Fibres, Room
 
 
 def csr_rows(edges: Array, columns: Array, values: Array, width: int) -> Any:
-    """Return rows as a CSR array of their own, to which a caller's function may write."""
+    """Return the rows as a CSR array with its own copies of the data, so that a caller's function may write to it."""
     scipy = import_extra("scipy.sparse", "scipy")
     index = scipy.get_index_dtype(maxval=max(width, len(values)))
     rows = scipy.csr_array((values.copy(), columns.astype(index), edges.astype(index)), (len(edges) - 1, width))
@@ -23,7 +23,7 @@ def csr_rows(edges: Array, columns: Array, values: Array, width: int) -> Any:
 
 
 def checked_rows(result: Any, count: int, width: int) -> Any:
-    """Return what a function gave for `count` rows as a CSR array with sorted, distinct columns."""
+    """Check what a caller's function returned for `count` rows, and return it as a canonical CSR array."""
     scipy = import_extra("scipy.sparse", "scipy")
     if not (scipy.issparse(result) or isinstance(result, np.ndarray)) or result.ndim != 2:
         found = f"an array of shape {result.shape}" if hasattr(result, "shape") else repr(type(result).__name__)
@@ -53,7 +53,7 @@ def checked_rows(result: Any, count: int, width: int) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class RowFunction(FibreKernel):
-    """Gives what `function` makes of each row, with `columns` cells of `dtype`."""
+    """Calls `function` on batches of rows. Each row of the result has `columns` cells of `dtype`."""
 
     function: Callable[[Any], Any]
     columns: int

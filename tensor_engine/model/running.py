@@ -13,9 +13,9 @@ from tensor_engine.model.fibre_kernel import FibreKernel, Fibres, Room
 
 _kernels = LazyModule("tensor_engine.kernels.running")
 
-#: In the order of their numbers in the compiled kernel.
+#: The statistics are listed in the order of their numbers in the compiled kernel.
 ROLLING_STATISTICS = "sum", "mean", "min", "max"
-_SHORT_WINDOW = 32  # cells, up to which it is faster to add each entry to all of its windows
+_SHORT_WINDOW = 32  # For windows of up to this many cells, it is faster to add each entry to all of its windows.
 _NO_TABLE = np.zeros(0, np.int64)
 
 
@@ -37,7 +37,7 @@ def _walk(
     types: tuple[Any, ...],
     *options: Any,
 ) -> Iterator[Block]:
-    """Call a compiled kernel until it has written all results.
+    """Yield the results for a batch of fibres, calling a compiled kernel until it has written them all.
 
     `types` has the type that it reads, the type that it writes, and the type of the result.
     """
@@ -55,7 +55,7 @@ def _walk(
 
 @dataclass(frozen=True, eq=False)
 class RunningSum(FibreKernel):
-    """Gives the running sums of a fibre from its first entry on, in the type of the input."""
+    """Computes the running sums of each fibre from its first entry on, in the type of the input."""
 
     label = "take the running sum of each fibre"
     streams = True
@@ -81,14 +81,18 @@ class RunningSum(FibreKernel):
 
 @dataclass(frozen=True, eq=False)
 class RollingStatistic(FibreKernel):
-    """Gives a statistic of each window that holds an entry. It is NaN if fewer than `min_periods` cells are not NaN."""
+    """Computes a statistic of each rolling window that holds an entry.
+
+    The result is NaN if the window has fewer than `min_periods` cells that are not NaN.
+    """
 
     statistic: str
     min_periods: int
     #: The cells that a window has before and after its own. Near the ends of a fibre it has fewer.
     before: int
     after: int
-    #: For windows that differ in length: the first window that is past each position, and the cells in each window.
+    #: These are set if windows differ in length. They have the first window that is past each position, and the number
+    #: of cells in each window.
     exits: Array | None = None
     sizes: Array | None = None
 
@@ -107,7 +111,7 @@ class RollingStatistic(FibreKernel):
         return self.held if self.exits is None else int((self.exits - np.arange(self.shape[0])).max())
 
     def of_unstored(self, cells: int) -> np.generic:
-        """Return the result for a window of so many unstored cells."""
+        """Return the result for a window of `cells` cells that are all unstored."""
         dtype = self.fill.dtype if self.fill.dtype.kind == "f" else np.dtype(np.float64)
         value = float(self.fill) * (cells if self.statistic == "sum" else 1) if cells >= self.min_periods else np.nan
         with np.errstate(over="ignore"):

@@ -1,4 +1,4 @@
-"""Semirings: what a product does in the place of multiplying two values, and of adding up the results."""
+"""Semirings, which replace the multiplication and the addition of a matrix product with other operations."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -40,11 +40,11 @@ class Semiring:
 
     @property
     def remark(self) -> str:
-        """What `explain` adds to the label of a product."""
+        """The words that `explain` adds to the label of a product in this semiring."""
         return "" if self == PLUS_TIMES else f" in {self.name}"
 
     def reads(self, side: int) -> bool:
-        """Return whether the values of the left operand (0) or the right one (1) count."""
+        """Return whether the result depends on the values of the left operand (0) or of the right one (1)."""
         return self.times not in ("pair", ("second", "first")[side])
 
     def result_type(self, *dtypes: np.dtype[Any]) -> np.dtype[Any]:
@@ -61,7 +61,7 @@ class Semiring:
         return widest(dtype) if self.plus == "plus" else np.dtype(np.float32) if dtype == np.float16 else dtype
 
     def identity_of(self, dtype: np.dtype[Any]) -> np.generic:
-        """Return the value that `plus` adds nothing with, which is that of a cell without pairs."""
+        """Return the identity of `plus`, which is the value of a result cell that no pair of entries adds to."""
         if self.plus == "plus" or dtype.kind == "b":
             return dtype.type(self.plus == "min")
         least, greatest = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
@@ -89,7 +89,7 @@ class SemiringSum(UfuncAggregator):
 
 
 def multiply_values(semiring: Semiring, dtype: np.dtype[Any], left: Array, right: Array) -> Array:
-    """Return the semiring's product of each two values. `times` in kernels/semirings.py gives the same."""
+    """Apply the semiring's `times` to each pair of values. This must agree with `times` in kernels/semirings.py."""
     read = [each.astype(dtype, copy=False) for side, each in enumerate((left, right)) if semiring.reads(side)]
     if len(read) < 2:
         return read[0] if read else np.ones(left.shape, dtype)

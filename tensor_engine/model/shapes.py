@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 
 def broadcast_shapes(*given: Sequence[int]) -> tuple[int, ...]:
-    """NumPy's own refuses shapes of many cells."""
+    """Return the shape that some shapes broadcast to. `np.broadcast_shapes` refuses shapes with very many cells."""
     ndim = max(map(len, given), default=0)
     sizes = [set(sizes) - {1} for sizes in zip(*(padded(shape, ndim) for shape in given), strict=True)]
     if any(len(size) > 1 for size in sizes):
@@ -15,7 +15,7 @@ def broadcast_shapes(*given: Sequence[int]) -> tuple[int, ...]:
 
 
 def operand_ranges(shape: Sequence[int], ranges: Sequence[range]) -> list[range]:
-    """The part of an operand of `shape` that is broadcast to a box."""
+    """Return the ranges of an operand of `shape` that are broadcast to the given ranges of the result."""
     return [range(1) if size == 1 else span for size, span in zip(shape, ranges, strict=True)]
 
 
@@ -24,15 +24,15 @@ def padded(shape: Sequence[int], ndim: int) -> tuple[int, ...]:
 
 
 def long_axes(shape: Sequence[int]) -> list[int]:
-    """The axes that do not have exactly one cell."""
+    """Return the axes whose size is not 1."""
     return [axis for axis, size in enumerate(shape) if size != 1]
 
 
 def leading(axes: Sequence[int], ndim: int) -> list[int]:
-    """`axes`, and then the others in their order."""
+    """Return an order of all `ndim` axes that starts with `axes` and keeps the others in their order."""
     return [*axes, *(axis for axis in range(ndim) if axis not in axes)]
 
 
 def inverse(axes: Sequence[int]) -> list[int]:
-    """The transposition that undoes this one."""
+    """Return the order of axes that undoes a transposition by `axes`."""
     return sorted(range(len(axes)), key=axes.__getitem__)

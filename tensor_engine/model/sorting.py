@@ -19,10 +19,10 @@ _radix = LazyModule("tensor_engine.kernels.radix")
 
 _RADIX_LEAST = 2**13
 _SAMPLE = 128
-_BITMAP_BITS = 2**23  # a larger bitmap would not stay in the cache
-_DIGIT_BITS = 11  # that tell buckets apart
-_STRETCH = 12  # entries, from which on it pays to move them as one
-_BUCKETS = 255  # any two neighbours are longer together than one may be
+_BITMAP_BITS = 2**23  # A larger bitmap would not stay in the cache.
+_DIGIT_BITS = 11  # This many leading bits of a key choose its bucket.
+_STRETCH = 12  # From this many entries on, it pays to move a stretch as a whole.
+_BUCKETS = 255  # This many buckets are enough, since any two neighbours together exceed the length limit of one.
 
 
 def is_sorted(keys: Array) -> bool:
@@ -30,7 +30,7 @@ def is_sorted(keys: Array) -> bool:
 
 
 def sort_keys(keys: Array, spare: Array | None = None) -> Array:
-    """The keys in order. `keys` may be overwritten, and so may `spare`, which is like them."""
+    """Return the keys sorted. `keys` may be overwritten, and so may `spare`, a work array of the same size and type."""
     keys = np.ascontiguousarray(keys)
     if keys.ndim == 2 or (_RADIX_LEAST <= len(keys) < 2**32 and not _has_wide_vectors() and _is_spread(keys)):
         spare = np.empty(keys.size * (len(keys) > _radix.CACHED), keys.dtype) if spare is None else spare
@@ -42,20 +42,20 @@ def sort_keys(keys: Array, spare: Array | None = None) -> Array:
 
 @functools.cache
 def _has_wide_vectors() -> bool:
-    """With AVX-512, NumPy sorts in half the time that the radix sort takes."""
+    """Return whether the processor has AVX-512, with which NumPy sorts in half the time of the radix sort."""
     extensions = np.show_config("dicts")["SIMD Extensions"]
     return not {"AVX512_SKX", "X86_V4"}.isdisjoint(extensions.get("baseline", []) + extensions.get("found", []))
 
 
 def _is_spread(keys: Array) -> bool:
-    """Whether the keys lie evenly enough over their range for a radix sort to beat NumPy's."""
+    """Return whether the keys are spread evenly enough over their range for a radix sort to beat NumPy's sort."""
     sample = np.sort(keys[:: len(keys) // _SAMPLE])
     usual_gap = int(np.sort(np.diff(sample))[len(sample) // 2])
     return usual_gap * len(sample) * 64 > int(sample[-1] - sample[0])
 
 
 def sort_distinct(keys: Array, spare: Array | None = None) -> Array:
-    """As `sort_keys`, but only the distinct ones. There must be some."""
+    """Return the distinct keys, sorted. `keys` must not be empty. Both `keys` and `spare` may be overwritten."""
     keys = np.ascontiguousarray(keys)
     if is_sorted(keys):
         return drop_repeats(keys)
@@ -67,11 +67,11 @@ def sort_distinct(keys: Array, spare: Array | None = None) -> Array:
 
 
 def stable_order(keys: Array) -> tuple[Array, Array]:
-    """The non-empty `keys` in order, and the int64 row that each came from. `keys` may be overwritten.
+    """Return the non-empty `keys` sorted, and the int64 row that each came from. `keys` may be overwritten.
 
-    Each key is packed above its row number in one word, which sorts many times faster than `argsort` and
-    is stable. If the keys' range leaves too few bits for that, their leading bits are packed, and the
-    rest is consulted only where those tie.
+    Each key is packed above its row number in one word, which sorts many times faster than `argsort` and is stable. If
+    the keys' range leaves too few bits for that, their leading bits are packed, and the rest is consulted only where
+    those tie.
     """
     row_bits = max(1, (len(keys) - 1).bit_length())
     word, shift, base = _window(keys, 64 - row_bits)
@@ -86,9 +86,10 @@ def stable_order(keys: Array) -> tuple[Array, Array]:
 
 
 def counting_sort(digits: Array, block: Block) -> tuple[Block, int, Array] | None:
-    """A block with 1-D keys, in the stable order of a number for each entry; the least number; and where each ends.
+    """Sort a block with 1-D keys stably by `digits`, which has a number for each entry.
 
-    None unless the numbers lie in a range that is no longer than they are.
+    Return the sorted block, the smallest digit, and where the entries of each digit end. Return None if the range of
+    the digits is longer than the block.
     """
     low, high = _extremes(digits)
     if high - low > len(digits) or len(digits) >= 2**32:
@@ -103,7 +104,7 @@ def counting_sort(digits: Array, block: Block) -> tuple[Block, int, Array] | Non
 
 
 def sorted_by_groups(block: Block, group: int) -> Block | None:
-    """The entries in stable order, if it is enough to order them by their keys divided by `group`, and that is fast."""
+    """Sort a block stably by ordering only its keys divided by `group`. Return None if that is slow or not enough."""
     if block.keys.ndim > 1 or not 1 < group <= np.iinfo(block.keys.dtype).max:
         return None
     digits, arrays = block.keys // block.keys.dtype.type(group), list(map(np.ascontiguousarray, block.arrays))
@@ -146,7 +147,10 @@ def distribute(arrays: Sequence[Array], targets: Sequence[Array], length: int) -
 
 
 def take(array: Array, rows: Array) -> Array:
-    """As NumPy's, for a contiguous array and int64 `rows` that are known to be in range. It fetches rows ahead."""
+    """Return ``array[rows]`` for a contiguous array and int64 `rows` that are known to be in range.
+
+    Unlike NumPy's `take`, this prefetches the rows.
+    """
     taken = np.empty((len(rows), *array.shape[1:]), array.dtype)
     if taken.nbytes:
         _kernels.take(*raw_rows(array), rows, raw_rows(taken)[0])
@@ -154,7 +158,9 @@ def take(array: Array, rows: Array) -> Array:
 
 
 def inserted(old: Block, new: Block) -> Block:
-    """Two sorted, non-empty blocks of distinct keys with values, as one. For a key of both, it has the new value."""
+    """Merge two sorted, non-empty blocks of distinct keys with values. A key that is in both gets its value
+    from `new`.
+    """
     given = [np.ascontiguousarray(array) for array in (*old.arrays, new.keys, new.values)]
     keys, values = (np.empty((len(old) + len(new), *each.shape[1:]), each.dtype) for each in old.arrays)
     flat, widths = zip(*map(raw_rows, (*given, keys, values)), strict=True)
@@ -163,7 +169,9 @@ def inserted(old: Block, new: Block) -> Block:
 
 
 def raw_rows(array: Array) -> tuple[Array, Any]:
-    """`flat_rows` of the bytes, in the widest unsigned type, so that few kernels serve all types."""
+    """Return `flat_rows` of an array's bytes, viewed as the widest unsigned type, so that few kernels serve
+    all types.
+    """
     return flat_rows(array.reshape(len(array), -1).view(f"u{math.gcd(8, array.nbytes // len(array))}"))
 
 
@@ -173,7 +181,10 @@ def _extremes(keys: Array) -> tuple[int, int]:
 
 
 def _window(keys: Array, bits: int) -> tuple[int, np.uint64, np.uint64]:
-    """The word and the bit at which to cut the keys, and what to subtract, so that what is above fits `bits`."""
+    """Return how to shorten the keys to their `bits` leading bits that vary.
+
+    The results are the word and the bit at which to cut a key, and the base to subtract from what is above the cut.
+    """
     low, high = _extremes(keys)
     dropped = max(0, (high - low).bit_length() - bits)
     if ((high >> dropped) - (low >> dropped)) >> bits:
@@ -183,7 +194,7 @@ def _window(keys: Array, bits: int) -> tuple[int, np.uint64, np.uint64]:
 
 
 def group_starts(keys: Array) -> Array | None:
-    """Where each stretch of equal keys starts, or None if no key equals its neighbour."""
+    """Return where each stretch of equal keys starts, or None if no key equals its neighbour."""
     if len(keys) < 2 or (count := _kernels.count_groups(*flat_rows(keys))) == len(keys):
         return None
     starts = np.empty(count + 1, np.int64)
@@ -192,7 +203,7 @@ def group_starts(keys: Array) -> Array | None:
 
 
 def stretches(keys: Array) -> tuple[Array, Array]:
-    """The distinct ones of some sorted keys, and where each one's stretch starts, followed by the end."""
+    """Return the distinct keys among the sorted `keys`, and where each one's stretch starts, followed by the end."""
     starts = group_starts(keys)
     if starts is None:
         return keys, np.arange(len(keys) + 1)
@@ -200,6 +211,6 @@ def stretches(keys: Array) -> tuple[Array, Array]:
 
 
 def drop_repeats(keys: Array) -> Array:
-    """The distinct ones of the sorted, non-empty, contiguous `keys`, which may be overwritten."""
+    """Return the distinct keys among the sorted, non-empty, contiguous `keys`, which may be overwritten."""
     count = _kernels.drop_repeats(*flat_rows(keys))
     return keys if count == len(keys) else keys[:count]

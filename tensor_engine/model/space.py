@@ -1,4 +1,4 @@
-"""The keys of one shape."""
+"""Key spaces, which convert between the coordinates of a shape and its keys."""
 
 import itertools
 import math
@@ -14,13 +14,13 @@ from tensor_engine.model.keys import flat_rows, to_keys
 
 MAX_AXES = 32
 MAX_AXIS_SIZE = 2**63 - 1
-_UNROLLED = 4  # up to this many axes have kernels of their own
+_UNROLLED = 4  # Each number of axes up to this has kernels of its own.
 
 _kernels = LazyModule("tensor_engine.kernels.space")
 
 
 def checked_shape(shape: Any) -> tuple[int, ...]:
-    """A caller's shape as a tuple of Python ints."""
+    """Check a caller's shape, and return it as a tuple of Python ints."""
     try:
         sizes = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
     except TypeError:
@@ -39,7 +39,7 @@ def _words(cells: int) -> int:
 
 def _as_matrix(group: Array) -> Array:
     matrix = group[:, None] if group.ndim == 1 else group.view()
-    matrix.flags.writeable = False  # so that one compiled version serves all callers
+    matrix.flags.writeable = False  # With read-only input, one compiled version serves all callers.
     return matrix
 
 
@@ -63,7 +63,7 @@ class KeySpace:
         return KeySpace, (self.shape,)
 
     def try_encode(self, groups: Sequence[Array]) -> Array | None:
-        """The keys of int64 or int32 coordinates, or None if one is out of range.
+        """Return the keys of int64 or int32 coordinates, or None if one is out of range.
 
         `groups` hold the axes in order: a 2-D array has several of them and a 1-D array has one.
         """
@@ -86,13 +86,13 @@ class KeySpace:
         return keys
 
     def encode(self, *groups: Array) -> Array:
-        """As `try_encode`, for coordinates that are known to be in range."""
+        """Return the keys of coordinates that are known to be in range. `groups` are as for `try_encode`."""
         keys = self.try_encode(groups)
         assert keys is not None
         return keys
 
     def decode(self, keys: Array, *, by_axis: bool = False) -> Array:
-        """Coordinates as a new int64 array of shape ``(n, ndim)``, or ``(ndim, n)`` if `by_axis`."""
+        """Return the coordinates of keys as a new int64 array of shape ``(n, ndim)``, or ``(ndim, n)`` if `by_axis`."""
         coords = np.empty((self.ndim, len(keys)) if by_axis else (len(keys), self.ndim), np.int64)
         if self.ndim == 1:
             coords.reshape(-1)[:] = keys
@@ -119,17 +119,19 @@ class KeySpace:
         return (key, *reversed(point))
 
     def array(self, keys: Sequence[int]) -> Array:
-        """Python ints as a key array of this space."""
+        """Return Python ints as a key array of this space."""
         return to_keys(keys, self.words).astype(self.dtype).reshape(-1, *self.key_shape)
 
     @cached_property
     def _narrow(self) -> int:
-        """How many of the first axes fit one word together."""
+        """The number of leading axes that together fit in one word."""
         return sum(cells <= 2**64 for cells in itertools.accumulate(self.shape, operator.mul))
 
     @cached_property
     def _inverses(self) -> tuple[np.uint64, ...]:
-        """For each axis: its size, a rounded-up inverse that is exact below 2**63, and the shift for that."""
+        """Three numbers for each axis: its size, a rounded-up inverse that is exact below 2**63, and that inverse's
+        shift.
+        """
         logs = [(size - 1).bit_length() for size in self.shape]
         axes = [(size, -(-(2 ** (63 + n)) // size), n) for size, n in zip(self.shape, logs, strict=True)]
         return tuple(np.array(axes, np.uint64).flat)

@@ -20,7 +20,7 @@ from tensor_engine.model.numpy_loops import numpy_loop
 #: The most tiles that a program has in use at once. Each takes eight bytes for an entry.
 MAX_TILES = 24
 _TYPES = "?bBhHiIlLqQfd"
-_PADDING = 72  # elements after a tile's entries, for the last edge and for a frame's last lanes
+_PADDING = 72  # A tile has this many elements after its entries, for the last edge and for a frame's last lanes.
 
 _kernels = LazyModule("tensor_engine.kernels.tiles")
 
@@ -39,7 +39,7 @@ class TileProgram:
     def __init__(self, length: int) -> None:
         assert length <= FRAME
         self.length = length
-        #: Each has the address of a loop, and then its arguments.
+        #: Each step has the address of a loop, and then the loop's arguments.
         self.steps: list[list[int]] = []
         self._free: list[Array] = []
         self._tile_count = 0
@@ -55,7 +55,7 @@ class TileProgram:
         return Tile(self, self._free.pop(), dtype, count)
 
     def address(self, argument: Any) -> int:
-        """Return an integer as it is, or the address of an array or a tile, which then lasts with the program."""
+        """Return an integer as it is, or the address of an array or a tile, which the program then keeps alive."""
         argument = argument.memory if isinstance(argument, Tile) else argument
         if not isinstance(argument, np.ndarray):
             return int(argument)
@@ -71,7 +71,7 @@ class TileProgram:
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
-        """Take back the steps that were added, and go on after the block, if something in it cannot be traced."""
+        """Try to trace the body of a ``with`` statement. If it fails, remove the steps that it added and carry on."""
         count = len(self.steps)
         try:
             with np.errstate(all="ignore"):
@@ -106,7 +106,7 @@ class Tile(NDArrayOperatorsMixin):
         return self
 
     def astype(self, dtype: Any, copy: bool = True) -> Any:
-        """Convert as NumPy does. What becomes of a float that an integer cannot hold is for NumPy alone to say."""
+        """Convert the tile to `dtype`. Floats to integers cannot be traced, as only NumPy defines the overflow."""
         if (dtype := np.dtype(dtype)) == self.dtype:
             return self
         if dtype.kind == "b":
@@ -121,7 +121,7 @@ class Tile(NDArrayOperatorsMixin):
         return self
 
     def select(self, tiles: Sequence[Any]) -> list[Any]:
-        """Return the entries of some tiles at which this one is true."""
+        """Return `tiles` with only the entries at which this boolean tile is true."""
         count = np.zeros(1, np.int64)
         kept = [self.program.new_tile(tile.dtype, count) for tile in tiles]
         for tile, out in zip(tiles, kept, strict=True):
@@ -129,7 +129,7 @@ class Tile(NDArrayOperatorsMixin):
         return kept
 
     def _operand(self, given: Any, dtype: np.dtype[Any]) -> Any:
-        """Return a tile with the entries of this one, or an array of one constant."""
+        """Return an operand in `dtype`: as a tile with the same entries as this one, or as an array of one constant."""
         if isinstance(given, Tile) and given.count is self.count:
             return given.astype(dtype)
         if isinstance(given, int | float | np.generic) or is_constant(given):
@@ -172,7 +172,7 @@ class Tile(NDArrayOperatorsMixin):
         return operand if isinstance(operand, Tile) else filled_by(_kernels.repeat, self, dtype, operand)
 
     def __pow__(self, exponent: Any) -> Any:
-        """For some exponents NumPy's operator calls other ufuncs than `power`, and its releases differ in which."""
+        """Trace ``**``. For some exponents, NumPy calls ufuncs other than `power`, and its releases differ in which."""
         if self.dtype.kind == "b" or operator.pow(np.ones(1, self.dtype), exponent).dtype != self.dtype:
             raise Untraceable
         if exponent == 2:
@@ -183,7 +183,7 @@ class Tile(NDArrayOperatorsMixin):
 
 
 def is_constant(column: Any) -> bool:
-    """Whether a column is an array that has one value throughout, and takes no memory for its entries."""
+    """Return whether a column is a broadcast array, which has one value throughout and takes no memory per entry."""
     return isinstance(column, np.ndarray) and not any(column.strides) and column.size > 0
 
 
@@ -214,6 +214,6 @@ def run_loop(loop: Any, like: Any, *arguments: Any) -> None:
 
 
 def filled_by(loop: Callable[..., None], like: Any, dtype: Any, *arguments: Any) -> Any:
-    """Return a new column, which a loop gets as its last argument and fills."""
+    """Return a new column as long as `like`, filled by `loop`, which gets the column as its last argument."""
     run_loop(loop, like, *arguments, result := new_column(like, dtype))
     return result

@@ -19,7 +19,7 @@ from tensor_engine.model.sorting import is_sorted, raw_rows
 _kernels = LazyModule("tensor_engine.kernels.transposing")
 
 _PAGE_BITS = 6, 5, 4, 3  # Longer pages are read faster, but each bucket leaves a part of one empty.
-_PAGE_BYTES = 20  # for a page's link, its row in the list of pages, and at most one bucket's cursor
+_PAGE_BYTES = 20  # These bytes hold a page's link, its row in the list of pages, and at most one bucket's cursor.
 _EMPTY = 3  # At most one place in this many is set aside for the empty ends of pages.
 _STRETCH = 6  # entries that each block must have in a group, on average, for a merge to move them as one
 
@@ -88,7 +88,7 @@ class GroupBuckets:
         self.count += len(block)
 
     def drain(self, batch: int) -> Iterator[Block]:
-        """Give the entries in order, `batch` at a time. The buckets are empty afterwards."""
+        """Yield the entries in order, `batch` at a time. The buckets are empty afterwards."""
         layout, count = self._layout, self.count
         pages = np.empty((self._pages - layout.groups, 3), np.uint32)
         _kernels.list_pages(self._cursors, self._links, layout.page_bits, pages)
@@ -103,9 +103,10 @@ class GroupBuckets:
 
 
 def merged_by_groups(blocks: Sequence[Block], schema: Schema, group: int, batch: int) -> Iterator[Block] | None:
-    """Merge sorted blocks, and give `batch` entries at a time. Within a group, each block's keys follow the last one's.
+    """Merge sorted blocks into blocks of `batch` entries, by moving each `group` of consecutive keys as a whole.
 
-    Returns None unless the blocks have many entries for each group.
+    Within a group, each block's keys must follow those of the block before. Return None unless the blocks have many
+    entries for each group.
     """
     if blocks[0].keys.ndim > 1 or not 1 < group < 2**64:
         return None

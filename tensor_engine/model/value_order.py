@@ -1,4 +1,4 @@
-"""What the kernels that go by the order of a fibre's values share.
+"""The base of the kernels that depend on the order of a fibre's values, such as quantiles and ranks.
 
 Such a kernel takes whole fibres if they fit in memory. Otherwise it takes *tallies*, which a sort has made. A tally
 counts the entries of a fibre that have one value, and its key has that value's *order code* in place of a position.
@@ -44,7 +44,7 @@ def order_codes(values: Array) -> Array:
 
 
 def coded_values(codes: Array, dtype: np.dtype[Any]) -> Array:
-    """Return the values of a type that have some order codes."""
+    """Return the values of type `dtype` that have the given order codes. This undoes `order_codes`."""
     coded = _coded_type(dtype)
     sign = codes.dtype.type(2 ** (8 * coded.itemsize - 1) * (coded.kind != "u"))
     bits = np.where(codes < sign, (sign - codes) | sign, codes - sign) if coded.kind == "f" else codes ^ sign
@@ -52,12 +52,12 @@ def coded_values(codes: Array, dtype: np.dtype[Any]) -> Array:
 
 
 class Census(NamedTuple):
-    """What each fibre holds. The counts are floats, since a fibre may have more cells than int64 can count."""
+    """Counts of the cells of each fibre. They are floats, since a fibre may have more cells than int64 can count."""
 
-    #: The order code of its unstored cells, and how many of those there are. They do not count if they are NaN.
+    #: The order code of the unstored cells, and how many of those there are. They do not count if they are NaN.
     fills: Array
     unstored: Array
-    #: The stored entries that are not NaN, and of those the ones below the unstored cells, and equal to them.
+    #: The number of stored entries that are not NaN, and how many of those are below the fill value and equal to it.
     stored: Array
     below: Array
     equal: Array
@@ -75,16 +75,19 @@ class Values(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ValueKernel(FibreKernel):
-    """A kernel for which the order of a fibre's values counts, and not that of its positions."""
+    """A kernel that depends on the order of a fibre's values, and not on their positions."""
 
-    #: If it takes tallies: the shape of the fibres that they were made from. Then `shape` is that of their codes.
+    #: If the kernel takes tallies, this is the shape of the fibres that they were made from. `shape` is then that of
+    #: their codes.
     tallied: tuple[int, ...] | None = field(default=None, kw_only=True)
     #: Whether the second column has the fill value of each entry's fibre, which then takes the place of `fill`.
     has_fills: bool = field(default=False, kw_only=True)
 
     @abstractmethod
     def of_unstored(self, fills: Array) -> Array:
-        """Return the value of all the results of a fibre without entries, for each of some fill values."""
+        """Return, for each of `fills`, the value that all results have for a fibre with no entries and that
+        fill value.
+        """
 
     @property
     def result_fill(self) -> np.generic:
@@ -121,7 +124,7 @@ class ValueKernel(FibreKernel):
         return [*outer, *(half.astype(np.int64) for half in halves), self.groups_at(coords[-1]), coords[-1]]
 
     def values(self, fibres: Fibres) -> Values:
-        """Return the values of entries, or of tallies. The caller may rearrange the codes."""
+        """Return the order codes of a batch's entries or tallies. The caller may rearrange the codes."""
         if not self.tallied:
             return Values(order_codes(fibres.block.values), _ONE_EACH)
         *halves, groups = fibres.space.decode(fibres.block.keys, by_axis=True)[-len(self.shape) :]
