@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from tensor_engine.kernels import FRAME, LazyModule
+from tensor_engine.kernels import FRAME, LazyModule, address_of
 from tensor_engine.model import MAX_TILES, Array, Block, Tile, TileProgram, Untraceable, fits_a_tile, for_loop
 from tensor_engine.runtime import Task
 from tensor_engine.store import Packed, Scan, Transform, frame_unpacker, unpacked_type
@@ -56,7 +56,7 @@ class _Output(Generic[Receiver]):
     def make_room(self, length: int) -> None:
         if not self._arrays:
             self._arrays = [np.empty((length, *row), dtype) for row, dtype in self._forms]
-            self.table[:, 0] = [array.ctypes.data for array in self._arrays]
+            self.table[:, 0] = list(map(address_of, self._arrays))
             self.counts[1] = length - self._tile_length
 
     def take(self) -> Block:
@@ -143,7 +143,7 @@ class TileRunner(Generic[Receiver]):
         else:
             entries = Block(*map(for_loop, entries.arrays))
             self._cursor[:] = 0, len(entries)
-            self._arrays[:, 0] = [array.ctypes.data for array in entries.arrays]
+            self._arrays[:, 0] = list(map(address_of, entries.arrays))
         length = self._task.batch(4 * sum(output.entry_bytes for output in self._outputs))
         while self._cursor[0] < self._cursor[1]:
             self._task.checkpoint()

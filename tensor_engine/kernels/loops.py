@@ -16,6 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from tensor_engine.kernels import MAX_LOOP_ARGUMENTS
+from tensor_engine.kernels.addresses import address_of
 from tensor_engine.kernels.jit import c_function
 
 Pointer: TypeAlias = Any
@@ -49,7 +50,7 @@ class Loop:
         return int(self._for(arguments)[0].address)
 
     def __call__(self, *arguments: Any) -> None:
-        self._for(arguments)[1](*[each.ctypes.data if isinstance(each, np.ndarray) else each for each in arguments])
+        self._for(arguments)[1](*[address_of(each) if isinstance(each, np.ndarray) else each for each in arguments])
 
 
 def summing_loop(function: Callable[..., None]) -> Loop:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensor_engine.kernels import Array, LazyModule
+from tensor_engine.kernels import Array, LazyModule, address_of
 
 _kernels = LazyModule("tensor_engine.kernels.order")
 
@@ -68,12 +68,6 @@ def search(keys: Array, wanted: Array) -> Array:
     positions = np.empty(len(wanted), np.int64)
     _kernels.search(*flat_rows(keys), wanted.reshape(-1), positions)
     return positions
-
-
-def address_of(array: Array) -> int:
-    """Return where an array begins in memory. This takes less time than ``array.ctypes.data``."""
-    address: int = array.__array_interface__["data"][0]
-    return address
 
 
 def join_slices(addresses: Array, starts: Array, stops: Array, like: Array) -> Array:

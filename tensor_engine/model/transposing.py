@@ -11,9 +11,8 @@ from typing import Self
 
 import numpy as np
 
-from tensor_engine.kernels import LazyModule
+from tensor_engine.kernels import LazyModule, address_of
 from tensor_engine.model.block import Block, Schema
-from tensor_engine.model.keys import address_of
 from tensor_engine.model.sorting import is_sorted, raw_rows
 
 _kernels = LazyModule("tensor_engine.kernels.transposing")
