@@ -9,7 +9,7 @@ import numpy as np
 
 from tensor_engine.execute.broadcast import repeat
 from tensor_engine.execute.elementwise import Steps
-from tensor_engine.execute.lookup import fetch, fetch_rows, finder
+from tensor_engine.execute.lookup import fetch, fetch_cells, fetch_rows, finder
 from tensor_engine.execute.products import Multiplied
 from tensor_engine.execute.semiring_products import MultipliedInSemiring, sample_products
 from tensor_engine.execute.tiles import Traceable
@@ -18,6 +18,7 @@ from tensor_engine.plan import (
     Apply,
     Evaluate,
     Fetch,
+    FetchCells,
     FetchRows,
     Multiply,
     MultiplyInSemiring,
@@ -60,6 +61,8 @@ def transform_of(operator: Operator, operands: Sequence[Any]) -> Transform:
             return Steps(action.steps, list(map(finder, operands, action.projections, fills)))
         case Fetch():
             return partial(fetch, operands[0], action.projection)
+        case FetchCells():
+            return partial(fetch_cells, finder(operands[0], action.projection, action.fill))
         case FetchRows():
             return fetch_rows(action, operator.schema, operands)
         case Multiply():

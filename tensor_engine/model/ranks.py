@@ -8,7 +8,7 @@ import numpy as np
 
 from tensor_engine.kernels import Array, LazyModule
 from tensor_engine.model.block import Block
-from tensor_engine.model.fibre_kernel import Fibres
+from tensor_engine.model.fibre_kernel import Fibres, Room
 from tensor_engine.model.sorting import stable_order
 from tensor_engine.model.value_order import Census, ValueKernel, Values
 
@@ -55,12 +55,15 @@ class Ranks(ValueKernel):
     growth = 1
     fibre_bytes = 96
 
-    @property
-    def result_fill(self) -> np.generic:
-        """The rank of each cell of a fibre without entries. In other fibres, the unstored cells have other ranks."""
-        return np.float64((math.prod(self.tallied or self.shape) + 1) / 2 if self.fill == self.fill else np.nan)
+    def of_unstored(self, fills: Array) -> Array:
+        return np.where(fills == fills, (math.prod(self.tallied or self.shape) + 1) / 2, np.nan)
 
-    def __call__(self, batches: Iterator[Fibres], room: int) -> Iterator[Block]:
+    def shifts(self, values: Array, fills: Array) -> Array:
+        """Return how far each entry moves the rank of its fibre's unstored cells from what `of_unstored` gives."""
+        shifts = (values < fills) - (values != fills) / 2
+        return shifts if self.skips_nan else np.where(values == values, shifts, np.nan)
+
+    def __call__(self, batches: Iterator[Fibres], room: Room) -> Iterator[Block]:
         for fibres, census, values, order, ranks in _ranked(self, batches):
             if census.has_nan.any():
                 is_nan = values.codes == ~values.codes.dtype.type(0)
@@ -95,15 +98,14 @@ class RankSums(ValueKernel):
     def result_shape(self) -> tuple[int, ...]:
         return (len(self.sizes) + 1,)
 
-    @property
-    def result_fill(self) -> np.generic:
-        return np.float64(0 if self.fill == self.fill else np.nan)
+    def of_unstored(self, fills: Array) -> Array:
+        return np.where(fills == fills, 0.0, np.nan)
 
     @property
     def fibre_bytes(self) -> int:
         return 96 + 64 * len(self.sizes)  # the census, and for each group a sum with its coordinates and key
 
-    def __call__(self, batches: Iterator[Fibres], room: int) -> Iterator[Block]:
+    def __call__(self, batches: Iterator[Fibres], room: Room) -> Iterator[Block]:
         middle, sums = (len(self.groups) + 1) / 2, None
         for fibres, census, values, order, ranks in _ranked(self, batches):
             of_fill = census.below + (census.equal + census.unstored + 1) / 2
