@@ -18,11 +18,9 @@ from tensor_engine.model.space import KeySpace
 #: Ascending indices on one axis.
 Span: TypeAlias = range | Array | Runs
 
-_LOOKUP_LENGTH = (
-    2**16
-)  # indices that a look-up array of places may have, or four for each number that the span holds if that is more
-
-_MAX_SEPARATE = 2**16  # positions among which `key_ranges` looks for gaps
+# A look-up array of places may be this long, or four times as long as the span's own array if that is more.
+_LOOKUP_LENGTH = 2**16
+_MAX_SEPARATE = 2**16  # `key_ranges` looks for gaps among at most this many positions.
 
 
 def normalized(span: range) -> range:

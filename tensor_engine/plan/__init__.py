@@ -1,4 +1,4 @@
-"""What is wanted, and how to get it: logical plans, rules, lowering and physical plans. Nothing here runs work."""
+"""Planning: logical plans, the rules that improve them, and lowering to physical plans. Nothing here runs work."""
 
 from tensor_engine.plan.actions import (
     Accumulate,

@@ -1,4 +1,4 @@
-"""What the operators of a physical plan can do. Each is plain data, which the executor knows how to run."""
+"""The actions of the operators of a physical plan. Each is plain data, which the executor knows how to run."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -33,25 +33,25 @@ if TYPE_CHECKING:
 
 
 class Action:
-    """It works on blocks as its user draws them."""
+    """What an operator does. Unless it is a `Stage`, it works on blocks only as the next operator asks for them."""
 
-    #: Whether it is worth keeping its entries when they are needed twice.
+    #: Whether the result is worth keeping when it is needed twice.
     computes = False
-    #: What `explain` calls the things that it gives.
+    #: The word that `explain` uses for the items of the result.
     unit = "entries"
 
 
 class Blockwise(Action):
-    """It takes each block of its first input by itself. Any other inputs are looked up."""
+    """An action that handles each block of its first input separately. Any other inputs are looked up."""
 
-    #: Whether each entry that it gives has the key of the entry that it came from.
+    #: Whether each output entry has the key of the input entry that it came from.
     keeps_keys = True
-    #: The most entries that it makes of one.
+    #: The most output entries for one input entry.
     growth = 1
 
 
 class Stage(Action):
-    """It works through all of its input before its result can be read."""
+    """An action that works through all of its input before its result can be read."""
 
     sorts = 0
 
@@ -68,12 +68,12 @@ class Ingest(Action):
 
 
 class Nothing(Action):
-    """No entries."""
+    """Produces no entries."""
 
 
 @dataclass(eq=False)
 class Apply(Blockwise):
-    """A function of a block, which takes `entry_bytes` for each entry with all its temporaries."""
+    """Applies a function to each block. The function takes `entry_bytes` for each entry, including temporaries."""
 
     function: Callable[[Block], Block]
     entry_bytes: int
@@ -85,7 +85,7 @@ class Apply(Blockwise):
 
 @dataclass(eq=False)
 class Repeat(Blockwise):
-    """Each entry at all the cells that it is broadcast to."""
+    """Copies each entry to all the cells that it is broadcast to."""
 
     source: KeySpace
     target: KeySpace
@@ -95,7 +95,7 @@ class Repeat(Blockwise):
 
 @dataclass(eq=False)
 class Evaluate(Blockwise):
-    """Elementwise steps. The other inputs are operands in the order of the steps, each with a projection."""
+    """Runs elementwise steps. The other inputs are the operands, in the order of the steps, each with a projection."""
 
     steps: Sequence[Step]
     projections: Sequence[Projection]
@@ -104,7 +104,7 @@ class Evaluate(Blockwise):
 
 @dataclass(eq=False)
 class Fetch(Blockwise):
-    """Adds the columns that the second input has at the projected keys, and drops the entries that it lacks."""
+    """Adds the columns that the second input has at the projected keys, and drops entries whose key is not there."""
 
     projection: Projection
 
@@ -121,7 +121,7 @@ class FetchCells(Blockwise):
 class FetchRows(Blockwise):
     """Adds a column of dense rows from each other input, a tensor whose first `ndim` axes are those of the keys.
 
-    `tensors` has the space and fill value of each, and None in the place of each column that the block has already.
+    `tensors` has the space and fill value of each such tensor, and None for each column that the block already has.
     """
 
     tensors: Sequence[tuple[KeySpace, np.generic] | None]
@@ -130,7 +130,10 @@ class FetchRows(Blockwise):
 
 @dataclass(eq=False)
 class Multiply(Blockwise):
-    """For entries in the order of their `targets`: the sums of their values times the `rows` of a loaded matrix."""
+    """Multiplies each entry by the row of a loaded matrix that `rows` picks, and adds the products up by `targets`.
+
+    The entries must be in the order of their `targets`.
+    """
 
     rows: Projection
     targets: Projection
@@ -139,7 +142,7 @@ class Multiply(Blockwise):
 
 @dataclass(eq=False)
 class MultiplyInSemiring(Blockwise):
-    """As Multiply, in another semiring than the ordinary one."""
+    """Multiplies entries by rows of a loaded matrix and combines the products, as `Multiply` does, in any semiring."""
 
     rows: Projection
     targets: Projection
@@ -149,7 +152,7 @@ class MultiplyInSemiring(Blockwise):
 
 @dataclass(eq=False)
 class SampleProducts(Blockwise):
-    """For each entry, the dot product of a row of each of two factors.
+    """Computes for each entry the dot product of a row of each of two factors.
 
     A factor whose `rows` are None is the block's next column. Any other is the next input, a loaded matrix.
     """
@@ -161,7 +164,10 @@ class SampleProducts(Blockwise):
 
 @dataclass(eq=False)
 class Segments(Action):
-    """A segmented scan. Its input is a Blockwise operator that gives each `group` consecutive keys one key."""
+    """Combines neighbouring entries with equal keys, also across blocks. This is a segmented scan.
+
+    The input is a `Blockwise` operator that maps each `group` consecutive keys to one key.
+    """
 
     group: int
     combine: Combine
@@ -170,7 +176,7 @@ class Segments(Action):
 
 @dataclass(eq=False)
 class KeepBest(Action):
-    """The `count` best entries of each fibre along the last axis of a sorted input."""
+    """Keeps the `count` best entries of each fibre along the last axis of a sorted input."""
 
     space: KeySpace
     count: int
@@ -180,7 +186,7 @@ class KeepBest(Action):
 
 @dataclass(eq=False)
 class MapFibres(Action):
-    """What a kernel makes of each fibre of a sorted input. A task may hold `held` entries of one beside its batch."""
+    """Runs a kernel on each fibre of a sorted input. A task may hold `held` entries of one fibre beside its batch."""
 
     kernel: FibreKernel
     space: KeySpace
@@ -190,7 +196,7 @@ class MapFibres(Action):
 
 @dataclass(eq=False)
 class MoveWithin(Action):
-    """A sorted input through a function that keeps each entry in its row. Rows have the `widths` before and after."""
+    """Moves the entries of a sorted input within their rows. `widths` has the width of a row before and after."""
 
     move: Callable[[Block], Block]
     widths: tuple[int, int]
@@ -198,7 +204,7 @@ class MoveWithin(Action):
 
 @dataclass(eq=False)
 class MoveBox(Action):
-    """The entries of a sorted input that lie in one box, moved to another. Only their key range is read."""
+    """Moves the entries of a sorted input from one box to another. Only the key range of the first box is read."""
 
     source: Box
     target: Box
@@ -206,25 +212,27 @@ class MoveBox(Action):
 
 @dataclass(eq=False)
 class Interleave(Action):
-    """Sorted inputs without common keys as one. At most `overlap` of them span any key."""
+    """Merges sorted inputs that have no keys in common. The key ranges of at most `overlap` of them include any key."""
 
     overlap: int
 
 
 class AppendInputs(Action):
-    """One input after another."""
+    """Produces the entries of one input after another."""
 
 
 @dataclass(eq=False)
 class Align(Action):
-    """The keys of any of the sorted inputs, with each one's value or fill value there and whether it is stored."""
+    """Produces the union of the keys of sorted inputs, with each input's value or fill value and whether it
+    is stored.
+    """
 
     fills: Sequence[np.generic]
 
 
 @dataclass(eq=False)
 class Spread(Action):
-    """A loaded input, broadcast in the order of the `target`."""
+    """Broadcasts a loaded input, and produces the entries in the order of `target`."""
 
     source: KeySpace
     target: KeySpace
@@ -232,7 +240,7 @@ class Spread(Action):
 
 @dataclass(eq=False)
 class FillTiles(Action):
-    """A sorted input, and in each other cell of `space` a function of loaded inputs, which have the `shapes`.
+    """Fills the cells of `space` that a sorted input lacks with a function of loaded inputs, which have the `shapes`.
 
     Cells that come out as `dropped` are left out, unless that is None.
     """
@@ -245,7 +253,8 @@ class FillTiles(Action):
 
 @dataclass(eq=False)
 class MatchPairs(Action):
-    """The pairs of an outer and a sorted inner input that agree on their first `width` axes.
+    """Makes an entry of each pair of entries, from an outer and a sorted inner input, that agree on their first `width`
+    axes.
 
     `axes` gives the input and the axis that each axis of the `target` comes from.
     """
@@ -262,7 +271,7 @@ class MatchPairs(Action):
 
 @dataclass(eq=False)
 class RowByRow(Action):
-    """The product of a sorted left input and a loaded panel, a row of the result at a time.
+    """Multiplies a sorted left input by a loaded panel, one row of the result at a time.
 
     An entry adds its multiple of the panel's row `rows` to the result's row `targets`, which has `width` cells. A third
     input is a sorted mask, which `finite_in` may turn into a hint, as in `Masking`.
@@ -281,7 +290,7 @@ class RowByRow(Action):
 
 @dataclass(eq=False)
 class BestByRow(RowByRow):
-    """The `count` best entries of each row of that product, which is added up in `dtype`."""
+    """Multiplies row by row in `dtype`, and keeps only the `count` best entries of each row of the product."""
 
     count: int
     largest: bool
@@ -289,12 +298,14 @@ class BestByRow(RowByRow):
 
 
 class NumberRows(Action):
-    """Row numbers as keys, and the keys of the input as values. The input's partitions have exact counts."""
+    """Makes the row numbers the keys, and the input's keys the values. The input's partitions must have exact
+    counts.
+    """
 
 
 @dataclass(eq=False)
 class SlabJoin(Action):
-    """Sorted points with the values of sources, a slab of chunks at a time."""
+    """Reads the values of sources at sorted points, one slab of chunks at a time."""
 
     costs: JoinCosts
     #: Whether few points that take much reading may be routed, so that all threads share the reading.
@@ -305,17 +316,17 @@ class SlabJoin(Action):
 
 @dataclass(eq=False)
 class PickRows(Action):
-    """Numbered points with the values of sources: block by block if those are in memory, else all in one task."""
+    """Reads sources at numbered points: block by block if the sources are in memory, and otherwise all in one task."""
 
     costs: JoinCosts
 
 
 @dataclass(eq=False)
 class Route(Stage):
-    """Points with the values of sources, in their own order: send them to their chunks, and put the answers back.
+    """Reads sources at points in any order, by sending requests to the chunks and putting the answers back in order.
 
-    The formats are all of one class, and `groups` has the numbers of each one's sources. The rest is as for the node
-    LookUp.
+    The `formats` are all of one class, and `groups` has the numbers of each format's sources. The other fields are
+    those of the `LookUp` node.
     """
 
     formats: Sequence[RequestFormat]
@@ -327,7 +338,7 @@ class Route(Stage):
 
 @dataclass(eq=False)
 class Regroup(Action):
-    """A function of sorted entries, of which it takes `size` to make each one. Those lie in a range of `span` keys."""
+    """Makes one entry of each `size` sorted entries with `function`. Those entries lie in a range of `span` keys."""
 
     function: Callable[[Block], Block]
     size: int
@@ -337,18 +348,18 @@ class Regroup(Action):
 @dataclass(eq=False)
 class Sort(Stage):
     combine: Combine | None = None
-    #: As the input's operator has it.
+    #: The input's keys already ascend within each aligned group of this many consecutive keys.
     ordered_within: int = 1
-    #: The number of groups of that many keys.
+    #: The number of those groups.
     groups: int = 0
     sorts = 1
 
 
 @dataclass(eq=False)
 class Accumulate(Stage):
-    """Each task combines its entries in an array with a row for each of the `cells`, which takes `nbytes`.
+    """Combines entries in one array per task, which has a row for each of the `cells` and takes `nbytes`.
 
-    With `rows` and `targets` they mean what they do for Multiply, and the second input is the matrix.
+    If `rows` and `targets` are given, entries are first multiplied by the second input, a matrix, as in `Multiply`.
     """
 
     aggregator: Aggregator
@@ -356,7 +367,7 @@ class Accumulate(Stage):
     nbytes: int
     rows: Projection | None = None
     targets: Projection | None = None
-    #: Whether it is given values, and not accumulators.
+    #: Whether the input has values that must still be lifted to accumulators.
     lifts: bool = False
     #: Whether the sink can take the accumulators of the tasks as they are, without a merge.
     may_stay_apart: bool = False
@@ -364,7 +375,7 @@ class Accumulate(Stage):
 
 @dataclass(eq=False)
 class Spool(Stage):
-    """Keeps entries in the order that they have, in memory while there is room. A result outlives the job."""
+    """Keeps entries in their order, in memory while there is room. With `is_result`, they outlive the job."""
 
     is_small: bool
     is_result: bool = False
@@ -372,7 +383,7 @@ class Spool(Stage):
 
 @dataclass(eq=False)
 class Load(Stage):
-    """Holds a tensor whole in `nbytes`: as all of its `cells`, or as its entries if that is None."""
+    """Holds a whole tensor in `nbytes` of memory: as an array of its `cells`, or as its entries if `cells` is None."""
 
     nbytes: int
     fill: np.generic
@@ -381,11 +392,10 @@ class Load(Stage):
 
 @dataclass(eq=False)
 class LoadPanel(Stage):
-    """Holds a sorted input of up to `length` entries in up to `max_rows` rows as compressed rows, in `nbytes`.
+    """Holds a sorted input as compressed rows, in `nbytes`. It has up to `length` entries in up to `max_rows` rows.
 
-    Its values get the type `dtype`. If that is None, they are not needed.
-
-    If it `renumbers`, columns are counted among those that have entries, which keeps a row's accumulator short.
+    The values are converted to `dtype`, or dropped if that is None. With `renumbers`, only the columns that have
+    entries are numbered, which keeps a row's accumulator short.
     """
 
     nbytes: int
@@ -399,7 +409,9 @@ class LoadPanel(Stage):
 
 @dataclass(eq=False)
 class PanelProduct(Stage):
-    """As RowByRow, for a second input that takes up to `count` panels. Each gives a sorted run to merge."""
+    """Multiplies row by row where the second input takes up to `count` panels. Each panel gives a sorted run
+    to merge.
+    """
 
     product: RowByRow
     panel: LoadPanel
@@ -409,7 +421,7 @@ class PanelProduct(Stage):
 
 @dataclass(eq=False)
 class LoadSource(Stage):
-    """Holds a source whole. It takes `nbytes` unless it is in memory already.
+    """Holds a whole source in memory. That takes `nbytes` unless it is in memory already.
 
     With `matrix_type`, it becomes a matrix of that type with a row for each cell of the `row_axes`.
     """
@@ -434,7 +446,7 @@ class KeepTable(Stage):
 
 @dataclass(eq=False)
 class ReadChunks(Action):
-    """The chunks of some variables, of which a RouteRows stage reads those that it needs."""
+    """Stands for the chunks of some variables. A `RouteRows` stage reads the ones that it needs."""
 
     footprint: Footprint
     unit = "chunks"
@@ -442,9 +454,10 @@ class ReadChunks(Action):
 
 @dataclass(eq=False)
 class RouteRows(Stage):
-    """As Route, for the rows of a table. `groups` has the numbers of the variables that each other input reads.
+    """Reads variables at the rows of a table, by sending requests to the chunks and putting the answers back in order.
 
-    A row takes about `row_bytes` once it has its values.
+    `groups` has the numbers of the variables that each of the other inputs reads. A row takes about `row_bytes` once it
+    has its values.
     """
 
     variables: Sequence[Sampled]
@@ -472,7 +485,7 @@ class CodeLabels(Stage):
 
 @dataclass(eq=False)
 class RowsToEntries(Action):
-    """The rows of a table as entries of `space`, on axes whose labels are known."""
+    """Turns the rows of a table into entries of `space`, on axes whose labels are known."""
 
     placer: "RowPlacer"
     space: KeySpace

@@ -1,4 +1,4 @@
-"""A physical plan as text."""
+"""Writing a physical plan as text, for `explain`."""
 
 from tensor_engine.plan.actions import Accumulate, Deliver, Load, LoadSource
 from tensor_engine.plan.nodes.base import UNBOUNDED, Node
@@ -22,7 +22,7 @@ def _memory(stage: Operator) -> str:
 
 
 def describe(plan: Plan, resumes: bool = False) -> str:
-    """Each stage in turn, over the operators that feed it. The last line sums up."""
+    """Return a plan as text: each stage in turn, above the operators that feed it, and then a line of totals."""
     lines: list[str] = []
     numbers = {stage: number for number, stage in enumerate(plan.stages, 1)}
     for each in plan.passes:
@@ -45,5 +45,5 @@ def describe(plan: Plan, resumes: bool = False) -> str:
 
 
 def explanation(node: Node, engine: Engine) -> str:
-    """The plan by which a node's entries would be read in order, as the engine's memory and workers now stand."""
+    """Return the text of the plan that would read a node's entries in order, with the engine's present settings."""
     return describe(make_plan([node], SinkKind.ORDERED, connect(engine)), bool(engine._journal))

@@ -15,7 +15,9 @@ from tensor_engine.store import TensorData
 
 
 def _is_constant(value: Any) -> bool:
-    """Return whether a value will mean the same when the plan runs as it does now, if all that it holds does."""
+    """Return whether a value will mean the same when the plan runs as it does now. Its contents are checked
+    separately.
+    """
     if isinstance(value, (np.generic, np.dtype, np.ndarray, dict, partial)):
         return True
     if not is_ours(value):
@@ -27,7 +29,7 @@ def _is_constant(value: Any) -> bool:
 
 
 class Immutable:
-    """A frozen dataclass that is described only once, although each rule makes new nodes with it."""
+    """A base for frozen dataclasses that caches their checksum, since each rule makes new nodes with the same ones."""
 
     @cached_property
     def checksum(self) -> str:
@@ -46,7 +48,7 @@ class _Constants(Fingerprints):
 
 
 def node_fingerprint(kind: type, parameters: tuple[Any, ...], inputs: list[str]) -> str:
-    """Return the fingerprint of constants. Anything else, such as a caller's function, makes it unique."""
+    """Return a node's fingerprint. It is unique if a parameter may change, as a caller's function may."""
     try:
         # Sources are never constant and tend to come last, so starting from the end often saves describing the rest.
         return _Constants().checksum((kind.__module__, kind.__qualname__, parameters[::-1], inputs))

@@ -8,7 +8,7 @@ Vertex = TypeVar("Vertex")
 
 
 def walk(roots: Iterable[Vertex], inputs: Callable[[Vertex], Iterable[Vertex]] = attrgetter("inputs")) -> list[Vertex]:
-    """All that the roots lead to, each once and after its inputs."""
+    """Return all vertices that can be reached from `roots`, each once and after its inputs."""
     order: list[Vertex] = []
     seen: set[Vertex] = set()
     stack: list[tuple[Any, Iterator[Vertex]]] = [(None, iter(roots))]

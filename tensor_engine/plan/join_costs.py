@@ -1,4 +1,4 @@
-"""What it takes to read sources at points, so that each touched chunk is read once."""
+"""Estimates of the memory and work that it takes to read sources at points, reading each touched chunk once."""
 
 import functools
 import math
@@ -12,16 +12,16 @@ from tensor_engine.sources.views.remapped import select as select_axes
 #: The keys of points that keep their input order are their row numbers.
 ROWS = KeySpace((2**63 - 1,))
 
-_WORTH_A_TASK = 2**24  # bytes of chunks
-_MAX_SHARES = 3  # an exchange takes about this many times as long, so it is worth giving up that many threads
-_REQUEST_BYTES = 200  # a request takes as long in an exchange as reading this much of a chunk
+_WORTH_A_TASK = 2**24  # Reading this many bytes of chunks is worth a task of its own.
+_MAX_SHARES = 3  # An exchange takes about this many times as long, so a slab may take the memory of this many threads.
+_REQUEST_BYTES = 200  # In an exchange, a request takes as long as reading this many bytes of a chunk.
 
 
 class JoinCosts:
-    """Sources of one shape, to be read at points whose coordinate i indexes their axis ``axes[i]``.
+    """The costs of reading sources of one shape at points. A point's coordinate i indexes the axis ``axes[i]``.
 
-    A *slab* is a shortest key range that shares no chunk with other keys. `slab_room` is what each task has for a
-    slab beyond its share.
+    A *slab* is a shortest key range that shares no chunk with other keys. `slab_room` is what each task has for a slab
+    beyond its share.
     """
 
     def __init__(self, sources: Sequence[Source], axes: Index, slab_room: int = 0) -> None:
@@ -30,7 +30,7 @@ class JoinCosts:
         self.space = self.selections[0].space
         self.fields = tuple(Field(s.source.dtype, s.row_shape) for s in self.selections)
         self._row_bytes = sum(field.nbytes for field in self.fields)
-        #: The selections that are read by chunk. With none, any few points cost nothing beyond their own values.
+        #: The selections that are read by chunk. If there are none, points cost nothing beyond their own values.
         self.chunked = [
             s for s in self.selections if not s.inner.source.resident and self._row_bytes * self.space.cells
         ]
@@ -42,13 +42,13 @@ class JoinCosts:
 
     @property
     def need(self) -> MinMemory:
-        """One chunk, and one point with its row: as it is read, in a block, and encoded and decoded for scratch."""
+        """The memory for one chunk and one point, whose row is held as read, in a block, and encoded and decoded."""
         chunk = max((s.inner.source.need for s in self.selections), key=lambda need: need.nbytes)
         point = self.point_bytes(1) + 4 * self._row_bytes
         return chunk + MinMemory(point + self.slab_room, "the values of one point")
 
     def point_bytes(self, count: int, low: int = 0, high: int | None = None) -> int:
-        """The memory that a task needs to read `count` points of a key range at once.
+        """Return the memory that a task needs to read `count` points of a key range at once.
 
         It holds their keys, and first a copy of those while blocks are joined, then their rows.
         """
@@ -57,14 +57,14 @@ class JoinCosts:
         return count * (key + max(key, self._row_bytes + self._spare_bytes)) + segments
 
     def slab_bytes(self, memory: int) -> float:
-        """What a task with so much memory would need to keep a slab's chunks."""
+        """Return the memory that it takes to keep a slab's chunks, for a task with this much working `memory`."""
         return sum(selection.slab_bytes(batch_length(memory, self.point_bytes(1))) for selection in self.chunked)
 
     def with_slab_room(self, count: int, pool: int, threads: int) -> "JoinCosts":
-        """The costs for `count` points under `threads` that share `pool` bytes.
+        """Return the costs for `count` points and `threads` that share `pool` bytes.
 
-        If an average slab is too large for a thread's share but fits that of a few, the join asks for the room.
-        That costs threads, but far less time than an exchange.
+        If an average slab is too large for a thread's share but fits that of a few, the join asks for the room. That
+        costs threads, but far less time than an exchange.
         """
         if not self.chunked or not count or threads == 1:
             return self
@@ -82,7 +82,7 @@ class JoinCosts:
         return JoinCosts(self.sources, self.axes, max(points, pool // (kept + 1) - need))
 
     def is_crowded(self, count: int, memory: int, parallel: int) -> bool:
-        """Return whether so many points need an exchange, as neither a slab's points nor its chunks fit a task."""
+        """Return whether `count` points need an exchange, because neither a slab's points nor its chunks fit a task."""
         if self.slab_room or not self.chunked:
             return False
         if self.slab_count >= parallel and self.slab_bytes(memory) <= TaskShare.SLAB_CHUNKS.of(memory):
@@ -90,7 +90,9 @@ class JoinCosts:
         return count * (self.space.key_bytes + self._row_bytes) > self.slab_count * TaskShare.POINTS.of(memory)
 
     def is_mostly_reading(self, count: int) -> bool:
-        """Whether chunks cost so much more than points that few points are worth several tasks."""
+        """Return whether reading the chunks of `count` points costs so much that even few points are worth several
+        tasks.
+        """
         inner = [(count * s.spread, s.inner) for s in self.chunked]
         requests = sum(points * s.tile_space.cells for points, s in inner)
         reading = sum(

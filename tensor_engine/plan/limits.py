@@ -8,21 +8,21 @@ from tensor_engine.runtime import BudgetShare, Lifetime, MinMemory, Scheduler, T
 
 
 def accumulator_bytes(cells: int, aggregator: Aggregator) -> int:
-    """With a flag for each cell."""
+    """Return the memory of an array of accumulators for `cells` keys, including a flag for each."""
     return cells * (1 + sum(field.nbytes for field in aggregator.fields))
 
 
 @dataclass(frozen=True)
 class Limits:
-    #: What all the running tasks of one process share, and how many threads it has for them.
+    #: The memory that all the running tasks of one process share, and the number of threads that run them.
     pool: int
     threads: int
     #: How many tasks run at once in all processes.
     parallel: int
-    #: The working memory of one task, and that together with what the plan needs of each task.
+    #: The working memory of one task, without and with what the plan needs of each task.
     memory: int
     reserved: int
-    #: What the operands that are held whole may take together.
+    #: The memory that all operands which are held whole may take together.
     loadable: int
     #: Whether tasks can use the caller's arrays where they lie.
     shares_memory: bool
@@ -40,5 +40,5 @@ class Limits:
 
     @property
     def accumulable(self) -> int:
-        """The most that one task's accumulators may take. It is then the only task that runs."""
+        """The most memory that one task's accumulators may take. A task that takes this much runs alone."""
         return max(0, self.pool - self.reserved) + TaskShare.COLLECTED.of(self.memory)

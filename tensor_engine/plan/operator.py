@@ -1,4 +1,4 @@
-"""The vertices of a physical plan."""
+"""Operators, which are the vertices of a physical plan."""
 
 import heapq
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ from tensor_engine.runtime import MinMemory
 
 
 class Operator:
-    """An action on inputs. What is not said of its entries is as for its first input."""
+    """An action with its inputs. `schema`, `max_entries` and `is_ordered` default to those of the first input."""
 
     def __init__(
         self,
@@ -47,11 +47,12 @@ class Operator:
         self.is_exact = False
         #: Whether its keys ascend.
         self.is_ordered: bool = inputs[0].is_ordered if is_ordered is None else is_ordered
-        #: Keys that are equal when divided by this ascend. The sort relies on that, and is faster for it.
+        #: The keys ascend within each aligned group of this many consecutive keys. The sort relies on that, and is
+        #: faster for it.
         self.ordered_within = 1
-        #: The number of groups of that many keys.
+        #: The number of those groups.
         self.groups = 0
-        #: What a task needs for this operator alone.
+        #: The memory that a task needs for this operator alone.
         self.need = need or MinMemory()
         streamed = () if self.is_stage else inputs
         #: How deep the calls go when a task draws its blocks.
@@ -74,7 +75,7 @@ class Operator:
 
     @property
     def is_small(self) -> bool:
-        """Whether it is a result that is known to fit in memory. Reading one is not counted as a pass."""
+        """Whether the result is known to fit in memory. Reading such a result is not counted as a pass."""
         action = self.action
         return (
             self.is_loaded
@@ -87,7 +88,7 @@ class Operator:
         return self.max_entries * self.schema.entry_bytes
 
     def at_once(self, amounts: Sequence[int]) -> Sequence[int]:
-        """Of an amount for each input, the greatest that can be in use at one time."""
+        """Given an amount for each input, return the largest ones of those that can be in use at the same time."""
         if isinstance(self.action, Interleave | AppendInputs):
             return heapq.nlargest(self.action.overlap if isinstance(self.action, Interleave) else 1, amounts)
         return amounts

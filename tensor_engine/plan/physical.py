@@ -24,7 +24,7 @@ from tensor_engine.plan.sharing import Group, scanned, share_scans, streamed
 from tensor_engine.runtime import MinMemory, Watch
 from tensor_engine.sources import Source
 
-#: What needs are compared by.
+#: The sort key by which memory needs are compared.
 need_size = attrgetter("nbytes", "retained")
 
 
@@ -35,12 +35,12 @@ class Pass:
     stages: Group
     #: The earlier stages whose results are not needed after this.
     frees: Sequence[Operator]
-    #: Whether it reads anything but results that fit in memory.
+    #: Whether the pass reads anything but results that fit in memory.
     is_long: bool
 
 
 def _in_use(operators: Sequence[Operator], amount: Callable[[Operator], int]) -> dict[Operator, int]:
-    """For each operator, the sum of an amount over itself and all that a task has open below it."""
+    """Return for each operator the sum of `amount` over itself and all that a task has open below it."""
     totals: dict[Operator, int] = {}
     for each in operators:
         inputs = [] if each.is_stage else [totals[below] for below in each.inputs]
@@ -60,7 +60,7 @@ def _need(group: Group) -> MinMemory:
 
 
 def _scratch(stage: Operator) -> int:
-    """The bytes that a stage may write, before compression."""
+    """Return the bytes that a stage may write to scratch space, before compression."""
     if (
         stage.is_small
         or isinstance(stage.action, Deliver)
@@ -89,7 +89,10 @@ def _loaded(stage: Operator) -> int:
 
 
 class Plan:
-    """`roots` are stages: either one that a sink runs, or spools that become tensors."""
+    """A physical plan, as passes in the order in which they run.
+
+    `roots` are its last stages: either one that a sink runs, or spools that become tensors.
+    """
 
     def __init__(self, context: Lowering, roots: Sequence[Operator], watches: Sequence[Watch] = ()) -> None:
         self.roots, self.limits, self.watches = roots, context.limits, watches
@@ -109,7 +112,7 @@ class Plan:
             self.readers |= {each: max(readers, self.readers.get(each, 0)) for each in stages}
         #: The dense sources that tasks read.
         self.sources = [source for each in itertools.chain(*groups, *reads) for source in _sources(each)]
-        #: What each task needs beside its working memory, in the most demanding pass.
+        #: The memory that each task needs beside its working memory, in the most demanding pass.
         self.need = max(map(_need, groups), key=need_size)
 
     @property
@@ -122,7 +125,9 @@ class Plan:
 
     @property
     def pass_count(self) -> int:
-        """An exchange makes two, as it reads its own requests."""
+        """The number of passes over data that may not fit in memory. An exchange adds one, as it reads its own
+        requests.
+        """
         exchanges = sum(isinstance(stage.action, Route | RouteRows) for stage in self.stages)
         return max(1, sum(each.is_long for each in self.passes) + exchanges)
 

@@ -1,4 +1,4 @@
-"""From a logical plan to the physical plan that runs it."""
+"""The planner, which turns a logical plan into the physical plan that runs it."""
 
 from collections.abc import Sequence
 from enum import Enum, auto
@@ -26,12 +26,12 @@ class SinkKind(Enum):
 
     ORDERED = auto()  # A consumer takes them in order.
     UNORDERED = auto()  # A consumer takes them in any order.
-    VECTOR = auto()  # The same, for an array that can also take the parts of a sum, and add them up itself.
+    VECTOR = auto()  # An array takes them in any order, and can also take the parts of a sum and add them up itself.
     KEPT = auto()  # They become tensors in memory or scratch space.
 
 
 def optimize(roots: Sequence[Node], loadable: int) -> Sequence[Node]:
-    """Apply the rules. Steps that a transpose kept apart can be fused once it has moved."""
+    """Return the roots after the rules are applied. Steps that a transpose kept apart are fused once it has moved."""
     roots = fuse_elementwise(push_slices(roots))
     lifted = lift_transposes(roots, loadable)
     return roots if lifted is roots else fuse_elementwise(lifted)
@@ -50,7 +50,10 @@ def _finish(context: Lowering, entries: Operator, sink: SinkKind) -> Operator:
 
 
 def make_plan(roots: Sequence[Node], sink: SinkKind, scheduler: Scheduler, need: MinMemory | None = None) -> Plan:
-    """`need` is what the sink needs of each task. Raises BudgetError if no plan fits."""
+    """Return the physical plan for `roots`, or raise `BudgetError` if none fits.
+
+    `need` is the memory that the sink needs in each task.
+    """
     watches = list(dict.fromkeys(watch for node in walk(roots) for watch in node.watches))
     return cheapest_plan(find_masks(roots), partial(_plan, sink, scheduler, need or MinMemory(), watches))
 

@@ -1,4 +1,4 @@
-"""Which work of a plan can be kept for another process, and under what name."""
+"""Deciding which stages of a plan can be kept for a later process to resume from, and under what fingerprint."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from tensor_engine.runtime import NO_ORIGIN, Fingerprints, Origin, TaskShare
 
 def plan_origin(fingerprints: Fingerprints, roots: Sequence[Any], *more: Any) -> Origin:
     """Return the origin of nodes or operators, which follows from all that they are made from, and from `more`."""
-    for each in walk(roots):  # From the leaves up, as a plan may be deeper than Python's stack.
+    for each in walk(roots):  # This goes from the leaves up, as a plan may be deeper than Python's stack.
         if not (origin := fingerprints.origin(each)).fingerprint:
             return origin
     return fingerprints.origin(list(roots), *more)

@@ -16,12 +16,12 @@ Group: TypeAlias = tuple[Operator, ...]
 
 
 def follows_its_input(operator: Operator) -> bool:
-    """Whether blocks can be handed to it one by one, so that several such operators can take the same ones."""
+    """Return whether an operator can be handed blocks one by one, so that several such can share the same blocks."""
     return isinstance(operator.action, Blockwise | Segments)
 
 
 def scanned(stage: Operator) -> Operator:
-    """The operator whose blocks reach a stage."""
+    """Return the operator whose blocks reach a stage through operators that only follow their input."""
     operator = stage.inputs[0]
     while follows_its_input(operator):
         operator = operator.inputs[0]
@@ -29,13 +29,13 @@ def scanned(stage: Operator) -> Operator:
 
 
 def streamed(stages: Iterable[Operator]) -> list[Operator]:
-    """The operators that stages draw blocks from, down to and including the stages whose results those read."""
+    """Return the operators that feed some stages, down to and including the earlier stages whose results they read."""
     inputs = (each for stage in stages for each in stage.inputs)
     return walk(inputs, lambda operator: () if operator.is_stage else operator.inputs)
 
 
 def levels(stages: Sequence[Operator]) -> dict[Operator, int]:
-    """A number for each stage that is above those of the stages that it waits for. `stages` are in such an order.
+    """Return a level for each stage, above those of the stages that it waits for. `stages` must be in dependency order.
 
     A stage that could run sooner waits for the others with the same input, if that delays nothing else.
     """
@@ -62,7 +62,10 @@ def _input_to_share(stage: Operator) -> Operator | None:
 
 
 def _groups(level: Mapping[Operator, int], limits: Limits) -> dict[Operator, Group]:
-    """Stages on one level wait for none of each other. Those with one input go together while their memory fits."""
+    """Return the group that each stage runs in.
+
+    Stages on one level do not wait for each other, so those with the same input run together while their memory fits.
+    """
     groups: list[list[Operator]] = []
     filling: dict[tuple[Operator, int], tuple[list[Operator], int]] = {}
     for stage in level:
@@ -79,7 +82,7 @@ def _groups(level: Mapping[Operator, int], limits: Limits) -> dict[Operator, Gro
 
 
 def _repeated(operators: Sequence[Operator], groups: Mapping[Operator, Group]) -> list[Operator]:
-    """The operators that compute, and whose entries would be drawn more than once."""
+    """Return the operators that compute something and whose entries would be read more than once."""
     readings: dict[Operator, set[Hashable]] = defaultdict(set)
     found = []
     for operator in reversed(operators):
@@ -94,7 +97,10 @@ def _repeated(operators: Sequence[Operator], groups: Mapping[Operator, Group]) -
 
 
 def share_scans(context: Lowering, roots: Sequence[Operator]) -> list[Group]:
-    """The stages in the order in which they run. What would be computed twice is spooled, which changes its users."""
+    """Return the groups of stages in the order in which they run.
+
+    Whatever would be computed twice is spooled, and the inputs of its users are changed in place.
+    """
     while True:
         operators = walk(roots)
         level = levels([operator for operator in operators if operator.is_stage])
@@ -105,7 +111,7 @@ def share_scans(context: Lowering, roots: Sequence[Operator]) -> list[Group]:
             user.inputs = [each if kept.get(each, user) is user else kept[each] for each in user.inputs]
 
     def waits(group: Group) -> Iterator[Group]:
-        """The longest chain goes first, so that few results wait for it."""
+        """Return the groups that a group waits for. The longest chain goes first, so that few results wait for it."""
         stages = (each for each in streamed(group) if each.is_stage)
         return map(groups.__getitem__, sorted(stages, key=level.__getitem__, reverse=True))
 

@@ -1,1 +1,1 @@
-"""From a logical node to physical operators. This is where strategies are chosen, by order and by size."""
+"""Lowering, which turns logical nodes into physical operators. Strategies are chosen here, by order and by size."""

@@ -1,4 +1,4 @@
-"""Lowering a top-k, and what it leaves out. Both read sorted entries as they come, and write none."""
+"""Lowering top-k and the selection of cells by another tensor. Both stream sorted entries, and write none."""
 
 from dataclasses import replace
 from functools import partial
@@ -15,7 +15,10 @@ from tensor_engine.runtime import MinMemory
 
 
 def _within_product(node: TopK, entries: Operator) -> Operator | None:
-    """If the entries are a product's rows, with at most a conversion to the result's type after it."""
+    """Return one operator that multiplies row by row and keeps the best of each row, or None if there is none.
+
+    `entries` must be such a product, followed at most by a conversion to the result's type.
+    """
     if isinstance(action := entries.action, Evaluate) and len(action.steps) == 2:
         step = action.steps[1]
         if step.kind is StepKind.APPLY and getattr(step.function, "func", None) is cast_values:
@@ -27,7 +30,7 @@ def _within_product(node: TopK, entries: Operator) -> Operator | None:
         return None
     if summed.kind != node.dtype.kind or node.dtype.itemsize < 4:
         return None
-    # Beside each total: a flag, its column, and its value in the result's type.
+    # Each total comes with a flag, its column, and its value in the result's type.
     need = replace(entries.need, nbytes=3 * entries.need.nbytes + 48 * node.count)
     best = BestByRow(product.rows, product.targets, product.width, node.count, node.largest, summed)
     label = f"{entries.label}, and keep the best {node.count:,} of each"
@@ -37,7 +40,8 @@ def _within_product(node: TopK, entries: Operator) -> Operator | None:
 def lower_top_k(context: Lowering, node: TopK, entries: Operator) -> Operator:
     if fused := _within_product(node, entries):
         return fused
-    # The best of a fibre so far and as many rivals: apart and joined, with the kernel's copy, heap and marks.
+    # A task holds a fibre's best entries so far and as many candidates, both apart and joined, and the kernel's copy,
+    # heap and marks.
     nbytes = min(node.count, entries.max_entries) * (5 * node.schema.entry_bytes + 48)
     need = MinMemory(nbytes, f"the {node.count:,} best entries of a fibre", "ask for fewer")
     action = KeepBest(node.space, node.count, node.largest)
@@ -50,7 +54,7 @@ def _first_where(is_stored: bool, block: Block) -> Block:
 
 
 def restricted(context: Lowering, entries: Operator, cells: Operator, *, is_stored: bool) -> Operator:
-    """Return the entries whose keys `cells` has too, or else those whose keys it lacks."""
+    """Return the entries whose keys are in `cells` if `is_stored`, and otherwise those whose keys are not."""
     inputs = [entries, cells]
     values = [each.schema.columns[0] for each in inputs]
     both = Operator(

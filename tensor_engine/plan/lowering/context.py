@@ -15,11 +15,11 @@ from tensor_engine.plan.nodes.elementwise import MAX_INPUTS
 from tensor_engine.plan.operator import Operator
 from tensor_engine.sources import Source, is_at_hand
 
-_DEEPEST = 40  # operators, each of which takes up to ten of Python's thousand frames
+_DEEPEST = 40  # A chain may have this many operators. Each takes up to ten of Python's thousand stack frames.
 
 
 class Lowering:
-    """One attempt at a physical plan. No operand above `load_limit` bytes is held whole."""
+    """The state of one attempt at a physical plan. No operand above `load_limit` bytes is held whole."""
 
     def __init__(self, limits: Limits, load_limit: int) -> None:
         self.limits, self.load_limit = limits, load_limit
@@ -31,7 +31,9 @@ class Lowering:
         self.shared_sorts: dict[tuple[Any, ...], Operator] = {}
 
     def projected(self, entries: Operator, space: KeySpace, axes: Sequence[int]) -> Operator:
-        """Return the values with the keys of some axes, for an accumulator. One with a single total needs no keys."""
+        """Return the entries keyed by some of their axes, for an accumulator. For a single total, the keys stay as they
+        are.
+        """
         if math.prod(space.shape[axis] for axis in axes) == 1:
             return entries
         if (key := (entries, space.shape, tuple(axes))) not in self._projected:
@@ -63,11 +65,11 @@ class Lowering:
         return self._spooled[entries]
 
     def kept(self, entries: Operator) -> Operator:
-        """The stage that holds these entries: their sort if something needs one, and else a spool."""
+        """Return the stage that holds these entries: their sort if something needs one, and otherwise a spool."""
         return self._sorted.get(entries) or self.spooled(entries)
 
     def searchable(self, entries: Operator) -> Operator:
-        """In order, and fit for many short key ranges to be read."""
+        """Return the entries in order, and in a form from which many short key ranges can be read."""
         entries = self.in_order(entries)
         return entries if entries.is_searchable else self.spooled(entries)
 
@@ -75,7 +77,7 @@ class Lowering:
         return self.spooled(entries) if entries.depth > _DEEPEST else entries
 
     def narrowed(self, inputs: Sequence[Operator]) -> list[Operator]:
-        """Inputs for one task to read side by side. The broadest are spooled until few lists are open."""
+        """Return inputs that one task can read side by side, spooling the broadest until few lists are open at once."""
         inputs = list(inputs)
         while sum(each.breadth for each in inputs) > MAX_INPUTS:
             if (broadest := max(inputs, key=attrgetter("breadth"))).breadth == 1:
@@ -84,7 +86,10 @@ class Lowering:
         return inputs
 
     def loaded(self, entries: Operator, node: Node, limit: int, *, as_entries: bool = False) -> Operator | None:
-        """The node held whole, if that takes at most `limit`. An array of all cells is faster to look up."""
+        """Return a stage that holds a whole node in memory, or None if that takes more than `limit` bytes.
+
+        An array of all cells is preferred to the entries, as it is faster to look up.
+        """
         nbytes = node.space.cells * (node.dtype.itemsize + 1)
         if as_entries := as_entries or nbytes > limit:
             nbytes = entries.nbytes + 8 * entries.max_entries * (not entries.is_ordered)  # with the order of its keys
@@ -94,7 +99,9 @@ class Lowering:
         return self._loaded.setdefault((entries, as_entries), Operator(action, "hold in memory", [entries]))
 
     def source_bytes(self, source: Source, is_usable: bool = True) -> int:
-        """What holding a source takes. One that `is_usable` as it lies in memory need not be copied."""
+        """Return the memory that holding a source takes. That is 0 if it is already in memory in a form that
+        `is_usable`.
+        """
         is_free = is_usable and is_at_hand(source) and self.limits.shares_memory
         return 0 if is_free else math.prod(source.shape) * source.dtype.itemsize
 
@@ -111,12 +118,14 @@ class Lowering:
         return JoinCosts(sources, tuple(axes))
 
     def accumulator_bytes(self, cells: int, aggregator: Aggregator) -> int | None:
-        """None if it does not fit."""
+        """Return the memory of an array of accumulators for `cells` keys, or None if it does not fit."""
         nbytes = accumulator_bytes(cells, aggregator)
         return nbytes if nbytes <= self.limits.accumulable else None
 
     def accumulated(self, values: Operator, space: KeySpace, aggregator: Aggregator, label: str) -> Operator:
-        """As `combined`, for values that are not lifted yet, and a space whose accumulators fit."""
+        """Return a stage that lifts values and combines them by key in an array. The accumulators of `space`
+        must fit.
+        """
         action = Accumulate(aggregator, space.cells, self.accumulator_bytes(space.cells, aggregator) or 0, lifts=True)
         facts: Any = {
             "schema": Schema.of(space, *aggregator.fields),
@@ -125,7 +134,9 @@ class Lowering:
         return Operator(action, f"accumulate the {label}", [values], is_ordered=True, **facts)
 
     def combined(self, lifted: Operator, cells: int, aggregator: Aggregator) -> Operator:
-        """Accumulators in any order, combined by key: in an array if one with all `cells` fits, else by a sort."""
+        """Return a stage that combines accumulators by key: in an array if one of all `cells` fits, or else
+        by a sort.
+        """
         facts: Any = {"is_ordered": True, "max_entries": min(cells, lifted.max_entries)}
         if (nbytes := self.accumulator_bytes(cells, aggregator)) is not None:
             return Operator(Accumulate(aggregator, cells, nbytes), "accumulate", [lifted], **facts)
@@ -133,7 +144,7 @@ class Lowering:
 
 
 def rekeyed(entries: Operator, space: KeySpace, axes: Sequence[int]) -> tuple[Operator, KeySpace]:
-    """The entries of a space with its axes in another order, and the space that their keys are then of."""
+    """Return the entries of `space` with their axes in the order `axes`, and the space of their new keys."""
     projection = Projection(space, axes)
     if not projection.keeps_order:
         given, action = entries, Apply(projection, projection.entry_bytes, takes_tiles=True)
@@ -148,7 +159,7 @@ def _group_keys(projection: Projection, block: Block) -> Block:
 
 
 def distinct_prefixes(entries: Operator, projection: Projection) -> Operator:
-    """The distinct keys that a projection which keeps the order makes of sorted ones."""
+    """Return the distinct keys that `projection` makes of sorted entries. The projection must keep the order."""
     action = Apply(partial(_group_keys, projection), projection.entry_bytes)
     keys = Operator(action, "take the leading axes", [entries], schema=Schema.of(projection.target))
     count = min(entries.max_entries, projection.target.cells)

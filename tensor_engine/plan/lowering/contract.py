@@ -37,11 +37,14 @@ from tensor_engine.plan.operator import Operator
 from tensor_engine.runtime import MinMemory
 from tensor_engine.sources import ArraySource, Source
 
-_FEW = 2**17  # entries that may be read again for each batch of the other side
+_FEW = 2**17  # An inner side with this few entries may be read again for each batch of the outer side.
 
 
 def lower_pair(context: Lowering, node: Pair, inputs: Sequence[Operator]) -> Operator:
-    """The inner side must be sorted by the shared axes. So must the outer, unless the inner is short."""
+    """Lower a `Pair` by matching its entries.
+
+    The inner side is sorted by the shared axes. So is the outer side, unless the inner one is short.
+    """
     orders = [leading(own, each.ndim) for each, own in zip(node.inputs[:2], node.shared, strict=True)]
     sides = [rekeyed(inputs[side], node.inputs[side].space, orders[side]) for side in (0, 1)]
     small = int(inputs[1].max_entries < inputs[0].max_entries)
@@ -68,7 +71,9 @@ def lower_pair(context: Lowering, node: Pair, inputs: Sequence[Operator]) -> Ope
 
 
 def _matrix(context: Lowering, source: Source, theirs: Sequence[int], summed: np.dtype[Any]) -> Operator | None:
-    """The dense operand with a row for each cell of its axes `theirs`, if that can be held."""
+    """Return a stage that holds a source as a matrix with a row for each cell of `theirs`, or None if it is
+    too large.
+    """
     dtype = summed if source.dtype in (np.float16, np.uint64) else source.dtype  # The kernels take neither.
     array = source.array.transpose(leading(theirs, source.ndim)) if isinstance(source, ArraySource) else None
     is_usable = array is not None and dtype == source.dtype and array.flags.c_contiguous and array.flags.aligned
@@ -79,7 +84,7 @@ def _matrix(context: Lowering, source: Source, theirs: Sequence[int], summed: np
 
 
 def _with_rows(context: Lowering, entries: Operator, rows: Projection, source: Source, axes: Sequence[int]) -> Operator:
-    """Add to sorted entries the row of a source that their leading axes pick, which are the source's `axes`."""
+    """Add to each sorted entry the row of `source` that its leading axes pick. Those index the source's `axes`."""
     costs = context.join_costs([source], axes)
     looked_up = context.spooled(sorted_join(context, distinct_prefixes(entries, rows), costs))
     return Operator(
@@ -93,7 +98,10 @@ def _scale_rows(semiring: Semiring, targets: Projection, dtype: np.dtype[Any], b
 
 
 def lower_row_product(context: Lowering, node: RowProduct, entries: Operator) -> Operator:
-    """Row by row if the kept axes lead, into an accumulator if the result fits, and else after or by a sort."""
+    """Lower a product with a dense operand.
+
+    It goes row by row if the kept axes lead, into an accumulator if the result fits, and otherwise through a sort.
+    """
     space, own, kept, semiring = node.input.space, node.own, node.kept, node.semiring
     aggregator, label = semiring.aggregator(node.dtype, node.width), f"multiply by a dense operand{semiring.remark}"
     matrix = _matrix(context, node.source, node.theirs, node.dtype)
@@ -120,7 +128,10 @@ def lower_row_product(context: Lowering, node: RowProduct, entries: Operator) ->
 
 
 def lower_sampled_product(context: Lowering, node: SampledProduct, mask: Operator) -> Operator:
-    """A factor that cannot be held gives each entry its row, once the entries are in the order of those rows."""
+    """Lower a product of two dense factors at the cells of a mask.
+
+    If a factor cannot be held in memory, the entries are sorted by its rows, and each entry fetches its row.
+    """
     entries = Operator(Apply(keys_only, 1, keeps_keys=True), "drop the values", [mask], schema=Schema.of(node.space))
     space, axes = node.space, list(node.row_major)  # The keys have these axes of the node, in this order.
     matrices = [_matrix(context, each.source, each.theirs, node.dtype) for each in node.factors]

@@ -110,7 +110,10 @@ def _lower(context: Lowering, node: Node, inputs: Sequence[Operator]) -> Operato
 
 
 def lower(context: Lowering, roots: Sequence[Node]) -> list[Operator]:
-    """Each node's entries in whatever order costs least. A user that needs them in order asks the context."""
+    """Return an operator for each root, with its entries in whatever order costs least.
+
+    Code that needs them sorted calls `Lowering.in_order`.
+    """
     made: dict[Node, Operator] = {}
     for node in walk(roots):
         entries = _lower(context, node, [made[each] for each in node.inputs])

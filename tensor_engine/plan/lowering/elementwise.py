@@ -28,7 +28,7 @@ def _held(context: Lowering, operand: Node | Source, entries: Operator | None, i
 def _by_prefix(
     context: Lowering, operand: Node | Source, entries: Operator | None, points: Operator, projection: Projection
 ) -> Operator:
-    """A sorted list that has the operand's values at the keys that the projection makes of sorted points."""
+    """Return a sorted list of the operand's values at the keys that `projection` makes of the sorted `points`."""
     if isinstance(operand, Source):
         costs = context.join_costs([operand], range(operand.ndim))
         return context.spooled(sorted_join(context, distinct_prefixes(points, projection), costs))
@@ -39,7 +39,9 @@ def _by_prefix(
 def _at_points(
     context: Lowering, operand: Node | Source, entries: Operator | None, points: Operator, space: KeySpace
 ) -> Operator:
-    """The operand's values with the keys of the points: sort them with its axes first, look up, and sort back."""
+    """Return the operand's values with the keys of `points`, by sorting those by its axes, looking up and
+    sorting back.
+    """
     axes = long_axes(padded(operand.shape, space.ndim))
     order = leading(axes, space.ndim)
     keys = Operator(Apply(keys_only, 1, keeps_keys=True), "drop the values", [points], schema=Schema.of(space))

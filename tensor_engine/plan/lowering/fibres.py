@@ -29,7 +29,9 @@ _COUNT = Field(np.dtype(np.int64))
 
 
 def _capacity(context: Lowering, kernel: FibreKernel, entries: Operator) -> int:
-    """Return the most entries of one fibre that a task may hold. Only a long window may cost threads."""
+    """Return the most entries of one fibre that a task may hold. Only a rolling window may take the memory of other
+    threads.
+    """
     room = TaskShare.FIBRE.of(context.limits.pool // (1 if kernel.streams else context.limits.threads))
     return max(1, room // (kernel.entry_bytes + entries.schema.entry_bytes))
 

@@ -34,7 +34,7 @@ from tensor_engine.plan.operator import Operator
 from tensor_engine.runtime import MinMemory, TaskShare
 from tensor_engine.sources import Source
 
-_MAX_ROWS = 2**48  # what the keys allow for when the number of points is unknown
+_MAX_ROWS = 2**48  # The keys allow for this many points when their number is unknown.
 
 
 def lower_input(intake: Intake, schema: Schema, lift: Lift | None = None) -> Operator:
@@ -46,7 +46,7 @@ def lower_input(intake: Intake, schema: Schema, lift: Lift | None = None) -> Ope
 
 
 def _lift_unrounded(aggregator: Aggregator, block: Block) -> Block:
-    """For a type that was only guessed from the first block."""
+    """Lift values to a type that was only guessed from the first block, and raise if one would be rounded."""
     values = block.values
     if not np.can_cast(values.dtype, aggregator.dtype) and aggregator.dtype.kind in "bfc":
         with np.errstate(all="ignore"):
@@ -90,7 +90,10 @@ def _label(sources: Sequence[Source]) -> str:
 
 
 def _is_in_dask(costs: JoinCosts) -> bool:
-    """Then a task can have only chunks that are named before it starts, and an exchange is the way to learn them."""
+    """Return whether a source's chunks come from dask.
+
+    A task can then have only chunks that are named before it starts, and it takes an exchange to learn which.
+    """
     return any(selection.inner.source.is_in_dask for selection in costs.chunked)
 
 
@@ -123,7 +126,7 @@ def _routed(points: Operator, sources: Sequence[Source], schema: Schema, action:
 
 
 def sorted_join(context: Lowering, points: Operator, costs: JoinCosts) -> Operator:
-    """Sorted points with the values of dense sources."""
+    """Return an operator that adds the values of dense sources to sorted points."""
     limits, is_input = context.limits, isinstance(points.action, Sort) and isinstance(points.inputs[0].action, Ingest)
     count = points.max_entries if is_input and points.inputs[0].is_exact else 0
     schema, roomy = Schema.of(costs.space, *costs.fields), costs.with_slab_room(count, limits.pool, limits.threads)
@@ -160,7 +163,10 @@ def _by_row(rows: Projection, block: Block) -> Block:
 
 
 def _gather_by_point(context: Lowering, node: LookUp, numbered: Operator, tensors: Sequence[Operator]) -> Operator:
-    """Sort by point, look the distinct points up, and sort back by row. A sparse tensor has no chunks to route to."""
+    """Look up numbered points by sorting by point, looking up the distinct ones, and sorting back by row.
+
+    This serves sparse tensors, which have no chunks to route requests to.
+    """
     points = node.inputs[0].space
     space = KeySpace((*points.shape, min(max(1, numbered.max_entries), _MAX_ROWS)))
     ask = Apply(partial(_request, points, space), 8 * space.ndim + 32)
@@ -173,7 +179,10 @@ def _gather_by_point(context: Lowering, node: LookUp, numbered: Operator, tensor
 
 
 def _routed_with_margins(context: Lowering, node: LookUp, points: Operator) -> Operator | None:
-    """Route windows, or points that may be off the sources. Return None for a sparse or a vast source."""
+    """Return an exchange for windows, or for points that may be off the sources.
+
+    Return None if a source is sparse, or so large that a request does not fit in one word.
+    """
     if len(node.inputs) > 1:
         return None
     sources = [source for source in node.sources if source]
@@ -195,7 +204,10 @@ def _numbered(context: Lowering, points: Operator, must_count: bool) -> Operator
 
 
 def _window_cells(margins: Margins, block: Block) -> Block:
-    """Cell j of row i gets the number ``2 * (i * cells + j)``, or the next if it is off the source."""
+    """Return the cells of each point's window, as numbered points.
+
+    Cell j of row i gets the number ``2 * (i * cells + j)``, plus 1 if it is off the source.
+    """
     corners, offsets = margins.decode(block.values, by_axis=True), np.indices(margins.extents).reshape(margins.ndim, -1)
     cells = (
         (corners[:, :, None] + offsets[:, None])
@@ -215,7 +227,7 @@ def _windows(window: tuple[int, ...], fills: Sequence[Any], block: Block) -> Blo
 
 
 def _cell_by_cell(context: Lowering, node: LookUp, margins: Margins, inputs: Sequence[Operator]) -> Operator:
-    """Each cell of each window is gathered as a point of its own."""
+    """Look up windows by gathering each of their cells as a point of its own."""
     size, space, numbered = math.prod(margins.extents), KeySpace(margins.sizes), _numbered(context, inputs[0], True)
     plain = LookUp([Empty(space.shape, np.False_), *node.inputs[1:]], node.sources, node.axes, True)
     action = Apply(partial(_window_cells, margins), 24 * space.ndim + 48, growth=2 * size)

@@ -26,7 +26,7 @@ def _lift_and_combine(lift: Callable[[Block], Block], aggregator: Aggregator, bl
 
 
 def finished(accumulators: Operator, aggregator: Aggregator, schema: Schema) -> Operator:
-    # An accumulator, the mask and the values that `finish` chooses between, and its result.
+    # `finish` holds an accumulator, a mask, the values that it chooses between, and its result.
     action = Apply(aggregator.finish, 4 * accumulators.schema.entry_bytes, keeps_keys=True)
     return Operator(action, "finish", [accumulators], schema=schema)
 
@@ -37,7 +37,8 @@ def lower_reduce(context: Lowering, node: Reduce, entries: Operator) -> Operator
     counted = [axis for axis in reduced if space.shape[axis] != 1]
     fits = context.accumulator_bytes(node.space.cells, aggregator) is not None
     ascends = entries.is_ordered and counted == sorted(counted)
-    # It needs ascending indices. And where a sort is due, entries are several times smaller than its accumulators.
+    # argmin and argmax need ascending indices. If a sort is due anyway, it is better to sort the entries, which are
+    # several times smaller than their accumulators.
     if is_positional and not (ascends and (fits or Projection(space, sorted(kept)).keeps_order)):
         entries, space = rekeyed(entries, space, [*kept, *reduced])
         entries, kept, reduced = context.in_order(entries), list(range(len(kept))), list(range(len(kept), space.ndim))
@@ -59,7 +60,8 @@ def lower_reduce(context: Lowering, node: Reduce, entries: Operator) -> Operator
     if not (scans or fits) and space.ndim - 1 not in kept:  # Neighbours often share a key, and need not all be sorted.
         lift = partial(_lift_and_combine, lift, aggregator)
     schema = Schema.of(projection.target, *aggregator.fields)
-    entry_bytes = projection.entry_bytes + 3 * schema.entry_bytes  # lifted, combined, and a temporary
+    # An accumulator is held as it is lifted, as it is combined, and in a temporary.
+    entry_bytes = projection.entry_bytes + 3 * schema.entry_bytes
     action = Apply(lift, entry_bytes, takes_tiles=scans and not is_positional)
     lifted = Operator(action, node.label, [entries], schema=schema, is_ordered=scans)
     if not scans:

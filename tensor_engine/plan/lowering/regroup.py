@@ -1,4 +1,4 @@
-"""Lowering the nodes that give positions other numbers. A group is reduced in an accumulator, or else by a sort."""
+"""Lowering the nodes that renumber positions. Groups are reduced in an accumulator if one fits, or else by a sort."""
 
 import math
 from collections.abc import Callable

@@ -10,13 +10,16 @@ from tensor_engine.plan.nodes.contract import Pair
 from tensor_engine.plan.operator import Operator
 from tensor_engine.runtime import MinMemory, TaskShare
 
-_ROW_BYTES = 48  # a panel's key and pointer for a row, up to two more pointers, and the steps between the keys
-_PAIR_COST = 20  # how many left entries can be read in vain in the time that it takes to sort one product
+_ROW_BYTES = 48  # A panel's row takes a key and a pointer, up to two more pointers, and the step from the key before.
+_PAIR_COST = 20  # Sorting one product takes as long as reading this many left entries that find no partner.
 _FEW_ROWS = 2**16  # A left side that is this many times shorter does better to look its rows up.
 
 
 class _Way(NamedTuple):
-    """One choice of the left side. The result has the axes of `space`, which are its own in the order `axes`."""
+    """A plan for the product with one of the operands as its left side.
+
+    The result has the shape of `space`, whose axes are those of the node in the order `axes`.
+    """
 
     sorted_entries: int
     panels: int
@@ -28,14 +31,14 @@ class _Way(NamedTuple):
 
 
 def _row_bytes(node: Pair, width: int) -> int:
-    """Return what a task takes to add up a row with so many columns. A mask needs no totals for the others."""
+    """Return the memory that a task takes to add up a row of `width` columns. With a mask, a bitmap is enough."""
     if node.masking and node.masking.finite_in is None:
-        return -(-width // 64) * (8 + 4)  # a word of bits and its rank
+        return -(-width // 64) * (8 + 4)  # Each 64 columns take a word of bits and its rank.
     return width * (node.dtype.itemsize + 1)
 
 
 def _panel(context: Lowering, node: Pair, side: int, entries: Operator, space: KeySpace) -> LoadPanel:
-    """As long a panel as can be held, and whose columns fit an accumulator that is as large as a batch."""
+    """Return the longest panel that can be held, and whose columns fit an accumulator of the size of a batch."""
     shared, count = len(node.shared[side]), entries.max_entries
     rows, columns = Projection(space, range(shared)), Projection(space, range(shared, space.ndim))
     dtype = kernel_type(entries.schema.columns[0].dtype, node.dtype) if node.semiring.reads(side) else None
@@ -53,14 +56,18 @@ def _panel(context: Lowering, node: Pair, side: int, entries: Operator, space: K
 
 
 def _max_panels(panel: LoadPanel, count: int) -> int:
-    """A panel ends when it has no room for another entry, or for another row. Only the former cuts a row in two."""
+    """Return the most panels that `count` entries can take.
+
+    A panel ends when it has no room for another entry, or for another row. Only the former cuts a row in two.
+    """
     by_entries, rows = -(-count // panel.length), min(count, panel.rows.target.cells)
     return by_entries + (panel.max_rows < min(rows, panel.length)) * (rows + by_entries) // panel.max_rows
 
 
 def _way(context: Lowering, node: Pair, inputs: Sequence[Operator], side: int) -> _Way | None:
     own, theirs = node.shared[side], node.shared[1 - side]
-    # The axes of the result that the left side has, by their places in the result; then those of the right side alone.
+    # `front` has the result's axes that the left side has, and `back` those that only the right side has. Both are
+    # keyed by their places in the result.
     front = {
         place: axis if owner == side else own[theirs.index(axis)]
         for place, (owner, axis) in enumerate(node.axes)
@@ -96,14 +103,17 @@ def _way(context: Lowering, node: Pair, inputs: Sequence[Operator], side: int) -
 
 
 def _looks_rows_up(node: Pair, inputs: Sequence[Operator], side: int) -> bool:
-    """Return whether one side has so few entries that it should read only its own rows of the other, which it can."""
+    """Return whether this side has so few entries that it should look up its rows in the other, and can do so."""
     few, many, space = inputs[side], inputs[1 - side], node.inputs[1 - side].space
     has_rows = many.is_ordered and many.is_searchable and Projection(space, node.shared[1 - side]).keeps_order
     return has_rows and few.max_entries * _FEW_ROWS < many.max_entries
 
 
 def lower_by_rows(context: Lowering, node: Pair, inputs: Sequence[Operator]) -> Operator | None:
-    """None if pairing the entries does better: for an inner product, long keys, few entries or very many panels."""
+    """Lower a `Pair` to a row-by-row product, or return None if matching its entries is better.
+
+    Matching is better for an inner product, for wide keys, for few entries and for very many panels.
+    """
     is_inner = all(len(own) == each.ndim for own, each in zip(node.shared, node.inputs[:2], strict=True))
     if not node.is_summed or is_inner or any(each.space.words > 1 for each in (node, *node.inputs)):
         return None

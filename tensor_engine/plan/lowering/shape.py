@@ -38,7 +38,8 @@ def lower_flip(node: Flip, entries: Operator) -> Operator:
 
 
 def lower_filter(node: Filter, entries: Operator) -> Operator:
-    nbytes = 8 * node.ndim + 32 + node.schema.entry_bytes  # the coordinates, the test's temporaries, and the result
+    # An entry takes its coordinates, the test's temporaries, and the result.
+    nbytes = 8 * node.ndim + 32 + node.schema.entry_bytes
     return Operator(Apply(partial(filtered, node.space, node.test), nbytes, keeps_keys=True), node.label, [entries])
 
 
@@ -48,7 +49,7 @@ def lower_diagonal(node: Diagonal, entries: Operator) -> Operator:
 
 
 def lower_broadcast(context: Lowering, node: Broadcast, entries: Operator) -> Operator:
-    """An input that can be held is spread in order. Any other is repeated entry by entry."""
+    """Lower a broadcast. An input that can be held is spread in order, and any other is repeated entry by entry."""
     label, spaces = f"broadcast to {node.shape}", (node.input.space, node.space)
     facts: Any = {"schema": node.schema, "max_entries": node.max_entries}
     loaded = context.loaded(entries, node.input, context.load_limit, as_entries=True)
@@ -60,7 +61,7 @@ def lower_broadcast(context: Lowering, node: Broadcast, entries: Operator) -> Op
 
 
 def lower_concatenate(context: Lowering, node: Concatenate, inputs: Sequence[Operator]) -> Operator:
-    """A few sorted inputs are read side by side, or any number that follow each other."""
+    """Lower a concatenation. Sorted inputs give a sorted result if they are few, or if their keys follow each other."""
     overlap = len(inputs) if math.prod(node.shape[: node.axis]) > 1 else 1
     in_order = overlap <= MAX_INPUTS and all(each.is_ordered for each in inputs)
     inputs = context.narrowed(inputs) if in_order and overlap > 1 else inputs

@@ -23,7 +23,7 @@ _CELLS_PER_ENTRY = 8  # With more cells than this, going through an accumulator 
 
 
 def lower_scan_table(context: Lowering, node: ScanTable) -> Operator:
-    """Return rows that tasks can read more than once."""
+    """Return an operator whose rows tasks can read more than once."""
     facts: Any = {"schema": node.schema, "max_entries": node.max_entries, "is_ordered": True}
     rows = Operator(ReadTable(node.table), "read the table", need=node.table.need, **facts)
     rows.is_exact = node.nnz is not None

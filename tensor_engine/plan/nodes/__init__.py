@@ -1,1 +1,1 @@
-"""The nodes of logical plans. They are immutable, and only describe."""
+"""The nodes of logical plans. A node is immutable, and describes a result without computing it."""

@@ -17,7 +17,7 @@ class Deferred(Node):
     """
 
     is_deferred = True
-    #: An engine, and the cells that settling has worked out under it and keeps for later slices of this node.
+    #: An engine, and the cells that settling has worked out under it. They are kept for later slices of this node.
     known: tuple[Any, Any] | None = None
 
     def __init__(
@@ -27,7 +27,7 @@ class Deferred(Node):
         super().__init__(nodes, (operation, tuple(shape), dtype), space, dtype.type(0), space.cells)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave out what is known, as that may lie in this process's scratch space."""
+        """Return the state without `known`, which may lie in this process's scratch space."""
         return {**self.__dict__, "known": None}
 
 

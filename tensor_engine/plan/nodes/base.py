@@ -11,15 +11,15 @@ from tensor_engine.plan.fingerprint import node_fingerprint
 from tensor_engine.runtime import Watch
 from tensor_engine.store import History, TensorData
 
-#: As a bound on a number of entries: nothing is known.
+#: This bound on a number of entries means that nothing is known about it.
 UNBOUNDED = 2**63
 
-#: Axes, from the one that changes slowest, by which entries come without a sort. None if there are no such axes.
+#: The axes by which entries come without a sort, from the one that changes slowest, or None if they have no order.
 Order: TypeAlias = tuple[int, ...] | None
 
 
 class Node:
-    """Entries with the keys of `space`. Those of a tensor have one value, and its other cells are `fill`.
+    """A description of entries with the keys of `space`. A tensor's entries have one value, and its other cells `fill`.
 
     A subclass is made from its inputs and then its `parameters`, which are all else that decides its entries. Nodes
     with one fingerprint are equal, so a plan holds each piece of work once.
@@ -28,11 +28,12 @@ class Node:
     #: The number of entries, if it is known without work.
     nnz: int | None = None
     order: Order = None
-    #: Whether it only selects or moves entries, so that their values still mean what they did when they were built.
+    #: Whether the node only selects or moves entries, so that their values still mean what they did when they were
+    #: built.
     keeps_values = False
     #: These tell whether the caller has changed what the node reads. The planner collects them before any rule runs.
     watches: Sequence[Watch] = ()
-    #: Whether it is a `Deferred` node or lies above one. It must then be settled before it is planned.
+    #: Whether this is a `Deferred` node or lies above one. It must then be settled before it is planned.
     is_deferred = False
 
     def __init__(
@@ -51,7 +52,7 @@ class Node:
         #: A bound on the number of entries.
         self.max_entries = min(max_entries, space.cells)
         self.fingerprint: str = node_fingerprint(type(self), parameters, [node.fingerprint for node in inputs])
-        #: Plans do not use it, so it is no part of the fingerprint.
+        #: Plans do not use the history, so it is no part of the fingerprint.
         self.history: History = History.of_result([node.history for node in inputs], self.keeps_values)
 
     def __eq__(self, other: object) -> bool:
@@ -72,7 +73,7 @@ class Node:
         return tuple(range(self.ndim))
 
     def over(self, inputs: Sequence["Node"]) -> "Node":
-        """The same operation on other inputs."""
+        """Return a node for the same operation on other inputs."""
         if all(map(operator.is_, inputs, self.inputs)):
             return self
         remake: Any = type(self)
@@ -80,7 +81,7 @@ class Node:
 
 
 class Unary(Node):
-    """A node that is made from its one input, and not from a sequence of them."""
+    """A node with one input, which its constructor takes directly and not in a sequence."""
 
     @property
     def input(self) -> Node:
@@ -95,7 +96,7 @@ class Read(Node):
 
 
 class Empty(Node):
-    """No entries. If it is what is left of a `source`, it has that node's history."""
+    """A tensor with no entries. If it is what is left of a `source`, it has that node's history."""
 
     def __init__(self, shape: Sequence[int], fill: np.generic, source: Node | None = None) -> None:
         super().__init__((), (shape, fill), KeySpace(shape), fill, 0)

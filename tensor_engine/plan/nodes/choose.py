@@ -1,4 +1,4 @@
-"""Nodes that keep some entries for what they are beside others."""
+"""Nodes that keep some entries by comparing them with others: top-k, and selection by the cells of another tensor."""
 
 import math
 from collections.abc import Sequence

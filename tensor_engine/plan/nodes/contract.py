@@ -12,7 +12,7 @@ from tensor_engine.sources import Source
 
 
 class Masking(NamedTuple):
-    """How a product takes its mask, of which only the cells that are stored count."""
+    """How a product uses its mask. Only the positions of the mask's entries matter, and not their values."""
 
     #: The mask's axis for each axis of the product.
     axes: Sequence[int]
@@ -21,11 +21,12 @@ class Masking(NamedTuple):
 
 
 class Pair(Node):
-    """An entry ``function(left value, right value)`` for each two entries that agree on their `shared` axes.
+    """A product with an entry ``function(left value, right value)`` for each two entries that agree on their `shared`
+    axes.
 
-    `axes` gives the side (0 or 1) and the axis that each axis of the result comes from; with none it has one cell.
-    If `is_summed`, pairs may meet in a cell, and are added up there. No entry on the left has more than `partners`.
-    They are added in the `semiring`, whose product `function` must be. With a `masking`, a third input is the mask.
+    `axes` gives the side (0 or 1) and the axis that each axis of the result comes from; with none it has one cell. If
+    `is_summed`, pairs may meet in a cell, and are added up there. No left entry is in more than `partners` pairs. Pairs
+    are added in the `semiring`, whose product `function` must be. With a `masking`, a third input is the mask.
     """
 
     def __init__(
@@ -62,10 +63,11 @@ class Pair(Node):
 
 
 class RowProduct(Unary):
-    """Each entry times a row of a dense operand, added up in a row for each cell of the `kept` axes.
+    """The product of a tensor and a dense operand, which has a dense row for each cell of the `kept` axes.
 
-    The entry's `own` axes pick the row on the source's axes `theirs`, and the source's others make up the row.
-    `dtype` is one to accumulate in. The entry is the first factor of the `semiring`.
+    Each entry is multiplied by a row of the source. The entry's `own` axes pick that row on the source's axes `theirs`,
+    and the source's other axes make up the row. Products are added up in `dtype`. The entry is the first factor of the
+    `semiring`.
     """
 
     def __init__(
@@ -96,7 +98,7 @@ class Factor(NamedTuple):
 
 
 class SampledProduct(Unary):
-    """At each cell that the input stores, the dot product of the rows that the cell picks of two dense `factors`."""
+    """The product of two dense `factors`, computed only at the cells that the input stores."""
 
     def __init__(self, node: Node, factors: Sequence[Factor], dtype: np.dtype[Any], semiring: Semiring) -> None:
         super().__init__([node], (factors, dtype, semiring), node.space, semiring.identity_of(dtype), node.max_entries)
@@ -105,7 +107,7 @@ class SampledProduct(Unary):
 
 
 class Unfold(Unary):
-    """The cells of a RowProduct: its kept axes, then those of its rows, or else one of one cell."""
+    """A `RowProduct` as an ordinary tensor. It has the kept axes and then those of the rows, or else a single cell."""
 
     def __init__(self, node: RowProduct) -> None:
         shape = [*node.shape[: len(node.kept)], *node.row_shape]

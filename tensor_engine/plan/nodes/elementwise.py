@@ -15,11 +15,11 @@ MAX_INPUTS = 8
 
 
 class StepKind(Enum):
-    ALIGNED = auto()  # an input of the node's own shape, whose entries are visited
-    SPARSE = auto()  # an input that is looked up at those entries, and may be broadcast
-    DENSE = auto()  # a source that is looked up
-    APPLY = auto()  # a function of all cells
-    STORED = auto()  # a function of the cells that its first argument stores
+    ALIGNED = auto()  # The step reads an input of the node's own shape, whose entries are visited.
+    SPARSE = auto()  # The step looks up an input at those entries. That input may be broadcast.
+    DENSE = auto()  # The step looks up a source.
+    APPLY = auto()  # The step applies a function to all cells.
+    STORED = auto()  # The step applies a function to the cells that its first argument stores.
     PRUNE = auto()
 
 
@@ -27,17 +27,17 @@ class StepKind(Enum):
 class Step(Immutable):
     kind: StepKind
     fill: Any
-    #: The earlier steps that it takes.
+    #: The positions of the earlier steps whose results this one takes.
     arguments: tuple[int, ...] = ()
     function: Callable[..., Any] | None = None
-    #: Which of the node's inputs or sources it is, if it takes no arguments.
+    #: For a step without arguments, this is the number of the node's input or source that it reads.
     number: int = 0
     #: Whether the function is the caller's own, which must see each entry only once.
     is_foreign: bool = False
 
 
 class Elementwise(Node):
-    """The last step is the result."""
+    """An elementwise computation, given as a list of steps. The last step gives the result."""
 
     def __init__(self, nodes: Sequence[Node], steps: Sequence[Step], sources: Sequence[Source]) -> None:
         self.steps, self.sources = steps, sources
@@ -56,18 +56,20 @@ class Elementwise(Node):
             self.nnz = self.aligned[0].nnz
 
     def operand(self, step: Step) -> Node | Source:
-        """What a step without arguments stands for."""
+        """Return the input or source that a step without arguments reads."""
         return self.sources[step.number] if step.kind is StepKind.DENSE else self.inputs[step.number]
 
     def with_operands(self, change: Callable[[Step, Any], Node | Source]) -> "Elementwise":
-        """The same steps on other inputs and sources."""
+        """Return a node with the same steps, in which each operand is replaced by ``change(step, operand)``."""
         builder = StepList()
         builder.extend(self, lambda step, operand: builder.read(step.kind, change(step, operand)))
         return builder.node()
 
 
 class StepList:
-    """Makes an Elementwise node. Each method gives the position of the step that it adds or finds."""
+    """Builds an `Elementwise` node. The methods that add steps return the position of the step that they add
+    or find.
+    """
 
     def __init__(self) -> None:
         self._nodes: list[Node] = []

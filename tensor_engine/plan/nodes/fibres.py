@@ -7,7 +7,7 @@ from tensor_engine.plan.nodes.base import Node
 
 
 class AlongFibres(Node):
-    """What a kernel makes of each fibre on the last axes of the first input, which has at least one other axis.
+    """The result of a kernel for each fibre on the last axes of the first input, which has at least one other axis.
 
     A second input gives each fibre a fill value of its own. It has the first few axes of the first input, and one cell
     on all others.

@@ -14,7 +14,7 @@ from tensor_engine.sources import Source
 
 
 class Input(Node):
-    """A caller's points or entries as they come, so a key may repeat."""
+    """A caller's points or entries in the order in which they come. A key may repeat."""
 
     def __init__(self, intake: Intake) -> None:
         super().__init__((), (intake,), intake.space, None, 0, intake.columns)
@@ -23,9 +23,9 @@ class Input(Node):
 
 
 class Distinct(Unary):
-    """One entry for each key of an Input. The aggregator settles the values, if there are any.
+    """The distinct keys of an `Input`. If there are values, the aggregator combines those of each key.
 
-    If `is_guessed`, its type is only that of the first values, and later ones must not be rounded to it.
+    If `is_guessed`, the aggregator's type is only that of the first values, and later ones must not be rounded to it.
     """
 
     def __init__(self, node: Input, aggregator: Aggregator | None = None, fill: Any = None, is_guessed: bool = False):
@@ -77,7 +77,7 @@ def look_up(
 
 
 class Convert(Unary):
-    """Sorted entries with one value each, as those of a tensor with another shape and the aggregator's type."""
+    """Sorted entries with one value each, converted to a tensor with another shape and the aggregator's type."""
 
     keeps_values = True
 

@@ -1,4 +1,4 @@
-"""Nodes that make one entry of many."""
+"""The node of reductions over axes."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,9 @@ from tensor_engine.plan.nodes.base import Node, Unary
 
 
 class Reduce(Unary):
-    """It has the `kept` axes in that order, or one cell if there are none. No `reduced` axis is empty.
+    """A reduction over the `reduced` axes, none of which is empty.
+
+    The result has the `kept` axes in that order, or one cell if there are none.
 
     The order of the `reduced` axes is that in which argmin and argmax count cells.
     """

@@ -16,7 +16,7 @@ def _keeps_order(numbers: np.ndarray) -> bool:  # type: ignore[type-arg]
 
 
 class Relocate(Rearranging):
-    """The entries at their new positions in another shape. No two positions of an axis get the same one."""
+    """The input's entries at new positions in another shape. No two positions of an axis get the same new one."""
 
     def __init__(self, node: Node, numbering: Numbering, shape: Sequence[int]) -> None:
         super().__init__([node], (numbering, shape), KeySpace(shape), node.fill, node.max_entries)
@@ -28,7 +28,9 @@ class Relocate(Rearranging):
 
 
 def relocation(node: Node, numbering: Numbering, shape: Sequence[int]) -> Node:
-    """An axis that is not in `numbering` keeps its positions, and may grow."""
+    """Return a node that moves entries to new positions. An axis not in `numbering` keeps its positions, and
+    may grow.
+    """
     if not (node.max_entries and math.prod(shape)):
         return Empty(shape, node.fill)
     moving = {
@@ -38,7 +40,7 @@ def relocation(node: Node, numbering: Numbering, shape: Sequence[int]) -> Node:
 
 
 class GroupReduce(Unary):
-    """One entry for the cells that get the same position, if any of them is stored.
+    """A reduction of each group of cells that get the same new position. A group without entries gives none.
 
     The fill value is the result of a group of `usual` cells.
     """

@@ -1,4 +1,4 @@
-"""Nodes that select or move entries, and leave their values alone. The functions make them, or something simpler."""
+"""Nodes that select or move entries without changing their values. Each function makes one, or a simpler equivalent."""
 
 import itertools
 import math
@@ -15,12 +15,12 @@ class Rearranging(Unary):
 
 
 class Reshape(Rearranging):
-    """Keys do not depend on the shape, so this takes no work."""
+    """The input with another shape. This takes no work, since keys do not depend on the shape."""
 
     def __init__(self, node: Node, shape: Sequence[int]) -> None:
         super().__init__([node], (shape,), KeySpace(shape), node.fill, node.max_entries)
         old, new = long_axes(node.shape), long_axes(shape)
-        #: What becomes of each of the input's axes of several cells, if only axes of one cell come or go.
+        #: If only axes of size 1 come or go, this maps each of the input's other axes to its new number.
         self.renamed = None
         if [node.shape[axis] for axis in old] == [shape[axis] for axis in new]:
             self.renamed = dict(zip(old, new, strict=True))
@@ -102,7 +102,7 @@ def diagonal(node: Node, offset: int, first: int, second: int) -> Node:
 
 
 class Broadcast(Rearranging):
-    """Entries repeated along axes of one cell. The input has as many axes."""
+    """The input's entries repeated along its axes of size 1. The input has as many axes as the result."""
 
     def __init__(self, node: Node, shape: Sequence[int]) -> None:
         self.copies = math.prod(new for old, new in zip(node.shape, shape, strict=True) if old != new)
@@ -111,7 +111,7 @@ class Broadcast(Rearranging):
 
 
 def unbroadcast(node: Node, ndim: int) -> Node:
-    """With `ndim` axes, and without any broadcasting that is yet to be done."""
+    """Return a node without its `Broadcast`, if it is one, and padded to `ndim` axes."""
     node = node.input if isinstance(node, Broadcast) else node
     return reshape(node, padded(node.shape, ndim))
 
@@ -129,7 +129,7 @@ def tile(node: Node, repeats: Sequence[int]) -> Node:
 
 
 class Concatenate(Node):
-    """The inputs have one type and one fill value."""
+    """The inputs joined along an axis. They must have the same type and fill value."""
 
     keeps_values = True
 
@@ -146,6 +146,8 @@ class Concatenate(Node):
 
 
 def concatenation(nodes: Sequence[Node], axis: int) -> Node:
-    """One that grows in a loop stays flat."""
+    """Return the nodes joined along an axis. Nested concatenations are flattened, so one built in a loop
+    stays shallow.
+    """
     nested = [node.inputs if isinstance(node, Concatenate) and node.axis == axis else [node] for node in nodes]
     return nodes[0] if len(nodes) == 1 else Concatenate(list(itertools.chain(*nested)), axis)

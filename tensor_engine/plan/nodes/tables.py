@@ -53,7 +53,9 @@ class Sampled:
 
 
 def variable_footprints(variables: Sequence[Sampled], room: int) -> tuple[list[Footprint], list[list[int]]]:
-    """Group variables as `footprints_of` does. One without dimensions is read as the only cell of a vector."""
+    """Group variables that can share requests, with `footprints_of`. A scalar variable is read as a vector of
+    one cell.
+    """
     sources = [each.source if each.source.ndim else reshaped(each.source, (1,)) for each in variables]
     uses = [(each.axes() if each.source.ndim else (0,), None, each.axes("linear")) for each in variables]
     return footprints_of(sources, uses, room, [tuple(each.lookups.items()) for each in variables])
@@ -90,7 +92,10 @@ class AttachColumns(Node):
 
 
 class EncodeLabels(Unary):
-    """The rows with codes for their labels. Only the result tells the shape, so it is the `Input` of another plan."""
+    """A table's rows with codes in place of their labels.
+
+    The tensor's shape is known only from this result, so the result is the `Input` of a second plan.
+    """
 
     def __init__(self, rows: ScanTable, placer: "RowPlacer") -> None:
         codes = [Field(np.dtype(np.uint32))] * len(placer.axes())
@@ -99,7 +104,7 @@ class EncodeLabels(Unary):
 
 
 class PlaceRows(Unary):
-    """The rows as entries, whose keys may repeat. The labels of all axes must be known beforehand."""
+    """A table's rows as entries, whose keys may repeat. The labels of all axes must be known beforehand."""
 
     def __init__(self, rows: ScanTable, placer: "RowPlacer") -> None:
         space = KeySpace(axis.labels.length for axis in placer.axes() if axis.labels)
@@ -111,16 +116,18 @@ class PlaceRows(Unary):
 class Measure:
     """How the values of one tensor come from entries that have several columns."""
 
-    #: The column of its values. Without one, each entry counts as 1.
+    #: The column that has the values. Without one, each entry counts as 1.
     column: int | None
-    #: The column that tells which entries have a value, unless all do.
+    #: The column that tells which entries have a value, or None if all do.
     presence: int | None
     aggregator: Aggregator
     fill: np.generic
 
 
 class Tally(Unary):
-    """The tensor of the measure with this `number`. The others are named so that all can share a pass or a sort."""
+    """The tensor of the measure with this `number`. It lists all `measures`, so that they can share a pass or
+    a sort.
+    """
 
     def __init__(self, entries: Node, measures: Sequence[Measure], number: int) -> None:
         super().__init__([entries], (measures, number), entries.space, measures[number].fill, entries.max_entries)

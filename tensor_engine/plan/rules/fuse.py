@@ -15,7 +15,10 @@ def _operands(node: Elementwise) -> set[tuple[StepKind, Node | Source]]:
 
 
 def fuse_elementwise(roots: Sequence[Node]) -> Sequence[Node]:
-    """A node is fused into its users if they all end up in one node, as it would otherwise be computed twice."""
+    """Return the roots with chains of elementwise nodes fused.
+
+    A node is fused into its users only if they all end up in one node, as it would otherwise be computed twice.
+    """
     nodes = walk(roots)
     #: For each node, the last nodes of the groups that visit its entries. None stands for any other use.
     users: dict[Node, set[Node | None]] = defaultdict(set, {root: {None} for root in roots})

@@ -62,7 +62,9 @@ def _with_mask(node: Node, uses: Counter[Node]) -> Node:
 
 
 def find_masks(roots: Sequence[Node]) -> Sequence[Node]:
-    """It must run before elementwise nodes are fused."""
+    """Return the roots with a mask on each product that can take one. This must run before elementwise nodes
+    are fused.
+    """
     nodes = walk(roots)
     if not any(isinstance(node, Pair) for node in nodes):
         return roots

@@ -34,7 +34,8 @@ class _Leaf:
         costs = {axes: data.read_cost * self._share(axes) for axes, data in self.orders.items()}
         #: The order that takes the least reading.
         self.shortest, second = sorted(costs, key=costs.__getitem__)[:2]
-        #: Whether that order is the best for any use. It is if the result has one axis, or if even a sort costs less.
+        #: Whether that order is the best for any use. It is if the result has one axis, or if reading and sorting it
+        #: still costs less than reading another.
         self.is_settled = (
             len(long_axes(node.shape)) < 2 or costs[self.shortest] * (1 + SORTING / READING) < costs[second]
         )

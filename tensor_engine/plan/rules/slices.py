@@ -28,7 +28,7 @@ from tensor_engine.sources import Source, views
 
 Ranges: TypeAlias = tuple[range, ...]
 
-_MAX_BOXES = 64  # of one node; beyond that, the box around them all is made once
+_MAX_BOXES = 64  # If more boxes than this are wanted of one node, the box around them all is computed once.
 
 
 def _whole(node: Node) -> Ranges:
@@ -42,7 +42,7 @@ def _within_operand(ranges: Ranges, step: Step, operand: Node | Source) -> Node 
 
 
 def _pushed(node: Node, ranges: Ranges) -> Node | None:
-    """A box of the node as the same operation on boxes of its inputs, if it can be."""
+    """Return a box of the node as the same operation on boxes of its inputs, or None if that is not possible."""
     match node:
         case Select():
             spans = list(zip(node.spans, ranges, strict=True))
@@ -86,7 +86,7 @@ def _pushed(node: Node, ranges: Ranges) -> Node | None:
 
 
 def _request(node: Node) -> tuple[Node, Ranges]:
-    """The node as a box of another."""
+    """Return a selection by ranges as its input and those ranges, and any other node as itself and its whole shape."""
     if isinstance(node, Select) and all(isinstance(span, range) for span in node.spans):
         return node.input, tuple(normalized(span) for span in node.spans if isinstance(span, range))
     return node, _whole(node)
@@ -97,7 +97,7 @@ def _overlap(first: Ranges, second: Ranges) -> bool:
 
 
 def _covers(node: Node, boxes: Sequence[Ranges]) -> dict[Ranges, Ranges]:
-    """The box to make for each that is wanted. No cell of a node that computes is made twice."""
+    """Return the box to compute for each wanted box, so that no cell of a node that does work is computed twice."""
     computes = isinstance(node, Elementwise | Reduce | AlongFibres)
     # Two boxes in one fibre would each compute all of it.
     compared = [box[: len(node.outer)] for box in boxes] if isinstance(node, AlongFibres) else boxes
@@ -118,7 +118,7 @@ def push_slices(roots: Sequence[Node]) -> Sequence[Node]:
     made: dict[tuple[Node, Ranges], Node] = {}
 
     def asked(node: Node) -> tuple[Node, Ranges] | None:
-        """For a part of a draft: the box of one of the plan's nodes that it stands for, if it does."""
+        """Return the plan's node and the box of it that a part of a draft stands for, or None if it is new."""
         return next((box for box in (_request(node), (node, _whole(node))) if box[0] in wanted), None)
 
     def ask(draft: Node) -> None:

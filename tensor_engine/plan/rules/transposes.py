@@ -30,7 +30,7 @@ from tensor_engine.sources import Source, views
 
 
 def _untransposed(node: Node) -> tuple[Node, Sequence[int]]:
-    """A node below any transpose, and which of its axes each of the given node's is."""
+    """Return the input and the axes of a transpose, or any other node with its axes in their own order."""
     return (node.input, node.axes) if isinstance(node, Transpose) else (node, node.row_major)
 
 
@@ -43,7 +43,7 @@ def _turned(axes: Sequence[int], step: Step, operand: Node | Source) -> Node | S
 
 
 def _is_cheap(node: Elementwise, step: Step, loadable: int) -> bool:
-    """Whether an operand can be held whole, or read in step with the entries."""
+    """Return whether an operand can be held whole, or read in step with the entries."""
     operand = node.operand(step)
     if isinstance(operand, Source):
         return operand.resident or math.prod(operand.shape) * operand.dtype.itemsize <= loadable
@@ -63,7 +63,9 @@ def _above_elementwise(node: Elementwise, loadable: int) -> Node:
 
 
 def _absorbed(node: Node) -> Node:
-    """An operation that names the axes of its inputs needs no transpose below it."""
+    """Return the node with the transposes of its inputs absorbed into its own axes or moved above it, if it allows
+    that.
+    """
     if not any(isinstance(each, Transpose) for each in node.inputs):
         return node
     inputs, names = zip(*map(_untransposed, node.inputs), strict=True)
@@ -93,7 +95,9 @@ def _absorbed(node: Node) -> Node:
 
 
 def _into_result(node: Node, axes: Sequence[int]) -> Node:
-    """A transpose of an operation that can give its axes in any order, and would otherwise order them twice."""
+    """Return a transpose of `node`. A reduction or a product gives its axes in the new order itself, which saves a
+    sort.
+    """
     match node:
         case Reduce():
             return Reduce(node.input, [node.kept[axis] for axis in axes], *node.parameters[1:])
@@ -106,7 +110,7 @@ def _into_result(node: Node, axes: Sequence[int]) -> Node:
 
 
 def lift_transposes(roots: Sequence[Node], loadable: int) -> Sequence[Node]:
-    """`loadable` is the size of an operand that can be held whole."""
+    """Return the roots with transposes moved toward them. An operand of up to `loadable` bytes can be held whole."""
     nodes = walk(roots)
     if not any(isinstance(node, Transpose) for node in nodes):
         return roots
