@@ -40,10 +40,12 @@ _BATCHES_BYTES = 2**25  # the least that is left for reading input and writing a
 # A run of the first length sorts fastest, and is used while that makes few runs. A sort longer than the second
 # could not be interrupted promptly.
 _RUN_LENGTH = 2**21, 2**24
+_BUCKETED_RUN = 2**26  # the longest run of a transpose, which is sorted a batch at a time
 _FEW_RUNS = 8
 _SAMPLED_PARTITIONS = 8
 _BLOCK_BYTES = 2**12, 2**19  # the least and the most in a run's block
 _REQUEST_BYTES = 2**22
+_DECODING_BYTES = 2**22  # with which a list decodes as many blocks at once as it ever does
 _FAN_IN = 256, 512  # what block sizes allow for when the input's size is unknown, and the most in any case
 _FIRST_RUNS = 16  # of an input of unknown size, which may be all there are, have longer blocks
 _MIN_FAN_IN = 12  # Very short blocks cost more than another pass does, as long as a merge takes this many runs.
@@ -117,7 +119,8 @@ class Sorter:
         room = max(TaskShare.COLLECTED.of(job.memory), plain * (job.memory - in_flight))
         self._capacity = max(1, min(longest, room // run_bytes(schema)) if capacity is None else capacity)
         room = room if capacity is None else capacity * run_bytes(schema)
-        self._buckets = BucketLayout.within(room, schema, ordered_within, groups, min(longest, count or longest))
+        longest = min(max(longest, (count or 0) // _FEW_RUNS), count or longest, _BUCKETED_RUN)
+        self._buckets = BucketLayout.within(room, schema, ordered_within, groups, longest)
         if self._buckets:
             assert combine is None, "The entries of a transposed tensor have distinct keys."
             self._capacity = self._buckets.capacity
@@ -195,8 +198,11 @@ class Sorter:
         return max(1, min(left, _REQUEST_BYTES)) if self._job.scheduler.min_read else 0
 
     def _merged(self, runs: Sequence[BlockList], depth: int, is_last: bool = False) -> Scan:
-        ahead = self.request_bytes(depth + sum(self._cursors(runs)) - len(runs), is_last)
-        lists = [BlockList(self._schema, run.parts, ahead=ahead) for run in runs]
+        cursors = depth + sum(self._cursors(runs)) - len(runs)
+        ahead = self.request_bytes(cursors, is_last)
+        # A merge of few runs has room to decode several blocks of each at once, which saves steps in Python.
+        room = _DECODING_BYTES * (not ahead and cursors * _DECODING_BYTES <= self._cursor_bytes)
+        lists = [BlockList(self._schema, run.parts, ahead=ahead, room=room) for run in runs]
         return Merged(self._schema, lists, self._combine, depth, self._group)
 
     def _make_runs(self, partitions: Iterable[Blocks], phase: str) -> Iterator[BlockList]:
