@@ -1,4 +1,4 @@
-"""Running physical plans, with an operator to a file."""
+"""Running physical plans. The executor runs the stages, and most operators have a file of their own."""
 
 from tensor_engine.execute.array_sink import append_blocks, expected_entries, fill_with_entries
 from tensor_engine.execute.as_given import kept_as_given

@@ -11,12 +11,15 @@ from tensor_engine.plan import Accumulate
 from tensor_engine.runtime import Lifetime, Reservation, Task
 from tensor_engine.store import BlockList, Target, write_list
 
-#: Adds a block to the totals, and marks its keys as seen, unless a total that is not zero tells that.
+#: A function that adds a block to the totals and marks its keys as seen. It need not mark a key whose total is not
+#: zero.
 Scatter: TypeAlias = Callable[[Sequence[Array], Array, Block], None]
 
 
 class Accumulator:
-    """One task's totals. They leave it as a sorted run, to be merged with those of the other tasks."""
+    """Adds up one task's totals in arrays. They leave the task as a sorted run, to be merged with those of
+    other tasks.
+    """
 
     def __init__(self, scatter: Scatter, action: Accumulate, schema: Schema, target: Target, task: Task) -> None:
         self._scatter, self._schema, self._target, self._task = scatter, schema, target, task
@@ -68,7 +71,7 @@ class WholeTotals(NamedTuple):
 
 
 class UnmergedAccumulator(Accumulator):
-    """An accumulator of one column, which leaves its task whole if there is room for that."""
+    """An accumulator of one column that returns its whole array in place of a run, if there is room for that."""
 
     def finish(self) -> list[Any]:
         (totals,), seen = self._totals, self._seen

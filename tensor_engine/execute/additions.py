@@ -1,7 +1,7 @@
 """Making sure that a resumed program adds to a dense array in a file only once.
 
-Each scatter that adds notes checksums of its cells before it writes. The same call in a later attempt compares them
-with what it finds, and so learns whether its values are in the target already.
+Each scatter that adds to its target records checksums of its cells before it writes. The same call in a later attempt
+compares them with what it finds, and so learns whether its values are in the target already.
 """
 
 from collections import Counter
@@ -26,7 +26,7 @@ class Addition(NamedTuple):
 
 
 def is_still_to_add(journal: Journal, place: str, addition: Addition) -> bool:
-    """Return False if an earlier attempt has added the same values. Raises if the target may hold some of them."""
+    """Return False if an earlier attempt has added the same values. Raise if the target may hold some of them."""
     with journal.output(place) as work:
         number, calls = journal.count(f"add to {place}") - 1, work.records.load(_CALLS, [])
         if number < len(calls):

@@ -12,10 +12,10 @@ from tensor_engine.plan import Node, SinkKind
 from tensor_engine.runtime import Engine, Job, Task
 from tensor_engine.store import LONGEST_SCAN, BlockList, Blocks, Scan
 
-#: Writes a block to the stretch of each array that is its place. Several threads may call it at once.
+#: A function that writes a block to its stretch of each array. Several threads may call it at once.
 Put: TypeAlias = Callable[..., None]
 
-_FIRST_LENGTH = 2**20  # of the arrays for an unknown number of entries
+_FIRST_LENGTH = 2**20  # Arrays for an unknown number of entries start with this length.
 
 
 def expected_entries(node: Node) -> int:
@@ -39,7 +39,9 @@ def append_blocks(blocks: Iterable[Block], arrays: Sequence[Array], put: Put) ->
 
 
 def _has_exact_partitions(entries: Scan | Flow, nnz: int | None) -> bool:
-    """Return whether all the entries of one list are read. Its index then tells how many lie in each partition."""
+    """Return whether all the entries of one list are read. The list's index then tells how many lie in each
+    partition.
+    """
     return isinstance(entries, Scan) and isinstance(entries.unwrapped()[0], BlockList) and entries.count == nnz
 
 
@@ -52,7 +54,10 @@ def _put_partition(arrays: Sequence[Array], put: Put, task: Task, item: tuple[Bl
 
 
 def fill_with_entries(node: Node, engine: Engine, arrays: Sequence[Array], put: Put) -> None:
-    """As `append_blocks`, for arrays of the length `expected_entries`. If they can, the tasks call `put` themselves."""
+    """Put a node's entries into arrays of the length `expected_entries`, by calling ``put(block, *stretches)``.
+
+    If the place of each partition is known, the tasks call `put` themselves. Otherwise this uses `append_blocks`.
+    """
     with Job(engine) as job:
         entries = open_entries_of(job, node, SinkKind.ORDERED)
         if job.shares_memory and _has_exact_partitions(entries, node.nnz):

@@ -1,4 +1,4 @@
-"""Keeping entries that turn out to be sorted already, as those of CSR usually are, without the runs of a sort."""
+"""Keeping entries that are already sorted, as those of a CSR matrix usually are, without sorting them again."""
 
 import itertools
 from collections.abc import Iterator
@@ -25,7 +25,10 @@ def _ascending(task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
 
 
 def kept_as_given(job: Job, intake: Intake, fill: np.generic) -> Materialized | None:
-    """None, and usually at once, if keys are out of order or repeat. The input can be read again."""
+    """Keep the input's entries as a tensor if they are sorted and distinct, and otherwise return None.
+
+    Unsorted input is usually noticed at once. The input must be one that can be read again.
+    """
     schema = Schema.of(intake.space, Field(fill.dtype))
     partitions = (each.then(_ascending) for each in intake.partitions(job, schema, part_length(job, intake.count or 0)))
     try:

@@ -14,7 +14,7 @@ from tensor_engine.store import Scan
 
 #: The most cells of a tile. With its temporaries, it then stays in the processor's cache.
 TILE_CELLS = 2**15
-#: What a cell of a tile takes: its key, its value, and the temporaries of a formula.
+#: The memory for one cell of a tile: its key, its value, and the temporaries of a formula.
 CELL_BYTES = 96
 
 
@@ -37,7 +37,7 @@ def within(array: Array, box: Sequence[slice]) -> Array:
 
 
 class TileScan(Scan):
-    """Sorted entries, and the background in the cells between them."""
+    """A scan of sorted entries, with the background filled in for the cells between them."""
 
     def __init__(self, action: FillTiles, entries: Scan, terms: Sequence[Callable[[], Loaded]], schema: Schema) -> None:
         self._action, self._entries, self._terms, self.schema = action, entries, terms, schema

@@ -1,4 +1,4 @@
-"""The transform that runs each Blockwise action."""
+"""Choosing the transform that runs each `Blockwise` action."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -50,7 +50,7 @@ class _Applied(Traceable):
 
 
 def transform_of(operator: Operator, operands: Sequence[Any]) -> Transform:
-    """`operands` are what the operator's other inputs gave."""
+    """Return the transform that runs a `Blockwise` operator. `operands` are its other inputs, already opened."""
     match action := operator.action:
         case Apply():
             return _Applied(action)

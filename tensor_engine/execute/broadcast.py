@@ -1,4 +1,4 @@
-"""Entries at all the cells that they are broadcast to."""
+"""Broadcasting: copying entries to all the cells that they are broadcast to."""
 
 import copy
 import math
@@ -12,7 +12,7 @@ from tensor_engine.plan import Spread
 from tensor_engine.runtime import Task
 from tensor_engine.store import Scan
 
-_PROBES = 256  # positions that one step of a search tries
+_PROBES = 256  # One step of a search tries this many positions.
 
 
 def repeat(source: KeySpace, target: KeySpace, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
@@ -35,7 +35,7 @@ def repeat(source: KeySpace, target: KeySpace, task: Task, blocks: Iterator[Bloc
 
 
 class SpreadScan(Scan):
-    """A loaded operand's broadcast in order. Each of its entries is worked out from its position in that order."""
+    """A scan of a loaded operand's broadcast, in order. Each entry is worked out from its position in that order."""
 
     memory = free_grain = 0
 
@@ -50,13 +50,16 @@ class SpreadScan(Scan):
         return len(self._positions)
 
     def _at(self, positions: Sequence[int]) -> Block:
-        """Axis by axis, this narrows down the operand's entries that share the indices so far."""
+        """Return the entries at some positions of the broadcast.
+
+        Axis by axis, this narrows down the operand's entries to those that share the indices found so far.
+        """
         values, _, keys = self._get()
         assert keys is not None
         rest = np.array(positions, np.int64)
         low, high, coords = np.zeros_like(rest), np.full_like(rest, len(keys)), []
         for axis, size in enumerate(self._source.shape):
-            each = math.prod(self._copies[axis + 1 :])  # The later axes make so many copies of an entry.
+            each = math.prod(self._copies[axis + 1 :])  # The later axes make this many copies of an entry.
             if size == 1:
                 index, rest = np.divmod(rest, (high - low) * each)
             else:

@@ -19,7 +19,7 @@ _LONGEST_PARTITION = 2**23
 
 
 def _rows(node: Node) -> tuple[Node, int]:
-    """Return the node to read, and how many leading axes its keys are of. A value is all cells of the other axes."""
+    """Return the node to read, and how many leading axes its keys cover. Each value is a row over the other axes."""
     return (node.rows, len(node.rows.kept)) if isinstance(node, Unfold) else (node, node.ndim)
 
 
@@ -59,7 +59,7 @@ def fill_array(node: Node, order: Sequence[int], out: Array, engine: Engine) -> 
 
 
 def write_array(node: Node, order: Sequence[int], out: Any, engine: Engine) -> None:
-    """Write all cells of a node, once and in order. `order` is as for `fill_array`."""
+    """Write all cells of a node to `out`, once and in order. Axis i of `out` is the node's axis ``order[i]``."""
     with Job(engine) as job, np.errstate(all="ignore"):
         rows, axes = _rows(node)
         blocks = _blocks(job, rows, open_entries_of(job, rows, SinkKind.ORDERED))

@@ -1,4 +1,4 @@
-"""Elementwise steps on one block after another, and reading their inputs side by side."""
+"""Running elementwise steps on one block after another, and reading their inputs side by side."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -26,12 +26,15 @@ from tensor_engine.plan import Step, StepKind
 from tensor_engine.runtime import Task
 from tensor_engine.store import Interleaved, Scan, aligned
 
-#: The values of one step at some keys, and which of them are stored. None is all of them.
+#: The values of one step at some keys, and a mask of those that are stored. The mask is None if all are.
 Cells: TypeAlias = tuple[Array, Array | None]
 
 
 def _apply(step: Step, arguments: Sequence[Cells], is_dense: Sequence[bool]) -> Cells:
-    """A cell is stored if all sparse arguments store it, or if any does and it differs from the fill value."""
+    """Apply a step's function to all cells, and return the results with the mask of those that are stored.
+
+    A cell is stored if all sparse arguments store it, or if any does and the result differs from the fill value.
+    """
     assert step.function
     values = step.function(*(values for values, _ in arguments))
     masks = [stored for (_, stored), dense in zip(arguments, is_dense, strict=True) if not dense]
@@ -69,14 +72,14 @@ def _apply_stored(step: Step, arguments: Sequence[Cells]) -> Cells:
 
 
 class Steps(Traceable):
-    """Elementwise steps. `finders` are those of the steps that look an operand up, in their order."""
+    """A transform that runs elementwise steps. `finders` has one finder for each step that looks an operand up."""
 
     def __init__(self, steps: Sequence[Step], finders: Sequence[Finder]) -> None:
         self._steps, self._finders = steps, finders
         last_use = {argument: position for position, step in enumerate(steps) for argument in step.arguments}
         self._spent = [{a for a in step.arguments if last_use[a] == position} for position, step in enumerate(steps)]
         alive = max(itertools.accumulate(1 - len(spent) for spent in self._spent))
-        # The values and masks that are in use at once, two more within a step, and what a lookup takes.
+        # An entry takes the values and masks that are in use at once, two more within a step, and room for a lookup.
         self._entry_bytes = (2 + alive) * (1 + max(step.fill.itemsize for step in steps)) + 64 * bool(finders)
 
     def _run(self, task: Task, block: Block) -> Block:
@@ -106,7 +109,8 @@ class Steps(Traceable):
         return Block(keys, values) if mask is None else Block(keys, values).where(mask)
 
     def trace(self, task: Task, block: Block) -> Block:
-        # A caller's function is never traced. With several inputs, the steps are the lesser part of the work.
+        # A caller's function is never traced. With several inputs, tracing gains little, as the steps are a small part
+        # of the work.
         if len(block.columns) > 1 or any(step.is_foreign for step in self._steps):
             raise Untraceable
         return self._run(task, block)
@@ -119,14 +123,18 @@ class Steps(Traceable):
 
 
 class Aligned(Interleaved):
-    """The keys that any of several scans has. Each scan gives a column of values or `fills`, and one of flags."""
+    """A scan of the keys that any of several scans has.
+
+    Each scan adds a column with its values, or its fill value where it has none, and a column of flags that tell which.
+    """
 
     def __init__(self, schema: Schema, scans: Sequence[Scan], fills: Sequence[Any]) -> None:
         super().__init__(schema, scans)
         self._fills = fills
 
     def read(self, task: Task) -> Iterator[Block]:
-        # An entry as it is read, joined and spread out, and for each scan its key twice while keys are merged.
+        # An entry is held as it is read, joined and spread out, and each scan's key is held twice while keys are
+        # merged.
         for found in aligned(task, self._scans, task.batch(3 * self.schema.entry_bytes + 16 * len(self._scans))):
             present = {
                 position: concatenate([block for _, block in blocks])

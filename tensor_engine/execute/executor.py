@@ -106,7 +106,7 @@ from tensor_engine.store import (
 class Executor:
     def __init__(self, job: Job, plan: Plan) -> None:
         self.job, self._plan = job, plan
-        #: What each finished stage gave, and the scratch space that this lies in.
+        #: The result of each finished stage, and the scratch space that it lies in.
         self._results: dict[Operator, Any] = {}
         self._scratch: dict[Operator, ScratchDir] = {}
         self._scans: dict[TensorData, Scan] = {}
@@ -115,7 +115,8 @@ class Executor:
         self.input_lengths: list[int] | None = None
 
     def run(self, records: Records | None = None) -> list[Any]:
-        """For each root, the entries that the sink is to read, or the kept entries with their scratch space.
+        """Run the stages. Return for each root the entries for the sink to read, or the kept ones and their scratch
+        space.
 
         If the engine resumes, finished tasks are kept in `records`, or else in a folder for this plan.
         """
@@ -166,7 +167,7 @@ class Executor:
         return list(map(self._open, operator.inputs[1:]))
 
     def _open(self, operator: Operator) -> Any:
-        """A Scan, a Flow, a table or a loaded operand. No work is done yet."""
+        """Return an operator's result as a `Scan`, a `Flow`, a table or a loaded operand. No work is done yet."""
         job, action, schema, inputs = self.job, operator.action, operator.schema, operator.inputs
         self._has_read |= (operator.is_stage or not inputs) and not operator.is_small
         match action:
@@ -296,8 +297,11 @@ class Executor:
         return PreparedTable(table, self.job)
 
     def _branches(self, stages: Group) -> tuple[Branch, list[int], int]:
-        """The tree from the shared input to the stages, how many entries each may get for one, and a group of keys
-        that no partition may cut."""
+        """Return the tree of steps from the shared input to the stages, and two limits on partitions.
+
+        The first has, for each stage, the most entries that it may get for one input entry. The second is the size of
+        the groups of keys that no partition may cut.
+        """
         branches, growths, group = {scanned(stages[0]): (root := Branch())}, [], 1
         for number, stage in enumerate(stages):
             path = [stage.inputs[0]]

@@ -1,4 +1,4 @@
-"""One task's blocks, handed to several stages. Nothing is read or computed twice on the way."""
+"""Handing one task's blocks to several stages, so that nothing is read or computed twice."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from tensor_engine.store import BlockList, Blocks, ScanReader, Transform
 
 
 class Collector(Protocol):
-    """What a stage keeps in one task."""
+    """The object that takes one stage's blocks within one task."""
 
     def add(self, block: Block) -> None: ...
 
@@ -27,7 +27,7 @@ class Branch:
     transform: Transform | None = None
     combine: Combine | None = None
     branches: list["Branch"] = field(default_factory=list)
-    #: The numbers of the stages that take its blocks.
+    #: The numbers of the stages that take this branch's blocks.
     stages: list[int] = field(default_factory=list)
 
 
@@ -43,7 +43,7 @@ class _Feeder:
         self._task, self._collectors = task, collectors
         #: The last entry of each segmented scan, to which the next block may add.
         self._open: dict[Branch, Block] = {}
-        #: For the branches that are fed arrays, the program of the steps after them, if any of those could be traced.
+        #: For each branch that is fed arrays, the tile program of the steps after it, or None if none could be traced.
         self._programs: dict[Branch, TileRunner[Rest] | None] = {}
 
     def _trace(self, branch: Branch, runner: TileRunner[Rest], block: Block) -> None:
@@ -68,7 +68,7 @@ class _Feeder:
         return self._programs[branch]
 
     def feed(self, branch: Branch, block: Block) -> None:
-        """Hand on a block that has passed the branch."""
+        """Pass a block that has been through `branch` on to the stages and branches after it."""
         if runner := self.program(branch, block):
             self.hand_on(runner.run(block))
         else:
@@ -103,7 +103,7 @@ class _Feeder:
 def fan_out(
     root: Branch, starters: Sequence[Callable[[Task], Collector]], entry_bytes: int, task: Task, partition: Blocks
 ) -> list[list[BlockList]]:
-    """The task. It gives each stage's lists."""
+    """Read a partition once, feed it to all stages, and return the block lists that each stage wrote."""
     collectors = [start(task) for start in starters]
     feeder, batch = _Feeder(task, collectors), task.batch(2 * entry_bytes + 32)
     scan = partition.read.scan if isinstance(partition.read, ScanReader) else None

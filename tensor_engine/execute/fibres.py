@@ -25,7 +25,9 @@ _MAX_GROWTH = 256  # A bound on the results may be far too high, and would then 
 
 
 class MappedFibres(Wrapper):
-    """The results with keys from `low` up to `high`, for which whole fibres are read. Its counts are estimates."""
+    """A scan of a kernel's results with keys from `low` up to `high`. It reads whole fibres, and its counts are
+    estimates.
+    """
 
     def __init__(
         self, inner: Scan, action: MapFibres, schema: Schema, low: int = 0, high: int | None = None, growth: int = 0

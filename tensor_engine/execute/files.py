@@ -1,4 +1,4 @@
-"""What a file format calls to read a file in tasks or to write one. These resume, so a format need not."""
+"""Helpers with which file formats read a file in tasks or write one. They handle resuming, so a format need not."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
@@ -32,11 +32,11 @@ from tensor_engine.store import Blocks, labels_fingerprint
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-#: Gives the bytes for some coordinates and their values, and works within a number of bytes of memory.
+#: A function that takes coordinates, their values and a memory limit in bytes, and returns the bytes to write.
 Encoder: TypeAlias = Callable[[Array, Array, int], Iterable[Any]]
 
 _FILE_BYTES = 2**23
-_PARTITION_ENTRIES = 2**19  # These fill about one file. A kill loses the partitions in flight.
+_PARTITION_ENTRIES = 2**19  # This many entries fill about one file. A kill loses only the partitions in flight.
 
 
 def _with_scratch(scratch: ScratchDir, function: Callable[[Task, Item], Result], task: Task, item: Item) -> Result:
@@ -107,9 +107,11 @@ def tensor_output(
     overwrite: bool,
     content: tuple[Sequence[Node], Sequence[Axis], Any] | None,
 ) -> AbstractContextManager[Output]:
-    """Surround the writing of a tensor to a file, which is skipped if an earlier attempt wrote the same `content`.
+    """Return a context for writing tensors to a file. The write is skipped if an earlier attempt wrote the same
+    `content`.
 
-    That is the nodes of the tensors, the axes, and whatever else goes into the file, or None if that is not all known.
+    `content` has the nodes of the tensors, the axes, and whatever else goes into the file. It is None if any is
+    unknown.
     """
     origin = NO_ORIGIN
     if engine._journal and content:

@@ -1,4 +1,4 @@
-"""Entries as a sequence of partitions, which is all that a stage needs of its input."""
+"""Flows, which give entries as a sequence of partitions. That is all that a stage needs of its input."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -21,11 +21,11 @@ def _read_in_tiles(scan: Scan, transform: Transform, task: Task) -> Iterator[Blo
 
 @dataclass(frozen=True)
 class Flow:
-    """Unlike a scan, it cannot be narrowed to a key range, and need not be in order."""
+    """Entries as partitions. Unlike a scan, a flow cannot be narrowed to a key range, and need not be in order."""
 
-    #: Given about how many entries a partition should have, the partitions.
+    #: A function that takes the rough number of entries wanted in a partition, and returns the partitions.
     partitions: Callable[[int], Iterable[Blocks]]
-    #: At most, if that is known.
+    #: An upper bound on the number of entries, or None if none is known.
     count: int | None
 
     @classmethod
@@ -42,7 +42,7 @@ class Flow:
         return cls(partitions, sum(counts) if len(counts) == len(flows) else None)
 
     def then(self, transform: Transform, growth: int = 1) -> "Flow":
-        """`transform` makes up to `growth` entries of each."""
+        """Return the flow after a transform, which makes up to `growth` entries of each one."""
 
         def changed(partition: Blocks) -> Blocks:
             partition = replace(partition, count=partition.count * growth)
@@ -54,16 +54,19 @@ class Flow:
         return Flow(lambda length: map(changed, self.partitions(max(1, length // growth))), count)
 
     def cut(self, job: Job, longest: int) -> Iterable[Blocks]:
-        """Partitions of at most about `longest` entries, enough of them to keep all threads busy."""
+        """Return partitions of at most about `longest` entries, and enough of them to keep all threads busy."""
         return self.partitions(partition_size(job, 2**62 if self.count is None else self.count, longest))
 
 
 def result_partitions(job: Job, entries: Scan | Flow, schema: Schema, entry_bytes: int = 0) -> Iterable[Blocks]:
-    """Partitions whose results, of `schema` or else of `entry_bytes` each, can pass to the driver in memory."""
+    """Return partitions small enough for their results to pass to the driver in memory.
+
+    A result has `entry_bytes` for each entry if that is given, and otherwise the size that `schema` gives.
+    """
     maximum = job.result_bytes() // (entry_bytes or schema.entry_bytes) * 7 // 8
     if isinstance(entries, Flow):  # Its input may be waiting in memory too.
         return entries.cut(job, min(maximum, TaskShare.FLOW_LENGTH.of(job.memory)))
-    # Short partitions reach the caller sooner, but each reads a block of every run in vain.
+    # Short partitions reach the caller sooner, but each reads one extra block from every run.
     enough = max(_SHORT_PARTITION, 2 * entries.memory // entries.schema.entry_bytes)
     return Flow.of(entries).cut(job, min(maximum, enough))
 
@@ -71,7 +74,10 @@ def result_partitions(job: Job, entries: Scan | Flow, schema: Schema, entry_byte
 def brought(
     job: Job, phase: str, entries: Scan | Flow, partitions: Iterable[Blocks], schema: Schema
 ) -> Iterator[Block]:
-    """As `deliver`. The driver reads a short scan itself, which takes less than handing it to a thread."""
+    """Return the blocks of some partitions in the driver, in order.
+
+    Tasks read them, through `deliver`. The driver reads a short scan itself, which is faster than starting a task.
+    """
     partitions = iter(partitions)
     if isinstance(entries, Scan) and job.shares_memory:
         ahead = list(itertools.islice(partitions, 2))

@@ -17,7 +17,11 @@ Operand = TypeVar("Operand")
 
 
 class Loaded(NamedTuple):
-    """All cells and, for a tensor, which are `stored` unless all are. Or else the values at the sorted `keys`."""
+    """An operand in memory.
+
+    Without `keys`, `values` has all cells, and `stored` marks the stored ones or is None if all are. Otherwise `values`
+    has the entries at the sorted `keys`.
+    """
 
     values: Array
     stored: Array | None = None
@@ -25,7 +29,7 @@ class Loaded(NamedTuple):
 
 
 class Reserved(Generic[Operand]):
-    """Gives an operand, whose memory counts against the budget until the last plan or task lets go of this."""
+    """A callable that returns an operand. Its memory counts against the budget as long as anything refers to it."""
 
     def __init__(self, get: Callable[[], Operand], reservation: Reservation | None) -> None:
         self._get, self._reservation = get, reservation

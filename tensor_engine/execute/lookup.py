@@ -1,4 +1,4 @@
-"""The values of another operand at some keys: from memory, or from a sorted list."""
+"""Looking up the values of another operand at some keys, in memory or in a sorted list."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -27,14 +27,15 @@ from tensor_engine.plan import FetchRows
 from tensor_engine.runtime import Task
 from tensor_engine.store import Scan, Transform
 
-#: Given keys, the values there, and which of them are stored (None if that means nothing).
+#: A function that returns the values at some keys, and a mask of the stored ones. The mask is None if all count as
+#: stored.
 Finder: TypeAlias = Callable[[Task, Array], tuple[Array, Array | None]]
 
-_SKIPPED = 2**16  # entries that make it worth looking up each group by itself
+_SKIPPED = 2**16  # If there are this many entries for each wanted group, it pays to look each group up separately.
 
 
 def find_sorted(task: Task, scan: Scan, keys: Array, fill: Any = 0) -> tuple[list[Array], Array]:
-    """The columns of a scan at sorted keys that may repeat, and which of the keys it has."""
+    """Return the columns of a scan at sorted keys, which may repeat, and a mask of the keys that it has."""
     wanted, edges = stretches(keys)
     columns = [np.zeros((len(wanted), *field.shape), field.dtype) for field in scan.schema.columns]
     if fill != 0:
@@ -51,7 +52,7 @@ def find_sorted(task: Task, scan: Scan, keys: Array, fill: Any = 0) -> tuple[lis
 
 
 def groups_of(task: Task, scan: Scan, group: int, wanted: Array) -> Iterator[Block]:
-    """At least the entries whose key divided by `group` is among the sorted, distinct `wanted`."""
+    """Return the entries whose key divided by `group` is among the sorted, distinct `wanted`, and perhaps others."""
     if group == 1:
         return filter(len, scan.find(task, wanted))
     span = scan.narrow(key_at(wanted, 0) * group, (key_at(wanted, -1) + 1) * group)
@@ -98,7 +99,7 @@ def _at(loaded: Loaded, places: Array, fill: Any) -> tuple[Array, Array | None]:
 
 
 def finder(operand: Scan | Callable[[], Loaded], projection: Projection, fill: Any) -> Finder:
-    """A scan is looked up at sorted keys, and a loaded operand at any."""
+    """Return the `Finder` for an operand. A scan can be looked up only at sorted keys, and a loaded operand at any."""
     return partial(_in_scan if isinstance(operand, Scan) else _in_memory, operand, projection, fill)  # type: ignore[arg-type]
 
 
@@ -110,12 +111,13 @@ def fetch(looked_up: Scan, projection: Projection, task: Task, blocks: Iterator[
 
 
 def fetch_cells(find: Finder, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
-    for block in batches(blocks, task.batch(96)):  # the coordinates and keys to look up, and what is found there
+    # An entry takes the coordinates and the key to look up, and what is found there.
+    for block in batches(blocks, task.batch(96)):
         yield Block(*block.arrays, find(task, block.keys)[0])
 
 
 class _Rows:
-    """A scan whose leading axes are those of the points."""
+    """Reads a dense row for each of some sorted points, from a scan whose leading axes are those of the points."""
 
     def __init__(self, scan: Scan, space: KeySpace, fill: np.generic, ndim: int) -> None:
         self._scan, self._fill, self._shape = scan, fill, space.shape[ndim:]
@@ -130,7 +132,7 @@ class _Rows:
 
 
 def _attach(readers: Sequence[_Rows | None], entry_bytes: int, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
-    """Add a column for each reader. Where there is none, the block's next column goes."""
+    """Yield blocks with a column from each reader. Where a reader is None, the block's own next column is used."""
     for block in batches(blocks, task.batch(2 * entry_bytes + 32)):
         dense = iter(block.columns)
         yield Block(block.keys, *(read(task, block.keys) if read else next(dense) for read in readers))

@@ -13,11 +13,14 @@ from tensor_engine.plan import MatchPairs
 from tensor_engine.runtime import Job, Partition, Task
 from tensor_engine.store import Blocks, Scan, key_ranges
 
-_MIN_PAIRS = 2**16  # that are worth a task
+_MIN_PAIRS = 2**16  # This many pairs are worth a task.
 
 
 def _matches(wanted: Array, edges: Array, keys: Array, batch: int) -> Iterator[tuple[Array, Array]]:
-    """Each of the sorted `keys` with each row of its stretch of `wanted`: those rows, and the keys' own."""
+    """Yield the pairs of rows that have equal keys, `batch` at a time, as an array of outer and one of inner rows.
+
+    The outer rows of ``wanted[i]`` go from ``edges[i]`` to ``edges[i + 1]``. The inner rows have the sorted `keys`.
+    """
     positions, found = locate(wanted, keys)
     rows = np.flatnonzero(found)
     firsts = edges[positions[rows]]
@@ -32,7 +35,10 @@ def _matches(wanted: Array, edges: Array, keys: Array, batch: int) -> Iterator[t
 
 
 def _pair(action: MatchPairs, inner: Scan, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
-    """The outer side is taken a batch at a time, and the inner side is read for each, so no group is ever held."""
+    """Yield an entry for each matching pair.
+
+    The outer side is taken a batch at a time, and the inner side is read for each, so no group is ever held whole.
+    """
     spaces, target = action.spaces, action.target
     shared = [Projection(space, range(action.width)) for space in spaces]
     batch = task.batch(8 * (spaces[0].ndim + spaces[1].ndim + target.ndim) + 128)
@@ -55,7 +61,7 @@ def _pair(action: MatchPairs, inner: Scan, task: Task, blocks: Iterator[Block]) 
 
 
 def match_pairs(job: Job, action: MatchPairs, outer: Scan | Flow, inner: Scan) -> Flow:
-    """If the outer side is sorted too, each task is given only its own key range of the inner."""
+    """Return a flow of the matching pairs. If the outer side is sorted too, a task gets only its range of the inner."""
     if isinstance(outer, Flow):
         return Flow(outer.then(partial(_pair, action, inner)).partitions, None)
     outer_group, inner_group = (math.prod(space.shape[action.width :]) for space in action.spaces)

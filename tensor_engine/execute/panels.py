@@ -12,17 +12,17 @@ from tensor_engine.plan import LoadPanel
 from tensor_engine.runtime import Job, Lifetime
 from tensor_engine.store import Scan, deliver
 
-_RENUMBERED = 2**14  # columns at a time
+_RENUMBERED = 2**14  # Columns are renumbered this many at a time.
 
 
 class Panel(NamedTuple):
-    """Compressed rows. They are the sorted `rows`, or if that is None, all from `first` on."""
+    """Compressed rows. `rows` has their sorted numbers, or is None if they are all the rows from `first` on."""
 
     first: int
     rows: Array | None
     pointers: Array
     columns: Array
-    #: It is None if the semiring does not read them.
+    #: The values, or None if the semiring does not read them.
     values: Array | None
     #: The column that each number in `columns` stands for. It is empty if they stand for themselves.
     names: Array
@@ -35,7 +35,7 @@ class Panel(NamedTuple):
         return self.rows.item(0), self.rows.item(-1) + 1
 
     def spans(self, wanted: Array) -> tuple[Array, Array]:
-        """Where the entries of each row start and stop."""
+        """Return where the entries of each wanted row start and stop."""
         if self.rows is None:
             places = wanted.astype(np.int64) - self.first
             return self.pointers.take(places, mode="clip"), self.pointers.take(places + 1, mode="clip")
@@ -48,7 +48,7 @@ class HeldPanel(NamedTuple):
     get: Callable[[], Panel]
     #: The mean number of entries in a row that has any.
     row_length: int
-    #: No value is greater in magnitude. It is NaN if one of them is.
+    #: A bound on the absolute values, or NaN if one of them is NaN.
     magnitude: float
 
 
@@ -62,7 +62,10 @@ def magnitude_of(values: Array | None) -> float:
 
 
 def _next_panel(action: LoadPanel, blocks: Iterator[Block], waiting: list[Block]) -> tuple[Panel, int]:
-    """Up to `length` entries, and their number of rows. The rest of the last block is left `waiting`."""
+    """Build a panel from the next entries, and return it with its number of rows.
+
+    The rest of the last block is left in `waiting`.
+    """
     max_rows = action.max_rows
     rows, pointers = np.empty(max_rows, action.rows.target.dtype), np.empty(max_rows + 1, np.int64)
     columns = np.empty(action.length, action.columns.target.dtype)
@@ -96,7 +99,7 @@ def _next_panel(action: LoadPanel, blocks: Iterator[Block], waiting: list[Block]
 
 
 def panels_of(job: Job, action: LoadPanel, entries: Scan) -> Iterator[HeldPanel]:
-    """Whoever takes one lets go of it before asking for the next."""
+    """Yield sorted entries as panels. The caller must let go of each panel before it asks for the next."""
     reservation, waiting = job.hold(action.nbytes, Lifetime.JOB), list[Block]()
     blocks = deliver(job, "read", result_partitions(job, entries, entries.schema), entries.schema, paced=True)
     blocks = batches(blocks, job.local_task().batch(64))
@@ -110,7 +113,7 @@ def panels_of(job: Job, action: LoadPanel, entries: Scan) -> Iterator[HeldPanel]
 
 
 def load_panel(job: Job, action: LoadPanel, entries: Scan) -> HeldPanel | None:
-    """None if there are no entries."""
+    """Return the single panel that holds all entries, or None if there are no entries."""
     found = list(panels_of(job, action, entries))
     assert len(found) <= 1
     return found[0] if found else None

@@ -1,4 +1,4 @@
-"""Entries times rows of a dense matrix that is held whole."""
+"""Multiplying entries by the rows of a dense matrix that is held in memory."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -29,8 +29,8 @@ from tensor_engine.plan import Multiply
 from tensor_engine.runtime import Task, TaskShare
 
 _CACHED_BYTES = 2**20
-_GATHERED = 2**19  # entries; more are sorted too slowly
-_STRIP = 52  # columns, whose sums take 13 of AVX2's 16 registers
+_GATHERED = 2**19  # At most this many entries are gathered, as more are sorted too slowly.
+_STRIP = 52  # The sums of this many columns take 13 of AVX2's 16 registers.
 
 _kernels = LazyModule("tensor_engine.kernels.products")
 _totals = LazyModule("tensor_engine.kernels.totals")
@@ -58,7 +58,9 @@ def _add_stretches(first: int, edges: Array, sources: Array, values: Array, matr
 
 @dataclass(frozen=True)
 class Multiplied(Traceable):
-    """Entries in the order of their targets, multiplied by rows of a matrix and added up for each target."""
+    """A transform that multiplies entries by rows of a matrix, and adds them up by target. They must be in
+    that order.
+    """
 
     action: Multiply
     get: Callable[[], Loaded]
@@ -98,12 +100,14 @@ class Multiplied(Traceable):
 
 
 def _sorts_targets(out: Array) -> bool:
-    """In their order, the entries of a popular target fetch its row once."""
+    """Return whether to sort entries by their row of `out` first, so that a popular row is fetched only once."""
     return out.nbytes > _CACHED_BYTES and out[0].nbytes > 64
 
 
 def gathered_length(task: Task, out: Array, example: Block) -> int:
-    """How many entries are worth waiting for. Each call of `scatter_products` may bring all of `out` into the cache."""
+    """Return how many entries to gather for a call of `scatter_products`, which may bring all of `out` into
+    the cache.
+    """
     fitting = TaskShare.BATCH.of(task.memory) // (4 * example.nbytes // len(example) + 32)
     return min(fitting, _GATHERED) * 3 // 4 if _sorts_targets(out) and len(out) <= fitting else 0
 
@@ -111,7 +115,7 @@ def gathered_length(task: Task, out: Array, example: Block) -> int:
 def scatter_products(
     rows: Projection, targets: Projection, get: Callable[[], Loaded], totals: Sequence[Array], seen: Array, block: Block
 ) -> None:
-    """For entries in any order. No product is held, as each is added at once."""
+    """Multiply entries in any order by rows of a matrix, and add each product to the totals at once."""
     (out,), keys = totals, targets.keys(block.keys)
     if out.shape[1] == 1:
         factors = look_up(_matrix(get).reshape(-1), rows.keys(block.keys)).astype(out.dtype, copy=False)

@@ -22,7 +22,7 @@ _kernels = LazyModule("tensor_engine.kernels.row_product")
 
 
 class ProductScan(Scan):
-    """Its counts are estimates: they take the rows that the left entries pick to be of the mean length."""
+    """A scan of a product with a held panel. Its counts are estimates, which assume rows of the mean length."""
 
     def __init__(
         self, action: RowByRow, left: Scan, right: HeldPanel, schema: Schema, low: int = 0, high: int | None = None
@@ -117,7 +117,9 @@ def _blocks_below(stop: int, blocks: Iterator[Block], waiting: list[Block]) -> I
 
 
 class MaskedProductScan(ProductScan):
-    """The cells of a product that a mask stores. It takes a stretch of the mask, and then the left rows for that."""
+    """A scan of a product at the cells that a mask stores. It takes a stretch of the mask, and then the left rows for
+    it.
+    """
 
     def __init__(
         self,
@@ -185,7 +187,7 @@ class MaskedProductScan(ProductScan):
 
 
 def product_scan(action: RowByRow, inputs: Sequence[Any], schema: Schema) -> Scan:
-    """The inputs are the left scan, the held panel or None if it is empty, and the mask if there is one."""
+    """Return the scan of a product. `inputs` has the left scan, the held panel or None if it is empty, and any mask."""
     left, right, *masks = inputs
     if not right:
         return BlockList(schema, ())

@@ -20,19 +20,19 @@ from tensor_engine.runtime import Job, Lifetime, Partition, Task
 from tensor_engine.sources import Index, require_visible
 from tensor_engine.store import LONGEST_SCAN, BlockList, Blocks, Scan, Target, cut, write_list
 
-_TASKS_PER_THREAD = 4  # chunks differ in cost, so equal counts of entries are not equal work
-_TASK_BYTES = 2**28  # of chunks, the most for a task that writes them all
+_TASKS_PER_THREAD = 4  # Chunks differ in cost, so equal counts of entries are not equal work.
+_TASK_BYTES = 2**28  # A task that writes every chunk of its range writes at most this many bytes.
 
 
 def batch_length(task: Task, space: KeySpace) -> int:
-    """For entries whose keys are split into their axes."""
+    """Return the length of a batch of entries whose keys are decoded into coordinates."""
     return task.batch(16 * space.ndim + 64)
 
 
 def _by_chunk(
     space: TiledSpace, task: Task, blocks: Iterator[Block]
 ) -> Iterator[tuple[Index, tuple[Array, ...], Block]]:
-    """Stretches of sorted entries in one chunk: its index, their places in it, and the entries."""
+    """Yield each stretch of sorted entries in one chunk: the chunk's index, their places in it, and the entries."""
     ndim = len(space.steps)
     for block in batches(blocks, batch_length(task, space)):
         coords = space.decode(block.keys, by_axis=True)
@@ -44,7 +44,7 @@ def _by_chunk(
 def _run(
     job: Job, target: DenseTarget, phase: str, work: Callable[[Task, Any], Any], items: Iterable[Any], total: int
 ) -> list[Any]:
-    """In tasks, or in the driver if workers cannot reach the target."""
+    """Run `work` on each item: in tasks, or in the driver if workers cannot reach the target."""
     if job.shares_memory or target.files is not None:
         require_visible(job, target.files or ())
         return list(job.map(phase, work, items, total=total, weigh=attrgetter("count")))
@@ -61,7 +61,10 @@ def _partitions(job: Job, space: TiledSpace, entries: Scan) -> Iterator[Blocks]:
 
 
 def _write(target: DenseTarget, fill: Any, task: Task, partition: Blocks, numbers: range = range(0)) -> None:
-    """The chunks that the entries touch, and those of `numbers` too. Their other cells stay, or become `fill`."""
+    """Write the chunks that the entries touch, and also the chunks with the given `numbers`.
+
+    Cells without an entry become `fill`, or keep their values if that is None.
+    """
     space, untouched = target.space, numbers.start
     with target.open() as chunk_at:
 
@@ -95,7 +98,7 @@ def _entry_bytes(*arrays: Array) -> bytes:
 def _combined(
     target: DenseTarget, existing: Aggregator, is_noted: bool, task: Task, blocks: Iterator[Block]
 ) -> Iterator[Block]:
-    """Each value together with the one that its cell has. With `is_noted`, the task also counts an `Addition`."""
+    """Yield each value combined with the one that its cell already has. With `is_noted`, also count an `Addition`."""
     with target.open() as chunk_at:
         for index, stretches in itertools.groupby(_by_chunk(target.space, task, blocks), itemgetter(0)):
             chunk = chunk_at(index, None)
@@ -136,7 +139,8 @@ def _settle(
 def scatter(
     job: Job, target: DenseTarget, cells: Flow, duplicates: Aggregator, existing: Aggregator | None, adds: bool
 ) -> None:
-    """`cells` have the keys of the target's space, and values that `duplicates` has lifted.
+    """Write `cells` to a dense target. They have the keys of the target's space, and values that `duplicates` has
+    lifted.
 
     All new values are known before any is written. So bad input changes nothing, and a task that runs twice adds once.
     `adds` says that `existing` is a sum, which a resumed program must not take again.
@@ -162,7 +166,7 @@ def _tiled(
 
 
 def write_dense(job: Job, node: Node, target: DenseTarget, fill: Any, is_filled: bool) -> None:
-    """All the cells of a tensor. If the target `is_filled` already, only the chunks with entries are written."""
+    """Write all cells of a tensor to a target. If that `is_filled` already, write only the chunks with entries."""
     space, flow = target.space, Flow.of(open_entries_of(job, node, SinkKind.UNORDERED, target.need))
     sorter = Sorter(job, Schema.of(space, Field(target.dtype)), None, flow.count)
     entries = sorter.sort(flow.then(partial(_tiled, node.space, space, target.dtype)).partitions(sorter.run_length))

@@ -1,4 +1,4 @@
-"""The points and values of a scatter, as the cells of its target."""
+"""Turning the points and values of a scatter into entries for the cells of its target."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -27,11 +27,11 @@ class _Cells:
 
     @property
     def row(self) -> KeySpace:
-        """The cells of a point on the other axes."""
+        """The space of the axes that points do not index. Each point stands for all of its cells."""
         return KeySpace([size for axis, size in enumerate(self.space.sizes) if axis not in self.axes] or [1])
 
     def _spread(self, task: Task, blocks: Iterator[Block]) -> Iterator[list[Array]]:
-        """The key of each cell of each point, and the point's columns."""
+        """Yield the key of each cell of each point, with the point's columns repeated for each cell."""
         row, length = self.row, batch_length(task, self.space)
         others = [axis for axis in range(len(self.space.sizes)) if axis not in self.axes]
         for block in batches(blocks, max(1, length // row.cells)):
@@ -56,7 +56,10 @@ class _Cells:
 def scattered_cells(
     job: Job, points: Intake, rows: Source | None, axes: Index, space: TiledSpace, aggregator: Aggregator
 ) -> Flow:
-    """Coordinate i of a point is on axis ``axes[i]``. It has one value for all its cells, unless there are `rows`."""
+    """Return a flow with a lifted value for each cell that the points write to.
+
+    Coordinate i of a point is on axis ``axes[i]``. A point has one value for all its cells, unless `rows` are given.
+    """
     cells = _Cells(points.space, axes, space, aggregator)
     schema, growth = Schema.of(points.space, *([] if points.dtype is None else [Field(points.dtype)])), cells.row.cells
     flow = Flow(partial(points.partitions, job, schema), points.count)

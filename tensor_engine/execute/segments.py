@@ -9,7 +9,9 @@ from tensor_engine.store import Scan, Transform, Wrapper
 
 
 class Segmented(Wrapper):
-    """One entry for each `group` consecutive keys of a scan. `transform` gives each entry the key of its group."""
+    """A scan with one entry for each `group` consecutive keys of another. `transform` gives entries their
+    group's key.
+    """
 
     def __init__(self, inner: Scan, group: int, transform: Transform, combine: Combine, schema: Schema) -> None:
         self._inner, self._group, self._transform, self._combine = inner, group, transform, combine

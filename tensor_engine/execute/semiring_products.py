@@ -54,7 +54,9 @@ def _vector_products(semiring: Semiring, rows: Projection, matrix: Array, dtype:
 
 @dataclass(frozen=True)
 class MultipliedInSemiring(Traceable):
-    """Entries in the order of their targets, multiplied by rows of a matrix and combined for each target."""
+    """A transform that multiplies entries by rows of a matrix, and combines them by target. They must be in
+    that order.
+    """
 
     action: MultiplyInSemiring
     get: Callable[[], Loaded]

@@ -21,18 +21,21 @@ _RESULT = "result"
 
 
 def open_entries_of(job: Job, node: Node, sink: SinkKind, need: MinMemory | None = None) -> Scan | Flow:
-    """Run all stages but the last. The entries can be read until the job ends, by tasks that have `need`."""
+    """Plan a node, run all stages but the last, and return its entries.
+
+    They can be read until the job ends. `need` is the memory that the tasks which read them need.
+    """
     return Executor(job, make_plan([node], sink, job.scheduler, need)).run()[0]
 
 
 def node_blocks(job: Job, node: Node, sink: SinkKind, *, paced: bool = False) -> Iterator[Block]:
-    """The entries, brought to the driver. `paced` is as in `Job.map`."""
+    """Return a node's entries as blocks in the driver. `paced` is passed on to `Job.map`."""
     entries = open_entries_of(job, node, sink)
     return deliver(job, "read", result_partitions(job, entries, node.schema), node.schema, entries.count, paced=paced)
 
 
 def scalar(node: Node, engine: Engine) -> Any:
-    """The value of a node's only cell."""
+    """Compute and return the value of a node's only cell."""
     with Job(engine) as job:
         entries = open_entries_of(job, node, SinkKind.UNORDERED)
         found = list(brought(job, "read", entries, result_partitions(job, entries, node.schema), node.schema))
@@ -40,7 +43,7 @@ def scalar(node: Node, engine: Engine) -> Any:
 
 
 def cell(node: Node, point: Sequence[int], engine: Engine) -> Any:
-    """Return the value of a node at one point. Entries that lie ready to be read leave nothing to plan."""
+    """Return the value of a node at one point. Entries that can be read directly need no plan."""
     if not isinstance(node, Read) or (node.data.read_cost > 1 and node.data.transposes):
         return scalar(select(node, [range(index, index + 1) for index in point]), engine)
     engine._check_open()

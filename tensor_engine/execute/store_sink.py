@@ -37,7 +37,7 @@ from tensor_engine.store import (
 
 
 def next_version(engine: Engine, store: Store, overwrite: bool) -> int:
-    """Return the version that a save would make. Raises if a tensor is in the way that no earlier attempt wrote."""
+    """Return the version that a save would make. Raise if a tensor is in the way that no earlier attempt wrote."""
     return store.next_version(overwrite or is_from_unfinished_run(engine, store))
 
 
@@ -45,7 +45,7 @@ def next_version(engine: Engine, store: Store, overwrite: bool) -> int:
 def _sorted_by(
     job: Job, data: TensorData, axes: Sequence[int], records: Records | None = None
 ) -> Iterator[Iterable[Blocks]]:
-    """Give the partitions of some entries with their axes in another order, and free the sort's runs afterwards."""
+    """Provide the partitions of a tensor sorted with its axes in another order, and free the sort's runs afterwards."""
     executor = Executor(job, make_plan([transpose(Read(data), axes)], SinkKind.ORDERED, job.scheduler))
     yield spool_partitions(job, executor.run(records)[0])
     executor.close()

@@ -24,7 +24,7 @@ class Traceable(ABC):
 
     @abstractmethod
     def trace(self, task: Task, block: Block) -> Block:
-        """Return what becomes of a block of tiles, or raise if a tile program cannot do that."""
+        """Apply the transform to a block of tiles, or raise if a tile program cannot do that."""
 
     @abstractmethod
     def on_arrays(self, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
@@ -92,7 +92,7 @@ class TileRunner(Generic[Receiver]):
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
-        """Take back what is added to the program in this context, if some of it cannot be traced."""
+        """Remove what the body of a ``with`` statement adds to the program, if some of it cannot be traced."""
         count, is_done = len(self._outputs), False
         with self._program.attempt():
             yield
@@ -167,7 +167,7 @@ class TileRunner(Generic[Receiver]):
 
 
 def transformed(task: Task, transforms: Sequence[Transform], entries: Scan | Iterator[Block]) -> Iterator[Block]:
-    """Yield entries after some transforms, of which as many as possible from the first on run as one tile program."""
+    """Yield the entries after some transforms. As many of the first transforms as possible run as one tile program."""
     rest = list(transforms)
 
     def trace(runner: TileRunner[None], block: Block) -> None:

@@ -1,4 +1,4 @@
-"""The top-k: scans that hold only the best entries of the fibre that they are in."""
+"""Scans for top-k, which hold only the best entries of the current fibre."""
 
 import itertools
 from collections.abc import Iterator
@@ -17,7 +17,9 @@ _kernels = LazyModule("tensor_engine.kernels.best")
 
 
 class BestOfFibres(Wrapper):
-    """The inner scan has whole fibres, of whose best entries this gives those with ``low <= key < high``."""
+    """A scan of the best entries of each fibre, limited to ``low <= key < high``. The inner scan must have whole
+    fibres.
+    """
 
     def __init__(self, inner: Scan, action: KeepBest, low: int = 0, high: int | None = None) -> None:
         self._inner, self._action, self._low, self._high = inner, action, low, high
@@ -27,7 +29,7 @@ class BestOfFibres(Wrapper):
     def _best(self, task: Task) -> Iterator[Block]:
         best = partial(best_of_fibres, self._action.space, self._action.count, self._action.largest)
         maximum = max(task.batch(3 * self.schema.entry_bytes + 16), self._action.count)
-        last = None  # the best so far of a fibre that may go on
+        last = None  # This holds the best entries so far of a fibre that may continue in the next block.
         for block in map(best, batches(self._inner.read(task), maximum, min(maximum // 2, self._action.count))):
             if last is not None:
                 count = first_at_least(block.keys, (last.first // self._length + 1) * self._length)
@@ -55,7 +57,10 @@ class BestOfFibres(Wrapper):
 
 
 class BestOfProduct(ProductScan):
-    """Each row is ranked where it was added up, so its other entries are never put in order or given keys."""
+    """A scan of the best entries of each row of a product.
+
+    Each row is ranked where it was added up, so its other entries are never put in order or given keys.
+    """
 
     _action: BestByRow
 

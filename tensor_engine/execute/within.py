@@ -1,4 +1,6 @@
-"""Putting entries in order again after they have moved only within their rows. That needs no runs and no scratch."""
+"""Putting entries in order again after they have moved only within their rows. This needs no runs and no
+scratch space.
+"""
 
 from collections.abc import Iterator
 
@@ -7,11 +9,11 @@ from tensor_engine.plan import MoveWithin
 from tensor_engine.runtime import Task
 from tensor_engine.store import Scan, Wrapper
 
-_CACHED = 2**16  # entries
+_CACHED = 2**16  # This many entries stay in the cache.
 
 
 class MovedWithin(Wrapper):
-    """The entries with keys from `low` up to `high`, for which whole rows are read."""
+    """A scan of entries that are moved within their rows, with keys from `low` up to `high`. It reads whole rows."""
 
     def __init__(self, inner: Scan, action: MoveWithin, schema: Schema, low: int = 0, high: int | None = None) -> None:
         self._action, self.schema, self._low, self._high = action, schema, low, high

@@ -1,1 +1,1 @@
-"""Reading dense sources at points, each touched chunk once."""
+"""Reading dense sources at points, so that each touched chunk is read once."""

@@ -1,4 +1,4 @@
-"""Runs of requests in buckets of neighbouring chunks, and the way back to their first order."""
+"""Sorting requests into buckets of neighbouring chunks, and putting their answers back in the original order."""
 
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,13 +20,13 @@ _BUCKET = np.dtype(np.uint16)
 class Places:
     """Where an exchange keeps what does not stay in memory."""
 
-    #: This is for what is not needed once the chunks have been read, and `answers` is for the rest.
+    #: `requests` is for what is no longer needed once the chunks have been read, and `answers` is for the rest.
     requests: ScratchDir
     answers: ScratchDir
     may_hold_answers: bool
 
     def identity(self) -> tuple[ScratchDir, ScratchDir]:
-        """Work that is kept is never in memory."""
+        """Return what goes into a fingerprint. `may_hold_answers` does not, as kept work is never in memory."""
         return self.requests, self.answers
 
     def keep_requests(self, task: Task, array: Array, edges: Array) -> KeptBytes:
@@ -37,7 +37,9 @@ class Places:
 
 
 def joined(stretches: Sequence[KeptBytes], dtype: np.dtype[Any], row_bytes: int) -> Array:
-    """Return their bytes in turn, as a new matrix. Object storage fetches them side by side."""
+    """Return the bytes of the stretches end to end, as a new matrix. From object storage they are fetched in
+    parallel.
+    """
     data, start = np.empty(sum(each.nbytes for each in stretches), np.uint8), 0
     waiting = [each.start_read() for each in reversed(stretches) if each.nbytes]
     while waiting:
@@ -49,7 +51,7 @@ def joined(stretches: Sequence[KeptBytes], dtype: np.dtype[Any], row_bytes: int)
 
 @dataclass(frozen=True)
 class Buckets:
-    """The chunks from `first` on, ``2**shift`` to a bucket."""
+    """A division of the chunks from `first` on into `count` buckets of ``2**shift`` chunks each."""
 
     first: int
     shift: int
@@ -63,15 +65,15 @@ class Buckets:
 
 @dataclass(frozen=True)
 class RequestRun:
-    #: With a segment for each bucket.
+    #: The requests, with a segment for each bucket.
     requests: KeptBytes
-    #: The bucket of each request as they came, then the length of each batch with the asker's note.
+    #: The bucket of each request in the original order, followed by the length and the note of each batch.
     order: KeptBytes
 
 
 @dataclass
 class Touched:
-    """The least and the greatest chunk that is asked for in each bucket, and of a source in dask all of them."""
+    """The first and the last chunk that is asked for in each bucket. For a dask source, `chunks` lists them all."""
 
     lows: Array
     highs: Array
@@ -89,7 +91,7 @@ class Touched:
 
 
 class RequestRunWriter:
-    """Takes one task's batches of requests."""
+    """Collects one task's batches of requests, and writes them as runs that are ordered by bucket."""
 
     def __init__(self, form: RequestFormat, buckets: Buckets, places: Places, task: Task) -> None:
         self._form, self._buckets, self._places, self._task = form, buckets, places, task
@@ -98,14 +100,14 @@ class RequestRunWriter:
         self.touched = Touched.none(buckets)
 
     def add(self, requests: Array, note: Any) -> None:
-        """`note` comes back with the batch's answers."""
+        """Add a batch of requests. `note` comes back with the batch's answers."""
         bits, numbers = self._form.place_bits, np.empty(len(requests), _BUCKET)
         base, shift = np.uint64(self._buckets.first << bits), np.uint64(self._buckets.shift + bits)
         _kernels.count_buckets(requests, base, shift, numbers, self._counts)
         self._batches.append((requests, numbers, note))
 
     def write(self) -> RequestRun:
-        """The batches since the last run."""
+        """Write the batches that were added since the last run as a new run."""
         form, edges = self._form, np.concatenate([[0], self._counts.cumsum()])
         words = form.request_bytes // form.request_dtype.itemsize
         ordered, cursors = np.empty((edges[-1], words), form.request_dtype), edges.copy()
@@ -140,7 +142,7 @@ class Answered:
     stretches: Sequence[KeptBytes]
 
     def batches(self, form: RequestFormat) -> Iterator[tuple[Array, Any]]:
-        """The answers to each batch in the order of its requests, with its note."""
+        """Yield the answers to each batch in the order of its requests, with the batch's note."""
         order, end = np.frombuffer(self.order.read(), np.uint8), int(self.order.edges[1])
         numbers, cursors, first = order[:end].copy().view(_BUCKET), self.starts.copy(), 0
         notes: Iterable[tuple[int, Any]] = pickle.loads(order[end:].tobytes())

@@ -42,12 +42,12 @@ from tensor_engine.runtime import (
     partition_size,
 )
 
-_LONGEST_RUN = 2**21  # requests
-_BUCKETS = 16, 1024  # the least and the most
-_BUCKET_BYTES = 2**15  # of a task's memory, that are worth a bucket
+_LONGEST_RUN = 2**21  # A run has at most this many requests.
+_BUCKETS = 16, 1024  # These are the least and the greatest number of buckets.
+_BUCKET_BYTES = 2**15  # A task gets one bucket for this many bytes of its room for requests.
 TASKS_PER_THREAD = 4  # Chunks differ in cost, so equal numbers of points are not equal work.
-_WORTH_A_TASK = 2**24  # bytes of chunks
-_REQUEST_COST = 8  # answering a request takes as long as reading so many bytes of a chunk
+_WORTH_A_TASK = 2**24  # Reading this many bytes of chunks is worth a task of its own.
+_REQUEST_COST = 8  # Answering a request takes as long as reading this many bytes of a chunk.
 
 #: A batch of points: their number, their requests in each format, and a note that comes back with the answers.
 Asked: TypeAlias = tuple[int, Sequence[Array], Any]
@@ -61,7 +61,7 @@ def batches_per_point(memory: int, formats: Sequence[RequestFormat]) -> int:
 
 
 def batch_length(memory: int, formats: Sequence[RequestFormat]) -> int:
-    """How many points a task with so much memory turns into requests at once."""
+    """Return how many points a task with this much `memory` turns into requests at once."""
     return max(1, TaskShare.LARGE_BATCH.of(memory) // max(1, sum(form.point_bytes for form in formats)))
 
 
@@ -73,7 +73,7 @@ class Returned:
     answered: Sequence[Answered]
 
     def batches(self, task: Task, formats: Sequence[RequestFormat]) -> Iterator[tuple[list[Array], Any]]:
-        """For each batch that was asked: the answers in each format, and the note."""
+        """Yield the answers in each format, and the note, for each batch that was asked."""
         each = (answered.batches(form) for answered, form in zip(self.answered, formats, strict=True))
         for batch in zip(*each, strict=True):
             task.checkpoint()
@@ -88,7 +88,7 @@ class _Level:
     buckets: Buckets
     touched: Touched
     runs: list[RequestRun] = field(default_factory=list)
-    #: In the order of the buckets.
+    #: The answers, in the order of the buckets.
     answers: list[_Answers] = field(default_factory=list)
     #: What is left of each run once its requests are answered: its order, and where its buckets start.
     orders: list[tuple[KeptBytes, Array]] = field(default_factory=list)
@@ -174,7 +174,8 @@ def _restore(shared: Callable[[], Any], places: Places, task: Task, step: tuple[
 
 
 class Exchange:
-    """One join of about `count` points, if that is known. The answers stay as long as `scratch` does.
+    """One join by the three steps above. `count` is the rough number of points, or None if that is not known. The
+    answers stay as long as `scratch` does.
 
     `note_bytes` is the memory that the notes take for each point.
     """
@@ -183,7 +184,7 @@ class Exchange:
         self, job: Job, formats: Sequence[RequestFormat], count: int | None, scratch: ScratchDir, note_bytes: int = 0
     ) -> None:
         self._job, self._formats, self._count, self._note_bytes = job, formats, count, note_bytes
-        #: Gives a task the formats.
+        #: A task calls this to get the formats.
         self.shared: Callable[[], Sequence[Any]] = job.share([form.for_job(job) for form in formats], scratch)
         point_bytes = note_bytes + sum(form.scratch_bytes for form in formats)
         # Answers that would fill the room for held data, and still not fit, would only push the results out of it.
@@ -194,7 +195,7 @@ class Exchange:
 
     @property
     def run_length(self) -> int:
-        """How many points a partition should have."""
+        """The number of points that a partition should have."""
         point_bytes = sum(each.requests_per_point * each.bytes_per_request for each in self._formats)
         fitting = self._room // max(1, point_bytes + self._note_bytes)
         return partition_size(self._job, self._count or 2**62, min(fitting * 7 // 8, _LONGEST_RUN))
@@ -202,7 +203,10 @@ class Exchange:
     def run(
         self, partitions: Iterable[Partition[Task, Asked]]
     ) -> tuple[list[list[int]], Callable[[], Iterator[Returned]]]:
-        """The first two steps. Gives the number of points in each run of each partition, and a way to the runs."""
+        """Route the requests and read the chunks, which are the first two steps.
+
+        Return the number of points in each run of each partition, and a function that yields the answered runs.
+        """
         job, formats, lengths = self._job, self._formats, []
         buckets = [Buckets.over(0, form.void, self._max_buckets) for form in formats]
         levels = [_Level(number, each, Touched.none(each)) for number, each in enumerate(buckets)]
@@ -222,12 +226,14 @@ class Exchange:
         return lengths, returned
 
     def _counts(self, level: _Level) -> Array:
-        """Of the requests in each bucket."""
+        """Return the number of requests in each bucket."""
         edges = sum((run.requests.edges for run in level.runs), np.zeros(level.buckets.count + 1, np.int64))
         return np.diff(edges) // self._formats[level.number].request_bytes
 
     def _work(self, level: _Level) -> tuple[Array, Array, Array]:
-        """For each bucket: its requests, the most chunks that they touch, and what that costs, as bytes to read."""
+        """Return for each bucket its number of requests, the most chunks that they touch, and its cost as bytes to
+        read.
+        """
         counts, touched = self._counts(level), level.touched
         chunks = np.where(counts, np.minimum(counts, touched.highs - touched.lows + 1), 0)
         if len(touched.chunks):
@@ -236,7 +242,7 @@ class Exchange:
         return counts, chunks, chunks * float(chunk_bytes) + counts * _REQUEST_COST
 
     def _answer(self, levels: Sequence[_Level]) -> None:
-        """All chunks are read in one phase, so that dask computes what its chunks share only once."""
+        """Answer all requests. The chunks are read in one phase, so that dask computes what they share only once."""
         job, total = self._job, sum(int(self._counts(level).sum()) for level in levels)
         cost = sum(self._work(level)[2].sum() for level in levels)
         fair = max(_WORTH_A_TASK, cost / (TASKS_PER_THREAD * job.parallel))
@@ -270,10 +276,13 @@ class Exchange:
             level.orders, level.answers = [], []
 
     def _divide(self, level: _Level, fair: float, leaves: list[Any], finer: list[Any]) -> None:
-        """Add the ranges of buckets that tasks are to read, and the levels below this one, the lowest first."""
+        """Divide a level's buckets among tasks, and split buckets that are too much for one task into finer levels.
+
+        The range of buckets for each task is added to `leaves`, and the finer levels to `finer`, the lowest first.
+        """
         job, form, (counts, chunks, costs) = self._job, self._formats[level.number], self._work(level)
         computed = sum(source.chunk_bytes for source in form.sources if source.is_in_dask)
-        # What each bucket would take of one task: of its memory, of its room for dask's chunks, and of its time.
+        # These are the shares that each bucket would take of one task's memory, room for dask's chunks, and time.
         shares = np.stack(
             [counts / self._capacity(form), chunks * (computed / TaskShare.CHUNKS.of(job.memory)), costs / fair], 1
         )
@@ -298,7 +307,7 @@ class Exchange:
         return max(1, min(self._room // form.bytes_per_request, _LONGEST_RUN))
 
     def _loads(self, level: _Level, start: int, stop: int) -> Iterator[_Load]:
-        """The requests in a range of buckets. Each load has some."""
+        """Yield the requests in a range of buckets, in non-empty loads that each fit in a task."""
         form = self._formats[level.number]
         first, edges, stretches, capacity = 0, [0], list[KeptBytes](), self._capacity(form)
         for number, run in enumerate(level.runs):
@@ -311,7 +320,10 @@ class Exchange:
         yield _Load(first, np.array(edges), stretches)
 
     def _split(self, level: _Level, bucket: int) -> tuple[_Level, list[tuple[int, Array]]]:
-        """Move a bucket's requests into finer ones. Each load becomes a run, and is given without its stretches."""
+        """Move a bucket's requests into finer buckets, with one new run for each load.
+
+        Return the new level, and the first run and the edges of each load.
+        """
         buckets = Buckets.over(int(level.touched.lows[bucket]), int(level.touched.highs[bucket]), self._max_buckets)
         below, loads = (
             _Level(level.number, buckets, Touched.none(buckets)),

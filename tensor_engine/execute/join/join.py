@@ -23,7 +23,7 @@ def _number(start: int, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
 
 
 def numbered(points: Flow) -> Flow:
-    """Row numbers and points, from points whose partitions have exact counts."""
+    """Return a flow with row numbers as keys and the points as values. The partitions must have exact counts."""
 
     def partitions(length: int) -> Iterator[Blocks]:
         start = 0
@@ -39,14 +39,14 @@ class Join:
         self._costs = JoinCosts([source.for_job(job) for source in costs.sources], costs.axes, costs.slab_room)
 
     def rows(self, points: Flow) -> Flow:
-        """For row numbers and points. Unless all sources are in memory, one task takes all points."""
+        """Read the sources at numbered points. Unless all sources are in memory, one task takes all points."""
         if not self._costs.chunked:
             return points.then(partial(self._read_batches, numbered=True))
         whole = Flow(lambda length: grouped(points.partitions(length), points.count or 0), points.count)
         return whole.then(partial(self._read_all, numbered=True))
 
     def sorted_partitions(self, job: Job, points: Scan, action: SlabJoin) -> Iterator[Blocks]:
-        """The entries of `points`, in order, with a column from each source in place of their own."""
+        """Yield partitions of the sorted `points`, with a column from each source in place of their own columns."""
         costs = self._costs
         schema = Schema.of(costs.space, *costs.fields)
         if not costs.chunked:
@@ -61,7 +61,9 @@ class Join:
         slab_fits = costs.slab_bytes(job.memory) <= room
 
         def way(span: tuple[int, int | None, int], doubt: int) -> Transform | None:
-            """Hold the points while the chunks pass, or the chunks while the points pass. None is an exchange."""
+            """Return how to read a key range: holding all its points, holding a slab's chunks, or None for an
+            exchange.
+            """
             low, high, count = span
             if lacks_slabs and costs.is_mostly_reading(count):
                 return None
@@ -95,7 +97,7 @@ class Join:
             yield Block(block.keys, *columns)
 
     def _read_batches(self, task: Task, blocks: Iterator[Block], numbered: bool = False) -> Iterator[Block]:
-        """Unless all sources are resident, the points must be sorted."""
+        """Read the sources at one batch of points after another. The points must be sorted unless all are in memory."""
         with ExitStack() as stack:
             pickers = [
                 stack.enter_context(selection.open(task, keep_slab=True)) for selection in self._costs.selections

@@ -1,4 +1,7 @@
-"""Sampling through an exchange. The table is read twice: for its points, and to set their values beside its rows."""
+"""Sampling variables at a table's rows through an exchange.
+
+The table is read twice: first for its points, and then to set the values beside its rows.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -29,9 +32,9 @@ _LONGEST_BATCH = 2**16
 
 @dataclass(frozen=True)
 class _Sampler:
-    """What the tasks need, beside the footprints."""
+    """Turns rows into requests, and answers into columns. Its methods also take the footprints."""
 
-    #: For each footprint: the numbers of its variables, and its lookups.
+    #: The numbers of each footprint's variables, and each footprint's lookups.
     groups: Sequence[Sequence[int]]
     lookups: Sequence[LookupAxes]
     names: Sequence[str]
@@ -57,7 +60,7 @@ class _Sampler:
         return count, requests, (count, notes)
 
     def columns(self, footprints: Sequence[Footprint], answers: Sequence[Array], note: Any) -> list[Any]:
-        """Whether each row is inside, then the columns of the variables."""
+        """Return a mask of the rows that are inside the grid, followed by the columns of the variables."""
         (count, notes), columns = note, {}
         is_inside = np.ones(count, bool)
         for footprint, group, own, (owners, off) in zip(footprints, self.groups, answers, notes, strict=True):
@@ -101,7 +104,7 @@ def _sampled(
 
 
 class RoutedRows:
-    """Making this runs a RouteRows stage: the points go to their chunks, and the answers are kept in `scratch`."""
+    """The result of a `RouteRows` stage. The constructor runs the exchange, and keeps the answers in `scratch`."""
 
     def __init__(
         self, job: Job, action: RouteRows, table: TableSource, footprints: Sequence[Footprint], scratch: ScratchDir

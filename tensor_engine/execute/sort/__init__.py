@@ -1,1 +1,1 @@
-"""The external sort: unsorted blocks in, one scan of distinct keys out."""
+"""The external sort, which turns unsorted blocks into one scan of distinct keys."""

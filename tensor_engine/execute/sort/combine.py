@@ -16,12 +16,12 @@ from tensor_engine.model import (
     take,
 )
 
-_CACHED = 2**18  # entries that can be put in order without missing the cache for each
-_LONG_ENTRY = 32  # bytes beyond which a miss for each matters little
+_CACHED = 2**18  # This many entries can be put in order without a cache miss for each.
+_LONG_ENTRY = 32  # For entries longer than this many bytes, a cache miss for each matters little.
 
 
 def run_bytes(schema: Schema) -> int:
-    """What `sorted_batches` takes for each entry, the entry included.
+    """Return the memory that `sorted_batches` takes for each entry, including the entry itself.
 
     Keys alone are sorted through a second buffer. With values, an entry has a row number of 8 bytes and a packed key;
     or, if it is short, it is first moved to a second buffer, by a bucket number of one byte.
@@ -33,15 +33,15 @@ def run_bytes(schema: Schema) -> int:
 
 
 def spare_for(block: Block) -> Block | None:
-    """The second buffer that a long block is sorted through."""
+    """Return the second buffer through which a long block is sorted, or None if it needs none."""
     is_long = len(block) > _CACHED and (not block.columns or block.nbytes <= _LONG_ENTRY * len(block))
     return Block(*map(np.empty_like, block.arrays)) if is_long else None
 
 
 def sorted_batches(block: Block, batch: int, spare: Block | None = None, group: int = 1) -> Iterator[Block]:
-    """The entries in stable order, at most `batch` at a time. The block is overwritten, and so is its `spare`.
+    """Return a block's entries stably sorted, at most `batch` at a time. The block and its `spare` are overwritten.
 
-    `group` is as for `sorted_by_groups`.
+    If the keys already ascend within each `group` of consecutive keys, the sort may be faster.
     """
     if spare is not None and block.columns and len(block) > _CACHED:
         return _by_buckets(block, spare, batch, group)
@@ -49,7 +49,7 @@ def sorted_batches(block: Block, batch: int, spare: Block | None = None, group: 
 
 
 def _by_buckets(block: Block, spare: Block, batch: int, group: int) -> Iterator[Block]:
-    """Entries move into short key ranges first, so that each range is sorted within the cache."""
+    """Sort a long block by first moving its entries into short key ranges, each of which is sorted within the cache."""
     if len(block) <= batch or is_sorted(block.keys):
         yield from _in_one(block, batch, group)
         return

@@ -8,13 +8,18 @@ from tensor_engine.model import Block, Combine, Schema, combined, counting_sort,
 from tensor_engine.runtime import Task, TaskShare
 from tensor_engine.store import Interleaved, Scan, concatenated_ranges, rounds
 
-_BATCH_BYTES = 2**20  # of one word for each key; a longer batch falls out of the cache and sorts more slowly
-_SLICE = 2**11  # but each run should add enough to a batch to be worth a visit
-_LONG_BATCH = 2**19  # entries, with which the steps in Python take little of the time
+# A batch has this many bytes, counting one word for each key. A longer one falls out of the cache and sorts more
+# slowly.
+_BATCH_BYTES = 2**20
+_SLICE = 2**11  # Each run should add this many entries to a batch, to be worth a visit.
+_LONG_BATCH = 2**19  # With this many entries in a batch, the steps in Python take little of the time.
 
 
 def sorting_bytes(schema: Schema) -> int:
-    """What sorting and combining a batch takes per entry: as joined, sorted and combined, with a word and a row."""
+    """Return the memory per entry for sorting and combining a batch.
+
+    An entry is held as joined, as sorted and as combined, along with a packed key and a row number.
+    """
     return 3 * schema.entry_bytes + 16
 
 
@@ -25,7 +30,7 @@ def long_batch(task: Task, schema: Schema) -> int:
 
 
 class Merged(Interleaved):
-    """Runs read as one scan. Equal keys are combined in the order of the runs.
+    """A scan that merges sorted runs. Equal keys are combined in the order of the runs.
 
     Among keys that have the same quotient by `group`, those of each run must follow those of the runs before.
     """
@@ -52,7 +57,9 @@ class Merged(Interleaved):
             del blocks, moved
 
     def _sorted(self, block: Block) -> Block:
-        """Runs that combine, such as accumulators, often have most of the keys in their range."""
+        """Sort a block that mixes several runs. Runs of accumulators often have dense keys, which suit a
+        counting sort.
+        """
         if not block.columns:  # The keys are new. Shrinking them spares whoever holds them a copy.
             block.keys.resize(sort_distinct(block.keys).shape, refcheck=False)
             return block

@@ -13,7 +13,7 @@ from tensor_engine.store import BlockList, Blocks, Target, write_list
 
 class RunStep(NamedTuple):
     partition: Blocks
-    target: Target  # of the partition's first run
+    target: Target  # This is where the partition's first run goes.
 
     @property
     def inputs(self) -> Sequence[Chunk]:
@@ -22,7 +22,7 @@ class RunStep(NamedTuple):
 
 @dataclass(frozen=True)
 class RunMaker:
-    """As a function, it is the task that makes runs of up to `capacity`. Unless it `sorts`, they are as they came."""
+    """The task that turns a partition into runs of up to `capacity` entries. They are sorted only if `sorts` is set."""
 
     schema: Schema
     combine: Combine | None
@@ -30,7 +30,7 @@ class RunMaker:
     capacity: int
     sorts: bool = True
     ordered_within: int = 1
-    #: If the entries are to be sorted by appending them to a bucket for each group.
+    #: This is set if the entries are to be sorted by appending them to a bucket for each group.
     buckets: BucketLayout | None = None
 
     def __call__(self, task: Task, step: RunStep) -> list[BlockList]:
@@ -58,7 +58,7 @@ class _Buffer:
         self.count += len(block)
 
     def drain(self, batch: int) -> Iterator[Block]:
-        """Give the entries, at most `batch` at a time. The buffer is empty afterwards."""
+        """Return the entries in blocks of at most `batch`. The buffer is empty afterwards."""
         maker, count, self.count = self._maker, self.count, 0
         if not maker.sorts:
             return batches([self._entries[:count]], batch)

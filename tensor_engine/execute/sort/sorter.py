@@ -36,26 +36,28 @@ from tensor_engine.store import (
     write_partitions,
 )
 
-_BATCHES_BYTES = 2**25  # the least that is left for reading input and writing a run, if the run takes all the rest
+_BATCHES_BYTES = 2**25  # At least this much is left for reading input and writing a run, if the run takes all the rest.
 # A run of the first length sorts fastest, and is used while that makes few runs. A sort longer than the second
 # could not be interrupted promptly.
 _RUN_LENGTH = 2**21, 2**24
-_BUCKETED_RUN = 2**26  # the longest run of a transpose, which is sorted a batch at a time
+_BUCKETED_RUN = 2**26  # This is the longest run of a transpose, which is sorted a batch at a time.
 _FEW_RUNS = 8
 _SAMPLED_PARTITIONS = 8
-_BLOCK_BYTES = 2**12, 2**19  # the least and the most in a run's block
+_BLOCK_BYTES = 2**12, 2**19  # These are the least and the greatest size of a run's block.
 _REQUEST_BYTES = 2**22
-_DECODING_BYTES = 2**22  # with which a list decodes as many blocks at once as it ever does
-_FAN_IN = 256, 512  # what block sizes allow for when the input's size is unknown, and the most in any case
-_FIRST_RUNS = 16  # of an input of unknown size, which may be all there are, have longer blocks
+_DECODING_BYTES = 2**22  # With this much memory, a list decodes as many blocks at once as it ever does.
+# Block sizes allow for the first fan-in if the input's size is unknown. The second is the most in any case.
+_FAN_IN = 256, 512
+# If the input's size is unknown, this many first runs have longer blocks, as they may be all there are.
+_FIRST_RUNS = 16
 _MIN_FAN_IN = 12  # Very short blocks cost more than another pass does, as long as a merge takes this many runs.
-_GOOD_BLOCK = 2048  # entries, below which a block is that short
-_RUN_RECORD = 2**10  # the driver's bytes for a run, and for what it is merged into
-_DRIVER_BYTES = 2**26  # that the driver may use for those under any budget
+_GOOD_BLOCK = 2048  # A block with fewer entries than this counts as very short.
+_RUN_RECORD = 2**10  # The driver needs this many bytes for a run, and for what it is merged into.
+_DRIVER_BYTES = 2**26  # The driver may use this much for such records under any budget.
 
 
 def _depth(runs: Sequence[BlockList]) -> int:
-    """The most runs that cover any one key."""
+    """Return the greatest number of runs whose key ranges include any one key."""
     ends: list[int] = []
     depth = 0
     for run in sorted(runs, key=attrgetter("first")):
@@ -67,7 +69,10 @@ def _depth(runs: Sequence[BlockList]) -> int:
 
 
 def _last_fan_in(runs: int) -> int:
-    """For two passes that make the fewest requests. Those of each are in proportion to its fan-in over its memory."""
+    """Return the fan-in of the second of two merge passes, such that they make the fewest requests together.
+
+    The requests of each pass are in proportion to its fan-in divided by its memory.
+    """
     return math.ceil(math.sqrt(runs * TaskShare.CURSORS / TaskShare.MERGE_CURSORS))
 
 
@@ -78,7 +83,7 @@ def _ranges(size: int, task: Task, scan: Scan) -> list[tuple[int, int | None, in
 def _check_driver(job: Job, count: int, runs: int) -> None:
     if runs * _RUN_RECORD > (allowed := max(_DRIVER_BYTES, DriverShare.BOOKKEEPING.of(job.budget))):
         # A larger budget makes fewer runs, until they are of the greatest length, and leaves more room for them.
-        per_run = float(_RUN_RECORD / DriverShare.BOOKKEEPING)  # the budget that covers the record of one run
+        per_run = float(_RUN_RECORD / DriverShare.BOOKKEEPING)  # This much budget covers the record of one run.
         enough = 1.1 * max(math.sqrt(job.budget * runs * per_run), count / _RUN_LENGTH[1] * per_run)
         raise BudgetError(
             f"Sorting {count:,} entries under a budget of {format_size(job.budget)} makes {runs:,} runs, and keeping "
@@ -124,17 +129,17 @@ class Sorter:
         if self._buckets:
             assert combine is None, "The entries of a transposed tensor have distinct keys."
             self._capacity = self._buckets.capacity
-        #: How many entries a partition should have to make one run.
+        #: The number of entries that a partition should have to make one run.
         self.run_length = self._capacity if count is None else partition_size(job, count, self._capacity)
         if count is not None:
             _check_driver(job, count, count // self.run_length + 1)
         self._plan_blocks(self.run_length)
 
     def _plan_blocks(self, length: int) -> None:
-        """Make blocks as long as lets one pass merge all runs, if they have about `length` entries.
+        """Choose the longest blocks with which one pass can merge all runs, if those have about `length` entries.
 
-        A merge holds two blocks of each run: the one that it is in, and the next. So
-        ``2 * fan-in * block bytes <= cursor bytes``, and the fan-in should be the number of runs.
+        A merge holds two blocks of each run: the one that it is in, and the next. So ``2 * fan-in * block bytes <=
+        cursor bytes``, and the fan-in should be the number of runs.
         """
         job, count, entry_bytes, cursors = self._job, self._count, self._schema.entry_bytes, self._cursor_bytes
         runs, widest, request = _FAN_IN[0], _FAN_IN[1], job.scheduler.min_read
@@ -148,8 +153,8 @@ class Sorter:
                 runs, minimum = 4 * _last_fan_in(made), request
         block_bytes = min(max(cursors // (2 * runs), minimum), _BLOCK_BYTES[1])
         if count is not None and request:
-            # Many threads make many runs and short key ranges, and each range reads a block of each run in
-            # vain. Smaller blocks, and then a narrower merge, keep that below half of what it needs.
+            # Many threads make many runs and short key ranges, and each range reads one extra block from every run.
+            # Smaller blocks, and then a narrower merge, keep that below half of what it needs.
             waste = min(count // job.parallel, _RUN_LENGTH[1]) * entry_bytes // 2
             depth = runs if made <= widest // 2 else math.isqrt(2 * made) + 1  # That is one pass, or two with room.
             block_bytes = min(block_bytes, max(request, waste // depth))
@@ -171,14 +176,14 @@ class Sorter:
         return self.finish(self._make_runs(partitions, phase))
 
     def finish(self, runs: Iterable[BlockList]) -> Scan:
-        """The sort's result, from the runs of `run_maker` in the order of the input."""
+        """Merge the runs of `run_maker`, given in the order of the input, and return the sort's result."""
         scan, depth = self.merge(runs)
         self._job.counts["sorts"] += 1
         self._job.counts["merge_passes"] += depth > 1
         return scan
 
     def merge(self, sorted_lists: Iterable[BlockList]) -> tuple[Scan, int]:
-        """The lists as one scan, and how many of them it reads side by side."""
+        """Return sorted lists as one scan, and the number of lists that it reads side by side."""
         chains: list[list[Part]] = []
         for run in filter(attrgetter("count"), sorted_lists):
             if chains and chains[-1][-1].last < run.first:  # Sorted input makes one long run.
@@ -192,7 +197,9 @@ class Sorter:
         return surveyed(self._job, runs[0] if len(runs) == 1 else self._merged(runs, depth, is_last=True)), depth
 
     def request_bytes(self, depth: int, is_last: bool) -> int:
-        """What is left for each of `depth` runs beside its two blocks, where requests are slow."""
+        """Return how many bytes each of `depth` runs may read ahead beside its two blocks, or 0 if requests
+        are fast.
+        """
         room = self._cursor_bytes if is_last else TaskShare.MERGE_CURSORS.of(self._job.memory)
         left = room // max(1, depth) - 2 * self.block_length * self._schema.entry_bytes
         return max(1, min(left, _REQUEST_BYTES)) if self._job.scheduler.min_read else 0
@@ -225,11 +232,13 @@ class Sorter:
         return itertools.chain.from_iterable(made_runs)
 
     def _cursors(self, runs: Sequence[BlockList]) -> list[int]:
-        """How much of the fan-in each run takes: longer blocks take the room of several."""
+        """Return how much of the fan-in each run takes. A run with longer blocks takes the room of several."""
         return [max(1, -(-run.free_grain // self.block_length)) for run in runs]
 
     def merge_groups(self, cursors: Sequence[int]) -> list[int]:
-        """How many of the first runs each merge of a pass takes: no more than are needed to finish in one more."""
+        """Return how many of the first runs each merge of a pass takes. Only enough are merged to finish in one more
+        pass.
+        """
         groups: list[int] = []
         last = maximum = self._fan_in
         if self._job.scheduler.min_read and sum(cursors) > 4 * maximum:  # Nearly all runs are merged in any case.
@@ -244,12 +253,13 @@ class Sorter:
                 excess, taken = excess + 1, 0
             groups[-1] += 1
             excess, taken = excess - each, taken + each
-        return groups[:-1] if taken == 1 else groups  # a last run by itself can stay as it is
+        return groups[:-1] if taken == 1 else groups  # A last run that is alone in its group can stay as it is.
 
     def merge_length(self, total: int) -> int:
-        """The entries for one task of a pass that merges `total`.
+        """Return the number of entries for one task of a merge pass over `total` entries.
 
-        It reads a block of each run in vain, and makes a short request. That should be an eighth of its work at most.
+        A task reads one extra block from every run, and makes a short request. That should be at most an eighth of its
+        work.
         """
         in_cursors = TaskShare.MERGE_CURSORS.of(self._job.memory) / self._schema.entry_bytes
         requested = in_cursors if self._job.scheduler.min_read else 0
@@ -257,7 +267,9 @@ class Sorter:
         return partition_size(self._job, total, max(8 * loaded, 4 * self._capacity))
 
     def _merge_pass(self, runs: list[BlockList]) -> list[BlockList]:
-        """Merge neighbouring runs, which keeps the sort stable. It takes `runs` apart, to free them early."""
+        """Merge neighbouring runs, which keeps the sort stable. Merged runs are removed from `runs`, to free them
+        early.
+        """
         job = self._job
         job.counts["merge_passes"] += 1
         groups = []
@@ -283,5 +295,5 @@ class Sorter:
             # The merged runs go now, so that a pass takes little more scratch space than its input.
             job.discard([part for run in group for part in run.parts if not isinstance(part, MemoryPart)])
             group.clear()
-        next(written, None)  # ends the phase
+        next(written, None)  # Exhausting the iterator ends the phase.
         return merged + runs
