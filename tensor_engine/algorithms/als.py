@@ -1,4 +1,4 @@
-"""One iteration of alternating least squares, and the schedule that makes a run of them sturdy."""
+"""One iteration of alternating least squares, with the warm-up, damping and step lengths that make a fit robust."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -20,9 +20,9 @@ from tensor_engine.store import Scan
 
 _kernels = LazyModule("tensor_engine.kernels.factors")
 
-_WARM_UP = 5  # iterations
+_WARM_UP = 5  # The warm-up takes this many iterations.
 _MAX_RELAXATION = 1.7
-_DAMPED = 12  # iterations after the warm-up
+_DAMPED = 12  # Damping lasts for this many iterations after the warm-up.
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,9 @@ class State:
     weights: Array
     #: Whether it began with the caller's factors. It then takes plain steps, and ends at the first short one.
     is_plain: bool
-    #: That of each iteration so far.
+    #: The fit after each iteration so far.
     fits: tuple[float, ...] = ()
-    #: How far a factor moves: 1 goes to the best one, given the others. Anything below 2 improves the fit.
+    #: How far a factor moves. With 1 it goes to the best factor, given the others. Anything below 2 improves the fit.
     relaxation: float = 1
     converged: bool = False
 
@@ -76,7 +76,10 @@ class Data:
             raise ValueError(TOO_SMALL)
 
     def product(self, phase: str, factors: Factors, axis: int, limit: float) -> Array | RowCursor:
-        """The MTTKRP, whose slabs are to be taken in order. Sorted copies have their values clipped to `limit`."""
+        """Return the MTTKRP for an axis. Its slabs must be taken in order.
+
+        If sorted copies are read, their values are clipped to `limit`.
+        """
         if not self.slices:
             return self._passes.total(phase, partial(mttkrp.product_of, axis, self.shape[axis]), factors)[
                 :, : factors.rank
@@ -87,7 +90,7 @@ class Data:
         return RowCursor(self.slices[axis].rows(phase, what, factors), factors.rank)
 
     def unfolding(self, axis: int) -> Gram:
-        """That of the sorted copy which ends with an axis."""
+        """Return the `Gram` of the sorted copy whose last axis is `axis`."""
         order = rotation(len(self.shape), (axis + 1) % len(self.shape))
         return Gram(self._job, self._scans[order[0]], KeySpace(self.shape[each] for each in order), keeps=False)
 
@@ -98,12 +101,17 @@ class Data:
 
 
 def warm_up_limit(data: Data) -> float:
-    """Taking a sample of the cells for the whole lets its few large entries lead. They are clipped to this."""
+    """Return the magnitude to which values are clipped during the warm-up.
+
+    The warm-up treats a sample of the cells as the whole tensor, so its few large entries would otherwise dominate.
+    """
     return data.typical / 2
 
 
 def min_value(data: Data) -> float:
-    """What stands for zero in a non-negative factor while it is fitted, so that a component can come back."""
+    """Return the small value that stands for zero in a non-negative factor during a fit, so that a component can
+    recover.
+    """
     return 1e-30 * math.sqrt(data.squares)
 
 
@@ -112,11 +120,13 @@ def _add_normal_equations(*arguments: Any) -> None:
 
 
 def _solve_slices(ridge: Array, floor: float | None, sums: Array) -> Array:
-    """The best row for each slice's normal equations, followed by how much it lowers the squared error."""
+    """Return the solution of each slice's normal equations, with a last column for how much it lowers the squared
+    error.
+    """
     rank = len(ridge)
     normals, products = np.ascontiguousarray(sums[:, :rank, :rank]), np.ascontiguousarray(sums[:, rank, :rank])
     diagonal = np.einsum("ijj->ij", normals)
-    # A slice with fewer entries than unknowns gets the least solution.
+    # A slice with fewer entries than unknowns gets the solution of least norm.
     extra = ridge + 1e-11 * diagonal.max(axis=1, keepdims=True) + 1e-290
     diagonal += extra
     rows = np.linalg.solve(normals, products[:, :, None])[:, :, 0]
@@ -129,7 +139,7 @@ def _solve_slices(ridge: Array, floor: float | None, sums: Array) -> Array:
 def _update_partial(
     data: Data, phase: str, state: State, axis: int, ridge: Array, floor: float | None
 ) -> tuple[Array, float]:
-    """Fit a factor to the stored entries. Gives its Gram matrix, and what the model explains of the sum of squares."""
+    """Fit one factor to the stored entries. Return its Gram matrix, and the sum of squares that the model explains."""
     factors, rank, gain = state.factors, state.factors.rank, 0.0
     what = SliceSum(_add_normal_equations, (rank + 1, factors.width), partial(_solve_slices, ridge, floor), rank + 1)
     solved = RowCursor(data.slices[axis].rows(phase, what, factors), rank + 1)
@@ -149,7 +159,7 @@ def _update_partial(
 def _update_whole(
     data: Data, phase: str, state: State, axis: int, ridge: Array, floor: float | None, limit: float = math.inf
 ) -> tuple[Array, float]:
-    """As `_update_partial`, for all cells."""
+    """Fit one factor to all cells. Return its Gram matrix, and the sum of squares that the model explains."""
     factors, product, inner = state.factors, data.product(phase, state.factors, axis, limit), 0.0
     others = np.prod(state.grams[:axis] + state.grams[axis + 1 :], axis=0)
     normal = others + np.diag(ridge)
@@ -174,7 +184,7 @@ def _update_whole(
 
 
 def normalised(state: State, axis: int, gram: Array) -> tuple[State, Array]:
-    """For a factor that has been rewritten: with columns of unit length. Also gives the lengths that they had."""
+    """Scale the columns of a rewritten factor to unit length. Return the new state, and the lengths that they had."""
     lengths = np.sqrt(gram.diagonal())
     state.factors.scale(axis, inverse := 1 / np.where(lengths > 0, lengths, 1))
     grams = (*state.grams[:axis], gram * inverse * inverse[:, None], *state.grams[axis + 1 :])
@@ -182,7 +192,7 @@ def normalised(state: State, axis: int, gram: Array) -> tuple[State, Array]:
 
 
 def changed(state: State, axis: int, function: Callable[[Array], Array]) -> tuple[State, Array]:
-    """With a function of some rows applied to a factor, which is then `normalised`."""
+    """Apply `function` to each slab of a factor's rows, and normalise the factor. Return what `normalised` does."""
     factors = state.factors
     gram = factors.rewrite(axis, lambda slab: function(factors.read(axis, slab).astype(np.float64)))
     return normalised(state, axis, gram)
@@ -194,7 +204,10 @@ def column_sums(factors: Factors, axis: int, function: Callable[[Array], Array] 
 
 
 def _orthogonalised(state: State) -> State:
-    """Components that start alike chase one pattern and miss others, or take hundreds of iterations to part."""
+    """Make the columns of all factors but the first orthogonal.
+
+    Components that start alike chase one pattern and miss others, or take hundreds of iterations to separate.
+    """
     rank = state.factors.rank
     for axis, size in enumerate(state.factors.shape):
         if axis and size >= rank:  # The first factor is solved for next.
@@ -204,7 +217,7 @@ def _orthogonalised(state: State) -> State:
 
 
 def _relaxation(state: State, warm_up: int) -> float:
-    """Longer steps while the gains shrink slowly, as they do in a long, flat valley."""
+    """Return the next step length. Steps grow while the gains shrink slowly, as they do in a long, flat valley."""
     if state.is_plain or len(state.fits) < warm_up + 3:
         return 1
     before, latest = np.diff(state.fits[-3:])
@@ -214,7 +227,8 @@ def _relaxation(state: State, warm_up: int) -> float:
 
 
 def _damping(data: Data, state: State, done: int, length: int) -> float:
-    """A ridge, per position of an axis, that keeps a young fit to a sample from running off where it has no entries.
+    """Return a ridge, per position of an axis, that keeps an early fit to a sample from diverging where it has no
+    entries.
 
     It is a multiple of the error's variance over that of a factor's numbers, and fades over `length` iterations.
     """
@@ -265,5 +279,7 @@ def _has_converged(state: State, tol: float, warm_up: int) -> bool:
 
 
 def expected_weight(data: Data, rank: int) -> float:
-    """That of each of `rank` equal components, if the stored entries are a fair sample of the cells."""
+    """Return the weight of each of `rank` equal components, assuming that the entries are a fair sample of
+    the cells.
+    """
     return data.typical * math.prod(map(math.sqrt, data.shape)) / math.sqrt(rank)

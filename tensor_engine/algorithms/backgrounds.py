@@ -1,4 +1,4 @@
-"""A matrix with a background as the solvers take it: sparse entries D, plus a few outer products U W'."""
+"""Splitting a matrix with a background for the solvers, into sparse entries D and a few outer products U W'."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from tensor_engine.tensor.backgrounds.mapping import with_background
 from tensor_engine.tensor.backgrounds.operands import Operands
 from tensor_engine.tensor.backgrounds.separating import Product
 
-_MAX_CANCELLATION = 1e6  # How much greater a column's squares may be in D than in the matrix itself.
+_MAX_CANCELLATION = 1e6  # A column's squares may be this many times greater in D than in the matrix itself.
 
 
 class LowRank(NamedTuple):
@@ -47,7 +47,7 @@ def _by_column(products: Sequence[Product], width: int, operands: Operands) -> A
 
 
 def without_offsets(t: BaseTensor) -> tuple[BaseTensor, Any]:
-    """Return a matrix less a number for each column, and those numbers. If that can leave no background, it does."""
+    """Return a matrix less a number for each column, and those numbers. They remove the background if any can."""
     excess, products = _split(t, operands := Operands(t._engine))
     if any(factor.shape[0] > 1 for product in products for factor in product.factors):
         return t, 0.0

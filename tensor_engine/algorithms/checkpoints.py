@@ -10,12 +10,12 @@ import numpy as np
 from tensor_engine.plan import Node, plan_origin
 from tensor_engine.runtime import Engine, Fingerprints, Records, digest
 
-_SHARE = 0.04  # of the time, at most, goes to writing states
-_BYTES_PER_SECOND = 5e8  # a guess, until one has been written
+_SHARE = 0.04  # At most this share of the time goes to writing states.
+_BYTES_PER_SECOND = 5e8  # This is a guess, which is used until one state has been written.
 
 
 class Checkpoints:
-    """The latest state of some work. Without `records`, nothing is kept."""
+    """Saves and restores the latest state of some work. Without `records`, nothing is kept."""
 
     def __init__(self, records: Records | None = None, prefix: str = "") -> None:
         self._records, self._prefix = records, prefix
@@ -25,11 +25,11 @@ class Checkpoints:
         return self._records is not None
 
     def of(self, *values: Any) -> "Checkpoints":
-        """Those of a part of the work, which plain values and arrays name."""
+        """Return the checkpoints of a part of the work, which is identified by plain values and arrays."""
         return Checkpoints(self._records, digest([self._prefix, Fingerprints()(*values)])) if self else self
 
     def read(self) -> Iterator[Any]:
-        """The values that were written last, or none if they are missing or damaged."""
+        """Return the values that were written last, or none if they are missing or damaged."""
         return (value for value, _ in self._records.read(f"state-{self._prefix}")) if self._records else iter(())
 
     def write(self, values: Iterable[Any]) -> None:
@@ -40,13 +40,16 @@ class Checkpoints:
             self._seconds = self._since - start
 
     def is_due(self, nbytes: int) -> bool:
-        """Whether enough has been done since the last state to write one of this size."""
+        """Return whether enough time has passed since the last state to write one of this size."""
         return bool(self) and (time.monotonic() - self._since) * _SHARE >= (self._seconds or nbytes / _BYTES_PER_SECOND)
 
 
 @contextmanager
 def checkpoints(engine: Engine, node: Node, random: np.random.Generator | None, *options: Any) -> Iterator[Checkpoints]:
-    """For work that a tensor, a generator's state and `options` decide. With no generator, any random start will do."""
+    """Provide the checkpoints of work that is decided by a tensor, a generator's state and `options`.
+
+    If `random` is None, the work may resume from any random start.
+    """
     state = random and random.bit_generator.state
     if engine._journal and (found := plan_origin(Fingerprints(), [node], state, options).fingerprint):
         with engine._journal.work(engine._journal.numbered(found)) as work:

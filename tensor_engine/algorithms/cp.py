@@ -1,4 +1,4 @@
-"""The CP decomposition: where its factors live, its starts, and its result."""
+"""The CP decomposition: its use of memory, its starting points, and its result."""
 
 import math
 import os
@@ -28,32 +28,33 @@ from tensor_engine.sources import DenseTensor, Source
 from tensor_engine.storage import LocalStorage, local_path
 from tensor_engine.tensor import BaseTensor
 
-_PREDICTED_CELLS = 2**19  # of one factor, at a time
+_PREDICTED_CELLS = 2**19  # `predict` reads this many cells of one factor at a time.
 _POWER_STEPS = 6
 
 
 @dataclass(frozen=True, eq=False)
 class Decomposition(Result):
-    """The sum over r of ``weights[r]`` times the outer product of column r of each factor."""
+    """A CP model: the sum over r of ``weights[r]`` times the outer product of column r of each factor."""
 
-    #: In descending order.
+    #: The weight of each component, in descending order.
     weights: Array
-    #: One of shape ``(size, rank)`` for each axis, with columns of unit length.
+    #: A matrix of shape ``(size, rank)`` for each axis, with columns of unit length.
     factors: list[DenseTensor]
-    #: 1 - the norm of the residual / the norm of the tensor, over the cells that were fitted.
+    #: One minus the norm of the residual divided by the norm of the tensor, over the cells that were fitted.
     fit: float
-    #: Whether the fit had stopped changing by `tol`.
+    #: Whether the fit had stopped changing by more than `tol`.
     converged: bool
     iterations: int
 
     def predict(self, coords: Any) -> Array:
-        """The model's value at points: an integer array of shape ``(n, ndim)``, or a tuple of one for each axis.
+        """Return the model's values at some points.
 
-        A tensor stands for its stored cells, in row-major order.
+        `coords` is an integer array of shape ``(n, ndim)``, or a tuple with an array for each axis. It may also be a
+        tensor, which stands for its stored cells in row-major order.
         """
         if isinstance(coords, BaseTensor):
             for own, other in zip(self._outline._axes, coords._axes, strict=False):
-                labels.merged([own, other], coords._engine.memory)  # It raises if they differ.
+                labels.merged([own, other], coords._engine.memory)  # This raises if the labels differ.
             return np.concatenate([self.weights[:0], *(self.predict(points) for points, _ in coords.blocks())])
         points, shape = (
             np.column_stack(coords) if isinstance(coords, tuple) else np.asarray(coords),
@@ -88,10 +89,10 @@ class Decomposition(Result):
 class _Layout:
     """How a fit uses the budget."""
 
-    #: For `reserve`.
+    #: The memory that each task needs, and the bytes that a process holds once, as `reserve` takes them.
     each: MinMemory
     shared: int
-    #: Whether it reads a sorted copy for each axis, in place of adding into an array in each task.
+    #: Whether the fit reads a sorted copy for each axis, in place of adding into an array in each task.
     is_sorted: bool
     is_in_files: bool = False
     #: Whether random starts are first turned toward each axis's leading singular vectors.
@@ -99,10 +100,11 @@ class _Layout:
 
 
 def _layout(job: Job, shape: Sequence[int], rank: int, copies: int, is_partial: bool, has_folder: bool) -> _Layout:
-    """`copies` is the bytes that all the starts that are held at once take for one number of a factor."""
+    """Choose how a fit uses the budget. `copies` is the bytes of one number, times the starts that are held at once."""
     width, threads = padded_width(rank), job.shares.threads
     advice = "use a lower rank" if has_folder else "give out= a folder for the factors"
-    minimum = MinMemory(8 * rank * width * (len(shape) + 12), f"the factors of rank {rank}", advice)  # Gram matrices
+    # This is for the Gram matrices.
+    minimum = MinMemory(8 * rank * width * (len(shape) + 12), f"the factors of rank {rank}", advice)
     held, product = sum(shape) * width * copies, max(shape) * width * 8
     adding = _Layout(replace(minimum, nbytes=minimum.nbytes + 2 * product), held + product, False)
     with suppress(BudgetError):
@@ -126,7 +128,10 @@ def _layout(job: Job, shape: Sequence[int], rank: int, copies: int, is_partial: 
 
 
 def _given_rows(init: Source, rank: int, slab: slice) -> Array:
-    """Rows for positions that the axis has gained are small, so that the first steps follow the old fit."""
+    """Return a slab of a starting factor that the caller gave.
+
+    Positions that the axis has gained get small rows, so that the first steps follow the old fit.
+    """
     known, rows = DenseTensor(init), np.empty((slab.stop - slab.start, rank))
     rows[: len(known[slab])] = known[slab].materialize()
     if slab.stop > len(known):
@@ -161,7 +166,7 @@ def _start(
 
 
 def _finished(state: State, data: Data, options: AlsOptions) -> State:
-    """With its components in descending order."""
+    """Return the final state, with rows for positions without entries, settled signs, and descending weights."""
     factors, weights = state.factors, state.weights
     if options.nonnegative:
         weights = np.where(weights > 1e10 * als.min_value(data), weights, 0)
@@ -189,7 +194,10 @@ def _finished(state: State, data: Data, options: AlsOptions) -> State:
 
 
 def _saved(number: int, random: np.random.Generator, *states: State | None) -> Iterator[Any]:
-    """The start that is being fitted and the best before it. Factors come a slab at a time, as they may be in files."""
+    """Yield the values of a checkpoint: the start that is being fitted, and the best one before it.
+
+    Factors come a slab at a time, as they may be in files.
+    """
     yield number, random.bit_generator.state, [state and {**vars(state), "factors": None} for state in states]
     for place, state in enumerate(states):
         for axis in range(len(state.factors.shape) if state else 0):
@@ -198,7 +206,7 @@ def _saved(number: int, random: np.random.Generator, *states: State | None) -> I
 
 
 def _restored(kept: Checkpoints, new: Callable[[], Factors], random: np.random.Generator) -> list[Any]:
-    """What was given to `_saved`, apart from the generator, whose state is set."""
+    """Return the start's number and the states that `_saved` wrote, and restore the state of `random`."""
     if (head := next(values := kept.read(), None)) is None:
         return [0, None, None]
     number, random.bit_generator.state, described = head

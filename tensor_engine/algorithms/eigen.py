@@ -10,7 +10,8 @@ import numpy as np
 from tensor_engine.algorithms.checkpoints import Checkpoints
 from tensor_engine.model import Array
 
-#: Multiplies some vectors by the operator. It is told the latest relative residual, to show as progress.
+#: A function that multiplies some vectors by the operator. It is also given the latest relative residual, to show as
+#: progress.
 Product: TypeAlias = Callable[[Array, float], Array]
 
 #: The least residual that can be asked for, relative to the greatest eigenvalue.
@@ -21,7 +22,7 @@ _SLAB_CELLS = 2**15
 
 
 class Eigen(NamedTuple):
-    #: In descending order.
+    #: The eigenvalues, in descending order.
     values: Array
     vectors: Array
     #: The greatest residual, relative to the last value, if that is above the tolerance. Otherwise zero.
@@ -32,7 +33,8 @@ class Eigen(NamedTuple):
 class Lanczos:
     """All that one step hands to the next. A step reuses the arrays."""
 
-    #: Orthonormal: `locked` vectors that are left out of the problem, `done` that have been multiplied, and `waiting`.
+    #: Orthonormal vectors: first `locked` that are left out of the problem, then `done` that have been multiplied, then
+    #: `waiting` that are multiplied next.
     basis: Array
     locked: int
     done: int
@@ -47,23 +49,27 @@ class Lanczos:
 
 
 def block_width(count: int) -> int:
-    """How many vectors to multiply at once, to find `count`. Narrow blocks take fewer products in all."""
+    """Return how many vectors to multiply at once in order to find `count`. Narrow blocks take fewer products
+    in all.
+    """
     return 8 * -(-count // 64)
 
 
 def basis_sizes(size: int, count: int) -> tuple[int, int]:
-    """The fewest vectors that a basis can do with, and the most that are of use."""
+    """Return the fewest vectors that a basis can work with, and the most that are useful."""
     width = block_width(count)
     return min(size, count + 4 * width), min(size, 4 * count + 16 * width)
 
 
 def lanczos_bytes(size: int, count: int, capacity: int) -> int:
-    """The basis, the result, copies of a block while it is orthogonalised, and the projected problem in LAPACK."""
+    """Return the memory for the basis, the result, copies of a block being orthogonalised, and LAPACK's small
+    problem.
+    """
     return 8 * (size * (capacity + count + 4 * block_width(count)) + 6 * capacity**2)
 
 
 def dense_bytes(size: int, count: int) -> int:
-    """What `dense_eigen` takes beside its matrix."""
+    """Return the memory that `dense_eigen` takes beside its matrix."""
     return 32 * size**2 if _is_direct(size, count) else lanczos_bytes(size, count, basis_sizes(size, count)[1])
 
 
@@ -72,9 +78,10 @@ def _is_direct(size: int, count: int) -> bool:
 
 
 def _orthonormal(vectors: Array, basis: Array, scale: float, random: np.random.Generator) -> Array:
-    """Orthonormal vectors that span the given ones, from which the basis has been removed once.
+    """Return orthonormal vectors that span the given ones and are orthogonal to `basis`.
 
-    Where they span less, as when the operator's rank is used up, random ones make up the rest.
+    The basis must already have been projected out once. If the vectors span too little, as when the operator's rank is
+    used up, random ones make up the rest.
     """
     for _ in range(4):
         lengths, rotation = np.linalg.eigh(vectors @ vectors.T)
@@ -90,7 +97,9 @@ def _orthonormal(vectors: Array, basis: Array, scale: float, random: np.random.G
 
 
 def start(locked: Array, width: int, capacity: int, random: np.random.Generator) -> Lanczos:
-    """`capacity` counts all the vectors of the basis."""
+    """Return the first state, with `width` random vectors. The basis holds `capacity` vectors, including the locked
+    ones.
+    """
     basis, nothing = np.empty((capacity, locked.shape[1])), np.empty(0)
     vectors = random.standard_normal((width := min(width, capacity - len(locked)), locked.shape[1]))
     basis[: len(locked)] = locked
@@ -100,7 +109,9 @@ def start(locked: Array, width: int, capacity: int, random: np.random.Generator)
 
 
 def step(state: Lanczos, product: Array, count: int) -> Lanczos:
-    """Take in the `product` of the waiting vectors. A full basis is cut down to its best vectors."""
+    """Return the next state, given the `product` of the waiting vectors. A full basis is cut down to its best
+    vectors.
+    """
     basis, locked, projected, done = state.basis, state.locked, state.projected, state.done + state.waiting
     used = basis[: locked + done]
     overlaps = product @ used.T
@@ -128,7 +139,7 @@ def _saved(state: Lanczos, steps: int, residual: float) -> Iterator[Any]:
 
 
 def _restored(kept: Checkpoints, new: Lanczos) -> tuple[Lanczos, int, float]:
-    """What was given to `_saved`, in the basis of a `new` state and with its generator."""
+    """Return the state, step count and residual that `_saved` wrote, reusing the basis and generator of `new`."""
     if (head := next(values := kept.read(), None)) is None:
         return new, 0, math.inf
     for row, vector in zip(new.basis, values, strict=False):
@@ -147,9 +158,10 @@ def lanczos(
     noise: float = 0,
     progress: Checkpoints | None = None,
 ) -> Eigen:
-    """The `count` leading pairs that are orthogonal to the `locked` vectors. Eigenvalues up to `noise` count as zero.
+    """Return the `count` leading eigenpairs that are orthogonal to the `locked` vectors.
 
-    It ends when every residual is within `tol` times the last value.
+    The iteration ends when every residual is within `tol` times the last value. Eigenvalues up to `noise` count as
+    zero.
     """
     width = block_width(len(locked) + count)
     state, kept = start(locked, width, capacity, random), (progress or Checkpoints()).of(locked, count, capacity)
@@ -184,7 +196,7 @@ def lanczos(
 
 
 def dense_eigen(matrix: Array, count: int, random: np.random.Generator, tol: float = 1e-10) -> Eigen:
-    """For an operator that is a symmetric matrix in memory."""
+    """Return the `count` leading eigenpairs of a symmetric matrix in memory."""
     if _is_direct(size := len(matrix), count):
         values, vectors = np.linalg.eigh(matrix)
         return Eigen(values[::-1][:count], np.ascontiguousarray(vectors.T[::-1][:count]))

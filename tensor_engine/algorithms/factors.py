@@ -1,4 +1,4 @@
-"""A factor matrix for each axis: in memory, or in files. Only the driver writes them, and tasks read rows."""
+"""The factor matrices of a decomposition, in memory or in files. Only the driver writes them, and tasks read rows."""
 
 import itertools
 import mmap
@@ -17,8 +17,8 @@ from tensor_engine.sources import DenseTensor, Source, as_source
 
 WINDOW_BYTES = 2**21
 
-# Of a slab times a square matrix. A slab then stays in the cache through an update, and OpenBLAS starts no threads,
-# which would spin on the cores that the tasks need.
+# A slab times a square matrix takes about this many multiplications. A slab then stays in the cache through an update,
+# and OpenBLAS starts no threads, which would spin on the cores that the tasks need.
 _SLAB_PRODUCTS = 2**18
 
 
@@ -39,7 +39,7 @@ class Factors(ABC):
 
     @abstractmethod
     def stack_for(self, axes: Sequence[int], coords: Array) -> tuple[Array, Array]:
-        """Stacked rows and their offsets, in which a kernel finds the rows at all but the first of `coords`.
+        """Return a matrix of factor rows and each axis's offset in it, in which a kernel looks up ``coords[1:]``.
 
         `axes` says which axis each of `coords` is. This method may change `coords`.
         """
@@ -52,7 +52,7 @@ class Factors(ABC):
         return (slice(start, min(start + self.slab_rows, size)) for start in range(0, size, self.slab_rows))
 
     def rewrite(self, axis: int, function: Callable[[slice], Array]) -> Array:
-        """Replace each slab of rows in turn by ``function(slab)``. Gives the Gram matrix of the new factor."""
+        """Replace each slab of rows in turn by ``function(slab)``. Return the Gram matrix of the new factor."""
         gram = np.zeros((self.rank, self.rank))
         for slab in self.slabs(axis):
             rows = function(slab)
@@ -75,7 +75,9 @@ class HeldFactors(Factors):
         return self.stacked[int(self.offsets[axis]) :][: self.shape[axis], : self.rank]
 
     def packed(self) -> list[Array]:
-        """The factors as contiguous arrays. They take over the memory of `stacked`, so this is its last use."""
+        """Return the factors as contiguous arrays. They take over the memory of `stacked`, which must not be used
+        again.
+        """
         rows = self.stacked.reshape(-1)[: len(self.stacked) * self.rank].reshape(-1, self.rank)
         for start in range(0, len(rows) * (self.rank < self.width), self.slab_rows):
             rows[start : start + self.slab_rows] = self.stacked[start : start + self.slab_rows, : self.rank]
@@ -92,7 +94,7 @@ class HeldFactors(Factors):
 
 
 class FileFactors(Factors):
-    """A .npy file for each. The rows that a batch of entries needs are picked in one sweep through the file."""
+    """Factors in one .npy file each. The rows that a batch of entries needs are picked in one sweep through a file."""
 
     def __init__(self, shape: Sequence[int], rank: int, dtype: np.dtype[Any], memory: int, folder: str) -> None:
         super().__init__(shape, rank, dtype, memory)
@@ -129,7 +131,10 @@ class FileFactors(Factors):
         return stacked, np.array([0, *offsets[:-1]], np.uint64)
 
     def _pick(self, axis: int, rows: Array, out: Array) -> None:
-        """For ascending rows. Mapped pages count as resident memory, so one window of the file is mapped at a time."""
+        """Copy the ascending `rows` of a factor to `out`.
+
+        Mapped pages count as resident memory, so only one window of the file is mapped at a time.
+        """
         step, done = max(1, WINDOW_BYTES // (self.rank * self.dtype.itemsize)), 0
         with open(self.paths[axis], "rb") as file:
             while done < len(rows):

@@ -1,4 +1,4 @@
-"""A' A for a tensor as the matrix A whose rows are its fibres along the last axis: whole, or times some vectors."""
+"""The Gram matrix A' A, whole or times some vectors. The rows of A are a tensor's fibres along its last axis."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -16,7 +16,7 @@ from tensor_engine.store import Scan
 
 _kernels = LazyModule("tensor_engine.kernels.gram")
 
-#: For each entry of a batch: as read, joined and decoded, with the kernel's index of it.
+#: The memory for each entry of a batch: as it is read, joined and decoded, with the kernel's index of it.
 ENTRY_BYTES = 64
 
 
@@ -46,7 +46,7 @@ def _cross_products(limit: float, vectors: Array, found: Iterator[Batch]) -> Arr
 
 
 def orthonormalise(matrix: Array) -> None:
-    """In place. Columns that are nearly orthogonal hardly turn."""
+    """Make a matrix's columns orthonormal, in place. Columns that are nearly orthogonal hardly change direction."""
     lengths = np.sqrt((gram := matrix.T @ matrix).diagonal())
     if lengths.all() and np.linalg.eigvalsh(gram := gram / lengths / lengths[:, None])[0] > 0.01:
         matrix[:] = matrix @ (np.linalg.inv(np.linalg.cholesky(gram)) / lengths).T
@@ -55,7 +55,7 @@ def orthonormalise(matrix: Array) -> None:
 
 
 def approach_bytes(size: int, count: int) -> tuple[int, int]:
-    """What `approach` needs of each task, and of the driver."""
+    """Return the memory that `Gram.approach` needs in each task, and in the driver."""
     return size * (16 * padded_width(count) + ENTRY_BYTES), size * 24 * padded_width(count)
 
 
@@ -91,7 +91,7 @@ class Gram:
         return total
 
     def times(self, vectors: Array, phase: str) -> Array:
-        """For vectors that are the columns of a matrix."""
+        """Return the Gram matrix times the columns of `vectors`."""
         return self._passes.total(phase, _products, padded(vectors))[:, : vectors.shape[1]]
 
     def approach(self, vectors: Array, steps: int, limit: float | None = None) -> None:

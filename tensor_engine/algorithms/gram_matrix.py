@@ -17,10 +17,10 @@ _kernels = LazyModule("tensor_engine.kernels.gram")
 
 #: The number of vectors with which the error of single precision is measured.
 PROBES = 4
-#: By the bytes of a number: the share of a row's cells from which on BLAS is faster than skipping the others.
+#: The share of a row's cells above which BLAS is faster than skipping the unstored ones, by the bytes of a number.
 _DENSE = {4: 0.13, 8: 0.19}
-_STRIP = 256  # rows of the result that one call of BLAS makes
-_PANEL_BYTES = 2**14  # of each column of a panel
+_STRIP = 256  # One call of BLAS makes this many rows of the result.
+_PANEL_BYTES = 2**14  # Each column of a panel has this many bytes.
 
 
 @dataclass(frozen=True)

@@ -9,18 +9,19 @@ from tensor_engine.model import Array
 from tensor_engine.runtime import BudgetShare, Job, Lifetime
 from tensor_engine.tensor import BaseTensor
 
-_EDGES_PER_NODE = 2  # are held under any budget, like the other numbers for each node. A path has no more.
+# This many edges for each node are held under any budget, like the other numbers for each node. A path has no more.
+_EDGES_PER_NODE = 2
 
 _kernels = LazyModule("tensor_engine.kernels.paths")
 
 
 def node_type(count: int) -> np.dtype[Any]:
-    """Return the narrowest usual type for the positions of so many nodes."""
+    """Return the narrowest usual integer type for the positions of `count` nodes."""
     return np.dtype(np.int32 if count < 2**31 else np.int64)
 
 
 def _fewest(degrees: Array, total: int) -> Array:
-    """Return which nodes have the fewest edges, as many nodes as have at most `total` together."""
+    """Return a mask of the nodes with the fewest edges, taking as many as have at most `total` edges together."""
     order, chosen = degrees.argsort(kind="stable"), np.zeros(len(degrees), bool)
     chosen[order[: degrees[order].cumsum().searchsorted(total, "right")]] = True
     return chosen

@@ -1,4 +1,4 @@
-"""Matrices as the kernels that work on lanes take them."""
+"""Padding and aligning matrices for the kernels that work on SIMD lanes."""
 
 import math
 
@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from tensor_engine.model import Array
 
-_LINE = 64  # bytes
+_LINE = 64  # This is the size of a cache line in bytes.
 
 
 def padded_width(columns: int) -> int:
@@ -15,12 +15,12 @@ def padded_width(columns: int) -> int:
 
 
 def lanes_of(width: int) -> tuple[int, ...]:
-    """A tuple with an item for each lane that rows of a padded width are worked on in."""
+    """Return a tuple with an item for each SIMD lane that a kernel uses on rows of this padded width."""
     return (0,) * math.gcd(width, 16)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
-    """They start at a cache line, so that a row lies in as few as it can."""
+    """Return an array of zeros that starts at a cache line, so that each row lies in as few lines as possible."""
     nbytes = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.zeros(nbytes + _LINE, np.uint8)
     return memory[-memory.ctypes.data % _LINE :][:nbytes].view(dtype).reshape(shape)

@@ -1,4 +1,4 @@
-"""The tensor, unfolded along one axis, times the Khatri-Rao product of the other axes' factors."""
+"""The MTTKRP, which is the tensor, unfolded along one axis, times the Khatri-Rao product of the other axes' factors."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -26,8 +26,10 @@ _TILE_BITS = 10
 
 
 def decoded(space: KeySpace, task: Task, blocks: Iterator[Block]) -> Iterator[Batch]:
-    """A batch covers few rows of the first factor. It is put in the rough order of the longest other axis, so that the
-    rows of that one's factor are used while they are in the cache.
+    """Yield entries as batches of coordinates and values, ordered for the cache.
+
+    A batch covers few rows of the first factor. It is put in the rough order of the longest other axis, so that the
+    rows of that axis's factor are used while they are in the cache.
     """
     axis = 1 + int(np.argmax(space.shape[1:]))
     shift = max(0, space.shape[axis].bit_length() - _TILE_BITS)
@@ -39,7 +41,7 @@ def decoded(space: KeySpace, task: Task, blocks: Iterator[Block]) -> Iterator[Ba
 
 
 def product_of(mode: int, size: int, factors: HeldFactors, found: Iterator[Batch]) -> Array:
-    """With a padded row for each of the `size` positions of `mode`."""
+    """Return the MTTKRP of some batches, with a padded row for each of the `size` positions of `mode`."""
     out, lanes = aligned_zeros((size, factors.width)), lanes_of(factors.width)
     axes = tuple(pair for pair in enumerate(factors.offsets.tolist()) if pair[0] != mode)
     for coords, values in found:
@@ -53,7 +55,7 @@ def add_to_slices(limit: float, coords: Array, values: Array, stacked: Array, of
 
 
 def _real_product(space: KeySpace, mode: int, factors: HeldFactors, task: Task, partition: Blocks) -> Array:
-    """Batches that are used once are not tiled, which would take longer than it saves."""
+    """Return one partition's MTTKRP for real floats. Batches are used once, so reordering them would not pay."""
     blocks = batches(partition.read(task), task.batch(8 * space.ndim + 48))
     found = ((space.decode(block.keys, by_axis=True).view(np.uint64), exact_floats(block.values)) for block in blocks)
     return product_of(mode, space.shape[mode], factors, found)
@@ -62,7 +64,7 @@ def _real_product(space: KeySpace, mode: int, factors: HeldFactors, task: Task, 
 def _exact_product(
     space: KeySpace, mode: int, dtype: np.dtype[Any], factors: Sequence[Array], task: Task, partition: Blocks
 ) -> Array:
-    """For integers and complex numbers, which have no lanes. `factors` are those of the other modes."""
+    """Return one partition's MTTKRP for integers or complex numbers. `factors` are those of the other modes."""
     out = np.zeros((space.shape[mode], factors[0].shape[1]), dtype)
     axes, rank = [axis for axis in range(space.ndim) if axis != mode], out.shape[1]
     for block in batches(
@@ -73,7 +75,8 @@ def _exact_product(
         if len(axes) == 1:
             _products.add_rows(coords[mode], rows, values, matrix, out)
             continue
-        for axis, factor in zip(axes[1:-1], factors[1:-1], strict=True):  # into one row for each entry
+        # This loop multiplies the middle factors into one row for each entry.
+        for axis, factor in zip(axes[1:-1], factors[1:-1], strict=True):
             entries, products = np.arange(len(block)), np.zeros((len(block), rank), dtype)
             _products.add_row_products(entries, values, rows, matrix, coords[axis], factor, products)
             rows, matrix, values = entries, products, np.ones(len(block), dtype)
@@ -82,7 +85,7 @@ def _exact_product(
 
 
 def rank_of(shape: Sequence[int], factors: Sequence[Source | None], name: str, *, may_be_short: bool = False) -> int:
-    """After checking their shapes."""
+    """Check the shapes of the factors against the tensor's, and return their number of columns."""
     if len(shape) < 2:
         raise ValueError("The tensor has one axis. Give one with two or more.")
     if len(factors) != len(shape):
@@ -105,7 +108,7 @@ def _held(factors: Sequence[Source | None], rank: int, dtype: np.dtype[Any], mem
 
 
 def mttkrp(node: Node, factors: Sequence[Source | None], mode: int, engine: Engine) -> Array:
-    """The factor of `mode` is None."""
+    """Return the MTTKRP of a node for the axis `mode`. ``factors[mode]`` must be None."""
     rank, sources = rank_of(node.shape, factors, "factors"), [factor for factor in factors if factor is not None]
     common = np.result_type(*(source.dtype for source in sources))
     dtype, size = np.result_type(node.dtype, common), node.shape[mode]
@@ -123,6 +126,7 @@ def mttkrp(node: Node, factors: Sequence[Source | None], mode: int, engine: Engi
             held = [np.require(all_values(each), common, ["C", "A", "W", "E"]) for each in sources]
             term = partial(_exact_product, node.space, mode, wide)
         length = partition_size(job, flow.count or 2**62, _LONGEST_PARTITION)
-        partitions = flow.partitions(length + length // 4)  # with slack, so that no task is left with a sliver
+        # The slack keeps a last task from getting only a few entries.
+        partitions = flow.partitions(length + length // 4)
         total = fold(job, "multiply", term, held, partitions, flow.count)
         return np.zeros((size, rank), dtype) if total is None else np.ascontiguousarray(total[:, :rank], dtype)

@@ -1,4 +1,4 @@
-"""Folding over the entries of a tensor: each task gives an array, and the driver adds those up."""
+"""Summing over the entries of a tensor: each task returns an array, and the driver adds those up."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext, suppress
@@ -23,22 +23,22 @@ Batch: TypeAlias = tuple[Array, ...]
 Decoder: TypeAlias = Callable[[Task, Iterator[Block]], Iterator[Batch]]
 
 TOO_SMALL = "The values are so small that their squares vanish. Multiply the tensor by a large number first."
-#: Given the operand, a task and its partition, it returns that task's term of a sum.
+#: A function that takes the operand, a task and its partition, and returns that task's term of a sum.
 Term: TypeAlias = Callable[[Any, Task, Any], Array]
-#: The same, given the operand and the partition's decoded batches.
+#: A function that takes the operand and a partition's decoded batches, and returns their term of a sum.
 BatchTerm: TypeAlias = Callable[[Any, Iterator[Batch]], Array]
 
 _LONGEST_PARTITION = 2**22
 _LONGEST_TASK = 2**26
-_PARTITIONS = 16  # for each task, if the tensor is short
-_BATCH_OVERHEAD = 600  # bytes of Python objects
+_PARTITIONS = 16  # A short tensor is cut into this many partitions for each task.
+_BATCH_OVERHEAD = 600  # The Python objects of a batch take this many bytes.
 
 
 def reserve(job: Job, each: MinMemory, shared: int) -> tuple[MinMemory, Reservation | None]:
     """Make room for `each` in every task, and for `shared` bytes that a process holds once, or raise BudgetError.
 
-    Gives what plans must leave to each task, and a reservation to keep. What finds no room as held data is taken
-    from the tasks' shares.
+    Return what plans must leave to each task, and a reservation to keep. If `shared` finds no room as held data, it is
+    taken from the tasks' shares.
     """
     with suppress(BudgetError):  # The error below names all that is needed.
         job.require(each)
@@ -59,12 +59,12 @@ def scan_of(job: Job, node: Node, need: MinMemory) -> Scan:
 
 
 def grouped_partitions(scan: Scan, length: int, group: int) -> list[Blocks]:
-    """Partitions that keep each `group` consecutive keys together."""
+    """Return partitions of a scan that keep each `group` consecutive keys together."""
     return list(cut(scan, length, lambda key: key - key % group))
 
 
 def exact_floats(values: Array) -> Array:
-    """As float32 if that loses nothing, and else as float64."""
+    """Return values as float32 if that loses nothing, and otherwise as float64."""
     return np.require(values, np.float32 if np.can_cast(values.dtype, np.float32) else np.float64, ["C", "A", "W"])
 
 
@@ -105,7 +105,7 @@ def fold(
 @dataclass
 class _CachedPartition:
     blocks: Blocks
-    #: All of its decoded batches, if there was room for them.
+    #: All decoded batches of the partition, if there was room for them.
     batches: list[tuple[Batch, Reservation]] | None = None
 
     def decoded(self, decode: Decoder, keeps: bool, task: Task) -> Iterator[Batch]:
@@ -140,9 +140,10 @@ def _batch_term(term: BatchTerm, decode: Decoder, keeps: bool, operand: Any, tas
 
 
 class Passes:
-    """Folds over one scan many times. If it `keeps`, what the first pass decodes stays in memory while there is room.
+    """Sums over one scan many times. With `keeps`, what the first pass decodes stays in memory while there is room.
 
-    A task takes every so many of the partitions, so each has as many that were kept. Sums do not depend on which were.
+    Partitions are dealt to tasks in turn, so each task has about as many that were kept. Sums do not depend on which
+    were kept.
     """
 
     def __init__(self, job: Job, scan: Scan, decode: Decoder, group: int = 1, *, keeps: bool = True) -> None:
@@ -167,7 +168,11 @@ class Passes:
         return self._fold(phase, term, operand, self._tasks)
 
     def kept_total(self, phase: str, term: BatchTerm, operand: Any, cells: int, kept: Checkpoints) -> Array:
-        """As `total`, for one long pass whose sum has so many cells. Tasks are shorter, so that a kill loses less."""
+        """Return the sum over tasks of ``term(operand, batches)``, and write checkpoints of it on the way.
+
+        This is for one long pass whose sum has `cells` cells. Tasks are shorter than in `total`, so that a kill loses
+        less.
+        """
         job, partitions = self._job, [each for own in self._tasks for each in own.partitions]
         rounds = min(_PARTITIONS, sum(own.count for own in self._tasks) // (job.parallel * cells))
         count = max(len(self._tasks), min(len(partitions), rounds * job.parallel))

@@ -1,4 +1,4 @@
-"""What the results of decompositions share."""
+"""The base class of the results of decompositions, and the outputs that they are written to."""
 
 import os
 from abc import ABC, abstractmethod
@@ -22,17 +22,17 @@ Variables: TypeAlias = dict[str, tuple[tuple[str, ...], Any]]
 
 @dataclass(frozen=True, eq=False)
 class Result(ABC):
-    #: From `outline`.
+    #: An empty tensor with the shape and labels of the one that was decomposed.
     _outline: BaseTensor = field(kw_only=True, repr=False)
 
     @property
     def dims(self) -> tuple[str, ...]:
-        """Those of the tensor."""
+        """The axis names of the tensor that was decomposed."""
         return self._outline.dims
 
     @property
     def labels(self) -> Mapping[str, Any]:
-        """Those of the tensor."""
+        """The labels of the tensor that was decomposed."""
         return self._outline.labels
 
     def _unused(self, name: str) -> str:
@@ -42,7 +42,7 @@ class Result(ABC):
     def _variables(self) -> Variables: ...
 
     def to_xarray(self) -> Any:
-        """A Dataset of the arrays, in memory, with the tensor's labels and annotations as coordinates."""
+        """Return the arrays as an xarray Dataset in memory, with the tensor's labels and annotations as coordinates."""
         variables = {self._unused(name): (dims, np.asarray(array)) for name, (dims, array) in self._variables().items()}
         coords = self._outline.to_xarray().coords.to_dataset()
         coords = coords.rename({name: f"{coords[name].dims[0]}_{name}" for name in variables if name in coords})
@@ -50,13 +50,13 @@ class Result(ABC):
 
 
 def outline(t: BaseTensor) -> BaseTensor:
-    """With the shape and labels of `t`, and without a hold on its entries."""
+    """Return an empty tensor with the shape and labels of `t`, which does not keep the entries of `t` alive."""
     return t._like(Empty(t.shape, t.fill_value))
 
 
 @contextmanager
 def new_folder(path: Any, engine: Engine) -> Iterator[str]:
-    """A folder to fill, which takes the place of a new or empty one if the block ends without an error."""
+    """Provide a folder to fill, which is moved to `path` if no error is raised. That must be new or an empty folder."""
     file = File(os.fsdecode(path))
     with kept_output(engine, path, None, False) as output:
         is_taken = file.path and os.path.exists(file.path) and (not os.path.isdir(file.path) or os.listdir(file.path))
@@ -68,7 +68,9 @@ def new_folder(path: Any, engine: Engine) -> Iterator[str]:
 
 @contextmanager
 def new_output(out: Any, shape: tuple[int, int], dtype: np.dtype[Any], engine: Engine) -> Iterator[SimpleNamespace]:
-    """Its `array` is to be filled: the caller's, a new one in memory, or for a path a new zarr array."""
+    """Provide an object whose `array` is to be filled: `out` itself, a new NumPy array, or for a path a new
+    zarr array.
+    """
     if isinstance(out, str | os.PathLike):
         import zarr
 

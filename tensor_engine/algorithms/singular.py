@@ -1,4 +1,4 @@
-"""The singular values of a tall matrix, and its vectors on the short side."""
+"""Finding the singular values of a tall matrix, and its singular vectors on the short side."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,10 +19,10 @@ from tensor_engine.runtime import BudgetShare, Engine, Job, Lifetime, MinMemory,
 
 _LARGEST_GRAM = 8192  # Beyond this, multiplying all pairs in a row takes longer than the passes that it saves.
 _SINGLE_TOLERANCE = 1e-5  # Single precision would seldom meet a smaller tolerance.
-_SINGLE_WORK = 2**32  # entries times columns, below which double precision takes less than a second
+_SINGLE_WORK = 2**32  # If entries times columns is below this, double precision takes less than a second.
 _CAUTION = 8  # An estimated residual is too small by this factor once in 2,000 times.
-_RESOLVED = 1e-8  # Of the greatest eigenvalue. Smaller ones are drowned by its rounding errors.
-_EXACT = 1e-4  # Above this, a vector is exact enough to be left out while those are sought.
+_RESOLVED = 1e-8  # Eigenvalues below this fraction of the greatest are drowned by its rounding errors.
+_EXACT = 1e-4  # Above this fraction, a vector is exact enough to be left out while the smaller ones are sought.
 
 
 class OutOfRange(ArithmeticError):
@@ -43,11 +43,11 @@ class Centring:
     of_rows: bool = False
     #: Whether the values are known to be in range. If not, the first product may raise `OutOfRange`.
     is_checked: bool = True
-    #: What a background adds to A'A.
+    #: What the matrix's background adds to A'A, if it has one.
     background: LowRank | None = None
 
     def inner(self, vectors: Array) -> Array:
-        """For vectors as rows: those to multiply A by in their place. It is its own transpose."""
+        """Return the vectors by which to multiply A in place of the given rows. This map is its own transpose."""
         if self.of_rows:
             return vectors - vectors.mean(axis=1, keepdims=True)
         return vectors if self.scale is None else vectors * self.scale
@@ -66,7 +66,7 @@ class Centring:
                 row -= means + (means[index] - means.mean())
 
     def noise(self, vector: Array, rows: int) -> float:
-        """The rounding error that the mean and the background leave in the square of a unit vector's product."""
+        """Return the rounding error that the mean and the background leave in the square of a unit vector's product."""
         sizes = np.abs(self.inner(vector))
         error = 0.0 if self.mean is None else rows * float((sizes * np.abs(self.mean)).sum()) ** 2
         if self.background is not None:
@@ -75,8 +75,8 @@ class Centring:
 
 
 def _reserve_krylov(job: Job, size: int, count: int) -> tuple[int, MinMemory, Reservation | None]:
-    """The size of the basis, which takes what room there is, and what `reserve` gives."""
-    nbytes = size * (16 * eigen.block_width(count) + ENTRY_BYTES)  # two sums, and a whole row
+    """Reserve memory for Lanczos. Return the size of a basis that fills the room, and the results of `reserve`."""
+    nbytes = size * (16 * eigen.block_width(count) + ENTRY_BYTES)  # A task holds two sums and a whole row.
     each = MinMemory(nbytes, f"{count} vectors of {size:,} cells", "ask for fewer, or keep fewer columns")
     job.require(each)
     minimum, capacity = eigen.basis_sizes(size, count)
@@ -119,7 +119,7 @@ def _by_rounded_gram(
     random: np.random.Generator,
     kept: Checkpoints,
 ) -> eigen.Eigen | None:
-    """Solve with a Gram matrix from single precision, which takes half the time. None if that is not accurate enough.
+    """Solve with a Gram matrix from single precision, which takes half the time. Return None if it is too inexact.
 
     An error E in the matrix adds E v to the residual of a vector v. As E is symmetric, the length of that can be
     estimated from the products of v with E z, for a few random vectors z.
@@ -163,7 +163,7 @@ def _by_gram(
 def leading_pairs(
     node: Node, count: int, centring: Centring, tol: float, seed: Any, engine: Engine
 ) -> tuple[Array, Array]:
-    """The squares of the `count` greatest singular values, and their right vectors as rows."""
+    """Return the squares of the `count` greatest singular values, and their right vectors as rows."""
     random = np.random.default_rng(seed)
     with checkpoints(engine, node, None if seed is None else random, count, centring, tol) as kept:
         if (found := next(kept.read(), None)) is None:
@@ -187,7 +187,10 @@ def _solve(
     engine: Engine,
     progress: Checkpoints,
 ) -> tuple[Array, Array, float]:
-    """Squaring hides values far below the first. Those are sought again, with the vectors above them left out."""
+    """Return the leading eigenvalues of A'A, their vectors, and the residual if it has not converged.
+
+    Squaring hides values far below the first. Those are sought again, with the vectors above them left out.
+    """
     rows, size = node.shape
     values, vectors, leak, shortfall = np.empty(0), np.empty((0, size)), 0.0, 0.0
 

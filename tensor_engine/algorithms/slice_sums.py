@@ -1,4 +1,4 @@
-"""A sum over each slice of a tensor along one axis, from a copy that is sorted by that axis."""
+"""Summing over each slice of a tensor along one axis, from a copy that is sorted by that axis."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -16,7 +16,8 @@ from tensor_engine.runtime import DriverShare, Job, Task, TaskShare, partition_s
 from tensor_engine.store import Blocks, Scan, deliver
 from tensor_engine.tensor import BaseTensor
 
-#: Takes coordinates, values, stacked factors, their offsets and their lanes, and adds to the rows of its last argument.
+#: A function that takes coordinates, values, stacked factors, their offsets and their lanes, and adds to the rows of
+#: its last argument.
 Adder: TypeAlias = Callable[[Array, Array, Array, Array, Any, Array], None]
 
 _LONGEST_PARTITION = 2**24
@@ -27,7 +28,9 @@ def rotation(ndim: int, axis: int) -> list[int]:
 
 
 def rotations(t: BaseTensor) -> list[BaseTensor]:
-    """The tensor with each axis first. One at a time, so that each sort has the whole budget."""
+    """Return a sorted copy of the tensor with each axis first. They are made in turn, so each sort has the whole
+    budget.
+    """
     first = t.persist()
     return [first.transpose(rotation(t.ndim, axis)).persist() for axis in range(t.ndim)]
 
@@ -38,7 +41,10 @@ def index_type(shape: Sequence[int]) -> type:
 
 @dataclass(frozen=True)
 class SliceSum:
-    """Each slice's entries are added to an array of `shape`. `finish` makes rows of `width` numbers of some such."""
+    """What to compute for each slice.
+
+    `add` adds a slice's entries to an array of `shape`. `finish` turns a stack of those into rows of `width` numbers.
+    """
 
     add: Adder
     shape: tuple[int, ...]
@@ -62,7 +68,7 @@ def _sums(
         else task.batch(entry_bytes)
     )
     max_rows = min(task.batch(24 * int(np.prod(what.shape))), max(1, 2**16 // int(np.prod(what.shape))))
-    last = None  # It may go on in the next batch.
+    last = None  # The last slice may continue in the next batch.
 
     def finished(block: Block) -> Block:
         with np.errstate(all="ignore"):
@@ -89,7 +95,7 @@ def _sums(
         yield finished(last)
 
 
-#: `_sums` with its first three arguments.
+#: The type of `_sums` once its first three arguments are bound.
 _Rows: TypeAlias = Callable[[Factors, Task, Iterator[Block]], Iterator[Block]]
 
 
@@ -105,7 +111,10 @@ def _term(rows: _Rows, function: Callable[[Block], Array], factors: Factors, tas
 
 
 class Slices:
-    """`scan` has the entries of the rotation that starts with `axis`. Slices without entries give no row."""
+    """Computes a row for each slice along `axis`, except for slices without entries.
+
+    `scan` has the entries of the rotation that starts with `axis`.
+    """
 
     def __init__(self, job: Job, scan: Scan, shape: Sequence[int], axis: int) -> None:
         self._job, self._scan, self._axes = job, scan, rotation(len(shape), axis)
@@ -119,7 +128,7 @@ class Slices:
         return self._cut[length]
 
     def rows(self, phase: str, what: SliceSum, factors: Factors) -> Iterator[Block]:
-        """In order, with the slices' positions as keys."""
+        """Yield blocks of the slices' rows in order, with the slices' positions as keys."""
         job, schema = self._job, Schema((Field(np.dtype(np.uint64)), Field(np.dtype(np.float64), (what.width,))))
         with closing(job.new_scratch()) as scratch:
             rows = partial(_shared_rows, partial(_sums, what, self._space, self._axes), job.share(factors, scratch))
@@ -127,7 +136,7 @@ class Slices:
             yield from deliver(job, phase, partitions, schema, self._scan.count, paced=True)
 
     def _longest(self, schema: Schema, factors: Factors) -> int:
-        """Entries whose rows can be expected to pass to the driver in memory, unless batches would then be short."""
+        """Return a partition length whose rows can pass to the driver in memory, unless batches would then be short."""
         per_row = max(1, self._scan.count // self._space.shape[0])
         minimum = self._job.memory // (factors.entry_bytes or 1024)
         rows = DriverShare.SMALL_BLOCK.of(self._job.budget) // schema.entry_bytes
@@ -142,7 +151,7 @@ class Slices:
 
 
 class RowCursor:
-    """Gives rows that come in ascending blocks as dense slabs, with zeros for those that do not come."""
+    """Turns rows that come in ascending blocks into dense slabs, with zeros for the missing rows."""
 
     def __init__(self, blocks: Iterator[Block], width: int) -> None:
         self._blocks, self._width = blocks, width

@@ -37,14 +37,14 @@ def _result_type(t: BaseTensor) -> np.dtype[Any]:
 
 
 def _signs(rows: Array) -> Array:
-    """Those that make the greatest magnitude of each row positive."""
+    """Return the sign for each row that makes its element of greatest magnitude positive."""
     return np.array([-1 if row[np.abs(row).argmax()] < 0 else 1 for row in rows], rows.dtype)
 
 
 def _left_vectors(tall: BaseTensor, values: Array, vectors: Array, out: Any) -> None:
-    """Write ``tall @ vectors.T / values``.
+    """Write the left singular vectors, ``tall @ vectors.T / values``, to `out`.
 
-    A value of zero leaves its vector open. It gets one that is orthogonal to the others within the first rows.
+    A value of zero leaves its vector undetermined. It gets one that is orthogonal to the others within the first rows.
     """
     rank, head = np.count_nonzero(values), None
     weights = np.ascontiguousarray(vectors.T / np.where(values > 0, values, np.inf))
@@ -56,7 +56,9 @@ def _left_vectors(tall: BaseTensor, values: Array, vectors: Array, out: Any) -> 
 
 
 def _from_wide(tall: BaseTensor, values: Array, left: Array, right: Array, dtype: np.dtype[Any]) -> Array:
-    """The long right vectors of ``tall.T``, from those to multiply by. The signs of `left` are set to match."""
+    """Return the long right singular vectors of ``tall.T``, by multiplying with `right`. Flip signs in `left`
+    to match.
+    """
     long = np.empty((len(values), len(tall)), dtype)
     _left_vectors(tall, values, right, long.T)
     signs = _signs(long)[:, None]
@@ -122,7 +124,7 @@ class PCA(Result):
 
     #: The samples in the components' coordinates, of shape ``(samples, k)``.
     scores: Any
-    #: Of shape ``(k, features)``.
+    #: The components as rows, of shape ``(k, features)``.
     components: Array
     explained_variance: Array
     explained_variance_ratio: Array
@@ -133,7 +135,10 @@ class PCA(Result):
     _exact: tuple[Array, Array] = field(repr=False)
 
     def transform(self, other: Any, *, out: Any = None, engine: Engine | None = None) -> Any:
-        """The scores of other samples, in a tensor or any array that `te.asarray` takes. `out` is as for `te.pca`."""
+        """Return the scores of other samples, which are given as a tensor or any array that `te.asarray` takes.
+
+        `out` may be a path for a new zarr array, or an array to write to, as in `te.pca`.
+        """
         if not isinstance(other, BaseTensor):
             under = self._outline._under(engine)
             other = type(self._outline)(as_node(other, under), under)

@@ -29,17 +29,17 @@ from tensor_engine.tensor import BaseTensor
 _kernels = LazyModule("tensor_engine.kernels.factors")
 
 _POWER_STEPS = 3
-_TOLERANCE = 1e-4  # of a factor's residual; the fit's error is about its square
+_TOLERANCE = 1e-4  # This bounds a factor's residual. The fit's error is about its square.
 
 
 @dataclass(frozen=True, eq=False)
 class Tucker(Result):
-    """The `core`, multiplied along each axis by that axis's factor."""
+    """A Tucker model: the `core`, multiplied along each axis by that axis's factor."""
 
     core: Array
-    #: One of shape ``(size, rank)`` for each axis, with orthonormal columns.
+    #: A matrix of shape ``(size, rank)`` for each axis, with orthonormal columns.
     factors: list[Array]
-    #: 1 - the norm of the residual / the norm of the tensor.
+    #: One minus the norm of the residual divided by the norm of the tensor.
     fit: float
     #: Whether the fit changed by less than `tol` in the last iteration.
     converged: bool
@@ -94,7 +94,7 @@ class _Projection:
 
 
 def _update(projection: _Projection, factor: Array, gram_width: int, random: np.random.Generator) -> float:
-    """Gives the squared norm of the core."""
+    """Replace `factor` by the projection's leading left singular vectors, and return the squared norm of the core."""
     width = projection.width
     count = min(width, factor.shape[1])
     if width <= gram_width:
@@ -120,7 +120,7 @@ def _widest_gram(job: Job) -> int:
 
 
 def _reserve(job: Job, shape: Sequence[int], ranks: Sequence[int]) -> tuple[list[int], MinMemory, Reservation | None]:
-    """The axes for whose spectral start there is room, and what `reserve` gives."""
+    """Reserve memory for a fit. Return the axes that have room for a spectral start, and the results of `reserve`."""
     costs = {axis: approach_bytes(shape[axis], ranks[axis]) for axis in range(1, len(shape))}
     spectral = [axis for axis, cost in costs.items() if sum(cost) <= BudgetShare.OPERANDS.of(job.budget)]
     each, shared = (max((costs[axis][which] for axis in spectral), default=0) for which in (0, 1))
