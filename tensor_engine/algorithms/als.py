@@ -44,7 +44,7 @@ class State:
     #: The Gram matrix of each factor. After an iteration its columns have unit length, or are zero.
     grams: tuple[Array, ...]
     weights: Array
-    #: Whether it began with the caller's factors. It then takes plain steps, and ends at the first short one.
+    #: Whether the fit began with the caller's factors. It then takes plain steps, and ends at the first short one.
     is_plain: bool
     #: The fit after each iteration so far.
     fits: tuple[float, ...] = ()

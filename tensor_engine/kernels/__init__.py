@@ -1,4 +1,4 @@
-"""Every compiled loop: arrays in, arrays out. Its modules are loaded through `LazyModule`, as numba is slow to load."""
+"""All compiled loops, which take and fill arrays. They are loaded through `LazyModule`, as numba is slow to load."""
 
 from typing import Any, TypeAlias
 
@@ -9,11 +9,12 @@ from tensor_engine.kernels.lazy import LazyModule
 
 Array: TypeAlias = NDArray[Any]
 
-#: The numbers in a frame, and so the most entries in a tile.
+#: A frame has this many numbers, and so a tile has at most this many entries.
 FRAME = 4096
-#: The words at the start of a frame.
+#: The number of header words at the start of a frame.
 HEADER = 3
-#: The first byte of a chunk, which tells that blosc compressed it or what the integers of its first frame are.
+#: The values of a chunk's first byte, which tells either that blosc compressed it or what its first frame's integers
+#: mean.
 BLOSC, BITS, WHOLE, STEPS = 2, 16, 17, 18
 #: The most arguments of a loop that is a step of a tile program.
 MAX_LOOP_ARGUMENTS = 9

@@ -7,8 +7,8 @@ from numpy import uint64
 from tensor_engine.kernels import Array
 from tensor_engine.kernels.jit import inline, kernel, prefetch
 
-_MOST_PRODUCTS = 2**24  # in one call, so that a job can be stopped
-_AHEAD = 4  # entries
+_MOST_PRODUCTS = 2**24  # One call makes about this many products at most, so that a job can be stopped.
+_AHEAD = 4  # Rows are prefetched this many entries ahead.
 
 
 @inline
@@ -18,7 +18,9 @@ def _loses(a: Any, b: Any, largest: bool) -> bool:
 
 @inline
 def _is_worse(a: Any, i: Any, b: Any, j: Any, largest: bool) -> bool:
-    """NaN is worse than any number, and of two equals the one with the higher index is worse."""
+    """Return whether value `a` at index `i` is worse than `b` at `j`. NaN is the worst, and a higher index
+    loses a tie.
+    """
     if (a != a) | (b != b):
         return (a != a) & ((b == b) | (i > j))
     return _loses(a, b, largest) | ((a == b) & (i > j))
@@ -68,10 +70,12 @@ def best_of_products(
     keys: Array,
     sums: Array,
 ) -> tuple[int, int]:
-    """As `multiply_rows` in `row_product`, but it gives only each row's best entries, in any order.
+    """Multiply rows by a panel, and write only each row's best entries, in any order.
 
-    `row` is the unfinished one: its first key and its number of columns, its totals, a flag for each, those columns,
-    and room for their totals in the result's type. They are ranked in that type.
+    Return how many left entries were taken and how many results were written. `left` and `right` are as for
+    `multiply_rows` in `row_product`. `row` holds the unfinished row: its first key and its number of columns, its
+    totals, a flag for each, those columns, and room for their totals in the result's type. Entries are ranked in that
+    type.
     """
     (origins, starts, stops, factors), (columns, values, names) = left, right
     (state, totals, seen, touched, rounded), (best, indices) = row, heap

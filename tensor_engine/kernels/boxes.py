@@ -14,8 +14,8 @@ from tensor_engine.kernels.jit import inline, kernel, prefetch, subroutine
 
 # A box starts in the chunk at ``(key >> _SHIFT & _MASK) - _BIAS``, which may be negative, and is _EXTENT long.
 _SHIFT, _MASK, _BIAS, _EXTENT, _CHUNK_LENGTH, _CHUNK_STRIDE, _BOX_STRIDE = range(7)
-_AHEAD = 8  # requests whose cells are being fetched while one is blended
-_BATCH = 256  # requests whose offsets are found before any cell is fetched, so that the fetches overlap
+_AHEAD = 8  # The cells of this many later requests are prefetched while one is blended.
+_BATCH = 256  # The offsets of this many requests are found before any cell is fetched, so that the fetches overlap.
 
 
 @inline
@@ -33,7 +33,7 @@ def _offsets(requests: Array, layout: Array, origin: int, keys: Array, offsets: 
 def copy_cells(
     requests: Array, starts: Array, chosen: Array, cells: Array, origin: int, layout: Array, out: Array, row: int
 ) -> None:
-    """For boxes of one element."""
+    """Copy one cell from the chunk to `out` for each request."""
     keys, offsets = np.empty(_BATCH, uint64), np.empty(_BATCH, int64)
     for stretch in chosen:
         for first in range(starts[stretch], starts[stretch + 1], _BATCH):
@@ -45,7 +45,7 @@ def copy_cells(
 
 @inline
 def _clip(key: uint64, layout: Array, lengths: Array) -> tuple[int, int, int]:
-    """Where the part of a box that is in the chunk starts in each of them, and its number of lines."""
+    """Clip a box to the chunk. Return where that part starts in the chunk and in the box, and its number of lines."""
     source, target, lines = 0, 0, 1
     for axis in range(len(layout)):
         start = int64(key >> uint64(layout[axis, _SHIFT]) & uint64(layout[axis, _MASK])) - layout[axis, _BIAS]
@@ -59,7 +59,7 @@ def _clip(key: uint64, layout: Array, lengths: Array) -> tuple[int, int, int]:
 
 @inline
 def _next_line(layout: Array, lengths: Array, place: Array, source: int, target: int) -> tuple[int, int]:
-    """After the last line, `place` is all zeros again."""
+    """Return the offsets of a box's next line in the chunk and in `out`. After the last line, `place` is zero again."""
     for axis in range(len(layout) - 2, -1, -1):
         step = 1 if place[axis] + 1 < lengths[axis] else -place[axis]
         place[axis] += step
@@ -91,10 +91,10 @@ def copy_boxes(
 
 @inline
 def _corners(weight: float, step: int) -> tuple[float, float, int]:
-    """The weights of the two cells on an axis, and the step between them.
+    """Return the weights of the two cells on an axis, and the step between them.
 
-    A request's weight is that of the second. If its sign is set, the second lies elsewhere and it is that of the
-    first, which is then taken twice, by halves. A cell of weight 0 still spreads its NaN, as in scipy.
+    A request's weight is that of the second. If its sign is set, the second lies elsewhere and it is that of the first,
+    which is then taken twice, by halves. A cell of weight 0 still spreads its NaN, as in scipy.
     """
     is_single = math.copysign(1.0, weight) < 0
     return -weight / 2 if is_single else 1 - weight, -weight / 2 if is_single else weight, 0 if is_single else step
@@ -109,7 +109,10 @@ def _plane(cells: Array, at: int, rows: tuple[float, float, int], columns: tuple
 
 @subroutine
 def _blend(cells: Array, offsets: Array, weights: Array, steps: Array, totals: Array) -> None:
-    """A row of `weights` has a key and then a request's weights. The last three axes are unrolled."""
+    """Write the linear interpolation at each of `offsets` to `totals`. The last three axes are unrolled.
+
+    A row of `weights` has a request's key and then its weights.
+    """
     count, outer = len(steps), max(0, len(steps) - 3)
     across, down, deep = steps[count - 1], steps[count - 2] if count > 1 else 0, steps[count - 3] if count > 2 else 0
     for corner in range(1 << outer):
@@ -145,7 +148,10 @@ def blend_boxes(
     row: int,
     steps: Array,
 ) -> None:
-    """After its key, a request has a weight for each of `steps`, which are the chunk's strides on the linear axes."""
+    """Write the linearly interpolated cells of each request's box to `out`.
+
+    After its key, a request has a weight for each of `steps`, which are the chunk's strides on the linear axes.
+    """
     weights, stride = requests.view(float64), layout[-1, _CHUNK_STRIDE]
     room = max(_BATCH, layout[-1, _EXTENT])
     keys, offsets, totals = np.empty(_BATCH, uint64), np.empty(room, int64), np.empty(room)

@@ -1,4 +1,4 @@
-"""The inner loops of `csr`."""
+"""The compiled loops that take rows from a CSR matrix."""
 
 from tensor_engine.kernels import Array
 from tensor_engine.kernels.jit import kernel
@@ -13,7 +13,7 @@ def taken_pointers(pointers: Array, rows: Array, out: Array) -> None:
 
 @kernel
 def take_entries(pointers: Array, rows: Array, scale: int, entries: Array, out: Array) -> None:
-    """An entry is `scale` items of `entries`."""
+    """Copy the entries of the given `rows` to `out`. An entry is `scale` items of `entries`."""
     done = 0
     for row in rows:
         some = entries[pointers[row] * scale : pointers[row + 1] * scale]

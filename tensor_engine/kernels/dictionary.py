@@ -16,13 +16,13 @@ _LOW = np.uint64(2**32 - 1)
 _HALF = np.uint64(32)
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _1, _8 = np.uint64(1), np.uint64(8)
-_AHEAD = np.uint64(64)  # strings whose slots, and then whose places in the arena, are fetched side by side
-_FEW = 24  # strings that are sorted by insertion
+_AHEAD = np.uint64(64)  # The slots of this many strings, and then their places in the arena, are fetched side by side.
+_FEW = 24  # This many strings or fewer are sorted by insertion.
 
 
 @inline
 def _trimmed(word: Any, skipped: Any, count: Any) -> Any:
-    """Up to eight bytes of a word that was read `skipped` bytes early, as is done at the end of the data."""
+    """Return up to eight bytes of a word that was read `skipped` bytes early, as is done at the end of the data."""
     return word >> _8 * skipped & ~uint64(0) >> _8 * (_8 - min(count, _8))
 
 
@@ -30,10 +30,12 @@ def _trimmed(word: Any, skipped: Any, count: Any) -> Any:
 def encode(
     offsets: Array, data: Array, slots: Array, arena: Array, places: Array, used: Array, adds: bool, codes: Array
 ) -> None:
-    """The code of each string. A new one gets the next if it `adds`, and else -1. There must be room for all.
+    """Write the code of each string. A new string gets the next code if `adds` is set, and otherwise -1.
 
-    `data` has at least eight bytes. `used` has the number of codes and that of the arena's words. No array is passed
-    to a helper, since counting its references would take longer than the search.
+    The table and the arena must have room for all strings.
+
+    `data` has at least eight bytes. `used` has the number of codes and that of the arena's words. No array is passed to
+    a helper, since counting its references would take longer than the search.
     """
     size, last, hashes = uint64(len(slots)), uint64(len(data) - 8), np.empty(_AHEAD, np.uint64)
     count, end, total = uint64(used[0]), uint64(used[1]), uint64(len(codes))
@@ -96,7 +98,10 @@ def _big_endian(word: Any) -> Any:
 
 @inline
 def _load_keys(arena: Array, places: Array, keys: Array, low: int, high: int, depth: int) -> None:
-    """Each string's word at `depth`. Strings that have all ended differ only in how many zeros they end with."""
+    """Load each string's word at `depth` as its sort key.
+
+    If all strings have ended, they differ only in how many zeros they end with, so their lengths are the keys.
+    """
     longest = 0
     for i in range(uint64(low), uint64(high)):
         length = int64(arena[places[i]] & _LOW)
@@ -170,7 +175,7 @@ def sort(arena: Array, places: Array) -> None:
 
 @kernel
 def measure(arena: Array, places: Array, codes: Array, offsets: Array) -> None:
-    """The codes of the strings at some places, and the offsets that they would have one after the other."""
+    """Write the codes of the strings at some places, and the offsets that they would have end to end."""
     offsets[0] = 0
     for i in range(len(places)):
         codes[i], offsets[i + 1] = arena[places[i]] >> _HALF, offsets[i] + int64(arena[places[i]] & _LOW)

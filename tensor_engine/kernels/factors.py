@@ -13,7 +13,7 @@ from tensor_engine.kernels import Array
 from tensor_engine.kernels.jit import inline, kernel, prefetch
 from tensor_engine.kernels.lanes import add, load, repeat, store, times
 
-_AHEAD = 16  # entries; their rows lie anywhere, and are on their way while these are worked on
+_AHEAD = 16  # Rows lie anywhere in memory, so they are prefetched this many entries ahead.
 _SWEEPS = 100
 
 
@@ -30,7 +30,10 @@ def _add_at(array: Array, position: Any, values: Any, lanes: Any) -> None:
 
 @kernel
 def tile(coords: Array, values: Array, axis: int, shift: int, starts: Array, placed: Array, moved: Array) -> None:
-    """Copy entries to `placed` and `moved`, grouped by the leading bits of their index on an axis. `starts` is zero."""
+    """Copy entries to `placed` and `moved`, grouped by the leading bits of their index on an axis.
+
+    `starts` must be all zeros.
+    """
     indices = coords[axis]
     for index in indices:
         starts[uint64((index >> shift) + 1)] += 1
@@ -52,7 +55,7 @@ def tile(coords: Array, values: Array, axis: int, shift: int, starts: Array, pla
 def add_products(targets: Array, coords: Array, values: Array, axes: Any, table: Array, lanes: Any, out: Array) -> None:
     """To row ``targets[i]`` of `out`, add ``values[i]`` times the entry's row of some factors.
 
-    `axes` is a tuple with each one's axis and offset.
+    `axes` is a tuple with each factor's axis and offset.
     """
     width, last = uint64(table.shape[1]), len(values) - 1
     for lane in range(0, table.shape[1], len(lanes)):
@@ -70,7 +73,9 @@ def add_products(targets: Array, coords: Array, values: Array, axes: Any, table:
 
 @kernel
 def add_normal_equations(coords: Array, values: Array, table: Array, offsets: Array, lanes: Any, out: Array) -> None:
-    """With z the product of an entry's rows on all axes but the first, add z z' and, below it, the value times z.
+    """Add each entry's terms to the normal equations: z z', and below it the value times z.
+
+    z is the product of the entry's factor rows on all axes but the first.
 
     `out` has such a matrix for each index on the first axis.
     """

@@ -14,7 +14,7 @@ _AHEAD = 16
 
 @kernel
 def find_rows(keys: Array, width: uint64, edges: Array) -> int:
-    """Write where each row of sorted keys starts, and then their end. Gives the number of rows."""
+    """Write where each row of sorted keys starts, and then their end. Return the number of rows."""
     count = start = 0
     while start < len(keys):
         edges[count] = start
@@ -50,7 +50,7 @@ def add_gram(edges: Array, columns: Array, values: Array, longest: int, out: Arr
             starts[columns[i] + 2] += 1
     for column in range(len(out)):
         starts[column + 2] += starts[column + 1]
-    spans = np.empty((starts[-1], 2), np.uint32)  # from each entry to the end of its row
+    spans = np.empty((starts[-1], 2), np.uint32)  # Each span goes from an entry to the end of its row.
     for row in range(len(edges) - 1):
         for i in range(edges[row], edges[row + 1] * (edges[row + 1] - edges[row] <= longest)):
             place = starts[columns[i] + 1]
@@ -83,7 +83,10 @@ def fill_panel(
 
 @kernel
 def add_gram_products(edges: Array, columns: Array, values: Array, vectors: Array, lanes: Any, out: Array) -> None:
-    """Add A' A times `vectors`, whose width is a multiple of the number of `lanes`. A row is used twice at once."""
+    """Add A' A times `vectors` to `out`. Their width must be a multiple of the number of `lanes`.
+
+    Each row of A is used for both products in turn, while it is in the cache.
+    """
     width, last = uint64(vectors.shape[1]), uint64(len(values) - 1)
     for lane in range(0, vectors.shape[1], len(lanes)):
         first = uint64(lane)

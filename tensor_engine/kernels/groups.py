@@ -8,7 +8,7 @@ from tensor_engine.kernels.jit import kernel
 
 @kernel
 def sum_groups(rows: Array, starts: Array, totals: Array) -> None:
-    if rows.shape[1] == 1:  # the usual case, whose short groups an unrolled loop would only slow down
+    if rows.shape[1] == 1:  # This is the usual case, whose short groups an unrolled loop would only slow down.
         for group in range(len(starts)):
             start = starts[group]
             stop = starts[group + 1] if group + 1 < len(starts) else len(rows)
@@ -30,7 +30,7 @@ def sum_groups(rows: Array, starts: Array, totals: Array) -> None:
 
 @kernel
 def sum_wide_groups(rows: Array, starts: Array, totals: Array) -> None:
-    """Each row is a 128-bit integer: the high word, then the low one."""
+    """Write the sum of each group of rows. Each row is a 128-bit integer, with the high word first."""
     for group in range(len(starts)):
         stop = starts[group + 1] if group + 1 < len(starts) else len(rows)
         high = low = uint64(0)
@@ -43,7 +43,7 @@ def sum_wide_groups(rows: Array, starts: Array, totals: Array) -> None:
 
 @kernel
 def add_at(places: Array, rows: Array, totals: Array) -> None:
-    """``totals[places[i]] += rows[i]``."""
+    """Add ``rows[i]`` to ``totals[places[i]]``, for each i."""
     if rows.shape[1] == 1:
         for i in range(len(places)):
             totals[uint64(places[i]), 0] += rows[uint64(i), 0]
@@ -55,7 +55,7 @@ def add_at(places: Array, rows: Array, totals: Array) -> None:
 
 @kernel
 def add_wide_at(places: Array, rows: Array, totals: Array) -> None:
-    """As `add_at`, for rows as in `sum_wide_groups`."""
+    """Add ``rows[i]`` to ``totals[places[i]]``, where each row is a 128-bit integer with the high word first."""
     for i in range(len(places)):
         place = uint64(places[i])
         totals[place, 1] = low = totals[place, 1] + rows[i, 1]

@@ -1,4 +1,4 @@
-"""How kernels are compiled. Import this only from modules that are loaded through `LazyModule`."""
+"""The decorators and intrinsics of kernels. Import this only from modules that are loaded through `LazyModule`."""
 
 import sys
 from collections.abc import Callable
@@ -18,17 +18,17 @@ _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compile on first call, release the GIL, and cache the machine code."""
+    """Make a function a kernel, which is compiled on its first call, releases the GIL, and is cached on disk."""
     return _compiled(function, nogil=True)
 
 
 def brief_kernel(function: Callable[..., Any]) -> Any:
-    """As `kernel`, for one that is done in less time than it takes to get the GIL back."""
+    """Make a kernel that keeps the GIL, for work that is done in less time than it takes to get the GIL back."""
     return _compiled(function, nogil=False)
 
 
 def summing_kernel(function: Callable[..., Any]) -> Any:
-    """As `kernel`, for one whose floats may be added up in any order. Infinities and NaN keep their meaning."""
+    """Make a kernel whose floats may be added up in any order. Infinities and NaN keep their meaning."""
     return _compiled(function, nogil=True, fastmath={"reassoc", "contract"})
 
 
@@ -57,12 +57,12 @@ def inline(function: Callable[..., Any]) -> Any:
 
 
 def subroutine(function: Callable[..., Any]) -> Any:
-    """As `inline`, for a helper that is too long to be copied into each place that calls it."""
+    """Compile a helper that kernels call, for one that is too long to be copied into each place that calls it."""
     return register_jitable(pipeline_class=HelperCompiler, **_OPTIONS)(function)
 
 
 def _high_product(typing_context: Any, left: Any, right: Any) -> Any:
-    """The upper 64 bits of the product of two uint64."""
+    """Return the upper 64 bits of the product of two uint64."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         double = ir.IntType(128)
@@ -78,7 +78,7 @@ def _high_product(typing_context: Any, left: Any, right: Any) -> Any:
 
 
 def _trailing_zeros(typing_context: Any, word: Any) -> Any:
-    """Those of a uint64 that is not zero."""
+    """Count the trailing zero bits of a uint64, which must not be zero."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], ir.Constant(ir.IntType(1), 1))
@@ -96,7 +96,7 @@ def _count_bits(typing_context: Any, word: Any) -> Any:
 
 
 def _bit_length(typing_context: Any, word: Any) -> Any:
-    """That of a uint64, as a uint64."""
+    """Return the bit length of a uint64, as a uint64."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         zeros = builder.ctlz(arguments[0], ir.Constant(ir.IntType(1), 0))
@@ -113,14 +113,15 @@ def _prefetch(typing_context: Any, array: Any, position: Any) -> Any:
         address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # to read, into all caches, as data
+        # The numbers ask for data that is to be read, in all levels of the cache.
+        builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])
         return context.get_dummy_value()
 
     return numba.void(array, numba.uint64), generate
 
 
 def _word_at(typing_context: Any, data: Any, position: Any) -> Any:
-    """The eight bytes of a contiguous array from any position on, the first as the lowest. All must be inside it."""
+    """Return the eight bytes of a contiguous array at any position, as a little-endian word. All must be inside it."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         start = builder.gep(context.make_array(data)(context, builder, arguments[0]).data, [arguments[1]])
@@ -131,7 +132,9 @@ def _word_at(typing_context: Any, data: Any, position: Any) -> Any:
 
 
 def _viewed(typing_context: Any, array: Any, kind: Any) -> Any:
-    """As ``array.view(kind)`` for a contiguous vector. That takes 0.2 s to compile for each pair of types."""
+    """Return a contiguous vector viewed as another type. ``array.view`` takes 0.2 s to compile for each pair
+    of types.
+    """
     result = array.copy(dtype=kind.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -149,7 +152,7 @@ def _viewed(typing_context: Any, array: Any, kind: Any) -> Any:
 
 
 def _copy_bytes(typing_context: Any, source: Any, target: Any, count: Any) -> Any:
-    """From one address to another. The two stretches may overlap."""
+    """Copy `count` bytes from one address to another. The two stretches may overlap."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         origin, goal = (builder.inttoptr(address, cgutils.voidptr_t) for address in arguments[:2])

@@ -1,7 +1,7 @@
-"""A few doubles that a kernel holds in registers, and works on as one. Import this only from modules of kernels.
+"""Lanes: a few doubles that a kernel holds in registers, and works on as one. Import this only from modules of kernels.
 
-A loop over a short row spends most of its time starting and ending, and numba cannot keep its sums in registers.
-The number of lanes is the length of a tuple, which is part of its type. LLVM fits them to the processor's vectors.
+A loop over a short row spends most of its time starting and ending, and numba cannot keep its sums in registers. The
+number of lanes is the length of a tuple, which is part of its type. LLVM fits them to the processor's vectors.
 """
 
 from typing import Any
@@ -29,7 +29,7 @@ def _address(context: Any, builder: Any, array: Any, arguments: Any, count: int)
 
 
 def _load(typing_context: Any, array: Any, position: Any, lanes: Any) -> Any:
-    """From a flat position of a contiguous array of float32 or float64."""
+    """Load lanes from a flat position of a contiguous array of float32 or float64."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         cells = builder.load(_address(context, builder, array, arguments, len(lanes)), align=4)
@@ -39,7 +39,7 @@ def _load(typing_context: Any, array: Any, position: Any, lanes: Any) -> Any:
 
 
 def _store(typing_context: Any, array: Any, position: Any, values: Any) -> Any:
-    """At a flat position of a contiguous array of float64."""
+    """Store lanes at a flat position of a contiguous array of float64."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         builder.store(arguments[2], _address(context, builder, array, arguments, values.count), align=8)
@@ -49,7 +49,7 @@ def _store(typing_context: Any, array: Any, position: Any, values: Any) -> Any:
 
 
 def _repeat(typing_context: Any, value: Any, lanes: Any) -> Any:
-    """One number in every lane."""
+    """Return lanes that all have the same number."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         empty = ir.Constant(context.get_value_type(signature.return_type), ir.Undefined)

@@ -1,6 +1,7 @@
 """Compiled loops that find points among the ascending `nodes` of an axis. `cells` has each node's place in the source.
 
-`limits` are the least and the greatest point that is on the axis, and how far it may be from a node. Any other gets -1.
+`limits` are the least and the greatest point that is on the axis, and how far it may be from a node. Any other point
+gets -1.
 """
 
 import numpy as np
@@ -12,7 +13,7 @@ from tensor_engine.kernels.jit import inline, kernel
 
 @inline
 def _interval(nodes: Array, point: float, scale: float) -> int:
-    """The last that starts at or before the point, or else the first. Even steps need no search."""
+    """Return the last interval that starts at or before the point, or else the first. Even steps need no search."""
     last = len(nodes) - 2
     steps = (float64(point) - float64(nodes[0])) * scale
     guess = int(min(steps, last)) if steps > 0 else 0
@@ -29,7 +30,7 @@ def _scale(nodes: Array) -> float:
 
 @kernel
 def bins(edges: Array, points: Array, found: Array) -> None:
-    """The last bin has both its edges."""
+    """Write the bin of each point to `found`, or -1 if it is in none. The last bin includes both its edges."""
     scale = _scale(edges)
     for i in range(len(points)):
         found[i] = _interval(edges, points[i], scale) if edges[0] <= points[i] <= edges[-1] else -1
@@ -37,7 +38,10 @@ def bins(edges: Array, points: Array, found: Array) -> None:
 
 @kernel
 def nearest(nodes: Array, cells: Array, limits: Array, points: Array, found: Array) -> None:
-    """Distances are in the type of the nodes, and a tie goes to the greater, as in pandas."""
+    """Write the cell of the node nearest to each point.
+
+    Distances are in the type of the nodes, and a tie goes to the greater node, as in pandas.
+    """
     scale = _scale(nodes)
     for i in range(len(points)):
         point = points[i]
@@ -65,7 +69,10 @@ def containing(nodes: Array, cells: Array, limits: Array, bounds: Array, points:
 
 @kernel
 def between(nodes: Array, cells: Array, limits: Array, points: Array, side: int, found: Array, weights: Array) -> None:
-    """`found` gets a row of first cells and one of second cells. `side` is as for `Nodes.between`."""
+    """Find the two cells around each point, and the weight of the second.
+
+    `found` gets a row of first cells and a row of second cells. `side` is as for `Nodes.between`.
+    """
     scale = _scale(nodes)
     for i in range(len(points)):
         point = points[i]

@@ -13,7 +13,7 @@ import numpy as np
 from tensor_engine.kernels.loops import Loop, Pointer, after, element_bytes
 from tensor_engine.kernels.vectors import Memory, Vector, fixed, vector_code
 
-_BYTES = 64  # of a vector; two registers of AVX2 give the processor work while it waits for a result
+_BYTES = 64  # A vector has this many bytes. Two registers of AVX2 give the processor work while it waits for a result.
 
 #: ln((1 + s) / (1 - s)) is 2s plus s times the sum of these with the powers of s squared, from the first on.
 _LOGARITHM_SERIES = {size: [2 / (2 * n + 1) for n in range(1, stop)] for size, stop in ((32, 5), (64, 11))}

@@ -18,9 +18,9 @@ from tensor_engine.kernels.jit import (
 )
 from tensor_engine.kernels.rows import copy_row, copy_rows, differ, leading, less
 
-_SHORT = 16  # the longest stretch that insertion sort handles
+_SHORT = 16  # This is the longest stretch that insertion sort handles.
 _STRETCH = 512
-_AHEAD = 24  # rows that are asked of the memory before they are needed
+_AHEAD = 24  # Rows are prefetched this many places ahead.
 
 
 @kernel
@@ -37,7 +37,7 @@ def is_sorted(keys: Array, width: Any) -> bool:
 
 @kernel
 def extremes(keys: Array, width: Any) -> tuple[Array, Array]:
-    """The words of the least and of the greatest key."""
+    """Return the words of the least key and of the greatest key."""
     least, greatest = np.empty(len(width), keys.dtype), np.empty(len(width), keys.dtype)
     if len(width) == 1:
         low = high = keys[0]
@@ -74,7 +74,10 @@ def search(keys: Array, width: Any, wanted: Array, positions: Array) -> None:
 
 @kernel
 def locate(keys: Array, width: Any, wanted: Array, positions: Array, found: Array) -> None:
-    """Gallop from the last position, so that both few and many wanted keys are cheap."""
+    """Write where each sorted wanted key belongs among `keys`, and whether it is there.
+
+    The search gallops from the last position, so that both few and many wanted keys are cheap.
+    """
     low, count = 0, len(keys) // len(width)
     for j in range(len(positions)):
         high, step = low, 1
@@ -111,7 +114,10 @@ def drop_repeats(keys: Array, width: Any) -> int:
 
 @kernel
 def sort_by_bitmap(keys: Array, low: uint64, bitmap: Array) -> int:
-    """As sorting and then `drop_repeats`. `bitmap` is clear, and has a bit for each key from `low` on."""
+    """Move the distinct keys to the front in sorted order, and return their number.
+
+    `bitmap` must be clear, and have a bit for each key from `low` on.
+    """
     for i in range(len(keys)):
         bit = uint64(keys[i]) - low
         bitmap[bit >> uint64(6)] |= uint64(1) << (bit & uint64(63))
@@ -135,7 +141,7 @@ def count_groups(keys: Array, width: Any) -> int:
 
 @kernel
 def group_starts(keys: Array, width: Any, starts: Array) -> None:
-    """`starts` needs one element more than there are groups."""
+    """Write where each group of equal keys starts. `starts` needs one element more than there are groups."""
     starts[0] = 0
     count = uint64(1)
     for i in range(1, len(keys) // len(width)):
@@ -174,7 +180,7 @@ def choose_buckets(
 
 @kernel
 def scatter(source: Array, width: Any, buckets: Array, places: Array, target: Array) -> None:
-    """Copy each row to the next place of its bucket. `places` has the first ones, and is used up."""
+    """Copy each row to the next place of its bucket. `places` has each bucket's first place, and is overwritten."""
     for i in range(len(buckets)):
         place = places[buckets[i]]
         places[buckets[i]] = place + 1
@@ -201,7 +207,10 @@ def join_slices(addresses: Array, starts: Array, stops: Array, row_bytes: int, t
 def insert(
     keys: Array, values: Array, new_keys: Array, new_values: Array, out: Array, out_values: Array, width: Any, row: Any
 ) -> int:
-    """Merge two lists, of which the new one wins a tie. `row` is the width of a value. Returns the entries written."""
+    """Merge two sorted lists of entries, and return the number written. The new list wins a tie.
+
+    `row` is the width of a value.
+    """
     done, written, count = 0, 0, len(keys) // len(width)
     for new in range(len(new_keys) // len(width)):
         while done + _SHORT <= count and less(keys, done + _SHORT - 1, new_keys, new, width):
@@ -231,7 +240,7 @@ def unpack(packed: Array, base: uint64, row_bits: uint64, keys: Array) -> None:
 
 @subroutine
 def _sort_rows(keys: Array, width: Any, rows: Array) -> None:
-    """A stable merge sort of `rows` by their keys."""
+    """Sort `rows` by their keys, with a stable merge sort."""
     for i in range(1, len(rows)):
         row, j = rows[i], i
         while j % _SHORT and less(keys, row, keys, rows[j - 1], width):
@@ -275,7 +284,7 @@ def settle_ties(packed: Array, row_bits: uint64, keys: Array, width: Any) -> Non
 @kernel
 def accumulate(keys: Array, width: Any) -> None:
     """Turn differences back into keys, word by word and wrapping around."""
-    for word in range(0, len(width), 2):  # two at a time, whose sums stay in registers
+    for word in range(0, len(width), 2):  # Words are taken two at a time, so that their sums stay in registers.
         one = other = uint64(0)
         for i in range(len(keys) // len(width)):
             place = uint64(i * len(width) + word)
@@ -288,7 +297,9 @@ def accumulate(keys: Array, width: Any) -> None:
 def counting_sort(
     digits: Array, low: uint64, ends: Array, given: tuple[Array, Array], moved: tuple[Array, Array]
 ) -> None:
-    """Copy two vectors in the stable order of the digits. `ends` is clear, and has a place for each from `low` on."""
+    """Copy two vectors in the stable order of the digits. `ends` must be zero, with a place for each digit from `low`
+    on.
+    """
     (one, other), (first, second) = given, moved
     for i in range(len(digits)):
         ends[uint64(digits[i]) - low] += 1

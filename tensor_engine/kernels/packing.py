@@ -12,8 +12,8 @@ from numpy import int32, int64, uint64
 from tensor_engine.kernels import BITS, FRAME, HEADER, STEPS, WHOLE, Array
 from tensor_engine.kernels.jit import above, bit_length, inline, kernel, trailing_zeros, viewed
 
-_POSITION = uint64(12)  # bits
-_STRIDE = 17  # between the digits that the width is chosen by
+_POSITION = uint64(12)  # An exception's position in its frame takes this many bits.
+_STRIDE = 17  # The width is chosen from a sample of the digits that lie this far apart.
 _0, _1, _6, _63, _64 = map(uint64, (0, 1, 6, 63, 64))
 
 

@@ -1,9 +1,9 @@
-"""Dijkstra's algorithm on compressed rows. A *heap* has nodes, the nearest first, and the place of each or else -1."""
+"""Dijkstra's algorithm on compressed rows. A *heap* has nodes, the nearest first, and each node's place in it or -1."""
 
 from tensor_engine.kernels import Array
 from tensor_engine.kernels.jit import inline, kernel
 
-_MOST_EDGES = 2**24  # in one call, so that Ctrl-C is not kept waiting
+_MOST_EDGES = 2**24  # One call follows about this many edges at most, so that Ctrl-C is not kept waiting.
 
 
 @inline

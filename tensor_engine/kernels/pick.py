@@ -6,12 +6,15 @@ from numpy import int64, uint64
 from tensor_engine.kernels import Array
 from tensor_engine.kernels.jit import high_product, inline, kernel
 
-_TILE = 512  # keys that stay in the first-level cache while each axis is visited
+_TILE = 512  # This many keys stay in the first-level cache while each axis is visited.
 
 
 @kernel
 def find_segments(keys: Array, size: uint64, step: uint64, edges: Array, starts: Array) -> int:
-    """Where each segment starts, then the end. Chunks of the last axis end every `step`, or else at `edges`."""
+    """Write where each segment of keys starts, and then their end. Return the number of segments.
+
+    A segment lies in one row and one chunk. Chunks of the last axis end every `step` cells, or at `edges` if that is 0.
+    """
     count, first, room = 0, uint64(0), uint64(0)
     for i in range(len(keys)):
         key = uint64(keys[i])
@@ -79,7 +82,11 @@ def _quotient(value: uint64, size: uint64, inverse: uint64) -> uint64:
 
 @kernel
 def weighted_sum(keys: Array, table: Array, constant: uint64, sums: Array) -> None:
-    """`table` has a row per axis from the last on: its size and inverse, weight, step and inverse, and jump."""
+    """Write for each key `constant` plus a sum over its axes of ``index * weight + index // step * jump``.
+
+    `table` has a row for each axis from the last on: its size and inverse, its weight, its step and inverse, and its
+    jump.
+    """
     rests, indices, totals = np.empty(_TILE, uint64), np.empty(_TILE, uint64), np.empty(_TILE, uint64)
     for start in range(0, len(keys), _TILE):
         tile, out = keys[start : start + _TILE], sums[start : start + _TILE]
@@ -104,7 +111,10 @@ def weighted_sum(keys: Array, table: Array, constant: uint64, sums: Array) -> No
 
 @kernel
 def small_weighted_sum(keys: Array, table: Array, constant: float, sums: Array) -> None:
-    """As `weighted_sum`, in floats, which divide in vectors. `table` has no inverses, and no number is above 2**50."""
+    """Write the same sums as `weighted_sum`, but compute in floats, which vector instructions can divide.
+
+    `table` has no inverses, and no number may be above 2**50.
+    """
     rests, totals = np.empty(_TILE), np.empty(_TILE)
     for start in range(0, len(keys), _TILE):
         tile, out = keys[start : start + _TILE], sums[start : start + _TILE]

@@ -6,14 +6,14 @@ from numpy import uint64
 from tensor_engine.kernels import Array
 from tensor_engine.kernels.jit import inline, kernel, prefetch, summing_kernel
 
-_FETCHED_BYTES = 512  # of a row; the processor fetches the rest of a longer one by itself
-_CACHED_BYTES = 2**19  # of rows, up to which fetching them ahead only takes time
-_AHEAD = 12  # entries; their rows lie anywhere, and are on their way while these are worked on
+_FETCHED_BYTES = 512  # This much of a row is prefetched. The processor fetches the rest of a longer one by itself.
+_CACHED_BYTES = 2**19  # If the rows span no more than this, prefetching them only takes time.
+_AHEAD = 12  # Rows lie anywhere in memory, so they are prefetched this many entries ahead.
 
 
 @inline
 def _fetch_row(matrix: Array, row: int) -> None:
-    """That is all of a row of two cache lines. The processor fetches the rest of a longer one by itself."""
+    """Prefetch a row of up to two cache lines. The processor fetches the rest of a longer one by itself."""
     width = uint64(matrix.shape[1])
     prefetch(matrix, uint64(row) * width)
     prefetch(matrix, uint64(row) * width + width // uint64(2))
@@ -22,7 +22,7 @@ def _fetch_row(matrix: Array, row: int) -> None:
 
 @summing_kernel
 def add_rows(targets: Array, sources: Array, values: Array, matrix: Array, out: Array) -> None:
-    """``out[targets[i]] += values[i] * matrix[sources[i]]``."""
+    """Add ``values[i] * matrix[sources[i]]`` to ``out[targets[i]]``, for each i."""
     width, cells, totals = uint64(matrix.shape[1]), matrix.reshape(-1), out.reshape(-1)
     i = 0
     while i < len(values):
@@ -51,7 +51,7 @@ def add_rows(targets: Array, sources: Array, values: Array, matrix: Array, out: 
 def add_row_products(
     targets: Array, values: Array, left_rows: Array, left: Array, right_rows: Array, right: Array, out: Array
 ) -> None:
-    """``out[targets[i]] += values[i] * left[left_rows[i]] * right[right_rows[i]]``."""
+    """Add ``values[i] * left[left_rows[i]] * right[right_rows[i]]`` to ``out[targets[i]]``, for each i."""
     width, lefts, rights, totals = uint64(out.shape[1]), left.reshape(-1), right.reshape(-1), out.reshape(-1)
     for i in range(len(values)):
         ahead = uint64(min(i + _AHEAD, len(values) - 1))
@@ -66,7 +66,9 @@ def add_row_products(
 
 @summing_kernel
 def add_stretches(first: int, edges: Array, sources: Array, values: Array, matrix: Array, out: Array) -> None:
-    """As `add_rows`, where the entries from ``edges[i]`` up to the next edge have the target ``first + i``."""
+    """Add ``values[j] * matrix[sources[j]]`` to ``out[first + i]``, for each j from ``edges[i]`` up to the
+    next edge.
+    """
     width, cells, totals, wide = uint64(matrix.shape[1]), matrix.reshape(-1), out.reshape(-1), out.dtype.type
     fetched, line = min(width, uint64(_FETCHED_BYTES // matrix.itemsize)), uint64(64 // matrix.itemsize)
     last, least, greatest = edges[-1] - 1, sources[edges[0]], sources[edges[0]]

@@ -12,7 +12,7 @@ from numpy import uint64
 from tensor_engine.kernels import Array
 from tensor_engine.kernels.jit import inline, kernel, prefetch
 
-_AHEAD = 6  # points whose corners are being fetched while one is placed
+_AHEAD = 6  # The corners of this many later points are prefetched while one is placed.
 
 
 @inline
@@ -39,7 +39,7 @@ def _clamped(weight: float) -> float:
 def _place(origin: complex, across: complex, down: complex, twist: complex) -> tuple[float, float, float]:
     """Solve ``origin + s * across + t * down + s * t * twist = 0`` for t and s from 0 to 1.
 
-    Returns t, s and the distance by which they miss the point.
+    Return t, s and the distance by which they miss the point.
     """
     a, b, c = _cross(down, twist), _cross(origin, twist) + _cross(down, across), _cross(origin, across)
     spread = math.sqrt(max(b * b - 4 * a * c, 0.0))

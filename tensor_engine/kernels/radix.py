@@ -17,24 +17,24 @@ from tensor_engine.kernels import Array
 from tensor_engine.kernels.jit import bit_length, inline, kernel, subroutine
 from tensor_engine.kernels.rows import copy_row, leading, less, ordered_up_to
 
-CACHED = 2**17  # the longest stretch that is sorted without being distributed first
-_BUCKET_BITS = 13  # distribution aims at stretches of this many bits in length
+CACHED = 2**17  # This is the longest stretch that is sorted without being distributed first.
+_BUCKET_BITS = 13  # Distribution aims at stretches of two to the power of this many keys.
 _FAN_BITS = 9
 _DIGIT_BITS = 11
-_SHORT = 32  # the longest stretch that insertion handles
-_COARSE = 8  # a range of fewer bits says too little of the bits below it
+_SHORT = 32  # This is the longest stretch that insertion handles.
+_COARSE = 8  # A range of fewer bits than this says too little about the bits below it.
 
 
 @inline
 def _seen(keys: Array, i: int, width: Any, lowest: int, base: uint64) -> uint64:
-    """A key through the window whose lowest bit is `lowest`, less `base`."""
-    lowest *= len(width) > 1  # for the compiler
+    """Return the 64 bits of key `i` from bit `lowest` upward, less `base`."""
+    lowest *= len(width) > 1  # This lets the compiler see that it is 0 for keys of one word.
     return leading(keys, i, width, len(width) - 1 - (lowest >> 6), uint64(lowest & 63), base)
 
 
 @subroutine
 def _fit(keys: Array, width: Any, lowest: int, base: uint64) -> tuple[int, uint64, int]:
-    """The lowest window that holds the range of the keys: its lowest bit, its base, and the bits in use."""
+    """Return the lowest window that holds the range of the keys: its lowest bit, its base, and the bits in use."""
     while True:
         least, greatest = ~uint64(0), uint64(0)
         for i in range(len(keys) // len(width)):
@@ -69,7 +69,7 @@ def _to_starts(counts: Array) -> None:
 def _count_two(
     keys: Array, width: Any, lower: Array, upper: Array, lowest: int, base: uint64, shift: uint64, size: uint64
 ) -> None:
-    """Where the keys of each digit start, for two digits of `size` bits."""
+    """Write to `lower` and `upper` where the keys of each digit start, for two digits of `size` bits."""
     mask = uint64(len(lower) - 1)
     lower[:] = 0
     upper[:] = 0
@@ -83,7 +83,7 @@ def _count_two(
 
 @subroutine
 def _scatter(source: Array, target: Array, width: Any, starts: Array, lowest: int, base: uint64, shift: uint64) -> None:
-    """Leaves each of `starts` at the end of its digit's keys."""
+    """Copy keys to `target` in the order of one digit. Each of `starts` is left at the end of its digit's keys."""
     mask = uint64(len(starts) - 1)
     for i in range(len(source) // len(width)):
         digit = (_seen(source, i, width, lowest, base) >> shift) & mask
@@ -94,11 +94,12 @@ def _scatter(source: Array, target: Array, width: Any, starts: Array, lowest: in
 
 @kernel
 def radix_sort(keys: Array, width: Any, spare: Array) -> None:
-    """Sort fewer than 2**32 keys in place. `spare` is as long, unless they are at most `CACHED`."""
+    """Sort fewer than 2**32 keys in place. `spare` must be as long as `keys`, unless there are at most `CACHED`."""
     words = len(width)
     middle = np.empty(min(len(keys), CACHED * words), keys.dtype)
     tables = np.empty((2, 1 << _DIGIT_BITS), np.uint32)
-    waiting = [(0, len(keys) // words, False, 64 * words - 64, uint64(0))]  # stretches: if in `spare`, and a window
+    # Each stretch that waits has its bounds, whether it lies in `spare`, and its window.
+    waiting = [(0, len(keys) // words, False, 64 * words - 64, uint64(0))]
     while waiting:
         start, stop, moved, lowest, base = waiting.pop()
         home = keys[start * words : stop * words]
@@ -134,7 +135,7 @@ def radix_sort(keys: Array, width: Any, spare: Array) -> None:
         _scatter(source, middle, width, lower, lowest, base, shift)
         _scatter(middle[: len(home)], home, width, upper, lowest, base, shift + uint64(size))
         i = ordered_up_to(home, width, 1) if shift or lowest else count
-        while i < count:  # among keys whose leading bits are equal
+        while i < count:  # Keys can still be out of order among those whose leading bits are equal.
             digits, first = _seen(home, i, width, lowest, base) >> shift, i - 1
             while first and _seen(home, first - 1, width, lowest, base) >> shift == digits:
                 first -= 1

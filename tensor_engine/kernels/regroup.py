@@ -9,7 +9,7 @@ from tensor_engine.kernels import Array
 from tensor_engine.kernels.jit import inline, kernel
 from tensor_engine.kernels.loops import Loop, Pointer, after
 
-_STEP = 16  # keys that vector instructions take at once
+_STEP = 16  # Vector instructions take this many keys at once.
 _1, _6, _63 = map(uint64, (1, 6, 63))
 
 
@@ -61,7 +61,7 @@ def renumber(
 
 @inline
 def _count_bits(word: Any) -> Any:
-    """The compiler makes one instruction of this."""
+    """Count the bits of a word that are set. The compiler makes one instruction of this."""
     word = word - (word >> _1 & uint64(0x5555555555555555))
     word = (word & uint64(0x3333333333333333)) + (word >> uint64(2) & uint64(0x3333333333333333))
     return ((word + (word >> uint64(4))) & uint64(0x0F0F0F0F0F0F0F0F)) * uint64(0x0101010101010101) >> uint64(56)
@@ -69,7 +69,10 @@ def _count_bits(word: Any) -> Any:
 
 @kernel
 def sort_rows(keys: Array, width: Any, ordered: Array, order: Array) -> None:
-    """For distinct keys whose rows of `width` cells ascend. A key's place is the count of the bits before its own."""
+    """Sort distinct keys whose rows of `width` cells already ascend, and write where each came from to `order`.
+
+    Each row is marked in a bitmap, and a key's place is the count of the bits before its own.
+    """
     width = uint64(width)
     bits, before = np.zeros((width >> _6) + _1, np.uint64), np.empty((width >> _6) + _1, np.uint64)
     start, count = uint64(0), uint64(len(keys))

@@ -5,12 +5,14 @@ from numpy import uint64
 from tensor_engine.kernels import Array
 from tensor_engine.kernels.jit import kernel, prefetch
 
-_LINE = 64  # bytes of the cache; there are too many buckets for the processor to fetch each one's next by itself
+# This is the size of a cache line. There are too many buckets for the processor to prefetch each one's next line by
+# itself.
+_LINE = 64
 
 
 @kernel
 def count_buckets(requests: Array, base: uint64, shift: uint64, buckets: Array, counts: Array) -> None:
-    """A request's bucket is the high bits of its key, which is its first word."""
+    """Write each request's bucket, and add it to `counts`. The bucket is the high bits of the request's first word."""
     keys, width = requests.reshape(-1), uint64(requests.shape[1])
     if width == 1:
         for i in range(len(buckets)):
@@ -24,7 +26,7 @@ def count_buckets(requests: Array, base: uint64, shift: uint64, buckets: Array, 
 
 @kernel
 def distribute(rows: Array, buckets: Array, cursors: Array, out: Array) -> None:
-    """Each row goes to the cursor of its bucket, which moves on."""
+    """Copy each row to the cursor of its bucket in `out`, and advance that cursor."""
     source, target, width = rows.reshape(-1), out.reshape(-1), uint64(rows.shape[1])
     ahead = uint64(_LINE // rows.itemsize)
     for i in range(len(buckets)):
@@ -38,7 +40,7 @@ def distribute(rows: Array, buckets: Array, cursors: Array, out: Array) -> None:
 
 @kernel
 def collect(rows: Array, buckets: Array, cursors: Array, out: Array) -> None:
-    """The inverse of `distribute`."""
+    """Copy each row of `out` from the cursor of its bucket in `rows`, and advance that. This undoes `distribute`."""
     source, target, width = rows.reshape(-1), out.reshape(-1), uint64(rows.shape[1])
     ahead = uint64(_LINE // rows.itemsize)
     for i in range(len(buckets)):
@@ -52,7 +54,7 @@ def collect(rows: Array, buckets: Array, cursors: Array, out: Array) -> None:
 
 @kernel
 def find_stretches(requests: Array, shift: uint64, starts: Array) -> int:
-    """Where the high bits of the keys change, then the end. Returns the number of stretches."""
+    """Write where each stretch of keys with the same high bits starts, and then the end. Return their number."""
     keys, width, count = requests.reshape(-1), uint64(requests.shape[1]), 1
     starts[0] = 0
     last = uint64(keys[0]) >> shift
@@ -68,7 +70,7 @@ def find_stretches(requests: Array, shift: uint64, starts: Array) -> int:
 
 @kernel
 def add_rows(rows: Array, owners: Array) -> None:
-    """Each of the last rows is added to the row that owns it."""
+    """Add each of the last rows to the row that `owners` names for it."""
     first = len(rows) - len(owners)
     for i in range(len(owners)):
         for k in range(rows.shape[1]):

@@ -8,15 +8,17 @@ from tensor_engine.kernels import Array
 from tensor_engine.kernels.jit import count_bits, inline, kernel, prefetch, trailing_zeros, viewed
 from tensor_engine.kernels.semirings import plus, times
 
-_MOST_PRODUCTS = 2**24  # in one call, so that a job can be stopped
-_AHEAD = 8  # entries
-_SEARCH_COST = 32  # how many columns can be tested against a mask in the time that it takes to search for one
+_MOST_PRODUCTS = 2**24  # One call makes about this many products at most, so that a job can be stopped.
+_AHEAD = 8  # Rows are prefetched this many entries ahead.
+_SEARCH_COST = 32  # This many columns can be tested against a mask in the time that it takes to search for one.
 _0, _1, _3, _6, _9, _63 = map(uint64, (0, 1, 3, 6, 9, 63))
 
 
 @inline
 def _first_at_least(columns: Array, start: uint64, stop: uint64, wanted: Any) -> uint64:
-    """Search ascending columns that are not empty. If all are less than the wanted one, this gives the last."""
+    """Return the position of the first ascending column that is at least `wanted`, or else of the last. One
+    must exist.
+    """
     length = stop - start
     while length > _1:
         half = length >> _1
@@ -39,14 +41,17 @@ def multiply_rows(
     keys: Array,
     sums: Array,
 ) -> tuple[int, int]:
-    """Work through some entries, until `keys` and `sums` are nearly full. Returns how many were taken, and given.
+    """Multiply left entries by their partners on the right, until `keys` and `sums` are nearly full.
 
-    `left` has, for each entry, the first key of the result's row, where its partners start and stop, and its value.
-    The partners have `columns`, and `values` if the semiring reads those. `names` has what each column stands for, or
-    nothing if that is itself.
-    `row` is the unfinished one: its state, its totals, a bit for each, and a byte for each 512 bits. It is given when
-    the next one starts, or after the entries if they are the last. That end counts as one more entry that was taken.
-    The state says whether there is such a row, its first key, and where its cells start and stop in the mask.
+    Return how many entries were taken, and how many results were written.
+
+
+    `left` has, for each entry, the first key of the result's row, where its partners start and stop, and its value. The
+    partners have `columns`, and `values` if the semiring reads those. `names` has what each column stands for, or
+    nothing if that is itself. `row` holds the unfinished row: its state, its totals, a bit for each, and a byte for
+    each 512 bits. It is written when the next one starts, or after the entries if they are the last. That end counts as
+    one more entry that was taken. The state says whether there is such a row, its first key, and where its cells start
+    and stop in the mask.
 
     `mask` has, for each cell that is wanted, the first key of its row and its column. Then come a bit for each column,
     for each word of those bits the number of the row's cells before it, and room to list one more partner than a row

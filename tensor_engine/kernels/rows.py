@@ -1,4 +1,4 @@
-"""What kernels do with keys of any width, which arrive as `flat_rows` gives them."""
+"""Helpers with which kernels compare and copy keys of any width, which arrive as `flat_rows` gives them."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ def differ(left: Array, i: int, right: Array, j: int, width: Any) -> bool:
 
 @inline
 def ordered_up_to(keys: Array, width: Any, i: int) -> int:
-    """The first key from `i` on that is less than the one before it."""
+    """Return the position of the first key from `i` on that is less than the one before it, or the number of keys."""
     count = len(keys) // len(width)
     while i < count and not less(keys, i, keys, i - 1, width):
         i += 1
@@ -49,7 +49,7 @@ def copy_rows(source: Array, i: int, target: Array, j: int, width: Any, count: i
 
 @inline
 def leading(keys: Array, i: int, width: Any, word: int, shift: uint64, base: uint64) -> uint64:
-    """64 bits of a key, from bit `shift` of `word` upward, less `base`."""
+    """Return 64 bits of key `i`, from bit `shift` of `word` upward, less `base`."""
     low = uint64(keys[uint64(i * len(width) + word * (len(width) > 1))])
     high = uint64(keys[uint64(i * len(width) + max(0, word - 1) * (len(width) > 2))])
     scale = (uint64((len(width) > 1) & (word > 0)) << uint64(1)) << (uint64(63) - shift)

@@ -13,7 +13,7 @@ from numpy import uint64
 from tensor_engine.kernels import Array
 from tensor_engine.kernels.jit import inline, kernel
 
-#: What `roll` computes.
+#: The statistics that `roll` can compute.
 SUM, MEAN, MIN, MAX = range(4)
 
 
@@ -23,7 +23,8 @@ def accumulate(
 ) -> int:
     """Write running sums from each fibre's first entry on. `last` holds the sum so far.
 
-    If the sums of the fill value are `is_steady`, unstored cells whose sum is the fill value are left out.
+    `is_steady` says that the running sums of the fill value all equal it. Then unstored cells whose sum is the fill
+    value are left out.
     """
     (edges, origins, positions, values), (keys, sums, lengths) = fibres, out
     fibre, entry, place, total, count = state[0], state[1], state[2], last[0], 0

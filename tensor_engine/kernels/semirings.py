@@ -14,11 +14,11 @@ from numpy import uint64
 from tensor_engine.kernels import Array
 from tensor_engine.kernels.jit import kernel, prefetch, summing_kernel
 
-_AHEAD = 8  # entries
+_AHEAD = 8  # Rows are prefetched this many entries ahead.
 
 
 def _operation(code: Any, dtype: np.dtype[Any]) -> Callable[..., Any]:
-    """Return a function of two values whose result has `dtype`. They are in the order of `OPERATIONS`."""
+    """Return the operation that `code` names, with results of `dtype`. The list is in the order of `OPERATIONS`."""
     cast = dtype.type
     return [
         lambda semiring, totals, a, b: cast(cast(a) + cast(b)),
@@ -52,7 +52,7 @@ def _times(semiring: Any, totals: Any, a: Any, b: Any) -> Any:
     cast, top = dtype.type, dtype.type(np.iinfo(dtype).max)
 
     def add_lengths(semiring: Any, totals: Any, a: Any, b: Any) -> Any:
-        """The greatest integer stands for infinity, so a sum that reaches it stays there."""
+        """Add two integers. The greatest integer stands for infinity, so a sum that reaches it stays there."""
         first, second = cast(a), cast(b)
         total = cast(first + second)
         return top if (first == top) | (second == top) | ((second > 0) & (total < first)) else total

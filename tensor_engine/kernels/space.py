@@ -1,4 +1,4 @@
-"""Compiled loops between coordinates and keys.
+"""Compiled loops that convert between coordinates and keys.
 
 Every operand is cast to uint64 first, because numba, like NumPy, makes a float of uint64 + int64.
 """
@@ -11,12 +11,12 @@ from numpy import uint64
 from tensor_engine.kernels import Array
 from tensor_engine.kernels.jit import high_product, inline, kernel
 
-_TILE = 512  # rows that stay in the first-level cache while each axis is visited
+_TILE = 512  # This many rows stay in the first-level cache while each axis is visited.
 
 
 @kernel
 def extend(keys: Array, coords: Array, sizes: Array) -> bool:
-    """Append the axes in `coords` to `keys`. False if a coordinate is out of range."""
+    """Append the axes in `coords` to `keys`. Return False if a coordinate is out of range."""
     valid = True
     for start in range(0, len(keys), _TILE):
         tile = keys[start : start + _TILE]
@@ -32,7 +32,7 @@ def extend(keys: Array, coords: Array, sizes: Array) -> bool:
 
 @kernel
 def extend_by_one(keys: Array, indices: Array, size: uint64) -> bool:
-    """As `extend`, for one contiguous axis."""
+    """Append one contiguous axis to `keys`. Return False if an index is out of range."""
     valid = True
     for i in range(len(keys)):
         valid &= uint64(indices[i]) < size  # type: ignore[assignment]
@@ -44,7 +44,7 @@ def extend_by_one(keys: Array, indices: Array, size: uint64) -> bool:
 def encode_flat(keys: Array, width: Any, coords: Array, sizes: tuple[uint64, ...], narrow: int) -> bool:
     """Write the keys, of one or two words, of contiguous rows whose first `narrow` axes fit one word.
 
-    It is compiled for each number of axes, which unrolls the inner loop. False if a coordinate is out of range.
+    It is compiled for each number of axes, which unrolls the inner loop. Return False if a coordinate is out of range.
     """
     valid = True
     for i in range(len(keys) // len(width)):
@@ -63,7 +63,7 @@ def encode_flat(keys: Array, width: Any, coords: Array, sizes: tuple[uint64, ...
 
 @kernel
 def extend_wide(keys: Array, width: Any, coords: Array, sizes: Array) -> bool:
-    """As `extend`, for keys as `flat_rows` gives them."""
+    """Append the axes in `coords` to keys as `flat_rows` gives them. Return False if a coordinate is out of range."""
     valid = True
     for start in range(0, len(coords), _TILE):
         tile = keys[start * len(width) :]
@@ -83,7 +83,9 @@ def extend_wide(keys: Array, width: Any, coords: Array, sizes: Array) -> bool:
 
 @inline
 def _divide(value: uint64, size: uint64, inverse: uint64) -> tuple[uint64, uint64]:
-    """Quotient and remainder. With inverse = (2**64 - 1) // size the estimate is at most one too low."""
+    """Return the quotient and the remainder. With inverse = (2**64 - 1) // size, the estimate is at most one
+    too low.
+    """
     quotient = high_product(value, inverse)
     rest = value - quotient * size
     short = uint64(rest >= size)
@@ -127,7 +129,10 @@ def _divide_pair(high: uint64, low: uint64, size: uint64, shift: uint64, inverse
 
 @inline
 def _split_half(half: uint64, axes: tuple[uint64, ...], coords: Array, first: int) -> None:
-    """`axes` has three numbers for each: its size, its inverse, and the shift that goes with that."""
+    """Write the coordinates of a key below 2**63, from ``coords[first]`` on.
+
+    `axes` has three numbers for each axis: its size, its inverse, and the shift that goes with that.
+    """
     for axis in range(len(axes) // 3 - 1, 0, -1):
         quotient = high_product(half + half, axes[3 * axis + 1]) >> axes[3 * axis + 2]
         coords[uint64(first + axis)], half = half - quotient * axes[3 * axis], quotient
@@ -136,7 +141,7 @@ def _split_half(half: uint64, axes: tuple[uint64, ...], coords: Array, first: in
 
 @kernel
 def split_flat(keys: Array, axes: tuple[uint64, ...], coords: Array) -> None:
-    """As `split`, for keys below 2**63, into contiguous rows."""
+    """Write the coordinates of keys below 2**63 into contiguous rows."""
     for i in range(len(keys)):
         _split_half(uint64(keys[i]), axes, coords, i * (len(axes) // 3))
 
@@ -145,7 +150,10 @@ def split_flat(keys: Array, axes: tuple[uint64, ...], coords: Array) -> None:
 def split_pairs(
     keys: Array, halves: tuple[uint64, ...], front: tuple[uint64, ...], back: tuple[uint64, ...], coords: Array
 ) -> None:
-    """As `split_flat`, for keys of two words that are first divided in two. `KeySpace._halves` has the constants."""
+    """Write the coordinates of keys of two words into contiguous rows, by first dividing each key into two halves.
+
+    `KeySpace._halves` has the constants.
+    """
     cells, dropped, inverse, shift = halves
     cut, ndim = len(front) // 3, (len(front) + len(back)) // 3
     for i in range(len(keys) // 2):
@@ -160,7 +168,7 @@ def split_pairs(
 def split_wide(
     keys: Array, sizes: Array, inverses: Array, shifts: Array, reciprocals: Array, used: Array, coords: Array
 ) -> None:
-    """As `split`. `used[axis]` is the number of words that the axes up to and including `axis` need."""
+    """Write the coordinates of wide keys. ``used[axis]`` is the words that the axes up to and including `axis` need."""
     words = keys.shape[1]
     buffer = np.empty((words, _TILE), uint64)
     rests = np.empty(_TILE, uint64)

@@ -12,11 +12,11 @@ from numpy import int64, uint64
 from tensor_engine.kernels import Array
 from tensor_engine.kernels.jit import inline, kernel, prefetch
 
-#: The result for a point that has no node within reach, and for one that the buckets are no good for.
+#: The results for a point that has no node within reach, and for one whose search in the buckets would take too long.
 ABSENT, UNSETTLED = -1, -2
-_MOST_NODES = 400  # that are compared with one point before it is left unsettled
-_WIDEST = 8  # buckets, as the radius of a search
-_AHEAD = 8  # points whose nodes are being fetched while one is settled
+_MOST_NODES = 400  # A point is left unsettled once this many nodes have been compared with it.
+_WIDEST = 8  # The radius of a search is at most this many buckets.
+_AHEAD = 8  # The nodes of this many later points are prefetched while one is settled.
 
 
 @kernel

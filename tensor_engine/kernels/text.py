@@ -1,8 +1,8 @@
-"""The inner loop for the commonest lines: indices in plain digits, then a value.
+"""The compiled loop that parses the commonest lines of text: indices in plain digits, then a value.
 
-Arrow's CSV reader spends most of its time on quoting and on a table of all cells, and these lines need neither.
-With Arrow's reader in place of this loop, `te.read` of 5e6 lines of .tns or CSV takes 40 to 47% longer for integers
-and 32 to 45% longer for floats. Floats are still converted by Arrow.
+Arrow's CSV reader spends most of its time on quoting and on a table of all cells, and these lines need neither. With
+Arrow's reader in place of this loop, `te.read` of 5e6 lines of .tns or CSV takes 40 to 47% longer for integers and 32
+to 45% longer for floats. Floats are still converted by Arrow.
 """
 
 import numpy as np
@@ -11,14 +11,14 @@ from numpy import uint64
 from tensor_engine.kernels import Array
 from tensor_engine.kernels.jit import inline, kernel, trailing_zeros, word_at
 
-_ONE = uint64(1)  # unsigned positions spare each access a test for a negative one
+_ONE = uint64(1)  # Unsigned positions spare each access a test for a negative one.
 _TAB, _FEED, _RETURN, _SPACE, _MINUS, _ZERO = b"\t\n\r -0"
 _MOST_AT_ONCE, _MOST_DIGITS = uint64(7), uint64(18)
 
 
 @inline
 def _short_number(word: uint64) -> tuple[uint64, uint64]:
-    """How many digits eight characters start with, up to seven, and their value.
+    """Return how many digits eight characters start with, up to seven, and their value.
 
     There is no branch, as the processor could not foresee where a number ends.
     """
@@ -38,7 +38,7 @@ def _is_blank(char: int, delimiter: int) -> bool:
 
 @kernel
 def split_lines(data: Array, delimiter: int, integers: Array, chars: Array, ends: Array) -> int:
-    """The number of rows, or -1 if one is not plain. `data` ends with a line end.
+    """Parse lines of text, and return their number, or -1 if one is not plain. `data` must end with a line end.
 
     The first cells of each row go down the columns of `integers`. If `ends` has room, one more cell is copied into
     `chars`, which makes an Arrow array of strings.

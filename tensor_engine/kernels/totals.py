@@ -13,10 +13,10 @@ from tensor_engine.kernels.jit import inline
 from tensor_engine.kernels.loops import Loop, Pointer, after, as_element, summing_loop
 from tensor_engine.kernels.vectors import FLOAT32, FLOAT64, INT64, Memory, Variable, Vector, vector_code
 
-_CACHED = 2**18  # totals, beyond which each is fetched `_AHEAD` entries before it is added to
+_CACHED = 2**18  # With more totals than this, each is prefetched `_AHEAD` entries before it is added to.
 _AHEAD = 32
-_LONG_STRETCH = 16  # keys, from which on finding the end of a stretch takes less than looking at each key
-_FLOAT_KEYS = 2**50  # below which double precision divides keys exactly
+_LONG_STRETCH = 16  # From this many keys on, finding the end of a stretch is faster than looking at each key.
+_FLOAT_KEYS = 2**50  # Double precision divides keys below this exactly.
 
 _fetch = vector_code(Memory.fetch)
 
@@ -105,7 +105,7 @@ def find_stretches(
         and int64(last // size - uint64(keys[0]) // size + uint64(1)) * _LONG_STRETCH > length
     ):
         inverse, previous = 1 / size, int64(-1)
-        for i in range(length):  # It has no branch, since the processor could not predict one.
+        for i in range(length):  # This loop has no branch, since the processor could not predict one.
             quotient = int64((int64(keys[i]) + 0.5) * inverse)
             quotients[number], edges[number] = quotient, i
             number, previous = number + (quotient != previous), quotient
@@ -123,7 +123,7 @@ def find_stretches(
 
 @Loop
 def one_stretch(count: Pointer, found: Pointer, quotients: Pointer, edges: Pointer) -> None:
-    """As `find_stretches`, with all the keys in the stretch of the quotient 0."""
+    """Write the results of `find_stretches` for a single stretch that has all the keys, with the quotient 0."""
     found[0], quotients[0], edges[0], edges[1] = count[0] > 0, 0, 0, count[0]
 
 
@@ -167,7 +167,9 @@ def sum_deviations(count: Pointer, edges: Pointer, deviations: Pointer, sums: Po
 
 @Loop
 def subtract_by_stretch(count: Pointer, edges: Pointer, values: Pointer, origins: Pointer, out: Pointer) -> None:
-    """Subtract a number of its stretch from each value. A summing loop would be free to do that last."""
+    """Subtract from each value the origin of its stretch. This is a loop of its own, as a summing loop could reorder
+    it.
+    """
     for stretch in range(count[0]):
         origin = origins[stretch]
         for i in range(edges[stretch], edges[stretch + 1]):

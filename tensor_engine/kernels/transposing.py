@@ -15,10 +15,10 @@ from numpy import int64, uint64
 from tensor_engine.kernels import Array
 from tensor_engine.kernels.jit import copy_bytes, high_product, inline, kernel, pointer_like, prefetch
 
-_AHEAD = 32  # entries whose places are asked of the memory before they are needed
+_AHEAD = 32  # The places of entries are prefetched this many entries ahead.
 _PAGES_AHEAD = 4
-_LINE = 64  # bytes that the memory sends at once
-_STEP = 16  # keys that vector instructions compare at once
+_LINE = 64  # This is the size of a cache line in bytes.
+_STEP = 16  # Vector instructions compare this many keys at once.
 _1 = uint64(1)
 
 
@@ -119,7 +119,7 @@ def merge_groups(sources: Array, spans: Array, targets: Array, group: uint64, ke
 
     `sources` has a row for each block, with the addresses of its arrays. `spans` has the start and the stop of each
     block's remaining entries, and is advanced. `targets` has the address and the bytes of an entry for each array of
-    the new block, whose `keys` come first. Returns False if that order does not sort the keys.
+    the new block, whose `keys` come first. Return False if that order does not sort the keys.
     """
     done, count = uint64(0), uint64(len(keys))
     while done < count:

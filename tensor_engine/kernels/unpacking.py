@@ -18,8 +18,8 @@ from tensor_engine.kernels.loops import (
 )
 from tensor_engine.kernels.vectors import FLOAT32, FLOAT64, INT32, Memory, vector_code
 
-_LANES = 64  # of a whole frame
-_POSITION = 12  # bits that say where in its frame an exception is
+_LANES = 64  # A whole frame has this many lanes.
+_POSITION = 12  # This many bits say where in its frame an exception is.
 _0, _1 = uint64(0), uint64(1)
 
 

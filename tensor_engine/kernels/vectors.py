@@ -34,7 +34,7 @@ def _comparison(symbol: str) -> Callable[["Vector", Any], "Vector"]:
 
 
 class Vector:
-    """Floats, or integers that wrap around and are shifted as unsigned ones. LLVM fits any length to the processor."""
+    """A SIMD vector of floats, or of integers that wrap around and shift as unsigned. LLVM fits it to the processor."""
 
     def __init__(self, builder: Any, value: Any) -> None:
         self.builder, self.value = builder, value
@@ -123,7 +123,7 @@ class Variable:
 
 
 class Memory:
-    """What a pointer of the caller points to. Of a vector, only the first `count` elements need to exist."""
+    """The memory at a pointer of the caller. When a vector is moved, only its first `count` elements need to exist."""
 
     def __init__(self, builder: Any, pointer: Any, element: Any) -> None:
         self.builder, self._pointer, self.element = builder, pointer, element

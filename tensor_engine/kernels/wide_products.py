@@ -8,8 +8,8 @@ from numba.core import cgutils
 from tensor_engine.kernels.loops import Loop, Pointer, after
 from tensor_engine.kernels.vectors import FLOAT64, INT64, Memory, Variable, fixed, vector_code
 
-_AHEAD = 16  # entries; their rows lie anywhere, and are on their way while these are worked on
-_LINE = 64  # bytes
+_AHEAD = 16  # Rows lie anywhere in memory, so they are prefetched this many entries ahead.
+_LINE = 64  # This is the size of a cache line in bytes.
 
 
 @vector_code
@@ -41,7 +41,7 @@ def _add_stretch(
 
 @functools.cache
 def stretch_adder(quads: int) -> Loop:
-    """Return the loop for strips of up to four times `quads` columns, and at least 4 and four fewer than that."""
+    """Return the loop for strips of at most ``4 * quads`` columns, and at least ``max(4, 4 * quads - 4)``."""
     size = fixed(quads)
 
     def add_stretches(

@@ -25,7 +25,8 @@ class _UseStandIns(FunctionPass):
 
     def run_pass(self, state: Any) -> bool:
         for block in state.func_ir.blocks.values():
-            known: dict[str, tuple[Any, Any]] = {}  # each variable's global value, and the statement that loads it
+            # This has each variable's global value, and the statement that loads it.
+            known: dict[str, tuple[Any, Any]] = {}
             for statement in block.find_insts(ir.Assign):
                 value, name = statement.value, statement.target.name
                 if isinstance(value, ir.Global) and statement.target.is_temp:
