@@ -20,7 +20,7 @@ RANK, COLUMNS = 16, 32
 
 
 def prepare(folder: Path, count: int) -> Data:
-    """The tensor, the same entries as sorted Parquet, and the tensor summed over its last axis."""
+    """Store the tensor, the same entries as sorted Parquet, and the tensor summed over its last axis."""
     data = stored.prepare(folder, count)
     os.rename(stored.engine_build(data), data / "tensor")
     os.rename(stored.duckdb_build(data), data / "sorted.parquet")

@@ -39,7 +39,7 @@ def stored_events(folder: Path, shape: tuple[int, ...], count: int) -> Data:
 
 
 def reading_floor(passes: int, data: Data) -> None:
-    """Decoding the entries, and nothing else, so many times."""
+    """Decode the tensor's entries `passes` times, and do nothing else."""
     with new_engine(data) as engine:
         for _ in range(passes):
             te.open(data / "tensor", engine=engine).with_fill_value(np.nan).prune().nnz  # noqa: B018
@@ -56,7 +56,7 @@ def in_scipy(data: Data) -> Any:
 
 @functools.cache
 def chosen_columns(data: Data) -> np.ndarray:
-    """Those of the greatest variance, which are the fullest too."""
+    """Return the columns of the greatest variance, which are the fullest too."""
     return np.sort(np.argsort(te.open(data / "tensor").var(axis=0).todense())[-CHOSEN:])
 
 
@@ -71,7 +71,8 @@ def scanpy_pca(solver: str, data: Data) -> np.ndarray:
     import anndata
     import scanpy
 
-    cells = anndata.AnnData(scipy.sparse.csr_matrix(in_scipy(data)))  # changed in place; a process runs it once
+    # scanpy changes the matrix in place, which is safe as each process runs this once.
+    cells = anndata.AnnData(scipy.sparse.csr_matrix(in_scipy(data)))
     scanpy.pp.normalize_total(cells, target_sum=1e4)
     scanpy.pp.log1p(cells)
     scanpy.pp.pca(chosen := cells[:, chosen_columns(data)].copy(), COMPONENTS, svd_solver=solver)
@@ -88,7 +89,9 @@ def engine_svd(data: Data) -> np.ndarray:
 
 
 def scipy_svd(data: Data) -> np.ndarray:
-    """It passes the square of `tol` to ARPACK, so both stop at a relative residual of 1e-4."""
+    """Return the singular values from `svds`. It passes ARPACK the square of `tol`, so it stops at 1e-4 as the engine
+    does.
+    """
     from scipy.sparse.linalg import svds
 
     return np.sort(svds(in_scipy(data), COMPONENTS, tol=1e-2, rng=0)[1])[::-1]
@@ -108,7 +111,7 @@ def topn_neighbours(data: Data) -> Any:
 
 
 def best_values(result: Any, data: Data) -> Iterator[tuple[np.ndarray]]:
-    """Ties may be settled in other ways, so the values are compared."""
+    """Yield the best values of each row. Indices are not compared, as ties may be settled in other ways."""
     if not isinstance(result, np.ndarray):
         values = np.zeros((result.shape[0], NEIGHBOURS), result.dtype)
         values[np.arange(NEIGHBOURS) < np.diff(result.indptr)[:, None]] = result.data
@@ -150,7 +153,7 @@ def engine_cp(data: Data) -> float:
 
 @numba.njit(parallel=True, fastmath=True, cache=True)
 def bare_mttkrp(targets: Any, lefts: Any, rights: Any, values: Any, left: Any, right: Any, out: Any) -> None:
-    """Each thread adds its share of the entries to an array of its own."""
+    """Compute an MTTKRP in memory. Each thread adds its share of the entries to an array of its own."""
     for thread in numba.prange(len(out)):
         own = out[thread]
         for i in range(len(values) * thread // len(out), len(values) * (thread + 1) // len(out)):

@@ -26,7 +26,10 @@ _ROWS = 256
 
 @numba.njit(nogil=True, cache=True)
 def _draw(first: int, depths: np.ndarray, rates: np.ndarray, coords: np.ndarray, values: np.ndarray) -> int:
-    """A cell has an entry if a hash of its place falls below its rate. The lower it falls, the larger the count."""
+    """Write the entries of some rows, and return their number.
+
+    A cell has an entry if a hash of its place falls below its rate. The lower it falls, the larger the count.
+    """
     levels, found, count = np.empty(GENES, np.float32), np.empty(GENES + 1, np.int32), 0
     for row in range(len(depths)):
         own, seed = rates[(first + row) * 7919 % KINDS], np.uint32((first + row + 1) * 0x9E3779B97F4A7C1 >> 20)
@@ -47,7 +50,7 @@ def _draw(first: int, depths: np.ndarray, rates: np.ndarray, coords: np.ndarray,
 
 
 def cells(data: Data) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Blocks of rows of 24 kinds, with popular columns, uneven depths and about 2,000 entries each."""
+    """Yield blocks of rows of 24 kinds, with popular columns, uneven depths and about 2,000 entries each."""
     random = np.random.default_rng(0)
     rates = random.permutation(np.arange(1, GENES + 1) ** -0.8) * random.lognormal(0, 0.5, (KINDS, GENES))
     depths = random.lognormal(0, 0.6, data.shape[0]).astype(np.float32)
@@ -68,7 +71,7 @@ def new_engine(data: Data) -> te.Engine:
 
 
 def store(data: Data) -> None:
-    """It also adds up each row and column with NumPy, for the checks."""
+    """Generate and store the counts. Also add up each row and column with NumPy, for the checks."""
     rows, columns = [], np.zeros(GENES)
 
     def summed() -> Iterator[Any]:
@@ -115,7 +118,7 @@ def transpose(data: Data) -> None:
 
 
 def reduce(data: Data) -> None:
-    """Both sums of the transposed tensor, in one pass."""
+    """Compute the row and column sums of the transposed tensor in one pass, and check them."""
     with new_engine(data) as engine, np.load(data / "sums.npz") as expected:
         turned = te.open(data / "turned", engine=engine)
         sums = te.persist(*(turned.sum(axis=axis, dtype=np.float64) for axis in (0, 1)))

@@ -21,7 +21,7 @@ Rows = list[tuple[str, float, float, float]]
 
 def tables(page: str) -> Iterator[tuple[str, Rows]]:
     for title, body in _TABLE.findall(page):
-        cells = _ROW.findall(body)  # a single run has no range
+        cells = _ROW.findall(body)  # A single run has no range.
         rows = [(name.replace("`", ""), float(s), float(low or s), float(high or s)) for name, s, low, high in cells]
         if any(_PEERS.search(row[0]) for row in rows):
             yield title.replace("`", ""), rows

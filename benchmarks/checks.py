@@ -9,7 +9,10 @@ _FACTORS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9]
 
 
 def checksum(axes: Sequence[np.ndarray], weights: np.ndarray | None = None) -> int:
-    """The sum of a hash of each 3-D point times its whole-number weight. Order and summing repeats do not change it."""
+    """Return the sum of a hash of each 3-D point times its whole-number weight.
+
+    Neither the order of the points nor summing repeated ones changes it.
+    """
     hashes = sum(axis.astype(np.uint64) * factor for axis, factor in zip(axes, _FACTORS, strict=True))
     hashes ^= hashes >> np.uint64(29)
     hashes *= _FACTORS[0]
@@ -17,7 +20,7 @@ def checksum(axes: Sequence[np.ndarray], weights: np.ndarray | None = None) -> i
 
 
 def ordered_checksum(blocks: Iterable[tuple[np.ndarray, np.ndarray | None]], axes: Sequence[int] = (0, 1, 2)) -> int:
-    """That of blocks of points and weights, which must be in strictly ascending order."""
+    """Return the checksum of blocks of points and weights, and exit unless the points strictly ascend."""
     total, previous = 0, [-1]
     for points, weights in blocks:
         i, j, k = (np.diff(column) for column in points.T)
@@ -28,7 +31,7 @@ def ordered_checksum(blocks: Iterable[tuple[np.ndarray, np.ndarray | None]], axe
 
 
 def distinct_checksum(blocks: Iterable[Sequence[np.ndarray]], shape: tuple[int, ...], source=None) -> int:
-    """That of the distinct points of blocks of axes, found with a mask. A float32 source's bits are the weights."""
+    """Return the checksum of the distinct points in blocks of axes. The bits of a float32 `source` are the weights."""
     named = np.zeros(math.prod(shape), bool)
     for axes in blocks:
         named[np.ravel_multi_index(tuple(axes), shape)] = True

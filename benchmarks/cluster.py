@@ -28,8 +28,8 @@ from benchmarks.floors import read_bytes
 from benchmarks.harness import MIB, arguments, spread, workspace
 from benchmarks.main_job import MEMORY, SHAPE, prepare
 
-PEER = "dask.dataframe, cluster"  # it is so slow that it runs in the first round only
-WORKERS, WORKER_LIMIT = 2, "3GiB"  # dask.dataframe needs the room
+PEER = "dask.dataframe, cluster"  # This peer is so slow that it runs in the first round only.
+WORKERS, WORKER_LIMIT = 2, "3GiB"  # dask.dataframe needs this much room.
 INPUTS = {"sort": ["points.parquet"], "join": ["points.npy", "source.zarr"]}
 
 
@@ -49,7 +49,7 @@ def cluster(folder: Path) -> Iterator[Client]:
 
 
 class Traffic:
-    """The bytes that this process moves through files and through dask's connections."""
+    """Counts the bytes that this process moves through files and through dask's connections."""
 
     def __init__(self) -> None:
         from tornado.iostream import IOStream
@@ -93,7 +93,7 @@ def _drop_neighbours(frame: Any) -> Any:
 
 @contextmanager
 def dataframe_sort(client: Client, shuffle: str, data: Data) -> Iterator[Iterator[np.ndarray]]:
-    """Sorts one 32-bit column. Equal keys end in one partition, so duplicates go without a second shuffle."""
+    """Sort one 32-bit column. Equal keys end in one partition, so duplicates go without a second shuffle."""
     with client.as_current(), dask.config.set({"scheduler": client, "dataframe.shuffle.method": shuffle}):
         frame = dd.read_parquet(data / "points.parquet", blocksize="24MiB")
         offsets = ((frame.i * data.shape[1] + frame.j) * data.shape[2] + frame.k).astype("uint32").to_frame("o")
@@ -109,7 +109,7 @@ def compare(title: str, contenders: dict[str, Any], warm_up: Data, data: Data, r
         for name, run in contenders.items():
             if number and name.startswith(PEER):
                 continue
-            for _ in range(0 if number else 2 * WORKERS):  # so that each worker has likely had its turn
+            for _ in range(0 if number else 2 * WORKERS):  # With several warm-ups, each worker has likely had its turn.
                 with run(warm_up):
                     pass
             for file in INPUTS[title]:

@@ -31,7 +31,7 @@ class Data:
 
 
 def points(shape: Sequence[int], count: int, skew: str = "uniform", block: int = _BLOCK) -> Iterator[np.ndarray]:
-    """With "zipf", each coordinate follows Zipf's law with exponent 1.2, wrapped around its axis."""
+    """Yield blocks of random points. With "zipf", each axis follows Zipf's law with exponent 1.2, wrapped around."""
     random = np.random.default_rng(0)
     for start in range(0, count, block):
         rows = min(block, count - start)
@@ -40,7 +40,7 @@ def points(shape: Sequence[int], count: int, skew: str = "uniform", block: int =
 
 
 class Popularity:
-    """Positions on an axis, drawn with a chance that falls with their rank to the power 0.8. Ranks are shuffled."""
+    """Draws positions on an axis, with a chance that falls with their rank to the power 0.8. Ranks are shuffled."""
 
     def __init__(self, size: int, random: np.random.Generator) -> None:
         self._positions, self._random = random.permutation(size), random
@@ -51,7 +51,7 @@ class Popularity:
 
 
 def count_rows(shape: tuple[int, int], draws: int, seed: int = 0) -> Iterator[Any]:
-    """A matrix of small `float32` counts with long and short rows and popular columns, as CSR arrays of some rows.
+    """Yield a matrix of small `float32` counts, with uneven rows and popular columns, as CSR arrays of some rows each.
 
     Draws that meet in a cell are added up, so there are fewer entries than `draws`.
     """
@@ -69,21 +69,21 @@ def count_rows(shape: tuple[int, int], draws: int, seed: int = 0) -> Iterator[An
 
 
 def counts(scale: float = 1) -> Any:
-    """Like cells by genes: 100,000 x 30,000 with 5e7 entries, or `scale` times as many rows."""
+    """Return a matrix like cells by genes: 100,000 x 30,000 with 5e7 entries, or `scale` times as many rows."""
     return scipy.sparse.vstack(list(count_rows((int(100_000 * scale), 30_000), int(6e7 * scale))), "csr")
 
 
 def ratings(scale: float = 1) -> Any:
-    """Like users by items: 90,000 x 21,000 with 2e6 entries, or `scale` times as many rows."""
+    """Return a matrix like users by items: 90,000 x 21,000 with 2e6 entries, or `scale` times as many rows."""
     return scipy.sparse.vstack(list(count_rows((int(90_000 * scale), 21_000), int(2.05e6 * scale), 1)), "csr")
 
 
-#: Like users by items by times. It has 53 bits.
+#: This shape is like users by items by times. Its keys have 53 bits.
 EVENTS_SHAPE = 2_000_003, 500_009, 8_760
 
 
 def events(count: int, shape: Sequence[int] = EVENTS_SHAPE) -> Iterator[np.ndarray]:
-    """Blocks of unsorted coordinates, with popular positions on each axis."""
+    """Yield blocks of unsorted coordinates, with popular positions on each axis."""
     random = np.random.default_rng(2)
     axes = [Popularity(size, random) for size in shape]
     for start in range(0, count, _BLOCK):
@@ -100,7 +100,7 @@ def write_npy(path: str, blocks: Iterable[np.ndarray], shape: tuple[int, ...], d
 
 
 def write_parquet(path: str, blocks: Iterable[Sequence[np.ndarray]], names: Sequence[str]) -> None:
-    """With pyarrow's default settings."""
+    """Write blocks of columns to a Parquet file, with pyarrow's default settings."""
     tables = (pa.table([np.ascontiguousarray(column) for column in columns], list(names)) for columns in blocks)
     first = next(tables)
     with pq.ParquetWriter(path, first.schema) as writer:
@@ -109,7 +109,7 @@ def write_parquet(path: str, blocks: Iterable[Sequence[np.ndarray]], names: Sequ
 
 
 def write_source(path: str, shape: tuple[int, ...], chunks: tuple[int, ...]) -> None:
-    """Random float32 in lz4 chunks."""
+    """Write a zarr array of random float32 in lz4 chunks."""
     codec = zarr.codecs.BloscCodec(cname="lz4", shuffle="shuffle")
     array = zarr.create_array(path, shape=shape, chunks=chunks, dtype="float32", compressors=codec)
     random = np.random.default_rng(1)

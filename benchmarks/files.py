@@ -17,7 +17,7 @@ from benchmarks.data import Data, points
 from benchmarks.harness import Contender
 from benchmarks.stored import new_store, write_floor
 
-SHAPE = (12_092, 9_184, 28_818)  # that of FROSTT's nell-2
+SHAPE = (12_092, 9_184, 28_818)  # This is the shape of FROSTT's nell-2.
 MATRIX = (1_000_000, 30_000)
 MEMORY = {"counts": "512MiB", "floats": "512MiB", "formats": "512MiB", "tight": "32MiB"}
 NAMES = ["i", "j", "k", "value"]
@@ -25,7 +25,7 @@ SUFFIXES = ".tns", ".tns.gz", ".tns.zst", ".csv", ".mtx", ".parquet", ".npz", ".
 
 
 def make_tns(folder: Path, count: int, job: str) -> Data:
-    """Unsorted lines. The values are counts below 100, or floats with all their digits."""
+    """Write a .tns file of unsorted lines. The values are counts below 100, or floats with all their digits."""
     data, random = Data(folder, SHAPE, count), np.random.default_rng(1)
     with open(data / "input.tns", "wb") as file:
         for coords in points(SHAPE, count):
@@ -53,7 +53,7 @@ def arrow_streamed(job: str, data: Data) -> Iterator[pa.RecordBatch]:
 
 
 def arrow_answer(table: pa.Table, data: Data) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """NumPy sorts and adds up what pyarrow parsed."""
+    """Yield the entries that pyarrow parsed, sorted and added up with NumPy."""
     keys = np.zeros(len(table), np.int64)
     for name, size in zip(NAMES, SHAPE, strict=False):
         keys = keys * size + (table[name].to_numpy() - 1)
@@ -64,7 +64,7 @@ def arrow_answer(table: pa.Table, data: Data) -> Iterator[tuple[np.ndarray, np.n
 
 
 def to_store(name: str, memory: str, data: Data) -> te.SparseTensor:
-    """No shape is given, so it has to be found."""
+    """Read a file into a stored tensor. No shape is given, so the engine has to find it."""
     return te.read(data / name, store=new_store(data), engine=te.Engine(memory=memory, progress=False))
 
 

@@ -30,7 +30,7 @@ def _read(path: Path) -> None:
 
 
 def read_bytes(path: str | Path) -> None:
-    """Those of a file or a folder. Nothing is decoded."""
+    """Read the bytes of a file or a folder, and decode nothing."""
     on_all_cores(_read, files_of(path))
 
 
@@ -43,13 +43,13 @@ def read_parquet(path: str) -> None:
 
 
 def fill_coords(count: int) -> None:
-    """As many bytes as `count` points take, a block at a time."""
+    """Fill as many bytes as the coordinates of `count` points take, a block at a time."""
     for _ in range(0, count, 2**17):
         np.empty((2**17, 3), np.int64).fill(1)
 
 
 def write_like(store: str | Path, path: str) -> None:
-    """One durable file with as many bytes as `store` has."""
+    """Write and sync one file with as many bytes as `store` has."""
     data = os.urandom(_BUFFER)
     with open(path, "wb", buffering=0) as file:
         for _ in range(0, sum(each.stat().st_size for each in files_of(store)), _BUFFER):

@@ -23,8 +23,8 @@ from benchmarks.data import Data
 from benchmarks.harness import arguments, workspace
 from benchmarks.main_job import MEMORY
 
-RATE = 250  # samples a second
-SECONDS = 3  # for which a short job is repeated
+RATE = 250  # py-spy takes this many samples a second.
+SECONDS = 3  # A short job is repeated for this long.
 
 
 def scan(operation: Callable[[Any], Any], data: Data, engine: te.Engine) -> None:
@@ -45,7 +45,7 @@ def counts(folder: Path, entries: int) -> Data:
     return skewed.prepare(folder, make.counts(entries / skewed.ENTRIES))
 
 
-#: What makes each job's input, and the job.
+#: For each job, the function that makes its input and the one that runs it.
 JOBS = {
     "column-sums": (counts, partial(scan, partial(skewed.total, 0))),
     "moments": (counts, partial(scan, skewed.engine_moments)),
@@ -89,7 +89,7 @@ def measure(job: str, data: Data, rounds: int) -> tuple[int, int]:
         connection.send(repeats)
         return connection.recv()
 
-    run(1)  # It does the imports and loads the kernels.
+    run(1)  # The first run does the imports and loads the kernels.
     sample = partial(count_samples, process.pid, partial(run, max(1, round(SECONDS / run(1)))), data / "samples")
     held, total = map(sum, zip(*((sample("--gil"), sample()) for _ in range(rounds)), strict=True))
     connection.send(0)

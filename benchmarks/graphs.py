@@ -20,7 +20,7 @@ _BLOCK = 2**22
 
 
 def edge_blocks(nodes: int, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Directed edges, of which the same few nodes have many in both directions. A few edges come twice."""
+    """Yield blocks of directed edges. The same few nodes have many in both directions, and a few edges come twice."""
     ends = Popularity(nodes, np.random.default_rng(0))
     for start in range(0, count, _BLOCK):
         length = min(_BLOCK, count - start)
@@ -41,7 +41,7 @@ def engine_runs(name: str, data: Data) -> np.ndarray:
 
 @functools.cache
 def in_scipy(data: Data) -> Any:
-    """With float64 values, which scipy would otherwise convert in each call."""
+    """Load the graph with float64 values, which scipy would otherwise convert in each call."""
     return scipy.sparse.load_npz(data / "graph.npz").astype(np.float64)
 
 
@@ -74,7 +74,7 @@ def in_graphblas(data: Data) -> Any:
 
 
 def graphblas_triangles(data: Data) -> np.ndarray:
-    """The nodes are sorted by their degrees, and each triangle is found by two masked products."""
+    """Count each node's triangles, by sorting the nodes by degree and taking two masked products."""
     import graphblas as gb
 
     matrix = in_graphblas(data)

@@ -83,7 +83,7 @@ def axes_of(name: str, data: Data) -> Iterator[np.ndarray]:
 
 def check(data: Data) -> None:
     for name in INPUTS:
-        axes = axes_of(name, data)  # so few of the wide points are all distinct
+        axes = axes_of(name, data)  # The wide space is so large that its points are all distinct.
         expected = sum(map(checks.checksum, axes)) if name == WIDE_KEYS else checks.distinct_checksum(axes, data.shape)
         checks.require_equal(name, checks.ordered_checksum((block, None) for block in sort(name, data)), expected)
     for name, file in SOURCES.items():

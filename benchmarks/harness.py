@@ -24,10 +24,10 @@ MIB = 2**20
 
 @dataclass(frozen=True)
 class Contender:
-    """``run(data)`` does the job, or returns an iterator that does it when it is drained.
+    """One way to do a job. ``run(data)`` does the job, or returns an iterator that does it when it is drained.
 
-    ``answer(result, data)`` turns that into blocks, each a tuple of arrays, that are the same for all contenders
-    however they are cut. It is not timed. A floor has none. ``load(data)`` is not timed either: it is for a peer
+    ``answer(result, data)`` turns the result into blocks, each a tuple of arrays, that are the same for all contenders
+    however they are cut. It is not timed, and a floor has none. ``load(data)`` is not timed either: it is for a peer
     that works in memory. The files of `data` that are named in `reads` are brought into the page cache before each run.
     """
 
@@ -41,7 +41,7 @@ class Contender:
 @dataclass(frozen=True)
 class Measurement:
     seconds: float
-    peak: int  # resident bytes beyond the idle process
+    peak: int  # This counts the resident bytes beyond those of the idle process.
     digest: Any = None
 
 
@@ -56,18 +56,19 @@ def _drain(result: Any) -> None:
 
 
 def _measure(contender: Contender, warm_up: Any, data: Any, tolerance: float | None = None) -> Measurement:
-    """The warm-up is the same job on little data: it does the imports and loads the kernels.
+    """Time one run of a contender in this process, and measure its peak memory.
 
-    With a `tolerance`, the answer is digested afterwards. That of an iterator takes another run.
+    The warm-up is the same job on little data, which does the imports and loads the kernels. With a `tolerance`, the
+    answer is digested afterwards, which takes another run if the result is an iterator.
     """
     _drain(contender.run(warm_up))
-    os.sync()  # so that no run pays for another's writes
+    os.sync()  # This keeps a run from paying for another's writes.
     for name in contender.reads:
         read_bytes(data / name)
     if contender.load:
         contender.load(data)
     idle = _status("VmRSS")
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    Path("/proc/self/clear_refs").write_text("5")  # This resets the peak.
     start = time.perf_counter()
     _drain(result := contender.run(data))
     seconds, peak = time.perf_counter() - start, _status("VmHWM") - idle
@@ -78,7 +79,7 @@ def _measure(contender: Contender, warm_up: Any, data: Any, tolerance: float | N
 
 
 def _digest(answer: Iterable[Sequence[np.ndarray]], tolerance: float) -> tuple[int, Any]:
-    """The number of rows, and a checksum of each column, or with a tolerance the values themselves."""
+    """Return the number of rows and a checksum of each column, or with a tolerance the values in place of checksums."""
     if tolerance:
         values = np.concatenate([arrays[0] for arrays in answer])
         return len(values), values
@@ -99,7 +100,7 @@ def measure(contender: Contender, warm_up: Any, data: Any) -> Measurement:
 
 
 def spread(times: Sequence[float]) -> str:
-    """The median and the range, as docs/performance.md gives them."""
+    """Format the median and the range of some times, as docs/performance.md gives them."""
     digits = 1 if min(times) >= 10 else 2
     return "{:.{n}f} ({:.{n}f}-{:.{n}f})".format(statistics.median(times), min(times), max(times), n=digits)
 

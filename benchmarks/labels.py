@@ -39,7 +39,7 @@ def identifiers(prefix: str, numbers: np.ndarray) -> Any:
 
 
 def write_table(path: str, tables: Iterable[dict[str, Any]]) -> None:
-    """With pyarrow's default settings."""
+    """Write tables to one Parquet file, with pyarrow's default settings."""
     rest = map(pa.table, tables)
     with pq.ParquetWriter(path, (first := next(rest)).schema) as writer:
         writer.write_table(first)
@@ -48,7 +48,7 @@ def write_table(path: str, tables: Iterable[dict[str, Any]]) -> None:
 
 
 def prepare_table(folder: Path, scale: float) -> Data:
-    """The events, with their users and items as text, and their hours as dates."""
+    """Write the events as a table, with their users and items as text, and their hours as dates."""
     data, random = Data(folder, make.EVENTS_SHAPE, int(ENTRIES * scale)), np.random.default_rng(1)
     tables = (
         {
@@ -77,7 +77,7 @@ def engine_builds(data: Data, name: str = "table.parquet") -> str:
 
 
 def duckdb_builds(data: Data, name: str = "table.parquet") -> str:
-    """The keys' labels, and the sorted entries, as Parquet files."""
+    """Write the labels of each key, and the sorted entries, as Parquet files. Return their folder."""
     Path(folder := new_store(data)).mkdir()
     with connect(data) as database:
         (database.read_csv if name.endswith(".csv") else database.read_parquet)(data / name).create_view("events")
@@ -126,7 +126,7 @@ def scanpy_groups(data: Data) -> np.ndarray:
 
 
 def prepare_files(folder: Path, scale: float) -> Data:
-    """The counts' rows in equal parts. Each has nine tenths of the genes, in an order that is not their names'."""
+    """Write the counts' rows in equal parts, each with nine tenths of the genes, which are not sorted by name."""
     matrix, random = make.counts(scale), np.random.default_rng(1)
     names, count = np.array([f"gene{number}" for number in random.permutation(matrix.shape[1])], object), 0
     folder.mkdir(parents=True)
@@ -162,7 +162,7 @@ def file_entries(path: str, data: Data) -> Iterator[Any]:
 
 
 def prepare_ids(folder: Path, scale: float) -> Data:
-    """Each id comes five times, far apart."""
+    """Write a table in which each id comes five times, far apart."""
     data, random = Data(folder, (int(2e7 * scale), 100), int(1e8 * scale)), np.random.default_rng(1)
     blocks = (np.arange(start, min(start + 2**20, data.count)) for start in range(0, data.count, 2**20))
     tables = (
@@ -184,7 +184,7 @@ def least_engine(data: Data) -> te.Engine:
 
 
 def prepare_names(folder: Path, scale: float) -> Data:
-    """A stored tensor of users by items, in which each user has one entry, at a random item."""
+    """Store a tensor of users by items, in which each user has one entry, at a random item."""
     data = Data(folder, (count := int(3e6 * scale), 100), count)
     users = identifiers("user-", np.arange(count))
     table = pa.table({"user": users, "item": np.random.default_rng(1).integers(0, 100, count)})
@@ -199,7 +199,7 @@ def engine_lists(is_transposed: bool, data: Data) -> None:
 
 
 def prepare_long(folder: Path, scale: float) -> Data:
-    """Distinct labels of 5,000 random letters, in row groups of 1,000 and pages of about 1 MB."""
+    """Write a table with distinct labels of 5,000 random letters, in row groups of 1,000 and pages of about 1 MB."""
     data, random = Data(folder, (count := int(30_000 * scale), 100), count), np.random.default_rng(1)
     texts = random.integers(ord("a"), ord("z") + 1, (count, 5000), np.uint8).view("S5000")[:, 0]
     table = pa.table({"user": pa.array(texts).cast(pa.string()), "item": np.arange(count) % 100})

@@ -33,7 +33,10 @@ JOBS = {
 
 
 def run(job: str, budget: int, data: Data) -> Iterator[Any]:
-    """The warm-up spills under the least budget, so that it loads every kernel, and gives its memory back."""
+    """Run a job under a budget in MiB.
+
+    The warm-up uses the least budget, so that it spills and loads every kernel. Each run gives its memory back.
+    """
     function, source, points = JOBS[job]
     arguments = (data.folder.parent / source, data / points) if source else (data / points, SHAPE)
     memory = 16 if data.folder.name == "warm-up" else budget

@@ -22,7 +22,7 @@ from benchmarks.data import Data, count_rows, counts
 from benchmarks.harness import Contender, arguments, compare, reading, workspace
 
 COLUMNS = 200
-_PEER_COLUMNS = 1000  # that anndata reads at once when it adds up the rows
+_PEER_COLUMNS = 1000  # anndata reads this many columns at once when it adds up the rows.
 
 
 @cache

@@ -1,4 +1,4 @@
-"""What building a very large tensor on a cluster would take. Calculated: nothing is sorted.
+"""Calculate what building a very large tensor on a cluster would take, without sorting anything.
 
 Run, block and part lengths, the fan-in, merge groups and windows come from the engine's own planning code, given sizes
 only. The entries are taken to be distinct, uniform and incompressible, which is the worst case for space and requests.
@@ -39,7 +39,7 @@ from tensor_engine.store.snapshot import describe_parts
 
 SPACE, DTYPE = KeySpace((10**7, 10**6, 10**5)), np.dtype("float32")
 SUMS, STORED = Schema.of(SPACE, *duplicates_aggregator("sum", SPACE, DTYPE).fields), Schema.of(SPACE, Field(DTYPE))
-_SAMPLE = 2000  # descriptors that are really made, to find the size of one
+_SAMPLE = 2000  # This many descriptors are really made, to find the size of one.
 
 
 @dataclass
@@ -55,7 +55,7 @@ class Plan:
 
 
 def _descriptors() -> tuple[float, float, float]:
-    """Per part: the bytes of its descriptor in the driver, of that while it is committed, and in the list of parts."""
+    """Return the bytes of one part's descriptor: in the driver, while it is committed, and in the list of parts."""
     fields = PartLayout(STORED), 2**24, SPACE.cells // 2, SPACE.cells - 1, 2**15, 2**32 - 1
     sent = [
         pickle.dumps(StoredPart(LocalStorage("s"), f"{'x' * 53}/{uuid.uuid4().hex}", *fields)) for _ in range(_SAMPLE)
@@ -70,7 +70,9 @@ def _descriptors() -> tuple[float, float, float]:
 
 
 def _written(job: Any, nbytes: float, block: int, entries: float, length: float, files: int) -> tuple[int, float]:
-    """The parts that tasks of `length` entries of `nbytes` each write to object storage, and the requests for that."""
+    """Return the parts and the requests with which tasks of `length` entries of `nbytes` each write to object
+    storage.
+    """
     longest = min(writer._PART_BLOCKS * block, job.memory // 8 // nbytes + block)
     if files == 1:  # The index of a run's part is kept short.
         longest = min(longest, block * max(32, block * SUMS.entry_bytes // (40 * PartLayout(SUMS).index_width)))
@@ -82,7 +84,9 @@ def _written(job: Any, nbytes: float, block: int, entries: float, length: float,
 
 
 def plan(count: int, workers: int, threads: int, memory: int, packing: float = 1) -> Plan:
-    """`packing` is the share of their bytes that entries take in files."""
+    """Calculate the cost of a build of `count` entries. `packing` is the share of their bytes that they take
+    in files.
+    """
     shares = budget.divide(memory, threads, MinMemory())
     job: Any = SimpleNamespace(
         budget=memory,
@@ -100,7 +104,10 @@ def plan(count: int, workers: int, threads: int, memory: int, packing: float = 1
     most_parts = parts
 
     def reads(entries: float, depth: int, length: float, is_last: bool) -> float:
-        """A task reads the index and the blocks of each part that it meets. Planning reads indexes, and maybe keys."""
+        """Return the requests that it takes to read some runs.
+
+        A task reads the index and the blocks of each part that it meets. Planning reads indexes, and maybe keys.
+        """
         own, tasks = parts * entries / count, math.ceil(entries / length)
         met = own + (tasks - 1) * depth
         span = max(1, sorter.request_bytes(depth, is_last) // (block * nbytes))
@@ -140,7 +147,7 @@ def plan(count: int, workers: int, threads: int, memory: int, packing: float = 1
 
 
 def check(count: int, memory: str) -> None:
-    """It needs the tests' extra, for their S3 server."""
+    """Run a small build, and print its counted and calculated requests. This needs the tests' S3 server."""
     from tests.storage.s3 import serving
     from tests.support import local_client
 

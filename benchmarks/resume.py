@@ -1,4 +1,4 @@
-"""What resuming costs a run that is not broken, and what is left to do after SIGKILL at 80% of one."""
+"""What resuming costs a run that is not interrupted, and what is left to do after SIGKILL at 80% of a run."""
 
 import os
 import shutil
@@ -102,7 +102,7 @@ JOBS: dict[str, tuple[Callable[[Path, int], None], Callable[[Path, Path, te.Engi
 
 
 def _answer(name: str, out: Path) -> list[Any]:
-    """A checksum of each column, or the values of a decomposition."""
+    """Return a checksum of each column of a job's output, or the values of a decomposition."""
     if name in ("cp", "svd"):
         return np.fromfile(out).tolist()
     rows: Any
@@ -117,7 +117,7 @@ def _answer(name: str, out: Path) -> list[Any]:
 
 
 def _timed(name: str, folder: Path, resume: bool, limit: float | None = None) -> float:
-    """In a child of this process, which has its kernels loaded. After `limit` seconds it is killed."""
+    """Return the seconds that a job takes in a forked child, which has the kernels loaded. Kill it after `limit`."""
     os.sync()
     start = time.perf_counter()
     if not (child := os.fork()):

@@ -25,7 +25,7 @@ PLACES = 2000
 
 
 def write_grid(path: str, shape: tuple[int, ...]) -> None:
-    """Hourly fields of float32 in lz4 chunks, with latitudes that descend."""
+    """Write a grid of hourly float32 fields in lz4 chunks, with latitudes that descend."""
     hours = START + np.arange(shape[0]).astype("m8[h]")
     coords = hours, np.linspace(90, -90, shape[1]), np.linspace(0, 360, shape[2], endpoint=False)
     xr.Dataset(coords=dict(zip(DIMS, coords, strict=True))).to_zarr(path, consolidated=False)
@@ -43,7 +43,7 @@ def write_fields(path: str, shape: tuple[int, ...], chunks: tuple[int, ...], dim
 
 
 def observations(shape: tuple[int, ...], count: int) -> Iterator[list[np.ndarray]]:
-    """In no order, at any time, and scattered by a degree around places whose shares follow Zipf's law."""
+    """Yield unsorted observations at random times, scattered by a degree around places that follow Zipf's law."""
     random = np.random.default_rng(0)
     lats, lons, shares = random.uniform(-60, 70, PLACES), random.uniform(10, 350, PLACES), 1 / np.arange(1, PLACES + 1)
     for start in range(0, count, 2**20):
@@ -146,7 +146,7 @@ def write_sampled(table: pa.Table, found: xr.Dataset, data: Data) -> None:
 
 
 def sampled(result: None, data: Data) -> Iterator[list[np.ndarray]]:
-    """Every 16th row."""
+    """Yield every 16th row of the output."""
     for batch in pq.ParquetFile(data / "out.parquet").iter_batches(columns=["id", *VARIABLES]):
         rows = np.stack([column.to_numpy() for column in batch.columns], axis=1)
         yield [rows[rows[:, 0] % 16 == 0]]

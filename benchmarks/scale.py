@@ -16,18 +16,18 @@ from benchmarks.harness import MIB, Contender, arguments, measure, workspace
 
 MEMORY = "1GiB"
 _BLOCK = 2**18
-_DISK_BYTES = 24  # per entry: two stores, and the runs of one sort
+_DISK_BYTES = 24  # An entry takes this much disk space in two stores and the runs of one sort.
 
 
 def axes(shape: tuple[int, ...], count: int) -> Iterator[tuple[np.ndarray, ...]]:
-    """Making the input is part of each time."""
+    """Yield blocks of random coordinates by axis. Making them is part of each measured time."""
     random = np.random.default_rng(0)
     for start in range(0, count, _BLOCK):
         yield tuple(random.integers(0, size, min(_BLOCK, count - start)) for size in shape)
 
 
 def entries(data: Data) -> Iterator[Any]:
-    """The values are whole, so that sums are exact, and take 20 bits."""
+    """Return blocks of random entries. The values take 20 bits, and are whole so that sums are exact."""
     random = np.random.default_rng(1)
     return (
         (block, random.integers(1, 2**20, len(block[0])).astype("float32")) for block in axes(data.shape, data.count)

@@ -25,7 +25,7 @@ from benchmarks.stored import new_engine, new_store, seconds, write_floor
 
 COLUMNS = 50
 ENTRIES = 5e7
-CELLS = 10_000  # that are looked up one by one
+CELLS = 10_000  # This many cells are looked up one by one.
 
 
 def prepare(folder: Path, matrix: Any) -> Data:
@@ -128,7 +128,9 @@ def usual_moments(counts: Any) -> np.ndarray:
 
 
 def sklearn_moments(counts: Any) -> np.ndarray:
-    """Only the values are copied, and each later step works in place."""
+    """Return the columns' means and variances after normalising. Only the values are copied, and the rest is
+    in place.
+    """
     from sklearn.utils.sparsefuncs import mean_variance_axis
 
     values = np.repeat(1e4 / counts.sum(axis=1), np.diff(counts.indptr))
@@ -172,7 +174,7 @@ def gram(matrix: Any) -> Any:
 
 
 def scipy_gram(matrix: Any) -> Any:
-    """The product comes by columns, whose entries scipy leaves unsorted. It is symmetric."""
+    """Return ``matrix.T @ matrix`` by rows. scipy gives it by columns, but it is symmetric. Indices stay unsorted."""
     return gram(matrix).T
 
 
@@ -189,7 +191,7 @@ def in_polars(data: Data) -> Any:
 
 
 def polars_sort(data: Data) -> Iterator[np.ndarray]:
-    """It stops at offsets, and drops repeats after sorting, which is its fastest way."""
+    """Yield the sorted, distinct offsets. Dropping repeats after the sort is Polars' fastest way."""
     import polars as pl
 
     i, j, k = (pl.col(name).cast(pl.Int64) for name in "ijk")
@@ -254,7 +256,7 @@ INPUTS: dict[str, Callable[[Path, float], Data]] = {
 
 
 def slices(data: Data, rounds: int) -> None:
-    """One column, 100 single rows, and the size of the store. All in this process."""
+    """Time reading one column and 100 single rows in this process, and print the size of the store."""
     matrix, rows = in_scipy(data), np.random.default_rng(0).integers(0, data.shape[0], 100).tolist()
     with new_engine(data) as engine:
         tensor = te.open(data / "tensor", engine=engine)

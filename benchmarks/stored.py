@@ -37,7 +37,7 @@ def new_engine(data: Data) -> te.Engine:
 
 
 def new_store(data: Data) -> str:
-    """A path that no run has used, so that none pays for removing another's output."""
+    """Return a path that no run has used, so that none pays for removing another's output."""
     return data / f"out-{time.time_ns()}"
 
 
@@ -59,7 +59,7 @@ def duckdb_build(data: Data) -> str:
 
 
 def write_floor(data: Data) -> None:
-    """As many bytes as the engine's first output has."""
+    """Write as many bytes as the engine's first output has."""
     floors.write_like(min(data.folder.glob("out-*")), new_store(data))
 
 

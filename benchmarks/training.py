@@ -24,11 +24,11 @@ CLASSES = 100
 
 
 def make_counts(folder: Path, entries: int, *, for_annbatch: bool) -> Data:
-    """Skewed counts, about `PER_ROW` in a row."""
+    """Store skewed counts, with about `PER_ROW` entries in a row."""
     matrix = scipy.sparse.vstack(list(count_rows((entries // PER_ROW, WIDTH), entries * 8 // 7)), "csr")
     data = Data(folder, matrix.shape, matrix.nnz)
     te.asarray(matrix).save(data / "tensor")
-    if for_annbatch:  # sharded and compressed as it recommends
+    if for_annbatch:  # The copy is sharded and compressed as annbatch recommends.
         attributes = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": data.shape}
         group = zarr.create_group(data / "anndata", attributes=attributes)
         group.create_array("indptr", data=matrix.indptr)
@@ -71,7 +71,7 @@ def scanned_sums(blocks: Iterator, data: Data) -> list:
 
 
 def batch_sums(batches: Iterator, data: Data) -> list:
-    """For each row, the sum of its values times their columns. It is exact, and counts a repeated row twice."""
+    """Return for each row the sum of its values times their columns. It is exact, and counts a repeated row twice."""
     sums = np.zeros(data.shape[0])
     for rows, matrix in batches:
         matrix = np.asarray(matrix) if hasattr(matrix, "numpy") else matrix
@@ -80,7 +80,7 @@ def batch_sums(batches: Iterator, data: Data) -> list:
 
 
 def make_records(folder: Path, count: int) -> Data:
-    """A record's label is its number."""
+    """Write a file of records, each of which has its own number as its label."""
     data, random = Data(folder, (count, FEATURES), count), np.random.default_rng(0)
     with open(data / "records", "wb") as file:
         for start in range(0, count, 2**13):
@@ -104,7 +104,7 @@ def record_epoch(memory: str, data: Data) -> Iterator:
 
 
 def torch_epoch(workers: int, data: Data) -> Iterator:
-    """As it is commonly used: it collates samples."""
+    """Return an epoch from torch's DataLoader as it is commonly used, where it collates single samples."""
     from torch.utils.data import DataLoader
 
     start = {"multiprocessing_context": "fork"} if workers else {}
@@ -113,7 +113,7 @@ def torch_epoch(workers: int, data: Data) -> Iterator:
 
 
 def torch_batched_epoch(data: Data) -> Iterator:
-    """At its fastest: a batch is one indexing of a memory map."""
+    """Return an epoch from torch's DataLoader at its fastest, where a batch is one indexing of a memory map."""
     from torch.utils.data import BatchSampler, DataLoader, RandomSampler
 
     table = np.asarray(np.memmap(data / "records", np.float32, "r", shape=(data.count, FEATURES + 1)))
@@ -122,7 +122,7 @@ def torch_batched_epoch(data: Data) -> Iterator:
 
 
 def mixing(title: str, loaders: dict[str, te.JointLoader], count: int) -> None:
-    """How many classes a batch holds if the rows are stored class after class."""
+    """Print how many classes a batch holds if the rows are stored class after class."""
     print(f"\n{title}, in {CLASSES} classes\n\n| | classes in a batch | effective classes |\n|---|---|---|")
     uniform = te.JointLoader([np.arange(count)], batch_size=BATCH, seed=0)
     for name, loader in {**loaders, "in memory": uniform}.items():
@@ -146,7 +146,7 @@ def main() -> None:
                 Contender("JointLoader, shuffle", partial(csr_epoch, "shuffle"), batch_sums),
                 Contender("JointLoader, sequential", partial(csr_epoch, "sequential"), batch_sums),
             )
-            if has_peer:  # with a window as large as the loader's, which is faster than its default
+            if has_peer:  # Its window is as large as the loader's, which is faster than its default.
                 peer = partial(annbatch_epoch, 512, 128)
                 contenders.append(Contender("annbatch, 128 x 512 rows", peer, batch_sums, reads=["anndata"]))
             if "csr" in options.jobs:

@@ -36,7 +36,10 @@ def days(rows: int, ids: str) -> Iterator[Any]:
 
 
 def appends(store: str, rows: int, ids: str) -> None:
-    """Each append opens the store, and has a commit id. The batch is built beforehand."""
+    """Time daily appends, a correction and an erasure.
+
+    Each append opens the store, and has a commit id. Its batch is built beforehand.
+    """
     tables = days(rows, ids)
     build(next(tables), store=store)
 
@@ -63,7 +66,7 @@ def _update(data: Data) -> None:
 
 
 def _many_users(folder: Path, count: int) -> Data:
-    """Each user has a row on each of three days."""
+    """Store a log in which each of `count` users has a row on each of three days."""
     data, rows = Data(folder, (3, count, 1), 3 * count), np.arange(3 * count)
     table = {"time": FIRST_DAY + rows // count, "user": identifiers("user-", rows % count), "item": rows * 0}
     build(table, store=data / "store")
