@@ -1,4 +1,4 @@
-"""The transform that runs each Blockwise action."""
+"""Choosing the transform that runs each `Blockwise` action."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 
 from tensor_engine.execute.broadcast import repeat
 from tensor_engine.execute.elementwise import Steps
-from tensor_engine.execute.lookup import fetch, fetch_rows, finder
+from tensor_engine.execute.lookup import fetch, fetch_cells, fetch_rows, finder
 from tensor_engine.execute.products import Multiplied
 from tensor_engine.execute.semiring_products import MultipliedInSemiring, sample_products
 from tensor_engine.execute.tiles import Traceable
@@ -18,6 +18,7 @@ from tensor_engine.plan import (
     Apply,
     Evaluate,
     Fetch,
+    FetchCells,
     FetchRows,
     Multiply,
     MultiplyInSemiring,
@@ -49,7 +50,7 @@ class _Applied(Traceable):
 
 
 def transform_of(operator: Operator, operands: Sequence[Any]) -> Transform:
-    """`operands` are what the operator's other inputs gave."""
+    """Return the transform that runs a `Blockwise` operator. `operands` are its other inputs, already opened."""
     match action := operator.action:
         case Apply():
             return _Applied(action)
@@ -60,6 +61,8 @@ def transform_of(operator: Operator, operands: Sequence[Any]) -> Transform:
             return Steps(action.steps, list(map(finder, operands, action.projections, fills)))
         case Fetch():
             return partial(fetch, operands[0], action.projection)
+        case FetchCells():
+            return partial(fetch_cells, finder(operands[0], action.projection, action.fill))
         case FetchRows():
             return fetch_rows(action, operator.schema, operands)
         case Multiply():

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensor_engine.kernels import Array, LazyModule
 from tensor_engine.model.block import Block
-from tensor_engine.model.fibre_kernel import Fibres
+from tensor_engine.model.fibre_kernel import Fibres, Room
 from tensor_engine.model.sorting import stable_order
 from tensor_engine.model.value_order import Census, ValueKernel, Values
 
@@ -32,7 +32,10 @@ def _by_value(fibres: Fibres, codes: Array) -> tuple[Array, Array]:
 def _ranked(
     kernel: ValueKernel, batches: Iterator[Fibres]
 ) -> Iterator[tuple[Fibres, Census, Values, Array | None, Array]]:
-    """Yield for each batch its census, its sorted values, where those came from if they moved, and their ranks."""
+    """Yield each batch with its census, its sorted values, the entry that each came from, and their ranks.
+
+    Tallies are already sorted, so for them None takes the place of the entries.
+    """
     done = None
     for fibres in batches:
         values, order = kernel.values(fibres), None
@@ -47,7 +50,7 @@ def _ranked(
 
 @dataclass(frozen=True, eq=False)
 class Ranks(ValueKernel):
-    """Gives the rank of each entry, or of each tally. A NaN makes its whole fibre NaN, unless it `skips_nan`."""
+    """Computes the rank of each entry, or of each tally. A NaN makes its whole fibre NaN, unless `skips_nan` is set."""
 
     skips_nan: bool
 
@@ -55,12 +58,15 @@ class Ranks(ValueKernel):
     growth = 1
     fibre_bytes = 96
 
-    @property
-    def result_fill(self) -> np.generic:
-        """The rank of each cell of a fibre without entries. In other fibres, the unstored cells have other ranks."""
-        return np.float64((math.prod(self.tallied or self.shape) + 1) / 2 if self.fill == self.fill else np.nan)
+    def of_unstored(self, fills: Array) -> Array:
+        return np.where(fills == fills, (math.prod(self.tallied or self.shape) + 1) / 2, np.nan)
 
-    def __call__(self, batches: Iterator[Fibres], room: int) -> Iterator[Block]:
+    def shifts(self, values: Array, fills: Array) -> Array:
+        """Return how far each entry moves the rank of its fibre's unstored cells from what `of_unstored` gives."""
+        shifts = (values < fills) - (values != fills) / 2
+        return shifts if self.skips_nan else np.where(values == values, shifts, np.nan)
+
+    def __call__(self, batches: Iterator[Fibres], room: Room) -> Iterator[Block]:
         for fibres, census, values, order, ranks in _ranked(self, batches):
             if census.has_nan.any():
                 is_nan = values.codes == ~values.codes.dtype.type(0)
@@ -73,7 +79,7 @@ class Ranks(ValueKernel):
 
 @dataclass(frozen=True, eq=False)
 class RankSums(ValueKernel):
-    """Gives for each group of positions the sum of its ranks, less what is expected if the groups do not differ.
+    """Computes for each group of positions the sum of its ranks, less what is expected if the groups do not differ.
 
     A last cell has the sum of the squared distances of all ranks from their mean, from which the variance follows.
     """
@@ -95,19 +101,19 @@ class RankSums(ValueKernel):
     def result_shape(self) -> tuple[int, ...]:
         return (len(self.sizes) + 1,)
 
-    @property
-    def result_fill(self) -> np.generic:
-        return np.float64(0 if self.fill == self.fill else np.nan)
+    def of_unstored(self, fills: Array) -> Array:
+        return np.where(fills == fills, 0.0, np.nan)
 
     @property
     def fibre_bytes(self) -> int:
-        return 96 + 64 * len(self.sizes)  # the census, and for each group a sum with its coordinates and key
+        # The census takes 96 bytes, and each group takes a sum with its coordinates and key.
+        return 96 + 64 * len(self.sizes)
 
-    def __call__(self, batches: Iterator[Fibres], room: int) -> Iterator[Block]:
+    def __call__(self, batches: Iterator[Fibres], room: Room) -> Iterator[Block]:
         middle, sums = (len(self.groups) + 1) / 2, None
         for fibres, census, values, order, ranks in _ranked(self, batches):
             of_fill = census.below + (census.equal + census.unstored + 1) / 2
-            if sums is None:  # It starts as if all cells had the fill value's rank, and each entry corrects that.
+            if sums is None:  # The sums start as if all cells had the fill value's rank, and each entry corrects that.
                 sums = np.outer(of_fill - middle, np.append(self.sizes, 0))
                 sums[:, -1] = census.unstored * (of_fill - middle) ** 2
                 sums[census.has_nan] = np.nan

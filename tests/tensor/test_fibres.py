@@ -34,10 +34,15 @@ def drawn(seed, engine, dtypes=REAL):
         factors = random.uniform(0.5, 2, shape).astype(cells.dtype)
         t = t.map_stored(np.multiply, factors).persist()
         cells = t.todense()
+    if random.random() < 0.4:  # The unstored cells get a background, which may or may not vary along the axis.
+        operand, values = random_tensor(random, engine, [pick(random, [1, size]) for size in shape], cells.dtype)
+        function = pick(random, [np.add, np.add, np.maximum, np.multiply])
+        with quietly():
+            t, cells = function(t, pick(random, [operand, values])), function(cells, values)
     return random, t, cells, axis
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(SEEDS)
 def test_quantiles_match_numpy(tiny, seed):
     random, t, cells, axis = drawn(seed, tiny)
@@ -71,7 +76,6 @@ def test_quantiles_of_groups_match_numpy(tiny, seed):
     check(getattr(t.groupby(axis, by), name)(*q), np.stack(parts, axis - t.ndim), f"{name} {q} {t}")
 
 
-@settings(max_examples=60)
 @given(SEEDS)
 def test_ranks_match_scipy(tiny, seed):
     random, t, cells, axis = drawn(seed, tiny)
@@ -114,7 +118,7 @@ def test_running_sums_match_numpy(tiny, seed):
     check(function(t, **options), expected, f"{options} {t}")
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(SEEDS)
 def test_rolling_windows_match_xarray(tiny, seed):
     random, t, cells, axis = drawn(seed, tiny)

@@ -1,4 +1,4 @@
-"""Block lists."""
+"""Block lists, which hold entries as a sequence of parts."""
 
 import bisect
 from collections.abc import Iterable, Iterator
@@ -12,21 +12,28 @@ from tensor_engine.store.blocks.scan import Scan
 
 
 class BlockList(Scan):
-    """Parts in order, or a key range of them. A list that is not sorted can only be read whole.
+    """A sequence of parts, or a key range of them. A list that is not sorted can only be read whole.
 
-    `ahead` is memory for reading it in long requests, beside what a task has for any list.
+    `ahead` is extra memory, in bytes, for reading the list in long requests. `room` is the memory for decoding several
+    blocks at once, and counts only if it exceeds the list's share of the task's memory for blocks.
     """
 
     def __init__(
-        self, schema: Schema, parts: Iterable[Part], low: int = 0, high: int | None = None, ahead: int = 0
+        self,
+        schema: Schema,
+        parts: Iterable[Part],
+        low: int = 0,
+        high: int | None = None,
+        ahead: int = 0,
+        room: int = 0,
     ) -> None:
-        self.schema, self.parts, self._ahead = schema, tuple(parts), ahead
+        self.schema, self.parts, self._ahead, self._room = schema, tuple(parts), ahead, room
         self._low, self._high = low, high
         self.first = max(low, self.parts[0].first) if self.parts else low
 
     @cached_property
     def count(self) -> int:
-        """Exact, unless the list was narrowed."""
+        """Return the number of entries, which is only an upper bound if the list was narrowed."""
         return sum(part.count for part in self.parts)
 
     @cached_property
@@ -35,21 +42,23 @@ class BlockList(Scan):
 
     @property
     def memory(self) -> int:
-        return (
-            self.free_grain and self.free_grain * self.schema.entry_bytes + self._ahead // 2
-        )  # Merges count it twice.
+        # Merges double this figure, so `ahead` and `room` are halved here.
+        return self.free_grain and max(self.free_grain * self.schema.entry_bytes + self._ahead // 2, self._room // 2)
 
     @property
     def last(self) -> int:
         return self.parts[-1].last
 
     def blocks(self, room: int = 0) -> Iterator[Block]:
-        """The entries in blocks as they were written, or in several at once if `room` bytes allow. Some are empty."""
+        """Yield the entries in blocks as they were written, or in larger ones if `room` bytes allow.
+
+        Some blocks may be empty.
+        """
         for part in self.parts:
             yield from part.read(self._low, self._high, room, self._ahead)
 
     def read(self, task: Task) -> Iterator[Block]:
-        room = TaskShare.BLOCK.of(task.memory) // task.readers
+        room = max(TaskShare.BLOCK.of(task.memory) // task.readers, self._room)
         for block in batches(self.blocks(room), task.batch(2 * self.schema.entry_bytes)):
             task.checkpoint()
             yield block
@@ -64,9 +73,8 @@ class BlockList(Scan):
         high = min((bound for bound in (high, self._high) if bound is not None), default=None)
         start = bisect.bisect_left(self.parts, low, key=attrgetter("last"))
         stop = None if high is None else bisect.bisect_left(self.parts, high, key=attrgetter("first"))
-        return BlockList(
-            self.schema, self.parts[start:stop] if high is None or low < high else (), low, high, self._ahead
-        )
+        parts = self.parts[start:stop] if high is None or low < high else ()
+        return BlockList(self.schema, parts, low, high, self._ahead, self._room)
 
     def first_keys(self, grain: int) -> Iterator[tuple[int, int]]:
         for part in self.parts:
