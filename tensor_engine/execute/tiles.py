@@ -139,7 +139,7 @@ class TileRunner(Generic[Receiver]):
         if isinstance(entries, Packed):
             self._cursor[:] = 0, entries.keys.length
             for row, chunks in zip(self._frames, (entries.keys, entries.values), strict=True):
-                row[1:3] = chunks.words.ctypes.data, chunks.places.ctypes.data
+                row[1:3] = address_of(chunks.words), address_of(chunks.places)
         else:
             entries = Block(*map(for_loop, entries.arrays))
             self._cursor[:] = 0, len(entries)

@@ -1,4 +1,4 @@
-"""Writing frames, which `frames.py` reads. docs/format.md describes them.
+"""Writing frames, which `unpacking.py` reads. docs/format.md describes them.
 
 The kernel is compiled once for numbers of four bytes and once for those of eight. Numba widens every result to 64 bits,
 so results are cast back at once, which lets vector instructions take twice as many short numbers.

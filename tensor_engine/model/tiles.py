@@ -15,6 +15,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from tensor_engine.kernels import FRAME, MAX_LOOP_ARGUMENTS, Array, LazyModule
+from tensor_engine.kernels.addresses import address_of
 from tensor_engine.model.numpy_loops import numpy_loop
 
 #: The most tiles that a program has in use at once. Each takes eight bytes for an entry.
@@ -60,7 +61,7 @@ class TileProgram:
         if not isinstance(argument, np.ndarray):
             return int(argument)
         self._used.append(argument)
-        return argument.ctypes.data
+        return address_of(argument)
 
     def step(self, function: int, *arguments: Any) -> list[int]:
         return [function, *map(self.address, arguments), *[0] * (MAX_LOOP_ARGUMENTS - len(arguments))]

@@ -143,6 +143,13 @@ class Storage(ABC):
         for name in names:
             self.delete(name)
 
+    def start_read_into(self, name: str, start: int, buffer: memoryview) -> Callable[[], bytes | memoryview]:
+        """Start reading as many bytes as a buffer holds, like `start_read`.
+
+        A storage may fill the buffer when the returned function is called, which saves the system from clearing pages.
+        """
+        return self.start_read(name, start, len(buffer))
+
     def start_read(self, name: str, start: int = 0, length: int | None = None) -> Callable[[], bytes]:
         """Return a function that gives the result of `read`. A storage with high latency starts the request at once."""
         return partial(self.read, name, start, length)

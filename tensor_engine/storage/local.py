@@ -8,6 +8,7 @@ import posixpath
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from tensor_engine.errors import StorageError
@@ -132,11 +133,14 @@ class LocalStorage(Storage):
     def describe(self, name: str = "") -> str:
         return f"{self.root}/{name}" if name else self.root
 
-    def read(self, name: str, start: int = 0, length: int | None = None) -> bytes:
+    def _open(self, name: str) -> int:
         try:
-            descriptor = os.open(self.describe(name), os.O_RDONLY)
+            return os.open(self.describe(name), os.O_RDONLY)
         except NotADirectoryError as error:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), error.filename) from None
+
+    def read(self, name: str, start: int = 0, length: int | None = None) -> bytes:
+        descriptor = self._open(name)
         try:
             if length is None:
                 size = os.fstat(descriptor).st_size
@@ -158,6 +162,20 @@ class LocalStorage(Storage):
             with suppress(OSError), open(self.describe(name), "rb", buffering=0) as file:
                 os.posix_fadvise(file.fileno(), start, 2 * _READ_AHEAD, os.POSIX_FADV_WILLNEED)
         return super().start_read(name, start, length)
+
+    def start_read_into(self, name: str, start: int, buffer: memoryview) -> Callable[[], bytes | memoryview]:
+        return partial(self._read_into, name, start, buffer)
+
+    def _read_into(self, name: str, start: int, buffer: memoryview) -> memoryview:
+        descriptor, count = self._open(name), 0
+        try:
+            while count < len(buffer) and (more := os.preadv(descriptor, [buffer[count:]], start + count)):
+                count += more
+            if hasattr(os, "posix_fadvise"):  # The disk fetches the next range while this one is worked on.
+                os.posix_fadvise(descriptor, start + count, len(buffer), os.POSIX_FADV_WILLNEED)
+            return buffer[:count]
+        finally:
+            os.close(descriptor)
 
     def upload(self, name: str) -> Upload:
         path = self.describe(name)

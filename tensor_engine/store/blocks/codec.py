@@ -129,7 +129,7 @@ class Encoder:
 class Chunks(NamedTuple):
     """The encoded chunks of one array of consecutive blocks."""
 
-    data: bytes
+    data: bytes | memoryview
     #: Each row holds a chunk's start in `data`, its size and its checksum. The array is contiguous int64.
     places: Array
     #: Every block but the last has `block_length` entries, and all of them together have `length`.
@@ -154,7 +154,7 @@ class Chunks(NamedTuple):
         if len(self.places) > 1:  # For one chunk, calling the loop takes longer than the check below.
             _checksums.confirm(self.words.view(np.int64), len(self.data), self.places, len(self.places), is_confirmed)
         for number, (start, size, expected) in enumerate(() if is_confirmed[0] else self.places.tolist()):
-            if len(self.data) < start + size or checksum(self.data[start : start + size]) != expected:
+            if len(self.data) < start + size or checksum(bytes(self.data[start : start + size])) != expected:
                 return number
         return None
 

@@ -5,10 +5,14 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from operator import attrgetter
 
+import numpy as np
+
 from tensor_engine.model import Array, Block, Schema, batches, key_at
 from tensor_engine.runtime import Task, TaskShare
 from tensor_engine.store.blocks.parts import Packed, Part, StoredPart
 from tensor_engine.store.blocks.scan import Scan
+
+_PACKED_BYTES = 2**23  # Reading this much at once leaves little of a scan's time to Python.
 
 
 class BlockList(Scan):
@@ -65,8 +69,12 @@ class BlockList(Scan):
 
     def read_packed(self, task: Task) -> Iterator[Block | Packed]:
         room = TaskShare.BLOCK.of(task.memory) // task.readers
+        # Object storage does not use the buffer, and has two requests of its size under way.
+        buffer = np.empty(
+            min(_PACKED_BYTES, room // 2, self.count * self.schema.entry_bytes) * bool(self.free_grain), np.uint8
+        )
         for part in self.parts:
-            yield from part.read_packed(self._low, self._high, room, self._ahead)
+            yield from part.read_packed(self._low, self._high, room, self._ahead, buffer)
 
     def narrow(self, low: int, high: int | None) -> "BlockList":
         low = max(low, self._low)

@@ -18,9 +18,8 @@ from tensor_engine.store.blocks.layout import PartLayout
 
 # This much is decoded at once. Less would spend its time in Python, and more would not fit in the cache.
 _DECODED_BYTES = 2**20
-_PACKED_BYTES = 2**22  # This much is read at once if it stays packed, which leaves Python about 1% of a scan's time.
 # `first_keys` makes stretches of several blocks this many times shorter than asked, so that tasks come out even.
-_FINER = 8
+_FINER = 4
 
 
 class Packed(NamedTuple):
@@ -47,7 +46,7 @@ class Part(ABC):
         Reading may use `room` bytes, and `ahead` more bytes for one request at a time.
         """
 
-    def read_packed(self, low: int, high: int | None, room: int, ahead: int) -> Iterator[Block | Packed]:
+    def read_packed(self, low: int, high: int | None, room: int, ahead: int, buffer: Array) -> Iterator[Block | Packed]:
         """Yield the entries with ``low <= key < high`` as `read` does, but leave blocks packed where that is possible.
 
         The entries must have a key of one word and one real value.
@@ -155,14 +154,20 @@ class StoredPart(Part):
     def _length(self, number: int) -> int:
         return min(self.block_length, self.count - number * self.block_length)
 
-    def _request(self, first: int, places: Array) -> _Request:
-        """Start one read of each file. Only the keys are read if `places` has no other array."""
+    def _request(self, first: int, places: Array, buffer: Array | None = None) -> _Request:
+        """Start one read of each file, into a `buffer` if it has room. Only keys are read if `places` has no more."""
         spans = dict[str, tuple[int, int]]()
         for array, file in zip(range(len(places)), self.layout.chunk_files.values(), strict=False):
             start = spans[file][0] if file in spans else places.item(array, 0, 0)
             spans[file] = start, places.item(array, -1, 0) + places.item(array, -1, 1)
-        read = self.storage.start_read
-        reads = {file: (start, read(self.name + file, start, stop - start)) for file, (start, stop) in spans.items()}
+        reads: dict[str, tuple[int, Callable[[], Any]]] = {}
+        used = 0
+        for file, (start, stop) in spans.items():
+            if buffer is None or used + stop - start > len(buffer):
+                reads[file] = start, self.storage.start_read(self.name + file, start, stop - start)
+            else:
+                room, used = buffer.data[used : used + stop - start], used + (stop - start + 7) // 8 * 8
+                reads[file] = start, self.storage.start_read_into(self.name + file, start, room)
         return _Request(first, places, reads)
 
     def _wait_for_chunks(self, request: _Request) -> list[Chunks]:
@@ -201,20 +206,25 @@ class StoredPart(Part):
         return Block(*(arrays[position] for position in sorted(arrays)))
 
     def _load_spans(
-        self, spans: Iterable[tuple[int, int]], places: Array, step: int = 1, early: bool = True, packed: bool = False
+        self,
+        spans: Iterable[tuple[int, int]],
+        places: Array,
+        step: int = 1,
+        early: bool = True,
+        buffer: Array | None = None,
     ) -> Iterator[Any]:
         """Read spans of consecutive blocks, and yield `step` decoded blocks at a time as one block.
 
-        With `packed`, a span that holds only frames is yielded whole as `Packed`. Object storage fetches the next span
-        in the background. With `early`, that starts before the current span is decoded. Otherwise it starts when the
-        span's last block is decoded and its bytes are freed.
+        With a `buffer` to read into, a span that holds only frames is yielded whole as `Packed`. Object storage fetches
+        the next span in the background. With `early`, that starts before the current span is decoded. Otherwise it
+        starts when the span's last block is decoded and its bytes are freed.
         """
-        requests = (self._request(start, places[:, start:stop]) for start, stop in spans)
+        requests = (self._request(start, places[:, start:stop], buffer) for start, stop in spans)
         following = next(requests, None)
         while request := following:
             following = next(requests, None) if early else None
             fetched, count = self._wait_for_chunks(request), request.places.shape[1]
-            if packed and all(chunks.are_frames() for chunks in fetched):
+            if buffer is not None and all(chunks.are_frames() for chunks in fetched):
                 yield Packed(fetched.pop(0), fetched.pop(), partial(self._undecodable, "", request.first))
                 following = following or next(requests, None)
                 continue
@@ -259,15 +269,17 @@ class StoredPart(Part):
             wanted, value = found
         return value
 
-    def _read_blocks(self, numbers: range, places: Array, room: int, ahead: int, packed: bool = False) -> Iterator[Any]:
+    def _read_blocks(
+        self, numbers: range, places: Array, room: int, ahead: int, buffer: Array | None = None
+    ) -> Iterator[Any]:
         # Half of the room is for two requests, and half for a decoded batch and the one before.
         step = max(1, min(_DECODED_BYTES, room // 4) // (self.block_length * self.layout.schema.entry_bytes))
         length = 1
         if len(numbers) > 1:
-            request = min(max(self.storage.long_read, _PACKED_BYTES * packed), ahead or room // 4)
+            request = min(self.storage.long_read, ahead or room // 4) if buffer is None else len(buffer)
             length = step * max(1, request // (step * int(places[:, :, 1].sum(axis=0).max())))
         spans = ((start, min(start + length, numbers.stop)) for start in numbers[::length])
-        return self._load_spans(spans, places, step, not ahead, packed)
+        return self._load_spans(spans, places, step, not ahead, buffer)
 
     def read(self, low: int = 0, high: int | None = None, room: int = 0, ahead: int = 0) -> Iterator[Block]:
         firsts, lasts, places = self._index()
@@ -275,7 +287,7 @@ class StoredPart(Part):
             inside = (not low or low <= block.first) and (high is None or block.last < high)
             yield block if inside else block.between(low, high)
 
-    def read_packed(self, low: int, high: int | None, room: int, ahead: int) -> Iterator[Block | Packed]:
+    def read_packed(self, low: int, high: int | None, room: int, ahead: int, buffer: Array) -> Iterator[Block | Packed]:
         firsts, lasts, places = self._index()
         touched, whole = _blocks_between(firsts, lasts, low, high), _blocks_between(lasts, firsts, low, high)
         if not (low or high is not None):  # The list need not be sorted then.
@@ -285,7 +297,7 @@ class StoredPart(Part):
         # A block at either end of the range is decoded, so that the entries outside of the range can be cut off.
         for block in self._read_blocks(range(touched.start, whole.start), places, room, ahead):
             yield block.between(low, high)
-        yield from self._read_blocks(whole, places, room, ahead, packed=True)
+        yield from self._read_blocks(whole, places, room, ahead, buffer)
         for block in self._read_blocks(range(whole.stop, touched.stop), places, room, ahead):
             yield block.between(low, high)
 
