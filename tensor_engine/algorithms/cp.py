@@ -17,7 +17,7 @@ from tensor_engine.algorithms.checkpoints import Checkpoints, checkpoints
 from tensor_engine.algorithms.factors import WINDOW_BYTES, Factor, Factors, FileFactors, HeldFactors, mapped
 from tensor_engine.algorithms.gram import approach_bytes
 from tensor_engine.algorithms.lanes import padded_width
-from tensor_engine.algorithms.passes import reserve, scan_of
+from tensor_engine.algorithms.passes import REPLACE_NOT_FINITE, reserve, scan_of
 from tensor_engine.algorithms.results import Result, Variables, new_folder, outline
 from tensor_engine.algorithms.slice_sums import rotations
 from tensor_engine.errors import BudgetError, CoordinateError
@@ -150,10 +150,9 @@ def _start(
     with np.errstate(all="ignore"):
         grams = tuple(factors.rewrite(axis, partial(rows, axis)) for axis in range(len(factors.shape)))
     if not (math.isfinite(data.squares) and np.isfinite(grams).all()):
-        advice = "Drop those, as with t.with_fill_value(np.nan).prune()" if options.is_partial else ""
-        raise ValueError(
-            f"The tensor or init holds NaN or an infinity. {advice or 'Replace those first, as with np.nan_to_num'}."
-        )
+        dropping = "Drop those entries, as with np.where(np.isfinite(t), t, np.nan).with_fill_value(np.nan).prune()."
+        advice = dropping if options.is_partial else REPLACE_NOT_FINITE
+        raise ValueError(f"The tensor or init holds NaN or an infinity. {advice}")
     state = State(factors, grams, np.full(factors.rank, math.sqrt(data.squares / factors.rank)), bool(init))
     for axis in range(len(grams) * (not init or options.l2 > 0)):
         gram = grams[axis]
@@ -193,7 +192,7 @@ def _finished(state: State, data: Data, options: AlsOptions) -> State:
     return replace(state, weights=weights[order])
 
 
-def _saved(number: int, random: np.random.Generator, *states: State | None) -> Iterator[Any]:
+def _checkpoint_values(number: int, random: np.random.Generator, *states: State | None) -> Iterator[Any]:
     """Yield the values of a checkpoint: the start that is being fitted, and the best one before it.
 
     Factors come a slab at a time, as they may be in files.
@@ -205,8 +204,8 @@ def _saved(number: int, random: np.random.Generator, *states: State | None) -> I
             yield from ((place, axis, slab.start, state.factors.read(axis, slab)) for slab in state.factors.slabs(axis))
 
 
-def _restored(kept: Checkpoints, new: Callable[[], Factors], random: np.random.Generator) -> list[Any]:
-    """Return the start's number and the states that `_saved` wrote, and restore the state of `random`."""
+def _restore_checkpoint(kept: Checkpoints, new: Callable[[], Factors], random: np.random.Generator) -> list[Any]:
+    """Return the start's number and the states of the last checkpoint, and restore the state of `random`."""
     if (head := next(values := kept.read(), None)) is None:
         return [0, None, None]
     number, random.bit_generator.state, described = head
@@ -225,7 +224,7 @@ def _best_fit(
     starts: int,
     kept: Checkpoints,
 ) -> State:
-    first, state, best = _restored(kept, new, random)
+    first, state, best = _restore_checkpoint(kept, new, random)
     for number in range(first, starts):
         state = state or _start(new(), None if number else init, random, data, options)
         nbytes = sum(data.shape) * state.factors.rank * state.factors.dtype.itemsize * min(2, number + 1)
@@ -234,7 +233,7 @@ def _best_fit(
             state = als.iterate(data, options, state, phase + "".join(f", fit {fit:.4f}" for fit in state.fits[-1:]))
             is_last = number + 1 == starts and (state.converged or len(state.fits) == options.max_iter)
             if is_last or kept.is_due(nbytes):
-                kept.write(_saved(number, random, state, best))
+                kept.write(_checkpoint_values(number, random, state, best))
         if best is None or state.fits[-1] > best.fits[-1]:
             best, state = state, best
         if state:

@@ -133,13 +133,13 @@ def step(state: Lanczos, product: Array, count: int) -> Lanczos:
     return replace(state, done=done, waiting=waiting, values=values, rotation=rotation, residuals=residuals)
 
 
-def _saved(state: Lanczos, steps: int, residual: float) -> Iterator[Any]:
+def _checkpoint_values(state: Lanczos, steps: int, residual: float) -> Iterator[Any]:
     yield {**vars(state), "basis": None, "random": state.random.bit_generator.state}, steps, residual
     yield from state.basis[: state.locked + state.done + state.waiting]
 
 
-def _restored(kept: Checkpoints, new: Lanczos) -> tuple[Lanczos, int, float]:
-    """Return the state, step count and residual that `_saved` wrote, reusing the basis and generator of `new`."""
+def _restore_checkpoint(kept: Checkpoints, new: Lanczos) -> tuple[Lanczos, int, float]:
+    """Return the state, step count and residual of the last checkpoint, reusing the basis and generator of `new`."""
     if (head := next(values := kept.read(), None)) is None:
         return new, 0, math.inf
     for row, vector in zip(new.basis, values, strict=False):
@@ -165,7 +165,7 @@ def lanczos(
     """
     width = block_width(len(locked) + count)
     state, kept = start(locked, width, capacity, random), (progress or Checkpoints()).of(locked, count, capacity)
-    state, first, residual = _restored(kept, state)
+    state, first, residual = _restore_checkpoint(kept, state)
     for number in range(first, _MAX_STEPS):
         state = step(state, multiply(state.basis[state.locked + state.done :][: state.waiting], residual), count)
         if state.done >= count:
@@ -174,7 +174,7 @@ def lanczos(
             if residual <= tol:
                 break
         if kept.is_due(state.basis[: state.locked + state.done + state.waiting].nbytes):
-            kept.write(_saved(state, number + 1, residual))
+            kept.write(_checkpoint_values(state, number + 1, residual))
     values = state.values[:count]
     found = Eigen(values, state.rotation[:, :count].T @ state.basis[state.locked :][: state.done], residual)
     is_whole = not state.waiting

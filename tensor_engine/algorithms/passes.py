@@ -23,6 +23,7 @@ Batch: TypeAlias = tuple[Array, ...]
 Decoder: TypeAlias = Callable[[Task, Iterator[Block]], Iterator[Batch]]
 
 TOO_SMALL = "The values are so small that their squares vanish. Multiply the tensor by a large number first."
+REPLACE_NOT_FINITE = "Replace those first, as with np.nan_to_num(t, posinf=0, neginf=0)."
 #: A function that takes the operand, a task and its partition, and returns that task's term of a sum.
 Term: TypeAlias = Callable[[Any, Task, Any], Array]
 #: A function that takes the operand and a partition's decoded batches, and returns their term of a sum.

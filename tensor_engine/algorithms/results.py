@@ -84,5 +84,5 @@ def new_output(out: Any, shape: tuple[int, int], dtype: np.dtype[Any], engine: E
         if is_read_only or not hasattr(out, "__setitem__") or tuple(getattr(out, "shape", ())) != shape:
             raise ValueError(f"out must be a path, or a writable NumPy, zarr or h5py array of shape {shape}.")
         if out.dtype.kind != "f":
-            raise TypeError(f"The result is {dtype}, which an out of {out.dtype} cannot hold.")
+            raise TypeError(f"The result is {dtype}, which an out of {out.dtype} cannot hold. Give an array of floats.")
     yield SimpleNamespace(array=np.empty(shape, dtype) if out is None else out)

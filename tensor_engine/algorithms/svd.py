@@ -7,14 +7,14 @@ import numpy as np
 
 from tensor_engine import labels
 from tensor_engine.algorithms.backgrounds import computed, gram_parts, without_offsets
-from tensor_engine.algorithms.passes import TOO_SMALL
+from tensor_engine.algorithms.passes import REPLACE_NOT_FINITE, TOO_SMALL
 from tensor_engine.algorithms.results import Result, Variables, new_output, outline
 from tensor_engine.algorithms.singular import Centring, OutOfRange, check_budget, leading_pairs
 from tensor_engine.model import Array
 from tensor_engine.runtime import Engine
 from tensor_engine.tensor import BaseTensor, as_node, checked_tensor, matmul, persist
 
-_NOT_FINITE = "The matrix holds NaN, an infinity or numbers too large to square. Replace those, as with np.nan_to_num."
+_NOT_FINITE = f"The matrix holds NaN, an infinity or numbers too large to square. {REPLACE_NOT_FINITE}"
 
 
 class _Adjusted:
@@ -114,7 +114,9 @@ def _with_zero_fill(t: BaseTensor) -> tuple[BaseTensor, Any]:
     if t._lazy.is_deferred:
         return without_offsets(t)
     if not np.isfinite(t.fill_value):
-        raise ValueError(f"The fill value is {t.fill_value}. Give unstored cells a number, with with_fill_value.")
+        raise ValueError(
+            f"The fill value is {t.fill_value}. Give unstored cells a number, as with t.with_fill_value(0)."
+        )
     return t.astype(np.float64) - float(t.fill_value) if t.fill_value else t, float(t.fill_value)
 
 

@@ -17,7 +17,7 @@ from tensor_engine.algorithms.cp import unconverged
 from tensor_engine.algorithms.factors import HeldFactors
 from tensor_engine.algorithms.gram import Gram, approach_bytes, orthonormalise
 from tensor_engine.algorithms.lanes import padded_width
-from tensor_engine.algorithms.passes import TOO_SMALL, reserve, scan_of
+from tensor_engine.algorithms.passes import REPLACE_NOT_FINITE, TOO_SMALL, reserve, scan_of
 from tensor_engine.algorithms.results import Result, Variables, outline
 from tensor_engine.algorithms.slice_sums import Slices, SliceSum, rotation, rotations
 from tensor_engine.kernels import LazyModule
@@ -144,7 +144,7 @@ def tucker(t: BaseTensor, ranks: Sequence[int], seed: Any, max_iter: int, tol: f
         _reserve(job, t.shape, ranks)
     t = t.persist()
     if not math.isfinite(squares := float(np.square(t.astype(np.float64)).sum())):
-        raise ValueError("The tensor holds NaN or an infinity. Replace those first, as with np.nan_to_num.")
+        raise ValueError(f"The tensor holds NaN or an infinity. {REPLACE_NOT_FINITE}")
     if not squares and t.any():
         raise ValueError(TOO_SMALL)
     tensors = rotations(t)

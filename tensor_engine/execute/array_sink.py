@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TypeAlias
 
-from tensor_engine.execute.flow import Flow, brought, result_partitions
+from tensor_engine.execute.flow import Flow, blocks_in_driver, result_partitions
 from tensor_engine.execute.sinks import open_entries_of
 from tensor_engine.model import Array, Block
 from tensor_engine.plan import Node, SinkKind
@@ -67,4 +67,4 @@ def fill_with_entries(node: Node, engine: Engine, arrays: Sequence[Array], put: 
             list(job.map("read", work, items, total=node.nnz, weigh=lambda item: item[0].count, keep=False))
         else:
             partitions_in_transit = result_partitions(job, entries, node.schema)
-            append_blocks(brought(job, "read", entries, partitions_in_transit, node.schema), arrays, put)
+            append_blocks(blocks_in_driver(job, "read", entries, partitions_in_transit, node.schema), arrays, put)

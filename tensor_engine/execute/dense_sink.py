@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.execute.accumulate import WholeTotals
-from tensor_engine.execute.flow import Flow, brought
+from tensor_engine.execute.flow import Flow, blocks_in_driver
 from tensor_engine.execute.sinks import open_entries_of
 from tensor_engine.model import Array, Block, KeySpace, batches, inverse
 from tensor_engine.plan import Node, RowProduct, SinkKind, Unfold
@@ -28,7 +28,9 @@ def _blocks(job: Job, rows: Node, entries: Scan | Flow) -> Iterator[Block]:
     # A segmented scan counts the entries that are combined into its rows, of which a partition can then take more.
     per_row = max(1, (flow.count or 0) // max(1, rows.space.cells) // 4)
     partitions = flow.cut(job, min(job.result_bytes() // rows.schema.entry_bytes * per_row, _LONGEST_PARTITION))
-    return brought(job, "multiply" if isinstance(rows, RowProduct) else "read", entries, partitions, rows.schema)
+    return blocks_in_driver(
+        job, "multiply" if isinstance(rows, RowProduct) else "read", entries, partitions, rows.schema
+    )
 
 
 def _add_parts(job: Job, ufunc: np.ufunc, parts: list[WholeTotals | BlockList], out: Array) -> None:

@@ -31,7 +31,7 @@ class Branch:
     stages: list[int] = field(default_factory=list)
 
 
-class Rest(NamedTuple):
+class ArrayReceivers(NamedTuple):
     """The stages and branches that take a block as arrays."""
 
     stages: list[int]
@@ -44,11 +44,11 @@ class _Feeder:
         #: The last entry of each segmented scan, to which the next block may add.
         self._open: dict[Branch, Block] = {}
         #: For each branch that is fed arrays, the tile program of the steps after it, or None if none could be traced.
-        self._programs: dict[Branch, TileRunner[Rest] | None] = {}
+        self._programs: dict[Branch, TileRunner[ArrayReceivers] | None] = {}
 
-    def _trace(self, branch: Branch, runner: TileRunner[Rest], block: Block) -> None:
+    def _trace(self, branch: Branch, runner: TileRunner[ArrayReceivers], block: Block) -> None:
         """Add all that follows a branch to a program. What cannot be traced gets the block as arrays."""
-        rest = Rest(branch.stages.copy(), branch.branches.copy())
+        rest = ArrayReceivers(branch.stages.copy(), branch.branches.copy())
         for number in branch.stages:
             if isinstance(collector := self._collectors[number], Accumulator):
                 with runner.attempt():
@@ -62,7 +62,7 @@ class _Feeder:
         if rest.stages or rest.branches:
             runner.output(block, rest)
 
-    def program(self, branch: Branch, example: Block) -> TileRunner[Rest] | None:
+    def program(self, branch: Branch, example: Block) -> TileRunner[ArrayReceivers] | None:
         if branch not in self._programs:
             self._programs[branch] = TileRunner.traced(self._task, example, partial(self._trace, branch))
         return self._programs[branch]
@@ -72,9 +72,9 @@ class _Feeder:
         if runner := self.program(branch, block):
             self.hand_on(runner.run(block))
         else:
-            self.hand_on([(Rest(branch.stages, branch.branches), block)])
+            self.hand_on([(ArrayReceivers(branch.stages, branch.branches), block)])
 
-    def hand_on(self, outputs: Iterable[tuple[Rest, Block]]) -> None:
+    def hand_on(self, outputs: Iterable[tuple[ArrayReceivers, Block]]) -> None:
         for rest, block in outputs:
             for number in rest.stages:
                 self._collectors[number].add(block)

@@ -71,7 +71,7 @@ def result_partitions(job: Job, entries: Scan | Flow, schema: Schema, entry_byte
     return Flow.of(entries).cut(job, min(maximum, enough))
 
 
-def brought(
+def blocks_in_driver(
     job: Job, phase: str, entries: Scan | Flow, partitions: Iterable[Blocks], schema: Schema
 ) -> Iterator[Block]:
     """Return the blocks of some partitions in the driver, in order.

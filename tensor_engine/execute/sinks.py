@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tensor_engine.execute.executor import Executor
-from tensor_engine.execute.flow import Flow, brought, result_partitions
+from tensor_engine.execute.flow import Flow, blocks_in_driver, result_partitions
 from tensor_engine.model import Block
 from tensor_engine.plan import Node, Read, SinkKind, is_brief, make_plan, plan_origin, select
 from tensor_engine.runtime import NO_ORIGIN, Engine, Job, MinMemory, Origin, Partition
@@ -38,7 +38,7 @@ def scalar(node: Node, engine: Engine) -> Any:
     """Compute and return the value of a node's only cell."""
     with Job(engine) as job:
         entries = open_entries_of(job, node, SinkKind.UNORDERED)
-        found = list(brought(job, "read", entries, result_partitions(job, entries, node.schema), node.schema))
+        found = list(blocks_in_driver(job, "read", entries, result_partitions(job, entries, node.schema), node.schema))
     return found[0].values[0] if found else node.fill
 
 
@@ -51,7 +51,7 @@ def cell(node: Node, point: Sequence[int], engine: Engine) -> Any:
         return value
     with Job(engine, node.data.need) as job:
         entries = node.data.scan(job).narrow(key, key + 1)
-        found = list(brought(job, "read", entries, [Partition(entries.read, 1)], node.schema))
+        found = list(blocks_in_driver(job, "read", entries, [Partition(entries.read, 1)], node.schema))
     return found[0].values[0] if found else node.fill
 
 

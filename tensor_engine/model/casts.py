@@ -23,7 +23,9 @@ def fill_of(value: Any, dtype: np.dtype[Any]) -> np.generic:
     if given.ndim or given.dtype.kind not in "biufc":
         raise TypeError(f"fill_value must be one number; got {value!r}.")
     if dtype.kind == "b" and given not in (0, 1):
-        raise ValueError(f"fill_value is {value}, which bool cannot hold. Store the values as numbers, with dtype=.")
+        raise ValueError(
+            f"fill_value is {value}, which bool cannot hold. Make the values numbers, with dtype= or astype."
+        )
     return checked_cast(given.reshape(1), dtype, lambda _: "fill_value")[0]
 
 
@@ -40,7 +42,7 @@ def checked_cast(values: Array, dtype: np.dtype[Any], subject: Callable[[int], s
             position = int(wrong.argmax())
             raise error(
                 f"{subject(position)} is {values[position]}, which {dtype} cannot hold. "
-                f"Build the tensor as {wider}, with dtype=."
+                f"Build the tensor as {wider}, with dtype=, or convert it with astype."
             )
 
     if values.dtype.kind == "c" and dtype.kind not in "cb":

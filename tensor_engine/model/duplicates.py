@@ -50,7 +50,7 @@ class _Checked(Aggregator):
         return checked_cast(block.values, dtype, lambda position: f"The {what} at {self._cell(block, position)}")
 
 
-class _Refusing(_Checked):
+class _NoDuplicates(_Checked):
     """Raises `DuplicateError` if a cell has more than one value."""
 
     def combine(self, block: Block, starts: Array) -> tuple[Array, ...]:
@@ -124,7 +124,7 @@ def duplicates_aggregator(
         natural = {"count": np.int64, "mean": given if given.kind in "fc" else np.float64}.get(name, given)
         wanted = np.dtype(natural).newbyteorder("=")
     if name == "error":
-        return _Refusing(First(wanted), space, wanted)
+        return _NoDuplicates(First(wanted), space, wanted)
     if name == "sum" and wanted.kind in "iu":
         max_magnitude = max_magnitude or 256**given.itemsize
         is_small = given.kind in "biu" and count is not None and count * max_magnitude < _SMALL_TOTAL

@@ -121,7 +121,7 @@ class Quantiles(ValueKernel):
         np.put_along_axis(found, order, in_order, 1)
         return found
 
-    def _counted_off(self, batches: Iterator[Fibres], places: Array, dtype: np.dtype[Any]) -> Array:
+    def _select_from_tallies(self, batches: Iterator[Fibres], places: Array, dtype: np.dtype[Any]) -> Array:
         """Return the order codes at some places of each fibre, by counting through its tallies.
 
         Any batches after the first continue the same fibre.
@@ -144,7 +144,7 @@ class Quantiles(ValueKernel):
         whole, weight = _places(self.method, count, np.array(self.q))
         places = _among_stored(census, np.maximum(np.minimum(np.hstack([whole, whole + 1]), count - 1), 0))
         if self.tallied:
-            found = self._counted_off(itertools.chain([fibres], batches), places, values.codes.dtype)
+            found = self._select_from_tallies(itertools.chain([fibres], batches), places, values.codes.dtype)
         else:
             found = self._selected(fibres, values.codes, places)
         cells = coded_values(np.where(places < 0, census.fills[:, None], found), self.fill.dtype)

@@ -53,7 +53,7 @@ class Semiring:
             return np.dtype(bool if self.name == "or_and" else np.int64)
         dtype = np.result_type(*(each for side, each in enumerate(dtypes) if self.reads(side > 0)))
         if dtype.kind == "c" and self.plus != "plus":
-            raise TypeError(f"Complex numbers have no order, which {self.name} needs. Use abs, or one of their parts.")
+            raise TypeError(f"Complex numbers have no order, which {self.name} needs. Use abs(t), t.real or t.imag.")
         return np.dtype(np.int64) if dtype.kind == "b" and self.times == "plus" else dtype
 
     def working_type(self, dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -45,7 +45,7 @@ class JoinCosts:
         """The memory for one chunk and one point, whose row is held as read, in a block, and encoded and decoded."""
         chunk = max((s.inner.source.need for s in self.selections), key=lambda need: need.nbytes)
         point = self.point_bytes(1) + 4 * self._row_bytes
-        return chunk + MinMemory(point + self.slab_room, "the values of one point")
+        return chunk + MinMemory(point + self.slab_room, "the values of one point", "ask for fewer cells at each point")
 
     def point_bytes(self, count: int, low: int = 0, high: int | None = None) -> int:
         """Return the memory that a task needs to read `count` points of a key range at once.

@@ -17,7 +17,7 @@ _BUCKET = np.dtype(np.uint16)
 
 
 @dataclass(frozen=True)
-class Places:
+class ExchangeScratch:
     """Where an exchange keeps what does not stay in memory."""
 
     #: `requests` is for what is no longer needed once the chunks have been read, and `answers` is for the rest.
@@ -93,7 +93,7 @@ class Touched:
 class RequestRunWriter:
     """Collects one task's batches of requests, and writes them as runs that are ordered by bucket."""
 
-    def __init__(self, form: RequestFormat, buckets: Buckets, places: Places, task: Task) -> None:
+    def __init__(self, form: RequestFormat, buckets: Buckets, places: ExchangeScratch, task: Task) -> None:
         self._form, self._buckets, self._places, self._task = form, buckets, places, task
         self._batches: list[tuple[Array, Array, Any]] = []
         self._counts = np.zeros(buckets.count, np.int64)
@@ -134,7 +134,7 @@ class RequestRunWriter:
 
 
 @dataclass(frozen=True)
-class Answered:
+class AnsweredRun:
     """The answers to one run: `stretches` hold them bucket by bucket, and `starts` has the first row of each bucket."""
 
     order: KeptBytes

@@ -18,9 +18,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tensor_engine.execute.join.buckets import (
-    Answered,
+    AnsweredRun,
     Buckets,
-    Places,
+    ExchangeScratch,
     RequestRun,
     RequestRunWriter,
     Touched,
@@ -50,7 +50,7 @@ _WORTH_A_TASK = 2**24  # Reading this many bytes of chunks is worth a task of it
 _REQUEST_COST = 8  # Answering a request takes as long as reading this many bytes of a chunk.
 
 #: A batch of points: their number, their requests in each format, and a note that comes back with the answers.
-Asked: TypeAlias = tuple[int, Sequence[Array], Any]
+RequestBatch: TypeAlias = tuple[int, Sequence[Array], Any]
 #: The answers for some buckets. Each item has the number of a run, and a segment for each run from that one on.
 _Answers: TypeAlias = list[tuple[int, KeptBytes]]
 
@@ -66,11 +66,11 @@ def batch_length(memory: int, formats: Sequence[RequestFormat]) -> int:
 
 
 @dataclass(frozen=True)
-class Returned:
+class ReturnedRun:
     """The answers for `count` consecutive points."""
 
     count: int
-    answered: Sequence[Answered]
+    answered: Sequence[AnsweredRun]
 
     def batches(self, task: Task, formats: Sequence[RequestFormat]) -> Iterator[tuple[list[Array], Any]]:
         """Yield the answers in each format, and the note, for each batch that was asked."""
@@ -98,13 +98,13 @@ class _Level:
             self.orders.append(((run := self.runs.pop()).order, run.requests.edges // request_bytes))
         self.orders.reverse()
 
-    def answered(self, number: int) -> Answered:
+    def answered(self, number: int) -> AnsweredRun:
         stretches = []
         for answers in self.answers:
             first, kept = answers[bisect.bisect_right(answers, number, key=itemgetter(0)) - 1]
             if kept.edges[number - first] < kept.edges[number - first + 1]:
                 stretches.append(kept.segments(number - first, number - first + 1))
-        return Answered(*self.orders[number], stretches)
+        return AnsweredRun(*self.orders[number], stretches)
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ class _Reading:
 def _route(
     shared: Callable[[], Sequence[RequestFormat]],
     buckets: Sequence[Buckets],
-    places: Places,
+    places: ExchangeScratch,
     note_bytes: int,
     task: Task,
     partition: Any,
@@ -155,20 +155,26 @@ def _requests(form: RequestFormat, load: _Load) -> Array:
     return joined(load.stretches, form.request_dtype, form.request_bytes)
 
 
-def _reroute(shared: Callable[[], Any], number: int, buckets: Buckets, places: Places, task: Task, load: _Load) -> Any:
+def _reroute(
+    shared: Callable[[], Any], number: int, buckets: Buckets, places: ExchangeScratch, task: Task, load: _Load
+) -> Any:
     writer = RequestRunWriter(form := shared()[number], buckets, places, task)
     writer.add(_requests(form, load), None)
     return writer.write(), writer.touched
 
 
-def _read(shared: Callable[[], Sequence[RequestFormat]], places: Places, task: Task, reading: _Reading) -> _Answers:
+def _read(
+    shared: Callable[[], Sequence[RequestFormat]], places: ExchangeScratch, task: Task, reading: _Reading
+) -> _Answers:
     with answering(form := shared()[reading.number], task) as answer:
         return [
             (load.first, places.keep_answers(task, answer(_requests(form, load)), load.edges)) for load in reading.loads
         ]
 
 
-def _restore(shared: Callable[[], Any], places: Places, task: Task, step: tuple[int, Array, Answered]) -> KeptBytes:
+def _restore(
+    shared: Callable[[], Any], places: ExchangeScratch, task: Task, step: tuple[int, Array, AnsweredRun]
+) -> KeptBytes:
     number, edges, answered = step
     return places.keep_answers(task, next(answered.batches(shared()[number]))[0], edges)
 
@@ -189,7 +195,7 @@ class Exchange:
         point_bytes = note_bytes + sum(form.scratch_bytes for form in formats)
         # Answers that would fill the room for held data, and still not fit, would only push the results out of it.
         fits = count is None or count * point_bytes <= RoomShare.EXCHANGE.of(job.room(Lifetime.JOB))
-        self._places = Places(job.new_scratch(), scratch, fits)
+        self._places = ExchangeScratch(job.new_scratch(), scratch, fits)
         self._room = TaskShare.REQUESTS.of(job.memory)
         self._max_buckets = min(max(self._room // _BUCKET_BYTES, _BUCKETS[0]), _BUCKETS[1])
 
@@ -201,8 +207,8 @@ class Exchange:
         return partition_size(self._job, self._count or 2**62, min(fitting * 7 // 8, _LONGEST_RUN))
 
     def run(
-        self, partitions: Iterable[Partition[Task, Asked]]
-    ) -> tuple[list[list[int]], Callable[[], Iterator[Returned]]]:
+        self, partitions: Iterable[Partition[Task, RequestBatch]]
+    ) -> tuple[list[list[int]], Callable[[], Iterator[ReturnedRun]]]:
         """Route the requests and read the chunks, which are the first two steps.
 
         Return the number of points in each run of each partition, and a function that yields the answered runs.
@@ -219,9 +225,9 @@ class Exchange:
             del runs
         self._answer(levels)
 
-        def returned() -> Iterator[Returned]:
+        def returned() -> Iterator[ReturnedRun]:
             for run, count in enumerate(itertools.chain.from_iterable(lengths)):
-                yield Returned(count, [level.answered(run) for level in levels])
+                yield ReturnedRun(count, [level.answered(run) for level in levels])
 
         return lengths, returned
 

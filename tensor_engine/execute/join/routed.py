@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.execute.flow import Flow
-from tensor_engine.execute.join.exchange import Asked, Exchange, Returned, batch_length, batches_per_point
+from tensor_engine.execute.join.exchange import Exchange, RequestBatch, ReturnedRun, batch_length, batches_per_point
 from tensor_engine.ingest import Margins
 from tensor_engine.join.footprint import Footprint
 from tensor_engine.join.tiles import TileRequests
@@ -41,7 +41,7 @@ class _GatherBoxes:
     is_numbered: bool
     fills: Sequence[Any]
 
-    def ask(self, task: Task, blocks: Iterator[Block]) -> Iterator[Asked]:
+    def ask(self, task: Task, blocks: Iterator[Block]) -> Iterator[RequestBatch]:
         footprints, space = self.footprints(), self.space
         for block in batches(blocks, length := batch_length(task.memory, footprints), min(length, 2**16) // 4):
             keys, overhang = np.ascontiguousarray(block.keys), None
@@ -54,7 +54,7 @@ class _GatherBoxes:
             requests, owners = zip(*asked, strict=True)
             yield len(keys), requests, _Note(len(keys), owners, None if self.is_numbered else keys.copy(), overhang)
 
-    def blocks(self, runs: Sequence[Returned], start: int, task: Task) -> Iterator[Block]:
+    def blocks(self, runs: Sequence[ReturnedRun], start: int, task: Task) -> Iterator[Block]:
         footprints, space = self.footprints(), self.space
         for answers, note in (batch for run in runs for batch in run.batches(task, footprints)):
             columns: dict[int, Array] = {}
@@ -79,7 +79,7 @@ class _GatherTiles:
     is_numbered: bool
     steps: int
 
-    def ask(self, task: Task, blocks: Iterator[Block]) -> Iterator[Asked]:
+    def ask(self, task: Task, blocks: Iterator[Block]) -> Iterator[RequestBatch]:
         formats, steps = self.formats(), self.steps
         slots = [form.requests_per_point for form in formats]
         for block in batches(blocks, length := batch_length(task.memory, formats), min(length, 2**16) // 4):
@@ -93,7 +93,7 @@ class _GatherTiles:
                 is_last = step == steps - 1
                 yield len(keys) * is_last, requests, keys.copy() if is_last and not self.is_numbered else None
 
-    def blocks(self, runs: Sequence[Returned], start: int, task: Task) -> Iterator[Block]:
+    def blocks(self, runs: Sequence[ReturnedRun], start: int, task: Task) -> Iterator[Block]:
         formats = self.formats()
         answered = (batch for run in runs for batch in run.batches(task, formats))
         while found := list(itertools.islice(answered, self.steps)):

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from tensor_engine.errors import CoordinateError
 from tensor_engine.execute.flow import Flow
-from tensor_engine.execute.join.exchange import Asked, Exchange, Returned, batch_length
+from tensor_engine.execute.join.exchange import Exchange, RequestBatch, ReturnedRun, batch_length
 from tensor_engine.grids.lookups import first_cells
 from tensor_engine.join.footprint import Footprint
 from tensor_engine.model import Array
@@ -41,7 +41,7 @@ class _Sampler:
     outside: str
     where: Callable[[int], str]
 
-    def ask(self, footprints: Sequence[Footprint], batch: Any, start: int) -> Asked:
+    def ask(self, footprints: Sequence[Footprint], batch: Any, start: int) -> RequestBatch:
         count, distinct = len(batch), dict.fromkeys(lookup for each in self.lookups for lookup in each)
         found = {lookup: lookup.find(batch) for lookup in distinct}
         cells = {lookup: first_cells(places[0]) for lookup, places in found.items()}
@@ -74,27 +74,31 @@ class _Sampler:
         return [is_inside, *(column for number in sorted(columns) for column in columns[number])]
 
 
-def _wanted(task: Task, footprints: Sequence[Footprint], columns: Sequence[str] | None = None) -> BatchRequest:
+def _batch_request(task: Task, footprints: Sequence[Footprint], columns: Sequence[str] | None = None) -> BatchRequest:
     return BatchRequest(
         min(batch_length(task.memory, footprints), _LONGEST_BATCH), TaskShare.BLOCK.of(task.memory), columns
     )
 
 
-def _asked(shared: Sequence[Callable[[], Any]], rows: RowPartition, start: int, task: Task) -> Iterator[Asked]:
+def _request_batches(
+    shared: Sequence[Callable[[], Any]], rows: RowPartition, start: int, task: Task
+) -> Iterator[RequestBatch]:
     sampler, footprints = (each() for each in shared)
     columns = dict.fromkeys(name for each in sampler.lookups for lookup in each for name in lookup.columns)
-    for batch in rows.read(_wanted(task, footprints, list(columns))):
+    for batch in rows.read(_batch_request(task, footprints, list(columns))):
         yield sampler.ask(footprints, batch, start)
         start += len(batch)
         task.counts["entries_in"] += len(batch)
 
 
 def _sampled(
-    shared: Sequence[Callable[[], Any]], schema: Any, rows: RowPartition, runs: Sequence[Returned], task: Task
+    shared: Sequence[Callable[[], Any]], schema: Any, rows: RowPartition, runs: Sequence[ReturnedRun], task: Task
 ) -> Iterator[Any]:
     sampler, footprints = (each() for each in shared)
     values = (sampler.columns(footprints, *batch) for run in runs for batch in run.batches(task, footprints))
-    for (batch,), (is_inside, *columns) in in_step([([each] for each in rows.read(_wanted(task, footprints))), values]):
+    for (batch,), (is_inside, *columns) in in_step(
+        [([each] for each in rows.read(_batch_request(task, footprints))), values]
+    ):
         batch = pa.RecordBatch.from_arrays([*batch.columns, *columns], schema=schema)
         yield (
             arrow.compute.filter(batch, arrow.array(is_inside))
@@ -119,7 +123,7 @@ class RoutedRows:
         self._shared = job.share(sampler), exchange.shared
         starts = itertools.accumulate((rows.count for rows in self._tables), initial=0)
         self._lengths, self._returned = exchange.run(
-            Partition(partial(_asked, self._shared, rows, start), rows.count)
+            Partition(partial(_request_batches, self._shared, rows, start), rows.count)
             for rows, start in zip(self._tables, starts, strict=False)
         )
 

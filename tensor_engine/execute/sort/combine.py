@@ -44,20 +44,20 @@ def sorted_batches(block: Block, batch: int, spare: Block | None = None, group: 
     If the keys already ascend within each `group` of consecutive keys, the sort may be faster.
     """
     if spare is not None and block.columns and len(block) > _CACHED:
-        return _by_buckets(block, spare, batch, group)
-    return _in_one(block, batch, group, None if spare is None else spare.keys)
+        return _sort_by_buckets(block, spare, batch, group)
+    return _sort_at_once(block, batch, group, None if spare is None else spare.keys)
 
 
-def _by_buckets(block: Block, spare: Block, batch: int, group: int) -> Iterator[Block]:
+def _sort_by_buckets(block: Block, spare: Block, batch: int, group: int) -> Iterator[Block]:
     """Sort a long block by first moving its entries into short key ranges, each of which is sorted within the cache."""
     if len(block) <= batch or is_sorted(block.keys):
-        yield from _in_one(block, batch, group)
+        yield from _sort_at_once(block, batch, group)
         return
     for bucket in distribute(block.arrays, spare.arrays, batch * 3 // 4):
-        yield from _by_buckets(spare[bucket], block[bucket], batch, group)
+        yield from _sort_by_buckets(spare[bucket], block[bucket], batch, group)
 
 
-def _in_one(block: Block, batch: int, group: int, spare: Array | None = None) -> Iterator[Block]:
+def _sort_at_once(block: Block, batch: int, group: int, spare: Array | None = None) -> Iterator[Block]:
     keys, rows = block.keys, None
     if not block.columns:
         keys = sort_distinct(keys, spare)

@@ -92,7 +92,8 @@ class Lowering:
         """
         nbytes = node.space.cells * (node.dtype.itemsize + 1)
         if as_entries := as_entries or nbytes > limit:
-            nbytes = entries.nbytes + 8 * entries.max_entries * (not entries.is_ordered)  # with the order of its keys
+            # Unsorted entries also take room for the order of their keys.
+            nbytes = entries.nbytes + 8 * entries.max_entries * (not entries.is_ordered)
         if nbytes > limit or node.space.words > 1:
             return None
         action = Load(nbytes, node.fill, None if as_entries else node.space.cells)

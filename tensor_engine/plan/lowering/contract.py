@@ -108,7 +108,9 @@ def lower_row_product(context: Lowering, node: RowProduct, entries: Operator) ->
     # A task has a row in each of a few blocks at once: as it is made, combined, encoded and decoded.
     facts: Any = {
         "schema": node.schema,
-        "need": MinMemory(8 * node.schema.entry_bytes, f"a row of {node.source.label}"),
+        "need": MinMemory(
+            8 * node.schema.entry_bytes, f"a row of {node.source.label}", "multiply by fewer columns at a time"
+        ),
     }
     order = leading(kept if matrix else own, space.ndim)
     turned, turned_space = rekeyed(entries, space, order)
@@ -149,7 +151,7 @@ def lower_sampled_product(context: Lowering, node: SampledProduct, mask: Operato
         f"multiply two dense operands at the mask's cells{node.semiring.remark}",
         [entries, *filter(None, matrices)],
         schema=node.schema,
-        need=MinMemory(8 * entries.schema.entry_bytes, "a row of a dense operand"),
+        need=MinMemory(8 * entries.schema.entry_bytes, "a row of a dense operand", "use shorter rows"),
     )
     return rekeyed(products, space, inverse(axes))[0]
 

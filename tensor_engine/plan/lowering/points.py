@@ -53,7 +53,7 @@ def _lift_unrounded(aggregator: Aggregator, block: Block) -> Block:
             real = values.real if aggregator.dtype.kind != "c" else values
             if ((real.astype(aggregator.dtype) != values) & (values == values)).any():
                 raise ValueError(
-                    f"The first values are {aggregator.dtype}, which cannot hold later ones of {values.dtype}. "
+                    f"The first block of values is {aggregator.dtype}, which cannot hold later ones of {values.dtype}. "
                     "Say which type to store, with dtype=."
                 )
     return aggregator.lift(block)
@@ -150,7 +150,7 @@ def _sorted_look_up(context: Lowering, node: LookUp, points: Operator, tensors: 
     forms = [None if source else ((each := next(nodes)).space, each.fill) for source in node.sources]
     schema = Schema.of(node.inputs[0].space, *node.schema.columns)
     inputs = [points, *context.narrowed(list(map(context.searchable, tensors)))]
-    need = MinMemory(4 * schema.entry_bytes, "the values of one point")
+    need = MinMemory(4 * schema.entry_bytes, "the values of one point", "ask for fewer cells at each point")
     return Operator(FetchRows(forms, len(node.axes)), "look up", inputs, schema=schema, need=need)
 
 
@@ -235,7 +235,11 @@ def _cell_by_cell(context: Lowering, node: LookUp, margins: Margins, inputs: Seq
     cells = Operator(action, "list the cells", [numbered], **facts)
     found = _gather_by_point(context, plain, cells, inputs[1:])
     regroup = Regroup(partial(_windows, node.window or (), node.fills), size, 2 * size)
-    need = MinMemory(4 * node.schema.entry_bytes + size * action.entry_bytes, "the values of one point")
+    need = MinMemory(
+        4 * node.schema.entry_bytes + size * action.entry_bytes,
+        "the values of one point",
+        "ask for fewer cells at each point",
+    )
     return Operator(regroup, "put the cells together", [found], schema=node.schema, need=need)
 
 
@@ -244,7 +248,8 @@ def lower_look_up(context: Lowering, node: LookUp, inputs: Sequence[Operator]) -
     if node.margins:
         if not (routed := _routed_with_margins(context, node, points)) and not node.is_numbered:
             raise ValueError(
-                'Sorted points cannot be filled from a sparse or vast source. Use gather, or outside="drop".'
+                'sorted_values cannot use outside="fill" with a sparse tensor, or with a source that has too many '
+                'cells to number. Use gather, or give outside="drop".'
             )
         return routed or _cell_by_cell(context, node, node.margins, inputs)
     if not node.is_numbered:

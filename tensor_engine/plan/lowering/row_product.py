@@ -15,7 +15,7 @@ _PAIR_COST = 20  # Sorting one product takes as long as reading this many left e
 _FEW_ROWS = 2**16  # A left side that is this many times shorter does better to look its rows up.
 
 
-class _Way(NamedTuple):
+class _ProductPlan(NamedTuple):
     """A plan for the product with one of the operands as its left side.
 
     The result has the shape of `space`, whose axes are those of the node in the order `axes`.
@@ -64,7 +64,7 @@ def _max_panels(panel: LoadPanel, count: int) -> int:
     return by_entries + (panel.max_rows < min(rows, panel.length)) * (rows + by_entries) // panel.max_rows
 
 
-def _way(context: Lowering, node: Pair, inputs: Sequence[Operator], side: int) -> _Way | None:
+def _plan_with_left(context: Lowering, node: Pair, inputs: Sequence[Operator], side: int) -> _ProductPlan | None:
     own, theirs = node.shared[side], node.shared[1 - side]
     # `front` has the result's axes that the left side has, and `back` those that only the right side has. Both are
     # keyed by their places in the result.
@@ -99,7 +99,7 @@ def _way(context: Lowering, node: Pair, inputs: Sequence[Operator], side: int) -
     space = KeySpace(node.shape[axis] for axis in axes)
     cost = sum(each.max_entries for each in sides if not each.is_ordered)
     cost += node.max_entries * ((panels > 1) + (not Projection(space, inverse(axes)).keeps_order))
-    return _Way(cost, panels, sides, product, panel, space, axes)
+    return _ProductPlan(cost, panels, sides, product, panel, space, axes)
 
 
 def _looks_rows_up(node: Pair, inputs: Sequence[Operator], side: int) -> bool:
@@ -117,13 +117,13 @@ def lower_by_rows(context: Lowering, node: Pair, inputs: Sequence[Operator]) -> 
     is_inner = all(len(own) == each.ndim for own, each in zip(node.shared, node.inputs[:2], strict=True))
     if not node.is_summed or is_inner or any(each.space.words > 1 for each in (node, *node.inputs)):
         return None
-    ways = list(filter(None, (_way(context, node, inputs, side) for side in (0, 1))))
+    ways = list(filter(None, (_plan_with_left(context, node, inputs, side) for side in (0, 1))))
     if not ways or any(_looks_rows_up(node, inputs, side) for side in (0, 1)):
         return None
     way = min(ways, key=lambda way: (way.sorted_entries, way.panel.nbytes))
     (left, right, *masks), panel = way.sides, way.panel
     width = panel.length if panel.renumbers else way.product.width
-    need = MinMemory(_row_bytes(node, width), "a row of a product")
+    need = MinMemory(_row_bytes(node, width), "a row of a product", "multiply by fewer columns at a time")
     facts: Any = {"schema": node.schema, "max_entries": node.max_entries, "is_ordered": True, "need": need}
     label = f"multiply row by row{node.semiring.remark}" + ", within a mask" * len(masks)
     # The left side is read again for each panel, and a row of it for each stretch of a long row of the mask.

@@ -41,7 +41,7 @@ def _within_operand(ranges: Ranges, step: Step, operand: Node | Source) -> Node 
     return select(operand, ranges) if isinstance(operand, Node) else views.sliced(operand, ranges)
 
 
-def _pushed(node: Node, ranges: Ranges) -> Node | None:
+def _push_box(node: Node, ranges: Ranges) -> Node | None:
     """Return a box of the node as the same operation on boxes of its inputs, or None if that is not possible."""
     match node:
         case Select():
@@ -96,7 +96,7 @@ def _overlap(first: Ranges, second: Ranges) -> bool:
     return all(a.start < b.stop and b.start < a.stop for a, b in zip(first, second, strict=True))
 
 
-def _covers(node: Node, boxes: Sequence[Ranges]) -> dict[Ranges, Ranges]:
+def _boxes_to_compute(node: Node, boxes: Sequence[Ranges]) -> dict[Ranges, Ranges]:
     """Return the box to compute for each wanted box, so that no cell of a node that does work is computed twice."""
     computes = isinstance(node, Elementwise | Reduce | AlongFibres)
     # Two boxes in one fibre would each compute all of it.
@@ -136,8 +136,8 @@ def push_slices(roots: Sequence[Node]) -> Sequence[Node]:
     for root in roots:
         ask(root)
     for node in reversed(nodes):
-        covers, whole = _covers(node, list(wanted[node])), _whole(node)
-        pushed = {cover: None if cover == whole else _pushed(node, cover) for cover in set(covers.values())}
+        covers, whole = _boxes_to_compute(node, list(wanted[node])), _whole(node)
+        pushed = {cover: None if cover == whole else _push_box(node, cover) for cover in set(covers.values())}
         drafts[node] = {box: (cover if pushed[cover] else whole, pushed[cover]) for box, cover in covers.items()}
         for draft in pushed.values():
             for each in [draft] if draft else node.inputs:

@@ -34,7 +34,7 @@ def _untransposed(node: Node) -> tuple[Node, Sequence[int]]:
     return (node.input, node.axes) if isinstance(node, Transpose) else (node, node.row_major)
 
 
-def _turned(axes: Sequence[int], step: Step, operand: Node | Source) -> Node | Source:
+def _transposed_operand(axes: Sequence[int], step: Step, operand: Node | Source) -> Node | Source:
     if isinstance(operand, Source):
         return views.transposed(views.reshaped(operand, padded(operand.shape, len(axes))), tuple(axes))
     if isinstance(operand, Broadcast):
@@ -57,12 +57,12 @@ def _above_elementwise(node: Elementwise, loadable: int) -> Node:
         return node
     if any(_untransposed(each)[1] != first.axes for each in visited):
         return node
-    turned = node.with_operands(partial(_turned, inverse(first.axes)))
+    turned = node.with_operands(partial(_transposed_operand, inverse(first.axes)))
     lookups = [step for step in turned.steps if step.kind in (StepKind.SPARSE, StepKind.DENSE)]
     return transpose(turned, first.axes) if all(_is_cheap(turned, step, loadable) for step in lookups) else node
 
 
-def _absorbed(node: Node) -> Node:
+def _absorb_transposes(node: Node) -> Node:
     """Return the node with the transposes of its inputs absorbed into its own axes or moved above it, if it allows
     that.
     """
@@ -94,7 +94,7 @@ def _absorbed(node: Node) -> Node:
     return node
 
 
-def _into_result(node: Node, axes: Sequence[int]) -> Node:
+def _transpose_result(node: Node, axes: Sequence[int]) -> Node:
     """Return a transpose of `node`. A reduction or a product gives its axes in the new order itself, which saves a
     sort.
     """
@@ -120,7 +120,9 @@ def lift_transposes(roots: Sequence[Node], loadable: int) -> Sequence[Node]:
         node = old.over([made[each] for each in old.inputs])
         if isinstance(node, Transpose):
             is_only_use = uses[old.inputs[0]] == 1 and isinstance(old.inputs[0], Reduce | Pair)
-            made[old] = (_into_result if is_only_use else transpose)(node.input, node.axes)
+            made[old] = (_transpose_result if is_only_use else transpose)(node.input, node.axes)
         else:
-            made[old] = _above_elementwise(node, loadable) if isinstance(node, Elementwise) else _absorbed(node)
+            made[old] = (
+                _above_elementwise(node, loadable) if isinstance(node, Elementwise) else _absorb_transposes(node)
+            )
     return [made[root] for root in roots]
