@@ -162,19 +162,13 @@ def _copy_bytes(typing_context: Any, source: Any, target: Any, count: Any) -> An
     return numba.void(numba.intp, numba.intp, numba.intp), generate
 
 
-def _above(typing_context: Any, array: Any, position: Any, limit: Any) -> Any:
-    """Compare 64 unsigned numbers of a contiguous array with a limit, and set a bit for each that is greater."""
+def _pointer_to(typing_context: Any, array: Any) -> Any:
+    """Return a pointer to the start of a contiguous array, which must outlive it. Pointers compile much faster."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = ir.VectorType(context.get_data_type(array.dtype), 64)
-        start = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
-        numbers = builder.load(builder.bitcast(start, vector.as_pointer()), align=1)
-        first = builder.insert_element(vector(None), arguments[2], cgutils.int32_t(0))
-        limits = builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, 64)(None))
-        bits = builder.bitcast(builder.icmp_unsigned(">", numbers, limits), ir.IntType(64))
-        return bits if sys.byteorder == "little" else builder.bitreverse(bits)
+        return context.make_array(array)(context, builder, arguments[0]).data
 
-    return numba.uint64(array, numba.uint64, array.dtype), generate
+    return numba.types.CPointer(array.dtype)(array), generate
 
 
 def _pointer_like(typing_context: Any, address: Any, array: Any) -> Any:
@@ -187,8 +181,8 @@ def _pointer_like(typing_context: Any, address: Any, array: Any) -> Any:
     return pointer(numba.intp, array), generate
 
 
+pointer_to: Any = intrinsic(_pointer_to)
 pointer_like: Any = intrinsic(_pointer_like)
-above: Any = intrinsic(_above)
 bit_length: Any = intrinsic(_bit_length)
 count_bits: Any = intrinsic(_count_bits)
 copy_bytes: Any = intrinsic(_copy_bytes)

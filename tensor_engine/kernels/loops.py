@@ -69,6 +69,16 @@ def _after(typing_context: Any, pointer: Any, count: Any) -> Any:
     return pointer(pointer, numba.int64), generate
 
 
+def _aligned(typing_context: Any, pointer: Any) -> Any:
+    """Return the first pointer from this one on that is at the start of a line of the cache, which has 64 bytes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = builder.ptrtoint(arguments[0], cgutils.intp_t)
+        return cgutils.pointer_add(builder, arguments[0], builder.and_(builder.neg(address), address.type(63)))
+
+    return pointer(pointer), generate
+
+
 def _retyped(typing_context: Any, pointer: Any, kind: Any) -> Any:
     """Return a pointer to the same memory, whose elements have the type `kind`, or that of another pointer."""
     result = numba.types.CPointer(kind.dtype)
@@ -146,6 +156,7 @@ def _copy_memory(typing_context: Any, source: Any, target: Any, count: Any) -> A
 
 
 after: Any = intrinsic(_after)
+aligned: Any = intrinsic(_aligned)
 as_element: Any = intrinsic(_as_element)
 call_loop: Any = intrinsic(_call_loop)
 call_step: Any = intrinsic(_call_step)

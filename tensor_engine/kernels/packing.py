@@ -1,139 +1,199 @@
 """Writing frames, which `unpacking.py` reads. docs/format.md describes them.
 
-The kernel is compiled once for numbers of four bytes and once for those of eight. Numba widens every result to 64 bits,
-so results are cast back at once, which lets vector instructions take twice as many short numbers.
+The loop is compiled once for numbers of four bytes and once for those of eight. Its passes over a frame take whole
+vectors, so a short frame is copied, and padded with numbers which change no result.
 """
 
 from typing import Any
 
-import numpy as np
-from numpy import int32, int64, uint64
+from numpy import int64, uint16, uint64
 
-from tensor_engine.kernels import BITS, FRAME, HEADER, STEPS, WHOLE, Array
-from tensor_engine.kernels.jit import above, bit_length, inline, kernel, trailing_zeros, viewed
+from tensor_engine.kernels import BITS, FRAME, HEADER, STEPS, WHOLE
+from tensor_engine.kernels.jit import bit_length, inline, trailing_zeros
+from tensor_engine.kernels.loops import Loop, Pointer, after, aligned, copy_memory, element_bytes, retyped
+from tensor_engine.kernels.vectors import INT32, INT64, Memory, Variable, Vector, vector_code
 
-_POSITION = uint64(12)  # An exception's position in its frame takes this many bits.
+_POSITION = 12  # An exception's position in its frame takes this many bits.
 _STRIDE = 17  # The width is chosen from a sample of the digits that lie this far apart.
-_0, _1, _6, _63, _64 = map(uint64, (0, 1, 6, 63, 64))
+_LANES = 16
+_0, _1 = uint64(0), uint64(1)
+
+
+@vector_code
+def _pad(numbers: Memory, value: Any) -> None:
+    numbers.store(numbers.load(64).like(value))
+
+
+@vector_code
+def _steps(keys: Memory, count: Any, steps: Memory) -> None:
+    """Write the step that leads to each key. The first is like the second, to take no more bits."""
+    first = keys.load(_LANES)
+    steps.store((first.shuffled([1, *range(1, _LANES)])) - first.shuffled([0, *range(_LANES - 1)]))
+    for i in keys.starts(keys.builder.sub(count, INT64(_LANES)), _LANES):
+        later = keys.after(i).after(_LANES)
+        steps.after(i).after(_LANES).store(later.load(_LANES) - later.after(-1).load(_LANES))
+
+
+@vector_code
+def _to_integers(floats: Memory, count: Any, integers: Memory) -> Any:
+    """Convert floats to integers. Return zero if those give the same bits back."""
+    lost = Variable(floats.load(_LANES).like(0))
+    for i in floats.starts(count, _LANES):
+        bits = floats.after(i).load(_LANES)
+        given = bits.floats()
+        fits = (bits & (1 << bits.size - 1) - 1).floats() < 2**30
+        whole = given.like(0).where(fits, given).converted("fptosi", INT32)
+        integers.after(i).store(whole.converted("sext", bits.element))
+        lost.set(lost.get() | whole.converted("sitofp", given.element).bits() ^ bits)
+    return lost.get().folded(Vector.__or__)
+
+
+@vector_code
+def _survey(numbers: Memory, count: Any, least: Memory) -> Any:
+    """Write the least of some signed numbers, and return the bits in which any of them differ."""
+    some = numbers.load(_LANES)
+    lowest, changing, first = Variable(some), Variable(some.like(0)), some.like(numbers[0])
+    for i in numbers.starts(count, _LANES):
+        some = numbers.after(i).load(_LANES)
+        lowest.set(lowest.get().signed_minimum(some))
+        changing.set(changing.get() | some ^ first)
+    least.store(first.like(lowest.get().folded(Vector.signed_minimum)).shuffled([0]))
+    return changing.get().folded(Vector.__or__)
+
+
+@vector_code
+def _to_digits(numbers: Memory, count: Any, base: Any, shift: Any, digits: Memory, ahead: Memory) -> Any:
+    """Write the digits of some numbers, and return the bits that any of them has. Fetch as many `ahead`."""
+    used = Variable(numbers.load(_LANES).like(0))
+    for i in numbers.starts(count, _LANES):
+        digits.after(i).store(some := numbers.after(i).load(_LANES) - base >> shift)
+        used.set(used.get() | some)
+        for line in range(0, _LANES, 512 // ahead.size):
+            ahead.after(i).after(line).fetch()
+    return used.get().folded(Vector.__or__)
+
+
+@vector_code
+def _above(digits: Memory, limit: Any) -> Any:
+    """Compare 64 digits with a limit, and set a bit for each that is greater."""
+    some = digits.load(64)
+    return some.builder.bitcast(some.builder.icmp_unsigned(">", some.value, some.like(limit).value), INT64)
+
+
+@vector_code
+def _deal(digits: Memory, lanes: Any, width: Any, mask: Any, words: Memory) -> None:
+    """Write the low `width` bits of the digits into some neighbouring lanes of the `lanes` that a frame has."""
+    builder = words.builder
+    word = Variable(words.load(_LANES).like(0))
+    for row in digits.starts(INT64(64), 1):
+        bit = builder.mul(row, width)
+        offset = builder.and_(bit, INT64(63))
+        some = (digits.after(builder.mul(row, lanes)).load(_LANES) & mask).resized(INT64)
+        word.set(word.get() | some << offset)
+        with builder.if_then(builder.icmp_unsigned(">=", builder.add(offset, width), INT64(64))):
+            words.after(builder.mul(builder.lshr(bit, INT64(6)), lanes)).store(word.get())
+            word.set(some >> 1 >> builder.xor(offset, INT64(63)))
 
 
 @inline
-def _whole(floats: Array, bits: Array, numbers: Array, signed: Any, floating: Any) -> bool:
-    """Convert floats to integers, and return whether those give the same bits back."""
-    exact, minus_zero = True, signed(1 << (8 * bits.itemsize - 1))
-    for i in range(len(floats)):
-        numbers[i] = number = int32(floats[i] if abs(floats[i]) < floating(2**30) else floating(0))
-        exact &= (floating(number) == floats[i]) & (bits[i] != minus_zero)
-    return exact
-
-
-@inline
-def _steps(keys: Array, numbers: Array) -> uint64:
-    """Write the steps between keys, and return where they start. The first is like the second, to take no more bits."""
-    later, rest = keys[1:], numbers[1:]
-    for i in range(len(later)):
-        rest[i] = later[i] - keys[i]
-    numbers[0] = rest[0] if len(later) else 0
-    return uint64(keys[0] - numbers[0])
-
-
-@inline
-def _best_width(digits: Array, count: uint64, most: uint64, penalty: int, tally: Array) -> uint64:
-    for bits in range(len(tally)):
-        tally[bits] = 0
-    sampled = 0
-    for i in range(0, count, _STRIDE):
-        tally[bit_length(digits[uint64(i)])] += 1
-        sampled += 1
-    best, least, longer = most, sampled * int64(most), 0
-    for width in range(int64(most) - 1, -1, -1):
-        longer += tally[width + 1]
-        cost = sampled * width + longer * (int64(_POSITION + most) - width + penalty)
+def _best_width(tally: Pointer, sampled: int, most: int, penalty: int) -> int:
+    """Return the cheapest width for a sample, whose digits `tally` counts by their lengths. Clear the tally."""
+    best, least, longer = most, sampled * most, 0
+    for width in range(most - 1, -1, -1):
+        longer, tally[width + 1] = longer + tally[width + 1], 0
+        cost = sampled * width + longer * (_POSITION + most - width + penalty)
         if cost < least:
-            best, least = uint64(width), cost
+            best, least = width, cost
     return best
 
 
 @inline
-def _put(words: Array, bit: uint64, value: uint64) -> None:
+def _put(words: Pointer, bit: int, value: uint64) -> None:
     """Write a value into words that are clear from `bit` on."""
-    words[bit >> _6] |= value << (bit & _63)
-    words[(bit >> _6) + _1] = value >> _1 >> (_63 - (bit & _63))
+    words[bit >> 6] |= value << uint64(bit & 63)
+    words[(bit >> 6) + 1] = value >> _1 >> uint64(~bit & 63)
 
 
 @inline
-def _deal(digits: Array, lanes: uint64, width: uint64, mask: uint64, words: Array, at: uint64) -> None:
-    """Write the low `width` bits of the digits into their lanes, and clear the word after those."""
-    for i in range(lanes * width + _1):
-        words[at + i] = 0
-    for row in range(_64 if width else _0):
-        place, offset = at + (row * width >> _6) * lanes, row * width & _63
-        for i in range(lanes):
-            words[place + i] |= (digits[row * lanes + i] & mask) << offset
-        for i in range(lanes if offset + width > _64 else _0):
-            words[place + lanes + i] = (digits[row * lanes + i] & mask) >> (_64 - offset)
+def _mask(width: int) -> uint64:
+    return ~_0 >> uint64(64 - width) if width else _0
 
 
-@kernel
+@inline
+def _write_frame(digits: Pointer, count: int, most: int, penalty: int, tally: Pointer, words: Pointer) -> int:
+    """Write digits of up to `most` bits after a frame's header, add their sizes to it, and return the frame's words."""
+    lanes, positions, exceptions = (count + 63) >> 6, retyped(after(tally, 65), uint16), 0
+    for i in range(0, count, _STRIDE):
+        tally[bit_length(digits[i])] += 1
+    width = _best_width(tally, (count + _STRIDE - 1) // _STRIDE, most, penalty)
+    for row in range(lanes * (width < most)):
+        longer = _above((after(digits, row * 64), _mask(width)))
+        while longer:
+            positions[exceptions] = row * 64 + int64(trailing_zeros(longer))
+            exceptions, longer = exceptions + 1, longer & (longer - _1)
+    if exceptions * (_POSITION + most - width) > (most - width) * count:  # The sample was misleading.
+        width, exceptions = most, 0
+    words[0] |= uint64(width << 8 | most << 24 | exceptions << 32)
+    # The last lanes go first. What they write too much, the first lanes of the next row overwrite.
+    for lane in range(lanes - 1 & -_LANES, -1, -_LANES):
+        _deal((after(digits, lane), lanes, width, _mask(width), after(words, HEADER + lane)))
+    bit = (HEADER + lanes * width) << 6
+    words[bit >> 6] = 0
+    for i in range(exceptions):
+        _put(words, bit, uint64(positions[i]))
+        _put(words, bit + _POSITION, digits[positions[i]] >> uint64(width))
+        bit += _POSITION + most - width
+    return (bit + 63) >> 6
+
+
+@Loop
 def pack(
-    lines: Array, floats: Array, digits: Array, length: int, mode: int, penalty: int, words: Array, ends: Array
+    lines: Pointer,
+    line_count: int,
+    total: int,
+    length: int,
+    mode: int,
+    penalty: int,
+    room: Pointer,
+    words: Pointer,
+    chunks: Pointer,
 ) -> None:
-    """Write a chunk for each `length` numbers of the `lines`, and the word at which each chunk ends.
+    """Write a chunk for each `length` numbers of some lines, which have `total` numbers each.
 
-    The lines hold int32 or int64. `floats` is a view of them as floats, which are used if `mode` is WHOLE. `digits` is
-    room for a frame of unsigned numbers of the same size. `words` needs the room of the numbers, and 70 more for each
-    frame. An exception counts `penalty` bits beyond its size, for the time that it takes.
+    The lines hold int32 or int64, which are the bits of floats if `mode` is WHOLE. `room` has three frames of unsigned
+    numbers of the same size. `words` needs the room of the numbers, and 90 more for each frame. The start and the size
+    in bytes of each chunk go into a row of three in `chunks`. An exception counts `penalty` bits beyond its size, for
+    the time that it takes.
     """
-    signed, unsigned = lines.dtype.type, digits.dtype.type
-    numbers, positions, tally, at = viewed(digits, signed), np.empty(FRAME, np.uint16), np.empty(65, int64), _0
-    for chunk in range(len(ends)):
-        for line in range(len(lines)):
-            stop = min((chunk + 1) * length, lines.shape[1])
-            for first in range(chunk * length, stop, FRAME):
-                raw = lines[line][first : min(first + FRAME, stop)]
-                count, own, start = uint64(len(raw)), BITS, _0
+    room = aligned(room)
+    copy, digits, size = retyped(room, lines), after(room, FRAME + 128), element_bytes(lines)
+    least, tally, at = after(copy, 2 * FRAME + 256), retyped(after(room, 2 * FRAME + 320), chunks), 0
+    for bits in range(65):
+        tally[bits] = 0
+    for low in range(0, total, length):
+        stop, chunk = min(low + length, total), after(chunks, low // length * 3)
+        chunk[0] = 8 * at
+        for line in range(line_count):
+            for first in range(low, stop, FRAME):
+                count, own, start, numbers = min(FRAME, stop - first), BITS, 0, retyped(digits, lines)
+                given = after(lines, line * total + first)
+                ahead = after(given, count)
+                if count < FRAME:
+                    copy_memory(given, copy, count * size)
+                    _pad((after(copy, count), copy[0]))
+                    given = copy
                 if mode == STEPS:
-                    own, start = STEPS, _steps(raw, numbers)
-                elif (
-                    mode == WHOLE
-                    and raw[0] & 63 == 0
-                    and _whole(floats[line][first : first + len(raw)], raw, numbers, signed, floats.dtype.type)
-                ):
+                    _steps((given, count, numbers))
+                    _pad((after(numbers, count), numbers[0]))
+                    own, start = STEPS, given[0] - numbers[0]
+                elif mode == WHOLE and given[0] & 63 == 0 and not _to_integers((given, count, numbers)):
                     own = WHOLE
                 else:
-                    for i in range(count):
-                        numbers[i] = raw[i]
-
-                least, changing = numbers[0], unsigned(0)
-                for i in range(count):
-                    least, changing = min(least, numbers[i]), unsigned(changing | (digits[i] ^ digits[0]))
-                base, shift, used = uint64(least), trailing_zeros(changing) if changing else _0, unsigned(0)
-                for i in range(count):
-                    digits[i] = digit = unsigned(digits[i] - base)
-                    used = unsigned(used | digit)
-                for i in range(count if shift else _0):
-                    digits[i] >>= shift
-                most, lanes, exceptions = bit_length(used >> shift), (count + _63) >> _6, _0
-                for i in range(count, lanes * _64):
-                    digits[i] = 0
-                width = _best_width(digits, count, most, penalty, tally)
-                for row in range(lanes if width < most else _0):
-                    longer = above(digits, row * _64, (_1 << width) - _1)
-                    while longer:
-                        positions[exceptions] = row * _64 + trailing_zeros(longer)
-                        exceptions, longer = exceptions + _1, longer & (longer - _1)
-                if exceptions * (_POSITION + most - width) > (most - width) * count:  # The sample was misleading.
-                    width, exceptions = most, _0
-
-                words[at] = uint64(own) | width << uint64(8) | shift << uint64(16) | most << uint64(24)
-                words[at] |= exceptions << uint64(32)
-                words[at + _1], words[at + uint64(2)] = base, start
-                at += uint64(HEADER)
-                _deal(digits, lanes, width, ~_0 >> ((_64 - width) & _63), words, at)
-                bit = (at + lanes * width) << _6
-                for i in range(exceptions):
-                    _put(words, bit, uint64(positions[i]))
-                    _put(words, bit + _POSITION, digits[positions[i]] >> width)
-                    bit += _POSITION + most - width
-                at = (bit + _63) >> _6
-        ends[chunk] = at
+                    numbers = given
+                changing = _survey((numbers, count, least))
+                shift = int64(trailing_zeros(changing)) if changing else 0
+                most = int64(bit_length(_to_digits((numbers, count, least[0], shift, digits, ahead))))
+                _pad((after(digits, count), 0))
+                words[at], words[at + 1], words[at + 2] = own | shift << 16, least[0], start
+                at += _write_frame(digits, count, most, penalty, tally, after(words, at))
+        chunk[1] = 8 * at - chunk[0]

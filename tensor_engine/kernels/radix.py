@@ -11,11 +11,12 @@ A wide key is seen through a window of 64 bits, which moves down as the keys of 
 from typing import Any
 
 import numpy as np
-from numpy import uint64
+from numpy import int64, uint64
 
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import bit_length, inline, kernel, subroutine
-from tensor_engine.kernels.rows import copy_row, leading, less, ordered_up_to
+from tensor_engine.kernels.jit import bit_length, inline, kernel, pointer_to, subroutine
+from tensor_engine.kernels.loops import Pointer, after, copy_memory, element_bytes
+from tensor_engine.kernels.rows import copy_row, leading, less
 
 CACHED = 2**17  # This is the longest stretch that is sorted without being distributed first.
 _BUCKET_BITS = 13  # Distribution aims at stretches of two to the power of this many keys.
@@ -26,29 +27,29 @@ _COARSE = 8  # A range of fewer bits than this says too little about the bits be
 
 
 @inline
-def _seen(keys: Array, i: int, width: Any, lowest: int, base: uint64) -> uint64:
+def _seen(keys: Pointer, i: int, width: Any, lowest: int, base: uint64) -> uint64:
     """Return the 64 bits of key `i` from bit `lowest` upward, less `base`."""
     lowest *= len(width) > 1  # This lets the compiler see that it is 0 for keys of one word.
     return leading(keys, i, width, len(width) - 1 - (lowest >> 6), uint64(lowest & 63), base)
 
 
 @subroutine
-def _fit(keys: Array, width: Any, lowest: int, base: uint64) -> tuple[int, uint64, int]:
+def _fit(keys: Pointer, count: int, width: Any, lowest: int, base: uint64) -> tuple[int, uint64, int]:
     """Return the lowest window that holds the range of the keys: its lowest bit, its base, and the bits in use."""
     while True:
         least, greatest = ~uint64(0), uint64(0)
-        for i in range(len(keys) // len(width)):
+        for i in range(count):
             seen = _seen(keys, i, width, lowest, base)
             least, greatest = min(least, seen), max(greatest, seen)
-        bits = int(np.int64(bit_length(greatest - least)))
+        bits = int64(bit_length(greatest - least))
         step = min(lowest, 63, 64 - bits)
         lowest, base = lowest - step, (base + least) << uint64(step)
         if bits >= _COARSE or not step:
             return lowest, base, bits + step
 
 
-@inline
-def _insert(keys: Array, width: Any, start: int, stop: int) -> None:
+@subroutine
+def _insert(keys: Pointer, width: Any, start: int, stop: int) -> None:
     for i in range(start + 1, stop):
         j = i
         while j > start and less(keys, j, keys, j - 1, width):
@@ -58,91 +59,128 @@ def _insert(keys: Array, width: Any, start: int, stop: int) -> None:
             j -= 1
 
 
-@inline
-def _to_starts(counts: Array) -> None:
-    total = 0
-    for digit in range(len(counts)):
-        counts[digit], total = total, total + counts[digit]
+@subroutine
+def _ordered_up_to(keys: Pointer, count: int, width: Any, i: int) -> int:
+    """Return the position of the first key from `i` on that is less than the one before it, or else `count`."""
+    while i < count and not less(keys, i, keys, i - 1, width):
+        i += 1
+    return i
 
 
 @subroutine
-def _count_two(
-    keys: Array, width: Any, lower: Array, upper: Array, lowest: int, base: uint64, shift: uint64, size: uint64
+def _count(
+    keys: Pointer,
+    count: int,
+    width: Any,
+    starts: Pointer,
+    lowest: int,
+    base: uint64,
+    shift: int,
+    size: int,
+    digits: int,
 ) -> None:
-    """Write to `lower` and `upper` where the keys of each digit start, for two digits of `size` bits."""
-    mask = uint64(len(lower) - 1)
-    lower[:] = 0
-    upper[:] = 0
-    for i in range(len(keys) // len(width)):
-        digits = _seen(keys, i, width, lowest, base) >> shift
-        lower[digits & mask] += 1
-        upper[digits >> size] += 1
-    _to_starts(lower)
-    _to_starts(upper)
+    """Write where the keys of each digit start, in a table for each of one or two digits of `size` bits."""
+    length, total = 1 << size, 0
+    for digit in range(digits * length):
+        starts[digit] = 0
+    upper, mask = after(starts, length), uint64(length - 1)
+    for i in range(count * (digits == 1)):
+        starts[_seen(keys, i, width, lowest, base) >> uint64(shift)] += 1
+    for i in range(count * (digits == 2)):
+        both = _seen(keys, i, width, lowest, base) >> uint64(shift)
+        starts[both & mask] += 1
+        upper[both >> uint64(size)] += 1
+    for digit in range(digits * length):
+        starts[digit], total = total - count * (digit >> size), total + starts[digit]
 
 
 @subroutine
-def _scatter(source: Array, target: Array, width: Any, starts: Array, lowest: int, base: uint64, shift: uint64) -> None:
+def _scatter(
+    source: Pointer,
+    count: int,
+    width: Any,
+    starts: Pointer,
+    lowest: int,
+    base: uint64,
+    shift: int,
+    size: int,
+    target: Pointer,
+) -> None:
     """Copy keys to `target` in the order of one digit. Each of `starts` is left at the end of its digit's keys."""
-    mask = uint64(len(starts) - 1)
-    for i in range(len(source) // len(width)):
-        digit = (_seen(source, i, width, lowest, base) >> shift) & mask
+    for i in range(count):
+        digit = int64(_seen(source, i, width, lowest, base) >> uint64(shift)) & (1 << size) - 1
         place = starts[digit]
         copy_row(source, i, target, place, width)
         starts[digit] = place + 1
 
 
-@kernel
-def radix_sort(keys: Array, width: Any, spare: Array) -> None:
-    """Sort fewer than 2**32 keys in place. `spare` must be as long as `keys`, unless there are at most `CACHED`."""
+@inline
+def _push(top: Pointer, start: int, stop: int, moved: int, lowest: int, base: uint64) -> int:
+    """Write a stretch on a stack: its bounds, whether it lies in the spare array, and its window. Return its size."""
+    top[0], top[1], top[2], top[3], top[4] = start, stop, moved, lowest, base
+    return 5
+
+
+@subroutine
+def _sort(
+    keys: Pointer, total: int, width: Any, spare: Pointer, middle: Pointer, table: Pointer, stack: Pointer
+) -> None:
     words = len(width)
-    middle = np.empty(min(len(keys), CACHED * words), keys.dtype)
-    tables = np.empty((2, 1 << _DIGIT_BITS), np.uint32)
-    # Each stretch that waits has its bounds, whether it lies in `spare`, and its window.
-    waiting = [(0, len(keys) // words, False, 64 * words - 64, uint64(0))]
-    while waiting:
-        start, stop, moved, lowest, base = waiting.pop()
-        home = keys[start * words : stop * words]
-        source = spare[start * words : stop * words] if moved else home
-        count, ordered = stop - start, ordered_up_to(source, width, 1)
+    top = _push(stack, 0, total, 0, 64 * words - 64, uint64(0))
+    while top:
+        top -= 5
+        start, moved, lowest, base = stack[top], stack[top + 2], stack[top + 3], uint64(stack[top + 4])
+        count, home, away = stack[top + 1] - start, after(keys, start * words), after(spare, start * words)
+        source = away if moved else home
+        ordered = _ordered_up_to(source, count, width, 1)
         if ordered == count or count <= _SHORT:
-            for i in range(len(home) * moved):
-                home[uint64(i)] = source[uint64(i)]
+            copy_memory(away, home, moved * count * words * element_bytes(keys))
             _insert(home, width, 0, count * (ordered < count))
             continue
-        lowest, base, bits = _fit(source, width, lowest, base)
-        count_bits = int(np.int64(bit_length(uint64(count))))
-
-        if count > CACHED:
-            fan = min(_FAN_BITS, count_bits - _BUCKET_BITS + 2, bits)
-            ends, shift = tables[0, : 1 << fan], uint64(bits - fan)
-            ends[:] = 0
-            for i in range(count):
-                ends[_seen(source, i, width, lowest, base) >> shift] += 1
-            _to_starts(ends)
-            _scatter(source, home if moved else spare[start * words : stop * words], width, ends, lowest, base, shift)
+        lowest, base, bits = _fit(source, count, width, lowest, base)
+        count_bits, is_long = int64(bit_length(uint64(count))), count > CACHED
+        if is_long:
+            digits, size = 1, min(_FAN_BITS, count_bits - _BUCKET_BITS + 2, bits)
+        else:
+            digits, size = 2, min(_DIGIT_BITS, (count_bits + 7) >> 1, (bits + 1) >> 1)
+        shift, target = max(0, bits - digits * size), (home if moved else away) if is_long else middle
+        _count(source, count, width, table, lowest, base, shift, size, digits)
+        _scatter(source, count, width, table, lowest, base, shift, size, target)
+        if is_long:
             stop = start
-            for end in ends:
-                if start + end > stop:
-                    waiting.append((stop, start + end, not moved, lowest, base))
-                    stop = start + end
+            for digit in range(1 << size):
+                if start + table[digit] > stop:
+                    top += _push(after(stack, top), stop, start + table[digit], 1 - moved, lowest, base)
+                    stop = start + table[digit]
             continue
 
-        size = min(_DIGIT_BITS, (count_bits + 7) // 2, (bits + 1) // 2)
-        shift = uint64(max(0, bits - 2 * size))
-        lower, upper = tables[0, : 1 << size], tables[1, : 1 << size]
-        _count_two(source, width, lower, upper, lowest, base, shift, uint64(size))
-        _scatter(source, middle, width, lower, lowest, base, shift)
-        _scatter(middle[: len(home)], home, width, upper, lowest, base, shift + uint64(size))
-        i = ordered_up_to(home, width, 1) if shift or lowest else count
+        _scatter(middle, count, width, after(table, 1 << size), lowest, base, shift + size, size, home)
+        i = _ordered_up_to(home, count, width, 1) if shift or lowest else count
         while i < count:  # Keys can still be out of order among those whose leading bits are equal.
-            digits, first = _seen(home, i, width, lowest, base) >> shift, i - 1
-            while first and _seen(home, first - 1, width, lowest, base) >> shift == digits:
+            cut = uint64(shift)
+            shared, first = _seen(home, i, width, lowest, base) >> cut, i - 1
+            while first and _seen(home, first - 1, width, lowest, base) >> cut == shared:
                 first -= 1
-            while i < count and _seen(home, i, width, lowest, base) >> shift == digits:
+            while i < count and _seen(home, i, width, lowest, base) >> cut == shared:
                 i += 1
             if i - first <= _SHORT:
                 _insert(home, width, first, i)
             else:
-                waiting.append((start + first, start + i, False, lowest, base))
-            i = ordered_up_to(home, width, i)
+                top += _push(after(stack, top), start + first, start + i, 0, lowest, base)
+            i = _ordered_up_to(home, count, width, i)
+
+
+@kernel
+def _radix_sort(keys: Array, width: Any, spare: Array, middle: Array, table: Array, stack: Array) -> None:
+    total = len(keys) // len(width)
+    _sort(pointer_to(keys), total, width, pointer_to(spare), pointer_to(middle), pointer_to(table), pointer_to(stack))
+
+
+def radix_sort(keys: Array, width: Any, spare: Array) -> None:
+    """Sort fewer than 2**32 keys in place. `spare` must be as long as `keys`, unless there are at most `CACHED`."""
+    cached = min(len(keys), CACHED * len(width))
+    # The stretches that wait lie apart. They are ties within one cached stretch, or they come from the distributions
+    # above it, of which each but the last narrows the range of the keys by at least six bits.
+    waiting = 1 + cached // len(width) // _SHORT + (cached < len(keys)) * (11 * len(width) + 2 << _FAN_BITS)
+    middle, table = np.empty(cached, keys.dtype), np.empty(2 << _DIGIT_BITS, np.uint32)
+    _radix_sort(keys, width, spare, middle, table, np.empty(5 * waiting, np.int64))

@@ -27,15 +27,6 @@ def differ(left: Array, i: int, right: Array, j: int, width: Any) -> bool:
 
 
 @inline
-def ordered_up_to(keys: Array, width: Any, i: int) -> int:
-    """Return the position of the first key from `i` on that is less than the one before it, or the number of keys."""
-    count = len(keys) // len(width)
-    while i < count and not less(keys, i, keys, i - 1, width):
-        i += 1
-    return i
-
-
-@inline
 def copy_row(source: Array, i: int, target: Array, j: int, width: Any) -> None:
     for word in range(len(width)):
         target[uint64(j * len(width) + word)] = source[uint64(i * len(width) + word)]

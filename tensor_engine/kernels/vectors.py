@@ -6,7 +6,7 @@ in a fraction of the time. It runs once, while its caller is compiled, and each 
 instruction.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numba
@@ -69,6 +69,15 @@ class Vector:
     def lane(self, number: int) -> Any:
         """Return one of these integers, as a uint64 for the caller."""
         return self.builder.zext(self.builder.extract_element(self.value, INT32(number)), INT64)
+
+    def signed_minimum(self, other: "Vector") -> "Vector":
+        return self.where(Vector(self.builder, self.builder.icmp_signed("<", other.value, self.value)), other)
+
+    def folded(self, combine: Callable[["Vector", "Vector"], "Vector"]) -> Any:
+        """Combine all of these integers into one, as a uint64 for the caller."""
+        if not (half := self.lanes // 2):
+            return self.lane(0)
+        return combine(self.shuffled(range(half)), self.shuffled(range(half, self.lanes))).folded(combine)
 
     def converted(self, instruction: str, element: Any) -> "Vector":
         return Vector(self.builder, getattr(self.builder, instruction)(self.value, ir.VectorType(element, self.lanes)))
@@ -137,6 +146,11 @@ class Memory:
     def __getitem__(self, position: Any) -> Any:
         return self.builder.load(self.after(position)._pointer)
 
+    def starts(self, count: Any, lanes: int) -> Iterator[Any]:
+        """Yield where a vector starts. The code that is written for it repeats over `count` elements."""
+        with cgutils.for_range_slice(self.builder, INT64(0), count, INT64(lanes)) as (start, _):
+            yield start
+
     def picked(self, places: Sequence[Any]) -> Vector:
         """Return the elements at some unsigned places."""
         value = ir.VectorType(self.element, len(places))(None)
@@ -151,11 +165,14 @@ class Memory:
         # The numbers ask for data that is to be read, in all levels of the cache.
         self.builder.call(function, [self.builder.bitcast(self._pointer, cgutils.voidptr_t), *map(INT32, (0, 3, 1))])
 
+    def _as(self, kind: Any) -> Any:
+        return self.builder.bitcast(self._pointer, kind.as_pointer())
+
     def _move(self, slot: Any, lanes: int, count: Any, is_load: bool) -> None:
         builder = self.builder
         whole = builder.bitcast(self._pointer, slot.type)
         source, target = (whole, slot) if is_load else (slot, whole)
-        is_whole = cgutils.true_bit if count is None else builder.icmp_signed(">=", count, INT64(lanes))
+        is_whole = builder.icmp_signed(">=", count, INT64(lanes))
         with builder.if_else(is_whole, likely=True) as (all_lanes, some_lanes):
             with all_lanes:
                 builder.store(builder.load(source, align=4), target, align=4)
@@ -164,16 +181,22 @@ class Memory:
                 builder.store(builder.load(slot), spare)
                 goal, origin = (spare, whole) if is_load else (whole, spare)
                 goal, origin = (builder.bitcast(each, cgutils.voidptr_t) for each in (goal, origin))
-                cgutils.raw_memcpy(builder, goal, origin, count or INT64(0), self.size // 8)
+                cgutils.raw_memcpy(builder, goal, origin, count, self.size // 8)
                 builder.store(builder.load(spare), slot)
 
     def load(self, lanes: int, count: Any = None) -> Vector:
-        slot = cgutils.alloca_once(self.builder, ir.VectorType(self.element, lanes), zfill=True)
+        kind = ir.VectorType(self.element, lanes)
+        if count is None:
+            return Vector(self.builder, self.builder.load(self._as(kind), align=4))
+        slot = cgutils.alloca_once(self.builder, kind, zfill=True)
         self._move(slot, lanes, count, True)
         return Vector(self.builder, self.builder.load(slot))
 
     def store(self, vector: Vector, count: Any = None) -> None:
-        self._move(cgutils.alloca_once_value(self.builder, vector.value), vector.lanes, count, False)
+        if count is None:
+            self.builder.store(vector.value, self._as(vector.value.type), align=4)
+        else:
+            self._move(cgutils.alloca_once_value(self.builder, vector.value), vector.lanes, count, False)
 
 
 def fixed(number: int) -> tuple[int, ...]:

@@ -87,6 +87,8 @@ class KernelCompiler(compiler.Compiler):
         manager = compiler.DefaultPassBuilder.define_nopython_pipeline(state)
         manager.passes = [(ours.get(each, each), purpose) for each, purpose in manager.passes if each not in unused]
         manager.add_pass_after(_UseStandIns, untyped_passes.FixupArgs)
+        # Otherwise the lifetimes of all variables are worked out after every pass. The passes that need them do that.
+        manager._ENFORCING = False
         manager.finalize()
         return [manager]
 

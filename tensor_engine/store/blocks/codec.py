@@ -22,7 +22,7 @@ BLOSC_LEVEL = 5
 _STORE_PENALTY, _SCRATCH_PENALTY = 6, 100
 _MAX_COLUMNS = 4  # A row of up to this many numbers is packed one column at a time.
 _ZARR_TYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()))  # noqa: SIM905
-_NUMBER_TYPES = {size: tuple(np.dtype(f"{kind}{size}") for kind in "ifu") for size in (4, 8)}
+_NUMBER_TYPES = {size: tuple(np.dtype(f"{kind}{size}") for kind in "iu") for size in (4, 8)}
 
 _checksums = LazyModule("tensor_engine.kernels.checksums")
 _unpacking = LazyModule("tensor_engine.kernels.unpacking")
@@ -63,16 +63,14 @@ def packed(array: Array, is_keys: bool, length: int, penalty: int = _STORE_PENAL
         return compressed(array, is_keys, length)
     form = _row_format(array.dtype, array.shape[1:], is_keys)
     columns = np.ascontiguousarray(np.ascontiguousarray(array).view(form.own).reshape(-1, form.columns).T, form.wide)
-    signed, floating, unsigned = _NUMBER_TYPES[columns.itemsize]
-    lines = columns.view(signed)
-    lines.flags.writeable = False  # Then one compiled version of the kernel serves all callers.
-    ends, digits = np.empty(-(-len(array) // length), np.int64), np.empty(FRAME, unsigned)
-    frames = form.columns * (lines.shape[1] // FRAME + len(ends))
-    words = np.empty(lines.nbytes // 8 + 70 * frames, np.uint64)
+    signed, unsigned = _NUMBER_TYPES[columns.itemsize]
+    places, room = np.empty((-(-len(array) // length), 3), np.int64), np.empty(3 * FRAME, unsigned)
+    frames = form.columns * (columns.shape[1] // FRAME + len(places))
+    words = np.empty(columns.nbytes // 8 + 90 * frames, np.uint64)
     mode = STEPS if is_keys else WHOLE if form.own.kind == "f" else BITS
-    _packing.pack(lines, lines.view(floating), digits, length * form.repeats, mode, penalty, words, ends)
+    _packing.pack(columns.view(signed), *columns.shape, length * form.repeats, mode, penalty, room, words, places)
     data = words.view(np.uint8)
-    return [data[8 * start : 8 * stop] for start, stop in itertools.pairwise([0, *ends.tolist()])]
+    return [data[start : start + size] for start, size, _ in places.tolist()]
 
 
 def compressed(array: Array, is_keys: bool, length: int) -> list[Chunk]:
