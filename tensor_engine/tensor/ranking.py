@@ -1,13 +1,13 @@
 """Ranks along an axis, and the rank test of groups of positions."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tensor_engine.labels import unnamed
+from tensor_engine.labels import Axis, pd, unnamed
 from tensor_engine.model import Array, Ranks, RankSums, Sum
 from tensor_engine.plan import Empty, Node, broadcast, reduction, reshape
 from tensor_engine.runtime import Engine
@@ -16,6 +16,7 @@ from tensor_engine.tensor import elementwise
 from tensor_engine.tensor.along import Operand, Operation, along, along_last, by_value, check_real
 from tensor_engine.tensor.backgrounds.cells import Cells, LookedUp, at_entries
 from tensor_engine.tensor.choosing import checked_tensor
+from tensor_engine.tensor.labelled import pandas_index
 from tensor_engine.tensor.tensor import BaseTensor, TensorT
 
 
@@ -78,6 +79,13 @@ class RankTest:
     auc: Array
     #: The sorted groups, as a pandas Index.
     groups: Any
+    _axes: dict[str, Axis] = field(repr=False)
+
+    def to_pandas(self) -> Any:
+        """Return a DataFrame with a row for each test, indexed by ``group`` and by the labels of the other axes."""
+        levels = [self.groups, *map(pandas_index, self._axes.values(), self.statistic.shape[1:])]
+        index = pd.MultiIndex.from_product([level.to_flat_index() for level in levels], names=["group", *self._axes])
+        return pd.DataFrame({name: getattr(self, name).ravel() for name in ("statistic", "pvalue", "auc")}, index)
 
 
 def rank_test(t: BaseTensor, dim: int | str, by: Any, *, engine: Engine | None = None) -> RankTest:
@@ -96,6 +104,7 @@ def rank_test(t: BaseTensor, dim: int | str, by: Any, *, engine: Engine | None =
     -------
     RankTest
         It has the NumPy arrays ``statistic``, ``pvalue`` and ``auc``, and the ``groups`` that their rows stand for.
+        Its ``to_pandas()`` gives them as one table, with a row for each test.
 
     Examples
     --------
@@ -123,4 +132,5 @@ def rank_test(t: BaseTensor, dim: int | str, by: Any, *, engine: Engine | None =
         statistic = np.ascontiguousarray(found[:-1] / np.sqrt(pairs * found[-1] / (count * (count - 1.0))))
     pvalue = np.fromiter(map(math.erfc, (np.abs(statistic) / math.sqrt(2)).flat), np.float64, statistic.size)
     auc = np.ascontiguousarray(found[:-1] / pairs + 0.5)
-    return RankTest(statistic, pvalue.reshape(statistic.shape), auc, grouped.sizes.index)
+    others = {name: axis for name, axis in zip(t.dims, t._axes, strict=True) if name != t.dims[place]}
+    return RankTest(statistic, pvalue.reshape(statistic.shape), auc, grouped.sizes.index, others)

@@ -66,6 +66,18 @@ def test_results_keep_their_labels(engine):
     assert te.rank_test(t, "cell", "kind").auc.tolist() == [[0, 0.25, 0.5], [1, 0.75, 0.5]]
 
 
+def test_a_rank_test_as_a_table(engine):
+    t = te.asarray(COUNTS.reshape(400, 3, 4), engine=engine).with_labels(
+        {"gene": [*"xyz"]}, dims=["cell", "gene", "day"]
+    )
+    t = t.with_labels(annotations={"cell": {"kind": pd.Categorical(KINDS), "half": np.arange(400) // 200}})
+    table = te.rank_test(t.transpose("gene", "cell", "day"), "cell", "kind").to_pandas()
+    expected = scipy.stats.mannwhitneyu(COUNTS[KINDS == 2, 7], COUNTS[KINDS < 2, 7], False, method="asymptotic")
+    assert table.index.names == ["group", "gene", "day"] and list(table) == ["statistic", "pvalue", "auc"]
+    assert len(table) == 36 and table.pvalue[2, "y", 3] == pytest.approx(expected.pvalue)
+    assert te.rank_test(t[:, 0, 0], "cell", ["kind", "half"]).to_pandas().index[1] == ((0, 1),)
+
+
 def test_only_fibres_that_may_not_fit_are_sorted_by_value(tiny):
     t = te.asarray(COUNTS, engine=tiny)
     assert run_as_explained(np.median(t, 1).blocks())[1] == 0
