@@ -1,12 +1,10 @@
-"""From a log of events with string ids to similar items and CP factors, with a day appended.
+"""Keep a daily log of events in a store, and compute rolling counts and ranked recommendations from it.
 
-    python events.py [HISTORY NEW_DAY]
-
-Each is Parquet or CSV, or a folder or pattern of those, with the columns time, user and item. Without arguments, both
-are generated.
+Each file is Parquet or CSV, with the columns time, user and item. Without any files, a log is generated.
 """
 
-import sys
+import argparse
+from datetime import timedelta
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -15,42 +13,83 @@ import pandas as pd
 import tensor_engine as te
 
 
-def generated(count=100_000):
-    """Four weeks in which people buy office goods on weekdays, games at weekends, and ever more for the garden."""
-    random, days, parts = np.random.default_rng(0), pd.date_range("2026-03-02", periods=28), []
-    rates = pd.DataFrame({"office": days.weekday < 5, "game": days.weekday > 4, "garden": days.day}) + 0.1
+def generate(count=30_000):
+    """Write five weeks of purchases: office goods on weekdays, games at weekends, and ever more for the garden."""
+    random, days, parts = np.random.default_rng(0), pd.date_range("2026-03-02", periods=35), []
+    rates = pd.DataFrame({"office": days.weekday < 5, "game": days.weekday > 4, "garden": np.arange(35) / 35}) + 0.4
     for kind in rates:
         time = random.choice(days, count, p=rates[kind] / rates[kind].sum())
-        users = [f"user-{n}" for n in random.choice(random.integers(0, 3000, 500), count)]
-        items = [f"{kind}-{n}" for n in random.geometric(0.05, count)]
-        seconds = pd.to_timedelta(random.integers(0, 86_400, count), "s")
-        parts.append(pd.DataFrame({"time": time + seconds, "user": users, "item": items}))
+        time += random.integers(0, 86_400, count).astype("m8[s]")
+        users = [f"user-{n}" for n in random.choice(random.integers(0, 8000, 2000), count)]
+        items = [f"{kind}-{n}" for n in random.geometric(0.04, count)]
+        parts.append(pd.DataFrame({"time": time, "user": users, "item": items}))
     log = pd.concat(parts, ignore_index=True)
-    log[log.time < days[-1]].to_parquet("history.parquet")
-    log[log.time >= days[-1]].to_parquet("new-day.parquet")
-    return "history.parquet", "new-day.parquet"
+    day = log.time.dt.floor("D")
+    files = {"history.parquet": log[day < days[-4]]} | {
+        f"{each.date()}.parquet": log[day == each] for each in days[-4:]
+    }
+    files["2026-04-03.parquet"] = pd.concat([log[day == "2026-04-03"]] * 2)  # This day was delivered twice.
+    for path, rows in (files | {"corrected.parquet": log[day == "2026-04-03"]}).items():
+        rows.to_parquet(path, index=False)
+    return [*files, "--corrected", "corrected.parquet", "--erase", log.user[0]]
 
 
-paths = sys.argv[1:] or generated()
-with te.Engine(memory="1GiB") as engine:
-    history, day = (te.from_table(path, ["time", "user", "item"], bins={"time": "1D"}, engine=engine) for path in paths)
-    events = history.save("events.tensor", overwrite=True)
-    model = te.cp_als(events, 3, nonnegative=True, starts=2, seed=0)
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("files", nargs="*", help="the history, and then a file for each further day")
+parser.add_argument("--corrected", help="a file whose days replace the stored ones")
+parser.add_argument("--erase", help="a user to remove from the store")
+args = parser.parse_args()
+if not args.files:
+    args = parser.parse_args(generate())
 
-    # The new day and new ids go to the end of their axes, so the next fit can start from this one.
-    events = events.append(day, commit_id=paths[1])
-    model = te.cp_als(events, 3, nonnegative=True, init=model)
+# --8<-- [start:build]
+engine = te.Engine(memory="1GiB")
 
-    # The cosine of two items' columns. Each row of the product is cut down to its best three as it is made.
-    counts = events.sum("time").persist()
-    unit = counts / counts.norm(axis="user", keepdims=True)
-    neighbours, cosines = te.argtopk(unit.T @ unit, 3, exclude="diagonal")
 
-items, factors = model.labels["item"], model.to_xarray().sortby("time")
-figure, ax = plt.subplots(figsize=(12, 4), layout="constrained")
-for component, item in enumerate(model.factors[2].argmax(axis=0)):
-    similar = ", ".join(items[neighbours[item][neighbours[item] >= 0]])
-    ax.plot(factors.time, factors.time_factor[:, component], label=f"{items[item]} ({similar})")
-ax.set(ylabel="factor of time", title=f"Three patterns in {events.shape[1]:,} users and {len(items):,} items")
-figure.legend(title="leading item (its neighbours)", loc="outside right upper")
+def read(path):
+    return te.from_table(path, ["time", "user", "item"], bins={"time": "1D"}, engine=engine)
+
+
+events = read(args.files[0]).save("events.tensor", orders=["user"], overwrite=True)
+for path in args.files[1:]:
+    events = events.append(read(path), commit_id=path)
+# --8<-- [end:build]
+delivered = events.sum(("user", "item")).to_pandas()
+
+# --8<-- [start:correct]
+if args.corrected:
+    corrected = read(args.corrected)
+    events = events.append(corrected, replace={"time": corrected.labels["time"]}, commit_id=args.corrected)
+if args.erase:
+    events = events.delete(user=args.erase)
+    te.vacuum("events.tensor", older_than=timedelta(0))
+# --8<-- [end:correct]
+
+# --8<-- [start:rolling]
+weekly_events = events.sum("user").rolling(time="7D").sum()
+weekly_users = events.rolling(time="7D").sum().count_nonzero("user")
+# --8<-- [end:rolling]
+
+# --8<-- [start:recommend]
+used = events.sum("time").persist()
+unit = used / used.norm(axis="user", keepdims=True).clip(min=1)
+similar = te.topk(unit.T @ unit, 20, exclude="diagonal")
+best = te.topk(used @ similar, 5, exclude=used)
+
+table = best.to_table().to_pandas().set_axis(["user", "item", "score"], axis="columns")
+table["rank"] = table.groupby("user").score.rank(method="first", ascending=False).astype(int)
+table.sort_values(["user", "rank"]).to_parquet("recommendations.parquet", index=False)
+# --8<-- [end:recommend]
+
+figure, (left, middle, right) = plt.subplots(1, 3, figsize=(13, 3.8), width_ratios=[3, 3, 2], layout="constrained")
+delivered.plot(ax=left, color="crimson", linestyle="--", label="as delivered", legend=True)
+events.sum(("user", "item")).to_pandas().plot(ax=left, label="as corrected", legend=True)
+left.set(xlabel="", ylim=0, title="Events on each day")
+
+leading = weekly_events[-1].to_pandas().nlargest(5).index
+weekly_users.sel(item=leading).to_pandas().plot(ax=middle, xlabel="", title="Distinct users in the last 7 days")
+
+user = table.user.iloc[0]
+table[table.user == user].sort_values("score").plot.barh("item", "score", ax=right, legend=False)
+right.set(xlabel="score", ylabel="", title=f"Recommended to {user}")
 figure.savefig("events.png")
