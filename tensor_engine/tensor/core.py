@@ -41,7 +41,8 @@ class TensorCore:
             raise TypeError("Make a SparseTensor with te.from_coords, te.from_blocks, te.asarray, te.read or te.open.")
         #: The node as it was made. It may be deferred, so only code that knows about backgrounds may use it.
         self._lazy, self._engine = node, engine
-        self._plain, self._fill = (None, None) if node.is_deferred else (node, node.fill)
+        self._plain: Node | None = None if node.is_deferred else node
+        self._fill: Any = None if node.is_deferred else node.fill
         self._nnz = node.nnz
         if not axes:
             axes = data.axes if isinstance(data := getattr(node, "data", None), Snapshot) else [Axis()] * node.ndim

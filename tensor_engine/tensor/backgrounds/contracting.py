@@ -18,7 +18,7 @@ from tensor_engine.sources import Source, boxes, copied_if_small
 from tensor_engine.tensor import einsum, elementwise
 from tensor_engine.tensor.backgrounds.cells import Cells, LookedUp, all_true, at_entries, refilled
 from tensor_engine.tensor.backgrounds.filling import Background, simplified
-from tensor_engine.tensor.backgrounds.formulas import Formula, call, constant
+from tensor_engine.tensor.backgrounds.formulas import Formula, call, chained, constant
 from tensor_engine.tensor.backgrounds.mapping import mapped
 from tensor_engine.tensor.backgrounds.operands import Operands
 from tensor_engine.tensor.backgrounds.separating import Product, separated
@@ -90,7 +90,7 @@ def _contracted_product(
     else:
         term = as_node(np.atleast_1d(found), engine)
     scale = constant(reduce(np.multiply, map(dtype.type, lengths), product.scale), term.ndim)
-    return reduce(partial(call, np.multiply), [term, *outer], scale)
+    return chained(np.multiply, [scale, term, *outer])
 
 
 class _Adding:
@@ -149,7 +149,7 @@ def contract(
     excess, products = split(node, operands, wide, is_streamed=is_streamed, separates=separates)
     parts = [_contracted_product(product, node.shape, inputs, output, others, engine) for product in products]
     if (finite := [part for part in parts if part is not None]) and len(finite) == len(parts):
-        added = reduce(partial(call, np.add), finite)
+        added = chained(np.add, finite)
         return _with_added(added, inputs, output, [excess, *others], operands, out, dtype)
     if products:
         excess = split(node, operands, wide, is_streamed=is_streamed, separates=False).excess

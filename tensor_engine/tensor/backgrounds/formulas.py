@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -36,6 +37,11 @@ def call(function: Callable[..., Any], *arguments: Any) -> Call:
     """Return the formula of a function. Its arguments are formulas and numbers, and at least one is a formula."""
     fixed = {place: each for place, each in enumerate(arguments) if not isinstance(each, Formula)}
     return Call(Bound(function, fixed), [each for each in arguments if isinstance(each, Formula)])
+
+
+def chained(function: Callable[..., Any], formulas: Sequence[Formula]) -> Formula:
+    """Return the formula that combines several, from left to right, with a function of two."""
+    return reduce(lambda left, right: call(function, left, right), formulas)
 
 
 def constant(value: np.generic, ndim: int) -> Node:

@@ -84,7 +84,11 @@ def _as_operand(argument: Any, shape: tuple[int, ...], operands: Operands) -> An
 
 def _intersects(function: Callable[..., Any], given: Sequence[Any]) -> bool:
     """Return whether this is a product of entries with a broadcast tensor, whose fill values are both zero."""
-    nodes = [each.formula if isinstance(each, LookedUp) else each.entries for each in given if isinstance(each, tuple)]
+    nodes = [
+        each.formula if isinstance(each, LookedUp) else each.entries
+        for each in given
+        if isinstance(each, Cells | LookedUp)
+    ]
     return function in _INTERSECTING and len(nodes) == 2 and all(isinstance(n, Node) and n.fill == 0 for n in nodes)
 
 

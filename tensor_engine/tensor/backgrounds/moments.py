@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from tensor_engine.runtime import Engine, Job, Task, TaskShare
 from tensor_engine.tensor import elementwise
 from tensor_engine.tensor.backgrounds.bounds import magnitudes
 from tensor_engine.tensor.backgrounds.cells import every_cell
-from tensor_engine.tensor.backgrounds.formulas import Evaluator, Formula, call, constant, leaves
+from tensor_engine.tensor.backgrounds.formulas import Evaluator, Formula, call, chained, constant, leaves
 from tensor_engine.tensor.backgrounds.operands import Operands
 from tensor_engine.tensor.backgrounds.separating import Product, multiplied, separated
 from tensor_engine.tensor.build import as_node
@@ -76,10 +76,6 @@ def _are_comparable(peak: float, typical: float, size: float, squares: bool) -> 
     return bool(peak <= typical * (math.sqrt(1e7 * size) if squares else 1e6 * size))
 
 
-def _added(formulas: Sequence[Formula]) -> Formula:
-    return reduce(partial(call, np.add), formulas)
-
-
 def _along(
     products: Sequence[Product], shape: Sequence[int], grouping: Grouping, squares: bool, operands: Operands
 ) -> Moments | None:
@@ -87,9 +83,7 @@ def _along(
     engine, [axis], dtype = operands.engine, grouping.axes, products[0].scale.dtype
     totals, varying = [], []
     for scale, factors in products:
-        outer = reduce(
-            partial(call, np.multiply), [f for f in factors if f.shape[axis] == 1], constant(scale, len(shape))
-        )
+        outer = chained(np.multiply, [constant(scale, len(shape)), *(f for f in factors if f.shape[axis] == 1)])
         if not (own := [factor for factor in factors if factor.shape[axis] > 1]):
             totals.append(call(np.multiply, outer, grouping.sizes(shape, dtype, engine)))
             continue
@@ -100,7 +94,7 @@ def _along(
         totals.append(call(np.multiply, outer, grouping.of_term(inner, partial(Sum, dtype), engine)))
         varying.append((outer, inner))
     if not squares:
-        return Moments(_added(totals), None)
+        return Moments(chained(np.add, totals), None)
 
     def variance(term: Node) -> Node:
         return grouping.of_term(term, partial(Variance, False, 0, False, _FLOAT), engine)
@@ -114,7 +108,7 @@ def _along(
         both = variance(elementwise.apply(np.add, [first, second], engine))
         twice = call(np.subtract, both, call(np.add, variance(first), variance(second)))
         variances.append(call(np.multiply, call(np.multiply, left, call(np.true_divide, right, ratio)), twice))
-    return Moments(_added(totals), _added(variances))
+    return Moments(chained(np.add, totals), chained(np.add, variances))
 
 
 def _by_factors(
@@ -189,7 +183,8 @@ def _by_tiles(
     has_vectors = all(len(long_axes(node.shape)) == 1 for node in nodes) and operands.fit(nodes * 4)
     if grouping.codes is not None or dtype.kind == "c" or not has_vectors:
         return None
-    arrays, sizes, codes, weights = list(map(operands.array, nodes)), [1] * len(shape), {}, {}
+    arrays, sizes, codes = list(map(operands.array, nodes)), [1] * len(shape), {}
+    weights: dict[int, Array] = {}
     for axis in long_axes(terms.shape):
         firsts, codes[axis], counts = _distinct([array for array in arrays if array.shape[axis] > 1])
         arrays = [array.take(firsts, axis) if array.shape[axis] > 1 else array for array in arrays]

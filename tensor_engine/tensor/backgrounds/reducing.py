@@ -217,7 +217,7 @@ class _Reducer:
 
     def reduced(self, cells: Cells, make: MakeAggregator) -> Cells | None:
         """Return the result of an aggregator, which is known by its class and the options that are bound to that."""
-        kind, options = getattr(make, "func", None), getattr(make, "args", ())
+        kind, options = (make.func, make.args) if isinstance(make, partial) else (None, ())
         if kind is Sum and widest(options[0]) == widest(cells.entries.dtype):
             total = self.total(cells)
             return total and self.mapped(partial(cast_values, options[0]), total)
@@ -225,7 +225,7 @@ class _Reducer:
             return self.mean(cells, *options)
         if kind is Variance and not options[2]:
             squares = self.squares(cells)
-            return squares and self.mapped(partial(_variance, *options[:2], options[3]), squares, self.size)
+            return squares and self.mapped(partial(_variance, options[0], options[1], options[3]), squares, self.size)
         return self.extreme(cells, options[0]) if kind is Extreme else None
 
 
