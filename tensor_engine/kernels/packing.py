@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from numpy import int32, int64, uint64
 
-from tensor_engine.kernels import Array
-from tensor_engine.kernels.frames import BITS, FRAME, HEADER, STEPS, WHOLE
+from tensor_engine.kernels import BITS, FRAME, HEADER, STEPS, WHOLE, Array
 from tensor_engine.kernels.jit import above, bit_length, inline, kernel, trailing_zeros, viewed
 
 _POSITION = uint64(12)  # bits

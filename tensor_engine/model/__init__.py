@@ -51,6 +51,7 @@ from tensor_engine.model.keys import (
     search,
     to_keys,
 )
+from tensor_engine.model.logarithms import vectorized
 from tensor_engine.model.position_runs import Runs, complement
 from tensor_engine.model.quantiles import PICKING_METHODS, Quantiles
 from tensor_engine.model.ranks import Ranks, RankSums
@@ -76,5 +77,15 @@ from tensor_engine.model.sorting import (
     take,
 )
 from tensor_engine.model.space import MAX_AXES, MAX_AXIS_SIZE, KeySpace, checked_shape
+from tensor_engine.model.tiles import (
+    MAX_TILES,
+    Tile,
+    TileProgram,
+    Untraceable,
+    filled_by,
+    fits_a_tile,
+    for_loop,
+    run_loop,
+)
 from tensor_engine.model.transposing import BucketLayout, GroupBuckets, merged_by_groups
 from tensor_engine.model.value_order import CENSUS, ValueKernel
