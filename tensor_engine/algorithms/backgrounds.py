@@ -48,12 +48,10 @@ def _by_column(products: Sequence[Product], width: int, operands: Operands) -> A
 
 def without_offsets(t: BaseTensor) -> tuple[BaseTensor, Any]:
     """Return a matrix less a number for each column, and those numbers. If that can leave no background, it does."""
-    excess, products = _split(t, operands := Operands(t._engine))
-    if any(factor.shape[0] > 1 for product in products for factor in product.factors):
+    excess, products, is_dense = _split(t, operands := Operands(t._engine))
+    if is_dense or any(factor.shape[0] > 1 for product in products for factor in product.factors):
         return t, 0.0
-    if products:
-        return t._like(excess), _by_column(products, t.shape[1], operands).sum(axis=1)
-    return (t if excess.max_entries == t.size else t._like(excess)), 0.0
+    return t._like(excess), _by_column(products, t.shape[1], operands).sum(axis=1)
 
 
 def gram_parts(t: BaseTensor) -> tuple[Node, LowRank | None]:
@@ -63,7 +61,7 @@ def gram_parts(t: BaseTensor) -> tuple[Node, LowRank | None]:
     """
     if not t._lazy.is_deferred:
         return t._node, None
-    excess, products = _split(t, operands := Operands(t._engine))
+    excess, products, _ = _split(t, operands := Operands(t._engine))
     if not products:
         return excess, None
     if all(len(long_axes(factor.shape)) == 1 for product in products for factor in product.factors):

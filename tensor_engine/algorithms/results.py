@@ -51,7 +51,7 @@ class Result(ABC):
 
 def outline(t: BaseTensor) -> BaseTensor:
     """With the shape and labels of `t`, and without a hold on its entries."""
-    return t._like(Empty(t.shape, t.fill_value))
+    return t._like(Empty(t.shape, t.dtype.type(0)))
 
 
 @contextmanager

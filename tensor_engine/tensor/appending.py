@@ -17,6 +17,7 @@ from tensor_engine.plan import Convert, Distinct, Input, Node, SinkKind, relocat
 from tensor_engine.runtime import Engine, Job
 from tensor_engine.store import SETTLE, Change, Manifest, Scan, Snapshot, StoredCellError, Update
 from tensor_engine.tensor import aligning
+from tensor_engine.tensor.backgrounds.settling import refilled_with
 from tensor_engine.tensor.build import BuildOptions, Destination
 from tensor_engine.tensor.checksums import batch_checksum, checksum_of, selection_checksum
 from tensor_engine.tensor.placement import BatchPlacer, OutsideReplacedError, Placement, confined, replaced_boxes
@@ -205,7 +206,7 @@ class TensorAppend(Append):
         self._along = None if axis is None else (t if labels.has_names(t._axes) else self._given)._axis(axis)
         # Which positions come first, whose annotations count, and what was read from the store depend on the order.
         own = {source.store_id for source in t._node.history.sources}
-        is_from_store = any(source.store_id in own for source in batch._node.history.sources)
+        is_from_store = any(source.store_id in own for source in batch._lazy.history.sources)
         if axis is not None or is_from_store or any(each.annotations for each in batch._axes):
             self.commutes_by = None
 
@@ -217,6 +218,8 @@ class TensorAppend(Append):
                 f"The stored tensor has the axes {labels.listed(t.dims)}, and the new one {labels.listed(batch.dims)}. "
                 "Give it as many, as with expand_dims."
             )
+        if batch._lazy.is_deferred and (batch.dtype.kind in "fc" or t.fill_value == 0):
+            batch = batch._like(refilled_with(batch._lazy, t.fill_value, self._options.engine))
         if differs(np.asarray(batch.fill_value), t.fill_value):
             raise ValueError(
                 f"The stored tensor's fill value is {t.fill_value}, and the new one's {batch.fill_value}. "

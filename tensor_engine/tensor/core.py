@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tensor_engine import labels as labelling
+from tensor_engine.errors import BudgetError
 from tensor_engine.execute import count_of, scalar
 from tensor_engine.ingest import is_backed, is_sparse
 from tensor_engine.labels import Axis, AxisList
@@ -63,9 +64,20 @@ class TensorCore:
         self._plain, self._fill = node if self._under(engine) is self._engine else self._plain, node.fill
         return node
 
+    def _planned(self) -> Node:
+        """Return `_node`, even if it has too many entries to be computed."""
+        try:
+            return self._node
+        except BudgetError:
+            node = settled(self._lazy, self._engine, self._fill, is_checked=False)
+        self._fill = node.fill
+        return node
+
     def _zero_filled(self, engine: Engine | None = None) -> Self:
         """Return the same cells with a fill value of zero if they have a background, and else as they are."""
-        return self._like(settled(self._lazy, self._under(engine), 0)) if self._lazy.is_deferred else self
+        if not self._lazy.is_deferred:
+            return self
+        return self._like(self._node_under(engine) if self._fill == 0 else settled(self._lazy, self._under(engine), 0))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -87,7 +99,7 @@ class TensorCore:
     @property
     def fill_value(self) -> Any:
         """The value of the unstored cells. If they follow a broadcast operand, it is the commonest of their values."""
-        return self._node.fill if self._fill is None else self._fill
+        return self._planned().fill if self._fill is None else self._fill
 
     @property
     def nnz(self) -> int:

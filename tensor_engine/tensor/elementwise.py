@@ -27,11 +27,13 @@ class Bound(Immutable):
     function: Callable[..., Any]
     fixed: dict[int, Any]
 
-    def __call__(self, *given: Any) -> Any:
+    def arguments(self, *given: Any) -> list[Any]:
+        """Return all the arguments, with the given ones in the places that are not fixed."""
         rest = iter(given)
-        return vectorized(self.function)(
-            *(self.fixed[i] if i in self.fixed else next(rest) for i in range(len(given) + len(self.fixed)))
-        )
+        return [self.fixed[i] if i in self.fixed else next(rest) for i in range(len(given) + len(self.fixed))]
+
+    def __call__(self, *given: Any) -> Any:
+        return vectorized(self.function)(*self.arguments(*given))
 
 
 def split(function: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Bound, list[Any]]:

@@ -10,8 +10,10 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
+from tensor_engine.plan import Node
 from tensor_engine.tensor import elementwise, labelled
 from tensor_engine.tensor.backgrounds import mapping
+from tensor_engine.tensor.backgrounds.settling import looked_up_at
 from tensor_engine.tensor.core import TensorCore
 
 
@@ -67,7 +69,12 @@ class ElementwiseMethods(TensorCore, NDArrayOperatorsMixin, ABC):
                [-1. ,  0.5]])
         """
         axes = labelled.elementwise_axes([self, *operands], self._engine.memory)
-        node = elementwise.map_stored(self._node, func, list(map(self._operand, operands)))
+        given = list(map(self._lazy_operand, operands))
+        for number, each in enumerate(given):
+            if isinstance(each, Node) and each.is_deferred:
+                is_whole = each.shape == self.shape and self.size
+                given[number] = looked_up_at(self._node, each, self._engine) if is_whole else operands[number]._node
+        node = elementwise.map_stored(self._node, func, given)
         return self._like(node, labelled.fitted(axes, node.shape))
 
     def prune(self) -> Self:

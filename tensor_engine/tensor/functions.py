@@ -203,7 +203,7 @@ def concatenate(
     ]
     operands = operands if join == "exact" else aligning.with_empty_bins(operands, axis)
     node, sizes = (
-        concatenation([operand._lazy for operand in operands], axis),
+        mapping.joined([operand._lazy for operand in operands], axis),
         [operand.shape[axis] for operand in operands],
     )
     axes = []

@@ -16,6 +16,7 @@ from tensor_engine.plan import Node, Pair, flip, reshape, select, transpose
 from tensor_engine.runtime import DriverShare, Engine, ScratchDir
 from tensor_engine.runtime.machine import check_fits_machine
 from tensor_engine.sources import Source, as_integer, as_source, is_array, is_instance, views
+from tensor_engine.tensor.backgrounds.operands import PICKING
 from tensor_engine.tensor.backgrounds.settling import settled
 from tensor_engine.tensor.labelled import operand_axes
 from tensor_engine.tensor.positions import check_bounds, fits, mask_indices, max_repeats, positions, read_indices
@@ -65,7 +66,7 @@ def _pick(node: Node, given: dict[int, Source], picked: Sequence[int], engine: E
     """The points that are `given` for some axes, along one axis in the place of the first of them."""
     axes, points = list(given), positions(given, node.shape, picked, engine)
     result = [(1, len(axes)) if axis == axes[0] else (0, axis) for axis in range(node.ndim) if axis not in axes[1:]]
-    shared, label = (axes, list(range(len(axes)))), "pick by index arrays"
+    shared, label = (axes, list(range(len(axes)))), PICKING
     pairs = Pair((node, points), shared, result, _first, node.fill, label, False, max_repeats(points, engine))
     pairs.history = node.history
     return pairs

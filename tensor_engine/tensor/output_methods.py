@@ -189,4 +189,4 @@ class OutputMethods(TensorCore):
 
     def explain(self) -> None:
         """Print the plan by which this tensor's entries are read in order, with its passes, sorts and scratch space."""
-        print(explanation(self._node, self._engine))
+        print(explanation(self._planned(), self._engine))

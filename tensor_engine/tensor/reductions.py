@@ -176,8 +176,9 @@ def position(t: ReductionMethods, ufunc: np.ufunc, axis: int | str | None, keepd
     probe, is_huge = _probe(np.argmax, t, _cells(t, axis)), _cells(t, axis) >= 2**63
     if is_huge and keepdims:
         raise OverflowError(f"An index into {t.size} cells does not fit int64. Leave keepdims out.")
-    # Going an axis at a time needs neither int64 nor, for a transposed tensor, a sort.
-    if is_huge or (axis is None and not keepdims and t.ndim > 1 and t._lazy.order not in (None, t._lazy.row_major)):
+    # Going an axis at a time needs neither int64 nor, for a transposed tensor, a sort, nor tiles for a background.
+    is_plain = not t._lazy.is_deferred and t._lazy.order in (None, t._lazy.row_major)
+    if is_huge or (axis is None and not keepdims and t.ndim > 1 and not is_plain):
         first = int(position(extreme(t, ufunc, range(1, t.ndim), False), ufunc, 0, False))
         index = first * (t.size // len(t)) + int(position(t[first], ufunc, None, False))
         return index if is_huge else probe.dtype.type(index)

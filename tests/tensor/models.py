@@ -193,7 +193,7 @@ def broadcasting(random, engine, cells):
 
 def _halving(left, right):
     """Divide by 0, 1 or 2, which keeps sums exact."""
-    return left / np.clip(np.round(np.real(right)), 0, 2)
+    return left / np.clip(np.round(np.abs(right)), 0, 2)
 
 
 def grouping(random, engine, cells):
@@ -208,6 +208,29 @@ def grouping(random, engine, cells):
         return np.stack([getattr(np, name)(x.compress(groups == g, axis), axis) for g in np.unique(groups)], axis)
 
     return f"{name} by {groups} on {axis}", apply
+
+
+def contracting(random, engine, cells):
+    """Contract some axes with an array or a tensor, which may add an axis. It is for tensors with a background."""
+    own = "abcdef"[: cells.ndim]
+    shared = [label for label in own if random.random() < 0.5] or [own[0]]
+    theirs = "".join(shared) + "z" * int(random.integers(2))
+    output = "".join(
+        random.permutation([label for label in sorted({*own, *theirs} - {shared[0]}) if random.random() < 0.8])
+    )
+    shape = [cells.shape[own.index(label)] if label in own else 2 for label in theirs]
+    tensor, values = random_tensor(random, engine, shape, pick(random, DTYPES), fill=0, special=False)
+    is_sparse, equation = random.random() < 0.3, f"{own},{theirs}->{output}"
+
+    def apply(x):
+        # NumPy multiplies infinities by the zeros that a tensor leaves out.
+        if not np.isfinite(cells).all() or cells.size < 2:
+            return x
+        if x is not cells and not x._lazy.is_deferred:  # Any fill value will do once there is a broadcast operand.
+            x = x + te.zeros(1, dtype=x.dtype, engine=engine)
+        return np.einsum(equation, x, tensor if is_sparse and x is not cells else values)
+
+    return f"einsum {equation} with {tensor if is_sparse else values.dtype}", apply
 
 
 REDUCTIONS = [np.sum, np.min, np.max, np.mean, np.var, np.std, np.any, np.all, np.argmax, np.argmin, np.count_nonzero]

@@ -1,6 +1,7 @@
 """Tensors whose unstored cells follow broadcast operands: their values, and what they cost."""
 
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -10,7 +11,9 @@ import tensor_engine as te
 from tensor_engine.store.blocks.parts import StoredPart
 from tensor_engine.tensor.backgrounds import filling
 from tensor_engine.tensor.backgrounds.mapping import with_background
+from tests.peaks import printed
 from tests.plan.plans import counting
+from tests.runtime.reruns import Runs
 from tests.tensor import models
 
 COUNTS = np.random.default_rng(0).poisson(np.outer(np.linspace(0.5, 2, 23), np.linspace(0.05, 0.9, 11))) + np.eye(
@@ -82,7 +85,7 @@ def test_reductions_match_numpy(engine, name, cells):
     x, expected = spelled(name, engine, cells)
     x, groups = x.persist(), np.arange(len(cells)) % 3
     with models.quietly():
-        for function in np.sum, np.var, np.nanmean, np.max:
+        for function in np.sum, np.var, np.nanmean, np.max, np.nanmin:
             for axis in 0, 1, None:
                 close(function(x, axis), function(expected, axis))
         for reduction, found in x.groupby(0, groups).agg(["mean", "std"]).items():
@@ -158,6 +161,72 @@ def test_the_cost_is_that_of_the_entries(engine, monkeypatch, graph, name):
         assert (x.nnz, x.fill_value) == (t.nnz, 0)
 
 
+def test_extremes_and_components_cost_what_the_entries_cost(engine, monkeypatch, graph):
+    monkeypatch.setattr(filling, "_MAX_TILED", 100_000)
+    monkeypatch.setattr(filling, "MAX_ENTRIES", 0)
+    t = te.from_coords((graph[0], graph[1] % 2000), np.linspace(1, 2, len(graph[0])), (100_000, 2000), engine=engine)
+    x = t - t.mean(axis=0)
+    row, column = x[21].todense(), x[:, 3].todense()
+    assert (x.min(axis=1)[21], x.argmin(axis=1)[21], x.argmax(axis=0)[3]) == (row.min(), row.argmin(), column.argmax())
+    assert x.min() == -t.mean(axis=0).max() == x[divmod(int(x.argmin()), 2000)]
+    np.testing.assert_allclose(np.nanvar(x, axis=0)[3], column.var())
+    np.testing.assert_allclose(SPELLINGS["modularity"](t).min(axis=1)[21], SPELLINGS["modularity"](t)[21].min())
+    np.testing.assert_allclose(te.svd(x, 1, tol=0.1, seed=0)[1], te.pca(x, 1, tol=0.1, seed=0).singular_values, 0.05)
+    assert t.map_stored(np.subtract, totals(t, 0) + totals(t, 1)).nnz == t.nnz
+
+
+def test_tensors_that_are_aligned_to_be_joined_keep_their_cells(engine):
+    first = te.asarray([[0, 0, 7.0]], engine=engine).with_labels({"cell": [0], "gene": list("abc")})
+    second = first.with_labels({"cell": [1], "gene": list("bcd")})
+    joined = te.concatenate([first + np.array([1, 1, 2]), second + np.array([5, 5, 6])], join="outer")
+    assert joined.todense().tolist() == [[1, 1, 9, 1], [5, 5, 5, 13]]
+
+
+def test_an_appended_tensor_takes_the_fill_value_of_the_store(engine, tmp_path):
+    x, expected = spelled("scaled", engine)
+    stored = te.asarray(COUNTS, store=tmp_path / "t", engine=engine)
+    close(stored.append(x, axis=0), np.vstack([COUNTS, expected]))
+
+
+def test_a_program_with_a_background_resumes(tiny, scratch, monkeypatch, tmp_path):
+    cells, runs = np.random.default_rng(0).poisson(0.4, (300, 60)), Runs(scratch, monkeypatch)
+    te.asarray(cells, store=tmp_path / "t")
+
+    def program(engine):
+        SPELLINGS["normalised"](te.open(tmp_path / "t", engine=engine)).T.save(tmp_path / "x")
+
+    runs.killed(program, 12)
+    runs.finished(program)
+    assert runs.skipped["sort"] >= 5
+    close(te.open(tmp_path / "x"), SPELLINGS["normalised"](cells).T)
+
+
+PEAK = """
+    import sys, numpy as np, tensor_engine as te
+
+    def work(rows):
+        points = np.random.default_rng(0).integers(0, (rows, 400), (40 * rows, 2))
+        t = te.from_coords(points, 1.0, (rows, 400), store=f"{sys.argv[1]}/{rows}", engine=engine)
+        del points
+        peak, expected = watch(), t.sum(axis=1, keepdims=True) * t.mean(axis=0) / 40
+        residuals, scaled = (t - expected) / np.sqrt(expected), (t - t.mean(axis=0)) / t.std(axis=0)
+        for result in residuals.var(axis=0), residuals.max(axis=1), scaled.min(axis=1), scaled.var(axis=1):
+            result.todense()
+        te.pca(scaled.clip(max=3), 2, tol=0.1)
+        np.log1p(t / t.sum(axis=1, keepdims=True)).save(f"{sys.argv[1]}/logged-{rows}")
+        return peak()
+
+    engine = te.Engine(memory="64MiB", scratch=sys.argv[1])
+    work(500)
+    print(work(80_000))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_backgrounds_stay_within_the_budget(scratch):
+    assert max(printed(PEAK, scratch)) <= 64
+
+
 def test_a_blow_up_is_refused_before_anything_is_written(engine, graph, tmp_path):
     t = te.from_coords(graph, np.linspace(1, 2, len(graph[0])), (100_000, 100_000), engine=engine)
     x = t - t.mean(axis=0)
@@ -165,7 +234,7 @@ def test_a_blow_up_is_refused_before_anything_is_written(engine, graph, tmp_path
         with pytest.raises(te.BudgetError, match=r"1e\+10 of them differ.*todense\(out="):
             work()
     assert not list(tmp_path.iterdir())
-    assert "lazy" in repr(x) and x.persist()[:2, :5].nnz > 0
+    assert x.fill_value < 0 and "lazy" in repr(x) and x.persist()[:2, :5].nnz > 0
 
 
 def test_todense_writes_what_is_refused_elsewhere(engine, monkeypatch):

@@ -65,7 +65,7 @@ def test_chains_match_numpy_when_they_spill(tiny, seed):
 @given(seeds)
 @settings(max_examples=2 * settings().max_examples)
 def test_chains_that_broadcast_at_every_step_match_numpy(engine, few_cells, seed):
-    operations = [*models.OPERATIONS, models.reducing, models.grouping]
+    operations = [*models.OPERATIONS, models.reducing, models.grouping, models.contracting]
     with mock.patch.object(filling, "FEW_CELLS", few_cells):
         run_chain(seed, engine, operations, longest=5, steps=6, between=models.broadcasting)
 

@@ -127,7 +127,9 @@ def _interval_of_call(part: Call, given: list[Interval | None]) -> Interval | No
     values = np.asarray(part.function(*corners))
     if all(each.is_single for each in inputs):
         return Interval(values[0], values[0])
-    if part.dtype.kind == "c" or (part.dtype.kind in "iu" and part.function.function not in _MONOTONIC):
+    if any(column.dtype.kind == "c" for column in (values, *corners)) or (
+        part.dtype.kind in "iu" and part.function.function not in _MONOTONIC
+    ):
         return None
     if part.dtype.kind != "f" and (part.function(*(column.astype(float) for column in corners)) != values).any():
         return None  # Integers have wrapped around.

@@ -86,7 +86,7 @@ def at_entries(function: Callable[..., Any], arguments: Sequence[Any]) -> Node:
 
 
 def _true(values: Array) -> Array:
-    return np.ones(len(values), bool)
+    return values.astype(bool) | True  # A tile program can trace this.
 
 
 def _second(first: Array, second: Array) -> Array:

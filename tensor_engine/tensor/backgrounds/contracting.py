@@ -33,6 +33,8 @@ class Split(NamedTuple):
 
     excess: Node
     products: Sequence[Product] = ()
+    #: Whether the excess has the cells of a background that could not be separated, and so may be far too many to keep.
+    is_dense: bool = False
 
 
 def split(node: Node, operands: Operands, dtype: np.dtype[Any], *, is_streamed: bool, separates: bool = True) -> Split:
@@ -51,7 +53,8 @@ def split(node: Node, operands: Operands, dtype: np.dtype[Any], *, is_streamed: 
         if products and (dtype.kind == "i" or all(each.peak <= _MAX_SPREAD * each.typical for each in summaries)):
             excess = at_entries(np.subtract, [elementwise.cast(cells.entries, dtype), LookedUp(terms)])
             return Split(finished(excess, node, operands), products)
-    return Split(finished(background.streamed(0) if is_streamed else background.filled(0), node, operands))
+    whole = background.streamed(0) if is_streamed else background.filled(0)
+    return Split(finished(whole, node, operands), is_dense=not background.is_nearly(0))
 
 
 def _on_output(term: Node, labels: str, output: str) -> Node:
@@ -146,7 +149,7 @@ def contract(
     is_streamed = not any(isinstance(each, Node) for each in others)
     separates = len(set(inputs[0])) == node.ndim and bool(math.prod(shape)) and widest(dtype).kind == dtype.kind
     wide = widest(dtype) if dtype.kind in "fc" else dtype
-    excess, products = split(node, operands, wide, is_streamed=is_streamed, separates=separates)
+    excess, products, _ = split(node, operands, wide, is_streamed=is_streamed, separates=separates)
     parts = [_contracted_product(product, node.shape, inputs, output, others, engine) for product in products]
     if (finite := [part for part in parts if part is not None]) and len(finite) == len(parts):
         added = chained(np.add, finite)

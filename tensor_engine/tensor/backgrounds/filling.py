@@ -97,8 +97,6 @@ class Background:
         if self._regions is None:
             return self._size
         share = sum(map(self._share, self._open_regions(fill)))
-        if share and isinstance(term := self.formula, Node) and not differs(np.array(term.fill), fill):
-            share = min(share, 1 - self._operands.summary(term).counts.get(0, 0) / term.space.cells + 1e-15)
         return min(self._size, math.ceil(share * self._size))
 
     def is_nearly(self, fill: Any) -> bool:
@@ -190,7 +188,7 @@ def simplified(cells: Cells, operands: Operands) -> Cells:
     return Cells(with_fill(cells.entries, background.only_value))
 
 
-def plain(cells: Cells, operands: Operands, fill: Any = None) -> Node:
+def plain(cells: Cells, operands: Operands, fill: Any = None, *, is_checked: bool = True) -> Node:
     """Return the node of the same cells, without a background.
 
     A `fill` that is given becomes its fill value, unless that would fill a large tensor with one other value.
@@ -201,4 +199,4 @@ def plain(cells: Cells, operands: Operands, fill: Any = None) -> Node:
     background = Background(cells, operands)
     if cells.background is None and (fill is None or (cells.entries.max_entries and not background.is_nearly(fill))):
         return cells.entries
-    return background.filled(fill)
+    return background.filled(fill, is_checked=is_checked)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tensor_engine.ingest import check_value_type
-from tensor_engine.model import broadcast_shapes, cast_values, padded
-from tensor_engine.plan import Deferred, Empty, Node, StepKind, reshape, unbroadcast
+from tensor_engine.model import broadcast_shapes, cast_values, differs, padded
+from tensor_engine.plan import Deferred, Empty, Node, StepKind, concatenation, reshape, unbroadcast
 from tensor_engine.runtime import Engine, Watch
 from tensor_engine.sources import Source, guarded_operand, views
 from tensor_engine.tensor import elementwise
@@ -68,7 +68,7 @@ def _settle(
     operands: Operands,
     *inputs: Cells,
 ) -> Cells:
-    result = mapped(function, Bound(lambda *arguments: arguments, fixed)(*inputs), shape, operands)
+    result = mapped(function, Bound(function, fixed).arguments(*inputs), shape, operands)
     result.entries.watches = [*result.entries.watches, *watches]
     return result
 
@@ -133,6 +133,18 @@ def mapped(function: Callable[..., Any], arguments: Sequence[Any], shape: tuple[
 
 def _overlay(operands: Operands, entries: Cells, background: Cells) -> Cells:
     return Cells(plain(entries, operands), plain(background, operands))
+
+
+def joined(nodes: Sequence[Node], axis: int) -> Node:
+    """Return the concatenation of nodes. If their fill values differ, it has a background."""
+    first = nodes[0]
+    if not any(node.is_deferred for node in nodes) and any(differs(node.fill, first.fill) for node in nodes):
+        first = Deferred([first], _unchanged, first.shape, first.dtype)
+    return concatenation([first, *nodes[1:]], axis)
+
+
+def _unchanged(operands: Operands, cells: Cells) -> Cells:
+    return cells
 
 
 def with_background(entries: Node, background: Node) -> Node:

@@ -8,7 +8,8 @@ import numpy as np
 
 from tensor_engine.execute import fill_array, materialize, scalar
 from tensor_engine.model import Array, Span, long_axes, operand_ranges
-from tensor_engine.plan import Empty, Node, Read, select, walk
+from tensor_engine.plan import Empty, Node, Pair, Read, select, walk
+from tensor_engine.plan.nodes.regroup import Relocate
 from tensor_engine.plan.nodes.shape import Broadcast, Flip, Reshape, Select, Transpose
 from tensor_engine.runtime import DriverShare, Engine, Job
 from tensor_engine.sources import Source
@@ -18,14 +19,18 @@ from tensor_engine.tensor.backgrounds.formulas import Call, Evaluator, Formula, 
 from tensor_engine.tensor.build import as_node
 from tensor_engine.tensor.elementwise import Bound
 
+#: The label of a `Pair` that picks cells by index arrays.
+PICKING = "pick by index arrays"
 _SAMPLED_CELLS = 2**17
 
 
 def _is_shared(node: Node) -> bool:
     """Return whether a node only rearranges an operand that the entries are likely to need whole."""
-    if isinstance(node, Select):  # A few rows, or one position of an axis, are cheaper to compute by themselves.
-        return node.shape[0] == node.input.shape[0] and long_axes(node.shape) == long_axes(node.input.shape)
-    return isinstance(node, Reshape | Transpose | Flip | Broadcast)
+    if isinstance(node, Select):  # A slice of rows, or one position of an axis, is cheaper to compute by itself.
+        has_all_rows = node.shape[0] == node.input.shape[0] and long_axes(node.shape) == long_axes(node.input.shape)
+        return has_all_rows or not all(isinstance(span, range) for span in node.spans)
+    is_picked = isinstance(node, Pair) and node.label == PICKING
+    return is_picked or isinstance(node, Reshape | Transpose | Flip | Broadcast | Relocate)
 
 
 def spans_within(shape: Sequence[int], spans: Sequence[Span]) -> list[Span]:
@@ -99,13 +104,11 @@ class Operands:
         return constant(scalar(node, self.engine) if node.max_entries else node.fill, node.ndim)
 
     def _joined(self, part: Call, inputs: list[Formula]) -> Formula:
-        rest, fixed = iter(inputs), part.function.fixed
-        given = [fixed[at] if at in fixed else next(rest) for at in range(len(fixed) + len(inputs))]
         if not (varying := [each for each in inputs if not isinstance(each, Empty)]):
             with np.errstate(all="ignore"):
                 value = part.function(*(np.array([each.fill]) for each in inputs if isinstance(each, Empty)))[0]
             return constant(value, len(part.shape))
-        given = [np.array(each.fill) if isinstance(each, Empty) else each for each in given]
+        given = [np.array(each.fill) if isinstance(each, Empty) else each for each in part.function.arguments(*inputs)]
         if all(isinstance(each, Node) and each.shape == varying[0].shape for each in varying):
             return elementwise.apply(part.function.function, given, self.engine)
         numbers = {at: each for at, each in enumerate(given) if not isinstance(each, Formula)}

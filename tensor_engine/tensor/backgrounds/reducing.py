@@ -15,6 +15,8 @@ from tensor_engine.model import (
     Extreme,
     MakeAggregator,
     Mean,
+    Position,
+    Product,
     ReducedCells,
     Sum,
     Variance,
@@ -25,6 +27,7 @@ from tensor_engine.model import (
 from tensor_engine.plan import Deferred, Empty, Node
 from tensor_engine.tensor import elementwise
 from tensor_engine.tensor.backgrounds.cells import Cells, LookedUp, at_entries, flags, formula_at, with_fill
+from tensor_engine.tensor.backgrounds.extremes import Extremes
 from tensor_engine.tensor.backgrounds.filling import Background, simplified
 from tensor_engine.tensor.backgrounds.formulas import Formula, call
 from tensor_engine.tensor.backgrounds.mapping import mapped
@@ -44,10 +47,6 @@ class _StoredSquares(Variance):
         return Block(block.keys, np.ascontiguousarray(block.columns[1]))
 
 
-def _stored_extreme(ufunc: np.ufunc, dtype: np.dtype[Any], cells: ReducedCells) -> Extreme:
-    return Extreme(ufunc, dtype)
-
-
 def _total_of_alike(count: Array, stored: Array, size: Array, background: Array) -> Array:
     """Return the sum of stored values and of `size - count` cells of one background."""
     rest, background = size - count, np.array(background, stored.dtype)
@@ -57,8 +56,17 @@ def _total_of_alike(count: Array, stored: Array, size: Array, background: Array)
     return stored + np.where(rest != 0, rest * background, 0)
 
 
-def _extreme_of_alike(ufunc: np.ufunc, count: Array, stored: Array, size: Array, background: Array) -> Array:
-    return np.where(count == 0, background, np.where(count < size, ufunc(stored, background), stored))
+def _product_of_alike(dtype: np.dtype[Any], count: Array, stored: Array, size: Array, background: Array) -> Array:
+    powers = np.array(background, stored.dtype) ** (size - count)
+    return (np.where(count > 0, stored, 1) * powers).astype(dtype)
+
+
+def _square_of_number(values: Array, mean: Array) -> Array:
+    return np.where(values == values, square(values - mean), 0)
+
+
+def _variance_of_numbers(root: bool, ddof: float, dtype: np.dtype[Any], squares: Array, size: Array) -> Array:
+    return np.where(size > ddof, _variance(root, ddof, dtype, squares, size), np.nan)
 
 
 def _squares_of_both(count: Array, total: Array, squares: Array, size: Array, mean: Array, others: Array) -> Array:
@@ -151,7 +159,7 @@ class _Reducer:
         return background if is_wide else self._operands.terms(call(partial(cast_values, dtype), background))
 
     def _count_unstored(self, entries: Node, test: Callable[[Array], Array], background: Formula) -> Cells | None:
-        return self.total(Cells(at_entries(np.zeros_like, [flags(entries)]), call(test, background)))
+        return self.total(Cells(at_entries(np.logical_not, [flags(entries)]), call(test, background)))
 
     def total(self, cells: Cells) -> Cells | None:
         """Return the sums, in the widest type of their kind."""
@@ -207,13 +215,37 @@ class _Reducer:
         total = self.total(cells)
         return self.mapped(partial(_quotient, dtype), total, size) if total and size else None
 
-    def extreme(self, cells: Cells, ufunc: np.ufunc) -> Cells | None:
-        entries, background = self._split(cells)
-        if not self._is_alike(background):
+    def variance(self, cells: Cells, root: bool, ddof: float, skip_nan: bool, dtype: np.dtype[Any]) -> Cells | None:
+        if not skip_nan:
+            squares = self.squares(cells)
+            return squares and self.mapped(partial(_variance, root, ddof, dtype), squares, self.size)
+        if self._grouping.codes is not None or not (mean := self.mean(cells, True, widest(cells.entries.dtype))):
             return None
-        best = self._grouping.of_entries(entries, partial(_stored_extreme, ufunc, entries.dtype), ufunc.__name__)
-        stored = [self._stored_sum(flags(entries)), best]
-        return self._joined(partial(_extreme_of_alike, ufunc), stored, [self.size, background])
+        squares = self.total(self.mapped(_square_of_number, cells, mean))
+        size = self.total(self.mapped(_is_number, cells))
+        return (
+            self.mapped(partial(_variance_of_numbers, root, ddof, dtype), squares, size) if squares and size else None
+        )
+
+    def product(self, cells: Cells, dtype: np.dtype[Any]) -> Cells | None:
+        (entries, background), wide = self._split(cells), widest(dtype)
+        if not self._is_alike(background) or wide.kind == "c" or self.size.fill >= 2**53:
+            return None
+        stored = self._grouping.of_entries(with_fill(entries, entries.dtype.type(1)), partial(Product, wide), "prod")
+        size = self._grouping.sizes(self._shape, _INTEGER, self._operands.engine)
+        counts = self._stored_sum(flags(entries))
+        return self._joined(partial(_product_of_alike, dtype), [counts, stored], [size, background])
+
+    def extreme(self, cells: Cells, make: MakeAggregator, ufunc: np.ufunc) -> Cells | None:
+        """Return the extremes. Over several axes they are taken in two rounds, the first over those that are cheap."""
+        axes, background = self._grouping.axes, self._split(cells)[1]
+        first = tuple(axis for axis in axes if background.shape[axis] == 1) or axes[-1:]
+        if first == axes:
+            return Extremes(cells, ufunc, self._grouping, self._operands).values()
+        found = Extremes(cells, ufunc, Grouping(first), self._operands).values()
+        rest = Grouping(tuple(axis for axis in axes if axis not in first))
+        reduce_plain = partial(rest.of_entries, make=make, label=ufunc.__name__)
+        return found and _settle(reduce_plain, make, rest, self._operands, found)
 
     def reduced(self, cells: Cells, make: MakeAggregator) -> Cells | None:
         """Return the result of an aggregator, which is known by its class and the options that are bound to that."""
@@ -223,10 +255,13 @@ class _Reducer:
             return total and self.mapped(partial(cast_values, options[0]), total)
         if kind is Mean and options[1].kind in "fc":
             return self.mean(cells, *options)
-        if kind is Variance and not options[2]:
-            squares = self.squares(cells)
-            return squares and self.mapped(partial(_variance, options[0], options[1], options[3]), squares, self.size)
-        return self.extreme(cells, options[0]) if kind is Extreme else None
+        if kind is Variance:
+            return self.variance(cells, *options)
+        if kind is Product:
+            return self.product(cells, *options)
+        if kind is Position:
+            return Extremes(cells, options[0], self._grouping, self._operands).positions()
+        return self.extreme(cells, make, options[0]) if kind is Extreme else None
 
 
 def _settle(

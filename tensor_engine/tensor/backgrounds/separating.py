@@ -53,6 +53,21 @@ class _Separator:
             return None
         return [_times(first, second, self._engine) for first in left for second in right]
 
+    def _added(self, products: list[Product]) -> Products:
+        """Join the products that have a single factor of one shape, so that a long sum stays short."""
+        found: dict[object, Product] = {}
+        for number, product in enumerate(products):
+            key = tuple(factor.shape for factor in product.factors) if len(product.factors) < 2 else number
+            if (earlier := found.get(key)) and product.factors:
+                scaled = [
+                    elementwise.apply(np.multiply, [p.factors[0], p.scale], self._engine) for p in (earlier, product)
+                ]
+                product = Product(self._one, (elementwise.apply(np.add, scaled, self._engine),))
+            elif earlier:
+                product = Product(earlier.scale + product.scale)
+            found[key] = product
+        return list(found.values()) if len(found) <= _MAX_PRODUCTS else None
+
     def _negated(self, products: list[Product]) -> list[Product]:
         return [Product(-product.scale, product.factors) for product in products]
 
@@ -69,7 +84,7 @@ class _Separator:
                 choices = [alike[0] if alike else self._one, self._dtype.type(0)][:: 1 if is_chosen else -1]
                 masked = elementwise.apply(np.where, [condition, *choices], self._engine)
                 found.append(Product(product.scale, (masked, *(f for f in product.factors if f not in alike))))
-        return found
+        return self._added(found)
 
     def call(self, part: Call, inputs: list[Products]) -> Products:
         function, fixed, rest = part.function.function, part.function.fixed, iter(inputs)
@@ -89,7 +104,7 @@ class _Separator:
         if function is np.negative:
             return self._negated(first)
         if function in (np.add, np.subtract):
-            return [*first, *(last if function is np.add else self._negated(last))]
+            return self._added([*first, *(last if function is np.add else self._negated(last))])
         if function in (np.multiply, np.square) or (function in (np.power, operator.pow) and fixed.get(1) == 2):
             return self._multiplied(first, last if function is np.multiply else first)
         if function is np.true_divide and len(last) == 1:

@@ -8,7 +8,7 @@ from typing import Any
 from tensor_engine.plan import Deferred, Empty, Node, Read, walk
 from tensor_engine.plan.nodes.shape import Concatenate, Select
 from tensor_engine.runtime import Engine
-from tensor_engine.tensor.backgrounds.cells import Cells
+from tensor_engine.tensor.backgrounds.cells import Cells, cells_at, formula_at, union
 from tensor_engine.tensor.backgrounds.filling import Background, plain, simplified
 from tensor_engine.tensor.backgrounds.formulas import Formula, leaves, with_leaves
 from tensor_engine.tensor.backgrounds.moving import concatenated, moved
@@ -70,12 +70,32 @@ def finished(node: Node, original: Node, operands: Operands) -> Node:
     return node
 
 
-def settled(node: Node, engine: Engine, fill: Any = None) -> Node:
-    """Return a plain node with the same cells. If they have a background, its fill value is `fill` or the commonest."""
+def settled(node: Node, engine: Engine, fill: Any = None, *, is_checked: bool = True) -> Node:
+    """Return a plain node with the same cells. If they have a background, its fill value is `fill` or the commonest.
+
+    Raises BudgetError if the node would have far too many entries, unless `is_checked` is False.
+    """
     if not node.is_deferred:
         return node
     operands = Operands(engine)
-    return finished(plain(cells_of([node], operands)[0], operands, fill), node, operands)
+    return finished(plain(cells_of([node], operands)[0], operands, fill, is_checked=is_checked), node, operands)
+
+
+def refilled_with(node: Node, fill: Any, engine: Engine) -> Node:
+    """Return a plain node with the cells of a deferred one and this fill value, even if no unstored cell has it."""
+    operands = Operands(engine)
+    return finished(Background(cells_of([node], operands)[0], operands).filled(fill), node, operands)
+
+
+def looked_up_at(entries: Node, node: Node, engine: Engine) -> Node:
+    """Return a plain node that has the values of a deferred one, at least at the entries of a node of its shape."""
+    operands = Operands(engine)
+    cells = simplified(cells_of([node], operands)[0], operands)
+    if cells.background is None:
+        return finished(cells.entries, node, operands)
+    if not cells.entries.max_entries:
+        return finished(formula_at(entries, cells.background), node, operands)
+    return finished(cells_at(union([entries, cells.entries], engine), cells), node, operands)
 
 
 def streamed(node: Node, engine: Engine) -> Node:
