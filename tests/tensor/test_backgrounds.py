@@ -237,6 +237,15 @@ def test_a_blow_up_is_refused_before_anything_is_written(engine, graph, tmp_path
     assert x.fill_value < 0 and "lazy" in repr(x) and x.persist()[:2, :5].nnz > 0
 
 
+def test_a_few_columns_of_a_huge_tensor_are_a_blow_up_too(engine):
+    t = te.from_coords([[5, 7], [5, 9], [8, 7]], [1.0, 2, 3], (10**10, 10**10), engine=engine)
+    x = t - t.mean(axis=0)
+    with pytest.raises(te.BudgetError, match=r"2e\+10 of them"):
+        x.blocks()
+    np.testing.assert_allclose([x.max(), x.sum(axis=1)[5], x.var(axis=0)[7]], [3, 3, 1e-9], 1e-6)
+    assert np.nan_to_num(t / t.sum(axis=1, keepdims=True)).nnz == 3
+
+
 def test_todense_writes_what_is_refused_elsewhere(engine, monkeypatch):
     monkeypatch.setattr(filling, "MAX_ENTRIES", 0)
     monkeypatch.setattr(filling, "MAX_GROWTH", 0)

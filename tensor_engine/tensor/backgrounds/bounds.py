@@ -35,6 +35,12 @@ class Interval(NamedTuple):
     def is_single(self) -> bool:
         return not differs(np.asarray(self.low), self.high)
 
+    def is_only(self, value: Any) -> bool:
+        return self.is_single and not differs(np.asarray(self.low), value)
+
+    def excludes(self, value: Any) -> bool:
+        return not self.is_only(value) if self.is_single else not self.low <= value <= self.high
+
 
 def classes(fill: np.generic, values: Array) -> Array:
     """Return a number for the class of each value.
@@ -138,8 +144,7 @@ def _interval_of_call(part: Call, given: list[Interval | None]) -> Interval | No
     return None
 
 
-def single_value(formula: Formula, intervals: Mapping[Node, Interval | None]) -> Any:
-    """Return the one value that a formula takes while its leaves are within their intervals, or None if in doubt."""
+def bounds_of(formula: Formula, intervals: Mapping[Node, Interval | None]) -> Interval | None:
+    """Return the bounds of a formula while its leaves are within their intervals, or None if they are not known."""
     with np.errstate(all="ignore"):
-        found = fold(formula, intervals.__getitem__, _interval_of_call)
-    return found.low if found and found.is_single else None
+        return fold(formula, intervals.__getitem__, _interval_of_call)

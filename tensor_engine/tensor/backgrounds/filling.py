@@ -13,7 +13,7 @@ from tensor_engine.execute import count_of
 from tensor_engine.model import Array, broadcast_shapes, differs
 from tensor_engine.plan import Empty, Node, Tiled, broadcast
 from tensor_engine.tensor import elementwise
-from tensor_engine.tensor.backgrounds.bounds import classes, single_value
+from tensor_engine.tensor.backgrounds.bounds import Interval, bounds_of, classes
 from tensor_engine.tensor.backgrounds.cells import Cells, all_true, cells_at, formula_at, refilled, union, with_fill
 from tensor_engine.tensor.backgrounds.formulas import Evaluator, leaves
 from tensor_engine.tensor.backgrounds.operands import Operands
@@ -25,6 +25,7 @@ MAX_GROWTH = 100
 FEW_CELLS = 2**16
 _MAX_REGIONS = 1024
 _MAX_TILED = 2**48  # cells, which would take weeks
+_MAX_SEARCHED = 2**40  # cells that may differ from the fill value, and would have to be looked at to tell
 _TILES_ARE_FASTER = 16  # than a list of cells, if that has more than one in this many
 
 
@@ -45,13 +46,13 @@ class Background:
         self._engine, self._size = operands.engine, cells.entries.space.cells
 
     @cached_property
-    def _regions(self) -> dict[tuple[int, ...], Any] | None:
-        """The value in each region, or None where it may vary, by the classes of the terms. None if they are many."""
+    def _regions(self) -> dict[tuple[int, ...], Interval | None] | None:
+        """The bounds of the formula in each region, by the classes of the terms. None if the regions are many."""
         intervals = [self._operands.summary(term).intervals for term in self._terms]
         if math.prod(map(len, intervals)) > _MAX_REGIONS:
             return None
         return {
-            numbers: single_value(
+            numbers: bounds_of(
                 self.formula, {term: own[at] for term, own, at in zip(self._terms, intervals, numbers, strict=True)}
             )
             for numbers in itertools.product(*map(sorted, intervals))
@@ -60,10 +61,10 @@ class Background:
     @cached_property
     def only_value(self) -> Any:
         """The value of all unstored cells, or None if they may differ."""
-        values = list((self._regions or {(): None}).values())
-        if any(value is None for value in values) or differs(np.array(values), values[0]).any():
+        bounds = list((self._regions or {(): None}).values())
+        if not (first := bounds[0]) or not all(each and each.is_only(first.low) for each in bounds):
             return None
-        return self.entries.dtype.type(0) if values[0] == 0 else values[0]
+        return self.entries.dtype.type(0) if first.low == 0 else first.low
 
     @cached_property
     def sample(self) -> Array:
@@ -90,7 +91,7 @@ class Background:
 
     def _open_regions(self, fill: Any) -> list[tuple[int, ...]]:
         """Return the regions in which cells may differ from a value."""
-        return [key for key, value in (self._regions or {}).items() if value is None or differs(np.array(value), fill)]
+        return [key for key, bounds in (self._regions or {}).items() if not (bounds and bounds.is_only(fill))]
 
     def count_differing(self, fill: Any) -> int:
         """Return a bound on the number of cells whose background differs from a value."""
@@ -135,9 +136,11 @@ class Background:
         limit = max(MAX_ENTRIES, MAX_GROWTH * stored)
         if self.count_differing(fill) <= limit:
             return
-        regions = self._regions or {}
-        certain = sum(self._share(key) for key in self._open_regions(fill) if regions[key] is not None)
-        if (count := round(max(certain, differs(self.sample, fill).mean()) * self._size)) > limit:
+        certain = sum(self._share(key) for key, own in (self._regions or {}).items() if own and own.excludes(fill))
+        count = round(max(certain, differs(self.sample, fill).mean()) * self._size)
+        if self.count_differing(fill) > _MAX_SEARCHED:
+            count = count if count > limit else self.count_differing(fill)
+        if count > limit:
             raise BudgetError(
                 f"The unstored cells of this tensor of shape {self.entries.shape} follow a broadcast operand, and "
                 f"about {count:.2g} of them differ from {fill}. This operation would have to store them all, where "
