@@ -1,22 +1,25 @@
 """The dense accumulator: a reduction without a sort, for a result that fits in memory."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tensor_engine.execute.products import gathered_length
 from tensor_engine.model import Array, Block, Schema, batches, concatenate
 from tensor_engine.plan import Accumulate
-from tensor_engine.runtime import Task
+from tensor_engine.runtime import Lifetime, Reservation, Task
 from tensor_engine.store import BlockList, Target, write_list
 
-#: Adds a block to the totals, and marks its keys as seen, unless a total that is not zero tells that.
+#: A function that adds a block to the totals and marks its keys as seen. It need not mark a key whose total is not
+#: zero.
 Scatter: TypeAlias = Callable[[Sequence[Array], Array, Block], None]
 
 
 class Accumulator:
-    """One task's totals. They leave it as a sorted run, to be merged with those of the other tasks."""
+    """Adds up one task's totals in arrays. They leave the task as a sorted run, to be merged with those of
+    other tasks.
+    """
 
     def __init__(self, scatter: Scatter, action: Accumulate, schema: Schema, target: Target, task: Task) -> None:
         self._scatter, self._schema, self._target, self._task = scatter, schema, target, task
@@ -49,10 +52,29 @@ class Accumulator:
             seen = self._seen[start : start + step]
             for total in self._totals:
                 seen |= total[0].size == 1 and total[start : start + step].reshape(-1) != 0
-            if len(rows := start + np.flatnonzero(seen)):
-                yield Block(rows.astype(self._schema.fields[0].dtype), *(total[rows] for total in self._totals))
+            if len(rows := seen.nonzero()[0]):
+                keys = np.add(rows, start, dtype=self._schema.fields[0].dtype, casting="unsafe")
+                yield Block(keys, *(total[start:].take(rows, axis=0, mode="clip") for total in self._totals))
 
     def finish(self) -> list[BlockList]:
         if self._waiting:
             self._add_waiting()
         return [write_list(self._task, self._blocks(), self._schema, self._target)]
+
+
+class WholeTotals(NamedTuple):
+    """The totals of one task, as the array that they were added up in."""
+
+    totals: Array
+    seen: Array
+    reservation: Reservation
+
+
+class UnmergedAccumulator(Accumulator):
+    """An accumulator of one column that returns its whole array in place of a run, if there is room for that."""
+
+    def finish(self) -> list[Any]:
+        (totals,), seen = self._totals, self._seen
+        if self._waiting or not (reservation := self._task.hold(totals.nbytes + seen.nbytes, Lifetime.TRANSIT)):
+            return super().finish()
+        return [WholeTotals(totals, seen, reservation)]

@@ -9,7 +9,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from tensor_engine.execute.accumulate import Accumulator, Scatter
+from tensor_engine.execute.accumulate import Accumulator, Scatter, UnmergedAccumulator
 from tensor_engine.execute.background import TileScan
 from tensor_engine.execute.blockwise import transform_of
 from tensor_engine.execute.broadcast import SpreadScan
@@ -106,7 +106,7 @@ from tensor_engine.store import (
 class Executor:
     def __init__(self, job: Job, plan: Plan) -> None:
         self.job, self._plan = job, plan
-        #: What each finished stage gave, and the scratch space that this lies in.
+        #: The result of each finished stage, and the scratch space that it lies in.
         self._results: dict[Operator, Any] = {}
         self._scratch: dict[Operator, ScratchDir] = {}
         self._scans: dict[TensorData, Scan] = {}
@@ -115,7 +115,8 @@ class Executor:
         self.input_lengths: list[int] | None = None
 
     def run(self, records: Records | None = None) -> list[Any]:
-        """For each root, the entries that the sink is to read, or the kept entries with their scratch space.
+        """Run the stages. Return for each root the entries for the sink to read, or the kept ones and their scratch
+        space.
 
         If the engine resumes, finished tasks are kept in `records`, or else in a folder for this plan.
         """
@@ -166,7 +167,7 @@ class Executor:
         return list(map(self._open, operator.inputs[1:]))
 
     def _open(self, operator: Operator) -> Any:
-        """A Scan, a Flow, a table or a loaded operand. No work is done yet."""
+        """Return an operator's result as a `Scan`, a `Flow`, a table or a loaded operand. No work is done yet."""
         job, action, schema, inputs = self.job, operator.action, operator.schema, operator.inputs
         self._has_read |= (operator.is_stage or not inputs) and not operator.is_small
         match action:
@@ -253,10 +254,10 @@ class Executor:
         if isinstance(action, KeepTable | RouteRows | CodeLabels):
             return self._table_stage(stage, self._open(stage.inputs[0]))
         entries, source = self._open(stage.inputs[0]), stage.inputs[0].action
+        if isinstance(action, Deliver):
+            return entries
         flow = Flow.of(entries)
         match action:
-            case Deliver():
-                return entries
             case Load():
                 return load_tensor(job, action, entries, schema)
             case LoadPanel():
@@ -266,9 +267,9 @@ class Executor:
                 sorter = self._sorter(stage, combine, action.count * LONGEST_SCAN, capacity=LONGEST_SCAN)
                 return multiply_by_panels(job, action, [entries, *self._operands(stage)], schema, sorter)
             case Sort():
-                sorter = self._sorter(
-                    stage, action.combine, flow.count, plain=isinstance(source, Ingest) and source.intake.is_plain
-                )
+                is_stored = action.groups > 0 and isinstance(stage.inputs[0].inputs[0].action, ReadData)
+                is_plain = is_stored or (isinstance(source, Ingest) and source.intake.is_plain)
+                sorter = self._sorter(stage, action.combine, flow.count, plain=is_plain)
                 return sorter.sort(flow.partitions(sorter.run_length))
             case Route():
                 job.counts["passes"] += 1
@@ -296,8 +297,11 @@ class Executor:
         return PreparedTable(table, self.job)
 
     def _branches(self, stages: Group) -> tuple[Branch, list[int], int]:
-        """The tree from the shared input to the stages, how many entries each may get for one, and a group of keys
-        that no partition may cut."""
+        """Return the tree of steps from the shared input to the stages, and two limits on partitions.
+
+        The first has, for each stage, the most entries that it may get for one input entry. The second is the size of
+        the groups of keys that no partition may cut.
+        """
         branches, growths, group = {scanned(stages[0]): (root := Branch())}, [], 1
         for number, stage in enumerate(stages):
             path = [stage.inputs[0]]
@@ -348,8 +352,10 @@ class Executor:
                     if action.rows and isinstance(aggregator, SemiringSum):
                         scatter = partial(scatter_in_semiring, aggregator.semiring, action, *self._operands(stage))
                     target = replace(sorter.target, lifetime=Lifetime.JOB)  # Most cells may stay empty.
-                    starters.append(partial(Accumulator, scatter, action, stage.schema, target))
-                    finishers.append(partial(_merged, sorter))
+                    is_merged = job.is_keeping or not action.may_stay_apart
+                    kind = Accumulator if is_merged else UnmergedAccumulator
+                    starters.append(partial(kind, scatter, action, stage.schema, target))
+                    finishers.append(partial(_merged, sorter) if is_merged else list)
                 case Sort():
                     capacity = min(buffer // run_bytes(stage.schema), LONGEST_SCAN)
                     sorter = self._sorter(stage, action.combine, count and count * growth, capacity=capacity)

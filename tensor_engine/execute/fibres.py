@@ -6,7 +6,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tensor_engine.model import Block, Fibres, Projection, Schema, ValueKernel, batches, fibre_batches, whole_fibres
+from tensor_engine.model import (
+    Block,
+    Fibres,
+    Projection,
+    Room,
+    Schema,
+    ValueKernel,
+    batches,
+    fibre_batches,
+    whole_fibres,
+)
 from tensor_engine.plan import MapFibres
 from tensor_engine.runtime import Task
 from tensor_engine.store import Scan, Wrapper
@@ -15,7 +25,9 @@ _MAX_GROWTH = 256  # A bound on the results may be far too high, and would then 
 
 
 class MappedFibres(Wrapper):
-    """The results with keys from `low` up to `high`, for which whole fibres are read. Its counts are estimates."""
+    """A scan of a kernel's results with keys from `low` up to `high`. It reads whole fibres, and its counts are
+    estimates.
+    """
 
     def __init__(
         self, inner: Scan, action: MapFibres, schema: Schema, low: int = 0, high: int | None = None, growth: int = 0
@@ -59,7 +71,7 @@ class MappedFibres(Wrapper):
             yield from fibres.split(task.batch(kernel.fibre_bytes))
 
     def read(self, task: Task) -> Iterator[Block]:
-        room = task.batch(4 * self.schema.entry_bytes + 16)
+        room = Room(task.batch(4 * self.schema.entry_bytes + 16), self._action.held)
         for _, group in itertools.groupby(self._batches(task), lambda fibres: fibres.block.first // self._old):
             results = self._action.kernel(group, room)
             while True:
@@ -67,6 +79,6 @@ class MappedFibres(Wrapper):
                     if (block := next(results, None)) is None:
                         break
                 task.checkpoint()
-                yield from batches([block.between(self._low, self._high)], room)
+                yield from batches([block.between(self._low, self._high)], room.results)
                 if self._high is not None and block.last >= self._high:
                     return

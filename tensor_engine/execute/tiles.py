@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from tensor_engine.kernels import FRAME, LazyModule
+from tensor_engine.kernels import FRAME, LazyModule, address_of
 from tensor_engine.model import MAX_TILES, Array, Block, Tile, TileProgram, Untraceable, fits_a_tile, for_loop
 from tensor_engine.runtime import Task
 from tensor_engine.store import Packed, Scan, Transform, frame_unpacker, unpacked_type
@@ -24,7 +24,7 @@ class Traceable(ABC):
 
     @abstractmethod
     def trace(self, task: Task, block: Block) -> Block:
-        """Return what becomes of a block of tiles, or raise if a tile program cannot do that."""
+        """Apply the transform to a block of tiles, or raise if a tile program cannot do that."""
 
     @abstractmethod
     def on_arrays(self, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
@@ -56,7 +56,7 @@ class _Output(Generic[Receiver]):
     def make_room(self, length: int) -> None:
         if not self._arrays:
             self._arrays = [np.empty((length, *row), dtype) for row, dtype in self._forms]
-            self.table[:, 0] = [array.ctypes.data for array in self._arrays]
+            self.table[:, 0] = list(map(address_of, self._arrays))
             self.counts[1] = length - self._tile_length
 
     def take(self) -> Block:
@@ -92,7 +92,7 @@ class TileRunner(Generic[Receiver]):
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
-        """Take back what is added to the program in this context, if some of it cannot be traced."""
+        """Remove what the body of a ``with`` statement adds to the program, if some of it cannot be traced."""
         count, is_done = len(self._outputs), False
         with self._program.attempt():
             yield
@@ -143,7 +143,7 @@ class TileRunner(Generic[Receiver]):
         else:
             entries = Block(*map(for_loop, entries.arrays))
             self._cursor[:] = 0, len(entries)
-            self._arrays[:, 0] = [array.ctypes.data for array in entries.arrays]
+            self._arrays[:, 0] = list(map(address_of, entries.arrays))
         length = self._task.batch(4 * sum(output.entry_bytes for output in self._outputs))
         while self._cursor[0] < self._cursor[1]:
             self._task.checkpoint()
@@ -167,7 +167,7 @@ class TileRunner(Generic[Receiver]):
 
 
 def transformed(task: Task, transforms: Sequence[Transform], entries: Scan | Iterator[Block]) -> Iterator[Block]:
-    """Yield entries after some transforms, of which as many as possible from the first on run as one tile program."""
+    """Yield the entries after some transforms. As many of the first transforms as possible run as one tile program."""
     rest = list(transforms)
 
     def trace(runner: TileRunner[None], block: Block) -> None:

@@ -16,6 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from tensor_engine.kernels import MAX_LOOP_ARGUMENTS
+from tensor_engine.kernels.addresses import address_of
 from tensor_engine.kernels.jit import c_function
 
 Pointer: TypeAlias = Any
@@ -25,7 +26,9 @@ class Loop:
     """A function that is compiled for each combination of element types that it is given."""
 
     def __init__(self, function: Callable[..., None], name: str = "", **options: Any) -> None:
-        """A function that is made inside another needs a `name` that tells it from its siblings in the cache."""
+        """Wrap a function. One that is made inside another needs a `name` that tells it from its siblings in
+        the cache.
+        """
         function.__name__ = function.__qualname__ = name or function.__name__
         self._function, self._options = function, options
         self._compiled: dict[str, tuple[Any, Any]] = {}
@@ -49,7 +52,7 @@ class Loop:
         return int(self._for(arguments)[0].address)
 
     def __call__(self, *arguments: Any) -> None:
-        self._for(arguments)[1](*[each.ctypes.data if isinstance(each, np.ndarray) else each for each in arguments])
+        self._for(arguments)[1](*[address_of(each) if isinstance(each, np.ndarray) else each for each in arguments])
 
 
 def summing_loop(function: Callable[..., None]) -> Loop:

@@ -1,11 +1,11 @@
-"""From a logical plan to the physical plan that runs it."""
+"""The planner, which turns a logical plan into the physical plan that runs it."""
 
 from collections.abc import Sequence
 from enum import Enum, auto
 from functools import partial
 from operator import attrgetter
 
-from tensor_engine.plan.actions import Deliver, Spool
+from tensor_engine.plan.actions import Accumulate, Deliver, Spool
 from tensor_engine.plan.graph import walk
 from tensor_engine.plan.limits import Limits
 from tensor_engine.plan.lowering.context import Lowering
@@ -26,18 +26,21 @@ class SinkKind(Enum):
 
     ORDERED = auto()  # A consumer takes them in order.
     UNORDERED = auto()  # A consumer takes them in any order.
+    VECTOR = auto()  # An array takes them in any order, and can also take the parts of a sum and add them up itself.
     KEPT = auto()  # They become tensors in memory or scratch space.
 
 
 def optimize(roots: Sequence[Node], loadable: int) -> Sequence[Node]:
-    """Apply the rules. Steps that a transpose kept apart can be fused once it has moved."""
+    """Return the roots after the rules are applied. Steps that a transpose kept apart are fused once it has moved."""
     roots = fuse_elementwise(push_slices(roots))
     lifted = lift_transposes(roots, loadable)
     return roots if lifted is roots else fuse_elementwise(lifted)
 
 
 def _finish(context: Lowering, entries: Operator, sink: SinkKind) -> Operator:
-    entries = entries if sink is SinkKind.UNORDERED else context.in_order(entries)
+    if sink is SinkKind.VECTOR and isinstance(entries.action, Accumulate):
+        entries.action.may_stay_apart = context.limits.shares_memory
+    entries = entries if sink in (SinkKind.UNORDERED, SinkKind.VECTOR) else context.in_order(entries)
     if sink is not SinkKind.KEPT:
         return Operator(Deliver(), "result", [entries])
     spool = context.spooled(entries)
@@ -47,7 +50,10 @@ def _finish(context: Lowering, entries: Operator, sink: SinkKind) -> Operator:
 
 
 def make_plan(roots: Sequence[Node], sink: SinkKind, scheduler: Scheduler, need: MinMemory | None = None) -> Plan:
-    """`need` is what the sink needs of each task. Raises BudgetError if no plan fits."""
+    """Return the physical plan for `roots`, or raise `BudgetError` if none fits.
+
+    `need` is the memory that the sink needs in each task.
+    """
     watches = list(dict.fromkeys(watch for node in walk(roots) for watch in node.watches))
     return cheapest_plan(find_masks(roots), partial(_plan, sink, scheduler, need or MinMemory(), watches))
 

@@ -35,7 +35,7 @@ def test_renumbering_matches_coordinates_while_other_axes_grow(shape, data):
 @pytest.mark.parametrize("shape", [shape for shape in SHAPES if min(shape) < 9], ids=str)
 @pytest.mark.parametrize("more", [0, 1])
 def test_renumbering_one_axis_at_the_limits_of_each_key_width(monkeypatch, shape, more):
-    calls, random = counting(monkeypatch, regrouping._kernels, "renumber"), np.random.default_rng(more)
+    calls, random = counting(monkeypatch, regrouping, "run_loop"), np.random.default_rng(more)
     axis, cells = int(np.argmin(shape)), some_cells(random, shape, 40)
     target = [size + more * (each == axis) for each, size in enumerate(shape)]
     numbers = random.permutation(np.arange(-1, target[axis], dtype=np.int32))[: shape[axis]]
@@ -56,3 +56,16 @@ def test_sorting_within_rows_matches_numpy_up_to_the_last_key(monkeypatch, dtype
     found = sorted_within(Block(keys, np.arange(len(keys))), width)
     assert pairs_of([found]) == sorted(zip(keys.tolist(), range(len(keys)), strict=True))
     assert bool(calls) == (width < 2**20)
+
+
+@given(st.integers(0, 99), st.booleans())
+def test_renumbering_long_rows_whose_keys_come_in_any_order(seed, is_shuffled):
+    random, space = np.random.default_rng(seed), KeySpace((6, 90))
+    keys, numbers = np.flatnonzero(random.random(540) < 0.7).astype("u4"), random.integers(-1, 3, 6)
+    if is_shuffled:
+        places = random.integers(0, len(keys), 8)
+        keys[places] = keys[places[::-1]]
+    found = renumbered(space, KeySpace((3, 90)), {0: numbers}, Block(keys, keys))
+    kept = keys[numbers[keys // 90] >= 0]
+    assert found.values.tolist() == kept.tolist()
+    assert found.keys.tolist() == (numbers[kept // 90] * 90 + kept % 90).tolist()
