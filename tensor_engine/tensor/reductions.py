@@ -194,7 +194,10 @@ def norm(t: ReductionMethods, ord: float | str | None, axis: Axes | None, keepdi
     axes = axes_of(t, axis)
     power = ord if len(axes) == 1 and isinstance(ord, int | float | np.number) and 0 < abs(ord) < np.inf else None
     power = 2 if ord is None or (ord == "fro" and len(axes) == 2) else power
-    cells = t._apply(partial(_magnitude, 1 if power is None else float(power)), [t])
+    if power == 2 and t.dtype.kind in "biuf":  # A background that is a sum of products is still one after these steps.
+        cells = (wide := t.astype(np.result_type(t.dtype, np.float64)))._apply(np.square, [wide])
+    else:
+        cells = t._apply(partial(_magnitude, 1 if power is None else float(power)), [t])
     if power is not None:
         result = cells.sum(axes, keepdims=True) ** (1 / power)
     elif len(axes) == 1 and ord == 0:

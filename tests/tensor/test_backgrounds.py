@@ -12,7 +12,7 @@ from tensor_engine.store.blocks.parts import StoredPart
 from tensor_engine.tensor.backgrounds import filling
 from tensor_engine.tensor.backgrounds.mapping import with_background
 from tests.peaks import printed
-from tests.plan.plans import counting
+from tests.plan.plans import counting, explained
 from tests.runtime.reruns import Runs
 from tests.tensor import models
 
@@ -244,6 +244,15 @@ def test_a_few_columns_of_a_huge_tensor_are_a_blow_up_too(engine):
         x.blocks()
     np.testing.assert_allclose([x.max(), x.sum(axis=1)[5], x.var(axis=0)[7]], [3, 3, 1e-9], 1e-6)
     assert np.nan_to_num(t / t.sum(axis=1, keepdims=True)).nnz == 3
+
+
+def test_a_loop_of_normalisations_stays_sparse(engine, monkeypatch):
+    monkeypatch.setattr(filling, "_MAX_REGIONS", 4)
+    x, expected = te.asarray(GAPS, engine=engine), GAPS
+    for axis in 0, 1, 0, 1, 0, 1:
+        x, expected = (each / (totals(each, axis) + 1e-9) for each in (x, expected))
+    assert "tiles" not in explained(x)
+    close(x, expected)
 
 
 def test_todense_writes_what_is_refused_elsewhere(engine, monkeypatch):

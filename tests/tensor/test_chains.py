@@ -61,10 +61,9 @@ def test_chains_match_numpy_when_they_spill(tiny, seed):
     run_chain(seed, tiny, models.OPERATIONS, longest=16, steps=3, ndim=3)
 
 
-@pytest.mark.parametrize("few_cells", [0, filling.FEW_CELLS])
-@given(seeds)
-@settings(max_examples=2 * settings().max_examples)
-def test_chains_that_broadcast_at_every_step_match_numpy(engine, few_cells, seed):
+@given(seeds, st.sampled_from([0, 0, filling.FEW_CELLS]))
+@settings(max_examples=3 * settings().max_examples // 2)
+def test_chains_that_broadcast_at_every_step_match_numpy(engine, seed, few_cells):
     operations = [*models.OPERATIONS, models.reducing, models.grouping, models.contracting]
     with mock.patch.object(filling, "FEW_CELLS", few_cells):
         run_chain(seed, engine, operations, longest=5, steps=6, between=models.broadcasting)

@@ -5,7 +5,7 @@ import math
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -40,6 +40,10 @@ class Interval(NamedTuple):
 
     def excludes(self, value: Any) -> bool:
         return not self.is_only(value) if self.is_single else not self.low <= value <= self.high
+
+
+#: The bounds of a formula, where they are known, by the class of each of its terms.
+Regions: TypeAlias = dict[tuple[int, ...], Interval | None]
 
 
 def classes(fill: np.generic, values: Array) -> Array:
@@ -144,7 +148,27 @@ def _interval_of_call(part: Call, given: list[Interval | None]) -> Interval | No
     return None
 
 
-def bounds_of(formula: Formula, intervals: Mapping[Node, Interval | None]) -> Interval | None:
+def regions(formula: Formula, summaries: Mapping[Node, Summary], limit: int) -> Regions | None:
+    """Return the bounds of a formula for each combination of its terms' classes, or None if those are over `limit`."""
+    if math.prod(len(summary.intervals) for summary in summaries.values()) > limit:
+        return None
+    return {
+        numbers: _bounds(
+            formula, {term: own.intervals[at] for (term, own), at in zip(summaries.items(), numbers, strict=True)}
+        )
+        for numbers in itertools.product(*(sorted(summary.intervals) for summary in summaries.values()))
+    }
+
+
+def only_value(found: Regions | None) -> Any:
+    """Return the value that a formula has in all of its regions, or None if it may have several."""
+    bounds = list(found.values()) if found else [None]
+    if not (first := bounds[0]) or not all(each and each.is_only(first.low) for each in bounds):
+        return None
+    return type(first.low)(0) if first.low == 0 else first.low
+
+
+def _bounds(formula: Formula, intervals: Mapping[Node, Interval | None]) -> Interval | None:
     """Return the bounds of a formula while its leaves are within their intervals, or None if they are not known."""
     with np.errstate(all="ignore"):
         return fold(formula, intervals.__getitem__, _interval_of_call)

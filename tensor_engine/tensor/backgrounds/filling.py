@@ -1,6 +1,5 @@
 """Turning a background into a fill value, and into entries for the cells that differ from that."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from functools import cached_property, partial, reduce
@@ -13,7 +12,7 @@ from tensor_engine.execute import count_of
 from tensor_engine.model import Array, broadcast_shapes, differs
 from tensor_engine.plan import Empty, Node, Tiled, broadcast
 from tensor_engine.tensor import elementwise
-from tensor_engine.tensor.backgrounds.bounds import Interval, bounds_of, classes
+from tensor_engine.tensor.backgrounds.bounds import Regions, classes, only_value
 from tensor_engine.tensor.backgrounds.cells import Cells, all_true, cells_at, formula_at, refilled, union, with_fill
 from tensor_engine.tensor.backgrounds.formulas import Evaluator, leaves
 from tensor_engine.tensor.backgrounds.operands import Operands
@@ -46,25 +45,13 @@ class Background:
         self._engine, self._size = operands.engine, cells.entries.space.cells
 
     @cached_property
-    def _regions(self) -> dict[tuple[int, ...], Interval | None] | None:
-        """The bounds of the formula in each region, by the classes of the terms. None if the regions are many."""
-        intervals = [self._operands.summary(term).intervals for term in self._terms]
-        if math.prod(map(len, intervals)) > _MAX_REGIONS:
-            return None
-        return {
-            numbers: bounds_of(
-                self.formula, {term: own[at] for term, own, at in zip(self._terms, intervals, numbers, strict=True)}
-            )
-            for numbers in itertools.product(*map(sorted, intervals))
-        }
+    def _regions(self) -> Regions | None:
+        return self._operands.regions(self.formula, _MAX_REGIONS)
 
     @cached_property
     def only_value(self) -> Any:
         """The value of all unstored cells, or None if they may differ."""
-        bounds = list((self._regions or {(): None}).values())
-        if not (first := bounds[0]) or not all(each and each.is_only(first.low) for each in bounds):
-            return None
-        return self.entries.dtype.type(0) if first.low == 0 else first.low
+        return only_value(self._regions)
 
     @cached_property
     def sample(self) -> Array:

@@ -14,14 +14,15 @@ from tensor_engine.plan.nodes.shape import Broadcast, Flip, Reshape, Select, Tra
 from tensor_engine.runtime import DriverShare, Engine, Job
 from tensor_engine.sources import Source
 from tensor_engine.tensor import elementwise
-from tensor_engine.tensor.backgrounds.bounds import Summary, summarise
-from tensor_engine.tensor.backgrounds.formulas import Call, Evaluator, Formula, constant, fold, leaves, with_leaves
+from tensor_engine.tensor.backgrounds.bounds import Regions, Summary, only_value, regions, summarise
+from tensor_engine.tensor.backgrounds.formulas import Call, Evaluator, Formula, constant, leaves, with_leaves
 from tensor_engine.tensor.build import as_node
 from tensor_engine.tensor.elementwise import Bound
 
 #: The label of a `Pair` that picks cells by index arrays.
 PICKING = "pick by index arrays"
 _SAMPLED_CELLS = 2**17
+_FEW_REGIONS = 16
 
 
 def _is_shared(node: Node) -> bool:
@@ -93,9 +94,16 @@ class Operands:
         """
         if formula not in self._terms:
             self.prepare([formula])
-            self._terms[formula] = found = fold(formula, self._term, self._joined)
-            self._terms[found] = found
-        return self._terms[formula]
+        made = self._terms
+        for part in walk([formula], lambda part: part.inputs if isinstance(part, Call) and part not in made else ()):
+            if part not in made:
+                found = (
+                    self._joined(part, [made[each] for each in part.inputs])
+                    if isinstance(part, Call)
+                    else self._term(part)
+                )
+                made[part] = made[found] = found
+        return made[formula]
 
     def _term(self, leaf: Node | Source) -> Formula:
         node = self.replaced(self.node_of(leaf))
@@ -104,6 +112,8 @@ class Operands:
         return constant(scalar(node, self.engine) if node.max_entries else node.fill, node.ndim)
 
     def _joined(self, part: Call, inputs: list[Formula]) -> Formula:
+        if len({each.shape for each in inputs if not isinstance(each, Empty)}) > 1:
+            inputs = list(map(self._or_constant, inputs))  # This keeps the formula of a loop of normalisations short.
         if not (varying := [each for each in inputs if not isinstance(each, Empty)]):
             with np.errstate(all="ignore"):
                 value = part.function(*(np.array([each.fill]) for each in inputs if isinstance(each, Empty)))[0]
@@ -113,6 +123,13 @@ class Operands:
             return elementwise.apply(part.function.function, given, self.engine)
         numbers = {at: each for at, each in enumerate(given) if not isinstance(each, Formula)}
         return Call(Bound(part.function.function, numbers), varying)
+
+    def _or_constant(self, terms: Formula) -> Formula:
+        value = only_value(self.regions(terms, _FEW_REGIONS))
+        return terms if value is None else constant(value, len(terms.shape))
+
+    def regions(self, terms: Formula, limit: int) -> Regions | None:
+        return regions(terms, {term: self.summary(term) for term in leaves(terms)}, limit)
 
     def summary(self, term: Node) -> Summary:
         if term not in self._summaries:
