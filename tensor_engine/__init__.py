@@ -1,4 +1,7 @@
-"""Out-of-core sparse tensors on NumPy, zarr and dask. The names in ``__all__`` are public; all else is internal."""
+"""Sort, join, store and compute on sparse tensors that are larger than memory.
+
+The names in ``__all__`` are public, and all others are internal.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -1,1 +1,1 @@
-"""The public functions. They turn paths and arguments into the objects of the layers below."""
+"""This package holds the public functions, which turn paths and arguments into the objects of the lower layers."""

@@ -1,4 +1,4 @@
-"""The members that a caller gives for an AnnData file besides its matrix: layers, obsm, varm, obsp and uns."""
+"""Checking and writing the layers, obsm, varm, obsp and uns that a caller gives for an AnnData file."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -23,18 +23,18 @@ from tensor_engine.sources import DenseTensor, Source, as_source, is_array, is_i
 from tensor_engine.storage import Location, Storage, StorageOptions, local_path, open_storage
 from tensor_engine.tensor import labelled
 
-#: Writes one member, at the path that it is given.
+#: A function of this type writes one member, at the path that it is given.
 MemberWriter: TypeAlias = Callable[[TreeSink, str], None]
 
-#: For each folder, the axes of the matrix that the leading axes of its members are.
+#: For each folder, this says which axes of the matrix the leading axes of its members run along.
 FOLDERS = {"layers": (0, 1), "obsm": (0,), "varm": (1,), "obsp": (0, 0), "varp": (1, 1)}
 _FRAMES = "obs", "var"
-_POSITIONS = 2**16  # that are made at a time
+_POSITIONS_PER_BLOCK = 2**16
 _RESERVED_NAMES = "", ".", "..", ".zattrs", ".zgroup", ".zarray"
 
 
 def write_members(writers: Mapping[str, MemberWriter], sink: TreeSink) -> None:
-    """Write members by their paths, and the folders that they lie in."""
+    """Create AnnData's folders, and write each member at its path."""
     for folder in (*FOLDERS, "uns"):
         sink.describe(folder, encoding("dict"))
     for path, write in writers.items():
@@ -42,7 +42,7 @@ def write_members(writers: Mapping[str, MemberWriter], sink: TreeSink) -> None:
 
 
 def write_folder(writers: Mapping[str, MemberWriter], sink: TreeSink, path: str) -> None:
-    """Write a dict whose members have these names."""
+    """Write a dict at `path`, with a member for each of the `writers`."""
     sink.describe(path, encoding("dict"))
     for name, write in writers.items():
         write(sink, f"{path}/{name}")
@@ -59,7 +59,9 @@ def write_rows(sink: TreeSink, path: str, shape: Sequence[int], dtype: Any, bloc
 def write_source(source: Source, engine: Engine, sink: TreeSink, path: str) -> None:
     """Write all of a dense array, a few rows at a time."""
     length = source.shape[0]
-    positions = (np.arange(at, min(at + _POSITIONS, length))[:, None] for at in range(0, length, _POSITIONS))
+    positions = (
+        np.arange(at, min(at + _POSITIONS_PER_BLOCK, length))[:, None] for at in range(0, length, _POSITIONS_PER_BLOCK)
+    )
     write_rows(sink, path, source.shape, source.dtype, gather(DenseTensor(source), positions, axes=[0], engine=engine))
 
 
@@ -70,7 +72,10 @@ def write_value(value: Any, sink: TreeSink, path: str) -> None:
 
 
 def _write_tensor(t: SparseTensor, engine: Engine, sink: TreeSink, path: str) -> None:
-    """Write a tensor as CSR if that can hold it. scanpy needs embeddings dense, so a full one is written so."""
+    """Write a tensor as CSR if that can hold it, and otherwise as a dense array.
+
+    In obsm and varm, a tensor that stores most of its cells is written dense too, as scanpy needs embeddings dense.
+    """
     plain = t._like(t._node_under(engine))
     is_sparse_matrix = t.ndim == 2 and plain.fill_value == 0
     if is_sparse_matrix and path.startswith(("obsm/", "varm/")):
@@ -93,7 +98,8 @@ def _has_file(storage: Storage, name: str) -> bool:
     return True
 
 
-def _named(members: Any, folder: str) -> Mapping[str, Any]:
+def _checked_names(members: Any, folder: str) -> Mapping[str, Any]:
+    """Return `members` after checking that it is a dict whose keys AnnData accepts as names."""
     if not isinstance(members, Mapping):
         raise TypeError(f"{folder} must be a dict by name, such as {{'name': ...}}; got {type(members).__name__}.")
     for name in members:
@@ -103,12 +109,12 @@ def _named(members: Any, folder: str) -> Mapping[str, Any]:
 
 
 class GivenMembers:
-    """The members by folder and name. They are checked against the tensor before anything is written."""
+    """Holds a writer for each member that the caller gave, after checking that the member fits the tensor."""
 
     def __init__(self, t: SparseTensor, folders: Mapping[str, Any], has_labels: bool, engine: Engine) -> None:
         self._t, self._has_labels, self._engine = t, has_labels, engine
         self.writers: dict[str, MemberWriter] = {}
-        #: All that is written, so that a program that resumes can tell whether it wrote the same before.
+        #: These two list all that is written, so that a resumed program can tell whether it wrote the same before.
         self.nodes: list[Node] = []
         self.contents: list[Any] = []
         self._sources: dict[str, Source] = {}
@@ -117,12 +123,12 @@ class GivenMembers:
                 f"{next(iter(folders))}= is for AnnData, which holds a matrix. The tensor has {t.ndim} axes."
             )
         for folder, members in folders.items():
-            for name, value in _named(members, folder).items():
+            for name, value in _checked_names(members, folder).items():
                 path = f"{folder}/{name}"
                 self.writers[path] = self._unstructured(path, value) if folder == "uns" else self._aligned(path, value)
 
     def check_apart_from(self, target: Location, options: StorageOptions) -> None:
-        """Raise if a dense member lies in a place that is emptied before the member is read."""
+        """Raise if a dense member is read from remote zarr at `target`, which is emptied before it is written."""
         if not self._sources or local_path(target):
             return
         place = open_storage(target, options)
@@ -142,11 +148,14 @@ class GivenMembers:
         return partial(_write_tensor, t, self._engine)
 
     def _unstructured(self, path: str, value: Any) -> MemberWriter:
+        """Return the writer of a member of uns."""
         if isinstance(value, SparseTensor):
             return self._tensor(path, value)
         if isinstance(value, Mapping):
             self.contents.append(path)
-            members = {name: self._unstructured(f"{path}/{name}", each) for name, each in _named(value, path).items()}
+            members = {
+                name: self._unstructured(f"{path}/{name}", each) for name, each in _checked_names(value, path).items()
+            }
             return partial(write_folder, members)
         import_extra("anndata", "anndata")
         self.contents.append((path, value))

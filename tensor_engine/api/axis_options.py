@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def _groups(shared: Any, dims: Sequence[str]) -> list[list[str]]:
-    """Return the columns that have one set of labels, for each such set. Most have a single column."""
+    """Return the columns in groups that share one set of labels. Most groups have a single column."""
     given = [] if shared is None else list(shared) if isinstance(shared, list | tuple | set) else [shared]
     given = [given] if given and not any(isinstance(each, list | tuple | set) for each in given) else given
     names = [str(name) for each in given if isinstance(each, list | tuple | set) and len(each) > 1 for name in each]
@@ -31,7 +31,7 @@ def _groups(shared: Any, dims: Sequence[str]) -> list[list[str]]:
 
 
 class AxisOptions:
-    """The options are checked when this is made, before the table is read."""
+    """Checks the options of `from_table` for its axes before the table is read, and later makes those axes."""
 
     def __init__(self, dims: Sequence[str], labels: Any, bins: Any, period: Any, shared: Any, unknown: str) -> None:
         if unknown not in ("raise", "drop"):
@@ -46,7 +46,7 @@ class AxisOptions:
                 raise ValueError(f"period= is for bins between edges, and {dim!r} has none. Give its edges with bins=.")
 
     def _by_group(self, given: Mapping[Any, Any] | None, option: str) -> dict[str, Any]:
-        """Return an option by the first column of each set of labels."""
+        """Return an option's settings, keyed by the first column of each group that shares its labels."""
         if not (given is None or isinstance(given, Mapping)):
             raise TypeError(
                 f"{option} must be a dict by column, such as {{{self._dims[0]!r}: ...}}; got {given!r:.80}."
@@ -78,6 +78,7 @@ class AxisOptions:
         return {dim: self._role(group[0]) for group in self.groups for dim in group}
 
     def _group_axes(self, fields: Sequence[Any], partitions: "Partitions", memory: int) -> list[TableAxis]:
+        """Return an axis for each column of a group that shares its labels."""
         from tensor_engine.tables.source import BatchRequest
 
         dim, common = fields[0].name, table_axes.common_field(fields)

@@ -1,4 +1,4 @@
-"""Taking the other members of an AnnData file along into a copy that has only some of its cells and genes."""
+"""Copying the other members of an AnnData file into a new file that has only some of its cells and genes."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -26,8 +26,11 @@ from tensor_engine.storage.damage import UnsupportedError, decoding
 from tensor_engine.tensor import BuildOptions, Destination
 
 
-class Carried:
-    """It is checked against the tensor when it is made, before anything is written."""
+class CarriedMembers:
+    """Holds a writer for each member of the file that ``carry=`` names.
+
+    The tensor's cells and genes are found in that file when this is made, before anything is written.
+    """
 
     def __init__(self, source: Location, options: StorageOptions, tensor: SparseTensor, engine: Engine) -> None:
         self._tree, self._axes, self._engine = reading.open_tree(source, options), tensor._axes, engine
@@ -38,7 +41,7 @@ class Carried:
                 theirs = tree_columns.read_frame(self._tree, frame, frame, None, engine)
             self._positions.append(origins(axis, theirs, f"{self._tree.label}/{frame}", engine.memory))
             self._sizes.append(theirs.labels.length if theirs.labels else 0)
-        #: The members that are carried, by their paths, and the paths of those that are not.
+        #: `writers` has the members that are carried, by path, and `left` has the paths of those that cannot be.
         self.writers: dict[str, MemberWriter] = {}
         self.left: list[str] = []
         for folder in (folder for folder in (*FOLDERS, "uns") if folder in self._tree):
@@ -57,7 +60,7 @@ class Carried:
             self.left.append(path)
 
     def _add_raw(self) -> None:
-        """Take along the raw matrix, which has the tensor's cells and keeps all of its own genes."""
+        """Add the writers of ``raw``, which is cut to the tensor's cells but keeps all of its own genes."""
         if not (matrix := self._aligned("raw/X", (0,))):
             self.left.append("raw")
             return
@@ -68,7 +71,7 @@ class Carried:
             self._add("raw/varm", self._unstructured("raw/varm"))
 
     def _aligned(self, path: str, axes: Sequence[int]) -> MemberWriter | None:
-        """Return the writer of a member whose leading axes are these of the matrix, if it can be carried."""
+        """Return the writer of a member whose leading axes are these `axes` of the matrix, if it can be carried."""
         if path not in self._tree:
             return None
         if (kind := self._tree.attributes(path).get("encoding-type")) == "dataframe":
@@ -113,6 +116,7 @@ class Carried:
         write_value(self._value(path), sink, path)
 
     def reads_zarr_at(self, location: Location) -> bool:
+        """Return whether the members come from the zarr group at `location`."""
         if not isinstance(self._tree, groups.ZarrTree):
             return False
         places = self._source, location

@@ -1,4 +1,4 @@
-"""Tensors from nothing but a shape."""
+"""The functions that make constant, diagonal and random tensors of a given shape."""
 
 import math
 import operator
@@ -18,14 +18,14 @@ from tensor_engine.runtime import Engine, resolve_engine
 from tensor_engine.storage import Location, StorageOptions
 from tensor_engine.tensor import pad
 
-_DRAWN = 2**14  # points at a time. It decides what a seed gives, so it does not depend on the budget.
+_POINTS_PER_DRAW = 2**14  # This decides what a seed gives, so it must not depend on the budget.
 _LONGEST_DIAGONAL = 3 * 10**9  # Its square must fit an axis.
 
 
 def full(
     shape: Sequence[int] | int, fill_value: Any, dtype: DTypeLike | None = None, *, engine: Engine | None = None
 ) -> SparseTensor:
-    """A tensor without entries, whose cells all have one value.
+    """Return a tensor whose cells all hold `fill_value`. It stores no entries, so it may have any size.
 
     Examples
     --------
@@ -39,7 +39,7 @@ def full(
 
 
 def zeros(shape: Sequence[int] | int, dtype: DTypeLike | None = None, *, engine: Engine | None = None) -> SparseTensor:
-    """As `full`, of zeros, by default float64.
+    """Return a tensor of zeros that stores no entries. The default type is float64.
 
     Examples
     --------
@@ -50,7 +50,7 @@ def zeros(shape: Sequence[int] | int, dtype: DTypeLike | None = None, *, engine:
 
 
 def ones(shape: Sequence[int] | int, dtype: DTypeLike | None = None, *, engine: Engine | None = None) -> SparseTensor:
-    """As `full`, with the fill value 1, by default float64.
+    """Return a tensor of ones. Its fill value is 1, so it stores no entries. The default type is float64.
 
     Examples
     --------
@@ -63,7 +63,7 @@ def ones(shape: Sequence[int] | int, dtype: DTypeLike | None = None, *, engine: 
 def eye(
     N: int, M: int | None = None, k: int = 0, dtype: DTypeLike | None = None, *, engine: Engine | None = None
 ) -> SparseTensor:
-    """A lazy matrix of `N` rows and `M` columns, with ones on diagonal `k`.
+    """Return a lazy matrix of `N` rows and `M` columns, with ones on diagonal `k` and zeros elsewhere.
 
     Examples
     --------
@@ -83,22 +83,25 @@ def eye(
 
 
 def _points(corner: Array, shape: list[int], count: int, draws: np.random.Generator) -> Iterator[Array]:
-    """Distinct points of a box, which is halved until each part has few of them."""
+    """Yield blocks of `count` distinct random points in all, from the box of this `shape` that starts at `corner`.
+
+    The box is halved until each part has few enough points to draw at once.
+    """
     cells = math.prod(shape)
-    if count > _DRAWN:
+    if count > _POINTS_PER_DRAW:
         axis = next(axis for axis, size in enumerate(shape) if size > 1)
         half, size = shape[axis] // 2, shape[axis]
         first = cells // size * half
         if cells < 10**9:
             share = int(draws.hypergeometric(first, cells - first, count))
-        else:  # NumPy draws from no more than that.
+        else:  # NumPy's hypergeometric takes no larger population, so a normal distribution stands in.
             spread = math.sqrt(count * (first / cells) * (1 - first / cells) * (1 - count / cells))
             share = round(draws.normal(count * first / cells, spread))
             share = max(0, count - (cells - first), min(share, count, first))
         for start, length, own in (0, half, share), (half, size - half, count - share):
             moved = corner + start * (np.arange(len(shape)) == axis)
             yield from _points(moved, [*shape[:axis], length, *shape[axis + 1 :]], own, draws)
-    elif cells >= 2**63:  # The chance that two of them meet is below 1e-10.
+    elif cells >= 2**63:  # The chance that two points coincide is below 1e-10.
         yield corner + draws.integers(0, shape, (count, len(shape)))
     elif count:
         space = KeySpace(shape)
@@ -118,16 +121,17 @@ def random(
     storage_options: StorageOptions = None,
     engine: Engine | None = None,
 ) -> SparseTensor:
-    """A tensor whose stored cells are drawn evenly. A `seed` gives the same one under any budget.
+    """Return a tensor with entries at uniformly random cells. A `seed` gives the same tensor under any budget.
 
     Parameters
     ----------
     density, nnz
-        The share of the cells to store, by default 0.01, or else their number.
+        The share of the cells to store, which is 0.01 by default, or else their number.
     data_rvs
-        Given a count, gives as many values. By default they are uniform, above 0 and up to 1.
-    dtype, fill_value, store, storage_options
-        As for `from_coords`.
+        A function that takes a count and returns that many values. By default the values are uniform, above 0 and up to
+        1.
+    dtype, fill_value, store, storage_options, engine
+        See `from_coords`.
 
     Examples
     --------

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 
 def _wanted_values(values: Any, duplicates: str) -> dict[Any, tuple[Any, str]]:
+    """Return the column and the rule for duplicates of each tensor to build, by its name. A lone one is named None."""
     if isinstance(values, list | tuple) and all(isinstance(name, str) for name in values):
         values = {name: name for name in values}
     if not isinstance(values, Mapping):
@@ -44,7 +45,8 @@ def _places(rules: Mapping[Any, str], store: Any, options: StorageOptions, engin
     if not isinstance(store, Mapping):
         if not isinstance(store, str | os.PathLike) or not all(re.fullmatch(r"\w[\w .-]*", str(n)) for n in names):
             raise ValueError(
-                "Several tensors go into folders of their names below store=. Give a dict of stores instead."
+                "Several tensors go into folders of their names below store=, which needs a path and names that suit "
+                "a folder. Give a dict of stores by name instead."
             )
         store = {name: as_file(store).child(str(name)).location for name in names}
     if store.keys() != set(names) or len(set(map(str, store.values()))) < len(names):
@@ -53,6 +55,7 @@ def _places(rules: Mapping[Any, str], store: Any, options: StorageOptions, engin
 
 
 def _value(field: Any, is_counted: bool) -> "Value":
+    """Describe a column of values. If its cells are only counted, they need not be numbers."""
     from tensor_engine.ingest.placed_rows import Value
 
     if is_counted:
@@ -86,7 +89,9 @@ def from_table(
     engine: Engine | None = None,
     **text_options: Unpack[TextKeywords],
 ) -> Any:
-    """Build a labelled tensor from a table with a row for each entry. Neither it nor its labels need fit in memory.
+    """Build a labelled tensor from a table that has a row for each entry.
+
+    Neither the table nor its labels need to fit in memory.
 
     Parameters
     ----------
@@ -94,35 +99,63 @@ def from_table(
         A pandas, Polars, Arrow or dask table, a dict of columns, a table stream, or the path of Parquet or CSV, which
         may be a folder, a pattern or a list of paths.
     dims
-        The columns that become the axes. Each is labelled by its sorted distinct values, unless an option says more.
+        The columns that become the axes. By default each axis is labelled by its column's sorted distinct values.
     values
         The column of values, or None to count rows. A dict ``{name: (column, duplicates)}``, or a list of columns,
         gives a dict of tensors from one reading. With `store`, each goes into a folder of its name below that.
     labels
-        By axis, the labels that it is to have.
+        The labels that an axis is to have, as a dict by column.
     bins
-        By axis, the edges of bins as in ``np.histogram``. The labels are intervals. For times it may be a frequency
-        such as ``"1D"``, and the labels are then the bins' starts.
+        The edges of an axis's bins, as in ``np.histogram``, as a dict by column. The labels are then intervals. For
+        times you may give a frequency such as ``"1D"``, and the labels are then the starts of the bins.
     unknown
-        A row that is not among the `labels`, or is beyond the edges of the `bins`, is an error. With ``"drop"`` it is
-        left out.
+        What to do with a row that is not among the `labels`, or is beyond the edges of the `bins`: ``"raise"`` an
+        error, or ``"drop"`` the row.
     period
-        By axis with edges, the length after which its values repeat, such as 360 for longitudes.
+        The length after which the values of a column with edges repeat, as in ``{"lon": 360}``.
     shared
-        Columns that get one set of labels, such as the two ends of an edge list, or a list of such tuples. Their
-        labels stay equal through appends.
+        A tuple of columns that get one set of labels, such as the two ends of an edge list, or a list of such tuples.
+        Their labels stay equal through appends.
     timezone
         The zone by whose clock times are binned and labelled, such as ``"Asia/Tokyo"``. Times that have no zone are
-        taken to be in this one.
+        taken to be in this one. It is needed if the times in a text file have different UTC offsets.
     types
-        By column, the type to read it as, such as ``str`` or ``"float32"``, or the format of its times, such as
-        ``"%d/%m/%Y"``. Without it, keys in text stay as typed, unless each of them prints back the same as a number.
+        The type to read a column as, such as ``str`` or ``"float32"``, or the format of its times, such as
+        ``"%d/%m/%Y"``, as a dict by column. It works on tables of any kind.
     skipna
-        Whether to leave out the rows that lack a key or their value. Otherwise those are an error. NaN is missing.
+        Whether to leave out the rows that lack a key or their value. Otherwise such a row is an error. NaN counts as
+        missing in every kind of table.
     duplicates, dtype, fill_value, store, storage_options, engine
-        As for `from_coords`. Booleans are summed as integers.
+        See `from_coords`. Booleans are summed as integers.
     **text_options
-        `delimiter`, `decimal`, `header`, `skip_rows` and `encoding`, as for `read`.
+        `delimiter`, `decimal`, `header`, `skip_rows` and `encoding`; see `read`, which also describes the layouts of
+        text that are accepted.
+
+    Notes
+    -----
+    **Types in text.** A text file is read through once at the call, so a column's type depends on all of its cells. A
+    column of keys, or one that `sample` passes through, becomes numbers only if every cell prints back as it was typed.
+    So a column with ``007``, ``1.10`` or ``12E59`` stays text, and so does one with both ``7`` and ``7.0``. ``true``
+    and ``false`` become booleans, ISO dates and times become times, and spaces around a cell are removed.
+
+    Values, binned columns and the coordinates of a grid must be numbers or times, written in any usual way, such as
+    ``1,5``, ``13/02/2026 9:30`` or ``13 Feb 2026``. Any other cell raises an error with its line. So does a column of
+    dates in which either the day or the month could come first. An empty cell is missing, and so are words such as
+    ``NA``, ``NaN`` and ``null`` unless the column is text.
+
+    **Indexes.** The named levels of a pandas or dask index are columns too, in memory and in Parquet. Unnamed levels
+    are left out, and so is a level that only repeats a column.
+
+    **Several files.** Files are read in the order of their names, with ``part.2`` before ``part.10``, and their columns
+    are matched by name. Parquet files may differ in the width of a number, in time zone, in whether a column is
+    categorical, and in columns that are not read. A column that a file lacks is missing in its rows. In folders such as
+    ``day=1/`` below the given path, the key is a column, and gets its type as a column of text does.
+
+    **Memory.** Each thread holds a page of up to 3 MiB for each Parquet column that it reads. Here and in `sample`, up
+    to 28 MiB more count for the pages that Arrow's allocator keeps, so five long columns need a budget of 50 MiB. A
+    Parquet file's footer stays in memory too. It takes about 1.2 KB for each column of each row group in each thread
+    that reads it, and 1.4 KB when it is written. Reading one that does not fit raises `BudgetError`. A Polars LazyFrame
+    runs once, in the client, on Polars' streaming engine, and what Polars holds is outside the budget.
 
     Examples
     --------

@@ -28,11 +28,14 @@ from tensor_engine.tables.source import TableSource
 
 _METHODS = ("nearest", "linear", "exact")
 _DISTANCE = "distance"
-_VALUE_BYTES = 96  # The most that a value of an axis takes while the axis is sorted and searched for gaps.
+_VALUE_BYTES = 96  # A value of an axis takes at most this while the axis is sorted and searched for gaps.
 
 
 def _by_match(option: str, given: Any, matches: Sequence[Matched]) -> dict[Matched, Any]:
-    """Return an option's value for the matches that its keys name, by a coordinate, a dimension or "distance"."""
+    """Return an option's value for each match that it applies to.
+
+    A key of the option names a coordinate or a dimension, or is "distance". A plain value applies to all matches.
+    """
     if not isinstance(given, Mapping):
         return {} if given is None else dict.fromkeys(matches, given)
     found: dict[Matched, Any] = {}
@@ -57,7 +60,7 @@ def _by_match(option: str, given: Any, matches: Sequence[Matched]) -> dict[Match
 
 
 class GridLookups:
-    """Makes each lookup once, so that the variables that have the same coordinates share it."""
+    """Makes the lookups for a grid's variables. Variables that have the same coordinates share their lookups."""
 
     def __init__(self, grid: Grid, table: TableSource, on: Any, method: Any, tolerance: Any, period: Any) -> None:
         self._grid, self._table, self._matching = grid, table, Matching(grid, table.schema, on)
@@ -169,6 +172,6 @@ class GridLookups:
 
     @property
     def nbytes(self) -> int:
-        """What the lookups that were made take in each process."""
+        """The memory that the lookups made so far take in each process."""
         surfaces = sum(self._cell_count(match) * NODE_BYTES for match in self._surfaces)
         return surfaces + sum(lookup.nbytes for lookup in self._lookups.values())

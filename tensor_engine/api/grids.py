@@ -38,7 +38,7 @@ _READ_AT_ONCE = 2**12  # A coordinate of up to so many values is read while its 
 
 @dataclass(frozen=True)
 class _Member:
-    """An array of a group. Its functions work for as long as its file is open."""
+    """An array of a group. Its functions `source` and `values` work only while its file is open."""
 
     dims: tuple[str, ...]
     shape: tuple[int, ...]
@@ -49,11 +49,14 @@ class _Member:
 
 
 def _dims(name: str, given: Sequence[Any], ndim: int) -> tuple[str, ...]:
-    """An axis without a name is shared with no other array."""
+    """Return the names of an array's dimensions. An unnamed one gets a name that no other array shares."""
     return tuple(str(dim or f"{name}_dim_{axis}") for axis, dim in enumerate(given or [None] * ndim))
 
 
-def _chosen(names: Sequence[str], wanted: Sequence[str] | None, label: str, is_all: bool = True) -> Sequence[str]:
+def _chosen_names(names: Sequence[str], wanted: Sequence[str] | None, label: str, is_all: bool = True) -> Sequence[str]:
+    """Return the `wanted` ones among `names`, or all if none are asked for. With `is_all`, an absent one is
+    an error.
+    """
     if wanted is None:
         return names
     if is_all and (absent := [name for name in wanted if name not in names]):
@@ -69,11 +72,12 @@ def _with_bounds_units(members: Mapping[str, _Member]) -> dict[str, _Member]:
             if (own := members.get(name)) is not None:
                 inherited = {key: parent.attributes[key] for key in ("units", "calendar") if key in parent.attributes}
                 attributes = {**own.attributes, **inherited, **time_units(own.attributes)}
-                found[name] = replace(own, attributes=attributes, source=partial(_inheriting, own, parent))
+                found[name] = replace(own, attributes=attributes, source=partial(_bounds_source, own, parent))
     return found
 
 
-def _inheriting(bounds: _Member, parent: _Member) -> Source:
+def _bounds_source(bounds: _Member, parent: _Member) -> Source:
+    """Return the source of a bounds variable, with the time units of its coordinate as defaults."""
     source = copy.copy(bounds.source())
     source.attributes = {**time_units(parent.attributes), **source.attributes}
     return source
@@ -87,7 +91,7 @@ def _coordinate(name: str, member: _Member, label: str, decode: bool, is_data: b
     """Describe an array as a coordinate, or return None if points are never found on such an array."""
     dims, shape, kind, attributes = member.dims, member.shape, member.dtype.kind, member.attributes
     if member.dtype == "S1" and len(dims) == 2 and (dims[0] == name or not is_data):
-        # Classic netCDF spells text along an axis.
+        # Classic netCDF stores text as characters along a further axis.
         return Coordinate(dims[:1], shape[:1], np.array([b"".join(row) for row in member.values().tolist()]).view)
     holds_dates = kind == "M" or " since " in text_attribute(attributes, "units")
     if kind not in "biufmM":  # Text and objects cannot be read in chunks. Of those, only bounds have two axes.
@@ -125,12 +129,12 @@ def _variable(member: _Member, decode: bool) -> Variable:
 
 
 def _grid(members: Mapping[str, _Member], label: str, wanted: Sequence[str] | None, decode: bool, is_all: bool) -> Grid:
-    """`is_all` says that no other file can hold what is `wanted`."""
+    """Return the grid that a group's arrays make up. `is_all` says that no other file can hold what is `wanted`."""
     members = _with_bounds_units(members)
     data = data_names({name: (each.dims, each.attributes) for name, each in members.items()})
     coordinates = _coordinates(members, data, label, decode)
     data = [name for name in data if name not in coordinates or coordinates[name].is_data]
-    names = _chosen(list(members) if wanted else data, wanted, label, is_all)
+    names = _chosen_names(list(members) if wanted else data, wanted, label, is_all)
     if not wanted and (text := [name for name in names if members[name].dtype.kind in "OTS" and members[name].dims]):
         warn(f"The variables {listed(text)} hold text, and are left out. To sample them, open the source with xarray.")
     names = [name for name in names if wanted or members[name].dtype.kind not in "OTS"]
@@ -168,12 +172,12 @@ def _classic_members(file: File) -> dict[str, _Member]:
     for name, each in netcdf.variables(file).items():
         source = partial(netcdf.source, file, name, each, may_map=False)
         members[name] = _Member(
-            each.dims, each.shape, each.dtype, each.attrs | each.cf_attributes, source, partial(_stored, source)
+            each.dims, each.shape, each.dtype, each.attrs | each.cf_attributes, source, partial(_stored_values, source)
         )
     return members
 
 
-def _stored(source: Callable[[], Source]) -> Any:
+def _stored_values(source: Callable[[], Source]) -> Any:
     return read_all(source())
 
 
@@ -199,7 +203,7 @@ def _hdf5_members(group: Any, file: File) -> dict[str, _Member]:
 
 @contextmanager
 def _members(whole: File) -> Iterator[tuple[Mapping[str, _Member], str]]:
-    """Those of the group that a path leads to or into, and the name of the array if it leads to one."""
+    """Yield the arrays of the group that a path leads to or into, and the array's name if the path leads to one."""
     if is_zarr(whole):
         node, name = _open_zarr(whole.location, whole.options, str(whole)), ""
         if is_instance(node, "zarr", "Array"):
@@ -228,8 +232,8 @@ def _members(whole: File) -> Iterator[tuple[Mapping[str, _Member], str]]:
         raise FormatError(f"{file} is not a zarr group or a netCDF file. Open it with xarray, and give the Dataset.")
 
 
-def _expanded(whole: File) -> list[File]:
-    """The files or zarr groups that match a pattern or lie in a folder. Any other path stands for itself."""
+def _grid_files(whole: File) -> list[File]:
+    """Return the files or zarr groups that match a pattern or lie in a folder. Any other path stands for itself."""
     is_web = whole.location.lower().startswith(("http://", "https://"))
     if is_web or whole.is_file() or is_zarr(whole):
         return [whole]
@@ -272,12 +276,12 @@ def _from_xarray(source: Any, wanted: Sequence[str] | None, decode: bool) -> Gri
         described = data_names({name: (each.dims, each.attributes) for name, each in members.items()})
         data = [name for name in map(str, source.data_vars) if name in described]
         given = members if wanted else {name: members[name] for name in data}
-    chosen = {name: _variable(given[name], decode) for name in _chosen(list(given), wanted, "The source")}
+    chosen = {name: _variable(given[name], decode) for name in _chosen_names(list(given), wanted, "The source")}
     return Grid(chosen, _coordinates(members, data, "the source", decode), "the source")
 
 
 def open_grid(source: Any, wanted: Sequence[str] | None, decode: bool, options: StorageOptions) -> Grid:
-    """With the variables that are `wanted`, or else all that hold data. No file stays open."""
+    """Open the source of `sample` as a grid with the `wanted` variables, or all that hold data. No file stays open."""
     if is_instance(source, "xarray", "Dataset", "DataArray"):
         return _from_xarray(source, wanted, decode)
     if is_location(source) and not isinstance(source, str | os.PathLike):
@@ -290,13 +294,13 @@ def open_grid(source: Any, wanted: Sequence[str] | None, decode: bool, options: 
             f"Cannot sample a {type(source).__name__}. Give an xarray Dataset or DataArray, or the path of a zarr "
             "group or a netCDF file, or a pattern of those. For an array without coordinates, use te.gather."
         )
-    files, grids = [file for path in paths for file in _expanded(as_file(path, options))], []
+    files, grids = [file for path in paths for file in _grid_files(as_file(path, options))], []
     for file in files:
         with _members(file) as (members, name):
             grids.append(_grid(members, str(file), [name] if name else wanted, decode, len(files) == 1))
     grid = combined(grids)
     return Grid(
-        {name: grid.variables[name] for name in _chosen(list(grid.variables), wanted, grid.label)},
+        {name: grid.variables[name] for name in _chosen_names(list(grid.variables), wanted, grid.label)},
         grid.coordinates,
         grid.label,
     )

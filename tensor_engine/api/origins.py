@@ -11,17 +11,20 @@ from tensor_engine import labels
 from tensor_engine.labels import Axis, LabelTable, pd
 from tensor_engine.model import Array
 
-_ROW_BYTES = 48  # of the hashes and positions that are held at once, for each row of the tensor and of the file
+_ROW_BYTES = 48  # The hashes and positions take this much for each row of the tensor and of the file.
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def _joined(hashes: Array, more: Array) -> Array:
+def _combined_hashes(hashes: Array, more: Array) -> Array:
     """Return the hashes of rows that have one more column."""
     return hashes * _MIXER + more
 
 
 def _value_hashes(values: "pd.Index") -> Array:
-    """Equal values get one hash in any type, because a type may change when a tensor is stored or concatenated."""
+    """Return a hash of each value.
+
+    Equal values get one hash in any type, because a type may change when a tensor is stored or concatenated.
+    """
     if isinstance(values.dtype, pd.CategoricalDtype):
         return np.append(_value_hashes(values.categories), np.uint64(0))[values.codes]
     is_number = values.dtype.kind in "biuf"
@@ -34,7 +37,7 @@ def _hashes(table: LabelTable, memory: int) -> Array:
     for start, arrays in table.stretches(memory):
         rows = slice(start, start + len(arrays[0]))
         for column, array in zip(table.columns, arrays, strict=True):
-            found[rows] = _joined(found[rows], _value_hashes(labels.as_index([column], [array])))
+            found[rows] = _combined_hashes(found[rows], _value_hashes(labels.as_index([column], [array])))
     return found
 
 
@@ -51,13 +54,14 @@ def _find(wanted: Array, known: Array) -> tuple[Array, Array]:
 
 
 class _Matching:
-    """Compares the tensor's axis, which is `ours`, with the file's frame, which is `theirs`."""
+    """Finds the rows of the tensor's axis, which is `ours`, in the file's frame, which is `theirs`."""
 
     def __init__(self, ours: Axis, theirs: Axis, where: str, memory: int) -> None:
         self._ours, self._theirs, self._where, self._memory = ours, theirs, where, memory
         self._shared = [name for name in ours.annotation_names if name in theirs.annotation_names]
 
     def _column(self, name: str) -> tuple[Array, Array]:
+        """Return the hashes of an annotation in the tensor and in the file."""
         ours, theirs = (_hashes(axis.annotation([name], ""), self._memory) for axis in (self._ours, self._theirs))
         return ours, theirs
 
@@ -76,24 +80,27 @@ class _Matching:
             if places.min(initial=0) >= 0:
                 return wanted, keys
             absent.append((int((places < 0).sum()), int(places.argmin())))
-        _, position = min(absent, key=lambda each: each[0])  # of the column that lacks the fewest
+        _, position = min(absent, key=lambda each: each[0])  # Report the column that lacks the fewest.
         raise KeyError(f"{own.at(position)!r} is not in {self._where}, so nothing is carried.")
 
-    def _told_apart(self, wanted: Array, keys: Array) -> tuple[Array, Array]:
-        """As `_find`, by the labels and all annotations together. One that was given new values takes no part."""
+    def _find_with_annotations(self, wanted: Array, keys: Array) -> tuple[Array, Array]:
+        """Return the result of `_find` for the labels and all shared annotations together.
+
+        An annotation that was given new values is left out.
+        """
         all_wanted, all_keys = wanted, keys
         for ours, theirs in map(self._column, self._shared):
-            if np.isin(_joined(wanted, ours), _joined(keys, theirs)).all():
-                all_wanted, all_keys = _joined(all_wanted, ours), _joined(all_keys, theirs)
+            if np.isin(_combined_hashes(wanted, ours), _combined_hashes(keys, theirs)).all():
+                all_wanted, all_keys = _combined_hashes(all_wanted, ours), _combined_hashes(all_keys, theirs)
         return _find(all_wanted, all_keys)
 
-    def _in_another_order(self, places: Array) -> Sequence[str]:
+    def _conflicting_annotations(self, places: Array) -> Sequence[str]:
         """Return the annotations which show that our rows are the file's, but not those that the labels name."""
         differing, texts = [], self._text_columns()
         our_rows = their_rows = np.zeros(len(places), np.uint64)
         for name in self._shared:
             ours, theirs = self._column(name)
-            our_rows, their_rows = _joined(our_rows, ours), _joined(their_rows, theirs[places])
+            our_rows, their_rows = _combined_hashes(our_rows, ours), _combined_hashes(their_rows, theirs[places])
             if not np.array_equal(ours, theirs[places]):
                 differing.append(name)
                 # A column of ids names the rows by itself.
@@ -102,6 +109,7 @@ class _Matching:
         return differing if np.array_equal(np.sort(our_rows), np.sort(their_rows)) else []
 
     def places(self) -> Array:
+        """Return the file's row for each position of the tensor's axis, or raise if one is uncertain."""
         own, known, where = self._ours.labels, self._theirs.labels, self._where
         if not (own and known):
             raise ValueError(
@@ -111,7 +119,7 @@ class _Matching:
         wanted, keys = self._label_keys(own, known)
         places, is_repeated = _find(wanted, keys)
         if is_repeated.any():
-            places, is_repeated = self._told_apart(wanted, keys)
+            places, is_repeated = self._find_with_annotations(wanted, keys)
         if (is_unknown := is_repeated | (places < 0)).any():
             raise ValueError(
                 f"carry= cannot tell which row of {where} the label {own.at(int(is_unknown.argmax()))!r} stands for, "
@@ -125,7 +133,7 @@ class _Matching:
                 f"Several positions of {self._ours.name!r} have the label of one row of {where}, so some of them may "
                 "come from another file. Select those that come from this one."
             )
-        if names := self._in_another_order(places):
+        if names := self._conflicting_annotations(places):
             raise ValueError(
                 f"The labels of {self._ours.name!r} and its annotations {labels.listed(names)} point to different rows "
                 f"of {where}, so carry= cannot tell which to take. Keep the labels that the rows were read with, or, "
@@ -135,5 +143,5 @@ class _Matching:
 
 
 def origins(ours: Axis, theirs: Axis, where: str, memory: int) -> Array:
-    """Return the file's row for each position of the tensor's axis. Raises unless that is certain."""
+    """Return the file's row for each position of the tensor's axis, or raise if one is uncertain."""
     return _Matching(ours, theirs, where, memory).places()

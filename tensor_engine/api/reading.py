@@ -45,7 +45,7 @@ def _zarr_at(location: Location, options: StorageOptions) -> groups.Tree | None:
 
 
 def open_tree(location: Location, options: StorageOptions) -> groups.Tree:
-    """Open HDF5, zarr or zipped zarr."""
+    """Open the HDF5, zarr or zipped zarr of an AnnData file as a tree of groups and arrays."""
     if tree := _zarr_at(location, options):
         return tree
     if not (file := as_file(location, options)).is_file():
@@ -56,6 +56,7 @@ def open_tree(location: Location, options: StorageOptions) -> groups.Tree:
 
 
 def _only(found: Sequence[Any]) -> Any:
+    """Return the only file in `found`, and raise if there are several."""
     if len(found) > 1:
         raise FormatError(
             f"{found[0]} is one of {len(found)} files, but only a table can be spread over several. "
@@ -65,7 +66,10 @@ def _only(found: Sequence[Any]) -> Any:
 
 
 def _container_for(format: Format | None, found: Container, label: object) -> Container:
-    """Return the container to open a file as. The reader of a format that has only one says best what is wrong."""
+    """Return the container to open a file as, given the format that was asked for and the container that was found.
+
+    If they disagree and the format has only one container, that one is returned, as its reader gives the best error.
+    """
     if format is None or found in format.containers:
         return found
     if format.name == "dense" and found == "parquet":
@@ -78,7 +82,7 @@ def _container_for(format: Format | None, found: Container, label: object) -> Co
 
 
 def _with_names_beside(entries: Entries, file: File, request: Request, engine: Engine) -> Entries:
-    """Add the labels of a text file that lie in other files. Its name tells where, whatever its format."""
+    """Add the labels that lie in files beside a text file. Its name, not its format, decides where to look."""
     from tensor_engine.formats.name_lists import frostt_axes
 
     if len(entries.shape) == 2 and tenx.has_lists(file):
@@ -123,7 +127,7 @@ def entries_at(
     engine: Engine,
     area: ScratchDir,
 ) -> Entries:
-    """Return the entries of a file. Text is parsed at once, into `area`. Others are read when the entries are."""
+    """Return the entries of a file. Text is parsed at once, into `area`; other formats are read on demand."""
     if tree := _zarr_at(location, options):
         return _read_group(_container_for(format, "zarr", tree.label), tree, format, request, engine, area)
     whole = as_file(location, options)

@@ -13,11 +13,12 @@ from tensor_engine.formats.format import Container
 from tensor_engine.storage import File, Location, StorageOptions, zarr_store
 from tensor_engine.storage.damage import UnsupportedError, decoding
 
-_LISTED = 20
+_MAX_LISTED = 20
 _OWN_COLUMN = re.compile(r"dim_\d+|value(_real|_imag)?(_\d+)*")
 
 
 def _advice(lost: Sequence[str]) -> str:
+    """Return a sentence that says how to keep the `lost` parts of an AnnData file, or "" if there is no way."""
     folders = {re.split("[/_]", name)[0] for name in lost}
     if folders & {"layers", "obsm", "varm", "obsp", "varp", "uns", "raw"}:
         return (
@@ -32,11 +33,11 @@ def _check(label: object, find: Callable[[], Iterable[str]], kept: Collection[st
     with suppress(FormatError):
         try:
             with decoding(label):
-                lost.extend(itertools.islice((name for name in find() if name not in kept), _LISTED + 1))
+                lost.extend(itertools.islice((name for name in find() if name not in kept), _MAX_LISTED + 1))
         except UnsupportedError:
             lost.append("parts that cannot be read here")
     if lost:
-        listing = ", ".join(lost[:_LISTED]) + ", and more" * (len(lost) > _LISTED)
+        listing = ", ".join(lost[:_MAX_LISTED]) + ", and more" * (len(lost) > _MAX_LISTED)
         raise ExistsError(
             f"Replacing {label} would lose what else it holds: {listing}. {_advice(lost)}To keep the whole file, write "
             "to another name. If you mean to lose these parts, remove the file first, or move the new file over it."
@@ -44,9 +45,10 @@ def _check(label: object, find: Callable[[], Iterable[str]], kept: Collection[st
 
 
 def _losses(container: Container, opened: Any, are_lost: Callable[[list[str]], list[str]] = list) -> Iterator[str]:
-    """Name what an opened container holds besides a tensor. `are_lost` picks from the columns of a table.
+    """Yield the names of what an opened container holds besides a tensor.
 
-    Only the formats that can tell are considered, so any other file is looked at as its container's default format.
+    `are_lost` picks the columns of a table that would be lost. Only formats that can list such contents are considered,
+    so any other file is looked at as its container's default format.
     """
     can_tell = [each for each in registry.held_by(container) if each.extras or each.columns or each.magic]
     format = registry.identify(container, opened, Request(), can_tell)
@@ -56,7 +58,8 @@ def _losses(container: Container, opened: Any, are_lost: Callable[[list[str]], l
         yield from are_lost(format.columns(opened))
 
 
-def _of_file(file: File, are_lost: Callable[[list[str]], list[str]]) -> Iterator[str]:
+def _file_losses(file: File, are_lost: Callable[[list[str]], list[str]]) -> Iterator[str]:
+    """Open a file, and return the names of what it holds besides a tensor."""
     from tensor_engine.tables.text.lines import Text
 
     container = registry.container_of(file)
@@ -65,36 +68,37 @@ def _of_file(file: File, are_lost: Callable[[list[str]], list[str]]) -> Iterator
 
 
 def check_contents(file: File, width: int, kept: Collection[str] = ()) -> None:
-    """For a file that a tensor replaces. As a table, that tensor has `width` columns."""
+    """Raise if replacing `file` with a tensor would lose anything. As a table, that tensor has `width` columns."""
 
     def are_lost(columns: list[str]) -> list[str]:
         others = [name for name in columns if not _OWN_COLUMN.fullmatch(name)]
         if "dim_0" in columns:
             return [f"the column {name}" for name in others]
         # Which of another writer's columns were read is not known.
-        return [_beyond(columns, width)] if len(columns) > width else []
+        return [_describe_lost_columns(columns, width)] if len(columns) > width else []
 
     if file.is_file():
-        _check(file, lambda: _of_file(file, are_lost), kept)
+        _check(file, lambda: _file_losses(file, are_lost), kept)
 
 
-def _beyond(columns: Sequence[str], width: int) -> str:
-    listing = ", ".join(columns[:_LISTED]) + ", ..." * (len(columns) > _LISTED)
+def _describe_lost_columns(columns: Sequence[str], width: int) -> str:
+    """Describe how many of a file's `columns` are lost if only `width` are written."""
+    listing = ", ".join(columns[:_MAX_LISTED]) + ", ..." * (len(columns) > _MAX_LISTED)
     return f"{len(columns) - width} of its {len(columns)} columns ({listing})"
 
 
 def check_columns(file: File, written: Sequence[str]) -> None:
-    """For a file that a table with these columns replaces."""
+    """Raise if replacing `file` with a table of the `written` columns would lose anything."""
 
     def are_lost(columns: list[str]) -> list[str]:
         return [f"the column {name}" for name in columns if name not in written and not _OWN_COLUMN.fullmatch(name)]
 
     if file.is_file():
-        _check(file, lambda: _of_file(file, are_lost))
+        _check(file, lambda: _file_losses(file, are_lost))
 
 
 def _written_group(location: Location, options: StorageOptions, label: str) -> groups.Tree | None:
-    """Open the zarr group at a place if it is in a format that is written here."""
+    """Open the zarr group at `location` if it is in a format that `write` writes, and otherwise return None."""
     formats = [each for each in registry.held_by("zarr") if each.write]
     with suppress(FormatError, FileNotFoundError, NotADirectoryError):
         tree = groups.ZarrTree(*zarr_store(location, options), label)
@@ -104,11 +108,11 @@ def _written_group(location: Location, options: StorageOptions, label: str) -> g
 
 
 def is_written_group(location: Location) -> bool:
-    """Return whether there is a zarr group in a format that is written here. No other is ever replaced."""
+    """Return whether `location` holds a zarr group in a format that `write` writes. No other is ever replaced."""
     return _written_group(location, None, "the store") is not None
 
 
 def check_members(location: Location, options: StorageOptions, label: str, kept: Collection[str]) -> None:
-    """Raise if such a group has other extras than those that are `kept`."""
+    """Raise if the AnnData or binsparse group at `location` holds more than its tensor and the `kept` members."""
     if tree := _written_group(location, options, label):
         _check(label, lambda: _losses("zarr", tree), kept)

@@ -27,7 +27,8 @@ _EXISTING = {"replace": None, "sum": "sum", "add": "sum", "min": "min", "max": "
 _WIDEST = {"i": np.int64, "u": np.int64, "f": np.float64, "c": np.complex128}
 
 
-def _opened(target: Any, options: StorageOptions) -> Any:
+def _open_target(target: Any, options: StorageOptions) -> Any:
+    """Open `target` for writing if it is a path, a URL or a store. Return any other target as it is."""
     if not is_location(target):
         return target
     if str(target).lower().endswith(".npy"):
@@ -52,8 +53,8 @@ def _check_rows(shape: tuple[int, ...], row: tuple[int, ...]) -> None:
         )
 
 
-def _kept_rows(job: Job, blocks: Iterable[Any], row: tuple[int, ...]) -> Source:
-    """Blocks of rows, which only the driver can draw, as a source in scratch space."""
+def _spill_rows(job: Job, blocks: Iterable[Any], row: tuple[int, ...]) -> Source:
+    """Write blocks of rows to scratch space, and return them as a source. Only the driver can iterate `blocks`."""
     types, counts = list[np.dtype[Any]](), [0]
 
     def checked() -> Iterator[Array]:
@@ -82,23 +83,28 @@ def scatter(
     engine: Engine | None = None,
     **text_options: Unpack[TextKeywords],
 ) -> None:
-    """Write values at points of a dense array: the inverse of `gather`.
-
-    Each touched chunk, or shard, is written once and by one task. Nothing is written until all input has been checked.
+    """Write values at points of an existing dense array. This is the inverse of `gather`.
 
     Parameters
     ----------
     target
         A NumPy array or memory map, a zarr or h5py array, or the path of a zarr array or a ``.npy`` file.
     coords, axes, columns, storage_options, engine, **text_options
-        As for `gather`.
+        See `gather`.
     values
-        A number, the name of a column of `coords`, an array with a value for each point, or an iterable of such
-        arrays. With `axes`, an array has the shape ``(n, *other_axes)``.
+        A number, the name of a column of `coords`, an array with a value for each point, or an iterable of such arrays.
+        With `axes`, an array has the shape ``(n, *other_axes)``.
     duplicates
-        How the values of a point that comes more than once are settled, as for `from_coords`.
+        How to combine the values of a point that comes more than once; see `from_coords`.
     existing
-        What becomes of a cell's value: ``"replace"`` it, or take its ``"sum"``, ``"min"`` or ``"max"`` with the new.
+        What to do with the value that a cell already holds: ``"replace"`` it, or take its ``"sum"``, ``"min"`` or
+        ``"max"`` with the new value.
+
+    Notes
+    -----
+    Each chunk or shard that holds a point is written once, by one task. Nothing is written until all input has been
+    checked, but a job that is interrupted after that leaves some chunks changed. On a cluster, workers write a zarr
+    array that they can see, and the client writes any other target.
 
     Examples
     --------
@@ -113,7 +119,7 @@ def scatter(
         raise ValueError(f"existing must be one of replace, sum, min, max; got {existing!r}.")
     if values is None:
         raise TypeError("values is None. Give a number, an array with a value for each point, or a column's name.")
-    opened = DenseTarget(array := _opened(target, storage_options), "The target")
+    opened = DenseTarget(array := _open_target(target, storage_options), "The target")
     check_value_type(dtype := opened.dtype)
     indexed = checked_axes(axes, len(checked_shape(opened.shape)))
     space, row = (
@@ -139,7 +145,7 @@ def scatter(
             rows = open_dense(values, storage_options=storage_options)._source
             _check_rows(rows.shape, row)
         elif has_rows:
-            rows = _kept_rows(job, values, row)
+            rows = _spill_rows(job, values, row)
         job.require(max(opened.need, points.need + (rows.need if rows else MinMemory()), key=lambda need: need.nbytes))
         check_value_type(given := rows.dtype if rows else np.dtype(points.dtype))
         # What is added to a cell need not fit its type, as long as the sum does.

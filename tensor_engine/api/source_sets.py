@@ -16,7 +16,7 @@ Dims = tuple[str | None, ...]
 
 
 def _data_vars(dataset: Any) -> dict[Any, Any]:
-    """Those of an xarray Dataset, with their axes in the order of the first."""
+    """Return the data variables of an xarray Dataset, each with its axes in the order of the first."""
     variables = dict(dataset.data_vars)
     dims = next((variable.dims for variable in variables.values()), ())
     if odd := [name for name, variable in variables.items() if set(variable.dims) != set(dims)]:
@@ -28,6 +28,7 @@ def _data_vars(dataset: Any) -> dict[Any, Any]:
 
 
 def _references(array: Any) -> Mapping[str, Any]:
+    """Return an array's attributes, or at least those in which it names its coordinates and bounds."""
     attributes = getattr(array, "attrs", None)
     if isinstance(attributes, Mapping):
         return attributes
@@ -35,20 +36,20 @@ def _references(array: Any) -> Mapping[str, Any]:
 
 
 def _without_coordinates(arrays: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The data variables of a group, unless all its arrays have one shape and so can be read together."""
+    """Return the data variables of a group, or all its arrays if they have one shape and so can be read together."""
     if len({array.shape for array in arrays.values()}) <= 1:
         return arrays
     members = {}
     for name, array in arrays.items():
         try:
             members[name] = as_source(array, decode=False).dims, _references(array)
-        except TypeError:  # it holds text, as labels do
+        except TypeError:  # The array holds text, so it is taken for the labels of an axis.
             members[name] = (name,), {}
     return {name: arrays[name] for name in data_names(members)} or arrays
 
 
 def members(source: Any) -> Mapping[Any, Any] | None:
-    """The arrays of a mapping, a dataset or a group. It is None for a single source."""
+    """Return the arrays of a mapping, a dataset or a group by name, or None if `source` is a single array."""
     if is_instance(source, "xarray", "Dataset"):
         return _data_vars(source)
     if is_instance(source, "zarr", "Group"):
@@ -68,7 +69,7 @@ def _listing(dims: Mapping[Any, Dims]) -> str:
 
 
 def _align(sources: dict[Any, Source | SparseTensor]) -> Dims:
-    """Transpose the sources whose dimensions are those of the first in another order. Gives the names of all."""
+    """Transpose the sources to the first one's order of dimensions, in place, and return the common names."""
     dims = {
         name: source.dims if isinstance(source, Source) or has_names(source._axes) else ()
         for name, source in sources.items()
@@ -105,7 +106,7 @@ def _align(sources: dict[Any, Source | SparseTensor]) -> Dims:
 def open_sources(
     arrays: Mapping[Any, Any], decode: bool | None, options: StorageOptions
 ) -> tuple[list[Source | SparseTensor], Dims]:
-    """The sources, all of one shape, and the names of their axes."""
+    """Open the arrays as sources of one shape, and return them with the names of their axes."""
     if not arrays:
         raise ValueError("The mapping of sources is empty. Give at least one.")
     sources: dict[Any, Source | SparseTensor] = {

@@ -15,12 +15,15 @@ from tensor_engine.sources import hdf5_files, hdf5_source
 from tensor_engine.storage import File, Location, StorageOptions, as_file, zarr_store
 from tensor_engine.storage.damage import decoding
 
-#: The CF attributes in which a variable names those that only describe it.
+#: In these CF attributes, a variable names other variables that only describe it.
 REFERENCES = ("coordinates", "bounds", "climatology", "grid_mapping")
 
 
 def data_names(members: Mapping[Any, tuple[Iterable[Any], Mapping[str, Any]]]) -> list[Any]:
-    """The members, given by their dimensions and attributes, that are not coordinates or the like of others."""
+    """Return the names of the members that hold data, leaving out coordinates, bounds and grid mappings.
+
+    `members` has the dimensions and the attributes of each array, by its name.
+    """
     described = {
         word.rstrip(":")
         for _, attributes in members.values()
@@ -31,7 +34,7 @@ def data_names(members: Mapping[Any, tuple[Iterable[Any], Mapping[str, Any]]]) -
 
 
 def _only(members: Mapping[str, tuple[Iterable[Any], Mapping[str, Any]]], label: str) -> str:
-    """The name of the one array of a group, or of its one data variable."""
+    """Return the name of a group's only data variable or array, and raise if there is not exactly one."""
     names = data_names(members) or list(members)
     if len(names) != 1:
         listing = f": {', '.join(sorted(names)[:20])}" if names else " that can be listed"
@@ -56,6 +59,7 @@ def _open_zarr(location: Location, options: StorageOptions, label: str) -> Any:
 
 
 def _hdf5_member(tree: Hdf5Tree, group: str) -> str:
+    """Return the path of the only data variable or array in an HDF5 group."""
     h5py, members = import_extra("h5py", "h5py"), {}
     with tree.node(group) as parent:
         for name in parent:
@@ -93,7 +97,7 @@ def _open_netcdf(file: File, name: str) -> Any:
 
 
 def containing_file(whole: File) -> tuple[File, str]:
-    """The file or local folder that a path leads into, and the rest of the path. It raises if there is none."""
+    """Return the file or local folder that a path leads into, and the rest of the path. Raise if there is none."""
     if whole.path:
         root, path, query = "", whole.path, ""
     else:
@@ -110,7 +114,7 @@ def containing_file(whole: File) -> tuple[File, str]:
 
 
 def open_array(location: Location, options: StorageOptions) -> Any:
-    """The array at a path: a .npy file, zarr, or a variable of an HDF5 or netCDF file as in ``file.nc/name``."""
+    """Open the array at a path: a .npy file, zarr, or a variable of an HDF5 or netCDF file as in ``file.nc/name``."""
     if not isinstance(location, str | os.PathLike):
         return _open_zarr(location, options, "the store")
     whole = as_file(location, options)

@@ -1,4 +1,4 @@
-"""Making, opening and looking after sparse tensors."""
+"""The functions that build and open sparse tensors, and that check and clean stored ones."""
 
 import operator
 from collections.abc import Sequence
@@ -45,21 +45,21 @@ def from_coords(
     Parameters
     ----------
     coords, shape, columns, storage_options, engine, **text_options
-        As for `sorted_coords`.
+        The entries' positions, the tensor's shape, and how to read them; see `sorted_coords`.
     values
-        One per point: a 1-D array, an iterable of such arrays, the name of a column of `coords`, or one number
-        for all points. They stay stored even where they equal `fill_value`.
+        The value of each point: a 1-D array, an iterable of such arrays, the name of a column of `coords`, or one
+        number for all points. Values stay stored even where they equal `fill_value`, and NaN is stored as a value.
     duplicates
-        What a cell that is given several times gets: ``"sum"``, ``"min"``, ``"max"``, ``"mean"``,
-        ``"count"``, ``"first"``, ``"last"`` or ``"error"``. Sums are exact for integers and in double
-        precision otherwise, and an integer total that leaves its type raises OverflowError.
+        How to combine the values of a cell that is given several times: ``"sum"``, ``"min"``, ``"max"``, ``"mean"``,
+        ``"count"``, ``"first"``, ``"last"`` or ``"error"``. Sums are exact for integers and in double precision
+        otherwise. An integer total that does not fit its type raises OverflowError.
     dtype
-        The type to store. By default that of the values; int64 for counts, and float64 for means of integers.
+        The type to store. The default is that of the values, but int64 for counts and float64 for means of integers.
     fill_value
         The value of all other cells.
     store
-        A new or empty path, URL or zarr store. Without it, the tensor lives in memory or scratch space while it
-        is referenced.
+        A new or empty path, URL or zarr store to keep the tensor in. Without it, the tensor lives in memory or scratch
+        space for as long as it is referenced.
 
     Examples
     --------
@@ -88,8 +88,8 @@ def from_blocks(
 ) -> SparseTensor:
     """Build a tensor from an iterable of ``(coords, values)`` pairs, with the options of `from_coords`.
 
-    Without `dtype`, the first values set the type, and a later value that it cannot hold is an error. A `Stream`
-    is not iterated: its tasks write the tensor, and its engine is the default.
+    Without `dtype`, the first values set the type, and a later value that it cannot hold is an error. If `blocks` is a
+    `Stream`, its own tasks write the tensor, and its engine is the default.
 
     Examples
     --------
@@ -114,12 +114,23 @@ def asarray(
     storage_options: StorageOptions = None,
     engine: Engine | None = None,
 ) -> SparseTensor:
-    """A tensor with the cells of a scipy.sparse, pydata/sparse or backed anndata array, or what `open_dense` takes.
+    """Convert a sparse or dense array to a tensor.
 
-    An AnnData gives its ``X`` with ``obs`` and ``var``, and a DataArray keeps its dims and its 1-D coordinates.
-    A dense array is scanned chunk by chunk for the cells that differ from `fill_value`, which is 0 by default.
-    A sparse one keeps its own fill value, and the zeros that fill up BSR and DIA are left out. The other
-    options are those of `from_coords`.
+    Parameters
+    ----------
+    x
+        A scipy.sparse or pydata/sparse array, a matrix that anndata leaves in its file, or anything that `open_dense`
+        takes. An AnnData gives its ``X`` with ``obs`` and ``var``, and a DataArray keeps its dims and 1-D coordinates.
+    fill_value
+        A dense array is scanned chunk by chunk for the cells that differ from this value, which is 0 by default. A
+        sparse array keeps its own fill value, and the zeros that fill up BSR and DIA are left out.
+    dtype, store, storage_options, engine
+        See `from_coords`.
+
+    Notes
+    -----
+    A backed matrix, such as ``anndata.read_h5ad(path, backed="r").X``, is streamed from its file, both here and when it
+    is an operand of an operation.
 
     Examples
     --------
@@ -151,7 +162,10 @@ def asarray(
 def open(
     store: Location, *, version: int | None = None, storage_options: StorageOptions = None, engine: Engine | None = None
 ) -> SparseTensor:
-    """Open the newest version of a stored tensor, or a given one. Only its manifest is read.
+    """Open the newest version of a stored tensor, or the given `version`. Only its manifest is read.
+
+    With credentials that may not list a bucket, the newest version is taken to be the last of the consecutive versions
+    that can be read. If `vacuum` has removed the first 128, you must then give `version`.
 
     Examples
     --------
@@ -165,9 +179,9 @@ def open(
 
 
 def verify(store: Location, *, storage_options: StorageOptions = None, engine: Engine | None = None) -> None:
-    """Read every file of every version of a stored tensor. Raises `CorruptionError` naming a damaged one.
+    """Check every file of every version of a stored tensor, and raise `CorruptionError` if one is damaged.
 
-    It also checks that all the orders of a version hold the same entries.
+    The error names the file. This also checks that all the sort orders of a version hold the same entries.
     """
     with Job(resolve_engine(engine)) as job:
         upkeep.verify(job, Store(open_storage(store, storage_options)))
@@ -180,10 +194,10 @@ def vacuum(
     storage_options: StorageOptions = None,
     engine: Engine | None = None,
 ) -> None:
-    """Delete the versions that were replaced more than `older_than` ago, and as old remains of failed writes.
+    """Delete the versions that were replaced more than `older_than` ago, and equally old files of failed writes.
 
-    The newest version stays, and so does every file that the engine did not write. A reader of a deleted version,
-    and a writer whose files are deleted, get `ConflictError`.
+    The newest version stays, and so does every file that the engine did not write. A reader of a deleted version, and a
+    writer whose files are deleted, get `ConflictError`.
     """
     if not isinstance(older_than, timedelta):
         raise TypeError(f"older_than must be a datetime.timedelta; got {older_than!r}.")

@@ -1,4 +1,4 @@
-"""The main job."""
+"""The functions that sort points and look them up in sources: `sorted_coords`, `sorted_values` and `gather`."""
 
 import math
 import operator
@@ -22,6 +22,7 @@ from tensor_engine.tensor import Stream
 
 
 def checked_axes(axes: Any, ndim: int, dims: Sequence[str | None] = ()) -> tuple[int, ...]:
+    """Return the positions of the source axes that `axes` gives by position or name. None stands for all axes."""
     if axes is None:
         return tuple(range(ndim))
     try:
@@ -50,6 +51,7 @@ def _window(window: Any, ndim: int) -> tuple[int, ...] | None:
 
 
 def _fill(source: Source | SparseTensor, name: Any, fill_value: Any) -> Any:
+    """Return the value that a point outside this source gets, in the source's type."""
     dtype, label = source.dtype, "the source" if name is None else repr(name)
     given = fill_value.get(name) if isinstance(fill_value, Mapping) else fill_value
     if given is None and isinstance(source, SparseTensor):
@@ -87,6 +89,7 @@ def _look_up(
     decode: bool | None,
     window: Any = None,
 ) -> Stream:
+    """Return the stream of `gather` if `in_input_order` is true, and otherwise that of `sorted_values`."""
     if outside not in (ways := ("raise", "fill") if in_input_order else ("raise", "fill", "drop")):
         raise ValueError(f"outside must be one of {', '.join(ways)}; got {outside!r}.")
     if fill_value is not None and outside != "fill":
@@ -117,7 +120,7 @@ def _look_up(
 
 
 def _row_chunks(coords: Any) -> Sequence[float] | None:
-    """Those of coordinates that are in dask."""
+    """Return the number of rows in each chunk of dask coordinates, with NaN if unknown, or None for other input."""
     first = coords[0] if isinstance(coords, tuple) and coords else coords
     if is_instance(first, "dask.dataframe", "DataFrame", "Series"):
         return [math.nan] * first.npartitions
@@ -135,23 +138,35 @@ def sorted_coords(
     engine: Engine | None = None,
     **text_options: Unpack[TextKeywords],
 ) -> Stream:
-    """The distinct points of `coords` in row-major order, as a stream of int64 blocks of shape ``(n, ndim)``.
+    """Sort points in row-major order and drop the repeats, as a stream of int64 blocks of shape ``(n, ndim)``.
 
     Parameters
     ----------
     coords
-        0-based integers with a row per point: an array (NumPy, memory map, zarr, dask), a tuple with an
-        array per axis, a pandas, Arrow or dask table, the path of a coordinate file, or an iterable of those.
+        Positions that start at 0, with a row for each point. This may be an array (NumPy, memory map, zarr, dask, h5py,
+        nested lists), a table (pandas, Arrow, dask, a structured array, a dict of columns), the path or URL of .npy,
+        zarr, Parquet or delimited text, or an iterable of those. A tuple of `ndim` vectors always means one vector for
+        each axis. Every integer type works, and so do floats that are whole.
     shape
-        The size of each axis. The number of cells has no limit.
+        The size of each axis. There may be up to 32 axes of up to 2**63 - 1 cells each, and their product has no limit.
     columns
         The columns of a table that are the coordinates, by name or position, in the order of the axes.
     storage_options
-        Settings for a URL.
+        Settings for a URL; see `Engine`.
     engine
         The engine to run under, if not the default one.
     **text_options
-        For a file of text: `delimiter`, `decimal`, `header`, `skip_rows` and `encoding`, as for `read`.
+        `delimiter`, `decimal`, `header`, `skip_rows` and `encoding`, for a text file; see `read`.
+
+    Raises
+    ------
+    CoordinateError
+        When the stream is used, if a coordinate is not a whole number within its axis. The message names the row.
+
+    Notes
+    -----
+    Tasks read files and chunked arrays in parallel. An iterable, such as a generator or another stream, is read once in
+    the calling thread, and may reuse its buffer.
 
     Examples
     --------
@@ -179,28 +194,50 @@ def sorted_values(
     decode: bool | None = None,
     **text_options: Unpack[TextKeywords],
 ) -> Stream:
-    """The distinct points of `coords` with the values of `source` there, in row-major order of the points.
+    """Look up each distinct point of `coords` in `source`, in row-major order of the points.
 
-    The stream's blocks are pairs ``(coordinates, values)``. Each touched chunk of `source` is read once.
+    The result is a stream whose blocks are pairs ``(coordinates, values)``.
 
     Parameters
     ----------
     source
-        Anything that `open_dense` takes, a `SparseTensor`, or a mapping of such sources of one shape, such as
-        an xarray Dataset. Then the values come as a dict, and sources that name their dimensions are aligned
-        with the first.
+        Anything that `open_dense` takes, or a `SparseTensor`. It may also be several such sources of one shape, as a
+        dict, an xarray Dataset, or a zarr, h5py or netCDF group; the values then come as a dict. A group means all its
+        arrays if they have one shape, and otherwise its data variables.
     coords, columns, storage_options, engine, **text_options
-        As for `sorted_coords`.
+        See `sorted_coords`.
     axes
-        The source axis that each coordinate column indexes. The other axes come along whole, so values
-        have the shape ``(n, *other_axes)``.
+        The source axis that each coordinate column indexes. The other axes come along whole, so the values have the
+        shape ``(n, *other_axes)``.
     outside
-        What becomes of a point that is off the source: ``"raise"``, ``"fill"`` or ``"drop"``.
+        What to do with a point that is outside the source: ``"raise"``, ``"fill"`` or ``"drop"``. Filling works only
+        for dense sources, and for points whose coordinates are not missing.
     fill_value
-        Its value under ``"fill"``, or a mapping by the source's name. By default NaN or NaT, or a tensor's own
-        fill value. Other types need one.
+        The value of such a point under ``"fill"``, or a mapping by the source's name. The default is NaN or NaT, or a
+        tensor's own fill value. For other types you must give one.
     decode
-        As for `open_dense`: packed and missing values and times are decoded unless this is False.
+        Whether to decode times and packed or missing values, which is the default; see `open_dense`.
+
+    Notes
+    -----
+    **Named dimensions.** xarray, zarr, netCDF, and HDF5's labels and scales name a source's dimensions, and views keep
+    the names. Made-up names such as ``dim_0`` do not count. A table's columns of those names are used, whatever their
+    order. Other columns go by position, and raise `CoordinateError` if their names suggest another order, as
+    ``longitude, latitude`` do for ``lat, lon``.
+
+    Sources that have the same names in any order are aligned with the first, whose order the coordinates follow.
+    Sources with different names are matched by position, with a warning, if that puts no name on two axes. Any other
+    disagreement is an error, and so are two orders beside a source without names.
+
+    **Cost.** Each chunk that holds a point is read once, whatever the chunking, and dask computes only those chunks.
+    The exception is a lazy xarray variable that was sliced across its stored chunks; open it with ``chunks={}``, or
+    slice a `DenseTensor` instead. A join is fastest when one layer of chunks, or the points in it with their values,
+    fit a thread's share of the budget, as the points are then joined while they leave the sort. Otherwise they are sent
+    to their chunks after the sort, and the values are put back in order. A view is slower where a reshape cuts across
+    chunks, as each cell on the reshaped axes is then traced back by itself.
+
+    On a cluster, a source in files that the workers cannot see is refused before any work. A source without a path,
+    such as an open file object, is copied to them through scratch space.
 
     Examples
     --------
@@ -237,11 +274,20 @@ def gather(
     decode: bool | None = None,
     **text_options: Unpack[TextKeywords],
 ) -> Stream:
-    """The values of `source` at `coords`, in input order and with repeats kept, as a stream of blocks.
+    """Look up the values of `source` at `coords`, as a stream of blocks in input order with repeats kept.
 
-    The parameters are those of `sorted_values`, except that no point can be dropped. With `window`, a length for each
-    indexed axis, each point is the first corner of a box, and values have the shape ``(n, *window, *other_axes)``.
-    Under ``outside="fill"``, the cells of a box that are off the source are filled, and so are missing points.
+    This needs no sort, and each chunk that holds a point is read once.
+
+    Parameters
+    ----------
+    source, coords, axes, columns, storage_options, engine, fill_value, decode, **text_options
+        See `sorted_values`.
+    outside
+        What to do with a point that is outside the source or has a missing coordinate: ``"raise"`` or ``"fill"``.
+    window
+        A length for each indexed axis. Each point is then the first corner of a box, and the values have the shape
+        ``(n, *window, *other_axes)``. With ``outside="fill"``, the cells of a box that are outside the source are
+        filled.
 
     Examples
     --------

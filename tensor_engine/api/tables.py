@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def table_files(whole: File) -> list[File]:
-    """The file at a path, or the files of one table that are in a folder or match a pattern."""
+    """Return the files of a table: the one at a path, or those that are in a folder or match a pattern."""
     files = whole.expand()
     kinds = {suffix_of(file)[0] for file in files}
     if len(kinds) > 1 and any(container_of(file) != "parquet" for file in files):
@@ -34,6 +34,7 @@ def table_files(whole: File) -> list[File]:
 
 
 def _open_coords(storage_options: StorageOptions, text: TextOptions, location: Location, options: InputOptions) -> Any:
+    """Open the array or table at `location` as a reader of coordinates."""
     is_path = isinstance(location, str | os.PathLike)
     whole = as_file(location, storage_options) if is_path else None
     if whole is None or is_zarr(whole) or not (files := table_files(whole)):
@@ -71,12 +72,14 @@ def column_list(columns: Any) -> list[Any] | None:
 def coordinate_options(
     ndim: int, columns: Any, storage_options: StorageOptions, text: TextKeywords, dims: tuple[str, ...] | None = None
 ) -> InputOptions:
+    """Return the options for reading coordinates, including the function that opens a path."""
     return InputOptions(
         ndim, partial(_open_coords, storage_options, TextOptions.of(text)), column_list(columns), dims=dims
     )
 
 
 def _in_files(paths: Sequence[Any], options: StorageOptions, reading: Reading, engine: Engine) -> "TableSource":
+    """Open the Parquet or text files at `paths` as one table."""
     from tensor_engine.tables.parquet import ParquetSource, read_footers
     from tensor_engine.tables.text.lines import Text
     from tensor_engine.tables.text.source import TextSource

@@ -1,4 +1,4 @@
-"""Embedding files and model checkpoints."""
+"""Reading and writing finalfusion embeddings and TensorFlow checkpoints."""
 
 import operator
 from collections.abc import Iterable, Mapping
@@ -25,14 +25,24 @@ def read_finalfusion(
     path, storage_options
         A path, or a URL and its settings.
     mmap
-        Whether the matrix stays in the file. Otherwise it is read into memory. A quantized matrix stays
-        quantized either way, and its rows are decoded as they are read.
+        Whether the matrix stays in the file. Otherwise it is read into memory. A quantized matrix stays quantized
+        either way, and its rows are decoded as they are read.
 
     Returns
     -------
     Embeddings
-        It has ``matrix`` (a `DenseTensor`), ``words``, ``norms`` and ``metadata``. Index it with a word, a row
-        number or a list of them to get those rows.
+        Index it with a word, a row number or a list of them to get those rows. Its ``matrix`` is a `DenseTensor` of
+        float32, and its ``words`` are a list of strings in memory. ``norms`` has each word's original length, so that
+        the original vector is the row times its norm, and ``metadata`` is a dict. Either of those may be None.
+
+    Notes
+    -----
+    With a bucket, fastText or explicit subword vocabulary, the matrix has more rows than there are words, and an
+    unknown word gives the sum of its n-grams' rows at unit length. Otherwise an unknown word raises KeyError. The rows
+    of a floret file can be looked up only by number.
+
+    The format has no checksums. A cut-off file or a damaged structure raises `FormatError`, but a changed value or
+    letter cannot be detected.
 
     Examples
     --------
@@ -54,18 +64,27 @@ def write_finalfusion(
     storage_options: StorageOptions = None,
     engine: Engine | None = None,
 ) -> None:
-    """Write word embeddings as a finalfusion file. A file at `path` is replaced once the new one is whole.
+    """Write word embeddings as a finalfusion file. A file at `path` is replaced once the new one is complete.
 
     Parameters
     ----------
     matrix
-        Anything that `open_dense` takes, with a row for each word. It is streamed, and stored as float32.
+        Anything that `open_dense` takes, with a row for each word. It is streamed within the memory budget, and stored
+        as float32, never quantized.
     words
         Distinct strings. The ``words`` of a file that was read bring its subword vocabulary along.
     norms
         A number for each word. The rows are written as they are given, so normalize them first.
     metadata
         A dict, or TOML text.
+
+    Notes
+    -----
+    The bytes are those that finalfusion for Python 0.7.1 writes, except for the length field of an explicit subword
+    vocabulary, which that library gets wrong. `read_finalfusion` reads both forms.
+
+    The matrix is read in row-major order. If one layer of its chunks is larger than a fifth of the budget, its chunks
+    are read more than once.
 
     Examples
     --------
@@ -79,10 +98,28 @@ def write_finalfusion(
 
 
 def read_checkpoint(prefix: Location, *, storage_options: StorageOptions = None) -> Mapping[str, DenseTensor]:
-    """Open a TensorFlow checkpoint as a read-only mapping of names to tensors, which stay in their files.
+    """Open a TensorFlow checkpoint as a read-only mapping of names to dense tensors, which stay in their files.
 
-    `prefix` is the path or URL without ``.index``. The index's checksums are verified now, and a tensor's
-    whenever it is read whole. A string tensor comes as a NumPy array of ``bytes`` objects.
+    Parameters
+    ----------
+    prefix, storage_options
+        The path or URL without ``.index``, and the settings for a URL. In a SavedModel, the prefix is
+        ``variables/variables``.
+
+    Notes
+    -----
+    An object-based checkpoint names its variables ``path/.ATTRIBUTES/VARIABLE_VALUE``. A sliced variable is one tensor,
+    whichever shards hold its slices.
+
+    Booleans, integers, floats and complex numbers are read. bfloat16, the 8-bit and 4-bit floats, and the 4-bit and
+    2-bit integers are ``ml_dtypes`` types, and quantized integers come as plain ones. A string tensor is read into
+    memory as a NumPy array of ``bytes`` objects. Variants and resources are listed with their shapes, but reading one
+    raises `FormatError`.
+
+    The index's checksums are verified on opening. A tensor's checksum is verified when ``np.asarray``, `asarray`,
+    ``materialize()`` or a writer reads all of it, but not by slices, joins or loaders. A mismatch raises
+    `CorruptionError`. So does reading values from a missing shard, although names, types and shapes need only the
+    index.
 
     Examples
     --------
@@ -94,6 +131,7 @@ def read_checkpoint(prefix: Location, *, storage_options: StorageOptions = None)
 
 
 def _tensor(value: Any, options: StorageOptions) -> Source | Array:
+    """Return a value for a checkpoint as a source, or as a NumPy array if it holds strings."""
     if isinstance(value, bytes):
         return np.array(value, object)
     if isinstance(value, int | float | complex | list | tuple | np.generic):
@@ -111,16 +149,28 @@ def write_checkpoint(
     storage_options: StorageOptions = None,
     engine: Engine | None = None,
 ) -> None:
-    """Write a checkpoint that ``tf.train.load_checkpoint`` reads. One at `prefix` is replaced once all is written.
+    """Write a TensorFlow checkpoint that ``tf.train.load_checkpoint`` reads, replacing any at `prefix`.
 
     Parameters
     ----------
     prefix, storage_options
-        The files are ``prefix.index`` and ``prefix.data-00000-of-00001`` and so on.
+        The start of the files' names, and the settings for a URL. The files are ``prefix.index``,
+        ``prefix.data-00000-of-00001`` and so on.
     tensors
-        By name: anything that `open_dense` takes, which is streamed, or a number, or a NumPy array of strings.
+        A mapping of names to values. Each is anything that `open_dense` takes, which is streamed within the memory
+        budget, or a number, ``bytes``, or a list or array of strings.
     shards
-        The number of data files. Each tensor goes whole to the one that is smallest so far.
+        The number of data files. Each tensor goes whole to the one that is smallest so far. With one shard, the files
+        equal TensorFlow's byte for byte.
+
+    Notes
+    -----
+    The index is published last, so a reader finds a whole checkpoint or none. An old checkpoint at the prefix stays
+    until all the new bytes are written. If it has as many shards, its index is then removed while the new files are
+    renamed or uploaded into place, and a crash at that point leaves neither. Write to a new prefix to rule that out.
+
+    Each tensor is read in row-major order. If one layer of its chunks is larger than a fifth of the budget, its chunks
+    are read more than once.
 
     Examples
     --------

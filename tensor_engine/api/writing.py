@@ -1,4 +1,4 @@
-"""Refusing what a format cannot hold, and giving its writer a container that is published when it is complete."""
+"""Checking that a format can hold a tensor, and running its writer on a file that is published when complete."""
 
 import os
 from collections.abc import Callable, Collection, Mapping
@@ -6,7 +6,7 @@ from functools import partial
 
 from tensor_engine.api import replacing
 from tensor_engine.api.anndata_members import MemberWriter, write_members
-from tensor_engine.api.carrying import Carried
+from tensor_engine.api.carrying import CarriedMembers
 from tensor_engine.api.sparse_tensor import SparseTensor
 from tensor_engine.errors import ExistsError, FormatError, import_extra
 from tensor_engine.formats import registry, signatures, vector_sinks
@@ -39,7 +39,7 @@ def _format_by_name(file: File) -> Format:
         return format
     suffixes = ", ".join(suffix for format in registry.writable() for suffix in format.suffixes)
     raise FormatError(
-        f"The name {file.name} says no format. Give format=, or a name that ends in one of {suffixes}. "
+        f"The format cannot be told from the name {file.name}. Give format=, or a name that ends in one of {suffixes}. "
         "For a stored tensor, use tensor.save."
     )
 
@@ -76,10 +76,11 @@ def _warn_of_lost_labels(tensor: SparseTensor, format: Format) -> None:
         )
 
 
-def _carried(
+def _carried_members(
     carry: Location, target: Location, options: StorageOptions, tensor: SparseTensor, engine: Engine
-) -> Carried:
-    carried = Carried(carry, options, tensor, engine)
+) -> CarriedMembers:
+    """Return the members of the file `carry`, after checking that writing `target` does not empty it first."""
+    carried = CarriedMembers(carry, options, tensor, engine)
     if not local_path(target) and carried.reads_zarr_at(target):
         raise ExistsError(
             "Zarr at a URL or in a store is emptied before it is written, so carry= cannot read from the same "
@@ -116,6 +117,7 @@ def write_to(
     carry: Location | None = None,
     members: Mapping[str, MemberWriter] | None = None,
 ) -> None:
+    """Write a tensor in the `asked` format, or else in the one that the name of `location` gives."""
     is_path = isinstance(location, str | os.PathLike)
     file, label = (as_file(location, options),) * 2 if is_path else (File("store.zarr"), "The store")
     format = asked or _format_by_name(file)
@@ -132,7 +134,7 @@ def write_to(
         )
     assert format.write
     write = format.write
-    # These are the extras of an old file that are written again. None stands for all of them.
+    # `kept` names what an old file may hold besides its tensor, as it is written again. None allows anything.
     kept: Collection[str] | None = format.extras_written(tensor) if format.extras_written else []
     if carry is not None or members:
         if format.name != "anndata":
@@ -142,7 +144,7 @@ def write_to(
             )
         writers = dict(members or {})
         if carry is not None:
-            carried = _carried(carry, location, options, tensor, engine)
+            carried = _carried_members(carry, location, options, tensor, engine)
             writers = carried.writers | writers
             if left := [path for path in carried.left if path not in writers]:
                 warn(f"These parts of {carried.label} are not carried along: {', '.join(left)}.")
