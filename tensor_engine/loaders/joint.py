@@ -80,8 +80,8 @@ def _check_csr(modality: Modality, for_scipy: bool) -> None:
 class JointLoader:
     """Draws minibatches that hold the same rows of several arrays. Each pass over the loader is a new epoch.
 
-    A batch has ``inputs``, ``input_nulls``, ``outputs`` and ``output_nulls``, each a list with an item per
-    modality (None where absent), and ``rows``, the row numbers drawn.
+    A batch has ``inputs``, ``input_nulls``, ``outputs`` and ``output_nulls``, each a list with an item per modality
+    (None where absent), and ``rows``, the row numbers drawn.
 
     Parameters
     ----------
@@ -110,6 +110,32 @@ class JointLoader:
         A torch device. If it is given, batches are torch tensors on it. Data that fits there is uploaded once.
     engine
         The engine whose budget holds the rows that are being mixed. By default it is that of the first `SparseTensor`.
+
+    Notes
+    -----
+    An array may be anything that `open_dense` takes, or come from pandas. A lazy tensor is computed once, when the
+    loader is made. The codes of a Categorical are int64 positions in its categories, with -1 for a missing value. The
+    loader gives the outputs and the nulls no meaning beyond keeping their rows aligned. Dense batches of a sparse array
+    are filled with its fill value, and CSR batches are ``scipy.sparse.csr_array`` and need a fill value of zero.
+
+    **Order.** The seed, the epoch, the data's layout and the budget decide the order; threads, the scheduler and the
+    device do not. Ranks may have different budgets, and in sequential order their shares are consecutive. The bootstrap
+    gives ``ceil(n / batch_size)`` batches and ignores `drop_last`.
+
+    If all the arrays are NumPy or scipy arrays in memory, a shuffle is a uniform permutation. Otherwise the rows are
+    cut into blocks of about 200,000 entries of a sparse tensor, 256 KiB of a mapped file, or whole chunks of chunked
+    storage. The largest array decides, and a small budget cuts them finer where the storage allows. The blocks are put
+    in random order, and each rank takes its stretch of that order. Blocks then fill a window of up to a fifth of the
+    budget, whose rows are drawn in random order while tasks read the next window. So a batch draws from only one or two
+    windows. The bootstrap repeats rows just as independent draws would, but its batches draw from those windows too.
+
+    **Devices.** `device` needs the ``torch`` extra. ``rows`` is then a torch tensor too, and CSR batches are torch's
+    sparse CSR. Data is uploaded once if three copies of it fit in half of a CUDA device's free memory, or on any other
+    device in half of the budget. Each epoch then makes one shuffled copy, and its batches are views of that. Larger
+    data is sent a batch at a time.
+
+    **Memory.** The batches that you hold are outside the budget, and so is the order of an epoch over arrays in memory,
+    at 8 to 24 bytes a row. A single row that is larger than a quarter of the budget raises `BudgetError`.
 
     Examples
     --------

@@ -63,6 +63,96 @@ class Engine:
         Keep finished work in `scratch`, which must be a folder, so that a program that was killed or failed skips it
         when it is run again, unless its input, options or functions have changed. A clean finish removes it.
 
+    Notes
+    -----
+    **Memory.** Half of the budget is for running tasks, in equal shares, and most of the rest holds data between tasks.
+    With several streams open, or jobs in several threads, less is held and blocks are shorter. An engine covers one
+    open stream or job for each 128 KiB of its budget, and raises `BudgetError` for more. Pages that the engine reads
+    through your memory map count toward the budget, but not those behind blocks of up to 256 KiB that you slice from
+    one.
+
+    **Scratch space.** Scratch files are checksummed, and sorted ones are compressed. They are removed when their stream
+    ends, fails or is left, and also when the disk fills. Those behind ``to_dask()`` stay until the engine closes or the
+    process ends. The files of another live process are never removed.
+
+    **Clusters.** The default budget is 1 GiB, or 40% of the smallest worker's memory limit if that is less. More than
+    60% of that limit raises `BudgetError` before any work. An adaptive cluster without workers is asked for one, and
+    workers that join later are given tasks too. If such a worker cannot see the files, the job fails; its result is
+    never shortened. In-memory stores are refused. On the dashboard, tasks carry the name of their phase, such as
+    ``sort``, ``merge`` or ``join``. While the engine's tasks run in a worker, they let glibc reuse freed memory despite
+    dask's ``MALLOC_TRIM_THRESHOLD_``, and afterwards restore that setting. Data reaches the workers as follows:
+
+    - Workers read files, zarr arrays, memory maps and stored tensors themselves.
+    - The tasks that read a dask array or frame join its graph, which dask runs once for each pass. A frame with a p2p
+      shuffle can run only on a cluster, so an engine on threads refuses it.
+    - Of coordinates in the client's memory, each task is sent its own slice. A source or an operand is sent once,
+      through scratch space. An iterator passes through scratch space too, and is advanced only as tasks finish.
+    - Workers write the results of ``store=``, ``save``, ``append``, ``persist`` and ``to_dask``. The client reads any
+      other result from scratch space, a few tasks ahead.
+
+    The client keeps a small descriptor for each part of up to 16 million entries. A sort of known size whose
+    descriptors would take more than a quarter of `memory`, or 64 MiB if that is more, raises `BudgetError`.
+
+    **Object storage.** Every function that has `storage_options` takes these for ``s3://`` URLs:
+
+    - ``endpoint``, ``region``, ``access_key_id``, ``secret_access_key``, ``session_token``, ``skip_signature`` and the
+      other settings of obstore's ``S3Store``. An ``http://`` endpoint allows plain HTTP.
+    - s3fs's names for those: ``key``, ``secret``, ``token``, ``anon``, ``endpoint_url`` and ``client_kwargs``.
+    - ``retry_config``, ``client_options`` and ``credential_provider``, which are passed to obstore. It retries 5xx
+      replies with growing pauses.
+    - ``single_writer=True``, which allows commits on any storage that cannot create a file atomically, such as a folder
+      without hard links. Two writers could then lose an append.
+
+    A ``zarr.storage.ObjectStore`` around any obstore store works in place of a URL. Readers request up to 4 MiB of
+    blocks at once, stay one request ahead, and split longer reads into concurrent ranges. Output files, and other files
+    of more than 5 MiB, are written to the local temporary folder first and uploaded in pieces.
+
+    obstore cannot work in a forked child, such as a worker of torch's ``DataLoader``. Each child that uses a bucket
+    therefore starts a small process that makes its requests, and a ``credential_provider`` must be importable there.
+    The ``spawn`` and ``forkserver`` start methods need no such process.
+
+    Without the right to list a bucket, S3 answers 403 for a missing object. A refused zarr metadata file then counts as
+    missing. A refused chunk counts as fill values only if the reply names ``s3:ListBucket`` as the reason, or a listing
+    of its folder shows that it is missing, and otherwise raises ``StorageError``.
+
+    **What a resumed program skips.** Builds, `read`, `from_table`, `sample`, transposes, products, ``save``,
+    ``persist`` and ``to_parquet`` continue from each finished partition of each stage. `write` continues from the
+    finished row groups of Parquet, from the lines of text, which are copied or compressed again, or else from the
+    sorted entries. `cp_als`, `svd`, `pca` and the iterations of `graph` continue from the latest state that they wrote,
+    and spend about 4% of their time writing it. Streams, ``todense`` and `tucker` skip only the stages before their
+    last. Work on less than a 256th of the budget is done again, and compressed text is decompressed again unless all of
+    it had been parsed. Sums may be cut at other places than without `resume`, so a decomposition can differ by
+    rounding.
+
+    An append, a deletion, a change of orders or a save of a store over itself counts once, even without a
+    ``commit_id``. If the next run builds the same store and then updates it in another way, that raises
+    `ConflictError`; remove the store to start again. A `scatter` that adds to an array in a file adds only if the cells
+    are as the earlier attempt found them, and raises `ConflictError` if that attempt was cut off while writing them. So
+    does a call that would replace the program's own input file a second time.
+
+    **What counts as the same work.** Work is identified by its plan, its options, its inputs, this package's source,
+    and the versions of Python, NumPy, numba, pandas and pyarrow. Inputs are identified as follows:
+
+    - A stored tensor is identified by its version.
+    - A file is identified by its path, size, inode, and times of modification and change, also when it is mapped or
+      open in h5py for reading. At a URL, its ETag is used.
+    - Arrays, tables and labels in memory are identified by their content, with indexes, names, ``attrs`` and types.
+    - Your function is identified by its code and all the values that it uses: defaults, closures, globals and other
+      functions. It may use only plain values, arrays, other such functions, and those of ``numpy``, ``numpy.linalg``,
+      ``scipy.special``, ``math`` and ``operator``.
+    - With ``seed=None``, a fit continues from the random start of the earlier attempt.
+
+    Work is always done again if it depends on any other function, an iterable (as `random` does), a zarr array, a dask
+    collection, a lazy xarray or netCDF4 variable, a file that is open for writing, or a URL without an ETag.
+
+    **How long kept work stays.** It is removed when the engine closes without an exception, together with what earlier
+    attempts of the same command or at the same outputs left unused. If the engine is never closed, it is removed at
+    exit, unless an exception ended the program or its last job. Until then, the runs of all stages of a save or
+    ``persist`` stay until that call ends, and persisted tensors, parsed text and the stages of streams stay throughout.
+    A save keeps its finished parts in the store, and writes them again if they were vacuumed. A task whose kept file is
+    damaged or missing runs again. Processes that share a folder keep their work apart, and take over only that of a
+    dead process.
+
     Examples
     --------
     >>> with te.Engine(memory="64MiB") as engine:

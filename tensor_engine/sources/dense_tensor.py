@@ -24,8 +24,9 @@ class DenseTensor:
     """A dense array that stays where it is stored. Make one with `open_dense`.
 
     Slicing, `transpose` and `reshape` give views, and neither read nor copy. An integer for every axis gives
-    a NumPy scalar, and a list of positions on one axis gives those rows as a NumPy array. ``np.asarray``
-    shares memory with an array or a mapped file, and reads other storage.
+    a NumPy scalar, and a list or mask on one axis gives those rows as a NumPy array. ``np.asarray``
+    shares memory with an array or a mapped file if NumPy has such a view and the values need no conversion.
+    Otherwise it reads the values, as `materialize` does.
 
     Examples
     --------
