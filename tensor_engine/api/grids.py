@@ -54,9 +54,7 @@ def _dims(name: str, given: Sequence[Any], ndim: int) -> tuple[str, ...]:
 
 
 def _chosen_names(names: Sequence[str], wanted: Sequence[str] | None, label: str, is_all: bool = True) -> Sequence[str]:
-    """Return the `wanted` ones among `names`, or all if none are asked for. With `is_all`, an absent one is
-    an error.
-    """
+    """Return the `wanted` ones among `names`, or all if that is None. With `is_all`, an absent one is an error."""
     if wanted is None:
         return names
     if is_all and (absent := [name for name in wanted if name not in names]):
