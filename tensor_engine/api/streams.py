@@ -276,7 +276,8 @@ def gather(
 ) -> Stream:
     """Look up the values of `source` at `coords`, as a stream of blocks in input order with repeats kept.
 
-    This needs no sort, and each chunk that holds a point is read once.
+    This needs no sort, and each chunk that holds a point is read once. If `coords` is in dask, the stream's
+    ``to_dask()`` gives arrays with the same chunks of rows.
 
     Parameters
     ----------
