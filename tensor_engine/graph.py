@@ -15,6 +15,7 @@ from tensor_engine.algorithms.held_edges import HeldEdges, node_type
 from tensor_engine.api.graph_inputs import check_weights, edges_of, node_position, restart_chances
 from tensor_engine.api.sparse_tensor import SparseTensor
 from tensor_engine.model import Array
+from tensor_engine.runtime import BudgetShare
 from tensor_engine.tensor import matmul, persist
 
 __all__ = ["connected_components", "pagerank", "shortest_paths", "triangles"]
@@ -29,6 +30,12 @@ def _product(a: Any, b: Any, semiring: str = "plus_times") -> Array:
 def _degrees(a: SparseTensor) -> Array:
     """Return the number of entries in each row."""
     return _product(a, np.ones(len(a), bool), "plus_pair")
+
+
+def _transposed(a: SparseTensor, dtype: Any) -> SparseTensor:
+    """Return the transpose, for many products. It is sorted once if each of those would otherwise need a sort."""
+    fits = len(a) * (np.dtype(dtype).itemsize + 1) <= BudgetShare.OPERANDS.of(a._engine.memory)
+    return a.T if fits else a.T.persist()
 
 
 def pagerank(a: SparseTensor, *, damping: float = 0.85, personalization: Any = None, tol: float = 1e-6) -> Array:
@@ -56,13 +63,13 @@ def pagerank(a: SparseTensor, *, damping: float = 0.85, personalization: Any = N
     totals = _product(edges, np.ones(len(a)))
     if not np.isfinite(totals).all():
         raise ValueError(f"The weights of the edges from node {totals.argmax()} add up to infinity. Scale them down.")
-    shares = np.divide(damping, totals, out=totals, where=totals > 0)
+    shares, incoming = np.divide(damping, totals, out=totals, where=totals > 0), _transposed(edges, float)
     # The change is at most 2 at first, and shrinks by the factor `damping`. Beyond that there is only rounding.
     limit = 2 + math.log(min(tol, 2) / 2, damping) if damping else 1
     with checkpoints(a._engine, edges._node, None, "pagerank", damping, restart, tol) as kept:
         ranks, change, done = next(kept.read(), None) or (np.full(len(a), restart), math.inf, 0)
         while change >= tol and done < limit:
-            old, ranks = ranks, _product(ranks * shares, edges)
+            old, ranks = ranks, _product(incoming, ranks * shares)
             ranks += (1 - ranks.sum()) * restart
             change, done = np.abs(np.subtract(old, ranks, out=old), out=old).sum(), done + 1
             del old
@@ -83,7 +90,8 @@ def connected_components(a: SparseTensor) -> Array:
     """
     edges = edges_of(a, 32).persist()
     with checkpoints(a._engine, edges._node, None, "components") as kept:
-        roots, sides, unchanged = next(kept.read(), np.arange(len(a), dtype=node_type(len(a)))), [edges, edges.T], 0
+        roots = next(kept.read(), np.arange(len(a), dtype=node_type(len(a))))
+        sides, unchanged = [edges, _transposed(edges, roots.dtype)], 0
         while unchanged < 2:
             least = _product(sides[0], roots, "min_second")
             falls = least < roots

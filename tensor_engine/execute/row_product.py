@@ -65,6 +65,18 @@ class ProductScan(Scan):
         factors = block.values.astype(dtype) if self._action.semiring.reads(0) else np.zeros(len(block), dtype)
         return list(Block(origins, starts, stops, factors).where(starts < stops).arrays)
 
+    def _left_batches(self, task: Task, panel: Panel, blocks: Iterable[Block]) -> Iterator[Block]:
+        """Yield the left entries, but first drop those whose rows lie outside the panel, if it has only some rows."""
+        (start, stop), rows, length = panel.row_range, self._action.rows, task.batch(256)
+
+        def within(block: Block) -> Block:
+            picked = rows.keys(block.keys)
+            return block.where((start <= picked) & (picked < stop))
+
+        if 4 * (stop - start) > 3 * rows.target.cells:
+            return batches(blocks, length)
+        return batches(map(within, batches(blocks, 2 * length)), length, length // 4)
+
     def _new_row(self, length: int) -> _Row:
         lines, identity = -(-length // 4096) * 8, self._action.semiring.identity_of(self.schema.columns[0].dtype)
         totals = np.full(length, identity) if identity else np.zeros(length, identity.dtype)
@@ -76,7 +88,7 @@ class ProductScan(Scan):
         semiring, dtype = self._action.semiring, self.schema.columns[0].dtype
         code, identity, room = semiring.code, semiring.identity_of(dtype), 64 + task.batch(4 * self.schema.entry_bytes)
         row[0][:] = 0
-        for block in itertools.chain(batches(blocks, task.batch(256)), [self._left.schema.empty()]):
+        for block in itertools.chain(self._left_batches(task, panel, blocks), [self._left.schema.empty()]):
             left, is_last, done = self._left_arrays(panel, block, dtype), not len(block), 0
             while done < len(left[0]) + is_last:
                 task.checkpoint()

@@ -76,6 +76,12 @@ def test_a_long_path_takes_few_products(tiny, monkeypatch):
     assert len(products) < 30
 
 
+def test_more_nodes_than_an_accumulator_holds(tiny, engine):
+    matrix = random_graph(np.random.default_rng(3), 4000, 2000)
+    np.testing.assert_array_equal(graph.connected_components(tensor_of(matrix, tiny)), least_positions(matrix))
+    np.testing.assert_allclose(*(graph.pagerank(tensor_of(matrix, each), tol=0.1) for each in (tiny, engine)))
+
+
 def test_what_counts_as_an_edge(engine):
     a = te.asarray([[0, 5.0, 1], [0, 0, 5], [0, 0, 0]], engine=engine)
     assert graph.triangles(a * 0).tolist() == [1, 1, 1]
