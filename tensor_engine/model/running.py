@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from tensor_engine.errors import BudgetError
 from tensor_engine.kernels import Array, LazyModule
 from tensor_engine.model.block import Block, concatenate
-from tensor_engine.model.fibre_kernel import FibreKernel, Fibres
+from tensor_engine.model.fibre_kernel import FibreKernel, Fibres, Room
 
 _kernels = LazyModule("tensor_engine.kernels.running")
 
-#: In the order of their numbers in the compiled kernel.
+#: The statistics are listed in the order of their numbers in the compiled kernel.
 ROLLING_STATISTICS = "sum", "mean", "min", "max"
-_SHORT_WINDOW = 32  # cells, up to which it is faster to add each entry to all of its windows
+_SHORT_WINDOW = 32  # For windows of up to this many cells, it is faster to add each entry to all of its windows.
 _NO_TABLE = np.zeros(0, np.int64)
 
 
@@ -36,7 +37,7 @@ def _walk(
     types: tuple[Any, ...],
     *options: Any,
 ) -> Iterator[Block]:
-    """Call a compiled kernel until it has written all results.
+    """Yield the results for a batch of fibres, calling a compiled kernel until it has written them all.
 
     `types` has the type that it reads, the type that it writes, and the type of the result.
     """
@@ -54,7 +55,7 @@ def _walk(
 
 @dataclass(frozen=True, eq=False)
 class RunningSum(FibreKernel):
-    """Gives the running sums of a fibre from its first entry on, in the type of the input."""
+    """Computes the running sums of each fibre from its first entry on, in the type of the input."""
 
     label = "take the running sum of each fibre"
     streams = True
@@ -67,27 +68,31 @@ class RunningSum(FibreKernel):
     @property
     def is_steady(self) -> bool:
         """Whether the running sums of the fill value all equal it."""
-        with np.errstate(all="ignore"):
-            return bool(self.fill == 0 or not np.isfinite(self.fill) or self.fill.dtype.kind == "b")
+        fill: Any = self.fill
+        return fill.dtype.kind == "b" or all(part == 0 or not np.isfinite(part) for part in (fill.real, fill.imag))
 
-    def __call__(self, batches: Iterator[Fibres], room: int) -> Iterator[Block]:
+    def __call__(self, batches: Iterator[Fibres], room: Room) -> Iterator[Block]:
         dtype = self.fill.dtype
         wide = np.dtype({"f": np.float64, "c": np.complex128}.get(dtype.kind, np.int64))
         state, options = np.zeros(3, np.int64), (self.fill.astype(wide), self.is_steady, np.zeros(1, wide))
         for fibres, stop in _with_stops(batches, self.shape[0]):
-            yield from _walk(_kernels.accumulate, fibres, state, stop, room, (wide, wide, dtype), *options)
+            yield from _walk(_kernels.accumulate, fibres, state, stop, room.results, (wide, wide, dtype), *options)
 
 
 @dataclass(frozen=True, eq=False)
 class RollingStatistic(FibreKernel):
-    """Gives a statistic of each window that holds an entry. It is NaN if fewer than `min_periods` cells are not NaN."""
+    """Computes a statistic of each rolling window that holds an entry.
+
+    The result is NaN if the window has fewer than `min_periods` cells that are not NaN.
+    """
 
     statistic: str
     min_periods: int
     #: The cells that a window has before and after its own. Near the ends of a fibre it has fewer.
     before: int
     after: int
-    #: For windows that differ in length: the first window that is past each position, and the cells in each window.
+    #: These are set if windows differ in length. They have the first window that is past each position, and the number
+    #: of cells in each window.
     exits: Array | None = None
     sizes: Array | None = None
 
@@ -106,7 +111,7 @@ class RollingStatistic(FibreKernel):
         return self.held if self.exits is None else int((self.exits - np.arange(self.shape[0])).max())
 
     def of_unstored(self, cells: int) -> np.generic:
-        """Return the result for a window of so many unstored cells."""
+        """Return the result for a window of `cells` cells that are all unstored."""
         dtype = self.fill.dtype if self.fill.dtype.kind == "f" else np.dtype(np.float64)
         value = float(self.fill) * (cells if self.statistic == "sum" else 1) if cells >= self.min_periods else np.nan
         with np.errstate(over="ignore"):
@@ -116,10 +121,15 @@ class RollingStatistic(FibreKernel):
     def result_fill(self) -> np.generic:
         return self.of_unstored(self.before + 1 + self.after)
 
-    def _still_needed(self, fibres: Fibres, place: int) -> Block:
+    def _still_needed(self, fibres: Fibres, place: int, maximum: int) -> Block:
         """Return the entries of one fibre that lie in the windows from `place` on."""
         origin = fibres.block.first - fibres.block.first % self.shape[0]
-        return fibres.block.between(origin + place - self.before, None).owned()
+        if len(needed := fibres.block.between(origin + place - self.before, None)) > maximum:
+            raise BudgetError(
+                f"A rolling window holds more than {maximum:,} entries, which is the most that the budget allows. "
+                "Give a larger memory=, or use a shorter window."
+            )
+        return needed.owned()
 
     def _adds_entries(self, fibres: Fibres, room: int) -> bool:
         """Return whether some whole fibres can take the shortcut for short windows."""
@@ -132,7 +142,7 @@ class RollingStatistic(FibreKernel):
             and not np.isnan(fibres.block.values).any()
         )
 
-    def __call__(self, batches: Iterator[Fibres], room: int) -> Iterator[Block]:
+    def __call__(self, batches: Iterator[Fibres], room: Room) -> Iterator[Block]:
         length, dtype, state, earlier = self.shape[0], self.result_fill.dtype, np.zeros(3, np.int64), None
         tables = (
             _NO_TABLE if each is None else np.require(each, None, ["C", "W"]) for each in (self.exits, self.sizes)
@@ -141,13 +151,13 @@ class RollingStatistic(FibreKernel):
         statistic = ROLLING_STATISTICS.index(self.statistic), self.min_periods, float(self.fill)
         types = np.float64, np.promote_types(dtype, np.float32), dtype
         for fibres, following in _with_stops(batches, length):
-            if earlier is None and following == length and self._adds_entries(fibres, room):
+            if earlier is None and following == length and self._adds_entries(fibres, room.results):
                 wide = np.float64, np.float64, dtype
-                yield from _walk(_kernels.add_to_windows, fibres, state, length, room, wide, windows, statistic)
+                yield from _walk(_kernels.add_to_windows, fibres, state, length, room.results, wide, windows, statistic)
                 return
             if earlier is not None:
                 block = concatenate([earlier, fibres.block])
                 fibres = fibres._replace(block=block, edges=np.array([0, len(block)]))
             stop, suffixes = max(0, following - self.after * (following < length)), np.empty(len(fibres.block))
-            yield from _walk(_kernels.roll, fibres, state, stop, room, types, windows, statistic, suffixes)
-            earlier = self._still_needed(fibres, stop) if following < length else None
+            yield from _walk(_kernels.roll, fibres, state, stop, room.results, types, windows, statistic, suffixes)
+            earlier = self._still_needed(fibres, stop, room.kept) if following < length else None
