@@ -1,21 +1,25 @@
-"""Block lists."""
+"""Block lists, which hold entries as a sequence of parts."""
 
 import bisect
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from operator import attrgetter
 
+import numpy as np
+
 from tensor_engine.model import Array, Block, Schema, batches, key_at
 from tensor_engine.runtime import Task, TaskShare
 from tensor_engine.store.blocks.parts import Packed, Part, StoredPart
 from tensor_engine.store.blocks.scan import Scan
 
+_PACKED_BYTES = 2**23  # Reading this much at once leaves little of a scan's time to Python.
+
 
 class BlockList(Scan):
-    """Parts in order, or a key range of them. A list that is not sorted can only be read whole.
+    """A sequence of parts, or a key range of them. A list that is not sorted can only be read whole.
 
-    `ahead` is memory for reading it in long requests, beside what a task has for any list. `room` is memory
-    for decoding several blocks at once, if that is more than the list's part of what a task has for it.
+    `ahead` is extra memory, in bytes, for reading the list in long requests. `room` is the memory for decoding several
+    blocks at once, and counts only if it exceeds the list's share of the task's memory for blocks.
     """
 
     def __init__(
@@ -33,7 +37,7 @@ class BlockList(Scan):
 
     @cached_property
     def count(self) -> int:
-        """Exact, unless the list was narrowed."""
+        """Return the number of entries, which is only an upper bound if the list was narrowed."""
         return sum(part.count for part in self.parts)
 
     @cached_property
@@ -42,7 +46,7 @@ class BlockList(Scan):
 
     @property
     def memory(self) -> int:
-        # Merges count it twice.
+        # Merges double this figure, so `ahead` and `room` are halved here.
         return self.free_grain and max(self.free_grain * self.schema.entry_bytes + self._ahead // 2, self._room // 2)
 
     @property
@@ -50,7 +54,10 @@ class BlockList(Scan):
         return self.parts[-1].last
 
     def blocks(self, room: int = 0) -> Iterator[Block]:
-        """The entries in blocks as they were written, or in several at once if `room` bytes allow. Some are empty."""
+        """Yield the entries in blocks as they were written, or in larger ones if `room` bytes allow.
+
+        Some blocks may be empty.
+        """
         for part in self.parts:
             yield from part.read(self._low, self._high, room, self._ahead)
 
@@ -62,8 +69,12 @@ class BlockList(Scan):
 
     def read_packed(self, task: Task) -> Iterator[Block | Packed]:
         room = TaskShare.BLOCK.of(task.memory) // task.readers
+        # Object storage does not use the buffer, and has two requests of its size under way.
+        buffer = np.empty(
+            min(_PACKED_BYTES, room // 2, self.count * self.schema.entry_bytes) * bool(self.free_grain), np.uint8
+        )
         for part in self.parts:
-            yield from part.read_packed(self._low, self._high, room, self._ahead)
+            yield from part.read_packed(self._low, self._high, room, self._ahead, buffer)
 
     def narrow(self, low: int, high: int | None) -> "BlockList":
         low = max(low, self._low)
