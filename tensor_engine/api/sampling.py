@@ -169,7 +169,10 @@ def sample(
     lookups = GridLookups(grid, table, on, method, tolerance, period)
     lookups.check_budget(engine.memory)
     if not (sampled := lookups.variables(are_named=wanted is not None)):
-        raise ValueError(f"{grid.label} holds nothing but coordinates. Name those to sample with variables=.")
+        raise ValueError(
+            f"{grid.label} holds nothing but coordinates. To sample some of those, list them in variables=. If the "
+            "table has a column of the same name, rename that column and match it with on=."
+        )
     values = Locate(rows := ScanTable(table), sampled, lookups.nbytes, outside)
     schema = _result_schema(table.schema, values)
     return TableStream(engine, RowPlan(AttachColumns((rows, values), schema), schema), "sample")

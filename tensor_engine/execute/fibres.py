@@ -1,4 +1,26 @@
-"""The scan that hands the fibres of a sorted input to a kernel."""
+"""The scan that hands the fibres of a sorted input to a kernel.
+
+Quantiles, ranks, running sums, rolling windows and `map_rows` are all one node, `AlongFibres`, with different kernels.
+`tensor/along.py` moves the fibres to the last axes. The scan in this module then reads the sorted entries, and calls
+the kernel with many whole fibres at once, or with the batches of one long fibre. Tasks are cut only between fibres. A
+`FibreKernel` (`model/fibre_kernel.py`) states its result's shape and fill value and the memory that it takes, and
+lowering chooses from that. If a fibre may not fit, this happens:
+
+- `RunningSum`, `RollingStatistic`: They take any fibre in batches, and carry a sum or one window's entries from each to
+  the next.
+- `Quantiles`, `Ranks`, `RankSums`: The entries are sorted by fibre and value, and equal values are counted in the sort.
+  The kernel takes these *tallies* in batches. Each carries the *census* of its fibre, which a segmented scan adds up
+  beforehand. `Ranks` then looks up each entry's tally.
+- `RowFunction`: A row that turns out not to fit raises `BudgetError`.
+
+Values are compared as *order codes*, which are unsigned integers of 32 or 64 bits (`model/value_order.py`). So they can
+be part of a key, and two compiled versions of each loop serve all types. Unstored cells are never listed: they are one
+block of ties, whose place follows from the census. A kernel gives nothing for a fibre without entries. Where the result
+of an unstored cell depends on its fibre or its position, as a rank does, that result is a background.
+
+If the input has a background that is the same along each fibre, quantiles and ranks take it as a fill value for each
+fibre, in a second column. Any other background is computed by tiles, after the entries have been put in order.
+"""
 
 import itertools
 import math

@@ -1,4 +1,19 @@
-"""The names, labels and annotations of axes. They are held in Arrow, and given to the caller as pandas objects."""
+"""The names, labels and annotations of axes. They are held in Arrow, and given to the caller as pandas objects.
+
+Nodes know only positions. A `SparseTensor` has an `Axis` for each axis beside its node, and each operation gives
+`_like` the new ones. Without them, `_like` keeps the old ones if the shape is the same. An axis's labels and
+annotations are lazy `LabelTable`s of Arrow columns, which are read a stretch at a time, and become pandas objects only
+for the caller. Tables with equal `token`s have equal labels, so those need not be read. An `Axis` also knows whether
+its labels were found or given, its bins, and which axes share them. Matching turns any label into bytes, which one
+compiled dictionary numbers and sorts.
+
+Two nodes of the plan follow from labels:
+
+- `Relocate` gives positions new places, for `align`, `sel` and `append`. It is lowered to a scan if they keep their
+  order or move only within rows that fit, else a sort.
+- `GroupReduce` reduces the positions that get one number. It is lowered to an accumulator if the result fits, else a
+  sort that combines.
+"""
 
 from tensor_engine.labels.aligning import JOINS, aligned, check_exact, common_bins, unmeasured
 from tensor_engine.labels.axes import (

@@ -47,7 +47,7 @@ def taken(file: File) -> ExistsError:
 def check_folder(path: str) -> None:
     """Raise unless the parent folder of `path` exists."""
     if not os.path.isdir(folder := os.path.dirname(path)):
-        raise FileNotFoundError(errno.ENOENT, "No such folder for the output", folder)
+        raise FileNotFoundError(errno.ENOENT, "The folder for the output does not exist. Create it first", folder)
 
 
 def remove_partial(hidden: str) -> None:
