@@ -176,8 +176,9 @@ def position(t: ReductionMethods, ufunc: np.ufunc, axis: int | str | None, keepd
     probe, is_huge = _probe(np.argmax, t, _cells(t, axis)), _cells(t, axis) >= 2**63
     if is_huge and keepdims:
         raise OverflowError(f"An index into {t.size} cells does not fit int64. Leave keepdims out.")
-    # Going an axis at a time needs neither int64 nor, for a transposed tensor, a sort.
-    if is_huge or (axis is None and not keepdims and t.ndim > 1 and t._lazy.order not in (None, t._lazy.row_major)):
+    # Going an axis at a time needs neither int64 nor, for a transposed tensor, a sort, nor tiles for a background.
+    is_plain = not t._lazy.is_deferred and t._lazy.order in (None, t._lazy.row_major)
+    if is_huge or (axis is None and not keepdims and t.ndim > 1 and not is_plain):
         first = int(position(extreme(t, ufunc, range(1, t.ndim), False), ufunc, 0, False))
         index = first * (t.size // len(t)) + int(position(t[first], ufunc, None, False))
         return index if is_huge else probe.dtype.type(index)
@@ -193,7 +194,10 @@ def norm(t: ReductionMethods, ord: float | str | None, axis: Axes | None, keepdi
     axes = axes_of(t, axis)
     power = ord if len(axes) == 1 and isinstance(ord, int | float | np.number) and 0 < abs(ord) < np.inf else None
     power = 2 if ord is None or (ord == "fro" and len(axes) == 2) else power
-    cells = t._apply(partial(_magnitude, 1 if power is None else float(power)), [t])
+    if power == 2 and t.dtype.kind in "biuf":  # A background that is a sum of products is still one after these steps.
+        cells = (wide := t.astype(np.result_type(t.dtype, np.float64)))._apply(np.square, [wide])
+    else:
+        cells = t._apply(partial(_magnitude, 1 if power is None else float(power)), [t])
     if power is not None:
         result = cells.sum(axes, keepdims=True) ** (1 / power)
     elif len(axes) == 1 and ord == 0:

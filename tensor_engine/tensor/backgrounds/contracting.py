@@ -18,7 +18,7 @@ from tensor_engine.sources import Source, boxes, copied_if_small
 from tensor_engine.tensor import einsum, elementwise
 from tensor_engine.tensor.backgrounds.cells import Cells, LookedUp, all_true, at_entries, refilled
 from tensor_engine.tensor.backgrounds.filling import Background, simplified
-from tensor_engine.tensor.backgrounds.formulas import Formula, call, constant
+from tensor_engine.tensor.backgrounds.formulas import Formula, call, chained, constant
 from tensor_engine.tensor.backgrounds.mapping import mapped
 from tensor_engine.tensor.backgrounds.operands import Operands
 from tensor_engine.tensor.backgrounds.separating import Product, separated
@@ -33,6 +33,8 @@ class Split(NamedTuple):
 
     excess: Node
     products: Sequence[Product] = ()
+    #: Whether the excess has the cells of a background that could not be separated, and so may be far too many to keep.
+    is_dense: bool = False
 
 
 def split(node: Node, operands: Operands, dtype: np.dtype[Any], *, is_streamed: bool, separates: bool = True) -> Split:
@@ -51,7 +53,8 @@ def split(node: Node, operands: Operands, dtype: np.dtype[Any], *, is_streamed: 
         if products and (dtype.kind == "i" or all(each.peak <= _MAX_SPREAD * each.typical for each in summaries)):
             excess = at_entries(np.subtract, [elementwise.cast(cells.entries, dtype), LookedUp(terms)])
             return Split(finished(excess, node, operands), products)
-    return Split(finished(background.streamed(0) if is_streamed else background.filled(0), node, operands))
+    whole = background.streamed(0) if is_streamed else background.filled(0)
+    return Split(finished(whole, node, operands), is_dense=not background.is_nearly(0))
 
 
 def _on_output(term: Node, labels: str, output: str) -> Node:
@@ -90,7 +93,7 @@ def _contracted_product(
     else:
         term = as_node(np.atleast_1d(found), engine)
     scale = constant(reduce(np.multiply, map(dtype.type, lengths), product.scale), term.ndim)
-    return reduce(partial(call, np.multiply), [term, *outer], scale)
+    return chained(np.multiply, [scale, term, *outer])
 
 
 class _Adding:
@@ -146,10 +149,10 @@ def contract(
     is_streamed = not any(isinstance(each, Node) for each in others)
     separates = len(set(inputs[0])) == node.ndim and bool(math.prod(shape)) and widest(dtype).kind == dtype.kind
     wide = widest(dtype) if dtype.kind in "fc" else dtype
-    excess, products = split(node, operands, wide, is_streamed=is_streamed, separates=separates)
+    excess, products, _ = split(node, operands, wide, is_streamed=is_streamed, separates=separates)
     parts = [_contracted_product(product, node.shape, inputs, output, others, engine) for product in products]
     if (finite := [part for part in parts if part is not None]) and len(finite) == len(parts):
-        added = reduce(partial(call, np.add), finite)
+        added = chained(np.add, finite)
         return _with_added(added, inputs, output, [excess, *others], operands, out, dtype)
     if products:
         excess = split(node, operands, wide, is_streamed=is_streamed, separates=False).excess
