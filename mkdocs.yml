@@ -4,27 +4,37 @@ theme:
   name: readthedocs
   highlightjs: false
 nav:
-  - Getting started: index.md
-  - examples.md
-  - main-job.md
-  - sampling.md
-  - stored-tensors.md
-  - operations.md
-  - labels.md
-  - along-an-axis.md
-  - decompositions.md
-  - graphs.md
-  - files.md
-  - tables.md
-  - training.md
-  - clusters.md
-  - resume.md
-  - memory.md
-  - command-line.md
-  - performance.md
-  - format.md
-  - architecture.md
-  - api.md
+  - Getting started:
+      - index.md
+      - coming-from.md
+  - Tutorials:
+      - cells.md
+      - events.md
+      - observations.md
+      - networks.md
+  - Computing:
+      - operations.md
+      - labels.md
+      - stored-tensors.md
+      - along-an-axis.md
+      - decompositions.md
+      - graphs.md
+  - Data in and out:
+      - files.md
+      - tables.md
+      - sampling.md
+      - main-job.md
+      - training.md
+  - Running:
+      - memory.md
+      - clusters.md
+      - resume.md
+  - Reference:
+      - api.md
+      - command-line.md
+      - performance.md
+      - format.md
+      - architecture.md
 markdown_extensions:
   - pymdownx.snippets:
       base_path: [examples]

@@ -21,7 +21,7 @@ from benchmarks.harness import spread, workspace
 IMPORTS = "import numpy, numba, pandas, pyarrow.parquet, dask"
 LATER_RUNS = 3
 
-# The example in the README. It prints its neighbours, so that runs can be compared.
+# A daily job on an event log. It prints its neighbours, so that runs can be compared.
 EVENTS = """
 import tensor_engine as te
 
