@@ -1,4 +1,4 @@
-"""Decompositions of matrices and tensors."""
+"""The public functions that decompose matrices and tensors."""
 
 import math
 import numbers
@@ -42,7 +42,7 @@ def _amount(value: Any, name: str) -> float:
 
 def _real(t: Any, engine: Engine | None, name: str) -> SparseTensor:
     if (t := checked_tensor(t, engine)).dtype.kind == "c":
-        raise TypeError(f"{name} takes a real tensor; got {t.dtype}. Use its parts, or te.linear_operator with scipy.")
+        raise TypeError(f"{name} takes a real tensor; got {t.dtype}. Use t.real, or te.linear_operator with scipy.")
     return t
 
 
@@ -53,6 +53,7 @@ def _matrix(t: SparseTensor) -> SparseTensor:
 
 
 def _truncation(t: SparseTensor, k: int, tol: float | None) -> tuple[int, float]:
+    """Check the options `k` and `tol` of a truncated SVD, and return them with the default filled in."""
     if _count(k, "k") > min(_matrix(t).shape):
         raise ValueError(f"k is {k}, but a matrix of shape {t.shape} has only {min(t.shape)} singular values.")
     return int(k), _TOLERANCE if tol is None else max(_amount(tol, "tol"), 1e-15)
@@ -67,20 +68,39 @@ def svd(
     out: Any = None,
     engine: Engine | None = None,
 ) -> tuple[Any, Array, Array]:
-    """The `k` greatest singular values of a real matrix, and their vectors: ``u, s, vt``.
+    """Return ``u, s, vt``: the `k` greatest singular values of a real matrix, and their vectors.
 
-    `s` descends, and the greatest magnitude in each row of `vt` is positive. The work is in double precision. The
-    results are float32 for a matrix of that type, and else float64.
+    The matrix must have a fill value of zero, or a background. `s` descends, and the greatest magnitude in each row of
+    `vt` is positive. The results are float32 for a matrix of that type, and float64 otherwise.
 
     Parameters
     ----------
     seed
-        For the vectors that the iteration starts from.
+        The seed of the random vectors that the iteration starts from.
     tol
-        Stop once ``norm(t.T @ t @ v - s**2 * v)`` is within this share of ``s[-1]**2`` for each vector; by default
-        1e-4. The values are then at least as accurate, and usually far more.
+        The iteration stops once ``norm(t.T @ t @ v - s**2 * v)`` is within this fraction of ``s[-1]**2`` for each
+        vector. The default is 1e-4. The singular values are then at least as accurate, and usually far more so.
     out
-        Takes `u`, a slab at a time: a NumPy, zarr or h5py array of shape ``(len(t), k)``, or a path for a new zarr one.
+        Where to write `u`, a slab at a time: a NumPy, zarr or h5py array of shape ``(len(t), k)``, or the path of a new
+        zarr array.
+
+    Notes
+    -----
+    The shorter side of the matrix is solved first, and one more pass gives the longer side. A matrix with more columns
+    than rows is first transposed, with a sort, and its longer side is returned in memory. To write that side to `out`,
+    pass ``t.T``.
+
+    If the Gram matrix of the shorter side fits in about a quarter of the budget, and has at most 8,192 columns, it is
+    computed in one pass and its eigenvectors are taken. Otherwise block Lanczos iteration is used. That typically takes
+    15 to 40 passes, and more on a flat spectrum or under a tight budget.
+
+    The work is done in double precision, with one exception. Rows in which over about a sixth of the cells are stored
+    go into the Gram matrix through BLAS, which uses single precision for a large float32 tensor. The same pass measures
+    the error that this makes, and is repeated in double precision if the error exceeds `tol`. A `tol` below 1e-5 uses
+    double precision from the start.
+
+    Both methods square the matrix. Singular values below 1e-4 of the greatest are therefore sought in further rounds,
+    and those below about 1e-10 of it may come out as zero. A repeated value is found as often as it occurs.
 
     Examples
     --------
@@ -103,15 +123,19 @@ def pca(
     out: Any = None,
     engine: Engine | None = None,
 ) -> matrices.PCA:
-    """The first `k` principal components of a real matrix whose rows are samples. Centring makes nothing dense.
+    """Return the first `k` principal components of a real matrix whose rows are samples.
+
+    Centring and scaling are applied to sums, so nothing becomes dense. The matrix may have any finite fill value, or a
+    background. The means and variances are taken first, in the pass that computes a lazy tensor, and the rest is done
+    as in `svd`.
 
     Parameters
     ----------
     scale
-        Also divide each column by its standard deviation, as scikit-learn's ``StandardScaler`` does. A constant
+        Whether to divide each column by its standard deviation, as scikit-learn's ``StandardScaler`` does. A constant
         column is left undivided, and has no part in any component that explains variance.
     seed, tol, out
-        As for `svd`. `out` takes the scores.
+        These are as for `svd`. The scores are written to `out`.
 
     Returns
     -------
@@ -130,7 +154,7 @@ def pca(
 
 
 def linear_operator(t: SparseTensor, *, engine: Engine | None = None) -> Any:
-    """A matrix as a ``scipy.sparse.linalg.LinearOperator``, for ``svds``, ``eigsh``, ``lsqr`` and the like.
+    """Wrap a matrix as a ``scipy.sparse.linalg.LinearOperator``, for ``svds``, ``eigsh``, ``lsqr`` and the like.
 
     Each product is a pass over the entries. A lazy tensor is computed first, and integers count as float64.
 
@@ -156,11 +180,12 @@ def linear_operator(t: SparseTensor, *, engine: Engine | None = None) -> Any:
 
 
 def mttkrp(t: SparseTensor, factors: Sequence[Any], mode: int | str, *, engine: Engine | None = None) -> Array:
-    """The tensor, unfolded along `mode`, times the Khatri-Rao product of the other modes' factors.
+    """Multiply a tensor, unfolded along `mode`, by the Khatri-Rao product of the other axes' factors.
 
-    `factors` has a dense matrix of shape ``(t.shape[axis], rank)`` for each axis; that of `mode` is not used and
-    may be None. The result has the shape ``(t.shape[mode], rank)``. Factors and result must fit the budget, or
-    `BudgetError` is raised before any work.
+    This takes one pass and no sort, and is much faster than the same `einsum`. `factors` has a dense matrix of shape
+    ``(t.shape[axis], rank)`` for each axis. The one for `mode` is not used, and may be None. The result has the shape
+    ``(t.shape[mode], rank)``. If the factors and the result do not fit the budget, `BudgetError` is raised before any
+    work.
 
     Examples
     --------
@@ -190,35 +215,51 @@ def cp_als(
     out: Any = None,
     engine: Engine | None = None,
 ) -> cp.Decomposition:
-    """The CP decomposition of a real tensor, by alternating least squares.
+    """Compute the CP decomposition of a real tensor by alternating least squares.
 
     Parameters
     ----------
-    seed, init
-        The start: random from `seed`, or else an earlier result, or a dense matrix of shape ``(size, rank)`` for each
-        axis. One with fewer rows is from before its axis grew.
+    seed
+        The seed of the random start.
+    init
+        An earlier result to start from, or a dense matrix of shape ``(size, rank)`` for each axis. A matrix may have
+        fewer rows if its axis has grown since.
     max_iter, tol
-        Stop once the fit changes by less than `tol`, twice in a row or, with `init`, once. Reaching `max_iter` first
-        gives a warning, unless `tol` is 0.
+        The iteration stops once the fit changes by less than `tol` twice in a row, or once with `init`. Reaching
+        `max_iter` first gives a warning, unless `tol` is 0.
     dtype
-        float32 or float64, for the factors. Sums are in double precision either way.
+        The type of the factors, float32 or float64. Sums are in double precision either way.
     nonnegative
-        Keep all factors at or above zero.
+        Whether to keep all factors at or above zero.
     starts
-        Keep the best fit of this many. Only the first starts from `init`.
+        The number of fits, of which the best is kept. Only the first starts from `init`.
     missing
-        ``"unstored"`` fits the stored entries alone, as for ratings. By default all other cells count as zeros.
+        ``"unstored"`` fits only the stored entries, whatever the fill value, and ``fit`` is then measured on those. A
+        position without entries gets the mean row of its factor. By default, unstored cells count as zeros.
     l2
-        Add this times the sum of squares of all factors, with the weights spread evenly over them, to the squared
-        error.
+        The weight of a penalty. This times the sum of squares of all factors is added to the squared error, with each
+        component's weight spread evenly over its factors.
     out
-        A new or empty folder for the factors, which then need not fit the budget.
+        A new or empty folder for the factors, which then need not fit the budget. It appears when the fit is done, and
+        holds ``weights.npy``, ``factor_0.npy`` and so on. Factors above about a third of the budget also stay on disk
+        during the fit, which is much slower. On a cluster, the workers must see the folder.
 
     Returns
     -------
     An object with ``weights`` in descending order, ``factors`` with columns of unit length, ``fit`` (1 - the norm of
     the residual / the norm of `t`), ``converged``, ``iterations``, ``predict(coords)``, ``dims``, ``labels`` and
     ``to_xarray()``. The factors are DenseTensors, and without `out` they are NumPy arrays as well.
+
+    Notes
+    -----
+    After a random start, the first five iterations keep the components orthogonal, so that they do not all converge on
+    one pattern. Later steps grow longer while progress is slow. With `init`, plain alternating least squares is used.
+    With `missing` and three or more axes, the start comes from each axis's leading singular vectors if a few copies of
+    a factor fit the budget, and the first steps are damped.
+
+    An iteration reads the tensor once for each axis. With `missing`, or if an axis is too long for each task to hold
+    its factor, a copy of the tensor is first sorted by each other axis, into scratch space. The engine's progress has
+    phases such as ``iterate: iteration 4, fit 0.9312``.
 
     Examples
     --------
@@ -251,23 +292,32 @@ def tucker(
     tol: float = 1e-4,
     engine: Engine | None = None,
 ) -> hooi.Tucker:
-    """The Tucker decomposition of a real tensor, by higher-order orthogonal iteration.
+    """Compute the Tucker decomposition of a real tensor by higher-order orthogonal iteration.
 
-    The core and the factors must fit the budget. Nothing else has to.
+    A few copies of the core and the factors must fit the budget. Nothing else has to.
 
     Parameters
     ----------
     ranks
-        The core's shape: a number for each axis, one for all, or a dict by axis, in which case the others stay whole.
+        The shape of the core: a number for each axis, one number for all, or a dict by axis. Axes that a dict leaves
+        out keep their full size.
     seed
-        For the vectors from which the start is found.
+        The seed of the random vectors from which the start is found.
     max_iter, tol
-        Stop once the fit changes by less than `tol`. Reaching `max_iter` first gives a warning, unless `tol` is 0.
+        The iteration stops once the fit changes by less than `tol`. Reaching `max_iter` first gives a warning, unless
+        `tol` is 0.
 
     Returns
     -------
     An object with ``core``, ``factors`` with orthonormal columns, ``fit`` (1 - the norm of the residual / the norm of
     `t`), ``converged``, ``iterations``, ``dims``, ``labels`` and ``to_xarray()``.
+
+    Notes
+    -----
+    The iteration starts near the leading singular vectors of each axis, and sorts a copy of the tensor by each axis but
+    the first. The product of the tensor with all factors but one is dense, with a row for each position. If there is
+    room, it is held, and an iteration takes one pass for each axis. Otherwise its rows are computed as they are needed.
+    That takes two passes, or more if the other ranks multiply to over about a thousand.
 
     Examples
     --------

@@ -124,6 +124,20 @@ def from_table(
     **text_options
         `delimiter`, `decimal`, `header`, `skip_rows` and `encoding`, as for `read`.
 
+    Notes
+    -----
+    Ordered categories keep their order and type. Other categories are sorted as plain values, and dates become a
+    DatetimeIndex. When several tensors are built, one whose column has missing values needs a sort of its own.
+
+    The last bin includes its right edge, as in ``np.histogram``. Intervals may be given in place of the edges.
+
+    Bins of a frequency run from the first that has a row to the last, by the clock of the column's zone. So a bin in
+    which the clock changes is longer or shorter, and a day that the zone skipped has no bin. Frequencies of a fixed
+    length, such as ``"7D"``, count from 1970, so that separate tables get the same bins. ``"W"`` starts on Monday, and
+    ``"MS"``, ``"QS"`` and ``"YS"`` are calendar periods. As in pandas, ``"W-MON"``, ``"ME"`` and ``"QE-NOV"`` name the
+    end of a period, so the weeks of ``"W-MON"`` run from Tuesday to Monday. Their labels are still their starts,
+    whereas pandas' ``resample`` gives their ends.
+
     Examples
     --------
     >>> sales = {"shop": ["Oslo", "Bergen", "Oslo"], "year": [2026, 2025, 2026], "units": [2, 7, 3]}

@@ -52,7 +52,9 @@ def from_coords(
     duplicates
         What a cell that is given several times gets: ``"sum"``, ``"min"``, ``"max"``, ``"mean"``,
         ``"count"``, ``"first"``, ``"last"`` or ``"error"``. Sums are exact for integers and in double
-        precision otherwise, and an integer total that leaves its type raises OverflowError.
+        precision otherwise, and an integer total that leaves its type raises OverflowError; widen it with `dtype`.
+        NaN wins a minimum or a maximum, ``"first"`` and ``"last"`` go by the order of the input, and ``"error"``
+        raises a DuplicateError that names the cell.
     dtype
         The type to store. By default that of the values; int64 for counts, and float64 for means of integers.
     fill_value

@@ -1,4 +1,4 @@
-"""The public SparseTensor class. It adds to `BaseTensor` what needs file formats, and NumPy's dispatch."""
+"""The public SparseTensor class, which adds updates, `to_anndata` and NumPy's dispatch to `BaseTensor`."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -24,15 +24,50 @@ from tensor_engine.tensor.ordering import OrderChange, order_axes
 
 
 class SparseTensor(BaseTensor):
-    """An immutable N-d array of which only some cells are stored. All others have the `fill_value`.
+    """An immutable N-d array in which only some cells are stored. All the other cells have the `fill_value`.
 
-    Make one with `from_coords`, `from_blocks`, `asarray`, `read` or `open`. Methods that do work run under the
-    engine that the tensor was made with, unless they are given another. Operators, NumPy's ufuncs and many of its
-    functions work on tensors, lazily.
+    Make one with `from_coords`, `from_blocks`, `from_table`, `asarray`, `read` or `open`. Its values are booleans,
+    integers, floats or complex numbers. Methods that do work run under the engine that the tensor was made with, unless
+    you give them another.
 
-    Indexing, changes of shape, elementwise methods and reductions are lazy too, and mean what they do in NumPy:
-    unstored cells count as the fill value. Reductions accumulate floats in double precision. A result with no axes
-    is computed at once and is a NumPy scalar.
+    Operations are lazy and mean what they do in NumPy, with unstored cells counting as the fill value. A result without
+    axes is computed at once, and is a NumPy scalar. An axis may be given by its number or its name.
+
+    Notes
+    -----
+    **Indexing** takes integers, slices, ``None``, ``...``, integer and boolean arrays (also from zarr, dask or HDF5),
+    ``np.ix_`` and boolean tensors. A mask whose fill value is True costs time for each of its cells, and may have up to
+    2**36 of them.
+
+    **NumPy's functions.** All operators and ufuncs take tensors, as does a ufunc's ``outer``. So do the NumPy functions
+    that have the name of a method below or of a function in ``te``, and also ``ravel``, ``matrix_transpose``,
+    ``isclose``, ``nan_to_num``, ``zeros_like``, ``ones_like``, ``full_like``, ``nanvar``, ``nanstd``, ``nanprod``,
+    ``nanargmin``, ``nanargmax``, ``nancumsum`` and ``linalg.norm``. Other NumPy functions raise TypeError.
+
+    **Stored entries.** An operation on one tensor keeps its entries, even those that become equal to the fill value. An
+    operation on several keeps the cells that all of them store, and any other cell that differs from the new fill
+    value. So ``t * u`` stores only the cells that both store.
+
+    **Names and labels** follow their axis through indexing, transposing, elementwise operations and contractions. If
+    the operands name an axis differently, the first name wins. An axis that is changed by broadcasting, `tile` or a
+    reduction with ``keepdims`` keeps only its name. An axis that is changed by `reshape`, or made by index arrays that
+    pick single points, has neither name nor labels. If a result has one name twice, as ``t @ t.T`` does, the second
+    gets a number, as in ``cell_1``.
+
+    **Results differ from NumPy's** in these ways:
+
+    - Floats are summed in double precision and rounded once, so a result can be more accurate.
+    - An unstored cell has exactly the fill value, so the sign of a zero can be lost, as in ``-3 * 0.0``.
+    - In a contraction, an unstored zero adds nothing, even against an infinity or NaN, as in scipy.sparse.
+    - Complex numbers are combined in another order. That decides which part of an infinite product is NaN, and which of
+      several NaN a minimum or maximum returns.
+    - There are no floating-point warnings.
+    - ``t += 1`` binds a new tensor, and elementwise ufuncs take no ``out=``.
+
+    Integer arithmetic wraps around, as in NumPy. Only building and appending raise OverflowError for it.
+
+    **A stored tensor** is a snapshot of one version, which later commits do not change. It pickles as a small
+    descriptor, which includes its ``storage_options``.
 
     Examples
     --------
@@ -42,7 +77,7 @@ class SparseTensor(BaseTensor):
     """
 
     def _stored(self, call: str, commit_id: Any) -> Snapshot:
-        """Return the stored version that this is, for a call that commits the next one."""
+        """Return this tensor's stored version, or raise if it has none. `call` names the method that needs it."""
         if self._snapshot is None:
             raise ValueError(
                 f"{call} makes a new version of a stored tensor, and this tensor is not one. Store this one first, "
@@ -74,40 +109,73 @@ class SparseTensor(BaseTensor):
     ) -> "SparseTensor":
         """Add entries to a stored tensor as a new version, and return that version.
 
-        The entries are coordinates and values, or another tensor by itself. Its axes are matched by name and its
-        positions by label. New times go to their place in the order, and so do new numbers on an axis of up to 1,000
-        labels. Other new labels go to the end of their axis.
+        Give either coordinates and values, or another tensor by itself. The axes of a tensor are matched by name, and
+        its positions by label. Its annotations are added where the store has none.
 
         Parameters
         ----------
         coords, values, columns, storage_options, **text_options
-            As for `from_coords`. The values must fit the tensor's `dtype`. For a tensor with labels, make a tensor of
-            a table's rows with `from_table`, and append that.
-        axis, join, key
-            For a tensor: the axis along which all of its positions are new, so that it is concatenated. `join` matches
-            the other axes, and `key` becomes the annotation `source`, both as in `concatenate`. An append removes no
-            stored label, so ``"inner"`` raises if the tensor lacks one. An axis with bins or shared labels is matched
-            by label even so, and takes no `key`.
+            The entries, as for `from_coords`. The values must fit the stored `dtype`. If the store has labels, make a
+            tensor of the rows with `from_table`, using the options of the first build, and append that.
+        axis
+            The axis on which all the positions of an appended tensor are new, so that it is concatenated. This axis
+            needs no labels, and its labels may repeat. An axis with bins or shared labels is still matched by label,
+            because its labels must stay in order or equal, and it takes no `key`.
+        join, key
+            As in `concatenate`, `join` says how the other axes are matched, and `key` becomes the annotation
+            ``source``. An append never removes stored labels, so ``"inner"`` raises if the new tensor lacks one.
         replace
-            A selection as for `sel`, such as ``{"time": day}``. Its stored entries are removed first, in the same
-            version. All of the new entries must lie within it. If it selects on `axis` alone, those positions go too.
+            A selection as for `sel`, such as ``{"time": day}``, whose stored entries are removed in the same version.
+            It may name labels that are not stored yet, and all the new entries must lie within it. If it selects only
+            on `axis`, the positions are removed too. A time on an axis with a frequency must be the start of its bin.
         duplicates
-            How the values for one cell of `coords` settle. By default they settle as when the tensor was built.
+            How several values for one cell of `coords` are combined. The default is the rule of the first build.
         existing
-            How a value settles against a stored one: ``"sum"``, ``"min"``, ``"max"``, ``"replace"``, ``"keep"`` or
-            ``"error"``. By default it follows the `duplicates` of the build. If the stored values are means, the
-            default is an error, and so it is for a labelled batch if they were read or computed. It must be given for
-            a tensor that was built with other `duplicates` than the stored one.
+            How a new value is combined with a stored one: ``"sum"``, ``"min"``, ``"max"``, ``"replace"``, ``"keep"`` or
+            ``"error"``. You must give it for a tensor that was built with other `duplicates` than the store.
         shape
-            A new shape, which may be larger on any axis.
+            A new shape, which may be larger on any axis. Nothing is rewritten for it.
         commit_id
-            If the store has this id for the same data, the call only returns the newest version. If it has it for
-            other data, that is an error, unless this is the first `replace` under that id.
+            A name for the batch. If the store already has this id for the same data, the call only returns the newest
+            version. If it has it for other data, the call raises ValueError, unless it is the first `replace` under
+            that id. Ids survive `vacuum`, and a save of a tensor that was computed from the store. Saving any other
+            tensor there clears them.
 
         Raises
         ------
         ConflictError
-            If another writer has committed first, and the result could depend on the order of the two.
+            If another writer committed first, and the result could depend on the order of the two. It cannot if both
+            use ``"sum"``, ``"min"``, ``"max"`` or ``"error"`` for `existing`. But an append always conflicts if it has
+            `axis`, `replace` or annotations, if its batch was computed from the store, or if its coordinates have come
+            to mean other cells.
+
+        Notes
+        -----
+        **The default of `existing`** makes appends give what one build of all the rows would. A tensor remembers the
+        `duplicates` of its build for as long as its entries are only selected, moved or converted to another type.
+
+        - After ``"sum"`` or ``"count"``, and in a store of format 1 or 2, values are added.
+        - After ``"min"``, ``"max"``, ``"first"`` or ``"last"``, a cell gets the least, the greatest, the stored or the
+          new value.
+        - After ``"mean"`` or ``"error"``, a cell that is already stored raises DuplicateError.
+        - If the stored values were read from a file or an array, or computed, such a cell raises DuplicateError when
+          the batch has labels. Otherwise the values are added.
+
+        **New labels** that are times, bins or ordered categories go to their place in the order, and the empty bins
+        before them are added. A batch with other bins than the store is refused. Categories that the store knows may be
+        given as plain text. Numbers go to their place while the axis has up to 1,000 labels, as years do; on a longer
+        axis they count as ids, and go to the end. Text goes to the end, and so does any label on an axis that is not in
+        order.
+
+        **Cost.** The batch is written as a new layer, and merged with the layers that are no larger than all those
+        above them. A tensor of n entries thus has at most log2(n) + 1 layers, and an entry is rewritten at most that
+        often. The stored labels are read to match the new ones. If a new label goes before stored ones, the layers that
+        were written since those came are rewritten. Stored blocks that hold the batch's cells are read only if
+        `existing` is ``"error"``, if an integer sum could come near the limits of its type, or if layers with different
+        `existing` merge.
+
+        Sums of floats are rounded to the stored type whenever layers merge, so their last digits depend on that
+        grouping. Use float64 if large appended values cancel.
 
         Examples
         --------
@@ -159,18 +227,20 @@ class SparseTensor(BaseTensor):
     ) -> "SparseTensor":
         """Remove what `sel` would select from a stored tensor, as a new version, and return that version.
 
-        The positions go with their entries, labels and annotations, also from any axis that shares those labels.
-        Earlier versions still have them until `vacuum` removes those.
+        The positions are removed with their entries, labels and annotations, also from any axis that shares those
+        labels. The remaining entries are rewritten. Earlier versions keep the data until `vacuum` removes them. On an
+        axis with a frequency, whole bins are removed, so a time must be the start of its bin.
 
         Parameters
         ----------
         keep_labels
-            Whether to remove only the entries, and leave the shape and the labels. The selection may then be on
-            several axes. Removing the first positions of the first axis in this way rewrites nothing.
+            Whether to remove only the entries, and leave the shape and the labels. The selection may then be on several
+            axes. Removing the first positions of the first axis in this way rewrites nothing, except in further
+            `orders`.
         errors
-            A label that the tensor lacks raises KeyError. With ``"ignore"`` it is passed over.
+            A label that the tensor lacks raises KeyError. With ``"ignore"`` it is skipped.
         commit_id
-            If the store has this id for the same selection, the call only returns the newest version.
+            If the store already has this id for the same selection, the call only returns the newest version.
 
         Raises
         ------
@@ -191,11 +261,15 @@ class SparseTensor(BaseTensor):
         return SparseTensor(Read(commit_update(engine, base, deletion, commit_id)), engine)
 
     def add_order(self, order: Axes, *, engine: Engine | None = None) -> "SparseTensor":
-        """Keep a stored tensor's entries also sorted with another axis first, as a new version, and return that.
+        """Have the store keep a copy of the entries that is sorted with another axis first, and return the new version.
 
-        `order` is an axis or a tuple of axes. Slices and reductions along it, products and transposes then read that
-        copy where it is cheaper. Each order takes about as much space as the tensor, and every update keeps it whole.
-        If the entries are kept in this order already, nothing is committed.
+        `order` is an axis or a tuple of axes, such as ``("item", "time")``. The other axes follow in their usual order.
+        If the store already keeps this order, nothing is committed.
+
+        Slices, reductions, products and transposes then read the copy wherever that is cheaper, also below elementwise
+        steps. Each order takes about as much space as the tensor. Every update changes all the orders in one version,
+        and sorts the entries that it writes once for each. A deletion that would otherwise rewrite nothing has to sort
+        the rest of its layer.
 
         Raises
         ------

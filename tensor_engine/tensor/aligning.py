@@ -1,4 +1,4 @@
-"""Matching the labels of several tensors."""
+"""Matches the labels of several tensors, so that they can be combined."""
 
 import operator
 from collections.abc import Mapping, Sequence
@@ -20,12 +20,12 @@ def check_join(join: str | None) -> None:
 
 
 def with_axes(t: TensorT, axes: Sequence[Axis]) -> TensorT:
-    """Return the same cells under other axes, or the tensor itself if it has those."""
+    """Return a tensor with the same cells and the given axes. That is `t` itself if it already has them."""
     return t if all(map(operator.is_, axes, t._axes)) else t._like(t._lazy, axes)
 
 
 def _to_relocate(t: TensorT, numbering: Mapping[int, Array], shape: Sequence[int]) -> Node:
-    """Return the node of a tensor. It may stay deferred if no new cells come, as those would need its fill value."""
+    """Return the node whose entries are to be moved. It stays deferred unless new cells need its fill value."""
     is_full = all(np.count_nonzero(numbers >= 0) == shape[axis] for axis, numbers in numbering.items())
     return t._lazy if is_full else t._node
 
@@ -33,7 +33,10 @@ def _to_relocate(t: TensorT, numbering: Mapping[int, Array], shape: Sequence[int
 def aligned(
     tensors: Sequence[TensorT], shared: Mapping[str, Sequence[tuple[int, int]]], join: str | None
 ) -> list[TensorT]:
-    """`shared` has, under a name, the number of each tensor and of its axis that are to be matched."""
+    """Return the tensors with the same labels on the axes that they share.
+
+    `shared` maps the name of each such axis to pairs of a tensor's number and the number of its axis.
+    """
     axes, shapes = [list(t._axes) for t in tensors], [list(t.shape) for t in tensors]
     numberings: list[dict[int, Array]] = [{} for _ in tensors]
     for dim, members in shared.items():
@@ -51,7 +54,7 @@ def aligned(
 
 
 def in_same_order(tensors: Sequence[TensorT]) -> list[TensorT]:
-    """Those with names are given the order of the axes of the first that has names."""
+    """Transpose each tensor that has named axes into the order of the first such tensor."""
     first = next((t for t in tensors if labels.has_names(t._axes)), None)
     result = []
     for t in tensors:
@@ -69,7 +72,7 @@ def in_same_order(tensors: Sequence[TensorT]) -> list[TensorT]:
 
 
 def with_empty_bins(tensors: Sequence[TensorT], axis: int) -> list[TensorT]:
-    """Return tensors that are about to be concatenated, with empty ones for the bins of time that lie between them."""
+    """Insert empty tensors for the time bins that lie between tensors which are about to be concatenated."""
     first, result = tensors[0], list(tensors)
     between = labels.bins_between([t._axes[axis] for t in tensors], first.dims[axis], first._engine.memory)
     for number, table in reversed(between.items()):
@@ -81,7 +84,7 @@ def with_empty_bins(tensors: Sequence[TensorT], axis: int) -> list[TensorT]:
 
 
 def sources(keys: Any, axes: Sequence[Axis], sizes: Sequence[int]) -> list[Axis]:
-    """Each axis with the annotation `source`, which is its key at every position."""
+    """Return the axes, each with an annotation `source` that holds its key at every position."""
     index = labels.to_index(keys, "keys")
     if len(index) != len(axes) or not index.is_unique or index.hasnans:
         raise ValueError(f"keys must have a different key for each of the {len(axes)} tensors; got {keys!r:.200}.")

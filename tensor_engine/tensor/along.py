@@ -1,4 +1,4 @@
-"""Running an operation along some axes of a node, which may have a background."""
+"""Runs an operation along some axes of a node, which may have a background."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -18,18 +18,19 @@ from tensor_engine.tensor.backgrounds.operands import Operands
 
 
 class Operand(NamedTuple):
-    """What an operation gets: a plain node with its fibres on the last axes, and at least one other axis."""
+    """The input of an operation: a plain node with its fibres on the last axes, and at least one other axis."""
 
     node: Node
     engine: Engine
-    #: The fill value of each fibre, if those differ. Only an operation that goes by value is given any.
+    #: The fill value of each fibre, if those differ. Only an operation with `is_by_value` is given them.
     fills: Node | None = None
 
 
 class Operation(NamedTuple):
-    """A function of an operand, with the shape that it gives each fibre and the type of its result.
+    """A function of an `Operand`, with the shape that it gives each fibre and the type of its result.
 
-    The background of the result, if there is one, is a node with as many axes as the entries.
+    If the result has a background, that is a node with as many axes as the entries. `is_by_value` says that the
+    operation orders each fibre by value, so that it can take a fill value for each fibre.
     """
 
     function: Callable[[Operand], Cells]
@@ -48,7 +49,7 @@ def _of_unstored(kernel: ValueKernel, fills: Any) -> Any:
 
 
 def by_value(operand: Operand, kernel: ValueKernel) -> Cells:
-    """Return a kernel's results. If each fibre has its own fill value, the background has those of empty fibres."""
+    """Apply a kernel to each fibre. If fill values differ by fibre, the results for empty fibres are the background."""
     if (fills := operand.fills) is None:
         return Cells(AlongFibres([operand.node], kernel))
     entries = AlongFibres([operand.node, fills], replace(kernel, has_fills=True))
@@ -73,7 +74,7 @@ def axes_last(ndim: int, axes: Sequence[int]) -> list[int]:
 
 
 def along_last(node: Node, axes: Sequence[int], operation: Operation, engine: Engine) -> Node:
-    """Return what an operation makes of the fibres on some axes. The result has the other axes first."""
+    """Apply an operation to the fibres on some axes. The result has the other axes first."""
     node, count = transpose(node, axes_last(node.ndim, axes)), node.ndim - len(axes)
     shape = (*node.shape[:count], *operation.shape)
     node = node if count else reshape(node, (1, *node.shape))
@@ -85,5 +86,5 @@ def along_last(node: Node, axes: Sequence[int], operation: Operation, engine: En
 
 
 def along(node: Node, axis: int, operation: Operation, engine: Engine) -> Node:
-    """Return what an operation makes of the fibres on one axis. The result has its axes where the node has them."""
+    """Apply an operation to the fibres on one axis, and keep the axes in their order."""
     return transpose(along_last(node, [axis], operation, engine), inverse(axes_last(node.ndim, [axis])))

@@ -1,4 +1,4 @@
-"""From the arguments of `SparseTensor.append` to a change of a stored tensor."""
+"""Turns the arguments of `SparseTensor.append` into a change of a stored tensor."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -22,7 +22,7 @@ from tensor_engine.tensor.checksums import batch_checksum, checksum_of, selectio
 from tensor_engine.tensor.placement import BatchPlacer, OutsideReplacedError, Placement, confined, replaced_boxes
 from tensor_engine.tensor.tensor import BaseTensor
 
-#: By the `duplicates` of a build, the `existing` that makes an append give what one build of all the rows would.
+#: This maps the `duplicates` of a build to the `existing` with which appends give what one build of all rows would.
 _EXISTING = {
     "sum": "sum",
     "count": "sum",
@@ -32,7 +32,7 @@ _EXISTING = {
     "last": "replace",
     "error": "error",
 }
-#: With these, appends give the same result in any order.
+#: With these values of `existing`, appends give the same result in any order.
 _COMMUTING = "sum", "min", "max", "error"
 
 
@@ -51,7 +51,7 @@ def _grown_space(old: Sequence[int], axes: Sequence[Axis], shape: Sequence[int] 
 
 @dataclass(frozen=True)
 class AppendOptions:
-    """The caller's options for any kind of batch."""
+    """The caller's options that apply to any kind of batch."""
 
     existing: str | None
     replace: Mapping[Any, Any] | None
@@ -64,7 +64,7 @@ class AppendOptions:
 
 
 class Append(Update):
-    """`t` is the stored tensor that the caller has."""
+    """An update that adds a batch of entries to `t`, the caller's stored tensor."""
 
     def __init__(self, t: BaseTensor, options: AppendOptions, is_labelled: bool) -> None:
         self._t, self._options, self._built = t, options, t._node.history.duplicates
@@ -93,7 +93,10 @@ class Append(Update):
         return Change(node.space, self._axes, cleared, moves, entries, self._existing)
 
     def means_the_same(self, old: Manifest, new: Manifest, has_moved: bool) -> bool:
-        """Positions without labels mean other things once they have moved, or another writer has added the same."""
+        """Return whether the batch's positions mean the same in the `new` version as in the `old` one.
+
+        Positions without labels do not if they have moved, or if another writer has added the same ones.
+        """
         sizes = self._batch.shape if self._options.shape is None else checked_shape(self._options.shape)
         return not any(
             has_moved or (before != after and size > before)
@@ -102,7 +105,7 @@ class Append(Update):
         )
 
     def _advice(self) -> str:
-        """Say how to go on if the batch meets a stored cell."""
+        """Return the advice for a batch that has a cell which is already stored."""
         settle = 'say how to settle it, such as existing="sum" or "replace"'
         if self._options.existing or self._built == "error":
             return f"Leave it out, or {settle}."
@@ -133,7 +136,7 @@ class Append(Update):
 
 
 def check_are_positions(t: BaseTensor, coords: Any, values: Any) -> None:
-    """Refuse a table for a labelled tensor. Its ids would be taken for positions, and its text could not be."""
+    """Raise if a table is appended to a labelled tensor, because its ids would be mistaken for positions."""
     is_table = isinstance(coords, Mapping) or any(hasattr(coords, name) for name in ("columns", "__arrow_c_stream__"))
     if t.labels and (is_table or values is None or isinstance(values, str)):
         column = values if isinstance(values, str) else "value"
@@ -145,7 +148,7 @@ def check_are_positions(t: BaseTensor, coords: Any, values: Any) -> None:
 
 
 class CoordinateAppend(Append):
-    """`open_input` gives the coordinates and values for a space. It is called at most once."""
+    """An append of coordinates and values. `open_input` opens them for a key space, and is called at most once."""
 
     def __init__(
         self, t: BaseTensor, open_input: Callable[[KeySpace], Intake], duplicates: str | None, options: AppendOptions
@@ -185,6 +188,8 @@ class CoordinateAppend(Append):
 
 
 class TensorAppend(Append):
+    """An append of a tensor, which is matched by label or concatenated along an axis."""
+
     def __init__(
         self,
         t: BaseTensor,
@@ -215,12 +220,12 @@ class TensorAppend(Append):
         if batch.ndim != t.ndim:
             raise ValueError(
                 f"The stored tensor has the axes {labels.listed(t.dims)}, and the new one {labels.listed(batch.dims)}. "
-                "Give it as many, as with expand_dims."
+                "Give the new one as many axes, for example with expand_dims."
             )
         if differs(np.asarray(batch.fill_value), t.fill_value):
             raise ValueError(
                 f"The stored tensor's fill value is {t.fill_value}, and the new one's {batch.fill_value}. "
-                "Give it the same one, as with with_fill_value."
+                "Call with_fill_value on the new one to make them equal."
             )
         ours, theirs = self._built, batch._node.history.duplicates
         # A batch that was built with "error" has one row for each cell, so any rule gives the same values.
@@ -238,14 +243,14 @@ class TensorAppend(Append):
         return self._given
 
     def _converted(self, node: Node) -> Node:
-        """Values that the stored type cannot hold are an error."""
+        """Return the node in the stored type. Computing it raises for a value which that type cannot hold."""
         if node.dtype == self._t.dtype:
             return node
         aggregator = BuildOptions("first", self._t.dtype).aggregator(node.space, node.dtype)
         return Convert(node, node.space, aggregator, self._t.fill_value)
 
     def _checksum(self) -> str:
-        # The entries are read twice, so they are computed once. They count as they will be stored.
+        # The entries are read twice, so they are persisted. They are hashed in the type in which they will be stored.
         self._axes = self._given._axes
         self._given = self._given._like(self._converted(self._given._node)).persist(engine=self._options.engine)
         return checksum_of(super()._checksum(), self._key)

@@ -1,4 +1,4 @@
-"""NumPy's functions that pick, repeat or shift cells along an axis. All are lazy, and labels go with their cells."""
+"""NumPy's functions that pick, repeat or shift cells along an axis. All are lazy, and labels move with their cells."""
 
 import operator
 from collections.abc import Sequence
@@ -38,7 +38,9 @@ def _unlabelled(t: TensorT, axis: int) -> TensorT:
 
 
 def take(a: BaseTensor, indices: Any, axis: int | str | None = None, *, mode: str = "raise") -> Any:
-    """The cells at `indices` of an axis, or of the flattened tensor. `mode` may also be "wrap" or "clip".
+    """Return the cells at `indices` along an axis, or of the flattened tensor, as ``np.take`` does.
+
+    `mode` says what an index out of bounds does: ``"raise"``, ``"wrap"`` or ``"clip"``.
 
     Examples
     --------
@@ -54,7 +56,7 @@ def take(a: BaseTensor, indices: Any, axis: int | str | None = None, *, mode: st
         _check_positions(len(indices), "take")
         indices = np.arange(indices.start, indices.stop, indices.step)
     indices = indices if hasattr(indices, "dtype") or not np.size(indices) else np.asarray(indices)
-    if getattr(indices, "dtype", None) == np.dtype(bool):  # These are 0 and 1, and no mask.
+    if getattr(indices, "dtype", None) == np.dtype(bool):  # np.take reads booleans as 0 and 1, not as a mask.
         indices = np.asarray(indices, np.intp)
     if mode != "raise" and (size := t.shape[place]) and np.size(indices):
         indices = np.asarray(indices).astype(np.int64, casting="same_kind")
@@ -63,7 +65,7 @@ def take(a: BaseTensor, indices: Any, axis: int | str | None = None, *, mode: st
 
 
 def unstack(x: BaseTensor, *, axis: int | str = 0) -> tuple[Any, ...]:
-    """The slices along an axis. Those of a vector are scalars.
+    """Split a tensor into its slices along an axis. The slices of a vector are scalars.
 
     Examples
     --------
@@ -75,7 +77,7 @@ def unstack(x: BaseTensor, *, axis: int | str = 0) -> tuple[Any, ...]:
 
 
 def roll(a: TensorT, shift: Any, axis: Any = None) -> TensorT:
-    """Cells moved along one axis or several, or along the flattened tensor. Those that leave come back in front.
+    """Shift the cells along some axes, or along the flattened tensor. Cells that pass the end return at the start.
 
     Examples
     --------
@@ -96,7 +98,7 @@ def roll(a: TensorT, shift: Any, axis: Any = None) -> TensorT:
 
 
 def repeat(a: TensorT, repeats: Any, axis: int | str | None = None) -> TensorT:
-    """Each position of an axis, or of the flattened tensor, so many times: one number for all, or one for each.
+    """Repeat each position of an axis, or of the flattened tensor. `repeats` is one count, or one for each position.
 
     Examples
     --------
@@ -120,14 +122,16 @@ def repeat(a: TensorT, repeats: Any, axis: int | str | None = None) -> TensorT:
 
 
 def _constant(t: TensorT, value: Array, shape: Sequence[int]) -> TensorT:
-    """With the fill value of `t`, so that it can be joined to that. The value is stored if it differs."""
+    """Return a tensor of `shape` whose cells all equal `value`. It has the fill value of `t`, so the two can
+    be joined.
+    """
     if not differs(value, t.fill_value):
         return t._like(Empty(shape, value.dtype.type(t.fill_value)), [each.bare for each in t._axes])
     return t._like(broadcast(as_node(value.reshape(1), t._engine, t.fill_value), shape), [e.bare for e in t._axes])
 
 
 def _folded(positions: Array, size: int, mode: str) -> Array:
-    """The positions on an axis that stand for those beyond its ends."""
+    """Map positions beyond the ends of an axis to the positions that the padding `mode` copies them from."""
     if mode == "edge" or size == 1:
         return positions.clip(0, size - 1)
     period = {"wrap": size, "symmetric": 2 * size, "reflect": 2 * size - 2}[mode]
@@ -136,9 +140,10 @@ def _folded(positions: Array, size: int, mode: str) -> Array:
 
 
 def pad(array: TensorT, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> TensorT:
-    """With cells added before and after each axis, or those named in a dict. A padded axis loses its labels.
+    """Add cells before and after each axis, or each axis in a dict `pad_width`. A padded axis loses its labels.
 
-    `mode` is "constant", "edge", "wrap", "reflect" or "symmetric". A constant other than the fill value is stored.
+    `mode` is ``"constant"``, ``"edge"``, ``"wrap"``, ``"reflect"`` or ``"symmetric"``. A constant other than the fill
+    value is stored in every new cell.
 
     Examples
     --------
@@ -171,9 +176,10 @@ def pad(array: TensorT, pad_width: Any, mode: str = "constant", *, constant_valu
 
 
 def diff(a: TensorT, n: int = 1, axis: int | str = -1, *, prepend: Any = None, append: Any = None) -> TensorT:
-    """The differences of neighbours along an axis, `n` times over. Each has the label of the later one.
+    """Return the differences between neighbours along an axis, taken `n` times. Each has the later cell's label.
 
-    `prepend` and `append` are numbers, tensors or dense arrays to join to the axis first.
+    `prepend` and `append` are numbers, tensors or dense arrays to join to the axis first. On an axis with bins, a gap
+    between two bins raises ValueError.
 
     Examples
     --------
@@ -198,7 +204,7 @@ def diff(a: TensorT, n: int = 1, axis: int | str = -1, *, prepend: Any = None, a
 
     if n and (prepend is not None or append is not None):
         t = concatenate([end(each) for each in (prepend, t, append) if each is not None], place, join="exact")
-        labelled = t.shape[place] - a.shape[place] == 1 and append is None  # Each position then has its difference.
+        labelled = t.shape[place] - a.shape[place] == 1 and append is None  # Each label then gets a difference.
     else:
         labelled = False
     for _ in range(n):
@@ -220,7 +226,9 @@ def _triangle(m: TensorT, lowest: int, highest: int, label: str) -> TensorT:
 
 
 def tril(m: TensorT, k: int = 0) -> TensorT:
-    """The entries on and below diagonal `k` of the last two axes.
+    """Keep the entries on and below diagonal `k` of the last two axes. The fill value must be zero.
+
+    If both axes have labels, those must be equal.
 
     Examples
     --------
@@ -231,7 +239,9 @@ def tril(m: TensorT, k: int = 0) -> TensorT:
 
 
 def triu(m: TensorT, k: int = 0) -> TensorT:
-    """The entries on and above diagonal `k` of the last two axes.
+    """Keep the entries on and above diagonal `k` of the last two axes. The fill value must be zero.
+
+    If both axes have labels, those must be equal.
 
     Examples
     --------

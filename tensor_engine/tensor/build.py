@@ -1,4 +1,4 @@
-"""Making a tensor: sorting entries, settling their duplicates, and keeping the result."""
+"""Builds a tensor by sorting entries, combining their duplicates and keeping the result."""
 
 import warnings
 from collections.abc import Sequence
@@ -33,10 +33,11 @@ FILE_SUFFIXES = {".bz2", ".gz", ".xz", ".zst"}
 
 
 class Destination:
-    """A store, or else memory and scratch space. A store that cannot take a tensor is refused at once.
+    """The place where a new tensor is kept: a store, or else memory and scratch space.
 
-    `duplicates` is the rule of a build, which the tensor is to remember. A store gets the `orders`, or if those are
-    None, the orders of the stored tensor that is copied or saved over itself.
+    A store that cannot take a tensor is refused at once. `duplicates` is the rule of the build, which the tensor
+    remembers. A store gets the `orders`. If those are None, it gets the orders of the stored tensor that is being
+    copied or saved over itself.
     """
 
     orders: Orders | None = None
@@ -57,7 +58,7 @@ class Destination:
         return Read(data)
 
     def keep(self, job: Job, node: Node, axes: Sequence[Axis] = ()) -> Read:
-        """Compute a node into this place. A store keeps the axes with it."""
+        """Compute a node into this place, and return the node that reads it. A store keeps the `axes` too."""
         if self._store is None:
             return self.holding(materialize(job, [node])[0])
         history = node.history._replace(duplicates=self.duplicates or node.history.duplicates)
@@ -71,7 +72,7 @@ def destination(
     overwrite: bool = False,
     duplicates: str | None = None,
 ) -> Destination:
-    """For the arguments of a public function."""
+    """Return the Destination that the arguments of a public function describe."""
     place = None if store is None else Store(open_storage(store, storage_options))
     if str(place).lower().endswith(tuple(FILE_SUFFIXES)):
         warnings.warn(f"{place} will be a stored tensor. For a file in that format, use te.write.", stacklevel=3)
@@ -100,6 +101,7 @@ class BuildOptions:
 
 
 def from_intake(intake: Intake, options: BuildOptions, place: Destination, axes: Sequence[Axis] = ()) -> Read:
+    """Build a tensor from unsorted entries, and return the node that reads it."""
     assert intake.dtype is not None
     aggregator = options.aggregator(intake.space, intake.dtype, intake.count, intake.max_magnitude)
     node = Distinct(Input(intake), aggregator, fill_of(options.fill_value, aggregator.dtype), options.dtype is None)
@@ -119,7 +121,7 @@ def from_intake(intake: Intake, options: BuildOptions, place: Destination, axes:
 def from_stream(
     stream: Stream, space: KeySpace, options: BuildOptions, place: Destination, axes: Sequence[Axis] = ()
 ) -> Read:
-    """A stream's points are sorted and distinct, so its last tasks write the tensor themselves."""
+    """Build a tensor from a stream. Its points are sorted and distinct, so its last tasks write the tensor directly."""
     form = stream._form
     if form.space is None or form.names is not None or [field.shape for field in form.schema.columns] != [()]:
         raise ValueError(
@@ -137,6 +139,6 @@ def from_stream(
 
 
 def as_node(array: Any, engine: Engine, fill_value: Any = None) -> Read:
-    """A sparse array's entries, or the cells of a dense one that are not `fill_value`, which is zero by default."""
+    """Return a node of a sparse array's entries, or of a dense array's cells that are not `fill_value` (or zero)."""
     reader, shape, fill = array_entries(array, fill_value)
     return from_intake(ReaderIntake(reader, KeySpace(shape)), BuildOptions(fill_value=fill), Destination(engine))

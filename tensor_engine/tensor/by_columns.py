@@ -1,4 +1,4 @@
-"""A matrix whose file has it by columns. It is read in that order, and is sorted by rows only when that is needed."""
+"""Reads a matrix that its file stores by columns. The entries are sorted by rows only when that is needed."""
 
 import uuid
 from collections.abc import Mapping, Sequence
@@ -20,14 +20,14 @@ from tensor_engine.storage.damage import decoding
 from tensor_engine.store import Scan, TensorData, reading_need
 from tensor_engine.tensor.build import BuildOptions, Destination, from_intake
 
-_FEW_ENTRIES = 2**18  # So many are sorted in less time than it takes to open a file.
-#: The rows count as this costly to read until they are sorted. So a pass in any order reads the file, while a slice of
-#: rows has them sorted, which later slices gain from.
+_FEW_ENTRIES = 2**18  # This many entries are sorted in less time than it takes to open a file.
+#: These are the relative costs of reading the rows before they are sorted, and of reading the file. They make a pass in
+#: any order read the file, while a slice of rows sorts them, which later slices gain from.
 _UNSORTED_COST, _FILE_COST = 4, 2
 
 
 def _stamps(files: Sequence[StoredFile]) -> list[Any]:
-    """Return what changes whenever the files do. It is None for a file that is gone, or whose storage cannot tell."""
+    """Return a stamp for each file that changes when the file does. None means that it is gone or has no stamp."""
     try:
         return [storage.stamp(name) for storage, name in files]
     except FileNotFoundError:
@@ -52,7 +52,7 @@ class _ColumnsInFile(TensorData):
 
 
 class _ByColumns(TensorData):
-    """A matrix that is known by its transpose. Its rows are sorted when they are first read, and are then kept."""
+    """A matrix that is backed by its transpose. Its rows are sorted when they are first read, and are then kept."""
 
     read_cost = _UNSORTED_COST
 
@@ -88,7 +88,7 @@ class _ByColumns(TensorData):
 def _in_file(
     vectors: Sequence[Vector], space: KeySpace, options: BuildOptions, name: str, engine: Engine
 ) -> TensorData | None:
-    """Return compressed columns that stay in their file, or None unless that is safe and one can be read by itself."""
+    """Return data that reads compressed columns from their file, or None if that is unsafe or the file cannot seek."""
     pointers, indices, values = vectors
     files = [file for vector in vectors for file in vector.files()]
     can_seek = all(vector.is_seekable for vector in vectors) and space.words == 1
@@ -109,9 +109,9 @@ def _in_file(
 
 
 def by_columns(reader: ColumnReader, space: KeySpace, options: BuildOptions, name: str, engine: Engine) -> Read | None:
-    """Return the entries of a file that has them by columns, without a sort. Return None if they have to be built.
+    """Return a node for a file that is stored by columns, without sorting it, or None if it needs an ordinary build.
 
-    The columns stay in the file if each can be found there. Otherwise they are copied as they come.
+    The columns stay in the file if each can be found there. Otherwise they are copied in their order.
     """
     turned, is_as_given = reader.transposed, options.duplicates == "sum"
     if turned is None or (turned.count or 0) < _FEW_ENTRIES or not is_as_given:

@@ -30,9 +30,8 @@ def _value_words(values: Array) -> Array:
     if values.dtype.kind in "biu":
         return values.astype(np.int64)[None]
     components = np.array([values.real, values.imag] if values.dtype.kind == "c" else [values], np.float64)
-    return np.where(np.isnan(components), np.nan, components + 0.0).view(
-        np.int64
-    )  # All NaN are alike, and so are both zeros.
+    # All NaN get the same bits, and so do both zeros.
+    return np.where(np.isnan(components), np.nan, components + 0.0).view(np.int64)
 
 
 def _sum_hashes(space: KeySpace, shared: Callable[[], Sequence[Array | None]], task: Task, partition: Blocks) -> int:
@@ -47,7 +46,7 @@ def _sum_hashes(space: KeySpace, shared: Callable[[], Sequence[Array | None]], t
 
 
 def _axis_checksum(axis: Axis, hashes: Array | None, memory: int) -> int:
-    """Labels without entries and annotations are data too."""
+    """Return a checksum of an axis's labels and annotations, which count as data even where there are no entries."""
     if axis.annotations:
         rows = labels.row_hashes(axis.annotations, memory)
         hashes = point_hashes(4, np.stack([np.arange(len(rows), dtype=np.uint64) if hashes is None else hashes, rows]))
@@ -55,7 +54,7 @@ def _axis_checksum(axis: Axis, hashes: Array | None, memory: int) -> int:
 
 
 def batch_checksum(t: BaseTensor, engine: Engine) -> str:
-    """Return a checksum of a tensor's entries, each under its labels, or under its positions where it has none."""
+    """Return a checksum of a tensor's entries, each hashed with its labels, or its positions where it has no labels."""
     hashes = [labels.row_hashes(axis.labels, engine.memory) if axis.labels else None for axis in t._axes]
     with Job(engine) as job:
         partitions = Flow.of(open_entries_of(job, t._node, SinkKind.UNORDERED)).cut(job, LONGEST_SCAN)

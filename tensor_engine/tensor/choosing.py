@@ -1,4 +1,4 @@
-"""Choosing among a tensor's stored entries."""
+"""Chooses among a tensor's stored entries, at random or by their values."""
 
 import numbers
 import operator
@@ -21,18 +21,18 @@ _MAX_PADDING = 2**30  # The result of argtopk may have this many bytes of paddin
 
 
 def checked_tensor(t: TensorT, engine: Engine | None = None) -> TensorT:
-    """The argument of a public function, under the engine that it is to work with."""
+    """Check that an argument is a tensor, and return it under `engine` if one is given."""
     if not isinstance(t, BaseTensor):
         raise TypeError(f"Expected a SparseTensor; got {type(t).__name__}. Convert it with te.asarray.")
     return t if engine is None else type(t)(t._lazy, t._under(engine), t._axes)
 
 
 def split(t: TensorT, fraction: float, *, seed: Any) -> tuple[TensorT, TensorT]:
-    """Deal the stored entries into two lazy tensors of the same shape, ``train, test``.
+    """Split the stored entries at random into two lazy tensors of the same shape, ``train, test``.
 
     Each entry goes to `test` with the probability `fraction`, by a hash of `seed` and its coordinates. So it goes the
-    same way under any budget, on any cluster, and after appends have added entries or grown the shape. With one seed,
-    the `test` of a smaller fraction is part of that of a larger one.
+    same way under any budget, on any cluster, and after appends have added entries or grown the shape. With the same
+    seed, the `test` of a smaller fraction is a subset of the `test` of a larger one.
 
     Examples
     --------
@@ -62,17 +62,17 @@ def _left_out(t: BaseTensor, exclude: Any) -> Node:
 
 
 def topk(t: TensorT, k: int, *, axis: int | str = -1, largest: bool = True, exclude: Any = None) -> TensorT:
-    """A lazy tensor of the same shape, with only the `k` best stored entries of each fibre along `axis`.
+    """Keep only the `k` best stored entries of each fibre along `axis`, in a lazy tensor of the same shape.
 
-    Unstored cells take no part. Ties go to the lower index, and NaN comes last either way. Along the last axis of a
-    product, such as ``a @ b``, each row is cut down as it is made.
+    Unstored cells take no part. Ties go to the lower index, and NaN always ranks last. Only `k` entries of a fibre are
+    held, so along the last axis of a product such as ``a @ b``, each row is cut down as it is computed.
 
     Parameters
     ----------
     largest
-        Whether the greatest values are the best, or the least.
+        Whether the greatest values are the best. Otherwise the least are.
     exclude
-        Cells that take no part either: ``"diagonal"`` for a matrix, or those that a tensor stores.
+        The cells to leave out: ``"diagonal"`` for a matrix, or a tensor whose stored cells are left out.
 
     Examples
     --------
@@ -83,7 +83,7 @@ def topk(t: TensorT, k: int, *, axis: int | str = -1, largest: bool = True, excl
     if operator.index(k) < 0:
         raise ValueError(f"k must not be negative; got {k}.")
     if t.dtype.kind == "c":
-        raise TypeError("Complex numbers have no order. Rank abs(t), or a part of it.")
+        raise TypeError("Complex numbers have no order. Use abs(t), t.real or t.imag.")
     order = [*range(place), *range(place + 1, t.ndim), place]
 
     def best(node: Node, count: int) -> Node:
@@ -94,7 +94,7 @@ def topk(t: TensorT, k: int, *, axis: int | str = -1, largest: bool = True, excl
         if exclude != "diagonal" or t.ndim != 2:
             raise ValueError(f'exclude must be "diagonal", for a matrix, or a tensor; got {exclude!r} and {t.shape}.')
         check_diagonal(t._axes[0], t._axes[1], t._engine.memory)
-        # One more is enough to do without the diagonal, and only those few need their coordinates.
+        # The best k + 1 still hold k without the diagonal, and only those few have their coordinates decoded.
         node = Filter(best(node, int(k) + 1), partial(in_band, 0, 0, False), "leave out the diagonal")
     elif exclude is not None:
         node = Without([node, transpose(_left_out(t, exclude), order)])
@@ -104,9 +104,10 @@ def topk(t: TensorT, k: int, *, axis: int | str = -1, largest: bool = True, excl
 def argtopk(
     t: BaseTensor, k: int, *, largest: bool = True, exclude: Any = None, engine: Engine | None = None
 ) -> tuple[Array, Array]:
-    """The `k` best stored entries of each row of a matrix, best first: ``indices, values``. See `topk`.
+    """Return ``indices, values`` of the `k` best stored entries in each row of a matrix, best first.
 
-    Both are NumPy arrays of shape ``(len(t), k)``. A row with fewer entries ends in -1 and in the fill value.
+    Both are NumPy arrays of shape ``(len(t), k)``. A row with fewer entries is padded with -1 and the fill value. The
+    options and the rules for ties are those of `topk`.
 
     Examples
     --------

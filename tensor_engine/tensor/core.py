@@ -1,4 +1,4 @@
-"""What a tensor is made of: a node, an engine and its axes. All of its methods are built on this class."""
+"""The base class of tensors, which holds a node, an engine and the axes."""
 
 import html
 import math
@@ -50,11 +50,13 @@ class TensorCore:
 
     @property
     def _node(self) -> Node:
-        """A node whose unstored cells are all its fill value. With a background, finding it computes the operands."""
+        """The plain node, whose unstored cells all have its fill value. With a background, this computes the
+        operands.
+        """
         return self._plain or self._node_under(None)
 
     def _node_under(self, engine: Engine | None) -> Node:
-        """Return `_node`, with any work that it takes done under an engine."""
+        """Return `_node`, doing any work that this takes under `engine`."""
         if self._plain and (self._under(engine) is self._engine or not self._lazy.is_deferred):
             return self._plain
         # Another engine may round the operands differently, so the fill value is chosen only once.
@@ -63,15 +65,17 @@ class TensorCore:
         return node
 
     def _zero_filled(self, engine: Engine | None = None) -> Self:
-        """Return the same cells with a fill value of zero if they have a background, and else as they are."""
+        """Return the same cells with a fill value of zero if they have a background, and otherwise unchanged."""
         return self._like(settled(self._lazy, self._under(engine), 0)) if self._lazy.is_deferred else self
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The number of positions on each axis."""
         return self._lazy.shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
@@ -81,11 +85,29 @@ class TensorCore:
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The NumPy type of the values."""
         return self._lazy.dtype
 
     @property
     def fill_value(self) -> Any:
-        """The value of the unstored cells. If they follow a broadcast operand, it is the commonest of their values."""
+        """The value of the unstored cells. If the tensor has a background, this is the commonest of their values.
+
+        Notes
+        -----
+        A lazy tensor has a background if its unstored cells follow a broadcast operand, as in ``t - t.mean(axis=0)``. A
+        dense operand is read at the call, until it is clear whether those cells come out alike.
+
+        To find the fill value, the operands are computed, and the tensor keeps them. `explain` does the same, and so
+        does any operation that needs a single fill value. A background with over about 130,000 different cells is
+        judged by a sample. Where the fill value has to be zero, as in `to_scipy` and most file formats, zero is used
+        instead.
+
+        Sums, means, variances, contractions, `svd`, `pca` and `linear_operator` cost only as much as the entries and
+        the operands if the background varies along one axis, or is a sum or product of such terms. So do minima,
+        maxima, their positions, `any` and `all` if it varies along one axis, which with `groupby` must not be the
+        grouped one. In other cases, and for `prod` along a background, every cell is computed, a tile at a time. A
+        background that has one value in nearly all cells costs little in any operation.
+        """
         return self._node.fill if self._fill is None else self._fill
 
     @property
@@ -97,28 +119,33 @@ class TensorCore:
 
     @property
     def density(self) -> float:
-        """The share of the cells that are stored, or NaN if there are none."""
+        """The fraction of the cells that are stored, or NaN if the tensor has no cells."""
         return self.nnz / self.size if self.size else math.nan
 
     @property
     def nbytes(self) -> int:
-        """What the coordinates and values take as NumPy arrays. Until `nnz` is known it is a bound, and no work."""
+        """The size of the entries as int64 coordinates and values. It takes no work, so it is a bound until `nnz` is
+        known.
+        """
         count = (self._plain or self._lazy).max_entries if self._nnz is None else self._nnz
         return count * (8 * self.ndim + self.dtype.itemsize)
 
     @property
     def dims(self) -> tuple[str, ...]:
-        """A name for each axis: ``dim_0``, ``dim_1``, ... if none were given. It goes wherever an axis number does."""
+        """The names of the axes, which are ``dim_0``, ``dim_1`` and so on if none were given."""
         return labelling.dims_of(self._axes)
 
     @property
     def labels(self) -> Mapping[str, Any]:
-        """A pandas Index for each axis that has labels, by the axis's name. It is read when it is first used."""
+        """A mapping from the name of each labelled axis to its pandas Index, which is read when it is first used."""
         return labelling.Labels(self._axes)
 
     @property
     def annotations(self) -> Mapping[str, Any]:
-        """A new pandas DataFrame with a row for each position, for each axis that has annotations, by its name."""
+        """A mapping from the name of each annotated axis to a pandas DataFrame with a row for each position.
+
+        The frame is indexed by the labels. It is a new copy, so changing it does not change the tensor.
+        """
         return labelling.Annotations(self._axes)
 
     def with_labels(
@@ -128,20 +155,27 @@ class TensorCore:
         dims: Sequence[str] | Mapping[Any, str] | None = None,
         annotations: Mapping[Any, Any] | None = None,
     ) -> Self:
-        """The same cells with other names, labels or annotations. What is not given stays, and None removes.
+        """Return the same cells with other names, labels or annotations. What you leave out stays, and None removes.
 
         Parameters
         ----------
         labels
-            By axis: a list, array or pandas Index with a label for each position. If the tensor has no names yet,
+            For each axis, a list, array or pandas Index with a label for each position. If the tensor has no names yet
             and there is a key for each axis, the keys become the names.
         dims
             A name for each axis, or a dict from old names to new ones. The other options use the new names.
         annotations
-            By axis: a DataFrame, or a dict of columns, with a row for each position. The columns are added to those
-            that the axis has, or replace those of the same name, and None for a column removes it. An index other
-            than pandas' own numbering must equal the axis's labels, and becomes those if there are none. A column may
-            be a 1-D tensor, which is computed at once. If it has labels, they must equal those of the axis.
+            For each axis, a DataFrame or a dict of columns with a row for each position. The columns are added, or
+            replace those of the same name, and None removes a column. An index other than pandas' default numbering
+            must equal the labels of the axis, and becomes the labels if there are none. A column may be a 1-D tensor,
+            which is computed at once. If it has labels, they must equal those of the axis.
+
+        Notes
+        -----
+        Labels and annotations may be strings, integers, floats, booleans, times with or without a zone, durations,
+        periods, intervals, UUIDs or categories, and may be missing. Labels may repeat, and may be a MultiIndex. A
+        column of Python objects must be of one type. A store returns the same types, but not the ``freq`` of a
+        DatetimeIndex.
 
         Examples
         --------
@@ -154,12 +188,12 @@ class TensorCore:
 
     @property
     def version(self) -> int | None:
-        """The number of a stored tensor's version, from 1. None for a tensor that is not stored."""
+        """The number of a stored tensor's version, counted from 1, or None if the tensor is not stored."""
         return self._snapshot.manifest.version if self._snapshot else None
 
     @property
     def orders(self) -> tuple[str | tuple[str, ...], ...]:
-        """Return the further orders that a stored tensor keeps, each as the axis or the tuple of axes that comes first.
+        """The further orders that a stored tensor keeps, each as the axis or the tuple of axes that comes first.
 
         A tensor that is not stored has none.
         """
@@ -169,7 +203,7 @@ class TensorCore:
 
     @property
     def _snapshot(self) -> Snapshot | None:
-        """The stored version that this is, labels and all."""
+        """The stored version that this tensor equals, including its labels, or None if there is none."""
         if not (isinstance(node := self._lazy, Read) and isinstance(node.data, Snapshot)):
             return None
         return node.data if [axis.token for axis in self._axes] == [axis.token for axis in node.data.axes] else None
@@ -183,31 +217,34 @@ class TensorCore:
         return self._engine if engine is None else resolve_engine(engine)
 
     def _like(self, node: Node, axes: Sequence[Axis] | None = None) -> Self:
-        """Without `axes`, a node of this shape has this tensor's, and any other has none."""
+        """Return a tensor of `node` with this one's class and engine.
+
+        Without `axes`, it has this tensor's axes if the shape is the same, and unnamed ones otherwise.
+        """
         checked_shape(node.shape)
-        if isinstance(node, Empty):  # It has no input through which to know where it comes from.
+        if isinstance(node, Empty):  # An empty node has no input, so it is told where it comes from.
             node = Empty(node.shape, node.fill, self._lazy)
         own = self._axes if node.shape == self.shape else labelling.unnamed(node.ndim)
         return type(self)(node, self._engine, own if axes is None else axes)
 
     def _axis(self, axis: int | str) -> int:
-        """The number, from 0, of an axis that is given by its name or number."""
+        """Return the number, from 0, of an axis that is given by its name or number."""
         return normalize_axis_index(labelling.axis_number(self._axes, axis), self.ndim)
 
     def _axis_tuple(self, axes: Any, option: str | None = None) -> tuple[int, ...]:
-        """The same for one axis or several, none of which may come twice."""
+        """Return the numbers of one or several axes that are given by name or number. None may be given twice."""
         given = axes if np.iterable(axes) and not isinstance(axes, str) else (axes,)
         return normalize_axis_tuple([labelling.axis_number(self._axes, axis) for axis in given], self.ndim, option)
 
     def _result(self, result: Any, axes: Sequence[Axis] | None = None) -> Any:
-        """A tensor for a node. Arrays and scalars stay as they are."""
+        """Wrap a result in a tensor if it is a node, and return an array or a scalar unchanged."""
         return self._like(result, axes) if isinstance(result, Node) else result
 
     def _scalar(self) -> Any:
         return scalar(self._node, self._engine)
 
     def _operand(self, value: Any) -> Any:
-        """A node, a source, or else a constant."""
+        """Convert an operand to a node if it is sparse, to a source if it is dense, or else to a constant."""
         if isinstance(value, TensorCore):
             return value._node
         if (is_sparse(value) and value.ndim) or is_backed(value):
@@ -220,11 +257,11 @@ class TensorCore:
         return as_source(value)
 
     def _lazy_operand(self, value: Any) -> Any:
-        """Return what `_operand` does, but leave the node of a tensor deferred."""
+        """Convert an operand to a node, a source or a constant, but leave the node of a tensor deferred."""
         return value._lazy if isinstance(value, TensorCore) else self._operand(value)
 
     def copy(self) -> Self:
-        """An equal tensor. It shares the entries, which never change."""
+        """Return an equal tensor. It shares the entries, which never change."""
         return self._like(self._lazy)
 
     def __len__(self) -> int:
@@ -238,7 +275,7 @@ class TensorCore:
         )
 
     def _facts(self) -> dict[str, object]:
-        """Those that are known without work."""
+        """Return the properties that the repr shows, which are those that are known without work."""
         facts: dict[str, object] = {"shape": self.shape, "dtype": self.dtype}
         if labelling.has_names(self._axes):
             details = (f" [{text}]" if (text := labelling.describe(axis)) else "" for axis in self._axes)

@@ -1,4 +1,4 @@
-"""From the arguments of `SparseTensor.delete` to a change of a stored tensor."""
+"""Turns the arguments of `SparseTensor.delete` into a change of a stored tensor."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""A tensor's cells in a caller's dense array, or in a new zarr group with its coordinates."""
+"""Writes a tensor's cells to a caller's dense array, or to a new zarr group with its coordinates."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -22,7 +22,9 @@ _CHUNK_BYTES = 2**22
 
 
 def _storable(column: Any) -> Array:
-    """An index or a column in a type that zarr and CF have. A stretch of time is its start, any other its middle."""
+    """Convert an index or a column to a type that zarr and CF have. A time span becomes its start, others
+    their middle.
+    """
     pandas = import_extra("pandas", "xarray")
     index = pandas.Index(column)
     if isinstance(index, pandas.CategoricalIndex):
@@ -34,7 +36,7 @@ def _storable(column: Any) -> Array:
     if index.inferred_type == "date":
         index = pandas.DatetimeIndex(index)
     if index.dtype.kind in "mM":
-        return np.asarray(index.values)  # in UTC
+        return np.asarray(index.values)  # Times with a zone come out in UTC.
     if index.dtype.kind in "biufc":
         return (
             index.to_numpy(float, na_value=np.nan)
@@ -45,7 +47,9 @@ def _storable(column: Any) -> Array:
 
 
 def _coordinates(axes: Sequence[Axis]) -> dict[str, Any]:
-    """As xarray takes them. A name that is taken gets its axis's before it."""
+    """Return the labels and annotations as xarray coordinates. A name that is taken is prefixed with its
+    axis's name.
+    """
     dims, found = labels.dims_of(axes), dict[str, Any]()
 
     def free(dim: str, name: Any) -> str:
@@ -60,7 +64,7 @@ def _coordinates(axes: Sequence[Axis]) -> dict[str, Any]:
             ends = np.stack([_storable(index.left), _storable(index.right)], axis=1)
             found[bounds := free(dim, f"{dim}_bounds")] = (dim, free(dim, "bound")), ends
             found[dim] = dim, _storable(index), {"bounds": bounds}
-            if ends.dtype.kind == "M":  # CF wants the two in one unit.
+            if ends.dtype.kind == "M":  # CF needs the labels and their bounds in the same unit.
                 unit = "seconds" if (ends.astype("M8[s]") == ends).all() else "nanoseconds"
                 found[dim] += ({"units": f"{unit} since 1970-01-01", "dtype": "int64"},)
         else:
@@ -85,19 +89,19 @@ def _write(node: Node, array: Any, engine: Engine, is_filled: bool) -> None:
 def write_out(
     node: Node, axes: Sequence[Axis], out: Any, overwrite: bool, options: StorageOptions, engine: Engine
 ) -> Any:
-    """Gives the array that was written."""
+    """Write all cells of a node to `out`, an array or the path of a new zarr group, and return the array."""
     if not is_location(out):
         _write(node, out, engine, False)
         return out
     if str(out).lower().endswith((".npy", ".npz", ".nc", ".h5", ".hdf5", ".csv", ".parquet")):
         raise ValueError(
-            f"A path as out= becomes zarr, which the name {out} belies. Give an open array, or a .zarr path."
+            f"A path as out= is written as zarr, but {out} names another format. Give an open array, or a .zarr path."
         )
     import zarr
 
     dims = labels.dims_of(axes)
     if wrong := [dim for dim in dims if "/" in dim or dim.strip(".") == "" or dim == "zarr.json"]:
-        raise ValueError(f"zarr has no array named {wrong[0]!r}. Rename that axis with with_labels(dims=...).")
+        raise ValueError(f"zarr cannot name an array {wrong[0]!r}. Rename that axis with with_labels(dims=...).")
     name, coordinates = (
         next(each for each in ("value", "values", "_".join(dims) + "_value") if each not in dims),
         _coordinates(axes),

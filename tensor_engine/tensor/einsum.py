@@ -1,4 +1,4 @@
-"""Contractions, as steps of two operands each."""
+"""Computes contractions as a series of steps with two operands each."""
 
 import itertools
 import math
@@ -35,8 +35,8 @@ from tensor_engine.tensor import elementwise
 from tensor_engine.tensor.build import as_node
 from tensor_engine.tensor.masks import all_stored, fitted_mask
 
-_LARGE_RESULT = 2**27  # cells; such a result stays sparse if most of its rows are sure to be empty
-_SMALL_BYTES = 2**20  # dense intermediates up to this size are always allowed
+_LARGE_RESULT = 2**27  # A result with more cells stays sparse if most of its rows are sure to be empty.
+_SMALL_BYTES = 2**20  # Dense intermediates up to this size are always allowed.
 
 
 def require_zero_fill(node: Node) -> None:
@@ -51,7 +51,7 @@ def require_zero_fill(node: Node) -> None:
 class _Term:
     """An operand with a label for each axis. With no labels it has one axis of one cell."""
 
-    data: Any  # a node or a source
+    data: Any  # This is a node or a source.
     labels: str
 
     @property
@@ -66,6 +66,8 @@ def _shared_axes(left: _Term, right: _Term) -> tuple[list[int], list[int]]:
 
 
 class _Contraction:
+    """The state of one contraction, which reduces its terms to one by contracting two at a time."""
+
     def __init__(
         self,
         sizes: dict[str, int],
@@ -86,7 +88,7 @@ class _Contraction:
         return math.prod(self._shape(labels)) * self._dtype.itemsize <= max(_SMALL_BYTES, share)
 
     def simplify(self, term: _Term, wanted: str) -> _Term:
-        """Take diagonals, and sum the axes that nothing else has or that are broadcast."""
+        """Take a term's diagonals, drop its broadcast axes, and sum over the axes whose labels are not `wanted`."""
         data, labels = term.data, term.labels
         stretched = [axis for axis, label in enumerate(labels) if data.shape[axis] != self._sizes[label]]
         rest = "".join(label for axis, label in enumerate(labels) if axis not in stretched)
@@ -122,7 +124,9 @@ class _Contraction:
         return "".join(dict.fromkeys(label for term in pair for label in term.labels if label in wanted))
 
     def _choose(self, terms: Sequence[_Term]) -> tuple[int, int]:
-        """opt_einsum's next step, unless that would make a large dense array of two dense ones."""
+        """Return the two terms to contract next. opt_einsum chooses, unless two dense terms would give a
+        large array.
+        """
         if len(terms) == 2:
             return 0, 1
         import opt_einsum
@@ -140,7 +144,7 @@ class _Contraction:
         return max(pairs, key=lambda pair: len(set(terms[pair[0]].labels) & set(terms[pair[1]].labels)))
 
     def _guarded(self, source: Source) -> tuple[Source, list[Watch]]:
-        """A result that is computed within the call needs neither a copy nor a checksum of its operand."""
+        """Guard a dense operand against later changes, which is needed only if the result is lazy."""
         return guarded_operand(source) if self._is_lazy else (source, [])
 
     def _by_rows(self, sparse: _Term, dense: _Term, kept: str, semiring: Semiring) -> _Term:
@@ -155,7 +159,7 @@ class _Contraction:
         return _Term(reshape(Unfold(rows), self._shape(labels)), labels)
 
     def _by_pairs(self, left: _Term, right: _Term, kept: str, semiring: Semiring, mask: _Term | None = None) -> _Term:
-        # In the order of the output, which saves the last step a sort.
+        # The labels are put in the order of the output, which saves the last step a sort.
         kept = "".join(sorted(kept, key=(self._output + kept).index))
         places = [
             (0, left.labels.index(each)) if each in left.labels else (1, right.labels.index(each)) for each in kept
@@ -199,7 +203,7 @@ class _Contraction:
         dense = [term for term in (left, right) if not term.is_sparse]
         if len(dense) == 2:
             return self._sampled(left, right, mask)
-        if dense and set(dense[0].labels) <= set(left.labels) & set(right.labels):  # It is a vector.
+        if dense and set(dense[0].labels) <= set(left.labels) & set(right.labels):  # The dense term is a vector.
             whole = self._contract(left, right, mask.labels)
             cells = transpose(mask.data, list(map(mask.labels.index, whole.labels)))
             return _Term(Within([whole.data, cells]), whole.labels)
@@ -210,7 +214,9 @@ class _Contraction:
         return self._by_pairs(left, right, mask.labels, self._semiring, mask)
 
     def _masked_step(self, terms: Sequence[_Term]) -> tuple[int, int, int] | None:
-        """Find two terms of one kind whose product a third multiplies cell by cell, and return all three."""
+        """Find two sparse or two dense terms whose product a third multiplies cell by cell, and return their
+        numbers.
+        """
         found = []
         for (i, left), (j, right), (k, mask) in itertools.permutations(enumerate(terms), 3):
             summed = set(left.labels + right.labels) - set(mask.labels)
@@ -225,7 +231,7 @@ class _Contraction:
 
     def run(self, terms: list[_Term], mask: Node | None = None) -> _Term:
         """Contract all terms. A `mask` has the axes of the output, and goes with exactly two terms."""
-        for _ in range(2):  # an axis may be left with one operand once broadcast ones are gone
+        for _ in range(2):  # Once broadcast axes are gone, a label may be left with only one operand.
             for i, term in enumerate(terms):
                 terms[i] = self.simplify(term, self._kept([term], terms[:i] + terms[i + 1 :]))
         if mask:
@@ -255,6 +261,7 @@ def _sizes(inputs: Sequence[str], operands: Sequence[Any]) -> dict[str, int]:
 
 
 def _is_dense_by_nature(inputs: Sequence[str], operands: Sequence[Any], output: str, sizes: dict[str, int]) -> bool:
+    """Return whether the result of a contraction should be a NumPy array instead of a tensor."""
     nodes = [(labels, each) for labels, each in zip(inputs, operands, strict=True) if isinstance(each, Node)]
     sparse = [label for label in output if any(label in labels for labels, _ in nodes)]
     if not any(isinstance(each, Source) for each in operands) or len(output) == len(sparse) > 1:
@@ -298,7 +305,7 @@ def contract(
     semiring: Semiring = PLUS_TIMES,
     mask: Node | None = None,
 ) -> Any:
-    """A node, an array or a scalar. Operands are nodes, sources and 0-d arrays, with a label for each axis.
+    """Contract nodes, sources and 0-d arrays, which have a label for each axis. Return a node, an array or a scalar.
 
     Only a product of two matrices, or of stacks of them, may have another `semiring` or a `mask`.
     """
@@ -342,7 +349,7 @@ def _labels(count: int, start: int = 0) -> str:
 
 
 def parse(subscripts: str, sizes: Sequence[Sequence[int]]) -> tuple[list[str], str]:
-    """The labels of each operand and of the output, from einsum's equation."""
+    """Parse an einsum equation into the labels of each operand and those of the output."""
     from opt_einsum.parser import parse_einsum_input
 
     if unknown := set(subscripts) - set(string.ascii_letters + ",.-> "):

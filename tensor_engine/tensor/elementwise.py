@@ -16,8 +16,8 @@ from tensor_engine.runtime import Chunk, Engine, Job, Task, TaskShare, Watch, is
 from tensor_engine.sources import DenseTensor, Index, Source, boxes, guarded_operand
 from tensor_engine.tensor.mapped_functions import Checked, try_on_sample, variable_watches
 
-_CHECKED_BYTES = 2**26  # of a dense operand, by one task
-_CHECKED_CELLS = 2**15  # at a time
+_CHECKED_BYTES = 2**26  # One task checks this many bytes of a dense operand.
+_CHECKED_CELLS = 2**15  # This many cells are checked at a time.
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Bound(Immutable):
 
 
 def split(function: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Bound, list[Any]]:
-    """The function with its constants bound, and the nodes and sources that are left."""
+    """Bind the constant arguments to a function, and return it with the remaining nodes and sources."""
     fixed = {i: argument for i, argument in enumerate(arguments) if not isinstance(argument, Node | Source)}
     return Bound(function, fixed), [argument for i, argument in enumerate(arguments) if i not in fixed]
 
@@ -45,7 +45,7 @@ def _fills(arrays: Sequence[Any], but: object = None) -> dict[int, Array]:
 
 
 def _outcomes(results: Iterable[Array]) -> list[Any]:
-    """The first result, and one that differs from it if any does."""
+    """Return the first value in some arrays, and also one that differs from it if there is any."""
     found: list[Any] = []
     with np.errstate(all="ignore"):
         for values in filter(np.size, results):
@@ -79,7 +79,7 @@ def _chunk_outcomes(function: Bound, task: Task, work: _Chunks) -> list[Any]:
 
 
 def _read_box(source: Source, box: tuple[slice, ...]) -> Array:
-    """What is broadcast to a box. A mapped file is copied, which gives its pages back."""
+    """Read the part of a source that is broadcast to a box. A mapped file is copied, so that its pages are released."""
     spans = zip(source.shape, box[-source.ndim :], strict=True)
     view = DenseTensor(source)[tuple(slice(None) if size == 1 else span for size, span in spans)]
     return np.asarray(view) if source.resident else view.materialize()
@@ -107,7 +107,7 @@ def _dense_outcomes(function: Bound, sources: Sequence[Source], engine: Engine) 
 
 
 def common_fill(function: Bound, arrays: Sequence[Any], engine: Engine) -> np.generic | None:
-    """Return what the cells that no node stores come out as, or None if dense operands make them differ."""
+    """Return the result for the cells that no node stores, or None if dense operands make those cells differ."""
     of_dense = Bound(function, _fills(arrays))
     sources = [each for each in arrays if isinstance(each, Source)]
     with np.errstate(all="ignore"):
@@ -117,7 +117,7 @@ def common_fill(function: Bound, arrays: Sequence[Any], engine: Engine) -> np.ge
         return fill[0]
     zero = any(isinstance(each, Node) and each.fill == 0 for each in arrays)
     if zero and function.function is np.multiply and sources[0].dtype.kind in "biu":
-        return fill[0]  # only infinities and NaN survive a multiplication by zero
+        return fill[0]  # Only infinities and NaN survive a multiplication by zero, and integers have neither.
     outcomes = _dense_outcomes(of_dense, sources, engine) or list(fill)
     if len(outcomes) > 1:
         return None
@@ -135,9 +135,9 @@ def step(
     is_foreign: bool = False,
     watches: Sequence[Watch] = (),
 ) -> Node:
-    """One step, which is tried at the entries of the `visiting` nodes and of the nodes among its operands.
+    """Return the node of one elementwise step, evaluated at the entries of its sparse operands and of `visiting`.
 
-    The operands at the positions `looked_up` add no cells to try, and may be broadcast, as sources are.
+    The operands at the positions `looked_up` add no cells to evaluate, and may be broadcast, as sources are.
     """
     steps, places, watches = StepList(), [], list(watches)
     for position, operand in enumerate(operands):
@@ -159,17 +159,17 @@ def _nothing(left: Array, right: Array) -> Array:
 
 
 def meetings(left: Node, right: Node, shape: Sequence[int]) -> Node:
-    """The cells that both of two broadcast nodes store."""
+    """Return a node with an entry in each cell that both nodes store once they are broadcast to `shape`."""
     shared = [axis for axis, size in enumerate(left.shape) if size == right.shape[axis]]
     axes = [(int(left.shape[axis] == 1), axis) for axis in range(len(shape))]
     return broadcast(Pair((left, right), (shared, shared), axes, _nothing, np.False_, "pair"), shape)
 
 
 def apply(function: Callable[..., Any], arguments: Sequence[Any], engine: Engine, fill: Any = None) -> Node:
-    """Return the plain node of a function of all cells. It stores the cells that a broadcast node changes.
+    """Apply a function to all cells, and return a plain node, which stores the cells that a broadcast node changes.
 
-    Among the arguments is a node, and those that are not nodes or sources are constants. With sources, the `fill` that
-    `common_fill` found must be given. Operations on tensors call `apply` in `backgrounds/mapping.py` instead.
+    At least one argument is a node, and those that are not nodes or sources are constants. With sources, the `fill`
+    that `common_fill` found must be given. Operations on tensors call `apply` in `backgrounds/mapping.py` instead.
     """
     bound, arrays = split(function, arguments)
     space = KeySpace(broadcast_shapes(*(each.shape for each in arrays)))

@@ -26,38 +26,44 @@ class ElementwiseMethods(TensorCore, NDArrayOperatorsMixin, ABC):
         return self._like(node, labelled.fitted(axes, node.shape))
 
     def astype(self, dtype: DTypeLike, *, casting: Any = "unsafe", copy: bool = True) -> Self:
-        """Converted as NumPy converts. `copy` changes nothing, as a tensor is immutable."""
+        """Convert the values to another type, as NumPy does. `copy` has no effect, because a tensor is immutable."""
         wanted = np.dtype(dtype).newbyteorder("=")
         if not np.can_cast(self.dtype, wanted, casting):
             raise TypeError(f"Cannot cast {self.dtype} to {wanted} by the rule {casting!r}.")
         return self._like(mapping.cast(self._lazy, wanted, self._engine))
 
     def clip(self, min: Any = None, max: Any = None) -> Self:
-        """Limited to bounds that are numbers, tensors or dense arrays."""
+        """Limit the values to the bounds `min` and `max`, which are numbers, tensors or dense arrays."""
         return self._apply(np.clip, [self, min, max])
 
     def round(self, decimals: int = 0) -> Self:
-        """Rounded to even."""
+        """Round the values to a number of decimals. Halves go to the even neighbour."""
         return self._apply(partial(np.round, decimals=decimals), [self])
 
     def conj(self) -> Self:
-        """The complex conjugate."""
+        """Return the complex conjugate of each cell."""
         return self._apply(np.conj, [self]) if self.dtype.kind == "c" else self
 
     @property
     def real(self) -> Self:
+        """The real part of each cell."""
         return self._apply(np.real, [self]) if self.dtype.kind == "c" else self
 
     @property
     def imag(self) -> Self:
+        """The imaginary part of each cell."""
         return self._apply(np.imag, [self])
 
     def map_stored(self, func: Callable[..., Any], *operands: Any) -> Self:
-        """Apply ``func(values, *operand_values)`` to the stored entries only. The fill value stays.
+        """Apply ``func(values, *operand_values)`` to the stored entries only, and keep the fill value.
+
+        Operands are numbers, tensors or dense arrays that broadcast to this shape. They are read only where the tensor
+        has entries.
 
         `func` gets 1-D arrays of a few entries at a time, so it must be pure and elementwise. It is tried on a few
-        small numbers first, and again on a few of the entries. If those show that it is not, ValueError is raised.
-        Operands are numbers, tensors or dense arrays that broadcast to this shape, and are read only at the entries.
+        small numbers at the call, and again on a few of the entries while the work runs. If that shows that it is not
+        elementwise, ValueError is raised. So it is if a variable that the function uses changes before the result is
+        computed. To choose entries at random, use `te.split`.
 
         Examples
         --------
@@ -71,15 +77,15 @@ class ElementwiseMethods(TensorCore, NDArrayOperatorsMixin, ABC):
         return self._like(node, labelled.fitted(axes, node.shape))
 
     def prune(self) -> Self:
-        """Without the entries that equal the fill value."""
+        """Drop the stored entries that equal the fill value."""
         return self._like(elementwise.prune(self._node))
 
     def with_fill_value(self, fill_value: Any) -> Self:
-        """The same stored entries, with another value for all other cells."""
+        """Return a tensor with the same stored entries, and with `fill_value` in all the other cells."""
         return self._like(elementwise.with_fill(self._node, fill_value))
 
     def dot(self, other: Any) -> Any:
-        """As `te.dot`."""
+        """Return the dot product with a tensor or a dense array, as `te.dot` does."""
         return np.dot(self, other)
 
     def __bool__(self) -> bool:
@@ -93,7 +99,7 @@ class ElementwiseMethods(TensorCore, NDArrayOperatorsMixin, ABC):
         return self._apply(operator.pow, [self, other]) if is_number else super().__pow__(other)
 
     def _rebind(self, other: Any) -> Any:
-        """A tensor is immutable, so this has Python turn ``t += 1`` into ``t = t + 1``."""
+        """Make Python turn ``t += 1`` into ``t = t + 1``, because a tensor is immutable."""
         return NotImplemented
 
     __iadd__ = __isub__ = __imul__ = __imatmul__ = __itruediv__ = __ifloordiv__ = __imod__ = __ipow__ = _rebind

@@ -1,4 +1,4 @@
-"""The entries of a plan as the rows of a table."""
+"""Presents the entries of a plan as the rows of a table."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -26,7 +26,7 @@ def _with_labels(shared: Callable[[], Any], task: Task, labelled: Iterator[Label
 
 
 class EntryRows(RowPlan):
-    """The arguments are those of `Stream` and its `_table`."""
+    """The plan of a table stream with a row for each entry of a node. `Stream._table` describes the arguments."""
 
     def __init__(
         self,

@@ -14,7 +14,8 @@ class FibreMethods(ReductionMethods):
     def cumsum(self, axis: int | str | None = None, *, dtype: DTypeLike | None = None) -> Self:
         """Return the running sums along an axis, or along the flattened tensor, as ``np.cumsum`` does.
 
-        The lazy result stores each cell from a fibre's first entry on, unless the sum there is zero again.
+        The lazy result stores each cell from a fibre's first entry on, unless the sum there is zero again. A fibre that
+        is larger than the budget is read in batches, by one task.
 
         Examples
         --------
@@ -34,19 +35,21 @@ class FibreMethods(ReductionMethods):
     ) -> Rolling[Self]:
         """Return the windows that end at each position of an axis, as xarray's ``rolling`` does.
 
-        Reduce them with ``sum``, ``mean``, ``min``, ``max`` or ``count_nonzero``. Unstored cells count as the fill
-        value, and NaN counts as missing.
+        Reduce them with ``sum``, ``mean``, ``min``, ``max`` or ``count_nonzero``, which give floats. Unstored cells
+        count as the fill value, and NaN counts as missing. The entries of one window must fit the budget, but a fibre
+        need not.
 
         Parameters
         ----------
         windows
-            One axis with the number of positions in a window. An axis of times also takes a duration such as ``"7D"``,
-            as in pandas. The window then has the positions that are less than so much earlier.
+            One axis, with the number of positions in a window. An axis of times also takes a duration such as ``"7D"``,
+            as in pandas. The times must then ascend, but may have gaps. If the axis has a time zone and at most one
+            label a day, a window of days follows the calendar, so a week has seven days even when the clocks change.
         min_periods
-            The result is NaN where a window has fewer cells that are not missing. The default is the window's length,
-            so the first results of each fibre are NaN. For a duration it is 1.
+            The result is NaN where a window has fewer cells than this that are not missing. The default is the window's
+            length, so the first results of each fibre are NaN. For a duration, the default is 1.
         center
-            Whether each position is in the middle of its window, and not at its end.
+            Whether each position is in the middle of its window, instead of at its end.
 
         Examples
         --------
@@ -61,11 +64,14 @@ class FibreMethods(ReductionMethods):
     def map_rows(
         self, function: Callable[[Any], Any], *, columns: int | None = None, dtype: DTypeLike | None = None
     ) -> Self:
-        """Return a lazy matrix whose rows are what a function makes of this one's. The fill value must be zero.
+        """Apply a function to the whole rows of a matrix, and return a lazy matrix. The fill value must be zero.
 
-        `function` gets some whole rows as a ``scipy.sparse.csr_array``, which it may change, and returns a sparse or
-        dense matrix with as many rows. The rows come in no fixed groups, so each result must depend on its own row
-        alone. The function is first tried on a few made-up rows. If it leaves an empty row empty, it gets no others.
+        `function` gets some rows as a ``scipy.sparse.csr_array``, which it may change, and returns a sparse or dense
+        matrix with as many rows. The rows come in arbitrary groups, so each result must depend on its own row alone.
+
+        The function is first tried on a few made-up rows. If it leaves an empty row empty, rows without entries are
+        skipped. It may draw random numbers, but the result then differs each time it is computed, so call `persist` or
+        `save` on it.
 
         Parameters
         ----------

@@ -1,4 +1,4 @@
-"""Building tensors from the rows of a table, in one plan or, if labels have to be counted first, in two."""
+"""Builds tensors from the rows of a table. That takes one plan, or two if the labels have to be found first."""
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -21,7 +21,7 @@ from tensor_engine.tensor.build import BuildOptions, Destination
 
 
 class OutputTensor(NamedTuple):
-    """A tensor that is wanted. `value` is the number of its Value in the layout, or None if it counts rows."""
+    """One tensor to build. `value` is the number of its Value in the layout, or None if it counts rows."""
 
     value: int | None
     options: BuildOptions

@@ -1,4 +1,4 @@
-"""The operations on several tensors."""
+"""The operations that take several tensors."""
 
 import math
 import string
@@ -25,7 +25,7 @@ from tensor_engine.tensor.tensor import BaseTensor, TensorT
 
 
 def first_tensor(operands: Iterable[Any]) -> Any:
-    """The one whose engine the result takes."""
+    """Return the first operand that is a tensor. The result of an operation takes its engine."""
     for operand in operands:
         if isinstance(operand, BaseTensor):
             return operand
@@ -66,9 +66,9 @@ def persist(*tensors: TensorT, engine: Engine | None = None) -> tuple[TensorT, .
 
 
 def where(condition: Any, x: Any = None, y: Any = None) -> Any:
-    """`x` where `condition` is true and `y` elsewhere. Each is a number, a tensor or a dense array.
+    """Take each cell from `x` where `condition` is true, and from `y` elsewhere.
 
-    With `condition` alone, it is `nonzero`.
+    Each argument is a number, a tensor or a dense array. With `condition` alone, this returns what `nonzero` does.
 
     Examples
     --------
@@ -84,7 +84,7 @@ def where(condition: Any, x: Any = None, y: Any = None) -> Any:
 
 
 def _alike(tensors: Iterable[Any], dtype: DTypeLike | None) -> tuple[Any, list[Node]]:
-    """The first tensor, and all as nodes of one type. They have one fill value, unless any is deferred."""
+    """Return the first tensor, and all as nodes of one type. Raise if fill values differ, unless a node is deferred."""
     if not (given := list(tensors)):
         raise ValueError("There are no tensors to join. Give at least one.")
     first = first_tensor(given)
@@ -97,7 +97,7 @@ def _alike(tensors: Iterable[Any], dtype: DTypeLike | None) -> tuple[Any, list[N
         if differs(node.fill, nodes[0].fill):
             raise ValueError(
                 f"Tensor {number} has the fill value {node.fill}, and the first has {nodes[0].fill}. "
-                "Give them the same one, as with with_fill_value."
+                "Call with_fill_value to make them equal."
             )
     return first, nodes
 
@@ -112,16 +112,30 @@ def _check_shapes(nodes: Sequence[Node], axis: int) -> None:
 
 
 def align(*tensors: BaseTensor, join: str = "outer", exclude: Iterable[str] = ()) -> tuple[BaseTensor, ...]:
-    """Lazy tensors that have the same labels on each axis whose name they share. New cells have the fill value.
+    """Give several tensors the same labels on each axis whose name they share. New cells have the fill value.
 
     Parameters
     ----------
     join
-        ``"outer"`` keeps the labels of any tensor, sorted. ``"inner"`` keeps those of all, and ``"left"`` those of the
-        first, both in the order of the first. ``"exact"`` raises if they differ. Labels that are the same in all
-        tensors stay as they are. Otherwise none may repeat.
+        ``"outer"`` keeps the labels of any tensor, sorted. ``"inner"`` keeps the labels that all have, and ``"left"``
+        those of the first, both in the order of the first. ``"exact"`` raises if the labels differ.
     exclude
         The names of axes to leave as they are.
+
+    Notes
+    -----
+    Labels that are equal in all the tensors stay as they are, and only such labels may repeat. Even then a repeat is an
+    error if the annotations show that it stands for different things, such as genes with one symbol and two ids. Axes
+    with different bins are not mixed.
+
+    The type of a column can depend on the rows that a file happens to have. Labels of different types are therefore
+    matched in two cases, here and in `concatenate` and `append`:
+
+    - Integers that `from_table` found equal their decimal text, as when one CSV file has only ``12`` and another also
+      has ``007``. A store keeps integer labels until a batch has text that is no such number, and has text from then
+      on. `sel` takes either.
+    - A float32 label equals the float64 that prints the same, such as 0.1, unless the float64 labels include its exact
+      value.
 
     Examples
     --------
@@ -156,20 +170,27 @@ def concatenate(
     keys: Sequence[Any] | None = None,
     dtype: DTypeLike | None = None,
 ) -> Any:
-    """Join tensors with one fill value along an axis, or flattened if that is None.
+    """Join tensors that have the same fill value along an axis. With ``axis=None``, they are flattened first.
 
     Parameters
     ----------
     tensors
-        A list, or a dict whose keys are the `keys`. Axes that have names are matched by those.
+        A list, or a dict whose keys are the `keys`. Axes that have names are matched by name.
     join
-        How the labels of the other axes are matched, as in `align`. With ``"outer"``, what a tensor has no label for
-        gets the fill value. That is the default for labels that `from_table` found in rows. Labels that were given,
-        such as a sample's genes, need a `join` if they differ. Annotations are merged; on those axes, the first tensor
-        that has a value gives it. Unless `join` is ``"exact"``, tensors that follow each other in bins of a frequency
-        get the empty bins that lie between them.
+        How the labels of the other axes are matched, as in `align`. The default is ``"outer"`` for labels that
+        `from_table` found in rows, and for those in a store of format 2. Labels that were given, such as a sample's
+        genes, need a `join` if they differ.
     keys
-        One for each tensor. They become the annotation `source`, which says where each position came from.
+        A key for each tensor. The keys become the annotation ``source``, which says where each position came from.
+
+    Notes
+    -----
+    Annotations are merged, and one that a tensor lacks is missing there, so that integers and booleans become pandas'
+    nullable types. On the other axes, the first tensor that has a value for a position supplies it.
+
+    If the tensors follow each other in bins of a frequency, the empty bins between them are added, as one build of all
+    their rows would have. None are added between slices of one tensor, or with ``join="exact"``, which
+    ``np.concatenate`` uses.
 
     Examples
     --------
@@ -218,7 +239,7 @@ def concatenate(
 
 
 def stack(tensors: Iterable[Any], axis: int | str = 0, *, dtype: DTypeLike | None = None) -> Any:
-    """Join tensors with one shape and fill value along a new axis. A name makes a first axis of that name.
+    """Join tensors of one shape and fill value along a new axis. If `axis` is a name, the new axis comes first.
 
     Examples
     --------
@@ -268,14 +289,24 @@ def _contract(
 
 
 def einsum(subscripts: Any, *operands: Any, out: Any = None, dtype: DTypeLike | None = None) -> Any:
-    """Einstein summation of tensors and dense arrays, two at a time in the order that opt_einsum finds.
+    """Compute the Einstein summation of tensors and dense arrays, as ``np.einsum`` does.
 
     Tensors must have a background or a fill value of zero. Unstored zeros add nothing, even against an infinity or NaN.
+    The operands are contracted two at a time, in the order that opt_einsum finds, except that two dense operands are
+    never multiplied into a large one.
 
-    The result is a lazy tensor, unless it is dense by nature: a dense operand gives it an axis, or it is a vector
-    made with one. Then it is a NumPy array, except if it is large and most of its rows are sure to be empty. With
-    `out`, a NumPy, zarr or h5py array, any result is written there, a slab at a time. `dtype` is the result's type,
-    to which every operand must convert without leaving its kind.
+    Parameters
+    ----------
+    out
+        A NumPy, zarr or h5py array, to which the result is written a slab at a time.
+    dtype
+        The type of the result. Every operand must convert to it without leaving its kind.
+
+    Returns
+    -------
+    A lazy tensor, or a NumPy array if a dense operand gives the result an axis or the result is a vector made with a
+    dense operand. Even such a result stays a tensor if it has over 2**27 cells and at least 15 of 16 rows are sure to
+    be empty.
 
     Examples
     --------
@@ -284,7 +315,7 @@ def einsum(subscripts: Any, *operands: Any, out: Any = None, dtype: DTypeLike | 
     array([[ 1,  2],
            [ 2, 13]])
     """
-    if not isinstance(subscripts, str):  # operands that alternate with lists of axis numbers
+    if not isinstance(subscripts, str):  # The operands alternate with lists of axis numbers.
         given, letters = [subscripts, *operands], string.ascii_uppercase + string.ascii_lowercase
         lists = given[1::2] + given[-1:] * (len(given) % 2)
         terms = ["".join("..." if label is ... else letters[label] for label in each) for each in lists]
@@ -294,7 +325,9 @@ def einsum(subscripts: Any, *operands: Any, out: Any = None, dtype: DTypeLike | 
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2, *, out: Any = None) -> Any:
-    """Contract the last `axes` axes of `a` with the first of `b`, or two lists of axes, or one name. See `einsum`.
+    """Sum the products of `a` and `b` over some axes, as ``np.tensordot`` does. The result is as for `einsum`.
+
+    `axes` is a number, which pairs the last axes of `a` with the first of `b`, or two lists of axes, or one name.
 
     Examples
     --------
@@ -310,18 +343,30 @@ def tensordot(a: Any, b: Any, axes: Any = 2, *, out: Any = None) -> Any:
 
 
 def matmul(a: Any, b: Any, *, semiring: str = "plus_times", mask: Any = None, out: Any = None) -> Any:
-    """Compute ``a @ b``, with other operations if you choose, and at some of its cells only. See also `einsum`.
+    """Compute ``a @ b``, optionally with other operations or at only some cells. The result is as for `einsum`.
 
     Parameters
     ----------
     semiring
-        What takes the place of the sum, and of the product: ``"plus_times"``, ``"min_plus"``, ``"max_times"``,
+        The operations that replace the sum and the product: ``"plus_times"``, ``"min_plus"``, ``"max_times"``,
         ``"max_min"``, ``"min_second"``, ``"or_and"`` or ``"plus_pair"``. The operation ``second`` gives the value of
-        `b`, and ``pair`` gives 1. The stored entries of a tensor take part, and all cells of a dense operand. A cell
-        of the result that no pair of them reaches has the identity of the sum, such as infinity for ``min``.
+        `b`, and ``pair`` gives 1, as int64.
     mask
-        A sparse tensor that broadcasts to the result's shape. Only the cells that it stores are computed, but for those
-        where it stores False. The result is then a lazy tensor, and both `a` and `b` may be dense.
+        A sparse tensor that broadcasts to the result's shape. Only the cells that it stores are computed, whatever
+        their values, except that a stored False is left out. The result is then a lazy tensor, and both `a` and `b` may
+        be dense and on disk.
+
+    Notes
+    -----
+    In another semiring, the stored entries of a tensor take part, whatever its fill value, and so do all the cells of a
+    dense operand. The fill value of the result is the identity of the sum: infinity for ``min``, minus infinity for
+    ``max``, False for ``or`` and 0 for ``plus``. For integers, the greatest and the least value of the type stand in
+    for the infinities, and a sum in ``"min_plus"`` stops at the greatest. A NaN among the compared values gives NaN.
+
+    The planner finds the mask by itself in ``(a @ b) * c``, and in sums such as ``einsum("ij,jk,ki->", a, a, a)`` and
+    ``einsum("ir,jr,ij->ij", u, v, c)``. `explain` then says "within a mask" or "at the mask's cells". In ``(a @ b) *
+    c``, an infinity or NaN in the product gives NaN even where `c` is zero, so operands that might produce one are
+    multiplied in full.
 
     Examples
     --------

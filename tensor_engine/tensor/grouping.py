@@ -1,4 +1,4 @@
-"""Reductions over groups of positions: by what they are annotated with, or by windows of neighbours."""
+"""Reductions over groups of positions, which are formed by an annotation or by windows of neighbours."""
 
 import math
 import operator
@@ -82,12 +82,15 @@ class Groups(ABC, Generic[_T]):
 
     @abstractmethod
     def _size_node(self, axis: int, usual: int) -> Node:
-        """The size of each group of an axis, with `usual` as the fill value."""
+        """Return a node with the size of each group on an axis, whose fill value is the `usual` size."""
 
     def _by_numbering(
         self, node: Node, name: str, make: MakeAggregator, numbering: Numbering, sizes: Mapping[int, Array]
     ) -> Node:
-        """`sizes` has, by axis, the sizes that its groups have, with the most frequent one first."""
+        """Reduce the groups into which `numbering` puts the positions of some axes.
+
+        For each of those axes, `sizes` has the distinct sizes of its groups, with the most frequent one first.
+        """
         if not math.prod(self._shape):
             return Empty(self._shape, result_of_fill(make(ReducedCells(node.fill, 1)), node.fill))
         usual = math.prod(int(distinct[0]) for distinct in sizes.values())
@@ -116,31 +119,31 @@ class Groups(ABC, Generic[_T]):
         return t._like(self._reduce(t, name, **options), self._axes)
 
     def sum(self, *, dtype: DTypeLike | None = None) -> _T:
-        """The sum of each group. Here and below, `dtype` is the type of the result, as in NumPy."""
+        """Return the sum of each group. In all the reductions, `dtype` is the type of the result, as in NumPy."""
         return self._result("sum", dtype=dtype)
 
     def mean(self, *, dtype: DTypeLike | None = None) -> _T:
-        """The mean of each group."""
+        """Return the mean of each group."""
         return self._result("mean", dtype=dtype)
 
     def var(self, *, ddof: float = 0, dtype: DTypeLike | None = None) -> _T:
-        """The variance of each group. pandas and scanpy take ``ddof=1``."""
+        """Return the variance of each group. Pass ``ddof=1`` to get what pandas and scanpy give."""
         return self._result("var", ddof=ddof, dtype=dtype)
 
     def std(self, *, ddof: float = 0, dtype: DTypeLike | None = None) -> _T:
-        """The standard deviation of each group."""
+        """Return the standard deviation of each group."""
         return self._result("std", ddof=ddof, dtype=dtype)
 
     def min(self) -> _T:
-        """The least value of each group, or NaN if it has one."""
+        """Return the least value of each group, or NaN if the group contains NaN."""
         return self._result("min")
 
     def max(self) -> _T:
-        """The greatest value of each group, or NaN if it has one."""
+        """Return the greatest value of each group, or NaN if the group contains NaN."""
         return self._result("max")
 
     def count_nonzero(self) -> _T:
-        """How many cells of each group are not zero."""
+        """Return the number of cells in each group that are not zero."""
         return self._result("count_nonzero")
 
     def nansum(self, *, dtype: DTypeLike | None = None) -> _T:
@@ -148,7 +151,7 @@ class Groups(ABC, Generic[_T]):
         return self._result("nansum", dtype=dtype)
 
     def nanmean(self, *, dtype: DTypeLike | None = None) -> _T:
-        """Return the mean of each group's cells that are not NaN, or NaN if it has no others.
+        """Return the mean of each group's cells that are not NaN, or NaN if all of them are.
 
         Examples
         --------
@@ -177,7 +180,10 @@ class Groups(ABC, Generic[_T]):
     def agg(
         self, names: Sequence[str], *, ddof: float = 0, dtype: DTypeLike | None = None, engine: Engine | None = None
     ) -> dict[str, _T]:
-        """Compute several of these reductions from one scan. `ddof` and `dtype` go to those that take them."""
+        """Compute several reductions at once from one scan, and return a dict of tensors by the reductions' names.
+
+        `ddof` and `dtype` are passed to the reductions that take them.
+        """
         names, known = [names] if isinstance(names, str) else list(names), (*_NAMES, *_NAMES_WITHOUT_NAN)
         if unknown := [name for name in names if not isinstance(name, str) or name not in known]:
             raise ValueError(f"The reductions are {', '.join(known)}; got {unknown[0]!r}.")
@@ -197,7 +203,7 @@ class Groups(ABC, Generic[_T]):
 
 
 def _as_labels(by: Any) -> Any:
-    """A frame, or a list of arrays, has a level for each."""
+    """Convert a frame or a list of arrays to a MultiIndex with a level for each, and return anything else unchanged."""
     if is_instance(by, "pandas", "DataFrame"):
         return labels.pd.MultiIndex.from_frame(by)
     if isinstance(by, list) and by and all(getattr(each, "ndim", 0) == 1 for each in by):
@@ -206,6 +212,7 @@ def _as_labels(by: Any) -> Any:
 
 
 def _group_table(t: ReductionMethods, place: int, by: Any) -> LabelTable:
+    """Return a table with the group of each position on an axis, from the argument `by` of `groupby`."""
     axis, dim, size = t._axes[place], t.dims[place], t.shape[place]
     known, memory = axis.annotation_names, t._engine.memory
     if isinstance(by, str):
@@ -245,7 +252,7 @@ def _group_table(t: ReductionMethods, place: int, by: Any) -> LabelTable:
 
 
 class GroupBy(Groups[_T]):
-    """What `SparseTensor.groupby` gives."""
+    """The groups of one axis's positions, as `SparseTensor.groupby` returns them. Each reduction is a lazy tensor."""
 
     def __init__(self, t: _T, dim: int | str, by: Any) -> None:
         self._axis = place = t._axis(dim)
@@ -279,7 +286,7 @@ class GroupBy(Groups[_T]):
         return self._t._like(node, request.axes(self._axes))
 
     def median(self) -> _T:
-        """Return the median of each group, or NaN if it has one."""
+        """Return the median of each group, or NaN if the group contains NaN."""
         return self._quantiles(QuantileRequest.median(self._t, False))
 
     def nanmedian(self) -> _T:
@@ -299,7 +306,7 @@ class GroupBy(Groups[_T]):
 
 
 class Coarsened(Groups[_T]):
-    """What `SparseTensor.coarsen` gives."""
+    """Windows of neighbouring positions, as `SparseTensor.coarsen` returns them."""
 
     def __init__(self, t: _T, windows: Mapping[Any, int] | None, boundary: str) -> None:
         if boundary not in ("exact", "trim", "pad"):
@@ -323,7 +330,7 @@ class Coarsened(Groups[_T]):
 
     def _reduce(self, t: _T, name: str, **options: Any) -> Node:
         windows, rests = self._windows, {axis: t.shape[axis] % length for axis, length in self._windows.items()}
-        if not any(rests.values()) and t.size and 2 * t.ndim <= 32:  # It is a plain reduction of a reshaped tensor.
+        if not any(rests.values()) and t.size and 2 * t.ndim <= 32:  # A reshape and a plain reduction suffice.
             split = [size for axis, count in enumerate(self._shape) for size in (count, windows.get(axis, 1))]
             return getattr(np, name)(t._like(reshape(t._lazy, split)), tuple(range(1, len(split), 2)), **options)._lazy
         sizes = {axis: np.array([length, rests[axis] or length]) for axis, length in windows.items()}

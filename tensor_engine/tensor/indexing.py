@@ -1,4 +1,4 @@
-"""Indexing, by NumPy's rules."""
+"""Indexes a node by NumPy's rules."""
 
 import itertools
 import math
@@ -20,11 +20,11 @@ from tensor_engine.tensor.backgrounds.settling import settled
 from tensor_engine.tensor.labelled import operand_axes
 from tensor_engine.tensor.positions import check_bounds, fits, mask_indices, max_repeats, positions, read_indices
 
-_WORTH_SKIPPING = 2**16  # entries between the wanted rows
+_WORTH_SKIPPING = 2**16  # With this many entries for each wanted row, seeking the rows beats a scan.
 
 
 def _item(item: Any) -> Any:
-    """An array becomes a source, and a sparse mask a node."""
+    """Check one item of an index, and convert an array to a source and a sparse mask to a node."""
     if type(item) is int or item is None or item is ... or isinstance(item, slice):
         return item
     if isinstance(mask := getattr(item, "_node", None), Node):
@@ -44,7 +44,7 @@ def _item(item: Any) -> Any:
     if not array.size and not isinstance(item, np.ndarray) and array.dtype.kind not in "biu":
         array = np.empty(array.shape, np.int64)
     if array.ndim and array.dtype.kind in "biu":
-        return as_source(array, decode=False)  # as np.asarray would read it
+        return as_source(array, decode=False)  # The values are read as np.asarray would read them.
     raise IndexError(
         f"An index must be an integer, a slice, None, ..., or an array of integers or booleans; got {item!r}."
         + " To select by labels, use sel." * (array.dtype.kind in "OUM")
@@ -52,6 +52,7 @@ def _item(item: Any) -> Any:
 
 
 def _width(item: Any) -> int:
+    """Return the number of axes that an item of an index consumes."""
     if item is None or item is ...:
         return 0
     return 1 if isinstance(item, int | slice) or item.dtype != bool else item.ndim
@@ -62,7 +63,7 @@ def _first(values: Array, others: Array) -> Array:
 
 
 def _pick(node: Node, given: dict[int, Source], picked: Sequence[int], engine: Engine) -> Node:
-    """The points that are `given` for some axes, along one axis in the place of the first of them."""
+    """Pick the points that index arrays give on some axes. They form one axis, in the place of the first of those."""
     axes, points = list(given), positions(given, node.shape, picked, engine)
     result = [(1, len(axes)) if axis == axes[0] else (0, axis) for axis in range(node.ndim) if axis not in axes[1:]]
     shared, label = (axes, list(range(len(axes)))), "pick by index arrays"
@@ -76,14 +77,14 @@ def _take(node: Node, axis: int, indices: Source, engine: Engine) -> Node:
     few_rows = axis == 0 and count * _WORTH_SKIPPING < node.max_entries
     if not few_rows and fits(count, engine):
         wanted = read_indices(indices, axis, node.shape[axis]).reshape(-1)
-        if (wanted[1:] > wanted[:-1]).all():  # the order survives
+        if (wanted[1:] > wanted[:-1]).all():  # Ascending indices keep the entries in order.
             spans: list[Span] = [wanted if i == axis else range(size) for i, size in enumerate(node.shape)]
             return select(node, spans)
     return _pick(node, {axis: indices}, indices.shape, engine)
 
 
 def _is_mesh(arrays: Sequence[Source], ndim: int) -> bool:
-    """Whether each array varies along axes of its own, after those of the one before, as from ``np.ix_``."""
+    """Return whether each array varies along its own axes, after those of the one before, as ``np.ix_`` makes them."""
     varying = [axis for array in arrays for axis, size in enumerate(padded(array.shape, ndim)) if size != 1]
     return all(first < second for first, second in itertools.pairwise(varying))
 
@@ -98,7 +99,7 @@ def _spooled_rows(table: LabelTable | None, indices: Source, place: int, engine:
 
 
 def _axis_at(axis: Axis, indices: Source, place: int, size: int, engine: Engine) -> Axis:
-    """The labels at an index array. If that is too long to keep, they are picked at once."""
+    """Return an axis with the labels at an index array. If the array is too long to hold, they are picked at once."""
     if not axis.has_tables or not (count := math.prod(indices.shape)):
         return axis.taken(range(0))
     if fits(count, engine):
@@ -110,7 +111,7 @@ def _axis_at(axis: Axis, indices: Source, place: int, size: int, engine: Engine)
 def _picked_axes(
     axes: Sequence[Axis], shape: Sequence[int], arrays: dict[int, Source], picked: Sequence[int], engine: Engine
 ) -> list[Axis]:
-    """An axis of the arrays keeps labels if one array alone varies along it, and that along no other."""
+    """Return the axes that index arrays make. One keeps labels if a single array varies along it, and only along it."""
     found, shapes = [], {place: padded(array.shape, len(picked)) for place, array in arrays.items()}
     for number, size in enumerate(picked):
         if size != 1:
@@ -127,7 +128,10 @@ def _picked_axes(
 def _by_arrays(
     node: Node, axes: Sequence[Axis], given: dict[int, Source | Node], engine: Engine
 ) -> tuple[Node, list[int], tuple[int, ...], list[Axis]]:
-    """Index with arrays, each under its first axis. Also gives where they make axes, with those axes' sizes."""
+    """Index a node with arrays and masks, each of which is `given` under the first axis that it indexes.
+
+    Return the new node, the positions of the axes that the arrays made, and the sizes and the labels of those axes.
+    """
     with closing(ScratchDir(engine._scratch)) as area:
         arrays: dict[int, Source] = {}
         for axis, array in given.items():
@@ -148,7 +152,7 @@ def _by_arrays(
 
 
 def index(node: Node, axes: Sequence[Axis], key: Any, engine: Engine) -> tuple[Any, list[Axis]]:
-    """A node and its axes, or a scalar."""
+    """Index a node with `key`, and return the resulting node or scalar together with its axes."""
     keys = key if isinstance(key, tuple) else (key,)
     items = list(map(_item, keys))
     if (ellipses := sum(item is ... for item in items)) > 1:
@@ -162,7 +166,7 @@ def index(node: Node, axes: Sequence[Axis], key: Any, engine: Engine) -> tuple[A
     arrays: dict[int, Source | Node] = {}
     shape: list[int] = []
     kept: list[Axis] = []
-    place = 0  # of the arrays' axes in the result
+    place = 0  # This is where the axes of the index arrays go in the result.
     for number, item in enumerate(items + [...] * (1 - ellipses)):
         axis = len(ranges)
         sizes = node.shape[axis : axis + (rest if item is ... else _width(item))]

@@ -9,6 +9,8 @@ from tensor_engine.model import Array, Block, KeySpace, Schema
 
 @dataclass(frozen=True)
 class ItemForm:
+    """Describes the items of a stream, and converts blocks into them."""
+
     schema: Schema
     #: The space of the keys, if the items have coordinates.
     space: KeySpace | None
@@ -17,15 +19,16 @@ class ItemForm:
 
     @property
     def item_bytes(self) -> int:
-        """Those of an entry and of its coordinates."""
+        """The number of bytes that one entry takes together with its decoded coordinates."""
         return self.schema.entry_bytes + (8 * self.space.ndim if self.space else 0)
 
     def arrays(self, block: Block) -> list[Array]:
-        """New arrays of the coordinates and of each column."""
+        """Return new arrays of a block's coordinates and of each of its columns."""
         coords = [self.space.decode(block.keys)] if self.space else []
         return coords + [column.copy() for column in block.columns]
 
     def item(self, arrays: Sequence[Any]) -> Any:
+        """Arrange the result of `arrays` as the item that the caller gets."""
         if not self.schema.columns:
             return arrays[0]
         columns = arrays[1:] if self.space else arrays

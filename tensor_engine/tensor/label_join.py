@@ -1,4 +1,4 @@
-"""Setting labels beside entries, for axes whose labels are too many to hold.
+"""Joins entries with their labels, for axes that have too many labels to hold in memory.
 
 Looking up each batch's labels would read all of an axis's labels again for every batch. Instead, the axis is cut into
 ranges whose labels fit a task, and the entries into chunks that fit a task together with their labels:
@@ -31,12 +31,12 @@ from tensor_engine.tensor.items import ItemForm
 #: The coordinates and the values of some entries, and for some axes their labels.
 Labelled = tuple[list[Array], dict[int, Arrays]]
 
-_CHUNK_BYTES = 3000  # The driver keeps about this much for each chunk,
-_SEGMENT_BYTES = 24  # and this much more for each range.
+_CHUNK_BYTES = 3000  # The driver keeps about this many bytes for each chunk.
+_SEGMENT_BYTES = 24  # For each chunk, it also keeps this many bytes for each range.
 
 
 class _Ranges(NamedTuple):
-    """The positions of one axis, in `number` ranges of `length` each."""
+    """A division of one axis's positions into `number` ranges of `length` each."""
 
     axis: int
     length: int
@@ -72,9 +72,12 @@ def _ask(form: ItemForm, axes: Sequence[_Ranges], length: int, task: Task, parti
 def _answer(
     shared: Callable[[], LabelTable], ranges: _Ranges, task: Task, item: tuple[int, list[KeptBytes]]
 ) -> list[tuple[int, KeptBytes]]:
-    """Answer all chunks' requests to one range. Return files with a segment a chunk, and each one's first chunk."""
+    """Look up the labels that all chunks asked of one range.
+
+    Return files with a segment for each chunk, each file paired with the number of its first chunk.
+    """
     (start, requests), table = item, shared()
-    # Unlike `read`, `take` keeps nothing for a next stretch, which another task would be the one to ask for.
+    # `read` would cache data for the next range, which another task handles, so `take` is used instead.
     is_asked = any(request.nbytes for request in requests)
     labels = table.take(np.arange(start, min(start + ranges.length, table.length))) if is_asked else []
     files, data, edges = [], bytearray(), [0]
@@ -121,14 +124,17 @@ def _labelled(
 
 @dataclass(frozen=True)
 class LabelJoin:
-    """`tables` has the labels by axis. `row_bytes` is what an entry takes with its labels and its temporaries."""
+    """A join of entries with their labels, which goes through scratch space.
+
+    `tables` has the labels by axis. `row_bytes` is the memory that an entry takes with its labels and temporaries.
+    """
 
     form: ItemForm
     tables: Mapping[int, LabelTable]
     row_bytes: int
 
     def partitions(self, job: Job, given: Iterable[Blocks]) -> Iterator[Partition[Task, Labelled]]:
-        """Give the same entries in the same order, with their labels. Drawing a partition may run steps 1 and 2."""
+        """Yield the same entries in the same order, with their labels. Taking a partition may run steps 1 and 2."""
         axes = []
         for axis, table in self.tables.items():
             # Labels and positions are copied once.
@@ -156,7 +162,7 @@ class LabelJoin:
 
 
 def _in_rounds(partitions: Iterable[Blocks], length: int, max_chunks: int) -> Iterator[list[Blocks]]:
-    """Give lists of partitions that make about `max_chunks` chunks of `length` entries."""
+    """Yield lists of partitions, each of which makes about `max_chunks` chunks of `length` entries."""
     some, chunks = [], 0
     for partition in partitions:
         some.append(partition)

@@ -1,4 +1,4 @@
-"""Where a tensor's labels meet those of other libraries' objects."""
+"""Checks the labels of operands against each other, and converts labels to and from other libraries' objects."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ from tensor_engine.sources import is_instance
 
 
 def operand_axes(operand: Any) -> AxisList | None:
-    """Those of a tensor, or of a pandas object. None for any other operand."""
+    """Return the axes of a tensor or of a pandas object, or None for any other operand."""
     if isinstance(axes := getattr(operand, "_axes", None), tuple):
         return axes
     if not is_instance(operand, "pandas", "Series", "DataFrame"):
@@ -33,24 +33,24 @@ def operand_axes(operand: Any) -> AxisList | None:
 
 
 def labelled_operands(operands: Sequence[Any]) -> list[AxisList | None]:
-    """The axes of each operand, or nothing if no tensor among them has names."""
+    """Return the axes of each operand, or an empty list if no tensor among them has named axes."""
     if not any(isinstance(axes := getattr(each, "_axes", None), tuple) and labels.has_names(axes) for each in operands):
         return []
     return list(map(operand_axes, operands))
 
 
 def without_foreign(axis: Axis, alike: Sequence[Axis]) -> Axis:
-    """The index of a pandas operand is checked against a tensor's labels, but does not become labels."""
+    """Drop an axis's labels if they come only from pandas operands, whose index is checked but never adopted."""
     return axis if any(each.labels and each.name is not None for each in alike) else replace(axis, labels=None)
 
 
 def meeting(alike: Sequence[tuple[Axis, int]], memory: int) -> Axis:
-    """The axis that operands' axes of these sizes make, after a check that their labels agree."""
+    """Check that the labels of operands' axes agree, and return the result's axis. Each axis comes with its size."""
     return without_foreign(labels.met(alike, memory), [axis for axis, _ in alike])
 
 
 def elementwise_axes(operands: Sequence[Any], memory: int) -> AxisList:
-    """Those of the last axes of the result, as many as its labelled operands have."""
+    """Return the last axes of an elementwise result, as many as its labelled operands have."""
     known = [(axes, each.shape) for axes, each in zip(labelled_operands(operands), operands, strict=False) if axes]
     return tuple(
         meeting([(axes[place], shape[place]) for axes, shape in known if len(shape) >= -place], memory)
@@ -59,7 +59,7 @@ def elementwise_axes(operands: Sequence[Any], memory: int) -> AxisList:
 
 
 def fitted(axes: Sequence[Axis], shape: Sequence[int]) -> AxisList:
-    """The last axes of a result of this shape. Labels that were broadcast are dropped."""
+    """Return the axes of a result of `shape`, given its last ones. An axis that was broadcast loses its labels."""
     padded = (*labels.unnamed(len(shape) - len(axes)), *axes)
     return tuple(
         axis if (table := axis.labels or axis.annotations) is None or table.length == size else axis.bare
@@ -84,7 +84,7 @@ def _of_data_array(array: Any, dim: Any) -> Axis:
 
 
 def unwrapped(given: Any) -> tuple[Any, Sequence[Axis]]:
-    """The cells and the axes of an AnnData or a DataArray. Anything else stays as it is, and has no axes."""
+    """Return the cells and the axes of an AnnData or a DataArray. Anything else is returned as it is, with no axes."""
     if is_instance(given, "anndata", "AnnData"):
         if given.X is None:
             raise ValueError("The AnnData has no X. Set it to the layer that you mean.")
@@ -104,7 +104,7 @@ def unwrapped(given: Any) -> tuple[Any, Sequence[Axis]]:
 
 
 def to_xarray(data: Any, axes: Sequence[Axis]) -> Any:
-    """A DataArray over `data`. Annotations become coordinates; one whose name is taken gets its axis's before it."""
+    """Wrap `data` in a DataArray. Annotations become coordinates, prefixed with the axis's name if theirs is taken."""
     xarray, dims = import_extra("xarray", "xarray"), labels.dims_of(axes)
     array = xarray.DataArray(data, dims=dims)
     for dim, index in labels.Labels(axes).items():
@@ -125,7 +125,7 @@ def to_xarray(data: Any, axes: Sequence[Axis]) -> Any:
 
 
 def pandas_index(axis: Axis, size: int) -> Any:
-    """Return an axis's labels, which take its name if they have none, or else pandas' own numbering."""
+    """Return an axis's labels as an Index, named after the axis if unnamed, or a RangeIndex if it has no labels."""
     if axis.labels is None:
         return labels.pd.RangeIndex(size)
     index = axis.labels.index.copy()
@@ -133,12 +133,12 @@ def pandas_index(axis: Axis, size: int) -> Any:
 
 
 class LabelledRows:
-    """Makes a record batch of coordinates and values. Labels that are a small part of `memory` are held."""
+    """Converts coordinates and values to a record batch with labels. It holds labels that take little of `memory`."""
 
     def __init__(self, axes: Sequence[Axis], memory: int) -> None:
         self._dims, self._tables = labels.dims_of(axes), [axis.labels for axis in axes]
         self.row_bytes = sum(3 * table.row_bytes + 24 for table in self._tables if table)
-        #: By axis, the labels that are too many to hold and are needed in no order. The caller looks those up.
+        #: These are the labels, by axis, that are too many to hold and are not read in order. The caller joins them.
         self.joined: dict[int, labels.LabelTable] = {}
         room = DriverShare.ROW_LABELS.of(memory)
         # The last axes go first. The positions of the first ascend, so each batch reads few of its labels.
@@ -153,7 +153,7 @@ class LabelledRows:
                 self.joined[place] = table
         if "value" in self._dims:
             raise ValueError(
-                "The values' column is 'value', and so is an axis. Rename that with with_labels(dims=...)."
+                "An axis is named 'value', as the column of the values is. Rename it with with_labels(dims=...)."
             )
 
     def __call__(self, arrays: Sequence[Array], found: Mapping[int, labels.Arrays] | None = None) -> Any:

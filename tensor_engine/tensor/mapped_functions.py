@@ -1,4 +1,4 @@
-"""Making sure that a caller's function for `map_stored` gives each entry a result that depends on that entry alone."""
+"""Checks that the function given to `map_stored` computes each entry's result from that entry alone."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -10,7 +10,7 @@ import numpy as np
 from tensor_engine.model import Array
 from tensor_engine.runtime import NotFingerprintable, Watch, code_and_values, content_checksum
 
-#: Small positive numbers, because a function may loop for ever or read outside a table if it is given others.
+#: The sample has small positive numbers, because others may make a function loop for ever or read outside a table.
 _SAMPLE = np.array([3, 1, 2, 7, 4, 5, 1, 6])
 _RETRIED_ENTRIES = 8
 #: Two results count as equal within this fraction. A function may work in single precision inside, or iterate until
@@ -79,9 +79,9 @@ def try_on_sample(function: Callable[..., Any], dtypes: Sequence[np.dtype[Any]])
 
 
 class Checked:
-    """Calls a function, and now and then calls it again on a few of the same entries to see that it is elementwise.
+    """A wrapper that now and then calls a function again on a few of the same entries, to see that it is elementwise.
 
-    This finds what the sample cannot: a function that refuses the sample, or treats only other values differently.
+    This catches what the sample cannot: a function that refuses the sample, or treats only other values differently.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:

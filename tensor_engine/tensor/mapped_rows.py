@@ -1,4 +1,4 @@
-"""Applying a caller's function to the whole rows of a matrix."""
+"""Applies a caller's function to the whole rows of a matrix."""
 
 import operator
 from collections.abc import Callable
@@ -44,7 +44,7 @@ def _are_alike(first: Any, second: Any) -> bool:
 
 
 def _check_rows_apart(function: _Function, t: TensorCore, results: Any) -> None:
-    """Raise if a row of the sample gets another result when it is alone, unless the function goes by chance."""
+    """Raise if a row of the sample gets another result when it is alone, unless the function is random."""
     for row in range(count := results.shape[0]):
         alone = _tried(function, t, slice(row, row + 1), results.shape[1])
         if alone is None or _are_alike(results[row : row + 1], alone):

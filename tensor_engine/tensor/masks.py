@@ -1,4 +1,4 @@
-"""Preparing the mask of a product, and the dense operands that are multiplied under one."""
+"""Prepares the mask of a product, and the dense operands that are multiplied under a mask."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +14,7 @@ from tensor_engine.tensor.build import as_node
 
 
 def mask_node(mask: Any) -> Node:
-    """Return the cells that a caller's mask asks for. A comparison stores False where it fails, so that is left out."""
+    """Return a node of the cells that a mask asks for. Stored False, as a failed comparison leaves, is dropped."""
     if not isinstance(mask, Node):
         raise TypeError("mask must be a sparse tensor, whose stored cells are computed. Convert it with te.asarray.")
     if mask.dtype != bool:

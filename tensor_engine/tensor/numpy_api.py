@@ -1,4 +1,4 @@
-"""Which of NumPy's functions take tensors. The others raise TypeError, so nothing is made dense by accident."""
+"""Dispatches NumPy's functions on tensors. Unsupported ones raise TypeError, so nothing is made dense by accident."""
 
 import inspect
 import math
@@ -63,7 +63,7 @@ def _by_keyword(function: Callable[..., Any], names: Sequence[str], *cells: Any,
 
 
 def _with_array_options(function: Callable[..., Any], **given: Any) -> Any:
-    """Every argument that is an array is an operand, so that it is broadcast and read at the entries."""
+    """Apply an elementwise function whose keyword arguments may be arrays, treating each array as an operand."""
     arrays = {name: given.pop(name) for name in list(given) if np.ndim(given[name])}
     return _elementwise(partial(_by_keyword, function, list(arrays)), *arrays.values(), **given)
 
@@ -91,7 +91,7 @@ def _clip(a: Any, min: Any = None, max: Any = None) -> Any:
     return _elementwise(np.clip, a, min, max)
 
 
-#: Each is called with the first argument, and the others by the names that NumPy gives them.
+#: Each of these is called with its first argument by position, and the others by the names that NumPy gives them.
 _BY_NAME: dict[Any, Callable[..., Any]] = {getattr(np, name): _method(name) for name in _METHODS} | {
     np.amax: _method("max"),
     np.amin: _method("min"),
@@ -144,7 +144,7 @@ _BY_NAME: dict[Any, Callable[..., Any]] = {getattr(np, name): _method(name) for 
     np.linalg.vecdot: products.vecdot,
 }
 
-#: NumPy does not tell the signatures of these.
+#: These get their arguments as the caller gave them, because NumPy does not tell their signatures.
 _AS_GIVEN: dict[Any, Callable[..., Any]] = {
     np.concatenate: lambda tensors, axis=0, *, dtype=None: functions.concatenate(
         tensors, axis, join="exact", dtype=dtype
@@ -174,7 +174,7 @@ def array_function(function: Any, types: Iterable[type], arguments: Sequence[Any
         return _AS_GIVEN[function](*arguments, **options)
     has_others = not all(issubclass(kind, BaseTensor | np.ndarray) for kind in types)
     if has_others and (function not in _BY_NAME or function in (np.kron, np.outer)):
-        return NotImplemented  # another operand may know what to do
+        return NotImplemented  # Another operand may implement the function.
     if function not in _BY_NAME:
         raise TypeError(
             f"np.{function.__name__} does not take a SparseTensor. Use an operation that does, or call todense() "
@@ -199,7 +199,7 @@ def _output(ufunc: np.ufunc, number: int, *arguments: Any, **options: Any) -> An
 
 def array_ufunc(ufunc: Any, method: str, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
     if any(is_instance(each, "xarray", "DataArray", "Variable", "Dataset") for each in arguments):
-        return NotImplemented  # xarray aligns by name, and then comes back with the arrays inside
+        return NotImplemented  # xarray aligns by name, and then calls the ufunc again with the arrays inside.
     if ufunc is np.matmul and method == "__call__":
         _refuse(ufunc, options.keys() - {"out"})
         return functions.matmul(*arguments, out=options.get("out", [None])[0])

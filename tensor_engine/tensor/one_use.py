@@ -1,4 +1,4 @@
-"""What all streams share: a job that starts when its results are asked for, and only once."""
+"""The base class of streams, whose job starts when its results are asked for and runs only once."""
 
 import inspect
 import threading
@@ -17,7 +17,7 @@ USED = "This stream has been used or closed. Make a new one; each can be used on
 
 @dataclass(frozen=True)
 class Stats:
-    """What a stream has done so far."""
+    """Counts of the work that a stream has done so far."""
 
     entries_in: int
     entries_out: int
@@ -29,7 +29,7 @@ class Stats:
 
 class OneUse(ABC):
     def __init__(self, engine: Engine, same_as: "OneUse | None" = None) -> None:
-        """A stream that is another form of `same_as` shares that one's use."""
+        """Make an unused stream. If it is another form of `same_as`, using either stream uses up both."""
         engine._check_open()
         self._engine = engine
         self._counts: Counter[str] = same_as._counts if same_as else Counter()
@@ -39,11 +39,14 @@ class OneUse(ABC):
 
     @property
     def stats(self) -> Stats:
-        """``entries_in``, ``entries_out``, ``runs``, ``merge_passes``, ``bytes_spilled`` and ``chunks_read``."""
+        """Counts of the work done so far.
+
+        They are ``entries_in``, ``entries_out``, ``runs``, ``merge_passes``, ``bytes_spilled`` and ``chunks_read``.
+        """
         return Stats(*(self._counts[field.name] for field in fields(Stats)))
 
     def _open(self, engine: Engine | None = None) -> Job:
-        """The stream's one job."""
+        """Start the stream's only job, or raise if the stream has been used."""
         if not self._unused.acquire(blocking=False):
             raise UsageError(USED)
         self._jobs.add(job := Job(engine or self._engine, counts=self._counts))
@@ -51,10 +54,10 @@ class OneUse(ABC):
 
     @abstractmethod
     def _items(self) -> Generator[Any, None, None]:
-        """The stream holds no reference to this iterator, so leaving a loop ends the job."""
+        """Return an iterator over the items. The stream keeps no reference to it, so leaving a loop ends the job."""
 
     def __iter__(self) -> Generator[Any, None, None]:
-        if self._own_iterator is not None:  # a loop goes on where `next` left off
+        if self._own_iterator is not None:  # A loop goes on where `next` left off.
             rest, self._own_iterator = self._own_iterator, None
             if inspect.getgeneratorstate(rest) == inspect.GEN_SUSPENDED:
                 return rest

@@ -1,4 +1,4 @@
-"""From the arguments of `save`, `add_order` and `remove_order` to the orders of a stored tensor."""
+"""Turns the arguments of `save`, `add_order` and `remove_order` into the orders of a stored tensor."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -21,7 +21,7 @@ def order_axes(t: TensorCore, order: Any) -> tuple[int, ...]:
 
 
 def orders_to_save(t: TensorCore, orders: Any) -> Orders | None:
-    """Check the option `orders`. One axis by itself is taken as a list of one."""
+    """Check the option `orders`, and return it as axis numbers. A single axis is taken as a list of one."""
     if orders is None:
         return None
     given = orders if isinstance(orders, Iterable) and not isinstance(orders, str) else [orders]
@@ -29,7 +29,7 @@ def orders_to_save(t: TensorCore, orders: Any) -> Orders | None:
 
 
 class OrderChange(Update):
-    """Adds or removes the order in which some axes come first."""
+    """An update that adds or removes the order in which some axes come first."""
 
     kind = "order"
 

@@ -1,4 +1,4 @@
-"""Where the positions of an appended tensor go in a stored one, and what becomes of the stored axes."""
+"""Works out where the positions of an appended tensor go in a stored one, and how the stored axes change."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ from tensor_engine.tensor.tensor import BaseTensor
 
 
 class Placement(NamedTuple):
-    """The batch's entries in the shape that the tensor will have, and the rest as in a `Change`."""
+    """A batch's entries in the shape that the tensor will have. The other fields are those of a `Change`."""
 
     node: Node
     axes: list[Axis]
@@ -77,7 +77,7 @@ def _inner_advice(dim: str) -> str:
 
 
 def _join_advice(dim: str, whose: str, axis: str = "") -> str:
-    """Say how a batch can be appended although one side, `whose`, was not measured for a label of the other."""
+    """Return the advice for an append in which one side, `whose`, lacks a label that the other has."""
     inner = "Or give join='inner' to leave out the labels that the stored tensor lacks."
     return f"Give {f'axis={axis!r} with ' * bool(axis)}join='outer' to count what is lacking as the fill value. " + (
         inner if whose == "the stored tensor" else _inner_advice(dim)
@@ -85,7 +85,7 @@ def _join_advice(dim: str, whose: str, axis: str = "") -> str:
 
 
 class BatchPlacer:
-    """Matches the axes of a batch with those of one stored version. The batch has its axes in the same order."""
+    """Matches the axes of a batch with those of one stored version. Both must have their axes in the same order."""
 
     def __init__(self, base: Snapshot, batch: BaseTensor, along: int | None, memory: int) -> None:
         self._base, self._memory, self._along = base, memory, along
@@ -134,9 +134,10 @@ class BatchPlacer:
         return None if lacking is None else (old.labels, lacking, "the new tensor")
 
     def _check_measured(self, has_rule: bool) -> None:
-        """Without a join=, raise if a cell that nobody measured would get the fill value, or positions would merge.
+        """Raise if an append without join= would give the fill value to a cell that nobody measured, or merge
+        positions.
 
-        `has_rule` says whether it is settled what happens to a cell that both sides have.
+        `has_rule` says whether there is a rule for a cell that both sides have.
         """
         matched = {place: places for place, places in enumerate(self._places) if places is not None}
         gaining = [place for place, places in matched.items() if (places < 0).any()]
@@ -185,7 +186,7 @@ class BatchPlacer:
         return labels.by_label(old, new, places, join, dim, self._memory)
 
     def _without(self, place: int, removed: range | Array) -> Extension:
-        """Extend the concatenated axis, whose replaced positions go since the batch brings its own."""
+        """Extend the concatenated axis after removing the replaced positions, because the batch brings its own."""
         kept, count = remaining(removed, self._base.space.shape[place], self._memory), self._batch.shape[place]
         old = labels.erased(self._stored[place], removed, kept, self._memory)
         axis = labels.continued(old, self._batch._axes[place], (len(kept), count), self._dims[place])

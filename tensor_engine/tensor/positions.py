@@ -1,4 +1,4 @@
-"""Index arrays and masks of any size, read a part at a time."""
+"""Reads index arrays and masks of any size, a part at a time."""
 
 import math
 import uuid
@@ -22,7 +22,7 @@ _MAX_TRUE_CELLS = 2**36
 
 
 def fits(count: int, engine: Engine) -> bool:
-    """Whether so many indices may be held."""
+    """Return whether `count` indices may be held in memory."""
     return count * 8 <= DriverShare.BLOCK.of(engine.memory)
 
 
@@ -32,7 +32,7 @@ def check_bounds(index: int, axis: int, size: int) -> None:
 
 
 def read_indices(source: Source, axis: int, size: int) -> Array:
-    """All of a source that is not empty, checked, as int64 that count from the start of the axis."""
+    """Read a non-empty source of indices, check their bounds, and return them as non-negative int64."""
     indices = read_all(source)
     for index in indices.min(), indices.max():
         check_bounds(int(index), axis, size)
@@ -41,7 +41,7 @@ def read_indices(source: Source, axis: int, size: int) -> Array:
 
 
 def _true_points(mask: Node, engine: Engine) -> Iterator[Array]:
-    """In row-major order, by axis."""
+    """Yield the coordinates of a mask's true entries in row-major order, as arrays with a row for each axis."""
     with Job(engine) as job:
         blocks = node_blocks(job, mask, SinkKind.ORDERED, paced=True)
         for block in batches(blocks, job.local_task().batch(16 * mask.ndim + 32)):
@@ -49,7 +49,7 @@ def _true_points(mask: Node, engine: Engine) -> Iterator[Array]:
 
 
 def with_false_fill(mask: Node, engine: Engine) -> Node:
-    """The same cells, with every true one stored."""
+    """Return the same mask with a fill value of False, so that every true cell is stored."""
     if mask.space.cells > _MAX_TRUE_CELLS:
         raise ValueError(
             f"The mask's fill value is True, so it would pick nearly all of its {mask.space.cells:,} cells one by one; "
@@ -60,7 +60,9 @@ def with_false_fill(mask: Node, engine: Engine) -> Node:
 
 
 def mask_indices(mask: Source | Node, engine: Engine, area: ScratchDir) -> list[Source]:
-    """What `np.nonzero` gives: in memory if it fits, and otherwise in `area`."""
+    """Return the indices of a mask's true cells, as `np.nonzero` does. They go to `area` if they do not fit
+    in memory.
+    """
     if isinstance(mask, Source):
         if not isinstance(mask, ArraySource) and fits(math.prod(mask.shape) // 8, engine):
             mask = ArraySource(read_all(mask))
@@ -88,13 +90,13 @@ def mask_indices(mask: Source | Node, engine: Engine, area: ScratchDir) -> list[
 
 
 def _held(source: Source, among: int, engine: Engine) -> Source:
-    """In memory, if it fits there beside others, `among` in all."""
+    """Read a source into memory if `among` sources of its size would fit there, and otherwise return it unchanged."""
     is_small = not source.resident and fits(among * math.prod(source.shape), engine)
     return ArraySource(read_all(source)) if is_small else source
 
 
 def _within(source: Source, box: Sequence[slice]) -> Source:
-    """The part of a source that is broadcast over a box."""
+    """Return the part of a source that is broadcast over a box."""
     cells = [range(size) if size == 1 else range(size)[span] for size, span in zip(source.shape, box, strict=True)]
     return views.sliced(source, cells)
 
@@ -119,7 +121,10 @@ def _read(
 
 
 class _IndexReader(ColumnReader):
-    """A row for each cell of `picked`: its index on each given axis of a tensor of `shape`, its position, and True."""
+    """Reads index arrays as a table, with a row for each cell of their broadcast shape, `picked`.
+
+    A row holds the index on each `given` axis of a tensor of `shape`, the row's own number, and True.
+    """
 
     def __init__(self, given: dict[int, Source], shape: Sequence[int], picked: Sequence[int]) -> None:
         self._given, self._shape, self._picked = given, shape, picked
@@ -146,9 +151,10 @@ class _IndexReader(ColumnReader):
 
 
 def positions(given: dict[int, Source], shape: Sequence[int], picked: Sequence[int], engine: Engine) -> Node:
-    """For the indices of some axes of `shape`, broadcast to `picked`: an entry at each point followed by its position.
+    """Return a node with an entry for each point that index arrays pick from a tensor of `shape`.
 
-    It is made now, as the caller's arrays may change.
+    The arrays are broadcast to `picked`. An entry's coordinates are the point, followed by its position in the result.
+    The node is computed at once, because the caller's arrays may change.
     """
     reader = _IndexReader({axis: _held(source, len(given), engine) for axis, source in given.items()}, shape, picked)
     space = KeySpace((*(shape[axis] for axis in given), math.prod(picked)))
@@ -156,7 +162,7 @@ def positions(given: dict[int, Source], shape: Sequence[int], picked: Sequence[i
 
 
 def max_repeats(points: Node, engine: Engine) -> int:
-    """How often the most frequent point of a result of `positions` comes."""
+    """Return how often the most frequent point occurs in a result of `positions`."""
     if points.max_entries < 2:
         return points.max_entries
     dtype = np.dtype(np.int64)

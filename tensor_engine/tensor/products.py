@@ -20,7 +20,9 @@ def _tensors(*operands: Any) -> list[BaseTensor]:
 
 
 def dot(a: Any, b: Any, out: Any = None) -> Any:
-    """Contract the last axis of `a` with the last but one of `b`, or its only one. See `einsum`.
+    """Sum the products over the last axis of `a` and the last but one, or only, axis of `b`, as ``np.dot`` does.
+
+    The result is as for `einsum`.
 
     Examples
     --------
@@ -35,7 +37,7 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
 
 
 def outer(a: Any, b: Any) -> Any:
-    """The matrix of each cell of `a` times each cell of `b`.
+    """Return the matrix of the products of each cell of `a` with each cell of `b`.
 
     Examples
     --------
@@ -47,7 +49,7 @@ def outer(a: Any, b: Any) -> Any:
 
 
 def kron(a: Any, b: Any) -> Any:
-    """The Kronecker product: a block that is a multiple of `b` in the place of each cell of `a`.
+    """Return the Kronecker product, in which each cell of `a` is replaced by that multiple of `b`.
 
     Examples
     --------
@@ -64,7 +66,7 @@ def kron(a: Any, b: Any) -> Any:
 
 
 def vecdot(x1: Any, x2: Any, *, axis: int | str = -1) -> Any:
-    """The sum over an axis of ``conj(x1) * x2``. The other axes are broadcast.
+    """Return the sum of ``conj(x1) * x2`` over an axis. The other axes are broadcast.
 
     Examples
     --------
@@ -81,7 +83,9 @@ def vecdot(x1: Any, x2: Any, *, axis: int | str = -1) -> Any:
         for each in given
     )
     if left.shape[-1] != right.shape[-1]:
-        raise ValueError(f"The axis has {left.shape[-1]} cells in x1 and {right.shape[-1]} in x2. Give as many.")
+        raise ValueError(
+            f"The axis has {left.shape[-1]} cells in x1 and {right.shape[-1]} in x2. The two must be equal."
+        )
     left = left.conj() if left.dtype.kind == "c" else left
     if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
         return einsum("...i,...i->...", left, right)

@@ -35,7 +35,9 @@ class QuantileRequest:
 
     @classmethod
     def of(cls, function: Callable[..., Any], t: TensorCore, q: Any, method: str) -> Self:
-        """Return what one of NumPy's four functions would compute. That function also checks the arguments."""
+        """Return the request for a call of NumPy's quantile or percentile `function`, which also checks the
+        arguments.
+        """
         check_real(t.dtype, "A quantile")
         q = q.todense() if hasattr(q, "todense") else q
         if np.asarray(q).dtype.kind not in "biuf":
@@ -116,6 +118,14 @@ def median(t: Any, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
 
     The result is a lazy tensor, or a NumPy scalar if no axis is left. It is exact under any budget.
 
+    Notes
+    -----
+    For medians, quantiles and ranks, the entries are sorted by value in scratch space whenever a full fibre might not
+    fit in a quarter of one worker's budget, at about 100 bytes a cell. `explain` then shows "sort by value".
+
+    A background costs nothing more if it is constant within each fibre, as that of ``t - t.mean(axis=0)`` is along axis
+    0. Otherwise every cell takes time.
+
     Examples
     --------
     >>> te.median(te.asarray([[1, 0, 3, 4], [0, 0, 0, 9]]), axis=1).todense()
@@ -137,10 +147,10 @@ def nanmedian(t: Any, axis: Axes | None = None, *, keepdims: bool = False) -> An
 
 
 def quantile(t: Any, q: Any, axis: Axes | None = None, *, method: str = "linear", keepdims: bool = False) -> Any:
-    """Return the quantiles `q`, from 0 to 1, as ``np.quantile`` does with any of its methods. See `median`.
+    """Return the quantiles `q`, from 0 to 1, as ``np.quantile`` does with any `method`, but without weights.
 
-    Several `q` give the result a new first axis. If the tensor has names, that is called ``quantile``, and has `q` as
-    its labels.
+    Several `q` give the result a new first axis. If the tensor has names, that axis is called ``quantile``, and has `q`
+    as its labels. See also `median`.
 
     Examples
     --------

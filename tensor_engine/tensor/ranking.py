@@ -40,7 +40,7 @@ def _rank_sums(codes: Array, sizes: Array, operand: Operand) -> Cells:
 def rank(t: TensorT, axis: int | str | None = None, *, nan_policy: str = "propagate") -> TensorT:
     """Return the rank of each cell within its fibre along `axis`, as ``scipy.stats.rankdata`` does.
 
-    Ranks count from 1, and equal values share the mean of theirs. The unstored cells of a fibre all have one rank,
+    Ranks count from 1, and equal values share the mean of their ranks. The unstored cells of a fibre all have one rank,
     which takes no room in the lazy result. Without `axis`, the tensor is flattened first.
 
     Parameters

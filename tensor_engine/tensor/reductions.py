@@ -21,7 +21,7 @@ from tensor_engine.tensor.shape_methods import ShapeMethods
 
 class ReductionMethods(ShapeMethods, ElementwiseMethods):
     def sum(self, axis: Axes | None = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Any:
-        """The sum. Integers wrap around as in NumPy.
+        """Return the sum over some axes, or over all. Integers wrap around as in NumPy.
 
         Examples
         --------
@@ -31,74 +31,75 @@ class ReductionMethods(ShapeMethods, ElementwiseMethods):
         return accumulate(self, np.sum, axis, dtype, keepdims)
 
     def prod(self, axis: Axes | None = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Any:
-        """The product."""
+        """Return the product over some axes, or over all."""
         return accumulate(self, np.prod, axis, dtype, keepdims)
 
     def min(self, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
-        """The least value, or NaN if there is one."""
+        """Return the least value over some axes, or over all. It is NaN if any of the cells is."""
         return extreme(self, np.minimum, axis, keepdims)
 
     def max(self, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
-        """The greatest value, or NaN if there is one."""
+        """Return the greatest value over some axes, or over all. It is NaN if any of the cells is."""
         return extreme(self, np.maximum, axis, keepdims)
 
     def any(self, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
-        """Whether any cell is true."""
+        """Return whether any cell is true, over some axes or over all."""
         return extreme(self.astype(bool), np.logical_or, axis, keepdims)
 
     def all(self, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
-        """Whether every cell is true."""
+        """Return whether every cell is true, over some axes or over all."""
         return extreme(self.astype(bool), np.logical_and, axis, keepdims)
 
     def count_nonzero(self, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
-        """The number of cells that are not zero."""
+        """Count the cells that are not zero, over some axes or over all."""
         return count_nonzero(self, axis, keepdims)
 
     def mean(self, axis: Axes | None = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Any:
-        """The mean."""
+        """Return the mean over some axes, or over all. Unstored cells count as the fill value."""
         return mean(self, False, axis, dtype, keepdims)
 
     def var(
         self, axis: Axes | None = None, *, dtype: DTypeLike | None = None, ddof: float = 0, keepdims: bool = False
     ) -> Any:
-        """The variance, computed in a numerically stable way."""
+        """Return the variance over some axes, or over all, computed in a numerically stable way."""
         return spread(self, False, False, axis, dtype, ddof, keepdims)
 
     def std(
         self, axis: Axes | None = None, *, dtype: DTypeLike | None = None, ddof: float = 0, keepdims: bool = False
     ) -> Any:
-        """The standard deviation."""
+        """Return the standard deviation over some axes, or over all."""
         return spread(self, True, False, axis, dtype, ddof, keepdims)
 
     def argmin(self, axis: int | str | None = None, *, keepdims: bool = False) -> Any:
-        """The index of the first least value. Over 2**63 cells or more it is a Python int."""
+        """Return the index of the first least value. Over 2**63 cells or more, it is a Python int."""
         return position(self, np.minimum, axis, keepdims)
 
     def argmax(self, axis: int | str | None = None, *, keepdims: bool = False) -> Any:
-        """The index of the first greatest value. Over 2**63 cells or more it is a Python int."""
+        """Return the index of the first greatest value. Over 2**63 cells or more, it is a Python int."""
         return position(self, np.maximum, axis, keepdims)
 
     def norm(self, ord: float | str | None = None, *, axis: Axes | None = None, keepdims: bool = False) -> Any:
-        """As ``np.linalg.norm``, without the matrix norms that need singular values.
+        """Return a vector or matrix norm, as ``np.linalg.norm`` does.
 
-        The default, the root of the sum of squares, may be over any axes.
+        The default is the root of the sum of squares, over any axes. Over one axis, `ord` may be any number. Over two,
+        it may be ``"fro"``, 1, -1, inf or -inf; the matrix norms that need singular values are not supported.
         """
         return norm(self, ord, axis, keepdims)
 
     def nansum(self, axis: Axes | None = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Any:
-        """The sum of the cells that are not NaN."""
+        """Return the sum of the cells that are not NaN."""
         return without_nan(self, 0).sum(axis, dtype=dtype, keepdims=keepdims)
 
     def nanmean(self, axis: Axes | None = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Any:
-        """The mean of the cells that are not NaN."""
+        """Return the mean of the cells that are not NaN."""
         return mean(self, self.dtype.kind in "fc", axis, dtype, keepdims)
 
     def nanmin(self, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
-        """The least of the cells that are not NaN."""
+        """Return the least of the cells that are not NaN."""
         return extreme(self, np.fmin, axis, keepdims)
 
     def nanmax(self, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
-        """The greatest of the cells that are not NaN."""
+        """Return the greatest of the cells that are not NaN."""
         return extreme(self, np.fmax, axis, keepdims)
 
 
@@ -107,12 +108,12 @@ def axes_of(t: ReductionMethods, axis: Axes | None) -> tuple[int, ...]:
 
 
 def _cells(t: ReductionMethods, axis: Axes | None) -> int:
-    """How many go into each result."""
+    """Return the number of cells that are reduced into each cell of the result."""
     return math.prod(t.shape[each] for each in axes_of(t, axis))
 
 
 def _probe(function: Callable[..., Any], t: ReductionMethods, cells: int, dtype: DTypeLike | None = None) -> Any:
-    """What NumPy makes of one cell, or of none if `cells` is zero. That tells the type, or raises as NumPy does."""
+    """Apply a NumPy reduction to one cell, or to none if `cells` is zero, to learn its type or raise as it does."""
     if dtype is None:
         return function(np.ones(min(1, cells), t.dtype))
     return function(np.ones(min(1, cells), dtype), dtype=dtype)
@@ -140,7 +141,7 @@ def reduce_axes(
 
 
 def accumulate(t: ReductionMethods, function: Any, axis: Axes | None, dtype: DTypeLike | None, keepdims: bool) -> Any:
-    """`function` is np.sum or np.prod."""
+    """Return the sum or the product over some axes. `function` is np.sum or np.prod."""
     probe = _probe(function, t, _cells(t, axis), dtype)
     cells = t if np.can_cast(t.dtype, probe.dtype) else t.astype(probe.dtype)
     return reduce_axes(cells, function.__name__, Sum if function is np.sum else Product, probe, axis, keepdims)
@@ -165,13 +166,13 @@ def mean(t: ReductionMethods, skip_nan: bool, axis: Axes | None, dtype: DTypeLik
 def spread(
     t: ReductionMethods, root: bool, skip_nan: bool, axis: Axes | None, dtype: Any, ddof: float, keepdims: bool
 ) -> Any:
-    """The variance, or its root."""
+    """Return the variance over some axes, or with `root` the standard deviation."""
     make = partial(Variance, root, ddof, skip_nan)
     return reduce_axes(t, "std" if root else "var", make, _nan(_probe(np.var, t, 1, dtype).dtype), axis, keepdims)
 
 
 def position(t: ReductionMethods, ufunc: np.ufunc, axis: int | str | None, keepdims: bool) -> Any:
-    """argmin or argmax."""
+    """Return the argmin or the argmax, for a `ufunc` of np.minimum or np.maximum."""
     axis = None if axis is None else t._axis(axis)
     probe, is_huge = _probe(np.argmax, t, _cells(t, axis)), _cells(t, axis) >= 2**63
     if is_huge and keepdims:

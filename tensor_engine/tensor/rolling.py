@@ -70,9 +70,10 @@ def _whole_number(value: Any, what: str) -> int:
 
 
 class Rolling(Generic[_T]):
-    """What `SparseTensor.rolling` gives. Each statistic is a lazy tensor of floats with the same shape and labels.
+    """The rolling windows along one axis, as `SparseTensor.rolling` returns them.
 
-    NaN counts as missing. Where a window has fewer than `min_periods` other cells, the result is NaN.
+    Each statistic is a lazy tensor of floats with the same shape and labels. NaN counts as missing. Where a window has
+    fewer than `min_periods` other cells, the result is NaN.
     """
 
     def __init__(self, t: _T, windows: Mapping[Any, Any] | None, min_periods: int | None, center: bool) -> None:
@@ -99,7 +100,9 @@ class Rolling(Generic[_T]):
         self._min_periods = usual_minimum if min_periods is None else _whole_number(min_periods, "min_periods")
 
     def _use_starts(self, starts: Array) -> int:
-        """Return the length of the longest window. Tables are kept only if the times are not evenly spaced."""
+        """Record where the windows start if the times are unevenly spaced, and return the length of the
+        longest window.
+        """
         positions = np.arange(len(starts))
         longest = int((sizes := positions - starts + 1).max(initial=1))
         if not np.array_equal(sizes, np.minimum(positions + 1, longest)):

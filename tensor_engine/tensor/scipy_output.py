@@ -1,4 +1,4 @@
-"""A tensor as one of scipy's sparse arrays. Each block is decoded straight into the arrays of the result."""
+"""Converts a tensor to one of scipy's sparse arrays. Each block is decoded straight into the arrays of the result."""
 
 import threading
 from collections.abc import Callable, Iterable

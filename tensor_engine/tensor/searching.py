@@ -1,4 +1,4 @@
-"""Where the cells that are not zero lie, and which values there are. Only the answer is held in memory."""
+"""Finds the cells that are not zero, and the distinct values. Only the answer is held in memory."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,9 +14,9 @@ from tensor_engine.tensor.tensor import BaseTensor
 
 
 def argwhere(a: BaseTensor) -> Array:
-    """The coordinates of the cells that are not zero, in row-major order, as an array of shape ``(n, ndim)``.
+    """Return the coordinates of the cells that are not zero, in row-major order, as an array of shape ``(n, ndim)``.
 
-    For a stream of them, use ``(a != 0).prune().blocks()``.
+    To stream them instead, use ``(a != 0).prune().blocks()``.
 
     Examples
     --------
@@ -30,7 +30,7 @@ def argwhere(a: BaseTensor) -> Array:
 
 
 def nonzero(a: BaseTensor) -> tuple[Array, ...]:
-    """As `argwhere`, with an array for each axis.
+    """Return the coordinates of the cells that are not zero, in row-major order, as an array for each axis.
 
     Examples
     --------
@@ -46,7 +46,7 @@ class UniqueCounts(NamedTuple):
 
 
 def _tally(t: BaseTensor) -> UniqueCounts:
-    """Each bit pattern of a value is a point, so building a tensor of them adds up their counts."""
+    """Count the cells that have each value, by building a tensor in which the bits of a value are its coordinates."""
     word = np.dtype(f"u{min(4, t.dtype.itemsize)}")
     space = KeySpace([256**word.itemsize] * (t.dtype.itemsize // word.itemsize))
 
@@ -77,7 +77,7 @@ def _tally(t: BaseTensor) -> UniqueCounts:
 
 
 def unique_values(x: BaseTensor) -> Array:
-    """The distinct values of all cells, in ascending order. Each NaN counts as another.
+    """Return the distinct values of all cells in ascending order. Each NaN counts as a different value.
 
     Examples
     --------
@@ -90,7 +90,7 @@ def unique_values(x: BaseTensor) -> Array:
 
 
 def unique_counts(x: BaseTensor) -> UniqueCounts:
-    """``values`` as from `unique_values`, and the ``counts`` of the cells that have each.
+    """Return the distinct ``values`` of all cells in ascending order, and the ``counts`` of the cells that have each.
 
     Examples
     --------
@@ -98,7 +98,7 @@ def unique_counts(x: BaseTensor) -> UniqueCounts:
     array([1, 1, 2])
     """
     if checked_tensor(x).size > 2**62:
-        raise OverflowError(f"The counts of {x.size:,} cells may not fit an int64. Count those of a part of them.")
+        raise OverflowError(f"The counts of {x.size:,} cells may not fit an int64. Count a slice at a time.")
     values, counts = _tally(x)
     counts = counts[values.argsort()]
     values.sort()

@@ -1,4 +1,4 @@
-"""Selecting positions by their labels, and dropping them."""
+"""Selects and drops positions by their labels."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -13,7 +13,7 @@ from tensor_engine.tensor.shape_methods import ShapeMethods
 _T = TypeVar("_T", bound=ShapeMethods)
 
 
-#: What to do instead of giving these options of pandas and xarray.
+#: This is the advice for each option of pandas and xarray that selections do not have.
 _ABSENT_OPTIONS = {
     "method": "Labels are matched exactly. For the nearest, index with t.labels[dim].get_indexer(labels, method=...).",
     "tolerance": "Labels are matched exactly. Select a range of them with a slice.",
@@ -30,7 +30,7 @@ def skips_unknown(errors: str) -> bool:
 
 
 def _check_named(t: ShapeMethods, indexers: Any, named: Mapping[str, Any]) -> None:
-    """Raise for a selection that is spelled as only pandas or xarray take it."""
+    """Raise if a selection is written in a form that only pandas or xarray accepts."""
     options = {key: named[key] for key in named.keys() - selection_keys(t._axes)}
     if absent := options.keys() & _ABSENT_OPTIONS.keys():
         raise TypeError(f"There is no option {min(absent)}=. {_ABSENT_OPTIONS[min(absent)]}")
@@ -83,7 +83,7 @@ def ascending(selection: Selection) -> range | Array:
 
 
 def remaining(removed: range | Array, size: int, memory: int) -> Span:
-    """Return the positions of an axis that are left without some ascending ones."""
+    """Return the positions of an axis that remain once the ascending positions `removed` are taken out."""
     if not (isinstance(removed, range) and removed.step == 1):
         check_room(32 * len(removed), memory, f"Removing {len(removed):,} positions of an axis")
     return complement(removed, size)

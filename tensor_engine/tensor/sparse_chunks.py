@@ -1,4 +1,4 @@
-"""A tensor as a dask array of sparse chunks, which are those of pydata/sparse or of scipy."""
+"""Converts a tensor to a dask array of pydata/sparse or scipy chunks."""
 
 import itertools
 import math
@@ -56,7 +56,7 @@ def to_dask_rows(data: TensorData, engine: Engine) -> Any:
 
 
 def _chunked(data: TensorData, engine: Engine, axis: int, make: Callable[..., Any], meta: Any) -> Any:
-    """Return a dask array whose `axis` is cut wherever enough entries have passed."""
+    """Return a dask array that is cut along `axis` into chunks with about equally many entries."""
     import dask.array
 
     shape, ndim = data.space.shape, data.space.ndim

@@ -1,4 +1,4 @@
-"""Reading ranges of a tensor's rows in compressed-row form. A row is all the cells at one position of axis 0."""
+"""Reads ranges of a tensor's rows in compressed-row form. A row is all the cells at one position of axis 0."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,15 +16,15 @@ _MAX_FIRST_KEYS = 2**16
 
 
 class RowEntries(NamedTuple):
-    """The number of entries in each of some rows, then those entries in order."""
+    """Some rows in compressed form: the number of entries in each, and the columns and values of those entries."""
 
     lengths: Array
     columns: Array
     values: Array
-    spares: list[list[Array]]  # the reader's, if this was read in the same process
+    spares: list[list[Array]]  # These are the reader's spare arrays, if the rows were read in its process.
 
     def release(self) -> None:
-        """Let a later task overwrite the entries. Fresh memory would cost it more than the copying does."""
+        """Let a later task reuse the arrays of these entries, which is cheaper than allocating new memory."""
         self.spares.append([cast(Array, self.columns.base), cast(Array, self.values.base)])
 
 
@@ -35,13 +35,17 @@ def column_dtype(width: int) -> np.dtype[Any]:
 def _read(
     space: KeySpace, ranges: Sequence[tuple[int, int, Scan]], expected: int, spares: list[list[Array]], task: Task
 ) -> RowEntries:
-    """Each block is copied while it is in the processor's cache, and its memory then serves the next."""
+    """Read some ranges of rows in compressed form, into spare arrays if there are any.
+
+    Each block is copied while it is in the processor's cache, and its memory is then reused for the next.
+    """
     dtypes = column_dtype(space.shape[1]), ranges[0][2].schema.columns[0].dtype
     lengths = np.zeros(sum(stop - start for start, stop, _ in ranges), np.int64)
     try:
         columns, values = spares.pop()
     except IndexError:
-        columns, values = (np.empty(expected + expected // 4, dtype) for dtype in dtypes)  # resident where filled
+        # Only the pages that get filled become resident, so the margin costs nothing.
+        columns, values = (np.empty(expected + expected // 4, dtype) for dtype in dtypes)
     rows_done = count = 0
     for start, stop, scan in ranges:
         counts = lengths[rows_done : rows_done + stop - start]
@@ -64,7 +68,7 @@ def _grown(array: Array, length: int) -> Array:
 
 
 def _counted_first_keys(scan: Scan, task: Task, grain: int) -> Iterator[tuple[int, int]]:
-    """Those of exactly `grain` entries each, however the entries were laid out."""
+    """Yield the first key and the length of each stretch of `grain` entries, however the blocks are laid out."""
     done = 0
     for block in scan.read(task):
         for position in range(-done % grain, len(block), grain):
@@ -73,7 +77,7 @@ def _counted_first_keys(scan: Scan, task: Task, grain: int) -> Iterator[tuple[in
 
 
 class SparseRows:
-    """A tensor as a matrix, with its other axes flattened. A lazy tensor is computed first."""
+    """Reads a tensor as a matrix, with the axes after the first flattened. A lazy tensor is computed first."""
 
     def __init__(self, tensor: BaseTensor, engine: Engine) -> None:
         self.width = math.prod(tensor.shape[1:])
@@ -82,13 +86,14 @@ class SparseRows:
         self._data, self._engine = tensor._computed(engine), engine
         self._space = KeySpace((tensor.shape[0], self.width))
         data = self._data
-        #: The same whether or not unstored entries happened to spill, as a loader's order depends on it.
+        #: A loader's order depends on this, so it is the same whether or not the entries happened to spill.
         self.need = reading_need(data.schema, data.nnz) if isinstance(data, Materialized) else data.need
 
     def profile(self, grain: int) -> tuple[Array, Array]:
-        """Ascending fractional row positions, and the entries before each, to within about `grain`.
+        """Return ascending fractional row positions about `grain` entries apart, and the number of entries before each.
 
-        They are the same whenever the same stored version, or the same unstored entries, are profiled.
+        The result is the same whenever the same stored version, or a tensor in memory or scratch space with the same
+        entries, is profiled.
         """
         with Job(self._engine, self.need) as job:
             scan = self._data.scan(job)
@@ -103,7 +108,7 @@ class SparseRows:
         return np.array([*positions, self._space.shape[0]], np.float64), np.array([*before, total], np.float64)
 
     def reader(self, job: Job) -> Callable[[Iterable[tuple[int, int]], int], Callable[[Task], RowEntries]]:
-        """From the starts and stops of ranges of rows, and a guess at their entries, to a task's work."""
+        """Return a function that makes a task's work from ranges of rows and an estimate of the entries in them."""
         scan, width = self._data.scan(job), self.width
         spares: list[list[Array]] = []
 

@@ -1,4 +1,4 @@
-"""A picture of where a tensor's entries are."""
+"""Draws a picture of where a tensor's entries are."""
 
 import operator
 from collections.abc import Sequence
@@ -26,7 +26,9 @@ class Drawable(Protocol):
 
 
 def density(tensor: Drawable, axes: Sequence[int], bins: int, engine: Engine | None) -> tuple[Array, list[int]]:
-    """The stored entries in each of at most `bins` equal ranges of each axis, and the lengths of those ranges."""
+    """Count the stored entries in a grid of at most `bins` ranges an axis. Return the counts and the ranges'
+    lengths.
+    """
     steps = [max(1, -(-tensor.shape[axis] // bins)) for axis in axes]
     grid = [max(1, -(-tensor.shape[axis] // step)) for axis, step in zip(axes, steps, strict=True)]
     counts = np.zeros(grid, np.int64)

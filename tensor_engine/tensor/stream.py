@@ -1,4 +1,4 @@
-"""The Stream: a job that runs when its results are asked for."""
+"""The Stream class, a job that runs when its results are asked for."""
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from functools import partial
@@ -20,11 +20,11 @@ from tensor_engine.tensor.table_stream import TableStream
 
 
 class Stream(OneUse):
-    """The blocks of a result, computed as they are taken.
+    """The blocks of a result, which are computed as you take them.
 
-    A stream does nothing until it is used, and can be used once: by iterating over it, or by `collect`, `to_dask` or
-    `to_table`. No block is empty, and each is the caller's to keep. Its scratch space goes when it ends, fails
-    or is closed, and when a loop over it is left early.
+    A stream does nothing until it is used. You can use it once, by iterating over it or by calling `collect`, `to_dask`
+    or `to_table`. No block is empty, and you may keep each one. The stream's scratch space is removed when it ends,
+    fails or is closed, and when you leave a loop over it early.
 
     Examples
     --------
@@ -45,7 +45,7 @@ class Stream(OneUse):
         dims: Sequence[str] | None = None,
     ) -> None:
         super().__init__(engine)
-        # `row_chunks` are those of a gather's coordinates, if these are in dask. NaN stands for an unknown length.
+        # `row_chunks` has the chunk lengths of a gather's coordinates, if those are in dask. NaN is an unknown length.
         self._node, self._phase, self._row_chunks, self._dims = node, phase, row_chunks, dims
         is_numbered = isinstance(node, LookUp) and node.is_numbered
         self._form = ItemForm(node.schema, None if is_numbered else node.space, names)
@@ -67,7 +67,7 @@ class Stream(OneUse):
         return _items(self._start(), self._form, self._phase)
 
     def collect(self) -> Any:
-        """All the blocks as one, in memory."""
+        """Run the job, and return all the blocks joined into one, in memory."""
         form, executor = self._form, self._start()
         with executor.job:
             found = [form.arrays(form.schema.empty())]
@@ -75,9 +75,9 @@ class Stream(OneUse):
         return form.item([np.concatenate(arrays) for arrays in zip(*found, strict=True)])
 
     def to_dask(self) -> Any:
-        """Run the job, and give what `collect` would as dask arrays that read from scratch space.
+        """Run the job, and return what `collect` would, but as dask arrays that read from scratch space.
 
-        That space stays until the engine closes.
+        That space is kept until the engine closes.
         """
         executor = self._start()
         with executor.job as job:
@@ -86,7 +86,7 @@ class Stream(OneUse):
             return self._form.item(dask_arrays(job, self._phase, entries, self._form, lengths))
 
     def to_table(self) -> TableStream:
-        """The same result as a table stream. Using either stream uses up both.
+        """Return the same result as a table stream. Using either stream uses up both.
 
         Coordinates become a column for each axis, named for the source's dimension or else ``dim_0``, ``dim_1``, ...
         Values become the column ``value``, or one for each named source, with fixed-size lists for rows of values.
@@ -112,10 +112,11 @@ class Stream(OneUse):
         row_bytes: int = 0,
         joined: Mapping[int, LabelTable] | None = None,
     ) -> TableStream:
-        """`convert` makes a record batch of the coordinates, if there are any, and each array of values.
+        """Return this stream as a table stream whose record batches are made by `convert`.
 
-        It runs in tasks, and is sent to each worker once. `row_bytes` is what its rows take beyond those arrays.
-        `joined` has the labels of some axes. If so, `convert` is also given each entry's labels on those, by axis.
+        `convert` takes the coordinates, if there are any, and each array of values. It runs in tasks, and is sent to
+        each worker once. `row_bytes` is the memory that a row takes beyond those arrays. If `joined` has the labels of
+        some axes, `convert` is also given each entry's labels on those axes.
         """
         rows = EntryRows(self._node, self._form, convert, row_bytes, self._row_chunks, joined or {})
         return TableStream(self._engine, rows, self._phase, self)

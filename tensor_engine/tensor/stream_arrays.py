@@ -1,4 +1,4 @@
-"""A stream's result as dask arrays over scratch space."""
+"""Turns a stream's result into dask arrays that read from scratch space."""
 
 import itertools
 import math
@@ -20,7 +20,7 @@ _CHUNK_BYTES = 2**28
 
 @contextmanager
 def reading_scratch(parts: Iterable[Part]) -> Iterator[None]:
-    """Tells removed scratch space from damage. A worker cannot ask the engine whether it has closed."""
+    """Report removed scratch space as a closed engine and not as damage. A worker cannot ask the engine itself."""
     try:
         yield
     except CorruptionError:
@@ -33,7 +33,7 @@ def reading_scratch(parts: Iterable[Part]) -> Iterator[None]:
 
 
 def _load(entries: BlockList, space: KeySpace | None, position: int) -> Array:
-    """One array of some entries: their coordinates, or a column."""
+    """Load one array of some entries: their coordinates if `position` is 0, and otherwise a column."""
     blocks = (Block(block.arrays[position]) for block in entries.blocks())
     with reading_scratch(entries.parts):
         array = concatenate([Block(entries.schema.fields[position].empty(0)), *blocks]).keys
@@ -41,16 +41,18 @@ def _load(entries: BlockList, space: KeySpace | None, position: int) -> Array:
 
 
 def input_lengths(executor: Executor, row_chunks: Sequence[float] | None) -> list[int] | None:
-    """Those of the chunks of a gather's coordinates, if they are in dask. The executor has run."""
+    """Return the chunk lengths of a gather's coordinates, or None if they are not in dask. The executor must
+    have run.
+    """
     if not row_chunks:
         return None
     return executor.input_lengths if any(map(math.isnan, row_chunks)) else list(map(int, row_chunks))
 
 
 def dask_arrays(job: Job, phase: str, given: Scan | Flow, form: ItemForm, lengths: Sequence[int] | None) -> list[Any]:
-    """Run the last phase. The arrays are those of `ItemForm.arrays`.
+    """Run the last phase of a job into scratch space, and return the arrays of `ItemForm.arrays` as dask arrays.
 
-    If the keys are row numbers, `lengths` may be those of the chunks.
+    If the keys are row numbers, `lengths` may give the lengths of the chunks.
     """
     import dask.array
 

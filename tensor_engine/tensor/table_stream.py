@@ -1,4 +1,4 @@
-"""The TableStream: a job whose results are rows."""
+"""The TableStream class, a job whose results are rows."""
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -31,18 +31,18 @@ from tensor_engine.tensor.one_use import USED, OneUse
 
 
 class RowPlan:
-    """How the rows of a table stream are computed: by the plan of a node that gives record batches."""
+    """Computes the rows of a table stream by running the plan of a node that gives record batches."""
 
     def __init__(self, node: Node, schema: Any) -> None:
         self._node = node
-        #: That of the batches. It may have columns for the unnamed index of a frame, which only pandas is given.
+        #: This is the schema of the batches. It may have columns for a frame's unnamed index, which only pandas gets.
         self.schema = schema
 
     def explanation(self, engine: Engine) -> str:
         return explanation(self._node, engine)
 
     def partitions(self, job: Job, as_given: bool) -> tuple[Iterable[Partition[Task, Any]], int | None]:
-        """Run all stages but the last. Gives partitions of record batches, and about how many rows they have.
+        """Run all stages but the last, and return partitions of record batches with an estimate of their total rows.
 
         With `as_given`, an input in dask gives one partition for each of its own.
         """
@@ -51,9 +51,10 @@ class RowPlan:
 
 
 def _max_held(job: Job) -> int:
-    """Of one task's rows. A long row group would fill all the room by itself, in one thread's heap after another.
+    """Return the most bytes of rows that one task may keep in memory.
 
-    Under a small budget, most of that room goes to the pages that Arrow's allocator keeps.
+    Without a limit, a long row group would fill all the room by itself, in one thread's heap after another. Under a
+    small budget, most of that room goes to the pages that Arrow's allocator keeps.
     """
     return job.result_bytes() // (1 if job.budget >= 2**27 else 8)
 
@@ -85,7 +86,7 @@ def _batches(job: Job, rows: RowPlan, phase: str, *, paced: bool) -> Generator[A
 
 
 def _row_groups(job: Job, rows: RowPlan, phase: str, schema: Any) -> Generator[Any, None, None]:
-    """Give the bytes of each row group of a Parquet file."""
+    """Yield the bytes of each row group of a Parquet file."""
     from tensor_engine.tables.parquet_output import encode_row_groups
 
     job.check_running()
@@ -105,6 +106,7 @@ def _row_groups(job: Job, rows: RowPlan, phase: str, schema: Any) -> Generator[A
 
 
 def _only(schema: Any, batches: Iterator[Any]) -> Generator[Any, None, None]:
+    """Yield the batches with only the columns of `schema`."""
     for batch in batches:
         is_whole = batch.num_columns == len(schema)
         yield batch if is_whole else batch.select(schema.names).replace_schema_metadata(schema.metadata)
@@ -130,11 +132,11 @@ def _load_frame(schema: Any, kept: Sequence[Any]) -> Any:
 
 
 class TableStream(OneUse):
-    """The rows of a result as Arrow record batches, computed as they are taken.
+    """The rows of a result as Arrow record batches, which are computed as you take them.
 
-    It does nothing until it is used, and can be used once: by iterating over it, by one of its methods, or by a
-    library that reads Arrow streams, such as DuckDB or Polars. No batch is empty. Its scratch space goes when it ends,
-    fails or is closed.
+    A table stream does nothing until it is used. You can use it once, by iterating over it, by calling one of its
+    methods, or by passing it to a library that reads Arrow streams, such as DuckDB or Polars. No batch is empty. The
+    stream's scratch space is removed when it ends, fails or is closed.
 
     Examples
     --------
@@ -166,13 +168,13 @@ class TableStream(OneUse):
         return _only(self.schema, self._with_index(paced))
 
     def collect(self) -> Any:
-        """All the rows as an Arrow table, in memory."""
+        """Run the job, and return all the rows as an Arrow table in memory."""
         import pyarrow as pa
 
         return pa.Table.from_batches(list(self._items(paced=False)), self.schema)
 
     def to_pandas(self) -> Any:
-        """All the rows as a pandas DataFrame, in memory. Rows that came from a frame have its index."""
+        """Run the job, and return all the rows as a pandas DataFrame. Rows that came from a frame keep its index."""
         import_extra("pandas", "xarray")
         return _frame(self._rows.schema, list(self._with_index(paced=False)))
 
@@ -202,7 +204,8 @@ class TableStream(OneUse):
                     work.finish([])
 
     def to_dask(self) -> Any:
-        """Run the job, and give a dask DataFrame that reads from scratch space. That stays until the engine closes.
+        """Run the job, and return a dask DataFrame that reads from scratch space, which is kept until the engine
+        closes.
 
         If the input was in dask, the frame has the same partitions.
         """
@@ -229,7 +232,7 @@ class TableStream(OneUse):
         return self.schema.__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
-        """The work starts with the first batch, as some readers ask for a stream only to see its schema."""
+        """Export the rows as an Arrow stream. Work starts at the first batch, as some readers want only the schema."""
         import pyarrow as pa
 
         if self._unused.locked():

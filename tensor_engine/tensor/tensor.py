@@ -9,14 +9,14 @@ from tensor_engine.tensor.fibre_methods import FibreMethods
 from tensor_engine.tensor.grouping import Coarsened, GroupBy
 from tensor_engine.tensor.output_methods import OutputMethods
 
-_ITERATED = 2**16  # cells of a vector that a loop over it computes at a time
+_ITERATED = 2**16  # A loop over a vector computes this many cells at a time.
 
 
 class BaseTensor(FibreMethods, OutputMethods):
-    """All of `SparseTensor` but its updates, `to_anndata` and NumPy's dispatch, which are built on this class.
+    """A tensor with all the methods of `SparseTensor` except its updates, `to_anndata` and NumPy's dispatch.
 
-    It is abstract, so every tensor is a `SparseTensor`. Code below `api` makes a tensor from one that it was given,
-    with `_like` or with the type of that tensor.
+    The class is abstract, so every tensor is a `SparseTensor`. Code below `api` makes a tensor from one that it was
+    given, with `_like` or with the type of that tensor.
     """
 
     def __iter__(self) -> Iterator[Any]:
@@ -26,13 +26,27 @@ class BaseTensor(FibreMethods, OutputMethods):
         return (cell for at in range(0, len(self), _ITERATED) for cell in self[at : at + _ITERATED].todense())
 
     def sel(self, indexers: Mapping[Any, Any] | None = None, /, **named: Any) -> Any:
-        """Select by labels, given by axis as keywords or in one dict. An unknown label raises KeyError.
+        """Select positions by their labels, which you give by axis as keywords or in one dict.
 
-        One label that is there once drops its axis. A list gives every match of each label, in the list's order. A
-        slice includes both ends. It goes by value for numbers, dates, and text that `from_table` found, wherever those
-        lie on the axis. A date as text, such as ``"2026-01"``, covers all of its month or day. Booleans, one for each
-        position, are a mask. The name of an annotation selects the positions that have those values. On an axis with
-        bins, a value selects the bin that holds it.
+        The name of an annotation selects by its values in the same ways, and keeps the axis. An axis without labels
+        takes positions. An unknown label raises KeyError.
+
+        Notes
+        -----
+        What is selected depends on what you give:
+
+        - A label selects every match. If there is just one, the axis is removed. Only an equal value matches, so -1
+          does not match 2**64 - 1, nor does 1.5 match 1.
+        - A list selects every match of each label, in the order of the list.
+        - Booleans, or a boolean tensor, select the positions where they are true.
+        - A slice includes both ends. Numbers, times, and text that `from_table` found are selected by value, wherever
+          they lie on the axis. Ordered categories are selected in their order, whether or not the ends have rows. Other
+          text is selected from one label to the other as they lie on the axis; if that is sorted, the ends need not be
+          labels.
+        - A date as text, such as ``"2026-01"``, selects all of its month or day. In a list, it is one instant.
+        - On an axis of intervals or bins, a value selects the one that holds it, such as the week of a Wednesday. The
+          last edge belongs to the last bin. A slice of bins of a frequency selects those that start within it.
+        - On bins with a ``period``, a slice wraps around, so ``slice(170, -170)`` crosses the date line.
 
         Examples
         --------
@@ -66,13 +80,18 @@ class BaseTensor(FibreMethods, OutputMethods):
         return selecting.drop(t, selecting.indexers_of(self, indexers, named), errors)
 
     def groupby(self, dim: int | str, by: Any) -> GroupBy[Self]:
-        """Groups of an axis's positions, to reduce with ``sum``, ``mean``, ``var``, ``std``, ``min``, ``max`` or
-        ``count_nonzero``. ``agg([...])`` gives a dict of several from one scan, and ``sizes`` counts the positions.
-        Groups also have ``median`` and ``quantile``. ``nansum``, ``nanmean`` and so on leave NaN out.
+        """Group the positions of an axis, and return an object that reduces each group.
 
-        `by` is an annotation's name, a list of such names, or an array or a 1-D tensor with a group for each position.
-        The axis's own name groups equal labels. The axis keeps its name, and its labels become the sorted groups.
-        Positions whose group is missing are left out.
+        It has the lazy reductions ``sum``, ``mean``, ``var``, ``std``, ``min``, ``max``, ``count_nonzero``, ``median``
+        and ``quantile``, and forms such as ``nanmean`` that leave NaN out. ``agg([...])`` computes several from one
+        scan, and ``sizes`` counts the positions. The axis keeps its name, and its labels become the sorted groups.
+
+        Parameters
+        ----------
+        by
+            The name of an annotation, a list of such names, or an array or a 1-D tensor with a group for each position.
+            A Series or a tensor with labels must have those of the axis, in the same order. The axis's own name groups
+            equal labels, such as repeated gene symbols. Positions whose group is missing are left out.
 
         Examples
         --------
@@ -86,13 +105,13 @@ class BaseTensor(FibreMethods, OutputMethods):
     def coarsen(
         self, windows: Mapping[Any, int] | None = None, /, *, boundary: str = "exact", **named: int
     ) -> Coarsened[Self]:
-        """Windows of neighbouring positions, given by axis as lengths, with the reductions of `groupby`.
+        """Cut some axes into windows of the given lengths, and return an object that reduces each window.
 
-        They have no median or quantiles; for those, use `groupby`.
+        It has the reductions of `groupby`, except for medians and quantiles.
 
-        Where the windows do not divide an axis, ``boundary="trim"`` leaves the rest out, and ``"pad"`` makes it a
-        shorter window. A window's label is the mean of numbers or times, the hull of intervals, and else the first.
-        A window over bins that are not neighbours, as after one was deleted, raises ValueError.
+        If the windows do not divide an axis, ``boundary="trim"`` leaves the rest out, and ``"pad"`` makes it a shorter
+        window. A window's label is the mean of numbers or times, the interval that covers its intervals, or else its
+        first label. A window across a gap between bins, as after a day was deleted, raises ValueError.
 
         Examples
         --------
@@ -102,5 +121,5 @@ class BaseTensor(FibreMethods, OutputMethods):
         return Coarsened(self, {**(windows or {}), **named} if named else windows, boundary)
 
 
-#: For an operation whose result has the class of its argument.
+#: This type is for an operation whose result has the class of its argument.
 TensorT = TypeVar("TensorT", bound=BaseTensor)
