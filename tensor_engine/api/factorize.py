@@ -92,7 +92,8 @@ def svd(
 
     If the Gram matrix of the shorter side fits in about a quarter of the budget, and has at most 8,192 columns, it is
     computed in one pass and its eigenvectors are taken. Otherwise block Lanczos iteration is used. That typically takes
-    15 to 40 passes, and more on a flat spectrum or under a tight budget.
+    15 to 40 passes, and more on a flat spectrum or under a tight budget. The engine's progress then has phases such as
+    ``iterate: residual 2.1e-03``.
 
     The work is done in double precision, with one exception. Rows in which over about a sixth of the cells are stored
     go into the Gram matrix through BLAS, which uses single precision for a large float32 tensor. The same pass measures

@@ -37,12 +37,20 @@ class SparseTensor(BaseTensor):
     -----
     **Indexing** takes integers, slices, ``None``, ``...``, integer and boolean arrays (also from zarr, dask or HDF5),
     ``np.ix_`` and boolean tensors. A mask whose fill value is True costs time for each of its cells, and may have up to
-    2**36 of them.
+    2**36 of them. `gather` and `sorted_values` take a tensor as their source, too.
 
-    **NumPy's functions.** All operators and ufuncs take tensors, as does a ufunc's ``outer``. So do the NumPy functions
-    that have the name of a method below or of a function in ``te``, and also ``ravel``, ``matrix_transpose``,
-    ``isclose``, ``nan_to_num``, ``zeros_like``, ``ones_like``, ``full_like``, ``nanvar``, ``nanstd``, ``nanprod``,
-    ``nanargmin``, ``nanargmax``, ``nancumsum`` and ``linalg.norm``. Other NumPy functions raise TypeError.
+    **NumPy's functions** raise TypeError for a tensor, except for all ufuncs, their ``outer``, and these:
+
+    - Shapes: ``transpose``, ``matrix_transpose``, ``moveaxis``, ``swapaxes``, ``reshape``, ``ravel``, ``expand_dims``,
+      ``squeeze``, ``flip``, ``broadcast_to``, ``tile``, ``repeat``, ``take``, ``diagonal``, ``concatenate``, ``stack``,
+      ``unstack``, ``roll``, ``pad``, ``tril`` and ``triu``.
+    - Elementwise: ``astype``, ``copy``, ``clip``, ``round``, ``real``, ``imag``, ``where``, ``diff``, ``isclose``,
+      ``nan_to_num``, ``zeros_like``, ``ones_like`` and ``full_like``.
+    - Reductions: ``any``, ``all``, ``count_nonzero`` and ``linalg.norm``; and, also with the prefix ``nan``, ``sum``,
+      ``prod``, ``min``, ``max``, ``mean``, ``var``, ``std``, ``argmin``, ``argmax``, ``cumsum``, ``median``,
+      ``quantile`` and ``percentile``.
+    - Products: ``dot``, ``matmul``, ``tensordot``, ``einsum``, ``vecdot``, ``outer`` and ``kron``.
+    - Searching: ``nonzero``, ``argwhere``, ``unique_values`` and ``unique_counts``.
 
     **Stored entries.** An operation on one tensor keeps its entries, even those that become equal to the fill value. An
     operation on several keeps the cells that all of them store, and any other cell that differs from the new fill
@@ -270,6 +278,9 @@ class SparseTensor(BaseTensor):
         steps. Each order takes about as much space as the tensor. Every update changes all the orders in one version,
         and sorts the entries that it writes once for each. A deletion that would otherwise rewrite nothing has to sort
         the rest of its layer.
+
+        The first column that you select from a result such as ``t / t.sum(axis=1, keepdims=True)`` still takes a scan
+        to find the totals. That tensor then keeps them for further columns.
 
         Raises
         ------

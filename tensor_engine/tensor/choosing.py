@@ -72,7 +72,8 @@ def topk(t: TensorT, k: int, *, axis: int | str = -1, largest: bool = True, excl
     largest
         Whether the greatest values are the best. Otherwise the least are.
     exclude
-        The cells to leave out: ``"diagonal"`` for a matrix, or a tensor whose stored cells are left out.
+        The cells to leave out: ``"diagonal"`` for a matrix, or a tensor whose stored cells are left out. For the
+        diagonal, the labels of the two axes must be equal.
 
     Examples
     --------
