@@ -34,7 +34,7 @@ def _count(value: Any, name: str) -> int:
     return operator.index(value)
 
 
-def _amount(value: Any, name: str) -> float:
+def _non_negative(value: Any, name: str) -> float:
     if not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):
         raise ValueError(f"{name} must be a finite number that is not negative; got {value!r}.")
     return float(value)
@@ -52,11 +52,11 @@ def _matrix(t: SparseTensor) -> SparseTensor:
     return t
 
 
-def _truncation(t: SparseTensor, k: int, tol: float | None) -> tuple[int, float]:
+def _svd_options(t: SparseTensor, k: int, tol: float | None) -> tuple[int, float]:
     """Check the options `k` and `tol` of a truncated SVD, and return them with the default filled in."""
     if _count(k, "k") > min(_matrix(t).shape):
         raise ValueError(f"k is {k}, but a matrix of shape {t.shape} has only {min(t.shape)} singular values.")
-    return int(k), _TOLERANCE if tol is None else max(_amount(tol, "tol"), 1e-15)
+    return int(k), _TOLERANCE if tol is None else max(_non_negative(tol, "tol"), 1e-15)
 
 
 def svd(
@@ -109,7 +109,7 @@ def svd(
     >>> u.round(6).tolist(), s.round(6).tolist()
     ([[0.6], [0.8], [0.0]], [5.0])
     """
-    k, tol = _truncation(t := _real(t, engine, "svd"), k, tol)
+    k, tol = _svd_options(t := _real(t, engine, "svd"), k, tol)
     require_zero_fill(t._lazy)
     return matrices.svd(t, k, seed, tol, out)
 
@@ -150,7 +150,7 @@ def pca(
     >>> result.scores.round(6).tolist(), result.explained_variance.round(6).tolist()
     ([[-2.0], [0.0], [2.0]], [4.0])
     """
-    k, tol = _truncation(t := _real(t, engine, "pca"), k, tol)
+    k, tol = _svd_options(t := _real(t, engine, "pca"), k, tol)
     return matrices.pca(t, k, bool(scale), seed, tol, out)
 
 
@@ -280,7 +280,7 @@ def cp_als(
     given = None if init is None else [open_dense(each)._source for each in getattr(init, "factors", init)]
     if products.rank_of(t.shape, given or [None] * t.ndim, "init", may_be_short=True) != rank and given:
         raise ValueError(f"The matrices of init have {given[0].shape[1]} columns. Give {rank}, the rank.")
-    options = AlsOptions(_count(max_iter, "max_iter"), tol, bool(nonnegative), _amount(l2, "l2"), bool(missing))
+    options = AlsOptions(_count(max_iter, "max_iter"), tol, bool(nonnegative), _non_negative(l2, "l2"), bool(missing))
     return cp.cp_als(t, rank, given, seed, _count(starts, "starts"), options, kind, out)
 
 
@@ -336,4 +336,4 @@ def tucker(
             f"ranks is {tuple(sizes)} and the shape is {t.shape}. Give a tensor of two or more axes, and for each a "
             "rank of at most its size."
         )
-    return hooi.tucker(t, sizes, seed, _count(max_iter, "max_iter"), _amount(tol, "tol"))
+    return hooi.tucker(t, sizes, seed, _count(max_iter, "max_iter"), _non_negative(tol, "tol"))

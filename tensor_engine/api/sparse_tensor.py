@@ -65,7 +65,7 @@ class SparseTensor(BaseTensor):
     **Results differ from NumPy's** in these ways:
 
     - Floats are summed in double precision and rounded once, so a result can be more accurate.
-    - An unstored cell has exactly the fill value, so the sign of a zero can be lost, as in ``-3 * 0.0``.
+    - An unstored cell has exactly the fill value, so a stored -3 times an unstored 0 loses the sign of its zero.
     - In a contraction, an unstored zero adds nothing, even against an infinity or NaN, as in scipy.sparse.
     - Complex numbers are combined in another order. That decides which part of an infinite product is NaN, and which of
       several NaN a minimum or maximum returns.

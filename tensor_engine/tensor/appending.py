@@ -206,7 +206,7 @@ class TensorAppend(Append):
                 f"{'key=' if join not in ('inner', 'left') else f'join={join!r}'} is for a tensor whose positions on "
                 f"one axis are all new. Name that axis, as in axis={t.dims[0]!r}."
             )
-        self._given, self._join, self._key = self._fitted(batch), join, key
+        self._given, self._join, self._key = self._checked_batch(batch), join, key
         self._along = None if axis is None else (t if labels.has_names(t._axes) else self._given)._axis(axis)
         # Which positions come first, whose annotations count, and what was read from the store depend on the order.
         own = {source.store_id for source in t._node.history.sources}
@@ -214,7 +214,7 @@ class TensorAppend(Append):
         if axis is not None or is_from_store or any(each.annotations for each in batch._axes):
             self.commutes_by = None
 
-    def _fitted(self, batch: BaseTensor) -> BaseTensor:
+    def _checked_batch(self, batch: BaseTensor) -> BaseTensor:
         """Return the batch with its axes in the stored tensor's order, after checking that it can be appended."""
         t = self._t
         if batch.ndim != t.ndim:
@@ -255,7 +255,7 @@ class TensorAppend(Append):
         self._given = self._given._like(self._converted(self._given._node)).persist(engine=self._options.engine)
         return checksum_of(super()._checksum(), self._key)
 
-    def _keyed(self, base: Snapshot) -> BaseTensor:
+    def _batch_with_key(self, base: Snapshot) -> BaseTensor:
         """Return the batch with its key as the annotation `source`."""
         batch, along = self._given, self._along
         if self._key is None or along is None:
@@ -273,7 +273,7 @@ class TensorAppend(Append):
     def _placed(self, base: Snapshot) -> Placement:
         options = self._options
         has_rule = bool(options.existing or options.replace or self._built)
-        placer = BatchPlacer(base, self._keyed(base), self._along, options.engine.memory)
+        placer = BatchPlacer(base, self._batch_with_key(base), self._along, options.engine.memory)
         if self._key is not None and placer.concatenated is None:
             raise ValueError(
                 f"The axis {labels.dims_of(base.axes)[self._along or 0]!r} has bins or shared labels, so the new "

@@ -25,7 +25,7 @@ def _along(t: BaseTensor, axis: int, key: Any) -> Any:
     return t[(*[slice(None)] * axis, key)]
 
 
-def _flat_unless(t: TensorT, axis: int | str | None) -> tuple[TensorT, int]:
+def _tensor_and_axis(t: TensorT, axis: int | str | None) -> tuple[TensorT, int]:
     return (checked_tensor(t).flatten(), 0) if axis is None else (checked_tensor(t), t._axis(axis))
 
 
@@ -47,7 +47,7 @@ def take(a: BaseTensor, indices: Any, axis: int | str | None = None, *, mode: st
     >>> te.take(te.asarray([[1, 0, 2]]), [2, 2], axis=1).todense()
     array([[2, 2]])
     """
-    t, place = _flat_unless(a, axis)
+    t, place = _tensor_and_axis(a, axis)
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f'mode must be "raise", "wrap" or "clip"; got {mode!r}.')
     if isinstance(indices, BaseTensor):
@@ -105,7 +105,7 @@ def repeat(a: TensorT, repeats: Any, axis: int | str | None = None) -> TensorT:
     >>> te.repeat(te.asarray([1, 0]), 2).todense()
     array([1, 1, 0, 0])
     """
-    (t, place), counts = _flat_unless(a, axis), np.asarray(repeats)
+    (t, place), counts = _tensor_and_axis(a, axis), np.asarray(repeats)
     if counts.size and counts.dtype.kind not in "biu":
         raise TypeError(f"repeats must be integers; got {counts.dtype}.")
     if counts.shape not in ((), (1,), (size := t.shape[place],)) or (counts < 0).any():
@@ -130,7 +130,7 @@ def _constant(t: TensorT, value: Array, shape: Sequence[int]) -> TensorT:
     return t._like(broadcast(as_node(value.reshape(1), t._engine, t.fill_value), shape), [e.bare for e in t._axes])
 
 
-def _folded(positions: Array, size: int, mode: str) -> Array:
+def _padding_positions(positions: Array, size: int, mode: str) -> Array:
     """Map positions beyond the ends of an axis to the positions that the padding `mode` copies them from."""
     if mode == "edge" or size == 1:
         return positions.clip(0, size - 1)
@@ -168,7 +168,7 @@ def pad(array: TensorT, pad_width: Any, mode: str = "constant", *, constant_valu
         elif size:
             _check_positions(before + after, f"pad with mode={mode!r}")
             spans = np.arange(-before, 0), np.arange(size, size + after)
-            ends = [_along(t, axis, _folded(span, size, mode)) for span in spans]
+            ends = [_along(t, axis, _padding_positions(span, size, mode)) for span in spans]
         else:
             raise ValueError(f'Axis {axis} is empty, and can only be padded with mode="constant".')
         t = t._like(concatenation([ends[0]._node, t._node, ends[1]._node], axis), t._axes)

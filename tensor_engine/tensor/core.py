@@ -274,7 +274,7 @@ class TensorCore:
             "dense; convert that one instead, as in te.asarray(matrix) @ t."
         )
 
-    def _facts(self) -> dict[str, object]:
+    def _known_properties(self) -> dict[str, object]:
         """Return the properties that the repr shows, which are those that are known without work."""
         facts: dict[str, object] = {"shape": self.shape, "dtype": self.dtype}
         if labelling.has_names(self._axes):
@@ -291,11 +291,14 @@ class TensorCore:
 
     def __repr__(self) -> str:
         lazy = "" if isinstance(self._lazy, Read) else ", lazy"
-        return f"<SparseTensor {', '.join(f'{name}={fact!s}' for name, fact in self._facts().items())}{lazy}>"
+        return (
+            f"<SparseTensor {', '.join(f'{name}={fact!s}' for name, fact in self._known_properties().items())}{lazy}>"
+        )
 
     def _repr_html_(self) -> str:
         rows = "".join(
-            f"<tr><th>{name}</th><td>{html.escape(str(fact))}</td></tr>" for name, fact in self._facts().items()
+            f"<tr><th>{name}</th><td>{html.escape(str(fact))}</td></tr>"
+            for name, fact in self._known_properties().items()
         )
         return f'<table><tr><th colspan="2">SparseTensor</th></tr>{rows}</table>'
 

@@ -154,7 +154,7 @@ def step(
     return result
 
 
-def _nothing(left: Array, right: Array) -> Array:
+def _all_true(left: Array, right: Array) -> Array:
     return np.ones(len(left), bool)
 
 
@@ -162,7 +162,7 @@ def meetings(left: Node, right: Node, shape: Sequence[int]) -> Node:
     """Return a node with an entry in each cell that both nodes store once they are broadcast to `shape`."""
     shared = [axis for axis, size in enumerate(left.shape) if size == right.shape[axis]]
     axes = [(int(left.shape[axis] == 1), axis) for axis in range(len(shape))]
-    return broadcast(Pair((left, right), (shared, shared), axes, _nothing, np.False_, "pair"), shape)
+    return broadcast(Pair((left, right), (shared, shared), axes, _all_true, np.False_, "pair"), shape)
 
 
 def apply(function: Callable[..., Any], arguments: Sequence[Any], engine: Engine, fill: Any = None) -> Node:

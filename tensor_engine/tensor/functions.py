@@ -83,7 +83,7 @@ def where(condition: Any, x: Any = None, y: Any = None) -> Any:
     return first_tensor([condition, x, y])._apply(np.where, [condition, x, y])
 
 
-def _alike(tensors: Iterable[Any], dtype: DTypeLike | None) -> tuple[Any, list[Node]]:
+def _nodes_of_one_type(tensors: Iterable[Any], dtype: DTypeLike | None) -> tuple[Any, list[Node]]:
     """Return the first tensor, and all as nodes of one type. Raise if fill values differ, unless a node is deferred."""
     if not (given := list(tensors)):
         raise ValueError("There are no tensors to join. Give at least one.")
@@ -200,7 +200,7 @@ def concatenate(
     aligning.check_join(join)
     if isinstance(tensors, Mapping):
         tensors, keys = tensors.values(), list(tensors) if keys is None else keys
-    first, nodes = _alike(given := list(tensors), dtype)
+    first, nodes = _nodes_of_one_type(given := list(tensors), dtype)
     if axis is None:
         operands, axis = [first._like(reshape(node, [math.prod(node.shape)]), [Axis()]) for node in nodes], 0
     else:
@@ -249,7 +249,7 @@ def stack(tensors: Iterable[Any], axis: int | str = 0, *, dtype: DTypeLike | Non
     if isinstance(axis, str):
         stacked = stack(tensors, dtype=dtype)
         return stacked.with_labels(dims=[axis, *labels.dims_of(stacked._axes[1:])])
-    first, nodes = _alike(given := list(tensors), dtype)
+    first, nodes = _nodes_of_one_type(given := list(tensors), dtype)
     shape, axis = nodes[0].shape, normalize_axis_index(axis, nodes[0].ndim + 1)
     if odd := [node.shape for node in nodes if node.shape != shape]:
         raise ValueError(f"Tensors of shapes {shape} and {odd[0]} cannot be stacked. Give them one shape.")
@@ -280,7 +280,7 @@ def _contract(
     for letters, axes, shape in zip(subscripts, labelled.labelled_operands(given), shapes, strict=False):
         for letter, axis, size in zip(letters, axes or (), shape, strict=False):
             alike.setdefault(letter, []).append((axis, size))
-    met = {letter: labelled.meeting(axes, first._engine.memory) for letter, axes in alike.items()}
+    met = {letter: labelled.merged_axis(axes, first._engine.memory) for letter, axes in alike.items()}
     if is_ordinary:
         result = contracting.contract(inputs, output, operands, first._engine, out, dtype)
     else:

@@ -39,21 +39,21 @@ def labelled_operands(operands: Sequence[Any]) -> list[AxisList | None]:
     return list(map(operand_axes, operands))
 
 
-def without_foreign(axis: Axis, alike: Sequence[Axis]) -> Axis:
+def without_pandas_labels(axis: Axis, alike: Sequence[Axis]) -> Axis:
     """Drop an axis's labels if they come only from pandas operands, whose index is checked but never adopted."""
     return axis if any(each.labels and each.name is not None for each in alike) else replace(axis, labels=None)
 
 
-def meeting(alike: Sequence[tuple[Axis, int]], memory: int) -> Axis:
+def merged_axis(alike: Sequence[tuple[Axis, int]], memory: int) -> Axis:
     """Check that the labels of operands' axes agree, and return the result's axis. Each axis comes with its size."""
-    return without_foreign(labels.met(alike, memory), [axis for axis, _ in alike])
+    return without_pandas_labels(labels.met(alike, memory), [axis for axis, _ in alike])
 
 
 def elementwise_axes(operands: Sequence[Any], memory: int) -> AxisList:
     """Return the last axes of an elementwise result, as many as its labelled operands have."""
     known = [(axes, each.shape) for axes, each in zip(labelled_operands(operands), operands, strict=False) if axes]
     return tuple(
-        meeting([(axes[place], shape[place]) for axes, shape in known if len(shape) >= -place], memory)
+        merged_axis([(axes[place], shape[place]) for axes, shape in known if len(shape) >= -place], memory)
         for place in range(-max((len(axes) for axes, _ in known), default=0), 0)
     )
 

@@ -117,7 +117,7 @@ class BatchPlacer:
             advice = f"If the positions are new, as the cells of another sample are, give axis={dim!r} instead."
             raise ValueError(f"{error} {advice}") from None
 
-    def _lacking(self, place: int, places: Array) -> int | None:
+    def _first_missing(self, place: int, places: Array) -> int | None:
         """Return the first stored position whose label the batch does not have."""
         found = np.sort(places[places >= 0])
         if len(found) == self._base.space.shape[place]:
@@ -130,7 +130,7 @@ class BatchPlacer:
         assert old.labels and new.labels
         if not old.is_found and self._base.space.cells and (places < 0).any():
             return new.labels, int(places.argmin()), "the stored tensor"
-        lacking = self._lacking(place, places) if self._batch.size and not new.is_found else None
+        lacking = self._first_missing(place, places) if self._batch.size and not new.is_found else None
         return None if lacking is None else (old.labels, lacking, "the new tensor")
 
     def _check_measured(self, has_rule: bool) -> None:
@@ -178,14 +178,14 @@ class BatchPlacer:
             return labels.by_position(old, new, sizes, dim, self._memory)
         if join == "exact" and old.labels and new.labels:
             labels.check_exact([old.labels, new.labels], dim, self._memory)
-        if join == "inner" and old.labels and (lacking := self._lacking(place, places)) is not None:
+        if join == "inner" and old.labels and (lacking := self._first_missing(place, places)) is not None:
             raise ValueError(
                 f"The new tensor lacks {old.labels.at(lacking)!r} on {dim!r}. Give join='left' or 'outer' to count "
                 f"what it lacks as the fill value. {_inner_advice(dim)}"
             )
         return labels.by_label(old, new, places, join, dim, self._memory)
 
-    def _without(self, place: int, removed: range | Array) -> Extension:
+    def _extension_after_removal(self, place: int, removed: range | Array) -> Extension:
         """Extend the concatenated axis after removing the replaced positions, because the batch brings its own."""
         kept, count = remaining(removed, self._base.space.shape[place], self._memory), self._batch.shape[place]
         old = labels.erased(self._stored[place], removed, kept, self._memory)
@@ -198,7 +198,7 @@ class BatchPlacer:
         extensions, along = [self._extension(place, join) for place in range(len(self._dims))], self.concatenated
         box, cleared = replaced_boxes(self._base, extensions, replaced, self._memory)
         if along is not None and list(cleared) == [along] and (count := len(cleared[along])):
-            extensions[along] = self._without(along, cleared.pop(along))
+            extensions[along] = self._extension_after_removal(along, cleared.pop(along))
             box[along] = labels.as_array(box[along][count:]) - count  # The batch's positions move up.
         numbering = {
             place: each.places.astype(np.int32 if each.size < 2**31 else np.int64)

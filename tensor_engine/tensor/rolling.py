@@ -51,7 +51,7 @@ def running_sums(t: _T, axis: int | str | None, dtype: DTypeLike | None) -> _T:
     return t._like(along(t._lazy, place, operation, t._engine)) if t.size else t
 
 
-def _rolled(kernel: RollingStatistic, operand: Operand) -> Cells:
+def _rolling_statistic(kernel: RollingStatistic, operand: Operand) -> Cells:
     kernel = replace(kernel, fill=operand.node.fill)
     results, of_shortest = AlongFibres([operand.node], kernel), kernel.of_unstored(min(kernel.after + 1, *kernel.shape))
     if not differs(np.array(of_shortest), kernel.result_fill):
@@ -115,7 +115,7 @@ class Rolling(Generic[_T]):
         kernel = RollingStatistic(shape, t.dtype.type(0), name, self._min_periods, *windows)
         if not t.size:
             return t._like(Empty(t.shape, kernel.result_fill))
-        operation = Operation(partial(_rolled, kernel), shape, kernel.result_fill.dtype)
+        operation = Operation(partial(_rolling_statistic, kernel), shape, kernel.result_fill.dtype)
         return t._like(along(t._lazy, self._axis, operation, t._engine))
 
     def sum(self) -> _T:

@@ -65,7 +65,7 @@ def _keep(scratch: ScratchDir | None, maximum: int, task: Task, partition: Parti
     return keep(task, partition.read(task), Lifetime.TRANSIT, scratch, maximum)
 
 
-def _taken(job: Job, kept: list[Any]) -> Iterator[Any]:
+def _take_batches(job: Job, kept: list[Any]) -> Iterator[Any]:
     kept.reverse()
     while kept:  # Each batch's room is free again as soon as it has been taken.
         job.check_running()
@@ -80,7 +80,7 @@ def _batches(job: Job, rows: RowPlan, phase: str, *, paced: bool) -> Generator[A
         partitions, total = rows.partitions(job, False)
         keep = partial(_keep, None, _max_held(job))
         for kept in job.map(phase, keep, partitions, total=total, weigh=attrgetter("count"), paced=paced):
-            yield from _taken(job, kept)
+            yield from _take_batches(job, kept)
         if paced:
             job.check_watches()
 
@@ -105,7 +105,7 @@ def _row_groups(job: Job, rows: RowPlan, phase: str, schema: Any) -> Generator[A
     job.check_watches()
 
 
-def _only(schema: Any, batches: Iterator[Any]) -> Generator[Any, None, None]:
+def _only_columns(schema: Any, batches: Iterator[Any]) -> Generator[Any, None, None]:
     """Yield the batches with only the columns of `schema`."""
     for batch in batches:
         is_whole = batch.num_columns == len(schema)
@@ -165,7 +165,7 @@ class TableStream(OneUse):
         return _batches(self._open(), self._rows, self._phase, paced=paced)
 
     def _items(self, paced: bool = True) -> Generator[Any, None, None]:
-        return _only(self.schema, self._with_index(paced))
+        return _only_columns(self.schema, self._with_index(paced))
 
     def collect(self) -> Any:
         """Run the job, and return all the rows as an Arrow table in memory."""
@@ -225,7 +225,7 @@ class TableStream(OneUse):
         meta = clear_known_categories(_frame(schema, []))
         return dask.dataframe.from_map(call, loaders, meta=meta, label="table", enforce_metadata=False)
 
-    def _when_asked(self) -> Generator[Any, None, None]:
+    def _deferred_batches(self) -> Generator[Any, None, None]:
         yield from self
 
     def __arrow_c_schema__(self) -> Any:
@@ -237,4 +237,6 @@ class TableStream(OneUse):
 
         if self._unused.locked():
             raise UsageError(USED)
-        return pa.RecordBatchReader.from_batches(self.schema, self._when_asked()).__arrow_c_stream__(requested_schema)
+        return pa.RecordBatchReader.from_batches(self.schema, self._deferred_batches()).__arrow_c_stream__(
+            requested_schema
+        )
