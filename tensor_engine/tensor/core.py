@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tensor_engine import labels as labelling
+from tensor_engine.errors import BudgetError
 from tensor_engine.execute import count_of, scalar
 from tensor_engine.ingest import is_backed, is_sparse
 from tensor_engine.labels import Axis, AxisList
@@ -41,7 +42,8 @@ class TensorCore:
             raise TypeError("Make a SparseTensor with te.from_coords, te.from_blocks, te.asarray, te.read or te.open.")
         #: The node as it was made. It may be deferred, so only code that knows about backgrounds may use it.
         self._lazy, self._engine = node, engine
-        self._plain, self._fill = (None, None) if node.is_deferred else (node, node.fill)
+        self._plain: Node | None = None if node.is_deferred else node
+        self._fill: Any = None if node.is_deferred else node.fill
         self._nnz = node.nnz
         if not axes:
             axes = data.axes if isinstance(data := getattr(node, "data", None), Snapshot) else [Axis()] * node.ndim
@@ -64,9 +66,20 @@ class TensorCore:
         self._plain, self._fill = node if self._under(engine) is self._engine else self._plain, node.fill
         return node
 
+    def _planned(self) -> Node:
+        """Return `_node`, even if it has too many entries to be computed."""
+        try:
+            return self._node
+        except BudgetError:
+            node = settled(self._lazy, self._engine, self._fill, is_checked=False)
+        self._fill = node.fill
+        return node
+
     def _zero_filled(self, engine: Engine | None = None) -> Self:
         """Return the same cells with a fill value of zero if they have a background, and otherwise unchanged."""
-        return self._like(settled(self._lazy, self._under(engine), 0)) if self._lazy.is_deferred else self
+        if not self._lazy.is_deferred:
+            return self
+        return self._like(self._node_under(engine) if self._fill == 0 else settled(self._lazy, self._under(engine), 0))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -98,9 +111,9 @@ class TensorCore:
         dense operand is read at the call, until it is clear whether those cells come out alike.
 
         To find the fill value, the operands are computed, and the tensor keeps them. `explain` does the same, and so
-        does any operation that needs a single fill value. A background with over about 130,000 different cells is
-        judged by a sample. Where the fill value has to be zero, as in `to_scipy` and most file formats, zero is used
-        instead.
+        does any operation that needs a single fill value. If the operands together span over about 130,000 cells, the
+        commonest value is judged by a sample. Where the fill value has to be zero, as in `to_scipy` and most file
+        formats, zero is used instead.
 
         Sums, means, variances, contractions, `svd`, `pca` and `linear_operator` cost only as much as the entries and
         the operands if the background varies along one axis, or is a sum or product of such terms. So do minima,
@@ -108,7 +121,7 @@ class TensorCore:
         grouped one. In other cases, and for `prod` along a background, every cell is computed, a tile at a time. A
         background that has one value in nearly all cells costs little in any operation.
         """
-        return self._node.fill if self._fill is None else self._fill
+        return self._planned().fill if self._fill is None else self._fill
 
     @property
     def nnz(self) -> int:

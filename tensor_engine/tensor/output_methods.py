@@ -249,4 +249,4 @@ class OutputMethods(TensorCore):
         A chain that reads more than eight tensors side by side, or has more than 40 steps, is computed in stages, each
         of which is freed once the next has read it.
         """
-        print(explanation(self._node, self._engine))
+        print(explanation(self._planned(), self._engine))

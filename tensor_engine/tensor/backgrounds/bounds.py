@@ -5,7 +5,7 @@ import math
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -34,6 +34,16 @@ class Interval(NamedTuple):
     @property
     def is_single(self) -> bool:
         return not differs(np.asarray(self.low), self.high)
+
+    def is_only(self, value: Any) -> bool:
+        return self.is_single and not differs(np.asarray(self.low), value)
+
+    def excludes(self, value: Any) -> bool:
+        return not self.is_only(value) if self.is_single else not self.low <= value <= self.high
+
+
+#: The bounds of a formula, where they are known, by the class of each of its terms.
+Regions: TypeAlias = dict[tuple[int, ...], Interval | None]
 
 
 def classes(fill: np.generic, values: Array) -> Array:
@@ -127,7 +137,9 @@ def _interval_of_call(part: Call, given: list[Interval | None]) -> Interval | No
     values = np.asarray(part.function(*corners))
     if all(each.is_single for each in inputs):
         return Interval(values[0], values[0])
-    if part.dtype.kind == "c" or (part.dtype.kind in "iu" and part.function.function not in _MONOTONIC):
+    if any(column.dtype.kind == "c" for column in (values, *corners)) or (
+        part.dtype.kind in "iu" and part.function.function not in _MONOTONIC
+    ):
         return None
     if part.dtype.kind != "f" and (part.function(*(column.astype(float) for column in corners)) != values).any():
         return None  # Integers have wrapped around.
@@ -136,8 +148,27 @@ def _interval_of_call(part: Call, given: list[Interval | None]) -> Interval | No
     return None
 
 
-def single_value(formula: Formula, intervals: Mapping[Node, Interval | None]) -> Any:
-    """Return the one value that a formula takes while its leaves are within their intervals, or None if in doubt."""
+def regions(formula: Formula, summaries: Mapping[Node, Summary], limit: int) -> Regions | None:
+    """Return the bounds of a formula for each combination of its terms' classes, or None if those are over `limit`."""
+    if math.prod(len(summary.intervals) for summary in summaries.values()) > limit:
+        return None
+    return {
+        numbers: _bounds(
+            formula, {term: own.intervals[at] for (term, own), at in zip(summaries.items(), numbers, strict=True)}
+        )
+        for numbers in itertools.product(*(sorted(summary.intervals) for summary in summaries.values()))
+    }
+
+
+def only_value(found: Regions | None) -> Any:
+    """Return the value that a formula has in all of its regions, or None if it may have several."""
+    bounds = list(found.values()) if found else [None]
+    if not (first := bounds[0]) or not all(each and each.is_only(first.low) for each in bounds):
+        return None
+    return type(first.low)(0) if first.low == 0 else first.low
+
+
+def _bounds(formula: Formula, intervals: Mapping[Node, Interval | None]) -> Interval | None:
+    """Return the bounds of a formula while its leaves are within their intervals, or None if they are not known."""
     with np.errstate(all="ignore"):
-        found = fold(formula, intervals.__getitem__, _interval_of_call)
-    return found.low if found and found.is_single else None
+        return fold(formula, intervals.__getitem__, _interval_of_call)
