@@ -39,17 +39,21 @@ def _transposed(a: SparseTensor, dtype: Any) -> SparseTensor:
 
 
 def pagerank(a: SparseTensor, *, damping: float = 0.85, personalization: Any = None, tol: float = 1e-6) -> Array:
-    """Compute the share of its time that a random walk spends at each node. The shares add up to 1.
+    """Compute the share of its time that a random walk spends at each node, as networkx does. The shares add up to 1.
 
-    The walk leaves a node along an edge with a chance in proportion to the edge's weight. From a node without edges,
-    and otherwise with the chance ``1 - damping``, it starts again. Each iteration is one pass over the edges.
+    The walk leaves a node along an edge with a chance in proportion to the edge's weight, which must not be negative.
+    It restarts with the chance ``1 - damping``, and always at a node without edges.
+
+    Each iteration is one pass over the edges. If an array with a number for each node takes over a quarter of the
+    budget, a copy of the edges is first sorted by their targets, in scratch space.
 
     Parameters
     ----------
     personalization
-        A number for each node, in proportion to the chance that the walk starts there. By default all are equal.
+        A number for each node, in proportion to the chance that the walk restarts there. By default all are equal.
     tol
-        The iterations stop when the changes of all nodes add up to less than this.
+        The iterations stop when the changes of all nodes add up to less than this. networkx instead multiplies its
+        ``tol`` by the number of nodes.
 
     Examples
     --------
@@ -81,7 +85,8 @@ def pagerank(a: SparseTensor, *, damping: float = 0.85, personalization: Any = N
 def connected_components(a: SparseTensor) -> Array:
     """Give each node the least position among the nodes that it is connected to, by edges in either direction.
 
-    The number of passes over the edges grows at most with the logarithm of the number of nodes.
+    This usually takes a few passes over the edges, and their number grows at most with the logarithm of the number of
+    nodes. With very many nodes, the edges are sorted once, as in `pagerank`.
 
     Examples
     --------
@@ -109,14 +114,19 @@ def connected_components(a: SparseTensor) -> Array:
 def shortest_paths(a: SparseTensor, source: Any, *, weighted: bool = True) -> Array:
     """Compute the length of the shortest path from one node to each node, or infinity where there is none.
 
-    As many edges as fit are followed in memory. The others take one product for each step along a path.
-
     Parameters
     ----------
     source
-        The position of the first node. Anything but an integer is taken as its label.
+        The position of the node to start from. Anything but an integer is taken as its label.
     weighted
-        Whether the length of an edge is its value, which must not be negative, or else 1.
+        Whether the length of an edge is its value, which must not be negative. Otherwise each edge has length 1.
+
+    Notes
+    -----
+    If the edges fit in a quarter of the budget, this takes three passes. Otherwise the edges of the nodes that have the
+    fewest are followed in memory, so a long, thin path costs no more passes than a short one. Each step through the
+    other nodes takes a product, which reads only their rows if they are few. A graph that is dense all along a long
+    path is therefore slow under a small budget.
 
     Examples
     --------
@@ -150,7 +160,7 @@ def _is_less(values: Array, first: Array, second: Array) -> Array:
 def triangles(a: SparseTensor) -> Array:
     """Count the triangles that each node is a corner of. Directions, weights and self-loops are ignored.
 
-    The number of all triangles is a third of the sum.
+    The total number of triangles is a third of the sum. Counting takes two sorts and two masked products.
 
     Examples
     --------

@@ -160,7 +160,7 @@ def _all_true(left: Array, right: Array) -> Array:
     return np.ones(len(left), bool)
 
 
-def meetings(left: Node, right: Node, shape: Sequence[int]) -> Node:
+def common_cells(left: Node, right: Node, shape: Sequence[int]) -> Node:
     """Return a node with an entry in each cell that both nodes store once they are broadcast to `shape`."""
     shared = [axis for axis, size in enumerate(left.shape) if size == right.shape[axis]]
     axes = [(int(left.shape[axis] == 1), axis) for axis in range(len(shape))]
@@ -192,7 +192,7 @@ def apply(function: Callable[..., Any], arguments: Sequence[Any], engine: Engine
         alone = prune(step(StepKind.APPLY, Bound(bound, _fills(arrays, i)), fill, [arrays[i]])) if simple else arrays[i]
         visiting.append(broadcast(alone, space.shape))
     if simple and len(narrow) == 2:
-        visiting.append(meetings(arrays[narrow[0]], arrays[narrow[1]], space.shape))
+        visiting.append(common_cells(arrays[narrow[0]], arrays[narrow[1]], space.shape))
     return step(StepKind.APPLY, bound, fill, arrays, looked_up=narrow, visiting=visiting)
 
 

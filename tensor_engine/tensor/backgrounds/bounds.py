@@ -1,4 +1,4 @@
-"""Bounds on the values of a formula, which show without a look at each cell where it has one value throughout."""
+"""Finds bounds on a formula's values, which show where it is constant without evaluating each cell."""
 
 import itertools
 import math
@@ -21,12 +21,12 @@ _MONOTONIC = (
     *(np.sqrt, np.exp, np.expm1, np.log, np.log1p, np.log2, np.log10, np.tanh, np.arcsinh, np.isnan, np.isfinite),
     *(np.less, np.less_equal, np.greater, np.greater_equal, np.nan_to_num),
 )
-#: These do so if the interval of their last argument that varies lies on one side of zero.
+#: These are monotonic if the interval of their last argument that varies lies on one side of zero.
 _MONOTONIC_BESIDE_ZERO = np.true_divide, np.absolute, np.square, np.reciprocal, np.logical_and, np.logical_or
 
 
 class Interval(NamedTuple):
-    """The values from `low` to `high`. Unless it is a single value, both are finite."""
+    """The range of values from `low` to `high`. Unless it is a single value, both ends are finite."""
 
     low: Any
     high: Any
@@ -61,7 +61,7 @@ def classes(fill: np.generic, values: Array) -> Array:
 
 @dataclass
 class Summary:
-    """What one reading of a node tells about its cells."""
+    """The classes and the magnitudes of a node's cells, as found by one reading of the node."""
 
     #: For each class that occurs, how many cells it has, and their bounds if they have an order.
     counts: dict[int, int]

@@ -20,19 +20,19 @@ _COMMUTATIVE = np.add, np.multiply, np.maximum, np.minimum, np.logical_and, np.l
 
 
 class Cells(NamedTuple):
-    """All the cells of a tensor. Those that `entries` does not store are the `background`, or else its fill value."""
+    """All the cells of a tensor. Cells that `entries` does not store follow `background`, or else its fill value."""
 
     entries: Node
     background: Formula | None = None
 
     @property
     def unstored(self) -> Formula:
-        """The formula of the unstored cells, also if they are all alike."""
+        """The formula of the unstored cells. It is a constant if there is no background."""
         return constant(self.entries.fill, self.entries.ndim) if self.background is None else self.background
 
 
 def pattern_of(node: Node) -> Node:
-    """Return the earliest node that is known to store the same cells as this one."""
+    """Return the earliest node that is known to store the same cells as `node`."""
     while isinstance(node, Elementwise):
         last, kinds = node.steps[-1], {step.kind for step in node.steps[:-1]}
         if last.kind is StepKind.STORED and (first := node.steps[last.arguments[0]]).kind is StepKind.ALIGNED:
@@ -98,12 +98,12 @@ def _chosen(visited: Array, is_stored: Array, stored: Array, unstored: Array) ->
 
 
 def flags(node: Node) -> Node:
-    """Return a node that is True at the entries of this one, and stores no other cells."""
+    """Return a node that is True at the entries of `node`, and stores no other cells."""
     return at_entries(_true, [node])
 
 
 def union(nodes: Sequence[Node], engine: Engine) -> Node:
-    """Return a node that stores the cells that any of these stores."""
+    """Return a node that stores each cell that any of `nodes` stores."""
     found = flags(nodes[0])
     for node in nodes[1:]:
         found = elementwise.apply(np.logical_or, [found, flags(node)], engine)
@@ -116,7 +116,7 @@ def formula_at(pattern: Node, formula: Formula) -> Node:
 
 
 def cells_at(pattern: Node, cells: Cells) -> Node:
-    """Return the values of `cells` at the entries of a node, which stores at least the cells that they store."""
+    """Return the values of `cells` at the entries of `pattern`, which must store every cell that `cells` stores."""
     if not cells.entries.max_entries:
         return formula_at(pattern, cells.unstored)
     if cells.background is None:
@@ -125,7 +125,7 @@ def cells_at(pattern: Node, cells: Cells) -> Node:
 
 
 def with_fill(node: Node, fill: np.generic) -> Node:
-    """Return the same entries with another fill value, without a further step if it is the same."""
+    """Return a node's entries with another fill value. No step is added if the fill value is the same."""
     if not node.max_entries:
         return Empty(node.shape, fill, node)
     return node if node.fill.tobytes() == fill.tobytes() else elementwise.with_fill(node, fill)
@@ -137,13 +137,13 @@ def all_true(shape: Sequence[int], engine: Engine) -> Node:
 
 
 def every_cell(node: Node, engine: Engine) -> Node:
-    """Return the same cells, all stored, with a fill value of zero."""
+    """Return a node with the same values that stores every cell, and has a fill value of zero."""
     if node.nnz == node.space.cells:
         return with_fill(node, node.dtype.type(0))
     return formula_at(all_true(node.shape, engine), node)
 
 
 def refilled(node: Node, fill: np.generic, engine: Engine) -> Node:
-    """Return the same cells with another fill value. Exactly those that differ from it are stored."""
+    """Return a node with the same values and another fill value, which stores exactly the cells that differ from it."""
     is_same = node.fill == fill or (node.fill != node.fill and fill != fill)
     return elementwise.prune(with_fill(node if is_same else every_cell(node, engine), fill))

@@ -1,7 +1,7 @@
-"""Contractions of cells with a background.
+"""Contracts tensors that have a background.
 
-Such cells are a sparse tensor of what the entries have in excess of the background, plus the background in every cell.
-If that is a sum of products, it is contracted a factor at a time.
+Such a tensor is the sum of two parts: a sparse tensor of the entries minus the background, and the background in every
+cell. If the background is a sum of products, it is contracted a factor at a time.
 """
 
 import math
@@ -29,18 +29,19 @@ _MAX_SPREAD = 2**26  # Beyond this ratio of a factor's greatest to its typical v
 
 
 class Split(NamedTuple):
-    """Cells as a node with a fill value of zero, plus some products in every cell."""
+    """A tensor written as a sum of `excess`, a node with a fill value of zero, and some `products` in every cell."""
 
     excess: Node
     products: Sequence[Product] = ()
-    #: Whether the excess has the cells of a background that could not be separated, and so may be far too many to keep.
+    #: Whether the excess includes a background that could not be separated, and so may be far too large to keep.
     is_dense: bool = False
 
 
 def split(node: Node, operands: Operands, dtype: np.dtype[Any], *, is_streamed: bool, separates: bool = True) -> Split:
-    """Split a node that may be deferred. What its entries have in excess is of `dtype`.
+    """Split a node, which may be deferred, into a sparse excess of type `dtype` and the products of its background.
 
-    A background that cannot be separated is part of the excess. Unless that `is_streamed`, it must be fit to store.
+    A background that cannot be separated becomes part of the excess. That raises BudgetError if it has too many cells
+    to store, unless the excess `is_streamed`.
     """
     cells = simplified(cells_of([node], operands)[0], operands)
     if cells.background is None and cells.entries.fill == 0:
@@ -58,7 +59,7 @@ def split(node: Node, operands: Operands, dtype: np.dtype[Any], *, is_streamed: 
 
 
 def _on_output(term: Node, labels: str, output: str) -> Node:
-    """Return a term with the axes of the output. Those of its own axes that the output lacks have one cell."""
+    """Give a term the axes of the output. Any axis of the term that the output lacks must have length 1."""
     kept = [labels.index(label) for label in output if label in labels]
     turned = transpose(term, [*kept, *(axis for axis in term.row_major if axis not in kept)])
     return reshape(turned, [term.shape[labels.index(label)] if label in labels else 1 for label in output] or [1])
@@ -67,7 +68,7 @@ def _on_output(term: Node, labels: str, output: str) -> Node:
 def _contracted_product(
     product: Product, shape: Sequence[int], inputs: Sequence[str], output: str, others: Sequence[Any], engine: Engine
 ) -> Formula | None:
-    """Return the contraction of a product of `shape`, which has the first labels, or None if that is not finite."""
+    """Contract a product of `shape`, labelled by ``inputs[0]``, with `others`. Return None if that is not finite."""
     labels, dtype = inputs[0], product.scale.dtype
     summed = [axis for axis, label in enumerate(labels) if label not in output]
     inner = [factor for factor in product.factors if any(factor.shape[axis] > 1 for axis in summed)]
@@ -97,7 +98,7 @@ def _contracted_product(
 
 
 class _Adding:
-    """Stands for `out` while a product is written to it, and adds the values of a formula."""
+    """A wrapper of `out` that adds the values of a formula to each slab that is written to it."""
 
     def __init__(self, out: Any, dtype: np.dtype[Any], terms: Formula, operands: Operands) -> None:
         self._out, self._terms, self._operands = out, terms, operands
@@ -139,7 +140,7 @@ def _with_added(
 def contract(
     inputs: Sequence[str], output: str, given: Sequence[Any], engine: Engine, out: Any = None, wanted: Any = None
 ) -> Any:
-    """Return what `einsum.contract` does, for operands that may be deferred."""
+    """Contract operands that may be deferred, and return a node, an array or a scalar, as `einsum.contract` does."""
     place = next((at for at, each in enumerate(given) if isinstance(each, Node) and each.is_deferred), None)
     if place is None:
         return einsum.contract(inputs, output, given, engine, out, wanted)

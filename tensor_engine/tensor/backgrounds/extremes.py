@@ -28,7 +28,7 @@ def _of_stored(ufunc: np.ufunc, dtype: np.dtype[Any], cells: ReducedCells) -> Ex
 
 
 def _ordered(values: Array, descends: bool, is_nan_first: bool) -> Array:
-    """Return the positions of values in their order. Equal ones keep theirs."""
+    """Return the positions that sort the values. Equal values keep their order."""
     ranks = np.unique(values, return_inverse=True)[1] * (-1 if descends else 1)
     ranks[values != values] = -len(values) if is_nan_first else len(values)
     return ranks.argsort(kind="stable")
@@ -48,7 +48,7 @@ def _best_position(ufunc: np.ufunc, *columns: Array) -> Array:
 
 
 class Extremes:
-    """Finds the values that a ufunc such as `np.maximum` chooses. A method returns None if that would not be cheap."""
+    """Finds the minima or maxima of cells with a background. A method returns None if it has no cheap way."""
 
     def __init__(self, cells: Cells, ufunc: np.ufunc, grouping: Grouping, operands: Operands) -> None:
         self._entries, self._background = cells.entries, operands.terms(cells.unstored)
@@ -92,7 +92,7 @@ class Extremes:
         return position, value
 
     def _background_at(self, value: Node | None) -> Cells:
-        """Return the background of each result, with a value in the place of the vector."""
+        """Return the background of each result, with `value` substituted for the term that varies within a result."""
 
         def of_call(part: Call, inputs: list[Cells]) -> Cells:
             return self._mapped(part.function.function, *part.function.arguments(*inputs))

@@ -1,4 +1,4 @@
-"""Turning a background into a fill value, and into entries for the cells that differ from that."""
+"""Turns a background into a fill value, and into entries for the cells that differ from that value."""
 
 import math
 from collections.abc import Sequence
@@ -20,12 +20,12 @@ from tensor_engine.tensor.backgrounds.operands import Operands
 #: A tensor is refused if its background would give it more entries than this, and `MAX_GROWTH` times those it has.
 MAX_ENTRIES = 10**9
 MAX_GROWTH = 100
-#: So many cells are stored without further thought.
+#: Storing this many cells always counts as cheap.
 FEW_CELLS = 2**16
 _MAX_REGIONS = 1024
-_MAX_TILED = 2**48  # cells, which would take weeks
-_MAX_SEARCHED = 2**40  # cells that may differ from the fill value, and would have to be looked at to tell
-_TILES_ARE_FASTER = 16  # than a list of cells, if that has more than one in this many
+_MAX_TILED = 2**48  # Computing more cells than this by tiles would take weeks.
+_MAX_SEARCHED = 2**40  # At most this many cells are examined to see whether they differ from the fill value.
+_TILES_ARE_FASTER = 16  # Tiles beat a list of cells if the list has more than one cell in this many.
 
 
 def _is_of_class(fill: np.generic, number: int, values: Array) -> Array:
@@ -59,7 +59,7 @@ class Background:
 
     @cached_property
     def commonest(self) -> Any:
-        """The commonest value. Among equally common ones it is zero, or else the least."""
+        """The commonest value of the background. Among equally common values it is zero, or else the least."""
         if self.only_value is not None:
             return self.only_value
         values, counts = np.unique(self.sample, return_counts=True)
@@ -76,19 +76,19 @@ class Background:
         are_apart = all(sum(size > 1 for size in sizes) <= 1 for sizes in lengths)
         return math.prod(least.values()) if are_apart else min(least.values())
 
-    def _open_regions(self, fill: Any) -> list[tuple[int, ...]]:
-        """Return the regions in which cells may differ from a value."""
+    def _differing_regions(self, fill: Any) -> list[tuple[int, ...]]:
+        """Return the regions in which cells may differ from `fill`."""
         return [key for key, bounds in (self._regions or {}).items() if not (bounds and bounds.is_only(fill))]
 
     def count_differing(self, fill: Any) -> int:
-        """Return a bound on the number of cells whose background differs from a value."""
+        """Return an upper bound on the number of cells whose background differs from `fill`."""
         if self._regions is None:
             return self._size
-        share = sum(map(self._share, self._open_regions(fill)))
+        share = sum(map(self._share, self._differing_regions(fill)))
         return min(self._size, math.ceil(share * self._size))
 
     def is_nearly(self, fill: Any) -> bool:
-        """Return whether it is cheap to store the cells that differ from a value."""
+        """Return whether so few cells differ from `fill` that it is cheap to store them."""
         return self.count_differing(fill) <= max(FEW_CELLS, self.entries.max_entries // 4)
 
     def _region(self, numbers: Sequence[int]) -> Node:
@@ -101,13 +101,13 @@ class Background:
         stored = self._operands.compute(refilled(mask, np.False_, self._engine) for mask in masks.values())
 
         def both(left: Node, right: Node) -> Node:
-            return elementwise.meetings(left, right, broadcast_shapes(left.shape, right.shape))
+            return elementwise.common_cells(left, right, broadcast_shapes(left.shape, right.shape))
 
         shape = self.entries.shape
         return broadcast(reduce(both, stored), shape) if stored else all_true(shape, self._engine)
 
     def _differing(self, fill: np.generic) -> tuple[Node, int]:
-        """Return a node of the cells whose background differs from a value, and their number if it is known."""
+        """Return a node of the cells whose background differs from `fill`, and their number, or 0 if it is unknown."""
         if isinstance(self.formula, Node):
             [term] = self._operands.compute([refilled(self.formula, fill, self._engine)])
             count = count_of(term, self._engine) if term.nnz is None else term.nnz
@@ -115,7 +115,7 @@ class Background:
         if 2 * self.count_differing(fill) > self._size:
             visited = all_true(self.entries.shape, self._engine)
         else:
-            visited = union(list(map(self._region, self._open_regions(fill))), self._engine)
+            visited = union(list(map(self._region, self._differing_regions(fill))), self._engine)
         return elementwise.prune(with_fill(formula_at(visited, self.formula), fill)), 0
 
     def _check_growth(self, fill: np.generic) -> None:
@@ -161,7 +161,7 @@ class Background:
         return with_fill(cells_at(visited, Cells(self.entries, self.formula)), fill)
 
     def streamed(self, fill: Any = None) -> Node:
-        """Return such a node for a reader that keeps no entries, and so can take as many as there are cells."""
+        """Return a plain node of these cells for a reader that keeps no entries. It may store every cell."""
         fill = self.commonest if fill is None else self.entries.dtype.type(fill)
         if 2 * self.count_differing(fill) > self._size > FEW_CELLS and self._can_tile():
             return Tiled([self.entries, *self._terms], Evaluator.of(self.formula), fill, False, self._size)
@@ -179,9 +179,10 @@ def simplified(cells: Cells, operands: Operands) -> Cells:
 
 
 def plain(cells: Cells, operands: Operands, fill: Any = None, *, is_checked: bool = True) -> Node:
-    """Return the node of the same cells, without a background.
+    """Return a plain node with the same values as `cells`, and no background.
 
-    A `fill` that is given becomes its fill value, unless that would fill a large tensor with one other value.
+    If `fill` is given, it becomes the fill value, unless that would mean storing one other value in nearly all the
+    cells of a large tensor.
     """
     if not cells.entries.space.cells:
         return Empty(cells.entries.shape, cells.entries.fill)

@@ -1,4 +1,4 @@
-"""Formulas: what an unstored cell comes out as, as a function of the operands that were broadcast."""
+"""Formulas, which give the value of an unstored cell as a function of the operands that were broadcast."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ def call(function: Callable[..., Any], *arguments: Any) -> Call:
 
 
 def chained(function: Callable[..., Any], formulas: Sequence[Formula]) -> Formula:
-    """Return the formula that combines several, from left to right, with a function of two."""
+    """Combine several formulas from left to right with a function of two arguments."""
     return reduce(lambda left, right: call(function, left, right), formulas)
 
 
@@ -57,7 +57,7 @@ def leaves(formula: Formula) -> list[Any]:
 
 
 def fold(formula: Formula, of_leaf: Callable[[Any], _T], of_call: Callable[[Call, list[_T]], _T]) -> _T:
-    """Work out a result for each part of a formula, from the leaves up, and return the last."""
+    """Compute a result for each part of a formula from the leaves up, and return that of the whole formula."""
     found: dict[Formula, _T] = {}
     for part in _parts(formula):
         found[part] = of_call(part, [found[each] for each in part.inputs]) if isinstance(part, Call) else of_leaf(part)

@@ -1,4 +1,4 @@
-"""Elementwise operations whose unstored cells may come out unalike."""
+"""Elementwise operations whose unstored cells may get different values."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -24,7 +24,7 @@ _INTERSECTING = np.multiply, np.logical_and, np.bitwise_and
 
 
 def apply(function: Callable[..., Any], arguments: Sequence[Any], engine: Engine) -> Node:
-    """Return the node of a function of all cells. Its arguments are nodes, sources and constants.
+    """Apply an elementwise function to nodes, sources and constants, and return the node of the result.
 
     The result is deferred if it may have a background.
     """

@@ -1,4 +1,4 @@
-"""The sums and variances of a background over all cells, stored or not. They need only its terms."""
+"""Computes the sums and variances of a background over all cells, stored or not, from its terms alone."""
 
 import itertools
 import math
@@ -27,10 +27,12 @@ _TASK_CELLS = 2**23
 
 @dataclass(frozen=True)
 class Grouping:
-    """Which cells of a tensor go into each result: all along the `axes`, or those of one axis with the same code."""
+    """Says which cells are reduced into each result: all those along `axes`, or those with one code on a
+    single axis.
+    """
 
     axes: tuple[int, ...]
-    #: For each position of the one axis, its group or else -1. Each group has some, and the result has `count` groups.
+    #: For each position of the one axis, its group or else -1. There are `count` groups, none of them empty.
     codes: Array | None = None
     count: int = 1
 
@@ -48,7 +50,7 @@ class Grouping:
         return self.of_entries(term if self.codes is None else every_cell(term, engine), make, "background")
 
     def sizes(self, shape: Sequence[int], dtype: np.dtype[Any], engine: Engine) -> Node:
-        """Return the term of the number of cells in each result. As an integer it may wrap around."""
+        """Return a node of the number of cells that go into each result. As an integer, it may wrap around."""
         if self.codes is not None:
             counts = np.bincount(self.codes[self.codes >= 0]).astype(dtype)
             return as_node(counts.reshape(self.shape([1] * len(shape))), engine)
@@ -57,10 +59,10 @@ class Grouping:
 
 
 class Moments(NamedTuple):
-    """Formulas of the shape of a reduction's result."""
+    """The sum and the variance of a background, as formulas in the shape of a reduction's result."""
 
     total: Formula
-    #: It is None unless it was asked for.
+    #: The variance is None unless it was asked for.
     variance: Formula | None
 
 

@@ -1,4 +1,4 @@
-"""Selecting and moving cells that have a background. The same is done to the entries and to each leaf."""
+"""Selects and moves cells that have a background, by doing the same to the entries and to each leaf of the formula."""
 
 import math
 from collections.abc import Sequence
@@ -17,12 +17,12 @@ from tensor_engine.tensor.backgrounds.operands import Operands, spans_within
 
 
 def _spread(leaf: Node, shape: Sequence[int], axes: Sequence[int]) -> Node:
-    """Return a leaf that is broadcast to a shape along some axes only."""
+    """Broadcast a leaf to `shape` along the given axes only."""
     return broadcast(leaf, [shape[axis] if axis in axes else size for axis, size in enumerate(leaf.shape)])
 
 
 def _reshaped_operand(operand: Sequence[int], old: Sequence[int], new: Sequence[int]) -> list[int] | None:
-    """Return the shape that an operand takes if its tensor is reshaped, or None if it would have to be spread first."""
+    """Return the shape that an operand takes if its tensor is reshaped, or None if it must be broadcast first."""
     shape, axis, cells_left, varies = [], 0, 1, False
     for size in new:
         while cells_left % size:
@@ -110,7 +110,7 @@ def moved(node: Node, cells: Cells, operands: Operands) -> Cells:
 
 
 def _placed(axis: int, span: range, size: int, leaf: Node) -> Node:
-    """Return a leaf at its place on a longer axis. One that does not vary along the axis stays as it is."""
+    """Pad a leaf so that it lies at `span` on a longer axis. A leaf that does not vary along the axis is unchanged."""
     if leaf.shape[axis] != len(span):
         return leaf
     shapes = ([*leaf.shape[:axis], length, *leaf.shape[axis + 1 :]] for length in (span.start, size - span.stop))
@@ -119,7 +119,7 @@ def _placed(axis: int, span: range, size: int, leaf: Node) -> Node:
 
 
 def concatenated(node: Concatenate, inputs: Sequence[Cells], operands: Operands) -> Cells:
-    """Join cells along an axis. The background chooses between those of the parts."""
+    """Join cells along an axis. The new background picks, for each position, the background of its part."""
     axis, size, engine = node.axis, node.shape[node.axis], operands.engine
     parts = [(cells, span) for cells, span in zip(inputs, node.spans, strict=True) if span]
     operands.prepare(cells.background for cells, _ in parts if cells.background is not None)

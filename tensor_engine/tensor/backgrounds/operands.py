@@ -1,4 +1,4 @@
-"""Computing the operands of backgrounds, once each, and reading their values."""
+"""Computes each operand of a background once, and reads its values."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -40,7 +40,7 @@ def spans_within(shape: Sequence[int], spans: Sequence[Span]) -> list[Span]:
 
 
 class Operands:
-    """The operands that have been computed for one result. Each is computed once, and then stands for its node."""
+    """A cache of the operands that have been computed for one result, so that each is computed only once."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
@@ -154,7 +154,7 @@ class Operands:
         return Evaluator.of(terms)(*arrays)
 
     def sample(self, terms: Formula) -> Array:
-        """Return all the values of a formula if they are few, and else those on a grid that its shape decides."""
+        """Return all the values of a formula if they are few, and otherwise a fixed random grid of them."""
         spans, left, random = list[Span](map(range, terms.shape)), _SAMPLED_CELLS, np.random.default_rng(0)
         for number, axis in enumerate(sorted(range(len(spans)), key=terms.shape.__getitem__)):
             if terms.shape[axis] > (count := round(left ** (1 / (len(spans) - number)))):

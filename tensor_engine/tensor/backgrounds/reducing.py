@@ -38,7 +38,7 @@ _FLOAT, _INTEGER = np.dtype(np.float64), np.dtype(np.int64)
 
 
 class _StoredSquares(Variance):
-    """The sum of the stored values' squared deviations from their mean."""
+    """An aggregator that sums the squared deviations of the stored values from their mean."""
 
     def __init__(self, cells: ReducedCells) -> None:
         super().__init__(False, 0, False, _FLOAT, cells)
@@ -70,18 +70,21 @@ def _variance_of_numbers(root: bool, ddof: float, dtype: np.dtype[Any], squares:
 
 
 def _squares_of_both(count: Array, total: Array, squares: Array, size: Array, mean: Array, others: Array) -> Array:
-    """Return the squared deviations of the stored values together with other cells, of the `mean` and squares given."""
+    """Return the squared deviations of stored and unstored cells together. `mean` and `others` describe the
+    unstored.
+    """
     rest, gap = size - count, np.where(count > 0, square(total / count - mean), 0)
     return squares + np.where(rest > 0, others + gap * count * (rest / size), 0)
 
 
 def _squares_of_alike(count: Array, total: Array, squares: Array, size: Array, background: Array) -> Array:
     mean = np.array(background, total.dtype)
-    return _squares_of_both(count, total, squares, size, mean, square(mean - mean))  # NaN for an infinity, else 0
+    # The unstored cells do not deviate from their own mean, but an infinity must give NaN.
+    return _squares_of_both(count, total, squares, size, mean, square(mean - mean))
 
 
 def _squares_of_unalike(*columns: Array) -> Array:
-    """Return the squared deviations of all cells. The moments of the background's hidden cells are taken out first."""
+    """Return the squared deviations of all cells, after removing the background's moments at the stored cells."""
     count, total, squares, hidden_total, hidden_squares, size, whole_total, whole_variance = columns
     rest, whole_mean = size - count, whole_total / size
     gap = np.where(count > 0, hidden_total / count - whole_mean, 0)
@@ -137,7 +140,7 @@ class _Reducer:
         return [self._stored_sum(entries), self._grouping.of_entries(entries, _StoredSquares, "squared deviations")]
 
     def _joined(self, function: Callable[..., Any], stored: Sequence[Node], others: Sequence[Formula]) -> Cells:
-        """Return a function of reductions of the entries, which all store the same cells, and of other formulas."""
+        """Apply a function to reductions of the entries, which all store the same cells, and to other formulas."""
         background = call(function, *(np.array(node.dtype.type(0)) for node in stored), *others)
         if not stored[0].max_entries:
             return Cells(Empty(self._result_shape, background.dtype.type(0)), background)
@@ -248,7 +251,7 @@ class _Reducer:
         return found and _settle(reduce_plain, make, rest, self._operands, found)
 
     def reduced(self, cells: Cells, make: MakeAggregator) -> Cells | None:
-        """Return the result of an aggregator, which is known by its class and the options that are bound to that."""
+        """Reduce the cells as the aggregator of `make` would. It is recognised by its class and its bound options."""
         kind, options = (make.func, make.args) if isinstance(make, partial) else (None, ())
         if kind is Sum and widest(options[0]) == widest(cells.entries.dtype):
             total = self.total(cells)

@@ -1,4 +1,4 @@
-"""Writing a formula as a sum of products of terms, whose sums and contractions can be taken a factor at a time."""
+"""Writes a formula as a sum of products of terms, whose sums and contractions can be taken a factor at a time."""
 
 import math
 import operator
@@ -19,7 +19,7 @@ _MAX_PRODUCTS = 32
 
 
 class Product(NamedTuple):
-    """A number times some terms, no two of which have one shape."""
+    """A number times some terms, no two of which have the same shape."""
 
     scale: Any
     factors: tuple[Node, ...] = ()
@@ -54,7 +54,7 @@ class _Separator:
         return [_times(first, second, self._engine) for first in left for second in right]
 
     def _added(self, products: list[Product]) -> Products:
-        """Join the products that have a single factor of one shape, so that a long sum stays short."""
+        """Return a sum of products, merging those whose only factor has the same shape so that the sum stays short."""
         found: dict[object, Product] = {}
         for number, product in enumerate(products):
             key = tuple(factor.shape for factor in product.factors) if len(product.factors) < 2 else number

@@ -1,4 +1,4 @@
-"""Settling deferred nodes: working out their entries and backgrounds, and then a plain node that can be planned."""
+"""Settles deferred nodes: works out their entries and backgrounds, and then a plain node that can be planned."""
 
 import copy
 from collections.abc import Sequence
@@ -63,7 +63,7 @@ def cells_of(roots: Sequence[Node], operands: Operands) -> list[Cells]:
 
 
 def finished(node: Node, original: Node, operands: Operands) -> Node:
-    """Return a plain node that reads the computed operands, and has the history of the node that it stands for."""
+    """Return `node` reading the computed operands, with the history of the `original` node that it stands for."""
     if not isinstance(node := operands.replaced(node), Read):
         node = copy.copy(node)
         node.history = original.history
@@ -88,7 +88,7 @@ def refilled_with(node: Node, fill: Any, engine: Engine) -> Node:
 
 
 def looked_up_at(entries: Node, node: Node, engine: Engine) -> Node:
-    """Return a plain node that has the values of a deferred one, at least at the entries of a node of its shape."""
+    """Return a plain node that has the values of the deferred `node` at least in the cells that `entries` stores."""
     operands = Operands(engine)
     cells = simplified(cells_of([node], operands)[0], operands)
     if cells.background is None:
@@ -111,7 +111,7 @@ def _known(background: Formula, operands: Operands, entries: Cells) -> Cells:
 
 
 def deferred_node(cells: Cells, original: Node) -> Node:
-    """Return the node of cells that have been worked out."""
+    """Wrap settled cells in a node, which is deferred if they have a background."""
     if cells.background is None:
         return cells.entries
     node = Deferred([cells.entries], partial(_known, cells.background), cells.entries.shape, cells.entries.dtype)
@@ -120,7 +120,7 @@ def deferred_node(cells: Cells, original: Node) -> Node:
 
 
 def persisted(nodes: Sequence[Node], engine: Engine) -> list[Node]:
-    """Compute nodes together. A background stays one, unless it is zero in nearly all cells."""
+    """Compute nodes together. A background is kept as a formula, unless it is zero in nearly all cells."""
     operands = Operands(engine)
     found = cells_of(nodes, operands)
     operands.prepare(cells.background for cells in found if cells.background is not None)
