@@ -99,7 +99,7 @@ def test_bad_input_changes_nothing(engine, points, values, options, message):
 def test_paths_of_other_things_are_refused(tmp_path):
     with pytest.raises(FileNotFoundError, match="no zarr array"):
         te.scatter(tmp_path / "t.zarr", [0], 1)
-    with pytest.raises(ValueError, match="becomes zarr"):
+    with pytest.raises(ValueError, match="is written as zarr"):
         te.asarray([1]).todense(out=tmp_path / "t.npy")
     assert not list(tmp_path.iterdir())
 
