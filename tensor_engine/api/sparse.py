@@ -52,7 +52,9 @@ def from_coords(
     duplicates
         How to combine the values of a cell that is given several times: ``"sum"``, ``"min"``, ``"max"``, ``"mean"``,
         ``"count"``, ``"first"``, ``"last"`` or ``"error"``. Sums are exact for integers and in double precision
-        otherwise. An integer total that does not fit its type raises OverflowError.
+        otherwise. An integer total that does not fit its type raises OverflowError; widen it with `dtype`. NaN wins a
+        minimum or a maximum, ``"first"`` and ``"last"`` go by the order of the input, and ``"error"`` raises a
+        DuplicateError that names the cell.
     dtype
         The type to store. The default is that of the values, but int64 for counts and float64 for means of integers.
     fill_value
