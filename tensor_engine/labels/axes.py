@@ -21,8 +21,9 @@ from tensor_engine.notes import warn
 from tensor_engine.runtime import DriverShare
 
 _ALIGN = (
-    "Operations go by position. Match the labels first with te.align, and the order of axes with transpose. For the "
-    "two ends of an edge list, give shared= to te.from_table."
+    "Operations go by position. If an operand is a reduction, such as each row's sum, give it keepdims=True. Otherwise "
+    "match the labels first with te.align, and the order of axes with transpose. For the two ends of an edge list, "
+    "give shared= to te.from_table."
 )
 
 

@@ -209,3 +209,10 @@ def test_large_ids_stay_apart_in_levels_and_tables(engine):
     assert t.sel(id=2**53).todense().tolist() == t.sel(n=2**53).todense().tolist() == [3]
     with pytest.raises(TypeError, match="one type"):
         t.with_labels({"x": [2**53 + 1, 0.5, 2**53]})
+
+
+def test_a_reduction_that_lacks_keepdims_is_told_so(engine):
+    t = te.asarray([[1, 3], [0, 2]], engine=engine).with_labels({"cell": ["a", "b"], "gene": ["x", "y"]})
+    with pytest.raises(ValueError, match="keepdims=True"):
+        t / t.sum("gene")
+    assert (t / t.sum("gene", keepdims=True)).todense().tolist() == [[0.25, 0.75], [0, 1]]
