@@ -59,8 +59,9 @@ def test_chunks_that_a_listing_leaves_out(tmp_path, served, monkeypatch, kind):
         os.symlink(tmp_path / "elsewhere", tmp_path / "a" / kind)
     else:
         array = zarr.open_array(served if kind == "http" else Unlisted(zarr.open(tmp_path).store), path="a", mode="r")
-    with pytest.raises(ValueError, match="not sparse"):
-        te.from_coords([[0, 0]], [1.0], (4, 4)) + array
+    t, expected = te.from_coords([[0, 0]], [1.0], (4, 4)) + array, np.zeros((4, 4))
+    expected[0, 0], expected[3, 2] = 1, 5
+    assert_same(t.persist().todense(), expected)
 
 
 def test_members_that_a_listing_leaves_out():
