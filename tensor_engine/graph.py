@@ -15,6 +15,7 @@ from tensor_engine.algorithms.held_edges import HeldEdges, node_type
 from tensor_engine.api.graph_inputs import check_weights, edges_of, node_position, restart_chances
 from tensor_engine.api.sparse_tensor import SparseTensor
 from tensor_engine.model import Array
+from tensor_engine.runtime import BudgetShare
 from tensor_engine.tensor import matmul, persist
 
 __all__ = ["connected_components", "pagerank", "shortest_paths", "triangles"]
@@ -31,18 +32,28 @@ def _degrees(a: SparseTensor) -> Array:
     return _product(a, np.ones(len(a), bool), "plus_pair")
 
 
-def pagerank(a: SparseTensor, *, damping: float = 0.85, personalization: Any = None, tol: float = 1e-6) -> Array:
-    """Compute the share of its time that a random walk spends at each node. The shares add up to 1.
+def _transposed(a: SparseTensor, dtype: Any) -> SparseTensor:
+    """Return the transpose, for many products. It is sorted once if each of those would otherwise need a sort."""
+    fits = len(a) * (np.dtype(dtype).itemsize + 1) <= BudgetShare.OPERANDS.of(a._engine.memory)
+    return a.T if fits else a.T.persist()
 
-    The walk leaves a node along an edge with a chance in proportion to the edge's weight. From a node without edges,
-    and otherwise with the chance ``1 - damping``, it starts again. Each iteration is one pass over the edges.
+
+def pagerank(a: SparseTensor, *, damping: float = 0.85, personalization: Any = None, tol: float = 1e-6) -> Array:
+    """Compute the share of its time that a random walk spends at each node, as networkx does. The shares add up to 1.
+
+    The walk leaves a node along an edge with a chance in proportion to the edge's weight, which must not be negative.
+    It restarts with the chance ``1 - damping``, and always at a node without edges.
+
+    Each iteration is one pass over the edges. If an array with a number for each node takes over a quarter of the
+    budget, a copy of the edges is first sorted by their targets, in scratch space.
 
     Parameters
     ----------
     personalization
-        A number for each node, in proportion to the chance that the walk starts there. By default all are equal.
+        A number for each node, in proportion to the chance that the walk restarts there. By default all are equal.
     tol
-        The iterations stop when the changes of all nodes add up to less than this.
+        The iterations stop when the changes of all nodes add up to less than this. networkx instead multiplies its
+        ``tol`` by the number of nodes.
 
     Examples
     --------
@@ -56,13 +67,13 @@ def pagerank(a: SparseTensor, *, damping: float = 0.85, personalization: Any = N
     totals = _product(edges, np.ones(len(a)))
     if not np.isfinite(totals).all():
         raise ValueError(f"The weights of the edges from node {totals.argmax()} add up to infinity. Scale them down.")
-    shares = np.divide(damping, totals, out=totals, where=totals > 0)
+    shares, incoming = np.divide(damping, totals, out=totals, where=totals > 0), _transposed(edges, float)
     # The change is at most 2 at first, and shrinks by the factor `damping`. Beyond that there is only rounding.
     limit = 2 + math.log(min(tol, 2) / 2, damping) if damping else 1
     with checkpoints(a._engine, edges._node, None, "pagerank", damping, restart, tol) as kept:
         ranks, change, done = next(kept.read(), None) or (np.full(len(a), restart), math.inf, 0)
         while change >= tol and done < limit:
-            old, ranks = ranks, _product(ranks * shares, edges)
+            old, ranks = ranks, _product(incoming, ranks * shares)
             ranks += (1 - ranks.sum()) * restart
             change, done = np.abs(np.subtract(old, ranks, out=old), out=old).sum(), done + 1
             del old
@@ -74,7 +85,8 @@ def pagerank(a: SparseTensor, *, damping: float = 0.85, personalization: Any = N
 def connected_components(a: SparseTensor) -> Array:
     """Give each node the least position among the nodes that it is connected to, by edges in either direction.
 
-    The number of passes over the edges grows at most with the logarithm of the number of nodes.
+    This usually takes a few passes over the edges, and their number grows at most with the logarithm of the number of
+    nodes. With very many nodes, the edges are sorted once, as in `pagerank`.
 
     Examples
     --------
@@ -83,7 +95,8 @@ def connected_components(a: SparseTensor) -> Array:
     """
     edges = edges_of(a, 32).persist()
     with checkpoints(a._engine, edges._node, None, "components") as kept:
-        roots, sides, unchanged = next(kept.read(), np.arange(len(a), dtype=node_type(len(a)))), [edges, edges.T], 0
+        roots = next(kept.read(), np.arange(len(a), dtype=node_type(len(a))))
+        sides, unchanged = [edges, _transposed(edges, roots.dtype)], 0
         while unchanged < 2:
             least = _product(sides[0], roots, "min_second")
             falls = least < roots
@@ -101,14 +114,19 @@ def connected_components(a: SparseTensor) -> Array:
 def shortest_paths(a: SparseTensor, source: Any, *, weighted: bool = True) -> Array:
     """Compute the length of the shortest path from one node to each node, or infinity where there is none.
 
-    As many edges as fit are followed in memory. The others take one product for each step along a path.
-
     Parameters
     ----------
     source
-        The position of the first node. Anything but an integer is taken as its label.
+        The position of the node to start from. Anything but an integer is taken as its label.
     weighted
-        Whether the length of an edge is its value, which must not be negative, or else 1.
+        Whether the length of an edge is its value, which must not be negative. Otherwise each edge has length 1.
+
+    Notes
+    -----
+    If the edges fit in a quarter of the budget, this takes three passes. Otherwise the edges of the nodes that have the
+    fewest are followed in memory, so a long, thin path costs no more passes than a short one. Each step through the
+    other nodes takes a product, which reads only their rows if they are few. A graph that is dense all along a long
+    path is therefore slow under a small budget.
 
     Examples
     --------
@@ -142,7 +160,7 @@ def _is_less(values: Array, first: Array, second: Array) -> Array:
 def triangles(a: SparseTensor) -> Array:
     """Count the triangles that each node is a corner of. Directions, weights and self-loops are ignored.
 
-    The number of all triangles is a third of the sum.
+    The total number of triangles is a third of the sum. Counting takes two sorts and two masked products.
 
     Examples
     --------

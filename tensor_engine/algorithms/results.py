@@ -51,7 +51,7 @@ class Result(ABC):
 
 def outline(t: BaseTensor) -> BaseTensor:
     """Return an empty tensor with the shape and labels of `t`, which does not keep the entries of `t` alive."""
-    return t._like(Empty(t.shape, t.fill_value))
+    return t._like(Empty(t.shape, t.dtype.type(0)))
 
 
 @contextmanager

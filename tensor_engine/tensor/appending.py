@@ -1,4 +1,4 @@
-"""From the arguments of `SparseTensor.append` to a change of a stored tensor."""
+"""Turns the arguments of `SparseTensor.append` into a change of a stored tensor."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -17,12 +17,13 @@ from tensor_engine.plan import Convert, Distinct, Input, Node, SinkKind, relocat
 from tensor_engine.runtime import Engine, Job
 from tensor_engine.store import SETTLE, Change, Manifest, Scan, Snapshot, StoredCellError, Update
 from tensor_engine.tensor import aligning
+from tensor_engine.tensor.backgrounds.settling import refilled_with
 from tensor_engine.tensor.build import BuildOptions, Destination
 from tensor_engine.tensor.checksums import batch_checksum, checksum_of, selection_checksum
 from tensor_engine.tensor.placement import BatchPlacer, OutsideReplacedError, Placement, confined, replaced_boxes
 from tensor_engine.tensor.tensor import BaseTensor
 
-#: By the `duplicates` of a build, the `existing` that makes an append give what one build of all the rows would.
+#: This maps the `duplicates` of a build to the `existing` with which appends give what one build of all rows would.
 _EXISTING = {
     "sum": "sum",
     "count": "sum",
@@ -32,7 +33,7 @@ _EXISTING = {
     "last": "replace",
     "error": "error",
 }
-#: With these, appends give the same result in any order.
+#: With these values of `existing`, appends give the same result in any order.
 _COMMUTING = "sum", "min", "max", "error"
 
 
@@ -51,7 +52,7 @@ def _grown_space(old: Sequence[int], axes: Sequence[Axis], shape: Sequence[int] 
 
 @dataclass(frozen=True)
 class AppendOptions:
-    """The caller's options for any kind of batch."""
+    """The caller's options that apply to any kind of batch."""
 
     existing: str | None
     replace: Mapping[Any, Any] | None
@@ -64,7 +65,7 @@ class AppendOptions:
 
 
 class Append(Update):
-    """`t` is the stored tensor that the caller has."""
+    """An update that adds a batch of entries to `t`, the caller's stored tensor."""
 
     def __init__(self, t: BaseTensor, options: AppendOptions, is_labelled: bool) -> None:
         self._t, self._options, self._built = t, options, t._node.history.duplicates
@@ -93,7 +94,10 @@ class Append(Update):
         return Change(node.space, self._axes, cleared, moves, entries, self._existing)
 
     def means_the_same(self, old: Manifest, new: Manifest, has_moved: bool) -> bool:
-        """Positions without labels mean other things once they have moved, or another writer has added the same."""
+        """Return whether the batch's positions mean the same in the `new` version as in the `old` one.
+
+        Positions without labels do not if they have moved, or if another writer has added the same ones.
+        """
         sizes = self._batch.shape if self._options.shape is None else checked_shape(self._options.shape)
         return not any(
             has_moved or (before != after and size > before)
@@ -102,7 +106,7 @@ class Append(Update):
         )
 
     def _advice(self) -> str:
-        """Say how to go on if the batch meets a stored cell."""
+        """Return the advice for a batch that has a cell which is already stored."""
         settle = 'say how to settle it, such as existing="sum" or "replace"'
         if self._options.existing or self._built == "error":
             return f"Leave it out, or {settle}."
@@ -133,7 +137,7 @@ class Append(Update):
 
 
 def check_are_positions(t: BaseTensor, coords: Any, values: Any) -> None:
-    """Refuse a table for a labelled tensor. Its ids would be taken for positions, and its text could not be."""
+    """Raise if a table is appended to a labelled tensor, because its ids would be mistaken for positions."""
     is_table = isinstance(coords, Mapping) or any(hasattr(coords, name) for name in ("columns", "__arrow_c_stream__"))
     if t.labels and (is_table or values is None or isinstance(values, str)):
         column = values if isinstance(values, str) else "value"
@@ -145,7 +149,7 @@ def check_are_positions(t: BaseTensor, coords: Any, values: Any) -> None:
 
 
 class CoordinateAppend(Append):
-    """`open_input` gives the coordinates and values for a space. It is called at most once."""
+    """An append of coordinates and values. `open_input` opens them for a key space, and is called at most once."""
 
     def __init__(
         self, t: BaseTensor, open_input: Callable[[KeySpace], Intake], duplicates: str | None, options: AppendOptions
@@ -185,6 +189,8 @@ class CoordinateAppend(Append):
 
 
 class TensorAppend(Append):
+    """An append of a tensor, which is matched by label or concatenated along an axis."""
+
     def __init__(
         self,
         t: BaseTensor,
@@ -201,26 +207,28 @@ class TensorAppend(Append):
                 f"{'key=' if join not in ('inner', 'left') else f'join={join!r}'} is for a tensor whose positions on "
                 f"one axis are all new. Name that axis, as in axis={t.dims[0]!r}."
             )
-        self._given, self._join, self._key = self._fitted(batch), join, key
+        self._given, self._join, self._key = self._checked_batch(batch), join, key
         self._along = None if axis is None else (t if labels.has_names(t._axes) else self._given)._axis(axis)
         # Which positions come first, whose annotations count, and what was read from the store depend on the order.
         own = {source.store_id for source in t._node.history.sources}
-        is_from_store = any(source.store_id in own for source in batch._node.history.sources)
+        is_from_store = any(source.store_id in own for source in batch._lazy.history.sources)
         if axis is not None or is_from_store or any(each.annotations for each in batch._axes):
             self.commutes_by = None
 
-    def _fitted(self, batch: BaseTensor) -> BaseTensor:
+    def _checked_batch(self, batch: BaseTensor) -> BaseTensor:
         """Return the batch with its axes in the stored tensor's order, after checking that it can be appended."""
         t = self._t
         if batch.ndim != t.ndim:
             raise ValueError(
                 f"The stored tensor has the axes {labels.listed(t.dims)}, and the new one {labels.listed(batch.dims)}. "
-                "Give it as many, as with expand_dims."
+                "Give the new one as many axes, for example with expand_dims."
             )
+        if batch._lazy.is_deferred and (batch.dtype.kind in "fc" or t.fill_value == 0):
+            batch = batch._like(refilled_with(batch._lazy, t.fill_value, self._options.engine))
         if differs(np.asarray(batch.fill_value), t.fill_value):
             raise ValueError(
                 f"The stored tensor's fill value is {t.fill_value}, and the new one's {batch.fill_value}. "
-                "Give it the same one, as with with_fill_value."
+                "Call with_fill_value on the new one to make them equal."
             )
         ours, theirs = self._built, batch._node.history.duplicates
         # A batch that was built with "error" has one row for each cell, so any rule gives the same values.
@@ -238,19 +246,19 @@ class TensorAppend(Append):
         return self._given
 
     def _converted(self, node: Node) -> Node:
-        """Values that the stored type cannot hold are an error."""
+        """Return the node in the stored type. Computing it raises for a value which that type cannot hold."""
         if node.dtype == self._t.dtype:
             return node
         aggregator = BuildOptions("first", self._t.dtype).aggregator(node.space, node.dtype)
         return Convert(node, node.space, aggregator, self._t.fill_value)
 
     def _checksum(self) -> str:
-        # The entries are read twice, so they are computed once. They count as they will be stored.
+        # The entries are read twice, so they are persisted. They are hashed in the type in which they will be stored.
         self._axes = self._given._axes
         self._given = self._given._like(self._converted(self._given._node)).persist(engine=self._options.engine)
         return checksum_of(super()._checksum(), self._key)
 
-    def _keyed(self, base: Snapshot) -> BaseTensor:
+    def _batch_with_key(self, base: Snapshot) -> BaseTensor:
         """Return the batch with its key as the annotation `source`."""
         batch, along = self._given, self._along
         if self._key is None or along is None:
@@ -268,7 +276,7 @@ class TensorAppend(Append):
     def _placed(self, base: Snapshot) -> Placement:
         options = self._options
         has_rule = bool(options.existing or options.replace or self._built)
-        placer = BatchPlacer(base, self._keyed(base), self._along, options.engine.memory)
+        placer = BatchPlacer(base, self._batch_with_key(base), self._along, options.engine.memory)
         if self._key is not None and placer.concatenated is None:
             raise ValueError(
                 f"The axis {labels.dims_of(base.axes)[self._along or 0]!r} has bins or shared labels, so the new "

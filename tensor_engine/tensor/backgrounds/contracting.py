@@ -1,7 +1,7 @@
-"""Contractions of cells with a background.
+"""Contracts tensors that have a background.
 
-Such cells are a sparse tensor of what the entries have in excess of the background, plus the background in every cell.
-If that is a sum of products, it is contracted a factor at a time.
+Such a tensor is the sum of two parts: a sparse tensor of the entries minus the background, and the background in every
+cell. If the background is a sum of products, it is contracted a factor at a time.
 """
 
 import math
@@ -18,7 +18,7 @@ from tensor_engine.sources import Source, boxes, copied_if_small
 from tensor_engine.tensor import einsum, elementwise
 from tensor_engine.tensor.backgrounds.cells import Cells, LookedUp, all_true, at_entries, refilled
 from tensor_engine.tensor.backgrounds.filling import Background, simplified
-from tensor_engine.tensor.backgrounds.formulas import Formula, call, constant
+from tensor_engine.tensor.backgrounds.formulas import Formula, call, chained, constant
 from tensor_engine.tensor.backgrounds.mapping import mapped
 from tensor_engine.tensor.backgrounds.operands import Operands
 from tensor_engine.tensor.backgrounds.separating import Product, separated
@@ -29,16 +29,19 @@ _MAX_SPREAD = 2**26  # Beyond this ratio of a factor's greatest to its typical v
 
 
 class Split(NamedTuple):
-    """Cells as a node with a fill value of zero, plus some products in every cell."""
+    """A tensor written as a sum of `excess`, a node with a fill value of zero, and some `products` in every cell."""
 
     excess: Node
     products: Sequence[Product] = ()
+    #: Whether the excess includes a background that could not be separated, and so may be far too large to keep.
+    is_dense: bool = False
 
 
 def split(node: Node, operands: Operands, dtype: np.dtype[Any], *, is_streamed: bool, separates: bool = True) -> Split:
-    """Split a node that may be deferred. What its entries have in excess is of `dtype`.
+    """Split a node, which may be deferred, into a sparse excess of type `dtype` and the products of its background.
 
-    A background that cannot be separated is part of the excess. Unless that `is_streamed`, it must be fit to store.
+    A background that cannot be separated becomes part of the excess. That raises BudgetError if it has too many cells
+    to store, unless the excess `is_streamed`.
     """
     cells = simplified(cells_of([node], operands)[0], operands)
     if cells.background is None and cells.entries.fill == 0:
@@ -51,11 +54,12 @@ def split(node: Node, operands: Operands, dtype: np.dtype[Any], *, is_streamed: 
         if products and (dtype.kind == "i" or all(each.peak <= _MAX_SPREAD * each.typical for each in summaries)):
             excess = at_entries(np.subtract, [elementwise.cast(cells.entries, dtype), LookedUp(terms)])
             return Split(finished(excess, node, operands), products)
-    return Split(finished(background.streamed(0) if is_streamed else background.filled(0), node, operands))
+    whole = background.streamed(0) if is_streamed else background.filled(0)
+    return Split(finished(whole, node, operands), is_dense=not background.is_nearly(0))
 
 
 def _on_output(term: Node, labels: str, output: str) -> Node:
-    """Return a term with the axes of the output. Those of its own axes that the output lacks have one cell."""
+    """Give a term the axes of the output. Any axis of the term that the output lacks must have length 1."""
     kept = [labels.index(label) for label in output if label in labels]
     turned = transpose(term, [*kept, *(axis for axis in term.row_major if axis not in kept)])
     return reshape(turned, [term.shape[labels.index(label)] if label in labels else 1 for label in output] or [1])
@@ -64,7 +68,7 @@ def _on_output(term: Node, labels: str, output: str) -> Node:
 def _contracted_product(
     product: Product, shape: Sequence[int], inputs: Sequence[str], output: str, others: Sequence[Any], engine: Engine
 ) -> Formula | None:
-    """Return the contraction of a product of `shape`, which has the first labels, or None if that is not finite."""
+    """Contract a product of `shape`, labelled by ``inputs[0]``, with `others`. Return None if that is not finite."""
     labels, dtype = inputs[0], product.scale.dtype
     summed = [axis for axis, label in enumerate(labels) if label not in output]
     inner = [factor for factor in product.factors if any(factor.shape[axis] > 1 for axis in summed)]
@@ -90,11 +94,11 @@ def _contracted_product(
     else:
         term = as_node(np.atleast_1d(found), engine)
     scale = constant(reduce(np.multiply, map(dtype.type, lengths), product.scale), term.ndim)
-    return reduce(partial(call, np.multiply), [term, *outer], scale)
+    return chained(np.multiply, [scale, term, *outer])
 
 
 class _Adding:
-    """Stands for `out` while a product is written to it, and adds the values of a formula."""
+    """A wrapper of `out` that adds the values of a formula to each slab that is written to it."""
 
     def __init__(self, out: Any, dtype: np.dtype[Any], terms: Formula, operands: Operands) -> None:
         self._out, self._terms, self._operands = out, terms, operands
@@ -136,7 +140,7 @@ def _with_added(
 def contract(
     inputs: Sequence[str], output: str, given: Sequence[Any], engine: Engine, out: Any = None, wanted: Any = None
 ) -> Any:
-    """Return what `einsum.contract` does, for operands that may be deferred."""
+    """Contract operands that may be deferred, and return a node, an array or a scalar, as `einsum.contract` does."""
     place = next((at for at, each in enumerate(given) if isinstance(each, Node) and each.is_deferred), None)
     if place is None:
         return einsum.contract(inputs, output, given, engine, out, wanted)
@@ -146,10 +150,10 @@ def contract(
     is_streamed = not any(isinstance(each, Node) for each in others)
     separates = len(set(inputs[0])) == node.ndim and bool(math.prod(shape)) and widest(dtype).kind == dtype.kind
     wide = widest(dtype) if dtype.kind in "fc" else dtype
-    excess, products = split(node, operands, wide, is_streamed=is_streamed, separates=separates)
+    excess, products, _ = split(node, operands, wide, is_streamed=is_streamed, separates=separates)
     parts = [_contracted_product(product, node.shape, inputs, output, others, engine) for product in products]
     if (finite := [part for part in parts if part is not None]) and len(finite) == len(parts):
-        added = reduce(partial(call, np.add), finite)
+        added = chained(np.add, finite)
         return _with_added(added, inputs, output, [excess, *others], operands, out, dtype)
     if products:
         excess = split(node, operands, wide, is_streamed=is_streamed, separates=False).excess

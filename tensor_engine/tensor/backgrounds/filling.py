@@ -1,6 +1,5 @@
-"""Turning a background into a fill value, and into entries for the cells that differ from that."""
+"""Turns a background into a fill value, and into entries for the cells that differ from that value."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from functools import cached_property, partial, reduce
@@ -13,7 +12,7 @@ from tensor_engine.execute import count_of
 from tensor_engine.model import Array, broadcast_shapes, differs
 from tensor_engine.plan import Empty, Node, Tiled, broadcast
 from tensor_engine.tensor import elementwise
-from tensor_engine.tensor.backgrounds.bounds import classes, single_value
+from tensor_engine.tensor.backgrounds.bounds import Regions, classes, only_value
 from tensor_engine.tensor.backgrounds.cells import Cells, all_true, cells_at, formula_at, refilled, union, with_fill
 from tensor_engine.tensor.backgrounds.formulas import Evaluator, leaves
 from tensor_engine.tensor.backgrounds.operands import Operands
@@ -21,11 +20,12 @@ from tensor_engine.tensor.backgrounds.operands import Operands
 #: A tensor is refused if its background would give it more entries than this, and `MAX_GROWTH` times those it has.
 MAX_ENTRIES = 10**9
 MAX_GROWTH = 100
-#: So many cells are stored without further thought.
+#: Storing this many cells always counts as cheap.
 FEW_CELLS = 2**16
 _MAX_REGIONS = 1024
-_MAX_TILED = 2**48  # cells, which would take weeks
-_TILES_ARE_FASTER = 16  # than a list of cells, if that has more than one in this many
+_MAX_TILED = 2**48  # Computing more cells than this by tiles would take weeks.
+_MAX_SEARCHED = 2**40  # At most this many cells are examined to see whether they differ from the fill value.
+_TILES_ARE_FASTER = 16  # Tiles beat a list of cells if the list has more than one cell in this many.
 
 
 def _is_of_class(fill: np.generic, number: int, values: Array) -> Array:
@@ -45,25 +45,13 @@ class Background:
         self._engine, self._size = operands.engine, cells.entries.space.cells
 
     @cached_property
-    def _regions(self) -> dict[tuple[int, ...], Any] | None:
-        """The value in each region, or None where it may vary, by the classes of the terms. None if they are many."""
-        intervals = [self._operands.summary(term).intervals for term in self._terms]
-        if math.prod(map(len, intervals)) > _MAX_REGIONS:
-            return None
-        return {
-            numbers: single_value(
-                self.formula, {term: own[at] for term, own, at in zip(self._terms, intervals, numbers, strict=True)}
-            )
-            for numbers in itertools.product(*map(sorted, intervals))
-        }
+    def _regions(self) -> Regions | None:
+        return self._operands.regions(self.formula, _MAX_REGIONS)
 
     @cached_property
     def only_value(self) -> Any:
         """The value of all unstored cells, or None if they may differ."""
-        values = list((self._regions or {(): None}).values())
-        if any(value is None for value in values) or differs(np.array(values), values[0]).any():
-            return None
-        return self.entries.dtype.type(0) if values[0] == 0 else values[0]
+        return only_value(self._regions)
 
     @cached_property
     def sample(self) -> Array:
@@ -71,7 +59,7 @@ class Background:
 
     @cached_property
     def commonest(self) -> Any:
-        """The commonest value. Among equally common ones it is zero, or else the least."""
+        """The commonest value of the background. Among equally common values it is zero, or else the least."""
         if self.only_value is not None:
             return self.only_value
         values, counts = np.unique(self.sample, return_counts=True)
@@ -88,21 +76,19 @@ class Background:
         are_apart = all(sum(size > 1 for size in sizes) <= 1 for sizes in lengths)
         return math.prod(least.values()) if are_apart else min(least.values())
 
-    def _open_regions(self, fill: Any) -> list[tuple[int, ...]]:
-        """Return the regions in which cells may differ from a value."""
-        return [key for key, value in (self._regions or {}).items() if value is None or differs(np.array(value), fill)]
+    def _differing_regions(self, fill: Any) -> list[tuple[int, ...]]:
+        """Return the regions in which cells may differ from `fill`."""
+        return [key for key, bounds in (self._regions or {}).items() if not (bounds and bounds.is_only(fill))]
 
     def count_differing(self, fill: Any) -> int:
-        """Return a bound on the number of cells whose background differs from a value."""
+        """Return an upper bound on the number of cells whose background differs from `fill`."""
         if self._regions is None:
             return self._size
-        share = sum(map(self._share, self._open_regions(fill)))
-        if share and isinstance(term := self.formula, Node) and not differs(np.array(term.fill), fill):
-            share = min(share, 1 - self._operands.summary(term).counts.get(0, 0) / term.space.cells + 1e-15)
+        share = sum(map(self._share, self._differing_regions(fill)))
         return min(self._size, math.ceil(share * self._size))
 
     def is_nearly(self, fill: Any) -> bool:
-        """Return whether it is cheap to store the cells that differ from a value."""
+        """Return whether so few cells differ from `fill` that it is cheap to store them."""
         return self.count_differing(fill) <= max(FEW_CELLS, self.entries.max_entries // 4)
 
     def _region(self, numbers: Sequence[int]) -> Node:
@@ -115,13 +101,13 @@ class Background:
         stored = self._operands.compute(refilled(mask, np.False_, self._engine) for mask in masks.values())
 
         def both(left: Node, right: Node) -> Node:
-            return elementwise.meetings(left, right, broadcast_shapes(left.shape, right.shape))
+            return elementwise.common_cells(left, right, broadcast_shapes(left.shape, right.shape))
 
         shape = self.entries.shape
         return broadcast(reduce(both, stored), shape) if stored else all_true(shape, self._engine)
 
     def _differing(self, fill: np.generic) -> tuple[Node, int]:
-        """Return a node of the cells whose background differs from a value, and their number if it is known."""
+        """Return a node of the cells whose background differs from `fill`, and their number, or 0 if it is unknown."""
         if isinstance(self.formula, Node):
             [term] = self._operands.compute([refilled(self.formula, fill, self._engine)])
             count = count_of(term, self._engine) if term.nnz is None else term.nnz
@@ -129,7 +115,7 @@ class Background:
         if 2 * self.count_differing(fill) > self._size:
             visited = all_true(self.entries.shape, self._engine)
         else:
-            visited = union(list(map(self._region, self._open_regions(fill))), self._engine)
+            visited = union(list(map(self._region, self._differing_regions(fill))), self._engine)
         return elementwise.prune(with_fill(formula_at(visited, self.formula), fill)), 0
 
     def _check_growth(self, fill: np.generic) -> None:
@@ -137,9 +123,11 @@ class Background:
         limit = max(MAX_ENTRIES, MAX_GROWTH * stored)
         if self.count_differing(fill) <= limit:
             return
-        regions = self._regions or {}
-        certain = sum(self._share(key) for key in self._open_regions(fill) if regions[key] is not None)
-        if (count := round(max(certain, differs(self.sample, fill).mean()) * self._size)) > limit:
+        certain = sum(self._share(key) for key, own in (self._regions or {}).items() if own and own.excludes(fill))
+        count = round(max(certain, differs(self.sample, fill).mean()) * self._size)
+        if self.count_differing(fill) > _MAX_SEARCHED:
+            count = count if count > limit else self.count_differing(fill)
+        if count > limit:
             raise BudgetError(
                 f"The unstored cells of this tensor of shape {self.entries.shape} follow a broadcast operand, and "
                 f"about {count:.2g} of them differ from {fill}. This operation would have to store them all, where "
@@ -173,7 +161,7 @@ class Background:
         return with_fill(cells_at(visited, Cells(self.entries, self.formula)), fill)
 
     def streamed(self, fill: Any = None) -> Node:
-        """Return such a node for a reader that keeps no entries, and so can take as many as there are cells."""
+        """Return a plain node of these cells for a reader that keeps no entries. It may store every cell."""
         fill = self.commonest if fill is None else self.entries.dtype.type(fill)
         if 2 * self.count_differing(fill) > self._size > FEW_CELLS and self._can_tile():
             return Tiled([self.entries, *self._terms], Evaluator.of(self.formula), fill, False, self._size)
@@ -190,10 +178,11 @@ def simplified(cells: Cells, operands: Operands) -> Cells:
     return Cells(with_fill(cells.entries, background.only_value))
 
 
-def plain(cells: Cells, operands: Operands, fill: Any = None) -> Node:
-    """Return the node of the same cells, without a background.
+def plain(cells: Cells, operands: Operands, fill: Any = None, *, is_checked: bool = True) -> Node:
+    """Return a plain node with the same values as `cells`, and no background.
 
-    A `fill` that is given becomes its fill value, unless that would fill a large tensor with one other value.
+    If `fill` is given, it becomes the fill value, unless that would mean storing one other value in nearly all the
+    cells of a large tensor.
     """
     if not cells.entries.space.cells:
         return Empty(cells.entries.shape, cells.entries.fill)
@@ -201,4 +190,4 @@ def plain(cells: Cells, operands: Operands, fill: Any = None) -> Node:
     background = Background(cells, operands)
     if cells.background is None and (fill is None or (cells.entries.max_entries and not background.is_nearly(fill))):
         return cells.entries
-    return background.filled(fill)
+    return background.filled(fill, is_checked=is_checked)

@@ -1,7 +1,8 @@
-"""Formulas: what an unstored cell comes out as, as a function of the operands that were broadcast."""
+"""Formulas, which give the value of an unstored cell as a function of the operands that were broadcast."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -38,6 +39,11 @@ def call(function: Callable[..., Any], *arguments: Any) -> Call:
     return Call(Bound(function, fixed), [each for each in arguments if isinstance(each, Formula)])
 
 
+def chained(function: Callable[..., Any], formulas: Sequence[Formula]) -> Formula:
+    """Combine several formulas from left to right with a function of two arguments."""
+    return reduce(lambda left, right: call(function, left, right), formulas)
+
+
 def constant(value: np.generic, ndim: int) -> Node:
     return Empty((1,) * ndim, value)
 
@@ -51,7 +57,7 @@ def leaves(formula: Formula) -> list[Any]:
 
 
 def fold(formula: Formula, of_leaf: Callable[[Any], _T], of_call: Callable[[Call, list[_T]], _T]) -> _T:
-    """Work out a result for each part of a formula, from the leaves up, and return the last."""
+    """Compute a result for each part of a formula from the leaves up, and return that of the whole formula."""
     found: dict[Formula, _T] = {}
     for part in _parts(formula):
         found[part] = of_call(part, [found[each] for each in part.inputs]) if isinstance(part, Call) else of_leaf(part)

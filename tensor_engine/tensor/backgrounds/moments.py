@@ -1,10 +1,10 @@
-"""The sums and variances of a background over all cells, stored or not. They need only its terms."""
+"""Computes the sums and variances of a background over all cells, stored or not, from its terms alone."""
 
 import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from tensor_engine.runtime import Engine, Job, Task, TaskShare
 from tensor_engine.tensor import elementwise
 from tensor_engine.tensor.backgrounds.bounds import magnitudes
 from tensor_engine.tensor.backgrounds.cells import every_cell
-from tensor_engine.tensor.backgrounds.formulas import Evaluator, Formula, call, constant, leaves
+from tensor_engine.tensor.backgrounds.formulas import Evaluator, Formula, call, chained, constant, leaves
 from tensor_engine.tensor.backgrounds.operands import Operands
 from tensor_engine.tensor.backgrounds.separating import Product, multiplied, separated
 from tensor_engine.tensor.build import as_node
@@ -27,10 +27,12 @@ _TASK_CELLS = 2**23
 
 @dataclass(frozen=True)
 class Grouping:
-    """Which cells of a tensor go into each result: all along the `axes`, or those of one axis with the same code."""
+    """Says which cells are reduced into each result: all those along `axes`, or those with one code on a
+    single axis.
+    """
 
     axes: tuple[int, ...]
-    #: For each position of the one axis, its group or else -1. Each group has some, and the result has `count` groups.
+    #: For each position of the one axis, its group or else -1. There are `count` groups, none of them empty.
     codes: Array | None = None
     count: int = 1
 
@@ -48,7 +50,7 @@ class Grouping:
         return self.of_entries(term if self.codes is None else every_cell(term, engine), make, "background")
 
     def sizes(self, shape: Sequence[int], dtype: np.dtype[Any], engine: Engine) -> Node:
-        """Return the term of the number of cells in each result. As an integer it may wrap around."""
+        """Return a node of the number of cells that go into each result. As an integer, it may wrap around."""
         if self.codes is not None:
             counts = np.bincount(self.codes[self.codes >= 0]).astype(dtype)
             return as_node(counts.reshape(self.shape([1] * len(shape))), engine)
@@ -57,10 +59,10 @@ class Grouping:
 
 
 class Moments(NamedTuple):
-    """Formulas of the shape of a reduction's result."""
+    """The sum and the variance of a background, as formulas in the shape of a reduction's result."""
 
     total: Formula
-    #: It is None unless it was asked for.
+    #: The variance is None unless it was asked for.
     variance: Formula | None
 
 
@@ -76,10 +78,6 @@ def _are_comparable(peak: float, typical: float, size: float, squares: bool) -> 
     return bool(peak <= typical * (math.sqrt(1e7 * size) if squares else 1e6 * size))
 
 
-def _added(formulas: Sequence[Formula]) -> Formula:
-    return reduce(partial(call, np.add), formulas)
-
-
 def _along(
     products: Sequence[Product], shape: Sequence[int], grouping: Grouping, squares: bool, operands: Operands
 ) -> Moments | None:
@@ -87,9 +85,7 @@ def _along(
     engine, [axis], dtype = operands.engine, grouping.axes, products[0].scale.dtype
     totals, varying = [], []
     for scale, factors in products:
-        outer = reduce(
-            partial(call, np.multiply), [f for f in factors if f.shape[axis] == 1], constant(scale, len(shape))
-        )
+        outer = chained(np.multiply, [constant(scale, len(shape)), *(f for f in factors if f.shape[axis] == 1)])
         if not (own := [factor for factor in factors if factor.shape[axis] > 1]):
             totals.append(call(np.multiply, outer, grouping.sizes(shape, dtype, engine)))
             continue
@@ -100,7 +96,7 @@ def _along(
         totals.append(call(np.multiply, outer, grouping.of_term(inner, partial(Sum, dtype), engine)))
         varying.append((outer, inner))
     if not squares:
-        return Moments(_added(totals), None)
+        return Moments(chained(np.add, totals), None)
 
     def variance(term: Node) -> Node:
         return grouping.of_term(term, partial(Variance, False, 0, False, _FLOAT), engine)
@@ -114,7 +110,7 @@ def _along(
         both = variance(elementwise.apply(np.add, [first, second], engine))
         twice = call(np.subtract, both, call(np.add, variance(first), variance(second)))
         variances.append(call(np.multiply, call(np.multiply, left, call(np.true_divide, right, ratio)), twice))
-    return Moments(_added(totals), _added(variances))
+    return Moments(chained(np.add, totals), chained(np.add, variances))
 
 
 def _by_factors(
@@ -189,7 +185,8 @@ def _by_tiles(
     has_vectors = all(len(long_axes(node.shape)) == 1 for node in nodes) and operands.fit(nodes * 4)
     if grouping.codes is not None or dtype.kind == "c" or not has_vectors:
         return None
-    arrays, sizes, codes, weights = list(map(operands.array, nodes)), [1] * len(shape), {}, {}
+    arrays, sizes, codes = list(map(operands.array, nodes)), [1] * len(shape), {}
+    weights: dict[int, Array] = {}
     for axis in long_axes(terms.shape):
         firsts, codes[axis], counts = _distinct([array for array in arrays if array.shape[axis] > 1])
         arrays = [array.take(firsts, axis) if array.shape[axis] > 1 else array for array in arrays]

@@ -1,4 +1,4 @@
-"""Computing the operands of backgrounds, once each, and reading their values."""
+"""Computes each operand of a background once, and reads its values."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -8,24 +8,30 @@ import numpy as np
 
 from tensor_engine.execute import fill_array, materialize, scalar
 from tensor_engine.model import Array, Span, long_axes, operand_ranges
-from tensor_engine.plan import Empty, Node, Read, select, walk
+from tensor_engine.plan import Empty, Node, Pair, Read, select, walk
+from tensor_engine.plan.nodes.regroup import Relocate
 from tensor_engine.plan.nodes.shape import Broadcast, Flip, Reshape, Select, Transpose
 from tensor_engine.runtime import DriverShare, Engine, Job
 from tensor_engine.sources import Source
 from tensor_engine.tensor import elementwise
-from tensor_engine.tensor.backgrounds.bounds import Summary, summarise
-from tensor_engine.tensor.backgrounds.formulas import Call, Evaluator, Formula, constant, fold, leaves, with_leaves
+from tensor_engine.tensor.backgrounds.bounds import Regions, Summary, only_value, regions, summarise
+from tensor_engine.tensor.backgrounds.formulas import Call, Evaluator, Formula, constant, leaves, with_leaves
 from tensor_engine.tensor.build import as_node
 from tensor_engine.tensor.elementwise import Bound
 
+#: The label of a `Pair` that picks cells by index arrays.
+PICKING = "pick by index arrays"
 _SAMPLED_CELLS = 2**17
+_FEW_REGIONS = 16
 
 
 def _is_shared(node: Node) -> bool:
     """Return whether a node only rearranges an operand that the entries are likely to need whole."""
-    if isinstance(node, Select):  # A few rows, or one position of an axis, are cheaper to compute by themselves.
-        return node.shape[0] == node.input.shape[0] and long_axes(node.shape) == long_axes(node.input.shape)
-    return isinstance(node, Reshape | Transpose | Flip | Broadcast)
+    if isinstance(node, Select):  # A slice of rows, or one position of an axis, is cheaper to compute by itself.
+        has_all_rows = node.shape[0] == node.input.shape[0] and long_axes(node.shape) == long_axes(node.input.shape)
+        return has_all_rows or not all(isinstance(span, range) for span in node.spans)
+    is_picked = isinstance(node, Pair) and node.label == PICKING
+    return is_picked or isinstance(node, Reshape | Transpose | Flip | Broadcast | Relocate)
 
 
 def spans_within(shape: Sequence[int], spans: Sequence[Span]) -> list[Span]:
@@ -34,7 +40,7 @@ def spans_within(shape: Sequence[int], spans: Sequence[Span]) -> list[Span]:
 
 
 class Operands:
-    """The operands that have been computed for one result. Each is computed once, and then stands for its node."""
+    """A cache of the operands that have been computed for one result, so that each is computed only once."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
@@ -88,9 +94,16 @@ class Operands:
         """
         if formula not in self._terms:
             self.prepare([formula])
-            self._terms[formula] = found = fold(formula, self._term, self._joined)
-            self._terms[found] = found
-        return self._terms[formula]
+        made = self._terms
+        for part in walk([formula], lambda part: part.inputs if isinstance(part, Call) and part not in made else ()):
+            if part not in made:
+                found = (
+                    self._joined(part, [made[each] for each in part.inputs])
+                    if isinstance(part, Call)
+                    else self._term(part)
+                )
+                made[part] = made[found] = found
+        return made[formula]
 
     def _term(self, leaf: Node | Source) -> Formula:
         node = self.replaced(self.node_of(leaf))
@@ -99,17 +112,24 @@ class Operands:
         return constant(scalar(node, self.engine) if node.max_entries else node.fill, node.ndim)
 
     def _joined(self, part: Call, inputs: list[Formula]) -> Formula:
-        rest, fixed = iter(inputs), part.function.fixed
-        given = [fixed[at] if at in fixed else next(rest) for at in range(len(fixed) + len(inputs))]
+        if len({each.shape for each in inputs if not isinstance(each, Empty)}) > 1:
+            inputs = list(map(self._or_constant, inputs))  # This keeps the formula of a loop of normalisations short.
         if not (varying := [each for each in inputs if not isinstance(each, Empty)]):
             with np.errstate(all="ignore"):
                 value = part.function(*(np.array([each.fill]) for each in inputs if isinstance(each, Empty)))[0]
             return constant(value, len(part.shape))
-        given = [np.array(each.fill) if isinstance(each, Empty) else each for each in given]
+        given = [np.array(each.fill) if isinstance(each, Empty) else each for each in part.function.arguments(*inputs)]
         if all(isinstance(each, Node) and each.shape == varying[0].shape for each in varying):
             return elementwise.apply(part.function.function, given, self.engine)
         numbers = {at: each for at, each in enumerate(given) if not isinstance(each, Formula)}
         return Call(Bound(part.function.function, numbers), varying)
+
+    def _or_constant(self, terms: Formula) -> Formula:
+        value = only_value(self.regions(terms, _FEW_REGIONS))
+        return terms if value is None else constant(value, len(terms.shape))
+
+    def regions(self, terms: Formula, limit: int) -> Regions | None:
+        return regions(terms, {term: self.summary(term) for term in leaves(terms)}, limit)
 
     def summary(self, term: Node) -> Summary:
         if term not in self._summaries:
@@ -134,7 +154,7 @@ class Operands:
         return Evaluator.of(terms)(*arrays)
 
     def sample(self, terms: Formula) -> Array:
-        """Return all the values of a formula if they are few, and else those on a grid that its shape decides."""
+        """Return all the values of a formula if they are few, and otherwise a fixed random grid of them."""
         spans, left, random = list[Span](map(range, terms.shape)), _SAMPLED_CELLS, np.random.default_rng(0)
         for number, axis in enumerate(sorted(range(len(spans)), key=terms.shape.__getitem__)):
             if terms.shape[axis] > (count := round(left ** (1 / (len(spans) - number)))):

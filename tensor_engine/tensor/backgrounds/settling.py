@@ -1,4 +1,4 @@
-"""Settling deferred nodes: working out their entries and backgrounds, and then a plain node that can be planned."""
+"""Settles deferred nodes: works out their entries and backgrounds, and then a plain node that can be planned."""
 
 import copy
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import Any
 from tensor_engine.plan import Deferred, Empty, Node, Read, walk
 from tensor_engine.plan.nodes.shape import Concatenate, Select
 from tensor_engine.runtime import Engine
-from tensor_engine.tensor.backgrounds.cells import Cells
+from tensor_engine.tensor.backgrounds.cells import Cells, cells_at, formula_at, union
 from tensor_engine.tensor.backgrounds.filling import Background, plain, simplified
 from tensor_engine.tensor.backgrounds.formulas import Formula, leaves, with_leaves
 from tensor_engine.tensor.backgrounds.moving import concatenated, moved
@@ -63,19 +63,39 @@ def cells_of(roots: Sequence[Node], operands: Operands) -> list[Cells]:
 
 
 def finished(node: Node, original: Node, operands: Operands) -> Node:
-    """Return a plain node that reads the computed operands, and has the history of the node that it stands for."""
+    """Return `node` reading the computed operands, with the history of the `original` node that it stands for."""
     if not isinstance(node := operands.replaced(node), Read):
         node = copy.copy(node)
         node.history = original.history
     return node
 
 
-def settled(node: Node, engine: Engine, fill: Any = None) -> Node:
-    """Return a plain node with the same cells. If they have a background, its fill value is `fill` or the commonest."""
+def settled(node: Node, engine: Engine, fill: Any = None, *, is_checked: bool = True) -> Node:
+    """Return a plain node with the same cells. If they have a background, its fill value is `fill` or the commonest.
+
+    Raises BudgetError if the node would have far too many entries, unless `is_checked` is False.
+    """
     if not node.is_deferred:
         return node
     operands = Operands(engine)
-    return finished(plain(cells_of([node], operands)[0], operands, fill), node, operands)
+    return finished(plain(cells_of([node], operands)[0], operands, fill, is_checked=is_checked), node, operands)
+
+
+def refilled_with(node: Node, fill: Any, engine: Engine) -> Node:
+    """Return a plain node with the cells of a deferred one and this fill value, even if no unstored cell has it."""
+    operands = Operands(engine)
+    return finished(Background(cells_of([node], operands)[0], operands).filled(fill), node, operands)
+
+
+def looked_up_at(entries: Node, node: Node, engine: Engine) -> Node:
+    """Return a plain node that has the values of the deferred `node` at least in the cells that `entries` stores."""
+    operands = Operands(engine)
+    cells = simplified(cells_of([node], operands)[0], operands)
+    if cells.background is None:
+        return finished(cells.entries, node, operands)
+    if not cells.entries.max_entries:
+        return finished(formula_at(entries, cells.background), node, operands)
+    return finished(cells_at(union([entries, cells.entries], engine), cells), node, operands)
 
 
 def streamed(node: Node, engine: Engine) -> Node:
@@ -91,7 +111,7 @@ def _known(background: Formula, operands: Operands, entries: Cells) -> Cells:
 
 
 def deferred_node(cells: Cells, original: Node) -> Node:
-    """Return the node of cells that have been worked out."""
+    """Wrap settled cells in a node, which is deferred if they have a background."""
     if cells.background is None:
         return cells.entries
     node = Deferred([cells.entries], partial(_known, cells.background), cells.entries.shape, cells.entries.dtype)
@@ -100,7 +120,7 @@ def deferred_node(cells: Cells, original: Node) -> Node:
 
 
 def persisted(nodes: Sequence[Node], engine: Engine) -> list[Node]:
-    """Compute nodes together. A background stays one, unless it is zero in nearly all cells."""
+    """Compute nodes together. A background is kept as a formula, unless it is zero in nearly all cells."""
     operands = Operands(engine)
     found = cells_of(nodes, operands)
     operands.prepare(cells.background for cells in found if cells.background is not None)
