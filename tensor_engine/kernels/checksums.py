@@ -1,4 +1,4 @@
-"""Checking the CRC-32C of many chunks in one call, with the processor's instruction for it."""
+"""Computing and checking the CRC-32C of many chunks in one call, with the processor's instruction for it."""
 
 from typing import Any
 
@@ -39,11 +39,40 @@ extend: Any = intrinsic(_extend)
 
 
 @inline
-def _matches(words: Pointer, chunk: Pointer, done: int, state: int) -> bool:
-    """Finish the checksum of a chunk whose first `done` words gave `state`, and compare it."""
+def _finish(words: Pointer, chunk: Pointer, done: int, state: int) -> int:
+    """Return the checksum of a chunk whose first `done` words gave `state`."""
     for i in range((chunk[0] >> 3) + done, (chunk[0] + chunk[1]) >> 3):
         state = extend(state, words[i])
-    return bool(state ^ _ALL_BITS == chunk[2])
+    return state ^ _ALL_BITS
+
+
+@inline
+def _three(words: Pointer, chunks: Pointer, number: int, count: int) -> Any:
+    """Return the rows of three chunks from `number` on, and then their checksums. The first stands in for any missing.
+
+    The instruction takes three cycles, but a new one can start in each, so three chunks go side by side.
+    """
+    one = after(chunks, 3 * number)
+    two, three = after(one, 3 * (number + 1 < count)), after(one, 6 * (number + 2 < count))
+    a = b = c = _ALL_BITS
+    together = min(one[1], two[1], three[1]) >> 3
+    for i in range(together):
+        a = extend(a, words[(one[0] >> 3) + i])
+        b = extend(b, words[(two[0] >> 3) + i])
+        c = extend(c, words[(three[0] >> 3) + i])
+    a, b, c = _finish(words, one, together, a), _finish(words, two, together, b), _finish(words, three, together, c)
+    return one, two, three, a, b, c
+
+
+@Loop
+def compute(words: Pointer, chunks: Pointer, count: int) -> None:
+    """Write the checksums into rows like those of `confirm`, unless the processor lacks the instruction.
+
+    The chunks must consist of whole words.
+    """
+    for number in range(0, count * can_check(), 3):
+        one, two, three, a, b, c = _three(words, chunks, number, count)
+        one[2], two[2], three[2] = a, b, c
 
 
 @Loop
@@ -57,18 +86,8 @@ def confirm(words: Pointer, nbytes: int, chunks: Pointer, count: int, is_confirm
         start, size = chunks[row], chunks[row + 1]
         if not can_check() or (start | size) & 7 or (start | size) < 0 or size > nbytes - start:
             return
-    # The instruction takes three cycles, but a new one can start in each, so three chunks are checked side by side.
     for number in range(0, count, 3):
-        one = after(chunks, 3 * number)
-        two, three = after(one, 3 * (number + 1 < count)), after(one, 6 * (number + 2 < count))
-        a = b = c = _ALL_BITS
-        together = min(one[1], two[1], three[1]) >> 3
-        for i in range(together):
-            a = extend(a, words[(one[0] >> 3) + i])
-            b = extend(b, words[(two[0] >> 3) + i])
-            c = extend(c, words[(three[0] >> 3) + i])
-        if not (
-            _matches(words, one, together, a) & _matches(words, two, together, b) & _matches(words, three, together, c)
-        ):
+        one, two, three, a, b, c = _three(words, chunks, number, count)
+        if (a != one[2]) | (b != two[2]) | (c != three[2]):
             return
     is_confirmed[0] = True

@@ -105,3 +105,12 @@ def test_a_chunk_that_is_not_whole_is_never_read_beyond_its_end():
     ):
         with pytest.raises(ValueError, match="not whole"):
             codec.decode(chunks_of([data], 5000, 5000), field, False)
+
+
+@given(st.lists(st.tuples(st.integers(1, 300), st.booleans()), max_size=12))
+def test_checksums_of_many_chunks_are_those_of_the_library(shapes):
+    random = np.random.default_rng(0)
+    chunks = [
+        (np.frombuffer(data, "u1") if is_array else data) for n, is_array in shapes for data in [random.bytes(8 * n)]
+    ]
+    assert codec.checksums_of(chunks) == list(map(codec.checksum, chunks))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numcodecs import blosc
 
-from tensor_engine.kernels import BITS, BLOSC, FRAME, STEPS, WHOLE, LazyModule
+from tensor_engine.kernels import BITS, BLOSC, FRAME, STEPS, WHOLE, LazyModule, address_of
 from tensor_engine.model import Array, Field, accumulate, differences
 from tensor_engine.storage import checksum
 
@@ -21,6 +21,7 @@ BLOSC_LEVEL = 5
 # read only once, so its speed matters more than its size.
 _STORE_PENALTY, _SCRATCH_PENALTY = 6, 100
 _MAX_COLUMNS = 4  # A row of up to this many numbers is packed one column at a time.
+_FEW_CHUNKS = 4  # For this many checksums, calling the loop holds the GIL for longer than the library does.
 _ZARR_TYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()))  # noqa: SIM905
 _NUMBER_TYPES = {size: tuple(np.dtype(f"{kind}{size}") for kind in "iu") for size in (4, 8)}
 
@@ -86,6 +87,19 @@ def _blosc_chunk(array: Array, is_keys: bool) -> bytes:
     data = np.ascontiguousarray(differences(array) if is_keys else array).reshape(-1).view(np.uint8)
     chunk: bytes = blosc.compress(data, b"lz4", BLOSC_LEVEL, blosc.SHUFFLE, 0, typesize=width)
     return chunk + bytes(-len(chunk) % 8)
+
+
+def checksums_of(chunks: list[Chunk]) -> list[int]:
+    """Return the checksum of each chunk. Where the processor allows, many are computed without the GIL."""
+    if len(chunks) > _FEW_CHUNKS:
+        arrays = [np.frombuffer(each, np.uint8) if isinstance(each, bytes) else each for each in chunks]
+        places = np.full((len(chunks), 3), -1, np.int64)
+        origin = address_of(places)  # The loop finds chunks by their distance from any one array.
+        places[:, 0], places[:, 1] = [address_of(each) - origin for each in arrays], list(map(len, arrays))
+        _checksums.compute(places, places, len(places))
+        if places[0, 2] >= 0:
+            return list(places[:, 2].tolist())
+    return list(map(checksum, chunks))
 
 
 class Encoder:

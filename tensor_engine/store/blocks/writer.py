@@ -12,7 +12,7 @@ import numpy as np
 from tensor_engine.model import Block, Schema, batches
 from tensor_engine.runtime import Job, Lifetime, ScratchDir, Spiller, Task, TaskShare
 from tensor_engine.storage import Storage, Upload, checksum
-from tensor_engine.store.blocks.codec import Chunk, Encoder
+from tensor_engine.store.blocks.codec import Encoder, checksums_of
 from tensor_engine.store.blocks.layout import SCRATCH, PartLayout
 from tensor_engine.store.blocks.lists import BlockList
 from tensor_engine.store.blocks.parts import MemoryPart, Part, StoredPart
@@ -188,14 +188,14 @@ def _write_blocks(
     keys = entries.keys.reshape(len(entries), -1)
     lasts = keys[length - 1 :: length].tolist() + keys[-1:].tolist()
     rows = [first + last for first, last in zip(keys[::length].tolist(), lasts, strict=False)]
-    by_file: dict[str, list[Chunk]] = {file: [] for file in uploads}
     encoded = [encode(entries.arrays[position]) for position, encode in encoders.items()]
-    for row, chunks in zip(rows, zip(*encoded, strict=True), strict=True):
-        for file, chunk in zip(files.chunk_files.values(), chunks, strict=True):
-            by_file[file].append(chunk)
-            row += len(chunk), checksum(chunk)
+    chunks, width = list(itertools.chain.from_iterable(zip(*encoded, strict=True))), len(encoded)
+    numbers = list(itertools.chain.from_iterable(zip(map(len, chunks), checksums_of(chunks), strict=True)))
+    for start, row in zip(range(0, len(numbers), 2 * width), rows, strict=True):
+        row += numbers[start : start + 2 * width]
     for file, upload in uploads.items():
-        upload.write_all(by_file[file])
+        is_own = [each == file for each in files.chunk_files.values()]
+        upload.write_all(list(itertools.compress(chunks, itertools.cycle(is_own))))
     return rows
 
 
