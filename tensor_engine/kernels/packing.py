@@ -4,6 +4,7 @@ The loop is compiled once for numbers of four bytes and once for those of eight.
 vectors, so a short frame is copied, and padded with numbers which change no result.
 """
 
+import operator
 from typing import Any
 
 from numpy import int64, uint16, uint64
@@ -45,7 +46,7 @@ def _to_integers(floats: Memory, count: Any, integers: Memory) -> Any:
         whole = given.like(0).where(fits, given).converted("fptosi", INT32)
         integers.after(i).store(whole.converted("sext", bits.element))
         lost.set(lost.get() | whole.converted("sitofp", given.element).bits() ^ bits)
-    return lost.get().folded(Vector.__or__)
+    return lost.get().folded(operator.or_)
 
 
 @vector_code
@@ -58,7 +59,7 @@ def _survey(numbers: Memory, count: Any, least: Memory) -> Any:
         lowest.set(lowest.get().signed_minimum(some))
         changing.set(changing.get() | some ^ first)
     least.store(first.like(lowest.get().folded(Vector.signed_minimum)).shuffled([0]))
-    return changing.get().folded(Vector.__or__)
+    return changing.get().folded(operator.or_)
 
 
 @vector_code
@@ -70,7 +71,7 @@ def _to_digits(numbers: Memory, count: Any, base: Any, shift: Any, digits: Memor
         used.set(used.get() | some)
         for line in range(0, _LANES, 512 // ahead.size):
             ahead.after(i).after(line).fetch()
-    return used.get().folded(Vector.__or__)
+    return used.get().folded(operator.or_)
 
 
 @vector_code

@@ -41,7 +41,7 @@ def _fit(keys: Pointer, count: int, width: Any, lowest: int, base: uint64) -> tu
         for i in range(count):
             seen = _seen(keys, i, width, lowest, base)
             least, greatest = min(least, seen), max(greatest, seen)
-        bits = int64(bit_length(greatest - least))
+        bits = int(int64(bit_length(greatest - least)))
         step = min(lowest, 63, 64 - bits)
         lowest, base = lowest - step, (base + least) << uint64(step)
         if bits >= _COARSE or not step:
@@ -138,7 +138,7 @@ def _sort(
             _insert(home, width, 0, count * (ordered < count))
             continue
         lowest, base, bits = _fit(source, count, width, lowest, base)
-        count_bits, is_long = int64(bit_length(uint64(count))), count > CACHED
+        count_bits, is_long = int(int64(bit_length(uint64(count)))), count > CACHED
         if is_long:
             digits, size = 1, min(_FAN_BITS, count_bits - _BUCKET_BITS + 2, bits)
         else:

@@ -49,9 +49,9 @@ def _has_wide_vectors() -> bool:
 
 def _is_spread(keys: Array) -> bool:
     """Return whether the keys are spread evenly enough over their range for a radix sort to beat NumPy's sort."""
-    sample = np.sort(keys[:: len(keys) // _SAMPLE])
-    usual_gap = int(np.sort(np.diff(sample))[len(sample) // 2])
-    return usual_gap * len(sample) * 64 > int(sample[-1] - sample[0])
+    (sample := keys[:: len(keys) // _SAMPLE].copy()).sort()
+    (gaps := sample[1:] - sample[:-1]).sort()
+    return bool(gaps.item(len(sample) // 2) * len(sample) * 64 > sample.item(-1) - sample.item(0))
 
 
 def sort_distinct(keys: Array, spare: Array | None = None) -> Array:

@@ -6,6 +6,7 @@ over, and copies the array's description to the stack before it reads an element
 
 import operator
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from llvmlite import ir
@@ -59,6 +60,11 @@ class RememberingTypes:
 
 class Lowering(lowering.Lower):
     """Writes less LLVM code than its base class for operations on single numbers, with the same meaning."""
+
+    @cached_property
+    def _operators(self) -> dict[Any, Any]:
+        """Return the functions that write each operator's code, by the operator and its types. Finding one is slow."""
+        return {}
 
     def _only_borrows(self) -> bool:
         """Return whether the caller holds the arguments for as long as they are used, so that none needs counting."""
@@ -135,9 +141,11 @@ class Lowering(lowering.Lower):
         if function in (operator.pow, operator.ipow) or not all(type(each) in _SCALARS for each in signature.args):
             return super().lower_binop(result, expression, function)
         operands = tuple(map(self._loaded, (expression.lhs, expression.rhs), signature.args))
-        typing = RememberingTypes(self.context.typing_context)
-        function = typing.resolve_value_type(function)
-        generate = self.context.get_function(function, typing.resolve_function_type(function, signature.args, {}))
+        if (key := (function, signature.args)) not in self._operators:
+            typing = RememberingTypes(self.context.typing_context)
+            kind = typing.resolve_value_type(function)
+            self._operators[key] = self.context.get_function(kind, typing.resolve_function_type(kind, key[1], {}))
+        generate = self._operators[key]
         return self.context.cast(self.builder, generate(self.builder, operands), signature.return_type, result)
 
     def _packed(self, kind: Any, *fields: Any) -> Any:
