@@ -12,7 +12,7 @@ from tensor_engine.algorithms.results import Result, Variables, new_output, outl
 from tensor_engine.algorithms.singular import Centring, OutOfRange, check_budget, leading_pairs
 from tensor_engine.model import Array
 from tensor_engine.runtime import Engine
-from tensor_engine.tensor import BaseTensor, as_node, checked_tensor, matmul, persist
+from tensor_engine.tensor import BaseTensor, as_node, checked_tensor, matmul, persist, require_finite_fill
 
 _NOT_FINITE = f"The matrix holds NaN, an infinity or numbers too large to square. {REPLACE_NOT_FINITE}"
 
@@ -113,10 +113,7 @@ def _with_zero_fill(t: BaseTensor) -> tuple[BaseTensor, Any]:
     """Return a matrix with a fill value of zero or a background, and what was subtracted from its columns for that."""
     if t._lazy.is_deferred:
         return without_offsets(t)
-    if not np.isfinite(t.fill_value):
-        raise ValueError(
-            f"The fill value is {t.fill_value}. Give unstored cells a number, as with t.with_fill_value(0)."
-        )
+    require_finite_fill(t._lazy, "pca")
     return t.astype(np.float64) - float(t.fill_value) if t.fill_value else t, float(t.fill_value)
 
 

@@ -22,6 +22,7 @@ from tensor_engine.runtime import Engine
 from tensor_engine.sources import DenseTensor, Source, as_source, is_array, is_instance
 from tensor_engine.storage import Location, Storage, StorageOptions, local_path, open_storage
 from tensor_engine.tensor import labelled
+from tensor_engine.tensor.ranking import RankTest
 
 #: A function of this type writes one member, at the path that it is given.
 MemberWriter: TypeAlias = Callable[[TreeSink, str], None]
@@ -68,7 +69,16 @@ def write_source(source: Source, engine: Engine, sink: TreeSink, path: str) -> N
 def write_value(value: Any, sink: TreeSink, path: str) -> None:
     """Have anndata write an object that is in memory."""
     folder, _, name = path.rpartition("/")
-    import_extra("anndata.io", "anndata").write_elem(sink.root[folder], name, value)
+    library = import_extra("anndata.io", "anndata")
+    try:
+        library.write_elem(sink.root[folder], name, value)
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:  # The class of anndata's error for an unknown type is not public.
+        raise TypeError(
+            f"anndata cannot write {path}, which is a {type(value).__name__}: {error}. Give numbers, text, arrays, "
+            "DataFrames or tensors, or a dict of those. For a result such as that of te.pca, give a dict of its arrays."
+        ) from error
 
 
 def _write_tensor(t: SparseTensor, engine: Engine, sink: TreeSink, path: str) -> None:
@@ -151,6 +161,9 @@ class GivenMembers:
         """Return the writer of a member of uns."""
         if isinstance(value, SparseTensor):
             return self._tensor(path, value)
+        if isinstance(value, RankTest):
+            groups = np.array([str(group) for group in value.groups], object)
+            value = {"statistic": value.statistic, "pvalue": value.pvalue, "auc": value.auc, "groups": groups}
         if isinstance(value, Mapping):
             self.contents.append(path)
             members = {

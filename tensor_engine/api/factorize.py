@@ -21,7 +21,7 @@ from tensor_engine.api.sparse_tensor import SparseTensor
 from tensor_engine.errors import import_extra
 from tensor_engine.model import Array
 from tensor_engine.runtime import Engine
-from tensor_engine.tensor import BaseTensor, checked_tensor, matmul, require_zero_fill
+from tensor_engine.tensor import BaseTensor, checked_tensor, matmul, require_finite_fill, require_zero_fill
 
 _TOLERANCE = 1e-4
 
@@ -70,7 +70,7 @@ def svd(
 ) -> tuple[Any, Array, Array]:
     """Return ``u, s, vt``: the `k` greatest singular values of a real matrix, and their vectors.
 
-    The matrix must have a fill value of zero, or a background. `s` descends, and the greatest magnitude in each row of
+    The matrix may have any finite fill value, or a background. `s` descends, and the greatest magnitude in each row of
     `vt` is positive. The results are float32 for a matrix of that type, and float64 otherwise.
 
     Parameters
@@ -110,7 +110,7 @@ def svd(
     ([[0.6], [0.8], [0.0]], [5.0])
     """
     k, tol = _svd_options(t := _real(t, engine, "svd"), k, tol)
-    require_zero_fill(t._lazy)
+    require_finite_fill(t._lazy, "svd")
     return matrices.svd(t, k, seed, tol, out)
 
 
@@ -166,7 +166,7 @@ def linear_operator(t: SparseTensor, *, engine: Engine | None = None) -> Any:
     array([1. , 0.5])
     """
     linalg = import_extra("scipy.sparse.linalg", "scipy")
-    require_zero_fill(_matrix(t := checked_tensor(t, engine))._lazy)
+    require_finite_fill(_matrix(t := checked_tensor(t, engine))._lazy, "linear_operator")
     dtype = np.result_type(t.dtype, np.float32 if t.dtype.kind in "fc" else np.float64)
     forward = computed(t)
     backward = forward.T.conj()
@@ -195,7 +195,7 @@ def mttkrp(t: SparseTensor, factors: Sequence[Any], mode: int | str, *, engine: 
            [32]])
     """
     mode, t = checked_tensor(t)._axis(mode), t._zero_filled(engine)
-    require_zero_fill(t._node)
+    require_zero_fill(t._node, "mttkrp")
     sources = [None if axis == mode else open_dense(factor)._source for axis, factor in enumerate(factors)]
     return products.mttkrp(t._node, sources, mode, t._under(engine))
 
@@ -274,7 +274,7 @@ def cp_als(
     if missing not in (None, "unstored"):
         raise ValueError(f'missing must be None, for unstored cells that are zeros, or "unstored"; got {missing!r}.')
     if not missing:
-        require_zero_fill((t := t._zero_filled())._node)
+        require_zero_fill((t := t._zero_filled())._node, "cp_als")
     if not (out is None or isinstance(out, str | os.PathLike)):
         raise TypeError(f"out must be the path of a folder; got {type(out).__name__}.")
     given = None if init is None else [open_dense(each)._source for each in getattr(init, "factors", init)]
@@ -326,7 +326,7 @@ def tucker(
     >>> result.core.round(6), round(result.fit, 6)
     (array([[[4.]]]), 1.0)
     """
-    require_zero_fill((t := _real(t, engine, "tucker")._zero_filled())._node)
+    require_zero_fill((t := _real(t, engine, "tucker")._zero_filled())._node, "tucker")
     if isinstance(ranks, Mapping):
         given = {t._axis(axis): rank for axis, rank in ranks.items()}
         ranks = [given.get(axis, size) for axis, size in enumerate(t.shape)]

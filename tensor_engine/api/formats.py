@@ -311,7 +311,7 @@ def write(
         order.
     uns
         A dict for AnnData that holds tensors, further dicts, and whatever else anndata can write. Those other values
-        need anndata to be installed.
+        need anndata to be installed. The result of `rank_test` is written as a dict of its arrays and its groups.
     carry
         The AnnData file that the tensor's cells and genes were selected from, which may be `path` itself. Its
         ``layers``, ``obsm``, ``varm``, ``obsp``, ``varp``, ``uns`` and ``raw`` are written too, for those cells and

@@ -18,15 +18,21 @@ def is_duration(window: Any) -> bool:
 
 def _duration(window: Any) -> Any:
     try:
-        duration = pd.Timedelta(pd.tseries.frequencies.to_offset(window).nanos if _is_offset(window) else window)
+        duration = _length(pd.tseries.frequencies.to_offset(window)) if _is_offset(window) else pd.Timedelta(window)
     except ValueError:
         duration = pd.NaT
     if not duration > pd.Timedelta(0):
         raise ValueError(
-            f"A window must be a number of positions, or a fixed, positive duration such as '7D' or '90min'; got "
-            f"{window!r}. Give weeks, months and years in days."
+            f"A window must be a number of positions, or a fixed, positive duration such as '7D', '1W' or '90min'; got "
+            f"{window!r}. Give months and years in days."
         )
     return duration
+
+
+def _length(offset: Any) -> Any:
+    """Return how long an offset of pandas is, or raise ValueError if that varies. pandas reads "W" as "W-SUN"."""
+    is_weeks = offset.name in ("W", "W-SUN")
+    return pd.Timedelta(weeks=offset.n) if is_weeks else pd.Timedelta(offset.nanos)
 
 
 def _is_offset(window: Any) -> bool:

@@ -3,7 +3,7 @@
 from tensor_engine.tensor.arranging import pad
 from tensor_engine.tensor.build import BuildOptions, Destination, as_node, destination, from_intake, from_stream
 from tensor_engine.tensor.choosing import checked_tensor
-from tensor_engine.tensor.einsum import require_zero_fill
+from tensor_engine.tensor.fill_values import require_finite_fill, require_zero_fill
 from tensor_engine.tensor.functions import matmul, persist
 from tensor_engine.tensor.stream import Stream
 from tensor_engine.tensor.table_stream import RowPlan, TableStream

@@ -20,6 +20,7 @@ from tensor_engine.tensor import aligning
 from tensor_engine.tensor.backgrounds.settling import refilled_with
 from tensor_engine.tensor.build import BuildOptions, Destination
 from tensor_engine.tensor.checksums import batch_checksum, checksum_of, selection_checksum
+from tensor_engine.tensor.fill_values import refill_advice
 from tensor_engine.tensor.placement import BatchPlacer, OutsideReplacedError, Placement, confined, replaced_boxes
 from tensor_engine.tensor.tensor import BaseTensor
 
@@ -228,7 +229,7 @@ class TensorAppend(Append):
         if differs(np.asarray(batch.fill_value), t.fill_value):
             raise ValueError(
                 f"The stored tensor's fill value is {t.fill_value}, and the new one's {batch.fill_value}. "
-                "Call with_fill_value on the new one to make them equal."
+                f"Give the new one, t, the stored fill value. {refill_advice(t.fill_value)}"
             )
         ours, theirs = self._built, batch._node.history.duplicates
         # A batch that was built with "error" has one row for each cell, so any rule gives the same values.

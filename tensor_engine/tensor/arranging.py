@@ -13,6 +13,7 @@ from tensor_engine.plan import Empty, Filter, broadcast, concatenation
 from tensor_engine.runtime.machine import check_fits_machine
 from tensor_engine.tensor.build import as_node
 from tensor_engine.tensor.choosing import checked_tensor
+from tensor_engine.tensor.fill_values import require_zero_fill
 from tensor_engine.tensor.functions import concatenate
 from tensor_engine.tensor.tensor import BaseTensor, TensorT
 
@@ -215,10 +216,7 @@ def diff(a: TensorT, n: int = 1, axis: int | str = -1, *, prepend: Any = None, a
 
 
 def _triangle(m: TensorT, lowest: int, highest: int, label: str) -> TensorT:
-    if (t := checked_tensor(m)._zero_filled()).fill_value != 0:
-        raise ValueError(
-            f"The fill value is {t.fill_value}, so a triangle would not be sparse. Use with_fill_value(0)."
-        )
+    require_zero_fill((t := checked_tensor(m)._zero_filled())._node, "A sparse triangle")
     t = t.broadcast_to(t.shape * 2) if t.ndim == 1 else t
     check_diagonal(t._axes[-2], t._axes[-1], t._engine.memory)
     low, high = (max(-MAX_AXIS_SIZE, min(bound, MAX_AXIS_SIZE)) for bound in (lowest, highest))

@@ -33,18 +33,11 @@ from tensor_engine.runtime import DriverShare, Engine, Watch
 from tensor_engine.sources import ArraySource, Source, all_values, copied_if_small, guarded_operand, is_at_hand, views
 from tensor_engine.tensor import elementwise
 from tensor_engine.tensor.build import as_node
+from tensor_engine.tensor.fill_values import require_finite_fill, require_zero_fill
 from tensor_engine.tensor.masks import all_stored, fitted_mask
 
 _LARGE_RESULT = 2**27  # A result with more cells stays sparse if most of its rows are sure to be empty.
 _SMALL_BYTES = 2**20  # Dense intermediates up to this size are always allowed.
-
-
-def require_zero_fill(node: Node) -> None:
-    if node.fill != 0 and not node.is_deferred:
-        raise ValueError(
-            f"A contraction needs a fill value of zero, and this tensor's is {node.fill}. "
-            "Subtract it first, or change it with with_fill_value(0)."
-        )
 
 
 @dataclass(frozen=True)
@@ -311,7 +304,8 @@ def contract(
     """
     for operand in operands:
         if isinstance(operand, Node) and semiring == PLUS_TIMES:
-            require_zero_fill(operand)
+            require_finite_fill(operand, "A product")
+            require_zero_fill(operand, "A product with a mask" if mask else "A product of sparse tensors")
     sizes, dtype = _sizes(inputs, operands), result_type(operands, wanted, semiring)
     shape = tuple(sizes[label] for label in output)
     mask = mask and fitted_mask(mask, shape)

@@ -226,7 +226,8 @@ def map_stored(node: Node, function: Callable[..., Any], operands: Sequence[Any]
     except (ValueError, OverflowError):
         raise ValueError(
             f"The function gives {dtype}, which cannot hold the fill value {node.fill}. "
-            "Change that first, with with_fill_value."
+            f"To keep it, have the function return {node.dtype}. Or change the unstored cells first, with "
+            "with_fill_value."
         ) from None
     if not node.space.cells:
         return Empty(node.shape, fill)

@@ -14,6 +14,7 @@ from tensor_engine.plan import Node
 from tensor_engine.tensor import elementwise, labelled
 from tensor_engine.tensor.backgrounds import mapping
 from tensor_engine.tensor.backgrounds.settling import looked_up_at
+from tensor_engine.tensor.broadcasting import broadcast_axes
 from tensor_engine.tensor.core import TensorCore
 
 
@@ -23,8 +24,9 @@ class ElementwiseMethods(TensorCore, NDArrayOperatorsMixin, ABC):
         """Apply one of NumPy's ufuncs. The operators call this, and `SparseTensor` implements it."""
 
     def _apply(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Self:
-        axes = labelled.elementwise_axes(arguments, self._engine.memory)
-        node = mapping.apply(function, list(map(self._lazy_operand, arguments)), self._engine)
+        given = list(map(self._lazy_operand, arguments))
+        axes = broadcast_axes(arguments, given, self._engine.memory)
+        node = mapping.apply(function, given, self._engine)
         return self._like(node, labelled.fitted(axes, node.shape))
 
     def astype(self, dtype: DTypeLike, *, casting: Any = "unsafe", copy: bool = True) -> Self:
@@ -67,6 +69,11 @@ class ElementwiseMethods(TensorCore, NDArrayOperatorsMixin, ABC):
         elementwise, ValueError is raised. So it is if a variable that the function uses changes before the result is
         computed. To choose entries at random, use `te.split`.
 
+        After an operation such as centring, the stored entries are no longer only those of the input. The commonest
+        value of the input's unstored cells becomes the fill value, and every one of them that differs from it counts
+        as stored too, so `func` gets most cells of ``t - t.mean(axis=0)``. To centre only the entries, write
+        ``t.map_stored(np.subtract, means)``.
+
         Examples
         --------
         >>> ratings = te.asarray([[5.0, 0.0], [3.0, 4.0]])
@@ -74,8 +81,8 @@ class ElementwiseMethods(TensorCore, NDArrayOperatorsMixin, ABC):
         array([[ 1. ,  0. ],
                [-1. ,  0.5]])
         """
-        axes = labelled.elementwise_axes([self, *operands], self._engine.memory)
         given = list(map(self._lazy_operand, operands))
+        axes = broadcast_axes([self, *operands], [self, *given], self._engine.memory)
         for number, each in enumerate(given):
             if isinstance(each, Node) and each.is_deferred:
                 is_whole = each.shape == self.shape and self.size
@@ -88,7 +95,12 @@ class ElementwiseMethods(TensorCore, NDArrayOperatorsMixin, ABC):
         return self._like(elementwise.prune(self._node))
 
     def with_fill_value(self, fill_value: Any) -> Self:
-        """Return a tensor with the same stored entries, and with `fill_value` in all the other cells."""
+        """Return a tensor with the same stored entries, and with `fill_value` in all the other cells.
+
+        This changes the values of the unstored cells. After an operation such as centring, those are only the cells
+        that were unstored before and now have the commonest value. All that differ from it count as stored, and stay as
+        they are. To mark the unstored cells of `t` as missing, call this method before such an operation.
+        """
         return self._like(elementwise.with_fill(self._node, fill_value))
 
     def dot(self, other: Any) -> Any:

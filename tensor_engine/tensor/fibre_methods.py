@@ -5,12 +5,36 @@ from typing import Any, Self
 
 from numpy.typing import DTypeLike
 
+from tensor_engine.tensor import quantiles
+from tensor_engine.tensor.core import Axes
 from tensor_engine.tensor.mapped_rows import map_rows
+from tensor_engine.tensor.other_spellings import explains_xarray_options
 from tensor_engine.tensor.reductions import ReductionMethods
 from tensor_engine.tensor.rolling import Rolling, running_sums
 
 
+@explains_xarray_options
 class FibreMethods(ReductionMethods):
+    def median(self, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
+        """Return the median over some axes, or over all, as `te.median` does.
+
+        Examples
+        --------
+        >>> te.asarray([[1, 0, 3], [0, 0, 9]]).median(axis=1).todense()
+        array([1., 0.])
+        """
+        return quantiles.median(self, axis, keepdims=keepdims)
+
+    def quantile(self, q: Any, axis: Axes | None = None, *, method: str = "linear", keepdims: bool = False) -> Any:
+        """Return the quantiles `q`, from 0 to 1, over some axes or over all, as `te.quantile` does.
+
+        Examples
+        --------
+        >>> te.asarray([[1, 0, 3], [0, 0, 8]]).quantile(0.75, axis=1).todense()
+        array([2., 4.])
+        """
+        return quantiles.quantile(self, q, axis, method=method, keepdims=keepdims)
+
     def cumsum(self, axis: int | str | None = None, *, dtype: DTypeLike | None = None) -> Self:
         """Return the running sums along an axis, or along the flattened tensor, as ``np.cumsum`` does.
 

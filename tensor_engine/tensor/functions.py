@@ -14,13 +14,14 @@ from tensor_engine import labels
 from tensor_engine.execute import materialize
 from tensor_engine.labels import Axis
 from tensor_engine.model import PLUS_TIMES, Semiring, differs, semiring_named
-from tensor_engine.plan import Node, Read, concatenation, reshape
+from tensor_engine.plan import Node, Read, reshape
 from tensor_engine.runtime import Engine, Job
 from tensor_engine.sources import Source
 from tensor_engine.tensor import aligning, labelled, masks
 from tensor_engine.tensor import einsum as contractions
 from tensor_engine.tensor.backgrounds import contracting, mapping
 from tensor_engine.tensor.backgrounds.settling import persisted
+from tensor_engine.tensor.fill_values import refill_advice
 from tensor_engine.tensor.tensor import BaseTensor, TensorT
 
 
@@ -84,7 +85,7 @@ def where(condition: Any, x: Any = None, y: Any = None) -> Any:
 
 
 def _nodes_of_one_type(tensors: Iterable[Any], dtype: DTypeLike | None) -> tuple[Any, list[Node]]:
-    """Return the first tensor, and all as nodes of one type. Raise if fill values differ, unless a node is deferred."""
+    """Return the first tensor, and all as nodes of one type. Raise if fill values differ and one is not finite."""
     if not (given := list(tensors)):
         raise ValueError("There are no tensors to join. Give at least one.")
     first = first_tensor(given)
@@ -94,10 +95,11 @@ def _nodes_of_one_type(tensors: Iterable[Any], dtype: DTypeLike | None) -> tuple
     common = np.result_type(*{node.dtype for node in nodes}) if dtype is None else np.dtype(dtype)
     nodes = [mapping.cast(node, common, first._engine) for node in nodes]
     for number, node in enumerate([] if any(node.is_deferred for node in nodes) else nodes):
-        if differs(node.fill, nodes[0].fill):
+        if differs(node.fill, nodes[0].fill) and not np.isfinite([node.fill, nodes[0].fill]).all():
             raise ValueError(
-                f"Tensor {number} has the fill value {node.fill}, and the first has {nodes[0].fill}. "
-                "Call with_fill_value to make them equal."
+                f"Tensor {number} has the fill value {node.fill}, and the first has {nodes[0].fill}. Fill values may "
+                f"differ only if they are finite, so give tensor {number} that of the first. "
+                f"{refill_advice(nodes[0].fill)}"
             )
     return first, nodes
 
@@ -170,7 +172,9 @@ def concatenate(
     keys: Sequence[Any] | None = None,
     dtype: DTypeLike | None = None,
 ) -> Any:
-    """Join tensors that have the same fill value along an axis. With ``axis=None``, they are flattened first.
+    """Join tensors along an axis. With ``axis=None``, they are flattened first.
+
+    Their fill values may differ if they are finite. Every cell keeps its value, and the result then has a background.
 
     Parameters
     ----------
@@ -239,7 +243,7 @@ def concatenate(
 
 
 def stack(tensors: Iterable[Any], axis: int | str = 0, *, dtype: DTypeLike | None = None) -> Any:
-    """Join tensors of one shape and fill value along a new axis. If `axis` is a name, the new axis comes first.
+    """Join tensors of one shape along a new axis, as `concatenate` does. If `axis` is a name, that axis comes first.
 
     Examples
     --------
@@ -253,7 +257,7 @@ def stack(tensors: Iterable[Any], axis: int | str = 0, *, dtype: DTypeLike | Non
     shape, axis = nodes[0].shape, normalize_axis_index(axis, nodes[0].ndim + 1)
     if odd := [node.shape for node in nodes if node.shape != shape]:
         raise ValueError(f"Tensors of shapes {shape} and {odd[0]} cannot be stacked. Give them one shape.")
-    node = concatenation([reshape(node, (*shape[:axis], 1, *shape[axis:])) for node in nodes], axis)
+    node = mapping.joined([reshape(node, (*shape[:axis], 1, *shape[axis:])) for node in nodes], axis)
     axes = labelled.fitted(labelled.elementwise_axes(given, first._engine.memory), shape)
     return first._like(node, [*axes[:axis], Axis(), *axes[axis:]])
 
@@ -282,6 +286,9 @@ def _contract(
             alike.setdefault(letter, []).append((axis, size))
     met = {letter: labelled.merged_axis(axes, first._engine.memory) for letter, axes in alike.items()}
     if is_ordinary:
+        sparse = [place for place, each in enumerate(operands) if isinstance(each, Node)]
+        if len(sparse) == 1 and not (node := operands[sparse[0]]).is_deferred and node.fill and np.isfinite(node.fill):
+            operands[sparse[0]] = mapping.as_background(node)
         result = contracting.contract(inputs, output, operands, first._engine, out, dtype)
     else:
         result = contractions.contract(inputs, output, operands, first._engine, out, dtype, semiring, cells)
@@ -291,7 +298,8 @@ def _contract(
 def einsum(subscripts: Any, *operands: Any, out: Any = None, dtype: DTypeLike | None = None) -> Any:
     """Compute the Einstein summation of tensors and dense arrays, as ``np.einsum`` does.
 
-    Tensors must have a background or a fill value of zero. Unstored zeros add nothing, even against an infinity or NaN.
+    A tensor may have a background, or any finite fill value if the other operands are dense. Otherwise its fill value
+    must be zero. Unstored zeros add nothing, even against an infinity or NaN.
     The operands are contracted two at a time, in the order that opt_einsum finds, except that two dense operands are
     never multiplied into a large one.
 

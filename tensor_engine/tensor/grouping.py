@@ -74,6 +74,9 @@ def _true(values: Array) -> Array:
 class Groups(ABC, Generic[_T]):
     """Groups of a tensor's cells. Each reduction is lazy, and counts unstored cells as the fill value."""
 
+    #: These are the reductions that `agg` takes.
+    _reductions: tuple[str, ...] = (*_NAMES, *_NAMES_WITHOUT_NAN)
+
     def __init__(self, t: _T, axes: Sequence[Axis], shape: Sequence[int]) -> None:
         self._t, self._axes, self._shape = t, axes, tuple(shape)
 
@@ -184,14 +187,14 @@ class Groups(ABC, Generic[_T]):
 
         `ddof` and `dtype` are passed to the reductions that take them.
         """
-        names, known = [names] if isinstance(names, str) else list(names), (*_NAMES, *_NAMES_WITHOUT_NAN)
+        names, known = [names] if isinstance(names, str) else list(names), self._reductions
         if unknown := [name for name in names if not isinstance(name, str) or name not in known]:
             raise ValueError(f"The reductions are {', '.join(known)}; got {unknown[0]!r}.")
         nodes = {}
         for name in names:
             options: dict[str, Any] = {"ddof": ddof} if name.endswith(("var", "std")) else {}
             options |= {"dtype": dtype} if name.endswith(("sum", "mean", "var", "std")) else {}
-            nodes[name] = self._result(name, **options)._lazy
+            nodes[name] = getattr(self, name)(**options)._lazy
         if any(node.is_deferred for node in nodes.values()):
             under = self._t._under(engine)
             computed = zip(nodes, persisted(list(nodes.values()), under), strict=True)
@@ -253,6 +256,8 @@ def _group_table(t: ReductionMethods, place: int, by: Any) -> LabelTable:
 
 class GroupBy(Groups[_T]):
     """The groups of one axis's positions, as `SparseTensor.groupby` returns them. Each reduction is a lazy tensor."""
+
+    _reductions = (*Groups._reductions, "median", "nanmedian")
 
     def __init__(self, t: _T, dim: int | str, by: Any) -> None:
         self._axis = place = t._axis(dim)

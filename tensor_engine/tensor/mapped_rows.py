@@ -11,9 +11,12 @@ from tensor_engine.errors import import_extra
 from tensor_engine.ingest import check_value_type
 from tensor_engine.model import RowFunction, checked_rows, csr_rows
 from tensor_engine.plan import AlongFibres, Empty, broadcast, concatenation
+from tensor_engine.tensor import elementwise
 from tensor_engine.tensor.build import as_node
 from tensor_engine.tensor.core import TensorCore
+from tensor_engine.tensor.fill_values import require_zero_fill
 from tensor_engine.tensor.mapped_functions import differing, variable_watches
+from tensor_engine.tensor.scipy_output import in_scipy_type
 
 _T = TypeVar("_T", bound=TensorCore)
 _Function = Callable[[Any], Any]
@@ -65,13 +68,11 @@ def map_rows(t: _T, function: _Function, columns: int | None, dtype: DTypeLike |
         raise ValueError(f"map_rows takes a matrix; got shape {t.shape}. Reshape it, as with t.reshape(len(t), -1).")
     if not callable(function):
         raise TypeError(f"map_rows takes a function of a CSR array; got {function!r:.60}.")
-    if (t := t._zero_filled()).fill_value != 0:
-        raise ValueError(
-            f"scipy has no fill value but zero, and this one is {t.fill_value}. To work on the stored entries, call "
-            "with_fill_value(0) first."
-        )
-    if np.float16 in (t.dtype, dtype):
-        raise TypeError("scipy's sparse arrays cannot hold float16. Convert the values with astype('float32').")
+    require_zero_fill((t := t._zero_filled())._node, "map_rows")
+    t = t._like(in_scipy_type(t._node))
+    if dtype is not None and np.dtype(dtype) == np.float16:
+        result = map_rows(t, function, columns, np.float32)
+        return result._like(elementwise.cast(result._node, np.dtype(np.float16)))
     if (width := t.shape[1] if columns is None else operator.index(columns)) < 0:
         raise ValueError(f"columns is the number of columns that the function returns; got {columns}.")
 

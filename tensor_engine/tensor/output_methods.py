@@ -41,6 +41,10 @@ class OutputMethods(TensorCore):
         each. If the labels of the axes after the first take over a sixth of the budget, they are joined with the
         entries in scratch space.
 
+        After an operation such as centring, the commonest value of the unstored cells becomes the fill value, and every
+        cell that differs from it counts as stored. ``t - t.mean(axis=0)`` therefore has a row for most of its cells.
+        The cells without a row have the tensor's `fill_value`, which need not be zero.
+
         Examples
         --------
         >>> te.asarray([0, 5]).with_labels({"gene": ["CD4", "CD8A"]}).to_table().collect().to_pydict()
@@ -133,7 +137,10 @@ class OutputMethods(TensorCore):
         return dense
 
     def to_scipy(self, *, engine: Engine | None = None) -> Any:
-        """Load the tensor into memory as a ``scipy.sparse.coo_array``. The fill value must be zero."""
+        """Load the tensor into memory as a ``scipy.sparse.coo_array``. The fill value must be zero.
+
+        scipy cannot hold float16, so that becomes float32, here and in `tocsr` and `tocsc`.
+        """
         return scipy_output.to_coo(self._zero_filled(engine), self._under(engine))
 
     def tocsr(self, *, engine: Engine | None = None) -> Any:

@@ -16,9 +16,11 @@ from tensor_engine.tensor.backgrounds.moments import Grouping
 from tensor_engine.tensor.backgrounds.reducing import reduced
 from tensor_engine.tensor.core import Axes
 from tensor_engine.tensor.elementwise_methods import ElementwiseMethods
+from tensor_engine.tensor.other_spellings import explains_xarray_options
 from tensor_engine.tensor.shape_methods import ShapeMethods
 
 
+@explains_xarray_options
 class ReductionMethods(ShapeMethods, ElementwiseMethods):
     def sum(self, axis: Axes | None = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Any:
         """Return the sum over some axes, or over all. Integers wrap around as in NumPy.

@@ -10,15 +10,25 @@ import numpy as np
 from tensor_engine.errors import import_extra
 from tensor_engine.execute import append_blocks, expected_entries, fill_with_entries
 from tensor_engine.model import Array, Block, KeySpace, split_rows
-from tensor_engine.plan import transpose
+from tensor_engine.plan import Node, transpose
 from tensor_engine.runtime import Engine
 from tensor_engine.runtime.machine import check_fits_machine
+from tensor_engine.tensor import elementwise
 from tensor_engine.tensor.core import TensorCore
+from tensor_engine.tensor.fill_values import refill_advice
 
 
 def check_zero_fill(t: TensorCore) -> None:
     if t.fill_value != 0:
-        raise ValueError(f"scipy has no fill value but zero, and this one is {t.fill_value}. Use to_sparse().")
+        raise ValueError(
+            f"scipy has no fill value but zero, and this one is {t.fill_value}. to_sparse() keeps it, and gives an "
+            f"array of pydata/sparse. For scipy, give the tensor a fill value of zero. {refill_advice()}"
+        )
+
+
+def in_scipy_type(node: Node) -> Node:
+    """Convert a node of float16, which scipy's sparse arrays cannot hold, to float32."""
+    return elementwise.cast(node, np.dtype(np.float32)) if node.dtype == np.float16 else node
 
 
 def _index_type(*sizes: int) -> np.dtype[Any]:
@@ -63,7 +73,7 @@ def to_compressed(t: TensorCore, engine: Engine) -> Any:
     if t.ndim != 2:
         return to_coo(t, engine)  # scipy converts a vector, and refuses more axes.
     is_by_columns = t._node.order == (1, 0) and t.shape[1] <= max(t.shape[0], expected_entries(t._node))
-    node = transpose(t._node, (1, 0)) if is_by_columns else t._node
+    node = in_scipy_type(transpose(t._node, (1, 0)) if is_by_columns else t._node)
     fill = partial(fill_with_entries, node, engine)
     array = _csr(node.space, node.dtype, range(node.shape[0]), expected_entries(node), fill)
     return array.T if is_by_columns else array
@@ -71,7 +81,7 @@ def to_compressed(t: TensorCore, engine: Engine) -> Any:
 
 def to_coo(t: TensorCore, engine: Engine) -> Any:
     """Return a ``coo_array`` whose entries are in row-major order."""
-    scipy, node = import_extra("scipy.sparse", "scipy"), t._node
+    scipy, node = import_extra("scipy.sparse", "scipy"), in_scipy_type(t._node)
     check_zero_fill(t)
 
     def put(block: Block, values: Array, *axes: Array) -> None:
@@ -79,7 +89,7 @@ def to_coo(t: TensorCore, engine: Engine) -> Any:
         for axis, positions in zip(axes, node.space.decode(block.keys, by_axis=True), strict=True):
             axis[:] = positions
 
-    values, *axes = (np.empty(expected_entries(node), each) for each in (t.dtype, *[_index_type(*t.shape)] * t.ndim))
+    values, *axes = (np.empty(expected_entries(node), each) for each in (node.dtype, *[_index_type(*t.shape)] * t.ndim))
     fill_with_entries(node, engine, [values, *axes], put)
     array = scipy.coo_array((values, tuple(axes)), shape=t.shape)
     array.has_canonical_format = True

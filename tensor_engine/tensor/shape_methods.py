@@ -22,8 +22,10 @@ from tensor_engine.sources import resolved_shape
 from tensor_engine.tensor import labelled
 from tensor_engine.tensor.core import Axes, TensorCore, integers
 from tensor_engine.tensor.indexing import index
+from tensor_engine.tensor.other_spellings import explains_xarray_options
 
 
+@explains_xarray_options
 class ShapeMethods(TensorCore):
     def __getitem__(self, key: Any) -> Any:
         return self._result(*index(self._lazy, self._axes, key, self._engine))

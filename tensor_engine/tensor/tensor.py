@@ -1,12 +1,13 @@
 """The tensor that operations, formats, algorithms and loaders work on."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from tensor_engine.runtime import Engine
 from tensor_engine.tensor import selecting
 from tensor_engine.tensor.fibre_methods import FibreMethods
 from tensor_engine.tensor.grouping import Coarsened, GroupBy
+from tensor_engine.tensor.other_spellings import INSTEAD
 from tensor_engine.tensor.output_methods import OutputMethods
 
 _ITERATED = 2**16  # A loop over a vector computes this many cells at a time.
@@ -18,6 +19,13 @@ class BaseTensor(FibreMethods, OutputMethods):
     The class is abstract, so every tensor is a `SparseTensor`. Code below `api` makes a tensor from one that it was
     given, with `_like` or with the type of that tensor.
     """
+
+    if not TYPE_CHECKING:  # A type checker that saw this method would accept any attribute.
+
+        def __getattr__(self, name: str) -> Any:
+            if name in INSTEAD:
+                raise AttributeError(f"A SparseTensor has no attribute {name!r}. {INSTEAD[name]}")
+            return object.__getattribute__(self, name)  # This raises Python's own error.
 
     def __iter__(self) -> Iterator[Any]:
         # Without this method, pandas takes a tensor for a single value, and puts it in every row of a column.

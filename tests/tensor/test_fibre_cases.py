@@ -253,7 +253,7 @@ def test_a_row_that_does_not_fit_is_refused(tiny):
         (lambda t: t.rolling({0: "1ME"}), ValueError, "fixed, positive duration"),
         (lambda t: t.with_labels({0: KINDS.astype("M8[D]")}).rolling({0: "7D"}), ValueError, "must ascend"),
         (lambda t: t[0].map_rows(doubled), ValueError, "takes a matrix"),
-        (lambda t: (t + 1).map_rows(doubled), ValueError, "no fill value but zero"),
+        (lambda t: (t + 1).map_rows(doubled), ValueError, "fill value of zero"),
         (lambda t: t.map_rows(lambda rows: rows[:, :2]), ValueError, "give columns=2"),
         (lambda t: t.map_rows(lambda rows: rows[:1]), ValueError, "a row for each row"),
         (lambda t: t.map_rows(lambda rows: None), TypeError, "must return a scipy sparse matrix"),

@@ -39,7 +39,7 @@ def test_small_protocols(t):
     with pytest.raises(ValueError, match="any"):
         bool(t)
     with pytest.raises(ValueError, match="fill value"):
-        np.concatenate([t, t + 1])
+        np.concatenate([t, t + np.nan])
 
 
 def test_to_dask_is_cut_by_entry_count(t):

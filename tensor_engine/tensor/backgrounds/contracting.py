@@ -47,6 +47,8 @@ def split(node: Node, operands: Operands, dtype: np.dtype[Any], *, is_streamed: 
     if cells.background is None and cells.entries.fill == 0:
         return Split(finished(cells.entries, node, operands))
     background = Background(cells, operands)
+    if cells.background is None and dtype.kind in "fc" and abs(complex(cells.entries.fill)) > _MAX_SPREAD:
+        separates = False  # Subtracting a fill value such as 1e30 from the entries would lose their digits.
     if separates and (dtype.kind in "fc" or dtype == np.int64) and not background.is_nearly(0):
         terms = operands.terms(call(partial(cast_values, dtype), cells.unstored))
         products = separated(terms, operands) or []

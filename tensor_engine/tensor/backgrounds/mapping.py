@@ -139,8 +139,13 @@ def joined(nodes: Sequence[Node], axis: int) -> Node:
     """Return the concatenation of nodes. If their fill values differ, it has a background."""
     first = nodes[0]
     if not any(node.is_deferred for node in nodes) and any(differs(node.fill, first.fill) for node in nodes):
-        first = Deferred([first], _unchanged, first.shape, first.dtype)
+        first = as_background(first)
     return concatenation([first, *nodes[1:]], axis)
+
+
+def as_background(node: Node) -> Node:
+    """Return a deferred node with the cells of a plain one, so that its fill value counts as a constant background."""
+    return Deferred([node], _unchanged, node.shape, node.dtype)
 
 
 def _unchanged(operands: Operands, cells: Cells) -> Cells:

@@ -1,0 +1,33 @@
+"""The errors for a fill value that an operation cannot take."""
+
+from typing import Any
+
+import numpy as np
+
+from tensor_engine.plan import Node
+
+
+def refill_advice(fill: Any = 0) -> str:
+    """Return the two ways to give a tensor another fill value, and what each does to its cells."""
+    text = str(fill).replace("nan", "np.nan").replace("inf", "np.inf")
+    option = "" if fill == 0 else f", fill_value={text}"
+    return (
+        f"te.asarray(t.todense(){option}) keeps the value of every cell, if they all fit in memory, but drops the "
+        f"labels. t.with_fill_value({text}) changes the unstored cells to {fill}, so the result is no longer what "
+        "NumPy gives."
+    )
+
+
+def require_zero_fill(node: Node, work: str) -> None:
+    """Raise unless a node has a background or a fill value of zero. `work` names the operation in the message."""
+    if node.fill != 0 and not node.is_deferred:
+        raise ValueError(f"{work} needs a fill value of zero, and this tensor's is {node.fill}. {refill_advice()}")
+
+
+def require_finite_fill(node: Node, work: str) -> None:
+    """Raise unless a node has a background or a finite fill value."""
+    if not (node.is_deferred or np.isfinite(node.fill)):
+        raise ValueError(
+            f"{work} needs a finite fill value, and this tensor's is {node.fill}, which would spread through the "
+            "result. If the unstored cells should count as zeros, change them to that with t.with_fill_value(0)."
+        )
