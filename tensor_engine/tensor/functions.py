@@ -286,9 +286,9 @@ def _contract(
             alike.setdefault(letter, []).append((axis, size))
     met = {letter: labelled.merged_axis(axes, first._engine.memory) for letter, axes in alike.items()}
     if is_ordinary:
-        sparse = [place for place, each in enumerate(operands) if isinstance(each, Node)]
-        if len(sparse) == 1 and not (node := operands[sparse[0]]).is_deferred and node.fill and np.isfinite(node.fill):
-            operands[sparse[0]] = mapping.as_background(node)
+        (place, node), *others = [(place, each) for place, each in enumerate(operands) if isinstance(each, Node)]
+        if not (others or node.is_deferred) and node.fill and np.isfinite(node.fill):
+            operands[place] = mapping.as_background(node)
         result = contracting.contract(inputs, output, operands, first._engine, out, dtype)
     else:
         result = contractions.contract(inputs, output, operands, first._engine, out, dtype, semiring, cells)

@@ -71,8 +71,8 @@ def map_rows(t: _T, function: _Function, columns: int | None, dtype: DTypeLike |
     require_zero_fill((t := t._zero_filled())._node, "map_rows")
     t = t._like(in_scipy_type(t._node))
     if dtype is not None and np.dtype(dtype) == np.float16:
-        result = map_rows(t, function, columns, np.float32)
-        return result._like(elementwise.cast(result._node, np.dtype(np.float16)))
+        wide = map_rows(t, function, columns, np.float32)
+        return wide._like(elementwise.cast(wide._node, np.dtype(np.float16)))
     if (width := t.shape[1] if columns is None else operator.index(columns)) < 0:
         raise ValueError(f"columns is the number of columns that the function returns; got {columns}.")
 
