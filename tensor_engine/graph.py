@@ -1,7 +1,8 @@
 """Algorithms on a graph that is given as a square sparse matrix, whose entry ``a[i, j]`` is an edge from i to j.
 
-Every stored entry is an edge, even a zero, unless it is False. The edges stay on disk. Each function keeps a few
-numbers for each node in memory, and returns a NumPy array with a value for each node.
+A zero that you gave as a weight is an edge, but one that arithmetic between tensors left behind is not, and neither is
+False. The edges stay on disk. Each function keeps a few numbers for each node in memory, and returns a NumPy array with
+a value for each node.
 """
 
 import math
@@ -12,7 +13,8 @@ import numpy as np
 
 from tensor_engine.algorithms.checkpoints import checkpoints
 from tensor_engine.algorithms.held_edges import HeldEdges, node_type
-from tensor_engine.api.graph_inputs import check_weights, edges_of, node_position, restart_chances
+from tensor_engine.api.graph_edges import edges_of, in_both_directions
+from tensor_engine.api.graph_inputs import check_graph, node_name, node_position, restart_chances
 from tensor_engine.api.sparse_tensor import SparseTensor
 from tensor_engine.model import Array
 from tensor_engine.runtime import BudgetShare
@@ -51,6 +53,7 @@ def pagerank(a: SparseTensor, *, damping: float = 0.85, personalization: Any = N
     ----------
     personalization
         A number for each node, in proportion to the chance that the walk restarts there. By default all are equal.
+        A dict or a pandas Series gives the numbers by label, and the nodes that it leaves out get 0.
     tol
         The iterations stop when the changes of all nodes add up to less than this. networkx instead multiplies its
         ``tol`` by the number of nodes.
@@ -62,11 +65,13 @@ def pagerank(a: SparseTensor, *, damping: float = 0.85, personalization: Any = N
     """
     if not (0 <= damping < 1 and tol > 0):
         raise ValueError(f"damping must be at least 0 and below 1, and tol positive; got {damping!r} and {tol!r}.")
-    edges, restart = edges_of(a, 32), restart_chances(a, personalization)
-    check_weights(edges := edges.persist(), "To ignore the weights, pass a.map_stored(np.ones_like)")
+    check_graph(a, 32)
+    restart = restart_chances(a, personalization)
+    edges = edges_of(a, for_negative="To ignore the signs, pass abs(a)", do_zeros_matter=False)
     totals = _product(edges, np.ones(len(a)))
     if not np.isfinite(totals).all():
-        raise ValueError(f"The weights of the edges from node {totals.argmax()} add up to infinity. Scale them down.")
+        node = node_name(a, int(totals.argmax()))
+        raise ValueError(f"The weights of the edges from node {node} add up to infinity. Scale them down.")
     shares, incoming = np.divide(damping, totals, out=totals, where=totals > 0), _transposed(edges, float)
     # The change is at most 2 at first, and shrinks by the factor `damping`. Beyond that there is only rounding.
     limit = 2 + math.log(min(tol, 2) / 2, damping) if damping else 1
@@ -93,7 +98,8 @@ def connected_components(a: SparseTensor) -> Array:
     >>> te.graph.connected_components(te.asarray([[0, 0, 0], [0, 0, 0], [1, 0, 0]]))
     array([0, 1, 0])
     """
-    edges = edges_of(a, 32).persist()
+    check_graph(a, 32)
+    edges = edges_of(a)
     with checkpoints(a._engine, edges._node, None, "components") as kept:
         roots = next(kept.read(), np.arange(len(a), dtype=node_type(len(a))))
         sides, unchanged = [edges, _transposed(edges, roots.dtype)], 0
@@ -111,15 +117,18 @@ def connected_components(a: SparseTensor) -> Array:
     return roots.astype(np.int64)
 
 
-def shortest_paths(a: SparseTensor, source: Any, *, weighted: bool = True) -> Array:
+def shortest_paths(a: SparseTensor, source: Any, *, weighted: bool = True, directed: bool = True) -> Array:
     """Compute the length of the shortest path from one node to each node, or infinity where there is none.
 
     Parameters
     ----------
     source
-        The position of the node to start from. Anything but an integer is taken as its label.
+        The label of the node to start from. If the nodes have no labels, or their labels are text, an integer is taken
+        as a position.
     weighted
         Whether the length of an edge is its value, which must not be negative. Otherwise each edge has length 1.
+    directed
+        Whether an edge leads only from its row to its column. Otherwise it leads both ways, which takes a sort.
 
     Notes
     -----
@@ -133,10 +142,10 @@ def shortest_paths(a: SparseTensor, source: Any, *, weighted: bool = True) -> Ar
     >>> te.graph.shortest_paths(te.asarray([[0, 2, 9], [0, 0, 3], [0, 0, 0]]), 0)
     array([0., 2., 5.])
     """
-    edges, start, weighted = edges_of(a, 80), node_position(a, source), bool(weighted)
-    edges = edges.persist()
-    if weighted:
-        check_weights(edges, "To count the edges instead, pass weighted=False")
+    check_graph(a, 80)
+    start, weighted = node_position(a, source), bool(weighted)
+    edges = edges_of(a, for_negative="To count the edges instead, pass weighted=False" if weighted else None)
+    edges = edges if directed else in_both_directions(edges, weighted)
     held, distances = HeldEdges(edges, degrees := _degrees(edges), weighted), np.full(len(a), np.inf)
     distances[start] = 0
     with checkpoints(a._engine, edges._node, None, "paths", start, weighted) as kept:
@@ -167,7 +176,8 @@ def triangles(a: SparseTensor) -> Array:
     >>> te.graph.triangles(te.asarray([[0, 1, 1, 1], [0, 0, 1, 0], [0, 0, 0, 0], [0, 0, 0, 0]]))
     array([1, 1, 1, 0])
     """
-    edges = edges_of(a, 40).persist()
+    check_graph(a, 40)
+    edges = edges_of(a)
     # Each edge is turned to point at the node with more edges. Then even a hub has a short row.
     ranks = np.empty(len(a), node_type(len(a)))
     ranks[(_degrees(edges) + _degrees(edges.T)).argsort(kind="stable")] = np.arange(len(a))

@@ -14,6 +14,11 @@ from dask.utils import parse_timedelta
 import tensor_engine as te
 from tensor_engine.cli import options
 from tensor_engine.labels import Axis, describe, has_names
+from tensor_engine.model import leading
+from tensor_engine.runtime import format_size
+from tensor_engine.storage import open_storage
+from tensor_engine.store import Store, upkeep
+from tensor_engine.tensor.ordering import order_axes
 
 
 def _json_number(value: Any) -> Any:
@@ -77,6 +82,16 @@ def verify(store: str, engine: te.Engine) -> None:
     click.echo("ok")
 
 
+def _order_texts(tensor: te.SparseTensor) -> list[str]:
+    """Return a tensor's orders as they are written on the command line."""
+    return [order if isinstance(order, str) else ",".join(order) for order in tensor.orders]
+
+
+def _sort_axes(tensor: te.SparseTensor, order: Any) -> tuple[int, ...]:
+    """Return all the axes by which an order sorts, so that two ways to write one order are equal."""
+    return tuple(leading(order_axes(tensor, order), tensor.ndim))
+
+
 @click.command()
 @click.argument("store")
 @click.option("--add", metavar="A[,B]", multiple=True, help="Also keep the entries sorted with these axes first.")
@@ -85,12 +100,19 @@ def verify(store: str, engine: te.Engine) -> None:
 def orders(store: str, add: Sequence[str], remove: Sequence[str], engine: te.Engine) -> None:
     """Add and remove the further sort orders of a stored tensor, and list those that it then has."""
     tensor = te.open(store, engine=engine)
-    for text in remove:
-        tensor = tensor.remove_order(options.axes_of_order(text))
-    for text in add:
-        tensor = tensor.add_order(options.axes_of_order(text))
-    for order in tensor.orders:
-        click.echo(order if isinstance(order, str) else ",".join(order))
+    # Each change is a commit of its own, so all are checked before the first is made.
+    added = [order_axes(tensor, options.axes_of_order(text)) for text in add]
+    removed = {_sort_axes(tensor, options.axes_of_order(text)): text for text in remove}
+    for axes, text in removed.items():
+        if axes not in [_sort_axes(tensor, order) for order in tensor.orders]:
+            advice = f"Give {' or '.join(_order_texts(tensor))}" if tensor.orders else "It has none to remove"
+            raise ValueError(f"The stored tensor has no further order {text}. {advice}.")
+    for axes in removed:
+        tensor = tensor.remove_order(axes)
+    for axes in added:
+        tensor = tensor.add_order(axes)
+    for text in _order_texts(tensor):
+        click.echo(text)
 
 
 def _duration(context: click.Context, parameter: click.Parameter, text: str) -> timedelta:
@@ -112,5 +134,11 @@ def _duration(context: click.Context, parameter: click.Parameter, text: str) -> 
     help="Delete only what was replaced or abandoned at least this long ago, such as 12h.",
 )
 def vacuum(store: str, older_than: timedelta) -> None:
-    """Delete replaced versions and the remains of failed writes."""
-    te.vacuum(store, older_than=older_than)
+    """Delete replaced versions and the remains of failed writes, and say how much that freed."""
+    freed = upkeep.vacuum(Store(open_storage(store, None)), older_than.total_seconds(), measures=True)
+    if freed.versions or freed.files:
+        counts = {"version": freed.versions, "data file": freed.files}
+        removed = " and ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
+        click.echo(f"Removed {removed}" + f", which freed {format_size(freed.nbytes)}" * bool(freed.nbytes) + ".")
+    else:
+        click.echo("Removed nothing. What was replaced or abandoned more recently than --older-than is kept.")

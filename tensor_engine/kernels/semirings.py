@@ -49,13 +49,17 @@ def _times(semiring: Any, totals: Any, a: Any, b: Any) -> Any:
     dtype = as_dtype(totals.dtype)
     if len(semiring[1]) > 1 or dtype.kind not in "iu":
         return _operation(semiring[1], dtype)
-    cast, top = dtype.type, dtype.type(np.iinfo(dtype).max)
+    cast, limits = dtype.type, np.iinfo(dtype)
+    zero, top, too_large, bottom = cast(0), cast(limits.max), cast(limits.max - 1), cast(limits.min)
 
     def add_lengths(semiring: Any, totals: Any, a: Any, b: Any) -> Any:
-        """Add two integers. The greatest integer stands for infinity, so a sum that reaches it stays there."""
+        """Add two integers. The greatest stands for infinity, and overflow is marked as `checked_lengths` expects."""
         first, second = cast(a), cast(b)
-        total = cast(first + second)
-        return top if (first == top) | (second == top) | ((second > 0) & (total < first)) else total
+        if (first == top) | (second == top):
+            return top
+        if second >= zero:
+            return too_large if first >= cast(top - second) else cast(first + second)
+        return bottom if first < cast(bottom - second) else cast(first + second)
 
     return add_lengths
 

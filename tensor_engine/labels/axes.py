@@ -221,7 +221,14 @@ def merged(alike: Sequence[Axis], memory: int, advice: str = _ALIGN) -> Axis:
         else:
             check_repeats(first_axis, other_axis, memory)
             continue
-        names = " and ".join(map(repr, dict.fromkeys((first_axis.name, other_axis.name))))
+        dims = list(dict.fromkeys(axis.name for axis in (first_axis, other_axis) if axis.name is not None))
+        names = " and ".join(map(repr, dims)) or "one axis"
+        if None in (first_axis.name, other_axis.name):  # Only the index of a pandas object has labels and no name.
+            wanted = f"t.labels[{repr(dims[0]) if dims else 'dim'}]"
+            advice = (
+                f"Operations go by position. Put the pandas operand in the order of the tensor t first, with "
+                f"reindex({wanted}), or with reindex(columns={wanted}) for the columns of a DataFrame."
+            )
         raise ValueError(f"The operands' labels on {names} differ: {detail}. {advice}")
     tables: list[LabelTable] = []
     seen: set[str] = set()

@@ -40,7 +40,7 @@ def _mask(wanted: Any, axis: Axis, size: int, dim: str, memory: int) -> Array | 
             f"The mask for {dim!r} has {len(index):,} items, but the axis has {size:,} positions. Give one for each."
         )
     if isinstance(wanted, pd.Series) and not is_numbering(wanted.index):
-        merged([axis, Axis(dim, label_table(wanted.index, dim))], memory)
+        merged([axis, Axis(None, label_table(wanted.index, dim))], memory)
     return np.flatnonzero(index.to_numpy(bool, na_value=False))
 
 

@@ -59,7 +59,15 @@ from tensor_engine.model.regrouping import Numbering, finish_groups, group_cells
 from tensor_engine.model.rekeying import Projection, flip_keys, keys_only, on_diagonal, unfold_rows
 from tensor_engine.model.row_function import RowFunction, checked_rows, csr_rows
 from tensor_engine.model.running import RollingStatistic, RunningSum
-from tensor_engine.model.semirings import PLUS_TIMES, Semiring, SemiringSum, multiply_values, semiring_named
+from tensor_engine.model.semirings import (
+    PLUS_TIMES,
+    Semiring,
+    SemiringSum,
+    checked_lengths,
+    means_no_value,
+    multiply_values,
+    semiring_named,
+)
 from tensor_engine.model.shapes import broadcast_shapes, inverse, leading, long_axes, operand_ranges, padded
 from tensor_engine.model.sorting import (
     counting_sort,

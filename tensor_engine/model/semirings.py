@@ -54,7 +54,10 @@ class Semiring:
         dtype = np.result_type(*(each for side, each in enumerate(dtypes) if self.reads(side > 0)))
         if dtype.kind == "c" and self.plus != "plus":
             raise TypeError(f"Complex numbers have no order, which {self.name} needs. Use abs(t), t.real or t.imag.")
-        return np.dtype(np.int64) if dtype.kind == "b" and self.times == "plus" else dtype
+        if self.times == "plus" and dtype.kind in "biu" and dtype.itemsize < 8:
+            return np.dtype(np.int64)
+        # A product that wrapped around would lose to smaller ones, so narrow integers are widened here too.
+        return np.dtype(f"{dtype.kind}8") if self.name == "max_times" and dtype.kind in "iu" else dtype
 
     def working_type(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
         """Return the type in which a result of `dtype` is computed. Kernels take no float16."""
@@ -95,9 +98,30 @@ def multiply_values(semiring: Semiring, dtype: np.dtype[Any], left: Array, right
         return read[0] if read else np.ones(left.shape, dtype)
     products = _UFUNCS[semiring.times](*read)
     if semiring.times == "plus" and dtype.kind in "iu":
-        (first, second), top = read, dtype.type(np.iinfo(dtype).max)
-        return np.where((first == top) | (second == top) | ((second > 0) & (products < first)), top, products)
+        (first, second), top, bottom = read, dtype.type(np.iinfo(dtype).max), dtype.type(np.iinfo(dtype).min)
+        marked = np.where(((second > 0) & (products < first)) | (products == top), top - dtype.type(1), products)
+        marked = np.where((second < 0) & (products > first), bottom, marked)
+        return np.where((first == top) | (second == top), top, marked)
     return products
+
+
+def checked_lengths(values: Array) -> Array:
+    """Return the integers that min_plus gave, or raise if one is the mark of a sum that its type cannot hold.
+
+    The greatest integer stands for infinity. A sum that is too large is marked by the one below it, so it counts only
+    if its cell has no smaller sum. A sum that is too small is marked by the least integer.
+    """
+    limits = np.iinfo(values.dtype)
+    if (values == limits.max - 1).any() or (limits.min and (values == limits.min).any()):
+        raise OverflowError(f"A sum in min_plus does not fit {values.dtype}. Convert the operands with astype(float).")
+    return values
+
+
+def means_no_value(fill: Any) -> bool:
+    """Return whether a fill value is NaN, an infinity, or an integer that a semiring's result has in place of one."""
+    if fill.dtype.kind not in "iu":
+        return not np.isfinite(fill)
+    return bool(fill) and fill in (np.iinfo(fill.dtype).min, np.iinfo(fill.dtype).max)
 
 
 PLUS_TIMES = Semiring("plus_times", "plus", "times")

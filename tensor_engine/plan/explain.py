@@ -1,12 +1,18 @@
 """Writing a physical plan as text, for `explain`."""
 
 from tensor_engine.plan.actions import Accumulate, Deliver, Load, LoadSource
+from tensor_engine.plan.graph import walk
 from tensor_engine.plan.nodes.base import UNBOUNDED, Node
 from tensor_engine.plan.operator import Operator
 from tensor_engine.plan.physical import Plan
 from tensor_engine.plan.planner import SinkKind, make_plan
 from tensor_engine.plan.resuming import resuming_lines
 from tensor_engine.runtime import Engine, connect, format_size
+
+_SETTLED = (
+    "Broadcast operands, such as the sums of rows, were computed first. That may take whole passes over their inputs,\n"
+    "which are not shown or counted below.\n"
+)
 
 
 def _entries(operator: Operator) -> str:
@@ -46,4 +52,5 @@ def describe(plan: Plan, resumes: bool = False) -> str:
 
 def explanation(node: Node, engine: Engine) -> str:
     """Return the text of the plan that would read a node's entries in order, with the engine's present settings."""
-    return describe(make_plan([node], SinkKind.ORDERED, connect(engine)), bool(engine._journal))
+    note = _SETTLED * any(each.is_settled for each in walk([node]))
+    return note + describe(make_plan([node], SinkKind.ORDERED, connect(engine)), bool(engine._journal))

@@ -116,6 +116,10 @@ class Storage(ABC):
     def delete(self, name: str) -> None:
         """Remove a file if it is there."""
 
+    def size(self, name: str) -> int | None:
+        """Return the number of bytes in a file, or None if the storage does not know."""
+        return None
+
     def stamp(self, name: str) -> tuple[object, ...] | None:
         """Return metadata that changes whenever the file does, such as its ETag, or None if the storage has none."""
         return None

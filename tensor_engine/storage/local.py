@@ -243,6 +243,9 @@ class LocalStorage(Storage):
     def modified(self, name: str) -> float:
         return os.stat(self.describe(name)).st_mtime
 
+    def size(self, name: str) -> int:
+        return os.stat(self.describe(name)).st_size
+
     def stamp(self, name: str) -> FileStamp:
         return FileStamp.of(os.stat(self.describe(name)))
 

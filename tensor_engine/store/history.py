@@ -25,13 +25,16 @@ class History(NamedTuple):
     duplicates: str | None = None
     #: The entries come from these stored versions.
     sources: frozenset[VersionId] = frozenset()
+    #: The values are those that the caller gave. A store does not keep this, but only the rule for duplicates.
+    is_built: bool = False
 
     @classmethod
     def of_result(cls, inputs: Sequence["History"], keeps_values: bool) -> Self:
         """Return the history of an operation's result. `keeps_values` says that it only selects or moves entries."""
         rules = {each.duplicates for each in inputs}
         sources = frozenset[VersionId]().union(*(each.sources for each in inputs))
-        return cls(rules.pop() if keeps_values and len(rules) == 1 else None, sources)
+        is_built = keeps_values and all(each.is_built for each in inputs)
+        return cls(rules.pop() if keeps_values and len(rules) == 1 else None, sources, is_built)
 
 
 class Remembered(NamedTuple):

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from tensor_engine.errors import ConflictError
@@ -117,7 +118,23 @@ def _may_remove_draft(storage: Storage, name: str, started: float, now: float) -
         return False
 
 
-def _remove_versions(store: Store, cutoff: float) -> tuple[int, set[str]]:
+@dataclass
+class Freed:
+    """Counts the versions and the data files that a vacuum has removed, and the bytes of those files."""
+
+    versions: int = 0
+    files: int = 0
+    nbytes: int = 0
+
+
+def _size(storage: Storage, file: str) -> int:
+    try:
+        return storage.size(file) or 0
+    except FileNotFoundError:  # Its writer, or another vacuum, is removing it.
+        return 0
+
+
+def _remove_versions(store: Store, cutoff: float, freed: Freed) -> tuple[int, set[str]]:
     """Remove the versions that were replaced before `cutoff`.
 
     Return the number of the newest version, and the names of the files and folders that the kept versions use.
@@ -136,21 +153,25 @@ def _remove_versions(store: Store, cutoff: float) -> tuple[int, set[str]]:
             break
     for version in versions:  # The oldest go first, so that the kept ones stay consecutive.
         store.remove(version)
+        freed.versions += 1
     if versions:  # A power cut must not bring back a manifest whose layers are gone.
         with suppress(FileNotFoundError):
             store.storage.sync([manifest_file(newest)])
     return newest, used
 
 
-def vacuum(store: Store, seconds: float) -> None:
-    """Remove the versions that were replaced more than `seconds` ago, and unused files that are as old."""
-    storage, now = store.storage, time.time()
+def vacuum(store: Store, seconds: float, *, measures: bool = False) -> Freed:
+    """Remove the versions that were replaced more than `seconds` ago, and unused files that are as old.
+
+    Their bytes are counted only with `measures`, as that takes a request for each file in an object store.
+    """
+    storage, now, freed = store.storage, time.time(), Freed()
     cutoff = now - seconds
     store.require_ours()
     storage.prepare()
     while True:
         with suppress(ConflictError):  # Another vacuum may remove a version that this one would have kept.
-            newest, used = _remove_versions(store, cutoff)
+            newest, used = _remove_versions(store, cutoff, freed)
             break
 
     unused = defaultdict(list)
@@ -161,6 +182,7 @@ def vacuum(store: Store, seconds: float) -> None:
         version, started = map(int, name.split("-")[:2])
         if any(_time_written(storage, file, started) > cutoff for file in files):
             continue
+        nbytes = sum(_size(storage, file) for file in files) if measures else 0
         if version <= newest:
             storage.delete_all(files)
         elif _may_remove_draft(storage, name, started, now):
@@ -168,8 +190,11 @@ def vacuum(store: Store, seconds: float) -> None:
             storage.delete(parts_file(name))
         else:
             continue
+        freed.files, freed.nbytes = freed.files + len(files), freed.nbytes + nbytes
         storage.prune(f"layers/{name}")
     for folder in ("", "versions/"):
         for name in filter(re.compile(_PENDING).fullmatch, storage.children(folder)):
             if _time_written(storage, folder + name, 0) <= cutoff:
                 storage.delete(folder + name)
+                freed.files += 1
+    return freed

@@ -105,6 +105,7 @@ def from_intake(intake: Intake, options: BuildOptions, place: Destination, axes:
     assert intake.dtype is not None
     aggregator = options.aggregator(intake.space, intake.dtype, intake.count, intake.max_magnitude)
     node = Distinct(Input(intake), aggregator, fill_of(options.fill_value, aggregator.dtype), options.dtype is None)
+    node.history = node.history._replace(is_built=True)
     if (
         intake.is_often_sorted
         and not place.is_stored
@@ -113,6 +114,7 @@ def from_intake(intake: Intake, options: BuildOptions, place: Destination, axes:
     ):
         with Job(place.engine, intake.need) as job:
             if data := kept_as_given(job, intake, node.fill):
+                data.history = node.history
                 return place.holding(data)
     with Job(place.engine) as job:
         return place.keep(job, node, axes)

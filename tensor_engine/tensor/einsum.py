@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tensor_engine.execute import fill_array, scalar, write_array
 from tensor_engine.ingest import check_value_type
-from tensor_engine.model import PLUS_TIMES, Array, Semiring, Sum, multiply_values
+from tensor_engine.model import PLUS_TIMES, Array, Semiring, Sum, checked_lengths, means_no_value, multiply_values
 from tensor_engine.plan import (
     Empty,
     Factor,
@@ -41,10 +41,15 @@ _SMALL_BYTES = 2**20  # Dense intermediates up to this size are always allowed.
 
 def require_zero_fill(node: Node) -> None:
     if node.fill != 0 and not node.is_deferred:
-        raise ValueError(
-            f"A contraction needs a fill value of zero, and this tensor's is {node.fill}. "
-            "Subtract it first, or change it with with_fill_value(0)."
-        )
+        advice = "Subtract it first, or change it with with_fill_value(0)."
+        if node.dtype == bool:
+            advice = "Convert it with astype(int) and subtract 1 first, or change it with with_fill_value(0)."
+        elif means_no_value(node.fill):
+            advice = (
+                "To count the unstored cells as zeros, use with_fill_value(0). To go on from a product in a semiring "
+                "such as min_plus, give the same semiring= to te.matmul."
+            )
+        raise ValueError(f"A contraction needs a fill value of zero, and this tensor's is {node.fill}. {advice}")
 
 
 @dataclass(frozen=True)
@@ -325,6 +330,8 @@ def contract(
             for each, labels in zip(operands, inputs, strict=True)
         ]
         result = _Contraction(sizes, output, semiring.working_type(dtype), engine, is_lazy, semiring).run(terms, mask)
+        if semiring.times == "plus" and dtype.kind in "iu" and any(each.dtype.itemsize == 8 for each in operands):
+            result = _Term(elementwise.map_stored(result.data, checked_lengths, []), result.labels)
     else:
         result = _Term(Empty(shape or [1], semiring.identity_of(dtype)), output)
     order = [result.labels.index(label) for label in output]

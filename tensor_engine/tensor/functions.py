@@ -361,7 +361,8 @@ def matmul(a: Any, b: Any, *, semiring: str = "plus_times", mask: Any = None, ou
     In another semiring, the stored entries of a tensor take part, whatever its fill value, and so do all the cells of a
     dense operand. The fill value of the result is the identity of the sum: infinity for ``min``, minus infinity for
     ``max``, False for ``or`` and 0 for ``plus``. For integers, the greatest and the least value of the type stand in
-    for the infinities, and a sum in ``"min_plus"`` stops at the greatest. A NaN among the compared values gives NaN.
+    for the infinities. ``"min_plus"`` and ``"max_times"`` compute integers in 64 bits, and ``"min_plus"`` raises
+    OverflowError if a cell of the result does not fit. A NaN among the compared values gives NaN.
 
     The planner finds the mask by itself in ``(a @ b) * c``, and in sums such as ``einsum("ij,jk,ki->", a, a, a)`` and
     ``einsum("ir,jr,ij->ij", u, v, c)``. `explain` then says "within a mask" or "at the mask's cells". In ``(a @ b) *

@@ -21,8 +21,9 @@ def mask_node(mask: Any) -> Node:
         return mask
     if mask.fill:
         raise ValueError(
-            "The mask's unstored cells are True, but only stored cells can be computed. Multiply the whole product by "
-            "the mask instead, or use mask.with_fill_value(False) to compute only the True cells that it stores."
+            "The mask's unstored cells are True, but only stored cells can be computed. Compute the product without "
+            "mask=, and then choose its cells with te.where(mask, product, 0). In another semiring, put its fill "
+            "value in place of the 0."
         )
     return elementwise.prune(mask)
 

@@ -46,6 +46,8 @@ def assert_agrees(matrix, engine, source, personalization=None):
     for weighted in True, False:
         expected = csgraph.dijkstra(matrix, indices=source, unweighted=not weighted)
         np.testing.assert_array_equal(graph.shortest_paths(a, source, weighted=weighted), expected, strict=True)
+        expected = csgraph.dijkstra(matrix, directed=False, indices=source, unweighted=not weighted)
+        np.testing.assert_array_equal(graph.shortest_paths(a, source, weighted=weighted, directed=False), expected)
 
 
 @settings(max_examples=settings().max_examples // 3)
@@ -92,6 +94,77 @@ def test_what_counts_as_an_edge(engine):
         assert function(te.zeros((0, 0), engine=engine)).shape == (0,)
 
 
+def edge_list(engine, sources, targets, weights):
+    rows = {"s": list(sources), "d": list(targets), "w": weights}
+    return te.from_table(rows, ["s", "d"], "w", shared=["s", "d"], engine=engine)
+
+
+def test_thresholding_removes_edges(engine):
+    w = edge_list(engine, "abc", "bcd", [1.0, 5, 5])
+    heavy = w * (w > 2)
+    results = [heavy, heavy * 2, heavy.T.T, te.where(w > 2, w, 0), te.where(w > 2, w, np.inf), (w > 2) * 1.0]
+    for a in *results, w * (w.todense() > 2), w * (w.sum("d", keepdims=True) > 2):
+        assert graph.shortest_paths(a, "a").tolist() == [0, np.inf, np.inf, np.inf]
+        assert graph.connected_components(a).tolist() == [0, 1, 1, 1]
+
+
+def test_a_zero_that_was_given_is_an_edge(engine, tmp_path):
+    w, order = edge_list(engine, "abc", "bcd", [0.0, 5, 5]), [3, 2, 1, 0]
+    matrix = te.asarray(scipy.sparse.csr_array(([0.0, 5, 5], ([0, 1, 2], [1, 2, 3])), (4, 4)), engine=engine)
+    appended = w.save(tmp_path / "w").append(edge_list(engine, "d", "a", [1.0]))
+    for a in w, w.T.persist(), w * 2, w[:3, :3], appended, matrix, matrix[order][:, order], matrix.persist() * 2:
+        assert not graph.connected_components(a).any()
+    assert graph.shortest_paths(w, "d", directed=False).tolist() == [10, 10, 5, 0]
+    lengths = w.astype(int)
+    assert graph.shortest_paths(te.matmul(lengths, lengths, semiring="min_plus"), "a")[2] == 5
+
+
+def test_zeros_of_unknown_meaning_are_refused(engine, tmp_path):
+    w = edge_list(engine, "abc", "bcd", [1.0, 5, 5])
+    heavy = w * (w > 2)
+    for a in heavy.persist(), heavy.save(tmp_path / "heavy"), heavy.persist().T.T * 1:
+        for function in ALL[1:]:
+            with pytest.raises(ValueError, match=r"a\.prune\(\).*a\.with_fill_value\(np\.inf\)"):
+                function(a)
+        assert graph.shortest_paths(a.prune(), "a")[3] == np.inf
+        assert graph.shortest_paths(a.with_fill_value(np.inf), "a")[3] == 10
+        np.testing.assert_allclose(graph.pagerank(a), graph.pagerank(heavy))
+    with pytest.raises(ValueError, match=r"a\.astype\(float\)\.with_fill_value"):
+        graph.triangles(heavy.astype(int).persist())
+    loop = edge_list(engine, "aa", "ab", [1.0, 5])
+    assert graph.shortest_paths((loop * (loop > 2)).persist(), "a").tolist() == [0, 5]
+
+
+@pytest.mark.parametrize("sources", ["abc", "aaa"])
+def test_nan_is_never_an_edge(engine, sources):
+    w = edge_list(engine, sources, "bcd", [1.0, 5, 5])
+    shares = w / w.sum("d", keepdims=True)
+    given = te.from_coords([[0, 1], [1, 2], [2, 0]], [np.nan, 5, 5], (3, 3), engine=engine)
+    for a in shares, w / w.todense().sum(1, keepdims=True), given:
+        for function in ALL:
+            with pytest.raises(ValueError, match=r"te\.where\(np\.isnan\(a\), 0, a\)"):
+                function(a)
+        assert not graph.triangles(te.where(np.isnan(a), 0, a)).any()
+    np.testing.assert_allclose(graph.pagerank(te.where(np.isnan(shares), 0, shares)), graph.pagerank(w))
+
+
+def test_a_source_is_a_label(engine):
+    a = edge_list(engine, [1, 2], [2, 30], [1.0, 2])
+    assert graph.shortest_paths(a, 1).tolist() == [0, 1, 3]
+    assert graph.shortest_paths(a, np.int32(30)).tolist() == [np.inf, np.inf, 0]
+    assert graph.pagerank(a, personalization={30: 1}).tolist() == [0, 0, 1]
+    with pytest.raises(KeyError, match="'s'"):
+        graph.shortest_paths(a, 0)
+    with pytest.raises(KeyError, match="'s'"):
+        graph.pagerank(a, personalization=pd.Series([1, 1, 1]))
+    with pytest.raises(ValueError, match="pass that string"):
+        graph.shortest_paths(edge_list(engine, "12", "23", [1.0, 2]), 1)
+    with pytest.raises(TypeError, match="one node"):
+        graph.shortest_paths(a, [1, 2])
+    with pytest.raises(ValueError, match="from node 'b' to node 'c' has the weight -2"):
+        graph.shortest_paths(edge_list(engine, "ab", "bc", [1.0, -2]), "a")
+
+
 def test_labels(engine):
     rows = pd.DataFrame({"src": ["a", "b", "d"], "dst": ["b", "c", "a"]})
     for function in ALL:
@@ -99,12 +172,16 @@ def test_labels(engine):
             function(te.from_table(rows, ["src", "dst"], engine=engine))
     a = te.from_table(rows, ["src", "dst"], shared=("src", "dst"), engine=engine)
     assert graph.shortest_paths(a, "b").tolist() == [np.inf, 0, 1, np.inf]
-    with pytest.raises(KeyError, match="z"):
+    with pytest.raises(KeyError, match="'z'.*'src'|'src'.*'z'"):
         graph.shortest_paths(a, "z")
     chances = pd.Series([0, 0, 1, 0], list("abcd"))
     assert graph.pagerank(a, personalization=chances).tolist() == [0, 0, 1, 0]
-    with pytest.raises(ValueError, match="labels .* differ"):
-        graph.pagerank(a, personalization=chances[::-1])
+    for same in chances[::-1], chances[2:3], {"c": 2}, chances.reset_index(drop=True):
+        assert graph.pagerank(a, personalization=same).tolist() == [0, 0, 1, 0]
+    with pytest.raises(KeyError, match="'z'.*'src'|'src'.*'z'"):
+        graph.pagerank(a, personalization={"z": 1})
+    with pytest.raises(ValueError, match="twice"):
+        graph.pagerank(a, personalization=pd.Series([1, 2], ["a", "a"]))
 
 
 def test_bad_arguments(engine):
@@ -124,9 +201,11 @@ def test_bad_arguments(engine):
         for function in ALL[0], ALL[3]:
             with pytest.raises(ValueError, match=f"from node 1 to node 0 has the weight {weight}"):
                 function(bad)
-        assert graph.shortest_paths(bad, 1, weighted=False).tolist() == [1, 0]
+        assert graph.shortest_paths(
+            bad if weight < 0 else bad.map_stored(np.ones_like), 1, weighted=False
+        ).tolist() == [1, 0]
         assert graph.pagerank(bad.map_stored(np.ones_like)).tolist() == [0.5, 0.5]
-    for options in {"damping": 1}, {"tol": 0}, *({"personalization": x} for x in ([1], [0, 0], [2, -1], {0: 1, 1: 1})):
+    for options in {"damping": 1}, {"tol": 0}, *({"personalization": x} for x in ([1], [0, 0], [2, -1], {0: -1}, {})):
         with pytest.raises(ValueError, match=next(iter(options))):
             graph.pagerank(a, **options)
     with pytest.raises(IndexError, match="2 nodes"):

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -29,6 +30,25 @@ def test_verify(store, tmp_path, capsys):
     (file := next(tmp_path.rglob("values/c.0"))).write_bytes(b"")
     assert run(["verify", store]) == 1
     assert str(file) in capsys.readouterr().err
+
+
+def test_vacuum_says_what_it_freed(store, capsys):
+    te.asarray([[1.0]]).save(store, overwrite=True)
+    assert run(["vacuum", store]) == 0
+    assert capsys.readouterr().out.startswith("Removed nothing.")
+    assert run(["vacuum", store, "--older-than", "0s"]) == 0
+    assert re.fullmatch(r"Removed 2 versions and \d+ data files, which freed .+B\.\n", capsys.readouterr().out)
+
+
+def test_orders_checks_all_arguments_first(tmp_path, engine, capsys):
+    t = te.asarray([[1, 0], [2, 3]], engine=engine).with_labels(dims=["user", "item"])
+    t.save(plain := str(tmp_path / "plain"))
+    t.save(ordered := str(tmp_path / "ordered"), orders=[("item", "user")])
+    assert run(["orders", plain, "--add", "item", "--add", "nope"]) == 1
+    assert run(["orders", ordered, "--remove", "item", "--add", "nope"]) == 1
+    assert run(["orders", ordered, "--remove", "item", "--remove", "user"]) == 1
+    assert capsys.readouterr().err.endswith("no further order user. Give item,user.\n")
+    assert te.open(plain).version == te.open(ordered).version == 1
 
 
 def test_vacuum(store):

@@ -91,7 +91,7 @@ def test_index_arrays_and_masks(tiny):
     assert t[[0, 1], [1, 2]].dims == ("dim_0", "day")
     long = np.random.default_rng(0).integers(0, 3, 2000)
     assert t[long].labels["user"].tolist() == CUBE.user.values[long].tolist()
-    with pytest.raises(ValueError, match="te.align"):
+    with pytest.raises(ValueError, match="reindex"):
         t[pd.Series([True, False, True], CUBE.user.values[::-1])]
 
 
@@ -144,7 +144,7 @@ def test_labels_that_differ_point_to_align(engine):
     for call in (np.add, np.matmul, lambda a, b: te.stack([a, b]), lambda a, b: a.map_stored(np.add, b)):
         with pytest.raises(ValueError, match="'item'.*position 0.*te.align"):
             call(t.swapaxes(1, 2) if call is np.matmul else t, other)
-    with pytest.raises(ValueError, match="te.align"):
+    with pytest.raises(ValueError, match="reindex"):
         t * weights[::-1]
     with pytest.raises(ValueError, match="te.align"):
         t + t[:, :2]
@@ -209,3 +209,15 @@ def test_large_ids_stay_apart_in_levels_and_tables(engine):
     assert t.sel(id=2**53).todense().tolist() == t.sel(n=2**53).todense().tolist() == [3]
     with pytest.raises(TypeError, match="one type"):
         t.with_labels({"x": [2**53 + 1, 0.5, 2**53]})
+
+
+def test_a_misordered_pandas_operand_is_told_to_reindex(engine):
+    t = te.asarray([[1, 0], [2, 3]], engine=engine).with_labels({"user": ["a", "b"], "item": ["x", "y"]})
+    series = pd.Series([10, 1], ["y", "x"])
+    frame = pd.DataFrame([[10, 1], [10, 1]], ["a", "b"], ["y", "x"])
+    for call in lambda: t * series, lambda: t @ series, lambda: t * frame, lambda: t.sel(item=series > 1):
+        with pytest.raises(ValueError, match=r"on 'item' differ.*reindex\(t\.labels\['item'\]\)") as caught:
+            call()
+        assert "te.align" not in str(caught.value)
+    for operand in series.reindex(t.labels["item"]), frame.reindex(columns=t.labels["item"]):
+        assert (t * operand).todense().tolist() == [[1, 0], [2, 30]]

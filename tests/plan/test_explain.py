@@ -58,3 +58,12 @@ def test_an_index_array_multiplies_the_bound_only_by_its_repeats(engine, picks, 
     t = te.from_coords(random_points(0, (2000, 63), 900), 1.0, (2000, 63), engine=engine)
     assert f"pick by index arrays  [up to {bound * t.nnz:,} entries]" in explained(t[:, picks])
     assert promised(t[:, picks])[1] == 1
+
+
+def test_operands_that_were_computed_first_are_mentioned(engine):
+    t = te.asarray([[1.0, 0], [2, 3]], engine=engine)
+    column = (t / t.sum(axis=1, keepdims=True))[:, 1]
+    for thing in column, column.prune(), column.blocks():
+        assert "were computed first" in explained(thing)
+    for thing in t[:, 1], column.persist():
+        assert "computed first" not in explained(thing)

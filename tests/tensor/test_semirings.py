@@ -141,11 +141,33 @@ def test_types_and_fill_values(engine):
     assert empty.tolist() == [[-np.inf]] * 2
 
 
-def test_integer_lengths_stop_at_the_greatest_value(engine):
-    a, lengths = te.asarray(np.int8([[100, 0], [0, -3], [5, 5], [0, 0]]), engine=engine), np.int8([100, 127])
-    assert te.matmul(a, lengths, semiring="min_plus").tolist() == [127, 127, 105, 127]
-    b = te.asarray(lengths, engine=engine)
-    assert [te.matmul(a[row], b, semiring="min_plus") for row in range(4)] == [127, 127, 105, 127]
+def test_narrow_integers_are_widened(engine):
+    a = te.asarray(np.int8([[100]]), engine=engine)
+    assert te.matmul(a, a, semiring="min_plus").todense().tolist() == [[200]]
+    assert te.matmul(a, np.int8([127]), semiring="min_plus").tolist() == [227]
+    assert te.matmul(a, a, semiring="max_times").todense().tolist() == [[10_000]]
+
+
+@pytest.mark.parametrize("form", ["sparse", "vector", "matrix"])
+def test_integer_lengths_that_do_not_fit_raise(engine, form):
+    def least(left, right):
+        b = np.array(right) if form == "vector" else np.array([right, right]).T
+        b = te.asarray(b, engine=engine) if form == "sparse" else b
+        return te.matmul(te.asarray([left], engine=engine), b, semiring="min_plus").min()
+
+    top, half = 2**63 - 1, 2**62
+    assert least([half, 1], [half + 5, 2]) == 3
+    assert least([-3, 5], [top, top]) == top
+    for left, right in ([half], [half + 5]), ([half], [half - 1]), ([-half, 1], [-half - 5, 1]):
+        with pytest.raises(OverflowError, match="astype"):
+            least(left, right)
+
+
+def test_the_advice_for_an_ordinary_product_of_lengths(engine):
+    for dtype in int, float:
+        t = te.asarray(np.array([[0, 2], [3, 0]], dtype), engine=engine)
+        with pytest.raises(ValueError, match=r"is \w+\. To count the unstored cells as zeros.*semiring="):
+            te.matmul(t, t, semiring="min_plus") @ t
 
 
 def test_products_can_be_chained_written_and_ranked(engine):
@@ -161,9 +183,9 @@ def test_a_mask_of_booleans_counts_where_it_is_true(engine):
     t = te.asarray([[1, 5], [0, 7]], engine=engine)
     assert entries_of(te.matmul(t, t, mask=t > 1)) == {(0, 1): 40, (1, 1): 49}
     assert entries_of(te.matmul(t, t, mask=t * 0)) == entries_of(t @ t)
-    with pytest.raises(ValueError, match="unstored cells are True"):
+    with pytest.raises(ValueError, match=r"unstored cells are True.*te\.where\(mask, product, 0\)"):
         te.matmul(t, t, mask=t < 2)
-    assert entries_of(te.matmul(t, t, mask=(t < 2).with_fill_value(False))) == {(0, 0): 1}
+    assert te.where(t < 2, t @ t, 0).todense().tolist() == [[1, 0], [0, 0]]
 
 
 def test_a_mask_gives_its_labels_and_must_agree_with_the_operands(engine):

@@ -35,6 +35,8 @@ class Node:
     watches: Sequence[Watch] = ()
     #: Whether this is a `Deferred` node or lies above one. It must then be settled before it is planned.
     is_deferred = False
+    #: Whether this node stands for a deferred one, whose operands were computed to make it. `explain` says so.
+    is_settled = False
 
     def __init__(
         self,

@@ -64,8 +64,9 @@ def cells_of(roots: Sequence[Node], operands: Operands) -> list[Cells]:
 
 def finished(node: Node, original: Node, operands: Operands) -> Node:
     """Return `node` reading the computed operands, with the history of the `original` node that it stands for."""
-    if not isinstance(node := operands.replaced(node), Read):
-        node = copy.copy(node)
+    node = copy.copy(operands.replaced(node))
+    node.is_settled = True
+    if not isinstance(node, Read):
         node.history = original.history
     return node
 
