@@ -221,3 +221,10 @@ def test_a_misordered_pandas_operand_is_told_to_reindex(engine):
         assert "te.align" not in str(caught.value)
     for operand in series.reindex(t.labels["item"]), frame.reindex(columns=t.labels["item"]):
         assert (t * operand).todense().tolist() == [[1, 0], [2, 30]]
+
+
+def test_a_reduction_that_lacks_keepdims_is_told_so(engine):
+    t = te.asarray([[1, 3], [0, 2]], engine=engine).with_labels({"cell": ["a", "b"], "gene": ["x", "y"]})
+    with pytest.raises(ValueError, match="keepdims=True"):
+        t / t.sum("gene")
+    assert (t / t.sum("gene", keepdims=True)).todense().tolist() == [[0.25, 0.75], [0, 1]]
