@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tensor_engine.execute import fill_array, scalar, write_array
 from tensor_engine.ingest import check_value_type
-from tensor_engine.model import PLUS_TIMES, Array, Semiring, Sum, multiply_values
+from tensor_engine.model import PLUS_TIMES, Array, Semiring, Sum, checked_lengths, multiply_values
 from tensor_engine.plan import (
     Empty,
     Factor,
@@ -33,7 +33,7 @@ from tensor_engine.runtime import DriverShare, Engine, Watch
 from tensor_engine.sources import ArraySource, Source, all_values, copied_if_small, guarded_operand, is_at_hand, views
 from tensor_engine.tensor import elementwise
 from tensor_engine.tensor.build import as_node
-from tensor_engine.tensor.fill_values import require_finite_fill, require_zero_fill
+from tensor_engine.tensor.fill_values import check_fill_of_factor
 from tensor_engine.tensor.masks import all_stored, fitted_mask
 
 _LARGE_RESULT = 2**27  # A result with more cells stays sparse if most of its rows are sure to be empty.
@@ -304,8 +304,7 @@ def contract(
     """
     for operand in operands:
         if isinstance(operand, Node) and semiring == PLUS_TIMES:
-            require_finite_fill(operand, "A product")
-            require_zero_fill(operand, "A product with a mask" if mask else "A product of sparse tensors")
+            check_fill_of_factor(operand, is_masked=bool(mask))
     sizes, dtype = _sizes(inputs, operands), result_type(operands, wanted, semiring)
     shape = tuple(sizes[label] for label in output)
     mask = mask and fitted_mask(mask, shape)
@@ -319,6 +318,8 @@ def contract(
             for each, labels in zip(operands, inputs, strict=True)
         ]
         result = _Contraction(sizes, output, semiring.working_type(dtype), engine, is_lazy, semiring).run(terms, mask)
+        if semiring.times == "plus" and dtype.kind in "iu" and any(each.dtype.itemsize == 8 for each in operands):
+            result = _Term(elementwise.map_stored(result.data, checked_lengths, []), result.labels)
     else:
         result = _Term(Empty(shape or [1], semiring.identity_of(dtype)), output)
     order = [result.labels.index(label) for label in output]

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tensor_engine.model import means_no_value
 from tensor_engine.plan import Node
 
 
@@ -22,6 +23,17 @@ def require_zero_fill(node: Node, work: str) -> None:
     """Raise unless a node has a background or a fill value of zero. `work` names the operation in the message."""
     if node.fill != 0 and not node.is_deferred:
         raise ValueError(f"{work} needs a fill value of zero, and this tensor's is {node.fill}. {refill_advice()}")
+
+
+def check_fill_of_factor(node: Node, *, is_masked: bool) -> None:
+    """Raise unless a node can take part in an ordinary product as it is."""
+    if not node.is_deferred and means_no_value(node.fill):
+        raise ValueError(
+            f"A product needs a fill value of zero in place of {node.fill}, which stands for no value. "
+            f"{refill_advice()} To go on from a product in a semiring such as min_plus, give the same semiring= to "
+            "te.matmul."
+        )
+    require_zero_fill(node, "A product with a mask" if is_masked else "A product of sparse tensors")
 
 
 def require_finite_fill(node: Node, work: str) -> None:

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from tensor_engine import labels
 from tensor_engine.execute import materialize
 from tensor_engine.labels import Axis
-from tensor_engine.model import PLUS_TIMES, Semiring, differs, semiring_named
+from tensor_engine.model import PLUS_TIMES, Semiring, differs, means_no_value, semiring_named
 from tensor_engine.plan import Node, Read, reshape
 from tensor_engine.runtime import Engine, Job
 from tensor_engine.sources import Source
@@ -287,7 +287,7 @@ def _contract(
     met = {letter: labelled.merged_axis(axes, first._engine.memory) for letter, axes in alike.items()}
     if is_ordinary:
         (place, node), *others = [(place, each) for place, each in enumerate(operands) if isinstance(each, Node)]
-        if not (others or node.is_deferred) and node.fill and np.isfinite(node.fill):
+        if not (others or node.is_deferred) and node.fill and not means_no_value(node.fill):
             operands[place] = mapping.as_background(node)
         result = contracting.contract(inputs, output, operands, first._engine, out, dtype)
     else:
@@ -299,7 +299,8 @@ def einsum(subscripts: Any, *operands: Any, out: Any = None, dtype: DTypeLike | 
     """Compute the Einstein summation of tensors and dense arrays, as ``np.einsum`` does.
 
     A tensor may have a background, or any finite fill value if the other operands are dense. Otherwise its fill value
-    must be zero. Unstored zeros add nothing, even against an infinity or NaN.
+    must be zero. The limits of an integer type count as infinities here, because semirings use them so. Unstored zeros
+    add nothing, even against an infinity or NaN.
     The operands are contracted two at a time, in the order that opt_einsum finds, except that two dense operands are
     never multiplied into a large one.
 
@@ -369,7 +370,8 @@ def matmul(a: Any, b: Any, *, semiring: str = "plus_times", mask: Any = None, ou
     In another semiring, the stored entries of a tensor take part, whatever its fill value, and so do all the cells of a
     dense operand. The fill value of the result is the identity of the sum: infinity for ``min``, minus infinity for
     ``max``, False for ``or`` and 0 for ``plus``. For integers, the greatest and the least value of the type stand in
-    for the infinities, and a sum in ``"min_plus"`` stops at the greatest. A NaN among the compared values gives NaN.
+    for the infinities. ``"min_plus"`` and ``"max_times"`` compute integers in 64 bits, and ``"min_plus"`` raises
+    OverflowError if a cell of the result does not fit. A NaN among the compared values gives NaN.
 
     The planner finds the mask by itself in ``(a @ b) * c``, and in sums such as ``einsum("ij,jk,ki->", a, a, a)`` and
     ``einsum("ir,jr,ij->ij", u, v, c)``. `explain` then says "within a mask" or "at the mask's cells". In ``(a @ b) *

@@ -87,7 +87,10 @@ def test_a_refused_fill_value_comes_with_a_way_that_keeps_the_cells(engine):
         te.concatenate([missing, t])
     joined = te.concatenate([missing, te.asarray(t.todense(), fill_value=np.nan, engine=engine)])
     assert_same(joined.todense()[3:], TALL)
-    for call in lambda x: x @ np.ones(2), lambda x: te.svd(x, 1), lambda x: te.pca(x, 1), te.linear_operator:
+    for factor in missing, te.matmul(t.astype(int), t.astype(int).T, semiring="min_plus"):
+        with pytest.raises(ValueError, match="stands for no value.*keeps.*changes the unstored cells.*semiring="):
+            np.ones(3) @ factor
+    for call in lambda x: te.svd(x, 1), lambda x: te.pca(x, 1), te.linear_operator:
         with pytest.raises(ValueError, match="finite fill value.*change them"):
             call(missing)
 
