@@ -166,7 +166,7 @@ def test_integer_lengths_that_do_not_fit_raise(engine, form):
 def test_the_advice_for_an_ordinary_product_of_lengths(engine):
     for dtype in int, float:
         t = te.asarray(np.array([[0, 2], [3, 0]], dtype), engine=engine)
-        with pytest.raises(ValueError, match=r"is \w+\. To count the unstored cells as zeros.*semiring="):
+        with pytest.raises(ValueError, match="stands for no value.*changes the unstored cells to 0.*semiring="):
             te.matmul(t, t, semiring="min_plus") @ t
 
 
