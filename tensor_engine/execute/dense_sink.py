@@ -15,7 +15,7 @@ from tensor_engine.runtime import DriverShare, Engine, Job
 from tensor_engine.sources import boxes
 from tensor_engine.store import BlockList, Scan
 
-_LONGEST_PARTITION = 2**23
+_LONGEST_PARTITION = 2**25  # A shorter one would take too little time beside that of starting its task.
 
 
 def _rows(node: Node) -> tuple[Node, int]:

@@ -55,7 +55,9 @@ class Flow:
 
     def cut(self, job: Job, longest: int) -> Iterable[Blocks]:
         """Return partitions of at most about `longest` entries, and enough of them to keep all threads busy."""
-        return self.partitions(partition_size(job, 2**62 if self.count is None else self.count, longest))
+        size = partition_size(job, 2**62 if self.count is None else self.count, longest)
+        # Cuts fall between blocks, so without some slack a short partition would be left over at the end.
+        return self.partitions(max(size, min(longest, size * 33 // 32)))
 
 
 def result_partitions(job: Job, entries: Scan | Flow, schema: Schema, entry_bytes: int = 0) -> Iterable[Blocks]:

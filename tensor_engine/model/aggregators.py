@@ -99,6 +99,15 @@ class Sum(UfuncAggregator):
         counts = [ones(block)] if self._filled else []
         return Block(block.keys, block.values.astype(self.fields[0].dtype, copy=False), *counts)
 
+    def scatter_values(self, totals: Sequence[Array], seen: Array, block: Block) -> None:
+        values, (total, *others) = block.values, totals
+        if others or total.ndim > 1 or len(seen) == 1:
+            super().scatter_values(totals, seen, block)
+            return
+        # The loop widens the usual types of values by itself, which saves a tenth of the time of a scan.
+        keys, values = for_loop(block.keys), for_loop(values.astype(kernel_type(values.dtype, total.dtype), copy=False))
+        run_loop(_totals.add_at, keys, keys, values, 1, total, len(total), seen)
+
     def _totals(self, block: Block) -> Array:
         totals, cells = block.values, self._filled
         if cells is None:

@@ -141,15 +141,21 @@ class StoredPart(Part):
             raise self._damage(self.layout.index_file, "damaged: the checksum of the index does not match")
         return np.frombuffer(data, "<u8").reshape(shape)
 
+    def _ends(self, index: Array) -> tuple[Array, Array]:
+        """Return the first and the last key of each block."""
+        words = self.layout.schema.words
+        return (index[:, 0], index[:, 1]) if words == 1 else (index[:, :words], index[:, words : 2 * words])
+
+    def _places(self, index: Array) -> Array:
+        """Return where the chunks of all blocks lie, as `_Request` describes that."""
+        facts = index.view(np.int64)[:, 2 * self.layout.schema.words :]
+        places = np.empty((len(self.layout.chunk_files), len(index), 3), np.int64)
+        places.T[0], places.T[1], places.T[2] = self.layout.starts(facts[:, ::2]), facts[:, ::2], facts[:, 1::2]
+        return places
+
     def _index(self) -> tuple[Array, Array, Array]:
-        """Read the index, and return each block's first key, its last key, and the `places` that `_Request`
-        describes.
-        """
-        index, words = self._index_rows(), self.layout.schema.words
-        firsts, lasts = (index[:, 0], index[:, 1]) if words == 1 else (index[:, :words], index[:, words : 2 * words])
-        sizes, places = index[:, 2 * words :: 2], np.empty((len(self.layout.chunk_files), len(index), 3), np.int64)
-        places.T[0], places.T[1], places.T[2] = self.layout.starts(sizes), sizes, index[:, 2 * words + 1 :: 2]
-        return firsts, lasts, places
+        index = self._index_rows()
+        return *self._ends(index), self._places(index)
 
     def _length(self, number: int) -> int:
         return min(self.block_length, self.count - number * self.block_length)
@@ -305,7 +311,7 @@ class StoredPart(Part):
         if self.count <= grain:
             yield self.first, self.count
             return
-        firsts, lasts, places = self._index()
+        firsts, lasts = self._ends(index := self._index_rows())
         numbers, step = _blocks_between(firsts, lasts, low, high), max(1, grain // (_FINER * self.block_length))
         for number in numbers[::step]:
             if step > 1:
@@ -314,7 +320,7 @@ class StoredPart(Part):
             elif self._length(number) <= grain:
                 yield key_at(firsts, number), self._length(number)
             else:  # An open stream waits here for each of its runs, so the keys are not kept.
-                keys = next(self._load_spans([(number, number + 1)], places[:1])).keys
+                keys = next(self._load_spans([(number, number + 1)], self._places(index)[:1])).keys
                 samples = _stretch_starts(Block(keys).between(low, high).keys, grain)
                 del keys
                 yield from samples
