@@ -108,19 +108,24 @@ def start(locked: Array, width: int, capacity: int, random: np.random.Generator)
     return Lanczos(basis, len(locked), 0, width, projected, nothing, nothing, nothing, random)
 
 
-def step(state: Lanczos, product: Array, count: int) -> Lanczos:
-    """Return the next state, given the `product` of the waiting vectors. A full basis is cut down to its best
-    vectors.
+def step(state: Lanczos, product: Array, count: int, solves: bool = True) -> Lanczos:
+    """Return the next state, given the `product` of the waiting vectors.
+
+    A full basis is cut down to its best vectors. Until then, the eigenpairs are found only if the step `solves`, and
+    are otherwise left empty.
     """
     basis, locked, projected, done = state.basis, state.locked, state.projected, state.done + state.waiting
     used = basis[: locked + done]
     overlaps = product @ used.T
     projected[state.done : done, :done] = overlaps[:, locked:]
     scale, rest = float(np.linalg.norm(product)) or 2, product - overlaps @ used
-    values, rotation = np.linalg.eigh(projected[:done, :done])
-    values, rotation = values[::-1], np.ascontiguousarray(rotation[:, ::-1])
-    latest, waiting = rotation[state.done :], min(state.waiting, basis.shape[1] - len(used))
-    residuals = np.sqrt(np.abs((rest @ rest.T @ latest * latest).sum(axis=0))) * bool(waiting)
+    waiting, values = min(state.waiting, basis.shape[1] - len(used)), np.empty(0)
+    rotation = residuals = values
+    if solves or not waiting or len(used) + waiting > len(basis):
+        values, rotation = np.linalg.eigh(projected[:done, :done])
+        values, rotation = values[::-1], np.ascontiguousarray(rotation[:, ::-1])
+        latest = rotation[state.done :]
+        residuals = np.sqrt(np.abs((rest @ rest.T @ latest * latest).sum(axis=0))) * bool(waiting)
     following = _orthonormal(rest[:waiting], used, scale, state.random) if waiting else rest[:0]
     if len(used) + waiting > len(basis):
         done = count + (len(basis) - locked - count - 2 * waiting) // 3
@@ -157,18 +162,21 @@ def lanczos(
     random: np.random.Generator,
     noise: float = 0,
     progress: Checkpoints | None = None,
+    period: int = 1,
 ) -> Eigen:
     """Return the `count` leading eigenpairs that are orthogonal to the `locked` vectors.
 
     The iteration ends when every residual is within `tol` times the last value. Eigenvalues up to `noise` count as
-    zero.
+    zero. The residuals are looked at once in each `period` of steps.
     """
     width = block_width(len(locked) + count)
     state, kept = start(locked, width, capacity, random), (progress or Checkpoints()).of(locked, count, capacity)
     state, first, residual = _restore_checkpoint(kept, state)
     for number in range(first, _MAX_STEPS):
-        state = step(state, multiply(state.basis[state.locked + state.done :][: state.waiting], residual), count)
-        if state.done >= count:
+        product = multiply(state.basis[state.locked + state.done :][: state.waiting], residual)
+        state = step(state, product, count, solves=(number + 1) % period == 0 or number + 1 == _MAX_STEPS)
+        del product
+        if len(state.values) >= count:
             floor = max(PRECISION * state.values[0], noise, np.finfo(float).tiny)
             residual = state.residuals[:count].max() / max(state.values[count - 1], floor / tol)
             if residual <= tol:
@@ -188,7 +196,15 @@ def lanczos(
         return found._replace(shortfall=0)
     sure = int(np.flatnonzero(repeats)[0]) + width
     more = lanczos(
-        multiply, np.vstack([locked, found.vectors[:sure]]), count - sure, tol, capacity, random, noise, progress
+        multiply,
+        np.vstack([locked, found.vectors[:sure]]),
+        count - sure,
+        tol,
+        capacity,
+        random,
+        noise,
+        progress,
+        period,
     )
     values = np.concatenate([values[:sure], more.values])
     order = np.argsort(-values, kind="stable")
@@ -201,4 +217,5 @@ def dense_eigen(matrix: Array, count: int, random: np.random.Generator, tol: flo
         values, vectors = np.linalg.eigh(matrix)
         return Eigen(values[::-1][:count], np.ascontiguousarray(vectors.T[::-1][:count]))
     capacity = basis_sizes(size, count)[1]
-    return lanczos(lambda vectors, _: vectors @ matrix, np.empty((0, size)), count, tol, capacity, random)
+    # A product with a matrix in memory takes less time than finding the residuals.
+    return lanczos(lambda vectors, _: vectors @ matrix, np.empty((0, size)), count, tol, capacity, random, period=10)

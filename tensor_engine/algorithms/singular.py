@@ -131,7 +131,7 @@ def _by_rounded_gram(
         centring.apply_to(gram, shape[0])
     if not (np.isfinite(errors).all() and 1e-60 < gram.diagonal().max() < 1e80):
         return None
-    found = eigen.dense_eigen(gram, count, random, 1e-10)
+    found = eigen.dense_eigen(gram, count, random, min(tol / 100, 1e-7))
     residual = np.linalg.norm(errors @ found.vectors.T, axis=0).max() / PROBES**0.5
     return found if _CAUTION * residual <= tol * found.values[-1] else None
 

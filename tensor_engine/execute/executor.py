@@ -25,6 +25,7 @@ from tensor_engine.execute.panels import load_panel
 from tensor_engine.execute.products import scatter_products
 from tensor_engine.execute.row_product import multiply_by_panels, product_scan
 from tensor_engine.execute.segments import Segmented
+from tensor_engine.execute.selecting import Selected
 from tensor_engine.execute.semiring_products import scatter_in_semiring
 from tensor_engine.execute.sort.combine import run_bytes
 from tensor_engine.execute.sort.merge import Merged
@@ -97,7 +98,6 @@ from tensor_engine.store import (
     Scan,
     Target,
     TensorData,
-    Window,
     cut,
     write_partitions,
 )
@@ -198,7 +198,7 @@ class Executor:
         opened = list(map(self._open, inputs))
         match action:
             case MoveBox():
-                return Window(opened[0], action.source, action.target)
+                return Selected(opened[0], action.source, action.target)
             case MoveWithin():
                 return MovedWithin(opened[0], action, schema)
             case KeepBest():

@@ -11,9 +11,11 @@ import numpy as np
 from tensor_engine.kernels import Array
 from tensor_engine.model.block import Block
 from tensor_engine.model.position_runs import Runs
+from tensor_engine.model.regrouping import renumbered
 from tensor_engine.model.rekeying import Projection
 from tensor_engine.model.sorting import look_up
 from tensor_engine.model.space import KeySpace
+from tensor_engine.model.tiles import Tile, Untraceable
 
 #: Ascending indices on one axis.
 Span: TypeAlias = range | Array | Runs
@@ -118,29 +120,40 @@ class _Cut:
     """Finds the entries that lie in a non-empty span of one axis, and their places in that span."""
 
     def __init__(self, space: KeySpace, axis: int, span: Span) -> None:
-        self._indices, self._span, self._lookup = Projection(space, [axis]), span, None
+        self._indices, self._span, self.lookup = Projection(space, [axis]), span, None
         held = len(span.starts if isinstance(span, Runs) else span)
         if not isinstance(span, range) and space.shape[axis] <= min(max(_LOOKUP_LENGTH, 4 * held), 2**31):
-            self._lookup, places = np.full(space.shape[axis], -1, np.int32), np.arange(len(span))
-            self._lookup[span[places] if isinstance(span, Runs) else span] = places
+            self.lookup, places = np.full(space.shape[axis], -1, np.int32), np.arange(len(span))
+            self.lookup[span[places] if isinstance(span, Runs) else span] = places
 
     def has(self, keys: Array) -> Array:
         indices = self._indices.keys(keys)
-        return within(indices, self._span) if self._lookup is None else look_up(self._lookup, indices) >= 0
+        return within(indices, self._span) if self.lookup is None else look_up(self.lookup, indices) >= 0
 
     def places(self, indices: Array) -> Array:
         """Return the place in the span of each int64 index. All indices must be in the span."""
-        if self._lookup is not None:
-            return look_up(self._lookup, indices)
+        if self.lookup is not None:
+            return look_up(self.lookup, indices)
         if not isinstance(self._span, range):
             return self._span.searchsorted(indices)
         return (indices - self._span.start) // (self._span.step if len(self._span) > 1 else 1)
+
+
+def _numbering(source: Box, target: Box) -> dict[int, Array]:
+    """Return the new position of each old one if a move only picks some positions of one axis, and else nothing."""
+    if source.inner.cells and len(source.cuts) == 1 and source.inner.shape == target.space.shape:
+        return {axis: cut.lookup for axis, cut in source.cuts.items() if cut.lookup is not None}
+    return {}
 
 
 def move(block: Block, source: Box, target: Box) -> Block:
     """Return the entries that lie in the box `source`, moved to the same places in `target`, which has the
     same shape.
     """
+    if numbering := _numbering(source, target):
+        return renumbered(source.space, target.space, numbering, block)
+    if isinstance(block.keys, Tile):
+        raise Untraceable
     if not source.inner.cells:
         return Block(target.space.array([]), *block[:0].columns)
     if source.is_stretch and target.is_stretch and source.space.words == target.space.words == 1:

@@ -6,7 +6,7 @@ from tensor_engine.store.blocks.lists import BlockList
 from tensor_engine.store.blocks.parts import MemoryPart, Packed, Part, StoredPart
 from tensor_engine.store.blocks.scan import Blocks, Mapped, Scan, ScanReader, Transform, Wrapper, cut, key_ranges
 from tensor_engine.store.blocks.survey import surveyed
-from tensor_engine.store.blocks.window import Window, skipped_keys
+from tensor_engine.store.blocks.window import Window, moved, skipped_keys
 from tensor_engine.store.blocks.writer import Target, deliver, write_list, write_partitions
 from tensor_engine.store.changes import Change, StoredCellError
 from tensor_engine.store.commits import Update, commit, remembered_by_save

@@ -85,6 +85,7 @@ JOBS = {
     "column variances": lambda t: normalized(t).var(axis=0),
     "row variances of large values": lambda t: (t.astype("f8") + 1e9).var(axis=1),
     "column variances of large values": lambda t: (t.astype("f8") + 1e9).var(axis=0),
+    "chosen columns": lambda t: (t * 2)[:, np.arange(7000) % 7 < 2].sum(axis=1, dtype="f8"),
     "the variance": lambda t: t.var(),
     "a vector on the right": lambda t: t @ np.linspace(1, 2, 7000),
     "a vector on the left": lambda t: np.linspace(1, 2, 150) @ t,

@@ -48,7 +48,7 @@ def test_a_moved_box_matches_coordinates():
         if inside and source.is_stretch and target.is_stretch:
             stretches.add((source.space.key_bytes, target.space.key_bytes, not source.cuts))
         elif inside:
-            cuts.update((type(cut._span), cut._lookup is not None) for cut in source.cuts.values())
+            cuts.update((type(cut._span), cut.lookup is not None) for cut in source.cuts.values())
 
     assert stretches >= {(4, 4, True), (4, 8, True), (8, 8, True), (8, 16, True), (4, 4, False), (8, 8, False)}
     assert cuts == {(range, False), (np.ndarray, False), (np.ndarray, True), (Runs, False), (Runs, True)}

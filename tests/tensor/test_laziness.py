@@ -36,7 +36,7 @@ def test_operations_read_nothing(t, monkeypatch):
 @pytest.mark.parametrize(
     "select",
     [
-        lambda t: t[250, 3, 4],
+        lambda t: t[250, 3, 4:5].todense(),
         lambda t: t[250:252].todense(),
         lambda t: t[[3, 497]].todense(),
         lambda t: t[[3, 497], [1, 2], [0, 0]].todense(),

@@ -65,7 +65,7 @@ class Window(Wrapper):
         return moved(self._source, self._target, task, blocks)
 
     def narrow(self, low: int, high: int | None) -> Scan:
-        return Window(self._inner, self._source, self._target, low, high, self._gap)
+        return type(self)(self._inner, self._source, self._target, low, high, self._gap)
 
     def first_keys(self, grain: int) -> Iterator[tuple[int, int]]:
         for low, scan in self._stretches():
