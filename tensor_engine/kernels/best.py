@@ -18,7 +18,9 @@ def _loses(a: Any, b: Any, largest: bool) -> bool:
 
 @inline
 def _is_worse(a: Any, i: Any, b: Any, j: Any, largest: bool) -> bool:
-    """Return whether value `a` at index `i` is worse than `b` at `j`. NaN is the worst, and a higher index
+    """Return whether the value `a` at index `i` ranks below the value `b` at index `j` in a top-k.
+
+    Greater values are better if `largest` is set, and otherwise smaller ones. NaN is the worst, and a higher index
     loses a tie.
     """
     if (a != a) | (b != b):
@@ -28,7 +30,11 @@ def _is_worse(a: Any, i: Any, b: Any, j: Any, largest: bool) -> bool:
 
 @inline
 def _sink(best: Array, indices: Array, start: int, value: Any, index: Any, largest: bool) -> None:
-    """Put an entry at a place of a heap, or as far below that as it belongs."""
+    """Put a value and its index into a binary heap at position `start`, and sift them down to where they belong.
+
+    The heap is the values `best` with their `indices`, and has the worst on top. `largest` says that greater values are
+    better.
+    """
     place, last = uint64(start), uint64(len(best) - 1)
     while place + place < last:
         left = place + place + uint64(1)
@@ -42,7 +48,10 @@ def _sink(best: Array, indices: Array, start: int, value: Any, index: Any, large
 
 @kernel
 def mark_best(values: Array, edges: Array, largest: bool, best: Array, indices: Array, kept: Array) -> None:
-    """In each stretch between two edges, mark as many of the best values as the heap is long."""
+    """Set `kept` at the k largest values of each slice ``values[edges[i]:edges[i + 1]]``, or at the k smallest.
+
+    `best` and `indices` are work arrays for a heap, and their length is k.
+    """
     for number in range(len(edges) - 1):
         start, stop = edges[number], edges[number + 1]
         if stop - start <= len(best):
@@ -70,10 +79,15 @@ def best_of_products(
     keys: Array,
     sums: Array,
 ) -> tuple[int, int]:
-    """Multiply rows by a panel, and write only each row's best entries, in any order.
+    """Multiply two sparse matrices, and write the top k entries of each result row to `keys` and `sums`, unsorted.
 
-    Return how many left entries were taken and how many results were written. `left` and `right` are as for
-    `multiply_rows` in `row_product`. `row` holds the unfinished row: its first key and its number of columns, its
+    Return how many left entries were taken and how many results were written. `heap` is two work arrays of length k.
+
+    `left` has, for each left entry, the first key of the result's row, the start and stop of the right entries that it
+    multiplies, and its value. `right` has those entries' column numbers and values, and the column that each number
+    stands for, or nothing if that is itself.
+
+    `row` carries the unfinished row from call to call, until `is_last`: its first key and its number of columns, its
     totals, a flag for each, those columns, and room for their totals in the result's type. Entries are ranked in that
     type.
     """

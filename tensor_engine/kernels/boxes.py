@@ -33,7 +33,11 @@ def _offsets(requests: Array, layout: Array, origin: int, keys: Array, offsets: 
 def copy_cells(
     requests: Array, starts: Array, chosen: Array, cells: Array, origin: int, layout: Array, out: Array, row: int
 ) -> None:
-    """Copy one cell from the chunk to `out` for each request."""
+    """Copy the cell that each request asks for from a flattened chunk, `cells`, to ``out[i * row]`` for request i.
+
+    Only the requests from ``starts[s]`` to ``starts[s + 1]`` are answered, for each s in `chosen`. A request's first
+    word packs its indices, as `layout` describes. The chunk's first cell is ``cells[origin]``.
+    """
     keys, offsets = np.empty(_BATCH, uint64), np.empty(_BATCH, int64)
     for stretch in chosen:
         for first in range(starts[stretch], starts[stretch + 1], _BATCH):
@@ -45,7 +49,11 @@ def copy_cells(
 
 @inline
 def _clip(key: uint64, layout: Array, lengths: Array) -> tuple[int, int, int]:
-    """Clip a box to the chunk. Return where that part starts in the chunk and in the box, and its number of lines."""
+    """Intersect a chunk with the rectangular box of cells that a request's `key` asks for.
+
+    Write the shape of the overlap to `lengths`. Return its flat offset in the chunk, its flat offset in the box, and
+    its number of lines along the last axis. `layout` has the sizes and strides of both.
+    """
     source, target, lines = 0, 0, 1
     for axis in range(len(layout)):
         start = int64(key >> uint64(layout[axis, _SHIFT]) & uint64(layout[axis, _MASK])) - layout[axis, _BIAS]
@@ -59,7 +67,11 @@ def _clip(key: uint64, layout: Array, lengths: Array) -> tuple[int, int, int]:
 
 @inline
 def _next_line(layout: Array, lengths: Array, place: Array, source: int, target: int) -> tuple[int, int]:
-    """Return the offsets of a box's next line in the chunk and in `out`. After the last line, `place` is zero again."""
+    """Step to the next line of a region of shape `lengths`, and return its flat offsets in the chunk and the output.
+
+    A line runs along the last axis. `source` and `target` are the current line's offsets. `place` has its indices and
+    is advanced, back to zeros after the last line.
+    """
     for axis in range(len(layout) - 2, -1, -1):
         step = 1 if place[axis] + 1 < lengths[axis] else -place[axis]
         place[axis] += step
@@ -91,10 +103,11 @@ def copy_boxes(
 
 @inline
 def _corners(weight: float, step: int) -> tuple[float, float, int]:
-    """Return the weights of the two cells on an axis, and the step between them.
+    """Return the weights of two neighbouring cells for linear interpolation on one axis, and their distance.
 
-    A request's weight is that of the second. If its sign is set, the second lies elsewhere and it is that of the first,
-    which is then taken twice, by halves. A cell of weight 0 still spreads its NaN, as in scipy.
+    `weight` is that of the second cell, which lies `step` elements on. If its sign is set, the second lies outside the
+    chunk and `weight` is minus that of the first, which is then taken twice, by halves. A cell of weight 0 still
+    spreads its NaN, as in scipy.
     """
     is_single = math.copysign(1.0, weight) < 0
     return -weight / 2 if is_single else 1 - weight, -weight / 2 if is_single else weight, 0 if is_single else step
@@ -109,9 +122,10 @@ def _plane(cells: Array, at: int, rows: tuple[float, float, int], columns: tuple
 
 @subroutine
 def _blend(cells: Array, offsets: Array, weights: Array, steps: Array, totals: Array) -> None:
-    """Write the linear interpolation at each of `offsets` to `totals`. The last three axes are unrolled.
+    """Interpolate linearly between the `cells` around some points, and write the result for each to `totals`.
 
-    A row of `weights` has a request's key and then its weights.
+    `offsets` has the flat position of each point's first corner, and `steps` the stride of each interpolated axis. A
+    row of `weights` has a request's key and then a weight for each axis. The last three axes are unrolled.
     """
     count, outer = len(steps), max(0, len(steps) - 3)
     across, down, deep = steps[count - 1], steps[count - 2] if count > 1 else 0, steps[count - 3] if count > 2 else 0
@@ -148,9 +162,10 @@ def blend_boxes(
     row: int,
     steps: Array,
 ) -> None:
-    """Write the linearly interpolated cells of each request's box to `out`.
+    """Interpolate a box of cells for each request from a flattened chunk, `cells`, and write it at ``out[i * row]``.
 
-    After its key, a request has a weight for each of `steps`, which are the chunk's strides on the linear axes.
+    Only the requests from ``starts[s]`` to ``starts[s + 1]`` are answered, for each s in `chosen`. After its key, a
+    request has a weight for each of `steps`, which are the chunk's strides on the linearly interpolated axes.
     """
     weights, stride = requests.view(float64), layout[-1, _CHUNK_STRIDE]
     room = max(_BATCH, layout[-1, _EXTENT])

@@ -22,7 +22,7 @@ def _can_check(typing_context: Any) -> Any:
 
 
 def _extend(typing_context: Any, state: Any, word: Any) -> Any:
-    """Return the state of a checksum after one more word."""
+    """Define the intrinsic that feeds one 64-bit `word` into a running CRC-32C, and returns the new `state`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         if not _has_instruction(context):
@@ -40,7 +40,10 @@ extend: Any = intrinsic(_extend)
 
 @inline
 def _finish(words: Pointer, chunk: Pointer, done: int, state: int) -> int:
-    """Return the checksum of a chunk whose first `done` words gave `state`."""
+    """Return the CRC-32C of a chunk, going on from the `state` that its first `done` words gave.
+
+    `chunk` points to its start in `words` and its size, both in bytes.
+    """
     for i in range((chunk[0] >> 3) + done, (chunk[0] + chunk[1]) >> 3):
         state = extend(state, words[i])
     return state ^ _ALL_BITS
@@ -48,9 +51,10 @@ def _finish(words: Pointer, chunk: Pointer, done: int, state: int) -> int:
 
 @inline
 def _three(words: Pointer, chunks: Pointer, number: int, count: int) -> Any:
-    """Return the rows of three chunks from `number` on, and then their checksums. The first stands in for any missing.
+    """Compute the CRC-32C of chunk `number` and the next two. Return pointers to their rows, then the three checksums.
 
-    The instruction takes three cycles, but a new one can start in each, so three chunks go side by side.
+    `chunks` has `count` rows, which locate the chunks in `words`. Past the last row, chunk `number` is repeated. The
+    instruction takes three cycles, but a new one can start in each, so three chunks go side by side.
     """
     one = after(chunks, 3 * number)
     two, three = after(one, 3 * (number + 1 < count)), after(one, 6 * (number + 2 < count))
@@ -66,9 +70,10 @@ def _three(words: Pointer, chunks: Pointer, number: int, count: int) -> Any:
 
 @Loop
 def compute(words: Pointer, chunks: Pointer, count: int) -> None:
-    """Write the checksums into rows like those of `confirm`, unless the processor lacks the instruction.
+    """Compute the CRC-32C of `count` chunks in `words`, unless the processor lacks the instruction for it.
 
-    The chunks must consist of whole words.
+    A row of `chunks` has a start and a size in bytes, which must be multiples of eight, and gets the checksum as its
+    third number.
     """
     for number in range(0, count * can_check(), 3):
         one, two, three, a, b, c = _three(words, chunks, number, count)
@@ -77,9 +82,10 @@ def compute(words: Pointer, chunks: Pointer, count: int) -> None:
 
 @Loop
 def confirm(words: Pointer, nbytes: int, chunks: Pointer, count: int, is_confirmed: Pointer) -> None:
-    """Tell whether all chunks have their checksums. A row of `chunks` has a start and a size in bytes, and a checksum.
+    """Set ``is_confirmed[0]`` to whether each of `count` chunks in `words` has the CRC-32C that is expected of it.
 
-    The answer is also no if the processor lacks the instruction, or if a chunk does not consist of whole words.
+    A row of `chunks` has a start and a size in bytes, and the expected checksum. The answer is also no if the processor
+    lacks the instruction, or if a chunk is not whole words within the first `nbytes`.
     """
     is_confirmed[0] = False
     for row in range(0, 3 * count, 3):

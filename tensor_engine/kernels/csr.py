@@ -13,7 +13,10 @@ def taken_pointers(pointers: Array, rows: Array, out: Array) -> None:
 
 @kernel
 def take_entries(pointers: Array, rows: Array, scale: int, entries: Array, out: Array) -> None:
-    """Copy the entries of the given `rows` to `out`. An entry is `scale` items of `entries`."""
+    """Copy the given `rows` of a CSR matrix from its array `entries` to `out`, end to end.
+
+    `pointers` are the row pointers. One entry takes `scale` elements of the array.
+    """
     done = 0
     for row in rows:
         some = entries[pointers[row] * scale : pointers[row + 1] * scale]

@@ -22,7 +22,10 @@ _FEW = 24  # This many strings or fewer are sorted by insertion.
 
 @inline
 def _trimmed(word: Any, skipped: Any, count: Any) -> Any:
-    """Return up to eight bytes of a word that was read `skipped` bytes early, as is done at the end of the data."""
+    """Return a 64-bit word without its `skipped` lowest bytes, cut to at most `count` bytes.
+
+    This extracts the end of a string, where the word had to be read early so as not to pass the end of the data.
+    """
     return word >> _8 * skipped & ~uint64(0) >> _8 * (_8 - min(count, _8))
 
 
@@ -30,12 +33,14 @@ def _trimmed(word: Any, skipped: Any, count: Any) -> Any:
 def encode(
     offsets: Array, data: Array, slots: Array, arena: Array, places: Array, used: Array, adds: bool, codes: Array
 ) -> None:
-    """Write the code of each string. A new string gets the next code if `adds` is set, and otherwise -1.
+    """Look up strings in a hash table, and write the integer code of each to `codes`.
 
-    The table and the arena must have room for all strings.
+    String i is ``data[offsets[i]:offsets[i + 1]]``. A new string gets the next code if `adds` is set, and otherwise -1.
+    `slots` is the table, `arena` holds the known strings, and `places` has each code's position in it. They must have
+    room for all strings. `used` has the number of codes and that of the arena's words.
 
-    `data` has at least eight bytes. `used` has the number of codes and that of the arena's words. No array is passed to
-    a helper, since counting its references would take longer than the search.
+    `data` has at least eight bytes. No array is passed to a helper, since counting its references would take longer
+    than the search.
     """
     size, last, hashes = uint64(len(slots)), uint64(len(data) - 8), np.empty(_AHEAD, np.uint64)
     count, end, total = uint64(used[0]), uint64(used[1]), uint64(len(codes))
@@ -98,9 +103,10 @@ def _big_endian(word: Any) -> Any:
 
 @inline
 def _load_keys(arena: Array, places: Array, keys: Array, low: int, high: int, depth: int) -> None:
-    """Load each string's word at `depth` as its sort key.
+    """Write eight bytes of each string to `keys` as an integer to sort by, starting at byte ``8 * depth``.
 
-    If all strings have ended, they differ only in how many zeros they end with, so their lengths are the keys.
+    The strings are those at ``places[low:high]`` in `arena`. If all have ended, they differ only in how many zeros they
+    end with, so their lengths are the keys.
     """
     longest = 0
     for i in range(uint64(low), uint64(high)):
@@ -114,10 +120,10 @@ def _load_keys(arena: Array, places: Array, keys: Array, low: int, high: int, de
 
 @inline
 def _push(waiting: Array, top: int, low: int, high: int, state: int) -> int:
-    """Put a stretch on a stack if it needs sorting, and return the new top.
+    """Push the range from `low` to `high` on the stack of ranges `waiting` to be sorted, and return the new `top`.
 
-    `state` is twice the depth of the words to compare, plus one if those words are loaded. A list would take as long
-    to compile as all the rest.
+    A range of fewer than two strings is left out. `state` is twice the depth of the words to compare, plus one if those
+    words are loaded. A list would take as long to compile as all the rest.
     """
     if high - low < 2:
         return top
@@ -127,7 +133,7 @@ def _push(waiting: Array, top: int, low: int, high: int, state: int) -> int:
 
 @kernel
 def sort(arena: Array, places: Array) -> None:
-    """Put the places of distinct strings in the order of their bytes: a radix sort from the front."""
+    """Sort `places`, which are the positions of distinct strings in `arena`, by the strings' bytes (a radix sort)."""
     keys, spare_keys = np.empty(len(places), np.uint64), np.empty(len(places), np.uint64)
     spare, edges = np.empty(len(places), places.dtype), np.empty(257, np.int64)
     # The stretches that wait lie apart, and have at least two strings. Only the first pages of this are ever touched.
@@ -175,7 +181,10 @@ def sort(arena: Array, places: Array) -> None:
 
 @kernel
 def measure(arena: Array, places: Array, codes: Array, offsets: Array) -> None:
-    """Write the codes of the strings at some places, and the offsets that they would have end to end."""
+    """Write the code of each string at `places` in `arena` to `codes`, and their cumulative lengths to `offsets`.
+
+    `offsets` starts with 0, so it says where each string would start if they were joined end to end.
+    """
     offsets[0] = 0
     for i in range(len(places)):
         codes[i], offsets[i + 1] = arena[places[i]] >> _HALF, offsets[i] + int64(arena[places[i]] & _LOW)

@@ -30,9 +30,9 @@ def _add_at(array: Array, position: Any, values: Any, lanes: Any) -> None:
 
 @kernel
 def tile(coords: Array, values: Array, axis: int, shift: int, starts: Array, placed: Array, moved: Array) -> None:
-    """Copy entries to `placed` and `moved`, grouped by the leading bits of their index on an axis.
+    """Copy `coords` to `placed` and `values` to `moved`, stably sorted by the entries' ``coords[axis] >> shift``.
 
-    `starts` must be all zeros.
+    `starts` is the work array of this counting sort, and must be all zeros.
     """
     indices = coords[axis]
     for index in indices:
@@ -53,9 +53,10 @@ def tile(coords: Array, values: Array, axis: int, shift: int, starts: Array, pla
 
 @kernel
 def add_products(targets: Array, coords: Array, values: Array, axes: Any, table: Array, lanes: Any, out: Array) -> None:
-    """To row ``targets[i]`` of `out`, add ``values[i]`` times the entry's row of some factors.
+    """Add ``values[i]`` times the elementwise product of entry i's factor rows to ``out[targets[i]]``, as in MTTKRP.
 
-    `axes` is a tuple with each factor's axis and offset.
+    The factor matrices are stacked in `table`. `axes` has a pair for each: the row of `coords` that indexes it, and its
+    first row in `table`. ``len(lanes)`` columns are computed at once.
     """
     width, last = uint64(table.shape[1]), len(values) - 1
     for lane in range(0, table.shape[1], len(lanes)):
@@ -73,11 +74,10 @@ def add_products(targets: Array, coords: Array, values: Array, axes: Any, table:
 
 @kernel
 def add_normal_equations(coords: Array, values: Array, table: Array, offsets: Array, lanes: Any, out: Array) -> None:
-    """Add each entry's terms to the normal equations: z z', and below it the value times z.
+    """Add entries to the least-squares normal equations in `out`, which has a matrix for each index on the first axis.
 
-    z is the product of the entry's factor rows on all axes but the first.
-
-    `out` has such a matrix for each index on the first axis.
+    An entry adds z z', and in the row below that its value times z. z is the elementwise product of its factor rows on
+    all other axes. The factor matrices are stacked in `table`, where each starts at its `offsets`.
     """
     width, rank, z = uint64(table.shape[1]), uint64(out.shape[1] - 1), np.empty(table.shape[1])
     for i in range(len(values)):
@@ -100,9 +100,11 @@ def add_normal_equations(coords: Array, values: Array, table: Array, offsets: Ar
 def add_kronecker_products(
     coords: Array, values: Array, ranks: Array, table: Array, offsets: Array, lanes: Any, out: Array
 ) -> None:
-    """Add each value times the Kronecker product of its rows on all axes but the first, which picks the row of `out`.
+    """Add each entry's value times the Kronecker product of its factor rows to `out`, as a Tucker projection does.
 
-    `out` has the axes (first, all in between, last). Neighbours that differ only on the last axis are summed first.
+    The index on the first axis picks the row of `out`, and the other indices pick the factor rows. The factors are
+    stacked in `table`, start at `offsets` and have `ranks` columns. `out` has the axes (first, all in between, last).
+    Neighbours that differ only on the last axis are summed first.
     """
     width, end, count = uint64(table.shape[1]), len(coords) - 1, len(values)
     weights, step = np.empty(out.shape[1]), uint64(out.shape[2])
@@ -133,9 +135,9 @@ def add_kronecker_products(
 
 @kernel
 def solve_nonnegative(normals: Array, products: Array, floor: float, rows: Array) -> None:
-    """Improve each of `rows` toward the x >= floor that minimises x' N x - 2 p' x, one coordinate at a time.
+    """Move each of `rows`, in place, toward the x >= `floor` that minimises x' N x - 2 p' x, by coordinate descent.
 
-    `normals` has a symmetric N for each row, or one for all.
+    p is the same row of `products`. `normals` has a symmetric N for each row, or one for all.
     """
     rank = rows.shape[1]
     slope = np.empty(rank)

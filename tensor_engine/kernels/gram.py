@@ -14,7 +14,10 @@ _AHEAD = 16
 
 @kernel
 def find_rows(keys: Array, width: uint64, edges: Array) -> int:
-    """Write where each row of sorted keys starts, and then their end. Return the number of rows."""
+    """Find the rows among the sorted `keys` of a matrix with `width` columns, and return how many have entries.
+
+    `edges` gets the position in `keys` at which each such row starts, followed by the number of keys.
+    """
     count = start = 0
     while start < len(keys):
         edges[count] = start
@@ -40,9 +43,10 @@ def find_columns(keys: Array, width: uint64, edges: Array, columns: Array) -> No
 
 @kernel
 def add_gram(edges: Array, columns: Array, values: Array, longest: int, out: Array) -> None:
-    """Add the upper triangle of A' A for the rows that have at most `longest` entries.
+    """Add the upper triangle of A' A to `out`, using only the rows of A that have at most `longest` entries.
 
-    It goes column by column, so that the row of `out` stays in the cache.
+    A is the CSR matrix with row pointers `edges`. The loop goes column by column, so that the row of `out` stays in the
+    cache.
     """
     starts = np.zeros(len(out) + 2, np.int64)
     for row in range(len(edges) - 1):
@@ -71,7 +75,10 @@ def add_gram(edges: Array, columns: Array, values: Array, longest: int, out: Arr
 def fill_panel(
     edges: Array, columns: Array, values: Array, rows: Array, centre: Array, panel: Array, sums: Array
 ) -> None:
-    """Fill a dense panel with the first of the given `rows`, less the `centre`, and add their entries to `sums`."""
+    """Fill the dense matrix `panel` with as many of the given `rows` of a CSR matrix as it holds, each minus `centre`.
+
+    `edges` are the row pointers. The rows' entries are also added to the column totals in `sums`.
+    """
     for place in range(len(panel)):
         cells, row = panel[place], rows[place]
         for column in range(len(centre)):
@@ -83,9 +90,10 @@ def fill_panel(
 
 @kernel
 def add_gram_products(edges: Array, columns: Array, values: Array, vectors: Array, lanes: Any, out: Array) -> None:
-    """Add A' A times `vectors` to `out`. Their width must be a multiple of the number of `lanes`.
+    """Add A' A times the matrix `vectors` to `out`, where A is the CSR matrix with row pointers `edges`.
 
-    Each row of A is used for both products in turn, while it is in the cache.
+    The width of `vectors` must be a multiple of ``len(lanes)``. Each row of A is used for both products in turn, while
+    it is in the cache.
     """
     width, last = uint64(vectors.shape[1]), uint64(len(values) - 1)
     for lane in range(0, vectors.shape[1], len(lanes)):

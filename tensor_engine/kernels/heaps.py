@@ -6,10 +6,10 @@ from tensor_engine.kernels.jit import kernel
 
 @kernel
 def copy_strings(words: Array, data: Array, places: Array, wanted: Array, out: Array) -> bool:
-    """Copy objects of one heap, which is given as int64 `words` and as bytes. Return whether all were as expected.
+    """Copy strings from an HDF5 global heap to `out`. Return False if one is missing or has an unexpected length.
 
-    Each row of `wanted` has an object's number, its length and its start in `out`. `places` is zero, with room for
-    the greatest of those numbers.
+    The heap is given twice: as int64 `words` and as the bytes `data`. Each row of `wanted` has an object's number, its
+    length and its start in `out`. `places` is a work array of zeros, with room for the greatest of those numbers.
     """
     at = 2  # The heap and each object have a header of two words. Object 0 is the free space at the end.
     while at + 2 <= len(words) and words[at] & 0xFFFF:

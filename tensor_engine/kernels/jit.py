@@ -132,8 +132,9 @@ def _word_at(typing_context: Any, data: Any, position: Any) -> Any:
 
 
 def _viewed(typing_context: Any, array: Any, kind: Any) -> Any:
-    """Return a contiguous vector viewed as another type. ``array.view`` takes 0.2 s to compile for each pair
-    of types.
+    """Return a contiguous vector viewed as the type `kind`.
+
+    ``array.view`` does the same, but takes 0.2 s to compile for each pair of types.
     """
     result = array.copy(dtype=kind.dtype)
 

@@ -29,7 +29,10 @@ def _address(context: Any, builder: Any, array: Any, arguments: Any, count: int)
 
 
 def _load(typing_context: Any, array: Any, position: Any, lanes: Any) -> Any:
-    """Load lanes from a flat position of a contiguous array of float32 or float64."""
+    """Define the intrinsic that reads ``len(lanes)`` floats from a flat `position` of an array, as a SIMD vector.
+
+    The array must be contiguous, and of float32 or float64. The vector is of float64.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         cells = builder.load(_address(context, builder, array, arguments, len(lanes)), align=4)
@@ -39,7 +42,7 @@ def _load(typing_context: Any, array: Any, position: Any, lanes: Any) -> Any:
 
 
 def _store(typing_context: Any, array: Any, position: Any, values: Any) -> Any:
-    """Store lanes at a flat position of a contiguous array of float64."""
+    """Define the intrinsic that writes a SIMD vector, `values`, at a flat `position` of a contiguous float64 array."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         builder.store(arguments[2], _address(context, builder, array, arguments, values.count), align=8)
@@ -49,7 +52,7 @@ def _store(typing_context: Any, array: Any, position: Any, values: Any) -> Any:
 
 
 def _repeat(typing_context: Any, value: Any, lanes: Any) -> Any:
-    """Return lanes that all have the same number."""
+    """Define the intrinsic that returns a SIMD vector with ``len(lanes)`` copies of `value`, as float64."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         empty = ir.Constant(context.get_value_type(signature.return_type), ir.Undefined)

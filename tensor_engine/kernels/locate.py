@@ -13,7 +13,10 @@ from tensor_engine.kernels.jit import inline, kernel
 
 @inline
 def _interval(nodes: Array, point: float, scale: float) -> int:
-    """Return the last interval that starts at or before the point, or else the first. Even steps need no search."""
+    """Return the i for which ``nodes[i] <= point < nodes[i + 1]``, or the first or last interval if there is none.
+
+    `scale` is the inverse of the mean step between the ascending nodes. It gives a guess, so even steps need no search.
+    """
     last = len(nodes) - 2
     steps = (float64(point) - float64(nodes[0])) * scale
     guess = int(min(steps, last)) if steps > 0 else 0
@@ -38,9 +41,11 @@ def bins(edges: Array, points: Array, found: Array) -> None:
 
 @kernel
 def nearest(nodes: Array, cells: Array, limits: Array, points: Array, found: Array) -> None:
-    """Write the cell of the node nearest to each point.
+    """For each point, find the nearest of an axis's ascending coordinates, `nodes`, and write its `cells` to `found`.
 
-    Distances are in the type of the nodes, and a tie goes to the greater node, as in pandas.
+    `cells` has each node's index in the source. `limits` has the least and greatest valid point and the greatest
+    distance, and a point beyond those gets -1. Distances are in the type of the nodes, and a tie goes to the greater
+    node, as in pandas.
     """
     scale = _scale(nodes)
     for i in range(len(points)):
@@ -55,7 +60,11 @@ def nearest(nodes: Array, cells: Array, limits: Array, points: Array, found: Arr
 
 @kernel
 def containing(nodes: Array, cells: Array, limits: Array, bounds: Array, points: Array, found: Array) -> None:
-    """Find the cell whose `bounds`, both included, hold each point. Of two that overlap, the nearer one is taken."""
+    """For each point, write to `found` the index of the grid cell whose `bounds`, both included, hold it, or else -1.
+
+    `nodes` has the cells' ascending coordinates and `cells` their indices. Of two that overlap, the nearer one is
+    taken. `limits` has the least and greatest valid point, and its greatest distance from a node.
+    """
     scale = _scale(nodes)
     for i in range(len(points)):
         point = points[i]
@@ -69,9 +78,11 @@ def containing(nodes: Array, cells: Array, limits: Array, bounds: Array, points:
 
 @kernel
 def between(nodes: Array, cells: Array, limits: Array, points: Array, side: int, found: Array, weights: Array) -> None:
-    """Find the two cells around each point, and the weight of the second.
+    """For each point, find the two grid cells to interpolate between, and write the second one's weight to `weights`.
 
-    `found` gets a row of first cells and a row of second cells. `side` is as for `Nodes.between`.
+    `nodes` has the cells' ascending coordinates and `cells` their indices. `found` gets a row of first cells and a row
+    of second cells, with -1 for points beyond the `limits`. A point exactly on a node takes the interval below if
+    `side` is negative, the one above if it is positive, and that node twice if it is 0.
     """
     scale = _scale(nodes)
     for i in range(len(points)):

@@ -34,11 +34,11 @@ class _Format:
         return int(np.array(number, self._dtype).view(f"i{self._dtype.itemsize}"))
 
     def power_of_two(self, exponent: Vector) -> Vector:
-        """Return 2 to the power of integers for which that is a normal float."""
+        """Return ``2 ** exponent`` for a vector of whole numbers. The results must be normal floats."""
         return (((exponent + self.rounder).bits() << self.digits) + self.bits(1)).floats()
 
     def inverse_power_of_two(self, exponent: Vector) -> Vector:
-        """Return 2 to the power of minus some integers, or a negligible number where they are huge."""
+        """Return ``2 ** -exponent`` for a vector of whole numbers, but at least the smallest normal float."""
         return self.power_of_two(0 - exponent.where(exponent > self.bias - 1, self.bias - 1))
 
 
@@ -102,7 +102,10 @@ def _compute(
 
 @functools.cache
 def loop_of(is_logarithm: bool, is_natural: bool, is_shifted: bool) -> Loop:
-    """Return the loop of a logarithm or an exponential. If it is shifted, one is added before or subtracted after."""
+    """Return a compiled loop that computes the logarithm of each value, or else the exponential.
+
+    `is_natural` says that the base is e. With `is_shifted`, the loop computes ``log(1 + x)`` or ``exp(x) - 1``.
+    """
     kind = fixed(is_logarithm), fixed(is_natural), fixed(is_shifted)
 
     def loop(count: Pointer, values: Pointer, base: Pointer, out: Pointer) -> None:

@@ -26,8 +26,9 @@ class Loop:
     """A function that is compiled for each combination of element types that it is given."""
 
     def __init__(self, function: Callable[..., None], name: str = "", **options: Any) -> None:
-        """Wrap a function. One that is made inside another needs a `name` that tells it from its siblings in
-        the cache.
+        """Wrap a function, to be compiled when it is first called.
+
+        A nested function needs a `name` that tells it from its siblings in the cache.
         """
         function.__name__ = function.__qualname__ = name or function.__name__
         self._function, self._options = function, options

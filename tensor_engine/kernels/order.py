@@ -37,7 +37,7 @@ def is_sorted(keys: Array, width: Any) -> bool:
 
 @kernel
 def extremes(keys: Array, width: Any) -> tuple[Array, Array]:
-    """Return the words of the least key and of the greatest key."""
+    """Return the least and the greatest of the flattened `keys`, each as an array of its ``len(width)`` words."""
     least, greatest = np.empty(len(width), keys.dtype), np.empty(len(width), keys.dtype)
     if len(width) == 1:
         low = high = keys[0]
@@ -74,9 +74,10 @@ def search(keys: Array, width: Any, wanted: Array, positions: Array) -> None:
 
 @kernel
 def locate(keys: Array, width: Any, wanted: Array, positions: Array, found: Array) -> None:
-    """Write where each sorted wanted key belongs among `keys`, and whether it is there.
+    """Search the sorted `keys` for the sorted keys `wanted`. Each key has ``len(width)`` words.
 
-    The search gallops from the last position, so that both few and many wanted keys are cheap.
+    `positions` gets the index at which each would be inserted, and `found` whether it is already there. The search
+    gallops from the last position, so that both few and many wanted keys are cheap.
     """
     low, count = 0, len(keys) // len(width)
     for j in range(len(positions)):
@@ -91,7 +92,10 @@ def locate(keys: Array, width: Any, wanted: Array, positions: Array, found: Arra
 
 @kernel
 def drop_repeats(keys: Array, width: Any) -> int:
-    """Move the distinct ones of the sorted, non-empty keys to the front, and count them."""
+    """Move one copy of each of the sorted, non-empty `keys` to the front, and return how many distinct keys there are.
+
+    Each key has ``len(width)`` words.
+    """
     count, total = 1, len(keys) // len(width)
     address, key_bytes = np.intp(keys.ctypes.data), keys.itemsize * len(width)
     for start in range(1, total, _STRETCH):  # Most stretches have no repeat, which vector instructions can tell.
@@ -114,9 +118,9 @@ def drop_repeats(keys: Array, width: Any) -> int:
 
 @kernel
 def sort_by_bitmap(keys: Array, low: uint64, bitmap: Array) -> int:
-    """Move the distinct keys to the front in sorted order, and return their number.
+    """Sort `keys` in place and drop the repeats, and return how many distinct keys are left at the front.
 
-    `bitmap` must be clear, and have a bit for each key from `low` on.
+    `bitmap` is a work array. It must be clear, and have a bit for each possible key from `low` on.
     """
     for i in range(len(keys)):
         bit = uint64(keys[i]) - low
@@ -141,7 +145,11 @@ def count_groups(keys: Array, width: Any) -> int:
 
 @kernel
 def group_starts(keys: Array, width: Any, starts: Array) -> None:
-    """Write where each group of equal keys starts. `starts` needs one element more than there are groups."""
+    """Fill `starts` with the index of the first key of each run of equal neighbours in `keys`.
+
+    `keys` is flattened, and each key has ``len(width)`` words. `starts` needs one spare element after the last run's.
+    That is only scratch space, and does not get the end of the keys.
+    """
     starts[0] = 0
     count = uint64(1)
     for i in range(1, len(keys) // len(width)):
@@ -151,7 +159,11 @@ def group_starts(keys: Array, width: Any, starts: Array) -> None:
 
 @kernel
 def pack(keys: Array, width: Any, word: int, shift: uint64, base: uint64, row_bits: uint64, packed: Array) -> None:
-    """Put each key's leading bits above its row number."""
+    """Write to `packed` one sortable word for each key: its leading bits, and its row number in the low `row_bits`.
+
+    The leading bits are those from bit `shift` of the key's `word` upward, less `base`. Each key has ``len(width)``
+    words.
+    """
     for i in range(len(packed)):
         packed[i] = (leading(keys, i, width, word, shift, base) << row_bits) | uint64(i)
 
@@ -160,9 +172,10 @@ def pack(keys: Array, width: Any, word: int, shift: uint64, base: uint64, row_bi
 def choose_buckets(
     keys: Array, width: Any, word: int, shift: uint64, base: uint64, digits: int, most: int, buckets: Array
 ) -> Array:
-    """Number the bucket of each key, whose leading bits are a digit below `digits`, and count each bucket's keys.
+    """Divide keys into buckets of ascending ranges. Write each key's bucket to `buckets`, and return their sizes.
 
-    A bucket has consecutive digits. It has more than `most` keys only if it has one digit.
+    A key's digit is its bits from bit `shift` of its `word` upward, less `base`, and is below `digits`. A bucket has
+    consecutive digits. It has more than `most` keys only if it has one digit.
     """
     counts, of_digit, lengths = np.zeros(digits, np.int64), np.empty(digits, np.uint8), np.zeros(256, np.int64)
     for i in range(len(buckets)):
@@ -180,7 +193,10 @@ def choose_buckets(
 
 @kernel
 def scatter(source: Array, width: Any, buckets: Array, places: Array, target: Array) -> None:
-    """Copy each row to the next place of its bucket. `places` has each bucket's first place, and is overwritten."""
+    """Copy the rows of `source` to `target`, grouped by their `buckets`. Each row has ``len(width)`` elements.
+
+    `places` has the row of `target` at which each bucket starts, and is overwritten.
+    """
     for i in range(len(buckets)):
         place = places[buckets[i]]
         places[buckets[i]] = place + 1
@@ -207,9 +223,9 @@ def join_slices(addresses: Array, starts: Array, stops: Array, row_bytes: int, t
 def insert(
     keys: Array, values: Array, new_keys: Array, new_values: Array, out: Array, out_values: Array, width: Any, row: Any
 ) -> int:
-    """Merge two sorted lists of entries, and return the number written. The new list wins a tie.
+    """Merge sorted new entries with sorted old ones into `out` and `out_values`, and return the number written.
 
-    `row` is the width of a value.
+    A key that is in both gets its new value. A key has ``len(width)`` words, and a value has ``len(row)``.
     """
     done, written, count = 0, 0, len(keys) // len(width)
     for new in range(len(new_keys) // len(width)):
@@ -231,7 +247,10 @@ def insert(
 
 @kernel
 def unpack(packed: Array, base: uint64, row_bits: uint64, keys: Array) -> None:
-    """Take whole 1-D keys back out of `packed`, which keeps the row numbers."""
+    """Split each word of `packed` into a key and a row number, which is in its low `row_bits`.
+
+    The upper bits plus `base` are written to `keys`, and only the row number stays in `packed`.
+    """
     mask = (uint64(1) << row_bits) - uint64(1)
     for i in range(len(packed)):
         keys[i] = (packed[i] >> row_bits) + base
@@ -240,7 +259,7 @@ def unpack(packed: Array, base: uint64, row_bits: uint64, keys: Array) -> None:
 
 @subroutine
 def _sort_rows(keys: Array, width: Any, rows: Array) -> None:
-    """Sort `rows` by their keys, with a stable merge sort."""
+    """Sort the indices `rows` in place by the `keys` that they point to, with a stable merge sort."""
     for i in range(1, len(rows)):
         row, j = rows[i], i
         while j % _SHORT and less(keys, row, keys, rows[j - 1], width):
@@ -267,7 +286,11 @@ def _sort_rows(keys: Array, width: Any, rows: Array) -> None:
 
 @kernel
 def settle_ties(packed: Array, row_bits: uint64, keys: Array, width: Any) -> None:
-    """Reduce `packed` to row numbers, ordering by the whole key those whose packed bits are equal."""
+    """Finish an argsort of `keys` that has compared only their leading bits, leaving the row numbers in `packed`.
+
+    Each word of the sorted `packed` has a key's leading bits above its row number, which takes `row_bits`. Rows whose
+    leading bits are equal are put in the order of their whole keys.
+    """
     mask = (uint64(1) << row_bits) - uint64(1)
     rows = viewed(packed, np.int64)
     start, prefix = 0, packed[0] >> row_bits
@@ -283,7 +306,7 @@ def settle_ties(packed: Array, row_bits: uint64, keys: Array, width: Any) -> Non
 
 @kernel
 def accumulate(keys: Array, width: Any) -> None:
-    """Turn differences back into keys, word by word and wrapping around."""
+    """Decode delta-encoded `keys` in place, by a wrapping running sum of each of their ``len(width)`` words."""
     for word in range(0, len(width), 2):  # Words are taken two at a time, so that their sums stay in registers.
         one = other = uint64(0)
         for i in range(len(keys) // len(width)):
@@ -297,8 +320,10 @@ def accumulate(keys: Array, width: Any) -> None:
 def counting_sort(
     digits: Array, low: uint64, ends: Array, given: tuple[Array, Array], moved: tuple[Array, Array]
 ) -> None:
-    """Copy two vectors in the stable order of the digits. `ends` must be zero, with a place for each digit from `low`
-    on.
+    """Copy the two vectors `given` to the two vectors `moved`, stably sorted by `digits`, which has an integer per row.
+
+    `ends` must be zeros, with an element for each digit from `low` on. It gets the position at which each digit's rows
+    end.
     """
     (one, other), (first, second) = given, moved
     for i in range(len(digits)):

@@ -16,7 +16,11 @@ _KEPT_STOPS = 64
 
 @kernel
 def float_codes(bits: Array, sign: Any, infinity: Any, codes: Array) -> None:
-    """Turn the bits of floats into integers of the same order. Both zeros get one code, and NaN the greatest."""
+    """Write to `codes` unsigned integers that sort as the floats with the given `bits` do.
+
+    `sign` and `infinity` are the type's sign bit and the bits of its infinity. Both zeros get one code, and NaN the
+    greatest.
+    """
     word = codes.dtype.type
     for i in range(len(bits)):
         magnitude = word(bits[i] & word(~sign))
@@ -36,7 +40,12 @@ def _count_around(codes: Array, pivot: Any) -> tuple[int, int]:
 
 @kernel
 def take_census(edges: Array, codes: Array, counts: Array, fills: Array, greatest: Any, census: Array) -> None:
-    """Count each fibre's entries: all, those with the greatest code, those below its fill value, and those at it."""
+    """Write four counts to each fibre's row of `census`: all entries, NaN, those below the fill value, and those at it.
+
+    Fibre i has ``codes[edges[i]:edges[i + 1]]``, which are integers that sort as its values do. `fills` has the code of
+    each fibre's fill value, and `greatest` is that of NaN. `counts`, unless empty, says how many entries each code
+    stands for.
+    """
     for fibre in range(len(edges) - 1):
         start, stop, fill = edges[fibre], edges[fibre + 1], fills[fibre]
         stored = last = less = equal = 0
@@ -63,10 +72,11 @@ def _move_forward(codes: Array, bound: Any) -> None:
 
 @kernel
 def select(edges: Array, codes: Array, places: Array, found: Array) -> None:
-    """Find the codes that would be at some `places` of each fibre if it were sorted. `codes` is rearranged.
+    """Write to ``found[i, j]`` the number that would be at index ``places[i, j]`` if fibre i were sorted.
 
-    A fibre's places ascend, apart from negative ones, which are passed over. This is quickselect. It keeps the ends
-    of the stretches that it has set apart, so the next place is looked for only in its own stretch.
+    Fibre i is ``codes[edges[i]:edges[i + 1]]``, and is rearranged. Its places ascend, apart from negative ones, which
+    are passed over. This is quickselect. It keeps the ends of the stretches that it has set apart, so the next place is
+    looked for only in its own stretch.
     """
     stops, seed = np.empty(_KEPT_STOPS, np.int64), uint64(1)
     for fibre in range(len(edges) - 1):
@@ -100,7 +110,12 @@ def select(edges: Array, codes: Array, places: Array, found: Array) -> None:
 def rank_sorted(
     edges: Array, codes: Array, counts: Array, fills: Array, unstored: Array, done: Array, ranks: Array
 ) -> None:
-    """Write the average rank of each of the sorted codes. `done` counts each fibre's entries in earlier calls."""
+    """Write to `ranks` the rank of each value within its fibre, from 1 on. Ties get their average rank.
+
+    Fibre i has the sorted values ``codes[edges[i]:edges[i + 1]]``, and ``unstored[i]`` more cells with the value
+    ``fills[i]``. `counts`, unless empty, says how many entries each code stands for. `done` counts each fibre's entries
+    in earlier calls, and is advanced.
+    """
     for fibre in range(len(edges) - 1):
         start, stop, before, fill = uint64(edges[fibre]), uint64(edges[fibre + 1]), done[fibre], fills[fibre]
         while start < stop:
@@ -119,7 +134,12 @@ def rank_sorted(
 def add_ranks(
     edges: Array, ranks: Array, counts: Array, groups: Array, middle: float, of_fill: Array, sums: Array
 ) -> None:
-    """Add up by group how far the ranks exceed the fill value's. The last column sums squares about `middle`."""
+    """Add entries to the rank sums of a rank test. `sums` has a row for each fibre, and a column for each group.
+
+    Fibre i has the entries from ``edges[i]`` to ``edges[i + 1]``. Each adds its rank less the fill value's,
+    ``of_fill[i]``, to the column that `groups` names, and its rank's squared distance from `middle` to an extra last
+    column. `counts`, unless empty, says how often each entry counts.
+    """
     for fibre in range(len(edges) - 1):
         row, squares = sums[fibre], 0.0
         for i in range(uint64(edges[fibre]), uint64(edges[fibre + 1])):

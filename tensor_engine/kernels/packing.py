@@ -27,7 +27,10 @@ def _pad(numbers: Memory, value: Any) -> None:
 
 @vector_code
 def _steps(keys: Memory, count: Any, steps: Memory) -> None:
-    """Write the step that leads to each key. The first is like the second, to take no more bits."""
+    """Write to `steps` the difference between each of `count` keys and the key before it.
+
+    The first key has none before it, so it repeats the second one's difference, which takes no more bits.
+    """
     first = keys.load(_LANES)
     steps.store((first.shuffled([1, *range(1, _LANES)])) - first.shuffled([0, *range(_LANES - 1)]))
     for i in keys.starts(keys.builder.sub(count, INT64(_LANES)), _LANES):
@@ -37,7 +40,7 @@ def _steps(keys: Memory, count: Any, steps: Memory) -> None:
 
 @vector_code
 def _to_integers(floats: Memory, count: Any, integers: Memory) -> Any:
-    """Convert floats to integers. Return zero if those give the same bits back."""
+    """Convert `count` floats to `integers`. Return zero if that loses nothing, and another number otherwise."""
     lost = Variable(floats.load(_LANES).like(0))
     for i in floats.starts(count, _LANES):
         bits = floats.after(i).load(_LANES)
@@ -51,7 +54,7 @@ def _to_integers(floats: Memory, count: Any, integers: Memory) -> Any:
 
 @vector_code
 def _survey(numbers: Memory, count: Any, least: Memory) -> Any:
-    """Write the least of some signed numbers, and return the bits in which any of them differ."""
+    """Write the minimum of `count` signed numbers to `least`, and return a mask of the bits in which they differ."""
     some = numbers.load(_LANES)
     lowest, changing, first = Variable(some), Variable(some.like(0)), some.like(numbers[0])
     for i in numbers.starts(count, _LANES):
@@ -64,7 +67,10 @@ def _survey(numbers: Memory, count: Any, least: Memory) -> Any:
 
 @vector_code
 def _to_digits(numbers: Memory, count: Any, base: Any, shift: Any, digits: Memory, ahead: Memory) -> Any:
-    """Write the digits of some numbers, and return the bits that any of them has. Fetch as many `ahead`."""
+    """Write ``(number - base) >> shift`` to `digits` for `count` numbers, and return the bitwise OR of the results.
+
+    Meanwhile, as many elements of `ahead` are prefetched.
+    """
     used = Variable(numbers.load(_LANES).like(0))
     for i in numbers.starts(count, _LANES):
         digits.after(i).store(some := numbers.after(i).load(_LANES) - base >> shift)
@@ -76,14 +82,18 @@ def _to_digits(numbers: Memory, count: Any, base: Any, shift: Any, digits: Memor
 
 @vector_code
 def _above(digits: Memory, limit: Any) -> Any:
-    """Compare 64 digits with a limit, and set a bit for each that is greater."""
+    """Return a 64-bit mask that says which of the next 64 numbers in `digits` are greater than `limit`."""
     some = digits.load(64)
     return some.builder.bitcast(some.builder.icmp_unsigned(">", some.value, some.like(limit).value), INT64)
 
 
 @vector_code
 def _deal(digits: Memory, lanes: Any, width: Any, mask: Any, words: Memory) -> None:
-    """Write the low `width` bits of the digits into some neighbouring lanes of the `lanes` that a frame has."""
+    """Bit-pack 16 neighbouring columns of `digits`, a matrix of 64 rows and `lanes` columns, into `words`.
+
+    Each number keeps its low `width` bits, which `mask` selects. Each column becomes `width` words, which lie `lanes`
+    apart.
+    """
     builder = words.builder
     word = Variable(words.load(_LANES).like(0))
     for row in digits.starts(INT64(64), 1):
@@ -98,7 +108,11 @@ def _deal(digits: Memory, lanes: Any, width: Any, mask: Any, words: Memory) -> N
 
 @inline
 def _best_width(tally: Pointer, sampled: int, most: int, penalty: int) -> int:
-    """Return the cheapest width for a sample, whose digits `tally` counts by their lengths. Clear the tally."""
+    """Return the bit width that packs a sample of numbers most cheaply, if longer ones are stored as exceptions.
+
+    `tally` counts the `sampled` numbers by their bit lengths, of which `most` is the greatest, and is cleared. An
+    exception costs `penalty` bits beyond its size.
+    """
     best, least, longer = most, sampled * most, 0
     for width in range(most - 1, -1, -1):
         longer, tally[width + 1] = longer + tally[width + 1], 0
@@ -110,7 +124,7 @@ def _best_width(tally: Pointer, sampled: int, most: int, penalty: int) -> int:
 
 @inline
 def _put(words: Pointer, bit: int, value: uint64) -> None:
-    """Write a value into words that are clear from `bit` on."""
+    """Write `value` into the bit stream `words` at the position `bit`. The bits from there on must be clear."""
     words[bit >> 6] |= value << uint64(bit & 63)
     words[(bit >> 6) + 1] = value >> _1 >> uint64(~bit & 63)
 
@@ -122,7 +136,11 @@ def _mask(width: int) -> uint64:
 
 @inline
 def _write_frame(digits: Pointer, count: int, most: int, penalty: int, tally: Pointer, words: Pointer) -> int:
-    """Write digits of up to `most` bits after a frame's header, add their sizes to it, and return the frame's words."""
+    """Bit-pack `count` numbers of up to `most` bits as one frame in `words`, and return its length in words.
+
+    The frame's header is already begun, and gets the chosen width and the number of exceptions, which are the numbers
+    that are longer. Each of those counts `penalty` bits beyond its size. `tally` is a work array.
+    """
     lanes, positions, exceptions = (count + 63) >> 6, retyped(after(tally, 65), uint16), 0
     for i in range(0, count, _STRIDE):
         tally[bit_length(digits[i])] += 1
@@ -159,12 +177,15 @@ def pack(
     words: Pointer,
     chunks: Pointer,
 ) -> None:
-    """Write a chunk for each `length` numbers of some lines, which have `total` numbers each.
+    """Compress `line_count` arrays of `total` numbers into `words` by bit-packing, with a chunk for each `length`.
 
-    The lines hold int32 or int64, which are the bits of floats if `mode` is WHOLE. `room` has three frames of unsigned
-    numbers of the same size. `words` needs the room of the numbers, and 90 more for each frame. The start and the size
-    in bytes of each chunk go into a row of three in `chunks`. An exception counts `penalty` bits beyond its size, for
-    the time that it takes.
+    The arrays lie end to end in `lines`, and a chunk has the same range of each. They hold int32 or int64, which are
+    the bits of floats if `mode` is WHOLE. The start and the size in bytes of each chunk go into a row of three in
+    `chunks`.
+
+    `room` is work space for three frames of unsigned numbers of the same size. `words` needs the room of the numbers,
+    and 90 more for each frame. A number that is too long for its frame's width counts `penalty` bits beyond its size,
+    for the time that it takes.
     """
     room = aligned(room)
     copy, digits, size = retyped(room, lines), after(room, FRAME + 128), element_bytes(lines)

@@ -8,7 +8,10 @@ _MOST_EDGES = 2**24  # One call follows about this many edges at most, so that C
 
 @inline
 def _rise(distances: Array, nodes: Array, places: Array, node: int, place: int) -> None:
-    """Put a node at a place of the heap, or as far above that as it belongs."""
+    """Put `node` at position `place` of the binary heap `nodes`, and sift it up until no parent has a greater distance.
+
+    `places` has each node's position in the heap, and is kept up to date.
+    """
     while place and distances[nodes[(place - 1) // 2]] > distances[node]:
         nodes[place] = parent = nodes[(place - 1) // 2]
         places[parent], place = place, (place - 1) // 2
@@ -24,10 +27,11 @@ def follow_edges(
     count: int,
     new: Array,
 ) -> int:
-    """Add the `new` nodes to a heap of `count`, and follow the edges of the nearest. Return how many are left in it.
+    """Run Dijkstra's algorithm for a bounded number of edges, lowering `distances`. Return how many nodes still wait.
 
-    `edges` has pointers, columns and weights. If there are no weights, all are 1. A node without edges whose distance
-    falls is marked as `changed`.
+    `heap` is the priority queue, which has `count` nodes and first gets the `new` ones. `edges` is the graph as CSR
+    pointers, columns and weights. If there are no weights, all are 1. A node without edges whose distance falls is
+    marked in `changed`.
     """
     (pointers, columns, weights), (nodes, places), followed = edges, heap, 0
     for node in new:

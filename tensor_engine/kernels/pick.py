@@ -11,9 +11,10 @@ _TILE = 512  # This many keys stay in the first-level cache while each axis is v
 
 @kernel
 def find_segments(keys: Array, size: uint64, step: uint64, edges: Array, starts: Array) -> int:
-    """Write where each segment of keys starts, and then their end. Return the number of segments.
+    """Split `keys` into segments that each lie in one row and one chunk, and return the number of segments.
 
-    A segment lies in one row and one chunk. Chunks of the last axis end every `step` cells, or at `edges` if that is 0.
+    `starts` gets the position at which each begins, followed by the number of keys. A row has `size` cells. Its chunks
+    end every `step` cells, or at `edges` if that is 0.
     """
     count, first, room = 0, uint64(0), uint64(0)
     for i in range(len(keys)):
@@ -46,10 +47,14 @@ def copy_segments(
     run_length: int,
     run_stride: int,
 ) -> None:
-    """Copy the cells of the points in `segments`, whose first points lie at `coords` of the chunk.
+    """Copy the cells that some points select from one chunk, `cells`, to `out`, where each point has `row` elements.
 
-    `cells` and `out` are flat, and all distances are in their elements. A point's cells are runs: each row of
-    `runs` has where one starts, from the point in `cells` and from the point's `row` elements in `out`.
+    Each s in `segments` names the points ``keys[starts[s]:starts[s + 1]]``, which lie in one row of the chunk. `coords`
+    has the indices in the chunk of each segment's first point.
+
+    `cells` and `out` are flat, and all distances are in their elements. A point selects runs of `run_length` cells,
+    `run_stride` apart. Each row of `runs` has where one starts: from the point in `cells`, and from the point's first
+    element in `out`.
     """
     step = strides[-1]
     for j in range(len(segments)):
@@ -82,10 +87,10 @@ def _quotient(value: uint64, size: uint64, inverse: uint64) -> uint64:
 
 @kernel
 def weighted_sum(keys: Array, table: Array, constant: uint64, sums: Array) -> None:
-    """Write for each key `constant` plus a sum over its axes of ``index * weight + index // step * jump``.
+    """Decode each key into indices, and write `constant` plus a weighted sum of those to `sums`.
 
-    `table` has a row for each axis from the last on: its size and inverse, its weight, its step and inverse, and its
-    jump.
+    Each axis adds ``index * weight + index // step * jump``. `table` has a row for each axis from the last on: its size
+    and inverse, its weight, its step and inverse, and its jump.
     """
     rests, indices, totals = np.empty(_TILE, uint64), np.empty(_TILE, uint64), np.empty(_TILE, uint64)
     for start in range(0, len(keys), _TILE):
@@ -111,9 +116,10 @@ def weighted_sum(keys: Array, table: Array, constant: uint64, sums: Array) -> No
 
 @kernel
 def small_weighted_sum(keys: Array, table: Array, constant: float, sums: Array) -> None:
-    """Write the same sums as `weighted_sum`, but compute in floats, which vector instructions can divide.
+    """Decode each key into indices, and write `constant` plus a weighted sum of those to `sums`, computing in floats.
 
-    `table` has no inverses, and no number may be above 2**50.
+    Each axis adds ``index * weight + index // step * jump``. `table` has a row for each axis from the last on: its
+    size, weight, step and jump. Vector instructions can divide floats, but no number may be above 2**50.
     """
     rests, totals = np.empty(_TILE), np.empty(_TILE)
     for start in range(0, len(keys), _TILE):

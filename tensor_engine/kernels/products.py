@@ -66,8 +66,10 @@ def add_row_products(
 
 @summing_kernel
 def add_stretches(first: int, edges: Array, sources: Array, values: Array, matrix: Array, out: Array) -> None:
-    """Add ``values[j] * matrix[sources[j]]`` to ``out[first + i]``, for each j from ``edges[i]`` up to the
-    next edge.
+    """Add the product of some CSR rows and a dense `matrix` to `out`, from its row `first` on.
+
+    That adds ``values[j] * matrix[sources[j]]`` to ``out[first + i]``, for each j from ``edges[i]`` to ``edges[i +
+    1]``.
     """
     width, cells, totals, wide = uint64(matrix.shape[1]), matrix.reshape(-1), out.reshape(-1), out.dtype.type
     fetched, line = min(width, uint64(_FETCHED_BYTES // matrix.itemsize)), uint64(64 // matrix.itemsize)

@@ -37,9 +37,10 @@ def _clamped(weight: float) -> float:
 
 @inline
 def _place(origin: complex, across: complex, down: complex, twist: complex) -> tuple[float, float, float]:
-    """Solve ``origin + s * across + t * down + s * t * twist = 0`` for t and s from 0 to 1.
+    """Invert a bilinear map: return the position (t, s) of the point 0 in a quadrilateral, and the remaining error.
 
-    Return t, s and the distance by which they miss the point.
+    This solves ``origin + s * across + t * down + s * t * twist = 0`` for t and s from 0 to 1, where points of the
+    plane are complex numbers. The error is the distance from 0, which is positive if that lies outside.
     """
     a, b, c = _cross(down, twist), _cross(origin, twist) + _cross(down, across), _cross(origin, across)
     spread = math.sqrt(max(b * b - 4 * a * c, 0.0))
@@ -60,11 +61,12 @@ def _place(origin: complex, across: complex, down: complex, twist: complex) -> t
 def walk(
     nodes: Array, slots: Array, is_whole: Array, points: Array, cells: Array, weights: Array, misses: Array
 ) -> None:
-    """Walk from a node near each point toward the point, over the quadrilaterals that are whole.
+    """Find the quadrilateral of a curvilinear grid that holds each point, by walking toward it from a nearby node.
 
-    `slots` has the row in `nodes` of each node of the grid. `cells` has the flat position of the node to start from,
-    or -1, and gets that of the last quadrilateral. `weights` gets a row for each axis. `misses` gets the distance of
-    the point from that quadrilateral, as a part of its size.
+    `nodes` and `points` are unit vectors, and `slots` has the row in `nodes` of each node of the grid. Only
+    quadrilaterals that are marked in `is_whole` are entered. `cells` has the flat position of the node to start from,
+    or -1, and gets that of the last quadrilateral. `weights` gets the interpolation weights, with a row for each axis.
+    `misses` gets the distance of the point from that quadrilateral, as a part of its size.
     """
     height, width = slots.shape
     flat = slots.reshape(-1)

@@ -35,7 +35,11 @@ def _seen(keys: Pointer, i: int, width: Any, lowest: int, base: uint64) -> uint6
 
 @subroutine
 def _fit(keys: Pointer, count: int, width: Any, lowest: int, base: uint64) -> tuple[int, uint64, int]:
-    """Return the lowest window that holds the range of the keys: its lowest bit, its base, and the bits in use."""
+    """Choose the 64 bits of some keys that a radix sort looks at next: the lowest that still tell their whole range.
+
+    Such a window is a key's bits from bit `lowest` upward, less `base`. Given the current one, return the new `lowest`
+    and `base`, and how many bits of the window are in use.
+    """
     while True:
         least, greatest = ~uint64(0), uint64(0)
         for i in range(count):
@@ -79,7 +83,11 @@ def _count(
     size: int,
     digits: int,
 ) -> None:
-    """Write where the keys of each digit start, in a table for each of one or two digits of `size` bits."""
+    """Count keys by digit for a radix sort, and write to `starts` the position at which each digit's keys will begin.
+
+    A digit is `size` bits from bit `shift` of a key's window, which is its bits from `lowest` upward, less `base`. If
+    `digits` is 2, a second table follows for the next higher digit.
+    """
     length, total = 1 << size, 0
     for digit in range(digits * length):
         starts[digit] = 0
@@ -106,7 +114,11 @@ def _scatter(
     size: int,
     target: Pointer,
 ) -> None:
-    """Copy keys to `target` in the order of one digit. Each of `starts` is left at the end of its digit's keys."""
+    """Do one pass of a radix sort: copy `count` keys from `source` to `target`, in the order of one digit.
+
+    The digit is `size` bits from bit `shift` of a key's window, which is its bits from `lowest` upward, less `base`.
+    `starts` has where each digit's keys begin, and is left at their ends.
+    """
     for i in range(count):
         digit = int64(_seen(source, i, width, lowest, base) >> uint64(shift)) & (1 << size) - 1
         place = starts[digit]
@@ -116,7 +128,10 @@ def _scatter(
 
 @inline
 def _push(top: Pointer, start: int, stop: int, moved: int, lowest: int, base: uint64) -> int:
-    """Write a stretch on a stack: its bounds, whether it lies in the spare array, and its window. Return its size."""
+    """Write a range of keys that is still to be sorted at the `top` of a stack, and return the elements written.
+
+    `moved` says whether the keys lie in the spare array. `lowest` and `base` say which of their bits were compared.
+    """
     top[0], top[1], top[2], top[3], top[4] = start, stop, moved, lowest, base
     return 5
 

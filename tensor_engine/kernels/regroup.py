@@ -15,7 +15,7 @@ _1, _6, _63 = map(uint64, (1, 6, 63))
 
 @inline
 def _all_within(keys: Pointer, low: int, span: int) -> bool:
-    """Return whether the next few keys, which may come in any order, all lie in one range."""
+    """Return whether the next `_STEP` keys, which may come in any order, all satisfy ``low <= key < low + span``."""
     if uint64(int64(keys[_STEP - 1]) - low) >= uint64(span):
         return False
     outside = 0
@@ -28,9 +28,10 @@ def _all_within(keys: Pointer, low: int, span: int) -> bool:
 def renumber(
     length: Pointer, keys: Pointer, numbers: Pointer, size: int, count: int, inner: int, result: Pointer, kept: Pointer
 ) -> None:
-    """Give the keys new positions on an axis of `size`, which has `inner` cells after it.
+    """Write ``length[0]`` keys to `result`, with each one's index i on one axis replaced by ``numbers[i]``.
 
-    The `numbers` are below `count`, or -1 for positions that go. Keys that lie near the one before need no division.
+    The axis has `size` positions before and `count` afterwards, and the later axes have `inner` cells together. `kept`
+    gets False where the number is -1, which drops the entry. Keys that lie near the one before need no division.
     """
     total, low, span, new = length[0], 0, 0, 0
     if inner == 1:
@@ -69,9 +70,10 @@ def _count_bits(word: Any) -> Any:
 
 @kernel
 def sort_rows(keys: Array, width: Any, ordered: Array, order: Array) -> None:
-    """Sort distinct keys whose rows of `width` cells already ascend, and write where each came from to `order`.
+    """Sort distinct keys that are out of order only within rows of `width` cells, and write them to `ordered`.
 
-    Each row is marked in a bitmap, and a key's place is the count of the bits before its own.
+    `order` gets the position that each came from. Each row is marked in a bitmap, and a key's place is the count of the
+    bits before its own.
     """
     width = uint64(width)
     bits, before = np.zeros((width >> _6) + _1, np.uint64), np.empty((width >> _6) + _1, np.uint64)

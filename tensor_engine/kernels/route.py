@@ -12,7 +12,10 @@ _LINE = 64
 
 @kernel
 def count_buckets(requests: Array, base: uint64, shift: uint64, buckets: Array, counts: Array) -> None:
-    """Write each request's bucket, and add it to `counts`. The bucket is the high bits of the request's first word."""
+    """Write the bucket of each row of `requests` to `buckets`, and count each bucket's rows in `counts`.
+
+    A row's bucket is ``(row[0] - base) >> shift``.
+    """
     keys, width = requests.reshape(-1), uint64(requests.shape[1])
     if width == 1:
         for i in range(len(buckets)):
@@ -26,7 +29,10 @@ def count_buckets(requests: Array, base: uint64, shift: uint64, buckets: Array, 
 
 @kernel
 def distribute(rows: Array, buckets: Array, cursors: Array, out: Array) -> None:
-    """Copy each row to the cursor of its bucket in `out`, and advance that cursor."""
+    """Copy `rows` to `out`, grouped by their `buckets`.
+
+    `cursors` has the next free row of `out` for each bucket, and is advanced.
+    """
     source, target, width = rows.reshape(-1), out.reshape(-1), uint64(rows.shape[1])
     ahead = uint64(_LINE // rows.itemsize)
     for i in range(len(buckets)):
@@ -40,7 +46,10 @@ def distribute(rows: Array, buckets: Array, cursors: Array, out: Array) -> None:
 
 @kernel
 def collect(rows: Array, buckets: Array, cursors: Array, out: Array) -> None:
-    """Copy each row of `out` from the cursor of its bucket in `rows`, and advance that. This undoes `distribute`."""
+    """Copy `rows` that are grouped by bucket back into their first order, in `out`. This undoes `distribute`.
+
+    `buckets` has the bucket of each row of `out`. `cursors` has each bucket's next row in `rows`, and is advanced.
+    """
     source, target, width = rows.reshape(-1), out.reshape(-1), uint64(rows.shape[1])
     ahead = uint64(_LINE // rows.itemsize)
     for i in range(len(buckets)):
@@ -54,7 +63,10 @@ def collect(rows: Array, buckets: Array, cursors: Array, out: Array) -> None:
 
 @kernel
 def find_stretches(requests: Array, shift: uint64, starts: Array) -> int:
-    """Write where each stretch of keys with the same high bits starts, and then the end. Return their number."""
+    """Find the runs of `requests` that go to one chunk, which is ``request[0] >> shift``, and return their number.
+
+    `starts` gets the row at which each run begins, followed by the number of rows.
+    """
     keys, width, count = requests.reshape(-1), uint64(requests.shape[1]), 1
     starts[0] = 0
     last = uint64(keys[0]) >> shift
@@ -70,7 +82,7 @@ def find_stretches(requests: Array, shift: uint64, starts: Array) -> int:
 
 @kernel
 def add_rows(rows: Array, owners: Array) -> None:
-    """Add each of the last rows to the row that `owners` names for it."""
+    """Add each of the last ``len(owners)`` rows of a matrix to an earlier row, in place. `owners` has those rows."""
     first = len(rows) - len(owners)
     for i in range(len(owners)):
         for k in range(rows.shape[1]):

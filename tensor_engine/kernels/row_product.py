@@ -16,8 +16,9 @@ _0, _1, _3, _6, _9, _63 = map(uint64, (0, 1, 3, 6, 9, 63))
 
 @inline
 def _first_at_least(columns: Array, start: uint64, stop: uint64, wanted: Any) -> uint64:
-    """Return the position of the first ascending column that is at least `wanted`, or else of the last. One
-    must exist.
+    """Return the position of the first of the sorted ``columns[start:stop]`` that is at least `wanted`.
+
+    If all are less, return that of the last. The slice must not be empty.
     """
     length = stop - start
     while length > _1:
@@ -41,17 +42,17 @@ def multiply_rows(
     keys: Array,
     sums: Array,
 ) -> tuple[int, int]:
-    """Multiply left entries by their partners on the right, until `keys` and `sums` are nearly full.
+    """Multiply two sparse matrices in a semiring, row by row, until the outputs `keys` and `sums` are nearly full.
 
-    Return how many entries were taken, and how many results were written.
+    Return how many left entries were taken, and how many results were written.
 
+    `left` has, for each entry, the first key of the result's row, where its partners start and stop, and its value. Its
+    partners are the right entries that it multiplies. They have `columns`, and `values` if the semiring reads those.
+    `names` has what each column stands for, or nothing if that is itself.
 
-    `left` has, for each entry, the first key of the result's row, where its partners start and stop, and its value. The
-    partners have `columns`, and `values` if the semiring reads those. `names` has what each column stands for, or
-    nothing if that is itself. `row` holds the unfinished row: its state, its totals, a bit for each, and a byte for
-    each 512 bits. It is written when the next one starts, or after the entries if they are the last. That end counts as
-    one more entry that was taken. The state says whether there is such a row, its first key, and where its cells start
-    and stop in the mask.
+    `row` holds the unfinished row: its state, its totals, a bit for each, and a byte for each 512 bits. It is written
+    when the next one starts, or after the entries if `is_last`. That end counts as one more entry that was taken. The
+    state says whether there is such a row, its first key, and where its cells start and stop in the mask.
 
     `mask` has, for each cell that is wanted, the first key of its row and its column. Then come a bit for each column,
     for each word of those bits the number of the row's cells before it, and room to list one more partner than a row

@@ -40,7 +40,10 @@ def copy_rows(source: Array, i: int, target: Array, j: int, width: Any, count: i
 
 @inline
 def leading(keys: Array, i: int, width: Any, word: int, shift: uint64, base: uint64) -> uint64:
-    """Return 64 bits of key `i`, from bit `shift` of `word` upward, less `base`."""
+    """Return the leading bits of key `i` as a uint64: those from bit `shift` of its word number `word` up, less `base`.
+
+    `keys` is flattened, and each key has ``len(width)`` words, the most significant first.
+    """
     low = uint64(keys[uint64(i * len(width) + word * (len(width) > 1))])
     high = uint64(keys[uint64(i * len(width) + max(0, word - 1) * (len(width) > 2))])
     scale = (uint64((len(width) > 1) & (word > 0)) << uint64(1)) << (uint64(63) - shift)

@@ -21,10 +21,11 @@ SUM, MEAN, MIN, MAX = range(4)
 def accumulate(
     fibres: tuple[Array, ...], state: Array, stop: int, out: tuple[Array, ...], fill: Any, is_steady: bool, last: Array
 ) -> int:
-    """Write running sums from each fibre's first entry on. `last` holds the sum so far.
+    """Write the cumulative sums along sparse fibres to `out`, from each one's first entry on. Return their number.
 
-    `is_steady` says that the running sums of the fill value all equal it. Then unstored cells whose sum is the fill
-    value are left out.
+    A call goes on from `state`, with the sum so far in `last`, until `out` is full or it reaches the position `stop` of
+    the last fibre. `is_steady` says that the running sums of the fill value all equal it. Then unstored cells whose sum
+    is the fill value are left out.
     """
     (edges, origins, positions, values), (keys, sums, lengths) = fibres, out
     fibre, entry, place, total, count = state[0], state[1], state[2], last[0], 0
@@ -56,7 +57,7 @@ def accumulate(
 
 @inline
 def _joined(kind: int, total: float, value: float) -> float:
-    """Return the sum, minimum or maximum of two numbers, or `total` if `value` is NaN."""
+    """Return the sum, minimum or maximum of `total` and `value`, as `kind` says. A `value` of NaN is skipped."""
     if kind <= MEAN:
         return total + value if value == value else total
     return value if (value < total if kind == MIN else value > total) else total
@@ -64,7 +65,10 @@ def _joined(kind: int, total: float, value: float) -> float:
 
 @inline
 def _cells(place: Any, length: int, before: int, after: int) -> Any:
-    """Return the number of cells in the window at a position, which is cut short by the fibre's ends."""
+    """Return how many cells the rolling window at position `place` covers, in a fibre of `length` cells.
+
+    The window reaches `before` cells back and `after` cells forward, but not past the fibre's ends.
+    """
     return min(place, before) + min(length - 1 - place, after) + 1
 
 
@@ -78,7 +82,11 @@ def roll(
     statistic: tuple[int, int, float],
     suffixes: Array,
 ) -> int:
-    """Write a statistic of each window that holds an entry. NaN counts as missing.
+    """Write a rolling sum, mean, minimum or maximum along sparse fibres to `out`, and return the number of results.
+
+    Only windows that hold an entry get a result, and NaN counts as missing. A call goes on from `state` until `out` is
+    full or it reaches the position `stop` of the last fibre. `statistic` has the kind, `min_periods` and the fill
+    value.
 
     `windows` is the fibre's length, and how many cells a window has before and after its own. Windows that differ in
     length have two arrays in place of `before`: the first window that is past each position, and the cells in each.
@@ -150,9 +158,10 @@ def add_to_windows(
     windows: tuple[int, int, int, Array, Array],
     statistic: tuple[int, int, float],
 ) -> int:
-    """Write the sums or means that `roll` does, by adding each entry to each of its windows, which are short.
+    """Write rolling sums or means over short windows to `out`, and return the number of results.
 
-    The fill value is zero, no value is NaN, the fibres are whole, and `out` has room for any one of them.
+    This is a shortcut for `roll`, with the same arguments, that adds each entry to each window that holds it. The fill
+    value must be zero, no value NaN, the fibres whole, and `out` must have room for any one of them.
     """
     (edges, origins, positions, values), (keys, sums, lengths) = fibres, out
     (length, before, after, _, _), (kind, min_periods, _) = windows, statistic

@@ -68,7 +68,10 @@ def _times(semiring: Any, totals: Any, a: Any, b: Any) -> Any:
 def combine_rows(
     semiring: Any, identity: Any, targets: Array, sources: Array, values: Array, matrix: Array, out: Array, seen: Array
 ) -> None:
-    """Add ``values[i]`` times ``matrix[sources[i]]`` to ``out[targets[i]]``, which is empty until it is `seen`."""
+    """Add ``values[i]`` times ``matrix[sources[i]]`` to ``out[targets[i]]``, with a semiring's sum and product.
+
+    A row of `out` that is not yet marked in `seen` starts from the `identity`, and is then marked.
+    """
     width, cells, totals = uint64(matrix.shape[1]), matrix.reshape(-1), out.reshape(-1)
     for i in range(len(values)):
         row = uint64(targets[i])

@@ -16,7 +16,10 @@ _TILE = 512  # This many rows stay in the first-level cache while each axis is v
 
 @kernel
 def extend(keys: Array, coords: Array, sizes: Array) -> bool:
-    """Append the axes in `coords` to `keys`. Return False if a coordinate is out of range."""
+    """Add further axes to row-major `keys` in place, as ``key * size + index`` for each column of `coords`.
+
+    `sizes` has the sizes of those axes. Return False if a coordinate is out of range.
+    """
     valid = True
     for start in range(0, len(keys), _TILE):
         tile = keys[start : start + _TILE]
@@ -32,7 +35,10 @@ def extend(keys: Array, coords: Array, sizes: Array) -> bool:
 
 @kernel
 def extend_by_one(keys: Array, indices: Array, size: uint64) -> bool:
-    """Append one contiguous axis to `keys`. Return False if an index is out of range."""
+    """Add an axis to row-major `keys` in place, as ``key * size + index``. Return False if an index is out of range.
+
+    `indices` must be contiguous.
+    """
     valid = True
     for i in range(len(keys)):
         valid &= uint64(indices[i]) < size  # type: ignore[assignment]
@@ -42,9 +48,10 @@ def extend_by_one(keys: Array, indices: Array, size: uint64) -> bool:
 
 @kernel
 def encode_flat(keys: Array, width: Any, coords: Array, sizes: tuple[uint64, ...], narrow: int) -> bool:
-    """Write the keys, of one or two words, of contiguous rows whose first `narrow` axes fit one word.
+    """Write the row-major key of each point to `keys`. Return False if a coordinate is out of range.
 
-    It is compiled for each number of axes, which unrolls the inner loop. Return False if a coordinate is out of range.
+    `coords` is flattened, with a row for each point, and `sizes` is the shape. A key has ``len(width)`` words, one or
+    two, and the first `narrow` axes fit one word. It is compiled for each number of axes, which unrolls the inner loop.
     """
     valid = True
     for i in range(len(keys) // len(width)):
@@ -63,7 +70,10 @@ def encode_flat(keys: Array, width: Any, coords: Array, sizes: tuple[uint64, ...
 
 @kernel
 def extend_wide(keys: Array, width: Any, coords: Array, sizes: Array) -> bool:
-    """Append the axes in `coords` to keys as `flat_rows` gives them. Return False if a coordinate is out of range."""
+    """Add further axes to keys of ``len(width)`` words in place, as ``key * size + index`` for each column of `coords`.
+
+    `keys` is flattened. Return False if a coordinate is out of range.
+    """
     valid = True
     for start in range(0, len(coords), _TILE):
         tile = keys[start * len(width) :]
@@ -83,8 +93,9 @@ def extend_wide(keys: Array, width: Any, coords: Array, sizes: Array) -> bool:
 
 @inline
 def _divide(value: uint64, size: uint64, inverse: uint64) -> tuple[uint64, uint64]:
-    """Return the quotient and the remainder. With inverse = (2**64 - 1) // size, the estimate is at most one
-    too low.
+    """Return ``divmod(value, size)``, by multiplying with `inverse`, which must be ``(2**64 - 1) // size``.
+
+    The first estimate of the quotient is at most one too low.
     """
     quotient = high_product(value, inverse)
     rest = value - quotient * size
@@ -94,7 +105,10 @@ def _divide(value: uint64, size: uint64, inverse: uint64) -> tuple[uint64, uint6
 
 @kernel
 def split(keys: Array, sizes: Array, inverses: Array, coords: Array) -> None:
-    """Write the coordinates of `keys` into `coords`."""
+    """Decode row-major `keys` of the shape `sizes` into the rows of `coords`.
+
+    `inverses` must be ``(2**64 - 1) // sizes``.
+    """
     buffer = np.empty(_TILE, uint64)
     for start in range(0, len(keys), _TILE):
         tile = keys[start : start + _TILE]
@@ -111,7 +125,11 @@ def split(keys: Array, sizes: Array, inverses: Array, coords: Array) -> None:
 
 @inline
 def _divide_pair(high: uint64, low: uint64, size: uint64, shift: uint64, inverse: uint64) -> tuple[uint64, uint64]:
-    """Divide two words by one, given high < size < 2**63: Möller and Granlund's division by a reciprocal."""
+    """Return the quotient and remainder of the 128-bit number (`high`, `low`) by `size`, given high < size < 2**63.
+
+    This is Möller and Granlund's division by a reciprocal. `inverse` is that of ``size << shift``, whose top bit is
+    set.
+    """
     divisor = size << shift
     upper = (high << shift) | (low >> (uint64(64) - shift))
     lower = low << shift
@@ -141,7 +159,10 @@ def _split_half(half: uint64, axes: tuple[uint64, ...], coords: Array, first: in
 
 @kernel
 def split_flat(keys: Array, axes: tuple[uint64, ...], coords: Array) -> None:
-    """Write the coordinates of keys below 2**63 into contiguous rows."""
+    """Decode row-major keys below 2**63 into `coords`, which is flattened and has a row for each key.
+
+    `axes` has three numbers for each axis: its size, and an inverse and a shift that divide by it.
+    """
     for i in range(len(keys)):
         _split_half(uint64(keys[i]), axes, coords, i * (len(axes) // 3))
 
@@ -150,9 +171,10 @@ def split_flat(keys: Array, axes: tuple[uint64, ...], coords: Array) -> None:
 def split_pairs(
     keys: Array, halves: tuple[uint64, ...], front: tuple[uint64, ...], back: tuple[uint64, ...], coords: Array
 ) -> None:
-    """Write the coordinates of keys of two words into contiguous rows, by first dividing each key into two halves.
+    """Decode row-major keys of two words into `coords`, which is flattened and has a row for each key.
 
-    `KeySpace._halves` has the constants.
+    Each key is first divided into a number for the leading axes and one for the rest, with the constants in `halves`.
+    `front` and `back` have the constants that decode those two numbers. `KeySpace._halves` makes all three.
     """
     cells, dropped, inverse, shift = halves
     cut, ndim = len(front) // 3, (len(front) + len(back)) // 3
@@ -168,7 +190,11 @@ def split_pairs(
 def split_wide(
     keys: Array, sizes: Array, inverses: Array, shifts: Array, reciprocals: Array, used: Array, coords: Array
 ) -> None:
-    """Write the coordinates of wide keys. ``used[axis]`` is the words that the axes up to and including `axis` need."""
+    """Decode row-major keys of several words, for the shape `sizes`, into the rows of `coords`.
+
+    `inverses`, `shifts` and `reciprocals` turn division by each size into multiplication. ``used[axis]`` is the words
+    that the axes up to and including `axis` need.
+    """
     words = keys.shape[1]
     buffer = np.empty((words, _TILE), uint64)
     rests = np.empty(_TILE, uint64)

@@ -21,7 +21,10 @@ _AHEAD = 8  # The nodes of this many later points are prefetched while one is se
 
 @kernel
 def unit_vectors(lats: Array, lons: Array, out: Array) -> None:
-    """Turn degrees into unit vectors. A latitude beyond a pole, or a missing coordinate, gives NaN."""
+    """Write the 3-D unit vector of each latitude and longitude, in degrees, to a row of `out`.
+
+    A latitude beyond a pole, or a missing coordinate, gives NaN.
+    """
     for i in range(len(lats)):
         lat, lon = math.radians(lats[i]), math.radians(lons[i])
         if abs(lats[i]) <= 90.00001 and abs(lon) < math.inf:
@@ -40,14 +43,17 @@ def _face(x: float, y: float, z: float) -> int:
 
 @inline
 def _on_face(face: int, x: float, y: float, z: float) -> tuple[float, float, float]:
-    """Return a point's height toward a face, and its two coordinates on that face."""
+    """Project a point onto one of a cube's six faces. Return its height toward that face, and its coordinates on it."""
     height, first, second = (x, y, z) if face < 2 else (y, z, x) if face < 4 else (z, x, y)
     return -height if face & 1 else height, first, second
 
 
 @kernel
 def face_extents(nodes: Array, lows: Array, highs: Array) -> None:
-    """Widen the least and the greatest coordinates on each face to those of its nodes."""
+    """Widen a bounding box on each face of a cube, so that it covers the unit vectors in `nodes` that point at it.
+
+    `lows` and `highs` have a row for each face, with the least and the greatest of the two projected coordinates.
+    """
     for i in range(len(nodes)):
         x, y, z = nodes[i, 0], nodes[i, 1], nodes[i, 2]
         if x == x:
@@ -59,7 +65,11 @@ def face_extents(nodes: Array, lows: Array, highs: Array) -> None:
 
 @kernel
 def home_buckets(points: Array, corners: Array, faces: Array, size: float, absent: int, homes: Array) -> None:
-    """Find the bucket that each point lies in. One that lies in none gets the number `absent`."""
+    """Write to `homes` the bucket that each unit vector in `points` lies in, or `absent` if it lies in none.
+
+    Buckets are squares of side `size` on the faces of a cube. `corners` has where each face's grid of buckets begins,
+    and `faces` has its first bucket's number, its rows and its columns.
+    """
     scale = 1 / size
     for i in range(len(points)):
         x, y, z = points[i, 0], points[i, 1], points[i, 2]
@@ -83,7 +93,11 @@ def nearest_nodes(
     found: Array,
     distances: Array,
 ) -> None:
-    """Find the nearest node within `reach` of each point. The nodes of bucket b are ``starts[b]:starts[b + 1]``.
+    """Write the index of the node nearest to each point on a sphere to `found`, and its distance to `distances`.
+
+    A point gets `ABSENT` if no node is within `reach`, and `UNSETTLED` if the search would take too long. The nodes are
+    sorted into square buckets on the faces of a cube, and those of bucket b are ``starts[b]:starts[b + 1]``. `homes`
+    has each point's own bucket.
 
     Projecting never lengthens a distance, so the buckets within some radius of a point hold every node within that
     radius. The radius grows until the nearest of their nodes is inside it.

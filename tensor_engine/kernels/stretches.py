@@ -16,7 +16,10 @@ def _end(keys: Array, start: int, origin: uint64, group: uint64) -> int:
 
 @kernel
 def split_rows(keys: Array, first_row: uint64, width: uint64, lengths: Array, columns: Array) -> None:
-    """Write each key's column, and add its row's entries to `lengths`, which start at `first_row`."""
+    """Convert the sorted `keys` of a matrix with `width` columns to CSR form.
+
+    `columns` gets each key's column, and the number of keys in row r is added to ``lengths[r - first_row]``.
+    """
     start = 0
     while start < len(keys):
         row = uint64(keys[start]) // width

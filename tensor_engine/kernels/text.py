@@ -18,7 +18,7 @@ _MOST_AT_ONCE, _MOST_DIGITS = uint64(7), uint64(18)
 
 @inline
 def _short_number(word: uint64) -> tuple[uint64, uint64]:
-    """Return how many digits eight characters start with, up to seven, and their value.
+    """Parse the decimal digits, up to seven, that start the eight characters in `word`. Return their count and value.
 
     There is no branch, as the processor could not foresee where a number ends.
     """
@@ -38,10 +38,10 @@ def _is_blank(char: int, delimiter: int) -> bool:
 
 @kernel
 def split_lines(data: Array, delimiter: int, integers: Array, chars: Array, ends: Array) -> int:
-    """Parse lines of text, and return their number, or -1 if one is not plain. `data` must end with a line end.
+    """Parse delimited lines of integers from the bytes `data`. Return their number, or -1 if one has another form.
 
-    The first cells of each row go down the columns of `integers`. If `ends` has room, one more cell is copied into
-    `chars`, which makes an Arrow array of strings.
+    `data` must end with a line end. Field j of line i goes to ``integers[j, i]``. Unless `ends` is empty, each line has
+    one more field, which is copied as text into `chars`, with its end in `ends`, as in an Arrow array of strings.
     """
     count, has_text = integers.shape[0], len(ends) > 0
     size, room = uint64(len(data)), uint64(integers.shape[1])

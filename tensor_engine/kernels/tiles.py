@@ -18,7 +18,11 @@ _WHOLE_BITS = 0x433 << 52
 
 @Loop
 def run(steps: Pointer, step_count: int, count: Pointer, is_full: Pointer) -> None:
-    """Run the steps again and again, until the first one gives no entries or an output is full."""
+    """Run a tile program, which is a list of compiled steps that are applied to one small batch of entries at a time.
+
+    Each row of `steps` has a step's address and arguments. The first step loads a batch and sets `count`. The program
+    ends when that finds no entries, or when a step sets `is_full`.
+    """
     while not is_full[0]:
         call_step(steps)
         if count[0] <= 0:
@@ -29,9 +33,10 @@ def run(steps: Pointer, step_count: int, count: Pointer, is_full: Pointer) -> No
 
 @Loop
 def copy_next(count: Pointer, cursor: Pointer, length: int, arrays: Pointer, array_count: int) -> None:
-    """Copy the next `length` entries of a block into tiles. `cursor` has the entries that are done, and all of them.
+    """Copy up to `length` further entries of a block into tiles, which are small buffers, and set `count` to how many.
 
-    A row of `arrays` has the address of an array, that of its tile, and the bytes of an element.
+    `cursor` has the number of entries that are done, which is advanced, and the total. A row of `arrays` has the
+    address of an array, that of its tile, and the bytes of an element.
     """
     count[0] = min(length, cursor[1] - cursor[0])
     for row in range(0, 3 * array_count, 3):
@@ -41,10 +46,11 @@ def copy_next(count: Pointer, cursor: Pointer, length: int, arrays: Pointer, arr
 
 @Loop
 def unpack_next(count: Pointer, cursor: Pointer, block_length: int, arrays: Pointer, spare: Pointer) -> None:
-    """Unpack the next frame of keys and of values into tiles. The count becomes -1 if one is not whole.
+    """Decompress the next frame of bit-packed keys and values into small buffers, and set `count` to its length.
 
-    `cursor` is as for `copy_next`. A row of `arrays` has the addresses of an `unpack_frame`, of the words, of the
-    places of the chunks and of the tile, and then room for the span of words that is left of a chunk.
+    The count becomes -1 if a frame is damaged. `cursor` has the number of entries that are done, which is advanced, and
+    the total. `arrays` has a row for the keys and one for the values: the addresses of an `unpack_frame`, of the packed
+    words, of the table of chunks and of the buffer, and then room for the span of words that is left of a chunk.
     """
     block, done = cursor[0] // block_length, cursor[0] % block_length
     count[0] = length = min(FRAME, block_length - done, cursor[1] - cursor[0])
@@ -62,9 +68,10 @@ def unpack_next(count: Pointer, cursor: Pointer, block_length: int, arrays: Poin
 
 @Loop
 def append(count: Pointer, output: Pointer, arrays: Pointer, array_count: int, is_full: Pointer) -> None:
-    """Copy tiles to the ends of arrays, whose rows are as for `copy_next`.
+    """Append `count` entries from tiles, which are small buffers, to output arrays. Set `is_full` if no more will fit.
 
-    `output` has the number of entries in the arrays, and the most that leave room for another tile.
+    A row of `arrays` has the address of an array, that of its tile, and the bytes of an element. `output` has the
+    number of entries in the arrays, and the most that leave room for another tile.
     """
     for row in range(0, 3 * array_count, 3):
         copy_memory(arrays[row + 1], arrays[row] + output[0] * arrays[row + 2], count[0] * arrays[row + 2])
@@ -94,7 +101,7 @@ def repeat(count: Pointer, value: Pointer, out: Pointer) -> None:
 
 @Loop
 def keep(count: Pointer, mask: Pointer, values: Pointer, kept_count: Pointer, out: Pointer) -> None:
-    """Copy the values at which the mask is true, and count them."""
+    """Copy those of `count` values at which `mask` is true to `out`, and write their number to `kept_count`."""
     length, kept = count[0], 0
     for i in range(length):
         kept += mask[i] != 0
@@ -125,7 +132,7 @@ def _recombined(keys: Memory, inverse: Any, scale: Any, quotient_scale: Any, out
 
 @Loop
 def recombine(count: Pointer, keys: Pointer, divisor: int, scale: int, quotient_scale: int, out: Pointer) -> None:
-    """Write a sum of multiples of each key and of its quotient, which wraps around.
+    """Write ``key * scale + key // divisor * quotient_scale`` to `out` for `count` keys. Overflow wraps around.
 
     Vector units divide only floats, so the keys must be below 2**50.
     """

@@ -25,7 +25,10 @@ _fetch = vector_code(Memory.fetch)
 def add_at(
     count: Pointer, places: Pointer, values: Pointer, step: int, totals: Pointer, cells: int, seen: Pointer
 ) -> None:
-    """Add each value at its place, and mark that as seen if its total comes to zero. A `step` of 0 repeats a value."""
+    """Add ``values[i * step]`` to ``totals[places[i]]`` for `count` entries. There are `cells` totals.
+
+    A total that comes to zero is marked in `seen`, to tell it from one that got no value.
+    """
     length = count[0]
     for i in range(length):
         if cells > _CACHED:
@@ -53,7 +56,10 @@ def keep_extreme_at(
     cells: int,
     seen: Pointer,
 ) -> None:
-    """Keep the greatest or the least value at each place. A total counts only once its place is seen."""
+    """Replace ``totals[places[i]]`` by its maximum or minimum with ``values[i]``, for `count` entries.
+
+    There are `cells` totals. One that is not yet marked in `seen` takes the value as it is, and is then marked.
+    """
     length = count[0]
     for i in range(length):
         if cells > _CACHED:
@@ -70,7 +76,11 @@ def keep_extreme_at(
 def add_deviations_at(
     count: Pointer, places: Pointer, values: Pointer, means: Pointer, squares: Pointer, counts: Pointer, step: int
 ) -> None:
-    """Make Welford's update of the mean, the squared deviations and the count at each place times `step`."""
+    """Add each value to a running variance, by Welford's method. Value i goes to the index ``places[i] * step``.
+
+    At that index, `means` has the mean so far, `squares` the sum of squared deviations, and `counts` the number of
+    values.
+    """
     for i in range(count[0]):
         place, value = int64(places[i]) * step, values[i]
         weight, gap = counts[place] + 1, value - means[place]
@@ -81,7 +91,10 @@ def add_deviations_at(
 
 @Loop
 def merge_deviations(count: Pointer, means: Pointer, squares: Pointer, weights: Pointer, total: Pointer) -> None:
-    """Merge means, squared deviations and counts into one `total` of those three."""
+    """Merge the statistics of `count` samples into `total`, which is a mean, a sum of squared deviations and a size.
+
+    `means`, `squares` and `weights` have those three numbers for each sample.
+    """
     for i in range(count[0]):
         weight, gap = total[2] + weights[i], means[i] - total[0]
         total[1] += squares[i] + (gap * gap * total[2] * (weights[i] / weight) if total[2] else 0.0)
@@ -93,9 +106,10 @@ def merge_deviations(count: Pointer, means: Pointer, squares: Pointer, weights: 
 def find_stretches(
     count: Pointer, keys: Pointer, group: Pointer, found: Pointer, quotients: Pointer, edges: Pointer
 ) -> None:
-    """Write the distinct quotients of sorted keys by `group`, their number, and where each starts, then the end.
+    """Find the runs of sorted `keys` that have the same quotient ``key // group``, and write their number to `found`.
 
-    If the stretches are short, `quotients` must have room for one of each key.
+    `quotients` gets each run's quotient. `edges` gets the position at which each starts, followed by the number of
+    keys. If the runs are short, `quotients` must have room for one of each key.
     """
     length, size, number = count[0], group[0], 0
     last = uint64(keys[length - 1]) if length else uint64(0)
@@ -123,7 +137,10 @@ def find_stretches(
 
 @Loop
 def one_stretch(count: Pointer, found: Pointer, quotients: Pointer, edges: Pointer) -> None:
-    """Write the results of `find_stretches` for a single stretch that has all the keys, with the quotient 0."""
+    """Describe `count` keys as a single run, in the form of `find_stretches`, for a reduction over all of them.
+
+    `found` gets 1, or 0 if there are no keys. `quotients` gets 0, and `edges` gets 0 and the count.
+    """
     found[0], quotients[0], edges[0], edges[1] = count[0] > 0, 0, 0, count[0]
 
 
@@ -138,7 +155,7 @@ def sum_stretches(count: Pointer, edges: Pointer, values: Pointer, totals: Point
 
 @Loop
 def count_stretches(count: Pointer, edges: Pointer, value: Pointer, totals: Pointer) -> None:
-    """Write the sums of a column that has one value throughout."""
+    """Write ``(edges[i + 1] - edges[i]) * value[0]`` to ``totals[i]``, which sums a constant over each slice."""
     for stretch in range(count[0]):
         totals[stretch] = (edges[stretch + 1] - edges[stretch]) * value[0]
 
@@ -156,7 +173,10 @@ def extremes_of_stretches(
 
 @summing_loop
 def sum_deviations(count: Pointer, edges: Pointer, deviations: Pointer, sums: Pointer, squares: Pointer) -> None:
-    """Write the sum of each stretch, and the sum of its squares."""
+    """Write each slice's sum to `sums`, and its sum of squares to `squares`.
+
+    Slice i is ``deviations[edges[i]:edges[i + 1]]``.
+    """
     for stretch in range(count[0]):
         total = of_squares = 0.0
         for i in range(edges[stretch], edges[stretch + 1]):
@@ -167,8 +187,9 @@ def sum_deviations(count: Pointer, edges: Pointer, deviations: Pointer, sums: Po
 
 @Loop
 def subtract_by_stretch(count: Pointer, edges: Pointer, values: Pointer, origins: Pointer, out: Pointer) -> None:
-    """Subtract from each value the origin of its stretch. This is a loop of its own, as a summing loop could reorder
-    it.
+    """Write to `out` each slice ``values[edges[i]:edges[i + 1]]`` minus ``origins[i]``.
+
+    This is a loop of its own, as a summing loop could reorder the subtraction.
     """
     for stretch in range(count[0]):
         origin = origins[stretch]
@@ -178,7 +199,10 @@ def subtract_by_stretch(count: Pointer, edges: Pointer, values: Pointer, origins
 
 @vector_code
 def _dot_eights(places: Memory, values: Memory, vector: Memory, count: Any, out: Memory) -> Any:
-    """Write the sum of as many products as make whole vectors, if they are of floats. Return their number."""
+    """Write the sum of ``values[i] * vector[places[i]]`` to `out`, eight terms at a time. Return how many were summed.
+
+    That is `count` rounded down to a multiple of eight, or none unless all are floats. The caller adds the rest.
+    """
     if out.element != FLOAT64 or not all(each.element in (FLOAT32, FLOAT64) for each in (values, vector)):
         return None
     builder, sums = out.builder, Variable(Vector(out.builder, ir.VectorType(FLOAT64, 8)(None)))
@@ -206,7 +230,10 @@ def dot_stretches(
     vector: Pointer,
     out: Pointer,
 ) -> None:
-    """Write the sum of ``values[i] * vector[keys[i] - quotient * group]`` for each stretch."""
+    """Multiply `count` sparse rows of `group` columns by a dense `vector`, and write each row's dot product to `out`.
+
+    Row i has the `keys` and `values` from ``edges[i]`` to ``edges[i + 1]``, and its row number is ``quotients[i]``.
+    """
     for stretch in range(count[0]):
         factors = after(vector, -int64(quotients[stretch]) * group)
         start, stop = edges[stretch], edges[stretch + 1]

@@ -35,9 +35,11 @@ def append_to_buckets(
     records: Array,
     next_page: int,
 ) -> int:
-    """Append each entry to the bucket of its group, and return the number of the next free page.
+    """Append each entry to the bucket for its range of keys, and return the number of the next free page.
 
-    A key's group is its high product with `inverse`, shifted. A record keeps as many low bits of its key as fit a word.
+    A bucket is a linked list of pages in `records`, each for ``2**page_bits`` entries. `cursors` has each bucket's end,
+    and `links` each page's successor. A key's bucket is ``key * inverse >> 64 >> shift``. A record keeps as many low
+    bits of its key as fit a word, and then the ``len(width)`` words of its value.
     """
     bits, free, size, last = uint64(page_bits), uint64(next_page), uint64(1 + len(width)), len(keys) - 1
     mask, imaginary = (_1 << bits) - _1, uint64(len(cursors)) << bits
@@ -60,7 +62,11 @@ def append_to_buckets(
 
 @kernel
 def list_pages(cursors: Array, links: Array, page_bits: int, pages: Array) -> None:
-    """Write a row for each page, in the order of the keys: its first record, its number of records, and its group."""
+    """List the pages of all buckets in `pages`, in key order. A bucket is a linked list of pages that hold entries.
+
+    A page's row gets the index of its first entry, its number of entries, and its bucket. `cursors` has each bucket's
+    end, and `links` each page's successor.
+    """
     count = 0
     for bucket in range(len(cursors)):
         page, end = bucket, int(cursors[bucket])
@@ -74,9 +80,10 @@ def list_pages(cursors: Array, links: Array, page_bits: int, pages: Array) -> No
 
 @kernel
 def take_pages(records: Array, pages: Array, page: int, group: uint64, keys: Array, values: Array, width: Any) -> int:
-    """Fill keys and values from the rows of `pages` that begin at `page`, and return the row to go on from.
+    """Fill `keys` and `values` with entries from the bucket pages in `records`, and return the page to go on from.
 
-    The records that are taken are removed from their rows.
+    Reading starts at row `page` of `pages`, which has each page's first record, number of records and bucket. The
+    records that are taken are removed from their rows. A bucket covers `group` consecutive keys.
     """
     size, done, count = uint64(1 + len(width)), uint64(0), uint64(len(keys))
     line, word_mask = _LINE // records.itemsize, ~uint64(0) >> uint64(64 - 8 * records.itemsize)
@@ -115,11 +122,12 @@ def _end_of_group(keys: Any, start: uint64, stop: uint64, last: uint64) -> uint6
 
 @kernel
 def merge_groups(sources: Array, spans: Array, targets: Array, group: uint64, keys: Array) -> bool:
-    """Fill a block with the next entries of sorted blocks: group by group, and within a group block by block.
+    """Merge the next entries of sorted blocks into a new block, by copying whole ranges of `group` consecutive keys.
 
-    `sources` has a row for each block, with the addresses of its arrays. `spans` has the start and the stop of each
-    block's remaining entries, and is advanced. `targets` has the address and the bytes of an entry for each array of
-    the new block, whose `keys` come first. Return False if that order does not sort the keys.
+    Within a range, the blocks are taken in turn. Return False if that order does not sort the keys. `sources` has a row
+    for each block, with the addresses of its arrays. `spans` has the start and the stop of each block's remaining
+    entries, and is advanced. `targets` has the address and the bytes of an entry for each array of the new block, whose
+    `keys` come first.
     """
     done, count = uint64(0), uint64(len(keys))
     while done < count:

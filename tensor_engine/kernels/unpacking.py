@@ -32,7 +32,10 @@ def _split_words(words: Memory, lows: Memory, highs: Memory) -> None:
 
 @vector_code
 def _digits(lows: Memory, highs: Memory, offset: Any, mask: Any, shift: Any, base: Any, out: Memory) -> None:
-    """Write the numbers of the digits that start at the bit `offset` of `lows`, and may go on in `highs`."""
+    """Extract a bit field from each of 64 words, and write ``(field << shift) + base`` to `out`.
+
+    A field starts at bit `offset` of its word in `lows`, may go on in its word in `highs`, and is cut to `mask`.
+    """
     low, high = lows.load(_LANES), highs.load(_LANES)
     digits = (low >> offset | high << 1 << (low.like(offset) ^ low.size - 1)) & mask
     out.store((digits << shift) + base)
@@ -63,17 +66,18 @@ def _mask(width: int) -> uint64:
 
 @inline
 def _bits(words: Pointer, bit: int, width: int) -> uint64:
-    """Return `width` bits from any position on, reading only the words that hold them."""
+    """Return the `width` bits at position `bit` of the stream `words`, reading only the words that hold them."""
     low, high, offset = words[bit >> 6], words[(bit + width - 1) >> 6], uint64(bit & 63)
     return (low >> offset | high << _1 << (offset ^ uint64(63))) & _mask(width)
 
 
 @Loop
 def unpack_frame(count: Pointer, words: Pointer, span: Pointer, out: Pointer, spare: Pointer) -> None:
-    """Unpack the frame that starts at the word ``span[0]`` and ends by ``span[1]``, and move the start past it.
+    """Decompress one frame, which is a bit-packed group of ``count[0]`` numbers, from `words` into `out`.
 
-    `out` is room for a whole frame of uint32 or uint64, and `spare` for two of uint64. If the frame is not whole, the
-    start becomes -1 and the count 0.
+    The frame starts at the word ``span[0]``, which is moved past it, and must end by ``span[1]``. If it is damaged, the
+    start becomes -1 and the count 0. `out` is room for a whole frame of uint32 or uint64, and `spare` for two of
+    uint64.
     """
     length, at, stop, size = count[0], span[0] + HEADER, span[1], 8 * element_bytes(out)
     count[0], span[0] = 0, -1
@@ -133,12 +137,12 @@ def unpack_frame(count: Pointer, words: Pointer, span: Pointer, out: Pointer, sp
 def unpack_chunks(
     unpack: int, words: Pointer, chunks: Pointer, sizes: Pointer, out: Pointer, spare: Pointer, state: Pointer
 ) -> None:
-    """Unpack the chunks of consecutive blocks with the `unpack_frame` at the address `unpack`.
+    """Decompress the bit-packed chunks of consecutive blocks from `words` into `out`.
 
-    A row of `chunks` has a start and a size in bytes, and a checksum. `sizes` has the number of lines in `out`, the
-    numbers in each line, those that a block adds to a line, and the bytes of a number. `spare` is room for three
-    frames of uint64. `state` has four int64. Its second becomes -1 if a frame is not whole, and its last counts the
-    chunks that are left for blosc.
+    `unpack` is the address of a compiled `unpack_frame`. A row of `chunks` has a start and a size in bytes, and a
+    checksum. `sizes` has the number of rows in `out`, the numbers in each row, those that a block adds to a row, and
+    the bytes of a number. `spare` is room for three frames of uint64. `state` has four int64. Its second becomes -1 if
+    a frame is damaged, and its last counts the chunks that are left for blosc.
     """
     lines, length, block, size = sizes[0], sizes[1], sizes[2], sizes[3]
     span, rest = after(state, 1), after(spare, FRAME)
@@ -169,10 +173,11 @@ def _number(numbers: Pointer, position: int, size: int) -> uint64:
 def unpack_one(
     unpack: int, words: Pointer, stop: int, length: int, size: int, wanted: int, is_key: int, room: Pointer
 ) -> None:
-    """Unpack a chunk of `stop` words as far as the key `wanted`, or else as far as the position `wanted`.
+    """Look up one number in a bit-packed chunk: the key `wanted` if `is_key`, and else that at the position `wanted`.
 
-    `room` has three frames of uint64 and four more words. Its first word becomes the position, which is -1 if the key
-    is absent and -2 if a frame is not whole. Its second becomes the bits of the number there, which has `size` bytes.
+    The chunk has `length` numbers of `size` bytes in `stop` words. `unpack` is the address of a compiled
+    `unpack_frame`. `room` has three frames of uint64 and four more words. Its first word becomes the position, which is
+    -1 if the key is absent and -2 if a frame is damaged. Its second becomes the bits of the number there.
     """
     state, numbers = retyped(room, int64), after(room, 4)
     state[1], state[2] = 0, stop

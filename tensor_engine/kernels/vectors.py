@@ -50,7 +50,7 @@ class Vector:
     __lt__, __gt__, equals = _comparison("<"), _comparison(">"), _comparison("==")
 
     def like(self, given: Any) -> "Vector":
-        """Return a vector of this type that has a Python number, or a number of the caller, in every lane."""
+        """Return a vector of this type that has the number `given` in every lane. A vector is returned as it is."""
         if isinstance(given, Vector):
             return given
         kind = self.value.type
@@ -62,19 +62,19 @@ class Vector:
         return Vector(self.builder, first).shuffled([0] * self.lanes)
 
     def shuffled(self, lanes: Sequence[int | None]) -> "Vector":
-        """Return the numbers of some lanes, with zero in the place of None."""
+        """Return a vector of this one's elements at the positions `lanes`, with zero where a position is None."""
         order = ir.VectorType(INT32, len(lanes))([self.lanes if lane is None else lane for lane in lanes])
         return Vector(self.builder, self.builder.shuffle_vector(self.value, self.value.type(None), order))
 
     def lane(self, number: int) -> Any:
-        """Return one of these integers, as a uint64 for the caller."""
+        """Return the integer at position `number` of this vector, as a scalar uint64 of the compiled code."""
         return self.builder.zext(self.builder.extract_element(self.value, INT32(number)), INT64)
 
     def signed_minimum(self, other: "Vector") -> "Vector":
         return self.where(Vector(self.builder, self.builder.icmp_signed("<", other.value, self.value)), other)
 
     def folded(self, combine: Callable[["Vector", "Vector"], "Vector"]) -> Any:
-        """Combine all of these integers into one, as a uint64 for the caller."""
+        """Reduce this vector's integers to one scalar uint64, with the elementwise function `combine`."""
         if not (half := self.lanes // 2):
             return self.lane(0)
         return combine(self.shuffled(range(half)), self.shuffled(range(half, self.lanes))).folded(combine)
@@ -83,7 +83,7 @@ class Vector:
         return Vector(self.builder, getattr(self.builder, instruction)(self.value, ir.VectorType(element, self.lanes)))
 
     def resized(self, element: Any) -> "Vector":
-        """Return unsigned integers as ones of another size."""
+        """Return this vector's unsigned integers, widened or truncated to the LLVM integer type `element`."""
         return (
             self
             if element == self.element
@@ -102,7 +102,7 @@ class Vector:
         return Vector(self.builder, self.builder.select(mask.value, self.like(other).value, self.value))
 
     def times_plus(self, factor: Any, term: Any) -> "Vector":
-        """Multiply floats and add to them, in one instruction if the processor has one."""
+        """Return ``self * factor + term`` for floats, in one instruction if the processor has one."""
         kind, name = self.value.type, f"llvm.fmuladd.v{self.lanes}f{self.size}"
         function = cgutils.get_or_insert_function(self.builder.module, ir.FunctionType(kind, [kind] * 3), name)
         return Vector(
@@ -110,7 +110,10 @@ class Vector:
         )
 
     def polynomial(self, coefficients: Sequence[float]) -> "Vector":
-        """Return the sum of numbers times this vector's powers. In Estrin's scheme, the products overlap in time."""
+        """Evaluate a polynomial at each element. The `coefficients` start with the constant term.
+
+        This uses Estrin's scheme, in which the products overlap in time.
+        """
         terms, power = list(map(self.like, coefficients)), self
         while len(terms) > 1:
             pairs = [power.times_plus(high, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
@@ -119,7 +122,7 @@ class Vector:
 
 
 class Variable:
-    """A vector that changes within a loop."""
+    """A mutable holder of a SIMD vector, which carries it from one iteration of a compiled loop to the next."""
 
     def __init__(self, start: Vector) -> None:
         self._builder, self._slot = start.builder, cgutils.alloca_once_value(start.builder, start.value)
@@ -132,14 +135,17 @@ class Variable:
 
 
 class Memory:
-    """The memory at a pointer of the caller. When a vector is moved, only its first `count` elements need to exist."""
+    """A pointer of the compiled code, through which SIMD vectors are loaded and stored.
+
+    If a load or a store is given a `count`, only that many elements need to exist.
+    """
 
     def __init__(self, builder: Any, pointer: Any, element: Any) -> None:
         self.builder, self._pointer, self.element = builder, pointer, element
         self.size = 32 if element in (INT32, FLOAT32) else 64
 
     def after(self, count: Any) -> "Memory":
-        """Return the memory from a later element on."""
+        """Return the memory that starts `count` elements further on."""
         step = count if isinstance(count, ir.Value) else INT64(count)
         return Memory(self.builder, self.builder.gep(self._pointer, [step]), self.element)
 
@@ -147,12 +153,12 @@ class Memory:
         return self.builder.load(self.after(position)._pointer)
 
     def starts(self, count: Any, lanes: int) -> Iterator[Any]:
-        """Yield where a vector starts. The code that is written for it repeats over `count` elements."""
+        """Compile the body of a ``for`` statement into a loop over ``range(0, count, lanes)``, yielding its index."""
         with cgutils.for_range_slice(self.builder, INT64(0), count, INT64(lanes)) as (start, _):
             yield start
 
     def picked(self, places: Sequence[Any]) -> Vector:
-        """Return the elements at some unsigned places."""
+        """Return a vector of the elements at the unsigned indices `places`."""
         value = ir.VectorType(self.element, len(places))(None)
         for lane, place in enumerate(places):
             value = self.builder.insert_element(value, self[self.builder.zext(place, INT64)], INT32(lane))
@@ -200,12 +206,15 @@ class Memory:
 
 
 def fixed(number: int) -> tuple[int, ...]:
-    """Return what a loop passes for a small number that vector code must know while it is compiled."""
+    """Encode a small number as a tuple, so that a `vector_code` function receives it as a compile-time constant."""
     return (0,) * (1 + number)  # The length of a tuple is a part of its type.
 
 
 def vector_code(function: Callable[..., Any]) -> Any:
-    """Turn a function of `Memory` objects and numbers into one that a loop calls with a tuple of its arguments."""
+    """Turn a function that emits SIMD instructions into a numba intrinsic, which takes its arguments as one tuple.
+
+    The function runs while its caller is compiled, and receives each pointer as a `Memory`.
+    """
 
     def typed(typing_context: Any, arguments: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:

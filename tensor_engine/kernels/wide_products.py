@@ -41,7 +41,10 @@ def _add_stretch(
 
 @functools.cache
 def stretch_adder(quads: int) -> Loop:
-    """Return the loop for strips of at most ``4 * quads`` columns, and at least ``max(4, 4 * quads - 4)``."""
+    """Return a compiled loop that adds the product of CSR rows and some columns of a dense matrix to an output.
+
+    It handles at most ``4 * quads`` columns, and at least ``max(4, 4 * quads - 4)``.
+    """
     size = fixed(quads)
 
     def add_stretches(

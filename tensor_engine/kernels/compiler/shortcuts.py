@@ -63,11 +63,15 @@ class Lowering(lowering.Lower):
 
     @cached_property
     def _operators(self) -> dict[Any, Any]:
-        """Return the functions that write each operator's code, by the operator and its types. Finding one is slow."""
+        """Return a cache of numba's code generators by operator and operand types, as finding one is slow."""
         return {}
 
     def _only_borrows(self) -> bool:
-        """Return whether the caller holds the arguments for as long as they are used, so that none needs counting."""
+        """Return whether the function being compiled can skip reference counting for its arguments.
+
+        It can if they are plain numbers, arrays or pointers and it returns no array, as the caller then holds them
+        throughout.
+        """
         result = self.context.data_model_manager[self.fndesc.restype]
         return all(map(_is_plain, self.fndesc.argtypes)) and not result.contains_nrt_meminfo()
 

@@ -20,7 +20,10 @@ _Definition: TypeAlias = tuple[Any, Callable[[Any, Any, Any], Any]] | None
 
 
 def _extreme(is_better: Any, typing_context: Any, *given: Any) -> _Definition:
-    """Define `min` or `max` of several numbers. As in Python, a later number wins only if it is better."""
+    """Return the result type and a code generator for `min` or `max` of the `given` types, or None if unsupported.
+
+    `is_better` is the comparison. As in Python, a later number wins only if it is better.
+    """
     if len(given) < 2 or not all(isinstance(each, types.Integer | types.Float) for each in given):
         return None
     common = list(accumulate(given, typing_context.unify_types))
@@ -38,14 +41,17 @@ def _extreme(is_better: Any, typing_context: Any, *given: Any) -> _Definition:
 
 
 def _int(typing_context: Any, *given: Any) -> _Definition:
-    """Define `int` of an integer, which numba leaves in its own type."""
+    """Return the result type and a code generator for `int` of an integer, which keeps its type, or else None."""
     if len(given) != 1 or not isinstance(given[0], types.Integer):
         return None
     return given[0], lambda context, builder, values: values[0]
 
 
 def _new_array(is_cleared: bool, typing_context: Any, shape: Any, dtype: Any = None) -> _Definition:
-    """Define `np.empty` or `np.zeros`."""
+    """Return the result type and a code generator for `np.empty`, or for `np.zeros` if `is_cleared`.
+
+    Return None for unusual arguments, which are left to numba.
+    """
     is_tuple = isinstance(shape, types.BaseTuple)
     given = list(shape) if is_tuple else [shape]
     if not given or not all(isinstance(each, types.Integer) for each in given):
@@ -78,7 +84,11 @@ def _new_array(is_cleared: bool, typing_context: Any, shape: Any, dtype: Any = N
 
 
 def _stand_in(original: Any, define: Callable[..., _Definition]) -> Any:
-    """Return an object that kernels can call in place of `original`."""
+    """Return a replacement for the built-in function `original` that numba compiles faster.
+
+    `define` takes the argument types, and returns the result type and a code generator, or None to fall back on
+    `original`.
+    """
 
     def stand_in() -> None:
         """Stand for the original in numba's tables. Python never calls this."""
