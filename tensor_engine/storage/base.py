@@ -148,14 +148,18 @@ class Storage(ABC):
             self.delete(name)
 
     def start_read_into(self, name: str, start: int, buffer: memoryview) -> Callable[[], bytes | memoryview]:
-        """Start reading as many bytes as a buffer holds, like `start_read`.
+        """Start reading ``len(buffer)`` bytes of a file from `start` on, and return a function that waits for them.
 
-        A storage may fill the buffer when the returned function is called, which saves the system from clearing pages.
+        Use the bytes that the function returns, as a storage may ignore `buffer`. One that fills the buffer does so
+        when the function is called, which saves the system from clearing new pages.
         """
         return self.start_read(name, start, len(buffer))
 
     def start_read(self, name: str, start: int = 0, length: int | None = None) -> Callable[[], bytes]:
-        """Return a function that gives the result of `read`. A storage with high latency starts the request at once."""
+        """Return a function that gives `length` bytes of a file from `start` on, as `read` would.
+
+        A storage with high latency starts the request at once, so that the caller can do other work meanwhile.
+        """
         return partial(self.read, name, start, length)
 
     def put_all(self, files: dict[str, bytes]) -> None:

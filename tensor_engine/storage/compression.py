@@ -48,7 +48,10 @@ def _tar_files(archive: tarfile.TarFile) -> Iterator[tuple[str, tarfile.TarInfo]
 
 
 def _open_layer(layer: str, stream: Any, member: str) -> Any:
-    """Return a stream that undoes one layer of compression or archiving. The caller has to close `stream` too."""
+    """Return a stream of the content of `stream`, whose format `layer` is "tar", "zip" or a compression codec.
+
+    `member` names the file to read from an archive. The caller has to close `stream` too.
+    """
     if layer == "tar":
         archive = tarfile.open(fileobj=stream, mode="r|")  # noqa: SIM115
         return archive.extractfile(next(found for name, found in _tar_files(archive) if name == member))

@@ -14,14 +14,18 @@ from tensor_engine.storage.outputs import check_folder, published, taken
 
 
 def _paths(folder: str, suffix: str) -> Iterator[str]:
-    """Yield the paths of numbered files in a folder. The names have one length, so every reader sorts them
-    correctly.
+    """Yield the paths part-00000000, part-00000001 and so on in `folder`, each with `suffix`, without end.
+
+    The names have one length, so every reader sorts them correctly.
     """
     return (os.path.join(folder, f"part-{number:08}{suffix}") for number in itertools.count())
 
 
 def _files_to_replace(suffix: str, file: File, overwrite: bool) -> list[File]:
-    """Return the files that are in the way, and raise unless they may be replaced."""
+    """Return the existing files that an output at `file` would replace, and raise ExistsError if it may not.
+
+    It may only with `overwrite`, and only if `file` is a regular file or a folder of numbered files ending in `suffix`.
+    """
     if file.is_file():
         found, is_ours = [file], not file.path or os.path.isfile(file.path)
     else:
@@ -41,7 +45,10 @@ def _files_to_replace(suffix: str, file: File, overwrite: bool) -> list[File]:
 
 
 def check_replaceable(file: File, suffix: str, overwrite: bool) -> None:
-    """Raise the error that `whole_file_or_folder` would raise at its start, if any, without writing anything."""
+    """Raise unless an output of one file, or of numbered files ending in `suffix`, may be written at `file`.
+
+    This makes the checks that `whole_file_or_folder` starts with, and writes nothing.
+    """
     _files_to_replace(suffix, file, overwrite)
     if file.path:
         check_folder(os.path.realpath(file.path))

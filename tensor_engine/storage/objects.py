@@ -40,8 +40,9 @@ def _requests() -> ThreadPoolExecutor:
 
 @functools.lru_cache(64)
 def _restore(pickled: bytes, *settings: Any) -> "ObjectStorage":
-    """Unpickle an ObjectStorage. Every part that a task returns has a copy of its storage, so equal copies
-    are shared.
+    """Unpickle an ObjectStorage, and return the same object for equal arguments.
+
+    Every part that a task returns has a copy of its storage, so the copies are worth sharing.
     """
     storage = ObjectStorage(connect(pickled), *settings)
     storage._pickled = pickled
@@ -53,7 +54,10 @@ os.register_at_fork(after_in_child=_requests.cache_clear)  # A child does not ha
 
 @contextmanager
 def _sendable(file: BinaryIO) -> Iterator[BinaryIO | Path]:
-    """Yield the file itself, or the path of a temporary copy if the relay process has to read it."""
+    """Yield what obstore is to upload for an open file, which is usually the file itself.
+
+    After a fork, a helper process makes the requests and cannot use the open file, so it gets a temporary copy's path.
+    """
     if not relay():
         yield file
         return
@@ -128,7 +132,10 @@ class ObjectStorage(Storage):
 
     @contextmanager
     def _translating_errors(self, verb: str, name: str) -> Iterator[None]:
-        """Turn obstore's errors into ones that can be pickled, and that repeat no credential."""
+        """Turn obstore's errors in the block into ones that can be pickled, and that repeat no credential.
+
+        `verb`, such as "read" or "list", says what was being done to the file `name`.
+        """
         try:
             yield
         except (FileNotFoundError, exceptions.BaseError) as error:

@@ -27,8 +27,9 @@ _NEW, _OLD = "new", "old"
 
 
 class Watcher(Protocol):
-    """An observer that is told of a local output's hidden folder before that is made, and of the finished output before
-    it is renamed into place.
+    """An observer of the writing of a local output, which is made in a hidden folder and then renamed into place.
+
+    It is told of the hidden folder before that is made, and of the finished output before it is renamed.
     """
 
     def starting(self, partial: str) -> None: ...
@@ -51,7 +52,10 @@ def check_folder(path: str) -> None:
 
 
 def remove_partial(hidden: str) -> None:
-    """Remove a writer's hidden folder. If it stopped between the two steps of `_rename`, the old output is put back."""
+    """Remove the hidden folder in which an output was being written.
+
+    If the writer had moved the old output aside but not yet put the new one in its place, the old one is put back.
+    """
     old = os.path.join(hidden, _OLD)
     if os.path.exists(os.path.join(hidden, _NEW)) and os.path.isdir(old):
         for name in os.listdir(old):
@@ -62,8 +66,9 @@ def remove_partial(hidden: str) -> None:
 
 @contextmanager
 def _draft(path: str) -> Iterator[str]:
-    """Yield an unused, hidden path at which to make the output for `path`. What is still there at the end is
-    removed.
+    """Yield an unused, hidden path at which to make the output for `path`.
+
+    Whatever is still at the hidden path when the block ends is removed.
     """
     check_folder(path)
     folder, name = os.path.split(path)
@@ -104,7 +109,10 @@ def _sync(draft: str) -> None:
 
 
 def _rename(draft: str, path: str) -> None:
-    """Move a draft to its place. Only a file can replace a file in one step, so anything else is moved aside first."""
+    """Move the finished file or folder `draft` to `path`, replacing what is there.
+
+    Only a file can replace a file in one step, so in any other case the old output is moved aside first.
+    """
     if os.path.exists(path) and (os.path.isdir(path) or os.path.isdir(draft)):
         os.mkdir(old := os.path.join(os.path.dirname(draft), _OLD))
         os.rename(path, os.path.join(old, os.path.basename(path)))

@@ -29,8 +29,10 @@ REQUESTS = 32
 
 
 def perform(store: Any, function: str, *arguments: Any, pages: int | None = None, **options: Any) -> Any:
-    """Call the obstore function of the given name. `get` gives bytes, and `list` an iterator over at most `pages`
-    lists.
+    """Call the obstore function with the name `function` on `store`, and return its result.
+
+    The result of "get" is the object's bytes. That of "list" is an iterator over the pages of the listing, which ends
+    after `pages` of them if that is given.
     """
     import obstore
 
@@ -96,7 +98,11 @@ _state = _State(False)
 
 
 def relay() -> Relay | None:
-    """Return the Relay if this process was forked from one that had imported obstore, and otherwise None."""
+    """Return the helper process that makes obstore's requests after a fork, and start it if necessary.
+
+    obstore hangs in a process that was forked from one that had imported it. In any other process obstore can be called
+    directly, and this returns None.
+    """
     if not _state.is_forked:
         return None
     with _state.lock:

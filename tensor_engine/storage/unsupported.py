@@ -49,7 +49,10 @@ _ZIPPED_KINDS = {
 
 
 def refuse(label: str, head: bytes) -> None:
-    """Raise if `head`, the start of a file that would be read as text, shows it to be a known kind of other file."""
+    """Raise FormatError if a file's first bytes, `head`, show a known format that cannot be read as text.
+
+    `label` names the file in the message.
+    """
     for pattern, (kind, advice) in _KINDS.items():
         if re.match(pattern, head):
             raise FormatError(f"{label} is {kind}. {advice}.")
