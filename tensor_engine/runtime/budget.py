@@ -118,9 +118,7 @@ def divide(memory: int, threads: int, need: MinMemory) -> Shares:
 
 
 class Reservation:
-    """Room in the budget for data that stays in memory. It is given back when the last reference to this
-    object goes.
-    """
+    """Room in the budget for data that stays in memory, which is given back with the last reference to this object."""
 
     def identity(self) -> None:
         """Add nothing to a fingerprint, as no result depends on a reservation."""
@@ -176,7 +174,11 @@ class Ledger:
                 self._changed.notify_all()
 
     def open_driver(self, job: object) -> float:
-        """Register an open job, and return its driver's memory as a fraction of what it would get if it were alone."""
+        """Set memory aside for the work that a newly opened job does in the caller's thread.
+
+        Return that memory as a fraction of what the job would get if no other were open. Raise BudgetError if too many
+        jobs are open.
+        """
         with self._changed:
             pool, taken = BudgetShare.DRIVERS.of(self._memory), list(self._drivers.values())
             if len(taken) >= (maximum := max(_OPEN_JOBS, DriverShare.BOOKKEEPING.of(self._memory) // _JOB_BYTES)):
@@ -216,7 +218,10 @@ class Ledger:
             return max(0, min(of_kind, holdable - others - sum(self._held.values())))
 
     def hold(self, nbytes: int, lifetime: Lifetime, holdable: int) -> Reservation | None:
-        """Return a reservation for `nbytes` of held data, or None if there is no room."""
+        """Reserve `nbytes` for data that stays in memory for `lifetime`, and return the reservation.
+
+        Return None if there is no room. `holdable` is the most bytes that all such data may take together.
+        """
         with self._changed:
             if nbytes > self.room(lifetime, holdable):
                 return None

@@ -29,9 +29,7 @@ def portable_shuffles() -> Iterator[None]:
 
 
 class Collection:
-    """A wrapper for a dask array or frame. When it is pickled for a worker, the collection and its graph are
-    left out.
-    """
+    """A wrapper for a dask array or frame, which leaves the collection and its graph out when it is pickled."""
 
     def __init__(self, data: Any, name: str | None = None) -> None:
         self._data, self._requests, self.is_sent = data, 0, data is None
@@ -61,7 +59,10 @@ class Collection:
         return self._with_futures(dict(self._data.__dask_optimize__(self._data.__dask_graph__(), keys)), flatten(keys))
 
     def _with_futures(self, graph: dict[Key, Any], keys: Iterable[Key]) -> dict[Key, Any]:
-        """Add to an optimised graph the futures of a persisted collection that it needs, which optimising drops."""
+        """Return an optimised `graph` for `keys`, with the futures that it needs from a persisted collection added.
+
+        dask drops those futures when it optimises a graph.
+        """
         wanted = {*keys, *(key for task in graph.values() for key in getattr(task, "dependencies", ()))}
         if (missing := wanted - graph.keys()) and (distributed := sys.modules.get("distributed")):
             graph |= {future.key: future for future in distributed.futures_of(self._data) if future.key in missing}
@@ -93,9 +94,7 @@ class Chunk:
     key: Key
 
     def value(self) -> Any:
-        """Return the chunk's data. Unless it has been supplied to this thread, as a task's inputs are, dask computes it
-        now.
-        """
+        """Return the chunk's data. dask computes it now, unless this thread was given it, as a task is its inputs."""
         if self.key in (supplied := _supplied.get({})):
             return supplied[self.key]
         return _compute([self])[self.key]

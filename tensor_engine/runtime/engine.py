@@ -201,9 +201,7 @@ class Engine:
         _engines[self._id] = self
 
     def _start(self) -> None:
-        """Create the ledger, scratch space and thread pools, which belong to one process and are made again after a
-        fork.
-        """
+        """Create the engine's memory ledger, scratch space and thread pools. A forked process needs new ones."""
         self._ledger = budget.Ledger(self._memory)
         root = self._scratch_root
         is_folder = root is None or isinstance(root, LocalStorage)
@@ -291,9 +289,7 @@ def resolve_engine(engine: Engine | None) -> Engine:
 
 
 def _after_fork() -> None:
-    """Restart every engine in a forked child, which has none of its parent's threads and does not own its scratch
-    space.
-    """
+    """Restart every engine in a forked child, which has neither its parent's threads nor its scratch space."""
     global _lock
     _lock = threading.Lock()
     for engine in set(_engines.values()):

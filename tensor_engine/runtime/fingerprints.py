@@ -48,17 +48,13 @@ _FOREIGN = {"zarr": "a zarr array, whose chunks may have changed unseen", "dask"
 
 
 def digest(value: Any) -> str:
-    """Return a hash of the `repr` of a value, which must be made only of plain values such as numbers, strings and
-    lists.
-    """
+    """Return a hash of the `repr` of a value, which must consist of plain values such as numbers, strings and lists."""
     return xxhash.xxh3_128_hexdigest(repr(value).encode())
 
 
 @functools.cache
 def code_version() -> str:
-    """Return a hash of this package's source, and of the versions of Python and the libraries that compute
-    its results.
-    """
+    """Return a hash of this package's source, and of the versions of Python and the libraries that affect results."""
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     libraries = [metadata.version(name) for name in ("numpy", "numba", "pandas", "pyarrow")]
     return digest([sys.version, libraries, [xxhash.xxh3_128_hexdigest(path.read_bytes()) for path in sources]])
@@ -139,9 +135,10 @@ NO_ORIGIN = Origin()
 
 
 class Fingerprints:
-    """Computes the fingerprints for one piece of work. Each file and array is read only once, so it must not change.
+    """Computes fingerprints, which are hashes by which a resumed program recognises work that it has done before.
 
-    The name of each file that it meets is added to `files`.
+    One object serves one piece of work. It reads each file and array only once, so they must not change meanwhile. The
+    name of each file that it meets is added to `files`.
     """
 
     def __init__(self, files: set[str] | None = None) -> None:
@@ -168,9 +165,7 @@ class Fingerprints:
         self._known[id(value)] = weakref.ref(value), name
 
     def origin(self, *values: Any) -> Origin:
-        """Return an Origin with the fingerprint of the values that decide some work, or the reason why they
-        have none.
-        """
+        """Return an Origin that holds the fingerprint of `values`, or else the reason why they have none."""
         try:
             return Origin(self(*values))
         except NotFingerprintable as error:

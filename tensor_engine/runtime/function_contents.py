@@ -120,8 +120,9 @@ def _reached(function: FunctionType, code: CodeType) -> Iterator[tuple[str, Any]
 
 
 def code_and_values(function: FunctionType) -> tuple[list[Any], dict[str, Any]]:
-    """Return a caller's function as its bytecode, without file names or line numbers, and the values that it uses by
-    name.
+    """Return the bytecode of a caller's function, and the values that it uses by name.
+
+    File names and line numbers are left out.
     """
     codes = list(_codes(function.__code__))
     text = [

@@ -40,8 +40,9 @@ def _delete(task: Task, files: Iterable[Any]) -> None:
 
 
 class _Call:
-    """The callable that dask runs for one task. It returns its counts with its result, so a retry is not
-    counted twice.
+    """The callable that dask runs for one task.
+
+    It returns the task's counters with its result, so a retry is not counted twice.
     """
 
     def __init__(self, job: "Job", function: Callable[[Task, Any], Any], item: Any, buffers: Buffers, room: int):
@@ -102,7 +103,10 @@ class Job:
             raise
 
     def require(self, need: MinMemory) -> None:
-        """Divide the budget so that each task has `need` beside its working memory. No task may be running."""
+        """Divide the job's budget again, so that each task gets the fixed memory `need` beside its working memory.
+
+        No task may be running. Raise BudgetError if even one task does not fit.
+        """
         self.shares = budget.divide(self.budget, self.scheduler.threads, need)
         #: This is the working memory of one task, in bytes.
         self.memory = self.shares.working
@@ -110,9 +114,7 @@ class Job:
         machine.expect_temporaries(TaskShare.BLOCK.of(self.memory))
 
     def _follow_workers(self) -> None:
-        """Update how many tasks run at once, so that all of a cluster's threads are busy, even those that
-        join later.
-        """
+        """Update how many tasks run at once, so that all of a cluster's threads are busy, even newly joined ones."""
         parallel = self.scheduler.parallel(self.shares.threads)
         self.parallel, self._window = self._pinned or parallel, self.scheduler.window(parallel)
 
@@ -147,7 +149,7 @@ class Job:
         return area
 
     def hand_over(self, area: ScratchDir) -> None:
-        """Let scratch space from `new_scratch` outlive the job."""
+        """Keep an `area` of scratch space from being removed when the job ends. The caller then owns it."""
         self._areas.remove(area)
 
     def discard(self, files: Sequence[Any]) -> None:
@@ -163,8 +165,9 @@ class Job:
         return Fingerprints(self.journal.files_read if self.journal else None)
 
     def origin_of(self, *values: Any) -> Origin:
-        """Return the Origin of the work that `values` decide. Their fingerprint is computed only if the
-        engine resumes.
+        """Return the Origin by which a resumed program recognises the work whose inputs and settings are `values`.
+
+        It has a fingerprint only if the engine resumes.
         """
         return self.fingerprints.origin(*values) if self.journal else NO_ORIGIN
 
@@ -202,16 +205,16 @@ class Job:
 
     @property
     def is_keeping(self) -> bool:
-        """Return whether tasks are being recorded. Their files must then not be deleted, as the next run may
-        need them.
+        """Return whether the results of tasks are being recorded, so that a later run can resume from them.
+
+        Their files must then not be deleted.
         """
         return self._keeping is not None
 
     def recall(self, name: str, compute: Callable[[], Result]) -> Result:
-        """Return the result that is recorded under `name` if its files are intact, or else call `compute` and record
-        that.
+        """Return the result of `compute`, or the one that an earlier run recorded under `name` if its files are intact.
 
-        Outside `keeping`, it only calls `compute`.
+        A new result is recorded for later runs. Outside a `keeping` block, this only calls `compute`.
         """
         if not self._keeping:
             return compute()
@@ -230,9 +233,10 @@ class Job:
         return all(list(checks))
 
     def _recording(self, function: Callable[[Task, Item], Result]) -> Callable[[Item], Callable[[Task, Item], Result]]:
-        """Return a function that picks what to run for an item: `function`, or within `keeping`, a `Recorded` wrapper.
+        """Return a function that gives, for each item, the callable that its task is to run.
 
-        A task's record is named by the fingerprint of its work, its function, its item and its memory.
+        That is `function` itself, or in a `keeping` block, a wrapper that records the result or reuses an earlier
+        run's. A record is named by the fingerprint of the work, the function, the item and the task's memory.
         """
         if not self._keeping or not (phase := self.origin_of(self._keeping[1], function, self.memory).fingerprint):
             return lambda item: function
@@ -425,9 +429,7 @@ class Job:
 
 
 def partition_size(job: Job, count: int, maximum: int) -> int:
-    """Return how many of `count` entries to give each task, at most `maximum`, so that all threads stay busy to the
-    end.
-    """
+    """Return how many of `count` entries to give each task, at most `maximum`, to keep all threads busy to the end."""
     maximum = max(1, maximum)
     rounds = max(1, -(-count // (maximum * job.parallel)))
     return min(maximum, max(MIN_PARTITION, -(-count // (rounds * job.parallel))))

@@ -66,7 +66,10 @@ class Work:
 
 
 class Journal:
-    """The kept work of one engine that resumes. It lies in a locked folder below `parent`."""
+    """The results that one engine keeps on disk, so that a later run of the program can resume from them.
+
+    They lie in a locked folder below `parent`.
+    """
 
     def __init__(self, parent: str) -> None:
         code_version()  # The version is computed now, while the source files are still those that were imported.
@@ -108,9 +111,7 @@ class Journal:
             yield path
 
     def _take(self, name: str) -> Work:
-        """Return the work of the given name, moving its folder here from a dead run if one has it, or else making a new
-        one.
-        """
+        """Return the folder of saved results for the work `name`, taken over from a dead process or else newly made."""
         if self._is_closed:
             raise UsageError("The engine is closed. Make a new te.Engine.")
         if self._run is None:
@@ -133,7 +134,7 @@ class Journal:
 
     @contextmanager
     def work(self, name: str) -> Iterator[Work]:
-        """Yield the work that has the fingerprint `name`, as any earlier run left it.
+        """Yield the folder of saved results for the work with the fingerprint `name`, as any earlier run left it.
 
         Only one caller has it at a time. Another that asks meanwhile gets a new, empty folder.
         """
@@ -147,26 +148,27 @@ class Journal:
             self._busy.remove(name)
 
     def output(self, location: str) -> AbstractContextManager[Work]:
-        """Return a context for the work of writing to `location`. It is the same work whatever is written there."""
+        """Return a context manager that gives the folder of records about the output at `location`.
+
+        Every run of the program gets the same records, whatever it writes there.
+        """
         return self.work(_OUTPUT + digest(location))
 
     def count(self, name: str) -> int:
-        """Return how many times this run has asked for a name, this time included."""
+        """Count one more use of `name`, and return how many this run of the program has made, starting at 1."""
         with self._lock:
             self._calls[name] += 1
             return self._calls[name]
 
     def numbered(self, name: str) -> str:
-        """Return a new fingerprint for each call with this `name`, for work that may come out differently each time.
+        """Return a fingerprint made of `name` and the number of times that this run has used that name.
 
-        The first call gives the same fingerprint in every run, and so do the second and all later ones.
+        It identifies work that may come out differently each time. The nth call gives the same result in every run.
         """
         return digest([name, self.count(name)])
 
     def _remove_outdated(self) -> None:
-        """Remove what is left of earlier attempts at this job, and any dead run that has not been touched for
-        30 days.
-        """
+        """Remove the folders of earlier attempts at this job, and those of dead processes untouched for 30 days."""
         for run in self._dead_runs():
             with suppress(OSError):
                 names = set(os.listdir(run))

@@ -49,7 +49,10 @@ class _Unpickler(pickle.Unpickler):
 
 
 class _Inspector(pickle.Pickler):
-    """A pickler that refuses any Storage outside an object that can check its own files."""
+    """A pickler that raises if a value refers to files whose damage would go unnoticed.
+
+    It allows a Storage only inside an object that can check its own files.
+    """
 
     def persistent_id(self, value: Any) -> str | None:
         if isinstance(value, Storage):
@@ -87,8 +90,9 @@ class Records:
     store: Storage | None = None
 
     def write(self, name: str, values: Iterable[Any]) -> None:
-        """Write a record of several values. Only one is held in memory at a time, and contiguous arrays are
-        not copied.
+        """Write several values to the record `name`.
+
+        Only one is held in memory at a time, and contiguous arrays are not copied.
         """
         content, pending = xxhash.xxh3_128(name.encode()), uuid.uuid4().hex
         upload = self.folder.upload(pending)
@@ -110,9 +114,7 @@ class Records:
         os.replace(self.folder.describe(pending), self.folder.describe(name + SUFFIX))
 
     def read(self, name: str) -> Iterator[tuple[Any, list[Any]]]:
-        """Yield each value of a record, with the files that it refers to. A missing or damaged record yields
-        nothing.
-        """
+        """Yield each value of the record `name` with the files that it refers to, unless it is missing or damaged."""
         with suppress(FileNotFoundError), open(self.folder.describe(name + SUFFIX), "rb") as stream:
             content, end = xxhash.xxh3_128(name.encode()), os.fstat(stream.fileno()).st_size - _DIGEST_BYTES
             for start in range(0, end, _STEP):
@@ -127,16 +129,15 @@ class Records:
         self.write(name, [value])
 
     def load(self, name: str, default: Any = None) -> Any:
-        """Return the first value of a record, or `default` if it has none. Files that the value refers to are not
-        checked.
-        """
+        """Return the first value of the record `name`, or else `default`. Files that it refers to are not checked."""
         return next(self.read(name), [default])[0]
 
 
 @dataclass(frozen=True)
 class Recorded:
-    """A wrapper for a task's function, which runs it and records its result unless `name` has an intact
-    record already.
+    """A wrapper for a task's function, which saves the result as the record `name` so that a later run can reuse it.
+
+    If that record exists and its files are intact, its result is returned and the function is not called.
     """
 
     function: Callable[[Task, Any], Any]

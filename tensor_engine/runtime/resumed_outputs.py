@@ -34,7 +34,7 @@ def _stamp(file: File) -> str | None:
 
 @dataclass
 class Output:
-    """What `kept_output` has found at the location of an output."""
+    """Says whether a resumed program may replace what is at an output's location, and whether it must write at all."""
 
     #: If this is true, whatever is at the location may be replaced.
     overwrite: bool
@@ -58,21 +58,28 @@ class _OutputRecorder:
         self.note(File(partial))
 
     def note(self, file: File) -> None:
-        """Record the stamp of a finished output. Earlier stamps are kept, as a kill may yet leave the old output in
-        place.
+        """Record a hash of a finished output's metadata, by which a later attempt recognises the file as its own.
+
+        Earlier hashes are kept, as a kill may yet leave the old output in place.
         """
         self.records.save(_PUBLISHED, [*self.records.load(_PUBLISHED, []), (_stamp(file), self.fingerprint)])
 
 
 def _fingerprints(work: Work, file: File) -> list[str | None]:
-    """Return the fingerprints under which earlier attempts published what is now at `file`. The list may be empty."""
+    """Return the content fingerprints that earlier attempts recorded in `work` for the output now at `file`.
+
+    The list is empty if no earlier attempt wrote that output, or if it has changed since.
+    """
     published = [] if work.is_repeated else work.records.load(_PUBLISHED, [])
     stamp = published and _stamp(file)
     return [fingerprint for own, fingerprint in published if own and own == stamp]
 
 
 def note_input(engine: Engine, location: Location) -> None:
-    """Remember that this run reads a file, so that `kept_output` does not let it be replaced a second time."""
+    """Remember that a resumable program reads the file at `location`.
+
+    If an earlier attempt has already replaced that input with a result, writing to it again then raises ConflictError.
+    """
     if engine._journal and isinstance(location, str | os.PathLike):
         engine._journal.files_read.add(str(as_file(location)))
 

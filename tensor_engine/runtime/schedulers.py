@@ -70,9 +70,7 @@ class Scheduler(ABC):
 
     @abstractmethod
     def submit_graph(self, graph: dict[Key, Any], keys: Sequence[str]) -> list[Future[Any]]:
-        """Submit tasks that depend on chunks of the caller's dask collections, and return a future for each
-        of `keys`.
-        """
+        """Submit a graph of tasks that read the caller's dask collections, and return a future for each of `keys`."""
 
     def check_open(self) -> None:  # noqa: B027
         """Raise if no task can finish any more."""
@@ -85,7 +83,7 @@ class Scheduler(ABC):
         return partial(_itself, value)
 
     def require_visible(self, storage: Storage, name: str, what: str) -> None:  # noqa: B027
-        """Raise unless every task can read the file `name`."""
+        """Raise unless every task can read the file `name` in `storage`. `what` describes the file in the message."""
 
     def require_shared(self, place: Callable[[], Storage], what: str) -> None:  # noqa: B027
         """Raise unless every task can reach the storage that `place` returns, which is about to be written."""
@@ -206,7 +204,7 @@ class _Shared(Generic[Value]):
 
 
 def cluster_window(threads: int) -> int:
-    """Return how many tasks to keep in flight on a cluster: for each thread, one that runs and one that is ready to."""
+    """Return how many tasks to keep in flight on a cluster: one running and one waiting for each thread."""
     return 2 * threads
 
 
@@ -257,8 +255,9 @@ class Cluster(Scheduler):
         return cluster_window(parallel)
 
     def _watched(self, futures: list[Any]) -> Iterator[Future[Any]]:
-        """Yield a local future for each remote one. Its result is fetched at once, so that losing a worker cannot lose
-        it.
+        """Yield a local future for each of the cluster's `futures`.
+
+        Each result is fetched as soon as it is ready, so that losing a worker cannot lose it.
         """
 
         def fetch(local: Future[Any], remote: Any) -> None:

@@ -73,7 +73,7 @@ def _objects(values: Any) -> Any:
 
 
 def _column(column: Any) -> Any:
-    """Return the type and the values of a Series or an Index."""
+    """Return what the fingerprint of a pandas Series or Index is made from: its data, or checksums of it."""
     import pandas as pd
     import pyarrow as pa
 

@@ -12,9 +12,7 @@ _BATCH = 2**17  # Larger batches fall out of the processor's caches, and save li
 
 
 def batch_length(memory: int, entry_bytes: int) -> int:
-    """Return how many entries a task with `memory` works on at once, if each takes `entry_bytes` with its
-    temporaries.
-    """
+    """Return how many entries a task with `memory` handles at once, if each takes `entry_bytes` with temporaries."""
     return max(1, min(_BATCH, TaskShare.BATCH.of(memory) // max(1, entry_bytes)))
 
 

@@ -17,8 +17,7 @@ def content_checksum(value: Any) -> str | None:
 
 
 class Watch:
-    """Notices a change to a caller's value, by taking a checksum now and comparing it with a new one before the work
-    runs.
+    """Notices a change to a caller's value, by comparing its checksum now with a new one before the work runs.
 
     For the error message, `what` names the watched value at the start of a sentence, and `advice` says how to avoid the
     error.
