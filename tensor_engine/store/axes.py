@@ -114,9 +114,10 @@ def stored_tables(axes: Sequence[Axis]) -> Iterator[StoredTable]:
 
 
 def _kept_pieces(table: LabelTable, own: set[str]) -> list[dict[str, Any]]:
-    """Return the stored files that `table` can reuse, if it extends one of the store's tables, whose tokens are `own`.
+    """Return the descriptions of the stored files that already hold the first rows of a label table.
 
-    Short files at the end are left out, so that they are merged with the new rows and the files stay few.
+    There are some only if `table` extends a table of this store. `own` has the tokens that identify those tables. Short
+    files at the end are left out, so that they are merged with the new rows and the files stay few.
     """
     if not (isinstance(table, ChainedTable) and table.members):
         return []
@@ -136,7 +137,10 @@ def _kept_pieces(table: LabelTable, own: set[str]) -> list[dict[str, Any]]:
 
 
 def _write_table(table: LabelTable | None, own: set[str], write: WriteFile, memory: int) -> dict[str, Any] | None:
-    """Write the files of a table that the store does not have yet, and return its description for the manifest."""
+    """Store a table of labels or annotations through `write`, and return its description for the manifest.
+
+    `own` has the tokens that identify the tables already in the store, whose files are reused.
+    """
     if table is None:
         return None
     if isinstance(table, StoredTable) and table.token in own:

@@ -116,7 +116,7 @@ def _outside(space: KeySpace, box: Mapping[int, Span], task: Task, blocks: Itera
 
 
 def _unmoved(span: Span) -> int:
-    """Return how many of some ascending positions are 0, 1, 2 and so on, without a gap."""
+    """Return the length of the longest start of the ascending positions `span` that is exactly 0, 1, 2 and so on."""
     return bisect.bisect(range(len(span)), False, key=lambda place: span[place] != place)
 
 
@@ -147,7 +147,10 @@ class _Writer:
         return replace(layer, first=list(space.point(first)), entries=count)
 
     def _after_clearing(self, layer: Layer) -> list[Layer] | None:
-        """Return what is left of a layer outside the cleared box, or None if it has to be written again."""
+        """Return what is left of a stored layer once the change has removed its cells, as a list of one layer or none.
+
+        Return None if the remaining entries cannot use the layer's files as they are, and have to be written again.
+        """
         box = self._change.cleared
         rows, (first, last) = box.get(0, range(layer.shape[0])), (layer.first[0], layer.last[0])
         count = below(rows, last + 1) - below(rows, first)
@@ -160,7 +163,7 @@ class _Writer:
         return [] if first + count > last else [self._from_row(layer, first + count)]
 
     def _scan(self, layer: Layer) -> Scan:
-        """Return the entries that a layer has left, at their new positions."""
+        """Return a scan of the entries of a stored layer that the change keeps, with their keys in the new version."""
         scan: Scan = self._base.block_list(layer)
         space, change = KeySpace(layer.shape), self._change
         if layer.name in self._touched and change.cleared:
@@ -189,10 +192,10 @@ class _Writer:
         return self._hold(Against(batch, stored, partial(transform, self._space)))
 
     def _held_batch(self) -> tuple[BlockList, str, bool, list[int] | None]:
-        """Write the batch to memory or scratch space, and return it with three facts about it.
+        """Write the entries that the change adds to memory or scratch space, and return them with three facts.
 
-        They are the rule that combines it with stored values, whether it is certain to have no stored cell, and the
-        bounds of the new version's values.
+        The facts are the rule that combines them with stored values, whether it is certain that none of their cells is
+        stored already, and the bounds of the new version's integer values, or None.
         """
         scan, existing, bounds = self._change.batch, self._change.existing, self._base.manifest.bounds
         if scan is None:

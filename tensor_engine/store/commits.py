@@ -39,14 +39,20 @@ class Update(ABC):
         """Return a checksum of the data, which does not depend on the version that it is applied to."""
 
     def prepare(self) -> None:  # noqa: B027
-        """Do the work that all attempts have in common."""
+        """Do the work that is needed only once, however often the commit is retried on a newer version."""
 
     @abstractmethod
     def change(self, job: Job, base: Snapshot) -> Change:
-        """Return what the update does to a version. Its batch can be read until the job ends."""
+        """Return the Change that turns the version `base` into the updated one.
+
+        The entries that it adds can be read until `job` ends.
+        """
 
     def means_the_same(self, old: Manifest, new: Manifest, has_moved: bool) -> bool:
-        """Return whether the batch names the same cells after appends, which may have moved stored positions."""
+        """Return whether this update's coordinates name the same cells in the version `new` as in `old`.
+
+        Other writers have appended in between. `has_moved` says whether that shifted the positions of stored entries.
+        """
         return True
 
 
@@ -74,7 +80,10 @@ def _done_before(store: Store, newest: Manifest, update: Update, commit_id: str 
 
 
 def _remembered(draft: Draft, base: Snapshot, record: dict[str, Any] | None) -> Remembered:
-    """Return what the new version remembers: that of `base`, with the commit `record` added if there is one."""
+    """Return the duplicates rule and the used commit ids for a new version: those of `base`, plus `record` if given.
+
+    When the list of recent ids is full, they move to a file of the `draft`.
+    """
     duplicates, recent, older = Remembered.of(base.manifest)
     if record:
         if len(recent) >= _RECENT_IDS:
@@ -84,9 +93,10 @@ def _remembered(draft: Draft, base: Snapshot, record: dict[str, Any] | None) -> 
 
 
 def _appends(old: Manifest, update: Update, change: Change) -> dict[str, Any] | None:
-    """Return the member "appends" of the new manifest, or None if the update does not commute with appends.
+    """Return the new manifest's note of recent appends, by which a concurrent append can tell that it may follow them.
 
-    It says since which version there have been only appends with one rule, and which of them last moved positions.
+    The note says since which version there have been only appends with one rule for stored cells, and which of them
+    last moved positions. Return None if the result of `update` depends on its order among appends.
     """
     if change.orders is not None:
         return old.appends

@@ -28,9 +28,7 @@ def labels_fingerprint(axes: Sequence[Axis]) -> str:
 
 
 def _committed_versions(work: Work, store: Store) -> Iterator[tuple[str | None, Manifest]]:
-    """Yield the fingerprint and manifest of each version that earlier runs wrote and that still exists,
-    newest first.
-    """
+    """Yield the fingerprint and manifest of each existing version that `work` records as saved, newest first."""
     for fingerprint, version, token in reversed(work.records.load(_VERSIONS, [])):
         with suppress(CorruptionError, ConflictError):
             if (manifest := store.load(version)).token == token:
@@ -127,8 +125,9 @@ class KeptSave:
         return None
 
     def check_replaceable(self, version: int) -> None:
-        """Raise ExistsError unless `version` replaces only what earlier attempts wrote, which needs no
-        overwrite=True.
+        """Raise ExistsError if saving as `version` would replace data that no earlier attempt of this program wrote.
+
+        What those attempts wrote may be replaced without overwrite=True.
         """
         first = min((manifest.version for _, manifest in _committed_versions(self._work, self._store)), default=version)
         if not earlier_attempts_wrote(self._job.engine, self._store, range(first, version)):
@@ -149,7 +148,10 @@ class KeptSave:
         return new
 
     def announce(self, manifest: Manifest) -> None:
-        """Record a version. Call this before the commit, so that no version ever exists without its record."""
+        """Record that this save is about to commit `manifest`, so that a resumed run recognises the version as its own.
+
+        Call this before the commit, so that no version ever exists without its record.
+        """
         self.records.save(
             _VERSIONS, [*self.records.load(_VERSIONS, []), (self._tensor_fingerprint, manifest.version, manifest.token)]
         )

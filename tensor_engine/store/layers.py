@@ -79,7 +79,10 @@ def _fold(base: Block, uppers: Block, ways: Sequence[str], are_distinct: bool) -
 
 
 class Against(Mapped):
-    """A scan whose transform looks its keys up in another scan. A task is sent only its own key range of both."""
+    """A scan of `inner` whose blocks go through ``transform(other, task, blocks)``, to look their keys up in `other`.
+
+    Narrowing it narrows both scans, so a task is sent only its own key range of each.
+    """
 
     def __init__(self, inner: Scan, other: Scan, transform: Callable[[Scan, Task, Iterator[Block]], Iterator[Block]]):
         super().__init__(inner, partial(transform, other), inner.schema)
@@ -91,14 +94,20 @@ class Against(Mapped):
 
 
 class Layered(Interleaved):
-    """A scan that merges layers. They are given lowest first, each with the name of its rule in `SETTLE`."""
+    """A scan that merges the sorted layers of a stored tensor, combining the values of a key that is in several.
+
+    The layers are given oldest first, each with the name of the rule, such as "sum", that combines it with older ones.
+    """
 
     def __init__(self, schema: Schema, layers: Sequence[tuple[str, Scan]]) -> None:
         self._layers = [(existing, scan) for existing, scan in layers if scan.count]
         super().__init__(schema, [scan for _, scan in self._layers])
 
     def _fold_streams(self, bases: Iterator[Block], uppers: Iterator[Block]) -> Iterator[Block]:
-        """Merge the lowest layer's blocks with blocks from `_stacked`, in which the second layer has the number 0."""
+        """Yield the blocks of the oldest layer, `bases`, merged with `uppers`, and combine the values of equal keys.
+
+        `uppers` has the sorted entries of all later layers, with a column that numbers those layers from 0.
+        """
         ways, base = [existing for existing, _ in self._layers[1:]], next(bases, None)
         for upper in uppers:
             are_distinct = group_starts(upper.keys) is None

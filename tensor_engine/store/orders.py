@@ -34,7 +34,10 @@ def orders_of(manifest: Manifest) -> Orders:
 
 
 def distinct_orders(orders: Iterable[tuple[int, ...]], ndim: int) -> Orders:
-    """Return the orders without those that sort entries as the tensor itself does, or as an earlier one does."""
+    """Return `orders` without those that sort entries as the tensor itself does, or as an earlier one does.
+
+    An order is a tuple of the axes that come first in an extra sorted copy of the entries.
+    """
     found = {tuple(range(ndim)): tuple(range(ndim))}
     for axes in orders:
         found.setdefault(tuple(leading(axes, ndim)), axes)
@@ -42,9 +45,10 @@ def distinct_orders(orders: Iterable[tuple[int, ...]], ndim: int) -> Orders:
 
 
 def inherited_orders(old: Snapshot, axes: Sequence[Axis]) -> Orders:
-    """Return the orders that a tensor with these `axes` takes over when it replaces the version `old`.
+    """Return the extra sort orders of the version `old`, renumbered for the tensor with `axes` that replaces it.
 
-    An axis is found by its name. If it was renamed, it is the one in the same place, unless axes have come or gone.
+    An axis is found by its name. If it was renamed, it is the one in the same place, unless axes have come or gone. An
+    order is dropped if one of its axes is not found.
     """
     before, after = labels.dims_of(old.axes), labels.dims_of(axes)
     places = {axis: after.index(dim) for axis, dim in enumerate(before) if dim in after}
@@ -80,7 +84,7 @@ class OrderCheck:
         self._checksums: dict[str, int] = {}
 
     def _facts(self, snapshot: Snapshot, layers: Sequence[Layer], axes: Sequence[int]) -> Iterator[object]:
-        """Yield the properties of each layer that must be equal in all orders.
+        """Yield each layer's entry count, combining rule, shape and checksum, which all its sorted copies must share.
 
         `axes` puts the axes of the layers back in the tensor's own order.
         """

@@ -59,15 +59,16 @@ def describe_parts(parts: Sequence[Any]) -> Iterator[dict[str, Any]]:
 
 
 def _absent(below: Scan, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
-    """Yield blocks whose lengths add up to the number of keys in `blocks` that `below` lacks. Only the
-    lengths count.
+    """Yield blocks whose lengths add up to the number of keys in `blocks` that the scan `below` lacks.
+
+    They serve only for counting, and need not hold those keys.
     """
     for block in batches(blocks, task.batch(3 * below.schema.entry_bytes)):
         yield block[sum(map(len, below.find(task, block.keys))) :]
 
 
 def order_name(first: Sequence[int], axes: Sequence[Axis]) -> str | tuple[str, ...]:
-    """Return the name of the axis that comes first in an order, or a tuple of names if several were given."""
+    """Return the name of a sort order whose leading axes are `first`: one axis name, or a tuple of several."""
     names = tuple(dims_of(axes)[axis] for axis in first)
     return names if len(names) > 1 else names[0]
 

@@ -40,8 +40,9 @@ class Store:
         return self.storage.describe()
 
     def versions(self) -> list[int]:
-        """Return the version numbers in ascending order. A seal alone counts too, so that a lost manifest is
-        noticed.
+        """Return the numbers of the store's versions in ascending order.
+
+        A version counts even if only its seal file is left, so that a lost manifest is noticed.
         """
         found = map(_VERSION_FILE.fullmatch, self.storage.children("versions"))
         return sorted({int(match[1]) for match in found if match})
@@ -171,7 +172,10 @@ class Store:
         return newest + 1
 
     def prepare(self) -> Storage:
-        """Mark the place as a store before anything else is written, so that a retry knows it."""
+        """Mark the folder or URL as a tensor store, and return its Storage.
+
+        Call this before anything else is written, so that a retry does not take the files for someone else's.
+        """
         self.storage.prepare()
         if not self._is_marked():
             self.storage.create(MARKER_FILE, MARKERS[FORMAT])
@@ -184,9 +188,7 @@ class Store:
         )
 
     def commit(self, manifest: Manifest) -> None:
-        """Publish a version whose files are all durable. After a ConflictError, it is certain that nothing was
-        published.
-        """
+        """Publish a version whose files are all durable. If this raises ConflictError, nothing was published."""
         # The number must be new, and not merely free: vacuum frees old ones.
         if self.newest() >= manifest.version or not self.storage.create(
             manifest_file(manifest.version), manifest.dump()

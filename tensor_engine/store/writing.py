@@ -116,7 +116,10 @@ class Draft:
         return written
 
     def _describe_layer(self, entries: Any, space: KeySpace, existing: str) -> tuple[Layer, bytes]:
-        """Return the layer of some written entries, and the document that lists its parts."""
+        """Return the manifest's Layer for a written block list, and the JSON document that lists its parts.
+
+        `existing` names the rule that combines its values with those of older layers.
+        """
         parts = documents.dump(describe_parts(entries.parts))
         ends = list(space.point(entries.first)), list(space.point(entries.last))
         sizes = entries.count, max(part.block_length for part in entries.parts)
@@ -125,8 +128,10 @@ class Draft:
     def write_layer(
         self, partitions: Iterable[Blocks], space: KeySpace, dtype: np.dtype[Any], total: int, existing: str
     ) -> tuple[list[Layer], Written]:
-        """Write the version's new layer. Return it in a list, which is empty if it has no entries, and what was
-        written.
+        """Write sorted partitions of about `total` entries as the version's new layer.
+
+        Return a list of that layer, which is empty if there are no entries, and the written block list with its bounds.
+        `existing` names the rule that combines the values with those of older layers.
         """
         written = self._write_parts(partitions, space, dtype, total)
         if not written.entries.count:
@@ -136,7 +141,10 @@ class Draft:
         return [layer], written
 
     def _write_copy(self, layer: Layer, axes: Sequence[int], fill: np.generic, base: Snapshot | None) -> Layer:
-        """Write the new layer, or one of `base`, with its axes in another order."""
+        """Write a copy of `layer` that is sorted with its axes in the order `axes`, and return the copy's Layer.
+
+        `layer` is either this draft's new layer or one of the previous version, `base`.
+        """
         job, is_new = self._job, layer.name == self._name
         entries = self._new_entries if is_new else base and base.block_list(layer)
         assert entries
@@ -248,7 +256,10 @@ def publish(
     orders: Orders,
     remembered: Remembered,
 ) -> Snapshot:
-    """Commit the result of `Draft.write_layer` as a version that uses no entries of earlier versions."""
+    """Commit a draft whose only entries are its newly `written` layer, and return the new version.
+
+    The copies in other sort `orders`, and the labels of `axes`, are written first.
+    """
     content = {"entries": written.entries.count, "bounds": written.bounds, "layers": layers}
     copies = draft.write_orders(orders, layers, fill)
     return draft.commit(space, fill, **content, **remembered._asdict(), orders=copies, axes=draft.write_axes(axes))

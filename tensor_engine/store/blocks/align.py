@@ -30,7 +30,10 @@ class Interleaved(Scan):
         return 2 * sum(heapq.nlargest(self._depth, (scan.memory for scan in self._scans)))
 
     def _grains(self) -> list[int]:
-        """Return the `free_grain` of each scan, with the mean of the others in place of a zero."""
+        """Return, for each scan, the fewest entries per piece into which its indexes alone can cut it.
+
+        A scan that reports zero gets the mean of the others.
+        """
         grains = [scan.free_grain for scan in self._scans]
         mean = sum(grains) // max(1, len(grains) - grains.count(0))
         return [grain or mean for grain in grains]
@@ -58,10 +61,10 @@ def aligned(task: Task, scans: Sequence[Scan], batch: int) -> Iterator[list[tupl
 
 
 def concatenated_ranges(blocks: list[tuple[int, Block]], batch: int) -> Iterator[tuple[Block, bool]]:
-    """Cut one result of `rounds` into key ranges of about `batch` entries, and yield the blocks of each range.
+    """Cut sorted blocks of several scans into key ranges of about `batch` entries, and yield each range's blocks.
 
-    The blocks of a range are concatenated into a new block, unless they all come from one scan. Each block is yielded
-    with a flag that says whether it is new.
+    `blocks` has pairs of a scan's position and a block, ordered by position. The blocks of a range are concatenated
+    into a new block, unless they all come from one scan. Each is yielded with a flag that says whether it is new.
     """
     joiners: list[Joiner] = []
     for starts, stops in itertools.pairwise(_edges(blocks, batch)):
@@ -74,9 +77,10 @@ def concatenated_ranges(blocks: list[tuple[int, Block]], batch: int) -> Iterator
 
 
 def rounds(task: Task, scans: Sequence[Scan], batch: int) -> Iterator[list[tuple[int, Block]]]:
-    """Read scans in step, and yield their blocks for key ranges that are as long as the loaded blocks allow.
+    """Read sorted scans side by side, and yield a list of all their blocks for one key range after another.
 
-    Each block comes with the position of its scan, and the blocks are ordered by that position.
+    A range is as long as the blocks in memory allow, and at least `batch` entries are read for it if that many are
+    left. Each block is paired with the position of its scan, and a list is ordered by that position.
     """
     shared = replace(task, readers=task.readers * len(scans))
     readers = [scan.read(shared) for scan in scans]

@@ -42,7 +42,10 @@ def is_zarr_type(dtype: np.dtype[Any]) -> bool:
 
 
 class _RowFormat(NamedTuple):
-    """How an array is packed: a row has `columns` times `repeats` numbers of type `own`, which are cast to `wide`."""
+    """The way in which an array's rows are split into numbers for bit-packing.
+
+    A row has `columns` times `repeats` numbers of type `own`. They are cast to `wide`, and each column is packed apart.
+    """
 
     own: np.dtype[Any]
     wide: np.dtype[Any]
@@ -59,7 +62,11 @@ def _row_format(dtype: np.dtype[Any], row: tuple[int, ...], is_keys: bool) -> _R
 
 
 def packed(array: Array, is_keys: bool, length: int, penalty: int = _STORE_PENALTY) -> list[Chunk]:
-    """Bit-pack an array, and return a chunk of frames for each `length` rows. One call of the kernel makes them all."""
+    """Compress an array by bit-packing, and return the encoded bytes of each `length` rows.
+
+    With `is_keys`, the differences between rows are packed. `penalty` is the extra cost, in bits, of a number that is
+    too wide to be packed with its neighbours. A higher one gives larger chunks that are faster to read.
+    """
     if not is_zarr_type(array.dtype):
         return compressed(array, is_keys, length)
     form = _row_format(array.dtype, array.shape[1:], is_keys)
@@ -75,7 +82,10 @@ def packed(array: Array, is_keys: bool, length: int, penalty: int = _STORE_PENAL
 
 
 def compressed(array: Array, is_keys: bool, length: int) -> list[Chunk]:
-    """Return a blosc chunk for each `length` rows. Blosc is several times slower, but finds patterns that repeat."""
+    """Compress an array with blosc, and return the encoded bytes of each `length` rows.
+
+    Blosc is several times slower than bit-packing, but finds patterns that repeat.
+    """
     return [_blosc_chunk(array[start : start + length], is_keys) for start in range(0, len(array), length)]
 
 
@@ -117,7 +127,10 @@ class Encoder:
         self._blocks = 0
 
     def __call__(self, array: Array) -> list[Chunk]:
-        """Return the chunks of the next blocks. Only the last block of a part may be short."""
+        """Compress the keys or values of a part's next blocks, and return the encoded bytes of each block.
+
+        Only the last block of a part may be short.
+        """
         is_keys, length = self._is_keys, self._length
         if not self._is_for_store:
             return packed(array, is_keys, length, _SCRATCH_PENALTY)
@@ -130,7 +143,10 @@ class Encoder:
         return chunks
 
     def _try_both(self, array: Array) -> list[Chunk]:
-        """Try both encodings on the first block of `array`, and encode all of its blocks with the better one."""
+        """Return the encoded blocks of `array`, using bit-packing or blosc, whichever suits its first block better.
+
+        The choice is kept for the blocks that follow.
+        """
         first, rest, options = array[: self._length], array[self._length :], (self._is_keys, self._length)
         frames, other = packed(first, *options), compressed(first, *options)
         is_smaller = len(other[0]) < len(frames[0]) * (1 - self._SAVING)
@@ -172,19 +188,19 @@ class Chunks(NamedTuple):
 
 
 def unpacked_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Return the type of the numbers that frames hold for real values of `dtype`."""
+    """Return the type in which real values of `dtype` are bit-packed, which is int32 for those under four bytes."""
     return _row_format(dtype, (), False).wide
 
 
 @lru_cache(2)
 def frame_unpacker(size: int) -> int:
-    """Return the address of the loop that unpacks a frame of numbers that have `size` bytes."""
+    """Return the address of the compiled function that decodes one bit-packed group of numbers of `size` bytes."""
     kinds = np.int64, np.uint64, np.int64, f"u{size}", np.uint64
     return int(_unpacking.unpack_frame.address(*(np.empty(0, kind) for kind in kinds)))
 
 
 def _unpack(chunks: Chunks, form: _RowFormat, array: Array) -> bool:
-    """Unpack the chunks that are made of frames into their rows of `array`. Return whether any blosc chunks remain."""
+    """Decode the bit-packed chunks into their rows of `array`, and return whether any blosc chunks are left to do."""
     is_direct, shape = form.columns == 1 and form.own is form.wide, (form.columns, len(array) * form.repeats)
     columns = array.view(form.own).reshape(1, -1) if is_direct else np.empty(shape, form.wide)
     sizes = np.array([*columns.shape, chunks.block_length * form.repeats, columns.itemsize], np.int64)
@@ -199,7 +215,10 @@ def _unpack(chunks: Chunks, form: _RowFormat, array: Array) -> bool:
 
 
 def decode(chunks: Chunks, field: Field, is_keys: bool) -> Array:
-    """Decode chunks into one array. Raise ValueError for a chunk that is neither frames nor blosc."""
+    """Decompress the chunks of consecutive blocks, and return them as one array of the type of `field`.
+
+    Raise ValueError for a chunk that is neither validly bit-packed nor blosc.
+    """
     array, data = field.empty(chunks.length), chunks.data
     if is_zarr_type(field.dtype) and not _unpack(chunks, _row_format(field.dtype, field.shape, is_keys), array):
         return array
@@ -217,10 +236,10 @@ def decode(chunks: Chunks, field: Field, is_keys: bool) -> Array:
 
 
 def look_in(chunk: bytes, length: int, dtype: np.dtype[Any], wanted: int, is_keys: bool) -> tuple[int, Any] | None:
-    """Look up the key `wanted`, or the value at the position `wanted`, in a chunk of `length` real numbers.
+    """Look up one number in a bit-packed chunk of `length` real numbers, and return its position and the number.
 
-    Only the frames up to that place are unpacked. Return the position, which is -1 for an absent key, and the number.
-    Return None if the whole chunk has to go through `decode`.
+    With `is_keys`, `wanted` is a key to search for, and the position is -1 if it is absent. Otherwise `wanted` is a
+    position. The chunk is decoded only up to that place. Return None if all of it has to go through `decode`.
     """
     wide, room = unpacked_type(dtype), np.empty(3 * FRAME + 4, np.uint64)
     words, size = np.frombuffer(chunk, np.uint64, len(chunk) // 8), wide.itemsize

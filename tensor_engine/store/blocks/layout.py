@@ -68,9 +68,7 @@ class PartLayout:
 
     @cached_property
     def chunk_files(self) -> dict[int, str]:
-        """Return the file that holds each field's chunks, by the field's position. A field of zero bytes has
-        no file.
-        """
+        """Return the file that holds each field's chunks, by the field's position. A field of zero bytes has none."""
         if self.format == SCRATCH:
             return {i: "" for i, field in enumerate(self.schema.fields) if field.nbytes}
         return {0: "/keys/c.0" + ".0" * (self.format == 1 and self.schema.words > 1), 1: "/values/c.0"}
@@ -81,9 +79,9 @@ class PartLayout:
 
     @property
     def index_width(self) -> int:
-        """Return the number of words in a block's row of the index.
+        """Return how many 64-bit numbers a part's index holds for each block.
 
-        The row has the block's first and last key, and then a size and a checksum for each array.
+        They are the block's first and last key, and then a size and a checksum for each array.
         """
         return 2 * self.schema.words + 2 * len(self.chunk_files)
 

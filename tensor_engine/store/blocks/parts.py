@@ -23,7 +23,7 @@ _FINER = 4
 
 
 class Packed(NamedTuple):
-    """Consecutive blocks whose checksums are right, and whose keys and values are still packed in frames."""
+    """Consecutive blocks whose checksums are right, and whose keys and values are still bit-packed."""
 
     keys: Chunks
     values: Chunks
@@ -47,15 +47,16 @@ class Part(ABC):
         """
 
     def read_packed(self, low: int, high: int | None, room: int, ahead: int, buffer: Array) -> Iterator[Block | Packed]:
-        """Yield the entries with ``low <= key < high`` as `read` does, but leave blocks packed where that is possible.
+        """Yield the entries with ``low <= key < high``, leaving stored blocks bit-packed where that is possible.
 
-        The entries must have a key of one word and one real value.
+        Reading may use `room` bytes, and `ahead` more for one request at a time. Stored bytes may be read into
+        `buffer`. The entries must have a key of one word and one real value.
         """
         return self.read(low, high, room, ahead)
 
     @abstractmethod
     def first_keys(self, grain: int, low: int, high: int | None) -> Iterator[tuple[int, int]]:
-        """Cover a key range with stretches of at most `grain` entries, and yield each one's first key and length."""
+        """Split a key range's entries into groups of at most `grain`, and yield each group's first key and size."""
 
     @abstractmethod
     def find(self, keys: Array) -> Iterator[Block]:
@@ -66,7 +67,7 @@ class Part(ABC):
 
 
 def _stretch_starts(keys: Array, grain: int) -> list[tuple[int, int]]:
-    """Return the first key and the length of each stretch of `grain` keys."""
+    """Split `keys` into consecutive groups of `grain`, and return the first key and the size of each group."""
     return [(key_at(keys, start), min(grain, len(keys) - start)) for start in range(0, len(keys), grain)]
 
 
@@ -147,7 +148,7 @@ class StoredPart(Part):
         return (index[:, 0], index[:, 1]) if words == 1 else (index[:, :words], index[:, words : 2 * words])
 
     def _places(self, index: Array) -> Array:
-        """Return where the chunks of all blocks lie, as `_Request` describes that."""
+        """Return the offset, size and checksum of every chunk in the part's `index`, with shape (arrays, blocks, 3)."""
         facts = index.view(np.int64)[:, 2 * self.layout.schema.words :]
         places = np.empty((len(self.layout.chunk_files), len(index), 3), np.int64)
         places.T[0], places.T[1], places.T[2] = self.layout.starts(facts[:, ::2]), facts[:, ::2], facts[:, 1::2]
@@ -161,7 +162,11 @@ class StoredPart(Part):
         return min(self.block_length, self.count - number * self.block_length)
 
     def _request(self, first: int, places: Array, buffer: Array | None = None) -> _Request:
-        """Start one read of each file, into a `buffer` if it has room. Only keys are read if `places` has no more."""
+        """Start reading consecutive blocks, from the one numbered `first` on, and return the pending request.
+
+        `places` has the offset, size and checksum of each chunk, by array and block. It may cover the keys alone. Each
+        file gets one read, which goes into `buffer` if that has room.
+        """
         spans = dict[str, tuple[int, int]]()
         for array, file in zip(range(len(places)), self.layout.chunk_files.values(), strict=False):
             start = spans[file][0] if file in spans else places.item(array, 0, 0)
@@ -201,7 +206,7 @@ class StoredPart(Part):
         return self._damage(file, f"damaged: it cannot be decoded from block {first} on")
 
     def _block(self, first: int, fetched: list[Chunks]) -> Block:
-        """Decode consecutive blocks as one."""
+        """Decode the `fetched` chunks of each array into one block. Errors cite the block number `first`."""
         fields = self.layout.schema.fields
         arrays = {i: field.empty(fetched[0].length) for i, field in enumerate(fields) if not field.nbytes}
         for (position, file), chunks in zip(self.layout.chunk_files.items(), fetched, strict=False):
@@ -219,11 +224,11 @@ class StoredPart(Part):
         early: bool = True,
         buffer: Array | None = None,
     ) -> Iterator[Any]:
-        """Read spans of consecutive blocks, and yield `step` decoded blocks at a time as one block.
+        """Read each (start, stop) range of block numbers in `spans`, and yield its entries, `step` blocks at a time.
 
-        With a `buffer` to read into, a span that holds only frames is yielded whole as `Packed`. Object storage fetches
-        the next span in the background. With `early`, that starts before the current span is decoded. Otherwise it
-        starts when the span's last block is decoded and its bytes are freed.
+        `places` has the offset, size and checksum of every chunk. With a `buffer` to read into, a span that is all
+        bit-packed is yielded undecoded as `Packed`. Object storage fetches the next span in the background. With
+        `early`, that starts before the current span is decoded, and otherwise once its bytes are freed.
         """
         requests = (self._request(start, places[:, start:stop], buffer) for start, stop in spans)
         following = next(requests, None)

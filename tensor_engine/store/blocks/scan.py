@@ -43,9 +43,9 @@ class Scan(ABC):
         """Yield the entries in key order, in blocks that are not empty."""
 
     def read_packed(self, task: Task) -> Iterator[Block | Packed]:
-        """Yield the entries for a tile program, which unpacks stored blocks itself, so they may be left packed.
+        """Yield the entries in key order, for compiled code that can decode bit-packed blocks itself.
 
-        Blocks may be empty or long.
+        Stored blocks may come undecoded, as `Packed`. Blocks may be empty or long.
         """
         return self.read(task)
 
@@ -64,10 +64,16 @@ class Scan(ABC):
     @property
     @abstractmethod
     def free_grain(self) -> int:
-        """Return the smallest `grain` for which `first_keys` reads only indexes and no block."""
+        """Return the fewest entries per piece into which the scan can be cut by reading only indexes and no block.
+
+        That is the smallest `grain` for which `first_keys` is cheap.
+        """
 
     def unwrapped(self) -> tuple["Scan", list[Transform]]:
-        """Return a scan, and transforms that turn its entries into those of this one."""
+        """Return the scan that lies below any `Mapped` wrappers, and their transforms in the order of application.
+
+        A scan that is not mapped returns itself and an empty list.
+        """
         return self, []
 
     def find(self, task: Task, keys: Array) -> Iterator[Block]:
@@ -105,7 +111,7 @@ class Mapped(Wrapper):
         self.first = inner.first
 
     def unwrapped(self) -> tuple[Scan, list[Transform]]:
-        """Return the first scan below that is not mapped, and the transforms that lead from there to here."""
+        """Return the scan that lies below all `Mapped` wrappers, and their transforms in the order of application."""
         scan, transforms = self._inner.unwrapped()
         return scan, [*transforms, self._transform]
 
@@ -124,7 +130,10 @@ class Mapped(Wrapper):
 
 @dataclass(frozen=True)
 class ScanReader:
-    """The `read` function of a partition that is a whole scan. It shows the scan, so a task can read it packed."""
+    """A callable that reads the blocks of `scan`, and serves as the `read` function of a partition.
+
+    Unlike a plain function, it lets a task get at the scan, to read its blocks without decoding them.
+    """
 
     scan: Scan
 

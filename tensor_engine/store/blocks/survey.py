@@ -21,15 +21,18 @@ _BINS = 4  # The driver gets about this many first keys for each grain.
 
 
 def survey_length(count: int, loaded: int, threads: int) -> int:
-    """Return the number of entries that one survey task covers, out of `count`.
+    """Return how many of a scan's `count` entries each task inspects when `threads` workers look for where to cut it.
 
-    It is many times the number that are `loaded` at once, so that indexes are enough to find where each survey starts.
+    It is many times the number that are `loaded` at once, so that indexes are enough to find where each task starts.
     """
     return max(1, count // min(threads, _MAX_SURVEYS), 8 * loaded)
 
 
 def _survey(grain: int, task: Task, scan: Scan) -> list[tuple[int, int]]:
-    """Return the first keys of a scan and their counts, with short neighbouring stretches merged."""
+    """Split a scan into groups of up to about `grain` entries, and return each group's first key and size.
+
+    Very small neighbouring groups are merged, to keep the list short.
+    """
     bins: list[tuple[int, int]] = []
     for key, count in scan.first_keys(grain):
         task.checkpoint()
@@ -45,7 +48,7 @@ def _itself(scan: Scan) -> Scan:
 
 
 class _Surveyed(Wrapper):
-    """A scan whose `first_keys` runs as tasks on the workers."""
+    """A wrapper for a scan that has a cluster's workers, and not the driver, find the keys at which to cut it."""
 
     def __init__(self, job: Job, inner: Scan) -> None:
         self._job, self._inner = job, inner

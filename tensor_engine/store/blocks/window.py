@@ -12,21 +12,27 @@ _WORTH_SKIPPING = 2**16  # It pays to jump over this many entries, which are abo
 
 
 def skipped_keys(space: KeySpace, count: int, loaded: int = 0) -> int:
-    """Return how many keys of a list of `count` entries take longer to read through than to jump over.
+    """Return the smallest gap between wanted keys that is faster to jump over than to read through.
 
-    `loaded` is the number of entries that a jump has to read in any case.
+    The list has `count` entries in `space`. `loaded` is the number of entries that a jump has to read in any case.
     """
     return max(1, max(_WORTH_SKIPPING, 2 * loaded) * space.cells // max(1, count))
 
 
 def moved(source: Box, target: Box, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
-    """Yield the entries of `blocks` that lie in the box `source`, with the keys that they have in `target`."""
+    """Yield the entries of `blocks` that lie among the cells `source`, with the keys of the matching cells of `target`.
+
+    Each of the two selects some positions on every axis, and cells match by their place in the selection.
+    """
     maximum = task.batch(moving_bytes(source))
     return filter(len, (move(block, source, target) for block in batches(blocks, maximum)))
 
 
 class Window(Wrapper):
-    """The entries of a scan that lie in one box, moved to another."""
+    """A scan of the entries of `inner` among the cells `source`, with the keys of the matching cells of `target`.
+
+    Each of the two selects some positions on every axis, as a slice of a tensor does.
+    """
 
     def __init__(
         self, inner: Scan, source: Box, target: Box, low: int = 0, high: int | None = None, gap: int = 0
@@ -55,7 +61,7 @@ class Window(Wrapper):
         return self._target.key(self._source.rank(key))
 
     def _stretches(self) -> Iterable[tuple[int, Scan]]:
-        """Return the least key and a scan for each stretch of the inner scan that has to be read."""
+        """Return a lower bound on the keys, and a scan, for each key range of the inner scan that has to be read."""
         if len(self._ranges) == 1:
             return [(0, self._inner)]
         return ((low, self._inner.narrow(low, high)) for low, high in self._ranges)

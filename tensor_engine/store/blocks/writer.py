@@ -184,7 +184,10 @@ def _write_part(task: Task, waiting: _WholeBlocks, files: PartLayout, target: Ta
 def _write_blocks(
     entries: Block, length: int, files: PartLayout, encoders: dict[int, Encoder], uploads: dict[str, Upload]
 ) -> list[list[int]]:
-    """Encode and write consecutive blocks of `length`, and return their rows of the index."""
+    """Encode `entries` in blocks of `length`, and append them to a part's open files, the `uploads`.
+
+    Return a row of the part's index for each block: its first and last key, and each array's size and checksum.
+    """
     keys = entries.keys.reshape(len(entries), -1)
     lasts = keys[length - 1 :: length].tolist() + keys[-1:].tolist()
     rows = [first + last for first, last in zip(keys[::length].tolist(), lasts, strict=False)]
@@ -222,7 +225,10 @@ def write_partitions(
 def deliver(
     job: Job, phase: str, partitions: Iterable[Blocks], schema: Schema, total: int | None = None, *, paced: bool = False
 ) -> Iterator[Block]:
-    """Run a task for each partition, and bring their blocks to the driver as it asks for them."""
+    """Compute each partition in a task, and yield the resulting blocks in order in the caller's thread.
+
+    `phase` and `total` are for the progress bar. With `paced`, a task starts only when an earlier result is taken.
+    """
     target = Target(Lifetime.TRANSIT, block_length=_block_length(job.local_task(), schema))
     for written in write_partitions(job, phase, partitions, schema, target, total, paced=paced):
         parts = list(reversed(written.parts))
