@@ -71,9 +71,7 @@ class DenseTensor:
 
     @property
     def offset(self) -> int:
-        """The number of stored bytes from the first cell of the tensor that was opened to the first cell of
-        this view.
-        """
+        """The number of stored bytes from the first cell of the opened tensor to the first cell of this view."""
         return self._offset
 
     @property
@@ -107,9 +105,7 @@ class DenseTensor:
         return DenseTensor(self._named(source, found.axes), strides, self._offset + shift)
 
     def _named(self, view: Source, axes: Iterable[int | None]) -> Source:
-        """Return `view` with this tensor's axis names. `axes` gives the old axis of each of its axes, or None for a new
-        one.
-        """
+        """Return `view` with this tensor's axis names. `axes` has the old axis of each of its axes, or None if new."""
         dims = self._source.dims
         return view.named(None if axis is None else dims[axis] for axis in axes) if dims else view
 

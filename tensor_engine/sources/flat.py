@@ -28,9 +28,7 @@ def named_file(path: Any, options: StorageOptions) -> File:
 
 
 class FlatFile:
-    """A file that holds raw arrays. Those of a local file share one mapping, as each mapping keeps a
-    descriptor open.
-    """
+    """A file that holds raw arrays. Those of a local file share one mapping, as each mapping takes a descriptor."""
 
     def __init__(self, file: File) -> None:
         if not file.is_file():
@@ -43,9 +41,7 @@ class FlatFile:
         return map_file(self.file.path, 0, (self.size,), BYTE)
 
     def source(self, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Source:
-        """Return a source for the C-ordered array at `offset`. The caller must have checked that it lies inside the
-        file.
-        """
+        """Return a source for the C-ordered array at the byte `offset`, which the caller has checked is in the file."""
         if not math.prod(shape):
             return as_source(np.empty(shape, dtype))
         if self.file.path:

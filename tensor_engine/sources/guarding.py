@@ -20,7 +20,7 @@ _TENSOR_ADVICE = "Pass array.copy(), or call persist() on the result before you 
 
 
 def copied_if_small(source: Source) -> Source:
-    """Return a source over a copy if the array is small, and otherwise the source itself."""
+    """Return a source over a copy of a small NumPy array, which the caller cannot change, or else `source` itself."""
     if not isinstance(source, FlatSource) or source.array.nbytes > _COPIED_BYTES:
         return source
     copied = ArraySource(source.array.copy())
@@ -65,14 +65,20 @@ def _checksum(value: Any) -> str | None:
 
 
 def guarded_operand(source: Source) -> tuple[Source, list[Watch]]:
-    """Return the source that a lazy tensor is to keep, and a watch if the caller can still change its cells."""
+    """Protect an operand of a lazy tensor against later changes by the caller, and return it with a list of watches.
+
+    A small array is copied. A larger one that the caller can write to gets a Watch, which notices a change by checksum.
+    """
     if (copied := copied_if_small(source)) is not source or not _is_changeable(_underlying(source)):
         return copied, []
     return source, [Watch(partial(_checksum, source), f"An operand of shape {source.shape}", _TENSOR_ADVICE)]
 
 
 def stream_watches(values: Iterable[Any], what: str) -> list[Watch]:
-    """Return a watch over the arrays, sources or columns that a stream will read, if there are any."""
+    """Return a list of one Watch, which raises if the caller changes `values` before a stream reads them.
+
+    The values are arrays, sources or columns, and `what` names them in the message. Without any, the list is empty.
+    """
     held = list(values)
     return [Watch(partial(_checksum, held), what, STREAM_ADVICE)] if held else []
 

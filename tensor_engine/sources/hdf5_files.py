@@ -48,9 +48,7 @@ def waiting_for(file: File) -> AbstractContextManager[None]:
 
 
 def open_local(path: str) -> Any:
-    """Open a local HDF5 file for reading, with no chunk cache. Chunks are read whole and once, so a cache is
-    of no use.
-    """
+    """Open a local HDF5 file for reading. It gets no chunk cache, as chunks are read whole and only once."""
     h5py = import_extra("h5py", "h5py")
     try:
         return h5py.File(path, "r", rdcc_nbytes=0)
@@ -59,9 +57,7 @@ def open_local(path: str) -> Any:
 
 
 def uncached(group: Any, name: str) -> Any:
-    """Open a dataset of a caller's open file without a chunk cache. It keeps its cache if it is already open
-    with one.
-    """
+    """Open a dataset of a caller's open file without a chunk cache, unless it is already open with one."""
     h5py = import_extra("h5py", "h5py")
     settings = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
     settings.set_chunk_cache(0, 0, 1)

@@ -143,7 +143,7 @@ def _dimension_length(scale: Any) -> int:
 
 
 def _siblings(dataset: Any) -> Iterator[Mapping[str, Any]]:
-    """Yield the attributes of the members of a dataset's group, without following links to other files."""
+    """Yield the attributes of each member of a dataset's group, skipping soft links and links to other files."""
     group, hard_link = dataset.parent, import_extra("h5py", "h5py").HardLink
     return (group[name].attrs for name in group if isinstance(group.get(name, getlink=True), hard_link))
 

@@ -90,7 +90,7 @@ class _ArrayForWorkers(Source):
 
 
 def write_scratch(job: Job, slabs: Iterable[Array]) -> StoredFile:
-    """Write the cells of each slab in turn to a new file in the job's scratch space, and return that file."""
+    """Write the bytes of the arrays `slabs` to one new file in the job's scratch space. Return its storage and name."""
     storage, name = job.scratch.storage(), uuid.uuid4().hex
     upload = storage.upload(name)
     try:
@@ -125,9 +125,7 @@ def map_file(path: str, offset: int, shape: Index, dtype: np.dtype[Any], strides
 
 
 class MappedSource(FlatSource):
-    """A source over a mapped file. Its pages count as resident memory, so each chunk's are released at the
-    next read.
-    """
+    """A source over a mapped file. A chunk's pages count as resident memory, so the next read releases them."""
 
     def __init__(self, array: Array, attributes: Mapping[str, Any] | None = None) -> None:
         mapping = _mapping(array)

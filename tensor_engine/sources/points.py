@@ -27,8 +27,9 @@ _MIN_CELLS_PER_VISIT = 1024  # Visiting a chunk pays only if a batch takes about
 
 
 class Selection:
-    """A source whose `axes` are indexed by points. Each point selects a *row*, which is all the cells on the other
-    axes.
+    """The indexing of a source by points, each of which has a coordinate on every one of `axes`.
+
+    A point selects a *row*, which is all the cells on the other axes.
     """
 
     #: Each point stands for this many points of `inner`.
@@ -47,30 +48,39 @@ class Selection:
 
     @property
     def inner(self) -> "Selection":
-        """Return the selection whose chunks are read: this one, or for a traced view, a selection of the
-        view's base.
+        """Return the selection whose chunks are actually read.
+
+        That is this one, unless its source is a view whose cells are looked up one by one in an underlying array.
         """
         return self
 
     def inner_points(self, coords: Any, cells: range) -> Sequence[Array]:
-        """Return the coordinates in `inner` of the points that the given points stand for, as an array for each axis.
+        """Convert points of this selection into points of `inner`, the selection whose chunks are actually read.
 
-        `coords` has an array for each axis too. `cells` says which of each point's `spread` inner points are wanted.
+        `coords` and the result have an array for each axis. Each point stands for `spread` points there, and `cells`
+        says which of them are wanted. Without a view in between, the coordinates stay as they are.
         """
         return coords
 
     def arranged(self, rows: Array) -> Array:
-        """Rearrange the rows of inner points into the rows of the points that they stand for."""
+        """Rearrange values that were read from the underlying array into one row for each point of this selection.
+
+        They need no change unless the source is a view whose cells are looked up one by one in that array.
+        """
         return rows
 
     def tile(self, number: int) -> tuple[Index, tuple[slice, ...]]:
-        """Return a tile's chunk index on the other axes, and the slices of a row that it covers."""
+        """Return the chunk index and the slices, on the axes that the points do not index, of the tile `number`.
+
+        A tile is the part of a point's values that one chunk holds.
+        """
         index = self.tile_space.point(number) if self.others else ()
         return index, tuple(self.source.grid[axis].span(i) for axis, i in zip(self.others, index, strict=True))
 
     def working_bytes(self, count: int, low: int = 0, high: int | None = None) -> int:
-        """Return the memory needed to read `count` sorted points with keys from `low` to `high`, beside keys
-        and rows.
+        """Return the memory needed to group `count` sorted points, with keys from `low` to `high`, by their chunks.
+
+        The keys themselves and the values that are read are not counted.
         """
         if self.space.words == 1 and count and self.space.cells:
             rows = ((high or self.space.cells) - low) // self.space.shape[-1] + 2
@@ -92,9 +102,10 @@ class Selection:
         )
 
     def slab_bytes(self, batch: int) -> float:
-        """Return the memory needed to keep all the chunks of one slab, for points that come `batch` at a time.
+        """Return the memory needed to cache all the chunks that sorted points, `batch` at a time, may come back to.
 
-        It is infinite if cells must be traced, or if a batch could have too few points for each chunk that it visits.
+        It is infinite if caching is of no use: for a view whose cells are looked up one by one in another array, or if
+        a batch could have too few points for each chunk that it visits.
         """
         first, rest = self.chunkings[: self.slab_axes], self.chunkings[self.slab_axes :]
         chunks = math.prod(chunking.count for chunking in rest) * self.tile_space.cells
@@ -113,9 +124,10 @@ class Selection:
 
 @functools.lru_cache(8)
 def _runs(shape: Index, cell_strides: Index, out_strides: Index) -> tuple[Array, int, int]:
-    """Split the copying of a box into runs of equal length that are contiguous in the output.
+    """Plan the copying of an array of `shape` from a chunk to an output, as equal pieces contiguous in the output.
 
-    Return where each run starts in the chunk and in the output, the length of a run, and its stride in the chunk.
+    `cell_strides` are the chunk's strides and `out_strides` the output's, both in elements. Return where each piece
+    starts in the chunk and in the output, the length of a piece, and its stride in the chunk.
     """
     axes = [axis for axis in zip(shape, cell_strides, out_strides, strict=True) if axis[0] != 1]
     length = stride = 1
@@ -163,7 +175,11 @@ class Picker:
         return out
 
     def tiles(self, keys: Array, number: int) -> Array:
-        """Return the stored cells of tile `number` at each inner point, padded to the shape of the largest tile."""
+        """Return the undecoded cells at the points `keys`, from just one chunk along the axes that they do not index.
+
+        `number` counts those chunks in row-major order. The keys are points of the selection's `inner`, and each
+        point's cells are padded to the shape of the largest chunk on those axes.
+        """
         selection = self._selection
         out = np.zeros((len(keys), *selection.tile_shape), selection.source.stored_dtype)
         index, spans = selection.tile(number)
@@ -171,7 +187,9 @@ class Picker:
         return out
 
     def _fill(self, keys: Array, out: Array, tiles: Sequence[tuple[Index, Array]]) -> None:
-        """Copy the cells at `keys` into `out`. Each of `tiles` is a chunk index on the other axes, and the view it
+        """Copy the stored cells at the points `keys` into `out`, which has a row for each point.
+
+        Each of `tiles` pairs a chunk index on the axes that the points do not index with the view of `out` that it
         fills.
         """
         selection = self._selection
@@ -190,7 +208,10 @@ class Picker:
                 del cells
 
     def _segments(self, keys: Array) -> Array:
-        """Return the position in `keys` at which each segment starts, followed by the number of keys."""
+        """Return the position in `keys` at which each segment starts, followed by the number of keys.
+
+        A segment is a series of consecutive points that lie in one chunk and differ only on their last axis.
+        """
         if keys.ndim > 1:
             return np.arange(len(keys) + 1)
         chunking = self._selection.chunkings[-1]
@@ -200,7 +221,10 @@ class Picker:
         return starts[: count + 1]
 
     def _by_chunk(self, keys: Array, starts: Array) -> Iterator[tuple[Index, Array]]:
-        """Yield the index of each chunk that the points touch, on the points' axes, and the numbers of its segments."""
+        """Group points by chunk, and yield each chunk's index on the points' axes with the numbers of its segments.
+
+        Segment i is ``keys[starts[i]:starts[i + 1]]``, and lies in one chunk.
+        """
         selection, count = self._selection, len(starts) - 1
         grid = selection.chunk_space
         if grid.cells == 1:
@@ -236,9 +260,10 @@ class Picker:
         return self._kept[index]
 
     def _layout(self, chunk: Array, out: Array, target: Array) -> tuple[Array, int, Array, tuple[Any, ...]]:
-        """Return the arguments that describe a chunk to the kernel `copy_segments`.
+        """Return the arguments with which `copy_segments` copies cells from `chunk` into `target`, a view of `out`.
 
-        They are the chunk as flat memory, its first cell there, its strides on the points' axes, and the runs to copy.
+        They are the chunk as flat memory, the position of its first cell there, its strides on the points' axes, and a
+        tuple that gives the length of a row of `out` and the contiguous pieces to copy for each point.
         """
         cells, origin = flat_memory(chunk)
         unit, ndim = cells.itemsize, self._selection.space.ndim

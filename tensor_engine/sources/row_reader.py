@@ -24,9 +24,7 @@ class RowReader:
         self.inputs = self._source.inputs
 
     def read(self, batch: int) -> Iterator[list[Array]]:
-        """Yield at most `batch` rows at a time, as a list with one array for each of the chunks that lie side
-        by side.
-        """
+        """Yield at most `batch` rows at a time, as a list with an array for each chunk that lies across those rows."""
         source = self._source
         with ExitStack() as stack:
             readers = [(stack.enter_context(source.open()), rest) for rest in self._across]

@@ -107,7 +107,7 @@ class Source(ABC):
 
     @property
     def is_decoded(self) -> bool:
-        """Return whether `finish` does more to the stored cells than change their byte order."""
+        """Return whether the stored cells need decoding, such as scaling or masking, beyond a change of byte order."""
         return self.unpacker is not None
 
     @property
@@ -146,14 +146,15 @@ class Source(ABC):
         return self if job.shares_memory else self.for_workers(job)
 
     def for_workers(self, job: Job) -> "Source":
-        """Return a source with the same cells that tasks in other processes can read. This may copy it to scratch
-        space.
-        """
+        """Return a source with the same cells that other processes can read, which may be a copy in scratch space."""
         require_visible(job, self.files())
         return self
 
     def as_workers_see_it(self) -> "Source":
-        """Return a stand-in for planning, which has the chunks that `for_workers` will give. Nothing is written yet."""
+        """Return a source, for planning only, that is chunked as this one will be once it is sent to workers.
+
+        Unlike `for_workers`, this copies nothing to scratch space.
+        """
         return self
 
     def files(self) -> Iterable[StoredFile]:

@@ -236,8 +236,9 @@ class ZarrSource(Source):
         yield from self.indices()
 
     def _listed(self, names: Iterable[str]) -> Iterator[Index]:
-        """Yield the indices of the chunks in the files `names`, and then that of one chunk whose file is missing, if
-        any is.
+        """Yield the indices of the chunks that are stored in the files `names`.
+
+        If the array has files that are not among them, one chunk of such a file comes last, and stands for them all.
         """
         per_file = [size // chunk for size, chunk in zip(self._array.shards or self._chunks, self._chunks, strict=True)]
         files = KeySpace(-(-chunking.count // count) for chunking, count in zip(self.grid, per_file, strict=True))
@@ -303,9 +304,7 @@ class ZarrSource(Source):
             return None
 
     def _require_visible(self) -> None:
-        """Raise if this process cannot see the array at all. Its missing chunks would otherwise be read as
-        fill values.
-        """
+        """Raise if this process cannot see the array at all, as its chunks would then be read as fill values."""
         if self._seen_by != (here := (socket.gethostname(), os.getpid())):
             require_present(self.files())
             self._seen_by = here

@@ -1,5 +1,6 @@
-"""Slicing, transposing and reshaping a source without reading it. Each function returns the simplest view
-that will do.
+"""Slicing, transposing and reshaping a source without reading it.
+
+Each function returns the simplest view that will do.
 """
 
 import copy
@@ -17,9 +18,10 @@ from tensor_engine.sources.views.reshaping import axis_groups, refolded_chunking
 
 
 def _view_of(source: Source, view: Source) -> Source:
-    """Return a copy of `view` that decodes as `source` does, and has its verifier if it keeps all the cells.
+    """Return a copy of `view` that decodes its cells as `source` does.
 
-    The copy has no axis names, as `DenseTensor` sets those.
+    It also takes over the source's check for damaged bytes if it keeps all the cells. It has no axis names, as
+    `DenseTensor` sets those.
     """
     view = copy.copy(view)
     view.attributes, view.unpacker = source.attributes, source.unpacker

@@ -139,7 +139,10 @@ class Transposed(_Boxed):
 
 
 class Refolded(_Boxed):
-    """A reshaped view in which each group of axes keeps the same chunks, in the same order, on its new axes."""
+    """A reshaped view in which each chunk is one chunk of `base`, reshaped.
+
+    Each of `groups` pairs some old axes with the new axes that hold the same cells. `grid` is the view's chunking.
+    """
 
     def __init__(self, base: Source, groups: Sequence[Group], grid: Sequence[AxisChunks]) -> None:
         super().__init__(base, grid)

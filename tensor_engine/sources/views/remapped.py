@@ -65,9 +65,10 @@ class ReshapeStep:
 
 
 class Remapped(View):
-    """A view whose cells are traced back to `base` through the `steps` that lead from there to the view.
+    """A view that finds each of its cells by converting the cell's coordinates into those of `base`.
 
-    `plain` maps each plain axis of the view to the axis of the base that it is.
+    `steps` are the changes of view, such as reshapes, that lead from the base to the view. `plain` maps each axis of
+    the view that they leave unchanged to its axis in the base.
     """
 
     def __init__(self, base: Source, steps: Sequence[ViewStep], plain: Mapping[int, int], shape: Index) -> None:
@@ -98,7 +99,7 @@ class Remapped(View):
     def _base_indices(self, index: Index) -> Iterator[Index]:
         """Return the indices of the base's chunks that hold the cells of this view's chunk at `index`.
 
-        On a plain axis the chunks are the base's own, so only one cell is traced.
+        An axis that the view leaves unchanged has the base's own chunks, so only one cell along it is looked up.
         """
         spans = self.spans(index)
         box = [1 if axis in self.plain else span.stop - span.start for axis, span in enumerate(spans)]
@@ -126,8 +127,9 @@ class Remapped(View):
 
 
 class TracedSelection(Selection):
-    """A selection of a traced view. A point stands for one point of the base for each cell of its row on the mixed
-    axes.
+    """The indexing by points of a view whose cells are looked up one by one in its base, as after most reshapes.
+
+    A point becomes one point of the base for each cell that it selects on the axes that the view has changed.
     """
 
     def __init__(self, view: Remapped, axes: Index) -> None:
@@ -172,8 +174,9 @@ class TracedSelection(Selection):
 
     @contextmanager
     def open(self, task: Task | None, keep_slab: bool = False) -> Iterator[Picker]:
-        """Yield a Picker for this selection. It keeps no slab, as traced points reach the base's chunks in
-        any order.
+        """Yield a Picker, which reads the view's values at points.
+
+        `keep_slab` is ignored, as the points reach the base's chunks in any order, so a cache would not help.
         """
         with self._inner.source.open() as read:
             yield _TracedPicker(self, read, task)

@@ -62,8 +62,9 @@ def reshaped_strides(old: Index, strides: Index, new: Index, itemsize: int) -> I
 
 
 def refolded_chunkings(chunkings: Sequence[AxisChunks], sizes: Index) -> list[AxisChunks] | None:
-    """Return the chunkings of a group's new axes, which have these `sizes`, or None if its chunks are not
-    boxes there.
+    """Return the chunkings that keep every chunk whole when axes with `chunkings` are reshaped to `sizes`.
+
+    Return None if the old chunks do not form a regular grid on the new axes.
     """
     if len(chunkings) == len(sizes) == 1:
         return list(chunkings)
