@@ -140,7 +140,7 @@ def _numbers(attribute: Any) -> list[Any]:
 
 
 def _signedness(stored: np.dtype[Any], attributes: Mapping[str, Any]) -> np.dtype[Any]:
-    """Return the type as which stored cells are read, which `_Unsigned` may make signed or unsigned."""
+    """Return the type `stored`, or its signed or unsigned counterpart if the attribute `_Unsigned` asks for that."""
     if (stored.kind, str(attributes.get("_Unsigned")).lower()) in (("i", "true"), ("u", "false")):
         return np.dtype(f"{'u' if stored.kind == 'i' else 'i'}{stored.itemsize}")
     return stored
@@ -158,7 +158,7 @@ def _as_cell(number: Any, stored: np.dtype[Any], read_as: np.dtype[Any]) -> Any:
 
 
 def _marks(stored: np.dtype[Any], attributes: Mapping[str, Any]) -> list[Any]:
-    """Return the stored values that stand for a missing value."""
+    """Return the cell values that CF attributes such as `_FillValue` declare missing, in an array of type `stored`."""
     read_as = _signedness(stored, attributes)
     names = (*_MARKS, STORAGE_FILL, *[DEFAULT_FILL] * (read_as.kind == stored.kind))
     numbers = [number for name in names for number in _numbers(attributes.get(name))]
@@ -239,7 +239,7 @@ class Unpacker:
         self.changes_values = bool(is_packed or has_range or self._marks or self.dtype != stored)
 
     def is_missing(self, cells: Array) -> Array:
-        """Return a mask of the stored cells that equal a mark or lie outside the valid range."""
+        """Return a mask of the stored cells that equal a declared missing value or lie outside the valid range."""
         cells = np.asarray(cells).astype(self._read_as, copy=False)
         found = np.zeros(cells.shape, bool)
         for is_beyond, end in zip((np.less, np.greater), self._range, strict=True):
@@ -293,9 +293,10 @@ class _Booleans(Unpacker):
 
 
 def decoded_times(cells: Array, attributes: Mapping[str, Any], label: str) -> Array:
-    """Decode a vector of times, none of which is missing, through xarray.
+    """Convert a vector of stored numbers into dates or durations, by the units and calendar in its CF `attributes`.
 
-    Dates are NumPy's where their calendar allows it, and otherwise cftime's.
+    No cell may be missing. Dates are NumPy's where their calendar allows it, and otherwise cftime's. `label` names the
+    array in errors.
     """
     xarray = import_extra("xarray", "xarray")
     given = {name: attributes[name] for name in (*PACKING, *_TIME_UNITS) if name in attributes}
